@@ -1,0 +1,129 @@
+//! Counts what an input holds: events by kind, CPU and thread, and how long its spans took.
+
+use super::spans::percentile;
+use super::tally::Tally;
+use super::{Analysis, Detail, Row, Selection, Span, Spans};
+use crate::model::{Catalog, Event, Map, Meaning, NO_CPU, Needs, Result, Strings, TimeRange};
+
+/// The lengths of spans, by name, in the order that each name first ended.
+#[derive(Debug, Clone, Default)]
+pub struct Latencies {
+    names: Strings,
+    lengths: Vec<Vec<u64>>,
+}
+
+impl Latencies {
+    fn lengths_of(&mut self, name: &str) -> &mut Vec<u64> {
+        let index = self.names.intern(name).index();
+        self.lengths.resize_with(self.names.len(), Vec::new);
+        &mut self.lengths[index]
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.iter().for_each(|(name, lengths)| self.lengths_of(name).extend(lengths));
+        self.sort();
+    }
+
+    fn sort(&mut self) {
+        self.lengths.iter_mut().for_each(|lengths| lengths.sort_unstable());
+    }
+
+    /// Each name with its lengths, sorted.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u64])> {
+        let named = (0..).map(|id| &self.names[crate::model::StrId(id)]);
+        self.lengths
+            .iter()
+            .map(Vec::as_slice)
+            .zip(named)
+            .filter(|(lengths, _)| !lengths.is_empty())
+            .map(|(a, b)| (b, a))
+    }
+
+    /// The least, the 50th, 90th, 99th and 99.9th percentiles, and the greatest.
+    pub fn percentiles(sorted: &[u64]) -> [u64; 6] {
+        [0, 500, 900, 990, 999, 1000].map(|thousandths| percentile(sorted, thousandths * 1_000_000))
+    }
+}
+
+pub struct Census {
+    /// Picked events, by kind and by thread.
+    pub kinds: Vec<u64>,
+    pub threads: Vec<u64>,
+    /// The times of the first and last picked events: of all, and of each CPU.
+    pub time: Option<TimeRange>,
+    pub cpus: Map<u32, TimeRange>,
+    pub latencies: Latencies,
+    /// Whether the input says anything about a heap.
+    pub has_heap: bool,
+    spans: Option<Spans>,
+    stacks: Option<Tally>,
+}
+
+impl Analysis for Census {
+    fn needs(&self) -> Needs {
+        Needs { stacks: self.stacks.is_some(), heap: false }
+    }
+
+    fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
+        if let Some(span) = self.spans.as_mut().and_then(|spans| spans.event(catalog, selection, event)) {
+            self.time_span(catalog, selection, &span);
+        }
+        self.has_heap |= matches!(event.meaning, Meaning::Alloc { .. } | Meaning::Heap(_));
+        if !selection.wants(catalog, event) {
+            return Ok(());
+        }
+        for (counts, index) in [(&mut self.kinds, event.kind.index()), (&mut self.threads, event.thread.index())] {
+            counts.resize(counts.len().max(index + 1), 0);
+            counts[index] = counts[index].saturating_add(event.count);
+        }
+        let now = TimeRange { start: event.time, end: event.time };
+        let widen = |range: &mut TimeRange| {
+            *range = TimeRange { start: range.start.min(now.start), end: range.end.max(now.end) }
+        };
+        if event.time > 0 || catalog.guest.is_none() {
+            widen(self.time.get_or_insert(now));
+        }
+        if event.cpu != NO_CPU {
+            widen(self.cpus.entry(event.cpu).or_insert(now));
+        }
+        if let Some(stacks) = &mut self.stacks {
+            stacks.add(Row {
+                stack: event.stack,
+                kind: event.kind,
+                hits: event.count,
+                weight: event.count,
+                ..Row::default()
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Census {
+    /// Also measures spans if `timed`, and counts stacks if `with_stacks`.
+    pub fn new(timed: bool, with_stacks: bool) -> Self {
+        Self {
+            kinds: Vec::new(),
+            threads: Vec::new(),
+            time: None,
+            cpus: Map::default(),
+            latencies: Latencies::default(),
+            has_heap: false,
+            spans: timed.then(Spans::default),
+            stacks: with_stacks.then(|| Tally::new(Detail::default())),
+        }
+    }
+
+    fn time_span(&mut self, catalog: &Catalog, selection: &Selection<'_>, span: &Span) {
+        self.latencies.lengths_of(span.name(catalog)).extend(selection.range.clip(span.time).map(|part| part.length()));
+    }
+
+    /// Ends the spans that are still open, and returns the number of events on each stack.
+    pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Vec<Row> {
+        for span in self.spans.take().map(|mut spans| spans.finish(catalog, selection)).unwrap_or_default() {
+            self.time_span(catalog, selection, &span);
+        }
+        self.latencies.sort();
+        self.stacks.take().map(|stacks| stacks.rows).unwrap_or_default()
+    }
+}

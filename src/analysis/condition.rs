@@ -1,0 +1,94 @@
+//! Conditions on payload fields, such as `len > 4096 && path ~ /tmp`.
+
+use std::cmp::Ordering;
+use std::str::FromStr;
+
+use nom::branch::alt;
+use nom::bytes::complete::{tag, take_till, take_while1};
+use nom::character::complete::{char, multispace0};
+use nom::combinator::all_consuming;
+use nom::multi::separated_list1;
+use nom::sequence::delimited;
+use nom::{IResult, Parser};
+
+use crate::model::{Error, Result, Threshold, Unit, Value};
+
+/// Alternatives, each a list of comparisons that must all hold.
+#[derive(Debug, Clone)]
+pub struct Condition(Vec<Vec<Comparison>>);
+
+#[derive(Debug, Clone)]
+struct Comparison {
+    field: String,
+    operator: String,
+    text: String,
+    whole: Option<i128>,
+    real: Option<f64>,
+}
+
+fn comparison(input: &str) -> IResult<&str, Comparison> {
+    let field = take_while1(|c: char| c.is_alphanumeric() || "_.-".contains(c));
+    let operator = alt((tag("=="), tag("!="), tag("<="), tag(">="), tag("!~"), tag("<"), tag(">"), tag("="), tag("~")));
+    let quoted = |quote| delimited(char(quote), take_till(move |c| c == quote), char(quote));
+    let operand = alt((quoted('"'), quoted('\''), take_while1(|c: char| !c.is_whitespace() && !"&|<>=".contains(c))));
+    let (rest, (_, field, _, operator, _, text, _)) =
+        (multispace0, field, multispace0, operator, multispace0, operand, multispace0).parse(input)?;
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let whole = digits.strip_prefix("0x").map_or(digits.parse(), |hex| i128::from_str_radix(hex, 16)).ok();
+    let with_unit = || match text.parse().ok()? {
+        amount @ Threshold::Absolute(..) => Some(amount.of(0, &Unit::default())),
+        Threshold::Percent(_) => None,
+    };
+    let whole = whole.and_then(|whole| whole.checked_mul(sign));
+    let real = whole.map(|whole| whole as f64).or_else(|| text.parse().ok()).or_else(with_unit);
+    Ok((
+        rest,
+        Comparison { field: field.to_owned(), operator: operator.to_owned(), text: text.to_owned(), whole, real },
+    ))
+}
+
+impl FromStr for Condition {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let all = separated_list1(alt((tag("&&"), tag("and "))), comparison);
+        let parsed = all_consuming(separated_list1(alt((tag("||"), tag("or "))), all)).parse(text);
+        parsed.map(|(_, alternatives)| Self(alternatives)).map_err(|_| {
+            Error::usage(
+                "write FIELD OP VALUE, such as 'len > 4096', with OP one of == != < <= > >= ~ !~; join with && or ||",
+            )
+        })
+    }
+}
+
+impl Condition {
+    /// `None` when none of the fields named is among `fields`.
+    pub fn holds(&self, fields: &[(&str, Value<'_>)]) -> Option<bool> {
+        let value = |test: &Comparison| fields.iter().find(|field| field.0 == test.field).map(|field| &field.1);
+        self.0.iter().flatten().find_map(value)?;
+        Some(self.0.iter().any(|all| all.iter().all(|test| value(test).is_some_and(|value| test.holds(value)))))
+    }
+}
+
+impl Comparison {
+    fn holds(&self, value: &Value<'_>) -> bool {
+        let order = match (value, value.as_int(), self.whole, self.real) {
+            (_, Some(left), Some(right), _) => Some(left.cmp(&right)),
+            (_, Some(left), _, Some(right)) => (left as f64).partial_cmp(&right),
+            (Value::Float(left), _, _, Some(right)) => left.partial_cmp(&right),
+            (Value::Bool(_), ..) => Some(value.to_string().to_lowercase().cmp(&self.text.to_lowercase())),
+            (Value::Int(_) | Value::Float(_), ..) => None,
+            _ => Some(value.to_string().cmp(&self.text)),
+        };
+        match self.operator.as_str() {
+            "~" => value.to_string().contains(&self.text),
+            "!~" => !value.to_string().contains(&self.text),
+            "!=" => order != Some(Ordering::Equal),
+            "<" => order.is_some_and(Ordering::is_lt),
+            "<=" => order.is_some_and(Ordering::is_le),
+            ">" => order.is_some_and(Ordering::is_gt),
+            ">=" => order.is_some_and(Ordering::is_ge),
+            _ => order == Some(Ordering::Equal),
+        }
+    }
+}

@@ -1,0 +1,347 @@
+//! Matches frees with allocations, and says what became of the blocks allocated in the slice.
+
+use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
+use crate::model::{Catalog, Event, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning};
+
+const NONE: u32 = u32::MAX;
+
+/// Counts of blocks, for a site in a bin.
+#[derive(Default)]
+struct Cell {
+    site: SiteId,
+    bin: u32,
+    /// The site's previous cell that may still have open blocks.
+    below: u32,
+    size: u64,
+    allocations: u64,
+    temporary: u64,
+    open: u64,
+    freed_after_slice: u64,
+    /// `open` as it was at the peak numbered `peak_seen`. Copied lazily, so that a new peak costs nothing.
+    open_at_peak: u64,
+    peak_seen: u64,
+    frees_in_bin: u64,
+}
+
+#[derive(Clone, Copy)]
+struct SiteState {
+    is_picked: bool,
+    newest_cell: u32,
+    /// Blocks without addresses are taken to be freed newest first: those after the slice, then `open_cell` and the
+    /// cells below it, then those before.
+    open_cell: u32,
+    after_slice: u64,
+    before_slice: u64,
+}
+
+pub struct Heap {
+    /// The layer whose events are not counted.
+    ignored: Layer,
+    bins: Option<Bins>,
+    kind: KindId,
+    sites: Vec<SiteState>,
+    cells: Vec<Cell>,
+    /// By address: the block's cell, if it is counted, and when it was allocated.
+    blocks: Map<u64, (u32, u64)>,
+    /// The address or site of the latest allocation, until it is freed.
+    newest_block: Option<u64>,
+    live_bytes: u64,
+    peak_bytes: u64,
+    peaks: u64,
+    timeline: Vec<u64>,
+    snapshot: Vec<(Row, HeapRow)>,
+    unmatched_frees: u64,
+    lost_frees: u64,
+}
+
+impl Analysis for Heap {
+    fn needs(&self) -> Needs {
+        Needs { stacks: true, heap: true }
+    }
+
+    #[inline]
+    fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
+        match event.meaning {
+            Meaning::Alloc { site, address, layer } if layer != self.ignored => {
+                self.allocate(catalog, selection, event, site, address);
+            }
+            Meaning::Free(address) => match self.blocks.remove(&address) {
+                Some((cell, _)) => self.release(cell, address, event.time, selection),
+                None => self.unmatched_frees += 1,
+            },
+            Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
+            Meaning::Heap(totals) if selection.wants_place(catalog, event.thread, event.cpu) => {
+                let (leaked, leaked_blocks) = (totals.live_bytes, totals.live_blocks);
+                let used = HeapUse {
+                    allocations: totals.allocations,
+                    requested: totals.bytes,
+                    leaked,
+                    leaked_blocks,
+                    ..HeapUse::default()
+                };
+                let used = HeapUse { allocated: totals.bytes, live: leaked, live_blocks: leaked_blocks, ..used };
+                let size =
+                    totals.bytes.checked_div(totals.allocations).or(leaked.checked_div(leaked_blocks)).unwrap_or(0);
+                if selection.judge(&[("size", Value::Int(size.into()))]) == Some(true) {
+                    let row = Row {
+                        stack: event.stack,
+                        kind: event.kind,
+                        thread: event.thread,
+                        cpu: event.cpu,
+                        ..Row::default()
+                    };
+                    self.snapshot.push((row, HeapRow { used, size, given_size: size, ..HeapRow::default() }));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Heap {
+    /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
+    pub fn new(layer: Layer, bins: Option<Bins>) -> Self {
+        Self {
+            ignored: if layer == Layer::Allocator { Layer::Caller } else { Layer::Allocator },
+            bins,
+            kind: KindId::default(),
+            sites: Vec::new(),
+            cells: Vec::new(),
+            blocks: Map::default(),
+            newest_block: None,
+            live_bytes: 0,
+            peak_bytes: 0,
+            peaks: 0,
+            timeline: Vec::new(),
+            snapshot: Vec::new(),
+            unmatched_frees: 0,
+            lost_frees: 0,
+        }
+    }
+
+    #[inline]
+    fn allocate(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+        event: &Event<'_>,
+        site: SiteId,
+        address: Option<u64>,
+    ) {
+        if site.index() >= self.sites.len() {
+            self.learn_sites(catalog, selection);
+            self.kind = event.kind;
+        }
+        if let Some((cell, _)) = address.and_then(|address| self.blocks.remove(&address)) {
+            self.lost_frees += 1;
+            self.newest_block = None;
+            self.release(cell, 0, event.time, selection);
+        }
+        let state = &mut self.sites[site.index()];
+        let is_counted = state.is_picked
+            && selection.range.contains(event.time)
+            && selection.wants_kind(event.kind)
+            && (selection.filter.condition.is_none() || meets_condition(catalog, selection, event, &catalog[site]));
+        let mut index = NONE;
+        if is_counted {
+            index = self.cell(site, || catalog[site].requested, event.time);
+            let state = &mut self.sites[site.index()];
+            let cell = &mut self.cells[index as usize];
+            if state.open_cell != index {
+                (cell.below, state.open_cell) = (state.open_cell, index);
+            }
+            cell.settle_peak(self.peaks);
+            cell.allocations += 1;
+            cell.open += 1;
+            self.live_bytes = self.live_bytes.saturating_add(cell.size);
+            if self.live_bytes > self.peak_bytes {
+                (self.peak_bytes, self.peaks) = (self.live_bytes, self.peaks + 1);
+            }
+            if let Some(most) = self.timeline.last_mut() {
+                *most = self.live_bytes.max(*most);
+            }
+        } else if event.time >= selection.range.end {
+            state.after_slice += 1;
+        } else {
+            state.before_slice += 1;
+        }
+        self.newest_block = Some(address.unwrap_or(site.0.into()));
+        if let Some(address) = address {
+            self.blocks.insert(address, (index, event.time));
+        }
+    }
+
+    #[cold]
+    fn learn_sites(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) {
+        self.sites.extend(catalog.sites[self.sites.len()..].iter().map(|site| SiteState {
+            is_picked: selection.wants_place(catalog, site.thread, site.cpu),
+            newest_cell: NONE,
+            open_cell: NONE,
+            after_slice: 0,
+            before_slice: 0,
+        }));
+    }
+
+    /// The cell of `site` for the bin that holds `time`.
+    #[inline]
+    fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64, time: u64) -> u32 {
+        let mut bin = 0;
+        if let Some(bins) = self.bins {
+            self.timeline.resize(self.timeline.len().max(bins.index(time) + 1), self.live_bytes);
+            bin = self.timeline.len() as u32 - 1;
+        }
+        let newest = &mut self.sites[site.index()].newest_cell;
+        if self.cells.get(*newest as usize).is_none_or(|cell| cell.bin != bin) {
+            *newest = self.cells.len() as u32;
+            self.cells.push(Cell { site, bin, below: NONE, size: size(), peak_seen: self.peaks, ..Cell::default() });
+        }
+        *newest
+    }
+
+    #[inline]
+    fn free_newest(&mut self, site: SiteId, time: u64, selection: &Selection<'_>) {
+        let Some(state) = self.sites.get_mut(site.index()) else {
+            self.unmatched_frees += 1;
+            return;
+        };
+        while let Some(cell) = self.cells.get(state.open_cell as usize).filter(|cell| cell.open == 0) {
+            state.open_cell = cell.below;
+        }
+        let mut cell = NONE;
+        if state.after_slice > 0 {
+            state.after_slice -= 1;
+        } else if state.open_cell != NONE {
+            cell = state.open_cell;
+        } else if state.before_slice > 0 {
+            state.before_slice -= 1;
+        } else {
+            self.unmatched_frees += 1;
+        }
+        self.release(cell, site.0.into(), time, selection);
+    }
+
+    #[inline]
+    fn release(&mut self, index: u32, block: u64, time: u64, selection: &Selection<'_>) {
+        let is_temporary = self.newest_block.take_if(|newest| *newest == block).is_some();
+        let Some(cell) = self.cells.get_mut(index as usize) else { return };
+        cell.settle_peak(self.peaks);
+        cell.open -= 1;
+        cell.temporary += u64::from(is_temporary);
+        let (site, size) = (cell.site, cell.size);
+        if time >= selection.range.end {
+            cell.freed_after_slice += 1;
+            return;
+        }
+        if self.bins.is_some() {
+            let now = self.cell(site, || size, time);
+            self.cells[now as usize].frees_in_bin += 1;
+        }
+        self.live_bytes = self.live_bytes.saturating_sub(size);
+    }
+
+    /// A row for each site and bin, with hits and weight left for the caller to choose.
+    pub fn finish(
+        mut self,
+        catalog: &Catalog,
+        model: Option<AllocatorModel>,
+    ) -> (Vec<(Row, HeapRow)>, HeapFacts, Vec<Warning>) {
+        let peaks = self.peaks;
+        self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
+        let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
+        let has_calls = self.snapshot.is_empty();
+        let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
+        let model = model.filter(|_| has_calls && !has_given_sizes);
+        self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.live_bytes);
+        let facts = HeapFacts {
+            has_calls,
+            has_totals: has_calls || self.snapshot.iter().any(|row| row.1.used.allocations > 0),
+            has_frees: catalog.has_frees,
+            has_given_sizes: has_given_sizes || model.is_some(),
+            model,
+            timeline: std::mem::take(&mut self.timeline),
+        };
+        let warnings = self.warnings(catalog, doubtful);
+        let rows = self.cells.iter().map(|cell| {
+            let Site { stack, thread, cpu, allocator, requested: size, allocated, alignment } = catalog[cell.site];
+            let given_size = allocated.or(model.map(|model| model.usable_size(size))).unwrap_or(size).max(size);
+            let bytes = |blocks: u64| blocks.saturating_mul(size);
+            let live_blocks = cell.open + cell.freed_after_slice;
+            let used = HeapUse {
+                allocations: cell.allocations,
+                temporary: cell.temporary,
+                requested: bytes(cell.allocations),
+                allocated: cell.allocations.saturating_mul(given_size),
+                leaked_blocks: cell.open,
+                leaked: bytes(cell.open),
+                leaked_allocated: cell.open.saturating_mul(given_size),
+                live_blocks,
+                live: bytes(live_blocks),
+                peak_blocks: cell.open_at_peak,
+                peak: bytes(cell.open_at_peak),
+                suppressed: 0,
+            };
+            let growth = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
+            let time = self.bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
+            let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
+            (row, HeapRow { used, size, given_size, alignment, allocator, growth })
+        });
+        let mut all = std::mem::take(&mut self.snapshot);
+        all.extend(rows);
+        (all, facts, warnings)
+    }
+
+    /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.
+    fn forget_doubtful_blocks(&mut self, complete_from: u64) -> u64 {
+        let doubtful = self.blocks.values().filter(|&&(cell, time)| cell != NONE && time < complete_from);
+        doubtful.map(|&(cell, _)| self.cells[cell as usize].open -= 1).count() as u64
+    }
+
+    fn warnings(&self, catalog: &Catalog, doubtful: u64) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        if self.ignored == Layer::Caller || !catalog.has_frees {
+            return warnings;
+        }
+        if catalog.cut_short {
+            warnings.push(Warning::new(
+                "the trace is incomplete, so leaks are overstated: blocks freed after the cut count as leaked",
+            ));
+        }
+        if doubtful > 0 {
+            warnings.push(Warning::new(format!(
+                "{doubtful} blocks from before a ring wrapped are not counted as leaked, since their frees may be lost; \
+                 the peak may be overstated"
+            )));
+        }
+        if self.lost_frees > 0 {
+            let lost = self.lost_frees;
+            warnings.push(Warning::new(format!(
+                "{lost} addresses were allocated again with no free recorded; the earlier blocks count as freed"
+            )));
+        }
+        if self.unmatched_frees > 0 {
+            let unmatched = self.unmatched_frees;
+            warnings.push(Warning::note(format!(
+                "{unmatched} frees match no allocation: their blocks predate the recording, and are left out"
+            )));
+        }
+        warnings
+    }
+}
+
+impl Cell {
+    #[inline]
+    fn settle_peak(&mut self, peaks: u64) {
+        if self.peak_seen != peaks {
+            (self.open_at_peak, self.peak_seen) = (self.open, peaks);
+        }
+    }
+}
+
+/// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.
+fn meets_condition(catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>, site: &Site) -> bool {
+    let mut fields = catalog[event.kind].fields(event.payload);
+    fields.extend(["size", "len", "req_len"].map(|name| (name, Value::Int(site.requested.into()))));
+    fields.extend(site.allocated.map(|given| ("alloc_len", Value::Int(given.into()))));
+    selection.judge(&fields) == Some(true)
+}

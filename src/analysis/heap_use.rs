@@ -1,0 +1,84 @@
+//! The results of following a heap.
+
+use super::AllocatorModel;
+use crate::model::{StrId, Weight};
+
+/// What became of some allocations. Bytes are those asked for unless the name says otherwise.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HeapUse {
+    pub allocations: u64,
+    pub temporary: u64,
+    pub requested: u64,
+    pub allocated: u64,
+    pub leaked_blocks: u64,
+    pub leaked: u64,
+    pub leaked_allocated: u64,
+    pub live_blocks: u64,
+    pub live: u64,
+    pub peak_blocks: u64,
+    pub peak: u64,
+    /// Leaked, but matched by a suppression, and so not part of `leaked`.
+    pub suppressed: u64,
+}
+
+impl HeapUse {
+    pub fn wasted(&self) -> u64 {
+        self.allocated.saturating_sub(self.requested)
+    }
+
+    /// The number of blocks behind `weight`, and the weight itself.
+    pub fn weigh(&self, weight: &Weight) -> (u64, u64) {
+        match weight {
+            Weight::Allocations => (self.allocations, self.allocations),
+            Weight::Temporary => (self.temporary, self.temporary),
+            Weight::Allocated => (self.allocations, self.allocated),
+            Weight::Leaked => (self.leaked_blocks, self.leaked),
+            Weight::Live => (self.live_blocks, self.live),
+            Weight::Peak => (self.peak_blocks, self.peak),
+            Weight::Wasted if self.wasted() == 0 => (0, 0),
+            Weight::Wasted => (self.allocations, self.wasted()),
+            _ => (self.allocations, self.requested),
+        }
+    }
+
+    pub fn suppress(&mut self) {
+        *self = Self { suppressed: self.leaked, leaked: 0, leaked_blocks: 0, leaked_allocated: 0, ..*self };
+    }
+
+    pub fn plus(mut self, other: &Self) -> Self {
+        macro_rules! add {
+            ($($field:ident),*) => { $(self.$field = self.$field.saturating_add(other.$field);)* };
+        }
+        add!(allocations, temporary, requested, allocated, leaked_blocks, leaked, leaked_allocated);
+        add!(live_blocks, live, peak_blocks, peak, suppressed);
+        self
+    }
+}
+
+/// The allocations of one site, in one bin of time where there are bins.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HeapRow {
+    pub used: HeapUse,
+    /// The size of each block, asked for and given. A snapshot has neither, and shows the mean.
+    pub size: u64,
+    pub given_size: u64,
+    pub alignment: u64,
+    pub allocator: StrId,
+    /// How much the site's live bytes changed during the bin.
+    pub growth: i64,
+}
+
+/// What the input could tell.
+#[derive(Debug, Clone, Default)]
+pub struct HeapFacts {
+    /// Each call was logged, as opposed to a snapshot of sums.
+    pub has_calls: bool,
+    /// Allocations were counted even if they were later freed.
+    pub has_totals: bool,
+    pub has_frees: bool,
+    pub has_given_sizes: bool,
+    /// The model that stood in for given sizes.
+    pub model: Option<AllocatorModel>,
+    /// By bin, the most bytes that were live.
+    pub timeline: Vec<u64>,
+}

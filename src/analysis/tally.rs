@@ -1,0 +1,170 @@
+//! Sums weights by stack, and by as much else as the report will ask about.
+
+use crate::model::{KindId, Map, StackId, StrId, ThreadId, TimeRange};
+
+/// What to keep apart, beside stacks and kinds.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Detail {
+    pub threads: bool,
+    pub cpus: bool,
+    pub times: Times,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Times {
+    #[default]
+    Summed,
+    /// One row for each event, so memory follows the number of events.
+    Exact,
+    /// Exact until there are many rows, and then by [`Bins`].
+    Binned,
+}
+
+/// Events that are alike, or one event.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Row {
+    pub stack: StackId,
+    pub kind: KindId,
+    pub thread: ThreadId,
+    pub cpu: u32,
+    /// The span's name, where that is not the kind's.
+    pub name: StrId,
+    /// Whether the weight is the length of a span that starts at `time`.
+    pub is_span: bool,
+    pub hits: u64,
+    pub weight: u64,
+    pub time: u64,
+}
+
+/// Equal divisions of a stretch of time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bins {
+    pub start: u64,
+    pub width: u64,
+    pub count: usize,
+}
+
+impl Bins {
+    /// At most 2,000 bins of a round width. Each possible width divides the next, so bins can be merged exactly.
+    pub fn round(extent: TimeRange) -> Self {
+        let mut width = 1u64;
+        for factor in [2, 5].into_iter().cycle() {
+            if extent.length().div_ceil(width) <= 2000 {
+                break;
+            }
+            width *= factor;
+        }
+        Self::of_width(extent, width)
+    }
+
+    pub fn at_most(count: u64, extent: TimeRange) -> Self {
+        Self::of_width(extent, extent.length().div_ceil(count).max(1))
+    }
+
+    fn of_width(extent: TimeRange, width: u64) -> Self {
+        Self { start: extent.start, width, count: extent.length().div_ceil(width).max(1) as usize }
+    }
+
+    pub fn index(&self, time: u64) -> usize {
+        (time.saturating_sub(self.start) / self.width).min(self.count as u64 - 1) as usize
+    }
+
+    pub fn start_of(&self, index: usize) -> u64 {
+        self.start.saturating_add(self.width.saturating_mul(index as u64))
+    }
+
+    /// Shares a weight out among bins: a span by its overlap with each, and anything else to the bin of its time.
+    pub fn share(&self, time: u64, weight: u64, is_span: bool, mut give: impl FnMut(usize, u64)) {
+        let (mut index, mut time, mut left) = (self.index(time), time, weight);
+        while is_span && index + 1 < self.count {
+            let part = self.start_of(index + 1).saturating_sub(time);
+            if part >= left {
+                break;
+            }
+            give(index, part);
+            (index, time, left) = (index + 1, time + part, left - part);
+        }
+        give(index, left);
+    }
+}
+
+const ROWS_BEFORE_BINNING: usize = 1 << 20;
+
+pub struct Tally {
+    detail: Detail,
+    pub rows: Vec<Row>,
+    /// By stack, the row last added to, which spares most events the hash.
+    latest: Vec<u32>,
+    places: Map<(StackId, KindId, ThreadId, u32), u32>,
+    bin_at: usize,
+    pub overflowed: bool,
+}
+
+impl Tally {
+    pub fn new(detail: Detail) -> Self {
+        let (rows, latest, places) = Default::default();
+        Self { detail, rows, latest, places, bin_at: ROWS_BEFORE_BINNING, overflowed: false }
+    }
+
+    #[inline]
+    pub fn add(&mut self, mut row: Row) {
+        if self.detail.times != Times::Summed {
+            return self.rows.push(row);
+        }
+        if !self.detail.threads {
+            row.thread = ThreadId::default();
+        }
+        if !self.detail.cpus {
+            row.cpu = 0;
+        }
+        let key = |row: &Row| (row.stack, row.kind, row.thread, row.cpu);
+        if self.latest.len() <= row.stack.index() {
+            self.latest.resize(row.stack.index() + 1, u32::MAX);
+        }
+        let latest = &mut self.latest[row.stack.index()];
+        match self.rows.get(*latest as usize) {
+            Some(known) if key(known) == key(&row) => {}
+            // Most stacks only ever have one row, so rows are hashed only once another takes their turn.
+            Some(known) => {
+                self.places.insert(key(known), *latest);
+                *latest = self.places.get(&key(&row)).copied().unwrap_or(self.rows.len() as u32);
+            }
+            None => *latest = self.rows.len() as u32,
+        }
+        match self.rows.get_mut(*latest as usize) {
+            Some(sum) => {
+                let (weight, overflowed) = sum.weight.overflowing_add(row.weight);
+                (sum.hits, sum.weight) = (sum.hits.saturating_add(row.hits), weight);
+                self.overflowed |= overflowed;
+            }
+            None => self.rows.push(row),
+        }
+    }
+
+    /// Keeps the rows of a long recording few, by merging those that share a bin of the time seen so far.
+    #[inline]
+    pub fn compact(&mut self, extent: impl FnOnce() -> TimeRange) {
+        if self.detail.times == Times::Binned && self.rows.len() >= self.bin_at {
+            self.bin(Bins::round(extent()));
+        }
+    }
+
+    #[cold]
+    fn bin(&mut self, bins: Bins) {
+        let mut places: Map<_, usize> = Map::default();
+        for row in std::mem::take(&mut self.rows) {
+            let mut hits = row.hits;
+            bins.share(row.time, row.weight, row.is_span, |bin, weight| {
+                let place = *places.entry((row.stack, row.kind, row.thread, bin)).or_insert_with(|| {
+                    self.rows.push(Row { hits: 0, weight: 0, time: bins.start_of(bin), is_span: false, ..row });
+                    self.rows.len() - 1
+                });
+                let sum = &mut self.rows[place];
+                sum.hits = sum.hits.saturating_add(std::mem::take(&mut hits));
+                self.overflowed |= sum.weight.checked_add(weight).is_none();
+                sum.weight = sum.weight.saturating_add(weight);
+            });
+        }
+        self.bin_at = self.bin_at.max(self.rows.len() * 2);
+    }
+}

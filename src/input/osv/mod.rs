@@ -1,0 +1,81 @@
+//! OSv tracepoint logs: the version-3 file that gdb extracts, and the dump that the kernel serves.
+
+mod convert;
+mod dump;
+mod printf;
+mod signature;
+mod translate;
+mod v3;
+
+pub use convert::dump_to_v3;
+use nom::number::Endianness;
+use signature::Signature;
+
+use super::Format;
+use crate::model::Weight;
+
+pub const V3: Format = Format {
+    name: "OSv trace",
+    recognise: |head| head.starts_with(&[3, 0, 0, 0]),
+    read: v3::read,
+    weight: Weight::Samples,
+};
+
+pub const DUMP: Format = Format {
+    name: "OSv dump",
+    recognise: |head| head.starts_with(b"TVSO") || head.starts_with(b"OSVT"),
+    read: dump::read,
+    weight: Weight::Samples,
+};
+
+/// A tracepoint as its file declares it.
+#[derive(Debug, Clone)]
+struct Tracepoint {
+    key: u64,
+    name: String,
+    signature: Signature,
+    format: String,
+}
+
+/// The bytes that both formats start an event with: key, thread, thread name, time and CPU.
+const HEAD_BYTES: usize = 44;
+
+/// One event, still in the file's bytes.
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    /// Its place in the tracepoint table.
+    tracepoint: usize,
+    head: &'a [u8; HEAD_BYTES],
+    /// Return addresses, innermost first, none of them zero.
+    backtrace: &'a [u8],
+    payload: &'a [u8],
+    order: Endianness,
+}
+
+impl Record<'_> {
+    #[inline]
+    fn thread(&self) -> u64 {
+        unsigned(&self.head[8..16], self.order)
+    }
+
+    /// After the first zero byte the field holds parts of earlier names.
+    fn thread_name(&self) -> &[u8] {
+        self.head[16..32].split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    #[inline]
+    fn time(&self) -> u64 {
+        unsigned(&self.head[32..40], self.order)
+    }
+
+    #[inline]
+    fn cpu(&self) -> u32 {
+        unsigned(&self.head[40..44], self.order) as u32
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.backtrace.chunks_exact(8).map(|word| unsigned(word, self.order))
+    }
+}
+
+use super::binary::unsigned;

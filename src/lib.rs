@@ -1,0 +1,4 @@
+mod analysis;
+mod input;
+mod model;
+mod symbols;

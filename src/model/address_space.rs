@@ -1,0 +1,60 @@
+//! Which module is mapped where in one process.
+
+use std::collections::BTreeMap;
+
+use super::{Frame, ModuleId};
+
+/// A run of addresses that belongs to one module.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// What `start` is in the module's own [`Addressing`](super::Addressing).
+    pub offset: u64,
+    pub module: ModuleId,
+}
+
+impl Mapping {
+    pub fn relative(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.offset)
+    }
+}
+
+/// Mappings that do not overlap.
+#[derive(Debug, Clone, Default)]
+pub struct AddressSpace {
+    by_start: BTreeMap<u64, Mapping>,
+}
+
+impl AddressSpace {
+    /// Adds a mapping. Older ones keep only the parts that it does not cover.
+    pub fn map(&mut self, new: Mapping) {
+        if new.start >= new.end {
+            return;
+        }
+        while let Some(&old) = self.by_start.range(..new.end).next_back().map(|(_, m)| m).filter(|m| m.end > new.start)
+        {
+            self.by_start.remove(&old.start);
+            if old.end > new.end {
+                self.by_start.insert(new.end, Mapping { start: new.end, offset: old.relative(new.end), ..old });
+            }
+            if old.start < new.start {
+                self.by_start.insert(old.start, Mapping { end: new.start, ..old });
+            }
+        }
+        self.by_start.insert(new.start, new);
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        self.by_start.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|mapping| address < mapping.end)
+    }
+
+    /// The frame at `address`, or one byte earlier if a call returns there.
+    pub fn frame(&self, address: u64, is_return: bool) -> Frame {
+        let address = address.saturating_sub(u64::from(is_return));
+        match self.find(address) {
+            Some(mapping) => Frame::Address { module: mapping.module, address: mapping.relative(address) },
+            None => Frame::UNKNOWN,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Events, and the sinks that readers push them into.
+
+use super::{Catalog, KindId, Result, SiteId, StackId, StrId, ThreadId};
+
+/// The CPU of an event that does not say.
+pub const NO_CPU: u32 = u32::MAX;
+
+/// One thing that happened, borrowed from the reader's buffer.
+#[derive(Debug, Clone, Copy)]
+pub struct Event<'a> {
+    pub kind: KindId,
+    /// Nanoseconds on the recording's clock; 0 when it has none.
+    pub time: u64,
+    pub thread: ThreadId,
+    pub cpu: u32,
+    pub stack: StackId,
+    /// How many samples this stands for: more than one in formats that are already summed.
+    pub count: u64,
+    /// Its cost, in the unit of its kind.
+    pub period: u64,
+    pub payload: &'a [u8],
+    pub meaning: Meaning<'a>,
+}
+
+impl Event<'_> {
+    /// One sample with nothing but a kind and a stack.
+    pub fn new(kind: KindId, stack: StackId) -> Self {
+        let (thread, meaning) = (ThreadId::default(), Meaning::Plain);
+        Self { kind, time: 0, thread, cpu: NO_CPU, stack, count: 1, period: 1, payload: &[], meaning }
+    }
+}
+
+/// What an event says, in terms that do not depend on the format.
+#[derive(Debug, Clone, Copy)]
+pub enum Meaning<'a> {
+    Plain,
+    /// The span of this name begins.
+    Enter(StrId, SpanClass),
+    /// The latest open span of this name ends.
+    Leave(StrId, SpanClass),
+    /// The thread is about to leave its CPU, for the thread `next` where the scheduler said so.
+    Yield {
+        why: Leaving,
+        next: Option<u64>,
+    },
+    /// The exact moment at which the thread left its CPU.
+    SwitchOut(Leaving),
+    SwitchIn,
+    ThreadEnd,
+    /// The thread with this id was made runnable.
+    Wake(u64),
+    /// The length of this CPU's run queue.
+    Load(u64),
+    /// A block was allocated. Without an address it is known by its site alone.
+    Alloc {
+        site: SiteId,
+        address: Option<u64>,
+        layer: Layer,
+    },
+    Free(u64),
+    /// One block of this site was freed.
+    FreeAt(SiteId),
+    /// What a heap snapshot says of the event's stack.
+    Heap(&'a HeapTotals),
+    /// A network frame, without its Ethernet header when `ether_type` stands in for one. A `repeat` was logged before.
+    Packet {
+        ether_type: Option<u16>,
+        bytes: &'a [u8],
+        repeat: bool,
+    },
+}
+
+/// Why a thread leaves its CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Leaving {
+    Blocked,
+    Preempted,
+    Dead,
+}
+
+/// What the time in a span was spent on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SpanClass {
+    Call,
+    Wait,
+    Preempted,
+    Lock,
+    /// A CPU, rather than a thread, had nothing to do.
+    Idle,
+}
+
+/// Who logged an allocation, where both the entry point and the allocator below it can.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Layer {
+    Caller,
+    Allocator,
+    /// It was logged once.
+    Both,
+}
+
+/// One stack's line in a heap snapshot.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HeapTotals {
+    pub allocations: u64,
+    pub bytes: u64,
+    pub live_blocks: u64,
+    pub live_bytes: u64,
+}
+
+/// The costly parts of events, which a reader may leave out when the sink has no use for them.
+#[derive(Debug, Clone, Copy)]
+pub struct Needs {
+    pub stacks: bool,
+    pub heap: bool,
+}
+
+/// Receives events in time order.
+pub trait Sink {
+    fn needs(&self) -> Needs;
+
+    /// Takes one event. An error stops the reader.
+    fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
+}

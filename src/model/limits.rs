@@ -1,0 +1,15 @@
+//! Bounds on what an input may ask of us. `docs/limits.md` states them for users.
+
+/// Frames in one stack.
+pub const STACK_DEPTH: usize = 1 << 20;
+/// Bytes in one line of text, or in one sample of `perf script` text.
+pub const LINE_BYTES: usize = 64 << 20;
+/// Bytes, after decompression, of a format that must be read whole.
+pub const WHOLE_FILE_BYTES: usize = 1 << 30;
+/// Layers of gzip, zstd or UTF-16 around a recording.
+pub const WRAPPERS: usize = 4;
+/// Frames in all the distinct stacks of one input together. Formats that share stack prefixes can describe far more
+/// frames than they have bytes.
+pub const TOTAL_FRAMES: usize = 1 << 28;
+/// The highest CPU number that gets a column of its own.
+pub const CPUS: u32 = 1 << 16;

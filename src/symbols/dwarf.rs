@@ -1,0 +1,172 @@
+//! Inlined functions, files and lines from DWARF, wherever its parts are kept.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
+use object::Object;
+use rayon::prelude::*;
+
+use super::Place;
+use super::mapped::Bytes;
+use crate::model::base_name;
+
+type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// What addr2line reads. The rest, such as location lists, is never decompressed.
+const USED: [SectionId; 12] = [
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugStr,
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugCuIndex,
+    SectionId::DebugTuIndex,
+];
+
+/// The DWARF sections of one file.
+pub struct Sections {
+    parts: Vec<Option<Bytes>>,
+    order: RunTimeEndian,
+}
+
+impl Sections {
+    /// `split` picks the `.dwo` sections. `None` if the file has no DWARF.
+    pub fn load(file: &Bytes, split: bool) -> Option<Self> {
+        let object = object::File::parse(&**file).ok()?;
+        let order = if object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+        let name = |id: SectionId| if split { id.dwo_name() } else { Some(id.name()) };
+        let parts: Vec<_> = USED.iter().map(|&id| file.section(&object, name(id)?)).collect();
+        parts.iter().any(Option::is_some).then_some(Self { parts, order })
+    }
+
+    fn get(&self, id: SectionId) -> gimli::Result<Slice<'_>> {
+        let part = USED.iter().position(|&used| used == id).and_then(|index| self.parts[index].as_deref());
+        Ok(Slice::new(part.unwrap_or_default(), self.order))
+    }
+}
+
+/// A binary's DWARF.
+pub struct DebugData {
+    pub main: Sections,
+    /// What dwz moved to a file that many binaries share.
+    pub supplement: Option<Sections>,
+    /// Split units, gathered in a `.dwp` file.
+    pub package: Option<Sections>,
+    /// Where else to look for `.dwo` files, and the root that their recorded paths lie under.
+    pub directories: Vec<PathBuf>,
+    pub root: PathBuf,
+}
+
+struct Owned {
+    data: Arc<DebugData>,
+    split_units: typed_arena::Arena<Sections>,
+}
+
+struct Parsed<'a> {
+    context: Context<Slice<'a>>,
+    package: Option<DwarfPackage<Slice<'a>>>,
+}
+
+self_cell::self_cell!(
+    /// Parses units as they are needed and remembers them. One thread at a time can use it.
+    struct Reader {
+        owner: Owned,
+        #[not_covariant]
+        dependent: Parsed,
+    }
+);
+
+/// Looks addresses up, on as many threads as is worthwhile.
+pub struct DwarfIndex {
+    data: Arc<DebugData>,
+    idle: Mutex<Vec<Reader>>,
+}
+
+impl DwarfIndex {
+    pub fn new(data: DebugData) -> Self {
+        Self { data: Arc::new(data), idle: Mutex::default() }
+    }
+
+    /// The places at each of `addresses`. Sorted addresses share the most work.
+    pub fn lookup(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+        const SMALLEST_SHARE: usize = 256;
+        let share = addresses.len().div_ceil(rayon::current_num_threads() * 4).max(SMALLEST_SHARE);
+        if addresses.len() <= share {
+            return self.lookup_serially(addresses);
+        }
+        addresses.par_chunks(share).flat_map_iter(|share| self.lookup_serially(share)).collect()
+    }
+
+    fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = idle().pop();
+        let Some(reader) = spare.or_else(|| self.new_reader().ok()) else { return vec![Vec::new(); addresses.len()] };
+        let places = reader.with_dependent(|owned, parsed| {
+            addresses.iter().map(|&address| places_at(owned, parsed, address).unwrap_or_default()).collect()
+        });
+        idle().push(reader);
+        places
+    }
+
+    fn new_reader(&self) -> gimli::Result<Reader> {
+        Reader::try_new(Owned { data: self.data.clone(), split_units: typed_arena::Arena::new() }, |owned| {
+            let DebugData { main, supplement, package, .. } = &*owned.data;
+            let mut dwarf = Dwarf::load(|id| main.get(id))?;
+            if let Some(supplement) = supplement {
+                dwarf.load_sup(|id| supplement.get(id))?;
+            }
+            dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+            let package =
+                package.as_ref().and_then(|p| DwarfPackage::load(|id| p.get(id), Slice::new(&[], p.order)).ok());
+            Ok(Parsed { context: Context::from_dwarf(dwarf)?, package })
+        })
+    }
+}
+
+fn places_at<'a>(owned: &'a Owned, parsed: &Parsed<'a>, address: u64) -> gimli::Result<Vec<Place>> {
+    // addr2line looks at the range that ends one past the address.
+    let mut lookup = parsed.context.find_frames(address.min(u64::MAX - 1));
+    let mut frames = loop {
+        match lookup {
+            LookupResult::Output(frames) => break frames?,
+            LookupResult::Load { load, continuation } => {
+                lookup = continuation.resume(split_unit(owned, parsed, &load).map(Arc::new));
+            }
+        }
+    };
+    let mut places = Vec::new();
+    while let Some(frame) = frames.next()? {
+        let name = frame.function.map(|function| function.name.to_string_lossy().into_owned()).unwrap_or_default();
+        let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
+        places.push(Place { name, file: file.unwrap_or_default().to_owned(), line: line.unwrap_or(0) });
+    }
+    Ok(places)
+}
+
+fn split_unit<'a>(owned: &'a Owned, parsed: &Parsed<'a>, load: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
+    if let Some(unit) = parsed.package.as_ref().and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?) {
+        return Some(unit);
+    }
+    let name = load.path?.to_string_lossy();
+    let recorded = Path::new(&*load.comp_dir.map(|dir| dir.to_string_lossy()).unwrap_or_default()).join(&*name);
+    let recorded = owned.data.root.join(recorded.strip_prefix("/").unwrap_or(&recorded));
+    let nearby = owned
+        .data
+        .directories
+        .iter()
+        .flat_map(|dir| [dir.join(name.trim_start_matches('/')), dir.join(base_name(&name))]);
+    nearby.chain([recorded]).find_map(|path| {
+        let sections = &*owned.split_units.alloc(Sections::load(&Bytes::map(&path).ok()?, true)?);
+        let mut dwarf = Dwarf::load(|id| sections.get(id)).ok()?;
+        dwarf.make_dwo(&load.parent);
+        let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
+        (id == Some(load.dwo_id)).then_some(dwarf)
+    })
+}

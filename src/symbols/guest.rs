@@ -1,0 +1,132 @@
+//! Names for an OSv guest: from binaries, from the `.symbols` file beside the trace, and from the dump itself.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::binary::Binary;
+use super::mapped::read_text;
+use super::table::{Alias, SymbolTable};
+use super::{Library, Place};
+use crate::model::{Error, Guest, Map, Result, base_name};
+
+/// A binary, and where its addresses start in the guest.
+struct Loaded {
+    binary: Arc<Binary>,
+    base: u64,
+}
+
+pub struct GuestNames {
+    binaries: Vec<Loaded>,
+    symbols_file: Map<u64, Place>,
+    embedded: SymbolTable,
+    /// Which of the dump's symbols has lines, by its address.
+    with_lines: Map<u64, usize>,
+}
+
+impl GuestNames {
+    pub fn new(library: &Library, guest: &Guest, recording: Option<&Path>) -> Result<Self> {
+        let mut names = Self {
+            binaries: vec![],
+            symbols_file: Map::default(),
+            embedded: SymbolTable::default(),
+            with_lines: Map::default(),
+        };
+        let path = recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
+        match (path.as_ref().map(|path| (path, read_text(path))), library.options.symbols_file_only) {
+            (Some((_, Ok(text))), _) => names.symbols_file = text.lines().filter_map(symbols_line).collect(),
+            (Some((path, Err(error))), true) => {
+                return Err(Error::input(format!("-S needs {}: {error}", path.display())));
+            }
+            (None, true) => return Err(Error::usage("-S reads FILE.symbols, so the trace must be a file")),
+            (_, false) => {}
+        }
+        if !library.options.symbols_file_only {
+            names.binaries = binaries(library, guest);
+            for (index, symbol) in guest.symbols.iter().enumerate() {
+                names.embedded.add(&symbol.name, symbol.address, symbol.address.saturating_add(symbol.size));
+                if !symbol.file.is_empty() {
+                    names.with_lines.insert(symbol.address, index);
+                }
+            }
+            names.embedded = names.embedded.sorted(Alias::Last);
+        }
+        Ok(names)
+    }
+
+    /// Whether there is anywhere to look.
+    pub fn is_empty(&self) -> bool {
+        self.binaries.is_empty() && self.symbols_file.is_empty() && self.embedded.is_empty()
+    }
+
+    /// The places at each address, from the first source that has a name for it.
+    pub fn lookup(&self, library: &Library, guest: &Guest, addresses: &[u64]) -> Vec<Vec<Place>> {
+        let is_named = |places: &Vec<Place>| places.iter().any(|place| !place.name.is_empty());
+        let options = super::NameOptions { lines: true, ..library.options.clone() };
+        let mut found = vec![Vec::new(); addresses.len()];
+        for Loaded { binary, base } in &self.binaries {
+            let open: Vec<_> =
+                (0..addresses.len()).filter(|&at| !is_named(&found[at]) && addresses[at] >= *base).collect();
+            let linked: Vec<_> = open.iter().map(|&at| addresses[at] - base).collect();
+            open.into_iter().zip(binary.lookup(&linked, &options)).for_each(|(at, places)| found[at] = places);
+        }
+        for (places, &address) in found.iter_mut().zip(addresses).filter(|(places, _)| !is_named(places)) {
+            let listed = self.symbols_file.get(&address).cloned();
+            *places = listed.or_else(|| self.embedded_place(guest, address)).into_iter().collect();
+        }
+        for place in found.iter_mut().flatten() {
+            // Their template arguments are whole lambdas, which would make every wait a function of its own.
+            if place.name.contains("do_wait_until") {
+                let name = super::readable_name(&place.name, &options);
+                if name.starts_with("void sched::thread::do_wait_until<") {
+                    "sched::thread::do_wait_until".clone_into(&mut place.name);
+                } else if name.starts_with("do_wait_until<") {
+                    "do_wait_until".clone_into(&mut place.name);
+                }
+            }
+        }
+        found
+    }
+
+    fn embedded_place(&self, guest: &Guest, address: u64) -> Option<Place> {
+        let (name, start) = self.embedded.find(address)?;
+        let symbol = self.with_lines.get(&start).map(|&index| &guest.symbols[index]);
+        let lines = symbol.iter().flat_map(|symbol| &symbol.lines).filter(|line| u64::from(line.0) <= address - start);
+        let line = lines.max_by_key(|line| line.0).map_or(0, |line| line.1);
+        Some(Place { name: name.to_owned(), file: symbol.map(|symbol| symbol.file.clone()).unwrap_or_default(), line })
+    }
+}
+
+/// The kernel, and every application that the module list places.
+fn binaries(library: &Library, guest: &Guest) -> Vec<Loaded> {
+    let options = &library.options;
+    let mut applications = Vec::new();
+    for module in guest.modules.iter().filter(|module| !module.path.is_empty()) {
+        let name = base_name(&module.path);
+        let given = library.given.iter().find(|binary| binary.path.file_name().is_some_and(|own| own == name)).cloned();
+        let in_folders = options.directories.iter().map(|dir| dir.join(name));
+        let mut paths = options.symfs.iter().map(|_| options.rooted(&module.path)).chain(in_folders);
+        if let Some(binary) = given.or_else(|| paths.find_map(|path| library.open(&path).ok())) {
+            applications.push(Loaded { base: if binary.is_relocatable { module.base } else { 0 }, binary });
+        }
+    }
+    let is_application = |binary: &Arc<Binary>| applications.iter().any(|loaded| Arc::ptr_eq(&loaded.binary, binary));
+    let mut kernels: Vec<_> = library.given.iter().filter(|binary| !is_application(binary)).cloned().collect();
+    if kernels.is_empty() {
+        kernels.extend(options.default_kernel.as_ref().and_then(|path| library.open(path).ok()));
+    }
+    kernels.into_iter().map(|binary| Loaded { binary, base: 0 }).chain(applications).collect()
+}
+
+/// `ADDRESS FILE LINE NAME`, as gdb writes them.
+fn symbols_line(line: &str) -> Option<(u64, Place)> {
+    let (address, rest) = line.trim().split_once(' ')?;
+    let address = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;
+    // The file is not quoted and may have spaces, so it runs up to the first word that can be a line.
+    let (file, number, name) = rest.match_indices(' ').find_map(|(at, _)| {
+        let (number, name) = rest[at + 1..].split_once(' ')?;
+        Some((&rest[..at], if number == "<?>" { 0 } else { number.parse().ok()? }, name))
+    })?;
+    let file = if file == "None" { "" } else { file };
+    (!name.starts_with("No symbol matches"))
+        .then(|| (address, Place { name: name.to_owned(), file: file.to_owned(), line: number }))
+}

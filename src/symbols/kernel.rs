@@ -1,0 +1,111 @@
+//! Names that Linux keeps outside any binary: the kernel's, the vdso's, and those of generated code.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::NameOptions;
+use super::binary::Binary;
+use super::library::{Unnamed, same_build};
+use super::mapped::read_text;
+use super::table::{Alias, SymbolTable};
+use crate::model::{Host, Module};
+
+/// The kernel's symbols, and how far the recorded kernel's addresses are above them.
+pub struct Kallsyms {
+    pub table: SymbolTable,
+    pub slide: u64,
+}
+
+fn hex_number(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+fn runs_release(host: &Host) -> bool {
+    read_text(Path::new("/proc/sys/kernel/osrelease")).is_ok_and(|release| release.trim() == host.release)
+}
+
+fn runs_build(build_id: &[u8]) -> bool {
+    let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
+    // Each note is a header of three words, the last its type (3), then the owner's name and the id.
+    let header = [&3u32.to_ne_bytes()[..], b"GNU\0"].concat();
+    memchr::memmem::find(&notes, &header).is_some_and(|at| notes[at + header.len()..].starts_with(build_id))
+}
+
+/// The symbols of the kernel with `build_id`. The running kernel's serve only if it is that kernel.
+pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<Kallsyms, Unnamed> {
+    let cure = "copy /proc/kallsyms from the recorded machine, as root, and give it with --kallsyms";
+    let mut stored =
+        options.kallsyms.iter().cloned().chain(options.cached(build_id, "kallsyms")).filter(|path| path.is_file());
+    let stored =
+        stored.next().or_else(|| Some(options.symfs.as_ref()?.join("proc/kallsyms")).filter(|path| path.is_file()));
+    let may_be_running =
+        if build_id.is_empty() { host.release.is_empty() || runs_release(host) } else { runs_build(build_id) };
+    let is_live = stored.is_none();
+    let path = stored.or_else(|| (options.symfs.is_none() && may_be_running).then(|| PathBuf::from("/proc/kallsyms")));
+    let path = path.ok_or_else(|| Unnamed::missing(format!("the recorded kernel's symbols are not here; {cure}")))?;
+    let text = read_text(&path).map_err(|error| Unnamed::missing(format!("{}: {error}; {cure}", path.display())))?;
+    let (mut table, mut slide) = (SymbolTable::default(), None);
+    for line in text.lines() {
+        let mut words = line.split_ascii_whitespace();
+        let (Some(address @ 1..), Some(kind), Some(name)) =
+            (words.next().and_then(hex_number), words.next(), words.next())
+        else {
+            continue;
+        };
+        if let Some((_, recorded)) = host.kernel_anchor.as_ref().filter(|anchor| anchor.0 == name) {
+            slide = Some(recorded.wrapping_sub(address));
+        }
+        if matches!(kind, "t" | "T" | "w" | "W") {
+            // No function is this long, so the last symbol of a module does not take what lies beyond.
+            table.add_unsized(name, address, address.saturating_add(256 << 10));
+        }
+    }
+    if table.is_empty() {
+        return Err(Unnamed::missing(format!("{} shows no addresses to this user; {cure}", path.display())));
+    }
+    // Without a build id, only an unchanged address shows that this is the same kernel.
+    if is_live && build_id.is_empty() && slide != Some(0) {
+        return Err(Unnamed::missing(format!("the recording is not from this boot of this kernel; {cure}")));
+    }
+    Ok(Kallsyms { table: table.sorted(Alias::Last), slide: slide.unwrap_or(0) })
+}
+
+/// The vdso of this process, if it is the one recorded.
+pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
+    use std::io::{Read, Seek, SeekFrom};
+    let maps = read_text(Path::new("/proc/self/maps")).ok()?;
+    let (start, end) = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
+    let (start, end) = (hex_number(start)?, hex_number(end)?);
+    let (mut memory, mut image) = (std::fs::File::open("/proc/self/mem").ok()?, Vec::new());
+    memory.seek(SeekFrom::Start(start)).ok()?;
+    memory.take(end - start).read_to_end(&mut image).ok()?;
+    let binary = Binary::parse(Path::new("[vdso]"), image.into(), None).ok()?;
+    let is_same =
+        if module.build_id.is_empty() { runs_release(host) } else { same_build(&module.build_id, &binary.build_id) };
+    is_same.then(|| Arc::new(binary))
+}
+
+/// The names that process `pid` wrote for its generated code, beside the recording or where perf looks.
+pub fn jit_map(options: &NameOptions, pid: u32, recording: Option<&Path>) -> Result<SymbolTable, Unnamed> {
+    let name = format!("perf-{pid}.map");
+    let beside = recording.map(|recording| recording.with_file_name(&name));
+    let mut paths = beside
+        .into_iter()
+        .chain(options.directories.iter().map(|dir| dir.join(&name)))
+        .chain([options.rooted(format!("/tmp/{name}"))]);
+    let text = paths.find_map(|path| read_text(&path).ok()).ok_or_else(|| {
+        Unnamed::missing(format!(
+            "it is generated code, and no {name} was found; have the runtime write one (node --perf-basic-prof)"
+        ))
+    })?;
+    let mut table = SymbolTable::default();
+    for line in text.lines() {
+        let mut words = line.trim_start().splitn(3, ' ');
+        if let (Some(start), Some(size), Some(name)) =
+            (words.next().and_then(hex_number), words.next().and_then(hex_number), words.next())
+        {
+            table.add(name, start, start.saturating_add(size));
+        }
+    }
+    Ok(table.sorted(Alias::Last))
+}

@@ -1,0 +1,150 @@
+//! The places where debug data is kept apart from its binary.
+
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection};
+
+use super::binary::{Binary, identity, thin_slices};
+use super::dwarf::{DebugData, Sections};
+use super::mapped::Bytes;
+use super::{NameOptions, pdb};
+use crate::model::base_name;
+
+/// The file that holds a binary's debug data, which may be the binary itself.
+pub enum DebugFile {
+    Dwarf(PathBuf, Bytes),
+    Pdb(Bytes),
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// `.build-id/ab/cdef…`, with `suffix` added.
+fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_at_checked(1)?;
+    Some(Path::new(".build-id").join(hex(first)).join(hex(rest) + suffix))
+}
+
+impl NameOptions {
+    /// Where a path of the recorded machine is on this one.
+    pub(super) fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.symfs.as_ref().map_or_else(|| path.to_owned(), |root| root.join(path.strip_prefix("/").unwrap_or(path)))
+    }
+
+    /// What perf's build-id cache and the user's folders keep for `build_id`. perf names its copies by `role`.
+    pub(super) fn cached(&self, build_id: &[u8], role: &str) -> Vec<PathBuf> {
+        let home = || {
+            std::env::var_os("PERF_BUILDID_DIR")
+                .map(PathBuf::from)
+                .or(std::env::home_dir().map(|home| home.join(".debug")))
+        };
+        let cache = self.symfs.as_ref().map(|root| root.join(".debug")).or_else(home);
+        let entries =
+            self.directories.iter().chain(&cache).filter_map(|dir| Some(dir.join(by_build_id(build_id, "")?)));
+        entries.flat_map(|entry| [entry.join(role), entry]).collect()
+    }
+
+    /// The user's folders, then the system's, each with debug files by build id.
+    pub(super) fn debug_files(&self, build_id: &[u8]) -> Vec<PathBuf> {
+        let roots = self.directories.iter().cloned().chain([self.rooted("/usr/lib/debug")]);
+        let mut paths: Vec<_> = roots.filter_map(|root| Some(root.join(by_build_id(build_id, ".debug")?))).collect();
+        paths.extend(self.cached(build_id, "debug"));
+        paths
+    }
+}
+
+/// The folder that really holds `path`, and then the user's folders.
+fn neighbourhood(path: &Path, options: &NameOptions) -> Vec<PathBuf> {
+    let homes = [Some(path.to_owned()), path.canonicalize().ok()];
+    homes
+        .iter()
+        .flatten()
+        .filter_map(|path| path.parent())
+        .map(Path::to_owned)
+        .chain(options.directories.clone())
+        .collect()
+}
+
+fn has_dwarf(object: &object::File<'_>) -> bool {
+    [".debug_info", ".zdebug_info"]
+        .iter()
+        .any(|name| object.section_by_name(name).is_some_and(|s| s.file_range().is_some()))
+}
+
+/// The file at `path`, or its part of a fat file, if it belongs to the build with this id.
+fn same_build(path: &Path, build_id: &[u8]) -> Option<Bytes> {
+    let bytes = Bytes::map(path).ok()?;
+    let mut parts = thin_slices(&bytes).into_iter().map(|slice| slice.1).chain([bytes]);
+    parts.find(|part| {
+        object::File::parse(&**part).is_ok_and(|object| !build_id.is_empty() && identity(&object) == build_id)
+    })
+}
+
+pub fn debug_file(binary: &Binary, options: &NameOptions) -> Option<DebugFile> {
+    let object = binary.object()?;
+    if has_dwarf(&object) {
+        return Some(DebugFile::Dwarf(binary.path.clone(), binary.bytes.clone()));
+    }
+    let near = neighbourhood(&binary.path, options);
+    let own_name = binary.path.file_name()?.to_string_lossy();
+    if let Ok(Some(reference)) = object.pdb_info() {
+        let recorded = String::from_utf8_lossy(reference.path());
+        let names = [PathBuf::from(base_name(&recorded)), Path::new(&*own_name).with_extension("pdb")];
+        let paths =
+            near.iter().flat_map(|dir| names.iter().map(|name| dir.join(name))).chain([options.rooted(&*recorded)]);
+        let found =
+            paths.filter_map(|path| Bytes::map(&path).ok()).find(|bytes| pdb::has_guid(bytes, reference.guid()));
+        return found.map(DebugFile::Pdb);
+    }
+    let mut paths = options.debug_files(&binary.build_id);
+    let link = object.gnu_debuglink().ok().flatten();
+    let link_name =
+        link.map_or_else(|| format!("{own_name}.debug"), |(name, _)| String::from_utf8_lossy(name).into_owned());
+    for dir in &near {
+        let on_target = options.symfs.as_ref().and_then(|root| dir.strip_prefix(root).ok()).unwrap_or(dir);
+        let system = options.rooted("/usr/lib/debug").join(on_target.strip_prefix("/").unwrap_or(on_target));
+        paths.extend([dir.clone(), dir.join(".debug"), system].map(|dir| dir.join(base_name(&link_name))));
+        paths.push(dir.join(format!("{own_name}.dSYM/Contents/Resources/DWARF/{own_name}")));
+    }
+    let has_linked_checksum = |bytes: &Bytes| {
+        let mut checksum = flate2::Crc::new();
+        checksum.update(bytes);
+        link.is_some_and(|(_, expected)| checksum.sum() == expected)
+    };
+    paths.into_iter().filter(|path| *path != binary.path).find_map(|path| {
+        let bytes = match binary.build_id.as_slice() {
+            [] => Bytes::map(&path).ok().filter(has_linked_checksum),
+            build_id => same_build(&path, build_id),
+        };
+        Some(DebugFile::Dwarf(path, bytes?))
+    })
+}
+
+/// The DWARF in `bytes`, from the file at `path`, with whatever parts of it are kept elsewhere.
+pub fn dwarf(binary: &Binary, path: &Path, bytes: &Bytes, options: &NameOptions) -> Option<DebugData> {
+    let directories = neighbourhood(&binary.path, options);
+    let supplement = || {
+        let object = object::File::parse(&**bytes).ok()?;
+        let (name, build_id) = object.gnu_debugaltlink().ok()??;
+        let name = String::from_utf8_lossy(name);
+        let mut paths = options.debug_files(build_id);
+        paths.push(options.rooted(&*name));
+        paths.extend(
+            neighbourhood(path, options)
+                .iter()
+                .flat_map(|dir| [dir.join(name.trim_start_matches('/')), dir.join(base_name(&name))]),
+        );
+        Sections::load(&paths.iter().find_map(|path| same_build(path, build_id))?, false)
+    };
+    let package_name = format!("{}.dwp", binary.path.file_name()?.to_string_lossy());
+    let package = directories.iter().find_map(|dir| Sections::load(&Bytes::map(&dir.join(&package_name)).ok()?, true));
+    Some(DebugData {
+        main: Sections::load(bytes, false)?,
+        supplement: supplement(),
+        package,
+        directories,
+        root: options.rooted("/"),
+    })
+}
