@@ -39,6 +39,10 @@ impl Latencies {
             .map(|(a, b)| (b, a))
     }
 
+    pub fn total(lengths: &[u64]) -> u64 {
+        lengths.iter().fold(0, |sum, &length| sum.saturating_add(length))
+    }
+
     /// The least, the 50th, 90th, 99th and 99.9th percentiles, and the greatest.
     pub fn percentiles(sorted: &[u64]) -> [u64; 6] {
         [0, 500, 900, 990, 999, 1000].map(|thousandths| percentile(sorted, thousandths * 1_000_000))
@@ -77,9 +81,7 @@ impl Analysis for Census {
             counts[index] = counts[index].saturating_add(event.count);
         }
         let now = TimeRange { start: event.time, end: event.time };
-        let widen = |range: &mut TimeRange| {
-            *range = TimeRange { start: range.start.min(now.start), end: range.end.max(now.end) }
-        };
+        let widen = |range: &mut TimeRange| *range = range.hull(now);
         if event.time > 0 || catalog.guest.is_none() {
             widen(self.time.get_or_insert(now));
         }

@@ -245,7 +245,7 @@ impl Heap {
         mut self,
         catalog: &Catalog,
         model: Option<AllocatorModel>,
-    ) -> (Vec<(Row, HeapRow)>, HeapFacts, Vec<Warning>) {
+    ) -> (Vec<Row>, Vec<HeapRow>, HeapFacts, Vec<Warning>) {
         let peaks = self.peaks;
         self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
@@ -259,6 +259,7 @@ impl Heap {
             has_frees: catalog.has_frees,
             has_given_sizes: has_given_sizes || model.is_some(),
             model,
+            bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
         };
         let warnings = self.warnings(catalog, doubtful);
@@ -286,9 +287,8 @@ impl Heap {
             let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
             (row, HeapRow { used, size, given_size, alignment, allocator, growth })
         });
-        let mut all = std::mem::take(&mut self.snapshot);
-        all.extend(rows);
-        (all, facts, warnings)
+        let (rows, uses) = std::mem::take(&mut self.snapshot).into_iter().chain(rows).unzip();
+        (rows, uses, facts, warnings)
     }
 
     /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.

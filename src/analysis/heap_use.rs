@@ -1,6 +1,6 @@
 //! The results of following a heap.
 
-use super::AllocatorModel;
+use super::{AllocatorModel, Bins};
 use crate::model::{StrId, Weight};
 
 /// What became of some allocations. Bytes are those asked for unless the name says otherwise.
@@ -24,6 +24,10 @@ pub struct HeapUse {
 impl HeapUse {
     pub fn wasted(&self) -> u64 {
         self.allocated.saturating_sub(self.requested)
+    }
+
+    pub fn wasted_percent(&self) -> f64 {
+        self.wasted() as f64 * 100.0 / self.allocated.max(1) as f64
     }
 
     /// The number of blocks behind `weight`, and the weight itself.
@@ -79,6 +83,28 @@ pub struct HeapFacts {
     pub has_given_sizes: bool,
     /// The model that stood in for given sizes.
     pub model: Option<AllocatorModel>,
+    pub bins: Option<Bins>,
     /// By bin, the most bytes that were live.
     pub timeline: Vec<u64>,
+}
+
+impl HeapFacts {
+    pub fn can_tell(&self, weight: &Weight) -> bool {
+        match weight {
+            Weight::Leaked | Weight::Live => self.has_frees,
+            Weight::Peak | Weight::Temporary => self.has_frees && self.has_calls,
+            Weight::Wasted => self.has_given_sizes,
+            _ => self.has_totals,
+        }
+    }
+
+    /// Of several inputs, only what all of them can tell is known.
+    pub fn merge(&mut self, other: &Self) {
+        self.has_calls &= other.has_calls;
+        self.has_totals &= other.has_totals;
+        self.has_frees &= other.has_frees;
+        self.has_given_sizes &= other.has_given_sizes;
+        self.model = self.model.or(other.model);
+        self.timeline.clear();
+    }
 }

@@ -56,6 +56,9 @@ pub struct Selection<'f> {
     pub counts: Vec<u64>,
     /// Whether any event had a field that the condition names.
     pub condition_applied: bool,
+    /// Whether anything happened on the threads and CPUs picked, and the CPU last asked about.
+    pub saw_picked_place: bool,
+    pub latest_cpu: u32,
     known_last: u64,
     picks_places: bool,
     /// By kind: whether it is bookkeeping, and whether it is picked.
@@ -66,6 +69,7 @@ pub struct Selection<'f> {
 impl<'f> Selection<'f> {
     /// `last` is the time of the input's last event, which only some slices need.
     pub fn new(filter: &'f Filter, last: u64) -> Self {
+        let picks_places = filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
         Self {
             filter,
             range: filter.slice.resolve(u64::MAX, last),
@@ -75,7 +79,9 @@ impl<'f> Selection<'f> {
             counts: Vec::new(),
             condition_applied: false,
             known_last: last,
-            picks_places: filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0,
+            saw_picked_place: !picks_places,
+            latest_cpu: 0,
+            picks_places,
             kinds: Vec::new(),
             threads: Vec::new(),
         }
@@ -148,7 +154,10 @@ impl<'f> Selection<'f> {
         while self.threads.len() <= thread.index() {
             self.threads.push(self.picks_thread(catalog, ThreadId(self.threads.len() as u32)));
         }
-        self.threads[thread.index()] && (self.filter.cpus.is_empty() || self.filter.cpus.contains(&cpu))
+        let is_picked =
+            self.threads[thread.index()] && (self.filter.cpus.is_empty() || self.filter.cpus.contains(&cpu));
+        (self.saw_picked_place, self.latest_cpu) = (self.saw_picked_place || is_picked, cpu);
+        is_picked
     }
 
     fn picks_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {

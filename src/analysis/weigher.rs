@@ -82,6 +82,22 @@ impl Weigher {
         add_span(tally, span, selection.range.clip(span.time));
     }
 
+    /// Like [`finish`](Self::finish) for [`Weight::Period`], but with a result for each kind that cannot be added to
+    /// the others, under that kind's name.
+    pub fn finish_each_kind(self, catalog: &Catalog) -> Vec<(Option<String>, Weighed)> {
+        let mut rows = self.tally.rows;
+        let part = |row: &Row| if catalog.kinds_add_up { KindId::default() } else { row.kind };
+        rows.sort_by_key(part);
+        let parts: Vec<_> = rows.chunk_by(|a, b| part(a) == part(b)).collect();
+        let weighed = |rows: &&[Row]| {
+            let kind = &catalog[rows[0].kind];
+            let (rows, unit, sampled) = (rows.to_vec(), kind.unit.clone(), kind.sampled);
+            let weighed = Weighed { rows, weight: Weight::Period, unit, sampled, through: None, warnings: vec![] };
+            ((parts.len() > 1).then(|| kind.name.clone()), weighed)
+        };
+        parts.iter().map(weighed).collect()
+    }
+
     pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Weighed> {
         for span in self.spans.finish(catalog, selection) {
             self.add(selection, &span);

@@ -106,3 +106,14 @@ fn recognise(source: &mut Source) -> Result<&'static Format> {
         return Err(Error::input(source.damage().map_or(what, str::to_owned)));
     }
 }
+
+/// A small text file that a user wrote, in whatever encoding it was saved.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let (source, _) = Origin::Path(path.to_owned()).open(&Arc::default())?;
+    Ok(String::from_utf8_lossy(&unwrap::unwrap(source)?.0.whole()?).into_owned())
+}
+
+/// Standard input as UTF-8, whatever encoding it is in.
+pub(crate) fn stdin_text() -> Result<impl std::io::Read> {
+    Ok(unwrap::unwrap(Origin::Stdin.open(&Arc::default())?.0)?.0)
+}

@@ -138,6 +138,10 @@ pub struct Catalog {
     pub has_frees: bool,
     /// The input ends before the recording did.
     pub cut_short: bool,
+    /// Events that the recorder says it dropped.
+    pub lost_events: u64,
+    /// Samples whose stacks reached the recorder's depth limit.
+    pub cut_stacks: u64,
     /// Before this time some CPU's events were overwritten.
     pub complete_from: Option<u64>,
     /// Present for OSv traces, which each CPU logs to a ring of its own.

@@ -42,6 +42,10 @@ impl Module {
         self.path.strip_suffix(" (deleted)").unwrap_or(&self.path)
     }
 
+    pub fn is_kernel(&self) -> bool {
+        self.addressing == Addressing::Kernel || self.path.starts_with("[kernel")
+    }
+
     /// What to call a frame of this module that has no name.
     pub fn placeholder(&self) -> String {
         match self.file_path() {

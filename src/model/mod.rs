@@ -19,7 +19,7 @@ pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
 pub(crate) use intern::{FrameId, Interner, KindId, ModuleId, SiteId, Slices, StackId, StrId, Strings, ThreadId};
 pub(crate) use payload::{Decode, Value};
 pub use time::TimeBound;
-pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration};
+pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};
 pub(crate) use weight::{Amount, Measure, Threshold};
 pub use weight::{Unit, Weight};
 

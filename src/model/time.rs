@@ -7,6 +7,11 @@ use super::{Error, Result};
 /// Nanoseconds in a second.
 pub const SECOND: u64 = 1_000_000_000;
 
+/// A time in seconds, with all nine decimals.
+pub fn seconds(nanoseconds: u64) -> String {
+    format!("{}.{:09}", nanoseconds / SECOND, nanoseconds % SECOND)
+}
+
 /// `text`, a decimal such as `12.5` or `1e-3`, times `scale`, to the nearest whole number.
 pub fn parse_decimal(text: &str, scale: u64) -> Option<u128> {
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
@@ -159,6 +164,11 @@ impl TimeRange {
 
     pub fn length(&self) -> u64 {
         self.end.saturating_sub(self.start)
+    }
+
+    /// The least range that covers both.
+    pub fn hull(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
 
     /// The part of `span` inside this range. A span without length counts as a point.

@@ -12,6 +12,7 @@ use nom::number::Endianness;
 use signature::Signature;
 
 use super::Format;
+use super::binary::unsigned;
 use crate::model::Weight;
 
 pub const V3: Format = Format {
@@ -77,5 +78,3 @@ impl Record<'_> {
         self.backtrace.chunks_exact(8).map(|word| unsigned(word, self.order))
     }
 }
-
-use super::binary::unsigned;

@@ -1,0 +1,100 @@
+//! `trace flame`.
+
+use super::pruning::Pruning;
+use crate::analysis::Times;
+use crate::cli::console::Console;
+use crate::cli::options::View;
+use crate::cli::output::Medium;
+use crate::model::{Error, Result};
+use crate::profile::{Grouping, Order, Orientation};
+use crate::render::flame::{self, Folding, Look};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    #[value(alias = "text")]
+    Folded,
+    Svg,
+}
+
+/// How an SVG looks.
+#[derive(clap::Args)]
+pub struct Looks {
+    /// The SVG's title
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Draw the SVG with its root at the top
+    #[arg(long, visible_alias = "inverted")]
+    icicle: bool,
+    /// The SVG's width [default: that of the window]
+    #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u32).range(100..))]
+    width: Option<u32>,
+}
+
+impl Looks {
+    pub fn look(&self, title: &str) -> Look {
+        let title = self.title.as_deref().unwrap_or(title).to_owned();
+        Look { title, icicle: self.icicle, width: self.width.map(|width| width as usize) }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Start stacks from the functions that were running, not from the outermost
+    #[arg(short, long, visible_alias = "reversed")]
+    reverse: bool,
+    /// Start stacks from the outermost functions, as is the default
+    #[arg(long, hide = true, conflicts_with = "reverse")]
+    caller_oriented: bool,
+    /// Put stacks in the order of time, not of names
+    #[arg(long, visible_alias = "flamechart")]
+    flame_chart: bool,
+    /// Add a root frame for each of these
+    #[arg(short, long, value_name = "WHAT", default_value = "none")]
+    group_by: Grouping,
+    /// Start from this function: show its callees, or with -r its callers
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    #[command(flatten)]
+    pruning: Pruning,
+    #[command(flatten)]
+    looks: Looks,
+    /// The format [default: folded]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+    #[command(flatten)]
+    view: View,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let (output, orientation) = (&self.view.output, Orientation::callers_first_if(!self.reverse));
+        let (format, mut query) = (output.format(self.format)?, self.view.query()?);
+        (query.rewrite.grouping, query.rewrite.root) = (self.group_by, self.function.map(|name| (name, orientation)));
+        query.rewrite.most_frames = self.pruning.most_levels().map(|most| (most, orientation));
+        if self.flame_chart {
+            (query.times, query.heap.bins) = (Times::Exact, Some(2000));
+        }
+        let profile = console.profile(&query)?;
+        if self.flame_chart && profile.extent.is_none() && profile.why_empty().is_none() {
+            return Err(Error::usage("--flame-chart needs times, and this input has none"));
+        }
+        let floor = self.pruning.floor(&profile, profile.sum(&profile.counted()))?;
+        let folding = Folding { orientation, order: if self.flame_chart { Order::Time } else { Order::Text }, floor };
+        match format {
+            Format::Svg if profile.why_empty().is_some() => output.skip(console),
+            Format::Svg => {
+                let look = self.looks.look(if self.flame_chart { "Flame Chart" } else { "Flame Graph" });
+                output.write(console, Medium::Data, |screen| flame::write_svg(screen.out, &profile, folding, &look))
+            }
+            Format::Folded => output.write(console, Medium::Prose, |screen| {
+                if flame::write_folded(screen.out, &profile, folding, screen.is_terminal)? == 0
+                    && profile.why_empty().is_none()
+                {
+                    screen.console.note("no single stack reaches --min-hits and --min-weight");
+                }
+                Ok(())
+            }),
+        }
+    }
+}

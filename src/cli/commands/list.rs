@@ -1,0 +1,136 @@
+//! `trace list`, `list-timed`, `wakeup-latency` and `cpu-load`.
+
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::{Choice, Files};
+use crate::cli::output::{Medium, Output, Screen};
+use crate::model::Result;
+use crate::query::{Entry, Listed, Query};
+use crate::render::Syntax;
+use crate::render::listing::Layout;
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Show each event's stack
+    #[arg(short, long)]
+    backtrace: bool,
+    /// Put each frame of a stack on its own line
+    #[arg(short = 'l', long)]
+    multiline: bool,
+    /// Leave out the column names
+    #[arg(long)]
+    no_header: bool,
+    /// The format [default: text]
+    #[arg(short, long, help_heading = "Output")]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct Events {
+    /// Decode packets and TCP states
+    #[arg(long)]
+    tcpdump: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Sort {
+    Duration,
+    Time,
+}
+
+#[derive(clap::Args)]
+pub struct Timed {
+    /// Sort by falling duration or by start, not by end
+    #[arg(long, value_name = "FIELD")]
+    sort: Option<Sort>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Load {
+    /// Start once the load of N CPUs is known
+    #[arg(short, long, value_name = "N")]
+    cpus: Option<u32>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Events {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        self.common.run(console, Listed::Events, None, self.tcpdump)
+    }
+}
+
+impl Timed {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        self.common.run(console, Listed::Spans, self.sort, false)
+    }
+}
+
+impl Load {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        self.common.run(console, Listed::Loads(self.cpus), None, false)
+    }
+}
+
+impl Common {
+    pub fn run_wakeups(self, console: &mut Console) -> Result<()> {
+        self.run(console, Listed::Wakeups, None, false)
+    }
+
+    fn run(self, console: &mut Console, mut listed: Listed, sort: Option<Sort>, decode_packets: bool) -> Result<()> {
+        let (syntax, mut query) = (self.output.format(self.format)?, self.choice.query(|| self.files.origins())?);
+        self.output.spare(&query.origins)?;
+        query.filter.by_prefix = listed == Listed::Events;
+        if listed == Listed::Events && (query.filter.slower_than.is_some() || !query.filter.pairs.is_empty()) {
+            listed = Listed::Spans;
+        }
+        let (header, backtraces, multiline) = (!self.no_header, self.backtrace, self.multiline);
+        let layout = Layout { listed, syntax, header, backtraces, multiline, decode_packets };
+        let sort = sort.or((query.origins.len() > 1).then_some(Sort::Time));
+        self.output.write(console, Medium::of(syntax), |screen| match screen.is_terminal {
+            true => write_listing(screen, &query, layout, sort),
+            false => with_progress(&query.progress, || write_listing(screen, &query, layout, sort)),
+        })
+    }
+}
+
+/// Lines go out as they are read, unless they must be sorted.
+fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: Option<Sort>) -> Result<()> {
+    let (mut text, mut held, mut is_first) = (Vec::new(), Vec::new(), true);
+    let mut put = |line: &[u8]| {
+        if is_first {
+            screen.out.write_all(layout.opening().as_bytes())?;
+        }
+        screen.out.write_all(layout.separator(std::mem::take(&mut is_first)))?;
+        screen.out.write_all(line)
+    };
+    let needs_stacks = layout.backtraces || !query.rewrite.focus.is_empty() || !query.rewrite.ignore.is_empty();
+    let (warnings, why_empty) = query.list(layout.listed, needs_stacks, &mut |entry: &Entry<'_>| {
+        let start = text.len();
+        layout.write(&mut text, entry)?;
+        match sort {
+            Some(Sort::Duration) => held.push((u64::MAX - entry.duration, start, text.len())),
+            Some(Sort::Time) => held.push((entry.time, start, text.len())),
+            None => put(text.drain(..).as_slice())?,
+        }
+        Ok(())
+    })?;
+    held.sort_unstable();
+    held.into_iter().try_for_each(|(_, start, end)| put(&text[start..end]))?;
+    if is_first {
+        screen.out.write_all(layout.opening().as_bytes())?;
+    }
+    layout.write_closing(screen.out, &warnings)?;
+    screen.console.warn(warnings);
+    screen.console.note(&why_empty.unwrap_or_default());
+    Ok(())
+}

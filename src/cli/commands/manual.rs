@@ -1,0 +1,43 @@
+//! `trace completions` and `trace man`, both made from the definitions of the flags.
+
+use std::path::PathBuf;
+
+use crate::cli::console::Console;
+use crate::cli::definition;
+use crate::cli::output::{Medium, Output};
+use crate::cli::replacement::unwritable;
+use crate::model::Result;
+
+#[derive(clap::Args)]
+pub struct Completions {
+    /// The shell to complete in
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        // The generator panics on a failed write, so it writes to memory.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut definition(), "trace", &mut script);
+        Output::default().write(console, Medium::Data, |screen| Ok(screen.out.write_all(&script)?))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Man {
+    /// Write a page for every command into DIR, not the main page to standard output
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+impl Man {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let Some(dir) = self.dir else {
+            return Output::default()
+                .write(console, Medium::Data, |screen| Ok(clap_mangen::Man::new(definition()).render(screen.out)?));
+        };
+        std::fs::create_dir_all(&dir)
+            .and_then(|()| clap_mangen::generate_to(definition(), &dir))
+            .map_err(|error| unwritable(&dir, error))
+    }
+}

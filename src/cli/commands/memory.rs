@@ -1,0 +1,245 @@
+//! `trace memory`, and `trace.py`'s `memory-analyzer`.
+
+use std::cmp::Reverse;
+
+use clap::ValueEnum;
+
+use super::pruning::Pruning;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::{Choice, Files, View};
+use crate::cli::output::{Medium, Output};
+use crate::model::{Error, Result, Threshold, Unit, Warning, Weight};
+use crate::profile::{Collapse, Facet, Grouping, Orientation, Profile, Shape, Sum, Tree};
+use crate::render::text::quantity_with_unit;
+use crate::render::{Syntax, memory};
+
+/// With more allocation sites than this, the smallest nodes are left out unless the user says otherwise.
+const SITES_SHOWN_WHOLE: usize = 1000;
+const TIMELINE_COLUMNS: u64 = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Sort {
+    /// Groups by rising size
+    Size,
+    /// By the number of blocks
+    Count,
+    /// By the share that is wasted
+    Unused,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show what was never freed: the same as --weight leaked
+    #[arg(long, conflicts_with_all = ["weight", "waste"])]
+    leaks: bool,
+    /// Show the bytes given beyond those asked for: the same as --weight wasted
+    #[arg(long, conflicts_with = "weight")]
+    waste: bool,
+    /// What the tree branches on, in order: allocator, alignment, alloc_len, req_len, size, thread, file, backtrace
+    #[arg(short, long, value_name = "WHAT", num_args = 1.., default_value = "backtrace")]
+    group_by: Vec<String>,
+    /// Sort groups by this, not by weight
+    #[arg(short, long, value_name = "WHAT")]
+    sort: Option<Sort>,
+    /// Start from the outermost functions, not from those that allocated
+    #[arg(short = 'r', long)]
+    caller_oriented: bool,
+    /// Start from this function: show its callers, or with -r its callees
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Chart live bytes over time, and the sites that keep growing
+    #[arg(long)]
+    timeline: bool,
+    /// Exit with status 3 if the chosen weight is above AMOUNT, such as 1MiB
+    #[arg(long, value_name = "AMOUNT")]
+    fail_above: Option<Threshold>,
+    #[command(flatten)]
+    pruning: Pruning,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    view: View,
+}
+
+/// The facets among `words`. The flag takes any number of values, so the files that follow them go back to `files`.
+fn facets(words: &[String], files: &mut Files) -> Result<Vec<Facet>> {
+    let (mut facets, mut trailing) = (Vec::new(), Vec::new());
+    for word in words {
+        let parsed: Result<Vec<_>, _> =
+            word.split([',', ' ']).filter(|name| !name.is_empty()).map(|name| Facet::from_str(name, false)).collect();
+        match parsed {
+            Ok(parsed) if trailing.is_empty() => facets.extend(parsed),
+            _ if word == "-" || word.contains(['/', '.']) || std::path::Path::new(word).exists() => {
+                trailing.push(word.into())
+            }
+            _ => {
+                return Err(Error::usage(format!(
+                    "'{word}' is neither a file nor a group; the groups are allocator, alignment, alloc_len, req_len, size, thread, file and backtrace"
+                )));
+            }
+        }
+    }
+    files.files.append(&mut trailing);
+    let mut seen = std::collections::HashSet::new();
+    facets.retain(|facet| seen.insert(*facet));
+    Ok(facets)
+}
+
+fn sort_groups(tree: &mut Tree<'_>, sort: Sort) {
+    let profile = tree.profile();
+    tree.sort_by_key(|node| match (node.facet(), sort) {
+        (None, _) => (None, Reverse(node.weight())),
+        (Some(value), Sort::Size) => (Some(value.clone()), Reverse(0)),
+        (Some(_), Sort::Count) => (None, Reverse(node.hits())),
+        (Some(_), Sort::Unused) => (None, Reverse((profile.heap_use(node.samples()).wasted_percent() * 1e9) as u64)),
+    });
+}
+
+impl Args {
+    pub fn run(mut self, console: &mut Console) -> Result<()> {
+        let (facets, orientation) =
+            (facets(&self.group_by, &mut self.view.files)?, Orientation::callers_first_if(self.caller_oriented));
+        let (syntax, mut query) = (self.view.output.format(self.format)?, self.view.query()?);
+        query.weight = query.weight.or(self.leaks.then_some(Weight::Leaked)).or(self.waste.then_some(Weight::Wasted));
+        if let Some(weight) = query.weight.as_ref().filter(|weight| !weight.is_heap()) {
+            let heap: Vec<_> = Weight::NAMED.iter().filter(|named| named.1.is_heap()).map(|named| named.0).collect();
+            return Err(Error::usage(format!(
+                "'{weight}' is not a weight of the heap; choose from {}",
+                heap.join(", ")
+            )));
+        }
+        if self.timeline && (query.origins.len() > 1 || syntax == Syntax::Csv) {
+            return Err(Error::usage("--timeline follows one recording, and writes text or JSON"));
+        }
+        (query.heap.always, query.heap.bins) = (true, self.timeline.then_some(TIMELINE_COLUMNS));
+        query.rewrite.root = self.function.take().map(|name| (name, orientation));
+        query.rewrite.grouping = if facets.contains(&Facet::File) { Grouping::File } else { Grouping::None };
+        let mut profile = with_progress(&query.progress, || query.run())?;
+        let floor = self.floor(&mut profile, &facets)?;
+        console.heed(&profile);
+        let (keep, most_levels) = (&|sum: Sum, _, _| sum.reaches(floor), self.pruning.most_levels());
+        let shape =
+            Shape { orientation, collapse: Collapse::Equal, facets: &facets, most_levels, keep, ..Shape::default() };
+        let mut tree = profile.tree_of(profile.counted(), &shape);
+        self.sort.into_iter().for_each(|sort| sort_groups(&mut tree, sort));
+        let growth = self.timeline.then(|| profile.growth(5));
+        let offenders = self.fail_above.as_ref().map(|limit| over_budget(&profile, limit)).transpose()?;
+        console.fail_budget(offenders.unwrap_or_default());
+        self.view.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
+            (Syntax::Json, _) => memory::write_json_report(screen.out, &tree, growth.as_deref()),
+            (Syntax::Csv, _) => memory::write_csv(screen.out, &tree),
+            _ if profile.series.heap.is_empty() => Ok(()),
+            (_, growth) => {
+                memory::write_totals(screen.out, &profile, screen.paint)?;
+                match growth {
+                    Some(growth) => memory::write_timeline(screen.out, &profile, growth, screen.paint),
+                    None if profile.why_empty().is_some() => Ok(()),
+                    None => memory::write_tree(screen.out, &tree, screen.paint),
+                }
+            }
+        })
+    }
+
+    /// The least that a node must have. Adds notes on what the tree will not show.
+    fn floor(&self, profile: &mut Profile, facets: &[Facet]) -> Result<Sum> {
+        let (facts, counted) = (&profile.series.heap_facts, profile.counted());
+        let mut floor = self.pruning.floor(profile, profile.sum(&counted))?;
+        let mut notes = Vec::new();
+        if self.timeline && !counted.is_empty() && (profile.extent.is_none() || !facts.has_calls || !facts.has_frees) {
+            return Err(Error::usage(
+                "--timeline needs the time of each allocation and free, which `heaptrack PROGRAM` records",
+            ));
+        }
+        if !counted.is_empty() && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {
+            notes.push("a heap snapshot has no sizes of single blocks, so each stack's mean size stands in");
+        } else if !counted.is_empty() && !facts.has_given_sizes && facets.contains(&Facet::Allocated) {
+            notes.push(
+                "the input has only the sizes asked for, so alloc_len shows those; --allocator models the sizes given",
+            );
+        }
+        if counted.len() > SITES_SHOWN_WHOLE
+            && !self.timeline
+            && self.pruning.min_hits.is_none()
+            && self.pruning.min_weight.is_none()
+            && facets.contains(&Facet::Backtrace)
+        {
+            floor.weight = profile.total().div_ceil(1000);
+            notes.push("nodes under 0.1% of the weight are left out of the tree; --min-weight 0 shows them");
+        }
+        profile.warnings.extend(notes.into_iter().map(Warning::note));
+        Ok(floor)
+    }
+}
+
+/// If the total is above `limit`, a line that says so, and lines for the functions that hold most of it.
+fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
+    let (unit, facts, weight) = (profile.unit(), &profile.series.heap_facts, profile.weight());
+    limit.check(unit)?;
+    let used = profile.heap_totals();
+    if profile.series.heap.is_empty() || !facts.can_tell(weight) {
+        return Err(Error::input(format!("the input cannot tell what was {weight}, so the budget cannot be checked")));
+    }
+    let whole = if *unit == Unit::BYTES { used.requested.max(used.live) } else { used.allocations };
+    let allowed = limit.of(whole, unit) as u64;
+    if profile.total() <= allowed {
+        return Ok(Vec::new());
+    }
+    let amount = |weight| quantity_with_unit(weight, unit);
+    let functions = profile.functions().into_iter().take(5).filter(|function| function.self_weight() > 0);
+    let headline = format!("{weight}: {}, where {} is allowed", amount(profile.total()), amount(allowed));
+    Ok([headline]
+        .into_iter()
+        .chain(functions.map(|one| format!("{} from {}", amount(one.self_weight()), one.name())))
+        .collect())
+}
+
+#[derive(clap::Args)]
+pub struct Analyzer {
+    /// What the tree branches on, in order
+    #[arg(short, long, value_name = "WHAT", num_args = 0.., default_values = ["allocator", "alignment", "allocated", "requested"])]
+    group_by: Vec<String>,
+    /// What to sort groups by
+    #[arg(short, long, value_name = "WHAT", default_value = "size")]
+    sort: Sort,
+    /// Leave out groups with fewer than N allocations
+    #[arg(long, value_name = "N", default_value = "0")]
+    min_count: u64,
+    /// Show only the groups
+    #[arg(long)]
+    no_backtrace: bool,
+    /// Leave out frames with fewer allocations than N, or than N% of their group
+    #[arg(long, value_name = "N|N%")]
+    min_hits: Option<Threshold>,
+    /// Show at most N frames of each stack; 0 shows all
+    #[arg(long, value_name = "N", default_value = "0")]
+    max_levels: usize,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+impl Analyzer {
+    pub fn run(mut self, console: &mut Console) -> Result<()> {
+        let mut facets = facets(&self.group_by, &mut self.files)?;
+        facets.retain(|facet| *facet != Facet::Backtrace);
+        facets.extend((!self.no_backtrace).then_some(Facet::Backtrace));
+        let mut query = self.choice.query(|| self.files.origins())?.weight(Weight::Allocations);
+        self.output.spare(&query.origins)?;
+        query.heap.from_allocators = true;
+        query.names.no_names |= self.no_backtrace && query.rewrite.focus.is_empty() && query.rewrite.ignore.is_empty();
+        let profile = console.profile(&query)?;
+        let keep = &|sum: Sum, group: Sum, is_frame: bool| match &self.min_hits {
+            _ if !is_frame => sum.hits >= self.min_count,
+            least => least.as_ref().is_none_or(|least| sum.hits as f64 >= least.of(group.hits, &Unit::SAMPLES)),
+        };
+        let most_frames = Some(self.max_levels).filter(|&levels| levels > 0);
+        let shape = Shape { collapse: Collapse::OnlyChild, facets: &facets, most_frames, keep, ..Shape::default() };
+        let mut tree = profile.tree_of(profile.counted(), &shape);
+        sort_groups(&mut tree, self.sort);
+        self.output.write(console, Medium::Prose, |screen| memory::write_analyzer_tree(screen.out, &tree, screen.paint))
+    }
+}

@@ -1,0 +1,140 @@
+//! The commands. Each module has one command's flags and runs it.
+
+mod diff;
+mod flame;
+mod list;
+mod manual;
+mod memory;
+mod osv;
+mod packets;
+mod prof;
+mod pruning;
+mod summary;
+mod symbolize;
+mod top;
+
+use super::console::Console;
+use crate::model::{Result, Weight};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the call tree
+    #[command(after_help = "Examples:
+  trace prof --caller-oriented
+  trace prof --since +100ms --period 50ms -g thread
+  trace prof --weight wait --min-weight 1% perf.data")]
+    Prof(prof::Args),
+    /// Write folded stacks, or draw a flame graph
+    #[command(after_help = "Examples:
+  trace flame perf.data -o cpu.svg
+  trace flame | inferno-flamegraph > cpu.svg
+  trace flame --weight leaked heaptrack.zst -o leaks.svg")]
+    Flame(flame::Args),
+    /// Show who allocates, leaks and wastes memory
+    #[command(after_help = "Examples:
+  trace memory --group-by alloc_len
+  trace memory --leaks --since +2s --until +3s heaptrack.zst
+  trace memory --waste --allocator glibc heaptrack.zst
+  trace memory --leaks --fail-above 1MiB heaptrack.zst")]
+    Memory(memory::Args),
+    /// List the hottest functions
+    #[command(after_help = "Examples:
+  trace top perf.data
+  trace top --by line --focus parse perf.data
+  trace top --callers memcpy perf.data
+  trace top -e game.exe 'tcp://127.0.0.1:4531?frames=300'")]
+    Top(top::Args),
+    /// Compare two recordings, or two slices of one
+    #[command(after_help = "Examples:
+  trace diff before.data after.data
+  trace diff --before +1s..+2s --after +5s..+6s perf.data -o diff.svg
+  trace diff --fail-above 10% main.data branch.data")]
+    Diff(diff::Args),
+    /// Check what a recording holds and how far it can be trusted
+    #[command(after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile")]
+    Summary(summary::Args),
+    /// Turn addresses into functions, files and lines
+    #[command(
+        after_help = "Examples:\n  trace symbolize -e ./server 0x1a2b0\n  trace symbolize -e game.exe < addresses.txt"
+    )]
+    Symbolize(symbolize::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  trace completions bash > ~/.local/share/bash-completion/completions/trace")]
+    Completions(manual::Completions),
+    /// Write the man pages
+    #[command(after_help = "Examples:\n  trace man | man -l -\n  trace man --dir ~/.local/share/man/man1")]
+    Man(manual::Man),
+    #[command(flatten)]
+    FromOsv(FromOsv),
+}
+
+#[derive(clap::Subcommand)]
+pub enum FromOsv {
+    /// List events
+    #[command(after_help = "Examples:\n  trace list -t sched_ -b\n  trace list --where 'len > 4096' --format json")]
+    List(list::Events),
+    /// List calls and waits with their durations
+    #[command(after_help = "Example:\n  trace list-timed --sort duration --slower-than p99 -b")]
+    ListTimed(list::Timed),
+    /// List how long threads took to run once woken
+    #[command(after_help = "Example:\n  trace wakeup-latency --slower-than 1ms")]
+    WakeupLatency(list::Common),
+    /// List the length of each CPU's run queue
+    #[command(after_help = "Example:\n  trace cpu-load -f csv -c 4")]
+    CpuLoad(list::Load),
+    /// `prof --weight wait`: where threads were blocked
+    #[command(after_help = "Example:\n  trace prof-wait -r -g thread")]
+    ProfWait(prof::Args),
+    /// `prof --weight lock`: where threads waited for a mutex
+    #[command(after_help = "Example:\n  trace prof-lock --min-duration 1ms")]
+    ProfLock(prof::Args),
+    /// `prof --weight idle`: who waited while a CPU was idle
+    #[command(after_help = "Example:\n  trace prof-idle -g cpu")]
+    ProfIdle(prof::Args),
+    /// `prof --weight duration`: where timed calls were made
+    #[command(after_help = "Example:\n  trace prof-timed -t vfs_open")]
+    ProfTimed(prof::Args),
+    /// The same as `flame`
+    #[command(after_help = "Example:\n  trace prof-flame -t sched_wait --min-hits 10")]
+    ProfFlame(flame::Args),
+    /// Count allocations by allocator, alignment and size
+    #[command(after_help = "Example:\n  trace memory-analyzer -g allocator allocated -s unused")]
+    MemoryAnalyzer(memory::Analyzer),
+    /// Write the traced packets as a pcap file
+    #[command(after_help = "Example:\n  trace pcap-dump > packets.pcap")]
+    PcapDump(packets::Args),
+    /// Show the traced packets through tcpdump
+    #[command(after_help = "Example:\n  trace tcpdump --since +1s")]
+    Tcpdump(packets::Args),
+    /// Rewrite a dump from the REST API as a version-3 trace
+    #[command(after_help = "Example:\n  trace convert-dump -f buffers tracefile")]
+    ConvertDump(osv::ConvertDump),
+}
+
+impl Command {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        match self {
+            Self::Prof(args) => args.run(console, None),
+            Self::Flame(args) | Self::FromOsv(FromOsv::ProfFlame(args)) => args.run(console),
+            Self::Memory(args) => args.run(console),
+            Self::Top(args) => args.run(console),
+            Self::Diff(args) => args.run(console),
+            Self::Summary(args) => args.run(console),
+            Self::Symbolize(args) => args.run(console),
+            Self::Completions(args) => args.run(console),
+            Self::Man(args) => args.run(console),
+            Self::FromOsv(FromOsv::List(args)) => args.run(console),
+            Self::FromOsv(FromOsv::ListTimed(args)) => args.run(console),
+            Self::FromOsv(FromOsv::WakeupLatency(args)) => args.run_wakeups(console),
+            Self::FromOsv(FromOsv::CpuLoad(args)) => args.run(console),
+            Self::FromOsv(FromOsv::ProfWait(args)) => args.run(console, Some(Weight::Wait)),
+            Self::FromOsv(FromOsv::ProfLock(args)) => args.run(console, Some(Weight::Lock)),
+            Self::FromOsv(FromOsv::ProfIdle(args)) => args.run(console, Some(Weight::Idle)),
+            Self::FromOsv(FromOsv::ProfTimed(args)) => args.run(console, Some(Weight::Duration)),
+            Self::FromOsv(FromOsv::MemoryAnalyzer(args)) => args.run(console),
+            Self::FromOsv(FromOsv::PcapDump(args)) => args.dump(console),
+            Self::FromOsv(FromOsv::Tcpdump(args)) => args.tcpdump(console),
+            Self::FromOsv(FromOsv::ConvertDump(args)) => args.run(console),
+        }
+    }
+}

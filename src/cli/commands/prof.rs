@@ -1,0 +1,65 @@
+//! `trace prof`, and `trace.py`'s presets of it.
+
+use super::pruning::Pruning;
+use crate::cli::console::Console;
+use crate::cli::options::View;
+use crate::cli::output::Medium;
+use crate::model::{Result, Weight};
+use crate::profile::{Collapse, Grouping, Orientation, Shape};
+use crate::render::{Syntax, tree};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Start from the outermost functions, not from those that were running
+    #[arg(short = 'r', long)]
+    caller_oriented: bool,
+    /// Show a tree for each of these
+    #[arg(short, long, value_name = "WHAT", default_value = "none")]
+    group_by: Grouping,
+    /// Start from this function: show its callers, or with -r its callees
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    #[command(flatten)]
+    pruning: Pruning,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    view: View,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console, preset: Option<Weight>) -> Result<()> {
+        let (orientation, syntax) =
+            (Orientation::callers_first_if(self.caller_oriented), self.view.output.format(self.format)?);
+        let mut query = self.view.query()?;
+        query.weight = query.weight.or(preset);
+        (query.rewrite.grouping, query.rewrite.root) = (self.group_by, self.function.map(|name| (name, orientation)));
+        let profile = console.profile(&query)?;
+        let mut trees = Vec::new();
+        for (group, samples) in profile.groups() {
+            let whole = profile.sum(&samples);
+            let floor = self.pruning.floor(&profile, whole)?;
+            let collapse = if syntax == Syntax::Text { Collapse::Equal } else { Collapse::Never };
+            let (keep, most_levels) =
+                (&|sum: crate::profile::Sum, _, _| sum.reaches(floor), self.pruning.most_levels());
+            if whole.reaches(floor) {
+                trees.push((
+                    group,
+                    profile.tree_of(samples, &Shape { orientation, collapse, most_levels, keep, ..Shape::default() }),
+                ));
+            }
+        }
+        if trees.is_empty() && profile.why_empty().is_none() {
+            console.note(&format!(
+                "nothing reaches --min-hits and --min-weight; there are {} hits in all",
+                profile.hits()
+            ));
+        }
+        self.view.output.write(console, Medium::of(syntax), |screen| match syntax {
+            Syntax::Text => tree::write_text(screen.out, &trees, screen.paint),
+            Syntax::Json => tree::write_json_nodes(screen.out, &profile, &trees),
+            Syntax::Csv => tree::write_csv(screen.out, &profile, &trees),
+        })
+    }
+}

@@ -1,0 +1,42 @@
+//! `trace summary`.
+
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::{Events, Files, Names};
+use crate::cli::output::{Medium, Output};
+use crate::model::Result;
+use crate::query::Query;
+use crate::render::{Syntax, summary};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Add percentiles of the durations of calls and waits
+    #[arg(long)]
+    timed: bool,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    events: Events,
+    #[command(flatten)]
+    names: Names,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let (syntax, filter) = (self.output.format(self.format)?, self.events.filter()?);
+        let timed = self.timed || filter.slower_than.is_some() || !filter.pairs.is_empty();
+        let query = Query { filter, names: self.names.options(), ..Query::of(self.files.origins()?) };
+        self.output.spare(&query.origins)?;
+        let found = with_progress(&query.progress, || query.summary(timed))?;
+        console.warn(found.warnings.iter().cloned());
+        self.output.write(console, Medium::Data, |screen| match syntax {
+            Syntax::Text => summary::write_text(screen.out, &found, timed, screen.paint),
+            Syntax::Json => summary::write_json_summary(screen.out, &found, timed),
+            Syntax::Csv => summary::write_csv(screen.out, &found, timed),
+        })
+    }
+}

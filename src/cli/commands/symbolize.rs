@@ -1,0 +1,76 @@
+//! `trace symbolize`.
+
+use std::io::{BufRead, BufReader, Write};
+
+use crate::cli::console::Console;
+use crate::cli::options::Names;
+use crate::cli::output::{Medium, Output};
+use crate::model::{Error, Result};
+use crate::render::text::clean;
+use crate::symbols::{Library, NameOptions, Place, readable_name};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Addresses as linked, in hex [default: those on standard input]
+    #[arg(value_name = "ADDRESS", value_parser = address)]
+    addresses: Vec<u64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    names: Names,
+}
+
+fn address(word: &str) -> Result<u64> {
+    let digits = word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word);
+    u64::from_str_radix(digits, 16).map_err(|_| Error::input(format!("'{word:.40}' is not an address in hex")))
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        if self.names.executables.is_empty() {
+            return Err(Error::usage("give the binary that the addresses are in with -e"));
+        }
+        let library = Library::new(NameOptions { lines: true, ..self.names.options() })?;
+        self.output.write(console, Medium::Data, |screen| match &self.addresses[..] {
+            [] => answer_input(screen.out, &library),
+            addresses => answer(screen.out, &library, addresses),
+        })
+    }
+}
+
+/// Answers whenever the input pauses, so that another program can ask and wait.
+fn answer_input(out: &mut dyn Write, library: &Library) -> Result<()> {
+    let mut input = BufReader::with_capacity(1 << 20, crate::input::stdin_text()?);
+    let (mut line, mut waiting) = (Vec::new(), Vec::new());
+    for number in 1.. {
+        line.clear();
+        let mut bounded = std::io::Read::take(&mut input, crate::model::limits::LINE_BYTES as u64);
+        if bounded.read_until(b'\n', &mut line).map_err(|error| Error::input(format!("standard input: {error}")))? == 0
+        {
+            break;
+        }
+        let parsed = String::from_utf8_lossy(&line)
+            .split_whitespace()
+            .try_for_each(|word| address(word).map(|one| waiting.push(one)));
+        if parsed.is_err() || input.buffer().is_empty() {
+            answer(out, library, &std::mem::take(&mut waiting))?;
+            out.flush()?;
+        }
+        parsed.map_err(|error| error.within(&format!("standard input: line {number}")))?;
+    }
+    answer(out, library, &waiting)
+}
+
+/// Prints as `addr2line -afiC` does.
+fn answer(out: &mut dyn Write, library: &Library, addresses: &[u64]) -> Result<()> {
+    for (address, mut places) in addresses.iter().zip(library.lookup_given(addresses)) {
+        writeln!(out, "{address:#018x}")?;
+        places.resize_with(places.len().max(1), Place::default);
+        for Place { name, file, line } in &places[if library.options.no_inline { places.len() - 1 } else { 0 }..] {
+            let name = readable_name(name, &library.options);
+            let [name, file] = [&*name, file].map(|text| if text.is_empty() { "??".into() } else { clean(text) });
+            writeln!(out, "{name}\n{file}:{line}")?;
+        }
+    }
+    Ok(())
+}

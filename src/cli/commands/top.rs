@@ -1,0 +1,106 @@
+//! `trace top`.
+
+use crate::cli::console::Console;
+use crate::cli::options::View;
+use crate::cli::output::Medium;
+use crate::model::Result;
+use crate::profile::{Grouping, Key, Profile, Relation};
+use crate::render::Syntax;
+use crate::render::top::{self, Table};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Column {
+    #[value(name = "self")]
+    Own,
+    Total,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show N rows; 0 shows all
+    #[arg(short = 'n', long, value_name = "N", default_value = "30")]
+    top: usize,
+    /// What a row stands for
+    #[arg(long, value_name = "WHAT", default_value = "function")]
+    by: Key,
+    /// The column to sort by [default: self, but total with --under and --callers]
+    #[arg(long, value_name = "COLUMN")]
+    sort: Option<Column>,
+    /// Show a table for each of these
+    #[arg(short, long, value_name = "WHAT", default_value = "none")]
+    group_by: Grouping,
+    /// Show tables for only the N heaviest threads, or other groups
+    #[arg(long, value_name = "N")]
+    busiest: Option<std::num::NonZeroUsize>,
+    /// Show what FUNCTION calls directly, as shares of all samples (repeatable)
+    #[arg(long, value_name = "FUNCTION", conflicts_with = "callers")]
+    under: Vec<String>,
+    /// Show what calls FUNCTION directly, as shares of all samples (repeatable)
+    #[arg(long, value_name = "FUNCTION")]
+    callers: Vec<String>,
+    /// Show self time in system libraries, by the two nearest callers outside them
+    #[arg(long, conflicts_with_all = ["under", "callers"])]
+    libc: bool,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    view: View,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let (syntax, mut query) = (self.view.output.format(self.format)?, self.view.query()?);
+        let by_thread = self.busiest.is_some() && self.group_by == Grouping::None;
+        query.rewrite.grouping = if by_thread { Grouping::Thread } else { self.group_by };
+        (query.rewrite.labels.key, query.rewrite.library_callers) = (self.by, self.libc);
+        let profile = console.profile(&query)?;
+        let tables = self.tables(&profile, console);
+        if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {
+            console.note("no sample is in a system library");
+        }
+        self.view.output.write(console, Medium::of(syntax), |screen| match syntax {
+            Syntax::Text if profile.why_empty().is_some() => Ok(()),
+            Syntax::Text => top::write_text(screen.out, &profile, &tables, screen.paint),
+            Syntax::Json => top::write_json_tables(screen.out, &profile, &tables),
+            Syntax::Csv => top::write_csv(screen.out, &profile, &tables),
+        })
+    }
+
+    fn tables<'p>(&self, profile: &'p Profile, console: &mut Console) -> Vec<Table<'p>> {
+        let named: Vec<_> =
+            self.under.iter().chain(&self.callers).map(|name| (name, profile.tables.find(name))).collect();
+        for (name, _) in named.iter().filter(|(_, functions)| functions.is_empty() && profile.why_empty().is_none()) {
+            console.note(&format!(
+                "no function is called '{name}'; give its whole name, as `trace top --focus '{name}'` shows it"
+            ));
+        }
+        let table = |title: String, samples: &[u32], functions: &[u32]| {
+            let relation = match (&self.under[..], &self.callers[..]) {
+                ([], []) => Relation::All,
+                (_, []) => Relation::CalledBy(functions),
+                _ => Relation::Calling(functions),
+            };
+            let mut rows = profile.table(samples, relation);
+            if self.sort.map_or(!named.is_empty(), |column| column == Column::Total) {
+                rows.sort_by_key(|row| std::cmp::Reverse(row.total_weight()));
+            }
+            let omitted = if self.top == 0 { 0 } else { rows.len().saturating_sub(self.top) };
+            rows.truncate(rows.len() - omitted);
+            Table { title, total: profile.sum(samples).weight, rows, omitted }
+        };
+        let all_named: Vec<_> = named.iter().flat_map(|(_, functions)| functions).copied().collect();
+        let mut tables = vec![table(String::new(), &profile.counted(), &all_named)];
+        for (group, samples) in profile.groups().iter().take(self.busiest.map_or(usize::MAX, usize::from)) {
+            if named.is_empty() && !group.title.is_empty() {
+                tables.push(table(group.title.clone(), samples, &[]));
+            }
+            for (name, functions) in &named {
+                let what = if self.under.is_empty() { "Callers of" } else { "Under" };
+                let title = format!("{what} {name}{}{}", if group.title.is_empty() { "" } else { ", " }, group.title);
+                tables.push(table(title, samples, functions));
+            }
+        }
+        tables
+    }
+}

@@ -1,0 +1,281 @@
+//! The flags that commands share, and the query that they make.
+
+use std::io::{BufRead, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::analysis::{AllocatorModel, Condition, Filter, Pair, SlowerThan};
+use crate::input::Origin;
+use crate::model::{Error, Result, Slice, TimeBound, Weight, parse_duration};
+use crate::profile::{Pattern, parse_suppressions};
+use crate::query::Query;
+use crate::symbols::NameOptions;
+
+#[derive(clap::Args)]
+pub struct Files {
+    /// Recordings, which are merged; `-` is standard input [default: standard input if it has data, else ./tracefile,
+    /// else ./perf.data]
+    #[arg(value_name = "FILE", help_heading = "Arguments")]
+    pub files: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn origins(&self) -> Result<Vec<Origin>> {
+        if !self.files.is_empty() {
+            return self.files.iter().map(|path| origin(path)).collect();
+        }
+        if stdin_has_data() {
+            return Ok(vec![Origin::Stdin]);
+        }
+        let found = ["tracefile", "perf.data"].into_iter().map(PathBuf::from).find(|path| path.exists());
+        let missing = || {
+            Error::input(
+                "no recording was given, and there is no ./tracefile or ./perf.data; `trace record -- COMMAND` makes one",
+            )
+        };
+        Ok(vec![Origin::Path(found.ok_or_else(missing)?)])
+    }
+}
+
+pub fn origin(path: &Path) -> Result<Origin> {
+    Ok(match path.to_str() {
+        Some("-") => Origin::Stdin,
+        _ => Origin::Path(path.to_owned()),
+    })
+}
+
+/// Waits for the first byte or the end of a pipe: to give up on a slow writer would be to read the wrong recording.
+fn stdin_has_data() -> bool {
+    if std::io::stdin().is_terminal() {
+        return false;
+    }
+    let (answer, answered) = std::sync::mpsc::channel();
+    std::thread::spawn(move || answer.send(std::io::stdin().lock().fill_buf().is_ok_and(|data| !data.is_empty())));
+    answered.recv_timeout(Duration::from_secs(5)).unwrap_or_else(|_| {
+        eprintln!("note: waiting for a recording on standard input; name a file to read that instead");
+        answered.recv().unwrap_or(false)
+    })
+}
+
+/// Which events count.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Choosing events")]
+pub struct Events {
+    /// Start here: seconds on the recording's clock, +2s from its start, -500ms from its end, or 25%
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    since: Option<TimeBound>,
+    /// End just before here, in the same forms
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    until: Option<TimeBound>,
+    /// The length of the slice, with --since or --until; a bare number is nanoseconds
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, 1))]
+    period: Option<u64>,
+    /// Only this tracepoint or event; in `list`, those that start with NAME
+    #[arg(short = 't', long = "tracepoint", visible_alias = "event", value_name = "NAME")]
+    pub event: Option<String>,
+    /// Only this thread (repeatable)
+    #[arg(long = "thread", value_name = "ID|NAME")]
+    threads: Vec<String>,
+    /// Only this process (repeatable)
+    #[arg(long = "pid", value_name = "ID|NAME", value_delimiter = ',')]
+    processes: Vec<String>,
+    /// Only this CPU (repeatable)
+    #[arg(long = "cpu", value_name = "N", value_delimiter = ',')]
+    only_cpus: Vec<u32>,
+    /// Only events whose fields meet a condition, such as 'len > 4096 && path ~ /tmp'
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<Condition>,
+    /// Time from each ENTRY event to the EXIT event on the same thread (repeatable)
+    #[arg(long = "pair", value_name = "ENTRY:EXIT")]
+    pairs: Vec<Pair>,
+    /// Only calls and waits longer than a time (5ms) or a percentile of their kind (p99)
+    #[arg(long, value_name = "TIME|pNN")]
+    slower_than: Option<SlowerThan>,
+}
+
+impl Events {
+    pub fn filter(&self) -> Result<Filter> {
+        let slice = Slice { since: self.since, until: self.until, period: self.period };
+        slice.check()?;
+        Ok(Filter {
+            slice,
+            event: self.event.clone(),
+            by_prefix: false,
+            threads: self.threads.clone(),
+            processes: self.processes.clone(),
+            cpus: self.only_cpus.clone(),
+            condition: self.condition.clone(),
+            pairs: self.pairs.clone(),
+            slower_than: self.slower_than,
+        })
+    }
+}
+
+/// Where names come from, and how they are spelt.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Names")]
+pub struct Names {
+    /// A binary to take names from (repeatable) [default for OSv: build/release/loader.elf]
+    #[arg(short = 'e', long = "exe", value_name = "FILE")]
+    pub executables: Vec<PathBuf>,
+    /// A folder with binaries or debug files (repeatable)
+    #[arg(long = "symbols", value_name = "DIR")]
+    directories: Vec<PathBuf>,
+    /// Look for the recorded binaries under DIR, and nowhere else
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+    /// A copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// The part of a fat Mach-O file to use, such as arm64
+    #[arg(long, value_name = "NAME")]
+    arch: Option<String>,
+    /// Use OSv's build/debug/loader.elf
+    #[arg(short, long)]
+    debug: bool,
+    /// Use only OSv's FILE.symbols
+    #[arg(short = 'S', long)]
+    use_symbols_file: bool,
+    /// Do not look addresses up
+    #[arg(short = 'x', long)]
+    no_resolve: bool,
+    /// Leave inlined calls in their enclosing function
+    #[arg(long, visible_alias = "no-inlined-by")]
+    no_inline: bool,
+    /// Show names as the linker has them
+    #[arg(long)]
+    no_demangle: bool,
+    /// Leave out template arguments and parameters
+    #[arg(long)]
+    short_names: bool,
+    /// Show line numbers
+    #[arg(short = 'L', long)]
+    show_line_number: bool,
+    /// Show file names
+    #[arg(short = 'F', long)]
+    show_file_name: bool,
+    /// Show addresses
+    #[arg(short = 'A', long)]
+    show_address: bool,
+}
+
+impl Names {
+    pub fn default_kernel(&self) -> PathBuf {
+        Path::new("build").join(if self.debug { "debug" } else { "release" }).join("loader.elf")
+    }
+
+    pub fn options(&self) -> NameOptions {
+        NameOptions {
+            executables: self.executables.clone(),
+            default_kernel: Some(self.default_kernel()),
+            directories: self.directories.clone(),
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
+            arch: self.arch.clone(),
+            no_names: self.no_resolve,
+            symbols_file_only: self.use_symbols_file,
+            no_inline: self.no_inline,
+            no_demangle: self.no_demangle,
+            short_names: self.short_names,
+            lines: false,
+        }
+    }
+}
+
+/// Which stacks and frames count.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; each flag repeats)")]
+pub struct Stacks {
+    /// Only stacks with a matching function
+    #[arg(long, value_name = "PATTERN")]
+    focus: Vec<Pattern>,
+    /// Leave out stacks with a matching function
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<Pattern>,
+    /// Leave out matching functions, charging their time to their callers
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<Pattern>,
+    /// Keep the tracer's and the allocator's own frames
+    #[arg(long)]
+    no_strip: bool,
+}
+
+/// All that picks events and names their stacks.
+#[derive(clap::Args)]
+pub struct Choice {
+    #[command(flatten)]
+    pub events: Events,
+    #[command(flatten)]
+    stacks: Stacks,
+    #[command(flatten)]
+    names: Names,
+}
+
+impl Choice {
+    /// `origins` is called last, so that a mistake in a flag is reported before any wait for input.
+    pub fn query(&self, origins: impl FnOnce() -> Result<Vec<Origin>>) -> Result<Query> {
+        let (filter, Self { stacks, names, .. }) = (self.events.filter()?, self);
+        let mut query = Query { filter, names: names.options(), ..Query::of(origins()?) };
+        let rewrite = &mut query.rewrite;
+        (rewrite.focus, rewrite.ignore, rewrite.hide) =
+            (stacks.focus.clone(), stacks.ignore.clone(), stacks.hide.clone());
+        rewrite.no_strip = stacks.no_strip;
+        let labels = &mut rewrite.labels;
+        (labels.show_file, labels.show_line, labels.show_address) =
+            (names.show_file_name, names.show_line_number, names.show_address);
+        Ok(query)
+    }
+}
+
+/// What to count.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Weight")]
+pub struct Weighing {
+    /// What to count [default: the input's own]. Events: samples, period. Time: duration, wait, off-cpu, wall, lock,
+    /// idle. Heap: allocations, temporary, requested, allocated, leaked, live, peak, wasted. Or a pprof column
+    #[arg(short, long, value_name = "NAME", value_parser = |name: &str| Result::<_>::Ok(Weight::from(name)))]
+    pub weight: Option<Weight>,
+    /// Model the sizes given, where the input has only those asked for
+    #[arg(long, value_name = "NAME")]
+    allocator: Option<AllocatorModel>,
+    /// Leave out the leaks that match the leak:PATTERN lines of FILE (repeatable)
+    #[arg(long, value_name = "FILE")]
+    suppress: Vec<PathBuf>,
+}
+
+impl Weighing {
+    pub fn apply(&self, mut query: Query) -> Result<Query> {
+        (query.weight, query.heap.model) = (self.weight.clone(), self.allocator);
+        if query.filter.slower_than.is_some() && self.weight.as_ref().is_some_and(|weight| !weight.is_timed()) {
+            return Err(Error::usage(
+                "--slower-than picks calls and waits, so it needs a weight in time, such as duration or wait",
+            ));
+        }
+        for path in &self.suppress {
+            let patterns = crate::input::read_text(path).and_then(|text| parse_suppressions(&text));
+            query.rewrite.suppressions.extend(patterns.map_err(|error| error.within(&path.display().to_string()))?);
+        }
+        Ok(query)
+    }
+}
+
+/// The flags of every view of one profile.
+#[derive(clap::Args)]
+pub struct View {
+    #[command(flatten)]
+    pub files: Files,
+    #[command(flatten)]
+    pub output: super::output::Output,
+    #[command(flatten)]
+    pub weighing: Weighing,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+impl View {
+    pub fn query(&self) -> Result<Query> {
+        let query = self.weighing.apply(self.choice.query(|| self.files.origins())?)?;
+        self.output.spare(&query.origins)?;
+        Ok(query)
+    }
+}

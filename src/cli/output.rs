@@ -1,0 +1,173 @@
+//! Where a report goes: a file, a pager or standard output.
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use clap::ValueEnum;
+
+use super::console::Console;
+use super::replacement::{Replacement, unwritable};
+use crate::input::Origin;
+use crate::model::{Error, ErrorKind, Result};
+use crate::render::Syntax;
+use crate::render::text::Paint;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Write to FILE, in the format that its extension names; it is replaced only on success
+    #[arg(short, long = "output", value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+/// A destination that is open.
+pub struct Screen<'a> {
+    pub out: &'a mut dyn Write,
+    pub paint: Paint,
+    pub is_terminal: bool,
+    pub console: &'a mut Console,
+}
+
+/// Who a report is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Medium {
+    /// People: it is paged on a terminal.
+    Prose,
+    Data,
+    /// It is kept off a terminal.
+    Binary,
+}
+
+impl Medium {
+    pub fn of(syntax: Syntax) -> Self {
+        if syntax == Syntax::Text { Self::Prose } else { Self::Data }
+    }
+}
+
+impl Output {
+    pub fn path(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.path().is_none() && std::io::stdout().is_terminal()
+    }
+
+    /// The format that the user chose, or that the file's extension names, or else the default.
+    pub fn format<F: ValueEnum + Default>(&self, chosen: Option<F>) -> Result<F> {
+        let extension = self.path().and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
+        match chosen.or_else(|| F::from_str(&extension, true).ok()) {
+            None if ["svg", "html", "json", "csv"].contains(&extension.as_str()) => {
+                let names = F::value_variants()
+                    .iter()
+                    .filter_map(|format| Some(format.to_possible_value()?.get_name().to_owned()));
+                Err(Error::usage(format!(
+                    "this command does not write {extension}; its formats are {}",
+                    names.collect::<Vec<_>>().join(", ")
+                )))
+            }
+            format => Ok(format.unwrap_or_default()),
+        }
+    }
+
+    /// Refuses to write over a recording that is being read.
+    pub fn spare(&self, inputs: &[Origin]) -> Result<()> {
+        let Some(target) = self.path().and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
+        match inputs
+            .iter()
+            .filter_map(Origin::path)
+            .find(|input| input.is_file() && input.canonicalize().is_ok_and(|input| input == target))
+        {
+            Some(input) => {
+                Err(Error::usage(format!("{} is an input; write the output to another file", input.display())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Says that the file, if one was asked for, has been left as it was.
+    pub fn skip(&self, console: &mut Console) -> Result<()> {
+        self.path().into_iter().for_each(|path| console.note(&format!("{} was not written", path.display())));
+        Ok(())
+    }
+
+    pub fn write(
+        &self,
+        console: &mut Console,
+        medium: Medium,
+        report: impl FnOnce(&mut Screen<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let is_terminal = self.is_terminal();
+        let automatic = if self.path().is_some() {
+            anstream::ColorChoice::Never
+        } else {
+            anstream::AutoStream::choice(&std::io::stdout())
+        };
+        let paint = console.paint(automatic);
+        let send = |console: &mut Console, out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(1 << 16, out);
+            let outcome = report(&mut Screen { out: &mut out, paint, is_terminal, console });
+            outcome.and(out.flush().map_err(Error::from))
+        };
+        if let Some(path) = self.path() {
+            let replacement = Replacement::new(path)?;
+            send(console, &mut replacement.file()).map_err(|error| name_file(error, path))?;
+            return if console.fails_strictly() { self.skip(console) } else { replacement.commit() };
+        }
+        if is_terminal && medium == Medium::Binary {
+            return Err(Error::usage("this format is binary; give a file with -o, or redirect the output"));
+        }
+        let pager = (is_terminal && medium == Medium::Prose && !console.settings.no_pager).then(start_pager).flatten();
+        let Some((mut input, mut pager)) = pager.and_then(|mut pager| Some((pager.stdin.take()?, pager))) else {
+            return send(console, &mut standard_output()?);
+        };
+        let outcome = send(console, &mut input);
+        drop(input);
+        // 127 is the shell's status for a command that it could not find.
+        if pager.wait()?.code() == Some(127) {
+            return Err(Error::usage("the pager could not be run; correct PAGER, or use --no-pager"));
+        }
+        outcome
+    }
+}
+
+/// Puts the file's name in place of "the output" in a failure to write.
+pub fn name_file(error: Error, path: &Path) -> Error {
+    match error.to_string().strip_prefix("cannot write the output: ") {
+        Some(cause) if error.kind() == ErrorKind::Output => unwritable(path, cause),
+        _ => error,
+    }
+}
+
+/// Standard output without its line buffering, which would search every block for a newline.
+#[cfg(unix)]
+fn standard_output() -> std::io::Result<impl Write> {
+    Ok(std::fs::File::from(std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?))
+}
+
+#[cfg(not(unix))]
+fn standard_output() -> std::io::Result<impl Write> {
+    Ok(std::io::stdout())
+}
+
+fn start_pager() -> Option<Child> {
+    let mut command = match std::env::var("PAGER") {
+        Ok(pager) if pager.trim().is_empty() => return None,
+        Ok(pager) if cfg!(unix) => {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &pager]);
+            shell
+        }
+        Ok(pager) => Command::new(pager),
+        Err(_) => {
+            let mut less = Command::new("less");
+            less.arg("-FRX");
+            less
+        }
+    };
+    if std::env::var_os("LESS").is_none() {
+        command.env("LESS", "FRX");
+    }
+    command.stdin(Stdio::piped()).spawn().ok()
+}

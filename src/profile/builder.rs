@@ -1,0 +1,342 @@
+//! Names, strips and filters the stacks of one input: each distinct one once.
+
+use super::health::Unnamed;
+use super::label::name_of;
+use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
+use super::{Function, Group, Labels, Orientation, Pattern, Sample, Tables, ThreadInfo};
+use crate::analysis::Row;
+use crate::model::{Catalog, Error, Map, NO_CPU, Result, StackId, StrId, ThreadId, limits};
+use crate::symbols::{Namer, Symbol};
+
+/// What the user wants done to stacks.
+#[derive(Debug, Clone, Default)]
+pub struct Rewrite {
+    pub labels: Labels,
+    pub grouping: Grouping,
+    pub no_strip: bool,
+    pub focus: Vec<Pattern>,
+    pub ignore: Vec<Pattern>,
+    pub hide: Vec<Pattern>,
+    /// Keep the stacks through this function, from it onwards in this direction.
+    pub root: Option<(String, Orientation)>,
+    /// Keep this many frames, counting in this direction.
+    pub most_frames: Option<(usize, Orientation)>,
+    /// Charge time in system libraries to the two nearest callers outside them.
+    pub library_callers: bool,
+    pub suppressions: Vec<Pattern>,
+}
+
+impl Rewrite {
+    /// Whether a stack with these names passes `focus` and `ignore`.
+    pub fn admits(&self, names: &[impl AsRef<str>]) -> bool {
+        let matches = |patterns: &[Pattern]| patterns.iter().any(|p| names.iter().any(|name| p.matches(name.as_ref())));
+        (self.focus.is_empty() || matches(&self.focus)) && !matches(&self.ignore)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Grouping {
+    #[default]
+    None,
+    Thread,
+    ThreadName,
+    Process,
+    Cpu,
+    File,
+}
+
+/// What some rows' stacks are the stacks of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Events or spans. If there is a name, only stacks with a function that contains it count.
+    Events(Option<&'static str>),
+    Allocations,
+    /// Allocations as `trace.py` shows them: stripped through `malloc` and no further.
+    AllocatorCalls,
+}
+
+/// What became of a recorded stack.
+#[derive(Clone, Copy)]
+enum Fate {
+    Unseen,
+    Dropped,
+    Kept { stack: u32, is_suppressed: bool },
+}
+
+const UNSET: u32 = u32::MAX;
+
+pub struct Builder<'a> {
+    catalog: &'a Catalog,
+    pub namer: Namer<'a>,
+    rewrite: &'a Rewrite,
+    file_name: &'a str,
+    pub tables: Tables,
+    pub unnamed: Unnamed,
+    /// By symbol.
+    marks: Vec<Marks>,
+    functions: Vec<u32>,
+    threads: Vec<u32>,
+    groups: Map<(ThreadId, u32), u32>,
+    /// By thread id, the last name seen.
+    last_names: Map<u64, StrId>,
+    /// How many samples had no frames, and how many the user's filters turned away.
+    pub frameless: u64,
+    pub filtered: u64,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(catalog: &'a Catalog, namer: Namer<'a>, rewrite: &'a Rewrite, file_name: &'a str) -> Self {
+        let last_names = catalog.threads.iter().map(|thread| (thread.id, thread.name)).collect();
+        let (tables, unnamed, marks, functions, groups) = Default::default();
+        let threads = vec![UNSET; catalog.threads.len()];
+        let (frameless, filtered) = (0, 0);
+        Self {
+            catalog,
+            namer,
+            rewrite,
+            file_name,
+            tables,
+            unnamed,
+            marks,
+            functions,
+            threads,
+            groups,
+            last_names,
+            frameless,
+            filtered,
+        }
+    }
+
+    /// Hands each row that survives to `keep`, by its index, with whether a suppression matches it.
+    pub fn add(&mut self, rows: &[Row], purpose: Purpose, mut keep: impl FnMut(usize, Sample, bool)) -> Result<()> {
+        let catalog = self.catalog;
+        let mut weights = vec![0u64; catalog.stacks.len()];
+        rows.iter()
+            .for_each(|row| weights[row.stack.index()] = weights[row.stack.index()].saturating_add(row.weight.max(1)));
+        let used = (0..).map(StackId).zip(&weights).filter(|(_, weight)| **weight > 0);
+        self.namer.resolve(catalog, used.flat_map(|(stack, _)| catalog[stack].iter().copied()))?;
+        self.mark(purpose);
+        self.unnamed = Unnamed::default();
+        let kind_names: Vec<_> = catalog.kinds.iter().map(|kind| self.tables.strings.intern(&kind.name)).collect();
+        let mut fates = [(); 2].map(|()| Vec::new());
+        let mut symbols = Vec::new();
+        for (index, row) in rows.iter().enumerate() {
+            let from_timer = catalog[row.kind].from_timer;
+            let fates = &mut fates[usize::from(from_timer)];
+            fates.resize(catalog.stacks.len(), Fate::Unseen);
+            if let Fate::Unseen = fates[row.stack.index()] {
+                let weight = std::mem::take(&mut weights[row.stack.index()]);
+                fates[row.stack.index()] = self.fate(row.stack, weight, purpose, from_timer, &mut symbols);
+                if self.tables.total_frames() > limits::TOTAL_FRAMES {
+                    let limit = limits::TOTAL_FRAMES;
+                    return Err(Error::input(format!("its named stacks hold more than the limit of {limit} frames")));
+                }
+            }
+            if let Fate::Kept { stack, is_suppressed } = fates[row.stack.index()] {
+                let name = match &catalog.strings[row.name] {
+                    "" => kind_names.get(row.kind.index()).copied().unwrap_or_default(),
+                    name => self.tables.strings.intern(name),
+                };
+                let &Row { cpu, is_span, hits, weight, time, .. } = row;
+                let (group, thread) = (self.group(row), self.thread(row.thread));
+                keep(index, Sample { stack, group, thread, cpu, name, is_span, hits, weight, time }, is_suppressed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Works out what each symbol is, matching patterns once for each distinct name.
+    fn mark(&mut self, purpose: Purpose) {
+        let Self { catalog, namer: Namer { strings, symbols, .. }, rewrite, .. } = &*self;
+        let is_heap = !matches!(purpose, Purpose::Events(_));
+        let embedded = catalog.suppressions.iter().map(|template| Pattern::from_suppression(template));
+        let suppressions: Vec<_> = rewrite.suppressions.iter().cloned().chain(embedded).filter(|_| is_heap).collect();
+        let any = |patterns: &[Pattern], text: &str, mark| Marks::from(patterns.iter().any(|p| p.matches(text))) * mark;
+        let root = rewrite.root.as_ref().map(|root| root.0.as_str());
+        let is_exact = root.is_some_and(|root| symbols.iter().any(|symbol| name_of(catalog, strings, symbol) == root));
+        let by_name = |name: &str| {
+            let is_root = root.is_some_and(|root| if is_exact { name == root } else { strip::is_call_of(name, root) });
+            let is_required = matches!(purpose, Purpose::Events(Some(part)) if name.contains(part));
+            any(&rewrite.hide, name, HIDDEN)
+                | any(&rewrite.focus, name, FOCUSED)
+                | any(&rewrite.ignore, name, IGNORED)
+                | any(&suppressions, name, SUPPRESSED)
+                | (Marks::from(is_root) * ROOT)
+                | (Marks::from(is_required) * REQUIRED)
+                | (Marks::from(is_heap && strip::is_allocator(name)) * ALLOCATOR)
+        };
+        let by_module =
+            catalog.modules.iter().map(|m| strip::module_marks(&m.path) | any(&suppressions, &m.path, SUPPRESSED));
+        let by_module: Vec<_> = by_module.collect();
+        let mut known = vec![None; strings.len()];
+        let mut mark = |symbol: &Symbol| {
+            let own = match &strings[symbol.name] {
+                "" => strip::UNNAMED | by_name(&name_of(catalog, strings, symbol)),
+                name => *known[symbol.name.index()].get_or_insert_with(|| by_name(name)),
+            };
+            let guest = if catalog.guest.is_some() { strip::guest_marks(strings, symbol) } else { 0 };
+            own | guest | by_module[symbol.module.index()] | any(&suppressions, &strings[symbol.file], SUPPRESSED)
+        };
+        self.marks = symbols.iter().map(&mut mark).collect();
+        self.functions.resize(self.marks.len(), UNSET);
+    }
+
+    fn fate(
+        &mut self,
+        stack: StackId,
+        weight: u64,
+        purpose: Purpose,
+        from_timer: bool,
+        symbols: &mut Vec<u32>,
+    ) -> Fate {
+        let (catalog, rewrite) = (self.catalog, self.rewrite);
+        symbols.clear();
+        catalog[stack].iter().for_each(|&frame| symbols.extend(self.namer.symbols_of(frame)));
+        let all_marks = |symbols: &[u32]| symbols.iter().fold(0, |all, &symbol| all | self.marks[symbol as usize]);
+        let recorded = all_marks(symbols);
+        let mut marks = recorded;
+        if !rewrite.no_strip && !self.namer.options().no_names && (catalog.guest.is_some() || recorded & ALLOCATOR != 0)
+        {
+            if catalog.guest.is_some() {
+                strip::strip_guest(symbols, &self.marks, from_timer);
+            }
+            match purpose {
+                Purpose::Events(_) => {}
+                Purpose::Allocations => strip::strip_allocator(symbols, &self.marks, ALLOCATOR, ALLOCATOR),
+                Purpose::AllocatorCalls => strip::strip_allocator(symbols, &self.marks, MALLOC, 0),
+            }
+            marks = all_marks(symbols);
+        }
+        if symbols.is_empty() && catalog.guest.is_some() && matches!(purpose, Purpose::Events(_)) {
+            self.frameless += 1;
+            return Fate::Dropped;
+        }
+        if matches!(purpose, Purpose::Events(Some(_))) && marks & REQUIRED == 0 {
+            return Fate::Dropped;
+        }
+        let needed = (Marks::from(!rewrite.focus.is_empty()) * FOCUSED) | (Marks::from(rewrite.root.is_some()) * ROOT);
+        if marks & (needed | IGNORED) != needed {
+            self.filtered += 1;
+            return Fate::Dropped;
+        }
+        let unnamed = symbols.iter().filter(|&&symbol| self.marks[symbol as usize] & strip::UNNAMED != 0);
+        let unnamed = unnamed.take(if marks & strip::UNNAMED == 0 { 0 } else { usize::MAX });
+        self.unnamed.add(weight, unnamed.map(|&symbol| self.namer.symbols[symbol as usize].module));
+        let stack = self.reshape(symbols, marks, purpose);
+        Fate::Kept { stack, is_suppressed: recorded & SUPPRESSED != 0 }
+    }
+
+    fn reshape(&mut self, symbols: &mut Vec<u32>, marks: Marks, purpose: Purpose) -> u32 {
+        let has = |mark| {
+            let marks = &self.marks;
+            move |symbol: &u32| marks[*symbol as usize] & mark != 0
+        };
+        match self.rewrite.root {
+            Some((_, Orientation::CalleesFirst)) => {
+                drop(symbols.drain(..symbols.iter().position(has(ROOT)).unwrap_or(0)))
+            }
+            Some(_) => symbols.truncate(symbols.iter().rposition(has(ROOT)).map_or(0, |at| at + 1)),
+            None => {}
+        }
+        if marks & HIDDEN != 0 {
+            symbols.retain(|symbol| !has(HIDDEN)(symbol));
+        }
+        match self.rewrite.most_frames {
+            Some((most, Orientation::CalleesFirst)) => symbols.truncate(most),
+            Some((most, _)) => drop(symbols.drain(..symbols.len().saturating_sub(most))),
+            None => {}
+        }
+        if self.rewrite.library_callers {
+            let is_system = has(strip::SYSTEM_LIBRARY);
+            if symbols.first().is_some_and(is_system) {
+                let callers: Vec<_> = symbols.iter().filter(|symbol| !is_system(symbol)).take(2).copied().collect();
+                let callers: Vec<_> = callers.into_iter().map(|symbol| self.function(symbol)).collect();
+                let labels: Vec<_> = callers.iter().map(|&function| self.tables.label(function)).collect();
+                let label = if labels.is_empty() { "[no caller outside them]".to_owned() } else { labels.join(" <- ") };
+                return self.single(&label);
+            }
+            return self.tables.push_stack(std::iter::empty());
+        }
+        if symbols.is_empty() && purpose != Purpose::AllocatorCalls {
+            return self.single(if marks & HIDDEN == 0 { "[unknown]" } else { "[hidden]" });
+        }
+        for symbol in symbols.iter_mut() {
+            *symbol = self.function(*symbol);
+        }
+        self.tables.push_stack(symbols.iter().copied())
+    }
+
+    fn single(&mut self, label: &str) -> u32 {
+        let function = self.tables.labelled(label);
+        self.tables.push_stack(std::iter::once(function))
+    }
+
+    #[inline]
+    fn function(&mut self, symbol: u32) -> u32 {
+        if self.functions[symbol as usize] == UNSET {
+            self.functions[symbol as usize] = self.new_function(self.namer.symbols[symbol as usize]);
+        }
+        self.functions[symbol as usize]
+    }
+
+    #[cold]
+    fn new_function(&mut self, symbol: Symbol) -> u32 {
+        let (labels, names, strings) = (self.rewrite.labels, &self.namer.strings, &mut self.tables.strings);
+        let mut function =
+            Function { label: strings.intern(&labels.of(self.catalog, names, &symbol)), ..Function::default() };
+        if labels.whole {
+            let Symbol { line, address, inlined, .. } = symbol;
+            let (file, module) =
+                (strings.intern(&names[symbol.file]), strings.intern(&self.catalog[symbol.module].path));
+            function = Function { file, line, module, address, inlined, ..function };
+        }
+        self.tables.functions.intern(function)
+    }
+
+    fn thread(&mut self, id: ThreadId) -> u32 {
+        if self.threads[id.index()] == UNSET {
+            let (thread, is_address) = (self.catalog[id], self.catalog.guest.is_some());
+            let name = self.tables.strings.intern(self.catalog.thread_name(id));
+            self.threads[id.index()] =
+                self.tables.threads.intern(ThreadInfo { id: thread.id, pid: thread.pid, name, is_address });
+        }
+        self.threads[id.index()]
+    }
+
+    fn group(&mut self, row: &Row) -> u32 {
+        let key = match self.rewrite.grouping {
+            Grouping::None | Grouping::File if !self.groups.is_empty() => return 0,
+            Grouping::Cpu => (ThreadId::default(), row.cpu),
+            _ => (row.thread, 0),
+        };
+        if let Some(&group) = self.groups.get(&key) {
+            return group;
+        }
+        let group = self.new_group(row);
+        let group = self.tables.groups.intern(group);
+        self.groups.insert(key, group);
+        group
+    }
+
+    fn new_group(&self, row: &Row) -> Group {
+        let (thread, is_guest) = (self.catalog[row.thread], self.catalog.guest.is_some());
+        let shown = |name: StrId| {
+            Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_guest).unwrap_or("[unknown]")
+        };
+        let named = |id: u64| shown(self.last_names.get(&id).copied().unwrap_or(thread.name));
+        let (heading, frame) = match self.rewrite.grouping {
+            Grouping::None => ("", String::new()),
+            Grouping::File => ("File ", self.file_name.to_owned()),
+            Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
+            Grouping::Thread if is_guest => ("Thread ", format!("{} ({:#x})", named(thread.id), thread.id)),
+            Grouping::Thread => ("Thread ", format!("{} ({})", named(thread.id), thread.id)),
+            Grouping::Process => {
+                ("Process ", thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", named(pid.into()))))
+            }
+            Grouping::Cpu if row.cpu == NO_CPU => ("", "CPU [unknown]".to_owned()),
+            Grouping::Cpu if is_guest => ("", format!("CPU {:#04x}", row.cpu)),
+            Grouping::Cpu => ("", format!("CPU {}", row.cpu)),
+        };
+        Group { title: format!("{heading}{frame}"), frame }
+    }
+}

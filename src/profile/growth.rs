@@ -1,0 +1,54 @@
+//! How the live bytes of each allocating stack changed over time, which tells a leak from a cache that filled once.
+
+use super::Profile;
+use crate::model::Map;
+
+/// One stack's live bytes.
+#[derive(Debug)]
+pub(crate) struct Growth<'p> {
+    /// Functions, innermost first.
+    pub stack: Vec<&'p str>,
+    /// At the end of each bin.
+    pub live: Vec<u64>,
+    /// It reached a new high in at least three quarters of the time, the last among them.
+    pub keeps_growing: bool,
+}
+
+impl Profile {
+    /// The `most` stacks that keep growing, and the `most` largest others, each by falling high point.
+    pub(crate) fn growth(&self, most: usize) -> Vec<Growth<'_>> {
+        let Some(bins) = self.series.heap_facts.bins else { return Vec::new() };
+        let mut by_stack: Map<&[u32], Vec<u32>> = Map::default();
+        (0..self.series.heap.len() as u32)
+            .for_each(|index| by_stack.entry(self.stack_of(index)).or_default().push(index));
+        let live = |samples: &[u32]| {
+            let mut changes = vec![0i64; bins.count];
+            for &index in samples {
+                let change = &mut changes[bins.index(self.sample(index).time)];
+                *change = change.saturating_add(self.series.heap[index as usize].growth);
+            }
+            let running = changes.into_iter().scan(0i64, |sum, change| {
+                *sum = sum.saturating_add(change);
+                Some((*sum).max(0) as u64)
+            });
+            running.collect::<Vec<_>>()
+        };
+        let rate = |samples: &Vec<u32>| {
+            let live = live(samples);
+            let highs = [1, 2, 3, 4].map(|quarter| live[..live.len() * quarter / 4].iter().copied().max().unwrap_or(0));
+            let rises = usize::from(highs[0] > 0) + highs.windows(2).filter(|pair| pair[1] > pair[0]).count();
+            (rises >= 3 && highs[3] > highs[2], highs[3], std::cmp::Reverse(samples[0]))
+        };
+        let mut rated: Vec<_> =
+            by_stack.values().map(|samples| (rate(samples), samples)).filter(|rated| rated.0.1 > 0).collect();
+        rated.sort_unstable_by(|a, b| b.0.cmp(&a.0));
+        let picked = rated.chunk_by(|a, b| a.0.0 == b.0.0).flat_map(|alike| alike.iter().take(most));
+        picked
+            .map(|(rating, samples)| Growth {
+                stack: self.stack_of(samples[0]).iter().map(|&function| self.tables.label(function)).collect(),
+                live: live(samples),
+                keeps_growing: rating.0,
+            })
+            .collect()
+    }
+}

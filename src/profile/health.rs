@@ -1,0 +1,140 @@
+//! How far a recording's stacks can be trusted: which modules lack names, and whether the walk looks broken.
+
+use serde::Serialize;
+
+use crate::analysis::Row;
+use crate::model::{Catalog, Frame, ModuleId, Warning};
+use crate::symbols::Namer;
+
+/// The weight of the stacks that have an unnamed frame of each module.
+#[derive(Debug, Default)]
+pub struct Unnamed {
+    total: u128,
+    /// By module: the weight, and the last stack that added to it.
+    modules: Vec<(u128, u64)>,
+    stacks: u64,
+}
+
+/// One module with frames that have no names.
+#[derive(Debug, Clone, Serialize)]
+pub struct UnnamedModule {
+    pub module: String,
+    /// Of all stacks, by weight, the percentage with such a frame.
+    pub percent: f64,
+    /// The cause and the cure.
+    pub reason: String,
+    #[serde(skip)]
+    pub is_mismatch: bool,
+}
+
+impl Unnamed {
+    pub fn add(&mut self, weight: u64, modules: impl Iterator<Item = ModuleId>) {
+        self.total += u128::from(weight);
+        self.stacks += 1;
+        for module in modules {
+            self.modules.resize(self.modules.len().max(module.index() + 1), (0, 0));
+            let (sum, last) = &mut self.modules[module.index()];
+            if std::mem::replace(last, self.stacks) != self.stacks {
+                *sum += u128::from(weight);
+            }
+        }
+    }
+
+    /// The modules, worst first.
+    pub fn modules(&self, catalog: &Catalog, namer: &Namer<'_>) -> Vec<UnnamedModule> {
+        let affected = (0..).map(ModuleId).zip(&self.modules).filter(|(_, sum)| sum.0 > 0 && !namer.options().no_names);
+        let describe = |(id, sum): (ModuleId, &(u128, u64))| {
+            let (reason, is_mismatch) = namer.why_unnamed(catalog, id);
+            let module = if catalog.guest.is_some() { "the guest".to_owned() } else { catalog[id].placeholder() };
+            let percent = (sum.0 as f64 * 10_000.0 / self.total as f64).round() / 100.0;
+            UnnamedModule { module, percent, reason, is_mismatch }
+        };
+        let mut modules: Vec<_> = affected.map(describe).collect();
+        modules.sort_by(|a, b| b.is_mismatch.cmp(&a.is_mismatch).then(b.percent.total_cmp(&a.percent)));
+        modules
+    }
+
+    /// Warnings about the wrong binaries, and about the few modules whose missing names matter most.
+    pub fn warnings(&self, catalog: &Catalog, namer: &Namer<'_>) -> Vec<Warning> {
+        const SHOWN: usize = 3;
+        let mut modules = self.modules(catalog, namer);
+        modules.retain(|module| module.is_mismatch || module.percent >= 1.0);
+        let shown = modules.iter().filter(|module| module.is_mismatch).count().max(SHOWN).min(modules.len());
+        let mut warnings: Vec<_> = modules.drain(..shown).map(|module| module.warning()).collect();
+        if !modules.is_empty() {
+            warnings
+                .push(Warning::new(format!("{} more modules lack names; `trace summary` lists them", modules.len())));
+        }
+        warnings
+    }
+}
+
+impl UnnamedModule {
+    pub fn warning(&self) -> Warning {
+        let Self { module, percent, reason, .. } = self;
+        Warning::new(format!("{percent:.1}% of stacks have unnamed frames in {module}: {reason}"))
+    }
+}
+
+/// What `summary` says of an input's stacks.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Health {
+    pub events_with_stacks: u64,
+    pub deepest_stack: usize,
+    /// Frame-pointer stacks that end after a frame or two, or that wander outside every mapping.
+    pub broken_walks: u64,
+    pub unnamed: Vec<UnnamedModule>,
+}
+
+impl Health {
+    /// Looks at the shape of the stacks in `rows`; names are for the caller to add.
+    pub fn of(catalog: &Catalog, rows: &[Row]) -> Self {
+        let mut health = Self::default();
+        let in_kernel: Vec<_> = catalog.modules.iter().map(|module| module.is_kernel()).collect();
+        for row in rows {
+            let frames = &catalog[row.stack];
+            health.events_with_stacks =
+                health.events_with_stacks.saturating_add(row.hits * u64::from(!frames.is_empty()));
+            health.deepest_stack = health.deepest_stack.max(frames.len());
+            if catalog.frame_pointer_walk {
+                let user =
+                    frames.iter().map(|&frame| &catalog[frame]).filter(|frame| !in_kernel[frame.module().index()]);
+                let mut user = user.filter(|frame| !matches!(frame, Frame::Named(named) if named.inlined));
+                // A sound walk passes through the function sampled, its caller and the start of the thread.
+                let is_sound = user.clone().take(3).filter(|frame| frame.module() != ModuleId::default()).count() == 3;
+                if !is_sound && user.next().is_some() {
+                    health.broken_walks = health.broken_walks.saturating_add(row.hits);
+                }
+            }
+        }
+        health
+    }
+
+    /// Adds another input's. A module's share becomes that of both inputs together.
+    pub fn merge(&mut self, mut other: Self) {
+        let all = self.events_with_stacks.saturating_add(other.events_with_stacks);
+        for side in [&mut *self, &mut other] {
+            let part = side.events_with_stacks as f64 / all.max(1) as f64;
+            side.unnamed.iter_mut().for_each(|module| module.percent *= part);
+        }
+        for module in other.unnamed {
+            match self.unnamed.iter_mut().find(|known| known.module == module.module && known.reason == module.reason) {
+                Some(known) => known.percent += module.percent,
+                None => self.unnamed.push(module),
+            }
+        }
+        self.events_with_stacks = all;
+        self.deepest_stack = self.deepest_stack.max(other.deepest_stack);
+        self.broken_walks = self.broken_walks.saturating_add(other.broken_walks);
+    }
+
+    pub fn warning(&self) -> Option<Warning> {
+        let percent = self.broken_walks as f64 * 100.0 / self.events_with_stacks as f64;
+        (percent >= 50.0 && self.broken_walks >= 10).then(|| {
+            Warning::new(format!(
+                "{percent:.0}% of stacks end within two frames, so the code was likely built without frame pointers; \
+                 rebuild with -fno-omit-frame-pointer, or record with --call-graph dwarf"
+            ))
+        })
+    }
+}

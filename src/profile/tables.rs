@@ -1,0 +1,125 @@
+//! The names, functions, stacks, threads and groups that a profile's samples refer to.
+
+use super::Series;
+use crate::model::{Interner, StrId, Strings};
+
+/// A frame as reports show it. Unless an export asked for whole frames, only the label and the flags are set, so equal
+/// labels are one function.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub label: StrId,
+    pub file: StrId,
+    pub line: u32,
+    pub module: StrId,
+    pub address: u64,
+    pub inlined: bool,
+}
+
+/// A thread under one of its names.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct ThreadInfo {
+    pub id: u64,
+    pub pid: Option<u32>,
+    pub name: StrId,
+    /// The id is an address, as in OSv.
+    pub is_address: bool,
+}
+
+impl ThreadInfo {
+    pub fn id_text(&self) -> String {
+        if self.is_address { format!("{:#x}", self.id) } else { self.id.to_string() }
+    }
+}
+
+/// One value of `--group-by`. Both names are empty when there is no grouping.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Group {
+    /// The heading of its section.
+    pub title: String,
+    /// Its root frame in a flame graph.
+    pub frame: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Tables {
+    pub strings: Strings,
+    pub functions: Interner<Function>,
+    pub threads: Interner<ThreadInfo>,
+    pub groups: Interner<Group>,
+    /// Stacks end to end, each innermost first. Equal ones are not merged: no view needs that, and hashing is slow.
+    frames: Vec<u32>,
+    bounds: Vec<usize>,
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        let (strings, functions, threads, groups, frames) = Default::default();
+        Self { strings, functions, threads, groups, frames, bounds: vec![0] }
+    }
+}
+
+impl Tables {
+    #[inline]
+    pub fn stack(&self, stack: u32) -> &[u32] {
+        &self.frames[self.bounds[stack as usize]..self.bounds[stack as usize + 1]]
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    pub fn push_stack(&mut self, functions: impl Iterator<Item = u32>) -> u32 {
+        self.frames.extend(functions);
+        self.bounds.push(self.frames.len());
+        self.bounds.len() as u32 - 2
+    }
+
+    pub fn total_frames(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub fn label(&self, function: u32) -> &str {
+        &self.strings[self.functions[function as usize].label]
+    }
+
+    /// A function that has a label and nothing else.
+    pub fn labelled(&mut self, label: &str) -> u32 {
+        let label = self.strings.intern(label);
+        self.functions.intern(Function { label, ..Function::default() })
+    }
+
+    /// The functions called `name`. If there are none, those that have parameters after that name.
+    pub fn find(&self, name: &str) -> Vec<u32> {
+        let matching = |test: &dyn Fn(&str) -> bool| -> Vec<u32> {
+            (0..self.functions.len() as u32).filter(|&function| test(self.label(function))).collect()
+        };
+        let exact = matching(&|label| label == name);
+        if exact.is_empty() { matching(&|label| super::strip::is_call_of(label, name)) } else { exact }
+    }
+
+    /// Takes in the tables of another input, and makes its `series` refer to these.
+    pub fn absorb(&mut self, other: &Self, series: &mut [Series]) {
+        let strings: Vec<_> =
+            (0..other.strings.len() as u32).map(|id| self.strings.intern(&other.strings[StrId(id)])).collect();
+        let text = |id: StrId| strings[id.index()];
+        let moved = |f: &Function| Function { label: text(f.label), file: text(f.file), module: text(f.module), ..*f };
+        let functions: Vec<_> = other.functions.iter().map(|function| self.functions.intern(moved(function))).collect();
+        let threads: Vec<_> = other
+            .threads
+            .iter()
+            .map(|thread| self.threads.intern(ThreadInfo { name: text(thread.name), ..*thread }))
+            .collect();
+        let groups: Vec<_> = other.groups.iter().map(|group| self.groups.intern(group.clone())).collect();
+        let (first_stack, first_frame) = (self.stack_count() as u32, self.frames.len());
+        self.frames.extend(other.frames.iter().map(|&function| functions[function as usize]));
+        self.bounds.extend(other.bounds[1..].iter().map(|bound| bound + first_frame));
+        for series in series {
+            series.heap.iter_mut().for_each(|row| row.allocator = text(row.allocator));
+            for sample in &mut series.samples {
+                sample.stack += first_stack;
+                sample.name = text(sample.name);
+                (sample.thread, sample.group) = (threads[sample.thread as usize], groups[sample.group as usize]);
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Flame graphs: folded stacks as text, and the lines that the SVG is drawn from.
+
+use std::io::Write;
+
+pub use super::svg::Look;
+use super::svg::{self, Lines};
+use super::text::{clean, quantity_with_unit};
+use crate::model::Result;
+use crate::profile::{Order, Orientation, Profile, Sum};
+
+/// What to fold, and how.
+#[derive(Debug, Clone, Copy)]
+pub struct Folding {
+    pub orientation: Orientation,
+    pub order: Order,
+    /// Stacks with less are left out.
+    pub floor: Sum,
+}
+
+/// Names stay byte for byte unless `for_terminal`, since other tools match on them. Returns the number of lines.
+pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, for_terminal: bool) -> Result<u64> {
+    let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
+    let folded = profile.folded(folding.orientation, folding.order, &spell);
+    let (mut text, mut lines) = (Vec::new(), 0);
+    for samples in folded.stacks() {
+        let sum = profile.sum(samples);
+        if sum.reaches(folding.floor) {
+            lines += 1;
+            folded.write_stack(samples[0], &mut text);
+            writeln!(text, "{}", profile.unit().amount(sum.weight))?;
+        }
+        if text.len() >= 1 << 16 {
+            out.write_all(&text)?;
+            text.clear();
+        }
+    }
+    out.write_all(&text)?;
+    Ok(lines)
+}
+
+pub fn write_svg(out: &mut dyn Write, profile: &Profile, folding: Folding, look: &Look) -> Result<()> {
+    let mut lines = Lines::default();
+    if folding.order == Order::Time {
+        let folded = profile.folded(folding.orientation, Order::Time, &svg::frame_text);
+        for samples in folded.stacks() {
+            let mut stack = Vec::new();
+            folded.write_stack(samples[0], &mut stack);
+            lines.push(String::from_utf8_lossy(&stack).trim_end_matches(' '), None, profile.sum(samples).weight);
+        }
+    } else {
+        let least_weight = (profile.total() as f64 * svg::NARROWEST) as u64;
+        for (group, tree) in svg::trees(profile, folding.orientation, &|sum, _, _| {
+            sum.weight >= least_weight && sum.reaches(folding.floor)
+        }) {
+            lines.push_tree(group, &tree, |node| (node.weight(), None));
+        }
+    }
+    let subtitle = format!("{}: {}", profile.weight(), quantity_with_unit(profile.total(), profile.unit()));
+    lines.draw(out, profile, look, &subtitle)
+}

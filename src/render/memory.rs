@@ -1,0 +1,209 @@
+//! Heap reports: totals, trees of allocations, and live bytes over time.
+
+use std::io::Write;
+
+use super::text::{Paint, bytes, clean, csv_field, duration, percent};
+use super::tree::{chain, draw, figures, names, numbered};
+use super::{object, streamed, write_json};
+use crate::analysis::HeapUse;
+use crate::model::{Result, Weight};
+use crate::profile::{Growth, Profile, Tree};
+
+/// The figures of some allocations. Those that the input cannot tell are `None`.
+#[derive(serde::Serialize)]
+struct Figures {
+    allocations: Option<u64>,
+    temporary_allocations: Option<u64>,
+    requested_bytes: Option<u64>,
+    allocated_bytes: Option<u64>,
+    wasted_bytes: Option<u64>,
+    leaked_blocks: Option<u64>,
+    leaked_bytes: Option<u64>,
+    leaked_allocated_bytes: Option<u64>,
+    suppressed_bytes: Option<u64>,
+    live_bytes: Option<u64>,
+    peak_bytes: Option<u64>,
+}
+
+impl Figures {
+    fn new(profile: &Profile, used: HeapUse) -> Self {
+        let facts = &profile.series.heap_facts;
+        let (totals, given, frees) = (facts.has_totals, facts.has_given_sizes, facts.has_frees);
+        Self {
+            allocations: totals.then_some(used.allocations),
+            temporary_allocations: (facts.has_calls && frees).then_some(used.temporary),
+            requested_bytes: totals.then_some(used.requested),
+            allocated_bytes: given.then_some(used.allocated),
+            wasted_bytes: given.then_some(used.wasted()),
+            leaked_blocks: frees.then_some(used.leaked_blocks),
+            leaked_bytes: frees.then_some(used.leaked),
+            leaked_allocated_bytes: (frees && given).then_some(used.leaked_allocated),
+            suppressed_bytes: frees.then_some(used.suppressed),
+            live_bytes: frees.then_some(used.live),
+            peak_bytes: (facts.has_calls && frees).then_some(used.peak),
+        }
+    }
+}
+
+pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
+    let (all, facts) = (Figures::new(profile, profile.heap_totals()), &profile.series.heap_facts);
+    let exact = |count: u64| if count < 1024 { bytes(count) } else { format!("{} ({count} bytes)", bytes(count)) };
+    let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
+    let model = facts.model.map(|model| format!(", by a model of {}", model.name())).unwrap_or_default();
+    let share = percent(all.wasted_bytes.unwrap_or(0), all.allocated_bytes.unwrap_or(0));
+    let blocks = all.leaked_blocks.unwrap_or(0);
+    let lines = [
+        ("allocations", all.allocations.map(|count| format!("{count}{temporary}"))),
+        ("requested", all.requested_bytes.map(exact)),
+        ("allocated", all.allocated_bytes.map(|count| exact(count) + &model)),
+        ("wasted", all.wasted_bytes.map(|count| format!("{}, {share:.1}% of allocated{model}", exact(count)))),
+        ("peak", all.peak_bytes.map(exact)),
+        (
+            "live at end",
+            all.live_bytes
+                .filter(|&live| live != all.leaked_bytes.unwrap_or(0) + all.suppressed_bytes.unwrap_or(0))
+                .map(exact),
+        ),
+        (
+            if facts.has_calls { "leaked" } else { "in use" },
+            all.leaked_bytes.map(|count| format!("{} in {blocks} blocks", exact(count))),
+        ),
+        ("suppressed", all.suppressed_bytes.filter(|&count| count > 0).map(exact)),
+    ];
+    for (name, value) in lines {
+        if let Some(value) = value {
+            writeln!(out, "{} {value}", paint.bold(format_args!("{name:<12}")))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
+    let profile = tree.profile();
+    writeln!(out, "\n{}", paint.dim(format_args!("By {}:", profile.weight())))?;
+    draw(out, tree, &|node| {
+        let (all, (main, share)) =
+            (Figures::new(profile, profile.heap_use(node.samples())), figures(profile, node, tree.root()));
+        let others = [
+            (Weight::Requested, all.requested_bytes),
+            (Weight::Leaked, all.leaked_bytes),
+            (Weight::Wasted, all.wasted_bytes),
+        ];
+        let others = others.into_iter().filter(|(weight, _)| weight != profile.weight());
+        let others: Vec<_> = others.filter_map(|(weight, count)| Some(format!("{weight} {}", bytes(count?)))).collect();
+        let others =
+            if others.is_empty() { String::new() } else { paint.dim(format_args!(" [{}]", others.join(", "))) };
+        format!("{}{others} {}", paint.heat(share, main + ")"), chain(node, paint, share))
+    })
+}
+
+/// The layout of `trace.py memory-analyzer`.
+pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
+    draw(out, tree, &|node| {
+        if node.depth() > 0 && node.facet().is_none() {
+            let share = percent(node.hits(), node.base().hits);
+            let names: Vec<_> = names(node).map(|name| paint.name(share, name)).collect();
+            return format!(
+                "{} {}",
+                paint.heat(share, format_args!("({share:.2}% #{})", node.hits())),
+                names.join("\n")
+            );
+        }
+        let used = tree.profile().heap_use(node.samples());
+        let unused =
+            if used.wasted() > 0 { format!("\nunused: {}%", used.wasted_percent() as u64) } else { String::new() };
+        format!("{}\ncount: {}{unused}", paint.bold(clean(node.name())), node.hits())
+    })
+}
+
+pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[Growth<'_>]>) -> Result<()> {
+    #[derive(serde::Serialize)]
+    struct Node<'a> {
+        id: usize,
+        parent: Option<usize>,
+        name: &'a str,
+        /// The frames that collapsed into the node, after its name.
+        chain: Vec<&'a str>,
+        weight: u64,
+        hits: u64,
+        #[serde(flatten)]
+        figures: Figures,
+    }
+    let (profile, facts) = (tree.profile(), &tree.profile().series.heap_facts);
+    let nodes = numbered(tree, 0).map(|(id, parent, node)| {
+        let (chain, figures) = (names(node).skip(1).collect(), Figures::new(profile, profile.heap_use(node.samples())));
+        Node { id, parent, name: node.name(), chain, weight: node.weight(), hits: node.hits(), figures }
+    });
+    let timeline = growth.zip(facts.bins).map(|(growth, bins)| {
+        let sites = growth.iter().map(|site| object! { stack: &site.stack, keeps_growing: site.keeps_growing, live_bytes: &site.live });
+        object! { start_ns: bins.start, bin_ns: bins.width, live_bytes: &facts.timeline, sites: sites.collect::<Vec<_>>() }
+    });
+    let report = object! {
+        weight: profile.weight().to_string(),
+        unit: profile.unit().name(),
+        totals: Figures::new(profile, profile.heap_totals()),
+        allocator_model: facts.model,
+        timeline: timeline,
+        nodes: streamed(nodes),
+        warnings: profile.warnings(),
+    };
+    write_json(out, &report)
+}
+
+pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
+    writeln!(
+        out,
+        "id,parent,name,weight,hits,allocations,requested_bytes,allocated_bytes,wasted_bytes,leaked_bytes,peak_bytes"
+    )?;
+    for (id, parent, node) in numbered(tree, 0) {
+        let all = Figures::new(tree.profile(), tree.profile().heap_use(node.samples()));
+        let field = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
+        let more = [
+            all.allocations,
+            all.requested_bytes,
+            all.allocated_bytes,
+            all.wasted_bytes,
+            all.leaked_bytes,
+            all.peak_bytes,
+        ];
+        let (parent, name) = (field(parent.map(|id| id as u64)), csv_field(&names(node).collect::<Vec<_>>().join(";")));
+        writeln!(out, "{id},{parent},{name},{},{},{}", node.weight(), node.hits(), more.map(field).join(","))?;
+    }
+    Ok(())
+}
+
+/// One row of a bar chart that is `rows` high, counting from the bottom.
+fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
+    let most = values.iter().copied().max().unwrap_or(0).max(1);
+    let bar = |&value: &u64| {
+        let eighths = (u128::from(value) * u128::from(rows * 8)).div_ceil(most.into()) as u64;
+        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.saturating_sub(row * 8).min(8) as usize]
+    };
+    values.iter().map(bar).collect()
+}
+
+pub fn write_timeline(out: &mut dyn Write, profile: &Profile, growth: &[Growth<'_>], paint: Paint) -> Result<()> {
+    const ROWS: u64 = 8;
+    let facts = &profile.series.heap_facts;
+    let (values, length) = (&facts.timeline, profile.extent.map_or(0, |extent| extent.length() - 1));
+    writeln!(out, "\n{}", paint.bold("Live bytes over time:"))?;
+    for row in (0..ROWS).rev() {
+        let top = values.iter().max().filter(|_| row + 1 == ROWS).map(|&most| bytes(most));
+        let bars = paint.with(owo_colors::Style::new().green(), chart_row(values, row, ROWS));
+        writeln!(out, "{:>12} |{bars}", top.unwrap_or_default())?;
+    }
+    writeln!(out, "{:>12} +{}", 0, "-".repeat(values.len()))?;
+    writeln!(out, "{:>15}{:>2$}", 0, duration(length), values.len().saturating_sub(1).max(10))?;
+    for (keeps_growing, title) in
+        [(true, "Sites that keep growing:"), (false, "Largest sites that levelled off or shrank:")]
+    {
+        let mut sites = growth.iter().filter(|site| site.keeps_growing == keeps_growing).peekable();
+        writeln!(out, "\n{}{}", paint.bold(title), if sites.peek().is_none() { " none" } else { "" })?;
+        for site in sites {
+            let callers: Vec<_> = site.stack.iter().take(3).map(|name| clean(name)).collect();
+            writeln!(out, "{:>12} |{}", bytes(site.live.last().copied().unwrap_or(0)), chart_row(&site.live, 0, 1))?;
+            writeln!(out, "{:>12}  {}", "", callers.join(" <- "))?;
+        }
+    }
+    Ok(())
+}

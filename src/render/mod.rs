@@ -1,0 +1,59 @@
+//! From profiles to bytes: text, JSON, CSV, SVG, HTML and other tools' formats. Nothing here decides what is counted.
+
+pub mod diff;
+pub mod flame;
+pub mod listing;
+pub mod memory;
+mod packet;
+pub mod pcap;
+pub mod summary;
+mod svg;
+pub mod text;
+pub mod top;
+pub mod tree;
+
+use std::io::Write;
+
+use crate::model::Result;
+
+/// The forms that most reports have.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Syntax {
+    #[default]
+    Text,
+    Json,
+    Csv,
+}
+
+/// Writes `value` as JSON on one line.
+fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
+    Ok(writeln!(out)?)
+}
+
+/// A JSON list that is written as its items are made, and so is never in memory whole.
+struct Streamed<I>(std::cell::RefCell<I>);
+
+fn streamed<I: Iterator>(items: I) -> Streamed<I> {
+    Streamed(items.into())
+}
+
+impl<I: Iterator<Item: serde::Serialize>> serde::Serialize for Streamed<I> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
+
+/// A JSON object whose keys keep their order and whose values keep their types, exact numbers included.
+macro_rules! object {
+    ($($key:ident: $value:expr),* $(,)?) => {{
+        // Each field's type parameter borrows the field's name, and other tools' formats choose the keys.
+        #[allow(non_camel_case_types, non_snake_case)]
+        mod shape {
+            #[derive(serde::Serialize)]
+            pub struct Object<$($key),*> { $(pub $key: $key),* }
+        }
+        shape::Object { $($key: $value),* }
+    }};
+}
+use object;
