@@ -37,9 +37,10 @@ impl Analysis for Weigher {
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
         let &Event { stack, kind, thread, cpu, time, count: hits, .. } = event;
         let point = match &self.weight {
-            Weight::Samples if catalog[kind].unit.decimals == 0 => Some(hits),
+            Weight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
             Weight::Samples | Weight::Period => Some(event.period),
             Weight::Column(name) => catalog[kind].answers_to(name).then_some(event.period),
+            weight if catalog[kind].is_column => (catalog[kind].name == weight.to_string()).then_some(event.period),
             _ => self.timed_event(catalog, selection, event),
         };
         if let Some(weight) = point
@@ -110,6 +111,7 @@ impl Weigher {
         let mut weighed =
             Weighed { rows, weight, unit: Unit::NANOSECONDS, sampled: false, through: None, warnings: vec![] };
         match weighed.weight {
+            _ if weighed.weight.is_timed() && catalog.kinds.iter().any(|kind| kind.is_column) => weighed.sampled = true,
             Weight::Lock if weighed.rows.is_empty() => {
                 (weighed.rows, weighed.through) = (self.fallback.rows, Some("futex"))
             }
@@ -181,8 +183,11 @@ impl Weighed {
             self.warnings.push(Warning::note(format!("showing {shown}; choose another with -t: {others}")));
         }
         self.sampled = self.rows.iter().any(|row| catalog[row.kind].sampled);
-        self.unit =
-            if self.weight == Weight::Samples && kind.unit.decimals == 0 { Unit::SAMPLES } else { kind.unit.clone() };
+        self.unit = if self.weight == Weight::Samples && !kind.unit.is_fractional_count() {
+            Unit::SAMPLES
+        } else {
+            kind.unit.clone()
+        };
         Ok(())
     }
 

@@ -4,9 +4,18 @@
 
 mod binary;
 mod chains;
+mod gperftools;
+mod heap;
+mod json;
+mod linux;
+pub(crate) mod maps;
 mod origin;
 pub(crate) mod osv;
+pub(crate) mod perf;
+mod pprof;
 mod source;
+mod sums;
+mod text;
 mod unwind;
 mod unwrap;
 
@@ -21,7 +30,25 @@ pub(crate) use unwind::{Cpu, Unwind, UserState};
 use crate::model::{Catalog, Error, Result, Sink, Weight};
 
 /// Tried in order: formats with a magic number first, and the loosest text last.
-const FORMATS: &[Format] = &[osv::V3, osv::DUMP];
+const FORMATS: &[Format] = &[
+    perf::FORMAT,
+    osv::V3,
+    osv::DUMP,
+    gperftools::FORMAT,
+    heap::HEAPTRACK,
+    heap::MTRACE,
+    heap::JEMALLOC,
+    heap::GPERFTOOLS,
+    json::V8,
+    json::GPROF2DOT,
+    json::ADDRESSES,
+    json::HOST_PROFILE,
+    pprof::FORMAT,
+    text::BPFTRACE,
+    text::DTRACE,
+    text::PERF_SCRIPT,
+    text::FOLDED,
+];
 
 /// How much of an input a format may look at to recognise it.
 const HEAD_BYTES: usize = 128 << 10;
@@ -97,6 +124,12 @@ fn recognise(source: &mut Source) -> Result<&'static Format> {
             [0x7f, b'E', b'L', b'F', ..] => "this is an ELF binary, not a recording; give binaries with -e".to_owned(),
             [1 | 2 | 4..=9, 0, 0, 0, ..] => {
                 format!("this looks like an OSv trace of version {}; only 3 is known", head[0])
+            }
+            _ if json::is_object(head)
+                && head.len() < wanted
+                && let Err(error) = json::parse::<serde::de::IgnoredAny>(&String::from_utf8_lossy(head)) =>
+            {
+                error.to_string()
             }
             _ => {
                 let names: Vec<_> = FORMATS.iter().map(|format| format.name).collect();

@@ -30,6 +30,8 @@ pub struct Kind {
     pub frequency: Option<u64>,
     /// Its stacks begin inside the timer interrupt that took them.
     pub from_timer: bool,
+    /// It is a column of sums, which a weight of the same name picks.
+    pub is_column: bool,
     /// Its events are bookkeeping: they inform analyses, but are neither counted nor listed.
     pub side_band: bool,
 }

@@ -8,6 +8,7 @@ mod frame;
 mod intern;
 pub(crate) mod limits;
 mod payload;
+pub(crate) mod pprof;
 mod time;
 mod weight;
 

@@ -140,6 +140,11 @@ impl Unit {
         self.decimals
     }
 
+    /// Whether it counts samples that come in fractions, as folded stacks may.
+    pub(crate) fn is_fractional_count(&self) -> bool {
+        self.measure == Measure::Samples && self.decimals > 0
+    }
+
     pub(crate) fn amount(&self, weight: impl Into<i128>) -> Amount {
         Amount { scaled: weight.into(), decimals: self.decimals }
     }

@@ -202,7 +202,10 @@ impl<'a> Builder<'a> {
             }
             match purpose {
                 Purpose::Events(_) => {}
-                Purpose::Allocations => strip::strip_allocator(symbols, &self.marks, ALLOCATOR, ALLOCATOR),
+                Purpose::Allocations => {
+                    strip::strip_allocator(symbols, &self.marks, ALLOCATOR, ALLOCATOR);
+                    strip::root_at_malloc(symbols, &self.marks);
+                }
                 Purpose::AllocatorCalls => strip::strip_allocator(symbols, &self.marks, MALLOC, 0),
             }
             marks = all_marks(symbols);

@@ -93,6 +93,14 @@ pub fn strip_allocator(stack: &mut Vec<u32>, marks: &[Marks], entry: Marks, also
     }
 }
 
+/// OSv's allocator calls itself for its own records. The program did not ask for those bytes, so their stacks start at
+/// `malloc`.
+pub fn root_at_malloc(stack: &mut Vec<u32>, marks: &[Marks]) {
+    if let Some(outer) = stack.iter().position(|&symbol| marks[symbol as usize] & MALLOC != 0) {
+        stack.truncate(outer + 1);
+    }
+}
+
 /// Whether a function is an entry point of an allocator: C's, C++'s, Rust's or the kernel's.
 pub fn is_allocator(name: &str) -> bool {
     const FAMILIES: [&str; 10] =

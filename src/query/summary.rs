@@ -75,8 +75,9 @@ impl Summary {
         namer.resolve(catalog, rows.iter().flat_map(|row| catalog[row.stack].iter().copied()))?;
         let mut unnamed = Unnamed::default();
         for row in rows.iter().filter(|row| !catalog[row.stack].is_empty()) {
-            let symbols =
-                catalog[row.stack].iter().map(|&frame| &namer.symbols[namer.symbols_of(frame).end as usize - 1]);
+            let symbols = catalog[row.stack]
+                .iter()
+                .filter_map(|&frame| Some(&namer.symbols[namer.symbols_of(frame).next_back()? as usize]));
             unnamed.add(row.hits, symbols.filter(|symbol| symbol.name.index() == 0).map(|symbol| symbol.module));
         }
         let mut summary = Self {

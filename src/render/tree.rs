@@ -76,11 +76,15 @@ pub fn figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (St
     (format!("{weight}({share:.2}%, #{}", node.hits()), share)
 }
 
-pub fn write_text(out: &mut dyn Write, trees: &[(&Group, Tree<'_>)], paint: Paint) -> Result<()> {
+/// A group with its tree, unless the whole of that was pruned.
+pub type Section<'p> = (&'p Group, Option<Tree<'p>>);
+
+pub fn write_text(out: &mut dyn Write, trees: &[Section<'_>], paint: Paint) -> Result<()> {
     for (group, tree) in trees {
         if !group.title.is_empty() {
             writeln!(out, "\n{}\n", paint.bold(format_args!("=== {} ===", clean(&group.title))))?;
         }
+        let Some(tree) = tree else { continue };
         draw(out, tree, &|node| {
             let (figures, share) = figures(tree.profile(), node, tree.root());
             format!("{} {}", paint.heat(share, figures + ")"), chain(node, paint, share))
@@ -101,14 +105,15 @@ pub fn numbered<'t>(tree: &'t Tree<'t>, first: usize) -> impl Iterator<Item = (u
 }
 
 fn all_numbered<'t>(
-    trees: &'t [(&'t Group, Tree<'t>)],
+    trees: &'t [Section<'t>],
 ) -> impl Iterator<Item = (&'t Group, (usize, Option<usize>, ProfNode<'t>))> {
-    let firsts = trees.iter().scan(0, |next, (_, tree)| Some(std::mem::replace(next, *next + tree.walk().count())));
-    trees.iter().zip(firsts).flat_map(|((group, tree), first)| numbered(tree, first).map(move |node| (*group, node)))
+    let trees = trees.iter().filter_map(|(group, tree)| Some((*group, tree.as_ref()?)));
+    let firsts = trees.clone().scan(0, |next, (_, tree)| Some(std::mem::replace(next, *next + tree.walk().count())));
+    trees.zip(firsts).flat_map(|((group, tree), first)| numbered(tree, first).map(move |node| (group, node)))
 }
 
 /// Nodes are a flat list, because readers of JSON recurse on nesting.
-pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[(&Group, Tree<'_>)]) -> Result<()> {
+pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[Section<'_>]) -> Result<()> {
     let unit = profile.unit();
     let nodes = all_numbered(trees).map(|(group, (id, parent, node))| {
         let group = Some(&group.frame).filter(|frame| !frame.is_empty());
@@ -121,7 +126,7 @@ pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[(&Group
     )
 }
 
-pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[(&Group, Tree<'_>)]) -> Result<()> {
+pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[Section<'_>]) -> Result<()> {
     writeln!(out, "id,parent,depth,group,name,weight,hits")?;
     for (group, (id, parent, node)) in all_numbered(trees) {
         let (parent, weight) =

@@ -30,6 +30,10 @@ const USED: [SectionId; 12] = [
     SectionId::DebugTuIndex,
 ];
 
+/// Not read either, but a package's index is checked against their sizes.
+const INDEXED: [SectionId; 4] =
+    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
+
 /// The DWARF sections of one file.
 pub struct Sections {
     parts: Vec<Option<Bytes>>,
@@ -42,12 +46,17 @@ impl Sections {
         let object = object::File::parse(&**file).ok()?;
         let order = if object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         let name = |id: SectionId| if split { id.dwo_name() } else { Some(id.name()) };
-        let parts: Vec<_> = USED.iter().map(|&id| file.section(&object, name(id)?)).collect();
+        let parts: Vec<_> =
+            USED.iter().chain(INDEXED.iter().filter(|_| split)).map(|&id| file.section(&object, name(id)?)).collect();
         parts.iter().any(Option::is_some).then_some(Self { parts, order })
     }
 
     fn get(&self, id: SectionId) -> gimli::Result<Slice<'_>> {
-        let part = USED.iter().position(|&used| used == id).and_then(|index| self.parts[index].as_deref());
+        let part = USED
+            .iter()
+            .chain(&INDEXED)
+            .position(|&used| used == id)
+            .and_then(|index| self.parts.get(index)?.as_deref());
         Ok(Slice::new(part.unwrap_or_default(), self.order))
     }
 }

@@ -67,7 +67,7 @@ impl Library {
     pub(super) fn given_for(&self, module: &Module) -> Option<&Arc<Binary>> {
         let by_id = self.given.iter().find(|binary| same_build(&module.build_id, &binary.build_id));
         let name = base_name(module.file_path());
-        let is_the_image = module.addressing == Addressing::ImageOffset || name.is_empty();
+        let is_the_image = name.is_empty();
         by_id.or_else(|| {
             self.given.iter().find(|binary| is_the_image || binary.path.file_name().is_some_and(|own| own == name))
         })

@@ -91,6 +91,14 @@ impl<'a> Namer<'a> {
                 }
             }
         }
+        if self.options().symbols_file_only && self.sources.is_empty() {
+            // A missing symbols file is an error even if no event has a backtrace.
+            let guests = (0..)
+                .map(ModuleId)
+                .zip(catalog.modules.iter())
+                .filter(|(_, module)| module.addressing == Addressing::Guest);
+            guests.for_each(|(id, _)| _ = by_module.entry(id).or_default());
+        }
         for (&module, frames) in &mut by_module {
             frames.sort_unstable();
             if !self.sources.contains_key(&module) {
@@ -159,7 +167,7 @@ impl<'a> Namer<'a> {
             let mut found =
                 binary.lookup(&linked.iter().flatten().copied().collect::<Vec<_>>(), self.options()).into_iter();
             let outside = || {
-                if catalog[id].addressing == Addressing::ImageOffset {
+                if catalog[id].addressing == Addressing::ImageOffset && catalog[id].path.is_empty() {
                     Place::named("[outside the image]")
                 } else {
                     vec![]
@@ -193,6 +201,11 @@ impl<'a> Namer<'a> {
 
     fn add_named(&mut self, catalog: &Catalog, id: FrameId, named: NamedFrame) {
         let NamedFrame { name, module, file, line, address, inlined } = named;
+        if inlined && self.options().no_inline {
+            // Empty, but not the range that marks a frame as unseen.
+            self.by_frame[id.index()] = 1..1;
+            return;
+        }
         let (name, file) = (self.shown(&catalog.strings[name]), self.strings.intern(&catalog.strings[file]));
         self.symbols.push(Symbol { name, file, line, module, address, inlined });
         self.by_frame[id.index()] = self.symbols.len() as u32 - 1..self.symbols.len() as u32;

@@ -43,14 +43,10 @@ impl Args {
             let collapse = if syntax == Syntax::Text { Collapse::Equal } else { Collapse::Never };
             let (keep, most_levels) =
                 (&|sum: crate::profile::Sum, _, _| sum.reaches(floor), self.pruning.most_levels());
-            if whole.reaches(floor) {
-                trees.push((
-                    group,
-                    profile.tree_of(samples, &Shape { orientation, collapse, most_levels, keep, ..Shape::default() }),
-                ));
-            }
+            let shape = Shape { orientation, collapse, most_levels, keep, ..Shape::default() };
+            trees.push((group, whole.reaches(floor).then(|| profile.tree_of(samples, &shape))));
         }
-        if trees.is_empty() && profile.why_empty().is_none() {
+        if trees.iter().all(|(_, tree)| tree.is_none()) && profile.why_empty().is_none() {
             console.note(&format!(
                 "nothing reaches --min-hits and --min-weight; there are {} hits in all",
                 profile.hits()

@@ -1,0 +1,284 @@
+//! heaptrack's log, before or after `heaptrack_interpret` has named its addresses.
+//!
+//! Each line is a letter and then numbers in hex. Strings, places and stack nodes are numbered from 1 as they are
+//! declared, and kinds of allocation from 0.
+
+use std::ops::Range;
+
+use super::Calls;
+use crate::input::text::{BadLines, hex};
+use crate::input::{Format, Reading};
+use crate::model::{
+    AddressSpace, Addressing, Catalog, Error, Frame, FrameId, Mapping, Meaning, Module, NO_CPU, NamedFrame, Result,
+    Site, SiteId, StackId, StrId, limits,
+};
+
+pub const FORMAT: Format = Format {
+    name: "heaptrack",
+    recognise: |head| version(head).is_some(),
+    read,
+    weight: crate::model::Weight::Requested,
+};
+
+/// The version of the file's layout, from `v PROGRAM_VERSION FILE_VERSION`.
+fn version(head: &[u8]) -> Option<u64> {
+    let mut numbers =
+        Numbers(head.trim_ascii_start().strip_prefix(b"v ")?.split(|&byte| byte == b'\n').next()?.trim_ascii_end());
+    numbers.next().filter(|&program| program >= 0x10000).and(numbers.next())
+}
+
+/// The numbers at the start of a line.
+struct Numbers<'a>(&'a [u8]);
+
+impl Iterator for Numbers<'_> {
+    type Item = u64;
+
+    #[inline]
+    fn next(&mut self) -> Option<u64> {
+        let end = self.0.iter().position(|&byte| byte == b' ').unwrap_or(self.0.len());
+        let number = hex(&self.0[..end])?;
+        self.0 = self.0.get(end + 1..).unwrap_or_default();
+        Some(number)
+    }
+}
+
+impl<'a> Numbers<'a> {
+    /// A string, which has its length before it from version 3 on.
+    fn string(&mut self, version: u64, is_last: bool) -> Option<&'a [u8]> {
+        let word = self.0.iter().position(|&byte| byte == b' ').filter(|_| !is_last);
+        let length = if version >= 3 { usize::try_from(self.next()?).ok()? } else { word.unwrap_or(self.0.len()) };
+        // A string with invalid bytes may have been re-encoded since, and the rest of the line is still the string.
+        let text = self.0.split_off(..if is_last { self.0.len() } else { length })?;
+        self.0 = self.0.get(1..).unwrap_or_default();
+        Some(text)
+    }
+}
+
+/// A call in the tree of all stacks.
+struct Node {
+    frames: Range<u32>,
+    caller: u32,
+    stack: Option<StackId>,
+}
+
+struct Reader<'a> {
+    catalog: &'a mut Catalog,
+    calls: Calls<'a>,
+    version: u64,
+    is_raw: bool,
+    wants_stacks: bool,
+    strings: Vec<StrId>,
+    /// Each place is some of `frames`, innermost first.
+    places: Vec<Range<u32>>,
+    frames: Vec<FrameId>,
+    nodes: Vec<Node>,
+    sites: Vec<SiteId>,
+    program: String,
+    space: AddressSpace,
+    has_trailer: bool,
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let version = version(source.window()).unwrap_or(0);
+    if !(1..=3).contains(&version) {
+        return Err(Error::input(format!("a heaptrack file of version {version}; versions 1 to 3 are known")));
+    }
+    let is_raw =
+        source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
+    catalog.has_times = true;
+    let (wants_stacks, calls) = (sink.needs().stacks, Calls::new(catalog, sink, is_raw));
+    let (frames, sites, program, space, has_trailer) = Default::default();
+    let (strings, places, nodes) = (
+        vec![StrId::default()],
+        vec![Range::default()],
+        vec![Node { frames: 0..0, caller: 0, stack: Some(StackId::default()) }],
+    );
+    let mut reader = Reader {
+        catalog,
+        calls,
+        version,
+        is_raw,
+        wants_stacks,
+        strings,
+        places,
+        frames,
+        nodes,
+        sites,
+        program,
+        space,
+        has_trailer,
+    };
+    let (mut number, mut bad_lines, mut cut) = (0, BadLines::default(), None);
+    while let (mut rest @ [_, ..], None) = (source.whole_lines()?, &cut) {
+        let length = rest.len();
+        while !rest.is_empty() && cut.is_none() {
+            number += 1;
+            if let Some(after) = reader.common_line(rest)? {
+                rest = after;
+                continue;
+            }
+            let end = memchr::memchr(b'\n', rest);
+            let line = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).unwrap_or_default().trim_ascii_end();
+            if end.is_none() && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
+                cut = Some(format!("truncated inside line {number}"));
+            } else if reader.line(line)?.is_none() {
+                // Later lines refer to these by their position, so nothing after a lost one can be trusted.
+                match line[0] {
+                    b's' | b'i' | b't' | b'a' => {
+                        cut = Some(format!(
+                            "damaged at line {number}, which is malformed or refers to something undeclared"
+                        ))
+                    }
+                    _ => bad_lines.add(number),
+                }
+            }
+        }
+        source.consume(length);
+    }
+    let unfinished = (!is_raw && !reader.has_trailer)
+        .then(|| format!("incomplete: it ends at line {number}, without heaptrack's closing lines"));
+    cut.or(unfinished).filter(|_| source.damage().is_none()).into_iter().for_each(|cut| catalog.cut(cut));
+    bad_lines.report(catalog, "heaptrack data");
+    Ok(())
+}
+
+impl Reader<'_> {
+    /// Takes a `+ KIND` or `- KIND` line, which nearly all are, without looking for its end first.
+    #[inline]
+    fn common_line<'t>(&mut self, text: &'t [u8]) -> Result<Option<&'t [u8]>> {
+        let (&[sign @ (b'+' | b'-'), b' ', ref digits @ ..], false) = (text, self.is_raw) else { return Ok(None) };
+        let mut index = 0;
+        for (at, &byte) in digits.iter().enumerate().take(9) {
+            match byte {
+                b'0'..=b'9' => index = index << 4 | usize::from(byte - b'0'),
+                b'a'..=b'f' => index = index << 4 | usize::from(byte - b'a' + 10),
+                b'\n' if at > 0 => return Ok(self.call(sign, index)?.map(|()| &digits[at + 1..])),
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {
+        let Some(&site) = self.sites.get(index) else { return Ok(None) };
+        if sign == b'+' {
+            self.calls.allocate(self.catalog, site, None)
+        } else {
+            self.calls.free(self.catalog, Meaning::FreeAt(site), self.catalog[site].requested)
+        }
+        .map(Some)
+    }
+
+    /// `None` if the line is malformed.
+    fn line(&mut self, line: &[u8]) -> Result<Option<()>> {
+        let Some((&letter, rest)) = line.split_first() else { return Ok(Some(())) };
+        let mut numbers = Numbers(rest.strip_prefix(b" ").unwrap_or(rest));
+        match (letter, self.is_raw) {
+            (b'+' | b'-', false) => numbers.next().map_or(Ok(None), |index| self.call(letter, index as usize)),
+            (b'-', true) => {
+                numbers.next().map(|address| self.calls.free(self.catalog, Meaning::Free(address), address)).transpose()
+            }
+            (b'+' | b'a', _) => {
+                let Some((requested, node)) =
+                    numbers.next().zip(numbers.next()).filter(|(_, node)| *node < self.nodes.len() as u64)
+                else {
+                    return Ok(None);
+                };
+                let stack = self.stack(node as usize)?;
+                let site = self.catalog.site(Site { stack, requested, cpu: NO_CPU, ..Site::default() });
+                if letter == b'a' {
+                    self.sites.push(site);
+                    return Ok(Some(()));
+                }
+                numbers.next().map(|address| self.calls.allocate(self.catalog, site, Some(address))).transpose()
+            }
+            _ => Ok(self.declare(letter, numbers)),
+        }
+    }
+
+    fn declare(&mut self, letter: u8, mut numbers: Numbers<'_>) -> Option<()> {
+        match letter {
+            b's' => self.strings.push(self.catalog.strings.intern_lossy(numbers.string(self.version, true)?)),
+            b'i' => self.place(numbers)?,
+            b't' => {
+                let (place, caller) =
+                    (numbers.next()?, numbers.next().filter(|&caller| caller < self.nodes.len() as u64)?);
+                let mut frames = self.frames.len() as u32..self.frames.len() as u32 + 1;
+                if self.is_raw {
+                    // heaptrack has already moved the address back into the call.
+                    self.frames.push(self.catalog.frame(self.space.frame(place, false)));
+                } else {
+                    frames = self.places.get(usize::try_from(place).ok()?)?.clone();
+                }
+                self.nodes.push(Node { frames, caller: caller as u32, stack: None });
+            }
+            b'c' => self.calls.time = numbers.next()?.checked_mul(1_000_000)?.max(self.calls.time),
+            b'x' => self.program = String::from_utf8_lossy(numbers.string(self.version, true)?).into_owned(),
+            b'm' => self.module(numbers)?,
+            b'S' => self
+                .catalog
+                .suppressions
+                .extend(std::str::from_utf8(numbers.0).ok()?.strip_prefix("leak:").map(str::to_owned)),
+            b'#' => self.has_trailer |= numbers.0.starts_with(b"strings:"),
+            b'v' | b'X' | b'I' | b'R' | b'A' => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// `ADDRESS MODULE`, and then `FUNCTION FILE LINE` for each frame there, as far as they are known.
+    fn place(&mut self, mut numbers: Numbers<'_>) -> Option<()> {
+        let string = |index: Option<u64>| self.strings.get(usize::try_from(index.unwrap_or(0)).ok()?).copied();
+        let (address, path, start) = (numbers.next()?, string(Some(numbers.next()?))?, self.frames.len());
+        let module = self.catalog.module(Module::new(&self.catalog.strings[path], Addressing::Opaque));
+        while self.frames.len() == start || !numbers.0.is_empty() {
+            let (function, file, line) = (numbers.next(), numbers.next(), numbers.next());
+            function.or(numbers.0.is_empty().then_some(0))?;
+            let frame = NamedFrame {
+                name: string(function)?,
+                module,
+                file: string(file)?,
+                line: line.unwrap_or(0) as u32,
+                address,
+                inlined: !numbers.0.is_empty(),
+            };
+            self.frames.push(self.catalog.frame(Frame::Named(frame)));
+        }
+        self.places.push(start as u32..self.frames.len() as u32);
+        Some(())
+    }
+
+    /// `PATH BASE`, and then `ADDRESS SIZE` for each segment. The path `x` is the program, and `-` starts a new list.
+    fn module(&mut self, mut numbers: Numbers<'_>) -> Option<()> {
+        let path = String::from_utf8_lossy(numbers.string(self.version, false)?);
+        if path == "-" {
+            self.space = AddressSpace::default();
+            return Some(());
+        }
+        let (base, module) = (
+            numbers.next()?,
+            self.catalog.module(Module::new(if path == "x" { &self.program } else { &*path }, Addressing::Linked)),
+        );
+        while let Some((offset, size)) = numbers.next().zip(numbers.next()) {
+            let start = base.wrapping_add(offset);
+            self.space.map(Mapping { start, end: start.saturating_add(size), offset, module });
+        }
+        Some(())
+    }
+
+    fn stack(&mut self, node: usize) -> Result<StackId> {
+        if let Some(stack) = self.nodes[node].stack.or((!self.wants_stacks).then(StackId::default)) {
+            return Ok(stack);
+        }
+        let nodes = std::iter::successors(Some(node), |&node| {
+            Some(self.nodes[node].caller as usize).filter(|&caller| caller > 0)
+        });
+        let frames = nodes
+            .take(limits::STACK_DEPTH + 1)
+            .flat_map(|node| self.nodes[node].frames.clone())
+            .take(limits::STACK_DEPTH + 1);
+        let frames: Vec<_> = frames.map(|frame| self.frames[frame as usize]).collect();
+        Ok(*self.nodes[node].stack.insert(self.catalog.stack(&frames)?))
+    }
+}

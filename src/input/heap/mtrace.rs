@@ -1,0 +1,66 @@
+//! glibc's `mtrace` log: `@ CALLER + ADDRESS SIZE` and `@ CALLER - ADDRESS`, with `>` and `<` for `realloc`'s halves.
+
+use super::Calls;
+use crate::input::text::{BadLines, hex};
+use crate::input::{Format, Reading};
+use crate::model::{
+    Addressing, Catalog, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, Result, Site, StackId, Weight,
+};
+
+pub const FORMAT: Format = Format {
+    name: "mtrace log",
+    recognise: |head| head.trim_ascii_start().starts_with(b"= Start"),
+    read,
+    weight: Weight::Requested,
+};
+
+/// A line's caller, sign, address and size.
+fn call(line: &str) -> Option<(&str, char, u64, Option<u64>)> {
+    let (caller, rest) = line.strip_prefix("@ ").map_or(Some(("", line)), |rest| rest.rsplit_once("] "))?;
+    let mut words = rest.split_ascii_whitespace();
+    let number = |word: &str| if word == "(nil)" { Some(0) } else { hex(word.as_bytes()) };
+    Some((caller, words.next()?.parse().ok()?, number(words.next()?)?, words.next().and_then(number)))
+}
+
+/// `PATH:(SYMBOL+OFFSET)[ADDRESS`. From glibc 2.34 on, the address counts from where the file was loaded.
+fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
+    let (place, address) = caller.rsplit_once('[')?;
+    let (path, symbol) =
+        place.strip_suffix(')').and_then(|place| place.rsplit_once(":(")).unwrap_or((place.trim_end_matches(':'), ""));
+    let address = hex(address.as_bytes())?.saturating_sub(1);
+    let is_offset = address < 1 << 32 && !path.is_empty();
+    let module =
+        catalog.module(Module::new(path, if is_offset { Addressing::ImageOffset } else { Addressing::Opaque }));
+    let name = catalog.strings.intern(symbol.split(['+', '-']).next().unwrap_or_default());
+    Some(if is_offset && symbol.is_empty() {
+        Frame::Address { module, address }
+    } else {
+        Frame::Named(NamedFrame { name, module, address, ..NamedFrame::default() })
+    })
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let (mut calls, mut bad_lines) = (Calls::new(catalog, sink, true), BadLines::default());
+    let mut stacks = Map::<String, StackId>::default();
+    while let Some(line) = source.next_line()? {
+        let text = String::from_utf8_lossy(line.text.trim_ascii());
+        match call(&text) {
+            _ if text.is_empty() || text.starts_with('=') => {}
+            // A failed call.
+            Some((_, '!', ..) | (_, '+' | '-', 0, _)) => {}
+            Some((_, '-' | '<', address, None)) => calls.free(catalog, Meaning::Free(address), address)?,
+            Some((caller, '+' | '>', address, Some(requested))) => {
+                if !stacks.contains_key(caller) {
+                    let frame = caller_frame(catalog, caller).map(|frame| catalog.frame(frame));
+                    stacks.insert(caller.to_owned(), catalog.stack(frame.as_slice())?);
+                }
+                let site = catalog.site(Site { stack: stacks[caller], requested, cpu: NO_CPU, ..Site::default() });
+                calls.allocate(catalog, site, Some(address))?;
+            }
+            _ if !line.ended => catalog.cut(format!("truncated inside line {}", line.number)),
+            _ => bad_lines.add(line.number),
+        }
+    }
+    bad_lines.report(catalog, "an mtrace call");
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! Heap profiles from jemalloc and gperftools: for each stack, the blocks and bytes in use and ever allocated.
+
+use crate::input::text::{BadLines, decimal, hex};
+use crate::input::{Format, Reading, maps};
+use crate::model::{Event, HeapTotals, Kind, Meaning, Result, Unit, Weight};
+
+pub const JEMALLOC: Format = Format {
+    name: "jemalloc heap profile",
+    recognise: |head| head.trim_ascii_start().starts_with(b"heap_v2/"),
+    read,
+    weight: Weight::Requested,
+};
+
+pub const GPERFTOOLS: Format = Format {
+    name: "gperftools heap profile",
+    recognise: |head| head.trim_ascii_start().starts_with(b"heap profile:"),
+    read,
+    weight: Weight::Requested,
+};
+
+/// `BLOCKS: BYTES [BLOCKS: BYTES]`, in use and then in all. One allocation in every `interval` bytes was sampled.
+fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
+    let mut numbers =
+        text.split([' ', ':', '[', ']']).filter(|word| !word.is_empty()).map(|word| decimal(word.as_bytes()));
+    let mut pair = || {
+        let (blocks, bytes) = (numbers.next()??, numbers.next()??);
+        // The chance that a block of the mean size was sampled, where samples are a Poisson process over bytes.
+        let chance = if interval > 1 && blocks > 0 && bytes > 0 {
+            -(-(bytes as f64) / blocks as f64 / interval as f64).exp_m1()
+        } else {
+            return Some((blocks, bytes));
+        };
+        Some(((blocks as f64 / chance).round() as u64, (bytes as f64 / chance).round() as u64))
+    };
+    let ((live_blocks, live_bytes), (allocations, bytes)) = (pair()?, pair()?);
+    Some(HeapTotals { allocations, bytes, live_blocks, live_bytes })
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let (mut interval, mut bad_lines, mut maps_text) = (None, BadLines::default(), None::<String>);
+    let (mut rows, mut open, mut last_line) = (Vec::new(), None, 0);
+    while let Some(line) = source.next_line()? {
+        let text = String::from_utf8_lossy(line.text.trim_ascii());
+        let addresses =
+            |list: &str| list.split_ascii_whitespace().map(|word| hex(word.as_bytes())).collect::<Option<Vec<_>>>();
+        last_line = line.number;
+        let understood = match (&mut maps_text, interval, text.split_once('@')) {
+            _ if text.is_empty() || text.starts_with('#') => Some(()),
+            (Some(maps), ..) => Some(maps.extend([&*text, "\n"])),
+            (_, None, _) => {
+                interval =
+                    Some(text.rsplit_once("v2/").and_then(|(_, digits)| decimal(digits.as_bytes())).unwrap_or(0));
+                Some(())
+            }
+            _ if text == "MAPPED_LIBRARIES:" => {
+                maps_text = Some(String::new());
+                Some(())
+            }
+            // jemalloc has the stack first, and then a line for all threads and one for each.
+            (.., Some(("", stack))) => addresses(stack).map(|stack| open = Some(stack)),
+            (_, Some(interval), Some((sums, stack))) => {
+                totals(sums, interval).zip(addresses(stack)).map(|row| rows.push(row))
+            }
+            (_, Some(interval), None) => match (text.strip_prefix("t*:"), open.take()) {
+                (Some(sums), Some(stack)) => totals(sums, interval).map(|sums| rows.push((sums, stack))),
+                _ => text.starts_with(['t', 'f']).then_some(()),
+            },
+        };
+        if understood.is_none() {
+            bad_lines.add(line.number);
+        }
+    }
+    bad_lines.report(catalog, "a heap profile");
+    if maps_text.is_none() {
+        catalog.warn(format!("incomplete: it ends at line {last_line} without its list of mapped libraries, so stacks may be missing and none has names"));
+    }
+    let sampled = interval.is_some_and(|interval| interval > 1);
+    if sampled {
+        catalog.note(format!(
+            "the figures are estimates, scaled up from one sample in every {} bytes",
+            interval.unwrap_or(0)
+        ));
+    }
+    catalog.has_frees = true;
+    let (kind, space) = (
+        catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") }),
+        maps::address_space(catalog, &maps_text.unwrap_or_default()),
+    );
+    for (totals, addresses) in &rows {
+        let event = Event::new(kind, maps::stack(catalog, &space, addresses, false)?);
+        sink.event(
+            catalog,
+            &Event { count: totals.live_blocks, period: totals.live_bytes, meaning: Meaning::Heap(totals), ..event },
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! Stacks of raw addresses, with the text of `/proc/PID/maps` to place them.
+
+use super::{has_key, parse, text};
+use crate::input::{Format, Reading, maps};
+use crate::model::{Event, Kind, Result, Unit, Weight};
+
+pub const FORMAT: Format = Format {
+    name: "JSON of addresses and maps",
+    recognise: |head| has_key(head, "maps", "\"") || (has_key(head, "exe", "\"") && has_key(head, "samples", "[")),
+    read,
+    weight: Weight::Samples,
+};
+
+#[derive(serde::Deserialize)]
+struct Profile {
+    maps: String,
+    /// Each innermost first.
+    samples: Vec<Vec<u64>>,
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let profile: Profile = parse(&text(source)?)?;
+    let (kind, space) =
+        (catalog.declare(Kind::sampled("samples", Unit::SAMPLES)), maps::address_space(catalog, &profile.maps));
+    catalog.frame_pointer_walk = true;
+    for addresses in &profile.samples {
+        let stack = maps::stack(catalog, &space, addresses, true)?;
+        sink.event(catalog, &Event::new(kind, stack))?;
+    }
+    Ok(())
+}

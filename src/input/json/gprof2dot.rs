@@ -1,0 +1,92 @@
+//! gprof2dot's JSON: a list of functions, and events whose call chains index it.
+
+use serde_json::value::RawValue;
+
+use super::{has_key, parse, text};
+use crate::input::sums::{Sums, billionths};
+use crate::input::{Format, Reading};
+use crate::model::{Addressing, Error, Frame, Kind, Map, Module, NamedFrame, Result, Unit, Weight};
+
+pub const FORMAT: Format = Format {
+    name: "gprof2dot JSON",
+    recognise: |head| has_key(head, "callchain", "[") || has_key(head, "functions", "["),
+    read,
+    weight: Weight::Period,
+};
+
+#[derive(serde::Deserialize)]
+struct Profile<'a> {
+    functions: Vec<Function>,
+    #[serde(borrow)]
+    events: Vec<Sample<'a>>,
+    /// Not gprof2dot's, which ignores it: the unit of the costs.
+    unit: Option<String>,
+}
+
+#[derive(serde::Deserialize)]
+struct Function {
+    name: String,
+    module: Option<String>,
+}
+
+#[derive(serde::Deserialize)]
+struct Sample<'a> {
+    /// Innermost first.
+    callchain: Vec<usize>,
+    #[serde(borrow)]
+    cost: Vec<&'a RawValue>,
+}
+
+impl Function {
+    /// dmdprof puts `LINE:COLUMN` in the name and the file in the module, or a negative line and a function.
+    fn position(&self) -> Option<i64> {
+        let (line, column) = self.name.split_once(':').filter(|_| self.module.is_some())?;
+        column.parse::<i64>().ok().and(line.parse().ok())
+    }
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let text = text(source)?;
+    let profile: Profile<'_> = parse(&text)?;
+    let mut modules_of = Map::default();
+    for function in &profile.functions {
+        let (first, has_others) = modules_of.entry(&function.name).or_insert((&function.module, false));
+        *has_others |= **first != function.module;
+    }
+    let mut frames = Vec::new();
+    for function in &profile.functions {
+        let (name, module) = (&function.name, function.module.as_deref().unwrap_or_default());
+        let (label, module, file, line) = match function.position() {
+            Some(line @ 1..) => (format!("{module}:{name}"), "", module, line as u32),
+            Some(_) => (module.to_owned(), "", "", 0),
+            // A name alone need not be unique.
+            None if modules_of[name].1 && !module.is_empty() => (format!("{module}:{name}"), module, "", 0),
+            None => (name.clone(), module, "", 0),
+        };
+        let (name, file, module) = (
+            catalog.strings.intern(&label),
+            catalog.strings.intern(file),
+            catalog.module(Module::new(module, Addressing::Opaque)),
+        );
+        frames.push(catalog.frame(Frame::Named(NamedFrame { name, module, file, line, ..NamedFrame::default() })));
+    }
+    let mut sums = Sums::default();
+    for (number, sample) in profile.events.iter().enumerate() {
+        let out_of_range = |index| {
+            Error::input(format!("events[{number}]: function {index} is out of range, as there are {}", frames.len()))
+        };
+        let stack: Result<Vec<_>> = sample
+            .callchain
+            .iter()
+            .map(|&index| frames.get(index).copied().ok_or_else(|| out_of_range(index)))
+            .collect();
+        let cost = sample.cost.first().and_then(|cost| billionths(cost.get().as_bytes()));
+        sums.add(
+            catalog.stack(&stack?)?,
+            cost.ok_or_else(|| {
+                Error::input(format!("events[{number}]: its cost is missing, negative or not a number"))
+            })?,
+        );
+    }
+    sums.send(catalog, sink, Kind::sampled("cost", Unit::named(profile.unit.as_deref().unwrap_or("cost"))))
+}

@@ -1,0 +1,115 @@
+//! perf.data: as a file, as a pipe, and as the folder that `perf record --threads` writes.
+//!
+//! One thread reads records and puts them in time order (`stream`, `order`) while another turns them into events
+//! (`session`).
+
+mod attr;
+mod header;
+mod machine;
+mod order;
+mod session;
+mod stacks;
+mod stream;
+mod tracepoint;
+mod words;
+
+use std::sync::mpsc::sync_channel;
+
+use header::Header;
+use session::Session;
+use stream::Stream;
+
+use super::origin::{file_source, spool};
+use super::{Format, Reading};
+use crate::model::{Error, Result, Weight};
+
+pub const FORMAT: Format = Format {
+    name: "perf.data",
+    recognise: |head| [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| head.starts_with(*magic)),
+    read,
+    weight: Weight::Period,
+};
+
+/// The types of record, as `linux/perf_event.h` and perf's `event.h` number them.
+pub(crate) mod record {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const THROTTLE: u32 = 5;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
+    pub const KSYMBOL: u32 = 17;
+    pub const CALLCHAIN_DEFERRED: u32 = 22;
+    /// From here on, records are perf's own and have no sample id.
+    pub const HEADER_ATTR: u32 = 64;
+    pub const HEADER_TRACING_DATA: u32 = 66;
+    pub const HEADER_BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const HEADER_FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
+}
+
+fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Reading<'_>) -> Result<()> {
+    let (header, mut sources) = match source.peek(16) {
+        [b'2', ..] => {
+            return Err(Error::input("recorded on a big-endian machine; read `perf script` text from there instead"));
+        }
+        [_, _, _, _, b'F', ..] => {
+            return Err(Error::input("in the layout from before perf 3.3; read `perf script` text instead"));
+        }
+        [_, _, _, _, _, _, _, _, 16, 0, 0, 0, 0, 0, 0, 0, ..] => {
+            source.consume(16);
+            (Header::default(), Vec::new())
+        }
+        _ => {
+            // The names of events and the build ids come after the data, so a stream has to be kept.
+            let file = file.map_or_else(|| spool(source), Ok)?;
+            let header = Header::read(&file, progress)?;
+            let data = file_source(&file, header.data_offset, progress);
+            (header, vec![data])
+        }
+    };
+    let mut names = Vec::new();
+    if header.is_folder {
+        let folder = path.and_then(|path| if path.is_dir() { Some(path) } else { path.parent() });
+        let folder =
+            folder.ok_or_else(|| Error::input("its samples are in the other files of its folder; give the folder"))?;
+        for name in (0..).map(|index| format!("data.{index}")).take_while(|name| folder.join(name).is_file()) {
+            let file =
+                std::fs::File::open(folder.join(&name)).map_err(|error| Error::input(format!("{name}: {error}")))?;
+            progress
+                .total
+                .fetch_add(file.metadata().map_or(0, |about| about.len()), std::sync::atomic::Ordering::Relaxed);
+            sources.push(file_source(&file.into(), 0, progress));
+            names.push(name);
+        }
+    }
+    let mut sources = sources.iter_mut();
+    let mut streams = vec![match sources.next() {
+        Some(data) => Stream::new(data, String::new(), header.data_offset, header.data_size),
+        None => Stream::new(source, String::new(), 16, None),
+    }];
+    streams.extend(sources.zip(names).map(|(source, name)| Stream::new(source, format!(" of {name}"), 0, None)));
+    let (attrs, damage) = (header.attrs.clone(), header.damage.clone());
+    let mut session = Session::new(catalog, sink, unwinder, header);
+    let (send, batches) = sync_channel(0);
+    let cuts = std::thread::scope(|scope| {
+        let reader = scope.spawn(move || order::read_in_order(streams, attrs, &|batch| send.send(batch).is_ok()));
+        let outcome = batches.into_iter().try_for_each(|batch| session.take(&batch));
+        outcome.and(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    session.finish()?;
+    match (cuts.is_empty(), damage) {
+        (true, Some(damage)) => catalog.cut(damage),
+        _ => cuts.into_iter().for_each(|cut| catalog.cut(cut)),
+    }
+    Ok(())
+}

@@ -1,0 +1,291 @@
+//! Turns records, in time order, into events.
+
+use std::collections::VecDeque;
+
+use rayon::prelude::*;
+
+use super::attr::{Attr, Sample};
+use super::header::Header;
+use super::machine::Machine;
+use super::order::Batch;
+use super::record;
+use super::stacks::{StackBuilder, Unwound, deferred_cookie, unwind};
+use super::words::{Record, Words, numbers};
+use crate::input::Unwind;
+use crate::input::linux::{Translator, period_unit};
+use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit};
+
+const TRACEPOINT: u32 = 2;
+/// How many records may wait behind a sample for the rest of its call chain.
+const MOST_WAITING: usize = 1 << 18;
+
+/// A record that is kept until the samples up to it have their user stacks.
+struct Waiting {
+    kind: u32,
+    misc: u16,
+    body: Vec<u8>,
+    /// The thread and cookie of the record that it needs.
+    needs: Option<(u32, u64)>,
+}
+
+pub struct Session<'a> {
+    catalog: &'a mut Catalog,
+    sink: &'a mut dyn Sink,
+    unwinder: &'a dyn Unwind,
+    header: Header,
+    machine: Machine,
+    stacks: Option<StackBuilder>,
+    translator: Translator,
+    /// By attribute.
+    kinds: Vec<KindId>,
+    /// By id, and by thread where each thread counts for itself: a counter's last value.
+    counters: Map<(u64, u32), u64>,
+    waiting: VecDeque<Waiting>,
+    /// By thread and cookie: how many waiting samples need that user stack, and the stack once it has come.
+    deferred: Map<(u32, u64), (usize, Option<Vec<u64>>)>,
+    latest: u64,
+    /// Losses as the buffers and as the events report them, which newer versions of perf both write.
+    lost: [u64; 2],
+    throttled: u64,
+    malformed: u64,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, unwinder: &'a dyn Unwind, header: Header) -> Self {
+        let stacks = sink.needs().stacks.then(StackBuilder::new);
+        let (machine, translator, kinds, counters, waiting, deferred, latest, lost, throttled, malformed) =
+            Default::default();
+        Self {
+            catalog,
+            sink,
+            unwinder,
+            header,
+            machine,
+            stacks,
+            translator,
+            kinds,
+            counters,
+            waiting,
+            deferred,
+            latest,
+            lost,
+            throttled,
+            malformed,
+        }
+    }
+
+    pub fn take(&mut self, batch: &Batch) -> Result<()> {
+        let mut start = 0;
+        while start < batch.len() {
+            let changes = |index: &usize| matches!(batch.get(*index).kind, kind if kind >= record::HEADER_ATTR || Machine::is_changed_by(kind));
+            let copies_stacks = self.stacks.is_some() && self.header.attrs.all.iter().any(Attr::copies_stacks);
+            // Until the machine next changes, stack copies can be unwound in any order.
+            let end = if copies_stacks || self.kinds.is_empty() {
+                (start..batch.len()).find(changes).map_or(batch.len(), |at| at + 1)
+            } else {
+                batch.len()
+            };
+            if batch.get(start).kind < record::HEADER_ATTR {
+                self.declare_kinds();
+            }
+            let mut unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() }.into_iter();
+            for index in start..end {
+                self.admit(&batch.get(index), &unwound.next().unwrap_or_default())?;
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<Unwound> {
+        let (catalog, machine, unwinder, attrs) = (&*self.catalog, &self.machine, self.unwinder, &self.header.attrs);
+        let one = |index| {
+            let record = Some(batch.get(index)).filter(|record| record.kind == record::SAMPLE)?;
+            let attr = attrs.all.get(attrs.owner(&record)?).filter(|attr| attr.copies_stacks())?;
+            Some(unwind(catalog, machine, unwinder, attr, &attr.sample(record.body)?))
+        };
+        if range.len() < 256 {
+            return range.map(|index| one(index).unwrap_or_default()).collect();
+        }
+        range.into_par_iter().with_min_len(32).map(|index| one(index).unwrap_or_default()).collect()
+    }
+
+    /// Declares the events that have been described since the last call.
+    fn declare_kinds(&mut self) {
+        let (header, catalog) = (&self.header, &mut *self.catalog);
+        if self.kinds.len() == header.attrs.all.len() {
+            return;
+        }
+        (catalog.host.arch, catalog.host.release) = (header.arch.clone(), header.release.clone());
+        for attr in &header.attrs.all[self.kinds.len()..] {
+            let layout = header.layouts.get(&attr.config).filter(|_| attr.source == TRACEPOINT);
+            let name =
+                attr.name.clone().or(layout.map(|layout| layout.name.clone())).unwrap_or_else(|| attr.standard_name());
+            let sampled = attr.is_frequency || attr.rate > 1;
+            let unit =
+                Some(period_unit(&name)).filter(|unit| sampled || attr.reads_counters() || *unit == Unit::NANOSECONDS);
+            let frequency =
+                (attr.is_frequency && unit.as_ref().is_some_and(|unit| unit.name() == "cycles")).then_some(attr.rate);
+            let kind = Kind {
+                unit: unit.unwrap_or_default(),
+                sampled,
+                frequency,
+                decoder: layout.map(|layout| layout.clone() as _),
+                ..Kind::new(name)
+            };
+            self.kinds.push(self.translator.declare(catalog, kind));
+            catalog.has_times |= attr.has_times();
+            catalog.frame_pointer_walk |= attr.has_chains() && !attr.copies_stacks();
+        }
+        self.translator.pair_probes(catalog);
+    }
+
+    /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to come.
+    #[inline]
+    fn admit(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
+        let attr = self.header.attrs.owner(record).map(|index| &self.header.attrs.all[index]);
+        let mut needs = None;
+        if record.kind == record::CALLCHAIN_DEFERRED {
+            let mut words = Words(record.body);
+            let key = attr.and_then(|attr| Some((attr.stamp(record.body)?.tid, words.u64()?)));
+            if let Some((_, stack)) = key.and_then(|key| self.deferred.get_mut(&key)) {
+                *stack = words.u64().and_then(|count| words.items(count, 8)).map(|chain| numbers(chain).collect());
+            }
+            return self.release(false);
+        } else if record.kind == record::SAMPLE && attr.is_some_and(|attr| attr.defers_chains) {
+            needs = attr
+                .and_then(|attr| attr.sample(record.body))
+                .and_then(|sample| Some((sample.stamp.tid, deferred_cookie(&sample)?)));
+            needs.into_iter().for_each(|key| self.deferred.entry(key).or_default().0 += 1);
+        }
+        if needs.is_none() && self.waiting.is_empty() {
+            return self.handle(record, unwound);
+        }
+        self.waiting.push_back(Waiting { kind: record.kind, misc: record.misc, body: record.body.to_vec(), needs });
+        self.release(false)
+    }
+
+    fn release(&mut self, at_end: bool) -> Result<()> {
+        while let Some(first) = self.waiting.front() {
+            let stack = first.needs.map(|key| self.deferred.get(&key).and_then(|known| known.1.clone()));
+            if stack == Some(None) && !at_end && self.waiting.len() < MOST_WAITING {
+                break;
+            }
+            let Some(Waiting { kind, misc, body, needs }) = self.waiting.pop_front() else { break };
+            if let Some(hashbrown::hash_map::Entry::Occupied(mut known)) = needs.map(|key| self.deferred.entry(key)) {
+                known.get_mut().0 -= 1;
+                if known.get().0 == 0 {
+                    known.remove();
+                }
+            }
+            self.handle(&Record { kind, misc, body: &body }, &Unwound::from(stack.flatten().unwrap_or_default()))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn handle(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
+        let mut words = Words(record.body);
+        let understood = match record.kind {
+            record::SAMPLE => return self.sample(record, unwound),
+            record::SWITCH | record::SWITCH_CPU_WIDE | record::EXIT => return self.side_band(record),
+            record::LOST => words.u64().and(words.u64()).map(|count| self.lost[0] = self.lost[0].saturating_add(count)),
+            // With this flag, a filter dropped them on purpose.
+            record::LOST_SAMPLES if record.misc & 1 << 15 != 0 => Some(()),
+            record::LOST_SAMPLES => words.u64().map(|count| self.lost[1] = self.lost[1].saturating_add(count)),
+            record::THROTTLE => {
+                self.throttled += 1;
+                Some(())
+            }
+            kind if Machine::is_changed_by(kind) => self.machine.apply(self.catalog, record, &self.header.build_ids),
+            _ => {
+                self.header.take_record(record);
+                Some(())
+            }
+        };
+        self.malformed += u64::from(understood.is_none());
+        Ok(())
+    }
+
+    #[inline]
+    fn sample(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
+        let attrs = &self.header.attrs;
+        let parsed = attrs.owner(record).and_then(|index| {
+            Some((*self.kinds.get(index)?, &attrs.all[index], attrs.all[index].sample(record.body)?))
+        });
+        let Some((kind, attr, mut sample)) = parsed else {
+            self.malformed += 1;
+            return Ok(());
+        };
+        let Sample { stamp, period, raw: payload, .. } = sample;
+        if !attr.has_chains() && !payload.is_empty() {
+            // An allocation's own address is in the allocator, but its payload has the caller's.
+            let caller =
+                self.catalog[kind].decoder.as_ref().and_then(|decoder| decoder.field(payload, "call_site")?.as_int());
+            sample.ip = caller.map(|caller| (caller as u64).saturating_sub(1)).or(sample.ip);
+        }
+        let stack = match &mut self.stacks {
+            Some(stacks) => {
+                stacks.stack(self.catalog, &self.machine, (attr, record.is_in_kernel()), &sample, unwound)?
+            }
+            None => StackId::default(),
+        };
+        // `perf record --off-cpu` writes its sums last, with times that are not times.
+        self.latest = if stamp.time < u64::MAX << 32 { stamp.time } else { self.latest };
+        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
+        let mut event = Event { time: self.latest, thread, cpu: stamp.cpu, period, payload, ..Event::new(kind, stack) };
+        let mut emit = |mut event: Event<'_>| {
+            event.meaning = self.translator.meaning(self.catalog, &event);
+            self.sink.event(self.catalog, &event)
+        };
+        if !attr.reads_counters() || sample.counters().next().is_none() {
+            return emit(event);
+        }
+        for (id, total) in sample.counters() {
+            let last = self.counters.entry((id, if attr.is_inherited { stamp.tid } else { 0 })).or_default();
+            event.period = total.saturating_sub(std::mem::replace(last, total));
+            if let Some(&kind) = attrs.index_of(id).and_then(|index| self.kinds.get(index)).filter(|_| event.period > 0)
+            {
+                emit(Event { kind, ..event })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn side_band(&mut self, record: &Record<'_>) -> Result<()> {
+        let attrs = &self.header.attrs;
+        let Some(stamp) = attrs.owner(record).and_then(|index| attrs.all[index].stamp(record.body)) else {
+            return Ok(());
+        };
+        let meaning = match (record.kind, record.misc >> 13 & 3) {
+            (record::EXIT, _) => Meaning::ThreadEnd,
+            (_, 0b01) => Meaning::SwitchOut(Leaving::Blocked),
+            (_, 0b11) => Meaning::SwitchOut(Leaving::Preempted),
+            _ => Meaning::SwitchIn,
+        };
+        let (kind, thread) =
+            (self.translator.side_band(self.catalog), self.machine.thread(self.catalog, stamp.pid, stamp.tid));
+        self.sink.event(
+            self.catalog,
+            &Event { time: stamp.time, thread, cpu: stamp.cpu, meaning, ..Event::new(kind, StackId::default()) },
+        )
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.release(true)?;
+        if self.header.attrs.all.is_empty() {
+            return Err(Error::input("truncated or damaged: it ends before it says which events it has"));
+        }
+        self.catalog.lost_events = self.lost[0].max(self.lost[1]);
+        self.translator.finish(self.catalog);
+        self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
+        if let count @ 1.. = self.throttled {
+            self.catalog.warn(format!("the kernel throttled sampling {count} times, so busy stretches count for too little; record with a lower -F"));
+        }
+        if let count @ 1.. = self.malformed {
+            self.catalog
+                .warn(format!("{count} records are damaged: they do not fit their event's layout, and are left out"));
+        }
+        Ok(())
+    }
+}

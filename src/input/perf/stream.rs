@@ -1,0 +1,181 @@
+//! One run of records, read in blocks that hold only whole records, with compressed ones unpacked.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::record;
+use super::words::{Record, Words};
+use crate::input::source::Source;
+use crate::model::{Error, Result, limits};
+
+const BLOCK_BYTES: usize = 1 << 20;
+
+pub type Block = Arc<Vec<u8>>;
+
+/// Blocks to use again once nothing refers to them, since fresh memory costs a page fault for every 4 KiB.
+#[derive(Default)]
+pub struct Pool(std::collections::VecDeque<Block>);
+
+impl Pool {
+    /// A block that starts with `start` and that `fill` completes. `fill` returns how many bytes it gave.
+    fn block(&mut self, start: &[u8], room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> (Block, usize) {
+        let free = self.0.pop_front_if(|oldest| Arc::strong_count(oldest) == 1).and_then(Arc::into_inner);
+        let size = start.len() + room;
+        let mut bytes = free.filter(|bytes| bytes.len() >= size).unwrap_or_else(|| vec![0; size + (1 << 16)]);
+        bytes[..start.len()].copy_from_slice(start);
+        let length = start.len() + fill(&mut bytes[start.len()..size]);
+        let block = Arc::new(bytes);
+        self.0.push_back(block.clone());
+        (block, length)
+    }
+}
+
+pub struct Stream<'a> {
+    source: &'a mut Source,
+    /// Empty, or ` of FILE`, for messages.
+    name: String,
+    /// Where in the file the unfinished record starts, and where the data ends if that is known.
+    offset: u64,
+    end: Option<u64>,
+    unfinished: Vec<u8>,
+    unpacker: Unpacker,
+    pub has_ended: bool,
+    /// Why it ended early.
+    pub cut: Option<String>,
+}
+
+/// The length of the record that `bytes` starts with, or `None` if that is not known yet.
+#[inline]
+fn record_length(bytes: &[u8]) -> Result<Option<usize>, String> {
+    let Some((kind, _, size)) = Record::header(bytes) else { return Ok(None) };
+    if size < 8 || kind == 0 || kind > 0xffff {
+        return Err(format!("a record has the type {kind} and the size {size}"));
+    }
+    if kind != record::HEADER_TRACING_DATA {
+        return Ok(Some(size));
+    }
+    match Words(&bytes[8..]).u32() {
+        Some(trailing) if trailing as usize > limits::WHOLE_FILE_BYTES => {
+            Err("its tracepoint formats are too large".to_owned())
+        }
+        trailing => Ok(trailing.map(|trailing| size + trailing as usize)),
+    }
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(source: &'a mut Source, name: String, offset: u64, size: Option<u64>) -> Self {
+        let end = size.map(|size| offset.saturating_add(size));
+        Self {
+            source,
+            name,
+            offset,
+            end,
+            unfinished: Vec::new(),
+            unpacker: Unpacker::default(),
+            has_ended: false,
+            cut: None,
+        }
+    }
+
+    /// Reads one more block, and hands each record in it to `take`.
+    pub fn advance(&mut self, pool: &mut Pool, take: &mut impl FnMut(&Block, Range<usize>)) -> Result<()> {
+        let left = self.end.map_or(u64::MAX, |end| end.saturating_sub(self.offset + self.unfinished.len() as u64));
+        let room = left.min(BLOCK_BYTES.max(self.unfinished.len()) as u64) as usize;
+        let (block, length) = pool.block(&self.unfinished, room, |space| self.source.fill(space));
+        self.has_ended = length == self.unfinished.len();
+        let mut at = 0;
+        while at < length {
+            let size = match record_length(&block[at..length]) {
+                Ok(Some(size)) if at + size <= length => size,
+                Ok(_) => break,
+                Err(cause) => return self.damaged(at, &cause),
+            };
+            let Record { kind, body, .. } = Record::new(&block[at..at + size]);
+            let mut words = Words(body);
+            match kind {
+                record::COMPRESSED | record::COMPRESSED2 => {
+                    let packed = if kind == record::COMPRESSED {
+                        Some(body)
+                    } else {
+                        words.u64().and_then(|size| words.items(size, 1))
+                    };
+                    if let Err(cause) = self.unpacker.unpack(packed.unwrap_or_default(), take)? {
+                        return self.damaged(at, &cause);
+                    }
+                }
+                // A processor's own trace follows, which can be of any size.
+                record::AUXTRACE => at = at.saturating_add(words.u64().unwrap_or(0).min(1 << 48) as usize),
+                _ => take(&block, at..at + size),
+            }
+            at += size;
+        }
+        self.unfinished = block[at.min(length)..length].to_vec();
+        self.offset += at as u64;
+        let is_whole = self.source.skip(at.saturating_sub(length) as u64)
+            && self.unfinished.is_empty()
+            && self.unpacker.unfinished.is_empty();
+        if self.has_ended && (!is_whole || self.end.is_some_and(|end| self.offset < end)) {
+            let cause = self.source.damage().map(|cause| format!(" ({cause})")).unwrap_or_default();
+            self.cut = Some(format!("truncated at offset {}{}{cause}", self.offset, self.name));
+        }
+        Ok(())
+    }
+
+    fn damaged(&mut self, at: usize, cause: &str) -> Result<()> {
+        (self.has_ended, self.cut) =
+            (true, Some(format!("damaged at offset {}{}: {cause}", self.offset + at as u64, self.name)));
+        Ok(())
+    }
+}
+
+/// All of a stream's compressed records are one zstd stream, and a record inside it may span two of them.
+#[derive(Default)]
+struct Unpacker {
+    #[cfg(feature = "zstd")]
+    decoder: Option<zstd::stream::raw::Decoder<'static>>,
+    #[cfg(feature = "zstd")]
+    scratch: Vec<u8>,
+    unfinished: Vec<u8>,
+}
+
+impl Unpacker {
+    /// The inner error is damage, after which what came before still counts.
+    #[cfg(feature = "zstd")]
+    fn unpack(&mut self, mut packed: &[u8], take: &mut impl FnMut(&Block, Range<usize>)) -> Result<Result<(), String>> {
+        use zstd::stream::raw::{Decoder, Operation};
+        let decoder = match &mut self.decoder {
+            Some(decoder) => decoder,
+            none => none.insert(Decoder::new().map_err(Error::input)?),
+        };
+        self.scratch.resize(BLOCK_BYTES, 0);
+        loop {
+            let Ok(step) = decoder.run_on_buffers(packed, &mut self.scratch) else {
+                return Ok(Err("a compressed record cannot be unpacked".to_owned()));
+            };
+            packed = &packed[step.bytes_read..];
+            let (block, mut at) = (Arc::new([&self.unfinished, &self.scratch[..step.bytes_written]].concat()), 0);
+            loop {
+                match record_length(&block[at..]) {
+                    Ok(Some(size)) if size > u16::MAX.into() => {
+                        return Ok(Err("a compressed record is too large".to_owned()));
+                    }
+                    Ok(Some(size)) if at + size <= block.len() => {
+                        take(&block, at..at + size);
+                        at += size;
+                    }
+                    Ok(_) => break,
+                    Err(cause) => return Ok(Err(cause)),
+                }
+            }
+            self.unfinished = block[at..].to_vec();
+            if packed.is_empty() && step.bytes_written < self.scratch.len() {
+                return Ok(Ok(()));
+            }
+        }
+    }
+
+    #[cfg(not(feature = "zstd"))]
+    fn unpack(&mut self, _: &[u8], _: &mut impl FnMut(&Block, Range<usize>)) -> Result<Result<(), String>> {
+        Err(Error::input("its records are compressed with zstd, which this build leaves out; record without -z"))
+    }
+}

@@ -1,0 +1,40 @@
+//! Weights that may have fractions, summed by stack and then given as whole numbers of the largest unit that is exact.
+
+use crate::model::{Catalog, Error, Event, Kind, Measure, Result, Sink, StackId, Unit, parse_decimal};
+
+const MOST_DECIMALS: u32 = 9;
+
+/// A weight such as `12`, `0.25` or `1e-3`, in billionths.
+pub fn billionths(text: &[u8]) -> Option<u128> {
+    parse_decimal(std::str::from_utf8(text).ok()?, 10u64.pow(MOST_DECIMALS))
+}
+
+/// By stack: how many lines or events it had, and their weights in billionths.
+#[derive(Default)]
+pub struct Sums(Vec<(u64, u128)>);
+
+impl Sums {
+    pub fn add(&mut self, stack: StackId, billionths: u128) {
+        self.0.resize(self.0.len().max(stack.index() + 1), (0, 0));
+        let sum = &mut self.0[stack.index()];
+        *sum = (sum.0 + 1, sum.1.saturating_add(billionths));
+    }
+
+    /// Declares `kind`, and sends an event of it for each stack. A whole weight in samples is that many samples.
+    pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, kind: Kind) -> Result<()> {
+        let step = |decimals| 10u128.pow(MOST_DECIMALS - decimals);
+        let is_exact = |&decimals: &u32| self.0.iter().all(|sum| sum.1 % step(decimals) == 0);
+        let decimals = (0..MOST_DECIMALS).find(is_exact).unwrap_or(MOST_DECIMALS);
+        let is_count = decimals == 0 && kind.unit.measure == Measure::Samples;
+        let kind = catalog.declare(Kind { unit: Unit { decimals, ..kind.unit }, ..kind });
+        for (stack, (lines, weight)) in (0..).map(StackId).zip(self.0).filter(|(_, sum)| sum.0 > 0) {
+            let period = u64::try_from(weight / step(decimals))
+                .map_err(|_| Error::input("a stack's weight is more than 64 bits can hold"))?;
+            sink.event(
+                catalog,
+                &Event { count: if is_count { period } else { lines }, period, ..Event::new(kind, stack) },
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Stacks with counts, as bpftrace and DTrace print their aggregations.
+
+use super::script_line::FrameLine;
+use super::{BadLines, content_lines, decimal, hex, without_offset};
+use crate::input::{Format, Reading};
+use crate::model::{
+    Addressing, Catalog, Event, Frame, FrameId, Kind, KindId, Map, Module, NamedFrame, Result, Sink, Unit, Weight,
+};
+
+pub const BPFTRACE: Format = Format {
+    name: "bpftrace stacks",
+    recognise: |head| content_lines(head).take(200).any(|line| map_start(line).is_some()),
+    read: read_bpftrace,
+    weight: Weight::Samples,
+};
+
+pub const DTRACE: Format = Format {
+    name: "DTrace stacks",
+    recognise: |head| {
+        let lines = content_lines(head).take(2000).filter(|line| line[0].is_ascii_whitespace());
+        lines.clone().any(|line| line.contains(&b'`')) && lines.clone().any(|line| decimal(line.trim_ascii()).is_some())
+    },
+    read: read_dtrace,
+    weight: Weight::Samples,
+};
+
+/// The map's name and what follows its bracket, in `@name[...`.
+fn map_start(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    let at = line.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"@_".contains(byte))?;
+    (line.starts_with(b"@") && line[at] == b'[').then(|| (&line[..at], &line[at + 1..]))
+}
+
+/// A frame that is only an address has no name.
+fn frame(catalog: &mut Catalog, module: &[u8], symbol: &[u8]) -> FrameId {
+    let module = catalog.module(Module::new(String::from_utf8_lossy(module), Addressing::Opaque));
+    let address = hex(symbol).filter(|_| symbol.starts_with(b"0x"));
+    let name = catalog.strings.intern_lossy(if address.is_some() { b"" } else { without_offset(symbol, true) });
+    catalog.frame(Frame::Named(NamedFrame { name, module, address: address.unwrap_or(0), ..NamedFrame::default() }))
+}
+
+fn send(catalog: &mut Catalog, sink: &mut dyn Sink, kind: KindId, frames: &mut Vec<FrameId>, count: u64) -> Result<()> {
+    let stack = catalog.stack(frames)?;
+    frames.clear();
+    sink.event(catalog, &Event { count, period: count, ..Event::new(kind, stack) })
+}
+
+/// Each map is a kind of event. Keys that are not stacks, such as a command's name, become the outermost frames.
+fn read_bpftrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let (mut kinds, mut bad_lines) = (Map::<Vec<u8>, KindId>::default(), BadLines::default());
+    let (mut open, mut frames, mut keys) = (None, Vec::new(), Vec::new());
+    while let Some(line) = source.next_line()? {
+        let mut text = line.text.trim_ascii_end();
+        if let Some((name, rest)) = map_start(text) {
+            let kind = *kinds
+                .entry_ref(name)
+                .or_insert_with(|| catalog.declare(Kind::sampled(String::from_utf8_lossy(name), Unit::SAMPLES)));
+            open.replace((kind, line.number)).into_iter().for_each(|(_, start)| bad_lines.add(start));
+            (text, frames, keys) = (rest, Vec::new(), Vec::new());
+        } else if open.is_some() && text.first().is_some_and(u8::is_ascii_whitespace) {
+            // In bpftrace's perf mode, a frame is as `perf script` prints it.
+            frames.push(match FrameLine::parse(text).filter(|_| text.starts_with(b"\t")) {
+                Some(FrameLine { symbol: Some(symbol), module, .. }) => {
+                    frame(catalog, &module.unwrap_or_default(), &symbol)
+                }
+                _ => frame(catalog, b"", text.trim_ascii()),
+            });
+            continue;
+        }
+        let Some((kind, start)) = open else { continue };
+        let end = memchr::memmem::rfind(text, b"]:");
+        let named = text[..end.unwrap_or(text.len())]
+            .split(|&byte| byte == b',')
+            .map(<[u8]>::trim_ascii)
+            .filter(|key| !key.is_empty());
+        keys.extend(named.map(|key| catalog.named_frame(&String::from_utf8_lossy(key))));
+        if let Some(end) = end {
+            frames.extend(keys.drain(..).rev());
+            match decimal(text[end + 2..].trim_ascii()) {
+                Some(count) => send(catalog, sink, kind, &mut frames, count)?,
+                None => bad_lines.add(start),
+            }
+            open = None;
+        }
+    }
+    open.into_iter().for_each(|(_, start)| catalog.cut(format!("truncated inside the stack at line {start}")));
+    bad_lines.report(catalog, "a bpftrace stack with a count");
+    Ok(())
+}
+
+/// Indented frames, as ``module`function+offset``, and then the count.
+fn read_dtrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let (mut frames, mut keys, mut start) = (Vec::new(), Vec::new(), 0);
+    while let Some(line) = source.next_line()? {
+        let (text, indent) =
+            (line.text.trim_ascii(), line.text.iter().take_while(|byte| byte.is_ascii_whitespace()).count());
+        // DTrace's own messages, and the probe that printed the aggregation: `CPU ID FUNCTION:NAME`.
+        let is_probe = text
+            .split(|&byte| byte == b' ')
+            .filter(|word| !word.is_empty())
+            .take(2)
+            .filter(|word| decimal(word).is_some())
+            .count()
+            == 2;
+        if text.is_empty() || indent == 0 || is_probe {
+            continue;
+        }
+        start = if frames.is_empty() { line.number } else { start };
+        match (decimal(text), text.iter().position(|&byte| byte == b'`')) {
+            (Some(count), _) => {
+                frames.extend(keys.drain(..).rev());
+                send(catalog, sink, kind, &mut frames, count)?;
+            }
+            (_, Some(at)) => frames.push(frame(catalog, &text[..at], &text[at + 1..])),
+            // Other keys are indented by two spaces, and frames by more.
+            _ if indent <= 2 && !line.text.starts_with(b"\t") && !text.starts_with(b"0x") => {
+                keys.push(catalog.named_frame(&String::from_utf8_lossy(text)))
+            }
+            _ => frames.push(frame(catalog, b"", text)),
+        }
+    }
+    if !frames.is_empty() {
+        catalog.cut(format!("truncated inside the stack at line {start}"));
+    }
+    Ok(())
+}

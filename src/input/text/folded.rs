@@ -1,0 +1,123 @@
+//! Folded stacks: `outer;inner VALUE` on each line, or two values for a comparison.
+
+use super::chunks::{self, Worker};
+use super::{BadLines, content_lines};
+use crate::input::sums::{Sums, billionths};
+use crate::input::{Format, Reading};
+use crate::model::{FrameId, Kind, Result, Slices, Unit, Weight};
+
+pub const FORMAT: Format = Format { name: "folded stacks", recognise, read, weight: Weight::Samples };
+
+/// A line without its last word, and that word as a weight.
+fn split_value(line: &[u8]) -> Option<(&[u8], u128)> {
+    let line = line.trim_ascii_end();
+    let at = line.iter().rposition(|byte| matches!(byte, b' ' | b'\t'))?;
+    Some((line[..at].trim_ascii_end(), billionths(&line[at + 1..])?))
+}
+
+/// The first lines that are whole, or the only line.
+fn first_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let whole =
+        if head.len() < crate::input::HEAD_BYTES { head } else { &head[..memchr::memrchr(b'\n', head).unwrap_or(0)] };
+    content_lines(whole).take(200)
+}
+
+fn recognise(head: &[u8]) -> bool {
+    let good = first_lines(head).filter(|line| split_value(line).is_some_and(|(stack, _)| !stack.is_empty()));
+    let (all, has_callers) = (first_lines(head).count(), good.clone().any(|line| line.contains(&b';')));
+    let is_text = !first_lines(head).any(|line| line.contains(&0));
+    // Lines that end in a number are common in other text, so without any `;` every line must fit.
+    all > 0 && is_text && if has_callers { good.count() * 3 >= all } else { good.count() == all }
+}
+
+struct FoldedWorker {
+    has_two_values: bool,
+    names: Slices<u8>,
+}
+
+#[derive(Default)]
+struct Parsed {
+    new_names: Vec<Vec<u8>>,
+    /// For each line, where its frames end in `frames`, and its values from the last backwards.
+    stacks: Vec<(usize, [u128; 2])>,
+    frames: Vec<u32>,
+    lines: u64,
+    bad_lines: BadLines,
+}
+
+impl Worker for FoldedWorker {
+    type Parsed = Parsed;
+
+    fn last_record(&self, text: &[u8]) -> Option<usize> {
+        memchr::memrchr(b'\n', text).map(|at| at + 1)
+    }
+
+    fn parse(&mut self, chunk: &[u8]) -> Parsed {
+        let (mut parsed, known) = (Parsed::default(), self.names.len());
+        for line in pieces(chunk.strip_suffix(b"\n").unwrap_or(chunk), b'\n') {
+            parsed.lines += 1;
+            // Joining files with `cat` leaves their byte order marks inside.
+            let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
+            let is_comment = line.starts_with(b"#") && (line.starts_with(b"# ") || !line.contains(&b';'));
+            if is_comment || line.trim_ascii().is_empty() {
+                continue;
+            }
+            let values = split_value(line).and_then(|(rest, last)| match self.has_two_values {
+                true => split_value(rest).map(|(stack, first)| (stack, [last, first])),
+                false => Some((rest, [last, 0])),
+            });
+            let Some((stack, values)) = values else {
+                parsed.bad_lines.add(parsed.lines);
+                continue;
+            };
+            parsed
+                .frames
+                .extend(pieces(stack, b';').filter(|name| !name.is_empty()).map(|name| self.names.intern(name)));
+            parsed.stacks.push((parsed.frames.len(), values));
+        }
+        parsed.new_names = (known..self.names.len()).map(|number| self.names.get(number).to_vec()).collect();
+        parsed
+    }
+}
+
+/// Like `split`, but with a vectorised search.
+fn pieces(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let ends = memchr::memchr_iter(separator, text).chain([text.len()]);
+    ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]))
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let two_values = |line: &[u8]| split_value(line).and_then(|(rest, _)| split_value(rest)).is_some();
+    // In a single line, a name that ends in a number is as likely.
+    let has_two_values = first_lines(source.window()).all(two_values) && first_lines(source.window()).count() > 1;
+    let (mut names, mut stack): (Vec<Vec<FrameId>>, _) = Default::default();
+    let (mut sums, mut bad_lines, mut lines): ([Sums; 2], BadLines, u64) = Default::default();
+    let new_worker = || FoldedWorker { has_two_values, names: Slices::default() };
+    chunks::parse(source, new_worker, |worker, parsed| {
+        names.resize_with(names.len().max(worker + 1), Vec::new);
+        names[worker].extend(parsed.new_names.iter().map(|name| catalog.named_frame(&String::from_utf8_lossy(name))));
+        let mut start = 0;
+        for &(end, values) in &parsed.stacks {
+            Vec::clear(&mut stack);
+            stack.extend(
+                parsed.frames[std::mem::replace(&mut start, end)..end]
+                    .iter()
+                    .rev()
+                    .map(|&number| names[worker][number as usize]),
+            );
+            let stack = catalog.stack(&stack)?;
+            sums.iter_mut()
+                .zip(values)
+                .filter(|(_, value)| *value > 0)
+                .for_each(|(sums, value)| sums.add(stack, value));
+        }
+        bad_lines.append(&parsed.bad_lines, lines);
+        lines += parsed.lines;
+        Ok(())
+    })?;
+    bad_lines.report(catalog, "a folded stack");
+    let columns: &[&str] = if has_two_values { &["after", "before"] } else { &["samples"] };
+    sums.into_iter()
+        .zip(columns)
+        .try_for_each(|(sums, name)| sums.send(catalog, sink, Kind::sampled(*name, Unit::SAMPLES)))
+}

@@ -1,0 +1,236 @@
+//! `perf script` text: recognises its shape, and turns what the workers parse into events.
+
+use std::sync::Arc;
+
+use super::script_line::{Anchor, FrameLine, Heading};
+use super::script_worker::{Entry, Parsed, ScriptWorker};
+use super::{BadLines, TextFields, chunks, content_lines, decimal};
+use crate::input::linux::{KERNEL, Translator, period_unit, user_module, warn_of_cut_stacks};
+use crate::input::{Format, Reading};
+use crate::model::{
+    Addressing, Catalog, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning, Module, NO_CPU, NamedFrame,
+    Result, Sink, StackId, Thread, ThreadId, Unit, Weight,
+};
+
+pub const FORMAT: Format =
+    Format { name: "perf script text", recognise: |head| anchor(head).is_some(), read, weight: Weight::Period };
+
+/// The kernel's default limit on a call chain. The text does not say which was in force.
+const USUAL_DEPTH_LIMIT: usize = 127;
+
+/// The shape of the first sample. Some lines of perf's own messages may come before it.
+fn anchor(head: &[u8]) -> Option<Anchor> {
+    let is_frame = |line: &[u8]| {
+        line[0].is_ascii_whitespace()
+            && FrameLine::parse(line)
+                .is_some_and(|frame| frame.symbol.is_some() || frame.module.is_some() || line.len() == 17)
+    };
+    let lines = content_lines(head).filter(|line| !line.starts_with(b"PERF_RECORD_")).take(40);
+    let next_lines = lines.clone().skip(1).map(Some).chain([None]);
+    let mut shapes =
+        lines.clone().zip(next_lines).filter(|(line, _)| !line.starts_with(b"\t") && !line.contains(&0)).filter_map(
+            |(line, next)| {
+                let has_chain = next.is_some_and(|next| is_frame(next) && (next.starts_with(b"\t") || !is_frame(line)));
+                let has_frame = |heading: Heading<'_>| {
+                    !heading.frame.is_empty()
+                        && (heading.tid.is_some() || !heading.event.is_empty() || !heading.comm.is_empty())
+                };
+                let fits = |&anchor: &Anchor| {
+                    Heading::parse(line, anchor).is_some_and(|heading| {
+                        has_chain || has_frame(heading) || (anchor == Anchor::Time && !heading.event.is_empty())
+                    })
+                };
+                [Anchor::Time, Anchor::Event, Anchor::Bare].into_iter().find(fits)
+            },
+        );
+    let first = shapes.next();
+    // A text that starts in the middle of a sample still has headings further on.
+    first.or_else(|| {
+        lines
+            .clone()
+            .next()
+            .filter(|line| {
+                line.len() > 16 && lines.clone().all(|line| is_frame(line) || line.starts_with(b"  ")) && is_frame(line)
+            })
+            .map(|_| Anchor::Absent)
+    })
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let (head, mut wanted) = (source.window(), source.window().len());
+    let mut found = anchor(head);
+    let setting = |name: &str| {
+        let lines =
+            head.split(|&byte| byte == b'\n').take_while(|line| line.starts_with(b"#") || line.trim_ascii().is_empty());
+        lines
+            .filter_map(|line| line.strip_prefix(name.as_bytes()))
+            .map(|value| String::from_utf8_lossy(value.trim_ascii()).into_owned())
+            .next()
+    };
+    catalog.host.arch = setting("# arch :").unwrap_or_default();
+    catalog.host.release = setting("# os release :").unwrap_or_default();
+    while found.is_none() && source.peek(wanted * 2).len() > wanted {
+        (found, wanted) = (anchor(source.window()), wanted * 2);
+    }
+    let anchor = found.unwrap_or(Anchor::Time);
+    catalog.has_times = anchor == Anchor::Time;
+    let mut reader = Reader { wants_stacks: sink.needs().stacks, ..Reader::default() };
+    chunks::parse(source, || ScriptWorker::new(anchor), |worker, parsed| reader.take(catalog, sink, worker, parsed))?;
+    reader.bad_lines.report(catalog, "perf script text");
+    // A longer chain shows that the limit was another, or that the stacks were unwound later.
+    warn_of_cut_stacks(
+        catalog,
+        if reader.deepest == USUAL_DEPTH_LIMIT { reader.at_usual_limit } else { 0 },
+        USUAL_DEPTH_LIMIT,
+    );
+    catalog.frame_pointer_walk = reader.deepest > 1;
+    reader.translator.finish(catalog);
+    Ok(())
+}
+
+#[derive(Default)]
+struct Reader {
+    wants_stacks: bool,
+    translator: Translator,
+    /// By worker, and then by the worker's number for a line.
+    frames: Vec<Vec<FrameId>>,
+    /// Some frames depend on their neighbours: bare addresses, and those marked as inlined.
+    needs_context: bool,
+    kinds: Map<Vec<u8>, KindId>,
+    threads: Map<(Option<u32>, Option<u32>), ThreadId>,
+    stack: Vec<FrameId>,
+    lines: u64,
+    bad_lines: BadLines,
+    deepest: usize,
+    at_usual_limit: u64,
+}
+
+impl Reader {
+    fn take(&mut self, catalog: &mut Catalog, sink: &mut dyn Sink, worker: usize, parsed: Parsed) -> Result<()> {
+        self.frames.resize_with(self.frames.len().max(worker + 1), Vec::new);
+        if parsed.is_reset {
+            self.frames[worker].clear();
+        }
+        for line in &parsed.new_frames {
+            let frame = line.as_ref().map(|line| self.frame(catalog, line));
+            self.frames[worker].push(frame.unwrap_or_default());
+        }
+        for entry in &parsed.entries {
+            let (name, payload) = (&parsed.text[entry.event.clone()], &parsed.text[entry.payload.clone()]);
+            let Heading { cpu, time, period, .. } = entry.numbers;
+            let (thread, cpu, time) = (
+                self.thread(catalog, entry, &parsed.text[entry.comm.clone()]),
+                cpu.unwrap_or(NO_CPU),
+                time.unwrap_or(0),
+            );
+            if let Some(record) = name.strip_prefix(b"PERF_RECORD_") {
+                if let Some(meaning) = side_band(catalog, record, payload) {
+                    let event = Event::new(self.translator.side_band(catalog), StackId::default());
+                    sink.event(catalog, &Event { time, thread, cpu, meaning, ..event })?;
+                }
+                continue;
+            }
+            let stack = self.stack(catalog, worker, &parsed.frames[entry.frames.clone()])?;
+            let kind = self.kind(catalog, name, period);
+            let mut event =
+                Event { time, thread, cpu, period: period.unwrap_or(1), payload, ..Event::new(kind, stack) };
+            event.meaning = self.translator.meaning(catalog, &event);
+            sink.event(catalog, &event)?;
+        }
+        self.bad_lines.append(&parsed.bad_lines, self.lines);
+        self.lines += parsed.lines;
+        if parsed.is_cut {
+            catalog.cut(format!("truncated inside the sample at line {}", self.lines));
+        }
+        Ok(())
+    }
+
+    fn frame(&mut self, catalog: &mut Catalog, line: &FrameLine) -> FrameId {
+        let path = String::from_utf8_lossy(line.module.as_deref().unwrap_or_default());
+        let module = catalog.module(match &line.symbol {
+            _ if path == KERNEL => Module::new(KERNEL, Addressing::Kernel),
+            None if !path.is_empty() => user_module(&path),
+            _ => Module::new(path, Addressing::Opaque),
+        });
+        let &FrameLine { address, inlined, .. } = line;
+        self.needs_context |= inlined || line.symbol.is_none();
+        let Some(symbol) = &line.symbol else { return catalog.frame(Frame::Address { module, address }) };
+        let (name, file) = (catalog.strings.intern_lossy(symbol), catalog.strings.intern_lossy(&line.file));
+        catalog.frame(Frame::Named(NamedFrame { name, module, file, line: line.line, address, inlined }))
+    }
+
+    fn stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) -> Result<StackId> {
+        self.deepest = self.deepest.max(numbers.len());
+        self.at_usual_limit += u64::from(numbers.len() == USUAL_DEPTH_LIMIT);
+        if !self.wants_stacks {
+            return Ok(StackId::default());
+        }
+        self.stack.clear();
+        self.stack.extend(numbers.iter().map(|&number| self.frames[worker][number as usize]));
+        for at in (0..self.stack.len()).filter(|_| self.needs_context) {
+            let frame = |at: usize| numbers.get(at).map(|&number| catalog[self.frames[worker][number as usize]]);
+            let in_kernel = |frame: Frame| catalog[frame.module()].is_kernel();
+            let corrected = match catalog[self.stack[at]] {
+                this @ Frame::Address { module, address }
+                    if at > 0 && frame(at - 1).map(in_kernel) == Some(in_kernel(this)) =>
+                {
+                    Frame::Address { module, address: address.saturating_sub(1) }
+                }
+                // perf calls the enclosing function inlined too, when its name in DWARF is not its symbol's.
+                Frame::Named(named)
+                    if named.inlined
+                        && !matches!(frame(at + 1), Some(Frame::Named(outer)) if outer.address == named.address) =>
+                {
+                    Frame::Named(NamedFrame { inlined: false, ..named })
+                }
+                _ => continue,
+            };
+            self.stack[at] = catalog.frame(corrected);
+        }
+        catalog.stack(&self.stack)
+    }
+
+    fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {
+        if let Some(&kind) = self.kinds.get(name) {
+            return kind;
+        }
+        let text = if name.is_empty() { "samples".into() } else { String::from_utf8_lossy(name) };
+        let unit =
+            period.map_or(Unit::SAMPLES, |_| if name.is_empty() { Unit::named("events") } else { period_unit(&text) });
+        // Tracepoints, whose names have a group, log every event; perf prints no period for them.
+        let sampled =
+            period.is_some() || !text.contains(':') || text.rsplit(':').next().is_some_and(|tail| tail.len() <= 3);
+        let kind = self
+            .translator
+            .declare(catalog, Kind { unit, sampled, decoder: Some(Arc::new(TextFields)), ..Kind::new(text) });
+        self.kinds.insert(name.to_vec(), kind);
+        kind
+    }
+
+    fn thread(&mut self, catalog: &mut Catalog, entry: &Entry, comm: &[u8]) -> ThreadId {
+        let Heading { pid, tid, .. } = entry.numbers;
+        let known = self.threads.entry((pid, tid)).or_default();
+        if *known == ThreadId::default() || catalog.thread_name(*known).as_bytes() != comm {
+            let name = catalog.strings.intern_lossy(comm);
+            *known = catalog.thread(Thread { id: tid.unwrap_or(0).into(), pid, name });
+        }
+        *known
+    }
+}
+
+/// What a `PERF_RECORD_` line means to an analysis, if anything.
+fn side_band(catalog: &mut Catalog, record: &[u8], rest: &[u8]) -> Option<Meaning<'static>> {
+    match record {
+        b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT preempt") => {
+            Some(Meaning::SwitchOut(Leaving::Preempted))
+        }
+        b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT") => Some(Meaning::SwitchOut(Leaving::Blocked)),
+        b"SWITCH" | b"SWITCH_CPU_WIDE" => Some(Meaning::SwitchIn),
+        b"LOST" => {
+            catalog.lost_events =
+                catalog.lost_events.saturating_add(rest.rsplit(|&byte| byte == b' ').next().and_then(decimal)?);
+            None
+        }
+        _ => record.starts_with(b"EXIT").then_some(Meaning::ThreadEnd),
+    }
+}

@@ -1,0 +1,215 @@
+//! Parses chunks of `perf script` text. Nearly every frame line has been seen before, so each is parsed once.
+
+use std::ops::Range;
+
+use super::BadLines;
+use super::chunks::Worker;
+use super::script_line::{Anchor, FrameLine, Heading};
+use crate::model::Slices;
+
+/// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
+const MOST_REMEMBERED_BYTES: usize = 64 << 20;
+const NONE: u32 = u32::MAX;
+
+/// One heading, with its text as ranges of [`Parsed::text`] and its frames as a range of [`Parsed::frames`].
+#[derive(Default)]
+pub struct Entry {
+    pub numbers: Heading<'static>,
+    pub comm: Range<usize>,
+    pub event: Range<usize>,
+    pub payload: Range<usize>,
+    pub frames: Range<usize>,
+    pub has_chain: bool,
+}
+
+#[derive(Default)]
+pub struct Parsed {
+    /// The worker has started numbering its frames afresh.
+    pub is_reset: bool,
+    /// What the worker's next numbers stand for. A line that was no frame has a number too.
+    pub new_frames: Vec<Option<FrameLine>>,
+    pub entries: Vec<Entry>,
+    pub frames: Vec<u32>,
+    pub text: Vec<u8>,
+    pub lines: u64,
+    pub bad_lines: BadLines,
+    /// The text ends inside its last sample, which is left out.
+    pub is_cut: bool,
+}
+
+pub struct ScriptWorker {
+    anchor: Anchor,
+    /// Lines with their endings. A source line has the number of its frame before it.
+    lines: Slices<u8>,
+    frames: Vec<Option<FrameLine>>,
+    /// By line, the one that followed it last time. A function mostly has the same caller, and comparing with that
+    /// line is faster than finding the end of this one and hashing it.
+    followers: Vec<u32>,
+}
+
+impl Worker for ScriptWorker {
+    type Parsed = Parsed;
+
+    fn last_record(&self, text: &[u8]) -> Option<usize> {
+        let mut end = memchr::memrchr(b'\n', text)?;
+        loop {
+            let start = memchr::memrchr(b'\n', &text[..end])? + 1;
+            let line = text[start..end].trim_ascii_end();
+            let starts_sample = match self.anchor {
+                Anchor::Absent => line.is_empty() || (line.starts_with(b"   ") && FrameLine::parse(line).is_some()),
+                _ => self.heading(line).is_some(),
+            };
+            if starts_sample {
+                return Some(start);
+            }
+            end = start - 1;
+        }
+    }
+
+    fn parse(&mut self, mut rest: &[u8]) -> Parsed {
+        let mut parsed = Parsed { is_reset: self.lines.total_items() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
+        if parsed.is_reset {
+            *self = Self::new(self.anchor);
+        }
+        parsed.frames.reserve(rest.len() / 48);
+        let (known, mut previous, mut is_open) = (self.frames.len(), NONE, false);
+        while !rest.is_empty() {
+            parsed.lines += 1;
+            if let Some(&guess) = self.followers.get(previous as usize).filter(|&&guess| guess != NONE)
+                && let Some(after) = rest.strip_prefix(self.lines.get(guess as usize))
+            {
+                parsed.frames.push(guess);
+                (previous, rest) = (guess, after);
+                continue;
+            }
+            let line;
+            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
+            let frame = self.line(line, &mut is_open, &mut parsed);
+            if let (Some(frame), Some(follower), true) =
+                (frame, self.followers.get_mut(previous as usize), line.ends_with(b"\n"))
+            {
+                *follower = frame;
+            }
+            previous = frame.unwrap_or(NONE);
+        }
+        let mut end = parsed.frames.len();
+        parsed
+            .entries
+            .iter_mut()
+            .rev()
+            .for_each(|entry| entry.frames.end = std::mem::replace(&mut end, entry.frames.start));
+        if parsed.is_cut {
+            parsed.entries.pop();
+        }
+        parsed.new_frames = self.frames[known..].to_vec();
+        parsed
+    }
+}
+
+impl ScriptWorker {
+    pub fn new(anchor: Anchor) -> Self {
+        Self { anchor, lines: Slices::default(), frames: Vec::new(), followers: Vec::new() }
+    }
+
+    fn heading<'a>(&self, line: &'a [u8]) -> Option<Heading<'a>> {
+        let is_indented = line.starts_with(b" ");
+        let heading = Heading::parse(line, self.anchor)
+            .filter(|_| !line.is_empty() && !line.starts_with(b"\t") && !line.starts_with(b"#"))?;
+        // Only a sample without a call chain has spaces before its name, and it has a frame after.
+        let is_whole = !heading.frame.is_empty() && !(heading.comm.is_empty() && heading.tid.is_none());
+        (self.anchor == Anchor::Time
+            || !is_indented
+            || is_whole
+            || (self.anchor == Anchor::Event && heading.tid.is_some()))
+        .then_some(heading)
+    }
+
+    /// The number of the frame that `key` stands for, if it is one.
+    #[inline]
+    fn number(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> Option<u32> {
+        let number = self.lines.intern(key);
+        if number as usize == self.frames.len() {
+            self.frames.push(parse(self));
+            self.followers.push(NONE);
+        }
+        self.frames[number as usize].is_some().then_some(number)
+    }
+
+    /// Takes one line, and returns its number if it is a frame of a call chain.
+    fn line(&mut self, whole: &[u8], is_open: &mut bool, parsed: &mut Parsed) -> Option<u32> {
+        let line = whole.trim_ascii_end();
+        let is_last = !whole.ends_with(b"\n");
+        let start = parsed.frames.len();
+        if !whole.starts_with(b"\t") || line.is_empty() {
+            if line.is_empty() || line.starts_with(b"#") || line.starts_with(b"PERF_RECORD_") {
+                *is_open &= self.anchor != Anchor::Absent;
+                return None;
+            }
+            if let Some(heading) = self.heading(line) {
+                let mut keep = |text: &[u8]| {
+                    parsed.text.extend(text);
+                    parsed.text.len() - text.len()..parsed.text.len()
+                };
+                let (comm, event, payload) = (keep(heading.comm), keep(heading.event), keep(heading.payload));
+                let Heading { pid, tid, cpu, time, period, .. } = heading;
+                let numbers = Heading { pid, tid, cpu, time, period, ..Heading::default() };
+                parsed.is_cut = is_last
+                    && parsed.entries.last().is_some_and(|last| {
+                        last.has_chain || (line.contains(&b'(') && !line.ends_with(b")") && !heading.frame.is_empty())
+                    });
+                parsed.entries.push(Entry { numbers, comm, event, payload, frames: start..start, has_chain: false });
+                parsed.frames.extend(
+                    Some(heading.frame)
+                        .filter(|frame| !frame.is_empty())
+                        .and_then(|frame| self.number(frame, |_| FrameLine::parse(frame))),
+                );
+                *is_open = true;
+                return None;
+            }
+            let last_frame = parsed
+                .frames
+                .last_mut()
+                .filter(|_| parsed.entries.last().is_some_and(|entry| entry.frames.start < start));
+            if let Some(last) = last_frame.filter(|_| line.starts_with(b"  ") && line[2] != b' ') {
+                let key = [&[0][..], &last.to_le_bytes(), line].concat();
+                if let Some(number) = self.number(&key, |own| own.frames[*last as usize].as_ref()?.with_source(line)) {
+                    *last = number;
+                    return None;
+                }
+            }
+        }
+        let frame = self.number(whole, |_| FrameLine::parse(line).filter(|_| line[0].is_ascii_whitespace()));
+        if frame.is_some() && self.anchor == Anchor::Absent && (!*is_open || !whole.starts_with(b"\t")) {
+            parsed.entries.push(Entry { frames: start..start, ..Entry::default() });
+            *is_open = true;
+        }
+        let has_module =
+            |number: &u32| self.frames[*number as usize].as_ref().is_some_and(|frame| frame.module.is_some());
+        match (frame, parsed.entries.last_mut()) {
+            (_, Some(_))
+                if is_last
+                    && (frame.is_none()
+                        || (parsed.frames.last().is_some_and(has_module) && !frame.iter().any(has_module))) =>
+            {
+                // An unfinished line that is not indented would have started another sample.
+                if !line[0].is_ascii_whitespace() {
+                    parsed.entries.push(Entry { frames: start..start, ..Entry::default() });
+                }
+                parsed.is_cut = true;
+            }
+            (Some(frame), Some(entry)) if *is_open => {
+                if !std::mem::replace(&mut entry.has_chain, true) {
+                    parsed.frames.truncate(entry.frames.start);
+                }
+                parsed.frames.push(frame);
+                return Some(frame);
+            }
+            _ => {
+                parsed.bad_lines.add(parsed.lines);
+                // After a blank line this was a heading, and its frames are not the previous sample's.
+                *is_open &= line[0].is_ascii_whitespace();
+            }
+        }
+        None
+    }
+}
