@@ -24,6 +24,7 @@
 //! ```
 
 mod analysis;
+mod capture;
 mod cli;
 mod input;
 mod model;

@@ -3,7 +3,7 @@
 use super::spans::percentile;
 use super::tally::Tally;
 use super::{Analysis, Detail, Row, Selection, Span, Spans};
-use crate::model::{Catalog, Event, Map, Meaning, NO_CPU, Needs, Result, Strings, TimeRange};
+use crate::model::{Catalog, Event, Map, NO_CPU, Needs, Result, Strings, TimeRange};
 
 /// The lengths of spans, by name, in the order that each name first ended.
 #[derive(Debug, Clone, Default)]
@@ -57,22 +57,19 @@ pub struct Census {
     pub time: Option<TimeRange>,
     pub cpus: Map<u32, TimeRange>,
     pub latencies: Latencies,
-    /// Whether the input says anything about a heap.
-    pub has_heap: bool,
     spans: Option<Spans>,
-    stacks: Option<Tally>,
+    stacks: Tally,
 }
 
 impl Analysis for Census {
     fn needs(&self) -> Needs {
-        Needs { stacks: self.stacks.is_some(), heap: false }
+        Needs { stacks: true, heap: false }
     }
 
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
         if let Some(span) = self.spans.as_mut().and_then(|spans| spans.event(catalog, selection, event)) {
             self.time_span(catalog, selection, &span);
         }
-        self.has_heap |= matches!(event.meaning, Meaning::Alloc { .. } | Meaning::Heap(_));
         if !selection.wants(catalog, event) {
             return Ok(());
         }
@@ -88,31 +85,28 @@ impl Analysis for Census {
         if event.cpu != NO_CPU {
             widen(self.cpus.entry(event.cpu).or_insert(now));
         }
-        if let Some(stacks) = &mut self.stacks {
-            stacks.add(Row {
-                stack: event.stack,
-                kind: event.kind,
-                hits: event.count,
-                weight: event.count,
-                ..Row::default()
-            });
-        }
+        self.stacks.add(Row {
+            stack: event.stack,
+            kind: event.kind,
+            hits: event.count,
+            weight: event.count,
+            ..Row::default()
+        });
         Ok(())
     }
 }
 
 impl Census {
-    /// Also measures spans if `timed`, and counts stacks if `with_stacks`.
-    pub fn new(timed: bool, with_stacks: bool) -> Self {
+    /// Also measures spans if `timed`.
+    pub fn new(timed: bool) -> Self {
         Self {
             kinds: Vec::new(),
             threads: Vec::new(),
             time: None,
             cpus: Map::default(),
             latencies: Latencies::default(),
-            has_heap: false,
             spans: timed.then(Spans::default),
-            stacks: with_stacks.then(|| Tally::new(Detail::default())),
+            stacks: Tally::new(Detail::default()),
         }
     }
 
@@ -126,6 +120,6 @@ impl Census {
             self.time_span(catalog, selection, &span);
         }
         self.latencies.sort();
-        self.stacks.take().map(|stacks| stacks.rows).unwrap_or_default()
+        std::mem::take(&mut self.stacks.rows)
     }
 }

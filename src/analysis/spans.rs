@@ -41,11 +41,10 @@ impl Span {
     }
 
     pub fn name<'c>(&self, catalog: &'c Catalog) -> &'c str {
-        match (self.switched, self.class, &catalog.strings[self.name]) {
-            (true, SpanClass::Preempted, _) => "preempted",
-            (true, ..) => "blocked",
-            (.., "") => &catalog[self.kind].name,
-            (.., name) => name,
+        match &catalog.strings[self.name] {
+            _ if self.switched => self.class.off_cpu_name(),
+            "" => &catalog[self.kind].name,
+            name => name,
         }
     }
 }

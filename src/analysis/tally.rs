@@ -1,6 +1,6 @@
 //! Sums weights by stack, and by as much else as the report will ask about.
 
-use crate::model::{KindId, Map, StackId, StrId, ThreadId, TimeRange};
+use crate::model::{KindId, Map, SpanClass, StackId, StrId, ThreadId, TimeRange};
 
 /// What to keep apart, beside stacks and kinds.
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,6 +29,8 @@ pub struct Row {
     pub cpu: u32,
     /// The span's name, where that is not the kind's.
     pub name: StrId,
+    /// For a span between context switches, why the thread was off its CPU.
+    pub switch: Option<SpanClass>,
     /// Whether the weight is the length of a span that starts at `time`.
     pub is_span: bool,
     pub hits: u64,

@@ -135,6 +135,7 @@ fn add_span(tally: &mut Tally, span: &Span, part: Option<TimeRange>) {
             thread,
             cpu,
             name,
+            switch: span.switched.then_some(span.class),
             is_span: true,
             hits: 1,
             weight: part.length(),
@@ -199,7 +200,9 @@ impl Weighed {
         self.sampled = clock.is_some();
         let lacking = match (clock, self.rows.iter().any(|row| !is_running(row))) {
             (None, true) => "has no timed CPU samples, so this is only the time off the CPU",
-            (Some(_), false) => "has no context switches, so this is only the time that was sampled",
+            (Some(clock), false) if catalog[clock].name != "wall-clock" => {
+                "has no context switches, so this is only the time that was sampled"
+            }
             _ => return,
         };
         let cure = "`perf record -e cpu-clock -e context-switches/period=1/ --switch-events -g` records both";

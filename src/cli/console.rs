@@ -31,6 +31,8 @@ pub struct Settings {
 
 pub struct Console {
     pub settings: Settings,
+    /// The command line as it was typed.
+    pub arguments: Vec<std::ffi::OsString>,
     /// Printed last, where neither a pager nor a long report hides them.
     warnings: Vec<Warning>,
     offenders: Vec<String>,
@@ -38,8 +40,8 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, warnings: Vec::new(), offenders: Vec::new(), status: 0 }
+    pub fn new(settings: Settings, arguments: Vec<std::ffi::OsString>) -> Self {
+        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), status: 0 }
     }
 
     /// Whether to colour a stream, given what `auto` would choose for it.
@@ -65,6 +67,7 @@ impl Console {
         writeln!(std::io::stderr(), "{label} {}", clean(message)).ok();
     }
 
+    #[cfg(target_os = "linux")]
     pub fn set_status(&mut self, status: u8) {
         self.status = status;
     }

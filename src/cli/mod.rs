@@ -57,11 +57,12 @@ fn definition() -> clap::Command {
 /// Runs the `trace` command with `arguments`, the first of which is the program's name, and returns its exit status.
 ///
 /// It prints to standard output and standard error, and may install signal handlers.
-pub fn run_command_line(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
-    let parsed = definition().try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+pub fn run_command_line(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let parsed = definition().try_get_matches_from(&arguments).and_then(|matches| Cli::from_arg_matches(&matches));
     match parsed {
         Ok(Cli { command, console }) => {
-            let mut console = Console::new(console);
+            let mut console = Console::new(console, arguments);
             let outcome = command.run(&mut console);
             console.finish(outcome)
         }

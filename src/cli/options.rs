@@ -40,6 +40,10 @@ impl Files {
 pub fn origin(path: &Path) -> Result<Origin> {
     Ok(match path.to_str() {
         Some("-") => Origin::Stdin,
+        Some(url) if url.starts_with("tcp://") => Origin::Bytes(
+            url.to_owned(),
+            crate::capture::host_profile::ask(url).map_err(|error| error.within(url))?.into(),
+        ),
         _ => Origin::Path(path.to_owned()),
     })
 }

@@ -53,7 +53,8 @@ impl Replacement {
         }
     }
 
-    /// Where another program should write.
+    /// Where the file is until it is committed.
+    #[cfg(feature = "download")]
     pub fn draft_path(&self) -> &Path {
         match &self.draft {
             Draft::Temporary(draft) => draft.path(),

@@ -1,7 +1,8 @@
 //! What Linux's events mean, whether they come from perf.data or from `perf script` text.
 
 use crate::model::{
-    Addressing, Catalog, Event, Kind, KindId, Layer, Leaving, Map, Meaning, Module, Site, SpanClass, StrId, Unit, Value,
+    Addressing, Catalog, Event, Kind, KindId, Layer, Leaving, Map, Meaning, Module, Site, SpanClass, StrId, Unit,
+    Value, Weight,
 };
 
 /// The module that the kernel's own code is in.
@@ -51,6 +52,9 @@ pub fn period_unit(name: &str) -> Unit {
         bare if bare.starts_with("sched:sched_stat_") => Unit::NANOSECONDS,
         // `cpu_core/cycles/` names the counter second.
         bare if bare.starts_with("cpu") && name.contains("/cycles") => Unit::named("cycles"),
+        // `trace convert` names events after weights.
+        bare if Weight::from(bare).is_timed() => Unit::NANOSECONDS,
+        bare if Weight::from(bare).is_heap() => Unit::of_heap(&bare.into()),
         "cpu-cycles" => Unit::named("cycles"),
         bare => Unit::named(bare),
     }

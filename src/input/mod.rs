@@ -23,6 +23,8 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+#[cfg(target_os = "linux")]
+pub(crate) use binary::c_string;
 pub(crate) use origin::{Origin, Progress};
 use source::Source;
 pub(crate) use unwind::{Cpu, Unwind, UserState};

@@ -95,7 +95,6 @@ pub struct Guest {
 pub struct GuestModule {
     pub path: String,
     pub base: u64,
-    pub size: u64,
 }
 
 #[derive(Debug)]

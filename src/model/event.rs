@@ -89,6 +89,13 @@ pub enum SpanClass {
     Idle,
 }
 
+impl SpanClass {
+    /// What a span between two context switches is called.
+    pub fn off_cpu_name(self) -> &'static str {
+        if self == Self::Preempted { "preempted" } else { "blocked" }
+    }
+}
+
 /// Who logged an allocation, where both the entry point and the allocator below it can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layer {

@@ -84,10 +84,6 @@ impl<T: Hash + Eq> Interner<T> {
             self.lookup.add(short)
         })
     }
-
-    pub fn into_values(self) -> Vec<T> {
-        self.values
-    }
 }
 
 impl<T> std::ops::Deref for Interner<T> {

@@ -155,8 +155,6 @@ pub struct TimeRange {
 }
 
 impl TimeRange {
-    pub const ALL: Self = Self { start: 0, end: u64::MAX };
-
     #[inline]
     pub fn contains(&self, time: u64) -> bool {
         self.start <= time && time < self.end

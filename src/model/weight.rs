@@ -115,6 +115,10 @@ impl Unit {
     pub(crate) const NANOSECONDS: Self = Self { measure: Measure::Nanoseconds, decimals: 0 };
     pub(crate) const BYTES: Self = Self { measure: Measure::Bytes, decimals: 0 };
 
+    pub(crate) fn of_heap(weight: &Weight) -> Self {
+        if matches!(weight, Weight::Allocations | Weight::Temporary) { Self::named("allocations") } else { Self::BYTES }
+    }
+
     pub(crate) fn named(name: &str) -> Self {
         match name {
             "samples" => Self::SAMPLES,

@@ -133,7 +133,7 @@ impl<'a> Builder<'a> {
                 }
             }
             if let Fate::Kept { stack, is_suppressed } = fates[row.stack.index()] {
-                let name = match &catalog.strings[row.name] {
+                let name = match row.switch.map_or_else(|| &catalog.strings[row.name], |class| class.off_cpu_name()) {
                     "" => kind_names.get(row.kind.index()).copied().unwrap_or_default(),
                     name => self.tables.strings.intern(name),
                 };

@@ -11,11 +11,11 @@ pub(crate) struct Comparison {
     /// The samples below this index are from before.
     split: u32,
     /// What weights from before are multiplied by: 1, unless shares are compared.
-    scale: f64,
+    pub scale: f64,
     /// By side: whether it is sampled, and the greatest weight that divides all of its weights.
     sides: [(bool, u64); 2],
     /// How many standard deviations a change must reach to be real.
-    bar: f64,
+    pub bar: f64,
 }
 
 /// One quantity on both sides. When shares are compared, `before` has been scaled to the later total.
@@ -41,11 +41,12 @@ impl Delta {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Change<'p> {
     pub name: &'p str,
+    pub function: u32,
     pub own: Delta,
     pub total: Delta,
 }
 
-fn gcd(mut a: u64, mut b: u64) -> u64 {
+pub(crate) fn gcd(mut a: u64, mut b: u64) -> u64 {
     while b > 0 {
         (a, b) = (b, a % b);
     }
@@ -91,10 +92,20 @@ impl Comparison {
         self.delta(self.sums(samples), self.scale)
     }
 
+    pub fn is_later(&self, sample: u32) -> bool {
+        sample >= self.split
+    }
+
+    /// By side, the variance that each unit of weight brings.
+    pub fn variances(&self) -> [f64; 2] {
+        let sums = self.sums(&self.profile.counted());
+        [0, 1].map(|side| self.variance(side, sums[side]) / sums[side].weight.max(1) as f64)
+    }
+
     fn sums(&self, samples: &[u32]) -> [Sum; 2] {
         let mut sums = [Sum::default(); 2];
         for &index in samples {
-            let sum = &mut sums[usize::from(index >= self.split)];
+            let sum = &mut sums[usize::from(self.is_later(index))];
             *sum = sum.plus(self.profile.sample(index));
         }
         sums
@@ -115,11 +126,12 @@ impl Comparison {
             .filter(|(_, (before, after))| before[1].max(after[1]) > Sum::default());
         let change = |(function, (before, after)): (u32, ([Sum; 2], [Sum; 2]))| Change {
             name: self.profile.tables.label(function),
+            function,
             own: self.delta([before[0], after[0]], self.scale),
             total: self.delta([before[1], after[1]], self.scale),
         };
         let mut changes: Vec<_> = both.map(change).collect();
-        changes.sort_by_key(|Change { name, own, total }| {
+        changes.sort_by_key(|Change { name, own, total, .. }| {
             (own.is_noise, -own.change().abs(), -total.change().abs(), *name)
         });
         changes

@@ -2,11 +2,13 @@
 
 mod builder;
 mod diff;
+mod export;
 mod facet;
 mod folded;
 mod growth;
 mod health;
 mod label;
+mod outline;
 mod pattern;
 mod strip;
 mod tables;
@@ -16,12 +18,13 @@ mod tree;
 use std::sync::Arc;
 
 pub(crate) use builder::{Builder, Grouping, Purpose, Rewrite};
-pub(crate) use diff::{Change, Comparison, Delta};
+pub(crate) use diff::{Change, Comparison, Delta, gcd};
 pub(crate) use facet::{Facet, FacetValue};
 pub(crate) use folded::Order;
 pub(crate) use growth::Growth;
 pub(crate) use health::{Health, Unnamed};
 pub(crate) use label::{Key, Labels};
+pub(crate) use outline::{Outline, SMALL_SHARE};
 pub(crate) use pattern::{Pattern, parse_suppressions};
 pub(crate) use strip::listed_symbols;
 pub(crate) use tables::{Function, Group, Tables, ThreadInfo};
@@ -137,6 +140,36 @@ impl Profile {
     /// What became of the allocations in `samples`.
     pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUse {
         samples.iter().fold(HeapUse::default(), |sum, &index| sum.plus(&self.series.heap[index as usize].used))
+    }
+
+    /// A heap profile under each weight that its input can tell and that adds up over time. Any other, as it is.
+    pub(crate) fn by_each_weight(self) -> Vec<Self> {
+        use Weight::{Allocations, Leaked, Peak, Requested, Temporary, Wasted};
+        if self.series.heap.is_empty() {
+            return vec![self];
+        }
+        let weighed = |weight: Weight| {
+            let reweigh = |(sample, row): (&Sample, &HeapRow)| {
+                let (hits, weight) = row.used.weigh(&weight);
+                Some((Sample { hits, weight, ..*sample }, *row)).filter(|pair| pair.0.counts())
+            };
+            let (samples, heap) = self.series.samples.iter().zip(&self.series.heap).filter_map(reweigh).unzip();
+            let series = Series { samples, heap, ..Series::new(weight.clone(), Unit::of_heap(&weight)) };
+            Self {
+                tables: self.tables.clone(),
+                series,
+                extent: self.extent,
+                warnings: self.warnings.clone(),
+                why_empty: None,
+            }
+        };
+        let weights = [Requested, Leaked, Wasted, Peak, Allocations, Temporary]
+            .into_iter()
+            .filter(|weight| self.series.heap_facts.can_tell(weight));
+        weights
+            .map(weighed)
+            .filter(|profile| !profile.series.is_empty() && profile.series.check_sums().is_ok())
+            .collect()
     }
 
     pub(crate) fn heap_totals(&self) -> HeapUse {

@@ -1,7 +1,7 @@
 //! The names, functions, stacks, threads and groups that a profile's samples refer to.
 
 use super::Series;
-use crate::model::{Interner, StrId, Strings};
+use crate::model::{Interner, Slices, StrId, Strings};
 
 /// A frame as reports show it. Unless an export asked for whole frames, only the label and the flags are set, so equal
 /// labels are one function.
@@ -72,6 +72,11 @@ impl Tables {
         self.frames.extend(functions);
         self.bounds.push(self.frames.len());
         self.bounds.len() as u32 - 2
+    }
+
+    pub fn replace_stacks(&mut self, stacks: &Slices<u32>) {
+        (self.frames, self.bounds) = (Vec::new(), vec![0]);
+        (0..stacks.len()).for_each(|stack| _ = self.push_stack(stacks.get(stack).iter().copied()));
     }
 
     pub fn total_frames(&self) -> usize {

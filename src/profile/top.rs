@@ -24,6 +24,7 @@ impl Sum {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FunctionWeight<'p> {
     name: &'p str,
+    pub(crate) function: u32,
     pub(crate) own: Sum,
     pub(crate) total: Sum,
 }
@@ -70,8 +71,9 @@ impl Profile {
             _ => "[self]",
         };
         let sums = (0..).zip(self.function_sums(samples, relation)).filter(|(_, sums)| sums[1] != Sum::default());
-        let mut rows: Vec<_> =
-            sums.map(|(function, [own, total])| FunctionWeight { name: name(function), own, total }).collect();
+        let mut rows: Vec<_> = sums
+            .map(|(function, [own, total])| FunctionWeight { name: name(function), function, own, total })
+            .collect();
         rows.sort_by(|a, b| (b.own.weight, b.total.weight, a.name).cmp(&(a.own.weight, a.total.weight, b.name)));
         rows
     }

@@ -339,6 +339,23 @@ impl<'t> ProfNode<'t> {
         self.node().base
     }
 
+    /// The positions in a path that the node stands for.
+    pub(crate) fn positions(&self) -> Range<u32> {
+        self.node().steps.clone()
+    }
+
+    /// The samples that are in none of its children.
+    pub(crate) fn own_samples(&self) -> impl Iterator<Item = u32> + use<'t> {
+        let (all, order) = (&self.node().samples, &self.tree.order);
+        let mut taken: Vec<_> =
+            self.children().map(|child| child.node().samples.clone()).chain([all.end..all.end]).collect();
+        taken.sort_unstable_by_key(|range| range.start);
+        let gaps = taken
+            .into_iter()
+            .scan(all.start, |start, range| Some(std::mem::replace(start, range.end) as usize..range.start as usize));
+        gaps.flat_map(move |gap| order[gap].iter().copied())
+    }
+
     pub(crate) fn samples(&self) -> &'t [u32] {
         &self.tree.order[self.node().samples.start as usize..self.node().samples.end as usize]
     }

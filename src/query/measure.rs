@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::pass::Pass;
-use super::{Query, Summary, explain};
-use crate::analysis::{Analysis, Bins, Census, Detail, Heap, Selection, Weighed, Weigher};
+use super::{Query, explain};
+use crate::analysis::{Analysis, Bins, Detail, Heap, Selection, Weighed, Weigher};
 use crate::input::{Input, Origin};
-use crate::model::{Catalog, Event, Layer, NO_CPU, Needs, Result, TimeRange, Unit, Warning, Weight};
-use crate::profile::{Builder, Grouping, Profile, Purpose, Sample, Series, Tables};
+use crate::model::{Catalog, Event, Layer, Meaning, NO_CPU, Needs, Result, TimeRange, Unit, Warning, Weight};
+use crate::profile::{Builder, Grouping, Health, Profile, Purpose, Sample, Series, Tables};
 use crate::symbols::Library;
 
 /// Which weights to measure.
@@ -17,7 +17,7 @@ pub(crate) enum Plan {
     One,
     /// The query's if it names one, and otherwise the input's own with its calls and waits.
     Timeline,
-    /// All that the input can give, and its summary. Heap weights come as one profile.
+    /// All that the input can give. Heap weights come as one profile.
     Everything,
 }
 
@@ -30,30 +30,32 @@ struct Findings {
     warnings: Vec<Warning>,
     /// For each input that gave nothing, why.
     empty: Vec<String>,
-    summary: Option<Summary>,
+    /// The input also says something about a heap.
+    has_heap: bool,
 }
 
 /// Several analyses, fed by one reading.
 struct Gauges {
     weighers: Vec<Weigher>,
-    census: Option<Census>,
+    looks_for_heap: bool,
+    has_heap: bool,
 }
 
 impl Analysis for Gauges {
     fn needs(&self) -> Needs {
-        Needs { stacks: true, heap: false }
+        Needs { stacks: true, heap: self.looks_for_heap }
     }
 
     #[inline]
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
-        self.weighers.iter_mut().try_for_each(|weigher| weigher.event(catalog, selection, event))?;
-        self.census.as_mut().map_or(Ok(()), |census| census.event(catalog, selection, event))
+        self.has_heap |= matches!(event.meaning, Meaning::Alloc { .. } | Meaning::Heap(_));
+        self.weighers.iter_mut().try_for_each(|weigher| weigher.event(catalog, selection, event))
     }
 }
 
 impl Query {
     /// At least one profile; only with [`Plan::One`], or if there is nothing else, may one be empty.
-    pub(crate) fn measure(&self, plan: Plan) -> Result<(Vec<Profile>, Option<Summary>)> {
+    pub(crate) fn measure(&self, plan: Plan) -> Result<Vec<Profile>> {
         let library = self.library()?;
         let mut all: Option<Findings> = None;
         self.each_input(
@@ -66,7 +68,7 @@ impl Query {
                 Ok(())
             },
         )?;
-        let Findings { tables, mut series, extent, mut warnings, empty, summary } = all.unwrap_or_default();
+        let Findings { tables, mut series, extent, mut warnings, empty, .. } = all.unwrap_or_default();
         let mut why_empty = None;
         if series.iter().all(Series::is_empty) {
             series.resize_with(1, || Series::new(Weight::Samples, Unit::SAMPLES));
@@ -84,7 +86,7 @@ impl Query {
             warnings: warnings.clone(),
             why_empty: why_empty.clone(),
         };
-        Ok((series.into_iter().map(profile).collect(), summary))
+        Ok(series.into_iter().map(profile).collect())
     }
 
     fn measure_input(&self, library: &Library, origin: &Origin, plan: Plan) -> Result<Findings> {
@@ -109,11 +111,11 @@ impl Query {
         };
         let (is_heap_input, mut found) =
             (input.format.weight.is_heap(), self.measure_events(&pass, input, &weights, plan)?);
-        if let Some(extent) = found.summary.as_ref().filter(|summary| summary.has_heap).map(|_| found.extent) {
+        if found.has_heap {
             if is_heap_input {
                 found.series.clear();
             }
-            let heap = self.measure_heap(&pass, pass.open()?, Weight::Requested, extent.map(Bins::round))?;
+            let heap = self.measure_heap(&pass, pass.open()?, Weight::Requested, found.extent.map(Bins::round))?;
             found.merge(heap, plan)?;
             found.empty.clear();
         }
@@ -126,8 +128,7 @@ impl Query {
         let detail =
             Detail { threads: by_thread || self.by_thread, cpus: grouping == Grouping::Cpu, times: self.times };
         let weighers = weights.iter().map(|weight| Weigher::new(weight.clone(), detail)).collect();
-        let mut gauges = Gauges { weighers, census: (plan == Plan::Everything).then(|| Census::new(true, true)) };
-        let format = input.format.name;
+        let mut gauges = Gauges { weighers, looks_for_heap: plan == Plan::Everything, has_heap: false };
         let (catalog, mut selection) = pass.read(input, &mut gauges)?;
         let mut all = Vec::new();
         for (weigher, weight) in gauges.weighers.into_iter().zip(weights) {
@@ -152,6 +153,7 @@ impl Query {
             }
             if found.series.iter().all(Series::is_empty) {
                 warnings.extend(builder.unnamed.warnings(&catalog, &builder.namer));
+                warnings.extend(Health::of(&catalog, &rows).warning());
             }
             found.series.push(series);
         }
@@ -160,11 +162,7 @@ impl Query {
         {
             warnings.push(Warning::note("it does not say which CPU ran what; `perf record --sample-cpu` records that"));
         }
-        if let Some(census) = gauges.census {
-            let summary = Summary::new(format, census, &catalog, &mut selection, &mut builder.namer)?;
-            warnings.extend(summary.health.warning());
-            found.summary = Some(summary);
-        }
+        found.has_heap = gauges.has_heap && plan == Plan::Everything;
         Ok(found
             .finish(pass, &catalog, &selection, builder, warnings, || explain::by_weight(&weights[0], &catalog, None)))
     }
@@ -184,15 +182,12 @@ impl Query {
         let mut heap = Heap::new(layer, bins);
         let (catalog, selection) = pass.read(input, &mut heap)?;
         let (mut rows, uses, facts, mut warnings) = heap.finish(&catalog, self.heap.model);
-        if self.weight.is_none() && !facts.has_totals {
+        if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
             weight = Weight::Live;
         }
         let is_unknown = !facts.can_tell(&weight);
         rows.iter_mut().zip(&uses).for_each(|(row, heap)| row.weight = heap.used.weigh(&weight).1);
-        let unit = match weight {
-            Weight::Allocations | Weight::Temporary => Unit::named("allocations"),
-            _ => Unit::BYTES,
-        };
+        let unit = Unit::of_heap(&weight);
         let mut series =
             Series { sampled: catalog.kinds.iter().any(|kind| kind.sampled), ..Series::new(weight.clone(), unit) };
         let mut builder = Builder::new(&catalog, pass.namer(), &self.rewrite, &pass.name);
@@ -304,7 +299,6 @@ impl Findings {
         other.warnings.retain(|warning| !self.warnings[recent..].contains(warning));
         self.warnings.append(&mut other.warnings);
         self.empty.append(&mut other.empty);
-        self.summary = self.summary.take().into_iter().chain(other.summary).reduce(Summary::merged);
         Ok(())
     }
 }

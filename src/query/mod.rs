@@ -131,6 +131,6 @@ impl Query {
     /// If a recording or a binary that was asked for cannot be read at all, or the question does not fit the input.
     /// Damage part of the way through a recording is not an error: see [`Profile::warnings`].
     pub fn run(&self) -> Result<Profile> {
-        Ok(self.measure(Plan::One)?.0.swap_remove(0))
+        Ok(self.measure(Plan::One)?.swap_remove(0))
     }
 }

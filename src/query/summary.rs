@@ -14,7 +14,6 @@ pub(crate) struct Summary {
     pub formats: Vec<&'static str>,
     /// All the inputs are OSv traces.
     pub is_guest: bool,
-    pub has_heap: bool,
     /// From the first event to the last.
     pub time: Option<TimeRange>,
     pub cpus: BTreeMap<u32, TimeRange>,
@@ -37,7 +36,7 @@ impl Query {
         query.names.no_inline = true;
         let (library, mut all) = (query.library()?, None::<Summary>);
         let summarise = |origin: &_| {
-            let (pass, mut census) = (Pass::new(&query, &library, origin, false)?, Census::new(timed, true));
+            let (pass, mut census) = (Pass::new(&query, &library, origin, false)?, Census::new(timed));
             let input = pass.open()?;
             let format = input.format.name;
             let (catalog, mut selection) = pass.read(input, &mut census)?;
@@ -64,7 +63,7 @@ fn add<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {
 }
 
 impl Summary {
-    pub(super) fn new(
+    fn new(
         format: &'static str,
         mut census: Census,
         catalog: &Catalog,
@@ -83,7 +82,6 @@ impl Summary {
         let mut summary = Self {
             formats: vec![format],
             is_guest: catalog.guest.is_some(),
-            has_heap: census.has_heap,
             time: census.time.filter(|_| catalog.has_times),
             cpus: census.cpus.into_iter().collect(),
             latencies: census.latencies,
@@ -108,11 +106,10 @@ impl Summary {
         self.kinds.values().fold(0, |sum, &count| sum.saturating_add(count))
     }
 
-    pub(super) fn merged(mut self, mut other: Self) -> Self {
+    fn merged(mut self, mut other: Self) -> Self {
         other.formats.retain(|format| !self.formats.contains(format));
         self.formats.append(&mut other.formats);
         self.is_guest &= other.is_guest;
-        self.has_heap |= other.has_heap;
         self.is_cut_short |= other.is_cut_short;
         self.time = self.time.into_iter().chain(other.time).reduce(TimeRange::hull);
         for (cpu, range) in other.cpus {

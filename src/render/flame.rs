@@ -17,6 +17,12 @@ pub struct Folding {
     pub floor: Sum,
 }
 
+impl Default for Folding {
+    fn default() -> Self {
+        Self { orientation: Orientation::CallersFirst, order: Order::Text, floor: Sum::default() }
+    }
+}
+
 /// Names stay byte for byte unless `for_terminal`, since other tools match on them. Returns the number of lines.
 pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, for_terminal: bool) -> Result<u64> {
     let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };

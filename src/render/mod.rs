@@ -1,7 +1,9 @@
 //! From profiles to bytes: text, JSON, CSV, SVG, HTML and other tools' formats. Nothing here decides what is counted.
 
 pub mod diff;
+pub mod export;
 pub mod flame;
+pub mod html;
 pub mod listing;
 pub mod memory;
 mod packet;

@@ -58,3 +58,9 @@ impl Place {
         vec![Self { name: name.to_owned(), ..Self::default() }]
     }
 }
+
+/// The build id of the binary at `path`.
+#[cfg(target_os = "linux")]
+pub(crate) fn build_id(path: &std::path::Path) -> Option<Vec<u8>> {
+    binary::Binary::open(path, None).ok().map(|binary| binary.build_id)
+}

@@ -83,7 +83,9 @@ fn slice(text: &str) -> Result<Slice> {
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let format = self.output.format(self.format.or(self.tree.then_some(Format::Tree)))?;
-        let [before, after] = self.sides()?;
+        let query = self.query()?;
+        let [before, after] = self.sides(&query)?;
+        let about = super::report::about(&console.arguments, self.looks.title.clone(), &query);
         let reasons: Vec<_> =
             [&before, &after].into_iter().filter_map(|side| side.why_empty().map(str::to_owned)).collect();
         let comparison = Comparison::new(before, after, self.normalize)?;
@@ -113,7 +115,7 @@ impl Args {
             Format::Csv => diff::write_csv(screen.out, &changes, profile.unit()),
             Format::Folded => diff::write_folded(screen.out, &comparison, screen.is_terminal),
             Format::Svg => diff::write_svg(screen.out, &comparison, &self.looks.look("Differential Flame Graph")),
-            Format::Html => Ok(()),
+            Format::Html => crate::render::html::write_diff(screen.out, &about, &comparison),
             Format::Tree => {
                 self.min_weight.check(profile.unit())?;
                 let least = self.min_weight.of(profile.total(), profile.unit());
@@ -129,7 +131,7 @@ impl Args {
         })
     }
 
-    fn sides(&self) -> Result<[Profile; 2]> {
+    fn query(&self) -> Result<Query> {
         if self.files.len() == 1 && (self.before.is_none() || self.after.is_none()) {
             return Err(Error::usage("give two recordings, or one with both --before and --after"));
         }
@@ -137,6 +139,10 @@ impl Args {
         let mut query = self.weighing.apply(self.choice.query(origins)?)?;
         self.output.spare(&query.origins)?;
         query.rewrite.labels.key = self.by;
+        Ok(query)
+    }
+
+    fn sides(&self, query: &Query) -> Result<[Profile; 2]> {
         let side = |origin: usize, slice: Option<Slice>, weight: Option<Weight>| {
             let mut side = Query {
                 origins: vec![query.origins[origin].clone()],

@@ -22,7 +22,7 @@ enum Format {
 pub struct Looks {
     /// The SVG's title
     #[arg(long, value_name = "TEXT")]
-    title: Option<String>,
+    pub title: Option<String>,
     /// Draw the SVG with its root at the top
     #[arg(long, visible_alias = "inverted")]
     icicle: bool,

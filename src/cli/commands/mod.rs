@@ -1,5 +1,6 @@
 //! The commands. Each module has one command's flags and runs it.
 
+mod convert;
 mod diff;
 mod flame;
 mod list;
@@ -9,6 +10,8 @@ mod osv;
 mod packets;
 mod prof;
 mod pruning;
+mod record;
+mod report;
 mod summary;
 mod symbolize;
 mod top;
@@ -50,6 +53,22 @@ pub enum Command {
   trace diff --before +1s..+2s --after +5s..+6s perf.data -o diff.svg
   trace diff --fail-above 10% main.data branch.data")]
     Diff(diff::Args),
+    /// Write one HTML page to explore a recording in
+    #[command(after_help = "Example:\n  trace report perf.data -o report.html")]
+    Report(report::Args),
+    /// Write another tool's format: pprof, speedscope, Perfetto, Graphviz and more
+    #[command(after_help = "Examples:
+  trace convert perf.data -o cpu.pb.gz
+  trace convert --weight off-cpu perf.data -o waits.trace.json
+  trace convert -g file host1.data host2.data -o fleet.speedscope.json")]
+    Convert(convert::Args),
+    /// Sample a command or a running process (Linux)
+    #[command(after_help = "Examples:
+  trace record -- ./my-program --its-flag
+  trace record --pid 1234 --duration 10s --call-graph dwarf
+  trace record --off-cpu -- ./my-server
+  trace record --gdb --locate loc.filename:loc.linnum:loc.charnum -- ./compiler big.src")]
+    Record(record::Args),
     /// Check what a recording holds and how far it can be trusted
     #[command(after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile")]
     Summary(summary::Args),
@@ -106,6 +125,12 @@ pub enum FromOsv {
     /// Show the traced packets through tcpdump
     #[command(after_help = "Example:\n  trace tcpdump --since +1s")]
     Tcpdump(packets::Args),
+    /// Fetch a running guest's trace from its REST API
+    #[command(after_help = "Example:\n  trace download -u http://192.168.122.89:8000")]
+    Download(osv::Download),
+    /// Copy a running guest's trace out through gdb
+    #[command(after_help = "Example:\n  trace extract -e build/release/loader.elf -r localhost:1234")]
+    Extract(osv::Extract),
     /// Rewrite a dump from the REST API as a version-3 trace
     #[command(after_help = "Example:\n  trace convert-dump -f buffers tracefile")]
     ConvertDump(osv::ConvertDump),
@@ -119,6 +144,9 @@ impl Command {
             Self::Memory(args) => args.run(console),
             Self::Top(args) => args.run(console),
             Self::Diff(args) => args.run(console),
+            Self::Report(args) => args.run(console),
+            Self::Convert(args) => args.run(console),
+            Self::Record(args) => args.run(console),
             Self::Summary(args) => args.run(console),
             Self::Symbolize(args) => args.run(console),
             Self::Completions(args) => args.run(console),
@@ -134,6 +162,8 @@ impl Command {
             Self::FromOsv(FromOsv::MemoryAnalyzer(args)) => args.run(console),
             Self::FromOsv(FromOsv::PcapDump(args)) => args.dump(console),
             Self::FromOsv(FromOsv::Tcpdump(args)) => args.tcpdump(console),
+            Self::FromOsv(FromOsv::Download(args)) => args.run(console),
+            Self::FromOsv(FromOsv::Extract(args)) => args.run(console),
             Self::FromOsv(FromOsv::ConvertDump(args)) => args.run(console),
         }
     }

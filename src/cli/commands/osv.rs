@@ -1,12 +1,13 @@
-//! Commands that make an OSv trace file: `convert-dump`.
+//! Commands that make an OSv trace file: `download`, `extract` and `convert-dump`.
 
 use std::path::PathBuf;
 
+use crate::capture::extract::{Failure, extract};
 use crate::cli::console::Console;
-use crate::cli::options::origin;
+use crate::cli::options::{Names, origin};
 use crate::cli::output::{Medium, Output};
 use crate::input::osv::dump_to_v3;
-use crate::model::Result;
+use crate::model::{Error, Result, SECOND, parse_duration};
 
 #[derive(clap::Args)]
 pub struct ConvertDump {
@@ -32,5 +33,101 @@ impl ConvertDump {
         output.write(console, Medium::Binary, |screen| {
             dump_to_v3(&dump, screen.out).map(|warnings| screen.console.warn(warnings))
         })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Extract {
+    /// The guest's gdb port [default: that of OSv's own `conn` command]
+    #[arg(short, long, value_name = "HOST:PORT")]
+    remote: Option<String>,
+    /// The trace to write
+    #[arg(default_value = "tracefile")]
+    tracefile: PathBuf,
+    #[command(flatten)]
+    names: Names,
+}
+
+impl Extract {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let kernel = self.names.executables.first().cloned().unwrap_or_else(|| self.names.default_kernel());
+        extract(&kernel, self.remote.as_deref(), &self.tracefile).map_err(|Failure(error, said)| {
+            said.lines().for_each(|line| console.say("gdb:", owo_colors::Style::new(), line));
+            error
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[cfg_attr(not(feature = "download"), expect(dead_code, reason = "the flags are parsed in every build"))]
+pub struct Download {
+    /// The guest's REST API
+    #[arg(short, long, default_value = "http://localhost:8000/")]
+    url: String,
+    /// The client's certificate, in PEM form
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The client's private key, in PEM form
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+    /// The certificate authority to trust, in PEM form
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Do not check the server's certificate
+    #[arg(long, value_name = "yes", num_args = 0..=1, default_missing_value = "yes")]
+    no_verify: Option<String>,
+    /// Give up when the server has been silent this long; a bare number is seconds
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = |text: &str| parse_duration(text, SECOND))]
+    timeout: u64,
+    /// The trace to write [default: tracefile]
+    tracefile: Option<PathBuf>,
+}
+
+impl Download {
+    #[cfg(feature = "download")]
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        use crate::cli::replacement::Replacement;
+        // In `trace.py` the flag needs a value. Here it need not have one, so what follows it may be the file.
+        let choice = self.no_verify.as_deref().map(str::to_lowercase).map(|word| match word.as_str() {
+            "yes" | "y" | "true" | "1" | "on" => Some(true),
+            "no" | "n" | "false" | "0" | "off" | "" => Some(false),
+            _ => None,
+        });
+        let path = self
+            .tracefile
+            .or(self.no_verify.filter(|_| choice == Some(None)).map(PathBuf::from))
+            .unwrap_or("tracefile".into());
+        let scheme = if self.url.contains("://") {
+            ""
+        } else if self.key.is_some() {
+            "https://"
+        } else {
+            "http://"
+        };
+        let request = crate::capture::download::Request {
+            url: format!("{scheme}{}/trace/buffers", self.url.trim_end_matches('/')),
+            identity: self.cert.zip(self.key),
+            authority: self.cacert,
+            verifies: matches!(choice, None | Some(Some(false))),
+            timeout: std::time::Duration::from_nanos(self.timeout),
+        };
+        announce(console, &Output { output: Some(path.clone()) }, &format!("Downloading {}", request.url))?;
+        let (draft, progress) = (Replacement::new(&path)?, std::sync::Arc::default());
+        let fetched = crate::cli::console::with_progress(&progress, || request.fetch(&mut draft.file(), &progress));
+        fetched.map_err(|error| crate::cli::output::name_file(error, &path))?;
+        // Without a length, only the reply itself shows whether all of it came.
+        let fault =
+            match draft.draft_path().is_file().then(|| crate::query::Query::file(draft.draft_path()).summary(false)) {
+                Some(Ok(found)) if found.is_guest && found.is_cut_short => "the reply was cut short; try again",
+                Some(Ok(found)) if !found.is_guest => "the reply is not an OSv trace; check --url",
+                Some(Err(_)) => "the reply is garbled, or is not an OSv trace; check --url",
+                _ => return draft.commit(),
+            };
+        Err(Error::input(format!("{}: {fault}", request.url)))
+    }
+
+    #[cfg(not(feature = "download"))]
+    pub fn run(self, _: &mut Console) -> Result<()> {
+        Err(Error::usage("this build leaves out `download`; fetch /trace/buffers with curl"))
     }
 }

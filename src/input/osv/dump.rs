@@ -89,7 +89,7 @@ impl Layout {
         let (word, long) = (self.number(4), self.number(8));
         let section = (self.text(), word, word, long, long, long, long).map(drop);
         let module = (self.text(), long, long, self.list(section));
-        self.list(module.map(|(path, base, size, _sections)| GuestModule { path, base, size }))(body)
+        self.list(module.map(|(path, base, _size, _sections)| GuestModule { path, base }))(body)
     }
 
     fn symbols(self, body: &[u8]) -> Parsed<'_, Vec<GuestSymbol>> {

@@ -18,6 +18,8 @@ use std::sync::mpsc::sync_channel;
 use header::Header;
 use session::Session;
 use stream::Stream;
+#[cfg(target_os = "linux")]
+pub(crate) use {header::feature, words::Record};
 
 use super::origin::{file_source, spool};
 use super::{Format, Reading};

@@ -134,6 +134,9 @@ impl Reader {
             let kind = self.kind(catalog, name, period);
             let mut event =
                 Event { time, thread, cpu, period: period.unwrap_or(1), payload, ..Event::new(kind, stack) };
+            if name == b"samples" {
+                event.count = event.period;
+            }
             event.meaning = self.translator.meaning(catalog, &event);
             sink.event(catalog, &event)?;
         }

@@ -1,0 +1,121 @@
+//! Fetches a running OSv guest's trace buffers from its REST API.
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
+use std::time::Duration;
+
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+
+use crate::input::Progress;
+use crate::model::{Error, Result, limits};
+
+pub struct Request {
+    pub url: String,
+    /// The client's certificate and private key, and the authority to trust.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub authority: Option<PathBuf>,
+    pub verifies: bool,
+    /// The longest that the server may be silent.
+    pub timeout: Duration,
+}
+
+fn pem_file(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| Error::unreadable(path, error))
+}
+
+fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
+    let text = pem_file(path)?;
+    let found = ureq::tls::parse_pem(&text)
+        .filter_map(|item| if let Ok(PemItem::Certificate(one)) = item { Some(one) } else { None });
+    Some(found.collect::<Vec<_>>())
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| Error::unreadable(path, "it has no certificate in PEM form"))
+}
+
+impl Request {
+    fn agent(&self) -> Result<ureq::Agent> {
+        #[allow(
+            deprecated,
+            reason = "the other provider adds minutes to the build, for post-quantum ciphers that OSv lacks"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut tls =
+            TlsConfig::builder().unversioned_rustls_crypto_provider(provider).disable_verification(!self.verifies);
+        if let Some((certificate, key)) = &self.identity {
+            let key = PrivateKey::from_pem(&pem_file(key)?)
+                .map_err(|_| Error::unreadable(key, "it has no unencrypted private key in PEM form"))?;
+            tls = tls.client_cert(Some(ClientCert::new_with_certs(&certificates(certificate)?, key)));
+        }
+        if let Some(authority) = &self.authority {
+            tls = tls.root_certs(RootCerts::new_with_certs(&certificates(authority)?));
+        }
+        let mut settings =
+            ureq::Agent::config_builder().tls_config(tls.build()).http_status_as_error(false).max_redirects(0);
+        // A proxy cannot reach this machine's own ports.
+        if ["//localhost", "//127.", "//[::1]"].iter().any(|host| self.url.contains(host)) {
+            settings = settings.proxy(None);
+        }
+        Ok(settings.build().into())
+    }
+
+    /// Copies the reply's body to `out`.
+    pub fn fetch(&self, out: &mut dyn Write, progress: &Arc<Progress>) -> Result<()> {
+        let (agent, url, shared) = (self.agent()?, self.url.clone(), progress.clone());
+        let (send, blocks) = sync_channel(16);
+        // On a thread of its own, silence at any stage can be timed, while a slow but steady transfer goes on.
+        std::thread::spawn(move || {
+            transfer(&agent, &url, &shared, &send).unwrap_or_else(|fault| drop(send.send(Err(fault))))
+        });
+        let fault = loop {
+            match blocks.recv_timeout(self.timeout) {
+                Ok(Ok(block))
+                    if progress.done.fetch_add(block.len() as u64, Relaxed) < limits::WHOLE_FILE_BYTES as u64 =>
+                {
+                    out.write_all(&block)?
+                }
+                Ok(Ok(_)) => {
+                    break format!("the reply is larger than the limit of {} MiB", limits::WHOLE_FILE_BYTES >> 20);
+                }
+                Ok(Err(fault)) => break fault,
+                Err(RecvTimeoutError::Timeout) => {
+                    break format!("timed out after {:?} of silence; check the guest, or raise --timeout", self.timeout);
+                }
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        };
+        Err(Error::input(format!("{}: {fault}", self.url)))
+    }
+}
+
+fn transfer(
+    agent: &ureq::Agent,
+    url: &str,
+    progress: &Progress,
+    send: &SyncSender<Result<Vec<u8>, String>>,
+) -> Result<(), String> {
+    let explain = |error: &dyn std::fmt::Display| {
+        let text = error.to_string();
+        let is_about_tls = ["ertificate", "tls", "alert"].iter().any(|word| text.contains(word));
+        let cure = if is_about_tls {
+            "check --cacert, --cert and --key"
+        } else {
+            "check --url, and that the guest runs the httpserver module"
+        };
+        format!("{text}; {cure}")
+    };
+    let mut reply = agent.get(url).call().map_err(|error| explain(&error))?;
+    if reply.status() != 200 {
+        return Err(explain(&format_args!("the server answered {}", reply.status())));
+    }
+    progress.total.store(reply.body().content_length().unwrap_or(0), Relaxed);
+    let (mut body, mut block) = (reply.body_mut().as_reader(), vec![0; 1 << 16]);
+    loop {
+        let count = body.read(&mut block).map_err(|error| format!("the reply was cut short ({error}); try again"))?;
+        if count == 0 || send.send(Ok(block[..count].to_vec())).is_err() {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! `trace convert`.
+
+use crate::analysis::Times;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::View;
+use crate::cli::output::{Medium, Output};
+use crate::model::{Error, Result, Threshold};
+use crate::profile::{Grouping, Profile};
+use crate::query::{Plan, Query};
+use crate::render::export;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// .pb.gz or .pprof
+    Pprof,
+    /// .speedscope.json, or any other .json
+    Speedscope,
+    /// .trace.json, for Perfetto
+    #[value(alias = "perfetto", alias = "chrome-trace")]
+    Chrome,
+    /// .gprof2dot.json
+    Gprof2dot,
+    /// .dot or .gv, for Graphviz
+    #[value(alias = "graphviz")]
+    Dot,
+    /// .txt or .perf
+    #[value(alias = "script")]
+    PerfScript,
+    /// .folded
+    Folded,
+    /// .parquet, a folder of three tables
+    Parquet,
+}
+
+impl Format {
+    /// The format that the end of a file's name stands for.
+    pub fn of(output: &Output) -> Option<Self> {
+        let name = format!(".{}", output.path()?.file_name()?.to_string_lossy().to_lowercase());
+        let endings: [(&[&str], _); 8] = [
+            (&[".pb.gz", ".pb", ".pprof", ".pprof.gz"], Self::Pprof),
+            (&[".trace.json", ".chrome.json", ".perfetto.json"], Self::Chrome),
+            (&[".gprof2dot.json"], Self::Gprof2dot),
+            (&[".json", ".speedscope"], Self::Speedscope),
+            (&[".dot", ".gv"], Self::Dot),
+            (&[".txt", ".perf", ".script", ".perf-script"], Self::PerfScript),
+            (&[".folded", ".collapsed"], Self::Folded),
+            (&[".parquet"], Self::Parquet),
+        ];
+        endings
+            .into_iter()
+            .find(|(endings, _)| endings.iter().any(|ending| name.ends_with(ending)))
+            .map(|(_, format)| format)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Add a root frame for each of these
+    #[arg(short, long, value_name = "WHAT", default_value = "none")]
+    group_by: Grouping,
+    /// Leave out of a Graphviz graph the functions that weigh less than this
+    #[arg(long, value_name = "AMOUNT", default_value = "0.5%")]
+    min_weight: Threshold,
+    /// The format [default: by the extension of -o]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+    #[command(flatten)]
+    view: View,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let format = self.format.or(Format::of(&self.view.output)).ok_or_else(|| {
+            Error::usage("name the format with -o NAME.pb.gz, .speedscope.json, .trace.json, .gprof2dot.json, .dot, .txt, .folded or .parquet, or with --format")
+        })?;
+        let mut query = self.view.query()?;
+        query.rewrite.grouping = self.group_by;
+        convert(console, query, format, &self.view.output, &self.min_weight)
+    }
+}
+
+pub fn convert(
+    console: &mut Console,
+    mut query: Query,
+    format: Format,
+    output: &Output,
+    least: &Threshold,
+) -> Result<()> {
+    use Format::{Chrome, Dot, Folded, Gprof2dot, Parquet, PerfScript, Pprof, Speedscope};
+    if format == Parquet && !cfg!(feature = "parquet") {
+        return Err(Error::usage("this build leaves out Parquet; install trace with --features parquet"));
+    }
+    query.rewrite.labels.whole = matches!(format, Pprof | PerfScript | Parquet);
+    query.by_thread = format == Pprof;
+    query.times =
+        if matches!(format, Speedscope | Chrome | PerfScript | Parquet) { Times::Exact } else { Times::Summed };
+    let mut profiles =
+        with_progress(&query.progress, || query.measure(if format == Chrome { Plan::Timeline } else { Plan::One }))?;
+    console.heed(&profiles[0]);
+    if profiles[0].why_empty().is_some() {
+        return output.skip(console);
+    }
+    if format != Folded {
+        profiles.iter_mut().for_each(Profile::settle_stacks);
+    }
+    let profile = &profiles[0];
+    if query.rewrite.labels.whole && profile.unit().decimals() > 0 {
+        console.note(&format!(
+            "this format has only whole weights, so each is multiplied by {}",
+            10u64.pow(profile.unit().decimals())
+        ));
+    }
+    if format == Chrome && (profile.extent.is_none() || profile.weight().is_heap()) {
+        console.note("these weights have no times, so their stacks are laid end to end");
+    }
+    if format == Parquet {
+        return write_parquet(console, output, profile);
+    }
+    least.check(profile.unit())?;
+    output.write(console, if format == Pprof { Medium::Binary } else { Medium::Data }, |screen| match format {
+        Pprof => export::pprof::write(screen.out, profile),
+        Speedscope => export::write_speedscope(screen.out, profile),
+        Chrome => export::chrome::write(screen.out, &profiles),
+        Gprof2dot => export::write_gprof2dot(screen.out, profile),
+        Dot => export::dot::write(screen.out, profile, least.of(profile.total(), profile.unit()) as u64),
+        PerfScript => export::script::write(screen.out, profile),
+        Folded | Parquet => {
+            crate::render::flame::write_folded(screen.out, profile, Default::default(), screen.is_terminal).map(drop)
+        }
+    })
+}
+
+#[cfg(feature = "parquet")]
+fn write_parquet(console: &mut Console, output: &Output, profile: &Profile) -> Result<()> {
+    use crate::cli::replacement::{Replacement, unwritable};
+    let folder = output.path().ok_or_else(|| Error::usage("Parquet tables go in a folder; name it with -o"))?;
+    if console.fails_strictly() {
+        return output.skip(console);
+    }
+    std::fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
+    let [events, stacks, frames] =
+        export::parquet::TABLES.map(|table| Replacement::new(&folder.join(format!("{table}.parquet"))));
+    let drafts = [events?, stacks?, frames?];
+    export::parquet::write(drafts.each_ref().map(Replacement::file), profile)
+        .map_err(|error| crate::cli::output::name_file(error, folder))?;
+    drafts.into_iter().try_for_each(Replacement::commit)
+}
+
+#[cfg(not(feature = "parquet"))]
+fn write_parquet(console: &mut Console, output: &Output, _: &Profile) -> Result<()> {
+    output.skip(console)
+}

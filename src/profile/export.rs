@@ -1,0 +1,59 @@
+//! What exports need beyond trees and tables: distinct stacks, and the calls between functions.
+
+use std::sync::Arc;
+
+use super::Profile;
+use crate::model::{Map, Slices};
+
+impl Profile {
+    /// Keeps only the samples that count, with equal stacks under one number and each group as a root frame.
+    pub(crate) fn settle_stacks(&mut self) {
+        let (tables, series) = (Arc::make_mut(&mut self.tables), &mut self.series);
+        if series.heap.is_empty() {
+            series.samples.retain(super::Sample::counts);
+        }
+        let frames: Vec<_> = tables.groups.iter().map(|group| group.frame.clone()).collect();
+        let roots: Vec<_> = frames.iter().map(|frame| (!frame.is_empty()).then(|| tables.labelled(frame))).collect();
+        let (mut distinct, mut known) = (Slices::default(), Map::default());
+        for sample in &mut series.samples {
+            sample.stack = *known.entry((sample.stack, sample.group)).or_insert_with(|| {
+                distinct.intern(&[tables.stack(sample.stack), roots[sample.group as usize].as_slice()].concat())
+            });
+        }
+        tables.replace_stacks(&distinct);
+    }
+
+    /// By stack, its total weight.
+    pub(crate) fn stack_weights(&self) -> Vec<u64> {
+        let mut weights = vec![0; self.tables.stack_count()];
+        self.series.samples.iter().for_each(|sample| weights[sample.stack as usize] += sample.weight);
+        weights
+    }
+
+    /// Each caller and callee, with the weight of the stacks in which the one calls the other.
+    pub(crate) fn calls(&self) -> Vec<((u32, u32), u64)> {
+        let mut calls: Map<_, (u64, u32)> = Map::default();
+        for (stack, weight) in (0..).zip(self.stack_weights()) {
+            for pair in self.tables.stack(stack).windows(2) {
+                let (sum, last_stack) = calls.entry((pair[1], pair[0])).or_insert((0, u32::MAX));
+                if std::mem::replace(last_stack, stack) != stack {
+                    *sum += weight;
+                }
+            }
+        }
+        let mut calls: Vec<_> = calls.into_iter().map(|(pair, (weight, _))| (pair, weight)).collect();
+        calls.sort_unstable();
+        calls
+    }
+
+    /// The samples that count, by thread and then by time. A thread that was renamed has its last name.
+    pub(crate) fn by_thread(&self) -> Vec<(super::ThreadInfo, Vec<u32>)> {
+        let thread = |index: u32| self.tables.threads[self.sample(index).thread as usize];
+        let key = |index: u32| {
+            (thread(index).id, if thread(index).id == 0 { thread(index).name } else { Default::default() })
+        };
+        let mut samples = self.counted();
+        samples.sort_by_key(|&index| (key(index), self.sample(index).time));
+        samples.chunk_by(|&a, &b| key(a) == key(b)).map(|own| (thread(own[own.len() - 1]), own.to_vec())).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! Chrome's trace events, for Perfetto: a track of spans for each thread, and a flame chart of its samples.
+
+use std::io::Write;
+
+use super::thread_title;
+use crate::model::{Amount, Result, Unit};
+use crate::profile::Profile;
+use crate::render::object;
+
+struct Writer<'a> {
+    out: &'a mut dyn Write,
+    is_first: bool,
+    /// The process and number of the current track.
+    pid: u32,
+    tid: u32,
+}
+
+fn microseconds(nanoseconds: u64) -> Amount {
+    Unit { decimals: 3, ..Unit::NANOSECONDS }.amount(nanoseconds)
+}
+
+impl Writer<'_> {
+    fn event(&mut self, event: impl serde::Serialize) -> Result<()> {
+        self.out.write_all(if std::mem::take(&mut self.is_first) { b"\n" } else { b",\n" })?;
+        Ok(serde_json::to_writer(&mut *self.out, &event).map_err(std::io::Error::from)?)
+    }
+
+    fn start_track(&mut self, pid: Option<u32>, name: String) -> Result<()> {
+        (self.pid, self.tid) = (pid.unwrap_or(1), self.tid + 1);
+        self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: object! { name: name } })
+    }
+
+    fn slice(
+        &mut self,
+        category: &str,
+        name: &str,
+        (start, end): (u64, u64),
+        args: impl serde::Serialize,
+    ) -> Result<()> {
+        let (ts, dur) = (microseconds(start), microseconds(end - start));
+        self.event(
+            object! { ph: "X", cat: category, name: name, pid: self.pid, tid: self.tid, ts: ts, dur: dur, args: args },
+        )
+    }
+
+    /// Each sample is as long as its weight if that is a time, and otherwise as the usual gap between samples.
+    fn flame_chart(&mut self, profile: &Profile, samples: &[u32]) -> Result<()> {
+        let time = |index: u32| profile.sample(index).time;
+        let mut gaps: Vec<_> = samples.windows(2).map(|pair| time(pair[1]) - time(pair[0])).collect();
+        gaps.sort_unstable();
+        let usual_gap = gaps.get(gaps.len() / 2).copied().filter(|&gap| gap > 0);
+        // For each frame that is open, outermost first: its function, and the time and the weight so far at its start.
+        let (mut open, mut end, mut weight) = (Vec::<(u32, u64, u64)>::new(), 0u64, 0);
+        for (position, sample) in samples.iter().map(|&index| Some(profile.sample(index))).chain([None]).enumerate() {
+            let own = sample.map_or(0, |sample| sample.weight);
+            let next_gap = samples.get(position + 1).map(|&next| time(next) - time(samples[position]));
+            let length = match usual_gap {
+                _ if *profile.unit() == Unit::NANOSECONDS => own,
+                Some(usual) => usual.min(next_gap.unwrap_or(usual)).max(1),
+                None => own.saturating_mul(1000),
+            };
+            // A timer's jitter is no pause.
+            let start =
+                sample.map(|sample| sample.time).filter(|&time| time > end.saturating_add(length / 2)).unwrap_or(end);
+            let stack = sample.map_or(&[][..], |sample| profile.tables.stack(sample.stack));
+            let shared = open
+                .iter()
+                .zip(stack.iter().rev())
+                .take_while(|(frame, function)| frame.0 == **function && start == end)
+                .count();
+            for (function, since, weight_then) in open.split_off(shared) {
+                self.slice(
+                    "sample",
+                    profile.tables.label(function),
+                    (since, end),
+                    object! { weight: profile.unit().amount(weight - weight_then) },
+                )?;
+            }
+            open.extend(stack.iter().rev().skip(shared).map(|&function| (function, start, weight)));
+            (end, weight) = (start.saturating_add(length), weight + own);
+        }
+        Ok(())
+    }
+}
+
+pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
+    write!(out, "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[")?;
+    let mut writer = Writer { out, is_first: true, pid: 0, tid: 0 };
+    for profile in profiles {
+        for (thread, samples) in profile.by_thread() {
+            let (spans, points): (Vec<_>, Vec<_>) =
+                samples.into_iter().partition(|&index| profile.sample(index).is_span);
+            let title = thread_title(profile, thread);
+            if !points.is_empty() {
+                writer.start_track(thread.pid, format!("{title}: samples"))?;
+                writer.flame_chart(profile, &points)?;
+            }
+            if !spans.is_empty() {
+                writer.start_track(thread.pid, format!("{title}: {}", profile.weight()))?;
+            }
+            for index in spans {
+                let span = profile.sample(index);
+                let stack: Vec<_> =
+                    profile.stack_of(index).iter().map(|&function| profile.tables.label(function)).collect();
+                writer.slice(
+                    "span",
+                    &profile.tables.strings[span.name],
+                    (span.time, span.time.saturating_add(span.weight)),
+                    object! { stack: stack },
+                )?;
+            }
+        }
+    }
+    Ok(writeln!(out, "\n]}}")?)
+}

@@ -1,0 +1,71 @@
+//! Other tools' formats. Each takes a profile whose stacks have been [settled](Profile::settle_stacks).
+
+pub mod chrome;
+pub mod dot;
+#[cfg(feature = "parquet")]
+pub mod parquet;
+pub mod pprof;
+pub mod script;
+
+use std::io::Write;
+
+use super::{object, streamed, write_json};
+use crate::model::{Measure, Result};
+use crate::profile::{Profile, ThreadInfo};
+
+fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
+    match (&profile.tables.strings[thread.name], thread.id) {
+        ("", 0) => "all threads".to_owned(),
+        (name, 0) => name.to_owned(),
+        (name, _) => format!("{name} ({})", thread.id_text()),
+    }
+}
+
+fn labels(profile: &Profile) -> impl Iterator<Item = &str> {
+    (0..profile.tables.functions.len() as u32).map(|function| profile.tables.label(function))
+}
+
+/// One sampled profile for each thread, in time order.
+pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
+    let unit = profile.unit();
+    let unit_name = if matches!(unit.measure, Measure::Nanoseconds | Measure::Bytes) { unit.name() } else { "none" };
+    let mut threads = profile.by_thread();
+    threads.sort_by_key(|(_, samples)| std::cmp::Reverse(profile.sum(samples)));
+    let profiles = threads.iter().map(|(thread, samples)| {
+        let runs = || samples.chunk_by(|&a, &b| profile.sample(a).stack == profile.sample(b).stack);
+        object! {
+            r#type: "sampled",
+            name: thread_title(profile, *thread),
+            unit: unit_name,
+            startValue: 0,
+            endValue: unit.amount(profile.sum(samples).weight),
+            samples: streamed(runs().map(|run| streamed(profile.stack_of(run[0]).iter().rev()))),
+            weights: streamed(runs().map(|run| unit.amount(profile.sum(run).weight))),
+        }
+    });
+    #[derive(serde::Serialize)]
+    struct File<S, P> {
+        #[serde(rename = "$schema")]
+        schema: &'static str,
+        exporter: &'static str,
+        shared: S,
+        profiles: P,
+    }
+    let (schema, exporter) =
+        ("https://www.speedscope.app/file-format-schema.json", concat!("trace@", env!("CARGO_PKG_VERSION")));
+    let shared = object! { frames: streamed(labels(profile).map(|name| object! { name: name })) };
+    write_json(out, &File { schema, exporter, shared, profiles: streamed(profiles) })
+}
+
+/// One event for each distinct stack. gprof2dot ignores the `unit`, which is for reading the file back.
+pub fn write_gprof2dot(out: &mut dyn Write, profile: &Profile) -> Result<()> {
+    let weighed = (0..).zip(profile.stack_weights()).filter(|(_, weight)| *weight > 0);
+    let events = weighed.map(
+        |(stack, weight)| object! { callchain: profile.tables.stack(stack), cost: [profile.unit().amount(weight)] },
+    );
+    let functions = streamed(labels(profile).map(|name| object! { name: name }));
+    write_json(
+        out,
+        &object! { version: 0, unit: profile.unit().name(), functions: functions, events: streamed(events) },
+    )
+}

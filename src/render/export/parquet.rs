@@ -1,0 +1,118 @@
+//! Events, stacks and frames as three Parquet tables.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use parquet::basic::Compression;
+use parquet::data_type::{BoolType, ByteArray, ByteArrayType, Int64Type};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::model::{Error, ErrorKind, NO_CPU, Result, StrId};
+use crate::profile::Profile;
+
+pub const TABLES: [&str; 3] = ["events", "stacks", "frames"];
+const GROUP_ROWS: usize = 1 << 20;
+
+/// A column, as its value in each row. Numbers and texts may be null.
+enum Column<'a> {
+    Number(&'a dyn Fn(usize) -> Option<u64>),
+    Text(&'a dyn Fn(usize) -> StrId),
+    Flag(&'a dyn Fn(usize) -> bool),
+}
+use Column::{Flag, Number, Text};
+
+/// Writes the [`TABLES`] to `files`.
+pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
+    let (tables, samples) = (&profile.tables, profile.counted());
+    let sample = |row: usize| profile.sample(samples[row]);
+    let thread = |row| tables.threads[sample(row).thread as usize];
+    let events = [
+        ("time_ns", Number(&|row| profile.extent.filter(|_| !profile.weight().is_heap()).map(|_| sample(row).time))),
+        ("event", Text(&|row| sample(row).name)),
+        ("pid", Number(&|row| thread(row).pid.map(u64::from))),
+        ("thread_id", Number(&|row| Some(thread(row).id).filter(|&id| id != 0))),
+        ("thread_name", Text(&|row| thread(row).name)),
+        ("cpu", Number(&|row| Some(sample(row).cpu).filter(|&cpu| cpu != NO_CPU).map(u64::from))),
+        ("stack_id", Number(&|row| Some(sample(row).stack.into()))),
+        ("hits", Number(&|row| Some(sample(row).hits))),
+        ("weight", Number(&|row| Some(sample(row).weight))),
+    ];
+    let steps = (0..tables.stack_count() as u32)
+        .flat_map(|stack| (0u32..).zip(tables.stack(stack)).map(move |(depth, &frame)| [stack, depth, frame]));
+    let steps: Vec<_> = steps.collect();
+    let stacks = [
+        ("stack_id", Number(&|row| Some(steps[row][0].into()))),
+        ("depth", Number(&|row| Some(steps[row][1].into()))),
+        ("frame_id", Number(&|row| Some(steps[row][2].into()))),
+    ];
+    let frames = [
+        ("frame_id", Number(&|row| Some(row as u64))),
+        ("name", Text(&|row| tables.functions[row].label)),
+        ("file", Text(&|row| tables.functions[row].file)),
+        ("line", Number(&|row| Some(tables.functions[row].line.into()).filter(|&line| line > 0))),
+        ("module", Text(&|row| tables.functions[row].module)),
+        ("address", Number(&|row| Some(tables.functions[row].address))),
+        ("inlined", Flag(&|row| tables.functions[row].inlined)),
+    ];
+    let all = [(&events[..], samples.len()), (&stacks, steps.len()), (&frames, tables.functions.len())];
+    let written =
+        files.into_iter().zip(all).try_for_each(|(file, (columns, rows))| write_table(file, profile, columns, rows));
+    written.map_err(|error| Error::new(ErrorKind::Output, format!("cannot write the output: {error}")))
+}
+
+fn write_table(
+    file: &File,
+    profile: &Profile,
+    columns: &[(&str, Column<'_>)],
+    rows: usize,
+) -> parquet::errors::Result<()> {
+    let field = |(name, column): &(&str, Column<'_>)| match column {
+        Number(_) if *name == "address" => format!("optional int64 {name} (INTEGER(64, false));"),
+        Number(_) => format!("optional int64 {name};"),
+        Text(_) => format!("optional binary {name} (STRING);"),
+        Flag(_) => format!("required boolean {name};"),
+    };
+    let schema = parquet::schema::parser::parse_message_type(&format!(
+        "message table {{ {} }}",
+        columns.iter().map(field).collect::<String>()
+    ))?;
+    let about = [("weight", profile.weight().to_string()), ("unit", profile.unit().name().to_owned())]
+        .map(|(key, value)| KeyValue::new(key.to_owned(), value));
+    let properties =
+        WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(about.into()));
+    let mut writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?;
+    let strings = &profile.tables.strings;
+    let texts: Vec<_> = (0..strings.len() as u32).map(|id| ByteArray::from(&strings[StrId(id)])).collect();
+    for range in (0..rows).step_by(GROUP_ROWS).map(|start| start..rows.min(start + GROUP_ROWS)) {
+        let mut group = writer.next_row_group()?;
+        for (_, column) in columns {
+            let (Some(mut chunk), rows) = (group.next_column()?, range.clone()) else { break };
+            match column {
+                Number(value) => {
+                    let (values, levels) = with_levels(rows.map(|row| value(row).map(|number| number as i64)));
+                    chunk.typed::<Int64Type>().write_batch(&values, Some(&levels), None)?
+                }
+                Text(value) => {
+                    let (values, levels) = with_levels(
+                        rows.map(value).map(|id| (id != StrId::default()).then(|| texts[id.index()].clone())),
+                    );
+                    chunk.typed::<ByteArrayType>().write_batch(&values, Some(&levels), None)?
+                }
+                Flag(value) => {
+                    chunk.typed::<BoolType>().write_batch(&rows.map(value).collect::<Vec<_>>(), None, None)?
+                }
+            };
+            chunk.close()?;
+        }
+        group.close()?;
+    }
+    writer.close().map(drop)
+}
+
+/// The values that are not null, and for each row whether it has one.
+fn with_levels<T>(cells: impl Iterator<Item = Option<T>>) -> (Vec<T>, Vec<i16>) {
+    let mut levels = Vec::new();
+    (cells.inspect(|cell| levels.push(cell.is_some().into())).flatten().collect(), levels)
+}
