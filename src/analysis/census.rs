@@ -115,11 +115,11 @@ impl Census {
     }
 
     /// Ends the spans that are still open, and returns the number of events on each stack.
-    pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Vec<Row> {
+    pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Vec<Row>> {
         for span in self.spans.take().map(|mut spans| spans.finish(catalog, selection)).unwrap_or_default() {
             self.time_span(catalog, selection, &span);
         }
         self.latencies.sort();
-        std::mem::take(&mut self.stacks.rows)
+        std::mem::replace(&mut self.stacks, Tally::new(Detail::default())).finish()
     }
 }

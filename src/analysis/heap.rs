@@ -1,7 +1,11 @@
 //! Matches frees with allocations, and says what became of the blocks allocated in the slice.
 
+use std::hint::select_unpredictable;
+
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
-use crate::model::{Catalog, Event, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning};
+use crate::model::{
+    Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning,
+};
 
 const NONE: u32 = u32::MAX;
 
@@ -96,6 +100,30 @@ impl Analysis for Heap {
             _ => {}
         }
         Ok(())
+    }
+
+    /// What `allocate` and `free_newest` do to a site's open cell, without a branch on which it is.
+    fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
+        const NO_BLOCK: u64 = u64::MAX;
+        let (mut live, mut newest, mut taken) = (self.live_bytes, self.newest_block.unwrap_or(NO_BLOCK), 0);
+        for &HeapCall { site, is_free } in calls.iter().take_while(|_| self.bins.is_none()) {
+            let cell = self.sites.get(site.index()).and_then(|state| self.cells.get_mut(state.open_cell as usize));
+            let Some(cell) = cell.filter(|cell| cell.open >= u64::from(is_free) && cell.size < 1 << 40) else { break };
+            let (step, block) = (1u64.wrapping_sub(2 * u64::from(is_free)), u64::from(site.0));
+            let is_temporary = is_free & (newest == block);
+            cell.settle_peak(self.peaks);
+            cell.open = cell.open.wrapping_add(step);
+            cell.allocations += u64::from(!is_free);
+            cell.temporary += u64::from(is_temporary);
+            newest = select_unpredictable(is_free, select_unpredictable(is_temporary, NO_BLOCK, newest), block);
+            live = live.wrapping_add(cell.size.wrapping_mul(step));
+            if live > self.peak_bytes {
+                (self.peak_bytes, self.peaks) = (live, self.peaks + 1);
+            }
+            taken += 1;
+        }
+        (self.live_bytes, self.newest_block) = (live, Some(newest).filter(|&block| block != NO_BLOCK));
+        taken
     }
 }
 
@@ -332,9 +360,8 @@ impl Heap {
 impl Cell {
     #[inline]
     fn settle_peak(&mut self, peaks: u64) {
-        if self.peak_seen != peaks {
-            (self.open_at_peak, self.peak_seen) = (self.open, peaks);
-        }
+        self.open_at_peak = select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
+        self.peak_seen = peaks;
     }
 }
 

@@ -1,7 +1,9 @@
 //! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
 
 use super::{Condition, Pair, SlowerThan};
-use crate::model::{Catalog, Error, Event, Kind, KindId, Needs, Result, Sink, Slice, ThreadId, TimeRange, Value};
+use crate::model::{
+    Catalog, Error, Event, HeapCall, Kind, KindId, Needs, Result, Sink, Slice, ThreadId, TimeRange, Value,
+};
 
 /// The user's choice of events. An empty list picks everything.
 #[derive(Debug, Clone, Default)]
@@ -26,6 +28,11 @@ pub trait Analysis {
 
     /// Sees every event, picked or not, since a span or a block may begin outside the slice.
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()>;
+
+    /// As [`Sink::heap_calls`], for calls that are all picked.
+    fn heap_calls(&mut self, _calls: &[HeapCall]) -> usize {
+        0
+    }
 }
 
 /// An analysis and its selection, as the sink that a reader feeds.
@@ -39,6 +46,22 @@ impl<A: Analysis> Sink for Selected<'_, '_, A> {
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
         self.0.observe(catalog, event)?;
         self.1.event(catalog, self.0, event)
+    }
+
+    fn heap_calls(&mut self, kinds: [KindId; 2], time: u64, calls: &[HeapCall]) -> usize {
+        let Self(selection, analysis) = self;
+        let is_picked = selection.first.is_some()
+            && selection.is_simple()
+            && selection.range.contains(time)
+            && selection.wants_kind(kinds[0]);
+        let taken = if is_picked && selection.last == time { analysis.heap_calls(calls) } else { 0 };
+        let frees = calls[..taken].iter().filter(|call| call.is_free).count();
+        kinds
+            .into_iter()
+            .zip([taken - frees, frees])
+            .filter(|(_, count)| *count > 0)
+            .for_each(|(kind, count)| selection.counts[kind.index()] += count as u64);
+        taken
     }
 }
 
@@ -133,12 +156,18 @@ impl<'f> Selection<'f> {
         TimeRange { start, end: self.end.saturating_add(1).min(self.range.end).max(start) }
     }
 
+    /// Whether events are picked by nothing but their kinds and their times.
     #[inline]
+    pub fn is_simple(&self) -> bool {
+        !self.picks_places && self.filter.condition.is_none()
+    }
+
+    #[inline(always)]
     pub fn wants(&mut self, catalog: &Catalog, event: &Event<'_>) -> bool {
         self.wants_kind(event.kind)
             && self.range.contains(event.time)
-            && self.wants_place(catalog, event.thread, event.cpu)
-            && self.verdict(catalog, event) == Some(true)
+            && (self.is_simple()
+                || self.wants_place(catalog, event.thread, event.cpu) && self.verdict(catalog, event) == Some(true))
     }
 
     #[inline]

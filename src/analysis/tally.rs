@@ -1,6 +1,6 @@
 //! Sums weights by stack, and by as much else as the report will ask about.
 
-use crate::model::{KindId, Map, SpanClass, StackId, StrId, ThreadId, TimeRange};
+use crate::model::{Error, KindId, Map, Result, SpanClass, StackId, StrId, ThreadId, TimeRange};
 
 /// What to keep apart, beside stacks and kinds.
 #[derive(Debug, Clone, Copy, Default)]
@@ -92,54 +92,81 @@ impl Bins {
 
 const ROWS_BEFORE_BINNING: usize = 1 << 20;
 
+/// The sums of the row that a stack last added to, kept apart from the rows so that few share a line of the cache.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Running {
+    key: (KindId, ThreadId, u32),
+    row: u32,
+    hits: u64,
+    weight: u64,
+}
+
+impl Running {
+    const NONE: Self = Self { key: (KindId(u32::MAX), ThreadId(0), 0), row: u32::MAX, hits: 0, weight: 0 };
+}
+
 pub struct Tally {
     detail: Detail,
-    pub rows: Vec<Row>,
-    /// By stack, the row last added to, which spares most events the hash.
-    latest: Vec<u32>,
-    places: Map<(StackId, KindId, ThreadId, u32), u32>,
+    rows: Vec<Row>,
+    /// By stack. Most stacks only ever have one row, so rows are hashed only once another takes their turn.
+    running: Vec<Running>,
+    places: Map<(StackId, (KindId, ThreadId, u32)), u32>,
     bin_at: usize,
-    pub overflowed: bool,
+    overflowed: bool,
 }
 
 impl Tally {
     pub fn new(detail: Detail) -> Self {
-        let (rows, latest, places) = Default::default();
-        Self { detail, rows, latest, places, bin_at: ROWS_BEFORE_BINNING, overflowed: false }
+        let (rows, running, places) = Default::default();
+        Self { detail, rows, running, places, bin_at: ROWS_BEFORE_BINNING, overflowed: false }
     }
 
-    #[inline]
-    pub fn add(&mut self, mut row: Row) {
+    #[inline(always)]
+    pub fn add(&mut self, row: Row) {
         if self.detail.times != Times::Summed {
             return self.rows.push(row);
         }
-        if !self.detail.threads {
-            row.thread = ThreadId::default();
+        let thread = if self.detail.threads { row.thread } else { ThreadId::default() };
+        let key = (row.kind, thread, if self.detail.cpus { row.cpu } else { 0 });
+        if self.running.get(row.stack.index()).is_none_or(|running| running.key != key) {
+            self.switch_row(Row { thread, cpu: key.2, ..row });
         }
-        if !self.detail.cpus {
-            row.cpu = 0;
+        let running = &mut self.running[row.stack.index()];
+        let (weight, overflowed) = running.weight.overflowing_add(row.weight);
+        (running.hits, running.weight) = (running.hits.saturating_add(row.hits), weight);
+        self.overflowed |= overflowed;
+    }
+
+    #[inline(never)]
+    fn switch_row(&mut self, row: Row) {
+        self.running.resize(self.running.len().max(row.stack.index() + 1), Running::NONE);
+        let (running, key) = (&mut self.running[row.stack.index()], (row.kind, row.thread, row.cpu));
+        let mut known = None;
+        if let Some(last) = self.rows.get_mut(running.row as usize) {
+            (last.hits, last.weight) = (running.hits, running.weight);
+            self.places.insert((row.stack, running.key), running.row);
+            known = self.places.get(&(row.stack, key)).copied();
         }
-        let key = |row: &Row| (row.stack, row.kind, row.thread, row.cpu);
-        if self.latest.len() <= row.stack.index() {
-            self.latest.resize(row.stack.index() + 1, u32::MAX);
-        }
-        let latest = &mut self.latest[row.stack.index()];
-        match self.rows.get(*latest as usize) {
-            Some(known) if key(known) == key(&row) => {}
-            // Most stacks only ever have one row, so rows are hashed only once another takes their turn.
-            Some(known) => {
-                self.places.insert(key(known), *latest);
-                *latest = self.places.get(&key(&row)).copied().unwrap_or(self.rows.len() as u32);
+        let index = known.unwrap_or_else(|| {
+            self.rows.push(Row { hits: 0, weight: 0, ..row });
+            self.rows.len() as u32 - 1
+        });
+        let Row { hits, weight, .. } = self.rows[index as usize];
+        *running = Running { key, row: index, hits, weight };
+    }
+
+    /// The rows, in order of first appearance.
+    pub fn finish(mut self) -> Result<Vec<Row>> {
+        for running in &self.running {
+            if let Some(row) = self.rows.get_mut(running.row as usize) {
+                (row.hits, row.weight) = (running.hits, running.weight);
             }
-            None => *latest = self.rows.len() as u32,
         }
-        match self.rows.get_mut(*latest as usize) {
-            Some(sum) => {
-                let (weight, overflowed) = sum.weight.overflowing_add(row.weight);
-                (sum.hits, sum.weight) = (sum.hits.saturating_add(row.hits), weight);
-                self.overflowed |= overflowed;
-            }
-            None => self.rows.push(row),
+        if self.overflowed {
+            Err(Error::input("its weights add up to more than 64 bits can hold"))
+        } else {
+            Ok(self.rows)
         }
     }
 

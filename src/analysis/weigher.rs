@@ -33,15 +33,13 @@ impl Analysis for Weigher {
         Needs { stacks: true, heap: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
         let &Event { stack, kind, thread, cpu, time, count: hits, .. } = event;
         let point = match &self.weight {
             Weight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
             Weight::Samples | Weight::Period => Some(event.period),
-            Weight::Column(name) => catalog[kind].answers_to(name).then_some(event.period),
-            weight if catalog[kind].is_column => (catalog[kind].name == weight.to_string()).then_some(event.period),
-            _ => self.timed_event(catalog, selection, event),
+            _ => self.other_event(catalog, selection, event),
         };
         if let Some(weight) = point
             && selection.wants(catalog, event)
@@ -59,8 +57,14 @@ impl Weigher {
         Self { weight, tally, fallback, spans: Spans::default(), idle: Idle::default() }
     }
 
-    /// Counts the span that `event` ends, and returns the time on the CPU that it stands for, if that counts too.
-    fn timed_event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<u64> {
+    /// Counts the span that `event` ends, and returns its own weight if it has one: a column's value, or time on the CPU.
+    #[inline(never)]
+    fn other_event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<u64> {
+        match (&self.weight, &catalog[event.kind]) {
+            (Weight::Column(name), kind) => return kind.answers_to(name).then_some(event.period),
+            (weight, kind) if kind.is_column => return (kind.name == weight.to_string()).then_some(event.period),
+            _ => {}
+        }
         if self.weight == Weight::Idle {
             let range = selection.range;
             self.idle.event(catalog, selection, event, |wait, part| add_span(&mut self.tally, wait, range.clip(part)));
@@ -85,8 +89,8 @@ impl Weigher {
 
     /// Like [`finish`](Self::finish) for [`Weight::Period`], but with a result for each kind that cannot be added to
     /// the others, under that kind's name.
-    pub fn finish_each_kind(self, catalog: &Catalog) -> Vec<(Option<String>, Weighed)> {
-        let mut rows = self.tally.rows;
+    pub fn finish_each_kind(self, catalog: &Catalog) -> Result<Vec<(Option<String>, Weighed)>> {
+        let mut rows = self.tally.finish()?;
         let part = |row: &Row| if catalog.kinds_add_up { KindId::default() } else { row.kind };
         rows.sort_by_key(part);
         let parts: Vec<_> = rows.chunk_by(|a, b| part(a) == part(b)).collect();
@@ -96,7 +100,7 @@ impl Weigher {
             let weighed = Weighed { rows, weight: Weight::Period, unit, sampled, through: None, warnings: vec![] };
             ((parts.len() > 1).then(|| kind.name.clone()), weighed)
         };
-        parts.iter().map(weighed).collect()
+        Ok(parts.iter().map(weighed).collect())
     }
 
     pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Weighed> {
@@ -104,16 +108,13 @@ impl Weigher {
             self.add(selection, &span);
         }
         self.idle.finish(selection.end, |wait, part| add_span(&mut self.tally, wait, selection.range.clip(part)));
-        if self.tally.overflowed {
-            return Err(Error::input("its weights add up to more than 64 bits can hold"));
-        }
-        let Self { weight, tally: Tally { rows, .. }, .. } = self;
+        let (weight, rows) = (self.weight, self.tally.finish()?);
         let mut weighed =
             Weighed { rows, weight, unit: Unit::NANOSECONDS, sampled: false, through: None, warnings: vec![] };
         match weighed.weight {
             _ if weighed.weight.is_timed() && catalog.kinds.iter().any(|kind| kind.is_column) => weighed.sampled = true,
             Weight::Lock if weighed.rows.is_empty() => {
-                (weighed.rows, weighed.through) = (self.fallback.rows, Some("futex"))
+                (weighed.rows, weighed.through) = (self.fallback.finish()?, Some("futex"))
             }
             Weight::Wall => weighed.settle_wall_time(catalog),
             Weight::Samples | Weight::Period | Weight::Column(_) => weighed.settle_kind(catalog, selection)?,

@@ -81,7 +81,10 @@ impl Request {
                 }
                 Ok(Err(fault)) => break fault,
                 Err(RecvTimeoutError::Timeout) => {
-                    break format!("timed out after {:?} of silence; check the guest, or raise --timeout", self.timeout);
+                    break format!(
+                        "timed out after {:?} of silence; check the guest, or raise --timeout",
+                        self.timeout
+                    );
                 }
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }

@@ -4,7 +4,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use super::{
-    Decode, Error, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Result, SiteId, Slices, StackId,
+    Decode, Error, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Result, SiteId, StackId, Stacks,
     StrId, Strings, ThreadId, Unit, Value, Warning, limits,
 };
 
@@ -123,7 +123,7 @@ pub struct Catalog {
     pub strings: Strings,
     pub modules: Interner<Module>,
     pub frames: Interner<Frame>,
-    pub stacks: Slices<FrameId>,
+    pub stacks: Stacks<FrameId>,
     pub threads: Interner<Thread>,
     pub sites: Interner<Site>,
     /// In the order declared, which is the order of preference.
@@ -182,7 +182,7 @@ impl Catalog {
         if frames.len() > limits::STACK_DEPTH {
             return Err(Error::input(format!("a stack is deeper than the limit of {} frames", limits::STACK_DEPTH)));
         }
-        if self.stacks.total_items() > limits::TOTAL_FRAMES {
+        if self.stacks.total_frames() > limits::TOTAL_FRAMES {
             return Err(Error::input(format!(
                 "its stacks hold more than the limit of {} frames",
                 limits::TOTAL_FRAMES

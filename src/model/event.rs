@@ -114,6 +114,13 @@ pub struct HeapTotals {
     pub live_bytes: u64,
 }
 
+/// An allocation or a free of a block that is known by its site alone.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HeapCall {
+    pub site: SiteId,
+    pub is_free: bool,
+}
+
 /// The costly parts of events, which a reader may leave out when the sink has no use for them.
 #[derive(Debug, Clone, Copy)]
 pub struct Needs {
@@ -127,4 +134,10 @@ pub trait Sink {
 
     /// Takes one event. An error stops the reader.
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
+
+    /// Offers a run of calls at one time, whose `kinds` of allocation and of free the sink has seen. Returns how many it
+    /// took from the front; the rest come as events. A heap log has millions, and this is several times faster.
+    fn heap_calls(&mut self, _kinds: [KindId; 2], _time: u64, _calls: &[HeapCall]) -> usize {
+        0
+    }
 }

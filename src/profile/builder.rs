@@ -5,7 +5,7 @@ use super::label::name_of;
 use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
 use super::{Function, Group, Labels, Orientation, Pattern, Sample, Tables, ThreadInfo};
 use crate::analysis::Row;
-use crate::model::{Catalog, Error, Map, NO_CPU, Result, StackId, StrId, ThreadId, limits};
+use crate::model::{Catalog, Error, FrameId, Map, NO_CPU, Result, StackId, StrId, ThreadId, limits};
 use crate::symbols::{Namer, Symbol};
 
 /// What the user wants done to stacks.
@@ -72,6 +72,8 @@ pub struct Builder<'a> {
     file_name: &'a str,
     pub tables: Tables,
     pub unnamed: Unnamed,
+    /// By frame: its symbols, and all their marks.
+    frames: Vec<(std::ops::Range<u32>, Marks)>,
     /// By symbol.
     marks: Vec<Marks>,
     functions: Vec<u32>,
@@ -87,7 +89,7 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub fn new(catalog: &'a Catalog, namer: Namer<'a>, rewrite: &'a Rewrite, file_name: &'a str) -> Self {
         let last_names = catalog.threads.iter().map(|thread| (thread.id, thread.name)).collect();
-        let (tables, unnamed, marks, functions, groups) = Default::default();
+        let (tables, unnamed, frames, marks, functions, groups) = Default::default();
         let threads = vec![UNSET; catalog.threads.len()];
         let (frameless, filtered) = (0, 0);
         Self {
@@ -97,6 +99,7 @@ impl<'a> Builder<'a> {
             file_name,
             tables,
             unnamed,
+            frames,
             marks,
             functions,
             threads,
@@ -114,7 +117,12 @@ impl<'a> Builder<'a> {
         rows.iter()
             .for_each(|row| weights[row.stack.index()] = weights[row.stack.index()].saturating_add(row.weight.max(1)));
         let used = (0..).map(StackId).zip(&weights).filter(|(_, weight)| **weight > 0);
-        self.namer.resolve(catalog, used.flat_map(|(stack, _)| catalog[stack].iter().copied()))?;
+        if used.clone().count() * 2 > weights.len() {
+            // Naming a few frames in vain is cheaper than walking every stack to find out which.
+            self.namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
+        } else {
+            self.namer.resolve(catalog, used.flat_map(|(stack, _)| catalog[stack].iter().copied()))?;
+        }
         self.mark(purpose);
         self.unnamed = Unnamed::default();
         let kind_names: Vec<_> = catalog.kinds.iter().map(|kind| self.tables.strings.intern(&kind.name)).collect();
@@ -127,7 +135,7 @@ impl<'a> Builder<'a> {
             if let Fate::Unseen = fates[row.stack.index()] {
                 let weight = std::mem::take(&mut weights[row.stack.index()]);
                 fates[row.stack.index()] = self.fate(row.stack, weight, purpose, from_timer, &mut symbols);
-                if self.tables.total_frames() > limits::TOTAL_FRAMES {
+                if self.tables.stacks.total_frames() > limits::TOTAL_FRAMES {
                     let limit = limits::TOTAL_FRAMES;
                     return Err(Error::input(format!("its named stacks hold more than the limit of {limit} frames")));
                 }
@@ -147,7 +155,7 @@ impl<'a> Builder<'a> {
 
     /// Works out what each symbol is, matching patterns once for each distinct name.
     fn mark(&mut self, purpose: Purpose) {
-        let Self { catalog, namer: Namer { strings, symbols, .. }, rewrite, .. } = &*self;
+        let (catalog, rewrite, Namer { strings, symbols, .. }) = (self.catalog, self.rewrite, &self.namer);
         let is_heap = !matches!(purpose, Purpose::Events(_));
         let embedded = catalog.suppressions.iter().map(|template| Pattern::from_suppression(template));
         let suppressions: Vec<_> = rewrite.suppressions.iter().cloned().chain(embedded).filter(|_| is_heap).collect();
@@ -178,6 +186,10 @@ impl<'a> Builder<'a> {
             own | guest | by_module[symbol.module.index()] | any(&suppressions, &strings[symbol.file], SUPPRESSED)
         };
         self.marks = symbols.iter().map(&mut mark).collect();
+        let symbols = (0..catalog.frames.len() as u32).map(|frame| self.namer.symbols_of(FrameId(frame)));
+        self.frames = symbols
+            .map(|range| (range.clone(), range.fold(0, |all, symbol| all | self.marks[symbol as usize])))
+            .collect();
         self.functions.resize(self.marks.len(), UNSET);
     }
 
@@ -191,9 +203,13 @@ impl<'a> Builder<'a> {
     ) -> Fate {
         let (catalog, rewrite) = (self.catalog, self.rewrite);
         symbols.clear();
-        catalog[stack].iter().for_each(|&frame| symbols.extend(self.namer.symbols_of(frame)));
+        let mut recorded = 0;
+        for &frame in &catalog[stack] {
+            let (range, marks) = &self.frames[frame.index()];
+            recorded |= marks;
+            if range.len() == 1 { symbols.push(range.start) } else { symbols.extend(range.clone()) }
+        }
         let all_marks = |symbols: &[u32]| symbols.iter().fold(0, |all, &symbol| all | self.marks[symbol as usize]);
-        let recorded = all_marks(symbols);
         let mut marks = recorded;
         if !rewrite.no_strip && !self.namer.options().no_names && (catalog.guest.is_some() || recorded & ALLOCATOR != 0)
         {
@@ -258,7 +274,7 @@ impl<'a> Builder<'a> {
                 let label = if labels.is_empty() { "[no caller outside them]".to_owned() } else { labels.join(" <- ") };
                 return self.single(&label);
             }
-            return self.tables.push_stack(std::iter::empty());
+            return self.tables.stacks.intern(&[]);
         }
         if symbols.is_empty() && purpose != Purpose::AllocatorCalls {
             return self.single(if marks & HIDDEN == 0 { "[unknown]" } else { "[hidden]" });
@@ -266,12 +282,12 @@ impl<'a> Builder<'a> {
         for symbol in symbols.iter_mut() {
             *symbol = self.function(*symbol);
         }
-        self.tables.push_stack(symbols.iter().copied())
+        self.tables.stacks.intern(symbols)
     }
 
     fn single(&mut self, label: &str) -> u32 {
         let function = self.tables.labelled(label);
-        self.tables.push_stack(std::iter::once(function))
+        self.tables.stacks.intern(&[function])
     }
 
     #[inline]

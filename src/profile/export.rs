@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Profile;
-use crate::model::{Map, Slices};
+use crate::model::{Map, Stacks};
 
 impl Profile {
-    /// Keeps only the samples that count, with equal stacks under one number and each group as a root frame.
+    /// Keeps only the samples that count, and only their stacks, with each group as a root frame.
     pub(crate) fn settle_stacks(&mut self) {
         let (tables, series) = (Arc::make_mut(&mut self.tables), &mut self.series);
         if series.heap.is_empty() {
@@ -14,18 +14,18 @@ impl Profile {
         }
         let frames: Vec<_> = tables.groups.iter().map(|group| group.frame.clone()).collect();
         let roots: Vec<_> = frames.iter().map(|frame| (!frame.is_empty()).then(|| tables.labelled(frame))).collect();
-        let (mut distinct, mut known) = (Slices::default(), Map::default());
+        let (mut distinct, mut known) = (Stacks::default(), Map::default());
         for sample in &mut series.samples {
             sample.stack = *known.entry((sample.stack, sample.group)).or_insert_with(|| {
                 distinct.intern(&[tables.stack(sample.stack), roots[sample.group as usize].as_slice()].concat())
             });
         }
-        tables.replace_stacks(&distinct);
+        tables.stacks = distinct;
     }
 
     /// By stack, its total weight.
     pub(crate) fn stack_weights(&self) -> Vec<u64> {
-        let mut weights = vec![0; self.tables.stack_count()];
+        let mut weights = vec![0; self.tables.stacks.len()];
         self.series.samples.iter().for_each(|sample| weights[sample.stack as usize] += sample.weight);
         weights
     }

@@ -1,6 +1,5 @@
 //! The distinct stacks of a profile, in the order that folded text lists them.
 
-use std::cmp::Ordering;
 use std::io::{self, Write};
 
 use rayon::prelude::*;
@@ -22,9 +21,9 @@ pub(crate) struct Folded<'p> {
     callers_first: bool,
     /// By function, and after the functions by group: its text, with `;` after it.
     texts: Vec<String>,
-    /// By the same index: where it sorts when a frame follows, and when the value does. Equal texts rank equally.
-    ranks: Vec<[u32; 2]>,
+    /// In order, and where each line's end.
     samples: Vec<u32>,
+    ends: Vec<usize>,
 }
 
 impl Profile {
@@ -48,19 +47,30 @@ impl Profile {
         let functions = (0..tables.functions.len() as u32).map(|function| tables.label(function));
         let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
         let texts: Vec<_> = names.map(|name| spell(name).replace(';', ":").replace(['\n', '\r'], " ") + ";").collect();
-        let (callers_first, ranks) = (orientation == Orientation::CallersFirst, ranks(&texts));
-        let mut folded = Folded { profile: self, callers_first, texts, ranks, samples: Vec::new() };
-        let mut samples = self.counted();
+        let mut folded = Folded {
+            profile: self,
+            callers_first: orientation == Orientation::CallersFirst,
+            texts,
+            samples: self.counted(),
+            ends: Vec::new(),
+        };
+        let (keys, mut places) = folded.keys();
+        let key = |place: &(usize, usize, u32)| &keys[place.0..place.1];
         match order {
-            Order::Time => samples.sort_by_key(|&index| (self.sample(index).group, self.sample(index).time)),
-            Order::Text if samples.len() < 4096 => samples.sort_unstable_by(|&a, &b| folded.compare(a, b)),
-            Order::Text => samples.par_sort_unstable_by(|&a, &b| folded.compare(a, b)),
+            Order::Time => places.sort_by_key(|place| (self.sample(place.2).group, self.sample(place.2).time)),
+            Order::Text if places.len() < 4096 => places.sort_unstable_by_key(key),
+            Order::Text => places.par_sort_unstable_by_key(key),
         }
-        folded.samples = samples;
+        folded.samples = places.iter().map(|place| place.2).collect();
+        folded.ends = places
+            .chunk_by(|a, b| key(a) == key(b))
+            .scan(0, |end, equal| Some(*end + equal.len()).inspect(|next| *end = *next))
+            .collect();
         folded
     }
 }
 
+/// By text: where it sorts when a frame follows, and when the value does. Equal texts rank equally.
 fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
     let bytes = |key: usize| {
         let text = texts[key / 2].as_bytes();
@@ -84,7 +94,7 @@ fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
 impl Folded<'_> {
     /// For each line, the samples that it adds up.
     pub fn stacks(&self) -> impl Iterator<Item = &[u32]> {
-        self.samples.chunk_by(|&a, &b| self.compare(a, b).is_eq())
+        self.ends.iter().scan(0, |start, &end| Some(&self.samples[std::mem::replace(start, end)..end]))
     }
 
     /// Appends a sample's stack and the space after it.
@@ -108,31 +118,29 @@ impl Folded<'_> {
         self.profile.tables.functions.len() + self.profile.sample(sample).group as usize
     }
 
-    #[inline]
-    fn compare(&self, a: u32, b: u32) -> Ordering {
-        let by_group = self.ranks[self.group_index(a)][0].cmp(&self.ranks[self.group_index(b)][0]);
-        let (a, b) = (self.profile.stack_of(a), self.profile.stack_of(b));
-        by_group.then_with(|| {
-            if self.callers_first {
-                self.compare_frames(a.iter().rev(), b.iter().rev())
-            } else {
-                self.compare_frames(a.iter(), b.iter())
+    /// For each sample, bytes that sort as its line does, and where they are: the ranks of its frames, high byte first.
+    fn keys(&self) -> (Vec<u8>, Vec<(usize, usize, u32)>) {
+        let ranks = ranks(&self.texts);
+        let width = (usize::BITS - (ranks.len() * 2).leading_zeros()).div_ceil(8) as usize;
+        let length: usize = self.samples.iter().map(|&sample| (self.profile.stack_of(sample).len() + 1) * width).sum();
+        let (mut keys, mut end) = (vec![0; length + 4], 0);
+        let place = |&sample: &u32| {
+            let (stack, start) = (self.profile.stack_of(sample), end);
+            let mut put = |text: usize, is_last: bool| {
+                keys[end..end + 4]
+                    .copy_from_slice(&(ranks[text][usize::from(is_last)] << (32 - 8 * width)).to_be_bytes());
+                end += width;
+            };
+            put(self.group_index(sample), false);
+            for depth in 0..stack.len() {
+                put(
+                    stack[if self.callers_first { stack.len() - 1 - depth } else { depth }] as usize,
+                    depth + 1 == stack.len(),
+                );
             }
-        })
-    }
-
-    #[inline]
-    fn compare_frames<'s, I: ExactSizeIterator<Item = &'s u32>>(&self, mut a: I, mut b: I) -> Ordering {
-        while let (Some(&left), Some(&right)) = (a.next(), b.next()) {
-            let (left_ends, right_ends) = (a.len() == 0, b.len() == 0);
-            if left != right || left_ends || right_ends {
-                let rank = |function: u32, ends| self.ranks[function as usize][usize::from(ends)];
-                let order = rank(left, left_ends).cmp(&rank(right, right_ends));
-                if order.is_ne() {
-                    return order;
-                }
-            }
-        }
-        Ordering::Equal
+            (start, end, sample)
+        };
+        let places = self.samples.iter().map(place).collect();
+        (keys, places)
     }
 }

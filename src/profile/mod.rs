@@ -5,10 +5,12 @@ mod diff;
 mod export;
 mod facet;
 mod folded;
+mod grow;
 mod growth;
 mod health;
 mod label;
 mod outline;
+mod paths;
 mod pattern;
 mod strip;
 mod tables;
@@ -232,5 +234,36 @@ impl Series {
             sample.weight = scaled.ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))?;
         }
         Ok(())
+    }
+}
+
+/// Adds a sample to the one before it on the same stack, where nothing else tells the two apart. Stacks that differ
+/// only in their addresses are one stack once they are named.
+pub(crate) struct Merger {
+    /// By stack, its latest sample. `None` if samples have times, and so must stay apart.
+    latest: Option<Vec<u32>>,
+}
+
+impl Merger {
+    pub fn new(merges: bool) -> Self {
+        Self { latest: merges.then(Vec::new) }
+    }
+
+    #[inline]
+    pub fn push(&mut self, samples: &mut Vec<Sample>, sample: Sample) {
+        if let Some(latest) = &mut self.latest {
+            latest.resize(latest.len().max(sample.stack as usize + 1), u32::MAX);
+            let key = |one: &Sample| (one.group, one.thread, one.cpu, one.name, one.is_span);
+            if let Some(known) =
+                samples.get_mut(latest[sample.stack as usize] as usize).filter(|known| key(known) == key(&sample))
+                && let Some((hits, weight)) =
+                    known.hits.checked_add(sample.hits).zip(known.weight.checked_add(sample.weight))
+            {
+                (known.hits, known.weight) = (hits, weight);
+                return;
+            }
+            latest[sample.stack as usize] = samples.len() as u32;
+        }
+        samples.push(sample);
     }
 }

@@ -23,7 +23,7 @@ impl Outline {
 
     pub fn of(profile: &Profile) -> Self {
         let samples = profile.counted();
-        let mut is_seen = vec![false; profile.tables.stack_count()];
+        let mut is_seen = vec![false; profile.tables.stacks.len()];
         let distinct = samples
             .iter()
             .filter(|&&index| !std::mem::replace(&mut is_seen[profile.sample(index).stack as usize], true));

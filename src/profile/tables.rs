@@ -1,7 +1,7 @@
 //! The names, functions, stacks, threads and groups that a profile's samples refer to.
 
 use super::Series;
-use crate::model::{Interner, Slices, StrId, Strings};
+use crate::model::{Interner, Stacks, StrId, Strings};
 
 /// A frame as reports show it. Unless an export asked for whole frames, only the label and the flags are set, so equal
 /// labels are one function.
@@ -40,47 +40,20 @@ pub struct Group {
     pub frame: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Tables {
     pub strings: Strings,
     pub functions: Interner<Function>,
     pub threads: Interner<ThreadInfo>,
     pub groups: Interner<Group>,
-    /// Stacks end to end, each innermost first. Equal ones are not merged: no view needs that, and hashing is slow.
-    frames: Vec<u32>,
-    bounds: Vec<usize>,
-}
-
-impl Default for Tables {
-    fn default() -> Self {
-        let (strings, functions, threads, groups, frames) = Default::default();
-        Self { strings, functions, threads, groups, frames, bounds: vec![0] }
-    }
+    /// Of functions, innermost first.
+    pub stacks: Stacks<u32>,
 }
 
 impl Tables {
     #[inline]
     pub fn stack(&self, stack: u32) -> &[u32] {
-        &self.frames[self.bounds[stack as usize]..self.bounds[stack as usize + 1]]
-    }
-
-    pub fn stack_count(&self) -> usize {
-        self.bounds.len() - 1
-    }
-
-    pub fn push_stack(&mut self, functions: impl Iterator<Item = u32>) -> u32 {
-        self.frames.extend(functions);
-        self.bounds.push(self.frames.len());
-        self.bounds.len() as u32 - 2
-    }
-
-    pub fn replace_stacks(&mut self, stacks: &Slices<u32>) {
-        (self.frames, self.bounds) = (Vec::new(), vec![0]);
-        (0..stacks.len()).for_each(|stack| _ = self.push_stack(stacks.get(stack).iter().copied()));
-    }
-
-    pub fn total_frames(&self) -> usize {
-        self.frames.len()
+        self.stacks.get(stack as usize)
     }
 
     pub fn label(&self, function: u32) -> &str {
@@ -115,13 +88,13 @@ impl Tables {
             .map(|thread| self.threads.intern(ThreadInfo { name: text(thread.name), ..*thread }))
             .collect();
         let groups: Vec<_> = other.groups.iter().map(|group| self.groups.intern(group.clone())).collect();
-        let (first_stack, first_frame) = (self.stack_count() as u32, self.frames.len());
-        self.frames.extend(other.frames.iter().map(|&function| functions[function as usize]));
-        self.bounds.extend(other.bounds[1..].iter().map(|bound| bound + first_frame));
+        let moved =
+            |stack| other.stacks.get(stack).iter().map(|&function| functions[function as usize]).collect::<Vec<_>>();
+        let stacks: Vec<_> = (0..other.stacks.len()).map(|stack| self.stacks.intern(&moved(stack))).collect();
         for series in series {
             series.heap.iter_mut().for_each(|row| row.allocator = text(row.allocator));
             for sample in &mut series.samples {
-                sample.stack += first_stack;
+                sample.stack = stacks[sample.stack as usize];
                 sample.name = text(sample.name);
                 (sample.thread, sample.group) = (threads[sample.thread as usize], groups[sample.group as usize]);
             }

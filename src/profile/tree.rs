@@ -1,10 +1,10 @@
-//! Call trees, built from the top by splitting the samples of each node, so that what is pruned is never built.
+//! Call trees, and their nodes.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::grow::Node;
+use super::paths::{Paths, Step};
 use super::{Facet, FacetValue, Profile, Sum};
-use crate::model::Map;
 
 /// Which end of the stacks is next to a tree's root.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -54,98 +54,6 @@ impl Default for Shape<'_> {
     }
 }
 
-/// One step on the way from the root to a node.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Step<'a> {
-    Function(&'a str),
-    Facet(&'a FacetValue),
-}
-
-impl<'a> Step<'a> {
-    pub fn label(self) -> &'a str {
-        match self {
-            Self::Function(label) => label,
-            Self::Facet(value) => &value.label,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default)]
-struct Node {
-    sum: Sum,
-    /// The sums of the root or facet above.
-    base: Sum,
-    depth: u32,
-    /// The positions, in the path of the sample `guide`, that it stands for.
-    steps: Range<u32>,
-    guide: u32,
-    samples: Range<u32>,
-    children: Range<u32>,
-}
-
-/// The way from the root to each sample, as keys: a function, or past the functions a facet's value.
-#[derive(Debug)]
-struct Paths<'p> {
-    profile: &'p Profile,
-    callers_first: bool,
-    most_frames: usize,
-    /// How many facets there are, and how many of them come before the stack.
-    facets: usize,
-    leading: usize,
-    keys: Vec<u32>,
-    values: Vec<FacetValue>,
-}
-
-const END: u32 = u32::MAX;
-
-impl<'p> Paths<'p> {
-    fn new(profile: &'p Profile, shape: &Shape<'_>) -> Self {
-        let stack_at = shape.facets.iter().position(|&facet| facet == Facet::Backtrace);
-        let facets: Vec<_> = shape.facets.iter().copied().filter(|&facet| facet != Facet::Backtrace).collect();
-        let (mut known, mut keys, mut values) = (Map::default(), Vec::new(), Vec::new());
-        for index in 0..profile.series.heap.len() as u32 {
-            keys.extend(facets.iter().map(|facet| {
-                *known.entry((*facet, facet.number(profile, index))).or_insert_with_key(|&(_, number)| {
-                    values.push(facet.value(profile, number));
-                    (profile.tables.functions.len() + values.len() - 1) as u32
-                })
-            }));
-        }
-        Self {
-            profile,
-            callers_first: shape.orientation == Orientation::CallersFirst,
-            most_frames: stack_at.map_or(0, |_| shape.most_frames.unwrap_or(usize::MAX)),
-            facets: facets.len(),
-            leading: stack_at.unwrap_or(facets.len()),
-            keys,
-            values,
-        }
-    }
-
-    #[inline]
-    fn key(&self, sample: u32, position: u32) -> u32 {
-        let facet = |at| if at < self.facets { self.keys[sample as usize * self.facets + at] } else { END };
-        let Some(level) = (position as usize).checked_sub(self.leading) else { return facet(position as usize) };
-        let stack = self.profile.stack_of(sample);
-        match stack.len().min(self.most_frames) {
-            depth if level >= depth => facet(position as usize - depth),
-            _ if self.callers_first => stack[stack.len() - 1 - level],
-            _ => stack[level],
-        }
-    }
-
-    fn is_frame(&self, key: u32) -> bool {
-        (key as usize) < self.profile.tables.functions.len()
-    }
-
-    fn step(&self, key: u32) -> Step<'_> {
-        match (key as usize).checked_sub(self.profile.tables.functions.len()) {
-            Some(value) => Step::Facet(&self.values[value]),
-            None => Step::Function(self.profile.tables.label(key)),
-        }
-    }
-}
-
 /// The stacks of a [`Profile`], merged where they start alike.
 #[derive(Debug)]
 pub struct Tree<'p> {
@@ -156,24 +64,6 @@ pub struct Tree<'p> {
     order: Vec<u32>,
 }
 
-/// The samples of a node that go on to the same key.
-struct Branch {
-    key: u32,
-    sum: Sum,
-    guide: u32,
-    /// First their number, and then where the next of them goes.
-    place: u32,
-}
-
-/// Buffers that splitting reuses.
-#[derive(Default)]
-struct Scratch {
-    branches: Vec<Branch>,
-    /// By key, and last for [`END`], its index in `branches`.
-    slots: Vec<u32>,
-    samples: Vec<(u32, u32)>,
-}
-
 impl Profile {
     /// The call tree, with one function in each node and the heaviest children first.
     pub fn tree(&self, orientation: Orientation) -> Tree<'_> {
@@ -181,18 +71,9 @@ impl Profile {
     }
 
     pub(crate) fn tree_of(&self, samples: Vec<u32>, shape: &Shape<'_>) -> Tree<'_> {
-        let (sum, all) = (self.sum(&samples), 0..samples.len() as u32);
-        let root = Node { sum, base: sum, samples: all, ..Node::default() };
-        let mut tree = Tree { paths: Paths::new(self, shape), nodes: vec![root], order: samples };
-        let keys = self.tables.functions.len() + tree.paths.values.len();
-        let mut scratch = Scratch { slots: vec![END; keys + 1], ..Scratch::default() };
-        // Depth first, so that a node's stacks are still in the cache when its children are split.
-        let mut waiting = vec![0];
-        while let Some(index) = waiting.pop() {
-            tree.expand(index, shape, &mut scratch);
-            waiting.extend(tree.nodes[index].children.clone().map(|child| child as usize));
-        }
-        tree
+        let paths = Paths::new(self, shape);
+        let (nodes, order) = super::grow::grow(&paths, &samples, shape);
+        Tree { paths, nodes, order }
     }
 }
 
@@ -224,64 +105,6 @@ impl<'p> Tree<'p> {
             let mut sorted: Vec<_> = children.clone().filter(|_| children.len() > 1).map(keyed).collect();
             sorted.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.samples.start.cmp(&b.1.samples.start)));
             children.zip(sorted).for_each(|(index, (_, node))| self.nodes[index as usize] = node);
-        }
-    }
-
-    /// Lengthens a node while it has one way on, and then gives it its children.
-    fn expand(&mut self, index: usize, shape: &Shape<'_>, scratch: &mut Scratch) {
-        let mut node = self.nodes[index].clone();
-        let is_frame = !node.steps.is_empty() && self.paths.is_frame(self.paths.key(node.guide, node.steps.start));
-        let range = node.samples.start as usize..node.samples.end as usize;
-        loop {
-            self.count_branches(range.clone(), node.steps.end, scratch);
-            let mut onward = scratch.branches.iter().filter(|branch| branch.key != END);
-            let (Some(only), None) = (onward.next(), onward.next()) else { break };
-            let merges = match shape.collapse {
-                Collapse::Never => false,
-                Collapse::Equal => scratch.branches.len() == 1 && (is_frame || (index == 0 && self.paths.facets == 0)),
-                Collapse::OnlyChild => is_frame,
-            };
-            if !merges || !self.paths.is_frame(only.key) {
-                break;
-            }
-            (node.guide, node.steps.end) = (only.guide, node.steps.end + 1);
-        }
-        let first_child = self.nodes.len();
-        if shape.most_levels.is_none_or(|most| (node.depth as usize) < most) {
-            let (base, mut start) = (if is_frame { node.base } else { node.sum }, node.samples.start);
-            for branch in &mut scratch.branches {
-                let samples = start..start + std::mem::replace(&mut branch.place, start);
-                start = samples.end;
-                if branch.key != END && (shape.keep)(branch.sum, base, self.paths.is_frame(branch.key)) {
-                    let (sum, guide, steps) = (branch.sum, branch.guide, node.steps.end..node.steps.end + 1);
-                    self.nodes.push(Node { sum, base, depth: node.depth + 1, steps, guide, samples, children: 0..0 });
-                }
-            }
-            for &(sample, slot) in &scratch.samples {
-                let place = &mut scratch.branches[slot as usize].place;
-                self.order[*place as usize] = sample;
-                *place += 1;
-            }
-            self.nodes[first_child..].sort_by_key(|child| Reverse(child.sum));
-        }
-        node.children = first_child as u32..self.nodes.len() as u32;
-        self.nodes[index] = node;
-    }
-
-    fn count_branches(&self, range: Range<usize>, position: u32, Scratch { branches, slots, samples }: &mut Scratch) {
-        let last = slots.len() - 1;
-        branches.drain(..).for_each(|branch| slots[last.min(branch.key as usize)] = END);
-        samples.clear();
-        for &sample in &self.order[range] {
-            let key = self.paths.key(sample, position);
-            let slot = &mut slots[last.min(key as usize)];
-            if *slot == END {
-                *slot = branches.len() as u32;
-                branches.push(Branch { key, sum: Sum::default(), guide: sample, place: 0 });
-            }
-            let branch = &mut branches[*slot as usize];
-            (branch.sum, branch.place) = (branch.sum.plus(self.paths.profile.sample(sample)), branch.place + 1);
-            samples.push((sample, *slot));
         }
     }
 }
@@ -327,7 +150,9 @@ impl<'t> ProfNode<'t> {
     /// The node's own step and those that collapsed into it. The root has only the latter.
     pub(crate) fn steps(&self) -> impl Iterator<Item = Step<'t>> + use<'t> {
         let (paths, node) = (&self.tree.paths, self.node());
-        node.steps.clone().map(move |position| paths.step(paths.key(node.guide, position)))
+        node.steps
+            .clone()
+            .map(move |position| paths.step(paths.key(node.guide, paths.profile.stack_of(node.guide), position)))
     }
 
     pub(crate) fn facet(&self) -> Option<&'t FacetValue> {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::pass::Pass;
 use super::{Query, explain};
-use crate::analysis::{Analysis, Bins, Detail, Heap, Selection, Weighed, Weigher};
+use crate::analysis::{Analysis, Bins, Detail, Heap, Selection, Times, Weighed, Weigher};
 use crate::input::{Input, Origin};
 use crate::model::{Catalog, Event, Layer, Meaning, NO_CPU, Needs, Result, TimeRange, Unit, Warning, Weight};
-use crate::profile::{Builder, Grouping, Health, Profile, Purpose, Sample, Series, Tables};
+use crate::profile::{Builder, Grouping, Health, Merger, Profile, Purpose, Sample, Series, Tables};
 use crate::symbols::Library;
 
 /// Which weights to measure.
@@ -133,7 +133,7 @@ impl Query {
         let mut all = Vec::new();
         for (weigher, weight) in gauges.weighers.into_iter().zip(weights) {
             if plan == Plan::Everything && *weight == Weight::Period {
-                all.extend(weigher.finish_each_kind(&catalog));
+                all.extend(weigher.finish_each_kind(&catalog).map_err(|error| error.within(&pass.name))?);
             } else {
                 all.push((None, weigher.finish(&catalog, &mut selection).map_err(|error| error.within(&pass.name))?));
             }
@@ -146,7 +146,8 @@ impl Query {
         for (event, Weighed { rows, weight, unit, sampled, through, warnings: own }) in all {
             let mut series =
                 Series { sampled, event, samples: Vec::with_capacity(rows.len()), ..Series::new(weight, unit) };
-            let keep = |_, sample, _| series.samples.push(sample);
+            let mut merger = Merger::new(self.times == Times::Summed);
+            let keep = |_, sample, _| merger.push(&mut series.samples, sample);
             builder.add(&rows, Purpose::Events(through), keep).map_err(|error| error.within(&pass.name))?;
             if plan == Plan::One || !series.is_empty() {
                 warnings.extend(own);
@@ -181,7 +182,7 @@ impl Query {
         };
         let mut heap = Heap::new(layer, bins);
         let (catalog, selection) = pass.read(input, &mut heap)?;
-        let (mut rows, uses, facts, mut warnings) = heap.finish(&catalog, self.heap.model);
+        let (mut rows, mut uses, facts, mut warnings) = heap.finish(&catalog, self.heap.model);
         if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
             weight = Weight::Live;
         }
@@ -197,10 +198,13 @@ impl Query {
                 row.used.suppress();
             }
             let (hits, weight) = if is_unknown { (0, 0) } else { row.used.weigh(&weight) };
+            // Rows are only ever dropped, so those that are kept can move up in place.
+            uses[series.samples.len()] = row;
             series.samples.push(Sample { hits, weight, ..sample });
-            series.heap.push(row);
         };
         builder.add(&rows, purpose, keep).map_err(|error| error.within(&pass.name))?;
+        uses.truncate(series.samples.len());
+        series.heap = uses;
         series
             .heap
             .iter_mut()

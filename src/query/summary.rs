@@ -70,7 +70,7 @@ impl Summary {
         selection: &mut Selection<'_>,
         namer: &mut Namer<'_>,
     ) -> Result<Self> {
-        let rows = census.finish(catalog, selection);
+        let rows = census.finish(catalog, selection)?;
         namer.resolve(catalog, rows.iter().flat_map(|row| catalog[row.stack].iter().copied()))?;
         let mut unnamed = Unnamed::default();
         for row in rows.iter().filter(|row| !catalog[row.stack].is_empty()) {

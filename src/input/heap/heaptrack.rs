@@ -9,8 +9,8 @@ use super::Calls;
 use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
-    AddressSpace, Addressing, Catalog, Error, Frame, FrameId, Mapping, Meaning, Module, NO_CPU, NamedFrame, Result,
-    Site, SiteId, StackId, StrId, limits,
+    AddressSpace, Addressing, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU, NamedFrame,
+    Result, Site, SiteId, StackId, StrId, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -54,6 +54,28 @@ impl<'a> Numbers<'a> {
     }
 }
 
+/// Reads a line such as `- 1a2f` that fits in eight bytes, all at once: whether it frees, its number, and its length.
+#[inline]
+fn short_call(bytes: [u8; 8]) -> Option<(bool, usize, usize)> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let word = u64::from_le_bytes(bytes);
+    // Signs, spaces and digits all have the bit 0x20, and a newline does not.
+    let length = ((!word & (EACH * 0x20)).trailing_zeros() / 8) as usize;
+    if !(3..8).contains(&length) || bytes[length] != b'\n' || !matches!(bytes[..2], [b'+' | b'-', b' ']) {
+        return None;
+    }
+    let (digits, used) = ((word >> 16) << (64 - 8 * (length - 2)), EACH << (64 - 8 * (length - 2)));
+    let values = (digits & (EACH * 0x0f)) + 9 * (digits >> 6 & EACH);
+    let spelt = values + used * u64::from(b'0') + 39 * ((values + EACH * 6) >> 4 & EACH);
+    let pairs = (values << 4 | values >> 8) & 0x00ff_00ff_00ff_00ff;
+    let quads = (pairs << 8 | pairs >> 16) & 0x0000_ffff_0000_ffff;
+    (spelt == digits && values & (EACH * 0x10) == 0).then_some((
+        bytes[0] == b'-',
+        (quads << 16 | quads >> 32) as u32 as usize,
+        length + 1,
+    ))
+}
+
 /// A call in the tree of all stacks.
 struct Node {
     frames: Range<u32>,
@@ -73,6 +95,9 @@ struct Reader<'a> {
     frames: Vec<FrameId>,
     nodes: Vec<Node>,
     sites: Vec<SiteId>,
+    /// Buffers that are used again and again.
+    run: Vec<HeapCall>,
+    path: Vec<FrameId>,
     program: String,
     space: AddressSpace,
     has_trailer: bool,
@@ -87,7 +112,9 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
     let (wants_stacks, calls) = (sink.needs().stacks, Calls::new(catalog, sink, is_raw));
-    let (frames, sites, program, space, has_trailer) = Default::default();
+    let (sites, program, space, has_trailer) = Default::default();
+    // The place 0 is an address that heaptrack could not place.
+    let frames = vec![catalog.frame(Frame::UNKNOWN)];
     let (strings, places, nodes) = (
         vec![StrId::default()],
         vec![Range::default()],
@@ -104,6 +131,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         frames,
         nodes,
         sites,
+        run: vec![HeapCall::default(); 1024],
+        path: Vec::new(),
         program,
         space,
         has_trailer,
@@ -112,9 +141,9 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     while let (mut rest @ [_, ..], None) = (source.whole_lines()?, &cut) {
         let length = rest.len();
         while !rest.is_empty() && cut.is_none() {
-            number += 1;
-            if let Some(after) = reader.common_line(rest)? {
-                rest = after;
+            let taken = reader.common_lines(&mut rest)?;
+            number += taken.max(1) as u64;
+            if taken > 0 {
                 continue;
             }
             let end = memchr::memchr(b'\n', rest);
@@ -143,31 +172,23 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
 }
 
 impl Reader<'_> {
-    /// Takes a `+ KIND` or `- KIND` line, which nearly all are, without looking for its end first.
-    #[inline]
-    fn common_line<'t>(&mut self, text: &'t [u8]) -> Result<Option<&'t [u8]>> {
-        let (&[sign @ (b'+' | b'-'), b' ', ref digits @ ..], false) = (text, self.is_raw) else { return Ok(None) };
-        let mut index = 0;
-        for (at, &byte) in digits.iter().enumerate().take(9) {
-            match byte {
-                b'0'..=b'9' => index = index << 4 | usize::from(byte - b'0'),
-                b'a'..=b'f' => index = index << 4 | usize::from(byte - b'a' + 10),
-                b'\n' if at > 0 => return Ok(self.call(sign, index)?.map(|()| &digits[at + 1..])),
-                _ => break,
-            }
+    /// Takes the `+ KIND` and `- KIND` lines that `text` starts with, which nearly all lines are. Returns their number.
+    fn common_lines(&mut self, text: &mut &[u8]) -> Result<usize> {
+        let (mut rest, mut count) = (*text, 0);
+        for slot in self.run.iter_mut().take_while(|_| !self.is_raw) {
+            let Some((is_free, index, length)) = rest.first_chunk().and_then(|&word| short_call(word)) else { break };
+            let Some(&site) = self.sites.get(index) else { break };
+            (*slot, rest, count) = (HeapCall { site, is_free }, &rest[length..], count + 1);
         }
-        Ok(None)
+        *text = rest;
+        self.calls.by_site(self.catalog, &self.run[..count]).map(|()| count)
     }
 
-    #[inline]
     fn call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {
-        let Some(&site) = self.sites.get(index) else { return Ok(None) };
-        if sign == b'+' {
-            self.calls.allocate(self.catalog, site, None)
-        } else {
-            self.calls.free(self.catalog, Meaning::FreeAt(site), self.catalog[site].requested)
-        }
-        .map(Some)
+        self.sites
+            .get(index)
+            .map(|&site| self.calls.by_site(self.catalog, &[HeapCall { site, is_free: sign == b'-' }]))
+            .transpose()
     }
 
     /// `None` if the line is malformed.
@@ -271,14 +292,13 @@ impl Reader<'_> {
         if let Some(stack) = self.nodes[node].stack.or((!self.wants_stacks).then(StackId::default)) {
             return Ok(stack);
         }
-        let nodes = std::iter::successors(Some(node), |&node| {
-            Some(self.nodes[node].caller as usize).filter(|&caller| caller > 0)
-        });
-        let frames = nodes
-            .take(limits::STACK_DEPTH + 1)
-            .flat_map(|node| self.nodes[node].frames.clone())
-            .take(limits::STACK_DEPTH + 1);
-        let frames: Vec<_> = frames.map(|frame| self.frames[frame as usize]).collect();
-        Ok(*self.nodes[node].stack.insert(self.catalog.stack(&frames)?))
+        self.path.clear();
+        let mut at = &self.nodes[node];
+        while at.stack.is_none() && self.path.len() <= limits::STACK_DEPTH {
+            self.path.extend(&self.frames[at.frames.start as usize..at.frames.end as usize]);
+            at = &self.nodes[at.caller as usize];
+        }
+        self.path.extend(&self.catalog[at.stack.unwrap_or_default()]);
+        Ok(*self.nodes[node].stack.insert(self.catalog.stack(&self.path)?))
     }
 }

@@ -10,7 +10,9 @@ pub use heaptrack::FORMAT as HEAPTRACK;
 pub use mtrace::FORMAT as MTRACE;
 pub use snapshot::{GPERFTOOLS, JEMALLOC};
 
-use crate::model::{Catalog, Decode, Event, Kind, KindId, Layer, Meaning, Result, Sink, SiteId, StackId, Unit, Value};
+use crate::model::{
+    Catalog, Decode, Event, HeapCall, Kind, KindId, Layer, Meaning, Result, Sink, SiteId, StackId, Unit, Value,
+};
 
 /// The payload of a call: one number with a name.
 #[derive(Debug)]
@@ -62,6 +64,21 @@ impl<'a> Calls<'a> {
                 ..Event::new(self.malloc, stack)
             },
         )
+    }
+
+    /// Sends calls on blocks that have no addresses, in runs where the sink takes them so.
+    fn by_site(&mut self, catalog: &Catalog, mut calls: &[HeapCall]) -> Result<()> {
+        while let Some((&HeapCall { site, is_free }, rest)) =
+            calls[self.sink.heap_calls([self.malloc, self.free], self.time, calls)..].split_first()
+        {
+            if is_free {
+                self.free(catalog, Meaning::FreeAt(site), catalog[site].requested)?
+            } else {
+                self.allocate(catalog, site, None)?
+            }
+            calls = rest;
+        }
+        Ok(())
     }
 
     /// `number` is the block's address or size.

@@ -6,8 +6,8 @@ use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint};
 use crate::input::chains::ChainCache;
 use crate::model::{
-    Addressing, Catalog, Event, Frame, Guest, Kind, KindId, Layer, Map, Meaning, Module, ModuleId, NO_CPU, Result,
-    Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
+    Addressing, Catalog, Event, Fingerprint, Frame, Guest, Kind, KindId, Layer, Map, Meaning, Module, ModuleId, NO_CPU,
+    Result, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
 };
 
 #[derive(Clone, Copy)]
@@ -128,7 +128,7 @@ impl<'a> Translator<'a> {
 
     #[inline]
     fn stack(&mut self, record: &Record<'_>) -> Result<StackId> {
-        self.chains.stack(record.backtrace, || {
+        self.chains.stack(Fingerprint::of(record.backtrace, 0), || {
             let frame = |address: u64| Frame::Address { module: self.module, address: address - 1 };
             let frames: Vec<_> = record.addresses().map(|address| self.catalog.frame(frame(address))).collect();
             self.catalog.stack(&frames)

@@ -3,9 +3,10 @@
 use super::attr::{Attr, Sample};
 use super::machine::{Machine, Space};
 use super::words::numbers;
+use crate::input::chains::ChainCache;
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, Result, StackId};
+use crate::model::{Catalog, Fingerprint, FrameId, Result, StackId};
 
 /// Values in a call chain that say whose addresses follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
@@ -73,6 +74,7 @@ pub fn unwind(
 }
 
 pub struct StackBuilder {
+    chains: ChainCache,
     /// The frames of recent addresses: an address, then its space's version and one more than its frame.
     cache: Vec<[u64; 2]>,
     frames: Vec<FrameId>,
@@ -84,10 +86,17 @@ pub struct StackBuilder {
 
 impl StackBuilder {
     pub fn new() -> Self {
-        Self { cache: vec![[0; 2]; 1 << CACHE_BITS], frames: Vec::new(), cut: (0, 0), ran_out: 0, unsupported: 0 }
+        Self {
+            chains: ChainCache::default(),
+            cache: vec![[0; 2]; 1 << CACHE_BITS],
+            frames: Vec::new(),
+            cut: (0, 0),
+            ran_out: 0,
+            unsupported: 0,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, catalog: &mut Catalog, machine: &Machine, space: &Space, address: u64) {
         let slot = &mut self.cache[((address ^ u64::from(space.version) << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> (64 - CACHE_BITS)) as usize];
@@ -107,6 +116,40 @@ impl StackBuilder {
         catalog: &mut Catalog,
         machine: &Machine,
         (attr, in_kernel): (&Attr, bool),
+        sample: &Sample<'_>,
+        unwound: &Unwound,
+    ) -> Result<StackId> {
+        // The two markers of context are not frames.
+        let is_frame = |address: &u64| *address < FIRST_MARKER;
+        if sample.chain.len() / 8 >= attr.most_frames
+            && numbers(sample.chain).filter(is_frame).count() >= attr.most_frames
+        {
+            self.cut = (self.cut.0 + 1, attr.most_frames);
+        }
+        self.ran_out += u64::from(unwound.ran_out);
+        self.unsupported += u64::from(unwound.is_unsupported);
+        // A chain that starts with a marker and has a frame needs nothing else from its sample.
+        let is_whole = sample.chain.len() >= 24
+            && !numbers(sample.chain).take(1).any(|first| is_frame(&first))
+            && numbers(sample.chain).nth(1).is_some_and(|second| is_frame(&second));
+        if !is_whole || !sample.calls.is_empty() || !unwound.addresses.is_empty() {
+            return self.build(catalog, machine, in_kernel, sample, unwound);
+        }
+        let versions =
+            u64::from(machine.space(None).version) << 32 | u64::from(machine.space(Some(sample.stamp.pid)).version);
+        let mut chains = std::mem::take(&mut self.chains);
+        let stack = chains.stack(Fingerprint::of(sample.chain, versions), || {
+            self.build(catalog, machine, in_kernel, sample, unwound)
+        });
+        self.chains = chains;
+        stack
+    }
+
+    fn build(
+        &mut self,
+        catalog: &mut Catalog,
+        machine: &Machine,
+        in_kernel: bool,
         sample: &Sample<'_>,
         unwound: &Unwound,
     ) -> Result<StackId> {
@@ -133,9 +176,6 @@ impl StackBuilder {
                 _ => (foreign, false),
             };
         }
-        if self.frames.len() >= attr.most_frames {
-            self.cut = (self.cut.0 + 1, attr.most_frames);
-        }
         if let Some(ip) = sample.ip.filter(|_| self.frames.is_empty() && (in_kernel || unwound.addresses.is_empty())) {
             self.push(catalog, machine, own, ip);
         }
@@ -144,8 +184,6 @@ impl StackBuilder {
         }
         // Each branch record starts with the address of a call that has not returned.
         numbers(sample.calls).step_by(3).for_each(|call| self.push(catalog, machine, user, call));
-        self.ran_out += u64::from(unwound.ran_out);
-        self.unsupported += u64::from(unwound.is_unsupported);
         catalog.stack(&self.frames)
     }
 

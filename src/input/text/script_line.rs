@@ -31,9 +31,12 @@ pub enum Anchor {
 
 /// Each word, with where it starts.
 fn words(line: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let starts =
-        line.split(|&byte| byte == b' ').scan(0, |at, word| Some((std::mem::replace(at, *at + word.len() + 1), word)));
-    starts.filter(|(_, word)| !word.is_empty())
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = end + line[end..].iter().position(|&byte| byte != b' ')?;
+        end = line[start..].iter().position(|&byte| byte == b' ').map_or(line.len(), |length| start + length);
+        Some((start, &line[start..end]))
+    })
 }
 
 /// The last word, and what is before it with the spaces still on.
@@ -69,7 +72,11 @@ impl<'a> Heading<'a> {
         let is_event = |word: &[u8]| (word.len() > 1 && word.ends_with(b":")) || word.starts_with(b"PERF_RECORD_");
         let (mut left, mut right) = match anchor {
             Anchor::Time => {
-                let (at, word, nanoseconds) = words(line).find_map(|(at, word)| Some((at, word, time(word)?)))?;
+                let ends =
+                    memchr::memchr_iter(b':', line).filter(|&at| line.get(at + 1).is_none_or(|&next| next == b' '));
+                let (at, word, nanoseconds) = ends
+                    .map(|end| last_word(&line[..=end]))
+                    .find_map(|(before, word)| Some((before.len(), word, time(word)?)))?;
                 heading.time = Some(nanoseconds);
                 (&line[..at], &line[at + word.len()..])
             }

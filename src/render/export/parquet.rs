@@ -39,7 +39,7 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
         ("hits", Number(&|row| Some(sample(row).hits))),
         ("weight", Number(&|row| Some(sample(row).weight))),
     ];
-    let steps = (0..tables.stack_count() as u32)
+    let steps = (0..tables.stacks.len() as u32)
         .flat_map(|stack| (0u32..).zip(tables.stack(stack)).map(move |(depth, &frame)| [stack, depth, frame]));
     let steps: Vec<_> = steps.collect();
     let stacks = [

@@ -1,0 +1,81 @@
+//! Distinct call stacks, known by their fingerprints.
+//!
+//! Comparing a stack with a stored copy costs two misses of the CPU's cache for each sample, which is most of the time
+//! that a sample takes. So equal fingerprints are taken for equal stacks. They have 96 bits: among a billion distinct
+//! stacks, the chance that any two share one is below 1 in 10^11.
+
+use hashbrown::HashTable;
+use twox_hash::XxHash3_128;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fingerprint(u64, u32);
+
+impl Fingerprint {
+    /// Equal bytes in another `context` get another fingerprint.
+    #[inline]
+    pub fn of(bytes: &[u8], context: u64) -> Self {
+        let hash = XxHash3_128::oneshot(bytes);
+        let context = context.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self(hash as u64 ^ context, (hash >> 64) as u32)
+    }
+}
+
+/// Numbers by fingerprint.
+#[derive(Debug, Clone, Default)]
+pub struct Fingerprints(HashTable<(u64, u32, u32)>);
+
+impl Fingerprints {
+    #[inline]
+    pub fn get(&self, Fingerprint(low, high): Fingerprint) -> Option<u32> {
+        self.0.find(low, |entry| entry.0 == low && entry.1 == high).map(|entry| entry.2)
+    }
+
+    #[inline]
+    pub fn add(&mut self, Fingerprint(low, high): Fingerprint, number: u32) {
+        self.0.insert_unique(low, (low, high, number), |entry| entry.0);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// Lists of frame numbers, end to end in one allocation.
+#[derive(Debug, Clone)]
+pub struct Stacks<T> {
+    frames: Vec<T>,
+    bounds: Vec<usize>,
+    known: Fingerprints,
+}
+
+impl<T> Default for Stacks<T> {
+    fn default() -> Self {
+        Self { frames: Vec::new(), bounds: vec![0], known: Fingerprints::default() }
+    }
+}
+
+impl<T: bytemuck::NoUninit> Stacks<T> {
+    #[inline]
+    pub fn intern(&mut self, stack: &[T]) -> u32 {
+        let fingerprint = Fingerprint::of(bytemuck::cast_slice(stack), 0);
+        self.known.get(fingerprint).unwrap_or_else(|| {
+            self.known.add(fingerprint, self.len() as u32);
+            self.frames.extend_from_slice(stack);
+            self.bounds.push(self.frames.len());
+            self.len() as u32 - 1
+        })
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[T] {
+        &self.frames[self.bounds[index]..self.bounds[index + 1]]
+    }
+
+    pub fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    pub fn total_frames(&self) -> usize {
+        self.frames.len()
+    }
+}

@@ -1,0 +1,104 @@
+//! The way from a tree's root to each sample: facets and frames, in the order asked for.
+
+use super::{Facet, FacetValue, Orientation, Profile, Shape};
+use crate::model::Map;
+
+/// One step on the way from the root to a node.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Step<'a> {
+    Function(&'a str),
+    Facet(&'a FacetValue),
+}
+
+impl<'a> Step<'a> {
+    pub fn label(self) -> &'a str {
+        match self {
+            Self::Function(label) => label,
+            Self::Facet(value) => &value.label,
+        }
+    }
+}
+
+/// The way from the root to each sample, as keys: a function, or past the functions a facet's value.
+#[derive(Debug)]
+pub struct Paths<'p> {
+    pub profile: &'p Profile,
+    callers_first: bool,
+    most_frames: usize,
+    /// How many facets there are, and how many of them come before the stack.
+    facets: usize,
+    leading: usize,
+    keys: Vec<u32>,
+    values: Vec<FacetValue>,
+}
+
+/// The key after a path's last.
+pub const END: u32 = u32::MAX;
+
+impl<'p> Paths<'p> {
+    pub fn new(profile: &'p Profile, shape: &Shape<'_>) -> Self {
+        let stack_at = shape.facets.iter().position(|&facet| facet == Facet::Backtrace);
+        let facets: Vec<_> = shape.facets.iter().copied().filter(|&facet| facet != Facet::Backtrace).collect();
+        let (mut known, mut keys, mut values) = (Map::default(), Vec::new(), Vec::new());
+        for index in 0..profile.series.heap.len() as u32 {
+            keys.extend(facets.iter().map(|facet| {
+                *known.entry((*facet, facet.number(profile, index))).or_insert_with_key(|&(_, number)| {
+                    values.push(facet.value(profile, number));
+                    (profile.tables.functions.len() + values.len() - 1) as u32
+                })
+            }));
+        }
+        Self {
+            profile,
+            callers_first: shape.orientation == Orientation::CallersFirst,
+            most_frames: stack_at.map_or(0, |_| shape.most_frames.unwrap_or(usize::MAX)),
+            facets: facets.len(),
+            leading: stack_at.unwrap_or(facets.len()),
+            keys,
+            values,
+        }
+    }
+
+    /// `stack` is the sample's.
+    #[inline(always)]
+    pub fn key(&self, sample: u32, stack: &[u32], position: u32) -> u32 {
+        let facet = |at| if at < self.facets { self.keys[sample as usize * self.facets + at] } else { END };
+        let Some(level) = (position as usize).checked_sub(self.leading) else { return facet(position as usize) };
+        match stack.len().min(self.most_frames) {
+            depth if level >= depth => facet(position as usize - depth),
+            _ if self.callers_first => stack[stack.len() - 1 - level],
+            _ => stack[level],
+        }
+    }
+
+    pub fn has_facets(&self) -> bool {
+        self.facets > 0
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.profile.tables.functions.len() + self.values.len()
+    }
+
+    /// How many frames from `position` on two stacks share, up to `most`, where `position` is past the leading facets.
+    #[inline]
+    pub fn shared_frames(&self, [a, b]: [&[u32]; 2], position: u32, most: usize) -> usize {
+        let level = position as usize - self.leading;
+        let most = most.min(self.most_frames.saturating_sub(level));
+        let is_same = |(a, b): &(&u32, &u32)| a == b;
+        match self.callers_first {
+            true => a.iter().rev().skip(level).zip(b.iter().rev().skip(level)).take(most).take_while(is_same).count(),
+            false => a.iter().skip(level).zip(b.iter().skip(level)).take(most).take_while(is_same).count(),
+        }
+    }
+
+    pub fn is_frame(&self, key: u32) -> bool {
+        (key as usize) < self.profile.tables.functions.len()
+    }
+
+    pub fn step(&self, key: u32) -> Step<'_> {
+        match (key as usize).checked_sub(self.profile.tables.functions.len()) {
+            Some(value) => Step::Facet(&self.values[value]),
+            None => Step::Function(self.profile.tables.label(key)),
+        }
+    }
+}
