@@ -1,5 +1,12 @@
 //! The `trace` command.
 
+#[cfg(target_os = "linux")]
+mod huge_pages;
+
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: huge_pages::HugePages = huge_pages::HugePages;
+
 fn main() -> std::process::ExitCode {
     trace::run_command_line(std::env::args_os())
 }

@@ -2,8 +2,8 @@
 //!
 //! A new format is a module with a [`Format`], and a line in [`FORMATS`].
 
+mod ahead;
 mod binary;
-mod chains;
 mod gperftools;
 mod heap;
 mod json;

@@ -2,15 +2,21 @@
 
 use std::io::{self, Read};
 
+use super::ahead::{Ahead, HEADROOM};
 use crate::model::{Error, Result, limits};
 
 /// Small enough to stay in the CPU's cache between the read and the parse.
 const WINDOW_BYTES: usize = 256 << 10;
 
+enum Supply {
+    Direct(Box<dyn Read + Send>),
+    Ahead(Ahead),
+}
+
 /// Buffered bytes. A failed read ends the stream and is kept as its [`damage`](Self::damage), so that readers report
 /// what came before it.
 pub struct Source {
-    reader: Box<dyn Read + Send>,
+    supply: Supply,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -30,8 +36,15 @@ pub struct Line<'a> {
 
 impl Source {
     pub fn new(reader: impl Read + Send + 'static) -> Self {
-        let (reader, buffer) = (Box::new(reader), vec![0; WINDOW_BYTES]);
-        Self { reader, buffer, start: 0, end: 0, offset: 0, line: 0, ended: false, damage: None }
+        Self::of(Supply::Direct(Box::new(reader)), vec![0; WINDOW_BYTES])
+    }
+
+    pub fn ahead(ahead: Ahead) -> Self {
+        Self::of(Supply::Ahead(ahead), Vec::new())
+    }
+
+    fn of(supply: Supply, buffer: Vec<u8>) -> Self {
+        Self { supply, buffer, start: 0, end: 0, offset: 0, line: 0, ended: false, damage: None }
     }
 
     /// The bytes that are buffered and not yet consumed.
@@ -58,23 +71,39 @@ impl Source {
 
     /// Lengthens the window. Returns false at the end of the stream.
     pub fn refill(&mut self) -> bool {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+        let (kept, next) =
+            (self.end - self.start, if let Supply::Ahead(ahead) = &self.supply { Some(ahead) } else { None });
+        if let Some(ahead) = next.filter(|_| !self.ended) {
+            match ahead.next() {
+                Ok(Some((mut block, end))) if kept <= HEADROOM => {
+                    block[HEADROOM - kept..HEADROOM].copy_from_slice(self.window());
+                    ahead.give_back(std::mem::replace(&mut self.buffer, block));
+                    (self.start, self.end) = (HEADROOM - kept, end);
+                }
+                Ok(Some((block, end))) => {
+                    self.buffer.truncate(self.end);
+                    self.buffer.drain(..self.start);
+                    self.buffer.extend(&block[HEADROOM..end]);
+                    (self.start, self.end) = (0, self.buffer.len());
+                    ahead.give_back(block);
+                }
+                end => (self.ended, self.damage) = (true, end.err().map(|error| error.to_string())),
+            }
+        } else if !self.ended {
+            let mut buffer = std::mem::take(&mut self.buffer);
+            if self.start > 0 {
+                buffer.copy_within(self.start..self.end, 0);
+            }
+            buffer.resize(if kept == buffer.len() { kept * 2 } else { buffer.len() }, 0);
+            (self.start, self.end) = (0, kept + self.read_directly(&mut buffer[kept..]));
+            self.buffer = buffer;
         }
-        if self.end == self.buffer.len() {
-            self.buffer.resize(self.end * 2, 0);
-        }
-        let mut buffer = std::mem::take(&mut self.buffer);
-        let count = self.read_once(&mut buffer[self.end..]);
-        self.buffer = buffer;
-        self.end += count;
-        count > 0
+        !self.ended
     }
 
-    fn read_once(&mut self, into: &mut [u8]) -> usize {
-        while !self.ended {
-            match self.reader.read(into) {
+    fn read_directly(&mut self, into: &mut [u8]) -> usize {
+        while let (Supply::Direct(reader), false) = (&mut self.supply, self.ended) {
+            match reader.read(into) {
                 Ok(0) => {}
                 Ok(count) => return count,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -94,13 +123,20 @@ impl Source {
 
     /// Fills `into`, bypassing the window where it can. Fewer bytes mean that the stream has ended.
     pub fn fill(&mut self, into: &mut [u8]) -> usize {
-        let mut filled = self.window().len().min(into.len());
-        into[..filled].copy_from_slice(&self.window()[..filled]);
-        self.consume(filled);
-        while filled < into.len() && !self.ended {
-            let count = self.read_once(&mut into[filled..]);
+        let mut filled = 0;
+        while filled < into.len() {
+            let count = self.window().len().min(into.len() - filled);
+            into[filled..][..count].copy_from_slice(&self.window()[..count]);
+            self.consume(count);
             filled += count;
-            self.offset += count as u64;
+            match self.supply {
+                _ if filled == into.len() || self.ended => break,
+                Supply::Ahead(_) => drop(self.refill()),
+                Supply::Direct(_) => {
+                    let count = self.read_directly(&mut into[filled..]);
+                    (filled, self.offset) = (filled + count, self.offset + count as u64);
+                }
+            }
         }
         filled
     }

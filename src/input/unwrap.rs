@@ -1,18 +1,16 @@
 //! Removes compression and text encodings from around a recording.
 
 use std::io::{self, Read};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
+use super::ahead::Ahead;
 use super::source::Source;
 use crate::model::{Error, Result, limits};
-
-const BLOCK_BYTES: usize = 256 << 10;
 
 /// The recording inside `source`, and whether anything had to be removed.
 pub fn unwrap(mut source: Source) -> Result<(Source, bool)> {
     for layer in 0..=limits::WRAPPERS {
         source = match *source.peek(8) {
-            [0x1f, 0x8b, ..] => Source::new(Ahead::spawn("gzip", flate2::read::MultiGzDecoder::new(source))),
+            [0x1f, 0x8b, ..] => unpacked("gzip", flate2::read::MultiGzDecoder::new(source)),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => unzstd(source)?,
             [0xff, 0xfe, ..] => Source::new(Utf16::new(source, u16::from_le_bytes)),
             [0xfe, 0xff, ..] => Source::new(Utf16::new(source, u16::from_be_bytes)),
@@ -31,7 +29,7 @@ pub fn unwrap(mut source: Source) -> Result<(Source, bool)> {
 
 #[cfg(feature = "zstd")]
 fn unzstd(source: Source) -> Result<Source> {
-    Ok(Source::new(Ahead::spawn("zstd", zstd::Decoder::new(source).map_err(Error::input)?)))
+    Ok(unpacked("zstd", zstd::Decoder::new(source).map_err(Error::input)?))
 }
 
 #[cfg(not(feature = "zstd"))]
@@ -39,56 +37,11 @@ fn unzstd(_: Source) -> Result<Source> {
     Err(Error::input("compressed with zstd, which this build leaves out; pipe it through `zstd -dc`"))
 }
 
-/// Decompresses on another thread, a few blocks ahead of the parser.
-struct Ahead {
-    full: Receiver<io::Result<Vec<u8>>>,
-    spent: SyncSender<Vec<u8>>,
-    block: io::Cursor<Vec<u8>>,
-}
-
-impl Ahead {
-    fn spawn(codec: &'static str, mut decoder: impl Read + Send + 'static) -> Self {
-        let (send_full, full) = sync_channel(8);
-        let (spent, take_spent) = sync_channel::<Vec<u8>>(16);
-        std::thread::spawn(move || {
-            let mut total = 0u64;
-            loop {
-                let mut block = take_spent.try_recv().unwrap_or_default();
-                block.resize(BLOCK_BYTES, 0);
-                let outcome = match decoder.read(&mut block) {
-                    Ok(0) => return,
-                    Ok(count) => {
-                        total += count as u64;
-                        block.truncate(count);
-                        Ok(block)
-                    }
-                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                        Err(io::Error::other(format!("the {codec} stream is truncated after {total} unpacked bytes")))
-                    }
-                    Err(error) => Err(io::Error::other(format!(
-                        "the {codec} stream is damaged or cut short after {total} unpacked bytes ({error})"
-                    ))),
-                };
-                let failed = outcome.is_err();
-                if send_full.send(outcome).is_err() || failed {
-                    return;
-                }
-            }
-        });
-        Self { full, spent, block: io::Cursor::default() }
-    }
-}
-
-impl Read for Ahead {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.block.position() == self.block.get_ref().len() as u64 {
-            let Ok(next) = self.full.recv() else { return Ok(0) };
-            let used = std::mem::replace(&mut self.block, io::Cursor::new(next?));
-            // A block that is not taken back is simply freed.
-            self.spent.try_send(used.into_inner()).ok();
-        }
-        self.block.read(into)
-    }
+fn unpacked(codec: &'static str, decoder: impl Read + Send + 'static) -> Source {
+    Source::ahead(Ahead::spawn(decoder, move |error, total| match error.kind() {
+        io::ErrorKind::UnexpectedEof => format!("the {codec} stream is truncated after {total} unpacked bytes"),
+        _ => format!("the {codec} stream is damaged or cut short after {total} unpacked bytes ({error})"),
+    }))
 }
 
 /// UTF-16 as UTF-8, which is what PowerShell's `>` makes of a command's output.

@@ -179,6 +179,16 @@ impl Catalog {
 
     /// Interns a stack, innermost frame first.
     pub fn stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
+        self.admit(frames).map(|()| StackId(self.stacks.intern(frames)))
+    }
+
+    /// Like [`stack`](Self::stack), for a reader that has not met this call chain before. Stacks that are equal all the
+    /// same do no harm, and not looking for them is much faster.
+    pub fn new_stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
+        self.admit(frames).map(|()| StackId(self.stacks.push(frames)))
+    }
+
+    fn admit(&self, frames: &[FrameId]) -> Result<()> {
         if frames.len() > limits::STACK_DEPTH {
             return Err(Error::input(format!("a stack is deeper than the limit of {} frames", limits::STACK_DEPTH)));
         }
@@ -188,7 +198,7 @@ impl Catalog {
                 limits::TOTAL_FRAMES
             )));
         }
-        Ok(StackId(self.stacks.intern(frames)))
+        Ok(())
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {

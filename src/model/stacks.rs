@@ -11,12 +11,10 @@ use twox_hash::XxHash3_128;
 pub struct Fingerprint(u64, u32);
 
 impl Fingerprint {
-    /// Equal bytes in another `context` get another fingerprint.
     #[inline]
-    pub fn of(bytes: &[u8], context: u64) -> Self {
+    pub fn of(bytes: &[u8]) -> Self {
         let hash = XxHash3_128::oneshot(bytes);
-        let context = context.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Self(hash as u64 ^ context, (hash >> 64) as u32)
+        Self(hash as u64, (hash >> 64) as u32)
     }
 }
 
@@ -26,17 +24,22 @@ pub struct Fingerprints(HashTable<(u64, u32, u32)>);
 
 impl Fingerprints {
     #[inline]
-    pub fn get(&self, Fingerprint(low, high): Fingerprint) -> Option<u32> {
+    fn get(&self, Fingerprint(low, high): Fingerprint) -> Option<u32> {
         self.0.find(low, |entry| entry.0 == low && entry.1 == high).map(|entry| entry.2)
     }
 
     #[inline]
-    pub fn add(&mut self, Fingerprint(low, high): Fingerprint, number: u32) {
+    fn add(&mut self, Fingerprint(low, high): Fingerprint, number: u32) {
         self.0.insert_unique(low, (low, high, number), |entry| entry.0);
     }
 
-    pub fn len(&self) -> usize {
-        self.0.len()
+    /// The number of `fingerprint`, which is the count of those before it.
+    #[inline]
+    pub fn number(&mut self, fingerprint: Fingerprint) -> u32 {
+        self.get(fingerprint).unwrap_or_else(|| {
+            self.add(fingerprint, self.0.len() as u32);
+            self.0.len() as u32 - 1
+        })
     }
 }
 
@@ -57,13 +60,19 @@ impl<T> Default for Stacks<T> {
 impl<T: bytemuck::NoUninit> Stacks<T> {
     #[inline]
     pub fn intern(&mut self, stack: &[T]) -> u32 {
-        let fingerprint = Fingerprint::of(bytemuck::cast_slice(stack), 0);
+        let fingerprint = Fingerprint::of(bytemuck::cast_slice(stack));
         self.known.get(fingerprint).unwrap_or_else(|| {
             self.known.add(fingerprint, self.len() as u32);
-            self.frames.extend_from_slice(stack);
-            self.bounds.push(self.frames.len());
-            self.len() as u32 - 1
+            self.push(stack)
         })
+    }
+
+    /// Adds a stack without looking for an equal one.
+    #[inline]
+    pub fn push(&mut self, stack: &[T]) -> u32 {
+        self.frames.extend_from_slice(stack);
+        self.bounds.push(self.frames.len());
+        self.len() as u32 - 1
     }
 
     #[inline]

@@ -181,8 +181,10 @@ impl Query {
             (Layer::Caller, Purpose::Allocations)
         };
         let mut heap = Heap::new(layer, bins);
-        let (catalog, selection) = pass.read(input, &mut heap)?;
+        let (mut catalog, selection) = pass.read(input, &mut heap)?;
         let (mut rows, mut uses, facts, mut warnings) = heap.finish(&catalog, self.heap.model);
+        // Memory is at its highest while stacks are named, and sites are done with.
+        catalog.sites = Default::default();
         if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
             weight = Weight::Live;
         }

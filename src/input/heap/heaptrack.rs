@@ -299,6 +299,6 @@ impl Reader<'_> {
             at = &self.nodes[at.caller as usize];
         }
         self.path.extend(&self.catalog[at.stack.unwrap_or_default()]);
-        Ok(*self.nodes[node].stack.insert(self.catalog.stack(&self.path)?))
+        Ok(*self.nodes[node].stack.insert(self.catalog.new_stack(&self.path)?))
     }
 }

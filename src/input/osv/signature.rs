@@ -49,9 +49,14 @@ impl Signature {
     }
 
     /// The payload that `bytes` starts with, if all of it is there.
-    #[inline]
+    #[inline(always)]
     pub fn payload<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        bytes.get(..self.fixed_size.or_else(|| self.walk(bytes, |_, _, _| {}))?)
+        bytes.get(..if let Some(size) = self.fixed_size { size } else { self.varying_size(bytes)? })
+    }
+
+    #[inline(never)]
+    fn varying_size(&self, bytes: &[u8]) -> Option<usize> {
+        self.walk(bytes, |_, _, _| {})
     }
 
     /// Visits each argument's letter, offset and bytes, and returns where the payload ends.

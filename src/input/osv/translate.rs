@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint};
-use crate::input::chains::ChainCache;
 use crate::model::{
-    Addressing, Catalog, Event, Fingerprint, Frame, Guest, Kind, KindId, Layer, Map, Meaning, Module, ModuleId, NO_CPU,
-    Result, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
+    Addressing, Catalog, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Map, Meaning, Module,
+    ModuleId, NO_CPU, Result, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
 };
 
 #[derive(Clone, Copy)]
@@ -42,7 +41,9 @@ pub struct Translator<'a> {
     sink: &'a mut dyn Sink,
     declared: Vec<Declared>,
     module: ModuleId,
-    chains: ChainCache,
+    /// Backtraces, numbered, and by that number their stacks.
+    chains: Fingerprints,
+    stacks: Vec<StackId>,
     wants_stacks: bool,
     /// By a record's bytes of thread address and name.
     threads: Map<[u8; 24], ThreadId>,
@@ -86,7 +87,8 @@ impl<'a> Translator<'a> {
             module: catalog.module(Module::new("", Addressing::Guest)),
             catalog,
             sink,
-            chains: ChainCache::default(),
+            chains: Fingerprints::default(),
+            stacks: Vec::new(),
             wants_stacks: needs.stacks,
             threads: Map::default(),
             latest_thread: None,
@@ -110,9 +112,9 @@ impl<'a> Translator<'a> {
         self.sink.event(self.catalog, &Event { kind, time, thread, cpu, stack, count: 1, period: 1, payload, meaning })
     }
 
-    #[inline]
+    #[inline(always)]
     fn thread(&mut self, record: &Record<'_>) -> ThreadId {
-        let key: [u8; 24] = std::array::from_fn(|index| record.head[8 + index]);
+        let key: [u8; 24] = record.head[8..].first_chunk().copied().unwrap_or_default();
         match self.latest_thread {
             Some((latest, thread)) if latest == key => thread,
             _ => {
@@ -126,13 +128,19 @@ impl<'a> Translator<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn stack(&mut self, record: &Record<'_>) -> Result<StackId> {
-        self.chains.stack(Fingerprint::of(record.backtrace, 0), || {
-            let frame = |address: u64| Frame::Address { module: self.module, address: address - 1 };
-            let frames: Vec<_> = record.addresses().map(|address| self.catalog.frame(frame(address))).collect();
-            self.catalog.stack(&frames)
-        })
+        match self.stacks.get(self.chains.number(Fingerprint::of(record.backtrace)) as usize) {
+            Some(&stack) => Ok(stack),
+            None => self.new_stack(record),
+        }
+    }
+
+    #[cold]
+    fn new_stack(&mut self, record: &Record<'_>) -> Result<StackId> {
+        let frame = |address: u64| Frame::Address { module: self.module, address: address - 1 };
+        let frames: Vec<_> = record.addresses().map(|address| self.catalog.frame(frame(address))).collect();
+        self.catalog.new_stack(&frames).inspect(|&stack| self.stacks.push(stack))
     }
 
     fn meaning<'r>(&mut self, record: &Record<'r>, here: Site) -> Meaning<'r> {

@@ -154,7 +154,7 @@ impl Attr {
     }
 
     /// Reads a sample up to its stack copy. The fields after that are of no use here.
-    #[inline]
+    #[inline(always)]
     pub fn sample<'a>(&self, body: &'a [u8]) -> Option<Sample<'a>> {
         let (mut words, mut sample) = (Words(body), Sample::default());
         words.items(self.count(IDENTIFIER) as u64, 8)?;
@@ -273,15 +273,5 @@ impl Attrs {
         }
         // Records that perf makes up have the id 0, and the first event's layout.
         numbers(record.body).nth_back(before(STREAM_ID | CPU)).and_then(|id| self.index_of(id)).or(Some(0))
-    }
-
-    #[inline]
-    pub fn time(&self, record: &Record<'_>) -> Option<u64> {
-        let attr = self.all.get(self.owner(record)?).filter(|attr| attr.has(TIME))?;
-        if record.kind == record::SAMPLE {
-            numbers(record.body).nth(attr.count(IDENTIFIER | IP | TID))
-        } else {
-            attr.stamp(record.body).map(|stamp| stamp.time)
-        }
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::attr::Attrs;
 use super::record;
+use super::stacks::is_self_contained;
 use super::stream::{Block, Pool, Stream};
 use super::words::Record;
-use crate::model::Result;
+use crate::model::{Fingerprint, Fingerprints, Result};
 
 /// Batches of about this size are worth handing to another thread.
 const BATCH_BYTES: usize = 2 << 20;
@@ -20,6 +21,8 @@ struct Place {
     block: u32,
     start: u32,
     length: u32,
+    /// As in [`Record`], with the highest number for none.
+    chain: u32,
 }
 
 /// Records in order.
@@ -36,13 +39,17 @@ impl Batch {
 
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
-        let Place { block, start, length, .. } = self.places[index];
-        Record::new(&self.blocks[block as usize][start as usize..][..length as usize])
+        let Place { block, start, length, chain, .. } = self.places[index];
+        let record = Record::new(&self.blocks[block as usize][start as usize..][..length as usize]);
+        Record { chain: Some(chain).filter(|&chain| chain != u32::MAX), ..record }
     }
 }
 
 struct Sorter<'a> {
     attrs: Attrs,
+    /// Chains are numbered here, where their bytes are in the cache and there is time to spare.
+    chains: Fingerprints,
+    unnumbered: Vec<(usize, Fingerprint)>,
     held: Batch,
     held_bytes: usize,
     /// The latest time of any record, and what that was when the last round ended.
@@ -57,9 +64,12 @@ struct Sorter<'a> {
 
 /// Hands every record of `streams` to `send`, until that returns false. Returns why streams ended early.
 pub fn read_in_order(streams: Vec<Stream<'_>>, attrs: Attrs, send: &dyn Fn(Batch) -> bool) -> Result<Vec<String>> {
-    let (held, held_bytes, latest, latest_by_last_round, previous, left_over_bytes) = Default::default();
+    let (chains, unnumbered, held, held_bytes, latest, latest_by_last_round, previous, left_over_bytes) =
+        Default::default();
     let mut sorter = Sorter {
         attrs,
+        chains,
+        unnumbered,
         held,
         held_bytes,
         latest,
@@ -96,18 +106,40 @@ impl Sorter<'_> {
                 }
                 0
             }
-            _ => self.attrs.time(&record).filter(|&time| time < u64::MAX << 32).unwrap_or(self.previous),
+            _ => self.time(&record).filter(|&time| time < u64::MAX << 32).unwrap_or(self.previous),
         };
         (self.previous, self.latest) = (time, self.latest.max(time));
         if !self.held.blocks.last().is_some_and(|last| Arc::ptr_eq(last, block)) {
             self.held.blocks.push(block.clone());
         }
         let block = self.held.blocks.len() as u32 - 1;
-        self.held.places.push(Place { time, block, start: range.start as u32, length: range.len() as u32 });
+        self.held.places.push(Place {
+            time,
+            block,
+            start: range.start as u32,
+            length: range.len() as u32,
+            chain: u32::MAX,
+        });
         self.held_bytes += range.len() + size_of::<Place>();
         if self.held_bytes > MOST_HELD_BYTES {
             self.pass_on(|places| places.len().div_ceil(2));
         }
+    }
+
+    /// The time of a record that is about to be held. Also takes the fingerprint of a sample's chain.
+    #[inline]
+    fn time(&mut self, record: &Record<'_>) -> Option<u64> {
+        let attr = &self.attrs.all[self.attrs.owner(record)?];
+        let stamp = if record.kind == record::SAMPLE {
+            let sample = attr.sample(record.body)?;
+            if !attr.copies_stacks() && is_self_contained(&sample) {
+                self.unnumbered.push((self.held.places.len(), Fingerprint::of(sample.chain)));
+            }
+            sample.stamp
+        } else {
+            attr.stamp(record.body)?
+        };
+        attr.has_times().then_some(stamp.time)
     }
 
     /// Every buffer has been emptied once more, so nothing that is still to come is older than the round before.
@@ -121,6 +153,8 @@ impl Sorter<'_> {
 
     /// Sends as many of the oldest records as `count` says.
     fn pass_on(&mut self, count: impl FnOnce(&[Place]) -> usize) {
+        // In a loop of their own, many lookups can be on their way from memory at once.
+        self.unnumbered.drain(..).for_each(|(at, chain)| self.held.places[at].chain = self.chains.number(chain));
         self.held.places.sort_by_key(|place| place.time);
         let mut places = self.held.places.split_off(count(&self.held.places));
         let (mut blocks, mut moved) = (Vec::new(), vec![None; self.held.blocks.len()]);

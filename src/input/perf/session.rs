@@ -178,7 +178,10 @@ impl<'a> Session<'a> {
                     known.remove();
                 }
             }
-            self.handle(&Record { kind, misc, body: &body }, &Unwound::from(stack.flatten().unwrap_or_default()))?;
+            self.handle(
+                &Record { kind, misc, body: &body, chain: None },
+                &Unwound::from(stack.flatten().unwrap_or_default()),
+            )?;
         }
         Ok(())
     }
@@ -225,9 +228,7 @@ impl<'a> Session<'a> {
             sample.ip = caller.map(|caller| (caller as u64).saturating_sub(1)).or(sample.ip);
         }
         let stack = match &mut self.stacks {
-            Some(stacks) => {
-                stacks.stack(self.catalog, &self.machine, (attr, record.is_in_kernel()), &sample, unwound)?
-            }
+            Some(stacks) => stacks.stack(self.catalog, &self.machine, (attr, record), &sample, unwound)?,
             None => StackId::default(),
         };
         // `perf record --off-cpu` writes its sums last, with times that are not times.

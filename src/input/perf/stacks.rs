@@ -2,11 +2,10 @@
 
 use super::attr::{Attr, Sample};
 use super::machine::{Machine, Space};
-use super::words::numbers;
-use crate::input::chains::ChainCache;
+use super::words::{Record, numbers};
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, Fingerprint, FrameId, Result, StackId};
+use crate::model::{Catalog, FrameId, Result, StackId};
 
 /// Values in a call chain that say whose addresses follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
@@ -21,6 +20,14 @@ const CACHE_BITS: u32 = 16;
 pub fn deferred_cookie(sample: &Sample<'_>) -> Option<u64> {
     let mut last = numbers(sample.chain).rev();
     last.next().filter(|_| last.next() == Some(USER_DEFERRED))
+}
+
+/// Whether a sample's stack follows from its chain alone: that has a frame, says whose it is, and lacks nothing.
+#[inline]
+pub fn is_self_contained(sample: &Sample<'_>) -> bool {
+    let mut chain = numbers(sample.chain);
+    let starts_well = chain.next() >= Some(FIRST_MARKER) && chain.next().is_some_and(|first| first < FIRST_MARKER);
+    starts_well && sample.calls.is_empty() && deferred_cookie(sample).is_none()
 }
 
 /// A user stack, recovered from its copy.
@@ -74,7 +81,8 @@ pub fn unwind(
 }
 
 pub struct StackBuilder {
-    chains: ChainCache,
+    /// By the number of a chain: the versions of the kernel's and the process's spaces, and its stack in those.
+    chains: Vec<Option<([u32; 2], StackId)>>,
     /// The frames of recent addresses: an address, then its space's version and one more than its frame.
     cache: Vec<[u64; 2]>,
     frames: Vec<FrameId>,
@@ -87,7 +95,7 @@ pub struct StackBuilder {
 impl StackBuilder {
     pub fn new() -> Self {
         Self {
-            chains: ChainCache::default(),
+            chains: Vec::new(),
             cache: vec![[0; 2]; 1 << CACHE_BITS],
             frames: Vec::new(),
             cut: (0, 0),
@@ -109,13 +117,13 @@ impl StackBuilder {
         self.frames.push(FrameId(slot[1] as u32 - 1));
     }
 
-    /// The stack of `sample`, which was taken `in_kernel` or not. `unwound` is its user part, if that was not in its chain.
+    /// The stack of `sample`. `unwound` is its user part, if that was not in its chain.
     #[inline]
     pub fn stack(
         &mut self,
         catalog: &mut Catalog,
         machine: &Machine,
-        (attr, in_kernel): (&Attr, bool),
+        (attr, record): (&Attr, &Record<'_>),
         sample: &Sample<'_>,
         unwound: &Unwound,
     ) -> Result<StackId> {
@@ -128,21 +136,21 @@ impl StackBuilder {
         }
         self.ran_out += u64::from(unwound.ran_out);
         self.unsupported += u64::from(unwound.is_unsupported);
-        // A chain that starts with a marker and has a frame needs nothing else from its sample.
-        let is_whole = sample.chain.len() >= 24
-            && !numbers(sample.chain).take(1).any(|first| is_frame(&first))
-            && numbers(sample.chain).nth(1).is_some_and(|second| is_frame(&second));
-        if !is_whole || !sample.calls.is_empty() || !unwound.addresses.is_empty() {
-            return self.build(catalog, machine, in_kernel, sample, unwound);
+        let Some(chain) = record.chain.map(|chain| chain as usize) else {
+            self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
+            return catalog.stack(&self.frames);
+        };
+        let versions = [machine.space(None).version, machine.space(Some(sample.stamp.pid)).version];
+        self.chains.resize(self.chains.len().max(chain + 1), None);
+        match self.chains[chain] {
+            Some((known, stack)) if known == versions => Ok(stack),
+            earlier => {
+                self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
+                let stack =
+                    if earlier.is_some() { catalog.stack(&self.frames) } else { catalog.new_stack(&self.frames) }?;
+                Ok(self.chains[chain].insert((versions, stack)).1)
+            }
         }
-        let versions =
-            u64::from(machine.space(None).version) << 32 | u64::from(machine.space(Some(sample.stamp.pid)).version);
-        let mut chains = std::mem::take(&mut self.chains);
-        let stack = chains.stack(Fingerprint::of(sample.chain, versions), || {
-            self.build(catalog, machine, in_kernel, sample, unwound)
-        });
-        self.chains = chains;
-        stack
     }
 
     fn build(
@@ -152,7 +160,7 @@ impl StackBuilder {
         in_kernel: bool,
         sample: &Sample<'_>,
         unwound: &Unwound,
-    ) -> Result<StackId> {
+    ) {
         let (user, kernel, foreign) =
             (machine.space(Some(sample.stamp.pid)), machine.space(None), machine.space(Some(u32::MAX)));
         let own = if in_kernel { kernel } else { user };
@@ -184,7 +192,6 @@ impl StackBuilder {
         }
         // Each branch record starts with the address of a call that has not returned.
         numbers(sample.calls).step_by(3).for_each(|call| self.push(catalog, machine, user, call));
-        catalog.stack(&self.frames)
     }
 
     pub fn finish(self, catalog: &mut Catalog) {

@@ -8,7 +8,9 @@ use super::words::{Record, Words};
 use crate::input::source::Source;
 use crate::model::{Error, Result, limits};
 
-const BLOCK_BYTES: usize = 1 << 20;
+/// With room for the end of the block before, one huge page.
+const BLOCK_BYTES: usize = (2 << 20) - LONGEST_RECORD;
+const LONGEST_RECORD: usize = 1 << 16;
 
 pub type Block = Arc<Vec<u8>>;
 
@@ -21,7 +23,8 @@ impl Pool {
     fn block(&mut self, start: &[u8], room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> (Block, usize) {
         let free = self.0.pop_front_if(|oldest| Arc::strong_count(oldest) == 1).and_then(Arc::into_inner);
         let size = start.len() + room;
-        let mut bytes = free.filter(|bytes| bytes.len() >= size).unwrap_or_else(|| vec![0; size + (1 << 16)]);
+        let mut bytes =
+            free.filter(|bytes| bytes.len() >= size).unwrap_or_else(|| vec![0; size.max(room + LONGEST_RECORD)]);
         bytes[..start.len()].copy_from_slice(start);
         let length = start.len() + fill(&mut bytes[start.len()..size]);
         let block = Arc::new(bytes);

@@ -41,6 +41,8 @@ pub struct Record<'a> {
     pub kind: u32,
     pub misc: u16,
     pub body: &'a [u8],
+    /// For a sample whose call chain says all there is to say of its stack: a number that equal chains share.
+    pub chain: Option<u32>,
 }
 
 impl<'a> Record<'a> {
@@ -55,7 +57,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         let (kind, misc, _) = Self::header(bytes).unwrap_or_default();
-        Self { kind, misc, body: bytes.get(8..).unwrap_or_default() }
+        Self { kind, misc, body: bytes.get(8..).unwrap_or_default(), chain: None }
     }
 
     pub fn is_in_kernel(&self) -> bool {
