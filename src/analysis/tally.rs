@@ -49,9 +49,13 @@ pub struct Bins {
 impl Bins {
     /// At most 2,000 bins of a round width. Each possible width divides the next, so bins can be merged exactly.
     pub fn round(extent: TimeRange) -> Self {
+        Self::round_to(2000, extent)
+    }
+
+    pub fn round_to(most: u64, extent: TimeRange) -> Self {
         let mut width = 1u64;
         for factor in [2, 5].into_iter().cycle() {
-            if extent.length().div_ceil(width) <= 2000 {
+            if extent.length().div_ceil(width) <= most {
                 break;
             }
             width *= factor;
@@ -63,7 +67,7 @@ impl Bins {
         Self::of_width(extent, extent.length().div_ceil(count).max(1))
     }
 
-    fn of_width(extent: TimeRange, width: u64) -> Self {
+    pub fn of_width(extent: TimeRange, width: u64) -> Self {
         Self { start: extent.start, width, count: extent.length().div_ceil(width).max(1) as usize }
     }
 

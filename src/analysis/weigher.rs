@@ -39,6 +39,15 @@ impl Analysis for Weigher {
         let point = match &self.weight {
             Weight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
             Weight::Samples | Weight::Period => Some(event.period),
+            // Most events are plain samples, which neither start nor end anything.
+            Weight::Duration | Weight::Wait | Weight::OffCpu | Weight::Lock | Weight::Idle
+                if matches!(event.meaning, Meaning::Plain)
+                    && catalog.guest.is_none()
+                    && !catalog[kind].is_column
+                    && selection.filter.pairs.is_empty() =>
+            {
+                None
+            }
             _ => self.other_event(catalog, selection, event),
         };
         if let Some(weight) = point

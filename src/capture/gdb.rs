@@ -58,10 +58,12 @@ pub fn record(
         std::thread::sleep(Duration::from_millis(10));
     };
     let Ok(json) = std::fs::read(&result) else {
-        let said = super::last_lines(&std::fs::read(&log).unwrap_or_default(), 2);
+        let said = last_line(&std::fs::read(&log).unwrap_or_default());
         return Err(Error::input(match ended.code() {
             Some(126 | 127) => "cannot run gdb: it was not found; install it, with its Python support".to_owned(),
-            _ => format!("gdb could not sample the program: {said}"),
+            _ => format!(
+                "gdb could not sample the program: {said}; check the program, and that gdb has Python and may use ptrace"
+            ),
         }));
     };
     #[derive(serde::Deserialize)]
@@ -72,4 +74,15 @@ pub fn record(
     let Extras { status, has_positions } =
         serde_json::from_slice(&json).map_err(|error| Error::input(format!("gdb's samples are garbled: {error}")))?;
     Ok(Outcome { json, status, has_positions })
+}
+
+/// The cause of a failure, which gdb and Python both print last.
+fn last_line(log: &[u8]) -> String {
+    let text = String::from_utf8_lossy(log);
+    text.lines()
+        .rfind(|line| !line.trim().is_empty())
+        .unwrap_or_default()
+        .trim_start_matches("gdb.error: ")
+        .trim_end_matches('.')
+        .to_owned()
 }

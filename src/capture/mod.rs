@@ -10,11 +10,3 @@ pub mod host_profile;
 pub mod sampler;
 #[cfg(target_os = "linux")]
 pub mod target;
-
-/// The last lines of another program's output, for a message on one line.
-#[cfg(target_os = "linux")]
-fn last_lines(output: &[u8], count: usize) -> String {
-    let text = String::from_utf8_lossy(output);
-    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    lines[lines.len().saturating_sub(count)..].join(" | ")
-}

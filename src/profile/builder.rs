@@ -309,7 +309,11 @@ impl<'a> Builder<'a> {
                 (strings.intern(&names[symbol.file]), strings.intern(&self.catalog[symbol.module].path));
             function = Function { file, line, module, address, inlined, ..function };
         }
-        self.tables.functions.intern(function)
+        let (known, function) = (self.tables.functions.len(), self.tables.functions.intern(function));
+        self.tables.is_inlined.resize(known, false);
+        self.tables.is_inlined.resize(self.tables.functions.len(), true);
+        self.tables.is_inlined[function as usize] &= symbol.inlined;
+        function
     }
 
     fn thread(&mut self, id: ThreadId) -> u32 {

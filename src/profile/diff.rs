@@ -44,6 +44,8 @@ pub(crate) struct Change<'p> {
     pub function: u32,
     pub own: Delta,
     pub total: Delta,
+    /// What it is judged by: its self weight, or that with the code inlined into it if that changed more.
+    pub verdict: Delta,
 }
 
 pub(crate) fn gcd(mut a: u64, mut b: u64) -> u64 {
@@ -116,28 +118,47 @@ impl Comparison {
         self.delta(self.sums(&self.profile.counted()), 1.0)
     }
 
-    /// Every function: real changes in self weight first, and larger changes before smaller ones.
+    /// Every function: real changes first, and larger changes before smaller ones.
     pub fn changes(&self) -> Vec<Change<'_>> {
         let samples = self.profile.counted();
         let (earlier, later) = samples.split_at(samples.partition_point(|&index| index < self.split));
+        let hosted = [earlier, later].map(|side| self.hosted_sums(side));
         let [earlier, later] = [earlier, later].map(|side| self.profile.function_sums(side, Relation::All));
-        let both = (0..)
-            .zip(earlier.into_iter().zip(later))
-            .filter(|(_, (before, after))| before[1].max(after[1]) > Sum::default());
-        let change = |(function, (before, after)): (u32, ([Sum; 2], [Sum; 2]))| Change {
-            name: self.profile.tables.label(function),
-            function,
-            own: self.delta([before[0], after[0]], self.scale),
-            total: self.delta([before[1], after[1]], self.scale),
+        let rank = |delta: &Delta| (delta.is_noise, -delta.change().abs());
+        let change = |function: usize| {
+            let [own, total] =
+                [0, 1].map(|column| self.delta([earlier[function][column], later[function][column]], self.scale));
+            let verdict =
+                std::cmp::min_by_key(own, self.delta([hosted[0][function], hosted[1][function]], self.scale), rank);
+            Change { name: self.profile.tables.label(function as u32), function: function as u32, own, total, verdict }
         };
-        let mut changes: Vec<_> = both.map(change).collect();
-        changes.sort_by_key(|Change { name, own, total, .. }| {
-            (own.is_noise, -own.change().abs(), -total.change().abs(), *name)
+        let present =
+            (0..earlier.len()).filter(|&function| earlier[function][1].max(later[function][1]) > Sum::default());
+        let mut changes: Vec<_> = present.map(change).collect();
+        // A function comes before what was inlined into it, which has the same change as its own.
+        changes.sort_by_key(|change| {
+            (rank(&change.verdict), -change.total.change().abs(), change.own.change().abs(), change.name)
         });
         changes
     }
 
-    /// What grew by more than `limit` and more than noise: the total, as `All`, and functions by their self weight.
+    /// By function, the samples whose machine code is its own: its self weight and that of what was inlined into it.
+    fn hosted_sums(&self, samples: &[u32]) -> Vec<Sum> {
+        let (tables, mut sums) = (&self.profile.tables, vec![Sum::default(); self.profile.tables.functions.len()]);
+        for &index in samples {
+            if let Some(&host) = self
+                .profile
+                .stack_of(index)
+                .iter()
+                .find(|&&function| tables.is_inlined.get(function as usize) != Some(&true))
+            {
+                sums[host as usize] = sums[host as usize].plus(self.profile.sample(index));
+            }
+        }
+        sums
+    }
+
+    /// What grew by more than `limit` and more than noise: the total, as `All`, and functions.
     pub fn over_budget(&self, limit: &Threshold) -> Result<Vec<(&str, Delta)>> {
         let (unit, total) = (self.profile.unit(), self.delta_of(&self.profile.counted()));
         limit.check(unit)?;
@@ -145,7 +166,7 @@ impl Comparison {
         let floor =
             if let Threshold::Percent(percent) = limit { total.before as f64 * percent.min(1.0) / 100.0 } else { 0.0 };
         let all =
-            [("All", total)].into_iter().chain(self.changes().into_iter().map(|change| (change.name, change.own)));
+            [("All", total)].into_iter().chain(self.changes().into_iter().map(|change| (change.name, change.verdict)));
         Ok(all
             .filter(|(_, delta)| !delta.is_noise && delta.change() as f64 > limit.of(delta.before, unit).max(floor))
             .collect())

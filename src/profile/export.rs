@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Profile;
+use super::{Merger, Profile, Sample, Series};
 use crate::model::{Map, Stacks};
 
 impl Profile {
@@ -21,6 +21,14 @@ impl Profile {
             });
         }
         tables.stacks = distinct;
+    }
+
+    /// The same weights with one sample for each stack.
+    pub(super) fn summed_by_stack(&self) -> Self {
+        let (mut series, mut merger) = (Series::new(self.weight().clone(), self.unit().clone()), Merger::new(true));
+        let plain = |one: &Sample| Sample { stack: one.stack, hits: one.hits, weight: one.weight, ..Sample::default() };
+        self.series.samples.iter().for_each(|sample| merger.push(&mut series.samples, plain(sample)));
+        Self { tables: self.tables.clone(), series, extent: self.extent, warnings: Vec::new(), why_empty: None }
     }
 
     /// By stack, its total weight.

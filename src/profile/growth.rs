@@ -10,7 +10,7 @@ pub(crate) struct Growth<'p> {
     pub stack: Vec<&'p str>,
     /// At the end of each bin.
     pub live: Vec<u64>,
-    /// It reached a new high in at least three quarters of the time, the last among them.
+    /// Of the eighths of the time, at least three had a floor above all before them, and one of those was in the last two.
     pub keeps_growing: bool,
 }
 
@@ -35,9 +35,17 @@ impl Profile {
         };
         let rate = |samples: &Vec<u32>| {
             let live = live(samples);
-            let highs = [1, 2, 3, 4].map(|quarter| live[..live.len() * quarter / 4].iter().copied().max().unwrap_or(0));
-            let rises = usize::from(highs[0] > 0) + highs.windows(2).filter(|pair| pair[1] > pair[0]).count();
-            (rises >= 3 && highs[3] > highs[2], highs[3], std::cmp::Reverse(samples[0]))
+            // Churn has peaks but comes back down, so it is the lowest points that tell.
+            let floors = (0..8).map(|part| {
+                live[live.len() * part / 8..live.len() * (part + 1) / 8].iter().copied().min().unwrap_or(0)
+            });
+            let rises = floors.scan(0, |highest, floor| Some(floor > std::mem::replace(highest, floor.max(*highest))));
+            let rises: Vec<_> = (0..).zip(rises).filter_map(|(part, rose)| rose.then_some(part)).collect();
+            (
+                rises.len() >= 3 && rises.last() >= Some(&6),
+                live.into_iter().max().unwrap_or(0),
+                std::cmp::Reverse(samples[0]),
+            )
         };
         let mut rated: Vec<_> =
             by_stack.values().map(|samples| (rate(samples), samples)).filter(|rated| rated.0.1 > 0).collect();

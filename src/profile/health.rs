@@ -90,21 +90,30 @@ impl Health {
     /// Looks at the shape of the stacks in `rows`; names are for the caller to add.
     pub fn of(catalog: &Catalog, rows: &[Row]) -> Self {
         let mut health = Self::default();
-        let in_kernel: Vec<_> = catalog.modules.iter().map(|module| module.is_kernel()).collect();
-        for row in rows {
-            let frames = &catalog[row.stack];
-            health.events_with_stacks =
-                health.events_with_stacks.saturating_add(row.hits * u64::from(!frames.is_empty()));
+        // By frame: whether it is placed, for those that a walk of the user's stack found.
+        let found = |frame: &Frame| {
+            let is_walked =
+                !catalog[frame.module()].is_kernel() && !matches!(frame, Frame::Named(named) if named.inlined);
+            is_walked.then(|| frame.module() != ModuleId::default())
+        };
+        let is_placed: Vec<_> = catalog.frames.iter().map(found).collect();
+        let mut hits = vec![0u64; catalog.stacks.len()];
+        rows.iter().for_each(|row| hits[row.stack.index()] = hits[row.stack.index()].saturating_add(row.hits));
+        for (frames, hits) in (0..)
+            .map(|stack| catalog.stacks.get(stack))
+            .take(hits.len())
+            .zip(hits)
+            .filter(|(frames, hits)| *hits > 0 && !frames.is_empty())
+        {
+            health.events_with_stacks = health.events_with_stacks.saturating_add(hits);
             health.deepest_stack = health.deepest_stack.max(frames.len());
-            if catalog.frame_pointer_walk {
-                let user =
-                    frames.iter().map(|&frame| &catalog[frame]).filter(|frame| !in_kernel[frame.module().index()]);
-                let mut user = user.filter(|frame| !matches!(frame, Frame::Named(named) if named.inlined));
-                // A sound walk passes through the function sampled, its caller and the start of the thread.
-                let is_sound = user.clone().take(3).filter(|frame| frame.module() != ModuleId::default()).count() == 3;
-                if !is_sound && user.next().is_some() {
-                    health.broken_walks = health.broken_walks.saturating_add(row.hits);
-                }
+            // A sound walk passes through the function sampled, its caller and the start of the thread.
+            let mut walked = frames.iter().filter_map(|frame| is_placed[frame.index()]).peekable();
+            if catalog.frame_pointer_walk
+                && walked.peek().is_some()
+                && walked.take(3).filter(|&placed| placed).count() < 3
+            {
+                health.broken_walks = health.broken_walks.saturating_add(hits);
             }
         }
         health

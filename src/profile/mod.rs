@@ -39,7 +39,7 @@ use crate::analysis::{HeapFacts, HeapRow, HeapUse};
 use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight};
 
 /// Events that are alike, or one event, on a named stack.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Sample {
     /// Indexes into the [`Tables`].
     pub stack: u32,
@@ -156,7 +156,12 @@ impl Profile {
                 Some((Sample { hits, weight, ..*sample }, *row)).filter(|pair| pair.0.counts())
             };
             let (samples, heap) = self.series.samples.iter().zip(&self.series.heap).filter_map(reweigh).unzip();
-            let series = Series { samples, heap, ..Series::new(weight.clone(), Unit::of_heap(&weight)) };
+            let series = Series {
+                samples,
+                heap,
+                heap_facts: self.series.heap_facts.clone(),
+                ..Series::new(weight.clone(), Unit::of_heap(&weight))
+            };
             Self {
                 tables: self.tables.clone(),
                 series,

@@ -1,4 +1,4 @@
-//! A profile cut down to what a page can carry: a call tree of bounded size, and for each sample its node in that.
+//! A profile cut down to what a page can carry: a call tree of bounded size, and for each stack its node in that.
 
 use super::{Collapse, Orientation, Profile, Shape, Sum};
 
@@ -10,8 +10,8 @@ pub const SMALL_SHARE: f64 = 0.00005;
 pub struct Outline {
     /// Each node before its children, as its depth and its function. The root comes first.
     pub nodes: Vec<(u32, u32)>,
-    /// The samples that count, each with the node at which its stack ends.
-    pub ends: Vec<(u32, u32)>,
+    /// By stack, the node at which it ends.
+    pub ends: Vec<u32>,
     /// The weight of the stacks that lost frames. They keep their outer part and their innermost function.
     pub elided_weight: u64,
 }
@@ -22,15 +22,12 @@ impl Outline {
     pub const ELIDED: u32 = u32::MAX - 1;
 
     pub fn of(profile: &Profile) -> Self {
+        let profile = &profile.summed_by_stack();
         let samples = profile.counted();
-        let mut is_seen = vec![false; profile.tables.stacks.len()];
-        let distinct = samples
-            .iter()
-            .filter(|&&index| !std::mem::replace(&mut is_seen[profile.sample(index).stack as usize], true));
-        let is_large = distinct.map(|&index| profile.stack_of(index).len()).sum::<usize>() > FRAMES_KEPT_WHOLE;
+        let is_large = samples.iter().map(|&index| profile.stack_of(index).len()).sum::<usize>() > FRAMES_KEPT_WHOLE;
         let least = if is_large { (profile.total() as f64 * SMALL_SHARE) as u64 + 1 } else { 0 };
         let keep = &|sum: Sum, _, _| sum.weight >= least;
-        let mut outline = Self { nodes: Vec::new(), ends: Vec::with_capacity(samples.len()), elided_weight: 0 };
+        let mut outline = Self { nodes: Vec::new(), ends: vec![0; profile.tables.stacks.len()], elided_weight: 0 };
         let tree = profile.tree_of(
             samples,
             &Shape { orientation: Orientation::CallersFirst, collapse: Collapse::Equal, keep, ..Shape::default() },
@@ -70,7 +67,7 @@ impl Outline {
                 self.nodes.push((depth + below as u32, innermost));
             }
             let node = if below == 0 { own } else { self.nodes.len() as u32 - 1 };
-            self.ends.extend(alike.iter().map(|sample| (sample.2, node)));
+            alike.iter().for_each(|sample| self.ends[profile.sample(sample.2).stack as usize] = node);
         }
     }
 }

@@ -133,7 +133,7 @@ pub fn is_allocator(name: &str) -> bool {
         "__rg_",
         "__rustc::__r",
         "alloc::alloc::",
-        "<alloc::alloc::Global as ",
+        "<alloc::alloc::Global",
         "std::sys::alloc::",
         "<std::alloc::System as ",
         "kmalloc",

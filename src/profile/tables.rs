@@ -46,6 +46,8 @@ pub struct Tables {
     pub functions: Interner<Function>,
     pub threads: Interner<ThreadInfo>,
     pub groups: Interner<Group>,
+    /// By function, whether it was only ever seen inlined into another. Those past the end were not.
+    pub is_inlined: Vec<bool>,
     /// Of functions, innermost first.
     pub stacks: Stacks<u32>,
 }
@@ -82,6 +84,11 @@ impl Tables {
         let text = |id: StrId| strings[id.index()];
         let moved = |f: &Function| Function { label: text(f.label), file: text(f.file), module: text(f.module), ..*f };
         let functions: Vec<_> = other.functions.iter().map(|function| self.functions.intern(moved(function))).collect();
+        self.is_inlined.resize(self.functions.len(), false);
+        functions
+            .iter()
+            .zip(&other.is_inlined)
+            .for_each(|(&function, inlined)| self.is_inlined[function as usize] |= inlined);
         let threads: Vec<_> = other
             .threads
             .iter()

@@ -30,8 +30,8 @@ struct Findings {
     warnings: Vec<Warning>,
     /// For each input that gave nothing, why.
     empty: Vec<String>,
-    /// The input also says something about a heap.
-    has_heap: bool,
+    /// If the input also says something about a heap, how many sites it has.
+    heap_sites: Option<usize>,
 }
 
 /// Several analyses, fed by one reading.
@@ -101,23 +101,23 @@ impl Query {
             None => input.format.weight.clone(),
         };
         let weights = match plan {
+            Plan::Everything if input.format.weight.is_heap() => Vec::new(),
             Plan::Everything => {
-                let timed = [Weight::Duration, Weight::Wait, Weight::OffCpu, Weight::Wall, Weight::Lock, Weight::Idle];
-                [Weight::Period].into_iter().chain(timed).collect()
+                vec![Weight::Period, Weight::Duration, Weight::Wait, Weight::OffCpu, Weight::Lock, Weight::Idle]
             }
             _ if own.is_heap() => return self.measure_heap(&pass, input, own, bins),
             Plan::Timeline if self.weight.is_none() && !own.is_timed() => vec![own, Weight::Duration, Weight::OffCpu],
             _ => vec![own],
         };
-        let (is_heap_input, mut found) =
-            (input.format.weight.is_heap(), self.measure_events(&pass, input, &weights, plan)?);
-        if found.has_heap {
-            if is_heap_input {
-                found.series.clear();
-            }
-            let heap = self.measure_heap(&pass, pass.open()?, Weight::Requested, found.extent.map(Bins::round))?;
-            found.merge(heap, plan)?;
-            found.empty.clear();
+        let mut found = self.measure_events(&pass, input, &weights, plan)?;
+        if let Some(sites) = found.heap_sites {
+            // Each site may need a row in each bin.
+            let bins =
+                found.extent.map(|extent| Bins::round_to((8_000_000 / sites.max(1) as u64).clamp(50, 2000), extent));
+            found.merge(self.measure_heap(&pass, pass.open()?, Weight::Requested, bins)?, plan)?;
+            found
+                .empty
+                .drain(..found.empty.len().saturating_sub(usize::from(found.series.iter().all(Series::is_empty))));
         }
         Ok(found)
     }
@@ -139,7 +139,7 @@ impl Query {
             }
         }
         if plan == Plan::Everything {
-            drop_repeats(&mut all);
+            settle_waits(&mut all);
         }
         let mut builder = Builder::new(&catalog, pass.namer(), &self.rewrite, &pass.name);
         let (mut found, mut warnings) = (Findings::default(), Vec::new());
@@ -148,7 +148,9 @@ impl Query {
                 Series { sampled, event, samples: Vec::with_capacity(rows.len()), ..Series::new(weight, unit) };
             let mut merger = Merger::new(self.times == Times::Summed);
             let keep = |_, sample, _| merger.push(&mut series.samples, sample);
-            builder.add(&rows, Purpose::Events(through), keep).map_err(|error| error.within(&pass.name))?;
+            if !rows.is_empty() || plan == Plan::One {
+                builder.add(&rows, Purpose::Events(through), keep).map_err(|error| error.within(&pass.name))?;
+            }
             if plan == Plan::One || !series.is_empty() {
                 warnings.extend(own);
             }
@@ -163,9 +165,10 @@ impl Query {
         {
             warnings.push(Warning::note("it does not say which CPU ran what; `perf record --sample-cpu` records that"));
         }
-        found.has_heap = gauges.has_heap && plan == Plan::Everything;
-        Ok(found
-            .finish(pass, &catalog, &selection, builder, warnings, || explain::by_weight(&weights[0], &catalog, None)))
+        found.heap_sites = (gauges.has_heap && plan == Plan::Everything).then_some(catalog.sites.len());
+        Ok(found.finish(pass, &catalog, &selection, builder, warnings, || {
+            explain::by_weight(weights.first().unwrap_or(&Weight::Requested), &catalog, None)
+        }))
     }
 
     fn measure_heap(
@@ -220,15 +223,24 @@ impl Query {
     }
 }
 
-/// Off-CPU time is waiting where nothing was preempted, and wall time needs both of its parts.
-fn drop_repeats(all: &mut Vec<(Option<String>, Weighed)>) {
-    let count = |weight| all.iter().find(|one| one.1.weight == weight).map_or(0, |one| one.1.rows.len());
-    let (waits, off_cpu, wall) = (count(Weight::Wait), count(Weight::OffCpu), count(Weight::Wall));
-    all.retain(|(_, weighed)| match weighed.weight {
-        Weight::OffCpu => off_cpu > waits,
-        Weight::Wall => off_cpu > 0 && wall > off_cpu,
-        _ => true,
-    });
+/// Adds wall time where there are both of its parts, and drops off-CPU time where nothing was preempted.
+fn settle_waits(all: &mut Vec<(Option<String>, Weighed)>) {
+    let rows = |weight| {
+        all.iter()
+            .map(|one| &one.1)
+            .find(|one| one.weight == weight && one.unit == Unit::NANOSECONDS)
+            .map_or(&[][..], |one| &one.rows)
+    };
+    let (running, waits, off_cpu) = (rows(Weight::Period), rows(Weight::Wait), rows(Weight::OffCpu));
+    let has_preemption = off_cpu.len() > waits.len();
+    if !running.is_empty() && !off_cpu.is_empty() {
+        let (rows, weight) = ([running, off_cpu].concat(), Weight::Wall);
+        all.push((
+            None,
+            Weighed { rows, weight, unit: Unit::NANOSECONDS, sampled: true, through: None, warnings: Vec::new() },
+        ));
+    }
+    all.retain(|(_, weighed)| has_preemption || weighed.weight != Weight::OffCpu);
 }
 
 fn heap_notes(series: &Series, asked_for_model: bool) -> Vec<Warning> {

@@ -95,6 +95,8 @@ fn attrs(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(String)) -
     ] {
         set(&mut timer, 1);
     }
+    // perf finds unwinding tables through the mappings of a file's data.
+    timer.set_mmap_data((settings.walk != Walk::FramePointers).into());
     timer.set_context_switch(settings.off_cpu.into());
     let sees_kernel = timer.exclude_kernel() == 0;
     let mut declared =

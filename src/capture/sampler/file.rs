@@ -16,7 +16,8 @@ pub const ATTR_BYTES: usize = 112;
 const HEADER_BYTES: u64 = 104;
 /// Where a sample has its thread id: after the header, the identifier, the address and the process id.
 const SAMPLE_TID_AT: usize = 28;
-/// Where an MMAP2 record's body has its path.
+/// Where an MMAP2 record's body has its protection and its path.
+const PROTECTION_AT: usize = 56;
 const PATH_AT: usize = 64;
 
 /// An event, with the ids of its instances.
@@ -108,7 +109,9 @@ impl<'a> Writer<'a> {
             };
             if let Some(thread) = sampled_thread(one).filter(|_| is_timer()) {
                 *self.samples.entry(thread).or_default() += 1;
-            } else if let (record::MMAP2, Some(path)) = (kind, body.get(PATH_AT..)) {
+            } else if let (record::MMAP2, Some(path)) = (kind, body.get(PATH_AT..))
+                && i32::from(body[PROTECTION_AT]) & libc::PROT_EXEC != 0
+            {
                 self.paths.insert(crate::input::c_string(path).into_owned());
             }
         }
@@ -144,17 +147,20 @@ impl<'a> Writer<'a> {
         self.made_up((record::MMAP, sys::PERF_RECORD_MISC_KERNEL), [u32::MAX, 0], 0, &body)
     }
 
-    /// Records the code that a process has mapped, unless that is in `known`, the text of its maps from the last call.
+    /// Records the code and the files that a process has mapped, unless that is in `known`, the text of its maps from the last call.
     pub fn map_process(&mut self, pid: u32, time: u64, known: &mut String) -> Result<()> {
         let text =
             String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).into_owned();
         let old: BTreeSet<_> = known.lines().collect();
-        for line in
-            text.lines().filter(|line| !old.contains(line)).filter_map(MapsLine::parse).filter(|line| line.is_code)
+        for line in text
+            .lines()
+            .filter(|line| !old.contains(line))
+            .filter_map(MapsLine::parse)
+            .filter(|line| line.is_code || line.path.starts_with('/'))
         {
             let (place, access) = (
                 words(&[line.start, line.end - line.start, line.offset, 0, 0, 0]),
-                [libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE],
+                [libc::PROT_READ | (libc::PROT_EXEC * i32::from(line.is_code)), libc::MAP_PRIVATE],
             );
             let body = [
                 place,

@@ -43,11 +43,10 @@ impl Args {
         if profiles[0].why_empty().is_some() {
             return self.view.output.skip(console);
         }
-        let live_bytes = profiles
-            .iter()
-            .map(|profile| profile.series.heap_facts.timeline.clone())
-            .find(|timeline| !timeline.is_empty());
         let mut profiles: Vec<_> = profiles.into_iter().flat_map(Profile::by_each_weight).collect();
+        if profiles.is_empty() {
+            return Err(Error::input("every weight in it is zero, so there is nothing to draw"));
+        }
         if let Some(wanted) = &query.weight {
             let is_wanted = |profile: &Profile| match wanted {
                 Weight::Column(name) => profile.series.event.as_ref() == Some(name),
@@ -63,9 +62,7 @@ impl Args {
             profiles[..=position].rotate_right(1);
         }
         let about = about(&console.arguments, self.title, &query);
-        self.view.output.write(console, Medium::Data, |screen| {
-            html::write_report(screen.out, &about, &profiles, &live_bytes.unwrap_or_default())
-        })?;
+        self.view.output.write(console, Medium::Data, |screen| html::write_report(screen.out, &about, &profiles))?;
         if is_implied && !console.fails_strictly() {
             console.note("wrote report.html; open it in a browser");
         }

@@ -25,8 +25,9 @@ pub struct Rows(Vec<(Key, u64, u64)>);
 impl Rows {
     pub fn new(profile: &Profile, outline: &Outline, bins: Option<Bins>, comparison: Option<&Comparison>) -> Self {
         let bins = bins.filter(|_| *profile.weight() != Weight::Peak);
-        let row = |&(index, node): &(u32, u32)| {
+        let row = |index: u32| {
             let sample = profile.sample(index);
+            let node = outline.ends[sample.stack as usize];
             let is_span = sample.is_span && bins.is_some();
             let time = bins.map_or(0, |bins| {
                 if is_span { sample.time } else { bins.start_of(bins.index(sample.time)) }.saturating_sub(bins.start)
@@ -38,8 +39,12 @@ impl Rows {
             };
             (Key { time, thread: sample.thread, node, tag, is_span }, sample.weight, sample.hits)
         };
-        let mut rows: Vec<_> = outline.ends.iter().map(row).collect();
-        rayon::slice::ParallelSliceMut::par_sort_unstable(&mut rows[..]);
+        let mut rows: Vec<_> = profile.counted().into_iter().map(row).collect();
+        // Samples mostly come in time order, which leaves only short runs to sort.
+        if !rows.is_sorted_by_key(|row| row.0.time) {
+            rows.sort_by_key(|row| row.0.time);
+        }
+        rows.chunk_by_mut(|a, b| a.0.time == b.0.time).for_each(|run| run.sort_unstable_by_key(|row| row.0));
         rows.dedup_by(|next, kept| {
             let merges = next.0 == kept.0 && !next.0.is_span;
             if merges {

@@ -48,24 +48,22 @@ pub struct About {
 }
 
 /// A page on `profiles`, which share their tables. It opens on the first.
-pub fn write_report(out: &mut dyn Write, about: &About, profiles: &[Profile], live_bytes: &[u64]) -> Result<()> {
-    write_page(out, about, profiles, None, live_bytes)
+pub fn write_report(out: &mut dyn Write, about: &About, profiles: &[Profile]) -> Result<()> {
+    write_page(out, about, profiles, None)
 }
 
 pub fn write_diff(out: &mut dyn Write, about: &About, comparison: &Comparison) -> Result<()> {
-    write_page(out, about, std::slice::from_ref(&comparison.profile), Some(comparison), &[])
+    write_page(out, about, std::slice::from_ref(&comparison.profile), Some(comparison))
 }
 
-fn write_page(
-    out: &mut dyn Write,
-    about: &About,
-    profiles: &[Profile],
-    comparison: Option<&Comparison>,
-    live_bytes: &[u64],
-) -> Result<()> {
+fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparison: Option<&Comparison>) -> Result<()> {
     let first = &profiles[0];
     let outlines: Vec<_> = profiles.iter().map(Outline::of).collect();
-    let mut bins = first.extent.filter(|_| comparison.is_none()).map(Bins::round);
+    // A heap has been divided already, perhaps more coarsely.
+    let heap_width =
+        profiles.iter().filter_map(|profile| Some(profile.series.heap_facts.bins?.width)).max().unwrap_or(1);
+    let divide = |extent| Bins::of_width(extent, Bins::round(extent).width.max(heap_width));
+    let mut bins = first.extent.filter(|_| comparison.is_none()).map(divide);
     let rows = loop {
         let rows: Vec<_> = profiles
             .iter()
@@ -105,7 +103,7 @@ fn write_page(
     let description = object! {
         about: about,
         time: bins.map(|bins| object! { start: bins.start.to_string(), step: bins.width, steps: bins.count }),
-        liveBytes: live_bytes,
+        liveBytes: profiles.iter().map(|profile| &profile.series.heap_facts.timeline[..]).find(|bytes| !bytes.is_empty()).unwrap_or_default(),
         names: &columns.names,
         threads: &columns.threads,
         spanNames: &columns.span_names,

@@ -81,7 +81,7 @@ export function commandFor(data, state, choice) {
   const { about, time, threads } = data;
   const [name, ...flags] = viewWords(data, state, choice).map(shellWord);
   const weight = state.view === "latency" ? [] : ["--weight", choice.weight, ...(choice.event ? ["-t", choice.event] : [])];
-  const [from, to] = state.range;
+  const [from = 0, to = 0] = state.range;
   const until = to < (time?.steps ?? 0) || !about.startsAtZero ? ["--until", timeArgument(data, to)] : [];
   const slice = state.range.length && choice.followsTime ? ["--since", timeArgument(data, from), ...until] : about.sliceArguments;
   const picks = state.threads.length ? state.threads.flatMap((thread) => ["--thread", shellWord(threads[thread].argument)]) : about.threadArguments;
