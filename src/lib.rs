@@ -7,7 +7,7 @@
 //! ```
 //! use trace::{Orientation, Query};
 //!
-//! let profile = Query::file("samples/osv/cpu.trace")
+//! let profile = Query::file("samples/perf.data")
 //!     .since("+100ms".parse()?)
 //!     .until("50%".parse()?)
 //!     .run()?;

@@ -350,7 +350,8 @@ impl Heap {
         if self.unmatched_frees > 0 {
             let unmatched = self.unmatched_frees;
             warnings.push(Warning::note(format!(
-                "{unmatched} frees match no allocation: their blocks predate the recording, and are left out"
+                "{} matched no allocation: blocks that predate the recording are left out",
+                counted(unmatched, "free")
             )));
         }
         warnings

@@ -2,7 +2,7 @@
 
 use crate::model::{
     Addressing, Catalog, Event, Kind, KindId, Layer, Leaving, Map, Meaning, Module, Site, SpanClass, StrId, Unit,
-    Value, Weight,
+    Value, Weight, counted,
 };
 
 /// The module that the kernel's own code is in.
@@ -197,7 +197,10 @@ impl Translator {
             catalog.note("it does not say which processor it is from, so system calls have x86-64's names; `perf script --header` says");
         }
         if let lost @ 1.. = catalog.lost_events {
-            catalog.warn(format!("{lost} events were lost while recording; give perf record a larger buffer with -m, or a lower rate with -F"));
+            catalog.warn(format!(
+                "the recorder lost {}; give perf record a larger buffer with -m, or a lower rate with -F",
+                counted(lost, "event")
+            ));
         }
     }
 }
@@ -217,7 +220,7 @@ pub fn warn_of_cut_stacks(catalog: &mut Catalog, count: u64, depth: usize) {
     if count > 0 {
         catalog.cut_stacks += count;
         catalog.warn(format!(
-            "{count} stacks were cut at the limit of {depth} frames and lack their outermost callers; raise the sysctl kernel.perf_event_max_stack"
+            "the limit of {depth} frames cut the outermost callers off {}; raise the sysctl kernel.perf_event_max_stack", counted(count, "stack")
         ));
     }
 }

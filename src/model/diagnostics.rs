@@ -106,3 +106,8 @@ impl serde::Serialize for Warning {
         serializer.serialize_str(&self.message)
     }
 }
+
+/// `1 stack` or `2 stacks`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

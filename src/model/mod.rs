@@ -15,6 +15,7 @@ mod weight;
 
 pub(crate) use address_space::{AddressSpace, Mapping};
 pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Host, Kind, Site, Thread};
+pub(crate) use diagnostics::counted;
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{Event, HeapCall, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};

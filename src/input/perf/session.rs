@@ -13,7 +13,7 @@ use super::stacks::{StackBuilder, Unwound, deferred_cookie, unwind};
 use super::words::{Record, Words, numbers};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
-use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit};
+use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit, counted};
 
 const TRACEPOINT: u32 = 2;
 /// How many records may wait behind a sample for the rest of its call chain.
@@ -284,8 +284,10 @@ impl<'a> Session<'a> {
             self.catalog.warn(format!("the kernel throttled sampling {count} times, so busy stretches count for too little; record with a lower -F"));
         }
         if let count @ 1.. = self.malformed {
-            self.catalog
-                .warn(format!("{count} records are damaged: they do not fit their event's layout, and are left out"));
+            self.catalog.warn(format!(
+                "damaged: {} did not fit the layout declared, and had to be left out",
+                counted(count, "record")
+            ));
         }
         Ok(())
     }

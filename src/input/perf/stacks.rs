@@ -5,7 +5,7 @@ use super::machine::{Machine, Space};
 use super::words::{Record, numbers};
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, Result, StackId};
+use crate::model::{Catalog, FrameId, Result, StackId, counted};
 
 /// Values in a call chain that say whose addresses follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
@@ -199,7 +199,8 @@ impl StackBuilder {
         catalog.cut_stacks += self.ran_out;
         if let count @ 1.. = self.ran_out {
             catalog.warn(format!(
-                "{count} stacks were cut where their copies end and lack their outermost callers; copy more with --call-graph dwarf,65528"
+                "the end of the copy cut the outermost callers off {}; copy more with --call-graph dwarf,65528",
+                counted(count, "stack")
             ));
         }
         if let count @ 1.. = self.unsupported {

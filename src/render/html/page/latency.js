@@ -42,5 +42,5 @@ export function drawLatency(scene) {
   });
   const headings = ["Count", ...PERCENTILES.map(([name]) => name), "Total", "Call or wait"].map((text) => element("th", {}, text));
   const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows));
-  byId("latency").replaceChildren(element("h3", {}, `How long ${data.spanNames[picked.key]} took`), histogram(picked.lengths), element("h3", {}, "Percentiles"), table);
+  byId("latency").replaceChildren(element("h3", {}, `Durations: ${data.spanNames[picked.key]}`), histogram(picked.lengths), element("h3", {}, "Percentiles"), table);
 }
