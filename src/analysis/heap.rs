@@ -4,7 +4,7 @@ use std::hint::select_unpredictable;
 
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
 use crate::model::{
-    Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning,
+    Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning, counted,
 };
 
 const NONE: u32 = u32::MAX;
