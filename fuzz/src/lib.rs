@@ -6,7 +6,8 @@ use trace::{Orientation, Query, Weight};
 pub fn read(prefix: &[u8], data: &[u8]) {
     let bytes = [prefix, data].concat();
     let weights = [Weight::Period, Weight::Wall, Weight::Duration, Weight::Idle, Weight::Peak, Weight::Leaked];
-    let commands: [&[&str]; 4] = [&["list", "-b", "--tcpdump"], &["summary", "--timed"], &["report"], &["memory", "--timeline"]];
+    let commands: [&[&str]; 4] =
+        [&["list", "-b", "--tcpdump"], &["summary", "--timed"], &["report"], &["memory", "--timeline"]];
     let choice = bytes.iter().map(|&byte| usize::from(byte)).sum::<usize>() % (weights.len() + commands.len());
     // With an empty root, no path in a recording leads to a file on this machine.
     let root = std::env::temp_dir().join(format!("trace-fuzz-{}", std::process::id()));
@@ -20,5 +21,7 @@ pub fn read(prefix: &[u8], data: &[u8]) {
     }
     let (input, root) = (root.join("input").display().to_string(), root.display().to_string());
     std::fs::write(&input, bytes).expect("a temporary file");
-    trace::run_command_line([&["trace"], commands[choice - weights.len()], &[&input, "--symfs", &root, "-o", "/dev/null"]].concat());
+    trace::run_command_line(
+        [&["trace"], commands[choice - weights.len()], &[&input, "--symfs", &root, "-o", "/dev/null"]].concat(),
+    );
 }

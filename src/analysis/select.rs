@@ -79,6 +79,8 @@ pub struct Selection<'f> {
     pub counts: Vec<u64>,
     /// Whether any event had a field that the condition names.
     pub condition_applied: bool,
+    /// Whether any span was picked, before its length was looked at.
+    pub saw_span: bool,
     /// Whether anything happened on the threads and CPUs picked, and the CPU last asked about.
     pub saw_picked_place: bool,
     pub latest_cpu: u32,
@@ -103,6 +105,7 @@ impl<'f> Selection<'f> {
             condition_applied: false,
             known_last: last,
             saw_picked_place: !picks_places,
+            saw_span: false,
             latest_cpu: 0,
             picks_places,
             kinds: Vec::new(),

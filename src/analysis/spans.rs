@@ -102,6 +102,7 @@ impl Spans {
             && span.verdict == Some(true)
             && selection.range.clip(span.time).is_some()
             && selection.wants_place(catalog, span.thread, span.cpu);
+        selection.saw_span |= is_picked;
         match selection.filter.slower_than {
             _ if !is_picked => None,
             None => Some(span),

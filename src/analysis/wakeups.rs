@@ -43,6 +43,7 @@ impl Wakeups {
         {
             return None;
         }
+        selection.saw_span = true;
         let latency = event.time.saturating_sub(woken);
         let wakeup = Wakeup { thread, cpu: event.cpu, time: event.time, stack, latency, wait: span.time.length() };
         match selection.filter.slower_than {

@@ -34,6 +34,9 @@ pub fn by_selection(catalog: &Catalog, selection: &Selection<'_>) -> Option<Stri
                 if selection.latest_cpu == NO_CPU && !filter.cpus.is_empty() { "it records no CPUs, and " } else { "" };
             format!("no event is from the threads, processes or CPUs picked; {cpus}its threads are {}", listed(names))
         }
+        _ if filter.slower_than.is_some() && selection.saw_span => {
+            "no call or wait that counts for this report was that slow".to_owned()
+        }
         _ => return None,
     })
 }

@@ -95,16 +95,16 @@ impl Query {
             }
             warnings.extend(pass.warnings(&catalog, &selection, more));
             if outlet.count == 0 {
-                let reason = explain::by_selection(&catalog, &selection).unwrap_or_else(|| self.lack(listed, &catalog));
+                let reason =
+                    explain::by_selection(&catalog, &selection).unwrap_or_else(|| Self::lack(listed, &catalog));
                 empty.push(explain::with_contents(&pass.name, &reason, &catalog, &selection));
             }
         }
         Ok((warnings, (empty.len() == self.origins.len()).then(|| empty.join("\n"))))
     }
 
-    fn lack(&self, listed: Listed, catalog: &Catalog) -> String {
+    fn lack(listed: Listed, catalog: &Catalog) -> String {
         match listed {
-            _ if self.filter.slower_than.is_some() => "nothing was that slow".to_owned(),
             Listed::Events => "no event was picked".to_owned(),
             Listed::Spans => explain::by_weight(&Weight::Duration, catalog, None),
             Listed::Wakeups => {

@@ -286,9 +286,6 @@ impl Findings {
                 Builder { frameless: 1.., .. } => {
                     "its events have no backtraces; boot OSv with --trace-backtrace".to_owned()
                 }
-                _ if selection.filter.slower_than.is_some() && !catalog.closable_spans.is_empty() => {
-                    "nothing was that slow".to_owned()
-                }
                 _ => reason(),
             });
             self.empty.push(explain::with_contents(&pass.name, &reason, catalog, selection));

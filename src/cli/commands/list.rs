@@ -31,7 +31,7 @@ pub struct Common {
 }
 
 #[derive(clap::Args)]
-pub struct Events {
+pub struct Plain {
     /// Decode packets and TCP states
     #[arg(long)]
     tcpdump: bool,
@@ -63,7 +63,7 @@ pub struct Load {
     common: Common,
 }
 
-impl Events {
+impl Plain {
     pub fn run(self, console: &mut Console) -> Result<()> {
         self.common.run(console, Listed::Events, None, self.tcpdump)
     }

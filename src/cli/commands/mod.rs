@@ -91,7 +91,7 @@ pub enum Command {
 pub enum FromOsv {
     /// List events
     #[command(after_help = "Examples:\n  trace list -t sched_ -b\n  trace list --where 'len > 4096' --format json")]
-    List(list::Events),
+    List(list::Plain),
     /// List calls and waits with their durations
     #[command(after_help = "Example:\n  trace list-timed --sort duration --slower-than p99 -b")]
     ListTimed(list::Timed),

@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
             };
             self.kinds.push(self.translator.declare(catalog, kind));
             catalog.has_times |= attr.has_times();
-            catalog.frame_pointer_walk |= attr.has_chains() && !attr.copies_stacks();
+            catalog.frame_pointer_walk |= attr.has_chains() && !attr.copies_stacks() && attr.most_frames > 3;
         }
         self.translator.pair_probes(catalog);
     }

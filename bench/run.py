@@ -1,0 +1,140 @@
+#!/usr/bin/env python3
+"""Make recordings, and time `trace` on them beside the tools that it replaces. Prints Markdown tables.
+
+Needs rustc, cc, perf, heaptrack, inferno and GNU time. Set OSV_TRACE_PY to OSv's scripts/trace.py to time that too.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import statistics
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPT = "perf script -i fp.data --no-inline"
+REPORT = "perf report -i fp.data --no-inline --stdio"
+
+# Each job is our command and the peer's.
+JOBS = {
+    "Flame graph from perf.data": ("trace flame --no-inline fp.data", f"{SCRIPT} | inferno-collapse-perf"),
+    "Call tree": ("trace prof --no-inline -r --min-hits 0.5% fp.data", REPORT),
+    "Table of functions": ("trace top --no-inline fp.data", f"{REPORT} --no-children -g none"),
+    "Flame graph from text": ("trace flame fp.txt", "inferno-collapse-perf fp.txt"),
+    "DWARF unwinding": ("trace flame --no-inline dwarf.data", "perf script -i dwarf.data --no-inline"),
+    "DWARF with inlining": ("trace flame dwarf.data", "perf script -i dwarf.data --inline"),
+    "Heap report": ("trace memory heap.zst", "heaptrack_print -f heap.zst"),
+    "OSv call tree": ("trace prof -S -r osv-small", "$OSV_TRACE_PY prof -S -r osv-small"),
+    "OSv, 10 million events": ("trace prof -S -r osv-large", "cksum osv-large"),
+    "HTML report": ("trace report fp.data -o report.html", "trace flame fp.data"),
+    "A small file": (f"trace flame {ROOT}/samples/perf.data", f"perf script -i {ROOT}/samples/perf.data"),
+}
+
+RECIPES = {
+    "workload": f"rustc --edition 2024 -O -g -C force-frame-pointers=yes -o workload {ROOT}/bench/workload.rs",
+    "fp.data": "perf record -N -e cpu-clock:u -F 20000 -g -m 4M -o fp.data ./workload 150000",
+    "fp.txt": f"{SCRIPT} > fp.txt",
+    "dwarf.data": "perf record -N -e cpu-clock:u -F 2000 --call-graph dwarf,16384 -m 16M -o dwarf.data ./workload 30000",
+    "heap.zst": "heaptrack -o heap ./workload 3000",
+    "steady": f"cc -O1 -fno-omit-frame-pointer -o steady {ROOT}/bench/steady.c",
+}
+
+
+def shell(command: str) -> None:
+    subprocess.run(
+        ["bash", "-o", "pipefail", "-c", command],
+        check=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+
+
+def repeat_osv_trace(target: Path, events: int) -> None:
+    """Repeats the sample's events, which have no payloads, with later and later times."""
+    sample = ROOT / "samples/cpu.trace"
+    data, at = sample.read_bytes(), 12
+    for _ in range(struct.unpack_from("<Q", data, 4)[0]):
+        at += 8
+        for _ in range(3):
+            at += 2 + struct.unpack_from("<H", data, at)[0]
+    body, starts, end = bytearray(data[at:]), [], 0
+    while end < len(body):
+        starts.append(end)
+        end += 52
+        while body[end - 8 : end] != bytes(8):
+            end += 8
+    with target.open("wb") as out:
+        out.write(data[:at])
+        for _ in range(events // len(starts)):
+            out.write(body)
+            for start in starts:
+                struct.pack_into("<Q", body, start + 32, struct.unpack_from("<Q", body, start + 32)[0] + 4 * 10**9)
+    shutil.copy(f"{sample}.symbols", f"{target}.symbols")
+
+
+def measure(command: str) -> tuple[float, float]:
+    """Wall seconds and peak megabytes."""
+    with tempfile.NamedTemporaryFile("r") as usage:
+        start = time.perf_counter()
+        shell(f"/usr/bin/time -f %M -o {usage.name} sh -c '{command}'")
+        return time.perf_counter() - start, int(usage.read()) / 1024
+
+
+def alternate(commands: list[str], runs: int) -> list[tuple[float, float]]:
+    """The medians of each command, run in turns. One that has taken ten seconds in all is not run again."""
+    results: list[list[tuple[float, float]]] = [[] for _ in commands]
+    for _ in range(runs):
+        for command, own in zip(commands, results):
+            if sum(seconds for seconds, _ in own) < 10:
+                own.append(measure(command))
+    return [(statistics.median(run[0] for run in own), statistics.median(run[1] for run in own)) for own in results]
+
+
+def recording_overhead() -> None:
+    """The target times itself, so that a recorder's own start and finish do not count."""
+    recorders = {
+        "none": "",
+        "trace record": "trace record -o overhead.data --",
+        "perf record": "perf record -N -e cpu-clock -F 999 -g -o overhead.data --",
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in recorders}
+    for _ in range(21):
+        for name, recorder in recorders.items():
+            shell(f"{recorder} ./steady > seconds")
+            seconds[name].append(float(Path("seconds").read_text()))
+    print("\n| Recorder, at 999 Hz | The target's own time | Slowdown |\n|---|---|---|")
+    for name, own in seconds.items():
+        slowdown = statistics.median(with_it / without for with_it, without in zip(own, seconds["none"])) - 1
+        print(f"| {name} | {statistics.median(own):.3f} s | {slowdown:.1%} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the recordings go, and stay for the next run; about 3 GB")
+    folder = parser.parse_args().folder
+    os.environ["PATH"] = f"{ROOT}/target/release:{os.environ['PATH']}"
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    for name, recipe in RECIPES.items():
+        if not Path(name).exists():
+            shell(recipe)
+    for name, events in (("osv-small", 200_000), ("osv-large", 10_000_000)):
+        if not Path(name).exists():
+            repeat_osv_trace(Path(name), events)
+    print("| Job | `trace` | Peer | Ratio |\n|---|---|---|---|")
+    for job, (ours, peer) in JOBS.items():
+        if shutil.which(os.path.expandvars(peer).split()[0]):
+            (seconds, memory), (peer_seconds, peer_memory) = alternate([ours, peer], runs=5)
+            figures = f"{seconds:.3f} s, {memory:.0f} MB | {peer_seconds:.2f} s, {peer_memory:.0f} MB"
+            print(f"| {job} | {figures} | {peer_seconds / seconds:.1f}x |", flush=True)
+    recording_overhead()
+
+
+if __name__ == "__main__":
+    main()

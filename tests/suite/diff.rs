@@ -1,0 +1,65 @@
+//! Comparisons and budgets. In the later recording, only `parse_record` does more work.
+
+use crate::support::{NAMES, Scratch, trace};
+
+const BOTH: &str = "tests/data/perf/before.data tests/data/perf/after.data";
+
+#[test]
+fn the_changed_function_heads_the_diff_and_the_rest_is_noise() {
+    for flags in ["", "--no-inline"] {
+        let report = trace(&format!("diff {NAMES} {flags} --format json --top 0 {BOTH}")).json();
+        let rows = report["rows"].as_array().unwrap();
+        assert_eq!(rows[0]["name"], "parse_record");
+        let mut real = rows.iter().filter(|row| row["self"]["noise"] == false).map(|row| row["name"].as_str().unwrap());
+        assert!(real.all(|name| name == "parse_record" || name.starts_with("checksum")));
+    }
+}
+
+#[test]
+fn a_budget_fails_on_growth_but_not_on_noise() {
+    trace(&format!("diff {NAMES} --fail-above 10% {BOTH}")).fails(3, "over budget: parse_record");
+    trace(&format!("diff {NAMES} --fail-above 1% --ignore parse_record {BOTH}")).ok();
+    trace(&format!("diff {NAMES} --fail-above 500% {BOTH}")).ok();
+}
+
+#[test]
+fn two_slices_of_one_recording_compare() {
+    let report = trace("diff --before +1s..+2s --after +2s..+3s --sort total --format json samples/perf.data").json();
+    let compact = report["rows"].as_array().unwrap().iter().find(|row| row["name"] == "compact").unwrap();
+    assert!(compact["total"]["change"].as_i64().unwrap() > 400_000_000 && compact["total"]["noise"] == false);
+    trace("diff samples/perf.data").fails(2, "--before and --after");
+}
+
+#[test]
+fn an_unchanged_function_changes_only_in_shares() {
+    let scratch = Scratch::new();
+    let files = [
+        scratch.write("a", "main;same 1001\nmain;grows 1000\n"),
+        scratch.write("b", "main;same 1001\nmain;grows 3001\nmain;new 2\n"),
+    ]
+    .join(" ");
+    assert_eq!(
+        trace(&format!("diff --format folded {files}")).ok().out,
+        "main;grows 1000 3001\nmain;new 0 2\nmain;same 1001 1001\n"
+    );
+    trace(&format!("diff --normalize {files}")).shows("-25.02%");
+    trace(&format!("diff --tree -r {files}")).shows("+2001 (1000 -> 3001) grows");
+}
+
+#[test]
+fn a_parent_in_the_svg_shows_its_childrens_change() {
+    let scratch = Scratch::new();
+    let files =
+        [scratch.write("a", "up;x 1001\ndown;y 3000\n"), scratch.write("b", "up;x 3001\ndown;y 999\n")].join(" ");
+    trace(&format!("diff --format svg {files}"))
+        .shows("up (3,001 samples, 75.03%; +50.00%)")
+        .shows("down (999 samples, 24.98%; -50.02%)");
+}
+
+#[test]
+fn formats_with_different_units_compare_by_samples() {
+    let scratch = Scratch::new();
+    let folded = scratch.write("a.folded", trace("flame --weight samples samples/perf.data").ok().out);
+    let report = trace(&format!("diff --format json {folded} samples/perf.data")).says("samples are compared").json();
+    assert!(report["rows"].as_array().unwrap().iter().all(|row| row["total"]["change"] == 0));
+}

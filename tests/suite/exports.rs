@@ -1,0 +1,93 @@
+//! `trace convert`: what we write reads back, and has the same totals.
+
+use crate::support::{FIXTURES, NAMES, Scratch, has, trace};
+
+#[test]
+fn formats_that_we_also_read_survive_a_round_trip() {
+    let scratch = Scratch::new();
+    for source in [
+        "samples/perf.data",
+        "--weight wait samples/sched.trace",
+        "--weight leaked samples/heaptrack.zst",
+        "-g thread --since 50% samples/cpu.trace",
+        "tests/data/text/plain.folded",
+    ] {
+        let expected = trace(&format!("flame {source}")).stacks();
+        for file in ["a.pb.gz", "a.gprof2dot.json", "a.txt", "a.folded"].map(|name| scratch.word(name)) {
+            trace(&format!("convert {source} -o {file}")).ok();
+            assert_eq!(trace(&format!("flame {file}")).stacks(), expected, "{source} as {file}");
+        }
+    }
+}
+
+#[test]
+fn script_text_keeps_threads_times_and_inlining() {
+    let scratch = Scratch::new();
+    trace(&format!("convert samples/perf.data -o {}", scratch.word("a.txt"))).ok();
+    let view = |file: &str| trace(&format!("flame -g thread --no-inline --since +2s --until +3s {file}")).stacks();
+    assert_eq!(view(&scratch.word("a.txt")), view("samples/perf.data"));
+}
+
+#[test]
+fn every_input_converts_to_json_with_its_total() {
+    for path in FIXTURES {
+        let total = trace(&format!("flame {NAMES} {path}")).through("");
+        if total == 0.0 {
+            continue;
+        }
+        let file = trace(&format!("convert --format speedscope {NAMES} {path}")).json();
+        let weights =
+            file["profiles"].as_array().unwrap().iter().flat_map(|profile| profile["weights"].as_array().unwrap());
+        assert!((weights.map(|weight| weight.as_f64().unwrap()).sum::<f64>() - total).abs() < 1e-6, "{path}");
+    }
+}
+
+#[test]
+fn a_chrome_trace_has_spans_and_samples() {
+    let file = trace("convert --format chrome samples/waits.data").json();
+    let length = |category: &str, name: &str| -> f64 {
+        let events = file["traceEvents"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|event| event["cat"] == category && event["name"] == name);
+        events.map(|event| event["dur"].as_f64().unwrap() * 1000.0).sum()
+    };
+    assert!((length("span", "blocked") - trace("flame --weight wait samples/waits.data").through("")).abs() < 1.0);
+    assert!((length("sample", "compact") - trace("flame samples/waits.data").through(";compact;")).abs() < 1.0);
+}
+
+#[test]
+fn graphviz_draws_awkward_names_as_text() {
+    let scratch = Scratch::new();
+    let input = scratch.write("in.folded", "main;say \"\\N\" & <b> 3\nmain 1\n");
+    trace(&format!("convert {input} -o {}", scratch.word("out.dot"))).ok();
+    assert!(String::from_utf8(scratch.read("out.dot")).unwrap().contains("[label=\"3 (75.00%)\""));
+    if has("dot") {
+        let drawn = std::process::Command::new("dot").arg("-Tplain").arg(scratch.path("out.dot")).output().unwrap();
+        assert!(drawn.status.success() && String::from_utf8_lossy(&drawn.stdout).matches("\nnode ").count() == 2);
+    }
+}
+
+#[test]
+fn files_merge_and_can_be_told_apart() {
+    let both = trace(&format!(
+        "flame {NAMES} --weight samples -g file tests/data/perf/before.data tests/data/perf/after.data"
+    ));
+    assert_eq!((both.through("before.data;"), both.through("after.data;")), (481.0, 676.0));
+    trace("flame samples/perf.data samples/heaptrack.zst").fails(2, "--weight samples");
+}
+
+#[cfg(feature = "parquet")]
+#[test]
+fn parquet_has_a_row_for_each_event() {
+    use parquet::file::reader::{FileReader, SerializedFileReader};
+    let scratch = Scratch::new();
+    trace(&format!("convert samples/perf.data -o {}", scratch.word("out.parquet"))).ok();
+    let events =
+        SerializedFileReader::new(std::fs::File::open(scratch.path("out.parquet/events.parquet")).unwrap()).unwrap();
+    assert_eq!(
+        events.metadata().file_metadata().num_rows() as f64,
+        trace("flame --weight samples samples/perf.data").through("")
+    );
+}

@@ -1,0 +1,42 @@
+//! Inputs that are large in one way: below the limits they work, and above them they are refused.
+
+use crate::support::{fed, gzip};
+
+#[test]
+fn a_very_deep_stack_works_in_every_view() {
+    // A line for each depth keeps the tree from collapsing into one node.
+    let stack = |depth| (0..depth).map(|level| format!("f{level}")).collect::<Vec<_>>().join(";");
+    let text = format!("{} 1\n{} 1\n", stack(50_000), stack(49_999));
+    for line in
+        ["prof", "prof -r --format json", "top", "flame", "report", "convert --format pprof", "convert --format chrome"]
+    {
+        assert!(!fed(line, &text).ok().bytes.is_empty(), "{line}");
+    }
+    let every_depth: String = (1..=1500).map(|depth| format!("{} 1\n", "f;".repeat(depth))).collect();
+    assert_eq!(fed("prof -r", every_depth).ok().out.lines().count(), 1500 + 1);
+}
+
+#[test]
+fn ten_thousand_threads_each_get_a_section() {
+    let text: String = (1..=10_000).map(|tid| format!("t {tid} 1.0: 1 cycles: \n\t1 f{tid} (/a)\n\n")).collect();
+    for line in ["prof -g thread", "top -g thread"] {
+        assert_eq!(fed(line, &text).ok().out.matches("=== Thread").count(), 10_000);
+    }
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused() {
+    fed("flame", format!("{} 1\n", "f;".repeat((1 << 20) + 1))).fails(1, "deeper than the limit");
+    fed("flame", (0..5).fold(b"a 1\n".to_vec(), |bytes, _| gzip(&bytes))).fails(1, "more than 4 layers");
+    fed("flame", format!("{{\"functions\":[],\"events\":{}", "[".repeat(100_000))).fails(1, "JSON");
+    fed("flame", "a 18446744073709551615\nb 1\n").fails(1, "64 bits");
+    let endless_line = [gzip(b"= Start\n"), gzip(&vec![b'x'; 1 << 20]).repeat(70)].concat();
+    fed("flame", endless_line).fails(1, "limit of 64 MiB");
+}
+
+#[test]
+fn a_declared_count_is_never_trusted() {
+    fed("list", [&[3, 0, 0, 0][..], &[0xff; 8]].concat()).fails(1, "truncated at offset 12");
+    let header = [u64::from_le_bytes(*b"PERFILE2"), 104, 144, 104, u64::MAX / 2, 0, 0, 0, 0, 0, 0, 0, 0];
+    fed("list", header.map(u64::to_le_bytes).as_flattened()).fails(1, "does not fit");
+}

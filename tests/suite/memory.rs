@@ -1,0 +1,129 @@
+//! Who holds the memory. The test program leaks 52,734 bytes in 146 blocks, and glibc one more block of 320.
+
+use crate::support::{NAMES, Scratch, fed, read, trace};
+
+#[track_caller]
+fn assert_totals(flags: &str, expected: &[(&str, u64)]) {
+    let report = trace(&format!("memory --format json {NAMES} {flags}")).json();
+    for (name, value) in expected {
+        assert_eq!(report["totals"][name], *value, "{name} of {flags}");
+    }
+}
+
+#[test]
+fn every_reader_finds_the_known_totals() {
+    let known = [
+        ("allocations", 1184),
+        ("requested_bytes", 4_425_190),
+        ("leaked_bytes", 53_054),
+        ("leaked_blocks", 147),
+        ("peak_bytes", 4_320_062),
+    ];
+    assert_totals("samples/heaptrack.zst", &known);
+    // heaptrack_print says 1,010: it also counts the very first block, which is freed at exit.
+    assert_totals("samples/heaptrack.zst", &[("temporary_allocations", 1009)]);
+    assert_totals("tests/data/heap/heaptrack.raw.zst", &known);
+    assert_totals("tests/data/heap/mtrace.log.gz", &[("leaked_bytes", 52_734), ("leaked_blocks", 146)]);
+    assert_totals("tests/data/heap/gperftools.heap", &[("leaked_bytes", 53_054)]);
+    assert_totals("tests/data/heap/jemalloc.heap", &[("leaked_bytes", 136_944)]);
+    assert_totals(
+        "tests/data/perf/kmem.data.zst",
+        &[("allocations", 556), ("wasted_bytes", 19_165), ("leaked_allocated_bytes", 19_248)],
+    );
+    assert_totals(
+        "samples/tracefile",
+        &[("allocations", 728), ("wasted_bytes", 315_141), ("leaked_bytes", 3_511_762), ("peak_bytes", 7_731_186)],
+    );
+}
+
+#[test]
+fn a_leak_is_headed_by_the_code_that_asked() {
+    for path in ["samples/heaptrack.zst", "tests/data/heap/heaptrack.raw.zst"] {
+        trace(&format!("flame {NAMES} --weight leaked {path}")).shows("main;leak_half;xmalloc 25000\n");
+    }
+    trace("flame --weight leaked --hide xmalloc samples/heaptrack.zst").shows("main;leak_half 25000\n");
+    trace(&format!("flame {NAMES} --weight leaked tests/data/heap/jemalloc.heap")).shows("leak_calloc 12288\n");
+}
+
+#[test]
+fn the_allocators_own_records_are_not_charged_to_its_caller() {
+    assert_eq!(trace("flame --weight leaked samples/tracefile").through("leak_huge()"), 3_145_728.0);
+}
+
+#[test]
+fn a_wrapped_ring_does_not_invent_leaks() {
+    trace("memory --leaks tests/data/osv/wrapped.trace.zst").says("wrapped");
+    let report = trace("memory --format json tests/data/osv/wrapped.trace.zst").json();
+    assert!(report["totals"]["leaked_blocks"].as_u64().unwrap() < 5);
+}
+
+#[test]
+fn a_cut_log_says_that_its_leaks_are_overstated() {
+    let text = read("samples/heaptrack.zst");
+    let line_end = text[..text.len() - 200].iter().rposition(|&byte| byte == b'\n').unwrap();
+    for end in [line_end + 1, line_end - 1] {
+        fed("memory", &text[..end]).ok().says("overstated");
+    }
+}
+
+#[test]
+fn suppressed_bytes_are_shown_apart() {
+    let scratch = Scratch::new();
+    let file = scratch.write("suppressions", "# known\r\nleak:^leak_h*f$\r\n");
+    assert_totals(
+        &format!("--suppress {file} samples/heaptrack.zst"),
+        &[("leaked_bytes", 28_054), ("suppressed_bytes", 25_000)],
+    );
+    trace(&format!("memory --leaks --suppress {file} samples/heaptrack.zst")).shows("suppressed   24.41 KiB");
+    trace(&format!("memory --suppress {} samples/heaptrack.zst", scratch.write("bad", "leak:a\nrace:b\n")))
+        .fails(1, "line 2");
+}
+
+#[test]
+fn waste_without_given_sizes_needs_a_model_and_says_so() {
+    assert!(trace("memory --format json samples/heaptrack.zst").json()["totals"]["wasted_bytes"].is_null());
+    trace("memory --group-by alloc_len samples/heaptrack.zst").says("--allocator").shows("1000 allocated");
+    trace("memory --waste --allocator jemalloc -g alloc_len samples/heaptrack.zst")
+        .shows("by a model of jemalloc")
+        .shows("1024 allocated");
+}
+
+#[test]
+fn sampled_heap_profiles_are_scaled_back_up() {
+    let profile =
+        "heap_v2/1000\n  t*: 1: 1000 [0: 0]\n@ 0x11\n  t*: 1: 1000 [0: 0]\n  t0: 1: 1000 [0: 0]\n\nMAPPED_LIBRARIES:\n";
+    // A block as large as the interval is sampled with the chance 1 - 1/e.
+    assert_eq!(fed("flame", profile).ok().says("estimates").out, "[unknown] 1582\n");
+}
+
+/// A heaptrack log of 8 seconds: `cache` fills at the start, `leak` grows all along, and `churn` comes and goes.
+fn growing_heap() -> String {
+    let head = "v 10400 3\ns 4 /app\ns 5 cache\ns 4 leak\ns 5 churn\ni 1 1 2\ni 2 1 3\ni 3 1 4\nt 1 0\nt 2 0\nt 3 0\na 1000 1\na 10 2\na 100 3\n+ 0\n+ 0\n";
+    let ticks =
+        (1..=80).map(|tick| format!("c {:x}\n+ 1\n{}\n", tick * 100, if tick % 2 == 1 { "+ 2" } else { "- 2" }));
+    format!("{head}{}# strings: 4\n", ticks.collect::<String>())
+}
+
+#[test]
+fn weights_follow_a_slice() {
+    let weigh = |weight| fed(&format!("flame --weight {weight} --since 2s --until 3.15s"), growing_heap()).ok().out;
+    assert_eq!(weigh("leaked"), "leak 192\n");
+    assert_eq!(weigh("live"), "churn 256\nleak 192\n");
+    assert_eq!(weigh("allocations"), "churn 6\nleak 12\n");
+}
+
+#[test]
+fn the_timeline_tells_a_leak_from_a_cache() {
+    let report = fed("memory --timeline --format json", growing_heap()).json();
+    let growing = report["timeline"]["sites"].as_array().unwrap().iter().filter(|site| site["keeps_growing"] == true);
+    assert_eq!(growing.map(|site| site["stack"][0].as_str().unwrap()).collect::<Vec<_>>(), ["leak"]);
+    fed("memory --timeline", growing_heap()).shows("Live bytes over time").shows("█");
+}
+
+#[test]
+fn a_budget_names_its_offenders() {
+    trace("memory --leaks --fail-above 50KiB samples/heaptrack.zst").fails(3, "from xmalloc");
+    trace("memory --leaks --fail-above 1MiB samples/heaptrack.zst").ok();
+    trace("memory --leaks --fail-above 1MiB samples/perf.data").fails(1, "cannot be checked");
+    trace("memory --fail-above 3ms samples/heaptrack.zst").fails(2, "the weight is in bytes");
+}

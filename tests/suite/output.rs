@@ -1,0 +1,111 @@
+//! Where reports go, and what happens when that fails.
+
+use std::process::Stdio;
+
+use crate::support::{Run, Scratch, command, fed, trace};
+
+const AWKWARD: &str = "=cmd,\"x\";\x1b[2J</script><img src=x>\u{9b} 1\n";
+
+#[test]
+fn names_stay_text_in_every_format() {
+    for line in ["prof", "top", "top --format csv", "flame --format svg", "convert --format dot", "summary", "report"] {
+        let out = fed(line, AWKWARD).ok().out;
+        assert!(!out.contains(['\x1b', '\u{9b}']), "{line}");
+        assert!(!line.contains("svg") && line != "report" || !out.contains("<img"), "{line}");
+    }
+    fed("top --format csv", AWKWARD).shows("\"'=cmd,\"\"x\"\"\"");
+    assert_eq!(fed("flame", AWKWARD).ok().out, AWKWARD);
+}
+
+#[test]
+fn colour_is_for_terminals_or_on_request() {
+    assert!(!trace("prof samples/perf.data").ok().out.contains('\x1b'));
+    trace("prof --color always samples/perf.data").shows("\x1b[31;1m");
+}
+
+#[test]
+fn a_file_is_replaced_only_on_success() {
+    let scratch = Scratch::new();
+    let out = scratch.write("out.txt", "old");
+    fed(&format!("list -o {out}"), "nonsense").fails(1, "not a format");
+    fed(&format!("flame --strict -o {out}"), "a;b 1\nbad\n").fails(1, "--strict");
+    trace(&format!("flame {out} -o {out}")).fails(2, "is an input");
+    assert_eq!((scratch.read("out.txt"), scratch.names().len()), (b"old".to_vec(), 1));
+    trace(&format!("flame samples/perf.data -o {}", scratch.word("missing/out.svg"))).fails(1, "missing/out.svg");
+    trace(&format!("top samples/perf.data -o {}", scratch.word("out.svg"))).fails(2, "does not write svg");
+    trace(&format!("top samples/perf.data -o {}", scratch.word("out.json"))).ok();
+    assert!(scratch.read("out.json").starts_with(b"{"));
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    let mut child =
+        command("list -b samples/sched.trace").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    assert_eq!(Run::from(child.wait_with_output().unwrap()).ok().err, "");
+}
+
+#[test]
+fn an_unreadable_input_is_named() {
+    trace("flame no-such-file").fails(1, "no-such-file: ");
+    trace("flame src").fails(1, "src: is a folder");
+    trace("flame").fails(1, "no recording was given");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_an_error() {
+    for line in ["flame", "flame --format svg", "list", "report", "convert --format pprof"] {
+        trace(&format!("{line} samples/perf.data -o /dev/full")).fails(1, "cannot write /dev/full: No space left");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_recorded_path_that_is_a_fifo_or_a_device_is_not_read() {
+    let scratch = Scratch::new();
+    assert!(std::process::Command::new("mkfifo").arg(scratch.path("fifo")).status().unwrap().success());
+    let maps = format!("1000-2000 r-xp 0 0:0 0 {}\n2000-3000 r-xp 0 0:0 0 /dev/zero", scratch.path("fifo").display());
+    let profile = serde_json::json!({"maps": maps, "samples": [[0x1010, 0x2010]]}).to_string();
+    assert_eq!(fed("flame", profile).ok().says("not a regular file").out, "[zero];[fifo] 1\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_leaves_no_half_written_file() {
+    let scratch = Scratch::new();
+    let mut child =
+        command(&format!("list - -o {}", scratch.write("out.txt", "old"))).stdin(Stdio::piped()).spawn().unwrap();
+    while scratch.names().len() < 2 {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    // A shell's background job ignores SIGINT, and SIGTERM is handled the same way.
+    let _input = child.stdin.take();
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", &format!("kill -TERM {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert!(!child.wait().unwrap().success());
+    assert_eq!((scratch.read("out.txt"), scratch.names().len()), (b"old".to_vec(), 1));
+}
+
+#[test]
+fn every_command_has_an_example_a_man_page_and_completions() {
+    let (scratch, help) = (Scratch::new(), trace("--help").ok().out);
+    trace(&format!("man --dir {}", scratch.word("man"))).ok();
+    let completions = trace("completions bash").ok().out;
+    let names: Vec<_> = help
+        .lines()
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| name.starts_with(char::is_lowercase) && *name != "trace")
+        .collect();
+    assert!(names.len() > 25 && names[..4] == ["prof", "flame", "memory", "top"]);
+    for name in names {
+        trace(&format!("{name} --help")).shows("Example").shows(&format!("  trace {name}"));
+        assert!(scratch.path(&format!("man/trace-{name}.1")).is_file() && completions.contains(name), "{name}");
+    }
+}

@@ -1,0 +1,133 @@
+//! What must hold of any profile, on seeded random stacks and slices.
+
+use std::collections::BTreeMap;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use trace::{Orientation, Profile, Query, TimeBound, Weight};
+
+use crate::support::{FIXTURES, NAMES, Scratch, Stacks, command, read, root, seeded, stacks};
+
+fn folded(profile: &Profile) -> Stacks {
+    let mut text = Vec::new();
+    profile.write_folded(&mut text).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    assert!(text.lines().is_sorted(), "{text}");
+    stacks(&text)
+}
+
+/// The stacks that end at the nodes of a tree, outermost function first.
+fn stacks_of_tree(profile: &Profile, orientation: Orientation) -> BTreeMap<Vec<String>, u64> {
+    let (tree, mut path, mut found) = (profile.tree(orientation), Vec::new(), BTreeMap::new());
+    for node in tree.walk().skip(1) {
+        path.truncate(node.depth() - 1);
+        path.push(node.name().to_owned());
+        let mut stack = path.clone();
+        if orientation == Orientation::CalleesFirst {
+            stack.reverse();
+        }
+        found.insert(stack, node.weight() - node.children().map(|child| child.weight()).sum::<u64>());
+    }
+    found.retain(|_, weight| *weight > 0);
+    found
+}
+
+fn assert_views_agree(profile: &Profile) {
+    let total = profile.total();
+    assert_eq!(profile.tree(Orientation::CalleesFirst).root().weight(), total);
+    assert_eq!(profile.functions().iter().map(|function| function.self_weight()).sum::<u64>(), total);
+    assert_eq!(
+        (folded(profile).values().sum::<f64>() * 10f64.powi(profile.unit().decimals() as i32)).round(),
+        total as f64
+    );
+    assert_eq!(stacks_of_tree(profile, Orientation::CallersFirst), stacks_of_tree(profile, Orientation::CalleesFirst));
+}
+
+#[test]
+fn the_views_of_every_fixture_agree() {
+    FIXTURES.iter().for_each(|path| {
+        assert_views_agree(&Query::file(root().join(path)).symfs(root().join("tests/data/perf/symfs")).run().unwrap())
+    });
+}
+
+#[test]
+fn the_views_of_random_stacks_agree() {
+    let name = prop::sample::select(vec!["a", "a::b", "a<c>", "ab", "b", "é"]);
+    let outcome = seeded(200).run(&vec((vec(name, 1..7), 1..1000u64), 1..40), |lines| {
+        let text: String = lines.iter().map(|(stack, weight)| format!("{} {weight}\n", stack.join(";"))).collect();
+        let profile = Query::bytes("random", text.as_bytes()).run().unwrap();
+        prop_assert_eq!(folded(&profile), stacks(&text));
+        assert_views_agree(&profile);
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn adjacent_slices_add_up_to_the_whole() {
+    use Weight::{Duration, Idle, Leaked, Period, Requested, Samples, Wait, Wall, Wasted};
+    let cases = [
+        ("perf.data", Period),
+        ("waits.data", Wall),
+        ("sched.trace", Wait),
+        ("sched.trace", Idle),
+        ("sched.trace", Duration),
+        ("cpu.trace", Samples),
+        ("tracefile", Leaked),
+        ("tracefile", Wasted),
+        ("heaptrack.zst", Requested),
+    ];
+    for (name, weight) in cases {
+        let query = Query::file(root().join("samples").join(name)).weight(weight);
+        let whole = folded(&query.run().unwrap());
+        let outcome = seeded(5).run(&(0..=1_000_000_000u64).prop_map(TimeBound::Along), |cut| {
+            let mut sum = folded(&query.clone().until(cut).run().unwrap());
+            folded(&query.clone().since(cut).run().unwrap())
+                .into_iter()
+                .for_each(|(stack, weight)| *sum.entry(stack).or_default() += weight);
+            prop_assert_eq!(&sum, &whole, "{}", name);
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+}
+
+#[test]
+fn heap_calls_in_runs_and_one_by_one_agree() {
+    let outcome = seeded(100).run(&vec((0..4usize, any::<bool>()), 1..300), |calls| {
+        let (mut open, mut text) = (
+            [0; 4],
+            "v 10400 3\ns 1 a\ns 1 b\ni 1 0 1\ni 2 0 2\nt 1 0\nt 2 1\na 8 1\na 30 1\na 100 2\na 7 2\n".to_owned(),
+        );
+        for (site, frees) in calls {
+            let frees = frees && open[site] > 0;
+            open[site] += if frees { -1 } else { 1 };
+            text += &format!("{} {site}\n", if frees { '-' } else { '+' });
+        }
+        for weight in [Weight::Peak, Weight::Temporary, Weight::Leaked] {
+            let query = Query::bytes("random", text.as_bytes()).weight(weight);
+            // Picking a thread, even the only one, keeps calls out of the fast path.
+            prop_assert_eq!(folded(&query.run().unwrap()), folded(&query.thread("0").run().unwrap()));
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn one_thread_and_many_give_the_same_bytes() {
+    let scratch = Scratch::new();
+    let text = scratch.write("large.txt", read("tests/data/text/pid-srcline.txt.gz").repeat(12));
+    let folded = scratch.write(
+        "large.folded",
+        (0..40_000).map(|line| format!("main;f{};g{} 1\n", line % 97, line % 89)).collect::<String>(),
+    );
+    let fleet = format!("{NAMES} tests/data/perf/fp.data tests/data/perf/before.data tests/data/perf/after.data");
+    for input in [&text, &folded, &fleet, "-e samples/demo tests/data/perf/dwarf.data"] {
+        for view in ["prof", "flame", "report", "convert --format pprof"] {
+            let run = |threads| command(&format!("{view} {input}")).env("RAYON_NUM_THREADS", threads).output().unwrap();
+            let (one, many) = (run("1"), run("7"));
+            assert!(one.status.success() && one == many, "{view} {input}");
+        }
+    }
+}

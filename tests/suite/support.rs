@@ -1,0 +1,238 @@
+//! Runs the real binary, and reads what it prints.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+pub const TRACE: &str = env!("CARGO_BIN_EXE_trace");
+/// Where the binaries and the kernel's names of the recordings in `tests/data` are.
+pub const NAMES: &str = "--symfs tests/data/perf/symfs --kallsyms tests/data/perf/kallsyms";
+
+pub type Stacks = BTreeMap<String, f64>;
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A file of the repository, unpacked if it is compressed.
+pub fn read(path: &str) -> Vec<u8> {
+    let bytes = std::fs::read(root().join(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
+    let mut plain = Vec::new();
+    match bytes[..] {
+        [0x1f, 0x8b, ..] => drop(flate2::read::GzDecoder::new(&bytes[..]).read_to_end(&mut plain).unwrap()),
+        [0x28, 0xb5, ..] => plain = zstd::decode_all(&bytes[..]).unwrap(),
+        _ => plain = bytes,
+    }
+    plain
+}
+
+pub fn read_text(path: &str) -> String {
+    String::from_utf8(read(path)).unwrap()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(bytes).unwrap();
+    packer.finish().unwrap()
+}
+
+/// `trace` with the words of `line`, in which single quotes group, to run in the repository.
+pub fn command(line: &str) -> Command {
+    let words = line
+        .split('\'')
+        .enumerate()
+        .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+    let mut command = Command::new(TRACE);
+    command.args(words).current_dir(root()).env_remove("CLICOLOR_FORCE").stdin(Stdio::null());
+    command
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub status: Option<i32>,
+    pub bytes: Vec<u8>,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<std::process::Output> for Run {
+    fn from(output: std::process::Output) -> Self {
+        let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        Self { status: output.status.code(), bytes: output.stdout, out, err }
+    }
+}
+
+pub fn trace(line: &str) -> Run {
+    command(line).output().unwrap().into()
+}
+
+/// Runs with `input` on a pipe.
+pub fn fed(line: &str, input: impl AsRef<[u8]>) -> Run {
+    let mut child = command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut pipe, input) = (child.stdin.take().unwrap(), input.as_ref());
+    std::thread::scope(|scope| {
+        // A refusal may come before all of the input has been read.
+        scope.spawn(move || pipe.write_all(input).ok());
+        child.wait_with_output().unwrap().into()
+    })
+}
+
+pub fn stacks(folded: &str) -> Stacks {
+    let mut all = Stacks::new();
+    for (stack, weight) in folded.lines().map(|line| line.rsplit_once(' ').unwrap()) {
+        *all.entry(stack.to_owned()).or_default() += weight.parse::<f64>().unwrap();
+    }
+    all
+}
+
+impl Run {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}", self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.err.contains(text), "standard error lacks {text:?}: {}", self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn shows(self, text: &str) -> Self {
+        assert!(self.out.contains(text), "the output lacks {text:?}: {:.2000}\n{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, status: i32, text: &str) -> Self {
+        assert_eq!(self.status, Some(status), "{}", self.err);
+        self.says(text)
+    }
+
+    #[track_caller]
+    pub fn stacks(self) -> Stacks {
+        stacks(&self.ok().out)
+    }
+
+    /// The weight of the folded stacks that contain `text`.
+    #[track_caller]
+    pub fn through(&self, text: &str) -> f64 {
+        assert_eq!(self.status, Some(0), "{}", self.err);
+        stacks(&self.out).iter().filter(|(stack, _)| stack.contains(text)).map(|(_, weight)| weight).sum()
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok().out).unwrap()
+    }
+}
+
+/// A folder that is removed at the end of the test.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The path of `name`, quoted for [`command`].
+    pub fn word(&self, name: &str) -> String {
+        format!("'{}'", self.path(name).display())
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.path(name), bytes).unwrap();
+        self.word(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// Writes a shell script that can be run.
+    #[cfg(unix)]
+    pub fn script(&self, name: &str, text: &str) {
+        // Another test's child could inherit a file that we had open for writing, which would make it busy.
+        let made = Command::new("sh")
+            .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" >\"$0\" && chmod +x \"$0\""])
+            .arg(self.path(name))
+            .arg(text)
+            .status();
+        assert!(made.unwrap().success());
+    }
+
+    /// Builds one of `tests/programs` with the C compiler that Rust itself links with.
+    #[cfg(target_os = "linux")]
+    pub fn compile(&self, name: &str) -> String {
+        let mut cc = Command::new("cc");
+        cc.args(["-O0", "-g", "-pthread", "-o"])
+            .arg(self.path(name))
+            .arg(root().join(format!("tests/programs/{name}.c")));
+        assert!(cc.status().unwrap().success());
+        self.word(name)
+    }
+}
+
+/// Whether a program that only some tests need is installed. CI sets `TRACE_TEST_ALL`, and then it must be.
+pub fn has(program: &str) -> bool {
+    let is_there = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file());
+    assert!(is_there || std::env::var_os("TRACE_TEST_ALL").is_none(), "{program} is not installed");
+    is_there
+}
+
+/// One recording in each format, and in each variant that has a reader of its own.
+pub const FIXTURES: [&str; 32] = [
+    "samples/tracefile",
+    "samples/sched.trace",
+    "samples/perf.data",
+    "samples/waits.data",
+    "samples/heaptrack.zst",
+    "tests/data/osv/net.trace",
+    "tests/data/osv/types.trace",
+    "tests/data/osv/little-endian.dump",
+    "tests/data/osv/big-endian.dump",
+    "tests/data/perf/fp.data",
+    "tests/data/perf/dwarf.data",
+    "tests/data/perf/pipe-zstd.data",
+    "tests/data/perf/pipe-tracepoint.data",
+    "tests/data/perf/group-read.data",
+    "tests/data/perf/kmem.data.zst",
+    "tests/data/text/pid-srcline.txt.gz",
+    "tests/data/text/switches.txt.gz",
+    "tests/data/text/raw-syscalls.txt.gz",
+    "tests/data/text/plain.folded",
+    "tests/data/text/bpftrace.txt",
+    "tests/data/text/dtrace.txt",
+    "tests/data/heap/heaptrack.raw.zst",
+    "tests/data/heap/mtrace.log.gz",
+    "tests/data/heap/jemalloc.heap",
+    "tests/data/heap/gperftools.heap",
+    "tests/data/other/cpu.pb.gz",
+    "tests/data/other/heap.pb.gz",
+    "tests/data/other/cpu.prof",
+    "tests/data/other/work.cpuprofile",
+    "tests/data/other/dmdprof.json.gz",
+    "tests/data/other/addresses.json",
+    "tests/data/other/reply.json",
+];
+
+/// A runner that tries the same `cases` on every machine.
+pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
+    use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+    let config = Config { cases, failure_persistence: None, max_shrink_iters: 64, ..Config::default() };
+    TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
+}

@@ -1,0 +1,112 @@
+//! `perf script` text, folded stacks, and bpftrace and DTrace output.
+
+use crate::support::{NAMES, fed, read_text, stacks, trace};
+
+const BY_THREAD: &str = "flame --weight samples -g thread-name";
+
+#[test]
+fn every_shape_of_script_text_has_the_same_stacks() {
+    let expected = stacks(&read_text("tests/data/perf/fp.folded"));
+    for name in ["default", "pid-srcline", "side-band", "addresses-only"] {
+        assert_eq!(
+            trace(&format!("{BY_THREAD} --no-inline {NAMES} tests/data/text/{name}.txt.gz")).stacks(),
+            expected,
+            "{name}"
+        );
+    }
+    assert_eq!(trace(&format!("{BY_THREAD} tests/data/text/minimal.txt.gz")).through("io worker;"), 238.0);
+    assert_eq!(
+        trace(&format!("{BY_THREAD} tests/data/text/no-callchain.txt.gz")).stacks(),
+        stacks(&read_text("tests/data/perf/no-callchain.folded"))
+    );
+}
+
+#[test]
+fn text_reads_the_same_however_it_was_saved() {
+    for path in [
+        "tests/data/text/default.txt.gz",
+        "tests/data/text/plain.folded",
+        "tests/data/text/bpftrace.txt",
+        "tests/data/heap/mtrace.log.gz",
+    ] {
+        let text = read_text(path);
+        let utf16 = |unit: fn(u16) -> [u8; 2]| {
+            format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(unit).collect::<Vec<_>>()
+        };
+        let plain = [
+            text.replace('\n', "\r\n"),
+            format!("\u{feff}{text}"),
+            format!("\n\n{}", text.replace('\n', "\n\n")),
+            text.trim_end().to_owned(),
+        ];
+        let expected = fed("flame -x", &text).ok();
+        for bytes in plain.map(String::into_bytes).into_iter().chain([utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)])
+        {
+            let run = fed("flame -x", bytes);
+            assert_eq!((&run.out, &run.err), (&expected.out, &expected.err), "{path}");
+        }
+    }
+}
+
+#[test]
+fn names_are_never_split_or_trimmed() {
+    let text = "7 8  3106 [002] 1.000001:  5 cycles:u: \n\t  1f ns::Box<[u8; 4]>::operator()(int) const+0x1f (/my dir/a (1).so (deleted))\n\
+                \t  2f (anonymous namespace)::run+0x2 (/a)\n\t  3f [unknown] (/lib/libc.so.6)\n";
+    assert_eq!(
+        fed("flame -g thread-name", text).ok().out,
+        "7 8;[libc.so.6];(anonymous namespace)::run;ns::Box<[u8: 4]>::operator()(int) const 5\n"
+    );
+}
+
+#[test]
+fn columns_may_be_left_out() {
+    for text in [
+        "\n\t            1124 leaf\n\t            2224 main\n\n\t            1124 leaf\n\t            2224 main\n",
+        "mix \n\t            1124 leaf\n\t            2224 main\n\nmix \n\t            1124 leaf\n\t            2224 main\n",
+        "mix  3100          2 cycles: \n\t            1124 leaf\n\t            2224 main\n",
+        "mix  3100/3101 [001] U     5.000001:          2 \n\t            1124 leaf\n\t            2224 main\n",
+    ] {
+        assert_eq!(fed("flame", text).ok().out, "main;leaf 2\n", "{text}");
+    }
+}
+
+#[test]
+fn text_in_many_chunks_adds_up_and_numbers_its_lines() {
+    let one = read_text("tests/data/text/default.txt.gz");
+    let run = fed("flame --weight samples", format!("{}no sample\n\n{}", one.repeat(9), one.repeat(3)));
+    assert_eq!(run.through(""), 427.0 * 12.0);
+    run.says(&format!("line {} cannot be parsed", one.lines().count() * 9 + 1));
+}
+
+#[test]
+fn a_sample_that_is_cut_is_left_out() {
+    let text = "a 1 1.0: 1 cycles: \n\t1 leaf (/a)\n\t2 main (/a)\n\na 1 2.0: 1 cycles: \n\t1 leaf (/a)\n\t2 ma";
+    assert_eq!(fed("flame", text).ok().says("truncated inside the sample at line 7").out, "main;leaf 1\n");
+}
+
+#[test]
+fn folded_fractions_are_exact() {
+    assert_eq!(
+        fed("flame", "# a comment\nmain;a 0.1\nmain;a; 0.2 \nmain;b 1e-3\n").ok().out,
+        "main;a 0.3\nmain;b 0.001\n"
+    );
+    fed("flame", "main;a 1\nmain;b\nmain;c -2\n").ok().says("2 lines cannot be parsed").says("line 2, 3");
+}
+
+#[test]
+fn folded_text_with_two_columns_gives_either() {
+    assert_eq!(fed("flame", "a;b 1 5\na;c 2 6\n").ok().says("before").out, "a;b 5\na;c 6\n");
+    assert_eq!(fed("flame --weight before", "a;b 1 5\na;c 2 6\n").ok().out, "a;b 1\na;c 2\n");
+}
+
+#[test]
+fn aggregations_keep_their_other_keys_as_roots() {
+    assert_eq!(
+        trace("flame tests/data/text/bpftrace.txt").ok().out,
+        "cat;[unknown];read;ksys_read;vfs_read 12\nworker 1;main;spin 30\n"
+    );
+    assert_eq!(
+        trace("flame tests/data/text/dtrace.txt").ok().out,
+        "main;[unknown];ns::run(int) 3\nthread_start;cv_broadcast 19\n"
+    );
+}
