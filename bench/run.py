@@ -39,7 +39,7 @@ RECIPES = {
     "workload": f"rustc --edition 2024 -O -g -C force-frame-pointers=yes -o workload {ROOT}/bench/workload.rs",
     "fp.data": "perf record -N -e cpu-clock:u -F 20000 -g -m 4M -o fp.data ./workload 150000",
     "fp.txt": f"{SCRIPT} > fp.txt",
-    "dwarf.data": "perf record -N -e cpu-clock:u -F 2000 --call-graph dwarf,16384 -m 16M -o dwarf.data ./workload 30000",
+    "dwarf.data": "perf record -N -e cpu-clock:u -F 2000 --call-graph dwarf,16384 -m 8M -o dwarf.data ./workload 30000",
     "heap.zst": "heaptrack -o heap ./workload 3000",
     "steady": f"cc -O1 -fno-omit-frame-pointer -o steady {ROOT}/bench/steady.c",
 }

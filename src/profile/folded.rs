@@ -74,7 +74,7 @@ impl Profile {
 fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
     let bytes = |key: usize| {
         let text = texts[key / 2].as_bytes();
-        text[..text.len() - 1].iter().copied().chain([if key % 2 == 0 { b';' } else { b' ' }])
+        text[..text.len() - 1].iter().copied().chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
     };
     let compare = |a: usize, b: usize| {
         // Nearly all pairs differ before the shorter one's separator, and slices compare faster than iterators.

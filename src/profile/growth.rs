@@ -49,7 +49,7 @@ impl Profile {
         };
         let mut rated: Vec<_> =
             by_stack.values().map(|samples| (rate(samples), samples)).filter(|rated| rated.0.1 > 0).collect();
-        rated.sort_unstable_by(|a, b| b.0.cmp(&a.0));
+        rated.sort_unstable_by_key(|rated| std::cmp::Reverse(rated.0));
         let picked = rated.chunk_by(|a, b| a.0.0 == b.0.0).flat_map(|alike| alike.iter().take(most));
         picked
             .map(|(rating, samples)| Growth {

@@ -173,7 +173,7 @@ impl<'t> ProfNode<'t> {
     pub(crate) fn own_samples(&self) -> impl Iterator<Item = u32> + use<'t> {
         let (all, order) = (&self.node().samples, &self.tree.order);
         let mut taken: Vec<_> =
-            self.children().map(|child| child.node().samples.clone()).chain([all.end..all.end]).collect();
+            self.children().map(|child| child.node().samples.clone()).chain(std::iter::once(all.end..all.end)).collect();
         taken.sort_unstable_by_key(|range| range.start);
         let gaps = taken
             .into_iter()

@@ -105,7 +105,7 @@ fn listed(items: Vec<impl std::borrow::Borrow<str>>) -> String {
     const SHOWN: usize = 12;
     match items.len() {
         0 => "not named".to_owned(),
-        ..=SHOWN => items.join(", "),
+        1..=SHOWN => items.join(", "),
         all => format!("{} and {} more", items[..SHOWN].join(", "), all - SHOWN),
     }
 }

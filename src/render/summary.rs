@@ -91,7 +91,7 @@ fn write_threads(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result
     threads.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let title = match threads.len() {
         0 => return Ok(()),
-        ..=SHOWN => "Threads:".to_owned(),
+        1..=SHOWN => "Threads:".to_owned(),
         all => format!("The busiest {SHOWN} of {all} threads:"),
     };
     threads.truncate(SHOWN);

@@ -46,7 +46,10 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         last_line = line.number;
         let understood = match (&mut maps_text, interval, text.split_once('@')) {
             _ if text.is_empty() || text.starts_with('#') => Some(()),
-            (Some(maps), ..) => Some(maps.extend([&*text, "\n"])),
+            (Some(maps), ..) => {
+ maps.extend([&*text, "\n"]);
+ Some(())
+ }
             (_, None, _) => {
                 interval =
                     Some(text.rsplit_once("v2/").and_then(|(_, digits)| decimal(digits.as_bytes())).unwrap_or(0));

@@ -28,6 +28,9 @@ struct Waiting {
     needs: Option<(u32, u64)>,
 }
 
+/// How many waiting samples need a user stack, and the stack once it has come.
+type Deferred = (usize, Option<Vec<u64>>);
+
 pub struct Session<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
@@ -41,8 +44,8 @@ pub struct Session<'a> {
     /// By id, and by thread where each thread counts for itself: a counter's last value.
     counters: Map<(u64, u32), u64>,
     waiting: VecDeque<Waiting>,
-    /// By thread and cookie: how many waiting samples need that user stack, and the stack once it has come.
-    deferred: Map<(u32, u64), (usize, Option<Vec<u64>>)>,
+    /// By thread and cookie.
+    deferred: Map<(u32, u64), Deferred>,
     latest: u64,
     /// Losses as the buffers and as the events report them, which newer versions of perf both write.
     lost: [u64; 2],

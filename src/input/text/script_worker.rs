@@ -116,7 +116,7 @@ impl ScriptWorker {
         let heading = Heading::parse(line, self.anchor)
             .filter(|_| !line.is_empty() && !line.starts_with(b"\t") && !line.starts_with(b"#"))?;
         // Only a sample without a call chain has spaces before its name, and it has a frame after.
-        let is_whole = !heading.frame.is_empty() && !(heading.comm.is_empty() && heading.tid.is_none());
+        let is_whole = !heading.frame.is_empty() && (!heading.comm.is_empty() || heading.tid.is_some());
         (self.anchor == Anchor::Time
             || !is_indented
             || is_whole
