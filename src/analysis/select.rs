@@ -2,7 +2,7 @@
 
 use super::{Condition, Pair, SlowerThan};
 use crate::model::{
-    Catalog, Error, Event, HeapCall, Kind, KindId, Needs, Result, Sink, Slice, ThreadId, TimeRange, Value,
+    Catalog, Error, Event, HeapCall, Kind, KindId, Meaning, Needs, Result, Sink, Slice, ThreadId, TimeRange, Value,
 };
 
 /// The user's choice of events. An empty list picks everything.
@@ -70,7 +70,7 @@ pub struct Selection<'f> {
     pub filter: &'f Filter,
     /// Final once the first event has been seen.
     pub range: TimeRange,
-    /// The times of the first and last events so far, bookkeeping aside.
+    /// The times of the first and last events so far. Of bookkeeping, only context switches can be last.
     pub first: Option<u64>,
     pub last: u64,
     /// The latest time of anything.
@@ -86,6 +86,7 @@ pub struct Selection<'f> {
     pub latest_cpu: u32,
     known_last: u64,
     picks_places: bool,
+    has_switches: bool,
     /// By kind: whether it is bookkeeping, and whether it is picked.
     kinds: Vec<(bool, bool)>,
     threads: Vec<bool>,
@@ -108,6 +109,7 @@ impl<'f> Selection<'f> {
             saw_span: false,
             latest_cpu: 0,
             picks_places,
+            has_switches: false,
             kinds: Vec::new(),
             threads: Vec::new(),
         }
@@ -120,6 +122,9 @@ impl<'f> Selection<'f> {
         }
         self.end = self.end.max(event.time);
         if self.kinds[event.kind.index()].0 {
+            // Waits go on after the last sample.
+            self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
+            self.last = if self.has_switches { self.end } else { self.last };
             return Ok(());
         }
         let count = &mut self.counts[event.kind.index()];

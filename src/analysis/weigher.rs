@@ -80,7 +80,9 @@ impl Weigher {
         } else if let Some(span) = self.spans.event(catalog, selection, event) {
             self.add(selection, &span);
         }
-        let is_running = self.weight == Weight::Wall && matches!(event.meaning, Meaning::Plain);
+        let is_running = self.weight == Weight::Wall
+            && matches!(event.meaning, Meaning::Plain)
+            && selection.filter.slower_than.is_none();
         is_running.then(|| time_on_cpu(&catalog[event.kind], event.period)).flatten()
     }
 
@@ -125,7 +127,7 @@ impl Weigher {
             Weight::Lock if weighed.rows.is_empty() => {
                 (weighed.rows, weighed.through) = (self.fallback.finish()?, Some("futex"))
             }
-            Weight::Wall => weighed.settle_wall_time(catalog),
+            Weight::Wall if selection.filter.slower_than.is_none() => weighed.settle_wall_time(catalog),
             Weight::Samples | Weight::Period | Weight::Column(_) => weighed.settle_kind(catalog, selection)?,
             _ => {}
         }
@@ -168,7 +170,7 @@ impl Weighed {
             Weight::Column(name) => kind.answers_to(name),
             _ => selection.wants_kind(id),
         };
-        let Some(&(chosen, kind, _)) = present.iter().find(|(id, kind, _)| is_candidate(*id, kind)) else {
+        let Some(&(_, kind, _)) = present.iter().find(|(id, kind, _)| is_candidate(*id, kind)) else {
             if let Weight::Column(name) = &self.weight
                 && !catalog.kinds.iter().any(|kind| kind.answers_to(name))
             {
@@ -186,10 +188,10 @@ impl Weighed {
             return Ok(());
         };
         let user_chose = selection.filter.event.is_some() || matches!(self.weight, Weight::Column(_));
-        if !catalog.kinds_add_up && !user_chose && present.len() > 1 {
-            self.rows.retain(|row| row.kind == chosen);
-            let others: Vec<_> =
-                present[1..].iter().map(|(_, kind, count)| format!("{} ({count})", kind.name)).collect();
+        let others = present.iter().filter(|other| other.1.family() != kind.family());
+        let others: Vec<_> = others.map(|(_, kind, count)| format!("{} ({count})", kind.name)).collect();
+        if !catalog.kinds_add_up && !user_chose && !others.is_empty() {
+            self.rows.retain(|row| catalog[row.kind].family() == kind.family());
             let (shown, others) = (&kind.name, others.join(", "));
             self.warnings.push(Warning::note(format!("showing {shown}; choose another with -t: {others}")));
         }
@@ -211,7 +213,7 @@ impl Weighed {
         let lacking = match (clock, self.rows.iter().any(|row| !is_running(row))) {
             (None, true) => "has no timed CPU samples, so this is only the time off the CPU",
             (Some(clock), false) if catalog[clock].name != "wall-clock" => {
-                "has no context switches, so this is only the time that was sampled"
+                "has no context switches that were picked, so this is only the time that was sampled"
             }
             _ => return,
         };

@@ -92,7 +92,7 @@ pub struct Events {
     /// Time from each ENTRY event to the EXIT event on the same thread (repeatable)
     #[arg(long = "pair", value_name = "ENTRY:EXIT")]
     pairs: Vec<Pair>,
-    /// Only calls and waits longer than a time (5ms) or a percentile of their kind (p99)
+    /// Only calls and waits longer than a time (5ms), or from a percentile of their kind up (p99)
     #[arg(long, value_name = "TIME|pNN")]
     slower_than: Option<SlowerThan>,
 }

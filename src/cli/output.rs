@@ -58,7 +58,7 @@ impl Output {
     pub fn format<F: ValueEnum + Default>(&self, chosen: Option<F>) -> Result<F> {
         let extension = self.path().and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
         match chosen.or_else(|| F::from_str(&extension, true).ok()) {
-            None if ["svg", "html", "json", "csv"].contains(&extension.as_str()) => {
+            None if ["svg", "html", "json", "csv", "png", "pdf", "jpg"].contains(&extension.as_str()) => {
                 let names = F::value_variants()
                     .iter()
                     .filter_map(|format| Some(format.to_possible_value()?.get_name().to_owned()));
@@ -121,6 +121,12 @@ impl Output {
         let pager = (is_terminal && medium == Medium::Prose && !console.settings.no_pager).then(start_pager).flatten();
         let Some((mut input, mut pager)) = pager.and_then(|mut pager| Some((pager.stdin.take()?, pager))) else {
             return send(console, &mut standard_output()?);
+        };
+        // Ctrl-C is for the pager now. If we died of it, the shell and the pager would share the terminal.
+        #[cfg(unix)]
+        // SAFETY: ignoring a signal runs none of our code.
+        unsafe {
+            libc::signal(libc::SIGINT, libc::SIG_IGN)
         };
         let outcome = send(console, &mut input);
         drop(input);

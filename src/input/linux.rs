@@ -47,11 +47,15 @@ fn bare_name(name: &str) -> &str {
 
 /// The unit of the periods of an event that is sampled.
 pub fn period_unit(name: &str) -> Unit {
-    match bare_name(name) {
+    // In `cpu_core/cycles/` the counter comes second, but in `cycles/period=1/` first.
+    let counter = name
+        .split('/')
+        .nth(1)
+        .and_then(|terms| terms.split([',', ':']).next())
+        .filter(|term| !term.is_empty() && !term.contains('='));
+    match counter.unwrap_or(bare_name(name)) {
         "cpu-clock" | "task-clock" | "offcpu-time" | "wall-clock" => Unit::NANOSECONDS,
         bare if bare.starts_with("sched:sched_stat_") => Unit::NANOSECONDS,
-        // `cpu_core/cycles/` names the counter second.
-        bare if bare.starts_with("cpu") && name.contains("/cycles") => Unit::named("cycles"),
         // `trace convert` names events after weights.
         bare if Weight::from(bare).is_timed() => Unit::NANOSECONDS,
         bare if Weight::from(bare).is_heap() => Unit::of_heap(&bare.into()),
@@ -220,7 +224,7 @@ pub fn warn_of_cut_stacks(catalog: &mut Catalog, count: u64, depth: usize) {
     if count > 0 {
         catalog.cut_stacks += count;
         catalog.warn(format!(
-            "the limit of {depth} frames cut the outermost callers off {}; raise the sysctl kernel.perf_event_max_stack", counted(count, "stack")
+            "the limit of {depth} frames cut the outermost callers off {}; record with a greater depth, which the sysctl kernel.perf_event_max_stack limits", counted(count, "stack")
         ));
     }
 }

@@ -87,6 +87,9 @@ impl Tables<'_> {
     }
 
     fn names(&self) -> Result<Vec<(Cow<'_, str>, Cow<'_, str>)>> {
+        if self.0.sample_type.len() > limits::COLUMNS {
+            return Err(Error::input(format!("it has more than the limit of {} columns", limits::COLUMNS)));
+        }
         self.0.sample_type.iter().map(|column| Ok((self.string(column.name)?, self.string(column.unit)?))).collect()
     }
 
@@ -155,7 +158,7 @@ impl Tables<'_> {
             let module = mapping.map(|mapping| mapping.1).unwrap_or_default();
             if location.line.is_empty() {
                 // Writers have already moved return addresses back into their calls.
-                let address = mapping.map_or(0, |(mapping, _)| {
+                let address = mapping.map_or(location.address, |(mapping, _)| {
                     location.address.wrapping_sub(mapping.memory_start).wrapping_add(mapping.file_offset)
                 });
                 return Ok(vec![catalog.frame(Frame::Address { module, address })]);
@@ -185,7 +188,7 @@ impl Tables<'_> {
 
     /// A sample's labels as text, and the thread that they name.
     fn labels(&self, catalog: &mut Catalog, sample: &Sample) -> Result<(String, ThreadId)> {
-        let (mut pairs, mut thread) = (Vec::new(), Thread::default());
+        let (mut text, mut thread) = (String::new(), Thread::default());
         for label in &sample.label {
             let key = self.string(label.key)?.replace(' ', "_");
             let value = if label.text == 0 { label.number.to_string().into() } else { self.string(label.text)? };
@@ -195,9 +198,15 @@ impl Tables<'_> {
                 "pid" => thread.pid = value.parse().ok(),
                 _ => {}
             }
-            pairs.push(format!("{key}={value}"));
+            text.extend([if text.is_empty() { "" } else { " " }, &key, "=", &value]);
+            if text.len() > limits::LABEL_BYTES {
+                return Err(Error::input(format!(
+                    "its labels are longer than the limit of {} bytes",
+                    limits::LABEL_BYTES
+                )));
+            }
         }
-        Ok((pairs.join(" "), catalog.thread(thread)))
+        Ok((text, catalog.thread(thread)))
     }
 }
 

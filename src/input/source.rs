@@ -182,14 +182,8 @@ impl Source {
         }
     }
 
-    /// The window up to the end of its last whole line, or all of it at the end of the stream.
-    pub fn whole_lines(&mut self) -> Result<&[u8]> {
-        let length = self.length_through(|fresh| memchr::memrchr(b'\n', fresh))?;
-        Ok(&self.window()[..length])
-    }
-
     pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
-        let length = self.length_through(|fresh| memchr::memchr(b'\n', fresh))?;
+        let length = self.line_length()?;
         if length == 0 {
             return Ok(None);
         }
@@ -201,10 +195,10 @@ impl Source {
         Ok(Some(Line { text: text.strip_suffix(b"\r").unwrap_or(text), number: self.line, ended }))
     }
 
-    fn length_through(&mut self, find_newline: impl Fn(&[u8]) -> Option<usize>) -> Result<usize> {
+    fn line_length(&mut self) -> Result<usize> {
         let mut searched = 0;
         loop {
-            if let Some(at) = find_newline(&self.window()[searched..]) {
+            if let Some(at) = memchr::memchr(b'\n', &self.window()[searched..]) {
                 return Ok(searched + at + 1);
             }
             searched = self.window().len();

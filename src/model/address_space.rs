@@ -45,6 +45,10 @@ impl AddressSpace {
         self.by_start.insert(new.start, new);
     }
 
+    pub fn len(&self) -> usize {
+        self.by_start.len()
+    }
+
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.by_start.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|mapping| address < mapping.end)
     }

@@ -61,6 +61,14 @@ impl Kind {
         [Some(self.name.as_str()), Some(bare), in_group, in_unit].contains(&Some(wanted))
     }
 
+    /// The name without the type of core. On a hybrid processor, perf records one event as one kind for each type.
+    pub fn family(&self) -> &str {
+        ["cpu_core/", "cpu_atom/", "cpu_lowpower/"]
+            .iter()
+            .find_map(|core| self.name.strip_prefix(core))
+            .unwrap_or(&self.name)
+    }
+
     pub fn describe(&self, payload: &[u8]) -> String {
         self.decoder.as_ref().map(|decoder| decoder.describe(payload)).unwrap_or_default()
     }

@@ -29,12 +29,14 @@ pub struct Module {
     pub path: String,
     /// Empty when unknown.
     pub build_id: Vec<u8>,
+    /// Which file that path led to; 0 when unknown.
+    pub inode: u64,
     pub addressing: Addressing,
 }
 
 impl Module {
     pub fn new(path: impl Into<String>, addressing: Addressing) -> Self {
-        Self { path: path.into(), build_id: Vec::new(), addressing }
+        Self { path: path.into(), build_id: Vec::new(), inode: 0, addressing }
     }
 
     /// The path without the mark that the kernel adds once the file is gone.

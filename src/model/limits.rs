@@ -13,3 +13,8 @@ pub const WRAPPERS: usize = 4;
 pub const TOTAL_FRAMES: usize = 1 << 28;
 /// The highest CPU number that gets a column of its own.
 pub const CPUS: u32 = 1 << 16;
+/// Memory mappings of all the recorded processes that are alive at one time.
+pub const MAPPINGS: usize = 1 << 22;
+/// Columns of values in a pprof file, and bytes in the labels of one of its samples.
+pub const COLUMNS: usize = 256;
+pub const LABEL_BYTES: usize = 1 << 16;

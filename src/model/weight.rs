@@ -169,6 +169,9 @@ impl Amount {
 
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let (0, Ok(whole)) = (self.decimals, u64::try_from(self.scaled)) {
+            return whole.fmt(f);
+        }
         let (size, one) = (self.scaled.unsigned_abs(), 10u128.pow(self.decimals));
         write!(f, "{}{}", if self.scaled < 0 { "-" } else { "" }, size / one)?;
         if size % one == 0 {

@@ -1,49 +1,13 @@
 //! Names, strips and filters the stacks of one input: each distinct one once.
 
+use super::groups::Grouper;
 use super::health::Unnamed;
 use super::label::name_of;
 use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
-use super::{Function, Group, Labels, Orientation, Pattern, Sample, Tables, ThreadInfo};
+use super::{Function, Orientation, Pattern, Rewrite, Sample, Tables};
 use crate::analysis::Row;
-use crate::model::{Catalog, Error, FrameId, Map, NO_CPU, Result, StackId, StrId, ThreadId, limits};
+use crate::model::{Catalog, Error, FrameId, Result, StackId, limits};
 use crate::symbols::{Namer, Symbol};
-
-/// What the user wants done to stacks.
-#[derive(Debug, Clone, Default)]
-pub struct Rewrite {
-    pub labels: Labels,
-    pub grouping: Grouping,
-    pub no_strip: bool,
-    pub focus: Vec<Pattern>,
-    pub ignore: Vec<Pattern>,
-    pub hide: Vec<Pattern>,
-    /// Keep the stacks through this function, from it onwards in this direction.
-    pub root: Option<(String, Orientation)>,
-    /// Keep this many frames, counting in this direction.
-    pub most_frames: Option<(usize, Orientation)>,
-    /// Charge time in system libraries to the two nearest callers outside them.
-    pub library_callers: bool,
-    pub suppressions: Vec<Pattern>,
-}
-
-impl Rewrite {
-    /// Whether a stack with these names passes `focus` and `ignore`.
-    pub fn admits(&self, names: &[impl AsRef<str>]) -> bool {
-        let matches = |patterns: &[Pattern]| patterns.iter().any(|p| names.iter().any(|name| p.matches(name.as_ref())));
-        (self.focus.is_empty() || matches(&self.focus)) && !matches(&self.ignore)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Grouping {
-    #[default]
-    None,
-    Thread,
-    ThreadName,
-    Process,
-    Cpu,
-    File,
-}
 
 /// What some rows' stacks are the stacks of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,7 +33,7 @@ pub struct Builder<'a> {
     catalog: &'a Catalog,
     pub namer: Namer<'a>,
     rewrite: &'a Rewrite,
-    file_name: &'a str,
+    grouper: Grouper<'a>,
     pub tables: Tables,
     pub unnamed: Unnamed,
     /// By frame: its symbols, and all their marks.
@@ -77,34 +41,27 @@ pub struct Builder<'a> {
     /// By symbol.
     marks: Vec<Marks>,
     functions: Vec<u32>,
-    threads: Vec<u32>,
-    groups: Map<(ThreadId, u32), u32>,
-    /// By thread id, the last name seen.
-    last_names: Map<u64, StrId>,
-    /// How many samples had no frames, and how many the user's filters turned away.
+    unnamed_symbols: Vec<u32>,
+    /// How many stacks had no frames, and how many the user's filters turned away.
     pub frameless: u64,
     pub filtered: u64,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(catalog: &'a Catalog, namer: Namer<'a>, rewrite: &'a Rewrite, file_name: &'a str) -> Self {
-        let last_names = catalog.threads.iter().map(|thread| (thread.id, thread.name)).collect();
-        let (tables, unnamed, frames, marks, functions, groups) = Default::default();
-        let threads = vec![UNSET; catalog.threads.len()];
-        let (frameless, filtered) = (0, 0);
+        let (tables, unnamed, frames, marks, functions, unnamed_symbols, frameless, filtered) = Default::default();
+        let grouper = Grouper::new(catalog, rewrite.grouping, file_name);
         Self {
             catalog,
             namer,
             rewrite,
-            file_name,
+            grouper,
             tables,
             unnamed,
             frames,
             marks,
             functions,
-            threads,
-            groups,
-            last_names,
+            unnamed_symbols,
             frameless,
             filtered,
         }
@@ -146,7 +103,8 @@ impl<'a> Builder<'a> {
                     name => self.tables.strings.intern(name),
                 };
                 let &Row { cpu, is_span, hits, weight, time, .. } = row;
-                let (group, thread) = (self.group(row), self.thread(row.thread));
+                let (group, thread) =
+                    (self.grouper.group(&mut self.tables, row), self.grouper.thread(&mut self.tables, row.thread));
                 keep(index, Sample { stack, group, thread, cpu, name, is_span, hits, weight, time }, is_suppressed);
             }
         }
@@ -202,6 +160,9 @@ impl<'a> Builder<'a> {
         symbols: &mut Vec<u32>,
     ) -> Fate {
         let (catalog, rewrite) = (self.catalog, self.rewrite);
+        if let Some(stack) = self.plain_stack(stack, weight, purpose, symbols) {
+            return Fate::Kept { stack, is_suppressed: false };
+        }
         symbols.clear();
         let mut recorded = 0;
         for &frame in &catalog[stack] {
@@ -243,6 +204,40 @@ impl<'a> Builder<'a> {
         self.unnamed.add(weight, unnamed.map(|&symbol| self.namer.symbols[symbol as usize].module));
         let stack = self.reshape(symbols, marks, purpose);
         Fate::Kept { stack, is_suppressed: recorded & SUPPRESSED != 0 }
+    }
+
+    /// Names a stack in one pass, if nothing in it is to be stripped or picked and all its functions are known.
+    #[inline]
+    fn plain_stack(&mut self, stack: StackId, weight: u64, purpose: Purpose, functions: &mut Vec<u32>) -> Option<u32> {
+        let frames = &self.catalog[stack];
+        if !self.rewrite.keeps_plain_stacks()
+            || self.catalog.guest.is_some()
+            || frames.is_empty()
+            || matches!(purpose, Purpose::Events(Some(_)))
+        {
+            return None;
+        }
+        functions.clear();
+        self.unnamed_symbols.clear();
+        let mut all = 0;
+        for &frame in frames {
+            let (range, marks) = &self.frames[frame.index()];
+            all |= marks;
+            if range.len() == 1 {
+                functions.push(self.functions[range.start as usize])
+            } else {
+                functions.extend(&self.functions[range.start as usize..range.end as usize])
+            }
+            if marks & strip::UNNAMED != 0 {
+                self.unnamed_symbols
+                    .extend(range.clone().filter(|&symbol| self.marks[symbol as usize] & strip::UNNAMED != 0));
+            }
+        }
+        if all & !(strip::UNNAMED | strip::SYSTEM_LIBRARY) != 0 || functions.is_empty() || functions.contains(&UNSET) {
+            return None;
+        }
+        self.unnamed.add(weight, self.unnamed_symbols.iter().map(|&symbol| self.namer.symbols[symbol as usize].module));
+        Some(self.tables.stacks.intern(functions))
     }
 
     fn reshape(&mut self, symbols: &mut Vec<u32>, marks: Marks, purpose: Purpose) -> u32 {
@@ -314,52 +309,5 @@ impl<'a> Builder<'a> {
         self.tables.is_inlined.resize(self.tables.functions.len(), true);
         self.tables.is_inlined[function as usize] &= symbol.inlined;
         function
-    }
-
-    fn thread(&mut self, id: ThreadId) -> u32 {
-        if self.threads[id.index()] == UNSET {
-            let (thread, is_address) = (self.catalog[id], self.catalog.guest.is_some());
-            let name = self.tables.strings.intern(self.catalog.thread_name(id));
-            self.threads[id.index()] =
-                self.tables.threads.intern(ThreadInfo { id: thread.id, pid: thread.pid, name, is_address });
-        }
-        self.threads[id.index()]
-    }
-
-    fn group(&mut self, row: &Row) -> u32 {
-        let key = match self.rewrite.grouping {
-            Grouping::None | Grouping::File if !self.groups.is_empty() => return 0,
-            Grouping::Cpu => (ThreadId::default(), row.cpu),
-            _ => (row.thread, 0),
-        };
-        if let Some(&group) = self.groups.get(&key) {
-            return group;
-        }
-        let group = self.new_group(row);
-        let group = self.tables.groups.intern(group);
-        self.groups.insert(key, group);
-        group
-    }
-
-    fn new_group(&self, row: &Row) -> Group {
-        let (thread, is_guest) = (self.catalog[row.thread], self.catalog.guest.is_some());
-        let shown = |name: StrId| {
-            Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_guest).unwrap_or("[unknown]")
-        };
-        let named = |id: u64| shown(self.last_names.get(&id).copied().unwrap_or(thread.name));
-        let (heading, frame) = match self.rewrite.grouping {
-            Grouping::None => ("", String::new()),
-            Grouping::File => ("File ", self.file_name.to_owned()),
-            Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
-            Grouping::Thread if is_guest => ("Thread ", format!("{} ({:#x})", named(thread.id), thread.id)),
-            Grouping::Thread => ("Thread ", format!("{} ({})", named(thread.id), thread.id)),
-            Grouping::Process => {
-                ("Process ", thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", named(pid.into()))))
-            }
-            Grouping::Cpu if row.cpu == NO_CPU => ("", "CPU [unknown]".to_owned()),
-            Grouping::Cpu if is_guest => ("", format!("CPU {:#04x}", row.cpu)),
-            Grouping::Cpu => ("", format!("CPU {}", row.cpu)),
-        };
-        Group { title: format!("{heading}{frame}"), frame }
     }
 }

@@ -31,14 +31,10 @@ impl Profile {
     /// outermost inwards with `;` between them, a space, and its weight. A `;` in a name becomes `:`.
     pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
         let folded = self.folded(Orientation::CallersFirst, Order::Text, &|name| name.to_owned());
-        let mut line = Vec::new();
-        for samples in folded.stacks() {
-            line.clear();
-            folded.write_stack(samples[0], &mut line);
-            writeln!(line, "{}", self.unit().amount(self.sum(samples).weight))?;
-            out.write_all(&line)?;
-        }
-        Ok(())
+        folded.each_line(|stack, samples| {
+            out.write_all(stack)?;
+            writeln!(out, "{}", self.unit().amount(self.sum(samples).weight))
+        })
     }
 
     /// `spell` gives the text for a name; separators in it are then replaced.
@@ -92,26 +88,35 @@ fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
 }
 
 impl Folded<'_> {
-    /// For each line, the samples that it adds up.
-    pub fn stacks(&self) -> impl Iterator<Item = &[u32]> {
-        self.ends.iter().scan(0, |start, &end| Some(&self.samples[std::mem::replace(start, end)..end]))
-    }
-
-    /// Appends a sample's stack and the space after it.
-    pub fn write_stack(&self, sample: u32, line: &mut Vec<u8>) {
-        let (stack, mut put) =
-            (self.profile.stack_of(sample), |index: usize| line.extend(self.texts[index].as_bytes()));
-        let group = self.group_index(sample);
-        if self.texts[group].len() > 1 {
-            put(group);
+    /// Gives `take` each line's stack, with the space after it, and the samples that the line adds up.
+    pub fn each_line<E>(&self, mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>) -> Result<(), E> {
+        // A line mostly starts as the one before did, so its text is kept, with where each of its frames ends.
+        let (mut line, mut frames, mut texts, mut start) = (Vec::new(), Vec::<(usize, usize)>::new(), Vec::new(), 0);
+        for &end in &self.ends {
+            let samples = &self.samples[std::mem::replace(&mut start, end)..end];
+            let (group, stack) = (
+                self.group_index(samples[0]),
+                self.profile.stack_of(samples[0]).iter().map(|&function| function as usize),
+            );
+            texts.clear();
+            texts.extend(Some(group).filter(|&group| self.texts[group].len() > 1));
+            if self.callers_first {
+                texts.extend(stack.rev())
+            } else {
+                texts.extend(stack)
+            }
+            frames.truncate(frames.iter().zip(&texts).take_while(|(frame, text)| frame.0 == **text).count());
+            line.truncate(frames.last().map_or(0, |frame| frame.1));
+            for &text in &texts[frames.len()..] {
+                line.extend(self.texts[text].as_bytes());
+                frames.push((text, line.len()));
+            }
+            let Some(last) = line.len().checked_sub(1) else { continue };
+            line[last] = b' ';
+            take(&line, samples)?;
+            line[last] = b';';
         }
-        if self.callers_first {
-            stack.iter().rev().for_each(|&function| put(function as usize));
-        } else {
-            stack.iter().for_each(|&function| put(function as usize));
-        }
-        line.pop();
-        line.push(b' ');
+        Ok(())
     }
 
     fn group_index(&self, sample: u32) -> usize {

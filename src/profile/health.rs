@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::analysis::Row;
-use crate::model::{Catalog, Frame, ModuleId, Warning};
+use crate::model::{Catalog, Frame, ModuleId, Warning, counted};
 use crate::symbols::Namer;
 
 /// The weight of the stacks that have an unnamed frame of each module.
@@ -62,8 +62,10 @@ impl Unnamed {
         let shown = modules.iter().filter(|module| module.is_mismatch).count().max(SHOWN).min(modules.len());
         let mut warnings: Vec<_> = modules.drain(..shown).map(|module| module.warning()).collect();
         if !modules.is_empty() {
-            warnings
-                .push(Warning::new(format!("{} more modules lack names; `trace summary` lists them", modules.len())));
+            warnings.push(Warning::new(format!(
+                "names are also missing in {}; `trace summary` lists them all",
+                counted(modules.len() as u64, "more module")
+            )));
         }
         warnings
     }

@@ -74,7 +74,19 @@ impl Tables {
             (0..self.functions.len() as u32).filter(|&function| test(self.label(function))).collect()
         };
         let exact = matching(&|label| label == name);
-        if exact.is_empty() { matching(&|label| super::strip::is_call_of(label, name)) } else { exact }
+        // A label may also have an address before the name, or a place after it.
+        let is_followed = |rest: &str| {
+            rest.is_empty() || rest.starts_with(['(', ' ']) || (rest.starts_with(':') && !rest.starts_with("::"))
+        };
+        let is_named = |label: &str| {
+            label
+                .strip_prefix("0x")
+                .and_then(|rest| rest.split_once(' '))
+                .map_or(label, |parts| parts.1)
+                .strip_prefix(name)
+                .is_some_and(is_followed)
+        };
+        if exact.is_empty() { matching(&is_named) } else { exact }
     }
 
     /// Takes in the tables of another input, and makes its `series` refer to these.

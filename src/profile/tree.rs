@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::grow::Node;
 use super::paths::{Paths, Step};
 use super::{Facet, FacetValue, Profile, Sum};
+use crate::analysis::HeapUse;
 
 /// Which end of the stacks is next to a tree's root.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -93,6 +94,18 @@ impl<'p> Tree<'p> {
         })
     }
 
+    /// What became of the allocations under each node, by its [`index`](ProfNode::index). Each is added up once.
+    pub(crate) fn heap_uses(&self) -> Vec<HeapUse> {
+        let mut uses = vec![HeapUse::default(); self.nodes.len()];
+        for node in (0..self.nodes.len() as u32).rev().map(|index| ProfNode { tree: self, index }) {
+            let own = node
+                .own_samples()
+                .fold(HeapUse::default(), |sum, index| sum.plus(&self.profile().series.heap[index as usize].used));
+            uses[node.index()] = node.children().fold(own, |sum, child| sum.plus(&uses[child.index()]));
+        }
+        uses
+    }
+
     pub(crate) fn profile(&self) -> &'p Profile {
         self.paths.profile
     }
@@ -143,6 +156,10 @@ impl<'t> ProfNode<'t> {
         self.node().children.clone().map(move |index| Self { tree, index })
     }
 
+    pub(crate) fn index(&self) -> usize {
+        self.index as usize
+    }
+
     fn node(&self) -> &'t Node {
         &self.tree.nodes[self.index as usize]
     }
@@ -172,8 +189,11 @@ impl<'t> ProfNode<'t> {
     /// The samples that are in none of its children.
     pub(crate) fn own_samples(&self) -> impl Iterator<Item = u32> + use<'t> {
         let (all, order) = (&self.node().samples, &self.tree.order);
-        let mut taken: Vec<_> =
-            self.children().map(|child| child.node().samples.clone()).chain(std::iter::once(all.end..all.end)).collect();
+        let mut taken: Vec<_> = self
+            .children()
+            .map(|child| child.node().samples.clone())
+            .chain(std::iter::once(all.end..all.end))
+            .collect();
         taken.sort_unstable_by_key(|range| range.start);
         let gaps = taken
             .into_iter()

@@ -35,7 +35,8 @@ pub fn by_selection(catalog: &Catalog, selection: &Selection<'_>) -> Option<Stri
             format!("no event is from the threads, processes or CPUs picked; {cpus}its threads are {}", listed(names))
         }
         _ if filter.slower_than.is_some() && selection.saw_span => {
-            "no call or wait that counts for this report was that slow".to_owned()
+            "nothing that counts for this report was that slow; --weight duration counts calls, and --weight wait waits"
+                .to_owned()
         }
         _ => return None,
     })
@@ -45,10 +46,13 @@ pub fn by_selection(catalog: &Catalog, selection: &Selection<'_>) -> Option<Stri
 pub fn by_weight(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFacts>) -> String {
     const SWITCHES: &str = "perf record -g -e context-switches/period=1/ --switch-events";
     let (lack, osv, linux) = match (weight, heap) {
-        (Weight::Wasted, Some(facts)) if !facts.has_given_sizes => {
+        (Weight::Wait | Weight::OffCpu, _) if catalog.kinds.iter().any(|kind| kind.name == "wall-clock") => {
+            return "its samples do not tell waiting from running; --weight wall shows both".into();
+        }
+        (Weight::Wasted, Some(facts)) if facts.has_calls && !facts.has_given_sizes => {
             return "it has only the sizes asked for; --allocator glibc, jemalloc, tcmalloc or mimalloc models the rest".into();
         }
-        (Weight::Peak | Weight::Temporary, Some(facts)) if !facts.has_calls => {
+        (Weight::Peak | Weight::Temporary | Weight::Wasted, Some(facts)) if !facts.has_calls => {
             return format!("a heap snapshot cannot tell what was {weight}; `heaptrack PROGRAM` records every call");
         }
         (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts)) if !facts.has_frees => {

@@ -304,7 +304,20 @@ impl Findings {
                         && known.unit.measure == series.unit.measure)
             };
             match self.series.iter_mut().find(is_same) {
-                Some(known) => known.append(series)?,
+                Some(known) => {
+                    let [ours, theirs] = [&*known, &series].map(|one| {
+                        one.samples.first().filter(|_| one.sampled).map(|first| &self.tables.strings[first.name])
+                    });
+                    if let Some((ours, theirs)) = ours
+                        .zip(theirs)
+                        .filter(|(ours, theirs)| ours.split([':', '/']).next() != theirs.split([':', '/']).next())
+                    {
+                        other.warnings.push(Warning::note(format!(
+                            "samples of {theirs} are added to samples of {ours}; -t picks one event"
+                        )));
+                    }
+                    known.append(series)?;
+                }
                 None => self.series.push(series),
             }
         }

@@ -104,6 +104,10 @@ impl<'q> Pass<'q> {
                 seconds(complete)
             )));
         }
+        let unused = self.library.unused(&catalog.modules).into_iter().filter(|_| catalog.guest.is_none());
+        warnings.extend(unused.map(|path| {
+            Warning::note(format!("{} is not used: no module to be named has its build id or its name", path.display()))
+        }));
         for warning in more {
             if !warnings.contains(&warning) {
                 warnings.push(warning);

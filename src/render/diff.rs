@@ -157,17 +157,14 @@ pub fn write_csv(out: &mut dyn Write, changes: &[Change<'_>], unit: &Unit) -> Re
 }
 
 pub fn write_folded(out: &mut dyn Write, comparison: &Comparison, for_terminal: bool) -> Result<()> {
-    let (profile, mut line) = (&comparison.profile, Vec::new());
+    let profile = &comparison.profile;
     let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
     let folded = profile.folded(Orientation::CallersFirst, Order::Text, &spell);
-    for samples in folded.stacks() {
+    folded.each_line(|stack, samples| {
         let delta = comparison.delta_of(samples);
-        line.clear();
-        folded.write_stack(samples[0], &mut line);
-        writeln!(line, "{} {}", profile.unit().amount(delta.before), profile.unit().amount(delta.after))?;
-        out.write_all(&line)?;
-    }
-    Ok(())
+        out.write_all(stack)?;
+        Ok(writeln!(out, "{} {}", profile.unit().amount(delta.before), profile.unit().amount(delta.after))?)
+    })
 }
 
 /// Widths are the later side's. A frame's colour is the change in it and all that it calls; noise stays white.

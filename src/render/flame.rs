@@ -27,20 +27,16 @@ impl Default for Folding {
 pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, for_terminal: bool) -> Result<u64> {
     let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
     let folded = profile.folded(folding.orientation, folding.order, &spell);
-    let (mut text, mut lines) = (Vec::new(), 0);
-    for samples in folded.stacks() {
+    let mut lines = 0;
+    folded.each_line(|stack, samples| {
         let sum = profile.sum(samples);
-        if sum.reaches(folding.floor) {
-            lines += 1;
-            folded.write_stack(samples[0], &mut text);
-            writeln!(text, "{}", profile.unit().amount(sum.weight))?;
+        if !sum.reaches(folding.floor) {
+            return Ok(());
         }
-        if text.len() >= 1 << 16 {
-            out.write_all(&text)?;
-            text.clear();
-        }
-    }
-    out.write_all(&text)?;
+        lines += 1;
+        out.write_all(stack)?;
+        writeln!(out, "{}", profile.unit().amount(sum.weight))
+    })?;
     Ok(lines)
 }
 
@@ -48,11 +44,10 @@ pub fn write_svg(out: &mut dyn Write, profile: &Profile, folding: Folding, look:
     let mut lines = Lines::default();
     if folding.order == Order::Time {
         let folded = profile.folded(folding.orientation, Order::Time, &svg::frame_text);
-        for samples in folded.stacks() {
-            let mut stack = Vec::new();
-            folded.write_stack(samples[0], &mut stack);
-            lines.push(String::from_utf8_lossy(&stack).trim_end_matches(' '), None, profile.sum(samples).weight);
-        }
+        folded.each_line(|stack, samples| -> Result<()> {
+            lines.push(String::from_utf8_lossy(stack).trim_end_matches(' '), None, profile.sum(samples).weight);
+            Ok(())
+        })?;
     } else {
         let least_weight = (profile.total() as f64 * svg::NARROWEST) as u64;
         for (group, tree) in svg::trees(profile, folding.orientation, &|sum, _, _| {

@@ -6,7 +6,7 @@ use super::text::{Paint, bytes, clean, csv_field, duration, percent};
 use super::tree::{chain, draw, figures, names, numbered};
 use super::{object, streamed, write_json};
 use crate::analysis::HeapUse;
-use crate::model::{Result, Weight};
+use crate::model::{Result, Weight, counted};
 use crate::profile::{Growth, Profile, Tree};
 
 /// The figures of some allocations. Those that the input cannot tell are `None`.
@@ -51,7 +51,7 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
     let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
     let model = facts.model.map(|model| format!(", by a model of {}", model.name())).unwrap_or_default();
     let share = percent(all.wasted_bytes.unwrap_or(0), all.allocated_bytes.unwrap_or(0));
-    let blocks = all.leaked_blocks.unwrap_or(0);
+    let blocks = counted(all.leaked_blocks.unwrap_or(0), "block");
     let lines = [
         ("allocations", all.allocations.map(|count| format!("{count}{temporary}"))),
         ("requested", all.requested_bytes.map(exact)),
@@ -66,7 +66,7 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         ),
         (
             if facts.has_calls { "leaked" } else { "in use" },
-            all.leaked_bytes.map(|count| format!("{} in {blocks} blocks", exact(count))),
+            all.leaked_bytes.map(|count| format!("{} in {blocks}", exact(count))),
         ),
         ("suppressed", all.suppressed_bytes.filter(|&count| count > 0).map(exact)),
     ];
@@ -79,11 +79,10 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
 }
 
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
-    let profile = tree.profile();
+    let (profile, uses) = (tree.profile(), tree.heap_uses());
     writeln!(out, "\n{}", paint.dim(format_args!("By {}:", profile.weight())))?;
     draw(out, tree, &|node| {
-        let (all, (main, share)) =
-            (Figures::new(profile, profile.heap_use(node.samples())), figures(profile, node, tree.root()));
+        let (all, (main, share)) = (Figures::new(profile, uses[node.index()]), figures(profile, node, tree.root()));
         let others = [
             (Weight::Requested, all.requested_bytes),
             (Weight::Leaked, all.leaked_bytes),
@@ -99,6 +98,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
 
 /// The layout of `trace.py memory-analyzer`.
 pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
+    let uses = tree.heap_uses();
     draw(out, tree, &|node| {
         if node.depth() > 0 && node.facet().is_none() {
             let share = percent(node.hits(), node.base().hits);
@@ -109,7 +109,7 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
                 names.join("\n")
             );
         }
-        let used = tree.profile().heap_use(node.samples());
+        let used = uses[node.index()];
         let unused =
             if used.wasted() > 0 { format!("\nunused: {}%", used.wasted_percent() as u64) } else { String::new() };
         format!("{}\ncount: {}{unused}", paint.bold(clean(node.name())), node.hits())
@@ -129,9 +129,9 @@ pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[
         #[serde(flatten)]
         figures: Figures,
     }
-    let (profile, facts) = (tree.profile(), &tree.profile().series.heap_facts);
+    let (profile, facts, uses) = (tree.profile(), &tree.profile().series.heap_facts, tree.heap_uses());
     let nodes = numbered(tree, 0).map(|(id, parent, node)| {
-        let (chain, figures) = (names(node).skip(1).collect(), Figures::new(profile, profile.heap_use(node.samples())));
+        let (chain, figures) = (names(node).skip(1).collect(), Figures::new(profile, uses[node.index()]));
         Node { id, parent, name: node.name(), chain, weight: node.weight(), hits: node.hits(), figures }
     });
     let timeline = growth.zip(facts.bins).map(|(growth, bins)| {
@@ -155,8 +155,9 @@ pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
         out,
         "id,parent,name,weight,hits,allocations,requested_bytes,allocated_bytes,wasted_bytes,leaked_bytes,peak_bytes"
     )?;
+    let uses = tree.heap_uses();
     for (id, parent, node) in numbered(tree, 0) {
-        let all = Figures::new(tree.profile(), tree.profile().heap_use(node.samples()));
+        let all = Figures::new(tree.profile(), uses[node.index()]);
         let field = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
         let more = [
             all.allocations,

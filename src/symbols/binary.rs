@@ -100,7 +100,9 @@ impl Binary {
                 segment.addresses.start.checked_add(address - segment.offsets.start)
             }
             Addressing::ImageOffset => {
-                self.image.start.checked_add(address).filter(|&at| address > 0 && at < self.image.end)
+                // Old versions of glibc log the absolute address, which in a fixed executable is the linked one.
+                let absolute = Some(address).filter(|address| !self.is_relocatable && self.image.contains(address));
+                self.image.start.checked_add(address).filter(|&at| address > 0 && at < self.image.end).or(absolute)
             }
             _ => Some(address),
         }

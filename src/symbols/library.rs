@@ -73,6 +73,18 @@ impl Library {
         })
     }
 
+    /// The binaries that the user gave and that stand for none of `modules`.
+    pub fn unused(&self, modules: &[Module]) -> Vec<&Path> {
+        let real = modules.iter().filter(|module| module.addressing != Addressing::Opaque);
+        let used: Vec<_> =
+            real.filter(|_| !self.given.is_empty()).filter_map(|module| self.given_for(module)).collect();
+        self.given
+            .iter()
+            .filter(|binary| !used.iter().any(|one| Arc::ptr_eq(one, binary)))
+            .map(|binary| binary.path.as_path())
+            .collect()
+    }
+
     /// The binary that `module` stands for, in the recording at `recording` made on `host`.
     pub(super) fn find(&self, module: &Module, host: &Host, recording: Option<&Path>) -> Result<Arc<Binary>, Unnamed> {
         let (options, build_id, path) = (&self.options, &module.build_id, module.file_path());
@@ -113,9 +125,14 @@ impl Library {
         for candidate in paths.iter().filter(|path| path.is_file() || **path == recorded && path.exists()) {
             let is_unverified = build_id.is_empty() && options.symfs.is_none() && *candidate == recorded;
             let outcome = match self.open(candidate) {
-                Ok(_) if is_unverified && (module.path != path || changed_since(candidate, recording)) => {
+                Ok(_)
+                    if is_unverified
+                        && (module.path != path
+                            || is_other_file(candidate, module.inode)
+                            || changed_since(candidate, recording)) =>
+                {
                     Err(Unnamed::mismatch(format!(
-                        "{path} was replaced after the recording, which has no build id to check it by; if it is the same build, give it with -e"
+                        "{path} is not the file that was recorded, and there is no build id to check it by; if it is the same build, give it with -e, or use --symfs /"
                     )))
                 }
                 Ok(binary) => check(module, &binary),
@@ -157,4 +174,14 @@ fn changed_since(binary: &Path, recording: Option<&Path>) -> bool {
         |path: &Path| -> Option<SystemTime> { path.metadata().ok().filter(|about| about.is_file())?.modified().ok() };
     let gap = || modified(binary)?.duration_since(modified(recording?)?).ok();
     gap().is_some_and(|gap| gap > Duration::ZERO)
+}
+
+#[cfg(unix)]
+fn is_other_file(path: &Path, inode: u64) -> bool {
+    inode != 0 && path.metadata().is_ok_and(|about| std::os::unix::fs::MetadataExt::ino(&about) != inode)
+}
+
+#[cfg(not(unix))]
+fn is_other_file(_: &Path, _: u64) -> bool {
+    false
 }

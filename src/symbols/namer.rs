@@ -125,7 +125,9 @@ impl<'a> Namer<'a> {
         let (module, library) = (&catalog[id], self.library);
         let found = match module.addressing {
             _ if library.options.no_names => Err(Unnamed::missing("names are turned off")),
-            Addressing::Opaque => Err(Unnamed::missing("the recording has no name for it")),
+            Addressing::Opaque => Err(Unnamed::missing(
+                "the recording has neither names nor offsets for them; for perf script, add -F +sym",
+            )),
             Addressing::Guest => {
                 let guest =
                     catalog.guest.as_ref().map(|guest| GuestNames::new(library, guest, self.recording)).transpose()?;

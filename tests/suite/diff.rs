@@ -19,6 +19,7 @@ fn the_changed_function_heads_the_diff_and_the_rest_is_noise() {
 fn a_budget_fails_on_growth_but_not_on_noise() {
     trace(&format!("diff {NAMES} --fail-above 10% {BOTH}")).fails(3, "over budget: parse_record");
     trace(&format!("diff {NAMES} --fail-above 1% --ignore parse_record {BOTH}")).ok();
+    trace("diff --weight wait --fail-above 10% samples/waits.data samples/perf.data").fails(1, "cannot be checked");
     trace(&format!("diff {NAMES} --fail-above 500% {BOTH}")).ok();
 }
 

@@ -60,3 +60,15 @@ fn malformed_input_gives_the_position_and_the_cause() {
         fed("flame -", input).fails(1, cause).says("standard input: ");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn another_file_at_the_recorded_path_gives_no_names() {
+    let path = crate::support::root().join("samples/demo");
+    let profile = |inode: u64| {
+        serde_json::json!({"maps": format!("401000-402000 r-xp 1000 0:0 {inode} {}", path.display()), "samples": [[0x401110]]}).to_string()
+    };
+    let inode = std::os::unix::fs::MetadataExt::ino(&path.metadata().unwrap());
+    assert_eq!(fed("flame", profile(inode)).ok().out, "validate 1\n");
+    assert_eq!(fed("flame", profile(inode + 1)).says("not the file that was recorded").out, "[demo] 1\n");
+}

@@ -96,6 +96,18 @@ fn sampled_heap_profiles_are_scaled_back_up() {
     assert_eq!(fed("flame", profile).ok().says("estimates").out, "[unknown] 1582\n");
 }
 
+#[test]
+fn gos_text_profile_is_scaled_and_named() {
+    let profile = "heap profile: 1: 1000 [1: 1000] @ heap/2000\n1: 1000 [1: 1000] @ 0x11\n#\t0x10\tmain.grow+0x1f\t/a.go:3\n\n# runtime.MemStats\n";
+    assert_eq!(fed("flame --strict", profile).ok().out, "main.grow 1582\n");
+}
+
+#[test]
+fn mtrace_addresses_may_be_absolute_or_offsets() {
+    let log = "= Start\n@ demo:[0x401111] + 0x10 0x1\n@ demo:[0x1111] + 0x20 0x2\n";
+    assert_eq!(fed("flame -e samples/demo", log).ok().out, "validate 3\n");
+}
+
 /// A heaptrack log of 8 seconds: `cache` fills at the start, `leak` grows all along, and `churn` comes and goes.
 fn growing_heap() -> String {
     let head = "v 10400 3\ns 4 /app\ns 5 cache\ns 4 leak\ns 5 churn\ni 1 1 2\ni 2 1 3\ni 3 1 4\nt 1 0\nt 2 0\nt 3 0\na 1000 1\na 10 2\na 100 3\n+ 0\n+ 0\n";

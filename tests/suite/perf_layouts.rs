@@ -90,3 +90,15 @@ fn losses_and_samples_that_do_not_fit_are_reported() {
     ];
     fed("flame -x", parts.concat()).ok().says("lost 5 events").says("1 record did not fit");
 }
+
+#[test]
+fn an_off_cpu_sample_may_be_in_the_payload() {
+    let mut head = start(SAMPLE_TYPE | 1 << 10, 0, 0);
+    // The event becomes BPF output, and gets a name by its position.
+    head[32] = 10;
+    let name = [&[1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 12, 0, 0, 0][..], b"offcpu-time\0"].concat();
+    let payload: Vec<_> = [THREAD, 2000, 3, USER, 0x1010, 0x2010].into_iter().flat_map(u64::to_le_bytes).collect();
+    let wait = record(9, 2, &[9 << 32 | 9, 1, 0], &[&48u32.to_le_bytes()[..], &payload].concat());
+    let mappings = head.split_off(16 + 136);
+    assert_eq!(fed("flame -x", [head, record(80, 0, &[12], &name), mappings, wait].concat()).ok().out, "[b];[a] 2000\n");
+}

@@ -146,3 +146,20 @@ fn gdb_samples_by_source_position() {
         trace(&format!("flame {file}")).shows("main;app.src:3:1;lib/list.src:12:5 ");
     }
 }
+
+#[test]
+fn perf_events_need_no_root() {
+    use std::os::unix::{fs::MetadataExt, fs::PermissionsExt, process::CommandExt};
+    let scratch = Scratch::new();
+    let line = format!("record --sampler perf -o {} -- {} 100", scratch.word("perf.data"), scratch.compile("split"));
+    let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    if scratch.path("").metadata().unwrap().uid() != 0 || paranoia.trim() != "2" || trace(&line).status != Some(7) {
+        return;
+    }
+    std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
+    assert!(Command::new("cp").arg(crate::support::TRACE).arg(scratch.path("trace")).status().unwrap().success());
+    Run::from(
+        Command::new(scratch.path("trace")).args(command(&line).get_args()).uid(65534).gid(65534).output().unwrap(),
+    )
+    .fails(7, "spin");
+}

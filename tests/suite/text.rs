@@ -64,10 +64,34 @@ fn columns_may_be_left_out() {
         "\n\t            1124 leaf\n\t            2224 main\n\n\t            1124 leaf\n\t            2224 main\n",
         "mix \n\t            1124 leaf\n\t            2224 main\n\nmix \n\t            1124 leaf\n\t            2224 main\n",
         "mix  3100          2 cycles: \n\t            1124 leaf\n\t            2224 main\n",
+        "         2 \n\t            1124 leaf\n\t            2224 main\n insn: 48 8b\n|12   source();\n",
         "mix  3100/3101 [001] U     5.000001:          2 \n\t            1124 leaf\n\t            2224 main\n",
     ] {
         assert_eq!(fed("flame", text).ok().out, "main;leaf 2\n", "{text}");
     }
+}
+
+#[test]
+fn samples_without_call_chains_stay_apart() {
+    for (before, after) in [
+        ("", ""),
+        ("         1 ", ""),
+        ("[001] ", ""),
+        ("    5.000001: ", ""),
+        ("             mix  3100 ", " (/a) insn: 48 8b"),
+    ] {
+        let text: String = ["hot", "cold", "hot", "cold", "hot"]
+            .iter()
+            .map(|name| format!("{before}     555ce9c8a1ae {name}{after}\n"))
+            .collect();
+        assert_eq!(fed("flame --strict", &text).ok().out, "cold 2\nhot 3\n", "{text}");
+    }
+}
+
+#[test]
+fn a_number_stays_in_a_threads_name_where_there_are_no_ids() {
+    let text = "main 1.0: cycles: \n\t1 f\n\t2 g\n\nworker 12 2.0: cycles: \n\t1 f\n";
+    assert_eq!(fed("flame --strict -g thread-name", text).ok().out, "main;g;f 1\nworker 12;f 1\n");
 }
 
 #[test]
@@ -97,6 +121,32 @@ fn folded_fractions_are_exact() {
 fn folded_text_with_two_columns_gives_either() {
     assert_eq!(fed("flame", "a;b 1 5\na;c 2 6\n").ok().says("before").out, "a;b 5\na;c 6\n");
     assert_eq!(fed("flame --weight before", "a;b 1 5\na;c 2 6\n").ok().out, "a;b 1\na;c 2\n");
+}
+
+#[test]
+fn the_kernels_stack_is_innermost_whichever_key_it_is() {
+    let text = "@[\n    read+1\n    main+2\n,\n    vfs_read+3\n    entry_SYSCALL_64+4\n]: 5\n";
+    assert_eq!(fed("flame", text).ok().out, "main;read;entry_SYSCALL_64;vfs_read 5\n");
+}
+
+#[test]
+fn dtrace_keys_are_not_counts() {
+    let text =
+        "     1234\n              a`f+0x1\n                5\n              a`g+0x1\n  cat                   7\n";
+    assert_eq!(fed("flame", text).ok().out, "1234;f 5\ncat;g 7\n");
+}
+
+#[test]
+fn an_absolute_address_is_not_taken_for_an_offset() {
+    let line = |module: &str| format!("  demo 1 1.0:          1 cycles:            401110 ({module})\n");
+    assert_eq!(fed("flame -e samples/demo", line("/opt/demo/demo+0x1110")).ok().out, "validate 1\n");
+    assert_eq!(fed("flame -e samples/demo", line("/opt/demo/demo")).ok().says("-F +sym").out, "[demo] 1\n");
+}
+
+#[test]
+fn both_types_of_core_count_as_one_event() {
+    let text = "a 1 1.0: 1 cpu_atom/instructions/P: \n\t1 f (/a)\n\na 1 2.0: 9 cpu_core/instructions/P: \n\t1 f (/a)\n";
+    fed("top", text).shows("10 instructions in all");
 }
 
 #[test]

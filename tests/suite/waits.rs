@@ -23,6 +23,9 @@ fn switch_records_give_exact_waits() {
 fn wall_time_is_running_and_waiting_together() {
     let weigh = |flags: &str| trace(&format!("flame {flags} samples/waits.data")).through("");
     assert_eq!(weigh("--weight wall"), weigh("--weight off-cpu") + weigh("-t cpu-clock"));
+    assert_eq!(weigh("--weight wall --slower-than 9s"), 0.0);
+    let last_millisecond = trace("flame -x --weight wait --since -1ms tests/data/perf/offcpu.data").through("");
+    assert!(last_millisecond <= 5e6, "{last_millisecond}");
     trace("flame --weight wall samples/perf.data").says("no context switches");
 }
 

@@ -59,7 +59,7 @@ fn refusal(error: Errno, subject: &Subject) -> Refusal {
         ),
         (Errno::ESRCH, _) => Refusal::Impossible("the process has ended".to_owned()),
         _ => Refusal::Forbidden(format!(
-            "perf events are forbidden or missing here, as in many containers ({})",
+            "perf events are forbidden or missing here, as in many containers that lack CAP_PERFMON ({})",
             error.desc()
         )),
     }
@@ -80,7 +80,10 @@ fn attrs(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(String)) -
     timer.set_exclude_hv(1);
     // A command inherits our own thread's events, which wake up when it calls exec, and so never for us.
     timer.set_enable_on_exec(matches!(subject, Subject::Command(_)).into());
-    timer.set_exclude_kernel(open(&timer, 0, -1).is_err().into());
+    if open(&timer, 0, -1).is_err() {
+        timer.set_exclude_kernel(1);
+        timer.set_exclude_callchain_kernel(1);
+    }
     timer.set_watermark(1);
     timer.__bindgen_anon_2.wakeup_watermark = 128 << 10;
     let mut switches = perf_event_attr { config: sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), ..timer };

@@ -159,7 +159,7 @@ impl<'a> Writer<'a> {
             .filter(|line| line.is_code || line.path.starts_with('/'))
         {
             let (place, access) = (
-                words(&[line.start, line.end - line.start, line.offset, 0, 0, 0]),
+                words(&[line.start, line.end - line.start, line.offset, 0, line.inode, 0]),
                 [libc::PROT_READ | (libc::PROT_EXEC * i32::from(line.is_code)), libc::MAP_PRIVATE],
             );
             let body = [

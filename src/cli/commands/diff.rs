@@ -88,6 +88,17 @@ impl Args {
         let about = super::report::about(&console.arguments, self.looks.title.clone(), &query);
         let reasons: Vec<_> =
             [&before, &after].into_iter().filter_map(|side| side.why_empty().map(str::to_owned)).collect();
+        // No leaks is an answer, but no data is not.
+        let is_blank = |side: &&Profile| {
+            side.why_empty().is_some()
+                && (side.series.heap.is_empty() || !side.series.heap_facts.can_tell(side.weight()))
+        };
+        if let Some(blank) = [&before, &after].into_iter().find(is_blank).filter(|_| self.fail_above.is_some()) {
+            return Err(Error::input(format!(
+                "the budget cannot be checked: {}",
+                blank.why_empty().unwrap_or_default()
+            )));
+        }
         let comparison = Comparison::new(before, after, self.normalize)?;
         console.warn(comparison.profile.warnings().iter().cloned());
         reasons.iter().for_each(|reason| console.note(reason));

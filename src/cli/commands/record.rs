@@ -103,7 +103,7 @@ mod linux {
     use crate::cli::console::Console;
     use crate::cli::output::{Medium, Output, name_file};
     use crate::cli::replacement::Replacement;
-    use crate::model::{Error, Result, Threshold};
+    use crate::model::{Error, Result, Threshold, counted};
     use crate::query::Query;
     use crate::render::top::{self, Table};
 
@@ -181,7 +181,9 @@ mod linux {
             } else {
                 output.write(console, Medium::Data, |screen| Ok(screen.out.write_all(&outcome.json)?))?;
             }
-            Ok(outcome.status)
+            Ok(target::interruption()
+                .filter(|_| self.pid.is_none())
+                .map_or(outcome.status, |signal| 128 + signal as u8))
         }
 
         /// On standard error, since standard output is the command's.
@@ -191,7 +193,8 @@ mod linux {
                 return Ok(());
             }
             let (profile, file) = (console.profile(&Query::file(path))?, quoted(&path.to_string_lossy()));
-            let mut text = format!("\nRecorded {} samples in {}\n", profile.hits(), path.display()).into_bytes();
+            let mut text =
+                format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
             if profile.why_empty().is_none() {
                 let rows = profile.functions().into_iter().take(ROWS).filter(|row| row.self_weight() > 0).collect();
                 let paint = console.paint(anstream::AutoStream::choice(&std::io::stderr()));

@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use super::Calls;
-use crate::input::text::{BadLines, hex};
+use super::heaptrack_calls::{CallPicker, Picked};
+use crate::input::text::{BadLines, chunks, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
     AddressSpace, Addressing, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU, NamedFrame,
@@ -54,28 +55,6 @@ impl<'a> Numbers<'a> {
     }
 }
 
-/// Reads a line such as `- 1a2f` that fits in eight bytes, all at once: whether it frees, its number, and its length.
-#[inline]
-fn short_call(bytes: [u8; 8]) -> Option<(bool, usize, usize)> {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let word = u64::from_le_bytes(bytes);
-    // Signs, spaces and digits all have the bit 0x20, and a newline does not.
-    let length = ((!word & (EACH * 0x20)).trailing_zeros() / 8) as usize;
-    if !(3..8).contains(&length) || bytes[length] != b'\n' || !matches!(bytes[..2], [b'+' | b'-', b' ']) {
-        return None;
-    }
-    let (digits, used) = ((word >> 16) << (64 - 8 * (length - 2)), EACH << (64 - 8 * (length - 2)));
-    let values = (digits & (EACH * 0x0f)) + 9 * (digits >> 6 & EACH);
-    let spelt = values + used * u64::from(b'0') + 39 * ((values + EACH * 6) >> 4 & EACH);
-    let pairs = (values << 4 | values >> 8) & 0x00ff_00ff_00ff_00ff;
-    let quads = (pairs << 8 | pairs >> 16) & 0x0000_ffff_0000_ffff;
-    (spelt == digits && values & (EACH * 0x10) == 0).then_some((
-        bytes[0] == b'-',
-        (quads << 16 | quads >> 32) as u32 as usize,
-        length + 1,
-    ))
-}
-
 /// A call in the tree of all stacks.
 struct Node {
     frames: Range<u32>,
@@ -101,6 +80,10 @@ struct Reader<'a> {
     program: String,
     space: AddressSpace,
     has_trailer: bool,
+    lines: u64,
+    bad_lines: BadLines,
+    /// Why the rest is not read.
+    cut: Option<String>,
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
@@ -112,12 +95,12 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
     let (wants_stacks, calls) = (sink.needs().stacks, Calls::new(catalog, sink, is_raw));
-    let (sites, program, space, has_trailer) = Default::default();
+    let (sites, run, path, program, space, has_trailer, lines, bad_lines, cut) = Default::default();
     // The place 0 is an address that heaptrack could not place.
     let frames = vec![catalog.frame(Frame::UNKNOWN)];
     let (strings, places, nodes) = (
         vec![StrId::default()],
-        vec![Range::default()],
+        Vec::from_iter(std::iter::once(0..1)),
         vec![Node { frames: 0..0, caller: 0, stack: Some(StackId::default()) }],
     );
     let mut reader = Reader {
@@ -131,40 +114,18 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         frames,
         nodes,
         sites,
-        run: vec![HeapCall::default(); 1024],
-        path: Vec::new(),
+        run,
+        path,
         program,
         space,
         has_trailer,
+        lines,
+        bad_lines,
+        cut,
     };
-    let (mut number, mut bad_lines, mut cut) = (0, BadLines::default(), None);
-    while let (mut rest @ [_, ..], None) = (source.whole_lines()?, &cut) {
-        let length = rest.len();
-        while !rest.is_empty() && cut.is_none() {
-            let taken = reader.common_lines(&mut rest)?;
-            number += taken.max(1) as u64;
-            if taken > 0 {
-                continue;
-            }
-            let end = memchr::memchr(b'\n', rest);
-            let line = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).unwrap_or_default().trim_ascii_end();
-            if end.is_none() && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
-                cut = Some(format!("truncated inside line {number}"));
-            } else if reader.line(line)?.is_none() {
-                // Later lines refer to these by their position, so nothing after a lost one can be trusted.
-                match line[0] {
-                    b's' | b'i' | b't' | b'a' => {
-                        cut = Some(format!(
-                            "damaged at line {number}, which is malformed or refers to something undeclared"
-                        ))
-                    }
-                    _ => bad_lines.add(number),
-                }
-            }
-        }
-        source.consume(length);
-    }
-    let unfinished = (!is_raw && !reader.has_trailer)
+    chunks::parse(source, || CallPicker { is_raw }, |_, picked| reader.take(&picked))?;
+    let Reader { has_trailer, lines: number, bad_lines, cut, .. } = reader;
+    let unfinished = (!is_raw && !has_trailer)
         .then(|| format!("incomplete: it ends at line {number}, without heaptrack's closing lines"));
     cut.or(unfinished).filter(|_| source.damage().is_none()).into_iter().for_each(|cut| catalog.cut(cut));
     bad_lines.report(catalog, "heaptrack data");
@@ -172,16 +133,52 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
 }
 
 impl Reader<'_> {
-    /// Takes the `+ KIND` and `- KIND` lines that `text` starts with, which nearly all lines are. Returns their number.
-    fn common_lines(&mut self, text: &mut &[u8]) -> Result<usize> {
-        let (mut rest, mut count) = (*text, 0);
-        for slot in self.run.iter_mut().take_while(|_| !self.is_raw) {
-            let Some((is_free, index, length)) = rest.first_chunk().and_then(|&word| short_call(word)) else { break };
-            let Some(&site) = self.sites.get(index) else { break };
-            (*slot, rest, count) = (HeapCall { site, is_free }, &rest[length..], count + 1);
+    fn take(&mut self, Picked { calls, others, text }: &Picked) -> Result<()> {
+        let (mut first_call, mut start) = (0, 0);
+        for &(last_call, end) in others.iter().chain([&(calls.len(), text.len())]) {
+            if self.cut.is_none() {
+                calls[first_call..last_call].chunks(1024).try_for_each(|run| self.take_calls(run))?;
+                Some(&text[start..end]).filter(|line| !line.is_empty()).map_or(Ok(()), |line| self.take_line(line))?;
+            }
+            (first_call, start) = (last_call, end);
         }
-        *text = rest;
-        self.calls.by_site(self.catalog, &self.run[..count]).map(|()| count)
+        Ok(())
+    }
+
+    fn take_calls(&mut self, calls: &[u32]) -> Result<()> {
+        let known = |call: &u32| Some(HeapCall { site: *self.sites.get(*call as usize / 2)?, is_free: call % 2 == 1 });
+        self.run.clear();
+        if calls.iter().max().is_some_and(|&most| (most as usize) < self.sites.len() * 2) {
+            self.run.extend(
+                calls.iter().map(|&call| HeapCall { site: self.sites[call as usize / 2], is_free: call % 2 == 1 }),
+            );
+        } else {
+            self.run.extend(calls.iter().filter_map(known));
+            (self.lines + 1..)
+                .zip(calls)
+                .filter(|(_, call)| known(call).is_none())
+                .for_each(|(line, _)| self.bad_lines.add(line));
+        }
+        self.lines += calls.len() as u64;
+        self.calls.by_site(self.catalog, &self.run)
+    }
+
+    fn take_line(&mut self, whole: &[u8]) -> Result<()> {
+        self.lines += 1;
+        let (line, number) = (whole.trim_ascii_end(), self.lines);
+        if !whole.ends_with(b"\n") && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
+            self.cut = Some(format!("truncated inside line {number}"));
+        } else if self.line(line)?.is_none() {
+            // Later lines refer to these by their position, so nothing after a lost one can be trusted.
+            match line[0] {
+                b's' | b'i' | b't' | b'a' => {
+                    self.cut =
+                        Some(format!("damaged at line {number}, which is malformed or refers to something undeclared"))
+                }
+                _ => self.bad_lines.add(number),
+            }
+        }
+        Ok(())
     }
 
     fn call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {

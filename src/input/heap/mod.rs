@@ -1,6 +1,7 @@
 //! What Linux's heap profilers write: logs of every call, and snapshots of sums.
 
 mod heaptrack;
+mod heaptrack_calls;
 mod mtrace;
 mod snapshot;
 

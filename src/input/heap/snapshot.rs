@@ -1,8 +1,8 @@
-//! Heap profiles from jemalloc and gperftools: for each stack, the blocks and bytes in use and ever allocated.
+//! Heap profiles from jemalloc, gperftools and Go: for each stack, the blocks and bytes in use and ever allocated.
 
 use crate::input::text::{BadLines, decimal, hex};
 use crate::input::{Format, Reading, maps};
-use crate::model::{Event, HeapTotals, Kind, Meaning, Result, Unit, Weight};
+use crate::model::{Event, HeapTotals, Kind, Map, Meaning, Result, Unit, Weight};
 
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
@@ -39,20 +39,32 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let (mut interval, mut bad_lines, mut maps_text) = (None, BadLines::default(), None::<String>);
     let (mut rows, mut open, mut last_line) = (Vec::new(), None, 0);
+    // By the number of rows so far, the frames of the latest.
+    let (mut is_go, mut named) = (false, Map::<usize, Vec<_>>::default());
     while let Some(line) = source.next_line()? {
         let text = String::from_utf8_lossy(line.text.trim_ascii());
         let addresses =
             |list: &str| list.split_ascii_whitespace().map(|word| hex(word.as_bytes())).collect::<Option<Vec<_>>>();
         last_line = line.number;
         let understood = match (&mut maps_text, interval, text.split_once('@')) {
+            _ if is_go && text.starts_with("#\t") => {
+                let name = text
+                    .split_ascii_whitespace()
+                    .nth(2)
+                    .map_or("", |symbol| symbol.rsplit_once("+0x").map_or(symbol, |parts| parts.0));
+                named.entry(rows.len()).or_default().push(catalog.named_frame(name));
+                Some(())
+            }
             _ if text.is_empty() || text.starts_with('#') => Some(()),
             (Some(maps), ..) => {
- maps.extend([&*text, "\n"]);
- Some(())
- }
+                maps.extend([&*text, "\n"]);
+                Some(())
+            }
             (_, None, _) => {
-                interval =
-                    Some(text.rsplit_once("v2/").and_then(|(_, digits)| decimal(digits.as_bytes())).unwrap_or(0));
+                let after = |mark| text.rsplit_once(mark).and_then(|(_, digits): (_, &str)| decimal(digits.as_bytes()));
+                // Go writes the same layout, with twice its interval, and with names in place of a map.
+                is_go = after("@ heap/").is_some();
+                interval = Some(after("v2/").or(after("@ heap/").map(|twice| twice / 2)).unwrap_or(0));
                 Some(())
             }
             _ if text == "MAPPED_LIBRARIES:" => {
@@ -74,7 +86,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         }
     }
     bad_lines.report(catalog, "a heap profile");
-    if maps_text.is_none() {
+    if maps_text.is_none() && !is_go {
         catalog.warn(format!("incomplete: it ends at line {last_line} without its list of mapped libraries, so stacks may be missing and none has names"));
     }
     let sampled = interval.is_some_and(|interval| interval > 1);
@@ -89,8 +101,13 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") }),
         maps::address_space(catalog, &maps_text.unwrap_or_default()),
     );
-    for (totals, addresses) in &rows {
-        let event = Event::new(kind, maps::stack(catalog, &space, addresses, false)?);
+    for (number, (totals, addresses)) in (1..).zip(&rows) {
+        let stack = if let Some(frames) = named.get(&number) {
+            catalog.stack(frames)
+        } else {
+            maps::stack(catalog, &space, addresses, false)
+        };
+        let event = Event::new(kind, stack?);
         sink.event(
             catalog,
             &Event { count: totals.live_blocks, period: totals.live_bytes, meaning: Meaning::Heap(totals), ..event },

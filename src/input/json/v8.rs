@@ -48,8 +48,8 @@ struct CallFrame {
 
 struct Calls {
     by_id: Map<i64, usize>,
-    /// By node: its frame, unless it is the root, its caller, and its stack once that has been needed.
-    frames: Vec<Option<FrameId>>,
+    /// By node: its frame, its caller, and its stack once that has been needed.
+    frames: Vec<FrameId>,
     callers: Vec<Option<usize>>,
     stacks: Vec<Option<StackId>>,
 }
@@ -59,12 +59,11 @@ impl Calls {
         let frame = |CallFrame { function_name, url, line_number }: &CallFrame| {
             let line = u32::try_from(line_number.saturating_add(1)).unwrap_or(0);
             let name = match function_name.as_str() {
-                "(root)" => return None,
                 "" => "(anonymous)",
                 name => name,
             };
             let (name, file) = (catalog.strings.intern(name), catalog.strings.intern(url));
-            Some(catalog.frame(Frame::Named(NamedFrame { name, file, line, ..NamedFrame::default() })))
+            catalog.frame(Frame::Named(NamedFrame { name, file, line, ..NamedFrame::default() }))
         };
         let by_id = nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect();
         let frames = nodes.iter().map(|node| &node.call_frame).map(frame).collect();
@@ -101,7 +100,8 @@ impl Calls {
         if path.len() > self.callers.len() {
             return Err(Error::input(format!("the callers of node {id} form a cycle")));
         }
-        let frames: Vec<_> = path.into_iter().filter_map(|node| self.frames[node]).collect();
+        let mut frames: Vec<_> = path.into_iter().map(|node| self.frames[node]).collect();
+        frames.pop_if(|last| matches!(catalog[*last], Frame::Named(named) if &catalog.strings[named.name] == "(root)"));
         Ok(*self.stacks[index].insert(catalog.stack(&frames)?))
     }
 }

@@ -76,6 +76,13 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
+    /// Newer versions of `perf record --off-cpu` put a wait's thread, length and stack in the payload.
+    pub fn unpack_off_cpu(&mut self) -> Option<()> {
+        let mut words = Words(std::mem::take(&mut self.raw));
+        (self.stamp.pid, self.stamp.tid, self.period) = (words.u32()?, words.u32()?, words.u64()?);
+        words.u64().and_then(|count| words.items(count, 8)).map(|chain| self.chain = chain)
+    }
+
     /// The id and the running total of each counter that was read with the sample.
     pub fn counters(&self) -> impl Iterator<Item = (u64, u64)> {
         let counter = |item: &[u8]| Some((Words(item.get(self.counter_id_at..)?).u64()?, Words(item).u64()?));
@@ -128,6 +135,10 @@ impl Attr {
 
     pub fn copies_stacks(&self) -> bool {
         self.has(STACK_USER)
+    }
+
+    pub fn is_bpf_output(&self) -> bool {
+        (self.source, self.config) == (1, 10)
     }
 
     pub fn reads_counters(&self) -> bool {

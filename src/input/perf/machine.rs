@@ -1,5 +1,6 @@
 //! The recorded machine as it changes: its threads' names, and what each process has mapped.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::record;
@@ -7,8 +8,8 @@ use super::words::{Record, Words};
 use crate::input::binary::c_string;
 use crate::input::linux::{KERNEL, user_module};
 use crate::model::{
-    AddressSpace, Addressing, Catalog, Frame, Map, Mapping, Module, ModuleId, NamedFrame, StrId, Thread, ThreadId,
-    base_name,
+    AddressSpace, Addressing, Catalog, Error, Frame, Map, Mapping, Module, ModuleId, NamedFrame, Result, StrId, Thread,
+    ThreadId, base_name, limits,
 };
 
 /// An address space at one moment.
@@ -27,6 +28,11 @@ pub struct Machine {
     nowhere: Space,
     versions: u32,
     threads: Map<u32, ThreadId>,
+    /// The threads that have not ended, by process, and the latest processes to have none left.
+    alive: BTreeSet<(u32, u32)>,
+    ended: VecDeque<u32>,
+    /// At least the number of mappings that processes hold in copies of their parents' spaces.
+    copied: usize,
     /// Code that the kernel generated, such as BPF programs, each in a module of its own.
     generated: Map<ModuleId, StrId>,
 }
@@ -63,7 +69,36 @@ impl Machine {
     fn name(&mut self, catalog: &mut Catalog, pid: u32, tid: u32, name: StrId) -> ThreadId {
         let thread = catalog.thread(Thread { id: tid.into(), pid: Some(pid), name });
         self.threads.insert(tid, thread);
+        self.alive.insert((pid, tid));
         thread
+    }
+
+    /// Forgets the mappings of a process some time after its last thread ended: its last samples follow its exit.
+    pub fn end_thread(&mut self, pid: u32, tid: u32) {
+        const REMEMBERED: usize = 256;
+        self.alive.remove(&(pid, tid));
+        let has_ended = |pid| self.alive.range((pid, 0)..=(pid, u32::MAX)).next().is_none();
+        self.ended.extend(Some(pid).filter(|&pid| has_ended(pid)));
+        if self.ended.len() > REMEMBERED
+            && let Some(oldest) = self.ended.pop_front().filter(|&pid| has_ended(pid))
+        {
+            self.processes.remove(&oldest);
+        }
+    }
+
+    /// Each fork can copy all of a process's mappings, so a small file could otherwise fill the memory.
+    pub fn check_size(&mut self) -> Result<()> {
+        if self.copied > limits::MAPPINGS * 2 {
+            self.copied =
+                self.processes.values().map(|space| space.mappings.len() / Arc::strong_count(&space.mappings)).sum();
+            if self.copied > limits::MAPPINGS {
+                return Err(Error::input(format!(
+                    "its processes have more than the limit of {} mappings at once",
+                    limits::MAPPINGS
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn is_changed_by(kind: u32) -> bool {
@@ -113,10 +148,11 @@ impl Machine {
     ) -> Option<()> {
         let mut words = Words(record.body);
         let (pid, _tid, start, length, offset) = (words.u32()?, words.u32()?, words.u64()?, words.u64()?, words.u64()?);
-        let (mut is_code, mut own_id) = (record.misc & MISC_MMAP_DATA == 0, None);
+        let (mut is_code, mut own_id, mut inode) = (record.misc & MISC_MMAP_DATA == 0, None, 0);
         if record.kind == record::MMAP2 {
             let (identity, protection, _flags) = (words.items(24, 1)?, words.u32()?, words.u32()?);
             is_code = protection & 4 != 0;
+            inode = Words(&identity[8..]).u64()?;
             own_id = identity[4..].get(..identity[0].into()).filter(|_| record.misc & MISC_MMAP_BUILD_ID != 0);
         }
         let path = c_string(words.0);
@@ -139,6 +175,12 @@ impl Machine {
             None => (user_module(&path), &*path),
         };
         module.build_id = own_id.or(build_ids.get(recorded_as).map(Vec::as_slice)).unwrap_or_default().to_vec();
+        module.inode = if module.build_id.is_empty() && own_id.is_none() && module.addressing == Addressing::FileOffset
+        {
+            inode
+        } else {
+            0
+        };
         let offset = if module.addressing == Addressing::FileOffset { offset } else { start };
         // Without the right to see kernel addresses, perf records the kernel as being nowhere.
         let end = if module.path == KERNEL && start == 0 { u64::MAX } else { start.saturating_add(length) };
@@ -151,6 +193,7 @@ impl Machine {
         let space = pid.map_or(&mut self.kernel, |pid| self.processes.entry(pid).or_default());
         self.versions = self.versions.wrapping_add(1);
         space.version = self.versions;
+        self.copied += if Arc::strong_count(&space.mappings) > 1 { space.mappings.len() } else { 0 };
         Arc::make_mut(&mut space.mappings).map(mapping);
     }
 }

@@ -37,6 +37,18 @@ impl Batch {
         self.places.len()
     }
 
+    /// Brings records into this core's cache. They were written on another, and in a loop of its own the waits overlap.
+    #[inline]
+    pub fn touch(&self, range: Range<usize>) {
+        let bytes = |place: &Place| {
+            &self.blocks[place.block as usize][place.start as usize..][..place.length.min(256) as usize]
+        };
+        let places = self.places.get(range).unwrap_or_default();
+        std::hint::black_box(
+            places.iter().flat_map(|place| bytes(place).iter().step_by(64)).fold(0, |all, byte| all ^ byte),
+        );
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
         let Place { block, start, length, chain, .. } = self.places[index];

@@ -15,6 +15,8 @@ use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit, counted};
 
+/// How many records are fetched from memory together.
+const AHEAD: usize = 32;
 const TRACEPOINT: u32 = 2;
 /// How many records may wait behind a sample for the rest of its call chain.
 const MOST_WAITING: usize = 1 << 18;
@@ -93,6 +95,9 @@ impl<'a> Session<'a> {
             }
             let mut unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() }.into_iter();
             for index in start..end {
+                if index % AHEAD == 0 {
+                    batch.touch(index + AHEAD..index + 2 * AHEAD);
+                }
                 self.admit(&batch.get(index), &unwound.next().unwrap_or_default())?;
             }
             start = end;
@@ -210,7 +215,7 @@ impl<'a> Session<'a> {
             }
         };
         self.malformed += u64::from(understood.is_none());
-        Ok(())
+        self.machine.check_size()
     }
 
     #[inline]
@@ -223,6 +228,11 @@ impl<'a> Session<'a> {
             self.malformed += 1;
             return Ok(());
         };
+        let mut record = *record;
+        if attr.is_bpf_output() && !sample.raw.is_empty() && self.catalog[kind].answers_to("offcpu-time") {
+            self.malformed += u64::from(sample.unpack_off_cpu().is_none());
+            record.chain = None;
+        }
         let Sample { stamp, period, raw: payload, .. } = sample;
         if !attr.has_chains() && !payload.is_empty() {
             // An allocation's own address is in the allocator, but its payload has the caller's.
@@ -231,7 +241,7 @@ impl<'a> Session<'a> {
             sample.ip = caller.map(|caller| (caller as u64).saturating_sub(1)).or(sample.ip);
         }
         let stack = match &mut self.stacks {
-            Some(stacks) => stacks.stack(self.catalog, &self.machine, (attr, record), &sample, unwound)?,
+            Some(stacks) => stacks.stack(self.catalog, &self.machine, (attr, &record), &sample, unwound)?,
             None => StackId::default(),
         };
         // `perf record --off-cpu` writes its sums last, with times that are not times.
@@ -261,6 +271,9 @@ impl<'a> Session<'a> {
         let Some(stamp) = attrs.owner(record).and_then(|index| attrs.all[index].stamp(record.body)) else {
             return Ok(());
         };
+        if record.kind == record::EXIT {
+            self.machine.end_thread(stamp.pid, stamp.tid);
+        }
         let meaning = match (record.kind, record.misc >> 13 & 3) {
             (record::EXIT, _) => Meaning::ThreadEnd,
             (_, 0b01) => Meaning::SwitchOut(Leaving::Blocked),

@@ -17,8 +17,8 @@ pub const BPFTRACE: Format = Format {
 pub const DTRACE: Format = Format {
     name: "DTrace stacks",
     recognise: |head| {
-        let lines = content_lines(head).take(2000).filter(|line| line[0].is_ascii_whitespace());
-        lines.clone().any(|line| line.contains(&b'`')) && lines.clone().any(|line| decimal(line.trim_ascii()).is_some())
+        let lines = content_lines(head).take(2000).filter(|line| line.starts_with(b"  "));
+        lines.skip_while(|line| !line.contains(&b'`')).any(|line| count_line(line).is_some())
     },
     read: read_dtrace,
     weight: Weight::Samples,
@@ -44,10 +44,20 @@ fn send(catalog: &mut Catalog, sink: &mut dyn Sink, kind: KindId, frames: &mut V
     sink.event(catalog, &Event { count, period: count, ..Event::new(kind, stack) })
 }
 
+/// Whether a frame is one at which the kernel is entered, and so ends a kernel stack.
+fn enters_kernel(catalog: &Catalog, frame: FrameId) -> bool {
+    const ENTRIES: [&str; 8] =
+        ["entry_", "do_syscall_", "asm_", "el0", "ret_from_", "page_fault", "apic_timer_interrupt", "system_call"];
+    let is_entry = |named: NamedFrame| {
+        named.address >> 48 == 0xffff || ENTRIES.iter().any(|start| catalog.strings[named.name].starts_with(start))
+    };
+    matches!(catalog[frame], Frame::Named(named) if is_entry(named))
+}
+
 /// Each map is a kind of event. Keys that are not stacks, such as a command's name, become the outermost frames.
 fn read_bpftrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let (mut kinds, mut bad_lines) = (Map::<Vec<u8>, KindId>::default(), BadLines::default());
-    let (mut open, mut frames, mut keys) = (None, Vec::new(), Vec::new());
+    let (mut open, mut frames, mut keys, mut earlier) = (None, Vec::new(), Vec::new(), 0);
     while let Some(line) = source.next_line()? {
         let mut text = line.text.trim_ascii_end();
         if let Some((name, rest)) = map_start(text) {
@@ -67,6 +77,11 @@ fn read_bpftrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<(
             continue;
         }
         let Some((kind, start)) = open else { continue };
+        // A stack key has ended. The kernel's is the innermost, whichever comes first.
+        if frames.len() > earlier && frames.last().is_some_and(|&last| enters_kernel(catalog, last)) {
+            frames.rotate_left(earlier);
+        }
+        earlier = frames.len();
         let end = memchr::memmem::rfind(text, b"]:");
         let named = text[..end.unwrap_or(text.len())]
             .split(|&byte| byte == b',')
@@ -87,7 +102,14 @@ fn read_bpftrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<(
     Ok(())
 }
 
-/// Indented frames, as ``module`function+offset``, and then the count.
+/// The keys and the count in a line that is no frame but ends in a number.
+fn count_line(line: &[u8]) -> Option<(&[u8], u64)> {
+    let text = line.trim_ascii();
+    let (keys, count) = text.split_at(text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |at| at + 1));
+    Some((keys.trim_ascii(), decimal(count).filter(|_| !text.contains(&b'`'))?))
+}
+
+/// Indented frames, as ``module`function+offset``, and then the count. Other keys may come before or with the count.
 fn read_dtrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
     let (mut frames, mut keys, mut start) = (Vec::new(), Vec::new(), 0);
@@ -95,27 +117,24 @@ fn read_dtrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()>
         let (text, indent) =
             (line.text.trim_ascii(), line.text.iter().take_while(|byte| byte.is_ascii_whitespace()).count());
         // DTrace's own messages, and the probe that printed the aggregation: `CPU ID FUNCTION:NAME`.
-        let is_probe = text
-            .split(|&byte| byte == b' ')
-            .filter(|word| !word.is_empty())
-            .take(2)
-            .filter(|word| decimal(word).is_some())
-            .count()
-            == 2;
-        if text.is_empty() || indent == 0 || is_probe {
+        let numbers = text.split(|&byte| byte == b' ').filter(|word| !word.is_empty()).take(2).filter_map(decimal);
+        if text.is_empty() || indent == 0 || (numbers.count() == 2 && text.contains(&b':')) {
             continue;
         }
+        let mut key =
+            |text: &[u8]| keys.extend((!text.is_empty()).then(|| catalog.named_frame(&String::from_utf8_lossy(text))));
         start = if frames.is_empty() { line.number } else { start };
-        match (decimal(text), text.iter().position(|&byte| byte == b'`')) {
-            (Some(count), _) => {
+        match (count_line(text), text.iter().position(|&byte| byte == b'`')) {
+            // A count alone fills a column of seventeen. A number that is a key, such as a pid, fills a narrower one.
+            (Some((more, count)), _) if !frames.is_empty() || (more.is_empty() && indent + text.len() >= 17) => {
+                key(more);
                 frames.extend(keys.drain(..).rev());
                 send(catalog, sink, kind, &mut frames, count)?;
             }
+            (Some(_), _) => key(text),
             (_, Some(at)) => frames.push(frame(catalog, &text[..at], &text[at + 1..])),
             // Other keys are indented by two spaces, and frames by more.
-            _ if indent <= 2 && !line.text.starts_with(b"\t") && !text.starts_with(b"0x") => {
-                keys.push(catalog.named_frame(&String::from_utf8_lossy(text)))
-            }
+            _ if indent <= 2 && !line.text.starts_with(b"\t") && !text.starts_with(b"0x") => key(text),
             _ => frames.push(frame(catalog, b"", text)),
         }
     }

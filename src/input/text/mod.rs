@@ -1,7 +1,7 @@
 //! Stacks as text: `perf script` output, folded stacks, and what bpftrace and DTrace print.
 
 mod aggregated;
-mod chunks;
+pub mod chunks;
 mod fields;
 mod folded;
 mod script;

@@ -33,10 +33,10 @@ fn anchor(head: &[u8]) -> Option<Anchor> {
                 let has_chain = next.is_some_and(|next| is_frame(next) && (next.starts_with(b"\t") || !is_frame(line)));
                 let has_frame = |heading: Heading<'_>| {
                     !heading.frame.is_empty()
-                        && (heading.tid.is_some() || !heading.event.is_empty() || !heading.comm.is_empty())
+                        && (heading.has_numbers() || !heading.event.is_empty() || !heading.comm.is_empty())
                 };
                 let fits = |&anchor: &Anchor| {
-                    Heading::parse(line, anchor).is_some_and(|heading| {
+                    Heading::parse(line, anchor, true).is_some_and(|heading| {
                         has_chain || has_frame(heading) || (anchor == Anchor::Time && !heading.event.is_empty())
                     })
                 };
@@ -73,9 +73,24 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         (found, wanted) = (anchor(source.window()), wanted * 2);
     }
     let anchor = found.unwrap_or(Anchor::Time);
+    let whole_lines = &source.window()[..memchr::memrchr(b'\n', source.window()).unwrap_or(0)];
+    let headings = content_lines(whole_lines)
+        .filter(|line| !line.starts_with(b"\t"))
+        .filter_map(|line| Heading::parse(line, anchor, true));
+    // A few lines may be perf's own messages.
+    let without_ids = headings
+        .filter(|heading| anchor != Anchor::Bare || !heading.comm.contains(&b':'))
+        .take(200)
+        .map(|heading| heading.tid.is_none());
+    let (lacking, all) = without_ids.fold((0, 0), |(lacking, all), lacks| (lacking + usize::from(lacks), all + 1));
+    let has_ids = lacking * 10 <= all;
     catalog.has_times = anchor == Anchor::Time;
     let mut reader = Reader { wants_stacks: sink.needs().stacks, ..Reader::default() };
-    chunks::parse(source, || ScriptWorker::new(anchor), |worker, parsed| reader.take(catalog, sink, worker, parsed))?;
+    chunks::parse(
+        source,
+        || ScriptWorker::new(anchor, has_ids),
+        |worker, parsed| reader.take(catalog, sink, worker, parsed),
+    )?;
     reader.bad_lines.report(catalog, "perf script text");
     // A longer chain shows that the limit was another, or that the stacks were unwound later.
     warn_of_cut_stacks(
@@ -83,7 +98,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         if reader.deepest == USUAL_DEPTH_LIMIT { reader.at_usual_limit } else { 0 },
         USUAL_DEPTH_LIMIT,
     );
-    catalog.frame_pointer_walk = reader.deepest > 1;
+    catalog.frame_pointer_walk = reader.deepest > 1 && catalog.modules.len() > 1;
     reader.translator.finish(catalog);
     Ok(())
 }
@@ -152,12 +167,16 @@ impl Reader {
         let path = String::from_utf8_lossy(line.module.as_deref().unwrap_or_default());
         let module = catalog.module(match &line.symbol {
             _ if path == KERNEL => Module::new(KERNEL, Addressing::Kernel),
-            None if !path.is_empty() => user_module(&path),
+            None if !path.is_empty() && line.offset.is_some() => user_module(&path),
             _ => Module::new(path, Addressing::Opaque),
         });
         let &FrameLine { address, inlined, .. } = line;
         self.needs_context |= inlined || line.symbol.is_none();
-        let Some(symbol) = &line.symbol else { return catalog.frame(Frame::Address { module, address }) };
+        let Some(symbol) = &line.symbol else {
+            let is_offset = catalog[module].addressing == Addressing::FileOffset;
+            return catalog
+                .frame(Frame::Address { module, address: line.offset.filter(|_| is_offset).unwrap_or(address) });
+        };
         let (name, file) = (catalog.strings.intern_lossy(symbol), catalog.strings.intern_lossy(&line.file));
         catalog.frame(Frame::Named(NamedFrame { name, module, file, line: line.line, address, inlined }))
     }
@@ -203,9 +222,16 @@ impl Reader {
         // Tracepoints, whose names have a group, log every event; perf prints no period for them.
         let sampled =
             period.is_some() || !text.contains(':') || text.rsplit(':').next().is_some_and(|tail| tail.len() <= 3);
-        let kind = self
-            .translator
-            .declare(catalog, Kind { unit, sampled, decoder: Some(Arc::new(TextFields)), ..Kind::new(text) });
+        let kind = self.translator.declare(
+            catalog,
+            Kind {
+                unit,
+                sampled,
+                is_column: Weight::from(&*text).is_timed(),
+                decoder: Some(Arc::new(TextFields)),
+                ..Kind::new(text)
+            },
+        );
         self.kinds.insert(name.to_vec(), kind);
         kind
     }

@@ -67,7 +67,8 @@ fn frame_start(text: &[u8]) -> Option<usize> {
 }
 
 impl<'a> Heading<'a> {
-    pub fn parse(line: &'a [u8], anchor: Anchor) -> Option<Self> {
+    /// Unless the text `has_ids`, a number at the end of a thread's name is part of it.
+    pub fn parse(line: &'a [u8], anchor: Anchor, has_ids: bool) -> Option<Self> {
         let mut heading = Self::default();
         let is_event = |word: &[u8]| (word.len() > 1 && word.ends_with(b":")) || word.starts_with(b"PERF_RECORD_");
         let (mut left, mut right) = match anchor {
@@ -114,13 +115,18 @@ impl<'a> Heading<'a> {
         };
         let start = frame_start(right).or_else(|| Some(squeezed()?.0)).unwrap_or(right.len());
         (heading.payload, heading.frame) = (right[..start].trim_ascii(), &right[start..]);
-        heading.take_thread(left);
+        heading.take_thread(left, has_ids);
         Some(heading)
     }
 
+    /// Whether it has a column that a line of a call chain could not be mistaken for.
+    pub fn has_numbers(&self) -> bool {
+        self.tid.or(self.cpu).is_some() || self.time.or(self.period).is_some()
+    }
+
     /// Reads `COMM PID/TID [CPU]` from the right, since the name may end in anything.
-    fn take_thread(&mut self, mut left: &'a [u8]) {
-        let is_id = |word: &[u8]| word.split(|&byte| byte == b'/').all(|part| id(part).is_some());
+    fn take_thread(&mut self, mut left: &'a [u8], has_ids: bool) {
+        let is_id = |word: &[u8]| has_ids && word.split(|&byte| byte == b'/').all(|part| id(part).is_some());
         let cpu = |word: &[u8]| id(word.strip_prefix(b"[")?.strip_suffix(b"]")?);
         // `-F +tod` and `-F +misc` put a date, a time of day and some letters after the ids.
         let (mut rest, mut skipped) = (left, 0);
@@ -156,6 +162,8 @@ impl<'a> Heading<'a> {
 #[derive(Debug, Clone, Default)]
 pub struct FrameLine {
     pub address: u64,
+    /// The offset into the module's file, where that is known.
+    pub offset: Option<u64>,
     /// `None` when the text has no symbols, and empty when perf knew none for the address.
     pub symbol: Option<Vec<u8>>,
     pub module: Option<Vec<u8>>,
@@ -180,14 +188,22 @@ fn module_start(text: &[u8]) -> Option<usize> {
     balanced.filter(is_module).or_else(|| memchr::memmem::rfind(text, b" (/").map(|at| at + 1))
 }
 
+/// `line` without the columns that perf prints after a sample's frames: its instruction and its registers.
+pub fn without_trailer(line: &[u8]) -> &[u8] {
+    let starts =
+        [&b" insn: "[..], b" ilen: ", b" ABI:"].into_iter().filter_map(|mark| memchr::memmem::find(line, mark));
+    &line[..starts.min().unwrap_or(line.len())]
+}
+
 impl FrameLine {
     pub fn parse(line: &[u8]) -> Option<Self> {
-        let line = line.trim_ascii();
+        let line = without_trailer(line).trim_ascii();
         let (address, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
         let mut frame = Self { address: hex(address)?, ..Self::default() };
         let mut rest = rest.trim_ascii_start();
         if let Some(at) = module_start(rest) {
             let module = without_offset(&rest[at + 1..rest.len() - 1], false);
+            frame.offset = rest[at + 1 + module.len()..rest.len() - 1].strip_prefix(b"+").and_then(hex);
             frame.inlined = module == b"inlined";
             frame.module = Some(if frame.inlined || module == b"[unknown]" { Vec::new() } else { module.to_vec() });
             rest = rest[..at].trim_ascii_end();
@@ -195,6 +211,14 @@ impl FrameLine {
         let symbol = without_offset(rest, false);
         frame.symbol = (!rest.is_empty()).then(|| if symbol == b"[unknown]" { Vec::new() } else { symbol.to_vec() });
         Some(frame)
+    }
+
+    /// A line of a call chain. There, versions of perf that cannot print an offset apart print it as the address.
+    pub fn parse_in_chain(line: &[u8]) -> Option<Self> {
+        Self::parse(line).map(|frame| Self {
+            offset: frame.offset.or(Some(frame.address).filter(|&address| address < 1 << 32)),
+            ..frame
+        })
     }
 
     /// This frame with the `FILE:LINE` of the line after it. Where perf knew none, that is `MODULE[ADDRESS]` or `??:0`.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::BadLines;
 use super::chunks::Worker;
-use super::script_line::{Anchor, FrameLine, Heading};
+use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
 use crate::model::Slices;
 
 /// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
@@ -39,6 +39,7 @@ pub struct Parsed {
 
 pub struct ScriptWorker {
     anchor: Anchor,
+    has_ids: bool,
     /// Lines with their endings. A source line has the number of its frame before it.
     lines: Slices<u8>,
     frames: Vec<Option<FrameLine>>,
@@ -56,7 +57,7 @@ impl Worker for ScriptWorker {
             let start = memchr::memrchr(b'\n', &text[..end])? + 1;
             let line = text[start..end].trim_ascii_end();
             let starts_sample = match self.anchor {
-                Anchor::Absent => line.is_empty() || (line.starts_with(b"   ") && FrameLine::parse(line).is_some()),
+                Anchor::Absent => line.is_empty() || (line.starts_with(b" ") && FrameLine::parse(line).is_some()),
                 _ => self.heading(line).is_some(),
             };
             if starts_sample {
@@ -69,7 +70,7 @@ impl Worker for ScriptWorker {
     fn parse(&mut self, mut rest: &[u8]) -> Parsed {
         let mut parsed = Parsed { is_reset: self.lines.total_items() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
         if parsed.is_reset {
-            *self = Self::new(self.anchor);
+            *self = Self::new(self.anchor, self.has_ids);
         }
         parsed.frames.reserve(rest.len() / 48);
         let (known, mut previous, mut is_open) = (self.frames.len(), NONE, false);
@@ -107,16 +108,16 @@ impl Worker for ScriptWorker {
 }
 
 impl ScriptWorker {
-    pub fn new(anchor: Anchor) -> Self {
-        Self { anchor, lines: Slices::default(), frames: Vec::new(), followers: Vec::new() }
+    pub fn new(anchor: Anchor, has_ids: bool) -> Self {
+        Self { anchor, has_ids, lines: Slices::default(), frames: Vec::new(), followers: Vec::new() }
     }
 
     fn heading<'a>(&self, line: &'a [u8]) -> Option<Heading<'a>> {
         let is_indented = line.starts_with(b" ");
-        let heading = Heading::parse(line, self.anchor)
+        let heading = Heading::parse(line, self.anchor, self.has_ids)
             .filter(|_| !line.is_empty() && !line.starts_with(b"\t") && !line.starts_with(b"#"))?;
         // Only a sample without a call chain has spaces before its name, and it has a frame after.
-        let is_whole = !heading.frame.is_empty() && (!heading.comm.is_empty() || heading.tid.is_some());
+        let is_whole = if heading.comm.is_empty() { heading.has_numbers() } else { !heading.frame.is_empty() };
         (self.anchor == Anchor::Time
             || !is_indented
             || is_whole
@@ -141,7 +142,12 @@ impl ScriptWorker {
         let is_last = !whole.ends_with(b"\n");
         let start = parsed.frames.len();
         if !whole.starts_with(b"\t") || line.is_empty() {
-            if line.is_empty() || line.starts_with(b"#") || line.starts_with(b"PERF_RECORD_") {
+            // `|` starts a line of source code.
+            let is_extra = line.starts_with(b"|")
+                || (line.starts_with(b" ")
+                    && line.get(1).is_some_and(u8::is_ascii_alphabetic)
+                    && without_trailer(line).is_empty());
+            if line.is_empty() || is_extra || line.starts_with(b"#") || line.starts_with(b"PERF_RECORD_") {
                 *is_open &= self.anchor != Anchor::Absent;
                 return None;
             }
@@ -178,7 +184,11 @@ impl ScriptWorker {
                 }
             }
         }
-        let frame = self.number(whole, |_| FrameLine::parse(line).filter(|_| line[0].is_ascii_whitespace()));
+        let frame = self.number(whole, |_| match line[0] {
+            b'\t' => FrameLine::parse_in_chain(line),
+            b' ' => FrameLine::parse(line),
+            _ => None,
+        });
         if frame.is_some() && self.anchor == Anchor::Absent && (!*is_open || !whole.starts_with(b"\t")) {
             parsed.entries.push(Entry { frames: start..start, ..Entry::default() });
             *is_open = true;
@@ -202,7 +212,8 @@ impl ScriptWorker {
                     parsed.frames.truncate(entry.frames.start);
                 }
                 parsed.frames.push(frame);
-                return Some(frame);
+                // Without headings, a line that has no tab is a sample of its own.
+                return Some(frame).filter(|_| self.anchor != Anchor::Absent || whole.starts_with(b"\t"));
             }
             _ => {
                 parsed.bad_lines.add(parsed.lines);
