@@ -59,7 +59,6 @@ impl Extract {
 }
 
 #[derive(clap::Args)]
-#[cfg_attr(not(feature = "download"), expect(dead_code, reason = "the flags are parsed in every build"))]
 pub struct Download {
     /// The guest's REST API
     #[arg(short, long, default_value = "http://localhost:8000/")]

@@ -16,7 +16,6 @@ enum Sampler {
 }
 
 #[derive(clap::Args)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "the flags are parsed everywhere, but used on Linux"))]
 pub struct Args {
     /// The command to run and record
     #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "pid")]
