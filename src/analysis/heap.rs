@@ -8,6 +8,8 @@ use crate::model::{
 };
 
 const NONE: u32 = u32::MAX;
+/// How many calls are taken together.
+const RUN: usize = 64;
 
 /// Counts of blocks, for a site in a bin.
 #[derive(Default)]
@@ -102,27 +104,14 @@ impl Analysis for Heap {
         Ok(())
     }
 
-    /// What `allocate` and `free_newest` do to a site's open cell, without a branch on which it is.
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
-        const NO_BLOCK: u64 = u64::MAX;
-        let (mut live, mut newest, mut taken) = (self.live_bytes, self.newest_block.unwrap_or(NO_BLOCK), 0);
-        for &HeapCall { site, is_free } in calls.iter().take_while(|_| self.bins.is_none()) {
-            let cell = self.sites.get(site.index()).and_then(|state| self.cells.get_mut(state.open_cell as usize));
-            let Some(cell) = cell.filter(|cell| cell.open >= u64::from(is_free) && cell.size < 1 << 40) else { break };
-            let (step, block) = (1u64.wrapping_sub(2 * u64::from(is_free)), u64::from(site.0));
-            let is_temporary = is_free & (newest == block);
-            cell.settle_peak(self.peaks);
-            cell.open = cell.open.wrapping_add(step);
-            cell.allocations += u64::from(!is_free);
-            cell.temporary += u64::from(is_temporary);
-            newest = select_unpredictable(is_free, select_unpredictable(is_temporary, NO_BLOCK, newest), block);
-            live = live.wrapping_add(cell.size.wrapping_mul(step));
-            if live > self.peak_bytes {
-                (self.peak_bytes, self.peaks) = (live, self.peaks + 1);
-            }
-            taken += 1;
+        let mut taken = 0;
+        while self.bins.is_none()
+            && taken % RUN == 0
+            && let count @ 1.. = self.take_run(&calls[taken..])
+        {
+            taken += count;
         }
-        (self.live_bytes, self.newest_block) = (live, Some(newest).filter(|&block| block != NO_BLOCK));
         taken
     }
 }
@@ -146,6 +135,35 @@ impl Heap {
             unmatched_frees: 0,
             lost_frees: 0,
         }
+    }
+
+    /// What `allocate` and `free_newest` do to a site's open cell, without a branch on which it is.
+    fn take_run(&mut self, calls: &[HeapCall]) -> usize {
+        const NO_BLOCK: u64 = u64::MAX;
+        let (mut live, mut newest, mut taken) = (self.live_bytes, self.newest_block.unwrap_or(NO_BLOCK), 0);
+        let (mut peak_bytes, mut peaks, cells) = (self.peak_bytes, self.peaks, &mut self.cells[..]);
+        // In a loop of their own, the lookups of cells overlap.
+        let mut indexes = [NONE; RUN];
+        let open_cell = |call: &HeapCall| self.sites.get(call.site.index()).map_or(NONE, |state| state.open_cell);
+        indexes.iter_mut().zip(calls).for_each(|(index, call)| *index = open_cell(call));
+        for (&HeapCall { site, is_free }, index) in calls.iter().zip(indexes) {
+            let cell =
+                cells.get_mut(index as usize).filter(|cell| cell.open >= u64::from(is_free) && cell.size < 1 << 40);
+            let Some(cell) = cell else { break };
+            let (step, block) = (1u64.wrapping_sub(2 * u64::from(is_free)), u64::from(site.0));
+            let is_temporary = is_free & (newest == block);
+            cell.settle_peak(peaks);
+            cell.open = cell.open.wrapping_add(step);
+            cell.allocations += u64::from(!is_free);
+            cell.temporary += u64::from(is_temporary);
+            newest = select_unpredictable(is_free, select_unpredictable(is_temporary, NO_BLOCK, newest), block);
+            live = live.wrapping_add(cell.size.wrapping_mul(step));
+            (peak_bytes, peaks) = (peak_bytes.max(live), peaks + u64::from(live > peak_bytes));
+            taken += 1;
+        }
+        (self.peak_bytes, self.peaks) = (peak_bytes, peaks);
+        (self.live_bytes, self.newest_block) = (live, Some(newest).filter(|&block| block != NO_BLOCK));
+        taken
     }
 
     #[inline]

@@ -100,5 +100,8 @@ fn an_off_cpu_sample_may_be_in_the_payload() {
     let payload: Vec<_> = [THREAD, 2000, 3, USER, 0x1010, 0x2010].into_iter().flat_map(u64::to_le_bytes).collect();
     let wait = record(9, 2, &[9 << 32 | 9, 1, 0], &[&48u32.to_le_bytes()[..], &payload].concat());
     let mappings = head.split_off(16 + 136);
-    assert_eq!(fed("flame -x", [head, record(80, 0, &[12], &name), mappings, wait].concat()).ok().out, "[b];[a] 2000\n");
+    assert_eq!(
+        fed("flame -x", [head, record(80, 0, &[12], &name), mappings, wait].concat()).ok().out,
+        "[b];[a] 2000\n"
+    );
 }
