@@ -2,14 +2,13 @@
 
 use std::hint::select_unpredictable;
 
+use super::heap_ledger::{Ledger, Level};
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
 use crate::model::{
     Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning, counted,
 };
 
 const NONE: u32 = u32::MAX;
-/// How many calls are taken together.
-const RUN: usize = 64;
 
 /// Counts of blocks, for a site in a bin.
 #[derive(Default)]
@@ -49,10 +48,9 @@ pub struct Heap {
     cells: Vec<Cell>,
     /// By address: the block's cell, if it is counted, and when it was allocated.
     blocks: Map<u64, (u32, u64)>,
-    /// The address or site of the latest allocation, until it is freed.
-    newest_block: Option<u64>,
-    live_bytes: u64,
-    peak_bytes: u64,
+    level: Level,
+    /// Has the latest counts of some sites, which their open cells lack until the accounts are closed.
+    ledger: Ledger,
     peaks: u64,
     timeline: Vec<u64>,
     snapshot: Vec<(Row, HeapRow)>,
@@ -106,11 +104,14 @@ impl Analysis for Heap {
 
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
         let mut taken = 0;
-        while self.bins.is_none()
-            && taken % RUN == 0
-            && let count @ 1.. = self.take_run(&calls[taken..])
-        {
-            taken += count;
+        while self.bins.is_none() && self.level.peak_bytes < 1 << 62 {
+            if self.ledger.is_full() {
+                self.close_accounts();
+            }
+            taken += self.ledger.count(&mut self.level, &calls[taken..]);
+            if !calls.get(taken).is_some_and(|call| self.open_account(call.site())) {
+                break;
+            }
         }
         taken
     }
@@ -126,9 +127,8 @@ impl Heap {
             sites: Vec::new(),
             cells: Vec::new(),
             blocks: Map::default(),
-            newest_block: None,
-            live_bytes: 0,
-            peak_bytes: 0,
+            level: Level::default(),
+            ledger: Ledger::default(),
             peaks: 0,
             timeline: Vec::new(),
             snapshot: Vec::new(),
@@ -137,33 +137,29 @@ impl Heap {
         }
     }
 
-    /// What `allocate` and `free_newest` do to a site's open cell, without a branch on which it is.
-    fn take_run(&mut self, calls: &[HeapCall]) -> usize {
-        const NO_BLOCK: u64 = u64::MAX;
-        let (mut live, mut newest, mut taken) = (self.live_bytes, self.newest_block.unwrap_or(NO_BLOCK), 0);
-        let (mut peak_bytes, mut peaks, cells) = (self.peak_bytes, self.peaks, &mut self.cells[..]);
-        // In a loop of their own, the lookups of cells overlap.
-        let mut indexes = [NONE; RUN];
-        let open_cell = |call: &HeapCall| self.sites.get(call.site.index()).map_or(NONE, |state| state.open_cell);
-        indexes.iter_mut().zip(calls).for_each(|(index, call)| *index = open_cell(call));
-        for (&HeapCall { site, is_free }, index) in calls.iter().zip(indexes) {
-            let cell =
-                cells.get_mut(index as usize).filter(|cell| cell.open >= u64::from(is_free) && cell.size < 1 << 40);
-            let Some(cell) = cell else { break };
-            let (step, block) = (1u64.wrapping_sub(2 * u64::from(is_free)), u64::from(site.0));
-            let is_temporary = is_free & (newest == block);
-            cell.settle_peak(peaks);
-            cell.open = cell.open.wrapping_add(step);
-            cell.allocations += u64::from(!is_free);
-            cell.temporary += u64::from(is_temporary);
-            newest = select_unpredictable(is_free, select_unpredictable(is_temporary, NO_BLOCK, newest), block);
-            live = live.wrapping_add(cell.size.wrapping_mul(step));
-            (peak_bytes, peaks) = (peak_bytes.max(live), peaks + u64::from(live > peak_bytes));
-            taken += 1;
+    /// Hands the counting for a site's open cell to the ledger, if that can take it and does not have it yet.
+    fn open_account(&mut self, site: SiteId) -> bool {
+        let cell = self.sites.get(site.index()).and_then(|state| self.cells.get_mut(state.open_cell as usize));
+        cell.is_some_and(|cell| {
+            cell.settle_peak(self.peaks);
+            self.ledger.open(site, cell.size, cell.open)
+        })
+    }
+
+    #[inline]
+    fn close_account(&mut self, site: SiteId) {
+        if let Some(account) = self.ledger.close(site) {
+            let cell = &mut self.cells[self.sites[site.index()].open_cell as usize];
+            cell.open = account.open.into();
+            cell.allocations += account.allocations();
+            cell.temporary += account.temporary();
         }
-        (self.peak_bytes, self.peaks) = (peak_bytes, peaks);
-        (self.live_bytes, self.newest_block) = (live, Some(newest).filter(|&block| block != NO_BLOCK));
-        taken
+    }
+
+    fn close_accounts(&mut self) {
+        while let Some(site) = self.ledger.next_to_close() {
+            self.close_account(site);
+        }
     }
 
     #[inline]
@@ -181,9 +177,10 @@ impl Heap {
         }
         if let Some((cell, _)) = address.and_then(|address| self.blocks.remove(&address)) {
             self.lost_frees += 1;
-            self.newest_block = None;
+            self.level.newest_block = None;
             self.release(cell, 0, event.time, selection);
         }
+        self.close_account(site);
         let state = &mut self.sites[site.index()];
         let is_counted = state.is_picked
             && selection.range.contains(event.time)
@@ -200,19 +197,20 @@ impl Heap {
             cell.settle_peak(self.peaks);
             cell.allocations += 1;
             cell.open += 1;
-            self.live_bytes = self.live_bytes.saturating_add(cell.size);
-            if self.live_bytes > self.peak_bytes {
-                (self.peak_bytes, self.peaks) = (self.live_bytes, self.peaks + 1);
+            self.level.live_bytes = self.level.live_bytes.saturating_add(cell.size);
+            if self.level.live_bytes > self.level.peak_bytes {
+                self.close_accounts();
+                (self.level.peak_bytes, self.peaks) = (self.level.live_bytes, self.peaks + 1);
             }
             if let Some(most) = self.timeline.last_mut() {
-                *most = self.live_bytes.max(*most);
+                *most = self.level.live_bytes.max(*most);
             }
         } else if event.time >= selection.range.end {
             state.after_slice += 1;
         } else {
             state.before_slice += 1;
         }
-        self.newest_block = Some(address.unwrap_or(site.0.into()));
+        self.level.newest_block = Some(address.unwrap_or(site.0.into()));
         if let Some(address) = address {
             self.blocks.insert(address, (index, event.time));
         }
@@ -234,7 +232,7 @@ impl Heap {
     fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64, time: u64) -> u32 {
         let mut bin = 0;
         if let Some(bins) = self.bins {
-            self.timeline.resize(self.timeline.len().max(bins.index(time) + 1), self.live_bytes);
+            self.timeline.resize(self.timeline.len().max(bins.index(time) + 1), self.level.live_bytes);
             bin = self.timeline.len() as u32 - 1;
         }
         let newest = &mut self.sites[site.index()].newest_cell;
@@ -247,6 +245,7 @@ impl Heap {
 
     #[inline]
     fn free_newest(&mut self, site: SiteId, time: u64, selection: &Selection<'_>) {
+        self.close_account(site);
         let Some(state) = self.sites.get_mut(site.index()) else {
             self.unmatched_frees += 1;
             return;
@@ -269,7 +268,7 @@ impl Heap {
 
     #[inline]
     fn release(&mut self, index: u32, block: u64, time: u64, selection: &Selection<'_>) {
-        let is_temporary = self.newest_block.take_if(|newest| *newest == block).is_some();
+        let is_temporary = self.level.newest_block.take_if(|newest| *newest == block).is_some();
         let Some(cell) = self.cells.get_mut(index as usize) else { return };
         cell.settle_peak(self.peaks);
         cell.open -= 1;
@@ -283,7 +282,7 @@ impl Heap {
             let now = self.cell(site, || size, time);
             self.cells[now as usize].frees_in_bin += 1;
         }
-        self.live_bytes = self.live_bytes.saturating_sub(size);
+        self.level.live_bytes = self.level.live_bytes.saturating_sub(size);
     }
 
     /// A row for each site and bin, with hits and weight left for the caller to choose.
@@ -292,13 +291,14 @@ impl Heap {
         catalog: &Catalog,
         model: Option<AllocatorModel>,
     ) -> (Vec<Row>, Vec<HeapRow>, HeapFacts, Vec<Warning>) {
+        self.close_accounts();
         let peaks = self.peaks;
         self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
         let has_calls = self.snapshot.is_empty();
         let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
         let model = model.filter(|_| has_calls && !has_given_sizes);
-        self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.live_bytes);
+        self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.level.live_bytes);
         let facts = HeapFacts {
             has_calls,
             has_totals: has_calls || self.snapshot.iter().any(|row| row.1.used.allocations > 0),

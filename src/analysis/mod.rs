@@ -4,6 +4,7 @@ mod allocator;
 mod census;
 mod condition;
 mod heap;
+mod heap_ledger;
 mod heap_use;
 mod idle;
 mod load;

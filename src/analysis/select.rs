@@ -55,12 +55,10 @@ impl<A: Analysis> Sink for Selected<'_, '_, A> {
             && selection.range.contains(time)
             && selection.wants_kind(kinds[0]);
         let taken = if is_picked && selection.last == time { analysis.heap_calls(calls) } else { 0 };
-        let frees = calls[..taken].iter().filter(|call| call.is_free).count();
-        kinds
-            .into_iter()
-            .zip([taken - frees, frees])
-            .filter(|(_, count)| *count > 0)
-            .for_each(|(kind, count)| selection.counts[kind.index()] += count as u64);
+        let frees = calls[..taken].iter().map(|call| u32::from(call.is_free())).sum::<u32>() as usize;
+        for (kind, count) in kinds.into_iter().zip([taken - frees, frees]).filter(|_| taken > 0) {
+            selection.counts[kind.index()] += count as u64;
+        }
         taken
     }
 }

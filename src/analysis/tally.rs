@@ -1,6 +1,6 @@
 //! Sums weights by stack, and by as much else as the report will ask about.
 
-use crate::model::{Error, KindId, Map, Result, SpanClass, StackId, StrId, ThreadId, TimeRange};
+use crate::model::{Delay, Error, KindId, Map, Result, SpanClass, StackId, StrId, ThreadId, TimeRange, prefetch};
 
 /// What to keep apart, beside stacks and kinds.
 #[derive(Debug, Clone, Copy, Default)]
@@ -95,6 +95,7 @@ impl Bins {
 }
 
 const ROWS_BEFORE_BINNING: usize = 1 << 20;
+const STACKS_IN_CACHE: usize = 4096;
 
 /// The sums of the row that a stack last added to, kept apart from the rows so that few share a line of the cache.
 #[derive(Clone, Copy)]
@@ -116,14 +117,15 @@ pub struct Tally {
     /// By stack. Most stacks only ever have one row, so rows are hashed only once another takes their turn.
     running: Vec<Running>,
     places: Map<(StackId, (KindId, ThreadId, u32)), u32>,
+    waiting: Delay<Row>,
     bin_at: usize,
     overflowed: bool,
 }
 
 impl Tally {
     pub fn new(detail: Detail) -> Self {
-        let (rows, running, places) = Default::default();
-        Self { detail, rows, running, places, bin_at: ROWS_BEFORE_BINNING, overflowed: false }
+        let (rows, running, places, waiting) = Default::default();
+        Self { detail, rows, running, places, waiting, bin_at: ROWS_BEFORE_BINNING, overflowed: false }
     }
 
     #[inline(always)]
@@ -131,6 +133,17 @@ impl Tally {
         if self.detail.times != Times::Summed {
             return self.rows.push(row);
         }
+        if self.running.len() < STACKS_IN_CACHE {
+            return self.sum(row);
+        }
+        prefetch(self.running.get(row.stack.index()));
+        if let Some(due) = self.waiting.pass(row) {
+            self.sum(due);
+        }
+    }
+
+    #[inline(always)]
+    fn sum(&mut self, row: Row) {
         let thread = if self.detail.threads { row.thread } else { ThreadId::default() };
         let key = (row.kind, thread, if self.detail.cpus { row.cpu } else { 0 });
         if self.running.get(row.stack.index()).is_none_or(|running| running.key != key) {
@@ -162,6 +175,7 @@ impl Tally {
 
     /// The rows, in order of first appearance.
     pub fn finish(mut self) -> Result<Vec<Row>> {
+        self.waiting.drain().for_each(|row| self.sum(row));
         for running in &self.running {
             if let Some(row) = self.rows.get_mut(running.row as usize) {
                 (row.hits, row.weight) = (running.hits, running.weight);

@@ -196,7 +196,8 @@ impl Catalog {
         self.admit(frames).map(|()| StackId(self.stacks.push(frames)))
     }
 
-    fn admit(&self, frames: &[FrameId]) -> Result<()> {
+    /// Refuses a stack that is past the limits.
+    pub fn admit(&self, frames: &[FrameId]) -> Result<()> {
         if frames.len() > limits::STACK_DEPTH {
             return Err(Error::input(format!("a stack is deeper than the limit of {} frames", limits::STACK_DEPTH)));
         }

@@ -115,10 +115,27 @@ pub struct HeapTotals {
 }
 
 /// An allocation or a free of a block that is known by its site alone.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct HeapCall {
-    pub site: SiteId,
-    pub is_free: bool,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HeapCall(u32);
+
+impl HeapCall {
+    /// Equal to no real call.
+    pub const NONE: Self = Self(u32::MAX);
+
+    #[inline(always)]
+    pub fn new(site: SiteId, is_free: bool) -> Self {
+        Self(site.0 << 1 | u32::from(is_free))
+    }
+
+    #[inline(always)]
+    pub fn site(self) -> SiteId {
+        SiteId(self.0 >> 1)
+    }
+
+    #[inline(always)]
+    pub fn is_free(self) -> bool {
+        self.0 & 1 == 1
+    }
 }
 
 /// The costly parts of events, which a reader may leave out when the sink has no use for them.

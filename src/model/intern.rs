@@ -57,8 +57,8 @@ impl Lookup {
         found.map(|entry| entry.0).ok_or(short)
     }
 
-    fn add(&mut self, short: u32) -> u32 {
-        let id = self.table.len() as u32;
+    fn add(&mut self, short: u32, id: usize) -> u32 {
+        let id = id as u32;
         self.table.insert_unique(Self::spread(short), (id, short), |entry| Self::spread(entry.1));
         id
     }
@@ -82,8 +82,13 @@ impl<T: Hash + Eq> Interner<T> {
     pub fn intern(&mut self, value: T) -> u32 {
         self.lookup.find(&value, |id| self.values[id] == value).unwrap_or_else(|short| {
             self.values.push(value);
-            self.lookup.add(short)
+            self.lookup.add(short, self.values.len() - 1)
         })
+    }
+
+    /// Adds a value without looking for an equal one.
+    pub fn push(&mut self, value: T) {
+        self.values.push(value);
     }
 }
 
@@ -116,7 +121,7 @@ impl<T: Hash + Eq + Copy> Slices<T> {
         self.lookup.find(slice, |id| self.get(id) == slice).unwrap_or_else(|short| {
             self.items.extend_from_slice(slice);
             self.bounds.push(self.items.len());
-            self.lookup.add(short)
+            self.lookup.add(short, self.len() - 1)
         })
     }
 
@@ -155,7 +160,7 @@ impl Strings {
         StrId(self.lookup.find(text, |id| &self[StrId(id as u32)] == text).unwrap_or_else(|short| {
             self.text.push_str(text);
             self.bounds.push(self.text.len());
-            self.lookup.add(short)
+            self.lookup.add(short, self.len() - 1)
         }))
     }
 

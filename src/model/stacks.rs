@@ -1,47 +1,6 @@
 //! Distinct call stacks, known by their fingerprints.
-//!
-//! Comparing a stack with a stored copy costs two misses of the CPU's cache for each sample, which is most of the time
-//! that a sample takes. So equal fingerprints are taken for equal stacks. They have 96 bits: among a billion distinct
-//! stacks, the chance that any two share one is below 1 in 10^11.
 
-use hashbrown::HashTable;
-use twox_hash::XxHash3_128;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Fingerprint(u64, u32);
-
-impl Fingerprint {
-    #[inline]
-    pub fn of(bytes: &[u8]) -> Self {
-        let hash = XxHash3_128::oneshot(bytes);
-        Self(hash as u64, (hash >> 64) as u32)
-    }
-}
-
-/// Numbers by fingerprint.
-#[derive(Debug, Clone, Default)]
-pub struct Fingerprints(HashTable<(u64, u32, u32)>);
-
-impl Fingerprints {
-    #[inline]
-    fn get(&self, Fingerprint(low, high): Fingerprint) -> Option<u32> {
-        self.0.find(low, |entry| entry.0 == low && entry.1 == high).map(|entry| entry.2)
-    }
-
-    #[inline]
-    fn add(&mut self, Fingerprint(low, high): Fingerprint, number: u32) {
-        self.0.insert_unique(low, (low, high, number), |entry| entry.0);
-    }
-
-    /// The number of `fingerprint`, which is the count of those before it.
-    #[inline]
-    pub fn number(&mut self, fingerprint: Fingerprint) -> u32 {
-        self.get(fingerprint).unwrap_or_else(|| {
-            self.add(fingerprint, self.0.len() as u32);
-            self.0.len() as u32 - 1
-        })
-    }
-}
+use super::{Fingerprint, Fingerprints};
 
 /// Lists of frame numbers, end to end in one allocation.
 #[derive(Debug, Clone)]
@@ -51,6 +10,13 @@ pub struct Stacks<T> {
     known: Fingerprints,
 }
 
+/// Stacks that wait to be interned together, which is several times faster than one by one.
+#[derive(Debug, Default)]
+pub struct StackQueue<T> {
+    frames: Vec<T>,
+    ends: Vec<(usize, Fingerprint)>,
+}
+
 impl<T> Default for Stacks<T> {
     fn default() -> Self {
         Self { frames: Vec::new(), bounds: vec![0], known: Fingerprints::default() }
@@ -58,13 +24,35 @@ impl<T> Default for Stacks<T> {
 }
 
 impl<T: bytemuck::NoUninit> Stacks<T> {
-    #[inline]
     pub fn intern(&mut self, stack: &[T]) -> u32 {
+        self.intern_as(stack, Fingerprint::of(bytemuck::cast_slice(stack)))
+    }
+
+    #[inline]
+    fn intern_as(&mut self, stack: &[T], fingerprint: Fingerprint) -> u32 {
+        let next = self.len() as u32;
+        match self.known.number_or(fingerprint, next) {
+            known if known < next => known,
+            _ => self.push(stack),
+        }
+    }
+
+    #[inline]
+    pub fn enqueue(&self, queue: &mut StackQueue<T>, stack: &[T]) {
         let fingerprint = Fingerprint::of(bytemuck::cast_slice(stack));
-        self.known.get(fingerprint).unwrap_or_else(|| {
-            self.known.add(fingerprint, self.len() as u32);
-            self.push(stack)
-        })
+        self.known.expect(fingerprint);
+        queue.frames.extend_from_slice(stack);
+        queue.ends.push((queue.frames.len(), fingerprint));
+    }
+
+    /// Empties `queue`, and gives the numbers of its stacks in order.
+    pub fn intern_all(&mut self, queue: &mut StackQueue<T>) -> Vec<u32> {
+        let mut start = 0;
+        let intern =
+            |(end, fingerprint)| self.intern_as(&queue.frames[std::mem::replace(&mut start, end)..end], fingerprint);
+        let numbers = queue.ends.drain(..).map(intern).collect();
+        queue.frames.clear();
+        numbers
     }
 
     /// Adds a stack without looking for an equal one.
@@ -84,6 +72,13 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
         self.bounds.len() - 1
     }
 
+    pub fn total_frames(&self) -> usize {
+        self.frames.len()
+    }
+}
+
+impl<T> StackQueue<T> {
+    /// How many frames are waiting.
     pub fn total_frames(&self) -> usize {
         self.frames.len()
     }

@@ -162,6 +162,7 @@ pub struct Amount {
 }
 
 impl Amount {
+    #[cfg(feature = "svg")]
     pub fn to_f64(self) -> f64 {
         self.scaled as f64 / 10f64.powi(self.decimals as i32)
     }

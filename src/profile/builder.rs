@@ -3,10 +3,11 @@
 use super::groups::Grouper;
 use super::health::Unnamed;
 use super::label::name_of;
+use super::plain::{Outer, PlainFrames};
 use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
 use super::{Function, Orientation, Pattern, Rewrite, Sample, Tables};
 use crate::analysis::Row;
-use crate::model::{Catalog, Error, FrameId, Result, StackId, limits};
+use crate::model::{Catalog, Error, FrameId, Result, StackId, StackQueue, limits};
 use crate::symbols::{Namer, Symbol};
 
 /// What some rows' stacks are the stacks of.
@@ -28,6 +29,8 @@ enum Fate {
 }
 
 const UNSET: u32 = u32::MAX;
+/// Named stacks are interned together once they have this many frames.
+const QUEUED_FRAMES: usize = 2048;
 
 pub struct Builder<'a> {
     catalog: &'a Catalog,
@@ -41,7 +44,9 @@ pub struct Builder<'a> {
     /// By symbol.
     marks: Vec<Marks>,
     functions: Vec<u32>,
-    unnamed_symbols: Vec<u32>,
+    plain: PlainFrames,
+    /// Named stacks, on their way into the tables.
+    queue: StackQueue<u32>,
     /// How many stacks had no frames, and how many the user's filters turned away.
     pub frameless: u64,
     pub filtered: u64,
@@ -49,7 +54,7 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(catalog: &'a Catalog, namer: Namer<'a>, rewrite: &'a Rewrite, file_name: &'a str) -> Self {
-        let (tables, unnamed, frames, marks, functions, unnamed_symbols, frameless, filtered) = Default::default();
+        let (tables, unnamed, frames, marks, functions, plain, queue, frameless, filtered) = Default::default();
         let grouper = Grouper::new(catalog, rewrite.grouping, file_name);
         Self {
             catalog,
@@ -61,7 +66,8 @@ impl<'a> Builder<'a> {
             frames,
             marks,
             functions,
-            unnamed_symbols,
+            plain,
+            queue,
             frameless,
             filtered,
         }
@@ -83,21 +89,11 @@ impl<'a> Builder<'a> {
         self.mark(purpose);
         self.unnamed = Unnamed::default();
         let kind_names: Vec<_> = catalog.kinds.iter().map(|kind| self.tables.strings.intern(&kind.name)).collect();
-        let mut fates = [(); 2].map(|()| Vec::new());
-        let mut symbols = Vec::new();
+        let fates = self.fates(rows, weights, purpose)?;
         for (index, row) in rows.iter().enumerate() {
-            let from_timer = catalog[row.kind].from_timer;
-            let fates = &mut fates[usize::from(from_timer)];
-            fates.resize(catalog.stacks.len(), Fate::Unseen);
-            if let Fate::Unseen = fates[row.stack.index()] {
-                let weight = std::mem::take(&mut weights[row.stack.index()]);
-                fates[row.stack.index()] = self.fate(row.stack, weight, purpose, from_timer, &mut symbols);
-                if self.tables.stacks.total_frames() > limits::TOTAL_FRAMES {
-                    let limit = limits::TOTAL_FRAMES;
-                    return Err(Error::input(format!("its named stacks hold more than the limit of {limit} frames")));
-                }
-            }
-            if let Fate::Kept { stack, is_suppressed } = fates[row.stack.index()] {
+            if let Fate::Kept { stack, is_suppressed } =
+                fates[usize::from(catalog[row.kind].from_timer)][row.stack.index()]
+            {
                 let name = match row.switch.map_or_else(|| &catalog.strings[row.name], |class| class.off_cpu_name()) {
                     "" => kind_names.get(row.kind.index()).copied().unwrap_or_default(),
                     name => self.tables.strings.intern(name),
@@ -109,6 +105,33 @@ impl<'a> Builder<'a> {
             }
         }
         Ok(())
+    }
+
+    /// By whether a timer took it, and then by stack, the fate of each stack in `rows`. `weights` are by stack.
+    fn fates(&mut self, rows: &[Row], mut weights: Vec<u64>, purpose: Purpose) -> Result<[Vec<Fate>; 2]> {
+        let (mut fates, mut symbols, mut queued) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        for (index, row) in rows.iter().enumerate() {
+            let (from_timer, stack) = (self.catalog[row.kind].from_timer, row.stack.index());
+            let own = &mut fates[usize::from(from_timer)];
+            own.resize(weights.len(), Fate::Unseen);
+            if let Fate::Unseen = own[stack] {
+                own[stack] = Fate::Dropped;
+                let weight = std::mem::take(&mut weights[stack]);
+                let is_suppressed = self.name(row.stack, weight, purpose, from_timer, &mut symbols);
+                queued.extend(is_suppressed.map(|is_suppressed| (from_timer, stack, is_suppressed)));
+            }
+            if self.queue.total_frames() >= QUEUED_FRAMES || index + 1 == rows.len() {
+                let named = self.tables.stacks.intern_all(&mut self.queue);
+                for ((from_timer, recorded, is_suppressed), stack) in queued.drain(..).zip(named) {
+                    fates[usize::from(from_timer)][recorded] = Fate::Kept { stack, is_suppressed };
+                }
+                if self.tables.stacks.total_frames() > limits::TOTAL_FRAMES {
+                    let limit = limits::TOTAL_FRAMES;
+                    return Err(Error::input(format!("its named stacks hold more than the limit of {limit} frames")));
+                }
+            }
+        }
+        Ok(fates)
     }
 
     /// Works out what each symbol is, matching patterns once for each distinct name.
@@ -149,23 +172,29 @@ impl<'a> Builder<'a> {
             .map(|range| (range.clone(), range.fold(0, |all, symbol| all | self.marks[symbol as usize])))
             .collect();
         self.functions.resize(self.marks.len(), UNSET);
+        self.plain = PlainFrames::new(self.frames.len());
     }
 
-    fn fate(
+    /// Queues the named form of `stack`, and says whether a suppression matches it. `None` if it is dropped.
+    fn name(
         &mut self,
         stack: StackId,
         weight: u64,
         purpose: Purpose,
         from_timer: bool,
         symbols: &mut Vec<u32>,
-    ) -> Fate {
+    ) -> Option<bool> {
         let (catalog, rewrite) = (self.catalog, self.rewrite);
-        if let Some(stack) = self.plain_stack(stack, weight, purpose, symbols) {
-            return Fate::Kept { stack, is_suppressed: false };
+        let outer = self.plain.name(&catalog[stack]);
+        let inner = &catalog[stack][..outer.inner_frames];
+        if inner.is_empty() && !self.plain.functions(&outer).is_empty() {
+            self.unnamed.add(weight, self.plain.unnamed_modules(&outer));
+            self.tables.stacks.enqueue(&mut self.queue, self.plain.functions(&outer));
+            return Some(false);
         }
         symbols.clear();
         let mut recorded = 0;
-        for &frame in &catalog[stack] {
+        for &frame in inner {
             let (range, marks) = &self.frames[frame.index()];
             recorded |= marks;
             if range.len() == 1 { symbols.push(range.start) } else { symbols.extend(range.clone()) }
@@ -189,58 +218,41 @@ impl<'a> Builder<'a> {
         }
         if symbols.is_empty() && catalog.guest.is_some() && matches!(purpose, Purpose::Events(_)) {
             self.frameless += 1;
-            return Fate::Dropped;
+            return None;
         }
         if matches!(purpose, Purpose::Events(Some(_))) && marks & REQUIRED == 0 {
-            return Fate::Dropped;
+            return None;
         }
         let needed = (Marks::from(!rewrite.focus.is_empty()) * FOCUSED) | (Marks::from(rewrite.root.is_some()) * ROOT);
         if marks & (needed | IGNORED) != needed {
             self.filtered += 1;
-            return Fate::Dropped;
+            return None;
         }
         let unnamed = symbols.iter().filter(|&&symbol| self.marks[symbol as usize] & strip::UNNAMED != 0);
         let unnamed = unnamed.take(if marks & strip::UNNAMED == 0 { 0 } else { usize::MAX });
-        self.unnamed.add(weight, unnamed.map(|&symbol| self.namer.symbols[symbol as usize].module));
-        let stack = self.reshape(symbols, marks, purpose);
-        Fate::Kept { stack, is_suppressed: recorded & SUPPRESSED != 0 }
+        let unnamed = unnamed.map(|&symbol| self.namer.symbols[symbol as usize].module);
+        self.unnamed.add(weight, unnamed.chain(self.plain.unnamed_modules(&outer)));
+        self.reshape(symbols, marks, purpose, &outer);
+        self.tables.stacks.enqueue(&mut self.queue, symbols);
+        if rewrite.keeps_plain_stacks() && catalog.guest.is_none() && !matches!(purpose, Purpose::Events(Some(_))) {
+            inner.iter().for_each(|&frame| self.learn_if_plain(frame));
+        }
+        Some(recorded & SUPPRESSED != 0)
     }
 
-    /// Names a stack in one pass, if nothing in it is to be stripped or picked and all its functions are known.
-    #[inline]
-    fn plain_stack(&mut self, stack: StackId, weight: u64, purpose: Purpose, functions: &mut Vec<u32>) -> Option<u32> {
-        let frames = &self.catalog[stack];
-        if !self.rewrite.keeps_plain_stacks()
-            || self.catalog.guest.is_some()
-            || frames.is_empty()
-            || matches!(purpose, Purpose::Events(Some(_)))
+    fn learn_if_plain(&mut self, frame: FrameId) {
+        let (range, marks) = &self.frames[frame.index()];
+        let functions = &self.functions[range.start as usize..range.end as usize];
+        if marks & !(strip::UNNAMED | strip::SYSTEM_LIBRARY) == 0
+            && !self.plain.has(frame)
+            && !functions.contains(&UNSET)
         {
-            return None;
+            self.plain.add(frame, functions, (marks & strip::UNNAMED != 0).then(|| self.catalog[frame].module()));
         }
-        functions.clear();
-        self.unnamed_symbols.clear();
-        let mut all = 0;
-        for &frame in frames {
-            let (range, marks) = &self.frames[frame.index()];
-            all |= marks;
-            if range.len() == 1 {
-                functions.push(self.functions[range.start as usize])
-            } else {
-                functions.extend(&self.functions[range.start as usize..range.end as usize])
-            }
-            if marks & strip::UNNAMED != 0 {
-                self.unnamed_symbols
-                    .extend(range.clone().filter(|&symbol| self.marks[symbol as usize] & strip::UNNAMED != 0));
-            }
-        }
-        if all & !(strip::UNNAMED | strip::SYSTEM_LIBRARY) != 0 || functions.is_empty() || functions.contains(&UNSET) {
-            return None;
-        }
-        self.unnamed.add(weight, self.unnamed_symbols.iter().map(|&symbol| self.namer.symbols[symbol as usize].module));
-        Some(self.tables.stacks.intern(functions))
     }
 
-    fn reshape(&mut self, symbols: &mut Vec<u32>, marks: Marks, purpose: Purpose) -> u32 {
+    /// Turns the inner `symbols` of a stack into all of its functions.
+    fn reshape(&mut self, symbols: &mut Vec<u32>, marks: Marks, purpose: Purpose, outer: &Outer) {
         let has = |mark| {
             let marks = &self.marks;
             move |symbol: &u32| marks[*symbol as usize] & mark != 0
@@ -267,22 +279,19 @@ impl<'a> Builder<'a> {
                 let callers: Vec<_> = callers.into_iter().map(|symbol| self.function(symbol)).collect();
                 let labels: Vec<_> = callers.iter().map(|&function| self.tables.label(function)).collect();
                 let label = if labels.is_empty() { "[no caller outside them]".to_owned() } else { labels.join(" <- ") };
-                return self.single(&label);
+                *symbols = vec![self.tables.labelled(&label)];
+            } else {
+                symbols.clear();
             }
-            return self.tables.stacks.intern(&[]);
-        }
-        if symbols.is_empty() && purpose != Purpose::AllocatorCalls {
-            return self.single(if marks & HIDDEN == 0 { "[unknown]" } else { "[hidden]" });
+            return;
         }
         for symbol in symbols.iter_mut() {
             *symbol = self.function(*symbol);
         }
-        self.tables.stacks.intern(symbols)
-    }
-
-    fn single(&mut self, label: &str) -> u32 {
-        let function = self.tables.labelled(label);
-        self.tables.stacks.intern(&[function])
+        symbols.extend(self.plain.functions(outer));
+        if symbols.is_empty() && purpose != Purpose::AllocatorCalls {
+            symbols.push(self.tables.labelled(if marks & HIDDEN == 0 { "[unknown]" } else { "[hidden]" }));
+        }
     }
 
     #[inline]

@@ -25,9 +25,10 @@ impl Profile {
 
     /// The same weights with one sample for each stack.
     pub(super) fn summed_by_stack(&self) -> Self {
-        let (mut series, mut merger) = (Series::new(self.weight().clone(), self.unit().clone()), Merger::new(true));
+        let mut merger = Merger::new(true, 0);
         let plain = |one: &Sample| Sample { stack: one.stack, hits: one.hits, weight: one.weight, ..Sample::default() };
-        self.series.samples.iter().for_each(|sample| merger.push(&mut series.samples, plain(sample)));
+        self.series.samples.iter().for_each(|sample| merger.push(plain(sample)));
+        let series = Series { samples: merger.finish(), ..Series::new(self.weight().clone(), self.unit().clone()) };
         Self { tables: self.tables.clone(), series, extent: self.extent, warnings: Vec::new(), why_empty: None }
     }
 

@@ -10,9 +10,11 @@ mod grow;
 mod growth;
 mod health;
 mod label;
+mod merger;
 mod outline;
 mod paths;
 mod pattern;
+mod plain;
 mod rewrite;
 mod strip;
 mod tables;
@@ -29,6 +31,7 @@ pub(crate) use groups::Grouping;
 pub(crate) use growth::Growth;
 pub(crate) use health::{Health, Unnamed};
 pub(crate) use label::{Key, Labels};
+pub(crate) use merger::Merger;
 pub(crate) use outline::{Outline, SMALL_SHARE};
 pub(crate) use pattern::{Pattern, parse_suppressions};
 pub(crate) use rewrite::Rewrite;
@@ -243,36 +246,5 @@ impl Series {
             sample.weight = scaled.ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))?;
         }
         Ok(())
-    }
-}
-
-/// Adds a sample to the one before it on the same stack, where nothing else tells the two apart. Stacks that differ
-/// only in their addresses are one stack once they are named.
-pub(crate) struct Merger {
-    /// By stack, its latest sample. `None` if samples have times, and so must stay apart.
-    latest: Option<Vec<u32>>,
-}
-
-impl Merger {
-    pub fn new(merges: bool) -> Self {
-        Self { latest: merges.then(Vec::new) }
-    }
-
-    #[inline]
-    pub fn push(&mut self, samples: &mut Vec<Sample>, sample: Sample) {
-        if let Some(latest) = &mut self.latest {
-            latest.resize(latest.len().max(sample.stack as usize + 1), u32::MAX);
-            let key = |one: &Sample| (one.group, one.thread, one.cpu, one.name, one.is_span);
-            if let Some(known) =
-                samples.get_mut(latest[sample.stack as usize] as usize).filter(|known| key(known) == key(&sample))
-                && let Some((hits, weight)) =
-                    known.hits.checked_add(sample.hits).zip(known.weight.checked_add(sample.weight))
-            {
-                (known.hits, known.weight) = (hits, weight);
-                return;
-            }
-            latest[sample.stack as usize] = samples.len() as u32;
-        }
-        samples.push(sample);
     }
 }

@@ -144,13 +144,12 @@ impl Query {
         let mut builder = Builder::new(&catalog, pass.namer(), &self.rewrite, &pass.name);
         let (mut found, mut warnings) = (Findings::default(), Vec::new());
         for (event, Weighed { rows, weight, unit, sampled, through, warnings: own }) in all {
-            let mut series =
-                Series { sampled, event, samples: Vec::with_capacity(rows.len()), ..Series::new(weight, unit) };
-            let mut merger = Merger::new(self.times == Times::Summed);
-            let keep = |_, sample, _| merger.push(&mut series.samples, sample);
+            let mut merger = Merger::new(self.times == Times::Summed, rows.len());
+            let keep = |_, sample, _| merger.push(sample);
             if !rows.is_empty() || plan == Plan::One {
                 builder.add(&rows, Purpose::Events(through), keep).map_err(|error| error.within(&pass.name))?;
             }
+            let series = Series { sampled, event, samples: merger.finish(), ..Series::new(weight, unit) };
             if plan == Plan::One || !series.is_empty() {
                 warnings.extend(own);
             }

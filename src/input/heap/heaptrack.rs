@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use super::Calls;
-use super::heaptrack_calls::{CallPicker, Picked};
-use crate::input::text::{BadLines, chunks, hex};
+use super::call_lines::CallLines;
+use crate::input::source::Line;
+use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
     AddressSpace, Addressing, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU, NamedFrame,
@@ -73,9 +74,7 @@ struct Reader<'a> {
     places: Vec<Range<u32>>,
     frames: Vec<FrameId>,
     nodes: Vec<Node>,
-    sites: Vec<SiteId>,
-    /// Buffers that are used again and again.
-    run: Vec<HeapCall>,
+    /// A buffer that is used again and again.
     path: Vec<FrameId>,
     program: String,
     space: AddressSpace,
@@ -95,7 +94,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
     let (wants_stacks, calls) = (sink.needs().stacks, Calls::new(catalog, sink, is_raw));
-    let (sites, run, path, program, space, has_trailer, lines, bad_lines, cut) = Default::default();
+    let (path, program, space, has_trailer, lines, bad_lines, cut) = Default::default();
     // The place 0 is an address that heaptrack could not place.
     let frames = vec![catalog.frame(Frame::UNKNOWN)];
     let (strings, places, nodes) = (
@@ -113,8 +112,6 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         places,
         frames,
         nodes,
-        sites,
-        run,
         path,
         program,
         space,
@@ -123,7 +120,20 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         bad_lines,
         cut,
     };
-    chunks::parse(source, || CallPicker { is_raw }, |_, picked| reader.take(&picked))?;
+    let mut call_lines = CallLines::new();
+    while reader.cut.is_none() {
+        if !is_raw
+            && let [b'+' | b'-', ..] = source.window()
+            && let (calls, length @ 1..) = call_lines.read(source.window(), reader.catalog.sites.len())
+        {
+            source.consume(length);
+            reader.lines += calls.len() as u64;
+            reader.calls.by_site(reader.catalog, calls)?;
+        } else {
+            let Some(line) = source.next_line()? else { break };
+            reader.take_line(&line)?;
+        }
+    }
     let Reader { has_trailer, lines: number, bad_lines, cut, .. } = reader;
     let unfinished = (!is_raw && !has_trailer)
         .then(|| format!("incomplete: it ends at line {number}, without heaptrack's closing lines"));
@@ -133,40 +143,10 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
 }
 
 impl Reader<'_> {
-    fn take(&mut self, Picked { calls, others, text }: &Picked) -> Result<()> {
-        let (mut first_call, mut start) = (0, 0);
-        for &(last_call, end) in others.iter().chain([&(calls.len(), text.len())]) {
-            if self.cut.is_none() {
-                calls[first_call..last_call].chunks(1024).try_for_each(|run| self.take_calls(run))?;
-                Some(&text[start..end]).filter(|line| !line.is_empty()).map_or(Ok(()), |line| self.take_line(line))?;
-            }
-            (first_call, start) = (last_call, end);
-        }
-        Ok(())
-    }
-
-    fn take_calls(&mut self, calls: &[u32]) -> Result<()> {
-        let known = |call: &u32| Some(HeapCall { site: *self.sites.get(*call as usize / 2)?, is_free: call % 2 == 1 });
-        self.run.clear();
-        if calls.iter().max().is_some_and(|&most| (most as usize) < self.sites.len() * 2) {
-            self.run.extend(
-                calls.iter().map(|&call| HeapCall { site: self.sites[call as usize / 2], is_free: call % 2 == 1 }),
-            );
-        } else {
-            self.run.extend(calls.iter().filter_map(known));
-            (self.lines + 1..)
-                .zip(calls)
-                .filter(|(_, call)| known(call).is_none())
-                .for_each(|(line, _)| self.bad_lines.add(line));
-        }
-        self.lines += calls.len() as u64;
-        self.calls.by_site(self.catalog, &self.run)
-    }
-
-    fn take_line(&mut self, whole: &[u8]) -> Result<()> {
+    fn take_line(&mut self, whole: &Line<'_>) -> Result<()> {
         self.lines += 1;
-        let (line, number) = (whole.trim_ascii_end(), self.lines);
-        if !whole.ends_with(b"\n") && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
+        let (line, number) = (whole.text.trim_ascii_end(), self.lines);
+        if !whole.ended && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
             self.cut = Some(format!("truncated inside line {number}"));
         } else if self.line(line)?.is_none() {
             // Later lines refer to these by their position, so nothing after a lost one can be trusted.
@@ -182,10 +162,8 @@ impl Reader<'_> {
     }
 
     fn call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {
-        self.sites
-            .get(index)
-            .map(|&site| self.calls.by_site(self.catalog, &[HeapCall { site, is_free: sign == b'-' }]))
-            .transpose()
+        let call = (index < self.catalog.sites.len()).then(|| HeapCall::new(SiteId(index as u32), sign == b'-'));
+        call.map(|call| self.calls.by_site(self.catalog, &[call])).transpose()
     }
 
     /// `None` if the line is malformed.
@@ -204,11 +182,13 @@ impl Reader<'_> {
                     return Ok(None);
                 };
                 let stack = self.stack(node as usize)?;
-                let site = self.catalog.site(Site { stack, requested, cpu: NO_CPU, ..Site::default() });
+                let site = Site { stack, requested, cpu: NO_CPU, ..Site::default() };
                 if letter == b'a' {
-                    self.sites.push(site);
+                    // So a kind's number is its site's.
+                    self.catalog.sites.push(site);
                     return Ok(Some(()));
                 }
+                let site = self.catalog.site(site);
                 numbers.next().map(|address| self.calls.allocate(self.catalog, site, Some(address))).transpose()
             }
             _ => Ok(self.declare(letter, numbers)),

@@ -1,7 +1,7 @@
 //! What Linux's heap profilers write: logs of every call, and snapshots of sums.
 
+mod call_lines;
 mod heaptrack;
-mod heaptrack_calls;
 mod mtrace;
 mod snapshot;
 
@@ -69,10 +69,11 @@ impl<'a> Calls<'a> {
 
     /// Sends calls on blocks that have no addresses, in runs where the sink takes them so.
     fn by_site(&mut self, catalog: &Catalog, mut calls: &[HeapCall]) -> Result<()> {
-        while let Some((&HeapCall { site, is_free }, rest)) =
+        while let Some((call, rest)) =
             calls[self.sink.heap_calls([self.malloc, self.free], self.time, calls)..].split_first()
         {
-            if is_free {
+            let site = call.site();
+            if call.is_free() {
                 self.free(catalog, Meaning::FreeAt(site), catalog[site].requested)?
             } else {
                 self.allocate(catalog, site, None)?

@@ -4,6 +4,7 @@
 //! (`session`).
 
 mod attr;
+mod frame_cache;
 mod header;
 mod machine;
 mod order;

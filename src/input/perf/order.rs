@@ -3,17 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::attr::Attrs;
+use super::attr::{Attrs, Stamp};
 use super::record;
 use super::stacks::is_self_contained;
 use super::stream::{Block, Pool, Stream};
 use super::words::Record;
-use crate::model::{Fingerprint, Fingerprints, Result};
+use crate::model::{Delay, Fingerprint, Fingerprints, Result, prefetch};
 
 /// Batches of about this size are worth handing to another thread.
 const BATCH_BYTES: usize = 2 << 20;
 /// Where nothing says which records are safe to pass on, the older half goes once this much is held.
 const MOST_HELD_BYTES: usize = 256 << 20;
+
+/// How many records ahead memory is asked for.
+pub const AHEAD: usize = 12;
+const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -21,8 +25,22 @@ struct Place {
     block: u32,
     start: u32,
     length: u32,
-    /// As in [`Record`], with the highest number for none.
+    /// As in [`Record`], or `NONE`.
     chain: u32,
+    /// The rest of a [`Brief`], if `attr` is not `NONE`.
+    attr: u32,
+    pid: u32,
+    tid: u32,
+    cpu: u32,
+    period: u64,
+}
+
+/// All that a usual sample says, so that the other thread need not look at its bytes unless its chain is new.
+pub struct Brief {
+    pub attr: usize,
+    pub stamp: Stamp,
+    pub period: u64,
+    pub chain: u32,
 }
 
 /// Records in order.
@@ -37,23 +55,26 @@ impl Batch {
         self.places.len()
     }
 
-    /// Brings records into this core's cache. They were written on another, and in a loop of its own the waits overlap.
+    /// Asks for the start of a record, which was written on another core.
     #[inline]
-    pub fn touch(&self, range: Range<usize>) {
-        let bytes = |place: &Place| {
-            &self.blocks[place.block as usize][place.start as usize..][..place.length.min(256) as usize]
-        };
-        let places = self.places.get(range).unwrap_or_default();
-        std::hint::black_box(
-            places.iter().flat_map(|place| bytes(place).iter().step_by(64)).fold(0, |all, byte| all ^ byte),
-        );
+    pub fn expect(&self, index: usize) {
+        if let Some(place) = self.places.get(index) {
+            let bytes = &self.blocks[place.block as usize][place.start as usize..][..place.length as usize];
+            [0, 64, 128, 192, 256, 320].into_iter().for_each(|at| prefetch(bytes.get(at.min(bytes.len() - 1))));
+        }
+    }
+
+    #[inline]
+    pub fn brief(&self, index: usize) -> Option<Brief> {
+        let &Place { time, chain, attr, pid, tid, cpu, period, .. } = self.places.get(index)?;
+        (attr != NONE).then_some(Brief { attr: attr as usize, stamp: Stamp { pid, tid, time, cpu }, period, chain })
     }
 
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
         let Place { block, start, length, chain, .. } = self.places[index];
         let record = Record::new(&self.blocks[block as usize][start as usize..][..length as usize]);
-        Record { chain: Some(chain).filter(|&chain| chain != u32::MAX), ..record }
+        Record { chain: Some(chain).filter(|&chain| chain != NONE), ..record }
     }
 }
 
@@ -61,7 +82,7 @@ struct Sorter<'a> {
     attrs: Attrs,
     /// Chains are numbered here, where their bytes are in the cache and there is time to spare.
     chains: Fingerprints,
-    unnumbered: Vec<(usize, Fingerprint)>,
+    unnumbered: Delay<(usize, Fingerprint)>,
     held: Batch,
     held_bytes: usize,
     /// The latest time of any record, and what that was when the last round ended.
@@ -110,48 +131,48 @@ impl Sorter<'_> {
     #[inline]
     fn add(&mut self, block: &Block, range: Range<usize>, has_rounds: bool) {
         let record = Record::new(&block[range.clone()]);
-        let time = match record.kind {
+        let (start, length) = (range.start as u32, range.len() as u32);
+        let mut place =
+            Place { time: 0, block: 0, start, length, chain: NONE, attr: NONE, pid: 0, tid: 0, cpu: 0, period: 0 };
+        match record.kind {
             record::FINISHED_ROUND => return self.end_round(has_rounds),
-            record::HEADER_ATTR.. => {
-                if record.kind == record::HEADER_ATTR {
-                    self.attrs.add_record(record.body);
-                }
-                0
-            }
-            _ => self.time(&record).filter(|&time| time < u64::MAX << 32).unwrap_or(self.previous),
-        };
-        (self.previous, self.latest) = (time, self.latest.max(time));
+            record::HEADER_ATTR => self.attrs.add_record(record.body),
+            record::HEADER_ATTR.. => {}
+            _ => place.time = self.study(&record, &mut place).unwrap_or(self.previous),
+        }
+        (self.previous, self.latest) = (place.time, self.latest.max(place.time));
         if !self.held.blocks.last().is_some_and(|last| Arc::ptr_eq(last, block)) {
             self.held.blocks.push(block.clone());
         }
-        let block = self.held.blocks.len() as u32 - 1;
-        self.held.places.push(Place {
-            time,
-            block,
-            start: range.start as u32,
-            length: range.len() as u32,
-            chain: u32::MAX,
-        });
+        self.held.places.push(Place { block: self.held.blocks.len() as u32 - 1, ..place });
         self.held_bytes += range.len() + size_of::<Place>();
         if self.held_bytes > MOST_HELD_BYTES {
             self.pass_on(|places| places.len().div_ceil(2));
         }
     }
 
-    /// The time of a record that is about to be held. Also takes the fingerprint of a sample's chain.
-    #[inline]
-    fn time(&mut self, record: &Record<'_>) -> Option<u64> {
-        let attr = &self.attrs.all[self.attrs.owner(record)?];
-        let stamp = if record.kind == record::SAMPLE {
-            let sample = attr.sample(record.body)?;
-            if !attr.copies_stacks() && is_self_contained(&sample) {
-                self.unnumbered.push((self.held.places.len(), Fingerprint::of(sample.chain)));
+    /// The time of a record that is about to be held. Also numbers a sample's chain, and notes its [`Brief`].
+    #[inline(always)]
+    fn study(&mut self, record: &Record<'_>, place: &mut Place) -> Option<u64> {
+        let index = self.attrs.owner(record)?;
+        let attr = &self.attrs.all[index];
+        let time = |stamp: Stamp| Some(stamp.time).filter(|&time| attr.has_times() && time < u64::MAX << 32);
+        if record.kind != record::SAMPLE {
+            return time(attr.stamp(record.body)?);
+        }
+        let sample = attr.sample(record.body)?;
+        if !attr.copies_stacks() && is_self_contained(&sample) {
+            let fingerprint = Fingerprint::of(sample.chain);
+            self.chains.expect(fingerprint);
+            if let Some((at, due)) = self.unnumbered.pass((self.held.places.len(), fingerprint)) {
+                self.held.places[at].chain = self.chains.number(due);
             }
-            sample.stamp
-        } else {
-            attr.stamp(record.body)?
-        };
-        attr.has_times().then_some(stamp.time)
+            if sample.raw.is_empty() && !attr.reads_counters() && time(sample.stamp).is_some() {
+                let Stamp { pid, tid, cpu, .. } = sample.stamp;
+                *place = Place { attr: index as u32, pid, tid, cpu, period: sample.period, ..*place };
+            }
+        }
+        time(sample.stamp)
     }
 
     /// Every buffer has been emptied once more, so nothing that is still to come is older than the round before.
@@ -165,8 +186,7 @@ impl Sorter<'_> {
 
     /// Sends as many of the oldest records as `count` says.
     fn pass_on(&mut self, count: impl FnOnce(&[Place]) -> usize) {
-        // In a loop of their own, many lookups can be on their way from memory at once.
-        self.unnumbered.drain(..).for_each(|(at, chain)| self.held.places[at].chain = self.chains.number(chain));
+        self.unnumbered.drain().for_each(|(at, chain)| self.held.places[at].chain = self.chains.number(chain));
         self.held.places.sort_by_key(|place| place.time);
         let mut places = self.held.places.split_off(count(&self.held.places));
         let (mut blocks, mut moved) = (Vec::new(), vec![None; self.held.blocks.len()]);

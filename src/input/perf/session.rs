@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::attr::{Attr, Sample};
 use super::header::Header;
 use super::machine::Machine;
-use super::order::Batch;
+use super::order::{AHEAD, Batch, Brief};
 use super::record;
 use super::stacks::{StackBuilder, Unwound, deferred_cookie, unwind};
 use super::words::{Record, Words, numbers};
@@ -15,8 +15,6 @@ use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit, counted};
 
-/// How many records are fetched from memory together.
-const AHEAD: usize = 32;
 const TRACEPOINT: u32 = 2;
 /// How many records may wait behind a sample for the rest of its call chain.
 const MOST_WAITING: usize = 1 << 18;
@@ -95,14 +93,44 @@ impl<'a> Session<'a> {
             }
             let mut unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() }.into_iter();
             for index in start..end {
-                if index % AHEAD == 0 {
-                    batch.touch(index + AHEAD..index + 2 * AHEAD);
+                self.look_ahead(batch, index);
+                let unwound = unwound.next();
+                match batch.brief(index).and_then(|brief| self.familiar_sample(&brief)) {
+                    Some(mut event) => {
+                        event.meaning = self.translator.meaning(self.catalog, &event);
+                        self.sink.event(self.catalog, &event)?;
+                    }
+                    None => self.admit(&batch.get(index), &unwound.unwrap_or_default())?,
                 }
-                self.admit(&batch.get(index), &unwound.next().unwrap_or_default())?;
             }
             start = end;
         }
         Ok(())
+    }
+
+    /// Asks for the memory that the records after `index` will need.
+    #[inline(always)]
+    fn look_ahead(&self, batch: &Batch, index: usize) {
+        if let Some((stacks, brief)) = self.stacks.as_ref().zip(batch.brief(index + 2 * AHEAD)) {
+            stacks.expect(brief.chain);
+        }
+        let is_familiar = |brief: Brief| self.stacks.as_ref().is_none_or(|stacks| stacks.has_seen(brief.chain));
+        if !batch.brief(index + AHEAD).is_some_and(is_familiar) {
+            batch.expect(index + AHEAD);
+        }
+    }
+
+    /// The event of a sample whose stack has been built before, unless it has to wait its turn.
+    #[inline(always)]
+    fn familiar_sample(&mut self, &Brief { attr, stamp, period, chain }: &Brief) -> Option<Event<'static>> {
+        let kind = *self.kinds.get(attr).filter(|_| self.waiting.is_empty())?;
+        let stack = match &mut self.stacks {
+            Some(stacks) => stacks.known(&self.machine, &self.header.attrs.all[attr], stamp.pid, chain)?,
+            None => StackId::default(),
+        };
+        self.latest = stamp.time;
+        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
+        Some(Event { time: stamp.time, thread, cpu: stamp.cpu, period, ..Event::new(kind, stack) })
     }
 
     fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<Unwound> {

@@ -1,11 +1,12 @@
 //! From a sample's call chain, branch records or stack copy to a stack of frames.
 
 use super::attr::{Attr, Sample};
+use super::frame_cache::FrameCache;
 use super::machine::{Machine, Space};
 use super::words::{Record, numbers};
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, Result, StackId, counted};
+use crate::model::{Catalog, FrameId, Result, StackId, counted, prefetch};
 
 /// Values in a call chain that say whose addresses follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
@@ -13,8 +14,6 @@ const KERNEL: u64 = -128i64 as u64;
 const USER: u64 = -512i64 as u64;
 /// The user part comes in a later record, which the number after this marker identifies.
 const USER_DEFERRED: u64 = -640i64 as u64;
-
-const CACHE_BITS: u32 = 16;
 
 /// The cookie of the record that will complete this sample's chain, if it is incomplete.
 pub fn deferred_cookie(sample: &Sample<'_>) -> Option<u64> {
@@ -80,11 +79,21 @@ pub fn unwind(
     unwound
 }
 
+/// What a chain last came to.
+#[derive(Clone, Copy, Default)]
+#[repr(align(16))]
+struct Built {
+    /// Of the kernel's space and of the process's.
+    versions: [u32; 2],
+    stack: StackId,
+    /// How many frames the chain has; 0 if it has not been built.
+    depth: u32,
+}
+
 pub struct StackBuilder {
-    /// By the number of a chain: the versions of the kernel's and the process's spaces, and its stack in those.
-    chains: Vec<Option<([u32; 2], StackId)>>,
-    /// The frames of recent addresses: an address, then its space's version and one more than its frame.
-    cache: Vec<[u64; 2]>,
+    /// By the number of a chain.
+    chains: Vec<Built>,
+    cache: FrameCache,
     frames: Vec<FrameId>,
     /// Chains that reached the kernel's limit, and that limit.
     cut: (u64, usize),
@@ -96,7 +105,7 @@ impl StackBuilder {
     pub fn new() -> Self {
         Self {
             chains: Vec::new(),
-            cache: vec![[0; 2]; 1 << CACHE_BITS],
+            cache: FrameCache::new(),
             frames: Vec::new(),
             cut: (0, 0),
             ran_out: 0,
@@ -104,17 +113,31 @@ impl StackBuilder {
         }
     }
 
-    #[inline(always)]
-    fn push(&mut self, catalog: &mut Catalog, machine: &Machine, space: &Space, address: u64) {
-        let slot = &mut self.cache[((address ^ u64::from(space.version) << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            >> (64 - CACHE_BITS)) as usize];
-        if slot[0] != address || (slot[1] >> 32) as u32 != space.version || slot[1] as u32 == 0 {
-            *slot = [
-                address,
-                u64::from(space.version) << 32 | u64::from(catalog.frame(machine.frame(space, address)).0 + 1),
-            ];
+    #[inline]
+    pub fn expect(&self, chain: u32) {
+        prefetch(self.chains.get(chain as usize));
+    }
+
+    #[inline]
+    pub fn has_seen(&self, chain: u32) -> bool {
+        self.chains.get(chain as usize).is_some_and(|built| built.depth > 0)
+    }
+
+    /// The stack of a sample whose chain has been built before, with the same mappings.
+    #[inline]
+    pub fn known(&mut self, machine: &Machine, attr: &Attr, pid: u32, chain: u32) -> Option<StackId> {
+        let built = *self.chains.get(chain as usize).filter(|built| built.depth > 0)?;
+        (built.versions == versions(machine, pid)).then(|| {
+            self.count_if_cut(attr, built.depth as usize);
+            built.stack
+        })
+    }
+
+    #[inline]
+    fn count_if_cut(&mut self, attr: &Attr, depth: usize) {
+        if depth >= attr.most_frames {
+            self.cut = (self.cut.0 + 1, attr.most_frames);
         }
-        self.frames.push(FrameId(slot[1] as u32 - 1));
     }
 
     /// The stack of `sample`. `unwound` is its user part, if that was not in its chain.
@@ -127,32 +150,22 @@ impl StackBuilder {
         sample: &Sample<'_>,
         unwound: &Unwound,
     ) -> Result<StackId> {
-        // The two markers of context are not frames.
-        let is_frame = |address: &u64| *address < FIRST_MARKER;
-        if sample.chain.len() / 8 >= attr.most_frames
-            && numbers(sample.chain).filter(is_frame).count() >= attr.most_frames
-        {
-            self.cut = (self.cut.0 + 1, attr.most_frames);
+        if let Some(stack) = record.chain.and_then(|chain| self.known(machine, attr, sample.stamp.pid, chain)) {
+            return Ok(stack);
         }
         self.ran_out += u64::from(unwound.ran_out);
         self.unsupported += u64::from(unwound.is_unsupported);
-        let Some(chain) = record.chain.map(|chain| chain as usize) else {
-            self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
-            return catalog.stack(&self.frames);
-        };
-        let versions = [machine.space(None).version, machine.space(Some(sample.stamp.pid)).version];
-        self.chains.resize(self.chains.len().max(chain + 1), None);
-        match self.chains[chain] {
-            Some((known, stack)) if known == versions => Ok(stack),
-            earlier => {
-                self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
-                let stack =
-                    if earlier.is_some() { catalog.stack(&self.frames) } else { catalog.new_stack(&self.frames) }?;
-                Ok(self.chains[chain].insert((versions, stack)).1)
-            }
-        }
+        let depth = self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
+        self.count_if_cut(attr, depth);
+        let Some(chain) = record.chain else { return catalog.stack(&self.frames) };
+        let stack = if self.has_seen(chain) { catalog.stack(&self.frames) } else { catalog.new_stack(&self.frames) }?;
+        self.chains.resize(self.chains.len().max(chain as usize + 1), Built::default());
+        self.chains[chain as usize] =
+            Built { versions: versions(machine, sample.stamp.pid), stack, depth: depth as u32 };
+        Ok(stack)
     }
 
+    /// Fills `frames`, and returns how many addresses the kernel put in the chain.
     fn build(
         &mut self,
         catalog: &mut Catalog,
@@ -160,38 +173,48 @@ impl StackBuilder {
         in_kernel: bool,
         sample: &Sample<'_>,
         unwound: &Unwound,
-    ) {
+    ) -> usize {
         let (user, kernel, foreign) =
             (machine.space(Some(sample.stamp.pid)), machine.space(None), machine.space(Some(u32::MAX)));
         let own = if in_kernel { kernel } else { user };
-        let (mut space, mut is_return) = (own, false);
+        let (mut space, mut rest, mut depth) = (own, sample.chain, 0);
         self.frames.clear();
-        for address in numbers(sample.chain) {
-            if address < FIRST_MARKER {
-                self.push(catalog, machine, space, address.saturating_sub(is_return.into()));
-                is_return = true;
-                // Branch records replace all of the user part but its first address.
-                if !sample.calls.is_empty() && std::ptr::eq(space, user) {
-                    break;
-                }
-                continue;
-            }
-            (space, is_return) = match address {
-                USER if !unwound.addresses.is_empty() => break,
-                USER_DEFERRED => break,
-                KERNEL => (kernel, false),
-                USER => (user, false),
-                _ => (foreign, false),
+        loop {
+            let count = numbers(rest).take_while(|&address| address < FIRST_MARKER).count();
+            // Branch records replace all of the user part but its first address.
+            let most = if std::ptr::eq(space, user) && !sample.calls.is_empty() { 1 } else { count };
+            self.push((catalog, machine), space, numbers(&rest[..8 * count.min(most)]), 1);
+            depth += count;
+            space = match numbers(rest).nth(count) {
+                Some(USER) if unwound.addresses.is_empty() => user,
+                None | Some(USER | USER_DEFERRED) => break,
+                Some(KERNEL) => kernel,
+                Some(_) => foreign,
             };
+            rest = &rest[8 * (count + 1)..];
         }
-        if let Some(ip) = sample.ip.filter(|_| self.frames.is_empty() && (in_kernel || unwound.addresses.is_empty())) {
-            self.push(catalog, machine, own, ip);
-        }
-        for (depth, &address) in unwound.addresses.iter().enumerate() {
-            self.push(catalog, machine, user, address.saturating_sub((depth > 0).into()));
-        }
+        let ip = sample.ip.filter(|_| self.frames.is_empty() && (in_kernel || unwound.addresses.is_empty()));
+        self.push((catalog, machine), own, ip.into_iter(), 1);
+        self.push((catalog, machine), user, unwound.addresses.iter().copied(), 1);
         // Each branch record starts with the address of a call that has not returned.
-        numbers(sample.calls).step_by(3).for_each(|call| self.push(catalog, machine, user, call));
+        self.push((catalog, machine), user, numbers(sample.calls).step_by(3), usize::MAX);
+        depth
+    }
+
+    /// Appends the frames at `addresses`, of which all are return addresses but the first `exact` ones.
+    #[inline(always)]
+    fn push(
+        &mut self,
+        (catalog, machine): (&mut Catalog, &Machine),
+        space: &Space,
+        addresses: impl Iterator<Item = u64>,
+        exact: usize,
+    ) {
+        let cache = &mut self.cache;
+        self.frames.extend(addresses.enumerate().map(|(depth, address)| {
+            let address = address.saturating_sub((depth >= exact).into());
+            cache.frame(space.version, address, || catalog.frame(machine.frame(space, address)))
+        }));
     }
 
     pub fn finish(self, catalog: &mut Catalog) {
@@ -207,4 +230,9 @@ impl StackBuilder {
             catalog.warn(format!("{count} stack copies are not from x86-64 or AArch64 code and were not unwound; read `perf script` text instead"));
         }
     }
+}
+
+#[inline]
+fn versions(machine: &Machine, pid: u32) -> [u32; 2] {
+    [machine.space(None).version, machine.space(Some(pid)).version]
 }

@@ -9,7 +9,7 @@ use crate::input::linux::{KERNEL, Translator, period_unit, user_module, warn_of_
 use crate::input::{Format, Reading};
 use crate::model::{
     Addressing, Catalog, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning, Module, NO_CPU, NamedFrame,
-    Result, Sink, StackId, Thread, ThreadId, Unit, Weight,
+    Result, Sink, StackId, StackQueue, Thread, ThreadId, Unit, Weight,
 };
 
 pub const FORMAT: Format =
@@ -114,6 +114,7 @@ struct Reader {
     kinds: Map<Vec<u8>, KindId>,
     threads: Map<(Option<u32>, Option<u32>), ThreadId>,
     stack: Vec<FrameId>,
+    queue: StackQueue<FrameId>,
     lines: u64,
     bad_lines: BadLines,
     deepest: usize,
@@ -130,6 +131,11 @@ impl Reader {
             let frame = line.as_ref().map(|line| self.frame(catalog, line));
             self.frames[worker].push(frame.unwrap_or_default());
         }
+        let is_sample = |entry: &&Entry| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
+        for entry in parsed.entries.iter().filter(is_sample) {
+            self.queue_stack(catalog, worker, &parsed.frames[entry.frames.clone()])?;
+        }
+        let mut stacks = catalog.stacks.intern_all(&mut self.queue).into_iter().map(StackId);
         for entry in &parsed.entries {
             let (name, payload) = (&parsed.text[entry.event.clone()], &parsed.text[entry.payload.clone()]);
             let Heading { cpu, time, period, .. } = entry.numbers;
@@ -145,7 +151,7 @@ impl Reader {
                 }
                 continue;
             }
-            let stack = self.stack(catalog, worker, &parsed.frames[entry.frames.clone()])?;
+            let stack = stacks.next().unwrap_or_default();
             let kind = self.kind(catalog, name, period);
             let mut event =
                 Event { time, thread, cpu, period: period.unwrap_or(1), payload, ..Event::new(kind, stack) };
@@ -181,14 +187,15 @@ impl Reader {
         catalog.frame(Frame::Named(NamedFrame { name, module, file, line: line.line, address, inlined }))
     }
 
-    fn stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) -> Result<StackId> {
+    fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) -> Result<()> {
         self.deepest = self.deepest.max(numbers.len());
         self.at_usual_limit += u64::from(numbers.len() == USUAL_DEPTH_LIMIT);
         if !self.wants_stacks {
-            return Ok(StackId::default());
+            return Ok(());
         }
         self.stack.clear();
-        self.stack.extend(numbers.iter().map(|&number| self.frames[worker][number as usize]));
+        let frames = &self.frames[worker];
+        self.stack.extend(numbers.iter().map(|&number| frames[number as usize]));
         for at in (0..self.stack.len()).filter(|_| self.needs_context) {
             let frame = |at: usize| numbers.get(at).map(|&number| catalog[self.frames[worker][number as usize]]);
             let in_kernel = |frame: Frame| catalog[frame.module()].is_kernel();
@@ -209,7 +216,7 @@ impl Reader {
             };
             self.stack[at] = catalog.frame(corrected);
         }
-        catalog.stack(&self.stack)
+        catalog.admit(&self.stack).map(|()| catalog.stacks.enqueue(&mut self.queue, &self.stack))
     }
 
     fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {

@@ -1,0 +1,95 @@
+//! Hashes that are long enough to stand for what was hashed.
+//!
+//! Comparing a stack with a stored copy costs two misses of the CPU's cache for each sample, which is most of the time
+//! that a sample takes. So equal fingerprints are taken for equal stacks. They have 96 bits: among a billion distinct
+//! stacks, the chance that any two share one is below 1 in 10^11.
+
+use std::hash::{BuildHasher, RandomState};
+
+use twox_hash::XxHash3_128;
+
+use super::prefetch;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Fingerprint([u32; 3]);
+
+impl Fingerprint {
+    #[inline]
+    pub fn of(bytes: &[u8]) -> Self {
+        let hash = XxHash3_128::oneshot(bytes);
+        Self([hash as u32, (hash >> 32) as u32, (hash >> 64) as u32])
+    }
+}
+
+/// A fingerprint and one more than its number, or 0 if the slot is free.
+type Slot = (Fingerprint, u32);
+
+/// Numbers by fingerprint. Unlike a general hash table, it can say where an entry will be, so that it can be prefetched.
+#[derive(Debug, Clone)]
+pub struct Fingerprints {
+    /// A power of two of them, at most three quarters full. An entry is in the first free slot from its home.
+    slots: Vec<Slot>,
+    len: u32,
+    /// Odd and random, so that no file can be made to crowd one home.
+    spread: u64,
+}
+
+impl Default for Fingerprints {
+    fn default() -> Self {
+        Self { slots: vec![Slot::default(); 16], len: 0, spread: RandomState::new().hash_one(()) | 1 }
+    }
+}
+
+impl Fingerprints {
+    #[inline(always)]
+    fn home(&self, Fingerprint([low, high, _]): Fingerprint) -> usize {
+        let hash = (u64::from(high) << 32 | u64::from(low)).wrapping_mul(self.spread);
+        ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
+    }
+
+    /// The slot that has `fingerprint`, or else the one that would.
+    #[inline(always)]
+    fn place(&self, fingerprint: Fingerprint) -> usize {
+        let mut at = self.home(fingerprint);
+        while self.slots[at].0 != fingerprint && self.slots[at].1 != 0 {
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+        at
+    }
+
+    /// Says that `fingerprint` will soon be looked up.
+    #[inline(always)]
+    pub fn expect(&self, fingerprint: Fingerprint) {
+        let home = self.home(fingerprint);
+        prefetch(self.slots.get(home));
+        prefetch(self.slots.get(home + 2));
+    }
+
+    /// The number of `fingerprint`, which is the count of those before it.
+    #[inline(always)]
+    pub fn number(&mut self, fingerprint: Fingerprint) -> u32 {
+        self.number_or(fingerprint, self.len)
+    }
+
+    /// The number of `fingerprint`, which becomes `new` if it has none.
+    #[inline(always)]
+    pub fn number_or(&mut self, fingerprint: Fingerprint, new: u32) -> u32 {
+        let at = self.place(fingerprint);
+        self.slots[at].1.checked_sub(1).unwrap_or_else(|| {
+            (self.slots[at], self.len) = ((fingerprint, new + 1), self.len + 1);
+            if self.len as usize > self.slots.len() / 4 * 3 {
+                self.grow();
+            }
+            new
+        })
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let more = vec![Slot::default(); self.slots.len() * 2];
+        for slot in std::mem::replace(&mut self.slots, more).into_iter().filter(|slot| slot.1 != 0) {
+            let at = self.place(slot.0);
+            self.slots[at] = slot;
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Asks for memory before it is needed. Large tables are read at random, and one miss of the CPU's cache costs more
+//! than all the other work on an event.
+
+/// Starts to load the line of the cache that `value` starts in.
+#[inline(always)]
+pub fn prefetch<T>(value: Option<&T>) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(value) = value {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+    }
+    #[cfg(target_arch = "aarch64")]
+    if let Some(value) = value {
+        // SAFETY: a prefetch changes nothing that a program can see.
+        unsafe { std::arch::asm!("prfm pldl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags)) }
+    }
+    let _ = value;
+}
+
+/// Holds each item back until sixteen more have come, by when what was prefetched for it has arrived.
+#[derive(Debug)]
+pub struct Delay<T> {
+    items: [Option<T>; 16],
+    next: usize,
+}
+
+impl<T> Default for Delay<T> {
+    fn default() -> Self {
+        Self { items: Default::default(), next: 0 }
+    }
+}
+
+impl<T> Delay<T> {
+    /// Takes `item`, and gives the oldest one if it is due.
+    #[inline(always)]
+    pub fn pass(&mut self, item: T) -> Option<T> {
+        self.next = self.next.wrapping_add(1);
+        self.items[self.next % 16].replace(item)
+    }
+
+    /// Gives all that is held, oldest first.
+    pub fn drain(&mut self) -> impl Iterator<Item = T> + use<T> {
+        let Self { mut items, next } = std::mem::take(self);
+        items.rotate_left(next.wrapping_add(1) % 16);
+        items.into_iter().flatten()
+    }
+}
