@@ -122,11 +122,12 @@ impl Translator {
         *self.side_band.get_or_insert_with(|| catalog.declare(Kind::side_band("context switch")))
     }
 
-    #[inline]
-    pub fn meaning(&mut self, catalog: &mut Catalog, event: &Event<'_>) -> Meaning<'static> {
-        match self.roles[event.kind.index()] {
-            Role::Plain => Meaning::Plain,
-            role => self.interpret(role, catalog, event).unwrap_or(Meaning::Plain),
+    /// Sets the meaning of a plain event, if its kind gives it one.
+    #[inline(always)]
+    pub fn explain(&mut self, catalog: &mut Catalog, event: &mut Event<'_>) {
+        let role = self.roles[event.kind.index()];
+        if !matches!(role, Role::Plain) {
+            event.meaning = self.interpret(role, catalog, event).unwrap_or(Meaning::Plain);
         }
     }
 

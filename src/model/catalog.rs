@@ -201,13 +201,7 @@ impl Catalog {
         if frames.len() > limits::STACK_DEPTH {
             return Err(Error::input(format!("a stack is deeper than the limit of {} frames", limits::STACK_DEPTH)));
         }
-        if self.stacks.total_frames() > limits::TOTAL_FRAMES {
-            return Err(Error::input(format!(
-                "its stacks hold more than the limit of {} frames",
-                limits::TOTAL_FRAMES
-            )));
-        }
-        Ok(())
+        limits::check_total_frames(self.stacks.total_frames())
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {

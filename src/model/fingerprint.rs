@@ -57,6 +57,10 @@ impl Fingerprints {
         at
     }
 
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
     /// Says that `fingerprint` will soon be looked up.
     #[inline(always)]
     pub fn expect(&self, fingerprint: Fingerprint) {

@@ -18,3 +18,12 @@ pub const MAPPINGS: usize = 1 << 22;
 /// Columns of values in a pprof file, and bytes in the labels of one of its samples.
 pub const COLUMNS: usize = 256;
 pub const LABEL_BYTES: usize = 1 << 16;
+
+/// Refuses more than [`TOTAL_FRAMES`].
+#[inline]
+pub fn check_total_frames(count: usize) -> super::Result<()> {
+    if count > TOTAL_FRAMES {
+        return Err(super::Error::input(format!("its stacks hold more than the limit of {TOTAL_FRAMES} frames")));
+    }
+    Ok(())
+}

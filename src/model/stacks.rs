@@ -1,6 +1,6 @@
 //! Distinct call stacks, known by their fingerprints.
 
-use super::{Fingerprint, Fingerprints};
+use super::{Fingerprint, Fingerprints, prefetch};
 
 /// Lists of frame numbers, end to end in one allocation.
 #[derive(Debug, Clone)]
@@ -66,6 +66,14 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
     #[inline]
     pub fn get(&self, index: usize) -> &[T] {
         &self.frames[self.bounds[index]..self.bounds[index + 1]]
+    }
+
+    /// Says that a stack, if there is one with this number, will soon be read.
+    #[inline]
+    pub fn expect(&self, index: usize) {
+        if let Some(&start) = self.bounds.get(index) {
+            (0..3).for_each(|line| prefetch(self.frames.get(start + line * 64 / size_of::<T>())));
+        }
     }
 
     pub fn len(&self) -> usize {

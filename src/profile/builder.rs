@@ -7,7 +7,7 @@ use super::plain::{Outer, PlainFrames};
 use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
 use super::{Function, Orientation, Pattern, Rewrite, Sample, Tables};
 use crate::analysis::Row;
-use crate::model::{Catalog, Error, FrameId, Result, StackId, StackQueue, limits};
+use crate::model::{Catalog, FrameId, Map, Result, StackId, StackQueue, StrId, limits};
 use crate::symbols::{Namer, Symbol};
 
 /// What some rows' stacks are the stacks of.
@@ -44,6 +44,8 @@ pub struct Builder<'a> {
     /// By symbol.
     marks: Vec<Marks>,
     functions: Vec<u32>,
+    /// Functions, where a name is all that tells them apart.
+    by_name: Map<StrId, u32>,
     plain: PlainFrames,
     /// Named stacks, on their way into the tables.
     queue: StackQueue<u32>,
@@ -54,7 +56,8 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(catalog: &'a Catalog, namer: Namer<'a>, rewrite: &'a Rewrite, file_name: &'a str) -> Self {
-        let (tables, unnamed, frames, marks, functions, plain, queue, frameless, filtered) = Default::default();
+        let (tables, unnamed, frames, marks, functions, by_name, plain, queue, frameless, filtered) =
+            Default::default();
         let grouper = Grouper::new(catalog, rewrite.grouping, file_name);
         Self {
             catalog,
@@ -66,6 +69,7 @@ impl<'a> Builder<'a> {
             frames,
             marks,
             functions,
+            by_name,
             plain,
             queue,
             frameless,
@@ -112,6 +116,7 @@ impl<'a> Builder<'a> {
         let (mut fates, mut symbols, mut queued) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
         for (index, row) in rows.iter().enumerate() {
             let (from_timer, stack) = (self.catalog[row.kind].from_timer, row.stack.index());
+            rows.get(index + 4).into_iter().for_each(|later| self.catalog.stacks.expect(later.stack.index()));
             let own = &mut fates[usize::from(from_timer)];
             own.resize(weights.len(), Fate::Unseen);
             if let Fate::Unseen = own[stack] {
@@ -125,10 +130,7 @@ impl<'a> Builder<'a> {
                 for ((from_timer, recorded, is_suppressed), stack) in queued.drain(..).zip(named) {
                     fates[usize::from(from_timer)][recorded] = Fate::Kept { stack, is_suppressed };
                 }
-                if self.tables.stacks.total_frames() > limits::TOTAL_FRAMES {
-                    let limit = limits::TOTAL_FRAMES;
-                    return Err(Error::input(format!("its named stacks hold more than the limit of {limit} frames")));
-                }
+                limits::check_total_frames(self.tables.stacks.total_frames())?;
             }
         }
         Ok(fates)
@@ -304,6 +306,17 @@ impl<'a> Builder<'a> {
 
     #[cold]
     fn new_function(&mut self, symbol: Symbol) -> u32 {
+        let is_its_name = self.rewrite.labels.is_plain() && symbol.name != StrId::default();
+        let function = match self.by_name.get(&symbol.name).filter(|_| is_its_name) {
+            Some(&function) => function,
+            None => self.label(symbol),
+        };
+        self.by_name.extend(is_its_name.then_some((symbol.name, function)));
+        self.tables.is_inlined[function as usize] &= symbol.inlined;
+        function
+    }
+
+    fn label(&mut self, symbol: Symbol) -> u32 {
         let (labels, names, strings) = (self.rewrite.labels, &self.namer.strings, &mut self.tables.strings);
         let mut function =
             Function { label: strings.intern(&labels.of(self.catalog, names, &symbol)), ..Function::default() };
@@ -316,7 +329,6 @@ impl<'a> Builder<'a> {
         let (known, function) = (self.tables.functions.len(), self.tables.functions.intern(function));
         self.tables.is_inlined.resize(known, false);
         self.tables.is_inlined.resize(self.tables.functions.len(), true);
-        self.tables.is_inlined[function as usize] &= symbol.inlined;
         function
     }
 }

@@ -93,6 +93,7 @@ impl Folded<'_> {
         // A line mostly starts as the one before did, so its text is kept, with where each of its frames ends.
         let (mut line, mut frames, mut texts, mut start) = (Vec::new(), Vec::<(usize, usize)>::new(), Vec::new(), 0);
         for &end in &self.ends {
+            self.profile.expect(&self.samples[start..]);
             let samples = &self.samples[std::mem::replace(&mut start, end)..end];
             let (group, stack) = (
                 self.group_index(samples[0]),
@@ -127,25 +128,44 @@ impl Folded<'_> {
     fn keys(&self) -> (Vec<u8>, Vec<(usize, usize, u32)>) {
         let ranks = ranks(&self.texts);
         let width = (usize::BITS - (ranks.len() * 2).leading_zeros()).div_ceil(8) as usize;
-        let length: usize = self.samples.iter().map(|&sample| (self.profile.stack_of(sample).len() + 1) * width).sum();
-        let (mut keys, mut end) = (vec![0; length + 4], 0);
+        let mut end = 0;
         let place = |&sample: &u32| {
-            let (stack, start) = (self.profile.stack_of(sample), end);
-            let mut put = |text: usize, is_last: bool| {
-                keys[end..end + 4]
-                    .copy_from_slice(&(ranks[text][usize::from(is_last)] << (32 - 8 * width)).to_be_bytes());
-                end += width;
-            };
-            put(self.group_index(sample), false);
-            for depth in 0..stack.len() {
-                put(
-                    stack[if self.callers_first { stack.len() - 1 - depth } else { depth }] as usize,
-                    depth + 1 == stack.len(),
-                );
-            }
+            let start = end;
+            end += (self.profile.stack_of(sample).len() + 1) * width;
             (start, end, sample)
         };
-        let places = self.samples.iter().map(place).collect();
+        let places: Vec<_> = self.samples.iter().map(place).collect();
+        let mut keys = vec![0; end];
+        let (mut rest, mut parts) = (&mut keys[..], Vec::new());
+        for part in places.chunks(4096) {
+            parts.extend(rest.split_off_mut(..part[part.len() - 1].1 - part[0].0).map(|keys| (keys, part)));
+        }
+        let fill = |(keys, part): (&mut [u8], &[(usize, usize, u32)])| match width {
+            1 => self.fill_keys::<1>(keys, part, &ranks),
+            2 => self.fill_keys::<2>(keys, part, &ranks),
+            3 => self.fill_keys::<3>(keys, part, &ranks),
+            _ => self.fill_keys::<4>(keys, part, &ranks),
+        };
+        if parts.len() > 1 {
+            parts.into_par_iter().for_each(fill)
+        } else {
+            parts.into_iter().for_each(fill)
+        }
         (keys, places)
+    }
+
+    fn fill_keys<const WIDTH: usize>(&self, keys: &mut [u8], places: &[(usize, usize, u32)], ranks: &[[u32; 2]]) {
+        let (mut keys, rank) = (keys.as_chunks_mut::<WIDTH>().0.iter_mut(), |text: u32| ranks[text as usize]);
+        let mut put = |rank: u32| keys.next().map(|key| key.copy_from_slice(&rank.to_be_bytes()[4 - WIDTH..]));
+        for &(_, _, sample) in places {
+            put(ranks[self.group_index(sample)][0]);
+            let stack = self.profile.stack_of(sample);
+            let last = if self.callers_first {
+                stack.split_first().inspect(|(_, outer)| outer.iter().rev().for_each(|&text| _ = put(rank(text)[0])))
+            } else {
+                stack.split_last().inspect(|(_, inner)| inner.iter().for_each(|&text| _ = put(rank(text)[0])))
+            };
+            last.into_iter().for_each(|(&text, _)| _ = put(rank(text)[1]));
+        }
     }
 }

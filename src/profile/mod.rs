@@ -43,7 +43,7 @@ pub(crate) use tree::{Collapse, Shape};
 pub use tree::{Orientation, ProfNode, Tree};
 
 use crate::analysis::{HeapFacts, HeapRow, HeapUse};
-use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight};
+use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -131,6 +131,15 @@ impl Profile {
     /// A sample's functions, innermost first.
     pub(crate) fn stack_of(&self, index: u32) -> &[u32] {
         self.tables.stack(self.sample(index).stack)
+    }
+
+    /// Says that the stacks of `samples` will be read in that order. To be called before each.
+    #[inline]
+    pub(crate) fn expect(&self, samples: &[u32]) {
+        let sample = |ahead: usize| self.series.samples.get(*samples.get(ahead)? as usize);
+        prefetch(sample(16));
+        prefetch(sample(16).map(|sample| &sample.stack));
+        sample(6).into_iter().for_each(|sample| self.tables.stacks.expect(sample.stack as usize));
     }
 
     /// The samples of each group, heaviest group first. Without grouping there is one, which has no name.

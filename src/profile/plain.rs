@@ -5,22 +5,24 @@ use std::ops::Range;
 use crate::model::{FrameId, ModuleId};
 
 /// This many functions are copied for each frame, however many it has, since a branch on the number costs more.
-const STRIDE: usize = 4;
+const STRIDE: usize = 3;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Entry {
-    /// Where the frame's functions end in [`PlainFrames::functions`]; 0 if it is not known to be plain.
-    end: u32,
+    /// Its functions, at the back. If it has more than fit, where they start in [`PlainFrames::long`].
+    functions: [u32; STRIDE],
     count: u16,
     /// If it has no name, the bit of its module.
     unnamed: u16,
 }
 
+const NOT_PLAIN: Entry = Entry { functions: [0; STRIDE], count: u16::MAX, unnamed: 0 };
+
 /// The functions of the frames that are neither stripped nor matched by any pattern.
 #[derive(Default)]
 pub struct PlainFrames {
     entries: Vec<Entry>,
-    functions: Vec<u32>,
+    long: Vec<u32>,
     /// By bit.
     unnamed_modules: Vec<ModuleId>,
     /// Filled from the back, and never shortened.
@@ -38,11 +40,11 @@ pub struct Outer {
 
 impl PlainFrames {
     pub fn new(frames: usize) -> Self {
-        Self { entries: vec![Entry::default(); frames], functions: vec![0; STRIDE], ..Self::default() }
+        Self { entries: vec![NOT_PLAIN; frames], ..Self::default() }
     }
 
     pub fn has(&self, frame: FrameId) -> bool {
-        self.entries[frame.index()].end != 0
+        self.entries[frame.index()].count != NOT_PLAIN.count
     }
 
     /// Says that `frame` stands for `functions`. `unnamed` is its module, if it lacks a name.
@@ -51,33 +53,40 @@ impl PlainFrames {
         modules.extend(unnamed.filter(|module| modules.len() < 16 && !modules.contains(module)));
         let bit = unnamed.map_or(Some(0), |module| modules.iter().position(|known| *known == module).map(|at| 1 << at));
         if let (Some(unnamed), Ok(count)) = (bit, functions.len().try_into()) {
-            self.functions.extend(functions);
-            self.entries[frame.index()] = Entry { end: self.functions.len() as u32, count, unnamed };
+            let mut entry = Entry { functions: [self.long.len() as u32; STRIDE], count, unnamed };
+            match STRIDE.checked_sub(functions.len()) {
+                Some(start) => entry.functions[start..].copy_from_slice(functions),
+                None => self.long.extend(functions),
+            }
+            self.entries[frame.index()] = entry;
         }
     }
 
     /// Names `frames` from the outermost inwards, as far as they are plain.
     #[inline]
     pub fn name(&mut self, frames: &[FrameId]) -> Outer {
-        'again: loop {
-            let (entries, functions, named) = (&self.entries[..], &self.functions[..], &mut self.named[..]);
-            let (mut start, mut unnamed, mut rest) = (named.len(), 0, frames);
-            while let Some((frame, inner)) = rest.split_last()
-                && let Entry { end: end @ 1.., count, unnamed: bit } = entries[frame.index()]
-            {
-                let (end, count) = (end as usize, usize::from(count));
-                if start < count + STRIDE {
-                    self.named.resize(self.named.len() * 2 + count + STRIDE, 0);
-                    continue 'again;
+        self.named.resize(self.named.len().max(frames.len() * STRIDE), 0);
+        let (entries, mut named) = (&self.entries[..], &mut self.named[..]);
+        let (mut start, mut unnamed, mut rest) = (named.len(), 0, frames);
+        while let Some((frame, inner)) = rest.split_last() {
+            let entry = &entries[frame.index()];
+            let count = usize::from(entry.count);
+            if count <= STRIDE {
+                named[start - STRIDE..start].copy_from_slice(&entry.functions);
+            } else if entry.count == NOT_PLAIN.count {
+                break;
+            } else {
+                let lacking = (count + inner.len() * STRIDE).saturating_sub(start);
+                if lacking > 0 {
+                    let more = lacking.max(named.len());
+                    self.named.splice(..0, std::iter::repeat_n(0, more));
+                    (named, start) = (&mut self.named[..], start + more);
                 }
-                named[start - STRIDE..start].copy_from_slice(&functions[end - STRIDE..end]);
-                if count > STRIDE {
-                    named[start - count..start].copy_from_slice(&functions[end - count..end]);
-                }
-                (start, unnamed, rest) = (start - count, unnamed | bit, inner);
+                named[start - count..start].copy_from_slice(&self.long[entry.functions[0] as usize..][..count]);
             }
-            return Outer { inner_frames: rest.len(), functions: start..named.len(), unnamed };
+            (start, unnamed, rest) = (start - count, unnamed | entry.unnamed, inner);
         }
+        Outer { inner_frames: rest.len(), functions: start..named.len(), unnamed }
     }
 
     /// The functions of the latest part named, innermost first.

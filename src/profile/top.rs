@@ -1,5 +1,7 @@
 //! Tables of functions, with the weight in each and the weight under each.
 
+use rayon::prelude::*;
+
 use super::{Profile, Sample};
 
 /// A weight and the number of events behind it. Sums order by weight, then by hits.
@@ -80,6 +82,21 @@ impl Profile {
 
     /// By function, and then once more for the extra row of a relation: the self and total sums.
     pub(super) fn function_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<[Sum; 2]> {
+        const WORTH_A_THREAD: usize = 1 << 14;
+        if samples.len() < 2 * WORTH_A_THREAD {
+            return self.part_of_sums(samples, relation);
+        }
+        let parts = samples.par_chunks(samples.len().div_ceil(rayon::current_num_threads()).max(WORTH_A_THREAD));
+        let add = |mut sums: Vec<[Sum; 2]>, more: Vec<[Sum; 2]>| {
+            for (sum, more) in sums.as_flattened_mut().iter_mut().zip(more.as_flattened()) {
+                *sum = Sum { weight: sum.weight + more.weight, hits: sum.hits + more.hits };
+            }
+            sums
+        };
+        parts.map(|part| self.part_of_sums(part, relation)).reduce_with(add).unwrap_or_default()
+    }
+
+    fn part_of_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<[Sum; 2]> {
         let extra = self.tables.functions.len() as u32;
         let mut sums = vec![[Sum::default(); 2]; extra as usize + 1];
         let mut counted_in = vec![u32::MAX; sums.len()];

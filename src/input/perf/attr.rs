@@ -251,12 +251,15 @@ impl Attr {
 #[derive(Debug, Clone, Default)]
 pub struct Attrs {
     pub all: Vec<Attr>,
+    /// Whether any of them does.
+    pub defers_chains: bool,
     by_id: Map<u64, usize>,
 }
 
 impl Attrs {
     pub fn add(&mut self, attr: Attr, ids: &[u8]) {
         self.by_id.extend(numbers(ids).map(|id| (id, self.all.len())));
+        self.defers_chains |= attr.defers_chains;
         self.all.push(attr);
     }
 

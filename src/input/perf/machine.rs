@@ -3,20 +3,22 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::address_cache::AddressCache;
 use super::record;
 use super::words::{Record, Words};
 use crate::input::binary::c_string;
 use crate::input::linux::{KERNEL, user_module};
 use crate::model::{
-    AddressSpace, Addressing, Catalog, Error, Frame, Map, Mapping, Module, ModuleId, NamedFrame, Result, StrId, Thread,
-    ThreadId, base_name, limits,
+    AddressSpace, Addressing, Catalog, Error, Frame, FrameId, Map, Mapping, Module, ModuleId, NamedFrame, Result,
+    StrId, Thread, ThreadId, base_name, limits,
 };
 
 /// An address space at one moment.
 #[derive(Clone, Default)]
 pub struct Space {
     pub mappings: Arc<AddressSpace>,
-    /// Changes with the mappings, so that caches can tell. Only a space with no mappings has the version 0.
+    /// Changes with the mappings, so that caches can tell. Only a space with no mappings has the version 0, and
+    /// none has the highest.
     pub version: u32,
 }
 
@@ -48,7 +50,13 @@ impl Machine {
         pid.map_or(&self.kernel, |pid| self.processes.get(&pid).unwrap_or(&self.nowhere))
     }
 
-    pub fn frame(&self, space: &Space, address: u64) -> Frame {
+    /// The frame at `address`. `cache` remembers the answers.
+    #[inline]
+    pub fn frame(&self, catalog: &mut Catalog, cache: &mut AddressCache, space: &Space, address: u64) -> FrameId {
+        FrameId(cache.number(space.version, address, || catalog.frame(self.find_frame(space, address)).0))
+    }
+
+    fn find_frame(&self, space: &Space, address: u64) -> Frame {
         let frame = space.mappings.frame(address, false);
         let named = |&name| Frame::Named(NamedFrame { name, module: frame.module(), address, ..NamedFrame::default() });
         self.generated.get(&frame.module()).map_or(frame, named)
@@ -191,7 +199,7 @@ impl Machine {
 
     fn map(&mut self, pid: Option<u32>, mapping: Mapping) {
         let space = pid.map_or(&mut self.kernel, |pid| self.processes.entry(pid).or_default());
-        self.versions = self.versions.wrapping_add(1);
+        self.versions = self.versions % (u32::MAX - 1) + 1;
         space.version = self.versions;
         self.copied += if Arc::strong_count(&space.mappings) > 1 { space.mappings.len() } else { 0 };
         Arc::make_mut(&mut space.mappings).map(mapping);

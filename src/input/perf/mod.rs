@@ -3,8 +3,10 @@
 //! One thread reads records and puts them in time order (`stream`, `order`) while another turns them into events
 //! (`session`).
 
+mod address_cache;
 mod attr;
-mod frame_cache;
+mod batch;
+mod chains;
 mod header;
 mod machine;
 mod order;
@@ -16,7 +18,9 @@ mod words;
 
 use std::sync::mpsc::sync_channel;
 
+use batch::{Batch, Message};
 use header::Header;
+use order::Link;
 use session::Session;
 use stream::Stream;
 #[cfg(target_os = "linux")]
@@ -102,11 +106,22 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
     }];
     streams.extend(sources.zip(names).map(|(source, name)| Stream::new(source, format!(" of {name}"), 0, None)));
     let (attrs, damage) = (header.attrs.clone(), header.damage.clone());
+    let wants_stacks = sink.needs().stacks;
     let mut session = Session::new(catalog, sink, unwinder, header);
-    let (send, batches) = sync_channel(0);
     let cuts = std::thread::scope(|scope| {
-        let reader = scope.spawn(move || order::read_in_order(streams, attrs, &|batch| send.send(batch).is_ok()));
-        let outcome = batches.into_iter().try_for_each(|batch| session.take(&batch));
+        let ((messages, received), (give_back, spent)) = (sync_channel(64), sync_channel(1));
+        let reader = scope.spawn(move || order::read_in_order(streams, attrs, wants_stacks, Link { messages, spent }));
+        // Giving back fails only if the reader has finished.
+        give_back.send(Batch::default()).ok();
+        let outcome = received.into_iter().try_for_each(|message| match message {
+            Message::Chains(bytes, ends) => session.add_chains(&bytes, &ends),
+            Message::Records(mut batch) => session.take(&batch).map(|()| {
+                batch.items.clear();
+                batch.blocks.clear();
+                give_back.send(batch).ok();
+            }),
+        });
+        drop(give_back);
         outcome.and(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
     session.finish()?;

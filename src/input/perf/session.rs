@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use rayon::prelude::*;
 
 use super::attr::{Attr, Sample};
+use super::batch::{Batch, Body, Brief, Item};
 use super::header::Header;
 use super::machine::Machine;
-use super::order::{AHEAD, Batch, Brief};
 use super::record;
 use super::stacks::{StackBuilder, Unwound, deferred_cookie, unwind};
 use super::words::{Record, Words, numbers};
@@ -15,6 +15,8 @@ use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit, counted};
 
+/// How many records ahead memory is asked for.
+const AHEAD: usize = 16;
 const TRACEPOINT: u32 = 2;
 /// How many records may wait behind a sample for the rest of its call chain.
 const MOST_WAITING: usize = 1 << 18;
@@ -55,7 +57,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, unwinder: &'a dyn Unwind, header: Header) -> Self {
-        let stacks = sink.needs().stacks.then(StackBuilder::new);
+        let stacks = sink.needs().stacks.then(StackBuilder::default);
         let (machine, translator, kinds, counters, waiting, deferred, latest, lost, throttled, malformed) =
             Default::default();
         Self {
@@ -77,30 +79,35 @@ impl<'a> Session<'a> {
         }
     }
 
+    pub fn add_chains(&mut self, bytes: &[u8], ends: &[usize]) -> Result<()> {
+        self.stacks.iter_mut().try_for_each(|stacks| stacks.chains.add(bytes, ends))
+    }
+
     pub fn take(&mut self, batch: &Batch) -> Result<()> {
-        let mut start = 0;
-        while start < batch.len() {
-            let changes = |index: &usize| matches!(batch.get(*index).kind, kind if kind >= record::HEADER_ATTR || Machine::is_changed_by(kind));
+        let (mut start, count) = (0, batch.items.len());
+        while start < count {
+            let changes =
+                |&index: &usize| batch.kind(index) >= record::HEADER_ATTR || Machine::is_changed_by(batch.kind(index));
             let copies_stacks = self.stacks.is_some() && self.header.attrs.all.iter().any(Attr::copies_stacks);
             // Until the machine next changes, stack copies can be unwound in any order.
             let end = if copies_stacks || self.kinds.is_empty() {
-                (start..batch.len()).find(changes).map_or(batch.len(), |at| at + 1)
+                (start..count).find(changes).map_or(count, |at| at + 1)
             } else {
-                batch.len()
+                count
             };
-            if batch.get(start).kind < record::HEADER_ATTR {
+            if batch.kind(start) < record::HEADER_ATTR {
                 self.declare_kinds();
             }
-            let mut unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() }.into_iter();
-            for index in start..end {
-                self.look_ahead(batch, index);
-                let unwound = unwound.next();
-                match batch.brief(index).and_then(|brief| self.familiar_sample(&brief)) {
-                    Some(mut event) => {
-                        event.meaning = self.translator.meaning(self.catalog, &event);
-                        self.sink.event(self.catalog, &event)?;
-                    }
-                    None => self.admit(&batch.get(index), &unwound.unwrap_or_default())?,
+            let (unwound, none) =
+                (if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() }, Unwound::default());
+            for (index, item) in (start..).zip(&batch.items[start..end]) {
+                if let Some((stacks, later)) = self.stacks.as_ref().zip(batch.items.get(index + AHEAD)) {
+                    stacks.chains.expect(later.chain);
+                }
+                if let Body::Brief(brief) = &item.body {
+                    self.brief_sample(item, brief)?;
+                } else if let Some(record) = batch.record(index) {
+                    self.admit(&record, unwound.get(index - start).unwrap_or(&none))?;
                 }
             }
             start = end;
@@ -108,35 +115,31 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Asks for the memory that the records after `index` will need.
     #[inline(always)]
-    fn look_ahead(&self, batch: &Batch, index: usize) {
-        if let Some((stacks, brief)) = self.stacks.as_ref().zip(batch.brief(index + 2 * AHEAD)) {
-            stacks.expect(brief.chain);
-        }
-        let is_familiar = |brief: Brief| self.stacks.as_ref().is_none_or(|stacks| stacks.has_seen(brief.chain));
-        if !batch.brief(index + AHEAD).is_some_and(is_familiar) {
-            batch.expect(index + AHEAD);
-        }
-    }
-
-    /// The event of a sample whose stack has been built before, unless it has to wait its turn.
-    #[inline(always)]
-    fn familiar_sample(&mut self, &Brief { attr, stamp, period, chain }: &Brief) -> Option<Event<'static>> {
-        let kind = *self.kinds.get(attr).filter(|_| self.waiting.is_empty())?;
+    fn brief_sample(
+        &mut self,
+        &Item { time, chain, .. }: &Item,
+        &Brief { period, pid, tid, cpu, attr }: &Brief,
+    ) -> Result<()> {
+        let Some((&kind, attr)) = self.kinds.get(attr as usize).zip(self.header.attrs.all.get(attr as usize)) else {
+            self.malformed += 1;
+            return Ok(());
+        };
         let stack = match &mut self.stacks {
-            Some(stacks) => stacks.known(&self.machine, &self.header.attrs.all[attr], stamp.pid, chain)?,
+            Some(stacks) => stacks.numbered(self.catalog, &self.machine, attr, pid, chain)?,
             None => StackId::default(),
         };
-        self.latest = stamp.time;
-        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
-        Some(Event { time: stamp.time, thread, cpu: stamp.cpu, period, ..Event::new(kind, stack) })
+        self.latest = time;
+        let thread = self.machine.thread(self.catalog, pid, tid);
+        let mut event = Event { time, thread, cpu, period, ..Event::new(kind, stack) };
+        self.translator.explain(self.catalog, &mut event);
+        self.sink.event(self.catalog, &event)
     }
 
     fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<Unwound> {
         let (catalog, machine, unwinder, attrs) = (&*self.catalog, &self.machine, self.unwinder, &self.header.attrs);
         let one = |index| {
-            let record = Some(batch.get(index)).filter(|record| record.kind == record::SAMPLE)?;
+            let record = batch.record(index).filter(|record| record.kind == record::SAMPLE)?;
             let attr = attrs.all.get(attrs.owner(&record)?).filter(|attr| attr.copies_stacks())?;
             Some(unwind(catalog, machine, unwinder, attr, &attr.sample(record.body)?))
         };
@@ -277,7 +280,7 @@ impl<'a> Session<'a> {
         let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
         let mut event = Event { time: self.latest, thread, cpu: stamp.cpu, period, payload, ..Event::new(kind, stack) };
         let mut emit = |mut event: Event<'_>| {
-            event.meaning = self.translator.meaning(self.catalog, &event);
+            self.translator.explain(self.catalog, &mut event);
             self.sink.event(self.catalog, &event)
         };
         if !attr.reads_counters() || sample.counters().next().is_none() {

@@ -1,17 +1,18 @@
 //! From a sample's call chain, branch records or stack copy to a stack of frames.
 
+use super::address_cache::AddressCache;
 use super::attr::{Attr, Sample};
-use super::frame_cache::FrameCache;
+use super::chains::Chains;
 use super::machine::{Machine, Space};
 use super::words::{Record, numbers};
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, Result, StackId, counted, prefetch};
+use crate::model::{Catalog, FrameId, Result, StackId, counted};
 
 /// Values in a call chain that say whose addresses follow.
-const FIRST_MARKER: u64 = -4095i64 as u64;
-const KERNEL: u64 = -128i64 as u64;
-const USER: u64 = -512i64 as u64;
+pub const FIRST_MARKER: u64 = -4095i64 as u64;
+pub const KERNEL: u64 = -128i64 as u64;
+pub const USER: u64 = -512i64 as u64;
 /// The user part comes in a later record, which the number after this marker identifies.
 const USER_DEFERRED: u64 = -640i64 as u64;
 
@@ -79,21 +80,10 @@ pub fn unwind(
     unwound
 }
 
-/// What a chain last came to.
-#[derive(Clone, Copy, Default)]
-#[repr(align(16))]
-struct Built {
-    /// Of the kernel's space and of the process's.
-    versions: [u32; 2],
-    stack: StackId,
-    /// How many frames the chain has; 0 if it has not been built.
-    depth: u32,
-}
-
+#[derive(Default)]
 pub struct StackBuilder {
-    /// By the number of a chain.
-    chains: Vec<Built>,
-    cache: FrameCache,
+    pub chains: Chains,
+    cache: AddressCache,
     frames: Vec<FrameId>,
     /// Chains that reached the kernel's limit, and that limit.
     cut: (u64, usize),
@@ -102,35 +92,19 @@ pub struct StackBuilder {
 }
 
 impl StackBuilder {
-    pub fn new() -> Self {
-        Self {
-            chains: Vec::new(),
-            cache: FrameCache::new(),
-            frames: Vec::new(),
-            cut: (0, 0),
-            ran_out: 0,
-            unsupported: 0,
-        }
-    }
-
-    #[inline]
-    pub fn expect(&self, chain: u32) {
-        prefetch(self.chains.get(chain as usize));
-    }
-
-    #[inline]
-    pub fn has_seen(&self, chain: u32) -> bool {
-        self.chains.get(chain as usize).is_some_and(|built| built.depth > 0)
-    }
-
-    /// The stack of a sample whose chain has been built before, with the same mappings.
-    #[inline]
-    pub fn known(&mut self, machine: &Machine, attr: &Attr, pid: u32, chain: u32) -> Option<StackId> {
-        let built = *self.chains.get(chain as usize).filter(|built| built.depth > 0)?;
-        (built.versions == versions(machine, pid)).then(|| {
-            self.count_if_cut(attr, built.depth as usize);
-            built.stack
-        })
+    /// The stack of a sample in the process `pid` whose chain has a number.
+    #[inline(always)]
+    pub fn numbered(
+        &mut self,
+        catalog: &mut Catalog,
+        machine: &Machine,
+        attr: &Attr,
+        pid: u32,
+        chain: u32,
+    ) -> Result<StackId> {
+        let (stack, depth) = self.chains.stack(catalog, machine, &mut self.cache, (pid, chain))?;
+        self.count_if_cut(attr, depth);
+        Ok(stack)
     }
 
     #[inline]
@@ -150,19 +124,14 @@ impl StackBuilder {
         sample: &Sample<'_>,
         unwound: &Unwound,
     ) -> Result<StackId> {
-        if let Some(stack) = record.chain.and_then(|chain| self.known(machine, attr, sample.stamp.pid, chain)) {
-            return Ok(stack);
+        if let Some(chain) = record.chain {
+            return self.numbered(catalog, machine, attr, sample.stamp.pid, chain);
         }
         self.ran_out += u64::from(unwound.ran_out);
         self.unsupported += u64::from(unwound.is_unsupported);
         let depth = self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
         self.count_if_cut(attr, depth);
-        let Some(chain) = record.chain else { return catalog.stack(&self.frames) };
-        let stack = if self.has_seen(chain) { catalog.stack(&self.frames) } else { catalog.new_stack(&self.frames) }?;
-        self.chains.resize(self.chains.len().max(chain as usize + 1), Built::default());
-        self.chains[chain as usize] =
-            Built { versions: versions(machine, sample.stamp.pid), stack, depth: depth as u32 };
-        Ok(stack)
+        catalog.stack(&self.frames)
     }
 
     /// Fills `frames`, and returns how many addresses the kernel put in the chain.
@@ -213,7 +182,7 @@ impl StackBuilder {
         let cache = &mut self.cache;
         self.frames.extend(addresses.enumerate().map(|(depth, address)| {
             let address = address.saturating_sub((depth >= exact).into());
-            cache.frame(space.version, address, || catalog.frame(machine.frame(space, address)))
+            machine.frame(catalog, cache, space, address)
         }));
     }
 
@@ -230,9 +199,4 @@ impl StackBuilder {
             catalog.warn(format!("{count} stack copies are not from x86-64 or AArch64 code and were not unwound; read `perf script` text instead"));
         }
     }
-}
-
-#[inline]
-fn versions(machine: &Machine, pid: u32) -> [u32; 2] {
-    [machine.space(None).version, machine.space(Some(pid)).version]
 }

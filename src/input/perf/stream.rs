@@ -14,14 +14,24 @@ const LONGEST_RECORD: usize = 1 << 16;
 
 pub type Block = Arc<Vec<u8>>;
 
+/// Takes a block, and where in it some whole records are.
+pub trait Take: FnMut(&Block, &[Range<usize>]) {}
+impl<T: FnMut(&Block, &[Range<usize>])> Take for T {}
+
 /// Blocks to use again once nothing refers to them, since fresh memory costs a page fault for every 4 KiB.
 #[derive(Default)]
 pub struct Pool(std::collections::VecDeque<Block>);
 
 impl Pool {
+    /// How much to read next: little enough to stay in the CPU's cache, unless blocks are being kept.
+    fn room(&self) -> usize {
+        if self.0.back().is_some_and(|latest| Arc::strong_count(latest) > 1) { BLOCK_BYTES } else { 256 << 10 }
+    }
+
     /// A block that starts with `start` and that `fill` completes. `fill` returns how many bytes it gave.
     fn block(&mut self, start: &[u8], room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> (Block, usize) {
-        let free = self.0.pop_front_if(|oldest| Arc::strong_count(oldest) == 1).and_then(Arc::into_inner);
+        let is_free = |block: &mut Block| Arc::strong_count(block) == 1;
+        let free = self.0.pop_back_if(is_free).or_else(|| self.0.pop_front_if(is_free)).and_then(Arc::into_inner);
         let size = start.len() + room;
         let mut bytes =
             free.filter(|bytes| bytes.len() >= size).unwrap_or_else(|| vec![0; size.max(room + LONGEST_RECORD)]);
@@ -80,23 +90,27 @@ impl<'a> Stream<'a> {
         }
     }
 
-    /// Reads one more block, and hands each record in it to `take`.
-    pub fn advance(&mut self, pool: &mut Pool, take: &mut impl FnMut(&Block, Range<usize>)) -> Result<()> {
+    /// Reads one more block, and hands its records to `take`.
+    pub fn advance(&mut self, pool: &mut Pool, take: &mut impl Take) -> Result<()> {
         let left = self.end.map_or(u64::MAX, |end| end.saturating_sub(self.offset + self.unfinished.len() as u64));
-        let room = left.min(BLOCK_BYTES.max(self.unfinished.len()) as u64) as usize;
+        let room = left.min(pool.room().max(self.unfinished.len()) as u64) as usize;
         let (block, length) = pool.block(&self.unfinished, room, |space| self.source.fill(space));
         self.has_ended = length == self.unfinished.len();
-        let mut at = 0;
+        let (mut at, mut records) = (0, Vec::with_capacity(2048));
         while at < length {
             let size = match record_length(&block[at..length]) {
                 Ok(Some(size)) if at + size <= length => size,
                 Ok(_) => break,
-                Err(cause) => return self.damaged(at, &cause),
+                Err(cause) => {
+                    take(&block, &records);
+                    return self.damaged(at, &cause);
+                }
             };
             let Record { kind, body, .. } = Record::new(&block[at..at + size]);
             let mut words = Words(body);
             match kind {
                 record::COMPRESSED | record::COMPRESSED2 => {
+                    take(&block, &std::mem::take(&mut records));
                     let packed = if kind == record::COMPRESSED {
                         Some(body)
                     } else {
@@ -108,10 +122,11 @@ impl<'a> Stream<'a> {
                 }
                 // A processor's own trace follows, which can be of any size.
                 record::AUXTRACE => at = at.saturating_add(words.u64().unwrap_or(0).min(1 << 48) as usize),
-                _ => take(&block, at..at + size),
+                _ => records.push(at..at + size),
             }
             at += size;
         }
+        take(&block, &records);
         self.unfinished = block[at.min(length)..length].to_vec();
         self.offset += at as u64;
         let is_whole = self.source.skip(at.saturating_sub(length) as u64)
@@ -144,7 +159,7 @@ struct Unpacker {
 impl Unpacker {
     /// The inner error is damage, after which what came before still counts.
     #[cfg(feature = "zstd")]
-    fn unpack(&mut self, mut packed: &[u8], take: &mut impl FnMut(&Block, Range<usize>)) -> Result<Result<(), String>> {
+    fn unpack(&mut self, mut packed: &[u8], take: &mut impl Take) -> Result<Result<(), String>> {
         use zstd::stream::raw::{Decoder, Operation};
         let decoder = match &mut self.decoder {
             Some(decoder) => decoder,
@@ -157,18 +172,22 @@ impl Unpacker {
             };
             packed = &packed[step.bytes_read..];
             let (block, mut at) = (Arc::new([&self.unfinished, &self.scratch[..step.bytes_written]].concat()), 0);
-            loop {
+            let mut records = Vec::new();
+            let damage = loop {
                 match record_length(&block[at..]) {
                     Ok(Some(size)) if size > u16::MAX.into() => {
-                        return Ok(Err("a compressed record is too large".to_owned()));
+                        break Some("a compressed record is too large".to_owned());
                     }
                     Ok(Some(size)) if at + size <= block.len() => {
-                        take(&block, at..at + size);
+                        records.push(at..at + size);
                         at += size;
                     }
-                    Ok(_) => break,
-                    Err(cause) => return Ok(Err(cause)),
+                    end => break end.err(),
                 }
+            };
+            take(&block, &records);
+            if let Some(cause) = damage {
+                return Ok(Err(cause));
             }
             self.unfinished = block[at..].to_vec();
             if packed.is_empty() && step.bytes_written < self.scratch.len() {
@@ -178,7 +197,7 @@ impl Unpacker {
     }
 
     #[cfg(not(feature = "zstd"))]
-    fn unpack(&mut self, _: &[u8], _: &mut impl FnMut(&Block, Range<usize>)) -> Result<Result<(), String>> {
+    fn unpack(&mut self, _: &[u8], _: &mut impl Take) -> Result<Result<(), String>> {
         Err(Error::input("its records are compressed with zstd, which this build leaves out; record without -z"))
     }
 }

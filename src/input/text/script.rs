@@ -158,7 +158,7 @@ impl Reader {
             if name == b"samples" {
                 event.count = event.period;
             }
-            event.meaning = self.translator.meaning(catalog, &event);
+            self.translator.explain(catalog, &mut event);
             sink.event(catalog, &event)?;
         }
         self.bad_lines.append(&parsed.bad_lines, self.lines);

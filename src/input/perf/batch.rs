@@ -1,0 +1,90 @@
+//! What the thread that reads perf.data hands to the one that makes events of it.
+
+use super::attr::Stamp;
+use super::record;
+use super::stream::Block;
+use super::words::Record;
+
+pub enum Message {
+    /// Call chains that have not been seen before, end to end, and where each ends. They take the next numbers.
+    Chains(Vec<u8>, Vec<usize>),
+    Records(Batch),
+}
+
+/// Records in time order.
+#[derive(Default)]
+pub struct Batch {
+    pub blocks: Vec<Block>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Item {
+    pub time: u64,
+    /// As in [`Record`], or [`NO_CHAIN`].
+    pub chain: u32,
+    pub body: Body,
+}
+
+pub const NO_CHAIN: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+pub enum Body {
+    Bytes { block: u32, start: u32, length: u32 },
+    Brief(Brief),
+}
+
+/// With its time and its chain, all that a usual sample says. Its bytes then need not be kept.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub struct Brief {
+    pub period: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: u32,
+    pub attr: u32,
+}
+
+impl Brief {
+    #[inline]
+    pub fn new(attr: usize, Stamp { pid, tid, cpu, .. }: Stamp, period: u64) -> Self {
+        Self { period, pid, tid, cpu, attr: attr as u32 }
+    }
+}
+
+impl Item {
+    /// How much memory it takes.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + if let Body::Bytes { length, .. } = self.body { length as usize } else { 0 }
+    }
+}
+
+impl Batch {
+    /// The record at `index`, unless it is a [`Brief`].
+    #[inline]
+    pub fn record(&self, index: usize) -> Option<Record<'_>> {
+        let Item { chain, body: Body::Bytes { block, start, length }, .. } = self.items[index] else { return None };
+        let record = Record::new(&self.blocks[block as usize][start as usize..][..length as usize]);
+        Some(Record { chain: Some(chain).filter(|&chain| chain != NO_CHAIN), ..record })
+    }
+
+    #[inline]
+    pub fn kind(&self, index: usize) -> u32 {
+        self.record(index).map_or(record::SAMPLE, |record| record.kind)
+    }
+
+    /// Moves the items from `at` onwards to `rest`, which is empty, and shares the blocks that they need.
+    pub fn split_into(&mut self, at: usize, rest: &mut Self) {
+        let mut moved = vec![None; self.blocks.len()];
+        rest.items.extend(self.items.drain(at..));
+        for item in &mut rest.items {
+            if let Body::Bytes { block, .. } = &mut item.body {
+                *block = *moved[*block as usize].get_or_insert_with(|| {
+                    rest.blocks.push(self.blocks[*block as usize].clone());
+                    rest.blocks.len() as u32 - 1
+                });
+            }
+        }
+    }
+}
