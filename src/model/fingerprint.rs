@@ -11,13 +11,14 @@ use twox_hash::XxHash3_128;
 use super::prefetch;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Fingerprint([u32; 3]);
+#[repr(C, packed(4))]
+pub struct Fingerprint(u64, u32);
 
 impl Fingerprint {
     #[inline]
     pub fn of(bytes: &[u8]) -> Self {
         let hash = XxHash3_128::oneshot(bytes);
-        Self([hash as u32, (hash >> 32) as u32, (hash >> 64) as u32])
+        Self(hash as u64, (hash >> 64) as u32)
     }
 }
 
@@ -42,8 +43,8 @@ impl Default for Fingerprints {
 
 impl Fingerprints {
     #[inline(always)]
-    fn home(&self, Fingerprint([low, high, _]): Fingerprint) -> usize {
-        let hash = (u64::from(high) << 32 | u64::from(low)).wrapping_mul(self.spread);
+    fn home(&self, fingerprint: Fingerprint) -> usize {
+        let hash = fingerprint.0.wrapping_mul(self.spread);
         ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
     }
 

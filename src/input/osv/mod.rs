@@ -6,6 +6,7 @@ mod printf;
 mod signature;
 mod translate;
 mod v3;
+mod v3_events;
 
 pub use convert::dump_to_v3;
 use nom::number::Endianness;
@@ -59,9 +60,8 @@ impl Record<'_> {
         unsigned(&self.head[8..16], self.order)
     }
 
-    /// After the first zero byte the field holds parts of earlier names.
     fn thread_name(&self) -> &[u8] {
-        self.head[16..32].split(|&byte| byte == 0).next().unwrap_or_default()
+        thread_name(&self.head[16..32])
     }
 
     #[inline]
@@ -77,4 +77,9 @@ impl Record<'_> {
     fn addresses(&self) -> impl Iterator<Item = u64> {
         self.backtrace.chunks_exact(8).map(|word| unsigned(word, self.order))
     }
+}
+
+/// After its first zero byte, the field holds parts of earlier names.
+fn thread_name(field: &[u8]) -> &[u8] {
+    field.split(|&byte| byte == 0).next().unwrap_or_default()
 }

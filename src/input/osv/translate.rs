@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::signature::{Arguments, Signature};
-use super::{Record, Tracepoint};
+use super::{Record, Tracepoint, thread_name};
 use crate::model::{
     Addressing, Catalog, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Map, Meaning, Module,
     ModuleId, NO_CPU, Result, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
@@ -98,39 +98,45 @@ impl<'a> Translator<'a> {
         }
     }
 
+    /// Sends the event of a record, whose backtrace has this fingerprint.
     #[inline(always)]
-    pub fn push(&mut self, record: &Record<'_>) -> Result<()> {
+    pub fn push(&mut self, record: &Record<'_>, backtrace: Fingerprint) -> Result<()> {
         let (time, cpu, payload) = (record.time(), record.cpu(), record.payload);
         self.measure_ring(record, time, cpu);
         let thread = self.thread(record);
-        let stack = if self.wants_stacks && !record.backtrace.is_empty() { self.stack(record)? } else { StackId(0) };
-        let Declared { kind, role, .. } = self.declared[record.tracepoint];
-        let meaning = match role {
-            Role::Fixed(meaning) => meaning,
-            _ => self.meaning(record, Site { stack, thread, cpu, ..Site::default() }),
-        };
-        self.sink.event(self.catalog, &Event { kind, time, thread, cpu, stack, count: 1, period: 1, payload, meaning })
+        let stack =
+            if self.wants_stacks && !record.backtrace.is_empty() { self.stack(record, backtrace)? } else { StackId(0) };
+        let declared = &self.declared[record.tracepoint];
+        let mut event = Event { time, thread, cpu, payload, ..Event::new(declared.kind, stack) };
+        match &declared.role {
+            Role::Fixed(meaning) => event.meaning = *meaning,
+            _ => event.meaning = self.meaning(record, Site { stack, thread, cpu, ..Site::default() }),
+        }
+        self.sink.event(self.catalog, &event)
     }
 
     #[inline(always)]
     fn thread(&mut self, record: &Record<'_>) -> ThreadId {
-        let key: [u8; 24] = record.head[8..].first_chunk().copied().unwrap_or_default();
-        match self.latest_thread {
-            Some((latest, thread)) if latest == key => thread,
-            _ => {
-                let thread = *self.threads.entry(key).or_insert_with(|| {
-                    let name = self.catalog.strings.intern_lossy(record.thread_name());
-                    self.catalog.thread(Thread { id: record.thread(), pid: None, name })
-                });
-                self.latest_thread = Some((key, thread));
-                thread
-            }
+        let key: &[u8; 24] = record.head[8..].first_chunk().unwrap_or(&[0; 24]);
+        match &self.latest_thread {
+            Some((latest, thread)) if latest == key => *thread,
+            _ => self.other_thread(key, record.thread()),
         }
     }
 
+    #[inline(never)]
+    fn other_thread(&mut self, key: &[u8; 24], id: u64) -> ThreadId {
+        let thread = *self.threads.entry(*key).or_insert_with(|| {
+            let name = self.catalog.strings.intern_lossy(thread_name(&key[8..]));
+            self.catalog.thread(Thread { id, pid: None, name })
+        });
+        self.latest_thread = Some((*key, thread));
+        thread
+    }
+
     #[inline(always)]
-    fn stack(&mut self, record: &Record<'_>) -> Result<StackId> {
-        match self.stacks.get(self.chains.number(Fingerprint::of(record.backtrace)) as usize) {
+    fn stack(&mut self, record: &Record<'_>, backtrace: Fingerprint) -> Result<StackId> {
+        match self.stacks.get(self.chains.number(backtrace) as usize) {
             Some(&stack) => Ok(stack),
             None => self.new_stack(record),
         }

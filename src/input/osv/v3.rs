@@ -1,48 +1,35 @@
 //! The version-3 file: a tracepoint table, then events in time order up to the end.
 
+use std::sync::mpsc::{channel, sync_channel};
+
 use nom::multi::length_data;
 use nom::number::Endianness::Little;
 use nom::number::streaming::{le_i32, le_u16, le_u64};
 use nom::{IResult, Parser};
 
 use super::translate::Translator;
-use super::{HEAD_BYTES, Record, Signature, Tracepoint};
+use super::{Signature, Tracepoint, v3_events};
 use crate::input::Reading;
-use crate::input::binary::unsigned;
 use crate::input::source::Source;
-use crate::model::{Error, Guest, Map, Result, limits};
+use crate::model::{Error, Guest, Result};
 
 pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let tracepoints = table(source)?;
-    let by_key: Map<u64, usize> = tracepoints.iter().enumerate().map(|(index, point)| (point.key, index)).collect();
     let mut translator = Translator::new(catalog, sink, &tracepoints, Guest::default());
-    loop {
-        let mut rest = source.window();
-        let unknown_key = loop {
-            let Some((head, body)) = rest.split_first_chunk::<HEAD_BYTES>() else { break None };
-            let key = unsigned(&head[..8], Little);
-            let Some(&tracepoint) = by_key.get(&key) else { break Some(key) };
-            let Some(depth) = body.as_chunks::<8>().0.iter().position(|word| *word == [0; 8]) else { break None };
-            let (backtrace, after) = (&body[..depth * 8], &body[depth * 8 + 8..]);
-            let Some(payload) = tracepoints[tracepoint].signature.payload(after) else { break None };
-            translator.push(&Record { tracepoint, head, backtrace, payload, order: Little })?;
-            rest = &after[payload.len()..];
-        };
-        let left = rest.len();
-        source.consume(source.window().len() - left);
-        let at = source.offset();
-        if let Some(key) = unknown_key {
-            translator.catalog.cut(format!("damaged at offset {at}: no tracepoint has the key {key:#x}"));
-        } else if left > limits::STACK_DEPTH * 8 {
-            translator.catalog.cut(format!("damaged at offset {at}: the event there has no end"));
-        } else if source.refill() {
-            continue;
-        } else if left > 0 {
-            translator.catalog.cut(format!("truncated inside the event at offset {at}"));
+    let cut = std::thread::scope(|scope| -> Result<_> {
+        let ((send, runs), (give_back, spent)) = (sync_channel(4), channel());
+        let exchange = move |run| send.send(run).ok().map(|()| spent.try_recv().unwrap_or_default());
+        let splitter = scope.spawn(|| v3_events::split(source, &tracepoints, exchange));
+        for run in runs {
+            run.each(|record, backtrace| translator.push(record, backtrace))?;
+            // This fails only once the last run has been filled.
+            give_back.send(run).ok();
         }
-        translator.finish(None);
-        return Ok(());
-    }
+        Ok(splitter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    cut.into_iter().for_each(|cut| translator.catalog.cut(cut));
+    translator.finish(None);
+    Ok(())
 }
 
 fn table(source: &mut Source) -> Result<Vec<Tracepoint>> {

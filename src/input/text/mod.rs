@@ -5,6 +5,7 @@ pub mod chunks;
 mod fields;
 mod folded;
 mod script;
+mod script_headings;
 mod script_line;
 mod script_worker;
 

@@ -11,6 +11,7 @@ pub struct Heading<'a> {
     pub tid: Option<u32>,
     pub cpu: Option<u32>,
     pub time: Option<u64>,
+    pub time_word: &'a [u8],
     pub period: Option<u64>,
     pub event: &'a [u8],
     pub payload: &'a [u8],
@@ -45,7 +46,7 @@ fn last_word(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().rposition(|&byte| byte == b' ').map_or(0, |at| at + 1))
 }
 
-fn time(word: &[u8]) -> Option<u64> {
+pub fn time(word: &[u8]) -> Option<u64> {
     let word = word.strip_suffix(b":")?;
     let (whole, fraction) = word.split_at(word.iter().position(|&byte| byte == b'.')?);
     let scale = 10u64.pow(10u32.checked_sub(fraction.len() as u32)?);
@@ -78,7 +79,7 @@ impl<'a> Heading<'a> {
                 let (at, word, nanoseconds) = ends
                     .map(|end| last_word(&line[..=end]))
                     .find_map(|(before, word)| Some((before.len(), word, time(word)?)))?;
-                heading.time = Some(nanoseconds);
+                (heading.time, heading.time_word) = (Some(nanoseconds), word);
                 (&line[..at], &line[at + word.len()..])
             }
             Anchor::Event => line.split_at(words(line).find(|(_, word)| is_event(word))?.0),
@@ -117,6 +118,12 @@ impl<'a> Heading<'a> {
         (heading.payload, heading.frame) = (right[..start].trim_ascii(), &right[start..]);
         heading.take_thread(left, has_ids);
         Some(heading)
+    }
+
+    /// The heading without its text.
+    pub fn numbers(&self) -> Heading<'static> {
+        let &Self { pid, tid, cpu, time, period, .. } = self;
+        Heading { pid, tid, cpu, time, period, ..Heading::default() }
     }
 
     /// Whether it has a column that a line of a call chain could not be mistaken for.

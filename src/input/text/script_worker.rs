@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::BadLines;
 use super::chunks::Worker;
+use super::script_headings::RecentHeadings;
 use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
 use crate::model::Slices;
 
@@ -40,6 +41,7 @@ pub struct Parsed {
 pub struct ScriptWorker {
     anchor: Anchor,
     has_ids: bool,
+    headings: RecentHeadings,
     /// Lines with their endings. A source line has the number of its frame before it.
     lines: Slices<u8>,
     frames: Vec<Option<FrameLine>>,
@@ -109,7 +111,14 @@ impl Worker for ScriptWorker {
 
 impl ScriptWorker {
     pub fn new(anchor: Anchor, has_ids: bool) -> Self {
-        Self { anchor, has_ids, lines: Slices::default(), frames: Vec::new(), followers: Vec::new() }
+        Self {
+            anchor,
+            has_ids,
+            headings: RecentHeadings::default(),
+            lines: Slices::default(),
+            frames: Vec::new(),
+            followers: Vec::new(),
+        }
     }
 
     fn heading<'a>(&self, line: &'a [u8]) -> Option<Heading<'a>> {
@@ -151,14 +160,15 @@ impl ScriptWorker {
                 *is_open &= self.anchor != Anchor::Absent;
                 return None;
             }
-            if let Some(heading) = self.heading(line) {
+            let known = self.headings.find(line);
+            if let Some(heading) = known.or_else(|| self.heading(line).inspect(|new| self.headings.remember(line, new)))
+            {
                 let mut keep = |text: &[u8]| {
                     parsed.text.extend(text);
                     parsed.text.len() - text.len()..parsed.text.len()
                 };
                 let (comm, event, payload) = (keep(heading.comm), keep(heading.event), keep(heading.payload));
-                let Heading { pid, tid, cpu, time, period, .. } = heading;
-                let numbers = Heading { pid, tid, cpu, time, period, ..Heading::default() };
+                let numbers = heading.numbers();
                 parsed.is_cut = is_last
                     && parsed.entries.last().is_some_and(|last| {
                         last.has_chain || (line.contains(&b'(') && !line.ends_with(b")") && !heading.frame.is_empty())
