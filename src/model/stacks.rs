@@ -37,21 +37,17 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
         }
     }
 
-    #[inline]
-    pub fn enqueue(&self, queue: &mut StackQueue<T>, stack: &[T]) {
-        let fingerprint = Fingerprint::of(bytemuck::cast_slice(stack));
-        self.known.expect(fingerprint);
-        queue.frames.extend_from_slice(stack);
-        queue.ends.push((queue.frames.len(), fingerprint));
-    }
-
     /// Empties `queue`, and gives the numbers of its stacks in order.
     pub fn intern_all(&mut self, queue: &mut StackQueue<T>) -> Vec<u32> {
-        let mut start = 0;
-        let intern =
-            |(end, fingerprint)| self.intern_as(&queue.frames[std::mem::replace(&mut start, end)..end], fingerprint);
-        let numbers = queue.ends.drain(..).map(intern).collect();
+        const AHEAD: usize = 12;
+        let (mut numbers, mut start) = (Vec::with_capacity(queue.ends.len()), 0);
+        queue.ends.iter().take(AHEAD).for_each(|first| self.known.expect(first.1));
+        for (index, &(end, fingerprint)) in queue.ends.iter().enumerate() {
+            queue.ends.get(index + AHEAD).into_iter().for_each(|later| self.known.expect(later.1));
+            numbers.push(self.intern_as(&queue.frames[std::mem::replace(&mut start, end)..end], fingerprint));
+        }
         queue.frames.clear();
+        queue.ends.clear();
         numbers
     }
 
@@ -85,7 +81,13 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
     }
 }
 
-impl<T> StackQueue<T> {
+impl<T: bytemuck::NoUninit> StackQueue<T> {
+    #[inline]
+    pub fn push(&mut self, stack: &[T]) {
+        self.frames.extend_from_slice(stack);
+        self.ends.push((self.frames.len(), Fingerprint::of(bytemuck::cast_slice(stack))));
+    }
+
     /// How many frames are waiting.
     pub fn total_frames(&self) -> usize {
         self.frames.len()

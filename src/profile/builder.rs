@@ -3,7 +3,7 @@
 use super::groups::Grouper;
 use super::health::Unnamed;
 use super::label::name_of;
-use super::plain::{Outer, PlainFrames};
+use super::plain::{Named, Outer, PlainFrames};
 use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
 use super::{Function, Orientation, Pattern, Rewrite, Sample, Tables};
 use crate::analysis::Row;
@@ -30,7 +30,11 @@ enum Fate {
 
 const UNSET: u32 = u32::MAX;
 /// Named stacks are interned together once they have this many frames.
-const QUEUED_FRAMES: usize = 2048;
+const QUEUED_FRAMES: usize = 4096;
+/// So many stacks are named faster on several threads.
+const WORTH_THREADS: usize = 4096;
+/// Marks that leave a frame plain.
+const HARMLESS: Marks = strip::UNNAMED | strip::SYSTEM_LIBRARY;
 
 pub struct Builder<'a> {
     catalog: &'a Catalog,
@@ -113,16 +117,24 @@ impl<'a> Builder<'a> {
 
     /// By whether a timer took it, and then by stack, the fate of each stack in `rows`. `weights` are by stack.
     fn fates(&mut self, rows: &[Row], mut weights: Vec<u64>, purpose: Purpose) -> Result<[Vec<Fate>; 2]> {
-        let (mut fates, mut symbols, mut queued) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        let (mut fates, mut buffers, mut queued) = ([Vec::new(), Vec::new()], Default::default(), Vec::new());
+        if self.has_plain_frames(purpose)
+            && purpose == Purpose::Events(None)
+            && self.rewrite.ignore.is_empty()
+            && weights.len() > WORTH_THREADS
+            && !weights[1..].contains(&0)
+        {
+            fates[0] = self.plain_fates(&weights)?;
+        }
         for (index, row) in rows.iter().enumerate() {
             let (from_timer, stack) = (self.catalog[row.kind].from_timer, row.stack.index());
-            rows.get(index + 4).into_iter().for_each(|later| self.catalog.stacks.expect(later.stack.index()));
             let own = &mut fates[usize::from(from_timer)];
             own.resize(weights.len(), Fate::Unseen);
             if let Fate::Unseen = own[stack] {
                 own[stack] = Fate::Dropped;
+                self.catalog.stacks.expect(stack + 4);
                 let weight = std::mem::take(&mut weights[stack]);
-                let is_suppressed = self.name(row.stack, weight, purpose, from_timer, &mut symbols);
+                let is_suppressed = self.name(row.stack, weight, purpose, from_timer, &mut buffers);
                 queued.extend(is_suppressed.map(|is_suppressed| (from_timer, stack, is_suppressed)));
             }
             if self.queue.total_frames() >= QUEUED_FRAMES || index + 1 == rows.len() {
@@ -134,6 +146,30 @@ impl<'a> Builder<'a> {
             }
         }
         Ok(fates)
+    }
+
+    /// By stack, the fate of those that are plain throughout. Every stack is to be shown, and so every function is needed.
+    fn plain_fates(&mut self, weights: &[u64]) -> Result<Vec<Fate>> {
+        for frame in (0..self.frames.len() as u32).map(FrameId) {
+            let (symbols, marks) = self.frames[frame.index()].clone();
+            symbols.filter(|_| marks & !HARMLESS == 0).for_each(|symbol| _ = self.function(symbol));
+            self.learn_if_plain(frame);
+        }
+        let (mut fates, Self { catalog, plain, tables, unnamed, .. }) = (vec![Fate::Unseen; weights.len()], self);
+        plain.name_all(catalog, |Named { mut queue, sources }| {
+            for ((recorded, modules), stack) in sources.into_iter().zip(tables.stacks.intern_all(&mut queue)) {
+                unnamed.add(weights[recorded.index()], plain.unnamed_modules(modules));
+                fates[recorded.index()] = Fate::Kept { stack, is_suppressed: false };
+            }
+            limits::check_total_frames(tables.stacks.total_frames())
+        })?;
+        Ok(fates)
+    }
+
+    fn has_plain_frames(&self, purpose: Purpose) -> bool {
+        self.rewrite.keeps_plain_stacks()
+            && self.catalog.guest.is_none()
+            && !matches!(purpose, Purpose::Events(Some(_)))
     }
 
     /// Works out what each symbol is, matching patterns once for each distinct name.
@@ -184,16 +220,11 @@ impl<'a> Builder<'a> {
         weight: u64,
         purpose: Purpose,
         from_timer: bool,
-        symbols: &mut Vec<u32>,
+        (symbols, outer): &mut (Vec<u32>, Outer),
     ) -> Option<bool> {
         let (catalog, rewrite) = (self.catalog, self.rewrite);
-        let outer = self.plain.name(&catalog[stack]);
+        self.plain.name(&catalog[stack], outer);
         let inner = &catalog[stack][..outer.inner_frames];
-        if inner.is_empty() && !self.plain.functions(&outer).is_empty() {
-            self.unnamed.add(weight, self.plain.unnamed_modules(&outer));
-            self.tables.stacks.enqueue(&mut self.queue, self.plain.functions(&outer));
-            return Some(false);
-        }
         symbols.clear();
         let mut recorded = 0;
         for &frame in inner {
@@ -233,10 +264,10 @@ impl<'a> Builder<'a> {
         let unnamed = symbols.iter().filter(|&&symbol| self.marks[symbol as usize] & strip::UNNAMED != 0);
         let unnamed = unnamed.take(if marks & strip::UNNAMED == 0 { 0 } else { usize::MAX });
         let unnamed = unnamed.map(|&symbol| self.namer.symbols[symbol as usize].module);
-        self.unnamed.add(weight, unnamed.chain(self.plain.unnamed_modules(&outer)));
-        self.reshape(symbols, marks, purpose, &outer);
-        self.tables.stacks.enqueue(&mut self.queue, symbols);
-        if rewrite.keeps_plain_stacks() && catalog.guest.is_none() && !matches!(purpose, Purpose::Events(Some(_))) {
+        self.unnamed.add(weight, unnamed.chain(self.plain.unnamed_modules(outer.unnamed)));
+        self.reshape(symbols, marks, purpose, outer);
+        self.queue.push(symbols);
+        if self.has_plain_frames(purpose) {
             inner.iter().for_each(|&frame| self.learn_if_plain(frame));
         }
         Some(recorded & SUPPRESSED != 0)
@@ -245,10 +276,7 @@ impl<'a> Builder<'a> {
     fn learn_if_plain(&mut self, frame: FrameId) {
         let (range, marks) = &self.frames[frame.index()];
         let functions = &self.functions[range.start as usize..range.end as usize];
-        if marks & !(strip::UNNAMED | strip::SYSTEM_LIBRARY) == 0
-            && !self.plain.has(frame)
-            && !functions.contains(&UNSET)
-        {
+        if marks & !HARMLESS == 0 && !self.plain.has(frame) && !functions.contains(&UNSET) {
             self.plain.add(frame, functions, (marks & strip::UNNAMED != 0).then(|| self.catalog[frame].module()));
         }
     }
@@ -290,7 +318,7 @@ impl<'a> Builder<'a> {
         for symbol in symbols.iter_mut() {
             *symbol = self.function(*symbol);
         }
-        symbols.extend(self.plain.functions(outer));
+        symbols.extend(outer.functions());
         if symbols.is_empty() && purpose != Purpose::AllocatorCalls {
             symbols.push(self.tables.labelled(if marks & HIDDEN == 0 { "[unknown]" } else { "[hidden]" }));
         }

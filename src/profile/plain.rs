@@ -1,8 +1,8 @@
 //! The quick way to name the outer part of a stack, where most frames have been seen before and nothing is done to them.
 
-use std::ops::Range;
+use rayon::prelude::*;
 
-use crate::model::{FrameId, ModuleId};
+use crate::model::{Catalog, FrameId, ModuleId, Result, StackId, StackQueue};
 
 /// This many functions are copied for each frame, however many it has, since a branch on the number costs more.
 const STRIDE: usize = 3;
@@ -25,17 +25,40 @@ pub struct PlainFrames {
     long: Vec<u32>,
     /// By bit.
     unnamed_modules: Vec<ModuleId>,
-    /// Filled from the back, and never shortened.
-    named: Vec<u32>,
 }
 
 /// The part of a stack that [`PlainFrames`] named.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Outer {
     /// How many frames lie further in.
     pub inner_frames: usize,
-    functions: Range<usize>,
-    unnamed: u16,
+    /// The bits of the modules that it has unnamed frames in.
+    pub unnamed: u16,
+    /// Filled from the back as far as `start`, and never shortened.
+    buffer: Vec<u32>,
+    start: usize,
+}
+
+impl Outer {
+    /// Innermost first.
+    #[inline]
+    pub fn functions(&self) -> &[u32] {
+        &self.buffer[self.start..]
+    }
+
+    /// Whether it is all of a stack that has something to show.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.inner_frames == 0 && self.start < self.buffer.len()
+    }
+}
+
+/// Stacks that were plain throughout.
+#[derive(Default)]
+pub struct Named {
+    pub queue: StackQueue<u32>,
+    /// For each in the queue: what it was recorded as, and the bits of its unnamed modules.
+    pub sources: Vec<(StackId, u16)>,
 }
 
 impl PlainFrames {
@@ -63,40 +86,74 @@ impl PlainFrames {
     }
 
     /// Names `frames` from the outermost inwards, as far as they are plain.
-    #[inline]
-    pub fn name(&mut self, frames: &[FrameId]) -> Outer {
-        self.named.resize(self.named.len().max(frames.len() * STRIDE), 0);
-        let (entries, mut named) = (&self.entries[..], &mut self.named[..]);
-        let (mut start, mut unnamed, mut rest) = (named.len(), 0, frames);
+    #[inline(never)]
+    pub fn name(&self, frames: &[FrameId], outer: &mut Outer) {
+        outer.buffer.resize(outer.buffer.len().max(frames.len() * STRIDE), 0);
+        let (mut start, mut unnamed, mut rest) = (outer.buffer.len(), 0, frames);
+        let (entries, mut buffer) = (&self.entries[..], &mut outer.buffer[..]);
         while let Some((frame, inner)) = rest.split_last() {
             let entry = &entries[frame.index()];
             let count = usize::from(entry.count);
             if count <= STRIDE {
-                named[start - STRIDE..start].copy_from_slice(&entry.functions);
+                buffer[start - STRIDE..start].copy_from_slice(&entry.functions);
             } else if entry.count == NOT_PLAIN.count {
                 break;
             } else {
-                let lacking = (count + inner.len() * STRIDE).saturating_sub(start);
-                if lacking > 0 {
-                    let more = lacking.max(named.len());
-                    self.named.splice(..0, std::iter::repeat_n(0, more));
-                    (named, start) = (&mut self.named[..], start + more);
-                }
-                named[start - count..start].copy_from_slice(&self.long[entry.functions[0] as usize..][..count]);
+                std::hint::cold_path();
+                start = self.put_long(entry, &mut outer.buffer, start, inner.len());
+                buffer = &mut outer.buffer;
             }
             (start, unnamed, rest) = (start - count, unnamed | entry.unnamed, inner);
         }
-        Outer { inner_frames: rest.len(), functions: start..named.len(), unnamed }
+        (outer.inner_frames, outer.start, outer.unnamed) = (rest.len(), start, unnamed);
     }
 
-    /// The functions of the latest part named, innermost first.
-    #[inline]
-    pub fn functions(&self, outer: &Outer) -> &[u32] {
-        &self.named[outer.functions.clone()]
+    /// Puts functions before `end`, leaving room for `further` frames. Returns where `end` has moved to.
+    #[inline(never)]
+    fn put_long(&self, entry: &Entry, buffer: &mut Vec<u32>, mut end: usize, further: usize) -> usize {
+        let count = usize::from(entry.count);
+        if let lacking @ 1.. = (count + further * STRIDE).saturating_sub(end) {
+            let more = lacking.max(buffer.len());
+            buffer.splice(..0, std::iter::repeat_n(0, more));
+            end += more;
+        }
+        buffer[end - count..end].copy_from_slice(&self.long[entry.functions[0] as usize..][..count]);
+        end
     }
 
-    pub fn unnamed_modules(&self, outer: &Outer) -> impl Iterator<Item = ModuleId> {
-        let bits = std::iter::successors(Some(outer.unnamed), |bits| Some(bits & bits.wrapping_sub(1)));
+    /// Names those of a catalog's stacks that are plain throughout, on all cores, and hands them to `take` in order.
+    pub fn name_all(&self, catalog: &Catalog, mut take: impl FnMut(Named) -> Result<()> + Send) -> Result<()> {
+        const PART: usize = 512;
+        let name_part = |part: usize| {
+            let (mut named, mut outer) = (Named::default(), Outer::default());
+            for stack in (part * PART..catalog.stacks.len()).take(PART).map(|stack| StackId(stack as u32)) {
+                catalog.stacks.expect(stack.index() + 4);
+                self.name(&catalog[stack], &mut outer);
+                if outer.is_whole() {
+                    named.queue.push(outer.functions());
+                    named.sources.push((stack, outer.unnamed));
+                }
+            }
+            named
+        };
+        let (parts, mut ready): (Vec<_>, _) = ((0..catalog.stacks.len().div_ceil(PART)).collect(), Vec::new());
+        // Being on one of the pool's threads saves a handover for each window.
+        rayon::scope(|_| {
+            for window in parts.chunks(16).chain([&[][..]]) {
+                let outcome;
+                (outcome, ready) = rayon::join(
+                    || ready.into_iter().try_for_each(&mut take),
+                    || window.par_iter().with_max_len(1).map(|&part| name_part(part)).collect(),
+                );
+                outcome?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The modules that `bits` stand for.
+    pub fn unnamed_modules(&self, bits: u16) -> impl Iterator<Item = ModuleId> {
+        let bits = std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
         bits.take_while(|&bits| bits != 0).map(|bits| self.unnamed_modules[bits.trailing_zeros() as usize])
     }
 }

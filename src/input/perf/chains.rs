@@ -72,7 +72,7 @@ impl Chains {
         limits::check_total_frames(self.chains.total_frames())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn number(&mut self, chain: &[u8]) {
         self.numbers.resize(self.numbers.len().max(chain.len() / 8), 0);
         let (recent, addresses, found) = (&mut self.recent, &mut self.addresses, &mut self.numbers[..]);

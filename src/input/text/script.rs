@@ -216,7 +216,7 @@ impl Reader {
             };
             self.stack[at] = catalog.frame(corrected);
         }
-        catalog.admit(&self.stack).map(|()| catalog.stacks.enqueue(&mut self.queue, &self.stack))
+        catalog.admit(&self.stack).map(|()| self.queue.push(&self.stack))
     }
 
     fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {
