@@ -1,24 +1,15 @@
 //! Names, strips and filters the stacks of one input: each distinct one once.
 
+use super::functions::Functions;
 use super::groups::Grouper;
 use super::health::Unnamed;
-use super::label::name_of;
+use super::marking::{self, Purpose};
 use super::plain::{Named, Outer, PlainFrames};
 use super::strip::{self, ALLOCATOR, FOCUSED, HIDDEN, IGNORED, MALLOC, Marks, REQUIRED, ROOT, SUPPRESSED};
-use super::{Function, Orientation, Pattern, Rewrite, Sample, Tables};
+use super::{Orientation, Rewrite, Sample, Tables};
 use crate::analysis::Row;
-use crate::model::{Catalog, FrameId, Map, Result, StackId, StackQueue, StrId, limits};
-use crate::symbols::{Namer, Symbol};
-
-/// What some rows' stacks are the stacks of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// Events or spans. If there is a name, only stacks with a function that contains it count.
-    Events(Option<&'static str>),
-    Allocations,
-    /// Allocations as `trace.py` shows them: stripped through `malloc` and no further.
-    AllocatorCalls,
-}
+use crate::model::{Catalog, FrameId, Result, StackId, StackQueue, limits};
+use crate::symbols::Namer;
 
 /// What became of a recorded stack.
 #[derive(Clone, Copy)]
@@ -28,7 +19,6 @@ enum Fate {
     Kept { stack: u32, is_suppressed: bool },
 }
 
-const UNSET: u32 = u32::MAX;
 /// Named stacks are interned together once they have this many frames.
 const QUEUED_FRAMES: usize = 4096;
 /// So many stacks are named faster on several threads.
@@ -47,9 +37,7 @@ pub struct Builder<'a> {
     frames: Vec<(std::ops::Range<u32>, Marks)>,
     /// By symbol.
     marks: Vec<Marks>,
-    functions: Vec<u32>,
-    /// Functions, where a name is all that tells them apart.
-    by_name: Map<StrId, u32>,
+    functions: Functions<'a>,
     plain: PlainFrames,
     /// Named stacks, on their way into the tables.
     queue: StackQueue<u32>,
@@ -60,8 +48,8 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(catalog: &'a Catalog, namer: Namer<'a>, rewrite: &'a Rewrite, file_name: &'a str) -> Self {
-        let (tables, unnamed, frames, marks, functions, by_name, plain, queue, frameless, filtered) =
-            Default::default();
+        let (tables, unnamed, frames, marks, plain, queue, frameless, filtered) = Default::default();
+        let functions = Functions::new(catalog, rewrite.labels);
         let grouper = Grouper::new(catalog, rewrite.grouping, file_name);
         Self {
             catalog,
@@ -73,7 +61,6 @@ impl<'a> Builder<'a> {
             frames,
             marks,
             functions,
-            by_name,
             plain,
             queue,
             frameless,
@@ -172,44 +159,13 @@ impl<'a> Builder<'a> {
             && !matches!(purpose, Purpose::Events(Some(_)))
     }
 
-    /// Works out what each symbol is, matching patterns once for each distinct name.
     fn mark(&mut self, purpose: Purpose) {
-        let (catalog, rewrite, Namer { strings, symbols, .. }) = (self.catalog, self.rewrite, &self.namer);
-        let is_heap = !matches!(purpose, Purpose::Events(_));
-        let embedded = catalog.suppressions.iter().map(|template| Pattern::from_suppression(template));
-        let suppressions: Vec<_> = rewrite.suppressions.iter().cloned().chain(embedded).filter(|_| is_heap).collect();
-        let any = |patterns: &[Pattern], text: &str, mark| Marks::from(patterns.iter().any(|p| p.matches(text))) * mark;
-        let root = rewrite.root.as_ref().map(|root| root.0.as_str());
-        let is_exact = root.is_some_and(|root| symbols.iter().any(|symbol| name_of(catalog, strings, symbol) == root));
-        let by_name = |name: &str| {
-            let is_root = root.is_some_and(|root| if is_exact { name == root } else { strip::is_call_of(name, root) });
-            let is_required = matches!(purpose, Purpose::Events(Some(part)) if name.contains(part));
-            any(&rewrite.hide, name, HIDDEN)
-                | any(&rewrite.focus, name, FOCUSED)
-                | any(&rewrite.ignore, name, IGNORED)
-                | any(&suppressions, name, SUPPRESSED)
-                | (Marks::from(is_root) * ROOT)
-                | (Marks::from(is_required) * REQUIRED)
-                | (Marks::from(is_heap && strip::is_allocator(name)) * ALLOCATOR)
-        };
-        let by_module =
-            catalog.modules.iter().map(|m| strip::module_marks(&m.path) | any(&suppressions, &m.path, SUPPRESSED));
-        let by_module: Vec<_> = by_module.collect();
-        let mut known = vec![None; strings.len()];
-        let mut mark = |symbol: &Symbol| {
-            let own = match &strings[symbol.name] {
-                "" => strip::UNNAMED | by_name(&name_of(catalog, strings, symbol)),
-                name => *known[symbol.name.index()].get_or_insert_with(|| by_name(name)),
-            };
-            let guest = if catalog.guest.is_some() { strip::guest_marks(strings, symbol) } else { 0 };
-            own | guest | by_module[symbol.module.index()] | any(&suppressions, &strings[symbol.file], SUPPRESSED)
-        };
-        self.marks = symbols.iter().map(&mut mark).collect();
-        let symbols = (0..catalog.frames.len() as u32).map(|frame| self.namer.symbols_of(FrameId(frame)));
+        self.marks = marking::marks(self.catalog, &self.namer, self.rewrite, purpose);
+        let symbols = (0..self.catalog.frames.len() as u32).map(|frame| self.namer.symbols_of(FrameId(frame)));
         self.frames = symbols
             .map(|range| (range.clone(), range.fold(0, |all, symbol| all | self.marks[symbol as usize])))
             .collect();
-        self.functions.resize(self.marks.len(), UNSET);
+        self.functions.make_room(self.marks.len());
         self.plain = PlainFrames::new(self.frames.len());
     }
 
@@ -275,8 +231,10 @@ impl<'a> Builder<'a> {
 
     fn learn_if_plain(&mut self, frame: FrameId) {
         let (range, marks) = &self.frames[frame.index()];
-        let functions = &self.functions[range.start as usize..range.end as usize];
-        if marks & !HARMLESS == 0 && !self.plain.has(frame) && !functions.contains(&UNSET) {
+        if marks & !HARMLESS == 0
+            && !self.plain.has(frame)
+            && let Some(functions) = self.functions.known(range.clone())
+        {
             self.plain.add(frame, functions, (marks & strip::UNNAMED != 0).then(|| self.catalog[frame].module()));
         }
     }
@@ -326,37 +284,6 @@ impl<'a> Builder<'a> {
 
     #[inline]
     fn function(&mut self, symbol: u32) -> u32 {
-        if self.functions[symbol as usize] == UNSET {
-            self.functions[symbol as usize] = self.new_function(self.namer.symbols[symbol as usize]);
-        }
-        self.functions[symbol as usize]
-    }
-
-    #[cold]
-    fn new_function(&mut self, symbol: Symbol) -> u32 {
-        let is_its_name = self.rewrite.labels.is_plain() && symbol.name != StrId::default();
-        let function = match self.by_name.get(&symbol.name).filter(|_| is_its_name) {
-            Some(&function) => function,
-            None => self.label(symbol),
-        };
-        self.by_name.extend(is_its_name.then_some((symbol.name, function)));
-        self.tables.is_inlined[function as usize] &= symbol.inlined;
-        function
-    }
-
-    fn label(&mut self, symbol: Symbol) -> u32 {
-        let (labels, names, strings) = (self.rewrite.labels, &self.namer.strings, &mut self.tables.strings);
-        let mut function =
-            Function { label: strings.intern(&labels.of(self.catalog, names, &symbol)), ..Function::default() };
-        if labels.whole {
-            let Symbol { line, address, inlined, .. } = symbol;
-            let (file, module) =
-                (strings.intern(&names[symbol.file]), strings.intern(&self.catalog[symbol.module].path));
-            function = Function { file, line, module, address, inlined, ..function };
-        }
-        let (known, function) = (self.tables.functions.len(), self.tables.functions.intern(function));
-        self.tables.is_inlined.resize(known, false);
-        self.tables.is_inlined.resize(self.tables.functions.len(), true);
-        function
+        self.functions.of(symbol, &self.namer, &mut self.tables)
     }
 }

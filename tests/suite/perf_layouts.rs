@@ -1,6 +1,10 @@
 //! Records that the perf behind the real fixtures does not write, made by hand from `linux/perf_event.h`.
 
-use crate::support::fed;
+use std::collections::BTreeMap;
+
+use proptest::collection::vec;
+
+use crate::support::{Stacks, fed, seeded, stacks};
 
 const USER: u64 = -512i64 as u64;
 const KERNEL: u64 = -128i64 as u64;
@@ -104,4 +108,37 @@ fn an_off_cpu_sample_may_be_in_the_payload() {
         fed("flame -x", [head, record(80, 0, &[12], &name), mappings, wait].concat()).ok().out,
         "[b];[a] 2000\n"
     );
+}
+
+#[test]
+fn each_sample_gets_the_mappings_of_its_own_process_and_time() {
+    // A process, a chain of the 20 pages that are mapped, and perhaps a page that is mapped anew just before.
+    let step = (0..2u64, vec(0..20u64, 1..5), proptest::option::weighted(0.002, 0..20u64));
+    let outcome = seeded(2).run(&vec(step, 30_000), |steps| {
+        let (mut names, mut expected) = (BTreeMap::new(), Stacks::new());
+        let (mut file, mut buffers) = (start(SAMPLE_TYPE, 0, 0), [Vec::new(), Vec::new()]);
+        for (time, (process, pages, remapped)) in (1..).zip(steps) {
+            let thread = (8 + process) << 32 | (8 + process);
+            for &page in &pages {
+                if !names.contains_key(&(process, page)) || remapped == Some(page) {
+                    names.insert((process, page), format!("m{time}"));
+                    let path = u64::from_le_bytes(format!("/m{time:\0<6}").into_bytes().try_into().unwrap());
+                    let map = [thread, (16 + page) << 12, 1 << 12, 0, path, thread, time * 2];
+                    buffers[1 - time as usize % 2].extend(record(1, 2, &map, b""));
+                }
+            }
+            let head = [thread, time * 2 + 1, pages.len() as u64 + 1, USER];
+            let words: Vec<_> = head.into_iter().chain(pages.iter().map(|page| (16 + page) << 12 | 8)).collect();
+            buffers[time as usize % 2].extend(record(9, 2, &words, b""));
+            let frames: Vec<_> = pages.iter().rev().map(|&page| format!("[{}]", names[&(process, page)])).collect();
+            *expected.entry(frames.join(";")).or_default() += 1.0;
+            if time % 1000 == 0 {
+                file.extend(std::mem::take(&mut buffers).concat());
+                file.extend(record(68, 0, &[], b""));
+            }
+        }
+        proptest::prop_assert!(stacks(&folded(&[file])) == expected);
+        Ok(())
+    });
+    outcome.unwrap();
 }

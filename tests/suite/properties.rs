@@ -93,21 +93,32 @@ fn adjacent_slices_add_up_to_the_whole() {
 }
 
 #[test]
-fn heap_calls_in_runs_and_one_by_one_agree() {
-    let outcome = seeded(100).run(&vec((0..4usize, any::<bool>()), 1..300), |calls| {
-        let (mut open, mut text) = (
-            [0; 4],
-            "v 10400 3\ns 1 a\ns 1 b\ni 1 0 1\ni 2 0 2\nt 1 0\nt 2 1\na 8 1\na 30 1\na 100 2\na 7 2\n".to_owned(),
-        );
+fn heap_logs_agree_with_a_plain_count() {
+    // Kinds with one to five digits, each in a function that is inlined up to eight deep.
+    const KINDS: [usize; 6] = [0, 0xa, 0x1f, 0xb0c, 0xffff, 0x10000];
+    let mut head = "v 10400 3\ns 1 x\n".to_owned();
+    for site in 0..KINDS.len() {
+        head += &format!("s 1 {site}\ni 1 0 {} 0 0{}\nt {} 0\n", site + 2, " 1 0 0".repeat(site * 3 / 2), site + 1);
+    }
+    for kind in 0..=KINDS[5] {
+        head += &format!("a {:x} {}\n", kind % 251 + 1, KINDS.iter().position(|&used| used == kind).unwrap_or(0) + 1);
+    }
+    let outcome = seeded(8).run(&vec((0..KINDS.len(), any::<bool>()), 2000), |calls| {
+        let (mut text, mut newest) = (head.clone(), None);
+        let (mut live, mut peak, mut temporary) = ([0; 6], [0; 6], [0; 6]);
         for (site, frees) in calls {
-            let frees = frees && open[site] > 0;
-            open[site] += if frees { -1 } else { 1 };
-            text += &format!("{} {site}\n", if frees { '-' } else { '+' });
+            let (frees, size) = (frees && live[site] > 0, KINDS[site] as i64 % 251 + 1);
+            text += &format!("{} {:x}\n", if frees { '-' } else { '+' }, KINDS[site]);
+            live[site] += if frees { -size } else { size };
+            temporary[site] += i64::from(frees && newest.take_if(|newest| *newest == site).is_some());
+            newest = if frees { newest } else { Some(site) };
+            peak = if live.iter().sum::<i64>() > peak.iter().sum() { live } else { peak };
         }
-        for weight in [Weight::Peak, Weight::Temporary, Weight::Leaked] {
+        for (weight, expected) in [(Weight::Peak, peak), (Weight::Temporary, temporary), (Weight::Leaked, live)] {
+            let stack = |site: usize| format!("{}{site}", "x;".repeat(site * 3 / 2));
+            let expected = (0..6).filter(|&site| expected[site] > 0).map(|site| (stack(site), expected[site] as f64));
             let query = Query::bytes("random", text.as_bytes()).weight(weight);
-            // Picking a thread, even the only one, keeps calls out of the fast path.
-            prop_assert_eq!(folded(&query.run().unwrap()), folded(&query.thread("0").run().unwrap()));
+            prop_assert_eq!(folded(&query.run().unwrap()), expected.collect::<Stacks>());
         }
         Ok(())
     });

@@ -160,3 +160,11 @@ fn aggregations_keep_their_other_keys_as_roots() {
         "main;[unknown];ns::run(int) 3\nthread_start;cv_broadcast 19\n"
     );
 }
+
+#[test]
+fn headings_that_differ_in_one_column_stay_apart() {
+    let headings =
+        ["a 1 1.5: 7 cycles:", "a 1 2.5: 7 cycles:", "b 1 3.5: 7 cycles:", "a 1 4.5: 9 cycles:", "a 1 0.x: 7 cycles:"];
+    let text = headings.map(|heading| format!("{heading}\n\t1 f (/x)\n\n")).concat();
+    assert_eq!(fed("flame -g thread-name --since 2", text).ok().says("line 13").out, "a;f 16\nb;f 7\n");
+}

@@ -7,6 +7,7 @@ mod address_cache;
 mod attr;
 mod batch;
 mod chains;
+mod deferred;
 mod header;
 mod machine;
 mod order;

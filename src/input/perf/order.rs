@@ -79,11 +79,12 @@ impl Sorter {
                     self.end_round(&mut unnumbered);
                     continue;
                 }
-                record::HEADER_ATTR => {
-                    self.attrs.add_record(record.body);
+                record::HEADER_ATTR.. => {
+                    if record.kind == record::HEADER_ATTR {
+                        self.attrs.add_record(record.body);
+                    }
                     (0, None)
                 }
-                record::HEADER_ATTR.. => (0, None),
                 _ => self.study(&record, &mut unnumbered).unwrap_or((self.previous, None)),
             };
             (self.previous, self.latest) = (time, self.latest.max(time));

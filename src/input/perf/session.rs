@@ -1,16 +1,15 @@
 //! Turns records, in time order, into events.
 
-use std::collections::VecDeque;
-
 use rayon::prelude::*;
 
 use super::attr::{Attr, Sample};
 use super::batch::{Batch, Body, Brief, Item};
+use super::deferred::Deferred;
 use super::header::Header;
 use super::machine::Machine;
 use super::record;
-use super::stacks::{StackBuilder, Unwound, deferred_cookie, unwind};
-use super::words::{Record, Words, numbers};
+use super::stacks::{StackBuilder, Unwound, unwind};
+use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit, counted};
@@ -18,20 +17,6 @@ use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, R
 /// How many records ahead memory is asked for.
 const AHEAD: usize = 16;
 const TRACEPOINT: u32 = 2;
-/// How many records may wait behind a sample for the rest of its call chain.
-const MOST_WAITING: usize = 1 << 18;
-
-/// A record that is kept until the samples up to it have their user stacks.
-struct Waiting {
-    kind: u32,
-    misc: u16,
-    body: Vec<u8>,
-    /// The thread and cookie of the record that it needs.
-    needs: Option<(u32, u64)>,
-}
-
-/// How many waiting samples need a user stack, and the stack once it has come.
-type Deferred = (usize, Option<Vec<u64>>);
 
 pub struct Session<'a> {
     catalog: &'a mut Catalog,
@@ -45,9 +30,7 @@ pub struct Session<'a> {
     kinds: Vec<KindId>,
     /// By id, and by thread where each thread counts for itself: a counter's last value.
     counters: Map<(u64, u32), u64>,
-    waiting: VecDeque<Waiting>,
-    /// By thread and cookie.
-    deferred: Map<(u32, u64), Deferred>,
+    deferred: Deferred,
     latest: u64,
     /// Losses as the buffers and as the events report them, which newer versions of perf both write.
     lost: [u64; 2],
@@ -58,8 +41,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, unwinder: &'a dyn Unwind, header: Header) -> Self {
         let stacks = sink.needs().stacks.then(StackBuilder::default);
-        let (machine, translator, kinds, counters, waiting, deferred, latest, lost, throttled, malformed) =
-            Default::default();
+        let (machine, translator, kinds, counters, deferred, latest, lost, throttled, malformed) = Default::default();
         Self {
             catalog,
             sink,
@@ -70,7 +52,6 @@ impl<'a> Session<'a> {
             translator,
             kinds,
             counters,
-            waiting,
             deferred,
             latest,
             lost,
@@ -182,45 +163,12 @@ impl<'a> Session<'a> {
     /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to come.
     #[inline]
     fn admit(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
-        let attr = self.header.attrs.owner(record).map(|index| &self.header.attrs.all[index]);
-        let mut needs = None;
-        if record.kind == record::CALLCHAIN_DEFERRED {
-            let mut words = Words(record.body);
-            let key = attr.and_then(|attr| Some((attr.stamp(record.body)?.tid, words.u64()?)));
-            if let Some((_, stack)) = key.and_then(|key| self.deferred.get_mut(&key)) {
-                *stack = words.u64().and_then(|count| words.items(count, 8)).map(|chain| numbers(chain).collect());
-            }
-            return self.release(false);
-        } else if record.kind == record::SAMPLE && attr.is_some_and(|attr| attr.defers_chains) {
-            needs = attr
-                .and_then(|attr| attr.sample(record.body))
-                .and_then(|sample| Some((sample.stamp.tid, deferred_cookie(&sample)?)));
-            needs.into_iter().for_each(|key| self.deferred.entry(key).or_default().0 += 1);
-        }
-        if needs.is_none() && self.waiting.is_empty() {
-            return self.handle(record, unwound);
-        }
-        self.waiting.push_back(Waiting { kind: record.kind, misc: record.misc, body: record.body.to_vec(), needs });
-        self.release(false)
+        if self.deferred.keeps(&self.header.attrs, record) { self.release(false) } else { self.handle(record, unwound) }
     }
 
     fn release(&mut self, at_end: bool) -> Result<()> {
-        while let Some(first) = self.waiting.front() {
-            let stack = first.needs.map(|key| self.deferred.get(&key).and_then(|known| known.1.clone()));
-            if stack == Some(None) && !at_end && self.waiting.len() < MOST_WAITING {
-                break;
-            }
-            let Some(Waiting { kind, misc, body, needs }) = self.waiting.pop_front() else { break };
-            if let Some(hashbrown::hash_map::Entry::Occupied(mut known)) = needs.map(|key| self.deferred.entry(key)) {
-                known.get_mut().0 -= 1;
-                if known.get().0 == 0 {
-                    known.remove();
-                }
-            }
-            self.handle(
-                &Record { kind, misc, body: &body, chain: None },
-                &Unwound::from(stack.flatten().unwrap_or_default()),
-            )?;
+        while let Some((waiting, user_part)) = self.deferred.next_ready(at_end) {
+            self.handle(&waiting.record(), &Unwound::from(user_part))?;
         }
         Ok(())
     }
