@@ -113,6 +113,9 @@ fn recognise(source: &mut Source) -> Result<&'static Format> {
     let mut wanted = HEAD_BYTES;
     loop {
         let head = source.peek(wanted);
+        if ends_lines_with_cr(head) {
+            return Err(Error::input("its lines end in a carriage return alone; convert them with `tr '\\r' '\\n'`"));
+        }
         if let Some(format) = FORMATS.iter().find(|format| (format.recognise)(head)) {
             return Ok(format);
         }
@@ -140,6 +143,11 @@ fn recognise(source: &mut Source) -> Result<&'static Format> {
         };
         return Err(Error::input(source.damage().map_or(what, str::to_owned)));
     }
+}
+
+/// Such text would pass for one long line, and so for one folded stack. JSON has no lines to lose.
+fn ends_lines_with_cr(head: &[u8]) -> bool {
+    memchr::memchr2(b'\n', 0, head).is_none() && head.trim_ascii().contains(&b'\r') && !json::is_object(head)
 }
 
 /// A small text file that a user wrote, in whatever encoding it was saved.

@@ -181,7 +181,7 @@ pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> R
     lines.draw(
         out,
         profile,
-        look,
-        &format!("{before} to {after}. Widths are after; red grew, blue shrank, white is within noise"),
+        &Look { outlined: true, ..look.clone() },
+        &format!("All: {before} to {after}. Widths are after; red grew, blue shrank, white is within noise"),
     )
 }

@@ -18,6 +18,8 @@ pub struct Look {
     pub icicle: bool,
     /// In pixels. Without one the graph fills its window.
     pub width: Option<usize>,
+    /// Frames get a border, for where neighbours may have the same colour.
+    pub outlined: bool,
 }
 
 /// A name as inferno will read it back. It takes a last word that is a number for a count, a leading `#` for a
@@ -87,7 +89,7 @@ impl Lines {
 
     #[cfg(feature = "svg")]
     pub fn draw(self, out: &mut dyn Write, profile: &Profile, look: &Look, subtitle: &str) -> Result<()> {
-        use inferno::flamegraph::color::{BasicPalette, Palette};
+        use inferno::flamegraph::color::{BasicPalette, Color, Palette, StrokeColor};
         use inferno::flamegraph::{Direction, Options, TextTruncateDirection, from_lines};
         let mut options = Options::default();
         options.title = clean(&look.title).into_owned();
@@ -104,6 +106,9 @@ impl Lines {
             _ => BasicPalette::Hot,
         });
         options.deterministic = true;
+        if look.outlined {
+            options.stroke_color = StrokeColor::Color(Color::new(200, 200, 200));
+        }
         // In this mode inferno keeps our order, reversed. Its own sort would split `a` around `a::b`.
         options.flame_chart = true;
         if self.0.is_empty() || profile.total() == 0 {

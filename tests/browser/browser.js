@@ -6,7 +6,9 @@ import puppeteer from "puppeteer-core";
 /** @import { Browser, Page } from "puppeteer-core" */
 
 export function launch() {
-  return puppeteer.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args: ["--no-sandbox"] });
+  // Chromium refuses to use its sandbox as root.
+  const args = ["--disable-background-networking", ...(process.getuid?.() === 0 ? ["--no-sandbox"] : [])];
+  return puppeteer.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args });
 }
 
 /**

@@ -53,6 +53,8 @@ fn a_parent_in_the_svg_shows_its_childrens_change() {
     let files =
         [scratch.write("a", "up;x 1001\ndown;y 3000\n"), scratch.write("b", "up;x 3001\ndown;y 999\n")].join(" ");
     trace(&format!("diff --format svg {files}"))
+        .shows("All: 4001 samples to 4000 samples")
+        .shows("rect { stroke:")
         .shows("up (3,001 samples, 75.03%; +50.00%)")
         .shows("down (999 samples, 24.98%; -50.02%)");
 }

@@ -163,3 +163,9 @@ fn perf_events_need_no_root() {
     )
     .fails(7, "spin");
 }
+
+#[test]
+fn an_empty_recording_says_how_to_get_samples() {
+    let run = record(&Scratch::new(), "--sampler ptrace --frequency 1 -- sleep 0.1").ok().says("Recorded 0 samples");
+    assert!(run.err.contains("--wall") && !run.err.contains("Next:"), "{}", run.err);
+}

@@ -45,6 +45,7 @@ fn text_reads_the_same_however_it_was_saved() {
             let run = fed("flame -x", bytes);
             assert_eq!((&run.out, &run.err), (&expected.out, &expected.err), "{path}");
         }
+        fed("flame -x", text.replace('\n', "\r")).fails(1, "carriage return alone");
     }
 }
 

@@ -51,6 +51,7 @@ fn rows_can_be_lines_files_modules_and_threads() {
     ] {
         trace(&format!("top {flags} samples/perf.data")).shows(row);
     }
+    trace("top --by file tests/data/text/plain.folded").ok().says("names no source files");
     trace("top -L --callers read_token samples/perf.data").shows("parse_value:");
     assert_eq!(
         trace("top --busiest 1 samples/perf.data").shows("=== Thread parser").out.matches("=== Thread").count(),

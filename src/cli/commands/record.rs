@@ -194,6 +194,13 @@ mod linux {
             let (profile, file) = (console.profile(&Query::file(path))?, quoted(&path.to_string_lossy()));
             let mut text =
                 format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
+            if profile.hits() == 0 && !self.off_cpu {
+                writeln!(
+                    text,
+                    "The program hardly ran. Record for longer, raise --frequency, or add --wall to see waits."
+                )?;
+                return Ok(std::io::stderr().write_all(&text)?);
+            }
             if profile.why_empty().is_none() {
                 let rows = profile.functions().into_iter().take(ROWS).filter(|row| row.self_weight() > 0).collect();
                 let paint = console.paint(anstream::AutoStream::choice(&std::io::stderr()));

@@ -59,6 +59,11 @@ impl Args {
         if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {
             console.note("no sample is in a system library");
         }
+        if matches!(self.by, Key::File | Key::Module)
+            && matches!(&tables[0].rows[..], [row] if row.name() == "[unknown]")
+        {
+            console.note("the input names no source files or modules, so only --by function tells its frames apart");
+        }
         self.view.output.write(console, Medium::of(syntax), |screen| match syntax {
             Syntax::Text if profile.why_empty().is_some() => Ok(()),
             Syntax::Text => top::write_text(screen.out, &profile, &tables, screen.paint),
