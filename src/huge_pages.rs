@@ -1,11 +1,19 @@
 //! The command's allocator: the system's, but with huge pages for large blocks.
 //!
 //! Reports on large recordings fill tables of tens of megabytes and read them at random. With 4 KiB pages, a quarter of
-//! the time goes to page faults and to misses of the TLB.
+//! the time goes to page faults and to misses of the TLB. But a huge page can also cost several times more than the
+//! small ones it stands for: where the kernel must compact memory first, and in a virtual machine that has handed its
+//! free ones back to the host. So they are used only until one is slow to come.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// About what the faults of its 512 small pages would take.
+const SLOW_FAULT: Duration = Duration::from_millis(1);
+
+static ARE_SLOW: AtomicBool = AtomicBool::new(false);
 
 pub struct HugePages;
 
@@ -14,27 +22,35 @@ fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
     (size >= HUGE_PAGE && layout.align() <= 4096).then(|| size.next_multiple_of(HUGE_PAGE))
 }
 
-fn or_null(address: *mut libc::c_void) -> *mut u8 {
-    if address == libc::MAP_FAILED { std::ptr::null_mut() } else { address.cast() }
+/// Chooses the size of pages for a mapping, of which the part from `fresh` on has not been touched. Null if it failed.
+///
+/// # Safety
+///
+/// `address` is what `mmap` or `mremap` just gave for `length` writable bytes.
+unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mut u8 {
+    if address == libc::MAP_FAILED {
+        return std::ptr::null_mut();
+    }
+    // SAFETY: advice does not change contents, and the byte written is in the mapping and was zero already.
+    unsafe {
+        if fresh < length && !ARE_SLOW.load(Relaxed) {
+            libc::madvise(address, length, libc::MADV_HUGEPAGE);
+            let start = Instant::now();
+            address.cast::<u8>().add(fresh).write_volatile(0);
+            ARE_SLOW.fetch_or(start.elapsed() > SLOW_FAULT, Relaxed);
+        }
+        if ARE_SLOW.load(Relaxed) {
+            libc::madvise(address, length, libc::MADV_NOHUGEPAGE);
+        }
+    }
+    address.cast()
 }
 
 /// Fresh memory, which is zero.
 fn map(length: usize) -> *mut u8 {
-    // SAFETY: a new anonymous mapping touches no existing memory, and the advice does not change its contents.
-    unsafe {
-        let address = libc::mmap(
-            std::ptr::null_mut(),
-            length,
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-            -1,
-            0,
-        );
-        if address != libc::MAP_FAILED {
-            libc::madvise(address, length, libc::MADV_HUGEPAGE);
-        }
-        or_null(address)
-    }
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping touches no existing memory.
+    unsafe { advise(libc::mmap(std::ptr::null_mut(), length, access, kind, -1, 0), length, 0) }
 }
 
 // SAFETY: a block's layout alone decides whether it is a mapping or the system's, so each is freed as it was made.
@@ -66,7 +82,7 @@ unsafe impl GlobalAlloc for HugePages {
         unsafe {
             match (mapped_length(layout.size(), layout), mapped_length(size, layout)) {
                 (None, None) => System.realloc(block, layout, size),
-                (Some(old), Some(new)) => or_null(libc::mremap(block.cast(), old, new, libc::MREMAP_MAYMOVE)),
+                (Some(old), Some(new)) => advise(libc::mremap(block.cast(), old, new, libc::MREMAP_MAYMOVE), new, old),
                 _ => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
                     if !moved.is_null() {

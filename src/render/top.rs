@@ -18,20 +18,15 @@ pub struct Table<'p> {
 }
 
 pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], paint: Paint) -> Result<()> {
-    let unit = profile.unit();
-    writeln!(
-        out,
-        "{} in all ({})",
-        paint.bold(quantity_with_unit(profile.total(), unit)),
-        clean(&profile.weight().to_string())
-    )?;
+    let (unit, all) = (profile.unit(), profile.total());
+    writeln!(out, "{} in all ({})", paint.bold(quantity_with_unit(all, unit)), clean(&profile.weight().to_string()))?;
     for table in tables.iter().skip(usize::from(tables.len() > 1)) {
         if !table.title.is_empty() {
             let whole = quantity_with_unit(table.total, unit);
-            let whole = if table.total == profile.total() {
+            let whole = if table.total == all {
                 String::new()
             } else {
-                format!(": {whole}, {:.2}%", percent(table.total, profile.total()))
+                format!(": {whole}, {:.2}%", percent(table.total, all))
             };
             write!(out, "\n{}\n", paint.bold(format_args!("=== {}{whole} ===", clean(&table.title))))?;
         }
