@@ -5,13 +5,12 @@ use nom::number::Endianness;
 /// The number in `bytes`, of which there are at most eight.
 #[inline]
 pub fn unsigned(bytes: &[u8], order: Endianness) -> u64 {
-    let mut word = [0; 8];
-    if order == Endianness::Big {
-        word[8 - bytes.len()..].copy_from_slice(bytes);
-        u64::from_be_bytes(word)
-    } else {
-        word[..bytes.len()].copy_from_slice(bytes);
-        u64::from_le_bytes(word)
+    let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
+    match (bytes.first_chunk(), order) {
+        (Some(&word), Endianness::Big) => u64::from_be_bytes(word),
+        (Some(&word), _) => u64::from_le_bytes(word),
+        (None, Endianness::Big) => bytes.iter().fold(0, append),
+        (None, _) => bytes.iter().rfold(0, append),
     }
 }
 

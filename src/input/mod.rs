@@ -13,6 +13,7 @@ mod origin;
 pub(crate) mod osv;
 pub(crate) mod perf;
 mod pprof;
+mod relay;
 mod source;
 mod sums;
 mod text;

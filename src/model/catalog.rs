@@ -4,8 +4,8 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use super::{
-    Decode, Error, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Result, SiteId, StackId, Stacks,
-    StrId, Strings, ThreadId, Unit, Value, Warning, limits,
+    CallersId, Decode, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Novelty, RecordedStacks, Result,
+    SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
 };
 
 /// A thread under one of its names.
@@ -131,7 +131,7 @@ pub struct Catalog {
     pub strings: Strings,
     pub modules: Interner<Module>,
     pub frames: Interner<Frame>,
-    pub stacks: Stacks<FrameId>,
+    pub stacks: RecordedStacks,
     pub threads: Interner<Thread>,
     pub sites: Interner<Site>,
     /// In the order declared, which is the order of preference.
@@ -166,7 +166,6 @@ impl Catalog {
     pub fn new() -> Self {
         let mut catalog = Self::default();
         catalog.module(Module::default());
-        catalog.stacks.intern(&[]);
         catalog.thread(Thread::default());
         catalog
     }
@@ -187,21 +186,7 @@ impl Catalog {
 
     /// Interns a stack, innermost frame first.
     pub fn stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
-        self.admit(frames).map(|()| StackId(self.stacks.intern(frames)))
-    }
-
-    /// Like [`stack`](Self::stack), for a reader that has not met this call chain before. Stacks that are equal all the
-    /// same do no harm, and not looking for them is much faster.
-    pub fn new_stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
-        self.admit(frames).map(|()| StackId(self.stacks.push(frames)))
-    }
-
-    /// Refuses a stack that is past the limits.
-    pub fn admit(&self, frames: &[FrameId]) -> Result<()> {
-        if frames.len() > limits::STACK_DEPTH {
-            return Err(Error::input(format!("a stack is deeper than the limit of {} frames", limits::STACK_DEPTH)));
-        }
-        limits::check_total_frames(self.stacks.total_frames())
+        self.stacks.add(frames, CallersId::default(), Novelty::MaybeKnown)
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {
@@ -251,11 +236,3 @@ macro_rules! index_by {
 
 index_by!(ModuleId => modules: Module, FrameId => frames: Frame, ThreadId => threads: Thread,
     SiteId => sites: Site, KindId => kinds: Kind);
-
-impl Index<StackId> for Catalog {
-    type Output = [FrameId];
-
-    fn index(&self, id: StackId) -> &[FrameId] {
-        self.stacks.get(id.index())
-    }
-}

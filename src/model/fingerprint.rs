@@ -20,6 +20,12 @@ impl Fingerprint {
         let hash = XxHash3_128::oneshot(bytes);
         Self(hash as u64, (hash >> 64) as u32)
     }
+
+    /// Of the same and one number more. Each step can be undone, so none loses any of the 96 bits.
+    #[inline]
+    pub fn with(self, number: u64) -> Self {
+        Self((self.0 ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32), self.1)
+    }
 }
 
 /// A fingerprint and one more than its number, or 0 if the slot is free.

@@ -27,3 +27,11 @@ pub fn check_total_frames(count: usize) -> super::Result<()> {
     }
     Ok(())
 }
+
+#[inline]
+pub fn check_depth(depth: usize) -> super::Result<()> {
+    if depth > STACK_DEPTH {
+        return Err(super::Error::input(format!("a stack is deeper than the limit of {STACK_DEPTH} frames")));
+    }
+    Ok(())
+}

@@ -29,7 +29,7 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
     }
 
     #[inline]
-    fn intern_as(&mut self, stack: &[T], fingerprint: Fingerprint) -> u32 {
+    pub(super) fn intern_as(&mut self, stack: &[T], fingerprint: Fingerprint) -> u32 {
         let next = self.len() as u32;
         match self.known.number_or(fingerprint, next) {
             known if known < next => known,
@@ -70,6 +70,12 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
         if let Some(&start) = self.bounds.get(index) {
             (0..3).for_each(|line| prefetch(self.frames.get(start + line * 64 / size_of::<T>())));
         }
+    }
+
+    /// Says that [`expect`](Self::expect) will soon be called for this number.
+    #[inline]
+    pub fn expect_place(&self, index: usize) {
+        prefetch(self.bounds.get(index));
     }
 
     pub fn len(&self) -> usize {

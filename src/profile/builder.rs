@@ -79,7 +79,7 @@ impl<'a> Builder<'a> {
             // Naming a few frames in vain is cheaper than walking every stack to find out which.
             self.namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
         } else {
-            self.namer.resolve(catalog, used.flat_map(|(stack, _)| catalog[stack].iter().copied()))?;
+            self.namer.resolve(catalog, used.flat_map(|(stack, _)| catalog.stacks.frames(stack)))?;
         }
         self.mark(purpose);
         self.unnamed = Unnamed::default();
@@ -119,7 +119,7 @@ impl<'a> Builder<'a> {
             own.resize(weights.len(), Fate::Unseen);
             if let Fate::Unseen = own[stack] {
                 own[stack] = Fate::Dropped;
-                self.catalog.stacks.expect(stack + 4);
+                self.catalog.stacks.expect_next(row.stack);
                 let weight = std::mem::take(&mut weights[stack]);
                 let is_suppressed = self.name(row.stack, weight, purpose, from_timer, &mut buffers);
                 queued.extend(is_suppressed.map(|is_suppressed| (from_timer, stack, is_suppressed)));
@@ -176,11 +176,12 @@ impl<'a> Builder<'a> {
         weight: u64,
         purpose: Purpose,
         from_timer: bool,
-        (symbols, outer): &mut (Vec<u32>, Outer),
+        (frames, symbols, outer): &mut (Vec<FrameId>, Vec<u32>, Outer),
     ) -> Option<bool> {
         let (catalog, rewrite) = (self.catalog, self.rewrite);
-        self.plain.name(&catalog[stack], outer);
-        let inner = &catalog[stack][..outer.inner_frames];
+        let frames = catalog.stacks.gather(stack, frames);
+        self.plain.name(frames, outer);
+        let inner = &frames[..outer.inner_frames];
         symbols.clear();
         let mut recorded = 0;
         for &frame in inner {

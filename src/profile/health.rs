@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::analysis::Row;
-use crate::model::{Catalog, Frame, ModuleId, Warning, counted};
+use crate::model::{Catalog, Frame, ModuleId, StackId, Warning, counted};
 use crate::symbols::Namer;
 
 /// The weight of the stacks that have an unnamed frame of each module.
@@ -101,16 +101,13 @@ impl Health {
         let is_placed: Vec<_> = catalog.frames.iter().map(found).collect();
         let mut hits = vec![0u64; catalog.stacks.len()];
         rows.iter().for_each(|row| hits[row.stack.index()] = hits[row.stack.index()].saturating_add(row.hits));
-        for (frames, hits) in (0..)
-            .map(|stack| catalog.stacks.get(stack))
-            .take(hits.len())
-            .zip(hits)
-            .filter(|(frames, hits)| *hits > 0 && !frames.is_empty())
-        {
+        let stacks = &catalog.stacks;
+        for (stack, hits) in (0..).map(StackId).zip(hits).filter(|&(stack, hits)| hits > 0 && stacks.depth(stack) > 0) {
+            stacks.expect_next(stack);
             health.events_with_stacks = health.events_with_stacks.saturating_add(hits);
-            health.deepest_stack = health.deepest_stack.max(frames.len());
+            health.deepest_stack = health.deepest_stack.max(stacks.depth(stack));
             // A sound walk passes through the function sampled, its caller and the start of the thread.
-            let mut walked = frames.iter().filter_map(|frame| is_placed[frame.index()]).peekable();
+            let mut walked = stacks.frames(stack).filter_map(|frame| is_placed[frame.index()]).peekable();
             if catalog.frame_pointer_walk
                 && walked.peek().is_some()
                 && walked.take(3).filter(|&placed| placed).count() < 3

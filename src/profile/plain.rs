@@ -125,10 +125,10 @@ impl PlainFrames {
     pub fn name_all(&self, catalog: &Catalog, mut take: impl FnMut(Named) -> Result<()> + Send) -> Result<()> {
         const PART: usize = 512;
         let name_part = |part: usize| {
-            let (mut named, mut outer) = (Named::default(), Outer::default());
+            let (mut named, mut outer, mut frames) = (Named::default(), Outer::default(), Vec::new());
             for stack in (part * PART..catalog.stacks.len()).take(PART).map(|stack| StackId(stack as u32)) {
-                catalog.stacks.expect(stack.index() + 4);
-                self.name(&catalog[stack], &mut outer);
+                catalog.stacks.expect_next(stack);
+                self.name(catalog.stacks.gather(stack, &mut frames), &mut outer);
                 if outer.is_whole() {
                     named.queue.push(outer.functions());
                     named.sources.push((stack, outer.unnamed));

@@ -191,12 +191,12 @@ impl Outlet<'_> {
     }
 
     fn send(&mut self, catalog: &Catalog, entry: Entry<'_>, stack: StackId) -> Result<()> {
-        let (rewrite, frames) = (&self.query.rewrite, &catalog[stack]);
+        let (rewrite, frames) = (&self.query.rewrite, catalog.stacks.frames(stack));
         let mut backtrace = None;
-        if let Some(namer) = self.namer.as_mut().filter(|_| !frames.is_empty()) {
-            namer.resolve(catalog, frames.iter().copied())?;
+        if let Some(namer) = self.namer.as_mut().filter(|_| catalog.stacks.depth(stack) > 0) {
+            namer.resolve(catalog, frames.clone())?;
             let namer = &*namer;
-            let ranges = frames.iter().map(|&frame| namer.symbols_of(frame));
+            let ranges = frames.map(|frame| namer.symbols_of(frame));
             let is_stripped = entry.is_guest && !rewrite.no_strip && !namer.options().no_names;
             let symbols = if is_stripped {
                 listed_symbols(&namer.strings, &namer.symbols, ranges)

@@ -71,12 +71,13 @@ impl Summary {
         namer: &mut Namer<'_>,
     ) -> Result<Self> {
         let rows = census.finish(catalog, selection)?;
-        namer.resolve(catalog, rows.iter().flat_map(|row| catalog[row.stack].iter().copied()))?;
+        namer.resolve(catalog, rows.iter().flat_map(|row| catalog.stacks.frames(row.stack)))?;
         let mut unnamed = Unnamed::default();
-        for row in rows.iter().filter(|row| !catalog[row.stack].is_empty()) {
-            let symbols = catalog[row.stack]
-                .iter()
-                .filter_map(|&frame| Some(&namer.symbols[namer.symbols_of(frame).next_back()? as usize]));
+        for row in rows.iter().filter(|row| catalog.stacks.depth(row.stack) > 0) {
+            let symbols = catalog
+                .stacks
+                .frames(row.stack)
+                .filter_map(|frame| Some(&namer.symbols[namer.symbols_of(frame).next_back()? as usize]));
             unnamed.add(row.hits, symbols.filter(|symbol| symbol.name.index() == 0).map(|symbol| symbol.module));
         }
         let mut summary = Self {

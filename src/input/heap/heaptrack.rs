@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use super::Calls;
-use super::call_lines::CallLines;
-use crate::input::source::Line;
+use super::heaptrack_runs::{self, Piece};
+use crate::input::relay::relay;
 use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
-    AddressSpace, Addressing, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU, NamedFrame,
-    Result, Site, SiteId, StackId, StrId, limits,
+    AddressSpace, Addressing, CallersId, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU,
+    NamedFrame, Novelty, Result, Site, SiteId, StackId, StrId, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -60,8 +60,13 @@ impl<'a> Numbers<'a> {
 struct Node {
     frames: Range<u32>,
     caller: u32,
-    stack: Option<StackId>,
+    /// The whole stack that ends here, and the same as the callers of others. The default until needed.
+    stack: StackId,
+    shared: CallersId,
 }
+
+/// Stacks share their frames in stretches of this many nodes.
+const SHARED_NODES: usize = 6;
 
 struct Reader<'a> {
     catalog: &'a mut Catalog,
@@ -74,15 +79,16 @@ struct Reader<'a> {
     places: Vec<Range<u32>>,
     frames: Vec<FrameId>,
     nodes: Vec<Node>,
-    /// A buffer that is used again and again.
-    path: Vec<FrameId>,
+    /// Buffers that are used again and again: of nodes, and of their frames.
+    path: (Vec<u32>, Vec<FrameId>),
     program: String,
     space: AddressSpace,
     has_trailer: bool,
     lines: u64,
     bad_lines: BadLines,
     /// Why the rest is not read.
-    cut: Option<String>,
+    damage: Option<String>,
+    ends_inside_line: bool,
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
@@ -94,13 +100,13 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
     let (wants_stacks, calls) = (sink.needs().stacks, Calls::new(catalog, sink, is_raw));
-    let (path, program, space, has_trailer, lines, bad_lines, cut) = Default::default();
+    let (path, program, space, has_trailer, lines, bad_lines, damage, ends_inside_line) = Default::default();
     // The place 0 is an address that heaptrack could not place.
     let frames = vec![catalog.frame(Frame::UNKNOWN)];
     let (strings, places, nodes) = (
         vec![StrId::default()],
         Vec::from_iter(std::iter::once(0..1)),
-        vec![Node { frames: 0..0, caller: 0, stack: Some(StackId::default()) }],
+        vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: CallersId::default() }],
     );
     let mut reader = Reader {
         catalog,
@@ -118,41 +124,44 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         has_trailer,
         lines,
         bad_lines,
-        cut,
+        damage,
+        ends_inside_line,
     };
-    let mut call_lines = CallLines::new();
-    while reader.cut.is_none() {
-        if !is_raw
-            && let [b'+' | b'-', ..] = source.window()
-            && let (calls, length @ 1..) = call_lines.read(source.window(), reader.catalog.sites.len())
-        {
-            source.consume(length);
-            reader.lines += calls.len() as u64;
-            reader.calls.by_site(reader.catalog, calls)?;
-        } else {
-            let Some(line) = source.next_line()? else { break };
-            reader.take_line(&line)?;
-        }
-    }
-    let Reader { has_trailer, lines: number, bad_lines, cut, .. } = reader;
-    let unfinished = (!is_raw && !has_trailer)
-        .then(|| format!("incomplete: it ends at line {number}, without heaptrack's closing lines"));
-    cut.or(unfinished).filter(|_| source.damage().is_none()).into_iter().for_each(|cut| catalog.cut(cut));
+    relay(16, |exchange| heaptrack_runs::split(source, is_raw, exchange), |run| run.each(|piece| reader.take(piece)))??;
+    let Reader { has_trailer, lines: number, bad_lines, damage, ends_inside_line, .. } = reader;
+    let unfinished = match (ends_inside_line, is_raw || has_trailer) {
+        (true, _) => Some(format!("truncated inside line {number}")),
+        (_, false) => Some(format!("incomplete: it ends at line {number}, without heaptrack's closing lines")),
+        _ => None,
+    };
+    damage.or(unfinished.filter(|_| source.damage().is_none())).into_iter().for_each(|cut| catalog.cut(cut));
     bad_lines.report(catalog, "heaptrack data");
     Ok(())
 }
 
 impl Reader<'_> {
-    fn take_line(&mut self, whole: &Line<'_>) -> Result<()> {
+    #[inline]
+    fn take(&mut self, piece: Piece<'_>) -> Result<()> {
+        match piece {
+            _ if self.damage.is_some() => Ok(()),
+            Piece::Line { text, ended } => self.take_line(text.trim_ascii_end(), ended),
+            Piece::Calls(calls) => {
+                self.lines += calls.len() as u64;
+                self.calls.by_site(self.catalog, calls)
+            }
+        }
+    }
+
+    fn take_line(&mut self, line: &[u8], ended: bool) -> Result<()> {
         self.lines += 1;
-        let (line, number) = (whole.text.trim_ascii_end(), self.lines);
-        if !whole.ended && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
-            self.cut = Some(format!("truncated inside line {number}"));
+        let number = self.lines;
+        if !ended && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
+            self.ends_inside_line = true;
         } else if self.line(line)?.is_none() {
             // Later lines refer to these by their position, so nothing after a lost one can be trusted.
             match line[0] {
                 b's' | b'i' | b't' | b'a' => {
-                    self.cut =
+                    self.damage =
                         Some(format!("damaged at line {number}, which is malformed or refers to something undeclared"))
                 }
                 _ => self.bad_lines.add(number),
@@ -209,7 +218,12 @@ impl Reader<'_> {
                 } else {
                     frames = self.places.get(usize::try_from(place).ok()?)?.clone();
                 }
-                self.nodes.push(Node { frames, caller: caller as u32, stack: None });
+                self.nodes.push(Node {
+                    frames,
+                    caller: caller as u32,
+                    stack: StackId::default(),
+                    shared: CallersId::default(),
+                });
             }
             b'c' => self.calls.time = numbers.next()?.checked_mul(1_000_000)?.max(self.calls.time),
             b'x' => self.program = String::from_utf8_lossy(numbers.string(self.version, true)?).into_owned(),
@@ -266,16 +280,31 @@ impl Reader<'_> {
     }
 
     fn stack(&mut self, node: usize) -> Result<StackId> {
-        if let Some(stack) = self.nodes[node].stack.or((!self.wants_stacks).then(StackId::default)) {
-            return Ok(stack);
+        if node == 0 || !self.wants_stacks || self.nodes[node].stack != StackId::default() {
+            return Ok(self.nodes[node].stack);
         }
-        self.path.clear();
-        let mut at = &self.nodes[node];
-        while at.stack.is_none() && self.path.len() <= limits::STACK_DEPTH {
-            self.path.extend(&self.frames[at.frames.start as usize..at.frames.end as usize]);
-            at = &self.nodes[at.caller as usize];
+        let Self { nodes, frames: places, path: (path, frames), catalog, .. } = self;
+        path.clear();
+        let mut at = node;
+        while at != 0 && nodes[at].shared == CallersId::default() {
+            path.push(at as u32);
+            at = nodes[at].caller as usize;
         }
-        self.path.extend(&self.catalog[at.stack.unwrap_or_default()]);
-        Ok(*self.nodes[node].stack.insert(self.catalog.new_stack(&self.path)?))
+        let (mut callers, mut stack) = (nodes[at].shared, None);
+        for stretch in path.rchunks(SHARED_NODES) {
+            frames.clear();
+            for Node { frames: own, .. } in stretch.iter().map(|&at| &nodes[at as usize]) {
+                frames.extend(&places[own.start as usize..own.end as usize]);
+                limits::check_depth(frames.len())?;
+            }
+            if stretch[0] as usize == node {
+                stack = Some(catalog.stacks.add(frames, callers, Novelty::New)?);
+            } else {
+                callers = catalog.stacks.add_callers(frames, callers, Novelty::New)?;
+                nodes[stretch[0] as usize].shared = callers;
+            }
+        }
+        nodes[node].stack = stack.map_or_else(|| catalog.stacks.add(&[], callers, Novelty::New), Ok)?;
+        Ok(nodes[node].stack)
     }
 }

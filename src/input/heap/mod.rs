@@ -2,6 +2,7 @@
 
 mod call_lines;
 mod heaptrack;
+mod heaptrack_runs;
 mod mtrace;
 mod snapshot;
 

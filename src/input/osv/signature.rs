@@ -64,7 +64,8 @@ impl Signature {
         let mut at = 0usize;
         for &letter in &self.letters {
             let (mut size, alignment) = shape(letter)?;
-            at = at.next_multiple_of(alignment);
+            // Alignments are powers of two, which spares a division.
+            at = (at + alignment - 1) & !(alignment - 1);
             if letter == b'*' {
                 size += unsigned(payload.get(at..at + 2)?, self.order) as usize;
             }

@@ -1,7 +1,5 @@
 //! The version-3 file: a tracepoint table, then events in time order up to the end.
 
-use std::sync::mpsc::{channel, sync_channel};
-
 use nom::multi::length_data;
 use nom::number::Endianness::Little;
 use nom::number::streaming::{le_i32, le_u16, le_u64};
@@ -10,23 +8,18 @@ use nom::{IResult, Parser};
 use super::translate::Translator;
 use super::{Signature, Tracepoint, v3_events};
 use crate::input::Reading;
+use crate::input::relay::relay;
 use crate::input::source::Source;
 use crate::model::{Error, Guest, Result};
 
 pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let tracepoints = table(source)?;
     let mut translator = Translator::new(catalog, sink, &tracepoints, Guest::default());
-    let cut = std::thread::scope(|scope| -> Result<_> {
-        let ((send, runs), (give_back, spent)) = (sync_channel(4), channel());
-        let exchange = move |run| send.send(run).ok().map(|()| spent.try_recv().unwrap_or_default());
-        let splitter = scope.spawn(|| v3_events::split(source, &tracepoints, exchange));
-        for run in runs {
-            run.each(|record, backtrace| translator.push(record, backtrace))?;
-            // This fails only once the last run has been filled.
-            give_back.send(run).ok();
-        }
-        Ok(splitter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })?;
+    let cut = relay(
+        4,
+        |exchange| v3_events::split(source, &tracepoints, exchange),
+        |run| run.each(|record, backtrace| translator.push(record, backtrace)),
+    )?;
     cut.into_iter().for_each(|cut| translator.catalog.cut(cut));
     translator.finish(None);
     Ok(())

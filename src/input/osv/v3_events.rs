@@ -4,6 +4,7 @@ use nom::number::Endianness::Little;
 
 use super::{HEAD_BYTES, Record, Tracepoint};
 use crate::input::binary::unsigned;
+use crate::input::relay::Exchange;
 use crate::input::source::Source;
 use crate::model::{Fingerprint, Map, Result, limits};
 
@@ -41,11 +42,7 @@ impl Run {
 }
 
 /// Fills runs and hands them to `exchange`, for as long as that gives one back to fill. Returns why the file ended early.
-pub fn split(
-    source: &mut Source,
-    tracepoints: &[Tracepoint],
-    mut exchange: impl FnMut(Run) -> Option<Run>,
-) -> Option<String> {
+pub fn split(source: &mut Source, tracepoints: &[Tracepoint], exchange: Exchange<'_, Run>) -> Option<String> {
     let by_key: Map<u64, usize> = tracepoints.iter().enumerate().map(|(index, point)| (point.key, index)).collect();
     let (mut run, mut unfinished) = (Run::default(), Vec::new());
     loop {

@@ -6,9 +6,19 @@ use super::stream::Block;
 use super::words::Record;
 
 pub enum Message {
-    /// Call chains that have not been seen before, end to end, and where each ends. They take the next numbers.
-    Chains(Vec<u8>, Vec<usize>),
+    Chains(NewChains),
     Records(Batch),
+}
+
+/// Call chains that have not been seen before, and those of their tails that have not. Both take the next numbers.
+/// A tail is all of a chain but its first address.
+#[derive(Default)]
+pub struct NewChains {
+    /// For each chain: its first marker, its first address and its tail.
+    pub heads: Vec<(u64, u64, u32)>,
+    /// For each tail, a whole chain that has it.
+    pub tails: Vec<u8>,
+    pub tail_ends: Vec<usize>,
 }
 
 /// Records in time order.

@@ -4,10 +4,11 @@
 //! each sample, so that waits until the samples are in order, and is then a matter of looking up the numbers.
 
 use super::address_cache::AddressCache;
-use super::machine::Machine;
+use super::batch::NewChains;
+use super::machine::{Machine, Space};
 use super::stacks::{FIRST_MARKER, KERNEL, USER};
 use super::words::numbers;
-use crate::model::{Catalog, FrameId, Interner, Result, StackId, Stacks, limits, prefetch};
+use crate::model::{CallersId, Catalog, FrameId, Interner, Novelty, Result, StackId, Stacks, limits, prefetch};
 
 /// Whose addresses follow a marker: an index into the spaces of a sample.
 fn context(marker: u64) -> u32 {
@@ -29,70 +30,112 @@ impl Found {
     const NOTHING: Self = Self { version: u32::MAX, frame: FrameId(0) };
 }
 
-/// What a chain last came to.
-#[derive(Clone, Copy, Default)]
-#[repr(align(16))]
-struct Built {
+/// A chain or a tail, and what it last came to.
+#[derive(Clone, Copy)]
+struct Built<Id> {
     /// Of the kernel's space and of the process's.
     versions: [u32; 2],
-    stack: StackId,
-    /// How many frames it has; 0 if it has not been built.
-    depth: u32,
+    id: Id,
+}
+
+impl<Id: Default> Built<Id> {
+    const NEVER: [u32; 2] = [u32::MAX; 2];
+
+    fn nothing() -> Self {
+        Self { versions: Self::NEVER, id: Id::default() }
+    }
+
+    fn novelty(&self) -> Novelty {
+        if self.versions == Self::NEVER { Novelty::New } else { Novelty::MaybeKnown }
+    }
+}
+
+/// Addresses, each known by four times its index, plus its context.
+#[derive(Default)]
+struct Addresses {
+    /// With their contexts, and moved back into the call if they are return addresses.
+    all: Interner<(u64, u32)>,
+    recent: AddressCache,
+    /// By index.
+    found: Vec<Found>,
 }
 
 #[derive(Default)]
 pub struct Chains {
-    /// With their contexts, and moved back into the call if they are return addresses.
-    addresses: Interner<(u64, u32)>,
-    recent: AddressCache,
-    /// By address.
-    found: Vec<Found>,
-    /// Of four times the number of an address, plus its context.
-    chains: Stacks<u32>,
-    built: Vec<Built>,
+    addresses: Addresses,
+    /// By chain: its first address and its tail.
+    heads: Vec<(u32, u32)>,
+    /// By chain, with the depth of its stack.
+    stacks: Vec<Built<(StackId, u32)>>,
+    tails: Stacks<u32>,
+    /// By tail.
+    callers: Vec<Built<CallersId>>,
     numbers: Vec<u32>,
     frames: Vec<FrameId>,
 }
 
-impl Chains {
-    /// Takes the chains with the next numbers. Each starts with a marker and an address.
-    pub fn add(&mut self, bytes: &[u8], ends: &[usize]) -> Result<()> {
-        let mut start = 0;
-        for (index, &end) in ends.iter().enumerate() {
-            // The addresses furthest in are the rarest, and so the least likely to be in the CPU's cache.
-            let later = ends.get(index + 3).map_or(&[][..], |&start| &bytes[start..]);
-            let mut later = numbers(later);
-            if let Some(context) = later.next().map(context) {
-                (0..6).zip(later).for_each(|(depth, at)| self.recent.expect(context, at.wrapping_sub(depth.min(1))));
-            }
-            self.number(&bytes[std::mem::replace(&mut start, end)..end]);
+impl Addresses {
+    #[inline(always)]
+    fn number(&mut self, whose: u32, address: u64) -> u32 {
+        self.recent.number(whose, address, || self.all.intern((address, whose)) * 4 + whose)
+    }
+
+    /// `spaces` are by context. `look_up` finds a frame the slow way.
+    #[inline(always)]
+    fn frame(&mut self, number: u32, spaces: &[&Space; 4], look_up: impl FnOnce(&Space, u64) -> FrameId) -> FrameId {
+        let (index, space) = (number as usize / 4, spaces[number as usize % 4]);
+        let last = &mut self.found[index];
+        if last.version != space.version {
+            std::hint::cold_path();
+            *last = Found { version: space.version, frame: look_up(space, self.all[index].0) };
         }
-        self.found.resize(self.addresses.len(), Found::NOTHING);
-        self.built.resize(self.chains.len(), Built::default());
-        limits::check_total_frames(self.chains.total_frames())
+        last.frame
+    }
+}
+
+impl Chains {
+    pub fn add(&mut self, NewChains { heads, tails, tail_ends }: &NewChains) -> Result<()> {
+        let mut start = 0;
+        for (index, &end) in tail_ends.iter().enumerate() {
+            // The addresses furthest in are the rarest, and so the least likely to be in the CPU's cache.
+            let mut later = numbers(tail_ends.get(index + 3).map_or(&[][..], |&start| &tails[start..]));
+            if let Some(context) = later.next().map(context) {
+                later.skip(1).take(3).for_each(|at| self.addresses.recent.expect(context, at.wrapping_sub(1)));
+            }
+            self.add_tail(&tails[std::mem::replace(&mut start, end)..end]);
+        }
+        for (index, &(marker, first, tail)) in heads.iter().enumerate() {
+            if let Some(&(marker, first, _)) = heads.get(index + 8) {
+                self.addresses.recent.expect(context(marker), first);
+            }
+            self.heads.push((self.addresses.number(context(marker), first), tail));
+        }
+        self.addresses.found.resize(self.addresses.all.len(), Found::NOTHING);
+        self.stacks.resize(self.heads.len(), Built::nothing());
+        self.callers.resize(self.tails.len(), Built::nothing());
+        limits::check_total_frames(self.tails.total_frames() + self.heads.len())
     }
 
     #[inline(never)]
-    fn number(&mut self, chain: &[u8]) {
+    fn add_tail(&mut self, chain: &[u8]) {
         self.numbers.resize(self.numbers.len().max(chain.len() / 8), 0);
-        let (recent, addresses, found) = (&mut self.recent, &mut self.addresses, &mut self.numbers[..]);
-        let (mut whose, mut back, mut count) = (0, 0, 0);
-        for address in numbers(chain) {
+        let (mut words, found) = (numbers(chain), &mut self.numbers[..]);
+        let (mut whose, mut back, mut count) = (words.next().map_or(0, context), 1, 0);
+        for address in words.skip(1) {
             if address >= FIRST_MARKER {
                 (whose, back) = (context(address), 0);
                 continue;
             }
-            let address = address.saturating_sub(back);
-            found[count] = recent.number(whose, address, || addresses.intern((address, whose)) * 4 + whose);
+            found[count] = self.addresses.number(whose, address.saturating_sub(back));
             (back, count) = (1, count + 1);
         }
-        self.chains.push(&found[..count]);
+        self.tails.push(&found[..count]);
     }
 
     /// Says that the stack of `chain` will be asked for in a while.
     #[inline(always)]
     pub fn expect(&self, chain: u32) {
-        prefetch(self.built.get(chain as usize));
+        prefetch(self.stacks.get(chain as usize));
     }
 
     /// The stack of a sample in the process `pid`, and how deep it is. `cache` is of frames by version and address.
@@ -105,33 +148,41 @@ impl Chains {
         (pid, chain): (u32, u32),
     ) -> Result<(StackId, usize)> {
         let versions = [machine.space(None).version, machine.space(Some(pid)).version];
-        let built = self.built[chain as usize];
-        if built.depth > 0 && built.versions == versions {
-            return Ok((built.stack, built.depth as usize));
+        if self.stacks[chain as usize].versions != versions {
+            self.build(catalog, machine, cache, pid, chain as usize)?;
         }
-        self.build(catalog, machine, cache, pid, chain);
-        let stack = if built.depth > 0 { catalog.stack(&self.frames) } else { catalog.new_stack(&self.frames) }?;
-        self.built[chain as usize] = Built { versions, stack, depth: self.frames.len() as u32 };
-        Ok((stack, self.frames.len()))
+        let (stack, depth) = self.stacks[chain as usize].id;
+        Ok((stack, depth as usize))
     }
 
     #[inline(never)]
-    fn build(&mut self, catalog: &mut Catalog, machine: &Machine, cache: &mut AddressCache, pid: u32, chain: u32) {
-        let spaces = [None, Some(pid), Some(u32::MAX), None].map(|pid| machine.space(pid));
-        let (versions, numbers, found) =
-            (spaces.map(|space| space.version), self.chains.get(chain as usize), &mut self.found[..]);
-        self.frames.resize(numbers.len(), FrameId::default());
-        for (frame, &number) in self.frames.iter_mut().zip(numbers) {
-            let (index, context) = (number as usize / 4, number as usize % 4);
-            let last = &mut found[index];
-            if last.version != versions[context] {
-                std::hint::cold_path();
-                let frame = machine.frame(catalog, cache, spaces[context], self.addresses[index].0);
-                *last = Found { version: versions[context], frame };
-            }
-            *frame = last.frame;
+    fn build(
+        &mut self,
+        catalog: &mut Catalog,
+        machine: &Machine,
+        cache: &mut AddressCache,
+        pid: u32,
+        chain: usize,
+    ) -> Result<()> {
+        // Chains were numbered as they were read, so the next ones are likely to be built soon.
+        if let Some(&(first, tail)) = self.heads.get(chain + 4) {
+            prefetch(self.addresses.found.get(first as usize / 4));
+            prefetch(self.callers.get(tail as usize));
         }
-        // Chains were numbered as they were read, so the next one is likely to be built soon.
-        self.chains.expect(chain as usize + 2);
+        let spaces = [None, Some(pid), Some(u32::MAX), None].map(|pid| machine.space(pid));
+        let (versions, (first, tail)) = ([spaces[0].version, spaces[1].version], self.heads[chain]);
+        let mut frame =
+            |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));
+        let (first, callers) = (frame(first), &mut self.callers[tail as usize]);
+        if callers.versions != versions {
+            self.frames.clear();
+            self.frames.extend(self.tails.get(tail as usize).iter().copied().map(frame));
+            self.tails.expect(tail as usize + 2);
+            let id = catalog.stacks.add_callers(&self.frames, CallersId::default(), callers.novelty())?;
+            *callers = Built { versions, id };
+        }
+        let stack = catalog.stacks.add(&[first], callers.id, self.stacks[chain].novelty())?;
+        self.stacks[chain] = Built { versions, id: (stack, catalog.stacks.depth(stack) as u32) };
+        Ok(())
     }
 }

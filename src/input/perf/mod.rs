@@ -115,7 +115,7 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         // Giving back fails only if the reader has finished.
         give_back.send(Batch::default()).ok();
         let outcome = received.into_iter().try_for_each(|message| match message {
-            Message::Chains(bytes, ends) => session.add_chains(&bytes, &ends),
+            Message::Chains(chains) => session.add_chains(&chains),
             Message::Records(mut batch) => session.take(&batch).map(|()| {
                 batch.items.clear();
                 batch.blocks.clear();

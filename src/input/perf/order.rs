@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 
 use super::attr::{Attrs, Stamp};
-use super::batch::{Batch, Body, Brief, Item, Message, NO_CHAIN};
+use super::batch::{Batch, Body, Brief, Item, Message, NO_CHAIN, NewChains};
 use super::record;
 use super::stacks::is_self_contained;
 use super::stream::{Block, Pool, Stream};
-use super::words::Record;
+use super::words::{Record, numbers};
 use crate::model::{Fingerprint, Fingerprints, Result};
 
 /// Batches of about this size are worth handing to another thread.
@@ -33,6 +33,7 @@ struct Sorter {
     has_rounds: bool,
     /// Chains are numbered here, while their bytes are in the cache.
     chains: Fingerprints,
+    tails: Fingerprints,
     /// The first of its blocks stands in for `copies`.
     held: Batch,
     copies: Vec<u8>,
@@ -47,8 +48,14 @@ struct Sorter {
     link: Option<Link>,
 }
 
-/// A held sample's index, and its chain.
-type Unnumbered<'a> = (usize, Fingerprint, &'a [u8]);
+/// A held sample whose chain has no number yet.
+struct Unnumbered<'a> {
+    index: usize,
+    chain: &'a [u8],
+    marker: u64,
+    first: u64,
+    tail: Fingerprint,
+}
 
 /// Sends every record of `streams`, for as long as they are wanted. Returns why streams ended early.
 pub fn read_in_order(streams: Vec<Stream<'_>>, attrs: Attrs, wants_stacks: bool, link: Link) -> Result<Vec<String>> {
@@ -123,9 +130,11 @@ impl Sorter {
         let sample = attr.sample(record.body)?;
         let is_numbered = self.wants_stacks && !attr.copies_stacks() && is_self_contained(&sample);
         if is_numbered {
-            let fingerprint = Fingerprint::of(sample.chain);
-            self.chains.expect(fingerprint);
-            unnumbered.push((self.held.items.len(), fingerprint, sample.chain));
+            let (chain, mut words) = (sample.chain, numbers(sample.chain));
+            let (marker, first) = words.next().zip(words.next())?;
+            let tail = Fingerprint::of(&chain[16..]).with(marker);
+            self.chains.expect(tail.with(first));
+            unnumbered.push(Unnumbered { index: self.held.items.len(), chain, marker, first, tail });
         }
         let is_brief = (is_numbered || !self.wants_stacks)
             && sample.raw.is_empty()
@@ -136,17 +145,23 @@ impl Sorter {
 
     /// Gives held samples the numbers of their chains, and sends the chains that are new.
     fn number(&mut self, unnumbered: &mut Vec<Unnumbered<'_>>) {
-        let (mut bytes, mut ends) = (Vec::with_capacity(unnumbered.iter().map(|one| one.2.len()).sum()), Vec::new());
-        for (index, fingerprint, chain) in unnumbered.drain(..) {
+        unnumbered.retain(|one| {
             let known = self.chains.len();
-            self.held.items[index].chain = self.chains.number(fingerprint);
-            if self.chains.len() > known {
-                bytes.extend_from_slice(chain);
-                ends.push(bytes.len());
+            self.held.items[one.index].chain = self.chains.number(one.tail.with(one.first));
+            self.tails.expect(one.tail);
+            self.chains.len() > known
+        });
+        let mut new = NewChains { heads: Vec::with_capacity(unnumbered.len()), ..NewChains::default() };
+        for Unnumbered { chain, marker, first, tail, .. } in unnumbered.drain(..) {
+            let known = self.tails.len();
+            new.heads.push((marker, first, self.tails.number(tail)));
+            if self.tails.len() > known {
+                new.tails.extend_from_slice(chain);
+                new.tail_ends.push(new.tails.len());
             }
         }
-        if !ends.is_empty() {
-            self.send(Message::Chains(bytes, ends));
+        if !new.heads.is_empty() {
+            self.send(Message::Chains(new));
         }
     }
 

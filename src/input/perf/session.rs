@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::attr::{Attr, Sample};
-use super::batch::{Batch, Body, Brief, Item};
+use super::batch::{Batch, Body, Brief, Item, NewChains};
 use super::deferred::Deferred;
 use super::header::Header;
 use super::machine::Machine;
@@ -60,8 +60,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn add_chains(&mut self, bytes: &[u8], ends: &[usize]) -> Result<()> {
-        self.stacks.iter_mut().try_for_each(|stacks| stacks.chains.add(bytes, ends))
+    pub fn add_chains(&mut self, chains: &NewChains) -> Result<()> {
+        self.stacks.iter_mut().try_for_each(|stacks| stacks.chains.add(chains))
     }
 
     pub fn take(&mut self, batch: &Batch) -> Result<()> {

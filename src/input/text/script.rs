@@ -133,9 +133,9 @@ impl Reader {
         }
         let is_sample = |entry: &&Entry| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
         for entry in parsed.entries.iter().filter(is_sample) {
-            self.queue_stack(catalog, worker, &parsed.frames[entry.frames.clone()])?;
+            self.queue_stack(catalog, worker, &parsed.frames[entry.frames.clone()]);
         }
-        let mut stacks = catalog.stacks.intern_all(&mut self.queue).into_iter().map(StackId);
+        let mut stacks = catalog.stacks.add_all(&mut self.queue)?;
         for entry in &parsed.entries {
             let (name, payload) = (&parsed.text[entry.event.clone()], &parsed.text[entry.payload.clone()]);
             let Heading { cpu, time, period, .. } = entry.numbers;
@@ -187,11 +187,11 @@ impl Reader {
         catalog.frame(Frame::Named(NamedFrame { name, module, file, line: line.line, address, inlined }))
     }
 
-    fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) -> Result<()> {
+    fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) {
         self.deepest = self.deepest.max(numbers.len());
         self.at_usual_limit += u64::from(numbers.len() == USUAL_DEPTH_LIMIT);
         if !self.wants_stacks {
-            return Ok(());
+            return;
         }
         self.stack.clear();
         let frames = &self.frames[worker];
@@ -216,7 +216,7 @@ impl Reader {
             };
             self.stack[at] = catalog.frame(corrected);
         }
-        catalog.admit(&self.stack).map(|()| self.queue.push(&self.stack))
+        self.queue.push(&self.stack);
     }
 
     fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {

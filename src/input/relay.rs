@@ -1,0 +1,28 @@
+//! Splits a reader's work between two threads: one fills buffers, and the other takes them in order.
+
+use std::sync::mpsc::{channel, sync_channel};
+
+use crate::model::Result;
+
+/// Takes a full buffer and gives one to fill, with its old contents. `None` if no more are wanted.
+pub type Exchange<'a, T> = &'a mut dyn FnMut(T) -> Option<T>;
+
+/// Runs `fill` on a new thread, at most `ahead` buffers before `take`, and returns what it does.
+#[inline]
+pub fn relay<T: Default + Send, R: Send>(
+    ahead: usize,
+    fill: impl FnOnce(Exchange<'_, T>) -> R + Send,
+    mut take: impl FnMut(&T) -> Result<()>,
+) -> Result<R> {
+    std::thread::scope(|scope| {
+        let ((send, full), (give_back, spent)) = (sync_channel(ahead), channel());
+        let mut exchange = move |buffer| send.send(buffer).ok().map(|()| spent.try_recv().unwrap_or_default());
+        let filler = scope.spawn(move || fill(&mut exchange));
+        for buffer in full {
+            take(&buffer)?;
+            // This fails only once the last buffer has been filled.
+            give_back.send(buffer).ok();
+        }
+        Ok(filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
