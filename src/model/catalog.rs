@@ -4,7 +4,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use super::{
-    CallersId, Decode, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Novelty, RecordedStacks, Result,
+    Callers, Decode, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Novelty, RecordedStacks, Result,
     SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
 };
 
@@ -186,7 +186,7 @@ impl Catalog {
 
     /// Interns a stack, innermost frame first.
     pub fn stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
-        self.stacks.add(frames, CallersId::default(), Novelty::MaybeKnown)
+        self.stacks.add(frames, Callers::default(), Novelty::MaybeKnown)
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {

@@ -30,8 +30,6 @@ ids! {
     FrameId,
     /// A list of frames, innermost first. The default is the empty one.
     StackId,
-    /// The outer frames of some stacks. The default is none.
-    CallersId,
     /// A thread under one of its names. The default is "unknown".
     ThreadId,
     /// A kind of event.

@@ -23,12 +23,10 @@ pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{Event, HeapCall, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass};
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
-pub(crate) use intern::{
-    CallersId, FrameId, Interner, KindId, ModuleId, SiteId, Slices, StackId, StrId, Strings, ThreadId,
-};
+pub(crate) use intern::{FrameId, Interner, KindId, ModuleId, SiteId, Slices, StackId, StrId, Strings, ThreadId};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
-pub(crate) use recorded::{Novelty, RecordedStacks};
+pub(crate) use recorded::{Callers, Novelty, RecordedStacks};
 pub(crate) use stacks::{StackQueue, Stacks};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};

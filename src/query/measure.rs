@@ -146,16 +146,21 @@ impl Query {
         for (event, Weighed { rows, weight, unit, sampled, through, warnings: own }) in all {
             let mut merger = Merger::new(self.times == Times::Summed, rows.len());
             let keep = |_, sample, _| merger.push(sample);
-            if !rows.is_empty() || plan == Plan::One {
-                builder.add(&rows, Purpose::Events(through), keep).map_err(|error| error.within(&pass.name))?;
-            }
+            let is_first = found.series.iter().all(Series::is_empty);
+            let (added, health) = std::thread::scope(|scope| {
+                let health = is_first.then(|| scope.spawn(|| Health::of(&catalog, &rows)));
+                let added =
+                    (!rows.is_empty() || plan == Plan::One).then(|| builder.add(&rows, Purpose::Events(through), keep));
+                (added, health.map(|health| health.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+            });
+            added.transpose().map_err(|error| error.within(&pass.name))?;
             let series = Series { sampled, event, samples: merger.finish(), ..Series::new(weight, unit) };
             if plan == Plan::One || !series.is_empty() {
                 warnings.extend(own);
             }
-            if found.series.iter().all(Series::is_empty) {
+            if let Some(health) = health {
                 warnings.extend(builder.unnamed.warnings(&catalog, &builder.namer));
-                warnings.extend(Health::of(&catalog, &rows).warning());
+                warnings.extend(health.warning());
             }
             found.series.push(series);
         }

@@ -11,7 +11,7 @@ use crate::input::relay::relay;
 use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
-    AddressSpace, Addressing, CallersId, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU,
+    AddressSpace, Addressing, Callers, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU,
     NamedFrame, Novelty, Result, Site, SiteId, StackId, StrId, limits,
 };
 
@@ -62,7 +62,7 @@ struct Node {
     caller: u32,
     /// The whole stack that ends here, and the same as the callers of others. The default until needed.
     stack: StackId,
-    shared: CallersId,
+    shared: Callers,
 }
 
 /// Stacks share their frames in stretches of this many nodes.
@@ -106,7 +106,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let (strings, places, nodes) = (
         vec![StrId::default()],
         Vec::from_iter(std::iter::once(0..1)),
-        vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: CallersId::default() }],
+        vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: Callers::default() }],
     );
     let mut reader = Reader {
         catalog,
@@ -222,7 +222,7 @@ impl Reader<'_> {
                     frames,
                     caller: caller as u32,
                     stack: StackId::default(),
-                    shared: CallersId::default(),
+                    shared: Callers::default(),
                 });
             }
             b'c' => self.calls.time = numbers.next()?.checked_mul(1_000_000)?.max(self.calls.time),
@@ -286,7 +286,7 @@ impl Reader<'_> {
         let Self { nodes, frames: places, path: (path, frames), catalog, .. } = self;
         path.clear();
         let mut at = node;
-        while at != 0 && nodes[at].shared == CallersId::default() {
+        while at != 0 && nodes[at].shared == Callers::default() {
             path.push(at as u32);
             at = nodes[at].caller as usize;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint, thread_name};
 use crate::model::{
-    Addressing, CallersId, Catalog, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Map, Meaning,
+    Addressing, Callers, Catalog, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Map, Meaning,
     Module, ModuleId, NO_CPU, Novelty, Result, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
 };
 
@@ -146,7 +146,7 @@ impl<'a> Translator<'a> {
     fn new_stack(&mut self, record: &Record<'_>) -> Result<StackId> {
         let frame = |address: u64| Frame::Address { module: self.module, address: address - 1 };
         let frames: Vec<_> = record.addresses().map(|address| self.catalog.frame(frame(address))).collect();
-        self.catalog.stacks.add(&frames, CallersId::default(), Novelty::New).inspect(|&stack| self.stacks.push(stack))
+        self.catalog.stacks.add(&frames, Callers::default(), Novelty::New).inspect(|&stack| self.stacks.push(stack))
     }
 
     fn meaning<'r>(&mut self, record: &Record<'r>, here: Site) -> Meaning<'r> {

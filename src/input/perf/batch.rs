@@ -14,11 +14,18 @@ pub enum Message {
 /// A tail is all of a chain but its first address.
 #[derive(Default)]
 pub struct NewChains {
-    /// For each chain: its first marker, its first address and its tail.
-    pub heads: Vec<(u64, u64, u32)>,
+    pub heads: Vec<Head>,
     /// For each tail, a whole chain that has it.
     pub tails: Vec<u8>,
     pub tail_ends: Vec<usize>,
+}
+
+/// A chain, as its first address and its tail.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub address: u64,
+    pub context: u32,
+    pub tail: u32,
 }
 
 /// Records in time order.

@@ -1,17 +1,17 @@
 //! The distinct call chains of a recording, and the stacks that they come to.
 //!
-//! A chain's addresses are numbered as soon as it is read. Which frames they are depends on the mappings at the time of
-//! each sample, so that waits until the samples are in order, and is then a matter of looking up the numbers.
+//! The addresses of a chain's tail are numbered as soon as it is read. Which frames they are depends on the mappings at
+//! the time of each sample, so that waits until the samples are in order, and is then a matter of looking up the numbers.
 
 use super::address_cache::AddressCache;
-use super::batch::NewChains;
+use super::batch::{Head, NewChains};
 use super::machine::{Machine, Space};
 use super::stacks::{FIRST_MARKER, KERNEL, USER};
 use super::words::numbers;
-use crate::model::{CallersId, Catalog, FrameId, Interner, Novelty, Result, StackId, Stacks, limits, prefetch};
+use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, Result, StackId, Stacks, limits, prefetch};
 
 /// Whose addresses follow a marker: an index into the spaces of a sample.
-fn context(marker: u64) -> u32 {
+pub fn context(marker: u64) -> u32 {
     match marker {
         KERNEL => 0,
         USER => 1,
@@ -63,13 +63,13 @@ struct Addresses {
 #[derive(Default)]
 pub struct Chains {
     addresses: Addresses,
-    /// By chain: its first address and its tail.
-    heads: Vec<(u32, u32)>,
+    /// By chain.
+    heads: Vec<Head>,
     /// By chain, with the depth of its stack.
     stacks: Vec<Built<(StackId, u32)>>,
     tails: Stacks<u32>,
     /// By tail.
-    callers: Vec<Built<CallersId>>,
+    callers: Vec<Built<Callers>>,
     numbers: Vec<u32>,
     frames: Vec<FrameId>,
 }
@@ -104,12 +104,7 @@ impl Chains {
             }
             self.add_tail(&tails[std::mem::replace(&mut start, end)..end]);
         }
-        for (index, &(marker, first, tail)) in heads.iter().enumerate() {
-            if let Some(&(marker, first, _)) = heads.get(index + 8) {
-                self.addresses.recent.expect(context(marker), first);
-            }
-            self.heads.push((self.addresses.number(context(marker), first), tail));
-        }
+        self.heads.extend(heads);
         self.addresses.found.resize(self.addresses.all.len(), Found::NOTHING);
         self.stacks.resize(self.heads.len(), Built::nothing());
         self.callers.resize(self.tails.len(), Built::nothing());
@@ -164,25 +159,26 @@ impl Chains {
         pid: u32,
         chain: usize,
     ) -> Result<()> {
-        // Chains were numbered as they were read, so the next ones are likely to be built soon.
-        if let Some(&(first, tail)) = self.heads.get(chain + 4) {
-            prefetch(self.addresses.found.get(first as usize / 4));
-            prefetch(self.callers.get(tail as usize));
-        }
         let spaces = [None, Some(pid), Some(u32::MAX), None].map(|pid| machine.space(pid));
-        let (versions, (first, tail)) = ([spaces[0].version, spaces[1].version], self.heads[chain]);
-        let mut frame =
+        // Chains were numbered as they were read, so the next ones are likely to be built soon.
+        if let Some(later) = self.heads.get(chain + 4) {
+            cache.expect(spaces[later.context as usize].version, later.address);
+            prefetch(self.callers.get(later.tail as usize));
+        }
+        let (versions, Head { address, context, tail }) = ([spaces[0].version, spaces[1].version], self.heads[chain]);
+        let first = machine.frame(catalog, cache, spaces[context as usize], address);
+        let frame =
             |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));
-        let (first, callers) = (frame(first), &mut self.callers[tail as usize]);
+        let callers = &mut self.callers[tail as usize];
         if callers.versions != versions {
             self.frames.clear();
             self.frames.extend(self.tails.get(tail as usize).iter().copied().map(frame));
             self.tails.expect(tail as usize + 2);
-            let id = catalog.stacks.add_callers(&self.frames, CallersId::default(), callers.novelty())?;
+            let id = catalog.stacks.add_callers(&self.frames, Callers::default(), callers.novelty())?;
             *callers = Built { versions, id };
         }
         let stack = catalog.stacks.add(&[first], callers.id, self.stacks[chain].novelty())?;
-        self.stacks[chain] = Built { versions, id: (stack, catalog.stacks.depth(stack) as u32) };
+        self.stacks[chain] = Built { versions, id: (stack, 1 + callers.id.depth() as u32) };
         Ok(())
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 
 use super::attr::{Attrs, Stamp};
-use super::batch::{Batch, Body, Brief, Item, Message, NO_CHAIN, NewChains};
+use super::batch::{Batch, Body, Brief, Head, Item, Message, NO_CHAIN, NewChains};
+use super::chains::context;
 use super::record;
 use super::stacks::is_self_contained;
 use super::stream::{Block, Pool, Stream};
@@ -154,7 +155,7 @@ impl Sorter {
         let mut new = NewChains { heads: Vec::with_capacity(unnumbered.len()), ..NewChains::default() };
         for Unnumbered { chain, marker, first, tail, .. } in unnumbered.drain(..) {
             let known = self.tails.len();
-            new.heads.push((marker, first, self.tails.number(tail)));
+            new.heads.push(Head { address: first, context: context(marker), tail: self.tails.number(tail) });
             if self.tails.len() > known {
                 new.tails.extend_from_slice(chain);
                 new.tail_ends.push(new.tails.len());
