@@ -29,6 +29,7 @@ JOBS = {
     "DWARF unwinding": ("trace flame --no-inline dwarf.data", "perf script -i dwarf.data --no-inline"),
     "DWARF with inlining": ("trace flame dwarf.data", "perf script -i dwarf.data --inline"),
     "Heap report": ("trace memory heap.zst", "heaptrack_print -f heap.zst"),
+    "Heap report, deep recursion": ("trace memory heap-deep.zst", "heaptrack_print -f heap-deep.zst"),
     "OSv call tree": ("trace prof -S -r osv-small", "$OSV_TRACE_PY prof -S -r osv-small"),
     "OSv, 10 million events": ("trace prof -S -r osv-large", "cksum osv-large"),
     "HTML report": ("trace report fp.data -o report.html", "trace flame fp.data"),
@@ -37,10 +38,12 @@ JOBS = {
 
 RECIPES = {
     "workload": f"rustc --edition 2024 -O -g -C force-frame-pointers=yes -o workload {ROOT}/bench/workload.rs",
-    "fp.data": "perf record -N -e cpu-clock:u -F 20000 -g -m 4M -o fp.data ./workload 150000",
+    "fp.data": "perf record -N -e cpu-clock:u -F 20000 -g -m 4M -o fp.data ./workload 150000 8",
     "fp.txt": f"{SCRIPT} > fp.txt",
-    "dwarf.data": "perf record -N -e cpu-clock:u -F 2000 --call-graph dwarf,16384 -m 8M -o dwarf.data ./workload 30000",
-    "heap.zst": "heaptrack -o heap ./workload 3000",
+    "dwarf.data": "perf record -N -e cpu-clock:u -F 2000 --call-graph dwarf,16384 -m 8M -o dwarf.data"
+    " ./workload 30000 8",
+    "heap.zst": "heaptrack -o heap ./workload 30000 3",
+    "heap-deep.zst": "heaptrack -o heap-deep ./workload 500 8",
     "steady": f"cc -O1 -fno-omit-frame-pointer -o steady {ROOT}/bench/steady.c",
 }
 
@@ -104,7 +107,7 @@ def recording_overhead() -> None:
         "perf record": "perf record -N -e cpu-clock -F 999 -g -o overhead.data --",
     }
     seconds: dict[str, list[float]] = {name: [] for name in recorders}
-    for _ in range(21):
+    for _ in range(61):
         for name, recorder in recorders.items():
             shell(f"{recorder} ./steady > seconds")
             seconds[name].append(float(Path("seconds").read_text()))
@@ -124,6 +127,9 @@ def main() -> None:
     for name, recipe in RECIPES.items():
         if not Path(name).exists():
             shell(recipe)
+    for name in ("heap.zst", "heap-deep.zst"):
+        # heaptrack can crash part of the way and still exit with 0.
+        shell(f"trace --strict summary {name}")
     for name, events in (("osv-small", 200_000), ("osv-large", 10_000_000)):
         if not Path(name).exists():
             repeat_osv_trace(Path(name), events)

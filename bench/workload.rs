@@ -1,5 +1,5 @@
-//! What the benchmark records: three threads that make up, print, parse and index nested documents, argv[1] each.
-//! It is recursive and allocates a lot, so its recordings have many distinct stacks, as those of real programs do.
+//! What the benchmark records: three threads that make up, print, parse and index nested documents, argv[1] each,
+//! at most argv[2] deep. It is recursive and allocates a lot, so its recordings have many distinct stacks.
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
@@ -61,13 +61,14 @@ fn index(value: &Value, counts: &mut BTreeMap<String, u32>) {
 }
 
 fn main() {
-    let documents: u32 = std::env::args().nth(1).and_then(|count| count.parse().ok()).expect("a number of documents");
+    let number = |index| std::env::args().nth(index).and_then(|text| text.parse().ok()).expect("a count and a depth");
+    let (documents, depth): (u32, u32) = (number(1), number(2));
     std::thread::scope(|scope| {
         for mut state in 1..=3 {
             scope.spawn(move || {
                 let mut counts = BTreeMap::new();
                 for _ in 0..documents {
-                    index(&parse(&mut print(&invent(&mut state, 8)).chars().peekable()), &mut counts);
+                    index(&parse(&mut print(&invent(&mut state, depth)).chars().peekable()), &mut counts);
                 }
                 std::hint::black_box(counts);
             });

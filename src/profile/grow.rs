@@ -87,7 +87,9 @@ impl Grower<'_, '_> {
         };
         if let Some(first) = self.items[range.clone()].first().filter(|_| may_merge) {
             // What all the stacks share is found in one pass over each, rather than in one for each level.
-            let shared = self.items[range.clone()].iter().try_fold(usize::MAX, |most, item| {
+            let items = &self.items[range.clone()];
+            let shared = items.iter().enumerate().try_fold(usize::MAX, |most, (index, item)| {
+                items.get(index + 16).into_iter().for_each(|later| self.paths.expect(later.stack, node.steps.end));
                 Some(self.paths.shared_frames([first.stack, item.stack], node.steps.end, most))
                     .filter(|&shared| shared > 0)
             });

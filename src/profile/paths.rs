@@ -1,7 +1,7 @@
 //! The way from a tree's root to each sample: facets and frames, in the order asked for.
 
 use super::{Facet, FacetValue, Orientation, Profile, Shape};
-use crate::model::Map;
+use crate::model::{Map, prefetch};
 
 /// One step on the way from the root to a node.
 #[derive(Debug, Clone, Copy)]
@@ -89,6 +89,13 @@ impl<'p> Paths<'p> {
             true => a.iter().rev().skip(level).zip(b.iter().rev().skip(level)).take(most).take_while(is_same).count(),
             false => a.iter().skip(level).zip(b.iter().skip(level)).take(most).take_while(is_same).count(),
         }
+    }
+
+    /// Says that the frame at `position`, which is past the leading facets, will soon be read.
+    #[inline]
+    pub fn expect(&self, stack: &[u32], position: u32) {
+        let level = position as usize - self.leading;
+        prefetch(stack.get(if self.callers_first { stack.len().wrapping_sub(level + 1) } else { level }));
     }
 
     pub fn is_frame(&self, key: u32) -> bool {

@@ -6,6 +6,7 @@ use super::grow::Node;
 use super::paths::{Paths, Step};
 use super::{Facet, FacetValue, Profile, Sum};
 use crate::analysis::HeapUse;
+use crate::model::prefetch;
 
 /// Which end of the stacks is next to a tree's root.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -98,9 +99,13 @@ impl<'p> Tree<'p> {
     pub(crate) fn heap_uses(&self) -> Vec<HeapUse> {
         let mut uses = vec![HeapUse::default(); self.nodes.len()];
         for node in (0..self.nodes.len() as u32).rev().map(|index| ProfNode { tree: self, index }) {
-            let own = node
-                .own_samples()
-                .fold(HeapUse::default(), |sum, index| sum.plus(&self.profile().series.heap[index as usize].used));
+            let (rows, mut later) = (&self.profile().series.heap, node.own_samples().skip(12));
+            let own = node.own_samples().fold(HeapUse::default(), |sum, index| {
+                let later = later.next().map(|later| &rows[later as usize].used);
+                prefetch(later);
+                prefetch(later.map(|used| &used.suppressed));
+                sum.plus(&rows[index as usize].used)
+            });
             uses[node.index()] = node.children().fold(own, |sum, child| sum.plus(&uses[child.index()]));
         }
         uses
