@@ -7,6 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
 use crate::input::Progress;
@@ -35,6 +39,20 @@ fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
         .ok_or_else(|| Error::unreadable(path, "it has no certificate in PEM form"))
 }
 
+fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert> {
+    let (text, chain) = (pem_file(key)?, certificates(certificate)?);
+    let (private, same) = (PrivateKey::from_pem(&text).ok().zip(PrivateKeyDer::from_pem_slice(&text).ok()))
+        .ok_or_else(|| Error::unreadable(key, "it has no unencrypted private key in PEM form"))?;
+    // ureq panics on a pair that rustls refuses.
+    CertifiedKey::from_der(chain.iter().map(|one| one.der().to_vec().into()).collect(), same, provider).map_err(|error| {
+        let [certificate, key] = [certificate, key].map(Path::display);
+        Error::input(format!(
+            "cannot use {certificate} with {key}: {error}; give an X.509 version 3 certificate and the key that it was made for"
+        ))
+    })?;
+    Ok(ClientCert::new_with_certs(&chain, private))
+}
+
 impl Request {
     fn agent(&self) -> Result<ureq::Agent> {
         #[allow(
@@ -42,13 +60,11 @@ impl Request {
             reason = "the other provider adds minutes to the build, for post-quantum ciphers that OSv lacks"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut tls =
-            TlsConfig::builder().unversioned_rustls_crypto_provider(provider).disable_verification(!self.verifies);
-        if let Some((certificate, key)) = &self.identity {
-            let key = PrivateKey::from_pem(&pem_file(key)?)
-                .map_err(|_| Error::unreadable(key, "it has no unencrypted private key in PEM form"))?;
-            tls = tls.client_cert(Some(ClientCert::new_with_certs(&certificates(certificate)?, key)));
-        }
+        let identity = self.identity.as_ref().map(|(certificate, key)| identity(certificate, key, &provider));
+        let mut tls = TlsConfig::builder()
+            .client_cert(identity.transpose()?)
+            .unversioned_rustls_crypto_provider(provider)
+            .disable_verification(!self.verifies);
         if let Some(authority) = &self.authority {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(authority)?));
         }

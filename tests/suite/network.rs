@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::thread::JoinHandle;
 
-use crate::support::{Scratch, read, trace};
+use crate::support::{Scratch, has, read, trace};
 
 /// Answers one connection with `reply`, or with silence. Gives its address, and later the request's first line.
 fn serve(reply: Option<Vec<u8>>) -> (String, JoinHandle<String>) {
@@ -43,6 +43,25 @@ fn a_download_works_with_and_without_a_length() {
             .shows("Downloading");
         assert_eq!(server.join().unwrap(), "GET /trace/buffers HTTP/1.1");
         assert!(scratch.read("tracefile") == dump);
+    }
+}
+
+#[test]
+fn a_key_that_is_not_the_certificates_is_refused() {
+    if !has("openssl") {
+        return;
+    }
+    let scratch = Scratch::new();
+    for name in ["a", "b"] {
+        let words = format!("req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem");
+        let made = std::process::Command::new("openssl").args(words.split(' ')).current_dir(scratch.path("")).output();
+        assert!(made.unwrap().status.success());
+    }
+    let url = format!("https://{}", closed_port().trim_start_matches("http://"));
+    for (key, cause) in [("a.key", "check --url"), ("b.key", "the key that it was made for")] {
+        let [certificate, key, file] = ["a.pem", key, "tracefile"].map(|name| scratch.word(name));
+        let run = trace(&format!("download -u {url} --cert {certificate} --key {key} {file}")).fails(1, cause);
+        assert_eq!(run.err.lines().count(), 1);
     }
 }
 
