@@ -139,3 +139,11 @@ fn a_budget_names_its_offenders() {
     trace("memory --leaks --fail-above 1MiB samples/perf.data").fails(1, "cannot be checked");
     trace("memory --fail-above 3ms samples/heaptrack.zst").fails(2, "the weight is in bytes");
 }
+
+#[test]
+fn calls_before_damage_are_kept_whatever_follows_it() {
+    let mut log = b"v 10400 3\na 10 0\n+ 0\nt zz\n".to_vec();
+    log.resize(65 << 20, 0);
+    let report = fed("memory --format json", log).says("damaged at line 4").json();
+    assert_eq!(report["totals"]["requested_bytes"], 16);
+}

@@ -60,9 +60,11 @@ impl Args {
             console.note("no sample is in a system library");
         }
         if matches!(self.by, Key::File | Key::Module)
+            && tables[0].omitted == 0
             && matches!(&tables[0].rows[..], [row] if row.name() == "[unknown]")
         {
-            console.note("the input names no source files or modules, so only --by function tells its frames apart");
+            let what = if self.by == Key::File { "source files" } else { "modules" };
+            console.note(&format!("the input names no {what} for these frames; try --by function"));
         }
         self.view.output.write(console, Medium::of(syntax), |screen| match syntax {
             Syntax::Text if profile.why_empty().is_some() => Ok(()),

@@ -127,8 +127,16 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         damage,
         ends_inside_line,
     };
-    relay(16, |exchange| heaptrack_runs::split(source, is_raw, exchange), |run| run.each(|piece| reader.take(piece)))??;
+    let split = relay(
+        16,
+        |exchange| heaptrack_runs::split(source, is_raw, exchange),
+        |run| run.each(|piece| reader.take(piece)),
+    )?;
     let Reader { has_trailer, lines: number, bad_lines, damage, ends_inside_line, .. } = reader;
+    // What follows damage is passed over to its end, so that warnings do not depend on timing. It cannot fail the read.
+    if damage.is_none() {
+        split?;
+    }
     let unfinished = match (ends_inside_line, is_raw || has_trailer) {
         (true, _) => Some(format!("truncated inside line {number}")),
         (_, false) => Some(format!("incomplete: it ends at line {number}, without heaptrack's closing lines")),
