@@ -7,14 +7,19 @@
 #include <unistd.h>
 
 static void spin(long count) { for (volatile long left = count; left > 0; left--) {} }
-static void three(void) { spin(3 * 170000); }
-static void one(void) { spin(170000); }
+static void three(long count) { spin(3 * count); }
+static void one(long count) { spin(count); }
 static void *nap(void *unused) { for (;;) usleep(20000); return unused; }
 
 int main(int argc, char **argv) {
     pthread_t sleeper;
     pthread_create(&sleeper, NULL, nap, NULL);
-    while (clock() / 1000 < atol(argv[argc - 1])) { three(); one(); }
+    while (clock() / 1000 < atol(argv[argc - 1])) {
+        /* Rounds of one length could fall into step with the sampler. */
+        long count = 40000 + rand() % 260000;
+        three(count);
+        one(count);
+    }
     puts("done");
     return 7;
 }
