@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{channel, sync_channel};
 
-use crate::model::Result;
+use crate::model::{Result, beside};
 
 /// Takes a full buffer and gives one to fill, with its old contents. `None` if no more are wanted.
 pub type Exchange<'a, T> = &'a mut dyn FnMut(T) -> Option<T>;
@@ -14,15 +14,10 @@ pub fn relay<T: Default + Send, R: Send>(
     fill: impl FnOnce(Exchange<'_, T>) -> R + Send,
     mut take: impl FnMut(&T) -> Result<()>,
 ) -> Result<R> {
-    std::thread::scope(|scope| {
-        let ((send, full), (give_back, spent)) = (sync_channel(ahead), channel());
-        let mut exchange = move |buffer| send.send(buffer).ok().map(|()| spent.try_recv().unwrap_or_default());
-        let filler = scope.spawn(move || fill(&mut exchange));
-        for buffer in full {
-            take(&buffer)?;
-            // This fails only once the last buffer has been filled.
-            give_back.send(buffer).ok();
-        }
-        Ok(filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
+    let ((send, full), (give_back, spent)) = (sync_channel(ahead), channel());
+    let mut exchange = move |buffer| send.send(buffer).ok().map(|()| spent.try_recv().unwrap_or_default());
+    // Giving back fails only once the last buffer has been filled.
+    let take_all = move || full.into_iter().try_for_each(|buffer| take(&buffer).map(|()| drop(give_back.send(buffer))));
+    let (filled, taken) = beside(move || fill(&mut exchange), take_all);
+    taken.map(|()| filled)
 }

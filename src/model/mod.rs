@@ -1,6 +1,7 @@
 //! The vocabulary that every other layer shares: ids, interned tables, events, times, weights and diagnostics.
 
 mod address_space;
+mod beside;
 mod catalog;
 mod diagnostics;
 mod event;
@@ -17,6 +18,7 @@ mod time;
 mod weight;
 
 pub(crate) use address_space::{AddressSpace, Mapping};
+pub(crate) use beside::beside;
 pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Host, Kind, Site, Thread};
 pub(crate) use diagnostics::counted;
 pub use diagnostics::{Error, ErrorKind, Result, Warning};

@@ -6,7 +6,7 @@ use super::grow::Node;
 use super::paths::{Paths, Step};
 use super::{Facet, FacetValue, Profile, Sum};
 use crate::analysis::HeapUse;
-use crate::model::prefetch;
+use crate::model::{Delay, prefetch};
 
 /// Which end of the stacks is next to a tree's root.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -99,13 +99,14 @@ impl<'p> Tree<'p> {
     pub(crate) fn heap_uses(&self) -> Vec<HeapUse> {
         let mut uses = vec![HeapUse::default(); self.nodes.len()];
         for node in (0..self.nodes.len() as u32).rev().map(|index| ProfNode { tree: self, index }) {
-            let (rows, mut later) = (&self.profile().series.heap, node.own_samples().skip(12));
-            let own = node.own_samples().fold(HeapUse::default(), |sum, index| {
-                let later = later.next().map(|later| &rows[later as usize].used);
-                prefetch(later);
-                prefetch(later.map(|used| &used.suppressed));
-                sum.plus(&rows[index as usize].used)
+            let (rows, mut waiting) = (&self.profile().series.heap, Delay::default());
+            let due = node.own_samples().map(|index| &rows[index as usize].used).filter_map(|used| {
+                prefetch(Some(used));
+                prefetch(Some(&used.suppressed));
+                waiting.pass(used)
             });
+            let own = due.fold(HeapUse::default(), |sum, used| sum.plus(used));
+            let own = waiting.drain().fold(own, |sum, used| sum.plus(used));
             uses[node.index()] = node.children().fold(own, |sum, child| sum.plus(&uses[child.index()]));
         }
         uses

@@ -6,7 +6,7 @@ use super::pass::Pass;
 use super::{Query, explain};
 use crate::analysis::{Analysis, Bins, Detail, Heap, Selection, Times, Weighed, Weigher};
 use crate::input::{Input, Origin};
-use crate::model::{Catalog, Event, Layer, Meaning, NO_CPU, Needs, Result, TimeRange, Unit, Warning, Weight};
+use crate::model::{Catalog, Event, Layer, Meaning, NO_CPU, Needs, Result, TimeRange, Unit, Warning, Weight, beside};
 use crate::profile::{Builder, Grouping, Health, Merger, Profile, Purpose, Sample, Series, Tables};
 use crate::symbols::Library;
 
@@ -147,13 +147,12 @@ impl Query {
             let mut merger = Merger::new(self.times == Times::Summed, rows.len());
             let keep = |_, sample, _| merger.push(sample);
             let is_first = found.series.iter().all(Series::is_empty);
-            let (added, health) = std::thread::scope(|scope| {
-                let health = is_first.then(|| scope.spawn(|| Health::of(&catalog, &rows)));
-                let added =
-                    (!rows.is_empty() || plan == Plan::One).then(|| builder.add(&rows, Purpose::Events(through), keep));
-                (added, health.map(|health| health.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
-            });
-            added.transpose().map_err(|error| error.within(&pass.name))?;
+            let is_wanted = !rows.is_empty() || plan == Plan::One;
+            let (health, added) = beside(
+                || is_first.then(|| Health::of(&catalog, &rows)),
+                || if is_wanted { builder.add(&rows, Purpose::Events(through), keep) } else { Ok(()) },
+            );
+            added.map_err(|error| error.within(&pass.name))?;
             let series = Series { sampled, event, samples: merger.finish(), ..Series::new(weight, unit) };
             if plan == Plan::One || !series.is_empty() {
                 warnings.extend(own);

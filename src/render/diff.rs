@@ -181,7 +181,7 @@ pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> R
     lines.draw(
         out,
         profile,
-        &Look { outlined: true, ..look.clone() },
+        look,
         &format!("All: {before} to {after}. Widths are after; red grew, blue shrank, white is within noise"),
     )
 }

@@ -18,8 +18,6 @@ pub struct Look {
     pub icicle: bool,
     /// In pixels. Without one the graph fills its window.
     pub width: Option<usize>,
-    /// Frames get a border, for where neighbours may have the same colour.
-    pub outlined: bool,
 }
 
 /// A name as inferno will read it back. It takes a last word that is a number for a count, a leading `#` for a
@@ -49,14 +47,18 @@ pub fn trees<'p>(
 
 /// Folded lines, from left to right.
 #[derive(Default)]
-pub struct Lines(Vec<String>);
+pub struct Lines {
+    texts: Vec<String>,
+    has_changes: bool,
+}
 
 impl Lines {
     /// Adds `width` to a stack. `change` colours its last frame.
     pub fn push(&mut self, stack: &str, change: Option<i128>, width: u64) {
         // inferno colours a frame by the difference of its line's two values, taken as signed numbers.
         let before = change.map(|change| format!(" {}", width.wrapping_sub(change as u64)));
-        self.0.push(format!("{stack}{} {width}", before.unwrap_or_default()));
+        self.has_changes |= change.is_some();
+        self.texts.push(format!("{stack}{} {width}", before.unwrap_or_default()));
     }
 
     /// Adds a line for each node. `measure` gives its width and its change, both with its children.
@@ -106,15 +108,16 @@ impl Lines {
             _ => BasicPalette::Hot,
         });
         options.deterministic = true;
-        if look.outlined {
+        // Neighbours that did not change have the same colour.
+        if self.has_changes {
             options.stroke_color = StrokeColor::Color(Color::new(200, 200, 200));
         }
         // In this mode inferno keeps our order, reversed. Its own sort would split `a` around `a::b`.
         options.flame_chart = true;
-        if self.0.is_empty() || profile.total() == 0 {
+        if self.texts.is_empty() || profile.total() == 0 {
             return Err(crate::model::Error::input("every weight is zero, so there is no flame graph to draw"));
         }
-        Ok(from_lines(&mut options, self.0.iter().rev().map(String::as_str), out)?)
+        Ok(from_lines(&mut options, self.texts.iter().rev().map(String::as_str), out)?)
     }
 
     #[cfg(not(feature = "svg"))]

@@ -34,7 +34,7 @@ pub struct Looks {
 impl Looks {
     pub fn look(&self, title: &str) -> Look {
         let title = self.title.as_deref().unwrap_or(title).to_owned();
-        Look { title, icicle: self.icicle, width: self.width.map(|width| width as usize), outlined: false }
+        Look { title, icicle: self.icicle, width: self.width.map(|width| width as usize) }
     }
 }
 

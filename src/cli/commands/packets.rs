@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use crate::cli::console::Console;
 use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, ErrorKind, Meaning, Result, Warning};
+use crate::model::{Error, ErrorKind, Meaning, Result, Warning, beside};
 use crate::query::{Listed, Query};
 use crate::render::pcap;
 
@@ -62,12 +62,9 @@ impl Args {
         })?;
         let (Some(input), Some(mut text)) = (tcpdump.stdin.take(), tcpdump.stdout.take()) else { return Ok(()) };
         self.output.write(console, Medium::Prose, |screen| {
-            let (copied, fed) = std::thread::scope(|scope| {
-                let feeder = scope.spawn(|| write_pcap(&query, &mut BufWriter::new(input)));
-                let copied = std::io::copy(&mut text, screen.out);
-                drop(text);
-                (copied, feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            });
+            let out = &mut *screen.out;
+            let (fed, copied) =
+                beside(|| write_pcap(&query, &mut BufWriter::new(input)), move || std::io::copy(&mut text, out));
             let ended = tcpdump.wait_with_output()?;
             copied?;
             match fed {

@@ -298,21 +298,23 @@ impl Reader<'_> {
             path.push(at as u32);
             at = nodes[at].caller as usize;
         }
-        let (mut callers, mut stack) = (nodes[at].shared, None);
-        for stretch in path.rchunks(SHARED_NODES) {
-            frames.clear();
-            for Node { frames: own, .. } in stretch.iter().map(|&at| &nodes[at as usize]) {
-                frames.extend(&places[own.start as usize..own.end as usize]);
-                limits::check_depth(frames.len())?;
-            }
-            if stretch[0] as usize == node {
-                stack = Some(catalog.stacks.add(frames, callers, Novelty::New)?);
-            } else {
-                callers = catalog.stacks.add_callers(frames, callers, Novelty::New)?;
-                nodes[stretch[0] as usize].shared = callers;
-            }
+        let ((own, outer), mut callers) = (path.split_at(path.len() % SHARED_NODES), nodes[at].shared);
+        for stretch in outer.rchunks(SHARED_NODES) {
+            gather(stretch, nodes, places, frames)?;
+            callers = catalog.stacks.add_callers(frames, callers, Novelty::New)?;
+            nodes[stretch[0] as usize].shared = callers;
         }
-        nodes[node].stack = stack.map_or_else(|| catalog.stacks.add(&[], callers, Novelty::New), Ok)?;
+        gather(own, nodes, places, frames)?;
+        nodes[node].stack = catalog.stacks.add(frames, callers, Novelty::New)?;
         Ok(nodes[node].stack)
     }
+}
+
+/// Fills `frames` with those of a stretch of nodes.
+fn gather(stretch: &[u32], nodes: &[Node], places: &[FrameId], frames: &mut Vec<FrameId>) -> Result<()> {
+    frames.clear();
+    stretch.iter().map(|&at| &nodes[at as usize].frames).try_for_each(|own| {
+        frames.extend(&places[own.start as usize..own.end as usize]);
+        limits::check_depth(frames.len())
+    })
 }

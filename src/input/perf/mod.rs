@@ -29,7 +29,7 @@ pub(crate) use {header::feature, words::Record};
 
 use super::origin::{file_source, spool};
 use super::{Format, Reading};
-use crate::model::{Error, Result, Weight};
+use crate::model::{Error, Result, Weight, beside};
 
 pub const FORMAT: Format = Format {
     name: "perf.data",
@@ -109,9 +109,9 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
     let (attrs, damage) = (header.attrs.clone(), header.damage.clone());
     let wants_stacks = sink.needs().stacks;
     let mut session = Session::new(catalog, sink, unwinder, header);
-    let cuts = std::thread::scope(|scope| {
-        let ((messages, received), (give_back, spent)) = (sync_channel(64), sync_channel(1));
-        let reader = scope.spawn(move || order::read_in_order(streams, attrs, wants_stacks, Link { messages, spent }));
+    let ((messages, received), (give_back, spent)) = (sync_channel(64), sync_channel(1));
+    let read = move || order::read_in_order(streams, attrs, wants_stacks, Link { messages, spent });
+    let (cuts, outcome) = beside(read, || {
         // Giving back fails only if the reader has finished.
         give_back.send(Batch::default()).ok();
         let outcome = received.into_iter().try_for_each(|message| match message {
@@ -123,8 +123,9 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
             }),
         });
         drop(give_back);
-        outcome.and(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })?;
+        outcome
+    });
+    let cuts = outcome.and(cuts)?;
     session.finish()?;
     match (cuts.is_empty(), damage) {
         (true, Some(damage)) => catalog.cut(damage),
