@@ -48,7 +48,8 @@ unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mu
 
 /// Fresh memory, which is zero.
 fn map(length: usize) -> *mut u8 {
-    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: a new anonymous mapping touches no existing memory.
     unsafe { advise(libc::mmap(std::ptr::null_mut(), length, access, kind, -1, 0), length, 0) }
 }

@@ -75,7 +75,8 @@ impl Analysis for Heap {
             },
             Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
             Meaning::Heap(totals) if selection.wants_place(catalog, event.thread, event.cpu) => {
-                let (leaked, leaked_blocks) = (totals.live_bytes, totals.live_blocks);
+                let leaked = totals.live_bytes;
+                let leaked_blocks = totals.live_blocks;
                 let used = HeapUse {
                     allocations: totals.allocations,
                     requested: totals.bytes,
@@ -192,7 +193,8 @@ impl Heap {
             let state = &mut self.sites[site.index()];
             let cell = &mut self.cells[index as usize];
             if state.open_cell != index {
-                (cell.below, state.open_cell) = (state.open_cell, index);
+                cell.below = state.open_cell;
+                state.open_cell = index;
             }
             cell.settle_peak(self.peaks);
             cell.allocations += 1;
@@ -200,7 +202,8 @@ impl Heap {
             self.level.live_bytes = self.level.live_bytes.saturating_add(cell.size);
             if self.level.live_bytes > self.level.peak_bytes {
                 self.close_accounts();
-                (self.level.peak_bytes, self.peaks) = (self.level.live_bytes, self.peaks + 1);
+                self.level.peak_bytes = self.level.live_bytes;
+                self.peaks = self.peaks + 1;
             }
             if let Some(most) = self.timeline.last_mut() {
                 *most = self.level.live_bytes.max(*most);
@@ -273,7 +276,8 @@ impl Heap {
         cell.settle_peak(self.peaks);
         cell.open -= 1;
         cell.temporary += u64::from(is_temporary);
-        let (site, size) = (cell.site, cell.size);
+        let site = cell.site;
+        let size = cell.size;
         if time >= selection.range.end {
             cell.freed_after_slice += 1;
             return;

@@ -83,13 +83,16 @@ impl Ledger {
         let mut room = (level.peak_bytes - level.live_bytes) as i64;
         // The call that would make the newest block a temporary one.
         let mut undoing = level.newest_block.map_or(HeapCall::NONE, |site| HeapCall::new(SiteId(site as u32), true));
-        let (accounts, calls, mut taken) = (&mut self.accounts[..], &calls[..calls.len().min(MOST as usize / 2)], 0);
+        let accounts = &mut self.accounts[..];
+        let calls = &calls[..calls.len().min(MOST as usize / 2)];
+        let mut taken = 0;
         // Whether a call is a free is as good as random, so nothing branches on it.
         while let Some(&call) = calls.get(taken) {
             prefetch(calls.get(taken + AHEAD).and_then(|later| accounts.get(later.site().index())));
             let Some(account) = accounts.get_mut(call.site().index()) else { break };
             let step = 1 - 2 * i64::from(call.is_free());
-            let (open, left) = (i64::from(account.open) + step, room - i64::from(account.size) * step);
+            let open = i64::from(account.open) + step;
+            let left = room - i64::from(account.size) * step;
             if (open | left) < 0 || account.size == CLOSED.size {
                 break;
             }
@@ -97,7 +100,8 @@ impl Ledger {
             account.counts += select_unpredictable(call == undoing, 1 << 32, u64::from(!call.is_free()));
             let after_free = select_unpredictable(call == undoing, HeapCall::NONE, undoing);
             undoing = select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
-            (room, taken) = (left, taken + 1);
+            room = left;
+            taken = taken + 1;
         }
         level.live_bytes = level.peak_bytes - room as u64;
         level.newest_block = (undoing != HeapCall::NONE).then(|| undoing.site().0.into());

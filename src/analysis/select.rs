@@ -191,7 +191,8 @@ impl<'f> Selection<'f> {
         }
         let is_picked =
             self.threads[thread.index()] && (self.filter.cpus.is_empty() || self.filter.cpus.contains(&cpu));
-        (self.saw_picked_place, self.latest_cpu) = (self.saw_picked_place || is_picked, cpu);
+        self.saw_picked_place = self.saw_picked_place || is_picked;
+        self.latest_cpu = cpu;
         is_picked
     }
 

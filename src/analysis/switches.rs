@@ -88,7 +88,8 @@ impl Switches {
     pub fn warning(&self) -> Option<Warning> {
         let cure =
             if self.exact { "records were lost" } else { "add --switch-events to perf record, or record with -a" };
-        let (missed, all) = (self.missed, self.missed + self.resumed);
+        let missed = self.missed;
+        let all = self.missed + self.resumed;
         (missed > 0)
             .then(|| Warning::new(format!("{missed} of {all} waits have no recorded end and are left out; {cure}")))
     }

@@ -81,14 +81,18 @@ impl Bins {
 
     /// Shares a weight out among bins: a span by its overlap with each, and anything else to the bin of its time.
     pub fn share(&self, time: u64, weight: u64, is_span: bool, mut give: impl FnMut(usize, u64)) {
-        let (mut index, mut time, mut left) = (self.index(time), time, weight);
+        let mut index = self.index(time);
+        let mut time = time;
+        let mut left = weight;
         while is_span && index + 1 < self.count {
             let part = self.start_of(index + 1).saturating_sub(time);
             if part >= left {
                 break;
             }
             give(index, part);
-            (index, time, left) = (index + 1, time + part, left - part);
+            index = index + 1;
+            time = time + part;
+            left = left - part;
         }
         give(index, left);
     }
@@ -151,17 +155,20 @@ impl Tally {
         }
         let running = &mut self.running[row.stack.index()];
         let (weight, overflowed) = running.weight.overflowing_add(row.weight);
-        (running.hits, running.weight) = (running.hits.saturating_add(row.hits), weight);
+        running.hits = running.hits.saturating_add(row.hits);
+        running.weight = weight;
         self.overflowed |= overflowed;
     }
 
     #[inline(never)]
     fn switch_row(&mut self, row: Row) {
         self.running.resize(self.running.len().max(row.stack.index() + 1), Running::NONE);
-        let (running, key) = (&mut self.running[row.stack.index()], (row.kind, row.thread, row.cpu));
+        let running = &mut self.running[row.stack.index()];
+        let key = (row.kind, row.thread, row.cpu);
         let mut known = None;
         if let Some(last) = self.rows.get_mut(running.row as usize) {
-            (last.hits, last.weight) = (running.hits, running.weight);
+            last.hits = running.hits;
+            last.weight = running.weight;
             self.places.insert((row.stack, running.key), running.row);
             known = self.places.get(&(row.stack, key)).copied();
         }
@@ -178,7 +185,8 @@ impl Tally {
         self.waiting.drain().for_each(|row| self.sum(row));
         for running in &self.running {
             if let Some(row) = self.rows.get_mut(running.row as usize) {
-                (row.hits, row.weight) = (running.hits, running.weight);
+                row.hits = running.hits;
+                row.weight = running.weight;
             }
         }
         if self.overflowed {

@@ -62,7 +62,8 @@ impl Analysis for Weigher {
 
 impl Weigher {
     pub fn new(weight: Weight, detail: Detail) -> Self {
-        let (tally, fallback) = (Tally::new(detail), Tally::new(detail));
+        let tally = Tally::new(detail);
+        let fallback = Tally::new(detail);
         Self { weight, tally, fallback, spans: Spans::default(), idle: Idle::default() }
     }
 
@@ -107,7 +108,9 @@ impl Weigher {
         let parts: Vec<_> = rows.chunk_by(|a, b| part(a) == part(b)).collect();
         let weighed = |rows: &&[Row]| {
             let kind = &catalog[rows[0].kind];
-            let (rows, unit, sampled) = (rows.to_vec(), kind.unit.clone(), kind.sampled);
+            let rows = rows.to_vec();
+            let unit = kind.unit.clone();
+            let sampled = kind.sampled;
             let weighed = Weighed { rows, weight: Weight::Period, unit, sampled, through: None, warnings: vec![] };
             ((parts.len() > 1).then(|| kind.name.clone()), weighed)
         };
@@ -119,7 +122,8 @@ impl Weigher {
             self.add(selection, &span);
         }
         self.idle.finish(selection.end, |wait, part| add_span(&mut self.tally, wait, selection.range.clip(part)));
-        let (weight, rows) = (self.weight, self.tally.finish()?);
+        let weight = self.weight;
+        let rows = self.tally.finish()?;
         let mut weighed =
             Weighed { rows, weight, unit: Unit::NANOSECONDS, sampled: false, through: None, warnings: vec![] };
         match weighed.weight {
@@ -192,7 +196,8 @@ impl Weighed {
         let others: Vec<_> = others.map(|(_, kind, count)| format!("{} ({count})", kind.name)).collect();
         if !catalog.kinds_add_up && !user_chose && !others.is_empty() {
             self.rows.retain(|row| catalog[row.kind].family() == kind.family());
-            let (shown, others) = (&kind.name, others.join(", "));
+            let shown = &kind.name;
+            let others = others.join(", ");
             self.warnings.push(Warning::note(format!("showing {shown}; choose another with -t: {others}")));
         }
         self.sampled = self.rows.iter().any(|row| catalog[row.kind].sampled);

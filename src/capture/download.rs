@@ -40,7 +40,8 @@ fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
 }
 
 fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert> {
-    let (text, chain) = (pem_file(key)?, certificates(certificate)?);
+    let text = pem_file(key)?;
+    let chain = certificates(certificate)?;
     let (private, same) = (PrivateKey::from_pem(&text).ok().zip(PrivateKeyDer::from_pem_slice(&text).ok()))
         .ok_or_else(|| Error::unreadable(key, "it has no unencrypted private key in PEM form"))?;
     // ureq panics on a pair that rustls refuses.
@@ -79,7 +80,9 @@ impl Request {
 
     /// Copies the reply's body to `out`.
     pub fn fetch(&self, out: &mut dyn Write, progress: &Arc<Progress>) -> Result<()> {
-        let (agent, url, shared) = (self.agent()?, self.url.clone(), progress.clone());
+        let agent = self.agent()?;
+        let url = self.url.clone();
+        let shared = progress.clone();
         let (send, blocks) = sync_channel(16);
         // On a thread of its own, silence at any stage can be timed, while a slow but steady transfer goes on.
         std::thread::spawn(move || {
@@ -130,7 +133,8 @@ fn transfer(
         return Err(explain(&format_args!("the server answered {}", reply.status())));
     }
     progress.total.store(reply.body().content_length().unwrap_or(0), Relaxed);
-    let (mut body, mut block) = (reply.body_mut().as_reader(), vec![0; 1 << 16]);
+    let mut body = reply.body_mut().as_reader();
+    let mut block = vec![0; 1 << 16];
     loop {
         let count = body.read(&mut block).map_err(|error| format!("the reply was cut short ({error}); try again"))?;
         if count == 0 || send.send(Ok(block[..count].to_vec())).is_err() {

@@ -58,7 +58,8 @@ pub fn ask(url: &str) -> Result<Vec<u8>> {
 /// Reads up to the end of the first line, or just past the limit.
 fn exchange(mut stream: TcpStream, request: &str, deadline: Instant) -> std::io::Result<Vec<u8>> {
     stream.write_all(request.as_bytes())?;
-    let (mut reply, mut block) = (Vec::new(), [0; 1 << 14]);
+    let mut reply = Vec::new();
+    let mut block = [0; 1 << 14];
     while reply.len() <= MOST_REPLY_BYTES {
         let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
         stream.set_read_timeout(Some(left.ok_or(ErrorKind::TimedOut)?))?;

@@ -137,7 +137,8 @@ impl Target {
     /// A command that outlives `--duration` is ended, which is no failure of its own.
     pub fn finish(mut self) -> u8 {
         let Some(mut child) = self.child.take() else { return 0 };
-        let (signal, mut was_ended) = (|signal| kill(Pid::from_raw(self.pid as i32), signal).is_ok(), false);
+        let signal = |signal| kill(Pid::from_raw(self.pid as i32), signal).is_ok();
+        let mut was_ended = false;
         match interruption() {
             // A terminal has sent Ctrl-C to the command too, but `kill` has not.
             Some(caught) => drop(self.ends_within(Duration::from_millis(200)) || signal(caught)),

@@ -129,7 +129,8 @@ pub fn with_progress<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
             let mut wait = Duration::from_millis(500);
             let bar = ProgressBar::no_length();
             while finished.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                let (done, total) = (progress.done.load(Relaxed), progress.total.load(Relaxed));
+                let done = progress.done.load(Relaxed);
+                let total = progress.total.load(Relaxed);
                 let template = match total {
                     0 => "{spinner} reading {bytes}",
                     _ if done < total => "{spinner} reading [{bar:30}] {bytes} of {total_bytes}",

@@ -218,15 +218,18 @@ pub struct Choice {
 impl Choice {
     /// `origins` is called last, so that a mistake in a flag is reported before any wait for input.
     pub fn query(&self, origins: impl FnOnce() -> Result<Vec<Origin>>) -> Result<Query> {
-        let (filter, Self { stacks, names, .. }) = (self.events.filter()?, self);
+        let filter = self.events.filter()?;
+        let Self { stacks, names, .. } = self;
         let mut query = Query { filter, names: names.options(), ..Query::of(origins()?) };
         let rewrite = &mut query.rewrite;
-        (rewrite.focus, rewrite.ignore, rewrite.hide) =
-            (stacks.focus.clone(), stacks.ignore.clone(), stacks.hide.clone());
+        rewrite.focus = stacks.focus.clone();
+        rewrite.ignore = stacks.ignore.clone();
+        rewrite.hide = stacks.hide.clone();
         rewrite.no_strip = stacks.no_strip;
         let labels = &mut rewrite.labels;
-        (labels.show_file, labels.show_line, labels.show_address) =
-            (names.show_file_name, names.show_line_number, names.show_address);
+        labels.show_file = names.show_file_name;
+        labels.show_line = names.show_line_number;
+        labels.show_address = names.show_address;
         Ok(query)
     }
 }
@@ -249,7 +252,8 @@ pub struct Weighing {
 
 impl Weighing {
     pub fn apply(&self, mut query: Query) -> Result<Query> {
-        (query.weight, query.heap.model) = (self.weight.clone(), self.allocator);
+        query.weight = self.weight.clone();
+        query.heap.model = self.allocator;
         if query.filter.slower_than.is_some() && self.weight.as_ref().is_some_and(|weight| !weight.is_timed()) {
             return Err(Error::usage(
                 "--slower-than picks calls and waits, so it needs a weight in time, such as duration or wait",

@@ -41,8 +41,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             .cut(format!("truncated or damaged at offset {end}, before the memory map that would name its addresses"));
     }
     let space = maps::address_space(catalog, &String::from_utf8_lossy(if is_whole { &bytes[end..] } else { &[] }));
-    let (kind, period) =
-        (catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS)), word(3).unwrap_or(0).saturating_mul(1000));
+    let kind = catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS));
+    let period = word(3).unwrap_or(0).saturating_mul(1000);
     for (count, addresses) in records.into_iter().filter(|record| record.0 > 0) {
         let mut addresses: Vec<_> = addresses.filter_map(word).collect();
         // Some unwinders find the interrupted address again, below the signal handler.

@@ -167,8 +167,8 @@ impl Translator {
             Role::Free => Meaning::Free(number("ptr").filter(|&address| address > 16)? as u64),
             Role::Alloc(allocator) => {
                 let address = Some(number("ptr").filter(|&address| address > 16)? as u64);
-                let (requested, allocated) =
-                    (number("bytes_req")? as u64, number("bytes_alloc").map(|size| size as u64));
+                let requested = number("bytes_req")? as u64;
+                let allocated = number("bytes_alloc").map(|size| size as u64);
                 let &Event { stack, thread, cpu, .. } = event;
                 let site = catalog.site(Site { stack, thread, cpu, allocator, requested, allocated, alignment: 0 });
                 Meaning::Alloc { site, address, layer: Layer::Both }

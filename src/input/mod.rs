@@ -100,7 +100,10 @@ impl<'a> Input<'a> {
     /// Pushes every event into `sink`, and returns the tables that they refer to.
     pub fn read(mut self, unwinder: &dyn Unwind, sink: &mut dyn Sink) -> Result<Catalog> {
         let mut catalog = Catalog::new();
-        let (source, path, file, progress) = (&mut self.source, self.origin.path(), self.file, &self.progress);
+        let source = &mut self.source;
+        let path = self.origin.path();
+        let file = self.file;
+        let progress = &self.progress;
         (self.format.read)(Reading { source, catalog: &mut catalog, sink, unwinder, path, file, progress })
             .map_err(|error| error.within(&self.origin.name()))?;
         if let Some(damage) = self.source.damage() {

@@ -22,7 +22,8 @@ const SAMPLE_FIELD: u64 = 2;
 /// The number of the top-level field that `bytes` starts with, the length of its header, and that of its contents.
 fn field(bytes: &[u8]) -> Option<(u64, usize, u64)> {
     let mut rest = bytes;
-    let (key, value) = (decode_varint(&mut rest).ok()?, decode_varint(&mut rest).ok()?);
+    let key = decode_varint(&mut rest).ok()?;
+    let value = decode_varint(&mut rest).ok()?;
     let length = match (key >> 3, key & 7) {
         (1..=6 | 11 | 13 | 16..=63, 2) => value,
         (7..=10 | 12..=63, 0) => 0,
@@ -33,19 +34,20 @@ fn field(bytes: &[u8]) -> Option<(u64, usize, u64)> {
 
 /// The format has no magic number, so the first fields must be well formed, and the bytes must not be text.
 fn recognise(head: &[u8]) -> bool {
-    let (mut rest, mut fields) = (head, 0);
+    let mut rest = head;
+    let mut fields = 0;
     while let Some((1..=15, header, length)) = field(rest).filter(|_| fields < 8) {
-        (rest, fields) = (
-            usize::try_from(length).ok().and_then(|length| rest[header..].get(length..)).unwrap_or_default(),
-            fields + 1,
-        );
+        rest = usize::try_from(length).ok().and_then(|length| rest[header..].get(length..)).unwrap_or_default();
+        fields = fields + 1;
     }
     (fields == 8 || (fields > 1 && rest.len() < 2)) && head.iter().take(256).any(|&byte| byte < 9)
 }
 
 /// All but the samples, and where each of those is, so that only one is decoded at a time.
 fn split(bytes: &[u8]) -> Result<(Profile, Vec<std::ops::Range<usize>>)> {
-    let (mut profile, mut samples, mut at) = (Profile::default(), Vec::new(), 0);
+    let mut profile = Profile::default();
+    let mut samples = Vec::new();
+    let mut at = 0;
     while at < bytes.len() {
         let cause = if bytes.len() - at < 3 { "truncated" } else { "malformed" };
         let (number, header, length) =
@@ -79,7 +81,8 @@ struct Tables<'p>(&'p Profile);
 
 impl Tables<'_> {
     fn string(&self, index: i64) -> Result<Cow<'_, str>> {
-        let (table, count) = (&self.0.string_table, self.0.string_table.len());
+        let table = &self.0.string_table;
+        let count = self.0.string_table.len();
         let found = usize::try_from(index).ok().and_then(|index| table.get(index));
         found.map(|bytes| String::from_utf8_lossy(bytes)).ok_or_else(|| {
             Error::input(format!("truncated or damaged: string {index} is out of range, as there are {count}"))
@@ -95,7 +98,8 @@ impl Tables<'_> {
 
     /// Declares the columns, the default one first.
     fn columns(&self, catalog: &mut Catalog) -> Result<Vec<Column>> {
-        let (names, default) = (self.names()?, self.string(self.0.default_sample_type)?);
+        let names = self.names()?;
+        let default = self.string(self.0.default_sample_type)?;
         let last = names
             .len()
             .checked_sub(1)
@@ -170,8 +174,8 @@ impl Tables<'_> {
                 } else {
                     function.name
                 })?);
-                let (file, inlined) =
-                    (catalog.strings.intern(&self.string(function.filename)?), depth + 1 < location.line.len());
+                let file = catalog.strings.intern(&self.string(function.filename)?);
+                let inlined = depth + 1 < location.line.len();
                 Ok(catalog.frame(Frame::Named(NamedFrame {
                     name,
                     module,
@@ -188,7 +192,8 @@ impl Tables<'_> {
 
     /// A sample's labels as text, and the thread that they name.
     fn labels(&self, catalog: &mut Catalog, sample: &Sample) -> Result<(String, ThreadId)> {
-        let (mut text, mut thread) = (String::new(), Thread::default());
+        let mut text = String::new();
+        let mut thread = Thread::default();
         for label in &sample.label {
             let key = self.string(label.key)?.replace(' ', "_");
             let value = if label.text == 0 { label.number.to_string().into() } else { self.string(label.text)? };
@@ -225,7 +230,9 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let bytes = source.whole()?;
     let (profile, samples) = split(&bytes)?;
     let tables = Tables(&profile);
-    let (columns, locations, names) = (tables.columns(catalog)?, tables.locations(catalog)?, tables.names()?);
+    let columns = tables.columns(catalog)?;
+    let locations = tables.locations(catalog)?;
+    let names = tables.names()?;
     let heap = ["alloc_objects", "alloc_space", "inuse_objects", "inuse_space"]
         .map(|wanted| names.iter().position(|(name, _)| name == wanted));
     let heap_kind = (heap[1].or(heap[3]).is_some()).then(|| catalog.declare(Kind::side_band("heap")));
@@ -249,8 +256,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         let (labels, thread) = tables.labels(catalog, &sample).map_err(|error| error.within(&place))?;
         let event = |kind| Event { thread, payload: labels.as_bytes(), ..Event::new(kind, stack) };
         for column in columns.iter().filter(|column| values[column.index] > 0) {
-            let (count, period) =
-                (column.counted_by.map_or(1, |index| values[index]), values[column.index].saturating_mul(column.scale));
+            let count = column.counted_by.map_or(1, |index| values[index]);
+            let period = values[column.index].saturating_mul(column.scale);
             sink.event(catalog, &Event { count, period, ..event(column.kind) })?;
         }
         if let Some(kind) = heap_kind {

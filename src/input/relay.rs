@@ -14,7 +14,8 @@ pub fn relay<T: Default + Send, R: Send>(
     fill: impl FnOnce(Exchange<'_, T>) -> R + Send,
     mut take: impl FnMut(&T) -> Result<()>,
 ) -> Result<R> {
-    let ((send, full), (give_back, spent)) = (sync_channel(ahead), channel());
+    let (send, full) = sync_channel(ahead);
+    let (give_back, spent) = channel();
     let mut exchange = move |buffer| send.send(buffer).ok().map(|()| spent.try_recv().unwrap_or_default());
     // Giving back fails only once the last buffer has been filled.
     let take_all = move || full.into_iter().try_for_each(|buffer| take(&buffer).map(|()| drop(give_back.send(buffer))));

@@ -71,20 +71,22 @@ impl Source {
 
     /// Lengthens the window. Returns false at the end of the stream.
     pub fn refill(&mut self) -> bool {
-        let (kept, next) =
-            (self.end - self.start, if let Supply::Ahead(ahead) = &self.supply { Some(ahead) } else { None });
+        let kept = self.end - self.start;
+        let next = if let Supply::Ahead(ahead) = &self.supply { Some(ahead) } else { None };
         if let Some(ahead) = next.filter(|_| !self.ended) {
             match ahead.next() {
                 Ok(Some((mut block, end))) if kept <= HEADROOM => {
                     block[HEADROOM - kept..HEADROOM].copy_from_slice(self.window());
                     ahead.give_back(std::mem::replace(&mut self.buffer, block));
-                    (self.start, self.end) = (HEADROOM - kept, end);
+                    self.start = HEADROOM - kept;
+                    self.end = end;
                 }
                 Ok(Some((block, end))) => {
                     self.buffer.truncate(self.end);
                     self.buffer.drain(..self.start);
                     self.buffer.extend(&block[HEADROOM..end]);
-                    (self.start, self.end) = (0, self.buffer.len());
+                    self.start = 0;
+                    self.end = self.buffer.len();
                     ahead.give_back(block);
                 }
                 end => (self.ended, self.damage) = (true, end.err().map(|error| error.to_string())),
@@ -95,7 +97,8 @@ impl Source {
                 buffer.copy_within(self.start..self.end, 0);
             }
             buffer.resize(if kept == buffer.len() { kept * 2 } else { buffer.len() }, 0);
-            (self.start, self.end) = (0, kept + self.read_directly(&mut buffer[kept..]));
+            self.start = 0;
+            self.end = kept + self.read_directly(&mut buffer[kept..]);
             self.buffer = buffer;
         }
         !self.ended
@@ -134,7 +137,8 @@ impl Source {
                 Supply::Ahead(_) => drop(self.refill()),
                 Supply::Direct(_) => {
                     let count = self.read_directly(&mut into[filled..]);
-                    (filled, self.offset) = (filled + count, self.offset + count as u64);
+                    filled = filled + count;
+                    self.offset = self.offset + count as u64;
                 }
             }
         }

@@ -5,7 +5,8 @@
 #[inline]
 pub fn beside<A: Send, B>(there: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
-        let (thread, own) = (scope.spawn(there), here());
+        let thread = scope.spawn(there);
+        let own = here();
         (thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), own)
     })
 }

@@ -25,7 +25,8 @@ pub struct Event<'a> {
 impl Event<'_> {
     /// One sample with nothing but a kind and a stack.
     pub fn new(kind: KindId, stack: StackId) -> Self {
-        let (thread, meaning) = (ThreadId::default(), Meaning::Plain);
+        let thread = ThreadId::default();
+        let meaning = Meaning::Plain;
         Self { kind, time: 0, thread, cpu: NO_CPU, stack, count: 1, period: 1, payload: &[], meaning }
     }
 }

@@ -87,7 +87,8 @@ impl Fingerprints {
     pub fn number_or(&mut self, fingerprint: Fingerprint, new: u32) -> u32 {
         let at = self.place(fingerprint);
         self.slots[at].1.checked_sub(1).unwrap_or_else(|| {
-            (self.slots[at], self.len) = ((fingerprint, new + 1), self.len + 1);
+            self.slots[at] = (fingerprint, new + 1);
+            self.len = self.len + 1;
             if self.len as usize > self.slots.len() / 4 * 3 {
                 self.grow();
             }

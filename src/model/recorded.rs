@@ -89,7 +89,8 @@ impl RecordedStacks {
 
     /// Empties `queue`, and gives its stacks in order.
     pub fn add_all(&mut self, queue: &mut StackQueue<FrameId>) -> Result<impl Iterator<Item = StackId> + use<>> {
-        let (known, numbers) = (self.len(), self.stacks.frames.intern_all(queue));
+        let known = self.len();
+        let numbers = self.stacks.frames.intern_all(queue);
         self.stacks.links.resize(self.len(), Callers::default());
         for depth in (known..self.len()).map(|new| self.stacks.frames.get(new).len()) {
             limits::check_depth(depth)?;

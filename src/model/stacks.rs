@@ -40,7 +40,8 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
     /// Empties `queue`, and gives the numbers of its stacks in order.
     pub fn intern_all(&mut self, queue: &mut StackQueue<T>) -> Vec<u32> {
         const AHEAD: usize = 12;
-        let (mut numbers, mut start) = (Vec::with_capacity(queue.ends.len()), 0);
+        let mut numbers = Vec::with_capacity(queue.ends.len());
+        let mut start = 0;
         queue.ends.iter().take(AHEAD).for_each(|first| self.known.expect(first.1));
         for (index, &(end, fingerprint)) in queue.ends.iter().enumerate() {
             queue.ends.get(index + AHEAD).into_iter().for_each(|later| self.known.expect(later.1));

@@ -173,7 +173,8 @@ impl fmt::Display for Amount {
         if let (0, Ok(whole)) = (self.decimals, u64::try_from(self.scaled)) {
             return whole.fmt(f);
         }
-        let (size, one) = (self.scaled.unsigned_abs(), 10u128.pow(self.decimals));
+        let size = self.scaled.unsigned_abs();
+        let one = 10u128.pow(self.decimals);
         write!(f, "{}{}", if self.scaled < 0 { "-" } else { "" }, size / one)?;
         if size % one == 0 {
             return Ok(());

@@ -94,8 +94,8 @@ impl<'a> Builder<'a> {
                     name => self.tables.strings.intern(name),
                 };
                 let &Row { cpu, is_span, hits, weight, time, .. } = row;
-                let (group, thread) =
-                    (self.grouper.group(&mut self.tables, row), self.grouper.thread(&mut self.tables, row.thread));
+                let group = self.grouper.group(&mut self.tables, row);
+                let thread = self.grouper.thread(&mut self.tables, row.thread);
                 keep(index, Sample { stack, group, thread, cpu, name, is_span, hits, weight, time }, is_suppressed);
             }
         }
@@ -104,7 +104,9 @@ impl<'a> Builder<'a> {
 
     /// By whether a timer took it, and then by stack, the fate of each stack in `rows`. `weights` are by stack.
     fn fates(&mut self, rows: &[Row], mut weights: Vec<u64>, purpose: Purpose) -> Result<[Vec<Fate>; 2]> {
-        let (mut fates, mut buffers, mut queued) = ([Vec::new(), Vec::new()], Default::default(), Vec::new());
+        let mut fates = [Vec::new(), Vec::new()];
+        let mut buffers = Default::default();
+        let mut queued = Vec::new();
         if self.has_plain_frames(purpose)
             && purpose == Purpose::Events(None)
             && self.rewrite.ignore.is_empty()
@@ -114,7 +116,8 @@ impl<'a> Builder<'a> {
             fates[0] = self.plain_fates(&weights)?;
         }
         for (index, row) in rows.iter().enumerate() {
-            let (from_timer, stack) = (self.catalog[row.kind].from_timer, row.stack.index());
+            let from_timer = self.catalog[row.kind].from_timer;
+            let stack = row.stack.index();
             let own = &mut fates[usize::from(from_timer)];
             own.resize(weights.len(), Fate::Unseen);
             if let Fate::Unseen = own[stack] {
@@ -142,7 +145,8 @@ impl<'a> Builder<'a> {
             symbols.filter(|_| marks & !HARMLESS == 0).for_each(|symbol| _ = self.function(symbol));
             self.learn_if_plain(frame);
         }
-        let (mut fates, Self { catalog, plain, tables, unnamed, .. }) = (vec![Fate::Unseen; weights.len()], self);
+        let mut fates = vec![Fate::Unseen; weights.len()];
+        let Self { catalog, plain, tables, unnamed, .. } = self;
         plain.name_all(catalog, |Named { mut queue, sources }| {
             for ((recorded, modules), stack) in sources.into_iter().zip(tables.stacks.intern_all(&mut queue)) {
                 unnamed.add(weights[recorded.index()], plain.unnamed_modules(modules));
@@ -178,7 +182,8 @@ impl<'a> Builder<'a> {
         from_timer: bool,
         (frames, symbols, outer): &mut (Vec<FrameId>, Vec<u32>, Outer),
     ) -> Option<bool> {
-        let (catalog, rewrite) = (self.catalog, self.rewrite);
+        let catalog = self.catalog;
+        let rewrite = self.rewrite;
         let frames = catalog.stacks.gather(stack, frames);
         self.plain.name(frames, outer);
         let inner = &frames[..outer.inner_frames];

@@ -57,7 +57,8 @@ pub(crate) fn gcd(mut a: u64, mut b: u64) -> u64 {
 
 impl Comparison {
     pub fn new(mut before: Profile, mut after: Profile, normalize: bool) -> Result<Self> {
-        let (split, sampled) = (before.series.samples.len(), [before.series.sampled, after.series.sampled]);
+        let split = before.series.samples.len();
+        let sampled = [before.series.sampled, after.series.sampled];
         Arc::make_mut(&mut before.tables).absorb(&after.tables, std::slice::from_mut(&mut after.series));
         before.series.append(after.series)?;
         before.series.check_sums()?;
@@ -144,7 +145,8 @@ impl Comparison {
 
     /// By function, the samples whose machine code is its own: its self weight and that of what was inlined into it.
     fn hosted_sums(&self, samples: &[u32]) -> Vec<Sum> {
-        let (tables, mut sums) = (&self.profile.tables, vec![Sum::default(); self.profile.tables.functions.len()]);
+        let tables = &self.profile.tables;
+        let mut sums = vec![Sum::default(); self.profile.tables.functions.len()];
         for &index in samples {
             if let Some(&host) = self
                 .profile
@@ -160,7 +162,8 @@ impl Comparison {
 
     /// What grew by more than `limit` and more than noise: the total, as `All`, and functions.
     pub fn over_budget(&self, limit: &Threshold) -> Result<Vec<(&str, Delta)>> {
-        let (unit, total) = (self.profile.unit(), self.delta_of(&self.profile.counted()));
+        let unit = self.profile.unit();
+        let total = self.delta_of(&self.profile.counted());
         limit.check(unit)?;
         // Doubling a function that takes a thousandth of the time is no regression.
         let floor =

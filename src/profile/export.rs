@@ -8,13 +8,15 @@ use crate::model::{Map, Stacks};
 impl Profile {
     /// Keeps only the samples that count, and only their stacks, with each group as a root frame.
     pub(crate) fn settle_stacks(&mut self) {
-        let (tables, series) = (Arc::make_mut(&mut self.tables), &mut self.series);
+        let tables = Arc::make_mut(&mut self.tables);
+        let series = &mut self.series;
         if series.heap.is_empty() {
             series.samples.retain(super::Sample::counts);
         }
         let frames: Vec<_> = tables.groups.iter().map(|group| group.frame.clone()).collect();
         let roots: Vec<_> = frames.iter().map(|frame| (!frame.is_empty()).then(|| tables.labelled(frame))).collect();
-        let (mut distinct, mut known) = (Stacks::default(), Map::default());
+        let mut distinct = Stacks::default();
+        let mut known = Map::default();
         for sample in &mut series.samples {
             sample.stack = *known.entry((sample.stack, sample.group)).or_insert_with(|| {
                 distinct.intern(&[tables.stack(sample.stack), roots[sample.group as usize].as_slice()].concat())

@@ -35,7 +35,8 @@ impl Facet {
 
     /// A number that is equal for samples on the same branch.
     pub(super) fn number(self, profile: &Profile, index: u32) -> u64 {
-        let (sample, row) = (profile.sample(index), &profile.series.heap[index as usize]);
+        let sample = profile.sample(index);
+        let row = &profile.series.heap[index as usize];
         match self {
             Self::Allocator => row.allocator.0.into(),
             Self::Alignment => row.alignment,

@@ -91,14 +91,15 @@ impl Folded<'_> {
     /// Gives `take` each line's stack, with the space after it, and the samples that the line adds up.
     pub fn each_line<E>(&self, mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>) -> Result<(), E> {
         // A line mostly starts as the one before did, so its text is kept, with where each of its frames ends.
-        let (mut line, mut frames, mut texts, mut start) = (Vec::new(), Vec::<(usize, usize)>::new(), Vec::new(), 0);
+        let mut line = Vec::new();
+        let mut frames = Vec::<(usize, usize)>::new();
+        let mut texts = Vec::new();
+        let mut start = 0;
         for &end in &self.ends {
             self.profile.expect(&self.samples[start..]);
             let samples = &self.samples[std::mem::replace(&mut start, end)..end];
-            let (group, stack) = (
-                self.group_index(samples[0]),
-                self.profile.stack_of(samples[0]).iter().map(|&function| function as usize),
-            );
+            let group = self.group_index(samples[0]);
+            let stack = self.profile.stack_of(samples[0]).iter().map(|&function| function as usize);
             texts.clear();
             texts.extend(Some(group).filter(|&group| self.texts[group].len() > 1));
             if self.callers_first {
@@ -136,7 +137,8 @@ impl Folded<'_> {
         };
         let places: Vec<_> = self.samples.iter().map(place).collect();
         let mut keys = vec![0; end];
-        let (mut rest, mut parts) = (&mut keys[..], Vec::new());
+        let mut rest = &mut keys[..];
+        let mut parts = Vec::new();
         for part in places.chunks(4096) {
             parts.extend(rest.split_off_mut(..part[part.len() - 1].1 - part[0].0).map(|keys| (keys, part)));
         }
@@ -155,7 +157,8 @@ impl Folded<'_> {
     }
 
     fn fill_keys<const WIDTH: usize>(&self, keys: &mut [u8], places: &[(usize, usize, u32)], ranks: &[[u32; 2]]) {
-        let (mut keys, rank) = (keys.as_chunks_mut::<WIDTH>().0.iter_mut(), |text: u32| ranks[text as usize]);
+        let mut keys = keys.as_chunks_mut::<WIDTH>().0.iter_mut();
+        let rank = |text: u32| ranks[text as usize];
         let mut put = |rank: u32| keys.next().map(|key| key.copy_from_slice(&rank.to_be_bytes()[4 - WIDTH..]));
         for &(_, _, sample) in places {
             put(ranks[self.group_index(sample)][0]);

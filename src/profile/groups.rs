@@ -44,7 +44,8 @@ impl<'a> Grouper<'a> {
     #[inline]
     pub fn thread(&mut self, tables: &mut Tables, id: ThreadId) -> u32 {
         if self.threads[id.index()] == UNSET {
-            let (thread, is_address) = (self.catalog[id], self.catalog.guest.is_some());
+            let thread = self.catalog[id];
+            let is_address = self.catalog.guest.is_some();
             let name = tables.strings.intern(self.catalog.thread_name(id));
             self.threads[id.index()] =
                 tables.threads.intern(ThreadInfo { id: thread.id, pid: thread.pid, name, is_address });
@@ -69,7 +70,8 @@ impl<'a> Grouper<'a> {
     }
 
     fn new_group(&self, row: &Row) -> Group {
-        let (thread, is_guest) = (self.catalog[row.thread], self.catalog.guest.is_some());
+        let thread = self.catalog[row.thread];
+        let is_guest = self.catalog.guest.is_some();
         let shown = |name: StrId| {
             Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_guest).unwrap_or("[unknown]")
         };

@@ -60,7 +60,8 @@ pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &Shape<'_>) -> (Vec<Node>
     };
     let sum = profile.sum(samples);
     let nodes = vec![Node { sum, base: sum, samples: 0..samples.len() as u32, ..Node::default() }];
-    let (items, slots) = (samples.iter().map(item).collect(), vec![END; paths.key_count() + 1]);
+    let items = samples.iter().map(item).collect();
+    let slots = vec![END; paths.key_count() + 1];
     let mut grower = Grower { paths, shape, nodes, items, branches: Vec::new(), slots, spare: Vec::new() };
     // Depth first, so that a node's stacks are still in the cache when its children are split.
     let mut waiting = vec![0];
@@ -93,7 +94,8 @@ impl Grower<'_, '_> {
                 Some(self.paths.shared_frames([first.stack, item.stack], node.steps.end, most))
                     .filter(|&shared| shared > 0)
             });
-            (node.guide, node.steps.end) = (first.sample, node.steps.end + shared.unwrap_or(0) as u32);
+            node.guide = first.sample;
+            node.steps.end = node.steps.end + shared.unwrap_or(0) as u32;
         }
         loop {
             self.count_branches(range.clone(), node.steps.end);
@@ -102,7 +104,8 @@ impl Grower<'_, '_> {
                 (Some(only), None)
                     if may_merge && self.shape.collapse == Collapse::OnlyChild && self.paths.is_frame(only.key) =>
                 {
-                    (node.guide, node.steps.end) = (only.guide, node.steps.end + 1);
+                    node.guide = only.guide;
+                    node.steps.end = node.steps.end + 1;
                 }
                 _ => return,
             }
@@ -125,7 +128,8 @@ impl Grower<'_, '_> {
             }
             let branch = &mut branches[*slot as usize];
             branch.sum = Sum { weight: branch.sum.weight + item.sum.weight, hits: branch.sum.hits + item.sum.hits };
-            (branch.place, item.branch) = (branch.place + 1, *slot);
+            branch.place = branch.place + 1;
+            item.branch = *slot;
         }
     }
 
@@ -134,13 +138,16 @@ impl Grower<'_, '_> {
         if self.shape.most_levels.is_some_and(|most| node.depth as usize >= most) {
             return;
         }
-        let (base, first_child, mut start) =
-            (if is_frame { node.base } else { node.sum }, self.nodes.len(), node.samples.start);
+        let base = if is_frame { node.base } else { node.sum };
+        let first_child = self.nodes.len();
+        let mut start = node.samples.start;
         for branch in &mut self.branches {
             let samples = start..start + std::mem::replace(&mut branch.place, start);
             start = samples.end;
             if branch.key != END && (self.shape.keep)(branch.sum, base, self.paths.is_frame(branch.key)) {
-                let (sum, guide, steps) = (branch.sum, branch.guide, node.steps.end..node.steps.end + 1);
+                let sum = branch.sum;
+                let guide = branch.guide;
+                let steps = node.steps.end..node.steps.end + 1;
                 self.nodes.push(Node { sum, base, depth: node.depth + 1, steps, guide, samples, children: 0..0 });
             }
         }

@@ -38,8 +38,11 @@ impl Labels {
     }
 
     pub fn of<'a>(&self, catalog: &Catalog, strings: &'a Strings, symbol: &Symbol) -> Cow<'a, str> {
-        let (name, file, module) = (name_of(catalog, strings, symbol), &strings[symbol.file], &catalog[symbol.module]);
-        let (line, address) = (symbol.line, symbol.address);
+        let name = name_of(catalog, strings, symbol);
+        let file = &strings[symbol.file];
+        let module = &catalog[symbol.module];
+        let line = symbol.line;
+        let address = symbol.address;
         let label = match self.key {
             Key::Module if module.path.is_empty() => "[unknown]".to_owned(),
             Key::Module => base_name(module.file_path()).to_owned(),

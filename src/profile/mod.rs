@@ -236,7 +236,8 @@ impl Series {
             return Ok(());
         }
         if self.unit.measure != other.unit.measure {
-            let (ours, theirs) = (self.unit.name(), other.unit.name());
+            let ours = self.unit.name();
+            let theirs = other.unit.name();
             return Err(Error::usage(format!(
                 "one input counts {ours} and another {theirs}; give a weight that both have, such as --weight samples"
             )));

@@ -35,8 +35,8 @@ impl Outline {
         outline.nodes.push((0, Self::ROOT));
         let mut rest = Vec::new();
         for node in tree.walk() {
-            let (steps, guide) =
-                (node.positions(), node.samples().first().map_or(&[][..], |&index| profile.stack_of(index)));
+            let steps = node.positions();
+            let guide = node.samples().first().map_or(&[][..], |&index| profile.stack_of(index));
             outline
                 .nodes
                 .extend(steps.clone().map(|position| (position + 1, guide[guide.len() - 1 - position as usize])));
@@ -54,7 +54,8 @@ impl Outline {
 
     /// Adds the samples that end at the latest node, whose depth is `depth`, or go on to branches that were cut.
     fn add_rest(&mut self, profile: &Profile, depth: u32, rest: &[(usize, u32, u32)]) {
-        let (own, mut has_elision) = (self.nodes.len() as u32 - 1, false);
+        let own = self.nodes.len() as u32 - 1;
+        let mut has_elision = false;
         for alike in rest.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (below, innermost, _) = alike[0];
             if below > 1 {

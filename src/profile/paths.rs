@@ -39,7 +39,9 @@ impl<'p> Paths<'p> {
     pub fn new(profile: &'p Profile, shape: &Shape<'_>) -> Self {
         let stack_at = shape.facets.iter().position(|&facet| facet == Facet::Backtrace);
         let facets: Vec<_> = shape.facets.iter().copied().filter(|&facet| facet != Facet::Backtrace).collect();
-        let (mut known, mut keys, mut values) = (Map::default(), Vec::new(), Vec::new());
+        let mut known = Map::default();
+        let mut keys = Vec::new();
+        let mut values = Vec::new();
         for index in 0..profile.series.heap.len() as u32 {
             keys.extend(facets.iter().map(|facet| {
                 *known.entry((*facet, facet.number(profile, index))).or_insert_with_key(|&(_, number)| {

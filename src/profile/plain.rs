@@ -89,8 +89,11 @@ impl PlainFrames {
     #[inline(never)]
     pub fn name(&self, frames: &[FrameId], outer: &mut Outer) {
         outer.buffer.resize(outer.buffer.len().max(frames.len() * STRIDE), 0);
-        let (mut start, mut unnamed, mut rest) = (outer.buffer.len(), 0, frames);
-        let (entries, mut buffer) = (&self.entries[..], &mut outer.buffer[..]);
+        let mut start = outer.buffer.len();
+        let mut unnamed = 0;
+        let mut rest = frames;
+        let entries = &self.entries[..];
+        let mut buffer = &mut outer.buffer[..];
         while let Some((frame, inner)) = rest.split_last() {
             let entry = &entries[frame.index()];
             let count = usize::from(entry.count);
@@ -103,9 +106,13 @@ impl PlainFrames {
                 start = self.put_long(entry, &mut outer.buffer, start, inner.len());
                 buffer = &mut outer.buffer;
             }
-            (start, unnamed, rest) = (start - count, unnamed | entry.unnamed, inner);
+            start = start - count;
+            unnamed = unnamed | entry.unnamed;
+            rest = inner;
         }
-        (outer.inner_frames, outer.start, outer.unnamed) = (rest.len(), start, unnamed);
+        outer.inner_frames = rest.len();
+        outer.start = start;
+        outer.unnamed = unnamed;
     }
 
     /// Puts functions before `end`, leaving room for `further` frames. Returns where `end` has moved to.
@@ -125,7 +132,9 @@ impl PlainFrames {
     pub fn name_all(&self, catalog: &Catalog, mut take: impl FnMut(Named) -> Result<()> + Send) -> Result<()> {
         const PART: usize = 512;
         let name_part = |part: usize| {
-            let (mut named, mut outer, mut frames) = (Named::default(), Outer::default(), Vec::new());
+            let mut named = Named::default();
+            let mut outer = Outer::default();
+            let mut frames = Vec::new();
             for stack in (part * PART..catalog.stacks.len()).take(PART).map(|stack| StackId(stack as u32)) {
                 catalog.stacks.expect_next(stack);
                 self.name(catalog.stacks.gather(stack, &mut frames), &mut outer);

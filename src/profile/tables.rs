@@ -115,7 +115,8 @@ impl Tables {
             for sample in &mut series.samples {
                 sample.stack = stacks[sample.stack as usize];
                 sample.name = text(sample.name);
-                (sample.thread, sample.group) = (threads[sample.thread as usize], groups[sample.group as usize]);
+                sample.thread = threads[sample.thread as usize];
+                sample.group = groups[sample.group as usize];
             }
         }
     }

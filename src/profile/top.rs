@@ -101,7 +101,8 @@ impl Profile {
         let mut sums = vec![[Sum::default(); 2]; extra as usize + 1];
         let mut counted_in = vec![u32::MAX; sums.len()];
         for &index in samples {
-            let (sample, stack) = (self.sample(index), self.stack_of(index));
+            let sample = self.sample(index);
+            let stack = self.stack_of(index);
             // Frames come innermost first, so a function is innermost, if at all, the first time that it is seen.
             let mut count = |function: u32, is_innermost: bool| {
                 if std::mem::replace(&mut counted_in[function as usize], index) != index {

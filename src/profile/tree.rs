@@ -99,7 +99,8 @@ impl<'p> Tree<'p> {
     pub(crate) fn heap_uses(&self) -> Vec<HeapUse> {
         let mut uses = vec![HeapUse::default(); self.nodes.len()];
         for node in (0..self.nodes.len() as u32).rev().map(|index| ProfNode { tree: self, index }) {
-            let (rows, mut waiting) = (&self.profile().series.heap, Delay::default());
+            let rows = &self.profile().series.heap;
+            let mut waiting = Delay::default();
             let due = node.own_samples().map(|index| &rows[index as usize].used).filter_map(|used| {
                 prefetch(Some(used));
                 prefetch(Some(&used.suppressed));
@@ -172,7 +173,8 @@ impl<'t> ProfNode<'t> {
 
     /// The node's own step and those that collapsed into it. The root has only the latter.
     pub(crate) fn steps(&self) -> impl Iterator<Item = Step<'t>> + use<'t> {
-        let (paths, node) = (&self.tree.paths, self.node());
+        let paths = &self.tree.paths;
+        let node = self.node();
         node.steps
             .clone()
             .map(move |position| paths.step(paths.key(node.guide, paths.profile.stack_of(node.guide), position)))
@@ -194,7 +196,8 @@ impl<'t> ProfNode<'t> {
 
     /// The samples that are in none of its children.
     pub(crate) fn own_samples(&self) -> impl Iterator<Item = u32> + use<'t> {
-        let (all, order) = (&self.node().samples, &self.tree.order);
+        let all = &self.node().samples;
+        let order = &self.tree.order;
         let mut taken: Vec<_> = self
             .children()
             .map(|child| child.node().samples.clone())

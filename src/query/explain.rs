@@ -5,7 +5,8 @@ use crate::model::{Catalog, NO_CPU, Weight, seconds};
 
 /// A reason that lies in the user's choice of events, if there is one.
 pub fn by_selection(catalog: &Catalog, selection: &Selection<'_>) -> Option<String> {
-    let (filter, range) = (selection.filter, selection.range);
+    let filter = selection.filter;
+    let range = selection.range;
     let first = selection.first?;
     let has_event = |name: &str| {
         let is_span = ["blocked", "preempted"].contains(&name)

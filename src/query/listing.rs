@@ -68,7 +68,8 @@ impl Query {
         emit: &mut dyn FnMut(&Entry<'_>) -> Result<()>,
     ) -> Result<(Vec<Warning>, Option<String>)> {
         let library = self.library()?;
-        let (mut warnings, mut empty) = (Vec::new(), Vec::new());
+        let mut warnings = Vec::new();
+        let mut empty = Vec::new();
         for origin in &self.origins {
             let pass = Pass::new(self, &library, origin, false)?;
             let state = match listed {
@@ -136,7 +137,8 @@ impl Analysis for Lister<'_> {
             State::Events => Some(&[][..]),
         };
         let Some(loads) = loads.filter(|_| selection.wants(catalog, event)) else { return Ok(()) };
-        let (kind, &Event { payload, meaning, .. }) = (&catalog[event.kind], event);
+        let kind = &catalog[event.kind];
+        let &Event { payload, meaning, .. } = event;
         let entry = Entry {
             name: &kind.name,
             kind: Some(kind),
@@ -151,7 +153,9 @@ impl Analysis for Lister<'_> {
 
 impl<'a> Entry<'a> {
     fn new(catalog: &'a Catalog, thread: ThreadId, cpu: u32, time: u64) -> Self {
-        let (thread_name, thread, is_guest) = (catalog.thread_name(thread), catalog[thread], catalog.guest.is_some());
+        let thread_name = catalog.thread_name(thread);
+        let thread = catalog[thread];
+        let is_guest = catalog.guest.is_some();
         let (name, kind, payload, duration, latency, loads, backtrace) = Default::default();
         Self {
             thread,
@@ -173,8 +177,9 @@ impl<'a> Entry<'a> {
 
 impl Outlet<'_> {
     fn span(&mut self, catalog: &Catalog, span: &Span) -> Result<()> {
-        let (name, kind, duration) =
-            (span.name(catalog), Some(&catalog[span.kind]).filter(|_| !span.switched), span.time.length());
+        let name = span.name(catalog);
+        let kind = Some(&catalog[span.kind]).filter(|_| !span.switched);
+        let duration = span.time.length();
         let entry = Entry {
             name,
             kind,
@@ -191,7 +196,8 @@ impl Outlet<'_> {
     }
 
     fn send(&mut self, catalog: &Catalog, entry: Entry<'_>, stack: StackId) -> Result<()> {
-        let (rewrite, frames) = (&self.query.rewrite, catalog.stacks.frames(stack));
+        let rewrite = &self.query.rewrite;
+        let frames = catalog.stacks.frames(stack);
         let mut backtrace = None;
         if let Some(namer) = self.namer.as_mut().filter(|_| catalog.stacks.depth(stack) > 0) {
             namer.resolve(catalog, frames.clone())?;

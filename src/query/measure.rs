@@ -142,7 +142,8 @@ impl Query {
             settle_waits(&mut all);
         }
         let mut builder = Builder::new(&catalog, pass.namer(), &self.rewrite, &pass.name);
-        let (mut found, mut warnings) = (Findings::default(), Vec::new());
+        let mut found = Findings::default();
+        let mut warnings = Vec::new();
         for (event, Weighed { rows, weight, unit, sampled, through, warnings: own }) in all {
             let mut merger = Merger::new(self.times == Times::Summed, rows.len());
             let keep = |_, sample, _| merger.push(sample);
@@ -234,10 +235,13 @@ fn settle_waits(all: &mut Vec<(Option<String>, Weighed)>) {
             .find(|one| one.weight == weight && one.unit == Unit::NANOSECONDS)
             .map_or(&[][..], |one| &one.rows)
     };
-    let (running, waits, off_cpu) = (rows(Weight::Period), rows(Weight::Wait), rows(Weight::OffCpu));
+    let running = rows(Weight::Period);
+    let waits = rows(Weight::Wait);
+    let off_cpu = rows(Weight::OffCpu);
     let has_preemption = off_cpu.len() > waits.len();
     if !running.is_empty() && !off_cpu.is_empty() {
-        let (rows, weight) = ([running, off_cpu].concat(), Weight::Wall);
+        let rows = [running, off_cpu].concat();
+        let weight = Weight::Wall;
         all.push((
             None,
             Weighed { rows, weight, unit: Unit::NANOSECONDS, sampled: true, through: None, warnings: Vec::new() },
@@ -247,7 +251,8 @@ fn settle_waits(all: &mut Vec<(Option<String>, Weighed)>) {
 }
 
 fn heap_notes(series: &Series, asked_for_model: bool) -> Vec<Warning> {
-    let (facts, mut notes) = (&series.heap_facts, Vec::new());
+    let facts = &series.heap_facts;
+    let mut notes = Vec::new();
     if series.heap.is_empty() {
         return notes;
     }

@@ -60,8 +60,8 @@ impl<'q> Pass<'q> {
     /// With `rereadable`, a pipe is first copied to a temporary file.
     pub fn new(query: &'q Query, library: &'q Library, origin: &Origin, rereadable: bool) -> Result<Self> {
         let needs_end = query.filter.slice.needs_end();
-        let (name, origin) =
-            (origin.name(), if rereadable || needs_end { origin.rereadable()? } else { origin.clone() });
+        let name = origin.name();
+        let origin = if rereadable || needs_end { origin.rereadable()? } else { origin.clone() };
         let mut pass = Self { query, library, origin, name, last: 0, extent: None };
         if needs_end {
             pass.find_extent()?;

@@ -34,9 +34,11 @@ impl Query {
         let mut query = self.clone();
         // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
         query.names.no_inline = true;
-        let (library, mut all) = (query.library()?, None::<Summary>);
+        let library = query.library()?;
+        let mut all = None::<Summary>;
         let summarise = |origin: &_| {
-            let (pass, mut census) = (Pass::new(&query, &library, origin, false)?, Census::new(timed));
+            let pass = Pass::new(&query, &library, origin, false)?;
+            let mut census = Census::new(timed);
             let input = pass.open()?;
             let format = input.format.name;
             let (catalog, mut selection) = pass.read(input, &mut census)?;

@@ -35,7 +35,8 @@ impl Scale<'_> {
 
     /// `BEFORE -> AFTER (CHANGE, PERCENT)`.
     pub fn sentence(&self, delta: Delta) -> String {
-        let (before, after) = (self.amount(delta.before), self.amount(delta.after));
+        let before = self.amount(delta.before);
+        let after = self.amount(delta.after);
         format!("{before} -> {after} ({}, {})", self.change(delta), relative(delta))
     }
 }
@@ -56,9 +57,11 @@ fn tinted(paint: Paint, delta: Delta, text: String) -> String {
 }
 
 fn write_heading(out: &mut dyn Write, comparison: &Comparison, scale: Scale<'_>, paint: Paint) -> Result<()> {
-    let (total, profile) = (comparison.absolute_total(), &comparison.profile);
+    let total = comparison.absolute_total();
+    let profile = &comparison.profile;
     let sentence = Scale { share_of: None, ..scale }.sentence(total);
-    let (weight, unit) = (profile.weight().to_string(), profile.unit().name());
+    let weight = profile.weight().to_string();
+    let unit = profile.unit().name();
     let what = if weight == unit { weight } else { format!("{weight}, in {unit}") };
     writeln!(out, "Total ({}): {}", clean(&what), tinted(paint, total, sentence))?;
     let shares = if scale.share_of.is_some() { "Figures are shares of each side's total. " } else { "" };
@@ -89,8 +92,8 @@ pub fn write_table(
     let mut lines = aligned(&cells);
     writeln!(out, "{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
     for (cells, change) in lines.zip(changes) {
-        let (own, total) =
-            (tinted(paint, change.own, cells[..4].join("  ")), tinted(paint, change.total, cells[4..8].join("  ")));
+        let own = tinted(paint, change.own, cells[..4].join("  "));
+        let total = tinted(paint, change.total, cells[4..8].join("  "));
         writeln!(out, "{own}  {total}  {}", clean(change.name))?;
     }
     Ok(())
@@ -169,7 +172,9 @@ pub fn write_folded(out: &mut dyn Write, comparison: &Comparison, for_terminal: 
 
 /// Widths are the later side's. A frame's colour is the change in it and all that it calls; noise stays white.
 pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> Result<()> {
-    let (profile, total, mut lines) = (&comparison.profile, comparison.absolute_total(), Lines::default());
+    let profile = &comparison.profile;
+    let total = comparison.absolute_total();
+    let mut lines = Lines::default();
     let least_weight = (total.after as f64 * svg::NARROWEST) as u64;
     for (group, tree) in svg::trees(profile, Orientation::CallersFirst, &|sum, _, _| sum.weight >= least_weight) {
         lines.push_tree(group, &tree, |node| {

@@ -92,7 +92,9 @@ impl Layout {
         }
         write!(line, " {:<15} ", clean(entry.thread_name))?;
         let cpu = if entry.cpu == NO_CPU { "-".to_owned() } else { entry.cpu.to_string() };
-        let (time, name, length) = (seconds(entry.time), clean(entry.name), || milliseconds(entry.duration));
+        let time = seconds(entry.time);
+        let name = clean(entry.name);
+        let length = || milliseconds(entry.duration);
         match self.listed {
             Listed::Wakeups => {
                 write!(line, "{cpu:>3} {time:>20} {:>13.6} {:>9} ", entry.latency as f64 / 1e6, length())?
@@ -116,7 +118,8 @@ impl Layout {
     fn write_csv(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> std::io::Result<()> {
         let cpu = if entry.cpu == NO_CPU { String::new() } else { entry.cpu.to_string() };
         write!(line, "{},{},{cpu},{},", entry.thread.id, csv_field(entry.thread_name), entry.time)?;
-        let (name, text) = (csv_field(entry.name), csv_field(&self.describe(entry)));
+        let name = csv_field(entry.name);
+        let text = csv_field(&self.describe(entry));
         match self.listed {
             Listed::Wakeups => write!(line, "{},{}", entry.latency, entry.duration)?,
             Listed::Spans => write!(line, "{},{name},{text}", entry.duration)?,

@@ -28,7 +28,9 @@ struct Figures {
 impl Figures {
     fn new(profile: &Profile, used: HeapUse) -> Self {
         let facts = &profile.series.heap_facts;
-        let (totals, given, frees) = (facts.has_totals, facts.has_given_sizes, facts.has_frees);
+        let totals = facts.has_totals;
+        let given = facts.has_given_sizes;
+        let frees = facts.has_frees;
         Self {
             allocations: totals.then_some(used.allocations),
             temporary_allocations: (facts.has_calls && frees).then_some(used.temporary),
@@ -46,7 +48,8 @@ impl Figures {
 }
 
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let (all, facts) = (Figures::new(profile, profile.heap_totals()), &profile.series.heap_facts);
+    let all = Figures::new(profile, profile.heap_totals());
+    let facts = &profile.series.heap_facts;
     let exact = |count: u64| if count < 1024 { bytes(count) } else { format!("{} ({count} bytes)", bytes(count)) };
     let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
     let model = facts.model.map(|model| format!(", by a model of {}", model.name())).unwrap_or_default();
@@ -79,10 +82,12 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
 }
 
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
-    let (profile, uses) = (tree.profile(), tree.heap_uses());
+    let profile = tree.profile();
+    let uses = tree.heap_uses();
     writeln!(out, "\n{}", paint.dim(format_args!("By {}:", profile.weight())))?;
     draw(out, tree, &|node| {
-        let (all, (main, share)) = (Figures::new(profile, uses[node.index()]), figures(profile, node, tree.root()));
+        let all = Figures::new(profile, uses[node.index()]);
+        let (main, share) = figures(profile, node, tree.root());
         let others = [
             (Weight::Requested, all.requested_bytes),
             (Weight::Leaked, all.leaked_bytes),
@@ -129,9 +134,12 @@ pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[
         #[serde(flatten)]
         figures: Figures,
     }
-    let (profile, facts, uses) = (tree.profile(), &tree.profile().series.heap_facts, tree.heap_uses());
+    let profile = tree.profile();
+    let facts = &tree.profile().series.heap_facts;
+    let uses = tree.heap_uses();
     let nodes = numbered(tree, 0).map(|(id, parent, node)| {
-        let (chain, figures) = (names(node).skip(1).collect(), Figures::new(profile, uses[node.index()]));
+        let chain = names(node).skip(1).collect();
+        let figures = Figures::new(profile, uses[node.index()]);
         Node { id, parent, name: node.name(), chain, weight: node.weight(), hits: node.hits(), figures }
     });
     let timeline = growth.zip(facts.bins).map(|(growth, bins)| {
@@ -167,7 +175,8 @@ pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
             all.leaked_bytes,
             all.peak_bytes,
         ];
-        let (parent, name) = (field(parent.map(|id| id as u64)), csv_field(&names(node).collect::<Vec<_>>().join(";")));
+        let parent = field(parent.map(|id| id as u64));
+        let name = csv_field(&names(node).collect::<Vec<_>>().join(";"));
         writeln!(out, "{id},{parent},{name},{},{},{}", node.weight(), node.hits(), more.map(field).join(","))?;
     }
     Ok(())
@@ -186,7 +195,8 @@ fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
 pub fn write_timeline(out: &mut dyn Write, profile: &Profile, growth: &[Growth<'_>], paint: Paint) -> Result<()> {
     const ROWS: u64 = 8;
     let facts = &profile.series.heap_facts;
-    let (values, length) = (&facts.timeline, profile.extent.map_or(0, |extent| extent.length() - 1));
+    let values = &facts.timeline;
+    let length = profile.extent.map_or(0, |extent| extent.length() - 1);
     writeln!(out, "\n{}", paint.bold("Live bytes over time:"))?;
     for row in (0..ROWS).rev() {
         let top = values.iter().max().filter(|_| row + 1 == ROWS).map(|&most| bytes(most));

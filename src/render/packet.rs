@@ -23,7 +23,8 @@ pub fn describe(ether_type: Option<u16>, bytes: &[u8]) -> String {
             let address = |bytes: &[u8]| {
                 <[u8; 4]>::try_from(bytes).map_or("?".to_owned(), |four| Ipv4Addr::from(four).to_string())
             };
-            let (sender, target) = (address(arp.sender_protocol_addr()), address(arp.target_protocol_addr()));
+            let sender = address(arp.sender_protocol_addr());
+            let target = address(arp.target_protocol_addr());
             let hardware = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
             let known = Some(arp.target_hw_addr()).filter(|bytes| bytes.iter().any(|&byte| byte != 0));
             let known = known.map(|bytes| format!(" ({})", hardware(bytes))).unwrap_or_default();

@@ -63,7 +63,8 @@ impl Lines {
 
     /// Adds a line for each node. `measure` gives its width and its change, both with its children.
     pub fn push_tree(&mut self, group: &Group, tree: &Tree<'_>, measure: impl Fn(ProfNode<'_>) -> (u64, Option<i128>)) {
-        let (mut stack, mut ends) = (frame_text(&group.frame), Vec::new());
+        let mut stack = frame_text(&group.frame);
+        let mut ends = Vec::new();
         for node in tree.walk() {
             ends.truncate(node.depth());
             stack.truncate(ends.last().copied().unwrap_or(stack.len()));

@@ -18,7 +18,8 @@ pub struct Table<'p> {
 }
 
 pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], paint: Paint) -> Result<()> {
-    let (unit, all) = (profile.unit(), profile.total());
+    let unit = profile.unit();
+    let all = profile.total();
     writeln!(out, "{} in all ({})", paint.bold(quantity_with_unit(all, unit)), clean(&profile.weight().to_string()))?;
     for table in tables.iter().skip(usize::from(tables.len() > 1)) {
         if !table.title.is_empty() {
@@ -47,7 +48,8 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], 
         writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
         for (cells, row) in lines.zip(&table.rows) {
             let [own, total] = [row.self_weight(), row.total_weight()].map(share);
-            let (left, right) = (paint.heat(own, cells[..2].join("  ")), paint.heat(total, cells[2..4].join("  ")));
+            let left = paint.heat(own, cells[..2].join("  "));
+            let right = paint.heat(total, cells[2..4].join("  "));
             writeln!(out, "{left}  {right}  {}", paint.name(own, row.name()))?;
         }
         if table.omitted > 0 {
@@ -97,8 +99,8 @@ pub fn write_csv(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>]) -
         let group = if is_grouped { format!(",{}", csv_field(&table.title)) } else { String::new() };
         for row in &table.rows {
             let weights = [row.self_weight(), row.total_weight()];
-            let ([own, total], [own_share, total_share]) =
-                (weights.map(|w| profile.unit().amount(w)), weights.map(|w| percent(w, table.total)));
+            let [own, total] = weights.map(|w| profile.unit().amount(w));
+            let [own_share, total_share] = weights.map(|w| percent(w, table.total));
             writeln!(out, "{},{own},{total},{own_share:.2},{total_share:.2}{group}", csv_field(row.name()))?;
         }
     }

@@ -119,7 +119,8 @@ pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[Section
         let group = Some(&group.frame).filter(|frame| !frame.is_empty());
         object! { id: id, parent: parent, depth: node.depth(), group: group, name: node.name(), weight: unit.amount(node.weight()), hits: node.hits() }
     });
-    let (weight, total) = (profile.weight().to_string(), unit.amount(profile.total()));
+    let weight = profile.weight().to_string();
+    let total = unit.amount(profile.total());
     write_json(
         out,
         &object! { weight: weight, unit: unit.name(), total: total, hits: profile.hits(), nodes: streamed(nodes), warnings: profile.warnings() },
@@ -129,9 +130,10 @@ pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[Section
 pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[Section<'_>]) -> Result<()> {
     writeln!(out, "id,parent,depth,group,name,weight,hits")?;
     for (group, (id, parent, node)) in all_numbered(trees) {
-        let (parent, weight) =
-            (parent.map(|id| id.to_string()).unwrap_or_default(), profile.unit().amount(node.weight()));
-        let (group, name) = (csv_field(&group.frame), csv_field(node.name()));
+        let parent = parent.map(|id| id.to_string()).unwrap_or_default();
+        let weight = profile.unit().amount(node.weight());
+        let group = csv_field(&group.frame);
+        let name = csv_field(node.name());
         writeln!(out, "{id},{parent},{},{group},{name},{weight},{}", node.depth(), node.hits())?;
     }
     Ok(())

@@ -58,7 +58,8 @@ impl Binary {
         let base = if object.format() == BinaryFormat::Pe { object.relative_address_base() } else { lowest };
         let mut segments: Vec<_> = loaded()
             .map(|segment| {
-                let (start, (offset, size)) = (segment.address(), segment.file_range());
+                let start = segment.address();
+                let (offset, size) = segment.file_range();
                 let addresses = start..start.saturating_add(segment.size());
                 (
                     !segment.permissions().executable(),

@@ -65,7 +65,8 @@ mod system {
     });
 
     pub fn demangle(symbol: &str) -> Option<String> {
-        let (function, symbol) = ((*DEMANGLE)?, CString::new(symbol).ok()?);
+        let function = (*DEMANGLE)?;
+        let symbol = CString::new(symbol).ok()?;
         // SAFETY: the name is a C string. With no buffer given, the result is null or a C string from malloc, which
         // is copied and then freed once.
         unsafe {

@@ -44,7 +44,8 @@ pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<K
     let path = stored.or_else(|| (options.symfs.is_none() && may_be_running).then(|| PathBuf::from("/proc/kallsyms")));
     let path = path.ok_or_else(|| Unnamed::missing(format!("the recorded kernel's symbols are not here; {cure}")))?;
     let text = read_text(&path).map_err(|error| Unnamed::missing(format!("{}: {error}; {cure}", path.display())))?;
-    let (mut table, mut slide) = (SymbolTable::default(), None);
+    let mut table = SymbolTable::default();
+    let mut slide = None;
     for line in text.lines() {
         let mut words = line.split_ascii_whitespace();
         let (Some(address @ 1..), Some(kind), Some(name)) =
@@ -75,8 +76,10 @@ pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
     use std::io::{Read, Seek, SeekFrom};
     let maps = read_text(Path::new("/proc/self/maps")).ok()?;
     let (start, end) = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
-    let (start, end) = (hex_number(start)?, hex_number(end)?);
-    let (mut memory, mut image) = (std::fs::File::open("/proc/self/mem").ok()?, Vec::new());
+    let start = hex_number(start)?;
+    let end = hex_number(end)?;
+    let mut memory = std::fs::File::open("/proc/self/mem").ok()?;
+    let mut image = Vec::new();
     memory.seek(SeekFrom::Start(start)).ok()?;
     memory.take(end - start).read_to_end(&mut image).ok()?;
     let binary = Binary::parse(Path::new("[vdso]"), image.into(), None).ok()?;

@@ -87,7 +87,9 @@ impl Library {
 
     /// The binary that `module` stands for, in the recording at `recording` made on `host`.
     pub(super) fn find(&self, module: &Module, host: &Host, recording: Option<&Path>) -> Result<Arc<Binary>, Unnamed> {
-        let (options, build_id, path) = (&self.options, &module.build_id, module.file_path());
+        let options = &self.options;
+        let build_id = &module.build_id;
+        let path = module.file_path();
         if let Some(binary) = self.given_for(module) {
             return check(module, binary);
         }
@@ -157,7 +159,8 @@ pub(super) fn same_build(recorded: &[u8], actual: &[u8]) -> bool {
 fn check(module: &Module, binary: &Arc<Binary>) -> Result<Arc<Binary>, Unnamed> {
     let path = binary.path.display();
     if !module.build_id.is_empty() && !same_build(&module.build_id, &binary.build_id) {
-        let (recorded, actual) = (hex(&module.build_id), hex(&binary.build_id));
+        let recorded = hex(&module.build_id);
+        let actual = hex(&binary.build_id);
         let actual = if actual.is_empty() { "none" } else { &actual };
         return Err(Unnamed::mismatch(format!(
             "{path} is another build: its build id is {actual}, not {recorded}; give the binary that ran with -e"

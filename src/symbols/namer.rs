@@ -122,7 +122,8 @@ impl<'a> Namer<'a> {
     }
 
     fn source(&self, catalog: &Catalog, id: ModuleId) -> Result<Names> {
-        let (module, library) = (&catalog[id], self.library);
+        let module = &catalog[id];
+        let library = self.library;
         let found = match module.addressing {
             _ if library.options.no_names => Err(Unnamed::missing("names are turned off")),
             Addressing::Opaque => Err(Unnamed::missing(
@@ -208,7 +209,8 @@ impl<'a> Namer<'a> {
             self.by_frame[id.index()] = 1..1;
             return;
         }
-        let (name, file) = (self.shown(&catalog.strings[name]), self.strings.intern(&catalog.strings[file]));
+        let name = self.shown(&catalog.strings[name]);
+        let file = self.strings.intern(&catalog.strings[file]);
         self.symbols.push(Symbol { name, file, line, module, address, inlined });
         self.by_frame[id.index()] = self.symbols.len() as u32 - 1..self.symbols.len() as u32;
     }
@@ -218,7 +220,8 @@ impl<'a> Namer<'a> {
         let blank = Symbol { module, address, ..Symbol::default() };
         let skipped = if self.options().no_inline { places.len().saturating_sub(1) } else { 0 };
         for (depth, place) in places.iter().enumerate().skip(skipped) {
-            let (name, file) = (self.shown(&place.name), self.strings.intern(&place.file));
+            let name = self.shown(&place.name);
+            let file = self.strings.intern(&place.file);
             self.symbols.push(Symbol { name, file, line: place.line, inlined: depth + 1 < places.len(), ..blank });
         }
         if places.is_empty() {

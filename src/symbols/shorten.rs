@@ -40,7 +40,9 @@ pub fn shorten(name: &str) -> String {
             format!("{}{}", own_type.unwrap_or(inner), &name[end..])
         });
     let mut rest = unqualified.as_deref().unwrap_or(name);
-    let (mut short, mut name_start, mut has_parameters) = (String::new(), 0, false);
+    let mut short = String::new();
+    let mut name_start = 0;
+    let mut has_parameters = false;
     while let Some(letter) = rest.chars().next() {
         let kept = operator(rest).or(rest.starts_with(ANONYMOUS).then_some(ANONYMOUS.len()));
         let opens = matches!(letter, '<' | '(') && kept.is_none() && !short.is_empty() && !short.ends_with('.');

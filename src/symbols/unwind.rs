@@ -111,7 +111,8 @@ impl<'a> Unwinder<'a> {
             ran_out.set(word.is_none());
             word.map(|&word| u64::from_le_bytes(word)).ok_or(())
         };
-        let (mut address, mut current) = (state.pc, None::<(crate::model::Mapping, Slot)>);
+        let mut address = state.pc;
+        let mut current = None::<(crate::model::Mapping, Slot)>;
         // Every frame but the first takes room on the stack, so a longer chain is a loop.
         for depth in 0..(state.stack.len() / 8 + 2).min(limits::STACK_DEPTH / 2) {
             if current.as_ref().is_none_or(|(mapping, _)| !(mapping.start..mapping.end).contains(&address)) {
@@ -145,7 +146,8 @@ impl<'a> Unwinder<'a> {
 
 impl Unwind for Unwinder<'_> {
     fn unwind(&self, catalog: &Catalog, space: &AddressSpace, state: &UserState<'_>, chain: &mut Vec<u64>) -> bool {
-        let (sample, &UserState { pc, sp, fp, lr, .. }) = ((catalog, space, state), state);
+        let sample = (catalog, space, state);
+        let &UserState { pc, sp, fp, lr, .. } = state;
         match state.cpu {
             Cpu::X86_64 => X86_64_CACHE.with_borrow_mut(|cache| {
                 self.walk(sample, |tables| &tables.x86_64, (UnwindRegsX86_64::new(pc, sp, fp), cache), chain)

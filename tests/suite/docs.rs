@@ -7,7 +7,8 @@ use crate::support::{Run, Scratch, TRACE, root};
 
 #[test]
 fn the_examples_in_the_docs_print_what_they_show() {
-    let (scratch, mut count) = (Scratch::new(), 0);
+    let scratch = Scratch::new();
+    let mut count = 0;
     std::os::unix::fs::symlink(root().join("samples"), scratch.path("samples")).unwrap();
     let path =
         format!("{}:{}", std::path::Path::new(TRACE).parent().unwrap().display(), std::env::var("PATH").unwrap());

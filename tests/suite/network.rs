@@ -36,8 +36,8 @@ fn closed_port() -> String {
 fn a_download_works_with_and_without_a_length() {
     let dump = read("tests/data/osv/net.dump.zst");
     for header in [format!("Content-Length: {}\r\n", dump.len()), "Connection: close\r\n".to_owned()] {
-        let (scratch, (address, server)) =
-            (Scratch::new(), serve(Some([format!("HTTP/1.1 200 OK\r\n{header}\r\n").as_bytes(), &dump].concat())));
+        let scratch = Scratch::new();
+        let (address, server) = serve(Some([format!("HTTP/1.1 200 OK\r\n{header}\r\n").as_bytes(), &dump].concat()));
         trace(&format!("download -u http://{address}/ --no-verify {}", scratch.word("tracefile")))
             .ok()
             .shows("Downloading");
@@ -67,7 +67,8 @@ fn a_key_that_is_not_the_certificates_is_refused() {
 
 #[test]
 fn a_failed_download_leaves_the_old_file() {
-    let (scratch, dump) = (Scratch::new(), read("tests/data/osv/net.dump.zst"));
+    let scratch = Scratch::new();
+    let dump = read("tests/data/osv/net.dump.zst");
     let file = scratch.write("tracefile", "old");
     let reply = |head: &str, body: &[u8]| serve(Some([format!("HTTP/1.1 {head}\r\n\r\n").as_bytes(), body].concat())).0;
     for (address, cause) in [
@@ -86,7 +87,8 @@ fn a_failed_download_leaves_the_old_file() {
 #[cfg(unix)]
 #[test]
 fn extract_drives_gdb_and_shows_its_output_on_failure() {
-    let (tools, scratch) = (Scratch::new(), Scratch::new());
+    let tools = Scratch::new();
+    let scratch = Scratch::new();
     let line = format!("extract -e samples/demo -r guest:1234 {}", scratch.write("tracefile", "old"));
     let extract =
         || crate::support::Run::from(crate::support::command(&line).env("PATH", tools.path("")).output().unwrap());

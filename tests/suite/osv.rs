@@ -32,7 +32,8 @@ fn the_three_promised_commands_work_beside_a_tracefile() {
 
 #[test]
 fn a_pipe_and_compression_change_nothing() {
-    let (plain, expected) = (read("tests/data/osv/net.trace"), trace("list tests/data/osv/net.trace").ok().out);
+    let plain = read("tests/data/osv/net.trace");
+    let expected = trace("list tests/data/osv/net.trace").ok().out;
     for bytes in [gzip(&plain), zstd::encode_all(&plain[..], 1).unwrap(), plain] {
         assert_eq!(fed("list", bytes).ok().out, expected);
     }

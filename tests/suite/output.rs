@@ -95,7 +95,8 @@ fn ctrl_c_leaves_no_half_written_file() {
 
 #[test]
 fn every_command_has_an_example_a_man_page_and_completions() {
-    let (scratch, help) = (Scratch::new(), trace("--help").ok().out);
+    let scratch = Scratch::new();
+    let help = trace("--help").ok().out;
     trace(&format!("man --dir {}", scratch.word("man"))).ok();
     let completions = trace("completions bash").ok().out;
     let names: Vec<_> = help

@@ -115,8 +115,10 @@ fn each_sample_gets_the_mappings_of_its_own_process_and_time() {
     // A process, a chain of the 20 pages that are mapped, and perhaps a page that is mapped anew just before.
     let step = (0..2u64, vec(0..20u64, 1..5), proptest::option::weighted(0.002, 0..20u64));
     let outcome = seeded(2).run(&vec(step, 30_000), |steps| {
-        let (mut names, mut expected) = (BTreeMap::new(), Stacks::new());
-        let (mut file, mut buffers) = (start(SAMPLE_TYPE, 0, 0), [Vec::new(), Vec::new()]);
+        let mut names = BTreeMap::new();
+        let mut expected = Stacks::new();
+        let mut file = start(SAMPLE_TYPE, 0, 0);
+        let mut buffers = [Vec::new(), Vec::new()];
         for (time, (process, pages, remapped)) in (1..).zip(steps) {
             let thread = (8 + process) << 32 | (8 + process);
             for &page in &pages {

@@ -18,7 +18,9 @@ fn folded(profile: &Profile) -> Stacks {
 
 /// The stacks that end at the nodes of a tree, outermost function first.
 fn stacks_of_tree(profile: &Profile, orientation: Orientation) -> BTreeMap<Vec<String>, u64> {
-    let (tree, mut path, mut found) = (profile.tree(orientation), Vec::new(), BTreeMap::new());
+    let tree = profile.tree(orientation);
+    let mut path = Vec::new();
+    let mut found = BTreeMap::new();
     for node in tree.walk().skip(1) {
         path.truncate(node.depth() - 1);
         path.push(node.name().to_owned());
@@ -104,10 +106,14 @@ fn heap_logs_agree_with_a_plain_count() {
         head += &format!("a {:x} {}\n", kind % 251 + 1, KINDS.iter().position(|&used| used == kind).unwrap_or(0) + 1);
     }
     let outcome = seeded(8).run(&vec((0..KINDS.len(), any::<bool>()), 2000), |calls| {
-        let (mut text, mut newest) = (head.clone(), None);
-        let (mut live, mut peak, mut temporary) = ([0; 6], [0; 6], [0; 6]);
+        let mut text = head.clone();
+        let mut newest = None;
+        let mut live = [0; 6];
+        let mut peak = [0; 6];
+        let mut temporary = [0; 6];
         for (site, frees) in calls {
-            let (frees, size) = (frees && live[site] > 0, KINDS[site] as i64 % 251 + 1);
+            let frees = frees && live[site] > 0;
+            let size = KINDS[site] as i64 % 251 + 1;
             text += &format!("{} {:x}\n", if frees { '-' } else { '+' }, KINDS[site]);
             live[site] += if frees { -size } else { size };
             temporary[site] += i64::from(frees && newest.take_if(|newest| *newest == site).is_some());
@@ -137,7 +143,8 @@ fn one_thread_and_many_give_the_same_bytes() {
     for input in [&text, &folded, &fleet, "-e samples/demo tests/data/perf/dwarf.data"] {
         for view in ["prof", "flame", "report", "convert --format pprof"] {
             let run = |threads| command(&format!("{view} {input}")).env("RAYON_NUM_THREADS", threads).output().unwrap();
-            let (one, many) = (run("1"), run("7"));
+            let one = run("1");
+            let many = run("7");
             assert!(one.status.success() && one == many, "{view} {input}");
         }
     }

@@ -51,7 +51,8 @@ fn both_samplers_find_a_split_of_three_to_one() {
             .fails(7, "Next: trace flame");
         assert_eq!(run.out, "done\n");
         let stacks = folded(&scratch, "--weight samples");
-        let (three, all) = (stacks.through("main;three;spin"), stacks.through(";spin"));
+        let three = stacks.through("main;three;spin");
+        let all = stacks.through(";spin");
         let five_deviations = 5.0 * (0.75 * 0.25 / all).sqrt();
         assert!(all > 50.0 && (three / all - 0.75).abs() < five_deviations, "{flags}: {three} of {all}");
         if has("perf") {

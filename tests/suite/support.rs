@@ -70,7 +70,8 @@ pub fn trace(line: &str) -> Run {
 /// Runs with `input` on a pipe.
 pub fn fed(line: &str, input: impl AsRef<[u8]>) -> Run {
     let mut child = command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (mut pipe, input) = (child.stdin.take().unwrap(), input.as_ref());
+    let mut pipe = child.stdin.take().unwrap();
+    let input = input.as_ref();
     std::thread::scope(|scope| {
         // A refusal may come before all of the input has been read.
         scope.spawn(move || pipe.write_all(input).ok());

@@ -128,7 +128,9 @@ impl Sampler {
         if is_attached {
             allow_many_files();
         }
-        let (mut declared, mut cpus, mut last_error) = (attrs(subject, settings, tell), Vec::new(), Errno::ESRCH);
+        let mut declared = attrs(subject, settings, tell);
+        let mut cpus = Vec::new();
+        let mut last_error = Errno::ESRCH;
         // SAFETY: `sysconf` takes no pointers.
         for cpu in 0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as i32 {
             let mut events = Vec::new();

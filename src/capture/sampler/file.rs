@@ -86,14 +86,17 @@ impl<'a> Writer<'a> {
             ids_at += 8 * one.ids.len() as u64;
         }
         table.extend(declared.iter().flat_map(|one| words(&one.ids)));
-        let (out, paths, samples) = (BufWriter::with_capacity(1 << 16, file), BTreeSet::new(), BTreeMap::new());
+        let out = BufWriter::with_capacity(1 << 16, file);
+        let paths = BTreeSet::new();
+        let samples = BTreeMap::new();
         let mut writer = Self { file, out, declared, data_start: ids_at, data_end: ids_at, paths, samples };
         writer.out.write_all(&[writer.header(0), table].concat())?;
         Ok(writer)
     }
 
     fn header(&self, features: u64) -> Vec<u8> {
-        let (entry, magic) = (ATTR_BYTES as u64 + 16, u64::from_le_bytes(*b"PERFILE2"));
+        let entry = ATTR_BYTES as u64 + 16;
+        let magic = u64::from_le_bytes(*b"PERFILE2");
         let sections =
             [HEADER_BYTES, entry * self.declared.len() as u64, self.data_start, self.data_end - self.data_start, 0, 0];
         [words(&[magic, HEADER_BYTES, entry]), words(&sections), words(&[features, 0, 0, 0])].concat()
@@ -158,10 +161,8 @@ impl<'a> Writer<'a> {
             .filter_map(MapsLine::parse)
             .filter(|line| line.is_code || line.path.starts_with('/'))
         {
-            let (place, access) = (
-                words(&[line.start, line.end - line.start, line.offset, 0, line.inode, 0]),
-                [libc::PROT_READ | (libc::PROT_EXEC * i32::from(line.is_code)), libc::MAP_PRIVATE],
-            );
+            let place = words(&[line.start, line.end - line.start, line.offset, 0, line.inode, 0]);
+            let access = [libc::PROT_READ | (libc::PROT_EXEC * i32::from(line.is_code)), libc::MAP_PRIVATE];
             let body = [
                 place,
                 pair(access.map(|bits| bits as u32)),
@@ -180,7 +181,9 @@ impl<'a> Writer<'a> {
             self.samples.iter().map(|(&thread, &samples)| (std::cmp::Reverse(samples), thread)).collect();
         threads.sort_unstable();
         let kept: BTreeSet<_> = threads.iter().take(count).map(|thread| thread.1).collect();
-        let (mut from, mut to, mut block) = (self.data_start, self.data_start, Vec::new());
+        let mut from = self.data_start;
+        let mut to = self.data_start;
+        let mut block = Vec::new();
         while from < self.data_end {
             block.resize((self.data_end - from).min(1 << 20) as usize, 0);
             self.file.read_exact_at(&mut block, from)?;
@@ -228,7 +231,8 @@ impl<'a> Writer<'a> {
             (feature::ARCH, counted(std::env::consts::ARCH)),
             (feature::EVENT_DESC, names.collect()),
         ];
-        let (mut tail, mut at) = (Vec::new(), self.data_end + 16 * sections.len() as u64);
+        let mut tail = Vec::new();
+        let mut at = self.data_end + 16 * sections.len() as u64;
         for (_, bytes) in &sections {
             tail.extend(words(&[at, bytes.len() as u64]));
             at += bytes.len() as u64;

@@ -52,7 +52,8 @@ impl Settings {
         attr.set_sample_id_all(1);
         if let Walk::Dwarf(bytes) = self.walk {
             attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
-            (attr.sample_regs_user, attr.sample_stack_user) = (registers::MASK, bytes);
+            attr.sample_regs_user = registers::MASK;
+            attr.sample_stack_user = bytes;
             attr.set_exclude_callchain_user(1);
         }
         attr

@@ -32,8 +32,8 @@ impl Ring {
     /// Appends the records that have been written since the last call, and gives their room back.
     pub fn drain(&mut self, into: &mut Vec<u8>) {
         let head = self.position(std::mem::offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-        let (tail, size) =
-            (self.position(std::mem::offset_of!(perf_event_mmap_page, data_tail)), self.memory.len() - self.page);
+        let tail = self.position(std::mem::offset_of!(perf_event_mmap_page, data_tail));
+        let size = self.memory.len() - self.page;
         let mut at = tail.load(Ordering::Relaxed);
         while at < head {
             let start = at as usize % size;

@@ -58,7 +58,9 @@ pub fn run(target: &Target, settings: &Settings, out: &File) -> Result<()> {
     let mut sampler =
         Sampler { root: target.pid, settings, writer, started: Instant::now(), processes, held: Vec::new() };
     let interval = Duration::from_nanos(SECOND / u64::from(settings.frequency));
-    let (mut last_tick, mut next_tick, mut last_survey) = (Instant::now(), Instant::now() + interval, None::<Instant>);
+    let mut last_tick = Instant::now();
+    let mut next_tick = Instant::now() + interval;
+    let mut last_survey = None::<Instant>;
     while let Some(nap) = target.time_left(next_tick.saturating_duration_since(Instant::now()).min(SURVEY_INTERVAL)) {
         // A thread in an uninterruptible sleep stops when that ends, and must not be kept waiting then.
         std::thread::sleep(if sampler.held.is_empty() { nap } else { nap.min(Duration::from_micros(50)) });
@@ -126,7 +128,8 @@ impl Sampler<'_> {
     }
 
     fn survey(&mut self) -> Result<()> {
-        let (mut waiting, mut alive) = (self.processes.keys().copied().collect::<Vec<_>>(), BTreeMap::new());
+        let mut waiting = self.processes.keys().copied().collect::<Vec<_>>();
+        let mut alive = BTreeMap::new();
         while let Some(pid) = waiting.pop() {
             let threads = ids_in(&format!("/proc/{pid}/task"));
             if threads.is_empty() || alive.contains_key(&pid) {
@@ -229,8 +232,9 @@ impl Sampler<'_> {
         let mut rest = words(&[u32::MAX.into(), held.period]);
         match self.settings.walk {
             Walk::FramePointers => {
-                let (mut chain, mut frame, mut floor) =
-                    (vec![sys::PERF_CONTEXT_USER, registers.pc], registers.fp, registers.sp);
+                let mut chain = vec![sys::PERF_CONTEXT_USER, registers.pc];
+                let mut frame = registers.fp;
+                let mut floor = registers.sp;
                 let mut record = [[0; 8]; 2];
                 // A frame holds its caller's frame and its return address, and callers are further up the stack.
                 while chain.len() <= self.settings.depth.unwrap_or(1024).into()
@@ -238,7 +242,8 @@ impl Sampler<'_> {
                     && read(record.as_flattened_mut(), frame) == 16
                 {
                     chain.push(u64::from_ne_bytes(record[1]));
-                    (floor, frame) = (frame.saturating_add(16), u64::from_ne_bytes(record[0]));
+                    floor = frame.saturating_add(16);
+                    frame = u64::from_ne_bytes(record[0]);
                 }
                 rest.extend([words(&[chain.len() as u64]), words(&chain)].concat());
             }

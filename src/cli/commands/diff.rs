@@ -105,7 +105,8 @@ impl Args {
         if reasons.len() == 2 && format != Format::Json {
             return self.output.skip(console);
         }
-        let (profile, total) = (&comparison.profile, comparison.absolute_total());
+        let profile = &comparison.profile;
+        let total = comparison.absolute_total();
         let scale = Scale { unit: profile.unit(), share_of: self.normalize.then_some(total.after) };
         if let Some(limit) = &self.fail_above {
             let offenders = comparison.over_budget(limit)?;
@@ -130,8 +131,8 @@ impl Args {
             Format::Tree => {
                 self.min_weight.check(profile.unit())?;
                 let least = self.min_weight.of(profile.total(), profile.unit());
-                let (orientation, keep) =
-                    (Orientation::callers_first_if(self.caller_oriented), &|sum: Sum, _, _| sum.weight as f64 >= least);
+                let orientation = Orientation::callers_first_if(self.caller_oriented);
+                let keep = &|sum: Sum, _, _| sum.weight as f64 >= least;
                 let mut tree = profile.tree_of(
                     profile.counted(),
                     &Shape { orientation, collapse: Collapse::Equal, keep, ..Shape::default() },
@@ -179,7 +180,8 @@ impl Args {
                     && query.weight.is_none() =>
             {
                 let mut sides = both(Some(Weight::Samples))?;
-                let (ours, theirs) = (a.unit().name(), b.unit().name());
+                let ours = a.unit().name();
+                let theirs = b.unit().name();
                 sides[0].warnings.push(crate::model::Warning::note(format!(
                     "one side counts {ours} and the other {theirs}, so samples are compared"
                 )));

@@ -68,12 +68,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let (output, orientation) = (&self.view.output, Orientation::callers_first_if(!self.reverse));
-        let (format, mut query) = (output.format(self.format)?, self.view.query()?);
-        (query.rewrite.grouping, query.rewrite.root) = (self.group_by, self.function.map(|name| (name, orientation)));
+        let output = &self.view.output;
+        let orientation = Orientation::callers_first_if(!self.reverse);
+        let format = output.format(self.format)?;
+        let mut query = self.view.query()?;
+        query.rewrite.grouping = self.group_by;
+        query.rewrite.root = self.function.map(|name| (name, orientation));
         query.rewrite.most_frames = self.pruning.most_levels().map(|most| (most, orientation));
         if self.flame_chart {
-            (query.times, query.heap.bins) = (Times::Exact, Some(2000));
+            query.times = Times::Exact;
+            query.heap.bins = Some(2000);
         }
         let profile = console.profile(&query)?;
         if self.flame_chart && profile.extent.is_none() && profile.why_empty().is_none() {

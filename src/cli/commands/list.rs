@@ -87,13 +87,16 @@ impl Common {
     }
 
     fn run(self, console: &mut Console, mut listed: Listed, sort: Option<Sort>, decode_packets: bool) -> Result<()> {
-        let (syntax, mut query) = (self.output.format(self.format)?, self.choice.query(|| self.files.origins())?);
+        let syntax = self.output.format(self.format)?;
+        let mut query = self.choice.query(|| self.files.origins())?;
         self.output.spare(&query.origins)?;
         query.filter.by_prefix = listed == Listed::Events;
         if listed == Listed::Events && (query.filter.slower_than.is_some() || !query.filter.pairs.is_empty()) {
             listed = Listed::Spans;
         }
-        let (header, backtraces, multiline) = (!self.no_header, self.backtrace, self.multiline);
+        let header = !self.no_header;
+        let backtraces = self.backtrace;
+        let multiline = self.multiline;
         let layout = Layout { listed, syntax, header, backtraces, multiline, decode_packets };
         let sort = sort.or((query.origins.len() > 1).then_some(Sort::Time));
         self.output.write(console, Medium::of(syntax), |screen| match screen.is_terminal {
@@ -105,7 +108,9 @@ impl Common {
 
 /// Lines go out as they are read, unless they must be sorted.
 fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: Option<Sort>) -> Result<()> {
-    let (mut text, mut held, mut is_first) = (Vec::new(), Vec::new(), true);
+    let mut text = Vec::new();
+    let mut held = Vec::new();
+    let mut is_first = true;
     let mut put = |line: &[u8]| {
         if is_first {
             screen.out.write_all(layout.opening().as_bytes())?;

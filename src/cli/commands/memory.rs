@@ -64,7 +64,8 @@ pub struct Args {
 
 /// The facets among `words`. The flag takes any number of values, so the files that follow them go back to `files`.
 fn facets(words: &[String], files: &mut Files) -> Result<Vec<Facet>> {
-    let (mut facets, mut trailing) = (Vec::new(), Vec::new());
+    let mut facets = Vec::new();
+    let mut trailing = Vec::new();
     for word in words {
         let parsed: Result<Vec<_>, _> =
             word.split([',', ' ']).filter(|name| !name.is_empty()).map(|name| Facet::from_str(name, false)).collect();
@@ -98,9 +99,10 @@ fn sort_groups(tree: &mut Tree<'_>, sort: Sort) {
 
 impl Args {
     pub fn run(mut self, console: &mut Console) -> Result<()> {
-        let (facets, orientation) =
-            (facets(&self.group_by, &mut self.view.files)?, Orientation::callers_first_if(self.caller_oriented));
-        let (syntax, mut query) = (self.view.output.format(self.format)?, self.view.query()?);
+        let facets = facets(&self.group_by, &mut self.view.files)?;
+        let orientation = Orientation::callers_first_if(self.caller_oriented);
+        let syntax = self.view.output.format(self.format)?;
+        let mut query = self.view.query()?;
         query.weight = query.weight.or(self.leaks.then_some(Weight::Leaked)).or(self.waste.then_some(Weight::Wasted));
         if let Some(weight) = query.weight.as_ref().filter(|weight| !weight.is_heap()) {
             let heap: Vec<_> = Weight::NAMED.iter().filter(|named| named.1.is_heap()).map(|named| named.0).collect();
@@ -112,13 +114,15 @@ impl Args {
         if self.timeline && (query.origins.len() > 1 || syntax == Syntax::Csv) {
             return Err(Error::usage("--timeline follows one recording, and writes text or JSON"));
         }
-        (query.heap.always, query.heap.bins) = (true, self.timeline.then_some(TIMELINE_COLUMNS));
+        query.heap.always = true;
+        query.heap.bins = self.timeline.then_some(TIMELINE_COLUMNS);
         query.rewrite.root = self.function.take().map(|name| (name, orientation));
         query.rewrite.grouping = if facets.contains(&Facet::File) { Grouping::File } else { Grouping::None };
         let mut profile = with_progress(&query.progress, || query.run())?;
         let floor = self.floor(&mut profile, &facets)?;
         console.heed(&profile);
-        let (keep, most_levels) = (&|sum: Sum, _, _| sum.reaches(floor), self.pruning.most_levels());
+        let keep = &|sum: Sum, _, _| sum.reaches(floor);
+        let most_levels = self.pruning.most_levels();
         let shape =
             Shape { orientation, collapse: Collapse::Equal, facets: &facets, most_levels, keep, ..Shape::default() };
         let mut tree = profile.tree_of(profile.counted(), &shape);
@@ -143,7 +147,8 @@ impl Args {
 
     /// The least that a node must have. Adds notes on what the tree will not show.
     fn floor(&self, profile: &mut Profile, facets: &[Facet]) -> Result<Sum> {
-        let (facts, counted) = (&profile.series.heap_facts, profile.counted());
+        let facts = &profile.series.heap_facts;
+        let counted = profile.counted();
         let mut floor = self.pruning.floor(profile, profile.sum(&counted))?;
         let mut notes = Vec::new();
         if self.timeline && !counted.is_empty() && (profile.extent.is_none() || !facts.has_calls || !facts.has_frees) {
@@ -174,7 +179,9 @@ impl Args {
 
 /// If the total is above `limit`, a line that says so, and lines for the functions that hold most of it.
 fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
-    let (unit, facts, weight) = (profile.unit(), &profile.series.heap_facts, profile.weight());
+    let unit = profile.unit();
+    let facts = &profile.series.heap_facts;
+    let weight = profile.weight();
     limit.check(unit)?;
     let used = profile.heap_totals();
     if profile.series.heap.is_empty() || !facts.can_tell(weight) {

@@ -27,7 +27,8 @@ fn announce(console: &mut Console, output: &Output, doing: &str) -> Result<()> {
 
 impl ConvertDump {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let (dump, output) = (origin(&self.dumpfile)?, Output { output: Some(self.tracefile) });
+        let dump = origin(&self.dumpfile)?;
+        let output = Output { output: Some(self.tracefile) };
         output.spare(std::slice::from_ref(&dump))?;
         announce(console, &output, &format!("Converting dump {}", dump.name()))?;
         output.write(console, Medium::Binary, |screen| {
@@ -111,7 +112,8 @@ impl Download {
             timeout: std::time::Duration::from_nanos(self.timeout),
         };
         announce(console, &Output { output: Some(path.clone()) }, &format!("Downloading {}", request.url))?;
-        let (draft, progress) = (Replacement::new(&path)?, std::sync::Arc::default());
+        let draft = Replacement::new(&path)?;
+        let progress = std::sync::Arc::default();
         let fetched = crate::cli::console::with_progress(&progress, || request.fetch(&mut draft.file(), &progress));
         fetched.map_err(|error| crate::cli::output::name_file(error, &path))?;
         // Without a length, only the reply itself shows whether all of it came.

@@ -30,19 +30,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &mut Console, preset: Option<Weight>) -> Result<()> {
-        let (orientation, syntax) =
-            (Orientation::callers_first_if(self.caller_oriented), self.view.output.format(self.format)?);
+        let orientation = Orientation::callers_first_if(self.caller_oriented);
+        let syntax = self.view.output.format(self.format)?;
         let mut query = self.view.query()?;
         query.weight = query.weight.or(preset);
-        (query.rewrite.grouping, query.rewrite.root) = (self.group_by, self.function.map(|name| (name, orientation)));
+        query.rewrite.grouping = self.group_by;
+        query.rewrite.root = self.function.map(|name| (name, orientation));
         let profile = console.profile(&query)?;
         let mut trees = Vec::new();
         for (group, samples) in profile.groups() {
             let whole = profile.sum(&samples);
             let floor = self.pruning.floor(&profile, whole)?;
             let collapse = if syntax == Syntax::Text { Collapse::Equal } else { Collapse::Never };
-            let (keep, most_levels) =
-                (&|sum: crate::profile::Sum, _, _| sum.reaches(floor), self.pruning.most_levels());
+            let keep = &|sum: crate::profile::Sum, _, _| sum.reaches(floor);
+            let most_levels = self.pruning.most_levels();
             let shape = Shape { orientation, collapse, most_levels, keep, ..Shape::default() };
             trees.push((group, whole.reaches(floor).then(|| profile.tree_of(samples, &shape))));
         }

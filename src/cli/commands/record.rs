@@ -191,7 +191,8 @@ mod linux {
             if !path.exists() {
                 return Ok(());
             }
-            let (profile, file) = (console.profile(&Query::file(path))?, quoted(&path.to_string_lossy()));
+            let profile = console.profile(&Query::file(path))?;
+            let file = quoted(&path.to_string_lossy());
             let mut text =
                 format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
             if profile.hits() == 0 && !self.off_cpu {

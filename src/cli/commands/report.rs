@@ -87,7 +87,8 @@ pub fn about(arguments: &[OsString], title: Option<String>, query: &Query) -> Ab
         words.extract_if(.., is_taken).map(|word| quoted(&word)).collect::<Vec<_>>()
     };
     take(&["-o", "--output", "--format", "--title", "-w", "--weight"]);
-    let (slice_arguments, thread_arguments) = (take(&["--since", "--until", "--period"]), take(&["--thread"]));
+    let slice_arguments = take(&["--since", "--until", "--period"]);
+    let thread_arguments = take(&["--thread"]);
     let names: Vec<_> =
         query.origins.iter().take(3).map(|origin| crate::model::base_name(&origin.name()).to_owned()).collect();
     About {

@@ -27,7 +27,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let (syntax, filter) = (self.output.format(self.format)?, self.events.filter()?);
+        let syntax = self.output.format(self.format)?;
+        let filter = self.events.filter()?;
         let timed = self.timed || filter.slower_than.is_some() || !filter.pairs.is_empty();
         let query = Query { filter, names: self.names.options(), ..Query::of(self.files.origins()?) };
         self.output.spare(&query.origins)?;

@@ -41,7 +41,8 @@ impl Args {
 /// Answers whenever the input pauses, so that another program can ask and wait.
 fn answer_input(out: &mut dyn Write, library: &Library) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 20, crate::input::stdin_text()?);
-    let (mut line, mut waiting) = (Vec::new(), Vec::new());
+    let mut line = Vec::new();
+    let mut waiting = Vec::new();
     for number in 1.. {
         line.clear();
         let mut bounded = std::io::Read::take(&mut input, crate::model::limits::LINE_BYTES as u64);

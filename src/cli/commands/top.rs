@@ -50,10 +50,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let (syntax, mut query) = (self.view.output.format(self.format)?, self.view.query()?);
+        let syntax = self.view.output.format(self.format)?;
+        let mut query = self.view.query()?;
         let by_thread = self.busiest.is_some() && self.group_by == Grouping::None;
         query.rewrite.grouping = if by_thread { Grouping::Thread } else { self.group_by };
-        (query.rewrite.labels.key, query.rewrite.library_callers) = (self.by, self.libc);
+        query.rewrite.labels.key = self.by;
+        query.rewrite.library_callers = self.libc;
         let profile = console.profile(&query)?;
         let tables = self.tables(&profile, console);
         if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {

@@ -26,11 +26,13 @@ impl CallLines {
     /// The calls on the lines that `text` starts with, and how many bytes those have. A kind is the number of its site.
     /// It stops early at any line that is unusual, or whose kind is not below `kinds`.
     pub fn read(&mut self, text: &[u8], kinds: usize) -> (&[HeapCall], usize) {
-        let (mut count, mut rest) = (0, text);
+        let mut count = 0;
+        let mut rest = text;
         while let Some((bytes, calls)) = rest.first_chunk().zip(self.calls[count..].first_chunk_mut())
             && let (lines @ 1.., length) = eight_lines(bytes, calls, &self.pairs, kinds)
         {
-            (count, rest) = (count + lines, &rest[length..]);
+            count = count + lines;
+            rest = &rest[length..];
         }
         (&self.calls[..count], text.len() - rest.len())
     }
@@ -41,10 +43,13 @@ impl CallLines {
 fn eight_lines(bytes: &[u8; 72], calls: &mut [HeapCall; 8], pairs: &[i16; 1 << 16], kinds: usize) -> (usize, usize) {
     // Finding all the ends first keeps each line from having to wait for the one before.
     let newlines = |&part| u64::from(u8x16::from_array(part).simd_eq(u8x16::splat(b'\n')).to_bitmask());
-    let (mut ends, mut start) = (bytes.as_chunks().0.iter().map(newlines).rfold(0, |all, part| all << 16 | part), 0);
+    let mut ends = bytes.as_chunks().0.iter().map(newlines).rfold(0, |all, part| all << 16 | part);
+    let mut start = 0;
     for (lines, call) in calls.iter_mut().enumerate() {
-        let (end, word) = (ends.trailing_zeros() as usize, bytes[start..].first_chunk().copied().unwrap_or_default());
-        let (length, word) = (end - start, u64::from_le_bytes(word));
+        let end = ends.trailing_zeros() as usize;
+        let word = bytes[start..].first_chunk().copied().unwrap_or_default();
+        let length = end - start;
+        let word = u64::from_le_bytes(word);
         let sign = (word as u16).wrapping_sub(u16::from_le_bytes(*b"+ "));
         if ends == 0 || !(3..=8).contains(&length) || sign & !2 != 0 {
             return (lines, start);
@@ -57,7 +62,8 @@ fn eight_lines(bytes: &[u8; 72], calls: &mut [HeapCall; 8], pairs: &[i16; 1 << 1
             return (lines, start);
         }
         *call = HeapCall::new(SiteId(kind as u32), sign == 2);
-        (start, ends) = (end + 1, ends & (ends - 1));
+        start = end + 1;
+        ends = ends & (ends - 1);
     }
     (calls.len(), start)
 }

@@ -99,15 +99,14 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let is_raw =
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
-    let (wants_stacks, calls) = (sink.needs().stacks, Calls::new(catalog, sink, is_raw));
+    let wants_stacks = sink.needs().stacks;
+    let calls = Calls::new(catalog, sink, is_raw);
     let (path, program, space, has_trailer, lines, bad_lines, damage, ends_inside_line) = Default::default();
     // The place 0 is an address that heaptrack could not place.
     let frames = vec![catalog.frame(Frame::UNKNOWN)];
-    let (strings, places, nodes) = (
-        vec![StrId::default()],
-        Vec::from_iter(std::iter::once(0..1)),
-        vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: Callers::default() }],
-    );
+    let strings = vec![StrId::default()];
+    let places = Vec::from_iter(std::iter::once(0..1));
+    let nodes = vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: Callers::default() }];
     let mut reader = Reader {
         catalog,
         calls,
@@ -217,8 +216,8 @@ impl Reader<'_> {
             b's' => self.strings.push(self.catalog.strings.intern_lossy(numbers.string(self.version, true)?)),
             b'i' => self.place(numbers)?,
             b't' => {
-                let (place, caller) =
-                    (numbers.next()?, numbers.next().filter(|&caller| caller < self.nodes.len() as u64)?);
+                let place = numbers.next()?;
+                let caller = numbers.next().filter(|&caller| caller < self.nodes.len() as u64)?;
                 let mut frames = self.frames.len() as u32..self.frames.len() as u32 + 1;
                 if self.is_raw {
                     // heaptrack has already moved the address back into the call.
@@ -250,10 +249,14 @@ impl Reader<'_> {
     /// `ADDRESS MODULE`, and then `FUNCTION FILE LINE` for each frame there, as far as they are known.
     fn place(&mut self, mut numbers: Numbers<'_>) -> Option<()> {
         let string = |index: Option<u64>| self.strings.get(usize::try_from(index.unwrap_or(0)).ok()?).copied();
-        let (address, path, start) = (numbers.next()?, string(Some(numbers.next()?))?, self.frames.len());
+        let address = numbers.next()?;
+        let path = string(Some(numbers.next()?))?;
+        let start = self.frames.len();
         let module = self.catalog.module(Module::new(&self.catalog.strings[path], Addressing::Opaque));
         while self.frames.len() == start || !numbers.0.is_empty() {
-            let (function, file, line) = (numbers.next(), numbers.next(), numbers.next());
+            let function = numbers.next();
+            let file = numbers.next();
+            let line = numbers.next();
             function.or(numbers.0.is_empty().then_some(0))?;
             let frame = NamedFrame {
                 name: string(function)?,
@@ -276,10 +279,9 @@ impl Reader<'_> {
             self.space = AddressSpace::default();
             return Some(());
         }
-        let (base, module) = (
-            numbers.next()?,
-            self.catalog.module(Module::new(if path == "x" { &self.program } else { &*path }, Addressing::Linked)),
-        );
+        let base = numbers.next()?;
+        let module =
+            self.catalog.module(Module::new(if path == "x" { &self.program } else { &*path }, Addressing::Linked));
         while let Some((offset, size)) = numbers.next().zip(numbers.next()) {
             let start = base.wrapping_add(offset);
             self.space.map(Mapping { start, end: start.saturating_add(size), offset, module });
@@ -298,7 +300,8 @@ impl Reader<'_> {
             path.push(at as u32);
             at = nodes[at].caller as usize;
         }
-        let ((own, outer), mut callers) = (path.split_at(path.len() % SHARED_NODES), nodes[at].shared);
+        let (own, outer) = path.split_at(path.len() % SHARED_NODES);
+        let mut callers = nodes[at].shared;
         for stretch in outer.rchunks(SHARED_NODES) {
             gather(stretch, nodes, places, frames)?;
             callers = catalog.stacks.add_callers(frames, callers, Novelty::New)?;

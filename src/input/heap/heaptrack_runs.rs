@@ -30,7 +30,8 @@ pub enum Piece<'a> {
 impl Run {
     #[inline(always)]
     pub fn each(&self, mut take: impl FnMut(Piece<'_>) -> Result<()>) -> Result<()> {
-        let (mut call, mut start) = (0, 0);
+        let mut call = 0;
+        let mut start = 0;
         for (count, &(calls, end)) in (1..).zip(&self.lines) {
             if calls as usize > call {
                 take(Piece::Calls(&self.calls[std::mem::replace(&mut call, calls as usize)..calls as usize]))?;
@@ -44,7 +45,9 @@ impl Run {
 
 /// Fills runs for as long as they are wanted. A raw log has addresses in its calls, so they stay lines.
 pub fn split(source: &mut Source, is_raw: bool, exchange: Exchange<'_, Run>) -> Result<()> {
-    let (mut run, mut call_lines, mut kinds) = (Run::default(), CallLines::new(), 0);
+    let mut run = Run::default();
+    let mut call_lines = CallLines::new();
+    let mut kinds = 0;
     loop {
         if !is_raw
             && let [b'+' | b'-', ..] = source.window()

@@ -54,8 +54,9 @@ impl<'a> Calls<'a> {
 
     #[inline]
     fn allocate(&mut self, catalog: &Catalog, site: SiteId, address: Option<u64>) -> Result<()> {
-        let (stack, period, meaning) =
-            (catalog[site].stack, catalog[site].requested, Meaning::Alloc { site, address, layer: Layer::Both });
+        let stack = catalog[site].stack;
+        let period = catalog[site].requested;
+        let meaning = Meaning::Alloc { site, address, layer: Layer::Both };
         self.sink.event(
             catalog,
             &Event {

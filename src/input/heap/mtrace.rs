@@ -40,7 +40,8 @@ fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let (mut calls, mut bad_lines) = (Calls::new(catalog, sink, true), BadLines::default());
+    let mut calls = Calls::new(catalog, sink, true);
+    let mut bad_lines = BadLines::default();
     let mut stacks = Map::<String, StackId>::default();
     while let Some(line) = source.next_line()? {
         let text = String::from_utf8_lossy(line.text.trim_ascii());

@@ -23,7 +23,8 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
     let mut numbers =
         text.split([' ', ':', '[', ']']).filter(|word| !word.is_empty()).map(|word| decimal(word.as_bytes()));
     let mut pair = || {
-        let (blocks, bytes) = (numbers.next()??, numbers.next()??);
+        let blocks = numbers.next()??;
+        let bytes = numbers.next()??;
         // The chance that a block of the mean size was sampled, where samples are a Poisson process over bytes.
         let chance = if interval > 1 && blocks > 0 && bytes > 0 {
             -(-(bytes as f64) / blocks as f64 / interval as f64).exp_m1()
@@ -32,15 +33,21 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
         };
         Some(((blocks as f64 / chance).round() as u64, (bytes as f64 / chance).round() as u64))
     };
-    let ((live_blocks, live_bytes), (allocations, bytes)) = (pair()?, pair()?);
+    let (live_blocks, live_bytes) = pair()?;
+    let (allocations, bytes) = pair()?;
     Some(HeapTotals { allocations, bytes, live_blocks, live_bytes })
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let (mut interval, mut bad_lines, mut maps_text) = (None, BadLines::default(), None::<String>);
-    let (mut rows, mut open, mut last_line) = (Vec::new(), None, 0);
+    let mut interval = None;
+    let mut bad_lines = BadLines::default();
+    let mut maps_text = None::<String>;
+    let mut rows = Vec::new();
+    let mut open = None;
+    let mut last_line = 0;
     // By the number of rows so far, the frames of the latest.
-    let (mut is_go, mut named) = (false, Map::<usize, Vec<_>>::default());
+    let mut is_go = false;
+    let mut named = Map::<usize, Vec<_>>::default();
     while let Some(line) = source.next_line()? {
         let text = String::from_utf8_lossy(line.text.trim_ascii());
         let addresses =
@@ -97,10 +104,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         ));
     }
     catalog.has_frees = true;
-    let (kind, space) = (
-        catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") }),
-        maps::address_space(catalog, &maps_text.unwrap_or_default()),
-    );
+    let kind = catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") });
+    let space = maps::address_space(catalog, &maps_text.unwrap_or_default());
     for (number, (totals, addresses)) in (1..).zip(&rows) {
         let stack = if let Some(frames) = named.get(&number) {
             catalog.stack(frames)

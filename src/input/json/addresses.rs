@@ -20,8 +20,8 @@ struct Profile {
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let profile: Profile = parse(&text(source)?)?;
-    let (kind, space) =
-        (catalog.declare(Kind::sampled("samples", Unit::SAMPLES)), maps::address_space(catalog, &profile.maps));
+    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let space = maps::address_space(catalog, &profile.maps);
     catalog.frame_pointer_walk = true;
     for addresses in &profile.samples {
         let stack = maps::stack(catalog, &space, addresses, true)?;

@@ -55,7 +55,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     }
     let mut frames = Vec::new();
     for function in &profile.functions {
-        let (name, module) = (&function.name, function.module.as_deref().unwrap_or_default());
+        let name = &function.name;
+        let module = function.module.as_deref().unwrap_or_default();
         let (label, module, file, line) = match function.position() {
             Some(line @ 1..) => (format!("{module}:{name}"), "", module, line as u32),
             Some(_) => (module.to_owned(), "", "", 0),
@@ -63,11 +64,9 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             None if modules_of[name].1 && !module.is_empty() => (format!("{module}:{name}"), module, "", 0),
             None => (name.clone(), module, "", 0),
         };
-        let (name, file, module) = (
-            catalog.strings.intern(&label),
-            catalog.strings.intern(file),
-            catalog.module(Module::new(module, Addressing::Opaque)),
-        );
+        let name = catalog.strings.intern(&label);
+        let file = catalog.strings.intern(file);
+        let module = catalog.module(Module::new(module, Addressing::Opaque));
         frames.push(catalog.frame(Frame::Named(NamedFrame { name, module, file, line, ..NamedFrame::default() })));
     }
     let mut sums = Sums::default();

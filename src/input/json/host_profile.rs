@@ -35,10 +35,8 @@ fn read(Reading { source, catalog, sink, path, .. }: Reading<'_>) -> Result<()> 
         ));
     }
     let top = reply.top.ok_or_else(|| Error::input("not a reply to host_profile: it has no `top`"))?;
-    let (kind, module) = (
-        catalog.declare(Kind::sampled("samples", Unit::SAMPLES)),
-        catalog.module(Module::new("", Addressing::ImageOffset)),
-    );
+    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let module = catalog.module(Module::new("", Addressing::ImageOffset));
     let mut rows = Vec::new();
     for (index, (offset, count)) in top.iter().enumerate() {
         let address = hex(offset.as_bytes())

@@ -62,7 +62,8 @@ impl Calls {
                 "" => "(anonymous)",
                 name => name,
             };
-            let (name, file) = (catalog.strings.intern(name), catalog.strings.intern(url));
+            let name = catalog.strings.intern(name);
+            let file = catalog.strings.intern(url);
             catalog.frame(Frame::Named(NamedFrame { name, file, line, ..NamedFrame::default() }))
         };
         let by_id = nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect();
@@ -72,7 +73,8 @@ impl Calls {
             for (child, caller) in
                 node.children.iter().map(|&child| (child, node.id)).chain(node.parent.map(|parent| (node.id, parent)))
             {
-                let (child_index, caller) = (calls.index(child)?, calls.index(caller)?);
+                let child_index = calls.index(child)?;
+                let caller = calls.index(caller)?;
                 if calls.callers[child_index].replace(caller).is_some_and(|other| other != caller) {
                     return Err(Error::input(format!(
                         "nodes[{index}]: node {child} has two parents, or is in a cycle"

@@ -86,14 +86,16 @@ impl Layout {
     }
 
     fn modules(self, body: &[u8]) -> Parsed<'_, Vec<GuestModule>> {
-        let (word, long) = (self.number(4), self.number(8));
+        let word = self.number(4);
+        let long = self.number(8);
         let section = (self.text(), word, word, long, long, long, long).map(drop);
         let module = (self.text(), long, long, self.list(section));
         self.list(module.map(|(path, base, _size, _sections)| GuestModule { path, base }))(body)
     }
 
     fn symbols(self, body: &[u8]) -> Parsed<'_, Vec<GuestSymbol>> {
-        let (word, long) = (self.number(4), self.number(8));
+        let word = self.number(4);
+        let long = self.number(8);
         let lines = self.list((word, word).map(|(offset, line)| (offset as u32, (line as i32).max(0) as u32)));
         let symbol = (self.text(), long, long, self.text(), lines);
         self.list(symbol.map(|(name, address, size, file, lines)| GuestSymbol { name, address, size, file, lines }))(
@@ -114,18 +116,21 @@ impl<'a> Dump<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let order = if bytes.starts_with(b"OSVT") { Endianness::Big } else { Endianness::Little };
         let layout = Layout { start: bytes.as_ptr().addr(), order };
-        let (word, long) = (layout.number(4), layout.number(8));
+        let word = layout.number(4);
+        let long = layout.number(8);
         let (mut input, (_tag, length, mark, version)) = (word, long, word, word)
             .parse(bytes)
             .map_err(|_| Error::input(format!("truncated at offset {}, inside the dump's header", bytes.len())))?;
         if mark != 1 || version >> 16 != 0 {
-            let (major, minor) = (version >> 16, version & 0xffff);
+            let major = version >> 16;
+            let minor = version & 0xffff;
             return Err(Error::input(format!(
                 "unknown dump version {major}.{minor} or byte-order mark {mark:#x} at offset 16"
             )));
         }
         let mut dump = Self { tracepoints: vec![], records: vec![], damage: vec![], guest: Guest::default(), cpus: 0 };
-        let (mut declarations, mut rings) = (Declarations::default(), Vec::new());
+        let mut declarations = Declarations::default();
+        let mut rings = Vec::new();
         while let Ok((rest, (tag, size))) = (word, long).parse(layout.align(input, 8)) {
             let (body, after) = rest.split_at(size.min(rest.len() as u64) as usize);
             input = after;
@@ -152,7 +157,8 @@ impl<'a> Dump<'a> {
                 _ => Ok(()),
             };
             if parsed.is_err() || size > body.len() as u64 {
-                let (tag, at) = (tag.escape_ascii(), layout.offset(body) - 16);
+                let tag = tag.escape_ascii();
+                let at = layout.offset(body) - 16;
                 dump.damage.push(format!("the {tag} chunk at offset {at} is truncated or damaged"));
             }
         }

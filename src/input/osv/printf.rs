@@ -41,7 +41,8 @@ fn conversion(input: &str) -> IResult<&str, Conversion> {
 impl Template {
     /// Whatever is not a conversion stays as text.
     pub fn parse(mut format: &str) -> Self {
-        let (mut pieces, mut text) = (Vec::new(), String::new());
+        let mut pieces = Vec::new();
+        let mut text = String::new();
         while let Some(letter) = format.chars().next() {
             if let Ok((rest, found)) = conversion(format) {
                 pieces.push((std::mem::take(&mut text), found));
@@ -62,7 +63,8 @@ impl Template {
 
     /// Arguments without a conversion follow the text, so that none is lost.
     pub fn fill(&self, values: &[Value<'_>]) -> String {
-        let (mut out, mut values) = (String::new(), values.iter());
+        let mut out = String::new();
+        let mut values = values.iter();
         for (text, conversion) in &self.pieces {
             out.push_str(text);
             out.push_str(&values.next().map_or_else(|| "?".to_owned(), |value| conversion.apply(value)));
@@ -86,7 +88,8 @@ impl Conversion {
     }
 
     fn integer(&self, value: i128) -> String {
-        let (size, least) = (value.unsigned_abs(), self.precision.unwrap_or(0));
+        let size = value.unsigned_abs();
+        let least = self.precision.unwrap_or(0);
         let (prefix, digits) = match self.style {
             'o' => ("0o", format!("{size:0least$o}")),
             'x' => ("0x", format!("{size:0least$x}")),
@@ -97,7 +100,8 @@ impl Conversion {
     }
 
     fn real(&self, value: f64) -> String {
-        let (size, precision) = (value.abs(), self.precision.unwrap_or(6));
+        let size = value.abs();
+        let precision = self.precision.unwrap_or(6);
         let scientific = |decimals: usize| {
             let text = format!("{size:.decimals$e}");
             let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));

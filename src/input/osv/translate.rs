@@ -61,7 +61,8 @@ impl<'a> Translator<'a> {
             tracepoints.iter().map(|tracepoint| tracepoint.name.as_str()).collect();
         let needs = sink.needs();
         catalog.guest = Some(guest);
-        (catalog.has_times, catalog.kinds_add_up) = (true, true);
+        catalog.has_times = true;
+        catalog.kinds_add_up = true;
         catalog.has_frees = names.contains("memory_free");
         let declared = tracepoints.iter().map(|tracepoint| {
             let name = tracepoint.name.as_str();
@@ -101,7 +102,9 @@ impl<'a> Translator<'a> {
     /// Sends the event of a record, whose backtrace has this fingerprint.
     #[inline(always)]
     pub fn push(&mut self, record: &Record<'_>, backtrace: Fingerprint) -> Result<()> {
-        let (time, cpu, payload) = (record.time(), record.cpu(), record.payload);
+        let time = record.time();
+        let cpu = record.cpu();
+        let payload = record.payload;
         self.measure_ring(record, time, cpu);
         let thread = self.thread(record);
         let stack =
@@ -162,7 +165,8 @@ impl<'a> Translator<'a> {
             Role::Free => return Meaning::Free(first),
             Role::Malloc => {
                 let below = self.reserved.remove(&first).unwrap_or_default();
-                let (allocator, allocated) = (below.allocator, below.allocated);
+                let allocator = below.allocator;
+                let allocated = below.allocated;
                 (Site { requested, alignment: third, allocator, allocated, ..here }, Layer::Caller)
             }
             Role::Allocator(allocator) => {

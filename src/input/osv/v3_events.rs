@@ -31,9 +31,10 @@ impl Run {
         let mut rest = &self.bytes[..];
         for shape in &self.shapes {
             let Some((head, body)) = rest.split_first_chunk() else { break };
-            let ((backtrace, after), payload) =
-                (body.split_at(shape.backtrace_bytes as usize), shape.payload_bytes as usize);
-            let (tracepoint, payload) = (shape.tracepoint as usize, &after[8..][..payload]);
+            let (backtrace, after) = body.split_at(shape.backtrace_bytes as usize);
+            let payload = shape.payload_bytes as usize;
+            let tracepoint = shape.tracepoint as usize;
+            let payload = &after[8..][..payload];
             rest = &after[8 + payload.len()..];
             take(&Record { tracepoint, head, backtrace, payload, order: Little }, shape.backtrace)?;
         }
@@ -44,7 +45,8 @@ impl Run {
 /// Fills runs and hands them to `exchange`, for as long as that gives one back to fill. Returns why the file ended early.
 pub fn split(source: &mut Source, tracepoints: &[Tracepoint], exchange: Exchange<'_, Run>) -> Option<String> {
     let by_key: Map<u64, usize> = tracepoints.iter().enumerate().map(|(index, point)| (point.key, index)).collect();
-    let (mut run, mut unfinished) = (Run::default(), Vec::new());
+    let mut run = Run::default();
+    let mut unfinished = Vec::new();
     loop {
         let room = unfinished.len() + RUN_BYTES.max(unfinished.len());
         run.bytes.resize(run.bytes.len().max(room), 0);
@@ -57,7 +59,8 @@ pub fn split(source: &mut Source, tracepoints: &[Tracepoint], exchange: Exchange
             let key = unsigned(&head[..8], Little);
             let Some(&tracepoint) = by_key.get(&key) else { break Some(key) };
             let Some(depth) = body.as_chunks::<8>().0.iter().position(|word| *word == [0; 8]) else { break None };
-            let (backtrace, after) = (&body[..depth * 8], &body[depth * 8 + 8..]);
+            let backtrace = &body[..depth * 8];
+            let after = &body[depth * 8 + 8..];
             let Some(payload) = tracepoints[tracepoint].signature.payload(after) else { break None };
             run.shapes.push(Shape {
                 tracepoint: tracepoint as u32,

@@ -28,7 +28,8 @@ impl AddressCache {
     /// The number of `address`, which `find` gives if it is not remembered.
     #[inline(always)]
     pub fn number(&mut self, owner: u32, address: u64, find: impl FnOnce() -> u32) -> u32 {
-        let (slot, tag) = (&mut self.0[slot(owner, address)], u64::from(owner) << 32);
+        let slot = &mut self.0[slot(owner, address)];
+        let tag = u64::from(owner) << 32;
         let number = (slot[1] ^ tag).wrapping_sub(1);
         if slot[0] != address || number >= u32::MAX.into() {
             std::hint::cold_path();

@@ -79,7 +79,9 @@ impl Sample<'_> {
     /// Newer versions of `perf record --off-cpu` put a wait's thread, length and stack in the payload.
     pub fn unpack_off_cpu(&mut self) -> Option<()> {
         let mut words = Words(std::mem::take(&mut self.raw));
-        (self.stamp.pid, self.stamp.tid, self.period) = (words.u32()?, words.u32()?, words.u64()?);
+        self.stamp.pid = words.u32()?;
+        self.stamp.tid = words.u32()?;
+        self.period = words.u64()?;
         words.u64().and_then(|count| words.items(count, 8)).map(|chain| self.chain = chain)
     }
 
@@ -167,7 +169,8 @@ impl Attr {
     /// Reads a sample up to its stack copy. The fields after that are of no use here.
     #[inline(always)]
     pub fn sample<'a>(&self, body: &'a [u8]) -> Option<Sample<'a>> {
-        let (mut words, mut sample) = (Words(body), Sample::default());
+        let mut words = Words(body);
+        let mut sample = Sample::default();
         words.items(self.count(IDENTIFIER) as u64, 8)?;
         if self.has(IP) {
             sample.ip = Some(words.u64()?);
@@ -213,7 +216,8 @@ impl Attr {
     fn read_stamp(&self, words: &mut Words<'_>, between: u64) -> Option<Stamp> {
         let mut stamp = Stamp::default();
         if self.has(TID) {
-            (stamp.pid, stamp.tid) = (words.u32()?, words.u32()?);
+            stamp.pid = words.u32()?;
+            stamp.tid = words.u32()?;
         }
         if self.has(TIME) {
             stamp.time = words.u64()?;
@@ -231,7 +235,8 @@ impl Attr {
         // A group has its two times before all the values; a single counter has them between its value and its id.
         let inner_times = (enabled + running) * (1 - is_group);
         words.items(((enabled + running) * is_group) as u64, 8)?;
-        (sample.counter_size, sample.counter_id_at) = (8 * (1 + inner_times + id + lost), 8 * (1 + inner_times));
+        sample.counter_size = 8 * (1 + inner_times + id + lost);
+        sample.counter_id_at = 8 * (1 + inner_times);
         sample.counters =
             words.items(count, sample.counter_size).map(|counters| if id == 1 { counters } else { &[] })?;
         Some(())

@@ -83,7 +83,8 @@ impl Addresses {
     /// `spaces` are by context. `look_up` finds a frame the slow way.
     #[inline(always)]
     fn frame(&mut self, number: u32, spaces: &[&Space; 4], look_up: impl FnOnce(&Space, u64) -> FrameId) -> FrameId {
-        let (index, space) = (number as usize / 4, spaces[number as usize % 4]);
+        let index = number as usize / 4;
+        let space = spaces[number as usize % 4];
         let last = &mut self.found[index];
         if last.version != space.version {
             std::hint::cold_path();
@@ -114,15 +115,20 @@ impl Chains {
     #[inline(never)]
     fn add_tail(&mut self, chain: &[u8]) {
         self.numbers.resize(self.numbers.len().max(chain.len() / 8), 0);
-        let (mut words, found) = (numbers(chain), &mut self.numbers[..]);
-        let (mut whose, mut back, mut count) = (words.next().map_or(0, context), 1, 0);
+        let mut words = numbers(chain);
+        let found = &mut self.numbers[..];
+        let mut whose = words.next().map_or(0, context);
+        let mut back = 1;
+        let mut count = 0;
         for address in words.skip(1) {
             if address >= FIRST_MARKER {
-                (whose, back) = (context(address), 0);
+                whose = context(address);
+                back = 0;
                 continue;
             }
             found[count] = self.addresses.number(whose, address.saturating_sub(back));
-            (back, count) = (1, count + 1);
+            back = 1;
+            count = count + 1;
         }
         self.tails.push(&found[..count]);
     }
@@ -165,7 +171,8 @@ impl Chains {
             cache.expect(spaces[later.context as usize].version, later.address);
             prefetch(self.callers.get(later.tail as usize));
         }
-        let (versions, Head { address, context, tail }) = ([spaces[0].version, spaces[1].version], self.heads[chain]);
+        let versions = [spaces[0].version, spaces[1].version];
+        let Head { address, context, tail } = self.heads[chain];
         let first = machine.frame(catalog, cache, spaces[context as usize], address);
         let frame =
             |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));

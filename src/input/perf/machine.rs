@@ -123,11 +123,16 @@ impl Machine {
         let mut words = Words(record.body);
         match record.kind {
             record::COMM => {
-                let (pid, tid, name) = (words.u32()?, words.u32()?, catalog.strings.intern(&c_string(words.0)));
+                let pid = words.u32()?;
+                let tid = words.u32()?;
+                let name = catalog.strings.intern(&c_string(words.0));
                 self.name(catalog, pid, tid, name);
             }
             record::FORK => {
-                let (pid, parent_pid, tid, parent_tid) = (words.u32()?, words.u32()?, words.u32()?, words.u32()?);
+                let pid = words.u32()?;
+                let parent_pid = words.u32()?;
+                let tid = words.u32()?;
+                let parent_tid = words.u32()?;
                 match self.threads.get(&parent_tid) {
                     Some(&parent) => drop(self.name(catalog, pid, tid, catalog[parent].name)),
                     None => drop(self.threads.remove(&tid)),
@@ -137,7 +142,9 @@ impl Machine {
                 }
             }
             record::KSYMBOL => {
-                let (start, length, _kind_and_flags) = (words.u64()?, words.u32()?, words.u32()?);
+                let start = words.u64()?;
+                let length = words.u32()?;
+                let _kind_and_flags = words.u32()?;
                 let name = c_string(words.0);
                 let module = catalog.module(Module::new(format!("[{name}]"), Addressing::Kernel));
                 self.generated.insert(module, catalog.strings.intern(&name));
@@ -155,10 +162,18 @@ impl Machine {
         build_ids: &Map<String, Vec<u8>>,
     ) -> Option<()> {
         let mut words = Words(record.body);
-        let (pid, _tid, start, length, offset) = (words.u32()?, words.u32()?, words.u64()?, words.u64()?, words.u64()?);
-        let (mut is_code, mut own_id, mut inode) = (record.misc & MISC_MMAP_DATA == 0, None, 0);
+        let pid = words.u32()?;
+        let _tid = words.u32()?;
+        let start = words.u64()?;
+        let length = words.u64()?;
+        let offset = words.u64()?;
+        let mut is_code = record.misc & MISC_MMAP_DATA == 0;
+        let mut own_id = None;
+        let mut inode = 0;
         if record.kind == record::MMAP2 {
-            let (identity, protection, _flags) = (words.items(24, 1)?, words.u32()?, words.u32()?);
+            let identity = words.items(24, 1)?;
+            let protection = words.u32()?;
+            let _flags = words.u32()?;
             is_code = protection & 4 != 0;
             inode = Words(&identity[8..]).u64()?;
             own_id = identity[4..].get(..identity[0].into()).filter(|_| record.misc & MISC_MMAP_BUILD_ID != 0);

@@ -106,10 +106,12 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         None => Stream::new(source, String::new(), 16, None),
     }];
     streams.extend(sources.zip(names).map(|(source, name)| Stream::new(source, format!(" of {name}"), 0, None)));
-    let (attrs, damage) = (header.attrs.clone(), header.damage.clone());
+    let attrs = header.attrs.clone();
+    let damage = header.damage.clone();
     let wants_stacks = sink.needs().stacks;
     let mut session = Session::new(catalog, sink, unwinder, header);
-    let ((messages, received), (give_back, spent)) = (sync_channel(64), sync_channel(1));
+    let (messages, received) = sync_channel(64);
+    let (give_back, spent) = sync_channel(1);
     let read = move || order::read_in_order(streams, attrs, wants_stacks, Link { messages, spent });
     let (cuts, outcome) = beside(read, || {
         // Giving back fails only if the reader has finished.

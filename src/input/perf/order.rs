@@ -95,7 +95,8 @@ impl Sorter {
                 }
                 _ => self.study(&record, &mut unnumbered).unwrap_or((self.previous, None)),
             };
-            (self.previous, self.latest) = (time, self.latest.max(time));
+            self.previous = time;
+            self.latest = self.latest.max(time);
             let body = brief.map_or_else(|| self.keep(block, range.clone()), Body::Brief);
             let item = Item { time, chain: NO_CHAIN, body };
             self.held_bytes += item.bytes();
@@ -131,7 +132,8 @@ impl Sorter {
         let sample = attr.sample(record.body)?;
         let is_numbered = self.wants_stacks && !attr.copies_stacks() && is_self_contained(&sample);
         if is_numbered {
-            let (chain, mut words) = (sample.chain, numbers(sample.chain));
+            let chain = sample.chain;
+            let mut words = numbers(sample.chain);
             let (marker, first) = words.next().zip(words.next())?;
             let tail = Fingerprint::of(&chain[16..]).with(marker);
             self.chains.expect(tail.with(first));

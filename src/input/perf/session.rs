@@ -65,7 +65,8 @@ impl<'a> Session<'a> {
     }
 
     pub fn take(&mut self, batch: &Batch) -> Result<()> {
-        let (mut start, count) = (0, batch.items.len());
+        let mut start = 0;
+        let count = batch.items.len();
         while start < count {
             let changes =
                 |&index: &usize| batch.kind(index) >= record::HEADER_ATTR || Machine::is_changed_by(batch.kind(index));
@@ -79,8 +80,8 @@ impl<'a> Session<'a> {
             if batch.kind(start) < record::HEADER_ATTR {
                 self.declare_kinds();
             }
-            let (unwound, none) =
-                (if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() }, Unwound::default());
+            let unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() };
+            let none = Unwound::default();
             for (index, item) in (start..).zip(&batch.items[start..end]) {
                 if let Some((stacks, later)) = self.stacks.as_ref().zip(batch.items.get(index + AHEAD)) {
                     stacks.chains.expect(later.chain);
@@ -118,7 +119,10 @@ impl<'a> Session<'a> {
     }
 
     fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<Unwound> {
-        let (catalog, machine, unwinder, attrs) = (&*self.catalog, &self.machine, self.unwinder, &self.header.attrs);
+        let catalog = &*self.catalog;
+        let machine = &self.machine;
+        let unwinder = self.unwinder;
+        let attrs = &self.header.attrs;
         let one = |index| {
             let record = batch.record(index).filter(|record| record.kind == record::SAMPLE)?;
             let attr = attrs.all.get(attrs.owner(&record)?).filter(|attr| attr.copies_stacks())?;
@@ -132,11 +136,13 @@ impl<'a> Session<'a> {
 
     /// Declares the events that have been described since the last call.
     fn declare_kinds(&mut self) {
-        let (header, catalog) = (&self.header, &mut *self.catalog);
+        let header = &self.header;
+        let catalog = &mut *self.catalog;
         if self.kinds.len() == header.attrs.all.len() {
             return;
         }
-        (catalog.host.arch, catalog.host.release) = (header.arch.clone(), header.release.clone());
+        catalog.host.arch = header.arch.clone();
+        catalog.host.release = header.release.clone();
         for attr in &header.attrs.all[self.kinds.len()..] {
             let layout = header.layouts.get(&attr.config).filter(|_| attr.source == TRACEPOINT);
             let name =
@@ -259,8 +265,8 @@ impl<'a> Session<'a> {
             (_, 0b11) => Meaning::SwitchOut(Leaving::Preempted),
             _ => Meaning::SwitchIn,
         };
-        let (kind, thread) =
-            (self.translator.side_band(self.catalog), self.machine.thread(self.catalog, stamp.pid, stamp.tid));
+        let kind = self.translator.side_band(self.catalog);
+        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
         self.sink.event(
             self.catalog,
             &Event { time: stamp.time, thread, cpu: stamp.cpu, meaning, ..Event::new(kind, StackId::default()) },

@@ -143,10 +143,13 @@ impl StackBuilder {
         sample: &Sample<'_>,
         unwound: &Unwound,
     ) -> usize {
-        let (user, kernel, foreign) =
-            (machine.space(Some(sample.stamp.pid)), machine.space(None), machine.space(Some(u32::MAX)));
+        let user = machine.space(Some(sample.stamp.pid));
+        let kernel = machine.space(None);
+        let foreign = machine.space(Some(u32::MAX));
         let own = if in_kernel { kernel } else { user };
-        let (mut space, mut rest, mut depth) = (own, sample.chain, 0);
+        let mut space = own;
+        let mut rest = sample.chain;
+        let mut depth = 0;
         self.frames.clear();
         loop {
             let count = numbers(rest).take_while(|&address| address < FIRST_MARKER).count();

@@ -96,7 +96,8 @@ impl<'a> Stream<'a> {
         let room = left.min(pool.room().max(self.unfinished.len()) as u64) as usize;
         let (block, length) = pool.block(&self.unfinished, room, |space| self.source.fill(space));
         self.has_ended = length == self.unfinished.len();
-        let (mut at, mut records) = (0, Vec::with_capacity(2048));
+        let mut at = 0;
+        let mut records = Vec::with_capacity(2048);
         while at < length {
             let size = match record_length(&block[at..length]) {
                 Ok(Some(size)) if at + size <= length => size,
@@ -140,8 +141,8 @@ impl<'a> Stream<'a> {
     }
 
     fn damaged(&mut self, at: usize, cause: &str) -> Result<()> {
-        (self.has_ended, self.cut) =
-            (true, Some(format!("damaged at offset {}{}: {cause}", self.offset + at as u64, self.name)));
+        self.has_ended = true;
+        self.cut = Some(format!("damaged at offset {}{}: {cause}", self.offset + at as u64, self.name));
         Ok(())
     }
 }
@@ -171,7 +172,8 @@ impl Unpacker {
                 return Ok(Err("a compressed record cannot be unpacked".to_owned()));
             };
             packed = &packed[step.bytes_read..];
-            let (block, mut at) = (Arc::new([&self.unfinished, &self.scratch[..step.bytes_written]].concat()), 0);
+            let block = Arc::new([&self.unfinished, &self.scratch[..step.bytes_written]].concat());
+            let mut at = 0;
             let mut records = Vec::new();
             let damage = loop {
                 match record_length(&block[at..]) {

@@ -84,7 +84,9 @@ impl Field {
         let mut parts = line.split(';').map(str::trim);
         let declaration = parts.next()?;
         let mut number = |key| parts.next()?.strip_prefix(key)?.parse::<u16>().ok().map(usize::from);
-        let (offset, size, is_signed) = (number("offset:")?, number("size:")?, number("signed:") == Some(1));
+        let offset = number("offset:")?;
+        let size = number("size:")?;
+        let is_signed = number("signed:") == Some(1);
         let (head, count) = declaration
             .strip_suffix(']')
             .and_then(|rest| rest.rsplit_once('['))

@@ -56,8 +56,12 @@ fn enters_kernel(catalog: &Catalog, frame: FrameId) -> bool {
 
 /// Each map is a kind of event. Keys that are not stacks, such as a command's name, become the outermost frames.
 fn read_bpftrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let (mut kinds, mut bad_lines) = (Map::<Vec<u8>, KindId>::default(), BadLines::default());
-    let (mut open, mut frames, mut keys, mut earlier) = (None, Vec::new(), Vec::new(), 0);
+    let mut kinds = Map::<Vec<u8>, KindId>::default();
+    let mut bad_lines = BadLines::default();
+    let mut open = None;
+    let mut frames = Vec::new();
+    let mut keys = Vec::new();
+    let mut earlier = 0;
     while let Some(line) = source.next_line()? {
         let mut text = line.text.trim_ascii_end();
         if let Some((name, rest)) = map_start(text) {
@@ -65,7 +69,9 @@ fn read_bpftrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<(
                 .entry_ref(name)
                 .or_insert_with(|| catalog.declare(Kind::sampled(String::from_utf8_lossy(name), Unit::SAMPLES)));
             open.replace((kind, line.number)).into_iter().for_each(|(_, start)| bad_lines.add(start));
-            (text, frames, keys) = (rest, Vec::new(), Vec::new());
+            text = rest;
+            frames = Vec::new();
+            keys = Vec::new();
         } else if open.is_some() && text.first().is_some_and(u8::is_ascii_whitespace) {
             // In bpftrace's perf mode, a frame is as `perf script` prints it.
             frames.push(match FrameLine::parse(text).filter(|_| text.starts_with(b"\t")) {
@@ -112,10 +118,12 @@ fn count_line(line: &[u8]) -> Option<(&[u8], u64)> {
 /// Indented frames, as ``module`function+offset``, and then the count. Other keys may come before or with the count.
 fn read_dtrace(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
-    let (mut frames, mut keys, mut start) = (Vec::new(), Vec::new(), 0);
+    let mut frames = Vec::new();
+    let mut keys = Vec::new();
+    let mut start = 0;
     while let Some(line) = source.next_line()? {
-        let (text, indent) =
-            (line.text.trim_ascii(), line.text.iter().take_while(|byte| byte.is_ascii_whitespace()).count());
+        let text = line.text.trim_ascii();
+        let indent = line.text.iter().take_while(|byte| byte.is_ascii_whitespace()).count();
         // DTrace's own messages, and the probe that printed the aggregation: `CPU ID FUNCTION:NAME`.
         let numbers = text.split(|&byte| byte == b' ').filter(|word| !word.is_empty()).take(2).filter_map(decimal);
         if text.is_empty() || indent == 0 || (numbers.count() == 2 && text.contains(&b':')) {

@@ -72,7 +72,9 @@ pub fn parse<W: Worker>(
     std::thread::scope(|scope| {
         let (send, results) = sync_channel(workers * 4);
         for index in 0..workers {
-            let (send, mut worker, mut buffer) = (send.clone(), new_worker(), Vec::new());
+            let send = send.clone();
+            let mut worker = new_worker();
+            let mut buffer = Vec::new();
             scope.spawn(move || {
                 loop {
                     let next = feed.lock().unwrap_or_else(PoisonError::into_inner).next(&mut buffer, &worker);
@@ -84,7 +86,8 @@ pub fn parse<W: Worker>(
             });
         }
         drop(send);
-        let (mut early, mut due) = (BTreeMap::new(), 1);
+        let mut early = BTreeMap::new();
+        let mut due = 1;
         for (number, result) in results {
             early.insert(number, result);
             while let Some((index, parsed)) = early.remove(&due) {

@@ -38,7 +38,8 @@ fn scheduler(text: &str) -> Option<Vec<(&str, Value<'_>)>> {
             .filter(|task| task.2.contains("CPU:"))
             .map(|(name, pid, _)| vec![("comm", name), ("pid", pid)]);
     };
-    let ((name, pid, state), (next_name, next_pid, _)) = (task(previous)?, task(next)?);
+    let (name, pid, state) = task(previous)?;
+    let (next_name, next_pid, _) = task(next)?;
     Some(vec![
         ("prev_comm", name),
         ("prev_pid", pid),

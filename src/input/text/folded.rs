@@ -24,7 +24,8 @@ fn first_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 
 fn recognise(head: &[u8]) -> bool {
     let good = first_lines(head).filter(|line| split_value(line).is_some_and(|(stack, _)| !stack.is_empty()));
-    let (all, has_callers) = (first_lines(head).count(), good.clone().any(|line| line.contains(&b';')));
+    let all = first_lines(head).count();
+    let has_callers = good.clone().any(|line| line.contains(&b';'));
     let is_text = !first_lines(head).any(|line| line.contains(&0));
     // Lines that end in a number are common in other text, so without any `;` every line must fit.
     all > 0 && is_text && if has_callers { good.count() * 3 >= all } else { good.count() == all }
@@ -53,7 +54,8 @@ impl Worker for FoldedWorker {
     }
 
     fn parse(&mut self, chunk: &[u8]) -> Parsed {
-        let (mut parsed, known) = (Parsed::default(), self.names.len());
+        let mut parsed = Parsed::default();
+        let known = self.names.len();
         for line in pieces(chunk.strip_suffix(b"\n").unwrap_or(chunk), b'\n') {
             parsed.lines += 1;
             // Joining files with `cat` leaves their byte order marks inside.

@@ -47,7 +47,8 @@ impl BadLines {
 
     pub fn report(&self, catalog: &mut Catalog, format: &str) {
         let numbers: Vec<_> = self.first.iter().map(u64::to_string).collect();
-        let (numbers, more) = (numbers.join(", "), if self.count > Self::LISTED as u64 { " and others" } else { "" });
+        let numbers = numbers.join(", ");
+        let more = if self.count > Self::LISTED as u64 { " and others" } else { "" };
         match self.count {
             0 => {}
             1 => catalog.warn(format!("line {numbers} cannot be parsed as {format}, and is left out")),

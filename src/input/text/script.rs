@@ -57,7 +57,8 @@ fn anchor(head: &[u8]) -> Option<Anchor> {
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let (head, mut wanted) = (source.window(), source.window().len());
+    let head = source.window();
+    let mut wanted = source.window().len();
     let mut found = anchor(head);
     let setting = |name: &str| {
         let lines =
@@ -70,7 +71,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     catalog.host.arch = setting("# arch :").unwrap_or_default();
     catalog.host.release = setting("# os release :").unwrap_or_default();
     while found.is_none() && source.peek(wanted * 2).len() > wanted {
-        (found, wanted) = (anchor(source.window()), wanted * 2);
+        found = anchor(source.window());
+        wanted = wanted * 2;
     }
     let anchor = found.unwrap_or(Anchor::Time);
     let whole_lines = &source.window()[..memchr::memrchr(b'\n', source.window()).unwrap_or(0)];
@@ -137,13 +139,12 @@ impl Reader {
         }
         let mut stacks = catalog.stacks.add_all(&mut self.queue)?;
         for entry in &parsed.entries {
-            let (name, payload) = (&parsed.text[entry.event.clone()], &parsed.text[entry.payload.clone()]);
+            let name = &parsed.text[entry.event.clone()];
+            let payload = &parsed.text[entry.payload.clone()];
             let Heading { cpu, time, period, .. } = entry.numbers;
-            let (thread, cpu, time) = (
-                self.thread(catalog, entry, &parsed.text[entry.comm.clone()]),
-                cpu.unwrap_or(NO_CPU),
-                time.unwrap_or(0),
-            );
+            let thread = self.thread(catalog, entry, &parsed.text[entry.comm.clone()]);
+            let cpu = cpu.unwrap_or(NO_CPU);
+            let time = time.unwrap_or(0);
             if let Some(record) = name.strip_prefix(b"PERF_RECORD_") {
                 if let Some(meaning) = side_band(catalog, record, payload) {
                     let event = Event::new(self.translator.side_band(catalog), StackId::default());
@@ -183,7 +184,8 @@ impl Reader {
             return catalog
                 .frame(Frame::Address { module, address: line.offset.filter(|_| is_offset).unwrap_or(address) });
         };
-        let (name, file) = (catalog.strings.intern_lossy(symbol), catalog.strings.intern_lossy(&line.file));
+        let name = catalog.strings.intern_lossy(symbol);
+        let file = catalog.strings.intern_lossy(&line.file);
         catalog.frame(Frame::Named(NamedFrame { name, module, file, line: line.line, address, inlined }))
     }
 

@@ -43,6 +43,7 @@ impl RecentHeadings {
         self.next = (self.next + 1) % self.known.len();
         let known = &mut self.known[self.next];
         line.clone_into(&mut known.line);
-        (known.numbers, known.parts) = (heading.numbers(), [time_word, comm, event].map(place));
+        known.numbers = heading.numbers();
+        known.parts = [time_word, comm, event].map(place);
     }
 }

@@ -79,7 +79,8 @@ impl<'a> Heading<'a> {
                 let (at, word, nanoseconds) = ends
                     .map(|end| last_word(&line[..=end]))
                     .find_map(|(before, word)| Some((before.len(), word, time(word)?)))?;
-                (heading.time, heading.time_word) = (Some(nanoseconds), word);
+                heading.time = Some(nanoseconds);
+                heading.time_word = word;
                 (&line[..at], &line[at + word.len()..])
             }
             Anchor::Event => line.split_at(words(line).find(|(_, word)| is_event(word))?.0),
@@ -106,7 +107,8 @@ impl<'a> Heading<'a> {
             _ => {}
         }
         if let Some((at, word)) = words(right).next().filter(|(_, word)| is_event(word)) {
-            (heading.event, right) = (word.strip_suffix(b":").unwrap_or(word), &right[at + word.len()..]);
+            heading.event = word.strip_suffix(b":").unwrap_or(word);
+            right = &right[at + word.len()..];
         }
         // Where spaces have been squeezed, a counter's frame is still the first thing after its name.
         let squeezed = || {
@@ -115,7 +117,8 @@ impl<'a> Heading<'a> {
                 .filter(|(_, word)| hex(word).is_some() && right.ends_with(b")") && heading.period.is_some())
         };
         let start = frame_start(right).or_else(|| Some(squeezed()?.0)).unwrap_or(right.len());
-        (heading.payload, heading.frame) = (right[..start].trim_ascii(), &right[start..]);
+        heading.payload = right[..start].trim_ascii();
+        heading.frame = &right[start..];
         heading.take_thread(left, has_ids);
         Some(heading)
     }
@@ -136,7 +139,8 @@ impl<'a> Heading<'a> {
         let is_id = |word: &[u8]| has_ids && word.split(|&byte| byte == b'/').all(|part| id(part).is_some());
         let cpu = |word: &[u8]| id(word.strip_prefix(b"[")?.strip_suffix(b"]")?);
         // `-F +tod` and `-F +misc` put a date, a time of day and some letters after the ids.
-        let (mut rest, mut skipped) = (left, 0);
+        let mut rest = left;
+        let mut skipped = 0;
         while let (before, word) = last_word(rest)
             && skipped < 3
             && !before.is_empty()
@@ -145,7 +149,8 @@ impl<'a> Heading<'a> {
         {
             let is_extra = word.iter().all(|byte| b"KUHGgMESp".contains(byte))
                 || (word.len() >= 8 && word.iter().all(|byte| b"0123456789-:.".contains(byte)));
-            (rest, skipped) = (before, if is_extra { skipped + 1 } else { 4 });
+            rest = before;
+            skipped = if is_extra { skipped + 1 } else { 4 };
         }
         if skipped < 4 && (is_id(last_word(rest).1) || cpu(last_word(rest).1).is_some()) {
             left = rest;
@@ -153,13 +158,16 @@ impl<'a> Heading<'a> {
         if let (before, word) = last_word(left)
             && let Some(cpu) = cpu(word)
         {
-            (self.cpu, left) = (Some(cpu), before);
+            self.cpu = Some(cpu);
+            left = before;
         }
         if let (before, word) = last_word(left)
             && is_id(word)
         {
             let mut ids = word.rsplit(|&byte| byte == b'/').map(id);
-            (self.tid, self.pid, left) = (ids.next().flatten(), ids.next().flatten(), before);
+            self.tid = ids.next().flatten();
+            self.pid = ids.next().flatten();
+            left = before;
         }
         self.comm = left.trim_ascii();
     }

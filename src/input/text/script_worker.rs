@@ -75,14 +75,17 @@ impl Worker for ScriptWorker {
             *self = Self::new(self.anchor, self.has_ids);
         }
         parsed.frames.reserve(rest.len() / 48);
-        let (known, mut previous, mut is_open) = (self.frames.len(), NONE, false);
+        let known = self.frames.len();
+        let mut previous = NONE;
+        let mut is_open = false;
         while !rest.is_empty() {
             parsed.lines += 1;
             if let Some(&guess) = self.followers.get(previous as usize).filter(|&&guess| guess != NONE)
                 && let Some(after) = rest.strip_prefix(self.lines.get(guess as usize))
             {
                 parsed.frames.push(guess);
-                (previous, rest) = (guess, after);
+                previous = guess;
+                rest = after;
                 continue;
             }
             let line;
@@ -167,7 +170,9 @@ impl ScriptWorker {
                     parsed.text.extend(text);
                     parsed.text.len() - text.len()..parsed.text.len()
                 };
-                let (comm, event, payload) = (keep(heading.comm), keep(heading.event), keep(heading.payload));
+                let comm = keep(heading.comm);
+                let event = keep(heading.event);
+                let payload = keep(heading.payload);
                 let numbers = heading.numbers();
                 parsed.is_cut = is_last
                     && parsed.entries.last().is_some_and(|last| {

@@ -26,7 +26,8 @@ impl Writer<'_> {
     }
 
     fn start_track(&mut self, pid: Option<u32>, name: String) -> Result<()> {
-        (self.pid, self.tid) = (pid.unwrap_or(1), self.tid + 1);
+        self.pid = pid.unwrap_or(1);
+        self.tid = self.tid + 1;
         self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: object! { name: name } })
     }
 
@@ -37,7 +38,8 @@ impl Writer<'_> {
         (start, end): (u64, u64),
         args: impl serde::Serialize,
     ) -> Result<()> {
-        let (ts, dur) = (microseconds(start), microseconds(end - start));
+        let ts = microseconds(start);
+        let dur = microseconds(end - start);
         self.event(
             object! { ph: "X", cat: category, name: name, pid: self.pid, tid: self.tid, ts: ts, dur: dur, args: args },
         )
@@ -50,7 +52,9 @@ impl Writer<'_> {
         gaps.sort_unstable();
         let usual_gap = gaps.get(gaps.len() / 2).copied().filter(|&gap| gap > 0);
         // For each frame that is open, outermost first: its function, and the time and the weight so far at its start.
-        let (mut open, mut end, mut weight) = (Vec::<(u32, u64, u64)>::new(), 0u64, 0);
+        let mut open = Vec::<(u32, u64, u64)>::new();
+        let mut end = 0u64;
+        let mut weight = 0;
         for (position, sample) in samples.iter().map(|&index| Some(profile.sample(index))).chain([None]).enumerate() {
             let own = sample.map_or(0, |sample| sample.weight);
             let next_gap = samples.get(position + 1).map(|&next| time(next) - time(samples[position]));
@@ -77,7 +81,8 @@ impl Writer<'_> {
                 )?;
             }
             open.extend(stack.iter().rev().skip(shared).map(|&function| (function, start, weight)));
-            (end, weight) = (start.saturating_add(length), weight + own);
+            end = start.saturating_add(length);
+            weight = weight + own;
         }
         Ok(())
     }

@@ -14,7 +14,8 @@ fn quoted(text: &str) -> String {
 /// Functions that weigh less than `least` are left out, as are calls that weigh less than a fifth of it.
 pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
     const LINE_CHARS: usize = 48;
-    let (total, unit) = (profile.total(), profile.unit());
+    let total = profile.total();
+    let unit = profile.unit();
     let figure = |weight| format!("{} ({:.2}%)", quantity(weight, unit), percent(weight, total));
     let title = format!("{}: {} in all", profile.weight(), quantity_with_unit(total, unit));
     writeln!(out, "digraph calls {{\n  graph [label=\"{}\", labelloc=t, fontname=Helvetica];", quoted(&title))?;
@@ -28,8 +29,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
         let letters: Vec<_> = row.name().chars().take(LINE_CHARS * 80).collect();
         let lines: Vec<_> = letters.chunks(LINE_CHARS).map(|line| quoted(&line.iter().collect::<String>())).collect();
         let label = format!("{}{}", lines[..lines.len().min(4)].join("\\n"), if lines.len() > 4 { "..." } else { "" });
-        let (own, all, heat) =
-            (figure(row.self_weight()), figure(row.total_weight()), percent(row.total_weight(), total) / 100.0);
+        let own = figure(row.self_weight());
+        let all = figure(row.total_weight());
+        let heat = percent(row.total_weight(), total) / 100.0;
         let colour = format!("{:.3} {:.3} 1.0", 0.14 * (1.0 - heat), 0.1 + 0.6 * heat.sqrt());
         writeln!(
             out,

@@ -51,8 +51,8 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         shared: S,
         profiles: P,
     }
-    let (schema, exporter) =
-        ("https://www.speedscope.app/file-format-schema.json", concat!("trace@", env!("CARGO_PKG_VERSION")));
+    let schema = "https://www.speedscope.app/file-format-schema.json";
+    let exporter = concat!("trace@", env!("CARGO_PKG_VERSION"));
     let shared = object! { frames: streamed(labels(profile).map(|name| object! { name: name })) };
     write_json(out, &File { schema, exporter, shared, profiles: streamed(profiles) })
 }

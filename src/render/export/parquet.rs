@@ -25,7 +25,8 @@ use Column::{Flag, Number, Text};
 
 /// Writes the [`TABLES`] to `files`.
 pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
-    let (tables, samples) = (&profile.tables, profile.counted());
+    let tables = &profile.tables;
+    let samples = profile.counted();
     let sample = |row: usize| profile.sample(samples[row]);
     let thread = |row| tables.threads[sample(row).thread as usize];
     let events = [

@@ -10,7 +10,8 @@ use crate::profile::{Function, Profile};
 
 /// The name and unit of each column. The last is the weight.
 fn columns(profile: &Profile) -> Vec<(String, &str)> {
-    let (unit, facts) = (profile.unit(), &profile.series.heap_facts);
+    let unit = profile.unit();
+    let facts = &profile.series.heap_facts;
     let mut columns = Vec::new();
     if facts.has_totals {
         columns.extend([("alloc_objects", "count"), ("alloc_space", "bytes")]);
@@ -33,7 +34,8 @@ fn columns(profile: &Profile) -> Vec<(String, &str)> {
 }
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
-    let (tables, columns) = (&profile.tables, columns(profile));
+    let tables = &profile.tables;
+    let columns = columns(profile);
     let mut strings: Strings = tables.strings.clone();
     let mut text = |text: &str| i64::from(strings.intern(text).0);
     let mut file = pprof::Profile::default();
@@ -87,7 +89,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
 }
 
 fn describe_locations(file: &mut pprof::Profile, profile: &Profile, locations: &Slices<u32>) {
-    let (mut functions, mut modules) = (Interner::default(), Interner::default());
+    let mut functions = Interner::default();
+    let mut modules = Interner::default();
     for index in 0..locations.len() {
         let frames: Vec<&Function> =
             locations.get(index).iter().map(|&function| &profile.tables.functions[function as usize]).collect();
@@ -95,7 +98,8 @@ fn describe_locations(file: &mut pprof::Profile, profile: &Profile, locations: &
             function_id: u64::from(functions.intern((frame.label, frame.file))) + 1,
             line: frame.line.into(),
         };
-        let (line, outer) = (frames.iter().map(line).collect(), frames[frames.len() - 1]);
+        let line = frames.iter().map(line).collect();
+        let outer = frames[frames.len() - 1];
         file.location.push(Location {
             id: index as u64 + 1,
             mapping_id: u64::from(modules.intern(outer.module)) + 1,

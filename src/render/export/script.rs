@@ -7,7 +7,8 @@ use crate::profile::Profile;
 use crate::render::text::clean;
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
-    let (tables, unit) = (&profile.tables, profile.unit());
+    let tables = &profile.tables;
+    let unit = profile.unit();
     let line = |function: &crate::profile::Function| {
         let module = match &tables.strings[function.module] {
             _ if function.inlined => "inlined",

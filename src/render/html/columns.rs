@@ -48,7 +48,8 @@ impl Rows {
         rows.dedup_by(|next, kept| {
             let merges = next.0 == kept.0 && !next.0.is_span;
             if merges {
-                (kept.1, kept.2) = (kept.1 + next.1, kept.2 + next.2);
+                kept.1 = kept.1 + next.1;
+                kept.2 = kept.2 + next.2;
             }
             merges
         });
@@ -86,7 +87,9 @@ pub struct Columns<'p> {
 impl<'p> Columns<'p> {
     /// For profiles that share the tables of this one.
     pub fn new(profile: &'p Profile) -> Self {
-        let (tables, mut threads, mut by_argument) = (&profile.tables, Vec::<Thread>::new(), Map::default());
+        let tables = &profile.tables;
+        let mut threads = Vec::<Thread>::new();
+        let mut by_argument = Map::default();
         let number = |thread: &crate::profile::ThreadInfo| {
             let name = clean(&tables.strings[thread.name]).into_owned();
             let (argument, label) = if thread.id == 0 {
@@ -103,7 +106,8 @@ impl<'p> Columns<'p> {
             number as u32
         };
         let thread_numbers = tables.threads.iter().map(number).collect();
-        let (names, name_numbers) = (vec!["All".to_owned(), "[...]".to_owned()], vec![None; tables.functions.len()]);
+        let names = vec!["All".to_owned(), "[...]".to_owned()];
+        let name_numbers = vec![None; tables.functions.len()];
         Self {
             profile,
             bytes: Vec::new(),
@@ -156,7 +160,8 @@ impl<'p> Columns<'p> {
         let tags: Vec<_> = rows.iter().map(|row| tag(&row.0)).collect();
         let threads: Vec<_> = rows.iter().map(|row| u64::from(self.thread_numbers[row.0.thread as usize])).collect();
         let before = |at: usize| at.checked_sub(1);
-        let (nodes, all_rows) = (&outline.nodes, 0..rows.len());
+        let nodes = &outline.nodes;
+        let all_rows = 0..rows.len();
         // Within a run of equal time and thread, nodes rise, so their differences are small.
         let node_step = |at: usize| {
             let earlier =

@@ -72,7 +72,8 @@ fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparis
             .collect();
         match &mut bins {
             Some(bins) if rows.iter().map(Rows::len).sum::<usize>() > MOST_ROWS && bins.count > 200 => {
-                (bins.width, bins.count) = (bins.width.saturating_mul(10), bins.count.div_ceil(10));
+                bins.width = bins.width.saturating_mul(10);
+                bins.count = bins.count.div_ceil(10);
             }
             _ => break rows,
         }
@@ -81,7 +82,8 @@ fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparis
         .iter()
         .map(|bins| format!("Time is in steps of {}, so a range starts and ends on one.", duration(bins.width)))
         .collect();
-    let (mut columns, mut series) = (Columns::new(first), Vec::new());
+    let mut columns = Columns::new(first);
+    let mut series = Vec::new();
     for ((profile, outline), rows) in profiles.iter().zip(&outlines).zip(&rows) {
         if outline.elided_weight > 0 {
             notes.push(format!(
@@ -126,7 +128,8 @@ fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparis
 
 /// The weights that a profile's rows can give: its own, and for periods the number of samples.
 fn choices(profile: &Profile, is_comparison: bool) -> Vec<impl serde::Serialize + use<>> {
-    let (event, is_period) = (profile.series.event.as_deref(), *profile.weight() == Weight::Period);
+    let event = profile.series.event.as_deref();
+    let is_period = *profile.weight() == Weight::Period;
     let mut weights = vec![(
         if is_period && *profile.unit() == Unit::SAMPLES { &Weight::Samples } else { profile.weight() },
         profile.unit().clone(),
