@@ -1,8 +1,25 @@
 //! Call trees, flame graphs, and leak and waste reports from perf, OSv, heaptrack, pprof and other recordings.
 //!
-//! A [`Query`] says which recording to read, which slice of it to keep, and what to count. Running it gives a
-//! [`Profile`], which has a [`Tree`], a [table of functions](Profile::functions) and
-//! [folded stacks](Profile::write_folded).
+//! [`load`] reads some [`Inputs`] once, into a [`Recording`]. A [`View`] says which slice of that to keep and what to
+//! count, and [`Recording::view`] answers it, with no I/O, as a [`Profile`]. That has a [`Tree`], a
+//! [table of functions](Profile::functions), [sections](Profile::sections), [heap totals](Profile::heap_totals) and
+//! [folded stacks](Profile::write_folded). Two profiles make a [`Comparison`].
+//!
+//! ```
+//! use trace::{Comparison, Inputs, Retain, View};
+//!
+//! let recording = trace::load(&Inputs::file("samples/perf.data"), Retain::everything())?;
+//! let early = recording.view(&View::new().until("50%".parse()?))?;
+//! let late = recording.view(&View::new().since("50%".parse()?))?;
+//! assert_eq!(early.total() + late.total(), recording.view(&View::new())?.total());
+//!
+//! for change in Comparison::new(early, late)?.changes().iter().take(5) {
+//!     println!("{:+} {}", change.self_weight().change(), change.label());
+//! }
+//! # Ok::<(), trace::Error>(())
+//! ```
+//!
+//! For a single question, a [`Query`] does both steps, and its memory does not grow with the length of the input.
 //!
 //! ```
 //! use trace::{Orientation, Query};
@@ -17,7 +34,7 @@
 //!
 //! let tree = profile.tree(Orientation::CallersFirst);
 //! for node in tree.walk().filter(|node| node.weight() * 10 >= profile.total()) {
-//!     println!("{:indent$}{} {}", "", node.weight(), node.name(), indent = node.depth());
+//!     println!("{:indent$}{} {}", "", node.weight(), node.label(), indent = node.depth());
 //! }
 //! assert_eq!(tree.root().weight(), profile.total());
 //! # Ok::<(), trace::Error>(())
@@ -27,13 +44,20 @@ mod analysis;
 mod capture;
 mod cli;
 mod input;
+mod listing;
 mod model;
 mod profile;
 mod query;
+mod recording;
 mod render;
+mod signals;
 mod symbols;
 
 pub use cli::run_command_line;
 pub use model::{Error, ErrorKind, Result, TimeBound, Unit, Warning, Weight};
-pub use profile::{FunctionWeight, Orientation, ProfNode, Profile, Tree};
+pub use profile::{
+    Change, Comparison, Delta, FunctionWeight, Granularity, Grouping, HeapFigures, Orientation, Pattern, ProfNode,
+    Profile, Section, Summary, Tree, View,
+};
 pub use query::Query;
+pub use recording::{Inputs, Recording, Retain, load};

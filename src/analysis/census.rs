@@ -1,8 +1,8 @@
 //! Counts what an input holds: events by kind, CPU and thread, and how long its spans took.
 
-use super::spans::percentile;
+use super::slow_tail::percentile;
 use super::tally::Tally;
-use super::{Analysis, Detail, Row, Selection, Span, Spans};
+use super::{Analysis, Detail, Feed, Filter, Outcome, Player, Row, Selection, Span, Spans};
 use crate::model::{Catalog, Event, Map, NO_CPU, Needs, Result, Strings, TimeRange};
 
 /// The lengths of spans, by name, in the order that each name first ended.
@@ -49,7 +49,24 @@ impl Latencies {
     }
 }
 
+/// Which events to count, and whether to measure every span too.
+#[derive(Debug, Clone, PartialEq)]
+pub struct CensusQuestion {
+    pub filter: Filter,
+    pub is_timed: bool,
+}
+
+/// What one input holds.
+#[derive(Debug, Clone)]
 pub struct Census {
+    pub counts: Counts,
+    /// The number of events on each stack.
+    pub rows: Vec<Row>,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Counts {
     /// Picked events, by kind and by thread.
     pub kinds: Vec<u64>,
     pub threads: Vec<u64>,
@@ -57,33 +74,39 @@ pub struct Census {
     pub time: Option<TimeRange>,
     pub cpus: Map<u32, TimeRange>,
     pub latencies: Latencies,
+}
+
+struct Counter {
+    counts: Counts,
     spans: Option<Spans>,
     stacks: Tally,
 }
 
-impl Analysis for Census {
+impl Analysis for Counter {
     fn needs(&self) -> Needs {
         Needs { stacks: true, heap: false }
     }
 
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
         if let Some(span) = self.spans.as_mut().and_then(|spans| spans.event(catalog, selection, event)) {
-            self.time_span(catalog, selection, &span);
+            self.counts.time_span(catalog, selection, &span);
         }
         if !selection.wants(catalog, event) {
             return Ok(());
         }
-        for (counts, index) in [(&mut self.kinds, event.kind.index()), (&mut self.threads, event.thread.index())] {
+        for (counts, index) in
+            [(&mut self.counts.kinds, event.kind.index()), (&mut self.counts.threads, event.thread.index())]
+        {
             counts.resize(counts.len().max(index + 1), 0);
             counts[index] = counts[index].saturating_add(event.count);
         }
         let now = TimeRange { start: event.time, end: event.time };
         let widen = |range: &mut TimeRange| *range = range.hull(now);
-        if event.time > 0 || catalog.guest.is_none() {
-            widen(self.time.get_or_insert(now));
+        if catalog.conventions.clock.is_running_at(event.time) {
+            widen(self.counts.time.get_or_insert(now));
         }
         if event.cpu != NO_CPU {
-            widen(self.cpus.entry(event.cpu).or_insert(now));
+            widen(self.counts.cpus.entry(event.cpu).or_insert(now));
         }
         self.stacks.add(Row {
             stack: event.stack,
@@ -96,30 +119,22 @@ impl Analysis for Census {
     }
 }
 
-impl Census {
-    /// Also measures spans if `timed`.
-    pub fn new(timed: bool) -> Self {
-        Self {
-            kinds: Vec::new(),
-            threads: Vec::new(),
-            time: None,
-            cpus: Map::default(),
-            latencies: Latencies::default(),
-            spans: timed.then(Spans::default),
-            stacks: Tally::new(Detail::default()),
-        }
-    }
-
+impl Counts {
     fn time_span(&mut self, catalog: &Catalog, selection: &Selection<'_>, span: &Span) {
         self.latencies.lengths_of(span.name(catalog)).extend(selection.range.clip(span.time).map(|part| part.length()));
     }
+}
 
-    /// Ends the spans that are still open, and returns the number of events on each stack.
-    pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Vec<Row>> {
-        for span in self.spans.take().map(|mut spans| spans.finish(catalog, selection)).unwrap_or_default() {
-            self.time_span(catalog, selection, &span);
+impl CensusQuestion {
+    pub fn answer(&self, feed: &mut dyn Feed) -> Result<Census> {
+        let spans = self.is_timed.then(Spans::default);
+        let mut counter = Counter { counts: Counts::default(), spans, stacks: Tally::new(Detail::default()) };
+        let (catalog, mut selection) = Player::new(feed, &self.filter).run(&mut counter)?;
+        let Counter { mut counts, spans, stacks } = counter;
+        for span in spans.map(|mut spans| spans.finish(catalog, &mut selection)).unwrap_or_default() {
+            counts.time_span(catalog, &selection, &span);
         }
-        self.latencies.sort();
-        std::mem::replace(&mut self.stacks, Tally::new(Detail::default())).finish()
+        counts.latencies.sort();
+        Ok(Census { counts, rows: stacks.finish()?, outcome: Outcome::new(catalog, &selection) })
     }
 }

@@ -14,10 +14,10 @@ use nom::{IResult, Parser};
 use crate::model::{Error, Result, Threshold, Unit, Value};
 
 /// Alternatives, each a list of comparisons that must all hold.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Condition(Vec<Vec<Comparison>>);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 struct Comparison {
     field: String,
     operator: String,

@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use super::heap_ledger::{Ledger, Level};
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
 use crate::model::{
-    Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning, counted,
+    AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning,
 };
 
 const NONE: u32 = u32::MAX;
@@ -37,6 +37,15 @@ struct SiteState {
     open_cell: u32,
     after_slice: u64,
     before_slice: u64,
+}
+
+/// What became of an input's allocations.
+pub struct HeapResult {
+    pub rows: Vec<Row>,
+    /// One for each row.
+    pub uses: Vec<HeapRow>,
+    pub facts: HeapFacts,
+    pub warnings: Vec<Warning>,
 }
 
 pub struct Heap {
@@ -74,7 +83,10 @@ impl Analysis for Heap {
                 None => self.unmatched_frees += 1,
             },
             Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
-            Meaning::Heap(totals) if selection.wants_place(catalog, event.thread, event.cpu) => {
+            Meaning::Heap(totals)
+                if (selection.filter.event.is_none() || selection.wants_kind(event.kind))
+                    && selection.wants_place(catalog, event.thread, event.cpu) =>
+            {
                 let leaked = totals.live_bytes;
                 let leaked_blocks = totals.live_blocks;
                 let used = HeapUse {
@@ -290,11 +302,7 @@ impl Heap {
     }
 
     /// A row for each site and bin, with hits and weight left for the caller to choose.
-    pub fn finish(
-        mut self,
-        catalog: &Catalog,
-        model: Option<AllocatorModel>,
-    ) -> (Vec<Row>, Vec<HeapRow>, HeapFacts, Vec<Warning>) {
+    pub fn finish(mut self, catalog: &Catalog, model: Option<AllocatorModel>) -> HeapResult {
         self.close_accounts();
         let peaks = self.peaks;
         self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
@@ -338,7 +346,7 @@ impl Heap {
             (row, HeapRow { used, size, given_size, alignment, allocator, growth })
         });
         let (rows, uses) = std::mem::take(&mut self.snapshot).into_iter().chain(rows).unzip();
-        (rows, uses, facts, warnings)
+        HeapResult { rows, uses, facts, warnings }
     }
 
     /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.
@@ -348,35 +356,16 @@ impl Heap {
     }
 
     fn warnings(&self, catalog: &Catalog, doubtful: u64) -> Vec<Warning> {
-        let mut warnings = Vec::new();
         if self.ignored == Layer::Caller || !catalog.has_frees {
-            return warnings;
+            return Vec::new();
         }
-        if catalog.cut_short {
-            warnings.push(Warning::new(
-                "the trace is incomplete, so leaks are overstated: blocks freed after the cut count as leaked",
-            ));
-        }
-        if doubtful > 0 {
-            warnings.push(Warning::new(format!(
-                "{doubtful} blocks from before a ring wrapped are not counted as leaked, since their frees may be lost; \
-                 the peak may be overstated"
-            )));
-        }
-        if self.lost_frees > 0 {
-            let lost = self.lost_frees;
-            warnings.push(Warning::new(format!(
-                "{lost} addresses were allocated again with no free recorded; the earlier blocks count as freed"
-            )));
-        }
-        if self.unmatched_frees > 0 {
-            let unmatched = self.unmatched_frees;
-            warnings.push(Warning::note(format!(
-                "{} matched no allocation: blocks that predate the recording are left out",
-                counted(unmatched, "free")
-            )));
-        }
-        warnings
+        let notices = [
+            catalog.cut_short.then_some(AnalysisNotice::LeaksPastCut),
+            (doubtful > 0).then_some(AnalysisNotice::DoubtfulBlocks { count: doubtful }),
+            (self.lost_frees > 0).then_some(AnalysisNotice::LostFrees { count: self.lost_frees }),
+            (self.unmatched_frees > 0).then_some(AnalysisNotice::UnmatchedFrees { count: self.unmatched_frees }),
+        ];
+        notices.into_iter().flatten().map(Warning::from).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The results of following a heap.
 
-use super::{AllocatorModel, Bins};
+use super::{AllocatorModel, Bins, Sum};
 use crate::model::{StrId, Weight};
 
 /// What became of some allocations. Bytes are those asked for unless the name says otherwise.
@@ -30,18 +30,19 @@ impl HeapUse {
         self.wasted() as f64 * 100.0 / self.allocated.max(1) as f64
     }
 
-    /// The number of blocks behind `weight`, and the weight itself.
-    pub fn weigh(&self, weight: &Weight) -> (u64, u64) {
+    /// `weight`, with the number of blocks behind it.
+    pub fn weigh(&self, weight: &Weight) -> Sum {
+        let sum = |hits, weight| Sum { weight, hits };
         match weight {
-            Weight::Allocations => (self.allocations, self.allocations),
-            Weight::Temporary => (self.temporary, self.temporary),
-            Weight::Allocated => (self.allocations, self.allocated),
-            Weight::Leaked => (self.leaked_blocks, self.leaked),
-            Weight::Live => (self.live_blocks, self.live),
-            Weight::Peak => (self.peak_blocks, self.peak),
-            Weight::Wasted if self.wasted() == 0 => (0, 0),
-            Weight::Wasted => (self.allocations, self.wasted()),
-            _ => (self.allocations, self.requested),
+            Weight::Allocations => sum(self.allocations, self.allocations),
+            Weight::Temporary => sum(self.temporary, self.temporary),
+            Weight::Allocated => sum(self.allocations, self.allocated),
+            Weight::Leaked => sum(self.leaked_blocks, self.leaked),
+            Weight::Live => sum(self.live_blocks, self.live),
+            Weight::Peak => sum(self.peak_blocks, self.peak),
+            Weight::Wasted if self.wasted() == 0 => Sum::default(),
+            Weight::Wasted => sum(self.allocations, self.wasted()),
+            _ => sum(self.allocations, self.requested),
         }
     }
 

@@ -1,63 +1,110 @@
 //! Charges each idle period of a CPU to the threads that were waiting on it.
 
+use std::collections::BTreeMap;
+
+use super::slow_tail::SlowTail;
 use super::{Selection, Span};
 use crate::model::{Catalog, Event, Map, Meaning, SpanClass, TimeRange};
+
+/// Takes a wait, and a part of it during which its CPU was idle.
+pub trait Charge: FnMut(&Span, TimeRange) {}
+impl<T: FnMut(&Span, TimeRange)> Charge for T {}
+
+struct Wait {
+    thread_id: u64,
+    span: Span,
+    /// Its idle parts, where it must end before we know whether it counts.
+    parts: Option<Vec<TimeRange>>,
+}
+
+impl Wait {
+    fn charge_parts(self, charge: &mut impl Charge) {
+        for part in self.parts.unwrap_or_default() {
+            charge(&self.span, part);
+        }
+    }
+}
 
 #[derive(Default)]
 struct CpuState {
     idle_since: Option<u64>,
-    /// With each one's thread id, in the order that they began.
-    waits: Vec<(u64, Span)>,
+    /// In the order that they began.
+    waits: Vec<Wait>,
 }
 
 impl CpuState {
-    fn charge(&mut self, end: u64, emit: &mut impl FnMut(&Span, TimeRange)) {
-        if let Some(since) = self.idle_since.take() {
-            self.waits.iter().for_each(|(_, wait)| emit(wait, TimeRange { start: since.max(wait.time.start), end }));
+    fn end_idling(&mut self, end: u64, charge: &mut impl Charge) {
+        let Some(since) = self.idle_since.take() else { return };
+        for wait in &mut self.waits {
+            let part = TimeRange { start: since.max(wait.span.time.start), end };
+            match &mut wait.parts {
+                Some(parts) => parts.push(part),
+                None => charge(&wait.span, part),
+            }
         }
     }
 }
 
 #[derive(Default)]
 pub struct Idle {
-    cpus: std::collections::BTreeMap<u32, CpuState>,
+    cpus: BTreeMap<u32, CpuState>,
     cpu_of_waiter: Map<u64, u32>,
+    slow: SlowTail<Wait>,
 }
 
 impl Idle {
-    /// Calls `emit` with a wait and a part of it during which its CPU was idle.
     pub fn event(
         &mut self,
         catalog: &Catalog,
         selection: &mut Selection<'_>,
         event: &Event<'_>,
-        mut emit: impl FnMut(&Span, TimeRange),
+        mut charge: impl Charge,
     ) {
-        let id = catalog[event.thread].id;
+        let thread_id = catalog[event.thread].id;
         if let Meaning::Enter(_, SpanClass::Wait) | Meaning::Leave(_, SpanClass::Wait) = event.meaning
-            && let Some(cpu) = self.cpu_of_waiter.remove(&id)
+            && let Some(cpu) = self.cpu_of_waiter.remove(&thread_id)
+            && let waits = &mut self.cpus.entry(cpu).or_default().waits
+            && let Some(position) = waits.iter().position(|wait| wait.thread_id == thread_id)
         {
-            self.cpus.entry(cpu).or_default().waits.retain(|wait| wait.0 != id);
+            let wait = waits.remove(position);
+            self.end_wait(selection, wait, event.time, &mut charge);
         }
         match event.meaning {
             Meaning::Enter(_, SpanClass::Idle) => self.cpus.entry(event.cpu).or_default().idle_since = Some(event.time),
-            Meaning::Leave(_, SpanClass::Idle) => self.cpus.entry(event.cpu).or_default().charge(event.time, &mut emit),
-            Meaning::Enter(name, SpanClass::Wait)
-                if selection.wants_place(catalog, event.thread, event.cpu)
-                    && selection.verdict(catalog, event) == Some(true) =>
-            {
-                self.cpu_of_waiter.insert(id, event.cpu);
-                self.cpus
-                    .entry(event.cpu)
-                    .or_default()
-                    .waits
-                    .push((id, Span::open(event, name, SpanClass::Wait, Some(true))));
+            Meaning::Leave(_, SpanClass::Idle) => {
+                self.cpus.entry(event.cpu).or_default().end_idling(event.time, &mut charge);
+            }
+            Meaning::Enter(name, SpanClass::Wait) => {
+                let span = Span::open(event, name, SpanClass::Wait, selection.verdict(catalog, event));
+                if selection.wants_span(catalog, &span) {
+                    let parts = selection.filter.slower_than.map(|_| Vec::new());
+                    self.cpu_of_waiter.insert(thread_id, event.cpu);
+                    self.cpus.entry(event.cpu).or_default().waits.push(Wait { thread_id, span, parts });
+                }
             }
             _ => {}
         }
     }
 
-    pub fn finish(&mut self, end: u64, mut emit: impl FnMut(&Span, TimeRange)) {
-        self.cpus.values_mut().for_each(|cpu| cpu.charge(end, &mut emit));
+    fn end_wait(&mut self, selection: &mut Selection<'_>, mut wait: Wait, end: u64, charge: &mut impl Charge) {
+        wait.span = wait.span.closed_at(end);
+        if selection.range.clip(wait.span.time).is_some()
+            && let Some(slow) = self.slow.offer(selection, wait.span.name_key(), wait.span.time.length(), wait)
+        {
+            slow.charge_parts(charge);
+        }
+    }
+
+    pub fn finish(&mut self, selection: &mut Selection<'_>, mut charge: impl Charge) {
+        let end = selection.end;
+        for mut cpu in std::mem::take(&mut self.cpus).into_values() {
+            cpu.end_idling(end, &mut charge);
+            for wait in cpu.waits {
+                self.end_wait(selection, wait, end, &mut charge);
+            }
+        }
+        for slow in self.slow.finish(selection) {
+            slow.charge_parts(&mut charge);
+        }
     }
 }

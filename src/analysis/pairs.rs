@@ -3,10 +3,10 @@
 use std::str::FromStr;
 
 use super::{Selection, Span};
-use crate::model::{Catalog, Error, Event, Map, Meaning, Result, SpanClass, StrId};
+use crate::model::{Catalog, Clock, Error, Event, Map, Meaning, Result, Set, SpanClass, StrId};
 
 /// Two events that the user declares to be an entry and its exit, as `ENTRY:EXIT`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pair(String);
 
 impl FromStr for Pair {
@@ -53,7 +53,7 @@ impl Pairer {
     #[inline]
     pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Span> {
         let mut ring_start = 0;
-        if catalog.guest.is_some() {
+        if catalog.conventions.clock == Clock::PerCpu {
             if event.time == 0 {
                 return None;
             }
@@ -95,7 +95,7 @@ impl Pairer {
 
     /// The entries that never returned, other than those whose exits were not being recorded.
     pub fn finish(&mut self, catalog: &Catalog) -> Vec<Span> {
-        let closable: hashbrown::HashSet<_, foldhash::fast::RandomState> = catalog.closable_spans.iter().collect();
+        let closable: Set<_> = catalog.closable_spans.iter().collect();
         let can_close = |bracket: Bracket| match bracket {
             Bracket::Named(name) => closable.contains(&name),
             Bracket::Declared(pair) => self.declared.iter().any(|edges| edges[1] == Some(pair)),

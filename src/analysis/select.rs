@@ -1,12 +1,13 @@
 //! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
 
-use super::{Condition, Pair, SlowerThan};
+use super::{Condition, Pair, SlowerThan, Span};
 use crate::model::{
-    Catalog, Error, Event, HeapCall, Kind, KindId, Meaning, Needs, Result, Sink, Slice, ThreadId, TimeRange, Value,
+    Catalog, Error, Event, HeapCall, HeapLog, Kind, KindId, Meaning, Needs, Result, Sink, Slice, ThreadId, TimeRange,
+    Value,
 };
 
 /// The user's choice of events. An empty list picks everything.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Filter {
     pub slice: Slice,
     pub event: Option<String>,
@@ -20,6 +21,19 @@ pub struct Filter {
     pub condition: Option<Condition>,
     pub pairs: Vec<Pair>,
     pub slower_than: Option<SlowerThan>,
+}
+
+impl Filter {
+    /// Whether it has a choice that only calls and waits can meet.
+    pub fn picks_spans(&self) -> bool {
+        self.slower_than.is_some() || !self.pairs.is_empty()
+    }
+
+    /// Whether events of this kind are picked.
+    pub fn picks_kind(&self, kind: &Kind) -> bool {
+        let is_named = |name: &String| kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name));
+        !kind.side_band && self.event.as_ref().is_none_or(is_named)
+    }
 }
 
 /// Something that learns from the events of one input.
@@ -36,31 +50,45 @@ pub trait Analysis {
 }
 
 /// An analysis and its selection, as the sink that a reader feeds.
-pub struct Selected<'a, 'f, A>(pub &'a mut Selection<'f>, pub &'a mut A);
+pub struct Selected<'a, 'f, A> {
+    pub selection: &'a mut Selection<'f>,
+    pub analysis: &'a mut A,
+}
 
 impl<A: Analysis> Sink for Selected<'_, '_, A> {
     fn needs(&self) -> Needs {
-        self.1.needs()
+        self.analysis.needs()
     }
 
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
-        self.0.observe(catalog, event)?;
-        self.1.event(catalog, self.0, event)
+        self.selection.observe(catalog, event)?;
+        self.analysis.event(catalog, self.selection, event)
     }
 
-    fn heap_calls(&mut self, kinds: [KindId; 2], time: u64, calls: &[HeapCall]) -> usize {
-        let Self(selection, analysis) = self;
+    fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
+        let Self { selection, analysis } = self;
+        // The first call at each time comes as an event, which is how the selection learns of that time.
         let is_picked = selection.first.is_some()
+            && selection.last == log.time
             && selection.is_simple()
-            && selection.range.contains(time)
-            && selection.wants_kind(kinds[0]);
-        let taken = if is_picked && selection.last == time { analysis.heap_calls(calls) } else { 0 };
-        let frees = calls[..taken].iter().map(|call| u32::from(call.is_free())).sum::<u32>() as usize;
-        for (kind, count) in kinds.into_iter().zip([taken - frees, frees]).filter(|_| taken > 0) {
-            selection.counts[kind.index()] += count as u64;
+            && selection.range.contains(log.time)
+            && selection.wants_kind(log.allocation);
+        if !is_picked {
+            return 0;
         }
+        let taken = analysis.heap_calls(calls);
+        let frees = calls[..taken].iter().map(|call| u32::from(call.is_free())).sum::<u32>();
+        selection.counts[log.allocation.index()] += taken as u64 - u64::from(frees);
+        selection.counts[log.free.index()] += u64::from(frees);
         taken
     }
+}
+
+/// What a kind of event is to a selection.
+#[derive(Clone, Copy)]
+struct KindChoice {
+    is_side_band: bool,
+    is_picked: bool,
 }
 
 /// A [`Filter`] at work on one input.
@@ -85,8 +113,7 @@ pub struct Selection<'f> {
     known_last: u64,
     picks_places: bool,
     has_switches: bool,
-    /// By kind: whether it is bookkeeping, and whether it is picked.
-    kinds: Vec<(bool, bool)>,
+    kinds: Vec<KindChoice>,
     threads: Vec<bool>,
 }
 
@@ -119,7 +146,7 @@ impl<'f> Selection<'f> {
             self.learn_kinds(catalog);
         }
         self.end = self.end.max(event.time);
-        if self.kinds[event.kind.index()].0 {
+        if self.kinds[event.kind.index()].is_side_band {
             // Waits go on after the last sample.
             self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
             self.last = if self.has_switches { self.end } else { self.last };
@@ -128,8 +155,7 @@ impl<'f> Selection<'f> {
         let count = &mut self.counts[event.kind.index()];
         *count = count.saturating_add(event.count.max(1));
         self.last = self.last.max(event.time);
-        // OSv gives the time 0 to events from before there are threads, which say nothing of when the trace began.
-        if self.first.is_none() && (event.time > 0 || catalog.guest.is_none()) {
+        if self.first.is_none() && catalog.conventions.clock.is_running_at(event.time) {
             self.start(catalog, event.time)
         } else {
             Ok(())
@@ -138,11 +164,8 @@ impl<'f> Selection<'f> {
 
     #[cold]
     fn learn_kinds(&mut self, catalog: &Catalog) {
-        let filter = self.filter;
-        let named =
-            |kind: &Kind, name: &str| kind.answers_to(name) || (filter.by_prefix && kind.name.starts_with(name));
-        let picked = |kind: &Kind| !kind.side_band && filter.event.as_ref().is_none_or(|name| named(kind, name));
-        self.kinds.extend(catalog.kinds[self.kinds.len()..].iter().map(|kind| (kind.side_band, picked(kind))));
+        let choice = |kind: &Kind| KindChoice { is_side_band: kind.side_band, is_picked: self.filter.picks_kind(kind) };
+        self.kinds.extend(catalog.kinds[self.kinds.len()..].iter().map(choice));
         self.counts.resize(self.kinds.len(), 0);
     }
 
@@ -178,7 +201,16 @@ impl<'f> Selection<'f> {
 
     #[inline]
     pub fn wants_kind(&self, kind: KindId) -> bool {
-        self.kinds[kind.index()].1
+        self.kinds[kind.index()].is_picked
+    }
+
+    /// Whether a span is picked, leaving aside when it was and how long it took.
+    #[inline]
+    pub fn wants_span(&mut self, catalog: &Catalog, span: &Span) -> bool {
+        let is_named = |name: &String| self.wants_kind(span.kind) || span.name(catalog) == name;
+        self.filter.event.as_ref().is_none_or(is_named)
+            && span.verdict == Some(true)
+            && self.wants_place(catalog, span.thread, span.cpu)
     }
 
     #[inline]
@@ -203,7 +235,10 @@ impl<'f> Selection<'f> {
         let pid = thread.pid.map_or(thread.id, u64::from);
         let is_process = |wanted: &String| match number(wanted) {
             Some(wanted) => thread.pid.is_some() && wanted == pid,
-            None => catalog.threads.iter().any(|main| main.id == pid && catalog.strings[main.name] == **wanted),
+            // Later names are left aside, so that a second look at the events finds what the first did.
+            None => catalog.threads[..=id.index()]
+                .iter()
+                .any(|main| main.id == pid && catalog.strings[main.name] == **wanted),
         };
         let Filter { threads, processes, .. } = self.filter;
         (threads.is_empty() || threads.iter().any(is_thread))

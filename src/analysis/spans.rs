@@ -1,14 +1,10 @@
 //! Stretches of time that a thread spent in a call or off its CPU, and the choice among them.
 
-use std::str::FromStr;
-
 use super::Selection;
 use super::pairs::Pairer;
+use super::slow_tail::SlowTail;
 use super::switches::Switches;
-use crate::model::{
-    Catalog, Error, Event, KindId, Map, Result, SECOND, SpanClass, StackId, StrId, ThreadId, TimeRange, Warning,
-    parse_decimal, parse_duration,
-};
+use crate::model::{Catalog, Event, KindId, SpanClass, StackId, StrId, ThreadId, TimeRange, Warning};
 
 /// From an event to the one that ends it. Thread, CPU, stack and payload are the first event's.
 #[derive(Debug, Clone)]
@@ -40,100 +36,87 @@ impl Span {
         self
     }
 
+    pub(super) fn name_key(&self) -> SpanName {
+        match self.name {
+            _ if self.switched => SpanName::OffCpu(self.class),
+            name if name == StrId::default() => SpanName::OfKind(self.kind),
+            name => SpanName::Own(name),
+        }
+    }
+
     pub fn name<'c>(&self, catalog: &'c Catalog) -> &'c str {
-        match &catalog.strings[self.name] {
-            _ if self.switched => self.class.off_cpu_name(),
-            "" => &catalog[self.kind].name,
-            name => name,
+        match self.name_key() {
+            SpanName::OffCpu(class) => class.off_cpu_name(),
+            SpanName::OfKind(kind) => &catalog[kind].name,
+            SpanName::Own(name) => &catalog.strings[name],
         }
     }
 }
 
-/// The slow tail of spans.
-#[derive(Debug, Clone, Copy)]
-pub enum SlowerThan {
-    Nanoseconds(u64),
-    /// A fraction, in billionths: at or above that percentile of the spans with the same name.
-    Percentile(u64),
+/// Where a span's name comes from. Equal values are equal names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SpanName {
+    OffCpu(SpanClass),
+    OfKind(KindId),
+    Own(StrId),
 }
 
-impl FromStr for SlowerThan {
-    type Err = Error;
+/// Finds every span, picked or not.
+#[derive(Default)]
+pub(super) struct SpanFinder {
+    pairer: Pairer,
+    switches: Switches,
+}
 
-    fn from_str(text: &str) -> Result<Self> {
-        let Some(percent) = text.strip_prefix('p') else { return parse_duration(text, 1).map(Self::Nanoseconds) };
-        let fraction = parse_decimal(percent, SECOND / 100).filter(|&fraction| fraction <= SECOND.into());
-        fraction
-            .map(|fraction| Self::Percentile(fraction as u64))
-            .ok_or_else(|| Error::usage(format!("'{text}' is not a percentile; write one like p99")))
+impl SpanFinder {
+    /// The span that `event` ends.
+    #[inline]
+    pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Span> {
+        let switched = self.switches.event(catalog, selection, event);
+        self.pairer.event(catalog, selection, event).or(switched)
     }
-}
-
-/// The value at index `ceil((n - 1) * fraction)` of a sorted list that is not empty.
-pub(super) fn percentile(sorted: &[u64], billionths: u64) -> u64 {
-    sorted[((sorted.len() as u128 - 1) * u128::from(billionths)).div_ceil(SECOND.into()) as usize]
 }
 
 /// Finds every span, and hands on those that the selection picks.
 #[derive(Default)]
 pub struct Spans {
-    pairer: Pairer,
-    switches: Switches,
-    /// Kept until the end, when percentiles are known.
-    held: Vec<Span>,
+    finder: SpanFinder,
+    slow: SlowTail<Span>,
 }
 
 impl Spans {
     pub fn keeping_payloads() -> Self {
-        Self { pairer: Pairer::keeping_payloads(), ..Self::default() }
+        Self { finder: SpanFinder { pairer: Pairer::keeping_payloads(), ..SpanFinder::default() }, ..Self::default() }
     }
 
     /// The span that `event` ends, if it ends one that is picked.
     #[inline]
     pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Span> {
-        let switched = self.switches.event(catalog, selection, event);
-        let span = self.pairer.event(catalog, selection, event).or(switched)?;
+        let span = self.finder.event(catalog, selection, event)?;
         self.pick(catalog, selection, span)
     }
 
     fn pick(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, span: Span) -> Option<Span> {
-        let wanted = selection.filter.event.as_ref();
-        let is_picked = wanted.is_none_or(|name| selection.wants_kind(span.kind) || span.name(catalog) == name)
-            && span.verdict == Some(true)
-            && selection.range.clip(span.time).is_some()
-            && selection.wants_place(catalog, span.thread, span.cpu);
-        selection.saw_span |= is_picked;
-        match selection.filter.slower_than {
-            _ if !is_picked => None,
-            None => Some(span),
-            Some(SlowerThan::Nanoseconds(least)) => (span.time.length() > least).then_some(span),
-            Some(SlowerThan::Percentile(_)) => {
-                self.held.push(span);
-                None
-            }
+        if selection.range.clip(span.time).is_none() || !selection.wants_span(catalog, &span) {
+            return None;
         }
+        self.slow.offer(selection, span.name_key(), span.time.length(), span)
     }
 
-    /// The picked spans that have not been handed on: those held back, and those still open.
+    /// The picked spans that have not been handed on: those still open, and those held back.
     pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Vec<Span> {
-        let mut open = self.pairer.finish(catalog);
-        open.extend(self.switches.finish());
+        let mut open = self.finder.pairer.finish(catalog);
+        open.extend(self.finder.switches.finish());
         open.sort_by_key(|span| (span.time.start, span.thread, span.kind));
         let end = selection.end;
-        let mut spans: Vec<_> =
-            open.into_iter().filter_map(|span| self.pick(catalog, selection, span.closed_at(end))).collect();
-        if let Some(SlowerThan::Percentile(fraction)) = selection.filter.slower_than {
-            spans = std::mem::take(&mut self.held);
-            let mut lengths: Map<&str, Vec<u64>> = Map::default();
-            spans.iter().for_each(|span| lengths.entry(span.name(catalog)).or_default().push(span.time.length()));
-            lengths.values_mut().for_each(|lengths| lengths.sort_unstable());
-            spans.retain(|span| span.time.length() >= percentile(&lengths[span.name(catalog)], fraction));
-        }
+        let pick = |span: Span| self.pick(catalog, selection, span.closed_at(end));
+        let mut spans: Vec<_> = open.into_iter().filter_map(pick).collect();
+        spans.extend(self.slow.finish(selection));
         spans
     }
 
     /// What is wrong with the spans that come from context switches.
     pub fn warning(&self) -> Option<Warning> {
-        self.switches.warning()
+        self.finder.switches.warning()
     }
 }

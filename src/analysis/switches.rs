@@ -1,7 +1,7 @@
 //! Time off the CPU, from context switches.
 
 use super::{Selection, Span};
-use crate::model::{Catalog, Event, Leaving, Map, Meaning, SpanClass, StrId, TimeRange, Warning};
+use crate::model::{AnalysisNotice, Catalog, Event, Leaving, Map, Meaning, SpanClass, StrId, TimeRange, Warning};
 
 #[derive(Default)]
 struct ThreadState {
@@ -86,11 +86,8 @@ impl Switches {
     }
 
     pub fn warning(&self) -> Option<Warning> {
-        let cure =
-            if self.exact { "records were lost" } else { "add --switch-events to perf record, or record with -a" };
-        let missed = self.missed;
         let all = self.missed + self.resumed;
-        (missed > 0)
-            .then(|| Warning::new(format!("{missed} of {all} waits have no recorded end and are left out; {cure}")))
+        let notice = AnalysisNotice::UnendedWaits { missed: self.missed, all, has_switch_records: self.exact };
+        (self.missed > 0).then(|| notice.into())
     }
 }

@@ -3,7 +3,7 @@
 use crate::model::{Delay, Error, KindId, Map, Result, SpanClass, StackId, StrId, ThreadId, TimeRange, prefetch};
 
 /// What to keep apart, beside stacks and kinds.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Detail {
     pub threads: bool,
     pub cpus: bool,
@@ -18,6 +18,35 @@ pub enum Times {
     Exact,
     /// Exact until there are many rows, and then by [`Bins`].
     Binned,
+}
+
+/// A weight and the number of events behind it. Sums order by weight, then by hits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sum {
+    pub weight: u64,
+    pub hits: u64,
+}
+
+impl Sum {
+    pub fn reaches(self, floor: Self) -> bool {
+        self.weight >= floor.weight && self.hits >= floor.hits
+    }
+}
+
+impl std::ops::AddAssign for Sum {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.weight += other.weight;
+        self.hits += other.hits;
+    }
+}
+
+impl std::iter::Sum for Sum {
+    fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
+        let mut all = Self::default();
+        sums.for_each(|one| all += one);
+        all
+    }
 }
 
 /// Events that are alike, or one event.
@@ -128,8 +157,15 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(detail: Detail) -> Self {
-        let (rows, running, places, waiting) = Default::default();
-        Self { detail, rows, running, places, waiting, bin_at: ROWS_BEFORE_BINNING, overflowed: false }
+        Self {
+            detail,
+            rows: Vec::new(),
+            running: Vec::new(),
+            places: Map::default(),
+            waiting: Delay::default(),
+            bin_at: ROWS_BEFORE_BINNING,
+            overflowed: false,
+        }
     }
 
     #[inline(always)]

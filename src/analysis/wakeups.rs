@@ -1,7 +1,9 @@
 //! How long threads took to run once they had been woken.
 
-use super::{Selection, SlowerThan, Span, pairs::Pairer, spans::percentile, switches::Switches};
-use crate::model::{Catalog, Event, Map, Meaning, SpanClass, StackId, ThreadId};
+use super::slow_tail::SlowTail;
+use super::spans::SpanFinder;
+use super::{Selection, Span};
+use crate::model::{Catalog, Clock, Event, KindId, Map, Meaning, SpanClass, StackId, ThreadId};
 
 /// A thread running again after a wait.
 pub struct Wakeup {
@@ -14,55 +16,57 @@ pub struct Wakeup {
     pub wait: u64,
 }
 
+/// The event that made a thread runnable.
+#[derive(Clone, Copy)]
+struct Waking {
+    kind: KindId,
+    time: u64,
+}
+
 #[derive(Default)]
 pub struct Wakeups {
-    pairer: Pairer,
-    switches: Switches,
-    woken_at: Map<u64, u64>,
-    /// Kept until the end, when percentiles are known.
-    held: Vec<Wakeup>,
+    finder: SpanFinder,
+    /// By thread id.
+    wakings: Map<u64, Waking>,
+    slow: SlowTail<Wakeup>,
 }
 
 impl Wakeups {
     pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Wakeup> {
         if let Meaning::Wake(thread) = event.meaning {
-            self.woken_at.insert(thread, event.time);
+            self.wakings.insert(thread, Waking { kind: event.kind, time: event.time });
         }
-        let switched = self.switches.event(catalog, selection, event);
-        let span: Span =
-            self.pairer.event(catalog, selection, event).or(switched).filter(|s| s.class == SpanClass::Wait)?;
-        let woken = self.woken_at.remove(&catalog[span.thread].id).filter(|&woken| woken >= span.time.start)?;
-        // An OSv guest's CPUs do not share a clock closely enough to time a migration.
-        if catalog.guest.is_some() && event.cpu != span.cpu {
+        let wait = self.finder.event(catalog, selection, event).filter(|span| span.class == SpanClass::Wait)?;
+        let waking = self.wakings.remove(&catalog[wait.thread].id).filter(|waking| waking.time >= wait.time.start)?;
+        // Clocks of their own are not close enough to time a migration.
+        if catalog.conventions.clock == Clock::PerCpu && event.cpu != wait.cpu {
             return None;
         }
-        let (thread, stack) = if span.switched { (span.thread, span.stack) } else { (event.thread, event.stack) };
-        if !selection.range.contains(event.time)
-            || !selection.wants_place(catalog, thread, event.cpu)
-            || span.verdict != Some(true)
-        {
+        // A wake-up is where the thread resumed, and `-t` may name the wait or the event that ended it.
+        let mut resumed = Span { cpu: event.cpu, ..wait };
+        if !resumed.switched {
+            resumed.thread = event.thread;
+            resumed.stack = event.stack;
+        }
+        if selection.wants_kind(waking.kind) {
+            resumed.kind = waking.kind;
+        }
+        if !selection.range.contains(event.time) || !selection.wants_span(catalog, &resumed) {
             return None;
         }
-        selection.saw_span = true;
-        let latency = event.time.saturating_sub(woken);
-        let wakeup = Wakeup { thread, cpu: event.cpu, time: event.time, stack, latency, wait: span.time.length() };
-        match selection.filter.slower_than {
-            None => Some(wakeup),
-            Some(SlowerThan::Nanoseconds(least)) => (latency > least).then_some(wakeup),
-            Some(SlowerThan::Percentile(_)) => {
-                self.held.push(wakeup);
-                None
-            }
-        }
+        let wakeup = Wakeup {
+            thread: resumed.thread,
+            cpu: resumed.cpu,
+            time: event.time,
+            stack: resumed.stack,
+            latency: event.time.saturating_sub(waking.time),
+            wait: resumed.time.length(),
+        };
+        self.slow.offer(selection, resumed.name_key(), wakeup.latency, wakeup)
     }
 
     /// The slow tail, where a percentile picks it.
-    pub fn finish(mut self, selection: &Selection<'_>) -> Vec<Wakeup> {
-        if let Some(SlowerThan::Percentile(fraction)) = selection.filter.slower_than {
-            let mut latencies: Vec<_> = self.held.iter().map(|wakeup| wakeup.latency).collect();
-            latencies.sort_unstable();
-            self.held.retain(|wakeup| wakeup.latency >= percentile(&latencies, fraction));
-        }
-        self.held
+    pub fn finish(&mut self, selection: &Selection<'_>) -> Vec<Wakeup> {
+        self.slow.finish(selection)
     }
 }

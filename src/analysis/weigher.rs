@@ -4,10 +4,12 @@ use super::idle::Idle;
 use super::tally::Tally;
 use super::{Analysis, Detail, Row, Selection, Span, Spans};
 use crate::model::{
-    Catalog, Error, Event, Kind, KindId, Meaning, Needs, Result, SECOND, SpanClass, TimeRange, Unit, Warning, Weight,
+    AnalysisNotice, Catalog, Clock, Error, Event, Kind, KindId, Meaning, Needs, Result, SECOND, SpanClass, TimeRange,
+    Unit, Warning, Weight,
 };
 
 /// Stacks with weights, before they have names.
+#[derive(Debug, Clone)]
 pub struct Weighed {
     pub rows: Vec<Row>,
     pub weight: Weight,
@@ -42,7 +44,7 @@ impl Analysis for Weigher {
             // Most events are plain samples, which neither start nor end anything.
             Weight::Duration | Weight::Wait | Weight::OffCpu | Weight::Lock | Weight::Idle
                 if matches!(event.meaning, Meaning::Plain)
-                    && catalog.guest.is_none()
+                    && catalog.conventions.clock == Clock::Shared
                     && !catalog[kind].is_column
                     && selection.filter.pairs.is_empty() =>
             {
@@ -72,12 +74,17 @@ impl Weigher {
     fn other_event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<u64> {
         match (&self.weight, &catalog[event.kind]) {
             (Weight::Column(name), kind) => return kind.answers_to(name).then_some(event.period),
-            (weight, kind) if kind.is_column => return (kind.name == weight.to_string()).then_some(event.period),
+            (weight, kind) if kind.is_column => {
+                let is_counted = kind.name == weight.to_string() && !selection.filter.picks_spans();
+                return is_counted.then_some(event.period);
+            }
             _ => {}
         }
         if self.weight == Weight::Idle {
             let range = selection.range;
-            self.idle.event(catalog, selection, event, |wait, part| add_span(&mut self.tally, wait, range.clip(part)));
+            self.idle.event(catalog, selection, event, |wait: &Span, part| {
+                add_span(&mut self.tally, wait, range.clip(part))
+            });
         } else if let Some(span) = self.spans.event(catalog, selection, event) {
             self.add(selection, &span);
         }
@@ -99,29 +106,12 @@ impl Weigher {
         add_span(tally, span, selection.range.clip(span.time));
     }
 
-    /// Like [`finish`](Self::finish) for [`Weight::Period`], but with a result for each kind that cannot be added to
-    /// the others, under that kind's name.
-    pub fn finish_each_kind(self, catalog: &Catalog) -> Result<Vec<(Option<String>, Weighed)>> {
-        let mut rows = self.tally.finish()?;
-        let part = |row: &Row| if catalog.kinds_add_up { KindId::default() } else { row.kind };
-        rows.sort_by_key(part);
-        let parts: Vec<_> = rows.chunk_by(|a, b| part(a) == part(b)).collect();
-        let weighed = |rows: &&[Row]| {
-            let kind = &catalog[rows[0].kind];
-            let rows = rows.to_vec();
-            let unit = kind.unit.clone();
-            let sampled = kind.sampled;
-            let weighed = Weighed { rows, weight: Weight::Period, unit, sampled, through: None, warnings: vec![] };
-            ((parts.len() > 1).then(|| kind.name.clone()), weighed)
-        };
-        Ok(parts.iter().map(weighed).collect())
-    }
-
     pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Weighed> {
         for span in self.spans.finish(catalog, selection) {
             self.add(selection, &span);
         }
-        self.idle.finish(selection.end, |wait, part| add_span(&mut self.tally, wait, selection.range.clip(part)));
+        let range = selection.range;
+        self.idle.finish(selection, |wait: &Span, part| add_span(&mut self.tally, wait, range.clip(part)));
         let weight = self.weight;
         let rows = self.tally.finish()?;
         let mut weighed =
@@ -129,7 +119,8 @@ impl Weigher {
         match weighed.weight {
             _ if weighed.weight.is_timed() && catalog.kinds.iter().any(|kind| kind.is_column) => weighed.sampled = true,
             Weight::Lock if weighed.rows.is_empty() => {
-                (weighed.rows, weighed.through) = (self.fallback.finish()?, Some("futex"))
+                weighed.rows = self.fallback.finish()?;
+                weighed.through = Some("futex");
             }
             Weight::Wall if selection.filter.slower_than.is_none() => weighed.settle_wall_time(catalog),
             Weight::Samples | Weight::Period | Weight::Column(_) => weighed.settle_kind(catalog, selection)?,
@@ -196,9 +187,7 @@ impl Weighed {
         let others: Vec<_> = others.map(|(_, kind, count)| format!("{} ({count})", kind.name)).collect();
         if !catalog.kinds_add_up && !user_chose && !others.is_empty() {
             self.rows.retain(|row| catalog[row.kind].family() == kind.family());
-            let shown = &kind.name;
-            let others = others.join(", ");
-            self.warnings.push(Warning::note(format!("showing {shown}; choose another with -t: {others}")));
+            self.warnings.push(AnalysisNotice::OtherEvents { shown: kind.name.clone(), others }.into());
         }
         self.sampled = self.rows.iter().any(|row| catalog[row.kind].sampled);
         self.unit = if self.weight == Weight::Samples && !kind.unit.is_fractional_count() {
@@ -216,13 +205,10 @@ impl Weighed {
         self.rows.retain(|row| !is_running(row) || Some(row.kind) == clock);
         self.sampled = clock.is_some();
         let lacking = match (clock, self.rows.iter().any(|row| !is_running(row))) {
-            (None, true) => "has no timed CPU samples, so this is only the time off the CPU",
-            (Some(clock), false) if catalog[clock].name != "wall-clock" => {
-                "has no context switches that were picked, so this is only the time that was sampled"
-            }
+            (None, true) => AnalysisNotice::NoTimeOnCpu,
+            (Some(clock), false) if !catalog[clock].answers_to("wall-clock") => AnalysisNotice::NoTimeOffCpu,
             _ => return,
         };
-        let cure = "`perf record -e cpu-clock -e context-switches/period=1/ --switch-events -g` records both";
-        self.warnings.push(Warning::new(format!("it {lacking}; {cure}")));
+        self.warnings.push(lacking.into());
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 
 /// Why there is no trace, and all that gdb said.
 pub struct Failure(pub Error, pub String);
@@ -11,9 +11,7 @@ pub struct Failure(pub Error, pub String);
 /// Saves the trace as `target`, and its names as `target.symbols`. Files that are there stay unless this succeeds.
 pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(), Failure> {
     let early = |error| Failure(error, String::new());
-    let unwritable = |error: std::io::Error| {
-        early(Error::new(ErrorKind::Output, format!("cannot write {}: {}", target.display(), error.kind())))
-    };
+    let unwritable = |error: std::io::Error| early(Error::unwritable(target, error.kind().into()));
     if !kernel.is_file() {
         return Err(early(Error::unreadable(
             kernel,

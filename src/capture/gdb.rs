@@ -26,7 +26,8 @@ pub fn record(
     duration: Option<Duration>,
     depth: Option<u16>,
 ) -> Result<Outcome> {
-    let folder = tempfile::tempdir()?;
+    let no_scratch = |error| Error::system("make a temporary file for gdb", error);
+    let folder = tempfile::tempdir().map_err(no_scratch)?;
     let [script, log, result] = ["sampler.py", "gdb.log", "samples.json"].map(|name| folder.path().join(name));
     let (command, pid) = match subject {
         Subject::Command(words) => (words.iter().map(|word| word.to_string_lossy()).collect(), None),
@@ -41,19 +42,19 @@ pub fn record(
         "depth": depth,
         "result": result.to_string_lossy(),
     });
-    std::fs::write(&script, SCRIPT)?;
+    std::fs::write(&script, SCRIPT).map_err(no_scratch)?;
     let mut launch = Command::new("/bin/sh");
     let launched =
         launch.args(["-c", LAUNCH]).args([&script, &log]).env("TRACE_GDB_SETTINGS", settings.to_string()).spawn();
     let mut gdb = launched.map_err(|error| Error::input(format!("cannot run /bin/sh, which starts gdb: {error}")))?;
     let mut was_told = false;
     let ended = loop {
-        if let Some(status) = gdb.try_wait()? {
+        if let Some(status) = gdb.try_wait().map_err(|error| Error::system("wait for gdb", error))? {
             break status;
         }
         if interruption().is_some() && !std::mem::replace(&mut was_told, true) {
             // The script looks for this file between samples. A signal could break into gdb at any point.
-            std::fs::write(result.with_extension("stop"), "")?;
+            std::fs::write(result.with_extension("stop"), "").map_err(no_scratch)?;
         }
         std::thread::sleep(Duration::from_millis(10));
     };

@@ -1,12 +1,12 @@
 //! The process that is being recorded, and what ends a recording.
 
-use std::ffi::{OsString, c_int};
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, sigaction};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::model::{Error, Result};
@@ -19,36 +19,9 @@ pub enum Subject {
     Process(u32),
 }
 
-static CAUGHT: AtomicI32 = AtomicI32::new(0);
-
-/// From now on, Ctrl-C and its like end the recording rather than the recorder.
-pub fn catch_interrupts() {
-    extern "C" fn remember(signal: c_int) {
-        CAUGHT.store(signal, Relaxed);
-    }
-    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        let set = |handler| {
-            // SAFETY: the handler only stores to an atomic.
-            unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty())) }
-        };
-        let earlier = set(SigHandler::Handler(remember));
-        // Under `nohup`, a hang-up must stay ignored, by the command too.
-        if signal == Signal::SIGHUP && earlier.is_ok_and(|earlier| matches!(earlier.handler(), SigHandler::SigIgn)) {
-            set(SigHandler::SigIgn).ok();
-        }
-    }
-}
-
-/// Lets Ctrl-C end the recorder again, once the recording is safe.
-pub fn release_interrupts() {
-    for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        // SAFETY: the default action runs none of our code.
-        unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }.ok();
-    }
-}
-
+/// The signal that asked for the recording to end, if any has.
 pub fn interruption() -> Option<Signal> {
-    Signal::try_from(CAUGHT.load(Relaxed)).ok()
+    Signal::try_from(crate::signals::interruption()?).ok()
 }
 
 /// What `/proc/PID/task/TID/stat` says.

@@ -10,7 +10,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use owo_colors::Style;
 
 use crate::input::Progress;
-use crate::model::{ErrorKind, Result, Warning};
+use crate::listing::Afterword;
+use crate::model::{ErrorKind, ReportNotice, Result, Warning};
 use crate::profile::Profile;
 use crate::query::Query;
 use crate::render::text::{Paint, clean};
@@ -56,8 +57,15 @@ impl Console {
         self.warnings.extend(warnings);
     }
 
-    pub fn note(&mut self, message: &str) {
-        self.warn(message.lines().map(Warning::note));
+    pub fn note(&mut self, notice: impl Into<Warning>) {
+        self.warnings.push(notice.into());
+    }
+
+    /// Says why a report is empty, with a line for each input.
+    pub fn explain(&mut self, why_empty: Option<&str>) {
+        for reason in why_empty.unwrap_or_default().lines() {
+            self.note(ReportNotice::Empty { reason: reason.to_owned() });
+        }
     }
 
     /// Prints a line to standard error at once.
@@ -83,14 +91,19 @@ impl Console {
 
     /// Runs a query, and keeps its warnings for the end.
     pub fn profile(&mut self, query: &Query) -> Result<Profile> {
-        let profile = with_progress(&query.progress, || query.run())?;
+        let profile = with_progress(&query.inputs.progress, || query.run())?;
         self.heed(&profile);
         Ok(profile)
     }
 
     pub fn heed(&mut self, profile: &Profile) {
         self.warn(profile.warnings().iter().cloned());
-        self.note(profile.why_empty().unwrap_or_default());
+        self.explain(profile.why_empty());
+    }
+
+    pub fn conclude(&mut self, afterword: Afterword) {
+        self.warn(afterword.warnings);
+        self.explain(afterword.why_empty.as_deref());
     }
 
     pub fn finish(self, outcome: Result<()>) -> ExitCode {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use crate::analysis::{AllocatorModel, Condition, Filter, Pair, SlowerThan};
 use crate::input::Origin;
 use crate::model::{Error, Result, Slice, TimeBound, Weight, parse_duration};
-use crate::profile::{Pattern, parse_suppressions};
+use crate::profile::{Pattern, Spelling, StackRules, View, parse_suppressions};
 use crate::query::Query;
+use crate::recording::Inputs;
 use crate::symbols::NameOptions;
 
 #[derive(clap::Args)]
@@ -98,7 +99,13 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn filter(&self) -> Result<Filter> {
+    pub fn view(&self) -> Result<View> {
+        let mut view = View::new();
+        view.events.filter = self.filter()?;
+        Ok(view)
+    }
+
+    fn filter(&self) -> Result<Filter> {
         let slice = Slice { since: self.since, until: self.until, period: self.period };
         slice.check()?;
         Ok(Filter {
@@ -152,6 +159,9 @@ pub struct Names {
     /// Leave out template arguments and parameters
     #[arg(long)]
     short_names: bool,
+    /// Count functions of one name as one, wherever they are
+    #[arg(long)]
+    merge_names: bool,
     /// Show line numbers
     #[arg(short = 'L', long)]
     show_line_number: bool,
@@ -178,11 +188,25 @@ impl Names {
             arch: self.arch.clone(),
             no_names: self.no_resolve,
             symbols_file_only: self.use_symbols_file,
+            reads_debug_data: true,
+        }
+    }
+
+    pub fn spelling(&self) -> Spelling {
+        Spelling {
+            show_file: self.show_file_name,
+            show_line: self.show_line_number,
+            show_address: self.show_address,
             no_inline: self.no_inline,
             no_demangle: self.no_demangle,
             short_names: self.short_names,
-            lines: false,
+            merge_names: self.merge_names,
+            ..Spelling::default()
         }
+    }
+
+    pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
+        Inputs { names: self.options(), ..Inputs::of(origins) }
     }
 }
 
@@ -199,9 +223,41 @@ pub struct Stacks {
     /// Leave out matching functions, charging their time to their callers
     #[arg(long, value_name = "PATTERN")]
     hide: Vec<Pattern>,
+    /// Hide the functions whose module or source file has a matching path
+    #[arg(long, value_name = "PATTERN")]
+    hide_in: Vec<Pattern>,
+    /// Hide all functions but those whose module or source file has a matching path
+    #[arg(long, value_name = "PATTERN")]
+    only_in: Vec<Pattern>,
+    /// Hide the kernel, system libraries, the language's runtime and downloaded packages
+    #[arg(long)]
+    mine: bool,
+    /// Show a function that calls itself, directly or through others, once
+    #[arg(long)]
+    collapse_recursion: bool,
+    /// Show a run of frames in one library as its entry point
+    #[arg(long)]
+    collapse_modules: bool,
     /// Keep the tracer's and the allocator's own frames
     #[arg(long)]
     no_strip: bool,
+}
+
+impl Stacks {
+    fn rules(&self) -> StackRules {
+        StackRules {
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            hide: self.hide.clone(),
+            hide_in: self.hide_in.clone(),
+            only_in: self.only_in.clone(),
+            mine: self.mine,
+            collapse_recursion: self.collapse_recursion,
+            collapse_modules: self.collapse_modules,
+            no_strip: self.no_strip,
+            ..StackRules::default()
+        }
+    }
 }
 
 /// All that picks events and names their stacks.
@@ -216,21 +272,13 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// `origins` is called last, so that a mistake in a flag is reported before any wait for input.
-    pub fn query(&self, origins: impl FnOnce() -> Result<Vec<Origin>>) -> Result<Query> {
-        let filter = self.events.filter()?;
-        let Self { stacks, names, .. } = self;
-        let mut query = Query { filter, names: names.options(), ..Query::of(origins()?) };
-        let rewrite = &mut query.rewrite;
-        rewrite.focus = stacks.focus.clone();
-        rewrite.ignore = stacks.ignore.clone();
-        rewrite.hide = stacks.hide.clone();
-        rewrite.no_strip = stacks.no_strip;
-        let labels = &mut rewrite.labels;
-        labels.show_file = names.show_file_name;
-        labels.show_line = names.show_line_number;
-        labels.show_address = names.show_address;
-        Ok(query)
+    pub fn view(&self) -> Result<View> {
+        Ok(View { rules: self.stacks.rules(), spelling: self.names.spelling(), ..self.events.view()? })
+    }
+
+    /// The view comes first, so that a mistake in a flag is reported before any wait for input.
+    pub fn query(&self, view: View, origins: Vec<Origin>) -> Query {
+        Query { inputs: self.names.inputs(origins), view }
     }
 }
 
@@ -251,25 +299,23 @@ pub struct Weighing {
 }
 
 impl Weighing {
-    pub fn apply(&self, mut query: Query) -> Result<Query> {
-        query.weight = self.weight.clone();
-        query.heap.model = self.allocator;
-        if query.filter.slower_than.is_some() && self.weight.as_ref().is_some_and(|weight| !weight.is_timed()) {
-            return Err(Error::usage(
-                "--slower-than picks calls and waits, so it needs a weight in time, such as duration or wait",
-            ));
+    pub fn apply(&self, mut view: View) -> Result<View> {
+        view.events.weight = self.weight.clone();
+        view.events.heap.model = self.allocator;
+        if let Some(weight) = &self.weight {
+            view.events.check(weight)?;
         }
         for path in &self.suppress {
             let patterns = crate::input::read_text(path).and_then(|text| parse_suppressions(&text));
-            query.rewrite.suppressions.extend(patterns.map_err(|error| error.within(&path.display().to_string()))?);
+            view.rules.suppressions.extend(patterns.map_err(|error| error.within(&path.display().to_string()))?);
         }
-        Ok(query)
+        Ok(view)
     }
 }
 
-/// The flags of every view of one profile.
+/// The flags of every report on one profile.
 #[derive(clap::Args)]
-pub struct View {
+pub struct Common {
     #[command(flatten)]
     pub files: Files,
     #[command(flatten)]
@@ -280,10 +326,11 @@ pub struct View {
     pub choice: Choice,
 }
 
-impl View {
+impl Common {
     pub fn query(&self) -> Result<Query> {
-        let query = self.weighing.apply(self.choice.query(|| self.files.origins())?)?;
-        self.output.spare(&query.origins)?;
-        Ok(query)
+        let view = self.weighing.apply(self.choice.view()?)?;
+        let origins = self.files.origins()?;
+        self.output.spare(&origins)?;
+        Ok(self.choice.query(view, origins))
     }
 }

@@ -7,9 +7,9 @@ use std::process::{Child, Command, Stdio};
 use clap::ValueEnum;
 
 use super::console::Console;
-use super::replacement::{Replacement, unwritable};
+use super::replacement::Replacement;
 use crate::input::Origin;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ReportNotice, Result};
 use crate::render::Syntax;
 use crate::render::text::Paint;
 
@@ -88,7 +88,9 @@ impl Output {
 
     /// Says that the file, if one was asked for, has been left as it was.
     pub fn skip(&self, console: &mut Console) -> Result<()> {
-        self.path().into_iter().for_each(|path| console.note(&format!("{} was not written", path.display())));
+        if let Some(path) = self.path() {
+            console.note(ReportNotice::NotWritten { path: path.to_owned() });
+        }
         Ok(())
     }
 
@@ -112,7 +114,7 @@ impl Output {
         };
         if let Some(path) = self.path() {
             let replacement = Replacement::new(path)?;
-            send(console, &mut replacement.file()).map_err(|error| name_file(error, path))?;
+            send(console, &mut replacement.file()).map_err(|error| error.writing_to(path))?;
             return if console.fails_strictly() { self.skip(console) } else { replacement.commit() };
         }
         if is_terminal && medium == Medium::Binary {
@@ -122,27 +124,15 @@ impl Output {
         let Some((mut input, mut pager)) = pager.and_then(|mut pager| Some((pager.stdin.take()?, pager))) else {
             return send(console, &mut standard_output()?);
         };
-        // Ctrl-C is for the pager now. If we died of it, the shell and the pager would share the terminal.
-        #[cfg(unix)]
-        // SAFETY: ignoring a signal runs none of our code.
-        unsafe {
-            libc::signal(libc::SIGINT, libc::SIG_IGN)
-        };
+        crate::signals::leave_interrupts_to_pager();
         let outcome = send(console, &mut input);
         drop(input);
+        let ended = pager.wait().map_err(|error| Error::system("wait for the pager", error))?;
         // 127 is the shell's status for a command that it could not find.
-        if pager.wait()?.code() == Some(127) {
+        if ended.code() == Some(127) {
             return Err(Error::usage("the pager could not be run; correct PAGER, or use --no-pager"));
         }
         outcome
-    }
-}
-
-/// Puts the file's name in place of "the output" in a failure to write.
-pub fn name_file(error: Error, path: &Path) -> Error {
-    match error.to_string().strip_prefix("cannot write the output: ") {
-        Some(cause) if error.kind() == ErrorKind::Output => unwritable(path, cause),
-        _ => error,
     }
 }
 

@@ -4,13 +4,13 @@ use nom::number::Endianness::{self, Big, Little};
 
 use super::binary::unsigned;
 use super::{Format, Reading, maps};
-use crate::model::{Event, Kind, Result, Unit, Weight};
+use crate::model::{Conventions, Event, Kind, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "gperftools CPU profile",
     recognise: |head| word_shape(head).is_some(),
     read,
-    weight: Weight::Period,
+    conventions: &Conventions::COSTS,
 };
 
 /// The size and byte order in which the header reads 0, 3, 0, the period in microseconds, 0.

@@ -1,8 +1,8 @@
 //! What Linux's events mean, whether they come from perf.data or from `perf script` text.
 
 use crate::model::{
-    Addressing, Catalog, Event, Kind, KindId, Layer, Leaving, Map, Meaning, Module, Site, SpanClass, StrId, Unit,
-    Value, Weight, counted,
+    Addressing, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map, Meaning, Module, ReadingNotice, Site,
+    SpanClass, StrId, Unit, Value, Weight,
 };
 
 /// The module that the kernel's own code is in.
@@ -37,23 +37,9 @@ pub struct Translator {
     side_band: Option<KindId>,
 }
 
-/// An event's name without perf's `/terms/` and `:u`.
-fn bare_name(name: &str) -> &str {
-    let head = name.split('/').next().unwrap_or(name);
-    head.rsplit_once(':')
-        .filter(|(_, tail)| tail.bytes().all(|letter| b"ukhIGHpPSDWe".contains(&letter)))
-        .map_or(head, |parts| parts.0)
-}
-
 /// The unit of the periods of an event that is sampled.
 pub fn period_unit(name: &str) -> Unit {
-    // In `cpu_core/cycles/` the counter comes second, but in `cycles/period=1/` first.
-    let counter = name
-        .split('/')
-        .nth(1)
-        .and_then(|terms| terms.split([',', ':']).next())
-        .filter(|term| !term.is_empty() && !term.contains('='));
-    match counter.unwrap_or(bare_name(name)) {
+    match EventName::parse(name).bare {
         "cpu-clock" | "task-clock" | "offcpu-time" | "wall-clock" => Unit::NANOSECONDS,
         bare if bare.starts_with("sched:sched_stat_") => Unit::NANOSECONDS,
         // `trace convert` names events after weights.
@@ -72,8 +58,9 @@ pub fn user_module(path: &str) -> Module {
 
 impl Translator {
     pub fn declare(&mut self, catalog: &mut Catalog, kind: Kind) -> KindId {
-        let name = bare_name(&kind.name);
-        let (group, event) = name.split_once(':').unwrap_or(("", name));
+        let parts = EventName::parse(&kind.name);
+        let name = parts.bare;
+        let (group, event) = parts.group_and_event();
         let mut intern = |name: &str| catalog.strings.intern(name);
         let role = match (group, event) {
             ("sched", "sched_switch") => Role::SchedSwitch,
@@ -110,7 +97,7 @@ impl Translator {
     /// Says that a probe in a group of the user's own naming has a `__return` twin.
     pub fn pair_probes(&mut self, catalog: &mut Catalog) {
         for (role, kind) in self.roles.iter_mut().zip(&catalog.kinds) {
-            let is_this = |span: &&StrId| &catalog.strings[**span] == bare_name(&kind.name);
+            let is_this = |span: &&StrId| &catalog.strings[**span] == EventName::parse(&kind.name).bare;
             if let (Role::Plain, Some(&span)) = (*role, catalog.closable_spans.iter().find(is_this)) {
                 *role = Role::Enter(span);
             }
@@ -199,13 +186,10 @@ impl Translator {
             catalog.closable_spans.extend(self.syscalls.values());
         }
         if catalog.host.arch.is_empty() && !self.syscalls.is_empty() {
-            catalog.note("it does not say which processor it is from, so system calls have x86-64's names; `perf script --header` says");
+            catalog.warn(ReadingNotice::AssumedProcessor);
         }
-        if let lost @ 1.. = catalog.lost_events {
-            catalog.warn(format!(
-                "the recorder lost {}; give perf record a larger buffer with -m, or a lower rate with -F",
-                counted(lost, "event")
-            ));
+        if let count @ 1.. = catalog.lost_events {
+            catalog.warn(ReadingNotice::LostEvents { count });
         }
     }
 }
@@ -224,8 +208,6 @@ fn leaving(state: Option<Value<'_>>) -> Leaving {
 pub fn warn_of_cut_stacks(catalog: &mut Catalog, count: u64, depth: usize) {
     if count > 0 {
         catalog.cut_stacks += count;
-        catalog.warn(format!(
-            "the limit of {depth} frames cut the outermost callers off {}; record with a greater depth, which the sysctl kernel.perf_event_max_stack limits", counted(count, "stack")
-        ));
+        catalog.warn(ReadingNotice::StacksAtDepthLimit { count, depth });
     }
 }

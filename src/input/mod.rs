@@ -30,7 +30,7 @@ pub(crate) use origin::{Origin, Progress};
 use source::Source;
 pub(crate) use unwind::{Cpu, Unwind, UserState};
 
-use crate::model::{Catalog, Error, Result, Sink, Weight};
+use crate::model::{Catalog, Conventions, Error, Result, Sink};
 
 /// Tried in order: formats with a magic number first, and the loosest text last.
 const FORMATS: &[Format] = &[
@@ -59,8 +59,7 @@ const HEAD_BYTES: usize = 128 << 10;
 /// A kind of file that we can read.
 pub(crate) struct Format {
     pub name: &'static str,
-    /// What its reports count unless the user says otherwise.
-    pub weight: Weight,
+    pub conventions: &'static Conventions,
     recognise: fn(head: &[u8]) -> bool,
     read: fn(Reading<'_>) -> Result<()>,
 }
@@ -78,28 +77,34 @@ struct Reading<'a> {
 }
 
 /// An input whose format is known.
-pub(crate) struct Input<'a> {
+pub(crate) struct Input {
     pub format: &'static Format,
-    origin: &'a Origin,
+    origin: Origin,
     source: Source,
     file: Option<Arc<File>>,
     progress: Arc<Progress>,
 }
 
-impl<'a> Input<'a> {
-    pub fn open(origin: &'a Origin, progress: &Arc<Progress>) -> Result<Self> {
+impl Input {
+    pub fn open(origin: &Origin, progress: &Arc<Progress>) -> Result<Self> {
         let open = || {
             let (source, file) = origin.open(progress)?;
             let (mut source, was_wrapped) = unwrap::unwrap(source)?;
             let format = recognise(&mut source)?;
-            Ok(Self { format, origin, source, file: file.filter(|_| !was_wrapped), progress: progress.clone() })
+            Ok(Self {
+                format,
+                origin: origin.clone(),
+                source,
+                file: file.filter(|_| !was_wrapped),
+                progress: progress.clone(),
+            })
         };
         open().map_err(|error: Error| error.within(&origin.name()))
     }
 
     /// Pushes every event into `sink`, and returns the tables that they refer to.
     pub fn read(mut self, unwinder: &dyn Unwind, sink: &mut dyn Sink) -> Result<Catalog> {
-        let mut catalog = Catalog::new();
+        let mut catalog = Catalog::new(self.format.conventions);
         let source = &mut self.source;
         let path = self.origin.path();
         let file = self.file;

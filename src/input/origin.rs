@@ -79,7 +79,7 @@ impl Origin {
 pub(super) fn spool(source: &mut Source) -> Result<Arc<File>> {
     use io::Write;
     let failed =
-        |error| Error::input(format!("cannot keep a temporary copy in {}: {error}", std::env::temp_dir().display()));
+        |error| Error::system(format_args!("keep a temporary copy in {}", std::env::temp_dir().display()), error);
     let mut file = tempfile::tempfile().map_err(failed)?;
     while !source.peek(1).is_empty() {
         file.write_all(source.window()).map_err(failed)?;

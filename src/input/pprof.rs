@@ -11,11 +11,11 @@ use super::text::{TextFields, hex};
 use super::{Format, Reading};
 use crate::model::pprof::{Location, Profile, Sample};
 use crate::model::{
-    Catalog, Error, Event, Frame, FrameId, HeapTotals, Kind, KindId, Map, Meaning, Module, NamedFrame, Result, StackId,
-    Thread, ThreadId, Unit, Weight, limits,
+    Catalog, Conventions, Declaration, Error, Event, Frame, FrameId, HeapTotals, Kind, KindId, Map, Meaning, Module,
+    NamedFrame, Result, Sampling, StackId, Thread, ThreadId, TimeRange, Unit, limits,
 };
 
-pub const FORMAT: Format = Format { name: "pprof", recognise, read, weight: Weight::Period };
+pub const FORMAT: Format = Format { name: "pprof", recognise, read, conventions: &Conventions::COLUMNS };
 
 const SAMPLE_FIELD: u64 = 2;
 
@@ -169,14 +169,18 @@ impl Tables<'_> {
             }
             let named = |(depth, line): (usize, &crate::model::pprof::Line)| {
                 let function = functions.get(&line.function_id).ok_or_else(|| missing("function", line.function_id))?;
-                let name = catalog.strings.intern(&self.string(if function.name == 0 {
+                let name = catalog.frame_strings.intern(&self.string(if function.name == 0 {
                     function.system_name
                 } else {
                     function.name
                 })?);
-                let file = catalog.strings.intern(&self.string(function.filename)?);
+                let file = catalog.frame_strings.intern(&self.string(function.filename)?);
                 let inlined = depth + 1 < location.line.len();
+                // For compiled code, some writers give the file of whatever was inlined at the address.
+                let is_declared_there = function.start_line > 0 || location.address == 0;
+                let declared = Declaration { file, line: function.start_line.try_into().unwrap_or(0), column: 0 };
                 Ok(catalog.frame(Frame::Named(NamedFrame {
+                    declared: if is_declared_there { declared } else { Declaration::default() },
                     name,
                     module,
                     file,
@@ -188,6 +192,21 @@ impl Tables<'_> {
             location.line.iter().enumerate().map(named).collect()
         };
         self.0.location.iter().map(|location| Ok((location.id, frames(location)?))).collect()
+    }
+
+    /// Notes when and how the profile was taken, which an export keeps.
+    fn describe_run(&self, catalog: &mut Catalog) -> Result<()> {
+        let number = |signed: i64| u64::try_from(signed).unwrap_or(0);
+        let start = number(self.0.time_nanos);
+        catalog.stated_time = Some(TimeRange { start, end: start.saturating_add(number(self.0.duration_nanos)) });
+        if let Some(counted) = self.0.period_type {
+            catalog.sampling = Some(Sampling {
+                name: self.string(counted.name)?.into_owned(),
+                unit: self.string(counted.unit)?.into_owned(),
+                period: number(self.0.period),
+            });
+        }
+        Ok(())
     }
 
     /// A sample's labels as text, and the thread that they name.
@@ -237,6 +256,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         .map(|wanted| names.iter().position(|(name, _)| name == wanted));
     let heap_kind = (heap[1].or(heap[3]).is_some()).then(|| catalog.declare(Kind::side_band("heap")));
     catalog.has_frees = heap[3].is_some();
+    tables.describe_run(catalog)?;
     for range in samples {
         let place = format!("the sample at offset {}", range.start);
         let sample = Sample::decode(&bytes[range])

@@ -1,11 +1,10 @@
 //! Everything that the ids in one input's events refer to, and what the reader learnt about the input as a whole.
 
-use std::ops::Index;
 use std::sync::Arc;
 
 use super::{
-    Callers, Decode, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Novelty, RecordedStacks, Result,
-    SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
+    Callers, Conventions, Decode, EventName, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Novelty,
+    ReadingNotice, RecordedStacks, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
 };
 
 /// A thread under one of its names.
@@ -50,23 +49,14 @@ impl Kind {
         Self { side_band: true, ..Self::new(name) }
     }
 
-    /// Whether a user who writes `wanted` means this kind. perf's `/terms/`, `:u` and `group:` may be left out.
+    /// Whether a user who writes `wanted` means this kind.
     pub fn answers_to(&self, wanted: &str) -> bool {
-        let is_modifier = |text: &str| text.bytes().all(|letter| b"ukhIGHpPSDWebR".contains(&letter));
-        let mut pieces = self.name.split('/');
-        let head = pieces.next().unwrap_or_default();
-        let bare = head.rsplit_once(':').filter(|(_, tail)| is_modifier(tail)).map_or(head, |(name, _)| name);
-        let in_group = bare.split_once(':').map(|(_, name)| name);
-        let in_unit = pieces.next().and_then(|terms| terms.split([',', ':']).next());
-        [Some(self.name.as_str()), Some(bare), in_group, in_unit].contains(&Some(wanted))
+        EventName::parse(&self.name).answers_to(wanted)
     }
 
-    /// The name without the type of core. On a hybrid processor, perf records one event as one kind for each type.
+    /// What the kinds that one event is recorded as, on each type of core, have in common.
     pub fn family(&self) -> &str {
-        ["cpu_core/", "cpu_atom/", "cpu_lowpower/"]
-            .iter()
-            .find_map(|core| self.name.strip_prefix(core))
-            .unwrap_or(&self.name)
+        EventName::parse(&self.name).family()
     }
 
     pub fn describe(&self, payload: &[u8]) -> String {
@@ -123,15 +113,30 @@ pub struct Host {
     pub release: String,
     /// A kernel symbol and where it was, which changes with every boot.
     pub kernel_anchor: Option<(String, u64)>,
+    /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
+    pub epoch_offset: Option<u64>,
+}
+
+/// How often samples were taken, as an input that has no times may still say.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sampling {
+    /// What was counted between samples, and in which unit: `cpu` and `nanoseconds`, or `space` and `bytes`.
+    pub name: String,
+    pub unit: String,
+    pub period: u64,
 }
 
 /// The tables and facts of one input.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Catalog {
+    pub conventions: &'static Conventions,
+    /// The names of threads, spans and allocators.
     pub strings: Strings,
+    /// The names and files of frames.
+    pub frame_strings: Strings,
     pub modules: Interner<Module>,
     pub frames: Interner<Frame>,
-    pub stacks: RecordedStacks,
+    pub stacks: RecordedStacks<FrameId>,
     pub threads: Interner<Thread>,
     pub sites: Interner<Site>,
     /// In the order declared, which is the order of preference.
@@ -153,9 +158,13 @@ pub struct Catalog {
     pub cut_stacks: u64,
     /// Before this time some CPU's events were overwritten.
     pub complete_from: Option<u64>,
-    /// Present for OSv traces, which each CPU logs to a ring of its own.
-    pub guest: Option<Guest>,
+    /// For naming the frames whose addressing is a guest's.
+    pub guest: Guest,
     pub host: Host,
+    pub sampling: Option<Sampling>,
+    /// When an input whose events have no times began and ended, in nanoseconds since 1970, or from 0 if it says only
+    /// how long it took.
+    pub stated_time: Option<super::TimeRange>,
     /// Leak suppressions that the program itself declared.
     pub suppressions: Vec<String>,
     pub warnings: Vec<Warning>,
@@ -163,8 +172,33 @@ pub struct Catalog {
 
 impl Catalog {
     /// A catalog in which every default id means "none" or "unknown".
-    pub fn new() -> Self {
-        let mut catalog = Self::default();
+    pub fn new(conventions: &'static Conventions) -> Self {
+        let mut catalog = Self {
+            conventions,
+            strings: Strings::default(),
+            frame_strings: Strings::default(),
+            modules: Interner::default(),
+            frames: Interner::default(),
+            stacks: RecordedStacks::default(),
+            threads: Interner::default(),
+            sites: Interner::default(),
+            kinds: Vec::new(),
+            closable_spans: Vec::new(),
+            has_times: false,
+            kinds_add_up: false,
+            frame_pointer_walk: false,
+            has_frees: false,
+            cut_short: false,
+            lost_events: 0,
+            cut_stacks: 0,
+            complete_from: None,
+            guest: Guest::default(),
+            host: Host::default(),
+            sampling: None,
+            stated_time: None,
+            suppressions: Vec::new(),
+            warnings: Vec::new(),
+        };
         catalog.module(Module::default());
         catalog.thread(Thread::default());
         catalog
@@ -180,7 +214,7 @@ impl Catalog {
 
     /// A frame that has a name and nothing else.
     pub fn named_frame(&mut self, name: &str) -> FrameId {
-        let name = self.strings.intern(name);
+        let name = self.frame_strings.intern(name);
         self.frame(Frame::Named(NamedFrame { name, ..NamedFrame::default() }))
     }
 
@@ -206,33 +240,16 @@ impl Catalog {
         &self.strings[self[thread].name]
     }
 
-    pub fn warn(&mut self, message: impl Into<String>) {
-        self.warnings.push(Warning::new(message));
+    pub fn warn(&mut self, notice: ReadingNotice) {
+        self.warnings.push(notice.into());
     }
 
-    pub fn note(&mut self, message: impl Into<String>) {
-        self.warnings.push(Warning::note(message));
-    }
-
-    /// Records that reading stopped early. `what` gives the cause and the place.
-    pub fn cut(&mut self, what: impl std::fmt::Display) {
+    /// Records that reading stopped early. `damage` gives the cause and the place.
+    pub fn cut(&mut self, damage: impl std::fmt::Display) {
         self.cut_short = true;
-        self.warn(format!("{what}; everything before that is reported"));
+        self.warn(ReadingNotice::CutShort { damage: damage.to_string() });
     }
 }
 
-macro_rules! index_by {
-    ($($id:ty => $table:ident: $item:ty),*) => {$(
-        impl Index<$id> for Catalog {
-            type Output = $item;
-
-            #[inline]
-            fn index(&self, id: $id) -> &$item {
-                &self.$table[id.index()]
-            }
-        }
-    )*};
-}
-
-index_by!(ModuleId => modules: Module, FrameId => frames: Frame, ThreadId => threads: Thread,
+super::index_by!(Catalog: ModuleId => modules: Module, FrameId => frames: Frame, ThreadId => threads: Thread,
     SiteId => sites: Site, KindId => kinds: Kind);

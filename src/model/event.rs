@@ -80,7 +80,7 @@ pub enum Leaving {
 }
 
 /// What the time in a span was spent on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SpanClass {
     Call,
     Wait,
@@ -153,9 +153,54 @@ pub trait Sink {
     /// Takes one event. An error stops the reader.
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
 
-    /// Offers a run of calls at one time, whose `kinds` of allocation and of free the sink has seen. Returns how many it
-    /// took from the front; the rest come as events. A heap log has millions, and this is several times faster.
-    fn heap_calls(&mut self, _kinds: [KindId; 2], _time: u64, _calls: &[HeapCall]) -> usize {
+    /// Offers a run of calls. Returns how many it took from the front; the rest come as events. A heap log has
+    /// millions, and this is several times faster.
+    fn heap_calls(&mut self, _log: HeapLog, _calls: &[HeapCall]) -> usize {
         0
+    }
+}
+
+/// Where a log of an allocator's calls has come to: its two kinds of event, and the time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HeapLog {
+    pub allocation: KindId,
+    pub free: KindId,
+    pub time: u64,
+}
+
+impl HeapLog {
+    /// Sends an allocation, whose payload is its size.
+    #[inline]
+    pub fn allocate(self, sink: &mut dyn Sink, catalog: &Catalog, site: SiteId, address: Option<u64>) -> Result<()> {
+        let size = catalog[site].requested;
+        let event = Event {
+            time: self.time,
+            period: size,
+            payload: &size.to_le_bytes(),
+            meaning: Meaning::Alloc { site, address, layer: Layer::Both },
+            ..Event::new(self.allocation, catalog[site].stack)
+        };
+        sink.event(catalog, &event)
+    }
+
+    /// Sends a free, whose payload is `number`: the block's address or size.
+    #[inline]
+    pub fn free(self, sink: &mut dyn Sink, catalog: &Catalog, meaning: Meaning<'_>, number: u64) -> Result<()> {
+        let event = Event::new(self.free, StackId::default());
+        sink.event(catalog, &Event { time: self.time, payload: &number.to_le_bytes(), meaning, ..event })
+    }
+
+    /// Sends calls on blocks that have no addresses, in runs where the sink takes them so.
+    pub fn send_calls(self, sink: &mut dyn Sink, catalog: &Catalog, mut calls: &[HeapCall]) -> Result<()> {
+        while let Some((call, rest)) = calls[sink.heap_calls(self, calls)..].split_first() {
+            let site = call.site();
+            if call.is_free() {
+                self.free(sink, catalog, Meaning::FreeAt(site), catalog[site].requested)?;
+            } else {
+                self.allocate(sink, catalog, site, None)?;
+            }
+            calls = rest;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Frames as recorded, and the modules that they point into.
 
-use super::{ModuleId, StrId};
+use super::{Declaration, ModuleId, StrId};
 
 /// What the addresses of a module's frames count from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -48,6 +48,17 @@ impl Module {
         self.addressing == Addressing::Kernel || self.path.starts_with("[kernel")
     }
 
+    /// What its functions say that they are in. Generated code is alike in every process that runs it.
+    pub fn short_name(&self) -> &str {
+        if self.is_generated_code() { "[generated code]" } else { base_name(self.file_path()) }
+    }
+
+    /// perf calls such code by the file in which a runtime lists its names.
+    pub fn is_generated_code(&self) -> bool {
+        let name = base_name(&self.path);
+        name.starts_with("perf-") && name.ends_with(".map")
+    }
+
     /// What to call a frame of this module that has no name.
     pub fn placeholder(&self) -> String {
         match self.file_path() {
@@ -63,7 +74,7 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-/// A frame that came with its name.
+/// A frame that came with its name. Its strings are the catalog's `frame_strings`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct NamedFrame {
     /// Possibly mangled. Empty when the input itself had no name for the frame.
@@ -75,6 +86,8 @@ pub struct NamedFrame {
     pub address: u64,
     /// Whether it was inlined into the next frame outwards.
     pub inlined: bool,
+    /// Where its function is declared, if the input says. `file` may be that of code inlined there.
+    pub declared: Declaration,
 }
 
 /// One entry of a recorded stack.

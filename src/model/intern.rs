@@ -6,6 +6,7 @@ use std::ops::Index;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+/// Defines a type of number for each table, so that one cannot be taken for another.
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
         $(#[$doc])*
@@ -14,21 +15,44 @@ macro_rules! ids {
         pub struct $name(pub u32);
 
         impl $name {
+            #[inline(always)]
             pub fn index(self) -> usize {
                 self.0 as usize
             }
         }
     )*};
 }
+pub(crate) use ids;
+
+/// Lets a holder of tables be indexed by the id of each.
+macro_rules! index_by {
+    ($holder:ty: $($id:ty => $table:ident: $item:ty),*) => {$(
+        impl std::ops::Index<$id> for $holder {
+            type Output = $item;
+
+            #[inline]
+            fn index(&self, id: $id) -> &$item {
+                &self.$table[id.index()]
+            }
+        }
+    )*};
+}
+pub(crate) use index_by;
 
 ids! {
     /// A string. The default is the empty one.
     StrId,
     /// A binary or other home of code. The default is "unknown".
     ModuleId,
-    /// An address or a name in a stack.
+    /// An address or a name in a stack, as recorded.
     FrameId,
-    /// A list of frames, innermost first. The default is the empty one.
+    /// A frame once it has been looked up.
+    LocationId,
+    /// A name in a module, told from its namesakes.
+    FunctionId,
+    /// One spelling of a function.
+    SymbolId,
+    /// A list of frames or locations, innermost first. The default is the empty one.
     StackId,
     /// A thread under one of its names. The default is "unknown".
     ThreadId,

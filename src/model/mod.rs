@@ -3,8 +3,11 @@
 mod address_space;
 mod beside;
 mod catalog;
+mod code;
+mod conventions;
 mod diagnostics;
 mod event;
+mod event_name;
 mod fingerprint;
 mod frame;
 mod intern;
@@ -19,21 +22,32 @@ mod weight;
 
 pub(crate) use address_space::{AddressSpace, Mapping};
 pub(crate) use beside::beside;
-pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Host, Kind, Site, Thread};
-pub(crate) use diagnostics::counted;
+pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Host, Kind, Sampling, Site, Thread};
+pub(crate) use code::{Code, Declaration, Details, Identity, Line, Location, Symbol};
+pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
+#[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only recorders use it"))]
+pub(crate) use diagnostics::CaptureNotice;
+pub(crate) use diagnostics::{
+    AnalysisNotice, Emptiness, Lack, NamesNotice, ReadingNotice, ReportNotice, WhyUnnamed, counted,
+};
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
-pub(crate) use event::{Event, HeapCall, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass};
+pub(crate) use event::{Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass};
+pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
-pub(crate) use intern::{FrameId, Interner, KindId, ModuleId, SiteId, Slices, StackId, StrId, Strings, ThreadId};
+pub(crate) use intern::{
+    FrameId, FunctionId, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,
+    ThreadId, ids, index_by,
+};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
 pub(crate) use recorded::{Callers, Novelty, RecordedStacks};
 pub(crate) use stacks::{StackQueue, Stacks};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};
-pub(crate) use weight::{Amount, Measure, Threshold};
+pub(crate) use weight::{Amount, Measure, Threshold, gcd};
 pub use weight::{Unit, Weight};
 
 /// A hash map with a fast hasher. Its order varies between runs, so it is never printed in order.
 pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
+pub(crate) type Set<T> = hashbrown::HashSet<T, foldhash::fast::RandomState>;

@@ -1,7 +1,9 @@
 //! The stacks of one input, as recorded. Most differ from another only in their innermost frames, so a stack is a few
 //! frames of its own and then callers that it may share.
 
-use super::{Fingerprint, FrameId, Result, StackId, StackQueue, Stacks, limits};
+use bytemuck::NoUninit;
+
+use super::{Fingerprint, Result, StackId, StackQueue, Stacks, limits};
 
 /// The outer frames of some stacks. The default is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -23,8 +25,8 @@ impl Callers {
 
 /// Lists of frames, and how each goes on.
 #[derive(Debug)]
-struct Linked {
-    frames: Stacks<FrameId>,
+struct Linked<T> {
+    frames: Stacks<T>,
     links: Vec<Callers>,
 }
 
@@ -35,15 +37,16 @@ pub enum Novelty {
     MaybeKnown,
 }
 
+/// Stacks of frames or of locations.
 #[derive(Debug, Default)]
-pub struct RecordedStacks {
-    stacks: Linked,
-    callers: Linked,
+pub struct RecordedStacks<T: NoUninit> {
+    stacks: Linked<T>,
+    callers: Linked<T>,
     /// The depths of all stacks, which is what naming them will cost.
     total_frames: usize,
 }
 
-impl Default for Linked {
+impl<T: NoUninit> Default for Linked<T> {
     fn default() -> Self {
         let mut frames = Stacks::default();
         frames.intern(&[]);
@@ -51,9 +54,9 @@ impl Default for Linked {
     }
 }
 
-impl Linked {
+impl<T: NoUninit> Linked<T> {
     #[inline]
-    fn add(&mut self, frames: &[FrameId], callers: Callers, novelty: Novelty) -> Result<u32> {
+    fn add(&mut self, frames: &[T], callers: Callers, novelty: Novelty) -> Result<u32> {
         limits::check_depth(frames.len() + callers.depth())?;
         let number = match novelty {
             Novelty::New => self.frames.push(frames),
@@ -69,10 +72,10 @@ impl Linked {
     }
 }
 
-impl RecordedStacks {
+impl<T: NoUninit> RecordedStacks<T> {
     /// Adds the stack that has `frames`, innermost first, and then `callers`.
     #[inline]
-    pub fn add(&mut self, frames: &[FrameId], callers: Callers, novelty: Novelty) -> Result<StackId> {
+    pub fn add(&mut self, frames: &[T], callers: Callers, novelty: Novelty) -> Result<StackId> {
         let known = self.len();
         let stack = self.stacks.add(frames, callers, novelty)?;
         self.total_frames += if self.len() > known { frames.len() + callers.depth() } else { 0 };
@@ -81,14 +84,14 @@ impl RecordedStacks {
 
     /// Adds the outer part of stacks to come: `frames`, and then `callers`.
     #[inline]
-    pub fn add_callers(&mut self, frames: &[FrameId], callers: Callers, novelty: Novelty) -> Result<Callers> {
+    pub fn add_callers(&mut self, frames: &[T], callers: Callers, novelty: Novelty) -> Result<Callers> {
         let number = self.callers.add(frames, callers, novelty)?;
         limits::check_total_frames(self.callers.frames.total_frames())?;
         Ok(Callers { number, depth: callers.depth + frames.len() as u32 })
     }
 
     /// Empties `queue`, and gives its stacks in order.
-    pub fn add_all(&mut self, queue: &mut StackQueue<FrameId>) -> Result<impl Iterator<Item = StackId> + use<>> {
+    pub fn add_all(&mut self, queue: &mut StackQueue<T>) -> Result<impl Iterator<Item = StackId> + use<T>> {
         let known = self.len();
         let numbers = self.stacks.frames.intern_all(queue);
         self.stacks.links.resize(self.len(), Callers::default());
@@ -97,6 +100,12 @@ impl RecordedStacks {
             self.total_frames += depth;
         }
         limits::check_total_frames(self.total_frames).map(|()| numbers.into_iter().map(StackId))
+    }
+
+    /// The same stacks with `convert` applied to each frame.
+    pub fn map<U: NoUninit>(self, convert: impl Fn(T) -> U) -> RecordedStacks<U> {
+        let map = |linked: Linked<T>| Linked { frames: linked.frames.map(&convert), links: linked.links };
+        RecordedStacks { stacks: map(self.stacks), callers: map(self.callers), total_frames: self.total_frames }
     }
 
     pub fn len(&self) -> usize {
@@ -109,7 +118,7 @@ impl RecordedStacks {
     }
 
     #[inline]
-    fn parts(&self, stack: StackId) -> impl Iterator<Item = &[FrameId]> + Clone {
+    fn parts(&self, stack: StackId) -> impl Iterator<Item = &[T]> + Clone {
         let mut next = self.stacks.links[stack.index()];
         let outer = std::iter::from_fn(move || {
             let number = (next.depth > 0).then_some(next.index())?;
@@ -123,13 +132,13 @@ impl RecordedStacks {
 
     /// Innermost first.
     #[inline]
-    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = T> + Clone {
         self.parts(stack).flatten().copied()
     }
 
     /// The same as one slice, which is put together in `buffer` if need be.
     #[inline]
-    pub fn gather<'a>(&'a self, stack: StackId, buffer: &'a mut Vec<FrameId>) -> &'a [FrameId] {
+    pub fn gather<'a>(&'a self, stack: StackId, buffer: &'a mut Vec<T>) -> &'a [T] {
         if self.stacks.links[stack.index()].depth == 0 {
             return self.stacks.frames.get(stack.index());
         }

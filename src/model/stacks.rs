@@ -79,12 +79,23 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
         prefetch(self.bounds.get(index));
     }
 
+    /// The same stacks, under the same numbers, with `convert` applied to each frame. Unless that keeps the frames'
+    /// numbers, interning will not find these stacks again.
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Stacks<U> {
+        Stacks { frames: self.frames.into_iter().map(convert).collect(), bounds: self.bounds, known: self.known }
+    }
+
     pub fn len(&self) -> usize {
         self.bounds.len() - 1
     }
 
     pub fn total_frames(&self) -> usize {
         self.frames.len()
+    }
+
+    /// The frames of all the stacks, end to end.
+    pub fn all_frames(&self) -> &[T] {
+        &self.frames
     }
 }
 

@@ -103,7 +103,7 @@ impl TimeBound {
 }
 
 /// A slice of time as asked for, before the recording's extent is known.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Slice {
     pub since: Option<TimeBound>,
     pub until: Option<TimeBound>,

@@ -144,6 +144,23 @@ impl Unit {
         self.decimals
     }
 
+    /// The unit that weights in this one and in `other` can both be given in.
+    pub(crate) fn shared_with(&self, other: &Self) -> Result<Self> {
+        if self.measure != other.measure {
+            return Err(Error::usage(format!(
+                "one input counts {} and another {}; give a weight that both have, such as --weight samples",
+                self.name(),
+                other.name()
+            )));
+        }
+        Ok(Self { measure: self.measure.clone(), decimals: self.decimals.max(other.decimals) })
+    }
+
+    /// What a weight is multiplied by to be in `finer`, which has no fewer decimals.
+    pub(crate) fn factor_to(&self, finer: &Self) -> u64 {
+        10u64.pow(finer.decimals.saturating_sub(self.decimals))
+    }
+
     /// Whether it counts samples that come in fractions, as folded stacks may.
     pub(crate) fn is_fractional_count(&self) -> bool {
         self.measure == Measure::Samples && self.decimals > 0
@@ -248,4 +265,12 @@ impl Threshold {
             Self::Absolute(billionths, _) => (billionths / 10u128.pow(9 - unit.decimals.min(9))) as f64,
         }
     }
+}
+
+/// The greatest number that divides both.
+pub(crate) fn gcd(mut a: u64, mut b: u64) -> u64 {
+    while b > 0 {
+        (a, b) = (b, a % b);
+    }
+    a
 }

@@ -1,68 +1,129 @@
 //! What exports need beyond trees and tables: distinct stacks, and the calls between functions.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Merger, Profile, Sample, Series};
-use crate::model::{Map, Stacks};
+use super::merger::Merger;
+use super::{Entries, EntryId, NamedStackId, Profile, Sample, Series, ThreadInfo};
+use crate::model::{Map, Module, Stacks, StrId};
+
+/// One function calling another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Call {
+    pub caller: EntryId,
+    pub callee: EntryId,
+}
+
+/// A frame as an export describes it. Whatever is unknown is empty or 0.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Described<'p> {
+    pub name: &'p str,
+    pub module: Option<&'p Module>,
+    pub file: &'p str,
+    pub line: u32,
+    pub address: u64,
+    pub is_inlined: bool,
+    /// Where its function is declared.
+    pub declared_file: &'p str,
+    pub declared_line: u32,
+}
+
+impl<'p> Described<'p> {
+    pub fn module_path(&self) -> &'p str {
+        self.module.map_or("", |module| &module.path)
+    }
+}
 
 impl Profile {
-    /// Keeps only the samples that count, and only their stacks, with each group as a root frame.
+    /// Keeps only the samples that count, and only their stacks and entries, with each group as a root frame.
     pub(crate) fn settle_stacks(&mut self) {
-        let tables = Arc::make_mut(&mut self.tables);
-        let series = &mut self.series;
+        let Self { tables, series, .. } = self;
         if series.heap.is_empty() {
-            series.samples.retain(super::Sample::counts);
+            series.samples.retain(Sample::counts);
         }
-        let frames: Vec<_> = tables.groups.iter().map(|group| group.frame.clone()).collect();
-        let roots: Vec<_> = frames.iter().map(|frame| (!frame.is_empty()).then(|| tables.labelled(frame))).collect();
+        let mut entries = Entries::empty(tables.entries.spelling);
+        let mut adopted = vec![None; tables.entries.len()];
         let mut distinct = Stacks::default();
         let mut known = Map::default();
         for sample in &mut series.samples {
             sample.stack = *known.entry((sample.stack, sample.group)).or_insert_with(|| {
-                distinct.intern(&[tables.stack(sample.stack), roots[sample.group as usize].as_slice()].concat())
+                let adopt = |&id: &EntryId| {
+                    let adopt = || entries.adopt(&tables.code, &tables.entries, id, |frame| frame);
+                    *adopted[id.index()].get_or_insert_with(adopt)
+                };
+                let mut stack: Vec<_> = tables.spelt_stack(sample.stack).iter().map(adopt).collect();
+                let root = &tables[sample.group].frame;
+                if !root.is_empty() {
+                    stack.push(entries.text(root));
+                }
+                NamedStackId(distinct.intern(&stack))
             });
         }
-        tables.stacks = distinct;
+        tables.set_stacks(Arc::new(entries), Arc::new(distinct));
+        self.labels = OnceLock::new();
+    }
+
+    /// By entry.
+    pub(crate) fn described_frames(&self) -> Vec<Described<'_>> {
+        let code = &self.tables.code;
+        let entries = &self.tables.entries;
+        let describe = |id: EntryId| {
+            let name = entries.name(id);
+            let Some(frame) = entries.frame(id) else { return Described { name, ..Described::default() } };
+            let declared = code[frame.function].declared;
+            Described {
+                name,
+                module: Some(&code[frame.module]),
+                file: &code.strings[frame.file],
+                line: frame.line,
+                address: frame.address,
+                is_inlined: frame.is_inlined,
+                declared_file: &code.strings[declared.file],
+                declared_line: declared.line,
+            }
+        };
+        entries.ids().map(describe).collect()
     }
 
     /// The same weights with one sample for each stack.
     pub(super) fn summed_by_stack(&self) -> Self {
         let mut merger = Merger::new(true, 0);
-        let plain = |one: &Sample| Sample { stack: one.stack, hits: one.hits, weight: one.weight, ..Sample::default() };
-        self.series.samples.iter().for_each(|sample| merger.push(plain(sample)));
+        for one in &self.series.samples {
+            merger.push(Sample { stack: one.stack, hits: one.hits, weight: one.weight, ..Sample::default() });
+        }
         let series = Series { samples: merger.finish(), ..Series::new(self.weight().clone(), self.unit().clone()) };
-        Self { tables: self.tables.clone(), series, extent: self.extent, warnings: Vec::new(), why_empty: None }
+        Self::new(self.tables.clone(), series)
     }
 
-    /// By stack, its total weight.
-    pub(crate) fn stack_weights(&self) -> Vec<u64> {
-        let mut weights = vec![0; self.tables.stacks.len()];
-        self.series.samples.iter().for_each(|sample| weights[sample.stack as usize] += sample.weight);
-        weights
+    /// Each stack with its total weight.
+    pub(crate) fn stack_weights(&self) -> impl Iterator<Item = (NamedStackId, u64)> {
+        let mut weights = vec![0; self.tables.stack_count()];
+        for sample in &self.series.samples {
+            weights[sample.stack.index()] += sample.weight;
+        }
+        (0..).map(NamedStackId).zip(weights)
     }
 
-    /// Each caller and callee, with the weight of the stacks in which the one calls the other.
-    pub(crate) fn calls(&self) -> Vec<((u32, u32), u64)> {
-        let mut calls: Map<_, (u64, u32)> = Map::default();
-        for (stack, weight) in (0..).zip(self.stack_weights()) {
+    /// Each call, with the weight of the stacks that have it.
+    pub(crate) fn calls(&self) -> Vec<(Call, u64)> {
+        let mut calls: Map<Call, (u64, Option<NamedStackId>)> = Map::default();
+        for (stack, weight) in self.stack_weights() {
             for pair in self.tables.stack(stack).windows(2) {
-                let (sum, last_stack) = calls.entry((pair[1], pair[0])).or_insert((0, u32::MAX));
-                if std::mem::replace(last_stack, stack) != stack {
+                let (sum, last_stack) = calls.entry(Call { caller: pair[1], callee: pair[0] }).or_default();
+                if last_stack.replace(stack) != Some(stack) {
                     *sum += weight;
                 }
             }
         }
-        let mut calls: Vec<_> = calls.into_iter().map(|(pair, (weight, _))| (pair, weight)).collect();
+        let mut calls: Vec<_> = calls.into_iter().map(|(call, (weight, _))| (call, weight)).collect();
         calls.sort_unstable();
         calls
     }
 
     /// The samples that count, by thread and then by time. A thread that was renamed has its last name.
-    pub(crate) fn by_thread(&self) -> Vec<(super::ThreadInfo, Vec<u32>)> {
-        let thread = |index: u32| self.tables.threads[self.sample(index).thread as usize];
-        let key = |index: u32| {
-            (thread(index).id, if thread(index).id == 0 { thread(index).name } else { Default::default() })
-        };
+    pub(crate) fn by_thread(&self) -> Vec<(ThreadInfo, Vec<u32>)> {
+        let thread = |index: u32| self.tables[self.sample(index).thread];
+        let key =
+            |index: u32| (thread(index).id, if thread(index).id == 0 { thread(index).name } else { StrId::default() });
         let mut samples = self.counted();
         samples.sort_by_key(|&index| (key(index), self.sample(index).time));
         samples.chunk_by(|&a, &b| key(a) == key(b)).map(|own| (thread(own[own.len() - 1]), own.to_vec())).collect()

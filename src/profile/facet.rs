@@ -43,8 +43,8 @@ impl Facet {
             Self::Allocated => row.given_size,
             Self::Requested => row.size,
             Self::Size => row.size.checked_next_power_of_two().unwrap_or(u64::MAX),
-            Self::Thread => sample.thread.into(),
-            Self::File | Self::Backtrace => sample.group.into(),
+            Self::Thread => sample.thread.0.into(),
+            Self::File | Self::Backtrace => sample.group.0.into(),
         }
     }
 

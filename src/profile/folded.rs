@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rayon::prelude::*;
 
-use super::{Orientation, Profile};
+use super::{EntryId, Orientation, Profile};
 
 /// How folded lines are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,10 +15,20 @@ pub(crate) enum Order {
     Time,
 }
 
+/// Which text a frame gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wording {
+    /// Its name as the input spelt it, which is what other tools match on.
+    Names,
+    Labels,
+}
+
 /// Stacks as lines of text.
 pub(crate) struct Folded<'p> {
     profile: &'p Profile,
     callers_first: bool,
+    wording: Wording,
+
     /// By function, and after the functions by group: its text, with `;` after it.
     texts: Vec<String>,
     /// In order, and where each line's end.
@@ -30,7 +40,7 @@ impl Profile {
     /// Writes folded stacks, the text that flame graph tools read: for each distinct stack, its functions from the
     /// outermost inwards with `;` between them, a space, and its weight. A `;` in a name becomes `:`.
     pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
-        let folded = self.folded(Orientation::CallersFirst, Order::Text, &|name| name.to_owned());
+        let folded = self.folded(Orientation::CallersFirst, Order::Text, Wording::Names, &|name| name.to_owned());
         folded.each_line(|stack, samples| {
             out.write_all(stack)?;
             writeln!(out, "{}", self.unit().amount(self.sum(samples).weight))
@@ -38,14 +48,22 @@ impl Profile {
     }
 
     /// `spell` gives the text for a name; separators in it are then replaced.
-    pub(crate) fn folded(&self, orientation: Orientation, order: Order, spell: &dyn Fn(&str) -> String) -> Folded<'_> {
+    pub(crate) fn folded(
+        &self,
+        orientation: Orientation,
+        order: Order,
+        wording: Wording,
+        spell: &dyn Fn(&str) -> String,
+    ) -> Folded<'_> {
         let tables = &self.tables;
-        let functions = (0..tables.functions.len() as u32).map(|function| tables.label(function));
+        let text = |id| if wording == Wording::Labels { self.label(id) } else { tables.entries.name(id) };
+        let functions = tables.entries.ids().map(text);
         let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
         let texts: Vec<_> = names.map(|name| spell(name).replace(';', ":").replace(['\n', '\r'], " ") + ";").collect();
         let mut folded = Folded {
             profile: self,
             callers_first: orientation == Orientation::CallersFirst,
+            wording,
             texts,
             samples: self.counted(),
             ends: Vec::new(),
@@ -99,7 +117,7 @@ impl Folded<'_> {
             self.profile.expect(&self.samples[start..]);
             let samples = &self.samples[std::mem::replace(&mut start, end)..end];
             let group = self.group_index(samples[0]);
-            let stack = self.profile.stack_of(samples[0]).iter().map(|&function| function as usize);
+            let stack = self.stack_of(samples[0]).iter().map(|id| id.index());
             texts.clear();
             texts.extend(Some(group).filter(|&group| self.texts[group].len() > 1));
             if self.callers_first {
@@ -121,8 +139,15 @@ impl Folded<'_> {
         Ok(())
     }
 
+    fn stack_of(&self, sample: u32) -> &[EntryId] {
+        match self.wording {
+            Wording::Names => self.profile.spelt_stack_of(sample),
+            Wording::Labels => self.profile.stack_of(sample),
+        }
+    }
+
     fn group_index(&self, sample: u32) -> usize {
-        self.profile.tables.functions.len() + self.profile.sample(sample).group as usize
+        self.profile.tables.entries.len() + self.profile.sample(sample).group.index()
     }
 
     /// For each sample, bytes that sort as its line does, and where they are: the ranks of its frames, high byte first.
@@ -132,7 +157,7 @@ impl Folded<'_> {
         let mut end = 0;
         let place = |&sample: &u32| {
             let start = end;
-            end += (self.profile.stack_of(sample).len() + 1) * width;
+            end += (self.stack_of(sample).len() + 1) * width;
             (start, end, sample)
         };
         let places: Vec<_> = self.samples.iter().map(place).collect();
@@ -158,11 +183,11 @@ impl Folded<'_> {
 
     fn fill_keys<const WIDTH: usize>(&self, keys: &mut [u8], places: &[(usize, usize, u32)], ranks: &[[u32; 2]]) {
         let mut keys = keys.as_chunks_mut::<WIDTH>().0.iter_mut();
-        let rank = |text: u32| ranks[text as usize];
+        let rank = |id: EntryId| ranks[id.index()];
         let mut put = |rank: u32| keys.next().map(|key| key.copy_from_slice(&rank.to_be_bytes()[4 - WIDTH..]));
         for &(_, _, sample) in places {
             put(ranks[self.group_index(sample)][0]);
-            let stack = self.profile.stack_of(sample);
+            let stack = self.stack_of(sample);
             let last = if self.callers_first {
                 stack.split_first().inspect(|(_, outer)| outer.iter().rev().for_each(|&text| _ = put(rank(text)[0])))
             } else {

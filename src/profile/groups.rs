@@ -1,29 +1,81 @@
-//! The thread and the group that each row of one input belongs to.
+//! The thread and the group that each row of one input belongs to, and the sections that groups divide a profile into.
 
-use super::{Group, Tables, ThreadInfo};
+use super::tables::GroupId;
+use super::{FunctionWeight, Group, Orientation, Profile, Relation, Shape, Tables, ThreadInfo, ThreadRef, Tree};
 use crate::analysis::Row;
-use crate::model::{Catalog, Map, NO_CPU, StrId, ThreadId};
+use crate::model::{Catalog, Map, NO_CPU, Recorder, StrId, ThreadId};
 
-/// What divides a report into sections.
+/// What divides a profile into sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum Grouping {
+    /// One section for everything
     #[default]
     None,
+    /// Each thread
     Thread,
+    /// The threads that share a name
     ThreadName,
+    /// Each process
     Process,
+    /// Each CPU
     Cpu,
+    /// Each input file
     File,
 }
 
-const UNSET: u32 = u32::MAX;
+/// The part of a [`Profile`] that is in one group.
+#[derive(Debug, Clone)]
+pub struct Section<'p> {
+    pub(crate) profile: &'p Profile,
+    pub(crate) group: &'p Group,
+    pub(crate) samples: Vec<u32>,
+}
+
+impl<'p> Section<'p> {
+    /// What the group is called, such as `worker (4711)`. Empty if the view has no grouping.
+    pub fn name(&self) -> &'p str {
+        &self.group.frame
+    }
+
+    /// The sum of its weights.
+    pub fn total(&self) -> u64 {
+        self.profile.sum(&self.samples).weight
+    }
+
+    /// As [`Profile::functions`], for this section.
+    pub fn functions(&self) -> Vec<FunctionWeight<'p>> {
+        self.profile.table(&self.samples, Relation::All)
+    }
+
+    /// As [`Profile::tree`], for this section.
+    pub fn tree(&self, orientation: Orientation) -> Tree<'p> {
+        self.profile.tree_of(self.samples.clone(), &Shape { orientation, ..Shape::default() })
+    }
+}
+
+impl Profile {
+    /// One for each group that has any weight, heaviest first.
+    pub fn sections(&self) -> Vec<Section<'_>> {
+        let section = |group| Section { profile: self, group, samples: Vec::new() };
+        let mut sections: Vec<_> = self.tables.groups.iter().map(section).collect();
+        for index in self.counted() {
+            sections[self.sample(index).group.index()].samples.push(index);
+        }
+        sections.retain(|section| !section.samples.is_empty());
+        sections.sort_by_cached_key(|section| std::cmp::Reverse(self.sum(&section.samples)));
+        sections
+    }
+}
 
 pub struct Grouper<'a> {
     catalog: &'a Catalog,
     grouping: Grouping,
     file_name: &'a str,
-    threads: Vec<u32>,
-    groups: Map<(ThreadId, u32), u32>,
+    threads: Vec<Option<ThreadRef>>,
+    groups: Map<(ThreadId, u32), GroupId>,
+    /// The group of every row, where the grouping does not divide an input.
+    only_group: Option<GroupId>,
     /// By thread id, the last name seen.
     last_names: Map<u64, StrId>,
 }
@@ -35,58 +87,61 @@ impl<'a> Grouper<'a> {
             catalog,
             grouping,
             file_name,
-            threads: vec![UNSET; catalog.threads.len()],
+            threads: vec![None; catalog.threads.len()],
+            only_group: None,
             groups: Map::default(),
             last_names,
         }
     }
 
-    #[inline]
-    pub fn thread(&mut self, tables: &mut Tables, id: ThreadId) -> u32 {
-        if self.threads[id.index()] == UNSET {
-            let thread = self.catalog[id];
-            let is_address = self.catalog.guest.is_some();
-            let name = tables.strings.intern(self.catalog.thread_name(id));
-            self.threads[id.index()] =
-                tables.threads.intern(ThreadInfo { id: thread.id, pid: thread.pid, name, is_address });
-        }
-        self.threads[id.index()]
+    fn is_osv(&self) -> bool {
+        self.catalog.conventions.recorder == Recorder::Osv
     }
 
     #[inline]
-    pub fn group(&mut self, tables: &mut Tables, row: &Row) -> u32 {
-        let key = match self.grouping {
-            Grouping::None | Grouping::File if !self.groups.is_empty() => return 0,
-            Grouping::Cpu => (ThreadId::default(), row.cpu),
-            _ => (row.thread, 0),
-        };
+    pub fn thread(&mut self, tables: &mut Tables, id: ThreadId) -> ThreadRef {
+        if let Some(known) = self.threads[id.index()] {
+            return known;
+        }
+        let thread = self.catalog[id];
+        let name = tables.strings.intern(self.catalog.thread_name(id));
+        let info = ThreadInfo { id: thread.id, pid: thread.pid, name, is_address: self.is_osv() };
+        *self.threads[id.index()].insert(ThreadRef(tables.threads.intern(info)))
+    }
+
+    #[inline]
+    pub fn group(&mut self, tables: &mut Tables, row: &Row) -> GroupId {
+        if let Some(only) = self.only_group {
+            return only;
+        }
+        let key = if self.grouping == Grouping::Cpu { (ThreadId::default(), row.cpu) } else { (row.thread, 0) };
         if let Some(&group) = self.groups.get(&key) {
             return group;
         }
-        let group = self.new_group(row);
-        let group = tables.groups.intern(group);
+        let group = GroupId(tables.groups.intern(self.new_group(row)));
         self.groups.insert(key, group);
+        self.only_group = matches!(self.grouping, Grouping::None | Grouping::File).then_some(group);
         group
     }
 
     fn new_group(&self, row: &Row) -> Group {
         let thread = self.catalog[row.thread];
-        let is_guest = self.catalog.guest.is_some();
+        let is_osv = self.is_osv();
         let shown = |name: StrId| {
-            Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_guest).unwrap_or("[unknown]")
+            Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_osv).unwrap_or("[unknown]")
         };
         let named = |id: u64| shown(self.last_names.get(&id).copied().unwrap_or(thread.name));
         let (heading, frame) = match self.grouping {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),
             Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
-            Grouping::Thread if is_guest => ("Thread ", format!("{} ({:#x})", named(thread.id), thread.id)),
+            Grouping::Thread if is_osv => ("Thread ", format!("{} ({:#x})", named(thread.id), thread.id)),
             Grouping::Thread => ("Thread ", format!("{} ({})", named(thread.id), thread.id)),
             Grouping::Process => {
                 ("Process ", thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", named(pid.into()))))
             }
             Grouping::Cpu if row.cpu == NO_CPU => ("", "CPU [unknown]".to_owned()),
-            Grouping::Cpu if is_guest => ("", format!("CPU {:#04x}", row.cpu)),
+            Grouping::Cpu if is_osv => ("", format!("CPU {:#04x}", row.cpu)),
             Grouping::Cpu => ("", format!("CPU {}", row.cpu)),
         };
         Group { title: format!("{heading}{frame}"), frame }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::paths::{END, Paths};
-use super::{Collapse, Shape, Sum};
+use super::{Collapse, EntryId, Shape, Sum};
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
@@ -22,7 +22,7 @@ pub struct Node {
 /// A sample, with all that splitting needs of it.
 #[derive(Clone, Copy)]
 struct Item<'p> {
-    stack: &'p [u32],
+    stack: &'p [EntryId],
     sum: Sum,
     sample: u32,
     /// Its branch, while its node is being split.
@@ -52,12 +52,8 @@ struct Grower<'a, 'p> {
 /// The nodes, with siblings together and after their parent, and the samples, with each node's together.
 pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &Shape<'_>) -> (Vec<Node>, Vec<u32>) {
     let profile = paths.profile;
-    let item = |&sample: &u32| Item {
-        stack: profile.stack_of(sample),
-        sum: Sum::default().plus(profile.sample(sample)),
-        sample,
-        branch: 0,
-    };
+    let item =
+        |&sample: &u32| Item { stack: profile.stack_of(sample), sum: profile.sample(sample).sum(), sample, branch: 0 };
     let sum = profile.sum(samples);
     let nodes = vec![Node { sum, base: sum, samples: 0..samples.len() as u32, ..Node::default() }];
     let items = samples.iter().map(item).collect();
@@ -127,7 +123,7 @@ impl Grower<'_, '_> {
                 branches.push(Branch { key: item.branch, sum: Sum::default(), guide: item.sample, place: 0 });
             }
             let branch = &mut branches[*slot as usize];
-            branch.sum = Sum { weight: branch.sum.weight + item.sum.weight, hits: branch.sum.hits + item.sum.hits };
+            branch.sum += item.sum;
             branch.place = branch.place + 1;
             item.branch = *slot;
         }

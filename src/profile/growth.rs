@@ -1,13 +1,13 @@
 //! How the live bytes of each allocating stack changed over time, which tells a leak from a cache that filled once.
 
-use super::Profile;
+use super::{EntryId, Profile};
 use crate::model::Map;
 
 /// One stack's live bytes.
 #[derive(Debug)]
 pub(crate) struct Growth<'p> {
-    /// Functions, innermost first.
-    pub stack: Vec<&'p str>,
+    /// Innermost first.
+    pub stack: &'p [EntryId],
     /// At the end of each bin.
     pub live: Vec<u64>,
     /// Of the eighths of the time, at least three had a floor above all before them, and one of those was in the last two.
@@ -18,7 +18,7 @@ impl Profile {
     /// The `most` stacks that keep growing, and the `most` largest others, each by falling high point.
     pub(crate) fn growth(&self, most: usize) -> Vec<Growth<'_>> {
         let Some(bins) = self.series.heap_facts.bins else { return Vec::new() };
-        let mut by_stack: Map<&[u32], Vec<u32>> = Map::default();
+        let mut by_stack: Map<&[EntryId], Vec<u32>> = Map::default();
         (0..self.series.heap.len() as u32)
             .for_each(|index| by_stack.entry(self.stack_of(index)).or_default().push(index));
         let live = |samples: &[u32]| {
@@ -53,7 +53,7 @@ impl Profile {
         let picked = rated.chunk_by(|a, b| a.0.0 == b.0.0).flat_map(|alike| alike.iter().take(most));
         picked
             .map(|(rating, samples)| Growth {
-                stack: self.stack_of(samples[0]).iter().map(|&function| self.tables.label(function)).collect(),
+                stack: self.stack_of(samples[0]),
                 live: live(samples),
                 keeps_growing: rating.0,
             })

@@ -2,127 +2,151 @@
 
 use serde::Serialize;
 
-use crate::analysis::Row;
-use crate::model::{Catalog, Frame, ModuleId, StackId, Warning, counted};
-use crate::symbols::Namer;
-
-/// The weight of the stacks that have an unnamed frame of each module.
-#[derive(Debug, Default)]
-pub struct Unnamed {
-    total: u128,
-    /// By module: the weight, and the last stack that added to it.
-    modules: Vec<(u128, u64)>,
-    stacks: u64,
-}
+use crate::model::{Code, Location, LocationId, ModuleId, NamesNotice, SymbolId, Warning, WhyUnnamed};
+use crate::recording::Source;
 
 /// One module with frames that have no names.
 #[derive(Debug, Clone, Serialize)]
-pub struct UnnamedModule {
+pub struct UnnamedShare {
     pub module: String,
     /// Of all stacks, by weight, the percentage with such a frame.
     pub percent: f64,
     /// The cause and the cure.
-    pub reason: String,
-    #[serde(skip)]
-    pub is_mismatch: bool,
+    pub reason: WhyUnnamed,
 }
 
-impl Unnamed {
-    pub fn add(&mut self, weight: u64, modules: impl Iterator<Item = ModuleId>) {
+impl UnnamedShare {
+    pub fn warning(&self) -> Warning {
+        NamesNotice::UnnamedFrames { module: self.module.clone(), percent: self.percent, why: self.reason.clone() }
+            .into()
+    }
+}
+
+/// Adds up the weight of the stacks that have unnamed frames, for one source after another.
+pub struct UnnamedShares {
+    total: u128,
+    /// By stack.
+    weights: Vec<u64>,
+    /// The stacks whose weights are not 0.
+    affected: Vec<usize>,
+}
+
+impl UnnamedShares {
+    pub fn new(stacks: usize) -> Self {
+        Self { total: 0, weights: vec![0; stacks], affected: Vec::new() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, stack: usize, weight: u64, may_lack_names: bool) {
         self.total += u128::from(weight);
-        self.stacks += 1;
-        for module in modules {
-            self.modules.resize(self.modules.len().max(module.index() + 1), (0, 0));
-            let (sum, last) = &mut self.modules[module.index()];
-            if std::mem::replace(last, self.stacks) != self.stacks {
-                *sum += u128::from(weight);
+        if may_lack_names && weight > 0 {
+            if self.weights[stack] == 0 {
+                self.affected.push(stack);
+            }
+            self.weights[stack] = self.weights[stack].saturating_add(weight);
+        }
+    }
+
+    /// The modules of `source`, worst first, and a fresh start. `unnamed_in` gives the unnamed symbols of a stack.
+    pub fn finish<I: Iterator<Item = SymbolId>>(
+        &mut self,
+        source: &Source,
+        unnamed_in: impl Fn(usize) -> I,
+    ) -> Vec<UnnamedShare> {
+        let mut sums = vec![0u128; source.unnamed.len()];
+        let mut last_stacks = vec![usize::MAX; source.unnamed.len()];
+        for stack in self.affected.drain(..) {
+            let weight = std::mem::take(&mut self.weights[stack]);
+            for &module in unnamed_in(stack).filter_map(|symbol| source.unnamed_symbols.get(&symbol)) {
+                if std::mem::replace(&mut last_stacks[module], stack) != stack {
+                    sums[module] += u128::from(weight);
+                }
             }
         }
+        let total = std::mem::take(&mut self.total);
+        let affected = source.unnamed.iter().zip(sums).filter(|&(_, sum)| sum > 0);
+        let shares = affected.map(|(module, sum)| UnnamedShare {
+            module: module.label.clone(),
+            percent: (sum as f64 * 10_000.0 / total as f64).round() / 100.0,
+            reason: module.why.clone(),
+        });
+        let mut shares: Vec<_> = shares.collect();
+        shares
+            .sort_by(|a, b| b.reason.is_mismatch().cmp(&a.reason.is_mismatch()).then(b.percent.total_cmp(&a.percent)));
+        shares
     }
+}
 
-    /// The modules, worst first.
-    pub fn modules(&self, catalog: &Catalog, namer: &Namer<'_>) -> Vec<UnnamedModule> {
-        let affected = (0..).map(ModuleId).zip(&self.modules).filter(|(_, sum)| sum.0 > 0 && !namer.options().no_names);
-        let describe = |(id, sum): (ModuleId, &(u128, u64))| {
-            let (reason, is_mismatch) = namer.why_unnamed(catalog, id);
-            let module = if catalog.guest.is_some() { "the guest".to_owned() } else { catalog[id].placeholder() };
-            let percent = (sum.0 as f64 * 10_000.0 / self.total as f64).round() / 100.0;
-            UnnamedModule { module, percent, reason, is_mismatch }
+/// Warnings about the wrong binaries, and about the few modules whose missing names matter most.
+pub fn warnings(mut shares: Vec<UnnamedShare>) -> Vec<Warning> {
+    const SHOWN: usize = 3;
+    shares.retain(|share| share.reason.is_mismatch() || share.percent >= 1.0);
+    let shown = shares.iter().filter(|share| share.reason.is_mismatch()).count().max(SHOWN).min(shares.len());
+    let mut warnings: Vec<_> = shares[..shown].iter().map(UnnamedShare::warning).collect();
+    if shares.len() > shown {
+        warnings.push(NamesNotice::MoreUnnamedModules { count: (shares.len() - shown) as u64 }.into());
+    }
+    warnings
+}
+
+/// Tells a sound walk by frame pointer, which passes through the function sampled, its caller and the thread's start.
+pub struct WalkCheck {
+    /// By location: for those that a walk of the user's stack found, whether it is in a module.
+    is_placed: Vec<Option<bool>>,
+}
+
+impl WalkCheck {
+    pub fn new(code: &Code) -> Self {
+        let is_placed = |location: &Location| {
+            let is_inlined = code.lines[location.line_range()].last().is_some_and(|line| line.is_inlined);
+            (!code[location.module].is_kernel() && !is_inlined).then(|| location.module != ModuleId::default())
         };
-        let mut modules: Vec<_> = affected.map(describe).collect();
-        modules.sort_by(|a, b| b.is_mismatch.cmp(&a.is_mismatch).then(b.percent.total_cmp(&a.percent)));
-        modules
+        Self { is_placed: code.locations.iter().map(is_placed).collect() }
     }
 
-    /// Warnings about the wrong binaries, and about the few modules whose missing names matter most.
-    pub fn warnings(&self, catalog: &Catalog, namer: &Namer<'_>) -> Vec<Warning> {
-        const SHOWN: usize = 3;
-        let mut modules = self.modules(catalog, namer);
-        modules.retain(|module| module.is_mismatch || module.percent >= 1.0);
-        let shown = modules.iter().filter(|module| module.is_mismatch).count().max(SHOWN).min(modules.len());
-        let mut warnings: Vec<_> = modules.drain(..shown).map(|module| module.warning()).collect();
-        if !modules.is_empty() {
-            warnings.push(Warning::new(format!(
-                "names are also missing in {}; `trace summary` lists them all",
-                counted(modules.len() as u64, "more module")
-            )));
-        }
-        warnings
+    /// Whether a stack ends after a frame or two, or wanders outside every mapping.
+    #[inline]
+    pub fn is_short(&self, stack: &[LocationId]) -> bool {
+        let mut walked = stack.iter().filter_map(|location| self.is_placed[location.index()]).peekable();
+        walked.peek().is_some() && walked.take(3).filter(|&is_placed| is_placed).count() < 3
     }
 }
 
-impl UnnamedModule {
-    pub fn warning(&self) -> Warning {
-        let Self { module, percent, reason, .. } = self;
-        Warning::new(format!("{percent:.1}% of stacks have unnamed frames in {module}: {reason}"))
+/// Counts of events, by how the walks of their stacks went.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Walks {
+    pub events_with_stacks: u64,
+    pub broken_walks: u64,
+}
+
+impl Walks {
+    #[inline]
+    pub fn add(&mut self, hits: u64, is_broken: bool) {
+        self.events_with_stacks = self.events_with_stacks.saturating_add(hits);
+        self.broken_walks = self.broken_walks.saturating_add(if is_broken { hits } else { 0 });
+    }
+
+    pub fn warning(&self) -> Option<Warning> {
+        let percent = self.broken_walks as f64 * 100.0 / self.events_with_stacks as f64;
+        (percent >= 50.0 && self.broken_walks >= 10).then(|| NamesNotice::BrokenWalks { percent }.into())
     }
 }
 
-/// What `summary` says of an input's stacks.
+/// What `summary` says of some inputs' stacks.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Health {
-    pub events_with_stacks: u64,
+    #[serde(flatten)]
+    pub walks: Walks,
     pub deepest_stack: usize,
-    /// Frame-pointer stacks that end after a frame or two, or that wander outside every mapping.
-    pub broken_walks: u64,
-    pub unnamed: Vec<UnnamedModule>,
+    pub unnamed: Vec<UnnamedShare>,
 }
 
 impl Health {
-    /// Looks at the shape of the stacks in `rows`; names are for the caller to add.
-    pub fn of(catalog: &Catalog, rows: &[Row]) -> Self {
-        let mut health = Self::default();
-        // By frame: whether it is placed, for those that a walk of the user's stack found.
-        let found = |frame: &Frame| {
-            let is_walked =
-                !catalog[frame.module()].is_kernel() && !matches!(frame, Frame::Named(named) if named.inlined);
-            is_walked.then(|| frame.module() != ModuleId::default())
-        };
-        let is_placed: Vec<_> = catalog.frames.iter().map(found).collect();
-        let mut hits = vec![0u64; catalog.stacks.len()];
-        rows.iter().for_each(|row| hits[row.stack.index()] = hits[row.stack.index()].saturating_add(row.hits));
-        let stacks = &catalog.stacks;
-        for (stack, hits) in (0..).map(StackId).zip(hits).filter(|&(stack, hits)| hits > 0 && stacks.depth(stack) > 0) {
-            stacks.expect_next(stack);
-            health.events_with_stacks = health.events_with_stacks.saturating_add(hits);
-            health.deepest_stack = health.deepest_stack.max(stacks.depth(stack));
-            // A sound walk passes through the function sampled, its caller and the start of the thread.
-            let mut walked = stacks.frames(stack).filter_map(|frame| is_placed[frame.index()]).peekable();
-            if catalog.frame_pointer_walk
-                && walked.peek().is_some()
-                && walked.take(3).filter(|&placed| placed).count() < 3
-            {
-                health.broken_walks = health.broken_walks.saturating_add(hits);
-            }
-        }
-        health
-    }
-
     /// Adds another input's. A module's share becomes that of both inputs together.
     pub fn merge(&mut self, mut other: Self) {
-        let all = self.events_with_stacks.saturating_add(other.events_with_stacks);
+        let all = self.walks.events_with_stacks.saturating_add(other.walks.events_with_stacks);
         for side in [&mut *self, &mut other] {
-            let part = side.events_with_stacks as f64 / all.max(1) as f64;
+            let part = side.walks.events_with_stacks as f64 / all.max(1) as f64;
             side.unnamed.iter_mut().for_each(|module| module.percent *= part);
         }
         for module in other.unnamed {
@@ -131,18 +155,8 @@ impl Health {
                 None => self.unnamed.push(module),
             }
         }
-        self.events_with_stacks = all;
+        self.walks.events_with_stacks = all;
+        self.walks.broken_walks = self.walks.broken_walks.saturating_add(other.walks.broken_walks);
         self.deepest_stack = self.deepest_stack.max(other.deepest_stack);
-        self.broken_walks = self.broken_walks.saturating_add(other.broken_walks);
-    }
-
-    pub fn warning(&self) -> Option<Warning> {
-        let percent = self.broken_walks as f64 * 100.0 / self.events_with_stacks as f64;
-        (percent >= 50.0 && self.broken_walks >= 10).then(|| {
-            Warning::new(format!(
-                "{percent:.0}% of stacks end within two frames, so the code was likely built without frame pointers; \
-                 rebuild with -fno-omit-frame-pointer, or record with --call-graph dwarf"
-            ))
-        })
     }
 }

@@ -18,7 +18,7 @@ impl Merger {
     #[inline]
     pub fn push(&mut self, sample: Sample) {
         let Some(latest) = &self.latest else { return self.samples.push(sample) };
-        if let Some(known) = latest.get(sample.stack as usize).and_then(|&at| self.samples.get(at as usize)) {
+        if let Some(known) = latest.get(sample.stack.index()).and_then(|&at| self.samples.get(at as usize)) {
             prefetch(Some(known));
             prefetch(Some(&known.is_span));
         }
@@ -31,15 +31,15 @@ impl Merger {
     #[inline]
     fn merge(&mut self, sample: Sample) {
         let latest = self.latest.get_or_insert_default();
-        latest.resize(latest.len().max(sample.stack as usize + 1), u32::MAX);
+        latest.resize(latest.len().max(sample.stack.index() + 1), u32::MAX);
         let key = |one: &Sample| (one.group, one.thread, one.cpu, one.name, one.is_span);
-        if let Some(known) = self.samples.get_mut(latest[sample.stack as usize] as usize)
+        if let Some(known) = self.samples.get_mut(latest[sample.stack.index()] as usize)
             && key(known) == key(&sample)
             && let Some(sums) = known.hits.checked_add(sample.hits).zip(known.weight.checked_add(sample.weight))
         {
             (known.hits, known.weight) = sums;
         } else {
-            latest[sample.stack as usize] = self.samples.len() as u32;
+            latest[sample.stack.index()] = self.samples.len() as u32;
             self.samples.push(sample);
         }
     }

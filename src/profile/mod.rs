@@ -1,60 +1,77 @@
-//! Weights on named stacks, and the shapes that reports take from them: trees, tables and differences.
+//! A view of a recording: weights on named stacks, and the trees, tables and differences that reports take from them.
 
-mod builder;
+mod assemble;
+mod combine;
 mod diff;
+mod entries;
 mod export;
 mod facet;
+mod filter;
 mod folded;
-mod functions;
 mod groups;
 mod grow;
 mod growth;
 mod health;
-mod label;
-mod marking;
+mod heap_figures;
+mod labels;
+mod matching;
 mod merger;
+mod naming;
+mod offers;
 mod outline;
+mod pairing;
 mod paths;
 mod pattern;
-mod plain;
-mod rewrite;
+mod provenance;
+mod run;
+mod shaping;
+mod spelling;
 mod strip;
+mod summary;
+mod suppression;
 mod tables;
 mod top;
 mod tree;
+mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-pub(crate) use builder::Builder;
-pub(crate) use diff::{Change, Comparison, Delta, gcd};
+pub use diff::{Change, Comparison, Delta};
+pub(crate) use entries::{Entries, EntryId};
+pub(crate) use export::Described;
 pub(crate) use facet::{Facet, FacetValue};
-pub(crate) use folded::Order;
-pub(crate) use groups::Grouping;
+pub(crate) use filter::{FrameLimit, Root, StackFilter, StackRules, Verdict};
+pub(crate) use folded::{Order, Wording};
+pub use groups::{Grouping, Section};
 pub(crate) use growth::Growth;
-pub(crate) use health::{Health, Unnamed};
-pub(crate) use label::{Key, Labels};
-pub(crate) use marking::Purpose;
-pub(crate) use merger::Merger;
+pub use heap_figures::HeapFigures;
+pub(crate) use matching::Matcher;
 pub(crate) use outline::{Outline, SMALL_SHARE};
-pub(crate) use pattern::{Pattern, parse_suppressions};
-pub(crate) use rewrite::Rewrite;
-pub(crate) use strip::listed_symbols;
-pub(crate) use tables::{Function, Group, Tables, ThreadInfo};
+pub use pattern::Pattern;
+pub(crate) use pattern::parse_suppressions;
+use run::Run;
+pub use spelling::Granularity;
+pub(crate) use spelling::Spelling;
+pub(crate) use strip::Treatment;
+pub use summary::Summary;
+use tables::GroupId;
+pub(crate) use tables::{Group, NamedStackId, Tables, ThreadInfo, ThreadRef};
 pub use top::FunctionWeight;
-pub(crate) use top::{Relation, Sum};
+pub(crate) use top::Relation;
 pub(crate) use tree::{Collapse, Shape};
 pub use tree::{Orientation, ProfNode, Tree};
+pub use view::View;
 
-use crate::analysis::{HeapFacts, HeapRow, HeapUse};
+pub(crate) use crate::analysis::Sum;
+use crate::analysis::{HeapFacts, HeapRow};
 use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Sample {
-    /// Indexes into the [`Tables`].
-    pub stack: u32,
-    pub group: u32,
-    pub thread: u32,
+    pub stack: NamedStackId,
+    pub group: GroupId,
+    pub thread: ThreadRef,
     pub cpu: u32,
     /// The name of the event or span.
     pub name: StrId,
@@ -76,22 +93,37 @@ pub(crate) struct Series {
     pub event: Option<String>,
     pub samples: Vec<Sample>,
     /// For heap weights, one for each sample.
-    pub heap: Vec<HeapRow>,
+    pub heap: Arc<Vec<HeapRow>>,
     pub heap_facts: HeapFacts,
 }
 
-/// What a [`Query`](crate::Query) found: a weight for each call stack.
+/// What a [`View`] of a recording shows: a weight for each call stack.
 #[derive(Debug, Clone)]
 pub struct Profile {
-    pub(crate) tables: Arc<Tables>,
+    pub(crate) tables: Tables,
     pub(crate) series: Series,
     /// The stretch of time that it covers, if the input has times.
     pub(crate) extent: Option<TimeRange>,
+    pub(crate) run: Run,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) why_empty: Option<String>,
+    /// By entry. They are made when a report first asks for one.
+    labels: OnceLock<Vec<Box<str>>>,
 }
 
 impl Profile {
+    fn new(tables: Tables, series: Series) -> Self {
+        Self {
+            tables,
+            series,
+            extent: None,
+            run: Run::default(),
+            warnings: Vec::new(),
+            why_empty: None,
+            labels: OnceLock::new(),
+        }
+    }
+
     /// What was counted.
     pub fn weight(&self) -> &Weight {
         &self.series.weight
@@ -122,6 +154,31 @@ impl Profile {
         self.why_empty.as_deref()
     }
 
+    /// What scripts know a row by. Namesakes have the same.
+    pub(crate) fn name(&self, row: EntryId) -> &str {
+        self.tables.entries.row_name(row)
+    }
+
+    /// What people read for a row that some sample has. No two functions have the same.
+    pub(crate) fn label(&self, row: EntryId) -> &str {
+        let make = || labels::labels(&self.tables.code, &self.tables.entries, &self.shown_rows());
+        &self.labels.get_or_init(make)[row.index()]
+    }
+
+    /// By entry, whether it is a row of some sample's stack.
+    fn shown_rows(&self) -> Vec<bool> {
+        let mut has_samples = vec![false; self.tables.stack_count()];
+        let is_heap = !self.series.heap.is_empty();
+        for sample in self.series.samples.iter().filter(|sample| is_heap || sample.counts()) {
+            has_samples[sample.stack.index()] = true;
+        }
+        let mut is_shown = vec![false; self.tables.entries.len()];
+        for (stack, _) in (0..).map(NamedStackId).zip(has_samples).filter(|&(_, has_samples)| has_samples) {
+            self.tables.stack(stack).iter().for_each(|row| is_shown[row.index()] = true);
+        }
+        is_shown
+    }
+
     /// The indexes of the samples that count for something.
     pub(crate) fn counted(&self) -> Vec<u32> {
         (0..).zip(&self.series.samples).filter(|(_, sample)| sample.counts()).map(|(index, _)| index).collect()
@@ -131,9 +188,14 @@ impl Profile {
         &self.series.samples[index as usize]
     }
 
-    /// A sample's functions, innermost first.
-    pub(crate) fn stack_of(&self, index: u32) -> &[u32] {
+    /// A sample's rows, innermost first.
+    pub(crate) fn stack_of(&self, index: u32) -> &[EntryId] {
         self.tables.stack(self.sample(index).stack)
+    }
+
+    /// The same, with each frame as the input spelt it.
+    pub(crate) fn spelt_stack_of(&self, index: u32) -> &[EntryId] {
+        self.tables.spelt_stack(self.sample(index).stack)
     }
 
     /// Says that the stacks of `samples` will be read in that order. To be called before each.
@@ -142,64 +204,13 @@ impl Profile {
         let sample = |ahead: usize| self.series.samples.get(*samples.get(ahead)? as usize);
         prefetch(sample(16));
         prefetch(sample(16).map(|sample| &sample.stack));
-        sample(6).into_iter().for_each(|sample| self.tables.stacks.expect(sample.stack as usize));
-    }
-
-    /// The samples of each group, heaviest group first. Without grouping there is one, which has no name.
-    pub(crate) fn groups(&self) -> Vec<(&Group, Vec<u32>)> {
-        let mut groups: Vec<_> = self.tables.groups.iter().map(|group| (group, Vec::new())).collect();
-        self.counted().into_iter().for_each(|index| groups[self.sample(index).group as usize].1.push(index));
-        groups.retain(|group| !group.1.is_empty());
-        groups.sort_by_cached_key(|group| std::cmp::Reverse(self.sum(&group.1)));
-        groups
+        if let Some(sample) = sample(6) {
+            self.tables.expect(sample.stack);
+        }
     }
 
     pub(crate) fn sum(&self, samples: &[u32]) -> Sum {
-        samples.iter().fold(Sum::default(), |sum, &index| sum.plus(self.sample(index)))
-    }
-
-    /// What became of the allocations in `samples`.
-    pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUse {
-        samples.iter().fold(HeapUse::default(), |sum, &index| sum.plus(&self.series.heap[index as usize].used))
-    }
-
-    /// A heap profile under each weight that its input can tell and that adds up over time. Any other, as it is.
-    pub(crate) fn by_each_weight(self) -> Vec<Self> {
-        use Weight::{Allocations, Leaked, Peak, Requested, Temporary, Wasted};
-        if self.series.heap.is_empty() {
-            return vec![self];
-        }
-        let weighed = |weight: Weight| {
-            let reweigh = |(sample, row): (&Sample, &HeapRow)| {
-                let (hits, weight) = row.used.weigh(&weight);
-                Some((Sample { hits, weight, ..*sample }, *row)).filter(|pair| pair.0.counts())
-            };
-            let (samples, heap) = self.series.samples.iter().zip(&self.series.heap).filter_map(reweigh).unzip();
-            let series = Series {
-                samples,
-                heap,
-                heap_facts: self.series.heap_facts.clone(),
-                ..Series::new(weight.clone(), Unit::of_heap(&weight))
-            };
-            Self {
-                tables: self.tables.clone(),
-                series,
-                extent: self.extent,
-                warnings: self.warnings.clone(),
-                why_empty: None,
-            }
-        };
-        let weights = [Requested, Leaked, Wasted, Peak, Allocations, Temporary]
-            .into_iter()
-            .filter(|weight| self.series.heap_facts.can_tell(weight));
-        weights
-            .map(weighed)
-            .filter(|profile| !profile.series.is_empty() && profile.series.check_sums().is_ok())
-            .collect()
-    }
-
-    pub(crate) fn heap_totals(&self) -> HeapUse {
-        self.series.heap.iter().fold(HeapUse::default(), |sum, row| sum.plus(&row.used))
+        samples.iter().map(|&index| self.sample(index).sum()).sum()
     }
 }
 
@@ -207,12 +218,24 @@ impl Sample {
     pub fn counts(&self) -> bool {
         self.hits > 0 || self.weight > 0
     }
+
+    #[inline]
+    pub fn sum(&self) -> Sum {
+        Sum { weight: self.weight, hits: self.hits }
+    }
 }
 
 impl Series {
     pub fn new(weight: Weight, unit: Unit) -> Self {
-        let (samples, heap, heap_facts) = Default::default();
-        Self { weight, unit, sampled: false, event: None, samples, heap, heap_facts }
+        Self {
+            weight,
+            unit,
+            sampled: false,
+            event: None,
+            samples: Vec::new(),
+            heap: Arc::default(),
+            heap_facts: HeapFacts::default(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -221,43 +244,16 @@ impl Series {
 
     /// Makes sure that no later sum can overflow, whichever samples it takes.
     pub fn check_sums(&self) -> Result<()> {
-        let mut sums = self.samples.iter().map(|sample| (sample.hits, sample.weight));
-        let fits = sums.try_fold((0u64, 0u64), |sum, one| Some((sum.0.checked_add(one.0)?, sum.1.checked_add(one.1)?)));
-        fits.map(drop).ok_or_else(|| Error::input("the weights add up to more than 64 bits can hold"))
+        let add = |sum: Sum, one: &Sample| {
+            Some(Sum { weight: sum.weight.checked_add(one.weight)?, hits: sum.hits.checked_add(one.hits)? })
+        };
+        let total = self.samples.iter().try_fold(Sum::default(), add);
+        total.map(drop).ok_or_else(|| Error::input("the weights add up to more than 64 bits can hold"))
     }
+}
 
-    /// Appends the samples of another input, whose ids are already those of the same tables.
-    pub fn append(&mut self, mut other: Self) -> Result<()> {
-        if other.samples.is_empty() {
-            return Ok(());
-        }
-        if self.samples.is_empty() {
-            *self = other;
-            return Ok(());
-        }
-        if self.unit.measure != other.unit.measure {
-            let ours = self.unit.name();
-            let theirs = other.unit.name();
-            return Err(Error::usage(format!(
-                "one input counts {ours} and another {theirs}; give a weight that both have, such as --weight samples"
-            )));
-        }
-        let decimals = self.unit.decimals.max(other.unit.decimals);
-        self.rescale(decimals)?;
-        other.rescale(decimals)?;
-        self.sampled |= other.sampled;
-        self.samples.append(&mut other.samples);
-        self.heap.append(&mut other.heap);
-        self.heap_facts.merge(&other.heap_facts);
-        Ok(())
-    }
-
-    fn rescale(&mut self, decimals: u32) -> Result<()> {
-        let factor = 10u64.pow(decimals - std::mem::replace(&mut self.unit.decimals, decimals));
-        for sample in self.samples.iter_mut().filter(|_| factor > 1) {
-            let scaled = sample.weight.checked_mul(factor);
-            sample.weight = scaled.ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))?;
-        }
-        Ok(())
-    }
+/// A weight in a unit that has more decimals.
+#[inline]
+fn rescaled(weight: u64, factor: u64) -> Result<u64> {
+    weight.checked_mul(factor).ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))
 }

@@ -1,6 +1,6 @@
 //! A profile cut down to what a page can carry: a call tree of bounded size, and for each stack its node in that.
 
-use super::{Collapse, Orientation, Profile, Shape, Sum};
+use super::{Collapse, EntryId, Orientation, Profile, Shape, Sum};
 
 /// With more frames than this in all its stacks, a profile's smallest branches are cut.
 const FRAMES_KEPT_WHOLE: usize = 500_000;
@@ -9,7 +9,7 @@ pub const SMALL_SHARE: f64 = 0.00005;
 
 pub struct Outline {
     /// Each node before its children, as its depth and its function. The root comes first.
-    pub nodes: Vec<(u32, u32)>,
+    pub nodes: Vec<(u32, EntryId)>,
     /// By stack, the node at which it ends.
     pub ends: Vec<u32>,
     /// The weight of the stacks that lost frames. They keep their outer part and their innermost function.
@@ -18,8 +18,8 @@ pub struct Outline {
 
 impl Outline {
     /// The function of the root, and of the node that stands for the frames that were cut.
-    pub const ROOT: u32 = u32::MAX;
-    pub const ELIDED: u32 = u32::MAX - 1;
+    pub const ROOT: EntryId = EntryId(u32::MAX);
+    pub const ELIDED: EntryId = EntryId(u32::MAX - 1);
 
     pub fn of(profile: &Profile) -> Self {
         let profile = &profile.summed_by_stack();
@@ -27,7 +27,7 @@ impl Outline {
         let is_large = samples.iter().map(|&index| profile.stack_of(index).len()).sum::<usize>() > FRAMES_KEPT_WHOLE;
         let least = if is_large { (profile.total() as f64 * SMALL_SHARE) as u64 + 1 } else { 0 };
         let keep = &|sum: Sum, _, _| sum.weight >= least;
-        let mut outline = Self { nodes: Vec::new(), ends: vec![0; profile.tables.stacks.len()], elided_weight: 0 };
+        let mut outline = Self { nodes: Vec::new(), ends: vec![0; profile.tables.stack_count()], elided_weight: 0 };
         let tree = profile.tree_of(
             samples,
             &Shape { orientation: Orientation::CallersFirst, collapse: Collapse::Equal, keep, ..Shape::default() },
@@ -44,7 +44,7 @@ impl Outline {
             rest.extend(node.own_samples().map(|index| {
                 let stack = profile.stack_of(index);
                 // How much of the stack lies below this node: nothing, one frame or more.
-                ((stack.len() - steps.end as usize).min(2), stack.first().copied().unwrap_or(0), index)
+                ((stack.len() - steps.end as usize).min(2), stack.first().copied().unwrap_or_default(), index)
             }));
             rest.sort_unstable();
             outline.add_rest(profile, steps.end, &rest);
@@ -53,7 +53,7 @@ impl Outline {
     }
 
     /// Adds the samples that end at the latest node, whose depth is `depth`, or go on to branches that were cut.
-    fn add_rest(&mut self, profile: &Profile, depth: u32, rest: &[(usize, u32, u32)]) {
+    fn add_rest(&mut self, profile: &Profile, depth: u32, rest: &[(usize, EntryId, u32)]) {
         let own = self.nodes.len() as u32 - 1;
         let mut has_elision = false;
         for alike in rest.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
@@ -68,7 +68,7 @@ impl Outline {
                 self.nodes.push((depth + below as u32, innermost));
             }
             let node = if below == 0 { own } else { self.nodes.len() as u32 - 1 };
-            alike.iter().for_each(|sample| self.ends[profile.sample(sample.2).stack as usize] = node);
+            alike.iter().for_each(|sample| self.ends[profile.sample(sample.2).stack.index()] = node);
         }
     }
 }

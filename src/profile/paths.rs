@@ -1,19 +1,26 @@
 //! The way from a tree's root to each sample: facets and frames, in the order asked for.
 
-use super::{Facet, FacetValue, Orientation, Profile, Shape};
+use super::{EntryId, Facet, FacetValue, Orientation, Profile, Shape};
 use crate::model::{Map, prefetch};
 
 /// One step on the way from the root to a node.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Step<'a> {
-    Function(&'a str),
+    Row(&'a Profile, EntryId),
     Facet(&'a FacetValue),
 }
 
 impl<'a> Step<'a> {
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Row(profile, row) => profile.name(row),
+            Self::Facet(value) => &value.label,
+        }
+    }
+
     pub fn label(self) -> &'a str {
         match self {
-            Self::Function(label) => label,
+            Self::Row(profile, row) => profile.label(row),
             Self::Facet(value) => &value.label,
         }
     }
@@ -46,7 +53,7 @@ impl<'p> Paths<'p> {
             keys.extend(facets.iter().map(|facet| {
                 *known.entry((*facet, facet.number(profile, index))).or_insert_with_key(|&(_, number)| {
                     values.push(facet.value(profile, number));
-                    (profile.tables.functions.len() + values.len() - 1) as u32
+                    (profile.tables.entries.len() + values.len() - 1) as u32
                 })
             }));
         }
@@ -63,13 +70,13 @@ impl<'p> Paths<'p> {
 
     /// `stack` is the sample's.
     #[inline(always)]
-    pub fn key(&self, sample: u32, stack: &[u32], position: u32) -> u32 {
+    pub fn key(&self, sample: u32, stack: &[EntryId], position: u32) -> u32 {
         let facet = |at| if at < self.facets { self.keys[sample as usize * self.facets + at] } else { END };
         let Some(level) = (position as usize).checked_sub(self.leading) else { return facet(position as usize) };
         match stack.len().min(self.most_frames) {
             depth if level >= depth => facet(position as usize - depth),
-            _ if self.callers_first => stack[stack.len() - 1 - level],
-            _ => stack[level],
+            _ if self.callers_first => stack[stack.len() - 1 - level].0,
+            _ => stack[level].0,
         }
     }
 
@@ -78,15 +85,15 @@ impl<'p> Paths<'p> {
     }
 
     pub fn key_count(&self) -> usize {
-        self.profile.tables.functions.len() + self.values.len()
+        self.profile.tables.entries.len() + self.values.len()
     }
 
     /// How many frames from `position` on two stacks share, up to `most`, where `position` is past the leading facets.
     #[inline]
-    pub fn shared_frames(&self, [a, b]: [&[u32]; 2], position: u32, most: usize) -> usize {
+    pub fn shared_frames(&self, [a, b]: [&[EntryId]; 2], position: u32, most: usize) -> usize {
         let level = position as usize - self.leading;
         let most = most.min(self.most_frames.saturating_sub(level));
-        let is_same = |(a, b): &(&u32, &u32)| a == b;
+        let is_same = |(a, b): &(&EntryId, &EntryId)| a == b;
         match self.callers_first {
             true => a.iter().rev().skip(level).zip(b.iter().rev().skip(level)).take(most).take_while(is_same).count(),
             false => a.iter().skip(level).zip(b.iter().skip(level)).take(most).take_while(is_same).count(),
@@ -95,19 +102,19 @@ impl<'p> Paths<'p> {
 
     /// Says that the frame at `position`, which is past the leading facets, will soon be read.
     #[inline]
-    pub fn expect(&self, stack: &[u32], position: u32) {
+    pub fn expect(&self, stack: &[EntryId], position: u32) {
         let level = position as usize - self.leading;
         prefetch(stack.get(if self.callers_first { stack.len().wrapping_sub(level + 1) } else { level }));
     }
 
     pub fn is_frame(&self, key: u32) -> bool {
-        (key as usize) < self.profile.tables.functions.len()
+        (key as usize) < self.profile.tables.entries.len()
     }
 
     pub fn step(&self, key: u32) -> Step<'_> {
-        match (key as usize).checked_sub(self.profile.tables.functions.len()) {
+        match (key as usize).checked_sub(self.profile.tables.entries.len()) {
             Some(value) => Step::Facet(&self.values[value]),
-            None => Step::Function(self.profile.tables.label(key)),
+            None => Step::Row(self.profile, EntryId(key)),
         }
     }
 }

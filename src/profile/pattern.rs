@@ -6,9 +6,12 @@ use regex_lite::Regex;
 
 use crate::model::{Error, Result};
 
-/// A substring, or a regular expression between slashes.
+/// A test of names or paths. It parses from a substring, or from a regular expression between slashes.
 #[derive(Debug, Clone)]
-pub enum Pattern {
+pub struct Pattern(Test);
+
+#[derive(Debug, Clone)]
+enum Test {
     Text(String),
     Regex(Regex),
 }
@@ -19,28 +22,36 @@ impl FromStr for Pattern {
     fn from_str(text: &str) -> Result<Self> {
         match text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')).filter(|inner| !inner.is_empty()) {
             Some(inner) => Regex::new(inner)
-                .map(Self::Regex)
+                .map(|regex| Self(Test::Regex(regex)))
                 .map_err(|error| Error::usage(format!("{text} is not a regular expression: {error}"))),
-            None => Ok(Self::Text(text.to_owned())),
+            None => Ok(Self(Test::Text(text.to_owned()))),
         }
     }
 }
 
 impl Pattern {
     /// LeakSanitizer's form: a substring in which `*` is any text, with `^` and `$` as anchors.
-    pub fn from_suppression(template: &str) -> Self {
+    pub(super) fn from_suppression(template: &str) -> Self {
         let (start, rest) = template.strip_prefix('^').map_or(("", template), |rest| ("^", rest));
         let (end, rest) = rest.strip_suffix('$').map_or(("", rest), |rest| ("$", rest));
         let pieces: Vec<_> = rest.split('*').map(regex_lite::escape).collect();
         let regex =
             (rest != template || pieces.len() > 1).then(|| Regex::new(&format!("{start}{}{end}", pieces.join(".*"))));
-        regex.and_then(|built| built.ok()).map_or_else(|| Self::Text(template.to_owned()), Self::Regex)
+        Self(regex.and_then(|built| built.ok()).map_or_else(|| Test::Text(template.to_owned()), Test::Regex))
     }
 
-    pub fn matches(&self, name: &str) -> bool {
-        match self {
-            Self::Text(text) => name.contains(text.as_str()),
-            Self::Regex(regex) => regex.is_match(name),
+    pub(super) fn matches(&self, name: &str) -> bool {
+        match &self.0 {
+            Test::Text(text) => name.contains(text.as_str()),
+            Test::Regex(regex) => regex.is_match(name),
+        }
+    }
+
+    /// Whether it reaches into the brackets that a label may have after its name.
+    pub(super) fn has_bracket(&self) -> bool {
+        match &self.0 {
+            Test::Text(text) => text.contains(" ["),
+            Test::Regex(regex) => regex.as_str().contains(r" \["),
         }
     }
 }

@@ -1,108 +1,172 @@
 //! Frames that belong to the tracer or the allocator rather than to the program.
 
-use std::ops::Range;
-
-use crate::model::{Strings, base_name};
-use crate::symbols::Symbol;
+use super::entries::{Entries, EntryId};
+use super::spelling::Spelling;
+use crate::analysis::Purpose;
+use crate::model::{Code, Line, Location, LocationId, Stripping, base_name};
 
 /// What a frame is, as a set of bits.
 pub type Marks = u16;
 
 pub const UNNAMED: Marks = 1;
-const LOGGING: Marks = 1 << 1;
-const INTERRUPT_ENTRY: Marks = 1 << 2;
-const INTERRUPT: Marks = 1 << 3;
-const TIMER_FIRED: Marks = 1 << 4;
-const INVOKE: Marks = 1 << 5;
-const THREAD_MAIN: Marks = 1 << 6;
-pub const MALLOC: Marks = 1 << 7;
-pub const ALLOCATOR: Marks = 1 << 8;
-pub const SYSTEM_LIBRARY: Marks = 1 << 9;
-pub const HIDDEN: Marks = 1 << 10;
-pub const FOCUSED: Marks = 1 << 11;
-pub const IGNORED: Marks = 1 << 12;
-pub const ROOT: Marks = 1 << 13;
-pub const REQUIRED: Marks = 1 << 14;
-pub const SUPPRESSED: Marks = 1 << 15;
+const INTERRUPT_ENTRY: Marks = 1 << 1;
+const INTERRUPT: Marks = 1 << 2;
+const TIMER_FIRED: Marks = 1 << 3;
+const INVOKE: Marks = 1 << 4;
+const THREAD_MAIN: Marks = 1 << 5;
+const MALLOC: Marks = 1 << 6;
+const ALLOCATOR: Marks = 1 << 7;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
 
-/// Whether `label` is `name` with a parameter list.
-pub fn is_call_of(label: &str, name: &str) -> bool {
-    label.strip_prefix(name).is_some_and(|rest| rest.starts_with('('))
+/// What is to be stripped from some stacks, which follows from their reader's rules and from what they are the stacks of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Treatment {
+    pub stripping: Stripping,
+    pub purpose: Purpose,
+    /// They begin inside the timer interrupt that took them.
+    pub from_timer: bool,
+    /// False if the user wants every frame.
+    pub strips: bool,
 }
 
-/// The marks that OSv's rules go by.
-pub fn guest_marks(strings: &Strings, symbol: &Symbol) -> Marks {
-    let name = &strings[symbol.name];
-    let is_helper = || symbol.inlined || matches!(name, "_FUN" | "operator()" | "log" | "trace_slow_path");
-    if name.starts_with("tracepoint")
+impl Treatment {
+    pub fn of_events(stripping: Stripping, strips: bool) -> Self {
+        Self { stripping, purpose: Purpose::Events, from_timer: false, strips }
+    }
+
+    fn strips_tracer(self) -> bool {
+        self.strips && self.stripping == Stripping::OsvTracer
+    }
+
+    /// A stack without its first location, if that is the tracer's and has no name.
+    #[inline]
+    pub fn without_first<'a>(self, code: &Code, stack: &'a [LocationId]) -> &'a [LocationId] {
+        let is_unnamed = |first: &LocationId| matches!(code.lines_at(*first), [only] if code[only.symbol].is_unnamed());
+        if self.strips_tracer() && stack.first().is_some_and(is_unnamed) { &stack[1..] } else { stack }
+    }
+
+    /// The lines at a location that are frames: not the tracer's logging, nor inlined calls if those are not wanted.
+    pub fn shown_lines<'a>(
+        self,
+        code: &'a Code,
+        location: &Location,
+        spelling: Spelling,
+    ) -> impl Iterator<Item = &'a Line> + use<'a> {
+        let is_left_out = move |line: &Line| {
+            (spelling.no_inline && line.is_inlined) || (self.strips_tracer() && is_logging(code, line))
+        };
+        code.lines[location.line_range()].iter().filter(move |line| !is_left_out(line))
+    }
+
+    /// Whether [`strip`](Self::strip) could change a stack with these marks.
+    #[inline]
+    pub fn may_strip(self, marks: Marks) -> bool {
+        self.strips && marks & !UNNAMED != 0
+    }
+
+    /// Leaves the program's own frames. `marks` are by entry.
+    pub fn strip(self, stack: &mut Vec<EntryId>, marks: &[Marks]) {
+        let mut stack = Marked { stack, marks };
+        if self.strips_tracer() {
+            stack.strip_tracer(self.from_timer);
+        }
+        match self.purpose {
+            Purpose::Events => {}
+            Purpose::Allocations => {
+                stack.strip_allocator(ALLOCATOR, ALLOCATOR);
+                stack.root_at_malloc();
+            }
+            Purpose::AllocatorCalls => stack.strip_allocator(MALLOC, 0),
+        }
+    }
+
+    /// The stack of an event that has no frames left, if such an event counts.
+    pub fn in_place_of_no_frames(self) -> Option<&'static [EntryId]> {
+        match (self.purpose, self.stripping) {
+            (Purpose::Events, Stripping::OsvTracer) => None,
+            (Purpose::AllocatorCalls, _) => Some(&[]),
+            _ => Some(&[Entries::UNKNOWN]),
+        }
+    }
+}
+
+fn is_logging(code: &Code, line: &Line) -> bool {
+    let name = &code.strings[code[line.symbol].name];
+    let is_helper = || line.is_inlined || matches!(name, "_FUN" | "operator()" | "log" | "trace_slow_path");
+    name.starts_with("tracepoint")
         || name.contains("tracepointv<")
-        || (strings[symbol.file].ends_with("trace.hh") && is_helper())
-    {
-        return LOGGING;
-    }
-    match name {
-        "interrupt_entry_common" => INTERRUPT_ENTRY,
-        "interrupt" => INTERRUPT,
-        "sched::timer_list::fired()" => TIMER_FIRED,
-        "_M_invoke" => INVOKE,
-        "thread_main_c" | "thread_main" => THREAD_MAIN,
-        "malloc" => MALLOC,
-        _ => 0,
-    }
+        || (code.strings[line.file].ends_with("trace.hh") && is_helper())
 }
 
-fn drop_logging(stack: &mut Vec<u32>, marks: impl Fn(u32) -> Marks) {
-    if stack.first().is_some_and(|&first| marks(first) & UNNAMED != 0) {
-        stack.remove(0);
+/// The marks of an entry that matter under `treatment`.
+pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatment) -> Marks {
+    let Some(frame) = entries.frame(id) else { return 0 };
+    let name = &code.strings[code[frame.function].name];
+    let mut marks = if entries.facts(id).unnamed.is_some() { UNNAMED } else { 0 };
+    if treatment.stripping == Stripping::OsvTracer {
+        marks |= match name {
+            "interrupt_entry_common" => INTERRUPT_ENTRY,
+            "interrupt" => INTERRUPT,
+            "sched::timer_list::fired()" => TIMER_FIRED,
+            "_M_invoke" => INVOKE,
+            "thread_main_c" | "thread_main" => THREAD_MAIN,
+            "malloc" => MALLOC,
+            _ => 0,
+        };
     }
-    stack.retain(|&symbol| marks(symbol) & LOGGING == 0);
-}
-
-/// The symbols of an OSv backtrace that a listing shows.
-pub fn listed_symbols(strings: &Strings, symbols: &[Symbol], frames: impl Iterator<Item = Range<u32>>) -> Vec<u32> {
-    let mut stack = frames.flatten().collect();
-    drop_logging(&mut stack, |index| {
-        let symbol = &symbols[index as usize];
-        if strings[symbol.name].is_empty() { UNNAMED } else { guest_marks(strings, symbol) }
-    });
-    stack
-}
-
-/// Leaves the program's own frames of an OSv backtrace.
-pub fn strip_guest(stack: &mut Vec<u32>, marks: &[Marks], from_timer: bool) {
-    drop_logging(stack, |symbol| marks[symbol as usize]);
-    let find = |stack: &[u32], mark| stack.iter().position(|&symbol| marks[symbol as usize] & mark != 0);
-    if from_timer {
-        let after_interrupt = || find(stack, INTERRUPT).map(|at| at + 1);
-        let last = find(stack, INTERRUPT_ENTRY).or_else(after_interrupt).or_else(|| find(stack, TIMER_FIRED));
-        stack.drain(..last.map_or(0, |last| last + 1).min(stack.len()));
+    let module = &code[code.details(frame.function).module];
+    if treatment.purpose != Purpose::Events && (is_allocator(name) || is_allocator_library(&module.path)) {
+        marks |= ALLOCATOR;
     }
-    stack.truncate(find(stack, THREAD_MAIN).unwrap_or(stack.len()));
-    stack.retain(|&symbol| marks[symbol as usize] & INVOKE == 0);
+    marks
 }
 
-/// Drops everything through the first frame with `entry`, and then the frames with `also` that follow it.
-pub fn strip_allocator(stack: &mut Vec<u32>, marks: &[Marks], entry: Marks, also: Marks) {
-    let has = |symbol: &u32, mark| marks[*symbol as usize] & mark != 0;
-    if let Some(first) = stack.iter().take(ALLOCATOR_DEPTH).position(|symbol| has(symbol, entry)) {
-        let further = stack[first + 1..].iter().take_while(|symbol| has(symbol, also)).count();
-        stack.drain(..=first + further);
+/// A stack that is being stripped, and the marks of all entries.
+struct Marked<'a> {
+    stack: &'a mut Vec<EntryId>,
+    marks: &'a [Marks],
+}
+
+impl Marked<'_> {
+    fn has(&self, id: EntryId, mark: Marks) -> bool {
+        self.marks[id.index()] & mark != 0
     }
-}
 
-/// OSv's allocator calls itself for its own records. The program did not ask for those bytes, so their stacks start at
-/// `malloc`.
-pub fn root_at_malloc(stack: &mut Vec<u32>, marks: &[Marks]) {
-    if let Some(outer) = stack.iter().position(|&symbol| marks[symbol as usize] & MALLOC != 0) {
-        stack.truncate(outer + 1);
+    fn find(&self, mark: Marks) -> Option<usize> {
+        self.stack.iter().position(|&id| self.has(id, mark))
+    }
+
+    fn strip_tracer(&mut self, from_timer: bool) {
+        if from_timer {
+            let after_interrupt = || self.find(INTERRUPT).map(|at| at + 1);
+            let last = self.find(INTERRUPT_ENTRY).or_else(after_interrupt).or_else(|| self.find(TIMER_FIRED));
+            self.stack.drain(..last.map_or(0, |last| last + 1).min(self.stack.len()));
+        }
+        self.stack.truncate(self.find(THREAD_MAIN).unwrap_or(self.stack.len()));
+        self.stack.retain(|id| self.marks[id.index()] & INVOKE == 0);
+    }
+
+    /// Drops everything through the first frame with `entry`, and then the frames with `also` that follow it.
+    fn strip_allocator(&mut self, entry: Marks, also: Marks) {
+        if let Some(first) = self.stack.iter().take(ALLOCATOR_DEPTH).position(|&id| self.has(id, entry)) {
+            let further = self.stack[first + 1..].iter().take_while(|&&id| self.has(id, also)).count();
+            self.stack.drain(..=first + further);
+        }
+    }
+
+    /// OSv's allocator calls itself for its own records. The program did not ask for those bytes, so their stacks
+    /// start at `malloc`.
+    fn root_at_malloc(&mut self) {
+        if let Some(outer) = self.find(MALLOC) {
+            self.stack.truncate(outer + 1);
+        }
     }
 }
 
 /// Whether a function is an entry point of an allocator: C's, C++'s, Rust's or the kernel's.
-pub fn is_allocator(name: &str) -> bool {
+fn is_allocator(name: &str) -> bool {
     const FAMILIES: [&str; 10] =
         ["__GI___libc_", "__GI_", "__libc_", "__interceptor_", "je_", "_rjem_", "tc_", "mi_", "__", ""];
     const CALLS: [&str; 15] = [
@@ -153,15 +217,7 @@ pub fn is_allocator(name: &str) -> bool {
         || FAMILIES.iter().any(|family| bare.strip_prefix(family).is_some_and(|call| CALLS.contains(&call)))
 }
 
-/// The marks that follow from the file that a frame is in.
-pub fn module_marks(path: &str) -> Marks {
+fn is_allocator_library(path: &str) -> bool {
     const ALLOCATORS: [&str; 5] = ["libjemalloc", "libtcmalloc", "libmimalloc", "libheaptrack", "libc_malloc_debug"];
-    const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/System/Library/"];
-    const SYSTEM_NAMES: [&str; 10] =
-        ["libc.", "libc-", "libm.", "libm-", "libpthread", "libstdc++", "libc++", "libgcc_s", "ld-", "[vdso]"];
-    let name = base_name(path);
-    let is_system = SYSTEM_NAMES.iter().any(|start| name.starts_with(start))
-        || (name.starts_with("lib") && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)));
-    let is_allocator = ALLOCATORS.iter().any(|start| name.starts_with(start));
-    (Marks::from(is_system) * SYSTEM_LIBRARY) | (Marks::from(is_allocator) * ALLOCATOR)
+    ALLOCATORS.iter().any(|start| base_name(path).starts_with(start))
 }

@@ -2,49 +2,67 @@
 
 use rayon::prelude::*;
 
-use super::{Profile, Sample};
+use super::{EntryId, Granularity, Matcher, Profile, Sum};
 
-/// A weight and the number of events behind it. Sums order by weight, then by hits.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Sum {
-    pub weight: u64,
-    pub hits: u64,
+/// What a row of a table stands for. Whatever is unknown is empty or 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Heading<'p> {
+    pub name: &'p str,
+    pub label: &'p str,
+    pub module: &'p str,
+    pub file: &'p str,
+    pub line: u32,
 }
 
-impl Sum {
-    pub fn reaches(self, floor: Self) -> bool {
-        self.weight >= floor.weight && self.hits >= floor.hits
-    }
-
-    #[inline]
-    pub fn plus(self, sample: &Sample) -> Self {
-        Self { weight: self.weight + sample.weight, hits: self.hits + sample.hits }
-    }
+/// The weight in a function, and that under it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Sums {
+    pub own: Sum,
+    pub total: Sum,
 }
 
 /// One row of [`Profile::functions`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FunctionWeight<'p> {
-    name: &'p str,
-    pub(crate) function: u32,
-    pub(crate) own: Sum,
-    pub(crate) total: Sum,
+    heading: Heading<'p>,
+    pub(crate) row: EntryId,
+    sums: Sums,
 }
 
 impl<'p> FunctionWeight<'p> {
-    /// The function's name.
+    /// The function's name, which its namesakes have too.
     pub fn name(&self) -> &'p str {
-        self.name
+        self.heading.name
+    }
+
+    /// What to show people: the name as a programmer would write it, with the least that tells it from its namesakes.
+    pub fn label(&self) -> &'p str {
+        self.heading.label
+    }
+
+    /// The name of the binary that it is in, if that is known.
+    pub fn module(&self) -> Option<&'p str> {
+        Some(self.heading.module).filter(|module| !module.is_empty())
+    }
+
+    /// The source file that declares it, if that is known.
+    pub fn file(&self) -> Option<&'p str> {
+        Some(self.heading.file).filter(|file| !file.is_empty())
+    }
+
+    /// The line that declares it or, in a table of lines, the row's own.
+    pub fn line(&self) -> Option<u32> {
+        Some(self.heading.line).filter(|&line| line > 0)
     }
 
     /// The weight of the stacks in which it is the innermost function.
     pub fn self_weight(&self) -> u64 {
-        self.own.weight
+        self.sums.own.weight
     }
 
     /// The weight of the stacks that it is in, each counted once however often it recurs.
     pub fn total_weight(&self) -> u64 {
-        self.total.weight
+        self.sums.total.weight
     }
 }
 
@@ -52,10 +70,10 @@ impl<'p> FunctionWeight<'p> {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Relation<'a> {
     All,
-    /// Those that one of these functions calls directly. Its own time gets the row `[self]`.
-    CalledBy(&'a [u32]),
-    /// Those that call one of these functions directly. Where nothing does, the row is `[root]`.
-    Calling(&'a [u32]),
+    /// Those that one of these rows calls directly. Its own time gets the row `[self]`.
+    CalledBy(&'a [EntryId]),
+    /// Those that call one of these rows directly. Where nothing does, the row is `[root]`.
+    Calling(&'a [EntryId]),
 }
 
 impl Profile {
@@ -64,68 +82,101 @@ impl Profile {
         self.table(&self.counted(), Relation::All)
     }
 
-    /// The functions in `samples`, by falling self weight, then total weight, then name.
-    pub(crate) fn table(&self, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionWeight<'_>> {
-        let extra = self.tables.functions.len() as u32;
-        let name = |function| match relation {
-            _ if function < extra => self.tables.label(function),
-            Relation::Calling(_) => "[root]",
-            _ => "[self]",
-        };
-        let sums = (0..).zip(self.function_sums(samples, relation)).filter(|(_, sums)| sums[1] != Sum::default());
-        let mut rows: Vec<_> = sums
-            .map(|(function, [own, total])| FunctionWeight { name: name(function), function, own, total })
-            .collect();
-        rows.sort_by(|a, b| (b.own.weight, b.total.weight, a.name).cmp(&(a.own.weight, a.total.weight, b.name)));
+    /// The rows that the user means by `name`.
+    pub(crate) fn rows_called(&self, name: &str) -> Vec<EntryId> {
+        let entries = &self.tables.entries;
+        let mut named = Matcher { code: &self.tables.code, entries }.called(name);
+        named.retain(|&id| entries.spelling.has_functions() || entries.name(id) == name);
+        let is_shown = self.shown_rows();
+        let mut rows: Vec<_> = named.into_iter().map(|id| entries.facts(id).row).collect();
+        rows.retain(|row| is_shown[row.index()]);
+        rows.sort_unstable();
+        rows.dedup();
         rows
     }
 
-    /// By function, and then once more for the extra row of a relation: the self and total sums.
-    pub(super) fn function_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<[Sum; 2]> {
+    pub(super) fn heading(&self, row: EntryId) -> Heading<'_> {
+        let code = &self.tables.code;
+        let entries = &self.tables.entries;
+        let mut heading = Heading { name: self.name(row), label: self.label(row), ..Heading::default() };
+        let Some(frame) = entries.frame(row) else { return heading };
+        let identity = code[frame.function];
+        let granularity = entries.spelling.granularity;
+        if granularity != Granularity::File {
+            heading.module = &code.strings[identity.home];
+        }
+        if entries.spelling.has_functions() {
+            heading.file = &code.strings[code.details(frame.function).file];
+            heading.line = if entries.spelling.keeps_line() { frame.line } else { identity.declared.line };
+        }
+        if entries.spelling.keeps_file() && granularity != Granularity::Module {
+            heading.file = &code.strings[frame.file];
+        }
+        heading
+    }
+
+    /// The functions in `samples`, by falling self weight, then total weight, then name.
+    pub(crate) fn table(&self, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionWeight<'_>> {
+        let extra = if matches!(relation, Relation::Calling(_)) { "[root]" } else { "[self]" };
+        let weighed = |(row, sums): (EntryId, Sums)| {
+            let is_extra = row.index() == self.tables.entries.len();
+            let heading =
+                if is_extra { Heading { name: extra, label: extra, ..Heading::default() } } else { self.heading(row) };
+            FunctionWeight { heading, row, sums }
+        };
+        let sums = (0..).map(EntryId).zip(self.function_sums(samples, relation));
+        let mut rows: Vec<_> = sums.filter(|(_, sums)| sums.total != Sum::default()).map(weighed).collect();
+        let order = |row: &FunctionWeight<'_>| std::cmp::Reverse((row.self_weight(), row.total_weight()));
+        rows.sort_by(|a, b| (order(a), a.name(), a.label()).cmp(&(order(b), b.name(), b.label())));
+        rows
+    }
+
+    /// By entry, and then once more for the extra row of a relation.
+    pub(super) fn function_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
         const WORTH_A_THREAD: usize = 1 << 14;
         if samples.len() < 2 * WORTH_A_THREAD {
             return self.part_of_sums(samples, relation);
         }
         let parts = samples.par_chunks(samples.len().div_ceil(rayon::current_num_threads()).max(WORTH_A_THREAD));
-        let add = |mut sums: Vec<[Sum; 2]>, more: Vec<[Sum; 2]>| {
-            for (sum, more) in sums.as_flattened_mut().iter_mut().zip(more.as_flattened()) {
-                *sum = Sum { weight: sum.weight + more.weight, hits: sum.hits + more.hits };
+        let add = |mut all: Vec<Sums>, part: Vec<Sums>| {
+            for (sums, more) in all.iter_mut().zip(part) {
+                sums.own += more.own;
+                sums.total += more.total;
             }
-            sums
+            all
         };
         parts.map(|part| self.part_of_sums(part, relation)).reduce_with(add).unwrap_or_default()
     }
 
-    fn part_of_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<[Sum; 2]> {
-        let extra = self.tables.functions.len() as u32;
-        let mut sums = vec![[Sum::default(); 2]; extra as usize + 1];
-        let mut counted_in = vec![u32::MAX; sums.len()];
+    fn part_of_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
+        let extra = EntryId(self.tables.entries.len() as u32);
+        let mut all = vec![Sums::default(); extra.index() + 1];
+        let mut counted_in = vec![u32::MAX; all.len()];
         for &index in samples {
-            let sample = self.sample(index);
+            let sum = self.sample(index).sum();
             let stack = self.stack_of(index);
             // Frames come innermost first, so a function is innermost, if at all, the first time that it is seen.
-            let mut count = |function: u32, is_innermost: bool| {
-                if std::mem::replace(&mut counted_in[function as usize], index) != index {
-                    let [own, total] = &mut sums[function as usize];
-                    *total = total.plus(sample);
+            let mut count = |row: EntryId, is_innermost: bool| {
+                if std::mem::replace(&mut counted_in[row.index()], index) != index {
+                    all[row.index()].total += sum;
                     if is_innermost {
-                        *own = own.plus(sample);
+                        all[row.index()].own += sum;
                     }
                 }
             };
-            for (at, &function) in stack.iter().enumerate() {
+            for (at, &row) in stack.iter().enumerate() {
                 match relation {
-                    Relation::All => count(function, at == 0),
-                    Relation::CalledBy(callers) if callers.contains(&function) => {
+                    Relation::All => count(row, at == 0),
+                    Relation::CalledBy(callers) if callers.contains(&row) => {
                         count(at.checked_sub(1).map_or(extra, |inner| stack[inner]), at <= 1);
                     }
-                    Relation::Calling(callees) if callees.contains(&function) => {
+                    Relation::Calling(callees) if callees.contains(&row) => {
                         count(stack.get(at + 1).copied().unwrap_or(extra), at == 0);
                     }
                     _ => {}
                 }
             }
         }
-        sums
+        all
     }
 }

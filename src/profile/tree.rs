@@ -51,8 +51,14 @@ pub(crate) struct Shape<'a> {
 
 impl Default for Shape<'_> {
     fn default() -> Self {
-        let (orientation, collapse, most_levels, most_frames) = Default::default();
-        Self { orientation, collapse, facets: &[Facet::Backtrace], most_levels, most_frames, keep: &|_, _, _| true }
+        Self {
+            orientation: Orientation::default(),
+            collapse: Collapse::default(),
+            facets: &[Facet::Backtrace],
+            most_levels: None,
+            most_frames: None,
+            keep: &|_, _, _| true,
+        }
     }
 }
 
@@ -139,6 +145,11 @@ pub struct ProfNode<'t> {
 impl<'t> ProfNode<'t> {
     /// The function's name, or `All` for the root.
     pub fn name(&self) -> &'t str {
+        self.steps().next().filter(|_| self.index > 0).map_or("All", Step::name)
+    }
+
+    /// What to show people: the name as a programmer would write it, with the least that tells it from its namesakes.
+    pub fn label(&self) -> &'t str {
         self.steps().next().filter(|_| self.index > 0).map_or("All", Step::label)
     }
 

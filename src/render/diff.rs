@@ -7,9 +7,9 @@ use owo_colors::Style;
 use super::svg::{self, Lines, Look};
 use super::text::{Paint, aligned, clean, csv_field, percent, quantity, quantity_with_unit};
 use super::tree::{chain, draw};
-use super::{object, write_json};
+use super::{kinds_of, object, write_json};
 use crate::model::{Result, Unit};
-use crate::profile::{Change, Comparison, Delta, Order, Orientation, Tree};
+use crate::profile::{Change, Comparison, Delta, Order, Orientation, Tree, Wording};
 
 /// How to show amounts: in a unit, or as shares of a total when the sides were normalised.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ fn tinted(paint: Paint, delta: Delta, text: String) -> String {
 }
 
 fn write_heading(out: &mut dyn Write, comparison: &Comparison, scale: Scale<'_>, paint: Paint) -> Result<()> {
-    let total = comparison.absolute_total();
+    let total = comparison.total();
     let profile = &comparison.profile;
     let sentence = Scale { share_of: None, ..scale }.sentence(total);
     let weight = profile.weight().to_string();
@@ -94,7 +94,7 @@ pub fn write_table(
     for (cells, change) in lines.zip(changes) {
         let own = tinted(paint, change.own, cells[..4].join("  "));
         let total = tinted(paint, change.total, cells[4..8].join("  "));
-        writeln!(out, "{own}  {total}  {}", clean(change.name))?;
+        writeln!(out, "{own}  {total}  {}", clean(change.label()))?;
     }
     Ok(())
 }
@@ -124,6 +124,7 @@ pub fn write_json_changes(
     #[derive(serde::Serialize)]
     struct Row<'a, D> {
         name: &'a str,
+        label: &'a str,
         #[serde(rename = "self")]
         own: D,
         total: D,
@@ -132,15 +133,21 @@ pub fn write_json_changes(
     let delta = |d: Delta| object! { before: unit.amount(d.before), after: unit.amount(d.after), change: unit.amount(d.change()), noise: d.is_noise };
     let rows: Vec<_> = changes
         .iter()
-        .map(|change| Row { name: change.name, own: delta(change.own), total: delta(change.total) })
+        .map(|change| Row {
+            name: change.name(),
+            label: change.label(),
+            own: delta(change.own),
+            total: delta(change.total),
+        })
         .collect();
     let report = object! {
         weight: comparison.profile.weight().to_string(),
         unit: unit.name(),
         normalized: scale.share_of.is_some(),
-        total: delta(comparison.absolute_total()),
+        total: delta(comparison.total()),
         rows: rows,
-        warnings: comparison.profile.warnings(),
+        warnings: comparison.warnings(),
+        warning_kinds: kinds_of(comparison.warnings()),
     };
     write_json(out, &report)
 }
@@ -154,7 +161,7 @@ pub fn write_csv(out: &mut dyn Write, changes: &[Change<'_>], unit: &Unit) -> Re
         format!("{},{},{},{}", unit.amount(d.before), unit.amount(d.after), unit.amount(d.change()), d.is_noise)
     };
     for change in changes {
-        writeln!(out, "{},{},{}", csv_field(change.name), fields(change.own), fields(change.total))?;
+        writeln!(out, "{},{},{}", csv_field(change.name()), fields(change.own), fields(change.total))?;
     }
     Ok(())
 }
@@ -162,7 +169,7 @@ pub fn write_csv(out: &mut dyn Write, changes: &[Change<'_>], unit: &Unit) -> Re
 pub fn write_folded(out: &mut dyn Write, comparison: &Comparison, for_terminal: bool) -> Result<()> {
     let profile = &comparison.profile;
     let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
-    let folded = profile.folded(Orientation::CallersFirst, Order::Text, &spell);
+    let folded = profile.folded(Orientation::CallersFirst, Order::Text, Wording::Names, &spell);
     folded.each_line(|stack, samples| {
         let delta = comparison.delta_of(samples);
         out.write_all(stack)?;
@@ -173,7 +180,7 @@ pub fn write_folded(out: &mut dyn Write, comparison: &Comparison, for_terminal: 
 /// Widths are the later side's. A frame's colour is the change in it and all that it calls; noise stays white.
 pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> Result<()> {
     let profile = &comparison.profile;
-    let total = comparison.absolute_total();
+    let total = comparison.total();
     let mut lines = Lines::default();
     let least_weight = (total.after as f64 * svg::NARROWEST) as u64;
     for (group, tree) in svg::trees(profile, Orientation::CallersFirst, &|sum, _, _| sum.weight >= least_weight) {

@@ -6,27 +6,34 @@ pub use super::svg::Look;
 use super::svg::{self, Lines};
 use super::text::{clean, quantity_with_unit};
 use crate::model::Result;
-use crate::profile::{Order, Orientation, Profile, Sum};
+use crate::profile::{Order, Orientation, Profile, Sum, Wording};
 
 /// What to fold, and how.
 #[derive(Debug, Clone, Copy)]
 pub struct Folding {
     pub orientation: Orientation,
     pub order: Order,
+    /// Of folded text. A picture always has labels.
+    pub wording: Wording,
     /// Stacks with less are left out.
     pub floor: Sum,
 }
 
 impl Default for Folding {
     fn default() -> Self {
-        Self { orientation: Orientation::CallersFirst, order: Order::Text, floor: Sum::default() }
+        Self {
+            orientation: Orientation::CallersFirst,
+            order: Order::Text,
+            wording: Wording::Names,
+            floor: Sum::default(),
+        }
     }
 }
 
 /// Names stay byte for byte unless `for_terminal`, since other tools match on them. Returns the number of lines.
 pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, for_terminal: bool) -> Result<u64> {
     let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
-    let folded = profile.folded(folding.orientation, folding.order, &spell);
+    let folded = profile.folded(folding.orientation, folding.order, folding.wording, &spell);
     let mut lines = 0;
     folded.each_line(|stack, samples| {
         let sum = profile.sum(samples);
@@ -43,7 +50,7 @@ pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, fo
 pub fn write_svg(out: &mut dyn Write, profile: &Profile, folding: Folding, look: &Look) -> Result<()> {
     let mut lines = Lines::default();
     if folding.order == Order::Time {
-        let folded = profile.folded(folding.orientation, Order::Time, &svg::frame_text);
+        let folded = profile.folded(folding.orientation, Order::Time, Wording::Labels, &svg::frame_text);
         folded.each_line(|stack, samples| -> Result<()> {
             lines.push(String::from_utf8_lossy(stack).trim_end_matches(' '), None, profile.sum(samples).weight);
             Ok(())

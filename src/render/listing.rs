@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use super::text::{clean, csv_field, milliseconds};
-use super::{Syntax, object, packet};
-use crate::model::{Meaning, NO_CPU, Result, Warning, seconds};
-use crate::query::{Entry, Listed};
+use super::{Syntax, kinds_of, object, packet};
+use crate::listing::{Entry, Listed};
+use crate::model::{Meaning, NO_CPU, Recorder, Result, Warning, seconds};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
@@ -52,7 +52,9 @@ impl Layout {
 
     pub fn write_closing(&self, out: &mut dyn Write, warnings: &[Warning]) -> Result<()> {
         if self.syntax == Syntax::Json {
-            writeln!(out, "\n],\"warnings\":{}}}", serde_json::to_string(warnings).map_err(std::io::Error::from)?)?;
+            let texts = serde_json::json!(warnings);
+            let kinds = serde_json::json!(kinds_of(warnings));
+            writeln!(out, "\n],\"warnings\":{texts},\"warning_kinds\":{kinds}}}")?;
         }
         Ok(())
     }
@@ -85,10 +87,10 @@ impl Layout {
     }
 
     fn write_text(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> std::io::Result<()> {
-        match (entry.is_guest, self.listed) {
-            (true, _) => write!(line, "{:#018x}", entry.thread.id)?,
-            (false, Listed::Wakeups) => write!(line, "{:<18}", entry.thread.id)?,
-            (false, _) => write!(line, "{:>7}", entry.thread.id)?,
+        match (entry.recorder, self.listed) {
+            (Recorder::Osv, _) => write!(line, "{:#018x}", entry.thread.id)?,
+            (_, Listed::Wakeups) => write!(line, "{:<18}", entry.thread.id)?,
+            _ => write!(line, "{:>7}", entry.thread.id)?,
         }
         write!(line, " {:<15} ", clean(entry.thread_name))?;
         let cpu = if entry.cpu == NO_CPU { "-".to_owned() } else { entry.cpu.to_string() };

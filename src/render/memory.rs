@@ -3,52 +3,14 @@
 use std::io::Write;
 
 use super::text::{Paint, bytes, clean, csv_field, duration, percent};
-use super::tree::{chain, draw, figures, names, numbered};
-use super::{object, streamed, write_json};
-use crate::analysis::HeapUse;
+use super::tree::{chain, draw, figures, labels, names, numbered};
+use super::{kinds_of, object, streamed, write_json};
+
 use crate::model::{Result, Weight, counted};
-use crate::profile::{Growth, Profile, Tree};
-
-/// The figures of some allocations. Those that the input cannot tell are `None`.
-#[derive(serde::Serialize)]
-struct Figures {
-    allocations: Option<u64>,
-    temporary_allocations: Option<u64>,
-    requested_bytes: Option<u64>,
-    allocated_bytes: Option<u64>,
-    wasted_bytes: Option<u64>,
-    leaked_blocks: Option<u64>,
-    leaked_bytes: Option<u64>,
-    leaked_allocated_bytes: Option<u64>,
-    suppressed_bytes: Option<u64>,
-    live_bytes: Option<u64>,
-    peak_bytes: Option<u64>,
-}
-
-impl Figures {
-    fn new(profile: &Profile, used: HeapUse) -> Self {
-        let facts = &profile.series.heap_facts;
-        let totals = facts.has_totals;
-        let given = facts.has_given_sizes;
-        let frees = facts.has_frees;
-        Self {
-            allocations: totals.then_some(used.allocations),
-            temporary_allocations: (facts.has_calls && frees).then_some(used.temporary),
-            requested_bytes: totals.then_some(used.requested),
-            allocated_bytes: given.then_some(used.allocated),
-            wasted_bytes: given.then_some(used.wasted()),
-            leaked_blocks: frees.then_some(used.leaked_blocks),
-            leaked_bytes: frees.then_some(used.leaked),
-            leaked_allocated_bytes: (frees && given).then_some(used.leaked_allocated),
-            suppressed_bytes: frees.then_some(used.suppressed),
-            live_bytes: frees.then_some(used.live),
-            peak_bytes: (facts.has_calls && frees).then_some(used.peak),
-        }
-    }
-}
+use crate::profile::{Growth, HeapFigures, Profile, Tree};
 
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let all = Figures::new(profile, profile.heap_totals());
+    let all = profile.heap_figures(profile.whole_heap_use());
     let facts = &profile.series.heap_facts;
     let exact = |count: u64| if count < 1024 { bytes(count) } else { format!("{} ({count} bytes)", bytes(count)) };
     let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
@@ -86,7 +48,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
     let uses = tree.heap_uses();
     writeln!(out, "\n{}", paint.dim(format_args!("By {}:", profile.weight())))?;
     draw(out, tree, &|node| {
-        let all = Figures::new(profile, uses[node.index()]);
+        let all = profile.heap_figures(uses[node.index()]);
         let (main, share) = figures(profile, node, tree.root());
         let others = [
             (Weight::Requested, all.requested_bytes),
@@ -107,7 +69,7 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
     draw(out, tree, &|node| {
         if node.depth() > 0 && node.facet().is_none() {
             let share = percent(node.hits(), node.base().hits);
-            let names: Vec<_> = names(node).map(|name| paint.name(share, name)).collect();
+            let names: Vec<_> = labels(node).map(|label| paint.name(share, label)).collect();
             return format!(
                 "{} {}",
                 paint.heat(share, format_args!("({share:.2}% #{})", node.hits())),
@@ -117,7 +79,7 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
         let used = uses[node.index()];
         let unused =
             if used.wasted() > 0 { format!("\nunused: {}%", used.wasted_percent() as u64) } else { String::new() };
-        format!("{}\ncount: {}{unused}", paint.bold(clean(node.name())), node.hits())
+        format!("{}\ncount: {}{unused}", paint.bold(clean(node.label())), node.hits())
     })
 }
 
@@ -127,33 +89,47 @@ pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[
         id: usize,
         parent: Option<usize>,
         name: &'a str,
+        label: &'a str,
         /// The frames that collapsed into the node, after its name.
         chain: Vec<&'a str>,
         weight: u64,
         hits: u64,
         #[serde(flatten)]
-        figures: Figures,
+        figures: HeapFigures,
     }
     let profile = tree.profile();
     let facts = &tree.profile().series.heap_facts;
     let uses = tree.heap_uses();
     let nodes = numbered(tree, 0).map(|(id, parent, node)| {
         let chain = names(node).skip(1).collect();
-        let figures = Figures::new(profile, uses[node.index()]);
-        Node { id, parent, name: node.name(), chain, weight: node.weight(), hits: node.hits(), figures }
+        let figures = profile.heap_figures(uses[node.index()]);
+        Node {
+            id,
+            parent,
+            name: node.name(),
+            label: node.label(),
+            chain,
+            weight: node.weight(),
+            hits: node.hits(),
+            figures,
+        }
     });
     let timeline = growth.zip(facts.bins).map(|(growth, bins)| {
-        let sites = growth.iter().map(|site| object! { stack: &site.stack, keeps_growing: site.keeps_growing, live_bytes: &site.live });
+        let sites = growth.iter().map(|site| {
+            let stack: Vec<_> = site.stack.iter().map(|&row| profile.name(row)).collect();
+            object! { stack: stack, keeps_growing: site.keeps_growing, live_bytes: &site.live }
+        });
         object! { start_ns: bins.start, bin_ns: bins.width, live_bytes: &facts.timeline, sites: sites.collect::<Vec<_>>() }
     });
     let report = object! {
         weight: profile.weight().to_string(),
         unit: profile.unit().name(),
-        totals: Figures::new(profile, profile.heap_totals()),
+        totals: profile.heap_figures(profile.whole_heap_use()),
         allocator_model: facts.model,
         timeline: timeline,
         nodes: streamed(nodes),
         warnings: profile.warnings(),
+        warning_kinds: kinds_of(profile.warnings()),
     };
     write_json(out, &report)
 }
@@ -165,7 +141,7 @@ pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
     )?;
     let uses = tree.heap_uses();
     for (id, parent, node) in numbered(tree, 0) {
-        let all = Figures::new(tree.profile(), uses[node.index()]);
+        let all = tree.profile().heap_figures(uses[node.index()]);
         let field = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
         let more = [
             all.allocations,
@@ -211,7 +187,7 @@ pub fn write_timeline(out: &mut dyn Write, profile: &Profile, growth: &[Growth<'
         let mut sites = growth.iter().filter(|site| site.keeps_growing == keeps_growing).peekable();
         writeln!(out, "\n{}{}", paint.bold(title), if sites.peek().is_none() { " none" } else { "" })?;
         for site in sites {
-            let callers: Vec<_> = site.stack.iter().take(3).map(|name| clean(name)).collect();
+            let callers: Vec<_> = site.stack.iter().take(3).map(|&row| clean(profile.label(row))).collect();
             writeln!(out, "{:>12} |{}", bytes(site.live.last().copied().unwrap_or(0)), chart_row(&site.live, 0, 1))?;
             writeln!(out, "{:>12}  {}", "", callers.join(" <- "))?;
         }

@@ -16,7 +16,7 @@ pub mod tree;
 
 use std::io::Write;
 
-use crate::model::Result;
+use crate::model::{Result, Warning};
 
 /// The forms that most reports have.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -31,6 +31,11 @@ pub enum Syntax {
 fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
     serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
     Ok(writeln!(out)?)
+}
+
+/// What each warning is about, in the same order, for a program to go by.
+fn kinds_of(warnings: &[Warning]) -> Vec<&'static str> {
+    warnings.iter().map(Warning::kind).collect()
 }
 
 /// A JSON list that is written as its items are made, and so is never in memory whole.

@@ -3,19 +3,20 @@
 use std::io::Write;
 
 use super::text::{Paint, clean, csv_field, duration, milliseconds, percent};
-use super::{object, write_json};
+use super::{kinds_of, object, write_json};
 use crate::analysis::Latencies;
-use crate::model::{Result, seconds};
-use crate::query::Summary;
+use crate::model::{Recorder, Result, seconds};
+use crate::profile::Summary;
 
-pub fn write_text(out: &mut dyn Write, summary: &Summary, timed: bool, paint: Paint) -> Result<()> {
+pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
     if summary.events() == 0 {
         return Ok(writeln!(out, "No samples")?);
     }
-    let span = summary.time.map(|time| time.length()).or(summary.is_guest.then_some(0));
+    let is_osv = summary.recorder == Recorder::Osv;
+    let span = summary.time.map(|time| time.length()).or(is_osv.then_some(0));
     let span = span.map(|length| format!(" spanning {}", duration(length))).unwrap_or_default();
     writeln!(out, "Collected {} samples{span}", summary.events())?;
-    if !summary.is_guest {
+    if !is_osv {
         writeln!(out, "Format: {}", summary.formats.join(", "))?;
     }
     let mut ranges: Vec<_> = summary.cpus.iter().map(|(cpu, &range)| (format!("CPU {cpu:#04x}"), range)).collect();
@@ -35,16 +36,17 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, timed: bool, paint: Pa
             duration(range.length())
         )?;
     }
-    let title = if summary.is_guest { "Tracepoint statistics:" } else { "Events:" };
+    let title = if is_osv { "Tracepoint statistics:" } else { "Events:" };
     write_counts(
         out,
         &paint.bold(title),
         summary.kinds.iter().map(|(name, &count)| (clean(name).into_owned(), count)).collect(),
     )?;
-    if timed {
-        write_latencies(out, summary, paint)?;
+    if let Some(latencies) = &summary.latencies {
+        let title = if is_osv { "Timed tracepoints [ms]:" } else { "Timed events [ms]:" };
+        write_latencies(out, &paint.bold(title), latencies)?;
     }
-    if !summary.is_guest {
+    if !is_osv {
         write_threads(out, summary, paint)?;
         write_health(out, summary, paint)?;
     }
@@ -57,13 +59,9 @@ fn write_counts(out: &mut dyn Write, title: &str, counts: Vec<(String, u64)>) ->
     Ok(counts.iter().try_for_each(|(name, count)| writeln!(out, "  {name:<width$} {count:>8}"))?)
 }
 
-fn write_latencies(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
-    writeln!(
-        out,
-        "\n{}\n",
-        paint.bold(if summary.is_guest { "Timed tracepoints [ms]:" } else { "Timed events [ms]:" })
-    )?;
-    if summary.latencies.iter().next().is_none() {
+fn write_latencies(out: &mut dyn Write, title: &str, latencies: &Latencies) -> Result<()> {
+    writeln!(out, "\n{title}\n")?;
+    if latencies.iter().next().is_none() {
         return Ok(writeln!(out, "  None")?);
     }
     let mut row = |name: &str, cells: &[&str], total: &str| {
@@ -72,7 +70,7 @@ fn write_latencies(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resu
     };
     row("name", &["count", "min", "50%", "90%", "99%", "99.9%", "max"], "total")?;
     row("----", &["-----", "---", "---", "---", "---", "-----", "---"], "-----")?;
-    for (name, lengths) in summary.latencies.iter() {
+    for (name, lengths) in latencies.iter() {
         let cells: Vec<_> =
             [lengths.len().to_string()].into_iter().chain(Latencies::percentiles(lengths).map(milliseconds)).collect();
         row(
@@ -100,22 +98,22 @@ fn write_threads(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result
 
 fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
     let health = &summary.health;
-    let of_stacks = |count| format!("{count} ({:.1}%)", percent(count, health.events_with_stacks));
+    let of_stacks = |count| format!("{count} ({:.1}%)", percent(count, health.walks.events_with_stacks));
     writeln!(out, "\n{}\n", paint.bold("Health:"))?;
     for (name, value) in [
         ("file", if summary.is_cut_short { "cut short" } else { "complete" }.to_owned()),
         ("lost events", summary.lost_events.to_string()),
-        ("events with stacks", health.events_with_stacks.to_string()),
+        ("events with stacks", health.walks.events_with_stacks.to_string()),
         ("deepest stack", format!("{} frames", health.deepest_stack)),
         ("stacks cut at the depth limit", of_stacks(summary.cut_stacks)),
-        ("stacks likely without frame pointers", of_stacks(health.broken_walks)),
+        ("stacks likely without frame pointers", of_stacks(health.walks.broken_walks)),
     ] {
         writeln!(out, "  {name:<37} {value}")?;
     }
     writeln!(out, "\n{}\n", paint.bold("Share of stacks with unnamed frames, by module:"))?;
     for module in &health.unnamed {
         let share = paint.heat(module.percent, format_args!("{:>6.1}%", module.percent));
-        writeln!(out, "  {share}  {}: {}", clean(&module.module), clean(&module.reason))?;
+        writeln!(out, "  {share}  {}: {}", clean(&module.module), clean(&module.reason.to_string()))?;
     }
     if health.unnamed.is_empty() {
         writeln!(out, "  None")?;
@@ -123,8 +121,8 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
     Ok(())
 }
 
-pub fn write_json_summary(out: &mut dyn Write, summary: &Summary, timed: bool) -> Result<()> {
-    let latencies = summary.latencies.iter().map(|(name, lengths)| {
+pub fn write_json_summary(out: &mut dyn Write, summary: &Summary) -> Result<()> {
+    let latencies = summary.latencies.iter().flat_map(Latencies::iter).map(|(name, lengths)| {
         let [min, p50, p90, p99, p999, max] = Latencies::percentiles(lengths);
         object! { name: name, count: lengths.len(), min_ns: min, p50_ns: p50, p90_ns: p90, p99_ns: p99, p999_ns: p999, max_ns: max, total_ns: Latencies::total(lengths) }
     });
@@ -136,24 +134,25 @@ pub fn write_json_summary(out: &mut dyn Write, summary: &Summary, timed: bool) -
         cpus: summary.cpus.iter().map(|(cpu, time)| object! { cpu: cpu, start_ns: time.start, end_ns: time.end }).collect::<Vec<_>>(),
         events: summary.kinds.iter().map(|(name, count)| object! { name: name, count: count }).collect::<Vec<_>>(),
         threads: summary.threads.iter().map(|((id, name), count)| object! { id: id, name: name, count: count }).collect::<Vec<_>>(),
-        timed: timed.then(|| latencies.collect::<Vec<_>>()),
+        timed: summary.latencies.is_some().then(|| latencies.collect::<Vec<_>>()),
         cut_short: summary.is_cut_short,
         lost_events: summary.lost_events,
         cut_stacks: summary.cut_stacks,
         stacks: &summary.health,
         warnings: &summary.warnings,
+        warning_kinds: kinds_of(&summary.warnings),
     };
     write_json(out, &report)
 }
 
-/// The table of spans if `timed`, and otherwise that of events.
-pub fn write_csv(out: &mut dyn Write, summary: &Summary, timed: bool) -> Result<()> {
-    if !timed {
+/// The table of spans if they were measured, and otherwise that of events.
+pub fn write_csv(out: &mut dyn Write, summary: &Summary) -> Result<()> {
+    let Some(latencies) = &summary.latencies else {
         writeln!(out, "name,count")?;
         return Ok(summary.kinds.iter().try_for_each(|(name, count)| writeln!(out, "{},{count}", csv_field(name)))?);
-    }
+    };
     writeln!(out, "name,count,min_ns,p50_ns,p90_ns,p99_ns,p999_ns,max_ns,total_ns")?;
-    for (name, lengths) in summary.latencies.iter() {
+    for (name, lengths) in latencies.iter() {
         let percentiles = Latencies::percentiles(lengths).map(|length| length.to_string()).join(",");
         writeln!(out, "{},{},{percentiles},{}", csv_field(name), lengths.len(), Latencies::total(lengths))?;
     }

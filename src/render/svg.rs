@@ -39,9 +39,9 @@ pub fn trees<'p>(
 ) -> Vec<(&'p Group, Tree<'p>)> {
     let shape = Shape { orientation, collapse: Collapse::Equal, keep, ..Shape::default() };
     let mut trees: Vec<_> =
-        profile.groups().into_iter().map(|(group, samples)| (group, profile.tree_of(samples, &shape))).collect();
+        profile.sections().into_iter().map(|one| (one.group, profile.tree_of(one.samples, &shape))).collect();
     trees.sort_by_key(|(group, _)| &group.frame);
-    trees.iter_mut().for_each(|(_, tree)| tree.sort_by_key(|node| node.name().to_owned()));
+    trees.iter_mut().for_each(|(_, tree)| tree.sort_by_key(|node| node.label().to_owned()));
     trees
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::text::{Paint, aligned, clean, csv_field, percent, quantity, quantity_with_unit};
-use super::{object, write_json};
+use super::{kinds_of, object, write_json};
 use crate::model::{Result, Unit};
 use crate::profile::{FunctionWeight, Profile};
 
@@ -50,7 +50,7 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], 
             let [own, total] = [row.self_weight(), row.total_weight()].map(share);
             let left = paint.heat(own, cells[..2].join("  "));
             let right = paint.heat(total, cells[2..4].join("  "));
-            writeln!(out, "{left}  {right}  {}", paint.name(own, row.name()))?;
+            writeln!(out, "{left}  {right}  {}", paint.name(own, row.label()))?;
         }
         if table.omitted > 0 {
             writeln!(out, "{}", paint.dim(format_args!("... and {} more; --top 0 shows all", table.omitted)))?;
@@ -62,6 +62,10 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], 
 #[derive(serde::Serialize)]
 struct JsonRow<'a> {
     name: &'a str,
+    label: &'a str,
+    module: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
     #[serde(rename = "self")]
     own: crate::model::Amount,
     total: crate::model::Amount,
@@ -70,6 +74,10 @@ struct JsonRow<'a> {
 fn json_rows<'a>(table: &'a Table<'_>, unit: &Unit) -> Vec<JsonRow<'a>> {
     let row = |row: &'a FunctionWeight<'_>| JsonRow {
         name: row.name(),
+        label: row.label(),
+        module: row.module(),
+        file: row.file(),
+        line: row.line(),
         own: unit.amount(row.self_weight()),
         total: unit.amount(row.total_weight()),
     };
@@ -88,6 +96,7 @@ pub fn write_json_tables(out: &mut dyn Write, profile: &Profile, tables: &[Table
         rows: json_rows(&tables[0], unit),
         groups: groups.collect::<Vec<_>>(),
         warnings: profile.warnings(),
+        warning_kinds: kinds_of(profile.warnings()),
     };
     write_json(out, &report)
 }

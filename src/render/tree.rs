@@ -6,7 +6,7 @@ use std::io::Write;
 use termtree::GlyphPalette;
 
 use super::text::{Paint, clean, csv_field, percent, quantity};
-use super::{object, streamed, write_json};
+use super::{kinds_of, object, streamed, write_json};
 use crate::model::{Measure, Result, Unit, Weight};
 use crate::profile::{Group, ProfNode, Profile, Tree};
 
@@ -57,12 +57,17 @@ pub fn draw<'a>(out: &mut dyn Write, tree: &'a Tree<'a>, label: &'a dyn Fn(ProfN
 
 /// A node's names: its own and then those that collapsed into it.
 pub fn names<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
+    (node.depth() == 0).then_some("All").into_iter().chain(node.steps().map(|step| step.name()))
+}
+
+/// The same, as people read them.
+pub fn labels<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
     (node.depth() == 0).then_some("All").into_iter().chain(node.steps().map(|step| step.label()))
 }
 
-/// A node's names, one on each line, coloured by its `share`.
+/// A node's labels, one on each line, coloured by its `share`.
 pub fn chain(node: ProfNode<'_>, paint: Paint, share: f64) -> String {
-    names(node).map(|name| paint.name(share, name)).collect::<Vec<_>>().join("\n ")
+    labels(node).map(|label| paint.name(share, label)).collect::<Vec<_>>().join("\n ")
 }
 
 /// `WEIGHT (SHARE%, #HITS` for a node, with the bracket left open, and the share as a number.
@@ -77,9 +82,9 @@ pub fn figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (St
 }
 
 /// A group with its tree, unless the whole of that was pruned.
-pub type Section<'p> = (&'p Group, Option<Tree<'p>>);
+pub type GroupTree<'p> = (&'p Group, Option<Tree<'p>>);
 
-pub fn write_text(out: &mut dyn Write, trees: &[Section<'_>], paint: Paint) -> Result<()> {
+pub fn write_text(out: &mut dyn Write, trees: &[GroupTree<'_>], paint: Paint) -> Result<()> {
     for (group, tree) in trees {
         if !group.title.is_empty() {
             writeln!(out, "\n{}\n", paint.bold(format_args!("=== {} ===", clean(&group.title))))?;
@@ -105,7 +110,7 @@ pub fn numbered<'t>(tree: &'t Tree<'t>, first: usize) -> impl Iterator<Item = (u
 }
 
 fn all_numbered<'t>(
-    trees: &'t [Section<'t>],
+    trees: &'t [GroupTree<'t>],
 ) -> impl Iterator<Item = (&'t Group, (usize, Option<usize>, ProfNode<'t>))> {
     let trees = trees.iter().filter_map(|(group, tree)| Some((*group, tree.as_ref()?)));
     let firsts = trees.clone().scan(0, |next, (_, tree)| Some(std::mem::replace(next, *next + tree.walk().count())));
@@ -113,21 +118,34 @@ fn all_numbered<'t>(
 }
 
 /// Nodes are a flat list, because readers of JSON recurse on nesting.
-pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[Section<'_>]) -> Result<()> {
+pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[GroupTree<'_>]) -> Result<()> {
     let unit = profile.unit();
     let nodes = all_numbered(trees).map(|(group, (id, parent, node))| {
         let group = Some(&group.frame).filter(|frame| !frame.is_empty());
-        object! { id: id, parent: parent, depth: node.depth(), group: group, name: node.name(), weight: unit.amount(node.weight()), hits: node.hits() }
+        object! {
+            id: id,
+            parent: parent,
+            depth: node.depth(),
+            group: group,
+            name: node.name(),
+            label: node.label(),
+            weight: unit.amount(node.weight()),
+            hits: node.hits(),
+        }
     });
-    let weight = profile.weight().to_string();
-    let total = unit.amount(profile.total());
-    write_json(
-        out,
-        &object! { weight: weight, unit: unit.name(), total: total, hits: profile.hits(), nodes: streamed(nodes), warnings: profile.warnings() },
-    )
+    let report = object! {
+        weight: profile.weight().to_string(),
+        unit: unit.name(),
+        total: unit.amount(profile.total()),
+        hits: profile.hits(),
+        nodes: streamed(nodes),
+        warnings: profile.warnings(),
+        warning_kinds: kinds_of(profile.warnings()),
+    };
+    write_json(out, &report)
 }
 
-pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[Section<'_>]) -> Result<()> {
+pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[GroupTree<'_>]) -> Result<()> {
     writeln!(out, "id,parent,depth,group,name,weight,hits")?;
     for (group, (id, parent, node)) in all_numbered(trees) {
         let parent = parent.map(|id| id.to_string()).unwrap_or_default();

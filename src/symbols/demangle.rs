@@ -2,16 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::NameOptions;
-use super::shorten::shorten;
-
-/// `raw` as a report shows it. A name that is not mangled is left as it is.
-pub fn readable_name<'a>(raw: &'a str, options: &NameOptions) -> Cow<'a, str> {
-    let name = if options.no_demangle { Cow::Borrowed(raw) } else { demangle(raw) };
-    if options.short_names { Cow::Owned(shorten(&name)) } else { name }
-}
-
-fn demangle(raw: &str) -> Cow<'_, str> {
+/// `raw` as the source has it. A name that is not mangled is left as it is.
+pub fn demangle(raw: &str) -> Cow<'_, str> {
     let is_llvm_tag = |tail: &str| !tail.is_empty() && tail.bytes().all(|byte| byte.is_ascii_hexdigit());
     let raw = raw.rsplit_once(".llvm.").filter(|(_, tail)| is_llvm_tag(tail)).map_or(raw, |(name, _)| name);
     if raw.starts_with('?') {

@@ -4,15 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, RunTimeEndian, SectionId};
 use object::Object;
 use rayon::prelude::*;
 
 use super::Place;
+use super::declarations::{Declarations, Slice};
 use super::mapped::Bytes;
 use crate::model::base_name;
-
-type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// What addr2line reads. The rest, such as location lists, is never decompressed.
 const USED: [SectionId; 12] = [
@@ -81,6 +80,7 @@ struct Owned {
 struct Parsed<'a> {
     context: Context<Slice<'a>>,
     package: Option<DwarfPackage<Slice<'a>>>,
+    declarations: Declarations<'a>,
 }
 
 self_cell::self_cell!(
@@ -116,8 +116,10 @@ impl DwarfIndex {
     fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let Some(reader) = spare.or_else(|| self.new_reader().ok()) else { return vec![Vec::new(); addresses.len()] };
-        let places = reader.with_dependent(|owned, parsed| {
+        let Some(mut reader) = spare.or_else(|| self.new_reader().ok()) else {
+            return vec![Vec::new(); addresses.len()];
+        };
+        let places = reader.with_dependent_mut(|owned, parsed| {
             addresses.iter().map(|&address| places_at(owned, parsed, address).unwrap_or_default()).collect()
         });
         idle().push(reader);
@@ -134,33 +136,53 @@ impl DwarfIndex {
             dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
             let package =
                 package.as_ref().and_then(|p| DwarfPackage::load(|id| p.get(id), Slice::new(&[], p.order)).ok());
-            Ok(Parsed { context: Context::from_dwarf(dwarf)?, package })
+            Ok(Parsed { context: Context::from_dwarf(dwarf)?, package, declarations: Declarations::default() })
         })
     }
 }
 
-fn places_at<'a>(owned: &'a Owned, parsed: &Parsed<'a>, address: u64) -> gimli::Result<Vec<Place>> {
+fn places_at<'a>(owned: &'a Owned, parsed: &mut Parsed<'a>, address: u64) -> gimli::Result<Vec<Place>> {
+    let Parsed { context, package, declarations } = parsed;
+    let load_unit = |load: &SplitDwarfLoad<Slice<'a>>| split_unit(owned, package.as_ref(), load).map(Arc::new);
     // addr2line looks at the range that ends one past the address.
-    let mut lookup = parsed.context.find_frames(address.min(u64::MAX - 1));
-    let mut frames = loop {
-        match lookup {
-            LookupResult::Output(frames) => break frames?,
-            LookupResult::Load { load, continuation } => {
-                lookup = continuation.resume(split_unit(owned, parsed, &load).map(Arc::new));
-            }
-        }
-    };
+    let address = address.min(u64::MAX - 1);
+    let mut frames = complete(context.find_frames(address), load_unit)?;
+    let unit = complete(context.find_dwarf_and_unit(address), load_unit);
     let mut places = Vec::new();
     while let Some(frame) = frames.next()? {
-        let name = frame.function.map(|function| function.name.to_string_lossy().into_owned()).unwrap_or_default();
-        let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
-        places.push(Place { name, file: file.unwrap_or_default().to_owned(), line: line.unwrap_or(0) });
+        let mut place = Place::default();
+        if let Some(function) = frame.function {
+            place.name = function.name.to_string_lossy().into_owned();
+        }
+        if let Some(location) = frame.location {
+            place.file = location.file.unwrap_or_default().to_owned();
+            place.line = location.line.unwrap_or(0);
+        }
+        place.declared = unit.zip(frame.dw_die_offset).and_then(|(unit, offset)| declarations.of(unit, offset));
+        places.push(place);
     }
     Ok(places)
 }
 
-fn split_unit<'a>(owned: &'a Owned, parsed: &Parsed<'a>, load: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
-    if let Some(unit) = parsed.package.as_ref().and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?) {
+/// The result of a lookup, given each split unit that it asks for.
+fn complete<L: LookupContinuation>(
+    mut lookup: LookupResult<L>,
+    load_unit: impl Fn(&SplitDwarfLoad<L::Buf>) -> Option<Arc<Dwarf<L::Buf>>>,
+) -> L::Output {
+    loop {
+        match lookup {
+            LookupResult::Output(output) => return output,
+            LookupResult::Load { load, continuation } => lookup = continuation.resume(load_unit(&load)),
+        }
+    }
+}
+
+fn split_unit<'a>(
+    owned: &'a Owned,
+    package: Option<&DwarfPackage<Slice<'a>>>,
+    load: &SplitDwarfLoad<Slice<'a>>,
+) -> Option<Dwarf<Slice<'a>>> {
+    if let Some(unit) = package.and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?) {
         return Some(unit);
     }
     let name = load.path?.to_string_lossy();

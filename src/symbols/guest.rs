@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::binary::Binary;
 use super::mapped::read_text;
 use super::table::{Alias, SymbolTable};
-use super::{Library, Place};
-use crate::model::{Error, Guest, Map, Result, base_name};
+use super::{Locator, Place};
+use crate::model::{Addressing, Catalog, Error, Guest, Map, Module, Result, base_name};
 
 /// A binary, and where its addresses start in the guest.
 struct Loaded {
@@ -24,7 +24,8 @@ pub struct GuestNames {
 }
 
 impl GuestNames {
-    pub fn new(library: &Library, guest: &Guest, recording: Option<&Path>) -> Result<Self> {
+    pub fn new(locator: &Locator, catalog: &Catalog, recording: Option<&Path>) -> Result<Self> {
+        let guest = &catalog.guest;
         let mut names = Self {
             binaries: vec![],
             symbols_file: Map::default(),
@@ -32,7 +33,7 @@ impl GuestNames {
             with_lines: Map::default(),
         };
         let path = recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
-        match (path.as_ref().map(|path| (path, read_text(path))), library.options.symbols_file_only) {
+        match (path.as_ref().map(|path| (path, read_text(path))), locator.options.symbols_file_only) {
             (Some((_, Ok(text))), _) => names.symbols_file = text.lines().filter_map(symbols_line).collect(),
             (Some((path, Err(error))), true) => {
                 return Err(Error::input(format!("-S needs {}: {error}", path.display())));
@@ -40,8 +41,8 @@ impl GuestNames {
             (None, true) => return Err(Error::usage("-S reads FILE.symbols, so the trace must be a file")),
             (_, false) => {}
         }
-        if !library.options.symbols_file_only {
-            names.binaries = binaries(library, guest);
+        if !locator.options.symbols_file_only {
+            names.binaries = binaries(locator, catalog);
             for (index, symbol) in guest.symbols.iter().enumerate() {
                 names.embedded.add(&symbol.name, symbol.address, symbol.address.saturating_add(symbol.size));
                 if !symbol.file.is_empty() {
@@ -59,9 +60,9 @@ impl GuestNames {
     }
 
     /// The places at each address, from the first source that has a name for it.
-    pub fn lookup(&self, library: &Library, guest: &Guest, addresses: &[u64]) -> Vec<Vec<Place>> {
+    pub fn lookup(&self, locator: &Locator, guest: &Guest, addresses: &[u64]) -> Vec<Vec<Place>> {
         let is_named = |places: &Vec<Place>| places.iter().any(|place| !place.name.is_empty());
-        let options = super::NameOptions { lines: true, ..library.options.clone() };
+        let options = super::NameOptions { reads_debug_data: true, ..locator.options.clone() };
         let mut found = vec![Vec::new(); addresses.len()];
         for Loaded { binary, base } in &self.binaries {
             let open: Vec<_> =
@@ -74,9 +75,11 @@ impl GuestNames {
             *places = listed.or_else(|| self.embedded_place(guest, address)).into_iter().collect();
         }
         for place in found.iter_mut().flatten() {
+            // `trace.py` knows each address by one name.
+            place.aliases.clear();
             // Their template arguments are whole lambdas, which would make every wait a function of its own.
             if place.name.contains("do_wait_until") {
-                let name = super::readable_name(&place.name, &options);
+                let name = super::demangle(&place.name);
                 if name.starts_with("void sched::thread::do_wait_until<") {
                     "sched::thread::do_wait_until".clone_into(&mut place.name);
                 } else if name.starts_with("do_wait_until<") {
@@ -92,27 +95,23 @@ impl GuestNames {
         let symbol = self.with_lines.get(&start).map(|&index| &guest.symbols[index]);
         let lines = symbol.iter().flat_map(|symbol| &symbol.lines).filter(|line| u64::from(line.0) <= address - start);
         let line = lines.max_by_key(|line| line.0).map_or(0, |line| line.1);
-        Some(Place { name: name.to_owned(), file: symbol.map(|symbol| symbol.file.clone()).unwrap_or_default(), line })
+        Some(Place { file: symbol.map(|symbol| symbol.file.clone()).unwrap_or_default(), line, ..Place::named(name) })
     }
 }
 
 /// The kernel, and every application that the module list places.
-fn binaries(library: &Library, guest: &Guest) -> Vec<Loaded> {
-    let options = &library.options;
+fn binaries(locator: &Locator, catalog: &Catalog) -> Vec<Loaded> {
+    let options = &locator.options;
     let mut applications = Vec::new();
-    for module in guest.modules.iter().filter(|module| !module.path.is_empty()) {
-        let name = base_name(&module.path);
-        let given = library.given.iter().find(|binary| binary.path.file_name().is_some_and(|own| own == name)).cloned();
-        let in_folders = options.directories.iter().map(|dir| dir.join(name));
-        let mut paths = options.symfs.iter().map(|_| options.rooted(&module.path)).chain(in_folders);
-        if let Some(binary) = given.or_else(|| paths.find_map(|path| library.open(&path).ok())) {
-            applications.push(Loaded { base: if binary.is_relocatable { module.base } else { 0 }, binary });
+    for listed in catalog.guest.modules.iter().filter(|module| !base_name(&module.path).is_empty()) {
+        if let Ok(binary) = locator.find(&Module::new(&listed.path, Addressing::Guest), &catalog.host, None) {
+            applications.push(Loaded { base: if binary.file.is_relocatable { listed.base } else { 0 }, binary });
         }
     }
     let is_application = |binary: &Arc<Binary>| applications.iter().any(|loaded| Arc::ptr_eq(&loaded.binary, binary));
-    let mut kernels: Vec<_> = library.given.iter().filter(|binary| !is_application(binary)).cloned().collect();
+    let mut kernels: Vec<_> = locator.given.iter().filter(|binary| !is_application(binary)).cloned().collect();
     if kernels.is_empty() {
-        kernels.extend(options.default_kernel.as_ref().and_then(|path| library.open(path).ok()));
+        kernels.extend(options.default_kernel.as_ref().and_then(|path| locator.open(path).ok()));
     }
     kernels.into_iter().map(|binary| Loaded { binary, base: 0 }).chain(applications).collect()
 }
@@ -128,5 +127,5 @@ fn symbols_line(line: &str) -> Option<(u64, Place)> {
     })?;
     let file = if file == "None" { "" } else { file };
     (!name.starts_with("No symbol matches"))
-        .then(|| (address, Place { name: name.to_owned(), file: file.to_owned(), line: number }))
+        .then(|| (address, Place { file: file.to_owned(), line: number, ..Place::named(name) }))
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::NameOptions;
 use super::binary::Binary;
-use super::library::{Unnamed, same_build};
+use super::build_id;
 use super::mapped::read_text;
+use super::object_file::ObjectFile;
 use super::table::{Alias, SymbolTable};
-use crate::model::{Host, Module};
+use crate::model::{Host, Module, WhyUnnamed};
 
 /// The kernel's symbols, and how far the recorded kernel's addresses are above them.
 pub struct Kallsyms {
@@ -32,8 +33,7 @@ fn runs_build(build_id: &[u8]) -> bool {
 }
 
 /// The symbols of the kernel with `build_id`. The running kernel's serve only if it is that kernel.
-pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<Kallsyms, Unnamed> {
-    let cure = "copy /proc/kallsyms from the recorded machine, as root, and give it with --kallsyms";
+pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<Kallsyms, WhyUnnamed> {
     let mut stored =
         options.kallsyms.iter().cloned().chain(options.cached(build_id, "kallsyms")).filter(|path| path.is_file());
     let stored =
@@ -42,8 +42,9 @@ pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<K
         if build_id.is_empty() { host.release.is_empty() || runs_release(host) } else { runs_build(build_id) };
     let is_live = stored.is_none();
     let path = stored.or_else(|| (options.symfs.is_none() && may_be_running).then(|| PathBuf::from("/proc/kallsyms")));
-    let path = path.ok_or_else(|| Unnamed::missing(format!("the recorded kernel's symbols are not here; {cure}")))?;
-    let text = read_text(&path).map_err(|error| Unnamed::missing(format!("{}: {error}; {cure}", path.display())))?;
+    let path = path.ok_or(WhyUnnamed::NoKallsyms)?;
+    let text = read_text(&path)
+        .map_err(|error| WhyUnnamed::UnreadableKallsyms { path: path.clone(), cause: error.to_string() })?;
     let mut table = SymbolTable::default();
     let mut slide = None;
     for line in text.lines() {
@@ -62,11 +63,11 @@ pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<K
         }
     }
     if table.is_empty() {
-        return Err(Unnamed::missing(format!("{} shows no addresses to this user; {cure}", path.display())));
+        return Err(WhyUnnamed::HiddenKallsyms(path));
     }
     // Without a build id, only an unchanged address shows that this is the same kernel.
     if is_live && build_id.is_empty() && slide != Some(0) {
-        return Err(Unnamed::missing(format!("the recording is not from this boot of this kernel; {cure}")));
+        return Err(WhyUnnamed::OtherBoot);
     }
     Ok(Kallsyms { table: table.sorted(Alias::Last), slide: slide.unwrap_or(0) })
 }
@@ -82,25 +83,24 @@ pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
     let mut image = Vec::new();
     memory.seek(SeekFrom::Start(start)).ok()?;
     memory.take(end - start).read_to_end(&mut image).ok()?;
-    let binary = Binary::parse(Path::new("[vdso]"), image.into(), None).ok()?;
-    let is_same =
-        if module.build_id.is_empty() { runs_release(host) } else { same_build(&module.build_id, &binary.build_id) };
-    is_same.then(|| Arc::new(binary))
+    let file = ObjectFile::parse(Path::new("[vdso]"), image.into(), None).ok()?;
+    let is_same = if module.build_id.is_empty() {
+        runs_release(host)
+    } else {
+        build_id::is_same(&module.build_id, &file.build_id)
+    };
+    is_same.then(|| Arc::new(file.into()))
 }
 
 /// The names that process `pid` wrote for its generated code, beside the recording or where perf looks.
-pub fn jit_map(options: &NameOptions, pid: u32, recording: Option<&Path>) -> Result<SymbolTable, Unnamed> {
+pub fn jit_map(options: &NameOptions, pid: u32, recording: Option<&Path>) -> Result<SymbolTable, WhyUnnamed> {
     let name = format!("perf-{pid}.map");
     let beside = recording.map(|recording| recording.with_file_name(&name));
     let mut paths = beside
         .into_iter()
         .chain(options.directories.iter().map(|dir| dir.join(&name)))
         .chain([options.rooted(format!("/tmp/{name}"))]);
-    let text = paths.find_map(|path| read_text(&path).ok()).ok_or_else(|| {
-        Unnamed::missing(format!(
-            "it is generated code, and no {name} was found; have the runtime write one (node --perf-basic-prof)"
-        ))
-    })?;
+    let text = paths.find_map(|path| read_text(&path).ok()).ok_or_else(|| WhyUnnamed::NoJitMap(name.clone()))?;
     let mut table = SymbolTable::default();
     for line in text.lines() {
         let mut words = line.trim_start().splitn(3, ' ');

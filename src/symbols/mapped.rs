@@ -90,6 +90,19 @@ impl Bytes {
         if place.uncompressed_size / 4096 > place.compressed_size {
             return None;
         }
-        Some(place.data(&**self).ok()?.decompress().ok()?.into_owned().into())
+        let mut unpacked = Vec::new();
+        unpacked.try_reserve_exact(place.uncompressed_size.try_into().ok()?).ok()?;
+        match place.format {
+            CompressionFormat::Zlib => {
+                let mut decoder = flate2::Decompress::new(true);
+                decoder.decompress_vec(&stored, &mut unpacked, flate2::FlushDecompress::Finish).ok()?;
+            }
+            #[cfg(feature = "zstd")]
+            CompressionFormat::Zstandard => {
+                zstd::bulk::Decompressor::new().ok()?.decompress_to_buffer(&stored, &mut unpacked).ok()?;
+            }
+            _ => return None,
+        }
+        Some(unpacked.into())
     }
 }

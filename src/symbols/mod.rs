@@ -1,28 +1,36 @@
 //! From a module and an address to functions, files and lines, or to the reason why there are none.
 
 mod binary;
+pub(crate) mod build_id;
+mod declarations;
 mod demangle;
 mod dwarf;
 mod guest;
 mod kernel;
-mod library;
+mod locator;
 mod mapped;
 mod namer;
+mod object_file;
 mod pdb;
 mod plt;
+mod runtime_names;
 mod search;
 mod shorten;
+mod sources;
 mod table;
 mod unwind;
+mod unwind_entries;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-pub(crate) use demangle::readable_name;
-pub(crate) use library::Library;
-pub(crate) use namer::{Namer, Symbol};
+pub(crate) use demangle::demangle;
+pub(crate) use locator::Locator;
+pub(crate) use namer::Namer;
+pub(crate) use shorten::shorten;
 pub(crate) use unwind::Unwinder;
 
-/// Where to find names, and how to spell them.
+/// Where to find names, and how much to find out.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct NameOptions {
     /// Binaries given by the user, which come before any that the recording points to.
@@ -37,11 +45,8 @@ pub(crate) struct NameOptions {
     pub arch: Option<String>,
     pub no_names: bool,
     pub symbols_file_only: bool,
-    pub no_inline: bool,
-    pub no_demangle: bool,
-    pub short_names: bool,
-    /// Whether files and lines will be used. Without them and inlining, debug data need not be read.
-    pub lines: bool,
+    /// Whether lines or inlined functions will be used. Otherwise symbol tables are enough, and much faster.
+    pub reads_debug_data: bool,
 }
 
 /// One function at an address. A lookup gives these innermost first; all but the last are inlined.
@@ -51,16 +56,30 @@ pub(crate) struct Place {
     pub name: String,
     pub file: String,
     pub line: u32,
+    pub declared: Option<Arc<Declared>>,
+    /// Where the function starts, if its name is missing or is not its alone.
+    pub start: Option<u64>,
+    pub aliases: Vec<String>,
+}
+
+/// Where debug data says that a function is declared.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Declared {
+    pub file: String,
+    pub line: u32,
+    pub column: u32,
+    /// The namespaces and classes around it, unless its name has them.
+    pub scope: String,
 }
 
 impl Place {
-    fn named(name: &str) -> Vec<Self> {
-        vec![Self { name: name.to_owned(), ..Self::default() }]
+    fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
     }
 }
 
 /// The build id of the binary at `path`.
 #[cfg(target_os = "linux")]
-pub(crate) fn build_id(path: &std::path::Path) -> Option<Vec<u8>> {
-    binary::Binary::open(path, None).ok().map(|binary| binary.build_id)
+pub(crate) fn build_id_of(path: &std::path::Path) -> Option<Vec<u8>> {
+    object_file::ObjectFile::open(path, None).ok().map(|file| file.build_id)
 }

@@ -24,6 +24,7 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
             name: frame.function.unwrap_or_default(),
             file: frame.file.unwrap_or_default().into_owned(),
             line: frame.line.unwrap_or(0),
+            ..Place::default()
         };
         Some(function.frames.into_iter().map(place).collect())
     };

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
 
-use super::binary::{Binary, identity, thin_slices};
+use super::build_id::{self, hex};
 use super::dwarf::{DebugData, Sections};
 use super::mapped::Bytes;
+use super::object_file::{ObjectFile, thin_slices};
 use super::{NameOptions, pdb};
 use crate::model::base_name;
 
@@ -14,10 +15,6 @@ use crate::model::base_name;
 pub enum DebugFile {
     Dwarf(PathBuf, Bytes),
     Pdb(Bytes),
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// `.build-id/ab/cdef…`, with `suffix` added.
@@ -78,11 +75,11 @@ fn same_build(path: &Path, build_id: &[u8]) -> Option<Bytes> {
     let bytes = Bytes::map(path).ok()?;
     let mut parts = thin_slices(&bytes).into_iter().map(|slice| slice.1).chain([bytes]);
     parts.find(|part| {
-        object::File::parse(&**part).is_ok_and(|object| !build_id.is_empty() && identity(&object) == build_id)
+        object::File::parse(&**part).is_ok_and(|object| !build_id.is_empty() && build_id::of(&object) == build_id)
     })
 }
 
-pub fn debug_file(binary: &Binary, options: &NameOptions) -> Option<DebugFile> {
+pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFile> {
     let object = binary.object()?;
     if has_dwarf(&object) {
         return Some(DebugFile::Dwarf(binary.path.clone(), binary.bytes.clone()));
@@ -123,7 +120,7 @@ pub fn debug_file(binary: &Binary, options: &NameOptions) -> Option<DebugFile> {
 }
 
 /// The DWARF in `bytes`, from the file at `path`, with whatever parts of it are kept elsewhere.
-pub fn dwarf(binary: &Binary, path: &Path, bytes: &Bytes, options: &NameOptions) -> Option<DebugData> {
+pub fn dwarf(binary: &ObjectFile, path: &Path, bytes: &Bytes, options: &NameOptions) -> Option<DebugData> {
     let directories = neighbourhood(&binary.path, options);
     let supplement = || {
         let object = object::File::parse(&**bytes).ok()?;

@@ -1,6 +1,12 @@
 //! Symbol tables: names for ranges of addresses.
 
+use std::hash::BuildHasher;
+use std::sync::OnceLock;
+
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SectionKind, SymbolKind};
+
+use super::Place;
+use crate::model::Set;
 
 #[derive(Debug, Clone, Copy)]
 struct Entry {
@@ -13,6 +19,9 @@ struct Entry {
     reach: u64,
 }
 
+/// A linker that folds equal functions can give one address thousands of names.
+const MOST_ALIASES: usize = 16;
+
 /// Which of several names for one address to use.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Alias {
@@ -23,7 +32,20 @@ pub enum Alias {
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     entries: Vec<Entry>,
+    /// The other names of those entries, in the same order.
+    aliases: Vec<Entry>,
     names: String,
+    /// The hashes of the names that more than one entry has.
+    shared_names: OnceLock<Set<u64>>,
+}
+
+fn hash(name: &str) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(name)
+}
+
+/// Whether `name` is one that Rust has made unique, with a hash at its end.
+fn has_rust_hash(name: &str) -> bool {
+    name.ends_with('E') && name.len().checked_sub(20).and_then(|at| name.get(at..at + 3)) == Some("17h")
 }
 
 impl SymbolTable {
@@ -89,6 +111,9 @@ impl SymbolTable {
         let mut sized_reach = 0;
         for mut entry in listed {
             let is_alias = self.entries.last().is_some_and(|last| last.start == entry.start && last.end >= entry.end);
+            if is_alias {
+                self.aliases.push(entry);
+            }
             // A label inside a function is not a function.
             if is_alias || (!entry.sized && entry.start < sized_reach) {
                 continue;
@@ -114,6 +139,36 @@ impl SymbolTable {
         const MOST_NESTED: usize = 64;
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let mut near = before.iter().rev().take(MOST_NESTED).take_while(|entry| entry.end.max(entry.reach) > address);
-        near.find(|entry| address < entry.end).map(|entry| (&self.names[entry.name.0..entry.name.1], entry.start))
+        near.find(|entry| address < entry.end).map(|entry| (self.name(entry), entry.start))
+    }
+
+    fn name(&self, entry: &Entry) -> &str {
+        &self.names[entry.name.0..entry.name.1]
+    }
+
+    /// Whether another function has this name too, as static ones may.
+    pub fn has_namesake(&self, name: &str) -> bool {
+        let find_shared = || {
+            let names = self.entries.iter().map(|entry| self.name(entry));
+            let mut seen = Set::default();
+            // A library's stubs for one function are that one function.
+            let functions = names.filter(|name| !has_rust_hash(name) && !name.ends_with("@plt"));
+            functions.map(hash).filter(|&hash| !seen.insert(hash)).collect()
+        };
+        !has_rust_hash(name) && self.shared_names.get_or_init(find_shared).contains(&hash(name))
+    }
+
+    /// All that the table knows of the function that holds `address`.
+    pub fn place(&self, address: u64) -> Option<Place> {
+        let (name, start) = self.find(address)?;
+        let later = &self.aliases[self.aliases.partition_point(|alias| alias.start < start)..];
+        let aliases = later.iter().take_while(|alias| alias.start == start).map(|alias| self.name(alias));
+        // Once their hashes are gone, the closures of one function have one name.
+        let is_closure = || name.contains("$u7b$$u7b$closure$u7d$$u7d$17h");
+        Some(Place {
+            start: (self.has_namesake(name) || is_closure()).then_some(start),
+            aliases: aliases.filter(|alias| *alias != name).take(MOST_ALIASES).map(str::to_owned).collect(),
+            ..Place::named(name)
+        })
     }
 }

@@ -9,7 +9,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as Framehop};
 use object::{Architecture, Object, ObjectSection};
 
-use super::Library;
+use super::Locator;
 use super::binary::Binary;
 use super::mapped::Bytes;
 use super::search::DebugFile;
@@ -29,7 +29,7 @@ type Slot = Arc<OnceLock<Option<Tables>>>;
 
 /// Unwinds the stacks of one input.
 pub struct Unwinder<'a> {
-    library: &'a Library,
+    locator: &'a Locator,
     recording: Option<&'a Path>,
     by_module: RwLock<Vec<Slot>>,
 }
@@ -40,8 +40,8 @@ thread_local! {
 }
 
 impl<'a> Unwinder<'a> {
-    pub fn new(library: &'a Library, recording: Option<&'a Path>) -> Self {
-        Self { library, recording, by_module: RwLock::default() }
+    pub fn new(locator: &'a Locator, recording: Option<&'a Path>) -> Self {
+        Self { locator, recording, by_module: RwLock::default() }
     }
 
     fn slot(&self, module: ModuleId) -> Slot {
@@ -59,15 +59,15 @@ impl<'a> Unwinder<'a> {
         if let Addressing::Jit(_) = catalog[module].addressing {
             return Some(tables);
         }
-        let binary = self.library.find(&catalog[module], &catalog.host, self.recording).ok()?;
-        let object = binary.object()?;
+        let binary = self.locator.find(&catalog[module], &catalog.host, self.recording).ok()?;
+        let object = binary.file.object()?;
         let range = |name| {
             object
                 .section_by_name(name)
                 .map(|section| section.address()..section.address().saturating_add(section.size()))
         };
-        let section = |name| binary.bytes.section(&object, name);
-        let separate = || match binary.debug_file(&self.library.options)? {
+        let section = |name| binary.file.bytes.section(&object, name);
+        let separate = || match binary.debug_file(&self.locator.options)? {
             DebugFile::Dwarf(_, bytes) => bytes.section(&object::File::parse(&**bytes).ok()?, ".debug_frame"),
             DebugFile::Pdb(_) => None,
         };
@@ -78,7 +78,7 @@ impl<'a> Unwinder<'a> {
             (eh_frame, _) => (eh_frame, None),
         };
         let sections = ExplicitModuleSectionInfo {
-            base_svma: binary.image.start,
+            base_svma: binary.file.image.start,
             text_svma: range(".text"),
             got_svma: range(".got"),
             eh_frame_svma: range(".eh_frame"),
@@ -88,8 +88,8 @@ impl<'a> Unwinder<'a> {
             debug_frame,
             ..ExplicitModuleSectionInfo::default()
         };
-        let module = framehop::Module::new(String::new(), binary.image.clone(), binary.image.start, sections);
-        match binary.arch {
+        let module = framehop::Module::new(String::new(), binary.file.image.clone(), binary.file.image.start, sections);
+        match binary.file.arch {
             Architecture::X86_64 => tables.x86_64.add_module(module),
             Architecture::Aarch64 => tables.aarch64.add_module(module),
             _ => return None,
@@ -126,7 +126,7 @@ impl<'a> Unwinder<'a> {
             let linked = tables
                 .binary
                 .as_ref()
-                .map_or(Some(address), |b| b.linked(mapping.relative(address), Addressing::FileOffset));
+                .map_or(Some(address), |b| b.file.linked(mapping.relative(address), Addressing::FileOffset));
             let frame = linked.and_then(|at| {
                 if depth == 0 {
                     Some(FrameAddress::from_instruction_pointer(at))

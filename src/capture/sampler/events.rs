@@ -13,7 +13,7 @@ use super::file::{Declared, Writer};
 use super::ring::Ring;
 use super::{Settings, Walk};
 use crate::capture::target::{Status, Subject, Target, ids_in};
-use crate::model::Result;
+use crate::model::{CaptureNotice, Result};
 
 pub enum Refusal {
     /// Perf events are not to be had here, but ptrace may be.
@@ -66,12 +66,12 @@ fn refusal(error: Errno, subject: &Subject) -> Refusal {
 }
 
 /// The events to open, as far as this user may.
-fn attrs(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(String)) -> Vec<Declared> {
+fn attrs(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(CaptureNotice)) -> Vec<Declared> {
     let mut settings = *settings;
     if let Some(most) =
         kernel_setting("perf_event_max_sample_rate").filter(|&most| i64::from(settings.frequency) > most)
     {
-        tell(format!("sampling at {most} Hz, which is the kernel's limit, kernel.perf_event_max_sample_rate"));
+        tell(CaptureNotice::RateLimited { frequency: most });
         settings.frequency = most as u32;
     }
     let mut timer = settings.attr();
@@ -107,7 +107,7 @@ fn attrs(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(String)) -
     match (settings.off_cpu, sees_kernel) {
         (true, true) => declared.push(Declared { name: "context-switches", attr: switches, ids: Vec::new() }),
         (true, false) if open(&timer, 0, -1).is_ok() => {
-            tell("waits will have lengths but no stacks, which need root or kernel.perf_event_paranoid=1; --wall needs neither".to_owned());
+            tell(CaptureNotice::WaitsWithoutStacks);
         }
         _ => {}
     }
@@ -122,7 +122,7 @@ fn allow_many_files() {
 
 impl Sampler {
     /// Opens the events, which stay off until the command starts or [`run`](Self::run) is called.
-    pub fn open(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(String)) -> Result<Self, Refusal> {
+    pub fn open(subject: &Subject, settings: &Settings, tell: &mut dyn FnMut(CaptureNotice)) -> Result<Self, Refusal> {
         let threads = if let Subject::Process(pid) = subject { ids_in(&format!("/proc/{pid}/task")) } else { vec![0] };
         let is_attached = matches!(subject, Subject::Process(_));
         if is_attached {

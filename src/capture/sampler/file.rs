@@ -205,7 +205,7 @@ impl<'a> Writer<'a> {
     fn build_ids(&self) -> Vec<u8> {
         const HAS_SIZE: u32 = 1 << 15;
         let entry = |path: &String| {
-            let mut id = crate::symbols::build_id(path.as_ref()).filter(|id| (1..=20).contains(&id.len()))?;
+            let mut id = crate::symbols::build_id_of(path.as_ref()).filter(|id| (1..=20).contains(&id.len()))?;
             let size = id.len() as u8;
             id.resize(24, 0);
             id[20] = size;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::target::{Subject, Target};
-use crate::model::{Error, Result};
+use crate::model::{CaptureNotice, Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Walk {
@@ -67,7 +67,7 @@ pub fn record(
     subject: &Subject,
     settings: &Settings,
     out: &std::fs::File,
-    tell: &mut dyn FnMut(String),
+    tell: &mut dyn FnMut(CaptureNotice),
 ) -> Result<(Target, Result<()>)> {
     if settings.may_use_events && !settings.wall {
         match events::Sampler::open(subject, settings, tell) {
@@ -77,7 +77,7 @@ pub fn record(
                 return Ok((target, outcome));
             }
             Err(events::Refusal::Forbidden(why)) if settings.may_use_stops => {
-                tell(format!("{why}; sampling by briefly stopping each thread with ptrace instead"))
+                tell(CaptureNotice::SamplingWithPtrace { why })
             }
             Err(events::Refusal::Forbidden(why) | events::Refusal::Impossible(why)) => return Err(Error::input(why)),
         }

@@ -2,11 +2,12 @@
 
 use crate::analysis::Times;
 use crate::cli::console::{Console, with_progress};
-use crate::cli::options::View;
+use crate::cli::options::Common;
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, Result, Threshold};
+use crate::model::{Error, ReportNotice, Result, Threshold};
 use crate::profile::{Grouping, Profile};
-use crate::query::{Plan, Query};
+use crate::query::Query;
+use crate::recording::{Retain, load};
 use crate::render::export;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -65,17 +66,17 @@ pub struct Args {
     #[arg(long, help_heading = "Output")]
     format: Option<Format>,
     #[command(flatten)]
-    view: View,
+    common: Common,
 }
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let format = self.format.or(Format::of(&self.view.output)).ok_or_else(|| {
+        let format = self.format.or(Format::of(&self.common.output)).ok_or_else(|| {
             Error::usage("name the format with -o NAME.pb.gz, .speedscope.json, .trace.json, .gprof2dot.json, .dot, .txt, .folded or .parquet, or with --format")
         })?;
-        let mut query = self.view.query()?;
-        query.rewrite.grouping = self.group_by;
-        convert(console, query, format, &self.view.output, &self.min_weight)
+        let mut query = self.common.query()?;
+        query.view.grouping = self.group_by;
+        convert(console, query, format, &self.common.output, &self.min_weight)
     }
 }
 
@@ -90,12 +91,14 @@ pub fn convert(
     if format == Parquet && !cfg!(feature = "parquet") {
         return Err(Error::usage("this build leaves out Parquet; install trace with --features parquet"));
     }
-    query.rewrite.labels.whole = matches!(format, Pprof | PerfScript | Parquet);
-    query.by_thread = format == Pprof;
-    query.times =
+    query.view.spelling.whole = matches!(format, Pprof | PerfScript | Parquet);
+    query.view.events.detail.threads = format == Pprof;
+    query.view.events.detail.times =
         if matches!(format, Speedscope | Chrome | PerfScript | Parquet) { Times::Exact } else { Times::Summed };
-    let mut profiles =
-        with_progress(&query.progress, || query.measure(if format == Chrome { Plan::Timeline } else { Plan::One }))?;
+    let mut profiles = with_progress(&query.inputs.progress, || match format {
+        Chrome => load(&query.inputs, Retain::everything())?.view_with_spans(&query.view),
+        _ => Ok(vec![query.run()?]),
+    })?;
     console.heed(&profiles[0]);
     if profiles[0].why_empty().is_some() {
         return output.skip(console);
@@ -104,14 +107,11 @@ pub fn convert(
         profiles.iter_mut().for_each(Profile::settle_stacks);
     }
     let profile = &profiles[0];
-    if query.rewrite.labels.whole && profile.unit().decimals() > 0 {
-        console.note(&format!(
-            "this format has only whole weights, so each is multiplied by {}",
-            10u64.pow(profile.unit().decimals())
-        ));
+    if query.view.spelling.whole && profile.unit().decimals() > 0 {
+        console.note(ReportNotice::WeightsMultiplied { factor: 10u64.pow(profile.unit().decimals()) });
     }
     if format == Chrome && (profile.extent.is_none() || profile.weight().is_heap()) {
-        console.note("these weights have no times, so their stacks are laid end to end");
+        console.note(ReportNotice::LaidEndToEnd);
     }
     if format == Parquet {
         return write_parquet(console, output, profile);
@@ -132,17 +132,17 @@ pub fn convert(
 
 #[cfg(feature = "parquet")]
 fn write_parquet(console: &mut Console, output: &Output, profile: &Profile) -> Result<()> {
-    use crate::cli::replacement::{Replacement, unwritable};
+    use crate::cli::replacement::Replacement;
     let folder = output.path().ok_or_else(|| Error::usage("Parquet tables go in a folder; name it with -o"))?;
     if console.fails_strictly() {
         return output.skip(console);
     }
-    std::fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))?;
+    std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
     let [events, stacks, frames] =
         export::parquet::TABLES.map(|table| Replacement::new(&folder.join(format!("{table}.parquet"))));
     let drafts = [events?, stacks?, frames?];
     export::parquet::write(drafts.each_ref().map(Replacement::file), profile)
-        .map_err(|error| crate::cli::output::name_file(error, folder))?;
+        .map_err(|error| error.writing_to(folder))?;
     drafts.into_iter().try_for_each(Replacement::commit)
 }
 

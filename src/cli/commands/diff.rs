@@ -7,8 +7,8 @@ use super::top::Column;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::{Choice, Weighing, origin};
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, Result, Slice, Threshold, Weight};
-use crate::profile::{Collapse, Comparison, Key, Orientation, Profile, Shape, Sum};
+use crate::model::{Error, ReportNotice, Result, Slice, Threshold, Weight};
+use crate::profile::{Collapse, Comparison, Granularity, Orientation, Profile, Shape, Sum};
 use crate::query::Query;
 use crate::render::diff::{self, Scale};
 
@@ -47,7 +47,7 @@ pub struct Args {
     top: usize,
     /// What a row stands for
     #[arg(long, value_name = "WHAT", default_value = "function")]
-    by: Key,
+    by: Granularity,
     /// The change to sort by
     #[arg(long, value_name = "COLUMN", default_value = "self")]
     sort: Column,
@@ -99,14 +99,17 @@ impl Args {
                 blank.why_empty().unwrap_or_default()
             )));
         }
-        let comparison = Comparison::new(before, after, self.normalize)?;
+        let mut comparison = Comparison::new(before, after)?;
+        if self.normalize {
+            comparison = comparison.normalized();
+        }
         console.warn(comparison.profile.warnings().iter().cloned());
-        reasons.iter().for_each(|reason| console.note(reason));
+        reasons.iter().for_each(|reason| console.explain(Some(reason)));
         if reasons.len() == 2 && format != Format::Json {
             return self.output.skip(console);
         }
         let profile = &comparison.profile;
-        let total = comparison.absolute_total();
+        let total = comparison.total();
         let scale = Scale { unit: profile.unit(), share_of: self.normalize.then_some(total.after) };
         if let Some(limit) = &self.fail_above {
             let offenders = comparison.over_budget(limit)?;
@@ -147,21 +150,18 @@ impl Args {
         if self.files.len() == 1 && (self.before.is_none() || self.after.is_none()) {
             return Err(Error::usage("give two recordings, or one with both --before and --after"));
         }
-        let origins = || self.files.iter().map(|path| origin(path)?.rereadable()).collect();
-        let mut query = self.weighing.apply(self.choice.query(origins)?)?;
-        self.output.spare(&query.origins)?;
-        query.rewrite.labels.key = self.by;
-        Ok(query)
+        let view = self.weighing.apply(self.choice.view()?)?.by(self.by);
+        let origins = self.files.iter().map(|path| origin(path)?.rereadable()).collect::<Result<Vec<_>>>()?;
+        self.output.spare(&origins)?;
+        Ok(self.choice.query(view, origins))
     }
 
     fn sides(&self, query: &Query) -> Result<[Profile; 2]> {
         let side = |origin: usize, slice: Option<Slice>, weight: Option<Weight>| {
-            let mut side = Query {
-                origins: vec![query.origins[origin].clone()],
-                weight: query.weight.clone().or(weight),
-                ..query.clone()
-            };
-            side.filter.slice = slice.unwrap_or(query.filter.slice);
+            let mut side = query.clone();
+            side.inputs.origins = vec![query.inputs.origins[origin].clone()];
+            side.view.events.weight = side.view.events.weight.or(weight);
+            side.view.events.filter.slice = slice.unwrap_or(side.view.events.filter.slice);
             side.run()
         };
         let both = |weight: Option<Weight>| -> Result<_> {
@@ -171,20 +171,18 @@ impl Args {
             );
             Ok([before?, after?])
         };
-        with_progress(&query.progress, || match both(None)? {
+        with_progress(&query.inputs.progress, || match both(None)? {
             // Two kinds of CPU profile still have their samples in common. Bytes and samples have nothing.
             [a, b]
                 if a.unit().measure != b.unit().measure
                     && !a.weight().is_heap()
                     && !b.weight().is_heap()
-                    && query.weight.is_none() =>
+                    && query.view.events.weight.is_none() =>
             {
                 let mut sides = both(Some(Weight::Samples))?;
-                let ours = a.unit().name();
-                let theirs = b.unit().name();
-                sides[0].warnings.push(crate::model::Warning::note(format!(
-                    "one side counts {ours} and the other {theirs}, so samples are compared"
-                )));
+                let before = a.unit().name().to_owned();
+                let after = b.unit().name().to_owned();
+                sides[0].warnings.push(ReportNotice::SamplesCompared { before, after }.into());
                 Ok(sides)
             }
             sides => Ok(sides),

@@ -1,12 +1,12 @@
 //! `trace flame`.
 
 use super::pruning::Pruning;
-use crate::analysis::Times;
+use crate::analysis::{Binning, Times};
 use crate::cli::console::Console;
-use crate::cli::options::View;
+use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{Error, Result};
-use crate::profile::{Grouping, Order, Orientation};
+use crate::model::{Error, ReportNotice, Result};
+use crate::profile::{FrameLimit, Grouping, Order, Orientation, Root, Wording};
 use crate::render::flame::{self, Folding, Look};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -49,6 +49,9 @@ pub struct Args {
     /// Put stacks in the order of time, not of names
     #[arg(long, visible_alias = "flamechart")]
     flame_chart: bool,
+    /// Write labels in folded text, as pictures have them, so that namesakes stay apart
+    #[arg(long)]
+    labels: bool,
     /// Add a root frame for each of these
     #[arg(short, long, value_name = "WHAT", default_value = "none")]
     group_by: Grouping,
@@ -63,28 +66,31 @@ pub struct Args {
     #[arg(long, help_heading = "Output")]
     format: Option<Format>,
     #[command(flatten)]
-    view: View,
+    common: Common,
 }
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let output = &self.view.output;
+        let output = &self.common.output;
         let orientation = Orientation::callers_first_if(!self.reverse);
         let format = output.format(self.format)?;
-        let mut query = self.view.query()?;
-        query.rewrite.grouping = self.group_by;
-        query.rewrite.root = self.function.map(|name| (name, orientation));
-        query.rewrite.most_frames = self.pruning.most_levels().map(|most| (most, orientation));
+        let mut query = self.common.query()?;
+        query.view.grouping = self.group_by;
+        query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
+        query.view.rules.most_frames =
+            self.pruning.most_levels().map(|count| FrameLimit { count, direction: orientation });
         if self.flame_chart {
-            query.times = Times::Exact;
-            query.heap.bins = Some(2000);
+            query.view.events.detail.times = Times::Exact;
+            query.view.events.heap.binning = Some(Binning::AtMost(2000));
         }
         let profile = console.profile(&query)?;
         if self.flame_chart && profile.extent.is_none() && profile.why_empty().is_none() {
             return Err(Error::usage("--flame-chart needs times, and this input has none"));
         }
         let floor = self.pruning.floor(&profile, profile.sum(&profile.counted()))?;
-        let folding = Folding { orientation, order: if self.flame_chart { Order::Time } else { Order::Text }, floor };
+        let order = if self.flame_chart { Order::Time } else { Order::Text };
+        let wording = if self.labels { Wording::Labels } else { Wording::Names };
+        let folding = Folding { orientation, order, wording, floor };
         match format {
             Format::Svg if profile.why_empty().is_some() => output.skip(console),
             Format::Svg => {
@@ -95,7 +101,7 @@ impl Args {
                 if flame::write_folded(screen.out, &profile, folding, screen.is_terminal)? == 0
                     && profile.why_empty().is_none()
                 {
-                    screen.console.note("no single stack reaches --min-hits and --min-weight");
+                    screen.console.note(ReportNotice::StacksPruned);
                 }
                 Ok(())
             }),

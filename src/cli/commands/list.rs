@@ -3,8 +3,9 @@
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output, Screen};
+use crate::listing::{Entry, Listed, Listing};
 use crate::model::Result;
-use crate::query::{Entry, Listed, Query};
+use crate::query::Query;
 use crate::render::Syntax;
 use crate::render::listing::Layout;
 
@@ -88,20 +89,22 @@ impl Common {
 
     fn run(self, console: &mut Console, mut listed: Listed, sort: Option<Sort>, decode_packets: bool) -> Result<()> {
         let syntax = self.output.format(self.format)?;
-        let mut query = self.choice.query(|| self.files.origins())?;
-        self.output.spare(&query.origins)?;
-        query.filter.by_prefix = listed == Listed::Events;
-        if listed == Listed::Events && (query.filter.slower_than.is_some() || !query.filter.pairs.is_empty()) {
+        let mut view = self.choice.view()?;
+        view.events.filter.by_prefix = listed == Listed::Events;
+        if listed == Listed::Events && view.events.filter.picks_spans() {
             listed = Listed::Spans;
         }
+        Listing { view: &view, listed, backtraces: self.backtrace }.check()?;
+        let query = self.choice.query(view, self.files.origins()?);
+        self.output.spare(&query.inputs.origins)?;
         let header = !self.no_header;
         let backtraces = self.backtrace;
         let multiline = self.multiline;
         let layout = Layout { listed, syntax, header, backtraces, multiline, decode_packets };
-        let sort = sort.or((query.origins.len() > 1).then_some(Sort::Time));
+        let sort = sort.or((query.inputs.origins.len() > 1).then_some(Sort::Time));
         self.output.write(console, Medium::of(syntax), |screen| match screen.is_terminal {
             true => write_listing(screen, &query, layout, sort),
-            false => with_progress(&query.progress, || write_listing(screen, &query, layout, sort)),
+            false => with_progress(&query.inputs.progress, || write_listing(screen, &query, layout, sort)),
         })
     }
 }
@@ -118,8 +121,8 @@ fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: O
         screen.out.write_all(layout.separator(std::mem::take(&mut is_first)))?;
         screen.out.write_all(line)
     };
-    let needs_stacks = layout.backtraces || !query.rewrite.focus.is_empty() || !query.rewrite.ignore.is_empty();
-    let (warnings, why_empty) = query.list(layout.listed, needs_stacks, &mut |entry: &Entry<'_>| {
+    let listing = Listing { view: &query.view, listed: layout.listed, backtraces: layout.backtraces };
+    let afterword = listing.run(&query.inputs, &mut |entry: &Entry<'_>| {
         let start = text.len();
         layout.write(&mut text, entry)?;
         match sort {
@@ -134,8 +137,7 @@ fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: O
     if is_first {
         screen.out.write_all(layout.opening().as_bytes())?;
     }
-    layout.write_closing(screen.out, &warnings)?;
-    screen.console.warn(warnings);
-    screen.console.note(&why_empty.unwrap_or_default());
+    layout.write_closing(screen.out, &afterword.warnings)?;
+    screen.console.conclude(afterword);
     Ok(())
 }

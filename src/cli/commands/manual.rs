@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use crate::cli::console::Console;
 use crate::cli::definition;
 use crate::cli::output::{Medium, Output};
-use crate::cli::replacement::unwritable;
-use crate::model::Result;
+
+use crate::model::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Completions {
@@ -38,6 +38,6 @@ impl Man {
         };
         std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(definition(), &dir))
-            .map_err(|error| unwritable(&dir, error))
+            .map_err(|error| Error::unwritable(&dir, error))
     }
 }

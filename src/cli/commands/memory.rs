@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 use clap::ValueEnum;
 
 use super::pruning::Pruning;
+use crate::analysis::Binning;
 use crate::cli::console::{Console, with_progress};
-use crate::cli::options::{Choice, Files, View};
+use crate::cli::options::{Choice, Common, Files};
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, Result, Threshold, Unit, Warning, Weight};
-use crate::profile::{Collapse, Facet, Grouping, Orientation, Profile, Shape, Sum, Tree};
+use crate::model::{Error, ReportNotice, Result, Threshold, Unit, Warning, Weight};
+use crate::profile::{Collapse, Facet, Grouping, Orientation, Profile, Root, Shape, Sum, Tree};
 use crate::render::text::quantity_with_unit;
 use crate::render::{Syntax, memory};
 
@@ -59,7 +60,7 @@ pub struct Args {
     #[arg(long, help_heading = "Output")]
     format: Option<Syntax>,
     #[command(flatten)]
-    view: View,
+    common: Common,
 }
 
 /// The facets among `words`. The flag takes any number of values, so the files that follow them go back to `files`.
@@ -99,26 +100,27 @@ fn sort_groups(tree: &mut Tree<'_>, sort: Sort) {
 
 impl Args {
     pub fn run(mut self, console: &mut Console) -> Result<()> {
-        let facets = facets(&self.group_by, &mut self.view.files)?;
+        let facets = facets(&self.group_by, &mut self.common.files)?;
         let orientation = Orientation::callers_first_if(self.caller_oriented);
-        let syntax = self.view.output.format(self.format)?;
-        let mut query = self.view.query()?;
-        query.weight = query.weight.or(self.leaks.then_some(Weight::Leaked)).or(self.waste.then_some(Weight::Wasted));
-        if let Some(weight) = query.weight.as_ref().filter(|weight| !weight.is_heap()) {
+        let syntax = self.common.output.format(self.format)?;
+        let mut query = self.common.query()?;
+        query.view.events.weight =
+            query.view.events.weight.or(self.leaks.then_some(Weight::Leaked)).or(self.waste.then_some(Weight::Wasted));
+        if let Some(weight) = query.view.events.weight.as_ref().filter(|weight| !weight.is_heap()) {
             let heap: Vec<_> = Weight::NAMED.iter().filter(|named| named.1.is_heap()).map(|named| named.0).collect();
             return Err(Error::usage(format!(
                 "'{weight}' is not a weight of the heap; choose from {}",
                 heap.join(", ")
             )));
         }
-        if self.timeline && (query.origins.len() > 1 || syntax == Syntax::Csv) {
+        if self.timeline && (query.inputs.origins.len() > 1 || syntax == Syntax::Csv) {
             return Err(Error::usage("--timeline follows one recording, and writes text or JSON"));
         }
-        query.heap.always = true;
-        query.heap.bins = self.timeline.then_some(TIMELINE_COLUMNS);
-        query.rewrite.root = self.function.take().map(|name| (name, orientation));
-        query.rewrite.grouping = if facets.contains(&Facet::File) { Grouping::File } else { Grouping::None };
-        let mut profile = with_progress(&query.progress, || query.run())?;
+        query.view.events.heap.always = true;
+        query.view.events.heap.binning = self.timeline.then_some(Binning::AtMost(TIMELINE_COLUMNS));
+        query.view.rules.root = self.function.take().map(|function| Root { function, direction: orientation });
+        query.view.grouping = if facets.contains(&Facet::File) { Grouping::File } else { Grouping::None };
+        let mut profile = with_progress(&query.inputs.progress, || query.run())?;
         let floor = self.floor(&mut profile, &facets)?;
         console.heed(&profile);
         let keep = &|sum: Sum, _, _| sum.reaches(floor);
@@ -130,7 +132,7 @@ impl Args {
         let growth = self.timeline.then(|| profile.growth(5));
         let offenders = self.fail_above.as_ref().map(|limit| over_budget(&profile, limit)).transpose()?;
         console.fail_budget(offenders.unwrap_or_default());
-        self.view.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
+        self.common.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
             (Syntax::Json, _) => memory::write_json_report(screen.out, &tree, growth.as_deref()),
             (Syntax::Csv, _) => memory::write_csv(screen.out, &tree),
             _ if profile.series.heap.is_empty() => Ok(()),
@@ -157,11 +159,9 @@ impl Args {
             ));
         }
         if !counted.is_empty() && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {
-            notes.push("a heap snapshot has no sizes of single blocks, so each stack's mean size stands in");
+            notes.push(ReportNotice::MeanSizes);
         } else if !counted.is_empty() && !facts.has_given_sizes && facets.contains(&Facet::Allocated) {
-            notes.push(
-                "the input has only the sizes asked for, so alloc_len shows those; --allocator models the sizes given",
-            );
+            notes.push(ReportNotice::GroupedBySizesAskedFor);
         }
         if counted.len() > SITES_SHOWN_WHOLE
             && !self.timeline
@@ -170,9 +170,9 @@ impl Args {
             && facets.contains(&Facet::Backtrace)
         {
             floor.weight = profile.total().div_ceil(1000);
-            notes.push("nodes under 0.1% of the weight are left out of the tree; --min-weight 0 shows them");
+            notes.push(ReportNotice::SmallNodesPruned);
         }
-        profile.warnings.extend(notes.into_iter().map(Warning::note));
+        profile.warnings.extend(notes.into_iter().map(Warning::from));
         Ok(floor)
     }
 }
@@ -183,7 +183,7 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     let facts = &profile.series.heap_facts;
     let weight = profile.weight();
     limit.check(unit)?;
-    let used = profile.heap_totals();
+    let used = profile.whole_heap_use();
     if profile.series.heap.is_empty() || !facts.can_tell(weight) {
         return Err(Error::input(format!("the input cannot tell what was {weight}, so the budget cannot be checked")));
     }
@@ -197,7 +197,7 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     let headline = format!("{weight}: {}, where {} is allowed", amount(profile.total()), amount(allowed));
     Ok([headline]
         .into_iter()
-        .chain(functions.map(|one| format!("{} from {}", amount(one.self_weight()), one.name())))
+        .chain(functions.map(|one| format!("{} from {}", amount(one.self_weight()), one.label())))
         .collect())
 }
 
@@ -234,10 +234,14 @@ impl Analyzer {
         let mut facets = facets(&self.group_by, &mut self.files)?;
         facets.retain(|facet| *facet != Facet::Backtrace);
         facets.extend((!self.no_backtrace).then_some(Facet::Backtrace));
-        let mut query = self.choice.query(|| self.files.origins())?.weight(Weight::Allocations);
-        self.output.spare(&query.origins)?;
-        query.heap.from_allocators = true;
-        query.names.no_names |= self.no_backtrace && query.rewrite.focus.is_empty() && query.rewrite.ignore.is_empty();
+        let view = self.choice.view()?.weight(Weight::Allocations);
+        if self.no_backtrace && view.rules.changes_stacks() {
+            return Err(Error::usage("hiding and collapsing frames changes stacks, which --no-backtrace leaves out"));
+        }
+        let mut query = self.choice.query(view, self.files.origins()?);
+        self.output.spare(&query.inputs.origins)?;
+        query.view.events.heap.from_allocators = true;
+        query.inputs.names.no_names |= self.no_backtrace && !query.view.rules.picks_stacks();
         let profile = console.profile(&query)?;
         let keep = &|sum: Sum, group: Sum, is_frame: bool| match &self.min_hits {
             _ if !is_frame => sum.hits >= self.min_count,

@@ -87,6 +87,9 @@ impl Download {
     #[cfg(feature = "download")]
     pub fn run(self, console: &mut Console) -> Result<()> {
         use crate::cli::replacement::Replacement;
+        use crate::model::Recorder;
+        use crate::profile::View;
+        use crate::recording::{Inputs, Retain, load};
         // In `trace.py` the flag needs a value. Here it need not have one, so what follows it may be the file.
         let choice = self.no_verify.as_deref().map(str::to_lowercase).map(|word| match word.as_str() {
             "yes" | "y" | "true" | "1" | "on" => Some(true),
@@ -115,15 +118,16 @@ impl Download {
         let draft = Replacement::new(&path)?;
         let progress = std::sync::Arc::default();
         let fetched = crate::cli::console::with_progress(&progress, || request.fetch(&mut draft.file(), &progress));
-        fetched.map_err(|error| crate::cli::output::name_file(error, &path))?;
+        fetched.map_err(|error| error.writing_to(&path))?;
         // Without a length, only the reply itself shows whether all of it came.
-        let fault =
-            match draft.draft_path().is_file().then(|| crate::query::Query::file(draft.draft_path()).summary(false)) {
-                Some(Ok(found)) if found.is_guest && found.is_cut_short => "the reply was cut short; try again",
-                Some(Ok(found)) if !found.is_guest => "the reply is not an OSv trace; check --url",
-                Some(Err(_)) => "the reply is garbled, or is not an OSv trace; check --url",
-                _ => return draft.commit(),
-            };
+        let view = View::new();
+        let summarise = |path| load(&Inputs::file(path), Retain::summary(&view))?.summary(&view);
+        let fault = match Some(draft.draft_path()).filter(|path| path.is_file()).map(summarise) {
+            Some(Ok(found)) if found.recorder != Recorder::Osv => "the reply is not an OSv trace; check --url",
+            Some(Ok(found)) if found.is_cut_short => "the reply was cut short; try again",
+            Some(Err(_)) => "the reply is garbled, or is not an OSv trace; check --url",
+            _ => return draft.commit(),
+        };
         Err(Error::input(format!("{}: {fault}", request.url)))
     }
 

@@ -6,8 +6,10 @@ use std::process::{Command, Stdio};
 use crate::cli::console::Console;
 use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, ErrorKind, Meaning, Result, Warning, beside};
-use crate::query::{Listed, Query};
+use crate::listing::{Afterword, Listed, Listing};
+use crate::model::{Error, ErrorKind, Meaning, Result, beside};
+use crate::query::Query;
+use crate::recording::Inputs;
 use crate::render::pcap;
 
 #[derive(clap::Args)]
@@ -20,30 +22,31 @@ pub struct Args {
     events: Events,
 }
 
-fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<Vec<Warning>> {
+fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<Afterword> {
     // The header waits for the first packet, so that an unreadable input writes nothing.
     let mut header = Some(pcap::write_header);
-    let (mut warnings, why_empty) = query.list(Listed::Packets, false, &mut |entry| {
+    let listing = Listing { view: &query.view, listed: Listed::Packets, backtraces: false };
+    let afterword = listing.run(&query.inputs, &mut |entry| {
         header.take().map_or(Ok(()), |write| write(out))?;
         let Meaning::Packet { ether_type, bytes, .. } = entry.meaning else { return Ok(()) };
         pcap::write_packet(out, entry.time, ether_type, bytes)
     })?;
     header.map_or(Ok(()), |write| write(out))?;
     out.flush()?;
-    warnings.extend(why_empty.map(Warning::note));
-    Ok(warnings)
+    Ok(afterword)
 }
 
 impl Args {
     fn query(&self) -> Result<Query> {
-        let query = Query { filter: self.events.filter()?, ..Query::of(self.files.origins()?) };
-        self.output.spare(&query.origins).map(|()| query)
+        let view = self.events.view()?;
+        let query = Query { view, inputs: Inputs::of(self.files.origins()?) };
+        self.output.spare(&query.inputs.origins).map(|()| query)
     }
 
     pub fn dump(self, console: &mut Console) -> Result<()> {
         let query = self.query()?;
         self.output.write(console, Medium::Binary, |screen| {
-            write_pcap(&query, screen.out).map(|warnings| screen.console.warn(warnings))
+            write_pcap(&query, screen.out).map(|afterword| screen.console.conclude(afterword))
         })
     }
 
@@ -65,14 +68,14 @@ impl Args {
             let out = &mut *screen.out;
             let (fed, copied) =
                 beside(|| write_pcap(&query, &mut BufWriter::new(input)), move || std::io::copy(&mut text, out));
-            let ended = tcpdump.wait_with_output()?;
+            let ended = tcpdump.wait_with_output().map_err(|error| Error::system("wait for tcpdump", error))?;
             copied?;
             match fed {
                 Err(error) if error.kind() != ErrorKind::ClosedPipe => Err(error),
                 _ if !ended.status.success() => {
                     Err(Error::input(format!("tcpdump failed: {}", String::from_utf8_lossy(&ended.stderr).trim())))
                 }
-                fed => fed.map(|warnings| screen.console.warn(warnings)),
+                fed => fed.map(|afterword| screen.console.conclude(afterword)),
             }
         })
     }

@@ -2,10 +2,10 @@
 
 use super::pruning::Pruning;
 use crate::cli::console::Console;
-use crate::cli::options::View;
+use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{Result, Weight};
-use crate::profile::{Collapse, Grouping, Orientation, Shape};
+use crate::model::{ReportNotice, Result, Weight};
+use crate::profile::{Collapse, Grouping, Orientation, Root, Section, Shape};
 use crate::render::{Syntax, tree};
 
 #[derive(clap::Args)]
@@ -25,20 +25,20 @@ pub struct Args {
     #[arg(long, help_heading = "Output")]
     format: Option<Syntax>,
     #[command(flatten)]
-    view: View,
+    common: Common,
 }
 
 impl Args {
     pub fn run(self, console: &mut Console, preset: Option<Weight>) -> Result<()> {
         let orientation = Orientation::callers_first_if(self.caller_oriented);
-        let syntax = self.view.output.format(self.format)?;
-        let mut query = self.view.query()?;
-        query.weight = query.weight.or(preset);
-        query.rewrite.grouping = self.group_by;
-        query.rewrite.root = self.function.map(|name| (name, orientation));
+        let syntax = self.common.output.format(self.format)?;
+        let mut query = self.common.query()?;
+        query.view.events.weight = query.view.events.weight.or(preset);
+        query.view.grouping = self.group_by;
+        query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
         let profile = console.profile(&query)?;
         let mut trees = Vec::new();
-        for (group, samples) in profile.groups() {
+        for Section { group, samples, .. } in profile.sections() {
             let whole = profile.sum(&samples);
             let floor = self.pruning.floor(&profile, whole)?;
             let collapse = if syntax == Syntax::Text { Collapse::Equal } else { Collapse::Never };
@@ -48,12 +48,9 @@ impl Args {
             trees.push((group, whole.reaches(floor).then(|| profile.tree_of(samples, &shape))));
         }
         if trees.iter().all(|(_, tree)| tree.is_none()) && profile.why_empty().is_none() {
-            console.note(&format!(
-                "nothing reaches --min-hits and --min-weight; there are {} hits in all",
-                profile.hits()
-            ));
+            console.note(ReportNotice::TreePruned { hits: profile.hits() });
         }
-        self.view.output.write(console, Medium::of(syntax), |screen| match syntax {
+        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
             Syntax::Text => tree::write_text(screen.out, &trees, screen.paint),
             Syntax::Json => tree::write_json_nodes(screen.out, &profile, &trees),
             Syntax::Csv => tree::write_csv(screen.out, &profile, &trees),

@@ -100,9 +100,9 @@ mod linux {
     use crate::capture::sampler::{self, Settings, Walk};
     use crate::capture::target::{self, Subject};
     use crate::cli::console::Console;
-    use crate::cli::output::{Medium, Output, name_file};
+    use crate::cli::output::{Medium, Output};
     use crate::cli::replacement::Replacement;
-    use crate::model::{Error, Result, Threshold, counted};
+    use crate::model::{CaptureNotice, Error, Result, Threshold, Warning, counted};
     use crate::query::Query;
     use crate::render::top::{self, Table};
 
@@ -114,14 +114,14 @@ mod linux {
             if path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file()) {
                 return Err(Error::usage("a recording needs a regular file; name one with -o"));
             }
-            target::catch_interrupts();
+            crate::signals::catch_interrupts();
             let status = if self.gdb {
                 self.under_gdb(console, &subject, &path)
             } else {
                 self.sample(console, &subject, &path)
             }?;
             console.set_status(status);
-            target::release_interrupts();
+            crate::signals::release_interrupts();
             self.summarise(console, &path)
         }
 
@@ -139,13 +139,18 @@ mod linux {
             };
             let draft = Replacement::new(path)?;
             // Copies of stacks hold whatever the program held.
-            draft.file().set_permissions(PermissionsExt::from_mode(0o600))?;
-            let mut tell = |message: String| console.say("note:", Style::new().cyan(), &message);
+            draft
+                .file()
+                .set_permissions(PermissionsExt::from_mode(0o600))
+                .map_err(|error| Error::unwritable(path, error))?;
+            let mut tell =
+                |notice: CaptureNotice| console.say("note:", Style::new().cyan(), Warning::from(notice).message());
             let (target, outcome) = sampler::record(subject, &settings, draft.file(), &mut tell)?;
-            let saved = outcome.map_err(|error| name_file(error, path)).and_then(|()| {
+            let saved = outcome.map_err(|error| error.writing_to(path)).and_then(|()| {
                 // As perf does, since nobody asked for that file to go.
                 if self.output.is_none() && path.exists() {
-                    std::fs::rename(path, path.with_added_extension("old"))?;
+                    let old = path.with_added_extension("old");
+                    std::fs::rename(path, &old).map_err(|error| Error::unwritable(&old, error))?;
                 }
                 draft.commit()
             });
@@ -165,9 +170,7 @@ mod linux {
                 self.depth,
             )?;
             if !outcome.has_positions && !self.locate.is_empty() {
-                console.warn([crate::model::Warning::new(
-                    "no frame had an argument with those members; check --locate, and build the program with -g",
-                )]);
+                console.note(CaptureNotice::NoSourcePositions);
             }
             if Format::of(&output) == Some(Format::Pprof) {
                 convert(

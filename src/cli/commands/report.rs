@@ -4,11 +4,12 @@ use std::ffi::OsString;
 
 use crate::analysis::Times;
 use crate::cli::console::{Console, with_progress};
-use crate::cli::options::View;
+use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{Error, Result, Weight};
+use crate::model::{Error, ReportNotice, Result, Weight};
 use crate::profile::Profile;
-use crate::query::{Plan, Query};
+use crate::query::Query;
+use crate::recording::{Retain, load};
 use crate::render::html::{self, About};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -26,28 +27,29 @@ pub struct Args {
     #[arg(long, hide = true)]
     format: Option<Format>,
     #[command(flatten)]
-    view: View,
+    common: Common,
 }
 
 impl Args {
     pub fn run(mut self, console: &mut Console) -> Result<()> {
-        let Format::Html = self.view.output.format(self.format)?;
-        let is_implied = self.view.output.is_terminal();
+        let Format::Html = self.common.output.format(self.format)?;
+        let is_implied = self.common.output.is_terminal();
         if is_implied {
-            self.view.output.output = Some("report.html".into());
+            self.common.output.output = Some("report.html".into());
         }
-        let mut query = self.view.query()?;
-        query.times = Times::Binned;
-        let profiles = with_progress(&query.progress, || query.measure(Plan::Everything))?;
-        console.heed(&profiles[0]);
-        if profiles[0].why_empty().is_some() {
-            return self.view.output.skip(console);
+        let mut query = self.common.query()?;
+        query.view.events.detail.times = Times::Binned;
+        query.view.events.detail.threads = true;
+        let measure = || load(&query.inputs, Retain::everything())?.view_each_weight(&query.view);
+        let mut profiles = with_progress(&query.inputs.progress, measure)?;
+        profiles.iter().for_each(|profile| console.heed(profile));
+        if profiles.iter().any(|profile| profile.why_empty().is_some()) {
+            return self.common.output.skip(console);
         }
-        let mut profiles: Vec<_> = profiles.into_iter().flat_map(Profile::by_each_weight).collect();
         if profiles.is_empty() {
             return Err(Error::input("every weight in it is zero, so there is nothing to draw"));
         }
-        if let Some(wanted) = &query.weight {
+        if let Some(wanted) = &query.view.events.weight {
             let is_wanted = |profile: &Profile| match wanted {
                 Weight::Column(name) => profile.series.event.as_ref() == Some(name),
                 Weight::Samples => *profile.weight() == Weight::Period,
@@ -62,9 +64,9 @@ impl Args {
             profiles[..=position].rotate_right(1);
         }
         let about = about(&console.arguments, self.title, &query);
-        self.view.output.write(console, Medium::Data, |screen| html::write_report(screen.out, &about, &profiles))?;
+        self.common.output.write(console, Medium::Data, |screen| html::write_report(screen.out, &about, &profiles))?;
         if is_implied && !console.fails_strictly() {
-            console.note("wrote report.html; open it in a browser");
+            console.note(ReportNotice::WrotePage { path: "report.html".into() });
         }
         Ok(())
     }
@@ -90,11 +92,12 @@ pub fn about(arguments: &[OsString], title: Option<String>, query: &Query) -> Ab
     let slice_arguments = take(&["--since", "--until", "--period"]);
     let thread_arguments = take(&["--thread"]);
     let names: Vec<_> =
-        query.origins.iter().take(3).map(|origin| crate::model::base_name(&origin.name()).to_owned()).collect();
+        query.inputs.origins.iter().take(3).map(|origin| crate::model::base_name(&origin.name()).to_owned()).collect();
     About {
-        title: title.unwrap_or_else(|| names.join(", ") + if query.origins.len() > 3 { " and more" } else { "" }),
+        title: title
+            .unwrap_or_else(|| names.join(", ") + if query.inputs.origins.len() > 3 { " and more" } else { "" }),
         arguments: words.iter().map(|word| quoted(word)).collect(),
-        starts_at_zero: slice_arguments.is_empty() && query.origins.len() == 1,
+        starts_at_zero: slice_arguments.is_empty() && query.inputs.origins.len() == 1,
         slice_arguments,
         thread_arguments,
     }

@@ -4,7 +4,7 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::options::{Events, Files, Names};
 use crate::cli::output::{Medium, Output};
 use crate::model::Result;
-use crate::query::Query;
+use crate::recording::{Retain, load};
 use crate::render::{Syntax, summary};
 
 #[derive(clap::Args)]
@@ -28,16 +28,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let syntax = self.output.format(self.format)?;
-        let filter = self.events.filter()?;
-        let timed = self.timed || filter.slower_than.is_some() || !filter.pairs.is_empty();
-        let query = Query { filter, names: self.names.options(), ..Query::of(self.files.origins()?) };
-        self.output.spare(&query.origins)?;
-        let found = with_progress(&query.progress, || query.summary(timed))?;
+        let mut view = self.events.view()?;
+        view.times_spans = self.timed;
+        let inputs = self.names.inputs(self.files.origins()?);
+        self.output.spare(&inputs.origins)?;
+        let found = with_progress(&inputs.progress, || load(&inputs, Retain::summary(&view))?.summary(&view))?;
         console.warn(found.warnings.iter().cloned());
         self.output.write(console, Medium::Data, |screen| match syntax {
-            Syntax::Text => summary::write_text(screen.out, &found, timed, screen.paint),
-            Syntax::Json => summary::write_json_summary(screen.out, &found, timed),
-            Syntax::Csv => summary::write_csv(screen.out, &found, timed),
+            Syntax::Text => summary::write_text(screen.out, &found, screen.paint),
+            Syntax::Json => summary::write_json_summary(screen.out, &found),
+            Syntax::Csv => summary::write_csv(screen.out, &found),
         })
     }
 }

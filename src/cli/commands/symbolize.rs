@@ -6,8 +6,9 @@ use crate::cli::console::Console;
 use crate::cli::options::Names;
 use crate::cli::output::{Medium, Output};
 use crate::model::{Error, Result};
+use crate::profile::Spelling;
 use crate::render::text::clean;
-use crate::symbols::{Library, NameOptions, Place, readable_name};
+use crate::symbols::{Locator, Place};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,16 +31,21 @@ impl Args {
         if self.names.executables.is_empty() {
             return Err(Error::usage("give the binary that the addresses are in with -e"));
         }
-        let library = Library::new(NameOptions { lines: true, ..self.names.options() })?;
+        let names = Symbolizer { locator: Locator::new(self.names.options())?, spelling: self.names.spelling() };
         self.output.write(console, Medium::Data, |screen| match &self.addresses[..] {
-            [] => answer_input(screen.out, &library),
-            addresses => answer(screen.out, &library, addresses),
+            [] => answer_input(screen.out, &names),
+            addresses => answer(screen.out, &names, addresses),
         })
     }
 }
 
+struct Symbolizer {
+    locator: Locator,
+    spelling: Spelling,
+}
+
 /// Answers whenever the input pauses, so that another program can ask and wait.
-fn answer_input(out: &mut dyn Write, library: &Library) -> Result<()> {
+fn answer_input(out: &mut dyn Write, names: &Symbolizer) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 20, crate::input::stdin_text()?);
     let mut line = Vec::new();
     let mut waiting = Vec::new();
@@ -54,21 +60,21 @@ fn answer_input(out: &mut dyn Write, library: &Library) -> Result<()> {
             .split_whitespace()
             .try_for_each(|word| address(word).map(|one| waiting.push(one)));
         if parsed.is_err() || input.buffer().is_empty() {
-            answer(out, library, &std::mem::take(&mut waiting))?;
+            answer(out, names, &std::mem::take(&mut waiting))?;
             out.flush()?;
         }
         parsed.map_err(|error| error.within(&format!("standard input: line {number}")))?;
     }
-    answer(out, library, &waiting)
+    answer(out, names, &waiting)
 }
 
 /// Prints as `addr2line -afiC` does.
-fn answer(out: &mut dyn Write, library: &Library, addresses: &[u64]) -> Result<()> {
-    for (address, mut places) in addresses.iter().zip(library.lookup_given(addresses)) {
+fn answer(out: &mut dyn Write, names: &Symbolizer, addresses: &[u64]) -> Result<()> {
+    for (address, mut places) in addresses.iter().zip(names.locator.lookup_given(addresses)) {
         writeln!(out, "{address:#018x}")?;
         places.resize_with(places.len().max(1), Place::default);
-        for Place { name, file, line } in &places[if library.options.no_inline { places.len() - 1 } else { 0 }..] {
-            let name = readable_name(name, &library.options);
+        for Place { name, file, line, .. } in &places[if names.spelling.no_inline { places.len() - 1 } else { 0 }..] {
+            let name = names.spelling.of_linker_name(name);
             let [name, file] = [&*name, file].map(|text| if text.is_empty() { "??".into() } else { clean(text) });
             writeln!(out, "{name}\n{file}:{line}")?;
         }

@@ -1,10 +1,10 @@
 //! `trace top`.
 
 use crate::cli::console::Console;
-use crate::cli::options::View;
+use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::Result;
-use crate::profile::{Grouping, Key, Profile, Relation};
+use crate::model::{ReportNotice, Result};
+use crate::profile::{EntryId, Granularity, Grouping, Profile, Relation, Section};
 use crate::render::Syntax;
 use crate::render::top::{self, Table};
 
@@ -22,7 +22,7 @@ pub struct Args {
     top: usize,
     /// What a row stands for
     #[arg(long, value_name = "WHAT", default_value = "function")]
-    by: Key,
+    by: Granularity,
     /// The column to sort by [default: self, but total with --under and --callers]
     #[arg(long, value_name = "COLUMN")]
     sort: Option<Column>,
@@ -45,30 +45,30 @@ pub struct Args {
     #[arg(long, help_heading = "Output")]
     format: Option<Syntax>,
     #[command(flatten)]
-    view: View,
+    common: Common,
 }
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let syntax = self.view.output.format(self.format)?;
-        let mut query = self.view.query()?;
+        let syntax = self.common.output.format(self.format)?;
+        let mut query = self.common.query()?;
         let by_thread = self.busiest.is_some() && self.group_by == Grouping::None;
-        query.rewrite.grouping = if by_thread { Grouping::Thread } else { self.group_by };
-        query.rewrite.labels.key = self.by;
-        query.rewrite.library_callers = self.libc;
+        query.view.grouping = if by_thread { Grouping::Thread } else { self.group_by };
+        query.view.spelling.granularity = self.by;
+        query.view.rules.library_callers = self.libc;
         let profile = console.profile(&query)?;
         let tables = self.tables(&profile, console);
         if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {
-            console.note("no sample is in a system library");
+            console.note(ReportNotice::NoSystemLibrary);
         }
-        if matches!(self.by, Key::File | Key::Module)
+        if matches!(self.by, Granularity::File | Granularity::Module)
             && tables[0].omitted == 0
             && matches!(&tables[0].rows[..], [row] if row.name() == "[unknown]")
         {
-            let what = if self.by == Key::File { "source files" } else { "modules" };
-            console.note(&format!("the input names no {what} for these frames; try --by function"));
+            let what = if self.by == Granularity::File { "source files" } else { "modules" };
+            console.note(ReportNotice::NoPlaces { what });
         }
-        self.view.output.write(console, Medium::of(syntax), |screen| match syntax {
+        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
             Syntax::Text if profile.why_empty().is_some() => Ok(()),
             Syntax::Text => top::write_text(screen.out, &profile, &tables, screen.paint),
             Syntax::Json => top::write_json_tables(screen.out, &profile, &tables),
@@ -78,13 +78,11 @@ impl Args {
 
     fn tables<'p>(&self, profile: &'p Profile, console: &mut Console) -> Vec<Table<'p>> {
         let named: Vec<_> =
-            self.under.iter().chain(&self.callers).map(|name| (name, profile.tables.find(name))).collect();
+            self.under.iter().chain(&self.callers).map(|name| (name, profile.rows_called(name))).collect();
         for (name, _) in named.iter().filter(|(_, functions)| functions.is_empty() && profile.why_empty().is_none()) {
-            console.note(&format!(
-                "no function is called '{name}'; give its whole name, as `trace top --focus '{name}'` shows it"
-            ));
+            console.note(ReportNotice::NoSuchFunction { name: (*name).clone() });
         }
-        let table = |title: String, samples: &[u32], functions: &[u32]| {
+        let table = |title: String, samples: &[u32], functions: &[EntryId]| {
             let relation = match (&self.under[..], &self.callers[..]) {
                 ([], []) => Relation::All,
                 (_, []) => Relation::CalledBy(functions),
@@ -100,7 +98,9 @@ impl Args {
         };
         let all_named: Vec<_> = named.iter().flat_map(|(_, functions)| functions).copied().collect();
         let mut tables = vec![table(String::new(), &profile.counted(), &all_named)];
-        for (group, samples) in profile.groups().iter().take(self.busiest.map_or(usize::MAX, usize::from)) {
+        for Section { group, samples, .. } in
+            profile.sections().iter().take(self.busiest.map_or(usize::MAX, usize::from))
+        {
             if named.is_empty() && !group.title.is_empty() {
                 tables.push(table(group.title.clone(), samples, &[]));
             }

@@ -1,7 +1,5 @@
 //! Reads runs of `+ KIND` and `- KIND` lines, which are nearly all of a heaptrack log.
 
-use wide::u8x16;
-
 use crate::model::{HeapCall, SiteId};
 
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
@@ -42,7 +40,7 @@ impl CallLines {
 #[inline(always)]
 fn eight_lines(bytes: &[u8; 72], calls: &mut [HeapCall; 8], pairs: &[i16; 1 << 16], kinds: usize) -> (usize, usize) {
     // Finding all the ends first keeps each line from having to wait for the one before.
-    let newlines = |&part| u64::from(u8x16::from_array(part).simd_eq(u8x16::splat(b'\n')).to_bitmask());
+
     let mut ends = bytes.as_chunks().0.iter().map(newlines).rfold(0, |all, part| all << 16 | part);
     let mut start = 0;
     for (lines, call) in calls.iter_mut().enumerate() {
@@ -66,4 +64,19 @@ fn eight_lines(bytes: &[u8; 72], calls: &mut [HeapCall; 8], pairs: &[i16; 1 << 1
         ends = ends & (ends - 1);
     }
     (calls.len(), start)
+}
+
+/// A bit for each of `bytes`, set where it is a newline.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn newlines(bytes: &[u8; 16]) -> u64 {
+    use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set1_epi8};
+    // SAFETY: every x86-64 processor has SSE2, and these work on values alone.
+    unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(bytemuck::cast(*bytes), _mm_set1_epi8(b'\n' as i8))) as u64 }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn newlines(bytes: &[u8; 16]) -> u64 {
+    bytes.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(byte == b'\n'))
 }

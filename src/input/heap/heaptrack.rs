@@ -5,22 +5,18 @@
 
 use std::ops::Range;
 
-use super::Calls;
+use super::declare_calls;
 use super::heaptrack_runs::{self, Piece};
 use crate::input::relay::relay;
 use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
-    AddressSpace, Addressing, Callers, Catalog, Error, Frame, FrameId, HeapCall, Mapping, Meaning, Module, NO_CPU,
-    NamedFrame, Novelty, Result, Site, SiteId, StackId, StrId, limits,
+    AddressSpace, Addressing, Callers, Catalog, Conventions, Declaration, Error, Frame, FrameId, HeapCall, HeapLog,
+    Mapping, Meaning, Module, NO_CPU, NamedFrame, Novelty, Result, Sink, Site, SiteId, StackId, StrId, limits,
 };
 
-pub const FORMAT: Format = Format {
-    name: "heaptrack",
-    recognise: |head| version(head).is_some(),
-    read,
-    weight: crate::model::Weight::Requested,
-};
+pub const FORMAT: Format =
+    Format { name: "heaptrack", recognise: |head| version(head).is_some(), read, conventions: &Conventions::HEAP };
 
 /// The version of the file's layout, from `v PROGRAM_VERSION FILE_VERSION`.
 fn version(head: &[u8]) -> Option<u64> {
@@ -70,7 +66,8 @@ const SHARED_NODES: usize = 6;
 
 struct Reader<'a> {
     catalog: &'a mut Catalog,
-    calls: Calls<'a>,
+    sink: &'a mut dyn Sink,
+    calls: HeapLog,
     version: u64,
     is_raw: bool,
     wants_stacks: bool,
@@ -99,32 +96,26 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let is_raw =
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
-    let wants_stacks = sink.needs().stacks;
-    let calls = Calls::new(catalog, sink, is_raw);
-    let (path, program, space, has_trailer, lines, bad_lines, damage, ends_inside_line) = Default::default();
-    // The place 0 is an address that heaptrack could not place.
-    let frames = vec![catalog.frame(Frame::UNKNOWN)];
-    let strings = vec![StrId::default()];
-    let places = Vec::from_iter(std::iter::once(0..1));
-    let nodes = vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: Callers::default() }];
     let mut reader = Reader {
+        calls: declare_calls(catalog, is_raw),
+        // The place 0 is an address that heaptrack could not place.
+        frames: vec![catalog.frame(Frame::UNKNOWN)],
+        places: Vec::from_iter(std::iter::once(0..1)),
         catalog,
-        calls,
+        wants_stacks: sink.needs().stacks,
+        sink,
         version,
         is_raw,
-        wants_stacks,
-        strings,
-        places,
-        frames,
-        nodes,
-        path,
-        program,
-        space,
-        has_trailer,
-        lines,
-        bad_lines,
-        damage,
-        ends_inside_line,
+        strings: vec![StrId::default()],
+        nodes: vec![Node { frames: 0..0, caller: 0, stack: StackId::default(), shared: Callers::default() }],
+        path: (Vec::new(), Vec::new()),
+        program: String::new(),
+        space: AddressSpace::default(),
+        has_trailer: false,
+        lines: 0,
+        bad_lines: BadLines::default(),
+        damage: None,
+        ends_inside_line: false,
     };
     let split = relay(
         16,
@@ -154,7 +145,7 @@ impl Reader<'_> {
             Piece::Line { text, ended } => self.take_line(text.trim_ascii_end(), ended),
             Piece::Calls(calls) => {
                 self.lines += calls.len() as u64;
-                self.calls.by_site(self.catalog, calls)
+                self.calls.send_calls(self.sink, self.catalog, calls)
             }
         }
     }
@@ -179,7 +170,7 @@ impl Reader<'_> {
 
     fn call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {
         let call = (index < self.catalog.sites.len()).then(|| HeapCall::new(SiteId(index as u32), sign == b'-'));
-        call.map(|call| self.calls.by_site(self.catalog, &[call])).transpose()
+        call.map(|call| self.calls.send_calls(self.sink, self.catalog, &[call])).transpose()
     }
 
     /// `None` if the line is malformed.
@@ -188,9 +179,10 @@ impl Reader<'_> {
         let mut numbers = Numbers(rest.strip_prefix(b" ").unwrap_or(rest));
         match (letter, self.is_raw) {
             (b'+' | b'-', false) => numbers.next().map_or(Ok(None), |index| self.call(letter, index as usize)),
-            (b'-', true) => {
-                numbers.next().map(|address| self.calls.free(self.catalog, Meaning::Free(address), address)).transpose()
-            }
+            (b'-', true) => numbers
+                .next()
+                .map(|address| self.calls.free(self.sink, self.catalog, Meaning::Free(address), address))
+                .transpose(),
             (b'+' | b'a', _) => {
                 let Some((requested, node)) =
                     numbers.next().zip(numbers.next()).filter(|(_, node)| *node < self.nodes.len() as u64)
@@ -205,7 +197,10 @@ impl Reader<'_> {
                     return Ok(Some(()));
                 }
                 let site = self.catalog.site(site);
-                numbers.next().map(|address| self.calls.allocate(self.catalog, site, Some(address))).transpose()
+                numbers
+                    .next()
+                    .map(|address| self.calls.allocate(self.sink, self.catalog, site, Some(address)))
+                    .transpose()
             }
             _ => Ok(self.declare(letter, numbers)),
         }
@@ -213,7 +208,7 @@ impl Reader<'_> {
 
     fn declare(&mut self, letter: u8, mut numbers: Numbers<'_>) -> Option<()> {
         match letter {
-            b's' => self.strings.push(self.catalog.strings.intern_lossy(numbers.string(self.version, true)?)),
+            b's' => self.strings.push(self.catalog.frame_strings.intern_lossy(numbers.string(self.version, true)?)),
             b'i' => self.place(numbers)?,
             b't' => {
                 let place = numbers.next()?;
@@ -252,7 +247,7 @@ impl Reader<'_> {
         let address = numbers.next()?;
         let path = string(Some(numbers.next()?))?;
         let start = self.frames.len();
-        let module = self.catalog.module(Module::new(&self.catalog.strings[path], Addressing::Opaque));
+        let module = self.catalog.module(Module::new(&self.catalog.frame_strings[path], Addressing::Opaque));
         while self.frames.len() == start || !numbers.0.is_empty() {
             let function = numbers.next();
             let file = numbers.next();
@@ -265,6 +260,7 @@ impl Reader<'_> {
                 line: line.unwrap_or(0) as u32,
                 address,
                 inlined: !numbers.0.is_empty(),
+                declared: Declaration::default(),
             };
             self.frames.push(self.catalog.frame(Frame::Named(frame)));
         }

@@ -1,17 +1,17 @@
 //! glibc's `mtrace` log: `@ CALLER + ADDRESS SIZE` and `@ CALLER - ADDRESS`, with `>` and `<` for `realloc`'s halves.
 
-use super::Calls;
+use super::declare_calls;
 use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
-    Addressing, Catalog, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, Result, Site, StackId, Weight,
+    Addressing, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, Result, Site, StackId,
 };
 
 pub const FORMAT: Format = Format {
     name: "mtrace log",
     recognise: |head| head.trim_ascii_start().starts_with(b"= Start"),
     read,
-    weight: Weight::Requested,
+    conventions: &Conventions::HEAP,
 };
 
 /// A line's caller, sign, address and size.
@@ -31,7 +31,7 @@ fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
     let is_offset = address < 1 << 32 && !path.is_empty();
     let module =
         catalog.module(Module::new(path, if is_offset { Addressing::ImageOffset } else { Addressing::Opaque }));
-    let name = catalog.strings.intern(symbol.split(['+', '-']).next().unwrap_or_default());
+    let name = catalog.frame_strings.intern(symbol.split(['+', '-']).next().unwrap_or_default());
     Some(if is_offset && symbol.is_empty() {
         Frame::Address { module, address }
     } else {
@@ -40,7 +40,7 @@ fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let mut calls = Calls::new(catalog, sink, true);
+    let calls = declare_calls(catalog, true);
     let mut bad_lines = BadLines::default();
     let mut stacks = Map::<String, StackId>::default();
     while let Some(line) = source.next_line()? {
@@ -49,14 +49,14 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             _ if text.is_empty() || text.starts_with('=') => {}
             // A failed call.
             Some((_, '!', ..) | (_, '+' | '-', 0, _)) => {}
-            Some((_, '-' | '<', address, None)) => calls.free(catalog, Meaning::Free(address), address)?,
+            Some((_, '-' | '<', address, None)) => calls.free(sink, catalog, Meaning::Free(address), address)?,
             Some((caller, '+' | '>', address, Some(requested))) => {
                 if !stacks.contains_key(caller) {
                     let frame = caller_frame(catalog, caller).map(|frame| catalog.frame(frame));
                     stacks.insert(caller.to_owned(), catalog.stack(frame.as_slice())?);
                 }
                 let site = catalog.site(Site { stack: stacks[caller], requested, cpu: NO_CPU, ..Site::default() });
-                calls.allocate(catalog, site, Some(address))?;
+                calls.allocate(sink, catalog, site, Some(address))?;
             }
             _ if !line.ended => catalog.cut(format!("truncated inside line {}", line.number)),
             _ => bad_lines.add(line.number),

@@ -2,20 +2,20 @@
 
 use crate::input::text::{BadLines, decimal, hex};
 use crate::input::{Format, Reading, maps};
-use crate::model::{Event, HeapTotals, Kind, Map, Meaning, Result, Unit, Weight};
+use crate::model::{Conventions, Event, HeapTotals, Kind, Map, Meaning, ReadingNotice, Result, Unit};
 
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
     recognise: |head| head.trim_ascii_start().starts_with(b"heap_v2/"),
     read,
-    weight: Weight::Requested,
+    conventions: &Conventions::HEAP,
 };
 
 pub const GPERFTOOLS: Format = Format {
     name: "gperftools heap profile",
     recognise: |head| head.trim_ascii_start().starts_with(b"heap profile:"),
     read,
-    weight: Weight::Requested,
+    conventions: &Conventions::HEAP,
 };
 
 /// `BLOCKS: BYTES [BLOCKS: BYTES]`, in use and then in all. One allocation in every `interval` bytes was sampled.
@@ -94,14 +94,11 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     }
     bad_lines.report(catalog, "a heap profile");
     if maps_text.is_none() && !is_go {
-        catalog.warn(format!("incomplete: it ends at line {last_line} without its list of mapped libraries, so stacks may be missing and none has names"));
+        catalog.warn(ReadingNotice::NoMemoryMap { last_line });
     }
     let sampled = interval.is_some_and(|interval| interval > 1);
     if sampled {
-        catalog.note(format!(
-            "the figures are estimates, scaled up from one sample in every {} bytes",
-            interval.unwrap_or(0)
-        ));
+        catalog.warn(ReadingNotice::ScaledHeapSamples { interval: interval.unwrap_or(0) });
     }
     catalog.has_frees = true;
     let kind = catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") });

@@ -2,13 +2,13 @@
 
 use super::{has_key, parse, text};
 use crate::input::{Format, Reading, maps};
-use crate::model::{Event, Kind, Result, Unit, Weight};
+use crate::model::{Conventions, Event, Kind, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "JSON of addresses and maps",
     recognise: |head| has_key(head, "maps", "\"") || (has_key(head, "exe", "\"") && has_key(head, "samples", "[")),
     read,
-    weight: Weight::Samples,
+    conventions: &Conventions::COUNTS,
 };
 
 #[derive(serde::Deserialize)]

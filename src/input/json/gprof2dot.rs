@@ -5,13 +5,13 @@ use serde_json::value::RawValue;
 use super::{has_key, parse, text};
 use crate::input::sums::{Sums, billionths};
 use crate::input::{Format, Reading};
-use crate::model::{Addressing, Error, Frame, Kind, Map, Module, NamedFrame, Result, Unit, Weight};
+use crate::model::{Addressing, Conventions, Error, Frame, Kind, Map, Module, NamedFrame, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "gprof2dot JSON",
     recognise: |head| has_key(head, "callchain", "[") || has_key(head, "functions", "["),
     read,
-    weight: Weight::Period,
+    conventions: &Conventions::COSTS,
 };
 
 #[derive(serde::Deserialize)]
@@ -64,8 +64,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             None if modules_of[name].1 && !module.is_empty() => (format!("{module}:{name}"), module, "", 0),
             None => (name.clone(), module, "", 0),
         };
-        let name = catalog.strings.intern(&label);
-        let file = catalog.strings.intern(file);
+        let name = catalog.frame_strings.intern(&label);
+        let file = catalog.frame_strings.intern(file);
         let module = catalog.module(Module::new(module, Addressing::Opaque));
         frames.push(catalog.frame(Frame::Named(NamedFrame { name, module, file, line, ..NamedFrame::default() })));
     }

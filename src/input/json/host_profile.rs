@@ -3,13 +3,13 @@
 use super::{has_key, parse, text};
 use crate::input::text::hex;
 use crate::input::{Format, Reading};
-use crate::model::{Addressing, Error, Event, Frame, Kind, Module, Result, Unit, Weight};
+use crate::model::{Addressing, Conventions, Error, Event, Frame, Kind, Module, ReadingNotice, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "host_profile reply",
     recognise: |head| has_key(head, "ok", "true") || has_key(head, "ok", "false") || has_key(head, "unbinned", ""),
     read,
-    weight: Weight::Samples,
+    conventions: &Conventions::COUNTS,
 };
 
 #[derive(serde::Deserialize)]
@@ -63,7 +63,7 @@ fn read(Reading { source, catalog, sink, path, .. }: Reading<'_>) -> Result<()> 
         sink.event(catalog, &Event { count, period: count, ..Event::new(kind, stack) })?;
     }
     if let Some(seq) = reply.seq.filter(|_| path.is_none()) {
-        catalog.note(format!("to see only what comes next, ask with since={seq}"));
+        catalog.warn(ReadingNotice::NextHostProfile { sequence: seq });
     }
     Ok(())
 }

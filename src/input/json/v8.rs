@@ -2,13 +2,15 @@
 
 use super::{has_key, parse, text};
 use crate::input::{Format, Reading};
-use crate::model::{Catalog, Error, Event, Frame, FrameId, Kind, Map, NamedFrame, Result, StackId, Unit, Weight};
+use crate::model::{
+    Catalog, Conventions, Declaration, Error, Event, Frame, Kind, Map, NamedFrame, Result, StackId, Unit, gcd,
+};
 
 pub const FORMAT: Format = Format {
     name: "V8 CPU profile",
     recognise: |head| has_key(head, "callFrame", "{") || has_key(head, "timeDeltas", "["),
     read,
-    weight: Weight::Samples,
+    conventions: &Conventions::COUNTS,
 };
 
 /// Times are in microseconds.
@@ -35,6 +37,48 @@ struct Node {
     parent: Option<i64>,
     #[serde(default)]
     hit_count: u64,
+    #[serde(default)]
+    position_ticks: Vec<LineTicks>,
+}
+
+/// How many of a node's own samples were on one line, which counts from 1.
+#[derive(serde::Deserialize)]
+struct LineTicks {
+    line: i64,
+    ticks: u32,
+}
+
+/// Deals a node's samples out to its lines. The file says how many each line had, but not which.
+#[derive(Default)]
+struct Dealer {
+    /// Each line, with the ticks up to and including its own.
+    lines: Vec<(u32, u64)>,
+    /// The tick that the next sample stands for, and how far on the one after is.
+    next_tick: u64,
+    stride: u64,
+}
+
+impl Dealer {
+    fn new(ticks: &[LineTicks]) -> Self {
+        let mut lines = Vec::new();
+        let mut total = 0;
+        for position in ticks.iter().filter(|position| position.ticks > 0) {
+            total += u64::from(position.ticks);
+            lines.push((position.line.try_into().unwrap_or(0), total));
+        }
+        // A stride near the golden section with no factor in common visits each tick once, evenly over any slice.
+        let near_golden = (total as f64 * 0.618) as u64;
+        let stride = (near_golden..total).find(|&stride| gcd(stride, total) == 1).unwrap_or(1);
+        Self { lines, next_tick: 0, stride }
+    }
+
+    /// The line of the next sample, if the file has lines for this node.
+    fn deal(&mut self) -> Option<u32> {
+        let total = self.lines.last()?.1;
+        let line = self.lines[self.lines.partition_point(|line| line.1 <= self.next_tick)].0;
+        self.next_tick = (self.next_tick + self.stride) % total;
+        Some(line)
+    }
 }
 
 #[derive(serde::Deserialize, Default)]
@@ -44,31 +88,40 @@ struct CallFrame {
     url: String,
     /// From 0, or -1 if unknown.
     line_number: i64,
+    column_number: Option<i64>,
 }
 
 struct Calls {
     by_id: Map<i64, usize>,
-    /// By node: its frame, its caller, and its stack once that has been needed.
-    frames: Vec<FrameId>,
+    /// By node.
+    frames: Vec<NamedFrame>,
     callers: Vec<Option<usize>>,
-    stacks: Vec<Option<StackId>>,
+    dealers: Vec<Dealer>,
+    /// By node and line, once they have been needed.
+    stacks: Map<(usize, Option<u32>), StackId>,
+}
+
+impl CallFrame {
+    fn to_frame(&self, catalog: &mut Catalog) -> NamedFrame {
+        let from_one = |number: i64| u32::try_from(number.saturating_add(1)).unwrap_or(0);
+        let name = if self.function_name.is_empty() { "(anonymous)" } else { &self.function_name };
+        let name = catalog.frame_strings.intern(name);
+        let file = catalog.frame_strings.intern(&self.url);
+        let line = from_one(self.line_number);
+        let declared = Declaration { file, line, column: self.column_number.map_or(0, from_one) };
+        NamedFrame { name, file, line, declared, ..NamedFrame::default() }
+    }
 }
 
 impl Calls {
     fn new(catalog: &mut Catalog, nodes: &[Node]) -> Result<Self> {
-        let frame = |CallFrame { function_name, url, line_number }: &CallFrame| {
-            let line = u32::try_from(line_number.saturating_add(1)).unwrap_or(0);
-            let name = match function_name.as_str() {
-                "" => "(anonymous)",
-                name => name,
-            };
-            let name = catalog.strings.intern(name);
-            let file = catalog.strings.intern(url);
-            catalog.frame(Frame::Named(NamedFrame { name, file, line, ..NamedFrame::default() }))
+        let mut calls = Self {
+            by_id: nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect(),
+            frames: nodes.iter().map(|node| node.call_frame.to_frame(catalog)).collect(),
+            callers: vec![None; nodes.len()],
+            dealers: nodes.iter().map(|node| Dealer::new(&node.position_ticks)).collect(),
+            stacks: Map::default(),
         };
-        let by_id = nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect();
-        let frames = nodes.iter().map(|node| &node.call_frame).map(frame).collect();
-        let mut calls = Self { by_id, frames, callers: vec![None; nodes.len()], stacks: vec![None; nodes.len()] };
         for (index, node) in nodes.iter().enumerate() {
             for (child, caller) in
                 node.children.iter().map(|&child| (child, node.id)).chain(node.parent.map(|parent| (node.id, parent)))
@@ -92,9 +145,16 @@ impl Calls {
             .ok_or_else(|| Error::input(format!("node {id} is out of range: no node has that id")))
     }
 
+    /// The stack of the next sample of a node.
     fn stack(&mut self, catalog: &mut Catalog, id: i64) -> Result<StackId> {
         let index = self.index(id)?;
-        if let Some(stack) = self.stacks[index] {
+        let line = self.dealers[index].deal();
+        self.stack_at(catalog, id, line)
+    }
+
+    fn stack_at(&mut self, catalog: &mut Catalog, id: i64, line: Option<u32>) -> Result<StackId> {
+        let index = self.index(id)?;
+        if let Some(&stack) = self.stacks.get(&(index, line)) {
             return Ok(stack);
         }
         let path: Vec<_> =
@@ -103,8 +163,28 @@ impl Calls {
             return Err(Error::input(format!("the callers of node {id} form a cycle")));
         }
         let mut frames: Vec<_> = path.into_iter().map(|node| self.frames[node]).collect();
-        frames.pop_if(|last| matches!(catalog[*last], Frame::Named(named) if &catalog.strings[named.name] == "(root)"));
-        Ok(*self.stacks[index].insert(catalog.stack(&frames)?))
+        frames[0].line = line.unwrap_or(frames[0].line);
+        frames.pop_if(|last| &catalog.frame_strings[last.name] == "(root)");
+        let frames: Vec<_> = frames.into_iter().map(|frame| catalog.frame(Frame::Named(frame))).collect();
+        let stack = catalog.stack(&frames)?;
+        self.stacks.insert((index, line), stack);
+        Ok(stack)
+    }
+}
+
+impl Node {
+    /// Its samples on each line, where the file has no list of samples.
+    fn counts(&self) -> Vec<(Option<u32>, u64)> {
+        let mut counts = Vec::new();
+        let mut left = self.hit_count;
+        for position in &self.position_ticks {
+            let count = left.min(position.ticks.into());
+            counts.push((position.line.try_into().ok(), count));
+            left -= count;
+        }
+        counts.push((None, left));
+        counts.retain(|count| count.1 > 0);
+        counts
     }
 }
 
@@ -115,14 +195,15 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     catalog.has_times = !ids.is_empty() && ids.len() == profile.time_deltas.len();
     let kind = catalog.declare(Kind::sampled("cpu", if catalog.has_times { Unit::NANOSECONDS } else { Unit::SAMPLES }));
     if !catalog.has_times {
-        let counted = profile
-            .nodes
-            .iter()
-            .filter(|node| profile.samples.is_none() && node.hit_count > 0)
-            .map(|node| (node.id, node.hit_count));
-        for (id, count) in ids.iter().map(|&id| (id, 1)).chain(counted) {
+        for &id in ids {
             let stack = calls.stack(catalog, id)?;
-            sink.event(catalog, &Event { count, period: count, ..Event::new(kind, stack) })?;
+            sink.event(catalog, &Event::new(kind, stack))?;
+        }
+        for node in profile.nodes.iter().filter(|_| profile.samples.is_none()) {
+            for (line, count) in node.counts() {
+                let stack = calls.stack_at(catalog, node.id, line)?;
+                sink.event(catalog, &Event { count, period: count, ..Event::new(kind, stack) })?;
+            }
         }
         return Ok(());
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::DUMP;
 use super::dump::Dump;
 use crate::input::{Input, Origin};
-use crate::model::{Error, Result, Warning};
+use crate::model::{Error, ReadingNotice, Result, Warning};
 
 /// Writes the dump at `origin` to `out`, and returns what was wrong with it.
 pub fn dump_to_v3(origin: &Origin, out: &mut dyn Write) -> Result<Vec<Warning>> {
@@ -46,6 +46,6 @@ pub fn dump_to_v3(origin: &Origin, out: &mut dyn Write) -> Result<Vec<Warning>> 
     Ok(dump
         .damage
         .iter()
-        .map(|damage| Warning::new(format!("{name}: {damage}; the events before it are kept")))
+        .map(|damage| Warning::from(ReadingNotice::CutShort { damage: damage.clone() }).within(&name))
         .collect())
 }

@@ -14,20 +14,20 @@ use signature::Signature;
 
 use super::Format;
 use super::binary::unsigned;
-use crate::model::Weight;
+use crate::model::Conventions;
 
 pub const V3: Format = Format {
     name: "OSv trace",
     recognise: |head| head.starts_with(&[3, 0, 0, 0]),
     read: v3::read,
-    weight: Weight::Samples,
+    conventions: &Conventions::OSV_EVENTS,
 };
 
 pub const DUMP: Format = Format {
     name: "OSv dump",
     recognise: |head| head.starts_with(b"TVSO") || head.starts_with(b"OSVT"),
     read: dump::read,
-    weight: Weight::Samples,
+    conventions: &Conventions::OSV_EVENTS,
 };
 
 /// A tracepoint as its file declares it.

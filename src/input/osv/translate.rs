@@ -6,7 +6,7 @@ use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint, thread_name};
 use crate::model::{
     Addressing, Callers, Catalog, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Map, Meaning,
-    Module, ModuleId, NO_CPU, Novelty, Result, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
+    Module, ModuleId, NO_CPU, Novelty, Result, Set, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
 };
 
 #[derive(Clone, Copy)]
@@ -57,10 +57,9 @@ pub struct Translator<'a> {
 impl<'a> Translator<'a> {
     /// `tracepoints` are those that have events.
     pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, tracepoints: &[Tracepoint], guest: Guest) -> Self {
-        let names: hashbrown::HashSet<&str, foldhash::fast::RandomState> =
-            tracepoints.iter().map(|tracepoint| tracepoint.name.as_str()).collect();
+        let names: Set<&str> = tracepoints.iter().map(|tracepoint| tracepoint.name.as_str()).collect();
         let needs = sink.needs();
-        catalog.guest = Some(guest);
+        catalog.guest = guest;
         catalog.has_times = true;
         catalog.kinds_add_up = true;
         catalog.has_frees = names.contains("memory_free");

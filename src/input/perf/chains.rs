@@ -6,18 +6,9 @@
 use super::address_cache::AddressCache;
 use super::batch::{Head, NewChains};
 use super::machine::{Machine, Space};
-use super::stacks::{FIRST_MARKER, KERNEL, USER};
+use super::markers::{FIRST_MARKER, context};
 use super::words::numbers;
 use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, Result, StackId, Stacks, limits, prefetch};
-
-/// Whose addresses follow a marker: an index into the spaces of a sample.
-pub fn context(marker: u64) -> u32 {
-    match marker {
-        KERNEL => 0,
-        USER => 1,
-        _ => 2,
-    }
-}
 
 /// What an address last came to, in the space of its context with this version.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use hashbrown::hash_map::Entry;
 
 use super::attr::Attrs;
+use super::markers::deferred_cookie;
 use super::record;
-use super::stacks::deferred_cookie;
 use super::words::{Record, Words, numbers};
 use crate::model::Map;
 

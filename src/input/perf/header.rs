@@ -26,6 +26,7 @@ pub(crate) mod feature {
     pub const ARCH: u64 = 6;
     pub const EVENT_DESC: u64 = 12;
     pub const DIR_FORMAT: u64 = 24;
+    pub const CLOCK_DATA: u64 = 29;
 }
 
 const FILE_HEADER_BYTES: u64 = 104;
@@ -39,6 +40,8 @@ pub struct Header {
     pub is_folder: bool,
     pub arch: String,
     pub release: String,
+    /// From the recording's clock to nanoseconds since 1970.
+    pub epoch_offset: Option<u64>,
     pub build_ids: Map<String, Vec<u8>>,
     /// By tracepoint id.
     pub layouts: Map<u64, Arc<Layout>>,
@@ -130,6 +133,11 @@ impl Header {
         match feature {
             feature::OS_RELEASE => self.release = text(),
             feature::ARCH => self.arch = text(),
+            feature::CLOCK_DATA => {
+                // A version and the clock's id, and then one moment as the time of day and as that clock had it.
+                let mut moments = numbers(bytes).skip(1);
+                self.epoch_offset = moments.next().zip(moments.next()).and_then(|(day, own)| day.checked_sub(own));
+            }
             feature::TRACING_DATA => {
                 self.layouts.extend(layouts(bytes).into_iter().map(|layout| (layout.id, Arc::new(layout))))
             }

@@ -147,7 +147,7 @@ impl Machine {
                 let _kind_and_flags = words.u32()?;
                 let name = c_string(words.0);
                 let module = catalog.module(Module::new(format!("[{name}]"), Addressing::Kernel));
-                self.generated.insert(module, catalog.strings.intern(&name));
+                self.generated.insert(module, catalog.frame_strings.intern(&name));
                 self.map(None, Mapping { start, end: start.saturating_add(length.into()), offset: start, module });
             }
             _ => self.apply_mapping(catalog, record, build_ids)?,

@@ -10,6 +10,7 @@ mod chains;
 mod deferred;
 mod header;
 mod machine;
+mod markers;
 mod order;
 mod session;
 mod stacks;
@@ -29,13 +30,13 @@ pub(crate) use {header::feature, words::Record};
 
 use super::origin::{file_source, spool};
 use super::{Format, Reading};
-use crate::model::{Error, Result, Weight, beside};
+use crate::model::{Conventions, Error, Result, beside};
 
 pub const FORMAT: Format = Format {
     name: "perf.data",
     recognise: |head| [b"PERFILE2", b"2ELIFREP", b"PERFFILE"].iter().any(|magic| head.starts_with(*magic)),
     read,
-    weight: Weight::Period,
+    conventions: &Conventions::LINUX_EVENTS,
 };
 
 /// The types of record, as `linux/perf_event.h` and perf's `event.h` number them.

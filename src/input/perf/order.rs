@@ -6,9 +6,9 @@ use std::sync::mpsc::{Receiver, SyncSender};
 
 use super::attr::{Attrs, Stamp};
 use super::batch::{Batch, Body, Brief, Head, Item, Message, NO_CHAIN, NewChains};
-use super::chains::context;
+
+use super::markers::{context, is_self_contained};
 use super::record;
-use super::stacks::is_self_contained;
 use super::stream::{Block, Pool, Stream};
 use super::words::{Record, numbers};
 use crate::model::{Fingerprint, Fingerprints, Result};

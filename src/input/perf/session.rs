@@ -12,7 +12,9 @@ use super::stacks::{StackBuilder, Unwound, unwind};
 use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
-use crate::model::{Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, Result, Sink, StackId, Unit, counted};
+use crate::model::{
+    Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, ReadingNotice, Result, Sink, StackId, Unit,
+};
 
 /// How many records ahead memory is asked for.
 const AHEAD: usize = 16;
@@ -40,23 +42,21 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, unwinder: &'a dyn Unwind, header: Header) -> Self {
-        let stacks = sink.needs().stacks.then(StackBuilder::default);
-        let (machine, translator, kinds, counters, deferred, latest, lost, throttled, malformed) = Default::default();
         Self {
+            stacks: sink.needs().stacks.then(StackBuilder::default),
             catalog,
             sink,
             unwinder,
             header,
-            machine,
-            stacks,
-            translator,
-            kinds,
-            counters,
-            deferred,
-            latest,
-            lost,
-            throttled,
-            malformed,
+            machine: Machine::default(),
+            translator: Translator::default(),
+            kinds: Vec::new(),
+            counters: Map::default(),
+            deferred: Deferred::default(),
+            latest: 0,
+            lost: [0; 2],
+            throttled: 0,
+            malformed: 0,
         }
     }
 
@@ -278,17 +278,15 @@ impl<'a> Session<'a> {
         if self.header.attrs.all.is_empty() {
             return Err(Error::input("truncated or damaged: it ends before it says which events it has"));
         }
+        self.catalog.host.epoch_offset = self.header.epoch_offset;
         self.catalog.lost_events = self.lost[0].max(self.lost[1]);
         self.translator.finish(self.catalog);
         self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
-        if let count @ 1.. = self.throttled {
-            self.catalog.warn(format!("the kernel throttled sampling {count} times, so busy stretches count for too little; record with a lower -F"));
+        if let times @ 1.. = self.throttled {
+            self.catalog.warn(ReadingNotice::Throttled { times });
         }
         if let count @ 1.. = self.malformed {
-            self.catalog.warn(format!(
-                "damaged: {} did not fit the layout declared, and had to be left out",
-                counted(count, "record")
-            ));
+            self.catalog.warn(ReadingNotice::BadRecords { count });
         }
         Ok(())
     }

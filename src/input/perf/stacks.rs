@@ -4,31 +4,11 @@ use super::address_cache::AddressCache;
 use super::attr::{Attr, Sample};
 use super::chains::Chains;
 use super::machine::{Machine, Space};
+use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED};
 use super::words::{Record, numbers};
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, Result, StackId, counted};
-
-/// Values in a call chain that say whose addresses follow.
-pub const FIRST_MARKER: u64 = -4095i64 as u64;
-pub const KERNEL: u64 = -128i64 as u64;
-pub const USER: u64 = -512i64 as u64;
-/// The user part comes in a later record, which the number after this marker identifies.
-const USER_DEFERRED: u64 = -640i64 as u64;
-
-/// The cookie of the record that will complete this sample's chain, if it is incomplete.
-pub fn deferred_cookie(sample: &Sample<'_>) -> Option<u64> {
-    let mut last = numbers(sample.chain).rev();
-    last.next().filter(|_| last.next() == Some(USER_DEFERRED))
-}
-
-/// Whether a sample's stack follows from its chain alone: that has a frame, says whose it is, and lacks nothing.
-#[inline]
-pub fn is_self_contained(sample: &Sample<'_>) -> bool {
-    let mut chain = numbers(sample.chain);
-    let starts_well = chain.next() >= Some(FIRST_MARKER) && chain.next().is_some_and(|first| first < FIRST_MARKER);
-    starts_well && sample.calls.is_empty() && deferred_cookie(sample).is_none()
-}
+use crate::model::{Catalog, FrameId, ReadingNotice, Result, StackId};
 
 /// A user stack, recovered from its copy.
 #[derive(Default)]
@@ -193,13 +173,10 @@ impl StackBuilder {
         warn_of_cut_stacks(catalog, self.cut.0, self.cut.1);
         catalog.cut_stacks += self.ran_out;
         if let count @ 1.. = self.ran_out {
-            catalog.warn(format!(
-                "the end of the copy cut the outermost callers off {}; copy more with --call-graph dwarf,65528",
-                counted(count, "stack")
-            ));
+            catalog.warn(ReadingNotice::StacksPastCopy { count });
         }
         if let count @ 1.. = self.unsupported {
-            catalog.warn(format!("{count} stack copies are not from x86-64 or AArch64 code and were not unwound; read `perf script` text instead"));
+            catalog.warn(ReadingNotice::ForeignStackCopies { count });
         }
     }
 }

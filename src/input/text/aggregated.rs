@@ -4,14 +4,14 @@ use super::script_line::FrameLine;
 use super::{BadLines, content_lines, decimal, hex, without_offset};
 use crate::input::{Format, Reading};
 use crate::model::{
-    Addressing, Catalog, Event, Frame, FrameId, Kind, KindId, Map, Module, NamedFrame, Result, Sink, Unit, Weight,
+    Addressing, Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Map, Module, NamedFrame, Result, Sink, Unit,
 };
 
 pub const BPFTRACE: Format = Format {
     name: "bpftrace stacks",
     recognise: |head| content_lines(head).take(200).any(|line| map_start(line).is_some()),
     read: read_bpftrace,
-    weight: Weight::Samples,
+    conventions: &Conventions::COUNTS,
 };
 
 pub const DTRACE: Format = Format {
@@ -21,7 +21,7 @@ pub const DTRACE: Format = Format {
         lines.skip_while(|line| !line.contains(&b'`')).any(|line| count_line(line).is_some())
     },
     read: read_dtrace,
-    weight: Weight::Samples,
+    conventions: &Conventions::COUNTS,
 };
 
 /// The map's name and what follows its bracket, in `@name[...`.
@@ -34,7 +34,7 @@ fn map_start(line: &[u8]) -> Option<(&[u8], &[u8])> {
 fn frame(catalog: &mut Catalog, module: &[u8], symbol: &[u8]) -> FrameId {
     let module = catalog.module(Module::new(String::from_utf8_lossy(module), Addressing::Opaque));
     let address = hex(symbol).filter(|_| symbol.starts_with(b"0x"));
-    let name = catalog.strings.intern_lossy(if address.is_some() { b"" } else { without_offset(symbol, true) });
+    let name = catalog.frame_strings.intern_lossy(if address.is_some() { b"" } else { without_offset(symbol, true) });
     catalog.frame(Frame::Named(NamedFrame { name, module, address: address.unwrap_or(0), ..NamedFrame::default() }))
 }
 
@@ -49,7 +49,8 @@ fn enters_kernel(catalog: &Catalog, frame: FrameId) -> bool {
     const ENTRIES: [&str; 8] =
         ["entry_", "do_syscall_", "asm_", "el0", "ret_from_", "page_fault", "apic_timer_interrupt", "system_call"];
     let is_entry = |named: NamedFrame| {
-        named.address >> 48 == 0xffff || ENTRIES.iter().any(|start| catalog.strings[named.name].starts_with(start))
+        named.address >> 48 == 0xffff
+            || ENTRIES.iter().any(|start| catalog.frame_strings[named.name].starts_with(start))
     };
     matches!(catalog[frame], Frame::Named(named) if is_entry(named))
 }

@@ -4,9 +4,9 @@ use super::chunks::{self, Worker};
 use super::{BadLines, content_lines};
 use crate::input::sums::{Sums, billionths};
 use crate::input::{Format, Reading};
-use crate::model::{FrameId, Kind, Result, Slices, Unit, Weight};
+use crate::model::{Conventions, FrameId, Kind, Result, Slices, Unit};
 
-pub const FORMAT: Format = Format { name: "folded stacks", recognise, read, weight: Weight::Samples };
+pub const FORMAT: Format = Format { name: "folded stacks", recognise, read, conventions: &Conventions::COUNTS };
 
 /// A line without its last word, and that word as a weight.
 fn split_value(line: &[u8]) -> Option<(&[u8], u128)> {
@@ -92,15 +92,19 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let two_values = |line: &[u8]| split_value(line).and_then(|(rest, _)| split_value(rest)).is_some();
     // In a single line, a name that ends in a number is as likely.
     let has_two_values = first_lines(source.window()).all(two_values) && first_lines(source.window()).count() > 1;
-    let (mut names, mut stack): (Vec<Vec<FrameId>>, _) = Default::default();
-    let (mut sums, mut bad_lines, mut lines): ([Sums; 2], BadLines, u64) = Default::default();
+    // By worker, and then by the worker's number for a name.
+    let mut names: Vec<Vec<FrameId>> = Vec::new();
+    let mut stack = Vec::new();
+    let mut sums = [Sums::default(), Sums::default()];
+    let mut bad_lines = BadLines::default();
+    let mut lines = 0;
     let new_worker = || FoldedWorker { has_two_values, names: Slices::default() };
     chunks::parse(source, new_worker, |worker, parsed| {
         names.resize_with(names.len().max(worker + 1), Vec::new);
         names[worker].extend(parsed.new_names.iter().map(|name| catalog.named_frame(&String::from_utf8_lossy(name))));
         let mut start = 0;
         for &(end, values) in &parsed.stacks {
-            Vec::clear(&mut stack);
+            stack.clear();
             stack.extend(
                 parsed.frames[std::mem::replace(&mut start, end)..end]
                     .iter()

@@ -14,7 +14,7 @@ pub use fields::TextFields;
 pub use folded::FORMAT as FOLDED;
 pub use script::FORMAT as PERF_SCRIPT;
 
-use crate::model::Catalog;
+use crate::model::{Catalog, ReadingNotice};
 
 /// The lines of `head` that are neither blank nor comments, without their line endings.
 fn content_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
@@ -45,15 +45,9 @@ impl BadLines {
         self.count += later.count - later.first.len() as u64;
     }
 
-    pub fn report(&self, catalog: &mut Catalog, format: &str) {
-        let numbers: Vec<_> = self.first.iter().map(u64::to_string).collect();
-        let numbers = numbers.join(", ");
-        let more = if self.count > Self::LISTED as u64 { " and others" } else { "" };
-        match self.count {
-            0 => {}
-            1 => catalog.warn(format!("line {numbers} cannot be parsed as {format}, and is left out")),
-            count => catalog
-                .warn(format!("{count} lines cannot be parsed as {format}, and are left out: line {numbers}{more}")),
+    pub fn report(&self, catalog: &mut Catalog, format: &'static str) {
+        if self.count > 0 {
+            catalog.warn(ReadingNotice::BadLines { format, count: self.count, first: self.first.clone() });
         }
     }
 }

@@ -8,12 +8,16 @@ use super::{BadLines, TextFields, chunks, content_lines, decimal};
 use crate::input::linux::{KERNEL, Translator, period_unit, user_module, warn_of_cut_stacks};
 use crate::input::{Format, Reading};
 use crate::model::{
-    Addressing, Catalog, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning, Module, NO_CPU, NamedFrame,
-    Result, Sink, StackId, StackQueue, Thread, ThreadId, Unit, Weight,
+    Addressing, Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning, Module, NO_CPU,
+    NamedFrame, Result, Sink, StackId, StackQueue, Thread, ThreadId, Unit, Weight,
 };
 
-pub const FORMAT: Format =
-    Format { name: "perf script text", recognise: |head| anchor(head).is_some(), read, weight: Weight::Period };
+pub const FORMAT: Format = Format {
+    name: "perf script text",
+    recognise: |head| anchor(head).is_some(),
+    read,
+    conventions: &Conventions::LINUX_EVENTS,
+};
 
 /// The kernel's default limit on a call chain. The text does not say which was in force.
 const USUAL_DEPTH_LIMIT: usize = 127;
@@ -184,9 +188,17 @@ impl Reader {
             return catalog
                 .frame(Frame::Address { module, address: line.offset.filter(|_| is_offset).unwrap_or(address) });
         };
-        let name = catalog.strings.intern_lossy(symbol);
-        let file = catalog.strings.intern_lossy(&line.file);
-        catalog.frame(Frame::Named(NamedFrame { name, module, file, line: line.line, address, inlined }))
+        let name = catalog.frame_strings.intern_lossy(symbol);
+        let file = catalog.frame_strings.intern_lossy(&line.file);
+        catalog.frame(Frame::Named(NamedFrame {
+            name,
+            module,
+            file,
+            line: line.line,
+            address,
+            inlined,
+            ..NamedFrame::default()
+        }))
     }
 
     fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) {
@@ -198,7 +210,7 @@ impl Reader {
         self.stack.clear();
         let frames = &self.frames[worker];
         self.stack.extend(numbers.iter().map(|&number| frames[number as usize]));
-        for at in (0..self.stack.len()).filter(|_| self.needs_context) {
+        for at in (0..self.stack.len()).rev().filter(|_| self.needs_context) {
             let frame = |at: usize| numbers.get(at).map(|&number| catalog[self.frames[worker][number as usize]]);
             let in_kernel = |frame: Frame| catalog[frame.module()].is_kernel();
             let corrected = match catalog[self.stack[at]] {
@@ -208,11 +220,14 @@ impl Reader {
                     Frame::Address { module, address: address.saturating_sub(1) }
                 }
                 // perf calls the enclosing function inlined too, when its name in DWARF is not its symbol's.
-                Frame::Named(named)
-                    if named.inlined
-                        && !matches!(frame(at + 1), Some(Frame::Named(outer)) if outer.address == named.address) =>
-                {
-                    Frame::Named(NamedFrame { inlined: false, ..named })
+                Frame::Named(named) if named.inlined => {
+                    match catalog[*self.stack.get(at + 1).unwrap_or(&self.stack[at])] {
+                        // An inlined frame's line does not name its module, which is that of the frame around it.
+                        Frame::Named(outer) if outer.address == named.address && at + 1 < self.stack.len() => {
+                            Frame::Named(NamedFrame { module: outer.module, ..named })
+                        }
+                        _ => Frame::Named(NamedFrame { inlined: false, ..named }),
+                    }
                 }
                 _ => continue,
             };

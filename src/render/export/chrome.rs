@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::thread_title;
 use crate::model::{Amount, Result, Unit};
-use crate::profile::Profile;
+use crate::profile::{EntryId, Profile};
 use crate::render::object;
 
 struct Writer<'a> {
@@ -13,6 +13,14 @@ struct Writer<'a> {
     /// The process and number of the current track.
     pid: u32,
     tid: u32,
+}
+
+/// A frame of a flame chart that has not ended yet.
+struct Open {
+    entry: EntryId,
+    since: u64,
+    /// Of the samples before it.
+    weight_before: u64,
 }
 
 fn microseconds(nanoseconds: u64) -> Amount {
@@ -27,7 +35,7 @@ impl Writer<'_> {
 
     fn start_track(&mut self, pid: Option<u32>, name: String) -> Result<()> {
         self.pid = pid.unwrap_or(1);
-        self.tid = self.tid + 1;
+        self.tid += 1;
         self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: object! { name: name } })
     }
 
@@ -51,8 +59,8 @@ impl Writer<'_> {
         let mut gaps: Vec<_> = samples.windows(2).map(|pair| time(pair[1]) - time(pair[0])).collect();
         gaps.sort_unstable();
         let usual_gap = gaps.get(gaps.len() / 2).copied().filter(|&gap| gap > 0);
-        // For each frame that is open, outermost first: its function, and the time and the weight so far at its start.
-        let mut open = Vec::<(u32, u64, u64)>::new();
+        // Outermost first.
+        let mut open = Vec::<Open>::new();
         let mut end = 0u64;
         let mut weight = 0;
         for (position, sample) in samples.iter().map(|&index| Some(profile.sample(index))).chain([None]).enumerate() {
@@ -66,23 +74,20 @@ impl Writer<'_> {
             // A timer's jitter is no pause.
             let start =
                 sample.map(|sample| sample.time).filter(|&time| time > end.saturating_add(length / 2)).unwrap_or(end);
-            let stack = sample.map_or(&[][..], |sample| profile.tables.stack(sample.stack));
+            let stack = sample.map_or(&[][..], |sample| profile.tables.spelt_stack(sample.stack));
             let shared = open
                 .iter()
                 .zip(stack.iter().rev())
-                .take_while(|(frame, function)| frame.0 == **function && start == end)
+                .take_while(|(frame, entry)| frame.entry == **entry && start == end)
                 .count();
-            for (function, since, weight_then) in open.split_off(shared) {
-                self.slice(
-                    "sample",
-                    profile.tables.label(function),
-                    (since, end),
-                    object! { weight: profile.unit().amount(weight - weight_then) },
-                )?;
+            for frame in open.split_off(shared) {
+                let args = object! { weight: profile.unit().amount(weight - frame.weight_before) };
+                self.slice("sample", profile.tables.entries.name(frame.entry), (frame.since, end), args)?;
             }
-            open.extend(stack.iter().rev().skip(shared).map(|&function| (function, start, weight)));
+            let opened = stack.iter().rev().skip(shared);
+            open.extend(opened.map(|&entry| Open { entry, since: start, weight_before: weight }));
             end = start.saturating_add(length);
-            weight = weight + own;
+            weight += own;
         }
         Ok(())
     }
@@ -106,7 +111,7 @@ pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
             for index in spans {
                 let span = profile.sample(index);
                 let stack: Vec<_> =
-                    profile.stack_of(index).iter().map(|&function| profile.tables.label(function)).collect();
+                    profile.spelt_stack_of(index).iter().map(|&entry| profile.tables.entries.name(entry)).collect();
                 writer.slice(
                     "span",
                     &profile.tables.strings[span.name],

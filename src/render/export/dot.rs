@@ -23,10 +23,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
         out,
         "  node [shape=box, style=\"filled,rounded\", fontname=Helvetica];\n  edge [fontname=Helvetica, fontsize=10];"
     )?;
-    let mut is_shown = vec![false; profile.tables.functions.len()];
+    let mut is_shown = vec![false; profile.tables.entries.len()];
     for row in profile.functions().iter().filter(|row| row.total_weight() >= least) {
-        is_shown[row.function as usize] = true;
-        let letters: Vec<_> = row.name().chars().take(LINE_CHARS * 80).collect();
+        is_shown[row.row.index()] = true;
+        let letters: Vec<_> = row.label().chars().take(LINE_CHARS * 80).collect();
         let lines: Vec<_> = letters.chunks(LINE_CHARS).map(|line| quoted(&line.iter().collect::<String>())).collect();
         let label = format!("{}{}", lines[..lines.len().min(4)].join("\\n"), if lines.len() > 4 { "..." } else { "" });
         let own = figure(row.self_weight());
@@ -36,12 +36,14 @@ pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
         writeln!(
             out,
             "  f{} [label=\"{label}\\nself {own}\\ntotal {all}\", tooltip=\"{}\", fillcolor=\"{colour}\"];",
-            row.function,
+            row.row.0,
             lines.concat()
         )?;
     }
-    for ((caller, callee), weight) in profile.calls() {
-        if is_shown[caller as usize] && is_shown[callee as usize] && weight >= least / 5 {
+    for (call, weight) in profile.calls() {
+        let caller = call.caller.index();
+        let callee = call.callee.index();
+        if is_shown[caller] && is_shown[callee] && weight >= least / 5 {
             let width = 0.5 + percent(weight, total) / 20.0;
             writeln!(out, "  f{caller} -> f{callee} [label=\"{}\", penwidth={width:.2}];", figure(weight))?;
         }

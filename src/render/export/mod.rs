@@ -21,8 +21,10 @@ fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
     }
 }
 
-fn labels(profile: &Profile) -> impl Iterator<Item = &str> {
-    (0..profile.tables.functions.len() as u32).map(|function| profile.tables.label(function))
+/// By entry.
+fn names(profile: &Profile) -> impl Iterator<Item = &str> {
+    let entries = &profile.tables.entries;
+    entries.ids().map(|entry| entries.name(entry))
 }
 
 /// One sampled profile for each thread, in time order.
@@ -39,7 +41,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             unit: unit_name,
             startValue: 0,
             endValue: unit.amount(profile.sum(samples).weight),
-            samples: streamed(runs().map(|run| streamed(profile.stack_of(run[0]).iter().rev()))),
+            samples: streamed(runs().map(|run| streamed(profile.spelt_stack_of(run[0]).iter().rev().map(|entry| entry.0)))),
             weights: streamed(runs().map(|run| unit.amount(profile.sum(run).weight))),
         }
     });
@@ -53,17 +55,18 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     }
     let schema = "https://www.speedscope.app/file-format-schema.json";
     let exporter = concat!("trace@", env!("CARGO_PKG_VERSION"));
-    let shared = object! { frames: streamed(labels(profile).map(|name| object! { name: name })) };
+    let shared = object! { frames: streamed(names(profile).map(|name| object! { name: name })) };
     write_json(out, &File { schema, exporter, shared, profiles: streamed(profiles) })
 }
 
 /// One event for each distinct stack. gprof2dot ignores the `unit`, which is for reading the file back.
 pub fn write_gprof2dot(out: &mut dyn Write, profile: &Profile) -> Result<()> {
-    let weighed = (0..).zip(profile.stack_weights()).filter(|(_, weight)| *weight > 0);
-    let events = weighed.map(
-        |(stack, weight)| object! { callchain: profile.tables.stack(stack), cost: [profile.unit().amount(weight)] },
-    );
-    let functions = streamed(labels(profile).map(|name| object! { name: name }));
+    let weighed = profile.stack_weights().filter(|&(_, weight)| weight > 0);
+    let events = weighed.map(|(stack, weight)| {
+        let entries = profile.tables.spelt_stack(stack).iter().map(|entry| entry.0);
+        object! { callchain: streamed(entries), cost: [profile.unit().amount(weight)] }
+    });
+    let functions = streamed(names(profile).map(|name| object! { name: name }));
     write_json(
         out,
         &object! { version: 0, unit: profile.unit().name(), functions: functions, events: streamed(events) },

@@ -9,8 +9,8 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use crate::model::{Error, ErrorKind, NO_CPU, Result, StrId};
-use crate::profile::Profile;
+use crate::model::{Error, Map, NO_CPU, Result};
+use crate::profile::{NamedStackId, Profile};
 
 pub const TABLES: [&str; 3] = ["events", "stacks", "frames"];
 const GROUP_ROWS: usize = 1 << 20;
@@ -18,7 +18,7 @@ const GROUP_ROWS: usize = 1 << 20;
 /// A column, as its value in each row. Numbers and texts may be null.
 enum Column<'a> {
     Number(&'a dyn Fn(usize) -> Option<u64>),
-    Text(&'a dyn Fn(usize) -> StrId),
+    Text(&'a dyn Fn(usize) -> &'a str),
     Flag(&'a dyn Fn(usize) -> bool),
 }
 use Column::{Flag, Number, Text};
@@ -28,21 +28,24 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
     let samples = profile.counted();
     let sample = |row: usize| profile.sample(samples[row]);
-    let thread = |row| tables.threads[sample(row).thread as usize];
+    let thread = |row| tables[sample(row).thread];
     let events = [
         ("time_ns", Number(&|row| profile.extent.filter(|_| !profile.weight().is_heap()).map(|_| sample(row).time))),
-        ("event", Text(&|row| sample(row).name)),
+        ("event", Text(&|row| &tables.strings[sample(row).name])),
         ("pid", Number(&|row| thread(row).pid.map(u64::from))),
         ("thread_id", Number(&|row| Some(thread(row).id).filter(|&id| id != 0))),
-        ("thread_name", Text(&|row| thread(row).name)),
+        ("thread_name", Text(&|row| &tables.strings[thread(row).name])),
         ("cpu", Number(&|row| Some(sample(row).cpu).filter(|&cpu| cpu != NO_CPU).map(u64::from))),
-        ("stack_id", Number(&|row| Some(sample(row).stack.into()))),
+        ("stack_id", Number(&|row| Some(sample(row).stack.0.into()))),
         ("hits", Number(&|row| Some(sample(row).hits))),
         ("weight", Number(&|row| Some(sample(row).weight))),
     ];
-    let steps = (0..tables.stacks.len() as u32)
-        .flat_map(|stack| (0u32..).zip(tables.stack(stack)).map(move |(depth, &frame)| [stack, depth, frame]));
-    let steps: Vec<_> = steps.collect();
+    let mut steps = Vec::new();
+    for stack in 0..tables.stack_count() as u32 {
+        let entries = (0u32..).zip(tables.spelt_stack(NamedStackId(stack)));
+        steps.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
+    }
+    let described = profile.described_frames();
     let stacks = [
         ("stack_id", Number(&|row| Some(steps[row][0].into()))),
         ("depth", Number(&|row| Some(steps[row][1].into()))),
@@ -50,17 +53,17 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
     ];
     let frames = [
         ("frame_id", Number(&|row| Some(row as u64))),
-        ("name", Text(&|row| tables.functions[row].label)),
-        ("file", Text(&|row| tables.functions[row].file)),
-        ("line", Number(&|row| Some(tables.functions[row].line.into()).filter(|&line| line > 0))),
-        ("module", Text(&|row| tables.functions[row].module)),
-        ("address", Number(&|row| Some(tables.functions[row].address))),
-        ("inlined", Flag(&|row| tables.functions[row].inlined)),
+        ("name", Text(&|row| described[row].name)),
+        ("file", Text(&|row| described[row].file)),
+        ("line", Number(&|row| Some(described[row].line.into()).filter(|&line| line > 0))),
+        ("module", Text(&|row| described[row].module_path())),
+        ("address", Number(&|row| Some(described[row].address))),
+        ("inlined", Flag(&|row| described[row].is_inlined)),
     ];
-    let all = [(&events[..], samples.len()), (&stacks, steps.len()), (&frames, tables.functions.len())];
+    let all = [(&events[..], samples.len()), (&stacks, steps.len()), (&frames, described.len())];
     let written =
         files.into_iter().zip(all).try_for_each(|(file, (columns, rows))| write_table(file, profile, columns, rows));
-    written.map_err(|error| Error::new(ErrorKind::Output, format!("cannot write the output: {error}")))
+    written.map_err(|error| Error::output(std::io::Error::other(error)))
 }
 
 fn write_table(
@@ -84,8 +87,8 @@ fn write_table(
     let properties =
         WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(about.into()));
     let mut writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?;
-    let strings = &profile.tables.strings;
-    let texts: Vec<_> = (0..strings.len() as u32).map(|id| ByteArray::from(&strings[StrId(id)])).collect();
+    // Rows that have the same text share one copy of it.
+    let mut texts: Map<&str, ByteArray> = Map::default();
     for range in (0..rows).step_by(GROUP_ROWS).map(|start| start..rows.min(start + GROUP_ROWS)) {
         let mut group = writer.next_row_group()?;
         for (_, column) in columns {
@@ -96,9 +99,9 @@ fn write_table(
                     chunk.typed::<Int64Type>().write_batch(&values, Some(&levels), None)?
                 }
                 Text(value) => {
-                    let (values, levels) = with_levels(
-                        rows.map(value).map(|id| (id != StrId::default()).then(|| texts[id.index()].clone())),
-                    );
+                    let mut shared = |text| texts.entry(text).or_insert_with(|| text.into()).clone();
+                    let (values, levels) =
+                        with_levels(rows.map(value).map(|text| (!text.is_empty()).then(|| shared(text))));
                     chunk.typed::<ByteArrayType>().write_batch(&values, Some(&levels), None)?
                 }
                 Flag(value) => {

@@ -6,7 +6,8 @@ use prost::Message;
 
 use crate::model::pprof::{self, Label, Line, Location, Mapping, ValueType};
 use crate::model::{Error, Interner, Map, Result, Slices, StrId, Strings, Unit, Weight};
-use crate::profile::{Function, Profile};
+use crate::profile::{Described, EntryId, NamedStackId, Profile};
+use crate::symbols::build_id;
 
 /// The name and unit of each column. The last is the weight.
 fn columns(profile: &Profile) -> Vec<(String, &str)> {
@@ -41,19 +42,20 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let mut file = pprof::Profile::default();
     file.sample_type = columns.iter().map(|(name, unit)| ValueType { name: text(name), unit: text(unit) }).collect();
     file.default_sample_type = file.sample_type[columns.len() - 1].name;
-    file.duration_nanos = profile.extent.map_or(0, |extent| extent.length().try_into().unwrap_or(0));
     let [thread_key, tid_key] = ["thread", "tid"].map(&mut text);
+    describe_run(&mut file, profile, &mut strings);
+    let frames = profile.described_frames();
 
     // A location is a function with those that are inlined into it there.
     let mut locations = Slices::default();
-    let mut location_ids = |stack: u32| -> Vec<u64> {
-        let places = tables.stack(stack).split_inclusive(|&function| !tables.functions[function as usize].inlined);
+    let mut location_ids = |stack: NamedStackId| -> Vec<u64> {
+        let places = tables.spelt_stack(stack).split_inclusive(|entry| !frames[entry.index()].is_inlined);
         places.map(|place| u64::from(locations.intern(place)) + 1).collect()
     };
     let mut places = Map::default();
     for (index, sample) in profile.series.samples.iter().enumerate() {
         let place = *places.entry((sample.stack, sample.thread)).or_insert_with(|| {
-            let thread = tables.threads[sample.thread as usize];
+            let thread = tables[sample.thread];
             let name = Label { key: thread_key, text: thread.name.0.into(), number: 0 };
             let label = [name, Label { key: tid_key, text: 0, number: thread.id as i64 }]
                 .into_iter()
@@ -80,7 +82,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
                 .ok_or_else(|| Error::input("a weight is more than pprof's 63 bits can hold"))?;
         }
     }
-    describe_locations(&mut file, profile, &locations);
+    describe_locations(&mut file, &frames, &locations, &mut strings);
     file.string_table = (0..strings.len() as u32).map(|id| strings[StrId(id)].into()).collect();
     let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
     packed.write_all(&file.encode_to_vec())?;
@@ -88,39 +90,79 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     Ok(())
 }
 
-fn describe_locations(file: &mut pprof::Profile, profile: &Profile, locations: &Slices<u32>) {
+fn describe_run(file: &mut pprof::Profile, profile: &Profile, strings: &mut Strings) {
+    let run = &profile.run;
+    let signed = |number: u64| i64::try_from(number).unwrap_or(0);
+    file.time_nanos = run.started.map_or(0, signed);
+    file.duration_nanos = signed(run.duration);
+    let mut text = |text: &str| i64::from(strings.intern(text).0);
+    // pprof merges only profiles with the same kind of period, so there is always one.
+    let own = file.sample_type.last().copied();
+    let stated = run.sampling.as_ref().map(|stated| ValueType { name: text(&stated.name), unit: text(&stated.unit) });
+    file.period_type = stated.or(own);
+    file.period = match &run.sampling {
+        Some(stated) => signed(stated.period),
+        None if *profile.weight() == Weight::Period => signed(profile.total() / profile.hits().max(1)),
+        None => 0,
+    };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FunctionKey {
+    name: StrId,
+    file: StrId,
+    start_line: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct MappingKey {
+    path: StrId,
+    build_id: StrId,
+}
+
+fn describe_locations(
+    file: &mut pprof::Profile,
+    frames: &[Described<'_>],
+    locations: &Slices<EntryId>,
+    strings: &mut Strings,
+) {
     let mut functions = Interner::default();
-    let mut modules = Interner::default();
+    let mut mappings = Interner::default();
     for index in 0..locations.len() {
-        let frames: Vec<&Function> =
-            locations.get(index).iter().map(|&function| &profile.tables.functions[function as usize]).collect();
-        let line = |frame: &&Function| Line {
-            function_id: u64::from(functions.intern((frame.label, frame.file))) + 1,
-            line: frame.line.into(),
-        };
-        let line = frames.iter().map(line).collect();
-        let outer = frames[frames.len() - 1];
-        file.location.push(Location {
-            id: index as u64 + 1,
-            mapping_id: u64::from(modules.intern(outer.module)) + 1,
-            address: outer.address,
-            line,
-        });
+        let mut location = Location { id: index as u64 + 1, ..Location::default() };
+        for frame in locations.get(index).iter().map(|entry| &frames[entry.index()]) {
+            // pprof has one file for a function and its lines.
+            let start_line = if frame.file == frame.declared_file { frame.declared_line } else { 0 };
+            let function =
+                FunctionKey { name: strings.intern(frame.name), file: strings.intern(frame.file), start_line };
+            location
+                .line
+                .push(Line { function_id: u64::from(functions.intern(function)) + 1, line: frame.line.into() });
+        }
+        if let Some(outer) = locations.get(index).last().map(|entry| &frames[entry.index()]) {
+            let build_id = outer.module.map(|module| build_id::hex(&module.build_id)).unwrap_or_default();
+            let mapping = MappingKey { path: strings.intern(outer.module_path()), build_id: strings.intern(&build_id) };
+            location.mapping_id = u64::from(mappings.intern(mapping)) + 1;
+            location.address = outer.address;
+        }
+        file.location.push(location);
     }
     // Without a system name, pprof does not shorten a name as it would a mangled one.
-    let function = |(id, (name, file)): (u64, &(StrId, StrId))| pprof::Function {
+    let function = |(id, key): (u64, &FunctionKey)| pprof::Function {
         id,
-        name: name.0.into(),
+        name: key.name.0.into(),
         system_name: 0,
-        filename: file.0.into(),
+        filename: key.file.0.into(),
+        start_line: key.start_line.into(),
     };
     file.function = (1..).zip(functions.iter()).map(function).collect();
-    let mapping = |(id, path): (u64, &StrId)| Mapping {
+    let mapping = |(id, key): (u64, &MappingKey)| Mapping {
         id,
         memory_limit: u64::MAX,
-        filename: path.0.into(),
+        filename: key.path.0.into(),
+        build_id: key.build_id.0.into(),
         has_functions: true,
         ..Mapping::default()
     };
-    file.mapping = (1..).zip(modules.iter()).map(mapping).collect();
+    file.mapping = (1..).zip(mappings.iter()).map(mapping).collect();
 }

@@ -3,29 +3,29 @@
 use std::io::Write;
 
 use crate::model::{NO_CPU, Result, Unit, Weight, seconds};
-use crate::profile::Profile;
+use crate::profile::{Described, Profile};
 use crate::render::text::clean;
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
     let unit = profile.unit();
-    let line = |function: &crate::profile::Function| {
-        let module = match &tables.strings[function.module] {
-            _ if function.inlined => "inlined",
+    let line = |frame: &Described<'_>| {
+        let module = match frame.module_path() {
+            _ if frame.is_inlined => "inlined",
             "" => "[unknown]",
             path => path,
         };
         // Readers take an offset off the name, so there is always one to take.
-        format!("\t{:16x} {}+0x0 ({})\n", function.address, clean(&tables.strings[function.label]), clean(module))
+        format!("\t{:16x} {}+0x0 ({})\n", frame.address, clean(frame.name), clean(module))
     };
-    let lines: Vec<_> = tables.functions.iter().map(line).collect();
+    let lines: Vec<_> = profile.described_frames().iter().map(line).collect();
     let mut samples = profile.counted();
     samples.sort_by_key(|&index| profile.sample(index).time);
     for index in samples {
         let sample = profile.sample(index);
-        let thread = tables.threads[sample.thread as usize];
+        let thread = tables[sample.thread];
         // An OSv thread's address is no thread id.
-        let tid = if thread.is_address { u64::from(sample.thread) + 1 } else { thread.id };
+        let tid = if thread.is_address { u64::from(sample.thread.0) + 1 } else { thread.id };
         let name = Some(clean(&tables.strings[thread.name]))
             .filter(|name| !name.trim().is_empty())
             .unwrap_or("[unknown]".into());
@@ -46,7 +46,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             sample.weight,
             clean(&event)
         )?;
-        profile.stack_of(index).iter().try_for_each(|&function| out.write_all(lines[function as usize].as_bytes()))?;
+        profile.spelt_stack_of(index).iter().try_for_each(|entry| out.write_all(lines[entry.index()].as_bytes()))?;
         writeln!(out)?;
     }
     Ok(())

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::Bins;
-use crate::model::{Map, StrId, Weight};
-use crate::profile::{Comparison, Outline, Profile};
+use crate::model::{Map, StrId, Weight, gcd};
+use crate::profile::{Comparison, EntryId, Outline, Profile, ThreadRef};
 use crate::render::text::clean;
 
 /// Samples that the page need not tell apart.
@@ -12,7 +12,7 @@ use crate::render::text::clean;
 struct Key {
     /// Nanoseconds into the timeline: exact for a span, and otherwise the start of a step.
     time: u64,
-    thread: u32,
+    thread: ThreadRef,
     node: u32,
     /// A span's name, the power of two that a block's size rounds up to, or 1 for the later side of a comparison.
     tag: u32,
@@ -27,7 +27,7 @@ impl Rows {
         let bins = bins.filter(|_| *profile.weight() != Weight::Peak);
         let row = |index: u32| {
             let sample = profile.sample(index);
-            let node = outline.ends[sample.stack as usize];
+            let node = outline.ends[sample.stack.index()];
             let is_span = sample.is_span && bins.is_some();
             let time = bins.map_or(0, |bins| {
                 if is_span { sample.time } else { bins.start_of(bins.index(sample.time)) }.saturating_sub(bins.start)
@@ -48,8 +48,8 @@ impl Rows {
         rows.dedup_by(|next, kept| {
             let merges = next.0 == kept.0 && !next.0.is_span;
             if merges {
-                kept.1 = kept.1 + next.1;
-                kept.2 = kept.2 + next.2;
+                kept.1 += next.1;
+                kept.2 += next.2;
             }
             merges
         });
@@ -72,62 +72,66 @@ pub struct Thread {
     argument: String,
 }
 
-pub struct Columns<'p> {
-    profile: &'p Profile,
+pub struct Columns {
     pub bytes: Vec<u8>,
     /// What the columns refer to, numbered in order of first use, which compresses best.
     pub names: Vec<String>,
     pub threads: Vec<Thread>,
     pub span_names: Vec<String>,
-    name_numbers: Vec<Option<u32>>,
-    thread_numbers: Vec<u32>,
-    span_numbers: Map<u32, u32>,
+    /// Each profile has tables of its own, so these go by text.
+    name_numbers: Map<String, u32>,
+    thread_numbers: Map<String, u32>,
+    span_numbers: Map<String, u32>,
 }
 
-impl<'p> Columns<'p> {
-    /// For profiles that share the tables of this one.
-    pub fn new(profile: &'p Profile) -> Self {
-        let tables = &profile.tables;
-        let mut threads = Vec::<Thread>::new();
-        let mut by_argument = Map::default();
-        let number = |thread: &crate::profile::ThreadInfo| {
-            let name = clean(&tables.strings[thread.name]).into_owned();
-            let (argument, label) = if thread.id == 0 {
-                (name.clone(), name)
-            } else {
-                (thread.id_text(), format!("{name} ({})", thread.id_text()))
-            };
-            let number = *by_argument.entry(argument.clone()).or_insert(threads.len());
-            // A thread that was renamed has one lane, under its last name.
-            match threads.get_mut(number) {
-                Some(known) => known.label = label,
-                None => threads.push(Thread { label, argument }),
-            }
-            number as u32
-        };
-        let thread_numbers = tables.threads.iter().map(number).collect();
-        let names = vec!["All".to_owned(), "[...]".to_owned()];
-        let name_numbers = vec![None; tables.functions.len()];
+/// The place of `text` in `texts`, to which it is added if it is new.
+fn number_of(text: &str, texts: &mut Vec<String>, numbers: &mut Map<String, u32>) -> u32 {
+    if let Some(&known) = numbers.get(text) {
+        return known;
+    }
+    numbers.insert(text.to_owned(), texts.len() as u32);
+    texts.push(clean(text).into_owned());
+    texts.len() as u32 - 1
+}
+
+impl Columns {
+    pub fn new() -> Self {
         Self {
-            profile,
             bytes: Vec::new(),
-            names,
-            threads,
+            names: vec!["All".to_owned(), "[...]".to_owned()],
+            threads: Vec::new(),
             span_names: Vec::new(),
-            name_numbers,
-            thread_numbers,
+            name_numbers: Map::default(),
+            thread_numbers: Map::default(),
             span_numbers: Map::default(),
         }
     }
 
-    pub fn name_of(&self, function: u32) -> Option<u32> {
-        self.name_numbers[function as usize]
+    pub fn name_of(&self, label: &str) -> Option<u32> {
+        self.name_numbers.get(label).copied()
+    }
+
+    /// By each of the profile's threads, its lane.
+    fn lanes(&mut self, profile: &Profile) -> Vec<u32> {
+        let mut lanes = Vec::new();
+        for thread in profile.tables.threads.iter() {
+            let name = clean(&profile.tables.strings[thread.name]).into_owned();
+            let argument = if thread.id == 0 { name.clone() } else { thread.id_text() };
+            let label = if thread.id == 0 { name } else { format!("{name} ({argument})") };
+            let lane = *self.thread_numbers.entry(argument.clone()).or_insert(self.threads.len() as u32);
+            // A thread that was renamed has one lane, under its last name.
+            match self.threads.get_mut(lane as usize) {
+                Some(known) => known.label = label,
+                None => self.threads.push(Thread { label, argument }),
+            }
+            lanes.push(lane);
+        }
+        lanes
     }
 
     fn column(&mut self, values: impl ExactSizeIterator<Item = u64> + Clone) -> Place {
-        let divisor = values
-            .clone()
-            .try_fold(0, |divisor, value| Some(crate::profile::gcd(value, divisor)).filter(|&divisor| divisor != 1));
+        let divisor =
+            values.clone().try_fold(0, |divisor, value| Some(gcd(value, divisor)).filter(|&divisor| divisor != 1));
         let place = Place(self.bytes.len(), values.len(), divisor.unwrap_or(1).max(1));
         values.for_each(|value| {
             prost::encoding::encode_varint(if place.2 == 1 { value } else { value / place.2 }, &mut self.bytes)
@@ -136,29 +140,25 @@ impl<'p> Columns<'p> {
     }
 
     /// Appends the columns of one profile, and returns their places.
-    pub fn add(&mut self, outline: &Outline, Rows(rows): &Rows) -> BTreeMap<&'static str, Place> {
-        let tables = &self.profile.tables;
-        let mut name = |function: u32| match function {
+    pub fn add(&mut self, profile: &Profile, outline: &Outline, Rows(rows): &Rows) -> BTreeMap<&'static str, Place> {
+        let lanes = self.lanes(profile);
+        let mut known = vec![None; profile.tables.entries.len()];
+        let mut name = |row: EntryId| match row {
             Outline::ROOT => 0,
             Outline::ELIDED => 1,
-            _ => *self.name_numbers[function as usize].get_or_insert_with(|| {
-                self.names.push(clean(tables.label(function)).into_owned());
-                self.names.len() as u32 - 1
-            }),
+            _ => *known[row.index()]
+                .get_or_insert_with(|| number_of(profile.label(row), &mut self.names, &mut self.name_numbers)),
         };
         let functions: Vec<_> = outline.nodes.iter().map(|node| u64::from(name(node.1))).collect();
         let mut tag = |key: &Key| match key.is_span {
             false => u64::from(key.tag) * 2,
             true => {
-                let number = *self.span_numbers.entry(key.tag).or_insert_with(|| {
-                    self.span_names.push(clean(&tables.strings[StrId(key.tag)]).into_owned());
-                    self.span_names.len() as u32 - 1
-                });
-                u64::from(number) * 2 + 1
+                let name = &profile.tables.strings[StrId(key.tag)];
+                u64::from(number_of(name, &mut self.span_names, &mut self.span_numbers)) * 2 + 1
             }
         };
         let tags: Vec<_> = rows.iter().map(|row| tag(&row.0)).collect();
-        let threads: Vec<_> = rows.iter().map(|row| u64::from(self.thread_numbers[row.0.thread as usize])).collect();
+        let threads: Vec<_> = rows.iter().map(|row| u64::from(lanes[row.0.thread.index()])).collect();
         let before = |at: usize| at.checked_sub(1);
         let nodes = &outline.nodes;
         let all_rows = 0..rows.len();

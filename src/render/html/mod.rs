@@ -10,7 +10,7 @@ use columns::{Columns, Rows};
 use super::object;
 use super::text::{clean, duration, percent};
 use crate::analysis::Bins;
-use crate::model::{Result, Unit, Warning, Weight};
+use crate::model::{Result, Set, Unit, Warning, Weight};
 use crate::profile::{Comparison, Outline, Profile, SMALL_SHARE};
 
 const PAGE: &str = include_str!("page/page.html");
@@ -47,7 +47,7 @@ pub struct About {
     pub starts_at_zero: bool,
 }
 
-/// A page on `profiles`, which share their tables. It opens on the first.
+/// A page on `profiles`, which are views of one recording. It opens on the first.
 pub fn write_report(out: &mut dyn Write, about: &About, profiles: &[Profile]) -> Result<()> {
     write_page(out, about, profiles, None)
 }
@@ -82,7 +82,7 @@ fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparis
         .iter()
         .map(|bins| format!("Time is in steps of {}, so a range starts and ends on one.", duration(bins.width)))
         .collect();
-    let mut columns = Columns::new(first);
+    let mut columns = Columns::new();
     let mut series = Vec::new();
     for ((profile, outline), rows) in profiles.iter().zip(&outlines).zip(&rows) {
         if outline.elided_weight > 0 {
@@ -94,12 +94,16 @@ fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparis
                 percent(outline.elided_weight, profile.total())
             ));
         }
-        series.push(object! { choices: choices(profile, comparison.is_some()), columns: columns.add(outline, rows) });
+        series.push(
+            object! { choices: choices(profile, comparison.is_some()), columns: columns.add(profile, outline, rows) },
+        );
     }
     let warning =
         |warning: &Warning| object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() };
+    let mut said = Set::default();
+    let warnings = profiles.iter().flat_map(Profile::warnings).filter(|warning| said.insert(warning.message()));
     let noise = comparison.map(|comparison| {
-        let real = comparison.changes().into_iter().filter_map(|change| Some((columns.name_of(change.function)?, [!change.own.is_noise, !change.total.is_noise])));
+        let real = comparison.changes().into_iter().filter_map(|change| Some((columns.name_of(change.label())?, [!change.own.is_noise, !change.total.is_noise])));
         object! { scale: comparison.scale, bar: comparison.bar, variances: comparison.variances(), isReal: real.collect::<std::collections::BTreeMap<_, _>>() }
     });
     let description = object! {
@@ -111,7 +115,7 @@ fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparis
         spanNames: &columns.span_names,
         series: series,
         comparison: noise,
-        warnings: first.warnings().iter().map(warning).collect::<Vec<_>>(),
+        warnings: warnings.map(warning).collect::<Vec<_>>(),
         notes: notes,
     };
     let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(3));

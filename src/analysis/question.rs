@@ -1,0 +1,161 @@
+//! Which events to count and by what weight, and the rows that answer that for one input.
+
+use std::sync::Arc;
+
+use super::heap::{Heap, HeapResult};
+use super::outcome::what_is_lacking;
+use super::weigher::{Weighed, Weigher};
+use super::{AllocatorModel, Bins, Detail, Feed, Filter, HeapFacts, HeapRow, Outcome, Player};
+use crate::model::{AnalysisNotice, Conventions, Emptiness, Error, Layer, Result, Unit, Weight};
+
+/// All of a view that bears on events rather than on stacks.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Question {
+    pub filter: Filter,
+    /// `None` for the input's own.
+    pub weight: Option<Weight>,
+    pub detail: Detail,
+    pub heap: HeapOptions,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HeapOptions {
+    /// Count allocations whatever the input's own weight is.
+    pub always: bool,
+    /// Take OSv's allocations from the allocators below `malloc`, as `trace.py` does.
+    pub from_allocators: bool,
+    pub model: Option<AllocatorModel>,
+    /// Follow live bytes through time.
+    pub binning: Option<Binning>,
+}
+
+/// How to divide a heap's time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Binning {
+    AtMost(u64),
+    /// In round widths, as finely as the number of sites allows.
+    Round,
+}
+
+/// What some rows' stacks are the stacks of, which decides what is stripped from them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Events,
+    Allocations,
+    /// Allocations as `trace.py` shows them: stripped through `malloc` and no further.
+    AllocatorCalls,
+}
+
+/// One input's weights by recorded stack.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    pub weighed: Weighed,
+    pub purpose: Purpose,
+    /// For a weight of the heap, one for each row.
+    pub heap_rows: Arc<Vec<HeapRow>>,
+    pub heap_facts: HeapFacts,
+    pub outcome: Outcome,
+    /// What to say if there turns out to be nothing.
+    pub lacking: Emptiness,
+}
+
+impl Question {
+    /// Whether the events have to be seen twice.
+    pub fn needs_preview(&self) -> bool {
+        self.filter.slice.needs_end() || self.heap.binning.is_some()
+    }
+
+    /// What is counted in an input with these conventions.
+    pub fn weight_for(&self, conventions: &Conventions) -> Weight {
+        match &self.weight {
+            Some(weight) => weight.clone(),
+            None if self.heap.always => Weight::Requested,
+            None if self.filter.picks_spans() => Weight::Duration,
+            None => conventions.default_weight.clone(),
+        }
+    }
+
+    /// Refuses the choices that would make no difference to `weight`.
+    pub fn check(&self, weight: &Weight) -> Result<()> {
+        let fault = if self.filter.slower_than.is_some() && !weight.is_timed() {
+            "--slower-than picks calls and waits, so it needs a weight in time, such as duration or wait"
+        } else if !self.filter.pairs.is_empty() && *weight != Weight::Duration {
+            "--pair declares calls, which only --weight duration counts"
+        } else if self.heap.model.is_some() && !weight.is_heap() {
+            "--allocator models the sizes of blocks, so it needs a weight of the heap, such as allocated or wasted"
+        } else {
+            return Ok(());
+        };
+        Err(Error::usage(fault))
+    }
+
+    pub fn answer(&self, feed: &mut dyn Feed) -> Result<Answer> {
+        let weight = self.weight_for(feed.conventions());
+        self.check(&weight)?;
+        let player = Player::new(feed, &self.filter);
+        if weight.is_heap() { self.weigh_heap(player, weight) } else { self.weigh_events(player, weight) }
+    }
+
+    fn weigh_events(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
+        let mut weigher = Weigher::new(weight, self.detail);
+        let (catalog, mut selection) = player.run(&mut weigher)?;
+        let weighed = weigher.finish(catalog, &mut selection)?;
+        Ok(Answer {
+            lacking: what_is_lacking(&weighed.weight, catalog, None),
+            weighed,
+            purpose: Purpose::Events,
+            heap_rows: Arc::default(),
+            heap_facts: HeapFacts::default(),
+            outcome: Outcome::new(catalog, &selection),
+        })
+    }
+
+    fn weigh_heap(&self, mut player: Player<'_>, mut weight: Weight) -> Result<Answer> {
+        /// Each site may need a row in each bin.
+        const MOST_ROWS: u64 = 8_000_000;
+        let bins = match self.heap.binning {
+            None => None,
+            Some(Binning::AtMost(count)) => Some(Bins::at_most(count, player.preview()?.extent)),
+            Some(Binning::Round) => {
+                let preview = player.preview()?;
+                Some(Bins::round_to((MOST_ROWS / preview.sites.max(1) as u64).clamp(50, 2000), preview.extent))
+            }
+        };
+        let layer = if self.heap.from_allocators { Layer::Allocator } else { Layer::Caller };
+        let mut heap = Heap::new(layer, bins);
+        let (catalog, selection) = player.run(&mut heap)?;
+        let HeapResult { mut rows, uses, facts, mut warnings } = heap.finish(catalog, self.heap.model);
+        if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
+            weight = Weight::Live;
+        }
+        for (row, heap) in rows.iter_mut().zip(&uses) {
+            row.weight = heap.used.weigh(&weight).weight;
+        }
+        warnings.extend(self.note_on_sizes(&weight, &facts).filter(|_| !rows.is_empty()).map(Into::into));
+        Ok(Answer {
+            lacking: what_is_lacking(&weight, catalog, (!rows.is_empty()).then_some(&facts)),
+            weighed: Weighed {
+                rows,
+                unit: Unit::of_heap(&weight),
+                weight,
+                sampled: catalog.kinds.iter().any(|kind| kind.sampled),
+                through: None,
+                warnings,
+            },
+            purpose: if self.heap.from_allocators { Purpose::AllocatorCalls } else { Purpose::Allocations },
+            heap_rows: Arc::new(uses),
+            heap_facts: facts,
+            outcome: Outcome::new(catalog, &selection),
+        })
+    }
+
+    fn note_on_sizes(&self, weight: &Weight, facts: &HeapFacts) -> Option<AnalysisNotice> {
+        Some(match (facts.model, self.heap.model) {
+            (Some(model), _) => AnalysisNotice::ModelledSizes { allocator: model.name() },
+            (None, Some(_)) if facts.has_given_sizes => AnalysisNotice::SizesAreKnown,
+            (None, Some(_)) => AnalysisNotice::SnapshotHasNoSizes,
+            _ if *weight == Weight::Allocated && !facts.has_given_sizes => AnalysisNotice::OnlySizesAskedFor,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Errors, which stop a report, and warnings, which qualify one. Code that finds something builds a typed value, and
+//! only this folder words it.
+
+mod analysis;
+mod capture;
+mod emptiness;
+mod error;
+mod names;
+mod reading;
+mod report;
+mod warning;
+
+pub(crate) use analysis::AnalysisNotice;
+pub(crate) use capture::CaptureNotice;
+pub(crate) use emptiness::{Emptiness, Lack};
+pub use error::{Error, ErrorKind, Result};
+pub(crate) use names::{NamesNotice, WhyUnnamed};
+pub(crate) use reading::ReadingNotice;
+pub(crate) use report::ReportNotice;
+pub use warning::Warning;
+
+/// `1 stack` or `2 stacks`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few of `items`, and how many more there are.
+fn listed(items: &[String]) -> String {
+    const SHOWN: usize = 12;
+    match items.len() {
+        0 => "not named".to_owned(),
+        1..=SHOWN => items.join(", "),
+        all => format!("{} and {} more", items[..SHOWN].join(", "), all - SHOWN),
+    }
+}
+
+/// Defines an enum of things to tell the user. Each line gives a severity, the kind that JSON shows, the variant with
+/// its values, and the wording.
+macro_rules! notices {
+    (
+        $(#[$doc:meta])*
+        $name:ident {
+            $($severity:ident $kind:literal $variant:ident $({ $($field:ident: $type:ty),* })? => $wording:expr),* $(,)?
+        }
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq)]
+        pub enum $name {
+            $($variant $({ $($field: $type),* })?),*
+        }
+
+        impl From<$name> for super::Warning {
+            fn from(notice: $name) -> Self {
+                match notice {
+                    $($name::$variant $({ $($field),* })? => {
+                        Self::new(super::warning::Severity::$severity, $kind, String::from($wording))
+                    })*
+                }
+            }
+        }
+    };
+}
+use notices;

@@ -1,0 +1,90 @@
+//! Why frames have no names, and what else is wrong with stacks.
+
+use std::path::PathBuf;
+
+use super::{counted, notices};
+
+const COPY_KALLSYMS: &str = "copy /proc/kallsyms from the recorded machine, as root, and give it with --kallsyms";
+
+notices! {
+    /// What naming has to say of an input's stacks.
+    NamesNotice {
+        Warning "unnamed_frames" UnnamedFrames { module: String, percent: f64, why: WhyUnnamed } =>
+            format!("{percent:.1}% of stacks have unnamed frames in {module}: {why}"),
+        Warning "unnamed_frames" MoreUnnamedModules { count: u64 } =>
+            format!("names are also missing in {}; `trace summary` lists them all", counted(count, "more module")),
+        Warning "broken_stacks" BrokenWalks { percent: f64 } => format!(
+            "{percent:.0}% of stacks end within two frames, so the code was likely built without frame pointers; \
+             rebuild with -fno-omit-frame-pointer, or record with --call-graph dwarf"
+        ),
+        Note "unused_binary" UnusedBinary { path: PathBuf } =>
+            format!("{} is not used: no module to be named has its build id or its name", path.display()),
+    }
+}
+
+/// Why a module's frames have no names, with what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum WhyUnnamed {
+    #[error("names are turned off")]
+    TurnedOff,
+    #[error("the addresses are in no mapping, as happens when code has no frame pointers")]
+    NoMapping,
+    #[error("the recording has neither names nor offsets for them; for perf script, add -F +sym")]
+    NoOffsets,
+    #[error("the tool that wrote the recording had no names for them")]
+    UnknownToWriter,
+    #[error("it is not a file")]
+    NotAFile,
+    #[error("give the program with -e")]
+    NoProgram,
+    #[error("{} was not found; give the binary with -e, or its folder with --symbols or --symfs", .0.display())]
+    NotFound(PathBuf),
+    #[error("{}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("{} is another build: its build id is {actual}, not {recorded}; give the binary that ran with -e", path.display())]
+    OtherBuild { path: PathBuf, actual: String, recorded: String },
+    #[error(
+        "{0} is not the file that was recorded, and there is no build id to check it by; if it is the same build, \
+         give it with -e, or use --symfs /"
+    )]
+    Replaced(String),
+    #[error("{} holds only debug data; give the binary itself with -e", .0.display())]
+    OnlyDebugData(PathBuf),
+    #[error("{} has no symbols for them; install its debug package, or give its debug files with --symbols", .0.display())]
+    Stripped(PathBuf),
+    #[error("it belongs to a kernel that is not running here")]
+    OtherVdso,
+    #[error("the recorded kernel's symbols are not here; {COPY_KALLSYMS}")]
+    NoKallsyms,
+    #[error("{}: {cause}; {COPY_KALLSYMS}", path.display())]
+    UnreadableKallsyms { path: PathBuf, cause: String },
+    #[error("{} shows no addresses to this user; {COPY_KALLSYMS}", .0.display())]
+    HiddenKallsyms(PathBuf),
+    #[error("the recording is not from this boot of this kernel; {COPY_KALLSYMS}")]
+    OtherBoot,
+    #[error("the kernel's symbols do not cover them; give the same boot's with --kallsyms")]
+    OutsideKallsyms,
+    #[error("it is generated code, and no {0} was found; have the runtime write one (node --perf-basic-prof)")]
+    NoJitMap(String),
+    #[error("the runtime's map does not cover them")]
+    OutsideJitMap,
+    #[error(
+        "no source of names was found; give the kernel with -e loader.elf, or keep the .symbols file beside the trace"
+    )]
+    NoGuestNames,
+    #[error("give the kernel and each application with -e")]
+    OutsideGuestNames,
+}
+
+impl WhyUnnamed {
+    /// Whether a file was there, but is not the one that ran.
+    pub fn is_mismatch(&self) -> bool {
+        matches!(self, Self::OtherBuild { .. } | Self::Replaced(_))
+    }
+}
+
+impl serde::Serialize for WhyUnnamed {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,247 @@
+//! From a recording and a view to a profile.
+
+use std::sync::Arc;
+
+use super::groups::Grouper;
+use super::health::{UnnamedShares, Walks};
+use super::merger::Merger;
+use super::shaping::{Shaped, Weights};
+use super::suppression::Suppressor;
+use super::tables::NamedStackId;
+use super::{Grouping, Profile, Run, Sample, Series, Tables, View};
+use crate::analysis::{HeapRow, Purpose, Row, Sum, Times};
+use crate::model::{
+    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning, Weight,
+};
+use crate::recording::{Recording, not_retained};
+
+impl Recording {
+    /// The weight of each call stack that `view` picks. This does no I/O.
+    ///
+    /// # Errors
+    ///
+    /// If the view does not fit the inputs, or the recording was loaded for another view only.
+    pub fn view(&self, view: &View) -> Result<Profile> {
+        view.events.filter.slice.check()?;
+        if view.needs_debug_data() && !self.retain.debug_data {
+            return Err(not_retained());
+        }
+        let question = view.question();
+        let answer = |source| self.answer(source, &question).map_err(|error| error.within(&source.name));
+        let answers: Vec<_> = self.sources.iter().map(answer).collect::<Result<_>>()?;
+        if !view.rules.suppressions.is_empty() && answers.iter().all(|answer| answer.purpose == Purpose::Events) {
+            return Err(Error::usage("--suppress leaves out leaks, so it needs a weight of the heap, such as leaked"));
+        }
+        let strips = self.has_names && !view.rules.no_strip;
+        let mut treatments = Vec::new();
+        let weights = |(source, answer)| Weights::new(source, std::ops::Deref::deref(answer), strips, &mut treatments);
+        let all: Vec<_> = self.sources.iter().zip(&answers).map(weights).collect();
+        let shaped = Shaped::new(self, view, &all, &treatments)?;
+        let mut assembly = Assembly::new(self, view, &shaped, &all)?;
+        for weights in &all {
+            assembly.add(weights)?;
+        }
+        assembly.finish(&all)
+    }
+}
+
+struct Assembly<'a> {
+    recording: &'a Recording,
+    view: &'a View,
+    shaped: &'a Shaped,
+    tables: Tables,
+    series: Series,
+    merger: Merger,
+    unnamed: UnnamedShares,
+    warnings: Vec<Warning>,
+    /// For each source that gave nothing, why.
+    empty: Vec<String>,
+    /// The first kind of event that was sampled, to which others are added.
+    sampled_event: Option<&'a str>,
+}
+
+impl Shaped {
+    /// The rows of a source that are shown, each with its index and its stack.
+    fn kept<'a>(&self, weights: &Weights<'a>) -> impl Iterator<Item = (usize, &'a Row, NamedStackId)> {
+        let rows = weights.rows().iter().enumerate();
+        rows.filter_map(|(index, row)| Some((index, row, self.shown(self.fate(weights, row).stack?)?)))
+    }
+}
+
+impl<'a> Assembly<'a> {
+    fn new(recording: &'a Recording, view: &'a View, shaped: &'a Shaped, all: &[Weights<'_>]) -> Result<Self> {
+        let contributing: Vec<_> = all.iter().filter(|weights| shaped.kept(weights).next().is_some()).collect();
+        let first = contributing.first().copied().unwrap_or(&all[0]).answer;
+        let mut series = Series::new(first.weighed.weight.clone(), first.weighed.unit.clone());
+        series.heap_facts = first.heap_facts.clone();
+        series.sampled = first.weighed.sampled;
+        for later in contributing.iter().skip(1) {
+            series.unit = series.unit.shared_with(&later.answer.weighed.unit)?;
+            series.heap_facts.merge(&later.answer.heap_facts);
+            series.sampled |= later.answer.weighed.sampled;
+        }
+        let merges = view.events.detail.times == Times::Summed && first.purpose == Purpose::Events;
+        let most_samples = all.iter().map(|weights| weights.rows().len()).max().unwrap_or(0);
+        Ok(Self {
+            recording,
+            view,
+            shaped,
+            tables: Tables::new(recording.code.clone(), shaped.entries.clone(), shaped.stacks.clone()),
+            series,
+            merger: Merger::new(merges, most_samples),
+            unnamed: UnnamedShares::new(shaped.named.stacks.len()),
+            warnings: Vec::new(),
+            empty: Vec::new(),
+            sampled_event: None,
+        })
+    }
+
+    fn add(&mut self, weights: &Weights<'a>) -> Result<()> {
+        let Weights { source, answer, .. } = *weights;
+        let mut warnings = [&answer.outcome.warnings[..], &source.warnings, &answer.weighed.warnings].concat();
+        let first_heap_row = self.series.heap.len();
+        if answer.purpose != Purpose::Events {
+            warnings.extend(self.add_heap_rows(weights));
+        }
+        let has_weight = self.add_samples(weights, first_heap_row)?;
+        warnings.extend(self.check_stacks(weights));
+        if self.view.grouping == Grouping::Cpu && self.shaped.kept(weights).any(|(_, row, _)| row.cpu == NO_CPU) {
+            warnings.push(AnalysisNotice::NoCpus.into());
+        }
+        self.warnings.extend(warnings.into_iter().map(|warning| warning.within(&source.name)));
+        if has_weight {
+            self.note_mixed_events(weights);
+        } else {
+            self.empty.push(answer.outcome.explain_emptiness(&source.name, &self.why_empty(weights)));
+        }
+        Ok(())
+    }
+
+    /// Returns whether any of them counts for something.
+    fn add_samples(&mut self, weights: &Weights<'_>, first_heap_row: usize) -> Result<bool> {
+        let Weights { source, answer, .. } = *weights;
+        let catalog = &source.catalog;
+        let tables = &mut self.tables;
+        let mut grouper = Grouper::new(catalog, self.view.grouping, &source.name);
+        let kind_names: Vec<_> = catalog.kinds.iter().map(|kind| tables.strings.intern(&kind.name)).collect();
+        let factor = answer.weighed.unit.factor_to(&self.series.unit);
+        let can_tell = answer.heap_facts.can_tell(&answer.weighed.weight);
+        let mut heap_rows = self.series.heap[first_heap_row..].iter();
+        let mut has_weight = false;
+        for (_, row, stack) in self.shaped.kept(weights) {
+            let sum = match heap_rows.next() {
+                Some(heap) if can_tell => heap.used.weigh(&answer.weighed.weight),
+                Some(_) => Sum::default(),
+                None => Sum { weight: super::rescaled(row.weight, factor)?, hits: row.hits },
+            };
+            let name = match row.switch {
+                Some(class) => tables.strings.intern(class.off_cpu_name()),
+                None if row.name == StrId::default() => kind_names[row.kind.index()],
+                None => tables.strings.intern(&catalog.strings[row.name]),
+            };
+            let sample = Sample {
+                stack,
+                group: grouper.group(tables, row),
+                thread: grouper.thread(tables, row.thread),
+                cpu: row.cpu,
+                name,
+                is_span: row.is_span,
+                hits: sum.hits,
+                weight: sum.weight,
+                time: row.time,
+            };
+            has_weight |= sample.counts();
+            self.merger.push(sample);
+        }
+        Ok(has_weight)
+    }
+
+    /// Adds one for each row that is shown. Returns a note on the leaks that were suppressed.
+    fn add_heap_rows(&mut self, weights: &Weights<'_>) -> Option<Warning> {
+        let catalog = &weights.source.catalog;
+        let own = &weights.answer.heap_rows;
+        let suppressor = Suppressor::new(self.recording, self.view, catalog);
+        let is_suppressed = |row: &Row, heap: &HeapRow| heap.used.leaked_blocks > 0 && suppressor.matches(row.stack);
+        let is_unchanged = |(index, row, _)| {
+            let heap: &HeapRow = &own[index];
+            heap.allocator == StrId::default() && !is_suppressed(row, heap)
+        };
+        // The rows are the largest part of a heap's profile, and as a rule can be the recording's own.
+        if self.series.heap.is_empty()
+            && self.shaped.kept(weights).filter(|&one| is_unchanged(one)).count() == own.len()
+        {
+            self.series.heap = own.clone();
+            return None;
+        }
+        let rows = Arc::make_mut(&mut self.series.heap);
+        let mut bytes = 0u64;
+        for (index, row, _) in self.shaped.kept(weights) {
+            let mut heap = own[index];
+            heap.allocator = self.tables.strings.intern(&catalog.strings[heap.allocator]);
+            if is_suppressed(row, &heap) {
+                heap.used.suppress();
+                bytes = bytes.saturating_add(heap.used.suppressed);
+            }
+            rows.push(heap);
+        }
+        (bytes > 0 && self.series.weight == Weight::Leaked).then(|| AnalysisNotice::Suppressed { bytes }.into())
+    }
+
+    /// Warnings about frames without names, and about walks that look broken.
+    fn check_stacks(&mut self, weights: &Weights<'_>) -> Vec<Warning> {
+        let named = &self.shaped.named;
+        let mut walks = Walks::default();
+        for row in weights.rows() {
+            let fate = self.shaped.fate(weights, row);
+            if fate.has_frames {
+                walks.add(row.hits, fate.is_short_walk && weights.source.catalog.frame_pointer_walk);
+            }
+            if let Some(stack) = fate.stack.filter(|&stack| self.shaped.shown(stack).is_some()) {
+                self.unnamed.add(stack.index(), row.weight.max(1), named.may_lack_names[stack.index()]);
+            }
+        }
+        let symbols = |stack| named.stacks.get(stack).iter().filter_map(|&id| named.entries.facts(id).unnamed);
+        let mut warnings = super::health::warnings(self.unnamed.finish(weights.source, symbols));
+        warnings.extend(walks.warning().filter(|_| weights.answer.purpose == Purpose::Events));
+        warnings
+    }
+
+    fn note_mixed_events(&mut self, weights: &Weights<'a>) {
+        let Some((_, row, _)) = self.shaped.kept(weights).next().filter(|_| weights.answer.weighed.sampled) else {
+            return;
+        };
+        let theirs = &weights.source.catalog[row.kind].name;
+        let ours = *self.sampled_event.get_or_insert(theirs);
+        if EventName::parse(ours).bare != EventName::parse(theirs).bare {
+            self.warnings.push(AnalysisNotice::MixedEvents { ours: ours.to_owned(), theirs: theirs.clone() }.into());
+        }
+    }
+
+    fn why_empty(&self, weights: &Weights<'_>) -> Emptiness {
+        let has_stack = |row| self.shaped.fate(weights, row).stack.is_some();
+        if self.shaped.is_filtered && weights.rows().iter().any(has_stack) {
+            Emptiness::NoStackPasses
+        } else if !weights.rows().iter().all(has_stack) {
+            Emptiness::Lacks(Lack::Backtraces, weights.source.catalog.conventions.recorder)
+        } else {
+            weights.answer.lacking.clone()
+        }
+    }
+
+    fn finish(self, all: &[Weights<'_>]) -> Result<Profile> {
+        let Self { tables, mut series, merger, mut warnings, empty, .. } = self;
+        series.samples = merger.finish();
+        series.check_sums()?;
+        let mut why_empty = None;
+        if series.is_empty() {
+            why_empty = Some(empty.join("\n"));
+        } else {
+            warnings.extend(empty.into_iter().map(|reason| ReportNotice::Empty { reason }.into()));
+        }
+        let mut said = crate::model::Set::default();
+        warnings.retain(|warning| said.insert(warning.message().to_owned()));
+        let extent = all.iter().filter_map(|weights| weights.answer.outcome.extent).reduce(TimeRange::hull);
+        let run = Run::of(all.iter().map(|weights| (&weights.source.catalog, weights.answer.outcome.extent)));
+        Ok(Profile { extent, run, warnings, why_empty, ..Profile::new(tables, series) })
+    }
+}

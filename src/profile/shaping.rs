@@ -1,0 +1,170 @@
+//! The stacks of one view: named, filtered and rewritten, each distinct one once.
+
+use std::sync::Arc;
+
+use super::entries::{Entries, EntryId};
+use super::filter::{StackFilter, Verdict};
+use super::matching::Matcher;
+use super::naming::{Fate, NamedStacks};
+use super::spelling::Spelling;
+use super::strip::Treatment;
+use super::tables::NamedStackId;
+use super::{View, labels};
+use crate::analysis::{Answer, Row};
+use crate::model::{Code, Result, StackQueue, Stacks};
+use crate::recording::{Recording, Source, Wanted};
+
+/// Rewritten stacks are interned together once they have this many frames.
+const QUEUED_FRAMES: usize = 4096;
+
+/// One source's weights.
+pub struct Weights<'a> {
+    pub source: &'a Source,
+    pub answer: &'a Answer,
+    /// By kind of event, an index into the view's treatments.
+    treatments: Vec<usize>,
+}
+
+impl<'a> Weights<'a> {
+    /// Adds the treatments that its stacks need to `all`.
+    pub fn new(source: &'a Source, answer: &'a Answer, strips: bool, all: &mut Vec<Treatment>) -> Self {
+        let stripping = source.catalog.conventions.stripping;
+        let mut index_of = |from_timer| {
+            let treatment = Treatment { stripping, purpose: answer.purpose, from_timer, strips };
+            all.iter().position(|&known| known == treatment).unwrap_or_else(|| {
+                all.push(treatment);
+                all.len() - 1
+            })
+        };
+        let treatments = source.catalog.kinds.iter().map(|kind| index_of(kind.from_timer)).collect();
+        Self { source, answer, treatments }
+    }
+
+    pub fn rows(&self) -> &'a [Row] {
+        &self.answer.weighed.rows
+    }
+
+    fn treatment(&self, row: &Row) -> usize {
+        self.treatments[row.kind.index()]
+    }
+}
+
+pub struct Shaped {
+    pub named: Arc<NamedStacks>,
+    pub entries: Arc<Entries>,
+    pub stacks: Arc<Stacks<EntryId>>,
+    /// By named stack, which of `stacks` it has become. `None` where no filter is at work.
+    filtered: Option<Vec<Option<NamedStackId>>>,
+    /// Whether the user's filters turned any stack away.
+    pub is_filtered: bool,
+}
+
+impl Shaped {
+    pub fn new(recording: &Recording, view: &View, all: &[Weights<'_>], treatments: &[Treatment]) -> Result<Self> {
+        let merges_names = all.iter().all(|one| one.source.catalog.conventions.merges_names);
+        let spelling = Spelling { merge_names: view.spelling.merge_names || merges_names, ..view.spelling };
+        let named = name(recording, spelling, all, treatments)?;
+        let mut shaped = Self {
+            entries: named.entries.clone(),
+            stacks: named.stacks.clone(),
+            named,
+            filtered: None,
+            is_filtered: false,
+        };
+        let through = all.iter().find_map(|one| one.answer.weighed.through.filter(|_| !one.rows().is_empty()));
+        let mut filter = StackFilter::new(&view.rules, through);
+        if !filter.is_idle() {
+            filter.learn(Matcher { code: &recording.code, entries: &shaped.entries });
+            let kept = shaped.pick(&filter, all);
+            if view.rules.changes_stacks() {
+                shaped.rewrite(&recording.code, &mut filter, view.rules.library_callers, &kept);
+            }
+        }
+        Ok(shaped)
+    }
+
+    #[inline]
+    pub fn fate(&self, weights: &Weights<'_>, row: &Row) -> Fate {
+        self.named.fates(weights.treatment(row))[row.stack.index()]
+    }
+
+    /// Which of `stacks` a named stack has become, unless it is left out.
+    #[inline]
+    pub fn shown(&self, named: NamedStackId) -> Option<NamedStackId> {
+        self.filtered.as_ref().map_or(Some(named), |filtered| filtered[named.index()])
+    }
+
+    /// The named stacks that have rows and pass the filter, in order.
+    fn pick(&mut self, filter: &StackFilter<'_>, all: &[Weights<'_>]) -> Vec<NamedStackId> {
+        let mut filtered = vec![None; self.named.stacks.len()];
+        for weights in all {
+            for stack in weights.rows().iter().filter_map(|row| self.fate(weights, row).stack) {
+                filtered[stack.index()] = Some(stack);
+            }
+        }
+        for slot in &mut filtered {
+            let Some(stack) = *slot else { continue };
+            let verdict = filter.judge(self.named.stacks.get(stack.index()));
+            self.is_filtered |= verdict == Verdict::TurnedAway;
+            *slot = slot.filter(|_| verdict == Verdict::Kept);
+        }
+        self.filtered.insert(filtered).iter().flatten().copied().collect()
+    }
+
+    fn rewrite(&mut self, code: &Code, filter: &mut StackFilter<'_>, by_library_callers: bool, kept: &[NamedStackId]) {
+        let mut stacks = Stacks::default();
+        let mut queue = StackQueue::default();
+        let mut numbers = Vec::with_capacity(kept.len());
+        let mut frames = Vec::new();
+        let labels = by_library_callers.then(|| labels::labels(code, &self.entries, &vec![true; self.entries.len()]));
+        for stack in kept {
+            self.named.stacks.get(stack.index()).clone_into(&mut frames);
+            let had_frames = !frames.is_empty();
+            filter.rewrite(&mut frames);
+            if let Some(labels) = &labels {
+                let callers = filter.library_callers(&frames).map(|callers| callers_text(&callers, labels));
+                frames = Vec::from_iter(callers.map(|text| Arc::make_mut(&mut self.entries).text(&text)));
+            } else if frames.is_empty() && had_frames {
+                frames.push(Entries::HIDDEN);
+            }
+            queue.push(&frames);
+            if queue.total_frames() >= QUEUED_FRAMES {
+                numbers.extend(stacks.intern_all(&mut queue));
+            }
+        }
+        numbers.extend(stacks.intern_all(&mut queue));
+        let filtered = self.filtered.get_or_insert_default();
+        for (stack, number) in kept.iter().zip(numbers) {
+            filtered[stack.index()] = Some(NamedStackId(number));
+        }
+        self.stacks = Arc::new(stacks);
+    }
+}
+
+fn callers_text(callers: &[EntryId], labels: &[Box<str>]) -> String {
+    let labels: Vec<_> = callers.iter().map(|id| &*labels[id.index()]).collect();
+    if labels.is_empty() { "[no caller outside them]".to_owned() } else { labels.join(" <- ") }
+}
+
+/// A recording that can be asked again names all its stacks, and remembers them. Any other names those that have rows.
+fn name(
+    recording: &Recording,
+    spelling: Spelling,
+    all: &[Weights<'_>],
+    treatments: &[Treatment],
+) -> Result<Arc<NamedStacks>> {
+    if let Wanted::Events = recording.retain.wanted {
+        return recording.memo.get_or_make(
+            |known: &NamedStacks| known.entries.spelling == spelling && known.treatments == treatments,
+            || NamedStacks::new(recording, spelling, treatments, |_, _| true),
+        );
+    }
+    let mut is_wanted = vec![vec![false; recording.stacks.len()]; treatments.len()];
+    for weights in all {
+        for row in weights.rows() {
+            is_wanted[weights.treatment(row)][row.stack.index()] = true;
+        }
+    }
+    NamedStacks::new(recording, spelling, treatments, |treatment, stack| is_wanted[treatment][stack.index()])
+        .map(Arc::new)
+}

@@ -1,0 +1,177 @@
+//! A question for a recording: what to count, which slice of it, and how to show its stacks.
+
+use super::filter::{Root, StackRules};
+use super::spelling::Spelling;
+use super::{Granularity, Grouping, Orientation, Pattern};
+use crate::analysis::{CensusQuestion, Detail, Question};
+use crate::model::{TimeBound, Weight};
+use crate::recording::{Retain, Wanted};
+
+/// What to ask of a [`Recording`](crate::Recording). A new one counts the inputs' own weight over all their time.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct View {
+    /// The grouping may need more detail than this has: see [`question`](Self::question).
+    pub(crate) events: Question,
+    pub(crate) grouping: Grouping,
+    pub(crate) rules: StackRules,
+    pub(crate) spelling: Spelling,
+    /// A summary also measures every call and wait.
+    pub(crate) times_spans: bool,
+}
+
+impl View {
+    /// A view of everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Counts `weight` rather than the inputs' own.
+    pub fn weight(mut self, weight: Weight) -> Self {
+        self.events.weight = Some(weight);
+        self
+    }
+
+    /// Leaves out what happened before `start`.
+    pub fn since(mut self, start: TimeBound) -> Self {
+        self.events.filter.slice.since = Some(start);
+        self
+    }
+
+    /// Leaves out what happened at or after `end`.
+    pub fn until(mut self, end: TimeBound) -> Self {
+        self.events.filter.slice.until = Some(end);
+        self
+    }
+
+    /// Counts only the tracepoint or perf event called `name`.
+    pub fn event(mut self, name: &str) -> Self {
+        self.events.filter.event = Some(name.to_owned());
+        self
+    }
+
+    /// Counts only the thread with this id or name. Each call adds a thread.
+    pub fn thread(mut self, id_or_name: &str) -> Self {
+        self.events.filter.threads.push(id_or_name.to_owned());
+        self
+    }
+
+    /// Counts only the process with this id or name. Each call adds a process.
+    pub fn process(mut self, id_or_name: &str) -> Self {
+        self.events.filter.processes.push(id_or_name.to_owned());
+        self
+    }
+
+    /// Counts only what happened on this CPU. Each call adds a CPU.
+    pub fn cpu(mut self, cpu: u32) -> Self {
+        self.events.filter.cpus.push(cpu);
+        self
+    }
+
+    /// Keeps only the stacks with a function that matches this pattern or an earlier one.
+    pub fn focus(mut self, pattern: Pattern) -> Self {
+        self.rules.focus.push(pattern);
+        self
+    }
+
+    /// Leaves out the stacks with a function that matches.
+    pub fn ignore(mut self, pattern: Pattern) -> Self {
+        self.rules.ignore.push(pattern);
+        self
+    }
+
+    /// Leaves out the functions that match. Their weight goes to the nearest frame that stays.
+    pub fn hide(mut self, pattern: Pattern) -> Self {
+        self.rules.hide.push(pattern);
+        self
+    }
+
+    /// Hides the functions whose module or source file has a path that matches.
+    pub fn hide_in(mut self, pattern: Pattern) -> Self {
+        self.rules.hide_in.push(pattern);
+        self
+    }
+
+    /// Hides all functions but those whose module or source file has a path that matches this or an earlier pattern.
+    pub fn only_in(mut self, pattern: Pattern) -> Self {
+        self.rules.only_in.push(pattern);
+        self
+    }
+
+    /// Whether to hide the kernel, system libraries, the language's runtime and downloaded packages.
+    pub fn mine(mut self, chosen: bool) -> Self {
+        self.rules.mine = chosen;
+        self
+    }
+
+    /// Whether a function that calls itself, directly or through others, is shown once.
+    pub fn collapse_recursion(mut self, chosen: bool) -> Self {
+        self.rules.collapse_recursion = chosen;
+        self
+    }
+
+    /// Whether a run of frames in one library becomes its entry point.
+    pub fn collapse_modules(mut self, chosen: bool) -> Self {
+        self.rules.collapse_modules = chosen;
+        self
+    }
+
+    /// Keeps the stacks through the function called `name`, as a tree in `orientation` that starts from it needs them.
+    pub fn function(mut self, name: &str, orientation: Orientation) -> Self {
+        self.rules.root = Some(Root { function: name.to_owned(), direction: orientation });
+        self
+    }
+
+    /// Divides the profile into [sections](crate::Profile::sections).
+    pub fn group_by(mut self, grouping: Grouping) -> Self {
+        self.grouping = grouping;
+        self
+    }
+
+    /// Makes rows and nodes stand for something other than functions.
+    pub fn by(mut self, granularity: Granularity) -> Self {
+        self.spelling.granularity = granularity;
+        self
+    }
+
+    /// Whether inlined calls get frames of their own, as they do by default.
+    pub fn inlined_frames(mut self, shown: bool) -> Self {
+        self.spelling.no_inline = !shown;
+        self
+    }
+
+    /// Whether functions of one name count as one, wherever they are.
+    pub fn merge_names(mut self, chosen: bool) -> Self {
+        self.spelling.merge_names = chosen;
+        self
+    }
+
+    pub(crate) fn question(&self) -> Question {
+        let asked = self.events.detail;
+        let by_thread = matches!(self.grouping, Grouping::Thread | Grouping::ThreadName | Grouping::Process);
+        let detail = Detail { threads: asked.threads || by_thread, cpus: self.grouping == Grouping::Cpu, ..asked };
+        Question { detail, ..self.events.clone() }
+    }
+
+    pub(crate) fn census_question(&self) -> CensusQuestion {
+        let filter = self.events.filter.clone();
+        CensusQuestion { is_timed: self.times_spans || filter.picks_spans(), filter }
+    }
+
+    pub(crate) fn needs_debug_data(&self) -> bool {
+        self.spelling.needs_debug_data() || self.rules.goes_by_paths()
+    }
+}
+
+impl Retain {
+    /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
+    pub fn only(view: &View) -> Self {
+        Self { wanted: Wanted::Weights(view.question()), debug_data: view.needs_debug_data() }
+    }
+
+    /// Just enough for the [summary](crate::Recording::summary) of `view`.
+    pub fn summary(view: &View) -> Self {
+        // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
+        Self { wanted: Wanted::Census(view.census_question()), debug_data: false }
+    }
+}

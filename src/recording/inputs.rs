@@ -1,0 +1,62 @@
+//! Which files to read, and where their binaries are.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::input::{Origin, Progress};
+use crate::symbols::NameOptions;
+
+/// The files or bytes that make up a [`Recording`](crate::Recording), and where to find names for their addresses.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Inputs {
+    pub(crate) origins: Vec<Origin>,
+    pub(crate) names: NameOptions,
+    pub(crate) progress: Arc<Progress>,
+}
+
+impl Inputs {
+    pub(crate) fn of(origins: Vec<Origin>) -> Self {
+        Self { origins, names: NameOptions::default(), progress: Arc::default() }
+    }
+
+    /// The file at `path`. Its format is recognised by content, and it may be compressed.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self::of(vec![Origin::Path(path.into())])
+    }
+
+    /// An input that is in memory. Messages call it `name`.
+    pub fn bytes(name: &str, bytes: impl Into<Arc<[u8]>>) -> Self {
+        Self::of(vec![Origin::Bytes(name.to_owned(), bytes.into())])
+    }
+
+    /// Also the file at `path`, whose weights are added to the others'.
+    pub fn and_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.origins.push(Origin::Path(path.into()));
+        self
+    }
+
+    /// Takes names from the binary at `path`, before any that the inputs point to. Each call adds a binary.
+    pub fn executable(mut self, path: impl Into<PathBuf>) -> Self {
+        self.names.executables.push(path.into());
+        self
+    }
+
+    /// Also looks for binaries and debug files in `folder`. Each call adds a folder.
+    pub fn symbols(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.names.directories.push(folder.into());
+        self
+    }
+
+    /// Looks for the recorded binaries under `root`, and nowhere else on this machine.
+    pub fn symfs(mut self, root: impl Into<PathBuf>) -> Self {
+        self.names.symfs = Some(root.into());
+        self
+    }
+
+    /// Takes the Linux kernel's names from this copy of `/proc/kallsyms`.
+    pub fn kallsyms(mut self, path: impl Into<PathBuf>) -> Self {
+        self.names.kallsyms = Some(path.into());
+        self
+    }
+}

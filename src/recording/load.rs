@@ -1,0 +1,122 @@
+//! Reads each input, keeps what is wanted of its events, and names the stacks that are left.
+
+use rayon::prelude::*;
+
+use super::log::Log;
+use super::merge::{Loaded, Merger};
+use super::{Inputs, Kept, Reading, Recording, Retain, Source, UnnamedModule, Wanted};
+use crate::analysis::{Feed, Row};
+use crate::input::Origin;
+use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, Result, StackId, Strings};
+use crate::symbols::{Locator, NameOptions, Namer};
+
+/// Reads `inputs`, unwinds their stacks and names their addresses.
+///
+/// # Errors
+///
+/// If an input or a binary that was asked for cannot be read at all, or the one view that is to be kept does not fit
+/// the input. Damage part of the way through is not an error: see [`Profile::warnings`](crate::Profile::warnings).
+pub fn load(inputs: &Inputs, retain: Retain) -> Result<Recording> {
+    match &retain.wanted {
+        Wanted::Events => {}
+        Wanted::Weights(question) => question.filter.slice.check()?,
+        Wanted::Census(question) => question.filter.slice.check()?,
+    }
+    let locator = Locator::new(NameOptions { reads_debug_data: retain.debug_data, ..inputs.names.clone() })?;
+    let load_one = |origin: &Origin| {
+        load_input(inputs, origin, &locator, &retain.wanted).map_err(|error| error.within(&origin.name()))
+    };
+    let mut merger = Merger::default();
+    // A few at a time, so that memory follows what the inputs have in common rather than their number.
+    for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {
+        let loaded: Vec<_> = match batch {
+            [only] => vec![load_one(only)],
+            _ => batch.par_iter().with_max_len(1).map(load_one).collect(),
+        };
+        for one in loaded {
+            merger.add(one?)?;
+        }
+    }
+    Ok(merger.finish(retain, !inputs.names.no_names))
+}
+
+fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Wanted) -> Result<Loaded> {
+    let is_read_twice = match wanted {
+        Wanted::Events => false,
+        Wanted::Weights(question) => question.needs_preview(),
+        Wanted::Census(question) => question.filter.slice.needs_end(),
+    };
+    let mut reading = Reading::open(origin, locator, &inputs.progress, is_read_twice)?;
+    let kept = match wanted {
+        Wanted::Events => {
+            let mut log = Log::default();
+            reading.play(&mut log)?;
+            Kept::Events(log)
+        }
+        Wanted::Weights(question) => Kept::Answer(Box::new(question.answer(&mut reading)?)),
+        Wanted::Census(question) => Kept::Census(Box::new(question.answer(&mut reading)?)),
+    };
+    let warnings = reading.unused_binaries();
+    let Reading { format, mut catalog, .. } = reading;
+    let rows = match &kept {
+        Kept::Events(_) => None,
+        Kept::Answer(answer) => Some(&answer.weighed.rows[..]),
+        Kept::Census(census) => Some(&census.rows[..]),
+    };
+    if rows.is_some() {
+        // Memory is at its highest while stacks are named, and only events refer to sites.
+        catalog.sites = Interner::default();
+    }
+    let mut namer = Namer::new(locator, origin.path());
+    name_stacks(&mut namer, &catalog, rows)?;
+    let mut source = Source {
+        name: origin.name(),
+        format: format.name,
+        catalog,
+        warnings,
+        unnamed: Vec::new(),
+        unnamed_symbols: Map::default(),
+        kept,
+    };
+    if !locator.options.no_names {
+        note_unnamed(&mut source, &namer);
+    }
+    let catalog = &mut source.catalog;
+    catalog.frames = Interner::default();
+    catalog.frame_strings = Strings::default();
+    let stacks = std::mem::take(&mut catalog.stacks).map(|frame| LocationId(frame.0));
+    Ok(Loaded { source, code: namer.code, stacks })
+}
+
+/// Names the frames of the stacks that `rows` have, or without rows all of them.
+fn name_stacks(namer: &mut Namer<'_>, catalog: &Catalog, rows: Option<&[Row]>) -> Result<()> {
+    let mut is_used = vec![rows.is_none(); catalog.stacks.len()];
+    for row in rows.unwrap_or_default() {
+        is_used[row.stack.index()] = true;
+    }
+    let used = (0..).map(StackId).zip(&is_used).filter_map(|(stack, &is_used)| is_used.then_some(stack));
+    if used.clone().count() * 2 > is_used.len() {
+        // Naming a few frames in vain is cheaper than walking every stack to find out which.
+        namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))
+    } else {
+        namer.resolve(catalog, used.flat_map(|stack| catalog.stacks.frames(stack)))
+    }
+}
+
+/// Notes which modules have code without names, and why, while the binaries are still at hand.
+fn note_unnamed(source: &mut Source, namer: &Namer<'_>) {
+    let code = &namer.code;
+    let mut by_module = Map::default();
+    for location in &code.locations {
+        for line in code.lines[location.line_range()].iter().filter(|line| code[line.symbol].is_unnamed()) {
+            let index = *by_module.entry(location.module).or_insert_with(|| {
+                let module = &code[location.module];
+                let label =
+                    if module.addressing == Addressing::Guest { "the guest".into() } else { module.placeholder() };
+                source.unnamed.push(UnnamedModule { label, why: namer.why_unnamed(&source.catalog, location.module) });
+                source.unnamed.len() - 1
+            });
+            source.unnamed_symbols.entry(line.symbol).or_insert(index);
+        }
+    }
+}

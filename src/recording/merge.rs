@@ -1,0 +1,142 @@
+//! Puts the code and the stacks of several inputs into one set of tables.
+
+use std::sync::Arc;
+
+use super::{Kept, Memo, Recording, Retain, Source};
+use crate::model::{
+    Callers, Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Novelty, RecordedStacks, Result, Site,
+    StackId, Symbol, SymbolId,
+};
+
+/// One input, with tables of its own.
+pub struct Loaded {
+    pub source: Source,
+    pub code: Code,
+    pub stacks: RecordedStacks<LocationId>,
+}
+
+#[derive(Default)]
+pub struct Merger {
+    code: Code,
+    stacks: RecordedStacks<LocationId>,
+    sources: Vec<Source>,
+    /// Empty until a second input comes.
+    known_locations: Map<LocationKey, LocationId>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct LocationKey {
+    module: ModuleId,
+    address: u64,
+    lines: Vec<Line>,
+}
+
+impl Merger {
+    pub fn add(&mut self, Loaded { mut source, code, stacks }: Loaded) -> Result<()> {
+        // The first input's tables become the recording's, so that a single input is never copied.
+        if self.sources.is_empty() {
+            self.code = code;
+            self.stacks = stacks;
+            self.sources.push(source);
+            return Ok(());
+        }
+        if self.sources.len() == 1 {
+            self.index_locations();
+        }
+        let symbols = self.adopt_symbols(&code);
+        let locations = self.adopt_locations(&code, &symbols);
+        source.unnamed_symbols = source.unnamed_symbols.iter().map(|(own, &at)| (symbols[own.index()], at)).collect();
+        let mut adopted = vec![None; stacks.len()];
+        let mut frames = Vec::new();
+        source.renumber_stacks(|stack| {
+            if adopted[stack.index()].is_none() {
+                frames.clear();
+                frames.extend(stacks.frames(*stack).map(|location| locations[location.index()]));
+                adopted[stack.index()] = Some(self.stacks.add(&frames, Callers::default(), Novelty::MaybeKnown)?);
+            }
+            *stack = adopted[stack.index()].unwrap_or_default();
+            Ok(())
+        })?;
+        self.sources.push(source);
+        Ok(())
+    }
+
+    fn index_locations(&mut self) {
+        for (id, location) in (0..).map(LocationId).zip(&self.code.locations) {
+            let key = LocationKey {
+                module: location.module,
+                address: location.address,
+                lines: self.code.lines_at(id).into(),
+            };
+            self.known_locations.insert(key, id);
+        }
+    }
+
+    /// By each symbol of `other`, its equal here.
+    fn adopt_symbols(&mut self, other: &Code) -> Vec<SymbolId> {
+        let code = &mut self.code;
+        let functions = (0..other.functions.len() as u32).map(FunctionId);
+        let functions: Vec<_> = functions.map(|function| code.adopt_function(other, function)).collect();
+        let adopt = |theirs: &Symbol| {
+            let symbol = Symbol {
+                function: functions[theirs.function.index()],
+                linker_name: code.adopt_string(other, theirs.linker_name),
+                name: code.adopt_string(other, theirs.name),
+            };
+            code.symbol(symbol)
+        };
+        other.symbols.iter().map(adopt).collect()
+    }
+
+    /// By each location of `other`, its equal here.
+    fn adopt_locations(&mut self, other: &Code, symbols: &[SymbolId]) -> Vec<LocationId> {
+        let code = &mut self.code;
+        let modules = (0..other.modules.len() as u32).map(ModuleId);
+        let modules: Vec<_> = modules.map(|module| code.adopt_module(other, module)).collect();
+        let adopt = |theirs: &Location| {
+            let adopt_line = |line: &Line| Line {
+                symbol: symbols[line.symbol.index()],
+                file: code.adopt_string(other, line.file),
+                ..*line
+            };
+            let lines = other.lines[theirs.line_range()].iter().map(adopt_line).collect();
+            let key = LocationKey { module: modules[theirs.module.index()], address: theirs.address, lines };
+            *self.known_locations.entry(key).or_insert_with_key(|key| {
+                let first = code.lines.len() as u32;
+                code.lines.extend(&key.lines);
+                let lines = first..code.lines.len() as u32;
+                code.locations.push(Location { module: key.module, address: key.address, lines });
+                LocationId(code.locations.len() as u32 - 1)
+            })
+        };
+        other.locations.iter().map(adopt).collect()
+    }
+
+    pub fn finish(mut self, retain: Retain, has_names: bool) -> Recording {
+        self.code.unite_partly_known_functions();
+        Recording {
+            code: Arc::new(self.code),
+            stacks: self.stacks,
+            sources: self.sources,
+            retain,
+            has_names,
+            memo: Memo::default(),
+        }
+    }
+}
+
+impl Source {
+    fn renumber_stacks(&mut self, mut renumber: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
+        // Sites keep their numbers, which events refer to.
+        for site in std::mem::take(&mut self.catalog.sites).iter() {
+            let mut stack = site.stack;
+            renumber(&mut stack)?;
+            self.catalog.sites.push(Site { stack, ..*site });
+        }
+        match &mut self.kept {
+            Kept::Events(log) => log.renumber_stacks(renumber),
+            Kept::Answer(answer) => answer.weighed.rows.iter_mut().try_for_each(|row| renumber(&mut row.stack)),
+            Kept::Census(census) => census.rows.iter_mut().try_for_each(|row| renumber(&mut row.stack)),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! One input as a feed of events, read from its file each time that they are asked for.
+
+use std::sync::Arc;
+
+use crate::analysis::Feed;
+use crate::input::{Format, Input, Origin, Progress};
+use crate::model::{Catalog, Conventions, NamesNotice, Result, Sink, Warning};
+use crate::symbols::{Locator, Unwinder};
+
+pub struct Reading<'a> {
+    locator: &'a Locator,
+    origin: Origin,
+    progress: &'a Arc<Progress>,
+    pub format: &'static Format,
+    /// The input as it was opened to learn its format, until that has been read.
+    unread: Option<Input>,
+    /// What the latest reading found.
+    pub catalog: Catalog,
+}
+
+impl<'a> Reading<'a> {
+    /// If it is to be read `twice`, a pipe is first copied to a temporary file.
+    pub fn open(origin: &Origin, locator: &'a Locator, progress: &'a Arc<Progress>, twice: bool) -> Result<Self> {
+        let origin = if twice { origin.rereadable()? } else { origin.clone() };
+        let input = Input::open(&origin, progress)?;
+        let format = input.format;
+        Ok(Self { locator, origin, progress, format, unread: Some(input), catalog: Catalog::new(format.conventions) })
+    }
+
+    /// Notes on the binaries that the user gave in vain.
+    pub fn unused_binaries(&self) -> Vec<Warning> {
+        let unused = self.locator.unused(&self.catalog.modules).into_iter();
+        unused.map(|path| NamesNotice::UnusedBinary { path: path.to_owned() }.into()).collect()
+    }
+}
+
+impl Feed for Reading<'_> {
+    fn conventions(&self) -> &'static Conventions {
+        self.format.conventions
+    }
+
+    fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
+        // Two readings' tables need not be in memory at once.
+        self.catalog = Catalog::new(self.format.conventions);
+        let input = match self.unread.take() {
+            Some(input) => input,
+            None => Input::open(&self.origin, self.progress)?,
+        };
+        self.catalog = input.read(&Unwinder::new(self.locator, self.origin.path()), sink)?;
+        Ok(&self.catalog)
+    }
+}

@@ -1,0 +1,29 @@
+//! How much of its inputs a recording keeps.
+
+use crate::analysis::{CensusQuestion, Question};
+
+/// How much [`load`](crate::load) keeps.
+///
+/// [`Retain::everything`] lets a recording answer any view, and takes memory for each event. [`Retain::only`] and
+/// [`Retain::summary`] keep the sums for one view, so memory follows the number of distinct stacks however long the
+/// inputs are. A view gives the same result either way.
+#[derive(Debug, Clone)]
+pub struct Retain {
+    pub(crate) wanted: Wanted,
+    /// Whether lines and inlined functions are looked up.
+    pub(crate) debug_data: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Wanted {
+    Events,
+    Weights(Question),
+    Census(CensusQuestion),
+}
+
+impl Retain {
+    /// Every event, with lines and inlined functions.
+    pub fn everything() -> Self {
+        Self { wanted: Wanted::Events, debug_data: true }
+    }
+}

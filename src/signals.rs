@@ -1,0 +1,131 @@
+//! What Ctrl-C and its like do: they remove unfinished files and end the command, unless it has a use for them.
+
+#[cfg(not(unix))]
+pub use elsewhere::*;
+#[cfg(unix)]
+pub use unix::*;
+
+#[cfg(unix)]
+mod unix {
+    use std::ffi::c_int;
+    use std::path::{Path, PathBuf};
+    use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+    use signal_hook::iterator::{Handle, Signals};
+
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    enum Response {
+        Die,
+        /// A pager has the terminal, and Ctrl-C is for it.
+        LeaveToPager,
+        #[cfg(target_os = "linux")]
+        Remember,
+    }
+
+    struct State {
+        response: Response,
+        drafts: Vec<PathBuf>,
+        #[cfg(target_os = "linux")]
+        caught: Option<c_int>,
+    }
+
+    fn state() -> MutexGuard<'static, State> {
+        static STATE: Mutex<State> = Mutex::new(State {
+            response: Response::Die,
+            drafts: Vec::new(),
+            #[cfg(target_os = "linux")]
+            caught: None,
+        });
+        STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_ignored(signal: c_int) -> bool {
+        // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills in the current one.
+        unsafe {
+            let mut current: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut current);
+            current.sa_sigaction == libc::SIG_IGN
+        }
+    }
+
+    /// Starts the thread that answers signals. Where that fails, they keep their usual effect.
+    fn watch() -> Option<&'static Handle> {
+        static WATCHER: OnceLock<Option<Handle>> = OnceLock::new();
+        let start = || {
+            // What was ignored, as under `nohup`, must stay so, and for the commands that we start too.
+            let heeded = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ].into_iter().filter(|&signal| !is_ignored(signal));
+            let mut signals = Signals::new(heeded).ok()?;
+            let handle = signals.handle();
+            std::thread::spawn(move || signals.forever().for_each(answer));
+            Some(handle)
+        };
+        WATCHER.get_or_init(start).as_ref()
+    }
+
+    fn answer(signal: c_int) {
+        let mut state = state();
+        match (state.response, signal) {
+            // The write that was too large fails, and says so.
+            (_, SIGXFSZ) | (Response::LeaveToPager, SIGINT) => {}
+            #[cfg(target_os = "linux")]
+            (Response::Remember, _) => state.caught = Some(signal),
+            _ => {
+                for draft in state.drafts.drain(..) {
+                    std::fs::remove_file(draft).ok();
+                }
+                signal_hook::low_level::emulate_default_handler(signal).ok();
+            }
+        }
+    }
+
+    /// Has the file that `make` creates removed if a signal ends the command.
+    pub fn removed_if_killed<T>(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<T>) -> std::io::Result<T> {
+        watch();
+        let mut state = state();
+        let made = make(path)?;
+        state.drafts.push(path.to_owned());
+        Ok(made)
+    }
+
+    /// If we died of Ctrl-C while a pager runs, the shell and the pager would share the terminal.
+    pub fn leave_interrupts_to_pager() {
+        state().response = Response::LeaveToPager;
+        watch();
+    }
+
+    /// From now on, Ctrl-C and its like end the recording rather than the recorder. See [`interruption`].
+    #[cfg(target_os = "linux")]
+    pub fn catch_interrupts() {
+        let mut state = state();
+        state.response = Response::Remember;
+        state.caught = None;
+        // A script's background jobs start with Ctrl-C ignored, and `kill -INT` must still stop a recording.
+        for signal in [SIGINT, SIGTERM] {
+            watch().map(|watcher| watcher.add_signal(signal));
+        }
+    }
+
+    /// Lets Ctrl-C end the recorder again, once the recording is safe.
+    #[cfg(target_os = "linux")]
+    pub fn release_interrupts() {
+        state().response = Response::Die;
+    }
+
+    /// The signal that came since [`catch_interrupts`], if any did.
+    #[cfg(target_os = "linux")]
+    pub fn interruption() -> Option<c_int> {
+        state().caught
+    }
+}
+
+#[cfg(not(unix))]
+mod elsewhere {
+    use std::path::Path;
+
+    pub fn removed_if_killed<T>(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<T>) -> std::io::Result<T> {
+        make(path)
+    }
+
+    pub fn leave_interrupts_to_pager() {}
+}

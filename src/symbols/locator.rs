@@ -1,0 +1,171 @@
+//! Finds the binary behind a module, makes sure that it is the one that ran, and opens it once.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use super::binary::Binary;
+use super::build_id::{self, hex};
+use super::object_file::ObjectFile;
+use super::{NameOptions, Place, kernel};
+use crate::model::{Addressing, Error, Host, Map, Module, Result, WhyUnnamed, base_name};
+
+/// Every binary opened so far, shared by all inputs and threads.
+pub struct Locator {
+    pub options: NameOptions,
+    /// Those that the user named, in order.
+    pub(super) given: Vec<Arc<Binary>>,
+    opened: Mutex<Map<PathBuf, Result<Arc<Binary>, String>>>,
+}
+
+impl Locator {
+    /// Fails if anything that the user named is missing.
+    pub fn new(options: NameOptions) -> Result<Self> {
+        for path in options.directories.iter().chain(&options.symfs).chain(&options.kallsyms) {
+            path.metadata().map_err(|error| Error::unreadable(path, error))?;
+        }
+        let open = |path: &PathBuf| open_binary(path, &options).map_err(|error| Error::unreadable(path, error));
+        let given = options.executables.iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { options, given, opened: Mutex::default() })
+    }
+
+    /// The places at each of `addresses`, as linked, in the first of the user's binaries that knows them.
+    pub fn lookup_given(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+        let mut found = vec![Vec::new(); addresses.len()];
+        for binary in self.given.iter().rev() {
+            let places = binary.lookup(addresses, &self.options).into_iter().zip(&mut found);
+            places.filter(|(places, _)| !places.is_empty()).for_each(|(places, slot)| *slot = places);
+        }
+        found
+    }
+
+    pub(super) fn open(&self, path: &Path) -> Result<Arc<Binary>, String> {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        opened.entry_ref(path).or_insert_with(|| open_binary(path, &self.options)).clone()
+    }
+
+    /// The user's binary for `module`, by build id or else by name.
+    pub(super) fn given_for(&self, module: &Module) -> Option<&Arc<Binary>> {
+        let by_id = self.given.iter().find(|binary| build_id::is_same(&module.build_id, &binary.file.build_id));
+        let name = base_name(module.file_path());
+        let is_the_image = name.is_empty();
+        by_id.or_else(|| {
+            self.given.iter().find(|binary| is_the_image || binary.file.path.file_name().is_some_and(|own| own == name))
+        })
+    }
+
+    /// The binaries that the user gave and that stand for none of `modules`. A guest may use any of them.
+    pub fn unused(&self, modules: &[Module]) -> Vec<&Path> {
+        if modules.iter().any(|module| module.addressing == Addressing::Guest) {
+            return Vec::new();
+        }
+        let real = modules.iter().filter(|module| module.addressing != Addressing::Opaque);
+        let used: Vec<_> =
+            real.filter(|_| !self.given.is_empty()).filter_map(|module| self.given_for(module)).collect();
+        self.given
+            .iter()
+            .filter(|binary| !used.iter().any(|one| Arc::ptr_eq(one, binary)))
+            .map(|binary| binary.file.path.as_path())
+            .collect()
+    }
+
+    /// The binary that `module` stands for, in the recording at `recording` made on `host`.
+    pub(super) fn find(
+        &self,
+        module: &Module,
+        host: &Host,
+        recording: Option<&Path>,
+    ) -> Result<Arc<Binary>, WhyUnnamed> {
+        let path = module.file_path();
+        if let Some(binary) = self.given_for(module) {
+            return check(module, binary);
+        }
+        if path == "[vdso]" {
+            return self.vdso(module, host).ok_or(WhyUnnamed::OtherVdso);
+        }
+        if path.is_empty() || path.starts_with('[') {
+            let is_the_image = module.addressing == Addressing::ImageOffset;
+            return Err(if is_the_image { WhyUnnamed::NoProgram } else { WhyUnnamed::NotAFile });
+        }
+        let recorded = self.options.rooted(path);
+        let is_there = |candidate: &PathBuf| candidate.is_file() || (*candidate == recorded && candidate.exists());
+        let mut failure = None;
+        for candidate in self.candidates(module, recording).into_iter().filter(is_there) {
+            let is_unverified = module.build_id.is_empty() && self.options.symfs.is_none() && candidate == recorded;
+            let is_replaced = || {
+                module.path != path || is_other_file(&candidate, module.inode) || changed_since(&candidate, recording)
+            };
+            let outcome = match self.open(&candidate) {
+                Ok(_) if is_unverified && is_replaced() => Err(WhyUnnamed::Replaced(path.to_owned())),
+                Ok(binary) => check(module, &binary),
+                Err(cause) => Err(WhyUnnamed::Unreadable { path: candidate, cause }),
+            };
+            match outcome {
+                Ok(binary) => return Ok(binary),
+                Err(why) => failure = failure.or(Some(why)),
+            }
+        }
+        Err(failure.unwrap_or(WhyUnnamed::NotFound(recorded)))
+    }
+
+    /// Where a module's binary may be, best first.
+    fn candidates(&self, module: &Module, recording: Option<&Path>) -> Vec<PathBuf> {
+        let options = &self.options;
+        let path = module.file_path();
+        let mut candidates = Vec::new();
+        for folder in &options.directories {
+            candidates.push(folder.join(path.trim_start_matches('/')));
+            candidates.push(folder.join(base_name(path)));
+        }
+        // A guest's paths are never this machine's.
+        if module.addressing != Addressing::Guest || options.symfs.is_some() {
+            candidates.push(options.rooted(path));
+        }
+        candidates.extend(options.cached(&module.build_id, "elf"));
+        if !module.build_id.is_empty() && options.symfs.is_none() {
+            candidates.extend(recording.map(|recording| recording.with_file_name(base_name(path))));
+        }
+        candidates.extend(options.debug_files(&module.build_id));
+        candidates
+    }
+
+    fn vdso(&self, module: &Module, host: &Host) -> Option<Arc<Binary>> {
+        let mut cached = self.options.cached(&module.build_id, "vdso").into_iter();
+        let own = || kernel::own_vdso(module, host).filter(|_| self.options.symfs.is_none());
+        cached.find_map(|path| check(module, &self.open(&path).ok()?).ok()).or_else(own)
+    }
+}
+
+fn open_binary(path: &Path, options: &NameOptions) -> Result<Arc<Binary>, String> {
+    ObjectFile::open(path, options.arch.as_deref()).map(|file| Arc::new(file.into()))
+}
+
+/// `binary`, if it can stand for `module`.
+fn check(module: &Module, binary: &Arc<Binary>) -> Result<Arc<Binary>, WhyUnnamed> {
+    let file = &binary.file;
+    if !module.build_id.is_empty() && !build_id::is_same(&module.build_id, &file.build_id) {
+        let actual = if file.build_id.is_empty() { "none".to_owned() } else { hex(&file.build_id) };
+        return Err(WhyUnnamed::OtherBuild { path: file.path.clone(), actual, recorded: hex(&module.build_id) });
+    }
+    if module.addressing == Addressing::FileOffset && !file.has_code() {
+        return Err(WhyUnnamed::OnlyDebugData(file.path.clone()));
+    }
+    Ok(binary.clone())
+}
+
+fn changed_since(binary: &Path, recording: Option<&Path>) -> bool {
+    let modified =
+        |path: &Path| -> Option<SystemTime> { path.metadata().ok().filter(|about| about.is_file())?.modified().ok() };
+    let gap = || modified(binary)?.duration_since(modified(recording?)?).ok();
+    gap().is_some_and(|gap| gap > Duration::ZERO)
+}
+
+#[cfg(unix)]
+fn is_other_file(path: &Path, inode: u64) -> bool {
+    inode != 0 && path.metadata().is_ok_and(|about| std::os::unix::fs::MetadataExt::ino(&about) != inode)
+}
+
+#[cfg(not(unix))]
+fn is_other_file(_: &Path, _: u64) -> bool {
+    false
+}

@@ -1,0 +1,116 @@
+//! Names that say more than which function it is: samplers of interpreters add a place, and compilers at run time a tier.
+
+/// A name, taken apart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RuntimeName<'a> {
+    pub function: &'a str,
+    pub file: &'a str,
+    /// The line that was running, or 0.
+    pub line: u32,
+    /// Where the function starts, or 0.
+    pub declared_line: u32,
+    pub declared_column: u32,
+    /// Whether the rest of the name changes from sample to sample, so that the whole cannot stand for the function.
+    pub varies: bool,
+}
+
+impl<'a> RuntimeName<'a> {
+    /// `None` for a name that is just a name.
+    pub fn parse(name: &'a str) -> Option<Self> {
+        v8(name).or_else(|| tiered(name)).or_else(|| python_trampoline(name)).or_else(|| with_place(name))
+    }
+}
+
+/// `text` without the `:12` at its end, and that number.
+fn split_number(text: &str) -> Option<(&str, u32)> {
+    let (rest, digits) = text.rsplit_once(':')?;
+    Some((rest, digits.parse().ok().filter(|_| !digits.starts_with('+'))?))
+}
+
+/// `JS:*name file:line:column`, where the mark before the name is the tier.
+fn v8(name: &str) -> Option<RuntimeName<'_>> {
+    let (tag, rest) = name.split_once(':')?;
+    if !matches!(tag, "JS" | "LazyCompile" | "Function" | "InterpretedFunction" | "Script" | "Eval") {
+        return None;
+    }
+    let rest = rest.strip_prefix(['~', '^', '+', '*']).or(Some(rest).filter(|rest| !rest.starts_with(':')))?;
+    // Newer versions mark code that is specialised to its context.
+    let rest = rest.strip_prefix('\'').unwrap_or(rest);
+    let Some((before, last)) = split_number(rest) else {
+        return Some(RuntimeName { function: rest, ..RuntimeName::default() }).filter(|_| !rest.is_empty());
+    };
+    let (before, declared_line, declared_column) = match split_number(before) {
+        Some((before, line)) => (before, line, last),
+        None => (before, last, 0),
+    };
+    // Both a name and a path can have spaces.
+    let path_start = [" /", " file:", " node:"].iter().filter_map(|start| before.find(start)).min();
+    let (function, file) = before.split_at(path_start.or(before.rfind(' ')).unwrap_or(0));
+    let function = if function.is_empty() { "(anonymous)" } else { function };
+    Some(RuntimeName { function, file: file.trim_start(), declared_line, declared_column, ..RuntimeName::default() })
+}
+
+/// async-profiler's marks for interpreted, inlined and compiled Java, and the tiers in .NET's perf maps.
+fn tiered(name: &str) -> Option<RuntimeName<'_>> {
+    let (function, tier) = name.strip_suffix(']')?.rsplit_once('[')?;
+    let function = match tier {
+        "j" | "i" | "0" | "1" => function.strip_suffix('_')?,
+        "QuickJitted"
+        | "MinOptJitted"
+        | "Optimized"
+        | "OptimizedTier1"
+        | "OptimizedTier1OSR"
+        | "InstrumentedTier"
+        | "InstrumentedTierOptimized"
+        | "ReadyToRun"
+        | "PreJIT" => function,
+        _ => return None,
+    };
+    Some(RuntimeName { function, ..RuntimeName::default() }).filter(|_| !function.is_empty())
+}
+
+/// `py::name:file`, from `python -X perf`.
+fn python_trampoline(name: &str) -> Option<RuntimeName<'_>> {
+    let (function, file) = name.strip_prefix("py::")?.split_once(':')?;
+    Some(RuntimeName { function, file, ..RuntimeName::default() }).filter(|_| is_source(file) && !file.starts_with(':'))
+}
+
+/// py-spy's `name (file:line)` and `name (file)`, and rbspy's `name - file:line`.
+fn with_place(name: &str) -> Option<RuntimeName<'_>> {
+    let (function, place) = match name.strip_suffix(')') {
+        Some(open) => open.split_once(" (")?,
+        None => name.split_once(" - ")?,
+    };
+    let is_script = |file: &str| [".py", ".pyx", ".rb"].iter().any(|ending| file.ends_with(ending));
+    let (file, line) = split_number(place).or(Some((place, 0)).filter(|_| is_script(place)))?;
+    Some(RuntimeName { function, file, line, varies: true, ..RuntimeName::default() })
+        .filter(|_| !function.is_empty() && is_source(file))
+}
+
+/// Whether `text` is a path, or what Python writes for code without one, such as `<string>`.
+fn is_source(text: &str) -> bool {
+    let has_extension = text.rsplit_once('.').is_some_and(|(_, extension)| {
+        extension.starts_with(char::is_alphabetic) && extension.chars().all(char::is_alphanumeric)
+    });
+    has_extension || text.contains('/') || (text.starts_with('<') && text.ends_with('>'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RuntimeName;
+
+    #[test]
+    fn places_and_tiers_come_apart() {
+        let parts = |name| RuntimeName::parse(name).map(|one| (one.function, one.file, one.line, one.declared_line));
+        assert_eq!(parts("parse (my reader.py:3)"), Some(("parse", "my reader.py", 3, 0)));
+        assert_eq!(parts("_load (<frozen importlib>:9)"), Some(("_load", "<frozen importlib>", 9, 0)));
+        assert_eq!(parts("block in run - /srv/app.rb:12"), Some(("block in run", "/srv/app.rb", 12, 0)));
+        assert_eq!(parts("JS:*hot loop app.js:10:3"), Some(("hot loop", "app.js", 0, 10)));
+        assert_eq!(parts("LazyCompile:~ /my app/a.js:4"), Some(("(anonymous)", "/my app/a.js", 0, 4)));
+        assert_eq!(parts("py::Tree.walk:/srv/tree.py"), Some(("Tree.walk", "/srv/tree.py", 0, 0)));
+        assert_eq!(parts("java/util/Map.get_[j]"), Some(("java/util/Map.get", "", 0, 0)));
+        for plain in ["thread (0x7f12)", "f(int) (.cold)", "Function::call", "py::object::get", "do_exit_[k]", "a[0]"] {
+            assert_eq!(parts(plain), None, "{plain}");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What names the addresses of each module of one input.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use super::binary::Binary;
+use super::guest::GuestNames;
+use super::kernel::{self, Kallsyms};
+use super::table::SymbolTable;
+use super::{Locator, Place};
+use crate::model::{Addressing, Catalog, Map, Module, ModuleId, Result, WhyUnnamed};
+
+const KERNEL: &str = "[kernel.kallsyms]";
+
+enum Source {
+    Binary(Arc<Binary>),
+    /// A kernel image, and how far above its linked addresses it ran.
+    KernelImage(Arc<Binary>, u64),
+    Kallsyms,
+    GeneratedCode(SymbolTable),
+    Guest(GuestNames),
+    None(WhyUnnamed),
+}
+
+/// What is at one recorded address.
+pub struct Found {
+    /// As linked, where a binary says what that is.
+    pub address: u64,
+    /// Innermost first. Never empty, though the one place may have no name.
+    pub places: Vec<Place>,
+}
+
+impl Found {
+    fn new(address: u64, mut places: Vec<Place>) -> Self {
+        if places.is_empty() {
+            places.push(Place::default());
+        }
+        Self { address, places }
+    }
+}
+
+pub struct Sources<'a> {
+    locator: &'a Locator,
+    recording: Option<&'a Path>,
+    by_module: Map<ModuleId, Source>,
+    kallsyms: OnceLock<Result<Kallsyms, WhyUnnamed>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(locator: &'a Locator, recording: Option<&'a Path>) -> Self {
+        Self { locator, recording, by_module: Map::default(), kallsyms: OnceLock::new() }
+    }
+
+    /// Finds what names a module, unless that has been done.
+    pub fn open(&mut self, catalog: &Catalog, id: ModuleId) -> Result<()> {
+        if self.by_module.contains_key(&id) {
+            return Ok(());
+        }
+        let module = &catalog[id];
+        let options = &self.locator.options;
+        let found = match module.addressing {
+            _ if options.no_names => Err(WhyUnnamed::TurnedOff),
+            Addressing::Opaque => Err(WhyUnnamed::NoOffsets),
+            Addressing::Guest => {
+                let names = GuestNames::new(self.locator, catalog, self.recording)?;
+                if names.is_empty() { Err(WhyUnnamed::NoGuestNames) } else { Ok(Source::Guest(names)) }
+            }
+            Addressing::Jit(pid) => kernel::jit_map(options, pid, self.recording).map(Source::GeneratedCode),
+            Addressing::Kernel => Ok(self.kernel_image(catalog, module).unwrap_or(Source::Kallsyms)),
+            _ => self.locator.find(module, &catalog.host, self.recording).map(Source::Binary),
+        };
+        self.by_module.insert(id, found.unwrap_or_else(Source::None));
+        Ok(())
+    }
+
+    /// A `vmlinux` that the user gave, which adds lines and inlining to what kallsyms knows.
+    fn kernel_image(&self, catalog: &Catalog, module: &Module) -> Option<Source> {
+        use object::{Object, ObjectSymbol};
+        let binary = self.locator.given_for(module).filter(|_| module.path == KERNEL)?;
+        let (anchor, recorded) = catalog.host.kernel_anchor.as_ref()?;
+        let linked = binary.file.object()?.symbol_by_name(anchor)?.address();
+        Some(Source::KernelImage(binary.clone(), recorded.wrapping_sub(linked)))
+    }
+
+    fn kallsyms(&self, catalog: &Catalog) -> &Result<Kallsyms, WhyUnnamed> {
+        self.kallsyms.get_or_init(|| {
+            let kernel = catalog.modules.iter().rfind(|module| module.path == KERNEL);
+            kernel::kallsyms(&self.locator.options, kernel.map_or(&[], |kernel| &kernel.build_id), &catalog.host)
+        })
+    }
+
+    /// What is at each of `addresses` in a module that has been [opened](Self::open).
+    pub fn look_up(&self, catalog: &Catalog, id: ModuleId, addresses: &[u64]) -> Vec<Found> {
+        let module = &catalog[id];
+        let each = |place_at: &dyn Fn(u64) -> Option<Place>| {
+            addresses.iter().map(|&address| Found::new(address, Vec::from_iter(place_at(address)))).collect()
+        };
+        match &self.by_module[&id] {
+            Source::Binary(binary) => self.look_up_in(binary, module, addresses, 0),
+            Source::KernelImage(binary, slide) => self.look_up_in(binary, module, addresses, *slide),
+            // A function is compiled many times over, so here its name says more than its address.
+            Source::GeneratedCode(table) => each(&|address| Some(Place::named(table.find(address)?.0))),
+            Source::Guest(names) => {
+                let places = names.lookup(self.locator, &catalog.guest, addresses);
+                addresses.iter().zip(places).map(|(&address, places)| Found::new(address, places)).collect()
+            }
+            Source::Kallsyms => match self.kallsyms(catalog) {
+                // Modules move independently of the kernel, so only the same boot's symbols name them.
+                Ok(Kallsyms { table, slide }) if *slide == 0 || module.path == KERNEL => {
+                    each(&|address| table.place(address.wrapping_sub(*slide)))
+                }
+                _ => each(&|_| None),
+            },
+            Source::None(_) => each(&|_| None),
+        }
+    }
+
+    fn look_up_in(&self, binary: &Binary, module: &Module, addresses: &[u64], slide: u64) -> Vec<Found> {
+        let to_linked = |&address: &u64| binary.file.linked(address.wrapping_sub(slide), module.addressing);
+        let linked: Vec<_> = addresses.iter().map(to_linked).collect();
+        let inside: Vec<_> = linked.iter().flatten().copied().collect();
+        let mut places = binary.lookup(&inside, &self.locator.options).into_iter();
+        let is_the_image = module.addressing == Addressing::ImageOffset && module.path.is_empty();
+        let found = |(&recorded, linked): (&u64, Option<u64>)| match linked {
+            Some(address) => {
+                let mut found = Found::new(address, places.next().unwrap_or_default());
+                if let Some(enclosing) = found.places.last_mut().filter(|place| place.name.is_empty()) {
+                    enclosing.start = binary.function_start(address);
+                }
+                found
+            }
+            None if is_the_image => Found::new(recorded, vec![Place::named("[outside the image]")]),
+            None => Found::new(recorded, Vec::new()),
+        };
+        addresses.iter().zip(linked).map(found).collect()
+    }
+
+    /// Why some frames of a module have no names.
+    pub fn why_unnamed(&self, catalog: &Catalog, module: ModuleId) -> WhyUnnamed {
+        match self.by_module.get(&module) {
+            _ if module == ModuleId::default() => WhyUnnamed::NoMapping,
+            Some(Source::None(why)) => why.clone(),
+            Some(Source::Kallsyms) => match self.kallsyms(catalog) {
+                Ok(_) => WhyUnnamed::OutsideKallsyms,
+                Err(why) => why.clone(),
+            },
+            Some(Source::Binary(binary) | Source::KernelImage(binary, _)) => {
+                WhyUnnamed::Stripped(binary.file.path.clone())
+            }
+            Some(Source::GeneratedCode(_)) => WhyUnnamed::OutsideJitMap,
+            Some(Source::Guest(_)) => WhyUnnamed::OutsideGuestNames,
+            None => WhyUnnamed::UnknownToWriter,
+        }
+    }
+}
