@@ -41,11 +41,15 @@
 //! ```
 
 mod analysis;
+mod annotate;
 mod capture;
 mod cli;
+#[cfg(feature = "explore")]
+mod explore;
 mod input;
 mod listing;
 mod model;
+mod pack;
 mod profile;
 mod query;
 mod recording;

@@ -10,3 +10,5 @@ pub mod host_profile;
 pub mod sampler;
 #[cfg(target_os = "linux")]
 pub mod target;
+#[cfg(all(windows, target_arch = "x86_64"))]
+pub mod windows;

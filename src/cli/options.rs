@@ -4,13 +4,12 @@ use std::io::{BufRead, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::names::Names;
 use crate::analysis::{AllocatorModel, Condition, Filter, Pair, SlowerThan};
 use crate::input::Origin;
 use crate::model::{Error, Result, Slice, TimeBound, Weight, parse_duration};
 use crate::profile::{Pattern, Spelling, StackRules, View, parse_suppressions};
 use crate::query::Query;
-use crate::recording::Inputs;
-use crate::symbols::NameOptions;
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -122,94 +121,6 @@ impl Events {
     }
 }
 
-/// Where names come from, and how they are spelt.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Names")]
-pub struct Names {
-    /// A binary to take names from (repeatable) [default for OSv: build/release/loader.elf]
-    #[arg(short = 'e', long = "exe", value_name = "FILE")]
-    pub executables: Vec<PathBuf>,
-    /// A folder with binaries or debug files (repeatable)
-    #[arg(long = "symbols", value_name = "DIR")]
-    directories: Vec<PathBuf>,
-    /// Look for the recorded binaries under DIR, and nowhere else
-    #[arg(long, value_name = "DIR")]
-    symfs: Option<PathBuf>,
-    /// A copy of the recorded machine's /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
-    kallsyms: Option<PathBuf>,
-    /// The part of a fat Mach-O file to use, such as arm64
-    #[arg(long, value_name = "NAME")]
-    arch: Option<String>,
-    /// Use OSv's build/debug/loader.elf
-    #[arg(short, long)]
-    debug: bool,
-    /// Use only OSv's FILE.symbols
-    #[arg(short = 'S', long)]
-    use_symbols_file: bool,
-    /// Do not look addresses up
-    #[arg(short = 'x', long)]
-    no_resolve: bool,
-    /// Leave inlined calls in their enclosing function
-    #[arg(long, visible_alias = "no-inlined-by")]
-    no_inline: bool,
-    /// Show names as the linker has them
-    #[arg(long)]
-    no_demangle: bool,
-    /// Leave out template arguments and parameters
-    #[arg(long)]
-    short_names: bool,
-    /// Count functions of one name as one, wherever they are
-    #[arg(long)]
-    merge_names: bool,
-    /// Show line numbers
-    #[arg(short = 'L', long)]
-    show_line_number: bool,
-    /// Show file names
-    #[arg(short = 'F', long)]
-    show_file_name: bool,
-    /// Show addresses
-    #[arg(short = 'A', long)]
-    show_address: bool,
-}
-
-impl Names {
-    pub fn default_kernel(&self) -> PathBuf {
-        Path::new("build").join(if self.debug { "debug" } else { "release" }).join("loader.elf")
-    }
-
-    pub fn options(&self) -> NameOptions {
-        NameOptions {
-            executables: self.executables.clone(),
-            default_kernel: Some(self.default_kernel()),
-            directories: self.directories.clone(),
-            symfs: self.symfs.clone(),
-            kallsyms: self.kallsyms.clone(),
-            arch: self.arch.clone(),
-            no_names: self.no_resolve,
-            symbols_file_only: self.use_symbols_file,
-            reads_debug_data: true,
-        }
-    }
-
-    pub fn spelling(&self) -> Spelling {
-        Spelling {
-            show_file: self.show_file_name,
-            show_line: self.show_line_number,
-            show_address: self.show_address,
-            no_inline: self.no_inline,
-            no_demangle: self.no_demangle,
-            short_names: self.short_names,
-            merge_names: self.merge_names,
-            ..Spelling::default()
-        }
-    }
-
-    pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
-        Inputs { names: self.options(), ..Inputs::of(origins) }
-    }
-}
-
 /// Which stacks and frames count.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; each flag repeats)")]
@@ -238,6 +149,9 @@ pub struct Stacks {
     /// Show a run of frames in one library as its entry point
     #[arg(long)]
     collapse_modules: bool,
+    /// Count functions of one name as one, wherever they are
+    #[arg(long)]
+    merge_names: bool,
     /// Keep the tracer's and the allocator's own frames
     #[arg(long)]
     no_strip: bool,
@@ -273,7 +187,8 @@ pub struct Choice {
 
 impl Choice {
     pub fn view(&self) -> Result<View> {
-        Ok(View { rules: self.stacks.rules(), spelling: self.names.spelling(), ..self.events.view()? })
+        let spelling = Spelling { merge_names: self.stacks.merge_names, ..self.names.spelling() };
+        Ok(View { rules: self.stacks.rules(), spelling, ..self.events.view()? })
     }
 
     /// The view comes first, so that a mistake in a flag is reported before any wait for input.

@@ -1,7 +1,7 @@
 //! What Linux's events mean, whether they come from perf.data or from `perf script` text.
 
 use crate::model::{
-    Addressing, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map, Meaning, Module, ReadingNotice, Site,
+    Addressing, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map, Meaning, Module, PerfNotice, Site,
     SpanClass, StrId, Unit, Value, Weight,
 };
 
@@ -186,10 +186,10 @@ impl Translator {
             catalog.closable_spans.extend(self.syscalls.values());
         }
         if catalog.host.arch.is_empty() && !self.syscalls.is_empty() {
-            catalog.warn(ReadingNotice::AssumedProcessor);
+            catalog.warn(PerfNotice::AssumedProcessor);
         }
         if let count @ 1.. = catalog.lost_events {
-            catalog.warn(ReadingNotice::LostEvents { count });
+            catalog.warn(PerfNotice::LostEvents { count });
         }
     }
 }
@@ -208,6 +208,6 @@ fn leaving(state: Option<Value<'_>>) -> Leaving {
 pub fn warn_of_cut_stacks(catalog: &mut Catalog, count: u64, depth: usize) {
     if count > 0 {
         catalog.cut_stacks += count;
-        catalog.warn(ReadingNotice::StacksAtDepthLimit { count, depth });
+        catalog.warn(PerfNotice::StacksAtDepthLimit { count, depth });
     }
 }

@@ -27,8 +27,11 @@ pub(crate) use code::{Code, Declaration, Details, Identity, Line, Location, Symb
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 #[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only recorders use it"))]
 pub(crate) use diagnostics::CaptureNotice;
+#[cfg(windows)]
+pub(crate) use diagnostics::WindowsNotice;
 pub(crate) use diagnostics::{
-    AnalysisNotice, Emptiness, Lack, NamesNotice, ReadingNotice, ReportNotice, WhyUnnamed, counted,
+    AnalysisNotice, Emptiness, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, SourceNotice, WhyUnnamed,
+    counted,
 };
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass};

@@ -14,6 +14,7 @@ mod growth;
 mod health;
 mod heap_figures;
 mod labels;
+pub(crate) mod lines;
 mod matching;
 mod merger;
 mod naming;

@@ -1,5 +1,6 @@
 //! From profiles to bytes: text, JSON, CSV, SVG, HTML and other tools' formats. Nothing here decides what is counted.
 
+pub mod annotate;
 pub mod diff;
 pub mod export;
 pub mod flame;

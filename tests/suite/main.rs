@@ -1,10 +1,13 @@
 //! Tests of the `trace` command and the public API. They are one program, which links once.
 
 mod allocators;
+mod annotate;
 mod api;
 mod damage;
 mod diff;
 mod docs;
+#[cfg(all(target_os = "linux", feature = "explore"))]
+mod explore;
 mod exports;
 mod formats;
 mod limits;
@@ -12,13 +15,16 @@ mod memory;
 mod network;
 mod osv;
 mod output;
+mod pack;
 mod perf;
 mod perf_layouts;
 mod properties;
+mod recognition;
 #[cfg(target_os = "linux")]
 mod record;
 mod support;
 mod symbols;
 mod text;
+mod unwinding;
 mod views;
 mod waits;

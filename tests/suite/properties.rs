@@ -28,7 +28,9 @@ fn stacks_of_tree(profile: &Profile, orientation: Orientation) -> BTreeMap<Vec<S
         if orientation == Orientation::CalleesFirst {
             stack.reverse();
         }
-        found.insert(stack, node.weight() - node.children().map(|child| child.weight()).sum::<u64>());
+        let in_children: u64 = node.children().map(|child| child.weight()).sum();
+        // Namesakes are nodes of their own.
+        *found.entry(stack).or_default() += node.weight() - in_children;
     }
     found.retain(|_, weight| *weight > 0);
     found

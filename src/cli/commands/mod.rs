@@ -1,12 +1,16 @@
 //! The commands. Each module has one command's flags and runs it.
 
+mod annotate;
+mod cache;
 mod convert;
 mod diff;
+mod explore;
 mod flame;
 mod list;
 mod manual;
 mod memory;
 mod osv;
+mod pack;
 mod packets;
 mod prof;
 mod pruning;
@@ -47,6 +51,10 @@ pub enum Command {
   trace top --callers memcpy perf.data
   trace top -e game.exe 'tcp://127.0.0.1:4531?frames=300'")]
     Top(top::Args),
+    /// Show a function's source lines and instructions with their weights
+    Annotate(annotate::Args),
+    /// Look around a recording, full screen
+    Explore(explore::Args),
     /// Compare two recordings, or two slices of one
     #[command(after_help = "Examples:
   trace diff before.data after.data
@@ -69,6 +77,10 @@ pub enum Command {
   trace record --off-cpu -- ./my-server
   trace record --gdb --locate loc.filename:loc.linnum:loc.charnum -- ./compiler big.src")]
     Record(record::Args),
+    /// Make one archive of a recording and all that is needed to read it elsewhere
+    Pack(pack::Args),
+    /// List or clear the binaries kept for old recordings
+    Cache(cache::Args),
     /// Check what a recording holds and how far it can be trusted
     #[command(after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile")]
     Summary(summary::Args),
@@ -143,6 +155,10 @@ impl Command {
             Self::Flame(args) | Self::FromOsv(FromOsv::ProfFlame(args)) => args.run(console),
             Self::Memory(args) => args.run(console),
             Self::Top(args) => args.run(console),
+            Self::Annotate(args) => args.run(console),
+            Self::Explore(args) => args.run(console),
+            Self::Pack(args) => args.run(console),
+            Self::Cache(args) => args.run(console),
             Self::Diff(args) => args.run(console),
             Self::Report(args) => args.run(console),
             Self::Convert(args) => args.run(console),

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::capture::extract::{Failure, extract};
 use crate::cli::console::Console;
-use crate::cli::options::{Names, origin};
+use crate::cli::names::Names;
+use crate::cli::options::origin;
 use crate::cli::output::{Medium, Output};
 use crate::input::osv::dump_to_v3;
 use crate::model::{Error, Result, SECOND, parse_duration};

@@ -1,7 +1,8 @@
 //! `trace summary`.
 
 use crate::cli::console::{Console, with_progress};
-use crate::cli::options::{Events, Files, Names};
+use crate::cli::names::Names;
+use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
 use crate::model::Result;
 use crate::recording::{Retain, load};

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 
 use crate::cli::console::Console;
-use crate::cli::options::Names;
+use crate::cli::names::Names;
 use crate::cli::output::{Medium, Output};
 use crate::model::{Error, Result};
 use crate::profile::Spelling;

@@ -13,7 +13,7 @@ use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{
-    Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, ReadingNotice, Result, Sink, StackId, Unit,
+    Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, PerfNotice, Result, Sink, StackId, Unit,
 };
 
 /// How many records ahead memory is asked for.
@@ -283,10 +283,10 @@ impl<'a> Session<'a> {
         self.translator.finish(self.catalog);
         self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
         if let times @ 1.. = self.throttled {
-            self.catalog.warn(ReadingNotice::Throttled { times });
+            self.catalog.warn(PerfNotice::Throttled { times });
         }
         if let count @ 1.. = self.malformed {
-            self.catalog.warn(ReadingNotice::BadRecords { count });
+            self.catalog.warn(PerfNotice::BadRecords { count });
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED};
 use super::words::{Record, numbers};
 use crate::input::linux::warn_of_cut_stacks;
 use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, ReadingNotice, Result, StackId};
+use crate::model::{Catalog, FrameId, PerfNotice, Result, StackId};
 
 /// A user stack, recovered from its copy.
 #[derive(Default)]
@@ -173,10 +173,10 @@ impl StackBuilder {
         warn_of_cut_stacks(catalog, self.cut.0, self.cut.1);
         catalog.cut_stacks += self.ran_out;
         if let count @ 1.. = self.ran_out {
-            catalog.warn(ReadingNotice::StacksPastCopy { count });
+            catalog.warn(PerfNotice::StacksPastCopy { count });
         }
         if let count @ 1.. = self.unsupported {
-            catalog.warn(ReadingNotice::ForeignStackCopies { count });
+            catalog.warn(PerfNotice::ForeignStackCopies { count });
         }
     }
 }

@@ -6,18 +6,26 @@ mod capture;
 mod emptiness;
 mod error;
 mod names;
+mod perf;
 mod reading;
 mod report;
+mod sources;
 mod warning;
+#[cfg(windows)]
+mod windows;
 
 pub(crate) use analysis::AnalysisNotice;
 pub(crate) use capture::CaptureNotice;
 pub(crate) use emptiness::{Emptiness, Lack};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use names::{NamesNotice, WhyUnnamed};
+pub(crate) use perf::PerfNotice;
 pub(crate) use reading::ReadingNotice;
 pub(crate) use report::ReportNotice;
+pub(crate) use sources::SourceNotice;
 pub use warning::Warning;
+#[cfg(windows)]
+pub(crate) use windows::WindowsNotice;
 
 /// `1 stack` or `2 stacks`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {

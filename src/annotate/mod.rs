@@ -1,0 +1,1 @@
+//! The source text and the instructions that go beside the weights of lines and addresses.

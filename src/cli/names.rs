@@ -1,0 +1,91 @@
+//! The flags that say where names come from, and how they are spelt.
+
+use std::path::{Path, PathBuf};
+
+use crate::input::Origin;
+use crate::profile::Spelling;
+use crate::recording::Inputs;
+use crate::symbols::NameOptions;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Names")]
+pub struct Names {
+    /// A binary to take names from (repeatable) [default for OSv: build/release/loader.elf]
+    #[arg(short = 'e', long = "exe", value_name = "FILE")]
+    pub executables: Vec<PathBuf>,
+    /// A folder with binaries or debug files (repeatable)
+    #[arg(long = "symbols", value_name = "DIR")]
+    directories: Vec<PathBuf>,
+    /// Look for the recorded binaries under DIR, and nowhere else
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+    /// A copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// The part of a fat Mach-O file to use, such as arm64
+    #[arg(long, value_name = "NAME")]
+    arch: Option<String>,
+    /// Use OSv's build/debug/loader.elf
+    #[arg(short, long)]
+    debug: bool,
+    /// Use only OSv's FILE.symbols
+    #[arg(short = 'S', long)]
+    use_symbols_file: bool,
+    /// Do not look addresses up
+    #[arg(short = 'x', long)]
+    no_resolve: bool,
+    /// Leave inlined calls in their enclosing function
+    #[arg(long, visible_alias = "no-inlined-by")]
+    no_inline: bool,
+    /// Show names as the linker has them
+    #[arg(long)]
+    no_demangle: bool,
+    /// Leave out template arguments and parameters
+    #[arg(long)]
+    short_names: bool,
+    /// Show line numbers
+    #[arg(short = 'L', long)]
+    show_line_number: bool,
+    /// Show file names
+    #[arg(short = 'F', long)]
+    show_file_name: bool,
+    /// Show addresses
+    #[arg(short = 'A', long)]
+    show_address: bool,
+}
+
+impl Names {
+    pub fn default_kernel(&self) -> PathBuf {
+        Path::new("build").join(if self.debug { "debug" } else { "release" }).join("loader.elf")
+    }
+
+    pub fn options(&self) -> NameOptions {
+        NameOptions {
+            executables: self.executables.clone(),
+            default_kernel: Some(self.default_kernel()),
+            directories: self.directories.clone(),
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
+            arch: self.arch.clone(),
+            no_names: self.no_resolve,
+            symbols_file_only: self.use_symbols_file,
+            reads_debug_data: true,
+        }
+    }
+
+    pub fn spelling(&self) -> Spelling {
+        Spelling {
+            show_file: self.show_file_name,
+            show_line: self.show_line_number,
+            show_address: self.show_address,
+            no_inline: self.no_inline,
+            no_demangle: self.no_demangle,
+            short_names: self.short_names,
+            ..Spelling::default()
+        }
+    }
+
+    pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
+        Inputs { names: self.options(), ..Inputs::of(origins) }
+    }
+}

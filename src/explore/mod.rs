@@ -1,0 +1,1 @@
+//! The terminal explorer: a view, keys that change it, and widgets.

@@ -1,0 +1,8 @@
+//! What the Windows sampler has to say.
+
+use super::notices;
+
+notices! {
+    /// What the Windows sampler has to say.
+    WindowsNotice {}
+}

@@ -1,0 +1,1 @@
+//! The weights of a function's lines and addresses.

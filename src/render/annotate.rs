@@ -1,0 +1,1 @@
+//! Source lines and instructions with their weights.

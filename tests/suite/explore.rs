@@ -1,0 +1,1 @@
+//! `trace explore`, through a pseudo-terminal.

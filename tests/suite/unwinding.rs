@@ -1,0 +1,1 @@
+//! Unwinding copies of the stack.
