@@ -240,7 +240,7 @@ impl Catalog {
         &self.strings[self[thread].name]
     }
 
-    pub fn warn(&mut self, notice: ReadingNotice) {
+    pub fn warn(&mut self, notice: impl Into<Warning>) {
         self.warnings.push(notice.into());
     }
 

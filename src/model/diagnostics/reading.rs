@@ -1,6 +1,6 @@
 //! What readers find wrong with an input, or worth knowing about it.
 
-use super::{counted, notices};
+use super::notices;
 use crate::model::seconds;
 
 notices! {
