@@ -2,6 +2,7 @@
 
 mod commands;
 mod console;
+mod guard;
 mod names;
 mod options;
 mod output;

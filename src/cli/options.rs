@@ -214,6 +214,11 @@ pub struct Weighing {
 }
 
 impl Weighing {
+    /// The files that its flags name.
+    pub fn side_files(&self) -> impl Iterator<Item = &Path> {
+        self.suppress.iter().map(PathBuf::as_path)
+    }
+
     pub fn apply(&self, mut view: View) -> Result<View> {
         view.events.weight = self.weight.clone();
         view.events.heap.model = self.allocator;
@@ -244,8 +249,9 @@ pub struct Common {
 impl Common {
     pub fn query(&self) -> Result<Query> {
         let view = self.weighing.apply(self.choice.view()?)?;
-        let origins = self.files.origins()?;
-        self.output.spare(&origins)?;
-        Ok(self.choice.query(view, origins))
+        let query = self.choice.query(view, self.files.origins()?);
+        self.output.spare(&query.inputs.origins)?;
+        self.output.spare_files(query.inputs.side_files().chain(self.weighing.side_files()))?;
+        Ok(query)
     }
 }

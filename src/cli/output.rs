@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use clap::ValueEnum;
 
 use super::console::Console;
+use super::guard;
 use super::replacement::Replacement;
 use crate::input::Origin;
 use crate::model::{Error, ReportNotice, Result};
@@ -71,26 +72,24 @@ impl Output {
         }
     }
 
-    /// Refuses to write over a recording that is being read.
+    /// Refuses to write over a recording that is being read, the names beside it, or any program.
     pub fn spare(&self, inputs: &[Origin]) -> Result<()> {
-        let Some(target) = self.path().and_then(|path| path.canonicalize().ok()) else { return Ok(()) };
-        match inputs
-            .iter()
-            .filter_map(Origin::path)
-            .find(|input| input.is_file() && input.canonicalize().is_ok_and(|input| input == target))
-        {
-            Some(input) => {
-                Err(Error::usage(format!("{} is an input; write the output to another file", input.display())))
-            }
-            None => Ok(()),
-        }
+        self.path().map_or(Ok(()), |target| guard::spare_inputs(target, inputs))
     }
 
-    /// Says that the file, if one was asked for, has been left as it was.
+    /// Refuses to write over any of the other `files` that the command reads.
+    pub fn spare_files<'a>(&self, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+        self.path().map_or(Ok(()), |target| guard::spare_files(target, files))
+    }
+
+    /// Says that there is nothing to write. An older file that would pass for the report makes that a failure.
     pub fn skip(&self, console: &mut Console) -> Result<()> {
-        if let Some(path) = self.path() {
-            console.note(ReportNotice::NotWritten { path: path.to_owned() });
+        let Some(path) = self.path() else { return Ok(()) };
+        if path.is_file() {
+            return Err(Error::input("is still the old file, since there is nothing to write")
+                .within(&path.display().to_string()));
         }
+        console.note(ReportNotice::NotWritten { path: path.to_owned() });
         Ok(())
     }
 
@@ -115,7 +114,11 @@ impl Output {
         if let Some(path) = self.path() {
             let replacement = Replacement::new(path)?;
             send(console, &mut replacement.file()).map_err(|error| error.writing_to(path))?;
-            return if console.fails_strictly() { self.skip(console) } else { replacement.commit() };
+            if console.fails_strictly() {
+                console.note(ReportNotice::NotWritten { path: path.to_owned() });
+                return Ok(());
+            }
+            return replacement.commit();
         }
         if is_terminal && medium == Medium::Binary {
             return Err(Error::usage("this format is binary; give a file with -o, or redirect the output"));

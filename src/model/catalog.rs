@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Callers, Conventions, Decode, EventName, Frame, FrameId, Interner, KindId, Module, ModuleId, NamedFrame, Novelty,
-    ReadingNotice, RecordedStacks, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
+    Callers, Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Module, ModuleId, NamedFrame,
+    Novelty, ReadingNotice, RecordedStacks, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
 };
 
 /// A thread under one of its names.
@@ -103,18 +103,6 @@ pub struct GuestSymbol {
     pub file: String,
     /// Offsets into the symbol, each with the line that starts there.
     pub lines: Vec<(u32, u32)>,
-}
-
-/// The Linux machine that made a recording.
-#[derive(Debug, Default)]
-pub struct Host {
-    /// As `uname -m` and `uname -r` print them; empty when unknown.
-    pub arch: String,
-    pub release: String,
-    /// A kernel symbol and where it was, which changes with every boot.
-    pub kernel_anchor: Option<(String, u64)>,
-    /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
-    pub epoch_offset: Option<u64>,
 }
 
 /// How often samples were taken, as an input that has no times may still say.

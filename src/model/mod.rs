@@ -10,6 +10,7 @@ mod event;
 mod event_name;
 mod fingerprint;
 mod frame;
+mod host;
 mod intern;
 pub(crate) mod limits;
 mod payload;
@@ -22,7 +23,7 @@ mod weight;
 
 pub(crate) use address_space::{AddressSpace, Mapping};
 pub(crate) use beside::beside;
-pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Host, Kind, Sampling, Site, Thread};
+pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Kind, Sampling, Site, Thread};
 pub(crate) use code::{Code, Declaration, Details, Identity, Line, Location, Symbol};
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 #[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only recorders use it"))]
@@ -38,6 +39,7 @@ pub(crate) use event::{Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Mea
 pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
+pub(crate) use host::*;
 pub(crate) use intern::{
     FrameId, FunctionId, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,
     ThreadId, ids, index_by,

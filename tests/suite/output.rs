@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{Run, Scratch, command, fed, trace};
+use crate::support::{Run, Scratch, command, fed, read, trace};
 
 const AWKWARD: &str = "=cmd,\"x\";\x1b[2J</script><img src=x>\u{9b} 1\n";
 
@@ -35,6 +35,42 @@ fn a_file_is_replaced_only_on_success() {
     trace(&format!("top samples/perf.data -o {}", scratch.word("out.svg"))).fails(2, "does not write svg");
     trace(&format!("top samples/perf.data -o {}", scratch.word("out.json"))).ok();
     assert!(scratch.read("out.json").starts_with(b"{"));
+}
+
+#[test]
+fn no_output_replaces_a_file_that_is_read() {
+    let scratch = Scratch::new();
+    let input = scratch.write("in.data", read("samples/perf.data"));
+    let program = scratch.write("demo", read("samples/demo"));
+    let kallsyms = scratch.write("kallsyms", "ffffffff81000000 T _text\n");
+    let trace_file = scratch.write("cpu.trace", read("samples/cpu.trace"));
+    let symbols = scratch.write("cpu.trace.symbols", read("samples/cpu.trace.symbols"));
+    for name in ["flame", "top", "list", "summary", "convert --format folded", "report"] {
+        let stdin = std::fs::File::open(scratch.path("in.data")).unwrap();
+        let piped = command(&format!("{name} -o {input}")).stdin(stdin).output().unwrap();
+        Run::from(piped).fails(2, "is standard input");
+        trace(&format!("{name} {input} -e {program} -o {program}")).fails(2, "is a program");
+        trace(&format!("{name} {input} -o {program}")).fails(2, "is a program");
+        trace(&format!("{name} {input} --kallsyms {kallsyms} -o {kallsyms}")).fails(2, "is an input");
+        trace(&format!("{name} {trace_file} -o {symbols}")).fails(2, "is an input");
+    }
+    let suppressions = scratch.write("known", "leak:x\n");
+    trace(&format!("flame samples/heaptrack.zst --suppress {suppressions} -o {suppressions}")).fails(2, "is an input");
+    assert!(scratch.read("in.data") == read("samples/perf.data"));
+    assert!(scratch.read("demo") == read("samples/demo"));
+}
+
+#[test]
+fn an_old_file_never_passes_for_an_empty_report() {
+    let scratch = Scratch::new();
+    for (name, file) in [("flame", "a.svg"), ("report", "a.html"), ("convert", "a.pb.gz")] {
+        let line = format!("{name} --focus nothing samples/perf.data -o {}", scratch.word(file));
+        trace(&line).ok().says("was not written");
+        scratch.write(file, "old");
+        trace(&line).fails(1, "still the old file");
+    }
+    trace(&format!("flame --focus nothing samples/perf.data -o {}", scratch.write("a.folded", "old"))).ok();
+    assert_eq!(scratch.read("a.folded"), b"");
 }
 
 #[test]

@@ -97,6 +97,7 @@ impl Common {
         Listing { view: &view, listed, backtraces: self.backtrace }.check()?;
         let query = self.choice.query(view, self.files.origins()?);
         self.output.spare(&query.inputs.origins)?;
+        self.output.spare_files(query.inputs.side_files())?;
         let header = !self.no_header;
         let backtraces = self.backtrace;
         let multiline = self.multiline;

@@ -40,7 +40,9 @@ impl Args {
     fn query(&self) -> Result<Query> {
         let view = self.events.view()?;
         let query = Query { view, inputs: Inputs::of(self.files.origins()?) };
-        self.output.spare(&query.inputs.origins).map(|()| query)
+        self.output.spare(&query.inputs.origins)?;
+        self.output.spare_files(query.inputs.side_files())?;
+        Ok(query)
     }
 
     pub fn dump(self, console: &mut Console) -> Result<()> {

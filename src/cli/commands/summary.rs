@@ -33,6 +33,7 @@ impl Args {
         view.times_spans = self.timed;
         let inputs = self.names.inputs(self.files.origins()?);
         self.output.spare(&inputs.origins)?;
+        self.output.spare_files(inputs.side_files())?;
         let found = with_progress(&inputs.progress, || load(&inputs, Retain::summary(&view))?.summary(&view))?;
         console.warn(found.warnings.iter().cloned());
         self.output.write(console, Medium::Data, |screen| match syntax {

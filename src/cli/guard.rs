@@ -1,0 +1,60 @@
+//! Keeps an output from taking the place of a file that the command reads.
+
+use std::io::Read;
+use std::path::Path;
+
+use same_file::Handle;
+
+use crate::input::Origin;
+use crate::model::{Error, Result};
+
+/// Refuses a `target` that is one of `inputs` under any name, the names that lie beside one, or a binary.
+pub fn spare_inputs(target: &Path, inputs: &[Origin]) -> Result<()> {
+    let Some(handle) = open_regular(target) else { return Ok(()) };
+    let reads_stdin = inputs.iter().any(|input| matches!(input, Origin::Stdin));
+    if reads_stdin && Handle::stdin().is_ok_and(|stdin| stdin == handle) {
+        return Err(refusal(target, "is standard input"));
+    }
+    for input in inputs.iter().filter_map(Origin::path) {
+        let symbols = input.with_added_extension("symbols");
+        // `perf record --threads` writes a folder, whose every file is read.
+        let parts = input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let parts: Vec<_> = parts.filter(|part| part.file_stem().is_some_and(|stem| stem == "data")).collect();
+        spare_files(target, [input, &symbols].into_iter().chain(parts.iter().map(|part| part.as_path())))?;
+    }
+    // Which binaries give names is known only after the reading, and no report is ever meant to replace one.
+    if is_binary(&handle) {
+        return Err(refusal(target, "is a program or its debug data"));
+    }
+    Ok(())
+}
+
+/// Refuses a `target` that is one of `files` under any name.
+pub fn spare_files<'a>(target: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let Some(handle) = open_regular(target) else { return Ok(()) };
+    match files.into_iter().find(|file| open_regular(file).is_some_and(|other| other == handle)) {
+        Some(file) => Err(refusal(file, "is an input")),
+        None => Ok(()),
+    }
+}
+
+/// Opening a pipe could block, and only a regular file can be lost.
+fn open_regular(path: &Path) -> Option<Handle> {
+    path.is_file().then(|| Handle::from_path(path).ok()).flatten()
+}
+
+fn is_binary(handle: &Handle) -> bool {
+    const PDB_MAGIC: &[u8] = b"Microsoft C/C++ MSF";
+    const HEAD_LENGTH: u64 = 4096;
+    let mut head = Vec::new();
+    if handle.as_file().take(HEAD_LENGTH).read_to_end(&mut head).is_err() {
+        return false;
+    }
+    // A COFF object has no magic to speak of, so other data could pass for one.
+    let is_object = object::FileKind::parse(&head[..]).is_ok_and(|kind| kind != object::FileKind::Coff);
+    is_object || head.starts_with(PDB_MAGIC)
+}
+
+fn refusal(path: &Path, why: &str) -> Error {
+    Error::usage(format!("{} {why}; write the output to another file", path.display()))
+}
