@@ -6,9 +6,13 @@ pub mod extract;
 #[cfg(target_os = "linux")]
 pub mod gdb;
 pub mod host_profile;
+#[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
+pub mod records;
 #[cfg(target_os = "linux")]
 pub mod sampler;
 #[cfg(target_os = "linux")]
 pub mod target;
 #[cfg(all(windows, target_arch = "x86_64"))]
 pub mod windows;
+#[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
+pub mod writer;

@@ -1,0 +1,176 @@
+//! Writes the records of any sampler as a standard perf.data.
+
+mod busiest;
+mod bytes;
+mod encode;
+mod sections;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::ops::Range;
+
+use bytes::Put;
+use encode::ATTR_BYTES;
+use sections::{BuildIds, Note, ProcessNotes, Sections};
+
+use super::records::{EventKind, Host, Record, Resident, Stamp};
+use crate::input::perf::record;
+use crate::model::Result;
+
+const HEADER_BYTES: u64 = 104;
+/// An event's description, and where its ids are.
+const ENTRY_BYTES: u64 = ATTR_BYTES as u64 + 16;
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// What a recording will hold.
+pub struct Contents {
+    /// At least one. Reports show the first by default.
+    pub kinds: Vec<EventKind>,
+    pub has_switches: bool,
+    pub host: Host,
+}
+
+pub struct Writer<'a> {
+    /// Open for reading too.
+    file: &'a File,
+    kinds: Vec<EventKind>,
+    /// Records that are not yet in the file.
+    buffer: Vec<u8>,
+    /// Where the records are that it has.
+    data: Range<u64>,
+    is_round_empty: bool,
+    sections: Sections,
+    build_ids: BuildIds,
+    notes: ProcessNotes,
+    /// By thread, the number of samples of the first kind.
+    samples: BTreeMap<u32, u64>,
+}
+
+impl<'a> Writer<'a> {
+    /// Until it is finished the file says that it has no data, which readers know as a recorder that was killed.
+    pub fn new(mut file: &'a File, Contents { kinds, has_switches, host }: Contents) -> Result<Self> {
+        let attrs: Vec<_> =
+            kinds.iter().enumerate().map(|(index, kind)| encode::attr(index, kind, has_switches)).collect();
+        let sections = sections::opening(&kinds, &attrs, &host);
+        let count = kinds.len() as u64;
+        let ids_at = HEADER_BYTES + count * ENTRY_BYTES;
+        let ids_end = ids_at + 8 * count;
+
+        let mut out = header(count, ids_end..ids_end, &Sections::new());
+        for (index, attr) in (0..).zip(&attrs) {
+            out.extend(attr);
+            out.put_words(&[ids_at + 8 * index, 8]);
+        }
+        (0..kinds.len()).for_each(|index| out.put_u64(encode::id_of(index)));
+        // An unfinished file has no sections, so its data starts with copies of them. A finished one starts after these.
+        for (&bit, bytes) in &sections {
+            out.put_record(record::HEADER_FEATURE, 0, |out| {
+                out.put_u64(bit);
+                out.extend(bytes);
+            });
+        }
+        file.write_all(&out)?;
+        Ok(Self {
+            file,
+            kinds,
+            buffer: Vec::new(),
+            data: out.len() as u64..out.len() as u64,
+            is_round_empty: true,
+            sections,
+            build_ids: BuildIds::default(),
+            notes: ProcessNotes::default(),
+            samples: BTreeMap::new(),
+        })
+    }
+
+    /// Records may come out of time order, but none may be older than the end of the round before the last.
+    pub fn write(&mut self, stamp: Stamp, record: &Record<'_>) -> Result<()> {
+        let out = &mut self.buffer;
+        let before = out.len();
+        match *record {
+            Record::Sample(ref sample) => {
+                encode::sample(out, stamp, &self.kinds[sample.kind], sample);
+                if sample.kind == 0 {
+                    *self.samples.entry(stamp.task.tid).or_default() += 1;
+                }
+            }
+            Record::Name { name, is_exec } => encode::name(out, stamp, name, is_exec),
+            Record::Map(ref mapping) => {
+                encode::mapping(out, stamp, mapping);
+                self.build_ids.add_user(mapping);
+            }
+            Record::MapKernel(ref mapping) => {
+                encode::kernel_mapping(out, stamp.time, mapping);
+                self.build_ids.add_kernel(mapping);
+            }
+            Record::Start { parent } => encode::start_or_end(out, record::FORK, stamp, parent),
+            Record::End { parent } => encode::start_or_end(out, record::EXIT, stamp, parent),
+            Record::Switch(switch) => encode::switch(out, stamp, switch),
+            Record::Lost(count) => encode::lost(out, stamp, count),
+            Record::Throttled => encode::throttled(out, stamp),
+            Record::Command(words) => self.notes.add(Note::Command, stamp, words),
+            Record::Resident(Resident { anonymous, files, shared, peak }) => {
+                self.notes.add(Note::Resident, stamp, bytemuck::cast_slice(&[anonymous, files, shared, peak]));
+            }
+            Record::JitMap(text) => self.notes.add(Note::JitMap, stamp, text),
+        }
+        self.is_round_empty &= out.len() == before;
+        if out.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Marks the end of one pass over all that is being sampled, which lets readers sort as they go, and brings the file
+    /// up to date.
+    pub fn end_round(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.is_round_empty, true) {
+            self.buffer.put_record(record::FINISHED_ROUND, 0, |_| {});
+        }
+        self.flush()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.file.write_all(&self.buffer)?;
+        self.data.end += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// Completes the file. With `busiest`, only that many threads keep their samples.
+    pub fn finish(mut self, busiest: Option<usize>) -> Result<()> {
+        // Even an empty recording has a record, since one without any counts as unfinished.
+        self.is_round_empty = false;
+        self.end_round()?;
+        if let Some(count) = busiest {
+            self.data.end = busiest::keep(self.file, self.data.clone(), &busiest::threads(&self.samples, count))?;
+        }
+        self.build_ids.add_to(&mut self.sections);
+        self.notes.add_to(&mut self.sections);
+
+        let mut table = Vec::new();
+        let mut at = self.data.end + 16 * self.sections.len() as u64;
+        for bytes in self.sections.values() {
+            table.put_words(&[at, bytes.len() as u64]);
+            at += bytes.len() as u64;
+        }
+        self.file.seek(SeekFrom::Start(self.data.end))?;
+        self.file.write_all(&table)?;
+        self.sections.values().try_for_each(|bytes| self.file.write_all(bytes))?;
+        self.file.rewind()?;
+        Ok(self.file.write_all(&header(self.kinds.len() as u64, self.data, &self.sections))?)
+    }
+}
+
+fn header(kinds: u64, data: Range<u64>, sections: &Sections) -> Vec<u8> {
+    let mut bits = [0; 4];
+    for bit in sections.keys() {
+        bits[*bit as usize / 64] |= 1 << (bit % 64);
+    }
+    let mut out = Vec::new();
+    out.put_words(&[u64::from_le_bytes(*b"PERFILE2"), HEADER_BYTES, ENTRY_BYTES]);
+    out.put_words(&[HEADER_BYTES, ENTRY_BYTES * kinds]);
+    out.put_words(&[data.start, data.end - data.start]);
+    // The table of event types, which perf no longer uses.
+    out.put_words(&[0, 0]);
+    out.put_words(&bits);
+    out
+}
