@@ -10,7 +10,7 @@ fn main() -> trace::Result<()> {
     profile.warnings().iter().for_each(|warning| eprintln!("{warning}"));
     let tree = profile.tree(Orientation::CallersFirst);
     for node in tree.walk().filter(|node| node.weight() >= profile.total() / 10) {
-        println!("{:>12} {}{}", node.weight(), "  ".repeat(node.depth()), node.name());
+        println!("{:>12} {}{}", node.weight(), "  ".repeat(node.depth()), node.label());
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The library, as a caller uses it.
 
-use trace::{ErrorKind, Orientation, Query, TimeBound, Weight};
+use trace::{Comparison, ErrorKind, Grouping, Inputs, Orientation, Query, Retain, TimeBound, View, Weight};
 
 use crate::support::root;
 
@@ -30,4 +30,30 @@ fn errors_say_who_is_at_fault() {
     assert_eq!("soon".parse::<TimeBound>().unwrap_err().kind(), ErrorKind::Usage);
     let empty = Query::file(root().join("samples/perf.data")).event("page-faults").run().unwrap();
     assert!(empty.total() == 0 && empty.why_empty().unwrap().contains("cpu-clock"));
+}
+
+#[test]
+fn a_recording_answers_after_its_file_is_gone() {
+    let scratch = crate::support::Scratch::new();
+    scratch.write("perf.data", crate::support::read("samples/perf.data"));
+    let inputs = Inputs::file(scratch.path("perf.data")).executable(root().join("samples/demo"));
+    let recording = trace::load(&inputs, Retain::everything()).unwrap();
+    drop(scratch);
+
+    let by_thread = recording.view(&View::new().group_by(Grouping::ThreadName)).unwrap();
+    let parser = &by_thread.sections()[0];
+    assert_eq!((parser.name(), parser.functions()[0].label()), ("parser", "read_token"));
+    assert_eq!(parser.total(), recording.view(&View::new().thread("parser")).unwrap().total());
+
+    let second = |start: &str, end: &str| View::new().since(start.parse().unwrap()).until(end.parse().unwrap());
+    let before = recording.view(&second("+1s", "+2s")).unwrap();
+    let after = recording.view(&second("+2s", "+3s")).unwrap();
+    assert_eq!(Comparison::new(before, after).unwrap().changes()[0].label(), "merge_runs");
+}
+
+#[test]
+fn a_recording_that_kept_one_view_refuses_another() {
+    let recording = trace::load(&Inputs::file(root().join("samples/perf.data")), Retain::only(&View::new())).unwrap();
+    assert!(recording.view(&View::new().focus("validate".parse().unwrap())).unwrap().total() > 0);
+    assert_eq!(recording.view(&View::new().thread("store")).unwrap_err().kind(), ErrorKind::Usage);
 }

@@ -9,7 +9,9 @@ mod docs;
 #[cfg(all(target_os = "linux", feature = "explore"))]
 mod explore;
 mod exports;
+mod filters;
 mod formats;
+mod functions;
 mod limits;
 mod memory;
 mod network;

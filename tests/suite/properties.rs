@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use trace::{Orientation, Profile, Query, TimeBound, Weight};
+use trace::{Inputs, Orientation, Profile, Query, Retain, TimeBound, View, Weight};
 
 use crate::support::{FIXTURES, NAMES, Scratch, Stacks, command, read, root, seeded, stacks};
 
@@ -90,6 +90,33 @@ fn adjacent_slices_add_up_to_the_whole() {
                 .into_iter()
                 .for_each(|(stack, weight)| *sum.entry(stack).or_default() += weight);
             prop_assert_eq!(&sum, &whole, "{}", name);
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+}
+
+#[test]
+fn keeping_everything_and_keeping_one_view_give_the_same_answer() {
+    use Weight::{Duration, Idle, Leaked, Live, Peak, Period, Temporary, Wait, Wall};
+    let cases = [
+        ("perf.data", vec![Period]),
+        ("waits.data", vec![Wait, Wall]),
+        ("sched.trace", vec![Wait, Idle, Duration]),
+        ("tracefile", vec![Leaked, Peak]),
+        ("heaptrack.zst", vec![Live, Peak, Temporary]),
+    ];
+    for (name, weights) in cases {
+        let inputs = Inputs::file(root().join("samples").join(name));
+        let everything = trace::load(&inputs, Retain::everything()).unwrap();
+        let along = || 0..=500_000_000u64;
+        let outcome = seeded(6).run(&(prop::sample::select(weights), along(), along()), |(weight, start, length)| {
+            let view =
+                View::new().weight(weight).since(TimeBound::Along(start)).until(TimeBound::Along(start + length));
+            let streamed = trace::load(&inputs, Retain::only(&view)).unwrap().view(&view).unwrap();
+            let replayed = everything.view(&view).unwrap();
+            prop_assert_eq!(folded(&streamed), folded(&replayed), "{}", name);
+            prop_assert_eq!(streamed.warnings(), replayed.warnings());
             Ok(())
         });
         outcome.unwrap();

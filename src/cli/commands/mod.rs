@@ -52,8 +52,14 @@ pub enum Command {
   trace top -e game.exe 'tcp://127.0.0.1:4531?frames=300'")]
     Top(top::Args),
     /// Show a function's source lines and instructions with their weights
+    #[command(after_help = "Examples:
+  trace annotate
+  trace annotate parse_record perf.data
+  trace annotate --asm parse_record perf.data
+  trace annotate --weight leaked load_index heaptrack.zst")]
     Annotate(annotate::Args),
     /// Look around a recording, full screen
+    #[command(after_help = "Example:\n  trace explore perf.data")]
     Explore(explore::Args),
     /// Compare two recordings, or two slices of one
     #[command(after_help = "Examples:
@@ -78,8 +84,10 @@ pub enum Command {
   trace record --gdb --locate loc.filename:loc.linnum:loc.charnum -- ./compiler big.src")]
     Record(record::Args),
     /// Make one archive of a recording and all that is needed to read it elsewhere
+    #[command(after_help = "Example:\n  trace pack --sources perf.data -o run.tar.zst")]
     Pack(pack::Args),
     /// List or clear the binaries kept for old recordings
+    #[command(after_help = "Example:\n  trace cache")]
     Cache(cache::Args),
     /// Check what a recording holds and how far it can be trusted
     #[command(after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile")]

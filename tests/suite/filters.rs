@@ -1,0 +1,130 @@
+//! Every filter, on every command: it changes the answer as it should, or is refused.
+
+use proptest::prelude::*;
+
+use crate::support::{fed, seeded, trace};
+
+/// A command with an input that it has something to say of.
+const COMMANDS: [&str; 14] = [
+    "top samples/sched.trace",
+    "prof samples/sched.trace",
+    "prof-wait samples/sched.trace",
+    "prof-lock samples/sched.trace",
+    "prof-idle samples/sched.trace",
+    "prof-timed samples/sched.trace",
+    "list -b samples/sched.trace",
+    "list-timed -b samples/sched.trace",
+    "wakeup-latency samples/sched.trace",
+    "summary samples/sched.trace",
+    "memory samples/tracefile",
+    "top --weight wall samples/waits.data",
+    "top --weight leaked samples/heaptrack.zst",
+    "list-timed samples/waits.data",
+];
+
+/// How much a command's answer holds, or `None` if it refuses the flags.
+fn amount(command: &str, flags: &str) -> Option<u64> {
+    let run = trace(&format!("{command} --format json {flags}"));
+    if run.status == Some(2) {
+        return None;
+    }
+    let report = run.json();
+    let counts = [&report["total"], &report["samples"], &report["totals"]["requested_bytes"]];
+    let events = || report["events"].as_array().map_or(0, |events| events.len() as u64);
+    Some(counts.into_iter().find_map(serde_json::Value::as_u64).unwrap_or_else(events))
+}
+
+#[test]
+fn a_filter_that_matches_nothing_leaves_nothing() {
+    let filters = [
+        "--since 9999999",
+        "--thread nobody",
+        "--pid 99999",
+        "--cpu 77",
+        "-t no_such_event",
+        "--where 'no_such_field > 1'",
+        "--slower-than 1h",
+        "--pair no_entry:no_exit",
+        "--focus no_such_function",
+        "--focus /./ --ignore /./",
+    ];
+    for command in COMMANDS {
+        assert!(amount(command, "") > Some(0), "{command}");
+        for filter in filters {
+            assert_eq!(amount(command, filter).unwrap_or(0), 0, "{command} {filter}");
+        }
+    }
+}
+
+#[test]
+fn a_filter_that_only_rewrites_stacks_keeps_the_whole() {
+    let filters = [
+        "--since 0 --until 9999999",
+        "--ignore no_such_function",
+        "--hide /./",
+        "--hide-in /./",
+        "--only-in no_such_path",
+        "--mine --collapse-recursion --collapse-modules --merge-names",
+    ];
+    for command in COMMANDS {
+        let whole = amount(command, "");
+        for filter in filters {
+            assert_eq!(amount(command, filter).or(whole), whole, "{command} {filter}");
+        }
+    }
+}
+
+#[test]
+fn a_filter_and_its_opposite_divide_the_whole() {
+    let pattern = prop::sample::select(vec!["mutex", "/^sched::/", "main", "/e$/", "wait", "/^[a-m]/"]);
+    let outcome = seeded(24).run(&(prop::sample::select(&COMMANDS[..]), pattern), |(command, pattern)| {
+        let focused = amount(command, &format!("--focus {pattern}"));
+        let rest = amount(command, &format!("--ignore {pattern}"));
+        if let (Some(focused), Some(rest)) = (focused, rest) {
+            prop_assert_eq!(Some(focused + rest), amount(command, ""), "{} {}", command, pattern);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn a_listing_matches_names_without_their_lines() {
+    let samples = amount("top --weight samples samples/perf.data", "--focus /^validate$/");
+    assert_eq!(samples, Some(92));
+    assert_eq!(amount("list -L samples/perf.data", "--focus /^validate$/"), samples);
+}
+
+#[test]
+fn idle_time_and_wake_ups_take_the_filters_on_spans() {
+    let whole = amount("prof-idle samples/sched.trace", "").unwrap();
+    let slow = amount("prof-idle samples/sched.trace", "--slower-than 5ms").unwrap();
+    assert!(0 < slow && slow < whole, "{slow} of {whole}");
+    assert_eq!(amount("prof-idle samples/sched.trace", "-t sched_wait"), Some(whole));
+    assert_eq!(amount("prof-idle samples/sched.trace", "-t sched_load"), Some(0));
+    assert_eq!(amount("wakeup-latency samples/sched.trace", "-t sched_load"), Some(0));
+}
+
+const LAYERS: &str = "a 1 1.0: 4 cycles: \n\
+    \tffffffff81000010 copy_page ([kernel.kallsyms])\n\tffffffff81000020 sys_write ([kernel.kallsyms])\n\
+    \t1 write (/usr/lib/libc.so.6)\n\t2 fflush (/usr/lib/libc.so.6)\n\t3 deflate (/opt/libz.so.1)\n\
+    \t4 save (/srv/app)\n\t5 main (/srv/app)\n\t6 __libc_start_main (/usr/lib/libc.so.6)\n";
+
+#[test]
+fn frames_can_be_hidden_by_whose_they_are() {
+    let folded = |flags: &str| fed(&format!("flame {flags}"), LAYERS).ok().out;
+    assert_eq!(folded("--mine"), "main;save;deflate 4\n");
+    assert_eq!(folded("--only-in /srv/app"), "main;save 4\n");
+    assert_eq!(folded("--hide-in libc --hide-in kernel"), "main;save;deflate 4\n");
+    assert_eq!(folded("--collapse-modules"), "__libc_start_main;main;save;deflate;fflush;sys_write 4\n");
+    assert_eq!(folded("--only-in nowhere"), "[hidden] 4\n");
+    let rust = "_start;std::rt::lang_start;core::ops::FnOnce::call_once;app::main;alloc::vec::Vec<T>::push 1\n";
+    assert_eq!(fed("flame --mine", rust).ok().out, "app::main 1\n");
+}
+
+#[test]
+fn recursion_collapses_whether_direct_or_mutual() {
+    let stacks = "main;walk;walk;walk;visit 1\nmain;even;odd;even;odd;leaf 2\nmain;even;odd;even 4\n";
+    let expected = "main;even 4\nmain;even;odd;leaf 2\nmain;walk;visit 1\n";
+    assert_eq!(fed("flame --collapse-recursion", stacks).ok().out, expected);
+}
