@@ -25,6 +25,9 @@ pub struct Names {
     /// The part of a fat Mach-O file to use, such as arm64
     #[arg(long, value_name = "NAME")]
     arch: Option<String>,
+    /// Complete stacks that are deeper than perf's copies of them, from the same thread's earlier stacks
+    #[arg(long)]
+    stitch: bool,
     /// Use OSv's build/debug/loader.elf
     #[arg(short, long)]
     debug: bool,
@@ -70,6 +73,7 @@ impl Names {
             no_names: self.no_resolve,
             symbols_file_only: self.use_symbols_file,
             reads_debug_data: true,
+            stitches: self.stitch,
         }
     }
 

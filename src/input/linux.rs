@@ -35,6 +35,8 @@ pub struct Translator {
     has_waking: bool,
     syscalls: Map<i128, StrId>,
     side_band: Option<KindId>,
+    /// How many have been explained.
+    pub events: u64,
 }
 
 /// The unit of the periods of an event that is sampled.
@@ -112,6 +114,7 @@ impl Translator {
     /// Sets the meaning of a plain event, if its kind gives it one.
     #[inline(always)]
     pub fn explain(&mut self, catalog: &mut Catalog, event: &mut Event<'_>) {
+        self.events += 1;
         let role = self.roles[event.kind.index()];
         if !matches!(role, Role::Plain) {
             event.meaning = self.interpret(role, catalog, event).unwrap_or(Meaning::Plain);
@@ -189,7 +192,10 @@ impl Translator {
             catalog.warn(PerfNotice::AssumedProcessor);
         }
         if let count @ 1.. = catalog.lost_events {
-            catalog.warn(PerfNotice::LostEvents { count });
+            // One event fewer hardly changes a sample, but in a log it may be the free that matters.
+            let is_sample = self.roles.iter().all(|role| matches!(role, Role::Plain));
+            let notice = PerfNotice::LostEvents { count };
+            catalog.warn(if is_sample { notice.affecting(count, self.events) } else { notice.into() });
         }
     }
 }

@@ -1,6 +1,6 @@
-//! What a reader needs from whoever can open the recorded binaries.
+//! Stack copies and what unwinding makes of them, and what a reader needs from whoever can open the recorded binaries.
 
-use crate::model::{AddressSpace, Catalog};
+use crate::model::{AddressSpace, Catalog, ModuleId};
 
 /// A processor whose stacks can be unwound.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -9,22 +9,158 @@ pub enum Cpu {
     Aarch64,
 }
 
+impl Cpu {
+    /// The stack pointer. Registers have DWARF's numbers throughout.
+    #[inline]
+    pub const fn sp(self) -> u16 {
+        match self {
+            Self::X86_64 => 7,
+            Self::Aarch64 => 31,
+        }
+    }
+
+    /// The frame pointer.
+    #[inline]
+    pub const fn fp(self) -> u16 {
+        match self {
+            Self::X86_64 => 6,
+            Self::Aarch64 => 29,
+        }
+    }
+
+    /// The program counter.
+    #[inline]
+    pub const fn pc(self) -> u16 {
+        match self {
+            Self::X86_64 => 16,
+            Self::Aarch64 => 32,
+        }
+    }
+
+    /// The register that perf's `asm/perf_regs.h` gives this bit, if unwinding has a use for it.
+    fn register_of_perf(self, bit: u16) -> Option<u16> {
+        match (self, bit) {
+            (Self::X86_64, 0..=8) => Some([0, 3, 2, 1, 4, 5, 6, 7, 16][usize::from(bit)]),
+            (Self::X86_64, 16..=23) => Some(bit - 8),
+            (Self::Aarch64, 0..=32) => Some(bit),
+            _ => None,
+        }
+    }
+}
+
+/// AArch64's link register.
+pub const LINK_REGISTER: u16 = 30;
+
+/// The general registers of one frame, as far as they are known.
+#[derive(Debug, Clone, Copy)]
+pub struct Registers {
+    values: [u64; Self::COUNT as usize],
+    /// A bit for each.
+    known: u64,
+}
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self { values: [0; Self::COUNT as usize], known: 0 }
+    }
+}
+
+impl Registers {
+    pub const COUNT: u16 = 33;
+
+    #[inline]
+    pub fn get(&self, register: u16) -> Option<u64> {
+        self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 == 1)
+    }
+
+    #[inline]
+    pub fn set(&mut self, register: u16, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(usize::from(register)) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << register) | u64::from(value.is_some()) << register;
+        }
+    }
+}
+
 /// A thread's registers and a copy of the top of its stack.
 #[derive(Debug, Clone, Copy)]
 pub struct UserState<'a> {
     pub cpu: Cpu,
     pub pc: u64,
     pub sp: u64,
-    pub fp: u64,
-    /// The link register, where there is one.
-    pub lr: u64,
+    pub registers: Registers,
     /// The bytes from `sp` upwards.
     pub stack: &'a [u8],
 }
 
-/// Recovers call chains from stack copies.
+impl<'a> UserState<'a> {
+    /// From registers as perf records them: one of `values` for each bit of `mask`. `None` without the program counter
+    /// or the stack pointer.
+    pub fn from_perf(cpu: Cpu, mask: u64, values: impl Iterator<Item = u64>, stack: &'a [u8]) -> Option<Self> {
+        let mut registers = Registers::default();
+        for (bit, value) in (0..64).filter(|bit| mask >> bit & 1 == 1).zip(values) {
+            if let Some(register) = cpu.register_of_perf(bit) {
+                registers.set(register, Some(value));
+            }
+        }
+        Some(Self { cpu, pc: registers.get(cpu.pc())?, sp: registers.get(cpu.sp())?, registers, stack })
+    }
+}
+
+/// One call that had not returned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct WalkedFrame {
+    /// The program counter in the first frame, and a return address in the others. Where a signal left an exact
+    /// address, this is one more, since readers of call chains look one byte back.
+    pub address: u64,
+    /// The stack pointer at that address.
+    pub sp: u64,
+}
+
+/// Why a walk went no further.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum WalkEnd {
+    /// The outermost frame says that it has no caller.
+    ThreadStart,
+    /// The copy ended, and the rest is from an earlier stack of the thread.
+    Joined,
+    /// The copy ended before the stack did.
+    CopyEnded,
+    /// The way on is in a binary that is not at hand.
+    NoBinary(ModuleId),
+    /// Neither tables nor a frame pointer lead to a caller.
+    #[default]
+    Lost,
+}
+
+impl WalkEnd {
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::ThreadStart | Self::Joined)
+    }
+}
+
+/// A user stack, recovered from its copy.
+#[derive(Debug, Clone, Default)]
+pub struct Walk {
+    /// Innermost first.
+    pub frames: Vec<WalkedFrame>,
+    pub end: WalkEnd,
+}
+
+impl Walk {
+    /// The call chain, innermost first.
+    pub fn addresses(&self) -> impl ExactSizeIterator<Item = u64> + Clone {
+        self.frames.iter().map(|frame| frame.address)
+    }
+}
+
+/// Recovers call chains with the help of the recorded binaries.
 pub trait Unwind: Sync {
-    /// Appends the program counter and then each return address to `chain`. Returns whether the copy ran out before
-    /// the stack did.
-    fn unwind(&self, catalog: &Catalog, space: &AddressSpace, state: &UserState<'_>, chain: &mut Vec<u64>) -> bool;
+    fn unwind(&self, catalog: &Catalog, space: &AddressSpace, state: &UserState<'_>, walk: &mut Walk);
+
+    /// The return address in `link`, AArch64's link register, if the code at `pc` has not saved it in a frame.
+    fn caller_in_register(&self, catalog: &Catalog, space: &AddressSpace, pc: u64, link: u64) -> Option<u64>;
+
+    /// Whether stacks that are deeper than their copies are to be completed from earlier ones.
+    fn stitches(&self) -> bool;
 }

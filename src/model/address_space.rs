@@ -49,6 +49,11 @@ impl AddressSpace {
         self.by_start.len()
     }
 
+    /// Where the highest mapping ends.
+    pub fn end(&self) -> u64 {
+        self.by_start.last_key_value().map_or(0, |(_, mapping)| mapping.end)
+    }
+
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.by_start.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|mapping| address < mapping.end)
     }

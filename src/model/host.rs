@@ -10,4 +10,59 @@ pub struct Host {
     pub kernel_anchor: Option<(String, u64)>,
     /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
     pub epoch_offset: Option<u64>,
+    /// By pid, and then by time.
+    attachments: Vec<Attachment>,
+}
+
+/// Something about a process that the recorder kept, since it would be gone when the recording is read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attachment {
+    /// As in the samples.
+    pub pid: u32,
+    /// From when it holds; 0 for the whole recording.
+    pub time: u64,
+    pub kind: AttachmentKind,
+    pub bytes: Vec<u8>,
+}
+
+/// What an [`Attachment`] is. Files store these numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttachmentKind {
+    /// Words that each end in a zero, as in `/proc/PID/cmdline`.
+    CommandLine = 1,
+    /// Four 64-bit numbers of resident bytes: anonymous, of files, shared, and the most so far.
+    Resident = 2,
+    /// The text of `perf-PID.map`.
+    PerfMap = 3,
+    /// The bytes of `jit-PID.dump`.
+    JitDump = 4,
+}
+
+impl AttachmentKind {
+    pub const ALL: [Self; 4] = [Self::CommandLine, Self::Resident, Self::PerfMap, Self::JitDump];
+}
+
+impl Host {
+    pub fn attach(&mut self, attachments: Vec<Attachment>) {
+        self.attachments.extend(attachments);
+        self.attachments.sort_by_key(|attachment| (attachment.pid, attachment.time));
+    }
+
+    /// Those of all processes, by pid and then by time.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    /// The bytes of a process's last attachment of this kind.
+    pub fn attached(&self, pid: u32, kind: AttachmentKind) -> Option<&[u8]> {
+        let earlier = &self.attachments()[..self.attachments.partition_point(|attachment| attachment.pid <= pid)];
+        let mut own = earlier.iter().rev().take_while(|attachment| attachment.pid == pid);
+        own.find(|attachment| attachment.kind == kind).map(|attachment| &attachment.bytes[..])
+    }
+
+    /// The words of a process's last `exec`, with spaces between them.
+    pub fn command_line(&self, pid: u32) -> Option<String> {
+        let words = String::from_utf8_lossy(self.attached(pid, AttachmentKind::CommandLine)?);
+        Some(words.trim_end_matches('\0').replace('\0', " ")).filter(|line| !line.is_empty())
+    }
 }

@@ -87,9 +87,14 @@ impl Binary {
 
     /// Where the function that holds `address` starts, going by its entry in the unwinding tables.
     pub fn function_start(&self, address: u64) -> Option<u64> {
+        self.function_range(address).map(|range| range.start)
+    }
+
+    /// All the addresses of that entry.
+    pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
         let entries = self.unwind_entries.get_or_init(|| unwind_entries::of(&self.file));
         let nearest = entries[..entries.partition_point(|entry| entry.start <= address)].last()?;
-        nearest.contains(&address).then_some(nearest.start)
+        nearest.contains(&address).then(|| nearest.clone())
     }
 
     fn debug_places(&self, addresses: &[u64], options: &NameOptions) -> Vec<Vec<Place>> {

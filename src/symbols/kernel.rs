@@ -25,11 +25,26 @@ fn runs_release(host: &Host) -> bool {
     read_text(Path::new("/proc/sys/kernel/osrelease")).is_ok_and(|release| release.trim() == host.release)
 }
 
-fn runs_build(build_id: &[u8]) -> bool {
-    let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
-    // Each note is a header of three words, the last its type (3), then the owner's name and the id.
-    let header = [&3u32.to_ne_bytes()[..], b"GNU\0"].concat();
-    memchr::memmem::find(&notes, &header).is_some_and(|at| notes[at + header.len()..].starts_with(build_id))
+pub fn running_kernel_build_id() -> Option<Vec<u8>> {
+    let notes = std::fs::read("/sys/kernel/notes").ok()?;
+    // Each note has the lengths of its owner's name and of its contents, its type (3 for a build id), and those two.
+    let type_and_owner = [&3u32.to_ne_bytes()[..], b"GNU\0"].concat();
+    let (before, rest) = notes.split_at(memchr::memmem::find(&notes, &type_and_owner)?);
+    let length = u32::from_ne_bytes(*before.last_chunk()?);
+    Some(rest[type_and_owner.len()..].get(..length as usize)?.to_vec())
+}
+
+fn runs_build(recorded: &[u8]) -> bool {
+    running_kernel_build_id().is_some_and(|running| build_id::is_same(recorded, &running))
+}
+
+/// Whether `/proc/kallsyms` gives this user addresses rather than zeros.
+#[cfg(target_os = "linux")]
+pub fn shows_addresses() -> bool {
+    use std::io::BufRead;
+    let Ok(file) = std::fs::File::open("/proc/kallsyms") else { return false };
+    let first_code = std::io::BufReader::new(file).lines().map_while(Result::ok).find(|line| line.contains(" T "));
+    first_code.is_some_and(|line| !line.trim_start_matches('0').starts_with(' '))
 }
 
 /// The symbols of the kernel with `build_id`. The running kernel's serve only if it is that kernel.
@@ -72,8 +87,8 @@ pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<K
     Ok(Kallsyms { table: table.sorted(Alias::Last), slide: slide.unwrap_or(0) })
 }
 
-/// The vdso of this process, if it is the one recorded.
-pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
+/// The vdso of this process.
+pub fn running_vdso() -> Option<ObjectFile> {
     use std::io::{Read, Seek, SeekFrom};
     let maps = read_text(Path::new("/proc/self/maps")).ok()?;
     let (start, end) = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
@@ -83,7 +98,12 @@ pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
     let mut image = Vec::new();
     memory.seek(SeekFrom::Start(start)).ok()?;
     memory.take(end - start).read_to_end(&mut image).ok()?;
-    let file = ObjectFile::parse(Path::new("[vdso]"), image.into(), None).ok()?;
+    ObjectFile::parse(Path::new("[vdso]"), image.into(), None).ok()
+}
+
+/// The same, if it is the one recorded.
+pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
+    let file = running_vdso()?;
     let is_same = if module.build_id.is_empty() {
         runs_release(host)
     } else {

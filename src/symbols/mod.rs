@@ -2,10 +2,12 @@
 
 mod binary;
 pub(crate) mod build_id;
+mod cache;
 mod declarations;
 mod demangle;
 mod dwarf;
 mod guest;
+mod image;
 mod kernel;
 mod locator;
 mod mapped;
@@ -24,11 +26,19 @@ mod unwind_entries;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use cache::Cache;
 pub(crate) use demangle::demangle;
+pub(crate) use image::Image;
 pub(crate) use locator::Locator;
 pub(crate) use namer::Namer;
 pub(crate) use shorten::shorten;
 pub(crate) use unwind::Unwinder;
+#[cfg(target_os = "linux")]
+pub(crate) use {
+    crate::input::perf::Stitcher,
+    kernel::running_kernel_build_id,
+    unwind::{UnwindTables, walk_stack},
+};
 
 /// Where to find names, and how much to find out.
 #[derive(Debug, Clone, Default)]
@@ -47,6 +57,8 @@ pub(crate) struct NameOptions {
     pub symbols_file_only: bool,
     /// Whether lines or inlined functions will be used. Otherwise symbol tables are enough, and much faster.
     pub reads_debug_data: bool,
+    /// Whether stacks that are deeper than their copies are completed from earlier ones.
+    pub stitches: bool,
 }
 
 /// One function at an address. A lookup gives these innermost first; all but the last are inlined.

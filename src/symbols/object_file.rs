@@ -10,7 +10,7 @@ use super::build_id;
 use super::mapped::Bytes;
 use crate::model::Addressing;
 
-struct Segment {
+pub(super) struct Segment {
     addresses: Range<u64>,
     offsets: Range<u64>,
 }
@@ -25,7 +25,7 @@ pub struct ObjectFile {
     pub is_relocatable: bool,
     /// The addresses, as linked, from its load address to its end.
     pub image: Range<u64>,
-    segments: Vec<Segment>,
+    pub(super) segments: Vec<Segment>,
 }
 
 impl ObjectFile {

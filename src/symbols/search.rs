@@ -8,7 +8,7 @@ use super::build_id::{self, hex};
 use super::dwarf::{DebugData, Sections};
 use super::mapped::Bytes;
 use super::object_file::{ObjectFile, thin_slices};
-use super::{NameOptions, pdb};
+use super::{Cache, NameOptions, pdb};
 use crate::model::base_name;
 
 /// The file that holds a binary's debug data, which may be the binary itself.
@@ -18,7 +18,7 @@ pub enum DebugFile {
 }
 
 /// `.build-id/ab/cdef…`, with `suffix` added.
-fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
+pub fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
     let (first, rest) = build_id.split_at_checked(1)?;
     Some(Path::new(".build-id").join(hex(first)).join(hex(rest) + suffix))
 }
@@ -32,11 +32,7 @@ impl NameOptions {
 
     /// What perf's build-id cache and the user's folders keep for `build_id`. perf names its copies by `role`.
     pub(super) fn cached(&self, build_id: &[u8], role: &str) -> Vec<PathBuf> {
-        let home = || {
-            std::env::var_os("PERF_BUILDID_DIR")
-                .map(PathBuf::from)
-                .or(std::env::home_dir().map(|home| home.join(".debug")))
-        };
+        let home = || Cache::locate().map(|cache| cache.root().to_owned());
         let cache = self.symfs.as_ref().map(|root| root.join(".debug")).or_else(home);
         let entries =
             self.directories.iter().chain(&cache).filter_map(|dir| Some(dir.join(by_build_id(build_id, "")?)));

@@ -136,10 +136,15 @@ impl SymbolTable {
 
     /// The name and start of the innermost symbol that holds `address`.
     pub fn find(&self, address: u64) -> Option<(&str, u64)> {
+        self.find_range(address).map(|(name, range)| (name, range.start))
+    }
+
+    /// The same, with all its addresses.
+    pub fn find_range(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
         const MOST_NESTED: usize = 64;
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let mut near = before.iter().rev().take(MOST_NESTED).take_while(|entry| entry.end.max(entry.reach) > address);
-        near.find(|entry| address < entry.end).map(|entry| (self.name(entry), entry.start))
+        near.find(|entry| address < entry.end).map(|entry| (self.name(entry), entry.start..entry.end))
     }
 
     fn name(&self, entry: &Entry) -> &str {

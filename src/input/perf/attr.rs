@@ -3,6 +3,7 @@
 use super::record;
 use super::words::{Record, Words, numbers};
 use crate::input::binary::unsigned;
+use crate::input::perf::unwinding::LINK_REGISTER;
 use crate::model::{Map, NO_CPU};
 
 const IP: u64 = 1;
@@ -38,6 +39,9 @@ pub struct Attr {
     read_format: u64,
     branch_type: u64,
     pub register_mask: u64,
+    /// How many bytes of a stack were to be copied.
+    pub copy_size: usize,
+    /// How many frames the kernel puts in a chain at most.
     pub most_frames: usize,
 }
 
@@ -73,6 +77,8 @@ pub struct Sample<'a> {
     /// The user registers of a 64-bit process.
     pub registers: &'a [u8],
     pub stack: &'a [u8],
+    /// Whether the copy took all the room that it had, so that the stack may go on.
+    pub is_copy_full: bool,
 }
 
 impl Sample<'_> {
@@ -99,7 +105,7 @@ impl Attr {
             bytes.get(at..at + size).map_or(0, |field| unsigned(field, nom::number::Endianness::Little))
         };
         let flag = |bit: u32| number(40, 8) >> bit & 1 == 1;
-        Self {
+        let mut attr = Self {
             name: None,
             source: number(0, 4) as u32,
             config: number(8, 8),
@@ -113,7 +119,12 @@ impl Attr {
             branch_type: number(72, 8),
             register_mask: number(80, 8),
             most_frames: Some(number(108, 2) as usize).filter(|&most| most > 0).unwrap_or(127),
+            copy_size: number(88, 4) as usize,
+        };
+        if attr.was_unwound() {
+            attr.most_frames = usize::MAX;
         }
+        attr
     }
 
     #[inline]
@@ -137,6 +148,22 @@ impl Attr {
 
     pub fn copies_stacks(&self) -> bool {
         self.has(STACK_USER)
+    }
+
+    /// Whether the recorder made chains of the stack copies, which it then left out.
+    pub fn was_unwound(&self) -> bool {
+        self.copy_size > 0 && self.has(CALLCHAIN) && !self.has(STACK_USER)
+    }
+
+    /// Whether the kernel followed frame pointers through user code.
+    pub fn walks_frame_pointers(&self) -> bool {
+        self.has(CALLCHAIN) && self.copy_size == 0 && !self.copies_stacks() && self.most_frames > 3
+    }
+
+    /// Whether samples have AArch64's link register beside such a chain, as perf asks for there.
+    #[inline]
+    pub fn has_link_register(&self) -> bool {
+        self.has(REGS_USER) && self.register_mask >> LINK_REGISTER & 1 == 1 && self.walks_frame_pointers()
     }
 
     pub fn is_bpf_output(&self) -> bool {
@@ -207,6 +234,7 @@ impl Attr {
         if self.has(STACK_USER) {
             let copy = words.u64().and_then(|size| words.items(size, 1))?;
             sample.stack = if copy.is_empty() { copy } else { copy.get(..usize::try_from(words.u64()?).ok()?)? };
+            sample.is_copy_full = !copy.is_empty() && sample.stack.len() == copy.len();
         }
         Some(sample)
     }

@@ -6,7 +6,7 @@
 use super::address_cache::AddressCache;
 use super::batch::{Head, NewChains};
 use super::machine::{Machine, Space};
-use super::markers::{FIRST_MARKER, context};
+use super::markers::{FIRST_MARKER, context, is_marked_cut};
 use super::words::numbers;
 use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, Result, StackId, Stacks, limits, prefetch};
 
@@ -41,6 +41,15 @@ impl<Id: Default> Built<Id> {
     }
 }
 
+/// What a chain comes to.
+#[derive(Clone, Copy, Default)]
+pub struct ChainStack {
+    pub stack: StackId,
+    /// No record has room for more frames.
+    pub depth: u16,
+    pub is_marked_cut: bool,
+}
+
 /// Addresses, each known by four times its index, plus its context.
 #[derive(Default)]
 struct Addresses {
@@ -56,11 +65,13 @@ pub struct Chains {
     addresses: Addresses,
     /// By chain.
     heads: Vec<Head>,
-    /// By chain, with the depth of its stack.
-    stacks: Vec<Built<(StackId, u32)>>,
+    /// By chain.
+    stacks: Vec<Built<ChainStack>>,
     tails: Stacks<u32>,
     /// By tail.
     callers: Vec<Built<Callers>>,
+    /// By tail.
+    is_marked_cut: Vec<bool>,
     numbers: Vec<u32>,
     frames: Vec<FrameId>,
 }
@@ -122,6 +133,7 @@ impl Chains {
             count = count + 1;
         }
         self.tails.push(&found[..count]);
+        self.is_marked_cut.push(is_marked_cut(chain));
     }
 
     /// Says that the stack of `chain` will be asked for in a while.
@@ -130,7 +142,7 @@ impl Chains {
         prefetch(self.stacks.get(chain as usize));
     }
 
-    /// The stack of a sample in the process `pid`, and how deep it is. `cache` is of frames by version and address.
+    /// The stack of a sample in the process `pid`. `cache` is of frames by version and address.
     #[inline(always)]
     pub fn stack(
         &mut self,
@@ -138,13 +150,12 @@ impl Chains {
         machine: &Machine,
         cache: &mut AddressCache,
         (pid, chain): (u32, u32),
-    ) -> Result<(StackId, usize)> {
+    ) -> Result<ChainStack> {
         let versions = [machine.space(None).version, machine.space(Some(pid)).version];
         if self.stacks[chain as usize].versions != versions {
             self.build(catalog, machine, cache, pid, chain as usize)?;
         }
-        let (stack, depth) = self.stacks[chain as usize].id;
-        Ok((stack, depth as usize))
+        Ok(self.stacks[chain as usize].id)
     }
 
     #[inline(never)]
@@ -176,7 +187,9 @@ impl Chains {
             *callers = Built { versions, id };
         }
         let stack = catalog.stacks.add(&[first], callers.id, self.stacks[chain].novelty())?;
-        self.stacks[chain] = Built { versions, id: (stack, 1 + callers.id.depth() as u32) };
+        let depth = 1 + callers.id.depth() as u16;
+        let id = ChainStack { stack, depth, is_marked_cut: self.is_marked_cut[tail as usize] };
+        self.stacks[chain] = Built { versions, id };
         Ok(())
     }
 }

@@ -10,13 +10,14 @@ use nom::number::complete::{le_u32, le_u64};
 use nom::{IResult, Parser};
 
 use super::attr::{Attr, Attrs};
-use super::record;
 use super::tracepoint::{Layout, layouts};
 use super::words::{Record, Words, numbers};
+use super::{attachments, record};
 use crate::input::Progress;
 use crate::input::binary::c_string;
+use crate::input::linux::KERNEL;
 use crate::input::origin::file_source;
-use crate::model::{Error, Map, Result, limits};
+use crate::model::{Attachment, Error, Map, Result, limits};
 
 /// The optional sections, by their bit in the header.
 pub(crate) mod feature {
@@ -27,6 +28,8 @@ pub(crate) mod feature {
     pub const EVENT_DESC: u64 = 12;
     pub const DIR_FORMAT: u64 = 24;
     pub const CLOCK_DATA: u64 = 29;
+    /// Our own, far from those of perf and of simpleperf.
+    pub const ATTACHMENTS: u64 = 250;
 }
 
 const FILE_HEADER_BYTES: u64 = 104;
@@ -45,12 +48,18 @@ pub struct Header {
     pub build_ids: Map<String, Vec<u8>>,
     /// By tracepoint id.
     pub layouts: Map<u64, Arc<Layout>>,
+    pub attachments: Vec<Attachment>,
+    pub has_unreadable_attachments: bool,
     /// What is missing around the data.
     pub damage: Option<String>,
 }
 
 fn string(input: &[u8]) -> IResult<&[u8], String> {
     length_data(le_u32).map(|bytes| c_string(bytes).into_owned()).parse(input)
+}
+
+fn is_kernel_module(path: &str) -> bool {
+    [".ko", ".ko.gz", ".ko.xz", ".ko.zst"].iter().any(|ending| path.ends_with(ending)) || path.starts_with("bpf_")
 }
 
 impl Header {
@@ -141,6 +150,9 @@ impl Header {
             feature::TRACING_DATA => {
                 self.layouts.extend(layouts(bytes).into_iter().map(|layout| (layout.id, Arc::new(layout))))
             }
+            feature::ATTACHMENTS => {
+                self.has_unreadable_attachments |= attachments::decode(bytes, &mut self.attachments).is_none();
+            }
             feature::EVENT_DESC => drop(self.take_names(bytes)),
             feature::BUILD_ID => {
                 while let Some(one) =
@@ -170,7 +182,10 @@ impl Header {
         const HAS_SIZE: u16 = 1 << 15;
         if let Some((id, path)) = record.body.get(4..).and_then(|rest| rest.split_at_checked(24)) {
             let size = if record.misc & HAS_SIZE == 0 { 20 } else { usize::from(id[20]).min(20) };
-            self.build_ids.insert(c_string(path).into_owned(), id[..size].to_vec());
+            let path = c_string(path);
+            // perf lists the kernel under the path of its image, if it found one. Only modules are told by their paths.
+            let is_kernel = record.is_in_kernel() && !path.starts_with('[') && !is_kernel_module(&path);
+            self.build_ids.insert(if is_kernel { KERNEL.to_owned() } else { path.into_owned() }, id[..size].to_vec());
         }
     }
 }

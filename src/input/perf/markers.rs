@@ -32,3 +32,9 @@ pub fn context(marker: u64) -> u32 {
         _ => 2,
     }
 }
+
+/// Whether the recorder that unwound `chain` marked it as cut, with a last marker that no address follows.
+#[inline]
+pub fn is_marked_cut(chain: &[u8]) -> bool {
+    numbers(chain).next_back() == Some(USER)
+}

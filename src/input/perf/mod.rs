@@ -4,9 +4,11 @@
 //! (`session`).
 
 mod address_cache;
+mod attachments;
 mod attr;
 mod batch;
 mod chains;
+mod cuts;
 mod deferred;
 mod header;
 mod machine;
@@ -14,6 +16,7 @@ mod markers;
 mod order;
 mod session;
 mod stacks;
+mod stitch;
 mod stream;
 mod tracepoint;
 mod words;
@@ -24,9 +27,11 @@ use batch::{Batch, Message};
 use header::Header;
 use order::Link;
 use session::Session;
+pub(crate) use stitch::Stitcher;
 use stream::Stream;
 #[cfg(target_os = "linux")]
-pub(crate) use {header::feature, words::Record};
+pub(crate) use words::Record;
+pub(crate) use {attachments::encode_attachments, header::feature};
 
 use super::origin::{file_source, spool};
 use super::{Format, Reading};
@@ -135,4 +140,9 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         _ => cuts.into_iter().for_each(|cut| catalog.cut(cut)),
     }
     Ok(())
+}
+
+/// What the recorder shares with this reader.
+pub(crate) mod unwinding {
+    pub(crate) use crate::input::unwind::*;
 }

@@ -130,7 +130,8 @@ impl Sorter {
             return Some((time(attr.stamp(record.body)?)?, None));
         }
         let sample = attr.sample(record.body)?;
-        let is_numbered = self.wants_stacks && !attr.copies_stacks() && is_self_contained(&sample);
+        let is_numbered =
+            self.wants_stacks && !attr.copies_stacks() && !attr.has_link_register() && is_self_contained(&sample);
         if is_numbered {
             let chain = sample.chain;
             let mut words = numbers(sample.chain);

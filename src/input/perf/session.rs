@@ -8,7 +8,7 @@ use super::deferred::Deferred;
 use super::header::Header;
 use super::machine::Machine;
 use super::record;
-use super::stacks::{StackBuilder, Unwound, unwind};
+use super::stacks::{StackBuilder, UserPart, unwind};
 use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
@@ -26,7 +26,7 @@ pub struct Session<'a> {
     unwinder: &'a dyn Unwind,
     header: Header,
     machine: Machine,
-    stacks: Option<StackBuilder>,
+    stacks: Option<StackBuilder<'a>>,
     translator: Translator,
     /// By attribute.
     kinds: Vec<KindId>,
@@ -43,7 +43,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, unwinder: &'a dyn Unwind, header: Header) -> Self {
         Self {
-            stacks: sink.needs().stacks.then(StackBuilder::default),
+            stacks: sink.needs().stacks.then(|| StackBuilder::new(unwinder)),
             catalog,
             sink,
             unwinder,
@@ -80,8 +80,7 @@ impl<'a> Session<'a> {
             if batch.kind(start) < record::HEADER_ATTR {
                 self.declare_kinds();
             }
-            let unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() };
-            let none = Unwound::default();
+            let mut unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() };
             for (index, item) in (start..).zip(&batch.items[start..end]) {
                 if let Some((stacks, later)) = self.stacks.as_ref().zip(batch.items.get(index + AHEAD)) {
                     stacks.chains.expect(later.chain);
@@ -89,7 +88,7 @@ impl<'a> Session<'a> {
                 if let Body::Brief(brief) = &item.body {
                     self.brief_sample(item, brief)?;
                 } else if let Some(record) = batch.record(index) {
-                    self.admit(&record, unwound.get(index - start).unwrap_or(&none))?;
+                    self.admit(&record, unwound.get_mut(index - start).map(std::mem::take).unwrap_or_default())?;
                 }
             }
             start = end;
@@ -118,7 +117,7 @@ impl<'a> Session<'a> {
         self.sink.event(self.catalog, &event)
     }
 
-    fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<Unwound> {
+    fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<UserPart> {
         let catalog = &*self.catalog;
         let machine = &self.machine;
         let unwinder = self.unwinder;
@@ -136,13 +135,14 @@ impl<'a> Session<'a> {
 
     /// Declares the events that have been described since the last call.
     fn declare_kinds(&mut self) {
-        let header = &self.header;
+        let header = &mut self.header;
         let catalog = &mut *self.catalog;
         if self.kinds.len() == header.attrs.all.len() {
             return;
         }
         catalog.host.arch = header.arch.clone();
         catalog.host.release = header.release.clone();
+        catalog.host.attach(std::mem::take(&mut header.attachments));
         for attr in &header.attrs.all[self.kinds.len()..] {
             let layout = header.layouts.get(&attr.config).filter(|_| attr.source == TRACEPOINT);
             let name =
@@ -161,29 +161,36 @@ impl<'a> Session<'a> {
             };
             self.kinds.push(self.translator.declare(catalog, kind));
             catalog.has_times |= attr.has_times();
-            catalog.frame_pointer_walk |= attr.has_chains() && !attr.copies_stacks() && attr.most_frames > 3;
+            catalog.frame_pointer_walk |= attr.walks_frame_pointers();
         }
         self.translator.pair_probes(catalog);
     }
 
     /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to come.
     #[inline]
-    fn admit(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
-        if self.deferred.keeps(&self.header.attrs, record) { self.release(false) } else { self.handle(record, unwound) }
+    fn admit(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+        if self.deferred.keeps(&self.header.attrs, record) {
+            self.release(false)
+        } else {
+            self.handle(record, user_part)
+        }
     }
 
     fn release(&mut self, at_end: bool) -> Result<()> {
         while let Some((waiting, user_part)) = self.deferred.next_ready(at_end) {
-            self.handle(&waiting.record(), &Unwound::from(user_part))?;
+            self.handle(
+                &waiting.record(),
+                if user_part.is_empty() { UserPart::None } else { UserPart::Deferred(user_part) },
+            )?;
         }
         Ok(())
     }
 
     #[inline]
-    fn handle(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
+    fn handle(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
         let mut words = Words(record.body);
         let understood = match record.kind {
-            record::SAMPLE => return self.sample(record, unwound),
+            record::SAMPLE => return self.sample(record, user_part),
             record::SWITCH | record::SWITCH_CPU_WIDE | record::EXIT => return self.side_band(record),
             record::LOST => words.u64().and(words.u64()).map(|count| self.lost[0] = self.lost[0].saturating_add(count)),
             // With this flag, a filter dropped them on purpose.
@@ -204,7 +211,7 @@ impl<'a> Session<'a> {
     }
 
     #[inline]
-    fn sample(&mut self, record: &Record<'_>, unwound: &Unwound) -> Result<()> {
+    fn sample(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
         let attrs = &self.header.attrs;
         let parsed = attrs.owner(record).and_then(|index| {
             Some((*self.kinds.get(index)?, &attrs.all[index], attrs.all[index].sample(record.body)?))
@@ -226,7 +233,7 @@ impl<'a> Session<'a> {
             sample.ip = caller.map(|caller| (caller as u64).saturating_sub(1)).or(sample.ip);
         }
         let stack = match &mut self.stacks {
-            Some(stacks) => stacks.stack(self.catalog, &self.machine, (attr, &record), &sample, unwound)?,
+            Some(stacks) => stacks.stack(self.catalog, &self.machine, (attr, &record), &sample, user_part)?,
             None => StackId::default(),
         };
         // `perf record --off-cpu` writes its sums last, with times that are not times.
@@ -258,6 +265,9 @@ impl<'a> Session<'a> {
         };
         if record.kind == record::EXIT {
             self.machine.end_thread(stamp.pid, stamp.tid);
+            if let Some(stitcher) = self.stacks.as_mut().and_then(|stacks| stacks.stitcher.as_mut()) {
+                stitcher.forget(stamp.tid);
+            }
         }
         let meaning = match (record.kind, record.misc >> 13 & 3) {
             (record::EXIT, _) => Meaning::ThreadEnd,
@@ -279,11 +289,17 @@ impl<'a> Session<'a> {
             return Err(Error::input("truncated or damaged: it ends before it says which events it has"));
         }
         self.catalog.host.epoch_offset = self.header.epoch_offset;
+        self.catalog.host.attach(self.header.attachments);
+        if self.header.has_unreadable_attachments {
+            self.catalog.warn(PerfNotice::UnreadableAttachments);
+        }
         self.catalog.lost_events = self.lost[0].max(self.lost[1]);
+        let samples = self.translator.events;
         self.translator.finish(self.catalog);
         self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
         if let times @ 1.. = self.throttled {
-            self.catalog.warn(PerfNotice::Throttled { times });
+            // Each time costs the samples of the rest of a scheduler tick, which are some ten at the rates that cause it.
+            self.catalog.warn(PerfNotice::Throttled { times }.affecting(times.saturating_mul(10), samples));
         }
         if let count @ 1.. = self.malformed {
             self.catalog.warn(PerfNotice::BadRecords { count });

@@ -3,26 +3,24 @@
 use super::address_cache::AddressCache;
 use super::attr::{Attr, Sample};
 use super::chains::Chains;
+use super::cuts::Cuts;
 use super::machine::{Machine, Space};
-use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED};
+use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
+use super::stitch::Stitcher;
 use super::words::{Record, numbers};
-use crate::input::linux::warn_of_cut_stacks;
-use crate::input::{Cpu, Unwind, UserState};
-use crate::model::{Catalog, FrameId, PerfNotice, Result, StackId};
+use crate::input::perf::unwinding::{Cpu, LINK_REGISTER, Unwind, UserState, Walk, WalkEnd};
+use crate::model::{Catalog, FrameId, Result, StackId};
 
-/// A user stack, recovered from its copy.
+/// The user's frames of a sample, where they are not in its own chain.
 #[derive(Default)]
-pub struct Unwound {
-    addresses: Vec<u64>,
-    ran_out: bool,
-    is_unsupported: bool,
-}
-
-impl From<Vec<u64>> for Unwound {
-    fn from(mut addresses: Vec<u64>) -> Self {
-        addresses.retain(|&address| address < FIRST_MARKER);
-        Self { addresses, ..Self::default() }
-    }
+pub enum UserPart {
+    #[default]
+    None,
+    /// From a later record.
+    Deferred(Vec<u64>),
+    Walked(Walk),
+    /// A copy that we cannot unwind.
+    Foreign,
 }
 
 pub fn unwind(
@@ -31,47 +29,47 @@ pub fn unwind(
     unwinder: &dyn Unwind,
     attr: &Attr,
     sample: &Sample<'_>,
-) -> Unwound {
-    let register = |bit: u32| {
-        let index = (attr.register_mask & ((1 << bit) - 1)).count_ones();
-        numbers(sample.registers).nth(index as usize).filter(|_| attr.register_mask >> bit & 1 == 1)
-    };
-    let state = |cpu, [pc, sp, fp, lr]: [u32; 4]| {
-        Some(UserState {
-            cpu,
-            pc: register(pc)?,
-            sp: register(sp)?,
-            fp: register(fp).unwrap_or(0),
-            lr: register(lr).unwrap_or(0),
-            stack: sample.stack,
-        })
-    };
+) -> UserPart {
     // A recording that was cut short does not name its processor, but only AArch64's registers go past bit 31.
-    let state = match (catalog.host.arch.as_str(), attr.register_mask >> 32) {
-        ("x86_64", _) | ("", 0) => state(Cpu::X86_64, [8, 7, 6, 63]),
-        ("aarch64" | "arm64" | "", _) => state(Cpu::Aarch64, [32, 31, 29, 30]),
+    let cpu = match (catalog.host.arch.as_str(), attr.register_mask >> 32) {
+        ("x86_64", _) | ("", 0) => Some(Cpu::X86_64),
+        ("aarch64" | "arm64" | "", _) => Some(Cpu::Aarch64),
         _ => None,
     };
-    let mut unwound = Unwound { is_unsupported: state.is_none() && !sample.stack.is_empty(), ..Unwound::default() };
-    if let Some(state) = state {
-        let space = &machine.space(Some(sample.stamp.pid)).mappings;
-        unwound.ran_out = unwinder.unwind(catalog, space, &state, &mut unwound.addresses);
+    let state = |cpu| UserState::from_perf(cpu, attr.register_mask, numbers(sample.registers), sample.stack);
+    let Some(state) = cpu.and_then(state) else {
+        return if sample.stack.is_empty() { UserPart::None } else { UserPart::Foreign };
+    };
+    let mut walk = Walk { frames: Vec::with_capacity(32), ..Walk::default() };
+    unwinder.unwind(catalog, &machine.space(Some(sample.stamp.pid)).mappings, &state, &mut walk);
+    if walk.end == WalkEnd::CopyEnded && !sample.is_copy_full {
+        // The kernel copied all that there was.
+        walk.end = WalkEnd::Lost;
     }
-    unwound
+    UserPart::Walked(walk)
 }
 
-#[derive(Default)]
-pub struct StackBuilder {
+pub struct StackBuilder<'a> {
     pub chains: Chains,
+    unwinder: &'a dyn Unwind,
+    pub stitcher: Option<Stitcher>,
     cache: AddressCache,
     frames: Vec<FrameId>,
-    /// Chains that reached the kernel's limit, and that limit.
-    cut: (u64, usize),
-    ran_out: u64,
-    unsupported: u64,
+    cuts: Cuts,
 }
 
-impl StackBuilder {
+impl<'a> StackBuilder<'a> {
+    pub fn new(unwinder: &'a dyn Unwind) -> Self {
+        Self {
+            chains: Chains::default(),
+            unwinder,
+            stitcher: unwinder.stitches().then(Stitcher::default),
+            cache: AddressCache::default(),
+            frames: Vec::new(),
+            cuts: Cuts::default(),
+        }
+    }
+
     /// The stack of a sample in the process `pid` whose chain has a number.
     #[inline(always)]
     pub fn numbered(
@@ -82,19 +80,11 @@ impl StackBuilder {
         pid: u32,
         chain: u32,
     ) -> Result<StackId> {
-        let (stack, depth) = self.chains.stack(catalog, machine, &mut self.cache, (pid, chain))?;
-        self.count_if_cut(attr, depth);
-        Ok(stack)
+        let found = self.chains.stack(catalog, machine, &mut self.cache, (pid, chain))?;
+        self.cuts.count_chain(attr, found.depth.into(), found.is_marked_cut);
+        Ok(found.stack)
     }
 
-    #[inline]
-    fn count_if_cut(&mut self, attr: &Attr, depth: usize) {
-        if depth >= attr.most_frames {
-            self.cut = (self.cut.0 + 1, attr.most_frames);
-        }
-    }
-
-    /// The stack of `sample`. `unwound` is its user part, if that was not in its chain.
     #[inline]
     pub fn stack(
         &mut self,
@@ -102,15 +92,17 @@ impl StackBuilder {
         machine: &Machine,
         (attr, record): (&Attr, &Record<'_>),
         sample: &Sample<'_>,
-        unwound: &Unwound,
+        mut user_part: UserPart,
     ) -> Result<StackId> {
         if let Some(chain) = record.chain {
             return self.numbered(catalog, machine, attr, sample.stamp.pid, chain);
         }
-        self.ran_out += u64::from(unwound.ran_out);
-        self.unsupported += u64::from(unwound.is_unsupported);
-        let depth = self.build(catalog, machine, record.is_in_kernel(), sample, unwound);
-        self.count_if_cut(attr, depth);
+        if let (Some(stitcher), UserPart::Walked(walk)) = (&mut self.stitcher, &mut user_part) {
+            stitcher.join(sample.stamp.tid, walk);
+        }
+        let depth = self.build(catalog, machine, (attr, record), sample, &user_part);
+        self.cuts.count_chain(attr, depth, is_marked_cut(sample.chain));
+        self.cuts.count_user_part(attr, &user_part);
         catalog.stack(&self.frames)
     }
 
@@ -119,10 +111,12 @@ impl StackBuilder {
         &mut self,
         catalog: &mut Catalog,
         machine: &Machine,
-        in_kernel: bool,
+        (attr, record): (&Attr, &Record<'_>),
         sample: &Sample<'_>,
-        unwound: &Unwound,
+        user_part: &UserPart,
     ) -> usize {
+        let in_kernel = record.is_in_kernel();
+        let has_user_part = matches!(user_part, UserPart::Deferred(_) | UserPart::Walked(_));
         let user = machine.space(Some(sample.stamp.pid));
         let kernel = machine.space(None);
         let foreign = machine.space(Some(u32::MAX));
@@ -134,23 +128,54 @@ impl StackBuilder {
         loop {
             let count = numbers(rest).take_while(|&address| address < FIRST_MARKER).count();
             // Branch records replace all of the user part but its first address.
-            let most = if std::ptr::eq(space, user) && !sample.calls.is_empty() { 1 } else { count };
-            self.push((catalog, machine), space, numbers(&rest[..8 * count.min(most)]), 1);
+            let is_user = std::ptr::eq(space, user);
+            let most = if is_user && !sample.calls.is_empty() { 1 } else { count };
+            let addresses = numbers(&rest[..8 * count.min(most)]);
+            if is_user && attr.has_link_register() {
+                self.push_with_link((catalog, machine), attr, sample, addresses);
+            } else {
+                self.push((catalog, machine), space, addresses, 1);
+            }
             depth += count;
             space = match numbers(rest).nth(count) {
-                Some(USER) if unwound.addresses.is_empty() => user,
+                Some(USER) if !has_user_part => user,
                 None | Some(USER | USER_DEFERRED) => break,
                 Some(KERNEL) => kernel,
                 Some(_) => foreign,
             };
             rest = &rest[8 * (count + 1)..];
         }
-        let ip = sample.ip.filter(|_| self.frames.is_empty() && (in_kernel || unwound.addresses.is_empty()));
+        let ip = sample.ip.filter(|_| self.frames.is_empty() && (in_kernel || !has_user_part));
         self.push((catalog, machine), own, ip.into_iter(), 1);
-        self.push((catalog, machine), user, unwound.addresses.iter().copied(), 1);
+        match user_part {
+            UserPart::Walked(walk) => self.push((catalog, machine), user, walk.addresses(), 1),
+            UserPart::Deferred(chain) => {
+                let addresses = chain.iter().copied().filter(|&address| address < FIRST_MARKER);
+                self.push((catalog, machine), user, addresses, 1);
+            }
+            UserPart::None | UserPart::Foreign => {}
+        }
         // Each branch record starts with the address of a call that has not returned.
         self.push((catalog, machine), user, numbers(sample.calls).step_by(3), usize::MAX);
         depth
+    }
+
+    /// Appends a user chain from AArch64, where a function that has made no frame has its caller in a register.
+    fn push_with_link(
+        &mut self,
+        (catalog, machine): (&mut Catalog, &Machine),
+        attr: &Attr,
+        sample: &Sample<'_>,
+        mut addresses: impl Iterator<Item = u64> + Clone,
+    ) {
+        let space = machine.space(Some(sample.stamp.pid));
+        let Some(leaf) = addresses.next() else { return };
+        let position = (attr.register_mask & ((1 << LINK_REGISTER) - 1)).count_ones();
+        let link = numbers(sample.registers).nth(position as usize);
+        let caller = link.and_then(|link| self.unwinder.caller_in_register(catalog, &space.mappings, leaf, link));
+        // Tables may lag a few instructions behind a prologue, and then the chain has the caller already.
+        let caller = caller.filter(|&caller| addresses.clone().next() != Some(caller));
+        self.push((catalog, machine), space, std::iter::once(leaf).chain(caller).chain(addresses), 1);
     }
 
     /// Appends the frames at `addresses`, of which all are return addresses but the first `exact` ones.
@@ -170,13 +195,6 @@ impl StackBuilder {
     }
 
     pub fn finish(self, catalog: &mut Catalog) {
-        warn_of_cut_stacks(catalog, self.cut.0, self.cut.1);
-        catalog.cut_stacks += self.ran_out;
-        if let count @ 1.. = self.ran_out {
-            catalog.warn(PerfNotice::StacksPastCopy { count });
-        }
-        if let count @ 1.. = self.unsupported {
-            catalog.warn(PerfNotice::ForeignStackCopies { count });
-        }
+        self.cuts.report(catalog, self.stitcher.is_some());
     }
 }

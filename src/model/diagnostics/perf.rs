@@ -1,6 +1,10 @@
 //! What perf's recordings lack, in binary form or as text.
 
-use super::{counted, notices};
+use super::warning::Severity;
+use super::{Warning, counted, notices};
+
+/// The most of a stack that fits in a sample.
+const LARGEST_COPY: usize = 65528;
 
 notices! {
     /// What a reader has to say of a recording of Linux perf events.
@@ -8,7 +12,7 @@ notices! {
         Warning "bad_records" BadRecords { count: u64 } =>
             format!("damaged: {} did not fit the layout declared, and had to be left out", counted(count, "record")),
         Warning "lost_events" LostEvents { count: u64 } => format!(
-            "the recorder lost {}; give perf record a larger buffer with -m, or a lower rate with -F",
+            "the recorder lost {}; record at a lower rate with -F, or give perf record a larger buffer with -m",
             counted(count, "event")
         ),
         Warning "throttled" Throttled { times: u64 } => format!(
@@ -20,10 +24,30 @@ notices! {
              sysctl kernel.perf_event_max_stack limits",
             counted(count, "stack")
         ),
-        Warning "cut_stacks" StacksPastCopy { count: u64 } => format!(
-            "the end of the copy cut the outermost callers off {}; copy more with --call-graph dwarf,65528",
+        Warning "cut_stacks" StacksPastCopy { count: u64, copy_size: usize, was_stitched: bool } => format!(
+            "the end of the copy cut the outermost callers off {}{}{}",
+            counted(count, "stack"),
+            if was_stitched { "" } else { "; --stitch may complete them" },
+            if copy_size < LARGEST_COPY { "; copy more with --call-graph dwarf,65528" } else { "" }
+        ),
+        Warning "cut_stacks" StacksCutByRecorder { count: u64 } => format!(
+            "the recorder could not find the outermost callers of {}, which were deeper than it can copy, or in code \
+             with neither unwind tables nor frame pointers",
             counted(count, "stack")
         ),
+        Warning "cut_stacks" StacksAtMissingBinary { count: u64 } => format!(
+            "the outermost callers of {} are missing, as are the binaries needed to unwind them; `trace summary` says \
+             which",
+            counted(count, "stack")
+        ),
+        Warning "cut_stacks" StacksWithoutTables { count: u64 } => format!(
+            "the outermost callers of {} are missing, since neither unwind tables nor frame pointers lead to them",
+            counted(count, "stack")
+        ),
+        Note "nothing_to_stitch" NothingToStitch =>
+            "--stitch changes nothing here: it is for the stack copies of perf record --call-graph dwarf",
+        Warning "bad_records" UnreadableAttachments =>
+            "its command lines and names of generated code are damaged, or from a later version of trace",
         Warning "not_unwound" ForeignStackCopies { count: u64 } => format!(
             "{count} stack copies are not from x86-64 or AArch64 code and were not unwound; read `perf script` text \
              instead"
@@ -31,5 +55,16 @@ notices! {
         Note "assumed_processor" AssumedProcessor =>
             "it does not say which processor it is from, so system calls have x86-64's names; \
              `perf script --header` says",
+    }
+}
+
+impl PerfNotice {
+    /// As a mere note if it concerns under one in a hundred of `all` samples, which moves no share by a whole point.
+    pub fn affecting(self, count: u64, all: u64) -> Warning {
+        let warning = Warning::from(self);
+        if count.saturating_mul(100) >= all {
+            return warning;
+        }
+        Warning::new(Severity::Note, warning.kind(), warning.message().to_owned())
     }
 }

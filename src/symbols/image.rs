@@ -1,0 +1,68 @@
+//! A module's binary, opened for a report that shows its code.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::binary::Binary;
+use super::search::DebugFile;
+use super::{Locator, NameOptions, Place};
+use crate::model::{Addressing, Host, Module, WhyUnnamed};
+
+/// All addresses are as linked.
+#[derive(Clone)]
+pub struct Image {
+    binary: Arc<Binary>,
+    options: NameOptions,
+}
+
+impl Locator {
+    /// The binary that named `address` in `module`, for the recording at `recording` made on `host`.
+    pub fn image(
+        &self,
+        module: &Module,
+        address: u64,
+        host: &Host,
+        recording: Option<&Path>,
+    ) -> Result<Image, WhyUnnamed> {
+        let binary = if module.addressing == Addressing::Guest {
+            let kernel = self.options.default_kernel.iter().filter_map(|path| self.open(path).ok());
+            let mut binaries = self.given.iter().cloned().chain(kernel);
+            binaries.find(|binary| binary.file.image.contains(&address)).ok_or(WhyUnnamed::OutsideGuestNames)?
+        } else {
+            self.find(module, host, recording)?
+        };
+        Ok(Image { binary, options: NameOptions { reads_debug_data: true, ..self.options.clone() } })
+    }
+}
+
+impl Image {
+    pub fn path(&self) -> &Path {
+        &self.binary.file.path
+    }
+
+    pub fn object(&self) -> Option<object::File<'_>> {
+        self.binary.file.object()
+    }
+
+    /// The linker's name and the addresses of the symbol that holds `address`.
+    pub fn symbol(&self, address: u64) -> Option<(&str, Range<u64>)> {
+        self.binary.table(&self.options).find_range(address)
+    }
+
+    /// The addresses of the entry in the unwinding tables that holds `address`.
+    pub fn unwind_entry(&self, address: u64) -> Option<Range<u64>> {
+        self.binary.function_range(address)
+    }
+
+    /// The places at each address, innermost first.
+    pub fn places(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+        self.binary.lookup(addresses, &self.options)
+    }
+
+    /// A section of the file that holds its DWARF, decompressed.
+    pub fn debug_section(&self, name: &str) -> Option<impl std::ops::Deref<Target = [u8]> + use<>> {
+        let DebugFile::Dwarf(_, bytes) = self.binary.debug_file(&self.options)? else { return None };
+        bytes.section(&object::File::parse(&**bytes).ok()?, name)
+    }
+}

@@ -1,0 +1,71 @@
+//! Walks copied stacks, for the reader of perf.data and for the recorder alike.
+//!
+//! A binary's `tables` give a `rule` for each address, and a `walk` applies one rule after another. Code without
+//! tables is walked by frame pointer.
+
+mod evaluate;
+mod instructions;
+mod rule;
+mod tables;
+mod walk;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use rule::Rule;
+pub(crate) use tables::UnwindTables;
+pub(crate) use walk::walk_stack;
+
+use super::Locator;
+use crate::input::perf::unwinding::{Unwind, UserState, Walk};
+use crate::model::{AddressSpace, Addressing, Catalog, ModuleId};
+
+/// A module's tables once they have been looked for.
+type Slot = OnceLock<Option<Arc<UnwindTables>>>;
+
+/// Unwinds the stacks of one input.
+pub struct Unwinder<'a> {
+    locator: &'a Locator,
+    recording: Option<&'a Path>,
+    /// By module, in blocks that double in size, so that threads can add to it while others hold references.
+    slots: [OnceLock<Box<[Slot]>>; 33],
+}
+
+impl<'a> Unwinder<'a> {
+    pub fn new(locator: &'a Locator, recording: Option<&'a Path>) -> Self {
+        Self { locator, recording, slots: std::array::from_fn(|_| OnceLock::new()) }
+    }
+
+    fn tables(&self, catalog: &Catalog, module: ModuleId) -> Option<&UnwindTables> {
+        let position = module.index() + 1;
+        let size = 1 << position.ilog2();
+        let block = self.slots[position.ilog2() as usize].get_or_init(|| vec![Slot::new(); size].into());
+        block[position - size].get_or_init(|| self.load(catalog, module)).as_deref()
+    }
+
+    fn load(&self, catalog: &Catalog, module: ModuleId) -> Option<Arc<UnwindTables>> {
+        if let Addressing::Jit(_) = catalog[module].addressing {
+            return Some(Arc::new(UnwindTables::frame_pointers()));
+        }
+        let binary = self.locator.find(&catalog[module], &catalog.host, self.recording).ok()?;
+        Some(Arc::new(UnwindTables::of(binary, &self.locator.options)))
+    }
+}
+
+impl Unwind for Unwinder<'_> {
+    fn unwind(&self, catalog: &Catalog, space: &AddressSpace, state: &UserState<'_>, walk: &mut Walk) {
+        walk_stack(state, space, |module| self.tables(catalog, module), walk);
+    }
+
+    fn caller_in_register(&self, catalog: &Catalog, space: &AddressSpace, pc: u64, link: u64) -> Option<u64> {
+        let mapping = space.find(pc)?;
+        let tables = self.tables(catalog, mapping.module)?;
+        let rule = rule::with_cache(|cache| cache.rule(tables, mapping.relative(pc)));
+        let is_in_register = matches!(rule, Rule::Plain(plain) if plain.return_address.is_none());
+        is_in_register.then(|| link & walk::address_mask(space))
+    }
+
+    fn stitches(&self) -> bool {
+        self.locator.options.stitches
+    }
+}
