@@ -42,6 +42,11 @@ pub struct Console {
 
 impl Console {
     pub fn new(settings: Settings, arguments: Vec<std::ffi::OsString>) -> Self {
+        // A Windows console shows escape sequences as text until it is told otherwise, which making these does.
+        if cfg!(windows) {
+            anstream::AutoStream::always_ansi(std::io::stdout());
+            anstream::AutoStream::always_ansi(std::io::stderr());
+        }
         Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), status: 0 }
     }
 
@@ -75,7 +80,7 @@ impl Console {
         writeln!(std::io::stderr(), "{label} {}", clean(message)).ok();
     }
 
-    #[cfg(target_os = "linux")]
+    #[cfg(any(target_os = "linux", windows))]
     pub fn set_status(&mut self, status: u8) {
         self.status = status;
     }
