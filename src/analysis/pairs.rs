@@ -65,6 +65,8 @@ impl Pairer {
                 (enters.map(Bracket::Declared), leaves.map(Bracket::Declared), SpanClass::Call)
             }
             Meaning::Enter(name, class) => (Some(Bracket::Named(name)), None, class),
+            Meaning::Await { call: Some(name), .. } => (Some(Bracket::Named(name)), None, SpanClass::Lock),
+            Meaning::Release { call: Some(name), .. } => (Some(Bracket::Named(name)), None, SpanClass::Call),
             Meaning::Leave(name, class) => (None, Some(Bracket::Named(name)), class),
             _ => return None,
         };
@@ -77,6 +79,10 @@ impl Pairer {
             let name = if let Bracket::Named(name) = bracket { name } else { StrId::default() };
             let payload = if self.keep_payloads { event.payload.to_vec() } else { Vec::new() };
             let open = self.open.entry((owner, bracket)).or_default();
+            // Calls on locks do not nest, and their entries are often recorded without their exits.
+            if matches!(event.meaning, Meaning::Await { .. } | Meaning::Release { .. }) && name != StrId::default() {
+                open.clear();
+            }
             open.drain(..open.iter().take_while(|span| !is_trusted(span)).count());
             open.push(Span { payload, ..Span::open(event, name, class, verdict) });
         }

@@ -119,9 +119,9 @@ impl Bins {
                 break;
             }
             give(index, part);
-            index = index + 1;
-            time = time + part;
-            left = left - part;
+            index += 1;
+            time += part;
+            left -= part;
         }
         give(index, left);
     }

@@ -33,7 +33,7 @@ pub struct Wakeups {
 
 impl Wakeups {
     pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Wakeup> {
-        if let Meaning::Wake(thread) = event.meaning {
+        if let Meaning::Wake(thread) | Meaning::WakeFrom(_, thread) = event.meaning {
             self.wakings.insert(thread, Waking { kind: event.kind, time: event.time });
         }
         let wait = self.finder.event(catalog, selection, event).filter(|span| span.class == SpanClass::Wait)?;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Callers, Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Module, ModuleId, NamedFrame,
-    Novelty, ReadingNotice, RecordedStacks, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
+    Callers, Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module, ModuleId,
+    NamedFrame, Novelty, ReadingNotice, RecordedStacks, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value,
+    Warning,
 };
 
 /// A thread under one of its names.
@@ -127,6 +128,7 @@ pub struct Catalog {
     pub stacks: RecordedStacks<FrameId>,
     pub threads: Interner<Thread>,
     pub sites: Interner<Site>,
+    pub locks: Locks,
     /// In the order declared, which is the order of preference.
     pub kinds: Vec<Kind>,
     /// The spans that some kind of event can end.
@@ -170,6 +172,7 @@ impl Catalog {
             stacks: RecordedStacks::default(),
             threads: Interner::default(),
             sites: Interner::default(),
+            locks: Locks::default(),
             kinds: Vec::new(),
             closable_spans: Vec::new(),
             has_times: false,

@@ -1,6 +1,6 @@
 //! Events, and the sinks that readers push them into.
 
-use super::{Catalog, KindId, Result, SiteId, StackId, StrId, ThreadId};
+use super::{Catalog, KindId, LockId, LockSort, Result, SiteId, StackId, StrId, ThreadId};
 
 /// The CPU of an event that does not say.
 pub const NO_CPU: u32 = u32::MAX;
@@ -47,9 +47,24 @@ pub enum Meaning<'a> {
     /// The exact moment at which the thread left its CPU.
     SwitchOut(Leaving),
     SwitchIn,
+    /// The thread started the one with this id, in its own process or a new one.
+    Fork(u64),
     ThreadEnd,
-    /// The thread with this id was made runnable.
+    /// The thread with this id was made runnable, by the event's thread or by an interrupt of it.
     Wake(u64),
+    /// The same, where the input says which.
+    WakeFrom(Context, u64),
+    /// The thread is about to wait for a lock. The span called `call`, if any, begins.
+    Await {
+        call: Option<StrId>,
+        lock: LockId,
+        sort: Option<LockSort>,
+    },
+    /// The thread lets go of a lock, or signals it. The span called `call`, if any, begins.
+    Release {
+        call: Option<StrId>,
+        lock: LockId,
+    },
     /// The length of this CPU's run queue.
     Load(u64),
     /// A block was allocated. Without an address it is known by its site alone.
@@ -69,6 +84,28 @@ pub enum Meaning<'a> {
         bytes: &'a [u8],
         repeat: bool,
     },
+}
+
+/// What a CPU was running when an event happened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Context {
+    Thread,
+    /// Deferred work of the kernel, which may follow an interrupt or be the thread's own, as for a local socket.
+    SoftInterrupt,
+    Interrupt,
+}
+
+impl Context {
+    /// From the `common_flags` of a Linux tracepoint.
+    pub fn of_trace_flags(flags: u8) -> Self {
+        const HARD_OR_UNMASKABLE: u8 = 0x08 | 0x40;
+        const SOFT: u8 = 0x10;
+        match flags {
+            _ if flags & HARD_OR_UNMASKABLE != 0 => Self::Interrupt,
+            _ if flags & SOFT != 0 => Self::SoftInterrupt,
+            _ => Self::Thread,
+        }
+    }
 }
 
 /// Why a thread leaves its CPU.

@@ -88,7 +88,7 @@ impl Fingerprints {
         let at = self.place(fingerprint);
         self.slots[at].1.checked_sub(1).unwrap_or_else(|| {
             self.slots[at] = (fingerprint, new + 1);
-            self.len = self.len + 1;
+            self.len += 1;
             if self.len as usize > self.slots.len() / 4 * 3 {
                 self.grow();
             }

@@ -13,6 +13,7 @@ mod frame;
 mod host;
 mod intern;
 pub(crate) mod limits;
+mod lock;
 mod payload;
 pub(crate) mod pprof;
 mod prefetch;
@@ -30,12 +31,14 @@ pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 pub(crate) use diagnostics::CaptureNotice;
 #[cfg(windows)]
 pub(crate) use diagnostics::WindowsNotice;
+pub(crate) use diagnostics::sources::*;
 pub(crate) use diagnostics::{
-    AnalysisNotice, Emptiness, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, SourceNotice, WhyUnnamed,
-    counted,
+    AnalysisNotice, Emptiness, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, WhyUnnamed, counted,
 };
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
-pub(crate) use event::{Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass};
+pub(crate) use event::{
+    Context, Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass,
+};
 pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
@@ -44,6 +47,7 @@ pub(crate) use intern::{
     FrameId, FunctionId, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,
     ThreadId, ids, index_by,
 };
+pub(crate) use lock::{DataPlace, Lock, LockId, LockSort, Locks};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
 pub(crate) use recorded::{Callers, Novelty, RecordedStacks};

@@ -57,6 +57,11 @@ pub trait Decode: fmt::Debug + Send + Sync {
     /// The payload as a listing shows it.
     fn describe(&self, payload: &[u8]) -> String;
 
+    /// What the CPU was running, if the payload says.
+    fn context(&self, _payload: &[u8]) -> Option<super::Context> {
+        None
+    }
+
     fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<Value<'a>> {
         self.fields(payload).into_iter().find(|field| field.0 == name).map(|field| field.1)
     }

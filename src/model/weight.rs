@@ -193,7 +193,7 @@ impl fmt::Display for Amount {
         let size = self.scaled.unsigned_abs();
         let one = 10u128.pow(self.decimals);
         write!(f, "{}{}", if self.scaled < 0 { "-" } else { "" }, size / one)?;
-        if size % one == 0 {
+        if size.is_multiple_of(one) {
             return Ok(());
         }
         write!(f, ".{}", format!("{:01$}", size % one, self.decimals as usize).trim_end_matches('0'))

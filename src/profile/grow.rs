@@ -91,7 +91,7 @@ impl Grower<'_, '_> {
                     .filter(|&shared| shared > 0)
             });
             node.guide = first.sample;
-            node.steps.end = node.steps.end + shared.unwrap_or(0) as u32;
+            node.steps.end += shared.unwrap_or(0) as u32;
         }
         loop {
             self.count_branches(range.clone(), node.steps.end);
@@ -101,7 +101,7 @@ impl Grower<'_, '_> {
                     if may_merge && self.shape.collapse == Collapse::OnlyChild && self.paths.is_frame(only.key) =>
                 {
                     node.guide = only.guide;
-                    node.steps.end = node.steps.end + 1;
+                    node.steps.end += 1;
                 }
                 _ => return,
             }
@@ -124,7 +124,7 @@ impl Grower<'_, '_> {
             }
             let branch = &mut branches[*slot as usize];
             branch.sum += item.sum;
-            branch.place = branch.place + 1;
+            branch.place += 1;
             item.branch = *slot;
         }
     }

@@ -9,7 +9,7 @@ mod names;
 mod perf;
 mod reading;
 mod report;
-mod sources;
+pub(super) mod sources;
 mod warning;
 #[cfg(windows)]
 mod windows;
@@ -22,7 +22,6 @@ pub(crate) use names::{NamesNotice, WhyUnnamed};
 pub(crate) use perf::PerfNotice;
 pub(crate) use reading::ReadingNotice;
 pub(crate) use report::ReportNotice;
-pub(crate) use sources::SourceNotice;
 pub use warning::Warning;
 #[cfg(windows)]
 pub(crate) use windows::WindowsNotice;
