@@ -1,22 +1,70 @@
 //! Functions, inlining and lines from Windows program databases.
 
 use std::io::Cursor;
+use std::ops::Range;
 
+use object::Architecture;
 use pdb_addr2line::ContextPdbData;
-use pdb_addr2line::pdb::PDB;
+use pdb_addr2line::pdb::{MachineType, PDB};
 
 use super::Place;
 use super::mapped::Bytes;
 
-/// Whether `file` is the database with this GUID, in the byte order that a PE image stores it.
-pub fn has_guid(file: &Bytes, guid: [u8; 16]) -> bool {
-    let information = PDB::open(Cursor::new(&**file)).and_then(|mut pdb| pdb.pdb_information());
-    information.is_ok_and(|information| information.guid.to_bytes_le() == guid)
+/// What a database knows of its image, which is enough to stand in for it. Addresses count from the image's base.
+pub struct Layout {
+    pub build_id: Vec<u8>,
+    pub arch: Architecture,
+    pub sections: Vec<Section>,
+}
+
+pub struct Section {
+    pub addresses: Range<u64>,
+    /// In the image's file.
+    pub offsets: Range<u64>,
+}
+
+/// The build id that an image shares with its PDB: their GUID, given as an image stores it, and their age.
+///
+/// In hex, it starts with the GUID as Microsoft's tools print it, and as perf records it for a program under wine.
+pub fn identity(mut guid: [u8; 16], age: u32) -> Vec<u8> {
+    for field in [0..4, 4..6, 6..8] {
+        guid[field].reverse();
+    }
+    [&guid[..], &age.to_be_bytes()].concat()
+}
+
+fn open(file: &Bytes) -> Option<PDB<'_, Cursor<&[u8]>>> {
+    PDB::open(Cursor::new(Some(&**file).filter(|bytes| bytes.starts_with(b"Microsoft C/C++ MSF 7"))?)).ok()
+}
+
+/// The build id of the image that `file` describes, if it is a database.
+pub fn build_id(file: &Bytes) -> Option<Vec<u8>> {
+    let mut pdb = open(file)?;
+    let information = pdb.pdb_information().ok()?;
+    // Tools that add to a database raise its own age, but not that of its debug data, which is the image's.
+    let age = pdb.debug_information().ok()?.age().unwrap_or(information.age);
+    Some(identity(information.guid.to_bytes_le(), age))
+}
+
+pub fn layout(file: &Bytes) -> Option<Layout> {
+    let mut pdb = open(file)?;
+    let arch = match pdb.debug_information().ok()?.machine_type() {
+        Ok(MachineType::Amd64) => Architecture::X86_64,
+        Ok(MachineType::X86) => Architecture::I386,
+        Ok(MachineType::Arm64) => Architecture::Aarch64,
+        _ => Architecture::Unknown,
+    };
+    let range = |start: u32, size: u32| start.into()..u64::from(start) + u64::from(size);
+    let sections = pdb.sections().ok()??.into_iter().map(|header| Section {
+        addresses: range(header.virtual_address, header.virtual_size),
+        offsets: range(header.pointer_to_raw_data, header.size_of_raw_data),
+    });
+    Some(Layout { build_id: build_id(file)?, arch, sections: sections.collect() })
 }
 
 /// The places at each address, in an image linked at `base`.
 pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Place>>> {
-    let data = ContextPdbData::try_from_pdb(PDB::open(Cursor::new(&**file)).ok()?).ok()?;
+    let data = ContextPdbData::try_from_pdb(open(file)?).ok()?;
     let context = data.make_context().ok()?;
     let places_at = |address: u64| {
         let function = context.find_frames(address.checked_sub(base)?.try_into().ok()?).ok()??;
@@ -29,4 +77,9 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
         Some(function.frames.into_iter().map(place).collect())
     };
     Some(addresses.iter().map(|&address| places_at(address).unwrap_or_default()).collect())
+}
+
+/// Whether `file` is the database with this GUID, in the byte order that a PE image stores it.
+pub fn has_guid(file: &Bytes, guid: [u8; 16]) -> bool {
+    open(file).and_then(|mut pdb| pdb.pdb_information().ok()).is_some_and(|about| about.guid.to_bytes_le() == guid)
 }
