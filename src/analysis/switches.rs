@@ -28,11 +28,15 @@ fn class_of(why: Leaving) -> SpanClass {
 impl Switches {
     #[inline]
     pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Span> {
-        if !matches!(
-            event.meaning,
-            Meaning::Yield { .. } | Meaning::SwitchOut(_) | Meaning::SwitchIn | Meaning::ThreadEnd
-        ) {
-            return None;
+        match event.meaning {
+            Meaning::Yield { .. } | Meaning::SwitchOut(_) | Meaning::SwitchIn | Meaning::ThreadEnd => {}
+            // Context switches, where they were recorded too, tell of the same waits.
+            Meaning::Waited if !self.exact && self.resumed == 0 => {
+                let span = Span::open(event, StrId::default(), SpanClass::Wait, selection.verdict(catalog, event));
+                let time = TimeRange { start: event.time.saturating_sub(event.period), end: event.time };
+                return Some(Span { switched: true, time, ..span });
+            }
+            _ => return None,
         }
         let id = catalog[event.thread].id;
         let mut open = |why| {
@@ -77,12 +81,17 @@ impl Switches {
 
     /// The threads that were still off the CPU at the end, if their return would have been seen.
     pub fn finish(&mut self) -> Vec<Span> {
-        let sees_returns = self.exact || self.missed * 100 < self.resumed;
+        let sees_returns = self.are_known();
         self.threads
             .drain()
             .filter(|(_, state)| sees_returns && !state.ended)
             .filter_map(|(_, state)| state.off)
             .collect()
+    }
+
+    /// Whether the moments at which threads took and left a CPU are known.
+    pub fn are_known(&self) -> bool {
+        self.exact || self.missed * 100 < self.resumed
     }
 
     pub fn warning(&self) -> Option<Warning> {

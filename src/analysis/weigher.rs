@@ -202,7 +202,9 @@ impl Weighed {
     fn settle_wall_time(&mut self, catalog: &Catalog) {
         let is_running = |row: &Row| !row.is_span && time_on_cpu(&catalog[row.kind], 1).is_some();
         let clock = self.rows.iter().filter(|row| is_running(row)).map(|row| row.kind).min();
-        self.rows.retain(|row| !is_running(row) || Some(row.kind) == clock);
+        let family = clock.map(|clock| catalog[clock].family());
+        let is_clock: Vec<_> = catalog.kinds.iter().map(|kind| Some(kind.family()) == family).collect();
+        self.rows.retain(|row| !is_running(row) || is_clock[row.kind.index()]);
         self.sampled = clock.is_some();
         let lacking = match (clock, self.rows.iter().any(|row| !is_running(row))) {
             (None, true) => AnalysisNotice::NoTimeOnCpu,

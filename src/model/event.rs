@@ -47,6 +47,8 @@ pub enum Meaning<'a> {
     /// The exact moment at which the thread left its CPU.
     SwitchOut(Leaving),
     SwitchIn,
+    /// The thread has just been blocked for the event's period, in nanoseconds.
+    Waited,
     /// The thread started the one with this id, in its own process or a new one.
     Fork(u64),
     ThreadEnd,

@@ -82,6 +82,7 @@ fn keep(meaning: Meaning<'_>) -> KeptMeaning {
         Meaning::ThreadEnd => Meaning::ThreadEnd,
         Meaning::Wake(thread) => Meaning::Wake(thread),
         Meaning::WakeFrom(context, thread) => Meaning::WakeFrom(context, thread),
+        Meaning::Waited => Meaning::Waited,
         Meaning::Fork(child) => Meaning::Fork(child),
         Meaning::Await { call, lock, sort } => Meaning::Await { call, lock, sort },
         Meaning::Release { call, lock } => Meaning::Release { call, lock },
