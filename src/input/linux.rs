@@ -18,6 +18,10 @@ enum Role {
     SyscallExit(Option<StrId>),
     SchedSwitch,
     ContextSwitch,
+    /// What `perf record --off-cpu` writes for each wait, or each sum of waits.
+    OffCpuTime,
+    Fork,
+    Exit,
     /// `sched_waking` is earlier than `sched_wakeup`, and so is used where there are both.
     Wake {
         is_early: bool,
@@ -67,6 +71,9 @@ impl Translator {
         let role = match (group, event) {
             ("sched", "sched_switch") => Role::SchedSwitch,
             ("sched", "sched_waking" | "sched_wakeup") => Role::Wake { is_early: event == "sched_waking" },
+            ("sched", "sched_process_fork") => Role::Fork,
+            ("sched", "sched_process_exit") => Role::Exit,
+            ("", "offcpu-time") => Role::OffCpuTime,
             ("", "context-switches" | "cs") => Role::ContextSwitch,
             ("raw_syscalls", "sys_enter") => Role::SyscallEnter(None),
             ("raw_syscalls", "sys_exit") => Role::SyscallExit(None),
@@ -150,6 +157,9 @@ impl Translator {
             Role::SchedSwitch => {
                 Meaning::Yield { why: leaving(field("prev_state")), next: number("next_pid").map(|pid| pid as u64) }
             }
+            Role::OffCpuTime => Meaning::Waited,
+            Role::Fork => Meaning::Fork(number("child_pid")? as u64),
+            Role::Exit => Meaning::ThreadEnd,
             Role::ContextSwitch => Meaning::Yield { why: Leaving::Blocked, next: None },
             Role::Wake { is_early } if is_early || !self.has_waking => Meaning::Wake(number("pid")? as u64),
             Role::Wake { .. } => return None,

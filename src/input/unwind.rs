@@ -1,6 +1,8 @@
 //! Stack copies and what unwinding makes of them, and what a reader needs from whoever can open the recorded binaries.
 
-use crate::model::{AddressSpace, Catalog, ModuleId};
+use std::ops::Range;
+
+use crate::model::{AddressSpace, Catalog, Module, ModuleId};
 
 /// A processor whose stacks can be unwound.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -154,12 +156,35 @@ impl Walk {
     }
 }
 
+/// Where a runtime put its generated code, and when.
+#[derive(Debug, Default)]
+pub struct JitLog {
+    /// In the order logged.
+    pub placements: Vec<Placement>,
+    /// Whether times are a processor's counter, rather than nanoseconds on the monotonic clock.
+    pub has_counter_times: bool,
+}
+
+#[derive(Debug)]
+pub struct Placement {
+    pub time: u64,
+    pub addresses: Range<u64>,
+    /// Where the copy of this code is in the jitdump file.
+    pub offset: u64,
+}
+
 /// Recovers call chains with the help of the recorded binaries.
 pub trait Unwind: Sync {
     fn unwind(&self, catalog: &Catalog, space: &AddressSpace, state: &UserState<'_>, walk: &mut Walk);
 
     /// The return address in `link`, AArch64's link register, if the code at `pc` has not saved it in a frame.
     fn caller_in_register(&self, catalog: &Catalog, space: &AddressSpace, pc: u64, link: u64) -> Option<u64>;
+
+    /// Whether a binary for `module` is at hand.
+    fn has_binary(&self, catalog: &Catalog, module: &Module) -> bool;
+
+    /// What the jitdump file that process `pid` mapped as `module` says, if it is at hand.
+    fn jit_log(&self, catalog: &Catalog, module: &Module, pid: u32) -> Option<JitLog>;
 
     /// Whether stacks that are deeper than their copies are to be completed from earlier ones.
     fn stitches(&self) -> bool;

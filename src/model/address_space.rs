@@ -6,15 +6,15 @@ use super::{Frame, ModuleId};
 
 /// A run of addresses that belongs to one module.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Mapping {
+pub struct Mapping<T = ModuleId> {
     pub start: u64,
     pub end: u64,
     /// What `start` is in the module's own [`Addressing`](super::Addressing).
     pub offset: u64,
-    pub module: ModuleId,
+    pub module: T,
 }
 
-impl Mapping {
+impl<T> Mapping<T> {
     pub fn relative(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }
@@ -22,13 +22,13 @@ impl Mapping {
 
 /// Mappings that do not overlap.
 #[derive(Debug, Clone, Default)]
-pub struct AddressSpace {
-    by_start: BTreeMap<u64, Mapping>,
+pub struct AddressSpace<T = ModuleId> {
+    by_start: BTreeMap<u64, Mapping<T>>,
 }
 
-impl AddressSpace {
+impl<T: Copy> AddressSpace<T> {
     /// Adds a mapping. Older ones keep only the parts that it does not cover.
-    pub fn map(&mut self, new: Mapping) {
+    pub fn map(&mut self, new: Mapping<T>) {
         if new.start >= new.end {
             return;
         }
@@ -54,10 +54,21 @@ impl AddressSpace {
         self.by_start.last_key_value().map_or(0, |(_, mapping)| mapping.end)
     }
 
-    pub fn find(&self, address: u64) -> Option<&Mapping> {
+    pub fn find(&self, address: u64) -> Option<&Mapping<T>> {
         self.by_start.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|mapping| address < mapping.end)
     }
 
+    /// The mappings that start no higher than `address`, nearest first.
+    pub fn at_or_below(&self, address: u64) -> impl Iterator<Item = &Mapping<T>> {
+        self.by_start.range(..=address).rev().map(|(_, mapping)| mapping)
+    }
+
+    pub fn overlaps(&self, addresses: std::ops::Range<u64>) -> bool {
+        self.by_start.range(..addresses.end).next_back().is_some_and(|(_, mapping)| mapping.end > addresses.start)
+    }
+}
+
+impl AddressSpace {
     /// The frame at `address`, or one byte earlier if a call returns there.
     pub fn frame(&self, address: u64, is_return: bool) -> Frame {
         let address = address.saturating_sub(u64::from(is_return));

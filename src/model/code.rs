@@ -65,6 +65,21 @@ pub struct Line {
     pub number: u32,
     /// Whether it was inlined into the next function outwards.
     pub is_inlined: bool,
+    /// Of the enclosing function, where stacks were walked by frame pointer.
+    pub framing: Framing,
+}
+
+/// What the unwind tables say of the frame pointer at an address.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Framing {
+    #[default]
+    Unknown,
+    /// It points at this function's frame.
+    Own,
+    /// It is still the caller's, so a walk from here leaves the caller out.
+    Callers,
+    /// The function uses that register for something else, so a walk from here goes astray.
+    Clobbered,
 }
 
 /// An address in a module, with its chain of inlined functions.

@@ -18,6 +18,8 @@ pub enum Addressing {
     Kernel,
     /// Run-time addresses in the generated code of this process.
     Jit(u32),
+    /// Offsets into the jitdump file of this process, which has a copy of all the code that it generated.
+    JitDump(u32),
     /// Run-time addresses in an OSv guest, whose kernel and applications share one address space.
     Guest,
 }
@@ -56,7 +58,13 @@ impl Module {
     /// perf calls such code by the file in which a runtime lists its names.
     pub fn is_generated_code(&self) -> bool {
         let name = base_name(&self.path);
-        name.starts_with("perf-") && name.ends_with(".map")
+        matches!(self.addressing, Addressing::Jit(_) | Addressing::JitDump(_))
+            || (name.starts_with("perf-") && name.ends_with(".map"))
+    }
+
+    /// The name that a process gave the file in memory that this is, if it is one.
+    pub fn memfd_name(&self) -> Option<&str> {
+        self.file_path().strip_prefix("/memfd:")
     }
 
     /// What to call a frame of this module that has no name.

@@ -1,5 +1,7 @@
 //! What a recording says of the machine that made it.
 
+pub use super::code::Framing;
+
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]
 pub struct Host {

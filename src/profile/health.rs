@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use crate::model::{Code, Location, LocationId, ModuleId, NamesNotice, SymbolId, Warning, WhyUnnamed};
-use crate::recording::Source;
+use crate::analysis::Row;
+use crate::model::{Code, Framing, Location, LocationId, Map, ModuleId, NamesNotice, SymbolId, Warning, WhyUnnamed};
+use crate::recording::{Recording, Source};
 
 /// One module with frames that have no names.
 #[derive(Debug, Clone, Serialize)]
@@ -89,27 +90,74 @@ pub fn warnings(mut shares: Vec<UnnamedShare>) -> Vec<Warning> {
     warnings
 }
 
+/// What a location is to a walk of the user's stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// In the kernel, or inlined into the next.
+    None,
+    Unmapped,
+    Placed,
+    /// In the C library's code that calls `main` or a thread's function, where a sound walk ends too.
+    ThreadStart,
+}
+
 /// Tells a sound walk by frame pointer, which passes through the function sampled, its caller and the thread's start.
 pub struct WalkCheck {
-    /// By location: for those that a walk of the user's stack found, whether it is in a module.
-    is_placed: Vec<Option<bool>>,
+    /// By location.
+    steps: Vec<Step>,
 }
 
 impl WalkCheck {
     pub fn new(code: &Code) -> Self {
-        let is_placed = |location: &Location| {
-            let is_inlined = code.lines[location.line_range()].last().is_some_and(|line| line.is_inlined);
-            (!code[location.module].is_kernel() && !is_inlined).then(|| location.module != ModuleId::default())
+        const STARTS: [&str; 4] =
+            ["__libc_start_call_main", "__libc_start_main", "libc_start_main_stage2", "start_thread"];
+        let step = |location: &Location| match code.lines[location.line_range()].last() {
+            _ if code[location.module].is_kernel() => Step::None,
+            Some(line) if line.is_inlined => Step::None,
+            _ if location.module == ModuleId::default() => Step::Unmapped,
+            Some(line) if STARTS.contains(&&code.strings[code[line.symbol].name]) => Step::ThreadStart,
+            _ => Step::Placed,
         };
-        Self { is_placed: code.locations.iter().map(is_placed).collect() }
+        Self { steps: code.locations.iter().map(step).collect() }
+    }
+
+    fn walked<'a>(&'a self, stack: &'a [LocationId]) -> impl Iterator<Item = LocationId> + 'a {
+        stack.iter().copied().filter(|location| self.steps[location.index()] != Step::None)
     }
 
     /// Whether a stack ends after a frame or two, or wanders outside every mapping.
     #[inline]
     pub fn is_short(&self, stack: &[LocationId]) -> bool {
-        let mut walked = stack.iter().filter_map(|location| self.is_placed[location.index()]).peekable();
-        walked.peek().is_some() && walked.take(3).filter(|&is_placed| is_placed).count() < 3
+        let mut depth = 0;
+        for location in self.walked(stack).take(3) {
+            match self.steps[location.index()] {
+                Step::Placed => depth += 1,
+                Step::ThreadStart => return false,
+                _ => return true,
+            }
+        }
+        (1..3).contains(&depth)
     }
+
+    /// Whether the function sampled had made no frame, so that the walk left its caller out.
+    pub fn hides_caller(&self, code: &Code, stack: &[LocationId]) -> bool {
+        self.walked(stack).next().is_some_and(|leaf| framing(code, leaf) == Framing::Callers)
+    }
+
+    /// The module whose code is known to have led a short walk astray.
+    fn culprit(&self, code: &Code, stack: &[LocationId]) -> Option<ModuleId> {
+        // A leaf that leaves the frame pointer alone does no such harm, but a caller that does was built without any.
+        let is_at_fault = |&(depth, location): &(usize, LocationId)| match framing(code, location) {
+            Framing::Clobbered => true,
+            Framing::Callers => depth > 0,
+            Framing::Own | Framing::Unknown => false,
+        };
+        self.walked(stack).take(2).enumerate().find(is_at_fault).map(|(_, location)| code[location].module)
+    }
+}
+
+fn framing(code: &Code, location: LocationId) -> Framing {
+    code.lines_at(location).last().map_or(Framing::Unknown, |line| line.framing)
 }
 
 /// Counts of events, by how the walks of their stacks went.
@@ -127,8 +175,31 @@ impl Walks {
     }
 
     pub fn warning(&self) -> Option<Warning> {
+        self.broken_percent().map(|percent| NamesNotice::BrokenWalks { percent, culprit: None }.into())
+    }
+
+    fn broken_percent(&self) -> Option<f64> {
         let percent = self.broken_walks as f64 * 100.0 / self.events_with_stacks as f64;
-        (percent >= 50.0 && self.broken_walks >= 10).then(|| NamesNotice::BrokenWalks { percent }.into())
+        (percent >= 50.0 && self.broken_walks >= 10).then_some(percent)
+    }
+
+    /// Says so if most walks are broken, and where. `rows` are those that were counted.
+    pub fn warning_for<'a>(&self, recording: &Recording, rows: impl Iterator<Item = &'a Row>) -> Option<Warning> {
+        let percent = self.broken_percent()?;
+        let code = &*recording.code;
+        let check = WalkCheck::new(code);
+        let mut blame: Map<&str, u64> = Map::default();
+        let mut gathered = Vec::new();
+        for row in rows {
+            let stack = recording.stacks.gather(row.stack, &mut gathered);
+            if let Some(module) = check.culprit(code, stack).filter(|_| check.is_short(stack)) {
+                let hits = blame.entry(code[module].short_name()).or_default();
+                *hits = hits.saturating_add(row.hits);
+            }
+        }
+        let culprit =
+            blame.into_iter().find(|&(_, hits)| hits > self.broken_walks / 2).map(|(name, _)| name.to_owned());
+        Some(NamesNotice::BrokenWalks { percent, culprit }.into())
     }
 }
 
@@ -137,6 +208,8 @@ impl Walks {
 pub struct Health {
     #[serde(flatten)]
     pub walks: Walks,
+    /// Events in a function that had made no frame, whose caller a walk by frame pointer leaves out.
+    pub hidden_callers: u64,
     pub deepest_stack: usize,
     pub unnamed: Vec<UnnamedShare>,
 }
@@ -157,6 +230,7 @@ impl Health {
         }
         self.walks.events_with_stacks = all;
         self.walks.broken_walks = self.walks.broken_walks.saturating_add(other.walks.broken_walks);
+        self.hidden_callers = self.hidden_callers.saturating_add(other.hidden_callers);
         self.deepest_stack = self.deepest_stack.max(other.deepest_stack);
     }
 }

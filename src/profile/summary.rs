@@ -61,7 +61,9 @@ impl Recording {
         for source in &self.sources {
             let census = self.census(source, &question).map_err(|error| error.within(&source.name))?;
             let health = self.health(source, &census, &walk_check, &mut unnamed);
+            let broken_walks = health.walks.warning_for(self, census.rows.iter());
             summary.add(source, &census, health);
+            summary.warnings.extend(broken_walks.map(|warning| warning.within(&source.name)));
         }
         Ok(summary)
     }
@@ -72,6 +74,9 @@ impl Recording {
         for row in census.rows.iter().filter(|row| row.hits > 0 && self.stacks.depth(row.stack) > 0) {
             let locations = self.stacks.gather(row.stack, &mut gathered);
             health.walks.add(row.hits, source.catalog.frame_pointer_walk && walk_check.is_short(locations));
+            if walk_check.hides_caller(&self.code, locations) {
+                health.hidden_callers = health.hidden_callers.saturating_add(row.hits);
+            }
             health.deepest_stack = health.deepest_stack.max(locations.len());
             unnamed.add(row.stack.index(), row.hits, !source.unnamed.is_empty());
         }
@@ -154,7 +159,7 @@ impl Summary {
         self.is_cut_short |= catalog.cut_short;
         let wrong_builds = health.unnamed.iter().filter(|share| share.reason.is_mismatch()).map(UnnamedShare::warning);
         let warnings = outcome.warnings.iter().chain(&source.warnings).cloned();
-        let warnings = warnings.chain(wrong_builds).chain(health.walks.warning());
+        let warnings = warnings.chain(wrong_builds);
         self.warnings.extend(warnings.map(|warning| warning.within(&source.name)));
         self.health.merge(health);
     }

@@ -107,8 +107,13 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
         ("deepest stack", format!("{} frames", health.deepest_stack)),
         ("stacks cut at the depth limit", of_stacks(summary.cut_stacks)),
         ("stacks likely without frame pointers", of_stacks(health.walks.broken_walks)),
+        ("stacks that lack their leaf's caller", of_stacks(health.hidden_callers)),
     ] {
         writeln!(out, "  {name:<37} {value}")?;
+    }
+    if health.hidden_callers > 0 {
+        writeln!(out, "\n  A function that has made no frame hides its caller from a walk by frame pointer.")?;
+        writeln!(out, "  `trace record` and `perf record --call-graph dwarf` find it.")?;
     }
     writeln!(out, "\n{}\n", paint.bold("Share of stacks with unnamed frames, by module:"))?;
     for module in &health.unnamed {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use object::{BinaryFormat, Object, ObjectSection};
+use object::{BinaryFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::dwarf::DwarfIndex;
 use super::object_file::ObjectFile;
@@ -15,6 +15,7 @@ pub struct Binary {
     pub file: ObjectFile,
     debug_file: OnceLock<Option<DebugFile>>,
     table: OnceLock<SymbolTable>,
+    variables: OnceLock<SymbolTable>,
     dwarf: OnceLock<Option<DwarfIndex>>,
     unwind_entries: OnceLock<Vec<Range<u64>>>,
 }
@@ -25,6 +26,7 @@ impl From<ObjectFile> for Binary {
             file,
             debug_file: OnceLock::new(),
             table: OnceLock::new(),
+            variables: OnceLock::new(),
             dwarf: OnceLock::new(),
             unwind_entries: OnceLock::new(),
         }
@@ -58,6 +60,29 @@ impl Binary {
             plt::add_stubs(&object, &mut table);
             table.sorted(Alias::First)
         })
+    }
+
+    /// The global variable that holds `address`, as linked, and how far into it that is.
+    pub fn variable(&self, address: u64, options: &NameOptions) -> Option<(&str, u64)> {
+        if !self.file.image.contains(&address) {
+            return None;
+        }
+        let variables = self.variables.get_or_init(|| {
+            let mut table = SymbolTable::default();
+            let separate = match self.debug_file(options) {
+                Some(DebugFile::Dwarf(path, bytes)) if *path != self.file.path => object::File::parse(&**bytes).ok(),
+                _ => None,
+            };
+            for object in self.file.object().into_iter().chain(separate) {
+                let symbols = object.symbols().chain(object.dynamic_symbols());
+                for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data && !symbol.is_undefined()) {
+                    let end = symbol.address().saturating_add(symbol.size());
+                    table.add(symbol.name().unwrap_or_default(), symbol.address(), end);
+                }
+            }
+            table.sorted(Alias::First)
+        });
+        variables.find(address).map(|(name, start)| (name, address - start))
     }
 
     /// The places at each of `addresses`, which are as linked. An address without a name or a line has none.

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 /// `raw` as the source has it. A name that is not mangled is left as it is.
 pub fn demangle(raw: &str) -> Cow<'_, str> {
     let is_llvm_tag = |tail: &str| !tail.is_empty() && tail.bytes().all(|byte| byte.is_ascii_hexdigit());
+    // A demangler that does not know the tag prints it in brackets.
+    let bracketed = raw.strip_suffix(')').and_then(|open| open.rsplit_once(" (.llvm."));
+    let raw = bracketed.filter(|(_, tail)| is_llvm_tag(tail)).map_or(raw, |(name, _)| name);
     let raw = raw.rsplit_once(".llvm.").filter(|(_, tail)| is_llvm_tag(tail)).map_or(raw, |(name, _)| name);
     if raw.starts_with('?') {
         let flags = msvc_demangler::DemangleFlags::llvm();

@@ -90,6 +90,11 @@ impl GuestNames {
         found
     }
 
+    /// The variable that holds `address`, and how far into it that is.
+    pub fn variable(&self, address: u64, options: &super::NameOptions) -> Option<(&str, u64)> {
+        self.binaries.iter().find_map(|loaded| loaded.binary.variable(address.checked_sub(loaded.base)?, options))
+    }
+
     fn embedded_place(&self, guest: &Guest, address: u64) -> Option<Place> {
         let (name, start) = self.embedded.find(address)?;
         let symbol = self.with_lines.get(&start).map(|&index| &guest.symbols[index]);

@@ -1,4 +1,4 @@
-//! Names that Linux keeps outside any binary: the kernel's, the vdso's, and those of generated code.
+//! Names that Linux keeps outside any binary: the kernel's and the vdso's.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -110,25 +110,4 @@ pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
         build_id::is_same(&module.build_id, &file.build_id)
     };
     is_same.then(|| Arc::new(file.into()))
-}
-
-/// The names that process `pid` wrote for its generated code, beside the recording or where perf looks.
-pub fn jit_map(options: &NameOptions, pid: u32, recording: Option<&Path>) -> Result<SymbolTable, WhyUnnamed> {
-    let name = format!("perf-{pid}.map");
-    let beside = recording.map(|recording| recording.with_file_name(&name));
-    let mut paths = beside
-        .into_iter()
-        .chain(options.directories.iter().map(|dir| dir.join(&name)))
-        .chain([options.rooted(format!("/tmp/{name}"))]);
-    let text = paths.find_map(|path| read_text(&path).ok()).ok_or_else(|| WhyUnnamed::NoJitMap(name.clone()))?;
-    let mut table = SymbolTable::default();
-    for line in text.lines() {
-        let mut words = line.trim_start().splitn(3, ' ');
-        if let (Some(start), Some(size), Some(name)) =
-            (words.next().and_then(hex_number), words.next().and_then(hex_number), words.next())
-        {
-            table.add(name, start, start.saturating_add(size));
-        }
-    }
-    Ok(table.sorted(Alias::Last))
 }

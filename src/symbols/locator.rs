@@ -47,8 +47,8 @@ impl Locator {
     /// The user's binary for `module`, by build id or else by name.
     pub(super) fn given_for(&self, module: &Module) -> Option<&Arc<Binary>> {
         let by_id = self.given.iter().find(|binary| build_id::is_same(&module.build_id, &binary.file.build_id));
-        let name = base_name(module.file_path());
-        let is_the_image = name.is_empty();
+        let name = base_name(module.memfd_name().unwrap_or(module.file_path()));
+        let is_the_image = name.is_empty() && module.memfd_name().is_none();
         by_id.or_else(|| {
             self.given.iter().find(|binary| is_the_image || binary.file.path.file_name().is_some_and(|own| own == name))
         })
@@ -115,7 +115,7 @@ impl Locator {
         let mut candidates = Vec::new();
         for folder in &options.directories {
             candidates.push(folder.join(path.trim_start_matches('/')));
-            candidates.push(folder.join(base_name(path)));
+            candidates.push(folder.join(base_name(module.memfd_name().unwrap_or(path))));
         }
         // A guest's paths are never this machine's.
         if module.addressing != Addressing::Guest || options.symfs.is_some() {

@@ -8,6 +8,8 @@ mod demangle;
 mod dwarf;
 mod guest;
 mod image;
+mod jit_dump;
+mod jit_map;
 mod kernel;
 mod locator;
 mod mapped;

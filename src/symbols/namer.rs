@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::demangle::demangle;
-use super::runtime_names::RuntimeName;
+use super::runtime_names::{RuntimeName, inlined_methods};
 use super::sources::{Found, Sources};
 use super::{Locator, Place};
 use crate::model::{
-    Addressing, Catalog, Code, Declaration, Details, Frame, FrameId, Identity, Line, Location, Map, ModuleId,
-    NamedFrame, Result, StrId, Symbol, SymbolId, WhyUnnamed,
+    Addressing, Catalog, Code, DataPlace, Declaration, Details, Frame, FrameId, Identity, Line, Location, Map,
+    ModuleId, NamedFrame, Result, StrId, Symbol, SymbolId, WhyUnnamed,
 };
 
 /// Fills a [`Code`] in which each location and module has the number of its frame or module in the catalog.
@@ -28,6 +29,11 @@ pub struct Namer<'a> {
     /// By linker's name.
     demangled: Map<StrId, StrId>,
     known: Map<Sighting, SymbolId>,
+    /// By the catalog's frame string: the same in the code, and the functions that it names, innermost first.
+    adopted: Map<StrId, StrId>,
+    split_names: Map<StrId, Arc<[StrId]>>,
+    /// The line that is written into a symbol's name.
+    named_lines: Map<SymbolId, u32>,
 }
 
 /// A function as an input or a binary gives it. The strings are the code's.
@@ -43,8 +49,9 @@ struct Sighting {
 /// The frames of one module that are to be looked up.
 struct Batch {
     module: ModuleId,
-    /// By rising address.
-    frames: Vec<(u64, FrameId)>,
+    /// Rising.
+    addresses: Vec<u64>,
+    frames: Vec<FrameId>,
 }
 
 impl<'a> Namer<'a> {
@@ -58,6 +65,9 @@ impl<'a> Namer<'a> {
             first_homes: Map::default(),
             demangled: Map::default(),
             known: Map::default(),
+            adopted: Map::default(),
+            split_names: Map::default(),
+            named_lines: Map::default(),
         }
     }
 
@@ -78,23 +88,29 @@ impl<'a> Namer<'a> {
         }
         let mut batches = Vec::new();
         for (module, mut frames) in by_module {
-            self.sources.open(catalog, module)?;
             frames.sort_unstable();
-            batches.push(Batch { module, frames });
+            let (addresses, frames): (Vec<_>, _) = frames.into_iter().unzip();
+            self.sources.open(catalog, module, &addresses)?;
+            batches.push(Batch { module, addresses, frames });
         }
-        let look_up = |batch: &Batch| {
-            let addresses: Vec<_> = batch.frames.iter().map(|frame| frame.0).collect();
-            self.sources.look_up(catalog, batch.module, &addresses)
-        };
+        let look_up = |batch: &Batch| self.sources.look_up(catalog, batch.module, &batch.addresses);
         let is_small = batches.len() == 1 || batches.iter().map(|batch| batch.frames.len()).sum::<usize>() < 64;
         let found: Vec<_> =
             if is_small { batches.iter().map(look_up).collect() } else { batches.par_iter().map(look_up).collect() };
         for (batch, found) in batches.into_iter().zip(found) {
-            for ((_, id), found) in batch.frames.into_iter().zip(found) {
+            for (id, found) in batch.frames.into_iter().zip(found) {
                 self.add_found(id, batch.module, &found);
             }
         }
         Ok(())
+    }
+
+    /// The global variable that holds `place`, as `name` or `name+0x28`.
+    pub fn data_name(&mut self, catalog: &Catalog, place: DataPlace) -> Option<String> {
+        self.sources.open(catalog, place.module, &[]).ok()?;
+        let (name, offset) = self.sources.variable(place)?;
+        let name = demangle(name);
+        Some(if offset == 0 { name.into_owned() } else { format!("{name}+{offset:#x}") })
     }
 
     /// Why some frames of a module have no names.
@@ -114,25 +130,31 @@ impl<'a> Namer<'a> {
             self.homes.push(if is_same { short_name } else { self.code.strings.intern(module.file_path()) });
             // A missing symbols file is an error even if no event has a backtrace.
             if self.needs_symbols_file && module.addressing == Addressing::Guest {
-                self.sources.open(catalog, id)?;
+                self.sources.open(catalog, id, &[])?;
             }
         }
         Ok(())
     }
 
     fn add_named(&mut self, catalog: &Catalog, id: FrameId, named: NamedFrame) {
-        let mut adopt = |text: StrId| self.code.strings.intern(&catalog.frame_strings[text]);
-        let sighting = Sighting {
-            module: named.module,
-            linker_name: adopt(named.name),
-            declared: Declaration { file: adopt(named.declared.file), ..named.declared },
-            ..Sighting::default()
-        };
-        let line = Line { file: adopt(named.file), number: named.line, is_inlined: named.inlined, ..Line::default() };
+        let declared = Declaration { file: self.adopt(catalog, named.declared.file), ..named.declared };
+        let file = self.adopt(catalog, named.file);
+        let strings = &mut self.code.strings;
+        let split = || inlined_methods(&catalog.frame_strings[named.name]).map(|name| strings.intern(name)).collect();
+        let names = self.split_names.entry(named.name).or_insert_with(split).clone();
         let first = self.code.lines.len() as u32;
-        self.add_line(sighting, line, &[]);
-        self.code.locations[id.index()] =
-            Location { module: named.module, address: named.address, lines: first..first + 1 };
+        for (depth, &linker_name) in names.iter().enumerate() {
+            let sighting = Sighting { module: named.module, linker_name, declared, ..Sighting::default() };
+            let is_inlined = named.inlined || depth + 1 < names.len();
+            self.add_line(sighting, Line { file, number: named.line, is_inlined, ..Line::default() }, &[]);
+        }
+        let lines = first..self.code.lines.len() as u32;
+        self.code.locations[id.index()] = Location { module: named.module, address: named.address, lines };
+    }
+
+    /// One of the catalog's frame strings as one of the code's. A long one that many frames share is read only once.
+    fn adopt(&mut self, catalog: &Catalog, text: StrId) -> StrId {
+        *self.adopted.entry(text).or_insert_with(|| self.code.strings.intern(&catalog.frame_strings[text]))
     }
 
     fn add_found(&mut self, id: FrameId, module: ModuleId, found: &Found) {
@@ -140,7 +162,8 @@ impl<'a> Namer<'a> {
         for (depth, place) in found.places.iter().enumerate() {
             let sighting = self.sighting(module, found.address, place);
             let file = self.code.strings.intern(&place.file);
-            let line = Line { file, number: place.line, is_inlined: depth + 1 < found.places.len(), ..Line::default() };
+            let is_inlined = depth + 1 < found.places.len();
+            let line = Line { file, number: place.line, is_inlined, framing: found.framing, ..Line::default() };
             self.add_line(sighting, line, &place.aliases);
         }
         let lines = first..self.code.lines.len() as u32;
@@ -171,14 +194,11 @@ impl<'a> Namer<'a> {
             Some(&symbol) => symbol,
             None => self.new_symbol(sighting, line.file, aliases),
         };
-        let Symbol { function, name, .. } = self.code[line.symbol];
-        let identity = self.code[function];
         if line.file == StrId::default()
-            && name != identity.name
-            && let Some(parts) = RuntimeName::parse(&self.code.strings[name])
+            && let Some(&number) = self.named_lines.get(&line.symbol)
         {
-            line.file = identity.declared.file;
-            line.number = parts.line.max(parts.declared_line);
+            line.file = self.code[self.code[line.symbol].function].declared.file;
+            line.number = number;
         }
         self.code.lines.push(line);
     }
@@ -190,7 +210,8 @@ impl<'a> Namer<'a> {
         let mut identity = Identity { name, scope, home: self.homes[module.index()], declared, start };
         let mut row_name = name;
         let whole = self.code.strings[name].to_owned();
-        if let Some(parts) = RuntimeName::parse(&whole) {
+        let parts = RuntimeName::parse(&whole);
+        if let Some(parts) = parts {
             identity.name = self.code.strings.intern(parts.function);
             if !parts.file.is_empty() {
                 let file = self.code.strings.intern(parts.file);
@@ -206,6 +227,7 @@ impl<'a> Namer<'a> {
         });
         let symbol = self.code.symbol(Symbol { function, linker_name, name });
         self.known.insert(sighting, symbol);
+        self.named_lines.extend(parts.map(|parts| (symbol, parts.line.max(parts.declared_line))));
         symbol
     }
 

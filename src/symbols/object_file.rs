@@ -83,6 +83,12 @@ impl ObjectFile {
             .is_some_and(|object| object.section_by_name(".text").is_none_or(|text| text.file_range().is_some()))
     }
 
+    /// What the linker would call a file offset, if the segment with the code went on that far.
+    pub fn linked_past_code(&self, offset: u64) -> Option<u64> {
+        let code = self.segments.first()?;
+        Some(code.addresses.start.wrapping_add(offset.wrapping_sub(code.offsets.start)))
+    }
+
     /// An address of a frame as the address that the linker gave it.
     pub fn linked(&self, address: u64, addressing: Addressing) -> Option<u64> {
         match addressing {

@@ -21,6 +21,14 @@ impl<'a> RuntimeName<'a> {
     }
 }
 
+/// The methods in a name that perf-map-agent joined with `->` as they were inlined, innermost first. Any other name is
+/// one.
+pub fn inlined_methods(name: &str) -> impl Iterator<Item = &str> {
+    let is_method = |part: &str| (part.contains("::") || part.contains(";.")) && !part.ends_with("operator");
+    let is_joined = name.contains("->") && !name.contains(' ') && name.split("->").all(is_method);
+    name.rsplitn(if is_joined { usize::MAX } else { 1 }, "->")
+}
+
 /// `text` without the `:12` at its end, and that number.
 fn split_number(text: &str) -> Option<(&str, u32)> {
     let (rest, digits) = text.rsplit_once(':')?;

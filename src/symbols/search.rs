@@ -24,6 +24,14 @@ pub fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
 }
 
 impl NameOptions {
+    pub(super) fn read(&self, path: &Path) -> std::io::Result<Bytes> {
+        Bytes::map(path)
+    }
+
+    pub(super) fn read_text(&self, path: &Path) -> std::io::Result<String> {
+        super::mapped::read_text(path)
+    }
+
     /// Where a path of the recorded machine is on this one.
     pub(super) fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
@@ -115,21 +123,50 @@ pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFil
     })
 }
 
+/// How a file names the one to which dwz moved what several files share.
+struct SupplementLink {
+    name: String,
+    /// A build id or a checksum.
+    id: Vec<u8>,
+    is_the_supplement: bool,
+}
+
+fn supplement_link(bytes: &Bytes, object: &object::File<'_>) -> Option<SupplementLink> {
+    use gimli::Reader;
+    let text = |name| String::from_utf8_lossy(name).into_owned();
+    if let Ok(Some((name, id))) = object.gnu_debugaltlink() {
+        return Some(SupplementLink { name: text(name), id: id.to_vec(), is_the_supplement: false });
+    }
+    let section = bytes.section(object, ".debug_sup")?;
+    let mut rest = gimli::EndianSlice::new(&section, gimli::LittleEndian);
+    let _version = rest.read_u16().ok()?;
+    let is_the_supplement = rest.read_u8().ok()? != 0;
+    let name = text(rest.read_null_terminated_slice().ok()?.slice());
+    let length = rest.read_uleb128().ok()?;
+    Some(SupplementLink { name, id: rest.get(..length.try_into().ok()?)?.to_vec(), is_the_supplement })
+}
+
 /// The DWARF in `bytes`, from the file at `path`, with whatever parts of it are kept elsewhere.
 pub fn dwarf(binary: &ObjectFile, path: &Path, bytes: &Bytes, options: &NameOptions) -> Option<DebugData> {
     let directories = neighbourhood(&binary.path, options);
     let supplement = || {
         let object = object::File::parse(&**bytes).ok()?;
-        let (name, build_id) = object.gnu_debugaltlink().ok()??;
-        let name = String::from_utf8_lossy(name);
-        let mut paths = options.debug_files(build_id);
-        paths.push(options.rooted(&*name));
+        let link = supplement_link(bytes, &object)?;
+        let name = link.name;
+        let mut paths = options.debug_files(&link.id);
+        paths.push(options.rooted(&name));
         paths.extend(
             neighbourhood(path, options)
                 .iter()
                 .flat_map(|dir| [dir.join(name.trim_start_matches('/')), dir.join(base_name(&name))]),
         );
-        Sections::load(&paths.iter().find_map(|path| same_build(path, build_id))?, false)
+        let has_same_checksum = |other: &Bytes| {
+            let its_link = object::File::parse(&**other).ok().and_then(|object| supplement_link(other, &object));
+            its_link.is_some_and(|its| its.is_the_supplement && its.id == link.id)
+        };
+        let open =
+            |path: &PathBuf| same_build(path, &link.id).or_else(|| Bytes::map(path).ok().filter(has_same_checksum));
+        Sections::load(&paths.iter().find_map(open)?, false)
     };
     let package_name = format!("{}.dwp", binary.path.file_name()?.to_string_lossy());
     let package = directories.iter().find_map(|dir| Sections::load(&Bytes::map(&dir.join(&package_name)).ok()?, true));

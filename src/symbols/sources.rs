@@ -5,10 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use super::binary::Binary;
 use super::guest::GuestNames;
+use super::jit_dump::JitDump;
+use super::jit_map::{JitMap, map_name};
 use super::kernel::{self, Kallsyms};
-use super::table::SymbolTable;
+use super::unwind::UnwindTables;
 use super::{Locator, Place};
-use crate::model::{Addressing, Catalog, Map, Module, ModuleId, Result, WhyUnnamed};
+use crate::model::{Addressing, Catalog, DataPlace, Framing, Map, Module, ModuleId, Result, WhyUnnamed};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -17,7 +19,8 @@ enum Source {
     /// A kernel image, and how far above its linked addresses it ran.
     KernelImage(Arc<Binary>, u64),
     Kallsyms,
-    GeneratedCode(SymbolTable),
+    JitMap(JitMap),
+    JitDump(JitDump),
     Guest(GuestNames),
     None(WhyUnnamed),
 }
@@ -28,6 +31,7 @@ pub struct Found {
     pub address: u64,
     /// Innermost first. Never empty, though the one place may have no name.
     pub places: Vec<Place>,
+    pub framing: Framing,
 }
 
 impl Found {
@@ -35,7 +39,7 @@ impl Found {
         if places.is_empty() {
             places.push(Place::default());
         }
-        Self { address, places }
+        Self { address, places, framing: Framing::Unknown }
     }
 }
 
@@ -51,8 +55,8 @@ impl<'a> Sources<'a> {
         Self { locator, recording, by_module: Map::default(), kallsyms: OnceLock::new() }
     }
 
-    /// Finds what names a module, unless that has been done.
-    pub fn open(&mut self, catalog: &Catalog, id: ModuleId) -> Result<()> {
+    /// Finds what names a module, unless that has been done. Its code ran at `addresses`.
+    pub fn open(&mut self, catalog: &Catalog, id: ModuleId, addresses: &[u64]) -> Result<()> {
         if self.by_module.contains_key(&id) {
             return Ok(());
         }
@@ -65,7 +69,14 @@ impl<'a> Sources<'a> {
                 let names = GuestNames::new(self.locator, catalog, self.recording)?;
                 if names.is_empty() { Err(WhyUnnamed::NoGuestNames) } else { Ok(Source::Guest(names)) }
             }
-            Addressing::Jit(pid) => kernel::jit_map(options, pid, self.recording).map(Source::GeneratedCode),
+            Addressing::Jit(pid) => {
+                let map = JitMap::find(options, catalog, self.recording, pid, addresses);
+                map.map(Source::JitMap).ok_or_else(|| why_no_jit_map(catalog, module, pid))
+            }
+            Addressing::JitDump(pid) => {
+                let dump = JitDump::find(options, &catalog.host, self.recording, module, pid);
+                dump.map(Source::JitDump).ok_or_else(|| WhyUnnamed::NoJitDump(module.path.clone()))
+            }
             Addressing::Kernel => Ok(self.kernel_image(catalog, module).unwrap_or(Source::Kallsyms)),
             _ => self.locator.find(module, &catalog.host, self.recording).map(Source::Binary),
         };
@@ -96,10 +107,18 @@ impl<'a> Sources<'a> {
             addresses.iter().map(|&address| Found::new(address, Vec::from_iter(place_at(address)))).collect()
         };
         match &self.by_module[&id] {
-            Source::Binary(binary) => self.look_up_in(binary, module, addresses, 0),
+            Source::Binary(binary) => {
+                let mut found = self.look_up_in(binary, module, addresses, 0);
+                if catalog.frame_pointer_walk {
+                    let linked: Vec<_> = found.iter().map(|one| one.address).collect();
+                    let framings = UnwindTables::of(binary.clone(), &self.locator.options).framings(&linked);
+                    found.iter_mut().zip(framings).for_each(|(one, framing)| one.framing = framing);
+                }
+                found
+            }
             Source::KernelImage(binary, slide) => self.look_up_in(binary, module, addresses, *slide),
-            // A function is compiled many times over, so here its name says more than its address.
-            Source::GeneratedCode(table) => each(&|address| Some(Place::named(table.find(address)?.0))),
+            Source::JitMap(map) => addresses.iter().map(|&address| Found::new(address, map.places(address))).collect(),
+            Source::JitDump(dump) => each(&|offset| dump.place(offset)),
             Source::Guest(names) => {
                 let places = names.lookup(self.locator, &catalog.guest, addresses);
                 addresses.iter().zip(places).map(|(&address, places)| Found::new(address, places)).collect()
@@ -135,6 +154,16 @@ impl<'a> Sources<'a> {
         addresses.iter().zip(linked).map(found).collect()
     }
 
+    /// The variable that holds a place in a module that has been opened, and how far into it that is.
+    pub fn variable(&self, place: DataPlace) -> Option<(&str, u64)> {
+        let options = &self.locator.options;
+        match self.by_module.get(&place.module)? {
+            Source::Binary(binary) => binary.variable(binary.file.linked_past_code(place.address)?, options),
+            Source::Guest(names) => names.variable(place.address, options),
+            _ => None,
+        }
+    }
+
     /// Why some frames of a module have no names.
     pub fn why_unnamed(&self, catalog: &Catalog, module: ModuleId) -> WhyUnnamed {
         match self.by_module.get(&module) {
@@ -147,9 +176,18 @@ impl<'a> Sources<'a> {
             Some(Source::Binary(binary) | Source::KernelImage(binary, _)) => {
                 WhyUnnamed::Stripped(binary.file.path.clone())
             }
-            Some(Source::GeneratedCode(_)) => WhyUnnamed::OutsideJitMap,
+            Some(Source::JitMap(_) | Source::JitDump(_)) => WhyUnnamed::OutsideJitMap,
             Some(Source::Guest(_)) => WhyUnnamed::OutsideGuestNames,
             None => WhyUnnamed::UnknownToWriter,
         }
+    }
+}
+
+fn why_no_jit_map(catalog: &Catalog, module: &Module, pid: u32) -> WhyUnnamed {
+    let dump = catalog.modules.iter().find(|module| module.addressing == Addressing::JitDump(pid));
+    match (module.memfd_name(), dump) {
+        (Some(name), _) => WhyUnnamed::InMemory { name: name.to_owned(), map: map_name(pid) },
+        (None, Some(dump)) => WhyUnnamed::NoJitDump(dump.path.clone()),
+        (None, None) => WhyUnnamed::NoJitMap(map_name(pid)),
     }
 }

@@ -34,6 +34,8 @@ pub struct Attr {
     pub is_inherited: bool,
     /// User call chains come in records of their own, once the thread returns to user code.
     pub defers_chains: bool,
+    /// Whether times are on the monotonic clock, rather than on perf's own.
+    pub is_monotonic: bool,
     has_sample_ids: bool,
     sample_type: u64,
     read_format: u64,
@@ -113,6 +115,7 @@ impl Attr {
             is_frequency: flag(10),
             is_inherited: flag(1),
             defers_chains: flag(38),
+            is_monotonic: flag(25) && number(92, 4) == 1,
             has_sample_ids: flag(18),
             sample_type: number(24, 8),
             read_format: number(32, 8),

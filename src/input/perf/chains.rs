@@ -130,7 +130,7 @@ impl Chains {
             }
             found[count] = self.addresses.number(whose, address.saturating_sub(back));
             back = 1;
-            count = count + 1;
+            count += 1;
         }
         self.tails.push(&found[..count]);
         self.is_marked_cut.push(is_marked_cut(chain));

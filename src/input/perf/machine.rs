@@ -4,19 +4,24 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::address_cache::AddressCache;
+use super::header::Header;
+use super::jit::{Schedule, Timing};
+use super::mappings::{self, Mapped};
 use super::record;
 use super::words::{Record, Words};
+use crate::input::Unwind;
 use crate::input::binary::c_string;
-use crate::input::linux::{KERNEL, user_module};
 use crate::model::{
-    AddressSpace, Addressing, Catalog, Error, Frame, FrameId, Map, Mapping, Module, ModuleId, NamedFrame, Result,
-    StrId, Thread, ThreadId, base_name, limits,
+    AddressSpace, Addressing, Catalog, DataPlace, Error, Frame, FrameId, Map, Mapping, Module, ModuleId, NamedFrame,
+    Result, Set, StrId, Thread, ThreadId, limits,
 };
 
 /// An address space at one moment.
 #[derive(Clone, Default)]
 pub struct Space {
     pub mappings: Arc<AddressSpace>,
+    /// The functions of a jitdump, which lie over anonymous mappings however often those are made anew.
+    generated: Option<Arc<AddressSpace>>,
     /// Changes with the mappings, so that caches can tell. Only a space with no mappings has the version 0, and
     /// none has the highest.
     pub version: u32,
@@ -30,17 +35,45 @@ pub struct Machine {
     nowhere: Space,
     versions: u32,
     threads: Map<u32, ThreadId>,
-    /// The threads that have not ended, by process, and the latest processes to have none left.
+    /// The threads that have not ended, by process.
     alive: BTreeSet<(u32, u32)>,
-    ended: VecDeque<u32>,
-    /// At least the number of mappings that processes hold in copies of their parents' spaces.
-    copied: usize,
+    /// The processes that have none left, oldest first, and how many mappings they hold.
+    ended: VecDeque<Ended>,
+    ended_mappings: usize,
+    /// Whether samples of a process may come at any time after its end, as the sums of `perf record --off-cpu` do.
+    pub keeps_ended: bool,
+    /// At least the number of mappings that are held, and that number when they were last counted.
+    held: usize,
+    counted: usize,
+    /// Whether [`data_place`](Self::data_place) may be asked for, and then where files' code has been mapped.
+    pub places_data: bool,
+    code: Set<CodeBase>,
+    jit_dumps: Set<ModuleId>,
+    schedule: Schedule,
     /// Code that the kernel generated, such as BPF programs, each in a module of its own.
     generated: Map<ModuleId, StrId>,
 }
 
-const MISC_MMAP_DATA: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+/// Where the start of a file would be, going by a mapping of its code.
+#[derive(PartialEq, Eq, Hash)]
+struct CodeBase {
+    module: ModuleId,
+    address: u64,
+}
+
+impl CodeBase {
+    fn of(mapping: &Mapping) -> Self {
+        Self { module: mapping.module, address: mapping.start.wrapping_sub(mapping.offset) }
+    }
+}
+
+struct Ended {
+    pid: u32,
+    /// Tells its space from that of a later process with the same pid.
+    version: u32,
+    mappings: usize,
+}
+
 const MISC_FORK_IS_MADE_UP: u16 = 1 << 13;
 
 impl Machine {
@@ -56,8 +89,18 @@ impl Machine {
         FrameId(cache.number(space.version, address, || catalog.frame(self.find_frame(space, address)).0))
     }
 
+    /// An address of process `pid` in terms of the nearest code below it, after which a binary has its data.
+    pub fn data_place(&self, pid: u32, address: u64) -> Option<DataPlace> {
+        /// Between the two lie at most its constants, its relocated data and the gaps around them.
+        const MOST_BETWEEN: usize = 8;
+        let mut below = self.space(Some(pid)).mappings.at_or_below(address).take(MOST_BETWEEN);
+        let code = below.find(|mapping| self.code.contains(&CodeBase::of(mapping)))?;
+        Some(DataPlace { module: code.module, address: code.relative(address) })
+    }
+
     fn find_frame(&self, space: &Space, address: u64) -> Frame {
-        let frame = space.mappings.frame(address, false);
+        let generated = space.generated.as_ref().filter(|generated| generated.find(address).is_some());
+        let frame = generated.unwrap_or(&space.mappings).frame(address, false);
         let named = |&name| Frame::Named(NamedFrame { name, module: frame.module(), address, ..NamedFrame::default() });
         self.generated.get(&frame.module()).map_or(frame, named)
     }
@@ -81,32 +124,62 @@ impl Machine {
         thread
     }
 
-    /// Forgets the mappings of a process some time after its last thread ended: its last samples follow its exit.
+    /// Samples of a process follow its exit for as long as the kernel takes to clear it away, so its mappings are
+    /// forgotten only when memory calls for it.
     pub fn end_thread(&mut self, pid: u32, tid: u32) {
-        const REMEMBERED: usize = 256;
+        const MOST_ENDED_MAPPINGS: usize = 1 << 18;
         self.alive.remove(&(pid, tid));
-        let has_ended = |pid| self.alive.range((pid, 0)..=(pid, u32::MAX)).next().is_none();
-        self.ended.extend(Some(pid).filter(|&pid| has_ended(pid)));
-        if self.ended.len() > REMEMBERED
-            && let Some(oldest) = self.ended.pop_front().filter(|&pid| has_ended(pid))
-        {
-            self.processes.remove(&oldest);
+        if self.keeps_ended || self.is_alive(pid) {
+            return;
         }
+        let space = self.space(Some(pid));
+        let ended = Ended { pid, version: space.version, mappings: space.mappings.len().max(1) };
+        self.ended_mappings += ended.mappings;
+        self.ended.push_back(ended);
+        while self.ended_mappings > MOST_ENDED_MAPPINGS
+            && self.ended.len() > 256
+            && let Some(oldest) = self.ended.pop_front()
+        {
+            self.ended_mappings -= oldest.mappings;
+            if !self.is_alive(oldest.pid) && self.space(Some(oldest.pid)).version == oldest.version {
+                self.processes.remove(&oldest.pid);
+            }
+        }
+    }
+
+    fn is_alive(&self, pid: u32) -> bool {
+        self.alive.range((pid, 0)..=(pid, u32::MAX)).next().is_some()
     }
 
     /// Each fork can copy all of a process's mappings, so a small file could otherwise fill the memory.
     pub fn check_size(&mut self) -> Result<()> {
-        if self.copied > limits::MAPPINGS * 2 {
-            self.copied =
-                self.processes.values().map(|space| space.mappings.len() / Arc::strong_count(&space.mappings)).sum();
-            if self.copied > limits::MAPPINGS {
-                return Err(Error::input(format!(
-                    "its processes have more than the limit of {} mappings at once",
-                    limits::MAPPINGS
-                )));
-            }
+        // Counting takes a pass over every process, so it waits for some growth.
+        if self.held <= limits::MAPPINGS.max(self.counted + limits::MAPPINGS / 64) {
+            return Ok(());
+        }
+        self.held =
+            self.processes.values().map(|space| space.mappings.len() / Arc::strong_count(&space.mappings)).sum();
+        self.counted = self.held;
+        if self.held > limits::MAPPINGS {
+            let limit = limits::MAPPINGS;
+            return Err(Error::input(format!("its processes have more than the limit of {limit} mappings at once")));
         }
         Ok(())
+    }
+
+    /// Puts in place the generated code that has replaced other code by `time`.
+    #[inline(always)]
+    pub fn advance_to(&mut self, time: u64) {
+        while self.schedule.has_due(time) {
+            self.place_next();
+        }
+    }
+
+    #[cold]
+    fn place_next(&mut self) {
+        if let Some((pid, mapping)) = self.schedule.take_next() {
+            Arc::make_mut(self.changing(Some(pid)).generated.get_or_insert_default()).map(mapping);
+        }
     }
 
     pub fn is_changed_by(kind: u32) -> bool {
@@ -118,7 +191,8 @@ impl Machine {
         &mut self,
         catalog: &mut Catalog,
         record: &Record<'_>,
-        build_ids: &Map<String, Vec<u8>>,
+        header: &Header,
+        binaries: &dyn Unwind,
     ) -> Option<()> {
         let mut words = Words(record.body);
         match record.kind {
@@ -150,73 +224,41 @@ impl Machine {
                 self.generated.insert(module, catalog.frame_strings.intern(&name));
                 self.map(None, Mapping { start, end: start.saturating_add(length.into()), offset: start, module });
             }
-            _ => self.apply_mapping(catalog, record, build_ids)?,
-        }
-        Some(())
-    }
-
-    fn apply_mapping(
-        &mut self,
-        catalog: &mut Catalog,
-        record: &Record<'_>,
-        build_ids: &Map<String, Vec<u8>>,
-    ) -> Option<()> {
-        let mut words = Words(record.body);
-        let pid = words.u32()?;
-        let _tid = words.u32()?;
-        let start = words.u64()?;
-        let length = words.u64()?;
-        let offset = words.u64()?;
-        let mut is_code = record.misc & MISC_MMAP_DATA == 0;
-        let mut own_id = None;
-        let mut inode = 0;
-        if record.kind == record::MMAP2 {
-            let identity = words.items(24, 1)?;
-            let protection = words.u32()?;
-            let _flags = words.u32()?;
-            is_code = protection & 4 != 0;
-            inode = Words(&identity[8..]).u64()?;
-            own_id = identity[4..].get(..identity[0].into()).filter(|_| record.misc & MISC_MMAP_BUILD_ID != 0);
-        }
-        let path = c_string(words.0);
-        let is_anonymous = ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "[anon:", "/SYSV", "/memfd:"]
-            .iter()
-            .any(|start| path.starts_with(start));
-        let (mut module, recorded_as) = match path.strip_prefix(KERNEL) {
-            Some(anchor) => {
-                if !anchor.is_empty() && offset != 0 {
-                    catalog.host.kernel_anchor = Some((anchor.to_owned(), offset));
+            _ => {
+                let Mapped { pid, mapping, is_code_of_file } =
+                    mappings::read(catalog, record, &header.build_ids, binaries)?;
+                self.map(pid, mapping);
+                if is_code_of_file && self.places_data {
+                    self.code.insert(CodeBase::of(&mapping));
                 }
-                (Module::new(KERNEL, Addressing::Kernel), KERNEL)
+                if let Addressing::JitDump(pid) = catalog[mapping.module].addressing
+                    && self.jit_dumps.insert(mapping.module)
+                    && let Some(log) = binaries.jit_log(catalog, &catalog[mapping.module], pid)
+                {
+                    let attr = &header.attrs.all[header.attrs.owner(record)?];
+                    let mapped_at = attr.stamp(record.body).map_or(0, |stamp| stamp.time);
+                    let timing = if attr.is_monotonic { Timing::SameClock } else { Timing::MappedAt(mapped_at) };
+                    let generated = self.schedule.add(catalog, pid, mapping.module, log, timing);
+                    self.changing(Some(pid)).generated = Some(Arc::new(generated));
+                }
             }
-            None if record.is_in_kernel() => {
-                let name =
-                    base_name(&path).split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_");
-                (Module::new(format!("[{name}]"), Addressing::Kernel), &*path)
-            }
-            None if is_anonymous && is_code => (user_module(&format!("/tmp/perf-{pid}.map")), ""),
-            None => (user_module(&path), &*path),
-        };
-        module.build_id = own_id.or(build_ids.get(recorded_as).map(Vec::as_slice)).unwrap_or_default().to_vec();
-        module.inode = if module.build_id.is_empty() && own_id.is_none() && module.addressing == Addressing::FileOffset
-        {
-            inode
-        } else {
-            0
-        };
-        let offset = if module.addressing == Addressing::FileOffset { offset } else { start };
-        // Without the right to see kernel addresses, perf records the kernel as being nowhere.
-        let end = if module.path == KERNEL && start == 0 { u64::MAX } else { start.saturating_add(length) };
-        let pid = (module.addressing != Addressing::Kernel).then_some(pid);
-        self.map(pid, Mapping { start, end, offset, module: catalog.module(module) });
+        }
         Some(())
     }
 
     fn map(&mut self, pid: Option<u32>, mapping: Mapping) {
+        let mappings = &mut self.changing(pid).mappings;
+        let copied = if Arc::strong_count(mappings) > 1 { mappings.len() } else { 0 };
+        Arc::make_mut(mappings).map(mapping);
+        // It may have cut another in two.
+        self.held += copied + 2;
+    }
+
+    /// A space that is about to change.
+    fn changing(&mut self, pid: Option<u32>) -> &mut Space {
         let space = pid.map_or(&mut self.kernel, |pid| self.processes.entry(pid).or_default());
         self.versions = self.versions % (u32::MAX - 1) + 1;
         space.version = self.versions;
-        self.copied += if Arc::strong_count(&space.mappings) > 1 { space.mappings.len() } else { 0 };
-        Arc::make_mut(&mut space.mappings).map(mapping);
+        space
     }
 }

@@ -11,7 +11,9 @@ mod chains;
 mod cuts;
 mod deferred;
 mod header;
+mod jit;
 mod machine;
+mod mappings;
 mod markers;
 mod order;
 mod session;
@@ -31,6 +33,7 @@ pub(crate) use stitch::Stitcher;
 use stream::Stream;
 #[cfg(target_os = "linux")]
 pub(crate) use words::Record;
+pub(crate) use words::Words;
 pub(crate) use {attachments::encode_attachments, header::feature};
 
 use super::origin::{file_source, spool};

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::attr::{Attr, Sample};
+use super::attr::{Attr, Sample, Stamp};
 use super::batch::{Batch, Body, Brief, Item, NewChains};
 use super::deferred::Deferred;
 use super::header::Header;
@@ -106,6 +106,7 @@ impl<'a> Session<'a> {
             self.malformed += 1;
             return Ok(());
         };
+        self.machine.advance_to(time);
         let stack = match &mut self.stacks {
             Some(stacks) => stacks.numbered(self.catalog, &self.machine, attr, pid, chain)?,
             None => StackId::default(),
@@ -160,6 +161,8 @@ impl<'a> Session<'a> {
                 ..Kind::new(name)
             };
             self.kinds.push(self.translator.declare(catalog, kind));
+            self.machine.keeps_ended |= attr.is_bpf_output();
+            self.machine.places_data |= layout.is_some_and(|layout| layout.name.contains("sys_enter"));
             catalog.has_times |= attr.has_times();
             catalog.frame_pointer_walk |= attr.walks_frame_pointers();
         }
@@ -200,7 +203,13 @@ impl<'a> Session<'a> {
                 self.throttled += 1;
                 Some(())
             }
-            kind if Machine::is_changed_by(kind) => self.machine.apply(self.catalog, record, &self.header.build_ids),
+            record::FORK => {
+                self.fork(record)?;
+                self.machine.apply(self.catalog, record, &self.header, self.unwinder)
+            }
+            kind if Machine::is_changed_by(kind) => {
+                self.machine.apply(self.catalog, record, &self.header, self.unwinder)
+            }
             _ => {
                 self.header.take_record(record);
                 Some(())
@@ -232,16 +241,21 @@ impl<'a> Session<'a> {
                 self.catalog[kind].decoder.as_ref().and_then(|decoder| decoder.field(payload, "call_site")?.as_int());
             sample.ip = caller.map(|caller| (caller as u64).saturating_sub(1)).or(sample.ip);
         }
+        // `perf record --off-cpu` writes its sums last, with times that are not times.
+        self.latest = if stamp.time < u64::MAX << 32 { stamp.time } else { self.latest };
+        self.machine.advance_to(self.latest);
         let stack = match &mut self.stacks {
             Some(stacks) => stacks.stack(self.catalog, &self.machine, (attr, &record), &sample, user_part)?,
             None => StackId::default(),
         };
-        // `perf record --off-cpu` writes its sums last, with times that are not times.
-        self.latest = if stamp.time < u64::MAX << 32 { stamp.time } else { self.latest };
         let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
         let mut event = Event { time: self.latest, thread, cpu: stamp.cpu, period, payload, ..Event::new(kind, stack) };
         let mut emit = |mut event: Event<'_>| {
+            let known_locks = self.catalog.locks.all.len();
             self.translator.explain(self.catalog, &mut event);
+            for lock in &mut self.catalog.locks.all[known_locks..] {
+                lock.place = self.machine.data_place(stamp.pid, lock.address);
+            }
             self.sink.event(self.catalog, &event)
         };
         if !attr.reads_counters() || sample.counters().next().is_none() {
@@ -256,6 +270,19 @@ impl<'a> Session<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Tells of a new thread, unless perf made the record up for one that was already there.
+    fn fork(&mut self, record: &Record<'_>) -> Result<()> {
+        let mut words = Words(record.body);
+        let [_, Some(parent_pid), Some(child), Some(parent)] = [(); 4].map(|()| words.u32()) else { return Ok(()) };
+        let attrs = &self.header.attrs;
+        let stamp = attrs.owner(record).and_then(|index| attrs.all[index].stamp(record.body));
+        let Some(Stamp { time: time @ 1.., cpu, .. }) = stamp else { return Ok(()) };
+        let kind = self.translator.side_band(self.catalog);
+        let thread = self.machine.thread(self.catalog, parent_pid, parent);
+        let meaning = Meaning::Fork(child.into());
+        self.sink.event(self.catalog, &Event { time, thread, cpu, meaning, ..Event::new(kind, StackId::default()) })
     }
 
     fn side_band(&mut self, record: &Record<'_>) -> Result<()> {

@@ -7,7 +7,7 @@ use nom::number::complete::{le_u32, le_u64};
 use nom::{IResult, Parser};
 
 use crate::input::binary::{c_string, signed, unsigned};
-use crate::model::{Decode, Value};
+use crate::model::{Context, Decode, Value};
 
 #[derive(Debug)]
 pub struct Layout {
@@ -150,6 +150,11 @@ impl Decode for Layout {
 
     fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<Value<'a>> {
         self.fields.iter().find(|field| field.name == name)?.value(payload)
+    }
+
+    fn context(&self, payload: &[u8]) -> Option<Context> {
+        // Every payload starts with its type, in two bytes, and then `common_flags`.
+        payload.get(2).copied().map(Context::of_trace_flags)
     }
 
     fn describe(&self, payload: &[u8]) -> String {

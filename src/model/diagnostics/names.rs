@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::{counted, notices};
 
+const NEEDS_NO_FRAME_POINTERS: &str = "`trace record` and `perf record --call-graph dwarf` need none";
 const COPY_KALLSYMS: &str = "copy /proc/kallsyms from the recorded machine, as root, and give it with --kallsyms";
 
 notices! {
@@ -13,9 +14,12 @@ notices! {
             format!("{percent:.1}% of stacks have unnamed frames in {module}: {why}"),
         Warning "unnamed_frames" MoreUnnamedModules { count: u64 } =>
             format!("names are also missing in {}; `trace summary` lists them all", counted(count, "more module")),
-        Warning "broken_stacks" BrokenWalks { percent: f64 } => format!(
-            "{percent:.0}% of stacks end within two frames, so the code was likely built without frame pointers; \
-             rebuild with -fno-omit-frame-pointer, or record with --call-graph dwarf"
+        Warning "broken_stacks" BrokenWalks { percent: f64, culprit: Option<String> } => format!(
+            "{percent:.0}% of stacks end within two frames, {}; {NEEDS_NO_FRAME_POINTERS}",
+            match culprit {
+                Some(module) => format!("most at code in {module} that has no frame pointers"),
+                None => "as happens where the program or a library has no frame pointers".to_owned(),
+            }
         ),
         Note "unused_binary" UnusedBinary { path: PathBuf } =>
             format!("{} is not used: no module to be named has its build id or its name", path.display()),
@@ -64,8 +68,18 @@ pub enum WhyUnnamed {
     OtherBoot,
     #[error("the kernel's symbols do not cover them; give the same boot's with --kallsyms")]
     OutsideKallsyms,
-    #[error("it is generated code, and no {0} was found; have the runtime write one (node --perf-basic-prof)")]
+    #[error(
+        "it is generated code, and no {0} was found; have the runtime write one (node --perf-basic-prof, \
+         python -X perf, java -XX:+DumpPerfMapAtExit), or copy a container's beside the recording"
+    )]
     NoJitMap(String),
+    #[error("it is generated code that {0} does not name; if that file has moved, put it beside the recording")]
+    NoJitDump(String),
+    #[error(
+        "it ran from a file in memory; if that was a binary, give a copy called '{name}' with -e, and if it was \
+         generated code, have the runtime write {map}"
+    )]
+    InMemory { name: String, map: String },
     #[error("the runtime's map does not cover them")]
     OutsideJitMap,
     #[error(

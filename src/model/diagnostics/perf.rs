@@ -44,6 +44,15 @@ notices! {
             "the outermost callers of {} are missing, since neither unwind tables nor frame pointers lead to them",
             counted(count, "stack")
         ),
+        Warning "untimed_jit_code" UntimedJitCode { count: u64 } => format!(
+            "generated code replaced other code {}, and its jitdump has another clock, so earlier samples there have the \
+             later names; record with -k mono",
+            counted(count, "time")
+        ),
+        Note "untimed_jit_code" RoughlyTimedJitCode { count: u64 } => format!(
+            "generated code replaced other code {}, at moments that are only estimated; record with -k mono",
+            counted(count, "time")
+        ),
         Note "nothing_to_stitch" NothingToStitch =>
             "--stitch changes nothing here: it is for the stack copies of perf record --call-graph dwarf",
         Warning "bad_records" UnreadableAttachments =>

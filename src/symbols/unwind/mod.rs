@@ -17,8 +17,9 @@ pub(crate) use tables::UnwindTables;
 pub(crate) use walk::walk_stack;
 
 use super::Locator;
-use crate::input::perf::unwinding::{Unwind, UserState, Walk};
-use crate::model::{AddressSpace, Addressing, Catalog, ModuleId};
+use super::jit_dump::JitDump;
+use crate::input::perf::unwinding::{JitLog, Unwind, UserState, Walk};
+use crate::model::{AddressSpace, Addressing, Catalog, Module, ModuleId};
 
 /// A module's tables once they have been looked for.
 type Slot = OnceLock<Option<Arc<UnwindTables>>>;
@@ -44,7 +45,7 @@ impl<'a> Unwinder<'a> {
     }
 
     fn load(&self, catalog: &Catalog, module: ModuleId) -> Option<Arc<UnwindTables>> {
-        if let Addressing::Jit(_) = catalog[module].addressing {
+        if matches!(catalog[module].addressing, Addressing::Jit(_) | Addressing::JitDump(_)) {
             return Some(Arc::new(UnwindTables::frame_pointers()));
         }
         let binary = self.locator.find(&catalog[module], &catalog.host, self.recording).ok()?;
@@ -63,6 +64,14 @@ impl Unwind for Unwinder<'_> {
         let rule = rule::with_cache(|cache| cache.rule(tables, mapping.relative(pc)));
         let is_in_register = matches!(rule, Rule::Plain(plain) if plain.return_address.is_none());
         is_in_register.then(|| link & walk::address_mask(space))
+    }
+
+    fn has_binary(&self, catalog: &Catalog, module: &Module) -> bool {
+        self.locator.find(module, &catalog.host, self.recording).is_ok()
+    }
+
+    fn jit_log(&self, catalog: &Catalog, module: &Module, pid: u32) -> Option<JitLog> {
+        JitDump::find(&self.locator.options, &catalog.host, self.recording, module, pid).map(|dump| dump.log)
     }
 
     fn stitches(&self) -> bool {

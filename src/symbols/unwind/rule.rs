@@ -7,6 +7,7 @@ use gimli::{CfaRule, Register, RegisterRule};
 use super::UnwindTables;
 use super::tables::Row;
 use crate::input::Cpu;
+use crate::model::Framing;
 
 /// What nearly every row of the tables comes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,6 +73,18 @@ impl Plain {
             return_address: slot(row.return_address)?,
         };
         is_usual.then_some(plain)
+    }
+}
+
+pub fn framing(cpu: Cpu, row: &Row<'_>) -> Framing {
+    match Rule::of(cpu, row) {
+        Rule::Plain(Plain { is_from_fp: true, .. }) => Framing::Own,
+        // Between the two instructions that make a frame, and after the one that ends it.
+        Rule::Plain(Plain { saved_fp: None, .. } | Plain { saved_fp: Some(-16), offset: 8 | 16, .. }) => {
+            Framing::Callers
+        }
+        Rule::Plain(_) => Framing::Clobbered,
+        _ => Framing::Unknown,
     }
 }
 

@@ -13,9 +13,9 @@ use gimli::{
 use object::{Architecture, Object, ObjectSection, ObjectSymbol};
 
 use super::instructions;
-use super::rule::Rule;
+use super::rule::{self, Rule};
 use crate::input::Cpu;
-use crate::model::Addressing;
+use crate::model::{Addressing, Framing};
 use crate::symbols::binary::Binary;
 use crate::symbols::mapped::Bytes;
 use crate::symbols::object_file::ObjectFile;
@@ -104,6 +104,27 @@ impl UnwindTables {
     pub(super) fn is_stub(&self, offset: u64) -> bool {
         let Some(file) = &self.file else { return false };
         file.linked(offset).is_some_and(|address| file.stubs.iter().any(|stubs| stubs.contains(&address)))
+    }
+
+    /// What the frame pointer is at each of `addresses`, which are as linked. Sorted ones share the most work.
+    pub(in crate::symbols) fn framings(&self, addresses: &[u64]) -> Vec<Framing> {
+        let mut framings = Vec::with_capacity(addresses.len());
+        // AArch64's tables go by the stack pointer even where there is a frame pointer.
+        let file = self.file.as_ref().filter(|file| file.cpu == Cpu::X86_64);
+        while let Some(&first) = addresses.get(framings.len()) {
+            let known = framings.len();
+            if let Some(file) = file {
+                file.each_row(first, &mut |row| {
+                    let inside = addresses[framings.len()..].iter().take_while(|&&address| row.rules.contains(address));
+                    framings.resize(framings.len() + inside.count(), rule::framing(file.cpu, row));
+                    framings.len() < addresses.len()
+                });
+            }
+            if framings.len() == known {
+                framings.push(Framing::Unknown);
+            }
+        }
+        framings
     }
 
     /// Whether this is CPython's interpreter.
