@@ -85,6 +85,7 @@ pub fn what_is_lacking(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFac
         _ if weight.is_heap() => Lack::Allocations,
         (Weight::Wait | Weight::OffCpu, _) => Lack::Waits,
         (Weight::Wall, _) => Lack::WallTime,
+        (Weight::Latency, _) => Lack::TimedSamples,
         (Weight::Lock, _) => Lack::Locks,
         (Weight::Idle, _) if !catalog.conventions.offers(weight) => return Emptiness::NoIdleTime,
         (Weight::Idle, _) => Lack::IdleTime,

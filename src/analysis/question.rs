@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::critical_rows::CRITICAL_WEIGHTS;
 use super::heap::{Heap, HeapResult};
 use super::outcome::what_is_lacking;
+use super::schedule::Scheduler;
 use super::weigher::{Weighed, Weigher};
-use super::{AllocatorModel, Bins, Detail, Feed, Filter, HeapFacts, HeapRow, Outcome, Player};
-use crate::model::{AnalysisNotice, Conventions, Emptiness, Error, Layer, Result, Unit, Weight};
+use super::{AllocatorModel, Bins, Detail, Feed, Filter, HeapFacts, HeapRow, Outcome, Player, Schedule};
+use crate::model::{AnalysisNotice, Conventions, Emptiness, Error, Lack, Layer, Result, StackId, Unit, Weight};
 
 /// All of a view that bears on events rather than on stacks.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -16,6 +18,8 @@ pub struct Question {
     pub weight: Option<Weight>,
     pub detail: Detail,
     pub heap: HeapOptions,
+    /// Keep every thread's life rather than weights: which of it counts is decided once stacks have names.
+    pub schedule: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -54,9 +58,20 @@ pub struct Answer {
     /// For a weight of the heap, one for each row.
     pub heap_rows: Arc<Vec<HeapRow>>,
     pub heap_facts: HeapFacts,
+    pub schedule: Option<Schedule>,
     pub outcome: Outcome,
     /// What to say if there turns out to be nothing.
     pub lacking: Emptiness,
+}
+
+impl Answer {
+    /// Every mention of a stack.
+    pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
+        self.weighed.rows.iter_mut().try_for_each(|row| visit(&mut row.stack))?;
+        let wakers = self.weighed.links.iter_mut().filter_map(|linked| linked.link.waker.as_mut());
+        wakers.into_iter().try_for_each(|waker| visit(&mut waker.stack))?;
+        self.schedule.as_mut().map_or(Ok(()), |schedule| schedule.visit_stacks(visit))
+    }
 }
 
 impl Question {
@@ -70,6 +85,8 @@ impl Question {
         match &self.weight {
             Some(weight) => weight.clone(),
             None if self.heap.always => Weight::Requested,
+            None if self.schedule => Weight::Wall,
+            None if self.detail.linking.is_wanted() => Weight::Wait,
             None if self.filter.picks_spans() => Weight::Duration,
             None => conventions.default_weight.clone(),
         }
@@ -77,7 +94,19 @@ impl Question {
 
     /// Refuses the choices that would make no difference to `weight`.
     pub fn check(&self, weight: &Weight) -> Result<()> {
-        let fault = if self.filter.slower_than.is_some() && !weight.is_timed() {
+        let linking = self.detail.linking;
+        let is_wait = matches!(weight, Weight::Wait | Weight::OffCpu | Weight::Wall | Weight::Lock);
+        let fault = if self.schedule && !CRITICAL_WEIGHTS.contains(weight) {
+            "a critical path can count wall, off-cpu, wait, samples or period"
+        } else if self.schedule && !self.filter.cpus.is_empty() {
+            "--cpu does not apply here, since threads move between CPUs"
+        } else if self.schedule && self.heap.model.is_none() {
+            return Ok(());
+        } else if linking.wakers && !is_wait {
+            "--wakers shows who ended waits, so it needs the weight wait, off-cpu, wall or lock"
+        } else if linking.causes && !is_wait {
+            "--by cause says why threads waited, so it needs the weight wait, off-cpu, wall or lock"
+        } else if self.filter.slower_than.is_some() && !weight.is_timed() {
             "--slower-than picks calls and waits, so it needs a weight in time, such as duration or wait"
         } else if !self.filter.pairs.is_empty() && *weight != Weight::Duration {
             "--pair declares calls, which only --weight duration counts"
@@ -93,7 +122,28 @@ impl Question {
         let weight = self.weight_for(feed.conventions());
         self.check(&weight)?;
         let player = Player::new(feed, &self.filter);
-        if weight.is_heap() { self.weigh_heap(player, weight) } else { self.weigh_events(player, weight) }
+        match weight {
+            _ if self.schedule => self.keep_schedule(player, weight),
+            _ if weight.is_heap() => self.weigh_heap(player, weight),
+            _ => self.weigh_events(player, weight),
+        }
+    }
+
+    fn keep_schedule(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
+        let picks_calls = self.filter.picks_calls();
+        let mut scheduler = Scheduler::new(picks_calls);
+        let (catalog, mut selection) = player.run(&mut scheduler)?;
+        let schedule = scheduler.finish(catalog, &mut selection);
+        let lack = if picks_calls && schedule.has_pauses() { Lack::Pairs } else { Lack::Schedule };
+        Ok(Answer {
+            lacking: Emptiness::Lacks(lack, catalog.conventions.recorder),
+            weighed: Weighed::empty(weight, Unit::NANOSECONDS),
+            purpose: Purpose::Events,
+            heap_rows: Arc::default(),
+            heap_facts: HeapFacts::default(),
+            schedule: Some(schedule),
+            outcome: Outcome::new(catalog, &selection),
+        })
     }
 
     fn weigh_events(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
@@ -106,6 +156,7 @@ impl Question {
             purpose: Purpose::Events,
             heap_rows: Arc::default(),
             heap_facts: HeapFacts::default(),
+            schedule: None,
             outcome: Outcome::new(catalog, &selection),
         })
     }
@@ -136,6 +187,7 @@ impl Question {
             lacking: what_is_lacking(&weight, catalog, (!rows.is_empty()).then_some(&facts)),
             weighed: Weighed {
                 rows,
+                links: Vec::new(),
                 unit: Unit::of_heap(&weight),
                 weight,
                 sampled: catalog.kinds.iter().any(|kind| kind.sampled),
@@ -145,6 +197,7 @@ impl Question {
             purpose: if self.heap.from_allocators { Purpose::AllocatorCalls } else { Purpose::Allocations },
             heap_rows: Arc::new(uses),
             heap_facts: facts,
+            schedule: None,
             outcome: Outcome::new(catalog, &selection),
         })
     }

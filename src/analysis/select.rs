@@ -29,6 +29,11 @@ impl Filter {
         self.slower_than.is_some() || !self.pairs.is_empty()
     }
 
+    /// Whether, asked for a critical path, it names the calls whose slowest is meant.
+    pub fn picks_calls(&self) -> bool {
+        self.picks_spans() || self.event.is_some() || self.condition.is_some()
+    }
+
     /// Whether events of this kind are picked.
     pub fn picks_kind(&self, kind: &Kind) -> bool {
         let is_named = |name: &String| kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name));

@@ -4,6 +4,7 @@ use super::Selection;
 use super::pairs::Pairer;
 use super::slow_tail::SlowTail;
 use super::switches::Switches;
+use super::ties::{Tier, Ties};
 use crate::model::{Catalog, Event, KindId, SpanClass, StackId, StrId, ThreadId, TimeRange, Warning};
 
 /// From an event to the one that ends it. Thread, CPU, stack and payload are the first event's.
@@ -22,13 +23,15 @@ pub struct Span {
     pub payload: Vec<u8>,
     /// Whether its fields meet the user's condition; `None` while no event of the span had them.
     pub verdict: Option<bool>,
+    /// Only where they were asked for.
+    pub ties: Option<Box<Ties>>,
 }
 
 impl Span {
     pub(super) fn open(event: &Event<'_>, name: StrId, class: SpanClass, verdict: Option<bool>) -> Self {
         let &Event { kind, thread, cpu, stack, time, .. } = event;
         let time = TimeRange { start: time, end: time };
-        Self { kind, name, class, switched: false, time, thread, cpu, stack, payload: Vec::new(), verdict }
+        Self { kind, name, class, switched: false, time, thread, cpu, stack, payload: Vec::new(), verdict, ties: None }
     }
 
     pub(super) fn closed_at(mut self, time: u64) -> Self {
@@ -66,14 +69,44 @@ pub enum SpanName {
 pub(super) struct SpanFinder {
     pairer: Pairer,
     switches: Switches,
+    tier: Option<Tier>,
 }
 
 impl SpanFinder {
+    pub fn with_ties() -> Self {
+        Self { tier: Some(Tier::default()), ..Self::default() }
+    }
+
     /// The span that `event` ends.
     #[inline]
     pub fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Option<Span> {
         let switched = self.switches.event(catalog, selection, event);
-        self.pairer.event(catalog, selection, event).or(switched)
+        let mut span = self.pairer.event(catalog, selection, event).or(switched);
+        if let Some(tier) = &mut self.tier {
+            span.iter_mut().for_each(|span| span.ties = Some(Box::new(tier.tie(catalog, span))));
+            tier.event(catalog, event);
+        }
+        span
+    }
+
+    /// The spans that are still open, each closed at `end`.
+    pub fn finish(&mut self, catalog: &Catalog, end: u64) -> Vec<Span> {
+        let mut open = self.pairer.finish(catalog);
+        open.extend(self.switches.finish());
+        open.sort_by_key(|span| (span.time.start, span.thread, span.kind));
+        if let Some(tier) = &mut self.tier {
+            open.iter_mut().for_each(|span| span.ties = Some(Box::new(tier.tie(catalog, span))));
+        }
+        open.into_iter().map(|span| span.closed_at(end)).collect()
+    }
+
+    pub fn knows_switches(&self) -> bool {
+        self.switches.are_known()
+    }
+
+    /// What is wrong with the spans that come from context switches.
+    pub fn warning(&self) -> Option<Warning> {
+        self.switches.warning()
     }
 }
 
@@ -87,6 +120,10 @@ pub struct Spans {
 impl Spans {
     pub fn keeping_payloads() -> Self {
         Self { finder: SpanFinder { pairer: Pairer::keeping_payloads(), ..SpanFinder::default() }, ..Self::default() }
+    }
+
+    pub fn with_ties() -> Self {
+        Self { finder: SpanFinder::with_ties(), ..Self::default() }
     }
 
     /// The span that `event` ends, if it ends one that is picked.
@@ -105,11 +142,8 @@ impl Spans {
 
     /// The picked spans that have not been handed on: those still open, and those held back.
     pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Vec<Span> {
-        let mut open = self.finder.pairer.finish(catalog);
-        open.extend(self.finder.switches.finish());
-        open.sort_by_key(|span| (span.time.start, span.thread, span.kind));
-        let end = selection.end;
-        let pick = |span: Span| self.pick(catalog, selection, span.closed_at(end));
+        let open = self.finder.finish(catalog, selection.end);
+        let pick = |span: Span| self.pick(catalog, selection, span);
         let mut spans: Vec<_> = open.into_iter().filter_map(pick).collect();
         spans.extend(self.slow.finish(selection));
         spans
@@ -117,6 +151,6 @@ impl Spans {
 
     /// What is wrong with the spans that come from context switches.
     pub fn warning(&self) -> Option<Warning> {
-        self.finder.switches.warning()
+        self.finder.warning()
     }
 }

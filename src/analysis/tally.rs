@@ -8,6 +8,7 @@ pub struct Detail {
     pub threads: bool,
     pub cpus: bool,
     pub times: Times,
+    pub linking: super::Linking,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

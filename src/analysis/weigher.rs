@@ -1,17 +1,21 @@
 //! Gives each stack its weight, for every weight that is not about the heap.
 
 use super::idle::Idle;
+use super::links::{Link, LinkTally, Linked, Phase};
+use super::parallelism::Parallelism;
 use super::tally::Tally;
-use super::{Analysis, Detail, Row, Selection, Span, Spans};
+use super::{Analysis, Detail, Linking, Row, Selection, Span, Spans};
 use crate::model::{
-    AnalysisNotice, Catalog, Clock, Error, Event, Kind, KindId, Meaning, Needs, Result, SECOND, SpanClass, TimeRange,
-    Unit, Warning, Weight,
+    AnalysisNotice, Catalog, Clock, Error, Event, Kind, KindId, Meaning, Needs, Result, SECOND, Set, SpanClass,
+    TimeRange, Unit, Warning, Weight,
 };
 
 /// Stacks with weights, before they have names.
 #[derive(Debug, Clone)]
 pub struct Weighed {
     pub rows: Vec<Row>,
+    /// Where they were asked for, one for each of the first rows. The rest are of threads that were running.
+    pub links: Vec<Linked>,
     pub weight: Weight,
     pub unit: Unit,
     /// Whether the weights are estimates from samples, and so vary by chance.
@@ -26,8 +30,13 @@ pub struct Weigher {
     tally: Tally,
     /// Plain waits, which stand in for locks where no lock was traced.
     fallback: Tally,
+    /// These two take the waits instead, where their ties are wanted.
+    linked: LinkTally,
+    linked_fallback: LinkTally,
+    linking: Linking,
     spans: Spans,
     idle: Idle,
+    parallelism: Parallelism,
 }
 
 impl Analysis for Weigher {
@@ -64,9 +73,17 @@ impl Analysis for Weigher {
 
 impl Weigher {
     pub fn new(weight: Weight, detail: Detail) -> Self {
-        let tally = Tally::new(detail);
-        let fallback = Tally::new(detail);
-        Self { weight, tally, fallback, spans: Spans::default(), idle: Idle::default() }
+        Self {
+            weight,
+            tally: Tally::new(detail),
+            fallback: Tally::new(detail),
+            linked: LinkTally::new(detail),
+            linked_fallback: LinkTally::new(detail),
+            linking: detail.linking,
+            spans: if detail.linking.is_wanted() { Spans::with_ties() } else { Spans::default() },
+            idle: Idle::default(),
+            parallelism: Parallelism::default(),
+        }
     }
 
     /// Counts the span that `event` ends, and returns its own weight if it has one: a column's value, or time on the CPU.
@@ -79,6 +96,9 @@ impl Weigher {
                 return is_counted.then_some(event.period);
             }
             _ => {}
+        }
+        if self.weight == Weight::Latency {
+            return self.latency(catalog, event);
         }
         if self.weight == Weight::Idle {
             let range = selection.range;
@@ -94,16 +114,30 @@ impl Weigher {
         is_running.then(|| time_on_cpu(&catalog[event.kind], event.period)).flatten()
     }
 
+    fn latency(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<u64> {
+        self.parallelism.follow(catalog, event);
+        let kind = &catalog[event.kind];
+        let is_sample = matches!(event.meaning, Meaning::Plain) && catalog.has_times && !kind.answers_to("wall-clock");
+        let nanoseconds = time_on_cpu(kind, event.period).filter(|_| is_sample)?;
+        self.parallelism.share(catalog, event, nanoseconds)
+    }
+
     fn add(&mut self, selection: &Selection<'_>, span: &Span) {
-        let tally = match (&self.weight, span.class) {
-            (Weight::Duration, _) if !span.switched || selection.filter.event.is_some() => &mut self.tally,
+        let is_fallback = match (&self.weight, span.class) {
+            (Weight::Duration, _) if !span.switched || selection.filter.event.is_some() => false,
             (Weight::Wait | Weight::OffCpu | Weight::Wall, SpanClass::Wait)
             | (Weight::OffCpu | Weight::Wall, SpanClass::Preempted)
-            | (Weight::Lock, SpanClass::Lock) => &mut self.tally,
-            (Weight::Lock, SpanClass::Wait) if span.switched => &mut self.fallback,
+            | (Weight::Lock, SpanClass::Lock) => false,
+            (Weight::Lock, SpanClass::Wait) if span.switched || self.linking.locks => true,
             _ => return,
         };
-        add_span(tally, span, selection.range.clip(span.time));
+        let Some(part) = selection.range.clip(span.time) else { return };
+        match (span.ties.is_some(), is_fallback) {
+            (false, false) => self.tally.add(span_row(span, part)),
+            (false, true) => self.fallback.add(span_row(span, part)),
+            (true, false) => add_tied(&mut self.linked, span, part, self.linking),
+            (true, true) => add_tied(&mut self.linked_fallback, span, part, self.linking),
+        }
     }
 
     pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Weighed> {
@@ -112,50 +146,87 @@ impl Weigher {
         }
         let range = selection.range;
         self.idle.finish(selection, |wait: &Span, part| add_span(&mut self.tally, wait, range.clip(part)));
-        let weight = self.weight;
-        let rows = self.tally.finish()?;
-        let mut weighed =
-            Weighed { rows, weight, unit: Unit::NANOSECONDS, sampled: false, through: None, warnings: vec![] };
+        let mut weighed = Weighed::empty(self.weight, Unit::NANOSECONDS);
+        let mut rows = self.tally.finish()?;
+        if weighed.weight == Weight::Lock && rows.is_empty() && self.linked.rows.is_empty() {
+            rows = self.fallback.finish()?;
+            self.linked = self.linked_fallback;
+            weighed.through = (!self.linking.locks).then_some("futex");
+        } else if self.linking.locks {
+            // The sleeps inside the calls that were timed must not count again.
+            let lock_of = |link: &Link| link.lock.map(|used| used.lock);
+            let timed: Set<_> = self.linked.links.iter().filter_map(|linked| lock_of(&linked.link)).collect();
+            self.linked.absorb(self.linked_fallback, |link| lock_of(link).is_some_and(|lock| !timed.contains(&lock)));
+        }
+        weighed.links = self.linked.links;
+        weighed.rows = if self.linked.rows.is_empty() { rows } else { [self.linked.rows, rows].concat() };
+        let has_columns = catalog.kinds.iter().any(|kind| kind.is_column);
         match weighed.weight {
-            _ if weighed.weight.is_timed() && catalog.kinds.iter().any(|kind| kind.is_column) => weighed.sampled = true,
-            Weight::Lock if weighed.rows.is_empty() => {
-                weighed.rows = self.fallback.finish()?;
-                weighed.through = Some("futex");
+            _ if weighed.weight.is_timed() && has_columns => weighed.sampled = true,
+            Weight::Latency if has_columns => {
+                weighed.weight = Weight::Column(Weight::Latency.to_string());
+                weighed.settle_kind(catalog, selection)?;
+            }
+            Weight::Latency => {
+                weighed.keep_one_clock(catalog);
+                let is_estimated = self.parallelism.is_estimated() && !weighed.rows.is_empty();
+                weighed.warnings.extend(is_estimated.then(|| AnalysisNotice::EstimatedParallelism.into()));
             }
             Weight::Wall if selection.filter.slower_than.is_none() => weighed.settle_wall_time(catalog),
             Weight::Samples | Weight::Period | Weight::Column(_) => weighed.settle_kind(catalog, selection)?,
             _ => {}
         }
-        if matches!(weighed.weight, Weight::Wait | Weight::OffCpu | Weight::Wall) || weighed.through.is_some() {
+        if matches!(weighed.weight, Weight::Wait | Weight::OffCpu | Weight::Wall)
+            || weighed.through.is_some()
+            || self.linking.locks
+        {
             weighed.warnings.extend(self.spans.warning());
         }
         Ok(weighed)
     }
 }
 
+fn span_row(span: &Span, part: TimeRange) -> Row {
+    let &Span { stack, kind, thread, cpu, name, .. } = span;
+    let switch = span.switched.then_some(span.class);
+    Row { stack, kind, thread, cpu, name, switch, is_span: true, hits: 1, weight: part.length(), time: part.start }
+}
+
 fn add_span(tally: &mut Tally, span: &Span, part: Option<TimeRange>) {
     if let Some(part) = part {
-        let &Span { stack, kind, thread, cpu, name, .. } = span;
-        tally.add(Row {
-            stack,
-            kind,
-            thread,
-            cpu,
-            name,
-            switch: span.switched.then_some(span.class),
-            is_span: true,
-            hits: 1,
-            weight: part.length(),
-            time: part.start,
-        });
+        tally.add(span_row(span, part));
     }
 }
 
-fn time_on_cpu(kind: &Kind, period: u64) -> Option<u64> {
+fn add_tied(tally: &mut LinkTally, span: &Span, mut part: TimeRange, linking: Linking) {
+    if span.class == SpanClass::Preempted {
+        return tally.add(span_row(span, part), Link { phase: Phase::Ready, ..Link::default() });
+    }
+    let ties = span.ties.as_deref().copied().unwrap_or_default();
+    let link = Link { phase: Phase::Waiting, waker: ties.waking.map(|waking| waking.waker), lock: ties.lock };
+    if let Some(waking) = ties.waking.filter(|waking| linking.causes && waking.time < part.end) {
+        let ready = TimeRange { start: waking.time.max(part.start), end: part.end };
+        tally.add(Row { hits: 0, ..span_row(span, ready) }, Link { phase: Phase::Ready, ..link });
+        part.end = ready.start;
+    }
+    tally.add(span_row(span, part), link);
+}
+
+/// The nanoseconds that a sample stands for, if its kind can tell.
+pub fn time_on_cpu(kind: &Kind, period: u64) -> Option<u64> {
     if kind.unit == Unit::NANOSECONDS { Some(period) } else { SECOND.checked_div(kind.frequency?) }
 }
 
 impl Weighed {
+    pub fn empty(weight: Weight, unit: Unit) -> Self {
+        Self { rows: Vec::new(), links: Vec::new(), weight, unit, sampled: false, through: None, warnings: Vec::new() }
+    }
+
+    /// The link of the row with this index.
+    pub fn link(&self, row: usize) -> Link {
+        self.links.get(row).map(|linked| linked.link).unwrap_or_default()
+    }
+
     /// Events of different kinds measure different things, so only one kind is kept unless the user chose.
     fn settle_kind(&mut self, catalog: &Catalog, selection: &Selection<'_>) -> Result<()> {
         let declared = (0..).map(KindId).zip(&selection.counts);
@@ -198,19 +269,26 @@ impl Weighed {
         Ok(())
     }
 
-    /// Time on the CPU comes from one kind of sample, however many could tell it.
-    fn settle_wall_time(&mut self, catalog: &Catalog) {
-        let is_running = |row: &Row| !row.is_span && time_on_cpu(&catalog[row.kind], 1).is_some();
-        let clock = self.rows.iter().filter(|row| is_running(row)).map(|row| row.kind).min();
+    /// Time on the CPU comes from one kind of sample, however many could tell it. Returns that kind.
+    fn keep_one_clock(&mut self, catalog: &Catalog) -> Option<KindId> {
+        let clock = self.rows.iter().filter(|row| is_running(catalog, row)).map(|row| row.kind).min();
         let family = clock.map(|clock| catalog[clock].family());
         let is_clock: Vec<_> = catalog.kinds.iter().map(|kind| Some(kind.family()) == family).collect();
-        self.rows.retain(|row| !is_running(row) || is_clock[row.kind.index()]);
+        self.rows.retain(|row| !is_running(catalog, row) || is_clock[row.kind.index()]);
         self.sampled = clock.is_some();
-        let lacking = match (clock, self.rows.iter().any(|row| !is_running(row))) {
+        clock
+    }
+
+    fn settle_wall_time(&mut self, catalog: &Catalog) {
+        let lacking = match (self.keep_one_clock(catalog), self.rows.iter().any(|row| !is_running(catalog, row))) {
             (None, true) => AnalysisNotice::NoTimeOnCpu,
             (Some(clock), false) if !catalog[clock].answers_to("wall-clock") => AnalysisNotice::NoTimeOffCpu,
             _ => return,
         };
         self.warnings.push(lacking.into());
     }
+}
+
+fn is_running(catalog: &Catalog, row: &Row) -> bool {
+    !row.is_span && time_on_cpu(&catalog[row.kind], 1).is_some()
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     Callers, Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module, ModuleId,
-    NamedFrame, Novelty, ReadingNotice, RecordedStacks, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value,
-    Warning,
+    NamedFrame, Novelty, ReadingNotice, RecordedStacks, Recorder, Result, SiteId, StackId, StrId, Strings, ThreadId,
+    Unit, Value, Warning,
 };
 
 /// A thread under one of its names.
@@ -229,6 +229,12 @@ impl Catalog {
 
     pub fn thread_name(&self, thread: ThreadId) -> &str {
         &self.strings[self[thread].name]
+    }
+
+    /// Whether a thread is known by its number alone, as one is that was running when a recorded one was woken.
+    pub fn is_stranger(&self, thread: ThreadId) -> bool {
+        let name = self.thread_name(thread);
+        self.conventions.recorder == Recorder::Linux && (name.is_empty() || name.starts_with(':'))
     }
 
     pub fn warn(&mut self, notice: impl Into<Warning>) {

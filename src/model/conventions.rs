@@ -74,6 +74,7 @@ impl Conventions {
             Weight::OffCpu,
             Weight::Lock,
             Weight::Wall,
+            Weight::Latency,
             Weight::Requested,
         ],
     );

@@ -25,6 +25,8 @@ pub enum Weight {
     Lock,
     /// Nanoseconds waiting while the CPU was idle.
     Idle,
+    /// Nanoseconds on the CPU, each divided by the number of threads running at that moment.
+    Latency,
     /// Calls to the allocator.
     Allocations,
     /// Blocks freed before the next allocation.
@@ -47,7 +49,7 @@ pub enum Weight {
 
 impl Weight {
     /// Every weight but [`Column`](Self::Column), with its name.
-    pub(crate) const NAMED: [(&str, Self); 16] = [
+    pub(crate) const NAMED: [(&str, Self); 17] = [
         ("samples", Self::Samples),
         ("period", Self::Period),
         ("duration", Self::Duration),
@@ -56,6 +58,7 @@ impl Weight {
         ("wall", Self::Wall),
         ("lock", Self::Lock),
         ("idle", Self::Idle),
+        ("latency", Self::Latency),
         ("allocations", Self::Allocations),
         ("temporary", Self::Temporary),
         ("requested", Self::Requested),

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::log::Log;
 use super::merge::{Loaded, Merger};
 use super::{Inputs, Kept, Reading, Recording, Retain, Source, UnnamedModule, Wanted};
-use crate::analysis::{Feed, Row};
+use crate::analysis::Feed;
 use crate::input::Origin;
 use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, Result, StackId, Strings};
 use crate::symbols::{Locator, NameOptions, Namer};
@@ -47,7 +47,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
         Wanted::Census(question) => question.filter.slice.needs_end(),
     };
     let mut reading = Reading::open(origin, locator, &inputs.progress, is_read_twice)?;
-    let kept = match wanted {
+    let mut kept = match wanted {
         Wanted::Events => {
             let mut log = Log::default();
             reading.play(&mut log)?;
@@ -58,17 +58,19 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
     };
     let warnings = reading.unused_binaries();
     let Reading { format, mut catalog, .. } = reading;
-    let rows = match &kept {
-        Kept::Events(_) => None,
-        Kept::Answer(answer) => Some(&answer.weighed.rows[..]),
-        Kept::Census(census) => Some(&census.rows[..]),
-    };
-    if rows.is_some() {
+    let is_summed = !matches!(kept, Kept::Events(_));
+    let mut is_used = vec![!is_summed; catalog.stacks.len()];
+    if is_summed {
+        kept.visit_stacks(|stack| {
+            is_used[stack.index()] = true;
+            Ok(())
+        })?;
         // Memory is at its highest while stacks are named, and only events refer to sites.
         catalog.sites = Interner::default();
     }
     let mut namer = Namer::new(locator, origin.path());
-    name_stacks(&mut namer, &catalog, rows)?;
+    name_stacks(&mut namer, &catalog, &is_used)?;
+    let lock_names = catalog.locks.all.iter().map(|_lock| None).collect();
     let mut source = Source {
         name: origin.name(),
         format: format.name,
@@ -76,6 +78,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
         warnings,
         unnamed: Vec::new(),
         unnamed_symbols: Map::default(),
+        lock_names,
         kept,
     };
     if !locator.options.no_names {
@@ -88,13 +91,9 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
     Ok(Loaded { source, code: namer.code, stacks })
 }
 
-/// Names the frames of the stacks that `rows` have, or without rows all of them.
-fn name_stacks(namer: &mut Namer<'_>, catalog: &Catalog, rows: Option<&[Row]>) -> Result<()> {
-    let mut is_used = vec![rows.is_none(); catalog.stacks.len()];
-    for row in rows.unwrap_or_default() {
-        is_used[row.stack.index()] = true;
-    }
-    let used = (0..).map(StackId).zip(&is_used).filter_map(|(stack, &is_used)| is_used.then_some(stack));
+/// Names the frames of each stack that `is_used`.
+fn name_stacks(namer: &mut Namer<'_>, catalog: &Catalog, is_used: &[bool]) -> Result<()> {
+    let used = (0..).map(StackId).zip(is_used).filter_map(|(stack, &is_used)| is_used.then_some(stack));
     if used.clone().count() * 2 > is_used.len() {
         // Naming a few frames in vain is cheaper than walking every stack to find out which.
         namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))

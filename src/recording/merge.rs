@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Kept, Memo, Recording, Retain, Source};
+use super::{Memo, Recording, Retain, Source};
 use crate::model::{
     Callers, Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Novelty, RecordedStacks, Result, Site,
     StackId, Symbol, SymbolId,
@@ -133,10 +133,6 @@ impl Source {
             renumber(&mut stack)?;
             self.catalog.sites.push(Site { stack, ..*site });
         }
-        match &mut self.kept {
-            Kept::Events(log) => log.renumber_stacks(renumber),
-            Kept::Answer(answer) => answer.weighed.rows.iter_mut().try_for_each(|row| renumber(&mut row.stack)),
-            Kept::Census(census) => census.rows.iter_mut().try_for_each(|row| renumber(&mut row.stack)),
-        }
+        self.kept.visit_stacks(renumber)
     }
 }

@@ -19,7 +19,9 @@ pub use retain::Retain;
 pub(crate) use retain::Wanted;
 
 use crate::analysis::{Answer, Census, CensusQuestion, Question};
-use crate::model::{Catalog, Code, Error, LocationId, Map, RecordedStacks, Result, SymbolId, Warning, WhyUnnamed};
+use crate::model::{
+    Catalog, Code, Error, LocationId, Map, RecordedStacks, Result, StackId, SymbolId, Warning, WhyUnnamed,
+};
 
 /// What some inputs hold, with every address named. [`load`] makes one, and [`view`](Self::view) asks it questions,
 /// as often as you like, from any thread, and with no I/O.
@@ -47,6 +49,8 @@ pub(crate) struct Source {
     pub unnamed: Vec<UnnamedModule>,
     /// By each symbol that stands for code without a name, which of `unnamed` it is in.
     pub unnamed_symbols: Map<SymbolId, usize>,
+    /// By lock, the name of the global that it is, if it is one.
+    pub lock_names: Vec<Option<String>>,
     kept: Kept,
 }
 
@@ -64,6 +68,17 @@ enum Kept {
     Events(Log),
     Answer(Box<Answer>),
     Census(Box<Census>),
+}
+
+impl Kept {
+    /// Every mention of a stack.
+    fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Events(log) => log.renumber_stacks(visit),
+            Self::Answer(answer) => answer.visit_stacks(visit),
+            Self::Census(census) => census.rows.iter_mut().try_for_each(|row| visit(&mut row.stack)),
+        }
+    }
 }
 
 impl Recording {

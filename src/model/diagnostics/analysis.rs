@@ -1,6 +1,7 @@
 //! What comes to light as events are turned into weights.
 
 use super::{counted, notices};
+use crate::model::Recorder;
 
 const RECORD_BOTH: &str = "`perf record -e cpu-clock -e context-switches/period=1/ --switch-events -g` records both";
 
@@ -20,6 +21,21 @@ notices! {
             "{missed} of {all} waits have no recorded end and are left out; {}",
             if has_switch_records { "records were lost" } else { "add --switch-events to perf record, or record with -a" }
         ),
+        Note "estimated_parallelism" EstimatedParallelism =>
+            "it has no context switches, so the number of threads running is estimated from the samples' times; \
+             `trace record --off-cpu` makes it exact",
+        Warning "no_wakeups" NoWakeups { recorder: Recorder } => format!(
+            "it has no wake-ups, so who ended a wait is not known; {}",
+            match recorder {
+                Recorder::Linux => "`trace record --off-cpu` as root, or perf's sched:sched_waking, records them",
+                Recorder::Osv => "boot OSv with --trace=sched_wait*,sched_wake --trace-backtrace",
+            }
+        ),
+        Note "no_lock_addresses" NoLockAddresses =>
+            "it does not say which lock each wait was for, so locks are told apart by where they are taken; \
+             `trace record --off-cpu` as root, or perf's syscalls:sys_enter_futex, records their addresses",
+        Note "sampled_cpu_time" SampledCpuTime =>
+            "it has no context switches, so CPU times are estimated from samples; `trace record --off-cpu` makes them exact",
         Note "no_cpus" NoCpus => "it does not say which CPU ran what; `perf record --sample-cpu` records that",
         Warning "overstated_leaks" LeaksPastCut =>
             "the trace is incomplete, so leaks are overstated: blocks freed after the cut count as leaked",

@@ -5,6 +5,9 @@ use std::fmt;
 use super::listed;
 use crate::model::{Recorder, Weight, seconds};
 
+const OFF_CPU: &str = "trace record --off-cpu -- PROGRAM";
+const OFF_CPU_OR_SWITCHES: &str =
+    "trace record --off-cpu` or `perf record -g -e context-switches/period=1/ --switch-events";
 const SWITCHES: &str = "perf record -g -e context-switches/period=1/ --switch-events";
 
 /// Why nothing was counted.
@@ -42,6 +45,9 @@ pub enum Lack {
     Frees,
     Waits,
     WallTime,
+    TimedSamples,
+    Schedule,
+    Lives,
     Locks,
     IdleTime,
     Pairs,
@@ -68,16 +74,21 @@ impl Lack {
             Self::Frees => {
                 cure("no frees were recorded", "--trace=memory_free", Some("perf record -g -e kmem:kmalloc,kmem:kfree"))
             }
-            Self::Waits => cure("no waits were found", "--trace=sched_wait,sched_wait_ret", Some(SWITCHES)),
-            Self::WallTime => cure(
-                "no waits or timed samples were found",
-                "--trace=sched_wait,sched_wait_ret",
-                Some("trace record --off-cpu -- PROGRAM"),
-            ),
+            Self::Waits => cure("no waits were found", "--trace=sched_wait,sched_wait_ret", Some(OFF_CPU_OR_SWITCHES)),
+            Self::WallTime => {
+                cure("no waits or timed samples were found", "--trace=sched_wait,sched_wait_ret", Some(OFF_CPU))
+            }
+            Self::TimedSamples => Cure {
+                lack: "no samples of time on the CPU were found",
+                osv: "--sampler=1000 and count samples",
+                linux: Some("trace record -- PROGRAM"),
+            },
+            Self::Schedule => cure("no waits were found", "--trace=sched_wait*,sched_wake", Some(OFF_CPU)),
+            Self::Lives => cure("no threads with times were found", "--trace=sched_wait*", Some(OFF_CPU)),
             Self::Locks => cure(
                 "no waits for locks were found",
                 "--trace=mutex_lock_wait,mutex_lock_wake",
-                Some("perf record -g -e syscalls:sys_enter_futex,syscalls:sys_exit_futex"),
+                Some("trace record --off-cpu` or `perf record -g -e syscalls:sys_enter_futex,syscalls:sys_exit_futex"),
             ),
             Self::IdleTime => cure("no idle time was found", "--trace=sched_idle*,sched_wait*", None),
             Self::Pairs => cure(

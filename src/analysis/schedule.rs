@@ -1,0 +1,276 @@
+//! Every thread's life: its start, its samples, each time that it left the CPU, and its end.
+
+use super::spans::SpanFinder;
+use super::ties::Ties;
+use super::weigher::time_on_cpu;
+use super::{Analysis, Selection, Span, Spans};
+use crate::model::{
+    Catalog, Event, KindId, Map, Meaning, Needs, Result, SpanClass, StackId, ThreadId, TimeRange, Warning, ids,
+};
+
+ids! {
+    /// One life of a thread id. Ids are used again.
+    TrackId,
+}
+
+/// The place of a sample or of a pause.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Spot {
+    pub stack: StackId,
+    pub kind: KindId,
+    pub thread: ThreadId,
+    pub cpu: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tick {
+    pub spot: Spot,
+    pub time: u64,
+    pub period: u64,
+}
+
+/// A time for which a thread did not run.
+#[derive(Debug, Clone, Copy)]
+pub struct Pause {
+    pub spot: Spot,
+    pub time: TimeRange,
+    pub is_preempted: bool,
+    pub ties: Ties,
+    /// The track of the waker's thread, if that has one.
+    pub waker: Option<TrackId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Birth {
+    pub parent: TrackId,
+    pub time: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Track {
+    /// Under its last name.
+    pub thread: ThreadId,
+    pub birth: Option<Birth>,
+    /// From its first event to its last.
+    pub seen: TimeRange,
+    pub has_ended: bool,
+    /// Whether the user's choice of threads and processes has it.
+    pub is_picked: bool,
+    /// Both in the order of time.
+    pub pauses: Vec<Pause>,
+    pub ticks: Vec<Tick>,
+}
+
+/// The slowest of the calls or waits that the user picked.
+#[derive(Debug, Clone, Copy)]
+pub struct Call {
+    pub track: TrackId,
+    pub time: TimeRange,
+}
+
+/// Its size follows the number of samples and switches.
+#[derive(Debug, Clone)]
+pub struct Schedule {
+    pub tracks: Vec<Track>,
+    /// The part of the input's time that the slice covers.
+    pub extent: TimeRange,
+    pub slowest_call: Option<Call>,
+    /// Whether every time that a thread took or left a CPU is known, and whether wake-ups were recorded.
+    pub has_switches: bool,
+    pub has_wakes: bool,
+    pub warning: Option<Warning>,
+}
+
+impl Track {
+    /// When it started, or else when it was first seen.
+    pub fn start(&self) -> u64 {
+        self.birth.map_or(self.seen.start, |birth| birth.time)
+    }
+
+    /// The times between its pauses. It is taken to go on until `end` unless it ended.
+    pub fn runs(&self, end: u64) -> impl Iterator<Item = TimeRange> {
+        let end = if self.has_ended { self.seen.end } else { end };
+        let starts = [self.seen.start].into_iter().chain(self.pauses.iter().map(|pause| pause.time.end));
+        let ends = self.pauses.iter().map(|pause| pause.time.start).chain([end]);
+        starts.zip(ends).map(|(start, end)| TimeRange { start, end }).filter(|run| run.length() > 0)
+    }
+}
+
+impl Schedule {
+    pub fn has_pauses(&self) -> bool {
+        self.tracks.iter().any(|track| !track.pauses.is_empty())
+    }
+
+    pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
+        for track in &mut self.tracks {
+            track.ticks.iter_mut().try_for_each(|tick| visit(&mut tick.spot.stack))?;
+            for pause in &mut track.pauses {
+                visit(&mut pause.spot.stack)?;
+                pause.ties.waking.iter_mut().try_for_each(|waking| visit(&mut waking.waker.stack))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::ops::Index<TrackId> for Schedule {
+    type Output = Track;
+
+    fn index(&self, id: TrackId) -> &Track {
+        &self.tracks[id.index()]
+    }
+}
+
+/// Makes a [`Schedule`].
+pub struct Scheduler {
+    finder: SpanFinder,
+    /// Only if the user picked calls.
+    calls: Option<Spans>,
+    slowest_call: Option<Call>,
+    tracks: Vec<Track>,
+    /// By thread id, its latest track, and its start if that has not been seen to run yet.
+    latest: Map<u64, TrackId>,
+    births: Map<u64, Birth>,
+    has_wakes: bool,
+}
+
+impl Analysis for Scheduler {
+    fn needs(&self) -> Needs {
+        Needs { stacks: true, heap: false }
+    }
+
+    fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
+        let is_wake = matches!(event.meaning, Meaning::Wake(_) | Meaning::WakeFrom(..));
+        self.has_wakes |= is_wake;
+        let is_timed = catalog.conventions.clock.is_running_at(event.time);
+        // A wake-up comes from whatever was running, which need not be a thread of the recording.
+        if is_timed && catalog[event.thread].id != 0 && !(is_wake && catalog.is_stranger(event.thread)) {
+            self.follow(catalog, event);
+        }
+        if let Some(span) = self.finder.event(catalog, selection, event) {
+            self.add_pause(catalog, &span);
+        }
+        if let Some(call) = self.calls.as_mut().and_then(|calls| calls.event(catalog, selection, event)) {
+            self.offer_call(catalog, selection, &call);
+        }
+        Ok(())
+    }
+}
+
+impl Scheduler {
+    pub fn new(picks_calls: bool) -> Self {
+        Self {
+            finder: SpanFinder::with_ties(),
+            calls: picks_calls.then(Spans::default),
+            slowest_call: None,
+            tracks: Vec::new(),
+            latest: Map::default(),
+            births: Map::default(),
+            has_wakes: false,
+        }
+    }
+
+    fn follow(&mut self, catalog: &Catalog, event: &Event<'_>) {
+        let own = self.track_of(catalog, event);
+        let track = &mut self.tracks[own.index()];
+        track.thread = event.thread;
+        track.seen.end = track.seen.end.max(event.time);
+        match event.meaning {
+            Meaning::Plain if catalog[event.kind].sampled => {
+                let &Event { stack, kind, thread, cpu, time, period, .. } = event;
+                track.ticks.push(Tick { spot: Spot { stack, kind, thread, cpu }, time, period });
+            }
+            Meaning::ThreadEnd | Meaning::Yield { why: crate::model::Leaving::Dead, .. } => track.has_ended = true,
+            Meaning::Fork(child) => {
+                // A fork may be told twice, by a record and by a tracepoint, and the child may run in between.
+                let is_known = self.latest.get(&child).is_some_and(|known| !self.tracks[known.index()].has_ended);
+                if !is_known {
+                    self.latest.remove(&child);
+                    self.births.entry(child).or_insert(Birth { parent: own, time: event.time });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn track_of(&mut self, catalog: &Catalog, event: &Event<'_>) -> TrackId {
+        let id = catalog[event.thread].id;
+        *self.latest.entry(id).or_insert_with(|| {
+            self.tracks.push(Track {
+                thread: event.thread,
+                birth: self.births.remove(&id),
+                seen: TimeRange { start: event.time, end: event.time },
+                has_ended: false,
+                is_picked: false,
+                pauses: Vec::new(),
+                ticks: Vec::new(),
+            });
+            TrackId(self.tracks.len() as u32 - 1)
+        })
+    }
+
+    fn add_pause(&mut self, catalog: &Catalog, span: &Span) {
+        if !matches!(span.class, SpanClass::Wait | SpanClass::Preempted) {
+            return;
+        }
+        let track_of = |thread: ThreadId| self.latest.get(&catalog[thread].id).copied();
+        let Some(own) = track_of(span.thread) else { return };
+        let ties = span.ties.as_deref().copied().unwrap_or_default();
+        let waker = ties.waking.and_then(|waking| track_of(waking.waker.thread));
+        let &Span { stack, kind, thread, cpu, time, .. } = span;
+        let pauses = &mut self.tracks[own.index()].pauses;
+        // Clocks that differ between CPUs can make two waits of a thread overlap.
+        let start = pauses.last().map_or(time.start, |last| last.time.end.max(time.start));
+        pauses.push(Pause {
+            spot: Spot { stack, kind, thread, cpu },
+            time: TimeRange { start, end: time.end.max(start) },
+            is_preempted: span.class == SpanClass::Preempted,
+            ties,
+            waker,
+        });
+    }
+
+    fn offer_call(&mut self, catalog: &Catalog, selection: &Selection<'_>, call: &Span) {
+        let is_call = !call.switched || selection.filter.event.is_some() || catalog.closable_spans.is_empty();
+        let is_slowest = self.slowest_call.is_none_or(|slowest| call.time.length() > slowest.time.length());
+        if is_call && is_slowest && call.class != SpanClass::Idle {
+            let track = self.latest.get(&catalog[call.thread].id);
+            self.slowest_call = track.map(|&track| Call { track, time: call.time }).or(self.slowest_call);
+        }
+    }
+
+    pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Schedule {
+        for span in self.finder.finish(catalog, selection.end) {
+            self.add_pause(catalog, &span);
+        }
+        for call in self.calls.take().map(|mut calls| calls.finish(catalog, selection)).unwrap_or_default() {
+            self.offer_call(catalog, selection, &call);
+        }
+        let is_clock = self.clock_kinds(catalog);
+        for track in &mut self.tracks {
+            track.is_picked = selection.wants_place(catalog, track.thread, 0);
+            track.ticks.retain(|tick| is_clock[tick.spot.kind.index()]);
+        }
+        let mut extent = selection.extent();
+        if selection.filter.slice.is_whole() {
+            // The first threads start and switch before anything is sampled.
+            extent.start = self.tracks.iter().map(|track| track.seen.start).fold(extent.start, u64::min);
+        }
+        Schedule {
+            tracks: self.tracks,
+            extent,
+            slowest_call: self.slowest_call,
+            has_switches: self.finder.knows_switches(),
+            has_wakes: self.has_wakes,
+            warning: self.finder.warning(),
+        }
+    }
+
+    /// By kind, whether it is of the one family of samples that says where threads ran.
+    fn clock_kinds(&self, catalog: &Catalog) -> Vec<bool> {
+        let kinds = self.tracks.iter().flat_map(|track| &track.ticks).map(|tick| tick.spot.kind);
+        let clock = kinds.min_by_key(|&kind| (time_on_cpu(&catalog[kind], 1).is_none(), kind));
+        let family = clock.map(|clock| catalog[clock].family());
+        catalog.kinds.iter().map(|kind| Some(kind.family()) == family).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! Ties each wait to the lock that it was for and to the wake-up that ended it.
+
+use super::Span;
+use crate::model::{Catalog, Context, Event, LockId, LockSort, Map, Meaning, SpanClass, StackId, ThreadId};
+
+/// A thread can be woken while it is still on its way to sleep, this many nanoseconds before it is seen to wait.
+const EARLY_WAKE: u64 = 100_000;
+/// A recording of single threads has one wake-up twice, for the waker and then the woken, this close together.
+const ECHO: u64 = 50_000;
+
+/// What was running when a thread was woken. It need not be the cause: the thread may have been interrupted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Waker {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub context: Option<Context>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Waking {
+    pub waker: Waker,
+    pub time: u64,
+}
+
+/// A lock, as one wait used it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LockUse {
+    pub lock: LockId,
+    pub sort: Option<LockSort>,
+}
+
+/// What is known of a wait beyond its own stack.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ties {
+    pub waking: Option<Waking>,
+    pub lock: Option<LockUse>,
+}
+
+#[derive(Clone, Copy)]
+struct Awaited {
+    lock: LockUse,
+    since: u64,
+    /// The thread has slept for it, so a later sleep is for something else.
+    has_slept: bool,
+}
+
+#[derive(Default)]
+struct ThreadState {
+    is_waiting: bool,
+    /// The latest wake-up while it was not waiting, and the first while it was.
+    early: Option<Waking>,
+    first: Option<Waking>,
+    /// The one that ended its latest wait.
+    effective: Option<Waking>,
+    awaited: Option<Awaited>,
+}
+
+#[derive(Default)]
+pub struct Tier {
+    /// By thread id.
+    threads: Map<u64, ThreadState>,
+    /// The latest of each lock, which stands in where wake-ups were not recorded.
+    releases: Map<LockId, Waking>,
+}
+
+impl Tier {
+    /// Sees every event, after any span that it ends has been [tied](Self::tie).
+    pub fn event(&mut self, catalog: &Catalog, event: &Event<'_>) {
+        let id = catalog[event.thread].id;
+        let waking =
+            |context| Waking { waker: Waker { thread: event.thread, stack: event.stack, context }, time: event.time };
+        match event.meaning {
+            Meaning::Wake(woken) => self.threads.entry(woken).or_default().wake(waking(None)),
+            Meaning::WakeFrom(context, woken) => self.threads.entry(woken).or_default().wake(waking(Some(context))),
+            Meaning::Yield { .. } | Meaning::SwitchOut(_) | Meaning::Enter(_, SpanClass::Wait) => {
+                self.threads.entry(id).or_default().is_waiting = true;
+            }
+            Meaning::Await { lock, sort, .. } => {
+                let awaited = Awaited { lock: LockUse { lock, sort }, since: event.time, has_slept: false };
+                self.threads.entry(id).or_default().awaited = Some(awaited);
+            }
+            Meaning::Release { lock, call } => {
+                self.releases.insert(lock, waking(Some(Context::Thread)));
+                if call.is_some() {
+                    self.forget_lock(id);
+                }
+            }
+            Meaning::Leave(_, SpanClass::Call | SpanClass::Lock) => self.forget_lock(id),
+            _ => {}
+        }
+    }
+
+    fn forget_lock(&mut self, id: u64) {
+        if let Some(state) = self.threads.get_mut(&id) {
+            state.awaited = None;
+        }
+    }
+
+    /// What is known of a span that has just ended, or that never did.
+    pub fn tie(&mut self, catalog: &Catalog, span: &Span) -> Ties {
+        let Some(state) = self.threads.get_mut(&catalog[span.thread].id) else { return Ties::default() };
+        let is_inside = |waking: &Waking| waking.time >= span.time.start;
+        let mut ties = match span.class {
+            SpanClass::Wait => state.end_wait(span),
+            SpanClass::Lock => {
+                let waking = state.effective.filter(is_inside).or(state.early.filter(is_inside));
+                let awaited = state.awaited.filter(|awaited| awaited.since == span.time.start);
+                Ties { waking, lock: awaited.map(|awaited| awaited.lock) }
+            }
+            SpanClass::Preempted => {
+                state.is_waiting = false;
+                state.first = None;
+                return Ties::default();
+            }
+            SpanClass::Call | SpanClass::Idle => return Ties::default(),
+        };
+        let release = ties.lock.and_then(|used| self.releases.get(&used.lock)).copied().filter(is_inside);
+        // A release with a stack says more than the same thread's wake-up without one.
+        let says_more = |release: &Waking| {
+            ties.waking
+                .is_none_or(|own| own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread)
+        };
+        ties.waking = release.filter(says_more).or(ties.waking);
+        ties
+    }
+}
+
+impl ThreadState {
+    fn wake(&mut self, waking: Waking) {
+        let is_echo =
+            |known: Waking| known.waker.thread == waking.waker.thread && waking.time.abs_diff(known.time) < ECHO;
+        if self.is_waiting {
+            self.first = self.first.or(Some(waking));
+        } else if !self.early.is_some_and(is_echo) {
+            self.early = Some(waking);
+        }
+    }
+
+    fn end_wait(&mut self, span: &Span) -> Ties {
+        let early = self.early.take().filter(|early| span.time.start.saturating_sub(early.time) < EARLY_WAKE);
+        self.effective = self.first.take().or(early);
+        self.is_waiting = false;
+        let awaited = self.awaited.as_mut().filter(|awaited| !awaited.has_slept);
+        let lock = awaited.map(|awaited| {
+            awaited.has_slept = true;
+            awaited.lock
+        });
+        Ties { waking: self.effective, lock }
+    }
+}
