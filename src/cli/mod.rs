@@ -6,6 +6,7 @@ mod guard;
 mod names;
 mod options;
 mod output;
+mod recall;
 mod replacement;
 
 use std::ffi::OsString;

@@ -29,9 +29,9 @@ pub(crate) use code::{Code, Declaration, Details, Identity, Line, Location, Symb
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 #[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only recorders use it"))]
 pub(crate) use diagnostics::CaptureNotice;
-#[cfg(windows)]
-pub(crate) use diagnostics::WindowsNotice;
 pub(crate) use diagnostics::sources::*;
+#[cfg(windows)]
+pub(crate) use diagnostics::windows::*;
 pub(crate) use diagnostics::{
     AnalysisNotice, Emptiness, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, WhyUnnamed, counted,
 };

@@ -1,6 +1,7 @@
 //! A view of a recording: weights on named stacks, and the trees, tables and differences that reports take from them.
 
 mod assemble;
+pub(crate) mod choices;
 mod combine;
 mod diff;
 mod entries;

@@ -1,6 +1,7 @@
 //! From profiles to bytes: text, JSON, CSV, SVG, HTML and other tools' formats. Nothing here decides what is counted.
 
 pub mod annotate;
+pub mod command_line;
 pub mod diff;
 pub mod export;
 pub mod flame;

@@ -30,3 +30,4 @@ mod text;
 mod unwinding;
 mod views;
 mod waits;
+mod windows;

@@ -1,6 +1,6 @@
 //! The commands. Each module has one command's flags and runs it.
 
-mod annotate;
+pub mod annotate;
 mod cache;
 mod convert;
 mod diff;

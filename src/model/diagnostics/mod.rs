@@ -12,7 +12,7 @@ mod report;
 pub(super) mod sources;
 mod warning;
 #[cfg(windows)]
-mod windows;
+pub(super) mod windows;
 
 pub(crate) use analysis::AnalysisNotice;
 pub(crate) use capture::CaptureNotice;
@@ -23,8 +23,6 @@ pub(crate) use perf::PerfNotice;
 pub(crate) use reading::ReadingNotice;
 pub(crate) use report::ReportNotice;
 pub use warning::Warning;
-#[cfg(windows)]
-pub(crate) use windows::WindowsNotice;
 
 /// `1 stack` or `2 stacks`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
