@@ -9,7 +9,7 @@ use super::dwarf::DwarfIndex;
 use super::object_file::ObjectFile;
 use super::search::{self, DebugFile};
 use super::table::{Alias, SymbolTable};
-use super::{NameOptions, Place, pdb, plt, unwind_entries};
+use super::{NameOptions, Place, pdb, pe, plt, unwind_entries};
 
 pub struct Binary {
     pub file: ObjectFile,
@@ -57,6 +57,10 @@ impl Binary {
                 add_file(&mut table, &mini_debug_info(&object).unwrap_or_default());
             }
             table.add_object(&object, object.dynamic_symbols());
+            let has_pdb = || matches!(self.debug_file(options), Some(DebugFile::Pdb(_)));
+            if table.is_empty() && object.format() == BinaryFormat::Pe && !has_pdb() {
+                pe::add_exports(&object, &unwind_entries::of(&self.file), &mut table);
+            }
             plt::add_stubs(&object, &mut table);
             table.sorted(Alias::First)
         })

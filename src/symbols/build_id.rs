@@ -2,10 +2,11 @@
 
 use object::Object;
 
-/// The ELF build id or the Mach-O UUID. Empty without one.
+/// The ELF build id, the Mach-O UUID, or the identity of a PE image's PDB. Empty without one.
 pub fn of(object: &object::File<'_>) -> Vec<u8> {
     let build_id = object.build_id().ok().flatten().map(<[u8]>::to_vec);
-    build_id.or_else(|| object.mach_uuid().ok().flatten().map(Vec::from)).unwrap_or_default()
+    let uuid = || object.mach_uuid().ok().flatten().map(Vec::from);
+    build_id.or_else(uuid).or_else(|| super::pe::build_id(object)).unwrap_or_default()
 }
 
 /// Old versions of perf pad every id with zeros to 20 bytes, and all cut longer ones.

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use super::binary::Binary;
 use super::build_id::{self, hex};
 use super::object_file::ObjectFile;
-use super::{NameOptions, Place, kernel};
-use crate::model::{Addressing, Error, Host, Map, Module, Result, WhyUnnamed, base_name};
+use super::{NameOptions, Place, kernel, pdb_search};
+use crate::model::{Addressing, Error, Host, Map, Module, NamesNotice, Result, Warning, WhyUnnamed, base_name};
 
 /// Every binary opened so far, shared by all inputs and threads.
 pub struct Locator {
@@ -69,6 +69,19 @@ impl Locator {
             .collect()
     }
 
+    /// Warnings about the PDBs that were passed over as another build's, for the binaries of `modules` that have been opened.
+    pub fn stale_pdbs(&self, modules: &[Module]) -> Vec<Warning> {
+        let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let files = opened.values().flatten().chain(&self.given).map(|binary| &binary.file);
+        let mut paths: Vec<_> = files
+            .filter(|file| modules.iter().any(|module| module.build_id == file.build_id))
+            .filter_map(|file| pdb_search::search(file, &self.options)?.other_build())
+            .collect();
+        paths.sort();
+        paths.dedup();
+        paths.into_iter().map(|path| NamesNotice::StalePdb { path }.into()).collect()
+    }
+
     /// The binary that `module` stands for, in the recording at `recording` made on `host`.
     pub(super) fn find(
         &self,
@@ -126,6 +139,7 @@ impl Locator {
             candidates.extend(recording.map(|recording| recording.with_file_name(base_name(path))));
         }
         candidates.extend(options.debug_files(&module.build_id));
+        candidates.extend(pdb_search::stand_ins(module, options, recording));
         candidates
     }
 

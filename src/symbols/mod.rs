@@ -16,6 +16,8 @@ mod mapped;
 mod namer;
 mod object_file;
 mod pdb;
+mod pdb_search;
+pub(crate) mod pe;
 mod plt;
 mod runtime_names;
 mod search;

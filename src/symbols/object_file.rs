@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use object::read::macho::{FatArch, MachOFatFile32, MachOFatFile64};
 use object::{Architecture, BinaryFormat, FileKind, Object, ObjectKind, ObjectSection, ObjectSegment};
 
-use super::build_id;
 use super::mapped::Bytes;
+use super::{build_id, pdb};
 use crate::model::Addressing;
 
 pub(super) struct Segment {
@@ -34,6 +34,9 @@ impl ObjectFile {
     }
 
     pub fn parse(path: &Path, bytes: Bytes, arch: Option<&str>) -> Result<Self, String> {
+        if let Some(layout) = pdb::layout(&bytes) {
+            return Ok(Self::of_pdb(path, bytes, layout));
+        }
         let mut slices = thin_slices(&bytes);
         if slices.len() > 1 {
             let all: Vec<_> = slices.iter().map(|slice| arch_name(slice.0)).collect();
@@ -73,6 +76,14 @@ impl ObjectFile {
         })
     }
 
+    /// A PDB that stands in for its image. It has no [`object`](Self::object).
+    fn of_pdb(path: &Path, bytes: Bytes, pdb::Layout { build_id, arch, sections }: pdb::Layout) -> Self {
+        let image = 0..sections.iter().map(|section| section.addresses.end).max().unwrap_or(0);
+        let segment = |pdb::Section { addresses, offsets }| Segment { addresses, offsets };
+        let segments = sections.into_iter().map(segment).collect();
+        Self { path: path.to_owned(), bytes, build_id, arch, is_relocatable: true, image, segments }
+    }
+
     pub fn object(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.bytes).ok()
     }
@@ -80,7 +91,7 @@ impl ObjectFile {
     /// Whether it holds its code, as a file of debug data alone does not. File offsets mean nothing without it.
     pub fn has_code(&self) -> bool {
         self.object()
-            .is_some_and(|object| object.section_by_name(".text").is_none_or(|text| text.file_range().is_some()))
+            .is_none_or(|object| object.section_by_name(".text").is_none_or(|text| text.file_range().is_some()))
     }
 
     /// What the linker would call a file offset, if the segment with the code went on that far.

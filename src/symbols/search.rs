@@ -8,7 +8,7 @@ use super::build_id::{self, hex};
 use super::dwarf::{DebugData, Sections};
 use super::mapped::Bytes;
 use super::object_file::{ObjectFile, thin_slices};
-use super::{Cache, NameOptions, pdb};
+use super::{Cache, NameOptions, pdb_search};
 use crate::model::base_name;
 
 /// The file that holds a binary's debug data, which may be the binary itself.
@@ -84,21 +84,16 @@ fn same_build(path: &Path, build_id: &[u8]) -> Option<Bytes> {
 }
 
 pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFile> {
+    // Beside a PDB, any DWARF is only that of some library that was linked in.
+    if let Some(pdb_search::Outcome::Found(bytes)) = pdb_search::search(binary, options) {
+        return Some(DebugFile::Pdb(bytes));
+    }
     let object = binary.object()?;
     if has_dwarf(&object) {
         return Some(DebugFile::Dwarf(binary.path.clone(), binary.bytes.clone()));
     }
     let near = neighbourhood(&binary.path, options);
     let own_name = binary.path.file_name()?.to_string_lossy();
-    if let Ok(Some(reference)) = object.pdb_info() {
-        let recorded = String::from_utf8_lossy(reference.path());
-        let names = [PathBuf::from(base_name(&recorded)), Path::new(&*own_name).with_extension("pdb")];
-        let paths =
-            near.iter().flat_map(|dir| names.iter().map(|name| dir.join(name))).chain([options.rooted(&*recorded)]);
-        let found =
-            paths.filter_map(|path| Bytes::map(&path).ok()).find(|bytes| pdb::has_guid(bytes, reference.guid()));
-        return found.map(DebugFile::Pdb);
-    }
     let mut paths = options.debug_files(&binary.build_id);
     let link = object.gnu_debuglink().ok().flatten();
     let link_name =

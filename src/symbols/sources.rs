@@ -9,7 +9,7 @@ use super::jit_dump::JitDump;
 use super::jit_map::{JitMap, map_name};
 use super::kernel::{self, Kallsyms};
 use super::unwind::UnwindTables;
-use super::{Locator, Place};
+use super::{Locator, Place, pdb_search};
 use crate::model::{Addressing, Catalog, DataPlace, Framing, Map, Module, ModuleId, Result, WhyUnnamed};
 
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -173,6 +173,11 @@ impl<'a> Sources<'a> {
                 Ok(_) => WhyUnnamed::OutsideKallsyms,
                 Err(why) => why.clone(),
             },
+            Some(Source::Binary(binary))
+                if let Some(name) = pdb_search::missing_name(&binary.file, &self.locator.options) =>
+            {
+                WhyUnnamed::NoPdb(name)
+            }
             Some(Source::Binary(binary) | Source::KernelImage(binary, _)) => {
                 WhyUnnamed::Stripped(binary.file.path.clone())
             }

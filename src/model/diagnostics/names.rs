@@ -21,6 +21,10 @@ notices! {
                 None => "as happens where the program or a library has no frame pointers".to_owned(),
             }
         ),
+        Warning "stale_pdb" StalePdb { path: PathBuf } => format!(
+            "{} belongs to another build, so it is not used; give the folder of the right one with --symbols",
+            path.display()
+        ),
         Note "unused_binary" UnusedBinary { path: PathBuf } =>
             format!("{} is not used: no module to be named has its build id or its name", path.display()),
     }
@@ -56,6 +60,8 @@ pub enum WhyUnnamed {
     OnlyDebugData(PathBuf),
     #[error("{} has no symbols for them; install its debug package, or give its debug files with --symbols", .0.display())]
     Stripped(PathBuf),
+    #[error("this build's {0} was not found; give its folder with --symbols or in _NT_SYMBOL_PATH")]
+    NoPdb(String),
     #[error("it belongs to a kernel that is not running here")]
     OtherVdso,
     #[error("the recorded kernel's symbols are not here; {COPY_KALLSYMS}")]
