@@ -1,1 +1,33 @@
+//! The command line that was typed, in one spelling, for the views that offer commands of their own.
 
+use std::ffi::OsString;
+
+use clap::parser::ValueSource;
+
+use crate::query::Query;
+use crate::render::command_line::CommandLine;
+
+/// The inputs of `query`, and the flags among `arguments` that belong to the command itself.
+pub fn recall(arguments: &[OsString], query: &Query) -> CommandLine {
+    let mut line = CommandLine::default();
+    let name = |origin: &crate::input::Origin| match origin {
+        crate::input::Origin::Stdin => "-".to_owned(),
+        other => other.name(),
+    };
+    line.files = query.inputs.origins.iter().map(name).collect();
+    let definition = super::definition();
+    let Ok(matches) = definition.clone().try_get_matches_from(arguments) else { return line };
+    let Some((command, matches)) = matches.subcommand() else { return line };
+    for flag in definition.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments) {
+        let id = flag.get_id().as_str();
+        let Some(name) = flag.get_long().filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine)) else {
+            continue;
+        };
+        if flag.get_action().takes_values() {
+            matches.get_raw(id).into_iter().flatten().for_each(|value| line.add(name, value.to_string_lossy()));
+        } else {
+            line.switch(name, true);
+        }
+    }
+    line
+}

@@ -1,13 +1,194 @@
 //! `trace annotate`.
 
-use crate::cli::console::Console;
-use crate::model::{Error, Result};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use crate::annotate::{Annotation, Annotator, Brevity, SourceMap, SourceOptions};
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::Common;
+use crate::cli::output::Medium;
+use crate::model::{Error, Result, SourceNotice, Warning};
+use crate::profile::{FunctionWeight, Profile};
+use crate::recording::{Retain, load};
+use crate::render::Syntax;
+use crate::render::annotate::Report;
+
+const HOTTEST: usize = 3;
+const CONTEXT: usize = 3;
+
+/// Where source files are.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sources")]
+pub struct SourceFlags {
+    /// A folder to look for sources in, by the longest end of their paths that is there (repeatable)
+    #[arg(long = "source", value_name = "DIR")]
+    folders: Vec<PathBuf>,
+    /// Look under TO for the sources that were built under FROM (repeatable)
+    #[arg(long = "source-map", value_name = "FROM=TO")]
+    maps: Vec<SourceMap>,
+}
+
+impl SourceFlags {
+    pub fn options(&self) -> Result<SourceOptions> {
+        let options = SourceOptions { maps: self.maps.clone(), folders: self.folders.clone() };
+        options.check()?;
+        Ok(options)
+    }
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(override_usage = "trace annotate [OPTIONS] [FUNCTION] [FILE]...")]
+pub struct Args {
+    /// A function to show, where FUNCTION could be taken for a file (repeatable) [default: those with most self weight]
+    #[arg(long = "function", value_name = "NAME")]
+    functions: Vec<String>,
+    /// Show at most N functions [default: the 3 hottest, or all that have the name]
+    #[arg(short = 'n', long, value_name = "N")]
+    top: Option<NonZeroUsize>,
+    /// Show the instructions too
+    #[arg(long)]
+    asm: bool,
+    /// In a long function, show N lines around each hot one [default: 3]
+    #[arg(long, value_name = "N", conflicts_with = "all")]
+    context: Option<usize>,
+    /// Show a long function whole
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    sources: SourceFlags,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    common: Common,
+}
 
 impl Args {
-    pub fn run(self, _: &mut Console) -> Result<()> {
-        Err(Error::usage("`trace annotate` is not built yet"))
+    pub fn run(mut self, console: &mut Console) -> Result<()> {
+        let syntax = self.common.output.format(self.format)?;
+        self.check(syntax)?;
+        let sources = self.sources.options()?;
+        self.take_function();
+        let mut query = self.common.query()?;
+        let spelling = &mut query.view.spelling;
+        if spelling.show_address && !self.asm {
+            return Err(Error::usage("addresses are those of instructions; show them with --asm"));
+        }
+        // Files, lines and addresses have columns of their own here.
+        spelling.show_file = false;
+        spelling.show_line = false;
+        spelling.show_address = false;
+        let with_places = query.view.with_places();
+        let recording = with_progress(&query.inputs.progress, || load(&query.inputs, Retain::only(&with_places)))?;
+        let (profile, places) = rayon::join(|| recording.view(&query.view), || recording.view(&with_places));
+        let (profile, places) = (profile?, places?);
+        console.heed(&profile);
+        let mut notices = Vec::new();
+        let mut annotator = Annotator::new(&recording, &query.inputs, sources)?;
+        let mut annotations: Vec<Annotation> = Vec::new();
+        for function in self.choose(&profile, &mut notices) {
+            let mut annotation = annotator.annotate(profile.lines_of(function.row, &places));
+            if self.asm {
+                annotator.add_instructions(&mut annotation, !query.view.spelling.no_inline);
+            }
+            for warning in &annotation.warnings {
+                notices.extend((!notices.contains(warning)).then(|| warning.clone()));
+            }
+            annotations.push(annotation);
+        }
+        let read = annotations.iter().flat_map(|annotation| &annotation.files);
+        self.common.output.spare_files(read.filter_map(|excerpt| excerpt.found_at.as_deref().map(Path::new)))?;
+        console.warn(notices.iter().cloned());
+        let report = Report { profile: &profile, annotations: &annotations, has_instructions: self.asm };
+        let brevity = if self.all { Brevity::Whole } else { Brevity::Hot { context: self.context.unwrap_or(CONTEXT) } };
+        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
+            Syntax::Text => report.write_text(screen.out, brevity, screen.paint),
+            Syntax::Json => report.write_json(screen.out, &[profile.warnings(), &notices].concat()),
+            Syntax::Csv => report.write_csv(screen.out),
+        })
     }
+
+    fn check(&self, syntax: Syntax) -> Result<()> {
+        if self.asm && !cfg!(feature = "asm") {
+            return Err(Error::usage("--asm needs a build of trace with the feature `asm`"));
+        }
+        if self.context.is_some() && syntax != Syntax::Text {
+            return Err(Error::usage("--context is for text; JSON and CSV have every line of a function"));
+        }
+        Ok(())
+    }
+
+    /// The first word is a function, unless it looks like a recording.
+    fn take_function(&mut self) {
+        let files = &mut self.common.files.files;
+        if self.functions.is_empty() && files.first().is_some_and(|first| !may_be_recording(first, files.len() == 1)) {
+            self.functions.push(files.remove(0).to_string_lossy().into_owned());
+        }
+    }
+
+    fn choose<'p>(&self, profile: &'p Profile, notices: &mut Vec<Warning>) -> Vec<FunctionWeight<'p>> {
+        let functions = profile.functions();
+        if self.functions.is_empty() {
+            return self.hottest(functions, notices);
+        }
+        let mut chosen = Vec::new();
+        for name in &self.functions {
+            let mut called = profile.functions_called(&functions, name);
+            if called.is_empty() && profile.why_empty().is_none() {
+                let part = name.to_lowercase();
+                let labels = functions.iter().map(|function| function.label());
+                let alike = labels.filter(|label| label.to_lowercase().contains(&part)).map(str::to_owned).collect();
+                notices.push(SourceNotice::NoSuchFunction { name: name.clone(), alike }.into());
+            }
+            called.sort_by_key(|function| std::cmp::Reverse(function.total_weight()));
+            called.retain(|function| !chosen.contains(function));
+            chosen.extend(called);
+        }
+        chosen.truncate(self.top.map_or(usize::MAX, usize::from));
+        chosen
+    }
+
+    /// Those that have nothing to show are passed over, unless none has.
+    fn hottest<'p>(&self, mut all: Vec<FunctionWeight<'p>>, notices: &mut Vec<Warning>) -> Vec<FunctionWeight<'p>> {
+        all.retain(|function| function.self_weight() > 0);
+        let takes_any = self.asm || all.iter().all(|function| function.file().is_none());
+        let mut chosen = Vec::new();
+        let mut passed_over = Vec::new();
+        let mut heavier = 0;
+        for function in all {
+            if chosen.len() == self.top.map_or(HOTTEST, usize::from) {
+                break;
+            } else if takes_any || function.file().is_some() {
+                chosen.push(function);
+                heavier = passed_over.len();
+            } else {
+                passed_over.push(function.label().to_owned());
+            }
+        }
+        passed_over.truncate(heavier);
+        notices.extend((heavier > 0).then(|| SourceNotice::PassedOver { functions: passed_over }.into()));
+        chosen
+    }
+}
+
+/// A program or a folder often has the name of a function, as `main` and `parse` do.
+fn may_be_recording(word: &Path, is_alone: bool) -> bool {
+    let text = word.to_string_lossy();
+    match word.metadata() {
+        _ if text == "-" || text.starts_with("tcp://") => true,
+        Ok(_) if text.contains(['.', '/', '\\']) => true,
+        Ok(about) => !about.is_dir() && !is_program(&about),
+        // A recording that is missing should be reported as that.
+        Err(_) => is_alone && (text.starts_with(['/', '.']) || text.ends_with(".data")),
+    }
+}
+
+#[cfg(unix)]
+fn is_program(about: &std::fs::Metadata) -> bool {
+    std::os::unix::fs::PermissionsExt::mode(&about.permissions()) & 0o111 != 0
+}
+
+#[cfg(not(unix))]
+fn is_program(_: &std::fs::Metadata) -> bool {
+    false
 }

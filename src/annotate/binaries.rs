@@ -1,0 +1,38 @@
+//! The binaries of a recording, opened again for their code and their checksums.
+
+use std::path::Path;
+
+use crate::model::{Addressing, Result, WhyNoCode};
+use crate::profile::lines::AddressWeight;
+use crate::recording::{Inputs, Recording};
+use crate::symbols::{Image, Locator};
+
+pub struct Binaries<'r> {
+    recording: &'r Recording,
+    inputs: &'r Inputs,
+    locator: Locator,
+}
+
+impl<'r> Binaries<'r> {
+    pub fn new(recording: &'r Recording, inputs: &'r Inputs) -> Result<Self> {
+        Ok(Self { recording, inputs, locator: Locator::new(inputs.names.clone())? })
+    }
+
+    /// The binary that holds an address.
+    pub fn image(&mut self, at: &AddressWeight) -> Result<Image, WhyNoCode> {
+        let module = &self.recording.code[at.module];
+        if module.is_generated_code() || matches!(module.addressing, Addressing::Jit(_)) {
+            return Err(WhyNoCode::Generated);
+        }
+        let sources = &self.recording.sources;
+        let index = sources.iter().position(|source| source.catalog.modules.contains(module)).unwrap_or(0);
+        let path = self.inputs.origins.get(index).and_then(|origin| origin.path());
+        let found = self.locator.image(module, at.address, &sources[index].catalog.host, path);
+        found.map_err(|why| if module.is_kernel() { WhyNoCode::InKernel } else { WhyNoCode::NoBinary(why) })
+    }
+
+    /// The first of the recording's files.
+    pub fn recording_path(&self) -> Option<&'r Path> {
+        self.inputs.origins.iter().find_map(|origin| origin.path())
+    }
+}
