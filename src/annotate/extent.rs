@@ -10,10 +10,14 @@ const AROUND: u32 = 3;
 const LONGEST_TAIL: u32 = 20_000;
 
 /// The lines of a function that is `declared` in this file, or else those around its lines with weight. In order.
+/// If it is declared at line 0, which stands for any, all that lies between those lines is taken to be its own.
 pub fn lines_to_show(text: &Text, declared: Option<u32>, with_weight: &[u32]) -> Vec<u32> {
     let mut shown = BTreeSet::from_iter(with_weight.iter().copied());
     let last = with_weight.iter().copied().rfind(|&number| text.line(number).is_some()).unwrap_or(0);
-    let body = declared.filter(|&first| first <= last).map(|first| first..=end_of_body(text, first, last));
+    if declared == Some(0) {
+        shown.extend(with_weight.first().map_or(1, |&first| first)..last);
+    }
+    let body = declared.filter(|first| (1..=last).contains(first)).map(|first| first..=end_of_body(text, first, last));
     for &number in with_weight.iter().filter(|number| !body.as_ref().is_some_and(|body| body.contains(number))) {
         let around = number.saturating_sub(AROUND)..=number.saturating_add(AROUND);
         shown.extend(around.filter(|&near| text.line(near).is_some()));
@@ -61,6 +65,7 @@ mod tests {
         assert_eq!(shown(c, Some(1), &[7]), [1, 2, 3, 4, 5, 6, 7]);
         assert_eq!(shown(c, Some(9), &[9]), [9]);
         assert_eq!(shown(c, None, &[10, 400]), [7, 8, 9, 10, 400]);
+        assert_eq!(shown(c, Some(0), &[1, 10]), Vec::from_iter(1..=10));
         let python = "class A:\n  def f():\n    a()\n\n    b()\n\n  def g():\n    c()\n";
         assert_eq!(shown(python, Some(2), &[3]), [2, 3, 4, 5]);
     }

@@ -117,7 +117,7 @@ impl<'r> Annotator<'r> {
         if text.line(last).is_none() {
             warnings.push(SourceNotice::TooShort { path: text.path.clone(), line: last }.into());
         }
-        let declared = Some(function.line).filter(|&line| line > 0 && is_same_file(&file, &function.file));
+        let declared = is_same_file(&file, &function.file).then_some(function.line);
         let with_weight: Vec<u32> = weighed.iter().map(|line| line.number).collect();
         let line = |number: u32| SourceLine {
             weight: match with_weight.binary_search(&number) {

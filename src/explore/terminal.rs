@@ -1,6 +1,6 @@
 //! The terminal: taking it over, drawing on it, and giving it back however the explorer ends.
 
-use std::io::{BufWriter, Stdout, stdout};
+use std::io::{BufWriter, IsTerminal, Stdout, stdout};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -20,6 +20,7 @@ use crate::model::{Error, Result};
 const PATIENCE: Duration = Duration::from_millis(60);
 /// With no time at all, crossterm does not look for events.
 const MOMENT: Duration = Duration::from_micros(500);
+const WATCH: Duration = Duration::from_secs(2);
 const WORKING: &str = " working... ";
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -118,7 +119,17 @@ impl Screen {
     /// Waits for an event, and takes all that have queued up, so that a held key never runs ahead of the screen.
     pub fn next_events(&mut self) -> Result<Vec<Event>> {
         let mut events = Vec::new();
-        while events.is_empty() || event::poll(MOMENT).map_err(failure)? {
+        loop {
+            if !event::poll(if events.is_empty() { WATCH } else { MOMENT }).map_err(failure)? {
+                if !events.is_empty() {
+                    break;
+                }
+                // Under `nohup` no signal says that the terminal is gone.
+                if !stdout().is_terminal() {
+                    return Err(failure(std::io::ErrorKind::NotConnected.into()));
+                }
+                continue;
+            }
             match event::read().map_err(failure)? {
                 Event::Mouse(mouse) if mouse.kind == MouseEventKind::Moved => {}
                 Event::Key(key) if key.kind == KeyEventKind::Release => {}

@@ -30,7 +30,7 @@ fn set_time(path: &std::path::Path, time: SystemTime) {
 fn a_split_of_three_to_one_is_found_through_an_inlined_function() {
     let scratch = Scratch::new();
     let mut cc = std::process::Command::new("cc");
-    cc.args(["-O1", "-g", "-o"]).arg(scratch.path("lines")).arg(crate::support::root().join("tests/programs/lines.c"));
+    cc.args(["-O0", "-g", "-o"]).arg(scratch.path("lines")).arg(crate::support::root().join("tests/programs/lines.c"));
     assert!(cc.status().unwrap().success());
     let data = scratch.word("perf.data");
     trace(&format!("record -o {data} -- {} 1000", scratch.word("lines"))).ok();

@@ -53,7 +53,7 @@ fn agrees(terminal: &mut Terminal) -> String {
 fn the_table_equals_its_command_under_every_selection() {
     let mut terminal = Terminal::explore("samples/perf.data");
     assert_eq!(agrees(&mut terminal), "trace top samples/perf.data");
-    assert!(agrees(terminal.send("]]]]{{{{{{")).ends_with("--since +0.4s --until +3.4s"));
+    assert!(agrees(terminal.send("]]]]{{{{{{{")).ends_with("--since +0.4s --until +3.4s"));
     assert!(agrees(terminal.send("<")).ends_with("--since +0.3s --until +3.3s"));
     assert!(agrees(terminal.send("tjj\r")).contains("--thread "));
     assert!(agrees(terminal.send("tgj jj \r")).matches("--thread ").count() == 2);

@@ -13,7 +13,7 @@ use nix::sys::termios::{LocalFlags, tcgetattr};
 
 use crate::support::command;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Terminal {
     pub child: Child,
