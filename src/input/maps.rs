@@ -2,7 +2,9 @@
 
 use super::linux::user_module;
 use super::text::hex;
-use crate::model::{AddressSpace, Catalog, Mapping, Module, Result, StackId};
+use crate::model::{AddressSpace, Catalog, Map, Mapping, Module, Result, StackId};
+
+const LONGEST_PATH: usize = 4096;
 
 /// One line: `START-END PERMISSIONS OFFSET DEVICE INODE PATH`.
 pub struct MapsLine<'a> {
@@ -36,20 +38,41 @@ impl<'a> MapsLine<'a> {
     }
 }
 
-/// The files that `text` maps.
+/// The short form of a line that pprof also takes: `START-END: PATH`, perhaps with `(@OFFSET)` after it.
+fn parse_short(line: &str) -> Option<MapsLine<'_>> {
+    let mut words = line.split_ascii_whitespace();
+    let range = words.next()?;
+    let (start, end) = range.strip_suffix(':').unwrap_or(range).split_once('-')?;
+    let is_permissions = |word: &&str| word.len() <= 4 && word.chars().all(|letter| "-rwxp".contains(letter));
+    let path = words.find(|word| !is_permissions(word))?;
+    let offset = words.next().and_then(|word| hex(word.strip_prefix("(@")?.strip_suffix(')')?.as_bytes()));
+    Some(MapsLine {
+        start: hex(start.as_bytes())?,
+        end: hex(end.as_bytes())?,
+        is_code: true,
+        offset: offset.unwrap_or(0),
+        inode: 0,
+        path,
+    })
+}
+
+/// The files that `text` maps. A line such as `build=/src` abbreviates a folder for those after it.
 pub fn address_space(catalog: &mut Catalog, text: &str) -> AddressSpace {
-    // gperftools may abbreviate a folder.
-    let build = text.lines().find_map(|line| line.trim().strip_prefix("build=")).unwrap_or("$build");
+    let mut folders = Map::default();
     let mut space = AddressSpace::default();
-    for MapsLine { start, end, offset, inode, path, .. } in
-        text.lines().filter_map(MapsLine::parse).filter(|line| !line.path.is_empty())
-    {
-        space.map(Mapping {
-            start,
-            end,
-            offset,
-            module: catalog.module(Module { inode, ..user_module(&path.replace("$build", build)) }),
-        });
+    for line in text.lines() {
+        let Some(MapsLine { start, end, offset, inode, path, .. }) =
+            MapsLine::parse(line).or_else(|| parse_short(line))
+        else {
+            folders.extend(line.trim().split_once('=').filter(|(_, folder)| folder.len() <= LONGEST_PATH));
+            continue;
+        };
+        let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let folder = first.strip_prefix('$').and_then(|name| folders.get(name)).unwrap_or(&first);
+        if !path.is_empty() {
+            let module = catalog.module(Module { inode, ..user_module(&format!("{folder}{rest}")) });
+            space.map(Mapping { start, end, offset, module });
+        }
     }
     space
 }

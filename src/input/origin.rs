@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::foreign;
 use super::source::Source;
 use crate::model::{Error, Result};
 
@@ -61,9 +62,9 @@ impl Origin {
             Self::Bytes(_, bytes) => return Ok((Source::new(io::Cursor::new(bytes.clone())), None)),
             Self::Spooled(_, file) => file.clone(),
             // `perf record --threads` writes a folder.
-            Self::Path(path) if path.is_dir() => Arc::new(
-                File::open(path.join("data")).map_err(|_| Error::input("is a folder, and not one that perf wrote"))?,
-            ),
+            Self::Path(path) if path.is_dir() => {
+                Arc::new(File::open(path.join("data")).map_err(|_| foreign::refusal_of_folder(path))?)
+            }
             Self::Path(path) => Arc::new(File::open(path).map_err(Error::input)?),
         };
         let about = file.metadata().map_err(Error::input)?;

@@ -137,8 +137,8 @@ impl Source {
                 Supply::Ahead(_) => drop(self.refill()),
                 Supply::Direct(_) => {
                     let count = self.read_directly(&mut into[filled..]);
-                    filled = filled + count;
-                    self.offset = self.offset + count as u64;
+                    filled += count;
+                    self.offset += count as u64;
                 }
             }
         }
@@ -202,12 +202,13 @@ impl Source {
     fn line_length(&mut self) -> Result<usize> {
         let mut searched = 0;
         loop {
-            if let Some(at) = memchr::memchr(b'\n', &self.window()[searched..]) {
-                return Ok(searched + at + 1);
-            }
-            searched = self.window().len();
+            let found = memchr::memchr(b'\n', &self.window()[searched..]);
+            searched = found.map_or(self.window().len(), |at| searched + at);
             if searched > limits::LINE_BYTES {
                 return Err(too_long(self.offset));
+            }
+            if found.is_some() {
+                return Ok(searched + 1);
             }
             if !self.refill() {
                 return Ok(searched);

@@ -11,6 +11,13 @@ pub const WRAPPERS: usize = 4;
 /// Frames in all the distinct stacks of one input together. Formats that share stack prefixes can describe far more
 /// frames than they have bytes.
 pub const TOTAL_FRAMES: usize = 1 << 28;
+/// In a format that shares frames or names among stacks: the frames of all its distinct stacks, and the text that it
+/// repeats, may come to these and then [`EXPANSION_PER_BYTE`] more for each byte of the input.
+pub const EXPANDED_FRAMES: u64 = 1 << 25;
+pub const EXPANDED_TEXT_BYTES: u64 = 1 << 30;
+pub const EXPANSION_PER_BYTE: u64 = 16;
+/// A name longer than this counts as repeated text each time that it is in a stack.
+pub const LONG_NAME_BYTES: usize = 1 << 14;
 /// The highest CPU number that gets a column of its own.
 pub const CPUS: u32 = 1 << 16;
 /// Memory mappings of all the recorded processes that are alive at one time.

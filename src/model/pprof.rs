@@ -16,6 +16,11 @@ pub struct Profile {
     pub function: Vec<Function>,
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub string_table: Vec<Vec<u8>>,
+    /// Regular expressions. A function that matches the first and not the second is the profiler's, as are its callees.
+    #[prost(int64, tag = "7")]
+    pub drop_frames: i64,
+    #[prost(int64, tag = "8")]
+    pub keep_frames: i64,
     #[prost(int64, tag = "9")]
     pub time_nanos: i64,
     #[prost(int64, tag = "10")]

@@ -112,6 +112,11 @@ impl<T: NoUninit> RecordedStacks<T> {
         self.stacks.frames.len()
     }
 
+    /// The depths of all the stacks, added up.
+    pub fn total_frames(&self) -> usize {
+        self.total_frames
+    }
+
     #[inline]
     pub fn depth(&self, stack: StackId) -> usize {
         self.stacks.frames.get(stack.index()).len() + self.stacks.links[stack.index()].depth()

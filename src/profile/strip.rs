@@ -15,7 +15,11 @@ const TIMER_FIRED: Marks = 1 << 3;
 const INVOKE: Marks = 1 << 4;
 const THREAD_MAIN: Marks = 1 << 5;
 const MALLOC: Marks = 1 << 6;
+/// An allocator's entry point, inside which all is the allocator's.
 const ALLOCATOR: Marks = 1 << 7;
+/// Any code of an allocator's or a heap profiler's library. These also wrap calls such as `dlopen` and
+/// `pthread_create`, inside which the program goes on.
+const ALLOCATOR_LIBRARY: Marks = 1 << 8;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
@@ -75,7 +79,7 @@ impl Treatment {
         match self.purpose {
             Purpose::Events => {}
             Purpose::Allocations => {
-                stack.strip_allocator(ALLOCATOR, ALLOCATOR);
+                stack.strip_allocator(ALLOCATOR, ALLOCATOR | ALLOCATOR_LIBRARY);
                 stack.root_at_malloc();
             }
             Purpose::AllocatorCalls => stack.strip_allocator(MALLOC, 0),
@@ -117,8 +121,9 @@ pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatmen
         };
     }
     let module = &code[code.details(frame.function).module];
-    if treatment.purpose != Purpose::Events && (is_allocator(name) || is_allocator_library(&module.path)) {
-        marks |= ALLOCATOR;
+    if treatment.purpose != Purpose::Events {
+        marks |= if is_allocator(name) { ALLOCATOR } else { 0 };
+        marks |= if is_allocator_library(&module.path) { ALLOCATOR_LIBRARY } else { 0 };
     }
     marks
 }
@@ -148,12 +153,12 @@ impl Marked<'_> {
         self.stack.retain(|id| self.marks[id.index()] & INVOKE == 0);
     }
 
-    /// Drops everything through the first frame with `entry`, and then the frames with `also` that follow it.
+    /// Drops everything through the first frame with `entry`, if there is one, and then the frames with `also`.
     fn strip_allocator(&mut self, entry: Marks, also: Marks) {
-        if let Some(first) = self.stack.iter().take(ALLOCATOR_DEPTH).position(|&id| self.has(id, entry)) {
-            let further = self.stack[first + 1..].iter().take_while(|&&id| self.has(id, also)).count();
-            self.stack.drain(..=first + further);
-        }
+        let first = self.stack.iter().take(ALLOCATOR_DEPTH).position(|&id| self.has(id, entry));
+        let inside = first.map_or(0, |first| first + 1);
+        let further = self.stack[inside..].iter().take_while(|&&id| self.has(id, also)).count();
+        self.stack.drain(..inside + further);
     }
 
     /// OSv's allocator calls itself for its own records. The program did not ask for those bytes, so their stacks

@@ -40,3 +40,13 @@ fn glibc() {
 fn jemalloc() {
     assert_model_matches("jemalloc", "libjemalloc.so.2");
 }
+
+#[test]
+fn tcmalloc() {
+    assert_model_matches("tcmalloc", "libtcmalloc_minimal.so.4");
+}
+
+#[test]
+fn mimalloc() {
+    assert_model_matches("mimalloc", "libmimalloc.so.2");
+}

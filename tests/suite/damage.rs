@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use trace::{Query, Weight};
 
-use crate::support::{FIXTURES, NAMES, Scratch, fed, read, root, seeded, trace};
+use crate::support::{FIXTURES, NAMES, Scratch, fed, read, root, seeded, stacks, trace};
 
 /// Damage to the start of a file is the most telling, and reading only that much keeps this quick.
 const KEPT_BYTES: usize = 60_000;
@@ -46,11 +46,44 @@ fn query(bytes: &[u8]) -> Query {
 fn a_cut_file_never_has_more_than_the_whole() {
     for path in FIXTURES {
         let whole = start_of(path);
-        let total = query(&whole).weight(Weight::Samples).run().unwrap().total();
+        let profile = query(&whole).weight(Weight::Samples).run().unwrap();
+        // A part may lack the kind of event that the whole shows, and so show another.
+        let has_others = profile.warnings().iter().any(|warning| warning.kind() == "other_events");
+        let total = if has_others {
+            profile.total().max(fed("list -x", &whole).out.lines().count() as u64)
+        } else {
+            profile.total()
+        };
         let outcome = seeded(12).run(&(0..whole.len()), |length| {
             match query(&whole[..length]).weight(Weight::Samples).run() {
-                Ok(profile) => prop_assert!(profile.total() <= total || !profile.warnings().is_empty()),
+                Ok(profile) => prop_assert!(profile.total() <= total, "{} of {total} at {length}", profile.total()),
                 Err(error) => prop_assert!(error.to_string().starts_with("damaged: ")),
+            }
+            Ok(())
+        });
+        outcome.unwrap_or_else(|failure| panic!("{path}: {failure}"));
+    }
+}
+
+#[test]
+fn a_cut_file_has_no_stack_that_the_whole_lacks_unless_it_says_so() {
+    // These cannot tell that they were cut at the end of a line, or inside their last number.
+    let is_exempt = |path: &str| path.ends_with(".folded") || path.ends_with(".txt.gz");
+    let by_stack = |bytes: &[u8]| {
+        let profile = query(bytes).weight(Weight::Samples).run().ok()?;
+        let mut folded = Vec::new();
+        profile.write_folded(&mut folded).unwrap();
+        let is_told = profile.warnings().iter().any(|warning| ["cut_short", "no_memory_map"].contains(&warning.kind()));
+        // A frame without a name shows its module, which a cut memory map may lack.
+        let folded = regex_lite::Regex::new(r"\[[^;]*\]").unwrap().replace_all(str::from_utf8(&folded).unwrap(), "?");
+        Some(stacks(&folded)).filter(|_| !is_told)
+    };
+    for path in FIXTURES.into_iter().filter(|path| !is_exempt(path)) {
+        let whole = read(path);
+        let all = by_stack(&whole).unwrap_or_default();
+        let outcome = seeded(8).run(&(0..whole.len().min(KEPT_BYTES)), |length| {
+            for (stack, weight) in by_stack(&whole[..length]).unwrap_or_default() {
+                prop_assert!(all.get(&stack).is_some_and(|&most| weight <= most), "{stack} {weight} at {length}");
             }
             Ok(())
         });

@@ -72,3 +72,98 @@ fn another_file_at_the_recorded_path_gives_no_names() {
     assert_eq!(fed("flame", profile(inode)).ok().out, "validate 1\n");
     assert_eq!(fed("flame", profile(inode + 1)).says("not the file that was recorded").out, "[demo] 1\n");
 }
+
+/// A pprof file. Function N has the name `names[N - 1]`, and location N the functions `locations[N - 1]`, innermost first.
+#[derive(Default)]
+pub struct Pprof<'a> {
+    pub names: &'a [&'a str],
+    pub locations: Vec<Vec<u64>>,
+    /// Locations, innermost first, and a value for each of `alloc_space` and `inuse_space`.
+    pub samples: Vec<(Vec<u64>, [i64; 2])>,
+    pub drop_and_keep: [&'a str; 2],
+}
+
+impl Pprof<'_> {
+    pub fn encode(&self) -> Vec<u8> {
+        use prost::encoding::{bytes, int64, uint64};
+        let numbers = |fields: &[u64]| {
+            let mut message = Vec::new();
+            (1..).zip(fields).for_each(|(tag, number)| uint64::encode(tag, number, &mut message));
+            message
+        };
+        let mut file = Vec::new();
+        bytes::encode_repeated(1, &[numbers(&[1, 3]), numbers(&[2, 3])], &mut file);
+        for (locations, values) in &self.samples {
+            let mut sample = Vec::new();
+            uint64::encode_packed(1, locations, &mut sample);
+            int64::encode_packed(2, values, &mut sample);
+            bytes::encode(2, &sample, &mut file);
+        }
+        for (id, functions) in (1..).zip(&self.locations) {
+            let mut location = numbers(&[id]);
+            (1..).zip(functions).for_each(|(line, &id)| bytes::encode(4, &numbers(&[id, line]), &mut location));
+            bytes::encode(4, &location, &mut file);
+        }
+        let fixed = ["", "alloc_space", "inuse_space", "bytes", self.drop_and_keep[0], self.drop_and_keep[1]];
+        (1..=self.names.len() as u64).for_each(|id| bytes::encode(5, &numbers(&[id, id + 5]), &mut file));
+        fixed.iter().chain(self.names).for_each(|text| bytes::encode(6, &text.as_bytes().to_vec(), &mut file));
+        uint64::encode(7, &4, &mut file);
+        uint64::encode(8, &5, &mut file);
+        file
+    }
+}
+
+#[test]
+fn pprof_drops_the_frames_that_its_writer_marked() {
+    let file = Pprof {
+        names: &["main", "hook_enter(int)", "inner", "hook_user", "unhook", "work"],
+        locations: vec![vec![1], vec![2], vec![3], vec![4], vec![5], vec![3, 2, 6]],
+        samples: [vec![3, 2, 1], vec![4, 1], vec![5, 1], vec![3, 6, 1], vec![3, 2]].map(|stack| (stack, [1, 1])).into(),
+        drop_and_keep: ["hook_[a-z]+", "hook_user"],
+    };
+    let expected = "hook_enter(int);inner 1\nmain 1\nmain;hook_user 1\nmain;unhook 1\nmain;work 1\n";
+    assert_eq!(fed("flame", file.encode()).ok().out, expected);
+    fed("flame", Pprof { drop_and_keep: ["(", ""], ..file }.encode()).ok().says("drop_frames");
+}
+
+#[test]
+fn what_shrank_in_a_pprof_difference_is_a_column_of_its_own() {
+    let samples = vec![(vec![1], [8, 5]), (vec![2], [2, -7])];
+    let file =
+        Pprof { names: &["fill", "drain"], locations: vec![vec![1], vec![2]], samples, ..Pprof::default() }.encode();
+    assert_eq!(fed("flame --strict --weight alloc_space", &file).ok().out, "drain 2\nfill 8\n");
+    assert_eq!(fed("flame", &file).ok().says("--weight inuse_space_decrease").out, "fill 5\n");
+    assert_eq!(fed("flame --weight inuse_space_decrease", &file).ok().out, "drain 7\n");
+}
+
+#[test]
+fn gperftools_signal_frame_is_dropped_but_not_a_caller_that_all_samples_share() {
+    let map = "00400000-00402000 r-xp 00000000 08:01 0 /app\n00500000-00502000 r-xp 00000000 08:01 0 /libc.so.6\n\
+               00600000-00602000 r-xp 00000000 08:01 0 /main\n";
+    let folded = |addresses: &[u64]| {
+        let words = [&[0, 3, 0, 1000, 0, 2, addresses.len() as u64], addresses, &[0, 1, 0]].concat();
+        let bytes: Vec<_> = words.into_iter().flat_map(u64::to_le_bytes).chain(map.bytes()).collect();
+        fed("flame -x --weight samples", bytes).ok().out
+    };
+    for addresses in [
+        &[0x400010, 0x400900, 0x400010, 0x600010][..],
+        &[0x400010, 0x500020, 0x500900, 0x400010, 0x600010],
+        &[0x400010, 0x500900, 0x600010],
+        &[0x400010, 0x600010],
+    ] {
+        assert_eq!(folded(addresses), "[main];[app] 2\n", "{addresses:x?}");
+    }
+}
+
+#[test]
+fn v8s_older_layout_is_read_however_deep() {
+    let node = |id| format!(r#"{{"functionName":"f","url":"a.js","lineNumber":3,"hitCount":0,"id":{id},"children":["#);
+    let tree = (2..=300).map(node).collect::<String>() + &"]}".repeat(299);
+    let text = format!(
+        r#"{{"head":{{"functionName":"(root)","children":[{tree}],"hitCount":0,"id":1}},"startTime":1,"endTime":1.005,
+            "samples":[2,300,300],"timestamps":[1001000,1002000,1004000]}}"#
+    );
+    assert_eq!(fed("flame", &text).ok().out, format!("f 1\n{}f 2\n", "f;".repeat(298)));
+    assert!((fed("flame --weight period", &text).through("") - 4e6).abs() < 2.0);
+    fed("top --by line", &text).shows("a.js:3");
+}

@@ -1,5 +1,6 @@
 //! Inputs that are large in one way: below the limits they work, and above them they are refused.
 
+use crate::formats::Pprof;
 use crate::support::{fed, gzip};
 
 #[test]
@@ -39,4 +40,32 @@ fn a_declared_count_is_never_trusted() {
     fed("list", [&[3, 0, 0, 0][..], &[0xff; 8]].concat()).fails(1, "truncated at offset 12");
     let header = [u64::from_le_bytes(*b"PERFILE2"), 104, 144, 104, u64::MAX / 2, 0, 0, 0, 0, 0, 0, 0, 0];
     fed("list", header.map(u64::to_le_bytes).as_flattened()).fails(1, "does not fit");
+}
+
+#[test]
+fn a_line_just_past_the_limit_is_refused() {
+    let line = [gzip(&vec![b'x'; 1 << 20]).repeat(64), gzip(b" 1\n")].concat();
+    for start in ["= Start\n", &"a;b 1\n".repeat(30_000)] {
+        fed("flame", [gzip(start.as_bytes()), line.clone()].concat()).fails(1, "limit of 64 MiB");
+    }
+}
+
+#[test]
+fn what_is_shared_is_worked_on_once_and_counts_against_a_limit() {
+    let deep = || vec![vec![1; 1000], vec![1]];
+    let equal = vec![(vec![1; 100], [1, 1]); 5000];
+    let file = Pprof { names: &["f"], locations: deep(), samples: equal, ..Pprof::default() };
+    assert_eq!(fed("top --format json", file.encode()).json()["total"], 5000);
+
+    let distinct = (0..258).map(|extra| ([vec![1; 1000], vec![2; extra]].concat(), [1, 1])).collect();
+    fed("top", Pprof { samples: distinct, ..file }.encode()).fails(1, "frames for an input of");
+
+    let name = "f".repeat(1 << 20);
+    let file = Pprof { names: &[&name], locations: deep(), samples: vec![(vec![1; 100], [1, 1])], ..Pprof::default() };
+    fed("flame", file.encode()).fails(1, "longest names");
+
+    let node = |id: u32| format!(r#"{{"id":{id},"callFrame":{{}},"hitCount":1,"children":[{}]}},"#, id + 1);
+    let chain =
+        format!(r#"{{"nodes":[{}{{"id":30000,"callFrame":{{}}}}]}}"#, (1..30_000).map(node).collect::<String>());
+    fed("flame", chain).fails(1, "limit of");
 }

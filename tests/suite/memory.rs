@@ -147,3 +147,69 @@ fn calls_before_damage_are_kept_whatever_follows_it() {
     let report = fed("memory --format json", log).says("damaged at line 4").json();
     assert_eq!(report["totals"]["requested_bytes"], 16);
 }
+
+/// A heaptrack log in which each stack, outermost first and of `module!function` frames, leaks 100 bytes.
+fn heaptrack_log(stacks: &[&str]) -> String {
+    let mut log = "v 10400 3\n".to_owned();
+    let mut nodes = 0;
+    for (site, stack) in stacks.iter().enumerate() {
+        let mut caller = 0;
+        for (module, function) in stack.split(';').map(|frame| frame.split_once('!').unwrap()) {
+            nodes += 1;
+            log += &format!("s {:x} {module}\ns {:x} {function}\n", module.len(), function.len());
+            log += &format!("i {nodes:x} {:x} {:x}\nt {nodes:x} {caller:x}\n", nodes * 2 - 1, nodes * 2);
+            caller = nodes;
+        }
+        log += &format!("a 64 {caller:x}\n+ {site:x}\n");
+    }
+    log + "# strings: 0\n"
+}
+
+#[test]
+fn only_the_innermost_frames_of_an_allocators_library_are_stripped() {
+    let log = heaptrack_log(&[
+        "app!main;libheaptrack_preload.so!dlopen;ld.so!dl_open_worker;plugin.so!init",
+        "app!main;libjemalloc.so.2!pthread_create;libc.so.6!allocate_stack;libjemalloc.so.2!imalloc",
+    ]);
+    let expected = "main;dlopen;dl_open_worker;init 100\nmain;pthread_create;allocate_stack 100\n";
+    assert_eq!(fed("flame --weight leaked", log).ok().out, expected);
+}
+
+#[test]
+fn heaptracks_built_in_suppressions_apply() {
+    let log = heaptrack_log(&["app!main;libc.so.6!tzset_internal", "app!main;app!leak"]);
+    assert_eq!(fed("flame --weight leaked", &log).ok().says("suppression").out, "main;leak 100\n");
+    assert_eq!(fed("flame --weight live", &log).through(""), 200.0);
+}
+
+#[test]
+fn a_suppression_file_is_read_however_it_was_saved() {
+    let log = heaptrack_log(&["app!main;app!cache", "app!main;app!leak"]);
+    let scratch = Scratch::new();
+    let run = |bytes: &[u8]| fed(&format!("flame --weight leaked --suppress {}", scratch.write("rules", bytes)), &log);
+    let utf16: Vec<_> = "\u{feff}leak:cache\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [&b"\xef\xbb\xbfleak:cache"[..], b"# caf\xe9\r\n leak:cache \r\n", &utf16] {
+        assert_eq!(run(bytes).ok().out, "main;leak 100\n");
+    }
+    run(b"# ours\rleak:cache\r").fails(1, "carriage return");
+}
+
+#[test]
+fn a_symbolised_heap_profile_needs_no_binary() {
+    let text = "--- symbol\nbinary=/gone\n0x0000000000000100 prof_backtrace\n0x00000000000001ff malloc\n\
+                0x00000000000002ff List::operator----grow\n0x00000000000003ff main\n---\n--- heap\nheap_v2/1\n\
+                @ 0x100 0x200 0x300 0x400\n  t*: 3: 96 [0: 0]\n\nMAPPED_LIBRARIES:\n";
+    assert_eq!(fed("flame --strict", text).ok().out, "main;List::operator--;grow 96\n");
+    assert_eq!(fed("flame --no-inline", text).ok().out, "main;List::operator-- 96\n");
+}
+
+#[test]
+fn a_memory_map_may_have_either_heading_and_short_lines() {
+    let rows = "heap profile: 1: 64 [2: 128] @ heapprofile\n1: 64 [2: 128] @ 0x401111\n";
+    for map in [
+        "MAPPED_LIBRARIES:\n00400000-00402000 r-xp 00000000 08:01 0 /opt/demo/demo\n",
+        "--- Memory map: ---\n\tsource=/opt/demo\n  00400000-00402000: $source/demo\n",
+    ] {
+        assert_eq!(fed("flame --strict -e samples/demo", format!("{rows}{map}")).ok().out, "validate 128\n");
+    }
+}

@@ -169,3 +169,39 @@ fn headings_that_differ_in_one_column_stay_apart() {
     let text = headings.map(|heading| format!("{heading}\n\t1 f (/x)\n\n")).concat();
     assert_eq!(fed("flame -g thread-name --since 2", text).ok().says("line 13").out, "a;f 16\nb;f 7\n");
 }
+
+#[test]
+fn columns_may_be_parted_by_tabs_and_frames_may_have_no_indent() {
+    for text in [
+        "Render Thread\t8140 [002] 5120.100200:\t\t7 cpu-clock:\n      7a41c31a10\tleaf (/a.so)\n      7a41c2d0f4\tmain (/a.so)\n",
+        "Render Thread\t81/8140 [002] 5120.100200: 7 cpu-clock:\n\t      7a41c31a10 leaf (/a.so)\n\t      7a41c2d0f4 main (/a.so)\n",
+        "Render Thread 8140 5120.100200: 7 cpu-clock:\n1731 leaf+0x91 (/a)\n1420 main+0x40 (/a)\n",
+        "Render Thread 8140 5120.100200: 7 cpu-clock:\n5601a2c01731 leaf\n5601a2c01420 main\n",
+    ] {
+        let run = fed("flame --strict -g thread-name --thread 8140", format!("{text}\n{text}"));
+        assert_eq!(run.ok().out, "Render Thread;main;leaf 14\n", "{text}");
+    }
+    let cut = "a 1 1.0: 1 cycles:\n1 leaf (/a)\n2 main (/a)\n\na 1 2.0: 1 cycles:\n1 leaf (/a)\n2 ma";
+    assert_eq!(fed("flame", cut).ok().says("truncated").out, "main;leaf 1\n");
+}
+
+#[test]
+fn bpftrace_frames_have_places_and_may_be_inlined_or_raw() {
+    let text =
+        "@[\n    [inlined] mix@/src/a@2/hash.h:7\n    scan+61@/src/scan.c:15\n    read@@GLIBC_2.2+5@read.c:3\n]: 4\n";
+    assert_eq!(fed("flame", text).ok().out, "read@@GLIBC_2.2;scan;mix 4\n");
+    assert_eq!(fed("flame --no-inline", text).ok().out, "read@@GLIBC_2.2;scan 4\n");
+    fed("top --by line", text).shows("hash.h:7");
+    let raw = "@[\n401136\n401200\n, \nffffffff81000010\nffffffff81000020\n, cat]: 2\n";
+    assert_eq!(fed("flame", raw).ok().out, "cat;401200;401136;ffffffff81000020;ffffffff81000010 2\n");
+}
+
+#[test]
+fn a_wide_dtrace_key_is_told_from_the_count_of_an_empty_stack() {
+    let wide = |number: u64| format!("{number:17}\n");
+    let frame = "              a`f+0x1\n";
+    let keyed = [&wide(4096), frame, &wide(3), &wide(512), &wide(5), &wide(1), "\n", frame, &wide(7)].concat();
+    assert_eq!(fed("flame", keyed).ok().out, "1;f 7\n4096;f 3\n512 5\n");
+    let plain = ["\n\n", &wide(2), "\n", frame, &wide(3), "\n", &wide(9)].concat();
+    assert_eq!(fed("flame", plain).ok().out, "[unknown] 11\nf 3\n");
+}

@@ -29,7 +29,7 @@ impl CallLines {
         while let Some((bytes, calls)) = rest.first_chunk().zip(self.calls[count..].first_chunk_mut())
             && let (lines @ 1.., length) = eight_lines(bytes, calls, &self.pairs, kinds)
         {
-            count = count + lines;
+            count += lines;
             rest = &rest[length..];
         }
         (&self.calls[..count], text.len() - rest.len())

@@ -9,7 +9,7 @@ use super::declare_calls;
 use super::heaptrack_runs::{self, Piece};
 use crate::input::relay::relay;
 use crate::input::text::{BadLines, hex};
-use crate::input::{Format, Reading};
+use crate::input::{Format, Reading, expansion};
 use crate::model::{
     AddressSpace, Addressing, Callers, Catalog, Conventions, Declaration, Error, Frame, FrameId, HeapCall, HeapLog,
     Mapping, Meaning, Module, NO_CPU, NamedFrame, Novelty, Result, Sink, Site, SiteId, StackId, StrId, limits,
@@ -17,6 +17,17 @@ use crate::model::{
 
 pub const FORMAT: Format =
     Format { name: "heaptrack", recognise: |head| version(head).is_some(), read, conventions: &Conventions::HEAP };
+
+/// What the C library and GLib allocate once and keep, as heaptrack lists it. Its list also has `dl_open_worker`, but
+/// that would hide whatever a plugin's constructors leak.
+const BUILT_IN_SUPPRESSIONS: [&str; 6] = [
+    "__nss_module_allocate",
+    "__gconv_read_conf",
+    "__new_exitfn",
+    "tzset_internal",
+    "g_main_context_new",
+    "g_thread_self",
+];
 
 /// The version of the file's layout, from `v PROGRAM_VERSION FILE_VERSION`.
 fn version(head: &[u8]) -> Option<u64> {
@@ -96,6 +107,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let is_raw =
         source.window().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
+    catalog.suppressions.extend(BUILT_IN_SUPPRESSIONS.map(str::to_owned));
     let mut reader = Reader {
         calls: declare_calls(catalog, is_raw),
         // The place 0 is an address that heaptrack could not place.
@@ -134,7 +146,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     };
     damage.or(unfinished.filter(|_| source.damage().is_none())).into_iter().for_each(|cut| catalog.cut(cut));
     bad_lines.report(catalog, "heaptrack data");
-    Ok(())
+    expansion::check(catalog, source.offset())
 }
 
 impl Reader<'_> {

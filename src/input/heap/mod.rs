@@ -5,6 +5,7 @@ mod heaptrack;
 mod heaptrack_runs;
 mod mtrace;
 mod snapshot;
+mod symbol_section;
 
 use std::sync::Arc;
 

@@ -1,12 +1,15 @@
 //! Heap profiles from jemalloc, gperftools and Go: for each stack, the blocks and bytes in use and ever allocated.
 
+use super::symbol_section::{self, Symbols};
 use crate::input::text::{BadLines, decimal, hex};
-use crate::input::{Format, Reading, maps};
-use crate::model::{Conventions, Event, HeapTotals, Kind, Map, Meaning, ReadingNotice, Result, Unit};
+use crate::input::{Format, Reading, expansion, maps};
+use crate::model::{
+    Catalog, Conventions, Error, Event, FrameId, HeapTotals, Kind, Meaning, ReadingNotice, Result, Unit,
+};
 
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
-    recognise: |head| head.trim_ascii_start().starts_with(b"heap_v2/"),
+    recognise: |head| head.trim_ascii_start().starts_with(b"heap_v2/") || symbol_section::is_at(head),
     read,
     conventions: &Conventions::HEAP,
 };
@@ -17,6 +20,32 @@ pub const GPERFTOOLS: Format = Format {
     read,
     conventions: &Conventions::HEAP,
 };
+
+/// What the first line says.
+struct Header {
+    /// One allocation in every so many bytes was sampled. 0 or 1 if all were counted.
+    interval: u64,
+    /// Go writes names in place of a memory map.
+    is_go: bool,
+    /// tcmalloc's samples are all of blocks in use, and it prints their sums a second time as all that was allocated.
+    repeats_live: bool,
+}
+
+impl Header {
+    fn parse(text: &str) -> Option<Self> {
+        if !text.starts_with("heap_v2/") && !text.starts_with("heap profile:") {
+            return None;
+        }
+        let after = |mark| text.rsplit_once(mark).and_then(|(_, digits): (_, &str)| decimal(digits.as_bytes()));
+        let go_interval = after("@ heap/").map(|twice| twice / 2);
+        let sums = text.strip_prefix("heap profile:").and_then(|rest| totals(rest, 0));
+        Some(Self {
+            interval: after("v2/").or(go_interval).unwrap_or(0),
+            is_go: go_interval.is_some(),
+            repeats_live: after("v2/").is_some() && sums.is_some_and(|sums| sums.bytes == sums.live_bytes),
+        })
+    }
+}
 
 /// `BLOCKS: BYTES [BLOCKS: BYTES]`, in use and then in all. One allocation in every `interval` bytes was sampled.
 fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
@@ -38,82 +67,109 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
     Some(HeapTotals { allocations, bytes, live_blocks, live_bytes })
 }
 
-fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let mut interval = None;
-    let mut bad_lines = BadLines::default();
-    let mut maps_text = None::<String>;
-    let mut rows = Vec::new();
-    let mut open = None;
-    let mut last_line = 0;
-    // By the number of rows so far, the frames of the latest.
-    let mut is_go = false;
-    let mut named = Map::<usize, Vec<_>>::default();
-    while let Some(line) = source.next_line()? {
-        let text = String::from_utf8_lossy(line.text.trim_ascii());
-        let addresses =
-            |list: &str| list.split_ascii_whitespace().map(|word| hex(word.as_bytes())).collect::<Option<Vec<_>>>();
-        last_line = line.number;
-        let understood = match (&mut maps_text, interval, text.split_once('@')) {
-            _ if is_go && text.starts_with("#\t") => {
-                let name = text
-                    .split_ascii_whitespace()
-                    .nth(2)
-                    .map_or("", |symbol| symbol.rsplit_once("+0x").map_or(symbol, |parts| parts.0));
-                named.entry(rows.len()).or_default().push(catalog.named_frame(name));
-                Some(())
+fn addresses(list: &str) -> Option<Vec<u64>> {
+    list.split_ascii_whitespace().map(|word| hex(word.as_bytes())).collect()
+}
+
+struct Row {
+    totals: HeapTotals,
+    addresses: Vec<u64>,
+    /// The frames that Go lists after the row.
+    named: Vec<FrameId>,
+}
+
+struct Body {
+    header: Header,
+    rows: Vec<Row>,
+    /// jemalloc has the stack first, and then a line for all threads and one for each.
+    stack_before_sums: Option<Vec<u64>>,
+    memory_map: Option<String>,
+}
+
+impl Body {
+    /// `None` if the line is malformed.
+    fn take(&mut self, catalog: &mut Catalog, text: &str) -> Option<()> {
+        if self.header.is_go && text.starts_with("#\t") {
+            let symbol = text.split_ascii_whitespace().nth(2).unwrap_or_default();
+            let name = symbol.rsplit_once("+0x").map_or(symbol, |(name, _)| name);
+            self.rows.last_mut()?.named.push(catalog.named_frame(name));
+        } else if let Some(map) = &mut self.memory_map {
+            map.extend([text, "\n"]);
+        } else if text.contains("MAPPED_LIBRARIES:") || text.contains("--- Memory map: ---") {
+            self.memory_map = Some(String::new());
+        } else if !text.is_empty() && !text.starts_with('#') {
+            return self.take_row(text);
+        }
+        Some(())
+    }
+
+    fn take_row(&mut self, text: &str) -> Option<()> {
+        let (sums, addresses) = match text.split_once('@') {
+            Some(("", stack)) => {
+                self.stack_before_sums = Some(addresses(stack)?);
+                return Some(());
             }
-            _ if text.is_empty() || text.starts_with('#') => Some(()),
-            (Some(maps), ..) => {
-                maps.extend([&*text, "\n"]);
-                Some(())
-            }
-            (_, None, _) => {
-                let after = |mark| text.rsplit_once(mark).and_then(|(_, digits): (_, &str)| decimal(digits.as_bytes()));
-                // Go writes the same layout, with twice its interval, and with names in place of a map.
-                is_go = after("@ heap/").is_some();
-                interval = Some(after("v2/").or(after("@ heap/").map(|twice| twice / 2)).unwrap_or(0));
-                Some(())
-            }
-            _ if text == "MAPPED_LIBRARIES:" => {
-                maps_text = Some(String::new());
-                Some(())
-            }
-            // jemalloc has the stack first, and then a line for all threads and one for each.
-            (.., Some(("", stack))) => addresses(stack).map(|stack| open = Some(stack)),
-            (_, Some(interval), Some((sums, stack))) => {
-                totals(sums, interval).zip(addresses(stack)).map(|row| rows.push(row))
-            }
-            (_, Some(interval), None) => match (text.strip_prefix("t*:"), open.take()) {
-                (Some(sums), Some(stack)) => totals(sums, interval).map(|sums| rows.push((sums, stack))),
-                _ => text.starts_with(['t', 'f']).then_some(()),
+            Some((sums, stack)) => (sums, addresses(stack)?),
+            None => match (text.strip_prefix("t*:"), self.stack_before_sums.take()) {
+                (Some(sums), Some(stack)) => (sums, stack),
+                _ => return text.starts_with(['t', 'f']).then_some(()),
             },
         };
-        if understood.is_none() {
-            bad_lines.add(line.number);
+        let mut totals = totals(sums, self.header.interval)?;
+        if self.header.repeats_live {
+            totals = HeapTotals { allocations: 0, bytes: 0, ..totals };
+        }
+        self.rows.push(Row { totals, addresses, named: Vec::new() });
+        Some(())
+    }
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let symbols = if symbol_section::is_at(source.window()) { Some(Symbols::read(source, catalog)?) } else { None };
+    let mut body: Option<Body> = None;
+    let mut bad_lines = BadLines::default();
+    let mut last_line = 0;
+    while let Some(line) = source.next_line()? {
+        let text = String::from_utf8_lossy(line.text.trim_ascii());
+        last_line = line.number;
+        match &mut body {
+            // A stack that is cut would pass for another.
+            Some(Body { memory_map: None, header, .. }) if !line.ended && !header.is_go && text.contains('@') => {}
+            Some(body) => {
+                if body.take(catalog, &text).is_none() {
+                    bad_lines.add(line.number);
+                }
+            }
+            None if text.is_empty() => {}
+            None => {
+                let header = Header::parse(&text)
+                    .ok_or_else(|| Error::input(format!("line {last_line} does not start a heap profile")))?;
+                body = Some(Body { header, rows: Vec::new(), stack_before_sums: None, memory_map: None });
+            }
         }
     }
+    let Body { header, rows, memory_map, .. } =
+        body.ok_or_else(|| Error::input(format!("truncated at line {last_line}, before the profile")))?;
     bad_lines.report(catalog, "a heap profile");
-    if maps_text.is_none() && !is_go {
+    if memory_map.is_none() && !header.is_go {
         catalog.warn(ReadingNotice::NoMemoryMap { last_line });
     }
-    let sampled = interval.is_some_and(|interval| interval > 1);
+    let sampled = header.interval > 1;
     if sampled {
-        catalog.warn(ReadingNotice::ScaledHeapSamples { interval: interval.unwrap_or(0) });
+        catalog.warn(ReadingNotice::ScaledHeapSamples { interval: header.interval });
     }
     catalog.has_frees = true;
     let kind = catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") });
-    let space = maps::address_space(catalog, &maps_text.unwrap_or_default());
-    for (number, (totals, addresses)) in (1..).zip(&rows) {
-        let stack = if let Some(frames) = named.get(&number) {
-            catalog.stack(frames)
-        } else {
-            maps::stack(catalog, &space, addresses, false)
+    let space = maps::address_space(catalog, &memory_map.unwrap_or_default());
+    for Row { totals, addresses, named } in &rows {
+        let stack = match &symbols {
+            _ if !named.is_empty() => catalog.stack(named)?,
+            Some(symbols) => symbols.stack(catalog, &space, addresses)?,
+            None => maps::stack(catalog, &space, addresses, false)?,
         };
-        let event = Event::new(kind, stack?);
-        sink.event(
-            catalog,
-            &Event { count: totals.live_blocks, period: totals.live_bytes, meaning: Meaning::Heap(totals), ..event },
-        )?;
+        expansion::check_frames(catalog, source.offset())?;
+        let event = Event { count: totals.live_blocks, period: totals.live_bytes, ..Event::new(kind, stack) };
+        sink.event(catalog, &Event { meaning: Meaning::Heap(totals), ..event })?;
     }
-    Ok(())
+    expansion::check(catalog, source.offset())
 }

@@ -1,12 +1,14 @@
 //! Stacks of raw addresses, with the text of `/proc/PID/maps` to place them.
 
-use super::{has_key, parse, text};
+use super::{has_top_key, parse, text};
 use crate::input::{Format, Reading, maps};
 use crate::model::{Conventions, Event, Kind, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "JSON of addresses and maps",
-    recognise: |head| has_key(head, "maps", "\"") || (has_key(head, "exe", "\"") && has_key(head, "samples", "[")),
+    recognise: |head| {
+        has_top_key(head, "maps", "\"") || (has_top_key(head, "exe", "\"") && has_top_key(head, "samples", "["))
+    },
     read,
     conventions: &Conventions::COUNTS,
 };

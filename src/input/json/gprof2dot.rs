@@ -2,14 +2,18 @@
 
 use serde_json::value::RawValue;
 
-use super::{has_key, parse, text};
+use super::{has_key, has_top_key, parse, text};
 use crate::input::sums::{Sums, billionths};
-use crate::input::{Format, Reading};
+use crate::input::{Format, Reading, expansion};
 use crate::model::{Addressing, Conventions, Error, Frame, Kind, Map, Module, NamedFrame, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "gprof2dot JSON",
-    recognise: |head| has_key(head, "callchain", "[") || has_key(head, "functions", "["),
+    recognise: |head| {
+        let has_events = has_top_key(head, "events", "[");
+        has_top_key(head, "functions", "[") && (has_events || has_key(head, "name", "\""))
+            || (has_events && has_key(head, "callchain", "["))
+    },
     read,
     conventions: &Conventions::COSTS,
 };
@@ -87,5 +91,6 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             })?,
         );
     }
+    expansion::check(catalog, source.offset())?;
     sums.send(catalog, sink, Kind::sampled("cost", Unit::named(profile.unit.as_deref().unwrap_or("cost"))))
 }

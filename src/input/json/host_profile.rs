@@ -1,13 +1,15 @@
 //! A reply to `host_profile`: a histogram of program counters, as offsets from where the program was loaded.
 
-use super::{has_key, parse, text};
+use super::{has_top_key, parse, text};
 use crate::input::text::hex;
 use crate::input::{Format, Reading};
 use crate::model::{Addressing, Conventions, Error, Event, Frame, Kind, Module, ReadingNotice, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "host_profile reply",
-    recognise: |head| has_key(head, "ok", "true") || has_key(head, "ok", "false") || has_key(head, "unbinned", ""),
+    recognise: |head| {
+        has_top_key(head, "ok", "true") || has_top_key(head, "ok", "false") || has_top_key(head, "unbinned", "")
+    },
     read,
     conventions: &Conventions::COUNTS,
 };

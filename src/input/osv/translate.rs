@@ -5,13 +5,17 @@ use std::sync::Arc;
 use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint, thread_name};
 use crate::model::{
-    Addressing, Callers, Catalog, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Map, Meaning,
-    Module, ModuleId, NO_CPU, Novelty, Result, Set, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId, Value,
+    Addressing, Callers, Catalog, DataPlace, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Lock,
+    LockId, LockSort, Map, Meaning, Module, ModuleId, NO_CPU, Novelty, Result, Set, Sink, Site, SpanClass, StackId,
+    StrId, Thread, ThreadId, Value,
 };
 
 #[derive(Clone, Copy)]
 enum Role {
     Fixed(Meaning<'static>),
+    /// A wait for the lock that is the first argument, with the span that it begins.
+    Await(LockSort, Option<StrId>),
+    Release(Option<StrId>),
     Wake,
     Load,
     Malloc,
@@ -78,7 +82,7 @@ impl<'a> Translator<'a> {
                 }
                 "net_packet_in" | "net_packet_out" => Role::Packet { repeat: false },
                 "net_packet_handling" => Role::Packet { repeat: true },
-                _ => Role::Fixed(span_edge(catalog, name, |name| names.contains(name))),
+                _ => role_of_edge(name, span_edge(catalog, name, |name| names.contains(name))),
             };
             Declared { kind, role, signature: tracepoint.signature.clone() }
         });
@@ -156,6 +160,8 @@ impl<'a> Translator<'a> {
         let [first, requested, third, fourth] = signature.numbers(record.payload);
         let (site, layer) = match *role {
             Role::Fixed(meaning) => return meaning,
+            Role::Await(sort, call) => return Meaning::Await { call, lock: self.lock(first), sort: Some(sort) },
+            Role::Release(call) => return Meaning::Release { call, lock: self.lock(first) },
             Role::Wake => return Meaning::Wake(first),
             Role::Load => return Meaning::Load(first),
             Role::Packet { repeat } => return packet(first, &signature.values(record.payload), repeat),
@@ -177,6 +183,10 @@ impl<'a> Translator<'a> {
             }
         };
         Meaning::Alloc { site: self.catalog.site(site), address: Some(first), layer }
+    }
+
+    fn lock(&mut self, address: u64) -> LockId {
+        self.catalog.locks.add(Lock { pid: None, address, place: Some(DataPlace { module: self.module, address }) })
     }
 
     #[inline]
@@ -201,6 +211,21 @@ impl<'a> Translator<'a> {
         let capacity = 4096 * (1024 / cpus.next_power_of_two()).max(256) as u64;
         let wrapped = self.rings.iter().filter(|ring| (capacity / 100 * 94..=capacity).contains(&ring.bytes));
         self.catalog.complete_from = wrapped.map(|ring| ring.first_time).max();
+    }
+}
+
+/// The role of a tracepoint that may begin or end a span, and may be about a lock too.
+fn role_of_edge(name: &str, edge: Meaning<'static>) -> Role {
+    let call = match edge {
+        Meaning::Plain => None,
+        Meaning::Enter(span, _) => Some(span),
+        _ => return Role::Fixed(edge),
+    };
+    match name {
+        "mutex_lock_wait" => Role::Await(LockSort::Mutex, call),
+        "condvar_wait" if call.is_none() => Role::Await(LockSort::Condition, None),
+        "mutex_unlock" | "condvar_wake_one" | "condvar_wake_all" => Role::Release(call),
+        _ => Role::Fixed(edge),
     }
 }
 

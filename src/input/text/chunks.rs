@@ -40,7 +40,7 @@ impl Feed<'_> {
         buffer.resize(buffer.len().max(length), 0);
         buffer[..length].copy_from_slice(&self.carried);
         let end = loop {
-            let wanted = length + CHUNK_BYTES.max(length);
+            let wanted = (length + CHUNK_BYTES.max(length)).min(limits::LINE_BYTES + 1);
             buffer.resize(buffer.len().max(wanted), 0);
             length += self.source.fill(&mut buffer[length..wanted]);
             self.has_ended = length < wanted;

@@ -2,6 +2,7 @@
 
 use super::chunks::{self, Worker};
 use super::{BadLines, content_lines};
+use crate::input::recognition::HEAD_BYTES;
 use crate::input::sums::{Sums, billionths};
 use crate::input::{Format, Reading};
 use crate::model::{Conventions, FrameId, Kind, Result, Slices, Unit};
@@ -17,8 +18,7 @@ fn split_value(line: &[u8]) -> Option<(&[u8], u128)> {
 
 /// The first lines that are whole, or the only line.
 fn first_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    let whole =
-        if head.len() < crate::input::HEAD_BYTES { head } else { &head[..memchr::memrchr(b'\n', head).unwrap_or(0)] };
+    let whole = if head.len() < HEAD_BYTES { head } else { &head[..memchr::memrchr(b'\n', head).unwrap_or(0)] };
     content_lines(whole).take(200)
 }
 
@@ -27,8 +27,22 @@ fn recognise(head: &[u8]) -> bool {
     let all = first_lines(head).count();
     let has_callers = good.clone().any(|line| line.contains(&b';'));
     let is_text = !first_lines(head).any(|line| line.contains(&0));
-    // Lines that end in a number are common in other text, so without any `;` every line must fit.
-    all > 0 && is_text && if has_callers { good.count() * 3 >= all } else { good.count() == all }
+    if all == 0 || !is_text {
+        return false;
+    }
+    // Lines that end in a number are common in other text. In code and prose, a space follows each `;`.
+    let is_stack = |line: &&[u8]| line.windows(2).any(|pair| pair[0] == b';' && pair[1] != b' ');
+    if has_callers && good.clone().filter(is_stack).count() * 10 >= good.clone().count().min(10) {
+        return good.count() * 3 >= all;
+    }
+    // Without callers, every line must be a name and a count, rather than a row of a table.
+    let is_name = |line: &&[u8]| {
+        let name = split_value(line).map_or(&[][..], |(name, _)| name);
+        let first_word = name.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        let has_columns = name.contains(&b'\t') || memchr::memmem::find(name, b"  ").is_some();
+        !first_word.is_empty() && billionths(first_word).is_none() && !has_columns && !name.ends_with(b"=")
+    };
+    good.filter(is_name).count() == all
 }
 
 struct FoldedWorker {

@@ -1,20 +1,23 @@
 //! Stacks as text: `perf script` output, folded stacks, and what bpftrace and DTrace print.
 
-mod aggregated;
+mod bpftrace;
 pub mod chunks;
+mod dtrace;
 mod fields;
 mod folded;
 mod script;
 mod script_headings;
 mod script_line;
+mod script_shape;
 mod script_worker;
 
-pub use aggregated::{BPFTRACE, DTRACE};
+pub use bpftrace::FORMAT as BPFTRACE;
+pub use dtrace::FORMAT as DTRACE;
 pub use fields::TextFields;
 pub use folded::FORMAT as FOLDED;
 pub use script::FORMAT as PERF_SCRIPT;
 
-use crate::model::{Catalog, ReadingNotice};
+use crate::model::{Addressing, Catalog, Module, NamedFrame, ReadingNotice};
 
 /// The lines of `head` that are neither blank nor comments, without their line endings.
 fn content_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
@@ -79,4 +82,12 @@ fn without_offset(symbol: &[u8], allow_decimal: bool) -> &[u8] {
     memchr::memrchr(b'+', symbol)
         .filter(|&at| at > 0 && is_offset(&symbol[at + 1..]))
         .map_or(symbol, |at| &symbol[..at])
+}
+
+/// A frame as bpftrace and DTrace print it: a name with an offset, or an address that they could not name.
+fn printed_frame(catalog: &mut Catalog, module: &[u8], symbol: &[u8]) -> NamedFrame {
+    let module = catalog.module(Module::new(String::from_utf8_lossy(module), Addressing::Opaque));
+    let address = hex(symbol).filter(|_| symbol.starts_with(b"0x"));
+    let name = catalog.frame_strings.intern_lossy(if address.is_some() { b"" } else { without_offset(symbol, true) });
+    NamedFrame { name, module, address: address.unwrap_or(0), ..NamedFrame::default() }
 }

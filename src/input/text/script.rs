@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::script_line::{Anchor, FrameLine, Heading};
+use super::script_shape::anchor;
 use super::script_worker::{Entry, Parsed, ScriptWorker};
 use super::{BadLines, TextFields, chunks, content_lines, decimal};
 use crate::input::linux::{KERNEL, Translator, period_unit, user_module, warn_of_cut_stacks};
@@ -22,44 +23,6 @@ pub const FORMAT: Format = Format {
 /// The kernel's default limit on a call chain. The text does not say which was in force.
 const USUAL_DEPTH_LIMIT: usize = 127;
 
-/// The shape of the first sample. Some lines of perf's own messages may come before it.
-fn anchor(head: &[u8]) -> Option<Anchor> {
-    let is_frame = |line: &[u8]| {
-        line[0].is_ascii_whitespace()
-            && FrameLine::parse(line)
-                .is_some_and(|frame| frame.symbol.is_some() || frame.module.is_some() || line.len() == 17)
-    };
-    let lines = content_lines(head).filter(|line| !line.starts_with(b"PERF_RECORD_")).take(40);
-    let next_lines = lines.clone().skip(1).map(Some).chain([None]);
-    let mut shapes =
-        lines.clone().zip(next_lines).filter(|(line, _)| !line.starts_with(b"\t") && !line.contains(&0)).filter_map(
-            |(line, next)| {
-                let has_chain = next.is_some_and(|next| is_frame(next) && (next.starts_with(b"\t") || !is_frame(line)));
-                let has_frame = |heading: Heading<'_>| {
-                    !heading.frame.is_empty()
-                        && (heading.has_numbers() || !heading.event.is_empty() || !heading.comm.is_empty())
-                };
-                let fits = |&anchor: &Anchor| {
-                    Heading::parse(line, anchor, true).is_some_and(|heading| {
-                        has_chain || has_frame(heading) || (anchor == Anchor::Time && !heading.event.is_empty())
-                    })
-                };
-                [Anchor::Time, Anchor::Event, Anchor::Bare].into_iter().find(fits)
-            },
-        );
-    let first = shapes.next();
-    // A text that starts in the middle of a sample still has headings further on.
-    first.or_else(|| {
-        lines
-            .clone()
-            .next()
-            .filter(|line| {
-                line.len() > 16 && lines.clone().all(|line| is_frame(line) || line.starts_with(b"  ")) && is_frame(line)
-            })
-            .map(|_| Anchor::Absent)
-    })
-}
-
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let head = source.window();
     let mut wanted = source.window().len();
@@ -76,7 +39,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     catalog.host.release = setting("# os release :").unwrap_or_default();
     while found.is_none() && source.peek(wanted * 2).len() > wanted {
         found = anchor(source.window());
-        wanted = wanted * 2;
+        wanted *= 2;
     }
     let anchor = found.unwrap_or(Anchor::Time);
     let whole_lines = &source.window()[..memchr::memrchr(b'\n', source.window()).unwrap_or(0)];
@@ -150,7 +113,11 @@ impl Reader {
             let cpu = cpu.unwrap_or(NO_CPU);
             let time = time.unwrap_or(0);
             if let Some(record) = name.strip_prefix(b"PERF_RECORD_") {
-                if let Some(meaning) = side_band(catalog, record, payload) {
+                if let Some(fork) = Fork::parse(record) {
+                    let event = Event::new(self.translator.side_band(catalog), StackId::default());
+                    let thread = self.parent(catalog, &fork, thread);
+                    sink.event(catalog, &Event { time, thread, cpu, meaning: Meaning::Fork(fork.child), ..event })?;
+                } else if let Some(meaning) = side_band(catalog, record, payload) {
                     let event = Event::new(self.translator.side_band(catalog), StackId::default());
                     sink.event(catalog, &Event { time, thread, cpu, meaning, ..event })?;
                 }
@@ -268,6 +235,29 @@ impl Reader {
             *known = catalog.thread(Thread { id: tid.unwrap_or(0).into(), pid, name });
         }
         *known
+    }
+
+    /// perf may print a fork under the child, which has its parent's name.
+    fn parent(&self, catalog: &mut Catalog, fork: &Fork, printed: ThreadId) -> ThreadId {
+        let printed = catalog[printed];
+        let pid = printed.pid.map(|_| fork.parent_pid);
+        let known = self.threads.get(&(pid, Some(fork.parent))).copied();
+        known.unwrap_or_else(|| catalog.thread(Thread { id: fork.parent.into(), pid, ..printed }))
+    }
+}
+
+/// `FORK(PID:TID):(PID:TID)`, the child and then its parent.
+struct Fork {
+    child: u64,
+    parent_pid: u32,
+    parent: u32,
+}
+
+impl Fork {
+    fn parse(record: &[u8]) -> Option<Self> {
+        let ids = record.strip_prefix(b"FORK")?.split(|byte| b"():".contains(byte)).filter_map(decimal);
+        let [_, child, parent_pid, parent] = ids.collect::<Vec<_>>()[..] else { return None };
+        Some(Self { child, parent_pid: parent_pid.try_into().ok()?, parent: parent.try_into().ok()? })
     }
 }
 

@@ -30,12 +30,18 @@ pub enum Anchor {
     Absent,
 }
 
+/// simpleperf parts its columns with tabs.
+#[inline]
+fn is_gap(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t')
+}
+
 /// Each word, with where it starts.
 fn words(line: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut end = 0;
     std::iter::from_fn(move || {
-        let start = end + line[end..].iter().position(|&byte| byte != b' ')?;
-        end = line[start..].iter().position(|&byte| byte == b' ').map_or(line.len(), |length| start + length);
+        let start = end + line[end..].iter().position(|byte| !is_gap(byte))?;
+        end = line[start..].iter().position(is_gap).map_or(line.len(), |length| start + length);
         Some((start, &line[start..end]))
     })
 }
@@ -43,7 +49,7 @@ fn words(line: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 /// The last word, and what is before it with the spaces still on.
 fn last_word(text: &[u8]) -> (&[u8], &[u8]) {
     let text = text.trim_ascii_end();
-    text.split_at(text.iter().rposition(|&byte| byte == b' ').map_or(0, |at| at + 1))
+    text.split_at(text.iter().rposition(is_gap).map_or(0, |at| at + 1))
 }
 
 pub fn time(word: &[u8]) -> Option<u64> {
@@ -74,8 +80,7 @@ impl<'a> Heading<'a> {
         let is_event = |word: &[u8]| (word.len() > 1 && word.ends_with(b":")) || word.starts_with(b"PERF_RECORD_");
         let (mut left, mut right) = match anchor {
             Anchor::Time => {
-                let ends =
-                    memchr::memchr_iter(b':', line).filter(|&at| line.get(at + 1).is_none_or(|&next| next == b' '));
+                let ends = memchr::memchr_iter(b':', line).filter(|&at| line.get(at + 1).is_none_or(is_gap));
                 let (at, word, nanoseconds) = ends
                     .map(|end| last_word(&line[..=end]))
                     .find_map(|(before, word)| Some((before.len(), word, time(word)?)))?;
@@ -197,7 +202,7 @@ fn module_start(text: &[u8]) -> Option<usize> {
     let is_module = |&at: &usize| {
         let inside = &text[at + 1..text.len() - 1];
         let is_word = !inside.is_empty() && !inside.iter().any(|byte| b" ,*&<:".contains(byte));
-        (at == 0 || text[at - 1] == b' ')
+        (at == 0 || is_gap(&text[at - 1]))
             && (inside.starts_with(b"/") || inside.starts_with(b"[") || inside.ends_with(b"(deleted)") || is_word)
     };
     balanced.filter(is_module).or_else(|| memchr::memmem::rfind(text, b" (/").map(|at| at + 1))
@@ -234,6 +239,12 @@ impl FrameLine {
             offset: frame.offset.or(Some(frame.address).filter(|&address| address < 1 << 32)),
             ..frame
         })
+    }
+
+    /// A line of a call chain that has lost its indent. It needs more than a short number to be taken for one.
+    pub fn parse_unindented(line: &[u8]) -> Option<Self> {
+        Self::parse_in_chain(line)
+            .filter(|frame| frame.module.is_some() || (frame.symbol.is_some() && frame.address > 0xfffff))
     }
 
     /// This frame with the `FILE:LINE` of the line after it. Where perf knew none, that is `MODULE[ADDRESS]` or `??:0`.

@@ -148,6 +148,12 @@ impl ScriptWorker {
         self.frames[number as usize].is_some().then_some(number)
     }
 
+    /// Whether the last line was a frame without an indent, so that the next may well be another.
+    fn is_in_unindented_chain(&self, parsed: &Parsed) -> bool {
+        let is_unindented = |&frame: &u32| self.lines.get(frame as usize).first().is_some_and(u8::is_ascii_hexdigit);
+        parsed.entries.last().is_some_and(|entry| entry.has_chain) && parsed.frames.last().is_some_and(is_unindented)
+    }
+
     /// Takes one line, and returns its number if it is a frame of a call chain.
     fn line(&mut self, whole: &[u8], is_open: &mut bool, parsed: &mut Parsed) -> Option<u32> {
         let line = whole.trim_ascii_end();
@@ -202,7 +208,7 @@ impl ScriptWorker {
         let frame = self.number(whole, |_| match line[0] {
             b'\t' => FrameLine::parse_in_chain(line),
             b' ' => FrameLine::parse(line),
-            _ => None,
+            _ => FrameLine::parse_unindented(line),
         });
         if frame.is_some() && self.anchor == Anchor::Absent && (!*is_open || !whole.starts_with(b"\t")) {
             parsed.entries.push(Entry { frames: start..start, ..Entry::default() });
@@ -217,7 +223,7 @@ impl ScriptWorker {
                         || (parsed.frames.last().is_some_and(has_module) && !frame.iter().any(has_module))) =>
             {
                 // An unfinished line that is not indented would have started another sample.
-                if !line[0].is_ascii_whitespace() {
+                if !line[0].is_ascii_whitespace() && !self.is_in_unindented_chain(parsed) {
                     parsed.entries.push(Entry { frames: start..start, ..Entry::default() });
                 }
                 parsed.is_cut = true;

@@ -1,6 +1,6 @@
 //! What readers find wrong with an input, or worth knowing about it.
 
-use super::notices;
+use super::{counted, notices};
 use crate::model::seconds;
 
 notices! {
@@ -20,6 +20,24 @@ notices! {
         ),
         Note "estimates" ScaledHeapSamples { interval: u64 } =>
             format!("the figures are estimates, scaled up from one sample in every {interval} bytes"),
+        Note "negative_values" NegativeValues { columns: Vec<String> } => format!(
+            "it is a difference of profiles, so values in {} can be negative; each such column has only what grew, and \
+             --weight {}_decrease has what shrank",
+            columns.join(" and "),
+            columns[0]
+        ),
+        Warning "frames_not_dropped" BadDropFrames { cause: String } =>
+            format!("the profiler's own frames are shown, as its drop_frames or keep_frames is not understood: {cause}"),
+        Note "signal_frame" SignalFrameAssumed { address: u64 } => format!(
+            "nearly every stack has {address:#x} second, so that is taken for the profiler's signal handler and left out"
+        ),
+        Note "suppressed" OwnSuppressions { bytes: u64, templates: Vec<String> } => format!(
+            "{bytes} more bytes leaked, but match a suppression; the program's own and heaptrack's built-in ones apply, \
+             here {}; --weight live counts those bytes too",
+            templates.join(", ")
+        ),
+        Note "unused_suppressions" UnusedSuppressions { count: u64 } =>
+            format!("--suppress has no effect: no function, module or file matches its {}", counted(count, "pattern")),
         Note "next_request" NextHostProfile { sequence: u64 } =>
             format!("to see only what comes next, ask with since={sequence}"),
     }

@@ -1,0 +1,256 @@
+//! Files that we know and do not read. Naming one, with a way to convert it, beats a list of the formats tried.
+
+use memchr::memmem;
+
+use super::json;
+use crate::model::Error;
+
+struct Foreign {
+    /// Follows "this is".
+    what: &'static str,
+    recognise: fn(head: &[u8]) -> bool,
+    advice: &'static str,
+}
+
+const VIA_SPEEDSCOPE: &str = "open it in speedscope, and export it from there";
+const VIA_FIREFOX: &str = "open it in the Firefox Profiler, and download it from there";
+const VIA_PPROF: &str = "convert it with `pprof -proto`";
+
+const KNOWN: &[Foreign] = &[
+    Foreign {
+        what: "an ELF binary",
+        recognise: |head| head.starts_with(b"\x7fELF"),
+        advice: "give a recording, and binaries with -e",
+    },
+    Foreign {
+        what: "a callgrind or cachegrind profile",
+        recognise: |head| has_line(head, "# callgrind format") || (has_line(head, "events: ") && has_line(head, "fn=")),
+        advice: "it has callers but no stacks; see it with callgrind_annotate, or open it in speedscope and export it",
+    },
+    Foreign {
+        what: "a profile from Python's cProfile",
+        // A marshalled dictionary whose first key is a tuple of three.
+        recognise: |head| {
+            matches!(head, [b'{' | 0xfb, b')' | 0xa9, 3, ..] | [b'{' | 0xfb, b'(' | 0xa8, 3, 0, 0, 0, ..])
+        },
+        advice: "it has callers but no stacks; `flameprof --format=log` estimates folded stacks, and \
+                 `py-spy record --format raw` records them",
+    },
+    Foreign {
+        what: "a report from Python's cProfile",
+        recognise: |head| contains(head, "ncalls  tottime  percall"),
+        advice: "it has no stacks; record with `py-spy record --format raw`",
+    },
+    Foreign {
+        what: "an export from Instruments",
+        recognise: |head| head.starts_with(b"<?xml") && contains(head, "<trace-query-result"),
+        advice: "convert it with inferno-collapse-xctrace",
+    },
+    Foreign {
+        what: "a call tree copied from Instruments",
+        recognise: |head| contains(first_line(head), "\tSymbol Name"),
+        advice: VIA_SPEEDSCOPE,
+    },
+    Foreign {
+        what: "the output of macOS's sample or spindump",
+        recognise: |head| {
+            has_line(head, "Analysis of sampling ")
+                || has_line(head, "Call graph:")
+                || has_line(head, "Report Version:")
+        },
+        advice: "convert it with inferno-collapse-sample",
+    },
+    Foreign {
+        what: "a Windows event trace (ETL)",
+        // The first event names the session and then the log's file, in UTF-16.
+        recognise: |head| head.starts_with(&[0]) && contains(&head[..head.len().min(2048)], ".\0e\0t\0l\0"),
+        advice: "convert it with `samply import --save-only`",
+    },
+    Foreign {
+        what: "a Java heap dump or profile (hprof)",
+        recognise: |head| head.starts_with(b"JAVA PROFILE 1."),
+        advice: "open it in Eclipse MAT, or record allocations with -XX:StartFlightRecording",
+    },
+    Foreign {
+        what: "a Java thread dump",
+        recognise: |head| has_line(head, "Full thread dump ") || has_line(head, "   java.lang.Thread.State: "),
+        advice: "convert it with FlameGraph's stackcollapse-jstack.pl",
+    },
+    Foreign {
+        what: "one of pprof's older profiles of Java, contention or threads",
+        recognise: |head| {
+            let starts =
+                ["--- contentionz ", "--- contention:", "--- mutex:", "--- heapz ", "--- threadz ", "--- Thread "];
+            let first = first_line(head);
+            starts.iter().any(|start| first.starts_with(start.as_bytes())) || contains(first, " profile: total ")
+        },
+        advice: VIA_PPROF,
+    },
+    Foreign {
+        what: "one of pprof's older profiles of Java",
+        recognise: super::gperftools::is_of_java,
+        advice: VIA_PPROF,
+    },
+    Foreign {
+        what: "DTrace's histogram from quantize()",
+        recognise: |head| contains(head, DTRACE_HISTOGRAM),
+        advice: "aggregate stacks with count() or sum()",
+    },
+    Foreign {
+        what: "ftrace text",
+        recognise: |head| has_line(head, "# tracer: ") || contains(head, ": <stack trace>"),
+        advice: "record the same events with `perf record -g`",
+    },
+    Foreign {
+        what: "trace-cmd's binary file",
+        recognise: |head| head.starts_with(b"\x17\x08\x44tracing"),
+        advice: "print it with `trace-cmd report -t`",
+    },
+    Foreign {
+        what: "the output of `perf report` or `perf stat`",
+        recognise: |head| {
+            has_line(head, "# Overhead ")
+                || has_line(head, "# Children ")
+                || has_line(head, " Performance counter stats")
+        },
+        advice: "give perf.data itself, or the output of `perf script`",
+    },
+    Foreign {
+        what: "a jitdump file",
+        recognise: |head| head.starts_with(b"DTiJ") || head.starts_with(b"JiTD"),
+        advice: "add it to its recording with `perf inject --jit`",
+    },
+    Foreign { what: "simpleperf's protobuf", recognise: |head| head.starts_with(b"SIMPLEPERF"), advice: VIA_FIREFOX },
+    Foreign {
+        what: "an Android method trace",
+        recognise: |head| head.starts_with(b"*version\n") || head.starts_with(b"SLOW"),
+        advice: VIA_FIREFOX,
+    },
+    Foreign {
+        what: "gprof's gmon.out",
+        recognise: |head| head.starts_with(b"gmon\x01\0") || head.starts_with(b"gmon\0"),
+        advice: "it has callers but no stacks; see it with gprof, or record with `trace record`",
+    },
+    Foreign {
+        what: "V8's tick log",
+        recognise: |head| head.starts_with(b"v8-version,"),
+        advice: "record with `node --cpu-prof`",
+    },
+    Foreign {
+        what: "a V8 heap snapshot",
+        recognise: |head| json::has_top_key(head, "snapshot", "{") && contains(head, "\"node_fields\""),
+        advice: "it is a graph of objects; record allocation stacks with `node --heap-prof`",
+    },
+    Foreign {
+        what: "a profile from Ruby's stackprof",
+        recognise: |head| json::has_top_key(head, "mode", "\"") && json::has_top_key(head, "frames", "{"),
+        advice: VIA_SPEEDSCOPE,
+    },
+    Foreign {
+        what: "a recording from Safari",
+        recognise: |head| json::has_top_key(head, "recording", "{") && json::has_top_key(head, "version", ""),
+        advice: VIA_SPEEDSCOPE,
+    },
+    Foreign {
+        what: "a profile from GHC",
+        recognise: |head| contains(head, "Time and Allocation Profiling Report"),
+        advice: "convert it with inferno-collapse-ghcprof",
+    },
+    Foreign {
+        what: "a report from VTune",
+        recognise: |head| has_line(head, "Function Stack,"),
+        advice: "convert it with inferno-collapse-vtune",
+    },
+    Foreign {
+        what: "a report from Visual Studio",
+        recognise: |head| head.starts_with(b"Level,Function Name,"),
+        advice: "convert it with inferno-collapse-vsprof",
+    },
+    Foreign {
+        what: "a call graph from FreeBSD's pmcstat",
+        recognise: |head| head.starts_with(b"@ ") && first_line(head).ends_with(b" samples]"),
+        advice: "convert it with FlameGraph's stackcollapse-pmc.pl",
+    },
+    Foreign {
+        what: "a .NET trace",
+        recognise: |head| head.starts_with(b"Nettrace"),
+        advice: "convert it with `dotnet-trace convert --format speedscope`",
+    },
+    Foreign {
+        what: "XML, a picture or a web page",
+        recognise: |head| {
+            ["<?xml", "<svg", "<!DOCTYPE", "<!doctype", "<html"].iter().any(|start| head.starts_with(start.as_bytes()))
+        },
+        advice: "give the recording that it was made from",
+    },
+    Foreign { what: "a zip archive", recognise: |head| head.starts_with(b"PK\x03\x04"), advice: "unpack it first" },
+    Foreign {
+        what: "compressed with xz",
+        recognise: |head| head.starts_with(b"\xfd7zXZ\0"),
+        advice: "pipe it through `xz -dc`",
+    },
+    Foreign {
+        what: "compressed with bzip2",
+        recognise: |head| matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..]),
+        advice: "pipe it through `bzip2 -dc`",
+    },
+];
+
+/// These tools can print any text, so their own lines tell only once no format fits the rest.
+const TRACERS: &[Foreign] = &[
+    Foreign {
+        what: "DTrace's output without any stack",
+        recognise: |head| has_line(head, "CPU     ID  ") || has_line(head, "dtrace: "),
+        advice: "check that its probes fired, and aggregate with @[ustack()] = count()",
+    },
+    Foreign {
+        what: "bpftrace's output without any stack that has a count",
+        recognise: |head| has_line(head, "Attach") && contains(head, " probe"),
+        advice: "check that its probes fired, and aggregate with @[ustack] = count() or sum()",
+    },
+];
+
+/// The heading of a histogram that DTrace prints.
+pub const DTRACE_HISTOGRAM: &str = "--- Distribution ---";
+
+/// What tells a file's kind is near its start. Further on, the same words may be anything.
+const TELLING_BYTES: usize = 8 << 10;
+
+fn contains(text: &[u8], part: &str) -> bool {
+    memmem::find(text, part.as_bytes()).is_some()
+}
+
+fn first_line(head: &[u8]) -> &[u8] {
+    head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end()
+}
+
+fn has_line(head: &[u8], start: &str) -> bool {
+    head.split(|&byte| byte == b'\n').any(|line| line.starts_with(start.as_bytes()))
+}
+
+/// The refusal of a file that starts with `head`, if we know what it is.
+pub fn refusal(head: &[u8]) -> Option<Error> {
+    refusal_among(KNOWN, head)
+}
+
+/// The same for a file that fits no format.
+pub fn last_refusal(head: &[u8]) -> Option<Error> {
+    refusal_among(TRACERS, head)
+}
+
+fn refusal_among(known: &[Foreign], head: &[u8]) -> Option<Error> {
+    let head = &head[..head.len().min(TELLING_BYTES)];
+    let Foreign { what, advice, .. } = known.iter().find(|foreign| (foreign.recognise)(head))?;
+    Some(Error::input(format!("this is {what}, which trace does not read; {advice}")))
+}
+
+/// The refusal of a folder that perf did not write.
+pub fn refusal_of_folder(path: &std::path::Path) -> Error {
+    if path.join("form.template").exists() {
+        return Error::input(
+            "this is a recording from Instruments, which trace does not read; export it with `xctrace export`, and \
+             convert that with inferno-collapse-xctrace",
+        );
+    }
+    Error::input("is a folder, and not one that perf wrote")
+}

@@ -1,0 +1,215 @@
+//! Walks JSON that is too large or too deep to parse at once. The caller steps through the outer objects and arrays,
+//! and serde parses each value inside them.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::input::source::Source;
+use crate::model::{Error, Result, limits};
+
+/// Text is decoded this much at a time, at least.
+const STEP_BYTES: usize = 256 << 10;
+
+pub struct Stream<'s> {
+    source: &'s mut Source,
+    text: String,
+    /// How much of `text` has been parsed.
+    at: usize,
+    /// The input has ended before the JSON did.
+    is_cut: bool,
+}
+
+/// The text from a value on, which may end before the value does.
+#[derive(Clone, Copy)]
+pub struct Ahead<'t> {
+    text: &'t str,
+    is_last: bool,
+}
+
+/// Why a value was not parsed.
+pub enum Miss {
+    NeedsMore,
+    Malformed(serde_json::Error),
+}
+
+/// A value, and how long its text is.
+pub struct Parsed<T> {
+    pub value: T,
+    pub length: usize,
+}
+
+impl<'t> Ahead<'t> {
+    #[inline]
+    pub fn parse<T: Deserialize<'t>>(self) -> Result<Parsed<T>, Miss> {
+        let mut values = serde_json::Deserializer::from_str(self.text).into_iter();
+        match values.next() {
+            // A number that reaches the end may go on.
+            Some(Ok(value)) if self.is_last || values.byte_offset() < self.text.len() => {
+                Ok(Parsed { value, length: values.byte_offset() })
+            }
+            Some(Err(error)) if !error.is_eof() && !self.ends_in_number(&error) => Err(Miss::Malformed(error)),
+            _ => Err(Miss::NeedsMore),
+        }
+    }
+
+    /// serde calls a number that it skips invalid, rather than cut, if the text ends after its sign or its point.
+    #[cold]
+    fn ends_in_number(self, error: &serde_json::Error) -> bool {
+        self.text.ends_with(['-', '+', '.', 'e', 'E']) && position(self.text, error) + 1 >= self.text.len()
+    }
+}
+
+/// The offset in `text` of an error in it.
+fn position(text: &str, error: &serde_json::Error) -> usize {
+    let lines_before: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    lines_before + error.column().saturating_sub(1)
+}
+
+#[derive(Deserialize)]
+struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
+
+impl<'s> Stream<'s> {
+    pub fn new(source: &'s mut Source) -> Self {
+        Self { source, text: String::new(), at: 0, is_cut: false }
+    }
+
+    /// How far the input has been parsed.
+    pub fn offset(&self) -> u64 {
+        self.source.offset().saturating_sub((self.text.len() - self.at) as u64)
+    }
+
+    /// Doubles the text that is left to parse. Returns false if there is no more.
+    fn refill(&mut self) -> bool {
+        self.text.drain(..std::mem::take(&mut self.at));
+        let before = self.text.len();
+        while self.text.len() < before + STEP_BYTES.max(before) {
+            let window = self.source.peek(8);
+            // A character may go on in the next window.
+            let continuation = window.iter().rev().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+            let is_ascii_end = window.last().is_none_or(u8::is_ascii);
+            let length = if window.len() < 8 || is_ascii_end { window.len() } else { window.len() - continuation - 1 };
+            if length == 0 {
+                break;
+            }
+            match std::str::from_utf8(&window[..length]) {
+                Ok(text) => self.text.push_str(text),
+                Err(_) => self.text.push_str(&String::from_utf8_lossy(&window[..length])),
+            }
+            self.source.consume(length);
+        }
+        self.text.len() > before
+    }
+
+    /// The next byte that is not white space, or `None` at the end of the input.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_bytes().get(self.at) {
+                Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
+                Some(&byte) => return Some(byte),
+                None => self.refill().then_some(())?,
+            }
+        }
+    }
+
+    #[inline]
+    fn skip_byte(&mut self, wanted: u8) -> bool {
+        let is_there = self.peek() == Some(wanted);
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    /// Steps over a bracket or a colon.
+    pub fn expect(&mut self, wanted: u8) -> Result<()> {
+        match self.peek() {
+            _ if self.skip_byte(wanted) => Ok(()),
+            Some(_) => Err(self.malformed(0, format_args!("expected `{}`", char::from(wanted)))),
+            None => Err(self.truncated()),
+        }
+    }
+
+    /// Whether the array that is open has another element. If not, steps out of it.
+    #[inline]
+    pub fn has_element(&mut self) -> Result<bool> {
+        self.has_more(b']')
+    }
+
+    #[inline]
+    fn has_more(&mut self, closer: u8) -> Result<bool> {
+        self.skip_byte(b',');
+        if self.peek().is_none() {
+            return Err(self.truncated());
+        }
+        Ok(!self.skip_byte(closer))
+    }
+
+    /// The next key of the object that is open, after which comes its value. If there is none, steps out of the object.
+    pub fn next_key(&mut self) -> Result<Option<String>> {
+        if !self.has_more(b'}')? {
+            return Ok(None);
+        }
+        let key = self.with_value(|ahead| {
+            let Parsed { value: Key(key), length } = ahead.parse()?;
+            Ok(Parsed { value: key.into_owned(), length })
+        })?;
+        self.expect(b':')?;
+        Ok(Some(key))
+    }
+
+    /// Steps over the next value, which `take` parses and may borrow from. It is called again if it needs more text.
+    #[inline]
+    pub fn with_value<T>(&mut self, mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>) -> Result<T> {
+        let mut is_last = false;
+        loop {
+            let text = &self.text[self.at..];
+            match take(Ahead { text, is_last }) {
+                Ok(Parsed { value, length }) => {
+                    self.at += length;
+                    return Ok(value);
+                }
+                Err(Miss::Malformed(error)) => {
+                    // serde counts lines and columns from the start of the value.
+                    let message = error.to_string();
+                    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+                    return Err(self.malformed(position(text, &error), cause));
+                }
+                Err(Miss::NeedsMore) if is_last => return Err(self.truncated()),
+                Err(Miss::NeedsMore) if text.len() > limits::WHOLE_FILE_BYTES => {
+                    let limit = limits::WHOLE_FILE_BYTES >> 20;
+                    return Err(self.malformed(0, format_args!("a value is longer than the limit of {limit} MiB")));
+                }
+                Err(Miss::NeedsMore) => is_last = !self.refill(),
+            }
+        }
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.with_value(|ahead| ahead.parse())
+    }
+
+    pub fn skip_value(&mut self) -> Result<()> {
+        self.value::<IgnoredAny>().map(drop)
+    }
+
+    /// Refuses anything after the JSON, such as a second file that was joined to it.
+    pub fn expect_end(&mut self) -> Result<()> {
+        match self.peek() {
+            Some(_) => Err(self.malformed(0, "more text follows its end")),
+            None => Ok(()),
+        }
+    }
+
+    fn malformed(&self, further: usize, cause: impl std::fmt::Display) -> Error {
+        Error::input(format!("malformed JSON at offset {}: {cause}", self.offset() + further as u64))
+    }
+
+    fn truncated(&mut self) -> Error {
+        self.is_cut = true;
+        let end = self.source.offset();
+        Error::input(
+            self.source.damage().map_or_else(|| format!("truncated JSON: it ends at offset {end}"), str::to_owned),
+        )
+    }
+}
