@@ -1,8 +1,10 @@
 //! The flags that say where names come from, and how they are spelt.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::input::Origin;
+use crate::model::{Error, Result};
 use crate::profile::Spelling;
 use crate::recording::Inputs;
 use crate::symbols::NameOptions;
@@ -25,6 +27,9 @@ pub struct Names {
     /// The part of a fat Mach-O file to use, such as arm64
     #[arg(long, value_name = "NAME")]
     arch: Option<String>,
+    /// Ask the servers in DEBUGINFOD_URLS for missing debug data and binaries
+    #[arg(long)]
+    debuginfod: bool,
     /// Complete stacks that are deeper than perf's copies of them, from the same thread's earlier stacks
     #[arg(long)]
     stitch: bool,
@@ -74,6 +79,8 @@ impl Names {
             symbols_file_only: self.use_symbols_file,
             reads_debug_data: true,
             stitches: self.stitch,
+            downloads: self.debuginfod.then(Arc::default),
+            ..NameOptions::default()
         }
     }
 
@@ -89,7 +96,27 @@ impl Names {
         }
     }
 
+    /// For a command that only finds names, and shows none.
+    pub fn refuse_choices_of_a_report(&self) -> Result<()> {
+        let choices = [
+            ("-x", self.no_resolve),
+            ("--stitch", self.stitch),
+            ("--no-inline", self.no_inline),
+            ("--no-demangle", self.no_demangle),
+            ("--short-names", self.short_names),
+            ("-L", self.show_line_number),
+            ("-F", self.show_file_name),
+            ("-A", self.show_address),
+        ];
+        match choices.into_iter().find(|&(_, is_given)| is_given) {
+            Some((flag, _)) => Err(Error::usage(format!("{flag} changes nothing here; give it to the report instead"))),
+            None => Ok(()),
+        }
+    }
+
     pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
-        Inputs { names: self.options(), ..Inputs::of(origins) }
+        let names = self.options();
+        let progress = names.downloads.clone().unwrap_or_default();
+        Inputs { names, progress, ..Inputs::of(origins) }
     }
 }

@@ -1,5 +1,11 @@
 //! What a recording says of the machine that made it.
 
+mod packed;
+
+use std::sync::Arc;
+
+pub use packed::{Manifest, PackedFiles, ReplacedFile};
+
 pub use super::code::Framing;
 
 /// The Linux machine that made a recording.
@@ -12,6 +18,8 @@ pub struct Host {
     pub kernel_anchor: Option<(String, u64)>,
     /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
     pub epoch_offset: Option<u64>,
+    /// Its files, if the recording came in a pack.
+    pub pack: Option<Arc<PackedFiles>>,
     /// By pid, and then by time.
     attachments: Vec<Attachment>,
 }
@@ -60,6 +68,11 @@ impl Host {
         let earlier = &self.attachments()[..self.attachments.partition_point(|attachment| attachment.pid <= pid)];
         let mut own = earlier.iter().rev().take_while(|attachment| attachment.pid == pid);
         own.find(|attachment| attachment.kind == kind).map(|attachment| &attachment.bytes[..])
+    }
+
+    /// The source file that a pack has for a path in the recording.
+    pub fn packed_source(&self, path: &str) -> Option<&[u8]> {
+        self.pack.as_ref()?.get(&PackedFiles::key(PackedFiles::SOURCES, path))
     }
 
     /// The words of a process's last `exec`, with spaces between them.

@@ -1,1 +1,195 @@
-//! One archive of a recording and all that is needed to read it elsewhere.
+//! Makes one archive of a recording and all that its reports need. `model` has the layout, and `input` opens one.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::analysis::Feed;
+use crate::input::Origin;
+use crate::model::{
+    Catalog, Error, Event, FrameId, HeapCall, HeapLog, Manifest, ModuleId, NamesNotice, Needs, PackedFiles, Result,
+    Sink, Warning, WhyUnnamed,
+};
+use crate::recording::{Inputs, Reading};
+pub(crate) use crate::symbols::Role;
+use crate::symbols::{Gathered, Locator, Namer};
+
+/// All that goes into a pack.
+pub struct Pack {
+    /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
+    recording: Vec<RecordingFile>,
+    gathered: Gathered,
+    /// As the recording and its debug data have them.
+    source_paths: BTreeSet<String>,
+    /// What is wrong with the recording, and which names will be missing.
+    pub warnings: Vec<Warning>,
+}
+
+struct RecordingFile {
+    key: String,
+    origin: String,
+    file: Arc<std::fs::File>,
+    size: u64,
+}
+
+/// One file of a pack, for telling the user.
+pub struct Listed<'a> {
+    pub role: Role,
+    pub origin: &'a str,
+    pub size: u64,
+}
+
+/// Has a reader make every stack, and keeps no event.
+struct StacksOnly;
+
+impl Sink for StacksOnly {
+    fn needs(&self) -> Needs {
+        Needs { stacks: true, heap: true }
+    }
+
+    fn event(&mut self, _: &Catalog, _: &Event<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn heap_calls(&mut self, _: HeapLog, calls: &[HeapCall]) -> usize {
+        calls.len()
+    }
+}
+
+impl Pack {
+    /// Reads and names `origin` as a report would, and notes every file that this takes.
+    pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
+        let origin = origin.rereadable()?;
+        let locator = Locator::new(inputs.names.clone())?;
+        let mut reading = Reading::open(&origin, &locator, &inputs.progress, false)?;
+        reading.play(&mut StacksOnly)?;
+        let catalog = &reading.catalog;
+        if catalog.host.pack.is_some() {
+            return Err(Error::input("it is a pack already").within(&origin.name()));
+        }
+        let mut namer = Namer::new(&locator, origin.path());
+        namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
+        for place in catalog.locks.all.iter().filter_map(|lock| lock.place) {
+            namer.data_name(catalog, place);
+        }
+        let recording = recording_files(&origin).map_err(|error| Error::input(error).within(&origin.name()))?;
+        let warnings = catalog.warnings.iter().cloned().chain(reading.unused_binaries());
+        let warnings = warnings.chain(namer.notices(catalog)).chain(missing_names(&namer, catalog));
+        let code = &namer.code;
+        let files = code.lines.iter().map(|line| line.file).chain(code.functions.iter().map(|one| one.declared.file));
+        let files: BTreeSet<_> = files.map(|file| &code.strings[file]).filter(|path| !path.is_empty()).collect();
+        Ok(Self {
+            gathered: namer.gather(catalog, &recording[0].key),
+            recording,
+            source_paths: files.into_iter().map(str::to_owned).collect(),
+            warnings: warnings.map(|warning| warning.within(&origin.name())).collect(),
+        })
+    }
+
+    /// Adds each sampled source file that `read` finds, given the path that the recording has for it.
+    pub fn add_sources(&mut self, read: impl Fn(&str) -> Option<Vec<u8>>) {
+        let mut missing = 0;
+        for path in &self.source_paths {
+            match read(path) {
+                Some(bytes) => {
+                    self.gathered.add(PackedFiles::key(PackedFiles::SOURCES, path), Role::Source, path, bytes)
+                }
+                None => missing += 1,
+            }
+        }
+        if missing > 0 || self.source_paths.is_empty() {
+            self.warnings.push(NamesNotice::UnpackedSources { missing, all: self.source_paths.len() as u64 }.into());
+        }
+    }
+
+    /// By role, and then by origin.
+    pub fn contents(&self) -> Vec<Listed<'_>> {
+        let recording =
+            self.recording.iter().map(|one| Listed { role: Role::Recording, origin: &one.origin, size: one.size });
+        let pieces = self.gathered.pieces.values();
+        let pieces =
+            pieces.map(|piece| Listed { role: piece.role, origin: &piece.origin, size: piece.bytes.len() as u64 });
+        let mut all: Vec<_> = recording.chain(pieces).collect();
+        all.sort_by_key(|listed| (listed.role, listed.origin));
+        all
+    }
+
+    /// Writes the tar archive. It has no times and no owners, so the same files give the same bytes.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(out);
+        let mut append = |key: &str, size: u64, bytes: &mut dyn Read| {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(tar::EntryType::Regular);
+            header.set_size(size);
+            header.set_mode(0o644);
+            header.set_uid(0);
+            header.set_gid(0);
+            let mut bytes = bytes.take(size);
+            archive.append_data(&mut header, key, &mut bytes)?;
+            if bytes.limit() == 0 { Ok(()) } else { Err(io::Error::other(format!("{key} shrank as it was packed"))) }
+        };
+        let manifest = serde_json::to_vec_pretty(&Manifest {
+            version: Manifest::VERSION,
+            recording: self.recording[0].key.clone(),
+            executables: self.gathered.executables.clone(),
+            replaced: self.gathered.replaced.clone(),
+        })?;
+        append(Manifest::NAME, manifest.len() as u64, &mut &manifest[..])?;
+        for RecordingFile { key, file, size, .. } in &self.recording {
+            (&**file).rewind()?;
+            append(key, *size, &mut &**file)?;
+        }
+        for (key, piece) in &self.gathered.pieces {
+            append(key, piece.bytes.len() as u64, &mut &*piece.bytes)?;
+        }
+        archive.finish()
+    }
+}
+
+fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
+    let describe = |name: &str, origin: String, file: Arc<std::fs::File>| {
+        Ok(RecordingFile {
+            key: PackedFiles::key(PackedFiles::RECORDING, name),
+            origin,
+            size: file.metadata()?.len(),
+            file,
+        })
+    };
+    let open = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        describe(&name, path.display().to_string(), Arc::new(std::fs::File::open(path)?))
+    };
+    let path = match origin {
+        Origin::Path(path) if path.is_dir() => path.join("data"),
+        Origin::Path(path) => path.clone(),
+        Origin::Spooled(name, file) => return Ok(vec![describe("input", name.clone(), file.clone())?]),
+        _ => return Err(io::Error::other("it is not a file")),
+    };
+    let parts = (0..).map(|index| path.with_file_name(format!("data.{index}")));
+    let parts = parts.take_while(|part| path.ends_with("data") && part.is_file());
+    std::iter::once(path.clone()).chain(parts).map(|path| open(&path)).collect()
+}
+
+/// Warnings about the modules whose names cannot be packed.
+fn missing_names(namer: &Namer<'_>, catalog: &Catalog) -> Vec<Warning> {
+    let code = &namer.code;
+    let locations = code.locations.iter().filter(|location| location.module != ModuleId::default());
+    let unnamed = locations.filter(|at| code.lines[at.line_range()].iter().any(|line| code[line.symbol].is_unnamed()));
+    let modules: BTreeSet<_> = unnamed.map(|location| location.module).collect();
+    let mut notices = Vec::new();
+    for module in modules {
+        let why = namer.why_unnamed(catalog, module);
+        let is_absent = matches!(why, WhyUnnamed::NotFound(_) | WhyUnnamed::Unreadable { .. }) || why.is_mismatch();
+        let module = catalog[module].placeholder();
+        let notice = if is_absent {
+            NamesNotice::UnpackedBinary { module, why }
+        } else {
+            NamesNotice::UnpackedNames { module, why }
+        };
+        if !notices.contains(&notice) {
+            notices.push(notice);
+        }
+    }
+    notices.into_iter().map(Warning::from).collect()
+}

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use object::{BinaryFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::dwarf::DwarfIndex;
+use super::dwarf::{DebugData, DwarfIndex};
 use super::object_file::ObjectFile;
 use super::search::{self, DebugFile};
 use super::table::{Alias, SymbolTable};
@@ -124,6 +124,11 @@ impl Binary {
         let entries = self.unwind_entries.get_or_init(|| unwind_entries::of(&self.file));
         let nearest = entries[..entries.partition_point(|entry| entry.start <= address)].last()?;
         nearest.contains(&address).then(|| nearest.clone())
+    }
+
+    /// Its DWARF, if a lookup has needed that.
+    pub fn loaded_debug_data(&self) -> Option<&DebugData> {
+        Some(&self.dwarf.get()?.as_ref()?.data)
     }
 
     fn debug_places(&self, addresses: &[u64], options: &NameOptions) -> Vec<Vec<Place>> {

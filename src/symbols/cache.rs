@@ -176,9 +176,9 @@ fn add_file(folder: &Path, role: &str, write: impl FnOnce(&Path) -> io::Result<(
 /// The debug file that the next build will replace along with the binary. The system's are kept by build id anyway.
 #[cfg(target_os = "linux")]
 fn own_debug_file(copy: &Path, recorded_path: &str) -> Option<PathBuf> {
-    let binary = ObjectFile { path: recorded_path.into(), ..ObjectFile::open(copy, None).ok()? };
+    let binary = ObjectFile { home: recorded_path.into(), ..ObjectFile::open(copy, None).ok()? };
     match search::debug_file(&binary, &NameOptions::default())? {
-        DebugFile::Dwarf(path, _) if path != binary.path && !path.starts_with("/usr/lib/debug") => Some(path),
+        DebugFile::Dwarf(path, _) if path != binary.path && !path.starts_with(search::SYSTEM_DEBUG_FILES) => Some(path),
         _ => None,
     }
 }

@@ -8,9 +8,9 @@ use gimli::{Dwarf, DwarfPackage, RunTimeEndian, SectionId};
 use object::Object;
 use rayon::prelude::*;
 
-use super::Place;
 use super::declarations::{Declarations, Slice};
 use super::mapped::Bytes;
+use super::{NameOptions, Place};
 use crate::model::base_name;
 
 /// What addr2line reads. The rest, such as location lists, is never decompressed.
@@ -35,19 +35,21 @@ const INDEXED: [SectionId; 4] =
 
 /// The DWARF sections of one file.
 pub struct Sections {
+    pub path: PathBuf,
+    pub file: Bytes,
     parts: Vec<Option<Bytes>>,
     order: RunTimeEndian,
 }
 
 impl Sections {
     /// `split` picks the `.dwo` sections. `None` if the file has no DWARF.
-    pub fn load(file: &Bytes, split: bool) -> Option<Self> {
+    pub fn load(path: &Path, file: &Bytes, split: bool) -> Option<Self> {
         let object = object::File::parse(&**file).ok()?;
         let order = if object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         let name = |id: SectionId| if split { id.dwo_name() } else { Some(id.name()) };
         let parts: Vec<_> =
             USED.iter().chain(INDEXED.iter().filter(|_| split)).map(|&id| file.section(&object, name(id)?)).collect();
-        parts.iter().any(Option::is_some).then_some(Self { parts, order })
+        parts.iter().any(Option::is_some).then(|| Self { path: path.to_owned(), file: file.clone(), parts, order })
     }
 
     fn get(&self, id: SectionId) -> gimli::Result<Slice<'_>> {
@@ -65,11 +67,26 @@ pub struct DebugData {
     pub main: Sections,
     /// What dwz moved to a file that many binaries share.
     pub supplement: Option<Sections>,
+    pub supplement_id: Vec<u8>,
     /// Split units, gathered in a `.dwp` file.
     pub package: Option<Sections>,
-    /// Where else to look for `.dwo` files, and the root that their recorded paths lie under.
+    /// Where else to look for `.dwo` files.
     pub directories: Vec<PathBuf>,
-    pub root: PathBuf,
+    pub options: NameOptions,
+    /// Those that lookups have read.
+    pub split_units: Mutex<Vec<SplitUnit>>,
+}
+
+#[derive(Clone)]
+pub struct SplitUnit {
+    pub recorded_path: PathBuf,
+    pub file: Bytes,
+}
+
+impl DebugData {
+    pub fn split_units_read(&self) -> Vec<SplitUnit> {
+        self.split_units.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
 }
 
 struct Owned {
@@ -94,7 +111,7 @@ self_cell::self_cell!(
 
 /// Looks addresses up, on as many threads as is worthwhile.
 pub struct DwarfIndex {
-    data: Arc<DebugData>,
+    pub data: Arc<DebugData>,
     idle: Mutex<Vec<Reader>>,
 }
 
@@ -187,17 +204,20 @@ fn split_unit<'a>(
     }
     let name = load.path?.to_string_lossy();
     let recorded = Path::new(&*load.comp_dir.map(|dir| dir.to_string_lossy()).unwrap_or_default()).join(&*name);
-    let recorded = owned.data.root.join(recorded.strip_prefix("/").unwrap_or(&recorded));
+    let options = &owned.data.options;
     let nearby = owned
         .data
         .directories
         .iter()
         .flat_map(|dir| [dir.join(name.trim_start_matches('/')), dir.join(base_name(&name))]);
-    nearby.chain([recorded]).find_map(|path| {
-        let sections = &*owned.split_units.alloc(Sections::load(&Bytes::map(&path).ok()?, true)?);
+    nearby.chain([options.rooted(&recorded)]).find_map(|path| {
+        let sections = &*owned.split_units.alloc(Sections::load(&path, &options.read(&path).ok()?, true)?);
         let mut dwarf = Dwarf::load(|id| sections.get(id)).ok()?;
         dwarf.make_dwo(&load.parent);
         let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
-        (id == Some(load.dwo_id)).then_some(dwarf)
+        id.filter(|&id| id == load.dwo_id)?;
+        let unit = SplitUnit { recorded_path: recorded.clone(), file: sections.file.clone() };
+        owned.data.split_units.lock().unwrap_or_else(PoisonError::into_inner).push(unit);
+        Some(dwarf)
     })
 }

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::binary::Binary;
-use super::mapped::read_text;
 use super::table::{Alias, SymbolTable};
-use super::{Locator, Place};
+use super::{Gathered, Locator, Place, Role};
 use crate::model::{Addressing, Catalog, Error, Guest, Map, Module, Result, base_name};
 
 /// A binary, and where its addresses start in the guest.
 struct Loaded {
+    /// `None` for a kernel.
+    module: Option<Module>,
     binary: Arc<Binary>,
     base: u64,
 }
@@ -18,6 +19,7 @@ struct Loaded {
 pub struct GuestNames {
     binaries: Vec<Loaded>,
     symbols_file: Map<u64, Place>,
+    symbols_text: Option<String>,
     embedded: SymbolTable,
     /// Which of the dump's symbols has lines, by its address.
     with_lines: Map<u64, usize>,
@@ -29,12 +31,16 @@ impl GuestNames {
         let mut names = Self {
             binaries: vec![],
             symbols_file: Map::default(),
+            symbols_text: None,
             embedded: SymbolTable::default(),
             with_lines: Map::default(),
         };
         let path = recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
-        match (path.as_ref().map(|path| (path, read_text(path))), locator.options.symbols_file_only) {
-            (Some((_, Ok(text))), _) => names.symbols_file = text.lines().filter_map(symbols_line).collect(),
+        match (path.as_ref().map(|path| (path, locator.options.read_text(path))), locator.options.symbols_file_only) {
+            (Some((_, Ok(text))), _) => {
+                names.symbols_file = text.lines().filter_map(symbols_line).collect();
+                names.symbols_text = Some(text);
+            }
             (Some((path, Err(error))), true) => {
                 return Err(Error::input(format!("-S needs {}: {error}", path.display())));
             }
@@ -54,6 +60,20 @@ impl GuestNames {
         Ok(names)
     }
 
+    /// `recording` is where the trace goes in the pack.
+    pub fn gather(&self, locator: &Locator, recording: &str, gathered: &mut Gathered) {
+        for Loaded { module, binary, .. } in &self.binaries {
+            match module {
+                Some(module) => gathered.add_module(locator, module, binary),
+                None => gathered.add_given(locator, binary),
+            }
+        }
+        if let Some(text) = &self.symbols_text {
+            let key = format!("{recording}.symbols");
+            gathered.add(key.clone(), Role::Names, base_name(&key), text.clone().into_bytes());
+        }
+    }
+
     /// Whether there is anywhere to look.
     pub fn is_empty(&self) -> bool {
         self.binaries.is_empty() && self.symbols_file.is_empty() && self.embedded.is_empty()
@@ -64,7 +84,7 @@ impl GuestNames {
         let is_named = |places: &Vec<Place>| places.iter().any(|place| !place.name.is_empty());
         let options = super::NameOptions { reads_debug_data: true, ..locator.options.clone() };
         let mut found = vec![Vec::new(); addresses.len()];
-        for Loaded { binary, base } in &self.binaries {
+        for Loaded { binary, base, .. } in &self.binaries {
             let open: Vec<_> =
                 (0..addresses.len()).filter(|&at| !is_named(&found[at]) && addresses[at] >= *base).collect();
             let linked: Vec<_> = open.iter().map(|&at| addresses[at] - base).collect();
@@ -109,8 +129,10 @@ fn binaries(locator: &Locator, catalog: &Catalog) -> Vec<Loaded> {
     let options = &locator.options;
     let mut applications = Vec::new();
     for listed in catalog.guest.modules.iter().filter(|module| !base_name(&module.path).is_empty()) {
-        if let Ok(binary) = locator.find(&Module::new(&listed.path, Addressing::Guest), &catalog.host, None) {
-            applications.push(Loaded { base: if binary.file.is_relocatable { listed.base } else { 0 }, binary });
+        let module = Module::new(&listed.path, Addressing::Guest);
+        if let Ok(binary) = locator.find(&module, &catalog.host, None) {
+            let base = if binary.file.is_relocatable { listed.base } else { 0 };
+            applications.push(Loaded { module: Some(module), base, binary });
         }
     }
     let is_application = |binary: &Arc<Binary>| applications.iter().any(|loaded| Arc::ptr_eq(&loaded.binary, binary));
@@ -118,7 +140,7 @@ fn binaries(locator: &Locator, catalog: &Catalog) -> Vec<Loaded> {
     if kernels.is_empty() {
         kernels.extend(options.default_kernel.as_ref().and_then(|path| locator.open(path).ok()));
     }
-    kernels.into_iter().map(|binary| Loaded { binary, base: 0 }).chain(applications).collect()
+    kernels.into_iter().map(|binary| Loaded { module: None, binary, base: 0 }).chain(applications).collect()
 }
 
 /// `ADDRESS FILE LINE NAME`, as gdb writes them.

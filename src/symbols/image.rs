@@ -25,14 +25,15 @@ impl Locator {
         host: &Host,
         recording: Option<&Path>,
     ) -> Result<Image, WhyUnnamed> {
+        let locator = self.on(host);
         let binary = if module.addressing == Addressing::Guest {
-            let kernel = self.options.default_kernel.iter().filter_map(|path| self.open(path).ok());
-            let mut binaries = self.given.iter().cloned().chain(kernel);
+            let kernel = locator.options.default_kernel.iter().filter_map(|path| locator.open(path).ok());
+            let mut binaries = locator.given.iter().cloned().chain(kernel);
             binaries.find(|binary| binary.file.image.contains(&address)).ok_or(WhyUnnamed::OutsideGuestNames)?
         } else {
-            self.find(module, host, recording)?
+            locator.find(module, host, recording)?
         };
-        Ok(Image { binary, options: NameOptions { reads_debug_data: true, ..self.options.clone() } })
+        Ok(Image { binary, options: NameOptions { reads_debug_data: true, ..locator.options.clone() } })
     }
 }
 

@@ -9,12 +9,33 @@ use super::build_id;
 use super::mapped::read_text;
 use super::object_file::ObjectFile;
 use super::table::{Alias, SymbolTable};
-use crate::model::{Host, Module, WhyUnnamed};
+use crate::model::{Host, Module, Set, WhyUnnamed};
 
 /// The kernel's symbols, and how far the recorded kernel's addresses are above them.
 pub struct Kallsyms {
     pub table: SymbolTable,
     pub slide: u64,
+    text: String,
+    anchor: String,
+}
+
+pub const KALLSYMS: &str = "/proc/kallsyms";
+
+impl Kallsyms {
+    /// The lines that are enough to give `addresses`, as in the table, the same names.
+    pub fn excerpt(&self, addresses: &[u64]) -> String {
+        let symbols = addresses.iter().filter_map(|&address| self.table.find(address));
+        let (mut names, starts): (Set<_>, Set<_>) = symbols.unzip();
+        if !names.is_empty() {
+            names.insert(&self.anchor);
+        }
+        let is_needed = |line: &&str| {
+            let mut words = line.split_ascii_whitespace();
+            words.next().and_then(hex_number).is_some_and(|start| starts.contains(&start))
+                || words.nth(1).is_some_and(|name| names.contains(name))
+        };
+        self.text.lines().filter(is_needed).flat_map(|line| [line, "\n"]).collect()
+    }
 }
 
 fn hex_number(text: &str) -> Option<u64> {
@@ -42,23 +63,23 @@ fn runs_build(recorded: &[u8]) -> bool {
 #[cfg(target_os = "linux")]
 pub fn shows_addresses() -> bool {
     use std::io::BufRead;
-    let Ok(file) = std::fs::File::open("/proc/kallsyms") else { return false };
+    let Ok(file) = std::fs::File::open(KALLSYMS) else { return false };
     let first_code = std::io::BufReader::new(file).lines().map_while(Result::ok).find(|line| line.contains(" T "));
     first_code.is_some_and(|line| !line.trim_start_matches('0').starts_with(' '))
 }
 
 /// The symbols of the kernel with `build_id`. The running kernel's serve only if it is that kernel.
 pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<Kallsyms, WhyUnnamed> {
-    let mut stored =
-        options.kallsyms.iter().cloned().chain(options.cached(build_id, "kallsyms")).filter(|path| path.is_file());
-    let stored =
-        stored.next().or_else(|| Some(options.symfs.as_ref()?.join("proc/kallsyms")).filter(|path| path.is_file()));
+    let under_root = options.symfs.as_ref().map(|_| options.rooted(KALLSYMS));
+    let mut stored = options.kallsyms.iter().cloned().chain(options.cached(build_id, "kallsyms")).chain(under_root);
+    let stored = stored.find(|path| options.is_file(path));
     let may_be_running =
         if build_id.is_empty() { host.release.is_empty() || runs_release(host) } else { runs_build(build_id) };
     let is_live = stored.is_none();
-    let path = stored.or_else(|| (options.symfs.is_none() && may_be_running).then(|| PathBuf::from("/proc/kallsyms")));
+    let path = stored.or_else(|| (options.symfs.is_none() && may_be_running).then(|| PathBuf::from(KALLSYMS)));
     let path = path.ok_or(WhyUnnamed::NoKallsyms)?;
-    let text = read_text(&path)
+    let text = options
+        .read_text(&path)
         .map_err(|error| WhyUnnamed::UnreadableKallsyms { path: path.clone(), cause: error.to_string() })?;
     let mut table = SymbolTable::default();
     let mut slide = None;
@@ -84,7 +105,8 @@ pub fn kallsyms(options: &NameOptions, build_id: &[u8], host: &Host) -> Result<K
     if is_live && build_id.is_empty() && slide != Some(0) {
         return Err(WhyUnnamed::OtherBoot);
     }
-    Ok(Kallsyms { table: table.sorted(Alias::Last), slide: slide.unwrap_or(0) })
+    let anchor = host.kernel_anchor.as_ref().map(|anchor| anchor.0.clone()).unwrap_or_default();
+    Ok(Kallsyms { table: table.sorted(Alias::Last), slide: slide.unwrap_or(0), text, anchor })
 }
 
 /// The vdso of this process.

@@ -1,14 +1,18 @@
 //! Finds the binary behind a module, makes sure that it is the one that ran, and opens it once.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::binary::Binary;
 use super::build_id::{self, hex};
+use super::debuginfod::{Artifact, Servers};
 use super::object_file::ObjectFile;
 use super::{NameOptions, Place, kernel, pdb_search};
-use crate::model::{Addressing, Error, Host, Map, Module, NamesNotice, Result, Warning, WhyUnnamed, base_name};
+use crate::model::{
+    Addressing, Catalog, Error, Host, Map, Module, NamesNotice, PackedFiles, ReplacedFile, Result, Warning, WhyUnnamed,
+    base_name,
+};
 
 /// Every binary opened so far, shared by all inputs and threads.
 pub struct Locator {
@@ -16,17 +20,56 @@ pub struct Locator {
     /// Those that the user named, in order.
     pub(super) given: Vec<Arc<Binary>>,
     opened: Mutex<Map<PathBuf, Result<Arc<Binary>, String>>>,
+    /// For a pack's locator, the path of its recording.
+    packed_recording: Option<PathBuf>,
+    /// The locators of the packs seen so far, as a chain.
+    next: OnceLock<Box<Locator>>,
 }
 
 impl Locator {
     /// Fails if anything that the user named is missing.
-    pub fn new(options: NameOptions) -> Result<Self> {
+    pub fn new(mut options: NameOptions) -> Result<Self> {
+        options.servers = options.downloads.clone().map(Servers::from_environment).transpose()?.map(Arc::new);
         for path in options.directories.iter().chain(&options.symfs).chain(&options.kallsyms) {
             path.metadata().map_err(|error| Error::unreadable(path, error))?;
         }
         let open = |path: &PathBuf| open_binary(path, &options).map_err(|error| Error::unreadable(path, error));
         let given = options.executables.iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { options, given, opened: Mutex::default() })
+        Ok(Self { options, given, opened: Mutex::default(), packed_recording: None, next: OnceLock::new() })
+    }
+
+    /// The locator for a recording made on `host`: this one, unless the recording came in a pack.
+    pub(super) fn on(&self, host: &Host) -> &Self {
+        let Some(pack) = &host.pack else { return self };
+        let mut locator = self;
+        while !locator.options.pack.as_ref().is_some_and(|known| Arc::ptr_eq(known, pack)) {
+            locator = locator.next.get_or_init(|| Box::new(self.for_pack(pack)));
+        }
+        locator
+    }
+
+    /// One that looks in `pack` and where the user says, and nowhere else on this machine.
+    fn for_pack(&self, pack: &Arc<PackedFiles>) -> Self {
+        let mut options = self.options.clone();
+        options.directories.extend(options.symfs.replace(pack.base.join(PackedFiles::ROOT)));
+        options.default_kernel = None;
+        options.pack = Some(pack.clone());
+        let inside = |key: &String| pack.base.join(PackedFiles::key("", key));
+        let packed = pack.manifest.executables.iter().filter_map(|key| open_binary(&inside(key), &options).ok());
+        let given = self.given.iter().cloned().chain(packed).collect();
+        let packed_recording = Some(inside(&pack.manifest.recording));
+        Self { options, given, opened: Mutex::default(), packed_recording, next: OnceLock::new() }
+    }
+
+    /// The file beside which to look for names, for the input at `path`.
+    pub(super) fn recording<'a>(&'a self, path: Option<&'a Path>) -> Option<&'a Path> {
+        self.packed_recording.as_deref().or(path)
+    }
+
+    /// What the user should know of the search for the names of `catalog`, once that is over.
+    pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
+        let failures = self.options.servers.iter().flat_map(|servers| servers.take_notices());
+        self.on(&catalog.host).stale_pdbs(&catalog.modules).into_iter().chain(failures.map(Warning::from)).collect()
     }
 
     /// The places at each of `addresses`, as linked, in the first of the user's binaries that knows them.
@@ -40,8 +83,13 @@ impl Locator {
     }
 
     pub(super) fn open(&self, path: &Path) -> Result<Arc<Binary>, String> {
-        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-        opened.entry_ref(path).or_insert_with(|| open_binary(path, &self.options)).clone()
+        self.open_copy(path, path)
+    }
+
+    /// Opens `path`, which is a copy of what was at `home`.
+    fn open_copy(&self, path: &Path, home: &Path) -> Result<Arc<Binary>, String> {
+        let open = || Ok(Arc::new(ObjectFile { home: home.to_owned(), ..open_file(path, &self.options)? }.into()));
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner).entry_ref(path).or_insert_with(open).clone()
     }
 
     /// The user's binary for `module`, by build id or else by name.
@@ -70,7 +118,7 @@ impl Locator {
     }
 
     /// Warnings about the PDBs that were passed over as another build's, for the binaries of `modules` that have been opened.
-    pub fn stale_pdbs(&self, modules: &[Module]) -> Vec<Warning> {
+    fn stale_pdbs(&self, modules: &[Module]) -> Vec<Warning> {
         let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let files = opened.values().flatten().chain(&self.given).map(|binary| &binary.file);
         let mut paths: Vec<_> = files
@@ -100,15 +148,24 @@ impl Locator {
             let is_the_image = module.addressing == Addressing::ImageOffset;
             return Err(if is_the_image { WhyUnnamed::NoProgram } else { WhyUnnamed::NotAFile });
         }
+        let is_listed = |replaced: &ReplacedFile| replaced.path == module.path && replaced.inode == module.inode;
+        if module.build_id.is_empty() && host.pack.iter().any(|pack| pack.manifest.replaced.iter().any(is_listed)) {
+            return Err(WhyUnnamed::Replaced(path.to_owned()));
+        }
         let recorded = self.options.rooted(path);
-        let is_there = |candidate: &PathBuf| candidate.is_file() || (*candidate == recorded && candidate.exists());
+        let is_there =
+            |candidate: &PathBuf| self.options.is_file(candidate) || (*candidate == recorded && candidate.exists());
+        let mut copies = self.options.cached(&module.build_id, "elf");
+        copies.extend(Artifact::Executable.cached_path(&module.build_id));
+        let download = std::iter::once_with(|| self.options.downloaded(&module.build_id, Artifact::Executable));
         let mut failure = None;
-        for candidate in self.candidates(module, recording).into_iter().filter(is_there) {
+        for candidate in self.candidates(module, recording).into_iter().chain(download.flatten()).filter(is_there) {
             let is_unverified = module.build_id.is_empty() && self.options.symfs.is_none() && candidate == recorded;
             let is_replaced = || {
                 module.path != path || is_other_file(&candidate, module.inode) || changed_since(&candidate, recording)
             };
-            let outcome = match self.open(&candidate) {
+            let home = if copies.contains(&candidate) { &recorded } else { &candidate };
+            let outcome = match self.open_copy(&candidate, home) {
                 Ok(_) if is_unverified && is_replaced() => Err(WhyUnnamed::Replaced(path.to_owned())),
                 Ok(binary) => check(module, &binary),
                 Err(cause) => Err(WhyUnnamed::Unreadable { path: candidate, cause }),
@@ -118,7 +175,7 @@ impl Locator {
                 Err(why) => failure = failure.or(Some(why)),
             }
         }
-        Err(failure.unwrap_or(WhyUnnamed::NotFound(recorded)))
+        Err(failure.unwrap_or(WhyUnnamed::NotFound(self.options.shown(&recorded))))
     }
 
     /// Where a module's binary may be, best first.
@@ -144,14 +201,19 @@ impl Locator {
     }
 
     fn vdso(&self, module: &Module, host: &Host) -> Option<Arc<Binary>> {
-        let mut cached = self.options.cached(&module.build_id, "vdso").into_iter();
+        let packed = self.options.pack.as_ref().map(|_| self.options.rooted(&module.path));
+        let mut cached = packed.into_iter().chain(self.options.cached(&module.build_id, "vdso"));
         let own = || kernel::own_vdso(module, host).filter(|_| self.options.symfs.is_none());
         cached.find_map(|path| check(module, &self.open(&path).ok()?).ok()).or_else(own)
     }
 }
 
 fn open_binary(path: &Path, options: &NameOptions) -> Result<Arc<Binary>, String> {
-    ObjectFile::open(path, options.arch.as_deref()).map(|file| Arc::new(file.into()))
+    open_file(path, options).map(|file| Arc::new(file.into()))
+}
+
+fn open_file(path: &Path, options: &NameOptions) -> Result<ObjectFile, String> {
+    ObjectFile::parse(path, options.read(path).map_err(|error| error.to_string())?, options.arch.as_deref())
 }
 
 /// `binary`, if it can stand for `module`.

@@ -8,10 +8,13 @@ use std::sync::Arc;
 use memmap2::Mmap;
 use object::{CompressionFormat, Object, ObjectSection};
 
+use crate::model::PackedFiles;
+
 #[derive(Debug)]
 enum Backing {
     File(Mmap),
     Owned(Vec<u8>),
+    Packed(Arc<PackedFiles>),
 }
 
 /// A part of a mapped file or of a buffer, cheap to clone.
@@ -39,6 +42,7 @@ impl Deref for Bytes {
     fn deref(&self) -> &[u8] {
         match &*self.backing {
             Backing::File(map) => &map[self.range.clone()],
+            Backing::Packed(pack) => &pack.contents[self.range.clone()],
             Backing::Owned(bytes) => &bytes[self.range.clone()],
         }
     }
@@ -70,6 +74,11 @@ impl Bytes {
         // rewritten in place while we run; linkers and package managers replace binaries by unlinking or renaming.
         let map = unsafe { Mmap::map(&open_regular(path)?) }?;
         Ok(Self { range: 0..map.len(), backing: Arc::new(Backing::File(map)) })
+    }
+
+    /// One file of a pack.
+    pub fn packed(pack: &Arc<PackedFiles>, key: &str) -> Option<Self> {
+        Some(Self { range: pack.index.get(key)?.clone(), backing: Arc::new(Backing::Packed(pack.clone())) })
     }
 
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {

@@ -3,9 +3,11 @@
 mod binary;
 pub(crate) mod build_id;
 mod cache;
+mod debuginfod;
 mod declarations;
 mod demangle;
 mod dwarf;
+mod gather;
 mod guest;
 mod image;
 mod jit_dump;
@@ -32,6 +34,7 @@ use std::sync::Arc;
 
 pub(crate) use cache::Cache;
 pub(crate) use demangle::demangle;
+pub(crate) use gather::{Gathered, Role};
 pub(crate) use image::Image;
 pub(crate) use locator::Locator;
 pub(crate) use namer::Namer;
@@ -43,6 +46,9 @@ pub(crate) use {
     kernel::running_kernel_build_id,
     unwind::{UnwindTables, walk_stack},
 };
+
+use crate::input::Progress;
+use crate::model::PackedFiles;
 
 /// Where to find names, and how much to find out.
 #[derive(Debug, Clone, Default)]
@@ -63,6 +69,11 @@ pub(crate) struct NameOptions {
     pub reads_debug_data: bool,
     /// Whether stacks that are deeper than their copies are completed from earlier ones.
     pub stitches: bool,
+    /// If debuginfod servers are to be asked, where their downloads show.
+    pub downloads: Option<Arc<Progress>>,
+    /// The [`Locator`] fills these in: the servers, and the pack that `symfs` lies in.
+    pub servers: Option<Arc<debuginfod::Servers>>,
+    pub pack: Option<Arc<PackedFiles>>,
 }
 
 /// One function at an address. A lookup gives these innermost first; all but the last are inlined.

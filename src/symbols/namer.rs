@@ -9,10 +9,10 @@ use rayon::prelude::*;
 use super::demangle::demangle;
 use super::runtime_names::{RuntimeName, inlined_methods};
 use super::sources::{Found, Sources};
-use super::{Locator, Place};
+use super::{Gathered, Locator, Place};
 use crate::model::{
     Addressing, Catalog, Code, DataPlace, Declaration, Details, Frame, FrameId, Identity, Line, Location, Map,
-    ModuleId, NamedFrame, Result, StrId, Symbol, SymbolId, WhyUnnamed,
+    ModuleId, NamedFrame, Result, StrId, Symbol, SymbolId, Warning, WhyUnnamed,
 };
 
 /// Fills a [`Code`] in which each location and module has the number of its frame or module in the catalog.
@@ -103,6 +103,16 @@ impl<'a> Namer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// What the user should know of the search for names so far.
+    pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
+        self.sources.notices(catalog)
+    }
+
+    /// The files that have given names so far, for a pack whose recording is at `recording`.
+    pub fn gather(&self, catalog: &Catalog, recording: &str) -> Gathered {
+        self.sources.gather(catalog, recording)
     }
 
     /// The global variable that holds `place`, as `name` or `name+0x28`.

@@ -17,6 +17,8 @@ pub(super) struct Segment {
 
 pub struct ObjectFile {
     pub path: PathBuf,
+    /// Where it ran, if `path` is only a copy in a cache. Its debug files may lie beside that.
+    pub home: PathBuf,
     pub bytes: Bytes,
     /// The ELF build id or the Mach-O UUID; empty without one.
     pub build_id: Vec<u8>,
@@ -67,6 +69,7 @@ impl ObjectFile {
         let segments: Vec<_> = segments.into_iter().map(|segment| segment.1).collect();
         Ok(Self {
             path: path.to_owned(),
+            home: path.to_owned(),
             build_id: build_id::of(&object),
             arch: object.architecture(),
             is_relocatable: object.kind() != ObjectKind::Executable,
@@ -81,7 +84,16 @@ impl ObjectFile {
         let image = 0..sections.iter().map(|section| section.addresses.end).max().unwrap_or(0);
         let segment = |pdb::Section { addresses, offsets }| Segment { addresses, offsets };
         let segments = sections.into_iter().map(segment).collect();
-        Self { path: path.to_owned(), bytes, build_id, arch, is_relocatable: true, image, segments }
+        Self {
+            path: path.to_owned(),
+            home: path.to_owned(),
+            bytes,
+            build_id,
+            arch,
+            is_relocatable: true,
+            image,
+            segments,
+        }
     }
 
     pub fn object(&self) -> Option<object::File<'_>> {

@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSection};
 
 use super::build_id::{self, hex};
+use super::debuginfod::Artifact;
 use super::dwarf::{DebugData, Sections};
 use super::mapped::Bytes;
 use super::object_file::{ObjectFile, thin_slices};
 use super::{Cache, NameOptions, pdb_search};
-use crate::model::base_name;
+use crate::model::{PackedFiles, base_name};
+
+pub const SYSTEM_DEBUG_FILES: &str = "/usr/lib/debug";
 
 /// The file that holds a binary's debug data, which may be the binary itself.
 pub enum DebugFile {
@@ -24,18 +27,60 @@ pub fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
 }
 
 impl NameOptions {
+    /// The file at `path`, which may lie in a pack.
     pub(super) fn read(&self, path: &Path) -> std::io::Result<Bytes> {
-        Bytes::map(path)
+        match self.pack.as_ref().and_then(|pack| Some(Bytes::packed(pack, &pack.key_of(path)?))) {
+            Some(packed) => packed.ok_or_else(|| std::io::Error::other("it is not in the pack")),
+            None => Bytes::map(path),
+        }
     }
 
     pub(super) fn read_text(&self, path: &Path) -> std::io::Result<String> {
-        super::mapped::read_text(path)
+        if !self.is_packed(path) {
+            return super::mapped::read_text(path);
+        }
+        Ok(String::from_utf8_lossy(&self.read(path)?).into_owned())
+    }
+
+    pub(super) fn is_file(&self, path: &Path) -> bool {
+        if self.is_packed(path) { self.read(path).is_ok() } else { path.is_file() }
+    }
+
+    fn is_packed(&self, path: &Path) -> bool {
+        self.pack.as_ref().is_some_and(|pack| path.starts_with(&pack.base))
     }
 
     /// Where a path of the recorded machine is on this one.
     pub(super) fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
-        self.symfs.as_ref().map_or_else(|| path.to_owned(), |root| root.join(path.strip_prefix("/").unwrap_or(path)))
+        match (&self.pack, &self.symfs) {
+            (Some(pack), _) => pack.base.join(PackedFiles::key(PackedFiles::ROOT, &path.to_string_lossy())),
+            (None, Some(root)) => root.join(path.strip_prefix("/").unwrap_or(path)),
+            (None, None) => path.to_owned(),
+        }
+    }
+
+    /// What to call a file in a message: one in a pack goes by the path that it was packed from.
+    pub(super) fn shown(&self, path: &Path) -> PathBuf {
+        let inside = self.pack.as_ref().and_then(|pack| path.strip_prefix(pack.base.join(PackedFiles::ROOT)).ok());
+        inside.map_or_else(|| path.to_owned(), |inside| Path::new("/").join(inside))
+    }
+
+    /// What a debuginfod server has for a build, from an earlier download or else, if the user allows, from a new one.
+    pub(super) fn downloaded(&self, build_id: &[u8], artifact: Artifact) -> Option<PathBuf> {
+        let is_right = |path: &Path| self.same_build(path, build_id).is_some();
+        let may_look = self.symfs.is_none() || self.servers.is_some();
+        let earlier = artifact.cached_path(build_id).filter(|path| may_look && is_right(path));
+        earlier.or_else(|| self.servers.as_ref()?.fetch(build_id, artifact, is_right))
+    }
+
+    /// The file at `path`, or its part of a fat file, if it belongs to the build with this id.
+    fn same_build(&self, path: &Path, build_id: &[u8]) -> Option<Bytes> {
+        let bytes = self.read(path).ok()?;
+        let mut parts = thin_slices(&bytes).into_iter().map(|slice| slice.1).chain([bytes]);
+        parts.find(|part| {
+            object::File::parse(&**part).is_ok_and(|object| build_id::is_same(build_id, &build_id::of(&object)))
+        })
     }
 
     /// What perf's build-id cache and the user's folders keep for `build_id`. perf names its copies by `role`.
@@ -49,7 +94,7 @@ impl NameOptions {
 
     /// The user's folders, then the system's, each with debug files by build id.
     pub(super) fn debug_files(&self, build_id: &[u8]) -> Vec<PathBuf> {
-        let roots = self.directories.iter().cloned().chain([self.rooted("/usr/lib/debug")]);
+        let roots = self.directories.iter().cloned().chain([self.rooted(SYSTEM_DEBUG_FILES)]);
         let mut paths: Vec<_> = roots.filter_map(|root| Some(root.join(by_build_id(build_id, ".debug")?))).collect();
         paths.extend(self.cached(build_id, "debug"));
         paths
@@ -74,13 +119,10 @@ fn has_dwarf(object: &object::File<'_>) -> bool {
         .any(|name| object.section_by_name(name).is_some_and(|s| s.file_range().is_some()))
 }
 
-/// The file at `path`, or its part of a fat file, if it belongs to the build with this id.
-fn same_build(path: &Path, build_id: &[u8]) -> Option<Bytes> {
-    let bytes = Bytes::map(path).ok()?;
-    let mut parts = thin_slices(&bytes).into_iter().map(|slice| slice.1).chain([bytes]);
-    parts.find(|part| {
-        object::File::parse(&**part).is_ok_and(|object| !build_id.is_empty() && build_id::of(&object) == build_id)
-    })
+/// What a binary says that its debug file is called, or what that usually is.
+pub fn debug_link_name(binary: &ObjectFile) -> String {
+    let linked = || Some(String::from_utf8_lossy(binary.object()?.gnu_debuglink().ok()??.0).into_owned());
+    linked().unwrap_or_else(|| format!("{}.debug", binary.home.file_name().unwrap_or_default().display()))
 }
 
 pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFile> {
@@ -92,15 +134,14 @@ pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFil
     if has_dwarf(&object) {
         return Some(DebugFile::Dwarf(binary.path.clone(), binary.bytes.clone()));
     }
-    let near = neighbourhood(&binary.path, options);
-    let own_name = binary.path.file_name()?.to_string_lossy();
+    let near = neighbourhood(&binary.home, options);
+    let own_name = binary.home.file_name()?.to_string_lossy();
     let mut paths = options.debug_files(&binary.build_id);
     let link = object.gnu_debuglink().ok().flatten();
-    let link_name =
-        link.map_or_else(|| format!("{own_name}.debug"), |(name, _)| String::from_utf8_lossy(name).into_owned());
+    let link_name = debug_link_name(binary);
     for dir in &near {
         let on_target = options.symfs.as_ref().and_then(|root| dir.strip_prefix(root).ok()).unwrap_or(dir);
-        let system = options.rooted("/usr/lib/debug").join(on_target.strip_prefix("/").unwrap_or(on_target));
+        let system = options.rooted(SYSTEM_DEBUG_FILES).join(on_target.strip_prefix("/").unwrap_or(on_target));
         paths.extend([dir.clone(), dir.join(".debug"), system].map(|dir| dir.join(base_name(&link_name))));
         paths.push(dir.join(format!("{own_name}.dSYM/Contents/Resources/DWARF/{own_name}")));
     }
@@ -109,10 +150,11 @@ pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFil
         checksum.update(bytes);
         link.is_some_and(|(_, expected)| checksum.sum() == expected)
     };
-    paths.into_iter().filter(|path| *path != binary.path).find_map(|path| {
+    let download = std::iter::once_with(|| options.downloaded(&binary.build_id, Artifact::DebugData)).flatten();
+    paths.into_iter().chain(download).filter(|path| *path != binary.path).find_map(|path| {
         let bytes = match binary.build_id.as_slice() {
-            [] => Bytes::map(&path).ok().filter(has_linked_checksum),
-            build_id => same_build(&path, build_id),
+            [] => options.read(&path).ok().filter(has_linked_checksum),
+            build_id => options.same_build(&path, build_id),
         };
         Some(DebugFile::Dwarf(path, bytes?))
     })
@@ -126,13 +168,14 @@ struct SupplementLink {
     is_the_supplement: bool,
 }
 
-fn supplement_link(bytes: &Bytes, object: &object::File<'_>) -> Option<SupplementLink> {
+fn supplement_link(bytes: &Bytes) -> Option<SupplementLink> {
     use gimli::Reader;
+    let object = object::File::parse(&**bytes).ok()?;
     let text = |name| String::from_utf8_lossy(name).into_owned();
     if let Ok(Some((name, id))) = object.gnu_debugaltlink() {
         return Some(SupplementLink { name: text(name), id: id.to_vec(), is_the_supplement: false });
     }
-    let section = bytes.section(object, ".debug_sup")?;
+    let section = bytes.section(&object, ".debug_sup")?;
     let mut rest = gimli::EndianSlice::new(&section, gimli::LittleEndian);
     let _version = rest.read_u16().ok()?;
     let is_the_supplement = rest.read_u8().ok()? != 0;
@@ -141,35 +184,36 @@ fn supplement_link(bytes: &Bytes, object: &object::File<'_>) -> Option<Supplemen
     Some(SupplementLink { name, id: rest.get(..length.try_into().ok()?)?.to_vec(), is_the_supplement })
 }
 
+/// The file that `link`, in the debug file at `path`, refers to.
+fn supplement(link: &SupplementLink, path: &Path, options: &NameOptions) -> Option<Sections> {
+    let mut paths = options.debug_files(&link.id);
+    paths.push(options.rooted(&link.name));
+    for folder in neighbourhood(path, options) {
+        paths.extend([folder.join(link.name.trim_start_matches('/')), folder.join(base_name(&link.name))]);
+    }
+    let has_same_checksum = |bytes: &Bytes| {
+        supplement_link(bytes).is_some_and(|its_own| its_own.is_the_supplement && its_own.id == link.id)
+    };
+    let download = std::iter::once_with(|| options.downloaded(&link.id, Artifact::DebugData)).flatten();
+    paths.into_iter().chain(download).find_map(|path| {
+        let bytes = options.same_build(&path, &link.id).or_else(|| options.read(&path).ok().filter(has_same_checksum));
+        Sections::load(&path, &bytes?, false)
+    })
+}
+
 /// The DWARF in `bytes`, from the file at `path`, with whatever parts of it are kept elsewhere.
 pub fn dwarf(binary: &ObjectFile, path: &Path, bytes: &Bytes, options: &NameOptions) -> Option<DebugData> {
-    let directories = neighbourhood(&binary.path, options);
-    let supplement = || {
-        let object = object::File::parse(&**bytes).ok()?;
-        let link = supplement_link(bytes, &object)?;
-        let name = link.name;
-        let mut paths = options.debug_files(&link.id);
-        paths.push(options.rooted(&name));
-        paths.extend(
-            neighbourhood(path, options)
-                .iter()
-                .flat_map(|dir| [dir.join(name.trim_start_matches('/')), dir.join(base_name(&name))]),
-        );
-        let has_same_checksum = |other: &Bytes| {
-            let its_link = object::File::parse(&**other).ok().and_then(|object| supplement_link(other, &object));
-            its_link.is_some_and(|its| its.is_the_supplement && its.id == link.id)
-        };
-        let open =
-            |path: &PathBuf| same_build(path, &link.id).or_else(|| Bytes::map(path).ok().filter(has_same_checksum));
-        Sections::load(&paths.iter().find_map(open)?, false)
-    };
-    let package_name = format!("{}.dwp", binary.path.file_name()?.to_string_lossy());
-    let package = directories.iter().find_map(|dir| Sections::load(&Bytes::map(&dir.join(&package_name)).ok()?, true));
+    let directories = neighbourhood(&binary.home, options);
+    let package_name = format!("{}.dwp", binary.home.file_name()?.to_string_lossy());
+    let mut packages = directories.iter().map(|dir| dir.join(&package_name));
+    let link = supplement_link(bytes);
     Some(DebugData {
-        main: Sections::load(bytes, false)?,
-        supplement: supplement(),
-        package,
+        main: Sections::load(path, bytes, false)?,
+        supplement: link.as_ref().and_then(|link| supplement(link, path, options)),
+        supplement_id: link.map(|link| link.id).unwrap_or_default(),
+        package: packages.find_map(|path| Sections::load(&path, &options.read(&path).ok()?, true)),
         directories,
-        root: options.rooted("/"),
+        options: options.clone(),
+        split_units: Default::default(),
     })
 }

@@ -9,8 +9,11 @@ use super::jit_dump::JitDump;
 use super::jit_map::{JitMap, map_name};
 use super::kernel::{self, Kallsyms};
 use super::unwind::UnwindTables;
-use super::{Locator, Place, pdb_search};
-use crate::model::{Addressing, Catalog, DataPlace, Framing, Map, Module, ModuleId, Result, WhyUnnamed};
+use super::{Gathered, Locator, Place, pdb_search};
+use crate::model::{
+    Addressing, AttachmentKind, Catalog, DataPlace, Frame, Framing, Map, Module, ModuleId, ReplacedFile, Result,
+    Warning, WhyUnnamed,
+};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -60,6 +63,8 @@ impl<'a> Sources<'a> {
         if self.by_module.contains_key(&id) {
             return Ok(());
         }
+        self.locator = self.locator.on(&catalog.host);
+        self.recording = self.locator.recording(self.recording);
         let module = &catalog[id];
         let options = &self.locator.options;
         let found = match module.addressing {
@@ -125,7 +130,7 @@ impl<'a> Sources<'a> {
             }
             Source::Kallsyms => match self.kallsyms(catalog) {
                 // Modules move independently of the kernel, so only the same boot's symbols name them.
-                Ok(Kallsyms { table, slide }) if *slide == 0 || module.path == KERNEL => {
+                Ok(Kallsyms { table, slide, .. }) if *slide == 0 || module.path == KERNEL => {
                     each(&|address| table.place(address.wrapping_sub(*slide)))
                 }
                 _ => each(&|_| None),
@@ -154,6 +159,47 @@ impl<'a> Sources<'a> {
         addresses.iter().zip(linked).map(found).collect()
     }
 
+    pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
+        self.locator.notices(catalog)
+    }
+
+    /// The files behind every module that has been opened. `recording` is where the recording goes in the pack.
+    pub fn gather(&self, catalog: &Catalog, recording: &str) -> Gathered {
+        let mut gathered = Gathered::default();
+        let mut sources: Vec<_> = self.by_module.iter().collect();
+        sources.sort_by_key(|(id, _)| **id);
+        for (&id, source) in sources {
+            let module = &catalog[id];
+            let is_attached = |pid, kind| catalog.host.attached(pid, kind).is_some();
+            match (source, module.addressing) {
+                (Source::Binary(binary) | Source::KernelImage(binary, _), _) => {
+                    gathered.add_module(self.locator, module, binary);
+                }
+                (Source::JitMap(map), Addressing::Jit(pid)) if !is_attached(pid, AttachmentKind::PerfMap) => {
+                    gathered.add_names(&format!("/tmp/{}", map_name(pid)), map.text.clone().into_bytes());
+                }
+                (Source::JitDump(dump), Addressing::JitDump(pid)) if !is_attached(pid, AttachmentKind::JitDump) => {
+                    gathered.add_names(module.file_path(), dump.bytes.clone());
+                }
+                (Source::Guest(names), _) => names.gather(self.locator, recording, &mut gathered),
+                (Source::None(WhyUnnamed::Replaced(_)), _) => {
+                    gathered.replaced.push(ReplacedFile { path: module.path.clone(), inode: module.inode });
+                }
+                _ => {}
+            }
+        }
+        if let Some(Ok(kallsyms)) = self.kallsyms.get() {
+            let in_table = |frame: &Frame| match *frame {
+                Frame::Address { module, address } if matches!(self.by_module.get(&module), Some(Source::Kallsyms)) => {
+                    Some(address.wrapping_sub(kallsyms.slide))
+                }
+                _ => None,
+            };
+            gathered.add_kallsyms(kallsyms, &catalog.frames.iter().filter_map(in_table).collect::<Vec<_>>());
+        }
+        gathered
+    }
+
     /// The variable that holds a place in a module that has been opened, and how far into it that is.
     pub fn variable(&self, place: DataPlace) -> Option<(&str, u64)> {
         let options = &self.locator.options;
@@ -179,7 +225,7 @@ impl<'a> Sources<'a> {
                 WhyUnnamed::NoPdb(name)
             }
             Some(Source::Binary(binary) | Source::KernelImage(binary, _)) => {
-                WhyUnnamed::Stripped(binary.file.path.clone())
+                WhyUnnamed::Stripped(self.locator.options.shown(&binary.file.home))
             }
             Some(Source::JitMap(_) | Source::JitDump(_)) => WhyUnnamed::OutsideJitMap,
             Some(Source::Guest(_)) => WhyUnnamed::OutsideGuestNames,

@@ -23,6 +23,8 @@ mod stream;
 mod tracepoint;
 mod words;
 
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 
 use batch::{Batch, Message};
@@ -37,8 +39,9 @@ pub(crate) use words::Words;
 pub(crate) use {attachments::encode_attachments, header::feature};
 
 use super::origin::{file_source, spool};
-use super::{Format, Reading};
-use crate::model::{Conventions, Error, Result, beside};
+use super::source::Source;
+use super::{Format, Progress, Reading};
+use crate::model::{Catalog, Conventions, Error, PackedFiles, Result, beside};
 
 pub const FORMAT: Format = Format {
     name: "perf.data",
@@ -96,16 +99,9 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
     };
     let mut names = Vec::new();
     if header.is_folder {
-        let folder = path.and_then(|path| if path.is_dir() { Some(path) } else { path.parent() });
-        let folder =
-            folder.ok_or_else(|| Error::input("its samples are in the other files of its folder; give the folder"))?;
-        for name in (0..).map(|index| format!("data.{index}")).take_while(|name| folder.join(name).is_file()) {
-            let file =
-                std::fs::File::open(folder.join(&name)).map_err(|error| Error::input(format!("{name}: {error}")))?;
-            progress
-                .total
-                .fetch_add(file.metadata().map_or(0, |about| about.len()), std::sync::atomic::Ordering::Relaxed);
-            sources.push(file_source(&file.into(), 0, progress));
+        for name in (0..).map(|index| format!("data.{index}")) {
+            let Some(source) = part_of_folder(&name, path, catalog, progress)? else { break };
+            sources.push(source);
             names.push(name);
         }
     }
@@ -143,6 +139,35 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         _ => cuts.into_iter().for_each(|cut| catalog.cut(cut)),
     }
     Ok(())
+}
+
+/// One of the files that `perf record --threads` writes beside the one at `path`, if it is there.
+fn part_of_folder(
+    name: &str,
+    path: Option<&Path>,
+    catalog: &Catalog,
+    progress: &Arc<Progress>,
+) -> Result<Option<Source>> {
+    struct Packed(Arc<PackedFiles>, String);
+    impl AsRef<[u8]> for Packed {
+        fn as_ref(&self) -> &[u8] {
+            self.0.get(&self.1).unwrap_or_default()
+        }
+    }
+    if let Some(pack) = &catalog.host.pack {
+        let key = PackedFiles::key(PackedFiles::RECORDING, name);
+        let range = pack.index.get(&key);
+        return Ok(range.map(|_| Source::new(std::io::Cursor::new(Packed(pack.clone(), key.clone())))));
+    }
+    let folder = path.and_then(|path| if path.is_dir() { Some(path) } else { path.parent() });
+    let folder =
+        folder.ok_or_else(|| Error::input("its samples are in the other files of its folder; give the folder"))?;
+    if !folder.join(name).is_file() {
+        return Ok(None);
+    }
+    let file = std::fs::File::open(folder.join(name)).map_err(|error| Error::input(format!("{name}: {error}")))?;
+    progress.total.fetch_add(file.metadata().map_or(0, |about| about.len()), std::sync::atomic::Ordering::Relaxed);
+    Ok(Some(file_source(&file.into(), 0, progress)))
 }
 
 /// What the recorder shares with this reader.

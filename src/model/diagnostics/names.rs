@@ -25,6 +25,16 @@ notices! {
             "{} belongs to another build, so it is not used; give the folder of the right one with --symbols",
             path.display()
         ),
+        Warning "failed_download" FailedDownload { url: String, cause: String } =>
+            format!("names or lines may be missing, since {url} failed: {cause}"),
+        Warning "unnamed_frames" UnpackedBinary { module: String, why: WhyUnnamed } =>
+            format!("the pack lacks the binary of {module}: {why}"),
+        Note "unnamed_frames" UnpackedNames { module: String, why: WhyUnnamed } =>
+            format!("the pack lacks some names in {module}: {why}"),
+        Note "missing_sources" UnpackedSources { missing: u64, all: u64 } => match all {
+            0 => "there are no source files to pack, since no debug data names any".to_owned(),
+            _ => format!("{missing} of the {all} sampled source files were not found; see --source and --source-map"),
+        },
         Note "unused_binary" UnusedBinary { path: PathBuf } =>
             format!("{} is not used: no module to be named has its build id or its name", path.display()),
     }
@@ -45,7 +55,7 @@ pub enum WhyUnnamed {
     NotAFile,
     #[error("give the program with -e")]
     NoProgram,
-    #[error("{} was not found; give the binary with -e, or its folder with --symbols or --symfs", .0.display())]
+    #[error("{} was not found; give the binary with -e, or its folder with --symbols or --symfs, or try --debuginfod", .0.display())]
     NotFound(PathBuf),
     #[error("{}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: String },
@@ -58,7 +68,7 @@ pub enum WhyUnnamed {
     Replaced(String),
     #[error("{} holds only debug data; give the binary itself with -e", .0.display())]
     OnlyDebugData(PathBuf),
-    #[error("{} has no symbols for them; install its debug package, or give its debug files with --symbols", .0.display())]
+    #[error("{} has no symbols for them; install its debug package, give its debug files with --symbols, or try --debuginfod", .0.display())]
     Stripped(PathBuf),
     #[error("this build's {0} was not found; give its folder with --symbols or in _NT_SYMBOL_PATH")]
     NoPdb(String),

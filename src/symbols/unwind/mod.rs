@@ -48,8 +48,9 @@ impl<'a> Unwinder<'a> {
         if matches!(catalog[module].addressing, Addressing::Jit(_) | Addressing::JitDump(_)) {
             return Some(Arc::new(UnwindTables::frame_pointers()));
         }
-        let binary = self.locator.find(&catalog[module], &catalog.host, self.recording).ok()?;
-        Some(Arc::new(UnwindTables::of(binary, &self.locator.options)))
+        let locator = self.locator.on(&catalog.host);
+        let binary = locator.find(&catalog[module], &catalog.host, self.recording).ok()?;
+        Some(Arc::new(UnwindTables::of(binary, &locator.options)))
     }
 }
 
@@ -67,11 +68,12 @@ impl Unwind for Unwinder<'_> {
     }
 
     fn has_binary(&self, catalog: &Catalog, module: &Module) -> bool {
-        self.locator.find(module, &catalog.host, self.recording).is_ok()
+        self.locator.on(&catalog.host).find(module, &catalog.host, self.recording).is_ok()
     }
 
     fn jit_log(&self, catalog: &Catalog, module: &Module, pid: u32) -> Option<JitLog> {
-        JitDump::find(&self.locator.options, &catalog.host, self.recording, module, pid).map(|dump| dump.log)
+        JitDump::find(&self.locator.on(&catalog.host).options, &catalog.host, self.recording, module, pid)
+            .map(|dump| dump.log)
     }
 
     fn stitches(&self) -> bool {
