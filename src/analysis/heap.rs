@@ -215,7 +215,7 @@ impl Heap {
             if self.level.live_bytes > self.level.peak_bytes {
                 self.close_accounts();
                 self.level.peak_bytes = self.level.live_bytes;
-                self.peaks = self.peaks + 1;
+                self.peaks += 1;
             }
             if let Some(most) = self.timeline.last_mut() {
                 *most = self.level.live_bytes.max(*most);

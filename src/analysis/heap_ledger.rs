@@ -101,7 +101,7 @@ impl Ledger {
             let after_free = select_unpredictable(call == undoing, HeapCall::NONE, undoing);
             undoing = select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
             room = left;
-            taken = taken + 1;
+            taken += 1;
         }
         level.live_bytes = level.peak_bytes - room as u64;
         level.newest_block = (undoing != HeapCall::NONE).then(|| undoing.site().0.into());

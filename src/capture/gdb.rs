@@ -26,11 +26,17 @@ pub fn record(
     duration: Option<Duration>,
     depth: Option<u16>,
 ) -> Result<Outcome> {
-    let no_scratch = |error| Error::system("make a temporary file for gdb", error);
+    let no_scratch = |error: std::io::Error| {
+        Error::input(format!(
+            "cannot write gdb's script in the temporary folder {}: {}; set TMPDIR to a folder that you can write in",
+            std::env::temp_dir().display(),
+            error.kind()
+        ))
+    };
     let folder = tempfile::tempdir().map_err(no_scratch)?;
     let [script, log, result] = ["sampler.py", "gdb.log", "samples.json"].map(|name| folder.path().join(name));
     let (command, pid) = match subject {
-        Subject::Command(words) => (words.iter().map(|word| word.to_string_lossy()).collect(), None),
+        Subject::Command(launch) => (launch.words.iter().map(|word| word.to_string_lossy()).collect(), None),
         Subject::Process(pid) => (Vec::new(), Some(pid)),
     };
     let settings = serde_json::json!({

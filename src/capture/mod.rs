@@ -6,6 +6,8 @@ pub mod extract;
 #[cfg(target_os = "linux")]
 pub mod gdb;
 pub mod host_profile;
+#[cfg(target_os = "linux")]
+pub mod procfs;
 #[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
 pub mod records;
 #[cfg(target_os = "linux")]

@@ -61,6 +61,8 @@ pub enum Record<'a> {
     Resident(Resident),
     /// The text of the process's `perf-PID.map`.
     JitMap(&'a [u8]),
+    /// The bytes of its `jit-PID.dump`.
+    JitDump(&'a [u8]),
 }
 
 #[derive(Debug, Clone, Copy, Default)]

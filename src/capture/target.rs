@@ -1,22 +1,39 @@
 //! The process that is being recorded, and what ends a recording.
 
 use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command};
-
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::procfs::{self, is_running};
 use crate::model::{Error, Result};
 
 /// What to record.
 #[derive(Debug, Clone)]
 pub enum Subject {
-    /// A program and its arguments.
-    Command(Vec<OsString>),
+    Command(Launch),
     Process(u32),
+}
+
+/// A command, and how to run it.
+#[derive(Debug, Clone, Default)]
+pub struct Launch {
+    /// A program and its arguments.
+    pub words: Vec<OsString>,
+    /// What it gets beyond our own environment.
+    pub environment: Vec<Variable>,
+    /// It gets no input, and its output is thrown away. Otherwise it has our standard streams.
+    pub is_quiet: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Variable {
+    pub name: &'static str,
+    pub value: OsString,
 }
 
 /// The signal that asked for the recording to end, if any has.
@@ -24,80 +41,99 @@ pub fn interruption() -> Option<Signal> {
     Signal::try_from(crate::signals::interruption()?).ok()
 }
 
-/// What `/proc/PID/task/TID/stat` says.
-pub struct Status {
-    pub name: String,
-    pub state: char,
-    pub parent: u32,
-    threads: u32,
-}
-
-impl Status {
-    pub fn of(pid: u32, tid: u32) -> Option<Self> {
-        let text = std::fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let field = |index| rest.split(' ').nth(index)?.parse().ok();
-        Some(Self { name: name.to_owned(), state: rest.chars().next()?, parent: field(1)?, threads: field(17)? })
+impl Launch {
+    /// The file that will run, as a shell would find it.
+    pub fn program(&self) -> Option<std::path::PathBuf> {
+        let name = self.words.first()?;
+        if name.as_encoded_bytes().contains(&b'/') {
+            return Some(name.into());
+        }
+        std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
     }
-}
 
-/// The numbers among the names in a folder of `/proc`.
-pub fn ids_in(folder: &str) -> Vec<u32> {
-    std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect()
-}
-
-fn is_running(pid: u32) -> bool {
-    Status::of(pid, pid).is_some_and(|status| !matches!(status.state, 'Z' | 'X') || status.threads > 1)
+    fn spawn(&self) -> Result<Child> {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]);
+        command.envs(self.environment.iter().map(|variable| (variable.name, &variable.value)));
+        if self.is_quiet {
+            command.stdin(Stdio::null()).stdout(Stdio::null());
+        }
+        command.spawn().map_err(|error| {
+            Error::input(format!("cannot run {}: {error}; check its path and its permissions", self.words[0].display()))
+        })
+    }
 }
 
 impl Subject {
-    pub fn check(&self) -> Result<()> {
-        match self {
-            Self::Process(pid) if !is_running(*pid) => {
-                Err(Error::input(format!("no process {pid} is running; `ps -e` lists those that are")))
+    pub fn with_id(pid: u32) -> Result<Self> {
+        if !is_running(pid) {
+            return Err(Error::input(format!("no process {pid} is running; `ps -e` lists those that are")));
+        }
+        Ok(Self::Process(pid))
+    }
+
+    /// The one running process that is called `name`.
+    pub fn named(name: &str) -> Result<Self> {
+        // Linux keeps the first 15 bytes of a name.
+        let kept = &name[..name.floor_char_boundary(15)];
+        let mut pids = procfs::processes_where(|status| status.name == kept && !status.has_ended());
+        pids.retain(|&pid| pid != std::process::id());
+        match pids[..] {
+            [pid] => Ok(Self::Process(pid)),
+            [] => Err(Error::input(format!("no process called {name} is running; `ps -e` lists those that are"))),
+            _ => {
+                let ids: Vec<_> = pids.iter().map(u32::to_string).collect();
+                Err(Error::usage(format!("several processes are called {name}; give one of {}", ids.join(", "))))
             }
-            _ => Ok(()),
         }
     }
 
-    /// Starts the command, with our own standard streams, or takes hold of the process.
+    /// Starts the command, or takes hold of the process.
     pub fn start(&self, duration: Option<Duration>) -> Result<Target> {
+        let started = Instant::now();
         let (pid, child) = match self {
             Self::Process(pid) => (*pid, None),
-            Self::Command(words) => {
-                let cannot_run = |error| {
-                    Error::input(format!(
-                        "cannot run {}: {error}; check its path and its permissions",
-                        words[0].display()
-                    ))
-                };
-                let child = Command::new(&words[0]).args(&words[1..]).spawn().map_err(cannot_run)?;
-                (child.id(), Some(child))
-            }
+            Self::Command(launch) => launch.spawn().map(|child| (child.id(), Some(child)))?,
         };
-        Ok(Target { pid, child, deadline: duration.and_then(|duration| Instant::now().checked_add(duration)) })
+        let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
+        Ok(Target { pid, child, handle: handle_on(pid), started, deadline, was_ended: false })
     }
+}
+
+/// A descriptor that becomes readable when the process ends. Linux has had them since 5.3.
+fn handle_on(pid: u32) -> Option<OwnedFd> {
+    // SAFETY: the call takes no pointers.
+    let descriptor = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
 }
 
 pub struct Target {
     pub pid: u32,
+    pub started: Instant,
     child: Option<Child>,
+    handle: Option<OwnedFd>,
     deadline: Option<Instant>,
+    was_ended: bool,
 }
 
 impl Target {
+    pub fn is_our_command(&self) -> bool {
+        self.child.is_some()
+    }
+
+    /// What to poll for the end of the process.
+    pub fn handle(&self) -> Option<BorrowedFd<'_>> {
+        self.handle.as_ref().map(AsFd::as_fd)
+    }
+
     /// How much longer the recording may go on, up to `most`. `None` once it should end.
     pub fn time_left(&self, most: Duration) -> Option<Duration> {
         let left = self.deadline.map_or(Some(most), |deadline| deadline.checked_duration_since(Instant::now()));
         left.map(|left| left.min(most)).filter(|_| interruption().is_none() && is_running(self.pid))
     }
 
-    fn ends_within(&self, time: Duration) -> bool {
+    pub fn ends_within(&self, time: Duration) -> bool {
         let deadline = Instant::now() + time;
         while is_running(self.pid) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));
@@ -105,25 +141,30 @@ impl Target {
         !is_running(self.pid)
     }
 
-    /// Waits for a command that we started, and returns the status to exit with. Any other process is left alone.
+    fn signal(&self, signal: Signal) -> bool {
+        kill(Pid::from_raw(self.pid as i32), signal).is_ok()
+    }
+
+    /// Asks a command that we started to end, if it has not. Any other process is left alone.
+    pub fn ask_to_end(&mut self) {
+        match interruption() {
+            _ if self.child.is_none() => {}
+            // A terminal has sent Ctrl-C to the command too, but `kill` has not.
+            Some(caught) if !self.ends_within(Duration::from_millis(200)) => drop(self.signal(caught)),
+            None if is_running(self.pid) => self.was_ended = self.signal(Signal::SIGTERM),
+            _ => {}
+        }
+    }
+
+    /// Waits for a command that we started, and returns the status to exit with.
     ///
-    /// A command that outlives `--duration` is ended, which is no failure of its own.
+    /// A command that outlived `--duration` was ended, which is no failure of its own.
     pub fn finish(mut self) -> u8 {
         let Some(mut child) = self.child.take() else { return 0 };
-        let signal = |signal| kill(Pid::from_raw(self.pid as i32), signal).is_ok();
-        let mut was_ended = false;
-        match interruption() {
-            // A terminal has sent Ctrl-C to the command too, but `kill` has not.
-            Some(caught) => drop(self.ends_within(Duration::from_millis(200)) || signal(caught)),
-            None if is_running(self.pid) => {
-                was_ended = signal(Signal::SIGTERM);
-                if !self.ends_within(Duration::from_secs(5)) {
-                    signal(Signal::SIGKILL);
-                }
-            }
-            None => {}
+        if self.was_ended && !self.ends_within(Duration::from_secs(5)) {
+            self.signal(Signal::SIGKILL);
         }
-        let status = child.wait().ok().filter(|_| !was_ended);
+        let status = child.wait().ok().filter(|_| !self.was_ended);
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(0) as u8
     }
 }

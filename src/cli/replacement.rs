@@ -1,5 +1,6 @@
 //! A file that takes the place of another only once it is complete.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -22,21 +23,39 @@ enum Draft {
 
 impl Replacement {
     pub fn new(path: &Path) -> Result<Self> {
-        Self::open(path).map_err(|error| Error::unwritable(path, error.kind().into()))
+        Self::open(path, ".trace-".as_ref()).map_err(|error| Error::unwritable(path, error.kind().into()))
     }
 
-    fn open(path: &Path) -> std::io::Result<Self> {
+    /// For a file that is worth having even if we are killed before it is complete. Until then it is
+    /// `NAME.unfinished-XXXXXX`, and locked.
+    pub fn visible(path: &Path) -> Result<Self> {
+        let made = Self::open(path, &unfinished_prefix(path));
+        let replacement = made.map_err(|error| Error::unwritable(path, error.kind().into()))?;
+        // Where there are no locks, no file counts as abandoned.
+        replacement.file().try_lock().ok();
+        Ok(replacement)
+    }
+
+    /// The [visible](Self::visible) drafts of `path` that nobody is writing any more.
+    pub fn abandoned(path: &Path) -> Vec<PathBuf> {
+        let prefix = unfinished_prefix(path);
+        let entries = folder_of(&resolved(path)).read_dir().into_iter().flatten().flatten();
+        let drafts =
+            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_encoded_bytes()));
+        let is_free = |path: &PathBuf| path.is_file() && File::open(path).is_ok_and(|file| file.try_lock().is_ok());
+        drafts.map(|entry| entry.path()).filter(is_free).collect()
+    }
+
+    fn open(path: &Path, prefix: &OsStr) -> std::io::Result<Self> {
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|about| !about.is_file()) {
             return Ok(Self { target: path.to_owned(), draft: Draft::Direct(File::options().write(true).open(path)?) });
         }
-        // Through a symbolic link, it is the file at its end that is replaced.
-        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let target = resolved(path);
         let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
         let draft = tempfile::Builder::new()
-            .prefix(".trace-")
-            .make_in(folder, |path| signals::removed_if_killed(path, create))?;
+            .prefix(prefix)
+            .make_in(folder_of(&target), |path| signals::removed_if_killed(path, create))?;
         if let Some(about) = existing {
             draft.as_file().set_permissions(about.permissions())?;
         }
@@ -67,4 +86,19 @@ impl Replacement {
             Draft::Direct(_) => Ok(()),
         }
     }
+}
+
+/// Through a symbolic link, it is the file at its end that is replaced.
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn unfinished_prefix(path: &Path) -> OsString {
+    // A name may have 255 bytes.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    format!("{}.unfinished-", &name[..name.floor_char_boundary(200)]).into()
 }

@@ -1,12 +1,21 @@
 //! `trace record`, on programs that the tests start.
 
-use std::process::{Child, Command, Stdio};
+mod events;
+mod safety;
+mod stacks;
+
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::support::{Run, Scratch, command, has, trace};
 
+/// `trace record` into the `perf.data` of `scratch`, which leaves the user's cache alone.
+fn recorder(scratch: &Scratch, flags: &str) -> Command {
+    command(&format!("record --no-cache -o {} {flags}", scratch.word("perf.data")))
+}
+
 fn record(scratch: &Scratch, flags: &str) -> Run {
-    trace(&format!("record -o {} {flags}", scratch.word("perf.data")))
+    recorder(scratch, flags).output().unwrap().into()
 }
 
 fn folded(scratch: &Scratch, flags: &str) -> Run {
@@ -16,13 +25,21 @@ fn folded(scratch: &Scratch, flags: &str) -> Run {
 /// A process that is killed at the end of the test.
 struct Started(Child);
 
+impl Started {
+    /// Waits for it to end, but not for ever.
+    fn end(&mut self, what: &str) -> ExitStatus {
+        wait_until(&format!("the end of {what}"), || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap()
+    }
+}
+
 impl Drop for Started {
     fn drop(&mut self) {
         self.0.kill().and_then(|()| self.0.wait()).ok();
     }
 }
 
-fn wait_until(what: &str, is_done: impl Fn() -> bool) {
+fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !is_done() {
         assert!(Instant::now() < deadline, "never saw {what}");
@@ -32,22 +49,40 @@ fn wait_until(what: &str, is_done: impl Fn() -> bool) {
 
 fn has_samples(scratch: &Scratch) -> bool {
     scratch.names().iter().any(|name| {
-        name.starts_with(".trace-") && scratch.path(name).metadata().is_ok_and(|about| about.len() > 20_000)
+        name.starts_with("perf.data.unfinished-")
+            && scratch.path(name).metadata().is_ok_and(|about| about.len() > 20_000)
     })
+}
+
+fn kernel_setting(name: &str) -> Option<i32> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+fn is_root() -> bool {
+    std::os::unix::fs::MetadataExt::uid(&std::fs::metadata("/proc/self").unwrap()) == 0
 }
 
 /// Whether this machine lets a process trace one that is not its child.
 fn may_attach() -> bool {
-    std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok().is_none_or(|scope| scope.trim() == "0")
+    kernel_setting("yama/ptrace_scope").is_none_or(|scope| scope == 0 || (scope < 3 && is_root()))
+}
+
+/// Whether this machine has perf events for this user. It is not the recorder that is asked, since it is what is tested.
+fn has_perf_events() -> bool {
+    let is_filtered = std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t2");
+    !is_filtered && kernel_setting("perf_event_paranoid").is_some_and(|level| level <= 2 || is_root())
 }
 
 #[test]
 fn both_samplers_find_a_split_of_three_to_one() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
-    for flags in ["", "--sampler ptrace", "--call-graph dwarf", "--sampler ptrace --call-graph dwarf"] {
+    for flags in ["unwind", "fp", "dwarf"]
+        .iter()
+        .flat_map(|walk| ["auto", "ptrace"].map(|sampler| format!("--call-graph {walk} --sampler {sampler}")))
+    {
         // The shell stays as the parent, so the samples are of a child of the command.
-        let run = record(&scratch, &format!("{flags} -- sh -c '\"$0\" 700; exit $?' {program}"))
+        let run = record(&scratch, &format!("{flags} -- sh -c '\"$0\" 500; exit $?' {program}"))
             .fails(7, "Next: trace flame");
         assert_eq!(run.out, "done\n");
         let stacks = folded(&scratch, "--weight samples");
@@ -96,23 +131,13 @@ fn a_duration_ends_a_command_but_leaves_a_process_running() {
 #[test]
 fn ctrl_c_gives_a_complete_file() {
     let scratch = Scratch::new();
-    let line = format!("record -o {} -- {} 60000", scratch.word("perf.data"), scratch.compile("split"));
-    let mut recorder = Started(command(&line).stderr(Stdio::null()).spawn().unwrap());
+    let flags = format!("-- {} 60000", scratch.compile("split"));
+    let mut recorder = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
     wait_until("samples", || has_samples(&scratch));
     assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", recorder.0.id())]).status().unwrap().success());
     assert_eq!(recorder.0.wait().unwrap().code(), Some(130));
     assert_eq!(trace(&format!("summary --format json {}", scratch.word("perf.data"))).json()["cut_short"], false);
     assert_eq!(scratch.names(), ["perf.data", "split"]);
-}
-
-#[test]
-fn the_target_runs_on_when_the_recorder_is_killed() {
-    let scratch = Scratch::new();
-    let line = format!("record --wall -F 5000 -o {} -- {} 1000", scratch.word("perf.data"), scratch.compile("split"));
-    let mut recorder = command(&line).stdout(Stdio::piped()).spawn().unwrap();
-    wait_until("samples", || has_samples(&scratch));
-    recorder.kill().unwrap();
-    assert_eq!(recorder.wait_with_output().unwrap().stdout, b"done\n");
 }
 
 #[test]
@@ -122,6 +147,7 @@ fn failures_to_start_get_one_line_and_leave_no_file() {
     ended.wait().unwrap();
     for (flags, cure) in [
         (format!("--pid {}", ended.id()), "no process"),
+        ("--pid no-such-program".to_owned(), "no process called"),
         ("-- ./no-such-program".to_owned(), "cannot run ./no-such-program"),
     ] {
         assert_eq!(record(&scratch, &flags).fails(1, cure).err.lines().count(), 1);
@@ -130,6 +156,8 @@ fn failures_to_start_get_one_line_and_leave_no_file() {
         .env("PATH", scratch.path(""))
         .output();
     Run::from(without_gdb.unwrap()).fails(1, "cannot run gdb");
+    let without_folder = recorder(&scratch, "--gdb -- /bin/true").env("TMPDIR", scratch.path("missing")).output();
+    Run::from(without_folder.unwrap()).fails(1, "set TMPDIR");
     assert!(scratch.names().is_empty());
 }
 
@@ -150,19 +178,21 @@ fn gdb_samples_by_source_position() {
 
 #[test]
 fn perf_events_need_no_root() {
-    use std::os::unix::{fs::MetadataExt, fs::PermissionsExt, process::CommandExt};
-    let scratch = Scratch::new();
-    let line = format!("record --sampler perf -o {} -- {} 100", scratch.word("perf.data"), scratch.compile("split"));
-    let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    if scratch.path("").metadata().unwrap().uid() != 0 || paranoia.trim() != "2" || trace(&line).status != Some(7) {
+    use std::os::unix::{fs::PermissionsExt, process::CommandExt};
+    if !has_perf_events() || kernel_setting("perf_event_paranoid") > Some(2) {
         return;
     }
-    std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
-    assert!(Command::new("cp").arg(crate::support::TRACE).arg(scratch.path("trace")).status().unwrap().success());
-    Run::from(
-        Command::new(scratch.path("trace")).args(command(&line).get_args()).uid(65534).gid(65534).output().unwrap(),
-    )
-    .fails(7, "spin");
+    let scratch = Scratch::new();
+    let mut unprivileged = recorder(&scratch, &format!("--sampler perf -- {} 200", scratch.compile("split")));
+    if is_root() {
+        std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
+        assert!(Command::new("cp").arg(crate::support::TRACE).arg(scratch.path("trace")).status().unwrap().success());
+        let mut as_nobody = Command::new(scratch.path("trace"));
+        as_nobody.args(unprivileged.get_args()).uid(65534).gid(65534);
+        unprivileged = as_nobody;
+    }
+    Run::from(unprivileged.output().unwrap()).fails(7, "spin");
+    assert!(folded(&scratch, "").through("main;three;spin") > 0.0);
 }
 
 #[test]

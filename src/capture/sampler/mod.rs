@@ -1,27 +1,45 @@
-//! Samples a process into a perf.data file: through the kernel's perf events, or else by stopping its threads.
+//! Samples a Linux process: through the kernel's perf events, or else by stopping its threads.
+//!
+//! Either sampler hands its records to an `observer`, which works out stacks and binaries and passes them to the writer.
 
+mod binaries;
+mod blocked;
+mod event_names;
 mod events;
-mod file;
+mod jit;
+mod observer;
 mod registers;
-mod ring;
+mod runtimes;
 mod stops;
+mod tracefs;
+mod tracer;
+mod watch;
 
+use std::fs::File;
 use std::time::Duration;
 
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use nix::time::{ClockId, clock_gettime};
 
+use super::procfs;
+use super::records::{Host, Moment};
 use super::target::{Subject, Target};
 use crate::model::{CaptureNotice, Error, Result};
+use observer::Observer;
 
+/// How callers are found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Walk {
+    /// Unwind a copy of the stack at once. Without a size, the copy is as large as the buffers allow.
+    Unwind(Option<u32>),
     FramePointers,
-    /// Copy this many bytes of the stack, to unwind later.
+    /// Store a copy of this many bytes, to unwind later.
     Dwarf(u32),
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Settings {
+    /// The events to sample, by perf's names. With none, the CPU's clock.
+    pub events: Vec<String>,
     pub frequency: u32,
     pub duration: Option<Duration>,
     pub walk: Walk,
@@ -33,58 +51,88 @@ pub struct Settings {
     /// Whether each sampler may be used.
     pub may_use_events: bool,
     pub may_use_stops: bool,
+    /// Keep the sampled binaries in the cache.
+    pub fills_cache: bool,
+    /// Give a runtime the flags that make it name the code that it generates.
+    pub sets_runtime_flags: bool,
 }
 
-impl Settings {
-    /// The description of a timer's samples, which both samplers write in the same layout.
-    fn attr(&self) -> perf_event_attr {
-        let mut attr = perf_event_attr {
-            type_: sys::PERF_TYPE_SOFTWARE,
-            size: file::ATTR_BYTES as u32,
-            ..perf_event_attr::default()
-        };
-        attr.config = sys::PERF_COUNT_SW_CPU_CLOCK.into();
-        let place = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_CPU;
-        attr.sample_type = (place | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_CALLCHAIN).into();
-        attr.__bindgen_anon_1.sample_freq = self.frequency.into();
-        attr.sample_max_stack = self.depth.unwrap_or(0);
-        attr.set_freq(1);
-        attr.set_sample_id_all(1);
-        if let Walk::Dwarf(bytes) = self.walk {
-            attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
-            attr.sample_regs_user = registers::MASK;
-            attr.sample_stack_user = bytes;
-            attr.set_exclude_callchain_user(1);
+/// Hears, as it happens, of anything that the recording will lack.
+pub type Tell<'a> = &'a mut dyn FnMut(CaptureNotice);
+
+/// A recording that was at least begun.
+pub struct Attempt {
+    /// A command may still be running: [`Target::finish`] sees to that.
+    pub target: Target,
+    /// How long it was recorded for.
+    pub elapsed: Result<Duration>,
+}
+
+/// Records `subject` into `out`.
+pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>) -> Result<Attempt> {
+    let mut subject = subject.clone();
+    if let (Subject::Command(launch), true) = (&mut subject, settings.sets_runtime_flags) {
+        runtimes::set_flags(launch, tell);
+    }
+    let events = open_events(&subject, settings, tell)?;
+    let mut observer = match &events {
+        Some(sampler) => Observer::new(out, sampler.kinds(), settings.off_cpu, settings.depth),
+        None => Observer::new(out, vec![stops::kind(settings)], false, settings.depth),
+    }?;
+    let mut target = subject.start(settings.duration)?;
+    allow_many_files();
+    let outcome = match &events {
+        Some(sampler) => sampler.run(&target, &mut observer, tell),
+        None => stops::run(&target, settings, &mut observer),
+    };
+    let elapsed = target.started.elapsed();
+    // If it is the recorder that failed, the command runs on to its own end.
+    let outcome = outcome.and_then(|()| {
+        target.ask_to_end();
+        if target.is_our_command() && observer.awaits_names() {
+            target.ends_within(Duration::from_secs(3));
         }
-        attr
+        observer.finish(settings, tell)
+    });
+    Ok(Attempt { target, elapsed: outcome.map(|()| elapsed) })
+}
+
+/// `None` where it falls to ptrace.
+fn open_events(subject: &Subject, settings: &Settings, tell: Tell<'_>) -> Result<Option<events::Sampler>> {
+    if !settings.may_use_events || settings.wall {
+        return Ok(None);
+    }
+    match events::Sampler::open(subject, settings, tell) {
+        Ok(sampler) => Ok(Some(sampler)),
+        Err(events::Refusal::Forbidden(why)) if settings.may_use_stops && settings.events.is_empty() => {
+            tell(CaptureNotice::SamplingWithPtrace { why });
+            Ok(None)
+        }
+        Err(events::Refusal::Forbidden(why)) => Err(Error::input(why)),
+        Err(events::Refusal::Impossible(error)) => Err(error),
     }
 }
 
-/// Records `subject` into `out`. `tell` hears, as it happens, of anything that the recording will lack.
-///
-/// A command may still be running when this returns, with or without an error: [`Target::finish`] sees to that.
-pub fn record(
-    subject: &Subject,
-    settings: &Settings,
-    out: &std::fs::File,
-    tell: &mut dyn FnMut(CaptureNotice),
-) -> Result<(Target, Result<()>)> {
-    if settings.may_use_events && !settings.wall {
-        match events::Sampler::open(subject, settings, tell) {
-            Ok(sampler) => {
-                let target = subject.start(settings.duration)?;
-                let outcome = sampler.run(&target, settings, out);
-                return Ok((target, outcome));
-            }
-            Err(events::Refusal::Forbidden(why)) if settings.may_use_stops => {
-                tell(CaptureNotice::SamplingWithPtrace { why })
-            }
-            Err(events::Refusal::Forbidden(why) | events::Refusal::Impossible(why)) => return Err(Error::input(why)),
-        }
+/// Each thread needs an event on each CPU, and each binary stays open, which soon passes the usual soft limit. A command
+/// must not inherit this.
+fn allow_many_files() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
+}
+
+fn nanoseconds(clock: ClockId) -> u64 {
+    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// The time on the clock of the records.
+fn now() -> u64 {
+    nanoseconds(ClockId::CLOCK_MONOTONIC)
+}
+
+fn host() -> Host {
+    Host {
+        release: procfs::kernel_setting("osrelease").unwrap_or_default(),
+        clock: Some(Moment { since_1970: nanoseconds(ClockId::CLOCK_REALTIME), monotonic: now() }),
+        command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
     }
-    let settings = Settings { wall: settings.wall || settings.off_cpu, ..*settings };
-    let target = subject.start(settings.duration)?;
-    // The kernel lets go of whatever a thread is still tracing when that thread ends.
-    let outcome = std::thread::scope(|scope| scope.spawn(|| stops::run(&target, &settings, out)).join());
-    Ok((target, outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
 }

@@ -1,32 +1,94 @@
-//! A stopped thread's registers, in the order in which perf records them.
+//! A thread's registers, in the order in which perf records them, and the stack that they point to.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use nix::unistd::Pid;
 
-pub struct Registers {
-    pub all: Vec<u64>,
-    pub pc: u64,
-    pub sp: u64,
-    pub fp: u64,
-}
+use crate::capture::procfs;
+use crate::capture::records::{REGISTER_MASK, Task};
+use crate::input::Cpu;
 
-/// Which of perf's registers are recorded: on x86-64, all but the data segments.
-pub const MASK: u64 = if cfg!(target_arch = "aarch64") { (1 << 33) - 1 } else { 0x00ff_0fff };
+/// This machine's processor, if its stacks can be unwound.
+pub const CPU: Option<Cpu> = if cfg!(target_arch = "x86_64") {
+    Some(Cpu::X86_64)
+} else if cfg!(target_arch = "aarch64") {
+    Some(Cpu::Aarch64)
+} else {
+    None
+};
 
+pub const COUNT: usize = REGISTER_MASK.count_ones() as usize;
+pub const PC: usize = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
+pub const SP: usize = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+pub const FP: usize = if cfg!(target_arch = "aarch64") { 29 } else { 6 };
+
+pub type Registers = [u64; COUNT];
+
+/// Those of a thread that we have stopped.
 #[cfg(target_arch = "x86_64")]
 pub fn read(thread: Pid) -> nix::Result<Registers> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let low = [r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.eflags, r.cs, r.ss];
     let high = [r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15];
-    Ok(Registers { all: [&low[..], &high].concat(), pc: r.rip, sp: r.rsp, fp: r.rbp })
+    Ok(std::array::from_fn(|index| if index < low.len() { low[index] } else { high[index - low.len()] }))
 }
 
+/// Those of a thread that we have stopped.
 #[cfg(target_arch = "aarch64")]
 pub fn read(thread: Pid) -> nix::Result<Registers> {
     let r = nix::sys::ptrace::getregs(thread)?;
-    Ok(Registers { all: [&r.regs[..], &[r.sp, r.pc]].concat(), pc: r.pc, sp: r.sp, fp: r.regs[29] })
+    let mut all = [0; COUNT];
+    all[..SP].copy_from_slice(&r.regs);
+    all[SP] = r.sp;
+    all[PC] = r.pc;
+    Ok(all)
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 pub fn read(_: Pid) -> nix::Result<Registers> {
     Err(nix::errno::Errno::ENOSYS)
+}
+
+/// Whether the registers are those of 32-bit x86 code, going by its code segment.
+pub fn are_32_bit(registers: &[u64]) -> bool {
+    const CS: usize = 10;
+    cfg!(target_arch = "x86_64") && registers.get(CS) == Some(&0x23)
+}
+
+/// The memory of a thread that is not running.
+pub struct Memory(Option<File>);
+
+impl Memory {
+    pub fn of(task: Task) -> Self {
+        Self(File::open(procfs::path(task, "mem")).ok())
+    }
+
+    /// Up to `most` bytes, as far as they are mapped.
+    pub fn read(&self, address: u64, most: usize) -> Vec<u8> {
+        let mut bytes = vec![0; most];
+        let length = self.0.as_ref().and_then(|memory| memory.read_at(&mut bytes, address).ok());
+        bytes.truncate(length.unwrap_or(0));
+        bytes
+    }
+}
+
+/// The chain of frame pointers, of at most `depth` frames. `read` gives the bytes of a given number at an address.
+pub fn follow_frames(registers: &[u64], depth: usize, read: impl Fn(u64, usize) -> Vec<u8>) -> Vec<u64> {
+    let word = if are_32_bit(registers) { 4 } else { 8 };
+    let number = |bytes: &[u8]| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte));
+    let mut chain = vec![registers[PC]];
+    let mut frame = registers[FP];
+    let mut floor = registers[SP];
+    // A frame holds its caller's frame and its return address, and callers are further up the stack.
+    while chain.len() < depth && frame >= floor {
+        let record = read(frame, 2 * word);
+        if record.len() < 2 * word {
+            break;
+        }
+        chain.push(number(&record[word..]));
+        floor = frame.saturating_add(2 * word as u64);
+        frame = number(&record[..word]);
+    }
+    chain
 }

@@ -12,11 +12,11 @@ use std::ops::Range;
 
 use bytes::Put;
 use encode::ATTR_BYTES;
-use sections::{BuildIds, Note, ProcessNotes, Sections};
+use sections::{BuildIds, Sections};
 
 use super::records::{EventKind, Host, Record, Resident, Stamp};
-use crate::input::perf::record;
-use crate::model::Result;
+use crate::input::perf::{encode_attachments, feature, record};
+use crate::model::{Attachment, AttachmentKind, Result};
 
 const HEADER_BYTES: u64 = 104;
 /// An event's description, and where its ids are.
@@ -42,7 +42,8 @@ pub struct Writer<'a> {
     is_round_empty: bool,
     sections: Sections,
     build_ids: BuildIds,
-    notes: ProcessNotes,
+    /// What perf.data has no record for.
+    attachments: Vec<Attachment>,
     /// By thread, the number of samples of the first kind.
     samples: BTreeMap<u32, u64>,
 }
@@ -79,7 +80,7 @@ impl<'a> Writer<'a> {
             is_round_empty: true,
             sections,
             build_ids: BuildIds::default(),
-            notes: ProcessNotes::default(),
+            attachments: Vec::new(),
             samples: BTreeMap::new(),
         })
     }
@@ -88,6 +89,9 @@ impl<'a> Writer<'a> {
     pub fn write(&mut self, stamp: Stamp, record: &Record<'_>) -> Result<()> {
         let out = &mut self.buffer;
         let before = out.len();
+        let mut attach = |kind, bytes: &[u8]| {
+            self.attachments.push(Attachment { pid: stamp.task.pid, time: stamp.time, kind, bytes: bytes.to_vec() });
+        };
         match *record {
             Record::Sample(ref sample) => {
                 encode::sample(out, stamp, &self.kinds[sample.kind], sample);
@@ -109,11 +113,12 @@ impl<'a> Writer<'a> {
             Record::Switch(switch) => encode::switch(out, stamp, switch),
             Record::Lost(count) => encode::lost(out, stamp, count),
             Record::Throttled => encode::throttled(out, stamp),
-            Record::Command(words) => self.notes.add(Note::Command, stamp, words),
+            Record::Command(words) => attach(AttachmentKind::CommandLine, words),
             Record::Resident(Resident { anonymous, files, shared, peak }) => {
-                self.notes.add(Note::Resident, stamp, bytemuck::cast_slice(&[anonymous, files, shared, peak]));
+                attach(AttachmentKind::Resident, [anonymous, files, shared, peak].map(u64::to_le_bytes).as_flattened());
             }
-            Record::JitMap(text) => self.notes.add(Note::JitMap, stamp, text),
+            Record::JitMap(text) => attach(AttachmentKind::PerfMap, text),
+            Record::JitDump(bytes) => attach(AttachmentKind::JitDump, bytes),
         }
         self.is_round_empty &= out.len() == before;
         if out.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
@@ -144,7 +149,9 @@ impl<'a> Writer<'a> {
             self.data.end = busiest::keep(self.file, self.data.clone(), &busiest::threads(&self.samples, count))?;
         }
         self.build_ids.add_to(&mut self.sections);
-        self.notes.add_to(&mut self.sections);
+        if !self.attachments.is_empty() {
+            self.sections.insert(feature::ATTACHMENTS, encode_attachments(&self.attachments));
+        }
 
         let mut table = Vec::new();
         let mut at = self.data.end + 16 * self.sections.len() as u64;

@@ -4,20 +4,13 @@ use std::collections::BTreeMap;
 
 use super::bytes::Put;
 use super::encode::{self, ATTR_BYTES, CLOCK_MONOTONIC, MISC_KERNEL, MISC_USER};
-use crate::capture::records::{EventKind, Host, Mapping, Stamp};
+use crate::capture::records::{EventKind, Host, Mapping};
+use crate::input::perf::feature::{ARCH, BUILD_ID, CLOCK_DATA, EVENT_DESC, OS_RELEASE, TRACING_DATA};
 
 /// Sections, by their bit in the header.
 pub type Sections = BTreeMap<u64, Vec<u8>>;
 
-const TRACING_DATA: u64 = 1;
-const BUILD_ID: u64 = 2;
-const OS_RELEASE: u64 = 4;
-const ARCH: u64 = 6;
 const COMMAND_LINE: u64 = 11;
-const EVENT_DESC: u64 = 12;
-const CLOCK_DATA: u64 = 29;
-/// Our own, far above perf's and simpleperf's. Other readers pass over a section that they do not know.
-const PROCESS_NOTES: u64 = 250;
 
 /// The sections that are known before the first record. `attrs` are those of `kinds`.
 pub fn opening(kinds: &[EventKind], attrs: &[Vec<u8>], host: &Host) -> Sections {
@@ -130,39 +123,6 @@ impl BuildIds {
                 out.extend(field);
                 out.put_padded(path);
             });
-        }
-    }
-}
-
-/// What perf.data has no record for. docs/recording.md gives the layout.
-#[derive(Default)]
-pub struct ProcessNotes(Vec<u8>);
-
-#[derive(Clone, Copy)]
-pub enum Note {
-    Command = 1,
-    Resident = 2,
-    JitMap = 3,
-}
-
-impl ProcessNotes {
-    const VERSION: u64 = 1;
-
-    pub fn add(&mut self, note: Note, stamp: Stamp, bytes: &[u8]) {
-        let out = &mut self.0;
-        if out.is_empty() {
-            out.put_u64(Self::VERSION);
-        }
-        out.put_u32(note as u32);
-        out.put_u32(stamp.task.pid);
-        out.put_words(&[stamp.time, bytes.len() as u64]);
-        out.extend_from_slice(bytes);
-        out.resize(out.len().next_multiple_of(8), 0);
-    }
-
-    pub fn add_to(self, sections: &mut Sections) {
-        if !self.0.is_empty() {
-            sections.insert(PROCESS_NOTES, self.0);
         }
     }
 }

@@ -1,0 +1,105 @@
+//! What `/proc` says of a process. A process that has ended, or that we may not look at, gives nothing.
+
+use std::path::{Path, PathBuf};
+
+use super::records::{Resident, Task};
+
+/// What `/proc/PID/task/TID/stat` says.
+pub struct Status {
+    pub name: String,
+    pub state: char,
+    pub parent: u32,
+    threads: u32,
+}
+
+impl Status {
+    pub fn of(task: Task) -> Option<Self> {
+        let text = read(task, "stat")?;
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let field = |index| rest.split(' ').nth(index)?.parse().ok();
+        Some(Self { name: name.to_owned(), state: rest.chars().next()?, parent: field(1)?, threads: field(17)? })
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.state, 'S' | 'D')
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+pub fn path(task: Task, name: &str) -> PathBuf {
+    format!("/proc/{}/task/{}/{name}", task.pid, task.tid).into()
+}
+
+/// One of a thread's files.
+pub fn read(task: Task, name: &str) -> Option<String> {
+    std::fs::read(path(task, name)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The value of `key` in the text of a `status` file.
+pub fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).map(str::trim)
+}
+
+pub fn kernel_setting(name: &str) -> Option<String> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok().map(|text| text.trim().to_owned())
+}
+
+/// The numbers among the names in a folder.
+fn ids_in(folder: &str) -> Vec<u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn threads(pid: u32) -> Vec<Task> {
+    ids_in(&format!("/proc/{pid}/task")).into_iter().map(|tid| Task { pid, tid }).collect()
+}
+
+/// The processes that `threads`, which are all those of `pid`, have started.
+pub fn children(pid: u32, threads: &[Task]) -> Vec<u32> {
+    if Path::new("/proc/thread-self/children").exists() {
+        let lists: String = threads.iter().filter_map(|&task| read(task, "children")).collect();
+        return lists.split(' ').filter_map(|word| word.parse().ok()).collect();
+    }
+    processes_where(|status| status.parent == pid)
+}
+
+pub fn processes_where(is_wanted: impl Fn(&Status) -> bool) -> Vec<u32> {
+    let mut pids = ids_in("/proc");
+    pids.retain(|&pid| Status::of(Task::main(pid)).is_some_and(|status| is_wanted(&status)));
+    pids
+}
+
+/// A process runs on after its first thread has ended, for as long as it has others.
+pub fn is_running(pid: u32) -> bool {
+    Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1)
+}
+
+/// Its words, each with a zero after it. A process has none while `exec` is under way.
+pub fn command_line(pid: u32) -> Option<Vec<u8>> {
+    std::fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|words| !words.is_empty())
+}
+
+pub fn resident(pid: u32) -> Option<Resident> {
+    let status = read(Task::main(pid), "status")?;
+    let bytes = |key| Some(field(&status, key)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10);
+    Some(Resident {
+        anonymous: bytes("RssAnon")?,
+        files: bytes("RssFile")?,
+        shared: bytes("RssShmem")?,
+        peak: bytes("VmHWM")?,
+    })
+}
+
+/// The id that a process knows itself by, which differs from ours for it inside a container.
+pub fn own_pid(pid: u32) -> Option<u32> {
+    field(&read(Task::main(pid), "status")?, "NSpid")?.split_whitespace().next_back()?.parse().ok()
+}
+
+/// Whether the process of `task` has a live thread besides it.
+pub fn has_other_threads(task: Task) -> bool {
+    let is_alive = |other| Status::of(other).is_some_and(|status| !status.has_ended());
+    threads(task.pid).into_iter().any(|other| other != task && is_alive(other))
+}

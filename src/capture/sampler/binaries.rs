@@ -1,0 +1,164 @@
+//! The files that recorded processes run, held open from the moment that they are mapped. A file may then be rebuilt or
+//! removed, or its container may end, and we still unwind with and keep the one that ran.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use super::Tell;
+use crate::capture::procfs;
+use crate::capture::records::{Mapping, Task};
+use crate::model::{CaptureNotice, Map, ModuleId};
+use crate::symbols::{Cache, UnwindTables, build_id};
+
+const VDSO: &str = "[vdso]";
+
+pub struct Binaries {
+    /// By module.
+    all: Vec<Binary>,
+    by_identity: Map<Identity, ModuleId>,
+}
+
+struct Binary {
+    /// As the process that first mapped it knew it.
+    path: String,
+    file: Option<File>,
+    tables: Option<UnwindTables>,
+    is_sampled: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    BuildId(Vec<u8>),
+    File { device: u64, inode: u64, changed: [i64; 2] },
+}
+
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// The regular files that may be the one behind `mapping`, best first.
+pub fn candidates(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = File> + use<> {
+    let end = mapping.start.saturating_add(mapping.length);
+    let paths = [
+        procfs::path(task, "root").join(mapping.path.trim_start_matches('/')),
+        // These two lead even to a file that has been removed, but the first only for root.
+        format!("/proc/{}/map_files/{:x}-{end:x}", task.pid, mapping.start).into(),
+        procfs::path(task, "exe"),
+        // A process that has ended has no root.
+        mapping.path.into(),
+    ];
+    let inode = mapping.inode;
+    let is_it = move |path: &PathBuf| {
+        path.metadata().is_ok_and(|about| about.is_file() && (inode == 0 || about.ino() == inode))
+    };
+    paths.into_iter().filter(is_it).filter_map(|path| File::open(path).ok())
+}
+
+impl Binaries {
+    /// Code that a runtime generated.
+    pub const GENERATED: ModuleId = ModuleId(0);
+    const VDSO: ModuleId = ModuleId(1);
+    /// Any file that we cannot open.
+    const MISSING: ModuleId = ModuleId(2);
+
+    pub fn new() -> Self {
+        let binary = |path: &str, tables| Binary { path: path.to_owned(), file: None, tables, is_sampled: false };
+        let all = vec![
+            binary("", Some(UnwindTables::frame_pointers())),
+            binary(VDSO, UnwindTables::own_vdso()),
+            binary("", None),
+        ];
+        Self { all, by_identity: Map::default() }
+    }
+
+    /// The module of the code that `task` has mapped.
+    pub fn identify(&mut self, task: Task, mapping: &Mapping<'_>) -> ModuleId {
+        let is_anonymous = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "["];
+        match mapping.path {
+            // A 32-bit process has another than ours.
+            VDSO if mapping.start >> 32 == 0 => Self::MISSING,
+            VDSO => Self::VDSO,
+            path if is_anonymous.iter().any(|start| path.starts_with(start)) => Self::GENERATED,
+            path if path.starts_with("/memfd:") => self.open(task, mapping).unwrap_or(Self::GENERATED),
+            _ => self.open(task, mapping).unwrap_or(Self::MISSING),
+        }
+    }
+
+    fn open(&mut self, task: Task, mapping: &Mapping<'_>) -> Option<ModuleId> {
+        let wanted = Some(mapping.build_id).filter(|id| !id.is_empty());
+        if let Some(&module) = wanted.and_then(|id| self.by_identity.get(&Identity::BuildId(id.to_vec()))) {
+            return Some(module);
+        }
+        candidates(task, mapping).find_map(|file| {
+            let about = file.metadata().ok()?;
+            let own = Identity::File {
+                device: about.dev(),
+                inode: about.ino(),
+                changed: [about.ctime(), about.ctime_nsec()],
+            };
+            if let (None, Some(&module)) = (wanted, self.by_identity.get(&own)) {
+                return Some(module);
+            }
+            let tables = UnwindTables::open(&path_of(&file)).ok()?;
+            if wanted.is_some_and(|id| !build_id::is_same(id, tables.build_id())) {
+                return None;
+            }
+            let module = ModuleId(self.all.len() as u32);
+            self.by_identity.insert(wanted.map_or(own, |id| Identity::BuildId(id.to_vec())), module);
+            self.all.push(Binary {
+                path: mapping.path.to_owned(),
+                file: Some(file),
+                tables: Some(tables),
+                is_sampled: false,
+            });
+            Some(module)
+        })
+    }
+
+    pub fn tables(&self, module: ModuleId) -> Option<&UnwindTables> {
+        self.all[module.index()].tables.as_ref()
+    }
+
+    pub fn build_id(&self, module: ModuleId) -> &[u8] {
+        self.tables(module).map_or(&[], UnwindTables::build_id)
+    }
+
+    pub fn mark_sampled(&mut self, module: ModuleId) {
+        self.all[module.index()].is_sampled = true;
+    }
+
+    /// The paths of the files that some stack goes through.
+    pub fn sampled_paths(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().filter(|binary| binary.is_sampled && binary.file.is_some()).map(|binary| &*binary.path)
+    }
+
+    /// Puts each sampled binary in the cache, and the kernel's names if it was sampled too.
+    pub fn keep(&self, has_kernel: bool, tell: Tell<'_>) {
+        let Some(cache) = Cache::locate() else { return tell(CaptureNotice::NoCache) };
+        let mut failures = Vec::new();
+        let mut note = |what: &str, outcome: std::io::Result<()>| {
+            failures.extend(outcome.err().map(|error| format!("{what} ({error})")));
+        };
+        for binary in self.all.iter().filter(|binary| binary.is_sampled) {
+            let id = binary.tables.as_ref().map(UnwindTables::build_id).filter(|id| !id.is_empty());
+            match (&binary.file, id) {
+                (Some(file), Some(id)) => {
+                    let path = binary.path.trim_end_matches(" (deleted)");
+                    note(path, cache.store_binary(path, &path_of(file), id));
+                }
+                (Some(_), None) => note(&binary.path, Err(std::io::Error::other("link it with -Wl,--build-id"))),
+                (None, Some(_)) => note(VDSO, cache.store_vdso()),
+                (None, None) => {}
+            }
+        }
+        if has_kernel {
+            note("the kernel's names", cache.store_kallsyms());
+        }
+        note("the limit on its size", cache.trim());
+        if !failures.is_empty() {
+            tell(CaptureNotice::NotCached { failures });
+        }
+    }
+}

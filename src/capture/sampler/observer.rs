@@ -1,0 +1,251 @@
+//! Stands between a sampler and the writer. It follows what each process has mapped, gives each binary its build id, and
+//! turns stack copies into call chains.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::BufRead;
+
+use super::binaries::Binaries;
+use super::jit::{self, JitFiles};
+use super::{Settings, Tell, host, registers, runtimes};
+use crate::capture::procfs;
+use crate::capture::records::{
+    EventKind, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task,
+};
+use crate::capture::writer::{Contents, Writer};
+use crate::input::maps::MapsLine;
+use crate::input::perf::unwinding::{UserState, Walk};
+use crate::model::{self, AddressSpace, Result};
+use crate::symbols::{Stitcher, running_kernel_build_id, walk_stack};
+
+pub struct Observer<'a> {
+    writer: Writer<'a>,
+    /// By kind of event.
+    stacks: Vec<Stacks>,
+    depth: usize,
+    processes: BTreeMap<u32, Process>,
+    binaries: Binaries,
+    stitcher: Stitcher,
+    walk: Walk,
+    chain: Vec<u64>,
+    /// The threads that are off the CPU.
+    waiting: BTreeSet<Task>,
+    has_kernel_samples: bool,
+    has_jit_names: bool,
+}
+
+#[derive(Default)]
+struct Process {
+    /// Its code.
+    space: AddressSpace,
+    threads: BTreeSet<u32>,
+    jit: Option<JitFiles>,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(out: &'a File, kinds: Vec<EventKind>, has_switches: bool, depth: Option<u16>) -> Result<Self> {
+        let stacks = kinds.iter().map(|kind| kind.stacks).collect();
+        let sees_kernel = kinds.iter().any(|kind| kind.sees_kernel);
+        let mut writer = Writer::new(out, Contents { kinds, has_switches, host: host() })?;
+        if let Some(start) = sees_kernel.then(kernel_start).flatten() {
+            let build_id = running_kernel_build_id().unwrap_or_default();
+            let path = "[kernel.kallsyms]_stext";
+            let kernel =
+                Mapping { start, length: !start, offset: start, path, build_id: &build_id, ..Mapping::default() };
+            writer.write(Stamp::new(Task::default(), 0), &Record::MapKernel(kernel))?;
+        }
+        Ok(Self {
+            writer,
+            stacks,
+            depth: depth.map_or(usize::MAX, usize::from),
+            processes: BTreeMap::new(),
+            binaries: Binaries::new(),
+            stitcher: Stitcher::default(),
+            walk: Walk::default(),
+            chain: Vec::new(),
+            waiting: BTreeSet::new(),
+            has_kernel_samples: false,
+            has_jit_names: false,
+        })
+    }
+
+    /// Takes the next record, in time order.
+    pub fn take(&mut self, stamp: Stamp, record: &Record<'_>) -> Result<()> {
+        let Task { pid, tid } = stamp.task;
+        match *record {
+            Record::Sample(ref sample) => return self.sample(stamp, sample),
+            Record::Map(ref mapping) => return self.map(stamp, mapping),
+            Record::Name { is_exec, .. } => {
+                let process = self.processes.entry(pid).or_default();
+                if is_exec {
+                    process.space = AddressSpace::default();
+                    process.threads.clear();
+                    self.stitcher.forget(tid);
+                }
+                process.threads.insert(tid);
+            }
+            Record::Start { parent } => {
+                if parent.pid != pid {
+                    let space = self.processes.get(&parent.pid).map(|parent| parent.space.clone()).unwrap_or_default();
+                    self.end_process(pid)?;
+                    self.processes.insert(pid, Process { space, ..Process::default() });
+                }
+                self.processes.entry(pid).or_default().threads.insert(tid);
+            }
+            Record::End { .. } => {
+                self.stitcher.forget(tid);
+                self.waiting.remove(&stamp.task);
+                let is_last = |process: &mut Process| process.threads.remove(&tid) && process.threads.is_empty();
+                // A sampler may not know of every thread.
+                if self.processes.get_mut(&pid).is_some_and(is_last) && !procfs::has_other_threads(stamp.task) {
+                    self.end_process(pid)?;
+                }
+            }
+            Record::Switch(Switch::In) => drop(self.waiting.remove(&stamp.task)),
+            Record::Switch(_) => drop(self.waiting.insert(stamp.task)),
+            _ => {}
+        }
+        self.writer.write(stamp, record)
+    }
+
+    /// Ends every wait at `time`. A reader could otherwise follow one only as far as the last event, and in a deadlock
+    /// there are none.
+    pub fn end_waits(&mut self, time: u64) -> Result<()> {
+        let mut waiting = std::mem::take(&mut self.waiting).into_iter();
+        waiting.try_for_each(|task| self.writer.write(Stamp::new(task, time), &Record::Switch(Switch::In)))
+    }
+
+    pub fn end_round(&mut self) -> Result<()> {
+        self.writer.end_round()
+    }
+
+    fn end_process(&mut self, pid: u32) -> Result<()> {
+        if let Some(files) = self.processes.remove(&pid).and_then(|process| process.jit) {
+            self.has_jit_names |= files.attach(pid, &mut self.writer)?;
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, stamp: Stamp, mapping: &Mapping<'_>) -> Result<()> {
+        let process = self.processes.entry(stamp.task.pid).or_default();
+        if !mapping.is_code {
+            return self.writer.write(stamp, &Record::Map(*mapping));
+        }
+        if jit::is_dump(mapping.path) {
+            process.jit.get_or_insert_default().open_dump(stamp.task, mapping);
+            return self.writer.write(stamp, &Record::Map(*mapping));
+        }
+        let module = self.binaries.identify(stamp.task, mapping);
+        if module == Binaries::GENERATED && mapping.path != "[vsyscall]" {
+            process.jit.get_or_insert_default().expect_map(stamp.task);
+        }
+        let end = mapping.start.saturating_add(mapping.length);
+        process.space.map(model::Mapping { start: mapping.start, end, offset: mapping.offset, module });
+        let build_id = if mapping.build_id.is_empty() { self.binaries.build_id(module) } else { mapping.build_id };
+        self.writer.write(stamp, &Record::Map(Mapping { build_id, ..*mapping }))
+    }
+
+    /// Takes what `/proc` says that a process has mapped, unless that is in `known`, the text from the last call.
+    pub fn take_maps(&mut self, stamp: Stamp, known: &mut String) -> Result<()> {
+        let text = procfs::read(stamp.task, "maps").unwrap_or_default();
+        let old: BTreeSet<_> = known.lines().collect();
+        // perf finds unwinding tables through the mappings of a file's data.
+        let wants_data = self.stacks.iter().any(|stacks| matches!(stacks, Stacks::Copied(_)));
+        for line in text.lines().filter(|line| !old.contains(line)).filter_map(MapsLine::parse) {
+            if line.is_code || (wants_data && line.path.starts_with('/')) {
+                let mapping = Mapping {
+                    start: line.start,
+                    length: line.end - line.start,
+                    offset: line.offset,
+                    is_code: line.is_code,
+                    path: if line.path.is_empty() { "//anon" } else { line.path },
+                    build_id: &[],
+                    inode: line.inode,
+                };
+                self.map(stamp, &mapping)?;
+            }
+        }
+        *known = text;
+        Ok(())
+    }
+
+    pub fn has_code_at(&self, pid: u32, address: u64) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.space.find(address).is_some())
+    }
+
+    fn sample(&mut self, stamp: Stamp, sample: &Sample<'_>) -> Result<()> {
+        self.has_kernel_samples |= !sample.kernel.is_empty();
+        let Some(process) = self.processes.get(&stamp.task.pid) else {
+            // A thread of ours was woken from outside the recording, and that program's stack is none of our business.
+            return self.writer.write(stamp, &Record::Sample(Sample { user: &[], copy: None, ..*sample }));
+        };
+        let space = &process.space;
+        self.chain.clear();
+        self.chain.extend(sample.user);
+        let mut is_cut = sample.is_cut;
+        if let Some(copy) = sample.copy {
+            let state = registers::CPU
+                .filter(|_| !registers::are_32_bit(copy.registers))
+                .and_then(|cpu| UserState::from_perf(cpu, REGISTER_MASK, copy.registers.iter().copied(), copy.stack));
+            if let Some(state) = state {
+                walk_stack(&state, space, |module| self.binaries.tables(module), &mut self.walk);
+                self.stitcher.join(stamp.task.tid, &mut self.walk);
+                self.chain.extend(self.walk.addresses());
+                is_cut = !self.walk.end.is_whole();
+            } else {
+                self.chain = follow_frames_in(copy);
+                is_cut = true;
+            }
+        }
+        let mut last = 0..0;
+        for &address in self.chain.iter().chain([&sample.pc]) {
+            if let Some(mapping) = Some(address).filter(|at| !last.contains(at)).and_then(|at| space.find(at)) {
+                self.binaries.mark_sampled(mapping.module);
+                last = mapping.start..mapping.end;
+            }
+        }
+        // A copy that is stored as it is was walked only to learn which binaries the reader will need.
+        if self.stacks[sample.kind] != Stacks::Unwound {
+            return self.writer.write(stamp, &Record::Sample(*sample));
+        }
+        let user = &self.chain[..self.chain.len().min(self.depth)];
+        is_cut |= user.len() < self.chain.len();
+        self.writer.write(stamp, &Record::Sample(Sample { user, is_cut, copy: None, ..*sample }))
+    }
+
+    /// Whether some process generates code, which it may name only as it exits.
+    pub fn awaits_names(&self) -> bool {
+        self.processes.values().any(|process| process.jit.is_some())
+    }
+
+    /// Completes the file, and then the cache.
+    pub fn finish(mut self, settings: &Settings, tell: Tell<'_>) -> Result<()> {
+        while let Some(&pid) = self.processes.keys().next() {
+            self.end_process(pid)?;
+        }
+        self.writer.finish(settings.busiest)?;
+        if let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice).filter(|_| !self.has_jit_names) {
+            tell(advice);
+        }
+        if settings.fills_cache {
+            self.binaries.keep(self.has_kernel_samples, tell);
+        }
+        Ok(())
+    }
+}
+
+/// For code that we have no unwinder for.
+fn follow_frames_in(copy: StackCopy<'_>) -> Vec<u64> {
+    let read = |address: u64, size: usize| {
+        let start = usize::try_from(address.checked_sub(copy.registers[registers::SP])?).ok()?;
+        Some(copy.stack.get(start..)?.get(..size)?.to_vec())
+    };
+    registers::follow_frames(copy.registers, usize::MAX, |address, size| read(address, size).unwrap_or_default())
+}
+
+/// Where the kernel's code starts, if this user may know.
+fn kernel_start() -> Option<u64> {
+    let mut lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(std::io::Result::ok);
+    let line = lines.find(|line| line.ends_with(" _stext"))?;
+    u64::from_str_radix(line.split(' ').next()?, 16).ok()
+}

@@ -1,0 +1,111 @@
+//! `trace record` on Linux.
+
+use std::fs::File;
+use std::path::Path;
+
+use owo_colors::Style;
+
+use super::{Args, CallGraph, Finished, Process, Sampler};
+use crate::capture::sampler::{self, Attempt, Settings, Walk};
+use crate::capture::target::{self, Launch, Subject};
+use crate::cli::commands::convert::{Format, convert};
+use crate::cli::console::Console;
+use crate::cli::output::{Medium, Output};
+use crate::model::{CaptureNotice, Error, Result, Threshold, Warning};
+use crate::query::Query;
+
+impl Args {
+    pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
+        let subject = match &self.pid {
+            Some(Process::Id(pid)) => Subject::with_id(*pid)?,
+            Some(Process::Name(name)) => Subject::named(name)?,
+            None => {
+                Subject::Command(Launch { words: self.command.clone(), is_quiet: self.is_quiet, ..Launch::default() })
+            }
+        };
+        // A script, since no binary is ever replaced.
+        if let Subject::Command(launch) = &subject {
+            crate::cli::guard::spare_files(path, launch.program().as_deref())?;
+        }
+        if self.gdb { self.under_gdb(console, &subject, path) } else { self.sample(console, &subject, path) }
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        if self.sampler == Some(Sampler::Ptrace) && !self.events.is_empty() {
+            return Err(Error::usage("--event needs perf events, and --sampler ptrace has only a timer"));
+        }
+        if self.sampler == Some(Sampler::Perf) && self.wall {
+            return Err(Error::usage("--wall samples with ptrace; with --sampler perf, use --off-cpu"));
+        }
+        let can_unwind = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+        let walk = match self.call_graph {
+            Some(CallGraph::FramePointers) => Walk::FramePointers,
+            None if !can_unwind => Walk::FramePointers,
+            _ if !can_unwind => return Err(Error::usage("on this processor, stacks come only from --call-graph fp")),
+            None => Walk::Unwind(None),
+            Some(CallGraph::Unwind(bytes)) => Walk::Unwind(bytes),
+            Some(CallGraph::Dwarf(_)) if self.depth.is_some() => {
+                return Err(Error::usage("--call-graph dwarf stores stacks as they are; limit them with dwarf,BYTES"));
+            }
+            Some(CallGraph::Dwarf(bytes)) => Walk::Dwarf(bytes),
+        };
+        Ok(Settings {
+            events: self.events.clone(),
+            frequency: self.frequency.unwrap_or(999),
+            duration: self.duration,
+            walk,
+            depth: self.depth,
+            busiest: self.busiest.map(usize::from),
+            off_cpu: self.off_cpu,
+            wall: self.wall,
+            may_use_events: self.sampler != Some(Sampler::Ptrace),
+            may_use_stops: self.sampler != Some(Sampler::Perf),
+            fills_cache: !self.no_cache,
+            sets_runtime_flags: !self.no_runtime_flags,
+        })
+    }
+
+    fn sample(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<Finished> {
+        let settings = self.settings()?;
+        let draft = self.draft(console, path)?;
+        keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
+        let mut tell = |notice: CaptureNotice| match Warning::from(notice) {
+            note if note.is_note() && !self.is_quiet => console.say("note:", Style::new().cyan(), note.message()),
+            other => console.note(other),
+        };
+        let Attempt { target, elapsed } =
+            sampler::record(subject, &settings, draft.file(), &mut tell).map_err(|error| error.writing_to(path))?;
+        let saved = elapsed.map_err(|error| error.writing_to(path)).and_then(|elapsed| {
+            self.commit(draft, path)?;
+            Ok(elapsed)
+        });
+        let status = target.finish();
+        Ok(Finished { status, elapsed: saved? })
+    }
+
+    fn under_gdb(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<Finished> {
+        let output = Output { output: Some(path.to_owned()) };
+        // A file that cannot be written should not come to light only after the run.
+        drop(self.draft(console, path)?);
+        let started = std::time::Instant::now();
+        let frequency = self.frequency.unwrap_or(200);
+        let outcome = crate::capture::gdb::record(subject, &self.locate, frequency, self.duration, self.depth)?;
+        let elapsed = started.elapsed();
+        if !outcome.has_positions && !self.locate.is_empty() {
+            console.note(CaptureNotice::NoSourcePositions);
+        }
+        if Format::of(&output) == Some(Format::Pprof) {
+            let samples = Query::bytes("gdb's samples", outcome.json);
+            convert(console, samples, Format::Pprof, &output, &Threshold::Percent(0.0))?;
+        } else {
+            output.write(console, Medium::Data, |screen| Ok(screen.out.write_all(&outcome.json)?))?;
+        }
+        let signal = target::interruption().filter(|_| self.pid.is_none());
+        Ok(Finished { status: signal.map_or(outcome.status, |signal| 128 + signal as u8), elapsed })
+    }
+}
+
+/// A recording holds command lines and the kernel's addresses, and copies of stacks hold whatever the program held.
+fn keep_private(file: &File) -> std::io::Result<()> {
+    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))
+}

@@ -1,0 +1,190 @@
+//! `trace record`.
+
+#[cfg(target_os = "linux")]
+mod linux;
+mod summary;
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use owo_colors::Style;
+
+use crate::cli::console::Console;
+use crate::cli::guard;
+use crate::cli::replacement::Replacement;
+use crate::input::Origin;
+use crate::model::{CaptureNotice, Error, Result, SECOND, Warning, parse_duration};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Sampler {
+    /// Perf events, or ptrace where they are forbidden
+    Auto,
+    Perf,
+    Ptrace,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CallGraph {
+    /// With the bytes of stack to copy.
+    Unwind(Option<u32>),
+    FramePointers,
+    Dwarf(u32),
+}
+
+#[derive(Clone)]
+enum Process {
+    Id(u32),
+    Name(String),
+}
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// The command to run and record
+    #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "pid")]
+    command: Vec<OsString>,
+    /// Record this running process, by its id or its name; it is left running
+    #[arg(short, long, conflicts_with = "command", value_parser = process)]
+    pid: Option<Process>,
+    /// The file to write [default: perf.data, or with --gdb profile.json]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Stop after this long, and end a COMMAND that is still running; a bare number is seconds
+    #[arg(short, long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, SECOND).map(Duration::from_nanos))]
+    duration: Option<Duration>,
+    /// Samples a second [default: 999, or with --gdb 200]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    frequency: Option<u32>,
+    /// Sample these events instead of CPU time, as perf names them: page-faults, cycles:u, syscalls:sys_enter_write,
+    /// cache-misses/period=10000/
+    #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', conflicts_with = "wall")]
+    events: Vec<String>,
+    /// How to find callers: unwind[,BYTES] works on any code; fp follows frame pointers; dwarf[,BYTES] stores copies of
+    /// the stack [default: unwind]
+    #[arg(long, value_name = "HOW", value_parser = call_graph)]
+    call_graph: Option<CallGraph>,
+    /// Keep at most N frames of a stack
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..8000))]
+    depth: Option<u16>,
+    /// Keep only the N threads that had the most samples
+    #[arg(long, value_name = "N")]
+    busiest: Option<NonZeroUsize>,
+    /// Also record where threads wait, on which locks, and who wakes them
+    #[arg(long)]
+    off_cpu: bool,
+    /// Sample sleeping threads as well, with ptrace
+    #[arg(long, conflicts_with = "off_cpu")]
+    wall: bool,
+    /// How to take samples [default: auto]
+    #[arg(long, value_name = "HOW")]
+    sampler: Option<Sampler>,
+    /// Keep no copy of the sampled binaries; a rebuild then costs the recording its names
+    #[arg(long)]
+    no_cache: bool,
+    /// Start node or java without the flags that make them name their functions
+    #[arg(long)]
+    no_runtime_flags: bool,
+    /// Sample under gdb, to profile a compiler or interpreter by the source that it is working on
+    #[arg(long, conflicts_with_all = ["busiest", "off_cpu", "wall", "sampler", "call_graph", "events"])]
+    gdb: bool,
+    /// The members of an argument that hold a source position (repeatable)
+    #[arg(long, value_name = "FILE:LINE[:COLUMN]", requires = "gdb", value_parser = locator)]
+    locate: Vec<Locator>,
+    /// The command gets no input, and its output is thrown away.
+    #[arg(skip)]
+    is_quiet: bool,
+}
+
+type Locator = Vec<String>;
+
+fn process(text: &str) -> Result<Process> {
+    match text.parse::<i128>() {
+        Ok(id @ 1..=0x7fff_ffff) => Ok(Process::Id(id as u32)),
+        Err(_) if !text.is_empty() => Ok(Process::Name(text.to_owned())),
+        _ => Err(Error::usage("write the id of a process, or its name")),
+    }
+}
+
+fn call_graph(text: &str) -> Result<CallGraph> {
+    let refusal = || Error::usage("write unwind, fp or dwarf; unwind,BYTES and dwarf,BYTES copy at most 65528 bytes");
+    let size =
+        |digits: &str| digits.parse::<u32>().ok().filter(|bytes| (8..=65_528).contains(bytes)).ok_or_else(refusal);
+    let mut parts = text.splitn(2, ',');
+    let method = parts.next().unwrap_or_default();
+    let bytes = parts.next().map(size).transpose()?.map(|bytes| bytes.next_multiple_of(8));
+    match method {
+        "unwind" => Ok(CallGraph::Unwind(bytes)),
+        "fp" if bytes.is_none() => Ok(CallGraph::FramePointers),
+        "dwarf" => Ok(CallGraph::Dwarf(bytes.unwrap_or(16 << 10))),
+        _ => Err(refusal()),
+    }
+}
+
+fn locator(text: &str) -> Result<Locator> {
+    let parts: Vec<_> = text.split(':').map(|part| part.trim().to_owned()).collect();
+    let is_valid = (2..=3).contains(&parts.len()) && parts.iter().all(|part| !part.is_empty());
+    is_valid
+        .then_some(parts)
+        .ok_or_else(|| Error::usage("write two or three members, such as loc.filename:loc.linnum:loc.charnum"))
+}
+
+/// How a recorded command or process fared.
+pub struct Finished {
+    /// The status to exit with.
+    pub status: u8,
+    #[allow(dead_code, reason = "only comparisons ask")]
+    pub elapsed: Duration,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let path = self.output.clone().unwrap_or(if self.gdb { "profile.json" } else { "perf.data" }.into());
+        let finished = self.record(console, &path)?;
+        console.set_status(finished.status);
+        // Under --strict, gdb's samples may have been refused.
+        if path.exists() {
+            self.summarise(console, &path);
+        }
+        Ok(())
+    }
+
+    fn record(&self, console: &mut Console, path: &Path) -> Result<Finished> {
+        if path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file()) {
+            return Err(Error::usage("a recording needs a regular file; name one with -o"));
+        }
+        // The default file is moved aside rather than replaced.
+        if self.output.is_some() {
+            guard::spare_inputs(path, &[Origin::Stdin])?;
+            guard::spare_files(path, self.command.iter().map(Path::new))?;
+        }
+        crate::signals::catch_interrupts();
+        let finished = self.capture(console, path);
+        crate::signals::release_interrupts();
+        finished
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn capture(&self, _: &mut Console, _: &Path) -> Result<Finished> {
+        Err(Error::usage(
+            "`trace record` does not run on this system; the other commands read recordings from anywhere",
+        ))
+    }
+
+    /// The file to record into, which [`commit`](Self::commit) turns into `path`.
+    fn draft(&self, console: &Console, path: &Path) -> Result<Replacement> {
+        for path in Replacement::abandoned(path) {
+            console.say("note:", Style::new().cyan(), Warning::from(CaptureNotice::Unfinished { path }).message());
+        }
+        Replacement::visible(path)
+    }
+
+    fn commit(&self, draft: Replacement, path: &Path) -> Result<()> {
+        // As perf does, since nobody asked for that file to go.
+        if self.output.is_none() && path.exists() {
+            let old = path.with_added_extension("old");
+            std::fs::rename(path, &old).map_err(|error| Error::unwritable(&old, error))?;
+        }
+        draft.commit()
+    }
+}

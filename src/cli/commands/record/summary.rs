@@ -1,0 +1,45 @@
+//! What `trace record` says once it is done.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::Args;
+use crate::cli::commands::report::quoted;
+use crate::cli::console::Console;
+use crate::model::{CaptureNotice, Result, counted};
+use crate::query::Query;
+use crate::render::top::{self, Table};
+
+const ROWS: usize = 10;
+
+impl Args {
+    /// On standard error, since standard output is the command's. Nothing that fails here may hide the command's status.
+    pub(super) fn summarise(&self, console: &mut Console, path: &Path) {
+        match self.summary(console, path) {
+            Ok(text) => drop(std::io::stderr().write_all(&text)),
+            Err(error) => console.note(CaptureNotice::NoSummary { why: error.to_string() }),
+        }
+    }
+
+    fn summary(&self, console: &mut Console, path: &Path) -> Result<Vec<u8>> {
+        let profile = console.profile(&Query::file(path))?;
+        let file = quoted(&path.to_string_lossy());
+        let mut text = format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
+        if profile.hits() == 0 && !self.off_cpu && self.events.is_empty() {
+            writeln!(
+                text,
+                "The program hardly ran. Record for longer, raise --frequency, or add --wall to see waits."
+            )?;
+            return Ok(text);
+        }
+        if profile.why_empty().is_none() {
+            let rows = profile.functions().into_iter().take(ROWS).filter(|row| row.self_weight() > 0).collect();
+            let table = Table { title: String::new(), total: profile.total(), rows, omitted: 0 };
+            let paint = console.paint(anstream::AutoStream::choice(&std::io::stderr()));
+            top::write_text(&mut text, &profile, &[table], paint)?;
+        }
+        let weight = if self.off_cpu { " --weight wall" } else { "" };
+        writeln!(text, "\nNext: trace flame {file}{weight} -o flame.svg\n  or: trace report {file} -o report.html")?;
+        Ok(text)
+    }
+}

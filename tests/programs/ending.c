@@ -1,0 +1,44 @@
+/* Starts 20 threads that sleep, and after argv[2] microseconds ends in the way that argv[1] names. Whichever way, the
+ * process finally exits with status 7, or dies of SIGKILL. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static char **words;
+
+static void *nap(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+static void *run_again(void *unused) {
+    execl(words[0], words[0], "return", "3000", (char *)NULL);
+    return unused;
+}
+
+static void *exit_later(void *unused) {
+    usleep(3000);
+    exit(7);
+    return unused;
+}
+
+int main(int argc, char **argv) {
+    pthread_t thread;
+    if (argc != 3) return 2;
+    words = argv;
+    for (int count = 0; count < 20; count++) pthread_create(&thread, NULL, nap, NULL);
+    usleep(atoi(argv[2]));
+    if (!strcmp(argv[1], "exec")) run_again(NULL);
+    if (!strcmp(argv[1], "kill")) raise(SIGKILL);
+    if (!strcmp(argv[1], "thread-exec")) {
+        pthread_create(&thread, NULL, run_again, NULL);
+        nap(NULL);
+    }
+    if (!strcmp(argv[1], "thread-exit")) {
+        pthread_create(&thread, NULL, exit_later, NULL);
+        pthread_exit(NULL);
+    }
+    return 7;
+}

@@ -1,0 +1,102 @@
+//! Events other than the clock, and what `--off-cpu` adds.
+
+use std::process::Command;
+
+use super::{Started, folded, has_perf_events, may_attach, record, wait_until};
+use crate::support::{Run, Scratch, trace};
+
+fn has_tracepoints(scratch: &Scratch) -> bool {
+    let is_allowed = record(scratch, "-e sched:sched_switch -- true").status == Some(0);
+    assert!(is_allowed || !super::is_root() || !has_perf_events(), "root cannot record tracepoints");
+    is_allowed
+}
+
+fn list(scratch: &Scratch, flags: &str) -> Run {
+    trace(&format!("list {flags} {}", scratch.word("perf.data"))).ok()
+}
+
+#[test]
+fn several_events_are_recorded_by_perfs_names() {
+    if !has_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let program = scratch.compile("split");
+    record(&scratch, &format!("-e task-clock:u,page-faults/period=2/ -- {program} 100")).fails(7, "Recorded");
+    assert!(folded(&scratch, "--event task-clock").through("main;three;spin") > 0.0);
+    let faults = |weight| folded(&scratch, &format!("--event page-faults --weight {weight}")).through("");
+    assert!(faults("samples") > 10.0 && faults("period") == 2.0 * faults("samples"));
+    if has_tracepoints(&scratch) {
+        record(&scratch, "-e syscalls:sys_*_write -- sh -c 'echo one; echo three'").ok();
+        assert_eq!(list(&scratch, "").shows("count=4").shows("count=6").out.lines().count(), 4);
+    }
+}
+
+#[test]
+fn events_that_cannot_be_had_are_refused_before_the_command_runs() {
+    if !has_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    for (flags, cause) in [
+        ("-e cycels", "no event is called cycels"),
+        ("-e cpu-clock:pp", "modifiers"),
+        ("-e page-faults/period=0/", "period=N"),
+        ("-e page-faults --sampler ptrace", "needs perf events"),
+        ("--wall --sampler perf", "--off-cpu"),
+    ] {
+        assert_eq!(record(&scratch, &format!("{flags} -- echo ran")).fails(2, cause).out, "");
+    }
+    assert!(scratch.names().is_empty());
+}
+
+#[test]
+fn off_cpu_records_each_waking_once_with_the_wakers_stack() {
+    let scratch = Scratch::new();
+    if !has_tracepoints(&scratch) {
+        return;
+    }
+    let program = scratch.compile("stuck");
+    record(&scratch, &format!("--off-cpu -- {program} turns")).ok();
+    let wakings = folded(&scratch, "--event sched:sched_waking --weight samples --focus sem_post --focus futex_wake");
+    let given = wakings.through("main;give_turns;");
+    assert!((1.0..=50.0).contains(&given), "{}", wakings.out);
+    assert!(folded(&scratch, "--weight wait").through("take_turns") > 0.0);
+    list(&scratch, "--event syscalls:sys_enter_futex").shows("uaddr=0x");
+}
+
+#[test]
+fn command_lines_are_kept() {
+    let scratch = Scratch::new();
+    let has_words = |words: &[u8]| scratch.read("perf.data").windows(words.len()).any(|window| window == words);
+    for flags in ["", "--sampler ptrace"] {
+        record(&scratch, &format!("{flags} -- sh -c 'sleep 0.3 0.0$((1 + 1)); true'")).ok();
+        assert!(has_words(b"sleep\x000.3\x000.02\0"), "{flags}");
+    }
+    if has_tracepoints(&scratch) {
+        record(&scratch, "--off-cpu -- sh -c 'for n in $(seq 30); do /bin/true brief-$n; done'").ok();
+        assert!((1..=30).all(|number| has_words(format!("/bin/true\0brief-{number}\0").as_bytes())));
+    }
+}
+
+#[test]
+fn a_thread_that_never_wakes_has_its_stack_and_its_time() {
+    if !has_perf_events() || !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.compile("stuck");
+    let mut target = Started(Command::new(scratch.path("stuck")).spawn().unwrap());
+    let pid = target.0.id();
+    wait_until("three sleeping threads", || {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        let states = threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap());
+        states.filter(|state| state.contains(") S ")).count() == 3
+    });
+    record(&scratch, &format!("--off-cpu --duration 300ms --pid {pid}")).ok();
+    let waits = folded(&scratch, "--weight wait");
+    for place in ["wait_for_lock", "main;", "epoll_wait"] {
+        assert!(waits.through(place) > 100e6, "{place}: {}", waits.out);
+    }
+    assert!(target.0.try_wait().unwrap().is_none(), "epoll_wait was interrupted");
+}

@@ -1,0 +1,94 @@
+//! The recorder harms neither the program nor the user's files, however either side ends.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+
+use super::{Started, has_samples, may_attach, record, recorder, wait_until};
+use crate::support::{Run, Scratch, trace};
+
+const ENDINGS: [&str; 5] = ["return", "exec", "thread-exec", "thread-exit", "kill"];
+
+/// The faults are races, so each ending is tried at many moments. `TRACE_TEST_ROUNDS` asks for more.
+fn delays() -> impl Iterator<Item = u32> {
+    let rounds = std::env::var("TRACE_TEST_ROUNDS").map_or(3, |text| text.parse().unwrap());
+    (0..rounds).map(|round: u32| 30_000 + round * 1_237 % 10_000)
+}
+
+#[test]
+fn no_ending_of_a_command_hangs_the_ptrace_sampler() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("ending");
+    for ending in ENDINGS {
+        for delay in delays() {
+            let flags = format!("--wall -F 5000 --call-graph fp -- {program} {ending} {delay}");
+            let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
+            assert_eq!(run.end(&flags).code(), Some(if ending == "kill" { 137 } else { 7 }), "{flags}");
+        }
+    }
+}
+
+#[test]
+fn no_ending_of_a_process_hangs_the_ptrace_sampler() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.compile("ending");
+    for ending in ENDINGS {
+        for delay in delays() {
+            let mut program = Command::new(scratch.path("ending"));
+            let mut target = Started(program.args([ending, &(2 * delay).to_string()]).spawn().unwrap());
+            let flags = format!("--wall -F 5000 --call-graph fp --pid {}", target.0.id());
+            Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap()).end(ending);
+            let status = target.end(ending);
+            assert!(status.code() == Some(7) || status.signal() == Some(9), "{ending}: {status}");
+        }
+    }
+}
+
+#[test]
+fn a_killed_recorder_leaves_its_target_running_and_its_samples_in_sight() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("split");
+    let flags = format!("--wall -F 5000 -- {program} 1000");
+    let mut run = recorder(&scratch, &flags).stdout(Stdio::piped()).spawn().unwrap();
+    wait_until("samples", || has_samples(&scratch));
+    run.kill().unwrap();
+    assert_eq!(run.wait_with_output().unwrap().stdout, b"done\n");
+
+    let left = scratch.names().remove(0);
+    assert!(left.starts_with("perf.data.unfinished-"), "{left}");
+    trace(&format!("top {}", scratch.word(&left))).ok().shows("spin").says("unfinished");
+    trace(&format!("summary {}", scratch.word(&left))).shows("wall-clock");
+    record(&scratch, "-- true").ok().says(&left);
+}
+
+#[test]
+fn the_output_never_replaces_what_the_command_needs() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("split");
+    scratch.script("script", "true");
+    let input = scratch.write("input", "precious");
+    let before = ["split", "script", "input"].map(|name| scratch.read(name));
+    for line in [
+        format!("-o {program} -- {program} 1"),
+        format!("-o {program} -- sh -c true"),
+        format!("-o {0} -- {0}", scratch.word("script")),
+        format!("--gdb -o {input} -- cat {input}"),
+    ] {
+        trace(&format!("record {line}")).fails(2, "another file");
+    }
+    let on_path = crate::support::command(&format!("record -o {} -- script", scratch.word("script")))
+        .env("PATH", scratch.path(""))
+        .output();
+    Run::from(on_path.unwrap()).fails(2, "another file");
+    assert_eq!(before, ["split", "script", "input"].map(|name| scratch.read(name)));
+}
+
+#[test]
+fn the_exit_status_survives_a_full_standard_error() {
+    let scratch = Scratch::new();
+    let flags = format!("-- {} 30", scratch.compile("split"));
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    assert_eq!(recorder(&scratch, &flags).stderr(full).output().unwrap().status.code(), Some(7));
+}
