@@ -143,13 +143,9 @@ impl Translator {
             }
             Role::SyscallEnter(call) => {
                 let call = call.or_else(|| Some(self.syscall(catalog, number("id")?)))?;
-                // Futex operations that block: the waits, and the priority-inheriting locks.
-                let blocks = || {
-                    number("op").or_else(|| number("args.1")).is_none_or(|op| matches!(op & 0x7f, 0 | 6 | 9 | 11 | 13))
-                };
                 match &catalog.strings[call] {
                     "exit" | "exit_group" | "rt_sigreturn" => return None,
-                    "futex" | "futex_time64" if blocks() => Meaning::Enter(call, SpanClass::Lock),
+                    "futex" | "futex_time64" => super::linux_waits::futex(catalog, event, call),
                     "futex_wait" | "futex_waitv" => Meaning::Enter(call, SpanClass::Lock),
                     _ => Meaning::Enter(call, SpanClass::Call),
                 }
@@ -161,7 +157,7 @@ impl Translator {
             Role::Fork => Meaning::Fork(number("child_pid")? as u64),
             Role::Exit => Meaning::ThreadEnd,
             Role::ContextSwitch => Meaning::Yield { why: Leaving::Blocked, next: None },
-            Role::Wake { is_early } if is_early || !self.has_waking => Meaning::Wake(number("pid")? as u64),
+            Role::Wake { is_early } if is_early || !self.has_waking => super::linux_waits::wake(catalog, event)?,
             Role::Wake { .. } => return None,
             // Addresses up to 16 are NULL and the kernel's mark for an empty block.
             Role::Free => Meaning::Free(number("ptr").filter(|&address| address > 16)? as u64),
@@ -191,6 +187,14 @@ impl Translator {
                 &name.map_or_else(|| format!("syscall {number}"), |name| name.trim_start_matches("r#").to_owned()),
             )
         })
+    }
+
+    /// Counts and tells of `count` stacks that reached the kernel's limit of `depth` frames.
+    pub fn note_cut_stacks(&self, catalog: &mut Catalog, count: u64, depth: usize) {
+        if count > 0 {
+            catalog.cut_stacks += count;
+            catalog.warn(PerfNotice::StacksAtDepthLimit { count, depth }.affecting(count, self.events));
+        }
     }
 
     /// Records what is known only at the end, and warns of what the recorder dropped or cut.

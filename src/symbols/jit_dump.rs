@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::mapped::Bytes;
 use super::{NameOptions, Place};
 use crate::input::perf::Words;
-use crate::input::perf::unwinding::{JitLog, Placement};
+use crate::input::{JitLog, Placement};
 use crate::model::{AttachmentKind, Host, Map, Module, base_name};
 
 const MAGIC: u32 = 0x4a69_5444;

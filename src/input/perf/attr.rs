@@ -2,8 +2,8 @@
 
 use super::record;
 use super::words::{Record, Words, numbers};
+use crate::input::LINK_REGISTER;
 use crate::input::binary::unsigned;
-use crate::input::perf::unwinding::LINK_REGISTER;
 use crate::model::{Map, NO_CPU};
 
 const IP: u64 = 1;

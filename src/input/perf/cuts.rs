@@ -2,7 +2,7 @@
 
 use super::attr::Attr;
 use super::stacks::UserPart;
-use crate::input::perf::unwinding::WalkEnd;
+use crate::input::WalkEnd;
 use crate::model::{Catalog, PerfNotice};
 
 #[derive(Default)]

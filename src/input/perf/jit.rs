@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::unwinding::JitLog;
+use crate::input::JitLog;
 use crate::model::{AddressSpace, Catalog, Mapping, ModuleId, PerfNotice};
 
 /// How the times of a recording relate to those of a dump, which are on the monotonic clock.

@@ -8,7 +8,7 @@ use super::machine::{Machine, Space};
 use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
 use super::stitch::Stitcher;
 use super::words::{Record, numbers};
-use crate::input::perf::unwinding::{Cpu, LINK_REGISTER, Unwind, UserState, Walk, WalkEnd};
+use crate::input::{Cpu, LINK_REGISTER, Unwind, UserState, Walk, WalkEnd};
 use crate::model::{Catalog, FrameId, Result, StackId};
 
 /// The user's frames of a sample, where they are not in its own chain.

@@ -1,6 +1,6 @@
 //! Completes stacks that are deeper than their copies from the same thread's earlier ones.
 
-use crate::input::perf::unwinding::{Walk, WalkEnd, WalkedFrame};
+use crate::input::{Walk, WalkEnd, WalkedFrame};
 use crate::model::{Map, Set};
 
 /// How many of a cut stack's outermost frames must be where an earlier stack had them, unless it has fewer.

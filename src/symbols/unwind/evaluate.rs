@@ -3,7 +3,7 @@
 use gimli::{CfaRule, EvaluationResult, Expression, LittleEndian, Register, RegisterRule, UnwindExpression, Value};
 
 use super::tables::{Row, Slice};
-use crate::input::perf::unwinding::{Cpu, Registers};
+use crate::input::{Cpu, Registers};
 
 /// Why a step to a caller failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

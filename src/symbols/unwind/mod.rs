@@ -18,7 +18,7 @@ pub(crate) use walk::walk_stack;
 
 use super::Locator;
 use super::jit_dump::JitDump;
-use crate::input::perf::unwinding::{JitLog, Unwind, UserState, Walk};
+use crate::input::{JitLog, Unwind, UserState, Walk};
 use crate::model::{AddressSpace, Addressing, Catalog, Module, ModuleId};
 
 /// A module's tables once they have been looked for.

@@ -4,7 +4,7 @@ use super::UnwindTables;
 use super::evaluate::{Callee, Fault, Memory};
 use super::instructions::{Call, LONGEST_CALL, call_ending};
 use super::rule::{Plain, Rule, RuleCache, with_cache};
-use crate::input::perf::unwinding::{Cpu, LINK_REGISTER, Registers, UserState, Walk, WalkEnd, WalkedFrame};
+use crate::input::{Cpu, LINK_REGISTER, Registers, UserState, Walk, WalkEnd, WalkedFrame};
 use crate::model::{AddressSpace, ModuleId, limits};
 
 /// Fills `walk` with the frames of `state`. `tables_of` gives `None` for a module whose binary is not at hand.
