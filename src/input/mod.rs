@@ -16,6 +16,7 @@ mod linux_waits;
 pub(crate) mod maps;
 mod origin;
 pub(crate) mod osv;
+mod pack;
 pub(crate) mod perf;
 mod pprof;
 mod recognition;
@@ -65,13 +66,21 @@ pub(crate) struct Input {
     source: Source,
     file: Option<Arc<File>>,
     progress: Arc<Progress>,
+    pack: Option<Arc<crate::model::PackedFiles>>,
 }
 
 impl Input {
     pub fn open(origin: &Origin, progress: &Arc<Progress>) -> Result<Self> {
         let open = || {
-            let (source, file) = origin.open(progress)?;
-            let (mut source, was_wrapped) = unwrap::unwrap(source)?;
+            let (source, mut file) = origin.open(progress)?;
+            let (mut source, mut was_wrapped) = unwrap::unwrap(source)?;
+            let mut packed = None;
+            if pack::is_pack(source.peek(pack::HEAD_BYTES)) {
+                let unpacked = pack::unpack(&mut source, &origin.name())?;
+                (source, file) = unpacked.recording.open(progress)?;
+                (source, was_wrapped) = unwrap::unwrap(source)?;
+                packed = Some(unpacked.files);
+            }
             let format = recognition::recognise(&mut source)?;
             Ok(Self {
                 format,
@@ -79,6 +88,7 @@ impl Input {
                 source,
                 file: file.filter(|_| !was_wrapped),
                 progress: progress.clone(),
+                pack: packed,
             })
         };
         open().map_err(|error: Error| error.within(&origin.name()))
@@ -87,6 +97,7 @@ impl Input {
     /// Pushes every event into `sink`, and returns the tables that they refer to.
     pub fn read(mut self, unwinder: &dyn Unwind, sink: &mut dyn Sink) -> Result<Catalog> {
         let mut catalog = Catalog::new(self.format.conventions);
+        catalog.host.pack = self.pack;
         let source = &mut self.source;
         let path = self.origin.path();
         let file = self.file;
