@@ -78,8 +78,3 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
     };
     Some(addresses.iter().map(|&address| places_at(address).unwrap_or_default()).collect())
 }
-
-/// Whether `file` is the database with this GUID, in the byte order that a PE image stores it.
-pub fn has_guid(file: &Bytes, guid: [u8; 16]) -> bool {
-    open(file).and_then(|mut pdb| pdb.pdb_information().ok()).is_some_and(|about| about.guid.to_bytes_le() == guid)
-}
