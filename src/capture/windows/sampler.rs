@@ -1,0 +1,203 @@
+//! The rounds of sampling: which threads to look at, and what to write of each.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::Settings;
+use super::clock::CpuClock;
+use super::ledger::{Activity, Ledger};
+use super::process::Process;
+use super::space::{Home, Space};
+use super::target::Target;
+use super::thread::{Thread, Urgency};
+use super::unwind::{Reach, Snapshot, unwind};
+use crate::capture::records::{Record, Sample, Stamp, Task};
+use crate::capture::writer::Writer;
+use crate::model::{Result, SECOND, Set, Unsampleable, WindowsNotice, base_name};
+
+/// How often to look for new processes and for what has ended, and to bring the file up to date.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a thread's name is trusted, once the thread is that old. A young one is about to be named.
+const NAME_LIFETIME: u64 = SECOND / 10;
+/// A record of perf.data holds about this many frames.
+const MOST_FRAMES: u16 = 8000;
+
+/// A process, and all that is known of it.
+struct Member {
+    process: Rc<Process>,
+    /// What its threads are called unless they have names.
+    program: String,
+    space: Space,
+    /// Oldest first. The last stays even when it has ended, since new threads are found from it.
+    threads: Vec<Watched>,
+}
+
+struct Watched {
+    thread: Thread,
+    ledger: Ledger,
+    found_at: u64,
+    /// As last written.
+    name: String,
+    name_read_at: u64,
+}
+
+/// Takes samples, one thread at a time.
+struct Sampler<'a, 'f> {
+    settings: &'a Settings,
+    writer: &'a mut Writer<'f>,
+    clock: CpuClock,
+    started: Instant,
+    /// The nanoseconds between the last round and this one.
+    interval: u64,
+    snapshot: Snapshot,
+    chain: Vec<u64>,
+}
+
+/// The processes that are being sampled.
+struct Family {
+    members: Vec<Member>,
+    /// The ids that the last survey listed, whether or not they could be opened.
+    listed: Set<u32>,
+    notices: Vec<WindowsNotice>,
+}
+
+pub fn run(target: &Target, settings: &Settings, writer: &mut Writer<'_>) -> Result<Vec<WindowsNotice>> {
+    let _urgency = Urgency::new();
+    let clock = CpuClock::new();
+    let started = Instant::now();
+    let mut sampler =
+        Sampler { settings, writer, clock, started, interval: 0, snapshot: Snapshot::default(), chain: Vec::new() };
+    let mut family = Family::new(&target.process);
+    let tick = Duration::from_nanos(SECOND / u64::from(settings.frequency));
+    let end = settings.duration.unwrap_or(Duration::MAX);
+    let mut last_round = Duration::ZERO;
+    let mut next_round = tick;
+    let mut next_survey = Duration::ZERO;
+    let mut rounds = 0u64;
+    while started.elapsed() < end && !crate::signals::is_interrupted() && !target.process.has_ended() {
+        if started.elapsed() >= next_survey {
+            family.survey(target, &sampler);
+            sampler.writer.end_round()?;
+            next_survey = started.elapsed() + SURVEY_INTERVAL;
+        }
+        let now = started.elapsed();
+        if now >= next_round {
+            sampler.interval = (now - std::mem::replace(&mut last_round, now)).as_nanos() as u64;
+            family.members.iter_mut().try_for_each(|member| sampler.sample_process(member))?;
+            rounds += 1;
+            // When rounds cannot keep up, the target still gets time to itself between them.
+            let finished = started.elapsed();
+            next_round = (next_round + tick).max(finished + (finished - now).min(tick) / 2);
+        }
+        std::thread::sleep(next_round.min(next_survey).min(end).saturating_sub(started.elapsed()));
+    }
+    let seconds = started.elapsed().as_secs_f64();
+    let achieved = (rounds as f64 / seconds) as u32;
+    if seconds >= 0.5 && rounds >= 10 && achieved < settings.frequency / 2 {
+        family.notices.push(WindowsNotice::FewerRounds { achieved, asked: settings.frequency });
+    }
+    Ok(family.notices)
+}
+
+impl Family {
+    fn new(root: &Rc<Process>) -> Self {
+        Self { members: vec![Member::new(root.clone())], listed: Set::from_iter([root.id]), notices: Vec::new() }
+    }
+
+    fn survey(&mut self, target: &Target, sampler: &Sampler<'_, '_>) {
+        let ids = target.family();
+        for &id in ids.iter().filter(|&id| !self.listed.contains(id) && *id != target.process.id) {
+            match Process::open(id) {
+                Ok(process) => self.members.push(Member::new(Rc::new(process))),
+                Err(Unsampleable::NotRunning) => {}
+                Err(why) => self.notices.push(WindowsNotice::ChildLeftOut { id, why }),
+            }
+        }
+        self.listed = ids.into_iter().collect();
+        self.members.retain(|member| !member.process.has_ended());
+        for member in &mut self.members {
+            member.find_threads(sampler);
+            let newest = member.threads.pop();
+            member.threads.retain(|watched| !watched.thread.has_ended());
+            member.threads.extend(newest);
+        }
+    }
+}
+
+impl Member {
+    fn new(process: Rc<Process>) -> Self {
+        let program = base_name(&process.program().unwrap_or_default()).to_owned();
+        Self { process, program, space: Space::default(), threads: Vec::new() }
+    }
+
+    fn find_threads(&mut self, sampler: &Sampler<'_, '_>) {
+        while let Some(thread) = Thread::after(&self.process, self.threads.last().map(|last| &last.thread)) {
+            let now = sampler.now();
+            let ledger = Ledger::new(sampler.clock.read(&thread).unwrap_or(0), now);
+            self.threads.push(Watched { thread, ledger, found_at: now, name: String::new(), name_read_at: 0 });
+        }
+    }
+}
+
+impl Watched {
+    /// Its name, if that is not the one last written.
+    fn new_name(&mut self, program: &str, now: u64) -> Option<&str> {
+        let is_settled = self.name_read_at >= self.found_at + NAME_LIFETIME;
+        if is_settled && now < self.name_read_at + NAME_LIFETIME {
+            return None;
+        }
+        self.name_read_at = now;
+        let name = self.thread.name().or_else(|| self.name.is_empty().then(|| program.to_owned()));
+        self.name = name.filter(|name| *name != self.name)?;
+        Some(&self.name)
+    }
+}
+
+impl Sampler<'_, '_> {
+    /// Time 0 is for records that precede everything.
+    fn now(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64 + 1
+    }
+
+    fn sample_process(&mut self, member: &mut Member) -> Result<()> {
+        member.find_threads(self);
+        let Member { process, program, space, threads } = member;
+        for watched in threads {
+            let Some(period) = self.look_at(watched, process, space) else { continue };
+            let depth = self.settings.depth.unwrap_or(MOST_FRAMES).into();
+            let is_cut = unwind(&self.snapshot, process, space, depth, &mut self.chain) == Reach::Cut;
+            // Its memory went before the tables could be read.
+            if is_cut && watched.thread.has_ended() {
+                continue;
+            }
+            let task = Task { pid: process.id, tid: watched.thread.id };
+            let time = self.now();
+            for finding in space.take_news() {
+                self.writer.write(Stamp::new(task, time), &Record::Map(finding.mapping()))?;
+            }
+            if let Some(name) = watched.new_name(program, time) {
+                self.writer.write(Stamp::new(task, time), &Record::Name { name, is_exec: false })?;
+            }
+            let sample = Sample { period, user: &self.chain, is_cut, ..Sample::default() };
+            self.writer.write(Stamp::new(task, time + 1), &Record::Sample(sample))?;
+        }
+        Ok(())
+    }
+
+    /// Takes a snapshot of a thread that may count, and returns the time that it stands for if it does.
+    fn look_at(&mut self, watched: &mut Watched, process: &Process, space: &mut Space) -> Option<u64> {
+        let now = self.now();
+        if !self.settings.wall && !watched.ledger.is_worth_a_look(self.clock.read(&watched.thread)?, now) {
+            return None;
+        }
+        watched.thread.copy(process, &mut self.snapshot)?;
+        space.begin_sample();
+        let activity = match space.home(process, self.snapshot.pc) {
+            Home::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
+            Home::Generated => Activity::Code,
+            // The process is only starting, or is ending.
+            Home::Unknown => return None,
+        };
+        if self.settings.wall { Some(self.interval) } else { watched.ledger.charge(activity, self.interval, now) }
+    }
+}
