@@ -62,7 +62,7 @@ pub fn search(binary: &ObjectFile, options: &NameOptions) -> Option<Outcome> {
 
     let mut outcome = Outcome::Missing;
     for path in given.chain(paths).chain(in_other_case) {
-        let Ok(bytes) = Bytes::map(&path) else { continue };
+        let Ok(bytes) = options.read(&path) else { continue };
         if pdb::build_id(&bytes).is_some_and(|id| id == binary.build_id) {
             return Some(Outcome::Found(bytes));
         }
