@@ -43,6 +43,6 @@ pub(crate) use select::{Analysis, Filter, Selection};
 pub(crate) use slow_tail::SlowerThan;
 pub(crate) use spans::{Span, Spans};
 pub(crate) use tally::{Bins, Detail, Row, Sum, Times};
-pub(crate) use ties::{LockUse, Waker};
+pub(crate) use ties::Waker;
 pub(crate) use wakeups::{Wakeup, Wakeups};
 pub(crate) use weigher::time_on_cpu;

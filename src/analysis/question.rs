@@ -86,6 +86,7 @@ impl Question {
             Some(weight) => weight.clone(),
             None if self.heap.always => Weight::Requested,
             None if self.schedule => Weight::Wall,
+            None if self.detail.linking.causes && conventions.offers(&Weight::OffCpu) => Weight::OffCpu,
             None if self.detail.linking.is_wanted() => Weight::Wait,
             None if self.filter.picks_spans() => Weight::Duration,
             None => conventions.default_weight.clone(),

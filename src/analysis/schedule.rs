@@ -5,7 +5,7 @@ use super::ties::Ties;
 use super::weigher::time_on_cpu;
 use super::{Analysis, Selection, Span, Spans};
 use crate::model::{
-    Catalog, Event, KindId, Map, Meaning, Needs, Result, SpanClass, StackId, ThreadId, TimeRange, Warning, ids,
+    Catalog, Event, KindId, Leaving, Map, Meaning, Needs, Result, SpanClass, StackId, ThreadId, TimeRange, Warning, ids,
 };
 
 ids! {
@@ -75,9 +75,11 @@ pub struct Schedule {
     /// The part of the input's time that the slice covers.
     pub extent: TimeRange,
     pub slowest_call: Option<Call>,
-    /// Whether every time that a thread took or left a CPU is known, and whether wake-ups were recorded.
+    /// Whether every time that a thread took or left a CPU is known.
     pub has_switches: bool,
+    /// Whether any wake-up was recorded, and any thread's end.
     pub has_wakes: bool,
+    pub has_ends: bool,
     pub warning: Option<Warning>,
 }
 
@@ -180,7 +182,7 @@ impl Scheduler {
                 let &Event { stack, kind, thread, cpu, time, period, .. } = event;
                 track.ticks.push(Tick { spot: Spot { stack, kind, thread, cpu }, time, period });
             }
-            Meaning::ThreadEnd | Meaning::Yield { why: crate::model::Leaving::Dead, .. } => track.has_ended = true,
+            Meaning::ThreadEnd | Meaning::Yield { why: Leaving::Dead, .. } => track.has_ended = true,
             Meaning::Fork(child) => {
                 // A fork may be told twice, by a record and by a tracepoint, and the child may run in between.
                 let is_known = self.latest.get(&child).is_some_and(|known| !self.tracks[known.index()].has_ended);
@@ -257,6 +259,7 @@ impl Scheduler {
             extent.start = self.tracks.iter().map(|track| track.seen.start).fold(extent.start, u64::min);
         }
         Schedule {
+            has_ends: self.tracks.iter().any(|track| track.has_ended),
             tracks: self.tracks,
             extent,
             slowest_call: self.slowest_call,

@@ -202,9 +202,15 @@ impl Choice {
 #[command(next_help_heading = "Weight")]
 pub struct Weighing {
     /// What to count [default: the input's own]. Events: samples, period. Time: duration, wait, off-cpu, wall, lock,
-    /// idle. Heap: allocations, temporary, requested, allocated, leaked, live, peak, wasted. Or a pprof column
+    /// idle, latency. Heap: allocations, temporary, requested, allocated, leaked, live, peak, wasted. Or a pprof column
     #[arg(short, long, value_name = "NAME", value_parser = |name: &str| Result::<_>::Ok(Weight::from(name)))]
     pub weight: Option<Weight>,
+    /// Continue the stack of each wait with the stack that woke it
+    #[arg(long)]
+    wakers: bool,
+    /// Count only the chain of work and waiting that set the elapsed time
+    #[arg(long)]
+    critical: bool,
     /// Model the sizes given, where the input has only those asked for
     #[arg(long, value_name = "NAME")]
     allocator: Option<AllocatorModel>,
@@ -221,6 +227,7 @@ impl Weighing {
 
     pub fn apply(&self, mut view: View) -> Result<View> {
         view.events.weight = self.weight.clone();
+        view = view.wakers(self.wakers).critical(self.critical);
         view.events.heap.model = self.allocator;
         if let Some(weight) = &self.weight {
             view.events.check(weight)?;

@@ -1,15 +1,17 @@
 //! From a recording and a view to a profile.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::groups::Grouper;
 use super::health::{UnnamedShares, Walks};
+use super::insight::Insight;
 use super::merger::Merger;
 use super::shaping::{Shaped, Weights};
 use super::suppression::Suppressor;
 use super::tables::NamedStackId;
-use super::{Grouping, Profile, Run, Sample, Series, Tables, View};
-use crate::analysis::{HeapRow, Purpose, Row, Sum, Times};
+use super::{Grouping, Profile, Run, Sample, Series, Tables, View, critical};
+use crate::analysis::{Answer, HeapRow, Purpose, Row, Sum, Times};
 use crate::model::{
     AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning, Weight,
 };
@@ -22,27 +24,58 @@ impl Recording {
     ///
     /// If the view does not fit the inputs, or the recording was loaded for another view only.
     pub fn view(&self, view: &View) -> Result<Profile> {
+        Ok(self.profile_of(view, &self.answers(view)?)?.profile)
+    }
+
+    /// One for each source.
+    pub(super) fn answers(&self, view: &View) -> Result<Vec<Cow<'_, Answer>>> {
         view.events.filter.slice.check()?;
         if view.needs_debug_data() && !self.retain.debug_data {
             return Err(not_retained());
         }
         let question = view.question();
+        if question.schedule && self.sources.len() > 1 {
+            return Err(Error::usage("threads can be followed through one recording only; give one file"));
+        }
         let answer = |source| self.answer(source, &question).map_err(|error| error.within(&source.name));
-        let answers: Vec<_> = self.sources.iter().map(answer).collect::<Result<_>>()?;
+        self.sources.iter().map(answer).collect()
+    }
+
+    pub(super) fn profile_of(&self, view: &View, answers: &[Cow<'_, Answer>]) -> Result<Assembled> {
         if !view.rules.suppressions.is_empty() && answers.iter().all(|answer| answer.purpose == Purpose::Events) {
             return Err(Error::usage("--suppress leaves out leaks, so it needs a weight of the heap, such as leaked"));
         }
+        let weigh_path = || critical::weigh(&answers[0], &self.sources[0], view, &mut Insight::new(self));
+        let on_path = view.events.schedule.then(weigh_path).flatten();
         let strips = self.has_names && !view.rules.no_strip;
         let mut treatments = Vec::new();
-        let weights = |(source, answer)| Weights::new(source, std::ops::Deref::deref(answer), strips, &mut treatments);
-        let all: Vec<_> = self.sources.iter().zip(&answers).map(weights).collect();
+        let mut all = Vec::new();
+        for (index, (source, answer)) in self.sources.iter().zip(answers).enumerate() {
+            all.push(Weights::new(index, source, on_path.as_ref().unwrap_or(answer), strips, &mut treatments));
+        }
         let shaped = Shaped::new(self, view, &all, &treatments)?;
         let mut assembly = Assembly::new(self, view, &shaped, &all)?;
+        let mut origins = Vec::new();
         for weights in &all {
             assembly.add(weights)?;
+            if view.events.detail.linking.locks {
+                origins.extend(shaped.kept(weights).map(|(row, ..)| Origin { source: weights.index, row }));
+            }
         }
-        assembly.finish(&all)
+        Ok(Assembled { profile: assembly.finish(&all)?, origins })
     }
+}
+
+pub(super) struct Assembled {
+    pub profile: Profile,
+    /// In a view of locks, one for each sample.
+    pub origins: Vec<Origin>,
+}
+
+/// The row that a sample was made from.
+pub(super) struct Origin {
+    pub source: usize,
+    pub row: usize,
 }
 
 struct Assembly<'a> {
@@ -63,8 +96,8 @@ struct Assembly<'a> {
 impl Shaped {
     /// The rows of a source that are shown, each with its index and its stack.
     fn kept<'a>(&self, weights: &Weights<'a>) -> impl Iterator<Item = (usize, &'a Row, NamedStackId)> {
-        let rows = weights.rows().iter().enumerate();
-        rows.filter_map(|(index, row)| Some((index, row, self.shown(self.fate(weights, row).stack?)?)))
+        let rows = weights.rows().iter().zip(self.fates(weights)).enumerate();
+        rows.filter_map(|(index, (row, fate))| Some((index, row, self.shown(fate.stack?)?)))
     }
 }
 
@@ -80,7 +113,8 @@ impl<'a> Assembly<'a> {
             series.heap_facts.merge(&later.answer.heap_facts);
             series.sampled |= later.answer.weighed.sampled;
         }
-        let merges = view.events.detail.times == Times::Summed && first.purpose == Purpose::Events;
+        let detail = view.events.detail;
+        let merges = detail.times == Times::Summed && !detail.linking.locks && first.purpose == Purpose::Events;
         let most_samples = all.iter().map(|weights| weights.rows().len()).max().unwrap_or(0);
         Ok(Self {
             recording,
@@ -105,6 +139,11 @@ impl<'a> Assembly<'a> {
         }
         let has_weight = self.add_samples(weights, first_heap_row)?;
         warnings.extend(self.check_stacks(weights));
+        let links = &answer.weighed.links;
+        let lacks_wakers = links.iter().all(|linked| linked.link.waker.is_none());
+        if self.view.events.detail.linking.wakers && !self.view.events.schedule && has_weight && lacks_wakers {
+            warnings.push(AnalysisNotice::NoWakeups { recorder: source.catalog.conventions.recorder }.into());
+        }
         if self.view.grouping == Grouping::Cpu && self.shaped.kept(weights).any(|(_, row, _)| row.cpu == NO_CPU) {
             warnings.push(AnalysisNotice::NoCpus.into());
         }
@@ -191,8 +230,7 @@ impl<'a> Assembly<'a> {
     fn check_stacks(&mut self, weights: &Weights<'_>) -> Vec<Warning> {
         let named = &self.shaped.named;
         let mut walks = Walks::default();
-        for row in weights.rows() {
-            let fate = self.shaped.fate(weights, row);
+        for (row, fate) in weights.rows().iter().zip(self.shaped.fates(weights)) {
             if fate.has_frames {
                 walks.add(row.hits, fate.is_short_walk && weights.source.catalog.frame_pointer_walk);
             }
@@ -218,10 +256,10 @@ impl<'a> Assembly<'a> {
     }
 
     fn why_empty(&self, weights: &Weights<'_>) -> Emptiness {
-        let has_stack = |row| self.shaped.fate(weights, row).stack.is_some();
-        if self.shaped.is_filtered && weights.rows().iter().any(has_stack) {
+        let has_stacks = || self.shaped.fates(weights).map(|fate| fate.stack.is_some());
+        if self.shaped.is_filtered && has_stacks().any(|has_stack| has_stack) {
             Emptiness::NoStackPasses
-        } else if !weights.rows().iter().all(has_stack) {
+        } else if !self.view.events.detail.linking.locks && has_stacks().any(|has_stack| !has_stack) {
             Emptiness::Lacks(Lack::Backtraces, weights.source.catalog.conventions.recorder)
         } else {
             weights.answer.lacking.clone()

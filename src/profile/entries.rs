@@ -1,5 +1,6 @@
 //! Frames as one view shows them: which lines of code are the same frame, and which frames are the same row.
 
+use super::clues::Cause;
 use super::spelling::{Granularity, Spelling, Whereabouts};
 use crate::model::{
     Code, FunctionId, Identity, Interner, Line, Location, Map, ModuleId, StrId, Strings, SymbolId, base_name, ids,
@@ -23,6 +24,17 @@ pub struct Frame {
     pub line: u32,
     pub address: u64,
     pub is_inlined: bool,
+    /// In a view by cause, what the time that is charged to it went on.
+    pub cause: Option<Cause>,
+}
+
+/// What an entry that is not code says of the stack that it is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Marker {
+    /// What the frames outside it spent their time on.
+    Cause(Cause),
+    /// The frames inside it woke those outside it.
+    Waker,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -57,6 +69,7 @@ pub struct Facts {
     pub unnamed: Option<SymbolId>,
     /// For a row: whether its code was only ever seen inlined into another's.
     pub is_always_inlined: bool,
+    pub marker: Option<Marker>,
 }
 
 #[derive(PartialEq, Eq, Hash, Debug, Clone, Copy)]
@@ -159,9 +172,36 @@ impl Entries {
                 row,
                 unnamed: None,
                 is_always_inlined: false,
+                marker: None,
             });
         }
         id
+    }
+
+    pub fn marker(&mut self, text: &str, marker: Marker) -> EntryId {
+        let id = self.text(text);
+        self.facts[id.index()].marker = Some(marker);
+        id
+    }
+
+    /// The entry for time that went on `cause` at the frame `blamed`.
+    pub fn with_cause(&mut self, code: &Code, blamed: Option<EntryId>, cause: Cause) -> EntryId {
+        let Some((id, mut frame)) = blamed.and_then(|id| Some((id, self.frame(id)?))) else {
+            return self.marker(cause.name(), Marker::Cause(cause));
+        };
+        // A thread waits at one line, but runs and is preempted all over a function.
+        if matches!(cause, Cause::Running | Cause::Ready) {
+            frame.line = 0;
+        }
+        self.add(code, Frame { cause: Some(cause), ..frame }, self.facts(id).unnamed)
+    }
+
+    /// What a row of a view by cause stands for.
+    pub fn cause(&self, id: EntryId) -> Option<Cause> {
+        match self.facts(id).marker {
+            Some(Marker::Cause(cause)) => Some(cause),
+            _ => self.frame(id)?.cause,
+        }
     }
 
     /// The entry for one of the lines at `location`.
@@ -188,6 +228,7 @@ impl Entries {
             line: if spelling.keeps_line() { line.number } else { 0 },
             address: if spelling.keeps_address() { location.address } else { 0 },
             is_inlined: spelling.whole && line.is_inlined,
+            cause: None,
         };
         let id = self.add(code, frame, symbol.is_unnamed().then_some(line.symbol));
         if spelling.is_plain() {
@@ -227,7 +268,7 @@ impl Entries {
         let row_name = self.placed(code, frame, bare_row_name);
         let row_text = self.placed(code, frame, kin_name);
         let row = if spelling.whole { id } else { self.row(id, kin, row_text) };
-        self.facts.push(Facts { bare_name, name, row_name, kin, row, unnamed, is_always_inlined: true });
+        self.facts.push(Facts { bare_name, name, row_name, kin, row, unnamed, is_always_inlined: true, marker: None });
         id
     }
 
@@ -254,6 +295,6 @@ impl Entries {
 
 impl Frame {
     pub fn whereabouts(self, code: &Code) -> Whereabouts<'_> {
-        Whereabouts { file: &code.strings[self.file], line: self.line, address: self.address }
+        Whereabouts { file: &code.strings[self.file], line: self.line, address: self.address, cause: self.cause }
     }
 }

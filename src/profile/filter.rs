@@ -73,6 +73,9 @@ const HIDDEN: Marks = 1 << 2;
 const ROOT: Marks = 1 << 3;
 const REQUIRED: Marks = 1 << 4;
 const SYSTEM_LIBRARY: Marks = 1 << 5;
+const KERNEL: Marks = 1 << 6;
+/// It is not code, and what is inside it may be another thread's.
+const MARKER: Marks = 1 << 7;
 
 /// [`StackRules`] at work. Patterns are matched once for each entry.
 pub struct StackFilter<'a> {
@@ -126,6 +129,7 @@ impl<'a> StackFilter<'a> {
         let is_in = |patterns: &[Pattern]| {
             patterns.iter().any(|pattern| paths.iter().any(|path| !path.is_empty() && pattern.matches(path)))
         };
+        let is_marker = entries.facts(id).marker.is_some();
         let is_hidden = matcher.matches_any(id, &rules.hide)
             || is_in(&rules.hide_in)
             || (!rules.only_in.is_empty() && !is_in(&rules.only_in))
@@ -133,7 +137,9 @@ impl<'a> StackFilter<'a> {
         let marks = [
             (FOCUSED, matcher.matches_any(id, &rules.focus)),
             (IGNORED, matcher.matches_any(id, &rules.ignore)),
-            (HIDDEN, is_hidden),
+            (HIDDEN, is_hidden && !is_marker),
+            (MARKER, is_marker),
+            (KERNEL, function.is_some_and(|function| code[code.details(function).module].is_kernel())),
             (REQUIRED, self.through.is_some_and(|part| entries.texts[entries.facts(id).bare_name].contains(part))),
             (SYSTEM_LIBRARY, rules.library_callers && provenance::is_system_library(paths[0])),
         ];
@@ -202,23 +208,31 @@ impl<'a> StackFilter<'a> {
     fn collapse_recursion(&mut self, stack: &mut Vec<EntryId>) {
         stack.reverse();
         let mut kept = 0;
+        // Where the frames of the thread in hand begin: a waker's follow the waiter's.
+        let mut own_start = 0;
         for index in 0..stack.len() {
             let id = stack[index];
             let kin = self.kins[id.index()];
             let position = &mut self.positions[kin.index()];
-            let is_on_the_way = *position < kept && self.kins[stack[*position].index()] == kin;
+            let is_on_the_way = (own_start..kept).contains(position) && self.kins[stack[*position].index()] == kin;
             if !is_on_the_way {
                 *position = kept;
             }
             stack[*position] = id;
             kept = *position + 1;
+            if self.has(id, MARKER) {
+                own_start = kept;
+            }
         }
         stack.truncate(kept);
         stack.reverse();
     }
 
-    /// For a stack that is in a system library, the two nearest callers that are not.
-    pub fn library_callers(&self, stack: &[EntryId]) -> Option<Vec<EntryId>> {
+    /// For a stack that is in a system library, the two nearest callers that are not. A thread that `waits` does so in
+    /// the kernel, and is in whatever called that.
+    pub fn library_callers(&self, stack: &[EntryId], waits: bool) -> Option<Vec<EntryId>> {
+        let skipped = stack.iter().take_while(|&&id| waits && self.has(id, KERNEL)).count();
+        let stack = &stack[skipped..];
         let outside = stack.iter().copied().filter(|&id| !self.has(id, SYSTEM_LIBRARY));
         stack.first().is_some_and(|&id| self.has(id, SYSTEM_LIBRARY)).then(|| outside.take(2).collect())
     }

@@ -22,6 +22,8 @@ pub enum Grouping {
     Cpu,
     /// Each input file
     File,
+    /// Each command line, so that the runs of one program stay apart
+    Command,
 }
 
 /// The part of a [`Profile`] that is in one group.
@@ -131,14 +133,16 @@ impl<'a> Grouper<'a> {
             Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_osv).unwrap_or("[unknown]")
         };
         let named = |id: u64| shown(self.last_names.get(&id).copied().unwrap_or(thread.name));
+        let process = || thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", named(pid.into())));
         let (heading, frame) = match self.grouping {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),
             Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
             Grouping::Thread if is_osv => ("Thread ", format!("{} ({:#x})", named(thread.id), thread.id)),
             Grouping::Thread => ("Thread ", format!("{} ({})", named(thread.id), thread.id)),
-            Grouping::Process => {
-                ("Process ", thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", named(pid.into()))))
+            Grouping::Process => ("Process ", process()),
+            Grouping::Command => {
+                ("Command ", thread.pid.and_then(|pid| self.catalog.host.command_line(pid)).unwrap_or_else(process))
             }
             Grouping::Cpu if row.cpu == NO_CPU => ("", "CPU [unknown]".to_owned()),
             Grouping::Cpu if is_osv => ("", format!("CPU {:#04x}", row.cpu)),

@@ -66,6 +66,11 @@ impl NamedStacks {
         })
     }
 
+    /// Stacks that were made from others, and so have no fates of their own.
+    pub fn made_of(entries: Arc<Entries>, stacks: Arc<Stacks<EntryId>>, may_lack_names: Vec<bool>) -> Self {
+        Self { treatments: Vec::new(), entries, stacks, may_lack_names, fates: Vec::new() }
+    }
+
     /// By recorded stack, its fate under the treatment with this index.
     pub fn fates(&self, treatment: usize) -> &[Fate] {
         &self.fates[treatment]

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::entries::{Entries, EntryId};
 use super::filter::{StackFilter, Verdict};
+use super::insight::Insight;
+use super::joins::{Joined, Joiner, blame};
 use super::matching::Matcher;
 use super::naming::{Fate, NamedStacks};
 use super::spelling::Spelling;
@@ -11,7 +13,7 @@ use super::strip::Treatment;
 use super::tables::NamedStackId;
 use super::{View, labels};
 use crate::analysis::{Answer, Row};
-use crate::model::{Code, Result, StackQueue, Stacks};
+use crate::model::{Result, StackQueue, Stacks};
 use crate::recording::{Recording, Source, Wanted};
 
 /// Rewritten stacks are interned together once they have this many frames.
@@ -19,6 +21,8 @@ const QUEUED_FRAMES: usize = 4096;
 
 /// One source's weights.
 pub struct Weights<'a> {
+    /// Its place among the sources.
+    pub index: usize,
     pub source: &'a Source,
     pub answer: &'a Answer,
     /// By kind of event, an index into the view's treatments.
@@ -27,7 +31,7 @@ pub struct Weights<'a> {
 
 impl<'a> Weights<'a> {
     /// Adds the treatments that its stacks need to `all`.
-    pub fn new(source: &'a Source, answer: &'a Answer, strips: bool, all: &mut Vec<Treatment>) -> Self {
+    pub fn new(index: usize, source: &'a Source, answer: &'a Answer, strips: bool, all: &mut Vec<Treatment>) -> Self {
         let stripping = source.catalog.conventions.stripping;
         let mut index_of = |from_timer| {
             let treatment = Treatment { stripping, purpose: answer.purpose, from_timer, strips };
@@ -37,22 +41,31 @@ impl<'a> Weights<'a> {
             })
         };
         let treatments = source.catalog.kinds.iter().map(|kind| index_of(kind.from_timer)).collect();
-        Self { source, answer, treatments }
+        Self { index, source, answer, treatments }
     }
 
     pub fn rows(&self) -> &'a [Row] {
         &self.answer.weighed.rows
     }
 
-    fn treatment(&self, row: &Row) -> usize {
+    pub fn treatment(&self, row: &Row) -> usize {
         self.treatments[row.kind.index()]
     }
+}
+
+/// What a stack is boiled down to, once the user's filters are done with it.
+enum Reduction<'r> {
+    None,
+    Cause(Insight<'r>),
+    LibraryCallers { labels: Vec<Box<str>>, waits: bool },
 }
 
 pub struct Shaped {
     pub named: Arc<NamedStacks>,
     pub entries: Arc<Entries>,
     pub stacks: Arc<Stacks<EntryId>>,
+    /// By source and by row, where a row's stack depends on more than what was recorded on it.
+    joined: Option<Vec<Vec<Fate>>>,
     /// By named stack, which of `stacks` it has become. `None` where no filter is at work.
     filtered: Option<Vec<Option<NamedStackId>>>,
     /// Whether the user's filters turned any stack away.
@@ -63,29 +76,52 @@ impl Shaped {
     pub fn new(recording: &Recording, view: &View, all: &[Weights<'_>], treatments: &[Treatment]) -> Result<Self> {
         let merges_names = all.iter().all(|one| one.source.catalog.conventions.merges_names);
         let spelling = Spelling { merge_names: view.spelling.merge_names || merges_names, ..view.spelling };
-        let named = name(recording, spelling, all, treatments)?;
+        let mut named = name(recording, spelling, all, treatments)?;
+        let question = view.question();
+        let linking = question.detail.linking;
+        let mut insight = (linking.is_wanted() || question.schedule).then(|| Insight::new(recording));
+        let mut joined = None;
+        if let Some(insight) = &mut insight {
+            let Joined { named: made, fates } = Joiner::new(&named, insight, linking, question.schedule).join(all)?;
+            named = Arc::new(made);
+            joined = Some(fates);
+        }
         let mut shaped = Self {
             entries: named.entries.clone(),
             stacks: named.stacks.clone(),
             named,
+            joined,
             filtered: None,
             is_filtered: false,
         };
         let through = all.iter().find_map(|one| one.answer.weighed.through.filter(|_| !one.rows().is_empty()));
         let mut filter = StackFilter::new(&view.rules, through);
-        if !filter.is_idle() {
-            filter.learn(Matcher { code: &recording.code, entries: &shaped.entries });
-            let kept = shaped.pick(&filter, all);
-            if view.rules.changes_stacks() {
-                shaped.rewrite(&recording.code, &mut filter, view.rules.library_callers, &kept);
-            }
+        if filter.is_idle() && !linking.causes {
+            return Ok(shaped);
         }
+        filter.learn(Matcher { code: &recording.code, entries: &shaped.entries });
+        let kept = shaped.pick(&filter, all);
+        let reduction = match insight {
+            Some(insight) if linking.causes => Reduction::Cause(insight),
+            _ if view.rules.library_callers => Reduction::LibraryCallers {
+                labels: labels::labels(&recording.code, &shaped.entries, &vec![true; shaped.entries.len()]),
+                waits: all.iter().any(|one| one.answer.weighed.weight.is_timed()),
+            },
+            _ if view.rules.changes_stacks() => Reduction::None,
+            _ => return Ok(shaped),
+        };
+        shaped.rewrite(&mut filter, reduction, &kept);
         Ok(shaped)
     }
 
+    /// One for each row.
     #[inline]
-    pub fn fate(&self, weights: &Weights<'_>, row: &Row) -> Fate {
-        self.named.fates(weights.treatment(row))[row.stack.index()]
+    pub fn fates<'s>(&'s self, weights: &'s Weights<'_>) -> impl Iterator<Item = Fate> {
+        let joined = self.joined.as_ref().map(|joined| &joined[weights.index]);
+        weights.rows().iter().enumerate().map(move |(index, row)| match joined {
+            Some(joined) => joined[index],
+            None => self.named.fates(weights.treatment(row))[row.stack.index()],
+        })
     }
 
     /// Which of `stacks` a named stack has become, unless it is left out.
@@ -98,7 +134,7 @@ impl Shaped {
     fn pick(&mut self, filter: &StackFilter<'_>, all: &[Weights<'_>]) -> Vec<NamedStackId> {
         let mut filtered = vec![None; self.named.stacks.len()];
         for weights in all {
-            for stack in weights.rows().iter().filter_map(|row| self.fate(weights, row).stack) {
+            for stack in self.fates(weights).filter_map(|fate| fate.stack) {
                 filtered[stack.index()] = Some(stack);
             }
         }
@@ -111,21 +147,23 @@ impl Shaped {
         self.filtered.insert(filtered).iter().flatten().copied().collect()
     }
 
-    fn rewrite(&mut self, code: &Code, filter: &mut StackFilter<'_>, by_library_callers: bool, kept: &[NamedStackId]) {
+    fn rewrite(&mut self, filter: &mut StackFilter<'_>, mut reduction: Reduction<'_>, kept: &[NamedStackId]) {
         let mut stacks = Stacks::default();
         let mut queue = StackQueue::default();
         let mut numbers = Vec::with_capacity(kept.len());
         let mut frames = Vec::new();
-        let labels = by_library_callers.then(|| labels::labels(code, &self.entries, &vec![true; self.entries.len()]));
         for stack in kept {
             self.named.stacks.get(stack.index()).clone_into(&mut frames);
             let had_frames = !frames.is_empty();
             filter.rewrite(&mut frames);
-            if let Some(labels) = &labels {
-                let callers = filter.library_callers(&frames).map(|callers| callers_text(&callers, labels));
-                frames = Vec::from_iter(callers.map(|text| Arc::make_mut(&mut self.entries).text(&text)));
-            } else if frames.is_empty() && had_frames {
-                frames.push(Entries::HIDDEN);
+            match &mut reduction {
+                Reduction::Cause(insight) => frames = blame(&frames, Arc::make_mut(&mut self.entries), insight),
+                Reduction::LibraryCallers { labels, waits } => {
+                    let text = filter.library_callers(&frames, *waits).map(|callers| callers_text(&callers, labels));
+                    frames = Vec::from_iter(text.map(|text| Arc::make_mut(&mut self.entries).text(&text)));
+                }
+                Reduction::None if frames.is_empty() && had_frames => frames.push(Entries::HIDDEN),
+                Reduction::None => {}
             }
             queue.push(&frames);
             if queue.total_frames() >= QUEUED_FRAMES {
@@ -163,6 +201,9 @@ fn name(
     for weights in all {
         for row in weights.rows() {
             is_wanted[weights.treatment(row)][row.stack.index()] = true;
+        }
+        for (row, linked) in weights.rows().iter().zip(&weights.answer.weighed.links) {
+            linked.link.waker.inspect(|waker| is_wanted[weights.treatment(row)][waker.stack.index()] = true);
         }
     }
     NamedStacks::new(recording, spelling, treatments, |treatment, stack| is_wanted[treatment][stack.index()])

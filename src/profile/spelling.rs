@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use super::clues::Cause;
+use crate::model::base_name;
 use crate::symbols::{demangle, shorten};
 
 /// What a row of a table, or a node of a tree, stands for.
@@ -20,6 +22,8 @@ pub enum Granularity {
     Module,
     /// An address, as linked
     Address,
+    /// What a wait was for, at the last line of your own code
+    Cause,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -43,15 +47,18 @@ pub struct Whereabouts<'a> {
     pub file: &'a str,
     pub line: u32,
     pub address: u64,
+    pub cause: Option<Cause>,
 }
 
 impl Spelling {
     pub fn keeps_file(&self) -> bool {
-        self.whole || self.show_file || matches!(self.granularity, Granularity::Line | Granularity::File)
+        self.whole
+            || self.show_file
+            || matches!(self.granularity, Granularity::Line | Granularity::File | Granularity::Cause)
     }
 
     pub fn keeps_line(&self) -> bool {
-        self.whole || self.show_line || self.granularity == Granularity::Line
+        self.whole || self.show_line || matches!(self.granularity, Granularity::Line | Granularity::Cause)
     }
 
     pub fn keeps_address(&self) -> bool {
@@ -87,10 +94,19 @@ impl Spelling {
     }
 
     /// `name`, with as much of its place as is to be shown.
-    pub fn decorate<'a>(&self, name: &'a str, Whereabouts { file, line, address }: Whereabouts<'_>) -> Cow<'a, str> {
+    pub fn decorate<'a>(
+        &self,
+        name: &'a str,
+        Whereabouts { file, line, address, cause }: Whereabouts<'_>,
+    ) -> Cow<'a, str> {
         let is_address = name.starts_with("0x");
         match self.granularity {
             Granularity::Line if !file.is_empty() && line > 0 => format!("{name} {file}:{line}").into(),
+            Granularity::Cause => {
+                let cause = cause.map_or(String::new(), |cause| format!("{cause} in "));
+                let place = if line > 0 { format!(" {}:{line}", base_name(file)) } else { String::new() };
+                format!("{cause}{name}{place}").into()
+            }
             Granularity::Address if address > 0 && !is_address => format!("{address:#x} {name}").into(),
             Granularity::Function if !is_address && (self.show_file || self.show_line || self.show_address) => {
                 let mut text = name.to_owned();

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{EntryId, Granularity, Matcher, Profile, Sum};
+use super::{Cause, EntryId, Granularity, Matcher, Profile, Sum};
 
 /// What a row of a table stands for. Whatever is unknown is empty or 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -12,6 +12,7 @@ pub(crate) struct Heading<'p> {
     pub module: &'p str,
     pub file: &'p str,
     pub line: u32,
+    pub cause: Option<Cause>,
 }
 
 /// The weight in a function, and that under it.
@@ -53,6 +54,11 @@ impl<'p> FunctionWeight<'p> {
     /// The line that declares it or, in a table of lines, the row's own.
     pub fn line(&self) -> Option<u32> {
         Some(self.heading.line).filter(|&line| line > 0)
+    }
+
+    /// In a table by cause, what the time went on, such as `mutex`, `sleep` or `disk`.
+    pub fn cause(&self) -> Option<&'static str> {
+        self.heading.cause.map(Cause::name)
     }
 
     /// The weight of the stacks in which it is the innermost function.
@@ -98,7 +104,8 @@ impl Profile {
     pub(super) fn heading(&self, row: EntryId) -> Heading<'_> {
         let code = &self.tables.code;
         let entries = &self.tables.entries;
-        let mut heading = Heading { name: self.name(row), label: self.label(row), ..Heading::default() };
+        let mut heading =
+            Heading { name: self.name(row), label: self.label(row), cause: entries.cause(row), ..Heading::default() };
         let Some(frame) = entries.frame(row) else { return heading };
         let identity = code[frame.function];
         let granularity = entries.spelling.granularity;

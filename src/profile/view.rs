@@ -3,7 +3,7 @@
 use super::filter::{Root, StackRules};
 use super::spelling::Spelling;
 use super::{Granularity, Grouping, Orientation, Pattern};
-use crate::analysis::{CensusQuestion, Detail, Question};
+use crate::analysis::{CensusQuestion, Detail, Linking, Question};
 use crate::model::{TimeBound, Weight};
 use crate::recording::{Retain, Wanted};
 
@@ -146,10 +146,28 @@ impl View {
         self
     }
 
+    /// Whether the stack of each wait goes on with a frame `[woken by THREAD]` and the stack that woke it.
+    pub fn wakers(mut self, shown: bool) -> Self {
+        self.events.detail.linking.wakers = shown;
+        self
+    }
+
+    /// Whether to count only the critical path: the chain of work and waiting that set the elapsed time.
+    ///
+    /// It is walked back from the end of the slice or, if an [event](Self::event) is named, of its slowest call. A choice
+    /// of threads or processes then says where the walk starts.
+    pub fn critical(mut self, chosen: bool) -> Self {
+        self.events.schedule = chosen;
+        self
+    }
+
     pub(crate) fn question(&self) -> Question {
         let asked = self.events.detail;
-        let by_thread = matches!(self.grouping, Grouping::Thread | Grouping::ThreadName | Grouping::Process);
-        let detail = Detail { threads: asked.threads || by_thread, cpus: self.grouping == Grouping::Cpu, ..asked };
+        let by_thread =
+            matches!(self.grouping, Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command);
+        let linking = Linking { causes: self.spelling.granularity == Granularity::Cause, ..asked.linking };
+        let detail =
+            Detail { linking, threads: asked.threads || by_thread, cpus: self.grouping == Grouping::Cpu, ..asked };
         Question { detail, ..self.events.clone() }
     }
 

@@ -70,7 +70,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
     }
     let mut namer = Namer::new(locator, origin.path());
     name_stacks(&mut namer, &catalog, &is_used)?;
-    let lock_names = catalog.locks.all.iter().map(|_lock| None).collect();
+    let lock_names = catalog.locks.all.iter().map(|lock| namer.data_name(&catalog, lock.place?)).collect();
     let mut source = Source {
         name: origin.name(),
         format: format.name,

@@ -66,6 +66,8 @@ struct JsonRow<'a> {
     module: Option<&'a str>,
     file: Option<&'a str>,
     line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'a str>,
     #[serde(rename = "self")]
     own: crate::model::Amount,
     total: crate::model::Amount,
@@ -78,6 +80,7 @@ fn json_rows<'a>(table: &'a Table<'_>, unit: &Unit) -> Vec<JsonRow<'a>> {
         module: row.module(),
         file: row.file(),
         line: row.line(),
+        cause: row.cause(),
         own: unit.amount(row.self_weight()),
         total: unit.amount(row.total_weight()),
     };
