@@ -25,10 +25,11 @@ mod weight;
 pub(crate) use address_space::{AddressSpace, Mapping};
 pub(crate) use beside::beside;
 pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Kind, Sampling, Site, Thread};
-pub(crate) use code::{Code, Declaration, Details, Identity, Line, Location, Symbol};
+pub(crate) use code::{Code, Declaration, Details, Framing, Identity, Line, Location, Symbol};
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 #[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only recorders use it"))]
 pub(crate) use diagnostics::CaptureNotice;
+pub(crate) use diagnostics::comparing::*;
 pub(crate) use diagnostics::sources::*;
 #[cfg(windows)]
 pub(crate) use diagnostics::windows::*;

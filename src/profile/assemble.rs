@@ -13,7 +13,7 @@ use super::tables::NamedStackId;
 use super::{Grouping, Profile, Run, Sample, Series, Tables, View, critical};
 use crate::analysis::{Answer, HeapRow, Purpose, Row, Sum, Times};
 use crate::model::{
-    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning, Weight,
+    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning,
 };
 use crate::recording::{Recording, not_retained};
 
@@ -24,11 +24,11 @@ impl Recording {
     ///
     /// If the view does not fit the inputs, or the recording was loaded for another view only.
     pub fn view(&self, view: &View) -> Result<Profile> {
-        Ok(self.profile_of(view, &self.answers(view)?)?.profile)
+        Ok(self.profile_of(view, &self.answer_each(view)?)?.profile)
     }
 
     /// One for each source.
-    pub(super) fn answers(&self, view: &View) -> Result<Vec<Cow<'_, Answer>>> {
+    pub(super) fn answer_each(&self, view: &View) -> Result<Vec<Cow<'_, Answer>>> {
         view.events.filter.slice.check()?;
         if view.needs_debug_data() && !self.retain.debug_data {
             return Err(not_retained());
@@ -95,7 +95,7 @@ struct Assembly<'a> {
 
 impl Shaped {
     /// The rows of a source that are shown, each with its index and its stack.
-    fn kept<'a>(&self, weights: &Weights<'a>) -> impl Iterator<Item = (usize, &'a Row, NamedStackId)> {
+    fn kept<'s>(&'s self, weights: &'s Weights<'s>) -> impl Iterator<Item = (usize, &'s Row, NamedStackId)> {
         let rows = weights.rows().iter().zip(self.fates(weights)).enumerate();
         rows.filter_map(|(index, (row, fate))| Some((index, row, self.shown(fate.stack?)?)))
     }
@@ -210,7 +210,7 @@ impl<'a> Assembly<'a> {
             && self.shaped.kept(weights).filter(|&one| is_unchanged(one)).count() == own.len()
         {
             self.series.heap = own.clone();
-            return None;
+            return suppressor.notice(0, &self.series.weight);
         }
         let rows = Arc::make_mut(&mut self.series.heap);
         let mut bytes = 0u64;
@@ -223,7 +223,7 @@ impl<'a> Assembly<'a> {
             }
             rows.push(heap);
         }
-        (bytes > 0 && self.series.weight == Weight::Leaked).then(|| AnalysisNotice::Suppressed { bytes }.into())
+        suppressor.notice(bytes, &self.series.weight)
     }
 
     /// Warnings about frames without names, and about walks that look broken.
@@ -240,7 +240,9 @@ impl<'a> Assembly<'a> {
         }
         let symbols = |stack| named.stacks.get(stack).iter().filter_map(|&id| named.entries.facts(id).unnamed);
         let mut warnings = super::health::warnings(self.unnamed.finish(weights.source, symbols));
-        warnings.extend(walks.warning().filter(|_| weights.answer.purpose == Purpose::Events));
+        if weights.answer.purpose == Purpose::Events {
+            warnings.extend(walks.warning_for(self.recording, weights.rows().iter()));
+        }
         warnings
     }
 

@@ -110,7 +110,7 @@ impl Recording {
         if view.rules.picks_stacks() {
             return Err(Error::usage("the legs of a path add up to its length, so --focus and --ignore do not apply"));
         }
-        let answers = self.answers(view)?;
+        let answers = self.answer_each(view)?;
         let mut insight = Insight::new(self);
         let source = &self.sources[0];
         let legs = answers[0].schedule.as_ref().map(|schedule| legs_of(schedule, source, view, &mut insight));

@@ -93,7 +93,7 @@ impl View {
 
 impl Recording {
     pub(crate) fn locks(&self, view: &View) -> Result<LockReport> {
-        let answers = self.answers(view)?;
+        let answers = self.answer_each(view)?;
         let Assembled { mut profile, origins } = self.profile_of(view, &answers)?;
         let entries = &profile.tables.entries;
         let mut insight = Insight::new(self);

@@ -24,6 +24,7 @@ mod locks;
 mod matching;
 mod merger;
 mod naming;
+pub(crate) mod narrowing;
 mod offers;
 mod outline;
 mod pairing;

@@ -46,7 +46,7 @@ impl Recording {
                 "-t, --where, --pair and --slower-than pick events, and do not apply to processes",
             ));
         }
-        let answers = self.answers(view)?;
+        let answers = self.answer_each(view)?;
         let answer = &answers[0];
         let source = &self.sources[0];
         let catalog = &source.catalog;

@@ -56,7 +56,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
         Wanted::Weights(question) => Kept::Answer(Box::new(question.answer(&mut reading)?)),
         Wanted::Census(question) => Kept::Census(Box::new(question.answer(&mut reading)?)),
     };
-    let warnings = reading.unused_binaries();
+    let mut warnings = reading.unused_binaries();
     let Reading { format, mut catalog, .. } = reading;
     let is_summed = !matches!(kept, Kept::Events(_));
     let mut is_used = vec![!is_summed; catalog.stacks.len()];
@@ -71,6 +71,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
     let mut namer = Namer::new(locator, origin.path());
     name_stacks(&mut namer, &catalog, &is_used)?;
     let lock_names = catalog.locks.all.iter().map(|lock| namer.data_name(&catalog, lock.place?)).collect();
+    warnings.extend(namer.notices(&catalog));
     let mut source = Source {
         name: origin.name(),
         format: format.name,

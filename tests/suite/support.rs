@@ -45,6 +45,7 @@ pub fn command(line: &str) -> Command {
         .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
     let mut command = Command::new(TRACE);
     command.args(words).current_dir(root()).env_remove("CLICOLOR_FORCE").stdin(Stdio::null());
+    command.env("PERF_BUILDID_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("build-ids"));
     command
 }
 

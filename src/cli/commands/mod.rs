@@ -2,6 +2,7 @@
 
 pub mod annotate;
 mod cache;
+mod compare;
 mod convert;
 mod diff;
 mod explore;
@@ -67,6 +68,9 @@ pub enum Command {
   trace diff --before +1s..+2s --after +5s..+6s perf.data -o diff.svg
   trace diff --fail-above 10% main.data branch.data")]
     Diff(diff::Args),
+    /// Run two commands in turns, and say which is faster and where
+    #[command(after_help = "Example:\n  trace compare --runs 5 --fail-above 5% './old input' './new input'")]
+    Compare(compare::Args),
     /// Write one HTML page to explore a recording in
     #[command(after_help = "Example:\n  trace report perf.data -o report.html")]
     Report(report::Args),
@@ -76,10 +80,11 @@ pub enum Command {
   trace convert --weight off-cpu perf.data -o waits.trace.json
   trace convert -g file host1.data host2.data -o fleet.speedscope.json")]
     Convert(convert::Args),
-    /// Sample a command or a running process (Linux)
+    /// Sample a command or a running process
     #[command(after_help = "Examples:
   trace record -- ./my-program --its-flag
-  trace record --pid 1234 --duration 10s --call-graph dwarf
+  trace record --pid 1234 --duration 10s
+  trace record -e page-faults,syscalls:sys_enter_write -- ./my-program
   trace record --off-cpu -- ./my-server
   trace record --gdb --locate loc.filename:loc.linnum:loc.charnum -- ./compiler big.src")]
     Record(record::Args),
@@ -168,6 +173,7 @@ impl Command {
             Self::Pack(args) => args.run(console),
             Self::Cache(args) => args.run(console),
             Self::Diff(args) => args.run(console),
+            Self::Compare(args) => args.run(console),
             Self::Report(args) => args.run(console),
             Self::Convert(args) => args.run(console),
             Self::Record(args) => args.run(console),

@@ -3,6 +3,7 @@
 
 mod analysis;
 mod capture;
+pub(super) mod comparing;
 mod emptiness;
 mod error;
 mod names;
