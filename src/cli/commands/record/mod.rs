@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod linux;
 mod summary;
+#[cfg(all(windows, target_arch = "x86_64"))]
+mod windows;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -133,8 +135,14 @@ fn locator(text: &str) -> Result<Locator> {
 pub struct Finished {
     /// The status to exit with.
     pub status: u8,
-    #[allow(dead_code, reason = "only comparisons ask")]
     pub elapsed: Duration,
+}
+
+/// Records `command` into `path` with the default settings. It gets no input, and its output is thrown away.
+#[allow(dead_code, reason = "only comparisons ask")]
+pub fn quietly(console: &mut Console, command: &[OsString], path: &Path) -> Result<Finished> {
+    let output = Some(path.to_owned());
+    Args { command: command.to_vec(), output, is_quiet: true, ..Args::default() }.record(console, path)
 }
 
 impl Args {
@@ -164,7 +172,7 @@ impl Args {
         finished
     }
 
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]
     fn capture(&self, _: &mut Console, _: &Path) -> Result<Finished> {
         Err(Error::usage(
             "`trace record` does not run on this system; the other commands read recordings from anywhere",
