@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::model::{Addressing, Result, WhyNoCode};
+use crate::model::{Addressing, Host, Result, WhyNoCode};
 use crate::profile::lines::AddressWeight;
 use crate::recording::{Inputs, Recording};
 use crate::symbols::{Image, Locator};
@@ -19,7 +19,7 @@ impl<'r> Binaries<'r> {
     }
 
     /// The binary that holds an address.
-    pub fn image(&mut self, at: &AddressWeight) -> Result<Image, WhyNoCode> {
+    pub fn image(&self, at: &AddressWeight) -> Result<Image, WhyNoCode> {
         let module = &self.recording.code[at.module];
         if module.is_generated_code() || matches!(module.addressing, Addressing::Jit(_)) {
             return Err(WhyNoCode::Generated);
@@ -29,6 +29,14 @@ impl<'r> Binaries<'r> {
         let path = self.inputs.origins.get(index).and_then(|origin| origin.path());
         let found = self.locator.image(module, at.address, &sources[index].catalog.host, path);
         found.map_err(|why| if module.is_kernel() { WhyNoCode::InKernel } else { WhyNoCode::NoBinary(why) })
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &'r Host> {
+        self.recording.sources.iter().map(|source| &source.catalog.host)
+    }
+
+    pub fn packed_source(&self, file: &str) -> Option<&'r [u8]> {
+        self.hosts().find_map(|host| host.packed_source(file))
     }
 
     /// The first of the recording's files.

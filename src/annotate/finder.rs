@@ -69,12 +69,9 @@ impl SourceFinder {
 
     /// The file that was recorded as `file`, and compiled into `binary`.
     pub fn read(&mut self, file: &str, binary: Option<&Path>) -> Result<FoundSource, SourceNotice> {
-        let mut fault = None;
-        for path in self.candidates(file, binary).into_iter().filter(|path| path.exists()) {
-            match read_source(&path) {
-                Ok(bytes) => return Ok(FoundSource { path, bytes, is_vouched_for: false }),
-                Err(error) => fault = fault.or(Some(SourceNotice::Unreadable { path, cause: error.to_string() })),
-            }
+        let found = first_readable(file, [self.where_told(file), self.elsewhere(file, binary)].concat());
+        if found.is_ok() {
+            return found;
         }
         if let ["rustc", commit, within @ ..] = &path_parts(file)[..] {
             let path = self.rust.of_commit(commit).map(|root| under(root, within));
@@ -82,33 +79,63 @@ impl SourceFinder {
             let found = path.zip(bytes).map(|(path, bytes)| FoundSource { path, bytes, is_vouched_for: true });
             return found.ok_or(SourceNotice::NoRustSource);
         }
-        Err(fault.unwrap_or_else(|| SourceNotice::NotFound { file: file.to_owned() }))
+        found
     }
 
-    /// Best first.
-    fn candidates(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
-        let file = file.strip_prefix("file://").unwrap_or(file);
-        let parts = path_parts(file);
+    /// The same for a recording that came in a pack, whose paths mean nothing on this machine.
+    pub fn read_packed(&self, file: &str, packed: Option<&[u8]>) -> Result<FoundSource, SourceNotice> {
+        let from_pack = |bytes: &[u8]| FoundSource { path: file.into(), bytes: bytes.to_vec(), is_vouched_for: true };
+        first_readable(file, self.where_told(file)).or_else(|notice| packed.map(from_pack).ok_or(notice))
+    }
+
+    /// Where the user's flags put it, best first.
+    fn where_told(&self, file: &str) -> Vec<PathBuf> {
+        let parts = path_parts(without_scheme(file));
         let mut candidates = Vec::new();
         for map in &self.options.maps {
             candidates.extend(parts.strip_prefix(&path_parts(&map.from)[..]).map(|rest| under(&map.to, rest)));
         }
-        // The toolchain's files have names such as `mod.rs`, which would be found in any project.
-        let shortest = if parts.first() == Some(&"rustc") { parts.len().saturating_sub(3).max(1) } else { 1 };
-        let tails = || (shortest..=parts.len()).rev().map(|length| &parts[parts.len() - length..]);
-        for tail in tails() {
+        for tail in tails(&parts) {
             candidates.extend(self.options.folders.iter().map(|folder| under(folder, tail)));
-        }
-        candidates.extend(self.symfs.iter().map(|root| under(root, &parts)));
-        // On Windows, even to look at such a path is to connect to another machine.
-        if !file.starts_with(r"\\") && !file.starts_with("//") {
-            candidates.push(file.into());
-        }
-        if let Some(beside) = binary.and_then(Path::parent) {
-            candidates.extend(tails().map(|tail| under(beside, tail)));
         }
         candidates
     }
+
+    fn elsewhere(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
+        let file = without_scheme(file);
+        let parts = path_parts(file);
+        let mut candidates = Vec::from_iter(self.symfs.iter().map(|root| under(root, &parts)));
+        // On Windows, even to look at such a path is to connect to another machine.
+        if !file.starts_with(['/', '\\']) || !file[1..].starts_with(['/', '\\']) {
+            candidates.push(file.into());
+        }
+        if let Some(beside) = binary.and_then(Path::parent) {
+            candidates.extend(tails(&parts).map(|tail| under(beside, tail)));
+        }
+        candidates
+    }
+}
+
+fn without_scheme(file: &str) -> &str {
+    file.strip_prefix("file://").unwrap_or(file)
+}
+
+/// The ends of a path, longest first.
+fn tails<'a>(parts: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
+    // The toolchain's files have names such as `mod.rs`, which would be found in any project.
+    let last_start = if parts.first() == Some(&"rustc") { 3 } else { usize::MAX };
+    (0..parts.len()).take_while(move |&start| start <= last_start).map(|start| &parts[start..])
+}
+
+fn first_readable(file: &str, candidates: Vec<PathBuf>) -> Result<FoundSource, SourceNotice> {
+    let mut fault = None;
+    for path in candidates.into_iter().filter(|path| path.exists()) {
+        match read_source(&path) {
+            Ok(bytes) => return Ok(FoundSource { path, bytes, is_vouched_for: false }),
+            Err(error) => fault = fault.or(Some(SourceNotice::Unreadable { path, cause: error.to_string() })),
+        }
+    }
+    Err(fault.unwrap_or_else(|| SourceNotice::NotFound { file: file.to_owned() }))
 }
 
 /// No part can lead out of `folder`.

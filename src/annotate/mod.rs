@@ -109,7 +109,7 @@ impl<'r> Annotator<'r> {
     fn excerpt(&mut self, function: &FunctionLines, weighed: &[LineWeight], warnings: &mut Vec<Warning>) -> Excerpt {
         let file = weighed[0].file.clone();
         let last = weighed[weighed.len() - 1].number;
-        let text = if last == 0 { None } else { self.texts.get(&file, function, &mut self.binaries, warnings) };
+        let text = if last == 0 { None } else { self.texts.get(&file, function, &self.binaries, warnings) };
         let Some(text) = text else {
             let lines = weighed.iter().map(|line| SourceLine { weight: line.clone(), text: None }).collect();
             return Excerpt { file, found_at: None, lines };
@@ -146,7 +146,7 @@ impl<'r> Annotator<'r> {
         let notice = |why| SourceNotice::NoInstructions { function: function.label.clone(), why }.into();
         warnings.extend(faults.into_iter().map(notice));
         for run in instructions.chunk_by_mut(|a, b| a.file == b.file).filter(|run| !run[0].file.is_empty()) {
-            if let Some(text) = self.texts.get(&run[0].file, function, &mut self.binaries, warnings) {
+            if let Some(text) = self.texts.get(&run[0].file, function, &self.binaries, warnings) {
                 run.iter_mut().for_each(|one| one.source = text.line(one.line).map(str::to_owned));
             }
         }

@@ -60,13 +60,13 @@ impl Texts {
         &mut self,
         file: &str,
         function: &FunctionLines,
-        binaries: &mut Binaries<'_>,
+        binaries: &Binaries<'_>,
         warnings: &mut Vec<Warning>,
     ) -> Option<Rc<Text>> {
         let image = function.addresses.first().and_then(|at| binaries.image(at).ok());
         let key = (file.to_owned(), image.as_ref().map(|image| image.path().to_owned()));
         if !self.known.contains_key(&key) {
-            let outcome = self.look_for(file, image.as_ref(), binaries.recording_path());
+            let outcome = self.look_for(file, image.as_ref(), binaries);
             self.known.insert(key.clone(), outcome);
         }
         let outcome = &self.known[&key];
@@ -75,10 +75,14 @@ impl Texts {
         outcome.text.clone()
     }
 
-    fn look_for(&mut self, file: &str, image: Option<&Image>, recording: Option<&Path>) -> Outcome {
-        match self.finder.read(file, image.map(Image::path)) {
+    fn look_for(&mut self, file: &str, image: Option<&Image>, binaries: &Binaries<'_>) -> Outcome {
+        let found = match binaries.hosts().all(|host| host.pack.is_some()) {
+            true => self.finder.read_packed(file, binaries.packed_source(file)),
+            false => self.finder.read(file, image.map(Image::path)),
+        };
+        match found {
             Ok(found) => {
-                let notice = self.doubt(file, &found, image, recording);
+                let notice = self.doubt(file, &found, image, binaries.recording_path());
                 Outcome { text: Some(Rc::new(Text::new(found.path, &found.bytes))), notice }
             }
             Err(notice) => Outcome { text: None, notice: Some(notice) },
@@ -103,8 +107,10 @@ impl Texts {
             Some(false) => Some(SourceNotice::OtherChecksum { path }),
             None if found.is_vouched_for => None,
             None => {
-                let built = image.map(Image::path).or(recording)?;
-                is_newer(&path, built)?.then(|| SourceNotice::Newer { path, than: built.to_owned() })
+                // A binary may be a copy that was made later, but the build was before the recording too.
+                let mut later_than_build = image.map(Image::path).into_iter().chain(recording);
+                let older = later_than_build.find(|other| is_newer(&path, other) == Some(true))?;
+                Some(SourceNotice::Newer { path, than: older.to_owned() })
             }
         }
     }

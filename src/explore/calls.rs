@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use crate::model::Map;
-use crate::profile::{EntryId, NamedStackId, Orientation, Profile};
+use crate::profile::{EntryId, NamedStackId, Orientation, Profile, Sample};
 
 /// Stands for the way from the root to a node, in the tree of any selection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -32,6 +32,8 @@ pub struct Node {
     pub own: u64,
     pub has_children: bool,
     stacks: Range<usize>,
+    /// One of its stacks. Those that follow it can be split level by level without a look at their frames.
+    guide: Option<NamedStackId>,
     /// `None` until they are asked for.
     children: Option<Range<usize>>,
 }
@@ -39,20 +41,12 @@ pub struct Node {
 #[derive(Clone, Copy)]
 struct Weighted {
     stack: NamedStackId,
-    /// Its branch, while its node is being split.
-    branch: u32,
+    length: u32,
+    /// How many frames it shares with its node's guide.
+    shared: u32,
+    /// Where it goes on to, once it has left the guide's way.
+    next: EntryId,
     weight: u64,
-}
-
-/// The stacks of a node that go on to one function.
-#[derive(Clone, Copy, Default)]
-struct Branch {
-    function: EntryId,
-    total: u64,
-    own: u64,
-    goes_on: bool,
-    /// First their number, and then where the next of them goes.
-    place: usize,
 }
 
 pub struct Calls {
@@ -60,8 +54,6 @@ pub struct Calls {
     nodes: Vec<Node>,
     /// Each node's lie together.
     stacks: Vec<Weighted>,
-    /// By entry, its branch while a node is being split, and otherwise 0.
-    slots: Vec<u32>,
 }
 
 fn frame_at(stack: &[EntryId], depth: usize, orientation: Orientation) -> Option<EntryId> {
@@ -69,12 +61,34 @@ fn frame_at(stack: &[EntryId], depth: usize, orientation: Orientation) -> Option
     stack.get(index).copied()
 }
 
+/// Moves the stacks that pass `test` before the others, and returns their number.
+fn move_first(stacks: &mut [Weighted], test: impl Fn(&Weighted) -> bool) -> usize {
+    let mut front = 0;
+    let mut back = stacks.len();
+    while front < back {
+        if test(&stacks[front]) {
+            front += 1;
+        } else {
+            back -= 1;
+            stacks.swap(front, back);
+        }
+    }
+    front
+}
+
 impl Calls {
     pub const ROOT: NodeId = NodeId(0);
 
     pub fn new(profile: &Profile, orientation: Orientation) -> Self {
         let counted = profile.series.samples.iter().filter(|sample| sample.counts());
-        let stacks: Vec<_> = counted.map(|one| Weighted { stack: one.stack, branch: 0, weight: one.weight }).collect();
+        let weighted = |sample: &Sample| Weighted {
+            stack: sample.stack,
+            length: profile.tables.stack(sample.stack).len() as u32,
+            shared: 0,
+            next: EntryId::default(),
+            weight: sample.weight,
+        };
+        let stacks: Vec<_> = counted.map(weighted).collect();
         let root = Node {
             function: EntryId::default(),
             parent: None,
@@ -84,9 +98,10 @@ impl Calls {
             own: 0,
             has_children: true,
             stacks: 0..stacks.len(),
+            guide: None,
             children: None,
         };
-        Self { orientation, nodes: vec![root], stacks, slots: vec![0; profile.tables.entries.len()] }
+        Self { orientation, nodes: vec![root], stacks }
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -105,59 +120,76 @@ impl Calls {
     }
 
     fn split(&mut self, profile: &Profile, id: NodeId) -> Range<usize> {
-        let parent = self.nodes[id.0].clone();
-        let stacks = &mut self.stacks[parent.stacks.clone()];
-        // The first is for the stacks that end at the node.
-        let mut branches = vec![Branch::default()];
-        for one in stacks.iter_mut() {
-            let frames = profile.tables.stack(one.stack);
-            one.branch = frame_at(frames, parent.depth, self.orientation).map_or(0, |function| {
-                let slot = &mut self.slots[function.index()];
-                if *slot == 0 {
-                    *slot = branches.len() as u32;
-                    branches.push(Branch { function, ..Branch::default() });
-                }
-                *slot
-            });
-            let branch = &mut branches[one.branch as usize];
-            let ends_there = frames.len() == parent.depth + 1;
-            branch.total += one.weight;
-            branch.own += if ends_there { one.weight } else { 0 };
-            branch.goes_on |= !ends_there;
-            branch.place += 1;
-        }
+        let Node { depth, stacks: range, guide, .. } = self.nodes[id.0].clone();
+        let guide = guide.unwrap_or_else(|| self.choose_guide(profile, id));
+        let orientation = self.orientation;
+        let next = |stack: NamedStackId| frame_at(profile.tables.stack(stack), depth, orientation).unwrap_or_default();
+        let stacks = &mut self.stacks[range.clone()];
+        let followers = move_first(stacks, |one| one.shared as usize > depth);
+        let others = &mut stacks[followers..];
+        let going_on = move_first(others, |one| one.length as usize > depth);
+        let others = &mut others[..going_on];
+        others.iter_mut().for_each(|one| one.next = next(one.stack));
+        others.sort_unstable_by_key(|one| one.next);
+        let branches: Vec<_> = others.chunk_by(|a, b| a.next == b.next).map(|run| (run[0].next, run.len())).collect();
         let first_child = self.nodes.len();
-        let mut start = 0;
-        let mut is_divided = false;
-        for (index, branch) in branches.iter_mut().enumerate() {
-            let count = std::mem::replace(&mut branch.place, start);
-            let offset = parent.stacks.start + start;
+        let mut start = range.start + followers;
+        if followers > 0 {
+            self.add_child(id, next(guide), range.start..start, Some(guide));
+        }
+        for (function, count) in branches {
+            self.add_child(id, function, start..start + count, None);
             start += count;
-            is_divided |= count > 0 && count < stacks.len();
-            if index > 0 {
-                self.slots[branch.function.index()] = 0;
-                self.nodes.push(Node {
-                    function: branch.function,
-                    parent: Some(id),
-                    depth: parent.depth + 1,
-                    hash: parent.hash.then(branch.function),
-                    total: branch.total,
-                    own: branch.own,
-                    has_children: branch.goes_on,
-                    stacks: offset..offset + count,
-                    children: None,
-                });
-            }
         }
-        for one in if is_divided { stacks.to_vec() } else { Vec::new() } {
-            let place = &mut branches[one.branch as usize].place;
-            stacks[*place] = one;
-            *place += 1;
-        }
-        self.nodes[first_child..].sort_by_key(|child| Reverse(child.total));
+        self.nodes[first_child..].sort_by_key(|child| (Reverse(child.total), child.function));
         let children = first_child..self.nodes.len();
         self.nodes[id.0].children = Some(children.clone());
         children
+    }
+
+    /// Takes the stack that holds the middle of the weight, which is likely to stay with the most of it for long.
+    fn choose_guide(&mut self, profile: &Profile, id: NodeId) -> NamedStackId {
+        let node = &self.nodes[id.0];
+        let stacks = &mut self.stacks[node.stacks.clone()];
+        let mut so_far = 0;
+        let middle = stacks.iter().find(|one| {
+            so_far += one.weight;
+            so_far >= node.total / 2
+        });
+        let guide = middle.map_or(NamedStackId::default(), |one| one.stack);
+        for one in stacks {
+            let [own, other] = [one.stack, guide].map(|stack| profile.tables.stack(stack).iter());
+            let is_same = |(a, b): &(&EntryId, &EntryId)| a == b;
+            let further = match self.orientation {
+                Orientation::CallersFirst => own.rev().zip(other.rev()).skip(node.depth).take_while(is_same).count(),
+                Orientation::CalleesFirst => own.zip(other).skip(node.depth).take_while(is_same).count(),
+            };
+            one.shared = (node.depth + further) as u32;
+        }
+        guide
+    }
+
+    fn add_child(&mut self, parent: NodeId, function: EntryId, stacks: Range<usize>, guide: Option<NamedStackId>) {
+        let above = self.node(parent);
+        let mut node = Node {
+            function,
+            parent: Some(parent),
+            depth: above.depth + 1,
+            hash: above.hash.then(function),
+            total: 0,
+            own: 0,
+            has_children: false,
+            stacks: stacks.clone(),
+            guide,
+            children: None,
+        };
+        for one in &self.stacks[stacks] {
+            let ends_here = one.length as usize == node.depth;
+            node.total += one.weight;
+            node.own += if ends_here { one.weight } else { 0 };
+            node.has_children |= !ends_here;
+        }
+        self.nodes.push(node);
     }
 
     /// The last node on `path` that this tree has.

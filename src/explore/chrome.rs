@@ -21,6 +21,8 @@ const LEAST_HEIGHT: u16 = 8;
 #[derive(Default)]
 pub struct Areas {
     pub timeline: Rect,
+    /// The timeline was drawn before its heights were known.
+    pub lacks_heights: bool,
     /// In the order of [`Pane::ALL`].
     pub tabs: Vec<Rect>,
     pub body: Rect,
@@ -47,6 +49,7 @@ impl Explorer<'_> {
             Layout::vertical([one, Constraint::Length(strip), one, rest, one, one]).areas(area);
         self.areas.timeline = timeline;
         self.areas.body = body;
+        self.areas.lacks_heights = self.figures.timeline.as_ref().is_some_and(|strip| !strip.has_heights());
         self.draw_title(title, buffer);
         if let Some(strip) = self.figures.timeline.as_ref().filter(|_| !timeline.is_empty()) {
             let range =
@@ -105,7 +108,7 @@ impl Explorer<'_> {
     fn draw_tabs(&mut self, area: Rect, buffer: &mut Buffer) {
         self.areas.tabs.clear();
         let mut x = area.x;
-        for (number, pane) in (1..).zip(Pane::ALL) {
+        for (number, &pane) in (1..).zip(self.panes()) {
             let style = if pane == self.position.pane { self.theme.accent().patch(CURSOR).bold() } else { PLAIN };
             let room = usize::from(area.right() - x);
             let (end, _) = buffer.set_stringn(x, area.y, format!(" {number} {} ", pane.title()), room, style);
@@ -166,6 +169,7 @@ impl Explorer<'_> {
             Pane::Table => &[("enter", "source"), ("o", "order"), ("/", "search"), ("f", "focus"), ("w", "weight")],
             Pane::Tree => &[("enter", "open"), ("r", "reverse"), ("s", "source"), ("/", "search"), ("f", "focus")],
             Pane::Flame => &[("enter", "zoom"), ("r", "reverse"), ("s", "source"), ("/", "search"), ("f", "focus")],
+            Pane::Causes => &[("enter", "source"), ("W", "wakers"), ("C", "critical path"), ("w", "weight")],
             Pane::Callers => &[("enter", "go to it"), ("s", "source"), ("f", "focus"), ("esc", "back")],
             Pane::Source => &[("a", "assembly"), ("n", "next hottest"), ("enter", "follow"), ("esc", "back")],
         };

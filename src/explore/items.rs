@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Explorer;
 use super::calls::{Calls, NodeId, PathHash, Sightings};
-use super::figures::{Listing, Weighed};
+use super::figures::{Cause, Listing, Weighed};
 use super::position::Pane;
 use crate::annotate::{Row, RowKind};
 use crate::model::Set;
@@ -19,6 +19,7 @@ pub enum Item {
     /// The function that the callers pane is about.
     Subject(Weighed),
     Node(TreeRow),
+    Cause(Cause),
     Remark(String),
     /// One of a listing's rows.
     Code(Rc<Listing>, usize),
@@ -39,6 +40,7 @@ impl Item {
             Self::Function(weighed, _) | Self::Subject(weighed) | Self::Node(TreeRow { weighed, .. }) => {
                 weighed.function
             }
+            Self::Cause(cause) => cause.weighed.function,
             Self::Code(..) | Self::Remark(_) => None,
         }
     }
@@ -60,6 +62,7 @@ impl Explorer<'_> {
             Pane::Flame => return self.settle_flame(),
             Pane::Callers => self.list_callers(),
             Pane::Source => self.list_source(),
+            Pane::Causes => self.list_causes(),
         };
         let cursor = found.or(self.position.cursor).unwrap_or(0);
         self.position.cursor = self.items.len().checked_sub(1).map(|last| cursor.min(last));
@@ -78,6 +81,16 @@ impl Explorer<'_> {
         let found = rows.iter().position(|row| row.function == self.position.function);
         self.items = rows.into_iter().map(|row| Item::Function(row, "")).collect();
         found
+    }
+
+    fn list_causes(&mut self) -> Option<usize> {
+        let search = self.position.search.to_lowercase();
+        let is_found = |cause: &&Cause| cause.label.to_lowercase().contains(&search);
+        self.items = match self.library.causes(&self.figures) {
+            Ok(causes) => causes.iter().filter(is_found).cloned().map(Item::Cause).collect(),
+            Err(error) => vec![Item::Remark(error.to_string())],
+        };
+        None
     }
 
     fn list_tree(&mut self) -> Option<usize> {

@@ -10,6 +10,7 @@ use super::position::{Pane, Selection};
 use super::timeline::Ends;
 use crate::annotate::RowKind;
 use crate::model::Slice;
+use crate::profile::choices::Choice;
 use crate::render::text::{clean, percent, quantity_with_unit};
 
 /// How far source scrolls sideways at a time.
@@ -61,7 +62,8 @@ impl Explorer<'_> {
 
     fn press_in_pane(&mut self, key: KeyCode) {
         let page = usize::from(self.areas.body.height.saturating_sub(2)).max(1);
-        let pane = Pane::ALL.iter().position(|&pane| pane == self.position.pane).unwrap_or(0);
+        let panes = self.panes();
+        let pane = panes.iter().position(|&pane| pane == self.position.pane).unwrap_or(0);
         match key {
             KeyCode::Up | KeyCode::Char('k') => self.step(Direction::Up, 1),
             KeyCode::Down | KeyCode::Char('j') => self.step(Direction::Down, 1),
@@ -73,9 +75,12 @@ impl Explorer<'_> {
             KeyCode::End | KeyCode::Char('G') => self.step(Direction::Down, usize::MAX),
             KeyCode::Enter | KeyCode::Char(' ') => self.act(),
             KeyCode::Esc | KeyCode::Backspace | KeyCode::Char('u') => self.back(),
-            KeyCode::Tab => self.show(Pane::ALL[(pane + 1) % Pane::ALL.len()]),
-            KeyCode::BackTab => self.show(Pane::ALL[(pane + Pane::ALL.len() - 1) % Pane::ALL.len()]),
+            KeyCode::Tab => self.show(panes[(pane + 1) % panes.len()]),
+            KeyCode::BackTab => self.show(panes[(pane + panes.len() - 1) % panes.len()]),
             KeyCode::Char(digit @ '1'..='5') => self.show(Pane::ALL[digit as usize - '1' as usize]),
+            KeyCode::Char('6') => self.show_causes(),
+            KeyCode::Char('W') => self.toggle_wakers(),
+            KeyCode::Char('C') => self.select(|selection| selection.critical ^= true),
             KeyCode::Char('s') => self.show(Pane::Source),
             KeyCode::Char('a') => self.toggle_instructions(),
             KeyCode::Char('r') => self.reverse(),
@@ -165,7 +170,7 @@ impl Explorer<'_> {
             (Pane::Source, Direction::Right) => self.position.shift += SHIFT,
             (Pane::Tree, _) => self.step_in_tree(direction == Direction::Right),
             (_, Direction::Left) => self.back(),
-            (Pane::Table, Direction::Right) => self.show(Pane::Callers),
+            (Pane::Table | Pane::Causes, Direction::Right) => self.show(Pane::Callers),
             (_, Direction::Right) => self.act(),
         }
     }
@@ -187,7 +192,9 @@ impl Explorer<'_> {
             (_, Some(Item::Node(row))) if row.is_open.is_some() => {
                 return self.set_open(row.id, row.is_open == Some(false));
             }
-            (Pane::Table | Pane::Tree, _) | (_, Some(Item::Subject(_))) => return self.show(Pane::Source),
+            (Pane::Table | Pane::Tree | Pane::Causes, _) | (_, Some(Item::Subject(_))) => {
+                return self.show(Pane::Source);
+            }
             (Pane::Callers, item) => item.and_then(Item::function),
             (Pane::Source, _) => {
                 let here = self.items.iter().skip(self.position.cursor.unwrap_or(0)).take(2);
@@ -224,6 +231,31 @@ impl Explorer<'_> {
             position.path = path;
             position.start_over();
         });
+    }
+
+    /// The present choice if it counts waits, or else the first that does.
+    fn choice_of_waits(&mut self) -> Option<Choice> {
+        let present = Choice { weight: self.figures.profile.weight().clone(), event: None };
+        let found =
+            std::iter::once(&present).chain(&self.library.choices).find(|one| Choice::counts_waits(&one.weight));
+        self.message = found.is_none().then(|| "This recording has no waits".to_owned());
+        found.cloned()
+    }
+
+    fn show_causes(&mut self) {
+        if let Some(choice) = self.choice_of_waits() {
+            self.show(Pane::Causes);
+            self.adjust(|position| position.selection.choice = Some(choice));
+        }
+    }
+
+    fn toggle_wakers(&mut self) {
+        if let Some(choice) = self.choice_of_waits() {
+            self.select(|selection| {
+                selection.choice = Some(choice);
+                selection.wakers ^= true;
+            });
+        }
     }
 
     fn toggle_instructions(&mut self) {
@@ -276,7 +308,7 @@ impl Explorer<'_> {
             _ => {
                 self.is_typing = false;
                 self.refresh();
-                if self.position.pane != Pane::Table && !self.position.search.is_empty() {
+                if !matches!(self.position.pane, Pane::Table | Pane::Causes) && !self.position.search.is_empty() {
                     self.find_next(0);
                 }
             }

@@ -96,6 +96,11 @@ impl Explorer<'_> {
         match item {
             Item::Function(weighed, stand_in) => self.table_line(*weighed, stand_in, PLAIN, columns),
             Item::Subject(weighed) => self.table_line(*weighed, "", self.theme.accent().bold(), columns),
+            Item::Cause(cause) => {
+                let mut line = self.table_line(Weighed { function: None, ..cause.weighed }, "", PLAIN, columns);
+                line.push_span(elided(&clean(&cause.label), columns.width.saturating_sub(line.width())));
+                line
+            }
             Item::Node(row) => self.tree_line(row, columns),
             Item::Remark(text) => Line::styled(clean(text).into_owned(), STRONG),
             Item::Code(listing, index) => self.code_line(&listing.rows[*index], columns),

@@ -6,6 +6,7 @@ mod figures;
 mod flame;
 mod items;
 mod keys;
+mod library;
 mod list;
 mod mouse;
 mod names;
@@ -18,14 +19,16 @@ mod timeline;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use figures::{Figures, Library};
+use figures::Figures;
 use items::Item;
+use library::Library;
 use popups::Popup;
 use position::{Pane, Position, Selection};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use terminal::Screen;
 use theme::Theme;
+use timeline::Timeline;
 
 use crate::annotate::{Annotator, SourceOptions};
 use crate::model::{Result, Warning};
@@ -58,7 +61,6 @@ pub(crate) struct Explorer<'a> {
     annotator: Annotator<'a>,
     /// Without the flags that a position decides.
     typed: CommandLine,
-    choices: Vec<Choice>,
     theme: Theme,
     position: Position,
     history: Vec<Position>,
@@ -81,17 +83,14 @@ impl<'a> Explorer<'a> {
     /// Works out the first view, which may take a while. Nothing is drawn yet.
     pub fn new(Start { recording, inputs, view, sources, mut typed, has_colour }: Start<'a>) -> Result<Self> {
         let selection = Selection::first(&view, &mut typed);
-        let mut library = Library::new(recording, view);
+        let mut library = Library::new(recording, view, &selection)?;
         let figures = library.figures(&selection)?;
-        let choices = library.choices();
-        library.prepare_places(&selection);
         Ok(Self {
             annotator: Annotator::new(recording, inputs, sources)?,
-            position: Position::new(selection),
+            position: Position::new(selection, Pane::first_for(figures.profile.weight())),
             theme: Theme { has_colour },
             library,
             typed,
-            choices,
             figures,
             history: Vec::new(),
             items: Vec::new(),
@@ -118,7 +117,8 @@ impl<'a> Explorer<'a> {
             // Text can be selected only while the terminal has the mouse.
             screen.set_mouse(!matches!(self.popup, Some(Popup::Command)))?;
             if !self.is_done {
-                events = screen.next_events()?;
+                let timeline = self.figures.timeline.as_deref().filter(|_| self.areas.lacks_heights);
+                events = screen.next_events(|| timeline.is_some_and(Timeline::has_heights))?;
             }
         }
         let commands = if matches!(self.popup, Some(Popup::Command)) { self.commands() } else { Vec::new() };
@@ -137,7 +137,19 @@ impl<'a> Explorer<'a> {
                 self.position.selection = self.figures.selection.clone();
             }
         }
+        if self.position.pane == Pane::Causes && !self.counts_waits() {
+            self.position.pane = Pane::Table;
+        }
         self.list_items();
+    }
+
+    fn counts_waits(&self) -> bool {
+        Choice::counts_waits(self.figures.profile.weight())
+    }
+
+    /// Those that have something to show of this weight.
+    fn panes(&self) -> &'static [Pane] {
+        &Pane::ALL[..Pane::ALL.len() - usize::from(!self.counts_waits())]
     }
 
     /// Changes the position, as a step that going back undoes.

@@ -7,12 +7,13 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Clear, Widget};
 
 use super::Explorer;
-use super::position::Selection;
+use super::position::{Pane, Selection};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
+use crate::profile::choices::Choice;
 use crate::render::text::{clean, percent, quantity};
 
 const KEYS: &str = "\
-1 to 5, tab    table, tree, flame graph, callers, source
+1 to 6, tab    table, tree, flame graph, callers, source, causes of waits
 arrows, hjkl   move; in the tree, close and open      g G  first, last
 enter          source, open, zoom or follow a call    ^u ^d, page up and down
 esc, u         back                                   s    source of this
@@ -25,11 +26,11 @@ w              weight                                 t    threads
 f              focus: only stacks through this        =    all of the time
 x              hide this function                     X    drop its stacks
 m              only my own code (--mine)              R    collapse recursion
+W              who ended each wait                    C    critical path only
 0              clear every filter
 
 c              the command that prints this view      !    warnings
 q              quit
-
 Mouse: click to pick, again to act; drag on the timeline; right click is back.";
 
 pub enum Popup {
@@ -109,13 +110,17 @@ impl Explorer<'_> {
 
     pub(super) fn show_weights(&mut self) {
         let selection = &self.position.selection;
-        let option = |choice: &crate::profile::choices::Choice| MenuOption {
+        let option = |choice: &Choice| MenuOption {
             text: choice.label(),
-            effect: Selection { choice: Some(choice.clone()), ..selection.clone() },
+            effect: Selection {
+                choice: Some(choice.clone()),
+                wakers: selection.wakers && Choice::counts_waits(&choice.weight),
+                ..selection.clone()
+            },
             thread: None,
             is_marked: false,
         };
-        let options: Vec<_> = self.choices.iter().map(option).collect();
+        let options: Vec<_> = self.library.choices.iter().map(option).collect();
         let is_current = |option: &MenuOption| match &selection.choice {
             Some(_) => option.effect == *selection,
             None => option.effect.choice.as_ref().is_some_and(|choice| choice.weight == *self.figures.profile.weight()),
@@ -192,7 +197,13 @@ impl Explorer<'_> {
         if !marked.is_empty() {
             selection.threads = marked;
         }
-        self.go(|position| position.selection = selection);
+        self.go(|position| {
+            let new_choice = selection.choice.as_ref().filter(|_| selection.choice != position.selection.choice);
+            if let (Some(choice), Pane::Table | Pane::Causes) = (new_choice, position.pane) {
+                position.pane = Pane::first_for(&choice.weight);
+            }
+            position.selection = selection;
+        });
     }
 
     pub(super) fn draw_popup(&mut self, buffer: &mut Buffer) {

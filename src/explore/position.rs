@@ -2,7 +2,7 @@
 
 use super::Explorer;
 use super::calls::PathHash;
-use crate::model::{Result, Set, Slice};
+use crate::model::{Result, Set, Slice, Weight};
 use crate::profile::choices::Choice;
 use crate::profile::{EntryId, Pattern, View};
 use crate::render::command_line::{CommandLine, quoted};
@@ -14,10 +14,11 @@ pub enum Pane {
     Flame,
     Callers,
     Source,
+    Causes,
 }
 
 impl Pane {
-    pub const ALL: [Self; 5] = [Self::Table, Self::Tree, Self::Flame, Self::Callers, Self::Source];
+    pub const ALL: [Self; 6] = [Self::Table, Self::Tree, Self::Flame, Self::Callers, Self::Source, Self::Causes];
 
     pub fn title(self) -> &'static str {
         match self {
@@ -26,7 +27,13 @@ impl Pane {
             Self::Flame => "Flame",
             Self::Callers => "Callers",
             Self::Source => "Source",
+            Self::Causes => "Causes",
         }
+    }
+
+    /// The table that says the most of a weight. The function that was running when a wait began is always the same.
+    pub fn first_for(weight: &Weight) -> Self {
+        if Choice::counts_waits(weight) && *weight != Weight::Wall { Self::Causes } else { Self::Table }
     }
 }
 
@@ -42,12 +49,14 @@ pub struct Selection {
     pub hide: Vec<String>,
     pub mine: bool,
     pub collapse_recursion: bool,
+    pub wakers: bool,
+    pub critical: bool,
 }
 
 impl Selection {
     /// What the command line selects. Those flags are taken out of `typed`.
     pub fn first(view: &View, typed: &mut CommandLine) -> Self {
-        typed.remove(&["since", "until", "period", "mine", "collapse-recursion"]);
+        typed.remove(&["since", "until", "period", "mine", "collapse-recursion", "wakers", "critical"]);
         Self {
             choice: None,
             slice: view.events.filter.slice,
@@ -57,6 +66,8 @@ impl Selection {
             hide: typed.take("hide"),
             mine: view.rules.mine,
             collapse_recursion: view.rules.collapse_recursion,
+            wakers: view.events.detail.linking.wakers,
+            critical: view.events.schedule,
         }
     }
 
@@ -68,7 +79,7 @@ impl Selection {
         view.rules.focus = patterns(&self.focus)?;
         view.rules.ignore = patterns(&self.ignore)?;
         view.rules.hide = patterns(&self.hide)?;
-        Ok(view.mine(self.mine).collapse_recursion(self.collapse_recursion))
+        Ok(view.mine(self.mine).collapse_recursion(self.collapse_recursion).wakers(self.wakers).critical(self.critical))
     }
 
     /// Adds the flags that select this.
@@ -83,6 +94,8 @@ impl Selection {
         }
         line.switch("mine", self.mine);
         line.switch("collapse-recursion", self.collapse_recursion);
+        line.switch("wakers", self.wakers);
+        line.switch("critical", self.critical);
     }
 }
 
@@ -111,10 +124,10 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn new(selection: Selection) -> Self {
+    pub fn new(selection: Selection, pane: Pane) -> Self {
         Self {
             selection,
-            pane: Pane::Table,
+            pane,
             is_reversed: false,
             sorts_by_total: false,
             shows_instructions: false,
@@ -156,6 +169,11 @@ impl Explorer<'_> {
         };
         let when = |is_wanted: bool, flag| if is_wanted { flag } else { "" };
         match position.pane {
+            Pane::Causes => {
+                let mut line = line.clone();
+                line.set_choice(&Choice { weight: self.figures.profile.weight().clone(), event: None });
+                vec![format!("trace top {} --by cause", line.words().join(" "))]
+            }
             Pane::Tree => vec![with("prof", when(!position.is_reversed, "caller-oriented"), None)],
             Pane::Flame => vec![with("flame -o flame.svg", when(position.is_reversed, "reverse"), None)],
             Pane::Callers if !label.is_empty() => {

@@ -20,7 +20,7 @@ use crate::model::{Error, Result};
 const PATIENCE: Duration = Duration::from_millis(60);
 /// With no time at all, crossterm does not look for events.
 const MOMENT: Duration = Duration::from_micros(500);
-const WATCH: Duration = Duration::from_secs(2);
+const WATCH: Duration = Duration::from_millis(100);
 const WORKING: &str = " working... ";
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -117,11 +117,12 @@ impl Screen {
     }
 
     /// Waits for an event, and takes all that have queued up, so that a held key never runs ahead of the screen.
-    pub fn next_events(&mut self) -> Result<Vec<Event>> {
+    /// It gives up once `has_news` says that there is more to draw.
+    pub fn next_events(&mut self, has_news: impl Fn() -> bool) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         loop {
             if !event::poll(if events.is_empty() { WATCH } else { MOMENT }).map_err(failure)? {
-                if !events.is_empty() {
+                if !events.is_empty() || has_news() {
                     break;
                 }
                 // Under `nohup` no signal says that the terminal is gone.

@@ -1,5 +1,7 @@
 //! The strip that shows weight over time, and the ranges that can be picked on it.
 
+use std::sync::{Arc, OnceLock};
+
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
@@ -7,19 +9,21 @@ use super::position::Selection;
 use super::theme::{FAINT, PLAIN, Theme};
 use crate::analysis::{Binning, Bins, Times};
 use crate::model::{Slice, TimeBound, TimeRange, Weight};
-use crate::profile::{Profile, View};
+use crate::profile::{Profile, Sample, View};
 use crate::recording::Recording;
 use crate::render::command_line::short_seconds;
 
 /// A key moves an end of the range by at least one part in this many of the whole.
 const STEPS: u64 = 50;
+/// A heap takes a row for each site in each bin.
+const HEAP_BINS: u64 = 160;
 const BLOCKS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 
 pub struct Timeline {
     extent: TimeRange,
     bins: Bins,
-    /// By bin.
-    heights: Vec<f64>,
+    /// By bin. They may take a pass over every event, which no key should wait for.
+    heights: Arc<OnceLock<Vec<f64>>>,
     /// Each input would count from a start of its own.
     has_one_start: bool,
 }
@@ -35,25 +39,37 @@ pub enum Ends {
 impl Timeline {
     /// The part of a selection that changes the strip.
     pub fn selection(selection: &Selection) -> Selection {
-        let Selection { choice, threads, focus, ignore, .. } = selection.clone();
-        Selection { choice, threads, focus, ignore, ..Selection::default() }
+        let Selection { choice, threads, focus, ignore, wakers, critical, .. } = selection.clone();
+        Selection { choice, threads, focus, ignore, wakers, critical, ..Selection::default() }
     }
 
-    /// `None` if there are no times.
-    pub fn new(recording: &Recording, mut view: View) -> Option<Self> {
-        let first = &recording.sources.first()?.catalog;
-        if !recording.sources.iter().all(|source| source.catalog.has_times) {
-            return None;
-        }
-        if view.events.weight_for(first.conventions).is_heap() {
-            view.events.heap.binning = Some(Binning::AtMost(400));
+    /// Without any heights yet.
+    pub fn new(extent: TimeRange, has_one_start: bool) -> Self {
+        Self { extent, bins: Bins::round(extent), heights: Arc::default(), has_one_start }
+    }
+
+    /// `samples` have their times.
+    pub fn fill<'p>(&self, samples: impl Iterator<Item = &'p Sample>) {
+        self.heights.get_or_init(|| heights(samples, self.bins));
+    }
+
+    pub fn fill_later(&self, recording: Arc<Recording>, mut view: View) {
+        let filled = Arc::clone(&self.heights);
+        let bins = self.bins;
+        if recording.sources.iter().any(|source| view.events.weight_for(source.catalog.conventions).is_heap()) {
+            view.events.heap.binning = Some(Binning::AtMost(HEAP_BINS));
         } else {
             view.events.detail.times = Times::Binned;
         }
-        let profile = recording.view(&view).ok()?;
-        let extent = profile.extent.filter(|extent| extent.length() > 1)?;
-        let bins = Bins::round(extent);
-        Some(Self { extent, bins, heights: heights(&profile, bins), has_one_start: recording.sources.len() == 1 })
+        let of_profile = move |profile: Profile| match profile.series.heap_facts.bins {
+            Some(heap_bins) => heap_heights(&profile, heap_bins, bins),
+            None => heights(profile.series.samples.iter(), bins),
+        };
+        std::thread::spawn(move || filled.set(recording.view(&view).map_or_else(|_| vec![0.0], of_profile)));
+    }
+
+    pub fn has_heights(&self) -> bool {
+        self.heights.get().is_some()
     }
 
     /// The time at the left edge of a column, rounded.
@@ -103,9 +119,10 @@ impl Timeline {
     /// Bars, and under them an axis with the range.
     pub fn draw(&self, range: TimeRange, area: Rect, theme: Theme, buffer: &mut Buffer) {
         let width = usize::from(area.width);
+        let heights = self.heights.get().map_or(&[0.0][..], Vec::as_slice);
         let mean = |column: usize| {
-            let first = self.heights.len() * column / width;
-            let bins = &self.heights[first..(self.heights.len() * (column + 1) / width).max(first + 1)];
+            let first = heights.len() * column / width;
+            let bins = &heights[first..(heights.len() * (column + 1) / width).max(first + 1)];
             bins.iter().sum::<f64>() / bins.len() as f64
         };
         let means: Vec<f64> = (0..width).map(mean).collect();
@@ -136,16 +153,17 @@ impl Timeline {
     }
 }
 
-/// The weight in each bin. For `live` and `peak`, the bytes that were held then.
-fn heights(profile: &Profile, bins: Bins) -> Vec<f64> {
+fn heights<'p>(samples: impl Iterator<Item = &'p Sample>, bins: Bins) -> Vec<f64> {
     let mut heights = vec![0.0; bins.count];
+    for sample in samples {
+        bins.share(sample.time, sample.weight, sample.is_span, |bin, weight| heights[bin] += weight as f64);
+    }
+    heights
+}
+
+/// The weight in each bin. For `live` and `peak`, the bytes that were held then.
+fn heap_heights(profile: &Profile, heap_bins: Bins, bins: Bins) -> Vec<f64> {
     let series = &profile.series;
-    let Some(heap_bins) = series.heap_facts.bins else {
-        for sample in &series.samples {
-            bins.share(sample.time, sample.weight, sample.is_span, |bin, weight| heights[bin] += weight as f64);
-        }
-        return heights;
-    };
     let is_level = matches!(series.weight, Weight::Live | Weight::Peak);
     let mut coarse = vec![0.0; heap_bins.count];
     for (sample, row) in series.samples.iter().zip(series.heap.iter()) {

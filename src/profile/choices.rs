@@ -23,6 +23,11 @@ impl Choice {
         }
     }
 
+    /// Whether it counts waits, which have causes and wakers.
+    pub fn counts_waits(weight: &Weight) -> bool {
+        matches!(weight, Weight::Wait | Weight::OffCpu | Weight::Wall | Weight::Lock)
+    }
+
     /// `view` with this choice, and without the options that only another weight can honour.
     pub fn of(&self, view: &View) -> View {
         let mut view = view.clone().weight(self.weight.clone());
@@ -45,6 +50,7 @@ struct Outcome {
 impl Recording {
     /// Each choice that has something to show among the events that `view` picks.
     pub(crate) fn choices(&self, view: &View) -> Vec<Choice> {
+        let view = &view.clone().wakers(false).critical(false);
         let is_offered = |weight: &Weight| self.sources.iter().any(|source| source.catalog.conventions.offers(weight));
         let mut weights: Vec<_> = Weight::NAMED.into_iter().map(|named| named.1).filter(is_offered).collect();
         let own = self.sources.first().map(|source| &source.catalog.conventions.default_weight);

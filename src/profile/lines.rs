@@ -156,14 +156,17 @@ impl<'p> Gatherer<'p> {
         let plain = &functions.tables.entries;
         let key = |frame: Frame| (frame.function, frame.name);
         let rows: Map<_, _> = plain.ids().filter_map(|id| Some((key(plain.frame(id)?), plain.facts(id).row))).collect();
+        let texts = plain.ids().filter(|&id| plain.frame(id).is_none());
+        let texts: Map<_, _> = texts.map(|id| (plain.name(id), plain.facts(id).row)).collect();
         let entries = &places.tables.entries;
         let mut line_keys = Interner::default();
         let mut address_keys = Interner::default();
         let mut spellings = Set::default();
         let mut declarations = Set::default();
         let mut place = |id: EntryId| {
-            // What stands for no frames has the same number in every profile.
-            let Some(frame) = entries.frame(id) else { return Placed { row: id, ..Placed::default() } };
+            let Some(frame) = entries.frame(id) else {
+                return Placed { row: texts.get(entries.name(id)).copied().unwrap_or_default(), ..Placed::default() };
+            };
             let own_row = rows.get(&key(frame)).copied().unwrap_or_default();
             let mut placed = Placed { row: own_row, is_inlined: frame.is_inlined, ..Placed::default() };
             if own_row == row {

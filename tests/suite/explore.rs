@@ -79,7 +79,7 @@ fn flags_are_the_first_selection_and_stay_in_the_command() {
 fn heaps_and_waits_equal_their_commands_under_each_weight() {
     for (file, expected) in [
         ("samples/heaptrack.zst", &["requested", "allocations", "leaked", "live", "peak"][..]),
-        ("samples/waits.data", &["wait", "wall"]),
+        ("samples/waits.data", &["wait", "wall", "latency"]),
         ("samples/sched.trace --short-names", &["wait", "lock"]),
         ("tests/data/other/heap.pb.gz", &["inuse_space"]),
     ] {
@@ -97,6 +97,17 @@ fn heaps_and_waits_equal_their_commands_under_each_weight() {
         }
     }
     assert!(agrees(Terminal::explore("samples/tracefile -w live").send("]]]]]{{{{{")).contains("--since"));
+}
+
+#[test]
+fn waits_open_on_their_causes_and_lead_to_wakers_and_the_critical_path() {
+    let mut terminal = Terminal::explore("samples/waits.data -w wait");
+    assert_eq!(agrees(&mut terminal), "trace top samples/waits.data --weight wait --by cause");
+    assert!(agrees(terminal.send("\r")).starts_with("trace annotate "));
+    assert!(agrees(terminal.send("1W")).ends_with("--weight wait --wakers"));
+    assert!(agrees(terminal.send("gs")).contains("--wakers"));
+    assert!(agrees(terminal.send("1WC")).ends_with("--critical"));
+    Terminal::explore("samples/perf.data").send("W").sees("no waits");
 }
 
 #[test]
@@ -209,7 +220,7 @@ fn a_recording_may_come_from_standard_input_but_a_terminal_is_needed() {
 
 #[test]
 fn no_run_of_keys_and_sizes_ends_it() {
-    let keys = proptest::sample::select("12345hjklgGsaronNwtcifxXmR=0[]{}<>u?! \r\t".chars().collect::<Vec<_>>());
+    let keys = proptest::sample::select("123456WChjklgGsaronNwtcifxXmR=0[]{}<>u?! \r\t".chars().collect::<Vec<_>>());
     let step = (proptest::collection::vec(keys, 25), 1..120u16, 1..40u16);
     let files = proptest::sample::select(&["samples/perf.data", "samples/heaptrack.zst", "samples/waits.data"][..]);
     let outcome = seeded(9).run(&(files, proptest::collection::vec(step, 5)), |(file, steps)| {
@@ -219,7 +230,7 @@ fn no_run_of_keys_and_sizes_ends_it() {
             terminal.drag((columns / 3, rows / 4), (columns / 2, rows / 4));
             terminal
                 .send("~~?")
-                .waits_for("an answer", |terminal| terminal.text().contains("1 to 5") || columns < 30 || rows < 8);
+                .waits_for("an answer", |terminal| terminal.text().contains("1 to 6") || columns < 30 || rows < 8);
         }
         terminal.resize(80, 24).send("~~").sees("1 Table");
         prop_assert!(terminal.send("q").ends().success());
