@@ -81,7 +81,9 @@ impl Listing<'_> {
             if lister.outlet.count == 0 {
                 empty.push(outcome.explain_emptiness(&name, &lister.why_empty(catalog)));
             }
-            let warnings = outcome.warnings.into_iter().chain(reading.unused_binaries()).chain(more);
+            let of_names = lister.outlet.backtraces.iter().flat_map(|backtraces| backtraces.namer.notices(catalog));
+            let of_names: Vec<_> = of_names.collect();
+            let warnings = outcome.warnings.into_iter().chain(reading.unused_binaries()).chain(more).chain(of_names);
             afterword.warnings.extend(warnings.map(|warning| warning.within(&name)));
         }
         afterword.why_empty = (empty.len() == inputs.origins.len()).then(|| empty.join("\n"));

@@ -68,7 +68,11 @@ struct Parties<'p> {
 
 impl<'p> Parties<'p> {
     fn add(&mut self, frames: &'p [EntryId], woken_by: Option<EntryId>, own: Option<usize>, sum: Sum) {
-        let place = *self.places.entry((frames, woken_by)).or_insert(self.all.len());
+        // What the user's code called is worth seeing, but not the many ways on from there into the kernel.
+        let inner = own.map_or(0, |own| own.saturating_sub(1));
+        let frames = &frames[inner..];
+        let own = own.map(|own| own - inner);
+        let place = *self.places.entry((&frames[own.unwrap_or(0)..], woken_by)).or_insert(self.all.len());
         if place == self.all.len() {
             self.all.push(Party { frames: frames.to_vec(), own, woken_by, sum: Sum::default() });
         }
@@ -84,7 +88,7 @@ impl<'p> Parties<'p> {
 impl View {
     /// The view that [`Recording::locks`] takes.
     pub(crate) fn for_locks(self) -> Self {
-        let mut view = self.weight(Weight::Lock);
+        let mut view = self.weight(Weight::Lock).with_places();
         view.events.detail.linking = Linking { wakers: true, locks: true, causes: false };
         view.events.detail.times = Times::Summed;
         view

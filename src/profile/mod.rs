@@ -5,7 +5,8 @@ pub(crate) mod choices;
 mod clues;
 mod combine;
 mod critical;
-mod diff;
+mod critical_digest;
+pub(crate) mod diff;
 mod entries;
 mod export;
 mod facet;
@@ -47,6 +48,7 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use clues::Cause;
 pub(crate) use critical::{CriticalPath, PathLeg, PathThread};
+pub(crate) use critical_digest::Stretch;
 pub use diff::{Change, Comparison, Delta};
 pub(crate) use entries::{Entries, EntryId};
 pub(crate) use export::Described;
@@ -93,6 +95,13 @@ pub(crate) struct Sample {
     pub hits: u64,
     pub weight: u64,
     pub time: u64,
+}
+
+/// A line of a source file.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Place<'p> {
+    pub file: &'p str,
+    pub line: u32,
 }
 
 /// One weight's values, without the tables that they refer to.
@@ -176,6 +185,18 @@ impl Profile {
     pub(crate) fn label(&self, row: EntryId) -> &str {
         let make = || labels::labels(&self.tables.code, &self.tables.entries, &self.shown_rows());
         &self.labels.get_or_init(make)[row.index()]
+    }
+
+    /// The function of a row, without its place or its cause.
+    pub(crate) fn function_of(&self, row: EntryId) -> Option<&str> {
+        let entries = &self.tables.entries;
+        entries.frame(row).map(|_| &entries.texts[entries.facts(row).bare_name])
+    }
+
+    /// The line of a row, if the view keeps lines and it is known.
+    pub(crate) fn place_of(&self, row: EntryId) -> Option<Place<'_>> {
+        let frame = self.tables.entries.frame(row).filter(|frame| frame.line > 0)?;
+        Some(Place { file: &self.tables.code.strings[frame.file], line: frame.line })
     }
 
     /// By entry, whether it is a row of some sample's stack.

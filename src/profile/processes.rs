@@ -99,6 +99,19 @@ impl Processes {
         Self { all, extent: schedule.extent, bins, busy, warnings: Vec::new(), why_empty: None }
     }
 
+    /// The `count` that lived longest, in the order of the tree.
+    pub fn longest_lived(&self, count: usize) -> Vec<&Process> {
+        let mut places: Vec<_> = (0..self.all.len()).collect();
+        places.sort_by_key(|&place| std::cmp::Reverse(self.all[place].time.length()));
+        places.truncate(count);
+        places.sort_unstable();
+        places.into_iter().map(|place| &self.all[place]).collect()
+    }
+
+    pub fn busiest(&self) -> Option<&Process> {
+        self.all.iter().filter(|process| process.cpu.is_some()).max_by_key(|process| process.cpu)
+    }
+
     pub fn cpu(&self) -> Option<u64> {
         self.all.iter().map(|process| process.cpu).sum()
     }

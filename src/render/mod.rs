@@ -2,14 +2,17 @@
 
 pub mod annotate;
 pub mod command_line;
+pub mod critical;
 pub mod diff;
 pub mod export;
 pub mod flame;
 pub mod html;
 pub mod listing;
+pub mod locks;
 pub mod memory;
 mod packet;
 pub mod pcap;
+pub mod processes;
 pub mod summary;
 mod svg;
 pub mod text;

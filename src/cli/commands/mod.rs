@@ -7,6 +7,7 @@ mod convert;
 mod diff;
 mod explore;
 mod flame;
+mod holdups;
 mod list;
 mod manual;
 mod memory;
@@ -62,6 +63,22 @@ pub enum Command {
     /// Look around a recording, full screen
     #[command(after_help = "Example:\n  trace explore perf.data")]
     Explore(explore::Args),
+    /// List the locks that threads waited for, and who held them
+    #[command(after_help = "Examples:
+  trace record --off-cpu -- ./my-server
+  trace locks
+  trace locks --slower-than 10ms --thread worker")]
+    Locks(holdups::Locks),
+    /// Show the chain of work and waiting that set the elapsed time
+    #[command(after_help = "Examples:
+  trace critical-path
+  trace critical-path --thread main --since +2s --until +3s
+  trace critical-path --pair app:begin:app:end      # of the slowest such call
+  trace flame --critical -o critical.svg")]
+    CriticalPath(holdups::CriticalPath),
+    /// Show the tree of processes in time, and how many ran at once
+    #[command(after_help = "Example:\n  trace record --off-cpu -- make -j8\n  trace processes")]
+    Processes(holdups::Processes),
     /// Compare two recordings, or two slices of one
     #[command(after_help = "Examples:
   trace diff before.data after.data
@@ -170,6 +187,9 @@ impl Command {
             Self::Top(args) => args.run(console),
             Self::Annotate(args) => args.run(console),
             Self::Explore(args) => args.run(console),
+            Self::Locks(args) => args.run(console),
+            Self::CriticalPath(args) => args.run(console),
+            Self::Processes(args) => args.run(console),
             Self::Pack(args) => args.run(console),
             Self::Cache(args) => args.run(console),
             Self::Diff(args) => args.run(console),

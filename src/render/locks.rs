@@ -1,0 +1,160 @@
+//! The report on locks, as text, JSON and CSV.
+
+use std::io::Write;
+
+use super::text::{Paint, aligned, clean, csv_field, duration, percent};
+use super::{kinds_of, object, write_json};
+use crate::model::{Result, base_name, counted};
+use crate::profile::{Cause, EntryId, LockReport, LockWaits, Party, Profile};
+
+/// How many frames of a stack text shows, from the user's own outwards.
+const FRAMES: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Of each kind.
+    pub locks: usize,
+    pub stacks: usize,
+}
+
+fn kinds(report: &LockReport) -> impl Iterator<Item = &[LockWaits]> {
+    report.locks.chunk_by(|a, b| a.cause == b.cause)
+}
+
+fn shown(report: &LockReport, limits: Limits) -> impl Iterator<Item = &LockWaits> {
+    kinds(report).flat_map(move |locks| locks.iter().take(limits.locks))
+}
+
+fn heading(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Mutex => "Mutexes",
+        Cause::Condition => "Conditions, where threads as a rule have nothing to do",
+        Cause::Join => "Joins",
+        _ => "Futexes that may be mutexes or conditions",
+    }
+}
+
+pub fn write_text(out: &mut dyn Write, report: &LockReport, limits: Limits, paint: Paint) -> Result<()> {
+    if report.locks.first().is_some_and(|lock| !matches!(lock.cause, Cause::Mutex | Cause::Futex)) {
+        writeln!(out, "No thread waited for a mutex.\n")?;
+    }
+    let has_processes = report.locks.iter().any(|lock| lock.pid != report.locks[0].pid);
+    for (index, locks) in kinds(report).enumerate() {
+        let whole: u64 = locks.iter().map(|lock| lock.sum.weight).sum();
+        let gap = if index == 0 { "" } else { "\n" };
+        writeln!(out, "{gap}{}: {} of waiting", paint.bold(heading(locks[0].cause)), duration(whole))?;
+        let cells = locks.iter().take(limits.locks).map(|lock| {
+            [duration(lock.sum.weight), duration(lock.longest), lock.sum.hits.to_string(), title(lock, has_processes)]
+        });
+        let cells: Vec<_> = [["wait", "longest", "waits", "lock"].map(String::from)].into_iter().chain(cells).collect();
+        let mut lines = aligned(&cells);
+        writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
+        for (cells, lock) in lines.zip(locks) {
+            let share = percent(lock.sum.weight, whole);
+            writeln!(out, "{}  {}", paint.heat(share, cells[..3].join("  ")), paint.name(share, &cells[3]))?;
+            let released = if lock.cause == Cause::Mutex { "released" } else { "woken" };
+            write_parties(out, report, lock, ("waited", &lock.waiters), limits.stacks)?;
+            write_parties(out, report, lock, (released, &lock.releasers), limits.stacks)?;
+        }
+        if let omitted @ 1.. = locks.len().saturating_sub(limits.locks) {
+            writeln!(out, "{}", paint.dim(format_args!("... and {omitted} more; --top 0 shows all")))?;
+        }
+    }
+    Ok(())
+}
+
+fn title(lock: &LockWaits, with_process: bool) -> String {
+    let address = lock.address.filter(|_| lock.symbol.is_some()).map(|address| format!(" at {address:#x}"));
+    let process = lock.pid.filter(|_| with_process).map(|pid| format!(" in process {pid}"));
+    format!("{}{}{}", lock.name, address.unwrap_or_default(), process.unwrap_or_default())
+}
+
+fn write_parties(
+    out: &mut dyn Write,
+    report: &LockReport,
+    lock: &LockWaits,
+    (verb, parties): (&str, &[Party]),
+    most: usize,
+) -> Result<()> {
+    for party in parties.iter().take(most) {
+        let share = percent(party.sum.weight, lock.sum.weight);
+        writeln!(out, "    {share:3.0}% {verb} {}", clean(&whereabouts(&report.profile, party)))?;
+    }
+    if let omitted @ 1.. = parties.len().saturating_sub(most) {
+        writeln!(out, "         and in {}", counted(omitted as u64, "more stack"))?;
+    }
+    Ok(())
+}
+
+/// A party as the place in the user's code, its nearest callers, and its thread.
+pub fn whereabouts(profile: &Profile, party: &Party) -> String {
+    let mut text = String::new();
+    if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
+        text = format!("in {}", with_line(profile, own));
+        callers.iter().take(FRAMES - 1).for_each(|&caller| text.extend([" <- ", profile.label(caller)]));
+    }
+    match (waker(profile, party), text.is_empty()) {
+        (Some(waker), true) => format!("by {waker}"),
+        (Some(waker), false) => format!("by {waker} {text}"),
+        (None, true) => "with no backtrace".to_owned(),
+        (None, false) => text,
+    }
+}
+
+fn with_line(profile: &Profile, frame: EntryId) -> String {
+    match profile.place_of(frame) {
+        Some(place) if !profile.label(frame).contains(&format!(":{}", place.line)) => {
+            format!("{} {}:{}", profile.label(frame), base_name(place.file), place.line)
+        }
+        _ => profile.label(frame).to_owned(),
+    }
+}
+
+fn waker<'p>(profile: &'p Profile, party: &Party) -> Option<&'p str> {
+    profile.name(party.woken_by?).strip_prefix("[woken by ")?.strip_suffix(']')
+}
+
+pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
+    let profile = &report.profile;
+    let party = |party: &Party| {
+        let own = party.own.map(|at| party.frames[at]);
+        let place = own.and_then(|own| profile.place_of(own));
+        object! {
+            function: own.map(|own| profile.name(own)),
+            file: place.map(|place| place.file),
+            line: place.map(|place| place.line),
+            thread: waker(profile, party),
+            stack: party.frames.iter().rev().map(|&frame| profile.name(frame)).collect::<Vec<_>>(),
+            wait_ns: party.sum.weight,
+            waits: party.sum.hits,
+        }
+    };
+    let parties = |all: &[Party]| all.iter().take(limits.stacks).map(party).collect::<Vec<_>>();
+    let locks = shown(report, limits).map(|lock| {
+        object! {
+            name: &lock.name,
+            kind: lock.cause.name(),
+            address: lock.address.map(|address| format!("{address:#x}")),
+            symbol: &lock.symbol,
+            pid: lock.pid,
+            wait_ns: lock.sum.weight,
+            longest_ns: lock.longest,
+            waits: lock.sum.hits,
+            waiters: parties(&lock.waiters),
+            releasers: parties(&lock.releasers),
+        }
+    });
+    let warnings = profile.warnings();
+    write_json(out, &object! { locks: super::streamed(locks), warnings: warnings, warning_kinds: kinds_of(warnings) })
+}
+
+pub fn write_csv(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
+    writeln!(out, "name,kind,address,pid,wait_ns,longest_ns,waits")?;
+    for lock in shown(report, limits) {
+        let address = lock.address.map(|address| format!("{address:#x}")).unwrap_or_default();
+        let pid = lock.pid.map(|pid| pid.to_string()).unwrap_or_default();
+        let LockWaits { cause, sum, longest, .. } = lock;
+        writeln!(out, "{},{cause},{address},{pid},{},{longest},{}", csv_field(&lock.name), sum.weight, sum.hits)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! The tree of processes as text with bars in time, and as JSON and CSV.
+
+use std::io::Write;
+
+use super::text::{Paint, aligned, clean, csv_field, duration, percent};
+use super::{kinds_of, object, streamed, write_json};
+use crate::model::{Result, base_name};
+use crate::profile::{Process, Processes};
+
+/// How many characters a command line is cut to, and how deep the tree is indented.
+const COMMAND_WIDTH: usize = 60;
+const DEEPEST_INDENT: usize = 12;
+
+/// A command line that fits a column. Of a long one, the names of files are what tell it from its like.
+pub fn brief(command: &str) -> String {
+    let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
+    let mut text = format!("{} {arguments}", base_name(program)).trim_end().to_owned();
+    if text.chars().count() > COMMAND_WIDTH {
+        let is_file =
+            |word: &&str| !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=');
+        let mut files: Vec<&str> = Vec::new();
+        for name in arguments.split(' ').filter(is_file).map(base_name).take(COMMAND_WIDTH) {
+            files.extend(Some(name).filter(|name| !files.contains(name)));
+        }
+        if !files.is_empty() {
+            text = format!("{} ... {}", base_name(program), files.join(" "));
+        }
+    }
+    match text.char_indices().nth(COMMAND_WIDTH) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
+/// How many threads ran in a bin, on average.
+fn running(report: &Processes, bin: usize, nanoseconds: u64) -> f64 {
+    let end = report.bins.start_of(bin + 1).min(report.extent.end);
+    nanoseconds as f64 / end.saturating_sub(report.bins.start_of(bin)).max(1) as f64
+}
+
+fn bar(report: &Processes, process: &Process) -> String {
+    let first = report.bins.index(process.time.start);
+    let last = report.bins.index(process.time.end);
+    let mark = |bin: usize| match process.busy.get(bin.wrapping_sub(first)).map(|&busy| running(report, bin, busy)) {
+        _ if bin < first || bin > last => ' ',
+        Some(0.5..) => '#',
+        Some(0.05..) => '+',
+        _ => '-',
+    };
+    (0..report.bins.count).map(mark).collect()
+}
+
+pub fn write_text(out: &mut dyn Write, report: &Processes, shown: &[&Process], wide: bool, paint: Paint) -> Result<()> {
+    if report.all.is_empty() {
+        return Ok(());
+    }
+    let command = |process: &Process| if wide { process.command.clone() } else { brief(&process.command) };
+    write_heading(out, report, &command, paint)?;
+    let elapsed = report.extent.length();
+    let row = |process: &&Process| {
+        [
+            if process.is_address { format!("{:#x}", process.pid) } else { process.pid.to_string() },
+            format!("+{:.3} s", (process.time.start - report.extent.start) as f64 / 1e9),
+            duration(process.time.length()),
+            process.cpu.map_or("?".to_owned(), duration),
+            format!("|{}|", bar(report, process)),
+            format!("{}{}", " ".repeat(process.depth.min(DEEPEST_INDENT)), command(process)),
+        ]
+    };
+    let legend = if report.busy.is_empty() { "- alive" } else { "# running  + some  - waiting" };
+    let mut cells = vec![["pid", "start", "elapsed", "cpu", legend, "command"].map(String::from)];
+    cells.extend(shown.iter().map(row));
+    if !report.busy.is_empty() {
+        let digit = |(bin, &busy)| char::from_digit(running(report, bin, busy).round() as u32, 10).unwrap_or('*');
+        let digits = format!("|{}|", report.busy.iter().enumerate().map(digit).collect::<String>());
+        cells.push(["", "", "", "", &digits, "threads running at once"].map(String::from));
+    }
+    let mut lines = aligned(&cells);
+    writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
+    for (index, cells) in lines.enumerate() {
+        let share = shown.get(index).map_or(0.0, |process| percent(process.cpu.unwrap_or(0), elapsed));
+        writeln!(out, "{}  {}", paint.heat(share.max(1.0), cells[..5].join("  ")), paint.name(share, &cells[5]))?;
+    }
+    if let omitted @ 1.. = report.all.len() - shown.len() {
+        writeln!(out, "{}", paint.dim(format_args!("... and {omitted} shorter ones; --top 0 shows all")))?;
+    }
+    Ok(())
+}
+
+fn write_heading(
+    out: &mut dyn Write,
+    report: &Processes,
+    command: &dyn Fn(&Process) -> String,
+    paint: Paint,
+) -> Result<()> {
+    let count = match (report.all.len(), report.all[0].is_address) {
+        (1, false) => "1 process".to_owned(),
+        (count, false) => format!("{count} processes"),
+        (count, true) => format!("{count} threads"),
+    };
+    let elapsed = report.extent.length();
+    write!(out, "{count} in {}", paint.bold(duration(elapsed)))?;
+    let Some(cpu) = report.cpu() else { return Ok(writeln!(out)?) };
+    writeln!(
+        out,
+        ", with {} on the CPU: {:.2} threads running on average",
+        duration(cpu),
+        percent(cpu, elapsed) / 100.0
+    )?;
+    if let Some(busiest) = report.busiest().filter(|_| report.all.len() > 1) {
+        let own = busiest.cpu.unwrap_or(0);
+        writeln!(out, "The most, {} ({:.0}%): {}", duration(own), percent(own, cpu), clean(&command(busiest)))?;
+    }
+    Ok(())
+}
+
+pub fn write_json_processes(out: &mut dyn Write, report: &Processes, shown: &[&Process]) -> Result<()> {
+    let processes = shown.iter().map(|process| {
+        object! {
+            pid: process.pid,
+            parent: process.parent,
+            command: &process.command,
+            start_ns: process.time.start,
+            end_ns: process.time.end,
+            cpu_ns: process.cpu,
+            threads: process.threads,
+        }
+    });
+    let parallelism = report.busy.iter().enumerate().map(|(bin, &busy)| {
+        let end = report.bins.start_of(bin + 1).min(report.extent.end);
+        object! { start_ns: report.bins.start_of(bin), end_ns: end, cpu_ns: busy }
+    });
+    let all = object! {
+        elapsed_ns: report.extent.length(),
+        cpu_ns: report.cpu(),
+        processes: streamed(processes),
+        parallelism: streamed(parallelism),
+        warnings: &report.warnings,
+        warning_kinds: kinds_of(&report.warnings),
+    };
+    write_json(out, &all)
+}
+
+pub fn write_csv(out: &mut dyn Write, shown: &[&Process]) -> Result<()> {
+    writeln!(out, "pid,parent,start_ns,end_ns,cpu_ns,command")?;
+    for Process { pid, parent, time, cpu, command, .. } in shown {
+        let [parent, cpu] = [parent, cpu].map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+        writeln!(out, "{pid},{parent},{},{},{cpu},{}", time.start, time.end, csv_field(command))?;
+    }
+    Ok(())
+}
