@@ -19,7 +19,6 @@ mod unix {
         Die,
         /// A pager has the terminal, and Ctrl-C is for it.
         LeaveToPager,
-        #[cfg(target_os = "linux")]
         Remember,
     }
 
@@ -27,18 +26,12 @@ mod unix {
         response: Response,
         drafts: Vec<PathBuf>,
         tidy: Option<fn()>,
-        #[cfg(target_os = "linux")]
         caught: Option<c_int>,
     }
 
     fn state() -> MutexGuard<'static, State> {
-        static STATE: Mutex<State> = Mutex::new(State {
-            response: Response::Die,
-            drafts: Vec::new(),
-            tidy: None,
-            #[cfg(target_os = "linux")]
-            caught: None,
-        });
+        static STATE: Mutex<State> =
+            Mutex::new(State { response: Response::Die, drafts: Vec::new(), tidy: None, caught: None });
         STATE.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -70,7 +63,6 @@ mod unix {
         match (state.response, signal) {
             // The write that was too large fails, and says so.
             (_, SIGXFSZ) | (Response::LeaveToPager, SIGINT | SIGQUIT) => {}
-            #[cfg(target_os = "linux")]
             (Response::Remember, _) => state.caught = Some(signal),
             _ => {
                 for draft in state.drafts.drain(..) {
@@ -95,7 +87,6 @@ mod unix {
 
     /// Has `tidy` called if a signal ends the command. It must not call anything of this module.
     #[cfg(feature = "explore")]
-    #[allow(dead_code)]
     pub fn before_dying(tidy: Option<fn()>) {
         watch();
         state().tidy = tidy;
@@ -108,7 +99,6 @@ mod unix {
     }
 
     /// From now on, Ctrl-C and its like end the recording rather than the recorder. See [`interruption`].
-    #[cfg(target_os = "linux")]
     pub fn catch_interrupts() {
         let mut state = state();
         state.response = Response::Remember;
@@ -120,13 +110,12 @@ mod unix {
     }
 
     /// Lets Ctrl-C end the recorder again, once the recording is safe.
-    #[cfg(target_os = "linux")]
     pub fn release_interrupts() {
         state().response = Response::Die;
     }
 
     /// The signal that came since [`catch_interrupts`], if any did.
-    #[cfg(target_os = "linux")]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a recorder"))]
     pub fn interruption() -> Option<c_int> {
         state().caught
     }
@@ -202,7 +191,6 @@ mod windows {
 
     /// Has `tidy` called if Ctrl-C or a closed console ends the command. It must not call anything of this module.
     #[cfg(feature = "explore")]
-    #[allow(dead_code)]
     pub fn before_dying(tidy: Option<fn()>) {
         watch();
         state().tidy = tidy;

@@ -80,7 +80,6 @@ impl Console {
         writeln!(std::io::stderr(), "{label} {}", clean(message)).ok();
     }
 
-    #[cfg(any(target_os = "linux", windows))]
     pub fn set_status(&mut self, status: u8) {
         self.status = status;
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::entries::{Entries, EntryId, Frame};
-use super::pairing::pair_functions;
+use super::pairing::{Pairs, pair_functions};
 use super::tables::{GroupId, NamedStackId, ThreadRef};
 use super::{Profile, Sample, Tables, ThreadInfo, rescaled};
 use crate::model::{Code, FunctionId, Identity, Map, Result, Stacks, StrId};
@@ -89,6 +89,7 @@ fn translate(before: &Tables, after: &Tables) -> (Arc<Code>, [Vec<Frame>; 2]) {
         frame.file = code.adopt_string(other, frame.file);
         frame.module = code.adopt_module(other, frame.module);
     }
+    follow_moves(&mut code, other, &pairs, &mut sides[0]);
     // Code without a symbol is known by its address alone, which means nothing in another build.
     let later_builds: Map<_, _> = other.modules.iter().map(|module| (module.short_name(), &module.build_id)).collect();
     let is_rebuilt = |name: &str| {
@@ -105,6 +106,28 @@ fn translate(before: &Tables, after: &Tables) -> (Arc<Code>, [Vec<Frame>; 2]) {
         }
     }
     (Arc::new(code), sides)
+}
+
+/// Gives the earlier `frames` the files and lines that they would have in the later build, so that a line is compared
+/// with itself even if its function has moved, or was built in another folder.
+fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut [Frame]) {
+    let later_selves: Map<_, _> = pairs.iter().map(|(&later, &earlier)| (earlier, later)).collect();
+    for frame in frames.iter_mut().filter(|frame| frame.file != StrId::default() || frame.line > 0) {
+        let Some(&later) = later_selves.get(&frame.function) else { continue };
+        let has_file = frame.file != StrId::default();
+        let later_file = later_code.details(later).file;
+        if (has_file && frame.file != code.details(frame.function).file) || later_file == StrId::default() {
+            continue;
+        }
+        if has_file {
+            frame.file = code.adopt_string(later_code, later_file);
+        }
+        let was_at = code[frame.function].declared.line;
+        let is_at = later_code[later].declared.line;
+        if was_at > 0 && is_at > 0 && frame.line >= was_at {
+            frame.line = is_at.saturating_add(frame.line - was_at);
+        }
+    }
 }
 
 /// The function that stands for all the unnamed code in the module of `function`.

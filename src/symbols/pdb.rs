@@ -68,8 +68,12 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
     let context = data.make_context().ok()?;
     let places_at = |address: u64| {
         let function = context.find_frames(address.checked_sub(base)?.try_into().ok()?).ok()??;
+        // Only C++ tells functions apart by their parameters, and so has them in its names on other systems.
+        let source = function.frames.last()?.file.as_deref().unwrap_or_default();
+        let is_plain = [".c", ".rs"].iter().any(|extension| source.ends_with(extension));
+        let spell = |name: String| if is_plain { without_parameters(name) } else { name };
         let place = |frame: pdb_addr2line::Frame<'_>| Place {
-            name: frame.function.unwrap_or_default(),
+            name: frame.function.map(spell).unwrap_or_default(),
             file: frame.file.unwrap_or_default().into_owned(),
             line: frame.line.unwrap_or(0),
             ..Place::default()
@@ -77,4 +81,16 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
         Some(function.frames.into_iter().map(place).collect())
     };
     Some(addresses.iter().map(|&address| places_at(address).unwrap_or_default()).collect())
+}
+
+fn without_parameters(mut name: String) -> String {
+    let mut depth = 0;
+    let closes_list = |c: char| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    };
+    if name.ends_with(')') {
+        name.truncate(name.rfind(closes_list).filter(|&start| start > 0).unwrap_or(name.len()));
+    }
+    name
 }

@@ -1,5 +1,9 @@
 //! Comparisons and budgets. In the later recording, only `parse_record` does more work.
 
+#[cfg(target_os = "linux")]
+mod commands;
+mod runs;
+
 use crate::support::{NAMES, Scratch, trace};
 
 const BOTH: &str = "tests/data/perf/before.data tests/data/perf/after.data";
@@ -65,4 +69,31 @@ fn formats_with_different_units_compare_by_samples() {
     let folded = scratch.write("a.folded", trace("flame --weight samples samples/perf.data").ok().out);
     let report = trace(&format!("diff --format json {folded} samples/perf.data")).says("samples are compared").json();
     assert!(report["rows"].as_array().unwrap().iter().all(|row| row["total"]["change"] == 0));
+}
+
+#[test]
+fn two_files_say_what_one_run_a_side_cannot_see() {
+    trace(&format!("diff {NAMES} {BOTH}")).shows("One run a side cannot see differences between runs");
+    trace(&format!("diff {NAMES} --strict --fail-above 500% {BOTH}")).says("one run a side");
+    let slices = trace("diff --before ..50% --after 50%.. samples/perf.data").ok();
+    assert!(!slices.out.contains("One run a side"));
+    trace(&format!("diff {BOTH} samples/perf.data")).fails(2, "--versus");
+}
+
+#[test]
+fn the_lines_of_one_function_compare() {
+    let report = trace(&format!("diff {NAMES} --by line --function parse_record --format json {BOTH}")).json();
+    let rows = report["rows"].as_array().unwrap();
+    assert!(rows.iter().all(|row| row["name"].as_str().unwrap().starts_with("parse_record ")));
+    assert_eq!(rows[0]["total"]["noise"], false);
+    let sum = |side: &str| rows.iter().map(|row| row["total"][side].as_u64().unwrap()).sum::<u64>();
+    assert_eq!([sum("before"), sum("after")].map(Some), ["before", "after"].map(|side| report["total"][side].as_u64()));
+}
+
+#[test]
+fn a_tree_goes_into_a_page_or_is_refused_but_is_never_text_under_another_name() {
+    let scratch = Scratch::new();
+    trace(&format!("diff {NAMES} --tree {BOTH} -o {}", scratch.word("x.html"))).ok();
+    assert!(scratch.read("x.html").to_ascii_lowercase().starts_with(b"<!doctype html"));
+    trace(&format!("diff {NAMES} --tree {BOTH} -o {}", scratch.word("x.svg"))).fails(2, "--tree");
 }

@@ -11,8 +11,9 @@ const OVERDRAFT: i64 = 16 * MILLISECOND;
 const SPINNING: i64 = 24 * MILLISECOND;
 /// Time older than this says nothing of what the thread does now.
 const MOST_SAVED: i64 = 40 * MILLISECOND;
-/// The most that a blocked thread spends on being suspended.
+/// What a blocked thread spends on being suspended: as a rule, and at the most.
 const COST_OF_A_LOOK: i64 = MILLISECOND / 20;
+const MOST_COST_OF_A_LOOK: i64 = MILLISECOND / 4;
 /// The gain in CPU time that shows that a thread has woken.
 const STIRRING: i64 = MILLISECOND / 5;
 /// For how long a thread is looked at in every round after a sign of life. Looking only when its clock has just moved
@@ -37,22 +38,26 @@ pub struct Ledger {
     /// CPU time that no sample stands for yet.
     balance: i64,
     attention_ends: u64,
+    /// Since its CPU time last moved.
+    looks: i64,
 }
 
 impl Ledger {
     pub fn new(used: u64, now: u64) -> Self {
-        Self { used, balance: 0, attention_ends: now + ATTENTION }
+        Self { used, balance: 0, attention_ends: now + ATTENTION, looks: 0 }
     }
 
     /// Takes the thread's CPU time so far, and says whether it is worth suspending.
     pub fn is_worth_a_look(&mut self, used: u64, now: u64) -> bool {
         let gain = used.saturating_sub(self.used) as i64;
-        if gain >= STIRRING {
+        if gain >= STIRRING + self.looks * MOST_COST_OF_A_LOOK {
             self.attention_ends = now + ATTENTION;
         }
         if now >= self.attention_ends {
+            self.looks = 0;
             return false;
         }
+        self.looks = if gain > 0 { 1 } else { self.looks + 1 };
         self.used = self.used.max(used);
         self.balance += gain;
         true
@@ -65,9 +70,11 @@ impl Ledger {
             Activity::SystemCall => 0,
             Activity::Wait => SPINNING,
         };
-        if activity != Activity::Code && self.balance > -OVERDRAFT / 2 {
-            self.balance -= COST_OF_A_LOOK;
-        }
+        self.balance -= match activity {
+            Activity::Wait if self.balance > SPINNING / 2 => MOST_COST_OF_A_LOOK,
+            Activity::Wait | Activity::SystemCall if self.balance > 0 => COST_OF_A_LOOK,
+            _ => 0,
+        };
         let affordable = (self.balance - reserve).clamp(0, interval as i64) as u64;
         // Whole samples or none, so that counting them gives the same shares as weighing them.
         let period = Some(affordable).filter(|&period| period > 0 && period >= (interval / 2).min(OVERDRAFT as u64));

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::os::windows::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
@@ -109,7 +110,13 @@ impl Target {
     fn start(words: &[OsString], is_quiet: bool) -> Result<Self> {
         let name = words[0].to_string_lossy();
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]);
+        match &words[1..] {
+            // With /s, cmd takes all between the outer quotes as it stands, and would not understand escaped ones.
+            [strip, run, line] if words[0] == "cmd" && strip == "/s" && run == "/c" => {
+                command.args([strip, run]).raw_arg(format!("\"{}\"", line.display()))
+            }
+            arguments => command.args(arguments),
+        };
         if is_quiet {
             command.stdin(Stdio::null()).stdout(Stdio::null());
         }

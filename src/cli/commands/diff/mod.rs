@@ -1,0 +1,195 @@
+//! `trace diff`.
+
+mod study;
+
+use std::path::PathBuf;
+
+pub(super) use study::Judging;
+use study::Study;
+
+use super::flame::Looks;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::{Choice, Weighing, origin};
+use crate::cli::output::{Medium, Output};
+use crate::model::{Error, ReportNotice, Result, Slice, Threshold, Weight};
+use crate::profile::{Collapse, Comparison, Orientation, Profile, Shape, Sum, Tree};
+use crate::query::Query;
+use crate::render::diff;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    #[value(alias = "table")]
+    Text,
+    Tree,
+    #[value(alias = "md")]
+    Markdown,
+    Json,
+    Csv,
+    Folded,
+    Svg,
+    Html,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The earlier and the later recording; one recording to take both slices from; or with --versus, the earlier runs
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The later runs; noise is then judged by the spread between runs
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["before", "after"])]
+    versus: Vec<PathBuf>,
+    /// The earlier slice, such as 1s..2s, +1s..+2s or ..50%
+    #[arg(long, value_name = "FROM..TO", value_parser = slice, allow_hyphen_values = true)]
+    before: Option<Slice>,
+    /// The later slice
+    #[arg(long, value_name = "FROM..TO", value_parser = slice, allow_hyphen_values = true)]
+    after: Option<Slice>,
+    #[command(flatten)]
+    judging: Judging,
+    /// Show a tree: the same as --format tree
+    #[arg(long, conflicts_with = "format")]
+    tree: bool,
+    /// Start the tree from the outermost functions
+    #[arg(short = 'r', long)]
+    caller_oriented: bool,
+    /// Leave out of the tree what weighs less than this on both sides together
+    #[arg(long, value_name = "AMOUNT", default_value = "0.5%")]
+    min_weight: Threshold,
+    #[command(flatten)]
+    looks: Looks,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    weighing: Weighing,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+fn slice(text: &str) -> Result<Slice> {
+    let (since, until) = text.split_once("..").ok_or_else(|| Error::usage("write two times with .. between them"))?;
+    let bound = |text: &str| Some(text).filter(|text| !text.is_empty()).map(str::parse).transpose();
+    let slice = Slice { since: bound(since)?, until: bound(until)?, period: None };
+    slice.check().map(|()| slice)
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let format = self.format()?;
+        let query = self.query()?;
+        let study = self.study(&query, format)?;
+        if let Some(why) = study.blank.as_ref().filter(|_| self.judging.fail_above.is_some()) {
+            return Err(Error::input(format!("the budget cannot be checked: {why}")));
+        }
+        let report = self.judging.report(&study, console)?;
+        study.reasons.iter().for_each(|reason| console.explain(Some(reason)));
+        if study.reasons.len() == query.inputs.origins.len().max(2) && format != Format::Json {
+            return self.output.skip(console);
+        }
+        let comparison = report.comparison;
+        let medium =
+            if matches!(format, Format::Text | Format::Tree | Format::Folded) { Medium::Prose } else { Medium::Data };
+        let about = super::report::about(&console.arguments, self.looks.title.clone(), &query);
+        self.output.write(console, medium, |screen| match format {
+            Format::Text => diff::write_table(screen.out, &report, screen.paint),
+            Format::Tree => diff::write_tree(screen.out, &report, &self.tree(comparison)?, screen.paint),
+            Format::Markdown => diff::write_markdown(screen.out, &report),
+            Format::Json => diff::write_json_changes(screen.out, &report),
+            Format::Csv => diff::write_csv(screen.out, &report),
+            Format::Folded => diff::write_folded(screen.out, comparison, screen.is_terminal),
+            Format::Svg => diff::write_svg(screen.out, comparison, &self.looks.look("Differential Flame Graph")),
+            Format::Html => crate::render::html::write_diff(screen.out, &about, comparison),
+        })
+    }
+
+    fn format(&self) -> Result<Format> {
+        match self.output.format(self.format)? {
+            Format::Html if !self.versus.is_empty() => {
+                Err(Error::usage("the page compares one run a side; with --versus, use text, markdown or svg"))
+            }
+            Format::Text if self.tree => Ok(Format::Tree),
+            // The page has a tree of its own.
+            format if !self.tree || matches!(format, Format::Tree | Format::Html) => Ok(format),
+            _ => Err(Error::usage("--tree writes text or a page, and the output's extension asks for neither")),
+        }
+    }
+
+    fn query(&self) -> Result<Query> {
+        match self.files.len() {
+            _ if !self.versus.is_empty() => {}
+            1 if self.before.is_none() || self.after.is_none() => {
+                return Err(Error::usage("give two recordings, or one with both --before and --after"));
+            }
+            3.. => return Err(Error::usage("to compare several runs, put --versus before the later ones")),
+            _ => {}
+        }
+        self.judging.check(!self.versus.is_empty())?;
+        let view = self.judging.apply(self.weighing.apply(self.choice.view()?)?);
+        let paths = self.files.iter().chain(&self.versus);
+        let origins = paths.map(|path| origin(path)?.rereadable()).collect::<Result<Vec<_>>>()?;
+        let query = self.choice.query(view, origins);
+        self.output.spare(&query.inputs.origins)?;
+        self.output.spare_files(query.inputs.side_files().chain(self.weighing.side_files()))?;
+        Ok(query)
+    }
+
+    fn study(&self, query: &Query, format: Format) -> Result<Study> {
+        if !self.versus.is_empty() {
+            let wants_lines = matches!(format, Format::Text | Format::Markdown | Format::Json);
+            return self.judging.study_runs(query, self.files.len(), wants_lines);
+        }
+        let pair = |mut before: Vec<Profile>, mut after: Vec<Profile>| {
+            Ok(self.judging.scaled(Comparison::new(before.remove(0), after.remove(0))?))
+        };
+        let study = Study::new(self.sides(query)?.map(|side| vec![side]), pair)?;
+        Ok(Study { is_two_runs: self.files.len() == 2, ..study })
+    }
+
+    fn tree<'a>(&self, comparison: &'a Comparison) -> Result<Tree<'a>> {
+        let profile = &comparison.profile;
+        self.min_weight.check(profile.unit())?;
+        let least = self.min_weight.of(profile.total(), profile.unit());
+        let orientation = Orientation::callers_first_if(self.caller_oriented);
+        let keep = &|sum: Sum, _, _| sum.weight as f64 >= least;
+        let shape = Shape { orientation, collapse: Collapse::Equal, keep, ..Shape::default() };
+        let mut tree = profile.tree_of(profile.counted(), &shape);
+        tree.sort_by_key(|node| -comparison.delta_of(node.samples()).change().abs());
+        Ok(tree)
+    }
+
+    fn sides(&self, query: &Query) -> Result<[Profile; 2]> {
+        let side = |origin: usize, slice: Option<Slice>, weight: Option<Weight>| {
+            let mut side = query.clone();
+            side.inputs.origins = vec![query.inputs.origins[origin].clone()];
+            side.view.events.weight = side.view.events.weight.or(weight);
+            side.view.events.filter.slice = slice.unwrap_or(side.view.events.filter.slice);
+            side.run()
+        };
+        let both = |weight: Option<Weight>| -> Result<_> {
+            let (before, after) = rayon::join(
+                || side(0, self.before, weight.clone()),
+                || side(self.files.len() - 1, self.after, weight.clone()),
+            );
+            Ok([before?, after?])
+        };
+        with_progress(&query.inputs.progress, || match both(None)? {
+            // Two kinds of CPU profile still have their samples in common. Bytes and samples have nothing.
+            [a, b]
+                if a.unit().measure != b.unit().measure
+                    && !a.weight().is_heap()
+                    && !b.weight().is_heap()
+                    && query.view.events.weight.is_none() =>
+            {
+                let mut sides = both(Some(Weight::Samples))?;
+                let before = a.unit().name().to_owned();
+                let after = b.unit().name().to_owned();
+                sides[0].warnings.push(ReportNotice::SamplesCompared { before, after }.into());
+                Ok(sides)
+            }
+            sides => Ok(sides),
+        })
+    }
+}

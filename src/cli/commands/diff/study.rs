@@ -1,0 +1,190 @@
+//! What `diff` and `compare` share: from the runs of two sides to a report, judged by a budget.
+
+use rayon::prelude::*;
+
+use crate::cli::commands::top::Column;
+use crate::cli::console::{Console, with_progress};
+use crate::input::Origin;
+use crate::model::{ComparingNotice, Error, Result, Threshold, Warning};
+use crate::profile::diff::{Gate, Outcome, Timing};
+use crate::profile::{Comparison, Granularity, Orientation, Profile, View};
+use crate::query::Query;
+use crate::recording::{Retain, load};
+use crate::render::diff::Report;
+use crate::render::text::clean;
+
+/// The change of the total that runs should be able to show, where no budget says.
+const NOTABLE_PERCENT: f64 = 5.0;
+const MOST_LINES: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Judging {
+    /// Exit with status 3 on growth by more than this (10%, 5ms) and more than noise
+    #[arg(long, value_name = "AMOUNT")]
+    pub fail_above: Option<Threshold>,
+    /// What --fail-above judges [default: total, but functions with one run a side]
+    #[arg(long, value_name = "WHAT", requires = "fail_above")]
+    gate: Option<Gate>,
+    /// Compare shares of each run's total, not amounts
+    #[arg(long)]
+    normalize: bool,
+    /// Show N rows; 0 shows all [default: 30, or 10 with several runs]
+    #[arg(short = 'n', long, value_name = "N")]
+    top: Option<usize>,
+    /// What a row stands for
+    #[arg(long, value_name = "WHAT", default_value = "function")]
+    by: Granularity,
+    /// Only what happens within this function; with --by line, only its own lines
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// The change to sort by [default: self, but total for the lines of --function]
+    #[arg(long, value_name = "COLUMN")]
+    sort: Option<Column>,
+}
+
+/// Two sides, read and paired.
+pub struct Study {
+    pub functions: Comparison,
+    /// The same by line, to say where a function changed.
+    pub lines: Option<Comparison>,
+    /// For each run that counted nothing, why.
+    pub reasons: Vec<String>,
+    /// Why some run has no data at all, as opposed to a true 0.
+    pub blank: Option<String>,
+    pub is_two_runs: bool,
+    pub commands: Option<[String; 2]>,
+    pub timing: Option<Timing>,
+}
+
+impl Study {
+    /// `pair` makes the comparison of the runs before and after.
+    pub fn new(
+        sides: [Vec<Profile>; 2],
+        pair: impl FnOnce(Vec<Profile>, Vec<Profile>) -> Result<Comparison>,
+    ) -> Result<Self> {
+        let runs = || sides.iter().flatten();
+        // No leaks is an answer, but no data is not.
+        let lacks_data = |run: &&Profile| run.series.heap.is_empty() || !run.series.heap_facts.can_tell(run.weight());
+        let reasons = runs().filter_map(Profile::why_empty).map(str::to_owned).collect();
+        let blank = runs().filter(lacks_data).find_map(Profile::why_empty).map(str::to_owned);
+        let [before, after] = sides;
+        let functions = pair(before, after)?;
+        Ok(Self { functions, lines: None, reasons, blank, is_two_runs: false, commands: None, timing: None })
+    }
+}
+
+impl Judging {
+    pub fn apply(&self, view: View) -> View {
+        match &self.function {
+            Some(name) => view.by(self.by).function(name, Orientation::CallersFirst),
+            None => view.by(self.by),
+        }
+    }
+
+    /// Refuses a budget that could never be exceeded.
+    pub fn check(&self, has_runs: bool) -> Result<()> {
+        if self.normalize && self.fail_above.is_some() && self.gate(has_runs) == Gate::Total {
+            return Err(Error::usage("with --normalize the total never changes; add --gate functions"));
+        }
+        Ok(())
+    }
+
+    fn gate(&self, has_runs: bool) -> Gate {
+        self.gate.unwrap_or(if has_runs { Gate::Total } else { Gate::Functions })
+    }
+
+    pub fn scaled(&self, comparison: Comparison) -> Comparison {
+        if self.normalize { comparison.normalized() } else { comparison }
+    }
+
+    /// Reads each of the query's inputs as one run. The first `runs_before` are the earlier side.
+    pub fn study_runs(&self, query: &Query, runs_before: usize, wants_lines: bool) -> Result<Study> {
+        let by_line = query.view.clone().by(Granularity::Line);
+        let by_line = Some(&by_line).filter(|_| wants_lines && self.by == Granularity::Function);
+        let read = |origin: &Origin| {
+            let mut inputs = query.inputs.clone();
+            inputs.origins = vec![origin.clone()];
+            let recording = load(&inputs, Retain::only(by_line.unwrap_or(&query.view)))?;
+            Ok((recording.view(&query.view)?, by_line.map(|view| recording.view(view)).transpose()?))
+        };
+        let read_all = || query.inputs.origins.par_iter().map(read).collect::<Vec<Result<_>>>();
+        let runs = with_progress(&query.inputs.progress, read_all).into_iter().collect::<Result<Vec<_>>>()?;
+        let (functions, lines): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
+        let divide = |mut before: Vec<Profile>| {
+            let after = before.split_off(runs_before);
+            [before, after]
+        };
+        let pair = |before, after| Ok(self.scaled(Comparison::of_runs(before, after)?));
+        let mut study = Study::new(divide(functions), pair)?;
+        if let Some([before, after]) = lines.into_iter().collect::<Option<_>>().map(divide) {
+            study.lines = Some(pair(before, after)?);
+        }
+        Ok(study)
+    }
+
+    /// Also tells the console of the report's warnings, and of what is over the budget.
+    pub fn report<'a>(&self, study: &'a Study, console: &mut Console) -> Result<Report<'a>> {
+        let comparison = &study.functions;
+        let has_runs = comparison.run_counts().is_some();
+        let mut changes = match self.function.as_ref().filter(|_| self.by == Granularity::Line) {
+            Some(name) => comparison.changes_in(name),
+            None => comparison.changes(),
+        };
+        let judge = |limit| comparison.judge(&changes, study.timing, limit, self.gate(has_runs));
+        let outcome = self.fail_above.as_ref().map(judge).transpose()?;
+        let mut lines = study.lines.as_ref().map(|lines| lines.lines_behind(&changes)).unwrap_or_default();
+        lines.truncate(MOST_LINES);
+        match self.sort {
+            Some(Column::Total) => changes.sort_by_key(|change| (change.total.is_noise, -change.total.change().abs())),
+            Some(Column::Own) if self.function.is_some() && self.by == Granularity::Line => {
+                changes.sort_by_key(|change| (change.own.is_noise, -change.own.change().abs()));
+            }
+            _ => {}
+        }
+        changes.truncate(match self.top.unwrap_or(if has_runs { 10 } else { 30 }) {
+            0 => usize::MAX,
+            rows => rows,
+        });
+        let doubt = doubt(study, outcome.as_ref()).map(Warning::from);
+        let report = Report {
+            comparison,
+            changes,
+            lines,
+            commands: study.commands.as_ref(),
+            timing: study.timing,
+            is_two_runs: study.is_two_runs,
+            outcome,
+            warnings: comparison.warnings().iter().cloned().chain(doubt).collect(),
+        };
+        console.warn(report.warnings.iter().cloned());
+        if let Some(Outcome::Over(offenders)) = &report.outcome {
+            let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
+            console.fail_budget(offenders.iter().map(offence).collect());
+        }
+        Ok(report)
+    }
+}
+
+/// Why the runs may not be enough for what is asked of them.
+fn doubt(study: &Study, outcome: Option<&Outcome<'_>>) -> Option<ComparingNotice> {
+    let comparison = &study.functions;
+    let Some(run_counts) = comparison.run_counts() else {
+        return (study.is_two_runs && outcome.is_some()).then_some(ComparingNotice::OneRunASide);
+    };
+    if run_counts.contains(&1) {
+        return Some(ComparingNotice::NoSpread);
+    }
+    let total = comparison.total();
+    match outcome {
+        Some(&Outcome::Undecided { runs_needed }) => Some(ComparingNotice::BudgetUndecided { runs_needed }),
+        None if total.is_noise => {
+            match comparison.outcome_without_offence(total.before as f64 * NOTABLE_PERCENT / 100.0) {
+                Outcome::Undecided { runs_needed } => {
+                    Some(ComparingNotice::ChangeUndecided { percent: NOTABLE_PERCENT, runs_needed })
+                }
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}

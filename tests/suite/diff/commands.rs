@@ -1,0 +1,55 @@
+//! `trace compare`, on real commands.
+
+use crate::support::{Scratch, trace};
+
+/// `work` takes time in proportion to `rounds`, on one line, which is `blank_lines` further down than usual.
+fn build(scratch: &Scratch, name: &str, rounds: u32, blank_lines: usize) -> String {
+    let source = format!(
+        "{}static volatile unsigned sink;
+        __attribute__((noinline)) void work(void) {{
+            for (unsigned round = 0; round < {rounds}; round++) sink += round;
+        }}
+        int main(void) {{ work(); return sink == 1; }}\n",
+        "\n".repeat(blank_lines)
+    );
+    scratch.write(&format!("{name}.c"), source);
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args(["-O1", "-g", "-o"]).arg(scratch.path(name)).arg(scratch.path(&format!("{name}.c")));
+    assert!(compiler.status().unwrap().success());
+    scratch.word(name)
+}
+
+#[test]
+fn a_slower_command_fails_with_its_function_and_line_and_the_recordings_compare_again() {
+    let scratch = Scratch::new();
+    let commands = [build(&scratch, "old", 5_000_000, 0), build(&scratch, "new", 200_000_000, 10)].join(" ");
+    let kept = scratch.word("kept");
+    let run = trace(&format!("compare --fail-above 5% --format json --keep {kept} {commands}")).fails(3, "work grew");
+    let report: serde_json::Value = serde_json::from_str(&run.out).unwrap();
+    assert_eq!(report["rows"][0]["name"], "work");
+    assert!(report["elapsed"]["after"].as_u64() > report["elapsed"]["before"].as_u64());
+    // The line has moved, and is still compared with itself.
+    assert_eq!(report["lines"][0]["line"], 13);
+    assert!(report["lines"][0]["self"]["before"].as_u64() > Some(0));
+
+    let files = |side: &str| (1..=5).map(|run| scratch.word(&format!("kept/{side}-{run}.data"))).collect::<Vec<_>>();
+    let again =
+        trace(&format!("diff --format json {} --versus {}", files("before").join(" "), files("after").join(" ")));
+    assert_eq!(again.json()["total"], report["total"]);
+}
+
+#[test]
+fn commands_take_turns_after_a_warm_up_and_a_failure_stops_them() {
+    let scratch = Scratch::new();
+    let log = scratch.path("log").display().to_string();
+    for (name, rest) in [("a", ""), ("b", ""), ("c", "exit 9")] {
+        scratch.script(name, &format!("printf {name} >>'{log}'; echo noise; {rest}"));
+    }
+    let report = trace(&format!("compare --runs 2 {} {}", scratch.word("a"), scratch.word("b"))).shows("Elapsed: ");
+    assert!(!report.out.contains("noise\n"));
+    assert_eq!(scratch.read("log"), b"abbaab");
+
+    trace(&format!("compare {} {}", scratch.word("a"), scratch.word("c"))).fails(1, "in the warm-up, with status 9");
+    trace(&format!("compare --fail-above 1MiB {} {}", scratch.word("a"), scratch.word("b"))).fails(2, "bytes");
+    assert_eq!(scratch.read("log"), b"abbaabac");
+}
