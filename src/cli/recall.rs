@@ -1,4 +1,5 @@
 //! The command line that was typed, in one spelling, for the views that offer commands of their own.
+#![cfg_attr(not(feature = "explore"), allow(dead_code, reason = "only the explorer uses all of it"))]
 
 use std::ffi::OsString;
 

@@ -25,8 +25,10 @@ pub struct FunctionLines {
     /// In order.
     pub addresses: Vec<AddressWeight>,
     /// Every demangled name that its code has. Empty for code without a symbol.
+    #[cfg_attr(not(feature = "asm"), allow(dead_code, reason = "instructions are matched by it"))]
     pub spellings: Vec<String>,
     /// The lines that declare it, of which there are several if namesakes were merged. 0 stands for any.
+    #[cfg_attr(not(feature = "asm"), allow(dead_code, reason = "instructions are matched by it"))]
     pub declarations: Vec<u32>,
 }
 

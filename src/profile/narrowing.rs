@@ -1,6 +1,7 @@
 //! Every sample of a recording with its time and its thread, from which narrower views are cut without a replay.
 //!
 //! That works only where a view is a plain sum of some samples. Anything else is left to [`Recording::view`].
+#![cfg(feature = "explore")]
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
 //! A command line that can be changed and written out again, for views that show the command which prints them.
+#![cfg_attr(not(feature = "explore"), allow(dead_code, reason = "only the explorer uses all of it"))]
 
 use crate::model::{Slice, TimeBound, seconds};
 use crate::profile::choices::Choice;
