@@ -3,6 +3,7 @@
 use std::hint::select_unpredictable;
 
 use super::heap_ledger::{Ledger, Level};
+use super::heap_snapshots::Snapshots;
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
 use crate::model::{
     AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning,
@@ -62,7 +63,7 @@ pub struct Heap {
     ledger: Ledger,
     peaks: u64,
     timeline: Vec<u64>,
-    snapshot: Vec<(Row, HeapRow)>,
+    snapshots: Snapshots,
     unmatched_frees: u64,
     lost_frees: u64,
 }
@@ -83,33 +84,7 @@ impl Analysis for Heap {
                 None => self.unmatched_frees += 1,
             },
             Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
-            Meaning::Heap(totals)
-                if (selection.filter.event.is_none() || selection.wants_kind(event.kind))
-                    && selection.wants_place(catalog, event.thread, event.cpu) =>
-            {
-                let leaked = totals.live_bytes;
-                let leaked_blocks = totals.live_blocks;
-                let used = HeapUse {
-                    allocations: totals.allocations,
-                    requested: totals.bytes,
-                    leaked,
-                    leaked_blocks,
-                    ..HeapUse::default()
-                };
-                let used = HeapUse { allocated: totals.bytes, live: leaked, live_blocks: leaked_blocks, ..used };
-                let size =
-                    totals.bytes.checked_div(totals.allocations).or(leaked.checked_div(leaked_blocks)).unwrap_or(0);
-                if selection.judge(&[("size", Value::Int(size.into()))]) == Some(true) {
-                    let row = Row {
-                        stack: event.stack,
-                        kind: event.kind,
-                        thread: event.thread,
-                        cpu: event.cpu,
-                        ..Row::default()
-                    };
-                    self.snapshot.push((row, HeapRow { used, size, given_size: size, ..HeapRow::default() }));
-                }
-            }
+            Meaning::Heap(totals) => self.snapshots.event(catalog, selection, event, totals),
             _ => {}
         }
         Ok(())
@@ -144,7 +119,7 @@ impl Heap {
             ledger: Ledger::default(),
             peaks: 0,
             timeline: Vec::new(),
-            snapshot: Vec::new(),
+            snapshots: Snapshots::new(bins),
             unmatched_frees: 0,
             lost_frees: 0,
         }
@@ -307,13 +282,14 @@ impl Heap {
         let peaks = self.peaks;
         self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
-        let has_calls = self.snapshot.is_empty();
         let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
-        let model = model.filter(|_| has_calls && !has_given_sizes);
+        let model = model.filter(|_| !has_given_sizes);
         self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.level.live_bytes);
         let facts = HeapFacts {
-            has_calls,
-            has_totals: has_calls || self.snapshot.iter().any(|row| row.1.used.allocations > 0),
+            has_calls: true,
+            has_totals: true,
+            has_peaks: catalog.has_frees,
+            lacks_blocks: false,
             has_frees: catalog.has_frees,
             has_given_sizes: has_given_sizes || model.is_some(),
             model,
@@ -345,8 +321,8 @@ impl Heap {
             let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
             (row, HeapRow { used, size, given_size, alignment, allocator, growth })
         });
-        let (rows, uses) = std::mem::take(&mut self.snapshot).into_iter().chain(rows).unzip();
-        HeapResult { rows, uses, facts, warnings }
+        let (rows, uses) = rows.unzip();
+        self.snapshots.finish(HeapResult { rows, uses, facts, warnings })
     }
 
     /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.

@@ -81,6 +81,9 @@ pub struct HeapFacts {
     /// Allocations were counted even if they were later freed.
     pub has_totals: bool,
     pub has_frees: bool,
+    pub has_peaks: bool,
+    /// It has the bytes in use, but not how many blocks those are.
+    pub lacks_blocks: bool,
     pub has_given_sizes: bool,
     /// The model that stood in for given sizes.
     pub model: Option<AllocatorModel>,
@@ -93,7 +96,8 @@ impl HeapFacts {
     pub fn can_tell(&self, weight: &Weight) -> bool {
         match weight {
             Weight::Leaked | Weight::Live => self.has_frees,
-            Weight::Peak | Weight::Temporary => self.has_frees && self.has_calls,
+            Weight::Peak => self.has_peaks,
+            Weight::Temporary => self.has_frees && self.has_calls,
             Weight::Wasted => self.has_given_sizes,
             _ => self.has_totals,
         }
@@ -104,6 +108,8 @@ impl HeapFacts {
         self.has_calls &= other.has_calls;
         self.has_totals &= other.has_totals;
         self.has_frees &= other.has_frees;
+        self.has_peaks &= other.has_peaks;
+        self.lacks_blocks |= other.lacks_blocks;
         self.has_given_sizes &= other.has_given_sizes;
         self.model = self.model.or(other.model);
         self.timeline.clear();

@@ -74,7 +74,9 @@ pub fn what_is_lacking(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFac
             return Emptiness::WaitsAreSampled;
         }
         (Weight::Wasted, Some(facts)) if facts.has_calls && !facts.has_given_sizes => return Emptiness::NoGivenSizes,
-        (Weight::Peak | Weight::Temporary | Weight::Wasted, Some(facts)) if !facts.has_calls => {
+        (Weight::Peak | Weight::Temporary | Weight::Wasted, Some(facts))
+            if !facts.has_calls && !facts.can_tell(weight) =>
+        {
             return Emptiness::NotInSnapshot(weight.clone());
         }
         (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts)) if !facts.has_frees => {

@@ -64,6 +64,13 @@ impl Pairer {
                 let [enters, leaves] = self.declared_edges(catalog, &selection.filter.pairs, event);
                 (enters.map(Bracket::Declared), leaves.map(Bracket::Declared), SpanClass::Call)
             }
+            Meaning::Lasts(name, class) => {
+                let payload = if self.keep_payloads { event.payload.to_vec() } else { Vec::new() };
+                let span = Span::open(event, name, class, selection.verdict(catalog, event));
+                return Some(
+                    Span { payload, is_whole: true, ..span }.closed_at(event.time.saturating_add(event.period)),
+                );
+            }
             Meaning::Enter(name, class) => (Some(Bracket::Named(name)), None, class),
             Meaning::Await { call: Some(name), .. } => (Some(Bracket::Named(name)), None, SpanClass::Lock),
             Meaning::Release { call: Some(name), .. } => (Some(Bracket::Named(name)), None, SpanClass::Call),

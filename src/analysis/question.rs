@@ -178,7 +178,7 @@ impl Question {
         let (catalog, selection) = player.run(&mut heap)?;
         let HeapResult { mut rows, uses, facts, mut warnings } = heap.finish(catalog, self.heap.model);
         if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
-            weight = Weight::Live;
+            weight = if facts.has_peaks { Weight::Peak } else { Weight::Live };
         }
         for (row, heap) in rows.iter_mut().zip(&uses) {
             row.weight = heap.used.weigh(&weight).weight;

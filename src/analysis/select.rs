@@ -160,6 +160,10 @@ impl<'f> Selection<'f> {
         let count = &mut self.counts[event.kind.index()];
         *count = count.saturating_add(event.count.max(1));
         self.last = self.last.max(event.time);
+        if let Meaning::Lasts(..) = event.meaning {
+            self.end = self.end.max(event.time.saturating_add(event.period));
+            self.last = self.end;
+        }
         if self.first.is_none() && catalog.conventions.clock.is_running_at(event.time) {
             self.start(catalog, event.time)
         } else {
@@ -240,6 +244,9 @@ impl<'f> Selection<'f> {
         let pid = thread.pid.map_or(thread.id, u64::from);
         let is_process = |wanted: &String| match number(wanted) {
             Some(wanted) => thread.pid.is_some() && wanted == pid,
+            None if let Some(&name) = thread.pid.and_then(|pid| catalog.process_names.get(&pid)) => {
+                catalog.strings[name] == **wanted
+            }
             // Later names are left aside, so that a second look at the events finds what the first did.
             None => catalog.threads[..=id.index()]
                 .iter()

@@ -16,6 +16,8 @@ pub struct Span {
     pub class: SpanClass,
     /// Whether it comes from context switches rather than from an entry and an exit.
     pub switched: bool,
+    /// Whether one event gave both its start and its length.
+    pub is_whole: bool,
     pub time: TimeRange,
     pub thread: ThreadId,
     pub cpu: u32,
@@ -31,12 +33,30 @@ impl Span {
     pub(super) fn open(event: &Event<'_>, name: StrId, class: SpanClass, verdict: Option<bool>) -> Self {
         let &Event { kind, thread, cpu, stack, time, .. } = event;
         let time = TimeRange { start: time, end: time };
-        Self { kind, name, class, switched: false, time, thread, cpu, stack, payload: Vec::new(), verdict, ties: None }
+        Self {
+            kind,
+            name,
+            class,
+            switched: false,
+            is_whole: false,
+            time,
+            thread,
+            cpu,
+            stack,
+            payload: Vec::new(),
+            verdict,
+            ties: None,
+        }
     }
 
     pub(super) fn closed_at(mut self, time: u64) -> Self {
         self.time.end = time.max(self.time.start);
         self
+    }
+
+    /// Whether the spans inside it have their own shares of its time.
+    pub(super) fn nests(&self) -> bool {
+        self.is_whole && self.class == SpanClass::Call
     }
 
     pub(super) fn name_key(&self) -> SpanName {

@@ -2,6 +2,7 @@
 
 use super::idle::Idle;
 use super::links::{Link, LinkTally, Linked, Phase};
+use super::nesting::Nesting;
 use super::parallelism::Parallelism;
 use super::tally::Tally;
 use super::{Analysis, Detail, Linking, Row, Selection, Span, Spans};
@@ -35,6 +36,7 @@ pub struct Weigher {
     linked_fallback: LinkTally,
     linking: Linking,
     spans: Spans,
+    nesting: Nesting,
     idle: Idle,
     parallelism: Parallelism,
 }
@@ -49,7 +51,7 @@ impl Analysis for Weigher {
         let &Event { stack, kind, thread, cpu, time, count: hits, .. } = event;
         let point = match &self.weight {
             Weight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
-            Weight::Samples | Weight::Period => Some(event.period),
+            Weight::Samples | Weight::Period if !matches!(event.meaning, Meaning::Lasts(..)) => Some(event.period),
             // Most events are plain samples, which neither start nor end anything.
             Weight::Duration | Weight::Wait | Weight::OffCpu | Weight::Lock | Weight::Idle
                 if matches!(event.meaning, Meaning::Plain)
@@ -81,6 +83,7 @@ impl Weigher {
             linked_fallback: LinkTally::new(detail),
             linking: detail.linking,
             spans: if detail.linking.is_wanted() { Spans::with_ties() } else { Spans::default() },
+            nesting: Nesting::default(),
             idle: Idle::default(),
             parallelism: Parallelism::default(),
         }
@@ -125,6 +128,9 @@ impl Weigher {
     fn add(&mut self, selection: &Selection<'_>, span: &Span) {
         let is_fallback = match (&self.weight, span.class) {
             (Weight::Duration, _) if !span.switched || selection.filter.event.is_some() => false,
+            (Weight::Period, _) | (Weight::Wait | Weight::OffCpu | Weight::Wall, SpanClass::Lock) if span.is_whole => {
+                false
+            }
             (Weight::Wait | Weight::OffCpu | Weight::Wall, SpanClass::Wait)
             | (Weight::OffCpu | Weight::Wall, SpanClass::Preempted)
             | (Weight::Lock, SpanClass::Lock) => false,
@@ -133,6 +139,7 @@ impl Weigher {
         };
         let Some(part) = selection.range.clip(span.time) else { return };
         match (span.ties.is_some(), is_fallback) {
+            _ if span.nests() => self.nesting.add(span_row(span, part), part, |piece| self.tally.add(piece)),
             (false, false) => self.tally.add(span_row(span, part)),
             (false, true) => self.fallback.add(span_row(span, part)),
             (true, false) => add_tied(&mut self.linked, span, part, self.linking),
@@ -141,9 +148,12 @@ impl Weigher {
     }
 
     pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Weighed> {
-        for span in self.spans.finish(catalog, selection) {
+        let mut spans = self.spans.finish(catalog, selection);
+        Nesting::sort(&mut spans);
+        for span in spans {
             self.add(selection, &span);
         }
+        self.nesting.finish(|piece| self.tally.add(piece));
         let range = selection.range;
         self.idle.finish(selection, |wait: &Span, part| add_span(&mut self.tally, wait, range.clip(part)));
         let mut weighed = Weighed::empty(self.weight, Unit::NANOSECONDS);
@@ -234,7 +244,8 @@ impl Weighed {
             declared.filter(|(_, count)| **count > 0).map(|(id, &count)| (id, &catalog[id], count)).collect();
         let is_candidate = |id, kind: &Kind| match &self.weight {
             Weight::Column(name) => kind.answers_to(name),
-            _ => selection.wants_kind(id),
+            // A span may have been picked by its own name.
+            _ => selection.wants_kind(id) || self.rows.iter().any(|row| row.is_span && row.kind == id),
         };
         let Some(&(_, kind, _)) = present.iter().find(|(id, kind, _)| is_candidate(*id, kind)) else {
             if let Weight::Column(name) = &self.weight

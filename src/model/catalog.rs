@@ -127,6 +127,8 @@ pub struct Catalog {
     pub frames: Interner<Frame>,
     pub stacks: RecordedStacks<FrameId>,
     pub threads: Interner<Thread>,
+    /// By pid, for processes that are not simply named after their main threads.
+    pub process_names: super::Map<u32, StrId>,
     pub sites: Interner<Site>,
     pub locks: Locks,
     /// In the order declared, which is the order of preference.
@@ -171,6 +173,7 @@ impl Catalog {
             frames: Interner::default(),
             stacks: RecordedStacks::default(),
             threads: Interner::default(),
+            process_names: super::Map::default(),
             sites: Interner::default(),
             locks: Locks::default(),
             kinds: Vec::new(),

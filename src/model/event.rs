@@ -39,6 +39,9 @@ pub enum Meaning<'a> {
     Enter(StrId, SpanClass),
     /// The latest open span of this name ends.
     Leave(StrId, SpanClass),
+    /// A span of this name begins, and lasts for the event's period. Those of calls lie inside one another on a thread,
+    /// and an outer one comes first.
+    Lasts(StrId, SpanClass),
     /// The thread is about to leave its CPU, for the thread `next` where the scheduler said so.
     Yield {
         why: Leaving,
@@ -52,6 +55,8 @@ pub enum Meaning<'a> {
     /// The thread started the one with this id, in its own process or a new one.
     Fork(u64),
     ThreadEnd,
+    /// The event's process is gone, and with it the blocks that it never freed.
+    ProcessEnd,
     /// The thread with this id was made runnable, by the event's thread or by an interrupt of it.
     Wake(u64),
     /// The same, where the input says which.
@@ -152,6 +157,22 @@ pub struct HeapTotals {
     pub bytes: u64,
     pub live_blocks: u64,
     pub live_bytes: u64,
+    /// What it held when the whole heap was at its largest, if the input says.
+    pub peak_blocks: u64,
+    pub peak_bytes: u64,
+    pub moment: Moment,
+}
+
+/// What a line of [`HeapTotals`] is part of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Moment {
+    /// Sums over the run. In an input with times, one sample of an allocation.
+    #[default]
+    Whole,
+    /// It starts one of a series of snapshots, and has the live bytes of the whole heap at the event's time.
+    Level,
+    /// A stack's live bytes in the snapshot that the last level started.
+    InSeries,
 }
 
 /// An allocation or a free of a block that is known by its site alone.

@@ -38,7 +38,7 @@ pub(crate) use diagnostics::{
 };
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{
-    Context, Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, NO_CPU, Needs, Sink, SpanClass,
+    Context, Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, Moment, NO_CPU, Needs, Sink, SpanClass,
 };
 pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};

@@ -200,7 +200,9 @@ impl<'a> Assembly<'a> {
         let catalog = &weights.source.catalog;
         let own = &weights.answer.heap_rows;
         let suppressor = Suppressor::new(self.recording, self.view, catalog);
-        let is_suppressed = |row: &Row, heap: &HeapRow| heap.used.leaked_blocks > 0 && suppressor.matches(row.stack);
+        let is_suppressed = |row: &Row, heap: &HeapRow| {
+            (heap.used.leaked_blocks > 0 || heap.used.leaked > 0) && suppressor.matches(row.stack)
+        };
         let is_unchanged = |(index, row, _)| {
             let heap: &HeapRow = &own[index];
             heap.allocator == StrId::default() && !is_suppressed(row, heap)

@@ -78,13 +78,13 @@ pub struct Grouper<'a> {
     groups: Map<(ThreadId, u32), GroupId>,
     /// The group of every row, where the grouping does not divide an input.
     only_group: Option<GroupId>,
-    /// By thread id, the last name seen.
-    last_names: Map<u64, StrId>,
+    /// By process and thread id, the last name seen.
+    last_names: Map<(Option<u32>, u64), StrId>,
 }
 
 impl<'a> Grouper<'a> {
     pub fn new(catalog: &'a Catalog, grouping: Grouping, file_name: &'a str) -> Self {
-        let last_names = catalog.threads.iter().map(|thread| (thread.id, thread.name)).collect();
+        let last_names = catalog.threads.iter().map(|thread| ((thread.pid, thread.id), thread.name)).collect();
         Self {
             catalog,
             grouping,
@@ -132,8 +132,10 @@ impl<'a> Grouper<'a> {
         let shown = |name: StrId| {
             Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_osv).unwrap_or("[unknown]")
         };
-        let named = |id: u64| shown(self.last_names.get(&id).copied().unwrap_or(thread.name));
-        let process = || thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", named(pid.into())));
+        let named = |id: u64| shown(self.last_names.get(&(thread.pid, id)).copied().unwrap_or(thread.name));
+        let process_name =
+            |pid: u32| self.catalog.process_names.get(&pid).map_or_else(|| named(pid.into()), |&name| shown(name));
+        let process = || thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", process_name(pid)));
         let (heading, frame) = match self.grouping {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),

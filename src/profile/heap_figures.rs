@@ -46,12 +46,12 @@ impl Profile {
             requested_bytes: facts.has_totals.then_some(used.requested),
             allocated_bytes: facts.has_given_sizes.then_some(used.allocated),
             wasted_bytes: facts.has_given_sizes.then_some(used.wasted()),
-            leaked_blocks: facts.has_frees.then_some(used.leaked_blocks),
+            leaked_blocks: (facts.has_frees && !facts.lacks_blocks).then_some(used.leaked_blocks),
             leaked_bytes: facts.has_frees.then_some(used.leaked),
             leaked_allocated_bytes: (facts.has_frees && facts.has_given_sizes).then_some(used.leaked_allocated),
             suppressed_bytes: facts.has_frees.then_some(used.suppressed),
             live_bytes: facts.has_frees.then_some(used.live),
-            peak_bytes: has_lifetimes.then_some(used.peak),
+            peak_bytes: facts.has_peaks.then_some(used.peak),
         }
     }
 

@@ -146,7 +146,8 @@ impl<'a> StackNamer<'a> {
             let start = long.len();
             let lines = treatment.shown_lines(code, location, spelling).take(u16::MAX.into());
             long.extend(lines.map(|line| entries.of_line(code, location, line)));
-            marks.extend(entries.ids().skip(marks.len()).map(|id| strip::marks_of(code, entries, id, treatment)));
+            let new = (marks.len()..entries.len()).map(|index| EntryId(index as u32));
+            marks.extend(new.map(|id| strip::marks_of(code, entries, id, treatment)));
             let own = &long[start..];
             let mut slot = Slot {
                 entries: [EntryId(start as u32); STRIDE],

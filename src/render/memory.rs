@@ -16,7 +16,7 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
     let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
     let model = facts.model.map(|model| format!(", by a model of {}", model.name())).unwrap_or_default();
     let share = percent(all.wasted_bytes.unwrap_or(0), all.allocated_bytes.unwrap_or(0));
-    let blocks = counted(all.leaked_blocks.unwrap_or(0), "block");
+    let blocks = all.leaked_blocks.map(|count| format!(" in {}", counted(count, "block"))).unwrap_or_default();
     let lines = [
         ("allocations", all.allocations.map(|count| format!("{count}{temporary}"))),
         ("requested", all.requested_bytes.map(exact)),
@@ -31,7 +31,7 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         ),
         (
             if facts.has_calls { "leaked" } else { "in use" },
-            all.leaked_bytes.map(|count| format!("{} in {blocks}", exact(count))),
+            all.leaked_bytes.map(|count| format!("{}{blocks}", exact(count))),
         ),
         ("suppressed", all.suppressed_bytes.filter(|&count| count > 0).map(exact)),
     ];

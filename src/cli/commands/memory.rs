@@ -153,7 +153,10 @@ impl Args {
         let counted = profile.counted();
         let mut floor = self.pruning.floor(profile, profile.sum(&counted))?;
         let mut notes = Vec::new();
-        if self.timeline && !counted.is_empty() && (profile.extent.is_none() || !facts.has_calls || !facts.has_frees) {
+        if self.timeline
+            && !counted.is_empty()
+            && (profile.extent.is_none() || facts.timeline.is_empty() || !facts.has_frees)
+        {
             return Err(Error::usage(
                 "--timeline needs the time of each allocation and free, which `heaptrack PROGRAM` records",
             ));

@@ -64,7 +64,7 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
     };
     let (live_blocks, live_bytes) = pair()?;
     let (allocations, bytes) = pair()?;
-    Some(HeapTotals { allocations, bytes, live_blocks, live_bytes })
+    Some(HeapTotals { allocations, bytes, live_blocks, live_bytes, ..HeapTotals::default() })
 }
 
 fn addresses(list: &str) -> Option<Vec<u64>> {

@@ -236,7 +236,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         if let Some(kind) = heap_kind {
             let growth = |index: usize| values[index].try_into().unwrap_or(0);
             let [allocations, bytes, live_blocks, live_bytes] = heap.map(|index| index.map_or(0, growth));
-            let totals = HeapTotals { allocations, bytes, live_blocks, live_bytes };
+            let totals = HeapTotals { allocations, bytes, live_blocks, live_bytes, ..HeapTotals::default() };
             sink.event(catalog, &Event { meaning: Meaning::Heap(&totals), ..event(kind) })?;
         }
     }
