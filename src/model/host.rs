@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 pub use packed::{Manifest, PackedFiles, ReplacedFile};
 
-pub use super::code::Framing;
-
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]
 pub struct Host {

@@ -1,15 +1,16 @@
 //! Makes one archive of a recording and all that its reports need. `model` has the layout, and `input` opens one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::analysis::Feed;
+use crate::annotate::SourceFinder;
 use crate::input::Origin;
 use crate::model::{
-    Catalog, Error, Event, FrameId, HeapCall, HeapLog, Manifest, ModuleId, NamesNotice, Needs, PackedFiles, Result,
-    Sink, Warning, WhyUnnamed,
+    Catalog, Code, Error, Event, FrameId, HeapCall, HeapLog, Manifest, Map, ModuleId, NamesNotice, Needs, PackedFiles,
+    Result, Sink, StrId, Warning, WhyUnnamed,
 };
 use crate::recording::{Inputs, Reading};
 pub(crate) use crate::symbols::Role;
@@ -20,8 +21,8 @@ pub struct Pack {
     /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
     recording: Vec<RecordingFile>,
     gathered: Gathered,
-    /// As the recording and its debug data have them.
-    source_paths: BTreeSet<String>,
+    /// As the recording and its debug data have them, each with the path of a binary that it went into.
+    source_paths: BTreeMap<String, PathBuf>,
     /// What is wrong with the recording, and which names will be missing.
     pub warnings: Vec<Warning>,
 }
@@ -76,27 +77,29 @@ impl Pack {
         let recording = recording_files(&origin).map_err(|error| Error::input(error).within(&origin.name()))?;
         let warnings = catalog.warnings.iter().cloned().chain(reading.unused_binaries());
         let warnings = warnings.chain(namer.notices(catalog)).chain(missing_names(&namer, catalog));
-        let code = &namer.code;
-        let files = code.lines.iter().map(|line| line.file).chain(code.functions.iter().map(|one| one.declared.file));
-        let files: BTreeSet<_> = files.map(|file| &code.strings[file]).filter(|path| !path.is_empty()).collect();
         Ok(Self {
             gathered: namer.gather(catalog, &recording[0].key),
             recording,
-            source_paths: files.into_iter().map(str::to_owned).collect(),
+            source_paths: source_paths(&namer.code),
             warnings: warnings.map(|warning| warning.within(&origin.name())).collect(),
         })
     }
 
-    /// Adds each sampled source file that `read` finds, given the path that the recording has for it.
-    pub fn add_sources(&mut self, read: impl Fn(&str) -> Option<Vec<u8>>) {
+    /// Adds each sampled source file that can be found.
+    pub fn add_sources(&mut self, finder: &mut SourceFinder) {
+        let recorded = self.recording[0].file.metadata().and_then(|about| about.modified()).ok();
         let mut missing = 0;
-        for path in &self.source_paths {
-            match read(path) {
-                Some(bytes) => {
-                    self.gathered.add(PackedFiles::key(PackedFiles::SOURCES, path), Role::Source, path, bytes)
-                }
-                None => missing += 1,
+        for (path, binary) in &self.source_paths {
+            let Ok(found) = finder.read(path, Some(binary)) else {
+                missing += 1;
+                continue;
+            };
+            // A pack keeps no times, so its reader cannot notice this.
+            let changed = found.path.metadata().and_then(|about| about.modified()).ok();
+            if !found.is_vouched_for && recorded.is_some() && changed > recorded {
+                self.warnings.push(NamesNotice::NewerSource { path: found.path.clone() }.into());
             }
+            self.gathered.add(PackedFiles::key(PackedFiles::SOURCES, path), Role::Source, found.path, found.bytes);
         }
         if missing > 0 || self.source_paths.is_empty() {
             self.warnings.push(NamesNotice::UnpackedSources { missing, all: self.source_paths.len() as u64 }.into());
@@ -169,6 +172,19 @@ fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
     let parts = (0..).map(|index| path.with_file_name(format!("data.{index}")));
     let parts = parts.take_while(|part| path.ends_with("data") && part.is_file());
     std::iter::once(path.clone()).chain(parts).map(|path| open(&path)).collect()
+}
+
+fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
+    let mut modules = Map::default();
+    for location in &code.locations {
+        for line in &code.lines[location.line_range()] {
+            for file in [line.file, code[code[line.symbol].function].declared.file] {
+                modules.entry(file).or_insert(location.module);
+            }
+        }
+    }
+    modules.remove(&StrId::default());
+    modules.into_iter().map(|(file, module)| (code.strings[file].to_owned(), code[module].file_path().into())).collect()
 }
 
 /// Warnings about the modules whose names cannot be packed.

@@ -174,10 +174,6 @@ impl Walks {
         self.broken_walks = self.broken_walks.saturating_add(if is_broken { hits } else { 0 });
     }
 
-    pub fn warning(&self) -> Option<Warning> {
-        self.broken_percent().map(|percent| NamesNotice::BrokenWalks { percent, culprit: None }.into())
-    }
-
     fn broken_percent(&self) -> Option<f64> {
         let percent = self.broken_walks as f64 * 100.0 / self.events_with_stacks as f64;
         (percent >= 50.0 && self.broken_walks >= 10).then_some(percent)

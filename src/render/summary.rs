@@ -105,7 +105,7 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
         ("lost events", summary.lost_events.to_string()),
         ("events with stacks", health.walks.events_with_stacks.to_string()),
         ("deepest stack", format!("{} frames", health.deepest_stack)),
-        ("stacks cut at the depth limit", of_stacks(summary.cut_stacks)),
+        ("stacks cut short", of_stacks(summary.cut_stacks)),
         ("stacks likely without frame pointers", of_stacks(health.walks.broken_walks)),
         ("stacks that lack their leaf's caller", of_stacks(health.hidden_callers)),
     ] {

@@ -68,8 +68,12 @@ impl Locator {
 
     /// What the user should know of the search for the names of `catalog`, once that is over.
     pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
-        let failures = self.options.servers.iter().flat_map(|servers| servers.take_notices());
-        self.on(&catalog.host).stale_pdbs(&catalog.modules).into_iter().chain(failures.map(Warning::from)).collect()
+        [self.on(&catalog.host).stale_pdbs(&catalog.modules), self.failed_downloads()].concat()
+    }
+
+    /// Those since the last call.
+    pub fn failed_downloads(&self) -> Vec<Warning> {
+        self.options.servers.iter().flat_map(|servers| servers.take_notices()).map(Warning::from).collect()
     }
 
     /// The places at each of `addresses`, as linked, in the first of the user's binaries that knows them.

@@ -104,9 +104,3 @@ impl Place {
         Self { name: name.to_owned(), ..Self::default() }
     }
 }
-
-/// The build id of the binary at `path`.
-#[cfg(target_os = "linux")]
-pub(crate) fn build_id_of(path: &std::path::Path) -> Option<Vec<u8>> {
-    object_file::ObjectFile::open(path, None).ok().map(|file| file.build_id)
-}

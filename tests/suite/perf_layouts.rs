@@ -1,5 +1,10 @@
 //! Records that the perf behind the real fixtures does not write, made by hand from `linux/perf_event.h`.
 
+mod generated_code;
+mod pipe;
+mod processes;
+mod walks;
+
 use std::collections::BTreeMap;
 
 use proptest::collection::vec;

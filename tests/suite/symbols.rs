@@ -1,17 +1,32 @@
 //! Addresses to names, against llvm-symbolizer.
 
-use crate::support::{fed, read, read_text, trace};
+use crate::support::{Scratch, fed, has, read, read_text, trace};
 
-/// For each address, the line of each frame and whether it has a name.
-fn frames(text: &str) -> Vec<Vec<(bool, u32)>> {
+#[derive(Debug, PartialEq)]
+struct Frame {
+    /// Without parameters, which llvm-symbolizer and binutils spell differently.
+    function: String,
+    file: String,
+    line: u32,
+}
+
+/// For each address, its frames.
+fn frames(text: &str) -> Vec<Vec<Frame>> {
     let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
-    let line_of = |place: &str| place.split(':').skip(1).find_map(|part| part.parse().ok()).unwrap();
+    let frame = |pair: &[&str]| {
+        let mut place = pair[1].split(':');
+        let file = place.next().unwrap().rsplit('/').next().unwrap().to_owned();
+        // For a lambda, LLVM gives DWARF's bare name, and we the symbol's.
+        let is_lambda = pair[0].contains("operator()");
+        let function = if is_lambda { "operator()" } else { pair[0].split('(').next().unwrap() }.to_owned();
+        Frame { function, file, line: place.find_map(|part| part.parse().ok()).unwrap() }
+    };
     let blocks = lines.split(|line| line.starts_with("0x")).skip(1);
-    blocks.map(|block| block.chunks(2).map(|pair| (pair[0] != "??", line_of(pair[1]))).collect()).collect()
+    blocks.map(|block| block.chunks(2).map(frame).collect()).collect()
 }
 
 #[test]
-fn inlining_and_lines_agree_with_llvm() {
+fn names_inlining_and_lines_agree_with_llvm() {
     for case in [
         "elf-debuglink/sym",
         "elf-split-dwp/sym",
@@ -21,9 +36,45 @@ fn inlining_and_lines_agree_with_llvm() {
         "pe-dwarf/sym.exe",
     ] {
         let folder = format!("tests/data/symbols/{}", case.split('/').next().unwrap());
-        let ours =
-            fed(&format!("symbolize -e tests/data/symbols/{case}"), read(&format!("{folder}/addresses.txt"))).ok().out;
-        assert_eq!(frames(&ours), frames(&read_text(&format!("{folder}/expected.txt"))), "{case}");
+        let addresses = read(&format!("{folder}/addresses.txt"));
+        let ours = frames(&fed(&format!("symbolize -e tests/data/symbols/{case}"), addresses).ok().out);
+        let theirs = frames(&read_text(&format!("{folder}/expected.txt")));
+        assert!(ours.len() == theirs.len() && ours.len() > 10, "{case}");
+        for (ours, theirs) in ours.iter().zip(&theirs) {
+            assert_eq!(ours, theirs, "{case}");
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn names_that_dwz_moved_to_a_shared_file_are_found_by_either_kind_of_link() {
+    if !has("dwz") {
+        return;
+    }
+    for flag in ["", "-5"] {
+        let scratch = Scratch::new();
+        let source = "static inline int shared_helper(int n) { return n * n + 3; }\nint main(int n) { return shared_helper(n); }";
+        scratch.write("a.c", source);
+        let script = format!("cc -O1 -g -o a a.c && cc -O2 -g -o b a.c && dwz {flag} -m common a b && nm a");
+        let made =
+            std::process::Command::new("sh").args(["-c", &script]).current_dir(scratch.path("")).output().unwrap();
+        let symbols = String::from_utf8(made.stdout).unwrap();
+        let main = symbols.lines().find_map(|line| line.strip_suffix(" T main")).unwrap();
+        let ask = || trace(&format!("symbolize -e {} {main}", scratch.word("a"))).ok().out;
+        assert!(ask().contains("\nshared_helper\n"), "{flag}: {}", ask());
+        std::fs::remove_file(scratch.path("common")).unwrap();
+        assert!(!ask().contains("shared_helper"), "{flag}");
+    }
+}
+
+#[test]
+fn aarch64_stubs_with_branch_protection_have_names() {
+    // As `objdump -d` lists them: 24 bytes each, from `bti c` to `br x17`.
+    for (address, name) in
+        [("400600", "_exit"), ("400614", "_exit"), ("400618", "getuid"), ("400644", "getpid"), ("40065c", "getgid")]
+    {
+        trace(&format!("symbolize -e tests/data/perf/aarch64/leaf {address}")).shows(&format!("\n{name}@plt\n"));
     }
 }
 

@@ -1,13 +1,124 @@
 //! `trace pack`.
 
-use crate::cli::console::Console;
+use std::io::Write;
+use std::path::Path;
+
+use owo_colors::Style;
+
+use super::annotate::SourceFlags;
+use crate::annotate::SourceFinder;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::names::Names;
+use crate::cli::options::Files;
+use crate::cli::output::{Medium, Output};
 use crate::model::{Error, Result};
+use crate::pack::{Pack, Role};
+use crate::render::text::bytes;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "The archive is a tar file with the recording, its binaries, their debug data, the names of \
+generated code and the kernel's sampled symbols. Every command reads it, on any machine. Its name ends in .tar.zst, \
+.tar.gz or .tar.\n\nExample:\n  trace pack perf.data --sources -o run.tar.zst")]
+pub struct Args {
+    /// Add the source files that have samples, for `annotate`
+    #[arg(long)]
+    sources: bool,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    names: Names,
+    #[command(flatten)]
+    source_flags: SourceFlags,
+}
+
+enum Compression {
+    None,
+    Gzip,
+    #[cfg(feature = "zstd")]
+    Zstd,
+}
+
+impl Compression {
+    fn for_name(path: Option<&Path>) -> Result<Self> {
+        let extension = path.and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
+        match extension.as_str() {
+            "tar" => Ok(Self::None),
+            "gz" | "tgz" => Ok(Self::Gzip),
+            "zip" | "xz" | "bz2" | "7z" => {
+                Err(Error::usage(format!("a pack cannot be {extension}; end its name in .tar.zst, .tar.gz or .tar")))
+            }
+            #[cfg(feature = "zstd")]
+            _ => Ok(Self::Zstd),
+            #[cfg(not(feature = "zstd"))]
+            _ => Err(Error::usage("this build leaves out zstd; end the pack's name in .tar.gz")),
+        }
+    }
+
+    fn write(&self, pack: &Pack, out: &mut dyn Write) -> std::io::Result<()> {
+        match self {
+            Self::None => pack.write(out),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                pack.write(&mut encoder)?;
+                encoder.try_finish()
+            }
+            #[cfg(feature = "zstd")]
+            Self::Zstd => {
+                let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true)?;
+                pack.write(&mut encoder)?;
+                encoder.finish().map(drop)
+            }
+        }
+    }
+}
 
 impl Args {
-    pub fn run(self, _: &mut Console) -> Result<()> {
-        Err(Error::usage("`trace pack` is not built yet"))
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        self.names.refuse_choices_of_a_report()?;
+        let compression = Compression::for_name(self.output.path())?;
+        let source_options = self.source_flags.options()?;
+        if !self.sources && !(source_options.folders.is_empty() && source_options.maps.is_empty()) {
+            return Err(Error::usage("--source and --source-map say where the files for --sources are; add that"));
+        }
+        let inputs = self.names.inputs(self.files.origins()?);
+        let [origin] = &inputs.origins[..] else {
+            return Err(Error::usage("a pack holds one recording; give only one"));
+        };
+        if self.output.is_terminal() {
+            return Err(Error::usage("say where the pack goes, as with -o run.tar.zst"));
+        }
+        self.output.spare(&inputs.origins)?;
+        self.output.spare_files(inputs.side_files())?;
+        let mut pack = with_progress(&inputs.progress, || Pack::gather(&inputs, origin))?;
+        if self.sources {
+            pack.add_sources(&mut SourceFinder::new(source_options, &inputs));
+        }
+        console.warn(std::mem::take(&mut pack.warnings));
+        self.output.write(console, Medium::Binary, |screen| Ok(compression.write(&pack, screen.out)?))?;
+        if !console.fails_strictly() {
+            tell_contents(console, &pack);
+        }
+        Ok(())
+    }
+}
+
+/// All of it, since any of it may be private.
+fn tell_contents(console: &Console, pack: &Pack) {
+    for listed in pack.contents() {
+        let role = match listed.role {
+            Role::Recording => "recording",
+            Role::Binary => "binary",
+            Role::DebugData => "debug data",
+            Role::Names => "names",
+            Role::Source => "source",
+        };
+        console.say(
+            "packed",
+            Style::new().bold(),
+            &format!("{role:<10} {:>10}  {}", bytes(listed.size), listed.origin),
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 
-use crate::cli::console::Console;
+use crate::cli::console::{Console, with_progress};
 use crate::cli::names::Names;
 use crate::cli::output::{Medium, Output};
 use crate::model::{Error, Result};
@@ -32,6 +32,11 @@ impl Args {
             return Err(Error::usage("give the binary that the addresses are in with -e"));
         }
         let names = Symbolizer { locator: Locator::new(self.names.options())?, spelling: self.names.spelling() };
+        if let Some(progress) = &names.locator.options.downloads {
+            // Any lookup downloads the debug data, which is best over before the first answer.
+            with_progress(progress, || names.locator.lookup_given(&[0]));
+            console.warn(names.locator.failed_downloads());
+        }
         self.output.write(console, Medium::Data, |screen| match &self.addresses[..] {
             [] => answer_input(screen.out, &names),
             addresses => answer(screen.out, &names, addresses),

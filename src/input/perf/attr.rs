@@ -145,6 +145,10 @@ impl Attr {
         self.has(TIME)
     }
 
+    pub fn has_cpus(&self) -> bool {
+        self.has(CPU)
+    }
+
     pub fn has_chains(&self) -> bool {
         self.has(CALLCHAIN)
     }

@@ -33,8 +33,6 @@ use order::Link;
 use session::Session;
 pub(crate) use stitch::Stitcher;
 use stream::Stream;
-#[cfg(target_os = "linux")]
-pub(crate) use words::Record;
 pub(crate) use words::Words;
 pub(crate) use {attachments::encode_attachments, header::feature};
 

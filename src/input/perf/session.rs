@@ -13,7 +13,7 @@ use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{
-    Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, PerfNotice, Result, Sink, StackId, Unit,
+    Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, NO_CPU, PerfNotice, Result, Sink, StackId, Unit,
 };
 
 /// How many records ahead memory is asked for.
@@ -287,9 +287,8 @@ impl<'a> Session<'a> {
 
     fn side_band(&mut self, record: &Record<'_>) -> Result<()> {
         let attrs = &self.header.attrs;
-        let Some(stamp) = attrs.owner(record).and_then(|index| attrs.all[index].stamp(record.body)) else {
-            return Ok(());
-        };
+        let Some(attr) = attrs.owner(record).map(|index| &attrs.all[index]) else { return Ok(()) };
+        let Some(stamp) = attr.stamp(record.body) else { return Ok(()) };
         if record.kind == record::EXIT {
             self.machine.end_thread(stamp.pid, stamp.tid);
             if let Some(stitcher) = self.stacks.as_mut().and_then(|stacks| stacks.stitcher.as_mut()) {
@@ -300,6 +299,8 @@ impl<'a> Session<'a> {
             (record::EXIT, _) => Meaning::ThreadEnd,
             (_, 0b01) => Meaning::SwitchOut(Leaving::Blocked),
             (_, 0b11) => Meaning::SwitchOut(Leaving::Preempted),
+            // `trace record` ends with a return to no CPU for each thread that was still blocked.
+            _ if attr.has_cpus() && stamp.cpu == NO_CPU => Meaning::Plain,
             _ => Meaning::SwitchIn,
         };
         let kind = self.translator.side_band(self.catalog);

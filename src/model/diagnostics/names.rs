@@ -31,6 +31,8 @@ notices! {
             format!("the pack lacks the binary of {module}: {why}"),
         Note "unnamed_frames" UnpackedNames { module: String, why: WhyUnnamed } =>
             format!("the pack lacks some names in {module}: {why}"),
+        Note "stale_source" NewerSource { path: PathBuf } =>
+            format!("{} is newer than the recording, so its lines may not be those that ran", path.display()),
         Note "missing_sources" UnpackedSources { missing: u64, all: u64 } => match all {
             0 => "there are no source files to pack, since no debug data names any".to_owned(),
             _ => format!("{missing} of the {all} sampled source files were not found; see --source and --source-map"),
