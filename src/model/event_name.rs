@@ -43,7 +43,9 @@ impl<'a> EventName<'a> {
     /// Whether a user who writes `wanted` means this event. All but the event itself may be left out.
     pub fn answers_to(&self, wanted: &str) -> bool {
         let is_its_unit = !self.counter_unit.is_empty() && self.counter_unit == wanted;
-        is_its_unit || [self.whole, self.bare, self.group_and_event().1].contains(&wanted)
+        // Java's events are in packages, as `jdk.ExecutionSample` is.
+        let unqualified = self.whole.rsplit('.').next().unwrap_or_default();
+        is_its_unit || [self.whole, self.bare, self.group_and_event().1, unqualified].contains(&wanted)
     }
 
     /// The name without the type of core. On a hybrid processor, perf records one event once for each type.

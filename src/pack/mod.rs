@@ -196,7 +196,7 @@ fn missing_names(namer: &Namer<'_>, catalog: &Catalog) -> Vec<Warning> {
     let mut notices = Vec::new();
     for module in modules {
         let why = namer.why_unnamed(catalog, module);
-        let is_absent = matches!(why, WhyUnnamed::NotFound(_) | WhyUnnamed::Unreadable { .. }) || why.is_mismatch();
+        let is_absent = matches!(why, WhyUnnamed::NotFound { .. } | WhyUnnamed::Unreadable { .. }) || why.is_mismatch();
         let module = catalog[module].placeholder();
         let notice = if is_absent {
             NamesNotice::UnpackedBinary { module, why }

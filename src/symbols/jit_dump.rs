@@ -78,7 +78,12 @@ impl Body<'_> {
 impl Parser {
     fn record(&mut self, kind: u32, time: u64, mut body: Body<'_>) -> Option<()> {
         if kind == LINES {
-            return self.add_lines(body);
+            let first = self.lines.len();
+            // Node 20 writes freed memory for the file names of some code, zeros and all.
+            if self.add_lines(body).is_none() {
+                self.lines.truncate(first);
+            }
+            return Some(());
         }
         if kind != LOAD && kind != MOVE {
             return Some(());
@@ -111,9 +116,18 @@ impl Parser {
             let number = body.words.u32()?;
             let _column = body.words.u32()?;
             let is_same_file = body.words.0.starts_with(b"\xff\0");
+            let name = body.words.0;
             let named = body.text()?;
+            let is_text = str::from_utf8(&name[..named.len()]).is_ok_and(|name| !name.contains(char::is_control));
+            if !is_same_file && !is_text {
+                return None;
+            }
             file = if is_same_file { file } else { named };
             self.lines.push(Line { offset, number, file: file.clone() });
+        }
+        // All that may be left is padding.
+        if body.words.0.len() > 8 {
+            return None;
         }
         self.lines[first..].sort_by_key(|line| line.offset);
         self.announced.insert(start, first..self.lines.len());

@@ -179,7 +179,8 @@ impl Locator {
                 Err(why) => failure = failure.or(Some(why)),
             }
         }
-        Err(failure.unwrap_or(WhyUnnamed::NotFound(self.options.shown(&recorded))))
+        let could_ask_server = self.options.could_ask_server(&module.build_id);
+        Err(failure.unwrap_or(WhyUnnamed::NotFound { path: self.options.shown(&recorded), could_ask_server }))
     }
 
     /// Where a module's binary may be, best first.

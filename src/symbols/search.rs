@@ -66,6 +66,11 @@ impl NameOptions {
         inside.map_or_else(|| path.to_owned(), |inside| Path::new("/").join(inside))
     }
 
+    /// Whether `--debuginfod` is still worth suggesting.
+    pub(super) fn could_ask_server(&self, build_id: &[u8]) -> bool {
+        cfg!(feature = "download") && self.servers.is_none() && !build_id.is_empty()
+    }
+
     /// What a debuginfod server has for a build, from an earlier download or else, if the user allows, from a new one.
     pub(super) fn downloaded(&self, build_id: &[u8], artifact: Artifact) -> Option<PathBuf> {
         let is_right = |path: &Path| self.same_build(path, build_id).is_some();

@@ -225,7 +225,9 @@ impl<'a> Sources<'a> {
                 WhyUnnamed::NoPdb(name)
             }
             Some(Source::Binary(binary) | Source::KernelImage(binary, _)) => {
-                WhyUnnamed::Stripped(self.locator.options.shown(&binary.file.home))
+                let options = &self.locator.options;
+                let could_ask_server = options.could_ask_server(&binary.file.build_id);
+                WhyUnnamed::Stripped { path: options.shown(&binary.file.home), could_ask_server }
             }
             Some(Source::JitMap(_) | Source::JitDump(_)) => WhyUnnamed::OutsideJitMap,
             Some(Source::Guest(_)) => WhyUnnamed::OutsideGuestNames,

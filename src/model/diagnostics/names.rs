@@ -57,8 +57,8 @@ pub enum WhyUnnamed {
     NotAFile,
     #[error("give the program with -e")]
     NoProgram,
-    #[error("{} was not found; give the binary with -e, or its folder with --symbols or --symfs, or try --debuginfod", .0.display())]
-    NotFound(PathBuf),
+    #[error("{} was not found; give the binary with -e, or its folder with --symbols or --symfs{}", path.display(), server_hint(*could_ask_server))]
+    NotFound { path: PathBuf, could_ask_server: bool },
     #[error("{}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: String },
     #[error("{} is another build: its build id is {actual}, not {recorded}; give the binary that ran with -e", path.display())]
@@ -70,8 +70,8 @@ pub enum WhyUnnamed {
     Replaced(String),
     #[error("{} holds only debug data; give the binary itself with -e", .0.display())]
     OnlyDebugData(PathBuf),
-    #[error("{} has no symbols for them; install its debug package, give its debug files with --symbols, or try --debuginfod", .0.display())]
-    Stripped(PathBuf),
+    #[error("{} has no symbols for them; install its debug package, or give its debug files with --symbols{}", path.display(), server_hint(*could_ask_server))]
+    Stripped { path: PathBuf, could_ask_server: bool },
     #[error("this build's {0} was not found; give its folder with --symbols or in _NT_SYMBOL_PATH")]
     NoPdb(String),
     #[error("it belongs to a kernel that is not running here")]
@@ -106,6 +106,10 @@ pub enum WhyUnnamed {
     NoGuestNames,
     #[error("give the kernel and each application with -e")]
     OutsideGuestNames,
+}
+
+fn server_hint(could_help: bool) -> &'static str {
+    if could_help { ", or try --debuginfod" } else { "" }
 }
 
 impl WhyUnnamed {

@@ -107,7 +107,7 @@ fn a_bad_reply_is_reported_and_not_kept() {
         let scratch = with_recording();
         let server = Server::start(move |_| bytes.clone());
         let run = run(&scratch, &server.url, settings, "flame --debuginfod").says(cause);
-        assert_eq!(run.through("validate"), 0.0);
+        assert!(run.through("validate") == 0.0 && !run.err.contains("try --debuginfod"));
         assert_eq!(scratch.path("cache").read_dir().unwrap().count(), 0, "{cause}");
     }
 }

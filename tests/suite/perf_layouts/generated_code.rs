@@ -77,6 +77,12 @@ fn dump(start: u64, shift: u64) -> Vec<u8> {
         load(0, 1, b"first\0"),
         dump_record(4, start, &[&[0; 24]]),
         dump_record(1, start + 100, &[&words(&[0, 0, 0x7000, 0x8000, 0x80, 1])]),
+        // As Node 20 writes for some code.
+        dump_record(
+            2,
+            start,
+            &[&words(&[0x7000, 2, 0x7000, 10]), b"V\x17\x02\0\0\0C]\0", &words(&[0x7004, 11]), b"V\0\0"],
+        ),
         load(200, 2, b"second\0"),
     ]
     .concat()
