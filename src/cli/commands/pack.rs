@@ -80,7 +80,8 @@ impl Args {
         self.names.refuse_choices_of_a_report()?;
         let compression = Compression::for_name(self.output.path())?;
         let source_options = self.source_flags.options()?;
-        if !self.sources && !(source_options.folders.is_empty() && source_options.maps.is_empty()) {
+        let says_where = !source_options.folders.is_empty() || !source_options.maps.is_empty();
+        if says_where && !self.sources {
             return Err(Error::usage("--source and --source-map say where the files for --sources are; add that"));
         }
         let inputs = self.names.inputs(self.files.origins()?);
