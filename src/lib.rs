@@ -49,6 +49,7 @@ mod explore;
 mod input;
 mod listing;
 mod model;
+mod overview;
 mod pack;
 mod profile;
 mod query;

@@ -7,6 +7,8 @@ use crate::model::{Catalog, TimeRange};
 
 /// A waiter is taken to have waited for one of this many threads that ended last before it went on.
 const EXITS_TRIED: usize = 16;
+/// A process closes its files and signals its parent within this many nanoseconds of its last event.
+const LONGEST_DEATH: u64 = 50_000_000;
 
 /// What only the names on a stack can tell.
 pub trait Judge {
@@ -24,6 +26,8 @@ pub enum Need {
     /// The end of another process, or of another thread of its own.
     ChildExit,
     ThreadExit,
+    /// Data or a signal, which the end of another process may bring.
+    Message,
     Somebody,
 }
 
@@ -52,6 +56,7 @@ pub fn critical_path<'s>(schedule: &'s Schedule, catalog: &Catalog, judge: &mut 
         catalog,
         judge,
         exits,
+        records_wakes: catalog.records_wakes(),
         unvisited: schedule.tracks.iter().map(|track| track.pauses.len()).collect(),
         start: range.start,
         at: Place { track, time: range.end },
@@ -94,6 +99,7 @@ struct Walk<'s, 'w> {
     judge: &'w mut dyn Judge,
     /// In the order of time.
     exits: Vec<Place>,
+    records_wakes: bool,
     /// By track, how many of its pauses lie ahead of the walk. Each step lowers one, so the walk ends.
     unvisited: Vec<usize>,
     start: u64,
@@ -151,7 +157,7 @@ impl<'s> Walk<'s, '_> {
             self.at.track = exit.track;
             return;
         }
-        let is_explained = pause.ties.waking.is_some() || need == Need::Nobody;
+        let is_explained = pause.ties.waking.is_some() || need == Need::Nobody || self.records_wakes;
         self.back_to(pause.time.start, if is_explained { Phase::Waiting } else { Phase::Unknown }, Some(pause));
     }
 
@@ -164,10 +170,15 @@ impl<'s> Walk<'s, '_> {
             Need::ChildExit => {
                 pid(exit.track) != own && self.schedule[exit.track].birth.is_none_or(|birth| pid(birth.parent) == own)
             }
+            Need::Message => {
+                let is_recent = self.at.time - exit.time < LONGEST_DEATH;
+                is_recent && pause.ties.waking.is_none() && pid(exit.track) != own
+            }
             Need::Nobody | Need::Somebody => false,
         };
-        // A wait that a timer ended, or that goes on past the end of the slice, was not ended by an exit.
-        let is_over = pause.time.end <= self.at.time || pause.ties.waking.is_some_and(|own| own.time <= self.at.time);
+        // A wait that goes on past the end of the slice was not ended by an exit within it.
+        let is_over = (pause.time.end <= self.at.time && !pause.ties.is_unended)
+            || pause.ties.waking.is_some_and(|own| own.time <= self.at.time);
         let before = &self.exits[..self.exits.partition_point(|exit| exit.time <= self.at.time)];
         let during = before.iter().rev().take(EXITS_TRIED).take_while(|exit| exit.time >= pause.time.start);
         during.filter(|_| is_over).find(is_awaited).copied()

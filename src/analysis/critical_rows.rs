@@ -33,7 +33,7 @@ pub fn weigh_path(schedule: &Schedule, catalog: &Catalog, legs: &[Leg<'_>], weig
             work[place].ticks.extend(ticks_in(schedule, leg));
         } else if counts_pause(&weight, leg) {
             let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
-            let link = Link { phase: leg.phase, waker: ties.waking.map(|waking| waking.waker), lock: ties.lock };
+            let link = Link::of(leg.phase, ties);
             tally.add(span_row(schedule, leg, leg.time.length()), link);
         }
     }

@@ -1,6 +1,6 @@
 //! Sums of waits that keep their locks and their wakers apart.
 
-use super::ties::{LockUse, Waker};
+use super::ties::{LockUse, Ties, Waker};
 use super::{Detail, Row, Times};
 use crate::model::{KindId, Map, SpanClass, StackId, ThreadId};
 
@@ -40,6 +40,20 @@ pub struct Link {
     pub phase: Phase,
     pub waker: Option<Waker>,
     pub lock: Option<LockUse>,
+    /// Only in a report on locks: who had the lock for most of the wait.
+    pub holder: Option<Waker>,
+    pub is_unended: bool,
+}
+
+impl Link {
+    pub fn of(phase: Phase, ties: Ties) -> Self {
+        let waker = ties.waking.map(|waking| waking.waker);
+        Self { phase, waker, lock: ties.lock, holder: None, is_unended: ties.is_unended }
+    }
+
+    pub fn wakers(&self) -> impl Iterator<Item = Waker> {
+        self.waker.into_iter().chain(self.holder)
+    }
 }
 
 /// The link of one row, and the longest of its spans.

@@ -18,6 +18,8 @@ pub struct Question {
     pub weight: Option<Weight>,
     pub detail: Detail,
     pub heap: HeapOptions,
+    /// The field by whose values events are kept apart.
+    pub label: Option<String>,
     /// Keep every thread's life rather than weights: which of it counts is decided once stacks have names.
     pub schedule: bool,
 }
@@ -68,8 +70,8 @@ impl Answer {
     /// Every mention of a stack.
     pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
         self.weighed.rows.iter_mut().try_for_each(|row| visit(&mut row.stack))?;
-        let wakers = self.weighed.links.iter_mut().filter_map(|linked| linked.link.waker.as_mut());
-        wakers.into_iter().try_for_each(|waker| visit(&mut waker.stack))?;
+        let wakers = self.weighed.links.iter_mut().flat_map(|linked| [&mut linked.link.waker, &mut linked.link.holder]);
+        wakers.flatten().try_for_each(|waker| visit(&mut waker.stack))?;
         self.schedule.as_mut().map_or(Ok(()), |schedule| schedule.visit_stacks(visit))
     }
 }
@@ -97,7 +99,9 @@ impl Question {
     pub fn check(&self, weight: &Weight) -> Result<()> {
         let linking = self.detail.linking;
         let is_wait = matches!(weight, Weight::Wait | Weight::OffCpu | Weight::Wall | Weight::Lock);
-        let fault = if self.schedule && !CRITICAL_WEIGHTS.contains(weight) {
+        let fault = if self.label.is_some() && (self.schedule || weight.is_heap() || *weight == Weight::Idle) {
+            "--group-by label:KEY does not apply to a critical path, idle time or a heap; `trace memory` has groups of its own"
+        } else if self.schedule && !CRITICAL_WEIGHTS.contains(weight) {
             "a critical path can count wall, off-cpu, wait, samples or period"
         } else if self.schedule && !self.filter.cpus.is_empty() {
             "--cpu does not apply here, since threads move between CPUs"
@@ -148,7 +152,7 @@ impl Question {
     }
 
     fn weigh_events(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
-        let mut weigher = Weigher::new(weight, self.detail);
+        let mut weigher = Weigher::new(weight, self.detail, self.label.as_deref());
         let (catalog, mut selection) = player.run(&mut weigher)?;
         let weighed = weigher.finish(catalog, &mut selection)?;
         Ok(Answer {
@@ -189,6 +193,7 @@ impl Question {
             weighed: Weighed {
                 rows,
                 links: Vec::new(),
+                labels: None,
                 unit: Unit::of_heap(&weight),
                 weight,
                 sampled: catalog.kinds.iter().any(|kind| kind.sampled),

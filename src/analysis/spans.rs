@@ -115,7 +115,10 @@ impl SpanFinder {
         open.extend(self.switches.finish());
         open.sort_by_key(|span| (span.time.start, span.thread, span.kind));
         if let Some(tier) = &mut self.tier {
-            open.iter_mut().for_each(|span| span.ties = Some(Box::new(tier.tie(catalog, span))));
+            for span in &mut open {
+                let ties = tier.tie(catalog, span);
+                span.ties = Some(Box::new(Ties { is_unended: ties.waking.is_none(), ..ties }));
+            }
         }
         open.into_iter().map(|span| span.closed_at(end)).collect()
     }
@@ -142,8 +145,14 @@ impl Spans {
         Self { finder: SpanFinder { pairer: Pairer::keeping_payloads(), ..SpanFinder::default() }, ..Self::default() }
     }
 
-    pub fn with_ties() -> Self {
-        Self { finder: SpanFinder::with_ties(), ..Self::default() }
+    /// `with_payloads` keeps those of context switches too.
+    pub fn new(with_ties: bool, with_payloads: bool) -> Self {
+        let mut finder = if with_ties { SpanFinder::with_ties() } else { SpanFinder::default() };
+        if with_payloads {
+            finder.pairer = Pairer::keeping_payloads();
+            finder.switches.keeps_payloads = true;
+        }
+        Self { finder, ..Self::default() }
     }
 
     /// The span that `event` ends, if it ends one that is picked.

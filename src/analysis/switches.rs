@@ -13,6 +13,7 @@ struct ThreadState {
 
 #[derive(Default)]
 pub struct Switches {
+    pub keeps_payloads: bool,
     threads: Map<u64, ThreadState>,
     /// Switch records are present. They are exact and complete, so the scheduler's events then give only stacks.
     exact: bool,
@@ -41,7 +42,8 @@ impl Switches {
         let id = catalog[event.thread].id;
         let mut open = |why| {
             let verdict = selection.verdict(catalog, event);
-            Span { switched: true, ..Span::open(event, StrId::default(), class_of(why), verdict) }
+            let payload = if self.keeps_payloads { event.payload.to_vec() } else { Vec::new() };
+            Span { switched: true, payload, ..Span::open(event, StrId::default(), class_of(why), verdict) }
         };
         // Thread 0 is every CPU's idle task.
         let mut idle = ThreadState::default();

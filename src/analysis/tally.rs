@@ -56,6 +56,7 @@ pub struct Row {
     pub stack: StackId,
     pub kind: KindId,
     pub thread: ThreadId,
+    /// A view by label has no use for this, and keeps the number of the label's value here.
     pub cpu: u32,
     /// The span's name, where that is not the kind's.
     pub name: StrId,

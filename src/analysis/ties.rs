@@ -1,5 +1,7 @@
 //! Ties each wait to the lock that it was for and to the wake-up that ended it.
 
+use std::collections::VecDeque;
+
 use super::Span;
 use crate::model::{Catalog, Context, Event, LockId, LockSort, Map, Meaning, SpanClass, StackId, ThreadId};
 
@@ -7,6 +9,8 @@ use crate::model::{Catalog, Context, Event, LockId, LockSort, Map, Meaning, Span
 const EARLY_WAKE: u64 = 100_000;
 /// A recording of single threads has one wake-up twice, for the waker and then the woken, this close together.
 const ECHO: u64 = 50_000;
+/// A bound keeps the work linear however many threads queue for a lock.
+const HANDOVERS_KEPT: usize = 32;
 
 /// What was running when a thread was woken. It need not be the cause: the thread may have been interrupted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,6 +38,10 @@ pub struct LockUse {
 pub struct Ties {
     pub waking: Option<Waking>,
     pub lock: Option<LockUse>,
+    /// Of those who handed the lock on during the wait, the one who had kept it longest.
+    pub holder: Option<Waker>,
+    /// It was still going on when the recording ended.
+    pub is_unended: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +69,8 @@ pub struct Tier {
     threads: Map<u64, ThreadState>,
     /// The latest of each lock, which stands in where wake-ups were not recorded.
     releases: Map<LockId, Waking>,
+    /// The last few times that each lock was handed on.
+    handovers: Map<LockId, VecDeque<Waking>>,
 }
 
 impl Tier {
@@ -70,8 +80,8 @@ impl Tier {
         let waking =
             |context| Waking { waker: Waker { thread: event.thread, stack: event.stack, context }, time: event.time };
         match event.meaning {
-            Meaning::Wake(woken) => self.threads.entry(woken).or_default().wake(waking(None)),
-            Meaning::WakeFrom(context, woken) => self.threads.entry(woken).or_default().wake(waking(Some(context))),
+            Meaning::Wake(woken) => self.wake(woken, waking(None)),
+            Meaning::WakeFrom(context, woken) => self.wake(woken, waking(Some(context))),
             Meaning::Yield { .. } | Meaning::SwitchOut(_) | Meaning::Enter(_, SpanClass::Wait) => {
                 self.threads.entry(id).or_default().is_waiting = true;
             }
@@ -81,6 +91,9 @@ impl Tier {
             }
             Meaning::Release { lock, call } => {
                 self.releases.insert(lock, waking(Some(Context::Thread)));
+                if event.stack != StackId::default() {
+                    self.hand_over(lock, waking(Some(Context::Thread)));
+                }
                 if call.is_some() {
                     self.forget_lock(id);
                 }
@@ -88,6 +101,34 @@ impl Tier {
             Meaning::Leave(_, SpanClass::Call | SpanClass::Lock) => self.forget_lock(id),
             _ => {}
         }
+    }
+
+    fn wake(&mut self, id: u64, waking: Waking) {
+        let state = self.threads.entry(id).or_default();
+        let awaited = state.awaited.filter(|awaited| !awaited.has_slept && state.first.is_none());
+        state.wake(waking);
+        if let Some(awaited) = awaited {
+            self.hand_over(awaited.lock.lock, waking);
+        }
+    }
+
+    fn hand_over(&mut self, lock: LockId, waking: Waking) {
+        let handovers = self.handovers.entry(lock).or_default();
+        if handovers.len() == HANDOVERS_KEPT {
+            handovers.pop_front();
+        }
+        handovers.push_back(waking);
+    }
+
+    /// The last in a queue is woken by the one before it, who may have had the lock for no time at all.
+    fn longest_holder(&self, lock: LockId, span: &Span) -> Option<Waker> {
+        let handovers = self.handovers.get(&lock)?;
+        let is_whole = handovers.len() < HANDOVERS_KEPT;
+        let mut since = if is_whole { span.time.start } else { span.time.start.max(handovers[0].time) };
+        let during = handovers.iter().filter(|handover| handover.time >= span.time.start);
+        let longest =
+            during.max_by_key(|handover| handover.time.saturating_sub(std::mem::replace(&mut since, handover.time)));
+        longest.map(|handover| handover.waker)
     }
 
     fn forget_lock(&mut self, id: u64) {
@@ -105,7 +146,7 @@ impl Tier {
             SpanClass::Lock => {
                 let waking = state.effective.filter(is_inside).or(state.early.filter(is_inside));
                 let awaited = state.awaited.filter(|awaited| awaited.since == span.time.start);
-                Ties { waking, lock: awaited.map(|awaited| awaited.lock) }
+                Ties { waking, lock: awaited.map(|awaited| awaited.lock), ..Ties::default() }
             }
             SpanClass::Preempted => {
                 state.is_waiting = false;
@@ -121,6 +162,7 @@ impl Tier {
                 .is_none_or(|own| own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread)
         };
         ties.waking = release.filter(says_more).or(ties.waking);
+        ties.holder = ties.lock.and_then(|used| self.longest_holder(used.lock, span));
         ties
     }
 }
@@ -145,6 +187,6 @@ impl ThreadState {
             awaited.has_slept = true;
             awaited.lock
         });
-        Ties { waking: self.effective, lock }
+        Ties { waking: self.effective, lock, ..Ties::default() }
     }
 }

@@ -1,6 +1,7 @@
 //! Gives each stack its weight, for every weight that is not about the heap.
 
 use super::idle::Idle;
+use super::labeller::Labeller;
 use super::links::{Link, LinkTally, Linked, Phase};
 use super::nesting::Nesting;
 use super::parallelism::Parallelism;
@@ -8,7 +9,7 @@ use super::tally::Tally;
 use super::{Analysis, Detail, Linking, Row, Selection, Span, Spans};
 use crate::model::{
     AnalysisNotice, Catalog, Clock, Error, Event, Kind, KindId, Meaning, Needs, Result, SECOND, Set, SpanClass,
-    TimeRange, Unit, Warning, Weight,
+    Strings, TimeRange, Unit, Warning, Weight,
 };
 
 /// Stacks with weights, before they have names.
@@ -17,6 +18,8 @@ pub struct Weighed {
     pub rows: Vec<Row>,
     /// Where they were asked for, one for each of the first rows. The rest are of threads that were running.
     pub links: Vec<Linked>,
+    /// In a view by label, its values.
+    pub labels: Option<Strings>,
     pub weight: Weight,
     pub unit: Unit,
     /// Whether the weights are estimates from samples, and so vary by chance.
@@ -37,6 +40,7 @@ pub struct Weigher {
     linking: Linking,
     spans: Spans,
     nesting: Nesting,
+    labeller: Option<Labeller>,
     idle: Idle,
     parallelism: Parallelism,
 }
@@ -66,6 +70,7 @@ impl Analysis for Weigher {
         if let Some(weight) = point
             && selection.wants(catalog, event)
         {
+            let cpu = self.labeller.as_mut().map_or(cpu, |labeller| labeller.number(catalog, kind, event.payload));
             self.tally.add(Row { stack, kind, thread, cpu, hits, weight, time, ..Row::default() });
         }
         self.tally.compact(|| selection.extent());
@@ -74,7 +79,7 @@ impl Analysis for Weigher {
 }
 
 impl Weigher {
-    pub fn new(weight: Weight, detail: Detail) -> Self {
+    pub fn new(weight: Weight, detail: Detail, label: Option<&str>) -> Self {
         Self {
             weight,
             tally: Tally::new(detail),
@@ -82,8 +87,9 @@ impl Weigher {
             linked: LinkTally::new(detail),
             linked_fallback: LinkTally::new(detail),
             linking: detail.linking,
-            spans: if detail.linking.is_wanted() { Spans::with_ties() } else { Spans::default() },
+            spans: Spans::new(detail.linking.is_wanted(), label.is_some()),
             nesting: Nesting::default(),
+            labeller: label.map(Labeller::new),
             idle: Idle::default(),
             parallelism: Parallelism::default(),
         }
@@ -109,7 +115,7 @@ impl Weigher {
                 add_span(&mut self.tally, wait, range.clip(part))
             });
         } else if let Some(span) = self.spans.event(catalog, selection, event) {
-            self.add(selection, &span);
+            self.add(catalog, selection, span);
         }
         let is_running = self.weight == Weight::Wall
             && matches!(event.meaning, Meaning::Plain)
@@ -125,7 +131,7 @@ impl Weigher {
         self.parallelism.share(catalog, event, nanoseconds)
     }
 
-    fn add(&mut self, selection: &Selection<'_>, span: &Span) {
+    fn add(&mut self, catalog: &Catalog, selection: &Selection<'_>, mut span: Span) {
         let is_fallback = match (&self.weight, span.class) {
             (Weight::Duration, _) if !span.switched || selection.filter.event.is_some() => false,
             (Weight::Period, _) | (Weight::Wait | Weight::OffCpu | Weight::Wall, SpanClass::Lock) if span.is_whole => {
@@ -138,6 +144,10 @@ impl Weigher {
             _ => return,
         };
         let Some(part) = selection.range.clip(span.time) else { return };
+        if let Some(labeller) = &mut self.labeller {
+            span.cpu = labeller.number(catalog, span.kind, &span.payload);
+        }
+        let span = &span;
         match (span.ties.is_some(), is_fallback) {
             _ if span.nests() => self.nesting.add(span_row(span, part), part, |piece| self.tally.add(piece)),
             (false, false) => self.tally.add(span_row(span, part)),
@@ -151,7 +161,7 @@ impl Weigher {
         let mut spans = self.spans.finish(catalog, selection);
         Nesting::sort(&mut spans);
         for span in spans {
-            self.add(selection, &span);
+            self.add(catalog, selection, span);
         }
         self.nesting.finish(|piece| self.tally.add(piece));
         let range = selection.range;
@@ -168,6 +178,7 @@ impl Weigher {
             let timed: Set<_> = self.linked.links.iter().filter_map(|linked| lock_of(&linked.link)).collect();
             self.linked.absorb(self.linked_fallback, |link| lock_of(link).is_some_and(|lock| !timed.contains(&lock)));
         }
+        weighed.labels = self.labeller.map(|labeller| labeller.values);
         weighed.links = self.linked.links;
         weighed.rows = if self.linked.rows.is_empty() { rows } else { [self.linked.rows, rows].concat() };
         let has_columns = catalog.kinds.iter().any(|kind| kind.is_column);
@@ -213,7 +224,7 @@ fn add_tied(tally: &mut LinkTally, span: &Span, mut part: TimeRange, linking: Li
         return tally.add(span_row(span, part), Link { phase: Phase::Ready, ..Link::default() });
     }
     let ties = span.ties.as_deref().copied().unwrap_or_default();
-    let link = Link { phase: Phase::Waiting, waker: ties.waking.map(|waking| waking.waker), lock: ties.lock };
+    let link = Link { holder: ties.holder.filter(|_| linking.locks), ..Link::of(Phase::Waiting, ties) };
     if let Some(waking) = ties.waking.filter(|waking| linking.causes && waking.time < part.end) {
         let ready = TimeRange { start: waking.time.max(part.start), end: part.end };
         tally.add(Row { hits: 0, ..span_row(span, ready) }, Link { phase: Phase::Ready, ..link });
@@ -229,7 +240,16 @@ pub fn time_on_cpu(kind: &Kind, period: u64) -> Option<u64> {
 
 impl Weighed {
     pub fn empty(weight: Weight, unit: Unit) -> Self {
-        Self { rows: Vec::new(), links: Vec::new(), weight, unit, sampled: false, through: None, warnings: Vec::new() }
+        Self {
+            rows: Vec::new(),
+            links: Vec::new(),
+            labels: None,
+            weight,
+            unit,
+            sampled: false,
+            through: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// The link of the row with this index.

@@ -2,7 +2,9 @@
 
 mod commands;
 mod console;
+mod group_by;
 mod guard;
+mod help;
 mod names;
 mod options;
 mod output;
@@ -10,9 +12,10 @@ mod recall;
 mod replacement;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::{CommandFactory, FromArgMatches, Subcommand};
 
 use commands::Command;
 use console::Console;
@@ -20,14 +23,7 @@ use console::Console;
 #[derive(clap::Parser)]
 #[command(name = "trace", version, args_override_self = true, max_term_width = 120)]
 #[command(about = "Where the time went, why it waited, and who holds the memory, from any recording")]
-#[command(after_help = "Examples:
-  trace record -- ./my-program         Sample a program into perf.data
-  trace flame perf.data -o cpu.svg     Draw a flame graph
-  trace prof --caller-oriented         Show the call tree of ./tracefile or ./perf.data
-  trace memory --leaks heaptrack.zst   Find who leaks
-  trace report perf.data -o page.html  Explore in a browser
-
-`trace COMMAND --help` gives each command's flags.")]
+#[command(override_usage = "trace FILE...\n       trace COMMAND [OPTIONS] [FILE]...")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -35,33 +31,33 @@ struct Cli {
     console: console::Settings,
 }
 
-/// The command's definition, with the commands from OSv's `trace.py` listed under a heading of their own.
 fn definition() -> clap::Command {
-    let command = Cli::command();
-    let heading = *command.get_styles().get_header();
-    let literal = *command.get_styles().get_literal();
-    let line = |sub: &clap::Command| {
-        format!("  {literal}{:<16}{literal:#} {}\n", sub.get_name(), sub.get_about().unwrap_or_default())
+    help::by_question(Cli::command())
+}
+
+/// Makes `trace FILE` into `trace overview FILE`. A word that is neither a command nor like a file is left to be
+/// reported as a mistyped command.
+fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let words = arguments.get(1..).unwrap_or_default();
+    let is_command = |word: &OsString| word == "help" || word.to_str().is_some_and(Command::has_subcommand);
+    let is_file =
+        |word: &OsString| word == "-" || Path::new(word).exists() || word.to_string_lossy().contains(['.', '/']);
+    let is_flag = |word: &&OsString| word.len() > 1 && word.to_string_lossy().starts_with('-');
+    let names_file = match words.first() {
+        Some(first) if !is_flag(&first) => !is_command(first) && is_file(first),
+        _ => !words.iter().any(is_command) && words.iter().filter(|word| !is_flag(word)).any(is_file),
     };
-    let list = |from_osv: bool| -> String {
-        let is_from_osv =
-            |sub: &&clap::Command| <commands::FromOsv as clap::Subcommand>::has_subcommand(sub.get_name());
-        command.get_subcommands().filter(|sub| is_from_osv(sub) == from_osv).map(line).collect()
-    };
-    let template = format!(
-        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{heading}Commands:{heading:#}\n{}{{after-help}}\n\n\
-         {heading}Commands from OSv's trace.py, most of which take any input:{heading:#}\n{}\n{heading}Options:{heading:#}\n{{options}}",
-        list(false).trim_end(),
-        list(true)
-    );
-    command.help_template(template)
+    if names_file {
+        arguments.insert(1, "overview".into());
+    }
+    arguments
 }
 
 /// Runs the `trace` command with `arguments`, the first of which is the program's name, and returns its exit status.
 ///
 /// It prints to standard output and standard error, and may install signal handlers.
 pub fn run_command_line(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let arguments = with_command(arguments.into_iter().map(Into::into).collect());
     let parsed = definition().try_get_matches_from(&arguments).and_then(|matches| Cli::from_arg_matches(&matches));
     match parsed {
         Ok(Cli { command, console }) => {

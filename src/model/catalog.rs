@@ -240,6 +240,12 @@ impl Catalog {
         self.conventions.recorder == Recorder::Linux && (name.is_empty() || name.starts_with(':'))
     }
 
+    /// Whether each wake-up by a recorded Linux thread is there, so that a wait without one was ended by something else.
+    pub fn records_wakes(&self) -> bool {
+        let is_wake = |kind: &Kind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");
+        self.lost_events == 0 && self.kinds.iter().any(is_wake)
+    }
+
     pub fn warn(&mut self, notice: impl Into<Warning>) {
         self.warnings.push(notice.into());
     }

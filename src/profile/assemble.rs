@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::groups::Grouper;
+use super::groups::{Grouper, label_groups};
 use super::health::{UnnamedShares, Walks};
 use super::insight::Insight;
 use super::merger::Merger;
@@ -11,7 +11,7 @@ use super::shaping::{Shaped, Weights};
 use super::suppression::Suppressor;
 use super::tables::NamedStackId;
 use super::{Grouping, Profile, Run, Sample, Series, Tables, View, critical};
-use crate::analysis::{Answer, HeapRow, Purpose, Row, Sum, Times};
+use crate::analysis::{Answer, HeapRow, Purpose, Question, Row, Sum, Times};
 use crate::model::{
     AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning,
 };
@@ -139,10 +139,13 @@ impl<'a> Assembly<'a> {
         }
         let has_weight = self.add_samples(weights, first_heap_row)?;
         warnings.extend(self.check_stacks(weights));
-        let links = &answer.weighed.links;
-        let lacks_wakers = links.iter().all(|linked| linked.link.waker.is_none());
-        if self.view.events.detail.linking.wakers && !self.view.events.schedule && has_weight && lacks_wakers {
+        let Question { detail, schedule, label, .. } = &self.view.events;
+        let lacks_wakers = || answer.weighed.links.iter().all(|linked| linked.link.waker.is_none());
+        if detail.linking.wakers && !schedule && has_weight && !source.catalog.records_wakes() && lacks_wakers() {
             warnings.push(AnalysisNotice::NoWakeups { recorder: source.catalog.conventions.recorder }.into());
+        }
+        if let Some(key) = label.clone().filter(|_| answer.weighed.labels.as_ref().is_some_and(|all| all.len() <= 1)) {
+            warnings.push(AnalysisNotice::NoSuchLabel { key }.into());
         }
         if self.view.grouping == Grouping::Cpu && self.shaped.kept(weights).any(|(_, row, _)| row.cpu == NO_CPU) {
             warnings.push(AnalysisNotice::NoCpus.into());
@@ -163,6 +166,8 @@ impl<'a> Assembly<'a> {
         let tables = &mut self.tables;
         let mut grouper = Grouper::new(catalog, self.view.grouping, &source.name);
         let kind_names: Vec<_> = catalog.kinds.iter().map(|kind| tables.strings.intern(&kind.name)).collect();
+        let labelled = self.view.events.label.as_deref().zip(answer.weighed.labels.as_ref());
+        let by_label = labelled.map(|(key, values)| label_groups(tables, key, values));
         let factor = answer.weighed.unit.factor_to(&self.series.unit);
         let can_tell = answer.heap_facts.can_tell(&answer.weighed.weight);
         let mut heap_rows = self.series.heap[first_heap_row..].iter();
@@ -180,9 +185,9 @@ impl<'a> Assembly<'a> {
             };
             let sample = Sample {
                 stack,
-                group: grouper.group(tables, row),
+                group: by_label.as_ref().map_or_else(|| grouper.group(tables, row), |groups| groups[row.cpu as usize]),
                 thread: grouper.thread(tables, row.thread),
-                cpu: row.cpu,
+                cpu: if by_label.is_some() { NO_CPU } else { row.cpu },
                 name,
                 is_span: row.is_span,
                 hits: sum.hits,

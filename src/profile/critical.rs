@@ -2,10 +2,10 @@
 
 use super::clues::Cause;
 use super::insight::{Insight, WakeSource};
-use super::joins::waker_name;
+use super::joins::{unseen_waker, waker_name};
 use super::{EntryId, Granularity, Profile, View};
 use crate::analysis::{
-    Answer, Judge, Leg, Link, Need, Pause, Phase, Schedule, Times, Waker, critical_path, weigh_path,
+    Answer, Judge, Leg, Link, Need, Pause, Phase, Schedule, Times, Waker, Waking, critical_path, weigh_path,
 };
 use crate::model::{AnalysisNotice, Catalog, Error, Map, Recorder, Result, ThreadId, TimeRange, Weight};
 use crate::recording::{Recording, Source};
@@ -55,11 +55,12 @@ impl Judge for NameJudge<'_, '_> {
     }
 
     fn need(&mut self, pause: &Pause) -> Need {
-        let link = Link { phase: Phase::Waiting, waker: None, lock: pause.ties.lock };
+        let link = Link::of(Phase::Waiting, pause.ties);
         match self.insight.cause(pause.spot.stack, &link) {
             Cause::Sleep | Cause::Disk | Cause::PageFault | Cause::Terminal => Need::Nobody,
             Cause::Child => Need::ChildExit,
             Cause::Join => Need::ThreadExit,
+            Cause::PipeOrSocket | Cause::ReadOrWrite | Cause::Signal => Need::Message,
             _ => Need::Somebody,
         }
     }
@@ -129,6 +130,7 @@ impl CriticalPath {
         samples.sort_by_key(|&index| self.profile.sample(index).time);
         let mut later = &samples[..];
         let mut places = Map::default();
+        let records_wakes = catalog.records_wakes();
         for leg in legs {
             let count = later.partition_point(|&index| self.profile.sample(index).time < leg.time.end);
             let own = later.split_off(..count).unwrap_or_default();
@@ -137,14 +139,21 @@ impl CriticalPath {
                 self.threads.len() - 1
             });
             let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
-            let link = Link { phase: leg.phase, waker: None, lock: ties.lock };
-            let name = |waker: Waker| waker_name(catalog, waker, insight.wake_source(catalog, &waker)).into();
+            let cause =
+                insight.cause(leg.pause.map(|pause| pause.spot.stack).unwrap_or_default(), &Link::of(leg.phase, ties));
+            let woken_by = match ties.waking {
+                Some(Waking { waker, .. }) => {
+                    Some(waker_name(catalog, waker, insight.wake_source(catalog, &waker)).into())
+                }
+                None if leg.phase != Phase::Waiting || ties.is_unended => None,
+                None => unseen_waker(cause, records_wakes).map(Box::from),
+            };
             self.legs.push(PathLeg {
                 time: leg.time,
                 thread,
                 phase: leg.phase,
-                woken_by: ties.waking.map(|waking| waking.waker).map(name),
-                cause: insight.cause(leg.pause.map(|pause| pause.spot.stack).unwrap_or_default(), &link),
+                woken_by,
+                cause,
                 row: self.heaviest_row(own),
             });
         }
@@ -170,10 +179,5 @@ impl PathThread {
             name: catalog.thread_name(id).to_owned(),
             command: thread.pid.and_then(|pid| catalog.host.command_line(pid)),
         }
-    }
-
-    /// As in `worker (4711)`.
-    pub fn title(&self) -> String {
-        if self.is_address { format!("{} ({:#x})", self.name, self.id) } else { format!("{} ({})", self.name, self.id) }
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{CriticalPath, EntryId, PathLeg};
+use super::{CriticalPath, EntryId, PathLeg, brief_command};
 use crate::analysis::Phase;
 use crate::model::{Map, TimeRange};
 
@@ -33,6 +33,19 @@ pub(crate) struct Stretch<'p> {
 }
 
 impl CriticalPath {
+    /// One of its threads by its name, or by its command if the path has several processes.
+    pub fn thread_title(&self, index: usize) -> String {
+        let thread = &self.threads[index];
+        let command = thread.command.as_deref().filter(|_| self.threads.iter().any(|other| other.pid != thread.pid));
+        let name = command.map_or_else(|| thread.name.clone(), brief_command);
+        if thread.is_address { format!("{name} ({:#x})", thread.id) } else { format!("{name} ({})", thread.id) }
+    }
+
+    /// The time that nothing in the recording explains.
+    pub fn unknown(&self) -> u64 {
+        self.legs.iter().filter(|leg| leg.phase == Phase::Unknown).map(|leg| leg.time.length()).sum()
+    }
+
     /// Longest first.
     pub fn shares(&self) -> Vec<Share> {
         let mut by_thread = vec![BTreeMap::new(); self.threads.len()];

@@ -3,7 +3,7 @@
 use super::tables::GroupId;
 use super::{FunctionWeight, Group, Orientation, Profile, Relation, Shape, Tables, ThreadInfo, ThreadRef, Tree};
 use crate::analysis::Row;
-use crate::model::{Catalog, Map, NO_CPU, Recorder, StrId, ThreadId};
+use crate::model::{Catalog, Map, NO_CPU, Recorder, StrId, Strings, ThreadId};
 
 /// What divides a profile into sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -68,6 +68,18 @@ impl Profile {
         sections.sort_by_cached_key(|section| std::cmp::Reverse(self.sum(&section.samples)));
         sections
     }
+}
+
+/// The group of each of the `values` of the label `key`.
+pub fn label_groups(tables: &mut Tables, key: &str, values: &Strings) -> Vec<GroupId> {
+    let group = |value: u32| {
+        let frame = match &values[StrId(value)] {
+            "" => format!("[no {key}]"),
+            text => format!("{key}={text}"),
+        };
+        GroupId(tables.groups.intern(Group { title: frame.clone(), frame }))
+    };
+    (0..values.len() as u32).map(group).collect()
 }
 
 pub struct Grouper<'a> {

@@ -74,14 +74,21 @@ impl<'a, 'r> Joiner<'a, 'r> {
         if !is_counted {
             return Ok(Fate { stack: None, ..plain });
         }
-        let cause = self.cause_marker(cause, link.phase);
-        let mut parts = Parts { waiter: plain.stack, cause, woken_by: None, waker: None, is_interrupt: false };
+        let marker = self.cause_marker(cause, link.phase);
+        let mut parts = Parts { waiter: plain.stack, cause: marker, woken_by: None, waker: None, is_interrupt: false };
         let has_waited = link.phase == Phase::Waiting || (link.phase == Phase::Ready && link.waker.is_some());
         if self.linking.wakers && has_waited {
             let catalog = &weights.source.catalog;
-            let source = link.waker.map(|waker| self.insight.wake_source(catalog, &waker));
-            parts.woken_by = Some(self.entries.marker(&woken_by(catalog, link.waker.zip(source)), Marker::Waker));
-            parts.waker = link.waker.and_then(|waker| fates[waker.stack.index()].stack);
+            let waker = link.holder.filter(|_| cause == Cause::Mutex).or(link.waker);
+            let source = waker.map(|waker| self.insight.wake_source(catalog, &waker));
+            let text = match waker.zip(source) {
+                Some((waker, source)) => format!("[woken by {}]", waker_name(catalog, waker, source)),
+                None if link.is_unended => "[never woken]".to_owned(),
+                None => unseen_waker(cause, weights.records_wakes)
+                    .map_or("[waker unknown]".to_owned(), |name| format!("[woken by {name}]")),
+            };
+            parts.woken_by = Some(self.entries.marker(&text, Marker::Waker));
+            parts.waker = waker.and_then(|waker| fates[waker.stack.index()].stack);
             parts.is_interrupt = matches!(source, Some(WakeSource::Timer | WakeSource::Interrupt));
         }
         Ok(Fate { stack: Some(self.stack_of(parts)?), ..plain })
@@ -147,9 +154,14 @@ pub fn waker_name(catalog: &Catalog, waker: Waker, source: WakeSource) -> String
     }
 }
 
-fn woken_by(catalog: &Catalog, waker: Option<(Waker, WakeSource)>) -> String {
-    waker.map_or("[waker unknown]".to_owned(), |(waker, source)| {
-        format!("[woken by {}]", waker_name(catalog, waker, source))
+/// What ended a wait that no recorded thread did. The kernel tells of such a wake-up only by chance.
+pub fn unseen_waker(cause: Cause, records_wakes: bool) -> Option<&'static str> {
+    records_wakes.then_some(match cause {
+        Cause::Sleep => "a timer",
+        Cause::Disk => "an interrupt",
+        Cause::Join => "the end of a thread",
+        Cause::Child => "the end of a child",
+        _ => "a timer, an interrupt or something outside the recording",
     })
 }
 

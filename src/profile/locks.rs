@@ -6,9 +6,9 @@ use super::assemble::{Assembled, Origin};
 use super::clues::Cause;
 use super::insight::Insight;
 use super::joins::Halves;
-use super::{EntryId, Profile, Sum, View};
+use super::{Entries, EntryId, Profile, Sum, View};
 use crate::analysis::{Linking, Times};
-use crate::model::{AnalysisNotice, LockId, Map, Result, Weight};
+use crate::model::{AnalysisNotice, Lock, LockId, Map, Result, Weight, base_name};
 use crate::recording::Recording;
 
 pub(crate) struct LockReport {
@@ -27,6 +27,8 @@ pub(crate) struct LockWaits {
     pub cause: Cause,
     pub sum: Sum,
     pub longest: u64,
+    /// How many waits were still going on at the end of the recording.
+    pub unended: u64,
     /// Both by falling wait.
     pub waiters: Vec<Party>,
     pub releasers: Vec<Party>,
@@ -46,7 +48,7 @@ pub(crate) struct Party {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
-    Known { source: usize, lock: LockId },
+    Known { source: usize, pid: Option<u32>, address: u64 },
     TakenAt { cause: Cause, frame: Option<EntryId> },
 }
 
@@ -54,6 +56,9 @@ enum Key {
 struct Tally<'p> {
     sum: Sum,
     longest: u64,
+    unended: u64,
+    /// The first that was seen of those that share its key.
+    lock: LockId,
     causes: std::collections::BTreeMap<Cause, u64>,
     waiters: Parties<'p>,
     releasers: Parties<'p>,
@@ -66,12 +71,24 @@ struct Parties<'p> {
     places: Map<(&'p [EntryId], Option<EntryId>), usize>,
 }
 
+/// The part of a stack that is worth seeing: the user's code, and the one function that it called.
+struct Trimmed<'p> {
+    frames: &'p [EntryId],
+    own: Option<usize>,
+}
+
+impl<'p> Trimmed<'p> {
+    fn of(frames: &'p [EntryId], entries: &Entries, insight: &mut Insight<'_>) -> Self {
+        let functions = frames.iter().map(|&id| entries.frame(id).map(|frame| frame.function));
+        let Some(own) = insight.own_frame(functions.clone()) else { return Self { frames, own: None } };
+        let outer = insight.own_frame(functions.rev()).unwrap_or(0);
+        let inner = own.saturating_sub(1);
+        Self { frames: &frames[inner..frames.len() - outer], own: Some(own - inner) }
+    }
+}
+
 impl<'p> Parties<'p> {
-    fn add(&mut self, frames: &'p [EntryId], woken_by: Option<EntryId>, own: Option<usize>, sum: Sum) {
-        // What the user's code called is worth seeing, but not the many ways on from there into the kernel.
-        let inner = own.map_or(0, |own| own.saturating_sub(1));
-        let frames = &frames[inner..];
-        let own = own.map(|own| own - inner);
+    fn add(&mut self, Trimmed { frames, own }: Trimmed<'p>, woken_by: Option<EntryId>, sum: Sum) {
         let place = *self.places.entry((&frames[own.unwrap_or(0)..], woken_by)).or_insert(self.all.len());
         if place == self.all.len() {
             self.all.push(Party { frames: frames.to_vec(), own, woken_by, sum: Sum::default() });
@@ -82,6 +99,31 @@ impl<'p> Parties<'p> {
     fn sorted(mut self) -> Vec<Party> {
         self.all.sort_by_key(|party| Reverse(party.sum));
         self.all
+    }
+}
+
+impl LockReport {
+    /// A party as its thread, its place in the user's code, and the nearest callers of that.
+    pub fn whereabouts(&self, party: &Party) -> String {
+        const CALLERS: usize = 3;
+        let mut parts = Vec::from_iter(self.waker_of(party).map(|waker| format!("by {waker}")));
+        if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
+            parts.push(format!("in {}", self.with_line(own)));
+            parts.extend(callers.iter().take(CALLERS).map(|&caller| format!("<- {}", self.profile.label(caller))));
+        }
+        if parts.is_empty() { "with no backtrace".to_owned() } else { parts.join(" ") }
+    }
+
+    fn with_line(&self, frame: EntryId) -> String {
+        let label = self.profile.label(frame);
+        match self.profile.place_of(frame).filter(|place| !label.contains(&format!(":{}", place.line))) {
+            Some(place) => format!("{label} {}:{}", base_name(place.file), place.line),
+            None => label.to_owned(),
+        }
+    }
+
+    pub fn waker_of(&self, party: &Party) -> Option<&str> {
+        self.profile.name(party.woken_by?).strip_prefix("[woken by ")?.strip_suffix(']')
     }
 }
 
@@ -101,30 +143,34 @@ impl Recording {
         let Assembled { mut profile, origins } = self.profile_of(view, &answers)?;
         let entries = &profile.tables.entries;
         let mut insight = Insight::new(self);
-        let mut own_frame = |frames: &[EntryId]| {
-            insight.own_frame(frames.iter().map(|&id| entries.frame(id).map(|frame| frame.function)))
-        };
         let mut keys = Vec::new();
         let mut tallies: Map<Key, Tally<'_>> = Map::default();
         for (sample, &Origin { source, row }) in profile.series.samples.iter().zip(&origins) {
             let linked = answers[source].weighed.links[row];
             let halves = Halves::of(entries, profile.tables.stack(sample.stack));
             let cause = halves.cause.unwrap_or(Cause::Futex);
-            let own = own_frame(halves.waiter);
-            let key = match linked.link.lock {
-                Some(used) => Key::Known { source, lock: used.lock },
-                None => Key::TakenAt { cause, frame: own.map(|at| halves.waiter[at]) },
+            let waiter = Trimmed::of(halves.waiter, entries, &mut insight);
+            let used = linked.link.lock.map(|used| used.lock);
+            let key = match used.map(|lock| self.sources[source].catalog.locks.all[lock.index()]) {
+                Some(Lock { pid, address, .. }) => {
+                    // One of glibc's conditions is waited on at two neighbouring words in turn.
+                    let has_two_words = halves.waiter.iter().any(|&frame| entries.name(frame).contains("pthread_cond"));
+                    let is_pair = has_two_words && cause == Cause::Condition;
+                    Key::Known { source, pid, address: if is_pair { address & !7 } else { address } }
+                }
+                None => Key::TakenAt { cause, frame: waiter.own.map(|at| waiter.frames[at]) },
             };
             let tally = tallies.entry(key).or_insert_with(|| {
                 keys.push(key);
-                Tally::default()
+                Tally { lock: used.unwrap_or_default(), ..Tally::default() }
             });
             tally.sum += sample.sum();
             tally.longest = tally.longest.max(linked.longest);
+            tally.unended += if linked.link.is_unended { sample.hits } else { 0 };
             *tally.causes.entry(cause).or_default() += sample.weight;
-            tally.waiters.add(halves.waiter, None, own, sample.sum());
+            tally.waiters.add(waiter, None, sample.sum());
             if linked.link.waker.is_some() {
-                tally.releasers.add(halves.waker, halves.woken_by, own_frame(halves.waker), sample.sum());
+                tally.releasers.add(Trimmed::of(halves.waker, entries, &mut insight), halves.woken_by, sample.sum());
             }
         }
         let described = keys.iter().filter_map(|key| Some(self.describe_lock(&profile, *key, tallies.remove(key)?)));
@@ -147,14 +193,15 @@ impl Recording {
             cause: telling.map_or(Cause::Futex, |(&cause, _)| cause),
             sum: tally.sum,
             longest: tally.longest,
+            unended: tally.unended,
             waiters: tally.waiters.sorted(),
             releasers: tally.releasers.sorted(),
         };
         match key {
-            Key::Known { source, lock: id } => {
+            Key::Known { source, .. } => {
                 let source = &self.sources[source];
-                let known = source.catalog.locks.all[id.index()];
-                lock.symbol = source.lock_names[id.index()].clone();
+                let known = source.catalog.locks.all[tally.lock.index()];
+                lock.symbol = source.lock_names[tally.lock.index()].clone();
                 lock.name = lock.symbol.clone().unwrap_or_else(|| format!("{:#x}", known.address));
                 lock.address = Some(known.address);
                 lock.pid = known.pid;

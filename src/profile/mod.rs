@@ -26,8 +26,8 @@ mod matching;
 mod merger;
 mod naming;
 pub(crate) mod narrowing;
-mod offers;
-mod outline;
+pub(crate) mod offers;
+pub(crate) mod outline;
 mod pairing;
 mod paths;
 mod pattern;
@@ -35,6 +35,7 @@ mod processes;
 mod provenance;
 mod run;
 mod shaping;
+mod side_by_side;
 mod spelling;
 mod strip;
 mod summary;
@@ -47,7 +48,7 @@ mod view;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use clues::Cause;
-pub(crate) use critical::{CriticalPath, PathLeg, PathThread};
+pub(crate) use critical::{CriticalPath, PathLeg};
 pub(crate) use critical_digest::Stretch;
 pub use diff::{Change, Comparison, Delta};
 pub(crate) use entries::{Entries, EntryId};
@@ -60,11 +61,12 @@ pub(crate) use growth::Growth;
 pub use heap_figures::HeapFigures;
 pub(crate) use locks::{LockReport, LockWaits, Party};
 pub(crate) use matching::Matcher;
-pub(crate) use outline::{Outline, SMALL_SHARE};
+pub(crate) use outline::*;
 pub use pattern::Pattern;
 pub(crate) use pattern::parse_suppressions;
-pub(crate) use processes::{Process, Processes};
+pub(crate) use processes::{Process, Processes, brief_command};
 use run::Run;
+pub(crate) use side_by_side::{EventRow, SideBySide};
 pub use spelling::Granularity;
 pub(crate) use spelling::Spelling;
 pub(crate) use strip::Treatment;
@@ -191,6 +193,10 @@ impl Profile {
     pub(crate) fn function_of(&self, row: EntryId) -> Option<&str> {
         let entries = &self.tables.entries;
         entries.frame(row).map(|_| &entries.texts[entries.facts(row).bare_name])
+    }
+
+    pub(crate) fn cause_of(&self, row: EntryId) -> Option<Cause> {
+        self.tables.entries.cause(row)
     }
 
     /// The line of a row, if the view keeps lines and it is known.

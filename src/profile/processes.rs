@@ -2,7 +2,9 @@
 
 use super::View;
 use crate::analysis::{Bins, Schedule, Track, TrackId, time_on_cpu};
-use crate::model::{AnalysisNotice, Catalog, Emptiness, Error, Lack, Map, Recorder, Result, TimeRange, Warning};
+use crate::model::{
+    AnalysisNotice, Catalog, Emptiness, Error, Lack, Map, Recorder, Result, TimeRange, Warning, base_name,
+};
 use crate::recording::Recording;
 
 pub(crate) struct Processes {
@@ -201,5 +203,27 @@ impl Measure<'_> {
         for tick in track.ticks.iter().filter(|tick| time.start <= tick.time && tick.time <= time.end) {
             give(self.bins.index(tick.time), time_on_cpu(&self.catalog[tick.spot.kind], tick.period).unwrap_or(0));
         }
+    }
+}
+
+/// A command line that fits a column. Of a long one, the names of files are what tell it from its like.
+pub fn brief_command(command: &str) -> String {
+    const COMMAND_WIDTH: usize = 60;
+    let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
+    let mut text = format!("{} {arguments}", base_name(program)).trim_end().to_owned();
+    if text.chars().count() > COMMAND_WIDTH {
+        let is_file =
+            |word: &&str| !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=');
+        let mut files: Vec<&str> = Vec::new();
+        for name in arguments.split(' ').filter(is_file).map(base_name).take(COMMAND_WIDTH) {
+            files.extend(Some(name).filter(|name| !files.contains(name)));
+        }
+        if !files.is_empty() {
+            text = format!("{} ... {}", base_name(program), files.join(" "));
+        }
+    }
+    match text.char_indices().nth(COMMAND_WIDTH) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
     }
 }

@@ -25,6 +25,8 @@ pub struct Weights<'a> {
     pub index: usize,
     pub source: &'a Source,
     pub answer: &'a Answer,
+    /// As its catalog says.
+    pub records_wakes: bool,
     /// By kind of event, an index into the view's treatments.
     treatments: Vec<usize>,
 }
@@ -41,7 +43,7 @@ impl<'a> Weights<'a> {
             })
         };
         let treatments = source.catalog.kinds.iter().map(|kind| index_of(kind.from_timer)).collect();
-        Self { index, source, answer, treatments }
+        Self { index, source, answer, records_wakes: source.catalog.records_wakes(), treatments }
     }
 
     pub fn rows(&self) -> &'a [Row] {
@@ -203,7 +205,7 @@ fn name(
             is_wanted[weights.treatment(row)][row.stack.index()] = true;
         }
         for (row, linked) in weights.rows().iter().zip(&weights.answer.weighed.links) {
-            linked.link.waker.inspect(|waker| is_wanted[weights.treatment(row)][waker.stack.index()] = true);
+            linked.link.wakers().for_each(|waker| is_wanted[weights.treatment(row)][waker.stack.index()] = true);
         }
     }
     NamedStacks::new(recording, spelling, treatments, |treatment, stack| is_wanted[treatment][stack.index()])

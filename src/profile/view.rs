@@ -125,6 +125,14 @@ impl View {
     /// Divides the profile into [sections](crate::Profile::sections).
     pub fn group_by(mut self, grouping: Grouping) -> Self {
         self.grouping = grouping;
+        self.events.label = None;
+        self
+    }
+
+    /// Divides the profile into sections by the value of a pprof label, a span's argument or an event's field.
+    pub fn group_by_label(mut self, key: &str) -> Self {
+        self.grouping = Grouping::None;
+        self.events.label = Some(key.to_owned());
         self
     }
 
@@ -166,8 +174,12 @@ impl View {
         let by_thread =
             matches!(self.grouping, Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command);
         let linking = Linking { causes: self.spelling.granularity == Granularity::Cause, ..asked.linking };
-        let detail =
-            Detail { linking, threads: asked.threads || by_thread, cpus: self.grouping == Grouping::Cpu, ..asked };
+        let detail = Detail {
+            linking,
+            threads: asked.threads || by_thread,
+            cpus: self.grouping == Grouping::Cpu || self.events.label.is_some(),
+            ..asked
+        };
         Question { detail, ..self.events.clone() }
     }
 
@@ -184,12 +196,17 @@ impl View {
 impl Retain {
     /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
     pub fn only(view: &View) -> Self {
-        Self { wanted: Wanted::Weights(view.question()), debug_data: view.needs_debug_data() }
+        Self { wanted: Wanted::Weights(view.question()), debug_data: view.needs_debug_data(), fields: true }
+    }
+
+    /// Enough for `view` under any weight. The fields of events are most of their size, and few views read them.
+    pub(crate) fn every_weight(view: &View) -> Self {
+        Self { fields: view.events.filter.condition.is_some() || view.events.label.is_some(), ..Self::everything() }
     }
 
     /// Just enough for the [summary](crate::Recording::summary) of `view`.
     pub fn summary(view: &View) -> Self {
         // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
-        Self { wanted: Wanted::Census(view.census_question()), debug_data: false }
+        Self { wanted: Wanted::Census(view.census_question()), debug_data: false, fields: true }
     }
 }

@@ -23,9 +23,8 @@ pub fn load(inputs: &Inputs, retain: Retain) -> Result<Recording> {
         Wanted::Census(question) => question.filter.slice.check()?,
     }
     let locator = Locator::new(NameOptions { reads_debug_data: retain.debug_data, ..inputs.names.clone() })?;
-    let load_one = |origin: &Origin| {
-        load_input(inputs, origin, &locator, &retain.wanted).map_err(|error| error.within(&origin.name()))
-    };
+    let load_one =
+        |origin: &Origin| load_input(inputs, origin, &locator, &retain).map_err(|error| error.within(&origin.name()));
     let mut merger = Merger::default();
     // A few at a time, so that memory follows what the inputs have in common rather than their number.
     for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {
@@ -40,7 +39,8 @@ pub fn load(inputs: &Inputs, retain: Retain) -> Result<Recording> {
     Ok(merger.finish(retain, !inputs.names.no_names))
 }
 
-fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Wanted) -> Result<Loaded> {
+fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Retain) -> Result<Loaded> {
+    let wanted = &retain.wanted;
     let is_read_twice = match wanted {
         Wanted::Events => false,
         Wanted::Weights(question) => question.needs_preview(),
@@ -49,7 +49,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, wanted: &Want
     let mut reading = Reading::open(origin, locator, &inputs.progress, is_read_twice)?;
     let mut kept = match wanted {
         Wanted::Events => {
-            let mut log = Log::default();
+            let mut log = Log::new(retain.fields);
             reading.play(&mut log)?;
             Kept::Events(log)
         }

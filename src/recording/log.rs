@@ -53,6 +53,7 @@ struct Run {
 /// In time order.
 #[derive(Debug, Default)]
 pub struct Log {
+    keeps_payloads: bool,
     rows: Vec<Row>,
     contexts: Interner<Context>,
     /// In the order of their rows.
@@ -63,6 +64,10 @@ pub struct Log {
 }
 
 impl Log {
+    pub fn new(keeps_payloads: bool) -> Self {
+        Self { keeps_payloads, ..Self::default() }
+    }
+
     /// Gives each event's stack another number.
     pub fn renumber_stacks(&mut self, mut renumber: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
         self.rows.iter_mut().try_for_each(|row| renumber(&mut row.stack))
@@ -101,12 +106,13 @@ impl Sink for Log {
     }
 
     fn event(&mut self, _: &Catalog, event: &Event<'_>) -> Result<()> {
-        let has_extra = event.count != 1 || !event.payload.is_empty() || !matches!(event.meaning, Meaning::Plain);
+        let payload = if self.keeps_payloads { event.payload } else { &[] };
+        let has_extra = event.count != 1 || !payload.is_empty() || !matches!(event.meaning, Meaning::Plain);
         let context =
             self.contexts.intern(Context { kind: event.kind, thread: event.thread, cpu: event.cpu, has_extra });
         self.rows.push(Row { time: event.time, period: event.period, stack: event.stack, context });
         if has_extra {
-            self.payloads.extend_from_slice(event.payload);
+            self.payloads.extend_from_slice(payload);
             self.extras.push(Extra {
                 count: event.count,
                 payload_end: self.payloads.len(),

@@ -12,6 +12,8 @@ pub struct Retain {
     pub(crate) wanted: Wanted,
     /// Whether lines and inlined functions are looked up.
     pub(crate) debug_data: bool,
+    /// Whether events keep their fields.
+    pub(crate) fields: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -24,6 +26,6 @@ pub(crate) enum Wanted {
 impl Retain {
     /// Every event, with lines and inlined functions.
     pub fn everything() -> Self {
-        Self { wanted: Wanted::Events, debug_data: true }
+        Self { wanted: Wanted::Events, debug_data: true, fields: true }
     }
 }

@@ -2,12 +2,11 @@
 
 use std::io::Write;
 
-use super::processes::brief;
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, streamed, write_json};
 use crate::analysis::Phase;
 use crate::model::{Result, counted, seconds};
-use crate::profile::{CriticalPath, PathLeg, PathThread, Stretch};
+use crate::profile::{Cause, CriticalPath, PathLeg, Stretch};
 
 /// How many threads the summary has, and how many causes for each.
 const THREADS: usize = 6;
@@ -22,20 +21,10 @@ fn state(leg: &PathLeg) -> &'static str {
     }
 }
 
-/// A thread by its name, or by its command if the path has several processes.
-pub fn thread_title(path: &CriticalPath, thread: &PathThread) -> String {
-    match &thread.command {
-        Some(command) if path.threads.iter().any(|other| other.pid != thread.pid) => {
-            format!("{} ({})", brief(command), thread.id)
-        }
-        _ => thread.title(),
-    }
-}
-
 fn doing(path: &CriticalPath, leg: &PathLeg) -> String {
     let what = leg.row.map_or(leg.cause.name(), |row| path.profile.label(row));
     match (leg.phase, &leg.woken_by) {
-        (Phase::Unknown, _) if leg.cause.name() != "unknown" => format!("unknown: what ended the wait for {what}"),
+        (Phase::Unknown, _) if leg.cause != Cause::Unknown => format!("unknown: what ended the wait for {what}"),
         (Phase::Waiting, Some(waker)) => format!("{what}, woken by {waker}"),
         _ => what.to_owned(),
     }
@@ -50,7 +39,7 @@ pub fn write_text(out: &mut dyn Write, path: &CriticalPath, every_leg: bool, pai
     let stretches = if every_leg { path.each_leg() } else { path.stretches() };
     let row = |stretch: &Stretch<'_>| {
         let what = match stretch.main {
-            Some(leg) => format!("{}: {}", thread_title(path, &path.threads[leg.thread]), doing(path, leg)),
+            Some(leg) => format!("{}: {}", path.thread_title(leg.thread), doing(path, leg)),
             None => format!("... {}; --all shows them", counted(stretch.legs as u64, "short leg")),
         };
         let start = format!("+{:.3} s", (stretch.time.start - first.time.start) as f64 / 1e9);
@@ -78,7 +67,7 @@ fn write_shares(out: &mut dyn Write, path: &CriticalPath, paint: Paint) -> Resul
     };
     let count = shares.iter().take(THREADS).take_while(|share| share.time >= elapsed / 100).count();
     for share in &shares[..count] {
-        add(share.time, thread_title(path, &path.threads[share.thread]), percent(share.time, elapsed));
+        add(share.time, path.thread_title(share.thread), percent(share.time, elapsed));
         for part in share.parts.iter().take(CAUSES).take_while(|part| part.time >= elapsed / 100) {
             add(part.time, format!("    {}", path.profile.label(part.row)), 1.0);
         }

@@ -4,11 +4,8 @@ use std::io::Write;
 
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, write_json};
-use crate::model::{Result, base_name, counted};
-use crate::profile::{Cause, EntryId, LockReport, LockWaits, Party, Profile};
-
-/// How many frames of a stack text shows, from the user's own outwards.
-const FRAMES: usize = 4;
+use crate::model::{Result, counted};
+use crate::profile::{Cause, LockReport, LockWaits, Party};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -54,6 +51,9 @@ pub fn write_text(out: &mut dyn Write, report: &LockReport, limits: Limits, pain
             writeln!(out, "{}  {}", paint.heat(share, cells[..3].join("  ")), paint.name(share, &cells[3]))?;
             let released = if lock.cause == Cause::Mutex { "released" } else { "woken" };
             write_parties(out, report, lock, ("waited", &lock.waiters), limits.stacks)?;
+            if lock.unended > 0 {
+                writeln!(out, "         {} still waiting at the end", counted(lock.unended, "thread"))?;
+            }
             write_parties(out, report, lock, (released, &lock.releasers), limits.stacks)?;
         }
         if let omitted @ 1.. = locks.len().saturating_sub(limits.locks) {
@@ -78,40 +78,12 @@ fn write_parties(
 ) -> Result<()> {
     for party in parties.iter().take(most) {
         let share = percent(party.sum.weight, lock.sum.weight);
-        writeln!(out, "    {share:3.0}% {verb} {}", clean(&whereabouts(&report.profile, party)))?;
+        writeln!(out, "    {share:3.0}% {verb} {}", clean(&report.whereabouts(party)))?;
     }
     if let omitted @ 1.. = parties.len().saturating_sub(most) {
         writeln!(out, "         and in {}", counted(omitted as u64, "more stack"))?;
     }
     Ok(())
-}
-
-/// A party as the place in the user's code, its nearest callers, and its thread.
-pub fn whereabouts(profile: &Profile, party: &Party) -> String {
-    let mut text = String::new();
-    if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
-        text = format!("in {}", with_line(profile, own));
-        callers.iter().take(FRAMES - 1).for_each(|&caller| text.extend([" <- ", profile.label(caller)]));
-    }
-    match (waker(profile, party), text.is_empty()) {
-        (Some(waker), true) => format!("by {waker}"),
-        (Some(waker), false) => format!("by {waker} {text}"),
-        (None, true) => "with no backtrace".to_owned(),
-        (None, false) => text,
-    }
-}
-
-fn with_line(profile: &Profile, frame: EntryId) -> String {
-    match profile.place_of(frame) {
-        Some(place) if !profile.label(frame).contains(&format!(":{}", place.line)) => {
-            format!("{} {}:{}", profile.label(frame), base_name(place.file), place.line)
-        }
-        _ => profile.label(frame).to_owned(),
-    }
-}
-
-fn waker<'p>(profile: &'p Profile, party: &Party) -> Option<&'p str> {
-    profile.name(party.woken_by?).strip_prefix("[woken by ")?.strip_suffix(']')
 }
 
 pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
@@ -123,7 +95,7 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
             function: own.map(|own| profile.name(own)),
             file: place.map(|place| place.file),
             line: place.map(|place| place.line),
-            thread: waker(profile, party),
+            thread: report.waker_of(party),
             stack: party.frames.iter().rev().map(|&frame| profile.name(frame)).collect::<Vec<_>>(),
             wait_ns: party.sum.weight,
             waits: party.sum.hits,
@@ -132,17 +104,18 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
     let parties = |all: &[Party]| all.iter().take(limits.stacks).map(party).collect::<Vec<_>>();
     let locks = shown(report, limits).map(|lock| {
         object! {
-            name: &lock.name,
-            kind: lock.cause.name(),
-            address: lock.address.map(|address| format!("{address:#x}")),
-            symbol: &lock.symbol,
-            pid: lock.pid,
-            wait_ns: lock.sum.weight,
-            longest_ns: lock.longest,
-            waits: lock.sum.hits,
-            waiters: parties(&lock.waiters),
-            releasers: parties(&lock.releasers),
-        }
+                    name: &lock.name,
+                    kind: lock.cause.name(),
+                    address: lock.address.map(|address| format!("{address:#x}")),
+                    symbol: &lock.symbol,
+                    pid: lock.pid,
+                    wait_ns: lock.sum.weight,
+                    longest_ns: lock.longest,
+                    waits: lock.sum.hits,
+        unended_waits: lock.unended,
+                    waiters: parties(&lock.waiters),
+                    releasers: parties(&lock.releasers),
+                }
     });
     let warnings = profile.warnings();
     write_json(out, &object! { locks: super::streamed(locks), warnings: warnings, warning_kinds: kinds_of(warnings) })

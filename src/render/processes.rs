@@ -4,33 +4,10 @@ use std::io::Write;
 
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, streamed, write_json};
-use crate::model::{Result, base_name};
-use crate::profile::{Process, Processes};
+use crate::model::Result;
+use crate::profile::{Process, Processes, brief_command};
 
-/// How many characters a command line is cut to, and how deep the tree is indented.
-const COMMAND_WIDTH: usize = 60;
 const DEEPEST_INDENT: usize = 12;
-
-/// A command line that fits a column. Of a long one, the names of files are what tell it from its like.
-pub fn brief(command: &str) -> String {
-    let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
-    let mut text = format!("{} {arguments}", base_name(program)).trim_end().to_owned();
-    if text.chars().count() > COMMAND_WIDTH {
-        let is_file =
-            |word: &&str| !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=');
-        let mut files: Vec<&str> = Vec::new();
-        for name in arguments.split(' ').filter(is_file).map(base_name).take(COMMAND_WIDTH) {
-            files.extend(Some(name).filter(|name| !files.contains(name)));
-        }
-        if !files.is_empty() {
-            text = format!("{} ... {}", base_name(program), files.join(" "));
-        }
-    }
-    match text.char_indices().nth(COMMAND_WIDTH) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
-    }
-}
 
 /// How many threads ran in a bin, on average.
 fn running(report: &Processes, bin: usize, nanoseconds: u64) -> f64 {
@@ -54,7 +31,7 @@ pub fn write_text(out: &mut dyn Write, report: &Processes, shown: &[&Process], w
     if report.all.is_empty() {
         return Ok(());
     }
-    let command = |process: &Process| if wide { process.command.clone() } else { brief(&process.command) };
+    let command = |process: &Process| if wide { process.command.clone() } else { brief_command(&process.command) };
     write_heading(out, report, &command, paint)?;
     let elapsed = report.extent.length();
     let row = |process: &&Process| {

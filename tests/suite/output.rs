@@ -140,7 +140,7 @@ fn every_command_has_an_example_a_man_page_and_completions() {
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| name.starts_with(char::is_lowercase) && *name != "trace")
         .collect();
-    assert!(names.len() > 25 && names[..4] == ["prof", "flame", "memory", "top"]);
+    assert!(names.len() > 25 && names[..4] == ["record", "overview", "explore", "top"]);
     for name in names {
         trace(&format!("{name} --help")).shows("Example").shows(&format!("  trace {name}"));
         assert!(scratch.path(&format!("man/trace-{name}.1")).is_file() && completions.contains(name), "{name}");

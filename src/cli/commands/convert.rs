@@ -2,10 +2,11 @@
 
 use crate::analysis::Times;
 use crate::cli::console::{Console, with_progress};
+use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::{Medium, Output};
 use crate::model::{Error, ReportNotice, Result, Threshold};
-use crate::profile::{Grouping, Profile};
+use crate::profile::Profile;
 use crate::query::Query;
 use crate::recording::{Retain, load};
 use crate::render::export;
@@ -58,7 +59,7 @@ impl Format {
 pub struct Args {
     /// Add a root frame for each of these
     #[arg(short, long, value_name = "WHAT", default_value = "none")]
-    group_by: Grouping,
+    group_by: GroupBy,
     /// Leave out of a Graphviz graph the functions that weigh less than this
     #[arg(long, value_name = "AMOUNT", default_value = "0.5%")]
     min_weight: Threshold,
@@ -75,7 +76,7 @@ impl Args {
             Error::usage("name the format with -o NAME.pb.gz, .speedscope.json, .trace.json, .gprof2dot.json, .dot, .txt, .folded or .parquet, or with --format")
         })?;
         let mut query = self.common.query()?;
-        query.view.grouping = self.group_by;
+        query.view = self.group_by.apply(query.view);
         convert(console, query, format, &self.common.output, &self.min_weight)
     }
 }

@@ -3,10 +3,11 @@
 use super::pruning::Pruning;
 use crate::analysis::{Binning, Times};
 use crate::cli::console::Console;
+use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::model::{Error, ReportNotice, Result};
-use crate::profile::{FrameLimit, Grouping, Order, Orientation, Root, Wording};
+use crate::profile::{FrameLimit, Order, Orientation, Root, Wording};
 use crate::render::flame::{self, Folding, Look};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -54,7 +55,7 @@ pub struct Args {
     labels: bool,
     /// Add a root frame for each of these
     #[arg(short, long, value_name = "WHAT", default_value = "none")]
-    group_by: Grouping,
+    group_by: GroupBy,
     /// Start from this function: show its callees, or with -r its callers
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
@@ -75,7 +76,7 @@ impl Args {
         let orientation = Orientation::callers_first_if(!self.reverse);
         let format = output.format(self.format)?;
         let mut query = self.common.query()?;
-        query.view.grouping = self.group_by;
+        query.view = self.group_by.apply(query.view);
         query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
         query.view.rules.most_frames =
             self.pruning.most_levels().map(|count| FrameLimit { count, direction: orientation });

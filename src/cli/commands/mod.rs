@@ -12,6 +12,7 @@ mod list;
 mod manual;
 mod memory;
 mod osv;
+mod overview;
 mod pack;
 mod packets;
 mod prof;
@@ -27,6 +28,9 @@ use crate::model::{Result, Weight};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show what matters in a recording, on one screen; `trace FILE` does the same
+    #[command(after_help = "Examples:\n  trace perf.data\n  trace overview --format json heaptrack.zst")]
+    Overview(overview::Args),
     /// Show the call tree
     #[command(after_help = "Examples:
   trace prof --caller-oriented
@@ -181,6 +185,7 @@ pub enum FromOsv {
 impl Command {
     pub fn run(self, console: &mut Console) -> Result<()> {
         match self {
+            Self::Overview(args) => args.run(console),
             Self::Prof(args) => args.run(console, None),
             Self::Flame(args) | Self::FromOsv(FromOsv::ProfFlame(args)) => args.run(console),
             Self::Memory(args) => args.run(console),

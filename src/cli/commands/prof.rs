@@ -2,10 +2,11 @@
 
 use super::pruning::Pruning;
 use crate::cli::console::Console;
+use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::model::{ReportNotice, Result, Weight};
-use crate::profile::{Collapse, Grouping, Orientation, Root, Section, Shape};
+use crate::profile::{Collapse, Orientation, Root, Section, Shape};
 use crate::render::{Syntax, tree};
 
 #[derive(clap::Args)]
@@ -15,7 +16,7 @@ pub struct Args {
     caller_oriented: bool,
     /// Show a tree for each of these
     #[arg(short, long, value_name = "WHAT", default_value = "none")]
-    group_by: Grouping,
+    group_by: GroupBy,
     /// Start from this function: show its callers, or with -r its callees
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
@@ -34,7 +35,7 @@ impl Args {
         let syntax = self.common.output.format(self.format)?;
         let mut query = self.common.query()?;
         query.view.events.weight = query.view.events.weight.or(preset);
-        query.view.grouping = self.group_by;
+        query.view = self.group_by.apply(query.view);
         query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
         let profile = console.profile(&query)?;
         let mut trees = Vec::new();

@@ -1,12 +1,15 @@
 //! `trace top`.
 
-use crate::cli::console::Console;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::model::{ReportNotice, Result};
 use crate::profile::{EntryId, Granularity, Grouping, Profile, Relation, Section};
-use crate::render::Syntax;
+use crate::query::Query;
+use crate::recording::{Retain, load};
 use crate::render::top::{self, Table};
+use crate::render::{Syntax, side_by_side};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Column {
@@ -28,7 +31,7 @@ pub struct Args {
     sort: Option<Column>,
     /// Show a table for each of these
     #[arg(short, long, value_name = "WHAT", default_value = "none")]
-    group_by: Grouping,
+    group_by: GroupBy,
     /// Show tables for only the N heaviest threads, or other groups
     #[arg(long, value_name = "N")]
     busiest: Option<std::num::NonZeroUsize>,
@@ -41,6 +44,9 @@ pub struct Args {
     /// Show self time in system libraries, by the two nearest callers outside them
     #[arg(long, conflicts_with_all = ["under", "callers"])]
     libc: bool,
+    /// Show a column for each event that was recorded, sorted by the first or by the one that -t names
+    #[arg(long, conflicts_with_all = ["under", "callers", "libc", "group_by", "busiest"])]
+    side_by_side: bool,
     /// The format [default: text]
     #[arg(long, help_heading = "Output")]
     format: Option<Syntax>,
@@ -52,10 +58,13 @@ impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let syntax = self.common.output.format(self.format)?;
         let mut query = self.common.query()?;
-        let by_thread = self.busiest.is_some() && self.group_by == Grouping::None;
-        query.view.grouping = if by_thread { Grouping::Thread } else { self.group_by };
+        let by_thread = self.busiest.is_some() && self.group_by == GroupBy::NONE;
+        query.view = if by_thread { query.view.group_by(Grouping::Thread) } else { self.group_by.apply(query.view) };
         query.view.spelling.granularity = self.by;
         query.view.rules.library_callers = self.libc;
+        if self.side_by_side {
+            return self.compare_events(console, &query, syntax);
+        }
         let profile = console.profile(&query)?;
         let tables = self.tables(&profile, console);
         if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {
@@ -73,6 +82,23 @@ impl Args {
             Syntax::Text => top::write_text(screen.out, &profile, &tables, screen.paint),
             Syntax::Json => top::write_json_tables(screen.out, &profile, &tables),
             Syntax::Csv => top::write_csv(screen.out, &profile, &tables),
+        })
+    }
+
+    fn compare_events(&self, console: &mut Console, query: &Query, syntax: Syntax) -> Result<()> {
+        let recording =
+            with_progress(&query.inputs.progress, || load(&query.inputs, Retain::every_weight(&query.view)))?;
+        let events = recording.side_by_side(&query.view)?;
+        events.profiles.iter().for_each(|profile| console.heed(profile));
+        let by_total = self.sort == Some(Column::Total);
+        let mut rows = events.rows(by_total);
+        let omitted = if self.top == 0 { 0 } else { rows.len().saturating_sub(self.top) };
+        rows.truncate(rows.len() - omitted);
+        let table = side_by_side::Table { events: &events, rows, omitted };
+        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
+            Syntax::Text => table.write_text(screen.out, by_total, screen.paint),
+            Syntax::Json => table.write_json(screen.out),
+            Syntax::Csv => table.write_csv(screen.out),
         })
     }
 

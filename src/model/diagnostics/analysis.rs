@@ -9,7 +9,7 @@ notices! {
     /// What an analysis has to say of its result.
     AnalysisNotice {
         Note "other_events" OtherEvents { shown: String, others: Vec<String> } =>
-            format!("showing {shown}; choose another with -t: {}", others.join(", ")),
+            format!("showing {shown}; choose another with -t, or see all with `top --side-by-side`: {}", others.join(", ")),
         Note "mixed_events" MixedEvents { ours: String, theirs: String } =>
             format!("samples of {theirs} are added to samples of {ours}; -t picks one event"),
         Warning "partial_wall_time" NoTimeOnCpu =>
@@ -36,6 +36,8 @@ notices! {
              `trace record --off-cpu` as root, or perf's syscalls:sys_enter_futex, records their addresses",
         Note "sampled_cpu_time" SampledCpuTime =>
             "it has no context switches, so CPU times are estimated from samples; `trace record --off-cpu` makes them exact",
+        Note "no_such_label" NoSuchLabel { key: String } =>
+            format!("no event that counts has a field '{key}'; `trace list --format json` shows the fields"),
         Note "no_cpus" NoCpus => "it does not say which CPU ran what; `perf record --sample-cpu` records that",
         Warning "overstated_leaks" LeaksPastCut =>
             "the trace is incomplete, so leaks are overstated: blocks freed after the cut count as leaked",

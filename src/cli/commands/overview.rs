@@ -1,0 +1,75 @@
+//! `trace overview`, which is also what `trace FILE` means.
+
+use super::annotate::SourceFlags;
+use crate::annotate::Annotator;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::options::{Choice, Files};
+use crate::cli::output::{Medium, Output};
+use crate::cli::recall::recall;
+use crate::model::Result;
+use crate::overview::Overview;
+use crate::recording::{Retain, load};
+use crate::render::command_line::{CommandLine, Flag};
+use crate::render::overview;
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    sources: SourceFlags,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+impl Args {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let format = self.output.format(self.format)?;
+        let sources = self.sources.options()?;
+        let query = self.choice.query(self.choice.view()?, self.files.origins()?);
+        self.output.spare(&query.inputs.origins)?;
+        self.output.spare_files(query.inputs.side_files())?;
+        let retain = Retain::every_weight(&query.view);
+        let mut found = with_progress(&query.inputs.progress, || {
+            let recording = load(&query.inputs, retain)?;
+            Overview::of(&recording, &query.view, &mut Annotator::new(&recording, &query.inputs, sources)?)
+        })?;
+        console.warn(found.warnings.iter().cloned());
+        console.explain(found.why_empty.as_deref());
+        let mut line = recall(&console.arguments, &query);
+        line.remove(&["format", "output"]);
+        for step in &mut found.steps {
+            step.words.extend(flags_for(&step.words[0], &line));
+        }
+        line.flags.clear();
+        self.output.write(console, Medium::Data, |screen| match format {
+            Format::Text => overview::write_text(screen.out, &found, &line, screen.paint),
+            Format::Json => overview::write_json_overview(screen.out, &found, &line),
+        })
+    }
+}
+
+/// The flags of `line` that the command called `name` takes too.
+fn flags_for(name: &str, line: &CommandLine) -> Vec<String> {
+    let definition = crate::cli::definition();
+    let known = definition.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
+    let known: Vec<_> = known.filter_map(clap::Arg::get_long).collect();
+    let taken = line.flags.iter().filter(|flag| known.contains(&flag.name.as_str()));
+    let word = |flag: &Flag| match &flag.value {
+        Some(value) => format!("--{}={value}", flag.name),
+        None => format!("--{}", flag.name),
+    };
+    taken.map(word).collect()
+}

@@ -1,0 +1,58 @@
+//! What `--group-by` takes: one of the groupings, or `label:KEY`.
+
+use std::ffi::OsStr;
+
+use clap::ValueEnum;
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser, ValueParserFactory};
+
+use crate::profile::{Grouping, View};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum GroupBy {
+    Fixed(Grouping),
+    Label(String),
+}
+
+impl GroupBy {
+    pub const NONE: Self = Self::Fixed(Grouping::None);
+
+    pub fn apply(&self, view: View) -> View {
+        match self {
+            Self::Fixed(grouping) => view.group_by(*grouping),
+            Self::Label(key) => view.group_by_label(key),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Parser;
+
+impl ValueParserFactory for GroupBy {
+    type Parser = Parser;
+
+    fn value_parser() -> Parser {
+        Parser
+    }
+}
+
+impl TypedValueParser for Parser {
+    type Value = GroupBy;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<GroupBy, clap::Error> {
+        match value.to_str().and_then(|text| text.strip_prefix("label:")).filter(|key| !key.is_empty()) {
+            Some(key) => Ok(GroupBy::Label(key.to_owned())),
+            None => EnumValueParser::<Grouping>::new().parse_ref(command, flag, value).map(GroupBy::Fixed),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        let fixed = Grouping::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+        let label = PossibleValue::new("label:KEY").help("Each value of a pprof label, a span's argument or a field");
+        Some(Box::new(fixed.chain([label])))
+    }
+}
