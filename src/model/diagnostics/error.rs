@@ -49,7 +49,7 @@ impl Error {
         match &*self.0 {
             Cause::BadInput(_) => ErrorKind::Input,
             Cause::BadUsage(_) => ErrorKind::Usage,
-            Cause::Write { source, .. } if source.kind() == io::ErrorKind::BrokenPipe => ErrorKind::ClosedPipe,
+            Cause::Write { source, .. } if is_closed_pipe(source) => ErrorKind::ClosedPipe,
             Cause::Write { .. } => ErrorKind::Output,
             Cause::System { .. } => ErrorKind::System,
             Cause::Within { inner, .. } => inner.kind(),
@@ -107,4 +107,10 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::output(error)
     }
+}
+
+fn is_closed_pipe(error: &io::Error) -> bool {
+    /// What Windows says of a named pipe whose other end has gone.
+    const PIPE_NOT_CONNECTED: i32 = 233;
+    error.kind() == io::ErrorKind::BrokenPipe || (cfg!(windows) && error.raw_os_error() == Some(PIPE_NOT_CONNECTED))
 }
