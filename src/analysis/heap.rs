@@ -4,9 +4,10 @@ use std::hint::select_unpredictable;
 
 use super::heap_ledger::{Ledger, Level};
 use super::heap_snapshots::Snapshots;
-use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, Row, Selection};
+use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
 use crate::model::{
-    AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, Map, Meaning, Needs, Result, Site, SiteId, Value, Warning,
+    AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Result, Scale,
+    Site, SiteId, Value, Warning,
 };
 
 const NONE: u32 = u32::MAX;
@@ -18,11 +19,14 @@ struct Cell {
     bin: u32,
     /// The site's previous cell that may still have open blocks.
     below: u32,
+    /// The bytes that each block stands for.
     size: u64,
     allocations: u64,
     temporary: u64,
     open: u64,
     freed_after_slice: u64,
+    /// Never freed, but gone with their process, and so not `open`.
+    abandoned: u64,
     /// `open` as it was at the peak numbered `peak_seen`. Copied lazily, so that a new peak costs nothing.
     open_at_peak: u64,
     peak_seen: u64,
@@ -55,6 +59,8 @@ pub struct Heap {
     bins: Option<Bins>,
     kind: KindId,
     sites: Vec<SiteState>,
+    /// The sites of each process that has not ended.
+    by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<Cell>,
     /// By address: the block's cell, if it is counted, and when it was allocated.
     blocks: Map<u64, (u32, u64)>,
@@ -84,6 +90,7 @@ impl Analysis for Heap {
                 None => self.unmatched_frees += 1,
             },
             Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
+            Meaning::ProcessEnd if event.time < selection.range.end => self.abandon(catalog[event.thread].pid),
             Meaning::Heap(totals) => self.snapshots.event(catalog, selection, event, totals),
             _ => {}
         }
@@ -113,6 +120,7 @@ impl Heap {
             bins,
             kind: KindId::default(),
             sites: Vec::new(),
+            by_process: Map::default(),
             cells: Vec::new(),
             blocks: Map::default(),
             level: Level::default(),
@@ -176,7 +184,7 @@ impl Heap {
             && (selection.filter.condition.is_none() || meets_condition(catalog, selection, event, &catalog[site]));
         let mut index = NONE;
         if is_counted {
-            index = self.cell(site, || catalog[site].requested, event.time);
+            index = self.cell(site, || scale_of(catalog, site).bytes(1, catalog[site].requested), event.time);
             let state = &mut self.sites[site.index()];
             let cell = &mut self.cells[index as usize];
             if state.open_cell != index {
@@ -208,13 +216,34 @@ impl Heap {
 
     #[cold]
     fn learn_sites(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) {
-        self.sites.extend(catalog.sites[self.sites.len()..].iter().map(|site| SiteState {
-            is_picked: selection.wants_place(catalog, site.thread, site.cpu),
-            newest_cell: NONE,
-            open_cell: NONE,
-            after_slice: 0,
-            before_slice: 0,
-        }));
+        for (id, site) in (self.sites.len() as u32..).map(SiteId).zip(&catalog.sites[self.sites.len()..]) {
+            let is_wanted = selection.filter.event.is_some() || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
+            self.sites.push(SiteState {
+                is_picked: is_wanted && selection.wants_place(catalog, site.thread, site.cpu),
+                newest_cell: NONE,
+                open_cell: NONE,
+                after_slice: 0,
+                before_slice: 0,
+            });
+            if let Some(pid) = catalog[site.thread].pid {
+                self.by_process.entry(pid).or_default().push(id);
+            }
+        }
+    }
+
+    /// Takes the blocks of a process that has ended out of the live bytes. They stay leaked.
+    #[cold]
+    fn abandon(&mut self, pid: Option<u32>) {
+        self.close_accounts();
+        for site in pid.and_then(|pid| self.by_process.remove(&pid)).unwrap_or_default() {
+            let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
+            while let Some(cell) = self.cells.get_mut(index as usize) {
+                cell.settle_peak(self.peaks);
+                self.level.live_bytes = self.level.live_bytes.saturating_sub(cell.open.saturating_mul(cell.size));
+                cell.abandoned += std::mem::take(&mut cell.open);
+                index = std::mem::replace(&mut cell.below, NONE);
+            }
+        }
     }
 
     /// The cell of `site` for the bin that holds `time`.
@@ -277,7 +306,7 @@ impl Heap {
     }
 
     /// A row for each site and bin, with hits and weight left for the caller to choose.
-    pub fn finish(mut self, catalog: &Catalog, model: Option<AllocatorModel>) -> HeapResult {
+    pub fn finish(mut self, catalog: &Catalog, selection: &Selection<'_>, model: Option<AllocatorModel>) -> HeapResult {
         self.close_accounts();
         let peaks = self.peaks;
         self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
@@ -295,24 +324,29 @@ impl Heap {
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
+            sample_interval: Some(sample_interval(catalog)).filter(|&interval| interval > 0 && !self.cells.is_empty()),
+            // It is of all processes together, and would mislead beside the heap of only some.
+            resident: selection.is_simple().then(|| ResidentPeak::of(catalog, selection.range)).flatten(),
         };
         let warnings = self.warnings(catalog, doubtful);
         let rows = self.cells.iter().map(|cell| {
             let Site { stack, thread, cpu, allocator, requested: size, allocated, alignment } = catalog[cell.site];
             let given_size = allocated.or(model.map(|model| model.usable_size(size))).unwrap_or(size).max(size);
-            let bytes = |blocks: u64| blocks.saturating_mul(size);
-            let live_blocks = cell.open + cell.freed_after_slice;
+            let scale = scale_of(catalog, cell.site);
+            let bytes = |blocks: u64| scale.bytes(blocks, size);
+            let leaked_blocks = cell.open + cell.abandoned;
+            let live_blocks = leaked_blocks + cell.freed_after_slice;
             let used = HeapUse {
-                allocations: cell.allocations,
-                temporary: cell.temporary,
+                allocations: scale.blocks(cell.allocations),
+                temporary: if facts.sample_interval.is_some() { 0 } else { cell.temporary },
                 requested: bytes(cell.allocations),
-                allocated: cell.allocations.saturating_mul(given_size),
-                leaked_blocks: cell.open,
-                leaked: bytes(cell.open),
-                leaked_allocated: cell.open.saturating_mul(given_size),
-                live_blocks,
+                allocated: scale.bytes(cell.allocations, given_size),
+                leaked_blocks: scale.blocks(leaked_blocks),
+                leaked: bytes(leaked_blocks),
+                leaked_allocated: scale.bytes(leaked_blocks, given_size),
+                live_blocks: scale.blocks(live_blocks),
                 live: bytes(live_blocks),
-                peak_blocks: cell.open_at_peak,
+                peak_blocks: scale.blocks(cell.open_at_peak),
                 peak: bytes(cell.open_at_peak),
                 suppressed: 0,
             };
@@ -351,6 +385,17 @@ impl Cell {
         self.open_at_peak = select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
         self.peak_seen = peaks;
     }
+}
+
+/// The mean bytes between the samples of a log of calls, or 0 if it has every call.
+fn sample_interval(catalog: &Catalog) -> u64 {
+    catalog.sampling.as_ref().filter(|sampling| sampling.unit == "bytes").map_or(0, |sampling| sampling.period)
+}
+
+fn scale_of(catalog: &Catalog, site: SiteId) -> Scale {
+    let site = &catalog[site];
+    let is_mapping = &catalog.strings[site.allocator] == MAPPING_ALLOCATOR;
+    Scale::new(site.requested, if is_mapping { 0 } else { sample_interval(catalog) })
 }
 
 /// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.

@@ -1,6 +1,6 @@
 //! The results of following a heap.
 
-use super::{AllocatorModel, Bins, Sum};
+use super::{AllocatorModel, Bins, ResidentPeak, Sum};
 use crate::model::{StrId, Weight};
 
 /// What became of some allocations. Bytes are those asked for unless the name says otherwise.
@@ -90,6 +90,9 @@ pub struct HeapFacts {
     pub bins: Option<Bins>,
     /// By bin, the most bytes that were live.
     pub timeline: Vec<u64>,
+    /// The mean bytes between samples, if the figures are scaled up from those.
+    pub sample_interval: Option<u64>,
+    pub resident: Option<ResidentPeak>,
 }
 
 impl HeapFacts {
@@ -97,7 +100,7 @@ impl HeapFacts {
         match weight {
             Weight::Leaked | Weight::Live => self.has_frees,
             Weight::Peak => self.has_peaks,
-            Weight::Temporary => self.has_frees && self.has_calls,
+            Weight::Temporary => self.has_frees && self.has_calls && self.sample_interval.is_none(),
             Weight::Wasted => self.has_given_sizes,
             _ => self.has_totals,
         }
@@ -112,6 +115,8 @@ impl HeapFacts {
         self.lacks_blocks |= other.lacks_blocks;
         self.has_given_sizes &= other.has_given_sizes;
         self.model = self.model.or(other.model);
+        self.sample_interval = self.sample_interval.max(other.sample_interval);
+        self.resident = None;
         self.timeline.clear();
     }
 }

@@ -82,6 +82,7 @@ pub fn what_is_lacking(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFac
         (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts)) if !facts.has_frees => {
             Lack::Frees
         }
+        (Weight::Temporary, Some(facts)) if facts.sample_interval.is_some() => return Emptiness::HeapIsSampled,
         (_, Some(facts)) if !facts.can_tell(weight) => return Emptiness::OnlyLiveBlocks,
         (_, Some(_)) => return Emptiness::NoBlockCounts(weight.clone()),
         _ if weight.is_heap() => Lack::Allocations,

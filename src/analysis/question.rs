@@ -180,7 +180,7 @@ impl Question {
         let layer = if self.heap.from_allocators { Layer::Allocator } else { Layer::Caller };
         let mut heap = Heap::new(layer, bins);
         let (catalog, selection) = player.run(&mut heap)?;
-        let HeapResult { mut rows, uses, facts, mut warnings } = heap.finish(catalog, self.heap.model);
+        let HeapResult { mut rows, uses, facts, mut warnings } = heap.finish(catalog, &selection, self.heap.model);
         if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
             weight = if facts.has_peaks { Weight::Peak } else { Weight::Live };
         }

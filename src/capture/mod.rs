@@ -5,6 +5,8 @@ pub mod download;
 pub mod extract;
 #[cfg(target_os = "linux")]
 pub mod gdb;
+#[cfg(target_os = "linux")]
+pub mod heap;
 pub mod host_profile;
 #[cfg(target_os = "linux")]
 pub mod procfs;

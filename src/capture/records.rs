@@ -59,6 +59,7 @@ pub enum Record<'a> {
     /// The process runs these words from now on. Each ends with a zero byte.
     Command(&'a [u8]),
     Resident(Resident),
+    ResidentHeap(Resident, HeapShare),
     /// The text of the process's `perf-PID.map`.
     JitMap(&'a [u8]),
     /// The bytes of its `jit-PID.dump`.
@@ -127,6 +128,15 @@ pub struct Resident {
     pub shared: u64,
     /// The most that their sum has been so far.
     pub peak: u64,
+}
+
+/// The bytes of a process that its recorded heap accounts for.
+#[derive(Debug, Clone, Copy)]
+pub struct HeapShare {
+    /// What the allocator gave for the blocks that are live.
+    pub blocks: u64,
+    /// What is in memory of the anonymous mappings that the program made itself.
+    pub mappings: u64,
 }
 
 /// A kind of sample.

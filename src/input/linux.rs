@@ -51,6 +51,7 @@ pub fn period_unit(name: &str) -> Unit {
         // `trace convert` names events after weights.
         bare if Weight::from(bare).is_timed() => Unit::NANOSECONDS,
         bare if Weight::from(bare).is_heap() => Unit::of_heap(&bare.into()),
+        "touched" => Unit::BYTES,
         "cpu-cycles" => Unit::named("cycles"),
         bare => Unit::named(bare),
     }

@@ -235,6 +235,7 @@ impl HeapLog {
         let size = catalog[site].requested;
         let event = Event {
             time: self.time,
+            thread: catalog[site].thread,
             period: size,
             payload: &size.to_le_bytes(),
             meaning: Meaning::Alloc { site, address, layer: Layer::Both },

@@ -10,6 +10,7 @@ mod event;
 mod event_name;
 mod fingerprint;
 mod frame;
+mod heap;
 mod host;
 mod intern;
 pub(crate) mod limits;
@@ -27,7 +28,6 @@ pub(crate) use beside::beside;
 pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Kind, Sampling, Site, Thread};
 pub(crate) use code::{Code, Declaration, Details, Framing, Identity, Line, Location, Symbol};
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
-#[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only recorders use it"))]
 pub(crate) use diagnostics::CaptureNotice;
 pub(crate) use diagnostics::comparing::*;
 pub(crate) use diagnostics::sources::*;
@@ -43,6 +43,7 @@ pub(crate) use event::{
 pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
+pub(crate) use heap::{MAPPING_ALLOCATOR, Scale, blocks_per_sample};
 pub(crate) use host::*;
 pub(crate) use intern::{
     FrameId, FunctionId, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,

@@ -11,6 +11,7 @@ pub(crate) struct Growth<'p> {
     /// At the end of each bin.
     pub live: Vec<u64>,
     /// Of the eighths of the time, at least three had a floor above all before them, and one of those was in the last two.
+    /// It also ended with more than it began with.
     pub keeps_growing: bool,
 }
 
@@ -42,7 +43,7 @@ impl Profile {
             let rises = floors.scan(0, |highest, floor| Some(floor > std::mem::replace(highest, floor.max(*highest))));
             let rises: Vec<_> = (0..).zip(rises).filter_map(|(part, rose)| rose.then_some(part)).collect();
             (
-                rises.len() >= 3 && rises.last() >= Some(&6),
+                rises.len() >= 3 && rises.last() >= Some(&6) && live.last() > live.first(),
                 live.into_iter().max().unwrap_or(0),
                 std::cmp::Reverse(samples[0]),
             )

@@ -2,6 +2,7 @@
 
 use super::Profile;
 use crate::analysis::HeapUse;
+use crate::model::Weight;
 
 /// What became of some allocations. A figure that the input cannot tell is `None`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -39,10 +40,9 @@ impl Profile {
 
     pub(crate) fn heap_figures(&self, used: HeapUse) -> HeapFigures {
         let facts = &self.series.heap_facts;
-        let has_lifetimes = facts.has_calls && facts.has_frees;
         HeapFigures {
             allocations: facts.has_totals.then_some(used.allocations),
-            temporary_allocations: has_lifetimes.then_some(used.temporary),
+            temporary_allocations: facts.can_tell(&Weight::Temporary).then_some(used.temporary),
             requested_bytes: facts.has_totals.then_some(used.requested),
             allocated_bytes: facts.has_given_sizes.then_some(used.allocated),
             wasted_bytes: facts.has_given_sizes.then_some(used.wasted()),

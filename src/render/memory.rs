@@ -12,13 +12,22 @@ use crate::profile::{Growth, HeapFigures, Profile, Tree};
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
     let all = profile.heap_figures(profile.whole_heap_use());
     let facts = &profile.series.heap_facts;
-    let exact = |count: u64| if count < 1024 { bytes(count) } else { format!("{} ({count} bytes)", bytes(count)) };
+    let exact = |count: u64| match facts.sample_interval {
+        Some(_) if count == 0 => "none sampled".to_owned(),
+        // Twice the most that the standard error can be.
+        Some(interval) => {
+            format!("about {} (±{:.0}%)", bytes(count), (200.0 * (interval as f64 / count as f64).sqrt()).ceil())
+        }
+        None if count < 1024 => bytes(count),
+        None => format!("{} ({count} bytes)", bytes(count)),
+    };
+    let about = if facts.sample_interval.is_some() { "about " } else { "" };
     let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
     let model = facts.model.map(|model| format!(", by a model of {}", model.name())).unwrap_or_default();
     let share = percent(all.wasted_bytes.unwrap_or(0), all.allocated_bytes.unwrap_or(0));
     let blocks = all.leaked_blocks.map(|count| format!(" in {}", counted(count, "block"))).unwrap_or_default();
     let lines = [
-        ("allocations", all.allocations.map(|count| format!("{count}{temporary}"))),
+        ("allocations", all.allocations.map(|count| format!("{about}{count}{temporary}"))),
         ("requested", all.requested_bytes.map(exact)),
         ("allocated", all.allocated_bytes.map(|count| exact(count) + &model)),
         ("wasted", all.wasted_bytes.map(|count| format!("{}, {share:.1}% of allocated{model}", exact(count)))),
@@ -40,7 +49,33 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
             writeln!(out, "{} {value}", paint.bold(format_args!("{name:<12}")))?;
         }
     }
-    Ok(())
+    write_resident(out, profile, paint)
+}
+
+/// The most that was in memory, and what it was, if the recorder noted that.
+pub fn write_resident(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
+    let Some(peak) = profile.series.heap_facts.resident else { return Ok(()) };
+    let is_missed = peak.kernel_peak_bytes / 11 > peak.bytes / 10;
+    let missed = if is_missed {
+        format!(", but {} at some moment that was not looked at", bytes(peak.kernel_peak_bytes))
+    } else {
+        String::new()
+    };
+    writeln!(out, "{} {} at most{missed}", paint.bold(format_args!("{:<12}", "resident")), bytes(peak.bytes))?;
+    let other = match peak.heap_bytes {
+        Some(_) => "stacks, variables and the allocator's spare room: trace top --weight touched",
+        None => "the heap, stacks and variables: trace record --heap",
+    };
+    let mut part = |name: &str, count: Option<u64>, meaning: &str| {
+        let Some(count) = count.filter(|&count| count > 0 || name == "heap") else { return Ok(()) };
+        let share = percent(count, peak.bytes);
+        writeln!(out, "  {name:<10} {:>10} {share:>5.1}%  {}", bytes(count), paint.dim(meaning))
+    };
+    part("heap", peak.heap_bytes, "blocks that were live then: --weight peak")?;
+    part("mapped", peak.mapped_bytes, "the program's own mmap calls: -t mmap")?;
+    part("other", Some(peak.other_anonymous_bytes), other)?;
+    part("files", Some(peak.file_bytes), "code and mapped files")?;
+    Ok(part("shared", Some(peak.shared_bytes), "shared memory")?)
 }
 
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
@@ -126,6 +161,8 @@ pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[
         unit: profile.unit().name(),
         totals: profile.heap_figures(profile.whole_heap_use()),
         allocator_model: facts.model,
+        sample_interval_bytes: facts.sample_interval,
+        resident: facts.resident,
         timeline: timeline,
         nodes: streamed(nodes),
         warnings: profile.warnings(),

@@ -1,6 +1,8 @@
 //! `trace record`, on programs that the tests start.
 
 mod events;
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+mod heap;
 mod safety;
 mod stacks;
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use super::Tell;
 use crate::capture::procfs;
 use crate::capture::records::{Mapping, Task};
-use crate::model::{CaptureNotice, Map, ModuleId};
+use crate::model::{AddressSpace, CaptureNotice, Map, ModuleId};
 use crate::symbols::{Cache, UnwindTables, build_id};
 
 const VDSO: &str = "[vdso]";
@@ -125,8 +125,15 @@ impl Binaries {
         self.tables(module).map_or(&[], UnwindTables::build_id)
     }
 
-    pub fn mark_sampled(&mut self, module: ModuleId) {
-        self.all[module.index()].is_sampled = true;
+    /// Notes the binaries that a stack goes through.
+    pub fn mark_sampled(&mut self, space: &AddressSpace, addresses: impl Iterator<Item = u64>) {
+        let mut last = 0..0;
+        for address in addresses {
+            if let Some(mapping) = Some(address).filter(|at| !last.contains(at)).and_then(|at| space.find(at)) {
+                self.all[mapping.module.index()].is_sampled = true;
+                last = mapping.start..mapping.end;
+            }
+        }
     }
 
     /// The paths of the files that some stack goes through.

@@ -8,6 +8,9 @@ pub const HARDWARE: u32 = 0;
 pub const CACHE: u32 = 3;
 const RAW: u32 = 4;
 
+/// Our own name for page faults that are weighed in bytes.
+pub const TOUCHED: &str = "touched";
+
 /// The names of each event, in the order of their numbers.
 const HARDWARE_NAMES: [&[&str]; 10] = [
     &["cycles", "cpu-cycles"],
@@ -27,7 +30,7 @@ const SOFTWARE_NAMES: [&[&str]; 9] = [
     &["page-faults", "faults"],
     &["context-switches", "cs"],
     &["cpu-migrations", "migrations"],
-    &["minor-faults"],
+    &["minor-faults", TOUCHED],
     &["major-faults"],
     &["alignment-faults"],
     &["emulation-faults"],
@@ -67,7 +70,7 @@ pub fn parse(text: &str, frequency: u32) -> Result<Vec<Wanted>> {
         (None, Some((group, pattern))) => tracepoints(group, pattern)?,
         (None, None) => {
             return Err(Error::usage(format!(
-                "no event is called {name}; try cpu-clock, page-faults, cycles, cache-misses, or a tracepoint such as \
+                "no event is called {name}; try cpu-clock, page-faults, touched, cycles, cache-misses, or a tracepoint such as \
                  syscalls:sys_enter_write"
             )));
         }
@@ -76,7 +79,13 @@ pub fn parse(text: &str, frequency: u32) -> Result<Vec<Wanted>> {
         kind.sees_kernel = places != "u";
         // A wait has its stack only if every switch is sampled.
         let is_switch = (kind.source, kind.config) == (EventKind::SOFTWARE, 3);
-        kind.rate = rate.unwrap_or(if is_switch { Rate::Period(1) } else { kind.rate });
+        kind.has_address = name == TOUCHED;
+        kind.rate = match rate {
+            Some(rate) => rate,
+            None if is_switch => Rate::Period(1),
+            None if kind.has_address => Rate::Period(16),
+            None => kind.rate,
+        };
     }
     Ok(kinds.into_iter().map(|kind| Wanted { kind, sees_user: places != "k", is_placed: !places.is_empty() }).collect())
 }

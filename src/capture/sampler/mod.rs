@@ -20,11 +20,13 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
+use super::heap::{self, Collector};
 use super::procfs;
 use super::records::{Host, Moment};
 use super::target::{Subject, Target};
 use crate::model::{CaptureNotice, Error, Result};
-use observer::Observer;
+pub use observer::Observer;
+pub use watch::Sizes;
 
 /// How callers are found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +50,8 @@ pub struct Settings {
     pub off_cpu: bool,
     /// Sample threads that sleep, too.
     pub wall: bool,
+    /// Record calls to the allocator: one in this many bytes, or all for 0. The CPU is then sampled only on request.
+    pub heap: Option<u64>,
     /// Whether each sampler may be used.
     pub may_use_events: bool,
     pub may_use_stops: bool,
@@ -55,6 +59,13 @@ pub struct Settings {
     pub fills_cache: bool,
     /// Give a runtime the flags that make it name the code that it generates.
     pub sets_runtime_flags: bool,
+}
+
+impl Settings {
+    /// Whether it asks for anything that only perf events can give.
+    pub fn needs_events(&self) -> bool {
+        !self.events.is_empty() || (self.heap.is_some() && self.off_cpu)
+    }
 }
 
 /// Hears, as it happens, of anything that the recording will lack.
@@ -75,19 +86,30 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
         runtimes::set_flags(launch, tell);
     }
     let events = open_events(&subject, settings, tell)?;
-    let mut observer = match &events {
-        Some(sampler) => Observer::new(out, sampler.kinds(), settings.off_cpu, settings.depth),
-        None => Observer::new(out, vec![stops::kind(settings)], false, settings.depth),
-    }?;
+    let kinds = match &events {
+        Some(sampler) => sampler.kinds(),
+        None if settings.heap.is_some() => vec![heap::carrier()],
+        None => vec![stops::kind(settings)],
+    };
+    let mut heap = match (&mut subject, settings.heap) {
+        (Subject::Command(launch), Some(interval)) => {
+            Some(Collector::new(launch, &kinds, interval, events.is_none(), tell)?)
+        }
+        _ => None,
+    };
+    let mut observer = Observer::new(out, kinds, settings.off_cpu && events.is_some(), settings.depth)?;
     let mut target = subject.start(settings.duration)?;
     allow_many_files();
-    let outcome = match &events {
-        Some(sampler) => sampler.run(&target, &mut observer, tell),
-        None => stops::run(&target, settings, &mut observer),
+    heap.iter_mut().for_each(|heap| heap.set_root(target.pid));
+    let outcome = match (&events, &mut heap) {
+        (Some(sampler), heap) => sampler.run(&target, &mut observer, heap.as_mut(), tell),
+        (None, Some(heap)) => heap::run_unaided(&target, heap, &mut observer),
+        (None, None) => stops::run(&target, settings, &mut observer),
     };
     let elapsed = target.started.elapsed();
     // If it is the recorder that failed, the command runs on to its own end.
     let outcome = outcome.and_then(|()| {
+        heap.map_or(Ok(()), |heap| heap.finish(&mut observer, now(), tell))?;
         target.ask_to_end();
         if target.is_our_command() && observer.awaits_names() {
             target.ends_within(Duration::from_secs(3));
@@ -104,8 +126,13 @@ fn open_events(subject: &Subject, settings: &Settings, tell: Tell<'_>) -> Result
     }
     match events::Sampler::open(subject, settings, tell) {
         Ok(sampler) => Ok(Some(sampler)),
-        Err(events::Refusal::Forbidden(why)) if settings.may_use_stops && settings.events.is_empty() => {
-            tell(CaptureNotice::SamplingWithPtrace { why });
+        Err(events::Refusal::Forbidden(why)) if settings.may_use_stops && !settings.needs_events() => {
+            let is_heap = settings.heap.is_some();
+            tell(if is_heap {
+                CaptureNotice::HeapWithoutEvents { why }
+            } else {
+                CaptureNotice::SamplingWithPtrace { why }
+            });
             Ok(None)
         }
         Err(events::Refusal::Forbidden(why)) => Err(Error::input(why)),
@@ -125,7 +152,7 @@ fn nanoseconds(clock: ClockId) -> u64 {
 }
 
 /// The time on the clock of the records.
-fn now() -> u64 {
+pub fn now() -> u64 {
     nanoseconds(ClockId::CLOCK_MONOTONIC)
 }
 

@@ -8,13 +8,13 @@ use std::io::BufRead;
 use super::binaries::Binaries;
 use super::jit::{self, JitFiles};
 use super::{Settings, Tell, host, registers, runtimes};
-use crate::capture::procfs;
+use crate::capture::procfs::{self, Status};
 use crate::capture::records::{
     EventKind, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task,
 };
 use crate::capture::writer::{Contents, Writer};
 use crate::input::maps::MapsLine;
-use crate::input::perf::unwinding::{UserState, Walk};
+use crate::input::{UserState, Walk};
 use crate::model::{self, AddressSpace, Result};
 use crate::symbols::{Stitcher, running_kernel_build_id, walk_stack};
 
@@ -32,6 +32,8 @@ pub struct Observer<'a> {
     waiting: BTreeSet<Task>,
     has_kernel_samples: bool,
     has_jit_names: bool,
+    /// No sampler tells of threads and mappings.
+    reads_proc: bool,
 }
 
 #[derive(Default)]
@@ -66,6 +68,7 @@ impl<'a> Observer<'a> {
             waiting: BTreeSet::new(),
             has_kernel_samples: false,
             has_jit_names: false,
+            reads_proc: false,
         })
     }
 
@@ -87,7 +90,7 @@ impl<'a> Observer<'a> {
             Record::Start { parent } => {
                 if parent.pid != pid {
                     let space = self.processes.get(&parent.pid).map(|parent| parent.space.clone()).unwrap_or_default();
-                    self.end_process(pid)?;
+                    self.forget_process(pid)?;
                     self.processes.insert(pid, Process { space, ..Process::default() });
                 }
                 self.processes.entry(pid).or_default().threads.insert(tid);
@@ -98,7 +101,7 @@ impl<'a> Observer<'a> {
                 let is_last = |process: &mut Process| process.threads.remove(&tid) && process.threads.is_empty();
                 // A sampler may not know of every thread.
                 if self.processes.get_mut(&pid).is_some_and(is_last) && !procfs::has_other_threads(stamp.task) {
-                    self.end_process(pid)?;
+                    self.forget_process(pid)?;
                 }
             }
             Record::Switch(Switch::In) => drop(self.waiting.remove(&stamp.task)),
@@ -119,7 +122,7 @@ impl<'a> Observer<'a> {
         self.writer.end_round()
     }
 
-    fn end_process(&mut self, pid: u32) -> Result<()> {
+    pub fn forget_process(&mut self, pid: u32) -> Result<()> {
         if let Some(files) = self.processes.remove(&pid).and_then(|process| process.jit) {
             self.has_jit_names |= files.attach(pid, &mut self.writer)?;
         }
@@ -197,13 +200,7 @@ impl<'a> Observer<'a> {
                 is_cut = true;
             }
         }
-        let mut last = 0..0;
-        for &address in self.chain.iter().chain([&sample.pc]) {
-            if let Some(mapping) = Some(address).filter(|at| !last.contains(at)).and_then(|at| space.find(at)) {
-                self.binaries.mark_sampled(mapping.module);
-                last = mapping.start..mapping.end;
-            }
-        }
+        self.binaries.mark_sampled(space, self.chain.iter().copied().chain([sample.pc]));
         // A copy that is stored as it is was walked only to learn which binaries the reader will need.
         if self.stacks[sample.kind] != Stacks::Unwound {
             return self.writer.write(stamp, &Record::Sample(*sample));
@@ -211,6 +208,31 @@ impl<'a> Observer<'a> {
         let user = &self.chain[..self.chain.len().min(self.depth)];
         is_cut |= user.len() < self.chain.len();
         self.writer.write(stamp, &Record::Sample(Sample { user, is_cut, copy: None, ..*sample }))
+    }
+
+    /// From now on, [`see_stack`](Self::see_stack) looks up the threads and the code that it does not know.
+    pub fn read_changes_from_proc(&mut self) {
+        self.reads_proc = true;
+    }
+
+    /// Takes note of a stack that goes into the recording in some other way than as a sample's.
+    pub fn see_stack(&mut self, stamp: Stamp, frames: &[u64]) -> Result<()> {
+        let Task { pid, tid } = stamp.task;
+        if self.reads_proc && !self.processes.get(&pid).is_some_and(|process| process.threads.contains(&tid)) {
+            let status = Status::of(stamp.task).or_else(|| Status::of(Task::main(pid)));
+            self.take(
+                stamp,
+                &Record::Name { name: &status.map(|status| status.name).unwrap_or_default(), is_exec: false },
+            )?;
+        }
+        if self.reads_proc && !frames.iter().all(|&address| self.has_code_at(pid, address)) {
+            let alive = if Status::of(stamp.task).is_some() { stamp.task } else { Task::main(pid) };
+            self.take_maps(Stamp { task: alive, ..stamp }, &mut String::new())?;
+        }
+        if let Some(process) = self.processes.get(&pid) {
+            self.binaries.mark_sampled(&process.space, frames.iter().copied());
+        }
+        Ok(())
     }
 
     /// Whether some process generates code, which it may name only as it exits.
@@ -221,7 +243,7 @@ impl<'a> Observer<'a> {
     /// Completes the file, and then the cache.
     pub fn finish(mut self, settings: &Settings, tell: Tell<'_>) -> Result<()> {
         while let Some(&pid) = self.processes.keys().next() {
-            self.end_process(pid)?;
+            self.forget_process(pid)?;
         }
         self.writer.finish(settings.busiest)?;
         if let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice).filter(|_| !self.has_jit_names) {

@@ -127,7 +127,6 @@ impl Sampler<'_, '_> {
             }
             if threads.is_empty() {
                 self.processes.remove(&pid);
-                self.sizes.forget(pid);
             }
         }
         self.observer.end_round()

@@ -17,9 +17,10 @@ const LONGEST_EXEC: u64 = SECOND;
 pub struct Sizes(Map<u32, Resident>);
 
 impl Sizes {
-    /// The size of a process, unless that is within a 256th of the last that this gave.
+    /// The size of a process, unless that is within a 256th of the last that this gave. One that has ended has the size
+    /// 0, once.
     pub fn if_changed(&mut self, pid: u32) -> Option<Resident> {
-        let size = procfs::resident(pid)?;
+        let Some(size) = procfs::resident(pid) else { return self.0.remove(&pid).map(|_| Resident::default()) };
         let last = self.0.entry(pid).or_default();
         let parts = |size: &Resident| [size.anonymous, size.files, size.shared, size.peak];
         let change: u64 = parts(&size).into_iter().zip(parts(last)).map(|(new, old)| new.abs_diff(old)).sum();
@@ -27,10 +28,6 @@ impl Sizes {
             *last = size;
             size
         })
-    }
-
-    pub fn forget(&mut self, pid: u32) {
-        self.0.remove(&pid);
     }
 }
 
@@ -110,13 +107,9 @@ impl Watch {
         }
         self.alive.retain(|&pid| {
             let size = self.sizes.if_changed(pid);
-            let stamp = Stamp::new(Task::main(pid), time);
+            let stamp = Stamp::new(Task::main(pid), now());
             seen.extend(size.map(|size| Seen { stamp, what: What::Plain(Record::Resident(size)) }));
-            let is_there = size.is_some() || procfs::path(stamp.task, "").exists();
-            if !is_there {
-                self.sizes.forget(pid);
-            }
-            is_there
+            procfs::path(stamp.task, "").exists()
         });
         // However many processes there are, this takes about a hundredth of our time.
         self.next_sizing = time + SIZE_INTERVAL.max(SECOND / 500 * self.alive.len() as u64);

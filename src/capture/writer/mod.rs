@@ -14,7 +14,7 @@ use bytes::Put;
 use encode::ATTR_BYTES;
 use sections::{BuildIds, Sections};
 
-use super::records::{EventKind, Host, Record, Resident, Stamp};
+use super::records::{EventKind, HeapShare, Host, Record, Resident, Stamp};
 use crate::input::perf::{encode_attachments, feature, record};
 use crate::model::{Attachment, AttachmentKind, Result};
 
@@ -116,6 +116,10 @@ impl<'a> Writer<'a> {
             Record::Command(words) => attach(AttachmentKind::CommandLine, words),
             Record::Resident(Resident { anonymous, files, shared, peak }) => {
                 attach(AttachmentKind::Resident, [anonymous, files, shared, peak].map(u64::to_le_bytes).as_flattened());
+            }
+            Record::ResidentHeap(Resident { anonymous, files, shared, peak }, HeapShare { blocks, mappings }) => {
+                let numbers = [anonymous, files, shared, peak, blocks, mappings];
+                attach(AttachmentKind::Resident, numbers.map(u64::to_le_bytes).as_flattened());
             }
             Record::JitMap(text) => attach(AttachmentKind::PerfMap, text),
             Record::JitDump(bytes) => attach(AttachmentKind::JitDump, bytes),

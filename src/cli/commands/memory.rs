@@ -135,7 +135,7 @@ impl Args {
         self.common.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
             (Syntax::Json, _) => memory::write_json_report(screen.out, &tree, growth.as_deref()),
             (Syntax::Csv, _) => memory::write_csv(screen.out, &tree),
-            _ if profile.series.heap.is_empty() => Ok(()),
+            _ if profile.series.heap.is_empty() => memory::write_resident(screen.out, &profile, screen.paint),
             (_, growth) => {
                 memory::write_totals(screen.out, &profile, screen.paint)?;
                 match growth {
@@ -158,7 +158,7 @@ impl Args {
             && (profile.extent.is_none() || facts.timeline.is_empty() || !facts.has_frees)
         {
             return Err(Error::usage(
-                "--timeline needs the time of each allocation and free, which `heaptrack PROGRAM` records",
+                "--timeline needs the time of each allocation and free, which `trace record --heap` records",
             ));
         }
         if !counted.is_empty() && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {

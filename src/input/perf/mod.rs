@@ -11,6 +11,7 @@ mod chains;
 mod cuts;
 mod deferred;
 mod header;
+pub(crate) mod heap_calls;
 mod jit;
 mod machine;
 mod mappings;

@@ -6,6 +6,7 @@ use super::attr::{Attr, Sample, Stamp};
 use super::batch::{Batch, Body, Brief, Item, NewChains};
 use super::deferred::Deferred;
 use super::header::Header;
+use super::heap_calls::{self, HeapCalls, Surroundings};
 use super::machine::Machine;
 use super::record;
 use super::stacks::{StackBuilder, UserPart, unwind};
@@ -33,6 +34,7 @@ pub struct Session<'a> {
     /// By id, and by thread where each thread counts for itself: a counter's last value.
     counters: Map<(u64, u32), u64>,
     deferred: Deferred,
+    heap: Option<HeapCalls>,
     latest: u64,
     /// Losses as the buffers and as the events report them, which newer versions of perf both write.
     lost: [u64; 2],
@@ -53,6 +55,7 @@ impl<'a> Session<'a> {
             kinds: Vec::new(),
             counters: Map::default(),
             deferred: Deferred::default(),
+            heap: None,
             latest: 0,
             lost: [0; 2],
             throttled: 0,
@@ -148,6 +151,10 @@ impl<'a> Session<'a> {
             let layout = header.layouts.get(&attr.config).filter(|_| attr.source == TRACEPOINT);
             let name =
                 attr.name.clone().or(layout.map(|layout| layout.name.clone())).unwrap_or_else(|| attr.standard_name());
+            if name == heap_calls::EVENT {
+                self.kinds.push(self.heap.insert(HeapCalls::new(catalog, &mut self.translator)).carrier);
+                continue;
+            }
             let sampled = attr.is_frequency || attr.rate > 1;
             let unit =
                 Some(period_unit(&name)).filter(|unit| sampled || attr.reads_counters() || *unit == Unit::NANOSECONDS);
@@ -229,6 +236,11 @@ impl<'a> Session<'a> {
             self.malformed += 1;
             return Ok(());
         };
+        if let Some(heap) = self.heap.as_mut().filter(|heap| heap.carrier == kind) {
+            self.machine.advance_to(sample.stamp.time);
+            let around = Surroundings { catalog: self.catalog, machine: &mut self.machine, sink: self.sink };
+            return heap.take(sample.raw, sample.stamp.time, around);
+        }
         let mut record = *record;
         if attr.is_bpf_output() && !sample.raw.is_empty() && self.catalog[kind].answers_to("offcpu-time") {
             self.malformed += u64::from(sample.unpack_off_cpu().is_none());
@@ -324,6 +336,7 @@ impl<'a> Session<'a> {
         self.catalog.lost_events = self.lost[0].max(self.lost[1]);
         let samples = self.translator.events;
         self.translator.finish(self.catalog);
+        self.heap.into_iter().for_each(|heap| heap.finish(self.catalog));
         self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
         if let times @ 1.. = self.throttled {
             // Each time costs the samples of the rest of a scheduler tick, which are some ten at the rates that cause it.

@@ -26,6 +26,33 @@ notices! {
             ),
         Note "other_sampler" SamplingWithPtrace { why: String } =>
             format!("{why}; sampling by briefly stopping each thread with ptrace instead"),
+        Note "heap_without_events" HeapWithoutEvents { why: String } =>
+            format!("{why}; the heap is recorded all the same, but --weight touched will have nothing"),
+        Warning "own_allocator" OwnAllocator { program: PathBuf, function: String } =>
+            format!(
+                "{} has an allocator of its own ({function}), whose blocks --heap cannot see; build it with the system's, \
+                 or go by `trace memory -t mmap` and `trace top --weight touched`",
+                program.display()
+            ),
+        Warning "heaps_unseen" HeapsUnseen { programs: Vec<String> } =>
+            format!(
+                "the heap of {} was not recorded, as happens to a program that is static or setuid, or that is started \
+                 without LD_PRELOAD and TRACE_HEAP in its environment",
+                listed(&programs)
+            ),
+        Note "heap_is_sampled" HeapIsSampled { interval: u64 } =>
+            format!(
+                "the heap was sampled once in {interval} bytes, so its figures are estimates: 19 times in 20, one of \
+                 {} MiB is within 10% and one of {} MiB within 2%; temporary blocks cannot be told",
+                (u128::from(interval) * 400).div_ceil(1 << 20),
+                (u128::from(interval) * 10_000).div_ceil(1 << 20)
+            ),
+        Note "heap_stacks_cut" HeapStacksCut { count: u64, all: u64 } =>
+            format!(
+                "{count} of the heap's {} stop short of their thread's start, at code without unwinding tables, such as \
+                 a runtime generates, or at 2048 frames",
+                counted(all, "stack")
+            ),
         Note "runtime_flags" RuntimeFlagsSet { runtime: &'static str, flags: String } =>
             format!("starting {runtime} with {flags}, so that its functions have names; --no-runtime-flags leaves it alone"),
         Note "runtime_without_names" RuntimeWithoutNames { runtime: &'static str, switch: &'static str } =>

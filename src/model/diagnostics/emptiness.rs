@@ -31,6 +31,7 @@ pub enum Emptiness {
     NoGivenSizes,
     NotInSnapshot(Weight),
     OnlyLiveBlocks,
+    HeapIsSampled,
     NoBlockCounts(Weight),
     NoIdleTime,
     /// The events that the report needs were not recorded.
@@ -152,6 +153,9 @@ impl fmt::Display for Emptiness {
             ),
             Self::NotInSnapshot(weight) => {
                 write!(f, "a heap snapshot cannot tell what was {weight}; `heaptrack PROGRAM` records every call")
+            }
+            Self::HeapIsSampled => {
+                f.write_str("a sampled heap cannot tell which blocks were temporary; record with --heap")
             }
             Self::OnlyLiveBlocks => f.write_str(
                 "this snapshot has only what is in use, so try --weight live; jemalloc adds the rest with \

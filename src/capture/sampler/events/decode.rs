@@ -3,6 +3,7 @@
 use perf_event_open_sys::bindings as sys;
 
 use super::plan::{Event, Purpose};
+use super::ring::page_bytes;
 use crate::capture::records::{Mapping, Record, Sample, StackCopy, Stamp, Switch, Task};
 use crate::capture::sampler::registers;
 use crate::input::c_string;
@@ -29,6 +30,7 @@ pub struct OwnedSample {
     pub kind: usize,
     pub period: u64,
     pub pc: u64,
+    pub address: u64,
     pub kernel: Vec<u64>,
     pub user: Vec<u64>,
     pub payload: Vec<u8>,
@@ -50,6 +52,7 @@ impl Seen {
                 kind: sample.kind,
                 period: sample.period,
                 pc: sample.pc,
+                address: sample.address,
                 kernel: &sample.kernel,
                 user: &sample.user,
                 payload: &sample.payload,
@@ -93,9 +96,13 @@ impl<'a> Fields<'a> {
         Some(Task { pid: self.u32()?, tid: self.u32()? })
     }
 
-    fn stamp(&mut self) -> Option<Stamp> {
+    /// `address` is filled from the field that a sample may have in the middle.
+    fn stamp(&mut self, address: Option<&mut u64>) -> Option<Stamp> {
         let task = self.task()?;
         let time = self.u64()?;
+        if let Some(address) = address {
+            *address = self.u64()?;
+        }
         let cpu = self.u32()?;
         let _reserved = self.u32()?;
         Some(Stamp { task, time, cpu })
@@ -111,7 +118,7 @@ pub fn decode(events: &Map<u64, Event>, bytes: &[u8]) -> Option<Seen> {
     if kind == record::SAMPLE {
         return sample(events.get(&fields.u64()?)?, fields);
     }
-    let mut stamp = Fields(fields.0.split_off(fields.0.len().checked_sub(STAMP_BYTES)?..)?).stamp()?;
+    let mut stamp = Fields(fields.0.split_off(fields.0.len().checked_sub(STAMP_BYTES)?..)?).stamp(None)?;
     let what = match kind {
         record::COMM => {
             stamp.task = fields.task()?;
@@ -159,7 +166,7 @@ fn sample(event: &Event, mut fields: Fields<'_>) -> Option<Seen> {
     if has(sys::PERF_SAMPLE_IP) {
         sample.pc = fields.u64()?;
     }
-    let stamp = fields.stamp()?;
+    let stamp = fields.stamp(has(sys::PERF_SAMPLE_ADDR).then_some(&mut sample.address))?;
     // SAFETY: both members of the union are plain 64-bit numbers.
     let fixed_period = unsafe { event.attr.__bindgen_anon_1.sample_period };
     sample.period = if has(sys::PERF_SAMPLE_PERIOD) { fields.u64()? } else { fixed_period };
@@ -179,13 +186,19 @@ fn sample(event: &Event, mut fields: Fields<'_>) -> Option<Seen> {
         let size = fields.u32()?;
         sample.payload = fields.bytes(size.into())?.to_vec();
     }
-    if has(sys::PERF_SAMPLE_REGS_USER) && fields.u64()? != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
-        sample.registers = fields.words(registers::COUNT as u64)?.collect();
-        let size = fields.u64()?;
-        if size > 0 {
+    if has(sys::PERF_SAMPLE_REGS_USER) {
+        if fields.u64()? != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
+            sample.registers = fields.words(registers::COUNT as u64)?.collect();
+        }
+        if let size @ 1.. = fields.u64()? {
             let mut copy = Fields(fields.bytes(size)?);
             sample.stack = copy.bytes(fields.u64()?)?.to_vec();
         }
+    }
+    // Only page faults are asked for their addresses, and they are weighed in bytes.
+    if has(sys::PERF_SAMPLE_ADDR) {
+        let page = if has(sys::PERF_SAMPLE_DATA_PAGE_SIZE) { fields.u64()? } else { 0 };
+        sample.period = sample.period.saturating_mul(if page == 0 { page_bytes() as u64 } else { page });
     }
     let what = match event.purpose {
         Purpose::Samples(kind) => {

@@ -4,11 +4,11 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::open;
-use crate::capture::procfs;
 use crate::capture::records::{EventKind, REGISTER_MASK, Rate, Stacks};
 use crate::capture::sampler::event_names::{self, Wanted};
 use crate::capture::sampler::tracefs::Tracefs;
 use crate::capture::sampler::{Settings, Tell, Walk};
+use crate::capture::{heap, procfs};
 use crate::model::{CaptureNotice, Error, Result};
 
 pub const SWITCH: &str = "sched:sched_switch";
@@ -79,14 +79,15 @@ impl Plan {
     pub fn new(settings: &Settings, is_attached: bool, tell: Tell<'_>) -> Result<Self> {
         let sees_kernel = allows(|attr| attr.set_exclude_kernel(0));
         let mut plan = Self { kinds: Vec::new(), events: Vec::new() };
-        let names = if settings.events.is_empty() { &["cpu-clock".to_owned()][..] } else { &settings.events };
-        for name in names {
-            for mut wanted in event_names::parse(name, settings.frequency)? {
-                if wanted.kind.sees_kernel && !sees_kernel {
-                    keep_to_user_code(&mut wanted)?;
-                }
-                limit_rate(&mut wanted.kind, tell);
-                plan.add(settings, wanted.kind, wanted.sees_user);
+        let mut names: Vec<&str> = settings.events.iter().map(String::as_str).collect();
+        if names.is_empty() && (settings.heap.is_none() || settings.off_cpu) {
+            names.push("cpu-clock");
+        }
+        names.iter().try_for_each(|name| plan.add_named(settings, name, sees_kernel, tell))?;
+        if settings.heap.is_some() {
+            plan.kinds.push(heap::carrier());
+            if !plan.kinds.iter().any(|kind| kind.has_address) {
+                plan.add_named(settings, event_names::TOUCHED, sees_kernel, tell)?;
             }
         }
         if settings.off_cpu {
@@ -108,13 +109,23 @@ impl Plan {
         self.kinds.iter().position(|kind| kind.name == name)
     }
 
+    fn add_named(&mut self, settings: &Settings, name: &str, sees_kernel: bool, tell: Tell<'_>) -> Result<()> {
+        for mut wanted in event_names::parse(name, settings.frequency)? {
+            if wanted.kind.sees_kernel && !sees_kernel {
+                keep_to_user_code(&mut wanted)?;
+            }
+            limit_rate(&mut wanted.kind, tell);
+            self.add(settings, wanted.kind, wanted.sees_user);
+        }
+        Ok(())
+    }
+
     fn add(&mut self, settings: &Settings, mut kind: EventKind, sees_user: bool) {
         if self.index_of(&kind.name).is_some() {
             return;
         }
         let mut attr = perf_event_attr { type_: kind.source, config: kind.config, ..dummy() };
         attr.set_exclude_kernel((!kind.sees_kernel).into());
-        attr.set_exclude_callchain_kernel((!kind.sees_kernel).into());
         attr.set_exclude_user((!sees_user).into());
         let mut fields = sys::PERF_SAMPLE_IP;
         match kind.rate {
@@ -131,11 +142,22 @@ impl Plan {
         if kind.has_payload {
             fields |= sys::PERF_SAMPLE_RAW;
         }
+        if kind.has_address {
+            // Since Linux 5.11, a sample can say whether its page is a huge one.
+            let has_sizes = allows(|attr| attr.sample_type |= u64::from(sys::PERF_SAMPLE_DATA_PAGE_SIZE));
+            fields |= sys::PERF_SAMPLE_ADDR | if has_sizes { sys::PERF_SAMPLE_DATA_PAGE_SIZE } else { 0 };
+        }
         if kind.stacks != Stacks::None {
+            // The kernel's handling of a fault is the same for every stack, and would hide the code that touched the page.
+            attr.set_exclude_callchain_kernel((!kind.sees_kernel || kind.has_address).into());
             fields |= sys::PERF_SAMPLE_CALLCHAIN;
             match settings.walk {
                 Walk::Unwind(bytes) => {
-                    let default = if let Rate::Frequency(_) = kind.rate { LARGEST_COPY } else { SMALL_COPY };
+                    let default = match kind.rate {
+                        Rate::Frequency(_) => LARGEST_COPY,
+                        Rate::Period(1) => SMALL_COPY,
+                        Rate::Period(_) => 2 * SMALL_COPY,
+                    };
                     copy_stacks(&mut attr, bytes.unwrap_or(default));
                 }
                 Walk::Dwarf(bytes) => {

@@ -8,6 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::decode::decode;
 use super::{Sampler, Seen, What, plan};
+use crate::capture::heap::Collector;
 use crate::capture::procfs::{self, Status};
 use crate::capture::records::{Record, Stamp, Task};
 use crate::capture::sampler::observer::Observer;
@@ -16,7 +17,8 @@ use crate::capture::sampler::{Tell, blocked, now};
 use crate::capture::target::Target;
 use crate::model::{CaptureNotice, Result};
 
-const LONGEST_WAIT: Duration = Duration::from_millis(10);
+const LONG_WAIT: Duration = Duration::from_millis(10);
+const SHORT_WAIT: Duration = Duration::from_millis(1);
 /// With this much waiting to be unwound, we leave the buffers to overflow, and the kernel to count what is lost.
 const MOST_WAITING_BYTES: usize = 128 << 20;
 
@@ -29,17 +31,24 @@ struct Batch {
 }
 
 impl Sampler {
-    pub fn run(&self, target: &Target, observer: &mut Observer<'_>, tell: Tell<'_>) -> Result<()> {
+    pub fn run(
+        &self,
+        target: &Target,
+        observer: &mut Observer<'_>,
+        heap: Option<&mut Collector>,
+        tell: Tell<'_>,
+    ) -> Result<()> {
         let mut watch = Watch::default();
         let mut first = Batch::default();
         if !target.is_our_command() {
             watch.adopt(target.pid, &mut first.seen);
             self.attach(target.pid, observer, &mut first.seen, tell)?;
         }
+        let longest_wait = if heap.as_ref().is_some_and(|heap| heap.is_urgent()) { SHORT_WAIT } else { LONG_WAIT };
         let (sender, batches) = sync_channel(1);
         let end = std::thread::scope(|scope| {
-            let thread = scope.spawn(|| hand_on(batches, observer));
-            let end = self.pump(target, watch, first, sender);
+            let thread = scope.spawn(|| hand_on(batches, observer, heap));
+            let end = self.pump(target, longest_wait, watch, first, sender);
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| end)
         })?;
         observer.end_waits(end)
@@ -70,12 +79,17 @@ impl Sampler {
     }
 
     /// Goes on until the recording should end, or until nobody takes the batches. Returns the time at which it stopped.
-    fn pump(&self, target: &Target, mut watch: Watch, mut batch: Batch, sender: SyncSender<Batch>) -> u64 {
+    fn pump(
+        &self,
+        target: &Target,
+        longest_wait: Duration,
+        mut watch: Watch,
+        mut batch: Batch,
+        sender: SyncSender<Batch>,
+    ) -> u64 {
         let _priority = Priority::raise();
         let mut reported_losses = 0;
-        while let Some(left) =
-            target.time_left(if watch.is_waiting() { Duration::from_millis(1) } else { LONGEST_WAIT })
-        {
+        while let Some(left) = target.time_left(if watch.is_waiting() { SHORT_WAIT } else { longest_wait }) {
             self.wait(target, left);
             reported_losses += self.drain(&mut watch, &mut batch);
             let is_sent = match sender.try_send(std::mem::take(&mut batch)) {
@@ -98,7 +112,7 @@ impl Sampler {
             let stamp = Stamp::new(Task::main(target.pid), end);
             batch.seen.push(Seen { stamp, what: What::Plain(Record::Lost(count)) });
         }
-        batch.complete_until = u64::MAX;
+        batch.complete_until = now();
         sender.send(batch).ok();
         end
     }
@@ -106,7 +120,7 @@ impl Sampler {
     fn wait(&self, target: &Target, most: Duration) {
         let rings = self.cpus.iter().flat_map(|cpu| [cpu.samples.owner(), cpu.changes.owner()]);
         let mut watched: Vec<_> = rings.chain(target.handle()).map(|one| PollFd::new(one, PollFlags::POLLIN)).collect();
-        poll(&mut watched, PollTimeout::try_from(most.max(Duration::from_millis(1))).unwrap_or(PollTimeout::ZERO)).ok();
+        poll(&mut watched, PollTimeout::try_from(most.max(SHORT_WAIT)).unwrap_or(PollTimeout::ZERO)).ok();
     }
 
     /// One pass over all the buffers. Returns the losses that they told of.
@@ -161,14 +175,24 @@ impl Wakings {
     }
 }
 
-fn hand_on(batches: Receiver<Batch>, observer: &mut Observer<'_>) -> Result<()> {
+fn hand_on(batches: Receiver<Batch>, observer: &mut Observer<'_>, mut heap: Option<&mut Collector>) -> Result<()> {
     let mut waiting = Vec::new();
     for mut batch in batches {
+        if let Some(heap) = &mut heap {
+            heap.accept();
+        }
         waiting.append(&mut batch.seen);
         waiting.sort_by_key(|one| one.stamp.time);
         let ready = waiting.partition_point(|one| one.stamp.time <= batch.complete_until);
         for one in waiting.drain(..ready) {
-            one.record().map_or(Ok(()), |record| observer.take(one.stamp, &record))?;
+            match (one.record(), &mut heap) {
+                (Some(record), Some(heap)) => heap.take(observer, one.stamp, &record)?,
+                (Some(record), None) => observer.take(one.stamp, &record)?,
+                (None, _) => {}
+            }
+        }
+        if let Some(heap) = &mut heap {
+            heap.end_round(observer, batch.complete_until)?;
         }
         observer.end_round()?;
     }

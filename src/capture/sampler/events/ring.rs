@@ -14,11 +14,15 @@ pub struct Ring {
     page: usize,
 }
 
+pub fn page_bytes() -> usize {
+    // SAFETY: `sysconf` takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 impl Ring {
     /// `bytes` is a power of two.
     pub fn map(owner: OwnedFd, bytes: usize) -> std::io::Result<Self> {
-        // SAFETY: `sysconf` takes no pointers.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = page_bytes();
         let memory = MmapOptions::new().len(page + bytes.max(page)).map_raw(owner.as_raw_fd())?;
         Ok(Self { owner, memory, page })
     }

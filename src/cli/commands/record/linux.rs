@@ -31,8 +31,15 @@ impl Args {
     }
 
     fn settings(&self) -> Result<Settings> {
-        if self.sampler == Some(Sampler::Ptrace) && !self.events.is_empty() {
-            return Err(Error::usage("--event needs perf events, and --sampler ptrace has only a timer"));
+        let is_heap = self.heap_interval().is_some();
+        if self.sampler == Some(Sampler::Ptrace) && (!self.events.is_empty() || (is_heap && self.off_cpu)) {
+            let flag = if self.events.is_empty() { "--off-cpu beside --heap" } else { "--event" };
+            return Err(Error::usage(format!("{flag} needs perf events, and --sampler ptrace does without them")));
+        }
+        if is_heap && self.frequency.is_some() && self.events.is_empty() && !self.off_cpu {
+            return Err(Error::usage(
+                "--heap alone takes no timed samples; add -e cpu-clock, or use --heap-sample SIZE",
+            ));
         }
         if self.sampler == Some(Sampler::Perf) && self.wall {
             return Err(Error::usage("--wall samples with ptrace; with --sampler perf, use --off-cpu"));
@@ -58,6 +65,7 @@ impl Args {
             busiest: self.busiest.map(usize::from),
             off_cpu: self.off_cpu,
             wall: self.wall,
+            heap: self.heap_interval(),
             may_use_events: self.sampler != Some(Sampler::Ptrace),
             may_use_stops: self.sampler != Some(Sampler::Perf),
             fills_cache: !self.no_cache,

@@ -17,7 +17,7 @@ use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::replacement::Replacement;
 use crate::input::Origin;
-use crate::model::{CaptureNotice, Error, Result, SECOND, Warning, parse_duration};
+use crate::model::{CaptureNotice, Error, Result, SECOND, Threshold, Unit, Warning, parse_duration};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Sampler {
@@ -78,6 +78,12 @@ pub struct Args {
     /// Sample sleeping threads as well, with ptrace
     #[arg(long, conflicts_with = "off_cpu")]
     wall: bool,
+    /// Record every allocation and free instead of CPU time, with mappings and page faults; -e cpu-clock records both
+    #[arg(long, conflicts_with_all = NOT_WITH_HEAP)]
+    heap: bool,
+    /// As --heap, but sample one byte in SIZE, such as 512KiB, which costs next to nothing
+    #[arg(long, value_name = "SIZE", value_parser = size, conflicts_with_all = NOT_WITH_HEAP)]
+    heap_sample: Option<u64>,
     /// How to take samples [default: auto]
     #[arg(long, value_name = "HOW")]
     sampler: Option<Sampler>,
@@ -99,6 +105,16 @@ pub struct Args {
 }
 
 type Locator = Vec<String>;
+
+const NOT_WITH_HEAP: [&str; 6] = ["pid", "wall", "gdb", "busiest", "depth", "call_graph"];
+
+fn size(text: &str) -> Result<u64> {
+    let refusal = || Error::usage("write a size of at most 1GiB, such as 512KiB");
+    let amount =
+        text.parse().ok().filter(|amount: &Threshold| !matches!(amount, Threshold::Percent(_))).ok_or_else(refusal)?;
+    amount.check(&Unit::BYTES).map_err(|_| refusal())?;
+    Some(amount.of(0, &Unit::BYTES) as u64).filter(|bytes| (1..=1 << 30).contains(bytes)).ok_or_else(refusal)
+}
 
 fn process(text: &str) -> Result<Process> {
     match text.parse::<i128>() {
@@ -157,7 +173,15 @@ impl Args {
         Ok(())
     }
 
+    /// The mean bytes between samples of the heap, or 0 for every call, if the heap is recorded.
+    fn heap_interval(&self) -> Option<u64> {
+        self.heap_sample.or(self.heap.then_some(0))
+    }
+
     fn record(&self, console: &mut Console, path: &Path) -> Result<Finished> {
+        if self.heap_interval().is_some() && !cfg!(target_os = "linux") {
+            return Err(Error::usage("the heap can be recorded on Linux only"));
+        }
         if path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file()) {
             return Err(Error::usage("a recording needs a regular file; name one with -o"));
         }

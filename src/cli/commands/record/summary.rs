@@ -6,8 +6,11 @@ use std::path::Path;
 use super::Args;
 use crate::cli::commands::report::quoted;
 use crate::cli::console::Console;
-use crate::model::{CaptureNotice, Result, counted};
+use crate::model::{CaptureNotice, Result, Weight, counted};
+use crate::profile::Profile;
 use crate::query::Query;
+use crate::render::memory;
+use crate::render::text::Paint;
 use crate::render::top::{self, Table};
 
 const ROWS: usize = 10;
@@ -22,6 +25,9 @@ impl Args {
     }
 
     fn summary(&self, console: &mut Console, path: &Path) -> Result<Vec<u8>> {
+        if self.heap_interval().is_some() {
+            return heap_summary(console, path);
+        }
         let profile = console.profile(&Query::file(path))?;
         let file = quoted(&path.to_string_lossy());
         let mut text = format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
@@ -32,14 +38,33 @@ impl Args {
             )?;
             return Ok(text);
         }
-        if profile.why_empty().is_none() {
-            let rows = profile.functions().into_iter().take(ROWS).filter(|row| row.self_weight() > 0).collect();
-            let table = Table { title: String::new(), total: profile.total(), rows, omitted: 0 };
-            let paint = console.paint(anstream::AutoStream::choice(&std::io::stderr()));
-            top::write_text(&mut text, &profile, &[table], paint)?;
-        }
+        write_table(&mut text, console, &profile)?;
         let weight = if self.off_cpu { " --weight wall" } else { "" };
         writeln!(text, "\nNext: trace flame {file}{weight} -o flame.svg\n  or: trace report {file} -o report.html")?;
         Ok(text)
     }
+}
+
+fn heap_summary(console: &mut Console, path: &Path) -> Result<Vec<u8>> {
+    let profile = console.profile(&Query::file(path).weight(Weight::Peak))?;
+    let file = quoted(&path.to_string_lossy());
+    let mut text = format!("\nRecorded the heap in {}\n", path.display()).into_bytes();
+    memory::write_totals(&mut text, &profile, paint(console))?;
+    writeln!(text)?;
+    write_table(&mut text, console, &profile)?;
+    writeln!(text, "\nNext: trace memory {file} --leaks\n  or: trace report {file} -o report.html")?;
+    Ok(text)
+}
+
+fn paint(console: &Console) -> Paint {
+    console.paint(anstream::AutoStream::choice(&std::io::stderr()))
+}
+
+fn write_table(text: &mut Vec<u8>, console: &Console, profile: &Profile) -> Result<()> {
+    if profile.why_empty().is_some() {
+        return Ok(());
+    }
+    let rows = profile.functions().into_iter().take(ROWS).filter(|row| row.self_weight() > 0).collect();
+    let table = Table { title: String::new(), total: profile.total(), rows, omitted: 0 };
+    top::write_text(text, profile, &[table], paint(console))
 }

@@ -1,0 +1,192 @@
+//! `trace record --heap`, on programs whose allocations are known.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{folded, has_perf_events, recorder};
+use crate::support::{Run, Scratch, has, root, trace};
+
+const MIB: u64 = 1 << 20;
+/// With and without perf events.
+const SAMPLERS: [&str; 2] = ["--sampler auto", "--sampler ptrace"];
+
+/// Optimised, and without frame pointers.
+fn build(scratch: &Scratch, compiler: &str, source: &str, flags: &[&str]) -> String {
+    let mut cc = Command::new(compiler);
+    cc.args(["-O2", "-fomit-frame-pointer", "-pthread", "-o"]).arg(scratch.path("program"));
+    assert!(cc.arg(root().join("tests/programs").join(source)).args(flags).status().unwrap().success());
+    scratch.word("program")
+}
+
+fn blocks(scratch: &Scratch) -> String {
+    build(scratch, "cc", "blocks.c", &["-fno-ipa-cp", "-ldl"])
+}
+
+fn record_with(scratch: &Scratch, flags: &str, allocator: &str) -> Run {
+    let mut command = recorder(scratch, flags);
+    command.env("XDG_CACHE_HOME", scratch.path("cache")).env("LD_PRELOAD", allocator).output().unwrap().into()
+}
+
+fn record(scratch: &Scratch, flags: &str) -> Run {
+    record_with(scratch, flags, "")
+}
+
+fn memory(scratch: &Scratch, flags: &str) -> Value {
+    trace(&format!("memory --format json {flags} {}", scratch.word("perf.data"))).json()
+}
+
+fn total(scratch: &Scratch, flags: &str, name: &str) -> u64 {
+    memory(scratch, flags)["totals"][name].as_u64().unwrap()
+}
+
+/// The C library's, and each shared one that is installed.
+fn allocators() -> Vec<String> {
+    let shared = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"];
+    let paths = shared.map(|name| format!("/usr/lib/x86_64-linux-gnu/{name}"));
+    let installed: Vec<_> = paths.into_iter().filter(|path| Path::new(path).exists()).collect();
+    assert!(installed.len() == shared.len() || std::env::var_os("TRACE_TEST_ALL").is_none(), "only {installed:?}");
+    [vec![String::new()], installed].concat()
+}
+
+#[test]
+fn counts_leaks_and_the_peak_are_exact_on_several_threads() {
+    let scratch = Scratch::new();
+    let program = blocks(&scratch);
+    let runs = allocators().into_iter().map(|allocator| (SAMPLERS[0], allocator)).chain([(SAMPLERS[1], String::new())]);
+    for (sampler, allocator) in runs {
+        record_with(&scratch, &format!("--heap {sampler} -- {program} threads"), &allocator).fails(7, "trace memory");
+        let workers = &memory(&scratch, "--focus /^work$/")["totals"];
+        let figures = ["allocations", "requested_bytes", "leaked_blocks", "leaked_bytes", "peak_bytes"];
+        let expected = [4 * 50_011, 4 * (MIB + 50_000 * 40 + 10_000), 40, 40_000, 4 * MIB];
+        assert_eq!(figures.map(|name| workers[name].as_u64().unwrap()), expected, "{sampler} {allocator}");
+        assert!(workers["allocated_bytes"].as_u64().unwrap() > expected[1], "{allocator}");
+
+        let calls = &memory(&scratch, "--focus every_call")["totals"];
+        assert_eq!([&calls["requested_bytes"], &calls["leaked_bytes"]], [300 + 500 + 700 + 11 + 512, 11 + 512]);
+        let leaks = folded(&scratch, "--weight leaked -g thread").stacks();
+        assert_eq!(leaks.iter().filter(|(stack, bytes)| stack.ends_with(";work;leak") && **bytes == 1e4).count(), 4);
+    }
+}
+
+#[test]
+fn every_form_of_new_is_counted_once_and_may_throw() {
+    if !has("c++") {
+        return;
+    }
+    let scratch = Scratch::new();
+    let program = build(&scratch, "c++", "objects.cc", &["-std=c++17"]);
+    for allocator in allocators() {
+        // mimalloc is built as C, and aborts where it should throw.
+        let alone = Command::new(scratch.path("program")).env("LD_PRELOAD", &allocator).output().unwrap();
+        let run = record_with(&scratch, &format!("--heap -- {program}"), &allocator);
+        assert_eq!(run.status, alone.status.code().or(Some(134)), "{allocator}: {}", run.err);
+        let totals = &memory(&scratch, "--focus make_objects")["totals"];
+        assert_eq!([&totals["allocations"], &totals["leaked_bytes"]], [4, 8 + 100 + 256], "{allocator}");
+        assert_eq!(folded(&scratch, "--weight leaked").through("main;make_objects"), 364.0);
+    }
+}
+
+#[test]
+fn forks_and_execs_are_followed() {
+    let scratch = Scratch::new();
+    let program = blocks(&scratch);
+    for sampler in SAMPLERS {
+        let run = record(&scratch, &format!("--heap {sampler} -- {program} family")).fails(7, "Recorded");
+        assert!(!run.err.contains("warning"), "{}", run.err);
+        // What a process held before its exec is no leak.
+        assert_eq!(total(&scratch, "--focus /^leak$/", "leaked_bytes"), 111 + 3 * MIB + 222, "{sampler}");
+        // Without perf events, the end of a process is noticed only some time after.
+        if sampler == SAMPLERS[0] && has_perf_events() {
+            assert_eq!(total(&scratch, "", "peak_bytes"), 111 + 5 + MIB);
+        }
+    }
+}
+
+#[test]
+fn stacks_are_whole_through_signals_and_errno_is_kept() {
+    let scratch = Scratch::new();
+    let run = record(&scratch, &format!("--heap -- {} odd", blocks(&scratch))).fails(7, "Recorded");
+    assert!(!run.err.contains("stop short"), "{}", run.err);
+    let stacks = folded(&scratch, "--weight requested").stacks();
+    let is_whole =
+        |stack: &str| stack.contains(";main;") && stack.contains(";realigned;") && stack.ends_with(";handler;leak");
+    assert!(stacks.iter().any(|(stack, bytes)| is_whole(stack) && *bytes == 300.0), "{stacks:?}");
+    assert!(stacks.keys().any(|stack| stack.contains(";main;") && stack.contains("dlopen")), "{stacks:?}");
+}
+
+#[test]
+fn either_side_may_be_killed() {
+    let scratch = Scratch::new();
+    let program = blocks(&scratch);
+    for sampler in SAMPLERS {
+        record(&scratch, &format!("--heap {sampler} -- {program} crash")).fails(137, "Recorded");
+        assert_eq!(folded(&scratch, "--weight leaked").through("main;leak"), 222.0);
+    }
+    assert_eq!(record(&scratch, &format!("--heap -- {program} outlive")).out, "done\n");
+}
+
+#[test]
+fn sampled_figures_are_within_their_error_and_say_so() {
+    let scratch = Scratch::new();
+    record(&scratch, &format!("--heap-sample 16KiB -- {} many", blocks(&scratch))).fails(7, "estimates");
+    let is_close = |estimate: u64, truth: f64| (estimate as f64 - truth).abs() < 5.0 * (truth * 16_384.0).sqrt();
+    assert!(is_close(total(&scratch, "--focus churn", "requested_bytes"), 200e6));
+    assert!(is_close(100 * total(&scratch, "--focus churn", "allocations"), 200e6));
+    assert!(is_close(total(&scratch, "--focus /^leak$/", "leaked_bytes"), 100e6));
+    assert!(is_close(folded(&scratch, "").through(";churn") as u64, 200e6));
+    assert_eq!(total(&scratch, "--focus churn", "leaked_bytes"), 0);
+    assert!(memory(&scratch, "")["totals"]["temporary_allocations"].is_null());
+    assert!(scratch.read("perf.data").len() < 1 << 20);
+}
+
+#[test]
+fn resident_memory_is_explained_by_stack() {
+    let scratch = Scratch::new();
+    let program = blocks(&scratch);
+    record(&scratch, &format!("--heap -- {program} map")).fails(7, "resident");
+    let report = memory(&scratch, "");
+    assert_eq!(report["totals"]["peak_bytes"], 222);
+    let is_near = |bytes: u64| bytes.abs_diff(64 * MIB) < 4 * MIB;
+    assert!(is_near(report["resident"]["mapped_bytes"].as_u64().unwrap()), "{}", report["resident"]);
+    assert_eq!(folded(&scratch, "--weight peak --event mmap").through("main;map_and_touch") as u64, 96 * MIB);
+    assert_eq!(total(&scratch, "--event mmap", "leaked_bytes"), 64 * MIB);
+    if has_perf_events() {
+        assert!(is_near(folded(&scratch, "--weight touched").through("main;map_and_touch") as u64));
+    }
+    // Any recording has the size.
+    record(&scratch, &format!("-- {program} map")).fails(7, "Recorded");
+    assert!(is_near(memory(&scratch, "")["resident"]["other_anonymous_bytes"].as_u64().unwrap()));
+}
+
+#[test]
+fn the_heap_shares_a_recording_with_cpu_time_that_perf_opens() {
+    if !has_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    record(&scratch, &format!("--heap -e cpu-clock -- {} threads", blocks(&scratch))).fails(7, "Recorded");
+    assert!(folded(&scratch, "").through(";work;churn") > 0.0);
+    assert_eq!(folded(&scratch, "--weight leaked").through(";work;leak"), 40_000.0);
+    if has("perf") {
+        Run::from(Command::new("perf").args(["script", "-i"]).arg(scratch.path("perf.data")).output().unwrap())
+            .ok()
+            .shows("churn");
+    }
+}
+
+#[test]
+fn a_program_that_cannot_be_followed_gets_a_message() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "cc", "split.c", &["-Dthree=_rjem_malloc", "-O0"]);
+    record(&scratch, &format!("--heap -- {program} 1")).fails(7, "an allocator of its own");
+    record(&scratch, &format!("--heap -F 99 -- {program} 1")).fails(2, "-e cpu-clock");
+    record(&scratch, &format!("--heap-sample 5ms -- {program} 1")).fails(2, "such as 512KiB");
+    if has_perf_events() {
+        record(&scratch, &format!("--heap -- env -i {program} 1")).fails(7, "the heap of program was not recorded");
+    }
+    let program =
+        build(&scratch, "cc", "blocks.c", &["-static", "-nostdlib", "-Wl,--unresolved-symbols=ignore-all,-emain"]);
+    record(&scratch, &format!("--heap -- {program}")).fails(1, "linked statically");
+}
