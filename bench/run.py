@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
 """Make recordings, and time `trace` on them beside the tools that it replaces. Prints Markdown tables.
 
-Needs rustc, cc, perf, heaptrack, inferno and GNU time. Set OSV_TRACE_PY to OSv's scripts/trace.py to time that too.
+Needs rustc, cc, perf, heaptrack, inferno, a JDK, jq and GNU time.
+Set OSV_TRACE_PY to OSv's scripts/trace.py to time that too.
 """
 
 from __future__ import annotations
 
 import argparse
+import gzip
+import json
 import os
 import shutil
 import statistics
@@ -32,6 +35,8 @@ JOBS = {
     "Heap report, deep recursion": ("trace memory heap-deep.zst", "heaptrack_print -f heap-deep.zst"),
     "OSv call tree": ("trace prof -S -r osv-small", "$OSV_TRACE_PY prof -S -r osv-small"),
     "OSv, 10 million events": ("trace prof -S -r osv-large", "cksum osv-large"),
+    "Flame graph from JFR": ("trace flame --weight requested work.jfr", "jfr print work.jfr"),
+    "Chrome trace of 1 GB": ("trace flame chrome.json", "jq length chrome.json"),
     "HTML report": ("trace report fp.data -o report.html", "trace flame fp.data"),
     "A small file": (f"trace flame {ROOT}/samples/perf.data", f"perf script -i {ROOT}/samples/perf.data"),
 }
@@ -44,6 +49,9 @@ RECIPES = {
     " ./workload 30000 8",
     "heap.zst": "heaptrack -o heap ./workload 30000 3",
     "heap-deep.zst": "heaptrack -o heap-deep ./workload 500 8",
+    "Work.class": f"javac -Xlint:all -Werror -d . {ROOT}/bench/Work.java",
+    "work.jfr": "java -XX:TLABSize=64k -XX:-ResizeTLAB -XX:StartFlightRecording=filename=work.jfr,settings=profile,"
+    "jdk.ObjectAllocationInNewTLAB#enabled=true,jdk.ObjectAllocationOutsideTLAB#enabled=true Work 100",
     "steady": f"cc -O1 -fno-omit-frame-pointer -o steady {ROOT}/bench/steady.c",
 }
 
@@ -79,6 +87,22 @@ def repeat_osv_trace(target: Path, events: int) -> None:
             for start in starts:
                 struct.pack_into("<Q", body, start + 32, struct.unpack_from("<Q", body, start + 32)[0] + 4 * 10**9)
     shutil.copy(f"{sample}.symbols", f"{target}.symbols")
+
+
+def repeat_chrome_trace(target: Path, size: int) -> None:
+    """Repeats the spans of one run of clang, on eight threads and with later and later times."""
+    events = json.loads(gzip.decompress((ROOT / "tests/data/spans/clang.json.gz").read_bytes()))["traceEvents"]
+    spans = [event for event in events if event["ph"] == "X" and not event["name"].startswith("Total ")]
+    rests = [json.dumps({key: span[key] for key in span if key not in ("ts", "tid")})[1:] for span in spans]
+    with target.open("w") as out:
+        out.write('{"traceEvents":[{"ph":"M"}')
+        written = run = 0
+        while written < size:
+            start = run // 8 * 100_000
+            lines = (f',\n{{"tid": {run % 8}, "ts": {start + span["ts"]}, {rest}' for span, rest in zip(spans, rests))
+            written += out.write("".join(lines))
+            run += 1
+        out.write("]}")
 
 
 def measure(command: str) -> tuple[float, float]:
@@ -119,7 +143,7 @@ def recording_overhead() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the recordings go, and stay for the next run; about 3 GB")
+    parser.add_argument("folder", type=Path, help="where the recordings go, and stay for the next run; about 4 GB")
     folder = parser.parse_args().folder
     os.environ["PATH"] = f"{ROOT}/target/release:{os.environ['PATH']}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -133,6 +157,8 @@ def main() -> None:
     for name, events in (("osv-small", 200_000), ("osv-large", 10_000_000)):
         if not Path(name).exists():
             repeat_osv_trace(Path(name), events)
+    if not Path("chrome.json").exists():
+        repeat_chrome_trace(Path("chrome.json"), 10**9)
     print("| Job | `trace` | Peer | Ratio |\n|---|---|---|---|")
     for job, (ours, peer) in JOBS.items():
         if shutil.which(os.path.expandvars(peer).split()[0]):

@@ -140,12 +140,17 @@ impl Snapshots {
     /// Puts what the sums tell in place of `result`, if the input had any.
     pub fn finish(mut self, mut result: HeapResult) -> HeapResult {
         self.end_snapshot();
+        let mut at_peak = Map::default();
         for Holding { row, bytes } in std::mem::take(&mut self.largest) {
+            at_peak.insert(row.stack, self.rows.len());
             self.push(row, HeapRow { used: HeapUse { peak: bytes, ..HeapUse::default() }, ..HeapRow::default() });
         }
         for Holding { row, bytes } in std::mem::take(&mut self.latest) {
             let used = HeapUse { live: bytes, leaked: bytes, ..HeapUse::default() };
-            self.push(row, HeapRow { used, ..HeapRow::default() });
+            match at_peak.get(&row.stack) {
+                Some(&index) => self.uses[index].used = self.uses[index].used.plus(&used),
+                None => self.push(row, HeapRow { used, ..HeapRow::default() }),
+            }
         }
         if self.rows.is_empty() {
             return result;

@@ -97,9 +97,9 @@ const KNOWN: &[Foreign] = &[
         advice: "aggregate stacks with count() or sum()",
     },
     Foreign {
-        what: "ftrace text",
-        recognise: |head| has_line(head, "# tracer: ") || contains(head, ": <stack trace>"),
-        advice: "record the same events with `perf record -g`",
+        what: "ftrace's output without events, or in its latency, raw or hex format",
+        recognise: |head| has_line(head, "# tracer: "),
+        advice: "check that tracing was on, and that options such as latency-format are off",
     },
     Foreign {
         what: "trace-cmd's binary file",

@@ -1,7 +1,7 @@
 //! Which format an input is in. Each needs evidence of its own: none is the fallback.
 
 use super::source::Source;
-use super::{Format, foreign, gperftools, heap, json, osv, perf, pprof, text};
+use super::{Format, foreign, ftrace, gperftools, heap, jfr, json, osv, perf, pprof, text};
 use crate::model::{Error, Result, limits};
 
 /// Formats with a mark that nothing else has, tried in order.
@@ -10,14 +10,24 @@ const MARKED: &[Format] = &[
     osv::V3,
     osv::DUMP,
     gperftools::FORMAT,
+    jfr::FORMAT,
     heap::HEAPTRACK,
     heap::MTRACE,
     heap::JEMALLOC,
     heap::GPERFTOOLS,
+    heap::MASSIF,
+    json::CHROME,
+    json::SPEEDSCOPE,
+    json::FIREFOX,
+    json::DHAT,
+    json::DHAT_COUNTS,
+    json::V8_HEAP,
     json::V8,
     json::GPROF2DOT,
     json::ADDRESSES,
     json::HOST_PROFILE,
+    ftrace::GRAPH,
+    ftrace::EVENTS,
     text::BPFTRACE,
     text::DTRACE,
 ];
@@ -77,7 +87,11 @@ fn describe_unknown(head: &[u8], is_whole: bool) -> String {
 /// Text whose lines end in CR would pass for one long line: one folded stack, or one comment. JSON has no lines to lose.
 pub fn check_line_endings(head: &[u8]) -> Result<()> {
     let text = head.trim_ascii();
-    if memchr::memchr2(b'\n', 0, text).is_none() && text.contains(&b'\r') && !json::is_object(head) {
+    if memchr::memchr2(b'\n', 0, text).is_none()
+        && text.contains(&b'\r')
+        && !json::is_object(head)
+        && !json::is_array_of_objects(head)
+    {
         return Err(Error::input("its lines end in a carriage return alone; convert them with `tr '\\r' '\\n'`"));
     }
     Ok(())

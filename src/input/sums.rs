@@ -9,6 +9,23 @@ pub fn billionths(text: &[u8]) -> Option<u128> {
     parse_decimal(std::str::from_utf8(text).ok()?, 10u64.pow(MOST_DECIMALS))
 }
 
+/// What a weight with so many decimals counts in billionths.
+fn step(decimals: u32) -> u128 {
+    10u128.pow(MOST_DECIMALS - decimals)
+}
+
+/// The fewest decimals that give all of some weights exactly.
+pub fn decimals(billionths: impl Iterator<Item = u128> + Clone) -> u32 {
+    let is_exact = |&decimals: &u32| billionths.clone().all(|weight| weight % step(decimals) == 0);
+    (0..MOST_DECIMALS).find(is_exact).unwrap_or(MOST_DECIMALS)
+}
+
+/// A weight as a whole number of the last decimal of `unit`.
+pub fn whole(billionths: u128, unit: &Unit) -> Result<u64> {
+    u64::try_from(billionths / step(unit.decimals))
+        .map_err(|_| Error::input("a stack's weight is more than 64 bits can hold"))
+}
+
 /// By stack: how many lines or events it had, and their weights in billionths.
 #[derive(Default)]
 pub struct Sums(Vec<(u64, u128)>);
@@ -22,14 +39,11 @@ impl Sums {
 
     /// Declares `kind`, and sends an event of it for each stack. A whole weight in samples is that many samples.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, kind: Kind) -> Result<()> {
-        let step = |decimals| 10u128.pow(MOST_DECIMALS - decimals);
-        let is_exact = |&decimals: &u32| self.0.iter().all(|sum| sum.1 % step(decimals) == 0);
-        let decimals = (0..MOST_DECIMALS).find(is_exact).unwrap_or(MOST_DECIMALS);
+        let decimals = decimals(self.0.iter().map(|sum| sum.1));
         let is_count = decimals == 0 && kind.unit.measure == Measure::Samples;
         let kind = catalog.declare(Kind { unit: Unit { decimals, ..kind.unit }, ..kind });
         for (stack, (lines, weight)) in (0..).map(StackId).zip(self.0).filter(|(_, sum)| sum.0 > 0) {
-            let period = u64::try_from(weight / step(decimals))
-                .map_err(|_| Error::input("a stack's weight is more than 64 bits can hold"))?;
+            let period = whole(weight, &catalog[kind].unit)?;
             sink.event(
                 catalog,
                 &Event { count: if is_count { period } else { lines }, period, ..Event::new(kind, stack) },

@@ -223,6 +223,7 @@ fn is_allocator(name: &str) -> bool {
 }
 
 fn is_allocator_library(path: &str) -> bool {
-    const ALLOCATORS: [&str; 5] = ["libjemalloc", "libtcmalloc", "libmimalloc", "libheaptrack", "libc_malloc_debug"];
+    const ALLOCATORS: [&str; 6] =
+        ["libasyncProfiler", "libjemalloc", "libtcmalloc", "libmimalloc", "libheaptrack", "libc_malloc_debug"];
     ALLOCATORS.iter().any(|start| base_name(path).starts_with(start))
 }

@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use trace::{Query, Weight};
 
+use crate::formats::MORE_FIXTURES;
 use crate::support::{FIXTURES, NAMES, Scratch, fed, read, root, seeded, stacks, trace};
 
 /// Damage to the start of a file is the most telling, and reading only that much keeps this quick.
@@ -31,10 +32,14 @@ fn damaged(whole: &[u8], damage: &[(Index, bool, Vec<u8>)]) -> Vec<u8> {
     bytes
 }
 
+fn fixtures() -> impl Iterator<Item = &'static str> {
+    FIXTURES.into_iter().chain(MORE_FIXTURES)
+}
+
 fn start_of(path: &str) -> Vec<u8> {
     let bytes = read(path);
     // These have their tables at the end, or are read whole.
-    let needs_end = bytes.starts_with(b"PERFILE2") || bytes.starts_with(b"{");
+    let needs_end = bytes.starts_with(b"PERFILE2") || bytes.starts_with(b"{") || bytes.starts_with(b"FLR");
     bytes[..if needs_end { bytes.len() } else { bytes.len().min(KEPT_BYTES) }].to_vec()
 }
 
@@ -44,7 +49,7 @@ fn query(bytes: &[u8]) -> Query {
 
 #[test]
 fn a_cut_file_never_has_more_than_the_whole() {
-    for path in FIXTURES {
+    for path in fixtures() {
         let whole = start_of(path);
         let profile = query(&whole).weight(Weight::Samples).run().unwrap();
         // A part may lack the kind of event that the whole shows, and so show another.
@@ -78,7 +83,7 @@ fn a_cut_file_has_no_stack_that_the_whole_lacks_unless_it_says_so() {
         let folded = regex_lite::Regex::new(r"\[[^;]*\]").unwrap().replace_all(str::from_utf8(&folded).unwrap(), "?");
         Some(stacks(&folded)).filter(|_| !is_told)
     };
-    for path in FIXTURES.into_iter().filter(|path| !is_exempt(path)) {
+    for path in fixtures().filter(|path| !is_exempt(path)) {
         let whole = read(path);
         let all = by_stack(&whole).unwrap_or_default();
         let outcome = seeded(8).run(&(0..whole.len().min(KEPT_BYTES)), |length| {
@@ -94,7 +99,7 @@ fn a_cut_file_has_no_stack_that_the_whole_lacks_unless_it_says_so() {
 #[test]
 fn a_corrupt_file_gives_an_error_that_names_it_or_a_profile() {
     let weights = vec![Weight::Period, Weight::Wall, Weight::Duration, Weight::Peak];
-    for path in FIXTURES {
+    for path in fixtures() {
         let whole = start_of(path);
         let outcome = seeded(24).run(&(damage(), select(weights.clone())), |(damage, weight)| {
             match query(&damaged(&whole, &damage)).weight(weight).run() {
@@ -118,7 +123,7 @@ fn no_command_crashes_on_a_corrupt_file() {
         "list-timed",
         "flame --format svg",
     ];
-    for path in FIXTURES {
+    for path in fixtures() {
         let whole = start_of(path);
         let outcome = seeded(7).run(&(damage(), select(commands.clone())), |(damage, line)| {
             let run = fed(&format!("{line} {NAMES} -"), damaged(&whole, &damage));

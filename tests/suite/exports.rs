@@ -1,5 +1,6 @@
 //! `trace convert`: what we write reads back, and has the same totals.
 
+use crate::formats::MORE_FIXTURES;
 use crate::support::{FIXTURES, NAMES, Scratch, has, trace};
 
 #[test]
@@ -11,9 +12,13 @@ fn formats_that_we_also_read_survive_a_round_trip() {
         "--weight leaked samples/heaptrack.zst",
         "-g thread --since 50% samples/cpu.trace",
         "tests/data/text/plain.folded",
+        "--weight wall samples/waits.data",
+        "tests/data/spans/clang.json.gz",
     ] {
         let expected = trace(&format!("flame {source}")).stacks();
-        for file in ["a.pb.gz", "a.gprof2dot.json", "a.txt", "a.folded"].map(|name| scratch.word(name)) {
+        for file in ["a.pb.gz", "a.gprof2dot.json", "a.txt", "a.folded", "a.speedscope.json", "a.trace.json"]
+            .map(|name| scratch.word(name))
+        {
             trace(&format!("convert {source} -o {file}")).ok();
             assert_eq!(trace(&format!("flame {file}")).stacks(), expected, "{source} as {file}");
         }
@@ -30,7 +35,7 @@ fn script_text_keeps_threads_times_and_inlining() {
 
 #[test]
 fn every_input_converts_to_json_with_its_total() {
-    for path in FIXTURES {
+    for path in FIXTURES.into_iter().chain(MORE_FIXTURES) {
         let total = trace(&format!("flame {NAMES} {path}")).through("");
         if total == 0.0 {
             continue;

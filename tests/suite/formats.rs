@@ -1,6 +1,24 @@
 //! The neighbours' formats, against their own tools' answers.
 
+mod chrome;
+mod ftrace;
+mod heaps;
+mod jfr;
+mod profilers;
+
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};
+
+/// One recording in each format of spans, of Java, of ftrace and of valgrind.
+pub const MORE_FIXTURES: [&str; 8] = [
+    "tests/data/spans/clang.json.gz",
+    "tests/data/spans/clang.speedscope.json",
+    "tests/data/java/work.jfr.gz",
+    "tests/data/text/ftrace.txt.gz",
+    "tests/data/other/samply.json.gz",
+    "tests/data/heap/massif.out",
+    "tests/data/heap/dhat.json",
+    "tests/data/heap/work.heapprofile.gz",
+];
 
 #[test]
 fn every_column_of_a_pprof_file_is_a_weight() {

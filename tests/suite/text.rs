@@ -106,7 +106,9 @@ fn text_in_many_chunks_adds_up_and_numbers_its_lines() {
 #[test]
 fn a_sample_that_is_cut_is_left_out() {
     let text = "a 1 1.0: 1 cycles: \n\t1 leaf (/a)\n\t2 main (/a)\n\na 1 2.0: 1 cycles: \n\t1 leaf (/a)\n\t2 ma";
-    assert_eq!(fed("flame", text).ok().says("truncated inside the sample at line 7").out, "main;leaf 1\n");
+    for text in [text, &format!("{}   ", text.trim_end_matches("2 ma"))] {
+        assert_eq!(fed("flame", text).ok().says("truncated inside the sample at line 7").out, "main;leaf 1\n");
+    }
 }
 
 #[test]

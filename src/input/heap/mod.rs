@@ -3,17 +3,22 @@
 mod call_lines;
 mod heaptrack;
 mod heaptrack_runs;
+mod massif;
 mod mtrace;
 mod snapshot;
 mod symbol_section;
+pub mod valgrind;
 
 use std::sync::Arc;
 
 pub use heaptrack::FORMAT as HEAPTRACK;
+pub use massif::FORMAT as MASSIF;
 pub use mtrace::FORMAT as MTRACE;
 pub use snapshot::{GPERFTOOLS, JEMALLOC};
 
-use crate::model::{Catalog, Decode, HeapLog, Kind, Unit, Value};
+use crate::model::{
+    Catalog, Decode, Event, HeapLog, HeapTotals, Kind, KindId, Meaning, Result, Sink, StackId, Unit, Value,
+};
 
 /// The payload of a call: one number with a name.
 #[derive(Debug)]
@@ -39,4 +44,16 @@ fn declare_calls(catalog: &mut Catalog, by_address: bool) -> HeapLog {
         free: catalog.declare(with_number("free", if by_address { "ptr" } else { "len" })),
         time: 0,
     }
+}
+
+/// Sends one stack's line of a snapshot. As a plain event, it counts what is in use.
+pub fn send_totals(
+    catalog: &Catalog,
+    sink: &mut dyn Sink,
+    kind: KindId,
+    stack: StackId,
+    totals: &HeapTotals,
+) -> Result<()> {
+    let event = Event { count: totals.live_blocks, period: totals.live_bytes, ..Event::new(kind, stack) };
+    sink.event(catalog, &Event { meaning: Meaning::Heap(totals), ..event })
 }

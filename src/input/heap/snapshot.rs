@@ -3,9 +3,7 @@
 use super::symbol_section::{self, Symbols};
 use crate::input::text::{BadLines, decimal, hex};
 use crate::input::{Format, Reading, expansion, maps};
-use crate::model::{
-    Catalog, Conventions, Error, Event, FrameId, HeapTotals, Kind, Meaning, ReadingNotice, Result, Unit,
-};
+use crate::model::{Catalog, Conventions, Error, FrameId, HeapTotals, Kind, ReadingNotice, Result, Unit};
 
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
@@ -168,8 +166,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             None => maps::stack(catalog, &space, addresses, false)?,
         };
         expansion::check_frames(catalog, source.offset())?;
-        let event = Event { count: totals.live_blocks, period: totals.live_bytes, ..Event::new(kind, stack) };
-        sink.event(catalog, &Event { meaning: Meaning::Heap(totals), ..event })?;
+        super::send_totals(catalog, sink, kind, stack, totals)?;
     }
     expansion::check(catalog, source.offset())
 }

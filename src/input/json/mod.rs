@@ -1,17 +1,27 @@
-//! Profiles that are one JSON object, told apart by their keys.
+//! Profiles and traces in JSON, told apart by their keys.
 
 mod addresses;
+mod chrome;
+mod dhat;
+mod firefox;
 mod gprof2dot;
 mod host_profile;
+mod speedscope;
 mod stream;
 mod v8;
 mod v8_calls;
+mod v8_heap;
 mod v8_nested;
 
 pub use addresses::FORMAT as ADDRESSES;
+pub use chrome::FORMAT as CHROME;
+pub use dhat::{COUNTS as DHAT_COUNTS, FORMAT as DHAT};
+pub use firefox::FORMAT as FIREFOX;
 pub use gprof2dot::FORMAT as GPROF2DOT;
 pub use host_profile::FORMAT as HOST_PROFILE;
+pub use speedscope::FORMAT as SPEEDSCOPE;
 pub use v8::FORMAT as V8;
+pub use v8_heap::FORMAT as V8_HEAP;
 
 use crate::model::{Error, Result};
 
@@ -19,6 +29,10 @@ pub fn is_object(head: &[u8]) -> bool {
     head.trim_ascii_start()
         .strip_prefix(b"{")
         .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b'}') | None))
+}
+
+pub fn is_array_of_objects(head: &[u8]) -> bool {
+    head.trim_ascii_start().strip_prefix(b"[").is_some_and(is_object)
 }
 
 /// Whether `head` starts an object, and has `key` with a value that starts with `value`.

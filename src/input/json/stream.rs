@@ -17,8 +17,7 @@ pub struct Stream<'s> {
     text: String,
     /// How much of `text` has been parsed.
     at: usize,
-    /// The input has ended before the JSON did.
-    is_cut: bool,
+    has_failed: bool,
 }
 
 /// The text from a value on, which may end before the value does.
@@ -38,6 +37,13 @@ pub enum Miss {
 pub struct Parsed<T> {
     pub value: T,
     pub length: usize,
+}
+
+impl<T> Parsed<T> {
+    #[inline]
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Parsed<U> {
+        Parsed { value: convert(self.value), length: self.length }
+    }
 }
 
 impl<'t> Ahead<'t> {
@@ -72,7 +78,7 @@ struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
 
 impl<'s> Stream<'s> {
     pub fn new(source: &'s mut Source) -> Self {
-        Self { source, text: String::new(), at: 0, is_cut: false }
+        Self { source, text: String::new(), at: 0, has_failed: false }
     }
 
     /// How far the input has been parsed.
@@ -136,6 +142,22 @@ impl<'s> Stream<'s> {
         self.has_more(b']')
     }
 
+    /// Steps through an array, and has `take` step over each element.
+    pub fn each_element(&mut self, mut take: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.expect(b'[')?;
+        while self.has_element()? {
+            take(self)?;
+        }
+        Ok(())
+    }
+
+    /// Whether nothing but a comma is left of the input.
+    #[inline]
+    pub fn ends_after_comma(&mut self) -> bool {
+        self.skip_byte(b',');
+        self.peek().is_none()
+    }
+
     #[inline]
     fn has_more(&mut self, closer: u8) -> Result<bool> {
         self.skip_byte(b',');
@@ -173,7 +195,8 @@ impl<'s> Stream<'s> {
                     // serde counts lines and columns from the start of the value.
                     let message = error.to_string();
                     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-                    return Err(self.malformed(position(text, &error), cause));
+                    let further = position(text, &error);
+                    return Err(self.malformed(further, cause));
                 }
                 Err(Miss::NeedsMore) if is_last => return Err(self.truncated()),
                 Err(Miss::NeedsMore) if text.len() > limits::WHOLE_FILE_BYTES => {
@@ -201,12 +224,18 @@ impl<'s> Stream<'s> {
         }
     }
 
-    fn malformed(&self, further: usize, cause: impl std::fmt::Display) -> Error {
+    /// Whether the JSON itself has been found cut or malformed.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    fn malformed(&mut self, further: usize, cause: impl std::fmt::Display) -> Error {
+        self.has_failed = true;
         Error::input(format!("malformed JSON at offset {}: {cause}", self.offset() + further as u64))
     }
 
     fn truncated(&mut self) -> Error {
-        self.is_cut = true;
+        self.has_failed = true;
         let end = self.source.offset();
         Error::input(
             self.source.damage().map_or_else(|| format!("truncated JSON: it ends at offset {end}"), str::to_owned),

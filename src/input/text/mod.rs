@@ -20,7 +20,7 @@ pub use script::FORMAT as PERF_SCRIPT;
 use crate::model::{Addressing, Catalog, Module, NamedFrame, ReadingNotice};
 
 /// The lines of `head` that are neither blank nor comments, without their line endings.
-fn content_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+pub fn content_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     let lines = head.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     lines.filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#"))
 }

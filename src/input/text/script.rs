@@ -6,7 +6,7 @@ use super::script_line::{Anchor, FrameLine, Heading};
 use super::script_shape::anchor;
 use super::script_worker::{Entry, Parsed, ScriptWorker};
 use super::{BadLines, TextFields, chunks, content_lines, decimal};
-use crate::input::linux::{KERNEL, Translator, period_unit, user_module, warn_of_cut_stacks};
+use crate::input::linux::{KERNEL, Translator, period_unit, user_module};
 use crate::input::{Format, Reading};
 use crate::model::{
     Addressing, Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning, Module, NO_CPU,
@@ -62,7 +62,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     )?;
     reader.bad_lines.report(catalog, "perf script text");
     // A longer chain shows that the limit was another, or that the stacks were unwound later.
-    warn_of_cut_stacks(
+    reader.translator.note_cut_stacks(
         catalog,
         if reader.deepest == USUAL_DEPTH_LIMIT { reader.at_usual_limit } else { 0 },
         USUAL_DEPTH_LIMIT,

@@ -166,6 +166,7 @@ impl ScriptWorker {
                     && line.get(1).is_some_and(u8::is_ascii_alphabetic)
                     && without_trailer(line).is_empty());
             if line.is_empty() || is_extra || line.starts_with(b"#") || line.starts_with(b"PERF_RECORD_") {
+                parsed.is_cut |= is_last && whole.starts_with(b"\t") && !parsed.entries.is_empty();
                 *is_open &= self.anchor != Anchor::Absent;
                 return None;
             }

@@ -1,10 +1,11 @@
 //! Chrome's trace events, for Perfetto: a track of spans for each thread, and a flame chart of its samples.
 
+use std::fmt::Display;
 use std::io::Write;
 
 use super::thread_title;
 use crate::model::{Amount, Result, Unit};
-use crate::profile::{EntryId, Profile};
+use crate::profile::{EntryId, Profile, ThreadInfo};
 use crate::render::object;
 
 struct Writer<'a> {
@@ -21,6 +22,8 @@ struct Open {
     since: u64,
     /// Of the samples before it.
     weight_before: u64,
+    /// Of the samples in which it is innermost.
+    own_weight: u64,
 }
 
 fn microseconds(nanoseconds: u64) -> Amount {
@@ -33,10 +36,20 @@ impl Writer<'_> {
         Ok(serde_json::to_writer(&mut *self.out, &event).map_err(std::io::Error::from)?)
     }
 
-    fn start_track(&mut self, pid: Option<u32>, name: String) -> Result<()> {
-        self.pid = pid.unwrap_or(1);
+    /// `series` is for reading the track back, since the lengths of its slices need not be their weights.
+    fn start_track(&mut self, profile: &Profile, thread: ThreadInfo, contents: impl Display) -> Result<()> {
+        self.pid = thread.pid.unwrap_or(1);
         self.tid += 1;
-        self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: object! { name: name } })
+        let unit = profile.unit();
+        let series = object! {
+            version: 1,
+            weight: profile.weight().to_string(),
+            unit: unit.name(),
+            decimals: unit.decimals(),
+            thread: &profile.tables.strings[thread.name],
+        };
+        let args = object! { name: format!("{}: {contents}", thread_title(profile, thread)), series: series };
+        self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: args })
     }
 
     fn slice(
@@ -81,11 +94,14 @@ impl Writer<'_> {
                 .take_while(|(frame, entry)| frame.entry == **entry && start == end)
                 .count();
             for frame in open.split_off(shared) {
-                let args = object! { weight: profile.unit().amount(weight - frame.weight_before) };
+                let args = object! { weight: profile.unit().amount(weight - frame.weight_before), own: profile.unit().amount(frame.own_weight) };
                 self.slice("sample", profile.tables.entries.name(frame.entry), (frame.since, end), args)?;
             }
             let opened = stack.iter().rev().skip(shared);
-            open.extend(opened.map(|&entry| Open { entry, since: start, weight_before: weight }));
+            open.extend(opened.map(|&entry| Open { entry, since: start, weight_before: weight, own_weight: 0 }));
+            if let Some(innermost) = open.last_mut() {
+                innermost.own_weight += own;
+            }
             end = start.saturating_add(length);
             weight += own;
         }
@@ -100,13 +116,12 @@ pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
         for (thread, samples) in profile.by_thread() {
             let (spans, points): (Vec<_>, Vec<_>) =
                 samples.into_iter().partition(|&index| profile.sample(index).is_span);
-            let title = thread_title(profile, thread);
             if !points.is_empty() {
-                writer.start_track(thread.pid, format!("{title}: samples"))?;
+                writer.start_track(profile, thread, "samples")?;
                 writer.flame_chart(profile, &points)?;
             }
             if !spans.is_empty() {
-                writer.start_track(thread.pid, format!("{title}: {}", profile.weight()))?;
+                writer.start_track(profile, thread, profile.weight())?;
             }
             for index in spans {
                 let span = profile.sample(index);

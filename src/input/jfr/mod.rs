@@ -1,0 +1,193 @@
+//! Java Flight Recorder's files, from the JDK and from async-profiler. A file is a series of chunks that each stand
+//! alone: a header, and then events. Some events declare the chunk's types, and some hold its constants.
+
+mod constants;
+mod cursor;
+mod events;
+mod schema;
+
+use nom::number::Endianness::Big;
+
+use super::binary::unsigned;
+use super::{Format, Reading, expansion};
+use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result, limits};
+use constants::Constants;
+use cursor::Cursor;
+use events::{Chunk, Events};
+use schema::Schema;
+
+pub const FORMAT: Format =
+    Format { name: "JFR", recognise: |head| head.starts_with(MAGIC), read, conventions: &Conventions::LINUX_EVENTS };
+
+const MAGIC: &[u8] = b"FLR\0";
+const HEADER_BYTES: usize = 68;
+/// A longer name or field is cut to this many bytes.
+const LONGEST_TEXT: usize = 1 << 14;
+
+const METADATA: u64 = 0;
+const CHECKPOINT: u64 = 1;
+
+/// Turns a chunk's ticks into nanoseconds since 1970.
+#[derive(Clone, Copy)]
+struct Clock {
+    start: u64,
+    start_ticks: i64,
+    nanoseconds_per_tick: f64,
+}
+
+impl Clock {
+    fn nanoseconds(self, ticks: i64) -> i64 {
+        (ticks as f64 * self.nanoseconds_per_tick) as i64
+    }
+
+    fn time(self, ticks: i64) -> u64 {
+        self.start.saturating_add_signed(self.nanoseconds(ticks.wrapping_sub(self.start_ticks)))
+    }
+}
+
+struct Header {
+    size: usize,
+    /// Where in the chunk its latest declarations are.
+    metadata: usize,
+    clock: Clock,
+}
+
+impl Header {
+    fn parse(bytes: &[u8], offset: u64) -> Result<Self> {
+        let number = |at: usize, size: usize| unsigned(&bytes[at..at + size], Big);
+        if !bytes.starts_with(MAGIC) {
+            return Err(Error::input(format!("damaged at offset {offset}, where a chunk should start")));
+        }
+        if bytes.len() >= 8 && !(1..=2).contains(&number(4, 2)) {
+            return Err(Error::input(format!(
+                "a JFR file of version {}.{}; versions 1 and 2 are known",
+                number(4, 2),
+                number(6, 2)
+            )));
+        }
+        if bytes.len() < HEADER_BYTES {
+            return Err(Error::input(format!("truncated inside the chunk header at offset {offset}")));
+        }
+        let size = number(8, 8);
+        if size < HEADER_BYTES as u64 || number(56, 8) == 0 {
+            return Err(Error::input(format!("the chunk at offset {offset} is damaged, or was never finished")));
+        }
+        if size > limits::WHOLE_FILE_BYTES as u64 {
+            let limit = limits::WHOLE_FILE_BYTES >> 20;
+            return Err(Error::input(format!("the chunk at offset {offset} is larger than the limit of {limit} MiB")));
+        }
+        if number(64, 4) & 1 == 0 {
+            return Err(Error::input("a JFR file without compressed integers, which trace does not read"));
+        }
+        let clock = Clock {
+            start: number(32, 8),
+            start_ticks: number(48, 8) as i64,
+            nanoseconds_per_tick: 1e9 / number(56, 8) as f64,
+        };
+        Ok(Self { size: size as usize, metadata: number(24, 8) as usize, clock })
+    }
+}
+
+/// An event, before it is decoded.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    /// Its place in the chunk.
+    start: usize,
+    end: usize,
+    class: u64,
+    contents: Cursor<'a>,
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    fn at(chunk: &'a [u8], start: usize) -> Option<Self> {
+        let size = usize::try_from(Cursor(chunk.get(start..)?).number()?).ok()?;
+        let mut contents = Cursor(chunk[start..].get(..size)?);
+        contents.number()?;
+        Some(Self { start, end: start + size, class: contents.number()?, contents })
+    }
+
+    /// Those of a chunk, up to the first that is not whole.
+    fn all(chunk: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::successors(Self::at(chunk, HEADER_BYTES), |entry| Self::at(chunk, entry.end))
+    }
+}
+
+/// Takes the events of a chunk at `offset`. Returns where in it reading had to stop, if that is before its end.
+fn read_chunk(
+    catalog: &mut Catalog,
+    events: &mut Events,
+    header: &Header,
+    bytes: &[u8],
+    offset: u64,
+) -> Result<Option<usize>> {
+    let mut declarations = Entry::at(bytes, header.metadata).filter(|entry| entry.class == METADATA);
+    let is_declared = declarations.is_some();
+    let mut checkpoints = Vec::new();
+    let mut end = HEADER_BYTES;
+    for entry in Entry::all(bytes) {
+        match entry.class {
+            METADATA if !is_declared => declarations = Some(entry),
+            CHECKPOINT => checkpoints.push(entry),
+            _ => {}
+        }
+        end = entry.end;
+    }
+    let Some(schema) = declarations.and_then(|entry| Schema::parse(entry.contents)) else {
+        return Ok(Some(declarations.map_or(end, |entry| entry.start)));
+    };
+    let mut chunk = Chunk { constants: Constants::new(&schema), clock: header.clock };
+    let sound = checkpoints.iter().take_while(|entry| chunk.constants.add_checkpoint(entry.contents).is_some()).count();
+    let stop = checkpoints.get(sound).map(|entry| entry.start).or((end < header.size).then_some(end));
+    // The stacks of events come in a checkpoint after them.
+    let usable = if stop.is_some() { checkpoints[..sound].last().map_or(0, |entry| entry.start) } else { end };
+    let mut plans = Map::default();
+    let mut values = Vec::new();
+    for mut entry in Entry::all(bytes).take_while(|entry| entry.start < usable).filter(|entry| entry.class > CHECKPOINT)
+    {
+        let Some(class) = schema.classes.get(&entry.class) else { return Ok(Some(entry.start)) };
+        let Some(plan) = plans.entry(entry.class).or_insert_with(|| events.plan(catalog, class)) else {
+            catalog.lost_events += u64::from(class.name == "jdk.DataLoss");
+            continue;
+        };
+        if schema.read_fields(class, &mut entry.contents, &mut values).is_none() {
+            return Ok(Some(entry.start));
+        }
+        events.take(catalog, &mut chunk, plan, class, &values)?;
+        expansion::check_text("events' fields", events.payload_bytes, offset + bytes.len() as u64)?;
+    }
+    Ok(stop)
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    catalog.has_times = true;
+    catalog.host.epoch_offset = Some(0);
+    let mut events = Events::new(catalog);
+    let mut damage = None;
+    while damage.is_none() && !source.peek(HEADER_BYTES).is_empty() {
+        let offset = source.offset();
+        let header = match Header::parse(source.window(), offset) {
+            Ok(header) => header,
+            Err(error) => {
+                damage = Some(error);
+                break;
+            }
+        };
+        let length = source.peek(header.size).len().min(header.size);
+        damage = read_chunk(catalog, &mut events, &header, &source.window()[..length], offset)?.map(|stop| {
+            let cause = if length < header.size { "truncated" } else { "damaged" };
+            Error::input(format!("{cause} at offset {}", offset + stop as u64))
+        });
+        source.consume(length);
+    }
+    match damage {
+        Some(damage) if events.is_empty() => return Err(damage),
+        Some(damage) if source.damage().is_none() => catalog.cut(damage),
+        _ => {}
+    }
+    if catalog.lost_events > 0 {
+        catalog.warn(ReadingNotice::LostJavaEvents { times: catalog.lost_events });
+    }
+    events.send(catalog, sink)?;
+    expansion::check(catalog, source.offset())
+}

@@ -1,0 +1,226 @@
+//! Sorts trace events by their phases, and sends them once all are known.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use super::args::{self, Arguments};
+use super::brackets::{Bracket, Brackets, Edge, Paired};
+use super::export::{Description, Series};
+use super::profiles::Profiles;
+use super::raw::Event;
+use super::tracks::Tracks;
+use crate::input::timeline::{Item, Shape, Timeline};
+use crate::model::{Catalog, FrameId, Kind, KindId, ReadingNotice, Result, Sink, Slices, TimeRange, Unit};
+
+/// In the order in which a report prefers them.
+#[derive(Clone, Copy)]
+struct Kinds {
+    cpu: KindId,
+    span: KindId,
+    /// Spans that belong to no thread, and may overlap.
+    asynchronous: KindId,
+    instant: KindId,
+}
+
+#[derive(serde::Deserialize)]
+struct Metadata {
+    name: String,
+    series: Option<Description>,
+}
+
+/// Whether a writer lists a span before those inside it, or after them as clang does. It decides which of two spans
+/// with equal times is the outer one.
+#[derive(Default)]
+struct Listing {
+    latest: Option<(usize, TimeRange)>,
+    inner_first: i64,
+}
+
+impl Listing {
+    fn rank(&mut self, track: usize, span: TimeRange, number: i64) -> i64 {
+        if let Some((_, latest)) = self.latest.replace((track, span)).filter(|&(latest, _)| latest == track) {
+            self.inner_first += i64::from(span.hull(latest) == span) - i64::from(span.hull(latest) == latest);
+        }
+        if self.inner_first > 0 { -number } else { number }
+    }
+}
+
+pub struct Events<'c> {
+    pub catalog: &'c mut Catalog,
+    pub profiles: Profiles,
+    kinds: Kinds,
+    tracks: Tracks,
+    timeline: Timeline,
+    brackets: Brackets,
+    asynchronous: Brackets,
+    /// Names as they are written, and the frame of each.
+    names: Slices<u8>,
+    frames: Vec<FrameId>,
+    listing: Listing,
+    hasher: foldhash::quality::FixedState,
+    count: i64,
+    last_time: u64,
+    unusable: u64,
+}
+
+impl<'c> Events<'c> {
+    pub fn new(catalog: &'c mut Catalog) -> Self {
+        catalog.has_times = true;
+        let with_arguments = |name, unit| Kind { unit, decoder: Some(Arc::new(Arguments)), ..Kind::new(name) };
+        let kinds = Kinds {
+            cpu: catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS)),
+            span: catalog.declare(with_arguments("span", Unit::NANOSECONDS)),
+            asynchronous: catalog.declare(with_arguments("async", Unit::NANOSECONDS)),
+            instant: catalog.declare(with_arguments("instant", Unit::SAMPLES)),
+        };
+        Self {
+            catalog,
+            profiles: Profiles::default(),
+            kinds,
+            tracks: Tracks::default(),
+            timeline: Timeline::default(),
+            brackets: Brackets::default(),
+            asynchronous: Brackets::default(),
+            names: Slices::default(),
+            frames: Vec::new(),
+            listing: Listing::default(),
+            hasher: foldhash::quality::FixedState::default(),
+            count: 0,
+            last_time: 0,
+            unusable: 0,
+        }
+    }
+
+    /// How many events there have been.
+    pub fn count(&self) -> i64 {
+        self.count
+    }
+
+    #[inline]
+    pub fn take(&mut self, event: &Event<'_>) -> Result<()> {
+        self.count += 1;
+        let taken = match (event.ph.bare(), event.name.bare()) {
+            ("M", _) => self.take_metadata(event).map(Some)?,
+            ("P", "Profile" | "ProfileChunk") | ("I" | "i", "CpuProfile") => {
+                self.profiles.take(event, self.tracks.of(event), self.count).ok()
+            }
+            ("P", _) if !event.sf.json().is_empty() => self.take_sample(event).map(Some)?,
+            ("X", name) if is_summary(name, event) => Some(()),
+            (phase @ ("X" | "B" | "E" | "b" | "e" | "S" | "F" | "I" | "i" | "R" | "n"), _) => {
+                self.take_timed(phase, event)?
+            }
+            // Counters, flows, objects and the like have no stacks.
+            _ => Some(()),
+        };
+        self.unusable += u64::from(taken.is_none());
+        Ok(())
+    }
+
+    pub fn take_sample(&mut self, event: &Event<'_>) -> Result<()> {
+        match event.ts.nanoseconds() {
+            Some(time) => self.profiles.take_listed(event, self.tracks.of(event), time),
+            None => self.unusable += 1,
+        }
+        Ok(())
+    }
+
+    fn take_metadata(&mut self, event: &Event<'_>) -> Result<()> {
+        let Ok(Metadata { name, series }) = serde_json::from_str(event.args.json()) else { return Ok(()) };
+        match event.name.bare() {
+            "process_name" => self.tracks.name_process(event, name),
+            "thread_name" => {
+                let track = self.tracks.of(event);
+                let track = &mut self.tracks.all[track];
+                track.series = series.as_ref().map(|series| Series::declare(self.catalog, series)).transpose()?;
+                track.name = Some(series.map_or(name, |series| series.thread));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn frame(&mut self, event: &Event<'_>) -> FrameId {
+        let number = self.names.intern(event.name.json().as_bytes()) as usize;
+        if number == self.frames.len() {
+            self.frames.push(self.catalog.named_frame(&event.name.text()));
+        }
+        self.frames[number]
+    }
+
+    /// `None` if it has no time that can be used.
+    #[inline]
+    fn take_timed(&mut self, phase: &str, event: &Event<'_>) -> Result<Option<()>> {
+        let Some(time) = event.ts.nanoseconds() else { return Ok(None) };
+        let length = if phase == "X" { event.dur.nanoseconds().or_else(|| event.tdur.nanoseconds()) } else { None };
+        let end = time.saturating_add(length.unwrap_or(0));
+        self.last_time = self.last_time.max(end);
+        let track = self.tracks.of(event);
+        let frame = self.frame(event);
+        let number = self.count;
+        let payload = args::payload(event);
+        let item =
+            Item { time, length: end - time, rank: number, track, kind: self.kinds.span, shape: Shape::Call(frame) };
+        let begin = Bracket { time, number, scope: track as u64, track, frame, edge: Edge::Begin };
+        let edge = if event.name.bare().is_empty() { Edge::NamelessEnd } else { Edge::End };
+        let arguments = [event.args.json().as_bytes()];
+        match phase {
+            "X" if let Some(series) = self.tracks.all[track].series => {
+                return series.add(self.catalog, &mut self.timeline, event, item, frame);
+            }
+            "X" if length.is_some() => {
+                let rank = self.listing.rank(track, TimeRange { start: time, end }, number);
+                self.timeline.push(Item { rank, ..item }, &payload)
+            }
+            // It was still running when the trace was written, and nothing can end it.
+            "X" => self.brackets.push(Bracket { scope: u64::MAX, ..begin }, &payload),
+            "B" => self.brackets.push(begin, &payload),
+            "E" => self.brackets.push(Bracket { edge, ..begin }, &arguments),
+            "b" | "S" => self.asynchronous.push(Bracket { scope: self.scope(event), ..begin }, &payload),
+            "e" | "F" => self.asynchronous.push(Bracket { scope: self.scope(event), edge, ..begin }, &arguments),
+            _ => self.timeline.push(Item { kind: self.kinds.instant, shape: Shape::Instant(frame), ..item }, &payload),
+        }
+        .map(Some)
+    }
+
+    /// What the two edges of an asynchronous span share. Only a global id goes from one process to another.
+    fn scope(&self, event: &Event<'_>) -> u64 {
+        let process = if event.id2.json().contains("global") { "" } else { event.pid.bare() };
+        self.hasher.hash_one([process, event.cat.bare(), event.id.bare(), event.id2.bare()])
+    }
+
+    pub fn send(self, sink: &mut dyn Sink) -> Result<()> {
+        let Self { catalog, kinds, mut timeline, last_time, .. } = self;
+        let item = |span: &Paired<'_>, kind, shape| {
+            let &Paired { time, length, number, track, .. } = span;
+            Item { time, length, rank: number, track, kind, shape }
+        };
+        let unpaired = self
+            .brackets
+            .pair(last_time, |span| timeline.push(item(&span, kinds.span, Shape::Call(span.frame)), &span.payload))?;
+        self.asynchronous.pair(last_time, |span| {
+            let shape = Shape::Sample(catalog.stack(&[span.frame])?);
+            timeline.push(item(&span, kinds.asynchronous, shape), &span.payload)
+        })?;
+        for (rank, sample) in (self.count + 1..).zip(self.profiles.samples(catalog)?) {
+            let shape = Shape::Sample(sample.stack);
+            timeline.push(
+                Item { time: sample.time, length: sample.length, rank, track: sample.track, kind: kinds.cpu, shape },
+                &[],
+            )?;
+        }
+        if unpaired.beginnings + unpaired.ends > 0 {
+            catalog.warn(ReadingNotice::UnpairedEdges { beginnings: unpaired.beginnings, ends: unpaired.ends });
+        }
+        if self.unusable > 0 {
+            catalog.warn(ReadingNotice::UnusableEvents { count: self.unusable });
+        }
+        let threads = self.tracks.threads(catalog);
+        timeline.send(catalog, sink, &threads)
+    }
+}
+
+/// clang ends its trace with the sum for each name, as spans on threads that never were.
+fn is_summary(name: &str, event: &Event<'_>) -> bool {
+    name.starts_with("Total ") && event.args.json().contains("\"avg ms\"")
+}

@@ -1,0 +1,77 @@
+//! Chrome's trace events, as Chrome, Node, clang, PyTorch and many others write them: an array of events, bare or as
+//! `traceEvents`, in any order. A bare array may lack its end.
+
+mod args;
+mod brackets;
+mod events;
+mod export;
+mod profiles;
+mod raw;
+mod tracks;
+
+use super::stream::{Parsed, Stream};
+use super::{has_top_key, is_array_of_objects, starts_value};
+use crate::input::{Format, Reading, expansion};
+use crate::model::{Conventions, Result};
+use events::Events;
+
+pub const FORMAT: Format = Format { name: "Chrome trace", recognise, read, conventions: &Conventions::LINUX_EVENTS };
+
+fn recognise(head: &[u8]) -> bool {
+    let has_phase = || memchr::memmem::find_iter(head, "\"ph\"").any(|at| starts_value(&head[at + 4..], "\""));
+    (is_array_of_objects(head) && has_phase()) || has_top_key(head, "traceEvents", "[")
+}
+
+fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
+    let mut events = Events::new(catalog);
+    let mut stream = Stream::new(source);
+    let is_bare = stream.peek() == Some(b'[');
+    let parsed =
+        if is_bare { read_array(&mut stream, &mut events, true) } else { read_object(&mut stream, &mut events) };
+    let damage = parsed.and_then(|()| stream.expect_end()).err();
+    let is_damage = damage.is_some() && stream.has_failed() && events.count() > 0;
+    match damage {
+        // A damaged wrapper is reported by whoever opened it.
+        Some(_) if is_damage && source.damage().is_some() => {}
+        Some(damage) if is_damage => events.catalog.cut(damage),
+        Some(error) => return Err(error),
+        None => {}
+    }
+    events.send(sink)?;
+    expansion::check(catalog, source.offset())
+}
+
+fn read_object(stream: &mut Stream<'_>, events: &mut Events<'_>) -> Result<()> {
+    stream.expect(b'{')?;
+    while let Some(key) = stream.next_key()? {
+        match key.as_str() {
+            "traceEvents" => read_array(stream, events, false)?,
+            "stackFrames" => events.profiles.stack_frames = stream.value()?,
+            "samples" => {
+                stream.expect(b'[')?;
+                read_elements(stream, false, |sample| events.take_sample(&sample))?;
+            }
+            _ => stream.skip_value()?,
+        }
+    }
+    Ok(())
+}
+
+fn read_array(stream: &mut Stream<'_>, events: &mut Events<'_>, may_lack_end: bool) -> Result<()> {
+    stream.expect(b'[')?;
+    read_elements(stream, may_lack_end, |event| events.take(&event))
+}
+
+fn read_elements(
+    stream: &mut Stream<'_>,
+    may_lack_end: bool,
+    mut take: impl FnMut(raw::Event<'_>) -> Result<()>,
+) -> Result<()> {
+    while !(may_lack_end && stream.ends_after_comma()) && stream.has_element()? {
+        stream.with_value(|ahead| {
+            let Parsed { value, length } = ahead.parse()?;
+            Ok(Parsed { value: take(value), length })
+        })??;
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! Samples inside a trace: V8's CPU profiles, whole or in chunks, and the `samples` and `stackFrames` that Hermes writes.
+
+use std::collections::BTreeMap;
+
+use super::raw::Event;
+use crate::input::call_tree::CallTree;
+use crate::input::json::v8_calls::{CallFrame, Calls, Node};
+use crate::model::{Catalog, Error, Map, ReadingNotice, Result, Set, StackId};
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Arguments {
+    data: Data,
+}
+
+/// A whole profile or a part of one. Times are in microseconds.
+#[derive(Default, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Data {
+    start_time: Option<f64>,
+    end_time: Option<f64>,
+    nodes: Vec<Node>,
+    samples: Vec<i64>,
+    time_deltas: Vec<f64>,
+    /// By sample, the line that was running, or 0.
+    lines: Vec<i64>,
+    cpu_profile: Option<Box<Data>>,
+}
+
+struct Tick {
+    time: f64,
+    node: i64,
+    line: u32,
+}
+
+#[derive(Default)]
+struct Profile {
+    /// Chunks are written by another thread than the one that was sampled.
+    track: Option<usize>,
+    start_time: f64,
+    end_time: f64,
+    nodes: Vec<Node>,
+    /// With times from the start.
+    ticks: Vec<Tick>,
+}
+
+#[derive(serde::Deserialize)]
+pub struct StackFrame {
+    name: String,
+    parent: Option<serde_json::Value>,
+}
+
+/// It lasts until the next of its thread.
+pub struct Sample {
+    pub track: usize,
+    pub time: u64,
+    pub length: u64,
+    pub stack: StackId,
+}
+
+struct ListedSample {
+    track: usize,
+    time: u64,
+    frame: String,
+}
+
+#[derive(Default)]
+pub struct Profiles {
+    /// By process and id.
+    v8: BTreeMap<(String, String), Profile>,
+    pub stack_frames: BTreeMap<String, StackFrame>,
+    listed: Vec<ListedSample>,
+}
+
+impl Profile {
+    fn add(&mut self, mut data: Data) {
+        if let Some(inner) = data.cpu_profile.take() {
+            let inner = *inner;
+            data.start_time = data.start_time.or(inner.start_time);
+            data.end_time = data.end_time.or(inner.end_time);
+            data.time_deltas.extend(inner.time_deltas);
+            data.nodes = inner.nodes;
+            data.samples = inner.samples;
+        }
+        self.start_time = data.start_time.unwrap_or(self.start_time);
+        self.end_time = data.end_time.unwrap_or(self.end_time);
+        self.nodes.extend(data.nodes);
+        let mut time = self.ticks.last().map_or(0.0, |tick| tick.time);
+        for (index, node) in data.samples.into_iter().enumerate() {
+            time += data.time_deltas.get(index).unwrap_or(&0.0);
+            let line = data.lines.get(index).and_then(|&line| line.try_into().ok()).unwrap_or(0);
+            self.ticks.push(Tick { time, node, line });
+        }
+    }
+
+    /// A trace that was trimmed, or whose buffer filled, lacks some chunks. Returns how many nodes had to be made up.
+    fn replace_lost_nodes(&mut self) -> u64 {
+        let mut known: Set<_> = self.nodes.iter().map(|node| node.id).collect();
+        self.nodes.iter_mut().for_each(|node| node.children.retain(|child| known.contains(child)));
+        let wanted = self.nodes.iter().filter_map(|node| node.parent).chain(self.ticks.iter().map(|tick| tick.node));
+        let lost: Vec<_> = wanted.filter(|&id| known.insert(id)).collect();
+        let unknown = || CallFrame { function_name: "[unknown]".to_owned(), ..CallFrame::default() };
+        self.nodes.extend(lost.iter().map(|&id| Node { id, call_frame: unknown(), ..Node::default() }));
+        lost.len() as u64
+    }
+
+    fn samples(&self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
+        let nanoseconds = |microseconds: f64| (microseconds * 1000.0).round() as u64;
+        let mut calls = Calls::default();
+        calls.add(catalog, &self.nodes)?;
+        let mut samples = Vec::new();
+        for &Tick { time, node, line } in &self.ticks {
+            let stack =
+                if line > 0 { calls.stack_at(catalog, node, Some(line))? } else { calls.next_stack(catalog, node)? };
+            let time = nanoseconds(self.start_time + time);
+            samples.push(Sample { track: self.track.unwrap_or(0), time, length: 0, stack });
+        }
+        measure(&mut samples, nanoseconds(self.end_time));
+        Ok(samples)
+    }
+}
+
+/// Gives each sample the time until the next of its track, or else until `end`.
+fn measure(samples: &mut [Sample], end: u64) {
+    samples.sort_by_key(|sample| (sample.track, sample.time));
+    for index in 0..samples.len() {
+        let next = samples.get(index + 1).filter(|next| next.track == samples[index].track).map(|next| next.time);
+        samples[index].length = next.unwrap_or(end).saturating_sub(samples[index].time);
+    }
+}
+
+impl Profiles {
+    /// Takes a `Profile`, a `ProfileChunk` or a `CpuProfile`, the `number`th event.
+    pub fn take(&mut self, event: &Event<'_>, track: usize, number: i64) -> serde_json::Result<()> {
+        let arguments: Option<Arguments> =
+            serde_json::from_str(if event.args.json().is_empty() { "null" } else { event.args.json() })?;
+        let name = event.name.bare();
+        let id = if name == "CpuProfile" { format!("#{number}") } else { [event.id.bare(), event.id2.bare()].concat() };
+        let profile = self.v8.entry((event.pid.bare().to_owned(), id)).or_default();
+        if name != "ProfileChunk" || profile.track.is_none() {
+            profile.track = Some(track);
+        }
+        profile.add(arguments.unwrap_or_default().data);
+        Ok(())
+    }
+
+    pub fn take_listed(&mut self, event: &Event<'_>, track: usize, time: u64) {
+        self.listed.push(ListedSample { track, time, frame: event.sf.text().into() });
+    }
+
+    pub fn samples(mut self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
+        if let count @ 1.. = self.v8.values_mut().map(Profile::replace_lost_nodes).sum() {
+            catalog.warn(ReadingNotice::MissingNodes { count });
+        }
+        let mut samples = self.listed_samples(catalog)?;
+        for ((_, id), profile) in &self.v8 {
+            samples.extend(profile.samples(catalog).map_err(|error| error.within(&format!("the CPU profile {id}")))?);
+        }
+        Ok(samples)
+    }
+
+    fn listed_samples(&self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
+        let calls: Map<&str, usize> = self.stack_frames.keys().map(String::as_str).zip(0..).collect();
+        let call =
+            |key: &str| calls.get(key).copied().ok_or_else(|| Error::input(format!("stackFrames has no '{key:.40}'")));
+        let mut tree = CallTree::default();
+        for StackFrame { name, parent } in self.stack_frames.values() {
+            let caller = parent.as_ref().map(|parent| call(parent.to_string().trim_matches('"'))).transpose()?;
+            tree.push(Some(catalog.named_frame(name)), caller);
+        }
+        let mut samples = Vec::new();
+        for &ListedSample { track, time, ref frame } in &self.listed {
+            samples.push(Sample { track, time, length: 0, stack: tree.stack(catalog, call(frame)?)? });
+        }
+        measure(&mut samples, 0);
+        Ok(samples)
+    }
+}

@@ -1,0 +1,75 @@
+//! An event as it is written. Writers differ on which values are strings and which numbers, so each stays text until
+//! it is needed.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use crate::model::parse_decimal;
+
+/// A JSON value's text.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+pub struct Raw<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Event<'a> {
+    pub name: Raw<'a>,
+    pub cat: Raw<'a>,
+    /// The phase: which sort of event it is.
+    pub ph: Raw<'a>,
+    /// In microseconds, as are the durations on the wall's clock and on the thread's.
+    pub ts: Raw<'a>,
+    pub dur: Raw<'a>,
+    pub tdur: Raw<'a>,
+    pub pid: Raw<'a>,
+    pub tid: Raw<'a>,
+    pub id: Raw<'a>,
+    pub id2: Raw<'a>,
+    /// The key of a sample's innermost frame.
+    pub sf: Raw<'a>,
+    pub args: Raw<'a>,
+}
+
+impl<'a> Raw<'a> {
+    /// Empty if the value is absent or null.
+    #[inline]
+    pub fn json(self) -> &'a str {
+        self.0.map_or("", RawValue::get)
+    }
+
+    /// Without its quotes, if it is a string, but with its escapes.
+    #[inline]
+    pub fn bare(self) -> &'a str {
+        let json = self.json();
+        json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(json)
+    }
+
+    /// A string's text, or any other value as it is written.
+    #[inline]
+    pub fn text(self) -> Cow<'a, str> {
+        let bare = self.bare();
+        if !bare.contains('\\') {
+            return bare.into();
+        }
+        serde_json::from_str(self.json()).map_or(bare.into(), Cow::Owned)
+    }
+
+    /// Microseconds as nanoseconds. `None` unless it is a number that is not negative.
+    #[inline]
+    pub fn nanoseconds(self) -> Option<u64> {
+        let digits = self.bare();
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+        let plain = || {
+            let scale = *[100, 10, 1].get(fraction.len().checked_sub(1)?)?;
+            whole.parse::<u64>().ok()?.checked_mul(1000)?.checked_add(fraction.parse::<u64>().ok()? * scale)
+        };
+        plain().or_else(|| parse_decimal(digits, 1000)?.try_into().ok())
+    }
+}
+
+impl<'a> From<&'a RawValue> for Raw<'a> {
+    fn from(value: &'a RawValue) -> Self {
+        Self(Some(value))
+    }
+}

@@ -1,0 +1,86 @@
+//! ftrace's text. The recording is of `tests/programs/pipe.c`, with the `stacktrace` option.
+
+use crate::support::{fed, read_text, trace};
+
+const PIPE: &str = "tests/data/text/ftrace.txt.gz";
+
+#[test]
+fn every_event_is_counted_with_its_stack_and_without_the_tracers_frames() {
+    let text = read_text(PIPE);
+    let run = trace(&format!("flame {PIPE}"));
+    assert_eq!(run.through(""), text.matches("<stack trace>").count() as f64);
+    assert_eq!(run.through("trace_"), 0.0);
+    assert_eq!(
+        trace(&format!("flame -t sched_waking {PIPE}")).through("try_to_wake_up"),
+        text.matches("sched_waking: ").count() as f64
+    );
+}
+
+#[test]
+fn it_gives_durations_waits_and_the_kernels_heap() {
+    let sizes = read_text(PIPE);
+    let sizes = sizes.split(' ').filter_map(|field| field.strip_prefix("bytes_req=")?.parse::<f64>().ok());
+    assert_eq!(trace(&format!("flame --weight requested {PIPE}")).through(""), sizes.sum::<f64>());
+    assert_eq!(trace(&format!("flame --weight leaked {PIPE}")).through(""), 65.0);
+    assert_eq!(trace(&format!("flame --weight duration -t read {PIPE}")).through(""), 19_128e3);
+    assert_eq!(trace(&format!("flame --weight wait --thread 1034 {PIPE}")).through("anon_pipe_read"), 19_051e3);
+    assert_eq!(trace(&format!("flame --where 'count == 0x340' {PIPE}")).through(""), 1.0);
+}
+
+#[test]
+fn a_stack_belongs_to_the_last_event_of_its_cpu() {
+    let tracefs = "  my [app]-7  (    5) [000] d..2. 1.000001: a: x=1\n  b-8 (-------) [001] ..... 1.000002: b: y=2\n\
+                   \x20 <...>-7  (    5) [000] d..2. 1.000003: <stack trace>\n => inner+0x1/0x9 [mod]\n => outer\n\
+                   \x20 <...>-7  (    5) [000] d..2. 1.000004: <user stack trace>\n => /bin/app[+0x12]\n";
+    assert_eq!(fed("flame -g thread-name", tracefs).ok().out, "b;[unknown] 1\nmy [app];[app];outer;inner 1\n");
+    let report = "cpus=2\n  a-7 [000] 1.000001: function:   inner <-- outer\n  a-7 [000] 1.000002: sched_switch:  a:7 [120] S ==> b:8 [120]\n\
+                  \x20 a-7 [000] 1.000003: kernel_stack:  <stack trace >\n=> schedule (ffffffff8150864a)\n=> nap (ffffffff8150b76c)\n\
+                  \x20 b-8 [000] 1.000009: sched_switch:  b:8 [120] R ==> a:7 [120]\n";
+    assert_eq!(fed("flame --strict --weight wait", report).ok().out, "nap;schedule 7000\n");
+    assert_eq!(fed("flame -t function", report).ok().out, "outer;inner 1\n");
+    assert_eq!(fed("flame", "  a-7 [000] .... 1.000001: inner <-outer\n").ok().out, "outer;inner 1\n");
+}
+
+#[test]
+fn older_kernels_print_hex_without_saying_so_and_lost_events_are_told_of() {
+    let text = "# entries-in-buffer/entries-written: 1/4   #P:2\nCPU:0 [LOST 2 EVENTS]\n  a-7 [000] .... 1.000001: sys_read(fd: 3, count: 100)\n";
+    assert_eq!(fed("flame --where 'count == 256'", text).says("5 events were").through(""), 1.0);
+}
+
+#[test]
+fn a_function_graph_gives_each_function_its_own_time() {
+    let calls = [
+        ("", "  read() {"),
+        ("0.250 us", "    lock();"),
+        ("", "    copy(n=3) {"),
+        ("1.500 us", "      fault(); /* = 0x0 */"),
+        ("+ 12.000 us", "    }"),
+        ("! 100.125 us", "  } /* read */"),
+    ];
+    for start in
+        [" 1)", "  7.000001 |   1)  cat-9  |", "cat-9 [001] 7.000001: funcgraph_entry:", " 1)  cat-9  |  d..1. |"]
+    {
+        let text: String = calls.iter().map(|(duration, call)| format!("{start} {duration:>13} |{call}\n")).collect();
+        let expected = "read 87875\nread;copy 10500\nread;copy;fault 1500\nread;lock 250\n";
+        assert_eq!(fed("flame --strict", &text).ok().out, expected, "{start}");
+        assert_eq!(fed("flame --slower-than 10us", &text).ok().out, "read 88125\nread;copy 12000\n");
+    }
+}
+
+#[test]
+fn a_function_graph_follows_tasks_from_cpu_to_cpu() {
+    let switch = |cpu, tasks| {
+        format!(
+            " ------------------------------------------\n {cpu})  {tasks}\n ------------------------------------------\n\n"
+        )
+    };
+    let text = [
+        " 0)   3.000 us    |    }\n 0)               |  nap() {\n",
+        &switch(0, "a-1    =>    b-2"),
+        " 0)   1.000 us    |  work();\n",
+        &switch(1, "<idle>-0    =>    a-1"),
+        " 1)   ==========> |\n 1)               |    /* a comment | here */\n 1) + 50.000 us   |  }\n",
+    ];
+    let run = fed("flame --strict -g thread-name", text.concat()).ok();
+    assert_eq!(run.says("1 return had no beginning").out, "a;nap 50000\nb;work 1000\n");
+}
