@@ -224,11 +224,3 @@ fn leaving(state: Option<Value<'_>>) -> Leaving {
         _ => Leaving::Blocked,
     }
 }
-
-/// Counts and warns of `count` stacks that reached the kernel's limit of `depth` frames.
-pub fn warn_of_cut_stacks(catalog: &mut Catalog, count: u64, depth: usize) {
-    if count > 0 {
-        catalog.cut_stacks += count;
-        catalog.warn(PerfNotice::StacksAtDepthLimit { count, depth });
-    }
-}

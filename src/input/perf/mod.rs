@@ -168,8 +168,3 @@ fn part_of_folder(
     progress.total.fetch_add(file.metadata().map_or(0, |about| about.len()), std::sync::atomic::Ordering::Relaxed);
     Ok(Some(file_source(&file.into(), 0, progress)))
 }
-
-/// What the recorder shares with this reader.
-pub(crate) mod unwinding {
-    pub(crate) use crate::input::unwind::*;
-}
