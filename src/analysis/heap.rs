@@ -4,6 +4,7 @@ use std::hint::select_unpredictable;
 
 use super::heap_ledger::{Ledger, Level};
 use super::heap_snapshots::Snapshots;
+use super::heap_use::Release;
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
 use crate::model::{
     AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Result, Scale,
@@ -31,6 +32,9 @@ struct Cell {
     open_at_peak: u64,
     peak_seen: u64,
     frees_in_bin: u64,
+    /// Its latest release, if it has any.
+    release: u32,
+    release_count: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +73,7 @@ pub struct Heap {
     ledger: Ledger,
     peaks: u64,
     timeline: Vec<u64>,
+    releases: Vec<Release>,
     snapshots: Snapshots,
     unmatched_frees: u64,
     lost_frees: u64,
@@ -127,6 +132,7 @@ impl Heap {
             ledger: Ledger::default(),
             peaks: 0,
             timeline: Vec::new(),
+            releases: Vec::new(),
             snapshots: Snapshots::new(bins),
             unmatched_frees: 0,
             lost_frees: 0,
@@ -301,8 +307,21 @@ impl Heap {
         if self.bins.is_some() {
             let now = self.cell(site, || size, time);
             self.cells[now as usize].frees_in_bin += 1;
+            if now != index {
+                self.note_release(index, self.cells[now as usize].bin);
+            }
         }
         self.level.live_bytes = self.level.live_bytes.saturating_sub(size);
+    }
+
+    fn note_release(&mut self, row: u32, bin: u32) {
+        let cell = &mut self.cells[row as usize];
+        if cell.release_count == 0 || self.releases[cell.release as usize].bin != bin {
+            cell.release = self.releases.len() as u32;
+            cell.release_count += 1;
+            self.releases.push(Release { row, bin, blocks: 0 });
+        }
+        self.releases[cell.release as usize].blocks += 1;
     }
 
     /// A row for each site and bin, with hits and weight left for the caller to choose.
@@ -314,6 +333,7 @@ impl Heap {
         let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
         let model = model.filter(|_| !has_given_sizes);
         self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.level.live_bytes);
+        self.releases.sort_by_key(|release| release.row);
         let facts = HeapFacts {
             has_calls: true,
             has_totals: true,
@@ -327,8 +347,10 @@ impl Heap {
             sample_interval: Some(sample_interval(catalog)).filter(|&interval| interval > 0 && !self.cells.is_empty()),
             // It is of all processes together, and would mislead beside the heap of only some.
             resident: selection.is_simple().then(|| ResidentPeak::of(catalog, selection.range)).flatten(),
+            releases: std::mem::take(&mut self.releases),
         };
         let warnings = self.warnings(catalog, doubtful);
+        let mut next_release = 0;
         let rows = self.cells.iter().map(|cell| {
             let Site { stack, thread, cpu, allocator, requested: size, allocated, alignment } = catalog[cell.site];
             let given_size = allocated.or(model.map(|model| model.usable_size(size))).unwrap_or(size).max(size);
@@ -353,7 +375,10 @@ impl Heap {
             let growth = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
             let time = self.bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
             let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
-            (row, HeapRow { used, size, given_size, alignment, allocator, growth })
+            let first_release = next_release;
+            let release_count = cell.release_count;
+            next_release += release_count;
+            (row, HeapRow { used, size, given_size, alignment, allocator, growth, first_release, release_count })
         });
         let (rows, uses) = rows.unzip();
         self.snapshots.finish(HeapResult { rows, uses, facts, warnings })

@@ -71,6 +71,17 @@ pub struct HeapRow {
     pub allocator: StrId,
     /// How much the site's live bytes changed during the bin.
     pub growth: i64,
+    /// Which of [`HeapFacts::releases`] are of its blocks.
+    pub first_release: u32,
+    pub release_count: u32,
+}
+
+/// Blocks of one row that were freed in one later bin.
+#[derive(Debug, Clone, Copy)]
+pub struct Release {
+    pub row: u32,
+    pub bin: u32,
+    pub blocks: u64,
 }
 
 /// What the input could tell.
@@ -93,6 +104,8 @@ pub struct HeapFacts {
     /// The mean bytes between samples, if the figures are scaled up from those.
     pub sample_interval: Option<u64>,
     pub resident: Option<ResidentPeak>,
+    /// By row. They tell what was live at the end of any bin. Of several inputs, none are kept.
+    pub releases: Vec<Release>,
 }
 
 impl HeapFacts {
@@ -118,5 +131,6 @@ impl HeapFacts {
         self.sample_interval = self.sample_interval.max(other.sample_interval);
         self.resident = None;
         self.timeline.clear();
+        self.releases.clear();
     }
 }

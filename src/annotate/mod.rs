@@ -14,13 +14,15 @@ mod rust_library;
 mod targets;
 mod texts;
 
+use std::collections::BTreeMap;
+
 use binaries::Binaries;
 pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
 pub(crate) use layout::{Brevity, Row, RowKind};
 use texts::Texts;
 
-use crate::model::{Result, SourceNotice, Warning, WhyNoCode};
-use crate::profile::lines::{AddressWeight, FunctionLines, LineWeight, is_same_file};
+use crate::model::{ModuleId, Result, SourceNotice, Warning, WhyNoCode};
+use crate::profile::lines::{AddressWeight, FunctionLines, LineWeight, Weights, is_same_file};
 use crate::recording::{Inputs, Recording};
 
 /// One function, ready to be shown.
@@ -92,6 +94,11 @@ impl<'r> Annotator<'r> {
         Ok(Self { binaries: Binaries::new(recording, inputs)?, texts: Texts::new(SourceFinder::new(options, inputs)) })
     }
 
+    /// Every source file that has been read.
+    pub fn files_read(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.texts.paths()
+    }
+
     /// `function` with its source text.
     pub fn annotate(&mut self, mut function: FunctionLines) -> Annotation {
         let lines = std::mem::take(&mut function.lines);
@@ -128,6 +135,21 @@ impl<'r> Annotator<'r> {
         };
         let lines = extent::lines_to_show(&text, declared, &with_weight).into_iter().map(line).collect();
         Excerpt { found_at: Some(text.path.display().to_string()), file, lines }
+    }
+
+    /// Some lines of a file that went into `module`, and those around them. What is wrong with it goes to `warnings`.
+    pub fn lines_around(
+        &mut self,
+        file: &str,
+        module: ModuleId,
+        numbers: &[u32],
+        warnings: &mut Vec<Warning>,
+    ) -> BTreeMap<u32, String> {
+        let within = AddressWeight { module, address: 0, weights: Weights::default() };
+        let function = FunctionLines { addresses: vec![within], ..FunctionLines::default() };
+        let Some(text) = self.texts.get(file, &function, &self.binaries, warnings) else { return BTreeMap::new() };
+        let shown = extent::lines_to_show(&text, None, numbers).into_iter();
+        shown.filter_map(|number| Some((number, text.line(number)?.to_owned()))).collect()
     }
 
     /// Adds the instructions of every copy that has weight. With `inlining` off, inlined code counts as its host's.

@@ -75,6 +75,10 @@ impl Texts {
         outcome.text.clone()
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.known.values().filter_map(|outcome| Some(outcome.text.as_ref()?.path.as_path()))
+    }
+
     fn look_for(&mut self, file: &str, image: Option<&Image>, binaries: &Binaries<'_>) -> Outcome {
         let found = match binaries.hosts().all(|host| host.pack.is_some()) {
             true => self.finder.read_packed(file, binaries.packed_source(file)),

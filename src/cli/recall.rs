@@ -1,5 +1,4 @@
 //! The command line that was typed, in one spelling, for the views that offer commands of their own.
-#![cfg_attr(not(feature = "explore"), allow(dead_code, reason = "only the explorer uses all of it"))]
 
 use std::ffi::OsString;
 
@@ -30,5 +29,13 @@ pub fn recall(arguments: &[OsString], query: &Query) -> CommandLine {
             line.switch(name, true);
         }
     }
+    line
+}
+
+/// `line` without the flags that `command` does not have.
+pub fn fit_for(command: &str, mut line: CommandLine) -> CommandLine {
+    let definition = super::definition();
+    let flags = || definition.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments);
+    line.flags.retain(|typed| flags().any(|flag| flag.get_long() == Some(&typed.name)));
     line
 }

@@ -1,5 +1,4 @@
 //! What a recording can count, for the explorer and the page, whose readers choose.
-#![cfg_attr(not(feature = "explore"), allow(dead_code, reason = "only the explorer uses all of it"))]
 
 use rayon::prelude::*;
 

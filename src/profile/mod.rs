@@ -61,7 +61,6 @@ pub(crate) use growth::Growth;
 pub use heap_figures::HeapFigures;
 pub(crate) use locks::{LockReport, LockWaits, Party};
 pub(crate) use matching::Matcher;
-pub(crate) use outline::*;
 pub use pattern::Pattern;
 pub(crate) use pattern::parse_suppressions;
 pub(crate) use processes::{Process, Processes, brief_command};

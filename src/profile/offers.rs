@@ -1,56 +1,170 @@
-//! Every profile that a recording can give, for a page that lets its reader choose.
+//! Every series that a recording can give, for a page that lets its reader choose.
 
 use std::sync::Arc;
 
-use super::{Profile, Sample, Series, View};
-use crate::analysis::{Binning, HeapRow};
-use crate::model::{Kind, Result, Unit, Weight};
+use super::choices::Choice;
+use super::entries::Marker;
+use super::{Granularity, Profile, View};
+use crate::analysis::{Binning, SlowerThan, Times};
+use crate::model::{Map, Recorder, ReportNotice, Result, TimeRange, Unit, Warning, Weight};
 use crate::recording::Recording;
 
+/// All that a page is made from.
+#[derive(Default)]
+pub struct Survey {
+    /// The page opens on the first.
+    pub offers: Vec<Offer>,
+    pub spans: Vec<TimedSpan>,
+    pub span_names: Vec<String>,
+    /// By id, the last name of each thread.
+    pub thread_names: Map<u64, String>,
+    pub ids_are_addresses: bool,
+    /// Offers are by line, so that the page can show both lines and functions.
+    pub has_lines: bool,
+    pub extent: Option<TimeRange>,
+    /// Which spans count depends on the threads that are picked.
+    pub picks_spans_by_rank: bool,
+}
+
+/// One weight, with the time and the thread of each sample.
+#[derive(Clone)]
+pub struct Offer {
+    pub choice: Choice,
+    pub has_wakers: bool,
+    pub profile: Arc<Profile>,
+    pub measure: Measure,
+    pub unit: Unit,
+    pub warnings: Vec<Warning>,
+    pub why_empty: Option<String>,
+    /// Whether the weight of a range, and of some threads, is the sum of their samples. A peak, for one, is not.
+    pub follows_time: bool,
+    pub follows_threads: bool,
+}
+
+/// Where in a profile an offer's weights are. One profile serves several.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    Weight,
+    Hits,
+    Heap,
+}
+
+/// A call or a wait, with a stack or without.
+pub struct TimedSpan {
+    pub time: u64,
+    pub length: u64,
+    pub thread: u64,
+    /// An index into the names.
+    pub name: u32,
+}
+
+impl Offer {
+    /// With the profile's own weights.
+    pub fn of(choice: Choice, profile: Arc<Profile>) -> Self {
+        Self {
+            choice,
+            has_wakers: false,
+            measure: Measure::Weight,
+            unit: profile.unit().clone(),
+            warnings: profile.warnings.clone(),
+            why_empty: profile.why_empty.clone(),
+            follows_time: false,
+            follows_threads: false,
+            profile,
+        }
+    }
+
+    pub fn weight(&self, sample: usize) -> u64 {
+        let series = &self.profile.series;
+        match self.measure {
+            Measure::Weight => series.samples[sample].weight,
+            Measure::Hits => series.samples[sample].hits,
+            Measure::Heap => series.heap[sample].used.weigh(&self.choice.weight).weight,
+        }
+    }
+}
+
+/// Makes the offers of one view.
+struct Surveyor<'a> {
+    recording: &'a Recording,
+    /// With what tells samples apart on a page.
+    view: View,
+    offers: Vec<Offer>,
+}
+
 impl Recording {
-    /// `view` under each weight that has something to show, or else one profile that says why none has.
-    pub(crate) fn view_each_weight(&self, view: &View) -> Result<Vec<Profile>> {
-        use Weight::{Duration, Idle, Lock, OffCpu, Wait, Wall};
-        let is_offered = |weight: &Weight| self.sources.iter().any(|source| source.catalog.conventions.offers(weight));
-        let mut of_events = view.clone();
-        of_events.events.heap.model = None;
-        of_events.rules.suppressions.clear();
-        let mut profiles = Vec::new();
-        if is_offered(&Weight::Period) && !view.events.filter.picks_spans() {
-            for event in self.separate_events(view) {
-                let mut of_one = of_events.clone().weight(Weight::Period);
-                of_one.events.filter.event = event.clone().or(of_one.events.filter.event);
-                let mut profile = self.view(&of_one)?;
-                profile.series.event = event;
-                profiles.push(profile);
+    /// `view` under each weight that has something to show, its own first.
+    pub(crate) fn survey(&self, view: &View) -> Result<Survey> {
+        // This refuses what the command line would.
+        let own = self.answer_each(view)?;
+        let weight = own.first().map_or(Weight::Samples, |answer| answer.weighed.weight.clone());
+        let has_own = view.events.weight.is_some() || own.iter().any(|answer| !answer.weighed.rows.is_empty());
+        let extent = own.iter().filter_map(|answer| answer.outcome.extent).reduce(TimeRange::hull);
+        let mut choices = if view.events.schedule { Vec::new() } else { self.choices(view) };
+        let is_own = |choice: &Choice| match &weight {
+            Weight::Column(name) => choice.weight == Weight::Period && choice.event.as_ref() == Some(name),
+            _ => choice.weight == weight,
+        };
+        match choices.iter().position(is_own) {
+            Some(index) => choices[..=index].rotate_right(1),
+            None if has_own || choices.is_empty() => choices.insert(0, Choice { weight, event: None }),
+            None => {}
+        }
+        let has_lines = view.spelling.is_plain();
+        let mut detailed = if has_lines { view.clone().by(Granularity::Line) } else { view.clone() }.wakers(false);
+        detailed.events.detail.threads = true;
+        let mut surveyor = Surveyor { recording: self, view: detailed, offers: Vec::new() };
+        let opens_on_wakers = view.events.detail.linking.wakers;
+        for (index, choice) in choices.iter().enumerate() {
+            surveyor.add(choice, index == 0 && opens_on_wakers)?;
+        }
+        let threads =
+            self.sources.iter().flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
+        let mut survey = Survey {
+            offers: surveyor.offers,
+            thread_names: threads.map(|(one, source)| (one.id, source.catalog.strings[one.name].to_owned())).collect(),
+            ids_are_addresses: self.sources.iter().all(|source| source.catalog.conventions.recorder == Recorder::Osv),
+            has_lines,
+            extent,
+            picks_spans_by_rank: picks_by_rank(view),
+            ..Survey::default()
+        };
+        self.add_spans(view, &mut survey);
+        Ok(survey)
+    }
+
+    /// Those that a timed summary measures.
+    fn add_spans(&self, view: &View, survey: &mut Survey) {
+        let mut names = crate::model::Interner::default();
+        let mut timed = View::new();
+        timed.events.filter = view.events.filter.clone();
+        timed.events.detail.times = Times::Exact;
+        let mut off_cpu = timed.clone().weight(Weight::OffCpu);
+        off_cpu.events.filter.pairs.clear();
+        // Where an event is named, durations take in the time between context switches too.
+        let switches = timed.events.filter.event.is_none().then_some((off_cpu, true));
+        for (view, only_switches) in [(timed.weight(Weight::Duration), false)].into_iter().chain(switches) {
+            for source in self.sources.iter().filter(|source| source.catalog.conventions.offers(&Weight::Duration)) {
+                let Ok(answer) = self.answer(source, &view.question()) else { continue };
+                let catalog = &source.catalog;
+                for row in
+                    answer.weighed.rows.iter().filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
+                {
+                    let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
+                    let name =
+                        row.switch.map(|class| class.off_cpu_name()).or(own_name).unwrap_or(&catalog[row.kind].name);
+                    let thread = catalog[row.thread].id;
+                    survey.spans.push(TimedSpan {
+                        time: row.time,
+                        length: row.weight,
+                        thread,
+                        name: names.intern(name),
+                    });
+                }
             }
         }
-        let mut time_off_cpu = 0;
-        for weight in [Duration, Wait, OffCpu, Lock, Idle, Wall].into_iter().filter(is_offered) {
-            if of_events.events.check(&weight).is_err() || (weight == Wall && time_off_cpu == 0) {
-                continue;
-            }
-            let profile = self.view(&of_events.clone().weight(weight.clone()))?;
-            // Each of these three takes in the one before, and is shown only if it adds to that.
-            let is_nested = matches!(weight, Wait | OffCpu | Wall);
-            if !is_nested || std::mem::replace(&mut time_off_cpu, profile.total()) < profile.total() {
-                profiles.push(profile);
-            }
-        }
-        let has_heap = self.sources.iter().any(|source| !source.catalog.sites.is_empty() || source.catalog.has_frees);
-        if has_heap && is_offered(&Weight::Requested) && !view.events.filter.picks_spans() {
-            let mut of_heap = view.clone().weight(Weight::Requested);
-            of_heap.events.heap.binning = Some(Binning::Round);
-            profiles.push(self.view(&of_heap)?);
-        } else if view.events.heap.model.is_some() || !view.rules.suppressions.is_empty() {
-            // This refuses them.
-            self.view(&view.clone().weight(Weight::Samples))?;
-        }
-        if profiles.iter().all(|profile| profile.why_empty.is_some()) {
-            return Ok(vec![self.view(view)?]);
-        }
-        profiles.retain(|profile| profile.why_empty.is_none());
-        Ok(profiles.into_iter().flat_map(Profile::by_each_weight).collect())
+        survey.spans.sort_by_key(|span| span.time);
+        survey.span_names = names.iter().map(|&name| name.to_owned()).collect();
     }
 
     /// `view`, and then the calls and waits that it picks, unless it names its weight.
@@ -69,44 +183,82 @@ impl Recording {
         }
         Ok(profiles)
     }
+}
 
-    /// The names of the kinds of event that cannot be added together, or one `None` if there is no choice to make.
-    fn separate_events(&self, view: &View) -> Vec<Option<String>> {
-        let mut kinds: Vec<&Kind> = Vec::new();
-        for catalog in self.sources.iter().map(|source| &source.catalog).filter(|catalog| !catalog.kinds_add_up) {
-            for kind in catalog.kinds.iter().filter(|kind| view.events.filter.picks_kind(kind)) {
-                if !kinds.iter().any(|known| known.family() == kind.family()) {
-                    kinds.push(kind);
-                }
-            }
+fn picks_by_rank(view: &View) -> bool {
+    matches!(view.events.filter.slower_than, Some(SlowerThan::Percentile(_)))
+}
+
+impl Surveyor<'_> {
+    fn add(&mut self, choice: &Choice, needs_wakers: bool) -> Result<()> {
+        if choice.weight.is_heap() {
+            return self.add_heap(choice);
         }
-        if kinds.len() < 2 { vec![None] } else { kinds.into_iter().map(|kind| Some(kind.name.clone())).collect() }
+        let has_same_events =
+            |offer: &&Offer| offer.choice.weight == Weight::Period && offer.choice.event == choice.event;
+        let periods = self.offers.iter().find(has_same_events).filter(|offer| !offer.unit.is_fractional_count());
+        if let Some(periods) = periods.filter(|_| choice.weight == Weight::Samples) {
+            let offer =
+                Offer { choice: choice.clone(), measure: Measure::Hits, unit: Unit::SAMPLES, ..periods.clone() };
+            self.offers.push(offer);
+            return Ok(());
+        }
+        let plain = self.of_events(choice, false)?;
+        let woken = Choice::counts_waits(&choice.weight).then(|| self.of_events(choice, true)).transpose()?;
+        let mut offers = vec![plain];
+        offers.extend(woken.filter(|offer| needs_wakers || knows_wakers(&offer.profile)));
+        if needs_wakers {
+            offers.reverse();
+        }
+        self.offers.extend(offers);
+        Ok(())
+    }
+
+    fn of_events(&self, choice: &Choice, has_wakers: bool) -> Result<Offer> {
+        let mut view = choice.of(&self.view).wakers(has_wakers);
+        // Each input would have bins of its own.
+        let may_bin = self.recording.sources.len() == 1 && !has_wakers;
+        view.events.detail.times = if may_bin { Times::Binned } else { Times::Exact };
+        let is_sum = !view.events.schedule;
+        Ok(Offer {
+            has_wakers,
+            follows_time: is_sum,
+            follows_threads: is_sum && !picks_by_rank(&view),
+            ..Offer::of(choice.clone(), Arc::new(self.recording.view(&view)?))
+        })
+    }
+
+    fn add_heap(&mut self, choice: &Choice) -> Result<()> {
+        let weight = &choice.weight;
+        let is_one_input = self.recording.sources.len() == 1;
+        let known = self.offers.iter().find(|offer| offer.measure == Measure::Heap).map(|offer| offer.profile.clone());
+        let is_first = known.is_none();
+        let mut binned = self.view.clone().weight(Weight::Requested);
+        binned.events.heap.binning = is_one_input.then_some(Binning::Round);
+        let profile = known.map_or_else(|| self.recording.view(&binned).map(Arc::new), Ok)?;
+        let facts = &profile.series.heap_facts;
+        let is_held = matches!(weight, Weight::Live | Weight::Leaked);
+        let mut offer = Offer {
+            measure: Measure::Heap,
+            unit: Unit::of_heap(weight),
+            follows_time: is_one_input && *weight != Weight::Peak && (facts.has_calls || !is_held),
+            follows_threads: *weight != Weight::Peak,
+            ..Offer::of(choice.clone(), profile.clone())
+        };
+        // Leaks have notes of their own, as may a weight that the user asked for and the input cannot tell.
+        if *weight == Weight::Leaked || is_first {
+            let own = self.recording.view(&choice.of(&self.view))?;
+            own.series.check_sums()?;
+            offer.warnings = own.warnings;
+            offer.why_empty = own.why_empty;
+        }
+        offer.warnings.extend((!facts.has_calls).then(|| ReportNotice::MeanSizes.into()));
+        self.offers.push(offer);
+        Ok(())
     }
 }
 
-impl Profile {
-    /// A heap profile under each weight that its input can tell and that adds up over time. Any other, as it is.
-    fn by_each_weight(self) -> Vec<Self> {
-        use Weight::{Allocations, Leaked, Peak, Requested, Temporary, Wasted};
-        if self.series.heap.is_empty() {
-            return vec![self];
-        }
-        let weighed = |weight: Weight| {
-            let reweigh = |(sample, row): (&Sample, &HeapRow)| {
-                let sum = row.used.weigh(&weight);
-                Some((Sample { hits: sum.hits, weight: sum.weight, ..*sample }, *row)).filter(|pair| pair.0.counts())
-            };
-            let (samples, heap) = self.series.samples.iter().zip(self.series.heap.iter()).filter_map(reweigh).unzip();
-            let series = Series {
-                samples,
-                heap: Arc::new(heap),
-                heap_facts: self.series.heap_facts.clone(),
-                ..Series::new(weight.clone(), Unit::of_heap(&weight))
-            };
-            Self { extent: self.extent, warnings: self.warnings.clone(), ..Self::new(self.tables.clone(), series) }
-        };
-        let weights = [Requested, Leaked, Wasted, Peak, Allocations, Temporary];
-        let profiles = weights.into_iter().filter(|weight| self.series.heap_facts.can_tell(weight)).map(weighed);
-        profiles.filter(|profile| !profile.series.is_empty() && profile.series.check_sums().is_ok()).collect()
-    }
+fn knows_wakers(profile: &Profile) -> bool {
+    let entries = &profile.tables.entries;
+    entries.ids().any(|id| entries.facts(id).marker == Some(Marker::Waker) && entries.name(id).starts_with("[woken"))
 }

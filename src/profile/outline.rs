@@ -1,74 +1,158 @@
-//! A profile cut down to what a page can carry: a call tree of bounded size, and for each stack its node in that.
+//! The stacks of some profiles as whole call trees, in the form that a page carries.
 
-use super::{Collapse, EntryId, Orientation, Profile, Shape, Sum};
+use std::sync::Arc;
 
-/// With more frames than this in all its stacks, a profile's smallest branches are cut.
-const FRAMES_KEPT_WHOLE: usize = 500_000;
-/// A branch is small if it has less than this share of the weight.
-pub const SMALL_SHARE: f64 = 0.00005;
+use rayon::prelude::*;
 
-pub struct Outline {
-    /// Each node before its children, as its depth and its function. The root comes first.
-    pub nodes: Vec<(u32, EntryId)>,
+use super::entries::{Entries, EntryId, Frame};
+use super::{Granularity, Matcher, Profile, Spelling, StackFilter, StackRules, labels};
+use crate::model::{Interner, ModuleId, StrId};
+
+/// What a table has a row for.
+pub struct OutlinedFunction {
+    pub label: String,
+    /// Equal for those that `--collapse-recursion` takes for one.
+    pub kin: u32,
+    /// Whether `--mine` keeps it.
+    pub is_mine: bool,
+    /// It is no code, and the frames after it are another thread's.
+    pub is_marker: bool,
+    pub module: ModuleId,
+}
+
+/// A line of a function. The file is empty and the line 0 if it has none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub function: u32,
+    pub file: StrId,
+    pub line: u32,
+}
+
+pub struct OutlinedNode {
+    /// How many levels it is above where a child of the node before it would be.
+    pub ascent: u32,
+    pub site: u32,
+}
+
+/// Callers first, and each node before its children. The first is the root.
+pub struct OutlinedTree {
+    pub nodes: Vec<OutlinedNode>,
     /// By stack, the node at which it ends.
     pub ends: Vec<u32>,
-    /// The weight of the stacks that lost frames. They keep their outer part and their innermost function.
-    pub elided_weight: u64,
+}
+
+pub struct Outline {
+    /// The first three are the root, and what stands for no frames and for hidden ones.
+    pub functions: Vec<OutlinedFunction>,
+    /// The first is the root's.
+    pub sites: Interner<Site>,
+    pub trees: Vec<OutlinedTree>,
+    /// By profile. Those that have the same stacks share one.
+    pub tree_of: Vec<usize>,
 }
 
 impl Outline {
-    /// The function of the root, and of the node that stands for the frames that were cut.
-    pub const ROOT: EntryId = EntryId(u32::MAX);
-    pub const ELIDED: EntryId = EntryId(u32::MAX - 1);
-
-    pub fn of(profile: &Profile) -> Self {
-        let profile = &profile.summed_by_stack();
-        let samples = profile.counted();
-        let is_large = samples.iter().map(|&index| profile.stack_of(index).len()).sum::<usize>() > FRAMES_KEPT_WHOLE;
-        let least = if is_large { (profile.total() as f64 * SMALL_SHARE) as u64 + 1 } else { 0 };
-        let keep = &|sum: Sum, _, _| sum.weight >= least;
-        let mut outline = Self { nodes: Vec::new(), ends: vec![0; profile.tables.stack_count()], elided_weight: 0 };
-        let tree = profile.tree_of(
-            samples,
-            &Shape { orientation: Orientation::CallersFirst, collapse: Collapse::Equal, keep, ..Shape::default() },
-        );
-        outline.nodes.push((0, Self::ROOT));
-        let mut rest = Vec::new();
-        for node in tree.walk() {
-            let steps = node.positions();
-            let guide = node.samples().first().map_or(&[][..], |&index| profile.stack_of(index));
-            outline
-                .nodes
-                .extend(steps.clone().map(|position| (position + 1, guide[guide.len() - 1 - position as usize])));
-            rest.clear();
-            rest.extend(node.own_samples().map(|index| {
-                let stack = profile.stack_of(index);
-                // How much of the stack lies below this node: nothing, one frame or more.
-                ((stack.len() - steps.end as usize).min(2), stack.first().copied().unwrap_or_default(), index)
-            }));
-            rest.sort_unstable();
-            outline.add_rest(profile, steps.end, &rest);
+    /// `profiles` are views of one recording with one spelling. If they are `by_line`, functions take in their lines.
+    pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
+        let spelling = profiles[0].tables.entries.spelling;
+        let spelling = if by_line { Spelling { granularity: Granularity::Function, ..spelling } } else { spelling };
+        let mut builder = Builder {
+            entries: Entries::new(spelling),
+            by_line,
+            functions: Interner::default(),
+            markers: Vec::new(),
+            sites: Interner::default(),
+        };
+        for first in [builder.entries.text("All"), Entries::UNKNOWN, Entries::HIDDEN] {
+            builder.functions.intern(first);
         }
-        outline
+        builder.sites.intern(Site::default());
+        let mut trees = Vec::new();
+        let mut tree_of: Vec<usize> = Vec::new();
+        for (index, profile) in profiles.iter().enumerate() {
+            let is_alike = |other: &&Profile| Arc::ptr_eq(&other.tables.spelt_stacks, &profile.tables.spelt_stacks);
+            let earlier = profiles[..index].iter().position(is_alike);
+            tree_of.push(earlier.map_or(trees.len(), |earlier| tree_of[earlier]));
+            if earlier.is_none() {
+                trees.push(builder.tree(&profiles.iter().copied().filter(is_alike).collect::<Vec<_>>()));
+            }
+        }
+        Self { functions: builder.functions(profiles[0]), sites: builder.sites, trees, tree_of }
+    }
+}
+
+struct Builder {
+    /// Of all the profiles, by function.
+    entries: Entries,
+    by_line: bool,
+    /// Rows of the entries, numbered in order of first use, which compresses best.
+    functions: Interner<EntryId>,
+    markers: Vec<u32>,
+    sites: Interner<Site>,
+}
+
+impl Builder {
+    /// `profiles` have the same stacks.
+    fn tree(&mut self, profiles: &[&Profile]) -> OutlinedTree {
+        let first = profiles[0];
+        let tables = &first.tables;
+        let samples = profiles.iter().flat_map(|profile| &profile.series.samples);
+        let mut is_used = vec![false; tables.stack_count()];
+        samples.for_each(|sample| is_used[sample.stack.index()] = true);
+        let mut stacks: Vec<_> =
+            (0..).map(super::NamedStackId).take(is_used.len()).filter(|id| is_used[id.index()]).collect();
+        let from_root = |stack| tables.stack(stack).iter().rev();
+        stacks.par_sort_unstable_by(|&a, &b| from_root(a).cmp(from_root(b)));
+        let mut sites = vec![None; tables.entries.len()];
+        let mut tree = OutlinedTree { nodes: vec![OutlinedNode { ascent: 0, site: 0 }], ends: vec![0; is_used.len()] };
+        let mut previous: &[EntryId] = &[];
+        for stack in stacks {
+            let shared = from_root(stack).zip(previous.iter().rev()).take_while(|(a, b)| a == b).count();
+            let mut ascent = (previous.len() - shared) as u32;
+            for &row in from_root(stack).skip(shared) {
+                let site = *sites[row.index()].get_or_insert_with(|| self.site(first, row));
+                tree.nodes.push(OutlinedNode { ascent: std::mem::take(&mut ascent), site });
+            }
+            // A stack sorts before those that go on from it, so it ends at the latest node.
+            tree.ends[stack.index()] = tree.nodes.len() as u32 - 1;
+            previous = tables.stack(stack);
+        }
+        tree
     }
 
-    /// Adds the samples that end at the latest node, whose depth is `depth`, or go on to branches that were cut.
-    fn add_rest(&mut self, profile: &Profile, depth: u32, rest: &[(usize, EntryId, u32)]) {
-        let own = self.nodes.len() as u32 - 1;
-        let mut has_elision = false;
-        for alike in rest.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let (below, innermost, _) = alike[0];
-            if below > 1 {
-                if !std::mem::replace(&mut has_elision, true) {
-                    self.nodes.push((depth + 1, Self::ELIDED));
-                }
-                self.elided_weight += alike.iter().map(|sample| profile.sample(sample.2).weight).sum::<u64>();
+    fn site(&mut self, profile: &Profile, row: EntryId) -> u32 {
+        let theirs = &profile.tables.entries;
+        let by_line = self.by_line;
+        let as_function =
+            |frame: Frame| if by_line { Frame { file: StrId::default(), line: 0, ..frame } } else { frame };
+        let entry = self.entries.adopt(&profile.tables.code, theirs, row, as_function);
+        let function = self.functions.intern(self.entries.facts(entry).row);
+        self.markers.extend(theirs.facts(row).marker.map(|_| function));
+        let frame = theirs.frame(row).filter(|frame| by_line && frame.line > 0).unwrap_or_default();
+        self.sites.intern(Site { function, file: frame.file, line: frame.line })
+    }
+
+    fn functions(&self, profile: &Profile) -> Vec<OutlinedFunction> {
+        let code = &profile.tables.code;
+        let entries = &self.entries;
+        let mut is_shown = vec![false; entries.len()];
+        self.functions.iter().for_each(|row| is_shown[row.index()] = true);
+        let labels = labels::labels(code, entries, &is_shown);
+        let rules = StackRules { mine: true, ..StackRules::default() };
+        let mut filter = StackFilter::new(&rules, None);
+        filter.learn(Matcher { code, entries });
+        let describe = |(number, &row): (u32, &EntryId)| {
+            let mut kept = vec![row];
+            filter.rewrite(&mut kept);
+            let is_marker = self.markers.contains(&number);
+            OutlinedFunction {
+                label: labels[row.index()].to_string(),
+                kin: entries.facts(row).kin.0,
+                is_mine: is_marker || !kept.is_empty(),
+                is_marker,
+                module: entries.frame(row).map_or(ModuleId::default(), |frame| code.details(frame.function).module),
             }
-            if below > 0 {
-                self.nodes.push((depth + below as u32, innermost));
-            }
-            let node = if below == 0 { own } else { self.nodes.len() as u32 - 1 };
-            alike.iter().for_each(|sample| self.ends[profile.sample(sample.2).stack.index()] = node);
-        }
+        };
+        (0..).zip(self.functions.iter()).map(describe).collect()
     }
 }

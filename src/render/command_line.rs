@@ -28,6 +28,12 @@ impl CommandLine {
         self.flags.retain(|flag| !names.contains(&flag.name.as_str()));
     }
 
+    /// These of its flags, and no files.
+    pub fn only(&self, names: &[&str]) -> Self {
+        let flags = self.flags.iter().filter(|flag| names.contains(&flag.name.as_str()));
+        Self { files: Vec::new(), flags: flags.cloned().collect() }
+    }
+
     pub fn add(&mut self, name: &str, value: impl Into<String>) {
         self.flags.push(Flag { name: name.to_owned(), value: Some(value.into()) });
     }

@@ -96,8 +96,7 @@ impl Args {
             }
             annotations.push(annotation);
         }
-        let read = annotations.iter().flat_map(|annotation| &annotation.files);
-        self.common.output.spare_files(read.filter_map(|excerpt| excerpt.found_at.as_deref().map(Path::new)))?;
+        self.common.output.spare_files(annotator.files_read())?;
         console.warn(notices.iter().cloned());
         let report = Report { profile: &profile, annotations: &annotations, has_instructions: self.asm };
         let brevity = if self.all { Brevity::Whole } else { Brevity::Hot { context: self.context.unwrap_or(CONTEXT) } };

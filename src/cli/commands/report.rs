@@ -2,15 +2,17 @@
 
 use std::ffi::OsString;
 
-use crate::analysis::Times;
+use super::annotate::SourceFlags;
+use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{Error, ReportNotice, Result, Weight};
-use crate::profile::Profile;
+use crate::cli::recall::{fit_for, recall};
+use crate::model::{Error, ReportNotice, Result, SourceNotice, Warning, base_name};
 use crate::query::Query;
 use crate::recording::{Retain, load};
-use crate::render::html::{self, About};
+pub use crate::render::command_line::quoted;
+use crate::render::html::{self, About, ReadLines};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -23,6 +25,11 @@ pub struct Args {
     /// The page's title [default: the recording's name]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
+    /// Put the text of the lines that have weight into the page, which otherwise has only their numbers
+    #[arg(long)]
+    sources: bool,
+    #[command(flatten)]
+    source_flags: SourceFlags,
     /// The format
     #[arg(long, hide = true)]
     format: Option<Format>,
@@ -37,34 +44,50 @@ impl Args {
         if is_implied {
             self.common.output.output = Some("report.html".into());
         }
-        let mut query = self.common.query()?;
-        query.view.events.detail.times = Times::Binned;
-        query.view.events.detail.threads = true;
-        let measure = || load(&query.inputs, Retain::everything())?.view_each_weight(&query.view);
-        let mut profiles = with_progress(&query.inputs.progress, measure)?;
-        profiles.iter().for_each(|profile| console.heed(profile));
-        if profiles.iter().any(|profile| profile.why_empty().is_some()) {
+        let source_options = self.source_flags.options()?;
+        if !self.sources && source_options.maps.len() + source_options.folders.len() > 0 {
+            return Err(Error::usage(
+                "--source and --source-map say where sources are; --sources puts them in the page",
+            ));
+        }
+        let query = self.common.query()?;
+        if self.sources && !query.view.spelling.is_plain() {
+            return Err(Error::usage(
+                "with -F, -L or -A the names have the places, so the page has no lines for --sources",
+            ));
+        }
+        let progress = &query.inputs.progress;
+        let recording = with_progress(progress, || load(&query.inputs, Retain::everything()))?;
+        let survey = with_progress(progress, || recording.survey(&query.view))?;
+        let first = &survey.offers[0];
+        let mut said = Vec::new();
+        for warning in survey.offers.iter().flat_map(|offer| &offer.warnings) {
+            // The page has each weight's own. Most are the same but for their figures.
+            if first.warnings.contains(warning) || !said.contains(&warning.kind()) {
+                console.note(warning.clone());
+            }
+            said.push(warning.kind());
+        }
+        console.explain(first.why_empty.as_deref());
+        if survey.offers.iter().all(|offer| offer.why_empty.is_some()) && survey.spans.is_empty() {
             return self.common.output.skip(console);
         }
-        if profiles.is_empty() {
-            return Err(Error::input("every weight in it is zero, so there is nothing to draw"));
-        }
-        if let Some(wanted) = &query.view.events.weight {
-            let is_wanted = |profile: &Profile| match wanted {
-                Weight::Column(name) => profile.series.event.as_ref() == Some(name),
-                Weight::Samples => *profile.weight() == Weight::Period,
-                _ => profile.weight() == wanted,
+        let about = About { has_sources: self.sources, ..about(&console.arguments, self.title, &query) };
+        let mut annotator = Annotator::new(&recording, &query.inputs, source_options)?;
+        let output = &self.common.output;
+        output.write(console, Medium::Data, |screen| {
+            let mut warnings: Vec<Warning> = Vec::new();
+            let mut missing = 0;
+            let mut read = |file: &str, module, numbers: &[u32]| {
+                let lines = annotator.lines_around(file, module, numbers, &mut warnings);
+                missing += u64::from(lines.is_empty());
+                lines
             };
-            let missing = || {
-                Error::usage(format!(
-                    "the page cannot open on '{wanted}', which this input does not give; leave out --weight"
-                ))
-            };
-            let position = profiles.iter().position(is_wanted).ok_or_else(missing)?;
-            profiles[..=position].rotate_right(1);
-        }
-        let about = about(&console.arguments, self.title, &query);
-        self.common.output.write(console, Medium::Data, |screen| html::write_report(screen.out, &about, &profiles))?;
+            html::write_report(screen.out, &about, &survey, self.sources.then_some(&mut read as ReadLines<'_>))?;
+            screen.console.warn(warnings.into_iter().filter(|warning| !warning.is_note()));
+            screen.console.warn((missing > 0).then(|| SourceNotice::SomeNotFound { count: missing }.into()));
+            output.spare_files(annotator.files_read())
+        })?;
         if is_implied && !console.fails_strictly() {
             console.note(ReportNotice::WrotePage { path: "report.html".into() });
         }
@@ -74,37 +97,15 @@ impl Args {
 
 /// What a page needs to offer the command for its current view, from the `arguments` that made it.
 pub fn about(arguments: &[OsString], title: Option<String>, query: &Query) -> About {
-    let mut words: Vec<_> = arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    words.iter().position(|word| word == "report" || word == "diff").into_iter().for_each(|at| drop(words.remove(at)));
-    let mut take = |flags: &[&str]| {
-        let mut value_is_next = false;
-        let is_taken = |word: &mut String| {
-            let has_value = |flag: &&str| {
-                word.strip_prefix(*flag)
-                    .is_some_and(|rest| rest.starts_with('=') || (flag.len() == 2 && !rest.is_empty()))
-            };
-            let is_flag = !value_is_next && flags.contains(&word.as_str());
-            std::mem::replace(&mut value_is_next, is_flag) || is_flag || flags.iter().any(has_value)
-        };
-        words.extract_if(.., is_taken).map(|word| quoted(&word)).collect::<Vec<_>>()
-    };
-    take(&["-o", "--output", "--format", "--title", "-w", "--weight"]);
-    let slice_arguments = take(&["--since", "--until", "--period"]);
-    let thread_arguments = take(&["--thread"]);
-    let names: Vec<_> =
-        query.inputs.origins.iter().take(3).map(|origin| crate::model::base_name(&origin.name()).to_owned()).collect();
+    const MOST_NAMED: usize = 3;
+    let mut typed = recall(arguments, query);
+    typed.remove(&["output", "format", "title", "tree", "sources"]);
+    let names: Vec<_> = typed.files.iter().take(MOST_NAMED).map(|file| base_name(file)).collect();
+    let more = if typed.files.len() > MOST_NAMED { " and more" } else { "" };
     About {
-        title: title
-            .unwrap_or_else(|| names.join(", ") + if query.inputs.origins.len() > 3 { " and more" } else { "" }),
-        arguments: words.iter().map(|word| quoted(word)).collect(),
-        starts_at_zero: slice_arguments.is_empty() && query.inputs.origins.len() == 1,
-        slice_arguments,
-        thread_arguments,
+        title: title.unwrap_or_else(|| names.join(", ") + more),
+        for_summary: fit_for("summary", typed.clone()),
+        typed,
+        has_sources: false,
     }
-}
-
-/// `word` as a POSIX shell would read it back.
-pub fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-+=.,/:%@".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

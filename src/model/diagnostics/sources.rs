@@ -2,13 +2,17 @@
 
 use std::path::PathBuf;
 
-use super::{WhyUnnamed, listed, notices};
+use super::{WhyUnnamed, counted, listed, notices};
 
 notices! {
     /// What is wrong with the source text or the code that a report shows.
     SourceNotice {
         Note "no_source" NotFound { file: String } =>
             format!("{file} was not found; give its folder with --source, or use --source-map FROM=TO"),
+        Note "no_source" SomeNotFound { count: u64 } => format!(
+            "the page lacks the text of {}; give their folders with --source, or use --source-map FROM=TO",
+            counted(count, "source file")
+        ),
         Note "no_source" NoRustSource =>
             "the source of this build's Rust library was not found; `rustup component add rust-src` installs it",
         Note "no_source" Unreadable { path: PathBuf, cause: String } =>

@@ -1,159 +1,224 @@
-//! One self-contained page. The profile goes in as compressed columns; the script in `page/` only sums and draws.
+//! One self-contained page. The samples go in as compressed columns, none left out; the script in `page/` sums and draws.
 
+mod about;
 mod columns;
+mod rows;
 
+use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::Arc;
 
+pub use about::About;
 use base64::Engine;
-use columns::{Columns, Rows};
+use columns::Columns;
+use rows::{MOST_SPANS, Row};
 
 use super::object;
-use super::text::{clean, duration, percent};
+use super::text::{clean, duration};
 use crate::analysis::Bins;
-use crate::model::{Result, Set, Unit, Warning, Weight};
-use crate::profile::{Comparison, Outline, Profile, SMALL_SHARE};
+use crate::model::{Interner, Map, ModuleId, Result, StrId, Warning};
+use crate::profile::Comparison;
+use crate::profile::choices::Choice;
+use crate::profile::offers::{Offer, Survey};
+use crate::profile::outline::Outline;
 
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
 /// Modules, each after those that it imports. They become one script, since a page in a file cannot load others.
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 16] = [
     include_str!("page/dom.js"),
     include_str!("page/data.js"),
     include_str!("page/format.js"),
+    include_str!("page/shape.js"),
     include_str!("page/state.js"),
+    include_str!("page/command.js"),
     include_str!("page/sums.js"),
+    include_str!("page/branches.js"),
+    include_str!("page/scene.js"),
     include_str!("page/timeline.js"),
     include_str!("page/flame.js"),
     include_str!("page/tree.js"),
     include_str!("page/table.js"),
+    include_str!("page/source.js"),
     include_str!("page/latency.js"),
     include_str!("page/main.js"),
 ];
 
-/// Beyond this many rows, time is divided more coarsely.
-const MOST_ROWS: usize = 1 << 20;
+/// While a series has more rows than this, time is divided more coarsely, down to the fewest steps.
+const MOST_ROWS: usize = 600_000;
+const FEWEST_STEPS: usize = 20;
 
-/// What the page says of itself, and the pieces of the command that it offers, each quoted for a shell.
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct About {
-    pub title: String,
-    /// What follows the command's name, other than what the page can choose.
-    pub arguments: Vec<String>,
-    /// The user's own choice of time and of threads, which one made in the page replaces.
-    pub slice_arguments: Vec<String>,
-    pub thread_arguments: Vec<String>,
-    /// Whether the timeline starts where `+0s` does.
-    pub starts_at_zero: bool,
-}
+/// Gives some lines of a file, and those around them, by number. The module is one that was built from it.
+pub type ReadLines<'a> = &'a mut dyn FnMut(&str, ModuleId, &[u32]) -> BTreeMap<u32, String>;
 
-/// A page on `profiles`, which are views of one recording. It opens on the first.
-pub fn write_report(out: &mut dyn Write, about: &About, profiles: &[Profile]) -> Result<()> {
-    write_page(out, about, profiles, None)
+/// A page on all that `survey` offers. Source text goes in only if there is something to `read_lines` with.
+pub fn write_report(
+    out: &mut dyn Write,
+    about: &About,
+    survey: &Survey,
+    read_lines: Option<ReadLines<'_>>,
+) -> Result<()> {
+    Page::new(about, survey, None).write(out, read_lines)
 }
 
 pub fn write_diff(out: &mut dyn Write, about: &About, comparison: &Comparison) -> Result<()> {
-    write_page(out, about, std::slice::from_ref(&comparison.profile), Some(comparison))
+    let choice = Choice { weight: comparison.profile.weight().clone(), event: None };
+    let mut offer = Offer::of(choice, Arc::new(comparison.profile.clone()));
+    offer.warnings = comparison.warnings().to_vec();
+    Page::new(about, &Survey { offers: vec![offer], ..Survey::default() }, Some(comparison)).write(out, None)
 }
 
-fn write_page(out: &mut dyn Write, about: &About, profiles: &[Profile], comparison: Option<&Comparison>) -> Result<()> {
-    let first = &profiles[0];
-    let outlines: Vec<_> = profiles.iter().map(Outline::of).collect();
-    // A heap has been divided already, perhaps more coarsely.
-    let heap_width =
-        profiles.iter().filter_map(|profile| Some(profile.series.heap_facts.bins?.width)).max().unwrap_or(1);
-    let divide = |extent| Bins::of_width(extent, Bins::round(extent).width.max(heap_width));
-    let mut bins = first.extent.filter(|_| comparison.is_none()).map(divide);
-    let rows = loop {
-        let rows: Vec<_> = profiles
-            .iter()
-            .zip(&outlines)
-            .map(|(profile, outline)| Rows::new(profile, outline, bins, comparison))
-            .collect();
-        match &mut bins {
-            Some(bins) if rows.iter().map(Rows::len).sum::<usize>() > MOST_ROWS && bins.count > 200 => {
-                bins.width = bins.width.saturating_mul(10);
-                bins.count = bins.count.div_ceil(10);
+struct Page<'a> {
+    about: &'a About,
+    survey: &'a Survey,
+    comparison: Option<&'a Comparison>,
+    outline: Outline,
+    bins: Option<Bins>,
+    /// By offer.
+    rows: Vec<Vec<Row>>,
+}
+
+impl<'a> Page<'a> {
+    fn new(about: &'a About, survey: &'a Survey, comparison: Option<&'a Comparison>) -> Self {
+        let profiles: Vec<_> = survey.offers.iter().map(|offer| &*offer.profile).collect();
+        let outline = Outline::of(&profiles, survey.has_lines);
+        // A heap has been divided already, perhaps more coarsely.
+        let heap_bins = profiles.iter().filter_map(|profile| profile.series.heap_facts.bins);
+        let heap_width = heap_bins.map(|bins| bins.width).max().unwrap_or(1);
+        let mut bins = survey.extent.map(|extent| Bins::of_width(extent, Bins::round(extent).width.max(heap_width)));
+        loop {
+            let offers = survey.offers.iter().zip(&outline.tree_of);
+            let rows: Vec<_> =
+                offers.map(|(offer, &tree)| rows::rows(offer, &outline.trees[tree], bins, comparison)).collect();
+            match &mut bins {
+                Some(bins) if rows.iter().any(|rows| rows.len() > MOST_ROWS) && bins.count >= FEWEST_STEPS * 10 => {
+                    bins.width = bins.width.saturating_mul(10);
+                    bins.count = bins.count.div_ceil(10);
+                }
+                _ => return Self { about, survey, comparison, outline, bins, rows },
             }
-            _ => break rows,
         }
-    };
-    let mut notes: Vec<_> = bins
-        .iter()
-        .map(|bins| format!("Time is in steps of {}, so a range starts and ends on one.", duration(bins.width)))
-        .collect();
-    let mut columns = Columns::new();
-    let mut series = Vec::new();
-    for ((profile, outline), rows) in profiles.iter().zip(&outlines).zip(&rows) {
-        if outline.elided_weight > 0 {
-            notes.push(format!(
-                "To keep this page small, branches under {}% of {} show [...] for their middle frames. That touches {:.1}% of the weight. \
-                 Totals and self figures stay exact; the inclusive figures of functions in those branches are too low.",
-                SMALL_SHARE * 100.0,
-                profile.weight(),
-                percent(outline.elided_weight, profile.total())
-            ));
-        }
-        series.push(
-            object! { choices: choices(profile, comparison.is_some()), columns: columns.add(profile, outline, rows) },
-        );
     }
-    let warning =
-        |warning: &Warning| object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() };
-    let mut said = Set::default();
-    let warnings = profiles.iter().flat_map(Profile::warnings).filter(|warning| said.insert(warning.message()));
-    let noise = comparison.map(|comparison| {
-        let real = comparison.changes().into_iter().filter_map(|change| Some((columns.name_of(change.label())?, [!change.own.is_noise, !change.total.is_noise])));
-        object! { scale: comparison.scale, bar: comparison.bar, variances: comparison.variances(), isReal: real.collect::<std::collections::BTreeMap<_, _>>() }
-    });
-    let description = object! {
-        about: about,
-        time: bins.map(|bins| object! { start: bins.start.to_string(), step: bins.width, steps: bins.count }),
-        liveBytes: profiles.iter().map(|profile| &profile.series.heap_facts.timeline[..]).find(|bytes| !bytes.is_empty()).unwrap_or_default(),
-        names: &columns.names,
-        threads: &columns.threads,
-        spanNames: &columns.span_names,
-        series: series,
-        comparison: noise,
-        warnings: warnings.map(warning).collect::<Vec<_>>(),
-        notes: notes,
-    };
-    let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(3));
-    // JSON has no raw newline, so one ends it. In base64, no name can close the element that holds the data.
-    packed.write_all(&serde_json::to_vec(&description).map_err(std::io::Error::from)?)?;
-    packed.write_all(b"\n")?;
-    packed.write_all(&columns.bytes)?;
-    let data = base64::engine::general_purpose::STANDARD.encode(packed.finish()?);
-    let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
-    let script: Vec<_> = lines.map(|line| line.strip_prefix("export ").unwrap_or(line)).collect();
-    let page = PAGE.replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &script.join("\n")).replace("/*DATA*/", &data);
-    Ok(out.write_all(page.as_bytes())?)
-}
 
-/// The weights that a profile's rows can give: its own, and for periods the number of samples.
-fn choices(profile: &Profile, is_comparison: bool) -> Vec<impl serde::Serialize + use<>> {
-    let event = profile.series.event.as_deref();
-    let is_period = *profile.weight() == Weight::Period;
-    let mut weights = vec![(
-        if is_period && *profile.unit() == Unit::SAMPLES { &Weight::Samples } else { profile.weight() },
-        profile.unit().clone(),
-        "weight",
-    )];
-    if is_period && !is_comparison && profile.unit().measure != Unit::SAMPLES.measure {
-        weights.push((&Weight::Samples, Unit::SAMPLES, "hits"));
+    fn write(&self, out: &mut dyn Write, read_lines: Option<ReadLines<'_>>) -> Result<()> {
+        let Self { survey, outline, .. } = self;
+        let mut columns = Columns::default();
+        let mut files = Interner::default();
+        files.intern(StrId::default());
+        let file_numbers: Vec<_> = outline.sites.iter().map(|site| u64::from(files.intern(site.file))).collect();
+        let sites = columns.add_sites(outline, |site| file_numbers[site]);
+        let trees: Vec<_> = outline.trees.iter().map(|tree| columns.add_tree(tree, outline)).collect();
+        let series: Vec<_> = (0..survey.offers.len()).map(|index| self.series(index, &mut columns)).collect();
+        let spans = self.bins.filter(|_| (1..=MOST_SPANS).contains(&survey.spans.len())).map(|bins| {
+            object! {
+                names: Vec::from_iter(survey.span_names.iter().map(|name| clean(name))),
+                columns: columns.add_spans(&survey.spans, bins.start),
+                followsThreads: !survey.picks_spans_by_rank,
+            }
+        });
+        let functions = &outline.functions;
+        let heaps = survey.offers.iter().map(|offer| &offer.profile.series.heap_facts);
+        let time = self.bins.zip(survey.extent).map(|(bins, extent)| {
+            object! { start: bins.start.to_string(), length: extent.length(), step: bins.width, steps: bins.count }
+        });
+        let description = object! {
+            about: self.about.described(),
+            time: time,
+            liveBytes: heaps.map(|facts| &facts.timeline[..]).find(|bytes| !bytes.is_empty()).unwrap_or_default(),
+            names: Vec::from_iter(functions.iter().map(|function| clean(&function.label))),
+            kins: Vec::from_iter(functions.iter().map(|function| function.kin)),
+            isMine: Vec::from_iter(functions.iter().map(|function| u8::from(function.is_mine))),
+            isMarker: Vec::from_iter(functions.iter().map(|function| u8::from(function.is_marker))),
+            files: self.files(&files, read_lines),
+            sites: sites,
+            trees: trees,
+            series: series,
+            spans: spans,
+            threads: Vec::from_iter(columns.threads.iter().map(|&id| self.thread(id))),
+            comparison: self.comparison.map(|comparison| self.noise(comparison)),
+            notes: self.notes(),
+        };
+        let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(4));
+        // JSON has no raw newline, so one ends it. In base64, no name can close the element that holds the data.
+        packed.write_all(&serde_json::to_vec(&description).map_err(std::io::Error::from)?)?;
+        packed.write_all(b"\n")?;
+        packed.write_all(&columns.bytes)?;
+        let data = base64::engine::general_purpose::STANDARD.encode(packed.finish()?);
+        let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
+        let script: Vec<_> = lines.map(|line| line.strip_prefix("export ").unwrap_or(line)).collect();
+        let page =
+            PAGE.replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &script.join("\n")).replace("/*DATA*/", &data);
+        Ok(out.write_all(page.as_bytes())?)
     }
-    let choice = |(weight, unit, column): (&Weight, Unit, &'static str)| {
+
+    fn series(&self, index: usize, columns: &mut Columns) -> impl serde::Serialize + use<> {
+        let offer = &self.survey.offers[index];
+        let warning =
+            |warning: &Warning| object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() };
         object! {
-            label: clean(&event.map_or(weight.to_string(), |event| format!("{event}: {weight}"))).into_owned(),
-            weight: weight.to_string(),
-            event: event.map(str::to_owned),
-            unit: clean(unit.name()).into_owned(),
-            decimals: unit.decimals(),
-            column: column,
-            isHeap: weight.is_heap(),
-            // The peak of a range is not a sum over that range.
-            followsTime: *weight != Weight::Peak,
+            label: clean(&offer.choice.label()).into_owned(),
+            weight: offer.choice.weight.to_string(),
+            hasWakers: offer.has_wakers,
+            unit: clean(offer.unit.name()).into_owned(),
+            decimals: offer.unit.decimals(),
+            isHeap: offer.choice.weight.is_heap(),
+            followsTime: offer.follows_time && self.bins.is_some(),
+            followsThreads: offer.follows_threads,
+            words: self.about.words_for(self.comparison.is_none().then_some(offer)),
+            warnings: Vec::from_iter(offer.warnings.iter().map(warning)),
+            whyEmpty: offer.why_empty.as_ref().map(|reason| Vec::from_iter(reason.lines().map(clean)).join(" ")),
+            tree: self.outline.tree_of[index],
+            columns: columns.add_rows(&offer.profile, &self.rows[index]),
         }
-    };
-    weights.into_iter().map(choice).collect()
+    }
+
+    fn files(&self, files: &[StrId], mut read_lines: Option<ReadLines<'_>>) -> Vec<impl serde::Serialize + use<>> {
+        let strings = &self.survey.offers[0].profile.tables.code.strings;
+        let mut by_file: Map<StrId, (ModuleId, Vec<u32>)> = Map::default();
+        for site in self.outline.sites.iter().filter(|site| site.line > 0) {
+            let module = self.outline.functions[site.function as usize].module;
+            by_file.entry(site.file).or_insert((module, Vec::new())).1.push(site.line);
+        }
+        let describe = |file: &StrId| {
+            let path = &strings[*file];
+            let lines =
+                read_lines.as_mut().zip(by_file.get(file)).map(|(read, (module, lines))| read(path, *module, lines));
+            let text = lines.into_iter().flatten().map(|(number, text)| (number, super::annotate::printable(&text)));
+            object! { path: clean(path).into_owned(), text: text.collect::<BTreeMap<_, _>>() }
+        };
+        files.iter().map(describe).collect()
+    }
+
+    /// Under its last name, and with what `--thread` takes for it.
+    fn thread(&self, id: u64) -> impl serde::Serialize + use<> {
+        let name = self.survey.thread_names.get(&id).map_or("".into(), |name| clean(name));
+        let number = if self.survey.ids_are_addresses { format!("{id:#x}") } else { id.to_string() };
+        let is_known = id != 0 || !name.is_empty();
+        let label = if is_known { format!("{name} ({number})") } else { String::new() };
+        object! { label: label, argument: if is_known { number } else { String::new() } }
+    }
+
+    /// What tells a change from chance, and by function the place of its change in the command's table.
+    fn noise(&self, comparison: &Comparison) -> impl serde::Serialize + use<> {
+        let numbers: Map<_, _> = self.outline.functions.iter().map(|function| &*function.label).zip(0usize..).collect();
+        let changes = comparison.changes().into_iter().zip(0usize..).filter_map(|(change, rank)| {
+            let verdict = object! { rank: rank, own: !change.own.is_noise, total: !change.total.is_noise };
+            Some((*numbers.get(change.label())?, verdict))
+        });
+        object! {
+            scale: comparison.scale,
+            isNormalized: comparison.is_normalized(),
+            bar: comparison.bar,
+            variances: comparison.variances(),
+            changes: changes.collect::<BTreeMap<_, _>>(),
+        }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let step =
+            |bins: Bins| format!("Time is in steps of {}, so a range starts and ends on one.", duration(bins.width));
+        let too_many =
+            "There are too many calls and waits for a latency view; `trace summary --timed` has them.".to_owned();
+        self.bins.map(step).into_iter().chain((self.survey.spans.len() > MOST_SPANS).then_some(too_many)).collect()
+    }
 }

@@ -2,37 +2,73 @@
 
 /**
  * @typedef {[start: number, count: number, factor: number]} Place
- * @typedef {{label: string, weight: string, event: string | null, unit: string, decimals: number,
- *   column: "weight" | "hits", isHeap: boolean, followsTime: boolean}} Choice
- * @typedef {{scale: number, bar: number, variances: [number, number], isReal: Record<number, [boolean, boolean]>}} Noise
+ * @typedef {Record<string, Place>} Places
+ *
+ * @typedef {object} Series One weight.
+ * @property {string} label
+ * @property {string} weight
+ * @property {boolean} hasWakers
+ * @property {string} unit
+ * @property {number} decimals
+ * @property {boolean} isHeap
+ * @property {boolean} followsTime Whether the weight of a range is a sum of rows. A peak, for one, is not.
+ * @property {boolean} followsThreads
+ * @property {string[]} words The files and flags of its command, quoted for a shell.
+ * @property {{text: string, isNote: boolean}[]} warnings
+ * @property {string | null} whyEmpty
+ * @property {number} tree
+ * @property {Places} columns
+ *
+ * @typedef {object} About
+ * @property {string} title
+ * @property {string[]} summaryWords
+ * @property {string[]} sliceWords The user's own choice of time, which one made in the page replaces.
+ * @property {string[]} threadWords
+ * @property {string[]} sourceWords
+ * @property {boolean} startsAtZero
+ * @property {boolean} mayHide
+ * @property {boolean} mayCollapse
+ * @property {boolean} picksStacks
+ * @property {boolean} hasSources
+ *
+ * @typedef {object} Noise
+ * @property {number} scale
+ * @property {boolean} isNormalized
+ * @property {number} bar
+ * @property {[number, number]} variances
+ * @property {Record<number, {rank: number, own: boolean, total: boolean}>} changes By function, and whether they are real.
+ *
  * @typedef {object} Data
- * @property {{title: string, arguments: string[], sliceArguments: string[], threadArguments: string[],
- *   startsAtZero: boolean}} about
- * @property {{start: string, step: number, steps: number} | null} time In nanoseconds.
+ * @property {About} about
+ * @property {{start: string, length: number, step: number, steps: number} | null} time In nanoseconds.
  * @property {number[]} liveBytes
  * @property {string[]} names Of functions. The first is the root's.
+ * @property {number[]} kins By function. Equal ones count as recursion.
+ * @property {number[]} isMine
+ * @property {number[]} isMarker It is no code, and the frames after it are another thread's.
+ * @property {{path: string, text: Record<number, string>}[]} files
+ * @property {Places} sites
+ * @property {Places[]} trees
+ * @property {Series[]} series
+ * @property {{names: string[], columns: Places, followsThreads: boolean} | null} spans
  * @property {{label: string, argument: string}[]} threads
- * @property {string[]} spanNames
- * @property {{choices: Choice[], columns: Record<string, Place>}[]} series
  * @property {Noise | null} comparison
- * @property {{text: string, isNote: boolean}[]} warnings
  * @property {string[]} notes
  * @property {Uint8Array} bytes
- */
-
-/**
- * A call tree, each node before its children, and rows in time order that each end at a node.
- * @typedef {object} Series
- * @property {Int32Array} parents
- * @property {Int32Array} functions
- * @property {Int32Array} ends For each node, the node after its last descendant.
- * @property {Uint8Array} isOutermost Whether no node above has the same function.
+ *
+ * @typedef {{functions: Int32Array, files: Int32Array, lines: Int32Array}} Sites The lines of functions.
+ * @typedef {{parents: Int32Array, sites: Int32Array}} Stacks A tree of sites, each node after its parent.
+ *
+ * @typedef {object} Rows In time order. Each ends at a node of its series' stacks.
  * @property {Float64Array} times
  * @property {Int32Array} nodes
  * @property {Int32Array} threads
- * @property {Int32Array} tags Twice a size class or a side, or for a span one more than twice its name.
- * @property {Float64Array} weight
- * @property {Float64Array} hits
+ * @property {Int32Array} tags A size class, or a side of a comparison.
+ * @property {Int32Array} lives How many steps later its bytes were freed, or 0.
+ * @property {Int32Array} isSpan
+ * @property {Float64Array} weights
+ *
+ * @typedef {{times: Float64Array, threads: Float64Array, names: Float64Array, lengths: Float64Array}} Spans
  */
 
 /**
@@ -50,10 +86,10 @@ export async function unpack(base64) {
 }
 
 /**
- * @param {Uint8Array} bytes
+ * @param {Data} data
  * @param {Place} place
  */
-function readColumn(bytes, [start, count, factor]) {
+function readColumn({ bytes }, [start, count, factor]) {
   const values = new Float64Array(count);
   for (let index = 0, at = start; index < count; index++) {
     let value = 0;
@@ -66,42 +102,72 @@ function readColumn(bytes, [start, count, factor]) {
   return values;
 }
 
+/** @param {Float64Array} steps Each becomes the sum of those up to it. */
+function accumulate(steps) {
+  for (let at = 1; at < steps.length; at++) steps[at] += steps[at - 1];
+  return steps;
+}
+
 /**
- * @param {Float64Array} ascents
- * @param {Int32Array} functions
- * @param {number} nameCount
+ * @param {Data} data
+ * @returns {Sites}
  */
-function linkNodes(ascents, functions, nameCount) {
-  const count = ascents.length;
-  const [parents, ends, isOutermost] = [new Int32Array(count), new Int32Array(count).fill(count), new Uint8Array(count)];
-  const onPath = new Int32Array(nameCount);
-  for (let node = 0, parent = -1; node < count; parent = node++) {
-    for (let left = ascents[node]; left > 0; left--, parent = parents[parent]) {
-      ends[parent] = node;
-      onPath[functions[parent]]--;
-    }
-    parents[node] = parent;
-    isOutermost[node] = Number(onPath[functions[node]]++ === 0);
-  }
-  return { parents, ends, isOutermost };
+export function readSites(data) {
+  const column = (/** @type {string} */ name) => new Int32Array(readColumn(data, data.sites[name]));
+  return { functions: column("functions"), files: column("files"), lines: column("lines") };
 }
 
 /**
  * @param {Data} data
  * @param {number} index
- * @returns {Series}
+ * @returns {Stacks}
  */
-export function readSeries(data, index) {
-  /** @param {string} name */
-  const column = (name) => readColumn(data.bytes, data.series[index].columns[name]);
-  const [functions, threads, tags] = ["functions", "threads", "tags"].map((name) => Int32Array.from(column(name)));
-  const [times, steps] = [column("timeSteps"), column("nodeSteps")];
+export function readStacks(data, index) {
+  const places = data.trees[index];
+  const ascents = readColumn(data, places.ascents);
+  const callees = readColumn(data, places.callees);
+  const newCallees = readColumn(data, places.newCallees);
+  const parents = new Int32Array(ascents.length + 1);
+  const sites = new Int32Array(ascents.length + 1);
+  /** @type {number[][]} By site, those that it has called so far. */
+  const called = Array.from({ length: data.sites.functions[1] }, () => []);
+  let newCount = 0;
+  for (let node = 1; node < parents.length; node++) {
+    let parent = node - 1;
+    for (let left = ascents[node - 1]; left > 0; left--) parent = parents[parent];
+    const known = called[sites[parent]];
+    if (callees[node - 1] === known.length) known.push(newCallees[newCount++]);
+    parents[node] = parent;
+    sites[node] = known[callees[node - 1]];
+  }
+  return { parents, sites };
+}
+
+/**
+ * @param {Data} data
+ * @param {Series} series
+ * @returns {Rows}
+ */
+export function readRows(data, { columns }) {
+  const integers = (/** @type {string} */ name) => new Int32Array(readColumn(data, columns[name]));
+  const times = readColumn(data, columns.timeSteps);
+  const steps = readColumn(data, columns.nodeSteps);
+  const threads = integers("threads");
   const nodes = new Int32Array(times.length);
   for (let row = 0; row < times.length; row++) {
     const continuesRun = row > 0 && times[row] === 0 && threads[row] === threads[row - 1];
     nodes[row] = (continuesRun ? nodes[row - 1] : 0) + (steps[row] % 2 ? -(steps[row] + 1) / 2 : steps[row] / 2);
-    if (row > 0) times[row] += times[row - 1];
   }
-  const tree = linkNodes(column("ascents"), functions, data.names.length);
-  return { ...tree, functions, times, nodes, threads, tags, weight: column("weight"), hits: column("hits") };
+  const weights = readColumn(data, columns.weights);
+  return { times: accumulate(times), nodes, threads, tags: integers("tags"), lives: integers("lives"), isSpan: integers("isSpan"), weights };
+}
+
+/**
+ * @param {Data} data
+ * @param {Places} columns
+ * @returns {Spans}
+ */
+export function readSpans(data, columns) {
+  const column = (/** @type {string} */ name) => readColumn(data, columns[name]);
+  return { times: accumulate(column("timeSteps")), threads: column("threads"), names: column("names"), lengths: column("lengths") };
 }

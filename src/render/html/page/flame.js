@@ -1,9 +1,11 @@
 // The flame graph, with its root at the top.
 
-/** @import { Branch, Scene } from "./sums.js" */
+/** @import { Branch } from "./branches.js" */
+/** @import { Scene } from "./scene.js" */
+import { isRealChange, rootBranch } from "./branches.js";
 import { byId, element, freshCanvas, themeValue } from "./dom.js";
 import { fitName, formatAmount, formatChange, formatShare } from "./format.js";
-import { isRealChange, rootBranch } from "./sums.js";
+import { tokenOf } from "./state.js";
 
 const ROW = 19;
 const NARROWEST = 1;
@@ -23,9 +25,9 @@ let cursor;
 function layOut(scene, width) {
   /** @type {Box[][]} */
   const rows = [[{ branch: rootBranch(scene), parent: null, depth: 0, left: 0, width }]];
-  for (const key of scene.state.zoom) {
+  for (const token of scene.state.zoom) {
     const [parent] = rows[rows.length - 1];
-    const branch = parent.branch.children().find((child) => child.key === key && child.weight);
+    const branch = parent.branch.children().find((child) => child.weight && tokenOf(child.name) === token);
     if (!branch) break;
     rows.push([{ branch, parent, depth: rows.length, left: 0, width }]);
   }
@@ -53,16 +55,16 @@ function layOut(scene, width) {
  */
 function colourOf(scene, branch, isDark) {
   /** @type {(hue: number, saturation: number, lightness: number) => string} */
-  const hsl = (hue, saturation, lightness) => `hsl(${hue} ${isDark ? saturation * 0.72 : saturation}% ${isDark ? 107 - lightness : lightness}%)`;
+  const hsl = (hue, saturation, lightness) => `hsl(${hue} ${isDark ? saturation * 0.72 : saturation}% ${isDark ? 100 - lightness : lightness}%)`;
   if (scene.matches) return scene.matches[branch.key] ? hsl(285, 85, 72) : hsl(220, 12, 86);
   if (scene.earlier) {
     const change = (branch.weight - branch.before) / Math.max(branch.weight, branch.before);
     return isRealChange(scene, branch) ? hsl(change > 0 ? 2 : 215, 88, 86 - 24 * Math.abs(change)) : hsl(220, 12, 86);
   }
-  if (branch.key <= 1 || branch.name.startsWith("[")) return hsl(220, 12, 82);
+  if (branch.key <= 0 || branch.name.startsWith("[")) return hsl(220, 12, 82);
   const spread = ((Math.imul(branch.key, 0x9e3779b1) >>> 16) % 1000) / 1000;
-  const isWaiting = ["duration", "wait", "off-cpu", "lock", "idle"].includes(scene.choice.weight);
-  const [hue, saturation] = scene.choice.isHeap ? [105, 52] : isWaiting ? [186, 72] : [6, 92];
+  const isWaiting = ["duration", "wait", "off-cpu", "lock", "idle"].includes(scene.series.weight);
+  const [hue, saturation] = scene.series.isHeap ? [105, 52] : isWaiting ? [186, 72] : [6, 92];
   return hsl(hue + spread * 42, saturation, 70 + ((branch.key * 7) % 8));
 }
 
@@ -77,9 +79,10 @@ function describe(scene, box) {
     return byId("flame-detail").replaceChildren(element("span", { class: "quiet" }, `${legend}Point at a frame for its figures. Click it to zoom in, or click All to zoom out.${more}`));
   }
   const { branch } = box;
-  const [change, tint] = formatChange(branch.weight - branch.before, isRealChange(scene, branch), scene.choice);
-  const figures = `${formatAmount(branch.weight, scene.choice)}, ${formatShare(branch.weight, scene.sums.total[0])} `;
-  const changed = scene.earlier ? [element("b", { class: tint }, `${change} `)] : [];
+  const { text, tint } = formatChange(branch.weight - branch.before, isRealChange(scene, branch), scene);
+  const amount = scene.data.comparison?.isNormalized ? "" : `${formatAmount(branch.weight, scene.series)}, `;
+  const figures = `${amount}${formatShare(branch.weight, scene.sums.total[0])} `;
+  const changed = scene.earlier ? [element("b", { class: tint }, `${text} `)] : [];
   byId("flame-detail").replaceChildren(element("b", {}, figures), ...changed, element("span", { class: "name" }, branch.name));
   byId("flame-canvas").title = branch.name;
 }
@@ -96,6 +99,7 @@ function paint(scene) {
     context.fillRect(left, depth * ROW, Math.max(width - 1, 0.6), ROW - 1);
     const room = Math.floor((width - 7) / letterWidth);
     if (room < 3) continue;
+    context.globalAlpha = 1;
     context.fillStyle = text;
     context.fillText(fitName(branch.name, room), left + 3, depth * ROW + 13);
   }
@@ -112,10 +116,10 @@ export function drawFlame(scene) {
 }
 
 /** @param {Box | null} box */
-function keysTo(box) {
-  const keys = [];
-  for (let at = box; at?.parent; at = at.parent) keys.unshift(at.branch.key);
-  return keys;
+function tokensTo(box) {
+  const tokens = [];
+  for (let at = box; at?.parent; at = at.parent) tokens.unshift(tokenOf(at.branch.name));
+  return tokens;
 }
 
 /** @param {() => Scene} current */
@@ -127,16 +131,18 @@ export function watchFlame(current) {
   canvas.addEventListener("mouseleave", () => describe(current(), cursor));
   canvas.addEventListener("click", (event) => {
     const box = boxAt(event);
-    if (box) current().update({ zoom: keysTo(box) });
+    if (box) current().update({ zoom: tokensTo(box) });
   });
   canvas.addEventListener("keydown", (event) => {
     const box = cursor ?? boxes[0][0];
-    if (event.key === "Enter" || event.key === "Escape") return current().update({ zoom: event.key === "Enter" ? keysTo(box) : [] });
+    if (event.key === "Enter" || event.key === "Escape") return current().update({ zoom: event.key === "Enter" ? tokensTo(box) : [] });
     const [row, below] = [boxes[box.depth], boxes[box.depth + 1]?.filter((child) => child.parent === box).sort((a, b) => b.width - a.width)];
     const moves = { ArrowUp: box.parent, ArrowDown: below?.[0], ArrowLeft: row[row.indexOf(box) - 1], ArrowRight: row[row.indexOf(box) + 1] };
     if (!(event.key in moves)) return;
     event.preventDefault();
     cursor = moves[/** @type {keyof moves} */ (event.key)] ?? box;
     paint(current());
+    byId("flame-cursor").style.top = `${canvas.offsetTop + cursor.depth * ROW}px`;
+    byId("flame-cursor").scrollIntoView({ block: "nearest" });
   });
 }

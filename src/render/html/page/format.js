@@ -1,6 +1,7 @@
 // Numbers as text, rounded as the command line rounds them.
 
-/** @import { Choice } from "./data.js" */
+/** @import { Series } from "./data.js" */
+/** @import { Scene } from "./scene.js" */
 
 /**
  * @param {number} value
@@ -29,7 +30,7 @@ export function formatBytes(count) {
 
 /**
  * @param {number} weight
- * @param {Choice} choice
+ * @param {Series} series
  */
 export function formatWeight(weight, { unit, decimals }) {
   if (unit === "nanoseconds" && !decimals) return formatTime(weight);
@@ -40,23 +41,31 @@ export function formatWeight(weight, { unit, decimals }) {
 /**
  * Like `formatWeight`, but never a bare number.
  * @param {number} weight
- * @param {Choice} choice
+ * @param {Series} series
  */
-export function formatAmount(weight, choice) {
-  const text = formatWeight(weight, choice);
-  return text.includes(" ") ? text : `${text} ${choice.unit}`;
+export function formatAmount(weight, series) {
+  const text = formatWeight(weight, series);
+  return text.includes(" ") ? text : `${text} ${series.unit}`;
+}
+
+/**
+ * A weight or, where both sides were scaled to one total, a share: a scaled weight was never measured.
+ * @param {number} weight
+ * @param {Scene} scene
+ */
+export function formatFigure(weight, { data, series, sums }) {
+  return data.comparison?.isNormalized ? formatShare(weight, sums.total[0]) : formatWeight(weight, series);
 }
 
 /**
  * @param {number} change
  * @param {boolean} isReal Whether it is more than sampling noise.
- * @param {Choice} choice
- * @returns {[text: string, className: string]}
+ * @param {Scene} scene
  */
-export function formatChange(change, isReal, choice) {
-  const text = `${["-", "", "+"][Math.sign(change) + 1]}${formatWeight(Math.abs(change), choice)}`;
-  if (!isReal || !change) return [change ? `~${text}` : text, "quiet"];
-  return [text, change > 0 ? "grew" : "shrank"];
+export function formatChange(change, isReal, scene) {
+  const text = `${["-", "", "+"][Math.sign(change) + 1]}${formatFigure(Math.abs(change), scene).replace("%", " points")}`;
+  if (!isReal || !change) return { text: change ? `~${text}` : text, tint: "quiet" };
+  return { text, tint: change > 0 ? "grew" : "shrank" };
 }
 
 /**

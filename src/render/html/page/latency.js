@@ -1,10 +1,10 @@
-// How long calls and waits took: percentiles for each kind, and a histogram for the one that is picked.
+// How long calls and waits took: percentiles for each kind, and a histogram and the slowest of the one that is picked.
 
-/** @import { Scene } from "./sums.js" */
+/** @import { Scene } from "./scene.js" */
 import { button, byId, element } from "./dom.js";
 import { formatRoundTime, formatTime } from "./format.js";
-import { eachRow } from "./sums.js";
 
+const SLOWEST_SHOWN = 20;
 /** @type {[string, number][]} Each with its place, in thousandths. */
 const PERCENTILES = [["Min", 0], ["50%", 500], ["90%", 900], ["99%", 990], ["99.9%", 999], ["Max", 1000]];
 
@@ -25,22 +25,75 @@ function histogram(lengths) {
   return element("div", { class: "histogram" }, ...columns);
 }
 
+/**
+ * The calls and waits in the range and the threads picked, by name. One that crosses an edge is cut there.
+ * @param {Scene} scene
+ */
+function pickedSpans({ data, store, range, isPicked }) {
+  const { times, threads, names, lengths } = store.spans();
+  const { from, to } = range ?? { from: 0, to: Infinity };
+  const kinds = (data.spans?.names ?? []).map((name) => ({ name, spans: /** @type {{index: number, length: number}[]} */ ([]) }));
+  for (let index = 0; index < times.length && times[index] < to; index++) {
+    const length = Math.min(times[index] + lengths[index], to) - Math.max(times[index], from);
+    if ((length > 0 || times[index] >= from) && (!isPicked || isPicked[threads[index]])) kinds[names[index]].spans.push({ index, length });
+  }
+  const measured = kinds.filter(({ spans }) => spans.length).map(({ name, spans }) => {
+    const sorted = Float64Array.from(spans, (span) => span.length).sort();
+    return { name, spans, sorted, total: sorted.reduce((sum, length) => sum + length, 0) };
+  });
+  return measured.sort((a, b) => b.total - a.total);
+}
+
+/**
+ * @param {string} id
+ * @param {string[]} headings
+ * @param {HTMLElement[]} rows
+ */
+function headedTable(id, headings, rows) {
+  const head = element("thead", {}, element("tr", {}, ...headings.map((text) => element("th", {}, text))));
+  return element("table", { id }, head, element("tbody", {}, ...rows));
+}
+
+/**
+ * @param {Scene} scene
+ * @param {{index: number, length: number}[]} spans
+ * @param {Float64Array} sorted Their lengths.
+ */
+function slowest({ data, store, update }, spans, sorted) {
+  const { times, threads, lengths } = store.spans();
+  const step = data.time?.step ?? 1;
+  const least = sorted[Math.max(0, sorted.length - SLOWEST_SHOWN)];
+  const shown = spans.filter((span) => span.length >= least).sort((a, b) => b.length - a.length).slice(0, SLOWEST_SHOWN);
+  const rows = shown.map(({ index, length }) => {
+    const { label, argument } = data.threads[threads[index]];
+    const first = Math.floor(times[index] / step);
+    const range = [first, Math.max(first + 1, Math.ceil((times[index] + lengths[index]) / step))].map((at) => String((at * step) / 1e9));
+    const pick = button(label || "Its time", () => update({ range, threads: argument ? [argument] : [], view: "flame" }), { class: "name", title: "Pick its time and its thread" });
+    return element("tr", { "data-length": length }, element("td", {}, formatTime(length)), element("td", {}, `${(times[index] / 1e9).toFixed(6)} s`), element("td", {}, pick));
+  });
+  return headedTable("slowest", ["Length", "Start", "Thread"], rows);
+}
+
 /** @param {Scene} scene */
 export function drawLatency(scene) {
-  const { data, series, state, update } = scene;
-  const byName = data.spanNames.map(() => /** @type {number[]} */ ([]));
-  eachRow(scene, (row, length) => series.tags[row] & 1 && byName[series.tags[row] >> 1].push(length));
-  const spans = byName.map((lengths, key) => ({ key, lengths: Float64Array.from(lengths).sort(), total: lengths.reduce((sum, length) => sum + length, 0) }));
-  const shown = spans.filter((span) => span.lengths.length).sort((a, b) => b.total - a.total);
-  const picked = shown.find((span) => span.key === state.picked[0]) ?? shown[0];
-  if (!picked) return byId("latency").replaceChildren();
-  const rows = shown.map(({ key, lengths, total }) => {
-    const times = [...PERCENTILES.map(([, place]) => lengths[Math.ceil(((lengths.length - 1) * place) / 1000)]), total];
+  const { data, state, update } = scene;
+  const kinds = pickedSpans(scene);
+  const picked = kinds.find((kind) => kind.name === state.span) ?? kinds[0];
+  if (!picked) return byId("latency").replaceChildren(element("p", { class: "quiet" }, "No call or wait is in this range and these threads."));
+  const rows = kinds.map(({ name, sorted, total }, index) => {
+    const times = [...PERCENTILES.map(([, place]) => sorted[Math.ceil(((sorted.length - 1) * place) / 1000)]), total];
     const cells = times.map((time) => element("td", { "data-value": time }, formatTime(time)));
-    const name = button(data.spanNames[key], () => update({ picked: [key] }), { class: "name", "data-focus": `span-${key}` });
-    return element("tr", { "aria-current": String(key === picked.key) }, element("td", {}, lengths.length.toLocaleString("en")), ...cells, element("td", {}, name));
+    const count = element("td", { "data-value": sorted.length }, sorted.length.toLocaleString("en"));
+    const pick = button(name, () => update({ span: name }), { class: "name", "data-focus": `span-${index}` });
+    return element("tr", { "aria-current": String(name === picked.name) }, count, ...cells, element("td", {}, pick));
   });
-  const headings = ["Count", ...PERCENTILES.map(([name]) => name), "Total", "Call or wait"].map((text) => element("th", {}, text));
-  const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows));
-  byId("latency").replaceChildren(element("h3", {}, `Durations: ${data.spanNames[picked.key]}`), histogram(picked.lengths), element("h3", {}, "Percentiles"), table);
+  const scope = `Every call and wait counts here, whatever the weight${data.about.picksStacks ? ", --focus and --ignore" : ""}, and with a stack or without.`;
+  byId("latency").replaceChildren(
+    element("p", { class: "quiet" }, scope),
+    headedTable("percentiles", ["Count", ...PERCENTILES.map(([name]) => name), "Total", "Call or wait"], rows),
+    element("h3", {}, `Durations: ${picked.name}`),
+    histogram(picked.sorted),
+    element("h3", {}, `The slowest: ${picked.name}`),
+    slowest(scene, picked.spans, picked.sorted),
+  );
 }

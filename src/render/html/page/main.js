@@ -1,93 +1,113 @@
 // Joins the page together: a change of view is summed, drawn and stored in the URL.
 
-/** @import { Series } from "./data.js" */
+/** @import { Scene } from "./scene.js" */
 /** @import { State } from "./state.js" */
-/** @import { Scene } from "./sums.js" */
-import { readSeries, unpack } from "./data.js";
+import { commandFor } from "./command.js";
+import { unpack } from "./data.js";
 import { byId, element, inputById } from "./dom.js";
 import { drawFlame, watchFlame } from "./flame.js";
 import { formatAmount, formatShare } from "./format.js";
 import { drawLatency } from "./latency.js";
-import { commandFor, readState, storeState } from "./state.js";
-import { matchedWeight, sumNodes } from "./sums.js";
+import { sceneFor, Store } from "./scene.js";
+import { drawSource } from "./source.js";
+import { DEFAULTS, readState, storeState } from "./state.js";
+import { matchedWeight } from "./sums.js";
 import { drawTable } from "./table.js";
 import { drawTimeline, watchTimeline } from "./timeline.js";
 import { drawTree, watchTree } from "./tree.js";
 
 /** @type {Record<string, (scene: Scene) => void>} */
-const PANELS = { flame: drawFlame, tree: drawTree, table: drawTable, latency: drawLatency };
+const PANELS = { flame: drawFlame, tree: drawTree, table: drawTable, source: drawSource, latency: drawLatency };
+/** @type {("reversed" | "bySize" | "mine" | "collapse" | "wakers")[]} Each is a part of the state, and the id of a box. */
+const SWITCHES = ["reversed", "bySize", "mine", "collapse", "wakers"];
 
 const page = await unpack(byId("data").textContent ?? "");
-const choices = page.series.flatMap(({ choices }, index) => choices.map((choice) => ({ choice, index })));
+const pageStore = new Store(page);
 const tabs = [...byId("tabs").querySelectorAll("button")];
-/** @type {(Series & {hasSpans: boolean})[]} */
-const unpacked = [];
 /** @type {Scene} */
 let latest;
+/** Whether the latest step of the history is a search, which further typing only changes. */
+let isSearching = false;
 
-/** @param {string} search A substring, or a regular expression between slashes. */
-function findNames(search) {
-  let test = (/** @type {string} */ name) => name.includes(search);
-  try {
-    const pattern = /^\/.+\/$/.test(search) && new RegExp(search.slice(1, -1));
-    if (pattern) test = (name) => pattern.test(name);
-  } catch {
-    // An expression that is still being typed is searched for as text.
-  }
-  return search ? Uint8Array.from(page.names, (name, key) => Number(key > 1 && test(name))) : null;
+/** @param {Scene} scene */
+function totalText({ series, sums, earlier, data: { comparison } }) {
+  const total = formatAmount(sums.total[0], series);
+  if (!earlier || !comparison) return total;
+  const both = `${formatAmount(earlier.total[0] / comparison.scale, series)} → ${total}`;
+  return comparison.isNormalized ? `${both}, compared as shares` : both;
 }
 
 /**
- * Sums a view. The URL is anyone's to edit, so what does not fit this recording is dropped.
- * @param {State} wanted
- * @returns {Scene}
+ * What the search found, or what to try.
+ * @param {Scene} scene
+ * @param {number} matched
  */
-function sceneFor(wanted) {
-  const { choice, index } = choices.find(({ choice }) => choice.label === wanted.weight) ?? choices[0];
-  if (!unpacked[index]) {
-    const series = readSeries(page, index);
-    unpacked[index] = { ...series, hasSpans: series.tags.some((tag) => tag & 1) };
-  }
-  const series = unpacked[index];
-  const [from, to] = wanted.range;
-  const state = {
-    ...wanted,
-    range: from >= 0 && from < to && to <= (page.time?.steps ?? 0) ? [from, to] : [],
-    threads: wanted.threads.filter((thread) => page.threads[thread]),
-    view: Object.hasOwn(PANELS, wanted.view) && (wanted.view !== "latency" || series.hasSpans) ? wanted.view : "flame",
-    picked: wanted.picked.filter((key) => page.names[key]),
-  };
-  const base = { data: page, series, choice, state };
-  const [sums, earlier] = page.comparison ? [sumNodes(base, 2), sumNodes(base, 0, page.comparison.scale)] : [sumNodes(base), null];
-  return { ...base, sums, earlier, matches: state.search === latest?.state.search ? latest.matches : findNames(state.search), update };
+function matchText(scene, matched) {
+  const { state: { search }, series, sums, earlier, matches } = scene;
+  if (!matches) return "";
+  if (matched || (earlier && matchedWeight(scene, earlier))) return `Matched: ${formatAmount(matched, series)}, ${formatShare(matched, sums.total[0])}`;
+  if (matches.includes(1)) return "What matches has no weight here. Try another weight, or Show all.";
+  const near = page.names.find((name, key) => key && name.toLowerCase().includes(search.toLowerCase()));
+  return near ? `No match. Case counts: there is ${near.slice(0, 60)}` : "No match. Type a part of a name, or a /regex/.";
+}
+
+/** @param {Scene} scene */
+function emptyText({ series, range, isPicked }) {
+  if (series.weight === "leaked" && !range && !isPicked) return `No leaks. ${series.whyEmpty ?? ""}`;
+  return series.whyEmpty ?? (range || isPicked ? "Nothing is in this range and these threads." : "Every weight is zero.");
+}
+
+/** @param {Scene} scene */
+function drawWarnings({ series }) {
+  const serious = series.warnings.filter(({ isNote }) => !isNote);
+  const notes = [...series.warnings.filter(({ isNote }) => isNote).map(({ text }) => text), ...page.notes];
+  byId("warnings").hidden = !serious.length;
+  byId("warning-count").textContent = serious.length === 1 ? "1 warning" : `${serious.length} warnings`;
+  byId("warning-list").replaceChildren(...serious.map(({ text }) => element("p", { class: "warning" }, text)));
+  byId("notes").replaceChildren(...notes.map((text) => element("li", {}, text)));
 }
 
 /** @param {Scene} scene */
 function drawControls(scene) {
-  const { state, choice, series, sums, earlier, matches } = scene;
-  const [total, matched, isTree] = [sums.total[0], matchedWeight(scene), ["flame", "tree"].includes(state.view)];
-  byId("total").textContent = (earlier ? `${formatAmount(earlier.total[0], choice)} → ` : "") + formatAmount(total, choice);
-  byId("matched").textContent = matches ? `Matched: ${formatAmount(matched, choice)}, ${formatShare(matched, total)}` : "";
-  [byId("total").dataset.value, byId("matched").dataset.value] = [String(total), String(matched)];
-  byId("command").textContent = commandFor(page, state, choice);
+  const { state, series, sums, earlier } = scene;
+  const matched = matchedWeight(scene, sums);
+  byId("total").textContent = totalText(scene);
+  byId("total").dataset.value = String(sums.total[0]);
+  byId("matched").textContent = matchText(scene, matched);
+  byId("matched").dataset.value = String(matched);
+  byId("command").textContent = commandFor(scene);
   byId("copy").textContent = "Copy";
-  [inputById("weight").value, inputById("search").value] = [choice.label, state.search];
-  [inputById("reversed").checked, inputById("by-size").checked] = [state.reversed, state.bySize];
-  byId("reversed-label").hidden = !isTree;
-  byId("by-size-label").hidden = !isTree || !choice.isHeap || Boolean(earlier);
-  byId("empty").hidden = total > 0 || Boolean(earlier);
+  inputById("weight").value = series.label;
+  inputById("search").value = state.search;
+  const hasStacks = state.view !== "latency" && !earlier;
+  const isTree = ["flame", "tree"].includes(state.view);
+  const applies = {
+    reversed: isTree,
+    bySize: isTree && series.isHeap && !earlier,
+    mine: hasStacks && page.about.mayHide,
+    collapse: hasStacks && page.about.mayCollapse,
+    wakers: hasStacks && page.series.some((other) => other.label === series.label && other.hasWakers),
+  };
+  for (const name of SWITCHES) {
+    inputById(name).checked = state[name];
+    /** @type {HTMLElement} */ (byId(name).parentElement).hidden = !applies[name];
+  }
+  byId("empty").hidden = sums.total[0] > 0 || !hasStacks;
+  byId("empty").textContent = emptyText(scene);
   for (const tab of tabs) {
     const view = tab.dataset.view ?? "";
     tab.setAttribute("aria-selected", String(view === state.view));
-    tab.hidden = view === "latency" && !unpacked.find((known) => known === series)?.hasSpans;
     byId(view).hidden = view !== state.view || !byId("empty").hidden;
   }
 }
 
 /** @param {State} state */
 function show(state) {
-  const [started, focused] = [performance.now(), document.activeElement?.getAttribute("data-focus")];
-  latest = sceneFor(state);
+  const started = performance.now();
+  const focused = document.activeElement?.getAttribute("data-focus");
+  const earlierSeries = latest?.series;
+  latest = sceneFor(pageStore, state, update);
+  if (latest.series !== earlierSeries) drawWarnings(latest);
   drawControls(latest);
   drawTimeline(latest);
   if (byId("empty").hidden) PANELS[latest.state.view](latest);
@@ -99,15 +119,16 @@ function show(state) {
 /** @type {Scene["update"]} */
 function update(change, mode = "step") {
   show({ ...latest.state, ...change });
-  if (mode !== "preview") storeState(latest.state, mode === "step");
+  if (mode === "preview") return;
+  storeState(latest.state, mode === "step");
+  isSearching = "search" in change;
 }
 
 function watchControls() {
   byId("weight").addEventListener("change", () => update({ weight: inputById("weight").value, zoom: [] }));
-  byId("reversed").addEventListener("change", () => update({ reversed: inputById("reversed").checked, zoom: [] }));
-  byId("by-size").addEventListener("change", () => update({ bySize: inputById("by-size").checked, zoom: [] }));
-  byId("search").addEventListener("input", () => update({ search: inputById("search").value }, latest.state.search ? "replace" : "step"));
-  for (const tab of tabs) tab.addEventListener("click", () => update({ view: tab.dataset.view, picked: [] }));
+  for (const name of SWITCHES) byId(name).addEventListener("change", () => update({ [name]: inputById(name).checked, zoom: [] }));
+  byId("search").addEventListener("input", () => update({ search: inputById("search").value }, isSearching ? "replace" : "step"));
+  for (const tab of tabs) tab.addEventListener("click", () => update({ view: tab.dataset.view }));
   byId("theme").addEventListener("click", () => {
     document.documentElement.dataset.theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
     update({}, "preview");
@@ -123,15 +144,18 @@ function watchControls() {
     byId("search").focus();
   });
   addEventListener("resize", () => update({}, "preview"));
-  addEventListener("popstate", () => show(readState()));
+  addEventListener("popstate", () => {
+    isSearching = false;
+    show(readState());
+  });
   for (const watch of [watchTimeline, watchFlame, watchTree]) watch(() => latest);
 }
 
 document.title = `${page.about.title} - trace`;
 document.documentElement.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
 byId("title").textContent = page.about.title;
-byId("weight").append(...choices.map(({ choice }) => element("option", { value: choice.label }, choice.label)));
-byId("warnings").append(...page.warnings.filter(({ isNote }) => !isNote).map(({ text }) => element("p", { class: "warning" }, element("b", {}, "Warning: "), text)));
-byId("notes").append(...[...page.warnings.filter(({ isNote }) => isNote).map(({ text }) => text), ...page.notes].map((text) => element("li", {}, text)));
+byId("weight").append(...[...new Set(page.series.map(({ label }) => label))].map((label) => element("option", { value: label }, label)));
+for (const tab of tabs) tab.hidden = !pageStore.views().includes(tab.dataset.view ?? "");
+DEFAULTS.wakers = page.series[0].hasWakers;
 watchControls();
 show(readState());

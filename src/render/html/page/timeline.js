@@ -1,43 +1,76 @@
 // Activity over time, in a lane for each thread. Dragging across it picks a range.
 
-/** @import { Scene } from "./sums.js" */
+/** @import { Scene } from "./scene.js" */
 import { byId, element, freshCanvas, inputById, themeValue } from "./dom.js";
 import { formatBytes, formatRoundTime, formatShare } from "./format.js";
+import { rangeOf } from "./scene.js";
+import { eachRow } from "./sums.js";
 
-const MOST_LANES = 200;
+/** Further threads share a lane, until the user asks for all. Beyond the most, a canvas would be too tall. */
+const FEW_LANES = 7;
+const MOST_LANES = 700;
 
-/** @typedef {{label: string, note: string, thread: number, values: ArrayLike<number>, height: number, colour: string}} Lane */
+/** @typedef {{label: string, threads: number[], values: ArrayLike<number>, height: number, colour: string}} Lane */
 
-/** @type {{key: string, lanes: Lane[]}} */
-let drawn = { key: "", lanes: [] };
+/** @type {{key: string, lanes: Lane[], threadCount: number}} */
+let drawn = { key: "", lanes: [], threadCount: 0 };
+let showsAllLanes = false;
+
+/**
+ * By thread, its weight in the range.
+ * @param {Scene} scene
+ * @param {Scene["range"]} range
+ */
+function threadWeights(scene, range) {
+  const weights = new Float64Array(scene.data.threads.length);
+  eachRow({ ...scene, range: scene.series.followsTime ? range : null, isPicked: null }, (row, weight) => (weights[scene.rows.threads[row]] += weight));
+  return weights;
+}
+
+/**
+ * The threads of each lane, busiest first. One that is ticked always has its own.
+ * @param {Scene} scene
+ */
+function groupThreads(scene) {
+  const { data, state, rows } = scene;
+  const totals = threadWeights(scene, null);
+  const isTicked = (/** @type {number} */ thread) => state.threads.includes(data.threads[thread].argument);
+  const present = new Set(state.view === "latency" ? scene.store.spans().threads : rows.threads);
+  const busiest = [...totals.keys()].filter((thread) => present.has(thread) || isTicked(thread)).sort((a, b) => totals[b] - totals[a]);
+  const most = showsAllLanes ? MOST_LANES : FEW_LANES + Number(busiest.length === FEW_LANES + 1);
+  const others = busiest.slice(most).filter((thread) => !isTicked(thread));
+  const alone = busiest.filter((thread, rank) => rank < most || isTicked(thread)).map((thread) => [thread]);
+  return others.length ? [...alone, others] : alone;
+}
 
 /**
  * @param {Scene} scene
  * @returns {Lane[]}
  */
-function makeLanes({ data, series, choice }) {
-  const { times, threads, tags, weight: lengths } = series;
-  const { step, steps } = data.time && choice.followsTime ? data.time : { step: Infinity, steps: 1 };
-  const [weights, totals] = [series[choice.column], new Float64Array(data.threads.length)];
-  weights.forEach((weight, row) => (totals[threads[row]] += weight));
-  const busiest = [...totals.keys()].filter((thread) => totals[thread]).sort((a, b) => totals[b] - totals[a]);
-  const values = new Map(busiest.slice(0, MOST_LANES).map((thread) => [thread, new Float64Array(steps)]));
+function makeLanes(scene) {
+  const { data, series, rows: { times, threads, lives, isSpan, weights } } = scene;
+  const { step, steps } = data.time && series.followsTime ? data.time : { step: Infinity, steps: 1 };
+  const groups = groupThreads(scene);
+  const values = groups.map(() => new Float64Array(steps));
+  /** @type {Float64Array[]} */
+  const valuesOf = [];
+  groups.forEach((group, index) => group.forEach((thread) => (valuesOf[thread] = values[index])));
   for (let row = 0; row < times.length; row++) {
-    const [lane, start] = [values.get(threads[row]), times[row]];
-    if (!lane) continue;
-    const [first, end] = [Math.floor(start / step), start + lengths[row]];
-    if (!(tags[row] & 1)) lane[first] += weights[row];
+    const lane = valuesOf[threads[row]];
+    if (!lane || lives[row]) continue;
+    const start = times[row];
+    const first = Math.floor(start / step);
+    const end = start + weights[row];
+    if (!isSpan[row]) lane[first] += weights[row];
     else for (let at = first; at * step < end && at < steps; at++) lane[at] += Math.min(end, (at + 1) * step) - Math.max(start, at * step);
   }
-  const whole = totals.reduce((sum, total) => sum + total, 0);
-  const height = values.size > 3 ? 22 : 40;
-  const lanes = [...values].map(([thread, values]) => {
-    const label = data.threads[thread].label || choice.label;
-    return { label, note: formatShare(totals[thread], whole), thread: data.threads[thread].argument ? thread : -1, values, height, colour: "--activity" };
+  const lanes = groups.map((threads, index) => {
+    const isShared = threads.length > 1;
+    const label = isShared ? `${threads.length} other threads` : data.threads[threads[0]].label || series.label;
+    return { label, threads, values: values[index], height: groups.length > 3 ? 22 : 40, colour: isShared ? "--quiet" : "--activity" };
   });
-  if (busiest.length > MOST_LANES) lanes.push({ label: `${busiest.length - MOST_LANES} more threads`, note: "", thread: -1, values: new Float64Array(1), height, colour: "" });
-  const live = { label: "Live bytes", note: `peak ${formatBytes(Math.max(...data.liveBytes))}`, thread: -1, values: data.liveBytes, height: 56, colour: "--memory" };
-  return data.liveBytes.length ? [live, ...lanes] : lanes;
+  const live = { label: "Live bytes", threads: [], values: data.liveBytes, height: 56, colour: "--memory" };
+  return data.liveBytes.length && series.isHeap ? [live, ...lanes] : lanes;
 }
 
 /**
@@ -82,65 +115,142 @@ function drawAxis(length) {
   byId("axis").replaceChildren(...ticks.map((tick) => element("span", { style: `left:${(tick * 100) / length}%` }, formatRoundTime(tick))));
 }
 
-/** @param {Lane} lane */
-function laneName({ label, note, thread, height }) {
-  const box = thread < 0 ? [] : [element("input", { type: "checkbox", value: thread })];
-  return element("label", { style: `height:${height}px`, title: label }, ...box, element("span", { class: "label" }, label), element("span", { class: "quiet" }, note));
+/**
+ * @param {Scene} scene
+ * @param {Lane} lane
+ */
+function laneName({ data }, { label, threads, height }) {
+  const id = threads.length === 1 ? data.threads[threads[0]].argument : "";
+  const box = id ? [element("input", { type: "checkbox", value: id, "data-focus": `thread-${id}` })] : [];
+  return element("label", { style: `height:${height}px`, title: label }, ...box, element("span", { class: "label" }, label), element("span", { class: "quiet" }));
+}
+
+/** @param {Scene} scene */
+function drawShares(scene) {
+  const weights = threadWeights(scene, scene.range);
+  const whole = weights.reduce((sum, weight) => sum + weight, 0);
+  byId("lane-names").querySelectorAll(".quiet").forEach((note, index) => {
+    const { threads } = drawn.lanes[index];
+    const weight = threads.reduce((sum, thread) => sum + weights[thread], 0);
+    note.textContent = threads.length ? formatShare(weight, whole) : `peak ${formatBytes(Math.max(...scene.data.liveBytes))}`;
+  });
+}
+
+/**
+ * How the bytes held by the threads picked changed over the range, whenever they were allocated.
+ * @param {Scene} scene
+ */
+function drawGrowth(scene) {
+  const { data, store, range } = scene;
+  const live = data.series.find((series) => series.weight === "live" && series.followsTime);
+  const output = byId("growth");
+  output.hidden = !live || !range || !scene.series.isHeap;
+  if (!live || !range || output.hidden) return;
+  const heldAt = (/** @type {number} */ to) => {
+    let held = 0;
+    eachRow({ ...scene, rows: store.rows(live), range: { from: 0, to } }, (_, bytes) => (held += bytes));
+    return held;
+  };
+  const before = heldAt(range.from);
+  const growth = heldAt(range.to) - before;
+  output.dataset.value = String(growth);
+  output.textContent = `Live: ${formatBytes(before)} to ${formatBytes(before + growth)} (${growth < 0 ? "-" : "+"}${formatBytes(Math.abs(growth))})`;
+}
+
+/** @param {Scene} scene */
+function hintFor({ followsTime, followsThreads, state }) {
+  if (followsTime && followsThreads) return "Drag to pick a range. Tick threads to keep only those.";
+  if (followsTime) return "Drag to pick a range. These figures are of all threads: --thread would change which calls count.";
+  const narrower = `Only the command can narrow ${state.view === "latency" ? "this" : "this weight"}`;
+  return followsThreads ? "This weight is of the whole time. Tick threads to keep only those." : `Of the whole time and all threads. ${narrower}.`;
 }
 
 /** @param {Scene} scene */
 export function drawTimeline(scene) {
-  const { data, state, choice } = scene;
-  const time = choice.followsTime ? data.time : null;
+  const { data, state, series, range } = scene;
+  const time = scene.followsTime ? data.time : null;
   byId("timeline").hidden = Boolean(data.comparison) || (!data.time && data.threads.length < 2);
-  const key = [choice.label, byId("plot").clientWidth, document.documentElement.dataset.theme].join();
-  if (key !== drawn.key && !byId("timeline").hidden) {
-    drawn = { key, lanes: makeLanes(scene) };
-    byId("lane-names").replaceChildren(...drawn.lanes.map(laneName));
-    drawLanes(drawn.lanes);
+  if (byId("timeline").hidden) return;
+  const { theme } = document.documentElement.dataset;
+  const key = [data.series.indexOf(series), state.view === "latency", state.threads, showsAllLanes, byId("plot").clientWidth, theme].join();
+  if (key !== drawn.key) {
+    const lanes = makeLanes(scene);
+    drawn = { key, lanes, threadCount: lanes.reduce((count, lane) => count + lane.threads.length, 0) };
+    byId("lane-names").replaceChildren(...lanes.map((lane) => laneName(scene, lane)));
+    drawLanes(lanes);
     drawAxis(data.time ? data.time.step * data.time.steps : 0);
   }
-  for (const box of byId("lane-names").querySelectorAll("input")) box.checked = state.threads.includes(Number(box.value));
-  const [from, to] = state.range.length ? state.range : [0, time?.steps ?? 0];
-  byId("timeline-hint").textContent = time ? "Drag to pick a range. Tick threads to keep only those." : "This weight is not divided by time.";
+  for (const box of byId("lane-names").querySelectorAll("input")) {
+    box.checked = scene.followsThreads && state.threads.includes(box.value);
+    box.disabled = !scene.followsThreads;
+  }
+  drawShares(scene);
+  drawGrowth(scene);
+  byId("all-lanes").hidden = drawn.threadCount <= FEW_LANES + 1;
+  byId("all-lanes").textContent = showsAllLanes ? "Only the busiest" : `List all ${drawn.threadCount} threads`;
+  byId("timeline-hint").textContent = hintFor(scene);
   byId("range").hidden = !time;
-  byId("selection").hidden = !time || !state.range.length;
+  byId("selection").hidden = !range;
   inputById("reset").disabled = !state.range.length && !state.threads.length;
   if (!time) return;
-  Object.assign(byId("selection").style, { left: `${(from * 100) / time.steps}%`, width: `${((to - from) * 100) / time.steps}%` });
-  [inputById("from").value, inputById("to").value] = [from, to].map((step) => String((step * time.step) / 1e9));
+  const whole = time.step * time.steps;
+  const { from, to } = range ?? { from: 0, to: whole };
+  Object.assign(byId("selection").style, { left: `${(from * 100) / whole}%`, width: `${((to - from) * 100) / whole}%` });
+  showEdges([from / 1e9, to / 1e9].map(String));
+}
+
+/** @param {string[]} seconds */
+function showEdges(seconds) {
+  ["from", "to"].forEach((id, index) => {
+    inputById(id).value = seconds[index];
+    inputById(id).removeAttribute("aria-invalid");
+  });
+}
+
+/** @param {() => Scene} current */
+function watchDragging(current) {
+  const plot = byId("plot");
+  let anchor = NaN;
+  /** @param {PointerEvent} event */
+  const secondsAt = ({ clientX }) => {
+    const { step = 0, steps = 0 } = current().data.time ?? {};
+    return (((clientX - plot.getBoundingClientRect().left) / plot.clientWidth) * step * steps) / 1e9;
+  };
+  /** @type {(event: PointerEvent, mode: "step" | "preview") => void} */
+  const pick = (event, mode) => {
+    if (!Number.isNaN(anchor)) current().update({ range: [anchor, secondsAt(event)].sort((a, b) => a - b).map(String) }, mode);
+  };
+  plot.addEventListener("pointerdown", (event) => {
+    if (event.button || !current().followsTime) return;
+    anchor = secondsAt(event);
+    plot.setPointerCapture(event.pointerId);
+  });
+  plot.addEventListener("pointermove", (event) => pick(event, "preview"));
+  for (const type of /** @type {const} */ (["pointerup", "pointercancel"])) {
+    plot.addEventListener(type, (event) => {
+      pick(event, "step");
+      anchor = NaN;
+    });
+  }
 }
 
 /** @param {() => Scene} current */
 export function watchTimeline(current) {
-  const plot = byId("plot");
-  /**
-   * @param {number[]} edges In steps, in any order.
-   * @param {"step" | "preview"} mode
-   */
-  const pick = (edges, mode) => {
-    const steps = current().data.time?.steps ?? 0;
-    const [from, to] = edges.map((edge) => Math.max(0, Math.min(steps, Math.round(edge)))).sort((a, b) => a - b);
-    current().update({ range: from < to && to - from < steps ? [from, to] : [] }, mode);
-  };
-  /** @param {PointerEvent} event */
-  const stepAt = ({ clientX }) => ((clientX - plot.getBoundingClientRect().left) / plot.clientWidth) * (current().data.time?.steps ?? 0);
-  let anchor = NaN;
-  plot.addEventListener("pointerdown", (event) => {
-    if (event.button || !current().choice.followsTime) return;
-    anchor = stepAt(event);
-    plot.setPointerCapture(event.pointerId);
+  watchDragging(current);
+  byId("range").addEventListener("change", (event) => {
+    const { data, update } = current();
+    const range = ["from", "to"].map((id) => inputById(id).value);
+    const isAll = Number(range[0]) <= 0 && Number(range[1]) * 1e9 >= (data.time?.length ?? 0);
+    // One end is typed before the other, so an empty range is left for the user to finish.
+    if (isAll || rangeOf(data, range)) update({ range });
+    else /** @type {HTMLElement} */ (event.target).setAttribute("aria-invalid", "true");
   });
-  plot.addEventListener("pointermove", (event) => Number.isNaN(anchor) || pick([anchor, stepAt(event)], "preview"));
-  for (const type of /** @type {const} */ (["pointerup", "pointercancel"])) {
-    plot.addEventListener(type, (event) => {
-      if (!Number.isNaN(anchor)) pick([anchor, stepAt(event)], "step");
-      anchor = NaN;
-    });
-  }
-  byId("range").addEventListener("change", () => pick(["from", "to"].map((id) => (Number(inputById(id).value) * 1e9) / (current().data.time?.step ?? 1)), "step"));
   byId("reset").addEventListener("click", () => current().update({ range: [], threads: [] }));
+  byId("all-lanes").addEventListener("click", () => {
+    showsAllLanes = !showsAllLanes;
+    current().update({}, "preview");
+  });
   byId("lane-names").addEventListener("change", () => {
-    current().update({ threads: [...byId("lane-names").querySelectorAll("input")].filter((box) => box.checked).map((box) => Number(box.value)) });
+    current().update({ threads: [...byId("lane-names").querySelectorAll("input")].filter((box) => box.checked).map((box) => box.value) });
   });
 }

@@ -1,10 +1,12 @@
 // The call tree, whose branches open and close.
 
-/** @import { Branch, Scene } from "./sums.js" */
+/** @import { Branch } from "./branches.js" */
+/** @import { Scene } from "./scene.js" */
+import { isRealChange, rootBranch } from "./branches.js";
 import { byId, element, shareCell } from "./dom.js";
-import { formatChange, formatWeight } from "./format.js";
-import { isRealChange, rootBranch } from "./sums.js";
+import { formatChange, formatFigure } from "./format.js";
 
+const INDENT = 10;
 const MOST_CHILDREN = 100;
 /** Branches with at least this share start open, while there are few enough rows. */
 const OPEN_SHARE = 0.1;
@@ -12,6 +14,7 @@ const ROWS_OPENED_UNASKED = 300;
 
 /** @type {Map<string, boolean>} By path, the branches that the user opened or closed. */
 const chosen = new Map();
+let lastSearch = "";
 
 /**
  * @param {Scene} scene
@@ -19,37 +22,68 @@ const chosen = new Map();
  * @param {number} depth
  */
 function treeRow(scene, branch, depth) {
-  const { choice, sums, earlier, matches } = scene;
-  const [change, tint] = formatChange(branch.weight - branch.before, isRealChange(scene, branch), choice);
+  const { sums, earlier, matches } = scene;
+  const { text, tint } = formatChange(branch.weight - branch.before, isRealChange(scene, branch), scene);
   return element(
     "div",
     { role: "treeitem", tabindex: depth ? -1 : 0, "aria-level": depth + 1, "data-weight": branch.weight },
-    ...(earlier ? [element("span", { class: `figure ${tint}` }, change)] : []),
-    element("span", { class: "figure" }, formatWeight(branch.weight, choice)),
-    shareCell("span", branch.weight / (sums.total[0] || 1)),
-    element("span", { class: `name ${matches?.[branch.key] ? "match" : ""}`, style: `padding-left:min(${depth * 10 + 16}px,55%)` }, branch.name),
+    element(
+      "span",
+      { class: "figures" },
+      ...(earlier ? [element("span", { class: `figure ${tint}` }, text)] : []),
+      element("span", { class: "figure" }, formatFigure(branch.weight, scene)),
+      shareCell("span", branch.weight / (sums.total[0] || 1)),
+    ),
+    element("span", { class: "level", style: `padding-left:${depth * INDENT}px` }, element("span", { class: `name ${matches?.[branch.key] ? "match" : ""}` }, branch.name)),
   );
 }
 
 /** @param {Scene} scene */
 export function drawTree(scene) {
+  const { state, matches } = scene;
+  const isNewSearch = state.search !== lastSearch;
+  lastSearch = state.search;
+  // What the user closed must not hide what a new search finds.
+  for (const [path, isOpen] of chosen) if (isNewSearch && !isOpen) chosen.delete(path);
   const rows = [];
-  const waiting = [{ branch: rootBranch(scene), depth: 0, path: String(scene.state.reversed) }];
+  /** @type {HTMLElement | undefined} */
+  let firstMatch;
+  const waiting = [{ branch: rootBranch(scene), depth: 0, path: String(state.reversed), isPastMatch: false }];
   for (let next = waiting.pop(); next; next = waiting.pop()) {
     const { branch, depth, path } = next;
-    const [row, children] = [treeRow(scene, branch, depth), branch.children()];
-    const isOpen = chosen.get(path) ?? (branch.weight >= scene.sums.total[0] * OPEN_SHARE && rows.length + waiting.length < ROWS_OPENED_UNASKED);
+    const row = treeRow(scene, branch, depth);
+    const children = branch.children();
+    const isMatch = Boolean(matches?.[branch.key]);
+    const isPastMatch = next.isPastMatch || isMatch;
+    const hasRoom = rows.length + waiting.length < ROWS_OPENED_UNASKED;
+    const isOnTheWay = () => !isPastMatch && (hasRoom || !firstMatch) && branch.leadsToMatch();
+    const isHeavy = branch.weight >= scene.sums.total[0] * OPEN_SHARE && hasRoom;
+    const isOpen = chosen.get(path) ?? (matches && depth ? isOnTheWay() : isHeavy);
+    if (isMatch) firstMatch ??= row;
     row.dataset.path = path;
     if (children.length) row.setAttribute("aria-expanded", String(isOpen));
     rows.push(row);
     if (!isOpen) continue;
-    const [shown, rest] = [children.slice(0, MOST_CHILDREN), children.slice(MOST_CHILDREN)];
-    /** @param {"weight" | "before"} side */
-    const sum = (side) => rest.reduce((total, child) => total + child[side], 0);
-    if (rest.length) shown.push({ key: -100, name: `${rest.length} more`, weight: sum("weight"), before: sum("before"), children: () => rest });
-    waiting.push(...shown.map((child) => ({ branch: child, depth: depth + 1, path: `${path}.${child.key}` })).reverse());
+    const below = withRestFolded(scene, children).map((child) => ({ branch: child, depth: depth + 1, path: `${path}.${child.key}`, isPastMatch }));
+    waiting.push(...below.reverse());
   }
   byId("tree-rows").replaceChildren(...rows);
+  if (isNewSearch) firstMatch?.querySelector(".name")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
+/**
+ * The heaviest of some branches, and one more that has the rest.
+ * @param {Scene} scene
+ * @param {Branch[]} branches
+ * @returns {Branch[]}
+ */
+function withRestFolded({ matches }, branches) {
+  const rest = branches.slice(MOST_CHILDREN);
+  if (!rest.length) return branches;
+  const sum = (/** @type {"weight" | "before"} */ side) => rest.reduce((total, branch) => total + branch[side], 0);
+  const leadsToMatch = () => rest.some((branch) => matches?.[branch.key] || branch.leadsToMatch());
+  const folded = { key: -100, name: `${rest.length} more`, weight: sum("weight"), before: sum("before"), children: () => rest, leadsToMatch };
+  return [...branches.slice(0, MOST_CHILDREN), folded];
 }
 
 /** @param {() => Scene} current */
@@ -65,6 +99,7 @@ export function watchTree(current) {
     drawTree(current());
     /** @type {HTMLElement | null} */ (tree.querySelector(`[data-path="${path}"]`))?.focus();
   };
+  tree.addEventListener("focusin", (event) => rowOf(event)?.querySelector(".name")?.scrollIntoView({ block: "nearest", inline: "nearest" }));
   tree.addEventListener("click", (event) => getSelection()?.isCollapsed && toggle(rowOf(event)));
   tree.addEventListener("keydown", (event) => {
     const row = rowOf(event);
