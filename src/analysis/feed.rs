@@ -35,6 +35,7 @@ pub struct Preview {
     /// The part of the input's time that the slice covers.
     pub extent: TimeRange,
     pub sites: usize,
+    pub events: u64,
     last: u64,
 }
 
@@ -58,7 +59,8 @@ impl<'a> Player<'a> {
         let mut selection = Selection::new(self.filter, 0);
         let catalog = self.feed.play(&mut Selected { selection: &mut selection, analysis: &mut Skim })?;
         selection.range = self.filter.slice.resolve(selection.first.unwrap_or(0), selection.last);
-        let preview = Preview { extent: selection.extent(), sites: catalog.sites.len(), last: selection.last };
+        let events = selection.counts.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
+        let preview = Preview { extent: selection.extent(), sites: catalog.sites.len(), events, last: selection.last };
         Ok(*self.preview.insert(preview))
     }
 

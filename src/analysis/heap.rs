@@ -1,10 +1,11 @@
 //! Matches frees with allocations, and says what became of the blocks allocated in the slice.
 
 use std::hint::select_unpredictable;
+use std::sync::Arc;
 
+use super::heap_history::{BlockSize, Cohort, HeapHistory, Release};
 use super::heap_ledger::{Ledger, Level};
 use super::heap_snapshots::Snapshots;
-use super::heap_use::Release;
 use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
 use crate::model::{
     AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Result, Scale,
@@ -32,9 +33,8 @@ struct Cell {
     open_at_peak: u64,
     peak_seen: u64,
     frees_in_bin: u64,
-    /// Its latest release, if it has any.
+    /// Its latest release, or `NONE`.
     release: u32,
-    release_count: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +61,10 @@ pub struct Heap {
     /// The layer whose events are not counted.
     ignored: Layer,
     bins: Option<Bins>,
+    /// When the latest bin ends.
+    bin_end: u64,
+    /// Whether bins go into a history, and leave one row for each site.
+    keeps_history: bool,
     kind: KindId,
     sites: Vec<SiteState>,
     /// The sites of each process that has not ended.
@@ -86,6 +90,9 @@ impl Analysis for Heap {
 
     #[inline]
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
+        if event.time >= self.bin_end {
+            self.start_bin(event.time);
+        }
         match event.meaning {
             Meaning::Alloc { site, address, layer } if layer != self.ignored => {
                 self.allocate(catalog, selection, event, site, address);
@@ -104,11 +111,12 @@ impl Analysis for Heap {
 
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
         let mut taken = 0;
-        while self.bins.is_none() && self.level.peak_bytes < 1 << 62 {
+        while self.level.peak_bytes < 1 << 62 {
             if self.ledger.is_full() {
                 self.close_accounts();
             }
-            taken += self.ledger.count(&mut self.level, &calls[taken..]);
+            let ceiling = self.timeline.last().copied().unwrap_or(self.level.peak_bytes);
+            taken += self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
             if !calls.get(taken).is_some_and(|call| self.open_account(call.site())) {
                 break;
             }
@@ -119,10 +127,12 @@ impl Analysis for Heap {
 
 impl Heap {
     /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
-    pub fn new(layer: Layer, bins: Option<Bins>) -> Self {
+    pub fn new(layer: Layer, bins: Option<Bins>, keeps_history: bool) -> Self {
         Self {
             ignored: if layer == Layer::Allocator { Layer::Caller } else { Layer::Allocator },
             bins,
+            bin_end: if bins.is_some() { 0 } else { u64::MAX },
+            keeps_history,
             kind: KindId::default(),
             sites: Vec::new(),
             by_process: Map::default(),
@@ -139,10 +149,26 @@ impl Heap {
         }
     }
 
+    #[cold]
+    fn start_bin(&mut self, time: u64) {
+        let Some(bins) = self.bins else { return };
+        let count = bins.index(time) + 1;
+        self.close_accounts();
+        self.timeline.resize(count, self.level.live_bytes);
+        self.bin_end = if count < bins.count { bins.start_of(count) } else { u64::MAX };
+    }
+
+    /// The latest bin, which is 0 if there are none.
+    #[inline]
+    fn bin(&self) -> u32 {
+        self.timeline.len().saturating_sub(1) as u32
+    }
+
     /// Hands the counting for a site's open cell to the ledger, if that can take it and does not have it yet.
     fn open_account(&mut self, site: SiteId) -> bool {
+        let bin = self.bin();
         let cell = self.sites.get(site.index()).and_then(|state| self.cells.get_mut(state.open_cell as usize));
-        cell.is_some_and(|cell| {
+        cell.filter(|cell| cell.bin == bin).is_some_and(|cell| {
             cell.settle_peak(self.peaks);
             self.ledger.open(site, cell.size, cell.open)
         })
@@ -152,6 +178,7 @@ impl Heap {
     fn close_account(&mut self, site: SiteId) {
         if let Some(account) = self.ledger.close(site) {
             let cell = &mut self.cells[self.sites[site.index()].open_cell as usize];
+            cell.frees_in_bin += cell.open + account.allocations() - u64::from(account.open);
             cell.open = account.open.into();
             cell.allocations += account.allocations();
             cell.temporary += account.temporary();
@@ -190,7 +217,7 @@ impl Heap {
             && (selection.filter.condition.is_none() || meets_condition(catalog, selection, event, &catalog[site]));
         let mut index = NONE;
         if is_counted {
-            index = self.cell(site, || scale_of(catalog, site).bytes(1, catalog[site].requested), event.time);
+            index = self.cell(site, || scale_of(catalog, site).bytes(1, catalog[site].requested));
             let state = &mut self.sites[site.index()];
             let cell = &mut self.cells[index as usize];
             if state.open_cell != index {
@@ -252,18 +279,15 @@ impl Heap {
         }
     }
 
-    /// The cell of `site` for the bin that holds `time`.
+    /// The cell of `site` for the latest bin.
     #[inline]
-    fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64, time: u64) -> u32 {
-        let mut bin = 0;
-        if let Some(bins) = self.bins {
-            self.timeline.resize(self.timeline.len().max(bins.index(time) + 1), self.level.live_bytes);
-            bin = self.timeline.len() as u32 - 1;
-        }
+    fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64) -> u32 {
+        let bin = self.bin();
         let newest = &mut self.sites[site.index()].newest_cell;
         if self.cells.get(*newest as usize).is_none_or(|cell| cell.bin != bin) {
             *newest = self.cells.len() as u32;
-            self.cells.push(Cell { site, bin, below: NONE, size: size(), peak_seen: self.peaks, ..Cell::default() });
+            let peak_seen = self.peaks;
+            self.cells.push(Cell { site, bin, below: NONE, release: NONE, size: size(), peak_seen, ..Cell::default() });
         }
         *newest
     }
@@ -294,6 +318,7 @@ impl Heap {
     #[inline]
     fn release(&mut self, index: u32, block: u64, time: u64, selection: &Selection<'_>) {
         let is_temporary = self.level.newest_block.take_if(|newest| *newest == block).is_some();
+        let bin = self.bin();
         let Some(cell) = self.cells.get_mut(index as usize) else { return };
         cell.settle_peak(self.peaks);
         cell.open -= 1;
@@ -304,27 +329,50 @@ impl Heap {
             cell.freed_after_slice += 1;
             return;
         }
-        if self.bins.is_some() {
-            let now = self.cell(site, || size, time);
-            self.cells[now as usize].frees_in_bin += 1;
-            if now != index {
-                self.note_release(index, self.cells[now as usize].bin);
+        if cell.bin == bin {
+            cell.frees_in_bin += 1;
+        } else if self.keeps_history {
+            if self.releases.get(cell.release as usize).is_none_or(|release| release.bin != bin) {
+                cell.release = self.releases.len() as u32;
+                self.releases.push(Release { cohort: index, bin, blocks: 0 });
             }
+            self.releases[cell.release as usize].blocks += 1;
+        } else {
+            let now = self.cell(site, || size);
+            self.cells[now as usize].frees_in_bin += 1;
         }
         self.level.live_bytes = self.level.live_bytes.saturating_sub(size);
     }
 
-    fn note_release(&mut self, row: u32, bin: u32) {
-        let cell = &mut self.cells[row as usize];
-        if cell.release_count == 0 || self.releases[cell.release as usize].bin != bin {
-            cell.release = self.releases.len() as u32;
-            cell.release_count += 1;
-            self.releases.push(Release { row, bin, blocks: 0 });
-        }
-        self.releases[cell.release as usize].blocks += 1;
+    /// Leaves one cell for each site, and returns what the cells were.
+    fn fold_cells(&mut self) -> Vec<Cohort> {
+        let mut places = vec![NONE; self.sites.len()];
+        let mut folded: Vec<Cell> = Vec::new();
+        let fold = |cell: Cell| {
+            let place = &mut places[cell.site.index()];
+            if *place == NONE {
+                *place = folded.len() as u32;
+                folded.push(Cell { site: cell.site, size: cell.size, ..Cell::default() });
+            }
+            folded[*place as usize].absorb(&cell);
+            let leaked = cell.open + cell.abandoned;
+            Cohort {
+                site: *place,
+                bin: cell.bin,
+                allocations: cell.allocations,
+                temporary: cell.temporary,
+                kept: cell.allocations - cell.frees_in_bin,
+                live: leaked + cell.freed_after_slice,
+                leaked,
+            }
+        };
+        let mut cohorts: Vec<_> = std::mem::take(&mut self.cells).into_iter().map(fold).collect();
+        cohorts.shrink_to_fit();
+        self.cells = folded;
+        cohorts
     }
 
-    /// A row for each site and bin, with hits and weight left for the caller to choose.
+    /// A row for each site and bin, or for each site if there is a history. Hits and weight are left to the caller.
     pub fn finish(mut self, catalog: &Catalog, selection: &Selection<'_>, model: Option<AllocatorModel>) -> HeapResult {
         self.close_accounts();
         let peaks = self.peaks;
@@ -333,7 +381,18 @@ impl Heap {
         let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
         let model = model.filter(|_| !has_given_sizes);
         self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.level.live_bytes);
-        self.releases.sort_by_key(|release| release.row);
+        let given_size = |site: &Site| {
+            site.allocated.or(model.map(|model| model.usable_size(site.requested))).unwrap_or(0).max(site.requested)
+        };
+        let mut history = HeapHistory::default();
+        if self.keeps_history {
+            history.cohorts = self.fold_cells();
+            history.releases = std::mem::take(&mut self.releases);
+            history.sizes.extend(self.cells.iter().map(|cell| {
+                let given = scale_of(catalog, cell.site).bytes(1, given_size(&catalog[cell.site]));
+                BlockSize { requested: cell.size, given }
+            }));
+        }
         let facts = HeapFacts {
             has_calls: true,
             has_totals: true,
@@ -347,13 +406,12 @@ impl Heap {
             sample_interval: Some(sample_interval(catalog)).filter(|&interval| interval > 0 && !self.cells.is_empty()),
             // It is of all processes together, and would mislead beside the heap of only some.
             resident: selection.is_simple().then(|| ResidentPeak::of(catalog, selection.range)).flatten(),
-            releases: std::mem::take(&mut self.releases),
+            history: Arc::new(history),
         };
         let warnings = self.warnings(catalog, doubtful);
-        let mut next_release = 0;
-        let rows = self.cells.iter().map(|cell| {
-            let Site { stack, thread, cpu, allocator, requested: size, allocated, alignment } = catalog[cell.site];
-            let given_size = allocated.or(model.map(|model| model.usable_size(size))).unwrap_or(size).max(size);
+        let rows = (0..).zip(&self.cells).map(|(index, cell)| {
+            let Site { stack, thread, cpu, allocator, requested: size, alignment, .. } = catalog[cell.site];
+            let given_size = given_size(&catalog[cell.site]);
             let scale = scale_of(catalog, cell.site);
             let bytes = |blocks: u64| scale.bytes(blocks, size);
             let leaked_blocks = cell.open + cell.abandoned;
@@ -372,13 +430,12 @@ impl Heap {
                 peak: bytes(cell.open_at_peak),
                 suppressed: 0,
             };
-            let growth = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
+            let in_history = self.keeps_history.then_some(index);
+            let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
+            let growth = if self.keeps_history { 0 } else { change };
             let time = self.bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
             let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
-            let first_release = next_release;
-            let release_count = cell.release_count;
-            next_release += release_count;
-            (row, HeapRow { used, size, given_size, alignment, allocator, growth, first_release, release_count })
+            (row, HeapRow { used, size, given_size, alignment, allocator, growth, in_history })
         });
         let (rows, uses) = rows.unzip();
         self.snapshots.finish(HeapResult { rows, uses, facts, warnings })
@@ -405,6 +462,15 @@ impl Heap {
 }
 
 impl Cell {
+    fn absorb(&mut self, other: &Self) {
+        self.allocations += other.allocations;
+        self.temporary += other.temporary;
+        self.open += other.open;
+        self.freed_after_slice += other.freed_after_slice;
+        self.abandoned += other.abandoned;
+        self.open_at_peak += other.open_at_peak;
+    }
+
     #[inline]
     fn settle_peak(&mut self, peaks: u64) {
         self.open_at_peak = select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);

@@ -76,11 +76,12 @@ impl Ledger {
         self.calls >= MOST as usize / 2 || self.opened.len() > self.accounts.len() * 2
     }
 
-    /// Counts calls, up to one that has no account, frees a block that its account lacks, or would make a new peak.
+    /// Counts calls, up to one that has no account, frees a block that its account lacks, or would take the live
+    /// bytes above `ceiling`.
     #[inline(never)]
-    pub fn count(&mut self, level: &mut Level, calls: &[HeapCall]) -> usize {
+    pub fn count(&mut self, level: &mut Level, ceiling: u64, calls: &[HeapCall]) -> usize {
         const AHEAD: usize = 16;
-        let mut room = (level.peak_bytes - level.live_bytes) as i64;
+        let mut room = (ceiling - level.live_bytes) as i64;
         // The call that would make the newest block a temporary one.
         let mut undoing = level.newest_block.map_or(HeapCall::NONE, |site| HeapCall::new(SiteId(site as u32), true));
         let accounts = &mut self.accounts[..];
@@ -103,7 +104,7 @@ impl Ledger {
             room = left;
             taken += 1;
         }
-        level.live_bytes = level.peak_bytes - room as u64;
+        level.live_bytes = ceiling - room as u64;
         level.newest_block = (undoing != HeapCall::NONE).then(|| undoing.site().0.into());
         self.calls += taken;
         taken

@@ -1,6 +1,8 @@
 //! The results of following a heap.
 
-use super::{AllocatorModel, Bins, ResidentPeak, Sum};
+use std::sync::Arc;
+
+use super::{AllocatorModel, Bins, HeapHistory, ResidentPeak, Sum};
 use crate::model::{StrId, Weight};
 
 /// What became of some allocations. Bytes are those asked for unless the name says otherwise.
@@ -71,17 +73,8 @@ pub struct HeapRow {
     pub allocator: StrId,
     /// How much the site's live bytes changed during the bin.
     pub growth: i64,
-    /// Which of [`HeapFacts::releases`] are of its blocks.
-    pub first_release: u32,
-    pub release_count: u32,
-}
-
-/// Blocks of one row that were freed in one later bin.
-#[derive(Debug, Clone, Copy)]
-pub struct Release {
-    pub row: u32,
-    pub bin: u32,
-    pub blocks: u64,
+    /// Which site it is in [`HeapFacts::history`]. Such a row is of the whole time, and has no `growth`.
+    pub in_history: Option<u32>,
 }
 
 /// What the input could tell.
@@ -104,8 +97,8 @@ pub struct HeapFacts {
     /// The mean bytes between samples, if the figures are scaled up from those.
     pub sample_interval: Option<u64>,
     pub resident: Option<ResidentPeak>,
-    /// By row. They tell what was live at the end of any bin. Of several inputs, none are kept.
-    pub releases: Vec<Release>,
+    /// Empty unless it was asked for, and of several inputs.
+    pub history: Arc<HeapHistory>,
 }
 
 impl HeapFacts {
@@ -131,6 +124,6 @@ impl HeapFacts {
         self.sample_interval = self.sample_interval.max(other.sample_interval);
         self.resident = None;
         self.timeline.clear();
-        self.releases.clear();
+        self.history = Arc::default();
     }
 }

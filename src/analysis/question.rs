@@ -8,7 +8,9 @@ use super::outcome::what_is_lacking;
 use super::schedule::Scheduler;
 use super::weigher::{Weighed, Weigher};
 use super::{AllocatorModel, Bins, Detail, Feed, Filter, HeapFacts, HeapRow, Outcome, Player, Schedule};
-use crate::model::{AnalysisNotice, Conventions, Emptiness, Error, Lack, Layer, Result, StackId, Unit, Weight};
+use crate::model::{
+    AnalysisNotice, Catalog, Conventions, Emptiness, Error, Lack, Layer, Result, StackId, Unit, Warning, Weight,
+};
 
 /// All of a view that bears on events rather than on stacks.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -38,9 +40,12 @@ pub struct HeapOptions {
 /// How to divide a heap's time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Binning {
+    /// A row for each site in each of at most this many bins.
     AtMost(u64),
-    /// In round widths, as finely as the number of sites allows.
-    Round,
+    /// A row for each site, and a [history](super::HeapHistory) in at most this many bins.
+    History(u64),
+    /// The same in round widths, as finely as the size of the input allows.
+    RoundHistory,
 }
 
 /// What some rows' stacks are the stacks of, which decides what is stripped from them.
@@ -167,18 +172,23 @@ impl Question {
     }
 
     fn weigh_heap(&self, mut player: Player<'_>, mut weight: Weight) -> Result<Answer> {
-        /// Each site may need a row in each bin.
-        const MOST_ROWS: u64 = 8_000_000;
+        /// Each site may have one in each bin, and each takes time and memory.
+        const MOST_COHORTS: u64 = 500_000;
         let bins = match self.heap.binning {
             None => None,
-            Some(Binning::AtMost(count)) => Some(Bins::at_most(count, player.preview()?.extent)),
-            Some(Binning::Round) => {
+            Some(Binning::AtMost(count) | Binning::History(count)) => {
+                Some(Bins::at_most(count, player.preview()?.extent))
+            }
+            Some(Binning::RoundHistory) => {
                 let preview = player.preview()?;
-                Some(Bins::round_to((MOST_ROWS / preview.sites.max(1) as u64).clamp(50, 2000), preview.extent))
+                let most =
+                    if preview.events <= MOST_COHORTS { u64::MAX } else { MOST_COHORTS / preview.sites.max(1) as u64 };
+                Some(Bins::round_to(most.clamp(100, 2000), preview.extent))
             }
         };
+        let keeps_history = matches!(self.heap.binning, Some(Binning::History(_) | Binning::RoundHistory));
         let layer = if self.heap.from_allocators { Layer::Allocator } else { Layer::Caller };
-        let mut heap = Heap::new(layer, bins);
+        let mut heap = Heap::new(layer, bins, keeps_history);
         let (catalog, selection) = player.run(&mut heap)?;
         let HeapResult { mut rows, uses, facts, mut warnings } = heap.finish(catalog, &selection, self.heap.model);
         if (self.weight.is_none() || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
@@ -206,6 +216,29 @@ impl Question {
             schedule: None,
             outcome: Outcome::new(catalog, &selection),
         })
+    }
+
+    /// This question's `answer` about a heap, under another of the heap's weights. It takes no pass over the events.
+    pub fn reweigh(&self, answer: &Answer, weight: &Weight, catalog: &Catalog) -> Answer {
+        let facts = &answer.heap_facts;
+        let has_rows = !answer.heap_rows.is_empty();
+        let note = |weight| self.note_on_sizes(weight, facts).filter(|_| has_rows).map(Warning::from);
+        let old_note = note(&answer.weighed.weight);
+        let mut weighed = Weighed { weight: weight.clone(), unit: Unit::of_heap(weight), ..answer.weighed.clone() };
+        weighed.warnings.retain(|warning| Some(warning) != old_note.as_ref());
+        weighed.warnings.extend(note(weight));
+        for (row, heap) in weighed.rows.iter_mut().zip(answer.heap_rows.iter()) {
+            row.weight = heap.used.weigh(weight).weight;
+        }
+        Answer {
+            weighed,
+            purpose: answer.purpose,
+            heap_rows: answer.heap_rows.clone(),
+            heap_facts: facts.clone(),
+            schedule: None,
+            outcome: answer.outcome.clone(),
+            lacking: what_is_lacking(weight, catalog, has_rows.then_some(facts)),
+        }
     }
 
     fn note_on_sizes(&self, weight: &Weight, facts: &HeapFacts) -> Option<AnalysisNotice> {

@@ -49,7 +49,16 @@ struct Outcome {
 
 impl Recording {
     /// Each choice that has something to show among the events that `view` picks.
+    #[cfg_attr(not(feature = "explore"), allow(dead_code, reason = "the page has looked at the heap already"))]
     pub(crate) fn choices(&self, view: &View) -> Vec<Choice> {
+        let of_heap = view.clone().wakers(false).critical(false).weight(Weight::Requested);
+        let has_heap = self.sources.iter().any(|source| source.catalog.conventions.offers(&Weight::Requested));
+        let heap = if has_heap { self.answers(&of_heap.question()) } else { Vec::new() };
+        self.choices_given(view, &heap.iter().collect::<Vec<_>>())
+    }
+
+    /// The same, from the `heap` of each source, whatever its weight.
+    pub(super) fn choices_given(&self, view: &View, heap: &[&Answer]) -> Vec<Choice> {
         let view = &view.clone().wakers(false).critical(false);
         let is_offered = |weight: &Weight| self.sources.iter().any(|source| source.catalog.conventions.offers(weight));
         let mut weights: Vec<_> = Weight::NAMED.into_iter().map(|named| named.1).filter(is_offered).collect();
@@ -73,7 +82,7 @@ impl Recording {
         };
         let mut choices: Vec<_> =
             (0..candidates.len()).filter(|&at| is_new(at)).map(|at| candidates[at].clone()).collect();
-        choices.extend(self.heap_choices(of_heap, view));
+        choices.extend(Self::heap_choices(of_heap, heap));
         choices
     }
 
@@ -102,13 +111,9 @@ impl Recording {
     }
 
     /// One look at the heap tells of all its weights. No leaks are worth showing too, unlike no waste.
-    fn heap_choices(&self, weights: Vec<Weight>, view: &View) -> Vec<Choice> {
-        if weights.is_empty() {
-            return Vec::new();
-        }
-        let answers = self.answers(&view.clone().weight(Weight::Requested).question());
+    fn heap_choices(weights: Vec<Weight>, answers: &[&Answer]) -> Vec<Choice> {
         let has_something = |answer: &Answer, weight: &Weight| match weight {
-            _ if !answer.heap_facts.can_tell(weight) => false,
+            _ if answer.heap_rows.is_empty() || !answer.heap_facts.can_tell(weight) => false,
             Weight::Allocated => answer.heap_facts.has_given_sizes,
             Weight::Leaked | Weight::Live => true,
             _ => answer.heap_rows.iter().any(|row| row.used.weigh(weight).weight > 0),

@@ -1,6 +1,9 @@
 //! How the live bytes of each allocating stack changed over time, which tells a leak from a cache that filled once.
 
+use std::cmp::Reverse;
+
 use super::{EntryId, Profile};
+use crate::analysis::Bins;
 use crate::model::Map;
 
 /// One stack's live bytes.
@@ -15,49 +18,95 @@ pub(crate) struct Growth<'p> {
     pub keeps_growing: bool,
 }
 
+/// The changes of one stack's live bytes.
+struct Course<'p> {
+    stack: &'p [EntryId],
+    changes: Vec<Change>,
+}
+
+struct Change {
+    bin: u32,
+    bytes: i64,
+}
+
+/// What ranks a stack. Of equals, the one that came first is higher.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rating {
+    keeps_growing: bool,
+    high_point: u64,
+    course: Reverse<usize>,
+}
+
 impl Profile {
     /// The `most` stacks that keep growing, and the `most` largest others, each by falling high point.
     pub(crate) fn growth(&self, most: usize) -> Vec<Growth<'_>> {
         let Some(bins) = self.series.heap_facts.bins else { return Vec::new() };
-        let mut by_stack: Map<&[EntryId], Vec<u32>> = Map::default();
-        (0..self.series.heap.len() as u32)
-            .for_each(|index| by_stack.entry(self.stack_of(index)).or_default().push(index));
-        let live = |samples: &[u32]| {
-            let mut changes = vec![0i64; bins.count];
-            for &index in samples {
-                let change = &mut changes[bins.index(self.sample(index).time)];
-                *change = change.saturating_add(self.series.heap[index as usize].growth);
-            }
-            let running = changes.into_iter().scan(0i64, |sum, change| {
-                *sum = sum.saturating_add(change);
-                Some((*sum).max(0) as u64)
-            });
-            running.collect::<Vec<_>>()
+        let courses = self.courses(bins);
+        let rate = |(index, course): (usize, &Course<'_>)| {
+            let live = course.live(bins);
+            let high_point = live.iter().copied().max().unwrap_or(0);
+            Rating { keeps_growing: keeps_growing(&live), high_point, course: Reverse(index) }
         };
-        let rate = |samples: &Vec<u32>| {
-            let live = live(samples);
-            // Churn has peaks but comes back down, so it is the lowest points that tell.
-            let floors = (0..8).map(|part| {
-                live[live.len() * part / 8..live.len() * (part + 1) / 8].iter().copied().min().unwrap_or(0)
-            });
-            let rises = floors.scan(0, |highest, floor| Some(floor > std::mem::replace(highest, floor.max(*highest))));
-            let rises: Vec<_> = (0..).zip(rises).filter_map(|(part, rose)| rose.then_some(part)).collect();
-            (
-                rises.len() >= 3 && rises.last() >= Some(&6) && live.last() > live.first(),
-                live.into_iter().max().unwrap_or(0),
-                std::cmp::Reverse(samples[0]),
-            )
+        let changing = courses.iter().enumerate().filter(|(_, course)| !course.changes.is_empty());
+        let mut ratings: Vec<_> = changing.map(rate).filter(|rating| rating.high_point > 0).collect();
+        ratings.sort_unstable_by_key(|&rating| Reverse(rating));
+        let describe = |rating: &Rating| {
+            let course = &courses[rating.course.0];
+            Growth { stack: course.stack, live: course.live(bins), keeps_growing: rating.keeps_growing }
         };
-        let mut rated: Vec<_> =
-            by_stack.values().map(|samples| (rate(samples), samples)).filter(|rated| rated.0.1 > 0).collect();
-        rated.sort_unstable_by_key(|rated| std::cmp::Reverse(rated.0));
-        let picked = rated.chunk_by(|a, b| a.0.0 == b.0.0).flat_map(|alike| alike.iter().take(most));
-        picked
-            .map(|(rating, samples)| Growth {
-                stack: self.stack_of(samples[0]),
-                live: live(samples),
-                keeps_growing: rating.0,
-            })
-            .collect()
+        let alike = ratings.chunk_by(|a, b| a.keeps_growing == b.keeps_growing);
+        alike.flat_map(|alike| alike.iter().take(most)).map(describe).collect()
     }
+
+    /// In order of first appearance.
+    fn courses(&self, bins: Bins) -> Vec<Course<'_>> {
+        let history = &self.series.heap_facts.history;
+        let mut courses = Vec::new();
+        let mut by_stack: Map<&[EntryId], usize> = Map::default();
+        let mut by_site = vec![None; history.sizes.len()];
+        for (index, heap) in (0..).zip(self.series.heap.iter()) {
+            let stack = self.stack_of(index);
+            let course = *by_stack.entry(stack).or_insert_with(|| {
+                courses.push(Course { stack, changes: Vec::new() });
+                courses.len() - 1
+            });
+            match heap.in_history {
+                Some(site) => by_site[site as usize] = Some(course),
+                None => {
+                    let bin = bins.index(self.sample(index).time) as u32;
+                    courses[course].changes.push(Change { bin, bytes: heap.growth });
+                }
+            }
+        }
+        for change in history.changes() {
+            if let Some(course) = by_site[change.site as usize] {
+                courses[course].changes.push(Change { bin: change.bin, bytes: change.bytes });
+            }
+        }
+        courses
+    }
+}
+
+impl Course<'_> {
+    /// At the end of each bin.
+    fn live(&self, bins: Bins) -> Vec<u64> {
+        let mut by_bin = vec![0i64; bins.count];
+        for change in &self.changes {
+            by_bin[change.bin as usize] = by_bin[change.bin as usize].saturating_add(change.bytes);
+        }
+        let running = by_bin.into_iter().scan(0i64, |sum, change| {
+            *sum = sum.saturating_add(change);
+            Some((*sum).max(0) as u64)
+        });
+        running.collect()
+    }
+}
+
+/// Churn has peaks but comes back down, so it is the lowest points that tell.
+fn keeps_growing(live: &[u64]) -> bool {
+    let eighth = |part: usize| &live[live.len() * part / 8..live.len() * (part + 1) / 8];
+    let floors = (0..8).map(|part| eighth(part).iter().copied().min().unwrap_or(0));
+    let rises = floors.scan(0, |highest, floor| Some(floor > std::mem::replace(highest, floor.max(*highest))));
+    let rises: Vec<_> = (0..).zip(rises).filter_map(|(part, rose)| rose.then_some(part)).collect();
+    rises.len() >= 3 && rises.last() >= Some(&6) && live.last() > live.first()
 }

@@ -1,11 +1,12 @@
 //! Every series that a recording can give, for a page that lets its reader choose.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::choices::Choice;
 use super::entries::Marker;
 use super::{Granularity, Profile, View};
-use crate::analysis::{Binning, SlowerThan, Times};
+use crate::analysis::{Answer, Binning, SlowerThan, Times};
 use crate::model::{Map, Recorder, ReportNotice, Result, TimeRange, Unit, Warning, Weight};
 use crate::recording::Recording;
 
@@ -79,6 +80,7 @@ impl Offer {
         match self.measure {
             Measure::Weight => series.samples[sample].weight,
             Measure::Hits => series.samples[sample].hits,
+            Measure::Heap if self.why_empty.is_some() => 0,
             Measure::Heap => series.heap[sample].used.weigh(&self.choice.weight).weight,
         }
     }
@@ -89,18 +91,39 @@ struct Surveyor<'a> {
     recording: &'a Recording,
     /// With what tells samples apart on a page.
     view: View,
+    /// The view of the heap, and its answer for each source. One pass over the events serves all the heap's weights.
+    heap_view: View,
+    heap: Vec<Cow<'a, Answer>>,
     offers: Vec<Offer>,
 }
 
 impl Recording {
     /// `view` under each weight that has something to show, its own first.
     pub(crate) fn survey(&self, view: &View) -> Result<Survey> {
-        // This refuses what the command line would.
-        let own = self.answer_each(view)?;
-        let weight = own.first().map_or(Weight::Samples, |answer| answer.weighed.weight.clone());
+        let has_lines = view.spelling.is_plain();
+        let mut detailed = if has_lines { view.clone().by(Granularity::Line) } else { view.clone() }.wakers(false);
+        detailed.events.detail.threads = true;
+        let mut heap_view = detailed.clone().weight(Weight::Requested);
+        // Each input would have bins of its own.
+        heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
+        let question = view.question();
+        let own_weights = || self.sources.iter().map(|source| question.weight_for(source.catalog.conventions));
+        // The page refuses what the command line would.
+        own_weights().try_for_each(|weight| question.check(&weight))?;
+        let opens_on_heap = own_weights().all(|weight| weight.is_heap());
+        let has_heap = self.sources.iter().any(|source| source.catalog.conventions.offers(&Weight::Requested));
+        let is_heap_possible = !question.schedule && heap_view.question().check(&Weight::Requested).is_ok();
+        let heap =
+            if opens_on_heap || has_heap && is_heap_possible { self.answer_each(&heap_view)? } else { Vec::new() };
+        let of_events = if opens_on_heap { Vec::new() } else { self.answer_each(view)? };
+        let own = if opens_on_heap { &heap } else { &of_events };
+        let asked = view.events.weight.clone().filter(Weight::is_heap);
+        let weight = asked.or(own.first().map(|answer| answer.weighed.weight.clone())).unwrap_or(Weight::Samples);
         let has_own = view.events.weight.is_some() || own.iter().any(|answer| !answer.weighed.rows.is_empty());
         let extent = own.iter().filter_map(|answer| answer.outcome.extent).reduce(TimeRange::hull);
-        let mut choices = if view.events.schedule { Vec::new() } else { self.choices(view) };
+        drop(of_events);
+        let heaps: Vec<_> = heap.iter().map(|answer| &**answer).collect();
+        let mut choices = if question.schedule { Vec::new() } else { self.choices_given(view, &heaps) };
         let is_own = |choice: &Choice| match &weight {
             Weight::Column(name) => choice.weight == Weight::Period && choice.event.as_ref() == Some(name),
             _ => choice.weight == weight,
@@ -110,10 +133,7 @@ impl Recording {
             None if has_own || choices.is_empty() => choices.insert(0, Choice { weight, event: None }),
             None => {}
         }
-        let has_lines = view.spelling.is_plain();
-        let mut detailed = if has_lines { view.clone().by(Granularity::Line) } else { view.clone() }.wakers(false);
-        detailed.events.detail.threads = true;
-        let mut surveyor = Surveyor { recording: self, view: detailed, offers: Vec::new() };
+        let mut surveyor = Surveyor { recording: self, view: detailed, heap_view, heap, offers: Vec::new() };
         let opens_on_wakers = view.events.detail.linking.wakers;
         for (index, choice) in choices.iter().enumerate() {
             surveyor.add(choice, index == 0 && opens_on_wakers)?;
@@ -230,31 +250,50 @@ impl Surveyor<'_> {
 
     fn add_heap(&mut self, choice: &Choice) -> Result<()> {
         let weight = &choice.weight;
-        let is_one_input = self.recording.sources.len() == 1;
         let known = self.offers.iter().find(|offer| offer.measure == Measure::Heap).map(|offer| offer.profile.clone());
-        let is_first = known.is_none();
-        let mut binned = self.view.clone().weight(Weight::Requested);
-        binned.events.heap.binning = is_one_input.then_some(Binning::Round);
-        let profile = known.map_or_else(|| self.recording.view(&binned).map(Arc::new), Ok)?;
+        let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
         let facts = &profile.series.heap_facts;
-        let is_held = matches!(weight, Weight::Live | Weight::Leaked);
+        let is_sum_over_time = match weight {
+            Weight::Peak => false,
+            Weight::Live | Weight::Leaked => facts.has_calls,
+            // Each site's estimate is rounded.
+            Weight::Allocations => facts.sample_interval.is_none(),
+            _ => true,
+        };
         let mut offer = Offer {
             measure: Measure::Heap,
             unit: Unit::of_heap(weight),
-            follows_time: is_one_input && *weight != Weight::Peak && (facts.has_calls || !is_held),
+            follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
             follows_threads: *weight != Weight::Peak,
             ..Offer::of(choice.clone(), profile.clone())
         };
-        // Leaks have notes of their own, as may a weight that the user asked for and the input cannot tell.
-        if *weight == Weight::Leaked || is_first {
-            let own = self.recording.view(&choice.of(&self.view))?;
-            own.series.check_sums()?;
+        // Leaks have notes of their own. So has a weight that comes to nothing, and any after the first that did.
+        let is_nothing = profile.series.heap.iter().all(|heap| heap.used.weigh(weight).weight == 0);
+        let is_special = *weight == Weight::Leaked || *profile.weight() == Weight::Leaked || is_nothing;
+        if profile.weight() != weight && (is_special || profile.why_empty.is_some()) {
+            let own = self.heap_profile(weight)?;
             offer.warnings = own.warnings;
             offer.why_empty = own.why_empty;
         }
         offer.warnings.extend((!facts.has_calls).then(|| ReportNotice::MeanSizes.into()));
         self.offers.push(offer);
         Ok(())
+    }
+
+    fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
+        let view = self.heap_view.clone().weight(weight.clone());
+        let question = view.question();
+        if self.heap.is_empty() {
+            return self.recording.view(&view);
+        }
+        let answers = self.heap.iter().zip(&self.recording.sources).map(|(answer, source)| {
+            if answer.weighed.weight == *weight {
+                Cow::Borrowed(&**answer)
+            } else {
+                Cow::Owned(question.reweigh(answer, weight, &source.catalog))
+            }
+        });
+        Ok(self.recording.profile_of(&view, &answers.collect::<Vec<_>>())?.profile)
     }
 }
 

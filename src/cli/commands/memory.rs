@@ -117,7 +117,7 @@ impl Args {
             return Err(Error::usage("--timeline follows one recording, and writes text or JSON"));
         }
         query.view.events.heap.always = true;
-        query.view.events.heap.binning = self.timeline.then_some(Binning::AtMost(TIMELINE_COLUMNS));
+        query.view.events.heap.binning = self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
         query.view.rules.root = self.function.take().map(|function| Root { function, direction: orientation });
         query.view.grouping = if facets.contains(&Facet::File) { Grouping::File } else { Grouping::None };
         let mut profile = with_progress(&query.inputs.progress, || query.run())?;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 pub use about::About;
 use base64::Engine;
-use columns::Columns;
-use rows::{MOST_SPANS, Row};
+use columns::{Columns, Places};
+use rows::MOST_SPANS;
 
 use super::object;
 use super::text::{clean, duration};
@@ -73,43 +73,57 @@ struct Page<'a> {
     survey: &'a Survey,
     comparison: Option<&'a Comparison>,
     outline: Outline,
+}
+
+/// The rows of every offer, and the steps of time that they are in.
+struct Encoded {
     bins: Option<Bins>,
+    columns: Columns,
     /// By offer.
-    rows: Vec<Vec<Row>>,
+    places: Vec<Places>,
 }
 
 impl<'a> Page<'a> {
     fn new(about: &'a About, survey: &'a Survey, comparison: Option<&'a Comparison>) -> Self {
         let profiles: Vec<_> = survey.offers.iter().map(|offer| &*offer.profile).collect();
-        let outline = Outline::of(&profiles, survey.has_lines);
+        Self { about, survey, comparison, outline: Outline::of(&profiles, survey.has_lines) }
+    }
+
+    /// In the finest steps that leave few enough rows.
+    fn encode(&self) -> Encoded {
         // A heap has been divided already, perhaps more coarsely.
-        let heap_bins = profiles.iter().filter_map(|profile| profile.series.heap_facts.bins);
+        let heap_bins = self.survey.offers.iter().filter_map(|offer| offer.profile.series.heap_facts.bins);
         let heap_width = heap_bins.map(|bins| bins.width).max().unwrap_or(1);
-        let mut bins = survey.extent.map(|extent| Bins::of_width(extent, Bins::round(extent).width.max(heap_width)));
-        loop {
-            let offers = survey.offers.iter().zip(&outline.tree_of);
-            let rows: Vec<_> =
-                offers.map(|(offer, &tree)| rows::rows(offer, &outline.trees[tree], bins, comparison)).collect();
-            match &mut bins {
-                Some(bins) if rows.iter().any(|rows| rows.len() > MOST_ROWS) && bins.count >= FEWEST_STEPS * 10 => {
+        let finest = |extent| Bins::of_width(extent, Bins::round(extent).width.max(heap_width));
+        let mut bins = self.survey.extent.map(finest);
+        'afresh: loop {
+            let mut columns = Columns::default();
+            let mut places = Vec::new();
+            for (offer, &tree) in self.survey.offers.iter().zip(&self.outline.tree_of) {
+                let rows = rows::rows(offer, &self.outline.trees[tree], bins, self.comparison);
+                let is_too_fine = |bins: &&mut Bins| rows.len() > MOST_ROWS && bins.count >= FEWEST_STEPS * 10;
+                if let Some(bins) = bins.as_mut().filter(is_too_fine) {
                     bins.width = bins.width.saturating_mul(10);
                     bins.count = bins.count.div_ceil(10);
+                    continue 'afresh;
                 }
-                _ => return Self { about, survey, comparison, outline, bins, rows },
+                places.push(columns.add_rows(&offer.profile, &rows));
             }
+            return Encoded { bins, columns, places };
         }
     }
 
     fn write(&self, out: &mut dyn Write, read_lines: Option<ReadLines<'_>>) -> Result<()> {
         let Self { survey, outline, .. } = self;
-        let mut columns = Columns::default();
+        let Encoded { bins, mut columns, places } = self.encode();
         let mut files = Interner::default();
         files.intern(StrId::default());
         let file_numbers: Vec<_> = outline.sites.iter().map(|site| u64::from(files.intern(site.file))).collect();
         let sites = columns.add_sites(outline, |site| file_numbers[site]);
         let trees: Vec<_> = outline.trees.iter().map(|tree| columns.add_tree(tree, outline)).collect();
-        let series: Vec<_> = (0..survey.offers.len()).map(|index| self.series(index, &mut columns)).collect();
-        let spans = self.bins.filter(|_| (1..=MOST_SPANS).contains(&survey.spans.len())).map(|bins| {
+        let series: Vec<_> =
+            places.into_iter().enumerate().map(|(index, places)| self.series(index, places, bins)).collect();
+        let spans = bins.filter(|_| (1..=MOST_SPANS).contains(&survey.spans.len())).map(|bins| {
             object! {
                 names: Vec::from_iter(survey.span_names.iter().map(|name| clean(name))),
                 columns: columns.add_spans(&survey.spans, bins.start),
@@ -118,7 +132,7 @@ impl<'a> Page<'a> {
         });
         let functions = &outline.functions;
         let heaps = survey.offers.iter().map(|offer| &offer.profile.series.heap_facts);
-        let time = self.bins.zip(survey.extent).map(|(bins, extent)| {
+        let time = bins.zip(survey.extent).map(|(bins, extent)| {
             object! { start: bins.start.to_string(), length: extent.length(), step: bins.width, steps: bins.count }
         });
         let description = object! {
@@ -136,7 +150,7 @@ impl<'a> Page<'a> {
             spans: spans,
             threads: Vec::from_iter(columns.threads.iter().map(|&id| self.thread(id))),
             comparison: self.comparison.map(|comparison| self.noise(comparison)),
-            notes: self.notes(),
+            notes: self.notes(bins),
         };
         let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(4));
         // JSON has no raw newline, so one ends it. In base64, no name can close the element that holds the data.
@@ -151,7 +165,7 @@ impl<'a> Page<'a> {
         Ok(out.write_all(page.as_bytes())?)
     }
 
-    fn series(&self, index: usize, columns: &mut Columns) -> impl serde::Serialize + use<> {
+    fn series(&self, index: usize, places: Places, bins: Option<Bins>) -> impl serde::Serialize + use<> {
         let offer = &self.survey.offers[index];
         let warning =
             |warning: &Warning| object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() };
@@ -162,13 +176,13 @@ impl<'a> Page<'a> {
             unit: clean(offer.unit.name()).into_owned(),
             decimals: offer.unit.decimals(),
             isHeap: offer.choice.weight.is_heap(),
-            followsTime: offer.follows_time && self.bins.is_some(),
+            followsTime: offer.follows_time && bins.is_some(),
             followsThreads: offer.follows_threads,
             words: self.about.words_for(self.comparison.is_none().then_some(offer)),
             warnings: Vec::from_iter(offer.warnings.iter().map(warning)),
             whyEmpty: offer.why_empty.as_ref().map(|reason| Vec::from_iter(reason.lines().map(clean)).join(" ")),
             tree: self.outline.tree_of[index],
-            columns: columns.add_rows(&offer.profile, &self.rows[index]),
+            columns: places,
         }
     }
 
@@ -214,11 +228,11 @@ impl<'a> Page<'a> {
         }
     }
 
-    fn notes(&self) -> Vec<String> {
+    fn notes(&self, bins: Option<Bins>) -> Vec<String> {
         let step =
             |bins: Bins| format!("Time is in steps of {}, so a range starts and ends on one.", duration(bins.width));
         let too_many =
             "There are too many calls and waits for a latency view; `trace summary --timed` has them.".to_owned();
-        self.bins.map(step).into_iter().chain((self.survey.spans.len() > MOST_SPANS).then_some(too_many)).collect()
+        bins.map(step).into_iter().chain((self.survey.spans.len() > MOST_SPANS).then_some(too_many)).collect()
     }
 }

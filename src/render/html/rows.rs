@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::analysis::Bins;
+use crate::analysis::{Bins, Cohort};
 use crate::model::Weight;
 use crate::profile::offers::Offer;
 use crate::profile::outline::OutlinedTree;
@@ -34,7 +34,8 @@ pub fn rows(offer: &Offer, tree: &OutlinedTree, bins: Option<Bins>, comparison: 
     let series = &offer.profile.series;
     let bins = bins.filter(|_| offer.follows_time);
     let keeps_spans = series.samples.iter().filter(|sample| sample.is_span).count() <= MOST_SPANS;
-    let mut rows = Vec::with_capacity(series.samples.len());
+    let mut rows = Vec::new();
+    let mut by_site = vec![None; series.heap_facts.history.sizes.len()];
     for (index, sample) in series.samples.iter().enumerate() {
         let heap = series.heap.get(index);
         let tag = match (comparison, heap) {
@@ -50,21 +51,19 @@ pub fn rows(offer: &Offer, tree: &OutlinedTree, bins: Option<Bins>, comparison: 
             add(key, weight);
             continue;
         };
-        let in_step = |step: usize| Key { time: bins.start_of(step) - bins.start, ..key };
-        if sample.is_span && keeps_spans {
+        if let Some(site) = heap.and_then(|heap| heap.in_history) {
+            // A leak that is suppressed has no weight. Bytes that are not live at the end may have been before.
+            by_site[site as usize] = (weight > 0 || offer.choice.weight == Weight::Live).then_some(key);
+        } else if sample.is_span && keeps_spans {
             add(Key { time: sample.time.saturating_sub(bins.start), is_span: true, ..key }, weight);
         } else {
+            let in_step = |step: usize| Key { time: bins.start_of(step) - bins.start, ..key };
             bins.share(sample.time, weight, sample.is_span, |step, part| add(in_step(step), part));
         }
-        if let Some((heap, heap_bins)) =
-            heap.zip(series.heap_facts.bins).filter(|_| offer.choice.weight == Weight::Live)
-        {
-            let step = bins.index(sample.time);
-            for release in &series.heap_facts.releases[heap.first_release as usize..][..heap.release_count as usize] {
-                let life = (bins.index(heap_bins.start_of(release.bin as usize)) - step) as u32;
-                add(Key { life, ..in_step(step) }, if life > 0 { release.blocks.saturating_mul(heap.size) } else { 0 });
-            }
-        }
+    }
+    if let Some((bins, heap_bins)) = bins.zip(series.heap_facts.bins) {
+        let steps: Vec<_> = (0..heap_bins.count).map(|bin| bins.index(heap_bins.start_of(bin)) as u32).collect();
+        add_history(offer, &by_site, &steps, bins.width, &mut rows);
     }
     rows.par_sort_unstable_by_key(|row| (row.key, row.weight));
     rows.dedup_by(|next, kept| {
@@ -75,4 +74,25 @@ pub fn rows(offer: &Offer, tree: &OutlinedTree, bins: Option<Bins>, comparison: 
         merges
     });
     rows
+}
+
+/// Adds the rows of each site that has a key. `steps` has, by bin of the heap, the step of the page that holds it.
+fn add_history(offer: &Offer, by_site: &[Option<Key>], steps: &[u32], width: u64, rows: &mut Vec<Row>) {
+    let history = &offer.profile.series.heap_facts.history;
+    let weight = &offer.choice.weight;
+    let mut add = |cohort: &Cohort, life: u32, weight: u64| {
+        let Some(key) = by_site[cohort.site as usize].filter(|_| weight > 0) else { return };
+        let time = u64::from(steps[cohort.bin as usize]) * width;
+        rows.push(Row { key: Key { time, life, ..key }, weight });
+    };
+    for cohort in &history.cohorts {
+        add(cohort, 0, history.used(cohort).weigh(weight).weight);
+    }
+    for release in history.releases.iter().filter(|_| *weight == Weight::Live) {
+        let cohort = &history.cohorts[release.cohort as usize];
+        let life = steps[release.bin as usize] - steps[cohort.bin as usize];
+        if life > 0 {
+            add(cohort, life, history.bytes(cohort, release.blocks));
+        }
+    }
 }
