@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::merger::Merger;
-use super::{Entries, EntryId, NamedStackId, Profile, Sample, Series, ThreadInfo};
+use super::{Entries, EntryId, NamedStackId, Profile, Sample, ThreadInfo};
 use crate::model::{Map, Module, Stacks, StrId};
 
 /// One function calling another.
@@ -82,16 +81,6 @@ impl Profile {
             }
         };
         entries.ids().map(describe).collect()
-    }
-
-    /// The same weights with one sample for each stack.
-    pub(super) fn summed_by_stack(&self) -> Self {
-        let mut merger = Merger::new(true, 0);
-        for one in &self.series.samples {
-            merger.push(Sample { stack: one.stack, hits: one.hits, weight: one.weight, ..Sample::default() });
-        }
-        let series = Series { samples: merger.finish(), ..Series::new(self.weight().clone(), self.unit().clone()) };
-        Self::new(self.tables.clone(), series)
     }
 
     /// Each stack with its total weight.

@@ -1,6 +1,5 @@
 //! Call trees, and their nodes.
 
-use std::ops::Range;
 
 use super::grow::Node;
 use super::paths::{Paths, Step};
@@ -198,11 +197,6 @@ impl<'t> ProfNode<'t> {
     /// The sums of the root or facet above.
     pub(crate) fn base(&self) -> Sum {
         self.node().base
-    }
-
-    /// The positions in a path that the node stands for.
-    pub(crate) fn positions(&self) -> Range<u32> {
-        self.node().steps.clone()
     }
 
     /// The samples that are in none of its children.

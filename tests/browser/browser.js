@@ -1,11 +1,16 @@
-// Opens a page that `trace` wrote in headless Chromium.
+// Opens a page that `trace` wrote in a headless browser.
 
 import { pathToFileURL } from "node:url";
 import puppeteer from "puppeteer-core";
 
 /** @import { Browser, Page } from "puppeteer-core" */
 
-export function launch() {
+/** Those that the tests run in. */
+export const BROWSERS = process.env.BROWSERS?.split(",") ?? ["chromium", "firefox"];
+
+/** @param {string} name */
+export function launch(name) {
+  if (name === "firefox") return puppeteer.launch({ browser: "firefox", executablePath: process.env.FIREFOX ?? "/usr/bin/firefox-esr" });
   // Chromium refuses to use its sandbox as root.
   const args = ["--disable-background-networking", ...(process.getuid?.() === 0 ? ["--no-sandbox"] : [])];
   return puppeteer.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args });
@@ -26,6 +31,26 @@ export async function open(browser, path) {
   await page.waitForSelector("#total[data-value]");
   return { page, faults };
 }
+
+/**
+ * Goes to a view, as a link to it would.
+ * @param {Page} page
+ * @param {Record<string, string | boolean>} state
+ */
+export function show(page, state) {
+  const fragment = `#${new URLSearchParams(Object.entries(state).map(([name, value]) => [name, String(value)]))}`;
+  return page.evaluate((fragment) => {
+    history.replaceState(null, "", fragment);
+    dispatchEvent(new PopStateEvent("popstate"));
+  }, fragment);
+}
+
+/** @type {(page: Page, selector: string) => Promise<number>} */
+export const valueOf = (page, selector) => page.$eval(selector, (found) => Number(found.getAttribute("data-value")));
+/** @type {(page: Page, selector: string) => Promise<string>} */
+export const textOf = (page, selector) => page.$eval(selector, (found) => found.textContent ?? "");
+/** @type {(page: Page, selector: string) => Promise<boolean>} */
+export const isShown = (page, selector) => page.$eval(selector, (found) => found.checkVisibility());
 
 /**
  * Drags across the timeline, between two shares of its width.

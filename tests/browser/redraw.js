@@ -1,8 +1,8 @@
-// A benchmark: how long a page takes to sum and draw a new range. Usage: node redraw.js PAGE
+// A benchmark: how long a page takes to sum and draw a new range. Usage: node redraw.js PAGE [chromium|firefox]
 
 import { drag, launch, open } from "./browser.js";
 
-const browser = await launch();
+const browser = await launch(process.argv[3] ?? "chromium");
 const { page } = await open(browser, process.argv[2]);
 for (const view of ["flame", "reversed", "tree", "table"]) {
   await page.evaluate((fragment) => (location.hash = fragment), view === "reversed" ? "reversed=true" : `view=${view}`);

@@ -83,7 +83,7 @@ function describe(scene, box) {
   const amount = scene.data.comparison?.isNormalized ? "" : `${formatAmount(branch.weight, scene.series)}, `;
   const figures = `${amount}${formatShare(branch.weight, scene.sums.total[0])} `;
   const changed = scene.earlier ? [element("b", { class: tint }, `${text} `)] : [];
-  byId("flame-detail").replaceChildren(element("b", {}, figures), ...changed, element("span", { class: "name" }, branch.name));
+  byId("flame-detail").replaceChildren(element("b", { "data-weight": branch.weight }, figures), ...changed, element("span", { class: "name" }, branch.name));
   byId("flame-canvas").title = branch.name;
 }
 

@@ -74,8 +74,9 @@ export function drawTable(scene) {
     const { text, tint } = formatChange(now[column][key] - before[column][key], isReal(key, column), scene);
     return [weight, element("td", { class: tint }, text)];
   };
+  const earlierFigures = (/** @type {number} */ key) => before && { "data-self-before": before.own[key], "data-total-before": before.total[key] };
   const rows = keys.slice(0, rowsShown.functions).map((key) => {
-    const attributes = { "data-self": now.own[key], "data-total": now.total[key], "aria-current": String(key === scene.picked) };
+    const attributes = { "data-self": now.own[key], "data-total": now.total[key], "aria-current": String(key === scene.picked), ...earlierFigures(key) };
     return element("tr", attributes, ...figures(key, "own"), ...figures(key, "total"), functionCell(scene, key, "functions"));
   });
   const suffix = before ? ", change" : "";
