@@ -157,6 +157,11 @@ const KNOWN: &[Foreign] = &[
         advice: "convert it with inferno-collapse-ghcprof",
     },
     Foreign {
+        what: "a JSON profile from GHC",
+        recognise: |head| json::has_top_key(head, "cost_centres", "["),
+        advice: VIA_SPEEDSCOPE,
+    },
+    Foreign {
         what: "a report from VTune",
         recognise: |head| has_line(head, "Function Stack,"),
         advice: "convert it with inferno-collapse-vtune",

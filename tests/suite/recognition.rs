@@ -8,7 +8,8 @@ fn a_known_foreign_file_is_named_with_a_way_on() {
         "Analysis of sampling app (pid 5) every 1 millisecond\nProcess:  app [5]\n\nCall graph:\n    840 Thread_7\n";
     let quantize =
         "\n              a`f+0x1\n\n  value  ------------- Distribution ------------- count\n    256 |@@@@      3\n";
-    let files: [(&[u8], &str, &str); 12] = [
+    let files: [(&[u8], &str, &str); 13] = [
+        (br#"{"program": "trees", "cost_centres": [{"id": 1}]}"#, "GHC", "speedscope"),
         (b"# callgrind format\nevents: Ir\n\nfn=main\n16 20\n", "callgrind", "callgrind_annotate"),
         (b"\xfb\xa9\x03\xfa\x01~\xe9\0\0\0\0", "cProfile", "py-spy"),
         (b"<?xml version=\"1.0\"?>\n<trace-query-result>\n", "Instruments", "xctrace"),

@@ -14,7 +14,7 @@ use crate::cli::options::{Choice, Weighing};
 use crate::cli::output::{Medium, Output};
 use crate::cli::replacement::Replacement;
 use crate::input::Origin;
-use crate::model::{ComparingNotice, Error, Result, Threshold, Unit};
+use crate::model::{ComparingNotice, Error, Result, Threshold, Unit, Weight};
 use crate::profile::View;
 use crate::profile::diff::Timing;
 use crate::render::diff;
@@ -45,6 +45,9 @@ pub struct Args {
     /// First run each N times without counting that
     #[arg(long, value_name = "N", default_value = "1")]
     warmup: u16,
+    /// Record every allocation instead of CPU time, and compare the bytes asked for, or another --weight of the heap
+    #[arg(long)]
+    heap: bool,
     /// Keep the recordings in this folder, as before-1.data, after-1.data and so on
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
@@ -113,17 +116,15 @@ impl Args {
             && view.rules.focus.is_empty()
             && view.rules.ignore.is_empty()
             && view.rules.root.is_none();
-        is_whole && self.weighing.weight.is_none()
+        is_whole && self.weighing.weight.is_none() && !self.heap
     }
 
     /// Finds the mistakes that should not come to light only after all the runs.
     fn check_early(&self, view: &View) -> Result<()> {
         self.judging.check(true)?;
-        if let Some(weight) = self.weighing.weight.as_ref().filter(|weight| weight.is_heap()) {
-            return Err(Error::usage(format!("--weight {weight} is for heaps, and these runs record CPU time")));
-        }
+        self.check_weight()?;
         if let (Some(limit @ Threshold::Absolute(..)), None) = (&self.judging.fail_above, &self.weighing.weight) {
-            limit.check(&Unit::NANOSECONDS)?;
+            limit.check(if self.heap { &Unit::BYTES } else { &Unit::NANOSECONDS })?;
         }
         let inputs = self.choice.query(view.clone(), Vec::new()).inputs;
         self.output.spare_files(inputs.side_files().chain(self.weighing.side_files()))?;
@@ -131,6 +132,16 @@ impl Args {
             std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
         }
         self.output.path().map(Replacement::new).transpose().map(drop)
+    }
+
+    fn check_weight(&self) -> Result<()> {
+        let Some(weight) = &self.weighing.weight else { return Ok(()) };
+        let is_of_memory = weight.is_heap() || *weight == Weight::from("touched");
+        if is_of_memory == self.heap {
+            return Ok(());
+        }
+        let cause = if self.heap { "--heap records only memory" } else { "these runs record CPU time; add --heap" };
+        Err(Error::usage(format!("--weight {weight} cannot be compared, since {cause}")))
     }
 
     fn record_in_turns(&self, console: &mut Console, scratch: &Path) -> Result<[Runs; 2]> {
@@ -157,7 +168,7 @@ impl Args {
 
     /// Returns the nanoseconds that it took. A warm-up has the `number` 0.
     fn record(&self, console: &mut Console, line: &str, number: u32, path: &Path) -> Result<u64> {
-        let finished = record::quietly(console, &words(line), path)?;
+        let finished = record::quietly(console, &words(line), path, self.heap)?;
         if finished.status != 0 {
             let run = if number == 0 { "the warm-up".to_owned() } else { format!("run {number}") };
             return Err(Error::input(format!(

@@ -1,6 +1,6 @@
 //! `trace compare`, on real commands.
 
-use crate::support::{Scratch, trace};
+use crate::support::{Run, Scratch, command, trace};
 
 /// `work` takes time in proportion to `rounds`, on one line, which is `blank_lines` further down than usual.
 fn build(scratch: &Scratch, name: &str, rounds: u32, blank_lines: usize) -> String {
@@ -52,4 +52,30 @@ fn commands_take_turns_after_a_warm_up_and_a_failure_stops_them() {
     trace(&format!("compare {} {}", scratch.word("a"), scratch.word("c"))).fails(1, "in the warm-up, with status 9");
     trace(&format!("compare --fail-above 1MiB {} {}", scratch.word("a"), scratch.word("b"))).fails(2, "bytes");
     assert_eq!(scratch.read("log"), b"abbaabac");
+}
+
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[test]
+fn heaps_compare_exactly_by_any_of_their_weights() {
+    let scratch = Scratch::new();
+    scratch.compile("blocks");
+    let program = scratch.path("blocks").display().to_string();
+    let compare = |flags: &str, before: &str, after: &str| {
+        let commands = format!("'{program} {before} || true' '{program} {after} || true'");
+        let mut compare = command(&format!("compare --heap --runs 2 --warmup 0 {flags} {commands}"));
+        Run::from(compare.env("XDG_CACHE_HOME", scratch.path("cache")).output().unwrap())
+    };
+    let run = compare("--fail-above 1MiB --format json", "leak", "threads").fails(3, "churn grew");
+    let report: serde_json::Value = serde_json::from_str(&run.out).unwrap();
+    assert_eq!(report["weight"], "requested");
+    assert_eq!(report["rows"][0]["self"]["change"], 4 * 50_000 * 40);
+
+    let leaks = compare("--weight leaked --focus /^leak$/ --format json", "threads", "leak").json();
+    assert_eq!([&leaks["total"]["before"], &leaks["total"]["after"]], [40_000, 222]);
+    // However long the runs take, only the heap is judged.
+    compare("--fail-above 1%", "leak", "map").ok();
+
+    compare("--fail-above 5ms", "leak", "leak").fails(2, "bytes");
+    compare("--weight wait", "leak", "leak").fails(2, "only memory");
+    trace("compare --weight peak true true").fails(2, "add --heap");
 }

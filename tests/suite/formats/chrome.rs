@@ -133,3 +133,22 @@ fn the_first_version_of_our_own_export_reads_back_and_a_later_one_is_refused() {
     assert_eq!(fed("flame", &text).stacks(), trace("flame --weight samples --until +20ms samples/perf.data").stacks());
     fed("flame", text.replace(r#""version":1"#, r#""version":2"#)).fails(1, "version 2");
 }
+
+#[test]
+fn a_cpu_profile_that_lacks_its_first_or_last_chunks_gains_no_time() {
+    let nodes = r#"[{"id":1,"callFrame":{"functionName":"a"}},{"id":2,"callFrame":{"functionName":"b"}}]"#;
+    let samples = format!(r#"{{"cpuProfile":{{"nodes":{nodes},"samples":[1,1,2]}},"timeDeltas":[5,10,20]}}"#);
+    let chunk = |time: u64, data: &str| {
+        format!(r#"{{"ph":"P","name":"ProfileChunk","id":"0x1","pid":1,"tid":9,"ts":{time},"args":{{"data":{data}}}}}"#)
+    };
+    let ending_at = |end: u64| events(&[&chunk(7_000_040, &samples), &chunk(end, &format!(r#"{{"endTime":{end}}}"#))]);
+    assert_eq!(fed("flame --since 7s", ending_at(7_000_043)).ok().out, "a 30000\nb 3000\n");
+    assert_eq!(fed("flame", ending_at(9_000_000)).ok().out, "a 30000\nb 20000\n");
+}
+
+#[test]
+fn a_span_without_a_name_is_not_taken_for_code_without_symbols() {
+    let run = fed("flame", events(&[r#"{"ph":"X","ts":0,"dur":4,"pid":1,"tid":2}"#])).ok();
+    assert_eq!(run.out, "(unnamed) 4000\n");
+    assert_eq!(run.err, "");
+}

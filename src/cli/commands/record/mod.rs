@@ -154,11 +154,10 @@ pub struct Finished {
     pub elapsed: Duration,
 }
 
-/// Records `command` into `path` with the default settings. It gets no input, and its output is thrown away.
-#[allow(dead_code, reason = "only comparisons ask")]
-pub fn quietly(console: &mut Console, command: &[OsString], path: &Path) -> Result<Finished> {
+/// Records the CPU time of `command`, or its `heap`, into `path`. It gets no input, and its output is thrown away.
+pub fn quietly(console: &mut Console, command: &[OsString], path: &Path, heap: bool) -> Result<Finished> {
     let output = Some(path.to_owned());
-    Args { command: command.to_vec(), output, is_quiet: true, ..Args::default() }.record(console, path)
+    Args { command: command.to_vec(), output, heap, is_quiet: true, ..Args::default() }.record(console, path)
 }
 
 impl Args {

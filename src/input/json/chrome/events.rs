@@ -143,7 +143,8 @@ impl<'c> Events<'c> {
     fn frame(&mut self, event: &Event<'_>) -> FrameId {
         let number = self.names.intern(event.name.json().as_bytes()) as usize;
         if number == self.frames.len() {
-            self.frames.push(self.catalog.named_frame(&event.name.text()));
+            let name = event.name.text();
+            self.frames.push(self.catalog.named_frame(if name.is_empty() { "(unnamed)" } else { &name }));
         }
         self.frames[number]
     }

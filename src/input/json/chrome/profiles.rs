@@ -37,7 +37,9 @@ struct Tick {
 struct Profile {
     /// Chunks are written by another thread than the one that was sampled.
     track: Option<usize>,
-    start_time: f64,
+    start_time: Option<f64>,
+    /// It began no later than this, since a chunk is written after its samples.
+    latest_start: Option<f64>,
     end_time: f64,
     nodes: Vec<Node>,
     /// With times from the start.
@@ -73,7 +75,8 @@ pub struct Profiles {
 }
 
 impl Profile {
-    fn add(&mut self, mut data: Data) {
+    /// `written` is the time of the event that holds `data`.
+    fn add(&mut self, mut data: Data, written: Option<f64>) {
         if let Some(inner) = data.cpu_profile.take() {
             let inner = *inner;
             data.start_time = data.start_time.or(inner.start_time);
@@ -82,7 +85,7 @@ impl Profile {
             data.nodes = inner.nodes;
             data.samples = inner.samples;
         }
-        self.start_time = data.start_time.unwrap_or(self.start_time);
+        self.start_time = data.start_time.or(self.start_time);
         self.end_time = data.end_time.unwrap_or(self.end_time);
         self.nodes.extend(data.nodes);
         let mut time = self.ticks.last().map_or(0.0, |tick| tick.time);
@@ -90,6 +93,9 @@ impl Profile {
             time += data.time_deltas.get(index).unwrap_or(&0.0);
             let line = data.lines.get(index).and_then(|&line| line.try_into().ok()).unwrap_or(0);
             self.ticks.push(Tick { time, node, line });
+        }
+        if let Some(start) = written.map(|written| (written - time).max(0.0)) {
+            self.latest_start = Some(self.latest_start.map_or(start, |known| known.min(start)));
         }
     }
 
@@ -108,14 +114,20 @@ impl Profile {
         let nanoseconds = |microseconds: f64| (microseconds * 1000.0).round() as u64;
         let mut calls = Calls::default();
         calls.add(catalog, &self.nodes)?;
+        // A profile that was running when the trace began has chunks, but no start.
+        let start_time = self.start_time.or(self.latest_start).unwrap_or(0.0);
         let mut samples = Vec::new();
         for &Tick { time, node, line } in &self.ticks {
             let stack =
                 if line > 0 { calls.stack_at(catalog, node, Some(line))? } else { calls.next_stack(catalog, node)? };
-            let time = nanoseconds(self.start_time + time);
+            let time = nanoseconds(start_time + time);
             samples.push(Sample { track: self.track.unwrap_or(0), time, length: 0, stack });
         }
         measure(&mut samples, nanoseconds(self.end_time));
+        // If the last chunks are lost, the time that they covered is not the last sample's.
+        if let Some((last, others)) = samples.split_last_mut() {
+            last.length = last.length.min(others.iter().map(|sample| sample.length).max().unwrap_or(u64::MAX));
+        }
         Ok(samples)
     }
 }
@@ -140,7 +152,8 @@ impl Profiles {
         if name != "ProfileChunk" || profile.track.is_none() {
             profile.track = Some(track);
         }
-        profile.add(arguments.unwrap_or_default().data);
+        let written = event.ts.nanoseconds().map(|time| time as f64 / 1000.0);
+        profile.add(arguments.unwrap_or_default().data, written);
         Ok(())
     }
 
