@@ -146,7 +146,9 @@ impl Analysis for Scheduler {
         self.has_wakes |= is_wake;
         let is_timed = catalog.conventions.clock.is_running_at(event.time);
         // A wake-up comes from whatever was running, which need not be a thread of the recording.
-        if is_timed && catalog[event.thread].id != 0 && !(is_wake && catalog.is_stranger(event.thread)) {
+        let is_bystander = is_wake && catalog.is_stranger(event.thread);
+        let is_thread = catalog[event.thread].id != 0 && !catalog.is_idle_task(event.thread);
+        if is_timed && is_thread && !is_bystander {
             self.follow(catalog, event);
         }
         if let Some(span) = self.finder.event(catalog, selection, event) {

@@ -91,7 +91,7 @@ impl Tier {
             }
             Meaning::Release { lock, call } => {
                 self.releases.insert(lock, waking(Some(Context::Thread)));
-                if event.stack != StackId::default() {
+                if has_callers(catalog, event.stack) {
                     self.hand_over(lock, waking(Some(Context::Thread)));
                 }
                 if call.is_some() {
@@ -159,12 +159,17 @@ impl Tier {
         // A release with a stack says more than the same thread's wake-up without one.
         let says_more = |release: &Waking| {
             ties.waking
-                .is_none_or(|own| own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread)
+                .is_none_or(|own| !has_callers(catalog, own.waker.stack) && own.waker.thread == release.waker.thread)
         };
         ties.waking = release.filter(says_more).or(ties.waking);
         ties.holder = ties.lock.and_then(|used| self.longest_holder(used.lock, span));
         ties
     }
+}
+
+/// An event that was recorded without a call chain still has its own address, which names only the system call.
+fn has_callers(catalog: &Catalog, stack: StackId) -> bool {
+    catalog.stacks.depth(stack) > 1
 }
 
 impl ThreadState {

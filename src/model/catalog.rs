@@ -240,6 +240,15 @@ impl Catalog {
         self.conventions.recorder == Recorder::Linux && (name.is_empty() || name.starts_with(':'))
     }
 
+    /// Whether a thread is one that a CPU runs when it has nothing to do.
+    pub fn is_idle_task(&self, thread: ThreadId) -> bool {
+        let name = self.thread_name(thread);
+        match self.conventions.recorder {
+            Recorder::Linux => self[thread].id == 0 && !name.is_empty(),
+            Recorder::Osv => name.strip_prefix("idle").is_some_and(|cpu| cpu.parse::<u32>().is_ok()),
+        }
+    }
+
     /// Whether each wake-up by a recorded Linux thread is there, so that a wait without one was ended by something else.
     pub fn records_wakes(&self) -> bool {
         let is_wake = |kind: &Kind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");

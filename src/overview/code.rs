@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Finding, HotLine, Survey};
+use super::{Finding, HotLine, Survey, mostly_waited};
 use crate::model::{Measure, Result, Weight};
 use crate::profile::{Entries, EntryId, FunctionWeight, Profile, View};
 
@@ -11,6 +11,9 @@ const CALLERS: usize = 4;
 const LINES: usize = 2;
 /// A function or a line with less than this part of the whole is no finding, unless it is the first.
 const SMALL_PART: u64 = 50;
+
+/// A program's own wrappers of the allocator, such as `xmalloc`. It is their callers that are to blame.
+const WRAPPERS: &str = r"/(?i)^\w*(malloc|calloc|realloc|strn?dup)\w*(\(.*)?$/";
 
 /// What one view says of the user's own code, or of all code where none is plainly the user's.
 struct Blamed {
@@ -27,9 +30,11 @@ impl Survey<'_, '_> {
         self.heed(whole);
         let what = match (whole.weight(), &whole.unit().measure) {
             (Weight::Duration, _) => "Time in calls".to_owned(),
+            (_, Measure::Nanoseconds) if whole.series.sampled => "Sampled time".to_owned(),
             (_, Measure::Nanoseconds) => "Time".to_owned(),
             _ => capitalised(whole.unit().name()),
         };
+        let what = if self.has_idle_tasks() { format!("{what}, but for idle CPUs,") } else { what };
         let blamed = self.blame(view, whole)?;
         let event = view.events.filter.event.as_deref().filter(|_| self.view.events.filter.event.is_none());
         let flags: Vec<_> = event.into_iter().flat_map(|event| ["-t", event]).collect();
@@ -43,7 +48,8 @@ impl Survey<'_, '_> {
         self.add("hot_code", &format!("{what} in your code and the libraries that it calls"), whole, blamed.findings);
         let mut others = hottest(whole);
         others.retain(|function| !shown.iter().any(|label| label == function.label()));
-        if others.iter().map(FunctionWeight::self_weight).sum::<u64>() >= whole.total() / 10 {
+        let in_others: u64 = others.iter().map(FunctionWeight::self_weight).sum();
+        if in_others >= whole.total() / 10 && !mostly_waited(whole) {
             let findings = others.iter().map(|function| finding(whole, function)).collect();
             self.add("hot_libraries", "Of that, hottest in libraries and the kernel", whole, findings);
         }
@@ -74,7 +80,7 @@ impl Survey<'_, '_> {
 
     fn heap_topic(&mut self, kind: &'static str, title: &str, weight: Weight, command: &[&str]) -> Result<()> {
         let name = weight.to_string();
-        let view = self.view.clone().weight(weight);
+        let view = self.view.clone().weight(weight).hide(WRAPPERS.parse()?);
         let whole = self.recording.view(&view)?;
         self.heed(&whole);
         if whole.total() == 0 {

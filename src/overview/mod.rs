@@ -4,9 +4,12 @@ mod code;
 mod waits;
 
 use crate::annotate::Annotator;
-use crate::model::{Result, Unit, Warning, Weight};
+use crate::model::{Measure, Result, ThreadId, Unit, Warning, Weight};
 use crate::profile::{Profile, Summary, View};
 use crate::recording::Recording;
+
+/// Where OSv and Linux keep a CPU that has nothing to do.
+const IDLE_LOOPS: &str = r"/^(sched::cpu::idle\b|cpu_startup_entry$)/";
 
 pub(crate) struct Overview {
     pub summary: Summary,
@@ -88,18 +91,29 @@ fn recorded_command(recording: &Recording) -> Option<String> {
     source.catalog.threads.iter().find_map(|thread| source.catalog.host.command_line(thread.pid?))
 }
 
+/// Whether the sampled time on a CPU is too small a part of the elapsed time to explain it.
+fn mostly_waited(sampled: &Profile) -> bool {
+    let is_time = sampled.unit().measure == Measure::Nanoseconds;
+    is_time && sampled.extent.is_some_and(|elapsed| sampled.total() < elapsed.length() / 4)
+}
+
 impl Survey<'_, '_> {
     fn run(&mut self) -> Result<()> {
-        let of_samples = self.sampled_view();
+        let of_samples = self.sampled_view()?;
         let own = self.recording.view(&of_samples)?;
         let is_sampled = own.series.sampled && !own.weight().is_heap() && own.why_empty().is_none();
         let has_columns = self.recording.sources.iter().any(|one| one.catalog.kinds.iter().any(|kind| kind.is_column));
         let picks_spans = self.view.events.filter.picks_spans();
+        let on_cpu = if is_sampled { own.total() } else { 0 };
+        let waits_come_first = is_sampled && !picks_spans && mostly_waited(&own);
+        if waits_come_first {
+            self.waits(on_cpu)?;
+        }
         if is_sampled || picks_spans {
             self.hot_code(&of_samples, &own)?;
         }
-        if !picks_spans {
-            self.waits(if is_sampled { own.total() } else { 0 })?;
+        if !picks_spans && !waits_come_first {
+            self.waits(on_cpu)?;
         }
         if !picks_spans && !has_columns {
             self.heap()?;
@@ -117,12 +131,20 @@ impl Survey<'_, '_> {
     }
 
     /// Where events of all kinds are added by default, only those that a timer took say where the time went.
-    fn sampled_view(&self) -> View {
+    fn sampled_view(&self) -> Result<View> {
         let mut kinds = self.recording.sources.iter().flat_map(|source| &source.catalog.kinds);
-        match kinds.find(|kind| kind.from_timer).filter(|_| !self.view.events.filter.picks_calls()) {
+        let view = match kinds.find(|kind| kind.from_timer).filter(|_| !self.view.events.filter.picks_calls()) {
             Some(kind) => self.view.clone().event(&kind.name),
             None => self.view.clone(),
-        }
+        };
+        Ok(if self.has_idle_tasks() { view.ignore(IDLE_LOOPS.parse()?) } else { view })
+    }
+
+    fn has_idle_tasks(&self) -> bool {
+        self.recording.sources.iter().any(|source| {
+            let mut threads = (0..source.catalog.threads.len() as u32).map(ThreadId);
+            threads.any(|thread| source.catalog.is_idle_task(thread))
+        })
     }
 
     fn offers(&self, weight: &Weight) -> bool {
@@ -131,7 +153,8 @@ impl Survey<'_, '_> {
 
     /// Keeps the warnings of a profile that findings come from.
     fn heed(&mut self, profile: &Profile) {
-        for warning in profile.warnings() {
+        // The heading lists the kinds of event.
+        for warning in profile.warnings().iter().filter(|warning| !warning.is_about_other_events()) {
             // Each weight has its own share of one fault, and one line about it is enough.
             if !self.overview.warnings.iter().any(|known| known.kind() == warning.kind()) {
                 self.overview.warnings.push(warning.clone());

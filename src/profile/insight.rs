@@ -1,7 +1,7 @@
 //! Reads a stack as a person would: what it waited for, in whose code, and who woke it.
 
 use super::clues::{self, Cause, Clue, WakeClue};
-use super::provenance;
+use super::{provenance, strip};
 use crate::analysis::{Link, Phase, Waker};
 use crate::model::{Addressing, Catalog, Code, Context, FunctionId, LockSort, Map, StackId};
 use crate::recording::Recording;
@@ -63,6 +63,7 @@ impl<'r> Insight<'r> {
     fn natures_on(&mut self, stack: StackId) -> Vec<Nature> {
         let code = &self.recording.code;
         let lines = self.recording.stacks.frames(stack).flat_map(|location| code.lines_at(location));
+        let lines = lines.filter(|line| !strip::is_logging(code, line));
         lines.map(|line| self.nature(code[line.symbol].function)).collect()
     }
 
@@ -116,14 +117,9 @@ impl<'r> Insight<'r> {
             self.sources.insert(key, source);
             source
         });
-        let thread = catalog[waker.thread];
         match source {
             // The idle task does nothing but serve interrupts.
-            WakeSource::Thread | WakeSource::Unsure
-                if thread.id == 0 && !catalog.thread_name(waker.thread).is_empty() =>
-            {
-                WakeSource::Interrupt
-            }
+            WakeSource::Thread | WakeSource::Unsure if catalog.is_idle_task(waker.thread) => WakeSource::Interrupt,
             WakeSource::Thread | WakeSource::Unsure if catalog.is_stranger(waker.thread) => WakeSource::Outside,
             _ => source,
         }

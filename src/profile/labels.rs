@@ -67,7 +67,8 @@ impl<'a> Subject<'a> {
         }
         let mut parts = Vec::new();
         if qualifiers.home && !text(home).is_empty() {
-            parts.push(text(home).to_owned());
+            // The kernel and the vdso have brackets of their own.
+            parts.push(text(home).trim_matches(['[', ']']).to_owned());
         }
         if qualifiers.place > Place::None && !text(declared.file).is_empty() {
             let file =

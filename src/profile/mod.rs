@@ -112,8 +112,6 @@ pub(crate) struct Series {
     pub unit: Unit,
     /// Whether the weights are estimates from samples, and so vary by chance.
     pub sampled: bool,
-    /// The one kind of event counted, where the input has several that do not add up.
-    pub event: Option<String>,
     pub samples: Vec<Sample>,
     /// For heap weights, one for each sample.
     pub heap: Arc<Vec<HeapRow>>,
@@ -270,7 +268,6 @@ impl Series {
             weight,
             unit,
             sampled: false,
-            event: None,
             samples: Vec::new(),
             heap: Arc::default(),
             heap_facts: HeapFacts::default(),

@@ -1,6 +1,6 @@
 //! Whose code a function is: the user's, or that of the system, a language's runtime or a downloaded package.
 
-use crate::model::{Code, FunctionId, Module, base_name};
+use crate::model::{Code, FunctionId, Module, StrId, base_name};
 
 const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/System/Library/"];
 const SYSTEM_NAMES: [&str; 10] =
@@ -114,6 +114,8 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
             other.home == code[function].home && code.strings[other.name].starts_with("std::rt::lang_start")
         }),
         "" => !has_runtime_name(name) && name != "[unknown]",
+        // Without a declaration, its file is only that of some code that was inlined into it.
+        _ if code[function].declared.file == StrId::default() && name.starts_with("std::") => false,
         file => {
             let is_built_in = ["node:", "<frozen ", "library/"].iter().any(|start| file.starts_with(start));
             !is_built_in && !is_in_foreign_folder(file) && !START_UP.contains(&name)

@@ -96,7 +96,8 @@ impl Treatment {
     }
 }
 
-fn is_logging(code: &Code, line: &Line) -> bool {
+/// Whether a line is of the code that records a tracepoint.
+pub fn is_logging(code: &Code, line: &Line) -> bool {
     let name = &code.strings[code[line.symbol].name];
     let is_helper = || line.is_inlined || matches!(name, "_FUN" | "operator()" | "log" | "trace_slow_path");
     name.starts_with("tracepoint")

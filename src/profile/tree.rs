@@ -1,6 +1,5 @@
 //! Call trees, and their nodes.
 
-
 use super::grow::Node;
 use super::paths::{Paths, Step};
 use super::{Facet, FacetValue, Profile, Sum};

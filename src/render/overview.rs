@@ -81,8 +81,9 @@ fn finding_lines(topic: &Topic, finding: &Finding, paint: Paint) -> Vec<String> 
     let mut lines =
         vec![format!("{}  {}{}", paint.heat(share, figures), paint.name(share, &label), paint.dim(callers))];
     let source = |line: &HotLine| {
-        let share = percent(line.weight, topic.total);
-        format!("{share:.1}% at {}:{}  {}", base_name(&line.file), line.line, line.text.as_deref().unwrap_or_default())
+        let is_all = line.weight == finding.weight;
+        let share = if is_all { "all".to_owned() } else { format!("{:.1}%", percent(line.weight, topic.total)) };
+        format!("{share} at {}:{}  {}", base_name(&line.file), line.line, line.text.as_deref().unwrap_or_default())
     };
     let details = finding.lines.iter().map(source).chain(finding.details.iter().cloned());
     lines.extend(details.map(|text| format!("{:INDENT$}  {}", "", fitted(text.trim_end(), WIDTH - INDENT - 2))));
@@ -113,7 +114,11 @@ fn cut_to_fit(blocks: &mut Vec<Block>, height: usize) {
 
 pub fn write_text(out: &mut dyn Write, overview: &Overview, line: &CommandLine, paint: Paint) -> Result<()> {
     let block = |topic: &Topic| {
-        let total = if topic.total == 0 { "nothing".to_owned() } else { quantity_with_unit(topic.total, &topic.unit) };
+        let total = match topic.total {
+            0 => "nothing".to_owned(),
+            total if topic.title.to_lowercase().starts_with(topic.unit.name()) => quantity(total, &topic.unit),
+            total => quantity_with_unit(total, &topic.unit),
+        };
         let findings = topic.findings.iter().map(|finding| finding_lines(topic, finding, paint));
         Block { heading: format!("{}: {total}", paint.bold(clean(&topic.title))), findings: findings.collect() }
     };

@@ -3,6 +3,7 @@
 mod events;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 mod heap;
+mod holdups;
 mod safety;
 mod stacks;
 
@@ -75,6 +76,12 @@ fn has_perf_events() -> bool {
     !is_filtered && kernel_setting("perf_event_paranoid").is_some_and(|level| level <= 2 || is_root())
 }
 
+fn has_tracepoints(scratch: &Scratch) -> bool {
+    let is_allowed = record(scratch, "-e sched:sched_switch -- true").status == Some(0);
+    assert!(is_allowed || !is_root() || !has_perf_events(), "root cannot record tracepoints");
+    is_allowed
+}
+
 #[test]
 fn both_samplers_find_a_split_of_three_to_one() {
     let scratch = Scratch::new();
@@ -85,7 +92,7 @@ fn both_samplers_find_a_split_of_three_to_one() {
     {
         // The shell stays as the parent, so the samples are of a child of the command.
         let run = record(&scratch, &format!("{flags} -- sh -c '\"$0\" 500; exit $?' {program}"))
-            .fails(7, "Next: trace flame");
+            .fails(7, "Next: trace overview");
         assert_eq!(run.out, "done\n");
         let stacks = folded(&scratch, "--weight samples");
         let three = stacks.through("main;three;spin");

@@ -36,6 +36,10 @@ impl Warning {
         self.severity == Severity::Note
     }
 
+    pub(crate) fn is_about_other_events(&self) -> bool {
+        self.kind == "other_events"
+    }
+
     pub(super) fn new(severity: Severity, kind: &'static str, message: String) -> Self {
         Self { severity, kind, message }
     }

@@ -2,14 +2,8 @@
 
 use std::process::Command;
 
-use super::{Started, folded, has_perf_events, may_attach, record, wait_until};
+use super::{Started, folded, has_perf_events, has_tracepoints, may_attach, record, wait_until};
 use crate::support::{Run, Scratch, trace};
-
-fn has_tracepoints(scratch: &Scratch) -> bool {
-    let is_allowed = record(scratch, "-e sched:sched_switch -- true").status == Some(0);
-    assert!(is_allowed || !super::is_root() || !has_perf_events(), "root cannot record tracepoints");
-    is_allowed
-}
 
 fn list(scratch: &Scratch, flags: &str) -> Run {
     trace(&format!("list {flags} {}", scratch.word("perf.data"))).ok()

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::Args;
 use crate::cli::commands::report::quoted;
-use crate::cli::console::Console;
-use crate::model::{CaptureNotice, Result, Weight, counted};
+use crate::cli::console::{Console, with_progress};
+use crate::model::{CaptureNotice, Result, Warning, Weight, counted};
 use crate::profile::Profile;
 use crate::query::Query;
 use crate::render::memory;
@@ -28,7 +28,12 @@ impl Args {
         if self.heap_interval().is_some() {
             return heap_summary(console, path);
         }
-        let profile = console.profile(&Query::file(path))?;
+        let query = Query::file(path);
+        let profile = with_progress(&query.inputs.progress, || query.run())?;
+        // The events that tell of waits are no second thing to look at.
+        let is_wanted = |warning: &&Warning| !(warning.is_about_other_events() && self.events.is_empty());
+        console.warn(profile.warnings().iter().filter(is_wanted).cloned());
+        console.explain(profile.why_empty());
         let file = quoted(&path.to_string_lossy());
         let mut text = format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
         if profile.hits() == 0 && !self.off_cpu && self.events.is_empty() {
@@ -39,8 +44,7 @@ impl Args {
             return Ok(text);
         }
         write_table(&mut text, console, &profile)?;
-        let weight = if self.off_cpu { " --weight wall" } else { "" };
-        writeln!(text, "\nNext: trace flame {file}{weight} -o flame.svg\n  or: trace report {file} -o report.html")?;
+        write_next_steps(&mut text, &file)?;
         Ok(text)
     }
 }
@@ -52,8 +56,13 @@ fn heap_summary(console: &mut Console, path: &Path) -> Result<Vec<u8>> {
     memory::write_totals(&mut text, &profile, paint(console))?;
     writeln!(text)?;
     write_table(&mut text, console, &profile)?;
-    writeln!(text, "\nNext: trace memory {file} --leaks\n  or: trace report {file} -o report.html")?;
+    write_next_steps(&mut text, &file)?;
     Ok(text)
+}
+
+fn write_next_steps(text: &mut Vec<u8>, file: &str) -> Result<()> {
+    writeln!(text, "\nNext: trace overview {file}")?;
+    Ok(writeln!(text, "  or: trace report {file} -o report.html")?)
 }
 
 fn paint(console: &Console) -> Paint {
