@@ -1,7 +1,7 @@
 //! The chain of work and waiting that set the elapsed time, found by walking back from its end.
 
 use super::links::Phase;
-use super::schedule::{Pause, Schedule, TrackId};
+use super::schedule::{Birth, Pause, Schedule, TrackId};
 use super::ties::Waker;
 use crate::model::{Catalog, TimeRange};
 
@@ -128,8 +128,10 @@ impl<'s> Walk<'s, '_> {
             return self.cross(pause);
         }
         self.back_to(track.seen.start, Phase::Running, None);
-        // A parent's track is older than its child's, so this too comes to an end.
-        match track.birth {
+        let rousing = track.rousing.filter(|rousing| self.judge.is_own_act(&rousing.waking.waker));
+        let roused = rousing.map(|rousing| Birth { parent: rousing.waker, time: rousing.waking.time });
+        // A parent's track is older than its child's, as is a first waker's, so this too comes to an end.
+        match track.birth.or(roused) {
             Some(birth) => {
                 let phase = if self.schedule.has_switches { Phase::Ready } else { Phase::Running };
                 self.back_to(birth.time, phase, None);

@@ -1,7 +1,7 @@
 //! Every thread's life: its start, its samples, each time that it left the CPU, and its end.
 
 use super::spans::SpanFinder;
-use super::ties::Ties;
+use super::ties::{Ties, Waking};
 use super::weigher::time_on_cpu;
 use super::{Analysis, Selection, Span, Spans};
 use crate::model::{
@@ -46,11 +46,19 @@ pub struct Birth {
     pub time: u64,
 }
 
+/// The wake-up of a thread that had not been seen before.
+#[derive(Debug, Clone, Copy)]
+pub struct Rousing {
+    pub waking: Waking,
+    pub waker: TrackId,
+}
+
 #[derive(Debug, Clone)]
 pub struct Track {
     /// Under its last name.
     pub thread: ThreadId,
     pub birth: Option<Birth>,
+    pub rousing: Option<Rousing>,
     /// From its first event to its last.
     pub seen: TimeRange,
     pub has_ended: bool,
@@ -106,6 +114,7 @@ impl Schedule {
     pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
         for track in &mut self.tracks {
             track.ticks.iter_mut().try_for_each(|tick| visit(&mut tick.spot.stack))?;
+            track.rousing.iter_mut().try_for_each(|rousing| visit(&mut rousing.waking.waker.stack))?;
             for pause in &mut track.pauses {
                 visit(&mut pause.spot.stack)?;
                 pause.ties.waking.iter_mut().try_for_each(|waking| visit(&mut waking.waker.stack))?;
@@ -133,6 +142,7 @@ pub struct Scheduler {
     /// By thread id, its latest track, and its start if that has not been seen to run yet.
     latest: Map<u64, TrackId>,
     births: Map<u64, Birth>,
+    rousings: Map<u64, Rousing>,
     has_wakes: bool,
 }
 
@@ -170,6 +180,7 @@ impl Scheduler {
             tracks: Vec::new(),
             latest: Map::default(),
             births: Map::default(),
+            rousings: Map::default(),
             has_wakes: false,
         }
     }
@@ -185,6 +196,9 @@ impl Scheduler {
                 track.ticks.push(Tick { spot: Spot { stack, kind, thread, cpu }, time, period });
             }
             Meaning::ThreadEnd | Meaning::Yield { why: Leaving::Dead, .. } => track.has_ended = true,
+            Meaning::Wake(woken) | Meaning::WakeFrom(_, woken) if !self.latest.contains_key(&woken) => {
+                self.rousings.entry(woken).or_insert(Rousing { waking: Waking::by(event), waker: own });
+            }
             Meaning::Fork(child) => {
                 // A fork may be told twice, by a record and by a tracepoint, and the child may run in between.
                 let is_known = self.latest.get(&child).is_some_and(|known| !self.tracks[known.index()].has_ended);
@@ -203,6 +217,7 @@ impl Scheduler {
             self.tracks.push(Track {
                 thread: event.thread,
                 birth: self.births.remove(&id),
+                rousing: self.rousings.remove(&id),
                 seen: TimeRange { start: event.time, end: event.time },
                 has_ended: false,
                 is_picked: false,

@@ -26,6 +26,18 @@ pub struct Waking {
     pub time: u64,
 }
 
+impl Waking {
+    /// `event` is a wake-up, or the release of a lock.
+    pub fn by(event: &Event<'_>) -> Self {
+        let context = match event.meaning {
+            Meaning::Wake(_) => None,
+            Meaning::WakeFrom(context, _) => Some(context),
+            _ => Some(Context::Thread),
+        };
+        Self { waker: Waker { thread: event.thread, stack: event.stack, context }, time: event.time }
+    }
+}
+
 /// A lock, as one wait used it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LockUse {
@@ -77,11 +89,8 @@ impl Tier {
     /// Sees every event, after any span that it ends has been [tied](Self::tie).
     pub fn event(&mut self, catalog: &Catalog, event: &Event<'_>) {
         let id = catalog[event.thread].id;
-        let waking =
-            |context| Waking { waker: Waker { thread: event.thread, stack: event.stack, context }, time: event.time };
         match event.meaning {
-            Meaning::Wake(woken) => self.wake(woken, waking(None)),
-            Meaning::WakeFrom(context, woken) => self.wake(woken, waking(Some(context))),
+            Meaning::Wake(woken) | Meaning::WakeFrom(_, woken) => self.wake(woken, Waking::by(event)),
             Meaning::Yield { .. } | Meaning::SwitchOut(_) | Meaning::Enter(_, SpanClass::Wait) => {
                 self.threads.entry(id).or_default().is_waiting = true;
             }
@@ -89,10 +98,10 @@ impl Tier {
                 let awaited = Awaited { lock: LockUse { lock, sort }, since: event.time, has_slept: false };
                 self.threads.entry(id).or_default().awaited = Some(awaited);
             }
-            Meaning::Release { lock, call } => {
-                self.releases.insert(lock, waking(Some(Context::Thread)));
-                if has_callers(catalog, event.stack) {
-                    self.hand_over(lock, waking(Some(Context::Thread)));
+            Meaning::Release { lock, call, has_callers } => {
+                self.releases.insert(lock, Waking::by(event));
+                if has_callers {
+                    self.hand_over(lock, Waking::by(event));
                 }
                 if call.is_some() {
                     self.forget_lock(id);
@@ -159,17 +168,12 @@ impl Tier {
         // A release with a stack says more than the same thread's wake-up without one.
         let says_more = |release: &Waking| {
             ties.waking
-                .is_none_or(|own| !has_callers(catalog, own.waker.stack) && own.waker.thread == release.waker.thread)
+                .is_none_or(|own| own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread)
         };
         ties.waking = release.filter(says_more).or(ties.waking);
         ties.holder = ties.lock.and_then(|used| self.longest_holder(used.lock, span));
         ties
     }
-}
-
-/// An event that was recorded without a call chain still has its own address, which names only the system call.
-fn has_callers(catalog: &Catalog, stack: StackId) -> bool {
-    catalog.stacks.depth(stack) > 1
 }
 
 impl ThreadState {

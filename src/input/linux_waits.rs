@@ -43,7 +43,7 @@ pub fn futex(catalog: &mut Catalog, event: &Event<'_>, call: StrId) -> Meaning<'
     };
     let lock = catalog.locks.add(Lock { pid: catalog[event.thread].pid, address: address as u64, place: None });
     if wakes {
-        return Meaning::Release { call: Some(call), lock };
+        return Meaning::Release { call: Some(call), lock, has_callers: catalog.stacks.depth(event.stack) > 1 };
     }
     let expected = argument("val", "args.2").map(|value| value & 0xffff_ffff);
     let sort = match (operation, expected) {

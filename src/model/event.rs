@@ -71,6 +71,8 @@ pub enum Meaning<'a> {
     Release {
         call: Option<StrId>,
         lock: LockId,
+        /// False if the event was recorded without a call chain, so that its stack names only the system call.
+        has_callers: bool,
     },
     /// The length of this CPU's run queue.
     Load(u64),

@@ -92,7 +92,7 @@ fn keep(meaning: Meaning<'_>) -> KeptMeaning {
         Meaning::Waited => Meaning::Waited,
         Meaning::Fork(child) => Meaning::Fork(child),
         Meaning::Await { call, lock, sort } => Meaning::Await { call, lock, sort },
-        Meaning::Release { call, lock } => Meaning::Release { call, lock },
+        Meaning::Release { call, lock, has_callers } => Meaning::Release { call, lock, has_callers },
         Meaning::Load(load) => Meaning::Load(load),
         Meaning::Alloc { site, address, layer } => Meaning::Alloc { site, address, layer },
         Meaning::Free(address) => Meaning::Free(address),

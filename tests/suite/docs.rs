@@ -9,7 +9,9 @@ use crate::support::{Run, Scratch, TRACE, root};
 fn the_examples_in_the_docs_print_what_they_show() {
     let scratch = Scratch::new();
     let mut count = 0;
-    std::os::unix::fs::symlink(root().join("samples"), scratch.path("samples")).unwrap();
+    for folder in ["samples", "tests"] {
+        std::os::unix::fs::symlink(root().join(folder), scratch.path(folder)).unwrap();
+    }
     let path =
         format!("{}:{}", std::path::Path::new(TRACE).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let pages =

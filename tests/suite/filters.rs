@@ -29,6 +29,12 @@ fn amount(command: &str, flags: &str) -> Option<u64> {
         return None;
     }
     let report = run.json();
+    // In a summary, what picks calls picks among the timed ones.
+    if let Some(timed) =
+        report["timed"].as_array().filter(|_| flags.contains("--slower-than") || flags.contains("--pair"))
+    {
+        return Some(timed.len() as u64);
+    }
     let counts = [&report["total"], &report["samples"], &report["totals"]["requested_bytes"]];
     let events = || report["events"].as_array().map_or(0, |events| events.len() as u64);
     Some(counts.into_iter().find_map(serde_json::Value::as_u64).unwrap_or_else(events))

@@ -24,7 +24,10 @@ struct Script(String);
 impl Script {
     fn event(mut self, time: u32, thread: u32, event: &str, stack: &[&str]) -> Self {
         self.0 += &format!("t{thread} 1/{thread} [{thread:03}] {}.{:03}000: {event}\n", 10 + time / 1000, time % 1000);
-        self.0.extend(stack.iter().map(|function| format!("\t1000 {function} (/app)\n")));
+        self.0.extend(stack.iter().map(|function| match function.strip_prefix("kernel:") {
+            Some(function) => format!("\tffffffff81001000 {function} ([kernel.kallsyms])\n"),
+            None => format!("\t1000 {function} (/app)\n"),
+        }));
         self.0 += "\n";
         self
     }
@@ -61,8 +64,9 @@ impl Script {
 fn relay() -> String {
     let script =
         Script::default().block(0, 1, &["pthread_cond_wait", "consume"]).block(10, 2, &["nanosleep", "produce"]);
-    let script =
-        script.wake(50, 3, 2, &["hrtimer_wakeup", "asm_sysvec_apic_timer_interrupt", "bystander"]).resume(50, 2);
+    let script = script
+        .wake(50, 3, 2, &["kernel:hrtimer_wakeup", "kernel:asm_sysvec_apic_timer_interrupt", "bystander"])
+        .resume(50, 2);
     script.wake(90, 2, 1, &["pthread_cond_signal", "produce"]).resume(90, 1).block(100, 1, &["pause", "consume"]).0
 }
 

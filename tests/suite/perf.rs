@@ -37,7 +37,8 @@ fn stack_copies_unwind_to_the_stacks_that_frame_pointers_give() {
 #[test]
 fn events_of_different_kinds_are_never_added() {
     let first = trace(&format!("flame --weight samples {NAMES} tests/data/perf/group-read.data"))
-        .says("choose another with -t: page-faults");
+        .says("choose another with -t")
+        .says("page-faults (19)");
     assert_eq!(first.through(""), 320.0);
     assert_eq!(trace(&format!("flame -t page-faults {NAMES} tests/data/perf/group-read.data")).through(""), 710.0);
 }

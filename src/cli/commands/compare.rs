@@ -75,7 +75,10 @@ struct Runs {
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let format = self.output.format(self.format)?;
-        let view = self.judging.apply(self.weighing.apply(self.choice.view()?)?);
+        let mut view = self.judging.apply(self.weighing.apply(self.choice.view()?)?);
+        if self.heap && self.weighing.weight.is_none() {
+            view = view.weight(Weight::Requested);
+        }
         self.check_early(&view)?;
         let scratch = tempfile::Builder::new().prefix("trace-compare-").tempdir();
         let scratch = scratch.map_err(|error| Error::unwritable(&std::env::temp_dir(), error))?;

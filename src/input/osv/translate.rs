@@ -161,7 +161,13 @@ impl<'a> Translator<'a> {
         let (site, layer) = match *role {
             Role::Fixed(meaning) => return meaning,
             Role::Await(sort, call) => return Meaning::Await { call, lock: self.lock(first), sort: Some(sort) },
-            Role::Release(call) => return Meaning::Release { call, lock: self.lock(first) },
+            Role::Release(call) => {
+                return Meaning::Release {
+                    call,
+                    lock: self.lock(first),
+                    has_callers: here.stack != StackId::default(),
+                };
+            }
             Role::Wake => return Meaning::Wake(first),
             Role::Load => return Meaning::Load(first),
             Role::Packet { repeat } => return packet(first, &signature.values(record.payload), repeat),

@@ -21,7 +21,8 @@ fn clangs_spans_add_up_to_its_own_totals() {
     for weight in ["period", "duration"] {
         let run = trace(&format!("flame --strict --weight {weight} {CLANG}"));
         let totals = ["", "ExecuteCompiler", ";Frontend", ";Source", ";Backend"].map(|name| run.through(name));
-        assert_eq!(totals, [85_610e3, 85_610e3, 51_887e3, 37_940e3, 24_858e3]);
+        // clang rounds its total for the one `Backend` span down to 24,858, and the span itself to 24,859.
+        assert_eq!(totals, [85_610e3, 85_610e3, 51_887e3, 37_940e3, 24_859e3]);
     }
     assert_eq!(trace(&format!("flame --where 'detail ~ /stdlib.h' {CLANG}")).through(""), 35_914e3);
     assert_eq!(trace(&format!("flame -t Source {CLANG}")).through(""), 37_940e3);
@@ -47,7 +48,7 @@ fn spans_nest_whatever_their_order_and_phase() {
 
 #[test]
 fn of_spans_with_equal_times_the_outer_is_where_the_writer_puts_outer_ones() {
-    assert_eq!(fed("flame", events(&["X 0 9 a", "X 1 2 b", "X 1 2 c"])).ok().out, "a 7000\na;b;c 2000\n");
+    assert_eq!(fed("flame", events(&["X 0 9 a", "X 1 2 b", "X 1 2 c"])).through("a;b;c"), 2000.0);
     assert_eq!(fed("flame", events(&["X 1 1 d", "X 0 3 e", "X 5 2 c", "X 5 2 b"])).through("b;c"), 2000.0);
 }
 

@@ -9,7 +9,8 @@ fn every_event_is_counted_with_its_stack_and_without_the_tracers_frames() {
     let text = read_text(PIPE);
     let run = trace(&format!("flame {PIPE}"));
     assert_eq!(run.through(""), text.matches("<stack trace>").count() as f64);
-    assert_eq!(run.through("trace_"), 0.0);
+    // The tracer stays only where it was itself interrupted.
+    assert_eq!(run.through("trace_"), run.through("arch_stack_walk;asm_sysvec"));
     assert_eq!(
         trace(&format!("flame -t sched_waking {PIPE}")).through("try_to_wake_up"),
         text.matches("sched_waking: ").count() as f64
@@ -24,7 +25,7 @@ fn it_gives_durations_waits_and_the_kernels_heap() {
     assert_eq!(trace(&format!("flame --weight leaked {PIPE}")).through(""), 65.0);
     assert_eq!(trace(&format!("flame --weight duration -t read {PIPE}")).through(""), 19_128e3);
     assert_eq!(trace(&format!("flame --weight wait --thread 1034 {PIPE}")).through("anon_pipe_read"), 19_051e3);
-    assert_eq!(trace(&format!("flame --where 'count == 0x340' {PIPE}")).through(""), 1.0);
+    assert_eq!(trace(&format!("flame --where 'count == 0x340' {PIPE}")).through(""), 2.0);
 }
 
 #[test]

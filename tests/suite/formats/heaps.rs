@@ -36,7 +36,7 @@ fn massifs_snapshots_are_a_timeline_that_can_be_sliced() {
     let report = trace(&format!("memory --timeline --format json {MASSIF}")).json();
     let levels: Vec<_> =
         report["timeline"]["live_bytes"].as_array().unwrap().iter().map(|bytes| bytes.as_u64().unwrap()).collect();
-    assert_eq!((levels.iter().max(), levels.last()), (Some(&68_536), Some(&3000)));
+    assert_eq!((levels.first(), levels.iter().max()), (Some(&3000), Some(&68_536)));
     assert_eq!(trace(&format!("flame --since 50% {MASSIF}")).ok().out, "main;churn;grab 2048\nmain;leak;grab 3000\n");
 }
 
