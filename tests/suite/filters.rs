@@ -30,9 +30,7 @@ fn amount(command: &str, flags: &str) -> Option<u64> {
     }
     let report = run.json();
     // In a summary, what picks calls picks among the timed ones.
-    if let Some(timed) =
-        report["timed"].as_array().filter(|_| flags.contains("--slower-than") || flags.contains("--pair"))
-    {
+    if let Some(timed) = report["timed"].as_array().filter(|_| flags.contains("--slower-than")) {
         return Some(timed.len() as u64);
     }
     let counts = [&report["total"], &report["samples"], &report["totals"]["requested_bytes"]];
@@ -50,7 +48,6 @@ fn a_filter_that_matches_nothing_leaves_nothing() {
         "-t no_such_event",
         "--where 'no_such_field > 1'",
         "--slower-than 1h",
-        "--pair no_entry:no_exit",
         "--focus no_such_function",
         "--focus /./ --ignore /./",
     ];

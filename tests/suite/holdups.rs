@@ -122,6 +122,6 @@ fn osv_has_causes_locks_and_a_path_that_no_idle_thread_is_on() {
 
     let path = trace("critical-path --format json samples/sched.trace").json();
     assert_eq!(critical_time(&path, |leg| leg["thread_name"].to_string().contains("idle")), 0);
-    assert!(critical_time(&path, |leg| leg["thread_name"].to_string().contains("teller")) > 0, "{path}");
+    assert!(critical_time(&path, |leg| leg["thread_name"].to_string().contains("producer")) > 0, "{path}");
     assert_eq!(trace("flame --weight wait --wakers samples/sched.trace").through("[woken by idle"), 0.0);
 }

@@ -56,7 +56,7 @@ fn counts_leaks_and_the_peak_are_exact_on_several_threads() {
     let program = blocks(&scratch);
     let runs = allocators().into_iter().map(|allocator| (SAMPLERS[0], allocator)).chain([(SAMPLERS[1], String::new())]);
     for (sampler, allocator) in runs {
-        record_with(&scratch, &format!("--heap {sampler} -- {program} threads"), &allocator).fails(7, "trace memory");
+        record_with(&scratch, &format!("--heap {sampler} -- {program} threads"), &allocator).fails(7, "trace overview");
         let workers = &memory(&scratch, "--focus /^work$/")["totals"];
         let figures = ["allocations", "requested_bytes", "leaked_blocks", "leaked_bytes", "peak_bytes"];
         let expected = [4 * 50_011, 4 * (MIB + 50_000 * 40 + 10_000), 40, 40_000, 4 * MIB];

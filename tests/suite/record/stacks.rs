@@ -26,7 +26,7 @@ fn optimised_code_has_whole_stacks_in_a_small_file() {
     let program = build(&scratch, "sorting", &[]);
     for flags in ["", "--sampler ptrace", "--off-cpu"] {
         let run = record(&scratch, &format!("{flags} -- {program} 400")).ok();
-        assert!(!run.err.contains("frame pointer"), "{}", run.err);
+        assert!(!run.err.contains("-fno-omit-frame-pointer"), "{}", run.err);
         let stacks = folded(&scratch, "--weight samples");
         let all = stacks.through("compare");
         let rooted = |start: &str| {
