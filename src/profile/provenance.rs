@@ -1,6 +1,6 @@
 //! Whose code a function is: the user's, or that of the system, a language's runtime or a downloaded package.
 
-use crate::model::{Code, FunctionId, Module, StrId, base_name};
+use crate::model::{Addressing, Code, FunctionId, Module, StrId, base_name};
 
 const SYSTEM_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/System/Library/"];
 const SYSTEM_NAMES: [&str; 10] =
@@ -108,14 +108,14 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
     if is_foreign_module(&code[details.module]) || name.ends_with("@plt") {
         return false;
     }
-    match &code.strings[details.file] {
+    // A guest's `.symbols` file gives the place of the innermost inlined code, which says nothing of whose the function is.
+    let is_guess = code[details.module].addressing == Addressing::Guest && code[function].declared.file == StrId::default();
+    match if is_guess { "" } else { &code.strings[details.file] } {
         // Rust's compiler adds a `main` of its own, which calls the runtime, which calls the program's.
         "" if name == "main" => !code.functions.iter().any(|other| {
             other.home == code[function].home && code.strings[other.name].starts_with("std::rt::lang_start")
         }),
         "" => !has_runtime_name(name) && name != "[unknown]",
-        // Without a declaration, its file is only that of some code that was inlined into it.
-        _ if code[function].declared.file == StrId::default() && name.starts_with("std::") => false,
         file => {
             let is_built_in = ["node:", "<frozen ", "library/"].iter().any(|start| file.starts_with(start));
             !is_built_in && !is_in_foreign_folder(file) && !START_UP.contains(&name)

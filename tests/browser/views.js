@@ -105,11 +105,11 @@ export async function checkFlame(page, state) {
   });
   const stacks = run(command.replace("-o flame.svg", "--labels")).trimEnd().split("\n");
   let path = "";
-  for (const { weight, label } of shown) {
+  for (const [depth, { weight, label }] of shown.entries()) {
+    // Below the last frame that is wide enough to draw, the cursor stays where it is.
+    if (label === shown[depth - 1]?.label && weight === shown[depth - 1].weight) break;
     const longer = `${path}${label.replaceAll(";", ":")};`;
     const through = stacks.filter((line) => line.replace(/ \S+$/, ";").startsWith(longer));
-    // Below the last frame, the cursor stays where it is.
-    if (!through.length && path.endsWith(longer.slice(path.length))) break;
     assert.equal(weight, through.reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(" "))), 0), `${command}\n${longer}`);
     path = longer;
   }
