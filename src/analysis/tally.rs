@@ -8,6 +8,8 @@ pub struct Detail {
     pub threads: bool,
     pub cpus: bool,
     pub times: Times,
+    /// A span that others lie in keeps their time too, so that its length is known. Weights then do not add up.
+    pub whole_spans: bool,
     pub linking: super::Linking,
 }
 

@@ -40,6 +40,7 @@ pub struct Weigher {
     linking: Linking,
     spans: Spans,
     nesting: Nesting,
+    keeps_spans_whole: bool,
     labeller: Option<Labeller>,
     idle: Idle,
     parallelism: Parallelism,
@@ -89,6 +90,7 @@ impl Weigher {
             linking: detail.linking,
             spans: Spans::new(detail.linking.is_wanted(), label.is_some()),
             nesting: Nesting::default(),
+            keeps_spans_whole: detail.whole_spans,
             labeller: label.map(Labeller::new),
             idle: Idle::default(),
             parallelism: Parallelism::default(),
@@ -149,7 +151,9 @@ impl Weigher {
         }
         let span = &span;
         match (span.ties.is_some(), is_fallback) {
-            _ if span.nests() => self.nesting.add(span_row(span, part), part, |piece| self.tally.add(piece)),
+            _ if span.nests() && !self.keeps_spans_whole => {
+                self.nesting.add(span_row(span, part), part, |piece| self.tally.add(piece))
+            }
             (false, false) => self.tally.add(span_row(span, part)),
             (false, true) => self.fallback.add(span_row(span, part)),
             (true, false) => add_tied(&mut self.linked, span, part, self.linking),

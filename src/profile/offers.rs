@@ -23,7 +23,7 @@ pub struct Survey {
     /// Offers are by line, so that the page can show both lines and functions.
     pub has_lines: bool,
     pub extent: Option<TimeRange>,
-    /// Which spans count depends on the threads that are picked.
+    /// Which spans count depends on the range and the threads that are picked.
     pub picks_spans_by_rank: bool,
 }
 
@@ -159,6 +159,7 @@ impl Recording {
         let mut timed = View::new();
         timed.events.filter = view.events.filter.clone();
         timed.events.detail.times = Times::Exact;
+        timed.events.detail.whole_spans = true;
         let mut off_cpu = timed.clone().weight(Weight::OffCpu);
         off_cpu.events.filter.pairs.clear();
         // Where an event is named, durations take in the time between context switches too.
@@ -239,11 +240,11 @@ impl Surveyor<'_> {
         // Each input would have bins of its own.
         let may_bin = self.recording.sources.len() == 1 && !has_wakers;
         view.events.detail.times = if may_bin { Times::Binned } else { Times::Exact };
-        let is_sum = !view.events.schedule;
+        let is_sum = !view.events.schedule && !picks_by_rank(&view);
         Ok(Offer {
             has_wakers,
             follows_time: is_sum,
-            follows_threads: is_sum && !picks_by_rank(&view),
+            follows_threads: is_sum,
             ..Offer::of(choice.clone(), Arc::new(self.recording.view(&view)?))
         })
     }

@@ -109,7 +109,8 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
         return false;
     }
     // A guest's `.symbols` file gives the place of the innermost inlined code, which says nothing of whose the function is.
-    let is_guess = code[details.module].addressing == Addressing::Guest && code[function].declared.file == StrId::default();
+    let is_guess =
+        code[details.module].addressing == Addressing::Guest && code[function].declared.file == StrId::default();
     match if is_guess { "" } else { &code.strings[details.file] } {
         // Rust's compiler adds a `main` of its own, which calls the runtime, which calls the program's.
         "" if name == "main" => !code.functions.iter().any(|other| {

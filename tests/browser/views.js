@@ -82,7 +82,11 @@ export async function checkTree(page, state) {
   assert.ok(shown.length > 1, command);
   /** @type {string[]} */
   const above = [];
-  for (const { depth, weight, label } of shown.filter((row) => !/^\d+ more$/.test(row.label ?? ""))) {
+  let foldedAt = Infinity;
+  for (const { depth, weight, label } of shown) {
+    // The command has no row for the lightest siblings together.
+    if (depth <= foldedAt) foldedAt = /^\d+ more$/.test(label ?? "") ? depth : Infinity;
+    if (depth >= foldedAt) continue;
     above[depth] = `${above[depth - 1] ?? ""}\n${state.bySize && depth === 1 ? weight : label}`;
     assert.equal(weight, expected.get(above[depth]), `${command}${above[depth]}`);
   }

@@ -127,7 +127,7 @@ impl<'a> Page<'a> {
             object! {
                 names: Vec::from_iter(survey.span_names.iter().map(|name| clean(name))),
                 columns: columns.add_spans(&survey.spans, bins.start),
-                followsThreads: !survey.picks_spans_by_rank,
+                canBeNarrowed: !survey.picks_spans_by_rank,
             }
         });
         let functions = &outline.functions;

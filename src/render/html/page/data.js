@@ -50,7 +50,7 @@
  * @property {Places} sites
  * @property {Places[]} trees
  * @property {Series[]} series
- * @property {{names: string[], columns: Places, followsThreads: boolean} | null} spans
+ * @property {{names: string[], columns: Places, canBeNarrowed: boolean} | null} spans
  * @property {{label: string, argument: string}[]} threads
  * @property {Noise | null} comparison
  * @property {string[]} notes

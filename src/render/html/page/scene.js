@@ -140,8 +140,8 @@ export function sceneFor(store, wanted, update) {
     collapse: wanted.collapse && data.about.mayCollapse && !data.comparison,
   };
   const isLatency = state.view === "latency";
-  const followsTime = isLatency || series.followsTime;
-  const followsThreads = isLatency ? Boolean(data.spans?.followsThreads) : series.followsThreads;
+  const followsTime = isLatency ? Boolean(data.spans?.canBeNarrowed) : series.followsTime;
+  const followsThreads = isLatency ? Boolean(data.spans?.canBeNarrowed) : series.followsThreads;
   const isPicked = Uint8Array.from(data.threads, ({ argument }) => Number(state.threads.includes(argument)));
   const selection = { data, rows: store.rows(series), range: followsTime ? range : null, isPicked: followsThreads && state.threads.length ? isPicked : null };
   const ofSeries = { ...selection, range: series.followsTime ? range : null, isPicked: series.followsThreads ? selection.isPicked : null };

@@ -160,7 +160,6 @@ function drawGrowth(scene) {
 /** @param {Scene} scene */
 function hintFor({ followsTime, followsThreads, state }) {
   if (followsTime && followsThreads) return "Drag to pick a range. Tick threads to keep only those.";
-  if (followsTime) return "Drag to pick a range. These figures are of all threads: --thread would change which calls count.";
   const narrower = `Only the command can narrow ${state.view === "latency" ? "this" : "this weight"}`;
   return followsThreads ? "This weight is of the whole time. Tick threads to keep only those." : `Of the whole time and all threads. ${narrower}.`;
 }
