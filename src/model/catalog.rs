@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Callers, Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module, ModuleId,
-    NamedFrame, Novelty, ReadingNotice, RecordedStacks, Recorder, Result, SiteId, StackId, StrId, Strings, ThreadId,
-    Unit, Value, Warning,
+    Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module, ModuleId, NamedFrame,
+    ReadingNotice, RecordedStacks, Recorder, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
 };
 
 /// A thread under one of its names.
@@ -214,7 +213,7 @@ impl Catalog {
 
     /// Interns a stack, innermost frame first.
     pub fn stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
-        self.stacks.add(frames, Callers::default(), Novelty::MaybeKnown)
+        self.stacks.add_whole(frames)
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {

@@ -76,6 +76,11 @@ impl Fingerprints {
         prefetch(self.slots.get(home + 2));
     }
 
+    #[inline(always)]
+    pub fn find(&self, fingerprint: Fingerprint) -> Option<u32> {
+        self.slots[self.place(fingerprint)].1.checked_sub(1)
+    }
+
     /// The number of `fingerprint`, which is the count of those before it.
     #[inline(always)]
     pub fn number(&mut self, fingerprint: Fingerprint) -> u32 {

@@ -52,7 +52,7 @@ pub(crate) use intern::{
 pub(crate) use lock::{DataPlace, Lock, LockId, LockSort, Locks};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
-pub(crate) use recorded::{Callers, Novelty, RecordedStacks};
+pub(crate) use recorded::{Callers, Novelty, RecordedStacks, STRETCH};
 pub(crate) use stacks::{StackQueue, Stacks};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};

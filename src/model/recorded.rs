@@ -3,7 +3,11 @@
 
 use bytemuck::NoUninit;
 
+use super::stacks::Queued;
 use super::{Fingerprint, Result, StackId, StackQueue, Stacks, limits};
+
+/// Whole stacks share their callers in stretches of this many frames, counted from the outermost.
+pub const STRETCH: usize = 8;
 
 /// The outer frames of some stacks. The default is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -90,16 +94,38 @@ impl<T: NoUninit> RecordedStacks<T> {
         Ok(Callers { number, depth: callers.depth + frames.len() as u32 })
     }
 
+    /// Adds the stack that has just `frames`, innermost first.
+    #[inline]
+    pub fn add_whole(&mut self, frames: &[T]) -> Result<StackId> {
+        self.add_whole_as(frames, Fingerprint::of(bytemuck::cast_slice(frames)))
+    }
+
     /// Empties `queue`, and gives its stacks in order.
-    pub fn add_all(&mut self, queue: &mut StackQueue<T>) -> Result<impl Iterator<Item = StackId> + use<T>> {
-        let known = self.len();
-        let numbers = self.stacks.frames.intern_all(queue);
-        self.stacks.links.resize(self.len(), Callers::default());
-        for depth in (known..self.len()).map(|new| self.stacks.frames.get(new).len()) {
-            limits::check_depth(depth)?;
-            self.total_frames += depth;
+    pub fn add_all(&mut self, queue: &mut StackQueue<T>) -> Result<Vec<StackId>> {
+        let add = |(frames, fingerprint, later): Queued<'_, T>| {
+            later.inspect(|&later| self.stacks.frames.expect_fingerprint(later));
+            self.add_whole_as(frames, fingerprint)
+        };
+        let stacks = queue.iter().map(add).collect();
+        queue.clear();
+        stacks
+    }
+
+    #[inline]
+    fn add_whole_as(&mut self, frames: &[T], fingerprint: Fingerprint) -> Result<StackId> {
+        if let Some(known) = self.stacks.frames.find_or_reserve(fingerprint) {
+            return Ok(StackId(known));
         }
-        limits::check_total_frames(self.total_frames).map(|()| numbers.into_iter().map(StackId))
+        let mut own = frames;
+        let mut callers = Callers::default();
+        let known_callers = self.callers.frames.len();
+        // Only one new stretch is added, so that stacks which share nothing cost little more than their frames.
+        while own.len() > STRETCH && self.callers.frames.len() == known_callers {
+            let stretch;
+            (own, stretch) = own.split_at(own.len() - STRETCH);
+            callers = self.add_callers(stretch, callers, Novelty::MaybeKnown)?;
+        }
+        self.add(own, callers, Novelty::New)
     }
 
     /// The same stacks with `convert` applied to each frame.

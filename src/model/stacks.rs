@@ -17,6 +17,9 @@ pub struct StackQueue<T> {
     ends: Vec<(usize, Fingerprint)>,
 }
 
+/// A stack, its fingerprint, and that of a later one, whose place is worth prefetching.
+pub(super) type Queued<'a, T> = (&'a [T], Fingerprint, Option<Fingerprint>);
+
 impl<T> Default for Stacks<T> {
     fn default() -> Self {
         Self { frames: Vec::new(), bounds: vec![0], known: Fingerprints::default() }
@@ -30,25 +33,29 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
 
     #[inline]
     pub(super) fn intern_as(&mut self, stack: &[T], fingerprint: Fingerprint) -> u32 {
+        self.find_or_reserve(fingerprint).unwrap_or_else(|| self.push(stack))
+    }
+
+    /// The number of the stack with this fingerprint. If there is none, it stands for the next that is pushed.
+    #[inline]
+    pub(super) fn find_or_reserve(&mut self, fingerprint: Fingerprint) -> Option<u32> {
         let next = self.len() as u32;
-        match self.known.number_or(fingerprint, next) {
-            known if known < next => known,
-            _ => self.push(stack),
-        }
+        Some(self.known.number_or(fingerprint, next)).filter(|&known| known < next)
+    }
+
+    #[inline]
+    pub(super) fn expect_fingerprint(&self, fingerprint: Fingerprint) {
+        self.known.expect(fingerprint);
     }
 
     /// Empties `queue`, and gives the numbers of its stacks in order.
     pub fn intern_all(&mut self, queue: &mut StackQueue<T>) -> Vec<u32> {
-        const AHEAD: usize = 12;
-        let mut numbers = Vec::with_capacity(queue.ends.len());
-        let mut start = 0;
-        queue.ends.iter().take(AHEAD).for_each(|first| self.known.expect(first.1));
-        for (index, &(end, fingerprint)) in queue.ends.iter().enumerate() {
-            queue.ends.get(index + AHEAD).into_iter().for_each(|later| self.known.expect(later.1));
-            numbers.push(self.intern_as(&queue.frames[std::mem::replace(&mut start, end)..end], fingerprint));
-        }
-        queue.frames.clear();
-        queue.ends.clear();
+        let intern = |(stack, fingerprint, later): Queued<'_, T>| {
+            later.inspect(|&later| self.known.expect(later));
+            self.intern_as(stack, fingerprint)
+        };
+        let numbers = queue.iter().map(intern).collect();
+        queue.clear();
         numbers
     }
 
@@ -104,6 +111,20 @@ impl<T: bytemuck::NoUninit> StackQueue<T> {
     pub fn push(&mut self, stack: &[T]) {
         self.frames.extend_from_slice(stack);
         self.ends.push((self.frames.len(), Fingerprint::of(bytemuck::cast_slice(stack))));
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Queued<'_, T>> {
+        const AHEAD: usize = 12;
+        let mut start = 0;
+        self.ends.iter().enumerate().map(move |(index, &(end, fingerprint))| {
+            let stack = &self.frames[std::mem::replace(&mut start, end)..end];
+            (stack, fingerprint, self.ends.get(index + AHEAD).map(|later| later.1))
+        })
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.frames.clear();
+        self.ends.clear();
     }
 
     /// How many frames are waiting.

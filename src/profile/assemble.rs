@@ -1,6 +1,7 @@
 //! From a recording and a view to a profile.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::groups::{Grouper, label_groups};
@@ -245,8 +246,11 @@ impl<'a> Assembly<'a> {
                 self.unnamed.add(stack.index(), row.weight.max(1), named.may_lack_names[stack.index()]);
             }
         }
-        let symbols = |stack| named.stacks.get(stack).iter().filter_map(|&id| named.entries.facts(id).unnamed);
-        let mut warnings = super::health::warnings(self.unnamed.finish(weights.source, symbols));
+        let unnamed_symbols = &weights.source.unnamed_symbols;
+        let module_of = |id| unnamed_symbols.get(&named.entries.facts(id).unnamed?).copied();
+        let modules: LazyCell<Vec<_>, _> = LazyCell::new(|| named.entries.ids().map(module_of).collect());
+        let unnamed_in = |stack| named.stacks.get(stack).iter().filter_map(|id| modules[id.index()]);
+        let mut warnings = super::health::warnings(self.unnamed.finish(weights.source, unnamed_in));
         if weights.answer.purpose == Purpose::Events {
             warnings.extend(walks.warning_for(self.recording, weights.rows().iter()));
         }

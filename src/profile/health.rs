@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::analysis::Row;
-use crate::model::{Code, Framing, Location, LocationId, Map, ModuleId, NamesNotice, SymbolId, Warning, WhyUnnamed};
+use crate::model::{Code, Framing, Location, LocationId, Map, ModuleId, NamesNotice, Warning, WhyUnnamed};
 use crate::recording::{Recording, Source};
 
 /// One module with frames that have no names.
@@ -48,8 +48,8 @@ impl UnnamedShares {
         }
     }
 
-    /// The modules of `source`, worst first, and a fresh start. `unnamed_in` gives the unnamed symbols of a stack.
-    pub fn finish<I: Iterator<Item = SymbolId>>(
+    /// The modules of `source`, worst first, and a fresh start. `unnamed_in` gives those that a stack lacks names in.
+    pub fn finish<I: Iterator<Item = usize>>(
         &mut self,
         source: &Source,
         unnamed_in: impl Fn(usize) -> I,
@@ -58,7 +58,7 @@ impl UnnamedShares {
         let mut last_stacks = vec![usize::MAX; source.unnamed.len()];
         for stack in self.affected.drain(..) {
             let weight = std::mem::take(&mut self.weights[stack]);
-            for &module in unnamed_in(stack).filter_map(|symbol| source.unnamed_symbols.get(&symbol)) {
+            for module in unnamed_in(stack) {
                 if std::mem::replace(&mut last_stacks[module], stack) != stack {
                     sums[module] += u128::from(weight);
                 }

@@ -82,7 +82,8 @@ impl Recording {
         }
         let unnamed_in = |stack: usize| {
             let enclosing = self.stacks.frames(StackId(stack as u32)).filter_map(|at| self.code.lines_at(at).last());
-            enclosing.map(|line| line.symbol).filter(|&symbol| self.code[symbol].is_unnamed())
+            let unnamed = enclosing.filter(|line| self.code[line.symbol].is_unnamed());
+            unnamed.filter_map(|line| source.unnamed_symbols.get(&line.symbol).copied())
         };
         Health { unnamed: unnamed.finish(source, unnamed_in), ..health }
     }

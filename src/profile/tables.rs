@@ -1,6 +1,6 @@
 //! The entries, stacks, threads and groups that a profile's samples refer to.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::entries::{Entries, EntryId};
 use crate::model::{Code, Interner, Stacks, StrId, Strings, ids};
@@ -46,7 +46,7 @@ pub struct Tables {
     /// With each frame as the input spelt it, for folded text and exports.
     pub spelt_stacks: Arc<Stacks<EntryId>>,
     /// The same with each frame as its row, for trees and tables. Two of them may be equal.
-    stacks: Arc<Stacks<EntryId>>,
+    stacks: OnceLock<Arc<Stacks<EntryId>>>,
     /// The names of threads, events and allocators.
     pub strings: Strings,
     pub threads: Interner<ThreadInfo>,
@@ -55,35 +55,33 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(code: Arc<Code>, entries: Arc<Entries>, stacks: Arc<Stacks<EntryId>>) -> Self {
-        let mut tables = Self {
+        Self {
             code,
-            entries: entries.clone(),
-            spelt_stacks: stacks.clone(),
-            stacks: stacks.clone(),
+            entries,
+            spelt_stacks: stacks,
+            stacks: OnceLock::new(),
             strings: Strings::default(),
             threads: Interner::default(),
             groups: Interner::default(),
-        };
-        tables.set_stacks(entries, stacks);
-        tables
+        }
     }
 
     pub fn set_stacks(&mut self, entries: Arc<Entries>, stacks: Arc<Stacks<EntryId>>) {
-        self.stacks = stacks.clone();
-        if entries.has_shared_rows {
-            let rows: Vec<_> = entries.ids().map(|id| entries.facts(id).row).collect();
-            if stacks.all_frames().iter().any(|&id| rows[id.index()] != id) {
-                self.stacks = Arc::new(Stacks::clone(&stacks).map(|id| rows[id.index()]));
-            }
-        }
+        self.stacks = OnceLock::new();
         self.spelt_stacks = stacks;
         self.entries = entries;
+    }
+
+    /// Spells each frame as its row, which saves a copy of all the stacks.
+    pub fn forget_spellings(&mut self) {
+        self.spelt_stacks = as_rows(&self.entries, std::mem::take(&mut self.spelt_stacks));
+        self.stacks = self.spelt_stacks.clone().into();
     }
 
     /// Its rows, innermost first.
     #[inline]
     pub fn stack(&self, stack: NamedStackId) -> &[EntryId] {
-        self.stacks.get(stack.index())
+        self.stacks.get_or_init(|| as_rows(&self.entries, self.spelt_stacks.clone())).get(stack.index())
     }
 
     #[inline]
@@ -92,7 +90,7 @@ impl Tables {
     }
 
     pub fn stack_count(&self) -> usize {
-        self.stacks.len()
+        self.spelt_stacks.len()
     }
 
     /// Says that a stack will soon be read.
@@ -100,6 +98,17 @@ impl Tables {
     pub fn expect(&self, stack: NamedStackId) {
         self.spelt_stacks.expect(stack.index());
     }
+}
+
+fn as_rows(entries: &Entries, stacks: Arc<Stacks<EntryId>>) -> Arc<Stacks<EntryId>> {
+    if !entries.has_shared_rows {
+        return stacks;
+    }
+    let rows: Vec<_> = entries.ids().map(|id| entries.facts(id).row).collect();
+    if stacks.all_frames().iter().all(|&id| rows[id.index()] == id) {
+        return stacks;
+    }
+    Arc::new(Arc::unwrap_or_clone(stacks).map(|id| rows[id.index()]))
 }
 
 crate::model::index_by!(Tables: ThreadRef => threads: ThreadInfo, GroupId => groups: Group);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Memo, Recording, Retain, Source};
 use crate::model::{
-    Callers, Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Novelty, RecordedStacks, Result, Site,
-    StackId, Symbol, SymbolId,
+    Code, FunctionId, Line, Location, LocationId, Map, ModuleId, RecordedStacks, Result, Site, StackId, Symbol,
+    SymbolId,
 };
 
 /// One input, with tables of its own.
@@ -52,7 +52,7 @@ impl Merger {
             if adopted[stack.index()].is_none() {
                 frames.clear();
                 frames.extend(stacks.frames(*stack).map(|location| locations[location.index()]));
-                adopted[stack.index()] = Some(self.stacks.add(&frames, Callers::default(), Novelty::MaybeKnown)?);
+                adopted[stack.index()] = Some(self.stacks.add_whole(&frames)?);
             }
             *stack = adopted[stack.index()].unwrap_or_default();
             Ok(())

@@ -43,9 +43,12 @@ fn hash(name: &str) -> u64 {
     foldhash::fast::FixedState::default().hash_one(name)
 }
 
-/// Whether `name` is one that Rust has made unique, with a hash at its end.
+/// Whether `name` is one that Rust has made unique, so that all code under it is copies of one function.
 fn has_rust_hash(name: &str) -> bool {
-    name.ends_with('E') && name.len().checked_sub(20).and_then(|at| name.get(at..at + 3)) == Some("17h")
+    let ends_in_hash =
+        name.ends_with('E') && name.len().checked_sub(20).and_then(|at| name.get(at..at + 3)) == Some("17h");
+    // The newer scheme has its crate's hash inside.
+    ends_in_hash || ["_RN", "_RI"].iter().any(|start| name.starts_with(start))
 }
 
 impl SymbolTable {

@@ -10,15 +10,29 @@ pub enum Message {
     Records(Batch),
 }
 
-/// Call chains that have not been seen before, and those of their tails that have not. Both take the next numbers.
-/// A tail is all of a chain but its first address.
+/// Call chains that have not been seen before, and the stretches of them that have not. Both take the next numbers.
 #[derive(Default)]
 pub struct NewChains {
     pub heads: Vec<Head>,
-    /// For each tail, a whole chain that has it.
-    pub tails: Vec<u8>,
-    pub tail_ends: Vec<usize>,
+    pub stretches: Vec<Stretch>,
+    /// Those of all the stretches, end to end.
+    pub words: Vec<u8>,
 }
+
+/// Some words of a chain, which go on in an earlier stretch. A tail, which is all of a chain but its first address,
+/// is known by its first stretch.
+#[derive(Clone, Copy)]
+pub struct Stretch {
+    pub bytes: u32,
+    /// The latest marker before its first word.
+    pub marker: u64,
+    /// Its first word follows that marker at once, and so is no return address.
+    pub follows_marker: bool,
+    /// [`NO_STRETCH`] for the outermost.
+    pub outer: u32,
+}
+
+pub const NO_STRETCH: u32 = u32::MAX;
 
 /// A chain, as its first address and its tail.
 #[derive(Clone, Copy)]
@@ -28,7 +42,7 @@ pub struct Head {
     pub tail: u32,
 }
 
-/// Records in time order.
+/// Records that are older than those of any later batch.
 #[derive(Default)]
 pub struct Batch {
     pub blocks: Vec<Block>,
@@ -91,10 +105,14 @@ impl Batch {
         self.record(index).map_or(record::SAMPLE, |record| record.kind)
     }
 
-    /// Moves the items from `at` onwards to `rest`, which is empty, and shares the blocks that they need.
-    pub fn split_into(&mut self, at: usize, rest: &mut Self) {
+    pub fn sort(&mut self) {
+        self.items.sort_by_key(|item| item.time);
+    }
+
+    /// Moves all but the items that stay to `rest`, which is empty, and shares the blocks that they need.
+    pub fn split_into(&mut self, mut stays: impl FnMut(&Item) -> bool, rest: &mut Self) {
         let mut moved = vec![None; self.blocks.len()];
-        rest.items.extend(self.items.drain(at..));
+        rest.items.extend(self.items.extract_if(.., |item| !stays(item)));
         for item in &mut rest.items {
             if let Body::Bytes { block, .. } = &mut item.body {
                 *block = *moved[*block as usize].get_or_insert_with(|| {

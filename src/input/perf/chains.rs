@@ -4,7 +4,7 @@
 //! the time of each sample, so that waits until the samples are in order, and is then a matter of looking up the numbers.
 
 use super::address_cache::AddressCache;
-use super::batch::{Head, NewChains};
+use super::batch::{Head, NO_STRETCH, NewChains, Stretch};
 use super::machine::{Machine, Space};
 use super::markers::{FIRST_MARKER, context, is_marked_cut};
 use super::words::numbers;
@@ -21,7 +21,7 @@ impl Found {
     const NOTHING: Self = Self { version: u32::MAX, frame: FrameId(0) };
 }
 
-/// A chain or a tail, and what it last came to.
+/// A chain or a stretch, and what it last came to.
 #[derive(Clone, Copy)]
 struct Built<Id> {
     /// Of the kernel's space and of the process's.
@@ -60,6 +60,14 @@ struct Addresses {
     found: Vec<Found>,
 }
 
+/// How a stretch goes on, and what it last came to with all that lies further out.
+#[derive(Clone, Copy)]
+struct Link {
+    outer: u32,
+    is_marked_cut: bool,
+    built: Built<Callers>,
+}
+
 #[derive(Default)]
 pub struct Chains {
     addresses: Addresses,
@@ -67,11 +75,12 @@ pub struct Chains {
     heads: Vec<Head>,
     /// By chain.
     stacks: Vec<Built<ChainStack>>,
-    tails: Stacks<u32>,
-    /// By tail.
-    callers: Vec<Built<Callers>>,
-    /// By tail.
-    is_marked_cut: Vec<bool>,
+    /// The numbers of each stretch's addresses.
+    stretches: Stacks<u32>,
+    /// By stretch.
+    links: Vec<Link>,
+    /// Buffers that are used again and again.
+    unbuilt: Vec<u32>,
     numbers: Vec<u32>,
     frames: Vec<FrameId>,
 }
@@ -97,43 +106,35 @@ impl Addresses {
 }
 
 impl Chains {
-    pub fn add(&mut self, NewChains { heads, tails, tail_ends }: &NewChains) -> Result<()> {
-        let mut start = 0;
-        for (index, &end) in tail_ends.iter().enumerate() {
-            // The addresses furthest in are the rarest, and so the least likely to be in the CPU's cache.
-            let mut later = numbers(tail_ends.get(index + 3).map_or(&[][..], |&start| &tails[start..]));
-            if let Some(context) = later.next().map(context) {
-                later.skip(1).take(3).for_each(|at| self.addresses.recent.expect(context, at.wrapping_sub(1)));
-            }
-            self.add_tail(&tails[std::mem::replace(&mut start, end)..end]);
+    pub fn add(&mut self, NewChains { heads, stretches, words }: &NewChains) -> Result<()> {
+        let mut rest = &words[..];
+        for stretch in stretches {
+            let own;
+            (own, rest) = rest.split_at(stretch.bytes as usize);
+            self.add_stretch(stretch, own);
         }
         self.heads.extend(heads);
         self.addresses.found.resize(self.addresses.all.len(), Found::NOTHING);
         self.stacks.resize(self.heads.len(), Built::nothing());
-        self.callers.resize(self.tails.len(), Built::nothing());
-        limits::check_total_frames(self.tails.total_frames() + self.heads.len())
+        limits::check_total_frames(self.stretches.total_frames() + self.heads.len())
     }
 
-    #[inline(never)]
-    fn add_tail(&mut self, chain: &[u8]) {
-        self.numbers.resize(self.numbers.len().max(chain.len() / 8), 0);
-        let mut words = numbers(chain);
-        let found = &mut self.numbers[..];
-        let mut whose = words.next().map_or(0, context);
-        let mut back = 1;
-        let mut count = 0;
-        for address in words.skip(1) {
-            if address >= FIRST_MARKER {
-                whose = context(address);
-                back = 0;
-                continue;
+    fn add_stretch(&mut self, stretch: &Stretch, words: &[u8]) {
+        self.numbers.clear();
+        let mut whose = context(stretch.marker);
+        let mut is_exact = stretch.follows_marker;
+        for word in numbers(words) {
+            if word >= FIRST_MARKER {
+                whose = context(word);
+            } else {
+                self.numbers.push(self.addresses.number(whose, word.saturating_sub((!is_exact).into())));
             }
-            found[count] = self.addresses.number(whose, address.saturating_sub(back));
-            back = 1;
-            count += 1;
+            is_exact = word >= FIRST_MARKER;
         }
-        self.tails.push(&found[..count]);
-        self.is_marked_cut.push(is_marked_cut(chain));
+        self.stretches.push(&self.numbers);
+        let outer = stretch.outer;
+        let is_marked_cut = self.links.get(outer as usize).map_or(is_marked_cut(words), |link| link.is_marked_cut);
+        self.links.push(Link { outer, is_marked_cut, built: Built::nothing() });
     }
 
     /// Says that the stack of `chain` will be asked for in a while.
@@ -171,24 +172,31 @@ impl Chains {
         // Chains were numbered as they were read, so the next ones are likely to be built soon.
         if let Some(later) = self.heads.get(chain + 4) {
             cache.expect(spaces[later.context as usize].version, later.address);
-            prefetch(self.callers.get(later.tail as usize));
+            prefetch(self.links.get(later.tail as usize));
         }
         let versions = [spaces[0].version, spaces[1].version];
         let Head { address, context, tail } = self.heads[chain];
         let first = machine.frame(catalog, cache, spaces[context as usize], address);
-        let frame =
-            |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));
-        let callers = &mut self.callers[tail as usize];
-        if callers.versions != versions {
-            self.frames.clear();
-            self.frames.extend(self.tails.get(tail as usize).iter().copied().map(frame));
-            self.tails.expect(tail as usize + 2);
-            let id = catalog.stacks.add_callers(&self.frames, Callers::default(), callers.novelty())?;
-            *callers = Built { versions, id };
+        let mut next = tail;
+        while next != NO_STRETCH && self.links[next as usize].built.versions != versions {
+            self.unbuilt.push(next);
+            next = self.links[next as usize].outer;
         }
-        let stack = catalog.stacks.add(&[first], callers.id, self.stacks[chain].novelty())?;
-        let depth = 1 + callers.id.depth() as u16;
-        let id = ChainStack { stack, depth, is_marked_cut: self.is_marked_cut[tail as usize] };
+        let mut callers = self.links.get(next as usize).map_or(Callers::default(), |link| link.built.id);
+        while let Some(stretch) = self.unbuilt.pop() {
+            let frame =
+                |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));
+            self.frames.clear();
+            self.frames.extend(self.stretches.get(stretch as usize).iter().copied().map(frame));
+            let built = &mut self.links[stretch as usize].built;
+            if !self.frames.is_empty() {
+                callers = catalog.stacks.add_callers(&self.frames, callers, built.novelty())?;
+            }
+            *built = Built { versions, id: callers };
+        }
+        let stack = catalog.stacks.add(&[first], callers, self.stacks[chain].novelty())?;
+        let depth = 1 + callers.depth() as u16;
+        let id = ChainStack { stack, depth, is_marked_cut: self.links[tail as usize].is_marked_cut };
         self.stacks[chain] = Built { versions, id };
         Ok(())
     }

@@ -16,6 +16,7 @@ mod jit;
 mod machine;
 mod mappings;
 mod markers;
+mod numbering;
 mod order;
 mod session;
 mod stacks;
@@ -122,11 +123,14 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         give_back.send(Batch::default()).ok();
         let outcome = received.into_iter().try_for_each(|message| match message {
             Message::Chains(chains) => session.add_chains(&chains),
-            Message::Records(mut batch) => session.take(&batch).map(|()| {
+            Message::Records(mut batch) => {
+                batch.sort();
+                session.take(&batch)?;
                 batch.items.clear();
                 batch.blocks.clear();
                 give_back.send(batch).ok();
-            }),
+                Ok(())
+            }
         });
         drop(give_back);
         outcome

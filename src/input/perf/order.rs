@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 
 use super::attr::{Attrs, Stamp};
-use super::batch::{Batch, Body, Brief, Head, Item, Message, NO_CHAIN, NewChains};
-
-use super::markers::{context, is_self_contained};
+use super::batch::{Batch, Body, Brief, Item, Message, NO_CHAIN};
+use super::markers::is_self_contained;
+use super::numbering::{Numbering, Unnumbered};
 use super::record;
 use super::stream::{Block, Pool, Stream};
-use super::words::{Record, numbers};
-use crate::model::{Fingerprint, Fingerprints, Result};
+use super::words::Record;
+use crate::model::Result;
 
 /// Batches of about this size are worth handing to another thread.
 const BATCH_BYTES: usize = 1 << 20;
@@ -32,9 +32,7 @@ struct Sorter {
     attrs: Attrs,
     wants_stacks: bool,
     has_rounds: bool,
-    /// Chains are numbered here, while their bytes are in the cache.
-    chains: Fingerprints,
-    tails: Fingerprints,
+    numbering: Numbering,
     /// The first of its blocks stands in for `copies`.
     held: Batch,
     copies: Vec<u8>,
@@ -47,15 +45,6 @@ struct Sorter {
     left_over_bytes: usize,
     /// `None` once the other thread wants no more.
     link: Option<Link>,
-}
-
-/// A held sample whose chain has no number yet.
-struct Unnumbered<'a> {
-    index: usize,
-    chain: &'a [u8],
-    marker: u64,
-    first: u64,
-    tail: Fingerprint,
 }
 
 /// Sends every record of `streams`, for as long as they are wanted. Returns why streams ended early.
@@ -73,7 +62,7 @@ pub fn read_in_order(streams: Vec<Stream<'_>>, attrs: Attrs, wants_stacks: bool,
         stream.advance(&mut pool, &mut |block, records| sorter.add(block, records))?;
         *reached = sorter.previous;
     }
-    sorter.pass_on(|items| items.len());
+    sorter.pass_on(|_| true);
     Ok(streams.into_iter().filter_map(|(_, stream)| stream.cut).collect())
 }
 
@@ -104,7 +93,9 @@ impl Sorter {
         }
         self.number(&mut unnumbered);
         if self.held_bytes > MOST_HELD_BYTES {
-            self.pass_on(|items| items.len().div_ceil(2));
+            self.held.sort();
+            let mut older = 0..self.held.items.len().div_ceil(2);
+            self.pass_on(|_| older.next().is_some());
         }
     }
 
@@ -133,12 +124,7 @@ impl Sorter {
         let is_numbered =
             self.wants_stacks && !attr.copies_stacks() && !attr.has_link_register() && is_self_contained(&sample);
         if is_numbered {
-            let chain = sample.chain;
-            let mut words = numbers(sample.chain);
-            let (marker, first) = words.next().zip(words.next())?;
-            let tail = Fingerprint::of(&chain[16..]).with(marker);
-            self.chains.expect(tail.with(first));
-            unnumbered.push(Unnumbered { index: self.held.items.len(), chain, marker, first, tail });
+            unnumbered.push(self.numbering.expect(self.held.items.len(), sample.chain)?);
         }
         let is_brief = (is_numbered || !self.wants_stacks)
             && sample.raw.is_empty()
@@ -149,21 +135,7 @@ impl Sorter {
 
     /// Gives held samples the numbers of their chains, and sends the chains that are new.
     fn number(&mut self, unnumbered: &mut Vec<Unnumbered<'_>>) {
-        unnumbered.retain(|one| {
-            let known = self.chains.len();
-            self.held.items[one.index].chain = self.chains.number(one.tail.with(one.first));
-            self.tails.expect(one.tail);
-            self.chains.len() > known
-        });
-        let mut new = NewChains { heads: Vec::with_capacity(unnumbered.len()), ..NewChains::default() };
-        for Unnumbered { chain, marker, first, tail, .. } in unnumbered.drain(..) {
-            let known = self.tails.len();
-            new.heads.push(Head { address: first, context: context(marker), tail: self.tails.number(tail) });
-            if self.tails.len() > known {
-                new.tails.extend_from_slice(chain);
-                new.tail_ends.push(new.tails.len());
-            }
-        }
+        let new = self.numbering.number(unnumbered, &mut self.held.items);
         if !new.heads.is_empty() {
             self.send(Message::Chains(new));
         }
@@ -172,20 +144,19 @@ impl Sorter {
     /// Every buffer has been emptied once more, so nothing that is still to come is older than the round before.
     fn end_round(&mut self, unnumbered: &mut Vec<Unnumbered<'_>>) {
         let safe = std::mem::replace(&mut self.latest_by_last_round, self.latest);
-        // Sorting again only after real growth keeps the work linear, whatever the times are.
+        // Passing on only after real growth keeps the work linear, whatever the times are.
         if self.has_rounds && self.held_bytes >= BATCH_BYTES.max(self.left_over_bytes + self.left_over_bytes / 4) {
             self.number(unnumbered);
-            self.pass_on(|items| items.partition_point(|item| item.time <= safe));
+            self.pass_on(|item| item.time <= safe);
         }
     }
 
-    /// Sends as many of the oldest records as `count` says.
-    fn pass_on(&mut self, count: impl FnOnce(&[Item]) -> usize) {
-        self.held.items.sort_by_key(|item| item.time);
+    /// Sends the records that are due, which must be the oldest. The other thread has more time to sort them.
+    fn pass_on(&mut self, is_due: impl FnMut(&Item) -> bool) {
         self.held.blocks[0] = Arc::new(std::mem::take(&mut self.copies));
         let mut rest = self.link.as_ref().and_then(|link| link.spent.recv().ok()).unwrap_or_default();
         rest.blocks.push(Block::default());
-        self.held.split_into(count(&self.held.items), &mut rest);
+        self.held.split_into(is_due, &mut rest);
         self.held_bytes = rest.items.iter().map(Item::bytes).sum();
         self.left_over_bytes = self.held_bytes;
         let batch = std::mem::replace(&mut self.held, rest);

@@ -104,7 +104,7 @@ impl Reader {
         for entry in parsed.entries.iter().filter(is_sample) {
             self.queue_stack(catalog, worker, &parsed.frames[entry.frames.clone()]);
         }
-        let mut stacks = catalog.stacks.add_all(&mut self.queue)?;
+        let mut stacks = catalog.stacks.add_all(&mut self.queue)?.into_iter();
         for entry in &parsed.entries {
             let name = &parsed.text[entry.event.clone()];
             let payload = &parsed.text[entry.payload.clone()];

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::BadLines;
 use super::chunks::Worker;
+use super::script_echo::{Echo, Echoes};
 use super::script_headings::RecentHeadings;
 use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
 use crate::model::Slices;
@@ -69,7 +70,8 @@ impl Worker for ScriptWorker {
         }
     }
 
-    fn parse(&mut self, mut rest: &[u8]) -> Parsed {
+    fn parse(&mut self, text: &[u8]) -> Parsed {
+        let mut rest = text;
         let mut parsed = Parsed { is_reset: self.lines.total_items() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
         if parsed.is_reset {
             *self = Self::new(self.anchor, self.has_ids);
@@ -78,7 +80,19 @@ impl Worker for ScriptWorker {
         let known = self.frames.len();
         let mut previous = NONE;
         let mut is_open = false;
+        let mut echoes = Echoes::new(text);
+        let mut echo = Echo::default();
         while !rest.is_empty() {
+            let at = text.len() - rest.len();
+            if at == echo.text.start && previous != NONE {
+                let Echo { text: seen, frames } = std::mem::take(&mut echo);
+                parsed.lines += frames.len() as u64;
+                parsed.frames.extend_from_within(frames);
+                rest = &text[seen.end..];
+                previous = NONE;
+                continue;
+            }
+            echoes.pass(at, parsed.lines, parsed.frames.len());
             parsed.lines += 1;
             if let Some(&guess) = self.followers.get(previous as usize).filter(|&&guess| guess != NONE)
                 && let Some(after) = rest.strip_prefix(self.lines.get(guess as usize))
@@ -90,7 +104,14 @@ impl Worker for ScriptWorker {
             }
             let line;
             (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
+            let entries = parsed.entries.len();
             let frame = self.line(line, &mut is_open, &mut parsed);
+            // A frame on the heading's own line would give way to the chain.
+            let starts_chain = |entry: &&Entry| entry.frames.start == parsed.frames.len() && rest.starts_with(b"\t");
+            if let Some(entry) = parsed.entries.get(entries).filter(starts_chain) {
+                let thread = entry.numbers.tid.unwrap_or(0).into();
+                echo = echoes.start(at + line.len(), parsed.lines, thread, &parsed.frames, &self.lines);
+            }
             if let (Some(frame), Some(follower), true) =
                 (frame, self.followers.get_mut(previous as usize), line.ends_with(b"\n"))
             {
@@ -166,7 +187,10 @@ impl ScriptWorker {
                     && line.get(1).is_some_and(u8::is_ascii_alphabetic)
                     && without_trailer(line).is_empty());
             if line.is_empty() || is_extra || line.starts_with(b"#") || line.starts_with(b"PERF_RECORD_") {
-                parsed.is_cut |= is_last && whole.starts_with(b"\t") && !parsed.entries.is_empty();
+                let is_in_chain = parsed.entries.last().is_some_and(|entry| entry.has_chain);
+                let is_indented =
+                    whole.starts_with(b"\t") || (is_in_chain && line.is_empty() && whole.starts_with(b" "));
+                parsed.is_cut |= is_last && is_indented && !parsed.entries.is_empty();
                 *is_open &= self.anchor != Anchor::Absent;
                 return None;
             }
