@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// From this size on a block is a mapping, which grows without being copied and leaves no hole behind.
+const LARGE_BLOCK: usize = 256 << 10;
 /// About what the faults of its 512 small pages would take.
 const SLOW_FAULT: Duration = Duration::from_millis(1);
 
@@ -19,7 +21,8 @@ pub struct HugePages;
 
 /// The length of the mapping for a block, if it is large enough to get one.
 fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
-    (size >= HUGE_PAGE && layout.align() <= 4096).then(|| size.next_multiple_of(HUGE_PAGE))
+    let step = if size >= HUGE_PAGE { HUGE_PAGE } else { LARGE_BLOCK / 4 };
+    (size >= LARGE_BLOCK && layout.align() <= 4096).then(|| size.next_multiple_of(step))
 }
 
 /// Chooses the size of pages for a mapping, of which the part from `fresh` on has not been touched. Null if it failed.
@@ -31,12 +34,16 @@ unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mu
     if address == libc::MAP_FAILED {
         return std::ptr::null_mut();
     }
+    if length < HUGE_PAGE {
+        return address.cast();
+    }
     // SAFETY: advice does not change contents, and the byte written is in the mapping and was zero already.
     unsafe {
         if fresh < length && !ARE_SLOW.load(Relaxed) {
             libc::madvise(address, length, libc::MADV_HUGEPAGE);
             let start = Instant::now();
-            address.cast::<u8>().add(fresh).write_volatile(0);
+            // Below the first huge page, a block that has grown has small ones already.
+            address.cast::<u8>().add(fresh.next_multiple_of(HUGE_PAGE).min(length - 1)).write_volatile(0);
             ARE_SLOW.fetch_or(start.elapsed() > SLOW_FAULT, Relaxed);
         }
         if ARE_SLOW.load(Relaxed) {

@@ -6,7 +6,6 @@ mod dtrace;
 mod fields;
 mod folded;
 mod script;
-mod script_echo;
 mod script_headings;
 mod script_line;
 mod script_shape;

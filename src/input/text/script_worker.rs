@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::BadLines;
 use super::chunks::Worker;
-use super::script_echo::{Echo, Echoes};
 use super::script_headings::RecentHeadings;
 use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
-use crate::model::Slices;
+use crate::model::{Fingerprint, Fingerprints};
 
 /// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
 const MOST_REMEMBERED_BYTES: usize = 64 << 20;
-const NONE: u32 = u32::MAX;
+/// How many lines ahead the table of lines is prefetched.
+const AHEAD: usize = 12;
 
 /// One heading, with its text as ranges of [`Parsed::text`] and its frames as a range of [`Parsed::frames`].
 #[derive(Default)]
@@ -43,12 +43,28 @@ pub struct ScriptWorker {
     anchor: Anchor,
     has_ids: bool,
     headings: RecentHeadings,
-    /// Lines with their endings. A source line has the number of its frame before it.
-    lines: Slices<u8>,
+    /// Of lines with their endings. A source line has the number of its frame before it.
+    numbers: Fingerprints,
+    remembered_bytes: usize,
+    /// Both by number. The second is small enough to stay in the CPU's cache.
     frames: Vec<Option<FrameLine>>,
-    /// By line, the one that followed it last time. A function mostly has the same caller, and comparing with that
-    /// line is faster than finding the end of this one and hashing it.
-    followers: Vec<u32>,
+    sorts: Vec<Sort>,
+    /// Those of the latest chunk.
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sort {
+    NoFrame,
+    Frame,
+    UnindentedFrame,
+}
+
+struct Line {
+    /// With its ending.
+    length: usize,
+    /// `None` unless it has the indent of a call chain.
+    fingerprint: Option<Fingerprint>,
 }
 
 impl Worker for ScriptWorker {
@@ -70,55 +86,29 @@ impl Worker for ScriptWorker {
         }
     }
 
-    fn parse(&mut self, text: &[u8]) -> Parsed {
-        let mut rest = text;
-        let mut parsed = Parsed { is_reset: self.lines.total_items() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
+    fn parse(&mut self, mut rest: &[u8]) -> Parsed {
+        let mut parsed = Parsed { is_reset: self.remembered_bytes > MOST_REMEMBERED_BYTES, ..Parsed::default() };
         if parsed.is_reset {
             *self = Self::new(self.anchor, self.has_ids);
         }
         parsed.frames.reserve(rest.len() / 48);
         let known = self.frames.len();
-        let mut previous = NONE;
+        let lines = split_lines(rest, std::mem::take(&mut self.lines));
+        let mut is_in_chain = false;
         let mut is_open = false;
-        let mut echoes = Echoes::new(text);
-        let mut echo = Echo::default();
-        while !rest.is_empty() {
-            let at = text.len() - rest.len();
-            if at == echo.text.start && previous != NONE {
-                let Echo { text: seen, frames } = std::mem::take(&mut echo);
-                parsed.lines += frames.len() as u64;
-                parsed.frames.extend_from_within(frames);
-                rest = &text[seen.end..];
-                previous = NONE;
-                continue;
+        for (index, line) in lines.iter().enumerate() {
+            if let Some(later) = lines.get(index + AHEAD).and_then(|later| later.fingerprint) {
+                self.numbers.expect(later);
             }
-            echoes.pass(at, parsed.lines, parsed.frames.len());
             parsed.lines += 1;
-            if let Some(&guess) = self.followers.get(previous as usize).filter(|&&guess| guess != NONE)
-                && let Some(after) = rest.strip_prefix(self.lines.get(guess as usize))
-            {
-                parsed.frames.push(guess);
-                previous = guess;
-                rest = after;
-                continue;
+            let text;
+            (text, rest) = rest.split_at(line.length);
+            match line.fingerprint.filter(|_| is_in_chain).and_then(|fingerprint| self.known_frame(fingerprint)) {
+                Some(frame) => parsed.frames.push(frame),
+                None => is_in_chain = self.line(text, &mut is_open, &mut parsed).is_some(),
             }
-            let line;
-            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
-            let entries = parsed.entries.len();
-            let frame = self.line(line, &mut is_open, &mut parsed);
-            // A frame on the heading's own line would give way to the chain.
-            let starts_chain = |entry: &&Entry| entry.frames.start == parsed.frames.len() && rest.starts_with(b"\t");
-            if let Some(entry) = parsed.entries.get(entries).filter(starts_chain) {
-                let thread = entry.numbers.tid.unwrap_or(0).into();
-                echo = echoes.start(at + line.len(), parsed.lines, thread, &parsed.frames, &self.lines);
-            }
-            if let (Some(frame), Some(follower), true) =
-                (frame, self.followers.get_mut(previous as usize), line.ends_with(b"\n"))
-            {
-                *follower = frame;
-            }
-            previous = frame.unwrap_or(NONE);
         }
+        self.lines = lines;
         let mut end = parsed.frames.len();
         parsed
             .entries
@@ -133,15 +123,30 @@ impl Worker for ScriptWorker {
     }
 }
 
+/// The lines of `text`, in the buffer `lines`. Hashing them all first lets their numbers be prefetched.
+fn split_lines(text: &[u8], mut lines: Vec<Line>) -> Vec<Line> {
+    lines.clear();
+    let mut start = 0;
+    for newline in memchr::memchr_iter(b'\n', text) {
+        let line = &text[start..=newline];
+        lines.push(Line { length: line.len(), fingerprint: line.starts_with(b"\t").then(|| Fingerprint::of(line)) });
+        start = newline + 1;
+    }
+    lines.extend((start < text.len()).then_some(Line { length: text.len() - start, fingerprint: None }));
+    lines
+}
+
 impl ScriptWorker {
     pub fn new(anchor: Anchor, has_ids: bool) -> Self {
         Self {
             anchor,
             has_ids,
             headings: RecentHeadings::default(),
-            lines: Slices::default(),
+            numbers: Fingerprints::default(),
+            remembered_bytes: 0,
             frames: Vec::new(),
-            followers: Vec::new(),
+            sorts: Vec::new(),
+            lines: Vec::new(),
         }
     }
 
@@ -161,17 +166,28 @@ impl ScriptWorker {
     /// The number of the frame that `key` stands for, if it is one.
     #[inline]
     fn number(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> Option<u32> {
-        let number = self.lines.intern(key);
+        let number = self.numbers.number(Fingerprint::of(key));
         if number as usize == self.frames.len() {
-            self.frames.push(parse(self));
-            self.followers.push(NONE);
+            let frame = parse(self);
+            self.sorts.push(match frame {
+                None => Sort::NoFrame,
+                Some(_) if key.first().is_some_and(u8::is_ascii_hexdigit) => Sort::UnindentedFrame,
+                Some(_) => Sort::Frame,
+            });
+            self.frames.push(frame);
+            self.remembered_bytes += key.len();
         }
-        self.frames[number as usize].is_some().then_some(number)
+        Some(number).filter(|&number| self.sorts[number as usize] != Sort::NoFrame)
+    }
+
+    #[inline]
+    fn known_frame(&self, fingerprint: Fingerprint) -> Option<u32> {
+        self.numbers.find(fingerprint).filter(|&number| self.sorts[number as usize] != Sort::NoFrame)
     }
 
     /// Whether the last line was a frame without an indent, so that the next may well be another.
     fn is_in_unindented_chain(&self, parsed: &Parsed) -> bool {
-        let is_unindented = |&frame: &u32| self.lines.get(frame as usize).first().is_some_and(u8::is_ascii_hexdigit);
+        let is_unindented = |&frame: &u32| self.sorts[frame as usize] == Sort::UnindentedFrame;
         parsed.entries.last().is_some_and(|entry| entry.has_chain) && parsed.frames.last().is_some_and(is_unindented)
     }
 
@@ -187,10 +203,9 @@ impl ScriptWorker {
                     && line.get(1).is_some_and(u8::is_ascii_alphabetic)
                     && without_trailer(line).is_empty());
             if line.is_empty() || is_extra || line.starts_with(b"#") || line.starts_with(b"PERF_RECORD_") {
-                let is_in_chain = parsed.entries.last().is_some_and(|entry| entry.has_chain);
-                let is_indented =
-                    whole.starts_with(b"\t") || (is_in_chain && line.is_empty() && whole.starts_with(b" "));
-                parsed.is_cut |= is_last && is_indented && !parsed.entries.is_empty();
+                let has_chain = parsed.entries.last().is_some_and(|entry| entry.has_chain);
+                let is_indent = whole.starts_with(b"\t") || (has_chain && line.is_empty() && whole.starts_with(b" "));
+                parsed.is_cut |= is_last && is_indent && !parsed.entries.is_empty();
                 *is_open &= self.anchor != Anchor::Absent;
                 return None;
             }
