@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Make recordings, and time `trace` on them beside the tools that it replaces. Prints Markdown tables.
 
-Needs rustc, cc, perf, heaptrack, inferno, a JDK, jq and GNU time.
+Needs rustc, perf, heaptrack, inferno, a JDK, jq and GNU time.
 Set OSV_TRACE_PY to OSv's scripts/trace.py to time that too.
 """
 
@@ -11,6 +11,7 @@ import argparse
 import gzip
 import json
 import os
+import random
 import shutil
 import statistics
 import struct
@@ -37,6 +38,16 @@ JOBS = {
     "OSv, 10 million events": ("trace prof -S -r osv-large", "cksum osv-large"),
     "Flame graph from JFR": ("trace flame --weight requested work.jfr", "jfr print work.jfr"),
     "Chrome trace of 1 GB": ("trace flame chrome.json", "jq length chrome.json"),
+    "A million distinct stacks": ("trace flame million.folded", "sort million.folded"),
+    "Lines and instructions": (
+        "trace annotate --asm -n 1 fp.data",
+        "perf annotate -i fp.data --stdio",
+    ),
+    "Heap timeline": ("trace memory --timeline heap.zst", "trace memory heap.zst"),
+    "Heap page": ("trace report heap.zst -o heap.html", "trace memory heap.zst"),
+    "Two cores": ("trace flame --no-inline fp.data", "taskset -c 0 trace flame --no-inline fp.data"),
+    "Two cores, text": ("trace flame fp.txt", "taskset -c 0 trace flame fp.txt"),
+    "1,000 recordings merged": ("trace flame many/*.data", "trace flame many/?.data"),
     "HTML report": ("trace report fp.data -o report.html", "trace flame fp.data"),
     "A small file": (f"trace flame {ROOT}/samples/perf.data", f"perf script -i {ROOT}/samples/perf.data"),
 }
@@ -52,7 +63,8 @@ RECIPES = {
     "Work.class": f"javac -Xlint:all -Werror -d . {ROOT}/bench/Work.java",
     "work.jfr": "java -XX:TLABSize=64k -XX:-ResizeTLAB -XX:StartFlightRecording=filename=work.jfr,settings=profile,"
     "jdk.ObjectAllocationInNewTLAB#enabled=true,jdk.ObjectAllocationOutsideTLAB#enabled=true Work 100",
-    "steady": f"cc -O1 -fno-omit-frame-pointer -o steady {ROOT}/bench/steady.c",
+    "many": "perf record -N -e cpu-clock:u -F 20000 -g -o one.data ./workload 1000 8"
+    " && mkdir many && for n in {0..999}; do ln one.data many/$n.data; done",
 }
 
 
@@ -105,6 +117,19 @@ def repeat_chrome_trace(target: Path, size: int) -> None:
         out.write("]}")
 
 
+def write_distinct_stacks(target: Path, count: int) -> None:
+    """Each keeps the outer part of an earlier one, and goes on through others of 5,000 functions."""
+    chance = random.Random(1)
+    recent = [["main"]] * 1000
+    with target.open("w") as out:
+        for number in range(count):
+            earlier = chance.choice(recent)
+            stack = earlier[: chance.randint(1, len(earlier))]
+            stack += [f"function_{chance.randrange(5000)}" for _ in range(chance.randint(4, 20))]
+            recent[number % len(recent)] = stack
+            out.write(f"{';'.join(stack)} {chance.randint(1, 100)}\n")
+
+
 def measure(command: str) -> tuple[float, float]:
     """Wall seconds and peak megabytes."""
     with tempfile.NamedTemporaryFile("r") as usage:
@@ -123,28 +148,12 @@ def alternate(commands: list[str], runs: int) -> list[tuple[float, float]]:
     return [(statistics.median(run[0] for run in own), statistics.median(run[1] for run in own)) for own in results]
 
 
-def recording_overhead() -> None:
-    """The target times itself, so that a recorder's own start and finish do not count."""
-    recorders = {
-        "none": "",
-        "trace record": "trace record -o overhead.data --",
-        "perf record": "perf record -N -e cpu-clock -F 999 -g -o overhead.data --",
-    }
-    seconds: dict[str, list[float]] = {name: [] for name in recorders}
-    for _ in range(61):
-        for name, recorder in recorders.items():
-            shell(f"{recorder} ./steady > seconds")
-            seconds[name].append(float(Path("seconds").read_text()))
-    print("\n| Recorder, at 999 Hz | The target's own time | Slowdown |\n|---|---|---|")
-    for name, own in seconds.items():
-        slowdown = statistics.median(with_it / without for with_it, without in zip(own, seconds["none"])) - 1
-        print(f"| {name} | {statistics.median(own):.3f} s | {slowdown:.1%} |")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the recordings go, and stay for the next run; about 4 GB")
-    folder = parser.parse_args().folder
+    parser.add_argument("--only", default="", help="run only the jobs whose names have this text")
+    options = parser.parse_args()
+    folder = options.folder
     os.environ["PATH"] = f"{ROOT}/target/release:{os.environ['PATH']}"
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
@@ -159,13 +168,14 @@ def main() -> None:
             repeat_osv_trace(Path(name), events)
     if not Path("chrome.json").exists():
         repeat_chrome_trace(Path("chrome.json"), 10**9)
+    if not Path("million.folded").exists():
+        write_distinct_stacks(Path("million.folded"), 10**6)
     print("| Job | `trace` | Peer | Ratio |\n|---|---|---|---|")
     for job, (ours, peer) in JOBS.items():
-        if shutil.which(os.path.expandvars(peer).split()[0]):
+        if options.only in job and shutil.which(os.path.expandvars(peer).split()[0]):
             (seconds, memory), (peer_seconds, peer_memory) = alternate([ours, peer], runs=5)
             figures = f"{seconds:.3f} s, {memory:.0f} MB | {peer_seconds:.2f} s, {peer_memory:.0f} MB"
             print(f"| {job} | {figures} | {peer_seconds / seconds:.1f}x |", flush=True)
-    recording_overhead()
 
 
 if __name__ == "__main__":

@@ -6,12 +6,11 @@ use super::BadLines;
 use super::chunks::Worker;
 use super::script_headings::RecentHeadings;
 use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
-use crate::model::{Fingerprint, Fingerprints};
+use crate::model::Slices;
 
 /// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
 const MOST_REMEMBERED_BYTES: usize = 64 << 20;
-/// How many lines ahead the table of lines is prefetched.
-const AHEAD: usize = 12;
+const NONE: u32 = u32::MAX;
 
 /// One heading, with its text as ranges of [`Parsed::text`] and its frames as a range of [`Parsed::frames`].
 #[derive(Default)]
@@ -43,28 +42,12 @@ pub struct ScriptWorker {
     anchor: Anchor,
     has_ids: bool,
     headings: RecentHeadings,
-    /// Of lines with their endings. A source line has the number of its frame before it.
-    numbers: Fingerprints,
-    remembered_bytes: usize,
-    /// Both by number. The second is small enough to stay in the CPU's cache.
+    /// Lines with their endings. A source line has the number of its frame before it.
+    lines: Slices<u8>,
     frames: Vec<Option<FrameLine>>,
-    sorts: Vec<Sort>,
-    /// Those of the latest chunk.
-    lines: Vec<Line>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Sort {
-    NoFrame,
-    Frame,
-    UnindentedFrame,
-}
-
-struct Line {
-    /// With its ending.
-    length: usize,
-    /// `None` unless it has the indent of a call chain.
-    fingerprint: Option<Fingerprint>,
+    /// By line, the one that followed it last time. A function mostly has the same caller, and comparing with that
+    /// line is faster than finding the end of this one and hashing it.
+    followers: Vec<u32>,
 }
 
 impl Worker for ScriptWorker {
@@ -87,28 +70,34 @@ impl Worker for ScriptWorker {
     }
 
     fn parse(&mut self, mut rest: &[u8]) -> Parsed {
-        let mut parsed = Parsed { is_reset: self.remembered_bytes > MOST_REMEMBERED_BYTES, ..Parsed::default() };
+        let mut parsed = Parsed { is_reset: self.lines.total_items() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
         if parsed.is_reset {
             *self = Self::new(self.anchor, self.has_ids);
         }
         parsed.frames.reserve(rest.len() / 48);
         let known = self.frames.len();
-        let lines = split_lines(rest, std::mem::take(&mut self.lines));
-        let mut is_in_chain = false;
+        let mut previous = NONE;
         let mut is_open = false;
-        for (index, line) in lines.iter().enumerate() {
-            if let Some(later) = lines.get(index + AHEAD).and_then(|later| later.fingerprint) {
-                self.numbers.expect(later);
-            }
+        while !rest.is_empty() {
             parsed.lines += 1;
-            let text;
-            (text, rest) = rest.split_at(line.length);
-            match line.fingerprint.filter(|_| is_in_chain).and_then(|fingerprint| self.known_frame(fingerprint)) {
-                Some(frame) => parsed.frames.push(frame),
-                None => is_in_chain = self.line(text, &mut is_open, &mut parsed).is_some(),
+            if let Some(&guess) = self.followers.get(previous as usize).filter(|&&guess| guess != NONE)
+                && let Some(after) = rest.strip_prefix(self.lines.get(guess as usize))
+            {
+                parsed.frames.push(guess);
+                previous = guess;
+                rest = after;
+                continue;
             }
+            let line;
+            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
+            let frame = self.line(line, &mut is_open, &mut parsed);
+            if let (Some(frame), Some(follower), true) =
+                (frame, self.followers.get_mut(previous as usize), line.ends_with(b"\n"))
+            {
+                *follower = frame;
+            }
+            previous = frame.unwrap_or(NONE);
         }
-        self.lines = lines;
         let mut end = parsed.frames.len();
         parsed
             .entries
@@ -123,30 +112,15 @@ impl Worker for ScriptWorker {
     }
 }
 
-/// The lines of `text`, in the buffer `lines`. Hashing them all first lets their numbers be prefetched.
-fn split_lines(text: &[u8], mut lines: Vec<Line>) -> Vec<Line> {
-    lines.clear();
-    let mut start = 0;
-    for newline in memchr::memchr_iter(b'\n', text) {
-        let line = &text[start..=newline];
-        lines.push(Line { length: line.len(), fingerprint: line.starts_with(b"\t").then(|| Fingerprint::of(line)) });
-        start = newline + 1;
-    }
-    lines.extend((start < text.len()).then_some(Line { length: text.len() - start, fingerprint: None }));
-    lines
-}
-
 impl ScriptWorker {
     pub fn new(anchor: Anchor, has_ids: bool) -> Self {
         Self {
             anchor,
             has_ids,
             headings: RecentHeadings::default(),
-            numbers: Fingerprints::default(),
-            remembered_bytes: 0,
+            lines: Slices::default(),
             frames: Vec::new(),
-            sorts: Vec::new(),
-            lines: Vec::new(),
+            followers: Vec::new(),
         }
     }
 
@@ -166,28 +140,17 @@ impl ScriptWorker {
     /// The number of the frame that `key` stands for, if it is one.
     #[inline]
     fn number(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> Option<u32> {
-        let number = self.numbers.number(Fingerprint::of(key));
+        let number = self.lines.intern(key);
         if number as usize == self.frames.len() {
-            let frame = parse(self);
-            self.sorts.push(match frame {
-                None => Sort::NoFrame,
-                Some(_) if key.first().is_some_and(u8::is_ascii_hexdigit) => Sort::UnindentedFrame,
-                Some(_) => Sort::Frame,
-            });
-            self.frames.push(frame);
-            self.remembered_bytes += key.len();
+            self.frames.push(parse(self));
+            self.followers.push(NONE);
         }
-        Some(number).filter(|&number| self.sorts[number as usize] != Sort::NoFrame)
-    }
-
-    #[inline]
-    fn known_frame(&self, fingerprint: Fingerprint) -> Option<u32> {
-        self.numbers.find(fingerprint).filter(|&number| self.sorts[number as usize] != Sort::NoFrame)
+        self.frames[number as usize].is_some().then_some(number)
     }
 
     /// Whether the last line was a frame without an indent, so that the next may well be another.
     fn is_in_unindented_chain(&self, parsed: &Parsed) -> bool {
-        let is_unindented = |&frame: &u32| self.sorts[frame as usize] == Sort::UnindentedFrame;
+        let is_unindented = |&frame: &u32| self.lines.get(frame as usize).first().is_some_and(u8::is_ascii_hexdigit);
         parsed.entries.last().is_some_and(|entry| entry.has_chain) && parsed.frames.last().is_some_and(is_unindented)
     }
 
