@@ -45,6 +45,11 @@ impl Filter {
 pub trait Analysis {
     fn needs(&self) -> Needs;
 
+    /// As [`Sink::reads_payloads`].
+    fn reads_payloads(&self) -> bool {
+        true
+    }
+
     /// Sees every event, picked or not, since a span or a block may begin outside the slice.
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()>;
 
@@ -63,6 +68,10 @@ pub struct Selected<'a, 'f, A> {
 impl<A: Analysis> Sink for Selected<'_, '_, A> {
     fn needs(&self) -> Needs {
         self.analysis.needs()
+    }
+
+    fn reads_payloads(&self) -> bool {
+        self.analysis.reads_payloads() || self.selection.filter.condition.is_some()
     }
 
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {

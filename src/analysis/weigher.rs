@@ -51,6 +51,10 @@ impl Analysis for Weigher {
         Needs { stacks: true, heap: false }
     }
 
+    fn reads_payloads(&self) -> bool {
+        self.labeller.is_some()
+    }
+
     #[inline(always)]
     fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
         let &Event { stack, kind, thread, cpu, time, count: hits, .. } = event;

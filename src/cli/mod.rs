@@ -35,6 +35,14 @@ fn definition() -> clap::Command {
     help::by_question(Cli::command())
 }
 
+/// A command's flags are made only when they are needed, since making all takes as long as a small report.
+fn flags_of(command: &str) -> Vec<clap::Arg> {
+    let Some(mut command) = definition().find_subcommand(command).cloned() else { return Vec::new() };
+    command = command.disable_help_flag(true);
+    command.build();
+    command.get_arguments().cloned().collect()
+}
+
 /// Makes `trace FILE` into `trace overview FILE`. A word that is neither a command nor like a file is left to be
 /// reported as a mistyped command.
 fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {

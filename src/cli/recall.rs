@@ -15,10 +15,9 @@ pub fn recall(arguments: &[OsString], query: &Query) -> CommandLine {
         other => other.name(),
     };
     line.files = query.inputs.origins.iter().map(name).collect();
-    let definition = super::definition();
-    let Ok(matches) = definition.clone().try_get_matches_from(arguments) else { return line };
+    let Ok(matches) = super::definition().try_get_matches_from(arguments) else { return line };
     let Some((command, matches)) = matches.subcommand() else { return line };
-    for flag in definition.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments) {
+    for flag in super::flags_of(command) {
         let id = flag.get_id().as_str();
         let Some(name) = flag.get_long().filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine)) else {
             continue;
@@ -34,8 +33,7 @@ pub fn recall(arguments: &[OsString], query: &Query) -> CommandLine {
 
 /// `line` without the flags that `command` does not have.
 pub fn fit_for(command: &str, mut line: CommandLine) -> CommandLine {
-    let definition = super::definition();
-    let flags = || definition.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments);
-    line.flags.retain(|typed| flags().any(|flag| flag.get_long() == Some(&typed.name)));
+    let flags = super::flags_of(command);
+    line.flags.retain(|typed| flags.iter().any(|flag| flag.get_long() == Some(&typed.name)));
     line
 }

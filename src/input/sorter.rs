@@ -6,6 +6,7 @@ use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use bytemuck::Pod;
 
@@ -13,8 +14,8 @@ use super::origin::file_source;
 use super::source::Source;
 use crate::model::{Error, Result};
 
-/// How much is sorted in memory at a time.
-const RUN_BYTES: usize = 48 << 20;
+/// How much is sorted in memory at a time, while as much again is being read.
+const RUN_BYTES: usize = 32 << 20;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 /// A record in memory, and where its payload is.
@@ -30,26 +31,32 @@ struct Run {
     count: usize,
 }
 
+/// Records in memory.
+struct Pile<T> {
+    held: Vec<Held<T>>,
+    payloads: Vec<u8>,
+}
+
 /// Records of one size, each with a payload of any. No two records may be equal.
 pub struct Sorter<T> {
     run_bytes: usize,
-    held: Vec<Held<T>>,
-    payloads: Vec<u8>,
+    pile: Pile<T>,
+    /// The thread that sorts and writes the latest run, and then gives its pile back empty.
+    writer: Option<JoinHandle<io::Result<Pile<T>>>>,
     file: Option<Arc<File>>,
     file_length: u64,
     runs: Vec<Run>,
 }
 
+impl<T> Default for Pile<T> {
+    fn default() -> Self {
+        Self { held: Vec::new(), payloads: Vec::new() }
+    }
+}
+
 impl<T> Default for Sorter<T> {
     fn default() -> Self {
-        Self {
-            run_bytes: RUN_BYTES,
-            held: Vec::new(),
-            payloads: Vec::new(),
-            file: None,
-            file_length: 0,
-            runs: Vec::new(),
-        }
+        Self { run_bytes: RUN_BYTES, pile: Pile::default(), writer: None, file: None, file_length: 0, runs: Vec::new() }
     }
 }
 
@@ -57,56 +64,66 @@ fn failed(error: io::Error) -> Error {
     Error::system(format_args!("sort its events in {}", std::env::temp_dir().display()), error)
 }
 
-impl<T: Pod + Ord> Sorter<T> {
+impl<T: Pod + Ord> Pile<T> {
+    /// Events are nearly in order, of which the stable sort makes good use.
+    fn sorted(&mut self) -> impl Iterator<Item = (T, &[u8])> {
+        self.held.sort_by_key(|held| held.record);
+        self.held.iter().map(|held| (held.record, &self.payloads[held.start as usize..][..held.length as usize]))
+    }
+
+    fn empty_into(mut self, file: &File) -> io::Result<Self> {
+        let mut out = BufWriter::with_capacity(1 << 20, file);
+        for (record, payload) in self.sorted() {
+            out.write_all(bytemuck::bytes_of(&record))?;
+            out.write_all(&(payload.len() as u32).to_ne_bytes())?;
+            out.write_all(payload)?;
+        }
+        out.flush()?;
+        self.held.clear();
+        self.payloads.clear();
+        Ok(self)
+    }
+}
+
+impl<T: Pod + Ord + Send> Sorter<T> {
     /// The payload is the `parts` end to end.
     #[inline]
     pub fn push(&mut self, record: T, parts: &[&[u8]]) -> Result<()> {
-        let start = self.payloads.len();
-        parts.iter().for_each(|part| self.payloads.extend_from_slice(part));
-        self.held.push(Held { record, start: start as u32, length: (self.payloads.len() - start) as u32 });
-        if self.payloads.len() + self.held.len() * size_of::<Held<T>>() >= self.run_bytes {
-            self.write_run().map_err(failed)?;
+        let Pile { held, payloads } = &mut self.pile;
+        let start = payloads.len();
+        parts.iter().for_each(|part| payloads.extend_from_slice(part));
+        held.push(Held { record, start: start as u32, length: (payloads.len() - start) as u32 });
+        if payloads.len() + held.len() * size_of::<Held<T>>() >= self.run_bytes {
+            self.start_run().map_err(failed)?;
         }
         Ok(())
     }
 
-    /// Events are nearly in order, of which the stable sort makes good use.
-    fn sort(&mut self) {
-        self.held.sort_by_key(|held| held.record);
-    }
-
-    fn payload(&self, held: &Held<T>) -> &[u8] {
-        &self.payloads[held.start as usize..][..held.length as usize]
-    }
-
     #[cold]
-    fn write_run(&mut self) -> io::Result<()> {
-        self.sort();
+    fn start_run(&mut self) -> io::Result<()> {
         let file = match &self.file {
             Some(file) => file.clone(),
             None => self.file.insert(Arc::new(tempfile::tempfile()?)).clone(),
         };
-        let mut out = BufWriter::with_capacity(1 << 20, &*file);
-        for held in &self.held {
-            out.write_all(bytemuck::bytes_of(&held.record))?;
-            out.write_all(&held.length.to_ne_bytes())?;
-            out.write_all(self.payload(held))?;
-        }
-        out.flush()?;
-        self.runs.push(Run { offset: self.file_length, count: self.held.len() });
-        self.file_length += (self.held.len() * (size_of::<T>() + LENGTH_BYTES) + self.payloads.len()) as u64;
-        self.held.clear();
-        self.payloads.clear();
+        let spare = self.finish_run()?;
+        let full = std::mem::replace(&mut self.pile, spare);
+        self.runs.push(Run { offset: self.file_length, count: full.held.len() });
+        self.file_length += (full.held.len() * (size_of::<T>() + LENGTH_BYTES) + full.payloads.len()) as u64;
+        self.writer = Some(std::thread::Builder::new().spawn(move || full.empty_into(&file))?);
         Ok(())
+    }
+
+    fn finish_run(&mut self) -> io::Result<Pile<T>> {
+        let Some(writer) = self.writer.take() else { return Ok(Pile::default()) };
+        writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     /// Gives `take` every record with its payload, least first.
     pub fn drain(mut self, mut take: impl FnMut(T, &[u8]) -> Result<()>) -> Result<()> {
         let Some(file) = self.file.clone() else {
-            self.sort();
-            return self.held.iter().try_for_each(|held| take(held.record, self.payload(held)));
+            return self.pile.sorted().try_for_each(|(record, payload)| take(record, payload));
         };
-        self.write_run().map_err(failed)?;
+        self.start_run().and_then(|()| self.finish_run()).map_err(failed)?;
         let runs = std::mem::take(&mut self.runs);
         drop(self);
         let open = |run: &Run| RunReader { source: file_source(&file, run.offset, &Arc::default()), left: run.count };

@@ -212,6 +212,11 @@ pub struct Needs {
 pub trait Sink {
     fn needs(&self) -> Needs;
 
+    /// Whether it looks at the fields of events. A reader that would have to keep them may otherwise leave them out.
+    fn reads_payloads(&self) -> bool {
+        true
+    }
+
     /// Takes one event. An error stops the reader.
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
 

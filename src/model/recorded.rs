@@ -134,6 +134,12 @@ impl<T: NoUninit> RecordedStacks<T> {
         RecordedStacks { stacks: map(self.stacks), callers: map(self.callers), total_frames: self.total_frames }
     }
 
+    /// As [`Stacks::seal`].
+    pub fn seal(&mut self) {
+        self.stacks.frames.seal();
+        self.callers.frames.seal();
+    }
+
     pub fn len(&self) -> usize {
         self.stacks.frames.len()
     }

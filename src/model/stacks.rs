@@ -92,6 +92,11 @@ impl<T: bytemuck::NoUninit> Stacks<T> {
         Stacks { frames: self.frames.into_iter().map(convert).collect(), bounds: self.bounds, known: self.known }
     }
 
+    /// Frees the table that interning searches, which will not find these stacks again.
+    pub fn seal(&mut self) {
+        self.known = Fingerprints::default();
+    }
+
     pub fn len(&self) -> usize {
         self.bounds.len() - 1
     }

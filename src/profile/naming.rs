@@ -57,6 +57,7 @@ impl NamedStacks {
             namer.name_all(&|stack| is_wanted(index, stack), &mut table)?;
             fates.push(std::mem::take(&mut table.fates));
         }
+        table.stacks.seal();
         Ok(Self {
             treatments: treatments.to_vec(),
             entries: Arc::new(entries),

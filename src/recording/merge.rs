@@ -114,6 +114,7 @@ impl Merger {
 
     pub fn finish(mut self, retain: Retain, has_names: bool) -> Recording {
         self.code.unite_partly_known_functions();
+        self.stacks.seal();
         Recording {
             code: Arc::new(self.code),
             stacks: self.stacks,

@@ -102,6 +102,8 @@ impl Binary {
             let mut places = if needs_debug_data(address) { details.next().unwrap_or_default() } else { Vec::new() };
             if let Some(symbol) = table.place(address) {
                 let enclosing = places.pop().unwrap_or_default();
+                // Most addresses have one place, and a list would grow to hold four.
+                places.reserve_exact(1);
                 places.push(Place {
                     file: enclosing.file,
                     line: enclosing.line,

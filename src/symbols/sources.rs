@@ -40,7 +40,7 @@ pub struct Found {
 impl Found {
     fn new(address: u64, mut places: Vec<Place>) -> Self {
         if places.is_empty() {
-            places.push(Place::default());
+            places = vec![Place::default()];
         }
         Self { address, places, framing: Framing::Unknown }
     }

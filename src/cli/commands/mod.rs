@@ -27,6 +27,7 @@ use super::console::Console;
 use crate::model::{Result, Weight};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show what matters in a recording, on one screen; `trace FILE` does the same
     #[command(after_help = "Examples:\n  trace perf.data\n  trace overview --format json heaptrack.zst")]
@@ -134,6 +135,7 @@ pub enum Command {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum FromOsv {
     /// List events
     #[command(after_help = "Examples:\n  trace list -t sched_ -b\n  trace list --where 'len > 4096' --format json")]

@@ -63,9 +63,8 @@ impl Args {
 
 /// The flags of `line` that the command called `name` takes too.
 fn flags_for(name: &str, line: &CommandLine) -> Vec<String> {
-    let definition = crate::cli::definition();
-    let known = definition.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
-    let known: Vec<_> = known.filter_map(clap::Arg::get_long).collect();
+    let flags = crate::cli::flags_of(name);
+    let known: Vec<_> = flags.iter().filter_map(clap::Arg::get_long).collect();
     let taken = line.flags.iter().filter(|flag| known.contains(&flag.name.as_str()));
     let word = |flag: &Flag| match &flag.value {
         Some(value) => format!("--{}={value}", flag.name),

@@ -47,6 +47,10 @@ impl<T> Parsed<T> {
 }
 
 impl<'t> Ahead<'t> {
+    pub fn text(self) -> &'t str {
+        self.text
+    }
+
     #[inline]
     pub fn parse<T: Deserialize<'t>>(self) -> Result<Parsed<T>, Miss> {
         let mut values = serde_json::Deserializer::from_str(self.text).into_iter();

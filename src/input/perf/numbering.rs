@@ -44,8 +44,11 @@ impl Numbering {
         waiting.retain(|one| {
             let known = self.chains.len();
             items[one.item].chain = self.chains.number(one.of_tail.with(one.first));
-            self.tails.expect(one.of_tail);
-            self.chains.len() > known
+            let is_new = self.chains.len() > known;
+            if is_new {
+                self.tails.expect(one.of_tail);
+            }
+            is_new
         });
         let mut new = NewChains { heads: Vec::with_capacity(waiting.len()), ..NewChains::default() };
         for one in waiting.drain(..) {

@@ -61,10 +61,11 @@ pub struct Events<'c> {
     count: i64,
     last_time: u64,
     unusable: u64,
+    keeps_payloads: bool,
 }
 
 impl<'c> Events<'c> {
-    pub fn new(catalog: &'c mut Catalog) -> Self {
+    pub fn new(catalog: &'c mut Catalog, keeps_payloads: bool) -> Self {
         catalog.has_times = true;
         let with_arguments = |name, unit| Kind { unit, decoder: Some(Arc::new(Arguments)), ..Kind::new(name) };
         let kinds = Kinds {
@@ -88,6 +89,7 @@ impl<'c> Events<'c> {
             count: 0,
             last_time: 0,
             unusable: 0,
+            keeps_payloads,
         }
     }
 
@@ -160,26 +162,27 @@ impl<'c> Events<'c> {
         let frame = self.frame(event);
         let number = self.count;
         let payload = args::payload(event);
+        let payload = if self.keeps_payloads { &payload[..] } else { &[] };
         let item =
             Item { time, length: end - time, rank: number, track, kind: self.kinds.span, shape: Shape::Call(frame) };
         let begin = Bracket { time, number, scope: track as u64, track, frame, edge: Edge::Begin };
         let edge = if event.name.bare().is_empty() { Edge::NamelessEnd } else { Edge::End };
-        let arguments = [event.args.json().as_bytes()];
+        let arguments = [if self.keeps_payloads { event.args.json().as_bytes() } else { &[] }];
         match phase {
             "X" if let Some(series) = self.tracks.all[track].series => {
                 return series.add(self.catalog, &mut self.timeline, event, item, frame);
             }
             "X" if length.is_some() => {
                 let rank = self.listing.rank(track, TimeRange { start: time, end }, number);
-                self.timeline.push(Item { rank, ..item }, &payload)
+                self.timeline.push(Item { rank, ..item }, payload)
             }
             // It was still running when the trace was written, and nothing can end it.
-            "X" => self.brackets.push(Bracket { scope: u64::MAX, ..begin }, &payload),
-            "B" => self.brackets.push(begin, &payload),
+            "X" => self.brackets.push(Bracket { scope: u64::MAX, ..begin }, payload),
+            "B" => self.brackets.push(begin, payload),
             "E" => self.brackets.push(Bracket { edge, ..begin }, &arguments),
-            "b" | "S" => self.asynchronous.push(Bracket { scope: self.scope(event), ..begin }, &payload),
+            "b" | "S" => self.asynchronous.push(Bracket { scope: self.scope(event), ..begin }, payload),
             "e" | "F" => self.asynchronous.push(Bracket { scope: self.scope(event), edge, ..begin }, &arguments),
-            _ => self.timeline.push(Item { kind: self.kinds.instant, shape: Shape::Instant(frame), ..item }, &payload),
+            _ => self.timeline.push(Item { kind: self.kinds.instant, shape: Shape::Instant(frame), ..item }, payload),
         }
         .map(Some)
     }

@@ -5,6 +5,7 @@ mod args;
 mod brackets;
 mod events;
 mod export;
+mod plain;
 mod profiles;
 mod raw;
 mod tracks;
@@ -23,7 +24,7 @@ fn recognise(head: &[u8]) -> bool {
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
-    let mut events = Events::new(catalog);
+    let mut events = Events::new(catalog, sink.reads_payloads());
     let mut stream = Stream::new(source);
     let is_bare = stream.peek() == Some(b'[');
     let parsed =
@@ -69,7 +70,7 @@ fn read_elements(
 ) -> Result<()> {
     while !(may_lack_end && stream.ends_after_comma()) && stream.has_element()? {
         stream.with_value(|ahead| {
-            let Parsed { value, length } = ahead.parse()?;
+            let Parsed { value, length } = plain::event(ahead.text()).map_or_else(|| ahead.parse(), Ok)?;
             Ok(Parsed { value: take(value), length })
         })??;
     }

@@ -8,10 +8,16 @@ use serde_json::value::RawValue;
 use crate::model::parse_decimal;
 
 /// A JSON value's text.
-#[derive(Clone, Copy, Default, serde::Deserialize)]
-pub struct Raw<'a>(#[serde(borrow)] Option<&'a RawValue>);
+#[derive(Clone, Copy, Default, Debug, PartialEq)]
+pub struct Raw<'a>(pub &'a str);
 
-#[derive(Default, serde::Deserialize)]
+impl<'de: 'a, 'a> serde::Deserialize<'de> for Raw<'a> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Option::<&RawValue>::deserialize(deserializer)?.map_or(Self(""), Self::from))
+    }
+}
+
+#[derive(Default, Debug, PartialEq, serde::Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Event<'a> {
     pub name: Raw<'a>,
@@ -35,7 +41,7 @@ impl<'a> Raw<'a> {
     /// Empty if the value is absent or null.
     #[inline]
     pub fn json(self) -> &'a str {
-        self.0.map_or("", RawValue::get)
+        self.0
     }
 
     /// Without its quotes, if it is a string, but with its escapes.
@@ -59,7 +65,8 @@ impl<'a> Raw<'a> {
     #[inline]
     pub fn nanoseconds(self) -> Option<u64> {
         let digits = self.bare();
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+        let point = digits.bytes().position(|byte| byte == b'.');
+        let (whole, fraction) = point.map_or((digits, "0"), |at| (&digits[..at], &digits[at + 1..]));
         let plain = || {
             let scale = *[100, 10, 1].get(fraction.len().checked_sub(1)?)?;
             whole.parse::<u64>().ok()?.checked_mul(1000)?.checked_add(fraction.parse::<u64>().ok()? * scale)
@@ -70,6 +77,6 @@ impl<'a> Raw<'a> {
 
 impl<'a> From<&'a RawValue> for Raw<'a> {
     fn from(value: &'a RawValue) -> Self {
-        Self(Some(value))
+        Self(value.get())
     }
 }
