@@ -154,7 +154,7 @@ impl<'a> Assembly<'a> {
         self.warnings.extend(warnings.into_iter().map(|warning| warning.within(&source.name)));
         if has_weight {
             self.note_mixed_events(weights);
-        } else {
+        } else if !source.is_pooled {
             self.empty.push(answer.outcome.explain_emptiness(&source.name, &self.why_empty(weights)));
         }
         Ok(())

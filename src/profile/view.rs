@@ -196,7 +196,14 @@ impl View {
 impl Retain {
     /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
     pub fn only(view: &View) -> Self {
-        Self { wanted: Wanted::Weights(view.question()), debug_data: view.needs_debug_data(), fields: true }
+        Self { wanted: Wanted::Weights(view.question()), debug_data: view.needs_debug_data(), ..Self::everything() }
+    }
+
+    /// Just enough for `view` itself.
+    pub(crate) fn exactly(view: &View) -> Self {
+        let question = view.question();
+        let is_one_sum = view.grouping == Grouping::None && question.detail == Detail::default() && !question.schedule;
+        Self { pools_inputs: is_one_sum, ..Self::only(view) }
     }
 
     /// Enough for `view` under any weight. The fields of events are most of their size, and few views read them.
@@ -207,6 +214,6 @@ impl Retain {
     /// Just enough for the [summary](crate::Recording::summary) of `view`.
     pub fn summary(view: &View) -> Self {
         // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
-        Self { wanted: Wanted::Census(view.census_question()), debug_data: false, fields: true }
+        Self { wanted: Wanted::Census(view.census_question()), debug_data: false, ..Self::everything() }
     }
 }

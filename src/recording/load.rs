@@ -10,6 +10,9 @@ use crate::input::Origin;
 use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, Result, StackId, Strings};
 use crate::symbols::{Locator, NameOptions, Namer};
 
+/// Up to this many inputs, each gets its own warnings about its stacks.
+const MOST_KEPT_APART: usize = 32;
+
 /// Reads `inputs`, unwinds their stacks and names their addresses.
 ///
 /// # Errors
@@ -25,7 +28,7 @@ pub fn load(inputs: &Inputs, retain: Retain) -> Result<Recording> {
     let locator = Locator::new(NameOptions { reads_debug_data: retain.debug_data, ..inputs.names.clone() })?;
     let load_one =
         |origin: &Origin| load_input(inputs, origin, &locator, &retain).map_err(|error| error.within(&origin.name()));
-    let mut merger = Merger::default();
+    let mut merger = Merger::new(retain.pools_inputs && inputs.origins.len() > MOST_KEPT_APART);
     // A few at a time, so that memory follows what the inputs have in common rather than their number.
     for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {
         let loaded: Vec<_> = match batch {
@@ -80,6 +83,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Reta
         unnamed: Vec::new(),
         unnamed_symbols: Map::default(),
         lock_names,
+        is_pooled: false,
         kept,
     };
     if !locator.options.no_names {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::pool::Pool;
 use super::{Memo, Recording, Retain, Source};
 use crate::model::{
     Code, FunctionId, Line, Location, LocationId, Map, ModuleId, RecordedStacks, Result, Site, StackId, Symbol,
@@ -22,6 +23,8 @@ pub struct Merger {
     sources: Vec<Source>,
     /// Empty until a second input comes.
     known_locations: Map<LocationKey, LocationId>,
+    /// `None` if inputs are to stay apart.
+    pools: Option<Vec<Pool>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -32,13 +35,16 @@ struct LocationKey {
 }
 
 impl Merger {
+    pub fn new(pools_inputs: bool) -> Self {
+        Self { pools: pools_inputs.then(Vec::new), ..Self::default() }
+    }
+
     pub fn add(&mut self, Loaded { mut source, code, stacks }: Loaded) -> Result<()> {
         // The first input's tables become the recording's, so that a single input is never copied.
         if self.sources.is_empty() {
             self.code = code;
             self.stacks = stacks;
-            self.sources.push(source);
-            return Ok(());
+            return self.keep(source);
         }
         if self.sources.len() == 1 {
             self.index_locations();
@@ -57,6 +63,21 @@ impl Merger {
             *stack = adopted[stack.index()].unwrap_or_default();
             Ok(())
         })?;
+        self.keep(source)
+    }
+
+    fn keep(&mut self, mut source: Source) -> Result<()> {
+        const MOST_POOLS: usize = 16;
+        if let Some(pools) = &mut self.pools {
+            for pool in pools.iter_mut() {
+                if pool.take(&mut self.sources[pool.source], &mut source)? {
+                    break;
+                }
+            }
+            if pools.len() < MOST_POOLS {
+                pools.extend(Pool::of(self.sources.len(), &source));
+            }
+        }
         self.sources.push(source);
         Ok(())
     }

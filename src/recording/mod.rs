@@ -4,6 +4,7 @@ mod inputs;
 mod load;
 mod log;
 mod merge;
+mod pool;
 mod reading;
 mod retain;
 
@@ -51,6 +52,8 @@ pub(crate) struct Source {
     pub unnamed_symbols: Map<SymbolId, usize>,
     /// By lock, the name of the global that it is, if it is one.
     pub lock_names: Vec<Option<String>>,
+    /// Its weights have been added to an earlier source's.
+    pub is_pooled: bool,
     kept: Kept,
 }
 

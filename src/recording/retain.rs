@@ -14,6 +14,8 @@ pub struct Retain {
     pub(crate) debug_data: bool,
     /// Whether events keep their fields.
     pub(crate) fields: bool,
+    /// Whether nothing will tell one input's weights from another's.
+    pub(crate) pools_inputs: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -26,6 +28,6 @@ pub(crate) enum Wanted {
 impl Retain {
     /// Every event, with lines and inlined functions.
     pub fn everything() -> Self {
-        Self { wanted: Wanted::Events, debug_data: true, fields: true }
+        Self { wanted: Wanted::Events, debug_data: true, fields: true, pools_inputs: false }
     }
 }

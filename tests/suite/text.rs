@@ -207,3 +207,10 @@ fn a_wide_dtrace_key_is_told_from_the_count_of_an_empty_stack() {
     let plain = ["\n\n", &wide(2), "\n", frame, &wide(3), "\n", &wide(9)].concat();
     assert_eq!(fed("flame", plain).ok().out, "[unknown] 11\nf 3\n");
 }
+
+#[test]
+fn a_text_that_is_cut_in_a_frames_indent_says_so() {
+    let sample = "app 1 1.0: 1 cycles:\n        10 inner (/app)\n        20 outer (/app)\n";
+    let run = fed("flame", format!("{sample}\n{sample}    ")).ok().says("truncated inside the sample");
+    assert_eq!(run.out, "outer;inner 1\n");
+}

@@ -98,3 +98,15 @@ fn the_svg_has_its_title_and_whole_frames() {
         .shows("a &lt;b&gt;");
     svg.shows("thread 1\u{200b} (6 samples, 75.00%)").shows("#hash (1 samples");
 }
+
+#[test]
+fn many_inputs_add_up_whether_or_not_they_are_kept_apart() {
+    let pair = "samples/perf.data samples/cpu.trace ";
+    let run = trace(&format!("flame --weight samples {}", pair.repeat(20))).ok();
+    assert!(!run.err.contains("no "), "{}", run.err);
+    let mut twenty_times = trace(&format!("flame --weight samples {pair}")).stacks();
+    twenty_times.values_mut().for_each(|weight| *weight *= 20.0);
+    assert_eq!(run.stacks(), twenty_times);
+    let by_file = trace(&format!("flame --weight samples -g file {}", pair.repeat(20)));
+    assert_eq!(by_file.through("cpu.trace;"), 20.0 * trace("flame samples/cpu.trace").through(""));
+}
