@@ -61,7 +61,7 @@ fn stdin_has_data() -> bool {
     })
 }
 
-/// Which events count.
+// Which events count.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Choosing events")]
 pub struct Events {
@@ -121,7 +121,7 @@ impl Events {
     }
 }
 
-/// Which stacks and frames count.
+// Which stacks and frames count.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; each flag repeats)")]
 pub struct Stacks {
@@ -174,7 +174,7 @@ impl Stacks {
     }
 }
 
-/// All that picks events and names their stacks.
+// All that picks events and names their stacks.
 #[derive(clap::Args)]
 pub struct Choice {
     #[command(flatten)]
@@ -197,7 +197,7 @@ impl Choice {
     }
 }
 
-/// What to count.
+// What to count.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Weight")]
 pub struct Weighing {
@@ -240,7 +240,7 @@ impl Weighing {
     }
 }
 
-/// The flags of every report on one profile.
+// The flags of every report on one profile.
 #[derive(clap::Args)]
 pub struct Common {
     #[command(flatten)]

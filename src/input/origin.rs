@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::foreign;
 use super::source::Source;
-use crate::model::{Error, Result, beside};
+use crate::model::{Error, Result};
 
 /// How far reading has come, for another thread to show.
 #[derive(Debug, Default)]
@@ -101,35 +101,15 @@ struct FileAt {
     length: u64,
 }
 
-/// Copying this many bytes takes much longer than starting a thread.
-const WORTH_TWO_THREADS: usize = 3 << 19;
-
-impl FileAt {
-    fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
-        #[cfg(unix)]
-        return std::os::unix::fs::FileExt::read_at(&*self.file, into, position);
-        #[cfg(windows)]
-        return std::os::windows::fs::FileExt::seek_read(&*self.file, into, position);
-    }
-
-    fn read_halves(&self, into: &mut [u8]) -> io::Result<usize> {
-        let half = into.len() / 2;
-        let (front, back) = into.split_at_mut(half);
-        let middle = self.position.saturating_add(half as u64);
-        let (in_back, in_front) = beside(|| self.read_at(back, middle), || self.read_at(front, self.position));
-        let count = in_front?;
-        // An error in the back half comes again with the next read.
-        Ok(if count == half { count + in_back.unwrap_or(0) } else { count })
-    }
-}
-
 impl Read for FileAt {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.position > self.length && self.length > 0 {
             return Ok(0);
         }
-        let count =
-            if into.len() < WORTH_TWO_THREADS { self.read_at(into, self.position)? } else { self.read_halves(into)? };
+        #[cfg(unix)]
+        let count = std::os::unix::fs::FileExt::read_at(&*self.file, into, self.position)?;
+        #[cfg(windows)]
+        let count = std::os::windows::fs::FileExt::seek_read(&*self.file, into, self.position)?;
         if count == 0 && !into.is_empty() && self.position < self.length {
             return Err(io::Error::other(format!("the file was truncated to {} bytes as it was read", self.position)));
         }

@@ -146,3 +146,12 @@ fn every_command_has_an_example_a_man_page_and_completions() {
         assert!(scratch.path(&format!("man/trace-{name}.1")).is_file() && completions.contains(name), "{name}");
     }
 }
+
+#[test]
+fn each_commands_help_starts_with_its_line_in_the_list() {
+    let list = trace("--help").ok().out;
+    let commands = list.split("Start here").nth(1).unwrap().split("\nOptions").next().unwrap();
+    for (name, purpose) in commands.lines().filter_map(|line| line.strip_prefix("  ")?.split_once(' ')) {
+        assert_eq!(trace(&format!("{name} -h")).ok().out.lines().next(), Some(purpose.trim()));
+    }
+}

@@ -16,7 +16,7 @@ use crate::render::annotate::Report;
 const HOTTEST: usize = 3;
 const CONTEXT: usize = 3;
 
-/// Where source files are.
+// Where source files are.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sources")]
 pub struct SourceFlags {

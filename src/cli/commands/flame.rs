@@ -18,7 +18,7 @@ enum Format {
     Svg,
 }
 
-/// How an SVG looks.
+// How an SVG looks.
 #[derive(clap::Args)]
 pub struct Looks {
     /// The SVG's title

@@ -13,7 +13,7 @@ use crate::render::{Syntax, critical, locks, processes};
 const COLUMNS: u64 = 32;
 const BINS: u64 = 200;
 
-/// Where a report comes from and where it goes.
+// Where a report comes from and where it goes.
 #[derive(clap::Args)]
 struct Ends {
     #[command(flatten)]

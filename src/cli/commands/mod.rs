@@ -26,6 +26,7 @@ mod top;
 use super::console::Console;
 use crate::model::{Result, Weight};
 
+// Flags are made on demand. A doc comment on any group of them would then replace the description of its command.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
