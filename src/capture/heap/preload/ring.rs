@@ -149,7 +149,7 @@ impl Ring {
     #[inline(always)]
     pub fn reserve(self, thread: &Thread, count: u64) -> Option<Reservation<'_>> {
         let header = self.0;
-        let time = system::now();
+        let time = thread.now();
         let was_writing = thread.is_writing.replace(true);
         loop {
             let head = header.head.0.load(Ordering::Relaxed);

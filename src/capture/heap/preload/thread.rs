@@ -9,6 +9,9 @@ pub struct Thread {
     /// Bytes still to be allocated before the next sample. Stays at 0 where every call is recorded.
     pub until_sample: Cell<u64>,
     pub random: Cell<u64>,
+    /// The latest reading of the clock, and the processor's count of cycles then.
+    time: Cell<u64>,
+    cycles: Cell<u64>,
     /// The address of the ring that `id` is for. A forked child has another ring, and another id.
     pub ring: Cell<usize>,
     pub id: Cell<u32>,
@@ -48,6 +51,19 @@ pub fn current() -> &'static Thread {
 }
 
 impl Thread {
+    /// The time, to within a microsecond or two. Reading the clock for every call would cost as much as its stack.
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        const CYCLES_BETWEEN_READINGS: u64 = 4096;
+        // SAFETY: every x86-64 processor has this counter, which the C library reads for the clock too.
+        let cycles = unsafe { core::arch::x86_64::_rdtsc() };
+        if cycles.wrapping_sub(self.cycles.get()) >= CYCLES_BETWEEN_READINGS {
+            self.time.set(crate::system::now());
+            self.cycles.set(cycles);
+        }
+        self.time.get()
+    }
+
     /// Whether a block of `size` bytes reaches the next sample. An empty one counts as a byte.
     #[inline(always)]
     pub fn passes_sample_point(&self, size: usize) -> bool {
