@@ -39,7 +39,9 @@ def main() -> None:
         caught = sum(compare(trace, plain, slower) == (True, "added_work") for _ in range(10))
         refused = sum(compare(trace, slower, plain)[0] for _ in range(10))
     print("| Comparison | Failed the budget |\n|---|---|")
-    print(f"| With itself | {alarms} of 50 |\n| 25% slower, and named | {caught} of 10 |\n| 20% faster | {refused} of 10 |")
+    print(f"| With itself | {alarms} of 50 |")
+    print(f"| 25% slower, and named | {caught} of 10 |")
+    print(f"| 20% faster | {refused} of 10 |")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ impl Locator {
     }
 }
 
+#[cfg_attr(not(feature = "asm"), allow(dead_code, reason = "only instructions need its symbols"))]
 impl Image {
     pub fn path(&self) -> &Path {
         &self.binary.file.path

@@ -10,7 +10,7 @@ import time
 import unittest
 from collections import Counter
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 ROOT = Path(__file__).resolve().parents[2]
 WINDOWS = ["wine", str(ROOT / "target/windows/trace.exe")]
@@ -35,7 +35,9 @@ class Wine(unittest.TestCase):
         shutil.copytree(PROGRAMS, self.bin)
         self.game = on_drive(self.bin / "game.exe")
 
-    def trace(self, *words: str, status: int = 0, build: list[str] = WINDOWS, **variables: str) -> Any:
+    def trace(
+        self, *words: str, status: int = 0, build: list[str] = WINDOWS, **variables: str
+    ) -> "subprocess.CompletedProcess[str]":
         run = subprocess.run(
             [*build, *words],
             cwd=self.folder,
@@ -60,7 +62,7 @@ class Wine(unittest.TestCase):
 
     def stacks(self, *flags: str, build: list[str] = WINDOWS, **variables: str) -> Counter[str]:
         folded = self.trace(
-            "flame", "--no-inline", "--weight", "samples", *flags, "perf.data", build=build, **variables
+            "flame", "--no-inline", "--weight", "samples", *flags, "perf.data", status=0, build=build, **variables
         )
         lines = (line.rpartition(" ") for line in folded.stdout.splitlines())
         return Counter({stack: int(count) for stack, _, count in lines})

@@ -112,10 +112,8 @@ pub enum Command {
   trace record --gdb --locate loc.filename:loc.linnum:loc.charnum -- ./compiler big.src")]
     Record(record::Args),
     /// Make one archive of a recording and all that is needed to read it elsewhere
-    #[command(after_help = "Example:\n  trace pack --sources perf.data -o run.tar.zst")]
     Pack(pack::Args),
     /// List or clear the binaries kept for old recordings
-    #[command(after_help = "Example:\n  trace cache")]
     Cache(cache::Args),
     /// Check what a recording holds and how far it can be trusted
     #[command(after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile")]

@@ -1,15 +1,17 @@
-//! Matches frees with allocations, and says what became of the blocks allocated in the slice.
+//! Matches frees with allocations, and counts the blocks of each site.
+
+mod closing;
 
 use std::hint::select_unpredictable;
-use std::sync::Arc;
 
-use super::heap_history::{BlockSize, Cohort, HeapHistory, Release};
+pub use closing::HeapResult;
+
+use super::heap_history::Release;
 use super::heap_ledger::{Ledger, Level};
 use super::heap_snapshots::Snapshots;
-use super::{AllocatorModel, Analysis, Bins, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
+use super::{Analysis, Bins, Selection};
 use crate::model::{
-    AnalysisNotice, Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Result, Scale,
-    Site, SiteId, Value, Warning,
+    Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Result, Scale, Site, SiteId, Value,
 };
 
 const NONE: u32 = u32::MAX;
@@ -46,15 +48,6 @@ struct SiteState {
     open_cell: u32,
     after_slice: u64,
     before_slice: u64,
-}
-
-/// What became of an input's allocations.
-pub struct HeapResult {
-    pub rows: Vec<Row>,
-    /// One for each row.
-    pub uses: Vec<HeapRow>,
-    pub facts: HeapFacts,
-    pub warnings: Vec<Warning>,
 }
 
 pub struct Heap {
@@ -343,134 +336,9 @@ impl Heap {
         }
         self.level.live_bytes = self.level.live_bytes.saturating_sub(size);
     }
-
-    /// Leaves one cell for each site, and returns what the cells were.
-    fn fold_cells(&mut self) -> Vec<Cohort> {
-        let mut places = vec![NONE; self.sites.len()];
-        let mut folded: Vec<Cell> = Vec::new();
-        let fold = |cell: Cell| {
-            let place = &mut places[cell.site.index()];
-            if *place == NONE {
-                *place = folded.len() as u32;
-                folded.push(Cell { site: cell.site, size: cell.size, ..Cell::default() });
-            }
-            folded[*place as usize].absorb(&cell);
-            let leaked = cell.open + cell.abandoned;
-            Cohort {
-                site: *place,
-                bin: cell.bin,
-                allocations: cell.allocations,
-                temporary: cell.temporary,
-                kept: cell.allocations - cell.frees_in_bin,
-                live: leaked + cell.freed_after_slice,
-                leaked,
-            }
-        };
-        let mut cohorts: Vec<_> = std::mem::take(&mut self.cells).into_iter().map(fold).collect();
-        cohorts.shrink_to_fit();
-        self.cells = folded;
-        cohorts
-    }
-
-    /// A row for each site and bin, or for each site if there is a history. Hits and weight are left to the caller.
-    pub fn finish(mut self, catalog: &Catalog, selection: &Selection<'_>, model: Option<AllocatorModel>) -> HeapResult {
-        self.close_accounts();
-        let peaks = self.peaks;
-        self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
-        let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
-        let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
-        let model = model.filter(|_| !has_given_sizes);
-        self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.level.live_bytes);
-        let given_size = |site: &Site| {
-            site.allocated.or(model.map(|model| model.usable_size(site.requested))).unwrap_or(0).max(site.requested)
-        };
-        let mut history = HeapHistory::default();
-        if self.keeps_history {
-            history.cohorts = self.fold_cells();
-            history.releases = std::mem::take(&mut self.releases);
-            history.sizes.extend(self.cells.iter().map(|cell| {
-                let given = scale_of(catalog, cell.site).bytes(1, given_size(&catalog[cell.site]));
-                BlockSize { requested: cell.size, given }
-            }));
-        }
-        let facts = HeapFacts {
-            has_calls: true,
-            has_totals: true,
-            has_peaks: catalog.has_frees,
-            lacks_blocks: false,
-            has_frees: catalog.has_frees,
-            has_given_sizes: has_given_sizes || model.is_some(),
-            model,
-            bins: self.bins,
-            timeline: std::mem::take(&mut self.timeline),
-            sample_interval: Some(sample_interval(catalog)).filter(|&interval| interval > 0 && !self.cells.is_empty()),
-            // It is of all processes together, and would mislead beside the heap of only some.
-            resident: selection.is_simple().then(|| ResidentPeak::of(catalog, selection.range)).flatten(),
-            history: Arc::new(history),
-        };
-        let warnings = self.warnings(catalog, doubtful);
-        let rows = (0..).zip(&self.cells).map(|(index, cell)| {
-            let Site { stack, thread, cpu, allocator, requested: size, alignment, .. } = catalog[cell.site];
-            let given_size = given_size(&catalog[cell.site]);
-            let scale = scale_of(catalog, cell.site);
-            let bytes = |blocks: u64| scale.bytes(blocks, size);
-            let leaked_blocks = cell.open + cell.abandoned;
-            let live_blocks = leaked_blocks + cell.freed_after_slice;
-            let used = HeapUse {
-                allocations: scale.blocks(cell.allocations),
-                temporary: if facts.sample_interval.is_some() { 0 } else { cell.temporary },
-                requested: bytes(cell.allocations),
-                allocated: scale.bytes(cell.allocations, given_size),
-                leaked_blocks: scale.blocks(leaked_blocks),
-                leaked: bytes(leaked_blocks),
-                leaked_allocated: scale.bytes(leaked_blocks, given_size),
-                live_blocks: scale.blocks(live_blocks),
-                live: bytes(live_blocks),
-                peak_blocks: scale.blocks(cell.open_at_peak),
-                peak: bytes(cell.open_at_peak),
-                suppressed: 0,
-            };
-            let in_history = self.keeps_history.then_some(index);
-            let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
-            let growth = if self.keeps_history { 0 } else { change };
-            let time = self.bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
-            let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
-            (row, HeapRow { used, size, given_size, alignment, allocator, growth, in_history })
-        });
-        let (rows, uses) = rows.unzip();
-        self.snapshots.finish(HeapResult { rows, uses, facts, warnings })
-    }
-
-    /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.
-    fn forget_doubtful_blocks(&mut self, complete_from: u64) -> u64 {
-        let doubtful = self.blocks.values().filter(|&&(cell, time)| cell != NONE && time < complete_from);
-        doubtful.map(|&(cell, _)| self.cells[cell as usize].open -= 1).count() as u64
-    }
-
-    fn warnings(&self, catalog: &Catalog, doubtful: u64) -> Vec<Warning> {
-        if self.ignored == Layer::Caller || !catalog.has_frees {
-            return Vec::new();
-        }
-        let notices = [
-            catalog.cut_short.then_some(AnalysisNotice::LeaksPastCut),
-            (doubtful > 0).then_some(AnalysisNotice::DoubtfulBlocks { count: doubtful }),
-            (self.lost_frees > 0).then_some(AnalysisNotice::LostFrees { count: self.lost_frees }),
-            (self.unmatched_frees > 0).then_some(AnalysisNotice::UnmatchedFrees { count: self.unmatched_frees }),
-        ];
-        notices.into_iter().flatten().map(Warning::from).collect()
-    }
 }
 
 impl Cell {
-    fn absorb(&mut self, other: &Self) {
-        self.allocations += other.allocations;
-        self.temporary += other.temporary;
-        self.open += other.open;
-        self.freed_after_slice += other.freed_after_slice;
-        self.abandoned += other.abandoned;
-        self.open_at_peak += other.open_at_peak;
-    }
-
     #[inline]
     fn settle_peak(&mut self, peaks: u64) {
         self.open_at_peak = select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
