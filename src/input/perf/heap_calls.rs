@@ -28,6 +28,7 @@ pub mod step {
     /// Nanoseconds that pass.
     pub const WAIT: u64 = 2;
     /// One of the codes below, after which come further numbers.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "a reader takes it by elimination"))]
     pub const OTHER: u64 = 3;
 
     pub const THREAD: u64 = 0;

@@ -33,6 +33,7 @@ use batch::{Batch, Message};
 use header::Header;
 use order::Link;
 use session::Session;
+#[cfg(target_os = "linux")]
 pub(crate) use stitch::Stitcher;
 use stream::Stream;
 pub(crate) use words::Words;
