@@ -63,7 +63,8 @@ impl Args {
         let mut said = Vec::new();
         for warning in survey.offers.iter().flat_map(|offer| &offer.warnings) {
             // The page has each weight's own. Most are the same but for their figures.
-            if first.warnings.contains(warning) || !said.contains(&warning.kind()) {
+            let is_news = !warning.is_note() && !said.contains(&warning.kind());
+            if first.warnings.contains(warning) || is_news {
                 console.note(warning.clone());
             }
             said.push(warning.kind());
