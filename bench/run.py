@@ -150,7 +150,7 @@ def alternate(commands: list[str], runs: int) -> list[tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the recordings go, and stay for the next run; about 4 GB")
+    parser.add_argument("folder", type=Path, help="where the recordings go, and stay for the next run; about 5 GB")
     parser.add_argument("--only", default="", help="run only the jobs whose names have this text")
     options = parser.parse_args()
     folder = options.folder
