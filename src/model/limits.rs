@@ -42,3 +42,8 @@ pub fn check_depth(depth: usize) -> super::Result<()> {
     }
     Ok(())
 }
+
+/// The error for weights whose sum overflows.
+pub fn too_heavy() -> super::Error {
+    super::Error::input("the weights add up to more than 64 bits can hold")
+}

@@ -80,7 +80,7 @@ pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
 use crate::analysis::{HeapFacts, HeapRow};
-use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight, prefetch};
+use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight, limits, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -284,7 +284,7 @@ impl Series {
             Some(Sum { weight: sum.weight.checked_add(one.weight)?, hits: sum.hits.checked_add(one.hits)? })
         };
         let total = self.samples.iter().try_fold(Sum::default(), add);
-        total.map(drop).ok_or_else(|| Error::input("the weights add up to more than 64 bits can hold"))
+        total.map(drop).ok_or_else(limits::too_heavy)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Kept, Source};
 use crate::analysis::{Answer, Purpose, Row};
-use crate::model::{Error, KindId, Map, Result, StackId, StrId};
+use crate::model::{KindId, Map, Result, StackId, StrId, limits};
 
 /// The rows of one source, to which those of later ones are added.
 pub struct Pool {
@@ -31,7 +31,7 @@ impl Pool {
             });
             let sum = &mut rows[place];
             sum.hits = sum.hits.saturating_add(row.hits);
-            sum.weight = sum.weight.checked_add(row.weight).ok_or_else(too_heavy)?;
+            sum.weight = sum.weight.checked_add(row.weight).ok_or_else(limits::too_heavy)?;
         }
         for (symbol, module) in std::mem::take(&mut other.unnamed_symbols) {
             let module = &other.unnamed[module];
@@ -42,10 +42,6 @@ impl Pool {
         other.is_pooled = true;
         Ok(true)
     }
-}
-
-fn too_heavy() -> Error {
-    Error::input("the weights add up to more than 64 bits can hold")
 }
 
 /// Its answer, if the rows of that refer to nothing of its own but kinds.

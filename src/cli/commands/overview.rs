@@ -5,7 +5,7 @@ use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output};
-use crate::cli::recall::recall;
+use crate::cli::recall::{fit_for, recall};
 use crate::model::Result;
 use crate::overview::Overview;
 use crate::recording::{Retain, load};
@@ -63,12 +63,9 @@ impl Args {
 
 /// The flags of `line` that the command called `name` takes too.
 fn flags_for(name: &str, line: &CommandLine) -> Vec<String> {
-    let flags = crate::cli::flags_of(name);
-    let known: Vec<_> = flags.iter().filter_map(clap::Arg::get_long).collect();
-    let taken = line.flags.iter().filter(|flag| known.contains(&flag.name.as_str()));
     let word = |flag: &Flag| match &flag.value {
         Some(value) => format!("--{}={value}", flag.name),
         None => format!("--{}", flag.name),
     };
-    taken.map(word).collect()
+    fit_for(name, line.clone()).flags.iter().map(word).collect()
 }
