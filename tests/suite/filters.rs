@@ -56,6 +56,10 @@ fn a_filter_that_matches_nothing_leaves_nothing() {
         for filter in filters {
             assert_eq!(amount(command, filter).unwrap_or(0), 0, "{command} {filter}");
         }
+        // To these a pair is one more kind of call, beside those that they have.
+        if !command.starts_with("list-timed") && !command.starts_with("summary") {
+            assert_eq!(amount(command, "--pair no_entry:no_exit").unwrap_or(0), 0, "{command}");
+        }
     }
 }
 
