@@ -52,7 +52,8 @@ fn off_cpu_records_each_waking_once_with_the_wakers_stack() {
     }
     let program = scratch.compile("stuck");
     record(&scratch, &format!("--off-cpu -- {program} turns")).ok();
-    let wakings = folded(&scratch, "--event sched:sched_waking --weight samples --focus sem_post --focus futex_wake");
+    // An interrupt that arrives inside sem_post may wake some other program, on the same stack.
+    let wakings = folded(&scratch, "--event sched:sched_waking --weight samples --where comm==stuck --focus sem_post");
     let given = wakings.through("main;give_turns;");
     assert!((1.0..=50.0).contains(&given), "{}", wakings.out);
     assert!(folded(&scratch, "--weight wait").through("take_turns") > 0.0);
