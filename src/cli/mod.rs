@@ -10,6 +10,7 @@ mod options;
 mod output;
 mod recall;
 mod replacement;
+mod sources;
 
 use std::ffi::OsString;
 use std::path::Path;

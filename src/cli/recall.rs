@@ -4,14 +4,17 @@ use std::ffi::OsString;
 
 use clap::parser::ValueSource;
 
+use crate::input::Origin;
+use crate::model::base_name;
 use crate::query::Query;
 use crate::render::command_line::CommandLine;
+use crate::render::html::About;
 
 /// The inputs of `query`, and the flags among `arguments` that belong to the command itself.
 pub fn recall(arguments: &[OsString], query: &Query) -> CommandLine {
     let mut line = CommandLine::default();
-    let name = |origin: &crate::input::Origin| match origin {
-        crate::input::Origin::Stdin => "-".to_owned(),
+    let name = |origin: &Origin| match origin {
+        Origin::Stdin => "-".to_owned(),
         other => other.name(),
     };
     line.files = query.inputs.origins.iter().map(name).collect();
@@ -36,4 +39,19 @@ pub fn fit_for(command: &str, mut line: CommandLine) -> CommandLine {
     let flags = super::flags_of(command);
     line.flags.retain(|typed| flags.iter().any(|flag| flag.get_long() == Some(&typed.name)));
     line
+}
+
+/// What a page needs to offer the command for its current view, from the `arguments` that made it.
+pub fn about_page(arguments: &[OsString], title: Option<String>, query: &Query) -> About {
+    const MOST_NAMED: usize = 3;
+    let mut typed = recall(arguments, query);
+    typed.remove(&["output", "format", "title", "tree", "sources"]);
+    let names: Vec<_> = typed.files.iter().take(MOST_NAMED).map(|file| base_name(file)).collect();
+    let more = if typed.files.len() > MOST_NAMED { " and more" } else { "" };
+    About {
+        title: title.unwrap_or_else(|| names.join(", ") + more),
+        for_summary: fit_for("summary", typed.clone()),
+        typed,
+        has_sources: false,
+    }
 }

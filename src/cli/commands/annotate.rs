@@ -1,12 +1,13 @@
 //! `trace annotate`.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::annotate::{Annotation, Annotator, Brevity, SourceMap, SourceOptions};
+use crate::annotate::{Annotation, Annotator, Brevity};
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
+use crate::cli::sources::SourceFlags;
 use crate::model::{Error, Result, SourceNotice, Warning};
 use crate::profile::{FunctionWeight, Profile};
 use crate::recording::{Retain, load};
@@ -15,26 +16,6 @@ use crate::render::annotate::Report;
 
 const HOTTEST: usize = 3;
 const CONTEXT: usize = 3;
-
-// Where source files are.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sources")]
-pub struct SourceFlags {
-    /// A folder to look for sources in, by the longest end of their paths that is there (repeatable)
-    #[arg(long = "source", value_name = "DIR")]
-    folders: Vec<PathBuf>,
-    /// Look under TO for the sources that were built under FROM (repeatable)
-    #[arg(long = "source-map", value_name = "FROM=TO")]
-    maps: Vec<SourceMap>,
-}
-
-impl SourceFlags {
-    pub fn options(&self) -> Result<SourceOptions> {
-        let options = SourceOptions { maps: self.maps.clone(), folders: self.folders.clone() };
-        options.check()?;
-        Ok(options)
-    }
-}
 
 #[derive(clap::Args)]
 #[command(override_usage = "trace annotate [OPTIONS] [FUNCTION] [FILE]...")]

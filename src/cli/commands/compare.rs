@@ -8,7 +8,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::diff::Judging;
 use super::record;
-use super::report::quoted;
 use crate::cli::console::Console;
 use crate::cli::options::{Choice, Weighing};
 use crate::cli::output::{Medium, Output};
@@ -17,6 +16,7 @@ use crate::input::Origin;
 use crate::model::{ComparingNotice, Error, Result, Threshold, Unit, Weight};
 use crate::profile::View;
 use crate::profile::diff::Timing;
+use crate::render::command_line::quoted;
 use crate::render::diff;
 
 const SIDES: [&str; 2] = ["before", "after"];

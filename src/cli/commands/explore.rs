@@ -1,8 +1,8 @@
 //! `trace explore`.
 
-use super::annotate::SourceFlags;
 use crate::cli::console::Console;
 use crate::cli::options::{Choice, Files, Weighing};
+use crate::cli::sources::SourceFlags;
 use crate::model::{Error, Result};
 
 #[derive(clap::Args)]

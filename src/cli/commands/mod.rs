@@ -1,6 +1,6 @@
 //! The commands. Each module has one command's flags and runs it.
 
-pub mod annotate;
+mod annotate;
 mod cache;
 mod compare;
 mod convert;

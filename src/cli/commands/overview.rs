@@ -1,11 +1,11 @@
 //! `trace overview`, which is also what `trace FILE` means.
 
-use super::annotate::SourceFlags;
 use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output};
 use crate::cli::recall::{fit_for, recall};
+use crate::cli::sources::SourceFlags;
 use crate::model::Result;
 use crate::overview::Overview;
 use crate::recording::{Retain, load};

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use owo_colors::Style;
 
-use super::annotate::SourceFlags;
 use crate::annotate::SourceFinder;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::names::Names;
 use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output};
+use crate::cli::sources::SourceFlags;
 use crate::model::{Error, Result};
 use crate::pack::{Pack, Role};
 use crate::render::text::bytes;
@@ -80,8 +80,7 @@ impl Args {
         self.names.refuse_choices_of_a_report()?;
         let compression = Compression::for_name(self.output.path())?;
         let source_options = self.source_flags.options()?;
-        let says_where = !source_options.folders.is_empty() || !source_options.maps.is_empty();
-        if says_where && !self.sources {
+        if self.source_flags.are_given() && !self.sources {
             return Err(Error::usage("--source and --source-map say where the files for --sources are; add that"));
         }
         let inputs = self.names.inputs(self.files.origins()?);

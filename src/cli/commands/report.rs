@@ -1,17 +1,13 @@
 //! `trace report`.
 
-use std::ffi::OsString;
-
-use super::annotate::SourceFlags;
 use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::cli::recall::{fit_for, recall};
-use crate::model::{Error, ReportNotice, Result, SourceNotice, Warning, base_name};
-use crate::query::Query;
+use crate::cli::recall::about_page;
+use crate::cli::sources::SourceFlags;
+use crate::model::{Error, ReportNotice, Result, SourceNotice, Warning};
 use crate::recording::{Retain, load};
-pub use crate::render::command_line::quoted;
 use crate::render::html::{self, About, ReadLines};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -45,7 +41,7 @@ impl Args {
             self.common.output.output = Some("report.html".into());
         }
         let source_options = self.source_flags.options()?;
-        if !self.sources && source_options.maps.len() + source_options.folders.len() > 0 {
+        if self.source_flags.are_given() && !self.sources {
             return Err(Error::usage(
                 "--source and --source-map say where sources are; --sources puts them in the page",
             ));
@@ -73,7 +69,7 @@ impl Args {
         if survey.offers.iter().all(|offer| offer.why_empty.is_some()) && survey.spans.is_empty() {
             return self.common.output.skip(console);
         }
-        let about = About { has_sources: self.sources, ..about(&console.arguments, self.title, &query) };
+        let about = About { has_sources: self.sources, ..about_page(&console.arguments, self.title, &query) };
         let mut annotator = Annotator::new(&recording, &query.inputs, source_options)?;
         let output = &self.common.output;
         output.write(console, Medium::Data, |screen| {
@@ -93,20 +89,5 @@ impl Args {
             console.note(ReportNotice::WrotePage { path: "report.html".into() });
         }
         Ok(())
-    }
-}
-
-/// What a page needs to offer the command for its current view, from the `arguments` that made it.
-pub fn about(arguments: &[OsString], title: Option<String>, query: &Query) -> About {
-    const MOST_NAMED: usize = 3;
-    let mut typed = recall(arguments, query);
-    typed.remove(&["output", "format", "title", "tree", "sources"]);
-    let names: Vec<_> = typed.files.iter().take(MOST_NAMED).map(|file| base_name(file)).collect();
-    let more = if typed.files.len() > MOST_NAMED { " and more" } else { "" };
-    About {
-        title: title.unwrap_or_else(|| names.join(", ") + more),
-        for_summary: fit_for("summary", typed.clone()),
-        typed,
-        has_sources: false,
     }
 }

@@ -11,6 +11,7 @@ use super::flame::Looks;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::{Choice, Weighing, origin};
 use crate::cli::output::{Medium, Output};
+use crate::cli::recall::about_page;
 use crate::model::{Error, ReportNotice, Result, Slice, Threshold, Weight};
 use crate::profile::{Collapse, Comparison, Orientation, Profile, Shape, Sum, Tree};
 use crate::query::Query;
@@ -92,7 +93,7 @@ impl Args {
         let comparison = report.comparison;
         let medium =
             if matches!(format, Format::Text | Format::Tree | Format::Folded) { Medium::Prose } else { Medium::Data };
-        let about = super::report::about(&console.arguments, self.looks.title.clone(), &query);
+        let about = about_page(&console.arguments, self.looks.title.clone(), &query);
         self.output.write(console, medium, |screen| match format {
             Format::Text => diff::write_table(screen.out, &report, screen.paint),
             Format::Tree => diff::write_tree(screen.out, &report, &self.tree(comparison)?, screen.paint),

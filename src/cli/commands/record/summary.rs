@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::Path;
 
 use super::Args;
-use crate::cli::commands::report::quoted;
 use crate::cli::console::{Console, with_progress};
 use crate::model::{CaptureNotice, Result, Warning, Weight, counted};
 use crate::profile::Profile;
 use crate::query::Query;
+use crate::render::command_line::quoted;
 use crate::render::memory;
 use crate::render::text::Paint;
 use crate::render::top::{self, Table};
