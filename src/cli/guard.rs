@@ -7,6 +7,14 @@ use same_file::Handle;
 
 use crate::input::Origin;
 use crate::model::{Error, Result};
+use crate::recording::Inputs;
+
+/// Refuses a `target` that is any of the files of `inputs`, or a binary. Without a target there is nothing to lose.
+pub fn spare_all(target: Option<&Path>, inputs: &Inputs) -> Result<()> {
+    let Some(target) = target else { return Ok(()) };
+    spare_inputs(target, &inputs.origins)?;
+    spare_files(target, inputs.side_files())
+}
 
 /// Refuses a `target` that is one of `inputs` under any name, the names that lie beside one, or a binary.
 pub fn spare_inputs(target: &Path, inputs: &[Origin]) -> Result<()> {

@@ -4,6 +4,7 @@ use std::io::{BufRead, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::guard;
 use super::names::Names;
 use crate::analysis::{AllocatorModel, Condition, Filter, Pair, SlowerThan};
 use crate::input::Origin;
@@ -257,8 +258,8 @@ impl Common {
     pub fn query(&self) -> Result<Query> {
         let view = self.weighing.apply(self.choice.view()?)?;
         let query = self.choice.query(view, self.files.origins()?);
-        self.output.spare(&query.inputs.origins)?;
-        self.output.spare_files(query.inputs.side_files().chain(self.weighing.side_files()))?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
+        self.output.spare_files(self.weighing.side_files())?;
         Ok(query)
     }
 }

@@ -84,6 +84,16 @@ fn a_failed_download_leaves_the_old_file() {
     assert_eq!((scratch.read("tracefile"), scratch.names().len()), (b"old".to_vec(), 1));
 }
 
+#[test]
+fn a_download_replaces_neither_a_program_nor_its_own_key() {
+    let scratch = Scratch::new();
+    let program = scratch.write("demo", read("samples/demo"));
+    let key = scratch.write("key.pem", "secret");
+    let download = format!("download -u {}", closed_port());
+    trace(&format!("{download} {program}")).fails(2, "is a program");
+    trace(&format!("{download} --cert {key} --key {key} {key}")).fails(2, "is an input");
+}
+
 #[cfg(unix)]
 #[test]
 fn extract_drives_gdb_and_shows_its_output_on_failure() {

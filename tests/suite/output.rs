@@ -61,6 +61,27 @@ fn no_output_replaces_a_file_that_is_read() {
 }
 
 #[test]
+fn no_output_replaces_a_program_or_a_source() {
+    let scratch = Scratch::new();
+    let program = scratch.write("demo", read("samples/demo"));
+    trace(&format!("symbolize -e {program} 0x401110 -o {program}")).fails(2, "is a program");
+    trace(&format!("compare true true -o {program}")).fails(2, "is a program");
+    trace(&format!("extract {program}")).fails(2, "is a program");
+    assert!(scratch.read("demo") == read("samples/demo"));
+
+    let text = scratch.write("in.txt", "0x401110\n");
+    let addresses = std::fs::File::open(scratch.path("in.txt")).unwrap();
+    let piped = command(&format!("symbolize -e {program} -o {text}")).stdin(addresses).output().unwrap();
+    Run::from(piped).fails(2, "is standard input");
+    let compared = command("compare 'cat in.txt' true -o in.txt").current_dir(scratch.path("")).output().unwrap();
+    Run::from(compared).fails(2, "is an input");
+
+    let source = scratch.write("demo.c", read("samples/demo.c"));
+    trace(&format!("overview samples/perf.data --source {} -o {source}", scratch.word(""))).fails(2, "is an input");
+    assert!(scratch.read("demo.c") == read("samples/demo.c"));
+}
+
+#[test]
 fn an_old_file_never_passes_for_an_empty_report() {
     let scratch = Scratch::new();
     for (name, file) in [("flame", "a.svg"), ("report", "a.html"), ("convert", "a.pb.gz")] {

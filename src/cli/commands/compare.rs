@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::diff::Judging;
 use super::record;
 use crate::cli::console::Console;
+use crate::cli::guard;
 use crate::cli::options::{Choice, Weighing};
 use crate::cli::output::{Medium, Output};
 use crate::cli::replacement::Replacement;
@@ -130,7 +131,9 @@ impl Args {
             limit.check(if self.heap { &Unit::BYTES } else { &Unit::NANOSECONDS })?;
         }
         let inputs = self.choice.query(view.clone(), Vec::new()).inputs;
-        self.output.spare_files(inputs.side_files().chain(self.weighing.side_files()))?;
+        guard::spare_all(self.output.path(), &inputs)?;
+        let named = self.before.split_whitespace().chain(self.after.split_whitespace()).map(Path::new);
+        self.output.spare_files(named.chain(self.weighing.side_files()))?;
         if let Some(folder) = &self.keep {
             std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
         }

@@ -1,6 +1,7 @@
 //! `trace locks`, `trace critical-path` and `trace processes`: who held whom up.
 
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::options::{Choice, Events, Files};
 use crate::cli::output::{Medium, Output};
 use crate::model::{Error, Result};
@@ -27,8 +28,7 @@ struct Ends {
 
 impl Ends {
     fn load(&self, query: &Query) -> Result<Recording> {
-        self.output.spare(&query.inputs.origins)?;
-        self.output.spare_files(query.inputs.side_files())?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
         with_progress(&query.inputs.progress, || load(&query.inputs, Retain::only(&query.view)))
     }
 }

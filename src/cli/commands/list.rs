@@ -1,6 +1,7 @@
 //! `trace list`, `list-timed`, `wakeup-latency` and `cpu-load`.
 
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output, Screen};
 use crate::listing::{Entry, Listed, Listing};
@@ -96,8 +97,7 @@ impl Common {
         }
         Listing { view: &view, listed, backtraces: self.backtrace }.check()?;
         let query = self.choice.query(view, self.files.origins()?);
-        self.output.spare(&query.inputs.origins)?;
-        self.output.spare_files(query.inputs.side_files())?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
         let header = !self.no_header;
         let backtraces = self.backtrace;
         let multiline = self.multiline;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::capture::extract::{Failure, extract};
 use crate::cli::console::Console;
+use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::origin;
 use crate::cli::output::{Medium, Output};
@@ -53,6 +54,7 @@ pub struct Extract {
 impl Extract {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let kernel = self.names.executables.first().cloned().unwrap_or_else(|| self.names.default_kernel());
+        guard::spare_inputs(&self.tracefile, &[])?;
         extract(&kernel, self.remote.as_deref(), &self.tracefile).map_err(|Failure(error, said)| {
             said.lines().for_each(|line| console.say("gdb:", owo_colors::Style::new(), line));
             error
@@ -101,6 +103,8 @@ impl Download {
             .tracefile
             .or(self.no_verify.filter(|_| choice == Some(None)).map(PathBuf::from))
             .unwrap_or("tracefile".into());
+        guard::spare_inputs(&path, &[])?;
+        guard::spare_files(&path, [&self.cert, &self.key, &self.cacert].into_iter().filter_map(Option::as_deref))?;
         let scheme = if self.url.contains("://") {
             ""
         } else if self.key.is_some() {

@@ -2,6 +2,7 @@
 
 use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output};
 use crate::cli::recall::{fit_for, recall};
@@ -39,12 +40,14 @@ impl Args {
         let format = self.output.format(self.format)?;
         let sources = self.sources.options()?;
         let query = self.choice.query(self.choice.view()?, self.files.origins()?);
-        self.output.spare(&query.inputs.origins)?;
-        self.output.spare_files(query.inputs.side_files())?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
         let retain = Retain::every_weight(&query.view);
-        let mut found = with_progress(&query.inputs.progress, || {
+        let mut found = with_progress(&query.inputs.progress, || -> Result<Overview> {
             let recording = load(&query.inputs, retain)?;
-            Overview::of(&recording, &query.view, &mut Annotator::new(&recording, &query.inputs, sources)?)
+            let mut annotator = Annotator::new(&recording, &query.inputs, sources)?;
+            let found = Overview::of(&recording, &query.view, &mut annotator)?;
+            self.output.spare_files(annotator.files_read())?;
+            Ok(found)
         })?;
         console.warn(found.warnings.iter().cloned());
         console.explain(found.why_empty.as_deref());

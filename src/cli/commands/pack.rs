@@ -7,6 +7,7 @@ use owo_colors::Style;
 
 use crate::annotate::SourceFinder;
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output};
@@ -90,8 +91,7 @@ impl Args {
         if self.output.is_terminal() {
             return Err(Error::usage("say where the pack goes, as with -o run.tar.zst"));
         }
-        self.output.spare(&inputs.origins)?;
-        self.output.spare_files(inputs.side_files())?;
+        guard::spare_all(self.output.path(), &inputs)?;
         let mut pack = with_progress(&inputs.progress, || Pack::gather(&inputs, origin))?;
         if self.sources {
             pack.add_sources(&mut SourceFinder::new(source_options, &inputs));

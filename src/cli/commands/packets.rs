@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};
 
 use crate::cli::console::Console;
+use crate::cli::guard;
 use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
 use crate::listing::{Afterword, Listed, Listing};
@@ -40,8 +41,7 @@ impl Args {
     fn query(&self) -> Result<Query> {
         let view = self.events.view()?;
         let query = Query { view, inputs: Inputs::of(self.files.origins()?) };
-        self.output.spare(&query.inputs.origins)?;
-        self.output.spare_files(query.inputs.side_files())?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
         Ok(query)
     }
 

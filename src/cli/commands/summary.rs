@@ -1,6 +1,7 @@
 //! `trace summary`.
 
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
@@ -32,8 +33,7 @@ impl Args {
         let mut view = self.events.view()?;
         view.times_spans = self.timed;
         let inputs = self.names.inputs(self.files.origins()?);
-        self.output.spare(&inputs.origins)?;
-        self.output.spare_files(inputs.side_files())?;
+        guard::spare_all(self.output.path(), &inputs)?;
         let found = with_progress(&inputs.progress, || load(&inputs, Retain::summary(&view))?.summary(&view))?;
         console.warn(found.warnings.iter().cloned());
         self.output.write(console, Medium::Data, |screen| match syntax {

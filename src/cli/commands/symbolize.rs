@@ -3,8 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::output::{Medium, Output};
+use crate::input::Origin;
 use crate::model::{Error, Result};
 use crate::profile::Spelling;
 use crate::render::text::clean;
@@ -31,6 +33,8 @@ impl Args {
         if self.names.executables.is_empty() {
             return Err(Error::usage("give the binary that the addresses are in with -e"));
         }
+        let origins = if self.addresses.is_empty() { vec![Origin::Stdin] } else { Vec::new() };
+        guard::spare_all(self.output.path(), &self.names.inputs(origins))?;
         let names = Symbolizer { locator: Locator::new(self.names.options())?, spelling: self.names.spelling() };
         if let Some(progress) = &names.locator.options.downloads {
             // Any lookup downloads the debug data, which is best over before the first answer.

@@ -9,6 +9,7 @@ use study::Study;
 
 use super::flame::Looks;
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::options::{Choice, Weighing, origin};
 use crate::cli::output::{Medium, Output};
 use crate::cli::recall::about_page;
@@ -132,8 +133,8 @@ impl Args {
         let paths = self.files.iter().chain(&self.versus);
         let origins = paths.map(|path| origin(path)?.rereadable()).collect::<Result<Vec<_>>>()?;
         let query = self.choice.query(view, origins);
-        self.output.spare(&query.inputs.origins)?;
-        self.output.spare_files(query.inputs.side_files().chain(self.weighing.side_files()))?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
+        self.output.spare_files(self.weighing.side_files())?;
         Ok(query)
     }
 
