@@ -94,6 +94,13 @@ fn a_download_replaces_neither_a_program_nor_its_own_key() {
     trace(&format!("{download} --cert {key} --key {key} {key}")).fails(2, "is an input");
 }
 
+#[test]
+fn a_mistyped_no_does_not_turn_verification_off() {
+    let scratch = Scratch::new();
+    let line = format!("download -u {} --no-verify flase {}", closed_port(), scratch.word("tracefile"));
+    trace(&line).fails(2, "takes yes or no");
+}
+
 #[cfg(unix)]
 #[test]
 fn extract_drives_gdb_and_shows_its_output_on_failure() {

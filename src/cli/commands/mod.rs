@@ -5,6 +5,7 @@ mod cache;
 mod compare;
 mod convert;
 mod diff;
+mod download;
 mod explore;
 mod flame;
 mod holdups;
@@ -174,7 +175,7 @@ pub enum FromOsv {
     Tcpdump(packets::Args),
     /// Fetch a running guest's trace from its REST API
     #[command(after_help = "Example:\n  trace download -u http://192.168.122.89:8000")]
-    Download(osv::Download),
+    Download(download::Args),
     /// Copy a running guest's trace out through gdb
     #[command(after_help = "Example:\n  trace extract -e build/release/loader.elf -r localhost:1234")]
     Extract(osv::Extract),
