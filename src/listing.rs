@@ -3,8 +3,8 @@
 
 use crate::analysis::{Analysis, Loads, Outcome, Player, Selection, Span, Spans, Wakeup, Wakeups};
 use crate::model::{
-    Catalog, Emptiness, Error, Event, Kind, Lack, LocationId, Map, Meaning, Needs, Recorder, Result, StackId, Thread,
-    ThreadId, Warning,
+    Catalog, Emptiness, Error, Event, Kind, Lack, LocationId, Map, Meaning, Needs, Recorder, ReportNotice, Result,
+    StackId, Thread, ThreadId, Warning,
 };
 use crate::profile::{Entries, EntryId, Matcher, StackFilter, Treatment, Verdict, View};
 use crate::recording::{Inputs, Reading};
@@ -69,24 +69,31 @@ impl Listing<'_> {
             Locator::new(NameOptions { reads_debug_data: self.view.needs_debug_data(), ..inputs.names.clone() })?;
         let mut afterword = Afterword::default();
         let mut empty = Vec::new();
+        let mut has_calls = false;
         for origin in &inputs.origins {
             let name = origin.name();
             let mut reading = Reading::open(origin, &locator, &inputs.progress, filter.slice.needs_end())?;
             let needs_stacks = self.backtraces || self.view.rules.picks_stacks();
             let backtraces = needs_stacks.then(|| Backtraces::new(self.view, &locator, origin.path()));
-            let mut lister = Lister { state: State::new(self.listed), outlet: Outlet { backtraces, emit, count: 0 } };
+            let outlet = Outlet { backtraces, emit, count: 0, has_calls: false };
+            let mut lister = Lister { state: State::new(self.listed), outlet };
             let (catalog, mut selection) = Player::new(&mut reading, filter).run(&mut lister)?;
             let more = lister.finish(catalog, &mut selection)?;
             let outcome = Outcome::new(catalog, &selection);
             if lister.outlet.count == 0 {
                 empty.push(outcome.explain_emptiness(&name, &lister.why_empty(catalog)));
             }
+            has_calls |= lister.outlet.has_calls;
             let of_names = lister.outlet.backtraces.iter().flat_map(|backtraces| backtraces.namer.notices(catalog));
             let of_names: Vec<_> = of_names.collect();
             let warnings = outcome.warnings.into_iter().chain(reading.unused_binaries()).chain(more).chain(of_names);
             afterword.warnings.extend(warnings.map(|warning| warning.within(&name)));
         }
-        afterword.why_empty = (empty.len() == inputs.origins.len()).then(|| empty.join("\n"));
+        if empty.len() == inputs.origins.len() {
+            afterword.why_empty = Some(empty.join("\n"));
+        } else if !filter.pairs.is_empty() && !has_calls {
+            afterword.warnings.push(ReportNotice::NoDeclaredCalls.into());
+        }
         Ok(afterword)
     }
 
@@ -218,10 +225,13 @@ struct Outlet<'a> {
     backtraces: Option<Backtraces<'a>>,
     emit: Emit<'a>,
     count: u64,
+    /// Whether any span was a call, as opposed to time off the CPU.
+    has_calls: bool,
 }
 
 impl Outlet<'_> {
     fn span(&mut self, catalog: &Catalog, span: &Span) -> Result<()> {
+        self.has_calls |= !span.switched;
         let entry = Entry {
             name: span.name(catalog),
             kind: Some(&catalog[span.kind]).filter(|_| !span.switched),

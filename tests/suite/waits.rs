@@ -76,6 +76,17 @@ fn probes_and_declared_pairs_nest_and_are_clipped() {
 }
 
 #[test]
+fn a_pair_that_matches_nothing_is_mentioned_beside_the_waits() {
+    let text = script(&[(1, 0, "app:begin: len=1", "send"), (1, 7, "app:end: ok=1", "send")]);
+    for command in ["list", "list-timed", "summary", "summary --timed"] {
+        let run = trace(&format!("{command} --format json --pair no_entry:no_exit samples/waits.data"));
+        assert_eq!(run.says("no entry and exit pairs were found").json()["warning_kinds"][0], "no_such_pair");
+        let run = fed(&format!("{command} --pair app:begin:app:end"), &text).ok().shows("7.000");
+        assert!(!run.err.contains("--pair"), "{command}: {}", run.err);
+    }
+}
+
+#[test]
 fn a_weight_that_the_input_lacks_names_the_recording_command() {
     assert_eq!(trace("flame --weight wait samples/perf.data").ok().says("--switch-events").out, "");
     trace("flame --weight wait --slower-than 9s samples/waits.data").ok().says("that slow");
