@@ -120,8 +120,25 @@ enum State {
     Events,
     Spans(Box<Spans>),
     Wakeups(Box<Wakeups>),
-    Loads(Loads),
+    Loads(Queues),
     Packets,
+}
+
+/// The lengths of the run queues.
+struct Queues {
+    loads: Loads,
+    /// Some loads were known, but not yet those of all the CPUs expected.
+    lacks_cpus: bool,
+}
+
+impl Queues {
+    fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
+        let loads = self.loads.event(event)?;
+        if matches!(event.meaning, Meaning::Load(_)) {
+            self.lacks_cpus = loads.is_none();
+        }
+        Ok(loads)
+    }
 }
 
 impl State {
@@ -130,7 +147,7 @@ impl State {
             Listed::Events => Self::Events,
             Listed::Spans => Self::Spans(Box::new(Spans::keeping_payloads())),
             Listed::Wakeups => Self::Wakeups(Box::default()),
-            Listed::Loads(cpus) => Self::Loads(Loads::new(cpus)),
+            Listed::Loads(cpus) => Self::Loads(Queues { loads: Loads::new(cpus), lacks_cpus: false }),
             Listed::Packets => Self::Packets,
         }
     }
@@ -155,7 +172,7 @@ impl Analysis for Lister<'_> {
             State::Wakeups(all) => {
                 return all.event(catalog, selection, event).map_or(Ok(()), |one| outlet.wakeup(catalog, &one));
             }
-            State::Loads(loads) => loads.event(event)?,
+            State::Loads(queues) => queues.event(event)?,
             State::Packets => matches!(event.meaning, Meaning::Packet { repeat: false, .. }).then_some(&[][..]),
             State::Events => Some(&[][..]),
         };
@@ -193,6 +210,7 @@ impl Lister<'_> {
             State::Events => return Emptiness::NoEventPicked,
             State::Spans(_) => Lack::Pairs,
             State::Wakeups(_) => Lack::Wakeups,
+            State::Loads(Queues { lacks_cpus: true, .. }) => return Emptiness::TooFewCpus,
             State::Loads(_) => Lack::Loads,
             State::Packets => Lack::Packets,
         };

@@ -70,6 +70,8 @@ fn an_empty_report_says_what_the_trace_holds() {
         .says("sampler_tick (3275)");
     assert_eq!(run.out, "");
     trace("prof-wait samples/cpu.trace").ok().says("--trace=sched_wait");
+    trace("cpu-load samples/cpu.trace").ok().says("--trace=sched_load");
+    trace("cpu-load --cpus 64 samples/sched.trace").ok().says("fewer CPUs than --cpus");
 }
 
 #[test]

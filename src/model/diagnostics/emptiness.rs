@@ -34,6 +34,7 @@ pub enum Emptiness {
     HeapIsSampled,
     NoBlockCounts(Weight),
     NoIdleTime,
+    TooFewCpus,
     /// The events that the report needs were not recorded.
     Lacks(Lack, Recorder),
 }
@@ -163,6 +164,7 @@ impl fmt::Display for Emptiness {
             ),
             Self::NoBlockCounts(weight) => write!(f, "no allocation that was picked counts as {weight}"),
             Self::NoIdleTime => write!(f, "idle time is known in OSv traces only; try --weight wait on `{SWITCHES}`"),
+            Self::TooFewCpus => f.write_str("it has the loads of fewer CPUs than --cpus waits for"),
             Self::Lacks(lack, recorder) => {
                 let Cure { lack, osv, linux } = lack.cure();
                 match (recorder, linux) {
