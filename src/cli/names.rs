@@ -108,15 +108,26 @@ impl Names {
             ("-F", self.show_file_name),
             ("-A", self.show_address),
         ];
-        match choices.into_iter().find(|&(_, is_given)| is_given) {
-            Some((flag, _)) => Err(Error::usage(format!("{flag} changes nothing here; give it to the report instead"))),
-            None => Ok(()),
-        }
+        refuse(&choices, "give it to the report instead")
+    }
+
+    /// For a command that names addresses by `-e` alone.
+    pub fn refuse_choices_of_a_recording(&self) -> Result<()> {
+        let choices = [("-x", self.no_resolve), ("--stitch", self.stitch), ("-S", self.use_symbols_file)];
+        refuse(&choices, "it is for recordings")
     }
 
     pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
         let names = self.options();
         let progress = names.downloads.clone().unwrap_or_default();
         Inputs { names, progress, ..Inputs::of(origins) }
+    }
+}
+
+/// Refuses the first of `flags` that is given.
+fn refuse(flags: &[(&str, bool)], advice: &str) -> Result<()> {
+    match flags.iter().find(|&&(_, is_given)| is_given) {
+        Some((flag, _)) => Err(Error::usage(format!("{flag} changes nothing here; {advice}"))),
+        None => Ok(()),
     }
 }

@@ -45,7 +45,7 @@ pub fn fit_for(command: &str, mut line: CommandLine) -> CommandLine {
 pub fn about_page(arguments: &[OsString], title: Option<String>, query: &Query) -> About {
     const MOST_NAMED: usize = 3;
     let mut typed = recall(arguments, query);
-    typed.remove(&["output", "format", "title", "tree", "sources"]);
+    typed.remove(&["output", "format", "title", "tree", "caller-oriented", "sources"]);
     let names: Vec<_> = typed.files.iter().take(MOST_NAMED).map(|file| base_name(file)).collect();
     let more = if typed.files.len() > MOST_NAMED { " and more" } else { "" };
     About {

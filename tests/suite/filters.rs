@@ -135,3 +135,20 @@ fn recursion_collapses_whether_direct_or_mutual() {
     let expected = "main;even 4\nmain;even;odd;leaf 2\nmain;walk;visit 1\n";
     assert_eq!(fed("flame --collapse-recursion", stacks).ok().out, expected);
 }
+
+#[test]
+fn a_flag_that_would_change_nothing_is_refused() {
+    let diff = "diff --before ..50% --after 50%.. samples/perf.data";
+    trace(&format!("{diff} --since +2s")).fails(2, "leave out --since");
+    trace(&format!("{diff} -r")).fails(2, "add --tree");
+    trace(&format!("{diff} --min-weight 50%")).fails(2, "--tree");
+    assert!(!trace(&format!("{diff} --tree --min-weight 50%")).ok().out.contains("validate"));
+
+    trace("convert --format folded --min-weight 30% samples/perf.data").fails(2, "Graphviz");
+    let graph = trace("convert --format dot --min-weight 30% samples/perf.data").ok().shows("read_token");
+    assert!(!graph.out.contains("validate"));
+
+    for flag in ["-x", "--stitch", "-S"] {
+        trace(&format!("symbolize -e samples/demo {flag} 0x401110")).fails(2, "changes nothing here");
+    }
+}

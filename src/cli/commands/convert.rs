@@ -60,9 +60,9 @@ pub struct Args {
     /// Add a root frame for each of these
     #[arg(short, long, value_name = "WHAT", default_value = "none")]
     group_by: GroupBy,
-    /// Leave out of a Graphviz graph the functions that weigh less than this
-    #[arg(long, value_name = "AMOUNT", default_value = "0.5%")]
-    min_weight: Threshold,
+    /// Leave out of a Graphviz graph the functions that weigh less than this [default: 0.5%]
+    #[arg(long, value_name = "AMOUNT")]
+    min_weight: Option<Threshold>,
     /// The format [default: by the extension of -o]
     #[arg(long, help_heading = "Output")]
     format: Option<Format>,
@@ -75,9 +75,12 @@ impl Args {
         let format = self.format.or(Format::of(&self.common.output)).ok_or_else(|| {
             Error::usage("name the format with -o NAME.pb.gz, .speedscope.json, .trace.json, .gprof2dot.json, .dot, .txt, .folded or .parquet, or with --format")
         })?;
+        if self.min_weight.is_some() && format != Format::Dot {
+            return Err(Error::usage("--min-weight thins a Graphviz graph; the other formats keep every stack"));
+        }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);
-        convert(console, query, format, &self.common.output, &self.min_weight)
+        convert(console, query, format, &self.common.output, &self.min_weight.unwrap_or(Threshold::Percent(0.5)))
     }
 }
 

@@ -55,9 +55,9 @@ pub struct Args {
     /// Start the tree from the outermost functions
     #[arg(short = 'r', long)]
     caller_oriented: bool,
-    /// Leave out of the tree what weighs less than this on both sides together
-    #[arg(long, value_name = "AMOUNT", default_value = "0.5%")]
-    min_weight: Threshold,
+    /// Leave out of the tree what weighs less than this on both sides together [default: 0.5%]
+    #[arg(long, value_name = "AMOUNT")]
+    min_weight: Option<Threshold>,
     #[command(flatten)]
     looks: Looks,
     /// The format [default: text]
@@ -81,6 +81,7 @@ fn slice(text: &str) -> Result<Slice> {
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let format = self.format()?;
+        self.check_tree_flags(format)?;
         let query = self.query()?;
         let study = self.study(&query, format)?;
         if let Some(why) = study.blank.as_ref().filter(|_| self.judging.fail_above.is_some()) {
@@ -119,6 +120,17 @@ impl Args {
         }
     }
 
+    fn check_tree_flags(&self, format: Format) -> Result<()> {
+        if self.min_weight.is_some() && format != Format::Tree {
+            return Err(Error::usage("--min-weight thins the text of --tree; --top limits a table"));
+        }
+        // Folded stacks, the SVG and the page start from the outermost functions anyway.
+        if self.caller_oriented && matches!(format, Format::Text | Format::Markdown | Format::Json | Format::Csv) {
+            return Err(Error::usage("-r turns a tree round, and this is a table; add --tree"));
+        }
+        Ok(())
+    }
+
     fn query(&self) -> Result<Query> {
         match self.files.len() {
             _ if !self.versus.is_empty() => {}
@@ -130,6 +142,9 @@ impl Args {
         }
         self.judging.check(!self.versus.is_empty())?;
         let view = self.judging.apply(self.weighing.apply(self.choice.view()?)?);
+        if self.before.is_some() && self.after.is_some() && !view.events.filter.slice.is_whole() {
+            return Err(Error::usage("--before and --after are the slices; leave out --since, --until and --period"));
+        }
         let paths = self.files.iter().chain(&self.versus);
         let origins = paths.map(|path| origin(path)?.rereadable()).collect::<Result<Vec<_>>>()?;
         let query = self.choice.query(view, origins);
@@ -152,8 +167,9 @@ impl Args {
 
     fn tree<'a>(&self, comparison: &'a Comparison) -> Result<Tree<'a>> {
         let profile = &comparison.profile;
-        self.min_weight.check(profile.unit())?;
-        let least = self.min_weight.of(profile.total(), profile.unit());
+        let min_weight = self.min_weight.as_ref().unwrap_or(&Threshold::Percent(0.5));
+        min_weight.check(profile.unit())?;
+        let least = min_weight.of(profile.total(), profile.unit());
         let orientation = Orientation::callers_first_if(self.caller_oriented);
         let keep = &|sum: Sum, _, _| sum.weight as f64 >= least;
         let shape = Shape { orientation, collapse: Collapse::Equal, keep, ..Shape::default() };
