@@ -7,6 +7,9 @@ use super::{kinds_of, object, write_json};
 use crate::model::Result;
 use crate::profile::{EventRow, FunctionWeight, Profile, SideBySide};
 
+/// An event's name may be of any length, and the formatter panics on a width beyond 16 bits.
+const WIDEST: usize = 200;
+
 pub struct Table<'a> {
     pub events: &'a SideBySide,
     pub rows: Vec<EventRow<'a>>,
@@ -39,7 +42,7 @@ impl Table<'_> {
             lines.push(row.weights.iter().zip(profiles).map(|(one, profile)| cell(weight(one), profile)).collect());
         }
         let width = |column: usize| lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..names.len()).map(width).collect();
+        let widths: Vec<_> = (0..names.len()).map(|column| width(column).min(WIDEST)).collect();
         let joined = |cells: &[String]| -> String {
             cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:>width$}  ")).collect()
         };

@@ -18,6 +18,13 @@ fn names_stay_text_in_every_format() {
 }
 
 #[test]
+fn a_huge_name_of_an_event_is_only_a_wide_column() {
+    let sample = |event: &str| format!("app 1 [000] 1.0: 1 {event}:\n\t10 work+0x0 (/app)\n\n");
+    let text = sample(&"e".repeat(70_000)) + &sample("cycles");
+    fed("top --side-by-side", text).ok().shows("work");
+}
+
+#[test]
 fn colour_is_for_terminals_or_on_request() {
     assert!(!trace("prof samples/perf.data").ok().out.contains('\x1b'));
     trace("prof --color always samples/perf.data").shows("\x1b[31;1m");
