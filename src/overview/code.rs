@@ -12,8 +12,13 @@ const LINES: usize = 2;
 /// A function or a line with less than this part of the whole is no finding, unless it is the first.
 const SMALL_PART: u64 = 50;
 
-/// A program's own wrappers of the allocator, such as `xmalloc`. It is their callers that are to blame.
-const WRAPPERS: &str = r"/(?i)^\w*(malloc|calloc|realloc|strn?dup)\w*(\(.*)?$/";
+/// A program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`. It is their callers that are
+/// to blame. The allocator's own entry points have been stripped already. The call must be a word of the name, which
+/// it is not in `preallocate` or `dynamicAlloc`.
+const WRAPPERS: &str = concat!(
+    r"/^(\w*([mMcC]alloc|Realloc|[sS]tr[nN]?[dD]up)|(\w*[^pP:])?realloc)",
+    r"(z|n|array)?([A-Z0-9_]\w*)?(\(.*)?$/"
+);
 
 /// What one view says of the user's own code, or of all code where none is plainly the user's.
 struct Blamed {

@@ -52,6 +52,21 @@ fn a_leak_is_blamed_on_the_caller_of_a_wrapper() {
 }
 
 #[test]
+fn a_name_that_only_has_the_letters_of_a_wrapper_is_blamed_itself() {
+    let blamed = |name: &str| {
+        let strings = format!("s 4 /app\ns 6 caller\ns {:x} {name}\n", name.len());
+        let log = format!("v 10400 3\n{strings}i 1 1 2\ni 2 1 3\nt 1 0\nt 2 1\na 1000 2\n+ 0\nc 1\n# strings: 3\n");
+        topic(&fed("overview --format json", log).json(), "leaks")["findings"][0]["label"].clone()
+    };
+    for name in ["preallocate_rows", "prealloc_pool", "dynamicAlloc", "normalLock", "reallocate_table"] {
+        assert_eq!(blamed(name), name);
+    }
+    for name in ["xrealloc", "xreallocarray", "g_malloc0", "av_mallocz", "sqlite3MallocZero", "xstrndup(char*, int)"] {
+        assert_eq!(blamed(name), "caller", "{name}");
+    }
+}
+
+#[test]
 fn an_idle_cpu_is_not_hot_code() {
     let overview = overview("samples/cpu.trace");
     assert_eq!(topic(&overview, "hot_code")["findings"][0]["label"], "handle_request()");
