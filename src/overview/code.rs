@@ -107,6 +107,10 @@ impl Survey<'_, '_> {
     }
 
     fn suggest_lines(&mut self, blamed: &Blamed, flags: &[&str], purpose: &'static str) {
+        // With -F, -L or -A a label is of a place, and `annotate` takes a function.
+        if !self.view.spelling.is_plain() {
+            return;
+        }
         if let Some(first) = blamed.findings.iter().find(|finding| !finding.lines.is_empty()) {
             // A bare word could be taken for a flag or a file.
             let is_plain = !first.label.starts_with(['-', '.', '/']) && !first.label.ends_with(".data");

@@ -31,6 +31,22 @@ fn every_input_fits_one_screen_and_its_commands_run() {
 }
 
 #[test]
+fn places_in_names_do_not_spoil_its_commands() {
+    let scratch = Scratch::new();
+    for flag in ["-F", "-L", "-A"] {
+        for step in overview(&format!("samples/perf.data {flag}"))["commands"].as_array().unwrap() {
+            let line = step["command"].as_str().unwrap().strip_prefix("trace ").unwrap();
+            let run = trace(&line.replace("flame.svg", &scratch.word("flame.svg")));
+            if line.starts_with("explore") {
+                run.fails(2, "needs a terminal");
+            } else {
+                assert_eq!(run.ok().err, "", "{line}");
+            }
+        }
+    }
+}
+
+#[test]
 fn the_hottest_function_has_the_figure_that_top_gives_and_its_line() {
     for flags in ["samples/perf.data", "samples/perf.data --since +2s --until +3s --thread store"] {
         let top = trace(&format!("top --mine --format json {flags}")).json();

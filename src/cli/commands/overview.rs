@@ -70,5 +70,10 @@ fn flags_for(name: &str, line: &CommandLine) -> Vec<String> {
         Some(value) => format!("--{}={value}", flag.name),
         None => format!("--{}", flag.name),
     };
-    fit_for(name, line.clone()).flags.iter().map(word).collect()
+    let mut line = fit_for(name, line.clone());
+    // It has these flags only to say why it refuses them.
+    if name == "explore" {
+        line.remove(&["show-file-name", "show-line-number", "show-address"]);
+    }
+    line.flags.iter().map(word).collect()
 }
