@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::Report;
+use super::report::Report;
 use crate::model::{Result, Unit};
 use crate::profile::diff::{Change, Delta, Offender, Outcome};
 use crate::render::text::csv_field;

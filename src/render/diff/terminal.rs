@@ -1,0 +1,92 @@
+//! A comparison for a terminal: a table or a tree.
+
+use std::io::Write;
+
+use owo_colors::Style;
+
+use super::report::{Report, relative};
+use crate::model::Result;
+use crate::profile::{Change, Delta, Tree};
+use crate::render::text::{Paint, aligned, clean};
+use crate::render::tree::{chain, draw};
+
+fn tinted(paint: Paint, delta: Delta, text: String) -> String {
+    let style = match delta.change() {
+        _ if delta.is_noise => Style::new().dimmed(),
+        0.. => Style::new().red().bold(),
+        _ => Style::new().blue().bold(),
+    };
+    paint.with(style, text)
+}
+
+fn write_heading(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Result<()> {
+    if let Some([before, after]) = report.commands {
+        writeln!(out, "Before: {}\nAfter:  {}\n", clean(before), clean(after))?;
+    }
+    for headline in report.headlines() {
+        let mut text = headline.scale.sentence(headline.delta);
+        if report.comparison.run_counts().is_some() {
+            text = format!("{text}: {}", headline.finding());
+        }
+        writeln!(out, "{}: {}", headline.what, tinted(paint, headline.delta, text))?;
+    }
+    Ok(writeln!(out, "{}\n", paint.dim(report.legend()))?)
+}
+
+pub fn write_table(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Result<()> {
+    write_heading(out, report, paint)?;
+    write_rows(out, report, &report.changes, "name", paint)?;
+    if !report.lines.is_empty() {
+        writeln!(out)?;
+        write_rows(out, report, &report.lines, "line", paint)?;
+    }
+    Ok(())
+}
+
+fn write_rows(out: &mut dyn Write, report: &Report<'_>, rows: &[Change<'_>], what: &str, paint: Paint) -> Result<()> {
+    const INTERVAL: usize = 4;
+    let scale = report.scale();
+    let header = ["self before", "after", "change", "%", "interval", "total before", "after", "change", "", what]
+        .map(String::from);
+    let cells = rows.iter().map(|change| {
+        let Change { own, total, .. } = *change;
+        [
+            scale.amount(own.before),
+            scale.amount(own.after),
+            scale.change(own),
+            relative(own),
+            scale.interval(own).unwrap_or_default(),
+            scale.amount(total.before),
+            scale.amount(total.after),
+            scale.change(total),
+            report.remark(change).to_owned(),
+            clean(change.label()).into_owned(),
+        ]
+    });
+    let cells: Vec<_> = [header].into_iter().chain(cells).collect();
+    let own_columns = INTERVAL + usize::from(rows.iter().any(|change| change.own.margin.is_some()));
+    for (index, cells) in aligned(&cells).enumerate() {
+        let own = cells[..own_columns].join("  ");
+        let total = cells[INTERVAL + 1..9].join("  ");
+        let name = &cells[9];
+        match index.checked_sub(1).map(|index| &rows[index]) {
+            None => writeln!(out, "{}", paint.dim(format_args!("{own}  {total}  {name}")))?,
+            Some(change) => {
+                writeln!(out, "{}  {}  {name}", tinted(paint, change.own, own), tinted(paint, change.total, total))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn write_tree(out: &mut dyn Write, report: &Report<'_>, tree: &Tree<'_>, paint: Paint) -> Result<()> {
+    write_heading(out, report, paint)?;
+    let comparison = report.comparison;
+    let scale = report.scale();
+    draw(out, tree, &|node| {
+        let delta = comparison.delta_of(node.samples());
+        let figures =
+            format!("{} ({} -> {})", scale.change(delta), scale.amount(delta.before), scale.amount(delta.after));
+        format!("{} {}", tinted(paint, delta, figures), chain(node, paint, 0.0))
+    })
+}
