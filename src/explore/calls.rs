@@ -235,7 +235,9 @@ impl Sightings {
                 true => stack.iter().position(is_wanted).map(|at| &stack[..=at]),
                 false => stack.iter().rposition(is_wanted).map(|at| &stack[at..]),
             };
-            way.into_iter().for_each(|way| *found.entry(way).or_default() += sample.weight);
+            if let Some(way) = way {
+                *found.entry(way).or_default() += sample.weight;
+            }
         }
         let mut found: Vec<_> = found.into_iter().collect();
         let total = found.iter().map(|(_, weight)| weight).sum();

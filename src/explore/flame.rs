@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 
 use super::Explorer;
 use super::calls::{Calls, NodeId};
-use super::keys::Direction;
+use super::position::Direction;
 use super::theme::FAINT;
 use crate::profile::EntryId;
 use crate::render::text::clean;
@@ -71,8 +71,9 @@ impl Explorer<'_> {
                     let placed = Placed { id, left, width: node.total as f64 * scale };
                     left += placed.width;
                     match zoomed {
-                        Some(&zoomed) => level.extend((node.function == zoomed).then_some(Placed { id, ..*parent })),
-                        None => level.extend((!placed.columns().is_empty() && placed.width >= 0.5).then_some(placed)),
+                        Some(&zoomed) if node.function == zoomed => level.push(Placed { id, ..*parent }),
+                        None if !placed.columns().is_empty() && placed.width >= 0.5 => level.push(placed),
+                        _ => {}
                     }
                 }
             }

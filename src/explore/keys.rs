@@ -6,7 +6,7 @@ use super::Explorer;
 use super::calls::Sightings;
 use super::items::Item;
 use super::popups::Popup;
-use super::position::{Pane, Selection};
+use super::position::{Direction, Pane, Selection};
 use super::timeline::Ends;
 use crate::annotate::RowKind;
 use crate::model::Slice;
@@ -15,14 +15,6 @@ use crate::render::text::{clean, percent, quantity_with_unit};
 
 /// How far source scrolls sideways at a time.
 const SHIFT: usize = 8;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Up,
-    Down,
-    Left,
-    Right,
-}
 
 impl Explorer<'_> {
     pub(super) fn handle(&mut self, event: Event) {
@@ -39,7 +31,10 @@ impl Explorer<'_> {
         self.message = None;
         let is_control = key.modifiers.contains(KeyModifiers::CONTROL) && !key.modifiers.contains(KeyModifiers::ALT);
         let code = match key.code {
-            KeyCode::Char('c') if is_control => return self.is_done = true,
+            KeyCode::Char('c') if is_control => {
+                self.is_done = true;
+                return;
+            }
             KeyCode::Char('u' | 'b') if is_control => KeyCode::PageUp,
             KeyCode::Char('d' | 'f') if is_control => KeyCode::PageDown,
             KeyCode::Char('h') if is_control => KeyCode::Backspace,
@@ -108,7 +103,7 @@ impl Explorer<'_> {
                     *selection = Selection { choice: selection.choice.take(), ..Selection::default() }
                 });
             }
-            _ => self.message = Some("That key does nothing here; ? lists those that do".to_owned()),
+            _ => self.tell("That key does nothing here; ? lists those that do"),
         }
     }
 
@@ -127,13 +122,13 @@ impl Explorer<'_> {
                 let pattern = self.figures.pattern(function);
                 self.select(|selection| change(selection, pattern));
             }
-            None => self.message = Some("Put the cursor on a function first".to_owned()),
+            None => self.tell("Put the cursor on a function first"),
         }
     }
 
     fn move_range(&mut self, key: char) {
         let Some(timeline) = &self.figures.timeline else {
-            return self.message = Some("This recording has no times".to_owned());
+            return self.tell("This recording has no times");
         };
         let ends = match key {
             '[' | ']' => Ends::Start,
@@ -155,7 +150,7 @@ impl Explorer<'_> {
     pub(super) fn back(&mut self) {
         match self.history.pop() {
             Some(earlier) => self.adjust(|position| *position = earlier),
-            None => self.message = Some("This is the first view; q quits".to_owned()),
+            None => self.tell("This is the first view; q quits"),
         }
     }
 
@@ -238,8 +233,11 @@ impl Explorer<'_> {
         let present = Choice { weight: self.figures.profile.weight().clone(), event: None };
         let found =
             std::iter::once(&present).chain(&self.library.choices).find(|one| Choice::counts_waits(&one.weight));
-        self.message = found.is_none().then(|| "This recording has no waits".to_owned());
-        found.cloned()
+        let found = found.cloned();
+        if found.is_none() {
+            self.tell("This recording has no waits");
+        }
+        found
     }
 
     fn show_causes(&mut self) {
@@ -322,19 +320,19 @@ impl Explorer<'_> {
         };
         let search = self.position.search.clone();
         if search.is_empty() && self.position.pane != Pane::Source {
-            return self.message = Some("Type / and a part of a name first".to_owned());
+            return self.tell("Type / and a part of a name first");
         }
         let matches = self.figures.matches(&search);
-        let nothing = Some(format!("Nothing here has '{search}' in it"));
+        let nothing = format!("Nothing here has '{search}' in it");
         if matches!(self.position.pane, Pane::Tree | Pane::Flame) {
             let found = Sightings::of(&self.figures.profile, self.position.is_reversed, &matches);
             if found.paths.is_empty() {
-                return self.message = nothing;
+                return self.tell(nothing);
             }
             let index = next(found.paths.iter().position(|path| *path == self.position.path), found.paths.len());
             let amount = quantity_with_unit(found.total, self.figures.profile.unit());
             let share = percent(found.total, self.figures.total);
-            self.message = Some(format!("Match {} of {}; together {amount}, {share:.2}%", index + 1, found.count));
+            self.tell(format!("Match {} of {}; together {amount}, {share:.2}%", index + 1, found.count));
             return self.adjust(|position| position.path = found.paths[index].clone());
         }
         let is_found = |item: &Item| {
@@ -346,7 +344,8 @@ impl Explorer<'_> {
             false => (0..self.items.len()).filter(|&index| is_found(&self.items[index])).collect(),
         };
         match found.len() {
-            0 => self.message = nothing.filter(|_| !search.is_empty()),
+            0 if search.is_empty() => {}
+            0 => self.tell(nothing),
             count => self.point_at(found[next(found.iter().position(|&at| Some(at) == self.position.cursor), count)]),
         }
     }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod chrome;
+mod commands;
 mod figures;
 mod flame;
 mod items;
@@ -133,7 +134,7 @@ impl<'a> Explorer<'a> {
         match self.library.figures(&self.position.selection) {
             Ok(figures) => self.figures = figures,
             Err(error) => {
-                self.message = Some(error.to_string());
+                self.tell(error.to_string());
                 self.position.selection = self.figures.selection.clone();
             }
         }
@@ -141,6 +142,10 @@ impl<'a> Explorer<'a> {
             self.position.pane = Pane::Table;
         }
         self.list_items();
+    }
+
+    fn tell(&mut self, message: impl Into<String>) {
+        self.message = Some(message.into());
     }
 
     fn counts_waits(&self) -> bool {

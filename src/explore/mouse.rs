@@ -4,8 +4,7 @@ use ratatui::crossterm::event::{KeyCode, MouseButton, MouseEvent, MouseEventKind
 use ratatui::layout::{Position, Rect};
 
 use super::Explorer;
-use super::keys::Direction;
-use super::position::Pane;
+use super::position::{Direction, Pane};
 use super::timeline::Timeline;
 use crate::model::{Slice, TimeRange};
 

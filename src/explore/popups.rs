@@ -126,7 +126,7 @@ impl Explorer<'_> {
             None => option.effect.choice.as_ref().is_some_and(|choice| choice.weight == *self.figures.profile.weight()),
         };
         match options.len() {
-            0 => self.message = Some("This recording has nothing to count".to_owned()),
+            0 => self.tell("This recording has nothing to count"),
             _ => {
                 let cursor = options.iter().position(is_current).unwrap_or(0);
                 self.popup = Some(Popup::Menu(Menu { title: "Weight", options, cursor, top: 0 }));
@@ -138,10 +138,10 @@ impl Explorer<'_> {
         let selection = &self.position.selection;
         let threads = match self.library.threads(selection) {
             Ok(threads) if threads.is_empty() && selection.threads.is_empty() => {
-                return self.message = Some("These weights belong to no threads".to_owned());
+                return self.tell("These weights belong to no threads");
             }
             Ok(threads) => threads,
-            Err(error) => return self.message = Some(error.to_string()),
+            Err(error) => return self.tell(error.to_string()),
         };
         let all: u64 = threads.iter().map(|thread| thread.weight).sum();
         let option = |weight: u64, name: &str, thread: Option<String>| MenuOption {

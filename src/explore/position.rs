@@ -1,11 +1,10 @@
 //! Where the user is: what is counted, which pane shows it, and what is picked there.
 
-use super::Explorer;
 use super::calls::PathHash;
 use crate::model::{Result, Set, Slice, Weight};
 use crate::profile::choices::Choice;
 use crate::profile::{EntryId, Pattern, View};
-use crate::render::command_line::{CommandLine, quoted};
+use crate::render::command_line::CommandLine;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pane {
@@ -35,6 +34,15 @@ impl Pane {
     pub fn first_for(weight: &Weight) -> Self {
         if Choice::counts_waits(weight) && *weight != Weight::Wall { Self::Causes } else { Self::Table }
     }
+}
+
+/// Which way the cursor moves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+    Left,
+    Right,
 }
 
 /// The part of a view that keys change. Threads and patterns are as their flags take them.
@@ -146,46 +154,5 @@ impl Position {
         self.cursor = None;
         self.top = 0;
         self.shift = 0;
-    }
-}
-
-impl Explorer<'_> {
-    /// The commands that print the pane's figures.
-    pub(super) fn commands(&self) -> Vec<String> {
-        let position = &self.position;
-        let mut line = self.typed.clone();
-        position.selection.spell(&mut line);
-        if position.pane != Pane::Source {
-            line.remove(&["source", "source-map"]);
-        }
-        let label = position.function.map_or("", |row| self.figures.label(row));
-        let with = |command: &str, flag: &str, value: Option<&str>| {
-            let mut line = line.clone();
-            match value {
-                Some(value) => line.add(flag, value),
-                None => line.switch(flag, !flag.is_empty()),
-            }
-            format!("trace {command} {}", line.words().join(" "))
-        };
-        let when = |is_wanted: bool, flag| if is_wanted { flag } else { "" };
-        match position.pane {
-            Pane::Causes => {
-                let mut line = line.clone();
-                line.set_choice(&Choice { weight: self.figures.profile.weight().clone(), event: None });
-                vec![format!("trace top {} --by cause", line.words().join(" "))]
-            }
-            Pane::Tree => vec![with("prof", when(!position.is_reversed, "caller-oriented"), None)],
-            Pane::Flame => vec![with("flame -o flame.svg", when(position.is_reversed, "reverse"), None)],
-            Pane::Callers if !label.is_empty() => {
-                vec![with("top", "callers", Some(label)), with("top", "under", Some(label))]
-            }
-            Pane::Source if !label.is_empty() => {
-                let is_plain_word = label.chars().all(|letter| letter.is_alphanumeric() || "_:".contains(letter));
-                let is_safe_alone = is_plain_word && !std::path::Path::new(label).exists();
-                let command = format!("annotate {}{}", when(!is_safe_alone, "--function="), quoted(label));
-                vec![with(&command, when(position.shows_instructions, "asm"), None)]
-            }
-            _ => vec![with("top", when(position.sorts_by_total, "sort"), position.sorts_by_total.then_some("total"))],
-        }
     }
 }

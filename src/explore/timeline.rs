@@ -169,8 +169,10 @@ fn heap_heights(profile: &Profile, heap_bins: Bins, bins: Bins) -> Vec<f64> {
     for (sample, row) in series.samples.iter().zip(series.heap.iter()) {
         coarse[heap_bins.index(sample.time)] += if is_level { row.growth as f64 } else { sample.weight as f64 };
     }
-    for bin in (1..coarse.len()).filter(|_| is_level) {
-        coarse[bin] += coarse[bin - 1];
+    if is_level {
+        for bin in 1..coarse.len() {
+            coarse[bin] += coarse[bin - 1];
+        }
     }
     (0..bins.count).map(|bin| coarse[heap_bins.index(bins.start_of(bin))].max(0.0)).collect()
 }
