@@ -170,7 +170,7 @@ fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
 }
 
 fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
-    let callers = profile.heaviest_callers(function.row, CALLERS).into_iter();
+    let callers = heaviest_callers(profile, function.row, CALLERS).into_iter();
     Finding {
         label: function.label().to_owned(),
         weight: function.self_weight(),
@@ -179,22 +179,20 @@ fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
     }
 }
 
-impl Profile {
-    /// Of the stacks that end in `row`, the first `count` callers on the heaviest way out. Recursion is passed over.
-    fn heaviest_callers(&self, row: EntryId, count: usize) -> Vec<EntryId> {
-        let mut samples = self.counted();
-        samples.retain(|&index| self.stack_of(index).first() == Some(&row));
-        let mut chain = vec![row];
-        while chain.len() <= count {
-            let next = |index: u32| self.stack_of(index).iter().copied().find(|frame| !chain.contains(frame));
-            let mut weights = std::collections::BTreeMap::new();
-            for &index in &samples {
-                *weights.entry(next(index)).or_insert(0) += self.sample(index).weight;
-            }
-            let Some((Some(caller), _)) = weights.into_iter().max_by_key(|&(_, weight)| weight) else { break };
-            samples.retain(|&index| next(index) == Some(caller));
-            chain.push(caller);
+/// Of the stacks that end in `row`, the first `count` callers on the heaviest way out. Recursion is passed over.
+fn heaviest_callers(profile: &Profile, row: EntryId, count: usize) -> Vec<EntryId> {
+    let mut samples = profile.counted();
+    samples.retain(|&index| profile.stack_of(index).first() == Some(&row));
+    let mut chain = vec![row];
+    while chain.len() <= count {
+        let next = |index: u32| profile.stack_of(index).iter().copied().find(|frame| !chain.contains(frame));
+        let mut weights = std::collections::BTreeMap::new();
+        for &index in &samples {
+            *weights.entry(next(index)).or_insert(0) += profile.sample(index).weight;
         }
-        chain.split_off(1)
+        let Some((Some(caller), _)) = weights.into_iter().max_by_key(|&(_, weight)| weight) else { break };
+        samples.retain(|&index| next(index) == Some(caller));
+        chain.push(caller);
     }
+    chain.split_off(1)
 }

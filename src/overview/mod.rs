@@ -4,7 +4,7 @@ mod code;
 mod waits;
 
 use crate::annotate::Annotator;
-use crate::model::{Measure, Result, ThreadId, Unit, Warning, Weight};
+use crate::model::{Measure, Result, Set, ThreadId, Unit, Warning, Weight};
 use crate::profile::{Profile, Summary, View};
 use crate::recording::Recording;
 
@@ -79,6 +79,15 @@ impl Overview {
         let mut survey = Survey { recording, view, annotator, overview };
         survey.run()?;
         Ok(survey.overview)
+    }
+
+    /// In nanoseconds, if the recording has times.
+    pub fn length(&self) -> Option<u64> {
+        self.summary.time().map(|time| time.end() - time.start())
+    }
+
+    pub fn thread_count(&self) -> u64 {
+        self.summary.thread_counts().map(|(id, ..)| id).collect::<Set<_>>().len() as u64
     }
 
     pub fn is_trusted(&self) -> bool {

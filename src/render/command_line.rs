@@ -39,7 +39,9 @@ impl CommandLine {
     }
 
     pub fn switch(&mut self, name: &str, is_on: bool) {
-        self.flags.extend(is_on.then(|| Flag { name: name.to_owned(), value: None }));
+        if is_on {
+            self.flags.push(Flag { name: name.to_owned(), value: None });
+        }
     }
 
     /// Does to the flags what [`Choice::of`] does to a view.
@@ -56,10 +58,15 @@ impl CommandLine {
     }
 
     pub fn add_slice(&mut self, slice: Slice) {
-        for (name, bound) in [("since", slice.since), ("until", slice.until)] {
-            bound.into_iter().for_each(|bound| self.add(name, spelt_bound(bound)));
+        if let Some(since) = slice.since {
+            self.add("since", spelt_bound(since));
         }
-        slice.period.into_iter().for_each(|period| self.add("period", format!("{}s", short_seconds(period))));
+        if let Some(until) = slice.until {
+            self.add("until", spelt_bound(until));
+        }
+        if let Some(period) = slice.period {
+            self.add("period", format!("{}s", short_seconds(period)));
+        }
     }
 
     /// As a POSIX shell would read them back. None can be taken for another flag.

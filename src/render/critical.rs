@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::text::{Paint, aligned, clean, csv_field, duration, percent};
+use super::text::{Paint, aligned, csv_field, duration, percent};
 use super::{kinds_of, object, streamed, write_json};
 use crate::analysis::Phase;
 use crate::model::{Result, counted, seconds};
@@ -128,7 +128,7 @@ pub fn write_csv(out: &mut dyn Write, path: &CriticalPath) -> Result<()> {
         let thread = &path.threads[leg.thread];
         let function = leg.row.and_then(|row| path.profile.function_of(row));
         let texts = [Some(thread.name.as_str()), function, leg.woken_by.as_deref(), thread.command.as_deref()];
-        let texts = texts.map(|text| csv_field(&clean(text.unwrap_or_default()))).join(",");
+        let texts = texts.map(|text| csv_field(text.unwrap_or_default())).join(",");
         writeln!(out, "{},{},{},{},{},{texts}", leg.time.start, leg.time.length(), state(leg), leg.cause, thread.id)?;
     }
     Ok(())

@@ -50,11 +50,11 @@ pub fn write_text(out: &mut dyn Write, report: &LockReport, limits: Limits, pain
             let share = percent(lock.sum.weight, whole);
             writeln!(out, "{}  {}", paint.heat(share, cells[..3].join("  ")), paint.name(share, &cells[3]))?;
             let released = if lock.cause == Cause::Mutex { "released" } else { "woken" };
-            write_parties(out, report, lock, ("waited", &lock.waiters), limits.stacks)?;
+            write_parties(out, report, lock, "waited", &lock.waiters, limits.stacks)?;
             if lock.unended > 0 {
                 writeln!(out, "         {} still waiting at the end", counted(lock.unended, "thread"))?;
             }
-            write_parties(out, report, lock, (released, &lock.releasers), limits.stacks)?;
+            write_parties(out, report, lock, released, &lock.releasers, limits.stacks)?;
         }
         if let omitted @ 1.. = locks.len().saturating_sub(limits.locks) {
             writeln!(out, "{}", paint.dim(format_args!("... and {omitted} more; --top 0 shows all")))?;
@@ -73,7 +73,8 @@ fn write_parties(
     out: &mut dyn Write,
     report: &LockReport,
     lock: &LockWaits,
-    (verb, parties): (&str, &[Party]),
+    verb: &str,
+    parties: &[Party],
     most: usize,
 ) -> Result<()> {
     for party in parties.iter().take(most) {
@@ -104,18 +105,18 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
     let parties = |all: &[Party]| all.iter().take(limits.stacks).map(party).collect::<Vec<_>>();
     let locks = shown(report, limits).map(|lock| {
         object! {
-                    name: &lock.name,
-                    kind: lock.cause.name(),
-                    address: lock.address.map(|address| format!("{address:#x}")),
-                    symbol: &lock.symbol,
-                    pid: lock.pid,
-                    wait_ns: lock.sum.weight,
-                    longest_ns: lock.longest,
-                    waits: lock.sum.hits,
-        unended_waits: lock.unended,
-                    waiters: parties(&lock.waiters),
-                    releasers: parties(&lock.releasers),
-                }
+            name: &lock.name,
+            kind: lock.cause.name(),
+            address: lock.address.map(|address| format!("{address:#x}")),
+            symbol: &lock.symbol,
+            pid: lock.pid,
+            wait_ns: lock.sum.weight,
+            longest_ns: lock.longest,
+            waits: lock.sum.hits,
+            unended_waits: lock.unended,
+            waiters: parties(&lock.waiters),
+            releasers: parties(&lock.releasers),
+        }
     });
     let warnings = profile.warnings();
     write_json(out, &object! { locks: super::streamed(locks), warnings: warnings, warning_kinds: kinds_of(warnings) })

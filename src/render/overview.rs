@@ -5,7 +5,7 @@ use std::io::Write;
 use super::command_line::{CommandLine, quoted};
 use super::text::{Paint, clean, duration, percent, quantity, quantity_with_unit};
 use super::{kinds_of, object, write_json};
-use crate::model::{Result, Set, base_name, counted};
+use crate::model::{Result, base_name, counted};
 use crate::overview::{Finding, HotLine, Overview, Step, Topic};
 use crate::profile::brief_command;
 
@@ -29,24 +29,19 @@ fn command(step: &Step, line: &CommandLine) -> String {
     ["trace".to_owned()].into_iter().chain(own).chain(line.words()).collect::<Vec<_>>().join(" ")
 }
 
-fn thread_count(overview: &Overview) -> u64 {
-    overview.summary.thread_counts().map(|(id, ..)| id).collect::<Set<_>>().len() as u64
-}
-
-fn length(overview: &Overview) -> Option<u64> {
-    overview.summary.time().map(|time| time.end() - time.start())
-}
-
 fn heading(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String> {
     let summary = &overview.summary;
     let name = if let [file] = &line.files[..] { file.clone() } else { counted(line.files.len() as u64, "file") };
-    let mut facts = vec![summary.formats().join(" and ")];
-    facts.extend(overview.command.as_deref().map(|command| format!("of `{}`", brief_command(command))));
-    let mut first = format!("{name}: {}", facts.join(" "));
-    first.extend(length(overview).map(|length| format!(", {}", duration(length))));
-    first.extend(
-        Some(thread_count(overview)).filter(|&count| count > 0).map(|count| format!(", {}", counted(count, "thread"))),
-    );
+    let mut first = format!("{name}: {}", summary.formats().join(" and "));
+    if let Some(command) = &overview.command {
+        first += &format!(" of `{}`", brief_command(command));
+    }
+    if let Some(length) = overview.length() {
+        first += &format!(", {}", duration(length));
+    }
+    if let count @ 1.. = overview.thread_count() {
+        first += &format!(", {}", counted(count, "thread"));
+    }
 
     let mut kinds: Vec<_> = summary.event_counts().collect();
     kinds.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
@@ -125,7 +120,9 @@ pub fn write_text(out: &mut dyn Write, overview: &Overview, line: &CommandLine, 
     let mut lines = heading(overview, line, paint);
     let mut steps: Vec<_> = overview.steps.iter().collect();
     // The last is the way to all the rest.
-    steps.drain((MOST_STEPS - 1).min(steps.len().saturating_sub(1))..steps.len().saturating_sub(1));
+    if steps.len() > MOST_STEPS {
+        steps.drain(MOST_STEPS - 1..steps.len() - 1);
+    }
     let mut blocks: Vec<_> = overview.topics.iter().map(block).collect();
     let taken = lines.len() + 2 + steps.len() + overview.warnings.len().min(HEIGHT / 8);
     cut_to_fit(&mut blocks, HEIGHT - taken);
@@ -170,8 +167,8 @@ pub fn write_json_overview(out: &mut dyn Write, overview: &Overview, line: &Comm
         files: &line.files,
         formats: overview.summary.formats(),
         command: &overview.command,
-        duration_ns: length(overview),
-        threads: thread_count(overview),
+        duration_ns: overview.length(),
+        threads: overview.thread_count(),
         events: events.collect::<Vec<_>>(),
         trusted: overview.is_trusted(),
         topics: topics.collect::<Vec<_>>(),

@@ -2,45 +2,66 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use etherparse::{LaxNetSlice, LaxSlicedPacket, TcpOptionElement, TcpSlice, TransportSlice};
+use etherparse::{ArpPacketSlice, IpNumber, LaxNetSlice, LaxSlicedPacket, TcpOptionElement, TcpSlice, TransportSlice};
+
+use super::pcap;
+
+/// What an IP header says of its packet.
+struct Ip {
+    family: &'static str,
+    from: IpAddr,
+    to: IpAddr,
+    /// Of the payload, as declared, since the tracer keeps only the start of a packet.
+    length: usize,
+    protocol: IpNumber,
+}
 
 pub fn describe(ether_type: Option<u16>, bytes: &[u8]) -> String {
-    let frame = super::pcap::frame(ether_type, bytes);
+    let frame = pcap::frame(ether_type, bytes);
     let Ok(packet) = LaxSlicedPacket::from_ethernet(&frame) else { return "[|ether]".to_owned() };
-    // The length is what the IP header declares, since the tracer keeps only the start of a packet.
-    let (family, from, to, length, protocol): (_, IpAddr, IpAddr, _, _) = match &packet.net {
-        Some(LaxNetSlice::Ipv4(ip)) => {
-            let header = ip.header();
-            let length = usize::from(header.total_len()).saturating_sub(header.slice().len());
-            ("IP", header.source_addr().into(), header.destination_addr().into(), length, ip.payload().ip_number)
-        }
-        Some(LaxNetSlice::Ipv6(ip)) => {
-            let header = ip.header();
-            let length = usize::from(header.payload_length()).saturating_sub(ip.extensions().slice().len());
-            ("IP6", header.source_addr().into(), header.destination_addr().into(), length, ip.payload().ip_number)
-        }
+    let ip = match &packet.net {
+        Some(LaxNetSlice::Ipv4(ip)) => Ip {
+            family: "IP",
+            from: ip.header().source_addr().into(),
+            to: ip.header().destination_addr().into(),
+            length: usize::from(ip.header().total_len()).saturating_sub(ip.header().slice().len()),
+            protocol: ip.payload().ip_number,
+        },
+        Some(LaxNetSlice::Ipv6(ip)) => Ip {
+            family: "IP6",
+            from: ip.header().source_addr().into(),
+            to: ip.header().destination_addr().into(),
+            length: usize::from(ip.header().payload_length()).saturating_sub(ip.extensions().slice().len()),
+            protocol: ip.payload().ip_number,
+        },
         Some(LaxNetSlice::Arp(arp)) => {
-            let address = |bytes: &[u8]| {
-                <[u8; 4]>::try_from(bytes).map_or("?".to_owned(), |four| Ipv4Addr::from(four).to_string())
-            };
-            let sender = address(arp.sender_protocol_addr());
-            let target = address(arp.target_protocol_addr());
-            let hardware = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
-            let known = Some(arp.target_hw_addr()).filter(|bytes| bytes.iter().any(|&byte| byte != 0));
-            let known = known.map(|bytes| format!(" ({})", hardware(bytes))).unwrap_or_default();
-            let what = match arp.operation().0 {
-                1 => format!("Request who-has {target}{known} tell {sender}"),
-                2 => format!("Reply {sender} is-at {}", hardware(arp.sender_hw_addr())),
-                other => format!("operation {other}"),
-            };
-            return format!("ARP, {what}, length {}", frame.len() - 14);
+            return format!("ARP, {}, length {}", describe_arp(arp), frame.len() - pcap::ETHERNET_HEADER);
         }
         None => {
             return format!("ethertype {:#06x}, length {}", u16::from_be_bytes([frame[12], frame[13]]), frame.len());
         }
     };
+    describe_ip(ip, packet.transport.as_ref())
+}
+
+fn describe_arp(arp: &ArpPacketSlice<'_>) -> String {
+    let address =
+        |bytes: &[u8]| <[u8; 4]>::try_from(bytes).map_or("?".to_owned(), |four| Ipv4Addr::from(four).to_string());
+    let sender = address(arp.sender_protocol_addr());
+    let target = address(arp.target_protocol_addr());
+    let hardware = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
+    let known = Some(arp.target_hw_addr()).filter(|bytes| bytes.iter().any(|&byte| byte != 0));
+    let known = known.map(|bytes| format!(" ({})", hardware(bytes))).unwrap_or_default();
+    match arp.operation().0 {
+        1 => format!("Request who-has {target}{known} tell {sender}"),
+        2 => format!("Reply {sender} is-at {}", hardware(arp.sender_hw_addr())),
+        other => format!("operation {other}"),
+    }
+}
+
+fn describe_ip(Ip { family, from, to, length, protocol }: Ip, transport: Option<&TransportSlice<'_>>) -> String {
     let ends = |source: u16, destination: u16| format!("{family} {from}.{source} > {to}.{destination}");
-    match &packet.transport {
+    match transport {
         Some(TransportSlice::Tcp(tcp)) => {
             format!(
                 "{}: {}",
@@ -84,12 +105,28 @@ fn describe_tcp(tcp: &TcpSlice<'_>, length: usize) -> String {
     } else if tcp.syn() || tcp.fin() || tcp.rst() {
         parts.push(format!("seq {sequence}"));
     }
-    parts.extend(tcp.ack().then(|| format!("ack {}", tcp.acknowledgment_number())));
+    if tcp.ack() {
+        parts.push(format!("ack {}", tcp.acknowledgment_number()));
+    }
     parts.push(format!("win {}", tcp.window_size()));
-    parts.extend(tcp.urg().then(|| format!("urg {}", tcp.urgent_pointer())));
+    if tcp.urg() {
+        parts.push(format!("urg {}", tcp.urgent_pointer()));
+    }
+    let options = name_options(tcp);
+    if !options.is_empty() {
+        parts.push(format!("options [{}]", options.join(",")));
+    }
+    parts.push(format!("length {length}"));
+    parts.join(", ")
+}
+
+fn name_options(tcp: &TcpSlice<'_>) -> Vec<String> {
+    const END_OF_LIST: u8 = 0;
     let mut options = tcp.options_iterator();
     let mut named = Vec::new();
-    while let Some(option) = (options.rest().first() != Some(&0)).then(|| options.next()).flatten() {
+    while options.rest().first() != Some(&END_OF_LIST)
+        && let Some(option) = options.next()
+    {
         named.push(match option {
             Ok(TcpOptionElement::Noop) => "nop".to_owned(),
             Ok(TcpOptionElement::MaximumSegmentSize(size)) => format!("mss {size}"),
@@ -104,10 +141,10 @@ fn describe_tcp(tcp: &TcpSlice<'_>, length: usize) -> String {
             Err(_) => "unknown".to_owned(),
         });
     }
-    named.extend((!options.rest().is_empty()).then(|| "eol".to_owned()));
-    parts.extend((!named.is_empty()).then(|| format!("options [{}]", named.join(","))));
-    parts.push(format!("length {length}"));
-    parts.join(", ")
+    if !options.rest().is_empty() {
+        named.push("eol".to_owned());
+    }
+    named
 }
 
 /// `text` with the numbers in its last `A -> B` replaced by the names of those TCP states.

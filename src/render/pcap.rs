@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::model::{Result, SECOND};
 
-const ETHERNET_HEADER: usize = 14;
+pub(super) const ETHERNET_HEADER: usize = 14;
 
 pub fn write_header(out: &mut dyn Write) -> Result<()> {
     // The magic for microseconds, version 2.4, no time zone or accuracy, the longest frame, and Ethernet.

@@ -73,7 +73,9 @@ impl Args {
                 annotator.add_instructions(&mut annotation, !query.view.spelling.no_inline);
             }
             for warning in &annotation.warnings {
-                notices.extend((!notices.contains(warning)).then(|| warning.clone()));
+                if !notices.contains(warning) {
+                    notices.push(warning.clone());
+                }
             }
             annotations.push(annotation);
         }
@@ -146,7 +148,9 @@ impl Args {
             }
         }
         passed_over.truncate(heavier);
-        notices.extend((heavier > 0).then(|| SourceNotice::PassedOver { functions: passed_over }.into()));
+        if !passed_over.is_empty() {
+            notices.push(SourceNotice::PassedOver { functions: passed_over }.into());
+        }
         chosen
     }
 }

@@ -1,5 +1,7 @@
 //! `trace list`, `list-timed`, `wakeup-latency` and `cpu-load`.
 
+use std::ops::Range;
+
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{Choice, Files};
@@ -110,6 +112,13 @@ impl Common {
     }
 }
 
+/// A line that waits to be sorted.
+struct Held {
+    rank: u64,
+    /// Where it is in the text of all of them.
+    bytes: Range<usize>,
+}
+
 /// Lines go out as they are read, unless they must be sorted.
 fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: Option<Sort>) -> Result<()> {
     let mut text = Vec::new();
@@ -119,22 +128,24 @@ fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: O
         if is_first {
             screen.out.write_all(layout.opening().as_bytes())?;
         }
-        screen.out.write_all(layout.separator(std::mem::take(&mut is_first)))?;
+        screen.out.write_all(layout.separator(is_first))?;
+        is_first = false;
         screen.out.write_all(line)
     };
     let listing = Listing { view: &query.view, listed: layout.listed, backtraces: layout.backtraces };
     let afterword = listing.run(&query.inputs, &mut |entry: &Entry<'_>| {
         let start = text.len();
         layout.write(&mut text, entry)?;
+        let bytes = start..text.len();
         match sort {
-            Some(Sort::Duration) => held.push((u64::MAX - entry.duration, start, text.len())),
-            Some(Sort::Time) => held.push((entry.time, start, text.len())),
+            Some(Sort::Duration) => held.push(Held { rank: u64::MAX - entry.duration, bytes }),
+            Some(Sort::Time) => held.push(Held { rank: entry.time, bytes }),
             None => put(text.drain(..).as_slice())?,
         }
         Ok(())
     })?;
-    held.sort_unstable();
-    held.into_iter().try_for_each(|(_, start, end)| put(&text[start..end]))?;
+    held.sort_unstable_by_key(|line| (line.rank, line.bytes.start));
+    held.into_iter().try_for_each(|line| put(&text[line.bytes]))?;
     if is_first {
         screen.out.write_all(layout.opening().as_bytes())?;
     }

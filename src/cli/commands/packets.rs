@@ -25,14 +25,19 @@ pub struct Args {
 
 fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<Afterword> {
     // The header waits for the first packet, so that an unreadable input writes nothing.
-    let mut header = Some(pcap::write_header);
+    let mut has_header = false;
     let listing = Listing { view: &query.view, listed: Listed::Packets, backtraces: false };
     let afterword = listing.run(&query.inputs, &mut |entry| {
-        header.take().map_or(Ok(()), |write| write(out))?;
+        if !has_header {
+            pcap::write_header(out)?;
+            has_header = true;
+        }
         let Meaning::Packet { ether_type, bytes, .. } = entry.meaning else { return Ok(()) };
         pcap::write_packet(out, entry.time, ether_type, bytes)
     })?;
-    header.map_or(Ok(()), |write| write(out))?;
+    if !has_header {
+        pcap::write_header(out)?;
+    }
     out.flush()?;
     Ok(afterword)
 }

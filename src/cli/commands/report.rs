@@ -82,7 +82,9 @@ impl Args {
             };
             html::write_report(screen.out, &about, &survey, self.sources.then_some(&mut read as ReadLines<'_>))?;
             screen.console.warn(warnings.into_iter().filter(|warning| !warning.is_note()));
-            screen.console.warn((missing > 0).then(|| SourceNotice::SomeNotFound { count: missing }.into()));
+            if missing > 0 {
+                screen.console.note(SourceNotice::SomeNotFound { count: missing });
+            }
             output.spare_files(annotator.files_read())
         })?;
         if is_implied && !console.fails_strictly() {

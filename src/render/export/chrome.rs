@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 use super::thread_title;
-use crate::model::{Amount, Result, Unit};
+use crate::model::{Amount, Result, TimeRange, Unit};
 use crate::profile::{EntryId, Profile, ThreadInfo};
 use crate::render::object;
 
@@ -52,15 +52,9 @@ impl Writer<'_> {
         self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: args })
     }
 
-    fn slice(
-        &mut self,
-        category: &str,
-        name: &str,
-        (start, end): (u64, u64),
-        args: impl serde::Serialize,
-    ) -> Result<()> {
-        let ts = microseconds(start);
-        let dur = microseconds(end - start);
+    fn slice(&mut self, category: &str, name: &str, time: TimeRange, args: impl serde::Serialize) -> Result<()> {
+        let ts = microseconds(time.start);
+        let dur = microseconds(time.length());
         self.event(
             object! { ph: "X", cat: category, name: name, pid: self.pid, tid: self.tid, ts: ts, dur: dur, args: args },
         )
@@ -94,8 +88,12 @@ impl Writer<'_> {
                 .take_while(|(frame, entry)| frame.entry == **entry && start == end)
                 .count();
             for frame in open.split_off(shared) {
-                let args = object! { weight: profile.unit().amount(weight - frame.weight_before), own: profile.unit().amount(frame.own_weight) };
-                self.slice("sample", profile.tables.entries.name(frame.entry), (frame.since, end), args)?;
+                let args = object! {
+                    weight: profile.unit().amount(weight - frame.weight_before),
+                    own: profile.unit().amount(frame.own_weight),
+                };
+                let time = TimeRange { start: frame.since, end };
+                self.slice("sample", profile.tables.entries.name(frame.entry), time, args)?;
             }
             let opened = stack.iter().rev().skip(shared);
             open.extend(opened.map(|&entry| Open { entry, since: start, weight_before: weight, own_weight: 0 }));
@@ -130,7 +128,7 @@ pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
                 writer.slice(
                     "span",
                     &profile.tables.strings[span.name],
-                    (span.time, span.time.saturating_add(span.weight)),
+                    TimeRange { start: span.time, end: span.time.saturating_add(span.weight) },
                     object! { stack: stack },
                 )?;
             }

@@ -118,5 +118,10 @@ fn write_table(
 /// The values that are not null, and for each row whether it has one.
 fn with_levels<T>(cells: impl Iterator<Item = Option<T>>) -> (Vec<T>, Vec<i16>) {
     let mut levels = Vec::new();
-    (cells.inspect(|cell| levels.push(cell.is_some().into())).flatten().collect(), levels)
+    let mut values = Vec::new();
+    for cell in cells {
+        levels.push(cell.is_some().into());
+        values.extend(cell);
+    }
+    (values, levels)
 }
