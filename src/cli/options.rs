@@ -203,7 +203,8 @@ impl Choice {
 #[command(next_help_heading = "Weight")]
 pub struct Weighing {
     /// What to count [default: the input's own]. Events: samples, period. Time: duration, wait, off-cpu, wall, lock,
-    /// idle, latency. Heap: allocations, temporary, requested, allocated, leaked, live, peak, wasted. Or a pprof column
+    /// idle, latency. Heap: allocations, temporary, requested, allocated, leaked, live, peak, wasted. Pages: touched.
+    /// Or a pprof column
     #[arg(short, long, value_name = "NAME", value_parser = |name: &str| Result::<_>::Ok(Weight::from(name)))]
     pub weight: Option<Weight>,
     /// Continue the stack of each wait with the stack that woke it
