@@ -18,11 +18,41 @@ pub fn check_frames(catalog: &Catalog, bytes: u64) -> Result<()> {
 pub fn check_text(what: &str, length: u64, bytes: u64) -> Result<()> {
     let limit = limits::EXPANDED_TEXT_BYTES.saturating_add(bytes.saturating_mul(limits::EXPANSION_PER_BYTE));
     if length > limit {
-        return Err(Error::input(format!(
-            "its {what} come to more than the limit of {limit} bytes for an input of {bytes} bytes"
-        )));
+        return Err(too_much_text(what, limit, bytes));
     }
     Ok(())
+}
+
+fn too_much_text(what: &str, limit: u64, bytes: u64) -> Error {
+    Error::input(format!("its {what} come to more than the limit of {limit} bytes for an input of {bytes} bytes"))
+}
+
+/// The names that a reader has put together from shared parts. Unlike repeated text, they are all kept in memory.
+#[derive(Default)]
+pub struct JoinedNames {
+    pub length: u64,
+    /// How much of the input has been read.
+    pub input_bytes: u64,
+}
+
+impl JoinedNames {
+    /// Their length may come to this, and then [`limits::EXPANSION_PER_BYTE`] more for each byte of the input.
+    const FREE_BYTES: u64 = 32 << 20;
+
+    fn limit(&self) -> u64 {
+        Self::FREE_BYTES.saturating_add(self.input_bytes.saturating_mul(limits::EXPANSION_PER_BYTE))
+    }
+
+    pub fn are_too_long(&self) -> bool {
+        self.length > self.limit()
+    }
+
+    pub fn check(&self, what: &str) -> Result<()> {
+        if self.are_too_long() {
+            return Err(too_much_text(what, self.limit(), self.input_bytes));
+        }
+        Ok(())
+    }
 }
 
 /// Checks the frames and the very long names of all the stacks, once an input of `bytes` has been read.

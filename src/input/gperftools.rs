@@ -91,7 +91,11 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         catalog
             .cut(format!("truncated or damaged at offset {end}, before the memory map that would name its addresses"));
     }
-    let space = maps::address_space(catalog, &String::from_utf8_lossy(if is_whole { &bytes[end..] } else { &[] }));
+    let space = maps::address_space(
+        catalog,
+        &String::from_utf8_lossy(if is_whole { &bytes[end..] } else { &[] }),
+        source.offset(),
+    )?;
     let kind = catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS));
     let period = word(3).unwrap_or(0).saturating_mul(1000);
     let sample =

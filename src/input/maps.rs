@@ -1,5 +1,6 @@
 //! The text of `/proc/PID/maps`, which several formats carry to place their addresses.
 
+use super::expansion::JoinedNames;
 use super::linux::user_module;
 use super::text::hex;
 use crate::model::{AddressSpace, Catalog, Map, Mapping, Module, Result, StackId};
@@ -57,7 +58,8 @@ fn parse_short(line: &str) -> Option<MapsLine<'_>> {
 }
 
 /// The files that `text` maps. A line such as `build=/src` abbreviates a folder for those after it.
-pub fn address_space(catalog: &mut Catalog, text: &str) -> AddressSpace {
+pub fn address_space(catalog: &mut Catalog, text: &str, input_bytes: u64) -> Result<AddressSpace> {
+    let mut paths = JoinedNames { length: 0, input_bytes };
     let mut folders = Map::default();
     let mut space = AddressSpace::default();
     for line in text.lines() {
@@ -70,11 +72,13 @@ pub fn address_space(catalog: &mut Catalog, text: &str) -> AddressSpace {
         let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
         let folder = first.strip_prefix('$').and_then(|name| folders.get(name)).unwrap_or(&first);
         if !path.is_empty() {
+            paths.length += (folder.len() + rest.len()) as u64;
+            paths.check("mappings' paths")?;
             let module = catalog.module(Module { inode, ..user_module(&format!("{folder}{rest}")) });
             space.map(Mapping { start, end, offset, module });
         }
     }
-    space
+    Ok(space)
 }
 
 /// The stack of `addresses`, innermost first. All are return addresses, but for the first if it is a `program_counter`.

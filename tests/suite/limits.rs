@@ -69,3 +69,14 @@ fn what_is_shared_is_worked_on_once_and_counts_against_a_limit() {
         format!(r#"{{"nodes":[{}{{"id":30000,"callFrame":{{}}}}]}}"#, (1..30_000).map(node).collect::<String>());
     fed("flame", chain).fails(1, "limit of");
 }
+
+#[test]
+fn an_abbreviated_folder_counts_each_time_that_it_is_spelt_out() {
+    let profile = |mappings: usize| {
+        let lines: String = (0..mappings).map(|number| format!("1-2 $build/lib{number}\n")).collect();
+        let maps = format!("build=/{}\n{lines}", "a".repeat(4000));
+        serde_json::json!({"maps": maps, "samples": [[1]]}).to_string()
+    };
+    assert_eq!(fed("flame", profile(3)).ok().out, "[lib2] 1\n");
+    fed("flame", profile(10_000)).fails(1, "mappings' paths come to more than the limit");
+}

@@ -158,7 +158,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     }
     catalog.has_frees = true;
     let kind = catalog.declare(Kind { sampled, unit: Unit::BYTES, ..Kind::new("in use") });
-    let space = maps::address_space(catalog, &memory_map.unwrap_or_default());
+    let space = maps::address_space(catalog, &memory_map.unwrap_or_default(), source.offset())?;
     for Row { totals, addresses, named } in &rows {
         let stack = match &symbols {
             _ if !named.is_empty() => catalog.stack(named)?,

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::LONGEST_TEXT;
 use super::cursor::{Cursor, Text};
 use super::schema::{Class, Datum, Layout, Schema};
+use crate::input::expansion::JoinedNames;
 use crate::model::{
     Addressing, Catalog, Frame, FrameId, Map, Module, NamedFrame, Result, StackId, Thread, ThreadId, limits,
 };
@@ -45,10 +46,12 @@ pub struct Constants<'a> {
     threads: Map<u64, ThreadId>,
     methods: Map<u64, NamedFrame>,
     stacks: Map<u64, Stack>,
+    /// Of this chunk and those before it. Once they are too long, no more stacks are decoded.
+    pub joined: &'a mut JoinedNames,
 }
 
 impl<'a> Constants<'a> {
-    pub fn new(schema: &'a Schema) -> Self {
+    pub fn new(schema: &'a Schema, joined: &'a mut JoinedNames) -> Self {
         Self {
             schema,
             string_class: schema.classes.keys().copied().find(|&id| schema.layout(id) == Some(Layout::Text)),
@@ -57,6 +60,7 @@ impl<'a> Constants<'a> {
             threads: Map::default(),
             methods: Map::default(),
             stacks: Map::default(),
+            joined,
         }
     }
 
@@ -114,11 +118,11 @@ impl<'a> Constants<'a> {
         let mut texts = named.chain(object.values.first().copied()).filter_map(|name| self.text_at(name, level + 1));
         let name = texts.find(|name| !name.is_empty())?;
         // A class has its name as in bytecode, and a library in its place has a path.
-        Some(if object.class.name == "java.lang.Class" && !is_library(&name) {
-            name.replace('/', ".").into()
-        } else {
-            name
-        })
+        if &*object.class.name != "java.lang.Class" || is_library(&name) {
+            return Some(name);
+        }
+        self.joined.length += name.len() as u64;
+        Some(name.replace('/', ".").into())
     }
 
     pub fn thread(&mut self, catalog: &mut Catalog, datum: Datum<'a>) -> ThreadId {
@@ -154,6 +158,9 @@ impl<'a> Constants<'a> {
         let mut values = Vec::new();
         let mut frames = Vec::new();
         for _ in 0..cursor.count()?.min(limits::STACK_DEPTH + 1) {
+            if self.joined.are_too_long() {
+                return None;
+            }
             self.schema.read_fields(class, &mut cursor, &mut values)?;
             let frame = NamedFrame {
                 line: line.and_then(|line| values[line].amount()).unwrap_or(0) as u32,
@@ -173,6 +180,7 @@ impl<'a> Constants<'a> {
         let object = self.object(datum);
         let [class, name] =
             ["type", "name"].map(|field| self.text(object.as_ref().and_then(|object| object.get(field))));
+        self.joined.length += (class.len() + name.len()) as u64;
         let mut frame = NamedFrame::default();
         if class.is_empty() || is_library(&class) {
             frame.name = catalog.frame_strings.intern(&name);

@@ -9,6 +9,7 @@ mod schema;
 use nom::number::Endianness::Big;
 
 use super::binary::unsigned;
+use super::expansion::JoinedNames;
 use super::{Format, Reading, expansion};
 use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result, limits};
 use constants::Constants;
@@ -117,6 +118,7 @@ impl<'a> Entry<'a> {
 fn read_chunk(
     catalog: &mut Catalog,
     events: &mut Events,
+    joined: &mut JoinedNames,
     header: &Header,
     bytes: &[u8],
     offset: u64,
@@ -136,7 +138,9 @@ fn read_chunk(
     let Some(schema) = declarations.and_then(|entry| Schema::parse(entry.contents)) else {
         return Ok(Some(declarations.map_or(end, |entry| entry.start)));
     };
-    let mut chunk = Chunk { constants: Constants::new(&schema), clock: header.clock };
+    let input_bytes = offset + bytes.len() as u64;
+    joined.input_bytes = input_bytes;
+    let mut chunk = Chunk { constants: Constants::new(&schema, joined), clock: header.clock };
     let sound = checkpoints.iter().take_while(|entry| chunk.constants.add_checkpoint(entry.contents).is_some()).count();
     let stop = checkpoints.get(sound).map(|entry| entry.start).or((end < header.size).then_some(end));
     // The stacks of events come in a checkpoint after them.
@@ -147,14 +151,15 @@ fn read_chunk(
     {
         let Some(class) = schema.classes.get(&entry.class) else { return Ok(Some(entry.start)) };
         let Some(plan) = plans.entry(entry.class).or_insert_with(|| events.plan(catalog, class)) else {
-            catalog.lost_events += u64::from(class.name == "jdk.DataLoss");
+            catalog.lost_events += u64::from(&*class.name == "jdk.DataLoss");
             continue;
         };
         if schema.read_fields(class, &mut entry.contents, &mut values).is_none() {
             return Ok(Some(entry.start));
         }
         events.take(catalog, &mut chunk, plan, class, &values)?;
-        expansion::check_text("events' fields", events.payload_bytes, offset + bytes.len() as u64)?;
+        expansion::check_text("events' fields", events.payload_bytes, input_bytes)?;
+        chunk.constants.joined.check("methods' names")?;
     }
     Ok(stop)
 }
@@ -163,6 +168,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     catalog.has_times = true;
     catalog.host.epoch_offset = Some(0);
     let mut events = Events::new(catalog);
+    let mut joined = JoinedNames::default();
     let mut damage = None;
     while damage.is_none() && !source.peek(HEADER_BYTES).is_empty() {
         let offset = source.offset();
@@ -174,10 +180,11 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             }
         };
         let length = source.peek(header.size).len().min(header.size);
-        damage = read_chunk(catalog, &mut events, &header, &source.window()[..length], offset)?.map(|stop| {
-            let cause = if length < header.size { "truncated" } else { "damaged" };
-            Error::input(format!("{cause} at offset {}", offset + stop as u64))
-        });
+        damage =
+            read_chunk(catalog, &mut events, &mut joined, &header, &source.window()[..length], offset)?.map(|stop| {
+                let cause = if length < header.size { "truncated" } else { "damaged" };
+                Error::input(format!("{cause} at offset {}", offset + stop as u64))
+            });
         source.consume(length);
     }
     match damage {

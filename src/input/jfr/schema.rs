@@ -1,5 +1,7 @@
 //! The types that a chunk declares, by which all its events and constants are laid out.
 
+use std::rc::Rc;
+
 use super::cursor::{Cursor, Text};
 use crate::model::Map;
 
@@ -24,20 +26,21 @@ pub enum Layout {
 }
 
 pub struct Field {
-    pub name: String,
+    /// Shared, since any number of fields may have one long name.
+    pub name: Rc<str>,
     pub layout: Layout,
     pub is_array: bool,
 }
 
 pub struct Class {
-    pub name: String,
+    pub name: Rc<str>,
     pub fields: Vec<Field>,
 }
 
 impl Class {
     /// Where a field is among its values.
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.fields.iter().position(|field| field.name == name)
+        self.fields.iter().position(|field| &*field.name == name)
     }
 }
 
@@ -80,13 +83,14 @@ impl Element {
         Some(Self { name, attributes, children })
     }
 
-    fn attribute<'s>(&self, strings: &'s [String], name: &str) -> Option<&'s str> {
-        let [_, value] = self.attributes.iter().find(|&&[key, _]| strings.get(key).is_some_and(|key| key == name))?;
-        strings.get(*value).map(String::as_str).filter(|value| value.len() <= super::LONGEST_TEXT)
+    fn attribute<'s>(&self, strings: &'s [Rc<str>], name: &str) -> Option<&'s Rc<str>> {
+        let [_, value] =
+            self.attributes.iter().find(|&&[key, _]| strings.get(key).is_some_and(|key| &**key == name))?;
+        strings.get(*value).filter(|value| value.len() <= super::LONGEST_TEXT)
     }
 
-    fn children<'e>(&'e self, strings: &'e [String], name: &'e str) -> impl Iterator<Item = &'e Self> + Clone {
-        self.children.iter().filter(move |child| strings.get(child.name).is_some_and(|own| own == name))
+    fn children<'e>(&'e self, strings: &'e [Rc<str>], name: &'e str) -> impl Iterator<Item = &'e Self> + Clone {
+        self.children.iter().filter(move |child| strings.get(child.name).is_some_and(|own| &**own == name))
     }
 }
 
@@ -102,8 +106,8 @@ impl Schema {
     pub fn parse(mut cursor: Cursor<'_>) -> Option<Self> {
         // Its time, duration and id.
         (0..3).try_for_each(|_| cursor.number().map(drop))?;
-        let own = |text| if let Text::Own(text) = text { Some(text) } else { None };
-        let strings: &[String] = &(0..cursor.count()?).map(|_| own(cursor.text()?)).collect::<Option<Vec<_>>>()?;
+        let own = |text| if let Text::Own(text) = text { Some(Rc::from(text)) } else { None };
+        let strings: &[Rc<str>] = &(0..cursor.count()?).map(|_| own(cursor.text()?)).collect::<Option<Vec<_>>>()?;
         let root = Element::parse(&mut cursor, 0)?;
         let declared = root.children(strings, "metadata").flat_map(|metadata| metadata.children(strings, "class"));
         let id_in = |element: &Element, name| element.attribute(strings, name)?.parse::<u64>().ok();
@@ -114,17 +118,17 @@ impl Schema {
         }
         let field = |field: &Element| {
             let class = id_in(field, "class")?;
-            let is_pooled = field.attribute(strings, "constantPool") == Some("true");
+            let has = |name, wanted: &str| field.attribute(strings, name).is_some_and(|value| &**value == wanted);
             Some(Field {
-                name: field.attribute(strings, "name")?.to_owned(),
-                layout: if is_pooled { Layout::Key(class) } else { *layouts.get(&class)? },
-                is_array: field.attribute(strings, "dimension") == Some("1"),
+                name: field.attribute(strings, "name")?.clone(),
+                layout: if has("constantPool", "true") { Layout::Key(class) } else { *layouts.get(&class)? },
+                is_array: has("dimension", "1"),
             })
         };
         let mut classes = Map::default();
         for class in declared {
             let fields: Vec<_> = class.children(strings, "field").map(field).collect::<Option<_>>()?;
-            let name = class.attribute(strings, "name").filter(|_| fields.len() <= MOST_FIELDS)?.to_owned();
+            let name = class.attribute(strings, "name").filter(|_| fields.len() <= MOST_FIELDS)?.clone();
             classes.insert(id_in(class, "id")?, Class { name, fields });
         }
         Some(Self { classes, layouts })

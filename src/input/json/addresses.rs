@@ -23,7 +23,7 @@ struct Profile {
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let profile: Profile = parse(&text(source)?)?;
     let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
-    let space = maps::address_space(catalog, &profile.maps);
+    let space = maps::address_space(catalog, &profile.maps, source.offset())?;
     catalog.frame_pointer_walk = true;
     for addresses in &profile.samples {
         let stack = maps::stack(catalog, &space, addresses, true)?;

@@ -31,3 +31,91 @@ fn chunks_add_up_and_those_before_a_cut_are_kept() {
     assert_eq!(fed("flame", [&chunk[..], &chunk[..3000]].concat()).says("truncated at offset").through(""), one);
     fed("flame", [&b"FLR\0\0\0\0\x09"[..], &chunk[8..]].concat()).fails(1, "version 0.9");
 }
+
+/// Each in four bytes, which is enough for those here.
+fn numbers(numbers: &[usize]) -> Vec<u8> {
+    let bytes = |&number: &usize| [number | 0x80, number >> 7 | 0x80, number >> 14 | 0x80, number >> 21];
+    numbers.iter().flat_map(bytes).map(|byte| byte as u8).collect()
+}
+
+fn string(text: &str) -> Vec<u8> {
+    const UTF_8: u8 = 3;
+    [&[UTF_8][..], &numbers(&[text.len()]), text.as_bytes()].concat()
+}
+
+/// The strings of a chunk's declarations.
+#[derive(Default)]
+struct Declarations(Vec<String>);
+
+impl Declarations {
+    fn index(&mut self, text: &str) -> usize {
+        self.0.push(text.to_owned());
+        self.0.len() - 1
+    }
+
+    /// `attributes` are `KEY=VALUE`, with spaces between them.
+    fn element(&mut self, name: &str, attributes: &str, children: &[Vec<u8>]) -> Vec<u8> {
+        let mut head = vec![self.index(name), attributes.matches('=').count()];
+        head.extend(attributes.split_terminator([' ', '=']).map(|word| self.index(word)));
+        head.push(children.len());
+        [numbers(&head), children.concat()].concat()
+    }
+
+    fn class(&mut self, attributes: &str, fields: &[&str]) -> Vec<u8> {
+        let fields: Vec<_> = fields.iter().map(|field| self.element("field", field, &[])).collect();
+        self.element("class", attributes, &fields)
+    }
+
+    fn chunk(mut self, classes: &[Vec<u8>], events: &[Vec<u8>]) -> Vec<u8> {
+        let metadata = self.element("metadata", "", classes);
+        let root = self.element("root", "", &[metadata]);
+        let strings = self.0.iter().flat_map(|text| string(text)).collect();
+        let mut body = Vec::new();
+        for event in [&[[numbers(&[0, 0, 0, 0, self.0.len()]), strings, root].concat()], events].concat() {
+            body.extend(numbers(&[event.len() + 4]));
+            body.extend(event);
+        }
+        let header = [68 + body.len() as u64, 0, 68, 1, 1, 0, 1_000_000_000].map(u64::to_be_bytes);
+        [b"FLR\0\0\x02\0\0", header.as_flattened(), &[0, 0, 0, 1], &body].concat()
+    }
+}
+
+#[test]
+fn the_names_that_methods_make_of_shared_strings_count_against_a_limit() {
+    let recording = |text: &str, methods: usize| {
+        let mut declared = Declarations::default();
+        let classes = [
+            declared.class("id=2 name=long", &[]),
+            declared.class("id=3 name=java.lang.String", &[]),
+            declared
+                .class("id=4 name=M", &["name=type class=3 constantPool=true", "name=name class=3 constantPool=true"]),
+            declared.class("id=5 name=Frame", &["name=method class=4 constantPool=true"]),
+            declared.class("id=6 name=Stack", &["name=frames class=5 dimension=1"]),
+            declared
+                .class("id=7 name=Sample", &["name=startTime class=2", "name=stackTrace class=6 constantPool=true"]),
+        ];
+        // A checkpoint with three pools: of one string, of the methods, and of one stack that has them all.
+        let mut pools = [numbers(&[1, 0, 0, 0]), vec![0], numbers(&[3, 3, 1, 1]), string(text)].concat();
+        pools.extend(numbers(&[4, methods]));
+        pools.extend((0..methods).flat_map(|key| numbers(&[key, 1, 1])));
+        pools.extend(numbers(&[6, 1, 1, methods]));
+        pools.extend((0..methods).flat_map(|key| numbers(&[key])));
+        declared.chunk(&classes, &[numbers(&[7, 1, 1]), pools])
+    };
+    assert_eq!(fed("flame", recording("a", 2)).ok().out, "a.a;a.a 1\n");
+    fed("flame", recording(&"a".repeat(16_000), 1200)).fails(1, "methods' names come to more than the limit");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn fields_share_their_names() {
+    let mut declared = Declarations::default();
+    let field = declared.element("field", &format!("class=2 name={}", "a".repeat(16_000)), &[]);
+    let classes =
+        [declared.class("id=2 name=long", &[]), declared.element("class", "id=3 name=C", &vec![field; 150_000])];
+    let scratch = crate::support::Scratch::new();
+    let file = scratch.write("fields.jfr", declared.chunk(&classes, &[]));
+    let limited = format!("ulimit -d 1500000; exec \"$0\" flame {file}");
+    let output = std::process::Command::new("sh").args(["-c", &limited, crate::support::TRACE]).output().unwrap();
+    crate::support::Run::from(output).fails(1, "damaged at offset 68");
+}
