@@ -5,8 +5,13 @@ use crate::model::{Catalog, Error, Frame, Result, StackId, limits};
 
 /// Refuses stacks that hold more frames than an input of `bytes` may.
 pub fn check_frames(catalog: &Catalog, bytes: u64) -> Result<()> {
+    check_frame_count(catalog.stacks.total_frames() as u64, bytes)
+}
+
+/// The same for `count` frames that a reader has gone through, where it cannot tell a known stack without doing so.
+pub fn check_frame_count(count: u64, bytes: u64) -> Result<()> {
     let limit = limits::EXPANDED_FRAMES.saturating_add(bytes.saturating_mul(limits::EXPANSION_PER_BYTE));
-    if catalog.stacks.total_frames() as u64 > limit {
+    if count > limit {
         return Err(Error::input(format!(
             "its stacks hold more than the limit of {limit} frames for an input of {bytes} bytes"
         )));

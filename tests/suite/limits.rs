@@ -80,3 +80,10 @@ fn an_abbreviated_folder_counts_each_time_that_it_is_spelt_out() {
     assert_eq!(fed("flame", profile(3)).ok().out, "[lib2] 1\n");
     fed("flame", profile(10_000)).fails(1, "mappings' paths come to more than the limit");
 }
+
+#[test]
+fn a_massif_stack_counts_each_time_that_it_is_listed() {
+    let start = "desc: (none)\ntime_unit: ms\nsnapshot=0\nmem_heap_B=9\nheap_tree=peak\n";
+    let text = format!("{start}{}n20000: 0 f\n{}", "n1: 0 f\n".repeat(20_000), "n0: 1 f\n".repeat(20_000));
+    fed("flame", text).fails(1, "frames for an input of");
+}

@@ -18,11 +18,33 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
+/// A line of a tree: `nCALLERS: BYTES FRAME`.
+struct NodeLine<'a> {
+    callers: u64,
+    bytes: u64,
+    frame: &'a str,
+}
+
+impl<'a> NodeLine<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (callers, rest) = line.trim_start().strip_prefix('n')?.split_once(": ")?;
+        let (bytes, frame) = rest.split_once(' ')?;
+        Some(Self { callers: decimal(callers.as_bytes())?, bytes: decimal(bytes.as_bytes())?, frame })
+    }
+}
+
 /// A node whose callers are still being listed.
 struct OpenNode {
     callers_left: u64,
     /// Those that no caller has accounted for yet.
     bytes: u64,
+}
+
+/// How much work the trees have been. A short line can stand for a stack of any depth, and for the same one again.
+#[derive(Default)]
+struct Effort {
+    frames: u64,
+    input_bytes: u64,
 }
 
 /// A tree, as far as it has been read.
@@ -35,29 +57,24 @@ struct Tree {
 }
 
 impl Tree {
-    /// Takes `nCALLERS: BYTES FRAME`. `None` if the line is malformed.
-    fn take(&mut self, catalog: &mut Catalog, line: &str) -> Result<Option<()>> {
-        let parts = line.trim_start().strip_prefix('n').and_then(|rest| {
-            let (callers, rest) = rest.split_once(": ")?;
-            let (bytes, text) = rest.split_once(' ')?;
-            Some((decimal(callers.as_bytes())?, decimal(bytes.as_bytes())?, text))
-        });
-        let Some((callers_left, bytes, text)) = parts else { return Ok(None) };
+    fn add(&mut self, catalog: &mut Catalog, line: &NodeLine<'_>, effort: &mut Effort) -> Result<()> {
         if let Some(callee) = self.open.last_mut() {
             callee.callers_left -= 1;
-            callee.bytes = callee.bytes.saturating_sub(bytes);
-            let is_rest = text.starts_with("in ") && text.contains("threshold");
-            self.frames.push(valgrind::frame(catalog, if is_rest { "[below the threshold]" } else { text }));
+            callee.bytes = callee.bytes.saturating_sub(line.bytes);
+            let is_rest = line.frame.starts_with("in ") && line.frame.contains("threshold");
+            self.frames.push(valgrind::frame(catalog, if is_rest { "[below the threshold]" } else { line.frame }));
         }
-        self.open.push(OpenNode { callers_left, bytes });
+        self.open.push(OpenNode { callers_left: line.callers, bytes: line.bytes });
         while let Some(node) = self.open.pop_if(|node| node.callers_left == 0) {
             // An empty heap still has a row, which tells it from a snapshot without a tree.
             if node.bytes > 0 || (self.open.is_empty() && self.held.is_empty()) {
+                effort.frames += self.frames.len() as u64;
+                expansion::check_frame_count(effort.frames, effort.input_bytes)?;
                 self.held.push((valgrind::stack(catalog, &self.frames)?, node.bytes));
             }
             self.frames.pop();
         }
-        Ok(Some(()))
+        Ok(())
     }
 }
 
@@ -77,6 +94,7 @@ struct Reader<'a> {
     time: u64,
     bytes: u64,
     tree: Option<Tree>,
+    effort: Effort,
     has_trees: bool,
     /// The snapshots before the first tree. If none comes, they are all that there is to show.
     early: Vec<Level>,
@@ -89,13 +107,14 @@ impl Reader<'_> {
     /// `None` if the line is malformed.
     fn take(&mut self, line: &str) -> Result<Option<()>> {
         if let Some(mut tree) = self.tree.take() {
-            let taken = tree.take(self.catalog, line)?;
-            match taken {
-                Some(()) if tree.open.is_empty() => self.send(&tree.held)?,
-                Some(()) => self.tree = Some(tree),
-                None => {}
+            let Some(node) = NodeLine::parse(line) else { return Ok(None) };
+            tree.add(self.catalog, &node, &mut self.effort)?;
+            if tree.open.is_empty() {
+                self.send(&tree.held)?;
+            } else {
+                self.tree = Some(tree);
             }
-            return Ok(taken);
+            return Ok(Some(()));
         }
         let number = |digits: &str| decimal(digits.as_bytes());
         let Some((key, value)) = line.split_once([':', '=']) else { return Ok(line.starts_with('#').then_some(())) };
@@ -158,6 +177,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         time: 0,
         bytes: 0,
         tree: None,
+        effort: Effort::default(),
         has_trees: false,
         early: Vec::new(),
         ends_with_tree: false,
@@ -168,6 +188,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     while let Some(line) = source.next_line()? {
         let text = String::from_utf8_lossy(line.text.trim_ascii_end());
         last_line = line.number;
+        reader.effort.input_bytes += line.text.len() as u64 + u64::from(line.ended);
         // A last frame that is cut would pass for another.
         let may_be_cut = !line.ended && reader.tree.is_some() && !text.ends_with([')', '.', '?']);
         if !text.is_empty() && !may_be_cut && reader.take(&text)?.is_none() && line.ended {
