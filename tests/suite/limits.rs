@@ -87,3 +87,11 @@ fn a_massif_stack_counts_each_time_that_it_is_listed() {
     let text = format!("{start}{}n20000: 0 f\n{}", "n1: 0 f\n".repeat(20_000), "n0: 1 f\n".repeat(20_000));
     fed("flame", text).fails(1, "frames for an input of");
 }
+
+#[test]
+fn a_bpftrace_key_may_have_any_number_of_stacks_and_signs() {
+    let stacks = format!("@[\n main\n,\n{}]: 1\n", " el0\n,\n".repeat(100_000));
+    assert_eq!(fed("flame", stacks).ok().out, format!("main{} 1\n", ";el0".repeat(100_000)));
+    let signs = format!("@[\n f{}a.c:1\n]: 1\n", "@".repeat(1 << 20));
+    assert_eq!(fed("flame", signs).ok().out, "f 1\n");
+}

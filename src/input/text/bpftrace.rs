@@ -1,5 +1,7 @@
 //! Stacks with counts, as bpftrace prints its maps: `@name[KEY, KEY]: COUNT`, where a stack takes a line for each frame.
 
+use std::collections::VecDeque;
+
 use super::script_line::FrameLine;
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::input::{Format, Reading};
@@ -67,9 +69,16 @@ impl<'a> Place<'a> {
         let colon = memchr::memrchr(b':', text)?;
         let line = decimal(&text[colon + 1..])?.try_into().ok()?;
         // A symbol can have a version after an `@`, and a path can have one too. The offset tells which is which.
-        let signs = || memchr::memchr_iter(b'@', &text[..colon]);
-        let has_offset = |&at: &usize| super::without_offset(&text[..at], true).len() < at;
-        let at = signs().find(has_offset).or_else(|| signs().next())?;
+        let mut at = memchr::memchr(b'@', &text[..colon])?;
+        let mut previous = 0;
+        for sign in memchr::memchr_iter(b'@', &text[..colon]) {
+            let part = &text[previous..sign];
+            if super::without_offset(part, true).len() < part.len() {
+                at = sign;
+                break;
+            }
+            previous = sign;
+        }
         Some(Self { symbol: &text[..at], file: &text[at + 1..colon], line })
     }
 }
@@ -78,9 +87,10 @@ impl<'a> Place<'a> {
 struct Entry {
     kind: KindId,
     first_line: u64,
+    /// Of the stack that is being read.
     frames: Vec<FrameId>,
-    /// How many of the frames are from earlier stacks of the key.
-    earlier_frames: usize,
+    /// The earlier stacks of the key, innermost first.
+    stacks: VecDeque<Vec<FrameId>>,
     /// The parts of the key that are not stacks, such as a command's name. They become the outermost frames.
     roots: Vec<FrameId>,
 }
@@ -89,10 +99,12 @@ impl Entry {
     /// Takes the text between stacks.
     fn add_keys(&mut self, catalog: &mut Catalog, text: &[u8]) {
         // The kernel's stack is the innermost, whichever comes first.
-        if self.frames[self.earlier_frames..].last().is_some_and(|&last| enters_kernel(catalog, last)) {
-            self.frames.rotate_left(self.earlier_frames);
+        let stack = std::mem::take(&mut self.frames);
+        match stack.last() {
+            Some(&last) if enters_kernel(catalog, last) => self.stacks.push_front(stack),
+            Some(_) => self.stacks.push_back(stack),
+            None => {}
         }
-        self.earlier_frames = self.frames.len();
         let keys = text.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
         self.roots.extend(keys.map(|key| catalog.named_frame(&String::from_utf8_lossy(key))));
     }
@@ -111,7 +123,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             let declare = || catalog.declare(Kind::sampled(String::from_utf8_lossy(name), Unit::SAMPLES));
             let kind = *kinds.entry_ref(name).or_insert_with(declare);
             let entry =
-                Entry { kind, first_line: line.number, frames: Vec::new(), earlier_frames: 0, roots: Vec::new() };
+                Entry { kind, first_line: line.number, frames: Vec::new(), stacks: VecDeque::new(), roots: Vec::new() };
             if let Some(unfinished) = open.replace(entry) {
                 bad_lines.add(unfinished.first_line);
             }
@@ -138,8 +150,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             continue;
         };
         has_counts = true;
-        entry.frames.extend(entry.roots.iter().rev());
-        let stack = catalog.stack(&entry.frames)?;
+        let frames: Vec<_> = entry.stacks.iter().flatten().chain(entry.roots.iter().rev()).copied().collect();
+        let stack = catalog.stack(&frames)?;
         sink.event(catalog, &Event { count, period: count, ..Event::new(entry.kind, stack) })?;
     }
     if has_other_values && !has_counts {
