@@ -100,7 +100,7 @@ impl Timeline {
 
     /// Sends an event for each item. `threads` are by track.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, threads: &[ThreadId]) -> Result<()> {
-        let mut sender = Sender { paths: Map::default(), open: Vec::new(), overlaps: 0 };
+        let mut sender = Sender { paths: Map::default(), names: Map::default(), open: Vec::new(), overlaps: 0 };
         sender.open.resize_with(threads.len(), Vec::new);
         self.sorter.drain(|record, payload| {
             let item = Item::from(record);
@@ -124,6 +124,8 @@ impl Timeline {
 
 struct Sender {
     paths: Map<(StackId, FrameId), Path>,
+    /// Of each frame, as a span's.
+    names: Map<FrameId, StrId>,
     /// By track, outermost first.
     open: Vec<Vec<OpenCall>>,
     overlaps: u64,
@@ -176,10 +178,10 @@ impl Sender {
         if let Some(&path) = self.paths.get(&(outer.stack, frame)) {
             return Ok(path);
         }
-        let name = match catalog[frame] {
+        let name = *self.names.entry(frame).or_insert_with(|| match catalog[frame] {
             Frame::Named(named) => catalog.strings.intern(&catalog.frame_strings[named.name]),
             Frame::Address { .. } => StrId::default(),
-        };
+        });
         let stack = catalog.stacks.add(&[frame], outer.callers, Novelty::New)?;
         let callers = catalog.stacks.add_callers(&[frame], outer.callers, Novelty::New)?;
         let path = Path { stack, callers, name };

@@ -95,3 +95,21 @@ fn a_bpftrace_key_may_have_any_number_of_stacks_and_signs() {
     let signs = format!("@[\n f{}a.c:1\n]: 1\n", "@".repeat(1 << 20));
     assert_eq!(fed("flame", signs).ok().out, "f 1\n");
 }
+
+#[test]
+fn a_long_name_of_a_span_is_not_looked_up_again_under_each_caller() {
+    let mut frames = vec![serde_json::json!({"name": "f".repeat(1 << 20)})];
+    let mut edges = Vec::new();
+    for caller in 1..5000 {
+        frames.push(serde_json::json!({"name": format!("caller{caller}")}));
+        let edge = |side, frame, at| serde_json::json!({"type": side, "frame": frame, "at": at});
+        edges.extend([edge("O", caller, caller), edge("O", 0, caller)]);
+        edges.extend([edge("C", 0, caller + 1), edge("C", caller, caller + 1)]);
+    }
+    let file = serde_json::json!({
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "shared": {"frames": frames},
+        "profiles": [{"type": "evented", "unit": "seconds", "events": edges}],
+    });
+    fed("top", file.to_string()).fails(1, "longest names");
+}

@@ -153,3 +153,15 @@ fn a_span_without_a_name_is_not_taken_for_code_without_symbols() {
     assert_eq!(run.out, "(unnamed) 4000\n");
     assert_eq!(run.err, "");
 }
+
+#[test]
+fn the_tracks_of_an_export_share_a_weight_whatever_their_decimals_and_however_many_there_are() {
+    let track = |tid: u32, weight: &str, decimals: u32| {
+        let series = format!(r#"{{"version":1,"weight":"{weight}","unit":"cost","decimals":{decimals}}}"#);
+        format!(r#"{{"ph":"M","name":"thread_name","tid":{tid},"args":{{"name":"","series":{series}}}}}"#)
+    };
+    let slice = |tid: u32| format!(r#"{{"ph":"X","name":"f","ts":0,"dur":1,"tid":{tid},"args":{{"own":1.5}}}}"#);
+    let mut all = vec![track(1, "cost", 1), track(2, "cost", 2), slice(1), slice(2)];
+    all.extend((3..30_000).map(|tid| track(tid, &format!("unused{tid}"), 0)));
+    assert_eq!(fed("flame", format!("[{}]", all.join(","))).ok().out, "f 3\n");
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::args::{self, Arguments};
 use super::brackets::{Bracket, Brackets, Edge, Paired};
-use super::export::{Description, Series};
+use super::export::{Description, KnownSeries};
 use super::profiles::Profiles;
 use super::raw::Event;
 use super::tracks::Tracks;
@@ -50,6 +50,7 @@ pub struct Events<'c> {
     pub profiles: Profiles,
     kinds: Kinds,
     tracks: Tracks,
+    series: KnownSeries,
     timeline: Timeline,
     brackets: Brackets,
     asynchronous: Brackets,
@@ -79,6 +80,7 @@ impl<'c> Events<'c> {
             profiles: Profiles::default(),
             kinds,
             tracks: Tracks::default(),
+            series: KnownSeries::default(),
             timeline: Timeline::default(),
             brackets: Brackets::default(),
             asynchronous: Brackets::default(),
@@ -133,7 +135,7 @@ impl<'c> Events<'c> {
             "thread_name" => {
                 let track = self.tracks.of(event);
                 let track = &mut self.tracks.all[track];
-                track.series = series.as_ref().map(|series| Series::declare(self.catalog, series)).transpose()?;
+                track.series = series.as_ref().map(|series| self.series.declare(self.catalog, series)).transpose()?;
                 track.name = Some(series.map_or(name, |series| series.thread));
             }
             _ => {}

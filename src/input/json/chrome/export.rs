@@ -2,7 +2,7 @@
 
 use super::raw::Event;
 use crate::input::timeline::{Item, Shape, Timeline};
-use crate::model::{Catalog, Error, FrameId, Kind, KindId, Result, Unit, Weight, parse_decimal};
+use crate::model::{Catalog, Error, FrameId, Kind, KindId, Map, Result, Unit, Weight, parse_decimal};
 
 const VERSION: u32 = 1;
 const MOST_DECIMALS: u32 = 9;
@@ -36,22 +36,27 @@ struct Arguments<'a> {
     stack: Option<Vec<String>>,
 }
 
-impl Series {
-    pub fn declare(catalog: &mut Catalog, description: &Description) -> Result<Self> {
+/// By weight. The tracks of one weight share a kind.
+#[derive(Default)]
+pub struct KnownSeries(Map<String, Series>);
+
+impl KnownSeries {
+    pub fn declare(&mut self, catalog: &mut Catalog, description: &Description) -> Result<Series> {
         let &Description { version, ref weight, ref unit, decimals, .. } = description;
         if version != VERSION || decimals > MOST_DECIMALS {
             return Err(Error::input(format!(
                 "a Chrome trace from trace's export of version {version}; only {VERSION} is known"
             )));
         }
-        let known =
-            catalog.kinds.iter().position(|kind| kind.name == *weight && kind.decoder.is_none() && kind.is_column);
-        let unit = Unit { decimals, ..Unit::named(unit) };
-        let is_sampled = !Weight::from(&**weight).is_timed();
-        let declare = || catalog.declare(Kind { is_column: true, sampled: is_sampled, ..Kind::sampled(weight, unit) });
-        Ok(Self { kind: known.map_or_else(declare, |index| KindId(index as u32)), decimals })
+        Ok(*self.0.entry_ref(weight.as_str()).or_insert_with(|| {
+            let unit = Unit { decimals, ..Unit::named(unit) };
+            let sampled = !Weight::from(weight.as_str()).is_timed();
+            Series { kind: catalog.declare(Kind { is_column: true, sampled, ..Kind::sampled(weight, unit) }), decimals }
+        }))
     }
+}
 
+impl Series {
     /// Adds a slice of this series. `None` if its arguments are not what an export has.
     pub fn add(
         self,
