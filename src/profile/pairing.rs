@@ -1,7 +1,7 @@
 //! Which function of a later recording is which of an earlier one. A rebuild moves lines and addresses, and may rename
 //! the binary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Tables;
 use crate::model::{Code, FunctionId, Map, Set, base_name};
@@ -122,29 +122,62 @@ impl<'a> Sides<'a> {
         self.after.sort_by_key(|one| one.position);
         // An edit moves all that follows it, so one function may now be on the line that another was on.
         if !may_have_moved || self.before.len() != self.after.len() {
-            self.after.retain(|later| {
-                let unmoved = self.before.binary_search_by_key(&later.position, |one| one.position);
-                unmoved.map(|at| pairs.insert(later.function, self.before.remove(at).function)).is_err()
-            });
+            self.pair_unmoved(pairs);
         }
         if !may_have_moved {
             return;
         }
-        while !self.before.is_empty() && !self.after.is_empty() {
-            let mut earlier = 0;
-            let mut later = 0;
-            // With functions to spare on one side, the nearest of them is taken.
-            if self.before.len() > self.after.len() {
-                earlier = nearest(&self.before[..=self.before.len() - self.after.len()], &self.after[0]);
-            } else {
-                later = nearest(&self.after[..=self.after.len() - self.before.len()], &self.before[0]);
-            }
-            pairs.insert(self.after.remove(later).function, self.before.remove(earlier).function);
+        if self.before.len() > self.after.len() {
+            let partners = take_nearest(&mut self.before, &self.after);
+            pairs.extend(self.after.drain(..).map(|later| later.function).zip(partners));
+        } else {
+            let partners = take_nearest(&mut self.after, &self.before);
+            pairs.extend(partners.into_iter().zip(self.before.drain(..).map(|earlier| earlier.function)));
         }
+    }
+
+    /// Pairs those that have the same position. Both sides are in order.
+    fn pair_unmoved(&mut self, pairs: &mut Pairs) {
+        let mut before = std::mem::take(&mut self.before).into_iter().peekable();
+        for later in std::mem::take(&mut self.after) {
+            while let Some(passed) = before.next_if(|earlier| earlier.position < later.position) {
+                self.before.push(passed);
+            }
+            if let Some(earlier) = before.next_if(|earlier| earlier.position == later.position) {
+                pairs.insert(later.function, earlier.function);
+            } else {
+                self.after.push(later);
+            }
+        }
+        self.before.extend(before);
     }
 }
 
-fn nearest(candidates: &[Candidate<'_>], other: &Candidate<'_>) -> usize {
-    let distance = |&index: &usize| candidates[index].position.line.abs_diff(other.position.line);
-    (0..candidates.len()).min_by_key(distance).unwrap_or(0)
+/// Takes a partner out of `many` for each of `few` in turn. Both are in order. With N functions to spare, it is the
+/// nearest of the first N + 1 that are left, and of two that are as near, the first.
+fn take_nearest(many: &mut Vec<Candidate<'_>>, few: &[Candidate<'_>]) -> Vec<FunctionId> {
+    let spare = many.len() - few.len();
+    let place_of = |index: usize| Place { line: many[index].position.line, index };
+    let mut within_reach: BTreeSet<Place> = (0..spare).map(place_of).collect();
+    let mut partners = Vec::new();
+    for (turn, one) in few.iter().enumerate() {
+        within_reach.insert(place_of(spare + turn));
+        let line = one.position.line;
+        let first_from = |line: u32| within_reach.range(Place { line, index: 0 }..).next().copied();
+        let above = within_reach.range(..Place { line, index: 0 }).next_back().and_then(|last| first_from(last.line));
+        let neighbours = above.into_iter().chain(first_from(line));
+        if let Some(nearest) = neighbours.min_by_key(|place| place.line.abs_diff(line)) {
+            within_reach.remove(&nearest);
+            partners.push(many[nearest.index].function);
+        }
+    }
+    *many = within_reach.iter().map(|place| many[place.index]).collect();
+    partners
+}
+
+/// A candidate's line, and its index in its list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    line: u32,
+    index: usize,
 }

@@ -97,3 +97,19 @@ fn a_tree_goes_into_a_page_or_is_refused_but_is_never_text_under_another_name() 
     assert!(scratch.read("x.html").to_ascii_lowercase().starts_with(b"<!doctype html"));
     trace(&format!("diff {NAMES} --tree {BOTH} -o {}", scratch.word("x.svg"))).fails(2, "--tree");
 }
+
+#[test]
+fn any_number_of_namesakes_are_paired_with_the_nearest() {
+    let scratch = Scratch::new();
+    let profile = |name: &str, lines: Vec<u32>| {
+        let node = |line| format!(r#"{{"id":{line},"hitCount":1,"callFrame":{{"url":"a.js","lineNumber":{line}}}}}"#);
+        scratch.write(name, format!(r#"{{"nodes":[{}]}}"#, lines.into_iter().map(node).collect::<Vec<_>>().join(",")))
+    };
+    // Each has moved down by a line, and there is a new one before it.
+    let before = profile("before", (1..=20_000).map(|number| number * 10).collect());
+    let after = profile("after", (1..=20_000).flat_map(|number| [number * 10 - 4, number * 10 + 1]).collect());
+    let report = trace(&format!("diff --format json --top 0 {before} {after}")).json();
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(rows.len(), 40_000);
+    assert_eq!(rows.iter().filter(|row| row["total"]["change"] == 0).count(), 20_000);
+}
