@@ -3,7 +3,7 @@
 use super::View;
 use crate::analysis::{Bins, Schedule, Track, TrackId, time_on_cpu};
 use crate::model::{
-    AnalysisNotice, Catalog, Emptiness, Error, Lack, Map, Recorder, Result, TimeRange, Warning, base_name,
+    AnalysisNotice, Catalog, Emptiness, Error, Lack, Map, Recorder, Result, TimeRange, Warning, base_name, limits,
 };
 use crate::recording::Recording;
 
@@ -54,6 +54,9 @@ impl Recording {
         let catalog = &source.catalog;
         let schedule = answer.schedule.as_ref().ok_or_else(crate::recording::not_retained)?;
         let mut report = Processes::of(schedule, catalog, Bins::at_most(bins, schedule.extent));
+        if report.cpu() == Some(u64::MAX) {
+            return Err(limits::too_heavy().within(&source.name));
+        }
         let mut warnings = answer.outcome.warnings.clone();
         if !schedule.has_switches && !report.busy.is_empty() {
             warnings.push(AnalysisNotice::SampledCpuTime.into());
@@ -93,10 +96,12 @@ impl Processes {
             to_visit.extend(children[family].iter().map(|&family| Visit { family, depth }));
             all.extend(shown);
         }
-        let mut busy = vec![0; if measure.knows_cpu { bins.count } else { 0 }];
+        let mut busy = vec![0u64; if measure.knows_cpu { bins.count } else { 0 }];
         for process in &all {
             let from_start = busy.iter_mut().skip(bins.index(process.time.start));
-            from_start.zip(&process.busy).for_each(|(sum, part)| *sum += part);
+            for (sum, &part) in from_start.zip(&process.busy) {
+                *sum = sum.saturating_add(part);
+            }
         }
         Self { all, extent: schedule.extent, bins, busy, warnings: Vec::new(), why_empty: None }
     }
@@ -115,7 +120,7 @@ impl Processes {
     }
 
     pub fn cpu(&self) -> Option<u64> {
-        self.all.iter().map(|process| process.cpu).sum()
+        self.all.iter().try_fold(0u64, |sum, process| Some(sum.saturating_add(process.cpu?)))
     }
 }
 
@@ -168,9 +173,12 @@ impl Measure<'_> {
         let tracks: Vec<_> = all().filter(|track| track.is_picked && life(track).is_some()).collect();
         let time = tracks.iter().filter_map(|track| life(track)).reduce(TimeRange::hull)?;
         let first_bin = bins.index(time.start);
-        let mut busy = vec![0; if self.knows_cpu { bins.index(time.end) - first_bin + 1 } else { 0 }];
+        let mut busy = vec![0u64; if self.knows_cpu { bins.index(time.end) - first_bin + 1 } else { 0 }];
         for track in tracks.iter().filter(|_| self.knows_cpu) {
-            self.share_cpu(track, time, |bin, nanoseconds| busy[bin - first_bin] += nanoseconds);
+            self.share_cpu(track, time, |bin, nanoseconds| {
+                let sum = &mut busy[bin - first_bin];
+                *sum = sum.saturating_add(nanoseconds);
+            });
         }
         let pid = id_of(catalog, tracks[0]);
         let main = all().find(|track| catalog[track.thread].id == pid).unwrap_or(tracks[0]).thread;
@@ -183,7 +191,7 @@ impl Measure<'_> {
             command: command_line.unwrap_or_else(|| catalog.thread_name(main).to_owned()),
             threads: tracks.len(),
             time,
-            cpu: self.knows_cpu.then(|| busy.iter().sum()),
+            cpu: self.knows_cpu.then(|| busy.iter().copied().fold(0, u64::saturating_add)),
             busy,
         })
     }

@@ -31,6 +31,10 @@ fn what_is_past_a_limit_is_refused() {
     fed("flame", (0..5).fold(b"a 1\n".to_vec(), |bytes, _| gzip(&bytes))).fails(1, "more than 4 layers");
     fed("flame", format!("{{\"functions\":[],\"events\":{}", "[".repeat(100_000))).fails(1, "JSON");
     fed("flame", "a 18446744073709551615\nb 1\n").fails(1, "64 bits");
+    let sample = |tid: u32| format!("a {tid} 1.0: {} cpu-clock: \n\t1 f (/a)\n\n", u64::MAX / 2);
+    for tids in [[1, 1, 1], [1, 2, 3]] {
+        fed("processes", tids.map(sample).concat()).fails(1, "64 bits");
+    }
     let endless_line = [gzip(b"= Start\n"), gzip(&vec![b'x'; 1 << 20]).repeat(70)].concat();
     fed("flame", endless_line).fails(1, "limit of 64 MiB");
 }
