@@ -153,11 +153,10 @@ fn a_corrupt_binary_gives_an_error_or_an_answer() {
 }
 
 #[test]
-fn a_last_number_that_may_have_been_cut_is_told_of() {
-    for text in ["= Start\n@ [0x1] + 0x100 0x4", "@[\n    f+1\n]: 4", "\n              a`f+0x1\n                4"] {
-        assert_eq!(fed("flame", text).says("may have been cut").through(""), 4.0);
-        assert!(!fed("flame", format!("{text}\n")).ok().err.contains("cut"));
-    }
+fn an_mtrace_log_that_may_end_inside_a_number_says_so() {
+    let text = "= Start\n@ [0x1] + 0x100 0x4";
+    assert_eq!(fed("flame", text).says("may have been cut").through(""), 4.0);
+    assert!(!fed("flame", format!("{text}\n")).ok().err.contains("cut"));
 }
 
 #[test]

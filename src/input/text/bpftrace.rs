@@ -5,9 +5,7 @@ use std::collections::VecDeque;
 use super::script_line::FrameLine;
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::input::{Format, Reading};
-use crate::model::{
-    Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Map, NamedFrame, ReadingNotice, Result, Unit,
-};
+use crate::model::{Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Map, NamedFrame, Result, Unit};
 
 pub const FORMAT: Format = Format {
     name: "bpftrace stacks",
@@ -152,9 +150,6 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             continue;
         };
         has_counts = true;
-        if !line.ended {
-            catalog.warn(ReadingNotice::UnendedLine { number: line.number });
-        }
         let frames: Vec<_> = entry.stacks.iter().flatten().chain(entry.roots.iter().rev()).copied().collect();
         let stack = catalog.stack(&frames)?;
         sink.event(catalog, &Event { count, period: count, ..Event::new(entry.kind, stack) })?;

@@ -3,9 +3,7 @@
 
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::input::{Format, Reading};
-use crate::model::{
-    Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, ReadingNotice, Result, Sink, Unit,
-};
+use crate::model::{Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Result, Sink, Unit};
 
 pub const FORMAT: Format = Format { name: "DTrace stacks", recognise, read, conventions: &Conventions::COUNTS };
 
@@ -199,9 +197,6 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             stack_start = line.number;
         }
         reader.take(line.text, line.number)?;
-        if !line.ended && matches!(Line::parse(line.text), Line::Number { .. }) {
-            reader.catalog.warn(ReadingNotice::UnendedLine { number: line.number });
-        }
     }
     let lone = reader.lone.take();
     match lone {
