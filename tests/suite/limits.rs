@@ -31,6 +31,10 @@ fn what_is_past_a_limit_is_refused() {
     fed("flame", (0..5).fold(b"a 1\n".to_vec(), |bytes, _| gzip(&bytes))).fails(1, "more than 4 layers");
     fed("flame", format!("{{\"functions\":[],\"events\":{}", "[".repeat(100_000))).fails(1, "JSON");
     fed("flame", "a 18446744073709551615\nb 1\n").fails(1, "64 bits");
+    let sample = |tid: u32| format!("a {tid} 1.0: {} cpu-clock: \n\t1 f (/a)\n\n", u64::MAX / 2);
+    for tids in [[1, 1, 1], [1, 2, 3]] {
+        fed("processes", tids.map(sample).concat()).fails(1, "64 bits");
+    }
     let endless_line = [gzip(b"= Start\n"), gzip(&vec![b'x'; 1 << 20]).repeat(70)].concat();
     fed("flame", endless_line).fails(1, "limit of 64 MiB");
 }
@@ -68,4 +72,48 @@ fn what_is_shared_is_worked_on_once_and_counts_against_a_limit() {
     let chain =
         format!(r#"{{"nodes":[{}{{"id":30000,"callFrame":{{}}}}]}}"#, (1..30_000).map(node).collect::<String>());
     fed("flame", chain).fails(1, "limit of");
+}
+
+#[test]
+fn an_abbreviated_folder_counts_each_time_that_it_is_spelt_out() {
+    let profile = |mappings: usize| {
+        let lines: String = (0..mappings).map(|number| format!("1-2 $build/lib{number}\n")).collect();
+        let maps = format!("build=/{}\n{lines}", "a".repeat(4000));
+        serde_json::json!({"maps": maps, "samples": [[1]]}).to_string()
+    };
+    assert_eq!(fed("flame", profile(3)).ok().out, "[lib2] 1\n");
+    fed("flame", profile(10_000)).fails(1, "mappings' paths come to more than the limit");
+}
+
+#[test]
+fn a_massif_stack_counts_each_time_that_it_is_listed() {
+    let start = "desc: (none)\ntime_unit: ms\nsnapshot=0\nmem_heap_B=9\nheap_tree=peak\n";
+    let text = format!("{start}{}n20000: 0 f\n{}", "n1: 0 f\n".repeat(20_000), "n0: 1 f\n".repeat(20_000));
+    fed("flame", text).fails(1, "frames for an input of");
+}
+
+#[test]
+fn a_bpftrace_key_may_have_any_number_of_stacks_and_signs() {
+    let stacks = format!("@[\n main\n,\n{}]: 1\n", " el0\n,\n".repeat(100_000));
+    assert_eq!(fed("flame", stacks).ok().out, format!("main{} 1\n", ";el0".repeat(100_000)));
+    let signs = format!("@[\n f{}a.c:1\n]: 1\n", "@".repeat(1 << 20));
+    assert_eq!(fed("flame", signs).ok().out, "f 1\n");
+}
+
+#[test]
+fn a_long_name_of_a_span_is_not_looked_up_again_under_each_caller() {
+    let mut frames = vec![serde_json::json!({"name": "f".repeat(1 << 20)})];
+    let mut edges = Vec::new();
+    for caller in 1..5000 {
+        frames.push(serde_json::json!({"name": format!("caller{caller}")}));
+        let edge = |side, frame, at| serde_json::json!({"type": side, "frame": frame, "at": at});
+        edges.extend([edge("O", caller, caller), edge("O", 0, caller)]);
+        edges.extend([edge("C", 0, caller + 1), edge("C", caller, caller + 1)]);
+    }
+    let file = serde_json::json!({
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "shared": {"frames": frames},
+        "profiles": [{"type": "evented", "unit": "seconds", "events": edges}],
+    });
+    fed("top", file.to_string()).fails(1, "longest names");
 }

@@ -4,89 +4,23 @@
 mod constants;
 mod cursor;
 mod events;
+mod header;
 mod schema;
 
-use nom::number::Endianness::Big;
-
-use super::binary::unsigned;
+use super::expansion::JoinedNames;
 use super::{Format, Reading, expansion};
-use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result, limits};
+use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result};
 use constants::Constants;
 use cursor::Cursor;
 use events::{Chunk, Events};
+use header::{HEADER_BYTES, Header, MAGIC};
 use schema::Schema;
 
 pub const FORMAT: Format =
     Format { name: "JFR", recognise: |head| head.starts_with(MAGIC), read, conventions: &Conventions::LINUX_EVENTS };
 
-const MAGIC: &[u8] = b"FLR\0";
-const HEADER_BYTES: usize = 68;
-/// A longer name or field is cut to this many bytes.
-const LONGEST_TEXT: usize = 1 << 14;
-
 const METADATA: u64 = 0;
 const CHECKPOINT: u64 = 1;
-
-/// Turns a chunk's ticks into nanoseconds since 1970.
-#[derive(Clone, Copy)]
-struct Clock {
-    start: u64,
-    start_ticks: i64,
-    nanoseconds_per_tick: f64,
-}
-
-impl Clock {
-    fn nanoseconds(self, ticks: i64) -> i64 {
-        (ticks as f64 * self.nanoseconds_per_tick) as i64
-    }
-
-    fn time(self, ticks: i64) -> u64 {
-        self.start.saturating_add_signed(self.nanoseconds(ticks.wrapping_sub(self.start_ticks)))
-    }
-}
-
-struct Header {
-    size: usize,
-    /// Where in the chunk its latest declarations are.
-    metadata: usize,
-    clock: Clock,
-}
-
-impl Header {
-    fn parse(bytes: &[u8], offset: u64) -> Result<Self> {
-        let number = |at: usize, size: usize| unsigned(&bytes[at..at + size], Big);
-        if !bytes.starts_with(MAGIC) {
-            return Err(Error::input(format!("damaged at offset {offset}, where a chunk should start")));
-        }
-        if bytes.len() >= 8 && !(1..=2).contains(&number(4, 2)) {
-            return Err(Error::input(format!(
-                "a JFR file of version {}.{}; versions 1 and 2 are known",
-                number(4, 2),
-                number(6, 2)
-            )));
-        }
-        if bytes.len() < HEADER_BYTES {
-            return Err(Error::input(format!("truncated inside the chunk header at offset {offset}")));
-        }
-        let size = number(8, 8);
-        if size < HEADER_BYTES as u64 || number(56, 8) == 0 {
-            return Err(Error::input(format!("the chunk at offset {offset} is damaged, or was never finished")));
-        }
-        if size > limits::WHOLE_FILE_BYTES as u64 {
-            let limit = limits::WHOLE_FILE_BYTES >> 20;
-            return Err(Error::input(format!("the chunk at offset {offset} is larger than the limit of {limit} MiB")));
-        }
-        if number(64, 4) & 1 == 0 {
-            return Err(Error::input("a JFR file without compressed integers, which trace does not read"));
-        }
-        let clock = Clock {
-            start: number(32, 8),
-            start_ticks: number(48, 8) as i64,
-            nanoseconds_per_tick: 1e9 / number(56, 8) as f64,
-        };
-        Ok(Self { size: size as usize, metadata: number(24, 8) as usize, clock })
-    }
-}
 
 /// An event, before it is decoded.
 #[derive(Clone, Copy)]
@@ -117,6 +51,7 @@ impl<'a> Entry<'a> {
 fn read_chunk(
     catalog: &mut Catalog,
     events: &mut Events,
+    joined: &mut JoinedNames,
     header: &Header,
     bytes: &[u8],
     offset: u64,
@@ -136,7 +71,9 @@ fn read_chunk(
     let Some(schema) = declarations.and_then(|entry| Schema::parse(entry.contents)) else {
         return Ok(Some(declarations.map_or(end, |entry| entry.start)));
     };
-    let mut chunk = Chunk { constants: Constants::new(&schema), clock: header.clock };
+    let input_bytes = offset + bytes.len() as u64;
+    joined.input_bytes = input_bytes;
+    let mut chunk = Chunk { constants: Constants::new(&schema, joined), clock: header.clock };
     let sound = checkpoints.iter().take_while(|entry| chunk.constants.add_checkpoint(entry.contents).is_some()).count();
     let stop = checkpoints.get(sound).map(|entry| entry.start).or((end < header.size).then_some(end));
     // The stacks of events come in a checkpoint after them.
@@ -147,14 +84,15 @@ fn read_chunk(
     {
         let Some(class) = schema.classes.get(&entry.class) else { return Ok(Some(entry.start)) };
         let Some(plan) = plans.entry(entry.class).or_insert_with(|| events.plan(catalog, class)) else {
-            catalog.lost_events += u64::from(class.name == "jdk.DataLoss");
+            catalog.lost_events += u64::from(&*class.name == "jdk.DataLoss");
             continue;
         };
         if schema.read_fields(class, &mut entry.contents, &mut values).is_none() {
             return Ok(Some(entry.start));
         }
         events.take(catalog, &mut chunk, plan, class, &values)?;
-        expansion::check_text("events' fields", events.payload_bytes, offset + bytes.len() as u64)?;
+        expansion::check_text("events' fields", events.payload_bytes, input_bytes)?;
+        chunk.constants.joined.check("methods' names")?;
     }
     Ok(stop)
 }
@@ -163,6 +101,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     catalog.has_times = true;
     catalog.host.epoch_offset = Some(0);
     let mut events = Events::new(catalog);
+    let mut joined = JoinedNames::default();
     let mut damage = None;
     while damage.is_none() && !source.peek(HEADER_BYTES).is_empty() {
         let offset = source.offset();
@@ -174,10 +113,11 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             }
         };
         let length = source.peek(header.size).len().min(header.size);
-        damage = read_chunk(catalog, &mut events, &header, &source.window()[..length], offset)?.map(|stop| {
-            let cause = if length < header.size { "truncated" } else { "damaged" };
-            Error::input(format!("{cause} at offset {}", offset + stop as u64))
-        });
+        damage =
+            read_chunk(catalog, &mut events, &mut joined, &header, &source.window()[..length], offset)?.map(|stop| {
+                let cause = if length < header.size { "truncated" } else { "damaged" };
+                Error::input(format!("{cause} at offset {}", offset + stop as u64))
+            });
         source.consume(length);
     }
     match damage {

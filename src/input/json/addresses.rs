@@ -1,6 +1,7 @@
 //! Stacks of raw addresses, with the text of `/proc/PID/maps` to place them.
 
-use super::{has_top_key, parse, text};
+use super::keys::has_top_key;
+use super::whole::{parse, text};
 use crate::input::{Format, Reading, maps};
 use crate::model::{Conventions, Event, Kind, Result, Unit};
 
@@ -23,7 +24,7 @@ struct Profile {
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let profile: Profile = parse(&text(source)?)?;
     let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
-    let space = maps::address_space(catalog, &profile.maps);
+    let space = maps::address_space(catalog, &profile.maps, source.offset())?;
     catalog.frame_pointer_walk = true;
     for addresses in &profile.samples {
         let stack = maps::stack(catalog, &space, addresses, true)?;
