@@ -1,5 +1,9 @@
 //! Getting a recording: by sampling a process, or from a running OSv guest or game.
+//!
+//! On Linux, a `sampler` and the `heap` hand their `records` to the `observer`, and that hands them to the `writer`.
 
+#[cfg(target_os = "linux")]
+mod clock;
 #[cfg(feature = "download")]
 pub mod download;
 pub mod extract;
@@ -9,14 +13,26 @@ pub mod gdb;
 pub mod heap;
 pub mod host_profile;
 #[cfg(target_os = "linux")]
+mod observer;
+#[cfg(target_os = "linux")]
 pub mod procfs;
 #[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
 pub mod records;
 #[cfg(target_os = "linux")]
+mod registers;
+#[cfg(target_os = "linux")]
+mod runtimes;
+#[cfg(target_os = "linux")]
 pub mod sampler;
+#[cfg(target_os = "linux")]
+mod sizes;
 #[cfg(target_os = "linux")]
 pub mod target;
 #[cfg(all(windows, target_arch = "x86_64"))]
 pub mod windows;
 #[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
 pub mod writer;
+
+/// Hears, as it happens, of anything that the recording will lack.
+#[cfg(target_os = "linux")]
+pub type Tell<'a> = &'a mut dyn FnMut(crate::model::CaptureNotice);

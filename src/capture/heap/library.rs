@@ -11,7 +11,7 @@ use object::{Architecture, Endianness, Object, ObjectSymbol, ReadCache};
 use tempfile::TempDir;
 
 use super::protocol::{Setup, VARIABLE};
-use crate::capture::sampler::Tell;
+use crate::capture::Tell;
 use crate::capture::target::{Launch, Variable};
 use crate::model::{CaptureNotice, Error, Result};
 

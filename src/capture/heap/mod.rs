@@ -19,8 +19,9 @@ use packets::Packets;
 use protocol::{kind, mark_of};
 pub use unaided::run_unaided;
 
+use super::Tell;
+use super::observer::Observer;
 use super::records::{EventKind, Rate, Record, Resident, Sample, Stacks, Stamp, Task};
-use super::sampler::{Observer, Tell};
 use super::target::Launch;
 use crate::input::perf::heap_calls::EVENT;
 use crate::model::{CaptureNotice, Error, Map, Result};

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Closing, Collector};
+use crate::capture::clock::now;
+use crate::capture::observer::Observer;
 use crate::capture::procfs;
 use crate::capture::records::{Record, Stamp, Task};
-use crate::capture::sampler::{Observer, Sizes, now};
+use crate::capture::sizes::Sizes;
 use crate::capture::target::Target;
 use crate::model::{Result, SECOND};
 

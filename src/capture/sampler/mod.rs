@@ -2,31 +2,19 @@
 //!
 //! Either sampler hands its records to an `observer`, which works out stacks and binaries and passes them to the writer.
 
-mod binaries;
-mod blocked;
-mod event_names;
 mod events;
-mod jit;
-mod observer;
-mod registers;
-mod runtimes;
 mod stops;
-mod tracefs;
 mod tracer;
-mod watch;
 
 use std::fs::File;
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
-
+use super::clock::now;
 use super::heap::{self, Collector};
-use super::procfs;
-use super::records::{Host, Moment};
+use super::observer::Observer;
 use super::target::{Subject, Target};
+use super::{Tell, runtimes};
 use crate::model::{CaptureNotice, Error, Result};
-pub use observer::Observer;
-pub use watch::Sizes;
 
 /// How callers are found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,9 +55,6 @@ impl Settings {
         !self.events.is_empty() || (self.heap.is_some() && self.off_cpu)
     }
 }
-
-/// Hears, as it happens, of anything that the recording will lack.
-pub type Tell<'a> = &'a mut dyn FnMut(CaptureNotice);
 
 /// A recording that was at least begun.
 pub struct Attempt {
@@ -114,7 +99,7 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
         if target.is_our_command() && observer.awaits_names() {
             target.ends_within(Duration::from_secs(3));
         }
-        observer.finish(settings, tell)
+        observer.finish(settings.busiest, settings.fills_cache, tell)
     });
     Ok(Attempt { target, elapsed: outcome.map(|()| elapsed) })
 }
@@ -145,21 +130,4 @@ fn open_events(subject: &Subject, settings: &Settings, tell: Tell<'_>) -> Result
 fn allow_many_files() {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
-}
-
-fn nanoseconds(clock: ClockId) -> u64 {
-    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
-}
-
-/// The time on the clock of the records.
-pub fn now() -> u64 {
-    nanoseconds(ClockId::CLOCK_MONOTONIC)
-}
-
-fn host() -> Host {
-    Host {
-        release: procfs::kernel_setting("osrelease").unwrap_or_default(),
-        clock: Some(Moment { since_1970: nanoseconds(ClockId::CLOCK_REALTIME), monotonic: now() }),
-        command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
-    }
 }

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::observer::Observer;
-use super::registers::{self, Memory, Registers};
 use super::tracer::{self, Tracer};
-use super::watch::Sizes;
-use super::{Settings, Walk, now};
+use super::{Settings, Walk};
+use crate::capture::clock::now;
+use crate::capture::observer::Observer;
 use crate::capture::procfs::{self, Status};
 use crate::capture::records::{EventKind, Record, Sample, StackCopy, Stacks, Stamp, Task};
+use crate::capture::registers::{self, Memory, Registers};
+use crate::capture::sizes::Sizes;
 use crate::capture::target::Target;
 use crate::model::{Error, Result, SECOND};
 

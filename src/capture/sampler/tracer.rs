@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::registers::{self, Registers};
 use crate::capture::records::Task;
+use crate::capture::registers::{self, Registers};
 
 const REAPING_INTERVAL: Duration = Duration::from_millis(10);
 

@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings as sys;
 use super::plan::{Event, Purpose};
 use super::ring::page_bytes;
 use crate::capture::records::{Mapping, Record, Sample, StackCopy, Stamp, Switch, Task};
-use crate::capture::sampler::registers;
+use crate::capture::registers;
 use crate::input::c_string;
 use crate::input::perf::record;
 use crate::model::Map;

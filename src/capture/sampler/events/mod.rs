@@ -1,9 +1,13 @@
 //! Sampling through `perf_event_open`: the kernel takes the samples, into a buffer for each CPU.
 
+mod blocked;
 mod decode;
-pub mod plan;
+mod event_names;
+mod plan;
 mod pump;
 mod ring;
+mod tracefs;
+mod watch;
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -11,14 +15,13 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-pub use decode::{OwnedSample, Seen, What};
 use plan::{Event, Plan, Purpose};
 use ring::Ring;
 
-use super::{Settings, Tell, allow_many_files, event_names};
-use crate::capture::procfs;
+use super::{Settings, allow_many_files};
 use crate::capture::records::{EventKind, Task};
 use crate::capture::target::Subject;
+use crate::capture::{Tell, procfs};
 use crate::model::{Error, Map};
 
 /// The most that the buffers of all CPUs may take together, and the least that one may be.

@@ -3,12 +3,12 @@
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
+use super::event_names::{self, Wanted};
 use super::open;
+use super::tracefs::Tracefs;
 use crate::capture::records::{EventKind, REGISTER_MASK, Rate, Stacks};
-use crate::capture::sampler::event_names::{self, Wanted};
-use crate::capture::sampler::tracefs::Tracefs;
-use crate::capture::sampler::{Settings, Tell, Walk};
-use crate::capture::{heap, procfs};
+use crate::capture::sampler::{Settings, Walk};
+use crate::capture::{Tell, heap, procfs};
 use crate::model::{CaptureNotice, Error, Result};
 
 pub const SWITCH: &str = "sched:sched_switch";

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::decode::decode;
-use super::{Sampler, Seen, What, plan};
+use super::decode::{Seen, What, decode};
+use super::watch::Watch;
+use super::{Sampler, blocked, plan};
+use crate::capture::Tell;
+use crate::capture::clock::now;
 use crate::capture::heap::Collector;
+use crate::capture::observer::Observer;
 use crate::capture::procfs::{self, Status};
 use crate::capture::records::{Record, Stamp, Task};
-use crate::capture::sampler::observer::Observer;
-use crate::capture::sampler::watch::Watch;
-use crate::capture::sampler::{Tell, blocked, now};
 use crate::capture::target::Target;
 use crate::model::{CaptureNotice, Result};
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::Tell;
-use crate::capture::target::Launch;
+use super::target::Launch;
 use crate::model::{CaptureNotice, base_name};
 
 /// The last two send the log that V8 then writes to a temporary file, rather than to the working folder.

@@ -6,9 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::Tell;
-use crate::capture::procfs;
 use crate::capture::records::{Mapping, Task};
+use crate::capture::{Tell, procfs};
 use crate::model::{AddressSpace, CaptureNotice, Map, ModuleId};
 use crate::symbols::{Cache, UnwindTables, build_id};
 

@@ -2,34 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::events::{Seen, What};
-use super::now;
+use super::decode::{Seen, What};
+use crate::capture::clock::now;
 use crate::capture::procfs;
-use crate::capture::records::{Record, Resident, Stamp, Task};
-use crate::model::{Map, SECOND};
+use crate::capture::records::{Record, Stamp, Task};
+use crate::capture::sizes::Sizes;
+use crate::model::SECOND;
 
 const SIZE_INTERVAL: u64 = SECOND / 100;
 /// How long `exec` may take to set up a command line.
 const LONGEST_EXEC: u64 = SECOND;
-
-/// The size last recorded for each process.
-#[derive(Default)]
-pub struct Sizes(Map<u32, Resident>);
-
-impl Sizes {
-    /// The size of a process, unless that is within a 256th of the last that this gave. One that has ended has the size
-    /// 0, once.
-    pub fn if_changed(&mut self, pid: u32) -> Option<Resident> {
-        let Some(size) = procfs::resident(pid) else { return self.0.remove(&pid).map(|_| Resident::default()) };
-        let last = self.0.entry(pid).or_default();
-        let parts = |size: &Resident| [size.anonymous, size.files, size.shared, size.peak];
-        let change: u64 = parts(&size).into_iter().zip(parts(last)).map(|(new, old)| new.abs_diff(old)).sum();
-        (change > (size.anonymous + size.files + size.shared) / 256).then(|| {
-            *last = size;
-            size
-        })
-    }
-}
 
 /// Follows processes by the kernel's records of them.
 #[derive(Default)]

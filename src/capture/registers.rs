@@ -5,8 +5,8 @@ use std::os::unix::fs::FileExt;
 
 use nix::unistd::Pid;
 
-use crate::capture::procfs;
-use crate::capture::records::{REGISTER_MASK, Task};
+use super::procfs;
+use super::records::{REGISTER_MASK, Task};
 use crate::input::Cpu;
 
 /// This machine's processor, if its stacks can be unwound.

@@ -3,13 +3,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::events::plan::{self, Plan};
-use super::events::{OwnedSample, Seen, What};
-use super::registers::{self, Memory, Registers};
+use super::decode::{OwnedSample, Seen, What};
+use super::plan::{self, Plan};
 use super::tracefs::Payload;
-use super::tracer;
 use crate::capture::procfs::{self, Status};
 use crate::capture::records::{Record, Stacks, Stamp, Switch, Task};
+use crate::capture::registers::{self, Memory, Registers};
+use crate::capture::sampler::tracer;
 
 const COPY_BYTES: usize = 256 << 10;
 /// How long threads get to stop, and then to go back to sleep.

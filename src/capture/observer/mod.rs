@@ -1,18 +1,20 @@
 //! Stands between a sampler and the writer. It follows what each process has mapped, gives each binary its build id, and
 //! turns stack copies into call chains.
 
+mod binaries;
+mod jit;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::BufRead;
 
-use super::binaries::Binaries;
-use super::jit::{self, JitFiles};
-use super::{Settings, Tell, host, registers, runtimes};
-use crate::capture::procfs::{self, Status};
-use crate::capture::records::{
-    EventKind, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task,
-};
-use crate::capture::writer::{Contents, Writer};
+use binaries::Binaries;
+use jit::JitFiles;
+
+use super::procfs::{self, Status};
+use super::records::{EventKind, Host, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task};
+use super::writer::{Contents, Writer};
+use super::{Tell, clock, registers, runtimes};
 use crate::input::maps::MapsLine;
 use crate::input::{UserState, Walk};
 use crate::model::{self, AddressSpace, Result};
@@ -240,16 +242,16 @@ impl<'a> Observer<'a> {
         self.processes.values().any(|process| process.jit.is_some())
     }
 
-    /// Completes the file, and then the cache.
-    pub fn finish(mut self, settings: &Settings, tell: Tell<'_>) -> Result<()> {
+    /// Completes the file, and then the cache. With `busiest`, only that many threads keep their samples.
+    pub fn finish(mut self, busiest: Option<usize>, fills_cache: bool, tell: Tell<'_>) -> Result<()> {
         while let Some(&pid) = self.processes.keys().next() {
             self.forget_process(pid)?;
         }
-        self.writer.finish(settings.busiest)?;
+        self.writer.finish(busiest)?;
         if let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice).filter(|_| !self.has_jit_names) {
             tell(advice);
         }
-        if settings.fills_cache {
+        if fills_cache {
             self.binaries.keep(self.has_kernel_samples, tell);
         }
         Ok(())
@@ -270,4 +272,12 @@ fn kernel_start() -> Option<u64> {
     let mut lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(std::io::Result::ok);
     let line = lines.find(|line| line.ends_with(" _stext"))?;
     u64::from_str_radix(line.split(' ').next()?, 16).ok()
+}
+
+fn host() -> Host {
+    Host {
+        release: procfs::kernel_setting("osrelease").unwrap_or_default(),
+        clock: Some(clock::moment()),
+        command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
+    }
 }
