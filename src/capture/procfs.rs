@@ -74,7 +74,9 @@ pub fn processes_where(is_wanted: impl Fn(&Status) -> bool) -> Vec<u32> {
 
 /// A process runs on after its first thread has ended, for as long as it has others.
 pub fn is_running(pid: u32) -> bool {
-    Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1)
+    let seems_to_run = || Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1);
+    // A thread that calls `exec` takes the place of the first, and a look at that moment can find only the dead one.
+    seems_to_run() || seems_to_run()
 }
 
 /// Its words, each with a zero after it. A process has none while `exec` is under way.

@@ -1,7 +1,9 @@
 /* Starts 20 threads that sleep, and after argv[2] microseconds ends in the way that argv[1] names. Whichever way, the
- * process finally exits with status 7, or dies of SIGKILL. */
+ * process finally exits with status 7, or dies of SIGKILL. With "relay", a second thread runs the program again, argv[2]
+ * times over. */
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,6 +20,14 @@ static void *run_again(void *unused) {
     return unused;
 }
 
+static void *relay(void *unused) {
+    char left[16];
+    if (atoi(words[2]) == 0) exit(7);
+    snprintf(left, sizeof left, "%d", atoi(words[2]) - 1);
+    execl(words[0], words[0], "relay", left, (char *)NULL);
+    return unused;
+}
+
 static void *exit_later(void *unused) {
     usleep(3000);
     exit(7);
@@ -28,6 +38,10 @@ int main(int argc, char **argv) {
     pthread_t thread;
     if (argc != 3) return 2;
     words = argv;
+    if (!strcmp(argv[1], "relay")) {
+        pthread_create(&thread, NULL, relay, NULL);
+        nap(NULL);
+    }
     for (int count = 0; count < 20; count++) pthread_create(&thread, NULL, nap, NULL);
     usleep(atoi(argv[2]));
     if (!strcmp(argv[1], "exec")) run_again(NULL);

@@ -47,6 +47,17 @@ fn no_ending_of_a_process_hangs_the_ptrace_sampler() {
 }
 
 #[test]
+fn an_exec_by_a_second_thread_is_not_taken_for_the_end() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("ending");
+    for sampler in ["auto", "ptrace"] {
+        let flags = format!("--sampler {sampler} --call-graph fp -- {program} relay 1000");
+        let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
+        assert_eq!(run.end(&flags).code(), Some(7), "{flags}");
+    }
+}
+
+#[test]
 fn a_killed_recorder_leaves_its_target_running_and_its_samples_in_sight() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
