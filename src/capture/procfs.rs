@@ -95,6 +95,11 @@ pub fn resident(pid: u32) -> Option<Resident> {
     })
 }
 
+/// The process that has the thread `tid`.
+pub fn process_of(tid: u32) -> Option<u32> {
+    field(&read(Task::main(tid), "status")?, "Tgid")?.parse().ok()
+}
+
 /// The id that a process knows itself by, which differs from ours for it inside a container.
 pub fn own_pid(pid: u32) -> Option<u32> {
     field(&read(Task::main(pid), "status")?, "NSpid")?.split_whitespace().next_back()?.parse().ok()

@@ -65,17 +65,19 @@ impl Launch {
 }
 
 impl Subject {
-    pub fn with_id(pid: u32) -> Result<Self> {
+    /// The running process that has this id, or a thread with this id.
+    pub fn with_id(id: u32) -> Result<Self> {
+        let pid = procfs::process_of(id).unwrap_or(id);
         if !is_running(pid) {
-            return Err(Error::input(format!("no process {pid} is running; `ps -e` lists those that are")));
+            return Err(Error::input(format!("no process {id} is running; `ps -e` lists those that are")));
         }
         Ok(Self::Process(pid))
     }
 
     /// The one running process that is called `name`.
     pub fn named(name: &str) -> Result<Self> {
-        // Linux keeps the first 15 bytes of a name.
-        let kept = &name[..name.floor_char_boundary(15)];
+        // Linux keeps the first 15 bytes of a name, even if they end inside a letter.
+        let kept = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(15)]);
         let mut pids = procfs::processes_where(|status| status.name == kept && !status.has_ended());
         pids.retain(|&pid| pid != std::process::id());
         match pids[..] {

@@ -138,6 +138,29 @@ fn a_duration_ends_a_command_but_leaves_a_process_running() {
 }
 
 #[test]
+fn a_process_is_found_by_the_id_of_any_thread_and_by_a_long_name() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.compile("split");
+    // No other process has this name, of which Linux keeps half of the last letter.
+    let name = format!("{:014}é", std::process::id());
+    std::fs::rename(scratch.path("split"), scratch.path(&name)).unwrap();
+    let target = Started(Command::new(scratch.path(&name)).arg("600000").spawn().unwrap());
+    let pid = target.0.id().to_string();
+    let second_thread = || {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        threads.map(|thread| thread.unwrap().file_name().into_string().unwrap()).find(|tid| *tid != pid)
+    };
+    wait_until("a second thread", || second_thread().is_some());
+    for process in [second_thread().unwrap(), name] {
+        record(&scratch, &format!("--duration 400ms --pid {process}")).ok();
+        assert!(folded(&scratch, "").through("main;three") > 0.0, "{process}");
+    }
+}
+
+#[test]
 fn ctrl_c_gives_a_complete_file() {
     let scratch = Scratch::new();
     let flags = format!("-- {} 60000", scratch.compile("split"));
