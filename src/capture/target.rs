@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 
 use super::procfs::{self, is_running};
@@ -58,6 +58,9 @@ impl Launch {
         if self.is_quiet {
             command.stdin(Stdio::null()).stdout(Stdio::null());
         }
+        // If whoever started us ignored this signal, the kernel would throw the command's exit status away.
+        // SAFETY: no handler is set.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.ok();
         command.spawn().map_err(|error| {
             Error::input(format!("cannot run {}: {error}; check its path and its permissions", self.words[0].display()))
         })
@@ -93,12 +96,13 @@ impl Subject {
     /// Starts the command, or takes hold of the process.
     pub fn start(&self, duration: Option<Duration>) -> Result<Target> {
         let started = Instant::now();
-        let (pid, child) = match self {
-            Self::Process(pid) => (*pid, None),
-            Self::Command(launch) => launch.spawn().map(|child| (child.id(), Some(child)))?,
+        let mut child = None;
+        let pid = match self {
+            Self::Process(pid) => *pid,
+            Self::Command(launch) => child.insert(launch.spawn()?).id(),
         };
         let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
-        Ok(Target { pid, child, handle: handle_on(pid), started, deadline, was_ended: false })
+        Ok(Target { pid, child, handle: handle_on(pid), started, deadline, was_ended: false, passed_on: None })
     }
 }
 
@@ -117,6 +121,8 @@ pub struct Target {
     handle: Option<OwnedFd>,
     deadline: Option<Instant>,
     was_ended: bool,
+    /// The last interruption that the command was given.
+    passed_on: Option<Signal>,
 }
 
 impl Target {
@@ -149,12 +155,23 @@ impl Target {
 
     /// Asks a command that we started to end, if it has not. Any other process is left alone.
     pub fn ask_to_end(&mut self) {
-        match interruption() {
-            _ if self.child.is_none() => {}
-            // A terminal has sent Ctrl-C to the command too, but `kill` has not.
-            Some(caught) if !self.ends_within(Duration::from_millis(200)) => drop(self.signal(caught)),
-            None if is_running(self.pid) => self.was_ended = self.signal(Signal::SIGTERM),
-            _ => {}
+        if !self.is_our_command() {
+            return;
+        }
+        if interruption().is_some() {
+            self.pass_on_interruption();
+        } else if is_running(self.pid) {
+            self.was_ended = self.signal(Signal::SIGTERM);
+        }
+    }
+
+    /// Gives the command the signal that we got, unless it has had that one from us.
+    fn pass_on_interruption(&mut self) {
+        let Some(caught) = interruption().filter(|&caught| Some(caught) != self.passed_on) else { return };
+        self.passed_on = Some(caught);
+        // A terminal has sent Ctrl-C to the command too, but `kill` has not.
+        if !self.ends_within(Duration::from_millis(200)) {
+            self.signal(caught);
         }
     }
 
@@ -165,6 +182,9 @@ impl Target {
         let Some(mut child) = self.child.take() else { return 0 };
         if self.was_ended && !self.ends_within(Duration::from_secs(5)) {
             self.signal(Signal::SIGKILL);
+        }
+        while !self.ends_within(Duration::from_millis(20)) {
+            self.pass_on_interruption();
         }
         let status = child.wait().ok().filter(|_| !self.was_ended);
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(0) as u8

@@ -29,6 +29,10 @@ fn folded(scratch: &Scratch, flags: &str) -> Run {
 struct Started(Child);
 
 impl Started {
+    fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]).status().unwrap().success());
+    }
+
     /// Waits for it to end, but not for ever.
     fn end(&mut self, what: &str) -> ExitStatus {
         wait_until(&format!("the end of {what}"), || self.0.try_wait().unwrap().is_some());
@@ -166,7 +170,7 @@ fn ctrl_c_gives_a_complete_file() {
     let flags = format!("-- {} 60000", scratch.compile("split"));
     let mut recorder = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
     wait_until("samples", || has_samples(&scratch));
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", recorder.0.id())]).status().unwrap().success());
+    recorder.signal("INT");
     assert_eq!(recorder.0.wait().unwrap().code(), Some(130));
     assert_eq!(trace(&format!("summary --format json {}", scratch.word("perf.data"))).json()["cut_short"], false);
     assert_eq!(scratch.names(), ["perf.data", "split"]);

@@ -1,6 +1,6 @@
 //! The recorder harms neither the program nor the user's files, however either side ends.
 
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
 use super::{Started, has_samples, may_attach, record, recorder, wait_until};
@@ -102,4 +102,31 @@ fn the_exit_status_survives_a_full_standard_error() {
     let flags = format!("-- {} 30", scratch.compile("split"));
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     assert_eq!(recorder(&scratch, &flags).stderr(full).output().unwrap().status.code(), Some(7));
+}
+
+#[test]
+fn the_exit_status_survives_a_parent_that_ignores_its_children() {
+    let scratch = Scratch::new();
+    let mut recorder = recorder(&scratch, "-- sh -c 'exit 7'");
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe {
+        recorder.pre_exec(|| {
+            libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+            Ok(())
+        });
+    }
+    Run::from(recorder.output().unwrap()).fails(7, "Recorded");
+}
+
+#[test]
+fn a_command_that_outlives_ctrl_c_can_still_be_ended_through_the_recorder() {
+    let scratch = Scratch::new();
+    scratch.script("stubborn", r#"trap '' INT; : >"$0.ready"; exec sleep 90"#);
+    let flags = format!("-- {}", scratch.word("stubborn"));
+    let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
+    wait_until("the command", || scratch.path("stubborn.ready").exists());
+    run.signal("INT");
+    wait_until("the recording", || scratch.path("perf.data").exists());
+    run.signal("TERM");
+    assert_eq!(run.end("the recorder").code(), Some(143));
 }
