@@ -47,6 +47,11 @@ pub fn kernel_setting(name: &str) -> Option<String> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok().map(|text| text.trim().to_owned())
 }
 
+pub fn page_bytes() -> usize {
+    // SAFETY: `sysconf` takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// The numbers among the names in a folder.
 fn ids_in(folder: &str) -> Vec<u32> {
     let entries = std::fs::read_dir(folder).into_iter().flatten();

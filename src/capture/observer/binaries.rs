@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use crate::capture::records::{Mapping, Task};
 use crate::capture::{Tell, procfs};
@@ -23,6 +24,8 @@ struct Binary {
     /// As the process that first mapped it knew it.
     path: String,
     file: Option<File>,
+    /// When the file had last been written to, as we opened it.
+    written: Option<SystemTime>,
     tables: Option<UnwindTables>,
     is_sampled: bool,
 }
@@ -55,6 +58,28 @@ pub fn candidates(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = Fil
     paths.into_iter().filter(is_it).filter_map(|path| File::open(path).ok())
 }
 
+fn last_written(file: &File) -> Option<SystemTime> {
+    file.metadata().and_then(|about| about.modified()).ok()
+}
+
+impl Binary {
+    fn open(file: File, mapping: &Mapping<'_>) -> Option<Self> {
+        let written = last_written(&file);
+        let tables = UnwindTables::open(&path_of(&file)).ok()?;
+        Some(Self { path: mapping.path.to_owned(), file: Some(file), written, tables: Some(tables), is_sampled: false })
+    }
+
+    /// Linkers replace a file, but `cp` writes over the very one that we hold.
+    fn is_intact(&self) -> bool {
+        self.file.as_ref().and_then(last_written) == self.written
+    }
+
+    /// Empty without one.
+    fn build_id(&self) -> &[u8] {
+        self.tables.as_ref().map_or(&[], UnwindTables::build_id)
+    }
+}
+
 impl Binaries {
     /// Code that a runtime generated.
     pub const GENERATED: ModuleId = ModuleId(0);
@@ -63,7 +88,9 @@ impl Binaries {
     const MISSING: ModuleId = ModuleId(2);
 
     pub fn new() -> Self {
-        let binary = |path: &str, tables| Binary { path: path.to_owned(), file: None, tables, is_sampled: false };
+        super::shrinking::read_zeros_past_the_end();
+        let binary =
+            |path: &str, tables| Binary { path: path.to_owned(), file: None, written: None, tables, is_sampled: false };
         let all = vec![
             binary("", Some(UnwindTables::frame_pointers())),
             binary(VDSO, UnwindTables::own_vdso()),
@@ -86,34 +113,38 @@ impl Binaries {
     }
 
     fn open(&mut self, task: Task, mapping: &Mapping<'_>) -> Option<ModuleId> {
-        let wanted = Some(mapping.build_id).filter(|id| !id.is_empty());
-        if let Some(&module) = wanted.and_then(|id| self.by_identity.get(&Identity::BuildId(id.to_vec()))) {
-            return Some(module);
+        if mapping.build_id.is_empty() {
+            return candidates(task, mapping).find_map(|file| self.add_by_inode(file, mapping));
         }
-        candidates(task, mapping).find_map(|file| {
-            let about = file.metadata().ok()?;
-            let own = Identity::File {
-                device: about.dev(),
-                inode: about.ino(),
-                changed: [about.ctime(), about.ctime_nsec()],
-            };
-            if let (None, Some(&module)) = (wanted, self.by_identity.get(&own)) {
-                return Some(module);
-            }
-            let tables = UnwindTables::open(&path_of(&file)).ok()?;
-            if wanted.is_some_and(|id| !build_id::is_same(id, tables.build_id())) {
-                return None;
-            }
-            let module = ModuleId(self.all.len() as u32);
-            self.by_identity.insert(wanted.map_or(own, |id| Identity::BuildId(id.to_vec())), module);
-            self.all.push(Binary {
-                path: mapping.path.to_owned(),
-                file: Some(file),
-                tables: Some(tables),
-                is_sampled: false,
-            });
-            Some(module)
-        })
+        let identity = Identity::BuildId(mapping.build_id.to_vec());
+        let known = self.by_identity.get(&identity).copied();
+        if known.is_some_and(|module| self.all[module.index()].is_intact()) {
+            return known;
+        }
+        let mut binaries = candidates(task, mapping).filter_map(|file| Binary::open(file, mapping));
+        let binary = binaries.find(|binary| build_id::is_same(mapping.build_id, binary.build_id()))?;
+        let Some(module) = known else { return Some(self.add(identity, binary)) };
+        let overwritten = &mut self.all[module.index()];
+        *overwritten = Binary { is_sampled: overwritten.is_sampled, ..binary };
+        Some(module)
+    }
+
+    /// For a mapping of which the kernel gave no build id.
+    fn add_by_inode(&mut self, file: File, mapping: &Mapping<'_>) -> Option<ModuleId> {
+        let about = file.metadata().ok()?;
+        let changed = [about.ctime(), about.ctime_nsec()];
+        let identity = Identity::File { device: about.dev(), inode: about.ino(), changed };
+        match self.by_identity.get(&identity) {
+            Some(&module) => Some(module),
+            None => Some(self.add(identity, Binary::open(file, mapping)?)),
+        }
+    }
+
+    fn add(&mut self, identity: Identity, binary: Binary) -> ModuleId {
+        let module = ModuleId(self.all.len() as u32);
+        self.by_identity.insert(identity, module);
+        self.all.push(binary);
+        module
     }
 
     pub fn tables(&self, module: ModuleId) -> Option<&UnwindTables> {
@@ -121,7 +152,7 @@ impl Binaries {
     }
 
     pub fn build_id(&self, module: ModuleId) -> &[u8] {
-        self.tables(module).map_or(&[], UnwindTables::build_id)
+        self.all[module.index()].build_id()
     }
 
     /// Notes the binaries that a stack goes through.
@@ -148,7 +179,7 @@ impl Binaries {
             failures.extend(outcome.err().map(|error| format!("{what} ({error})")));
         };
         for binary in self.all.iter().filter(|binary| binary.is_sampled) {
-            let id = binary.tables.as_ref().map(UnwindTables::build_id).filter(|id| !id.is_empty());
+            let id = Some(binary.build_id()).filter(|id| !id.is_empty());
             match (&binary.file, id) {
                 (Some(file), Some(id)) => {
                     let path = binary.path.trim_end_matches(" (deleted)");

@@ -3,6 +3,7 @@
 
 mod binaries;
 mod jit;
+mod shrinking;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;

@@ -90,6 +90,24 @@ fn a_recording_keeps_its_names_after_a_rebuild() {
 }
 
 #[test]
+fn a_binary_may_be_written_over_during_the_recording() {
+    let scratch = Scratch::new();
+    build(&scratch, "sorting", &[]);
+    // The recorder holds the copy by the time that it is emptied, and then meets the same build in another file.
+    scratch.script("again", r#"cd "$(dirname "$0")"; cp sorting copy; ./copy 50; sleep 0.2; : >copy; ./sorting 200"#);
+    record(&scratch, &format!("-- {}", scratch.word("again"))).ok();
+    let stacks = folded(&scratch, "--thread sorting");
+    let whole = stacks.through(";descend;sort_until;");
+    assert!(whole > stacks.through("") / 2.0, "{}", stacks.out);
+
+    // Here it is emptied while its last samples are still waiting to be unwound.
+    let rounds =
+        r#"cd "$(dirname "$0")"; for n in $(seq 20); do cp sorting copy; ./copy $n; : >copy; sleep 0.02; done"#;
+    scratch.script("rounds", rounds);
+    record(&scratch, &format!("-- {}", scratch.word("rounds"))).ok();
+}
+
+#[test]
 fn a_process_in_a_container_is_named_from_its_own_files() {
     let may_unshare =
         || Command::new("unshare").args(["--mount", "true"]).status().is_ok_and(|status| status.success());

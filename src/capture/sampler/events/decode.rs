@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as sys;
 
 use super::plan::{Event, Purpose};
-use super::ring::page_bytes;
+use crate::capture::procfs::page_bytes;
 use crate::capture::records::{Mapping, Record, Sample, StackCopy, Stamp, Switch, Task};
 use crate::capture::registers;
 use crate::input::c_string;

@@ -6,17 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use crate::capture::procfs::page_bytes;
+
 /// A page of control fields, and then the records.
 pub struct Ring {
     /// An event that yields nothing itself, and that lasts however the recorded threads come and go.
     owner: OwnedFd,
     memory: MmapRaw,
     page: usize,
-}
-
-pub fn page_bytes() -> usize {
-    // SAFETY: `sysconf` takes no pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 impl Ring {
