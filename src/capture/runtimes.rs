@@ -27,9 +27,8 @@ pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) {
         Some("java") => ("Java", JAVA_FLAGS),
         _ => return,
     };
-    let has_own =
-        |word: &OsString| word.to_str().is_some_and(|word| word.starts_with("--perf-") || word.starts_with("--prof"));
-    if runtime == "node" && launch.words.iter().any(has_own) {
+    let is_for_profiling = |word: &str| word == "--prof" || word.starts_with("--prof-") || word.starts_with("--perf-");
+    if runtime == "node" && launch.words.iter().filter_map(|word| word.to_str()).any(is_for_profiling) {
         return;
     }
     launch.words.splice(1..1, flags.map(OsString::from));

@@ -36,6 +36,7 @@ fn events_that_cannot_be_had_are_refused_before_the_command_runs() {
         ("-e cycels", "no event is called cycels"),
         ("-e cpu-clock:pp", "modifiers"),
         ("-e page-faults/period=0/", "period=N"),
+        ("-e page-faults,page-faults/period=2/", "two rates"),
         ("-e page-faults --sampler ptrace", "needs perf events"),
         ("--wall --sampler perf", "--off-cpu"),
     ] {

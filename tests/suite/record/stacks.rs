@@ -146,6 +146,15 @@ fn node_is_made_to_name_its_functions_and_the_recording_keeps_them() {
 }
 
 #[test]
+fn only_nodes_own_profiling_flags_keep_ours_away() {
+    let scratch = Scratch::new();
+    scratch.script("node", r#"echo "$@""#);
+    let node = scratch.word("node");
+    record(&scratch, &format!("-- {node} app.js --profile fast")).ok().shows("--perf-basic-prof");
+    assert_eq!(record(&scratch, &format!("-- {node} --prof app.js")).ok().out, "--prof app.js\n");
+}
+
+#[test]
 fn a_recording_of_the_first_release_still_opens() {
     let read = |weight| trace(&format!("flame --weight {weight} --symfs tests/data/record tests/data/record/0.1.data"));
     assert!(read("samples").through("main;three;spin") > read("samples").through("main;one;spin"));

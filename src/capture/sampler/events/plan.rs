@@ -115,6 +115,9 @@ impl Plan {
                 keep_to_user_code(&mut wanted)?;
             }
             limit_rate(&mut wanted.kind, tell);
+            if self.index_of(&wanted.kind.name).is_some_and(|index| self.kinds[index].rate != wanted.kind.rate) {
+                return Err(Error::usage(format!("{} is asked for at two rates; give one", wanted.kind.name)));
+            }
             self.add(settings, wanted.kind, wanted.sees_user);
         }
         Ok(())
