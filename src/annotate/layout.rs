@@ -65,21 +65,19 @@ impl Annotation {
             let totals: Vec<u64> = excerpt.lines.iter().map(|line| line.weight.weights.total).collect();
             let is_shown = self.shown(&totals, if is_long { brevity } else { Brevity::Whole });
             rows.extend(excerpt.heading());
-            let lines: Vec<_> = excerpt.lines.iter().zip(is_shown).collect();
-            let is_one_run = |(a, a_is_shown): &(&SourceLine, bool), (b, b_is_shown): &(&SourceLine, bool)| {
-                let is_next = a.text.is_none() || a.weight.number.checked_add(1) == Some(b.weight.number);
-                a_is_shown == b_is_shown && (is_next || !a_is_shown)
-            };
-            let mut follows_shown = false;
-            for run in lines.chunk_by(is_one_run) {
-                let is_shown = run[0].1;
-                if !is_shown {
-                    rows.push(gap(run.iter().map(|(line, _)| line.weight.weights), "line"));
-                } else if follows_shown {
-                    rows.push(Row::remark(RowKind::Gap, "...".to_owned()));
+            for run in runs(&excerpt.lines, &is_shown) {
+                if !run.is_shown {
+                    rows.push(gap(run.items.iter().map(|line| line.weight.weights), "line"));
+                    continue;
                 }
-                run.iter().filter(|_| is_shown).for_each(|(line, _)| self.add_line(line, &mut rows));
-                follows_shown = is_shown;
+                for (index, adjacent) in run.items.chunk_by(is_followed_by).enumerate() {
+                    if index > 0 {
+                        rows.push(Row::remark(RowKind::Gap, "...".to_owned()));
+                    }
+                    for line in adjacent {
+                        self.add_line(line, &mut rows);
+                    }
+                }
             }
         }
         rows
@@ -134,16 +132,16 @@ impl Annotation {
             rows: Vec::from_iter(self.files.first().and_then(Excerpt::heading)),
             host: "",
         };
-        let instructions: Vec<_> = self.instructions.iter().zip(is_shown).collect();
-        for run in instructions.chunk_by(|a, b| a.1 == b.1) {
-            let mut previous = None;
-            if !run[0].1 {
+        for run in runs(&self.instructions, &is_shown) {
+            if !run.is_shown {
                 let weights = |one: &Instruction| Weights { own: one.own, inlined: 0, total: one.total };
-                interleaver.rows.push(gap(run.iter().map(|(one, _)| weights(one)), "instruction"));
+                interleaver.rows.push(gap(run.items.iter().map(weights), "instruction"));
                 continue;
             }
-            for &(instruction, _) in run {
-                interleaver.add(instruction, previous.replace(instruction));
+            let mut previous = None;
+            for instruction in run.items {
+                interleaver.add(instruction, previous);
+                previous = Some(instruction);
             }
         }
         interleaver.rows
@@ -156,6 +154,28 @@ impl Excerpt {
         let has_lines = self.lines.iter().any(|line| line.weight.number > 0);
         has_lines.then(|| Row::remark(RowKind::Heading, text.clone()))
     }
+}
+
+/// Lines or instructions in a row, of which all are shown or none is.
+struct Run<'a, T> {
+    items: &'a [T],
+    is_shown: bool,
+}
+
+fn runs<'a, T>(items: &'a [T], is_shown: &[bool]) -> Vec<Run<'a, T>> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    for alike in is_shown.chunk_by(|a, b| a == b) {
+        let end = start + alike.len();
+        runs.push(Run { items: &items[start..end], is_shown: alike[0] });
+        start = end;
+    }
+    runs
+}
+
+/// Whether no text is missing between two lines.
+fn is_followed_by(line: &SourceLine, next: &SourceLine) -> bool {
+    line.text.is_none() || line.weight.number.checked_add(1) == Some(next.weight.number)
 }
 
 /// Totals are not added, since under recursion a stack is in several.
@@ -178,8 +198,9 @@ struct Interleaver<'a> {
 impl<'a> Interleaver<'a> {
     fn add(&mut self, instruction: &'a Instruction, previous: Option<&Instruction>) {
         let Instruction { address, file, line, host, .. } = instruction;
-        let is_new_copy = std::mem::replace(&mut self.host, host) != host;
+        let is_new_copy = self.host != host;
         if is_new_copy {
+            self.host = host;
             let text = if host.is_empty() { "not inlined".to_owned() } else { format!("inlined into {host}") };
             self.rows.push(Row::remark(RowKind::Heading, text));
         }

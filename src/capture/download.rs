@@ -34,16 +34,19 @@ fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
     let text = pem_file(path)?;
     let found = ureq::tls::parse_pem(&text)
         .filter_map(|item| if let Ok(PemItem::Certificate(one)) = item { Some(one) } else { None });
-    Some(found.collect::<Vec<_>>())
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| Error::unreadable(path, "it has no certificate in PEM form"))
+    let found: Vec<_> = found.collect();
+    if found.is_empty() {
+        return Err(Error::unreadable(path, "it has no certificate in PEM form"));
+    }
+    Ok(found)
 }
 
 fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert> {
     let text = pem_file(key)?;
     let chain = certificates(certificate)?;
-    let (private, same) = (PrivateKey::from_pem(&text).ok().zip(PrivateKeyDer::from_pem_slice(&text).ok()))
-        .ok_or_else(|| Error::unreadable(key, "it has no unencrypted private key in PEM form"))?;
+    let no_key = || Error::unreadable(key, "it has no unencrypted private key in PEM form");
+    let private = PrivateKey::from_pem(&text).map_err(|_| no_key())?;
+    let same = PrivateKeyDer::from_pem_slice(&text).map_err(|_| no_key())?;
     // ureq panics on a pair that rustls refuses.
     CertifiedKey::from_der(chain.iter().map(|one| one.der().to_vec().into()).collect(), same, provider).map_err(|error| {
         let [certificate, key] = [certificate, key].map(Path::display);
@@ -90,13 +93,12 @@ impl Request {
         });
         let fault = loop {
             match blocks.recv_timeout(self.timeout) {
-                Ok(Ok(block))
-                    if progress.done.fetch_add(block.len() as u64, Relaxed) < limits::WHOLE_FILE_BYTES as u64 =>
-                {
-                    out.write_all(&block)?
-                }
-                Ok(Ok(_)) => {
-                    break format!("the reply is larger than the limit of {} MiB", limits::WHOLE_FILE_BYTES >> 20);
+                Ok(Ok(block)) => {
+                    let before = progress.done.fetch_add(block.len() as u64, Relaxed);
+                    if before >= limits::WHOLE_FILE_BYTES as u64 {
+                        break format!("the reply is larger than the limit of {} MiB", limits::WHOLE_FILE_BYTES >> 20);
+                    }
+                    out.write_all(&block)?;
                 }
                 Ok(Err(fault)) => break fault,
                 Err(RecvTimeoutError::Timeout) => {

@@ -58,7 +58,8 @@ pub fn record(
         if let Some(status) = gdb.try_wait().map_err(|error| Error::system("wait for gdb", error))? {
             break status;
         }
-        if interruption().is_some() && !std::mem::replace(&mut was_told, true) {
+        if interruption().is_some() && !was_told {
+            was_told = true;
             // The script looks for this file between samples. A signal could break into gdb at any point.
             std::fs::write(result.with_extension("stop"), "").map_err(no_scratch)?;
         }

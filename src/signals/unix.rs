@@ -52,8 +52,9 @@ pub fn catch_interrupts() {
     state.response = Response::Remember;
     state.caught = None;
     // A script's background jobs start with Ctrl-C ignored, and `kill -INT` must still stop a recording.
+    let Some(watcher) = watch() else { return };
     for signal in [SIGINT, SIGTERM] {
-        watch().map(|watcher| watcher.add_signal(signal));
+        watcher.add_signal(signal).ok();
     }
 }
 

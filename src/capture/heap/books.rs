@@ -86,7 +86,9 @@ impl Books {
     pub fn allocate(&mut self, entry: &Entry, out: &mut Packets) -> bool {
         let booked = self.site(entry, out);
         let replaced = self.blocks.insert(entry.words[0], booked);
-        replaced.into_iter().for_each(|old| self.release(old, out));
+        if let Some(old) = replaced {
+            self.release(old, out);
+        }
         self.live_bytes += 8 * u64::from(booked.words);
         out.allocate(booked.site);
         replaced.is_some()
@@ -95,7 +97,9 @@ impl Books {
     /// Says whether the block was known. One is not if it was not sampled, or is a parent's from before a fork.
     #[inline]
     pub fn free(&mut self, address: u64, out: &mut Packets) -> bool {
-        self.blocks.remove(&address).map(|booked| self.release(booked, out)).is_some()
+        let Some(booked) = self.blocks.remove(&address) else { return false };
+        self.release(booked, out);
+        true
     }
 
     #[inline]
@@ -137,8 +141,9 @@ impl Books {
     pub fn unmap(&mut self, entry: &Entry, out: &mut Packets, start: u64, length: u64) -> Option<u64> {
         let end = start.saturating_add(whole_pages(length));
         let mut touched = None;
-        while let Some((&first, &old)) =
-            self.regions.range(..end).next_back().filter(|(_, old)| old.end > start && length > 0)
+        while length > 0
+            && let Some((&first, &old)) = self.regions.range(..end).next_back()
+            && old.end > start
         {
             self.regions.remove(&first);
             out.free(old.site);

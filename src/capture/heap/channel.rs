@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use memmap2::MmapRaw;
 
-use super::protocol::{Header, Setup, Slot, Tag};
+use super::protocol::{Header, Setup, Slot, Tag, mark_of};
 
 pub struct Listener {
     socket: UnixDatagram,
@@ -54,8 +54,9 @@ impl Listener {
     pub fn accept(&self) -> Option<Arrival> {
         loop {
             let Message { body: [secret, time], pid, files } = self.receive()?;
-            if let Some(ring) =
-                files.first().filter(|_| secret == self.setup.secret).and_then(|file| Ring::map(file, self.setup))
+            if secret == self.setup.secret
+                && let Some(file) = files.first()
+                && let Some(ring) = Ring::map(file, self.setup)
             {
                 return Some(Arrival { pid, time, ring });
             }
@@ -115,7 +116,7 @@ impl Ring {
         Some(Self { memory, slots: setup.slots(), next: 0 })
     }
 
-    pub fn header(&self) -> &Header {
+    fn header(&self) -> &Header {
         // SAFETY: the mapping is aligned, is large enough, cannot shrink, and holds only atomic numbers.
         unsafe { &*self.memory.as_ptr().cast() }
     }
@@ -152,6 +153,22 @@ impl Ring {
 
     pub fn position(&self) -> u64 {
         self.next
+    }
+
+    /// How often the process has slept for want of room.
+    pub fn naps(&self) -> u64 {
+        self.header().naps.0.load(Ordering::Relaxed)
+    }
+
+    /// How many calls it could not record.
+    pub fn lost(&self) -> u64 {
+        self.header().lost.0.load(Ordering::Relaxed)
+    }
+
+    /// Tells the process that a sampled block is live no longer.
+    #[inline]
+    pub fn unmark(&self, address: u64) {
+        self.header().marks[mark_of(address)].fetch_sub(1, Ordering::Relaxed);
     }
 }
 

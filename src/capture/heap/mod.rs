@@ -10,13 +10,12 @@ mod protocol;
 mod unaided;
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering;
 
 use books::Books;
 use channel::{Arrival, Entry, Listener, Ring};
 use library::Library;
 use packets::Packets;
-use protocol::{kind, mark_of};
+use protocol::kind;
 pub use unaided::run_unaided;
 
 use super::Tell;
@@ -72,8 +71,14 @@ struct Process {
     /// A stack whose frames are arriving.
     heading: [u64; 4],
     frames: Vec<u64>,
-    /// The ring's position when it was last seen to move, and the naps that had been taken by then.
-    stall: [u64; 2],
+    last_move: Move,
+}
+
+/// Where a ring had come to when it was last seen to move, and the naps that had been taken by then.
+#[derive(Default)]
+struct Move {
+    position: u64,
+    naps: u64,
 }
 
 /// Why a process's books are closed.
@@ -94,7 +99,9 @@ impl Collector {
         tell: Tell<'_>,
     ) -> Result<Self> {
         let library = Library::install()?;
-        launch.program().map_or(Ok(()), |program| library::check_program(&program, tell))?;
+        if let Some(program) = launch.program() {
+            library::check_program(&program, tell)?;
+        }
         let listener =
             Listener::new(interval, is_unaided).map_err(|error| Error::system("make a socket for --heap", error))?;
         library.preload(launch, listener.setup);
@@ -132,7 +139,7 @@ impl Collector {
                 books,
                 heading: [0; 4],
                 frames: Vec::new(),
-                stall: [0; 2],
+                last_move: Move::default(),
             });
             arrived.push(Stamp::new(Task::main(pid), time));
         }
@@ -186,7 +193,8 @@ impl Collector {
                 match process.ring.peek() {
                     Some(entry) if entry.time <= first_time => {
                         first = Some(index);
-                        limit = std::mem::replace(&mut first_time, entry.time);
+                        limit = first_time;
+                        first_time = entry.time;
                     }
                     Some(entry) => limit = limit.min(entry.time),
                     None => {}
@@ -204,16 +212,16 @@ impl Collector {
     pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.catch_up(observer, time)?;
         for process in &mut self.processes {
-            let naps = process.ring.header().naps.0.load(Ordering::Relaxed);
-            let [position, naps_then] = process.stall;
-            if position != process.ring.position() || process.ring.unread() == 0 {
-                process.stall = [process.ring.position(), naps];
-            } else if naps.wrapping_sub(naps_then) > NAPS_BEFORE_SKIPPING && process.ring.peek().is_none() {
-                process.ring.advance();
-                process.stall[0] += 1;
+            let Process { ring, last_move, .. } = process;
+            let naps = ring.naps();
+            if last_move.position != ring.position() || ring.unread() == 0 {
+                *last_move = Move { position: ring.position(), naps };
+            } else if naps.wrapping_sub(last_move.naps) > NAPS_BEFORE_SKIPPING && ring.peek().is_none() {
+                ring.advance();
+                last_move.position = ring.position();
                 self.lost += 1;
             }
-            process.ring.give_back();
+            ring.give_back();
         }
         Ok(())
     }
@@ -235,7 +243,7 @@ impl Collector {
             }
             process.ring.advance();
         }
-        self.lost += process.ring.header().lost.0.load(Ordering::Relaxed);
+        self.lost = self.lost.saturating_add(process.ring.lost());
         if closing == Closing::Exec {
             for site in process.books.into_live_sites() {
                 self.out.enter(observer, Task::main(pid), stamp.time)?.free(site);
@@ -248,8 +256,8 @@ impl Collector {
 
     /// Lets go of the processes that are still running.
     pub fn finish(self, observer: &mut Observer<'_>, time: u64, tell: Tell<'_>) -> Result<()> {
-        let lost_so_far = |process: &Process| process.ring.header().lost.0.load(Ordering::Relaxed);
-        if let count @ 1.. = self.processes.iter().map(lost_so_far).fold(self.lost, u64::saturating_add) {
+        let count = self.processes.iter().map(|process| process.ring.lost()).fold(self.lost, u64::saturating_add);
+        if count > 0 {
             observer.take(Stamp::new(Task::main(self.out.root), time), &Record::Lost(count))?;
         }
         if !self.unseen.is_empty() {
@@ -302,7 +310,7 @@ impl Process {
             _ => self.read_stack(entry, packets, observer)?,
         }
         if has_ended_block && self.books.is_sampled() {
-            self.ring.header().marks[mark_of(address)].fetch_sub(1, Ordering::Relaxed);
+            self.ring.unmark(address);
         }
         Ok(())
     }

@@ -159,7 +159,9 @@ impl Binaries {
     pub fn mark_sampled(&mut self, space: &AddressSpace, addresses: impl Iterator<Item = u64>) {
         let mut last = 0..0;
         for address in addresses {
-            if let Some(mapping) = Some(address).filter(|at| !last.contains(at)).and_then(|at| space.find(at)) {
+            if !last.contains(&address)
+                && let Some(mapping) = space.find(address)
+            {
                 self.all[mapping.module.index()].is_sampled = true;
                 last = mapping.start..mapping.end;
             }

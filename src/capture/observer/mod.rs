@@ -52,7 +52,7 @@ impl<'a> Observer<'a> {
         let stacks = kinds.iter().map(|kind| kind.stacks).collect();
         let sees_kernel = kinds.iter().any(|kind| kind.sees_kernel);
         let mut writer = Writer::new(out, Contents { kinds, has_switches, host: host() })?;
-        if let Some(start) = sees_kernel.then(kernel_start).flatten() {
+        if sees_kernel && let Some(start) = kernel_start() {
             let build_id = running_kernel_build_id().unwrap_or_default();
             let path = "[kernel.kallsyms]_stext";
             let kernel =
@@ -101,10 +101,12 @@ impl<'a> Observer<'a> {
             Record::End { .. } => {
                 self.stitcher.forget(tid);
                 self.waiting.remove(&stamp.task);
-                let is_last = |process: &mut Process| process.threads.remove(&tid) && process.threads.is_empty();
-                // A sampler may not know of every thread.
-                if self.processes.get_mut(&pid).is_some_and(is_last) && !procfs::has_other_threads(stamp.task) {
-                    self.forget_process(pid)?;
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    let was_known = process.threads.remove(&tid);
+                    // A sampler may not know of every thread.
+                    if was_known && process.threads.is_empty() && !procfs::has_other_threads(stamp.task) {
+                        self.forget_process(pid)?;
+                    }
                 }
             }
             Record::Switch(Switch::In) => drop(self.waiting.remove(&stamp.task)),
@@ -117,8 +119,10 @@ impl<'a> Observer<'a> {
     /// Ends every wait at `time`. A reader could otherwise follow one only as far as the last event, and in a deadlock
     /// there are none.
     pub fn end_waits(&mut self, time: u64) -> Result<()> {
-        let mut waiting = std::mem::take(&mut self.waiting).into_iter();
-        waiting.try_for_each(|task| self.writer.write(Stamp::new(task, time), &Record::Switch(Switch::In)))
+        for task in std::mem::take(&mut self.waiting) {
+            self.writer.write(Stamp::new(task, time), &Record::Switch(Switch::In))?;
+        }
+        Ok(())
     }
 
     pub fn end_round(&mut self) -> Result<()> {
@@ -249,7 +253,9 @@ impl<'a> Observer<'a> {
             self.forget_process(pid)?;
         }
         self.writer.finish(busiest)?;
-        if let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice).filter(|_| !self.has_jit_names) {
+        if !self.has_jit_names
+            && let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice)
+        {
             tell(advice);
         }
         if fills_cache {

@@ -67,7 +67,9 @@ pub struct Attempt {
 /// Records `subject` into `out`.
 pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>) -> Result<Attempt> {
     let mut subject = subject.clone();
-    if let (Subject::Command(launch), true) = (&mut subject, settings.sets_runtime_flags) {
+    if settings.sets_runtime_flags
+        && let Subject::Command(launch) = &mut subject
+    {
         runtimes::set_flags(launch, tell);
     }
     let events = open_events(&subject, settings, tell)?;
@@ -85,7 +87,9 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
     let mut observer = Observer::new(out, kinds, settings.off_cpu && events.is_some(), settings.depth)?;
     let mut target = subject.start(settings.duration)?;
     allow_many_files();
-    heap.iter_mut().for_each(|heap| heap.set_root(target.pid));
+    if let Some(heap) = &mut heap {
+        heap.set_root(target.pid);
+    }
     let outcome = match (&events, &mut heap) {
         (Some(sampler), heap) => sampler.run(&target, &mut observer, heap.as_mut(), tell),
         (None, Some(heap)) => heap::run_unaided(&target, heap, &mut observer),
@@ -94,7 +98,9 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
     let elapsed = target.started.elapsed();
     // If it is the recorder that failed, the command runs on to its own end.
     let outcome = outcome.and_then(|()| {
-        heap.map_or(Ok(()), |heap| heap.finish(&mut observer, now(), tell))?;
+        if let Some(heap) = heap {
+            heap.finish(&mut observer, now(), tell)?;
+        }
         target.ask_to_end();
         if target.is_our_command() && observer.awaits_names() {
             target.ends_within(Duration::from_secs(3));

@@ -89,8 +89,10 @@ impl Sampler<'_, '_> {
                 last_survey = Some(Instant::now());
             }
             if Instant::now() >= next_tick {
-                let period = std::mem::replace(&mut last_tick, Instant::now()).elapsed();
-                next_tick = (next_tick + interval).max(last_tick);
+                let tick = Instant::now();
+                let period = tick - last_tick;
+                last_tick = tick;
+                next_tick = (next_tick + interval).max(tick);
                 self.stop_threads(tracer, period.as_nanos() as u64)?;
             }
         }
@@ -176,10 +178,8 @@ impl Sampler<'_, '_> {
         tracer.collect(|task, registers| looks.push(look(self.settings, task, registers)));
         for Look { task, registers, chain, stack } in looks {
             let Some(process) = self.processes.get_mut(&task.pid) else { continue };
-            let Some(period) = process.threads.get_mut(&task.tid).map(|thread| std::mem::take(&mut thread.period))
-            else {
-                continue;
-            };
+            let Some(thread) = process.threads.get_mut(&task.tid) else { continue };
+            let period = std::mem::take(&mut thread.period);
             let pc = registers[registers::PC];
             let is_stale = process.mapped_at.is_none_or(|last| last.elapsed() >= SURVEY_INTERVAL);
             if is_stale || !self.observer.has_code_at(task.pid, pc) {

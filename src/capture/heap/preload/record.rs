@@ -110,7 +110,9 @@ pub fn free(block: Block) -> bool {
             ring::setup().interval == 0 || ring.0.marks[mark_of(block as u64)].load(Ordering::Relaxed) != 0;
         may_be_known && !thread::current().is_in_allocator.get()
     };
-    ring::current().filter(is_wanted).map(|ring| put_free(ring, block)).is_some()
+    let Some(ring) = ring::current().filter(is_wanted) else { return false };
+    put_free(ring, block);
+    true
 }
 
 /// The block that `realloc` was to replace lives on, although its free has been recorded.
@@ -126,8 +128,12 @@ pub fn failed_resize(block: Block) {
 
 /// The ring, for a mapping that is the program's own and not its allocator's.
 fn ring_for_mappings(thread: &Thread) -> Option<Ring> {
-    let is_own = !thread.is_in_allocator.get() && !thread.is_starting.get();
-    is_own.then(|| ring::connect(thread)).flatten().inspect(|&ring| _ = join(thread, ring))
+    if thread.is_in_allocator.get() || thread.is_starting.get() {
+        return None;
+    }
+    let ring = ring::connect(thread)?;
+    join(thread, ring);
+    Some(ring)
 }
 
 #[inline(never)]

@@ -1,5 +1,7 @@
 //! Events by the names that perf gives them.
 
+use perf_event_open_sys::bindings as sys;
+
 use super::tracefs::{self, Tracefs};
 use crate::capture::records::{EventKind, Rate, Stacks};
 use crate::model::{Error, Result};
@@ -78,7 +80,7 @@ pub fn parse(text: &str, frequency: u32) -> Result<Vec<Wanted>> {
     for kind in &mut kinds {
         kind.sees_kernel = places != "u";
         // A wait has its stack only if every switch is sampled.
-        let is_switch = (kind.source, kind.config) == (EventKind::SOFTWARE, 3);
+        let is_switch = is_software(kind, sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
         kind.has_address = name == TOUCHED;
         kind.rate = match rate {
             Some(rate) => rate,
@@ -88,6 +90,11 @@ pub fn parse(text: &str, frequency: u32) -> Result<Vec<Wanted>> {
         };
     }
     Ok(kinds.into_iter().map(|kind| Wanted { kind, sees_user: places != "k", is_placed: !places.is_empty() }).collect())
+}
+
+/// Whether `kind` is the software event with this number.
+pub fn is_software(kind: &EventKind, number: u32) -> bool {
+    kind.source == EventKind::SOFTWARE && kind.config == u64::from(number)
 }
 
 fn rate(text: &str, term: &str) -> Result<Rate> {

@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
-use super::event_names::{self, Wanted};
+use super::event_names::{self, Wanted, is_software};
 use super::open;
 use super::tracefs::Tracefs;
 use crate::capture::records::{EventKind, REGISTER_MASK, Rate, Stacks};
@@ -207,13 +207,16 @@ impl Plan {
             for wanted in event_names::parse(PLAIN_SWITCH, settings.frequency)? {
                 self.add(settings, wanted.kind, true);
             }
-            self.events.truncate(if sees_kernel { usize::MAX } else { opened });
+            if !sees_kernel {
+                self.events.truncate(opened);
+            }
         }
-        match tracefs {
-            _ if !sees_kernel && allows(|_| {}) => tell(CaptureNotice::WaitsWithoutStacks),
-            None if sees_kernel => tell(CaptureNotice::WaitsWithoutCauses),
-            Some(_) if !missing.is_empty() => tell(CaptureNotice::MissingTracepoints { names: missing.join(", ") }),
-            _ => {}
+        if !sees_kernel {
+            tell(CaptureNotice::WaitsWithoutStacks);
+        } else if tracefs.is_none() {
+            tell(CaptureNotice::WaitsWithoutCauses);
+        } else if !missing.is_empty() {
+            tell(CaptureNotice::MissingTracepoints { names: missing.join(", ") });
         }
         Ok(())
     }
@@ -245,12 +248,13 @@ impl Plan {
     /// Shrinks copies whose size was left to us, until a buffer of `bytes` lasts while the recorder waits for a CPU.
     pub fn fit_copies(&mut self, settings: &Settings, bytes: usize) {
         const BUFFERS_A_SECOND: usize = 25;
+        if settings.walk != Walk::Unwind(None) {
+            return;
+        }
         let fitting = bytes * BUFFERS_A_SECOND / settings.frequency as usize;
         let most = fitting.clamp(8 << 10, LARGEST_COPY as usize) as u32 / 8 * 8;
         for event in self.events.iter_mut().filter(|event| matches!(event.purpose, Purpose::Samples(_))) {
-            if settings.walk == Walk::Unwind(None) {
-                event.attr.sample_stack_user = event.attr.sample_stack_user.min(most);
-            }
+            event.attr.sample_stack_user = event.attr.sample_stack_user.min(most);
         }
     }
 }
@@ -274,7 +278,8 @@ fn may_read_payloads() -> bool {
 /// For a user who may not see the kernel.
 fn keep_to_user_code(wanted: &mut Wanted) -> Result<()> {
     let kind = &mut wanted.kind;
-    let is_the_schedulers = kind.source == EventKind::SOFTWARE && matches!(kind.config, 3 | 4);
+    let is_the_schedulers =
+        is_software(kind, sys::PERF_COUNT_SW_CONTEXT_SWITCHES) || is_software(kind, sys::PERF_COUNT_SW_CPU_MIGRATIONS);
     // System calls and probes in programs count as user code.
     let is_the_kernels = kind.has_payload && !kind.name.starts_with("syscalls:") && !kind.name.starts_with("probe_");
     if wanted.is_placed || is_the_schedulers || is_the_kernels {
