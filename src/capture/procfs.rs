@@ -47,6 +47,11 @@ pub fn kernel_setting(name: &str) -> Option<String> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok().map(|text| text.trim().to_owned())
 }
 
+pub fn page_bytes() -> usize {
+    // SAFETY: `sysconf` takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// The numbers among the names in a folder.
 fn ids_in(folder: &str) -> Vec<u32> {
     let entries = std::fs::read_dir(folder).into_iter().flatten();
@@ -74,7 +79,9 @@ pub fn processes_where(is_wanted: impl Fn(&Status) -> bool) -> Vec<u32> {
 
 /// A process runs on after its first thread has ended, for as long as it has others.
 pub fn is_running(pid: u32) -> bool {
-    Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1)
+    let seems_to_run = || Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1);
+    // A thread that calls `exec` takes the place of the first, and a look at that moment can find only the dead one.
+    seems_to_run() || seems_to_run()
 }
 
 /// Its words, each with a zero after it. A process has none while `exec` is under way.
@@ -91,6 +98,11 @@ pub fn resident(pid: u32) -> Option<Resident> {
         shared: bytes("RssShmem")?,
         peak: bytes("VmHWM")?,
     })
+}
+
+/// The process that has the thread `tid`.
+pub fn process_of(tid: u32) -> Option<u32> {
+    field(&read(Task::main(tid), "status")?, "Tgid")?.parse().ok()
 }
 
 /// The id that a process knows itself by, which differs from ours for it inside a container.

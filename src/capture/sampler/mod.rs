@@ -2,31 +2,19 @@
 //!
 //! Either sampler hands its records to an `observer`, which works out stacks and binaries and passes them to the writer.
 
-mod binaries;
-mod blocked;
-mod event_names;
 mod events;
-mod jit;
-mod observer;
-mod registers;
-mod runtimes;
 mod stops;
-mod tracefs;
 mod tracer;
-mod watch;
 
 use std::fs::File;
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
-
+use super::clock::now;
 use super::heap::{self, Collector};
-use super::procfs;
-use super::records::{Host, Moment};
+use super::observer::Observer;
 use super::target::{Subject, Target};
+use super::{Tell, runtimes};
 use crate::model::{CaptureNotice, Error, Result};
-pub use observer::Observer;
-pub use watch::Sizes;
 
 /// How callers are found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,9 +56,6 @@ impl Settings {
     }
 }
 
-/// Hears, as it happens, of anything that the recording will lack.
-pub type Tell<'a> = &'a mut dyn FnMut(CaptureNotice);
-
 /// A recording that was at least begun.
 pub struct Attempt {
     /// A command may still be running: [`Target::finish`] sees to that.
@@ -82,7 +67,9 @@ pub struct Attempt {
 /// Records `subject` into `out`.
 pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>) -> Result<Attempt> {
     let mut subject = subject.clone();
-    if let (Subject::Command(launch), true) = (&mut subject, settings.sets_runtime_flags) {
+    if settings.sets_runtime_flags
+        && let Subject::Command(launch) = &mut subject
+    {
         runtimes::set_flags(launch, tell);
     }
     let events = open_events(&subject, settings, tell)?;
@@ -100,7 +87,9 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
     let mut observer = Observer::new(out, kinds, settings.off_cpu && events.is_some(), settings.depth)?;
     let mut target = subject.start(settings.duration)?;
     allow_many_files();
-    heap.iter_mut().for_each(|heap| heap.set_root(target.pid));
+    if let Some(heap) = &mut heap {
+        heap.set_root(target.pid);
+    }
     let outcome = match (&events, &mut heap) {
         (Some(sampler), heap) => sampler.run(&target, &mut observer, heap.as_mut(), tell),
         (None, Some(heap)) => heap::run_unaided(&target, heap, &mut observer),
@@ -109,12 +98,14 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
     let elapsed = target.started.elapsed();
     // If it is the recorder that failed, the command runs on to its own end.
     let outcome = outcome.and_then(|()| {
-        heap.map_or(Ok(()), |heap| heap.finish(&mut observer, now(), tell))?;
+        if let Some(heap) = heap {
+            heap.finish(&mut observer, now(), tell)?;
+        }
         target.ask_to_end();
         if target.is_our_command() && observer.awaits_names() {
             target.ends_within(Duration::from_secs(3));
         }
-        observer.finish(settings, tell)
+        observer.finish(settings.busiest, settings.fills_cache, tell)
     });
     Ok(Attempt { target, elapsed: outcome.map(|()| elapsed) })
 }
@@ -145,21 +136,4 @@ fn open_events(subject: &Subject, settings: &Settings, tell: Tell<'_>) -> Result
 fn allow_many_files() {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
-}
-
-fn nanoseconds(clock: ClockId) -> u64 {
-    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as u64)
-}
-
-/// The time on the clock of the records.
-pub fn now() -> u64 {
-    nanoseconds(ClockId::CLOCK_MONOTONIC)
-}
-
-fn host() -> Host {
-    Host {
-        release: procfs::kernel_setting("osrelease").unwrap_or_default(),
-        clock: Some(Moment { since_1970: nanoseconds(ClockId::CLOCK_REALTIME), monotonic: now() }),
-        command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
-    }
 }

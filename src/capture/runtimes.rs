@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::Tell;
-use crate::capture::target::Launch;
+use super::target::Launch;
 use crate::model::{CaptureNotice, base_name};
 
 /// The last two send the log that V8 then writes to a temporary file, rather than to the working folder.
@@ -27,9 +27,8 @@ pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) {
         Some("java") => ("Java", JAVA_FLAGS),
         _ => return,
     };
-    let has_own =
-        |word: &OsString| word.to_str().is_some_and(|word| word.starts_with("--perf-") || word.starts_with("--prof"));
-    if runtime == "node" && launch.words.iter().any(has_own) {
+    let is_for_profiling = |word: &str| word == "--prof" || word.starts_with("--prof-") || word.starts_with("--perf-");
+    if runtime == "node" && launch.words.iter().filter_map(|word| word.to_str()).any(is_for_profiling) {
         return;
     }
     launch.words.splice(1..1, flags.map(OsString::from));

@@ -1,18 +1,21 @@
 //! Stands between a sampler and the writer. It follows what each process has mapped, gives each binary its build id, and
 //! turns stack copies into call chains.
 
+mod binaries;
+mod jit;
+mod shrinking;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::BufRead;
 
-use super::binaries::Binaries;
-use super::jit::{self, JitFiles};
-use super::{Settings, Tell, host, registers, runtimes};
-use crate::capture::procfs::{self, Status};
-use crate::capture::records::{
-    EventKind, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task,
-};
-use crate::capture::writer::{Contents, Writer};
+use binaries::Binaries;
+use jit::JitFiles;
+
+use super::procfs::{self, Status};
+use super::records::{EventKind, Host, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task};
+use super::writer::{Contents, Writer};
+use super::{Tell, clock, registers, runtimes};
 use crate::input::maps::MapsLine;
 use crate::input::{UserState, Walk};
 use crate::model::{self, AddressSpace, Result};
@@ -49,7 +52,7 @@ impl<'a> Observer<'a> {
         let stacks = kinds.iter().map(|kind| kind.stacks).collect();
         let sees_kernel = kinds.iter().any(|kind| kind.sees_kernel);
         let mut writer = Writer::new(out, Contents { kinds, has_switches, host: host() })?;
-        if let Some(start) = sees_kernel.then(kernel_start).flatten() {
+        if sees_kernel && let Some(start) = kernel_start() {
             let build_id = running_kernel_build_id().unwrap_or_default();
             let path = "[kernel.kallsyms]_stext";
             let kernel =
@@ -98,10 +101,12 @@ impl<'a> Observer<'a> {
             Record::End { .. } => {
                 self.stitcher.forget(tid);
                 self.waiting.remove(&stamp.task);
-                let is_last = |process: &mut Process| process.threads.remove(&tid) && process.threads.is_empty();
-                // A sampler may not know of every thread.
-                if self.processes.get_mut(&pid).is_some_and(is_last) && !procfs::has_other_threads(stamp.task) {
-                    self.forget_process(pid)?;
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    let was_known = process.threads.remove(&tid);
+                    // A sampler may not know of every thread.
+                    if was_known && process.threads.is_empty() && !procfs::has_other_threads(stamp.task) {
+                        self.forget_process(pid)?;
+                    }
                 }
             }
             Record::Switch(Switch::In) => drop(self.waiting.remove(&stamp.task)),
@@ -114,8 +119,10 @@ impl<'a> Observer<'a> {
     /// Ends every wait at `time`. A reader could otherwise follow one only as far as the last event, and in a deadlock
     /// there are none.
     pub fn end_waits(&mut self, time: u64) -> Result<()> {
-        let mut waiting = std::mem::take(&mut self.waiting).into_iter();
-        waiting.try_for_each(|task| self.writer.write(Stamp::new(task, time), &Record::Switch(Switch::In)))
+        for task in std::mem::take(&mut self.waiting) {
+            self.writer.write(Stamp::new(task, time), &Record::Switch(Switch::In))?;
+        }
+        Ok(())
     }
 
     pub fn end_round(&mut self) -> Result<()> {
@@ -240,16 +247,18 @@ impl<'a> Observer<'a> {
         self.processes.values().any(|process| process.jit.is_some())
     }
 
-    /// Completes the file, and then the cache.
-    pub fn finish(mut self, settings: &Settings, tell: Tell<'_>) -> Result<()> {
+    /// Completes the file, and then the cache. With `busiest`, only that many threads keep their samples.
+    pub fn finish(mut self, busiest: Option<usize>, fills_cache: bool, tell: Tell<'_>) -> Result<()> {
         while let Some(&pid) = self.processes.keys().next() {
             self.forget_process(pid)?;
         }
-        self.writer.finish(settings.busiest)?;
-        if let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice).filter(|_| !self.has_jit_names) {
+        self.writer.finish(busiest)?;
+        if !self.has_jit_names
+            && let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice)
+        {
             tell(advice);
         }
-        if settings.fills_cache {
+        if fills_cache {
             self.binaries.keep(self.has_kernel_samples, tell);
         }
         Ok(())
@@ -270,4 +279,12 @@ fn kernel_start() -> Option<u64> {
     let mut lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(std::io::Result::ok);
     let line = lines.find(|line| line.ends_with(" _stext"))?;
     u64::from_str_radix(line.split(' ').next()?, 16).ok()
+}
+
+fn host() -> Host {
+    Host {
+        release: procfs::kernel_setting("osrelease").unwrap_or_default(),
+        clock: Some(clock::moment()),
+        command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
+    }
 }
