@@ -100,13 +100,6 @@ impl Console {
         Ok(profile)
     }
 
-    /// The same for a tree or a table, which has no use for the input's own spellings.
-    pub fn profile_of_rows(&mut self, query: &Query) -> Result<Profile> {
-        let mut profile = self.profile(query)?;
-        profile.tables.forget_spellings();
-        Ok(profile)
-    }
-
     pub fn heed(&mut self, profile: &Profile) {
         self.warn(profile.warnings().iter().cloned());
         self.explain(profile.why_empty());

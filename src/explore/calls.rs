@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use crate::model::Map;
-use crate::profile::{EntryId, NamedStackId, Orientation, Profile, Sample};
+use crate::model::{Cursor, Map, Walker};
+use crate::profile::{EntryId, Orientation, Profile, Sample};
 
 /// Stands for the way from the root to a node, in the tree of any selection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -32,33 +32,24 @@ pub struct Node {
     pub own: u64,
     pub has_children: bool,
     stacks: Range<usize>,
-    /// One of its stacks. Those that follow it can be split level by level without a look at their frames.
-    guide: Option<NamedStackId>,
     /// `None` until they are asked for.
     children: Option<Range<usize>>,
 }
 
 #[derive(Clone, Copy)]
 struct Weighted {
-    stack: NamedStackId,
-    length: u32,
-    /// How many frames it shares with its node's guide.
-    shared: u32,
-    /// Where it goes on to, once it has left the guide's way.
+    /// Past the frames of the deepest node that it has reached.
+    cursor: Cursor,
+    /// Where it goes on to, while that node is being split.
     next: EntryId,
     weight: u64,
 }
 
 pub struct Calls {
-    orientation: Orientation,
+    walker: Walker,
     nodes: Vec<Node>,
     /// Each node's lie together.
     stacks: Vec<Weighted>,
-}
-
-fn frame_at(stack: &[EntryId], depth: usize, orientation: Orientation) -> Option<EntryId> {
-    let index = if orientation == Orientation::CallersFirst { stack.len().checked_sub(depth + 1)? } else { depth };
-    stack.get(index).copied()
 }
 
 /// Moves the stacks that pass `test` before the others, and returns their number.
@@ -81,10 +72,9 @@ impl Calls {
 
     pub fn new(profile: &Profile, orientation: Orientation) -> Self {
         let counted = profile.series.samples.iter().filter(|sample| sample.counts());
+        let mut walker = orientation.walker();
         let weighted = |sample: &Sample| Weighted {
-            stack: sample.stack,
-            length: profile.tables.stack(sample.stack).len() as u32,
-            shared: 0,
+            cursor: walker.start(&profile.tables.stacks, sample.stack),
             next: EntryId::default(),
             weight: sample.weight,
         };
@@ -98,10 +88,9 @@ impl Calls {
             own: 0,
             has_children: true,
             stacks: 0..stacks.len(),
-            guide: None,
             children: None,
         };
-        Self { orientation, nodes: vec![root], stacks }
+        Self { walker, nodes: vec![root], stacks }
     }
 
     pub fn node(&self, id: NodeId) -> &Node {
@@ -120,25 +109,23 @@ impl Calls {
     }
 
     fn split(&mut self, profile: &Profile, id: NodeId) -> Range<usize> {
-        let Node { depth, stacks: range, guide, .. } = self.nodes[id.0].clone();
-        let guide = guide.unwrap_or_else(|| self.choose_guide(profile, id));
-        let orientation = self.orientation;
-        let next = |stack: NamedStackId| frame_at(profile.tables.stack(stack), depth, orientation).unwrap_or_default();
-        let stacks = &mut self.stacks[range.clone()];
-        let followers = move_first(stacks, |one| one.shared as usize > depth);
-        let others = &mut stacks[followers..];
-        let going_on = move_first(others, |one| one.length as usize > depth);
-        let others = &mut others[..going_on];
-        others.iter_mut().for_each(|one| one.next = next(one.stack));
-        others.sort_unstable_by_key(|one| one.next);
-        let branches: Vec<_> = others.chunk_by(|a, b| a.next == b.next).map(|run| (run[0].next, run.len())).collect();
-        let first_child = self.nodes.len();
-        let mut start = range.start + followers;
-        if followers > 0 {
-            self.add_child(id, next(guide), range.start..start, Some(guide));
+        let tables = &profile.tables;
+        let node = &self.nodes[id.0];
+        let mut start = node.stacks.start;
+        let stacks = &mut self.stacks[node.stacks.clone()];
+        let going_on = move_first(stacks, |one| !one.cursor.is_done());
+        let stacks = &mut stacks[..going_on];
+        for one in stacks.iter_mut() {
+            one.next = tables.row(self.walker.advance(&tables.stacks, &mut one.cursor).unwrap_or_default());
         }
+        // As a rule most stacks go the same way, and only the others need sorting.
+        let usual = stacks.get(going_on / 2).map(|one| one.next);
+        let followers = move_first(stacks, |one| Some(one.next) == usual);
+        stacks[followers..].sort_unstable_by_key(|one| one.next);
+        let branches: Vec<_> = stacks.chunk_by(|a, b| a.next == b.next).map(|run| (run[0].next, run.len())).collect();
+        let first_child = self.nodes.len();
         for (function, count) in branches {
-            self.add_child(id, function, start..start + count, None);
+            self.add_child(id, function, start..start + count);
             start += count;
         }
         self.nodes[first_child..].sort_by_key(|child| (Reverse(child.total), child.function));
@@ -147,29 +134,7 @@ impl Calls {
         children
     }
 
-    /// Takes the stack that holds the middle of the weight, which is likely to stay with the most of it for long.
-    fn choose_guide(&mut self, profile: &Profile, id: NodeId) -> NamedStackId {
-        let node = &self.nodes[id.0];
-        let stacks = &mut self.stacks[node.stacks.clone()];
-        let mut so_far = 0;
-        let middle = stacks.iter().find(|one| {
-            so_far += one.weight;
-            so_far >= node.total / 2
-        });
-        let guide = middle.map_or(NamedStackId::default(), |one| one.stack);
-        for one in stacks {
-            let [own, other] = [one.stack, guide].map(|stack| profile.tables.stack(stack).iter());
-            let is_same = |(a, b): &(&EntryId, &EntryId)| a == b;
-            let further = match self.orientation {
-                Orientation::CallersFirst => own.rev().zip(other.rev()).skip(node.depth).take_while(is_same).count(),
-                Orientation::CalleesFirst => own.zip(other).skip(node.depth).take_while(is_same).count(),
-            };
-            one.shared = (node.depth + further) as u32;
-        }
-        guide
-    }
-
-    fn add_child(&mut self, parent: NodeId, function: EntryId, stacks: Range<usize>, guide: Option<NamedStackId>) {
+    fn add_child(&mut self, parent: NodeId, function: EntryId, stacks: Range<usize>) {
         let above = self.node(parent);
         let mut node = Node {
             function,
@@ -180,11 +145,10 @@ impl Calls {
             own: 0,
             has_children: false,
             stacks: stacks.clone(),
-            guide,
             children: None,
         };
         for one in &self.stacks[stacks] {
-            let ends_here = one.length as usize == node.depth;
+            let ends_here = one.cursor.is_done();
             node.total += one.weight;
             node.own += if ends_here { one.weight } else { 0 };
             node.has_children |= !ends_here;
@@ -227,28 +191,33 @@ impl Sightings {
 
     /// `is_wanted` is by entry.
     pub fn of(profile: &Profile, is_reversed: bool, is_wanted: &[bool]) -> Self {
-        let mut found: Map<&[EntryId], u64> = Map::default();
-        for sample in profile.series.samples.iter().filter(|sample| sample.counts()) {
-            let stack = profile.tables.stack(sample.stack);
-            let is_wanted = |id: &EntryId| is_wanted[id.index()];
+        let mut found: Map<Vec<EntryId>, u64> = Map::default();
+        let mut rows = Vec::new();
+        let is_wanted = |id: &EntryId| is_wanted[id.index()];
+        for index in profile.passing_through(profile.counted(), |row| is_wanted(&row)) {
+            let sample = profile.sample(index);
+            let stack = profile.tables.gather_rows(sample.stack, &mut rows);
             let way = match is_reversed {
                 true => stack.iter().position(is_wanted).map(|at| &stack[..=at]),
                 false => stack.iter().rposition(is_wanted).map(|at| &stack[at..]),
             };
             if let Some(way) = way {
-                *found.entry(way).or_default() += sample.weight;
+                *found.entry_ref(way).or_default() += sample.weight;
             }
         }
         let mut found: Vec<_> = found.into_iter().collect();
         let total = found.iter().map(|(_, weight)| weight).sum();
         let count = found.len();
-        let order = |&(way, weight): &(&'_ [EntryId], u64)| (Reverse(weight), way.to_vec());
+        let order = |a: &(Vec<EntryId>, u64), b: &(Vec<EntryId>, u64)| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0));
         if count > Self::MOST_PATHS {
-            found.select_nth_unstable_by(Self::MOST_PATHS, |a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(b.0)));
+            found.select_nth_unstable_by(Self::MOST_PATHS, order);
             found.truncate(Self::MOST_PATHS);
         }
-        found.sort_by_cached_key(order);
-        let from_root = |way: &[EntryId]| if is_reversed { way.to_vec() } else { way.iter().rev().copied().collect() };
-        Self { paths: found.into_iter().map(|(way, _)| from_root(way)).collect(), count, total }
+        found.sort_unstable_by(order);
+        let mut paths: Vec<_> = found.into_iter().map(|(way, _)| way).collect();
+        if !is_reversed {
+            paths.iter_mut().for_each(|path| path.reverse());
+        }
+        Self { paths, count, total }
     }
 }

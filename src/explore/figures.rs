@@ -3,8 +3,6 @@
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::rc::Rc;
 
-use rayon::prelude::*;
-
 use super::calls::Calls;
 use super::names::Abbreviations;
 use super::position::Selection;
@@ -113,9 +111,7 @@ impl Figures {
     pub fn neighbours(&self, function: EntryId) -> Rc<Neighbours> {
         let profile = &self.profile;
         let work_out = || {
-            let passes_through = |&sample: &u32| profile.stack_of(sample).contains(&function);
-            let all = profile.counted().into_par_iter().with_min_len(1 << 14);
-            let samples: Vec<u32> = all.filter(passes_through).collect();
+            let samples = profile.passing_through(profile.counted(), |row| row == function);
             let table = |relation| {
                 let mut rows: Vec<_> =
                     profile.table(&samples, relation).iter().map(|row| weighed(profile, row)).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module, ModuleId, NamedFrame,
-    ReadingNotice, RecordedStacks, Recorder, Result, SiteId, StackId, StrId, Strings, ThreadId, Unit, Value, Warning,
+    ReadingNotice, Recorder, Result, SiteId, StackId, Stacks, StrId, Strings, ThreadId, Unit, Value, Warning,
 };
 
 /// A thread under one of its names.
@@ -124,7 +124,7 @@ pub struct Catalog {
     pub frame_strings: Strings,
     pub modules: Interner<Module>,
     pub frames: Interner<Frame>,
-    pub stacks: RecordedStacks<FrameId>,
+    pub stacks: Stacks<FrameId>,
     pub threads: Interner<Thread>,
     /// By pid, for processes that are not simply named after their main threads.
     pub process_names: super::Map<u32, StrId>,
@@ -170,7 +170,7 @@ impl Catalog {
             frame_strings: Strings::default(),
             modules: Interner::default(),
             frames: Interner::default(),
-            stacks: RecordedStacks::default(),
+            stacks: Stacks::default(),
             threads: Interner::default(),
             process_names: super::Map::default(),
             sites: Interner::default(),

@@ -6,6 +6,12 @@ use std::ops::Index;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+/// The number of a row in some table.
+pub trait Id: Copy {
+    fn from_number(number: u32) -> Self;
+    fn position(self) -> usize;
+}
+
 /// Defines a type of number for each table, so that one cannot be taken for another.
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
@@ -18,6 +24,18 @@ macro_rules! ids {
             #[inline(always)]
             pub fn index(self) -> usize {
                 self.0 as usize
+            }
+        }
+
+        impl $crate::model::Id for $name {
+            #[inline(always)]
+            fn from_number(number: u32) -> Self {
+                Self(number)
+            }
+
+            #[inline(always)]
+            fn position(self) -> usize {
+                self.index()
             }
         }
     )*};

@@ -18,6 +18,8 @@ pub const EXPANDED_TEXT_BYTES: u64 = 1 << 30;
 pub const EXPANSION_PER_BYTE: u64 = 16;
 /// A name longer than this counts as repeated text each time that it is in a stack.
 pub const LONG_NAME_BYTES: usize = 1 << 14;
+/// Modules without names that one stack counts towards, from its outermost frame.
+pub const UNNAMED_MODULES: usize = 256;
 /// The highest CPU number that gets a column of its own.
 pub const CPUS: u32 = 1 << 16;
 /// Memory mappings of all the recorded processes that are alive at one time.

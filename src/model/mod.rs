@@ -18,7 +18,6 @@ mod lock;
 mod payload;
 pub(crate) mod pprof;
 mod prefetch;
-mod recorded;
 mod stacks;
 mod time;
 mod weight;
@@ -46,14 +45,13 @@ pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
 pub(crate) use heap::{MAPPING_ALLOCATOR, Scale, blocks_per_sample};
 pub(crate) use host::*;
 pub(crate) use intern::{
-    FrameId, FunctionId, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,
+    FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,
     ThreadId, ids, index_by,
 };
 pub(crate) use lock::{DataPlace, Lock, LockId, LockSort, Locks};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
-pub(crate) use recorded::{Callers, Novelty, RecordedStacks, STRETCH};
-pub(crate) use stacks::{StackQueue, Stacks};
+pub(crate) use stacks::{Callers, Cursor, Novelty, Part, STRETCH, StackQueue, Stacks, Summaries, Walker};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};
 pub(crate) use weight::{Amount, Measure, Threshold, gcd};

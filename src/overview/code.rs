@@ -182,10 +182,10 @@ fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
 /// Of the stacks that end in `row`, the first `count` callers on the heaviest way out. Recursion is passed over.
 fn heaviest_callers(profile: &Profile, row: EntryId, count: usize) -> Vec<EntryId> {
     let mut samples = profile.counted();
-    samples.retain(|&index| profile.stack_of(index).first() == Some(&row));
+    samples.retain(|&index| profile.rows_of(index).next() == Some(row));
     let mut chain = vec![row];
     while chain.len() <= count {
-        let next = |index: u32| profile.stack_of(index).iter().copied().find(|frame| !chain.contains(frame));
+        let next = |index: u32| profile.rows_of(index).find(|frame| !chain.contains(frame));
         let mut weights = std::collections::BTreeMap::new();
         for &index in &samples {
             *weights.entry(next(index)).or_insert(0) += profile.sample(index).weight;

@@ -1,20 +1,20 @@
 //! From a recording and a view to a profile.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::groups::{Grouper, label_groups};
-use super::health::{UnnamedShares, Walks};
+use super::health::{UnnamedShare, UnnamedShares, Walks};
 use super::insight::Insight;
 use super::merger::Merger;
 use super::shaping::{Shaped, Weights};
 use super::suppression::Suppressor;
 use super::tables::NamedStackId;
-use super::{Grouping, Profile, Run, Sample, Series, Tables, View, critical};
+use super::{EntryId, Grouping, Profile, Run, Sample, Series, Tables, View, critical};
 use crate::analysis::{Answer, HeapRow, Purpose, Question, Row, Sum, Times};
 use crate::model::{
-    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning,
+    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, Summaries, TimeRange,
+    Warning,
 };
 use crate::recording::{Recording, not_retained};
 
@@ -86,7 +86,6 @@ struct Assembly<'a> {
     tables: Tables,
     series: Series,
     merger: Merger,
-    unnamed: UnnamedShares,
     warnings: Vec<Warning>,
     /// For each source that gave nothing, why.
     empty: Vec<String>,
@@ -124,7 +123,6 @@ impl<'a> Assembly<'a> {
             tables: Tables::new(recording.code.clone(), shaped.entries.clone(), shaped.stacks.clone()),
             series,
             merger: Merger::new(merges, most_samples),
-            unnamed: UnnamedShares::new(shaped.named.stacks.len()),
             warnings: Vec::new(),
             empty: Vec::new(),
             sampled_event: None,
@@ -235,26 +233,40 @@ impl<'a> Assembly<'a> {
     }
 
     /// Warnings about frames without names, and about walks that look broken.
-    fn check_stacks(&mut self, weights: &Weights<'_>) -> Vec<Warning> {
-        let named = &self.shaped.named;
-        let mut walks = Walks::default();
-        for (row, fate) in weights.rows().iter().zip(self.shaped.fates(weights)) {
-            if fate.has_frames {
-                walks.add(row.hits, fate.is_short_walk && weights.source.catalog.frame_pointer_walk);
+    fn check_stacks(&self, weights: &Weights<'_>) -> Vec<Warning> {
+        let mut warnings = super::health::warnings(self.unnamed_shares(weights));
+        if weights.answer.purpose == Purpose::Events && weights.source.catalog.frame_pointer_walk {
+            let mut walks = Walks::default();
+            for (row, fate) in weights.rows().iter().zip(self.shaped.fates(weights)).filter(|(_, fate)| fate.has_frames)
+            {
+                walks.add(row.hits, fate.is_short_walk);
             }
-            if let Some(stack) = fate.stack.filter(|&stack| self.shaped.shown(stack).is_some()) {
-                self.unnamed.add(stack.index(), row.weight.max(1), named.may_lack_names[stack.index()]);
-            }
-        }
-        let unnamed_symbols = &weights.source.unnamed_symbols;
-        let module_of = |id| unnamed_symbols.get(&named.entries.facts(id).unnamed?).copied();
-        let modules: LazyCell<Vec<_>, _> = LazyCell::new(|| named.entries.ids().map(module_of).collect());
-        let unnamed_in = |stack| named.stacks.get(stack).iter().filter_map(|id| modules[id.index()]);
-        let mut warnings = super::health::warnings(self.unnamed.finish(weights.source, unnamed_in));
-        if weights.answer.purpose == Purpose::Events {
             warnings.extend(walks.warning_for(self.recording, weights.rows().iter()));
         }
         warnings
+    }
+
+    fn unnamed_shares(&self, weights: &Weights<'_>) -> Vec<UnnamedShare> {
+        let source = weights.source;
+        if source.unnamed_symbols.is_empty() {
+            return Vec::new();
+        }
+        let named = &self.shaped.named;
+        let module_of = |id| source.unnamed_symbols.get(&named.entries.facts(id).unnamed?).copied();
+        let modules: Vec<_> = named.entries.ids().map(module_of).collect();
+        let mut shares = UnnamedShares::default();
+        let mut lacking = Summaries::new(&named.stacks);
+        // By named stack.
+        let mut sets = vec![None; named.stacks.len()];
+        for (row, fate) in weights.rows().iter().zip(self.shaped.fates(weights)) {
+            let Some(stack) = fate.stack.filter(|&stack| self.shaped.shown(stack).is_some()) else { continue };
+            let add = |set, frames: &[EntryId]| {
+                frames.iter().filter_map(|id| modules[id.index()]).fold(set, |set, module| shares.with(set, module))
+            };
+            let set = *sets[stack.index()].get_or_insert_with(|| lacking.of(stack, add));
+            shares.add(set, row.weight.max(1));
+        }
+        shares.finish(source)
     }
 
     fn note_mixed_events(&mut self, weights: &Weights<'a>) {

@@ -6,7 +6,7 @@ use super::entries::{Entries, EntryId, Frame};
 use super::pairing::{Pairs, pair_functions};
 use super::tables::{GroupId, NamedStackId, ThreadRef};
 use super::{Profile, Sample, Tables, ThreadInfo, rescaled};
-use crate::model::{Code, FunctionId, Identity, Map, Result, Stacks, StrId};
+use crate::model::{Code, FunctionId, Identity, Map, Result, StrId};
 
 /// The samples of `before`, and then those of `after`.
 pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
@@ -14,20 +14,17 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     let later = &after.tables;
     let (code, translations) = translate(&tables, later);
     let mut entries = Entries::new(tables.entries.spelling);
-    let mut stacks = Stacks::default();
-    for (side, frames) in [&tables, later].into_iter().zip(translations) {
-        let adopt = |id: EntryId| entries.adopt(&code, &side.entries, id, |_| frames[id.index()]);
-        let adopted: Vec<_> = side.entries.ids().map(adopt).collect();
-        let mut stack = Vec::new();
-        for number in 0..side.stack_count() {
-            stack.clear();
-            stack.extend(side.spelt_stacks.get(number).iter().map(|id| adopted[id.index()]));
-            stacks.push(&stack);
-        }
-    }
-    let first_later_stack = tables.stack_count() as u32;
+    let mut adopt_all = |side: &Tables, frames: &[Frame]| -> Vec<EntryId> {
+        side.entries.ids().map(|id| entries.adopt(&code, &side.entries, id, |_| frames[id.index()])).collect()
+    };
+    let earlier_entries = adopt_all(&tables, &translations[0]);
+    let later_entries = adopt_all(later, &translations[1]);
+    let mut stacks = Arc::unwrap_or_clone(tables.stacks).map(|id| earlier_entries[id.index()]);
+    let first_later_stack = stacks.len() as u32;
+    stacks.append(&later.stacks, |id| later_entries[id.index()])?;
+    tables.stacks = Arc::new(stacks);
+    tables.entries = Arc::new(entries);
     tables.code = code;
-    tables.set_stacks(Arc::new(entries), Arc::new(stacks));
 
     if series.samples.is_empty() {
         series = super::Series { samples: Vec::new(), heap: Arc::default(), ..after.series.clone() };

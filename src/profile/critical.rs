@@ -162,7 +162,7 @@ impl CriticalPath {
     fn heaviest_row(&self, samples: &[u32]) -> Option<EntryId> {
         let mut weights = std::collections::BTreeMap::new();
         for &index in samples {
-            let row = *self.profile.stack_of(index).last()?;
+            let row = self.profile.rows_of(index).last()?;
             *weights.entry(row).or_insert(0) += self.profile.sample(index).weight;
         }
         weights.into_iter().max_by_key(|&(_, weight)| weight).map(|(row, _)| row)

@@ -52,7 +52,7 @@ impl CriticalPath {
         for index in self.profile.counted() {
             let sample = self.profile.sample(index);
             let leg = self.legs.get(self.legs.partition_point(|leg| leg.time.end <= sample.time));
-            if let Some((leg, &row)) = leg.zip(self.profile.stack_of(index).last()) {
+            if let Some((leg, row)) = leg.zip(self.profile.rows_of(index).last()) {
                 *by_thread[leg.thread].entry(row).or_insert(0) += sample.weight;
             }
         }

@@ -132,6 +132,12 @@ impl Entries {
         &self.facts[id.index()]
     }
 
+    /// The first entry that is on the same row.
+    #[inline(always)]
+    pub fn row_of(&self, id: EntryId) -> EntryId {
+        if self.has_shared_rows { self.facts(id).row } else { id }
+    }
+
     pub fn kin(&self, id: EntryId) -> Kin {
         self.kins[self.facts(id).kin.index()]
     }

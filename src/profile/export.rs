@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::tables::NamedTable;
 use super::{Entries, EntryId, NamedStackId, Profile, Sample, ThreadInfo};
-use crate::model::{Map, Module, Stacks, StrId};
+use crate::model::{Map, Module, Result, StrId};
 
 /// One function calling another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,31 +35,37 @@ impl<'p> Described<'p> {
 
 impl Profile {
     /// Keeps only the samples that count, and only their stacks and entries, with each group as a root frame.
-    pub(crate) fn settle_stacks(&mut self) {
+    pub(crate) fn settle_stacks(&mut self) -> Result<()> {
         let Self { tables, series, .. } = self;
         if series.heap.is_empty() {
             series.samples.retain(Sample::counts);
         }
         let mut entries = Entries::empty(tables.entries.spelling);
         let mut adopted = vec![None; tables.entries.len()];
-        let mut distinct = Stacks::default();
+        let mut distinct = NamedTable::default();
         let mut known = Map::default();
         for sample in &mut series.samples {
-            sample.stack = *known.entry((sample.stack, sample.group)).or_insert_with(|| {
-                let adopt = |&id: &EntryId| {
-                    let adopt = || entries.adopt(&tables.code, &tables.entries, id, |frame| frame);
-                    *adopted[id.index()].get_or_insert_with(adopt)
-                };
-                let mut stack: Vec<_> = tables.spelt_stack(sample.stack).iter().map(adopt).collect();
-                let root = &tables[sample.group].frame;
-                if !root.is_empty() {
-                    stack.push(entries.text(root));
-                }
-                NamedStackId(distinct.intern(&stack))
-            });
+            let key = (sample.stack, sample.group);
+            if let Some(&settled) = known.get(&key) {
+                sample.stack = settled;
+                continue;
+            }
+            let adopt = |id: EntryId| {
+                let adopt = || entries.adopt(&tables.code, &tables.entries, id, |frame| frame);
+                *adopted[id.index()].get_or_insert_with(adopt)
+            };
+            let mut stack: Vec<_> = tables.stacks.frames(sample.stack).map(adopt).collect();
+            let root = &tables[sample.group].frame;
+            if !root.is_empty() {
+                stack.push(entries.text(root));
+            }
+            sample.stack = distinct.insert_whole(&stack)?;
+            known.insert(key, sample.stack);
         }
-        tables.set_stacks(Arc::new(entries), Arc::new(distinct));
+        tables.entries = Arc::new(entries);
+        tables.stacks = Arc::new(distinct);
         self.labels = OnceLock::new();
+        Ok(())
     }
 
     /// By entry.
@@ -85,7 +92,7 @@ impl Profile {
 
     /// Each stack with its total weight.
     pub(crate) fn stack_weights(&self) -> impl Iterator<Item = (NamedStackId, u64)> {
-        let mut weights = vec![0; self.tables.stack_count()];
+        let mut weights = vec![0; self.tables.stacks.len()];
         for sample in &self.series.samples {
             weights[sample.stack.index()] += sample.weight;
         }

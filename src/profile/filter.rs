@@ -2,8 +2,9 @@
 
 use super::entries::{EntryId, KinId};
 use super::matching::Matcher;
+use super::tables::{NamedStackId, NamedTable};
 use super::{Orientation, Pattern, provenance};
-use crate::model::StrId;
+use crate::model::{StrId, Summaries};
 
 /// What the user wants done to stacks.
 #[derive(Debug, Clone, Default)]
@@ -151,7 +152,20 @@ impl<'a> StackFilter<'a> {
     }
 
     pub fn judge(&self, stack: &[EntryId]) -> Verdict {
-        let marks = stack.iter().fold(0, |all, id| all | self.marks[id.index()]);
+        self.verdict(self.add_marks(0, stack))
+    }
+
+    /// The same for any stacks of one table.
+    pub fn judge_of<'s>(&'s self, stacks: &'s NamedTable) -> impl FnMut(NamedStackId) -> Verdict + 's {
+        let mut summaries = Summaries::new(stacks);
+        move |stack| self.verdict(summaries.of(stack, |outer, frames| self.add_marks(outer, frames)))
+    }
+
+    fn add_marks(&self, marks: Marks, frames: &[EntryId]) -> Marks {
+        frames.iter().fold(marks, |all, id| all | self.marks[id.index()])
+    }
+
+    fn verdict(&self, marks: Marks) -> Verdict {
         let is_unfocused = !self.rules.focus.is_empty() && marks & FOCUSED == 0;
         let lacks_root = self.rules.root.is_some() && marks & ROOT == 0;
         if self.through.is_some() && marks & REQUIRED == 0 {

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use rayon::prelude::*;
-
+use super::ordering::{Rank, StackSorter};
 use super::{EntryId, Orientation, Profile};
 
 /// How folded lines are ordered.
@@ -27,12 +26,20 @@ pub(crate) enum Wording {
 pub(crate) struct Folded<'p> {
     profile: &'p Profile,
     callers_first: bool,
-    wording: Wording,
-
-    /// By function, and after the functions by group: its text, with `;` after it.
+    /// By entry, and after the entries by group: its text, with `;` after it.
     texts: Vec<String>,
-    /// In order, and where each line's end.
+    /// For each of those. Equal texts rank equally.
+    ranks: Vec<Rank>,
+    /// In order.
     samples: Vec<u32>,
+}
+
+/// The line in hand. The next mostly starts as it does, so that much of its text is kept.
+#[derive(Default)]
+struct Line {
+    text: Vec<u8>,
+    /// Indexes of texts, and where each ends.
+    frames: Vec<EntryId>,
     ends: Vec<usize>,
 }
 
@@ -56,36 +63,33 @@ impl Profile {
         spell: &dyn Fn(&str) -> String,
     ) -> Folded<'_> {
         let tables = &self.tables;
-        let text = |id| if wording == Wording::Labels { self.label(id) } else { tables.entries.name(id) };
+        let text = |id| if wording == Wording::Labels { self.label(tables.row(id)) } else { tables.entries.name(id) };
         let functions = tables.entries.ids().map(text);
         let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
         let texts: Vec<_> = names.map(|name| spell(name).replace(';', ":").replace(['\n', '\r'], " ") + ";").collect();
         let mut folded = Folded {
             profile: self,
             callers_first: orientation == Orientation::CallersFirst,
-            wording,
+            ranks: ranks(&texts),
             texts,
             samples: self.counted(),
-            ends: Vec::new(),
         };
-        let (keys, mut places) = folded.keys();
-        let key = |place: &(usize, usize, u32)| &keys[place.0..place.1];
         match order {
-            Order::Time => places.sort_by_key(|place| (self.sample(place.2).group, self.sample(place.2).time)),
-            Order::Text if places.len() < 4096 => places.sort_unstable_by_key(key),
-            Order::Text => places.par_sort_unstable_by_key(key),
+            Order::Time => folded.samples.sort_by_key(|&index| (self.sample(index).group, self.sample(index).time)),
+            Order::Text => {
+                let mut sorter = StackSorter::new(&tables.stacks, orientation, folded.samples.len());
+                for &index in &folded.samples {
+                    sorter.push(folded.ranks[folded.group_of(index).index()].inside, self.sample(index).stack, index);
+                }
+                folded.samples = sorter.sorted(&folded.ranks);
+            }
         }
-        folded.samples = places.iter().map(|place| place.2).collect();
-        folded.ends = places
-            .chunk_by(|a, b| key(a) == key(b))
-            .scan(0, |end, equal| Some(*end + equal.len()).inspect(|next| *end = *next))
-            .collect();
         folded
     }
 }
 
-/// By text: where it sorts when a frame follows, and when the value does. Equal texts rank equally.
-fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
+/// By text: where it sorts when a frame follows, and when the value does.
+fn ranks(texts: &[String]) -> Vec<Rank> {
     let bytes = |key: usize| {
         let text = texts[key / 2].as_bytes();
         text[..text.len() - 1].iter().copied().chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
@@ -98,9 +102,12 @@ fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
     };
     let mut keys: Vec<_> = (0..texts.len() * 2).collect();
     keys.sort_unstable_by(|&a, &b| compare(a, b));
-    let mut ranks = vec![[0; 2]; texts.len()];
-    for (rank, equal) in (0..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
-        equal.iter().for_each(|key| ranks[key / 2][key % 2] = rank);
+    let mut ranks = vec![Rank::default(); texts.len()];
+    for (rank, equal) in (1..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
+        for key in equal {
+            let Rank { inside, last } = &mut ranks[key / 2];
+            *(if key.is_multiple_of(2) { inside } else { last }) = rank;
+        }
     }
     ranks
 }
@@ -108,92 +115,64 @@ fn ranks(texts: &[String]) -> Vec<[u32; 2]> {
 impl Folded<'_> {
     /// Gives `take` each line's stack, with the space after it, and the samples that the line adds up.
     pub fn each_line<E>(&self, mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>) -> Result<(), E> {
-        // A line mostly starts as the one before did, so its text is kept, with where each of its frames ends.
-        let mut line = Vec::new();
-        let mut frames = Vec::<(usize, usize)>::new();
-        let mut texts = Vec::new();
-        let mut start = 0;
-        for &end in &self.ends {
-            self.profile.expect(&self.samples[start..]);
-            let samples = &self.samples[std::mem::replace(&mut start, end)..end];
-            let group = self.group_index(samples[0]);
-            let stack = self.stack_of(samples[0]).iter().map(|id| id.index());
-            texts.clear();
-            texts.extend(Some(group).filter(|&group| self.texts[group].len() > 1));
-            if self.callers_first {
-                texts.extend(stack.rev())
-            } else {
-                texts.extend(stack)
+        let mut line = Line::default();
+        let mut frames = Vec::new();
+        let mut first = 0;
+        for (at, &sample) in self.samples.iter().enumerate() {
+            self.profile.expect(&self.samples[at..]);
+            self.gather(sample, &mut frames);
+            let is_same =
+                |(a, b): &(&EntryId, &EntryId)| a == b || self.ranks[a.index()].inside == self.ranks[b.index()].inside;
+            let shared = line.frames.iter().zip(&frames).take_while(is_same).count();
+            if shared < frames.len().max(line.frames.len()) {
+                line.give(&self.samples[first..at], &mut take)?;
+                first = at;
+                std::mem::swap(&mut line.frames, &mut frames);
+                line.spell_from(shared, &self.texts);
             }
-            frames.truncate(frames.iter().zip(&texts).take_while(|(frame, text)| frame.0 == **text).count());
-            line.truncate(frames.last().map_or(0, |frame| frame.1));
-            for &text in &texts[frames.len()..] {
-                line.extend(self.texts[text].as_bytes());
-                frames.push((text, line.len()));
-            }
-            let Some(last) = line.len().checked_sub(1) else { continue };
-            line[last] = b' ';
-            take(&line, samples)?;
-            line[last] = b';';
         }
+        line.give(&self.samples[first..], &mut take)
+    }
+
+    /// Fills `frames` with the indexes of a sample's texts, in the order of its line.
+    #[inline]
+    fn gather(&self, sample: u32, frames: &mut Vec<EntryId>) {
+        self.profile.tables.stacks.gather(self.profile.sample(sample).stack, frames);
+        if self.callers_first {
+            frames.reverse();
+        }
+        let group = self.group_of(sample);
+        if self.texts[group.index()].len() > 1 {
+            frames.insert(0, group);
+        }
+    }
+
+    /// The index of the text of a sample's group.
+    #[inline]
+    fn group_of(&self, sample: u32) -> EntryId {
+        EntryId(self.profile.tables.entries.len() as u32 + self.profile.sample(sample).group.0)
+    }
+}
+
+impl Line {
+    /// Brings the text up to date with the frames, of which the first `shared` have not changed.
+    #[inline]
+    fn spell_from(&mut self, shared: usize, texts: &[String]) {
+        self.ends.truncate(shared);
+        self.text.truncate(self.ends.last().copied().unwrap_or(0));
+        for frame in &self.frames[shared..] {
+            self.text.extend_from_slice(texts[frame.index()].as_bytes());
+            self.ends.push(self.text.len());
+        }
+    }
+
+    /// A line without frames is not given.
+    #[inline]
+    fn give<E>(&mut self, samples: &[u32], take: &mut impl FnMut(&[u8], &[u32]) -> Result<(), E>) -> Result<(), E> {
+        let Some(last) = self.text.len().checked_sub(1) else { return Ok(()) };
+        self.text[last] = b' ';
+        take(&self.text, samples)?;
+        self.text[last] = b';';
         Ok(())
-    }
-
-    fn stack_of(&self, sample: u32) -> &[EntryId] {
-        match self.wording {
-            Wording::Names => self.profile.spelt_stack_of(sample),
-            Wording::Labels => self.profile.stack_of(sample),
-        }
-    }
-
-    fn group_index(&self, sample: u32) -> usize {
-        self.profile.tables.entries.len() + self.profile.sample(sample).group.index()
-    }
-
-    /// For each sample, bytes that sort as its line does, and where they are: the ranks of its frames, high byte first.
-    fn keys(&self) -> (Vec<u8>, Vec<(usize, usize, u32)>) {
-        let ranks = ranks(&self.texts);
-        let width = (usize::BITS - (ranks.len() * 2).leading_zeros()).div_ceil(8) as usize;
-        let mut end = 0;
-        let place = |&sample: &u32| {
-            let start = end;
-            end += (self.stack_of(sample).len() + 1) * width;
-            (start, end, sample)
-        };
-        let places: Vec<_> = self.samples.iter().map(place).collect();
-        let mut keys = vec![0; end];
-        let mut rest = &mut keys[..];
-        let mut parts = Vec::new();
-        for part in places.chunks(4096) {
-            parts.extend(rest.split_off_mut(..part[part.len() - 1].1 - part[0].0).map(|keys| (keys, part)));
-        }
-        let fill = |(keys, part): (&mut [u8], &[(usize, usize, u32)])| match width {
-            1 => self.fill_keys::<1>(keys, part, &ranks),
-            2 => self.fill_keys::<2>(keys, part, &ranks),
-            3 => self.fill_keys::<3>(keys, part, &ranks),
-            _ => self.fill_keys::<4>(keys, part, &ranks),
-        };
-        if parts.len() > 1 {
-            parts.into_par_iter().for_each(fill)
-        } else {
-            parts.into_iter().for_each(fill)
-        }
-        (keys, places)
-    }
-
-    fn fill_keys<const WIDTH: usize>(&self, keys: &mut [u8], places: &[(usize, usize, u32)], ranks: &[[u32; 2]]) {
-        let mut keys = keys.as_chunks_mut::<WIDTH>().0.iter_mut();
-        let rank = |id: EntryId| ranks[id.index()];
-        let mut put = |rank: u32| keys.next().map(|key| key.copy_from_slice(&rank.to_be_bytes()[4 - WIDTH..]));
-        for &(_, _, sample) in places {
-            put(ranks[self.group_index(sample)][0]);
-            let stack = self.stack_of(sample);
-            let last = if self.callers_first {
-                stack.split_first().inspect(|(_, outer)| outer.iter().rev().for_each(|&text| _ = put(rank(text)[0])))
-            } else {
-                stack.split_last().inspect(|(_, inner)| inner.iter().for_each(|&text| _ = put(rank(text)[0])))
-            };
-            last.into_iter().for_each(|(&text, _)| _ = put(rank(text)[1]));
-        }
     }
 }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::paths::{END, Paths};
-use super::{Collapse, EntryId, Shape, Sum};
+use super::paths::{END, Passed, Paths};
+use super::{Collapse, Shape, Sum};
+use crate::model::{Cursor, Walker};
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
@@ -12,18 +13,26 @@ pub struct Node {
     /// The sums of the root or facet above.
     pub base: Sum,
     pub depth: u32,
-    /// The positions, in the path of the sample `guide`, that it stands for.
+    /// The keys that it stands for, and the same for its samples and its children.
     pub steps: Range<u32>,
-    pub guide: u32,
     pub samples: Range<u32>,
     pub children: Range<u32>,
 }
 
+#[derive(Debug)]
+pub struct Grown {
+    /// Siblings lie together, after their parent.
+    pub nodes: Vec<Node>,
+    pub steps: Vec<u32>,
+    /// Each node's lie together.
+    pub samples: Vec<u32>,
+}
+
 /// A sample, with all that splitting needs of it.
 #[derive(Clone, Copy)]
-struct Item<'p> {
-    stack: &'p [EntryId],
+struct Item {
     sum: Sum,
+    cursor: Cursor,
     sample: u32,
     /// Its branch, while its node is being split.
     branch: u32,
@@ -33,94 +42,120 @@ struct Item<'p> {
 struct Branch {
     key: u32,
     sum: Sum,
-    guide: u32,
     /// First their number, and then where the next of them goes.
     place: u32,
+}
+
+/// A node whose children have not been made yet.
+struct Bud {
+    index: usize,
+    /// `None` for the root.
+    key: Option<u32>,
+    /// Up to its key.
+    passed: Passed,
 }
 
 struct Grower<'a, 'p> {
     paths: &'a Paths<'p>,
     shape: &'a Shape<'a>,
+    walker: Walker,
     nodes: Vec<Node>,
-    items: Vec<Item<'p>>,
+    steps: Vec<u32>,
+    items: Vec<Item>,
+    buds: Vec<Bud>,
     branches: Vec<Branch>,
     /// By key, and last for [`END`], its index in `branches`.
     slots: Vec<u32>,
-    spare: Vec<Item<'p>>,
+    /// Buffers that are used again and again.
+    spare: Vec<Item>,
+    children: Vec<(u32, Node)>,
 }
 
-/// The nodes, with siblings together and after their parent, and the samples, with each node's together.
-pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &Shape<'_>) -> (Vec<Node>, Vec<u32>) {
+pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &Shape<'_>) -> Grown {
     let profile = paths.profile;
-    let item =
-        |&sample: &u32| Item { stack: profile.stack_of(sample), sum: profile.sample(sample).sum(), sample, branch: 0 };
-    let sum = profile.sum(samples);
-    let nodes = vec![Node { sum, base: sum, samples: 0..samples.len() as u32, ..Node::default() }];
-    let items = samples.iter().map(item).collect();
-    let slots = vec![END; paths.key_count() + 1];
-    let mut grower = Grower { paths, shape, nodes, items, branches: Vec::new(), slots, spare: Vec::new() };
-    // Depth first, so that a node's stacks are still in the cache when its children are split.
-    let mut waiting = vec![0];
-    while let Some(index) = waiting.pop() {
-        let mut node = grower.nodes[index].clone();
-        let is_frame =
-            index > 0 && paths.is_frame(paths.key(node.guide, profile.stack_of(node.guide), node.steps.start));
-        grower.lengthen(&mut node, is_frame);
-        grower.split(&mut node, is_frame);
-        waiting.extend(node.children.clone().map(|child| child as usize));
-        grower.nodes[index] = node;
+    let mut walker = shape.orientation.walker();
+    let item = |&index: &u32| {
+        let sample = profile.sample(index);
+        Item { sum: sample.sum(), cursor: walker.start(&profile.tables.stacks, sample.stack), sample: index, branch: 0 }
+    };
+    let items: Vec<_> = samples.iter().map(item).collect();
+    let sum = items.iter().map(|item| item.sum).sum();
+    let mut grower = Grower {
+        paths,
+        shape,
+        walker,
+        nodes: vec![Node { sum, base: sum, samples: 0..samples.len() as u32, ..Node::default() }],
+        steps: Vec::new(),
+        items,
+        buds: vec![Bud { index: 0, key: None, passed: Passed::default() }],
+        branches: Vec::new(),
+        slots: vec![END; paths.key_count() + 1],
+        spare: Vec::new(),
+        children: Vec::new(),
+    };
+    // Depth first, so that a node's samples are still in the cache when its children are split.
+    while let Some(bud) = grower.buds.pop() {
+        grower.open(bud);
     }
-    (grower.nodes, grower.items.iter().map(|item| item.sample).collect())
+    Grown { nodes: grower.nodes, steps: grower.steps, samples: grower.items.iter().map(|item| item.sample).collect() }
 }
 
 impl Grower<'_, '_> {
-    /// Adds steps to a node while it has one way on, and leaves its branches counted.
-    fn lengthen(&mut self, node: &mut Node, is_frame: bool) {
-        let range = node.samples.start as usize..node.samples.end as usize;
+    fn open(&mut self, Bud { index, key, mut passed }: Bud) {
+        let mut node = self.nodes[index].clone();
+        let is_frame = key.is_some_and(|key| self.paths.is_frame(key));
         let may_merge = match self.shape.collapse {
             Collapse::Never => false,
-            Collapse::Equal => is_frame || (node.depth == 0 && !self.paths.has_facets()),
+            Collapse::Equal => is_frame || (key.is_none() && !self.paths.has_facets()),
             Collapse::OnlyChild => is_frame,
         };
-        if let Some(first) = self.items[range.clone()].first().filter(|_| may_merge) {
-            // What all the stacks share is found in one pass over each, rather than in one for each level.
-            let items = &self.items[range.clone()];
-            let shared = items.iter().enumerate().try_fold(usize::MAX, |most, (index, item)| {
-                items.get(index + 16).into_iter().for_each(|later| self.paths.expect(later.stack, node.steps.end));
-                Some(self.paths.shared_frames([first.stack, item.stack], node.steps.end, most))
-                    .filter(|&shared| shared > 0)
-            });
-            node.guide = first.sample;
-            node.steps.end += shared.unwrap_or(0) as u32;
-        }
+        let first_step = self.steps.len() as u32;
+        let mut next = key;
         loop {
-            self.count_branches(range.clone(), node.steps.end);
-            let mut onward = self.branches.iter().filter(|branch| branch.key != END);
-            match (onward.next(), onward.next()) {
-                (Some(only), None)
-                    if may_merge && self.shape.collapse == Collapse::OnlyChild && self.paths.is_frame(only.key) =>
-                {
-                    node.guide = only.guide;
-                    node.steps.end += 1;
-                }
-                _ => return,
+            if let Some(key) = next {
+                self.steps.push(key);
+                passed = self.paths.past(passed, key);
+            }
+            self.count_branches(node.samples.start as usize..node.samples.end as usize, passed);
+            next = self.only_way_on().filter(|_| may_merge);
+            if next.is_none() {
+                break;
             }
         }
+        node.steps = first_step..self.steps.len() as u32;
+        if self.shape.most_levels.is_none_or(|most| (node.depth as usize) < most) {
+            self.split(&mut node, is_frame, passed);
+        }
+        self.nodes[index] = node;
     }
 
-    fn count_branches(&mut self, range: Range<usize>, position: u32) {
-        let Self { branches, slots, .. } = self;
+    /// The frame that all the branches just counted come to, if the shape takes that for the same node.
+    fn only_way_on(&self) -> Option<u32> {
+        let counts = |branch: &&Branch| branch.key != END || self.shape.collapse == Collapse::Equal;
+        let mut ways = self.branches.iter().filter(counts);
+        let only = ways.next().filter(|_| ways.next().is_none())?;
+        self.paths.is_frame(only.key).then_some(only.key)
+    }
+
+    /// Moves each of some items on by a step, and sorts them into branches by where that leads.
+    fn count_branches(&mut self, range: Range<usize>, passed: Passed) {
+        let Self { paths, walker, branches, slots, .. } = self;
+        let items = &mut self.items[range];
         let last = slots.len() - 1;
         branches.drain(..).for_each(|branch| slots[last.min(branch.key as usize)] = END);
         // Keys are fetched in a loop of their own, so that many can be on their way from memory at once.
-        self.items[range.clone()]
-            .iter_mut()
-            .for_each(|item| item.branch = self.paths.key(item.sample, item.stack, position));
-        for item in &mut self.items[range] {
+        for index in 0..items.len() {
+            if let Some(later) = items.get(index + 16) {
+                walker.expect(&paths.profile.tables.stacks, later.cursor);
+            }
+            let item = &mut items[index];
+            item.branch = paths.next_key(item.sample, passed, walker, &mut item.cursor);
+        }
+        for item in items {
             let slot = &mut slots[last.min(item.branch as usize)];
             if *slot == END {
                 *slot = branches.len() as u32;
-                branches.push(Branch { key: item.branch, sum: Sum::default(), guide: item.sample, place: 0 });
+                branches.push(Branch { key: item.branch, sum: Sum::default(), place: 0 });
             }
             let branch = &mut branches[*slot as usize];
             branch.sum += item.sum;
@@ -130,25 +165,25 @@ impl Grower<'_, '_> {
     }
 
     /// Gives a node a child for each branch that is kept, and moves the samples of each branch together.
-    fn split(&mut self, node: &mut Node, is_frame: bool) {
-        if self.shape.most_levels.is_some_and(|most| node.depth as usize >= most) {
-            return;
-        }
+    fn split(&mut self, node: &mut Node, is_frame: bool, passed: Passed) {
         let base = if is_frame { node.base } else { node.sum };
-        let first_child = self.nodes.len();
         let mut start = node.samples.start;
         for branch in &mut self.branches {
-            let samples = start..start + std::mem::replace(&mut branch.place, start);
+            let samples = start..start + branch.place;
+            branch.place = start;
             start = samples.end;
             if branch.key != END && (self.shape.keep)(branch.sum, base, self.paths.is_frame(branch.key)) {
-                let sum = branch.sum;
-                let guide = branch.guide;
-                let steps = node.steps.end..node.steps.end + 1;
-                self.nodes.push(Node { sum, base, depth: node.depth + 1, steps, guide, samples, children: 0..0 });
+                let child = Node { sum: branch.sum, base, depth: node.depth + 1, samples, ..Node::default() };
+                self.children.push((branch.key, child));
             }
         }
-        node.children = first_child as u32..self.nodes.len() as u32;
-        self.nodes[first_child..].sort_by_key(|child| Reverse(child.sum));
+        self.children.sort_by_key(|(_, child)| Reverse(child.sum));
+        let first_child = self.nodes.len() as u32;
+        for (key, child) in self.children.drain(..) {
+            self.buds.push(Bud { index: self.nodes.len(), key: Some(key), passed });
+            self.nodes.push(child);
+        }
+        node.children = first_child..self.nodes.len() as u32;
         if self.branches.len() > 1 && !node.children.is_empty() {
             self.spare.clear();
             self.spare.extend(&self.items[node.samples.start as usize..node.samples.end as usize]);

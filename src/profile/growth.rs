@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use super::{EntryId, Profile};
 use crate::analysis::Bins;
-use crate::model::Map;
+use crate::model::{Fingerprint, Fingerprints};
 
 /// One stack's live bytes.
 #[derive(Debug)]
-pub(crate) struct Growth<'p> {
+pub(crate) struct Growth {
     /// Innermost first.
-    pub stack: &'p [EntryId],
+    pub stack: Vec<EntryId>,
     /// At the end of each bin.
     pub live: Vec<u64>,
     /// Of the eighths of the time, at least three had a floor above all before them, and one of those was in the last two.
@@ -19,8 +19,9 @@ pub(crate) struct Growth<'p> {
 }
 
 /// The changes of one stack's live bytes.
-struct Course<'p> {
-    stack: &'p [EntryId],
+struct Course {
+    /// One that has the stack.
+    sample: u32,
     changes: Vec<Change>,
 }
 
@@ -39,10 +40,10 @@ struct Rating {
 
 impl Profile {
     /// The `most` stacks that keep growing, and the `most` largest others, each by falling high point.
-    pub(crate) fn growth(&self, most: usize) -> Vec<Growth<'_>> {
+    pub(crate) fn growth(&self, most: usize) -> Vec<Growth> {
         let Some(bins) = self.series.heap_facts.bins else { return Vec::new() };
         let courses = self.courses(bins);
-        let rate = |(index, course): (usize, &Course<'_>)| {
+        let rate = |(index, course): (usize, &Course)| {
             let live = course.live(bins);
             let high_point = live.iter().copied().max().unwrap_or(0);
             Rating { keeps_growing: keeps_growing(&live), high_point, course: Reverse(index) }
@@ -52,24 +53,25 @@ impl Profile {
         ratings.sort_unstable_by_key(|&rating| Reverse(rating));
         let describe = |rating: &Rating| {
             let course = &courses[rating.course.0];
-            Growth { stack: course.stack, live: course.live(bins), keeps_growing: rating.keeps_growing }
+            Growth { stack: self.stack_of(course.sample), live: course.live(bins), keeps_growing: rating.keeps_growing }
         };
         let alike = ratings.chunk_by(|a, b| a.keeps_growing == b.keeps_growing);
         alike.flat_map(|alike| alike.iter().take(most)).map(describe).collect()
     }
 
     /// In order of first appearance.
-    fn courses(&self, bins: Bins) -> Vec<Course<'_>> {
+    fn courses(&self, bins: Bins) -> Vec<Course> {
         let history = &self.series.heap_facts.history;
         let mut courses = Vec::new();
-        let mut by_stack: Map<&[EntryId], usize> = Map::default();
+        let mut distinct = Fingerprints::default();
+        let mut rows = Vec::new();
         let mut by_site = vec![None; history.sizes.len()];
         for (index, heap) in (0..).zip(self.series.heap.iter()) {
-            let stack = self.stack_of(index);
-            let course = *by_stack.entry(stack).or_insert_with(|| {
-                courses.push(Course { stack, changes: Vec::new() });
-                courses.len() - 1
-            });
+            let stack = self.tables.gather_rows(self.sample(index).stack, &mut rows);
+            let course = distinct.number(Fingerprint::of(bytemuck::cast_slice(stack))) as usize;
+            if course == courses.len() {
+                courses.push(Course { sample: index, changes: Vec::new() });
+            }
             match heap.in_history {
                 Some(site) => by_site[site as usize] = Some(course),
                 None => {
@@ -87,7 +89,7 @@ impl Profile {
     }
 }
 
-impl Course<'_> {
+impl Course {
     /// At the end of each bin.
     fn live(&self, bins: Bins) -> Vec<u64> {
         let mut by_bin = vec![0i64; bins.count];

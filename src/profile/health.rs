@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use crate::analysis::Row;
-use crate::model::{Code, Framing, Location, LocationId, Map, ModuleId, NamesNotice, Warning, WhyUnnamed};
+use crate::model::{
+    Code, Framing, Interner, Location, LocationId, Map, ModuleId, NamesNotice, Warning, WhyUnnamed, limits,
+};
 use crate::recording::{Recording, Source};
 
 /// One module with frames that have no names.
@@ -23,48 +25,61 @@ impl UnnamedShare {
     }
 }
 
-/// Adds up the weight of the stacks that have unnamed frames, for one source after another.
+/// Some of a source's unnamed modules. The default is none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct ModuleSet(u32);
+
+/// A set, as a smaller one and a module more.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Enlarged {
+    smaller: ModuleSet,
+    module: usize,
+    size: usize,
+}
+
+/// Adds up the weight of one source's stacks, by the modules in which they have unnamed frames.
 pub struct UnnamedShares {
-    total: u128,
-    /// By stack.
-    weights: Vec<u64>,
-    /// The stacks whose weights are not 0.
-    affected: Vec<usize>,
+    sets: Interner<Enlarged>,
+    /// By set.
+    weights: Vec<u128>,
+}
+
+impl Default for UnnamedShares {
+    fn default() -> Self {
+        let mut sets = Interner::default();
+        sets.push(Enlarged::default());
+        Self { sets, weights: vec![0] }
+    }
 }
 
 impl UnnamedShares {
-    pub fn new(stacks: usize) -> Self {
-        Self { total: 0, weights: vec![0; stacks], affected: Vec::new() }
+    /// `set` with `module`, which is an index into the source's unnamed ones.
+    #[inline]
+    pub fn with(&mut self, set: ModuleSet, module: usize) -> ModuleSet {
+        let size = self.sets[set.0 as usize].size;
+        let members =
+            std::iter::successors(Some(self.sets[set.0 as usize]), |one| Some(self.sets[one.smaller.0 as usize]));
+        if size == limits::UNNAMED_MODULES || members.take(size).any(|one| one.module == module) {
+            return set;
+        }
+        let larger = self.sets.intern(Enlarged { smaller: set, module, size: size + 1 });
+        self.weights.resize(self.sets.len(), 0);
+        ModuleSet(larger)
     }
 
     #[inline]
-    pub fn add(&mut self, stack: usize, weight: u64, may_lack_names: bool) {
-        self.total += u128::from(weight);
-        if may_lack_names && weight > 0 {
-            if self.weights[stack] == 0 {
-                self.affected.push(stack);
-            }
-            self.weights[stack] = self.weights[stack].saturating_add(weight);
-        }
+    pub fn add(&mut self, set: ModuleSet, weight: u64) {
+        self.weights[set.0 as usize] += u128::from(weight);
     }
 
-    /// The modules of `source`, worst first, and a fresh start. `unnamed_in` gives those that a stack lacks names in.
-    pub fn finish<I: Iterator<Item = usize>>(
-        &mut self,
-        source: &Source,
-        unnamed_in: impl Fn(usize) -> I,
-    ) -> Vec<UnnamedShare> {
+    /// The modules of `source`, worst first.
+    pub fn finish(mut self, source: &Source) -> Vec<UnnamedShare> {
         let mut sums = vec![0u128; source.unnamed.len()];
-        let mut last_stacks = vec![usize::MAX; source.unnamed.len()];
-        for stack in self.affected.drain(..) {
-            let weight = std::mem::take(&mut self.weights[stack]);
-            for module in unnamed_in(stack) {
-                if std::mem::replace(&mut last_stacks[module], stack) != stack {
-                    sums[module] += u128::from(weight);
-                }
-            }
+        for (index, set) in self.sets.iter().enumerate().skip(1).rev() {
+            sums[set.module] += self.weights[index];
+            self.weights[set.smaller.0 as usize] += self.weights[index];
         }
-        let total = std::mem::take(&mut self.total);
+        let total = self.weights[0];
         let affected = source.unnamed.iter().zip(sums).filter(|&(_, sum)| sum > 0);
         let shares = affected.map(|(module, sum)| UnnamedShare {
             module: module.label.clone(),
@@ -101,6 +116,20 @@ enum Step {
     ThreadStart,
 }
 
+/// The innermost three steps of a walk, in two bits each, with the first lowest. The default is no steps.
+#[derive(Clone, Copy, Default)]
+pub struct Walk(u8);
+
+impl Walk {
+    /// Whether it ends after a frame or two, or wanders outside every mapping.
+    #[inline]
+    pub fn is_short(self) -> bool {
+        let step = |index: u8| self.0 >> (2 * index) & 3;
+        let first_odd = (0..3).map(step).find(|&step| step != Step::Placed as u8);
+        self.0 != 0 && first_odd.is_some_and(|step| step != Step::ThreadStart as u8)
+    }
+}
+
 /// Tells a sound walk by frame pointer, which passes through the function sampled, its caller and the thread's start.
 pub struct WalkCheck {
     /// By location.
@@ -125,18 +154,21 @@ impl WalkCheck {
         stack.iter().copied().filter(|location| self.steps[location.index()] != Step::None)
     }
 
-    /// Whether a stack ends after a frame or two, or wanders outside every mapping.
+    /// The walk through `locations`, innermost first, that goes on as `outer`.
     #[inline]
-    pub fn is_short(&self, stack: &[LocationId]) -> bool {
-        let mut depth = 0;
-        for location in self.walked(stack).take(3) {
-            match self.steps[location.index()] {
-                Step::Placed => depth += 1,
-                Step::ThreadStart => return false,
-                _ => return true,
-            }
+    pub fn inside(&self, outer: Walk, locations: &[LocationId]) -> Walk {
+        let mut steps = 0;
+        let mut bits = 0;
+        for location in self.walked(locations).take(3) {
+            steps |= (self.steps[location.index()] as u8) << bits;
+            bits += 2;
         }
-        (1..3).contains(&depth)
+        Walk((steps | outer.0 << bits) & 0b11_11_11)
+    }
+
+    /// As [`Walk::is_short`], for a whole stack.
+    pub fn is_short(&self, stack: &[LocationId]) -> bool {
+        self.inside(Walk::default(), stack).is_short()
     }
 
     /// Whether the function sampled had made no frame, so that the walk left its caller out.

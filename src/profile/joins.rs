@@ -1,15 +1,13 @@
 //! Continues the stack of each wait with what is known of it: its cause, and the stack that woke it.
 
-use std::sync::Arc;
-
 use super::clues::Cause;
 use super::entries::{Entries, EntryId, Marker};
 use super::insight::{Insight, WakeSource};
 use super::naming::{Fate, NamedStacks};
 use super::shaping::Weights;
-use super::tables::NamedStackId;
+use super::tables::{NamedStackId, NamedTable};
 use crate::analysis::{Link, Linking, Phase, Row, Waker};
-use crate::model::{Catalog, Map, Result, Stacks, limits};
+use crate::model::{Catalog, Map, Result};
 
 /// Stacks in which frames that are not code mark what follows. Innermost first, one is: the waker's frames,
 /// [`Marker::Waker`], [`Marker::Cause`], and the waiter's frames. Each part is there only if it was asked for.
@@ -35,8 +33,7 @@ pub struct Joiner<'a, 'r> {
     linking: Linking,
     is_critical: bool,
     entries: Entries,
-    stacks: Stacks<EntryId>,
-    may_lack_names: Vec<bool>,
+    stacks: NamedTable,
     known: Map<Parts, NamedStackId>,
 }
 
@@ -48,8 +45,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
             linking,
             is_critical,
             entries: Entries::clone(&named.entries),
-            stacks: Stacks::default(),
-            may_lack_names: Vec::new(),
+            stacks: NamedTable::default(),
             known: Map::default(),
         }
     }
@@ -61,7 +57,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
             let own = rows.map(|(index, row)| self.fate(weights, row, &weights.answer.weighed.link(index)));
             fates.push(own.collect::<Result<_>>()?);
         }
-        let named = NamedStacks::made_of(Arc::new(self.entries), Arc::new(self.stacks), self.may_lack_names);
+        let named = NamedStacks::made_of(self.entries, self.stacks);
         Ok(Joined { named, fates })
     }
 
@@ -110,22 +106,20 @@ impl<'a, 'r> Joiner<'a, 'r> {
             return Ok(known);
         }
         let named = self.named;
-        let frames_of = |stack: Option<NamedStackId>| match stack.map(|stack| named.stacks.get(stack.index())) {
-            Some([Entries::UNKNOWN]) | None => &[][..],
-            Some(frames) => frames,
+        let frames_of = |stack: Option<NamedStackId>| {
+            let frames = stack.map(|stack| named.stacks.to_vec(stack));
+            frames.filter(|frames| *frames != [Entries::UNKNOWN]).unwrap_or_default()
         };
-        let waker = frames_of(parts.waker);
-        let mut frames = waker[..if parts.is_interrupt { self.interrupt_depth(waker) } else { waker.len() }].to_vec();
+        let mut frames = frames_of(parts.waker);
+        if parts.is_interrupt {
+            frames.truncate(self.interrupt_depth(&frames));
+        }
         frames.extend(parts.woken_by.into_iter().chain(parts.cause));
         frames.extend(frames_of(parts.waiter));
         if frames.is_empty() {
             frames.push(Entries::UNKNOWN);
         }
-        let stack = NamedStackId(self.stacks.intern(&frames));
-        limits::check_total_frames(self.stacks.total_frames())?;
-        self.may_lack_names.resize(self.stacks.len(), false);
-        self.may_lack_names[stack.index()] =
-            parts.waiter.into_iter().chain(parts.waker).any(|part| named.may_lack_names[part.index()]);
+        let stack = self.stacks.insert_whole(&frames)?;
         self.known.insert(parts, stack);
         Ok(stack)
     }

@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use rayon::prelude::*;
-
 use super::entries::Frame;
 use super::spelling::Spelling;
 use super::{EntryId, FunctionWeight, Profile, View};
@@ -202,10 +200,7 @@ impl<'p> Gatherer<'p> {
 
     fn gather(&mut self) {
         let is_own: Vec<bool> = self.placed.iter().map(|placed| placed.row == self.row).collect();
-        let places = self.places;
-        let passes_through = |&sample: &u32| places.stack_of(sample).iter().any(|id| is_own[id.index()]);
-        let samples: Vec<u32> = places.counted().into_par_iter().with_min_len(1 << 14).filter(passes_through).collect();
-        for sample in samples {
+        for sample in self.places.passing_through(self.places.counted(), |row| is_own[row.index()]) {
             self.add(sample, &is_own);
         }
     }

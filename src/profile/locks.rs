@@ -53,22 +53,22 @@ enum Key {
 }
 
 #[derive(Default)]
-struct Tally<'p> {
+struct Tally {
     sum: Sum,
     longest: u64,
     unended: u64,
     /// The first that was seen of those that share its key.
     lock: LockId,
     causes: std::collections::BTreeMap<Cause, u64>,
-    waiters: Parties<'p>,
-    releasers: Parties<'p>,
+    waiters: Parties,
+    releasers: Parties,
 }
 
 /// In order of first appearance.
 #[derive(Default)]
-struct Parties<'p> {
+struct Parties {
     all: Vec<Party>,
-    places: Map<(&'p [EntryId], Option<EntryId>), usize>,
+    places: Map<(Vec<EntryId>, Option<EntryId>), usize>,
 }
 
 /// The part of a stack that is worth seeing: the user's code, and the one function that it called.
@@ -87,9 +87,9 @@ impl<'p> Trimmed<'p> {
     }
 }
 
-impl<'p> Parties<'p> {
-    fn add(&mut self, Trimmed { frames, own }: Trimmed<'p>, woken_by: Option<EntryId>, sum: Sum) {
-        let place = *self.places.entry((&frames[own.unwrap_or(0)..], woken_by)).or_insert(self.all.len());
+impl Parties {
+    fn add(&mut self, Trimmed { frames, own }: Trimmed<'_>, woken_by: Option<EntryId>, sum: Sum) {
+        let place = *self.places.entry((frames[own.unwrap_or(0)..].to_vec(), woken_by)).or_insert(self.all.len());
         if place == self.all.len() {
             self.all.push(Party { frames: frames.to_vec(), own, woken_by, sum: Sum::default() });
         }
@@ -144,10 +144,11 @@ impl Recording {
         let entries = &profile.tables.entries;
         let mut insight = Insight::new(self);
         let mut keys = Vec::new();
-        let mut tallies: Map<Key, Tally<'_>> = Map::default();
+        let mut tallies: Map<Key, Tally> = Map::default();
         for (sample, &Origin { source, row }) in profile.series.samples.iter().zip(&origins) {
             let linked = answers[source].weighed.links[row];
-            let halves = Halves::of(entries, profile.tables.stack(sample.stack));
+            let stack = profile.tables.stack(sample.stack);
+            let halves = Halves::of(entries, &stack);
             let cause = halves.cause.unwrap_or(Cause::Futex);
             let waiter = Trimmed::of(halves.waiter, entries, &mut insight);
             let used = linked.link.lock.map(|used| used.lock);
@@ -176,14 +177,13 @@ impl Recording {
         let described = keys.iter().filter_map(|key| Some(self.describe_lock(&profile, *key, tallies.remove(key)?)));
         let mut locks: Vec<_> = described.collect();
         locks.sort_by_key(|lock| (place_in_report(lock.cause), Reverse(lock.sum)));
-        drop(tallies);
         if !locks.is_empty() && locks.iter().all(|lock| lock.address.is_none()) {
             profile.warnings.push(AnalysisNotice::NoLockAddresses.into());
         }
         Ok(LockReport { locks, profile })
     }
 
-    fn describe_lock(&self, profile: &Profile, key: Key, tally: Tally<'_>) -> LockWaits {
+    fn describe_lock(&self, profile: &Profile, key: Key, tally: Tally) -> LockWaits {
         let telling = tally.causes.iter().max_by_key(|&(&cause, &weight)| (cause != Cause::Futex, weight));
         let mut lock = LockWaits {
             name: String::new(),

@@ -27,6 +27,7 @@ mod merger;
 mod naming;
 pub(crate) mod narrowing;
 pub(crate) mod offers;
+mod ordering;
 pub(crate) mod outline;
 mod pairing;
 mod paths;
@@ -80,7 +81,7 @@ pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
 use crate::analysis::{HeapFacts, HeapRow};
-use crate::model::{Error, Result, StrId, TimeRange, Unit, Warning, Weight, limits, prefetch};
+use crate::model::{Error, Result, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -204,14 +205,13 @@ impl Profile {
 
     /// By entry, whether it is a row of some sample's stack.
     fn shown_rows(&self) -> Vec<bool> {
-        let mut has_samples = vec![false; self.tables.stack_count()];
         let is_heap = !self.series.heap.is_empty();
-        for sample in self.series.samples.iter().filter(|sample| is_heap || sample.counts()) {
-            has_samples[sample.stack.index()] = true;
-        }
         let mut is_shown = vec![false; self.tables.entries.len()];
-        for (stack, _) in (0..).map(NamedStackId).zip(has_samples).filter(|&(_, has_samples)| has_samples) {
-            self.tables.stack(stack).iter().for_each(|row| is_shown[row.index()] = true);
+        let mut visited = Summaries::new(&self.tables.stacks);
+        for sample in self.series.samples.iter().filter(|sample| is_heap || sample.counts()) {
+            visited.of(sample.stack, |(), frames| {
+                frames.iter().for_each(|&frame| is_shown[self.tables.row(frame).index()] = true);
+            });
         }
         is_shown
     }
@@ -226,13 +226,26 @@ impl Profile {
     }
 
     /// A sample's rows, innermost first.
-    pub(crate) fn stack_of(&self, index: u32) -> &[EntryId] {
+    pub(crate) fn rows_of(&self, index: u32) -> impl Iterator<Item = EntryId> + Clone {
+        self.tables.stacks.frames(self.sample(index).stack).map(|frame| self.tables.row(frame))
+    }
+
+    /// The same as a list.
+    pub(crate) fn stack_of(&self, index: u32) -> Vec<EntryId> {
         self.tables.stack(self.sample(index).stack)
     }
 
     /// The same, with each frame as the input spelt it.
-    pub(crate) fn spelt_stack_of(&self, index: u32) -> &[EntryId] {
-        self.tables.spelt_stack(self.sample(index).stack)
+    pub(crate) fn spelt_stack_of(&self, index: u32) -> Vec<EntryId> {
+        self.tables.stacks.to_vec(self.sample(index).stack)
+    }
+
+    /// Those of `samples` whose stacks have a row that `is_wanted`.
+    pub(crate) fn passing_through(&self, mut samples: Vec<u32>, is_wanted: impl Fn(EntryId) -> bool) -> Vec<u32> {
+        let mut summaries = Summaries::new(&self.tables.stacks);
+        let passes = |outer, frames: &[EntryId]| outer || frames.iter().any(|&frame| is_wanted(self.tables.row(frame)));
+        samples.retain(|&index| summaries.of(self.sample(index).stack, passes));
+        samples
     }
 
     /// Says that the stacks of `samples` will be read in that order. To be called before each.
@@ -241,9 +254,7 @@ impl Profile {
         let sample = |ahead: usize| self.series.samples.get(*samples.get(ahead)? as usize);
         prefetch(sample(16));
         prefetch(sample(16).map(|sample| &sample.stack));
-        if let Some(sample) = sample(6) {
-            self.tables.expect(sample.stack);
-        }
+        self.tables.stacks.expect(|ahead| Some(sample(ahead)?.stack));
     }
 
     pub(crate) fn sum(&self, samples: &[u32]) -> Sum {

@@ -1,22 +1,16 @@
-//! Turns recorded stacks into stacks of entries, without the tracer's and the allocator's frames: each distinct one once.
+//! Turns recorded stacks into stacks of entries, without the tracer's and the allocator's frames. Callers that many
+//! stacks share are named once, and stay shared.
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::entries::{Entries, EntryId};
-use super::health::WalkCheck;
+use super::health::{Walk, WalkCheck};
 use super::spelling::Spelling;
 use super::strip::{self, Marks, Treatment};
-use super::tables::NamedStackId;
-use crate::model::{Code, LocationId, Result, StackId, StackQueue, Stacks, limits};
+use super::tables::{NamedStackId, NamedTable};
+use crate::analysis::Purpose;
+use crate::model::{Callers, Code, LocationId, Novelty, Part, Result, StackId, StackQueue, Summaries};
 use crate::recording::Recording;
-
-/// This many entries are copied for each location, however many it has, since a branch on the number costs more.
-const STRIDE: usize = 3;
-/// Stacks are named in parts of this size, and parts in windows of this many, on all cores.
-const PART: usize = 512;
-const WINDOW: usize = 16;
 
 /// What became of a recorded stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,9 +27,7 @@ pub struct Fate {
 pub struct NamedStacks {
     pub treatments: Vec<Treatment>,
     pub entries: Arc<Entries>,
-    pub stacks: Arc<Stacks<EntryId>>,
-    /// By named stack, whether it may have a frame without a name.
-    pub may_lack_names: Vec<bool>,
+    pub stacks: Arc<NamedTable>,
     /// By treatment, and then by recorded stack.
     fates: Vec<Vec<Fate>>,
 }
@@ -46,30 +38,23 @@ impl NamedStacks {
         recording: &Recording,
         spelling: Spelling,
         treatments: &[Treatment],
-        is_wanted: impl Fn(usize, StackId) -> bool + Sync,
+        is_wanted: impl Fn(usize, StackId) -> bool,
     ) -> Result<Self> {
         let mut entries = Entries::new(spelling);
-        let mut table = Table::default();
+        let mut stacks = NamedTable::default();
         let mut fates = Vec::new();
         for (index, &treatment) in treatments.iter().enumerate() {
-            let namer = StackNamer::new(recording, &mut entries, treatment);
-            table.fates = vec![Fate::default(); recording.stacks.len()];
-            namer.name_all(&|stack| is_wanted(index, stack), &mut table)?;
-            fates.push(std::mem::take(&mut table.fates));
+            let slots = Slots::new(&recording.code, &mut entries, treatment);
+            let wanted = recording.stacks.ids().filter(|&stack| is_wanted(index, stack));
+            fates.push(StackNamer::new(recording, &slots, &mut stacks).name_all(wanted)?);
         }
-        table.stacks.seal();
-        Ok(Self {
-            treatments: treatments.to_vec(),
-            entries: Arc::new(entries),
-            stacks: Arc::new(table.stacks),
-            may_lack_names: table.may_lack_names,
-            fates,
-        })
+        stacks.seal();
+        Ok(Self { treatments: treatments.to_vec(), entries: Arc::new(entries), stacks: Arc::new(stacks), fates })
     }
 
     /// Stacks that were made from others, and so have no fates of their own.
-    pub fn made_of(entries: Arc<Entries>, stacks: Arc<Stacks<EntryId>>, may_lack_names: Vec<bool>) -> Self {
-        Self { treatments: Vec::new(), entries, stacks, may_lack_names, fates: Vec::new() }
+    pub fn made_of(entries: Entries, stacks: NamedTable) -> Self {
+        Self { treatments: Vec::new(), entries: Arc::new(entries), stacks: Arc::new(stacks), fates: Vec::new() }
     }
 
     /// By recorded stack, its fate under the treatment with this index.
@@ -78,162 +63,193 @@ impl NamedStacks {
     }
 }
 
-#[derive(Default)]
-struct Table {
-    stacks: Stacks<EntryId>,
-    may_lack_names: Vec<bool>,
-    fates: Vec<Fate>,
-}
-
-/// Some stacks, named and on their way into the table.
-#[derive(Default)]
-struct Part {
-    queue: StackQueue<EntryId>,
-    /// One for each recorded stack. Those that are to have a named one are in the queue, in the same order.
-    outcomes: Vec<Named>,
-}
-
-struct Named {
-    recorded: StackId,
-    fate: Fate,
-    is_queued: bool,
-    may_lack_names: bool,
-}
-
-impl Table {
-    fn add(&mut self, mut part: Part) -> Result<()> {
-        let mut numbers = self.stacks.intern_all(&mut part.queue).into_iter();
-        self.may_lack_names.resize(self.stacks.len(), false);
-        for Named { recorded, fate, is_queued, may_lack_names } in part.outcomes {
-            let stack = if is_queued { numbers.next().map(NamedStackId) } else { None };
-            self.fates[recorded.index()] = Fate { stack, ..fate };
-            if let Some(stack) = stack {
-                self.may_lack_names[stack.index()] |= may_lack_names;
-            }
-        }
-        limits::check_total_frames(self.stacks.total_frames())
-    }
-}
-
 /// What a location comes to.
 #[derive(Clone, Copy)]
 struct Slot {
-    /// Innermost first. If it has more than fit, the first is where they start in [`StackNamer::long`].
-    entries: [EntryId; STRIDE],
+    /// Its one entry, or else where its entries start in [`Slots::long`].
+    first: u32,
     count: u16,
     /// Of all its entries.
     marks: Marks,
 }
 
-struct StackNamer<'a> {
-    recording: &'a Recording,
+/// What all locations come to under one treatment.
+struct Slots {
     treatment: Treatment,
     /// By location.
     slots: Vec<Slot>,
+    /// Innermost first.
     long: Vec<EntryId>,
     /// By entry.
     marks: Vec<Marks>,
     walk_check: WalkCheck,
+    /// Whether stacks that differ as recorded are worth comparing once they are named.
+    novelty: Novelty,
 }
 
-impl<'a> StackNamer<'a> {
-    fn new(recording: &'a Recording, entries: &mut Entries, treatment: Treatment) -> Self {
-        let code: &Code = &recording.code;
+impl Slots {
+    fn new(code: &Code, entries: &mut Entries, treatment: Treatment) -> Self {
         let spelling = entries.spelling;
         let mut marks = Vec::new();
         let mut slots = Vec::with_capacity(code.locations.len());
         let mut long = Vec::new();
+        let mut may_coincide = false;
         for location in &code.locations {
             let start = long.len();
+            let known_entries = entries.len();
             let lines = treatment.shown_lines(code, location, spelling).take(u16::MAX.into());
             long.extend(lines.map(|line| entries.of_line(code, location, line)));
+            may_coincide |= entries.len() == known_entries;
             let new = (marks.len()..entries.len()).map(|index| EntryId(index as u32));
             marks.extend(new.map(|id| strip::marks_of(code, entries, id, treatment)));
             let own = &long[start..];
             let mut slot = Slot {
-                entries: [EntryId(start as u32); STRIDE],
+                first: start as u32,
                 count: own.len() as u16,
                 marks: own.iter().fold(0, |all, id: &EntryId| all | marks[id.index()]),
             };
-            if own.len() <= STRIDE {
-                slot.entries[..own.len()].copy_from_slice(own);
-                long.truncate(start);
+            if let &[only] = own {
+                slot.first = only.0;
+                long.pop();
             }
             slots.push(slot);
         }
-        Self { recording, treatment, slots, long, marks, walk_check: WalkCheck::new(code) }
+        // The rows of a heap stay apart whatever their stacks are.
+        let is_worth_merging = may_coincide && treatment.purpose == Purpose::Events;
+        let novelty = if is_worth_merging { Novelty::MaybeKnown } else { Novelty::New };
+        Self { treatment, slots, long, marks, walk_check: WalkCheck::new(code), novelty }
     }
 
-    /// Hands the parts to `table` in order, while the next ones are being named.
-    fn name_all(&self, is_wanted: &(impl Fn(StackId) -> bool + Sync), table: &mut Table) -> Result<()> {
-        let parts: Vec<_> = (0..self.recording.stacks.len().div_ceil(PART)).collect();
-        if parts.len() <= WINDOW / 2 {
-            return parts.into_iter().try_for_each(|part| table.add(self.name_part(part, is_wanted)));
-        }
-        // Being on one of the pool's threads saves a handover for each window.
-        rayon::scope(|_| {
-            let mut ready = Vec::new();
-            for window in parts.chunks(WINDOW).chain([&[][..]]) {
-                let (outcome, next) = rayon::join(
-                    || ready.into_iter().try_for_each(|part| table.add(part)),
-                    || window.par_iter().with_max_len(1).map(|&part| self.name_part(part, is_wanted)).collect(),
-                );
-                outcome?;
-                ready = next;
+    /// Appends the entries at `locations`, and returns all their marks.
+    #[inline]
+    fn expand(&self, locations: &[LocationId], entries: &mut Vec<EntryId>) -> Marks {
+        let mut marks = 0;
+        for location in locations {
+            let slot = self.slots[location.index()];
+            marks |= slot.marks;
+            if slot.count == 1 {
+                entries.push(EntryId(slot.first));
+            } else {
+                entries.extend_from_slice(&self.long[slot.first as usize..][..slot.count.into()]);
             }
-            Ok(())
+        }
+        marks
+    }
+}
+
+/// What some recorded callers come to.
+#[derive(Clone, Copy, Default)]
+struct Outer {
+    /// Not made if they have frames that may be stripped.
+    named: Callers,
+    marks: Marks,
+    walk: Walk,
+}
+
+struct StackNamer<'a> {
+    recording: &'a Recording,
+    slots: &'a Slots,
+    table: &'a mut NamedTable,
+    outer: Summaries<'a, LocationId, StackId, Outer>,
+    /// By recorded stack.
+    fates: Vec<Fate>,
+    queue: StackQueue<EntryId>,
+    /// What the stacks in the queue were recorded as.
+    queued: Vec<StackId>,
+    /// Buffers that are used again and again.
+    own_entries: Vec<EntryId>,
+    outer_entries: Vec<EntryId>,
+}
+
+impl<'a> StackNamer<'a> {
+    fn new(recording: &'a Recording, slots: &'a Slots, table: &'a mut NamedTable) -> Self {
+        Self {
+            recording,
+            slots,
+            table,
+            outer: Summaries::new(&recording.stacks),
+            fates: vec![Fate::default(); recording.stacks.len()],
+            queue: StackQueue::default(),
+            queued: Vec::new(),
+            own_entries: Vec::new(),
+            outer_entries: Vec::new(),
+        }
+    }
+
+    fn name_all(mut self, wanted: impl Iterator<Item = StackId>) -> Result<Vec<Fate>> {
+        for stack in wanted {
+            self.name(stack)?;
+            if self.queue.is_full() {
+                self.empty_queue()?;
+            }
+        }
+        self.empty_queue()?;
+        Ok(self.fates)
+    }
+
+    #[inline]
+    fn name(&mut self, recorded: StackId) -> Result<()> {
+        let Self { recording, slots, .. } = *self;
+        let own = recording.stacks.own_part(recorded);
+        let outer = self.outer(own.callers)?;
+        let mut fate = Fate {
+            stack: None,
+            has_frames: !own.frames.is_empty() || own.callers.depth() > 0,
+            is_short_walk: slots.walk_check.inside(outer.walk, own.frames).is_short(),
+        };
+        self.own_entries.clear();
+        let marks = slots.expand(slots.treatment.without_first(&recording.code, own.frames), &mut self.own_entries);
+        let callers =
+            if slots.treatment.may_strip(marks | outer.marks) { self.strip(own.callers)? } else { outer.named };
+        let is_empty = self.own_entries.is_empty() && callers.depth() == 0;
+        let shown = if is_empty { slots.treatment.in_place_of_no_frames() } else { Some(&self.own_entries[..]) };
+        match (shown, slots.novelty) {
+            (None, _) => {}
+            (Some(frames), Novelty::New) => {
+                fate.stack = Some(self.table.insert(Part { frames, callers }, Novelty::New)?)
+            }
+            (Some(frames), Novelty::MaybeKnown) => {
+                self.queue.push(Part { frames, callers });
+                self.queued.push(recorded);
+            }
+        }
+        self.fates[recorded.index()] = fate;
+        Ok(())
+    }
+
+    #[inline]
+    fn outer(&mut self, callers: Callers) -> Result<Outer> {
+        let Self { slots, table, outer_entries: entries, .. } = self;
+        self.outer.of_callers(callers, |outer, locations| {
+            entries.clear();
+            let marks = outer.marks | slots.expand(locations, entries);
+            let mut named = Callers::default();
+            if !slots.treatment.may_strip(marks) {
+                named = table.insert_callers(Part { frames: entries, callers: outer.named }, slots.novelty)?;
+            }
+            Ok(Outer { named, marks, walk: slots.walk_check.inside(outer.walk, locations) })
         })
     }
 
-    fn name_part(&self, number: usize, is_wanted: &impl Fn(StackId) -> bool) -> Part {
-        let stacks = &self.recording.stacks;
-        let mut part = Part::default();
-        let mut gathered = Vec::new();
-        let mut buffer = Vec::new();
-        let mut stripped = Vec::new();
-        let all = (number * PART..stacks.len()).take(PART).map(|stack| StackId(stack as u32));
-        for recorded in all.filter(|&stack| is_wanted(stack)) {
-            stacks.expect_next(recorded);
-            let locations = stacks.gather(recorded, &mut gathered);
-            let (mut shown, marks) =
-                self.expand(self.treatment.without_first(&self.recording.code, locations), &mut buffer);
-            if self.treatment.may_strip(marks) {
-                shown.clone_into(&mut stripped);
-                self.treatment.strip(&mut stripped, &self.marks);
-                shown = &stripped;
-            }
-            let shown = if shown.is_empty() { self.treatment.in_place_of_no_frames() } else { Some(shown) };
-            shown.inspect(|shown| part.queue.push(shown));
-            let fate = Fate {
-                stack: None,
-                has_frames: !locations.is_empty(),
-                is_short_walk: self.walk_check.is_short(locations),
-            };
-            let may_lack_names = marks & strip::UNNAMED != 0;
-            part.outcomes.push(Named { recorded, fate, is_queued: shown.is_some(), may_lack_names });
+    /// Adds to the stack's own entries those of its `callers` that stripping must see, and strips them. Returns the rest.
+    fn strip(&mut self, mut callers: Callers) -> Result<Callers> {
+        let treatment = self.slots.treatment;
+        let mut outer = self.outer(callers)?;
+        while callers.depth() > 0 && (treatment.strips_tracer() || treatment.may_strip(outer.marks)) {
+            let part = self.recording.stacks.part_of(callers);
+            self.slots.expand(part.frames, &mut self.own_entries);
+            callers = part.callers;
+            outer = self.outer(callers)?;
         }
-        part
+        treatment.strip(&mut self.own_entries, &self.slots.marks);
+        Ok(outer.named)
     }
 
-    /// The entries at `locations`, put together in `buffer`, and all their marks.
-    #[inline]
-    fn expand<'b>(&self, locations: &[LocationId], buffer: &'b mut Vec<EntryId>) -> (&'b [EntryId], Marks) {
-        buffer.resize(buffer.len().max(locations.len() * STRIDE), EntryId::default());
-        let mut end = 0;
-        let mut marks = 0;
-        for (index, location) in locations.iter().enumerate() {
-            let slot = &self.slots[location.index()];
-            let count = usize::from(slot.count);
-            if count <= STRIDE {
-                buffer[end..end + STRIDE].copy_from_slice(&slot.entries);
-            } else {
-                let needed = end + count + (locations.len() - index) * STRIDE;
-                buffer.resize(buffer.len().max(needed), EntryId::default());
-                buffer[end..end + count].copy_from_slice(&self.long[slot.entries[0].index()..][..count]);
-            }
-            end += count;
-            marks |= slot.marks;
+    fn empty_queue(&mut self) -> Result<()> {
+        let named = self.table.insert_all(&mut self.queue)?;
+        for (recorded, named) in self.queued.drain(..).zip(named) {
+            self.fates[recorded.index()].stack = Some(named);
         }
-        (&buffer[..end], marks)
+        Ok(())
     }
 }

@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use super::tables::NamedStackId;
+use super::tables::{NamedStackId, NamedTable};
 use super::{Entries, Matcher, Profile, Sample, Series, StackFilter, StackRules, Sum, Verdict, View};
 use crate::analysis::Times;
-use crate::model::{Slice, Stacks, TimeBound, TimeRange, Weight};
+use crate::model::{Callers, Novelty, Part, Result, Slice, TimeBound, TimeRange, Weight};
 use crate::recording::Recording;
 
 pub struct AllSamples {
@@ -47,10 +47,13 @@ impl AllSamples {
         let is_id = |text: &String| tables.threads.iter().any(|thread| thread.id_text() == *text);
         let threads: Vec<_> = tables.threads.iter().map(|one| ids.is_empty() || ids.contains(&one.id_text())).collect();
         let filter = view.rules.picks_stacks().then(|| self.filter(&view.rules));
-        let is_kept = |stack: usize| {
-            filter.as_ref().is_none_or(|filter| filter.judge(tables.spelt_stacks.get(stack)) == Verdict::Kept)
+        let stacks: Vec<_> = match &filter {
+            Some(filter) => {
+                let verdicts = tables.stacks.ids().map(filter.judge_of(&tables.stacks));
+                verdicts.map(|verdict| verdict == Verdict::Kept).collect()
+            }
+            None => vec![true; tables.stacks.len()],
         };
-        let stacks: Vec<_> = (0..tables.stack_count()).map(is_kept).collect();
         let is_picked = move |sample: &&Sample| {
             range.contains(sample.time) && threads[sample.thread.index()] && stacks[sample.stack.index()]
         };
@@ -74,7 +77,7 @@ impl AllSamples {
     /// or to say why there are none.
     pub fn view(&self, view: &View) -> Option<Profile> {
         let all = &self.profile;
-        let mut sums = vec![Sum::default(); all.tables.stack_count()];
+        let mut sums = vec![Sum::default(); all.tables.stacks.len()];
         self.picked(view)?.for_each(|sample| sums[sample.stack.index()] += sample.sum());
         let sample = |(stack, sum): (u32, Sum)| Sample {
             stack: NamedStackId(stack),
@@ -85,7 +88,7 @@ impl AllSamples {
         let mut samples: Vec<_> = (0..).zip(sums).map(sample).filter(Sample::counts).collect();
         let mut tables = all.tables.clone();
         if view.rules.changes_stacks() {
-            tables.set_stacks(tables.entries.clone(), Arc::new(self.rewritten(&view.rules, &mut samples)));
+            tables.stacks = Arc::new(self.rewritten(&view.rules, &mut samples).ok()?);
         }
         let series =
             Series { samples, sampled: all.series.sampled, ..Series::new(all.weight().clone(), all.unit().clone()) };
@@ -93,18 +96,18 @@ impl AllSamples {
     }
 
     /// Gives each sample a stack of its own. Some may be equal, which no figure minds, and finding out takes time.
-    fn rewritten(&self, rules: &StackRules, samples: &mut [Sample]) -> Stacks<super::EntryId> {
+    fn rewritten(&self, rules: &StackRules, samples: &mut [Sample]) -> Result<NamedTable> {
         let mut filter = self.filter(rules);
-        let mut stacks = Stacks::default();
+        let mut stacks = NamedTable::default();
         let mut frames = Vec::new();
         for sample in samples {
-            self.profile.tables.spelt_stack(sample.stack).clone_into(&mut frames);
+            self.profile.tables.stacks.gather(sample.stack, &mut frames);
             filter.rewrite(&mut frames);
             if frames.is_empty() {
                 frames.push(Entries::HIDDEN);
             }
-            sample.stack = NamedStackId(stacks.push(&frames));
+            sample.stack = stacks.insert(Part { frames: &frames, callers: Callers::default() }, Novelty::New)?;
         }
-        stacks
+        Ok(stacks)
     }
 }

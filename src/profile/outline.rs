@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::entries::{Entries, EntryId, Frame};
-use super::{Granularity, Matcher, Profile, Spelling, StackFilter, StackRules, labels};
+use super::ordering::{Rank, StackSorter};
+use super::{Granularity, Matcher, NamedStackId, Orientation, Profile, Spelling, StackFilter, StackRules, labels};
 use crate::model::{Interner, ModuleId, Set, StrId};
 
 /// What a table has a row for.
@@ -70,7 +69,7 @@ impl Outline {
         let mut trees = Vec::new();
         let mut tree_of: Vec<usize> = Vec::new();
         for (index, profile) in profiles.iter().enumerate() {
-            let is_alike = |other: &&Profile| Arc::ptr_eq(&other.tables.spelt_stacks, &profile.tables.spelt_stacks);
+            let is_alike = |other: &&Profile| Arc::ptr_eq(&other.tables.stacks, &profile.tables.stacks);
             let earlier = profiles[..index].iter().position(is_alike);
             tree_of.push(earlier.map_or(trees.len(), |earlier| tree_of[earlier]));
             if earlier.is_none() {
@@ -97,25 +96,31 @@ impl Builder {
         let first = profiles[0];
         let tables = &first.tables;
         let samples = profiles.iter().flat_map(|profile| &profile.series.samples);
-        let mut is_used = vec![false; tables.stack_count()];
+        let mut is_used = vec![false; tables.stacks.len()];
         samples.for_each(|sample| is_used[sample.stack.index()] = true);
-        let mut stacks: Vec<_> =
-            (0..).map(super::NamedStackId).take(is_used.len()).filter(|id| is_used[id.index()]).collect();
-        let from_root = |stack| tables.stack(stack).iter().rev();
-        stacks.par_sort_unstable_by(|&a, &b| from_root(a).cmp(from_root(b)));
+        let mut sorter = StackSorter::new(&tables.stacks, Orientation::CallersFirst, is_used.len());
+        for stack in tables.stacks.ids().filter(|stack| is_used[stack.index()]) {
+            sorter.push(0, stack, stack.0);
+        }
+        let rank = |frame| Rank { inside: tables.row(frame).0 + 1, last: tables.row(frame).0 + 1 };
+        let stacks = sorter.sorted(&tables.entries.ids().map(rank).collect::<Vec<_>>());
         let mut sites = vec![None; tables.entries.len()];
         let mut tree = OutlinedTree { nodes: vec![OutlinedNode { ascent: 0, site: 0 }], ends: vec![0; is_used.len()] };
-        let mut previous: &[EntryId] = &[];
-        for stack in stacks {
-            let shared = from_root(stack).zip(previous.iter().rev()).take_while(|(a, b)| a == b).count();
+        let mut rows = Vec::new();
+        let mut previous = Vec::new();
+        for (index, &stack) in stacks.iter().enumerate() {
+            tables.stacks.expect(|ahead| stacks.get(index + ahead).copied().map(NamedStackId));
+            let stack = NamedStackId(stack);
+            let from_root = tables.gather_rows(stack, &mut rows).iter().rev();
+            let shared = from_root.clone().zip(previous.iter().rev()).take_while(|(a, b)| a == b).count();
             let mut ascent = (previous.len() - shared) as u32;
-            for &row in from_root(stack).skip(shared) {
+            for &row in from_root.skip(shared) {
                 let site = *sites[row.index()].get_or_insert_with(|| self.site(first, row));
                 tree.nodes.push(OutlinedNode { ascent: std::mem::take(&mut ascent), site });
             }
             // A stack sorts before those that go on from it, so it ends at the latest node.
             tree.ends[stack.index()] = tree.nodes.len() as u32 - 1;
-            previous = tables.stack(stack);
+            std::mem::swap(&mut previous, &mut rows);
         }
         tree
     }

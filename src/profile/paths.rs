@@ -1,7 +1,7 @@
 //! The way from a tree's root to each sample: facets and frames, in the order asked for.
 
-use super::{EntryId, Facet, FacetValue, Orientation, Profile, Shape};
-use crate::model::{Map, prefetch};
+use super::{EntryId, Facet, FacetValue, Profile, Shape};
+use crate::model::{Cursor, Map, Walker};
 
 /// One step on the way from the root to a node.
 #[derive(Debug, Clone, Copy)]
@@ -30,13 +30,19 @@ impl<'a> Step<'a> {
 #[derive(Debug)]
 pub struct Paths<'p> {
     pub profile: &'p Profile,
-    callers_first: bool,
     most_frames: usize,
     /// How many facets there are, and how many of them come before the stack.
     facets: usize,
     leading: usize,
     keys: Vec<u32>,
     values: Vec<FacetValue>,
+}
+
+/// How far the samples of a node have come.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Passed {
+    facets: usize,
+    frames: usize,
 }
 
 /// The key after a path's last.
@@ -59,7 +65,6 @@ impl<'p> Paths<'p> {
         }
         Self {
             profile,
-            callers_first: shape.orientation == Orientation::CallersFirst,
             most_frames: stack_at.map_or(0, |_| shape.most_frames.unwrap_or(usize::MAX)),
             facets: facets.len(),
             leading: stack_at.unwrap_or(facets.len()),
@@ -68,16 +73,28 @@ impl<'p> Paths<'p> {
         }
     }
 
-    /// `stack` is the sample's.
+    /// The key that follows what a sample has `passed`. Its `cursor` moves on if that is a frame.
     #[inline(always)]
-    pub fn key(&self, sample: u32, stack: &[EntryId], position: u32) -> u32 {
-        let facet = |at| if at < self.facets { self.keys[sample as usize * self.facets + at] } else { END };
-        let Some(level) = (position as usize).checked_sub(self.leading) else { return facet(position as usize) };
-        match stack.len().min(self.most_frames) {
-            depth if level >= depth => facet(position as usize - depth),
-            _ if self.callers_first => stack[stack.len() - 1 - level].0,
-            _ => stack[level].0,
+    pub fn next_key(&self, sample: u32, passed: Passed, walker: &Walker, cursor: &mut Cursor) -> u32 {
+        let tables = &self.profile.tables;
+        let is_in_stack = passed.facets == self.leading && passed.frames < self.most_frames;
+        if is_in_stack && let Some(frame) = walker.advance(&tables.stacks, cursor) {
+            tables.row(frame).0
+        } else if passed.facets < self.facets {
+            self.keys[sample as usize * self.facets + passed.facets]
+        } else {
+            END
         }
+    }
+
+    /// `passed`, and then `key`.
+    pub fn past(&self, mut passed: Passed, key: u32) -> Passed {
+        if self.is_frame(key) {
+            passed.frames += 1;
+        } else {
+            passed.facets += 1;
+        }
+        passed
     }
 
     pub fn has_facets(&self) -> bool {
@@ -86,25 +103,6 @@ impl<'p> Paths<'p> {
 
     pub fn key_count(&self) -> usize {
         self.profile.tables.entries.len() + self.values.len()
-    }
-
-    /// How many frames from `position` on two stacks share, up to `most`, where `position` is past the leading facets.
-    #[inline]
-    pub fn shared_frames(&self, [a, b]: [&[EntryId]; 2], position: u32, most: usize) -> usize {
-        let level = position as usize - self.leading;
-        let most = most.min(self.most_frames.saturating_sub(level));
-        let is_same = |(a, b): &(&EntryId, &EntryId)| a == b;
-        match self.callers_first {
-            true => a.iter().rev().skip(level).zip(b.iter().rev().skip(level)).take(most).take_while(is_same).count(),
-            false => a.iter().skip(level).zip(b.iter().skip(level)).take(most).take_while(is_same).count(),
-        }
-    }
-
-    /// Says that the frame at `position`, which is past the leading facets, will soon be read.
-    #[inline]
-    pub fn expect(&self, stack: &[EntryId], position: u32) {
-        let level = position as usize - self.leading;
-        prefetch(stack.get(if self.callers_first { stack.len().wrapping_sub(level + 1) } else { level }));
     }
 
     pub fn is_frame(&self, key: u32) -> bool {

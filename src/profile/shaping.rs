@@ -10,14 +10,11 @@ use super::matching::Matcher;
 use super::naming::{Fate, NamedStacks};
 use super::spelling::Spelling;
 use super::strip::Treatment;
-use super::tables::NamedStackId;
+use super::tables::{NamedStackId, NamedTable};
 use super::{View, labels};
 use crate::analysis::{Answer, Row};
-use crate::model::{Result, StackQueue, Stacks};
+use crate::model::{Result, StackQueue};
 use crate::recording::{Recording, Source, Wanted};
-
-/// Rewritten stacks are interned together once they have this many frames.
-const QUEUED_FRAMES: usize = 4096;
 
 /// One source's weights.
 pub struct Weights<'a> {
@@ -65,7 +62,7 @@ enum Reduction<'r> {
 pub struct Shaped {
     pub named: Arc<NamedStacks>,
     pub entries: Arc<Entries>,
-    pub stacks: Arc<Stacks<EntryId>>,
+    pub stacks: Arc<NamedTable>,
     /// By source and by row, where a row's stack depends on more than what was recorded on it.
     joined: Option<Vec<Vec<Fate>>>,
     /// By named stack, which of `stacks` it has become. `None` where no filter is at work.
@@ -112,7 +109,7 @@ impl Shaped {
             _ if view.rules.changes_stacks() => Reduction::None,
             _ => return Ok(shaped),
         };
-        shaped.rewrite(&mut filter, reduction, &kept);
+        shaped.rewrite(&mut filter, reduction, &kept)?;
         Ok(shaped)
     }
 
@@ -140,22 +137,28 @@ impl Shaped {
                 filtered[stack.index()] = Some(stack);
             }
         }
+        let mut judge = filter.judge_of(&self.named.stacks);
         for slot in &mut filtered {
             let Some(stack) = *slot else { continue };
-            let verdict = filter.judge(self.named.stacks.get(stack.index()));
+            let verdict = judge(stack);
             self.is_filtered |= verdict == Verdict::TurnedAway;
             *slot = slot.filter(|_| verdict == Verdict::Kept);
         }
         self.filtered.insert(filtered).iter().flatten().copied().collect()
     }
 
-    fn rewrite(&mut self, filter: &mut StackFilter<'_>, mut reduction: Reduction<'_>, kept: &[NamedStackId]) {
-        let mut stacks = Stacks::default();
+    fn rewrite(
+        &mut self,
+        filter: &mut StackFilter<'_>,
+        mut reduction: Reduction<'_>,
+        kept: &[NamedStackId],
+    ) -> Result<()> {
+        let mut stacks = NamedTable::default();
         let mut queue = StackQueue::default();
         let mut numbers = Vec::with_capacity(kept.len());
         let mut frames = Vec::new();
-        for stack in kept {
-            self.named.stacks.get(stack.index()).clone_into(&mut frames);
+        for &stack in kept {
+            self.named.stacks.gather(stack, &mut frames);
             let had_frames = !frames.is_empty();
             filter.rewrite(&mut frames);
             match &mut reduction {
@@ -167,17 +170,19 @@ impl Shaped {
                 Reduction::None if frames.is_empty() && had_frames => frames.push(Entries::HIDDEN),
                 Reduction::None => {}
             }
-            queue.push(&frames);
-            if queue.total_frames() >= QUEUED_FRAMES {
-                numbers.extend(stacks.intern_all(&mut queue));
+            queue.push_whole(&frames);
+            if queue.is_full() {
+                numbers.extend(stacks.insert_all(&mut queue)?);
             }
         }
-        numbers.extend(stacks.intern_all(&mut queue));
+        numbers.extend(stacks.insert_all(&mut queue)?);
         let filtered = self.filtered.get_or_insert_default();
-        for (stack, number) in kept.iter().zip(numbers) {
-            filtered[stack.index()] = Some(NamedStackId(number));
+        for (stack, rewritten) in kept.iter().zip(numbers) {
+            filtered[stack.index()] = Some(rewritten);
         }
+        stacks.seal();
         self.stacks = Arc::new(stacks);
+        Ok(())
     }
 }
 

@@ -8,18 +8,17 @@ use crate::model::{Code, Line, Location, LocationId, Stripping, base_name};
 /// What a frame is, as a set of bits.
 pub type Marks = u16;
 
-pub const UNNAMED: Marks = 1;
-const INTERRUPT_ENTRY: Marks = 1 << 1;
-const INTERRUPT: Marks = 1 << 2;
-const TIMER_FIRED: Marks = 1 << 3;
-const INVOKE: Marks = 1 << 4;
-const THREAD_MAIN: Marks = 1 << 5;
-const MALLOC: Marks = 1 << 6;
+const INTERRUPT_ENTRY: Marks = 1;
+const INTERRUPT: Marks = 1 << 1;
+const TIMER_FIRED: Marks = 1 << 2;
+const INVOKE: Marks = 1 << 3;
+const THREAD_MAIN: Marks = 1 << 4;
+const MALLOC: Marks = 1 << 5;
 /// An allocator's entry point, inside which all is the allocator's.
-const ALLOCATOR: Marks = 1 << 7;
+const ALLOCATOR: Marks = 1 << 6;
 /// Any code of an allocator's or a heap profiler's library. These also wrap calls such as `dlopen` and
 /// `pthread_create`, inside which the program goes on.
-const ALLOCATOR_LIBRARY: Marks = 1 << 8;
+const ALLOCATOR_LIBRARY: Marks = 1 << 7;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
@@ -40,7 +39,8 @@ impl Treatment {
         Self { stripping, purpose: Purpose::Events, from_timer: false, strips }
     }
 
-    fn strips_tracer(self) -> bool {
+    /// Whether outer frames may go too, and not only the innermost.
+    pub fn strips_tracer(self) -> bool {
         self.strips && self.stripping == Stripping::OsvTracer
     }
 
@@ -67,7 +67,7 @@ impl Treatment {
     /// Whether [`strip`](Self::strip) could change a stack with these marks.
     #[inline]
     pub fn may_strip(self, marks: Marks) -> bool {
-        self.strips && marks & !UNNAMED != 0
+        self.strips && marks != 0
     }
 
     /// Leaves the program's own frames. `marks` are by entry.
@@ -109,7 +109,7 @@ pub fn is_logging(code: &Code, line: &Line) -> bool {
 pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatment) -> Marks {
     let Some(frame) = entries.frame(id) else { return 0 };
     let name = &code.strings[code[frame.function].name];
-    let mut marks = if entries.facts(id).unnamed.is_some() { UNNAMED } else { 0 };
+    let mut marks = 0;
     if treatment.stripping == Stripping::OsvTracer {
         marks |= match name {
             "interrupt_entry_common" => INTERRUPT_ENTRY,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::View;
 use super::health::{Health, UnnamedShare, UnnamedShares, WalkCheck};
 use crate::analysis::{Census, Latencies};
-use crate::model::{Error, Recorder, Result, StackId, TimeRange, Warning};
+use crate::model::{Error, LocationId, Recorder, Result, Summaries, TimeRange, Warning};
 use crate::recording::{Recording, Source};
 
 /// What a [`Recording`] holds, and how far it can be trusted.
@@ -57,10 +57,9 @@ impl Recording {
             warnings: Vec::new(),
         };
         let walk_check = WalkCheck::new(&self.code);
-        let mut unnamed = UnnamedShares::new(self.stacks.len());
         for source in &self.sources {
             let census = self.census(source, &question).map_err(|error| error.within(&source.name))?;
-            let health = self.health(source, &census, &walk_check, &mut unnamed);
+            let health = self.health(source, &census, &walk_check);
             let broken_walks = health.walks.warning_for(self, census.rows.iter());
             summary.add(source, &census, health);
             summary.warnings.extend(broken_walks.map(|warning| warning.within(&source.name)));
@@ -68,7 +67,13 @@ impl Recording {
         Ok(summary)
     }
 
-    fn health(&self, source: &Source, census: &Census, walk_check: &WalkCheck, unnamed: &mut UnnamedShares) -> Health {
+    fn health(&self, source: &Source, census: &Census, walk_check: &WalkCheck) -> Health {
+        let mut unnamed = UnnamedShares::default();
+        let mut lacking = Summaries::new(&self.stacks);
+        let module_at = |&location: &LocationId| {
+            let enclosing = self.code.lines_at(location).last().filter(|line| self.code[line.symbol].is_unnamed())?;
+            source.unnamed_symbols.get(&enclosing.symbol).copied()
+        };
         let mut health = Health::default();
         let mut gathered = Vec::new();
         for row in census.rows.iter().filter(|row| row.hits > 0 && self.stacks.depth(row.stack) > 0) {
@@ -78,14 +83,12 @@ impl Recording {
                 health.hidden_callers = health.hidden_callers.saturating_add(row.hits);
             }
             health.deepest_stack = health.deepest_stack.max(locations.len());
-            unnamed.add(row.stack.index(), row.hits, !source.unnamed.is_empty());
+            let modules = lacking.of(row.stack, |set, locations| {
+                locations.iter().filter_map(module_at).fold(set, |set, module| unnamed.with(set, module))
+            });
+            unnamed.add(modules, row.hits);
         }
-        let unnamed_in = |stack: usize| {
-            let enclosing = self.stacks.frames(StackId(stack as u32)).filter_map(|at| self.code.lines_at(at).last());
-            let unnamed = enclosing.filter(|line| self.code[line.symbol].is_unnamed());
-            unnamed.filter_map(|line| source.unnamed_symbols.get(&line.symbol).copied())
-        };
-        Health { unnamed: unnamed.finish(source, unnamed_in), ..health }
+        Health { unnamed: unnamed.finish(source), ..health }
     }
 }
 

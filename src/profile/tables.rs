@@ -1,6 +1,6 @@
 //! The entries, stacks, threads and groups that a profile's samples refer to.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::entries::{Entries, EntryId};
 use crate::model::{Code, Interner, Stacks, StrId, Strings, ids};
@@ -13,6 +13,8 @@ ids! {
     /// A thread of any source, under one of its names.
     ThreadRef,
 }
+
+pub type NamedTable = Stacks<EntryId, NamedStackId>;
 
 /// A thread under one of its names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -43,10 +45,8 @@ pub struct Group {
 pub struct Tables {
     pub code: Arc<Code>,
     pub entries: Arc<Entries>,
-    /// With each frame as the input spelt it, for folded text and exports.
-    pub spelt_stacks: Arc<Stacks<EntryId>>,
-    /// The same with each frame as its row, for trees and tables. Two of them may be equal.
-    stacks: OnceLock<Arc<Stacks<EntryId>>>,
+    /// With each frame as the input spelt it. Two of them may be equal.
+    pub stacks: Arc<NamedTable>,
     /// The names of threads, events and allocators.
     pub strings: Strings,
     pub threads: Interner<ThreadInfo>,
@@ -54,61 +54,39 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(code: Arc<Code>, entries: Arc<Entries>, stacks: Arc<Stacks<EntryId>>) -> Self {
+    pub fn new(code: Arc<Code>, entries: Arc<Entries>, stacks: Arc<NamedTable>) -> Self {
         Self {
             code,
             entries,
-            spelt_stacks: stacks,
-            stacks: OnceLock::new(),
+            stacks,
             strings: Strings::default(),
             threads: Interner::default(),
             groups: Interner::default(),
         }
     }
 
-    pub fn set_stacks(&mut self, entries: Arc<Entries>, stacks: Arc<Stacks<EntryId>>) {
-        self.stacks = OnceLock::new();
-        self.spelt_stacks = stacks;
-        self.entries = entries;
-    }
-
-    /// Spells each frame as its row, which saves a copy of all the stacks.
-    pub fn forget_spellings(&mut self) {
-        self.spelt_stacks = as_rows(&self.entries, std::mem::take(&mut self.spelt_stacks));
-        self.stacks = self.spelt_stacks.clone().into();
+    /// The row that trees and tables show a frame on.
+    #[inline(always)]
+    pub fn row(&self, frame: EntryId) -> EntryId {
+        self.entries.row_of(frame)
     }
 
     /// Its rows, innermost first.
+    pub fn stack(&self, stack: NamedStackId) -> Vec<EntryId> {
+        let mut rows = Vec::new();
+        self.gather_rows(stack, &mut rows);
+        rows
+    }
+
+    /// The same, in place of what `buffer` has.
     #[inline]
-    pub fn stack(&self, stack: NamedStackId) -> &[EntryId] {
-        self.stacks.get_or_init(|| as_rows(&self.entries, self.spelt_stacks.clone())).get(stack.index())
+    pub fn gather_rows<'b>(&self, stack: NamedStackId, buffer: &'b mut Vec<EntryId>) -> &'b [EntryId] {
+        self.stacks.gather(stack, buffer);
+        if self.entries.has_shared_rows {
+            buffer.iter_mut().for_each(|frame| *frame = self.row(*frame));
+        }
+        buffer
     }
-
-    #[inline]
-    pub fn spelt_stack(&self, stack: NamedStackId) -> &[EntryId] {
-        self.spelt_stacks.get(stack.index())
-    }
-
-    pub fn stack_count(&self) -> usize {
-        self.spelt_stacks.len()
-    }
-
-    /// Says that a stack will soon be read.
-    #[inline]
-    pub fn expect(&self, stack: NamedStackId) {
-        self.spelt_stacks.expect(stack.index());
-    }
-}
-
-fn as_rows(entries: &Entries, stacks: Arc<Stacks<EntryId>>) -> Arc<Stacks<EntryId>> {
-    if !entries.has_shared_rows {
-        return stacks;
-    }
-    let rows: Vec<_> = entries.ids().map(|id| entries.facts(id).row).collect();
-    if stacks.all_frames().iter().all(|&id| rows[id.index()] == id) {
-        return stacks;
-    }
-    Arc::new(Arc::unwrap_or_clone(stacks).map(|id| rows[id.index()]))
 }
 
 crate::model::index_by!(Tables: ThreadRef => threads: ThreadInfo, GroupId => groups: Group);

@@ -159,9 +159,11 @@ impl Profile {
         let extra = EntryId(self.tables.entries.len() as u32);
         let mut all = vec![Sums::default(); extra.index() + 1];
         let mut counted_in = vec![u32::MAX; all.len()];
-        for &index in samples {
+        let mut rows = Vec::new();
+        for (at, &index) in samples.iter().enumerate() {
+            self.expect(&samples[at..]);
             let sum = self.sample(index).sum();
-            let stack = self.stack_of(index);
+            let stack = self.tables.gather_rows(self.sample(index).stack, &mut rows);
             // Frames come innermost first, so a function is innermost, if at all, the first time that it is seen.
             let mut count = |row: EntryId, is_innermost: bool| {
                 if std::mem::replace(&mut counted_in[row.index()], index) != index {

@@ -1,10 +1,10 @@
 //! Call trees, and their nodes.
 
-use super::grow::Node;
+use super::grow::{Grown, Node, grow};
 use super::paths::{Paths, Step};
 use super::{Facet, FacetValue, Profile, Sum};
 use crate::analysis::HeapUse;
-use crate::model::{Delay, prefetch};
+use crate::model::{Delay, Walker, prefetch};
 
 /// Which end of the stacks is next to a tree's root.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,6 +20,11 @@ pub enum Orientation {
 impl Orientation {
     pub(crate) fn callers_first_if(chosen: bool) -> Self {
         if chosen { Self::CallersFirst } else { Self::CalleesFirst }
+    }
+
+    /// What steps through stacks from this end.
+    pub(crate) fn walker(self) -> Walker {
+        Walker::new(self == Self::CallersFirst)
     }
 }
 
@@ -66,6 +71,8 @@ pub struct Tree<'p> {
     paths: Paths<'p>,
     /// Siblings lie together, after their parent.
     nodes: Vec<Node>,
+    /// The keys of each node lie together.
+    steps: Vec<u32>,
     /// Each node's samples lie together.
     order: Vec<u32>,
 }
@@ -78,8 +85,8 @@ impl Profile {
 
     pub(crate) fn tree_of(&self, samples: Vec<u32>, shape: &Shape<'_>) -> Tree<'_> {
         let paths = Paths::new(self, shape);
-        let (nodes, order) = super::grow::grow(&paths, &samples, shape);
-        Tree { paths, nodes, order }
+        let Grown { nodes, steps, samples } = grow(&paths, &samples, shape);
+        Tree { paths, nodes, steps, order: samples }
     }
 }
 
@@ -182,11 +189,8 @@ impl<'t> ProfNode<'t> {
 
     /// The node's own step and those that collapsed into it. The root has only the latter.
     pub(crate) fn steps(&self) -> impl Iterator<Item = Step<'t>> + use<'t> {
-        let paths = &self.tree.paths;
-        let node = self.node();
-        node.steps
-            .clone()
-            .map(move |position| paths.step(paths.key(node.guide, paths.profile.stack_of(node.guide), position)))
+        let tree = self.tree;
+        self.node().steps.clone().map(move |step| tree.paths.step(tree.steps[step as usize]))
     }
 
     pub(crate) fn facet(&self) -> Option<&'t FacetValue> {

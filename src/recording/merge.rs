@@ -5,21 +5,20 @@ use std::sync::Arc;
 use super::pool::Pool;
 use super::{Memo, Recording, Retain, Source};
 use crate::model::{
-    Code, FunctionId, Line, Location, LocationId, Map, ModuleId, RecordedStacks, Result, Site, StackId, Symbol,
-    SymbolId,
+    Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Result, Site, StackId, Stacks, Symbol, SymbolId,
 };
 
 /// One input, with tables of its own.
 pub struct Loaded {
     pub source: Source,
     pub code: Code,
-    pub stacks: RecordedStacks<LocationId>,
+    pub stacks: Stacks<LocationId>,
 }
 
 #[derive(Default)]
 pub struct Merger {
     code: Code,
-    stacks: RecordedStacks<LocationId>,
+    stacks: Stacks<LocationId>,
     sources: Vec<Source>,
     /// Empty until a second input comes.
     known_locations: Map<LocationKey, LocationId>,

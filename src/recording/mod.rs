@@ -20,9 +20,7 @@ pub use retain::Retain;
 pub(crate) use retain::Wanted;
 
 use crate::analysis::{Answer, Census, CensusQuestion, Question};
-use crate::model::{
-    Catalog, Code, Error, LocationId, Map, RecordedStacks, Result, StackId, SymbolId, Warning, WhyUnnamed,
-};
+use crate::model::{Catalog, Code, Error, LocationId, Map, Result, StackId, Stacks, SymbolId, Warning, WhyUnnamed};
 
 /// What some inputs hold, with every address named. [`load`] makes one, and [`view`](Self::view) asks it questions,
 /// as often as you like, from any thread, and with no I/O.
@@ -30,7 +28,7 @@ use crate::model::{
 pub struct Recording {
     pub(crate) code: Arc<Code>,
     /// Of all sources, each innermost first.
-    pub(crate) stacks: RecordedStacks<LocationId>,
+    pub(crate) stacks: Stacks<LocationId>,
     pub(crate) sources: Vec<Source>,
     pub(crate) retain: Retain,
     /// Whether addresses were looked up at all.

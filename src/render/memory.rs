@@ -118,7 +118,7 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
     })
 }
 
-pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[Growth<'_>]>) -> Result<()> {
+pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[Growth]>) -> Result<()> {
     #[derive(serde::Serialize)]
     struct Node<'a> {
         id: usize,
@@ -205,7 +205,7 @@ fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
     values.iter().map(bar).collect()
 }
 
-pub fn write_timeline(out: &mut dyn Write, profile: &Profile, growth: &[Growth<'_>], paint: Paint) -> Result<()> {
+pub fn write_timeline(out: &mut dyn Write, profile: &Profile, growth: &[Growth], paint: Paint) -> Result<()> {
     const ROWS: u64 = 8;
     let facts = &profile.series.heap_facts;
     let values = &facts.timeline;

@@ -108,7 +108,7 @@ pub fn convert(
         return output.skip(console);
     }
     if format != Folded {
-        profiles.iter_mut().for_each(Profile::settle_stacks);
+        profiles.iter_mut().try_for_each(Profile::settle_stacks)?;
     }
     let profile = &profiles[0];
     if query.view.spelling.whole && profile.unit().decimals() > 0 {

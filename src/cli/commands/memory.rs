@@ -245,7 +245,7 @@ impl Analyzer {
         self.output.spare(&query.inputs.origins)?;
         query.view.events.heap.from_allocators = true;
         query.inputs.names.no_names |= self.no_backtrace && !query.view.rules.picks_stacks();
-        let profile = console.profile_of_rows(&query)?;
+        let profile = console.profile(&query)?;
         let keep = &|sum: Sum, group: Sum, is_frame: bool| match &self.min_hits {
             _ if !is_frame => sum.hits >= self.min_count,
             least => least.as_ref().is_none_or(|least| sum.hits as f64 >= least.of(group.hits, &Unit::SAMPLES)),

@@ -37,7 +37,7 @@ impl Args {
         query.view.events.weight = query.view.events.weight.or(preset);
         query.view = self.group_by.apply(query.view);
         query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
-        let profile = console.profile_of_rows(&query)?;
+        let profile = console.profile(&query)?;
         let mut trees = Vec::new();
         for Section { group, samples, .. } in profile.sections() {
             let whole = profile.sum(&samples);

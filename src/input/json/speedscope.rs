@@ -11,7 +11,7 @@ use crate::input::timeline::{Item, Shape, Timeline};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{
     Catalog, Conventions, Declaration, Error, Event, Frame, FrameId, Kind, KindId, Measure, NamedFrame, Result, Sink,
-    StackId, Stacks, Thread, ThreadId, Unit, limits,
+    Slices, StackId, Thread, ThreadId, Unit, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -81,7 +81,7 @@ struct File {
     shared: Shared,
     profiles: Vec<Profile>,
     /// Outermost first.
-    lists: Stacks<u32>,
+    lists: Slices<u32>,
 }
 
 fn amount(value: &RawValue) -> Result<u128> {

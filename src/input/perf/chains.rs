@@ -8,7 +8,7 @@ use super::batch::{Head, NO_STRETCH, NewChains, Stretch};
 use super::machine::{Machine, Space};
 use super::markers::{FIRST_MARKER, context, is_marked_cut};
 use super::words::numbers;
-use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, Result, StackId, Stacks, limits, prefetch};
+use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, Result, StackId, limits, prefetch};
 
 /// What an address last came to, in the space of its context with this version.
 #[derive(Clone, Copy)]
@@ -76,7 +76,8 @@ pub struct Chains {
     /// By chain.
     stacks: Vec<Built<ChainStack>>,
     /// The numbers of each stretch's addresses.
-    stretches: Stacks<u32>,
+    stretches: Vec<u32>,
+    ends: Vec<usize>,
     /// By stretch.
     links: Vec<Link>,
     /// Buffers that are used again and again.
@@ -116,7 +117,7 @@ impl Chains {
         self.heads.extend(heads);
         self.addresses.found.resize(self.addresses.all.len(), Found::NOTHING);
         self.stacks.resize(self.heads.len(), Built::nothing());
-        limits::check_total_frames(self.stretches.total_frames() + self.heads.len())
+        limits::check_total_frames(self.stretches.len() + self.heads.len())
     }
 
     fn add_stretch(&mut self, stretch: &Stretch, words: &[u8]) {
@@ -131,7 +132,11 @@ impl Chains {
             }
             is_exact = word >= FIRST_MARKER;
         }
-        self.stretches.push(&self.numbers);
+        if self.ends.is_empty() {
+            self.ends.push(0);
+        }
+        self.stretches.extend(&self.numbers);
+        self.ends.push(self.stretches.len());
         let outer = stretch.outer;
         let is_marked_cut = self.links.get(outer as usize).map_or(is_marked_cut(words), |link| link.is_marked_cut);
         self.links.push(Link { outer, is_marked_cut, built: Built::nothing() });
@@ -187,7 +192,9 @@ impl Chains {
             let frame =
                 |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));
             self.frames.clear();
-            self.frames.extend(self.stretches.get(stretch as usize).iter().copied().map(frame));
+            self.frames.extend(
+                self.stretches[self.ends[stretch as usize]..self.ends[stretch as usize + 1]].iter().copied().map(frame),
+            );
             let built = &mut self.links[stretch as usize].built;
             if !self.frames.is_empty() {
                 callers = catalog.stacks.add_callers(&self.frames, callers, built.novelty())?;

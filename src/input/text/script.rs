@@ -200,7 +200,7 @@ impl Reader {
             };
             self.stack[at] = catalog.frame(corrected);
         }
-        self.queue.push(&self.stack);
+        self.queue.push_whole(&self.stack);
     }
 
     fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {

@@ -170,8 +170,7 @@ impl Comparison {
         let entries = &self.profile.tables.entries;
         let mut hosted = vec![Sum::default(); entries.len()];
         for &index in samples {
-            if let Some(host) = self.profile.stack_of(index).iter().find(|&&row| !entries.facts(row).is_always_inlined)
-            {
+            if let Some(host) = self.profile.rows_of(index).find(|&row| !entries.facts(row).is_always_inlined) {
                 hosted[host.index()] += self.profile.sample(index).sum();
             }
         }

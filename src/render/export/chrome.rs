@@ -81,7 +81,7 @@ impl Writer<'_> {
             // A timer's jitter is no pause.
             let start =
                 sample.map(|sample| sample.time).filter(|&time| time > end.saturating_add(length / 2)).unwrap_or(end);
-            let stack = sample.map_or(&[][..], |sample| profile.tables.spelt_stack(sample.stack));
+            let stack = sample.map_or(Vec::new(), |sample| profile.tables.stacks.to_vec(sample.stack));
             let shared = open
                 .iter()
                 .zip(stack.iter().rev())

@@ -41,7 +41,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             unit: unit_name,
             startValue: 0,
             endValue: unit.amount(profile.sum(samples).weight),
-            samples: streamed(runs().map(|run| streamed(profile.spelt_stack_of(run[0]).iter().rev().map(|entry| entry.0)))),
+            samples: streamed(runs().map(|run| streamed(profile.spelt_stack_of(run[0]).into_iter().rev().map(|entry| entry.0)))),
             weights: streamed(runs().map(|run| unit.amount(profile.sum(run).weight))),
         }
     });
@@ -63,7 +63,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
 pub fn write_gprof2dot(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let weighed = profile.stack_weights().filter(|&(_, weight)| weight > 0);
     let events = weighed.map(|(stack, weight)| {
-        let entries = profile.tables.spelt_stack(stack).iter().map(|entry| entry.0);
+        let entries = profile.tables.stacks.frames(stack).map(|entry| entry.0);
         object! { callchain: streamed(entries), cost: [profile.unit().amount(weight)] }
     });
     let functions = streamed(names(profile).map(|name| object! { name: name }));

@@ -41,8 +41,8 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
         ("weight", Number(&|row| Some(sample(row).weight))),
     ];
     let mut steps = Vec::new();
-    for stack in 0..tables.stack_count() as u32 {
-        let entries = (0u32..).zip(tables.spelt_stack(NamedStackId(stack)));
+    for stack in 0..tables.stacks.len() as u32 {
+        let entries = (0u32..).zip(tables.stacks.frames(NamedStackId(stack)));
         steps.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
     }
     let described = profile.described_frames();

@@ -49,7 +49,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     // A location is a function with those that are inlined into it there.
     let mut locations = Slices::default();
     let mut location_ids = |stack: NamedStackId| -> Vec<u64> {
-        let places = tables.spelt_stack(stack).split_inclusive(|entry| !frames[entry.index()].is_inlined);
+        let stack = tables.stacks.to_vec(stack);
+        let places = stack.split_inclusive(|entry| !frames[entry.index()].is_inlined);
         places.map(|place| u64::from(locations.intern(place)) + 1).collect()
     };
     let mut places = Map::default();

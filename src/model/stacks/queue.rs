@@ -1,0 +1,67 @@
+//! Stacks that wait to be added together. Their places in the table can then be asked for ahead, which is several
+//! times faster than adding them one by one.
+
+use bytemuck::NoUninit;
+
+use super::{Callers, Part, Stacks};
+use crate::model::{Fingerprint, Id, Result};
+
+#[derive(Debug, Default)]
+pub struct StackQueue<T> {
+    frames: Vec<T>,
+    stacks: Vec<Waiting>,
+    deepest: usize,
+}
+
+#[derive(Debug)]
+struct Waiting {
+    /// Where its own frames end.
+    end: usize,
+    callers: Callers,
+    fingerprint: Fingerprint,
+}
+
+impl<T: NoUninit> StackQueue<T> {
+    #[inline]
+    pub fn push(&mut self, stack: Part<'_, T>) {
+        self.frames.extend_from_slice(stack.frames);
+        self.stacks.push(Waiting { end: self.frames.len(), callers: stack.callers, fingerprint: stack.fingerprint() });
+        self.deepest = self.deepest.max(stack.depth());
+    }
+
+    /// Pushes the stack that has just `frames`.
+    #[inline]
+    pub fn push_whole(&mut self, frames: &[T]) {
+        self.push(Part { frames, callers: Callers::default() });
+    }
+
+    /// Whether enough is waiting. Much more would not stay in the CPU's cache.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.frames.len() + self.stacks.len() >= 4096
+    }
+
+    pub(super) fn deepest(&self) -> usize {
+        self.deepest
+    }
+}
+
+impl<T: NoUninit, I: Id> Stacks<T, I> {
+    /// Empties `queue`, and gives its stacks in order.
+    pub fn insert_all(&mut self, queue: &mut StackQueue<T>) -> Result<Vec<I>> {
+        const AHEAD: usize = 12;
+        let mut ids = Vec::with_capacity(queue.stacks.len());
+        let mut start = 0;
+        for (index, &Waiting { end, callers, fingerprint }) in queue.stacks.iter().enumerate() {
+            if let Some(later) = queue.stacks.get(index + AHEAD) {
+                self.stacks.known.expect(later.fingerprint);
+            }
+            ids.push(self.intern_as(Part { frames: &queue.frames[start..end], callers }, fingerprint)?);
+            start = end;
+        }
+        queue.frames.clear();
+        queue.stacks.clear();
+        queue.deepest = 0;
+        Ok(ids)
+    }
+}
