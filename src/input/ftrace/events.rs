@@ -30,6 +30,35 @@ struct Waiting {
     frames: Vec<FrameId>,
     /// Until then its frames are only those that its own line names.
     has_trace: bool,
+    /// The stack traces that have begun after it.
+    marks: Vec<Side>,
+}
+
+/// Which part of a stack a trace is of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Kernel,
+    User,
+}
+
+impl Side {
+    /// The side of the stack trace that an event's text begins, if it begins one.
+    fn of_mark(text: &[u8]) -> Option<Self> {
+        if text.starts_with(b"<stack trace") || text.starts_with(b"kernel_stack:") {
+            Some(Self::Kernel)
+        } else if text.starts_with(b"<user stack trace") || text.starts_with(b"user_stack:") {
+            Some(Self::User)
+        } else {
+            None
+        }
+    }
+}
+
+/// The stack trace that is being read.
+struct Trace {
+    /// The index of its event among those that wait.
+    event: usize,
+    has_frame: bool,
 }
 
 struct Reader<'a> {
@@ -45,8 +74,7 @@ struct Reader<'a> {
     sent: usize,
     /// By CPU, the number of its latest event.
     latest: Map<u32, usize>,
-    /// The event whose stack trace is being read, and whether that has had a frame.
-    traced: Option<(usize, bool)>,
+    trace: Option<Trace>,
     /// Its buffers serve again.
     spare: Waiting,
     name: Vec<u8>,
@@ -87,13 +115,12 @@ impl Reader<'_> {
         if let Some(frame) = stack::frame_text(text) {
             return self.take_frame(frame).map(Some);
         }
-        self.traced = None;
+        self.trace = None;
         let Some(line) = EventLine::parse(text) else { return Ok(None) };
         losses.saw(self.catalog, line.time);
         self.has_counted_clock |= line.is_counted;
-        let trace_marks = ["<stack trace", "<user stack trace", "kernel_stack:", "user_stack:"];
-        if trace_marks.iter().any(|mark| line.rest.starts_with(mark.as_bytes())) {
-            self.traced = self.latest.get(&line.cpu).map(|&number| (number, false));
+        if let Some(side) = Side::of_mark(line.rest) {
+            self.trace = self.begin_trace(line.cpu, side);
             return Ok(Some(()));
         }
         let mut event = Waiting {
@@ -105,6 +132,7 @@ impl Reader<'_> {
         };
         event.payload.clear();
         event.frames.clear();
+        event.marks.clear();
         event.thread = self.thread(&line);
         self.describe(&mut event, line.rest);
         event.kind = self.kind();
@@ -116,17 +144,28 @@ impl Reader<'_> {
         Ok(Some(()))
     }
 
+    /// `None` if it belongs to no event. The text may start with the stack of one that was overwritten.
+    fn begin_trace(&mut self, cpu: u32, side: Side) -> Option<Trace> {
+        let event = self.latest.get(&cpu)?.checked_sub(self.sent)?;
+        let marks = &mut self.waiting.get_mut(event)?.marks;
+        // A second one is a trigger's copy of the first, or is of an event that was interrupted or lost.
+        if marks.contains(&side) {
+            return None;
+        }
+        marks.push(side);
+        Some(Trace { event, has_frame: false })
+    }
+
     fn take_frame(&mut self, text: &[u8]) -> Result<()> {
-        // The text may start with the stack of an event that was overwritten.
-        let Some((number, has_frame)) = &mut self.traced else { return Ok(()) };
-        let Some(event) = number.checked_sub(self.sent).and_then(|index| self.waiting.get_mut(index)) else {
-            return Ok(());
-        };
-        if !std::mem::replace(&mut event.has_trace, true) {
+        let Some(trace) = &mut self.trace else { return Ok(()) };
+        let event = &mut self.waiting[trace.event];
+        if !event.has_trace {
+            event.has_trace = true;
             event.frames.clear();
         }
         if !event.frames.is_empty() || !stack::is_logging(text) {
-            event.frames.push(self.frames.get(self.catalog, text, !std::mem::replace(has_frame, true)));
+            event.frames.push(self.frames.get(self.catalog, text, !trace.has_frame));
+            trace.has_frame = true;
         }
         limits::check_depth(event.frames.len())
     }
@@ -222,7 +261,7 @@ pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         waiting: VecDeque::new(),
         sent: 0,
         latest: Map::default(),
-        traced: None,
+        trace: None,
         spare: Waiting::default(),
         name: Vec::new(),
         has_counted_clock: false,

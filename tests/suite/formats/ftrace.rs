@@ -85,3 +85,13 @@ fn a_function_graph_follows_tasks_from_cpu_to_cpu() {
     let run = fed("flame --strict -g thread-name", text.concat()).ok();
     assert_eq!(run.says("1 return had no beginning").out, "a;nap 50000\nb;work 1000\n");
 }
+
+#[test]
+fn a_second_stack_trace_does_not_lengthen_the_first() {
+    let event = "  a-7 [000] d..2. 1.000001: a: x=1\n";
+    let kernel = "  a-7 [000] d..2. 1.000002: <stack trace>\n => inner\n => outer\n";
+    let user = "  a-7 [000] d..2. 1.000003: <user stack trace>\n => /bin/app[+0x12]\n";
+    assert_eq!(fed("flame", [event, kernel, user, kernel, user].concat()).ok().out, "[app];outer;inner 1\n");
+    let real = trace(&format!("flame {PIPE}")).stacks();
+    assert!(real.keys().all(|stack| stack.matches("entry_SYSCALL_64").count() <= 1));
+}
