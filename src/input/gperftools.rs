@@ -1,31 +1,73 @@
 //! gperftools' CPU profile: words of the recorded machine's size, and then the text of its memory map.
 
-use std::ops::Range;
-
 use nom::number::Endianness::{self, Big, Little};
 
 use super::binary::unsigned;
 use super::{Format, Reading, maps};
-use crate::model::{AddressSpace, Catalog, Conventions, Event, Kind, Map, ReadingNotice, Result, Unit, base_name};
+use crate::model::{
+    AddressSpace, Catalog, Conventions, Error, Event, Kind, Map, ReadingNotice, Result, Unit, base_name,
+};
 
 pub const FORMAT: Format = Format {
     name: "gperftools CPU profile",
-    recognise: |head| word_shape(head, 0).is_some(),
+    recognise: |head| Header::parse(head, NATIVE).is_some(),
     read,
     conventions: &Conventions::COSTS,
 };
 
-/// The size and byte order in which the header reads 0, 3, `language`, the period in microseconds, 0.
-fn word_shape(head: &[u8], language: u64) -> Option<(usize, Endianness)> {
-    [(8, Little), (4, Little), (8, Big), (4, Big)].into_iter().find(|&(size, order)| {
-        let words: Vec<_> = head.chunks_exact(size).take(5).map(|word| unsigned(word, order)).collect();
-        matches!(words[..], [0, 3, third, period, 0] if third == language && period > 0)
-    })
+/// The languages that a header may name.
+const NATIVE: u64 = 0;
+const JAVA: u64 = 1;
+
+/// What is left of a file, as words.
+#[derive(Clone, Copy)]
+struct Words<'a> {
+    rest: &'a [u8],
+    size: usize,
+    order: Endianness,
+}
+
+impl Words<'_> {
+    fn take(&mut self, count: u64) -> Option<Vec<u64>> {
+        let length = usize::try_from(count).ok()?.checked_mul(self.size)?;
+        let bytes = self.rest.split_off(..length)?;
+        Some(bytes.chunks_exact(self.size).map(|word| unsigned(word, self.order)).collect())
+    }
+
+    /// Takes a count, a depth and that many addresses, or else nothing.
+    fn take_sample(&mut self) -> Option<Sample> {
+        let mut ahead = *self;
+        let [count, depth] = ahead.take(2)?[..] else { return None };
+        let addresses = ahead.take(depth)?;
+        *self = ahead;
+        Some(Sample { count, addresses })
+    }
+}
+
+struct Header<'a> {
+    period_microseconds: u64,
+    /// Those after it.
+    words: Words<'a>,
+}
+
+impl<'a> Header<'a> {
+    /// Finds the size and byte order in which `bytes` start with 0, 3, `language`, the period, 0.
+    fn parse(bytes: &'a [u8], language: u64) -> Option<Self> {
+        [(8, Little), (4, Little), (8, Big), (4, Big)].into_iter().find_map(|(size, order)| {
+            let mut words = Words { rest: bytes, size, order };
+            match words.take(5)?[..] {
+                [0, 3, third, period, 0] if third == language && period > 0 => {
+                    Some(Self { period_microseconds: period, words })
+                }
+                _ => None,
+            }
+        })
+    }
 }
 
 /// Whether this is the variant whose addresses are numbers of Java methods.
 pub fn is_of_java(head: &[u8]) -> bool {
-    word_shape(head, 1).is_some()
+    Header::parse(head, JAVA).is_some()
 }
 
 struct Sample {
@@ -74,33 +116,26 @@ fn may_handle_signals(address: u64, catalog: &Catalog, space: &AddressSpace) -> 
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let bytes = source.rest()?;
-    let (size, order) = word_shape(&bytes, 0).unwrap_or((8, Little));
-    let word = |index: usize| Some(unsigned(bytes.get(index.checked_mul(size)?..)?.get(..size)?, order));
-    // Each record is a count, a depth and that many addresses. The last is 0, 1, 0.
-    let record = |at: usize| {
-        Some((
-            word(at)?,
-            at + 2..(at + 2).checked_add(word(at + 1)?.try_into().ok()?).filter(|&end| word(end - 1).is_some())?,
-        ))
+    let Header { period_microseconds, mut words } =
+        Header::parse(&bytes, NATIVE).ok_or_else(|| Error::input("it does not start as a CPU profile does"))?;
+    let mut samples = Vec::new();
+    let map = loop {
+        match words.take_sample() {
+            Some(last) if last.count == 0 && last.addresses == [0] => break words.rest,
+            Some(Sample { count: 0, .. }) => {}
+            Some(sample) => samples.push(sample),
+            None => {
+                let end = bytes.len() - words.rest.len();
+                catalog.cut(format!(
+                    "truncated or damaged at offset {end}, before the memory map that would name its addresses"
+                ));
+                break &[];
+            }
+        }
     };
-    let records: Vec<_> =
-        std::iter::successors(record(5), |(count, addresses)| record(addresses.end).filter(|_| *count > 0)).collect();
-    let end = records.last().map_or(5, |record| record.1.end) * size;
-    let is_whole = records.last().is_some_and(|record| record.0 == 0);
-    if !is_whole {
-        catalog
-            .cut(format!("truncated or damaged at offset {end}, before the memory map that would name its addresses"));
-    }
-    let space = maps::address_space(
-        catalog,
-        &String::from_utf8_lossy(if is_whole { &bytes[end..] } else { &[] }),
-        source.offset(),
-    )?;
+    let space = maps::address_space(catalog, &String::from_utf8_lossy(map), source.offset())?;
     let kind = catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS));
-    let period = word(3).unwrap_or(0).saturating_mul(1000);
-    let sample =
-        |(count, addresses): (u64, Range<usize>)| Sample { count, addresses: addresses.filter_map(word).collect() };
-    let mut samples: Vec<_> = records.into_iter().filter(|record| record.0 > 0).map(sample).collect();
+    let period = period_microseconds.saturating_mul(1000);
     drop_signal_frames(&mut samples, catalog, &space);
     for Sample { count, addresses } in samples {
         let stack = maps::stack(catalog, &space, &addresses, true)?;

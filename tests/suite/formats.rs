@@ -185,3 +185,14 @@ fn v8s_older_layout_is_read_however_deep() {
     assert!((fed("flame --weight period", &text).through("") - 4e6).abs() < 2.0);
     fed("top --by line", &text).shows("a.js:3");
 }
+
+#[test]
+fn only_the_trailer_ends_a_gperftools_profile() {
+    let file = |records: &[u64]| -> Vec<u8> {
+        [&[0, 3, 0, 1000, 0], records].concat().into_iter().flat_map(u64::to_le_bytes).collect()
+    };
+    let with_empty_record = file(&[2, 1, 0x10, 0, 1, 0x20, 3, 1, 0x30, 0, 1, 0]);
+    assert_eq!(fed("flame --weight samples", with_empty_record).through(""), 5.0);
+    let zeroed = file(&[2, 1, 0x10, 0, 0, 0, 0]);
+    assert_eq!(fed("flame --weight samples", zeroed).says("truncated or damaged").through(""), 2.0);
+}
