@@ -5,8 +5,8 @@ use super::valgrind;
 use crate::input::text::{BadLines, decimal};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{
-    Catalog, Conventions, Event, HeapTotals, Kind, KindId, Meaning, Moment, NamedFrame, ReadingNotice, Result, Sink,
-    StackId, Unit,
+    Catalog, Conventions, Event, FrameId, HeapTotals, Kind, KindId, Meaning, Moment, NamedFrame, ReadingNotice, Result,
+    Sink, StackId, Unit,
 };
 
 pub const FORMAT: Format = Format {
@@ -53,6 +53,8 @@ struct Tree {
     open: Vec<OpenNode>,
     /// Of the open nodes but the root.
     frames: Vec<NamedFrame>,
+    /// Of those of the frames that have been in a stack. A frame's id depends on the one after it.
+    ids: Vec<FrameId>,
     held: Vec<(StackId, u64)>,
 }
 
@@ -70,11 +72,21 @@ impl Tree {
             if node.bytes > 0 || (self.open.is_empty() && self.held.is_empty()) {
                 effort.frames += self.frames.len() as u64;
                 expansion::check_frame_count(effort.frames, effort.input_bytes)?;
-                self.held.push((valgrind::stack(catalog, &self.frames)?, node.bytes));
+                let stack = self.stack(catalog)?;
+                self.held.push((stack, node.bytes));
             }
             self.frames.pop();
+            self.ids.truncate(self.frames.len().saturating_sub(1));
         }
         Ok(())
+    }
+
+    /// The stack of the open nodes.
+    fn stack(&mut self, catalog: &mut Catalog) -> Result<StackId> {
+        for depth in self.ids.len()..self.frames.len() {
+            self.ids.push(valgrind::frame_at(catalog, &self.frames, depth));
+        }
+        catalog.stack(&self.ids)
     }
 }
 

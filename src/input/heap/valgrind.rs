@@ -1,7 +1,7 @@
 //! Frames as valgrind's tools print them, and dhat-rs after them.
 
 use crate::input::text::hex;
-use crate::model::{Addressing, Catalog, Frame, Module, NamedFrame, Result, StackId};
+use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, Result, StackId};
 
 /// `0x1091A4: leak (heap.c:7)`, with a column after the line from dhat-rs, or `0x48417B4: malloc (in /lib/libc.so)`.
 pub fn frame(catalog: &mut Catalog, text: &str) -> NamedFrame {
@@ -29,13 +29,16 @@ fn split_number(text: &str) -> Option<(&str, u32)> {
     Some((rest, digits.parse().ok()?))
 }
 
-/// The stack of `frames`, innermost first. A frame with the address of the next, which is another, was inlined there.
+/// The stack of `frames`, innermost first.
 pub fn stack(catalog: &mut Catalog, frames: &[NamedFrame]) -> Result<StackId> {
-    let mut ids = Vec::with_capacity(frames.len());
-    for (index, frame) in frames.iter().enumerate() {
-        let mut at_address = frames[index + 1..].iter().take_while(|outer| outer.address == frame.address);
-        let inlined = frame.address != 0 && at_address.next().is_some_and(|outer| outer != frame);
-        ids.push(catalog.frame(Frame::Named(NamedFrame { inlined, ..*frame })));
-    }
+    let ids: Vec<_> = (0..frames.len()).map(|depth| frame_at(catalog, frames, depth)).collect();
     catalog.stack(&ids)
+}
+
+/// One of a stack's `frames`. A frame with the address of the next, which is another, was inlined there.
+pub fn frame_at(catalog: &mut Catalog, frames: &[NamedFrame], depth: usize) -> FrameId {
+    let frame = frames[depth];
+    let is_host = |outer: &NamedFrame| outer.address == frame.address && *outer != frame;
+    let inlined = frame.address != 0 && frames.get(depth + 1).is_some_and(is_host);
+    catalog.frame(Frame::Named(NamedFrame { inlined, ..frame }))
 }
