@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::entries::{Entries, EntryId, Frame};
 use super::{Granularity, Matcher, Profile, Spelling, StackFilter, StackRules, labels};
-use crate::model::{Interner, ModuleId, StrId};
+use crate::model::{Interner, ModuleId, Set, StrId};
 
 /// What a table has a row for.
 pub struct OutlinedFunction {
@@ -60,7 +60,7 @@ impl Outline {
             entries: Entries::new(spelling),
             by_line,
             functions: Interner::default(),
-            markers: Vec::new(),
+            markers: Set::default(),
             sites: Interner::default(),
         };
         for first in [builder.entries.text("All"), Entries::UNKNOWN, Entries::HIDDEN] {
@@ -87,7 +87,7 @@ struct Builder {
     by_line: bool,
     /// Rows of the entries, numbered in order of first use, which compresses best.
     functions: Interner<EntryId>,
-    markers: Vec<u32>,
+    markers: Set<u32>,
     sites: Interner<Site>,
 }
 

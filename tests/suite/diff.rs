@@ -113,3 +113,16 @@ fn any_number_of_namesakes_are_paired_with_the_nearest() {
     assert_eq!(rows.len(), 40_000);
     assert_eq!(rows.iter().filter(|row| row["total"]["change"] == 0).count(), 20_000);
 }
+
+#[test]
+fn any_number_of_functions_may_be_renamed_between_runs() {
+    let scratch = Scratch::new();
+    let side = |name: &str| {
+        let span = |number| format!(r#"{{"ph":"X","ts":{number}0,"dur":5,"name":"{name}{number}"}}"#);
+        let spans = format!("[{}]", (1..=10_000).map(span).collect::<Vec<_>>().join(","));
+        [1, 2].map(|run| scratch.write(&format!("{name}{run}"), &spans)).join(" ")
+    };
+    trace(&format!("diff --fail-above 1% --gate functions {} --versus {}", side("old"), side("new")))
+        .ok()
+        .shows("moved");
+}

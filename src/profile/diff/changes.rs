@@ -66,6 +66,28 @@ struct RunSums {
     hosted: Vec<Sum>,
 }
 
+/// The functions that are gone or new, taken together.
+struct OneSided {
+    /// By run.
+    own: Vec<Sum>,
+    hosted: Vec<Sum>,
+    /// The signs of their real changes.
+    directions: Set<i128>,
+}
+
+impl OneSided {
+    fn of(changes: &[Change<'_>], runs: &[RunSums]) -> Self {
+        let members = || changes.iter().filter(|change| change.is_one_sided());
+        let sum = |column: &[Sum]| members().map(|member| column[member.row.index()]).sum();
+        let real = members().filter(|member| member.is_real());
+        Self {
+            own: runs.iter().map(|run| sum(&run.own)).collect(),
+            hosted: runs.iter().map(|run| sum(&run.hosted)).collect(),
+            directions: real.map(|member| member.verdict.change().signum()).collect(),
+        }
+    }
+}
+
 impl Comparison {
     /// Every function: real changes first, and larger changes before smaller ones.
     pub fn changes(&self) -> Vec<Change<'_>> {
@@ -167,27 +189,29 @@ impl Comparison {
         let real: Map<EntryId, Change<'_>> =
             changes.iter().filter(|change| change.is_real()).map(|change| (change.row, *change)).collect();
         let neighbours = self.neighbours(counted, &real);
-        let one_sided: Vec<_> = changes.iter().filter(|change| change.is_one_sided()).copied().collect();
+        let one_sided = OneSided::of(changes, runs);
         for change in changes.iter_mut().filter(|change| change.is_real()) {
             let direction = change.verdict.change().signum();
-            let is_opposite = |other: &Change<'_>| other.verdict.change().signum() == -direction;
+            let is_opposite = |other: &&Change<'_>| other.verdict.change().signum() == -direction;
             let near = neighbours.get(&change.row).into_iter().flatten().map(|row| &real[row]);
-            let mut group: Vec<_> = near.filter(|other| is_opposite(other)).map(|other| other.row).collect();
-            if change.is_one_sided() && one_sided.iter().any(|other| other.is_real() && is_opposite(other)) {
-                group.extend(one_sided.iter().map(|other| other.row));
-            }
-            if group.is_empty() {
+            let mut group: Vec<&Change<'_>> = near.filter(is_opposite).collect();
+            let may_be_renamed = change.is_one_sided() && one_sided.directions.contains(&-direction);
+            if group.is_empty() && !may_be_renamed {
                 continue;
             }
-            group.push(change.row);
-            group.sort_unstable();
-            group.dedup();
+            group.retain(|other| other.row != change.row);
+            group.push(change);
             let is_judged_alone = change.verdict == change.own;
-            let sum = |run: &RunSums| {
+            let mut sums = vec![Sum::default(); runs.len()];
+            if may_be_renamed {
+                sums.clone_from(if is_judged_alone { &one_sided.own } else { &one_sided.hosted });
+                group.retain(|member| !member.is_one_sided());
+            }
+            for (sum, run) in sums.iter_mut().zip(runs) {
                 let column = if is_judged_alone { &run.own } else { &run.hosted };
-                group.iter().map(|row| column[row.index()]).sum()
-            };
-            let net = self.delta(&runs.iter().map(sum).collect::<Vec<_>>());
+                *sum += group.iter().map(|member| column[member.row.index()]).sum();
+            }
+            let net = self.delta(&sums);
             let is_mostly_offset = net.change().abs() * 2 < change.verdict.change().abs();
             // What grew is excused by a greater saving too, but a saving that is left over is real.
             let is_outweighed = direction > 0 && net.change() <= 0;
