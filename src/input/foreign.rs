@@ -93,7 +93,7 @@ const KNOWN: &[Foreign] = &[
     },
     Foreign {
         what: "DTrace's histogram from quantize()",
-        recognise: |head| contains(head, DTRACE_HISTOGRAM),
+        recognise: |head| contains(head, "--- Distribution ---"),
         advice: "aggregate stacks with count() or sum()",
     },
     Foreign {
@@ -215,9 +215,6 @@ const TRACERS: &[Foreign] = &[
     },
 ];
 
-/// The heading of a histogram that DTrace prints.
-pub const DTRACE_HISTOGRAM: &str = "--- Distribution ---";
-
 /// What tells a file's kind is near its start. Further on, the same words may be anything.
 const TELLING_BYTES: usize = 8 << 10;
 
@@ -247,15 +244,4 @@ fn refusal_among(known: &[Foreign], head: &[u8]) -> Option<Error> {
     let head = &head[..head.len().min(TELLING_BYTES)];
     let Foreign { what, advice, .. } = known.iter().find(|foreign| (foreign.recognise)(head))?;
     Some(Error::input(format!("this is {what}, which trace does not read; {advice}")))
-}
-
-/// The refusal of a folder that perf did not write.
-pub fn refusal_of_folder(path: &std::path::Path) -> Error {
-    if path.join("form.template").exists() {
-        return Error::input(
-            "this is a recording from Instruments, which trace does not read; export it with `xctrace export`, and \
-             convert that with inferno-collapse-xctrace",
-        );
-    }
-    Error::input("is a folder, and not one that perf wrote")
 }

@@ -1,12 +1,11 @@
 //! Where an input's bytes come from.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::foreign;
 use super::source::Source;
 use crate::model::{Error, Result};
 
@@ -63,7 +62,7 @@ impl Origin {
             Self::Spooled(_, file) => file.clone(),
             // `perf record --threads` writes a folder.
             Self::Path(path) if path.is_dir() => {
-                Arc::new(File::open(path.join("data")).map_err(|_| foreign::refusal_of_folder(path))?)
+                Arc::new(File::open(path.join("data")).map_err(|_| refusal_of_folder(path))?)
             }
             Self::Path(path) => Arc::new(File::open(path).map_err(Error::input)?),
         };
@@ -76,14 +75,27 @@ impl Origin {
     }
 }
 
+/// The refusal of a folder that perf did not write.
+fn refusal_of_folder(path: &Path) -> Error {
+    if path.join("form.template").exists() {
+        return Error::input(
+            "this is a recording from Instruments, which trace does not read; export it with `xctrace export`, and \
+             convert that with inferno-collapse-xctrace",
+        );
+    }
+    Error::input("is a folder, and not one that perf wrote")
+}
+
+/// The failure to write a temporary copy of an input.
+pub(super) fn no_room(error: io::Error) -> Error {
+    Error::system(format_args!("keep a temporary copy in {}", std::env::temp_dir().display()), error)
+}
+
 /// Copies the rest of `source` to a file that vanishes when it is closed.
 pub(super) fn spool(source: &mut Source) -> Result<Arc<File>> {
-    use io::Write;
-    let failed =
-        |error| Error::system(format_args!("keep a temporary copy in {}", std::env::temp_dir().display()), error);
-    let mut file = tempfile::tempfile().map_err(failed)?;
+    let mut file = tempfile::tempfile().map_err(no_room)?;
     while !source.peek(1).is_empty() {
-        file.write_all(source.window()).map_err(failed)?;
+        file.write_all(source.window()).map_err(no_room)?;
         source.consume(source.window().len());
     }
     Ok(Arc::new(file))

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 
-use super::Origin;
+use super::origin::{Origin, no_room};
 use super::source::Source;
 use crate::model::{Error, Manifest, Map, PackedFiles, Result};
 
@@ -35,10 +35,6 @@ pub fn unpack(source: &mut Source, name: &str) -> Result<Unpacked> {
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("the pack is truncated or damaged: {cause}"))
-}
-
-fn no_room(error: io::Error) -> Error {
-    Error::system(format_args!("keep a temporary copy in {}", std::env::temp_dir().display()), error)
 }
 
 fn read_archive(source: &mut Source, name: &str) -> Result<Unpacked> {

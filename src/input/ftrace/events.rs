@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use memchr::memmem;
 
-use super::Losses;
 use super::line::EventLine;
+use super::losses::Losses;
 use super::stack::{self, Frames};
 use crate::input::Reading;
 use crate::input::linux::Translator;

@@ -1,9 +1,9 @@
 //! The calls of the `function_graph` tracer, as spans. Its durations are exact to the nanosecond but its times are not,
 //! if it prints any, so callees are laid end to end from the start of their caller.
 
-use super::Losses;
 use super::graph_line::{GraphLine, Step};
 use super::line::Task;
+use super::losses::Losses;
 use super::stack::{self, Frames};
 use crate::input::text::BadLines;
 use crate::input::timeline::{Item, Shape, Timeline};

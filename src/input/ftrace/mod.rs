@@ -4,13 +4,15 @@ mod events;
 mod graph;
 mod graph_line;
 mod line;
+mod losses;
 mod stack;
 
 use super::Format;
-use super::text::{content_lines, decimal};
-use crate::model::{Catalog, Conventions, ReadingNotice};
+use super::text::content_lines;
+use crate::model::Conventions;
 use graph_line::GraphLine;
 use line::EventLine;
+use losses::is_preamble;
 
 pub const EVENTS: Format = Format {
     name: "ftrace text",
@@ -31,53 +33,4 @@ fn fits(head: &[u8], is_fit: impl Fn(&[u8]) -> bool) -> bool {
     let lines = content_lines(head).filter(|line| stack::frame_text(line).is_none() && !is_preamble(line)).take(200);
     let fitting = lines.clone().filter(|line| is_fit(line)).count();
     fitting > 0 && fitting * 3 >= lines.count()
-}
-
-/// Whether a line is one that trace-cmd prints before the events.
-fn is_preamble(line: &[u8]) -> bool {
-    line.starts_with(b"cpus=")
-        || line.starts_with(b"version = ")
-        || (line.starts_with(b"CPU ") && line.ends_with(b" is empty"))
-}
-
-/// What the lines that are not events say of events that are missing.
-#[derive(Default)]
-struct Losses {
-    /// How many the header says were overwritten.
-    overwritten: u64,
-    /// A CPU's oldest event that was not overwritten comes next.
-    is_buffer_starting: bool,
-}
-
-impl Losses {
-    /// Whether the line is a comment or a mark, and so has been dealt with.
-    fn take(&mut self, catalog: &mut Catalog, line: &[u8]) -> bool {
-        let mut numbers = line.split(|byte| !byte.is_ascii_digit()).filter_map(decimal);
-        if line.starts_with(b"# entries-in-buffer/entries-written:") {
-            let kept = numbers.next().unwrap_or(0);
-            self.overwritten = numbers.next().unwrap_or(0).saturating_sub(kept);
-        } else if line.starts_with(b"##### CPU ") {
-            self.is_buffer_starting = true;
-        } else if line.starts_with(b"CPU:") && memchr::memmem::find(line, b"EVENTS").is_some() {
-            // `CPU:0 [LOST 12 EVENTS]`, or `CPU:0 [12 EVENTS DROPPED]`. The number may be unknown.
-            catalog.lost_events = catalog.lost_events.saturating_add(numbers.nth(1).unwrap_or(1));
-        } else {
-            return line.trim_ascii().is_empty() || line.starts_with(b"#") || is_preamble(line);
-        }
-        true
-    }
-
-    /// Sees the time of each event.
-    fn saw(&mut self, catalog: &mut Catalog, time: u64) {
-        if std::mem::take(&mut self.is_buffer_starting) {
-            catalog.complete_from = Some(time);
-        }
-    }
-
-    fn report(&self, catalog: &mut Catalog) {
-        if let count @ 1.. = catalog.lost_events.saturating_add(self.overwritten) {
-            catalog.warn(ReadingNotice::LostKernelEvents { count });
-            catalog.lost_events = count;
-        }
-    }
 }

@@ -3,8 +3,7 @@
 
 use std::rc::Rc;
 
-use super::LONGEST_TEXT;
-use super::cursor::{Cursor, Text};
+use super::cursor::{Cursor, LONGEST_TEXT, Text};
 use super::schema::{Class, Datum, Layout, Schema};
 use crate::input::expansion::JoinedNames;
 use crate::model::{

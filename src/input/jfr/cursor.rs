@@ -1,5 +1,8 @@
 //! The numbers and strings of a JFR chunk. Each read gives `None` if the bytes run out or make no sense.
 
+/// A longer name or field is cut to this many bytes.
+pub const LONGEST_TEXT: usize = 1 << 14;
+
 /// A string, or the key of one in the pool of strings.
 pub enum Text {
     Own(String),

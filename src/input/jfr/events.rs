@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Clock;
 use super::constants::Constants;
+use super::header::Clock;
 use super::schema::{Class, Datum};
 use crate::input::labels::{self, Labels};
 use crate::input::sorter::Sorter;

@@ -4,90 +4,23 @@
 mod constants;
 mod cursor;
 mod events;
+mod header;
 mod schema;
 
-use nom::number::Endianness::Big;
-
-use super::binary::unsigned;
 use super::expansion::JoinedNames;
 use super::{Format, Reading, expansion};
-use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result, limits};
+use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result};
 use constants::Constants;
 use cursor::Cursor;
 use events::{Chunk, Events};
+use header::{HEADER_BYTES, Header, MAGIC};
 use schema::Schema;
 
 pub const FORMAT: Format =
     Format { name: "JFR", recognise: |head| head.starts_with(MAGIC), read, conventions: &Conventions::LINUX_EVENTS };
 
-const MAGIC: &[u8] = b"FLR\0";
-const HEADER_BYTES: usize = 68;
-/// A longer name or field is cut to this many bytes.
-const LONGEST_TEXT: usize = 1 << 14;
-
 const METADATA: u64 = 0;
 const CHECKPOINT: u64 = 1;
-
-/// Turns a chunk's ticks into nanoseconds since 1970.
-#[derive(Clone, Copy)]
-struct Clock {
-    start: u64,
-    start_ticks: i64,
-    nanoseconds_per_tick: f64,
-}
-
-impl Clock {
-    fn nanoseconds(self, ticks: i64) -> i64 {
-        (ticks as f64 * self.nanoseconds_per_tick) as i64
-    }
-
-    fn time(self, ticks: i64) -> u64 {
-        self.start.saturating_add_signed(self.nanoseconds(ticks.wrapping_sub(self.start_ticks)))
-    }
-}
-
-struct Header {
-    size: usize,
-    /// Where in the chunk its latest declarations are.
-    metadata: usize,
-    clock: Clock,
-}
-
-impl Header {
-    fn parse(bytes: &[u8], offset: u64) -> Result<Self> {
-        let number = |at: usize, size: usize| unsigned(&bytes[at..at + size], Big);
-        if !bytes.starts_with(MAGIC) {
-            return Err(Error::input(format!("damaged at offset {offset}, where a chunk should start")));
-        }
-        if bytes.len() >= 8 && !(1..=2).contains(&number(4, 2)) {
-            return Err(Error::input(format!(
-                "a JFR file of version {}.{}; versions 1 and 2 are known",
-                number(4, 2),
-                number(6, 2)
-            )));
-        }
-        if bytes.len() < HEADER_BYTES {
-            return Err(Error::input(format!("truncated inside the chunk header at offset {offset}")));
-        }
-        let size = number(8, 8);
-        if size < HEADER_BYTES as u64 || number(56, 8) == 0 {
-            return Err(Error::input(format!("the chunk at offset {offset} is damaged, or was never finished")));
-        }
-        if size > limits::WHOLE_FILE_BYTES as u64 {
-            let limit = limits::WHOLE_FILE_BYTES >> 20;
-            return Err(Error::input(format!("the chunk at offset {offset} is larger than the limit of {limit} MiB")));
-        }
-        if number(64, 4) & 1 == 0 {
-            return Err(Error::input("a JFR file without compressed integers, which trace does not read"));
-        }
-        let clock = Clock {
-            start: number(32, 8),
-            start_ticks: number(48, 8) as i64,
-            nanoseconds_per_tick: 1e9 / number(56, 8) as f64,
-        };
-        Ok(Self { size: size as usize, metadata: number(24, 8) as usize, clock })
-    }
-}
 
 /// An event, before it is decoded.
 #[derive(Clone, Copy)]

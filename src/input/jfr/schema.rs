@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::cursor::{Cursor, Text};
+use super::cursor::{Cursor, LONGEST_TEXT, Text};
 use crate::model::Map;
 
 /// Neither declarations nor values nest more deeply.
@@ -86,7 +86,7 @@ impl Element {
     fn attribute<'s>(&self, strings: &'s [Rc<str>], name: &str) -> Option<&'s Rc<str>> {
         let [_, value] =
             self.attributes.iter().find(|&&[key, _]| strings.get(key).is_some_and(|key| &**key == name))?;
-        strings.get(*value).filter(|value| value.len() <= super::LONGEST_TEXT)
+        strings.get(*value).filter(|value| value.len() <= LONGEST_TEXT)
     }
 
     fn children<'e>(&'e self, strings: &'e [Rc<str>], name: &'e str) -> impl Iterator<Item = &'e Self> + Clone {

@@ -1,6 +1,7 @@
 //! Stacks of raw addresses, with the text of `/proc/PID/maps` to place them.
 
-use super::{has_top_key, parse, text};
+use super::keys::has_top_key;
+use super::whole::{parse, text};
 use crate::input::{Format, Reading, maps};
 use crate::model::{Conventions, Event, Kind, Result, Unit};
 

@@ -1,7 +1,8 @@
 //! DHAT's JSON, from valgrind and from dhat-rs: for each stack, what it allocated, held at the peak, and held at the end.
 
-use super::has_top_key;
+use super::keys::has_top_key;
 use super::stream::Stream;
+use super::table::entry;
 use crate::input::heap::{send_totals, valgrind};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Catalog, Conventions, Error, Event, HeapTotals, Kind, NamedFrame, Result, StackId, Unit};
@@ -83,10 +84,7 @@ impl File {
 }
 
 fn stack(catalog: &mut Catalog, table: &[NamedFrame], point: &Point) -> Result<StackId> {
-    let frame = |&index: &usize| {
-        let out_of_range = || Error::input(format!("frame {index} is out of range, as there are {}", table.len()));
-        table.get(index).copied().ok_or_else(out_of_range)
-    };
+    let frame = |&index: &usize| entry("frame", table, index).copied();
     valgrind::stack(catalog, &point.frames.iter().map(frame).collect::<Result<Vec<_>>>()?)
 }
 

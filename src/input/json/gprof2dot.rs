@@ -2,10 +2,14 @@
 
 use serde_json::value::RawValue;
 
-use super::{has_key, has_top_key, parse, text};
+use super::keys::{has_key, has_top_key};
+use super::table::entry;
+use super::whole::{parse, text};
 use crate::input::sums::{Sums, billionths};
 use crate::input::{Format, Reading, expansion};
-use crate::model::{Addressing, Conventions, Error, Frame, Kind, Map, Module, NamedFrame, Result, Unit};
+use crate::model::{
+    Addressing, Catalog, Conventions, Error, Frame, FrameId, Kind, Map, Module, NamedFrame, Result, StackId, Unit,
+};
 
 pub const FORMAT: Format = Format {
     name: "gprof2dot JSON",
@@ -39,6 +43,20 @@ struct Sample<'a> {
     callchain: Vec<usize>,
     #[serde(borrow)]
     cost: Vec<&'a RawValue>,
+}
+
+impl Sample<'_> {
+    /// `frames` are by function.
+    fn stack(&self, catalog: &mut Catalog, frames: &[FrameId]) -> Result<StackId> {
+        let frame = |&index: &usize| entry("function", frames, index).copied();
+        catalog.stack(&self.callchain.iter().map(frame).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// In billionths.
+    fn cost(&self) -> Result<u128> {
+        let cost = self.cost.first().and_then(|cost| billionths(cost.get().as_bytes()));
+        cost.ok_or_else(|| Error::input("its cost is missing, negative or not a number"))
+    }
 }
 
 impl Function {
@@ -75,21 +93,9 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     }
     let mut sums = Sums::default();
     for (number, sample) in profile.events.iter().enumerate() {
-        let out_of_range = |index| {
-            Error::input(format!("events[{number}]: function {index} is out of range, as there are {}", frames.len()))
-        };
-        let stack: Result<Vec<_>> = sample
-            .callchain
-            .iter()
-            .map(|&index| frames.get(index).copied().ok_or_else(|| out_of_range(index)))
-            .collect();
-        let cost = sample.cost.first().and_then(|cost| billionths(cost.get().as_bytes()));
-        sums.add(
-            catalog.stack(&stack?)?,
-            cost.ok_or_else(|| {
-                Error::input(format!("events[{number}]: its cost is missing, negative or not a number"))
-            })?,
-        );
+        let in_event = |error: Error| error.within(&format!("events[{number}]"));
+        let stack = sample.stack(catalog, &frames).map_err(in_event)?;
+        sums.add(stack, sample.cost().map_err(in_event)?);
     }
     expansion::check(catalog, source.offset())?;
     sums.send(catalog, sink, Kind::sampled("cost", Unit::named(profile.unit.as_deref().unwrap_or("cost"))))

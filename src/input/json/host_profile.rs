@@ -1,6 +1,7 @@
 //! A reply to `host_profile`: a histogram of program counters, as offsets from where the program was loaded.
 
-use super::{has_top_key, parse, text};
+use super::keys::has_top_key;
+use super::whole::{parse, text};
 use crate::input::text::hex;
 use crate::input::{Format, Reading};
 use crate::model::{Addressing, Conventions, Error, Event, Frame, Kind, Module, ReadingNotice, Result, Unit};

@@ -2,8 +2,10 @@
 
 use serde_json::value::RawValue;
 
+use super::keys::{has_key, has_top_key};
 use super::stream::{Parsed, Stream};
-use super::{has_key, has_top_key};
+use super::table::entry;
+use crate::input::call_tree::CallTree;
 use crate::input::sums::{self, billionths};
 use crate::input::timeline::{Item, Shape, Timeline};
 use crate::input::{Format, Reading, expansion};
@@ -162,9 +164,11 @@ impl Profile {
         let mut latest = 0;
         for (number, &Edge { opens, frame, at }) in self.edges.iter().enumerate() {
             let open: Option<&mut Call> = innermost.map(|index| &mut calls[index]);
-            if at < std::mem::replace(&mut latest, at) {
+            if at < latest {
                 return Err(Error::input(format!("events[{number}] is earlier than the one before it")));
-            } else if opens {
+            }
+            latest = at;
+            if opens {
                 calls.push(Call { frame, caller: innermost, start: at, length: 0 });
                 innermost = Some(calls.len() - 1);
             } else if let Some(call) = open.filter(|call| call.frame == frame) {
@@ -205,9 +209,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn frame(&self, index: u32) -> Result<FrameId> {
-        let count = self.frames.len();
-        let frame = self.frames.get(index as usize).copied();
-        frame.ok_or_else(|| Error::input(format!("frame {index} is out of range, as there are {count}")))
+        entry("frame", &self.frames, index as usize).copied()
     }
 
     /// Profiles of one unit add up.
@@ -266,11 +268,13 @@ impl Reader<'_> {
 
     /// Gives each call what its callees do not cover.
     fn add_own_weights(&mut self, calls: &[Call], weighed: impl Fn(StackId, u128) -> Weighed) -> Result<()> {
-        let mut tree = crate::input::call_tree::CallTree::default();
+        let mut tree = CallTree::default();
         let mut own: Vec<_> = calls.iter().map(|call| call.length).collect();
         for call in calls {
             tree.push(Some(self.frame(call.frame)?), call.caller);
-            call.caller.into_iter().for_each(|caller| own[caller] -= call.length);
+            if let Some(caller) = call.caller {
+                own[caller] -= call.length;
+            }
         }
         for (index, weight) in own.into_iter().enumerate() {
             let stack = tree.stack(self.catalog, index)?;

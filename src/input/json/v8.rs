@@ -1,9 +1,9 @@
 //! V8's `.cpuprofile`, from Node and Chrome: a tree of calls, and for each sample the node that was running.
 
+use super::keys::{has_key, has_top_key};
 use super::stream::Stream;
 use super::v8_calls::{Calls, Node};
 use super::v8_nested::Nested;
-use super::{has_key, has_top_key};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Catalog, Conventions, Error, Event, Kind, Result, Sink, Unit};
 

@@ -1,9 +1,9 @@
 //! V8's `.heapprofile`: a tree of calls, each with an estimate of the bytes in use that it allocated.
 
+use super::keys::{has_key, has_top_key};
 use super::stream::Stream;
 use super::v8_calls::Calls;
 use super::v8_nested::Nested;
-use super::{has_key, has_top_key};
 use crate::input::heap::send_totals;
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Conventions, HeapTotals, Kind, ReadingNotice, Result, Unit};

@@ -2,7 +2,7 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
-use super::Tables;
+use super::tables::Tables;
 use crate::input::linux::user_module;
 use crate::input::text::hex;
 use crate::model::pprof::{Function, Location, Mapping};

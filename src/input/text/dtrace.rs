@@ -2,7 +2,6 @@
 //! Other keys come on a line before the frames, or on the count's.
 
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
-use crate::input::foreign::DTRACE_HISTOGRAM;
 use crate::input::{Format, Reading};
 use crate::model::{Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Result, Sink, Unit};
 
@@ -184,7 +183,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         follows_blank: true,
         bad_lines: BadLines::default(),
     };
-    let histogram = memchr::memmem::Finder::new(DTRACE_HISTOGRAM);
+    let histogram = memchr::memmem::Finder::new("--- Distribution ---");
     let mut stack_start = 0;
     while let Some(line) = source.next_line()? {
         if histogram.find(line.text).is_some() {

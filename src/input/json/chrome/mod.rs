@@ -10,8 +10,8 @@ mod profiles;
 mod raw;
 mod tracks;
 
+use super::keys::{has_top_key, is_array_of_objects, starts_value};
 use super::stream::{Parsed, Stream};
-use super::{has_top_key, is_array_of_objects, starts_value};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Conventions, Result};
 use events::Events;

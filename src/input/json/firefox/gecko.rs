@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Identity, Library, Profile, Sample, WeightType, entry, table};
+use super::parts::{Identity, Library, Profile, Sample, WeightType, table};
 use crate::input::call_tree::CallTree;
+use crate::input::json::table::entry;
 use crate::input::text::hex;
 use crate::model::{AddressSpace, Catalog, Declaration, Error, Frame, Map, Mapping, NamedFrame, Result};
 

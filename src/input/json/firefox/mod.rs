@@ -1,18 +1,14 @@
 //! The Firefox Profiler's JSON: the processed form, which samply writes and the profiler saves, and Gecko's own.
 
 mod gecko;
+mod parts;
 mod processed;
 
-use serde_json::value::RawValue;
-
+use super::keys::{has_key, has_top_key};
 use super::stream::Stream;
-use super::{has_key, has_top_key};
-use crate::input::text::hex;
 use crate::input::{Format, Reading, expansion};
-use crate::model::{
-    Addressing, Catalog, Conventions, Error, Event, Kind, Module, ModuleId, Result, Sink, StackId, Thread, ThreadId,
-    Unit,
-};
+use crate::model::{Catalog, Conventions, Error, Event, Kind, Result, Sink, Unit};
+use parts::{Profile, Sample, WeightType};
 
 pub const FORMAT: Format = Format {
     name: "Firefox profile",
@@ -25,88 +21,6 @@ pub const FORMAT: Format = Format {
     read,
     conventions: &Conventions::COSTS,
 };
-
-#[derive(Default, serde::Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Meta {
-    version: u32,
-    preprocessed_profile_version: Option<u32>,
-    /// In milliseconds since 1970.
-    start_time: f64,
-}
-
-#[derive(Default, serde::Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Library {
-    name: String,
-    path: String,
-    code_id: Option<String>,
-    /// Where it was mapped, in Gecko's form.
-    start: u64,
-    end: u64,
-    offset: u64,
-}
-
-impl Library {
-    /// The module, in which addresses count from where its image starts.
-    fn module(&self, catalog: &mut Catalog) -> ModuleId {
-        let path = if self.path.is_empty() { &self.name } else { &self.path };
-        // On Windows this is a time and a size, rather than the id of a build.
-        let digits = self.code_id.as_deref().filter(|digits| digits.len() >= 32).unwrap_or_default();
-        let build_id: Option<_> = digits.as_bytes().chunks(2).map(|pair| hex(pair).map(|byte| byte as u8)).collect();
-        catalog.module(Module { build_id: build_id.unwrap_or_default(), ..Module::new(path, Addressing::ImageOffset) })
-    }
-}
-
-/// What both forms say of a thread beside its tables.
-struct Identity {
-    name: String,
-    process_name: Option<String>,
-    /// Numbers or strings. samply tells the uses of one id apart as `12.1`.
-    pid: serde_json::Value,
-    tid: serde_json::Value,
-}
-
-impl Identity {
-    fn thread(&self, catalog: &mut Catalog) -> ThreadId {
-        let number = |id: &serde_json::Value| id.as_u64().or_else(|| id.as_str()?.split('.').next()?.parse().ok());
-        let pid = number(&self.pid).and_then(|pid| pid.try_into().ok());
-        if let Some((pid, name)) = pid.zip(self.process_name.as_ref()) {
-            catalog.process_names.insert(pid, catalog.strings.intern(name));
-        }
-        let name = catalog.strings.intern(&self.name);
-        let id = number(&self.tid).unwrap_or(catalog.threads.len() as u64);
-        catalog.thread(Thread { id, pid, name })
-    }
-}
-
-/// What a sample's weight counts.
-#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum WeightType {
-    #[default]
-    Samples,
-    TracingMs,
-    Bytes,
-}
-
-struct Sample {
-    /// In milliseconds.
-    time: f64,
-    thread: ThreadId,
-    stack: StackId,
-    weight: f64,
-    weight_type: WeightType,
-}
-
-/// One process, or all of them in the processed form. Its tables stay text until the version says how to read them.
-#[derive(Default)]
-struct Profile {
-    meta: Option<Meta>,
-    libraries: Option<Box<RawValue>>,
-    shared: Option<Box<RawValue>>,
-    threads: Vec<Box<RawValue>>,
-}
 
 /// Processes lie inside their parents no deeper than this.
 const MOST_LEVELS: usize = 8;
@@ -201,16 +115,4 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let samples = samples(catalog, &profiles)?;
     send(catalog, sink, &samples)?;
     expansion::check(catalog, source.offset())
-}
-
-/// A table that may be absent.
-fn table<T: Default + serde::de::DeserializeOwned>(name: &str, raw: Option<&RawValue>) -> Result<T> {
-    raw.map_or(Ok(T::default()), |raw| super::parse(raw.get()).map_err(|error| error.within(name)))
-}
-
-/// An entry of a table, which another refers to.
-fn entry<'a, T>(name: &str, table: &'a [T], index: usize) -> Result<&'a T> {
-    table
-        .get(index)
-        .ok_or_else(|| Error::input(format!("{name} {index} is out of range, as there are {}", table.len())))
 }

@@ -1,8 +1,9 @@
 //! The processed form: tables as objects of columns. Later versions have moved more and more of them from each thread
 //! to `shared`.
 
-use super::{Identity, Library, Profile, Sample, WeightType, entry, table};
+use super::parts::{Identity, Library, Profile, Sample, WeightType, table};
 use crate::input::call_tree::CallTree;
+use crate::input::json::table::entry;
 use crate::input::text::hex;
 use crate::model::{Catalog, Declaration, Frame, FrameId, ModuleId, NamedFrame, Result, StrId};
 
