@@ -3,7 +3,7 @@
 use super::slow_tail::percentile;
 use super::tally::Tally;
 use super::{Analysis, Detail, Feed, Filter, Outcome, Player, Row, Selection, Span, Spans};
-use crate::model::{Catalog, Event, Map, NO_CPU, Needs, Result, Strings, TimeRange};
+use crate::model::{Catalog, Event, Map, NO_CPU, Needs, Result, StrId, Strings, TimeRange};
 
 /// The lengths of spans, by name, in the order that each name first ended.
 #[derive(Debug, Clone, Default)]
@@ -30,13 +30,8 @@ impl Latencies {
 
     /// Each name with its lengths, sorted.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u64])> {
-        let named = (0..).map(|id| &self.names[crate::model::StrId(id)]);
-        self.lengths
-            .iter()
-            .map(Vec::as_slice)
-            .zip(named)
-            .filter(|(lengths, _)| !lengths.is_empty())
-            .map(|(a, b)| (b, a))
+        let named = (0..).map(StrId).zip(&self.lengths).map(|(name, lengths)| (&self.names[name], &lengths[..]));
+        named.filter(|(_, lengths)| !lengths.is_empty())
     }
 
     pub fn total(lengths: &[u64]) -> u64 {

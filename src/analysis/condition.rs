@@ -6,7 +6,7 @@ use std::str::FromStr;
 use nom::branch::alt;
 use nom::bytes::complete::{tag, take_till, take_while1};
 use nom::character::complete::{char, multispace0};
-use nom::combinator::all_consuming;
+use nom::combinator::{all_consuming, value};
 use nom::multi::separated_list1;
 use nom::sequence::delimited;
 use nom::{IResult, Parser};
@@ -20,15 +20,40 @@ pub struct Condition(Vec<Vec<Comparison>>);
 #[derive(Debug, Clone, PartialEq)]
 struct Comparison {
     field: String,
-    operator: String,
+    operator: Operator,
     text: String,
     whole: Option<i128>,
     real: Option<f64>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Operator {
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    Contains,
+    Lacks,
+}
+
+fn operator(input: &str) -> IResult<&str, Operator> {
+    alt((
+        value(Operator::Equal, alt((tag("=="), tag("=")))),
+        value(Operator::Unequal, tag("!=")),
+        value(Operator::AtMost, tag("<=")),
+        value(Operator::Less, tag("<")),
+        value(Operator::AtLeast, tag(">=")),
+        value(Operator::Greater, tag(">")),
+        value(Operator::Contains, tag("~")),
+        value(Operator::Lacks, tag("!~")),
+    ))
+    .parse(input)
+}
+
 fn comparison(input: &str) -> IResult<&str, Comparison> {
     let field = take_while1(|c: char| c.is_alphanumeric() || "_.-".contains(c));
-    let operator = alt((tag("=="), tag("!="), tag("<="), tag(">="), tag("!~"), tag("<"), tag(">"), tag("="), tag("~")));
     let quoted = |quote| delimited(char(quote), take_till(move |c| c == quote), char(quote));
     let operand = alt((quoted('"'), quoted('\''), take_while1(|c: char| !c.is_whitespace() && !"&|<>=".contains(c))));
     let (rest, (_, field, _, operator, _, text, _)) =
@@ -41,10 +66,7 @@ fn comparison(input: &str) -> IResult<&str, Comparison> {
     };
     let whole = whole.and_then(|whole| whole.checked_mul(sign));
     let real = whole.map(|whole| whole as f64).or_else(|| text.parse().ok()).or_else(with_unit);
-    Ok((
-        rest,
-        Comparison { field: field.to_owned(), operator: operator.to_owned(), text: text.to_owned(), whole, real },
-    ))
+    Ok((rest, Comparison { field: field.to_owned(), operator, text: text.to_owned(), whole, real }))
 }
 
 impl FromStr for Condition {
@@ -80,15 +102,15 @@ impl Comparison {
             (Value::Int(_) | Value::Float(_), ..) => None,
             _ => Some(value.to_string().cmp(&self.text)),
         };
-        match self.operator.as_str() {
-            "~" => value.to_string().contains(&self.text),
-            "!~" => !value.to_string().contains(&self.text),
-            "!=" => order != Some(Ordering::Equal),
-            "<" => order.is_some_and(Ordering::is_lt),
-            "<=" => order.is_some_and(Ordering::is_le),
-            ">" => order.is_some_and(Ordering::is_gt),
-            ">=" => order.is_some_and(Ordering::is_ge),
-            _ => order == Some(Ordering::Equal),
+        match self.operator {
+            Operator::Contains => value.to_string().contains(&self.text),
+            Operator::Lacks => !value.to_string().contains(&self.text),
+            Operator::Unequal => order != Some(Ordering::Equal),
+            Operator::Less => order.is_some_and(Ordering::is_lt),
+            Operator::AtMost => order.is_some_and(Ordering::is_le),
+            Operator::Greater => order.is_some_and(Ordering::is_gt),
+            Operator::AtLeast => order.is_some_and(Ordering::is_ge),
+            Operator::Equal => order == Some(Ordering::Equal),
         }
     }
 }

@@ -26,24 +26,32 @@ pub fn whole(billionths: u128, unit: &Unit) -> Result<u64> {
         .map_err(|_| Error::input("a stack's weight is more than 64 bits can hold"))
 }
 
-/// By stack: how many lines or events it had, and their weights in billionths.
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    /// Or events.
+    lines: u64,
+    billionths: u128,
+}
+
+/// By stack.
 #[derive(Default)]
-pub struct Sums(Vec<(u64, u128)>);
+pub struct Sums(Vec<Sum>);
 
 impl Sums {
     pub fn add(&mut self, stack: StackId, billionths: u128) {
-        self.0.resize(self.0.len().max(stack.index() + 1), (0, 0));
+        self.0.resize(self.0.len().max(stack.index() + 1), Sum::default());
         let sum = &mut self.0[stack.index()];
-        *sum = (sum.0 + 1, sum.1.saturating_add(billionths));
+        sum.lines += 1;
+        sum.billionths = sum.billionths.saturating_add(billionths);
     }
 
     /// Declares `kind`, and sends an event of it for each stack. A whole weight in samples is that many samples.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, kind: Kind) -> Result<()> {
-        let decimals = decimals(self.0.iter().map(|sum| sum.1));
+        let decimals = decimals(self.0.iter().map(|sum| sum.billionths));
         let is_count = decimals == 0 && kind.unit.measure == Measure::Samples;
         let kind = catalog.declare(Kind { unit: Unit { decimals, ..kind.unit }, ..kind });
-        for (stack, (lines, weight)) in (0..).map(StackId).zip(self.0).filter(|(_, sum)| sum.0 > 0) {
-            let period = whole(weight, &catalog[kind].unit)?;
+        for (stack, Sum { lines, billionths }) in (0..).map(StackId).zip(self.0).filter(|(_, sum)| sum.lines > 0) {
+            let period = whole(billionths, &catalog[kind].unit)?;
             sink.event(
                 catalog,
                 &Event { count: if is_count { period } else { lines }, period, ..Event::new(kind, stack) },

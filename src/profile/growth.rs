@@ -104,9 +104,17 @@ impl Course<'_> {
 
 /// Churn has peaks but comes back down, so it is the lowest points that tell.
 fn keeps_growing(live: &[u64]) -> bool {
-    let eighth = |part: usize| &live[live.len() * part / 8..live.len() * (part + 1) / 8];
-    let floors = (0..8).map(|part| eighth(part).iter().copied().min().unwrap_or(0));
-    let rises = floors.scan(0, |highest, floor| Some(floor > std::mem::replace(highest, floor.max(*highest))));
-    let rises: Vec<_> = (0..).zip(rises).filter_map(|(part, rose)| rose.then_some(part)).collect();
-    rises.len() >= 3 && rises.last() >= Some(&6) && live.last() > live.first()
+    let mut highest_floor = 0;
+    let mut rises = 0;
+    let mut rose_late = false;
+    for part in 0..8 {
+        let eighth = &live[live.len() * part / 8..live.len() * (part + 1) / 8];
+        let floor = eighth.iter().copied().min().unwrap_or(0);
+        if floor > highest_floor {
+            highest_floor = floor;
+            rises += 1;
+            rose_late = part >= 6;
+        }
+    }
+    rises >= 3 && rose_late && live.last() > live.first()
 }

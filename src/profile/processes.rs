@@ -224,7 +224,9 @@ pub fn brief_command(command: &str) -> String {
             |word: &&str| !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=');
         let mut files: Vec<&str> = Vec::new();
         for name in arguments.split(' ').filter(is_file).map(base_name).take(COMMAND_WIDTH) {
-            files.extend(Some(name).filter(|name| !files.contains(name)));
+            if !files.contains(&name) {
+                files.push(name);
+            }
         }
         if !files.is_empty() {
             text = format!("{} ... {}", base_name(program), files.join(" "));

@@ -119,7 +119,11 @@ impl<'s> Stream<'s> {
             match self.text.as_bytes().get(self.at) {
                 Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
                 Some(&byte) => return Some(byte),
-                None => self.refill().then_some(())?,
+                None => {
+                    if !self.refill() {
+                        return None;
+                    }
+                }
             }
         }
     }

@@ -19,12 +19,20 @@ impl Nested {
         let mut open = vec![nested.start_node(stream)?];
         while let Some(&index) = open.last() {
             let has_list_open = match stream.next_key()?.as_deref() {
-                Some("children") => stream.expect(b'[').map(|()| true)?,
-                Some(key) => nested.read_field(stream, index, key).map(|()| false)?,
+                Some("children") => {
+                    stream.expect(b'[')?;
+                    true
+                }
+                Some(key) => {
+                    nested.read_field(stream, index, key)?;
+                    false
+                }
                 None => {
                     open.pop();
+                    let Some(&parent) = open.last() else { break };
                     let id = nested.nodes[index].id;
-                    open.last().map(|&parent| nested.nodes[parent].children.push(id)).is_some()
+                    nested.nodes[parent].children.push(id);
+                    true
                 }
             };
             if has_list_open && stream.has_element()? {

@@ -16,25 +16,39 @@ pub const FORMAT: Format = Format { name: "pprof", recognise, read, conventions:
 
 const SAMPLE_FIELD: u64 = 2;
 
-/// The number of the top-level field that `bytes` starts with, the length of its header, and that of its contents.
-fn field(bytes: &[u8]) -> Option<(u64, usize, u64)> {
-    let mut rest = bytes;
-    let key = decode_varint(&mut rest).ok()?;
-    let value = decode_varint(&mut rest).ok()?;
-    let length = match (key >> 3, key & 7) {
-        (1..=6 | 11 | 13 | 16..=63, 2) => value,
-        (7..=10 | 12..=63, 0) => 0,
-        _ => return None,
-    };
-    Some((key >> 3, bytes.len() - rest.len(), length))
+/// The start of a top-level field.
+struct Field {
+    number: u64,
+    header_bytes: usize,
+    content_bytes: u64,
+}
+
+impl Field {
+    fn at(bytes: &[u8]) -> Option<Self> {
+        let mut rest = bytes;
+        let key = decode_varint(&mut rest).ok()?;
+        let value = decode_varint(&mut rest).ok()?;
+        let number = key >> 3;
+        let content_bytes = match (number, key & 7) {
+            (1..=6 | 11 | 13 | 16..=63, 2) => value,
+            (7..=10 | 12..=63, 0) => 0,
+            _ => return None,
+        };
+        Some(Self { number, header_bytes: bytes.len() - rest.len(), content_bytes })
+    }
+
+    /// What follows it in `bytes`, which it starts. `None` if they end inside it.
+    fn after<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        bytes[self.header_bytes..].get(usize::try_from(self.content_bytes).ok()?..)
+    }
 }
 
 /// The format has no magic number, so the first fields must be well formed, and the bytes must not be text.
 fn recognise(head: &[u8]) -> bool {
     let mut rest = head;
     let mut fields = 0;
-    while let Some((1..=15, header, length)) = field(rest).filter(|_| fields < 8) {
-        rest = usize::try_from(length).ok().and_then(|length| rest[header..].get(length..)).unwrap_or_default();
+    while let Some(field) = Field::at(rest).filter(|field| field.number <= 15 && fields < 8) {
+        rest = field.after(rest).unwrap_or_default();
         fields += 1;
     }
     (fields == 8 || (fields > 1 && rest.len() < 2)) && head.iter().take(256).any(|&byte| byte < 9)
@@ -47,15 +61,12 @@ fn split(bytes: &[u8]) -> Result<(Profile, Vec<std::ops::Range<usize>>)> {
     let mut at = 0;
     while at < bytes.len() {
         let cause = if bytes.len() - at < 3 { "truncated" } else { "malformed" };
-        let (number, header, length) =
-            field(&bytes[at..]).ok_or_else(|| Error::input(format!("{cause} protobuf at offset {at}")))?;
-        let end = usize::try_from(length)
-            .ok()
-            .and_then(|length| (at + header).checked_add(length))
-            .filter(|&end| end <= bytes.len());
-        let end = end.ok_or_else(|| Error::input(format!("truncated inside the protobuf field at offset {at}")))?;
-        if number == SAMPLE_FIELD {
-            samples.push(at + header..end);
+        let field = Field::at(&bytes[at..]).ok_or_else(|| Error::input(format!("{cause} protobuf at offset {at}")))?;
+        let rest = field.after(&bytes[at..]);
+        let rest = rest.ok_or_else(|| Error::input(format!("truncated inside the protobuf field at offset {at}")))?;
+        let end = bytes.len() - rest.len();
+        if field.number == SAMPLE_FIELD {
+            samples.push(at + field.header_bytes..end);
         } else {
             profile
                 .merge(&bytes[at..end])

@@ -103,8 +103,13 @@ impl Brackets {
             if open.is_empty() {
                 scopes.remove(&record.scope);
             }
-            unpaired.ends += u64::from(ended.is_none());
-            ended.map_or(Ok(()), |ended| close(&ended, record.time, payload).map(|()| spare.push(ended.payload)))
+            let Some(ended) = ended else {
+                unpaired.ends += 1;
+                return Ok(());
+            };
+            close(&ended, record.time, payload)?;
+            spare.push(ended.payload);
+            Ok(())
         })?;
         for open in scopes.values().flatten() {
             unpaired.beginnings += 1;
