@@ -6,8 +6,15 @@ use trace::{Orientation, Query, Weight};
 pub fn read(prefix: &[u8], data: &[u8]) {
     let bytes = [prefix, data].concat();
     let weights = [Weight::Period, Weight::Wall, Weight::Duration, Weight::Idle, Weight::Peak, Weight::Leaked];
-    let commands: [&[&str]; 4] =
-        [&["list", "-b", "--tcpdump"], &["summary", "--timed"], &["report"], &["memory", "--timeline"]];
+    let commands: [&[&str]; 7] = [
+        &["list", "-b", "--tcpdump"],
+        &["summary", "--timed"],
+        &["report"],
+        &["memory", "--timeline"],
+        &["critical-path"],
+        &["locks"],
+        &["processes"],
+    ];
     let choice = bytes.iter().map(|&byte| usize::from(byte)).sum::<usize>() % 64;
     // With an empty root, no path in a recording leads to a file on this machine.
     let root = std::env::temp_dir().join(format!("trace-fuzz-{}", std::process::id()));
@@ -22,7 +29,8 @@ pub fn read(prefix: &[u8], data: &[u8]) {
         }
         return;
     }
-    let (input, root) = (root.join("input").display().to_string(), root.display().to_string());
+    let input = root.join("input").display().to_string();
+    let root = root.display().to_string();
     std::fs::write(&input, bytes).expect("a temporary file");
     trace::run_command_line([&["trace"], commands[choice], &[&input, "--symfs", &root, "-o", "/dev/null"]].concat());
 }

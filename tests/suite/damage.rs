@@ -151,3 +151,23 @@ fn a_corrupt_binary_gives_an_error_or_an_answer() {
         outcome.unwrap_or_else(|failure| panic!("{path}: {failure}"));
     }
 }
+
+#[test]
+fn no_report_on_holdups_crashes_on_a_corrupt_schedule() {
+    for path in [
+        "samples/sched.trace",
+        "samples/waits.data",
+        "tests/data/text/switches.txt.gz",
+        "tests/data/text/ftrace.txt.gz",
+    ] {
+        let whole = start_of(path);
+        let outcome = seeded(6).run(&damage(), |damage| {
+            for line in ["critical-path", "locks", "processes"] {
+                let run = fed(&format!("{line} {NAMES} -"), damaged(&whole, &damage));
+                prop_assert!(matches!(run.status, Some(0..=2)), "{line}: {}", run.err);
+            }
+            Ok(())
+        });
+        outcome.unwrap_or_else(|failure| panic!("{path}: {failure}"));
+    }
+}
