@@ -14,12 +14,25 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-/// A line's caller, sign, address and size.
-fn call(line: &str) -> Option<(&str, char, u64, Option<u64>)> {
-    let (caller, rest) = line.strip_prefix("@ ").map_or(Some(("", line)), |rest| rest.rsplit_once("] "))?;
-    let mut words = rest.split_ascii_whitespace();
-    let number = |word: &str| if word == "(nil)" { Some(0) } else { hex(word.as_bytes()) };
-    Some((caller, words.next()?.parse().ok()?, number(words.next()?)?, words.next().and_then(number)))
+struct Call<'a> {
+    caller: &'a str,
+    sign: char,
+    address: u64,
+    size: Option<u64>,
+}
+
+impl<'a> Call<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (caller, rest) = match line.strip_prefix("@ ") {
+            Some(rest) => rest.rsplit_once("] ")?,
+            None => ("", line),
+        };
+        let number = |word: &str| if word == "(nil)" { Some(0) } else { hex(word.as_bytes()) };
+        let mut words = rest.split_ascii_whitespace();
+        let sign = words.next()?.parse().ok()?;
+        let address = number(words.next()?)?;
+        Some(Self { caller, sign, address, size: words.next().and_then(number) })
+    }
 }
 
 /// `PATH:(SYMBOL+OFFSET)[ADDRESS`. From glibc 2.34 on, the address counts from where the file was loaded.
@@ -45,12 +58,16 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let mut stacks = Map::<String, StackId>::default();
     while let Some(line) = source.next_line()? {
         let text = String::from_utf8_lossy(line.text.trim_ascii());
-        match call(&text) {
-            _ if text.is_empty() || text.starts_with('=') => {}
+        if text.is_empty() || text.starts_with('=') {
+            continue;
+        }
+        match Call::parse(&text) {
             // A failed call.
-            Some((_, '!', ..) | (_, '+' | '-', 0, _)) => {}
-            Some((_, '-' | '<', address, None)) => calls.free(sink, catalog, Meaning::Free(address), address)?,
-            Some((caller, '+' | '>', address, Some(requested))) => {
+            Some(Call { sign: '!', .. } | Call { sign: '+' | '-', address: 0, .. }) => {}
+            Some(Call { sign: '-' | '<', address, size: None, .. }) => {
+                calls.free(sink, catalog, Meaning::Free(address), address)?
+            }
+            Some(Call { caller, sign: '+' | '>', address, size: Some(requested) }) => {
                 if !stacks.contains_key(caller) {
                     let frame = caller_frame(catalog, caller).map(|frame| catalog.frame(frame));
                     stacks.insert(caller.to_owned(), catalog.stack(frame.as_slice())?);
