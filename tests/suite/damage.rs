@@ -153,13 +153,6 @@ fn a_corrupt_binary_gives_an_error_or_an_answer() {
 }
 
 #[test]
-fn an_mtrace_log_that_may_end_inside_a_number_says_so() {
-    let text = "= Start\n@ [0x1] + 0x100 0x4";
-    assert_eq!(fed("flame", text).says("may have been cut").through(""), 4.0);
-    assert!(!fed("flame", format!("{text}\n")).ok().err.contains("cut"));
-}
-
-#[test]
 fn no_report_on_holdups_crashes_on_a_corrupt_schedule() {
     for path in [
         "samples/sched.trace",

@@ -148,7 +148,7 @@ impl Reader<'_> {
     fn begin_trace(&mut self, cpu: u32, side: Side) -> Option<Trace> {
         let event = self.latest.get(&cpu)?.checked_sub(self.sent)?;
         let marks = &mut self.waiting.get_mut(event)?.marks;
-        // A second one is a trigger's copy of the first, or is of an event that was lost or not enabled.
+        // A second one is a trigger's copy of the first, or is of an event that was interrupted or lost.
         if marks.contains(&side) {
             return None;
         }

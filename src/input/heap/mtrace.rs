@@ -4,8 +4,7 @@ use super::declare_calls;
 use crate::input::text::{BadLines, hex};
 use crate::input::{Format, Reading};
 use crate::model::{
-    Addressing, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, ReadingNotice, Result, Site,
-    StackId,
+    Addressing, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, Result, Site, StackId,
 };
 
 pub const FORMAT: Format = Format {
@@ -76,15 +75,8 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
                 let site = catalog.site(Site { stack: stacks[caller], requested, cpu: NO_CPU, ..Site::default() });
                 calls.allocate(sink, catalog, site, Some(address))?;
             }
-            _ if !line.ended => {
-                catalog.cut(format!("truncated inside line {}", line.number));
-                break;
-            }
+            _ if !line.ended => catalog.cut(format!("truncated inside line {}", line.number)),
             _ => bad_lines.add(line.number),
-        }
-        // The log is buffered, so that of a program which was killed may end inside a number.
-        if !line.ended {
-            catalog.warn(ReadingNotice::UnendedLine { number: line.number });
         }
     }
     bad_lines.report(catalog, "an mtrace call");

@@ -92,4 +92,6 @@ fn a_second_stack_trace_does_not_lengthen_the_first() {
     let kernel = "  a-7 [000] d..2. 1.000002: <stack trace>\n => inner\n => outer\n";
     let user = "  a-7 [000] d..2. 1.000003: <user stack trace>\n => /bin/app[+0x12]\n";
     assert_eq!(fed("flame", [event, kernel, user, kernel, user].concat()).ok().out, "[app];outer;inner 1\n");
+    let real = trace(&format!("flame {PIPE}")).stacks();
+    assert!(real.keys().all(|stack| stack.matches("entry_SYSCALL_64").count() <= 1));
 }
