@@ -101,7 +101,8 @@ static KEPT void map_and_touch(void) {
     char *region = mmap(NULL, 96 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(region, 96 * MIB, MADV_NOHUGEPAGE);
     for (long at = 0; at < 64 * MIB; at += 4096) region[at] = 1;
-    usleep(200000);
+    /* Long enough for even a starved recorder to read our size. */
+    usleep(600000);
     munmap(region, 32 * MIB);
     __asm__("");
 }

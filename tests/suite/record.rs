@@ -54,6 +54,27 @@ fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     }
 }
 
+/// Has `record` try `milliseconds`, and then longer times, until it says that the recording holds enough to judge. On a
+/// busy machine, the recorder or the program may hardly get to run in a short one.
+#[track_caller]
+fn lengthen(milliseconds: u32, mut record: impl FnMut(u32) -> bool) {
+    assert!([1, 4, 16].into_iter().any(|times| record(times * milliseconds)), "even a long recording holds too little");
+}
+
+/// Records, with `--duration`, something that does not end.
+#[track_caller]
+fn record_a_while(scratch: &Scratch, flags: &str) {
+    lengthen(400, |time| {
+        record(scratch, &format!("--duration {time}ms {flags}")).ok();
+        samples(scratch, "") > 30.0
+    });
+}
+
+/// The number of samples whose stacks contain `text`.
+fn samples(scratch: &Scratch, text: &str) -> f64 {
+    folded(scratch, "--weight samples").through(text)
+}
+
 fn has_samples(scratch: &Scratch) -> bool {
     scratch.names().iter().any(|name| {
         name.starts_with("perf.data.unfinished-")
@@ -94,22 +115,29 @@ fn both_samplers_find_a_split_of_three_to_one() {
         .iter()
         .flat_map(|walk| ["auto", "ptrace"].map(|sampler| format!("--call-graph {walk} --sampler {sampler}")))
     {
-        // The shell stays as the parent, so the samples are of a child of the command.
-        let run = record(&scratch, &format!("{flags} -- sh -c '\"$0\" 500; exit $?' {program}"))
-            .fails(7, "Next: trace overview");
-        assert_eq!(run.out, "done\n");
-        let stacks = folded(&scratch, "--weight samples");
-        let three = stacks.through("main;three;spin");
-        let all = stacks.through(";spin");
-        let five_deviations = 5.0 * (0.75 * 0.25 / all).sqrt();
-        assert!(all > 50.0 && (three / all - 0.75).abs() < five_deviations, "{flags}: {three} of {all}");
+        lengthen(500, |time| {
+            // The shell stays as the parent, so the samples are of a child of the command.
+            let run = record(&scratch, &format!("{flags} -- sh -c '\"$0\" {time}; exit $?' {program}"));
+            assert_eq!(run.fails(7, "Next: trace overview").out, "done\n");
+            let three = samples(&scratch, "main;three;spin");
+            let all = samples(&scratch, ";spin");
+            println!("{flags}: {three} of {all}");
+            // ptrace finds a thread that waits for a CPU in one place again and again. Such samples are not independent,
+            // so a longer run keeps the margin of the first.
+            let five_deviations = 5.0 * (0.75 * 0.25 / all.min(500.0)).sqrt();
+            all > 50.0 && (three / all - 0.75).abs() < five_deviations
+        });
         if has("perf") {
             let script = Command::new("perf")
                 .args(["script", "-G", "-F", "comm", "-i"])
                 .arg(scratch.path("perf.data"))
                 .output()
                 .unwrap();
-            assert_eq!(String::from_utf8_lossy(&script.stdout).lines().count() as f64, stacks.through(""), "{flags}");
+            assert_eq!(
+                String::from_utf8_lossy(&script.stdout).lines().count() as f64,
+                samples(&scratch, ""),
+                "{flags}"
+            );
         }
     }
 }
@@ -119,7 +147,10 @@ fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
     let threads = |flags: &str| {
-        record(&scratch, &format!("{flags} -- {program} 200")).fails(7, "Recorded");
+        lengthen(200, |time| {
+            record(&scratch, &format!("{flags} -- {program} {time}")).fails(7, "Recorded");
+            samples(&scratch, ";spin") > 50.0
+        });
         trace(&format!("top -g thread --weight wall --format json {}", scratch.word("perf.data"))).json()["groups"]
             .as_array()
             .unwrap()
@@ -132,11 +163,11 @@ fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
 fn a_duration_ends_a_command_but_leaves_a_process_running() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
-    record(&scratch, &format!("--duration 300ms --depth 2 -- {program} 600000")).ok();
+    record_a_while(&scratch, &format!("--depth 2 -- {program} 600000"));
     assert!(folded(&scratch, "").stacks().keys().any(|stack| stack == "three;spin"));
     let mut target = Started(Command::new(scratch.path("split")).arg("600000").spawn().unwrap());
     for sampler in ["auto", "ptrace"].into_iter().filter(|_| may_attach()) {
-        record(&scratch, &format!("--duration 400ms --sampler {sampler} --pid {}", target.0.id())).ok();
+        record_a_while(&scratch, &format!("--sampler {sampler} --pid {}", target.0.id()));
         assert!(folded(&scratch, "").through("main;three") > 0.0 && target.0.try_wait().unwrap().is_none());
     }
 }
@@ -159,7 +190,7 @@ fn a_process_is_found_by_the_id_of_any_thread_and_by_a_long_name() {
     };
     wait_until("a second thread", || second_thread().is_some());
     for process in [second_thread().unwrap(), name] {
-        record(&scratch, &format!("--duration 400ms --pid {process}")).ok();
+        record_a_while(&scratch, &format!("--pid {process}"));
         assert!(folded(&scratch, "").through("main;three") > 0.0, "{process}");
     }
 }

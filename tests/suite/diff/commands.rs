@@ -22,7 +22,7 @@ fn build(scratch: &Scratch, name: &str, rounds: u32, blank_lines: usize) -> Stri
 #[test]
 fn a_slower_command_fails_with_its_function_and_line_and_the_recordings_compare_again() {
     let scratch = Scratch::new();
-    let commands = [build(&scratch, "old", 5_000_000, 0), build(&scratch, "new", 200_000_000, 10)].join(" ");
+    let commands = [build(&scratch, "old", 10_000_000, 0), build(&scratch, "new", 200_000_000, 10)].join(" ");
     let kept = scratch.word("kept");
     let run = trace(&format!("compare --fail-above 5% --format json --keep {kept} {commands}")).fails(3, "work grew");
     let report: serde_json::Value = serde_json::from_str(&run.out).unwrap();

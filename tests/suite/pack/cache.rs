@@ -28,12 +28,12 @@ fn recordings_outlive_their_binaries_until_the_cache_is_cleared() {
     let foreign = scratch.path("cache/.build-id/ab/cdef");
     std::fs::create_dir_all(&foreign).unwrap();
     std::fs::write(foreign.join("elf"), "perf's own").unwrap();
-    build(&scratch, "before", 1);
+    build(&scratch, "old_spin", 1);
     run(&scratch, "999", "record -o old.data -- ./app").ok();
-    build(&scratch, "after", 1);
+    build(&scratch, "new_spin", 1);
     run(&scratch, "999", "record -o new.data -- ./app").ok();
-    run(&scratch, "999", "diff old.data new.data").shows("before").shows("after");
-    run(&scratch, "999", "flame -L old.data").shows("before:2");
+    run(&scratch, "999", "diff old.data new.data").shows("old_spin").shows("new_spin");
+    run(&scratch, "999", "flame -L old.data").shows("old_spin:2");
     assert_eq!(run(&scratch, "999", "cache").out.matches("/app\n").count(), 2);
 
     run(&scratch, "999", "cache --clear").ok().shows("Removed");
@@ -46,11 +46,11 @@ fn recordings_outlive_their_binaries_until_the_cache_is_cleared() {
 #[test]
 fn the_builds_recorded_longest_ago_make_room() {
     let scratch = Scratch::new();
-    for function in ["before", "after"] {
+    for function in ["old_spin", "new_spin"] {
         build(&scratch, function, 40 << 10);
         run(&scratch, "75", &format!("record -o {function}.data -- ./app")).ok();
     }
     std::fs::remove_file(scratch.path("app")).unwrap();
-    assert!(run(&scratch, "75", "flame after.data").through("after") > 0.0);
-    assert_eq!(run(&scratch, "75", "flame before.data").through("before"), 0.0);
+    assert!(run(&scratch, "75", "flame new_spin.data").through("new_spin") > 0.0);
+    assert_eq!(run(&scratch, "75", "flame old_spin.data").through("old_spin"), 0.0);
 }

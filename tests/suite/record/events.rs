@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Started, folded, has_perf_events, has_tracepoints, may_attach, record, wait_until};
+use super::{Started, folded, has_perf_events, has_tracepoints, lengthen, may_attach, record, wait_until};
 use crate::support::{Run, Scratch, trace};
 
 fn list(scratch: &Scratch, flags: &str) -> Run {
@@ -66,8 +66,11 @@ fn command_lines_are_kept() {
     let scratch = Scratch::new();
     let has_words = |words: &[u8]| scratch.read("perf.data").windows(words.len()).any(|window| window == words);
     for flags in ["", "--sampler ptrace"] {
-        record(&scratch, &format!("{flags} -- sh -c 'sleep 0.3 0.0$((1 + 1)); true'")).ok();
-        assert!(has_words(b"sleep\x000.3\x000.02\0"), "{flags}");
+        lengthen(300, |time| {
+            let seconds = f64::from(time) / 1000.0;
+            record(&scratch, &format!("{flags} -- sh -c 'sleep {seconds} 0.0$((1 + 1)); true'")).ok();
+            has_words(format!("sleep\0{seconds}\x000.02\0").as_bytes())
+        });
     }
     if has_tracepoints(&scratch) {
         record(&scratch, "--off-cpu -- sh -c 'for n in $(seq 30); do /bin/true brief-$n; done'").ok();
@@ -91,7 +94,11 @@ fn a_thread_that_never_wakes_has_its_stack_and_its_time() {
         let states = threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap());
         states.filter(|state| state.contains(") S ")).count() == 3
     });
-    record(&scratch, &format!("--off-cpu --duration 300ms --pid {pid}")).ok();
+    // The time that it takes to find the sleepers' stacks is part of the duration.
+    lengthen(300, |time| {
+        record(&scratch, &format!("--off-cpu --duration {time}ms --pid {pid}")).ok();
+        folded(&scratch, "--weight wait").through("") > 600e6
+    });
     let waits = folded(&scratch, "--weight wait");
     for place in ["wait_for_lock", "main;", "epoll_wait"] {
         assert!(waits.through(place) > 100e6, "{place}: {}", waits.out);

@@ -94,7 +94,10 @@ fn forks_and_execs_are_followed() {
     let program = blocks(&scratch);
     for sampler in SAMPLERS {
         let run = record(&scratch, &format!("--heap {sampler} -- {program} family")).fails(7, "Recorded");
-        assert!(!run.err.contains("warning"), "{}", run.err);
+        // Page faults are sampled too, and the kernel cannot copy a stack from a page that is not there yet.
+        let is_of_a_fault =
+            |line: &str| sampler == SAMPLERS[0] && line.contains("could not find the outermost callers");
+        assert!(run.err.lines().filter(|line| line.contains("warning")).all(is_of_a_fault), "{}", run.err);
         // What a process held before its exec is no leak.
         assert_eq!(total(&scratch, "--focus /^leak$/", "leaked_bytes"), 111 + 3 * MIB + 222, "{sampler}");
         // Without perf events, the end of a process is noticed only some time after.

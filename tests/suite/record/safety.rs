@@ -60,14 +60,20 @@ fn an_exec_by_a_second_thread_is_not_taken_for_the_end() {
 #[test]
 fn a_killed_recorder_leaves_its_target_running_and_its_samples_in_sight() {
     let scratch = Scratch::new();
-    let program = scratch.compile("split");
-    let flags = format!("--wall -F 5000 -- {program} 1000");
+    scratch.compile("split");
+    // However slow the recorder is, the target outlasts it.
+    let rounds = r#"cd "$(dirname "$0")"
+        until [ -e stop ]; do ./split 1000 >/dev/null; [ $? = 7 ] || exit; done; echo done"#;
+    scratch.script("rounds", rounds);
+    let flags = format!("--wall -F 5000 -- {}", scratch.word("rounds"));
     let mut run = recorder(&scratch, &flags).stdout(Stdio::piped()).spawn().unwrap();
     wait_until("samples", || has_samples(&scratch));
+    let left = scratch.names().remove(0);
+    wait_until("a sample of the work", || trace(&format!("top {}", scratch.word(&left))).out.contains("spin"));
     run.kill().unwrap();
+    scratch.write("stop", "");
     assert_eq!(run.wait_with_output().unwrap().stdout, b"done\n");
 
-    let left = scratch.names().remove(0);
     assert!(left.starts_with("perf.data.unfinished-"), "{left}");
     trace(&format!("top {}", scratch.word(&left))).ok().shows("spin").says("unfinished");
     trace(&format!("summary {}", scratch.word(&left))).shows("wall-clock");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Started, folded, is_root, record, wait_until};
+use super::{Started, folded, is_root, lengthen, record, samples, wait_until};
 use crate::support::{Run, Scratch, command, has, root, trace};
 
 /// Builds `sorting.c` as a distribution would: optimised, and without frame pointers.
@@ -25,23 +25,21 @@ fn optimised_code_has_whole_stacks_in_a_small_file() {
     let scratch = Scratch::new();
     let program = build(&scratch, "sorting", &[]);
     for flags in ["", "--sampler ptrace", "--off-cpu"] {
-        let run = record(&scratch, &format!("{flags} -- {program} 400")).ok();
-        assert!(!run.err.contains("-fno-omit-frame-pointer"), "{}", run.err);
-        let stacks = folded(&scratch, "--weight samples");
-        let all = stacks.through("compare");
-        let rooted = |start: &str| {
-            let whole = crate::support::stacks(&stacks.out).into_iter();
-            whole
-                .filter(|(stack, _)| stack.contains(start) && stack.contains("compare"))
-                .map(|(_, hits)| hits)
-                .sum::<f64>()
-        };
-        let from_main = rooted(";main;descend;sort_until;");
-        let from_worker = rooted(";worker;descend;sort_until;");
-        assert!(from_main > 0.0 && from_worker > 0.0 && from_main + from_worker == all, "{flags}: {}", stacks.out);
+        // Some of the kernel's functions have that word in their names.
+        let comparing = || folded(&scratch, "--weight samples --focus /^compare$/");
+        lengthen(400, |time| {
+            let run = record(&scratch, &format!("{flags} -- {program} {time}")).ok();
+            assert!(!run.err.contains("-fno-omit-frame-pointer"), "{}", run.err);
+            let stacks = comparing();
+            stacks.through(";main;") > 0.0 && stacks.through(";worker;") > 0.0
+        });
+        let stacks = comparing();
+        let all = stacks.through("");
+        let rooted = stacks.through(";main;descend;sort_until;") + stacks.through(";worker;descend;sort_until;");
+        assert_eq!(rooted, all, "{flags}: {}", stacks.out);
         if flags.is_empty() {
             let bytes = scratch.read("perf.data").len() as f64;
-            assert!(bytes < 400.0 * stacks.through("") + 8192.0, "{bytes}");
+            assert!(bytes < 400.0 * samples(&scratch, "") + 8192.0, "{bytes}");
         }
         if has("perf") {
             let mut perf = Command::new("perf");
@@ -86,7 +84,8 @@ fn a_recording_keeps_its_names_after_a_rebuild() {
 
     cached(&scratch, &format!("flame {before}")).shows("old_order");
     cached(&scratch, &format!("diff --top 0 {before} {after}")).ok().shows("old_order").shows("new_order");
-    assert_eq!(cached(&scratch, &format!("flame {uncached}")).says("build").through("_order"), 0.0);
+    let nameless = cached(&scratch, &format!("flame {uncached}")).says("build");
+    assert_eq!(["uncached_order", "old_order", "new_order"].map(|name| nameless.through(name)), [0.0; 3]);
 }
 
 #[test]
@@ -115,8 +114,8 @@ fn a_process_in_a_container_is_named_from_its_own_files() {
         return;
     }
     let scratch = Scratch::new();
-    build(&scratch, "sorting", &["-DCOMPARE=outside_order"]);
-    build(&scratch, "inner", &["-DCOMPARE=inside_order"]);
+    build(&scratch, "sorting", &["-Dsort_until=sort_outside"]);
+    build(&scratch, "inner", &["-Dsort_until=sort_inside"]);
     let script = "mount --bind inner sorting && exec ./sorting 600000";
     let mut unshare = Command::new("unshare");
     let target = Started(unshare.args(["--mount", "sh", "-c", script]).current_dir(scratch.path("")).spawn().unwrap());
@@ -124,9 +123,12 @@ fn a_process_in_a_container_is_named_from_its_own_files() {
     wait_until("the program", || std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count() == 2);
     let file = scratch.word("perf.data");
     for sampler in ["auto", "ptrace"] {
-        cached(&scratch, &format!("record -o {file} --sampler {sampler} --duration 500ms --pid {pid}")).ok();
-        let stacks = cached(&scratch, &format!("flame {file}")).shows("inside_order").shows(";main;descend;");
-        assert_eq!(stacks.through("outside_order"), 0.0);
+        lengthen(500, |time| {
+            cached(&scratch, &format!("record -o {file} --sampler {sampler} --duration {time}ms --pid {pid}")).ok();
+            samples(&scratch, "") > 30.0
+        });
+        let stacks = cached(&scratch, &format!("flame {file}")).shows(";main;descend;sort_inside");
+        assert_eq!(stacks.through("sort_outside"), 0.0);
     }
 }
 
