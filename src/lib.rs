@@ -46,6 +46,8 @@ mod capture;
 mod cli;
 #[cfg(feature = "explore")]
 mod explore;
+#[cfg(feature = "download")]
+mod http;
 mod input;
 mod listing;
 mod model;

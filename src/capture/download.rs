@@ -13,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
+use crate::http;
 use crate::input::Progress;
 use crate::model::{Error, Result, limits};
 
@@ -59,11 +60,7 @@ fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result
 
 impl Request {
     fn agent(&self) -> Result<ureq::Agent> {
-        #[allow(
-            deprecated,
-            reason = "the other provider adds minutes to the build, for post-quantum ciphers that OSv lacks"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = http::ciphers();
         let identity = self.identity.as_ref().map(|(certificate, key)| identity(certificate, key, &provider));
         let mut tls = TlsConfig::builder()
             .client_cert(identity.transpose()?)
@@ -72,13 +69,7 @@ impl Request {
         if let Some(authority) = &self.authority {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(authority)?));
         }
-        let mut settings =
-            ureq::Agent::config_builder().tls_config(tls.build()).http_status_as_error(false).max_redirects(0);
-        // A proxy cannot reach this machine's own ports.
-        if ["//localhost", "//127.", "//[::1]"].iter().any(|host| self.url.contains(host)) {
-            settings = settings.proxy(None);
-        }
-        Ok(settings.build().into())
+        Ok(http::settings(&self.url, tls.build()).max_redirects(0).build().into())
     }
 
     /// Copies the reply's body to `out`.

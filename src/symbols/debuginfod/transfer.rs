@@ -1,12 +1,12 @@
 //! One HTTP request, within limits.
 
 use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Instant;
 
 use super::{Limits, Miss};
+use crate::http;
 use crate::input::Progress;
 
 enum Part {
@@ -71,15 +71,8 @@ pub fn get(
 }
 
 fn request(url: &str, send: &SyncSender<Result<Part, Miss>>) -> Result<(), Miss> {
-    #[allow(deprecated, reason = "the other provider adds minutes to the build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
-    let mut settings = ureq::Agent::config_builder().tls_config(tls).http_status_as_error(false);
-    // A proxy cannot reach this machine's own ports.
-    if ["//localhost", "//127.", "//[::1]"].iter().any(|host| url.contains(host)) {
-        settings = settings.proxy(None);
-    }
-    let agent = ureq::Agent::from(settings.build());
+    let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(http::ciphers()).build();
+    let agent = ureq::Agent::from(http::settings(url, tls).build());
     let mut reply = agent.get(url).call().map_err(|error| Miss::Unreachable(error.to_string()))?;
     match reply.status().as_u16() {
         200 => {}
