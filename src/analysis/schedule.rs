@@ -250,7 +250,8 @@ impl Scheduler {
     }
 
     fn offer_call(&mut self, catalog: &Catalog, selection: &Selection<'_>, call: &Span) {
-        let is_call = !call.switched || selection.filter.event.is_some() || catalog.closable_spans.is_empty();
+        let has_only_waits = selection.filter.pairs.is_empty() && catalog.closable_spans.is_empty();
+        let is_call = !call.switched || selection.filter.event.is_some() || has_only_waits;
         let is_slowest = self.slowest_call.is_none_or(|slowest| call.time.length() > slowest.time.length());
         if is_call && is_slowest && call.class != SpanClass::Idle {
             let track = self.latest.get(&catalog[call.thread].id);

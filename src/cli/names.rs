@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::input::Origin;
-use crate::model::{Error, Result};
+use crate::model::{Error, ReportNotice, Result, Warning};
 use crate::profile::Spelling;
 use crate::recording::Inputs;
 use crate::symbols::NameOptions;
@@ -108,13 +108,16 @@ impl Names {
             ("-F", self.show_file_name),
             ("-A", self.show_address),
         ];
-        refuse(&choices, "give it to the report instead")
+        match given(choices).next() {
+            Some(flag) => Err(Error::usage(format!("{flag} changes nothing here; give it to the report instead"))),
+            None => Ok(()),
+        }
     }
 
     /// For a command that names addresses by `-e` alone.
-    pub fn refuse_choices_of_a_recording(&self) -> Result<()> {
+    pub fn idle_choices_of_a_recording(&self) -> impl Iterator<Item = Warning> {
         let choices = [("-x", self.no_resolve), ("--stitch", self.stitch), ("-S", self.use_symbols_file)];
-        refuse(&choices, "it is for recordings")
+        given(choices).map(|flag| ReportNotice::IdleFlag { flag, reason: "it is for recordings" }.into())
     }
 
     pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
@@ -124,10 +127,7 @@ impl Names {
     }
 }
 
-/// Refuses the first of `flags` that is given.
-fn refuse(flags: &[(&str, bool)], advice: &str) -> Result<()> {
-    match flags.iter().find(|&&(_, is_given)| is_given) {
-        Some((flag, _)) => Err(Error::usage(format!("{flag} changes nothing here; {advice}"))),
-        None => Ok(()),
-    }
+/// Those of `flags` that are marked as given.
+fn given(flags: impl IntoIterator<Item = (&'static str, bool)>) -> impl Iterator<Item = &'static str> {
+    flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
 }

@@ -137,18 +137,21 @@ fn recursion_collapses_whether_direct_or_mutual() {
 }
 
 #[test]
-fn a_flag_that_would_change_nothing_is_refused() {
+fn a_flag_that_would_change_nothing_says_so() {
     let diff = "diff --before ..50% --after 50%.. samples/perf.data";
     trace(&format!("{diff} --since +2s")).fails(2, "leave out --since");
-    trace(&format!("{diff} -r")).fails(2, "add --tree");
-    trace(&format!("{diff} --min-weight 50%")).fails(2, "--tree");
+    trace(&format!("{diff} -r")).ok().says("-r changes nothing here");
+    trace(&format!("{diff} --min-weight 50%")).ok().says("--min-weight changes nothing here");
     assert!(!trace(&format!("{diff} --tree --min-weight 50%")).ok().out.contains("validate"));
 
-    trace("convert --format folded --min-weight 30% samples/perf.data").fails(2, "Graphviz");
+    trace("convert --format folded --min-weight 30% samples/perf.data").ok().says("Graphviz");
     let graph = trace("convert --format dot --min-weight 30% samples/perf.data").ok().shows("read_token");
     assert!(!graph.out.contains("validate"));
 
+    trace("flame --icicle samples/perf.data").ok().says("--icicle changes nothing here");
+    assert!(!trace("flame --icicle --format svg samples/perf.data").ok().err.contains("changes nothing"));
+
     for flag in ["-x", "--stitch", "-S"] {
-        trace(&format!("symbolize -e samples/demo {flag} 0x401110")).fails(2, "changes nothing here");
+        trace(&format!("symbolize -e samples/demo {flag} 0x401110")).ok().says(&format!("{flag} changes nothing here"));
     }
 }

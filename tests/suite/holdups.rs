@@ -88,6 +88,12 @@ fn the_critical_path_follows_the_waker_and_stops_at_a_timer() {
 }
 
 #[test]
+fn a_pair_that_never_occurs_has_no_critical_path() {
+    let path = fed("critical-path --pair begin:end --format json", relay()).json();
+    assert_eq!(critical_time(&path, |_| true), 0, "{path}");
+}
+
+#[test]
 fn the_legs_of_any_schedule_add_up_and_wakers_change_no_total() {
     let step = (1..20u32, 1..5u32, 1..5u32, 0..3u8);
     let check = |steps: Vec<(u32, u32, u32, u8)>| {

@@ -6,6 +6,7 @@ mod events;
 mod stops;
 mod tracer;
 
+pub use events::has_own_rate;
 use std::fs::File;
 use std::time::Duration;
 

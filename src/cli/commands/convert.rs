@@ -76,7 +76,8 @@ impl Args {
             Error::usage("name the format with -o NAME.pb.gz, .speedscope.json, .trace.json, .gprof2dot.json, .dot, .txt, .folded or .parquet, or with --format")
         })?;
         if self.min_weight.is_some() && format != Format::Dot {
-            return Err(Error::usage("--min-weight thins a Graphviz graph; the other formats keep every stack"));
+            let reason = "it thins a Graphviz graph, and the other formats keep every stack";
+            console.note(ReportNotice::IdleFlag { flag: "--min-weight", reason });
         }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);

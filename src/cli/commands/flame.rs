@@ -33,6 +33,18 @@ pub struct Looks {
 }
 
 impl Looks {
+    /// For an output that is no SVG.
+    pub fn note_idle_flags(&self, has_title: bool, console: &mut Console) {
+        let flags = [
+            ("--title", self.title.is_some() && !has_title),
+            ("--icicle", self.icicle),
+            ("--width", self.width.is_some()),
+        ];
+        for (flag, _) in flags.into_iter().filter(|&(_, is_idle)| is_idle) {
+            console.note(ReportNotice::IdleFlag { flag, reason: "it is for an SVG, as with -o NAME.svg" });
+        }
+    }
+
     pub fn look(&self, title: &str) -> Look {
         let title = self.title.as_deref().unwrap_or(title).to_owned();
         Look { title, icicle: self.icicle, width: self.width.map(|width| width as usize) }
@@ -75,6 +87,9 @@ impl Args {
         let output = &self.common.output;
         let orientation = Orientation::callers_first_if(!self.reverse);
         let format = output.format(self.format)?;
+        if format != Format::Svg {
+            self.looks.note_idle_flags(false, console);
+        }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);
         query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });

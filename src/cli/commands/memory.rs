@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use super::pruning::Pruning;
 use crate::analysis::Binning;
 use crate::cli::console::{Console, with_progress};
+use crate::cli::guard;
 use crate::cli::options::{Choice, Common, Files};
 use crate::cli::output::{Medium, Output};
 use crate::model::{Error, ReportNotice, Result, Threshold, Unit, Warning, Weight};
@@ -242,7 +243,7 @@ impl Analyzer {
             return Err(Error::usage("hiding and collapsing frames changes stacks, which --no-backtrace leaves out"));
         }
         let mut query = self.choice.query(view, self.files.origins()?);
-        self.output.spare(&query.inputs.origins)?;
+        guard::spare_all(self.output.path(), &query.inputs)?;
         query.view.events.heap.from_allocators = true;
         query.inputs.names.no_names |= self.no_backtrace && !query.view.rules.picks_stacks();
         let profile = console.profile(&query)?;

@@ -33,7 +33,7 @@ impl Args {
         if self.names.executables.is_empty() {
             return Err(Error::usage("give the binary that the addresses are in with -e"));
         }
-        self.names.refuse_choices_of_a_recording()?;
+        console.warn(self.names.idle_choices_of_a_recording());
         let origins = if self.addresses.is_empty() { vec![Origin::Stdin] } else { Vec::new() };
         guard::spare_all(self.output.path(), &self.names.inputs(origins))?;
         let names = Symbolizer { locator: Locator::new(self.names.options())?, spelling: self.names.spelling() };

@@ -10,6 +10,9 @@ notices! {
         Note "empty" Empty { reason: String } => reason,
         Note "not_written" NotWritten { path: PathBuf } => format!("{} was not written", path.display()),
         Note "written" WrotePage { path: PathBuf } => format!("wrote {}; open it in a browser", path.display()),
+        // Scripts that give such a flag have always had the right answer, so they must not start to fail.
+        Note "idle_flag" IdleFlag { flag: &'static str, reason: &'static str } =>
+            format!("{flag} changes nothing here: {reason}"),
         Note "all_pruned" TreePruned { hits: u64 } =>
             format!("nothing reaches --min-hits and --min-weight; there are {hits} hits in all"),
         Note "all_pruned" StacksPruned => "no single stack reaches --min-hits and --min-weight",

@@ -33,6 +33,7 @@ fn events_that_cannot_be_had_are_refused_before_the_command_runs() {
     }
     let scratch = Scratch::new();
     for (flags, cause) in [
+        ("-F 99 -e page-faults/period=5/", "a rate of its own"),
         ("-e cycels", "no event is called cycels"),
         ("-e cpu-clock:pp", "modifiers"),
         ("-e page-faults/period=0/", "period=N"),

@@ -92,6 +92,12 @@ pub fn parse(text: &str, frequency: u32) -> Result<Vec<Wanted>> {
     Ok(kinds.into_iter().map(|kind| Wanted { kind, sees_user: places != "k", is_placed: !places.is_empty() }).collect())
 }
 
+/// Whether the rate of the event that `text` names is its own, whatever the frequency asked for.
+pub fn has_own_rate(text: &str) -> bool {
+    const ASKED: u32 = 0;
+    parse(text, ASKED).is_ok_and(|all| all.iter().all(|wanted| wanted.kind.rate != Rate::Frequency(ASKED)))
+}
+
 /// Whether `kind` is the software event with this number.
 pub fn is_software(kind: &EventKind, number: u32) -> bool {
     kind.source == EventKind::SOFTWARE && kind.config == u64::from(number)

@@ -9,6 +9,7 @@ mod ring;
 mod tracefs;
 mod watch;
 
+pub use event_names::has_own_rate;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;

@@ -81,7 +81,7 @@ fn slice(text: &str) -> Result<Slice> {
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let format = self.format()?;
-        self.check_tree_flags(format)?;
+        self.note_idle_flags(format, console);
         let query = self.query()?;
         let study = self.study(&query, format)?;
         if let Some(why) = study.blank.as_ref().filter(|_| self.judging.fail_above.is_some()) {
@@ -120,15 +120,18 @@ impl Args {
         }
     }
 
-    fn check_tree_flags(&self, format: Format) -> Result<()> {
+    fn note_idle_flags(&self, format: Format, console: &mut Console) {
+        if format != Format::Svg {
+            self.looks.note_idle_flags(format == Format::Html, console);
+        }
         if self.min_weight.is_some() && format != Format::Tree {
-            return Err(Error::usage("--min-weight thins the text of --tree; --top limits a table"));
+            let reason = "it thins the text of --tree, as --top limits a table";
+            console.note(ReportNotice::IdleFlag { flag: "--min-weight", reason });
         }
         // Folded stacks, the SVG and the page start from the outermost functions anyway.
         if self.caller_oriented && matches!(format, Format::Text | Format::Markdown | Format::Json | Format::Csv) {
-            return Err(Error::usage("-r turns a tree round, and this is a table; add --tree"));
+            console.note(ReportNotice::IdleFlag { flag: "-r", reason: "it turns the tree of --tree round" });
         }
-        Ok(())
     }
 
     fn query(&self) -> Result<Query> {

@@ -41,6 +41,10 @@ impl Args {
                 "--heap alone takes no timed samples; add -e cpu-clock, or use --heap-sample SIZE",
             ));
         }
+        let have_own_rates = !self.events.is_empty() && self.events.iter().all(|event| sampler::has_own_rate(event));
+        if self.frequency.is_some() && have_own_rates {
+            return Err(Error::usage("each of these events has a rate of its own; change it with -e NAME/freq=HZ/"));
+        }
         if self.sampler == Some(Sampler::Perf) && self.wall {
             return Err(Error::usage("--wall samples with ptrace; with --sampler perf, use --off-cpu"));
         }
