@@ -85,7 +85,6 @@ impl Query {
     /// If a recording or a binary that was asked for cannot be read at all, or the question does not fit the input.
     /// Damage part of the way through a recording is not an error: see [`Profile::warnings`].
     pub fn run(&self) -> Result<Profile> {
-        let profile = load(&self.inputs, Retain::exactly(&self.view))?.view(&self.view);
-        profile
+        load(&self.inputs, Retain::exactly(&self.view))?.view(&self.view)
     }
 }

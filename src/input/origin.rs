@@ -107,6 +107,27 @@ pub(super) fn file_source(file: &Arc<File>, position: u64, progress: &Arc<Progre
     Source::new(Counted(FileAt { file: file.clone(), position, length }, progress.clone()))
 }
 
+/// Fills `into` with bytes that have been read from `file` before.
+pub(super) fn read_again(file: &File, mut position: u64, mut into: &mut [u8]) -> Result<()> {
+    while !into.is_empty() {
+        let count =
+            read_at(file, position, into).map_err(|error| Error::input(format!("at offset {position}: {error}")))?;
+        if count == 0 {
+            return Err(Error::input(format!("the file was truncated before offset {position} as it was read")));
+        }
+        position += count as u64;
+        into = &mut into[count..];
+    }
+    Ok(())
+}
+
+fn read_at(file: &File, position: u64, into: &mut [u8]) -> io::Result<usize> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::read_at(file, into, position);
+    #[cfg(windows)]
+    return std::os::windows::fs::FileExt::seek_read(file, into, position);
+}
+
 struct FileAt {
     file: Arc<File>,
     position: u64,
@@ -118,10 +139,7 @@ impl Read for FileAt {
         if self.position > self.length && self.length > 0 {
             return Ok(0);
         }
-        #[cfg(unix)]
-        let count = std::os::unix::fs::FileExt::read_at(&*self.file, into, self.position)?;
-        #[cfg(windows)]
-        let count = std::os::windows::fs::FileExt::seek_read(&*self.file, into, self.position)?;
+        let count = read_at(&self.file, self.position, into)?;
         if count == 0 && !into.is_empty() && self.position < self.length {
             return Err(io::Error::other(format!("the file was truncated to {} bytes as it was read", self.position)));
         }

@@ -21,6 +21,18 @@ impl Fingerprint {
         Self(hash as u64, (hash >> 64) as u32)
     }
 
+    /// Of one number, which is short enough to stand for itself.
+    #[inline]
+    pub fn of_number(number: u64) -> Self {
+        Self(0, 0).with(number)
+    }
+
+    /// Of the same and what `other` is of.
+    #[inline]
+    pub fn with_all_of(self, other: Self) -> Self {
+        Self(self.0, self.1 ^ other.1.rotate_left(7)).with(other.0)
+    }
+
     /// Of the same and one number more. Each step can be undone, so none loses any of the 96 bits.
     #[inline]
     pub fn with(self, number: u64) -> Self {
@@ -101,10 +113,26 @@ impl Fingerprints {
         })
     }
 
+    /// Doubles the table where it is, since fresh memory costs more than moving the entries does.
     #[cold]
     fn grow(&mut self) {
-        let more = vec![Slot::default(); self.slots.len() * 2];
-        for slot in std::mem::replace(&mut self.slots, more).into_iter().filter(|slot| slot.1 != 0) {
+        let old_length = self.slots.len();
+        self.slots.reserve_exact(old_length);
+        self.slots.resize(2 * old_length, Slot::default());
+        // Homes double too. So entries move up, the last first, and only a few would land among those yet to move.
+        let mut postponed = Vec::new();
+        for from in (0..old_length).rev() {
+            let slot = std::mem::take(&mut self.slots[from]);
+            if slot.1 == 0 {
+                continue;
+            }
+            let home = self.home(slot.0);
+            match self.slots[home..].iter_mut().find(|other| other.1 == 0) {
+                Some(free) if home >= from => *free = slot,
+                _ => postponed.push(slot),
+            }
+        }
+        for slot in postponed {
             let at = self.place(slot.0);
             self.slots[at] = slot;
         }

@@ -175,10 +175,6 @@ impl<T: Hash + Eq + Copy> Slices<T> {
     pub fn len(&self) -> usize {
         self.bounds.len() - 1
     }
-
-    pub fn total_items(&self) -> usize {
-        self.items.len()
-    }
 }
 
 /// Distinct strings.

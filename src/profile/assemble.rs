@@ -4,19 +4,20 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::groups::{Grouper, label_groups};
-use super::health::{UnnamedShare, UnnamedShares, Walks};
 use super::insight::Insight;
 use super::merger::Merger;
 use super::shaping::{Shaped, Weights};
 use super::suppression::Suppressor;
 use super::tables::NamedStackId;
-use super::{EntryId, Grouping, Profile, Run, Sample, Series, Tables, View, critical};
+use super::{Grouping, Profile, Run, Sample, Series, Tables, View, critical};
 use crate::analysis::{Answer, HeapRow, Purpose, Question, Row, Sum, Times};
 use crate::model::{
-    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, Summaries, TimeRange,
-    Warning,
+    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning, beside,
 };
 use crate::recording::{Recording, not_retained};
+
+/// Rows.
+const WORTH_A_THREAD: usize = 1 << 14;
 
 impl Recording {
     /// The weight of each call stack that `view` picks. This does no I/O.
@@ -136,8 +137,15 @@ impl<'a> Assembly<'a> {
         if answer.purpose != Purpose::Events {
             warnings.extend(self.add_heap_rows(weights));
         }
-        let has_weight = self.add_samples(weights, first_heap_row)?;
-        warnings.extend(self.check_stacks(weights));
+        let Self { shaped, recording, .. } = *self;
+        let check = || shaped.check_stacks(recording, weights);
+        let (doubts, has_weight) = if weights.rows().len() < WORTH_A_THREAD {
+            (check(), self.add_samples(weights, first_heap_row))
+        } else {
+            beside(check, || self.add_samples(weights, first_heap_row))
+        };
+        let has_weight = has_weight?;
+        warnings.extend(doubts);
         let Question { detail, schedule, label, .. } = &self.view.events;
         let lacks_wakers = || answer.weighed.links.iter().all(|linked| linked.link.waker.is_none());
         if detail.linking.wakers && !schedule && has_weight && !source.catalog.records_wakes() && lacks_wakers() {
@@ -230,43 +238,6 @@ impl<'a> Assembly<'a> {
             rows.push(heap);
         }
         suppressor.notice(bytes, &self.series.weight)
-    }
-
-    /// Warnings about frames without names, and about walks that look broken.
-    fn check_stacks(&self, weights: &Weights<'_>) -> Vec<Warning> {
-        let mut warnings = super::health::warnings(self.unnamed_shares(weights));
-        if weights.answer.purpose == Purpose::Events && weights.source.catalog.frame_pointer_walk {
-            let mut walks = Walks::default();
-            for (row, fate) in weights.rows().iter().zip(self.shaped.fates(weights)).filter(|(_, fate)| fate.has_frames)
-            {
-                walks.add(row.hits, fate.is_short_walk);
-            }
-            warnings.extend(walks.warning_for(self.recording, weights.rows().iter()));
-        }
-        warnings
-    }
-
-    fn unnamed_shares(&self, weights: &Weights<'_>) -> Vec<UnnamedShare> {
-        let source = weights.source;
-        if source.unnamed_symbols.is_empty() {
-            return Vec::new();
-        }
-        let named = &self.shaped.named;
-        let module_of = |id| source.unnamed_symbols.get(&named.entries.facts(id).unnamed?).copied();
-        let modules: Vec<_> = named.entries.ids().map(module_of).collect();
-        let mut shares = UnnamedShares::default();
-        let mut lacking = Summaries::new(&named.stacks);
-        // By named stack.
-        let mut sets = vec![None; named.stacks.len()];
-        for (row, fate) in weights.rows().iter().zip(self.shaped.fates(weights)) {
-            let Some(stack) = fate.stack.filter(|&stack| self.shaped.shown(stack).is_some()) else { continue };
-            let add = |set, frames: &[EntryId]| {
-                frames.iter().filter_map(|id| modules[id.index()]).fold(set, |set, module| shares.with(set, module))
-            };
-            let set = *sets[stack.index()].get_or_insert_with(|| lacking.of(stack, add));
-            shares.add(set, row.weight.max(1));
-        }
-        shares.finish(source)
     }
 
     fn note_mixed_events(&mut self, weights: &Weights<'a>) {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::paths::{END, Passed, Paths};
-use super::{Collapse, Shape, Sum};
+use super::{Collapse, EntryId, Shape, Sum};
 use crate::model::{Cursor, Walker};
 
 #[derive(Debug, Clone, Default)]
@@ -68,6 +68,7 @@ struct Grower<'a, 'p> {
     slots: Vec<u32>,
     /// Buffers that are used again and again.
     spare: Vec<Item>,
+    shared: Vec<EntryId>,
     children: Vec<(u32, Node)>,
 }
 
@@ -91,6 +92,7 @@ pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &Shape<'_>) -> Grown {
         branches: Vec::new(),
         slots: vec![END; paths.key_count() + 1],
         spare: Vec::new(),
+        shared: Vec::new(),
         children: Vec::new(),
     };
     // Depth first, so that a node's samples are still in the cache when its children are split.
@@ -110,13 +112,17 @@ impl Grower<'_, '_> {
             Collapse::OnlyChild => is_frame,
         };
         let first_step = self.steps.len() as u32;
+        let samples = node.samples.start as usize..node.samples.end as usize;
         let mut next = key;
         loop {
             if let Some(key) = next {
                 self.steps.push(key);
                 passed = self.paths.past(passed, key);
             }
-            self.count_branches(node.samples.start as usize..node.samples.end as usize, passed);
+            if may_merge {
+                passed = self.pass_shared_frames(samples.clone(), passed);
+            }
+            self.count_branches(samples.clone(), passed);
             next = self.only_way_on().filter(|_| may_merge);
             if next.is_none() {
                 break;
@@ -127,6 +133,37 @@ impl Grower<'_, '_> {
             self.split(&mut node, is_frame, passed);
         }
         self.nodes[index] = node;
+    }
+
+    /// Makes steps of the next frames that some items all have. That takes two passes, rather than two for each frame.
+    fn pass_shared_frames(&mut self, range: Range<usize>, mut passed: Passed) -> Passed {
+        /// Looking further would mostly be in vain.
+        const MOST: usize = 32;
+        let Self { paths, walker, shared, .. } = self;
+        let tables = &paths.profile.tables;
+        let items = &mut self.items[range];
+        let Some(mut guide) = items.first().map(|item| item.cursor) else { return passed };
+        shared.clear();
+        walker.take(&tables.stacks, &mut guide, paths.frames_left(passed).min(MOST) as u32, |frame| shared.push(frame));
+        for (index, item) in items.iter().enumerate() {
+            if shared.is_empty() {
+                return passed;
+            }
+            if let Some(later) = items.get(index + 16) {
+                walker.expect(&tables.stacks, later.cursor);
+            }
+            let mut cursor = item.cursor;
+            let same = shared.iter().take_while(|&&frame| walker.advance(&tables.stacks, &mut cursor) == Some(frame));
+            shared.truncate(same.count());
+        }
+        for item in items {
+            walker.take(&tables.stacks, &mut item.cursor, shared.len() as u32, drop);
+        }
+        for key in shared.iter().map(|&frame| tables.row(frame).0) {
+            self.steps.push(key);
+            passed = paths.past(passed, key);
+        }
+        passed
     }
 
     /// The frame that all the branches just counted come to, if the shape takes that for the same node.

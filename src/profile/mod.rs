@@ -1,6 +1,7 @@
 //! A view of a recording: weights on named stacks, and the trees, tables and differences that reports take from them.
 
 mod assemble;
+mod checks;
 pub(crate) mod choices;
 mod clues;
 mod combine;

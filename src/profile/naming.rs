@@ -190,6 +190,7 @@ impl<'a> StackNamer<'a> {
     #[inline]
     fn name(&mut self, recorded: StackId) -> Result<()> {
         let Self { recording, slots, .. } = *self;
+        self.outer.expect_after(recorded);
         let own = recording.stacks.own_part(recorded);
         let outer = self.outer(own.callers)?;
         let mut fate = Fate {

@@ -5,8 +5,8 @@
 
 use rayon::prelude::*;
 
+use super::Orientation;
 use super::tables::{NamedStackId, NamedTable};
-use super::{EntryId, Orientation};
 use crate::model::{Cursor, Walker};
 
 /// With fewer stacks than this, a second thread costs more than it saves.
@@ -82,25 +82,28 @@ impl<'a> StackSorter<'a> {
 impl Keys<'_> {
     /// Gives each item the key of its next frames.
     fn advance(&self, items: &mut [Item]) {
+        // The remainder changes nothing, but lets the compiler shift by less than a word.
+        let bits = self.bits_per_rank % 64;
+        let ranks_per_key = u128::BITS / bits;
         for index in 0..items.len() {
             if let Some(later) = items.get(index + 8) {
                 self.walker.expect(self.stacks, later.cursor);
             }
             let item = &mut items[index];
             let mut cursor = item.cursor;
-            let mut key = 0;
-            for _ in 0..u128::BITS / self.bits_per_rank {
-                let frame = self.walker.advance(self.stacks, &mut cursor);
-                key = key << (self.bits_per_rank % 64) | u128::from(self.rank(frame, cursor));
+            let mut key = 0u128;
+            let mut latest = Rank::default();
+            let taken = self.walker.take(self.stacks, &mut cursor, ranks_per_key, |frame| {
+                latest = self.ranks[frame.index()];
+                key = key << bits | u128::from(latest.inside);
+            });
+            if cursor.is_done() {
+                key ^= u128::from(latest.inside ^ latest.last);
             }
-            *item = Item { key, cursor, ..*item };
+            // A key without frames is 0 however far it is shifted.
+            item.key = key.wrapping_shl((ranks_per_key - taken) * bits);
+            item.cursor = cursor;
         }
-    }
-
-    #[inline(always)]
-    fn rank(&self, frame: Option<EntryId>, after: Cursor) -> u32 {
-        let rank = frame.map_or(Rank::default(), |frame| self.ranks[frame.index()]);
-        if after.is_done() { rank.last } else { rank.inside }
     }
 
     /// Sorts a run to the end, on this thread.

@@ -77,14 +77,21 @@ impl<'p> Paths<'p> {
     #[inline(always)]
     pub fn next_key(&self, sample: u32, passed: Passed, walker: &Walker, cursor: &mut Cursor) -> u32 {
         let tables = &self.profile.tables;
-        let is_in_stack = passed.facets == self.leading && passed.frames < self.most_frames;
-        if is_in_stack && let Some(frame) = walker.advance(&tables.stacks, cursor) {
+        if self.frames_left(passed) > 0
+            && let Some(frame) = walker.advance(&tables.stacks, cursor)
+        {
             tables.row(frame).0
         } else if passed.facets < self.facets {
             self.keys[sample as usize * self.facets + passed.facets]
         } else {
             END
         }
+    }
+
+    /// How many frames may come next.
+    #[inline(always)]
+    pub fn frames_left(&self, passed: Passed) -> usize {
+        if passed.facets == self.leading { self.most_frames - passed.frames } else { 0 }
     }
 
     /// `passed`, and then `key`.

@@ -10,6 +10,7 @@ use super::object_file::ObjectFile;
 use super::search::{self, DebugFile};
 use super::table::{Alias, SymbolTable};
 use super::{NameOptions, Place, pdb, pe, plt, unwind_entries};
+use crate::model::limits;
 
 pub struct Binary {
     pub file: ObjectFile,
@@ -116,6 +117,16 @@ impl Binary {
         addresses.iter().map(places_at).collect()
     }
 
+    /// The addresses from `address` on that are sure to have the same places as it has.
+    pub fn alike_from(&self, address: u64, options: &NameOptions) -> Range<u64> {
+        let table = self.table(options);
+        let stretch = if options.reads_debug_data { None } else { table.find_stretch(address) };
+        match stretch {
+            Some((name, range)) if !table.has_namesake(name) => range,
+            _ => address..address.saturating_add(1),
+        }
+    }
+
     /// Where the function that holds `address` starts, going by its entry in the unwinding tables.
     pub fn function_start(&self, address: u64) -> Option<u64> {
         self.function_range(address).map(|range| range.start)
@@ -151,8 +162,11 @@ impl Binary {
 
 /// The small ELF file, with just a symbol table, that Fedora keeps in stripped binaries.
 fn mini_debug_info(object: &object::File<'_>) -> Option<Vec<u8>> {
+    /// Real ones grow five to twenty times.
+    const MOST_GROWTH: usize = 256;
     let mut packed = object.section_by_name(".gnu_debugdata")?.data().ok()?;
-    let mut unpacked = Vec::new();
-    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+    // A slice refuses to be written past its end, and its pages cost nothing until they are written.
+    let mut unpacked = vec![0; packed.len().saturating_mul(MOST_GROWTH).min(limits::WHOLE_FILE_BYTES)];
+    lzma_rs::xz_decompress(&mut packed, &mut &mut unpacked[..]).ok()?;
     Some(unpacked)
 }

@@ -1,6 +1,7 @@
 //! Turns the frames of one input into locations: each distinct frame once, and all of a module's together.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::runtime_names::{RuntimeName, inlined_methods};
 use super::sources::{Found, Sources};
 use super::{Gathered, Locator, Place};
 use crate::model::{
-    Addressing, Catalog, Code, DataPlace, Declaration, Details, Frame, FrameId, Identity, Line, Location, Map,
+    Addressing, Catalog, Code, DataPlace, Declaration, Details, Frame, FrameId, Framing, Identity, Line, Location, Map,
     ModuleId, NamedFrame, Result, StrId, Symbol, SymbolId, Warning, WhyUnnamed,
 };
 
@@ -98,8 +99,14 @@ impl<'a> Namer<'a> {
         let found: Vec<_> =
             if is_small { batches.iter().map(look_up).collect() } else { batches.par_iter().map(look_up).collect() };
         for (batch, found) in batches.into_iter().zip(found) {
-            for (id, found) in batch.frames.into_iter().zip(found) {
-                self.add_found(id, batch.module, &found);
+            let mut frames = batch.frames.into_iter();
+            for alike in found.chunk_by(|a, b| Arc::ptr_eq(&a.places, &b.places)) {
+                let mut lines = self.add_lines(batch.module, &alike[0]);
+                for (found, id) in alike.iter().zip(&mut frames) {
+                    lines = self.with_framing(lines, found.framing);
+                    let location = Location { module: batch.module, address: found.address, lines: lines.clone() };
+                    self.code.locations[id.index()] = location;
+                }
             }
         }
         Ok(())
@@ -167,7 +174,8 @@ impl<'a> Namer<'a> {
         *self.adopted.entry(text).or_insert_with(|| self.code.strings.intern(&catalog.frame_strings[text]))
     }
 
-    fn add_found(&mut self, id: FrameId, module: ModuleId, found: &Found) {
+    /// Returns which of the code's lines they are.
+    fn add_lines(&mut self, module: ModuleId, found: &Found) -> Range<u32> {
         let first = self.code.lines.len() as u32;
         for (depth, place) in found.places.iter().enumerate() {
             let sighting = self.sighting(module, found.address, place);
@@ -176,8 +184,19 @@ impl<'a> Namer<'a> {
             let line = Line { file, number: place.line, is_inlined, framing: found.framing, ..Line::default() };
             self.add_line(sighting, line, &place.aliases);
         }
-        let lines = first..self.code.lines.len() as u32;
-        self.code.locations[id.index()] = Location { module, address: found.address, lines };
+        first..self.code.lines.len() as u32
+    }
+
+    /// The same `lines` if they have this framing, and otherwise copies that do.
+    fn with_framing(&mut self, lines: Range<u32>, framing: Framing) -> Range<u32> {
+        let all = &mut self.code.lines;
+        if all[lines.start as usize].framing == framing {
+            return lines;
+        }
+        let first = all.len();
+        all.extend_from_within(lines.start as usize..lines.end as usize);
+        all[first..].iter_mut().for_each(|line| line.framing = framing);
+        first as u32..all.len() as u32
     }
 
     fn sighting(&mut self, module: ModuleId, address: u64, place: &Place) -> Sighting {

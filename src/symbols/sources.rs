@@ -32,8 +32,8 @@ enum Source {
 pub struct Found {
     /// As linked, where a binary says what that is.
     pub address: u64,
-    /// Innermost first. Never empty, though the one place may have no name.
-    pub places: Vec<Place>,
+    /// Innermost first. Never empty, though the one place may have no name. Neighbours in one function may share them.
+    pub places: Arc<Vec<Place>>,
     pub framing: Framing,
 }
 
@@ -42,7 +42,7 @@ impl Found {
         if places.is_empty() {
             places = vec![Place::default()];
         }
-        Self { address, places, framing: Framing::Unknown }
+        Self { address, places: Arc::new(places), framing: Framing::Unknown }
     }
 }
 
@@ -142,16 +142,25 @@ impl<'a> Sources<'a> {
     fn look_up_in(&self, binary: &Binary, module: &Module, addresses: &[u64], slide: u64) -> Vec<Found> {
         let to_linked = |&address: &u64| binary.file.linked(address.wrapping_sub(slide), module.addressing);
         let linked: Vec<_> = addresses.iter().map(to_linked).collect();
-        let inside: Vec<_> = linked.iter().flatten().copied().collect();
-        let mut places = binary.lookup(&inside, &self.locator.options).into_iter();
+        let options = &self.locator.options;
+        // Most addresses are in the function of the one before, and need no lookup of their own.
+        let mut distinct = Vec::new();
+        let mut alike = 0..0;
+        for &address in linked.iter().flatten() {
+            if !alike.contains(&address) {
+                alike = binary.alike_from(address, options);
+                distinct.push(address);
+            }
+        }
+        let mut looked_up = distinct.iter().zip(binary.lookup(&distinct, options)).peekable();
+        let mut latest = Arc::default();
         let is_the_image = module.addressing == Addressing::ImageOffset && module.path.is_empty();
         let found = |(&recorded, linked): (&u64, Option<u64>)| match linked {
             Some(address) => {
-                let mut found = Found::new(address, places.next().unwrap_or_default());
-                if let Some(enclosing) = found.places.last_mut().filter(|place| place.name.is_empty()) {
-                    enclosing.start = binary.function_start(address);
+                if let Some((_, places)) = looked_up.next_if(|&(&next, _)| next == address) {
+                    latest = Arc::new(with_start(places, || binary.function_start(address)));
                 }
-                found
+                Found { address, places: Arc::clone(&latest), framing: Framing::Unknown }
             }
             None if is_the_image => Found::new(recorded, vec![Place::named("[outside the image]")]),
             None => Found::new(recorded, Vec::new()),
@@ -234,6 +243,16 @@ impl<'a> Sources<'a> {
             None => WhyUnnamed::UnknownToWriter,
         }
     }
+}
+
+/// Code without a name is told apart by where its function starts.
+fn with_start(mut places: Vec<Place>, function_start: impl FnOnce() -> Option<u64>) -> Vec<Place> {
+    match places.last_mut() {
+        None => places.push(Place { start: function_start(), ..Place::default() }),
+        Some(enclosing) if enclosing.name.is_empty() => enclosing.start = function_start(),
+        Some(_) => {}
+    }
+    places
 }
 
 fn why_no_jit_map(catalog: &Catalog, module: &Module, pid: u32) -> WhyUnnamed {

@@ -150,6 +150,13 @@ impl SymbolTable {
         near.find(|entry| address < entry.end).map(|entry| (self.name(entry), entry.start..entry.end))
     }
 
+    /// The name of the symbol that holds `address`, and the addresses from there on that it is sure to hold too.
+    pub fn find_stretch(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
+        let (name, range) = self.find_range(address)?;
+        let next = self.entries.get(self.entries.partition_point(|entry| entry.start <= address));
+        Some((name, address..next.map_or(range.end, |next| next.start.min(range.end))))
+    }
+
     fn name(&self, entry: &Entry) -> &str {
         &self.names[entry.name.0..entry.name.1]
     }

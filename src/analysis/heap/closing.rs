@@ -82,7 +82,9 @@ impl Heap {
             history: Arc::new(history),
         };
         let warnings = self.warnings(catalog, doubtful);
-        let rows = (0..).zip(&self.cells).map(|(index, cell)| {
+        let Self { mut cells, snapshots, bins, kind, keeps_history, sites, ledger, .. } = self;
+        drop((sites, ledger));
+        let describe = |index: u32, cell: &Cell| {
             let Site { stack, thread, cpu, allocator, requested: size, alignment, .. } = catalog[cell.site];
             let given_size = given_size(&catalog[cell.site]);
             let scale = scale_of(catalog, cell.site);
@@ -103,15 +105,27 @@ impl Heap {
                 peak: bytes(cell.open_at_peak),
                 suppressed: 0,
             };
-            let in_history = self.keeps_history.then_some(index);
+            let in_history = keeps_history.then_some(index);
             let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
-            let growth = if self.keeps_history { 0 } else { change };
-            let time = self.bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
-            let row = Row { stack, kind: self.kind, thread, cpu, time, ..Row::default() };
+            let growth = if keeps_history { 0 } else { change };
+            let time = bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
+            let row = Row { stack, kind, thread, cpu, time, ..Row::default() };
             (row, HeapRow { used, size, given_size, alignment, allocator, growth, in_history })
-        });
-        let (rows, uses) = rows.unzip();
-        self.snapshots.finish(HeapResult { rows, uses, facts, warnings })
+        };
+        // Cells are freed as they become rows, from the last, since this is when a heap takes the most memory.
+        let mut rows = Vec::with_capacity(cells.len());
+        let mut uses = Vec::with_capacity(cells.len());
+        while let Some(cell) = cells.pop() {
+            let (row, used) = describe(cells.len() as u32, &cell);
+            rows.push(row);
+            uses.push(used);
+            if cells.len() % (1 << 14) == 0 {
+                cells.shrink_to_fit();
+            }
+        }
+        rows.reverse();
+        uses.reverse();
+        snapshots.finish(HeapResult { rows, uses, facts, warnings })
     }
 
     /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.

@@ -8,7 +8,7 @@ use super::translate::Translator;
 use super::{HEAD_BYTES, Record, Signature, Tracepoint};
 use crate::input::Reading;
 use crate::input::binary::unsigned;
-use crate::model::{Error, Fingerprint, Guest, GuestModule, GuestSymbol, Map, Result};
+use crate::model::{Error, Guest, GuestModule, GuestSymbol, Map, Result};
 
 /// A parsed dump. Its size is bounded by the guest's rings, so it is held whole.
 pub struct Dump<'a> {
@@ -27,7 +27,7 @@ pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let dump = Dump::parse(&bytes)?;
     dump.damage.iter().for_each(|damage| catalog.cut(damage));
     let mut translator = Translator::new(catalog, sink, &dump.tracepoints, dump.guest);
-    dump.records.iter().try_for_each(|record| translator.push(record, Fingerprint::of(record.backtrace)))?;
+    dump.records.iter().try_for_each(|record| translator.push(record))?;
     translator.finish(Some(dump.cpus));
     Ok(())
 }

@@ -102,16 +102,15 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// Sends the event of a record, whose backtrace has this fingerprint.
+    /// Sends the event of a record.
     #[inline(always)]
-    pub fn push(&mut self, record: &Record<'_>, backtrace: Fingerprint) -> Result<()> {
+    pub fn push(&mut self, record: &Record<'_>) -> Result<()> {
         let time = record.time();
         let cpu = record.cpu();
         let payload = record.payload;
         self.measure_ring(record, time, cpu);
         let thread = self.thread(record);
-        let stack =
-            if self.wants_stacks && !record.backtrace.is_empty() { self.stack(record, backtrace)? } else { StackId(0) };
+        let stack = if self.wants_stacks && !record.backtrace.is_empty() { self.stack(record)? } else { StackId(0) };
         let declared = &self.declared[record.tracepoint];
         let mut event = Event { time, thread, cpu, payload, ..Event::new(declared.kind, stack) };
         match &declared.role {
@@ -141,8 +140,8 @@ impl<'a> Translator<'a> {
     }
 
     #[inline(always)]
-    fn stack(&mut self, record: &Record<'_>, backtrace: Fingerprint) -> Result<StackId> {
-        match self.stacks.get(self.chains.number(backtrace) as usize) {
+    fn stack(&mut self, record: &Record<'_>) -> Result<StackId> {
+        match self.stacks.get(self.chains.number(Fingerprint::of(record.backtrace)) as usize) {
             Some(&stack) => Ok(stack),
             None => self.new_stack(record),
         }

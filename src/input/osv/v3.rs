@@ -18,7 +18,7 @@ pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let cut = relay(
         4,
         |exchange| v3_events::split(source, &tracepoints, exchange),
-        |run| run.each(|record, backtrace| translator.push(record, backtrace)),
+        |run| run.each(|record| translator.push(record)),
     )?;
     cut.into_iter().for_each(|cut| translator.catalog.cut(cut));
     translator.finish(None);

@@ -6,7 +6,7 @@ use super::{HEAD_BYTES, Record, Tracepoint};
 use crate::input::binary::unsigned;
 use crate::input::relay::Exchange;
 use crate::input::source::Source;
-use crate::model::{Fingerprint, Map, Result, limits};
+use crate::model::{Map, Result, limits};
 
 const RUN_BYTES: usize = 128 << 10;
 
@@ -21,13 +21,12 @@ struct Shape {
     tracepoint: u32,
     backtrace_bytes: u32,
     payload_bytes: u32,
-    backtrace: Fingerprint,
 }
 
 impl Run {
-    /// Hands each event to `take`, with the fingerprint of its backtrace.
+    /// Hands each event to `take`.
     #[inline(always)]
-    pub fn each(&self, mut take: impl FnMut(&Record<'_>, Fingerprint) -> Result<()>) -> Result<()> {
+    pub fn each(&self, mut take: impl FnMut(&Record<'_>) -> Result<()>) -> Result<()> {
         let mut rest = &self.bytes[..];
         for shape in &self.shapes {
             let Some((head, body)) = rest.split_first_chunk() else { break };
@@ -36,7 +35,7 @@ impl Run {
             let tracepoint = shape.tracepoint as usize;
             let payload = &after[8..][..payload];
             rest = &after[8 + payload.len()..];
-            take(&Record { tracepoint, head, backtrace, payload, order: Little }, shape.backtrace)?;
+            take(&Record { tracepoint, head, backtrace, payload, order: Little })?;
         }
         Ok(())
     }
@@ -66,7 +65,6 @@ pub fn split(source: &mut Source, tracepoints: &[Tracepoint], exchange: Exchange
                 tracepoint: tracepoint as u32,
                 backtrace_bytes: backtrace.len() as u32,
                 payload_bytes: payload.len() as u32,
-                backtrace: Fingerprint::of(backtrace),
             });
             rest = &after[payload.len()..];
         };

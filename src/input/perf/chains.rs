@@ -1,43 +1,42 @@
 //! The distinct call chains of a recording, and the stacks that they come to.
 //!
-//! The addresses of a chain's tail are numbered as soon as it is read. Which frames they are depends on the mappings at
-//! the time of each sample, so that waits until the samples are in order, and is then a matter of looking up the numbers.
+//! The addresses of a tail are numbered as soon as it is read. Which frames they are depends on the mappings at the time
+//! of each sample, so that waits until the samples are in order, and is then a matter of looking up the numbers.
 
 use super::address_cache::AddressCache;
-use super::batch::{Head, NO_STRETCH, NewChains, Stretch};
-use super::machine::{Machine, Space};
-use super::markers::{FIRST_MARKER, context, is_marked_cut};
+use super::chunk::{Head, NO_STRETCH, NewChains, Stretch};
+use super::machine::{Machine, Space, Versions};
+use super::markers::{Context, FIRST_MARKER, is_marked_cut};
 use super::words::numbers;
 use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, Result, StackId, limits, prefetch};
+
+/// The address spaces that the addresses of one sample may be in.
+#[derive(Clone, Copy)]
+struct Spaces<'a> {
+    machine: &'a Machine,
+    /// By context.
+    all: [&'a Space; 3],
+    versions: Versions,
+}
 
 /// What an address last came to, in the space of its context with this version.
 #[derive(Clone, Copy)]
 struct Found {
+    context: Context,
     version: u32,
     frame: FrameId,
 }
 
-impl Found {
-    const NOTHING: Self = Self { version: u32::MAX, frame: FrameId(0) };
-}
-
 /// A chain or a stretch, and what it last came to.
-#[derive(Clone, Copy)]
-struct Built<Id> {
-    /// Of the kernel's space and of the process's.
-    versions: [u32; 2],
-    id: Id,
+#[derive(Clone, Copy, Default)]
+struct Built<T> {
+    versions: Versions,
+    outcome: T,
 }
 
-impl<Id: Default> Built<Id> {
-    const NEVER: [u32; 2] = [u32::MAX; 2];
-
-    fn nothing() -> Self {
-        Self { versions: Self::NEVER, id: Id::default() }
-    }
-
+impl<T> Built<T> {
     fn novelty(&self) -> Novelty {
-        if self.versions == Self::NEVER { Novelty::New } else { Novelty::MaybeKnown }
+        if self.versions == Versions::default() { Novelty::New } else { Novelty::MaybeKnown }
     }
 }
 
@@ -50,96 +49,73 @@ pub struct ChainStack {
     pub is_marked_cut: bool,
 }
 
-/// Addresses, each known by four times its index, plus its context.
-#[derive(Default)]
-struct Addresses {
-    /// With their contexts, and moved back into the call if they are return addresses.
-    all: Interner<(u64, u32)>,
-    recent: AddressCache,
-    /// By index.
-    found: Vec<Found>,
-}
-
-/// How a stretch goes on, and what it last came to with all that lies further out.
+/// A stretch: where its numbers are, how it goes on, and what it last came to with all that lies further out.
 #[derive(Clone, Copy)]
 struct Link {
-    outer: u32,
+    start: u32,
+    length: u16,
     is_marked_cut: bool,
+    outer: u32,
     built: Built<Callers>,
 }
 
 #[derive(Default)]
 pub struct Chains {
-    addresses: Addresses,
-    /// By chain.
-    heads: Vec<Head>,
-    /// By chain.
-    stacks: Vec<Built<ChainStack>>,
-    /// The numbers of each stretch's addresses.
-    stretches: Vec<u32>,
-    ends: Vec<usize>,
+    /// Moved back into the call if they are return addresses.
+    addresses: Interner<(u64, Context)>,
+    recent: AddressCache,
+    /// By address.
+    found: Vec<Found>,
+    /// Those of the addresses of all stretches, end to end.
+    numbers: Vec<u32>,
     /// By stretch.
     links: Vec<Link>,
+    /// Both by chain.
+    heads: Vec<Head>,
+    stacks: Vec<Built<ChainStack>>,
     /// Buffers that are used again and again.
     unbuilt: Vec<u32>,
-    numbers: Vec<u32>,
     frames: Vec<FrameId>,
-}
-
-impl Addresses {
-    #[inline(always)]
-    fn number(&mut self, whose: u32, address: u64) -> u32 {
-        self.recent.number(whose, address, || self.all.intern((address, whose)) * 4 + whose)
-    }
-
-    /// `spaces` are by context. `look_up` finds a frame the slow way.
-    #[inline(always)]
-    fn frame(&mut self, number: u32, spaces: &[&Space; 4], look_up: impl FnOnce(&Space, u64) -> FrameId) -> FrameId {
-        let index = number as usize / 4;
-        let space = spaces[number as usize % 4];
-        let last = &mut self.found[index];
-        if last.version != space.version {
-            std::hint::cold_path();
-            *last = Found { version: space.version, frame: look_up(space, self.all[index].0) };
-        }
-        last.frame
-    }
 }
 
 impl Chains {
     pub fn add(&mut self, NewChains { heads, stretches, words }: &NewChains) -> Result<()> {
+        // Few addresses are new, so this leaves little to wait for.
+        for word in numbers(words) {
+            self.recent.expect(Context::User as u32, word.wrapping_sub(1));
+        }
         let mut rest = &words[..];
         for stretch in stretches {
             let own;
             (own, rest) = rest.split_at(stretch.bytes as usize);
             self.add_stretch(stretch, own);
         }
+        let unfound =
+            |&(_, context): &(u64, Context)| Found { context, version: Versions::NEVER, frame: FrameId::default() };
+        self.found.extend(self.addresses[self.found.len()..].iter().map(unfound));
         self.heads.extend(heads);
-        self.addresses.found.resize(self.addresses.all.len(), Found::NOTHING);
-        self.stacks.resize(self.heads.len(), Built::nothing());
-        limits::check_total_frames(self.stretches.len() + self.heads.len())
+        self.stacks.resize(self.heads.len(), Built::default());
+        limits::check_total_frames(self.numbers.len() + self.heads.len())
     }
 
     fn add_stretch(&mut self, stretch: &Stretch, words: &[u8]) {
-        self.numbers.clear();
-        let mut whose = context(stretch.marker);
+        let start = self.numbers.len() as u32;
+        let mut context = Context::after(stretch.marker);
         let mut is_exact = stretch.follows_marker;
         for word in numbers(words) {
             if word >= FIRST_MARKER {
-                whose = context(word);
+                context = Context::after(word);
             } else {
-                self.numbers.push(self.addresses.number(whose, word.saturating_sub((!is_exact).into())));
+                let address = word.saturating_sub((!is_exact).into());
+                self.numbers
+                    .push(self.recent.number(context as u32, address, || self.addresses.intern((address, context))));
             }
             is_exact = word >= FIRST_MARKER;
         }
-        if self.ends.is_empty() {
-            self.ends.push(0);
-        }
-        self.stretches.extend(&self.numbers);
-        self.ends.push(self.stretches.len());
         let outer = stretch.outer;
         let is_marked_cut = self.links.get(outer as usize).map_or(is_marked_cut(words), |link| link.is_marked_cut);
-        self.links.push(Link { outer, is_marked_cut, built: Built::nothing() });
+        let length = (self.numbers.len() as u32 - start) as u16;
+        self.links.push(Link { start, length, is_marked_cut, outer, built: Built::default() });
     }
 
     /// Says that the stack of `chain` will be asked for in a while.
@@ -148,63 +124,74 @@ impl Chains {
         prefetch(self.stacks.get(chain as usize));
     }
 
-    /// The stack of a sample in the process `pid`. `cache` is of frames by version and address.
+    /// The stack of `chain` if it is known for spaces with these versions.
     #[inline(always)]
-    pub fn stack(
-        &mut self,
-        catalog: &mut Catalog,
-        machine: &Machine,
-        cache: &mut AddressCache,
-        (pid, chain): (u32, u32),
-    ) -> Result<ChainStack> {
-        let versions = [machine.space(None).version, machine.space(Some(pid)).version];
-        if self.stacks[chain as usize].versions != versions {
-            self.build(catalog, machine, cache, pid, chain as usize)?;
-        }
-        Ok(self.stacks[chain as usize].id)
+    pub fn known(&self, chain: u32, versions: Versions) -> Option<ChainStack> {
+        let built = &self.stacks[chain as usize];
+        (built.versions == versions).then_some(built.outcome)
     }
 
+    /// Makes the stack of `chain` in the process `pid`. `cache` is of frames by version and address.
     #[inline(never)]
-    fn build(
+    pub fn build(
         &mut self,
         catalog: &mut Catalog,
         machine: &Machine,
         cache: &mut AddressCache,
         pid: u32,
-        chain: usize,
-    ) -> Result<()> {
-        let spaces = [None, Some(pid), Some(u32::MAX), None].map(|pid| machine.space(pid));
+        chain: u32,
+    ) -> Result<ChainStack> {
+        let [kernel, user, foreign] = [machine.space(None), machine.space(Some(pid)), machine.space(Some(u32::MAX))];
+        let spaces = Spaces { machine, all: [kernel, user, foreign], versions: Versions::of(kernel, user) };
+        let chain = chain as usize;
         // Chains were numbered as they were read, so the next ones are likely to be built soon.
-        if let Some(later) = self.heads.get(chain + 4) {
-            cache.expect(spaces[later.context as usize].version, later.address);
+        if let Some(later) = self.heads.get(chain + 8) {
+            cache.expect(spaces.all[later.context as usize].version, later.address);
             prefetch(self.links.get(later.tail as usize));
         }
-        let versions = [spaces[0].version, spaces[1].version];
+        if let Some(link) = self.heads.get(chain + 4).map(|later| &self.links[later.tail as usize]) {
+            prefetch(self.links.get(link.outer as usize));
+        }
         let Head { address, context, tail } = self.heads[chain];
-        let first = machine.frame(catalog, cache, spaces[context as usize], address);
+        let first = machine.frame(catalog, cache, spaces.all[context as usize], address);
+        let callers = self.callers(catalog, spaces, cache, tail)?;
+        let stack = catalog.stacks.add(&[first], callers, self.stacks[chain].novelty())?;
+        let is_marked_cut = self.links[tail as usize].is_marked_cut;
+        let outcome = ChainStack { stack, depth: 1 + callers.depth() as u16, is_marked_cut };
+        self.stacks[chain] = Built { versions: spaces.versions, outcome };
+        Ok(outcome)
+    }
+
+    #[inline(always)]
+    fn callers(
+        &mut self,
+        catalog: &mut Catalog,
+        spaces: Spaces<'_>,
+        cache: &mut AddressCache,
+        tail: u32,
+    ) -> Result<Callers> {
         let mut next = tail;
-        while next != NO_STRETCH && self.links[next as usize].built.versions != versions {
+        while next != NO_STRETCH && self.links[next as usize].built.versions != spaces.versions {
             self.unbuilt.push(next);
             next = self.links[next as usize].outer;
         }
-        let mut callers = self.links.get(next as usize).map_or(Callers::default(), |link| link.built.id);
+        let mut callers = self.links.get(next as usize).map_or(Callers::default(), |link| link.built.outcome);
         while let Some(stretch) = self.unbuilt.pop() {
-            let frame =
-                |number| self.addresses.frame(number, &spaces, |space, at| machine.frame(catalog, cache, space, at));
+            let link = &mut self.links[stretch as usize];
             self.frames.clear();
-            self.frames.extend(
-                self.stretches[self.ends[stretch as usize]..self.ends[stretch as usize + 1]].iter().copied().map(frame),
-            );
-            let built = &mut self.links[stretch as usize].built;
-            if !self.frames.is_empty() {
-                callers = catalog.stacks.add_callers(&self.frames, callers, built.novelty())?;
+            for &number in &self.numbers[link.start as usize..][..link.length.into()] {
+                let found = &mut self.found[number as usize];
+                let space = spaces.all[found.context as usize];
+                if found.version != space.version {
+                    std::hint::cold_path();
+                    found.version = space.version;
+                    found.frame = spaces.machine.frame(catalog, cache, space, self.addresses[number as usize].0);
+                }
+                self.frames.push(found.frame);
             }
-            *built = Built { versions, id: callers };
+            callers = catalog.stacks.add_callers(&self.frames, callers, link.built.novelty())?;
+            link.built = Built { versions: spaces.versions, outcome: callers };
         }
-        let stack = catalog.stacks.add(&[first], callers, self.stacks[chain].novelty())?;
-        let depth = 1 + callers.depth() as u16;
-        let id = ChainStack { stack, depth, is_marked_cut: self.links[tail as usize].is_marked_cut };
-        self.stacks[chain] = Built { versions, id };
-        Ok(())
+        Ok(callers)
     }
 }

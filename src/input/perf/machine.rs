@@ -27,8 +27,45 @@ pub struct Space {
     pub version: u32,
 }
 
+/// Those of the kernel's space and of a process's. The default is that of no spaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Versions([u32; 2]);
+
+impl Versions {
+    pub const NEVER: u32 = u32::MAX;
+
+    #[inline(always)]
+    pub fn of(kernel: &Space, user: &Space) -> Self {
+        Self([kernel.version, user.version])
+    }
+}
+
+impl Default for Versions {
+    fn default() -> Self {
+        Self([Self::NEVER; 2])
+    }
+}
+
+/// What a sample needs to know of its thread.
+#[derive(Clone, Copy, Default)]
+pub struct Task {
+    pub thread: ThreadId,
+    pub versions: Versions,
+}
+
+/// A task as it was after so many changes to the machine.
+#[derive(Clone, Copy, Default)]
+struct RecentTask {
+    ids: [u32; 2],
+    changes: Option<u64>,
+    task: Task,
+}
+
 #[derive(Default)]
 pub struct Machine {
+    /// By the low bits of the thread's id.
+    recent: [RecentTask; 32],
+    changes: u64,
     kernel: Space,
     /// By pid. One that has none yet gets `nowhere`.
     processes: Map<u32, Space>,
@@ -105,6 +142,17 @@ impl Machine {
         self.generated.get(&frame.module()).map_or(frame, named)
     }
 
+    #[inline(always)]
+    pub fn task(&mut self, catalog: &mut Catalog, pid: u32, tid: u32) -> Task {
+        let slot = tid as usize % self.recent.len();
+        if self.recent[slot].ids != [pid, tid] || self.recent[slot].changes != Some(self.changes) {
+            let thread = self.thread(catalog, pid, tid);
+            let task = Task { thread, versions: Versions::of(&self.kernel, self.space(Some(pid))) };
+            self.recent[slot] = RecentTask { ids: [pid, tid], changes: Some(self.changes), task };
+        }
+        self.recent[slot].task
+    }
+
     #[inline]
     pub fn thread(&mut self, catalog: &mut Catalog, pid: u32, tid: u32) -> ThreadId {
         match self.threads.get(&tid) {
@@ -128,6 +176,7 @@ impl Machine {
     /// forgotten only when memory calls for it.
     pub fn end_thread(&mut self, pid: u32, tid: u32) {
         const MOST_ENDED_MAPPINGS: usize = 1 << 18;
+        self.changes += 1;
         self.alive.remove(&(pid, tid));
         if self.keeps_ended || self.is_alive(pid) {
             return;
@@ -194,6 +243,7 @@ impl Machine {
         header: &Header,
         binaries: &dyn Unwind,
     ) -> Option<()> {
+        self.changes += 1;
         let mut words = Words(record.body);
         match record.kind {
             record::COMM => {
@@ -256,6 +306,7 @@ impl Machine {
 
     /// A space that is about to change.
     fn changing(&mut self, pid: Option<u32>) -> &mut Space {
+        self.changes += 1;
         let space = pid.map_or(&mut self.kernel, |pid| self.processes.entry(pid).or_default());
         self.versions = self.versions % (u32::MAX - 1) + 1;
         space.version = self.versions;

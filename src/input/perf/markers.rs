@@ -24,12 +24,23 @@ pub fn is_self_contained(sample: &Sample<'_>) -> bool {
     starts_well && sample.calls.is_empty() && deferred_cookie(sample).is_none()
 }
 
-/// Whose addresses follow a marker: an index into the spaces of a sample.
-pub fn context(marker: u64) -> u32 {
-    match marker {
-        KERNEL => 0,
-        USER => 1,
-        _ => 2,
+/// Whose addresses follow a marker.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Context {
+    Kernel,
+    User,
+    /// A hypervisor's or a guest's.
+    Foreign,
+}
+
+impl Context {
+    #[inline]
+    pub fn after(marker: u64) -> Self {
+        match marker {
+            KERNEL => Self::Kernel,
+            USER => Self::User,
+            _ => Self::Foreign,
+        }
     }
 }
 

@@ -1,13 +1,14 @@
 //! perf.data: as a file, as a pipe, and as the folder that `perf record --threads` writes.
 //!
-//! One thread reads records and puts them in time order (`stream`, `order`) while another turns them into events
-//! (`session`).
+//! One thread reads records and numbers their call chains (`stream`, `scan`), while another puts them in time order and
+//! turns them into events (`order`, `session`).
 
 mod address_cache;
 mod attachments;
 mod attr;
-mod batch;
 mod chains;
+mod chunk;
+mod copies;
 mod cuts;
 mod deferred;
 mod header;
@@ -18,6 +19,7 @@ mod mappings;
 mod markers;
 mod numbering;
 mod order;
+mod scan;
 mod session;
 mod stacks;
 mod stitch;
@@ -27,11 +29,11 @@ mod words;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{channel, sync_channel};
 
-use batch::{Batch, Message};
 use header::Header;
-use order::Link;
+use order::Sorter;
+use scan::Link;
 use session::Session;
 #[cfg(target_os = "linux")]
 pub(crate) use stitch::Stitcher;
@@ -79,7 +81,7 @@ pub(crate) mod record {
 }
 
 fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Reading<'_>) -> Result<()> {
-    let (header, mut sources) = match source.peek(16) {
+    let (header, file) = match source.peek(16) {
         [b'2', ..] => {
             return Err(Error::input("recorded on a big-endian machine; read `perf script` text from there instead"));
         }
@@ -88,16 +90,15 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         }
         [_, _, _, _, _, _, _, _, 16, 0, 0, 0, 0, 0, 0, 0, ..] => {
             source.consume(16);
-            (Header::default(), Vec::new())
+            (Header::default(), None)
         }
         _ => {
             // The names of events and the build ids come after the data, so a stream has to be kept.
             let file = file.map_or_else(|| spool(source), Ok)?;
-            let header = Header::read(&file, progress)?;
-            let data = file_source(&file, header.data_offset, progress);
-            (header, vec![data])
+            (Header::read(&file, progress)?, Some(file))
         }
     };
+    let mut sources = Vec::from_iter(file.iter().map(|file| file_source(file, header.data_offset, progress)));
     let mut names = Vec::new();
     if header.is_folder {
         for name in (0..).map(|index| format!("data.{index}")) {
@@ -111,30 +112,23 @@ fn read(Reading { source, catalog, sink, unwinder, path, file, progress }: Readi
         Some(data) => Stream::new(data, String::new(), header.data_offset, header.data_size),
         None => Stream::new(source, String::new(), 16, None),
     }];
+    streams[0].is_rereadable = file.is_some();
     streams.extend(sources.zip(names).map(|(source, name)| Stream::new(source, format!(" of {name}"), 0, None)));
     let attrs = header.attrs.clone();
     let damage = header.damage.clone();
     let wants_stacks = sink.needs().stacks;
-    let mut session = Session::new(catalog, sink, unwinder, header);
-    let (messages, received) = sync_channel(64);
-    let (give_back, spent) = sync_channel(1);
-    let read = move || order::read_in_order(streams, attrs, wants_stacks, Link { messages, spent });
+    let mut session = Session::new(catalog, sink, unwinder, header, file.as_deref());
+    // The reader may be about a round ahead.
+    let (full, received) = sync_channel(32);
+    let (give_back, spent) = channel();
+    let read = move || scan::scan(streams, attrs, wants_stacks, Link { full, spent });
     let (cuts, outcome) = beside(read, || {
-        // Giving back fails only if the reader has finished.
-        give_back.send(Batch::default()).ok();
-        let outcome = received.into_iter().try_for_each(|message| match message {
-            Message::Chains(chains) => session.add_chains(&chains),
-            Message::Records(mut batch) => {
-                batch.sort();
-                session.take(&batch)?;
-                batch.items.clear();
-                batch.blocks.clear();
-                give_back.send(batch).ok();
-                Ok(())
-            }
-        });
-        drop(give_back);
-        outcome
+        let mut sorter = Sorter::new(give_back);
+        for chunk in received {
+            session.add_chains(&chunk.new_chains)?;
+            sorter.add(chunk, |batch| session.take(batch))?;
+        }
+        sorter.finish(|batch| session.take(batch))
     });
     let cuts = outcome.and(cuts)?;
     session.finish()?;

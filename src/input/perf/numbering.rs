@@ -1,16 +1,16 @@
 //! Numbers call chains while their bytes are in the cache. Most differ from an earlier one only in their innermost
 //! frames, so only those are passed on.
 
-use super::batch::{Head, Item, NO_STRETCH, NewChains, Stretch};
-use super::markers::{FIRST_MARKER, context};
+use super::chunk::{Chunk, Head, NO_STRETCH, NewChains, Stretch};
+use super::markers::{Context, FIRST_MARKER};
 use super::words::numbers;
 use crate::model::{Fingerprint, Fingerprints, STRETCH};
 
 const STRETCH_BYTES: usize = 8 * STRETCH;
 
-/// A held sample whose chain has no number yet.
+/// A sample whose chain has no number yet.
 pub struct Unnumbered<'a> {
-    /// Which of the held items it is.
+    /// Which item of its chunk it is.
     item: usize,
     marker: u64,
     first: u64,
@@ -39,23 +39,22 @@ impl Numbering {
         Some(Unnumbered { item, marker, first, tail, of_tail })
     }
 
-    /// Empties `waiting`, and gives its items the numbers of their chains.
-    pub fn number(&mut self, waiting: &mut Vec<Unnumbered<'_>>, items: &mut [Item]) -> NewChains {
-        waiting.retain(|one| {
+    /// Gives the items of `chunk` that are `waiting` the numbers of their chains.
+    pub fn number(&mut self, waiting: &[Unnumbered<'_>], chunk: &mut Chunk) {
+        let mut unknown = Vec::with_capacity(waiting.len());
+        for one in waiting {
             let known = self.chains.len();
-            items[one.item].chain = self.chains.number(one.of_tail.with(one.first));
-            let is_new = self.chains.len() > known;
-            if is_new {
+            chunk.items[one.item].chain = self.chains.number(one.of_tail.with(one.first));
+            if self.chains.len() > known {
                 self.tails.expect(one.of_tail);
+                unknown.push(one);
             }
-            is_new
-        });
-        let mut new = NewChains { heads: Vec::with_capacity(waiting.len()), ..NewChains::default() };
-        for one in waiting.drain(..) {
-            let tail = self.tails.find(one.of_tail).unwrap_or_else(|| self.add_tail(&one, &mut new));
-            new.heads.push(Head { address: one.first, context: context(one.marker), tail });
         }
-        new
+        let new = &mut chunk.new_chains;
+        for one in unknown {
+            let tail = self.tails.find(one.of_tail).unwrap_or_else(|| self.add_tail(one, new));
+            new.heads.push(Head { address: one.first, context: Context::after(one.marker), tail });
+        }
     }
 
     fn add_tail(&mut self, chain: &Unnumbered<'_>, new: &mut NewChains) -> u32 {

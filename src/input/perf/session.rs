@@ -1,15 +1,17 @@
 //! Turns records, in time order, into events.
 
-use rayon::prelude::*;
+use std::fs::File;
 
 use super::attr::{Attr, Sample, Stamp};
-use super::batch::{Batch, Body, Brief, Item, NewChains};
+use super::chunk::{BRIEF, Item, NewChains};
+use super::copies::Copies;
 use super::deferred::Deferred;
 use super::header::Header;
 use super::heap_calls::{self, HeapCalls, Surroundings};
-use super::machine::Machine;
+use super::machine::{Machine, Task};
+use super::order::Batch;
 use super::record;
-use super::stacks::{StackBuilder, UserPart, unwind};
+use super::stacks::{StackBuilder, UserPart};
 use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
@@ -19,6 +21,8 @@ use crate::model::{
 
 /// How many records ahead memory is asked for.
 const AHEAD: usize = 16;
+/// How many walks of stacks are held at once.
+const MOST_UNWOUND: usize = 1 << 14;
 const TRACEPOINT: u32 = 2;
 
 pub struct Session<'a> {
@@ -26,6 +30,8 @@ pub struct Session<'a> {
     sink: &'a mut dyn Sink,
     unwinder: &'a dyn Unwind,
     header: Header,
+    /// Where records came from, if they can be read again.
+    file: Option<&'a File>,
     machine: Machine,
     stacks: Option<StackBuilder<'a>>,
     translator: Translator,
@@ -43,13 +49,20 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, unwinder: &'a dyn Unwind, header: Header) -> Self {
+    pub fn new(
+        catalog: &'a mut Catalog,
+        sink: &'a mut dyn Sink,
+        unwinder: &'a dyn Unwind,
+        header: Header,
+        file: Option<&'a File>,
+    ) -> Self {
         Self {
             stacks: sink.needs().stacks.then(|| StackBuilder::new(unwinder)),
             catalog,
             sink,
             unwinder,
             header,
+            file,
             machine: Machine::default(),
             translator: Translator::default(),
             kinds: Vec::new(),
@@ -63,78 +76,65 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn add_chains(&mut self, chains: &NewChains) -> Result<()> {
-        self.stacks.iter_mut().try_for_each(|stacks| stacks.chains.add(chains))
+    pub fn add_chains(&mut self, new: &NewChains) -> Result<()> {
+        self.stacks.iter_mut().try_for_each(|stacks| stacks.chains.add(new))
     }
 
-    pub fn take(&mut self, batch: &Batch) -> Result<()> {
-        let mut start = 0;
-        let count = batch.items.len();
-        while start < count {
+    pub fn take(&mut self, mut batch: Batch<'_>) -> Result<()> {
+        while batch.len() > 0 {
             let changes =
                 |&index: &usize| batch.kind(index) >= record::HEADER_ATTR || Machine::is_changed_by(batch.kind(index));
             let copies_stacks = self.stacks.is_some() && self.header.attrs.all.iter().any(Attr::copies_stacks);
             // Until the machine next changes, stack copies can be unwound in any order.
-            let end = if copies_stacks || self.kinds.is_empty() {
-                (start..count).find(changes).map_or(count, |at| at + 1)
-            } else {
-                count
-            };
-            if batch.kind(start) < record::HEADER_ATTR {
+            let most = batch.len().min(if copies_stacks { MOST_UNWOUND } else { usize::MAX });
+            let change = if copies_stacks || self.kinds.is_empty() { (0..most).find(changes) } else { None };
+            let part = batch.split_off_first(change.map_or(most, |at| at + 1));
+            if part.kind(0) < record::HEADER_ATTR {
                 self.declare_kinds();
             }
-            let mut unwound = if copies_stacks { self.unwind_all(batch, start..end) } else { Vec::new() };
-            for (index, item) in (start..).zip(&batch.items[start..end]) {
-                if let Some((stacks, later)) = self.stacks.as_ref().zip(batch.items.get(index + AHEAD)) {
-                    stacks.chains.expect(later.chain);
-                }
-                if let Body::Brief(brief) = &item.body {
-                    self.brief_sample(item, brief)?;
-                } else if let Some(record) = batch.record(index) {
-                    self.admit(&record, unwound.get_mut(index - start).map(std::mem::take).unwrap_or_default())?;
-                }
+            let unwound = if copies_stacks { self.copies().unwind_all(part)? } else { Vec::new() };
+            self.take_unwound(part, unwound)?;
+        }
+        Ok(())
+    }
+
+    /// `unwound` is empty, or has one for each record.
+    fn take_unwound(&mut self, batch: Batch<'_>, mut unwound: Vec<UserPart>) -> Result<()> {
+        for index in 0..batch.len() {
+            if let Some(stacks) = self.stacks.as_ref().filter(|_| index + AHEAD < batch.len()) {
+                stacks.chains.expect(batch.item(index + AHEAD).chain);
             }
-            start = end;
+            let item = batch.item(index);
+            if item.kept == BRIEF {
+                self.brief_sample(item)?;
+            } else if let Some(record) = batch.record(index) {
+                self.admit(&record, unwound.get_mut(index).map(std::mem::take).unwrap_or_default())?;
+            }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn brief_sample(
-        &mut self,
-        &Item { time, chain, .. }: &Item,
-        &Brief { period, pid, tid, cpu, attr }: &Brief,
-    ) -> Result<()> {
+    fn brief_sample(&mut self, &Item { time, period, pid, tid, cpu, attr, chain, .. }: &Item) -> Result<()> {
         let Some((&kind, attr)) = self.kinds.get(attr as usize).zip(self.header.attrs.all.get(attr as usize)) else {
             self.malformed += 1;
             return Ok(());
         };
         self.machine.advance_to(time);
+        let Task { thread, versions } = self.machine.task(self.catalog, pid, tid);
         let stack = match &mut self.stacks {
-            Some(stacks) => stacks.numbered(self.catalog, &self.machine, attr, pid, chain)?,
+            Some(stacks) => stacks.numbered(self.catalog, &self.machine, attr, (pid, versions), chain)?,
             None => StackId::default(),
         };
         self.latest = time;
-        let thread = self.machine.thread(self.catalog, pid, tid);
         let mut event = Event { time, thread, cpu, period, ..Event::new(kind, stack) };
         self.translator.explain(self.catalog, &mut event);
         self.sink.event(self.catalog, &event)
     }
 
-    fn unwind_all(&self, batch: &Batch, range: std::ops::Range<usize>) -> Vec<UserPart> {
-        let catalog = &*self.catalog;
-        let machine = &self.machine;
-        let unwinder = self.unwinder;
-        let attrs = &self.header.attrs;
-        let one = |index| {
-            let record = batch.record(index).filter(|record| record.kind == record::SAMPLE)?;
-            let attr = attrs.all.get(attrs.owner(&record)?).filter(|attr| attr.copies_stacks())?;
-            Some(unwind(catalog, machine, unwinder, attr, &attr.sample(record.body)?))
-        };
-        if range.len() < 256 {
-            return range.map(|index| one(index).unwrap_or_default()).collect();
-        }
-        range.into_par_iter().with_min_len(32).map(|index| one(index).unwrap_or_default()).collect()
+    fn copies(&self) -> Copies<'_> {
+        let Self { catalog, machine, unwinder, header, file, .. } = self;
+        Copies { catalog, machine, unwinder: *unwinder, attrs: &header.attrs, file: *file }
     }
 
     /// Declares the events that have been described since the last call.
@@ -177,7 +177,7 @@ impl<'a> Session<'a> {
     }
 
     /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to come.
-    #[inline]
+    #[inline(never)]
     fn admit(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
         if self.deferred.keeps(&self.header.attrs, record) {
             self.release(false)

@@ -4,11 +4,11 @@ use super::address_cache::AddressCache;
 use super::attr::{Attr, Sample};
 use super::chains::Chains;
 use super::cuts::Cuts;
-use super::machine::{Machine, Space};
+use super::machine::{Machine, Space, Versions};
 use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
 use super::stitch::Stitcher;
 use super::words::{Record, numbers};
-use crate::input::{Cpu, LINK_REGISTER, Unwind, UserState, Walk, WalkEnd};
+use crate::input::{LINK_REGISTER, Unwind, Walk};
 use crate::model::{Catalog, FrameId, Result, StackId};
 
 /// The user's frames of a sample, where they are not in its own chain.
@@ -21,32 +21,6 @@ pub enum UserPart {
     Walked(Walk),
     /// A copy that we cannot unwind.
     Foreign,
-}
-
-pub fn unwind(
-    catalog: &Catalog,
-    machine: &Machine,
-    unwinder: &dyn Unwind,
-    attr: &Attr,
-    sample: &Sample<'_>,
-) -> UserPart {
-    // A recording that was cut short does not name its processor, but only AArch64's registers go past bit 31.
-    let cpu = match (catalog.host.arch.as_str(), attr.register_mask >> 32) {
-        ("x86_64", _) | ("", 0) => Some(Cpu::X86_64),
-        ("aarch64" | "arm64" | "", _) => Some(Cpu::Aarch64),
-        _ => None,
-    };
-    let state = |cpu| UserState::from_perf(cpu, attr.register_mask, numbers(sample.registers), sample.stack);
-    let Some(state) = cpu.and_then(state) else {
-        return if sample.stack.is_empty() { UserPart::None } else { UserPart::Foreign };
-    };
-    let mut walk = Walk { frames: Vec::with_capacity(32), ..Walk::default() };
-    unwinder.unwind(catalog, &machine.space(Some(sample.stamp.pid)).mappings, &state, &mut walk);
-    if walk.end == WalkEnd::CopyEnded && !sample.is_copy_full {
-        // The kernel copied all that there was.
-        walk.end = WalkEnd::Lost;
-    }
-    UserPart::Walked(walk)
 }
 
 pub struct StackBuilder<'a> {
@@ -70,17 +44,20 @@ impl<'a> StackBuilder<'a> {
         }
     }
 
-    /// The stack of a sample in the process `pid` whose chain has a number.
+    /// The stack of a sample in the process `pid` whose chain has a number. `versions` are those of its spaces.
     #[inline(always)]
     pub fn numbered(
         &mut self,
         catalog: &mut Catalog,
         machine: &Machine,
         attr: &Attr,
-        pid: u32,
+        (pid, versions): (u32, Versions),
         chain: u32,
     ) -> Result<StackId> {
-        let found = self.chains.stack(catalog, machine, &mut self.cache, (pid, chain))?;
+        let found = match self.chains.known(chain, versions) {
+            Some(known) => known,
+            None => self.chains.build(catalog, machine, &mut self.cache, pid, chain)?,
+        };
         self.cuts.count_chain(attr, found.depth.into(), found.is_marked_cut);
         Ok(found.stack)
     }
@@ -95,7 +72,9 @@ impl<'a> StackBuilder<'a> {
         mut user_part: UserPart,
     ) -> Result<StackId> {
         if let Some(chain) = record.chain {
-            return self.numbered(catalog, machine, attr, sample.stamp.pid, chain);
+            let pid = sample.stamp.pid;
+            let versions = Versions::of(machine.space(None), machine.space(Some(pid)));
+            return self.numbered(catalog, machine, attr, (pid, versions), chain);
         }
         if let (Some(stitcher), UserPart::Walked(walk)) = (&mut self.stitcher, &mut user_part) {
             stitcher.join(sample.stamp.tid, walk);

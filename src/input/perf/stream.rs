@@ -1,47 +1,25 @@
 //! One run of records, read in blocks that hold only whole records, with compressed ones unpacked.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::record;
 use super::words::{Record, Words};
 use crate::input::source::Source;
 use crate::model::{Error, Result, limits};
 
-/// With room for the end of the block before, one huge page.
-const BLOCK_BYTES: usize = (2 << 20) - LONGEST_RECORD;
-const LONGEST_RECORD: usize = 1 << 16;
+/// Little enough to stay in the CPU's cache between the read and the parse.
+const BLOCK_BYTES: usize = 256 << 10;
 
-pub type Block = Arc<Vec<u8>>;
-
-/// Takes a block, and where in it some whole records are.
-pub trait Take: FnMut(&Block, &[Range<usize>]) {}
-impl<T: FnMut(&Block, &[Range<usize>])> Take for T {}
-
-/// Blocks to use again once nothing refers to them, since fresh memory costs a page fault for every 4 KiB.
-#[derive(Default)]
-pub struct Pool(std::collections::VecDeque<Block>);
-
-impl Pool {
-    /// How much to read next: little enough to stay in the CPU's cache, unless blocks are being kept.
-    fn room(&self) -> usize {
-        if self.0.back().is_some_and(|latest| Arc::strong_count(latest) > 1) { BLOCK_BYTES } else { 256 << 10 }
-    }
-
-    /// A block that starts with `start` and that `fill` completes. `fill` returns how many bytes it gave.
-    fn block(&mut self, start: &[u8], room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> (Block, usize) {
-        let is_free = |block: &mut Block| Arc::strong_count(block) == 1;
-        let free = self.0.pop_back_if(is_free).or_else(|| self.0.pop_front_if(is_free)).and_then(Arc::into_inner);
-        let size = start.len() + room;
-        let mut bytes =
-            free.filter(|bytes| bytes.len() >= size).unwrap_or_else(|| vec![0; size.max(room + LONGEST_RECORD)]);
-        bytes[..start.len()].copy_from_slice(start);
-        let length = start.len() + fill(&mut bytes[start.len()..size]);
-        let block = Arc::new(bytes);
-        self.0.push_back(block.clone());
-        (block, length)
-    }
+/// Some whole records.
+pub struct Block<'a> {
+    pub bytes: &'a [u8],
+    pub records: &'a [Range<usize>],
+    /// Where `bytes` start in a file that can be read again.
+    pub offset: Option<u64>,
 }
+
+pub trait Take: FnMut(Block<'_>) {}
+impl<T: FnMut(Block<'_>)> Take for T {}
 
 pub struct Stream<'a> {
     source: &'a mut Source,
@@ -50,8 +28,12 @@ pub struct Stream<'a> {
     /// Where in the file the unfinished record starts, and where the data ends if that is known.
     offset: u64,
     end: Option<u64>,
-    unfinished: Vec<u8>,
+    /// It starts with the bytes of the unfinished record, of which there are this many.
+    buffer: Vec<u8>,
+    unfinished: usize,
     unpacker: Unpacker,
+    /// Whether its file can be read again at any offset.
+    pub is_rereadable: bool,
     pub has_ended: bool,
     /// Why it ended early.
     pub cut: Option<String>,
@@ -83,7 +65,9 @@ impl<'a> Stream<'a> {
             name,
             offset,
             end,
-            unfinished: Vec::new(),
+            buffer: Vec::new(),
+            unfinished: 0,
+            is_rereadable: false,
             unpacker: Unpacker::default(),
             has_ended: false,
             cut: None,
@@ -91,19 +75,22 @@ impl<'a> Stream<'a> {
     }
 
     /// Reads one more block, and hands its records to `take`.
-    pub fn advance(&mut self, pool: &mut Pool, take: &mut impl Take) -> Result<()> {
-        let left = self.end.map_or(u64::MAX, |end| end.saturating_sub(self.offset + self.unfinished.len() as u64));
-        let room = left.min(pool.room().max(self.unfinished.len()) as u64) as usize;
-        let (block, length) = pool.block(&self.unfinished, room, |space| self.source.fill(space));
-        self.has_ended = length == self.unfinished.len();
+    pub fn advance(&mut self, take: &mut impl Take) -> Result<()> {
+        let left = self.end.map_or(u64::MAX, |end| end.saturating_sub(self.offset + self.unfinished as u64));
+        let size = self.unfinished + left.min(BLOCK_BYTES.max(self.unfinished) as u64) as usize;
+        self.buffer.resize(self.buffer.len().max(size), 0);
+        let length = self.unfinished + self.source.fill(&mut self.buffer[self.unfinished..size]);
+        self.has_ended = length == self.unfinished;
+        let block = &self.buffer[..length];
+        let offset = self.is_rereadable.then_some(self.offset);
         let mut at = 0;
         let mut records = Vec::with_capacity(2048);
         while at < length {
-            let size = match record_length(&block[at..length]) {
+            let size = match record_length(&block[at..]) {
                 Ok(Some(size)) if at + size <= length => size,
                 Ok(_) => break,
                 Err(cause) => {
-                    take(&block, &records);
+                    take(Block { bytes: block, records: &records, offset });
                     return self.damaged(at, &cause);
                 }
             };
@@ -111,7 +98,8 @@ impl<'a> Stream<'a> {
             let mut words = Words(body);
             match kind {
                 record::COMPRESSED | record::COMPRESSED2 => {
-                    take(&block, &std::mem::take(&mut records));
+                    take(Block { bytes: block, records: &records, offset });
+                    records.clear();
                     let packed = if kind == record::COMPRESSED {
                         Some(body)
                     } else {
@@ -127,11 +115,12 @@ impl<'a> Stream<'a> {
             }
             at += size;
         }
-        take(&block, &records);
-        self.unfinished = block[at.min(length)..length].to_vec();
+        take(Block { bytes: block, records: &records, offset });
+        self.buffer.copy_within(at.min(length)..length, 0);
+        self.unfinished = length.saturating_sub(at);
         self.offset += at as u64;
         let is_whole = self.source.skip(at.saturating_sub(length) as u64)
-            && self.unfinished.is_empty()
+            && self.unfinished == 0
             && self.unpacker.unfinished.is_empty();
         if self.has_ended && (!is_whole || self.end.is_some_and(|end| self.offset < end)) {
             let cause = self.source.damage().map(|cause| format!(" ({cause})")).unwrap_or_default();
@@ -172,7 +161,7 @@ impl Unpacker {
                 return Ok(Err("a compressed record cannot be unpacked".to_owned()));
             };
             packed = &packed[step.bytes_read..];
-            let block = Arc::new([&self.unfinished, &self.scratch[..step.bytes_written]].concat());
+            let block = [&self.unfinished, &self.scratch[..step.bytes_written]].concat();
             let mut at = 0;
             let mut records = Vec::new();
             let damage = loop {
@@ -187,7 +176,7 @@ impl Unpacker {
                     end => break end.err(),
                 }
             };
-            take(&block, &records);
+            take(Block { bytes: &block, records: &records, offset: None });
             if let Some(cause) = damage {
                 return Ok(Err(cause));
             }

@@ -5,7 +5,7 @@ use super::{BadLines, content_lines};
 use crate::input::recognition::HEAD_BYTES;
 use crate::input::sums::{Sums, billionths};
 use crate::input::{Format, Reading};
-use crate::model::{Conventions, FrameId, Kind, Result, Slices, Unit};
+use crate::model::{Conventions, FrameId, Kind, Result, Slices, StackQueue, Unit};
 
 pub const FORMAT: Format = Format { name: "folded stacks", recognise, read, conventions: &Conventions::COUNTS };
 
@@ -109,6 +109,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     // By worker, and then by the worker's number for a name.
     let mut names: Vec<Vec<FrameId>> = Vec::new();
     let mut stack = Vec::new();
+    let mut queue = StackQueue::default();
     let mut sums = [Sums::default(), Sums::default()];
     let mut bad_lines = BadLines::default();
     let mut lines = 0;
@@ -117,24 +118,22 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         names.resize_with(names.len().max(worker + 1), Vec::new);
         names[worker].extend(parsed.new_names.iter().map(|name| catalog.named_frame(&String::from_utf8_lossy(name))));
         let mut start = 0;
-        for &(end, values) in &parsed.stacks {
+        for &(end, _) in &parsed.stacks {
             stack.clear();
-            stack.extend(
-                parsed.frames[std::mem::replace(&mut start, end)..end]
-                    .iter()
-                    .rev()
-                    .map(|&number| names[worker][number as usize]),
-            );
-            let stack = catalog.stack(&stack)?;
-            sums.iter_mut()
-                .zip(values)
-                .filter(|(_, value)| *value > 0)
-                .for_each(|(sums, value)| sums.add(stack, value));
+            stack.extend(parsed.frames[start..end].iter().rev().map(|&number| names[worker][number as usize]));
+            queue.push_whole(&stack);
+            start = end;
+        }
+        for (stack, (_, values)) in catalog.stacks.add_all(&mut queue)?.into_iter().zip(&parsed.stacks) {
+            for (sums, &value) in sums.iter_mut().zip(values).filter(|(_, value)| **value > 0) {
+                sums.add(stack, value);
+            }
         }
         bad_lines.append(&parsed.bad_lines, lines);
         lines += parsed.lines;
         Ok(())
     })?;
+    catalog.stacks.seal();
     bad_lines.report(catalog, "a folded stack");
     let columns: &[&str] = if has_two_values { &["after", "before"] } else { &["samples"] };
     sums.into_iter()

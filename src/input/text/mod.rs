@@ -5,6 +5,7 @@ pub mod chunks;
 mod dtrace;
 mod fields;
 mod folded;
+mod known_lines;
 mod script;
 mod script_headings;
 mod script_line;

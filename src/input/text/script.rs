@@ -97,8 +97,8 @@ impl Reader {
             self.frames[worker].clear();
         }
         for line in &parsed.new_frames {
-            let frame = line.as_ref().map(|line| self.frame(catalog, line));
-            self.frames[worker].push(frame.unwrap_or_default());
+            let frame = self.frame(catalog, line);
+            self.frames[worker].push(frame);
         }
         let is_sample = |entry: &&Entry| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
         for entry in parsed.entries.iter().filter(is_sample) {

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use super::BadLines;
 use super::chunks::Worker;
+use super::known_lines::{KnownLines, LineId};
 use super::script_headings::RecentHeadings;
 use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
-use crate::model::Slices;
 
 /// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
 const MOST_REMEMBERED_BYTES: usize = 64 << 20;
-const NONE: u32 = u32::MAX;
 
 /// One heading, with its text as ranges of [`Parsed::text`] and its frames as a range of [`Parsed::frames`].
 #[derive(Default)]
@@ -27,8 +26,8 @@ pub struct Entry {
 pub struct Parsed {
     /// The worker has started numbering its frames afresh.
     pub is_reset: bool,
-    /// What the worker's next numbers stand for. A line that was no frame has a number too.
-    pub new_frames: Vec<Option<FrameLine>>,
+    /// What the worker's next numbers stand for.
+    pub new_frames: Vec<FrameLine>,
     pub entries: Vec<Entry>,
     pub frames: Vec<u32>,
     pub text: Vec<u8>,
@@ -43,11 +42,10 @@ pub struct ScriptWorker {
     has_ids: bool,
     headings: RecentHeadings,
     /// Lines with their endings. A source line has the number of its frame before it.
-    lines: Slices<u8>,
-    frames: Vec<Option<FrameLine>>,
-    /// By line, the one that followed it last time. A function mostly has the same caller, and comparing with that
-    /// line is faster than finding the end of this one and hashing it.
-    followers: Vec<u32>,
+    lines: KnownLines,
+    frames: Vec<FrameLine>,
+    /// By frame, whether its line has no indent.
+    is_unindented: Vec<bool>,
 }
 
 impl Worker for ScriptWorker {
@@ -70,33 +68,31 @@ impl Worker for ScriptWorker {
     }
 
     fn parse(&mut self, mut rest: &[u8]) -> Parsed {
-        let mut parsed = Parsed { is_reset: self.lines.total_items() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
+        let mut parsed = Parsed { is_reset: self.lines.size() > MOST_REMEMBERED_BYTES, ..Parsed::default() };
         if parsed.is_reset {
             *self = Self::new(self.anchor, self.has_ids);
         }
         parsed.frames.reserve(rest.len() / 48);
         let known = self.frames.len();
-        let mut previous = NONE;
+        let mut previous = None;
         let mut is_open = false;
         while !rest.is_empty() {
             parsed.lines += 1;
-            if let Some(&guess) = self.followers.get(previous as usize).filter(|&&guess| guess != NONE)
-                && let Some(after) = rest.strip_prefix(self.lines.get(guess as usize))
+            if let Some(guess) = previous.and_then(|previous| self.lines.follower(previous))
+                && let Some(after) = rest.strip_prefix(self.lines.text(guess))
             {
-                parsed.frames.push(guess);
-                previous = guess;
+                parsed.frames.extend(self.lines.frame(guess));
+                previous = Some(guess);
                 rest = after;
                 continue;
             }
-            let line;
-            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
-            let frame = self.line(line, &mut is_open, &mut parsed);
-            if let (Some(frame), Some(follower), true) =
-                (frame, self.followers.get_mut(previous as usize), line.ends_with(b"\n"))
-            {
-                *follower = frame;
+            let text;
+            (text, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
+            let line = self.line(text, &mut is_open, &mut parsed);
+            if let Some((previous, line)) = previous.zip(line).filter(|_| text.ends_with(b"\n")) {
+                self.lines.set_follower(previous, line);
             }
-            previous = frame.unwrap_or(NONE);
+            previous = line;
         }
         let mut end = parsed.frames.len();
         parsed
@@ -118,9 +114,9 @@ impl ScriptWorker {
             anchor,
             has_ids,
             headings: RecentHeadings::default(),
-            lines: Slices::default(),
+            lines: KnownLines::default(),
             frames: Vec::new(),
-            followers: Vec::new(),
+            is_unindented: Vec::new(),
         }
     }
 
@@ -137,25 +133,34 @@ impl ScriptWorker {
         .then_some(heading)
     }
 
+    /// The line that `key` is. `parse` gives its frame, if it is one.
+    #[inline]
+    fn intern(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> LineId {
+        self.lines.find(key).unwrap_or_else(|| {
+            let number = parse(self).map(|frame| {
+                self.frames.push(frame);
+                self.is_unindented.push(key.first().is_some_and(u8::is_ascii_hexdigit));
+                self.frames.len() as u32 - 1
+            });
+            self.lines.add(key, number)
+        })
+    }
+
     /// The number of the frame that `key` stands for, if it is one.
     #[inline]
     fn number(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> Option<u32> {
-        let number = self.lines.intern(key);
-        if number as usize == self.frames.len() {
-            self.frames.push(parse(self));
-            self.followers.push(NONE);
-        }
-        self.frames[number as usize].is_some().then_some(number)
+        let line = self.intern(key, parse);
+        self.lines.frame(line)
     }
 
     /// Whether the last line was a frame without an indent, so that the next may well be another.
     fn is_in_unindented_chain(&self, parsed: &Parsed) -> bool {
-        let is_unindented = |&frame: &u32| self.lines.get(frame as usize).first().is_some_and(u8::is_ascii_hexdigit);
+        let is_unindented = |&frame: &u32| self.is_unindented[frame as usize];
         parsed.entries.last().is_some_and(|entry| entry.has_chain) && parsed.frames.last().is_some_and(is_unindented)
     }
 
-    /// Takes one line, and returns its number if it is a frame of a call chain.
-    fn line(&mut self, whole: &[u8], is_open: &mut bool, parsed: &mut Parsed) -> Option<u32> {
+    /// Takes one line, and returns it if it is a frame of a call chain.
+    fn line(&mut self, whole: &[u8], is_open: &mut bool, parsed: &mut Parsed) -> Option<LineId> {
         let line = whole.trim_ascii_end();
         let is_last = !whole.ends_with(b"\n");
         let start = parsed.frames.len();
@@ -202,23 +207,23 @@ impl ScriptWorker {
                 .filter(|_| parsed.entries.last().is_some_and(|entry| entry.frames.start < start));
             if let Some(last) = last_frame.filter(|_| line.starts_with(b"  ") && line[2] != b' ') {
                 let key = [&[0][..], &last.to_le_bytes(), line].concat();
-                if let Some(number) = self.number(&key, |own| own.frames[*last as usize].as_ref()?.with_source(line)) {
+                if let Some(number) = self.number(&key, |own| own.frames[*last as usize].with_source(line)) {
                     *last = number;
                     return None;
                 }
             }
         }
-        let frame = self.number(whole, |_| match line[0] {
+        let known = self.intern(whole, |_| match line[0] {
             b'\t' => FrameLine::parse_in_chain(line),
             b' ' => FrameLine::parse(line),
             _ => FrameLine::parse_unindented(line),
         });
+        let frame = self.lines.frame(known);
         if frame.is_some() && self.anchor == Anchor::Absent && (!*is_open || !whole.starts_with(b"\t")) {
             parsed.entries.push(Entry { frames: start..start, ..Entry::default() });
             *is_open = true;
         }
-        let has_module =
-            |number: &u32| self.frames[*number as usize].as_ref().is_some_and(|frame| frame.module.is_some());
+        let has_module = |number: &u32| self.frames[*number as usize].module.is_some();
         match (frame, parsed.entries.last_mut()) {
             (_, Some(_))
                 if is_last
@@ -237,7 +242,7 @@ impl ScriptWorker {
                 }
                 parsed.frames.push(frame);
                 // Without headings, a line that has no tab is a sample of its own.
-                return Some(frame).filter(|_| self.anchor != Anchor::Absent || whole.starts_with(b"\t"));
+                return Some(known).filter(|_| self.anchor != Anchor::Absent || whole.starts_with(b"\t"));
             }
             _ => {
                 parsed.bad_lines.add(parsed.lines);

@@ -67,12 +67,45 @@ impl Walker {
             return None;
         }
         let frame = stacks.frames[self.place(*cursor)];
-        cursor.start += u32::from(!self.from_outermost);
-        cursor.end -= u32::from(self.from_outermost);
+        self.pass(stacks, cursor, 1);
+        Some(frame)
+    }
+
+    /// Shows `take` the next `count` frames, or as many as there are, and passes them. Returns how many that was.
+    #[inline(always)]
+    pub fn take<T: NoUninit, I>(
+        &self,
+        stacks: &Stacks<T, I>,
+        cursor: &mut Cursor,
+        count: u32,
+        mut take: impl FnMut(T),
+    ) -> u32 {
+        let mut left = count;
+        while left > 0 && !cursor.is_done() {
+            let part = &stacks.frames[cursor.start as usize..cursor.end as usize];
+            let step = part.len().min(left as usize);
+            if self.from_outermost {
+                part[part.len() - step..].iter().rev().for_each(|&frame| take(frame));
+            } else {
+                part[..step].iter().for_each(|&frame| take(frame));
+            }
+            left -= step as u32;
+            self.pass(stacks, cursor, step as u32);
+        }
+        count - left
+    }
+
+    /// Passes some frames of the part in hand.
+    #[inline(always)]
+    fn pass<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut Cursor, count: u32) {
+        if self.from_outermost {
+            cursor.end -= count;
+        } else {
+            cursor.start += count;
+        }
         if cursor.is_done() {
             self.enter_next_part(stacks, cursor);
         }
-        Some(frame)
     }
 
     /// Says that the cursor will soon advance.

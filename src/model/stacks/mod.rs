@@ -81,7 +81,21 @@ pub struct Stacks<T, I = StackId> {
 impl<T: NoUninit> Part<'_, T> {
     #[inline]
     fn fingerprint(self) -> Fingerprint {
-        Fingerprint::of(bytemuck::cast_slice(self.frames)).with(self.callers.number.into())
+        let callers = u64::from(self.callers.number);
+        match *bytemuck::cast_slice(self.frames) {
+            [a, b, c, d] => Fingerprint::of_number(callers << 32 | u64::from(u32::from_le_bytes([a, b, c, d]))),
+            ref bytes => Fingerprint::of(bytes).with(callers),
+        }
+    }
+
+    /// For a whole stack, those of the stretches that it could share, from the outermost. Each is also of all before it.
+    #[inline]
+    fn stretches(self) -> impl Iterator<Item = Fingerprint> {
+        let shareable = self.frames.get(1..).filter(|_| self.callers.depth == 0).unwrap_or_default();
+        shareable.rchunks_exact(STRETCH).scan(Fingerprint::default(), |outer, stretch| {
+            *outer = Fingerprint::of(bytemuck::cast_slice(stretch)).with_all_of(*outer);
+            Some(*outer)
+        })
     }
 
     #[inline]
@@ -99,10 +113,11 @@ impl Default for Links {
 }
 
 impl Links {
-    /// The number of the part with this fingerprint. If there is none, it stands for the next that is pushed.
+    /// The number of the part with this fingerprint. If there is none, it stands for the next that is pushed
+    /// after the `reserved` ones.
     #[inline]
-    fn find_or_reserve(&mut self, fingerprint: Fingerprint) -> Option<u32> {
-        let next = self.all.len() as u32;
+    fn find_or_reserve(&mut self, fingerprint: Fingerprint, reserved: usize) -> Option<u32> {
+        let next = (self.all.len() + reserved) as u32;
         Some(self.known.number_or(fingerprint, next)).filter(|&known| known < next)
     }
 
@@ -165,7 +180,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     pub fn insert(&mut self, stack: Part<'_, T>, novelty: Novelty) -> Result<I> {
         match novelty {
             Novelty::New => self.push(stack),
-            Novelty::MaybeKnown => self.intern_as(stack, stack.fingerprint()),
+            Novelty::MaybeKnown => self.intern(stack),
         }
     }
 
@@ -182,7 +197,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         }
         let known = match novelty {
             Novelty::New => None,
-            Novelty::MaybeKnown => self.callers.find_or_reserve(part.fingerprint()),
+            Novelty::MaybeKnown => self.callers.find_or_reserve(part.fingerprint(), 0),
         };
         let number = known.map_or_else(|| self.callers.push(part, &mut self.frames), Ok)?;
         Ok(Callers { number, depth: part.depth() as u32 })
@@ -196,25 +211,28 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     }
 
     #[inline]
-    fn intern_as(&mut self, mut stack: Part<'_, T>, fingerprint: Fingerprint) -> Result<I> {
-        if let Some(known) = self.stacks.find_or_reserve(fingerprint) {
-            return Ok(I::from_number(known));
+    fn intern(&mut self, stack: Part<'_, T>) -> Result<I> {
+        match self.stacks.find_or_reserve(stack.fingerprint(), 0) {
+            Some(known) => Ok(I::from_number(known)),
+            None => self.push_sharing(stack, stack.stretches()),
         }
-        if stack.callers.depth == 0 {
-            stack = self.share_callers(stack)?;
-        }
-        self.push(stack)
     }
 
-    fn share_callers<'f>(&mut self, mut stack: Part<'f, T>) -> Result<Part<'f, T>> {
-        let known_callers = self.callers.all.len();
-        // Only one new stretch is added, so that stacks which share nothing cost little more than their frames.
-        while stack.frames.len() > STRETCH && self.callers.all.len() == known_callers {
+    /// Adds a stack that shares what it can of its [`stretches`](Part::stretches).
+    #[inline]
+    fn push_sharing(&mut self, mut stack: Part<'_, T>, stretches: impl Iterator<Item = Fingerprint>) -> Result<I> {
+        for fingerprint in stretches {
             let (frames, stretch) = stack.frames.split_at(stack.frames.len() - STRETCH);
-            let callers = self.insert_callers(Part { frames: stretch, ..stack }, Novelty::MaybeKnown)?;
-            stack = Part { frames, callers };
+            let stretch = Part { frames: stretch, ..stack };
+            let known = self.callers.find_or_reserve(fingerprint, 0);
+            let number = known.map_or_else(|| self.callers.push(stretch, &mut self.frames), Ok)?;
+            stack = Part { frames, callers: Callers { number, depth: stretch.depth() as u32 } };
+            // Only one new stretch is added, so that stacks which share nothing cost little more than their frames.
+            if known.is_none() {
+                break;
+            }
         }
-        Ok(stack)
+        self.push(stack)
     }
 
     /// The same stacks with `convert` applied to each frame. Equal ones will not be found again unless that keeps the

@@ -1,6 +1,8 @@
 //! Stacks that wait to be added together. Their places in the table can then be asked for ahead, which is several
 //! times faster than adding them one by one.
 
+use std::ops::Range;
+
 use bytemuck::NoUninit;
 
 use super::{Callers, Part, Stacks};
@@ -11,6 +13,9 @@ pub struct StackQueue<T> {
     frames: Vec<T>,
     stacks: Vec<Waiting>,
     deepest: usize,
+    /// Buffers that are used again and again.
+    new: Vec<NewStack>,
+    stretches: Vec<Fingerprint>,
 }
 
 #[derive(Debug)]
@@ -19,6 +24,14 @@ struct Waiting {
     end: usize,
     callers: Callers,
     fingerprint: Fingerprint,
+}
+
+/// A stack that has its number, but has not been added yet.
+#[derive(Debug)]
+struct NewStack {
+    frames: Range<usize>,
+    callers: Callers,
+    stretches: Range<usize>,
 }
 
 impl<T: NoUninit> StackQueue<T> {
@@ -56,9 +69,29 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
             if let Some(later) = queue.stacks.get(index + AHEAD) {
                 self.stacks.known.expect(later.fingerprint);
             }
-            ids.push(self.intern_as(Part { frames: &queue.frames[start..end], callers }, fingerprint)?);
+            let known = self.stacks.find_or_reserve(fingerprint, queue.new.len());
+            ids.push(I::from_number(known.unwrap_or((self.len() + queue.new.len()) as u32)));
+            if known.is_none() {
+                let first_stretch = queue.stretches.len();
+                for stretch in (Part { frames: &queue.frames[start..end], callers }).stretches() {
+                    self.callers.known.expect(stretch);
+                    queue.stretches.push(stretch);
+                }
+                queue.new.push(NewStack {
+                    frames: start..end,
+                    callers,
+                    stretches: first_stretch..queue.stretches.len(),
+                });
+            }
             start = end;
         }
+        for NewStack { frames, callers, stretches } in queue.new.drain(..) {
+            self.push_sharing(
+                Part { frames: &queue.frames[frames], callers },
+                queue.stretches[stretches].iter().copied(),
+            )?;
+        }
+        queue.stretches.clear();
         queue.frames.clear();
         queue.stacks.clear();
         queue.deepest = 0;

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use bytemuck::NoUninit;
 
 use super::{Callers, Stacks};
-use crate::model::Id;
+use crate::model::{Id, prefetch};
 
 /// The default of `S` is the summary of no frames. Each call takes the same `add`, which gives the summary of some
 /// frames, innermost first, and of the callers whose summary it gets.
@@ -23,8 +23,19 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> Summaries<'a, T, I, S> {
         Self { stacks, known, unknown: Vec::new() }
     }
 
+    /// Says that the stacks after this one will be asked about in turn.
+    #[inline]
+    pub fn expect_after(&self, stack: I) {
+        let callers = |ahead: usize| Some(self.stacks.stacks.all.get(stack.position() + ahead)?.callers.index());
+        prefetch(callers(12).and_then(|callers| self.known.get(callers)));
+        // Callers that are still unknown are new, and so are read in turn too. Those outside them are not.
+        let outer = callers(6).filter(|&callers| self.known[callers].is_none());
+        prefetch(outer.and_then(|callers| self.known.get(self.stacks.callers.all[callers].callers.index())));
+    }
+
     #[inline]
     pub fn of(&mut self, stack: I, mut add: impl FnMut(S, &[T]) -> S) -> S {
+        self.expect_after(stack);
         let own = self.stacks.own_part(stack);
         let Ok(outer) = self.of_callers(own.callers, |outer, frames| Ok::<_, Infallible>(add(outer, frames)));
         add(outer, own.frames)
