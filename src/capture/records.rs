@@ -81,6 +81,8 @@ pub struct Sample<'a> {
     pub user: &'a [u64],
     /// Whether `user` is known to stop short of the thread's start.
     pub is_cut: bool,
+    /// Whether the thread was blocked, as only a sampler of wall time finds it.
+    pub is_asleep: bool,
     /// What `user` can be worked out from.
     pub copy: Option<StackCopy<'a>>,
     /// A tracepoint's fields.

@@ -157,6 +157,7 @@ fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
             .len()
     };
     assert_eq!([threads("--wall"), threads("--off-cpu"), threads("--wall --busiest 1")], [2, 2, 1]);
+    assert_eq!(samples(&scratch, ";nap"), 0.0);
 }
 
 #[test]

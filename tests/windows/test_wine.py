@@ -107,8 +107,10 @@ class Wine(unittest.TestCase):
 
     def test_busiest_keeps_the_busy_thread_and_wall_sees_the_sleepers(self) -> None:
         game = self.start("wine", self.game, "play", "100")
-        self.trace("record", "--pid", next_line(game.stdout), "--duration", "1s", "--busiest", "1")
-        self.assertEqual({stack.split(";")[0] for stack in self.stacks("-g", "thread-name")}, {"render"})
+        pid = next_line(game.stdout)
+        for flags in [[], ["--wall", "--frequency", "50"]]:
+            self.trace("record", "--pid", pid, "--duration", "1s", "--busiest", "1", *flags)
+            self.assertEqual({stack.split(";")[0] for stack in self.stacks("-g", "thread-name")}, {"render"})
 
         self.trace("record", "--pid", "GAME", "--duration", "1s", "--wall", "--frequency", "50")
         stacks = self.stacks("-g", "thread-name")

@@ -50,6 +50,8 @@ struct Thread {
     name: String,
     /// The time that its next sample will stand for.
     period: u64,
+    /// When it was last asked to stop.
+    is_asleep: bool,
 }
 
 /// What a stopped thread showed.
@@ -146,6 +148,7 @@ impl Sampler<'_, '_> {
                     continue;
                 }
                 let Some(status) = Status::of(task).filter(is_wanted) else { continue };
+                thread.is_asleep = status.is_asleep();
                 if thread.name != status.name {
                     let name = Record::Name { name: &status.name, is_exec: false };
                     self.observer.take(Stamp::new(task, now()), &name)?;
@@ -187,7 +190,7 @@ impl Sampler<'_, '_> {
                 process.mapped_at = Some(Instant::now());
             }
             let copy = chain.is_empty().then_some(StackCopy { registers: &registers, stack: &stack });
-            let sample = Sample { period, pc, user: &chain, copy, ..Sample::default() };
+            let sample = Sample { period, pc, user: &chain, copy, is_asleep: thread.is_asleep, ..Sample::default() };
             self.observer.take(Stamp::new(task, now()), &Record::Sample(sample))?;
         }
         Ok(())

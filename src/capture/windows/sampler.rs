@@ -41,6 +41,12 @@ struct Watched {
     name_read_at: u64,
 }
 
+/// What a snapshot counts for.
+struct Worth {
+    period: u64,
+    is_asleep: bool,
+}
+
 /// Takes samples, one thread at a time.
 struct Sampler<'a, 'f> {
     settings: &'a Settings,
@@ -163,7 +169,7 @@ impl Sampler<'_, '_> {
         member.find_threads(self);
         let Member { process, program, space, threads } = member;
         for watched in threads {
-            let Some(period) = self.look_at(watched, process, space) else { continue };
+            let Some(Worth { period, is_asleep }) = self.look_at(watched, process, space) else { continue };
             let depth = self.settings.depth.unwrap_or(MOST_FRAMES).into();
             let is_cut = unwind(&self.snapshot, process, space, depth, &mut self.chain) == Reach::Cut;
             // Its memory went before the tables could be read.
@@ -178,16 +184,17 @@ impl Sampler<'_, '_> {
             if let Some(name) = watched.new_name(program, time) {
                 self.writer.write(Stamp::new(task, time), &Record::Name { name, is_exec: false })?;
             }
-            let sample = Sample { period, user: &self.chain, is_cut, ..Sample::default() };
+            let sample = Sample { period, user: &self.chain, is_cut, is_asleep, ..Sample::default() };
             self.writer.write(Stamp::new(task, time + 1), &Record::Sample(sample))?;
         }
         Ok(())
     }
 
-    /// Takes a snapshot of a thread that may count, and returns the time that it stands for if it does.
-    fn look_at(&mut self, watched: &mut Watched, process: &Process, space: &mut Space) -> Option<u64> {
+    /// Takes a snapshot of a thread that may count, and returns its worth if it does.
+    fn look_at(&mut self, watched: &mut Watched, process: &Process, space: &mut Space) -> Option<Worth> {
         let now = self.now();
-        if !self.settings.wall && !watched.ledger.is_worth_a_look(self.clock.read(&watched.thread)?, now) {
+        let may_run = watched.ledger.is_worth_a_look(self.clock.read(&watched.thread)?, now);
+        if !may_run && !self.settings.wall {
             return None;
         }
         watched.thread.copy(process, &mut self.snapshot)?;
@@ -198,6 +205,8 @@ impl Sampler<'_, '_> {
             // The process is only starting, or is ending.
             Home::Unknown => return None,
         };
-        if self.settings.wall { Some(self.interval) } else { watched.ledger.charge(activity, self.interval, now) }
+        let cpu_time = if may_run { watched.ledger.charge(activity, self.interval, now) } else { None };
+        let period = if self.settings.wall { self.interval } else { cpu_time? };
+        Some(Worth { period, is_asleep: cpu_time.is_none() })
     }
 }

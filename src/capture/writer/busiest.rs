@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use crate::input::perf::record;
 
-/// The `count` threads with the most `samples`.
-pub fn threads(samples: &BTreeMap<u32, u64>, count: usize) -> BTreeSet<u32> {
-    let mut threads: Vec<u32> = samples.keys().copied().collect();
-    threads.sort_by_key(|thread| Reverse(samples[thread]));
+/// The `count` threads that did the most `work`.
+pub fn threads(work: &BTreeMap<u32, u64>, count: usize) -> BTreeSet<u32> {
+    let mut threads: Vec<u32> = work.keys().copied().collect();
+    threads.sort_by_key(|thread| Reverse(work[thread]));
     threads.into_iter().take(count).collect()
 }
 

@@ -44,8 +44,8 @@ pub struct Writer<'a> {
     build_ids: BuildIds,
     /// What perf.data has no record for.
     attachments: Vec<Attachment>,
-    /// By thread, the number of samples of the first kind.
-    samples: BTreeMap<u32, u64>,
+    /// By thread, the periods of the samples of the first kind that found it awake.
+    work: BTreeMap<u32, u64>,
 }
 
 impl<'a> Writer<'a> {
@@ -81,7 +81,7 @@ impl<'a> Writer<'a> {
             sections,
             build_ids: BuildIds::default(),
             attachments: Vec::new(),
-            samples: BTreeMap::new(),
+            work: BTreeMap::new(),
         })
     }
 
@@ -96,7 +96,8 @@ impl<'a> Writer<'a> {
             Record::Sample(ref sample) => {
                 encode::sample(out, stamp, &self.kinds[sample.kind], sample);
                 if sample.kind == 0 {
-                    *self.samples.entry(stamp.task.tid).or_default() += 1;
+                    let work = self.work.entry(stamp.task.tid).or_default();
+                    *work = work.saturating_add(if sample.is_asleep { 0 } else { sample.period });
                 }
             }
             Record::Name { name, is_exec } => encode::name(out, stamp, name, is_exec),
@@ -150,7 +151,7 @@ impl<'a> Writer<'a> {
         self.is_round_empty = false;
         self.end_round()?;
         if let Some(count) = busiest {
-            self.data.end = busiest::keep(self.file, self.data.clone(), &busiest::threads(&self.samples, count))?;
+            self.data.end = busiest::keep(self.file, self.data.clone(), &busiest::threads(&self.work, count))?;
         }
         self.build_ids.add_to(&mut self.sections);
         if !self.attachments.is_empty() {

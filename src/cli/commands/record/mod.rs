@@ -69,7 +69,7 @@ pub struct Args {
     /// Keep at most N frames of a stack
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..8000))]
     depth: Option<u16>,
-    /// Keep only the N threads that had the most samples
+    /// Keep only the N threads that ran most
     #[arg(long, value_name = "N")]
     busiest: Option<NonZeroUsize>,
     /// Also record where threads wait, on which locks, and who wakes them
