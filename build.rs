@@ -17,7 +17,9 @@ fn main() {
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args([SOURCE, "--edition=2024", "--crate-type=cdylib", "--crate-name=trace_heap", "--cap-lints=allow"]);
     rustc.args(["-Copt-level=3", "-Clto", "-Cpanic=abort", "-Cforce-unwind-tables", "-Cstrip=debuginfo"]);
-    rustc.arg("-Clink-arg=-Wl,--build-id").arg("--target").arg(variable("TARGET")).arg("-o").arg(library);
+    // `initfirst` runs its constructor before all others. `defs` makes it an error to call a function of the C library.
+    rustc.args(["-Clink-arg=-nostartfiles", "-Clink-arg=-Wl,--build-id,-Bsymbolic,-z,initfirst,-z,defs"]);
+    rustc.arg("--target").arg(variable("TARGET")).arg("-o").arg(library);
     if let Ok(linker) = std::env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }

@@ -89,6 +89,8 @@ pub struct HeapFacts {
     /// It has the bytes in use, but not how many blocks those are.
     pub lacks_blocks: bool,
     pub has_given_sizes: bool,
+    /// It counts the program's own calls to `mmap`, and not the allocator's blocks.
+    pub is_of_mappings: bool,
     /// The model that stood in for given sizes.
     pub model: Option<AllocatorModel>,
     pub bins: Option<Bins>,
@@ -118,6 +120,7 @@ impl HeapFacts {
         self.has_totals &= other.has_totals;
         self.has_frees &= other.has_frees;
         self.has_peaks &= other.has_peaks;
+        self.is_of_mappings &= other.is_of_mappings;
         self.lacks_blocks |= other.lacks_blocks;
         self.has_given_sizes &= other.has_given_sizes;
         self.model = self.model.or(other.model);

@@ -37,7 +37,8 @@ pub fn record(
     let [script, log, result] = ["sampler.py", "gdb.log", "samples.json"].map(|name| folder.path().join(name));
     let (command, pid) = match subject {
         Subject::Command(launch) => (launch.words.iter().map(|word| word.to_string_lossy()).collect(), None),
-        Subject::Process(pid) => (Vec::new(), Some(pid)),
+        Subject::Processes(pids) if pids.len() == 1 => (Vec::new(), pids.first()),
+        Subject::Processes(_) => return Err(Error::usage("--gdb samples one process; give --pid once, with its id")),
     };
     let settings = serde_json::json!({
         "command": command,
@@ -50,6 +51,7 @@ pub fn record(
     });
     std::fs::write(&script, SCRIPT).map_err(no_scratch)?;
     let mut launch = Command::new("/bin/sh");
+    super::inherited::hand_down(&mut launch, true);
     let launched =
         launch.args(["-c", LAUNCH]).args([&script, &log]).env("TRACE_GDB_SETTINGS", settings.to_string()).spawn();
     let mut gdb = launched.map_err(|error| Error::input(format!("cannot run /bin/sh, which starts gdb: {error}")))?;

@@ -11,7 +11,11 @@ pub mod extract;
 pub mod gdb;
 #[cfg(target_os = "linux")]
 pub mod heap;
+#[cfg(target_os = "linux")]
+mod helper_files;
 pub mod host_profile;
+#[cfg(target_os = "linux")]
+mod inherited;
 #[cfg(target_os = "linux")]
 mod observer;
 #[cfg(target_os = "linux")]
@@ -33,6 +37,6 @@ pub mod windows;
 #[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
 pub mod writer;
 
-/// Hears, as it happens, of anything that the recording will lack.
+/// Hears, as it happens, of each choice that the recorder makes.
 #[cfg(target_os = "linux")]
-pub type Tell<'a> = &'a mut dyn FnMut(crate::model::CaptureNotice);
+pub type Tell<'a> = &'a mut (dyn FnMut(crate::model::CaptureNotice) + Send);

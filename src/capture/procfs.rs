@@ -1,8 +1,11 @@
 //! What `/proc` says of a process. A process that has ended, or that we may not look at, gives nothing.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::records::{Resident, Task};
+use crate::input::maps::MapsLine;
+use crate::model::{ProcessName, SECOND};
 
 /// What `/proc/PID/task/TID/stat` says.
 pub struct Status {
@@ -10,14 +13,27 @@ pub struct Status {
     pub state: char,
     pub parent: u32,
     threads: u32,
+    /// In the kernel's ticks: its own, and that of the children that its process has waited for.
+    cpu_time: u64,
+    cpu_time_of_children: u64,
 }
 
 impl Status {
     pub fn of(task: Task) -> Option<Self> {
-        let text = read(task, "stat")?;
+        Self::parse(&read(task, "stat")?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let field = |index| rest.split(' ').nth(index)?.parse().ok();
-        Some(Self { name: name.to_owned(), state: rest.chars().next()?, parent: field(1)?, threads: field(17)? })
+        let field = |index| rest.split(' ').nth(index)?.parse::<u64>().ok();
+        Some(Self {
+            name: name.to_owned(),
+            state: rest.chars().next()?,
+            parent: field(1)? as u32,
+            threads: field(17)? as u32,
+            cpu_time: field(11)? + field(12)?,
+            cpu_time_of_children: field(13)? + field(14)?,
+        })
     }
 
     pub fn is_asleep(&self) -> bool {
@@ -71,6 +87,25 @@ pub fn children(pid: u32, threads: &[Task]) -> Vec<u32> {
     processes_where(|status| status.parent == pid)
 }
 
+pub fn own_children() -> Vec<u32> {
+    children(std::process::id(), &threads(std::process::id()))
+}
+
+/// `roots` and all that descends from them, but not the recorder, which may be among that.
+pub fn with_descendants(mut roots: Vec<u32>) -> BTreeSet<u32> {
+    let mut all = BTreeSet::new();
+    while let Some(pid) = roots.pop() {
+        if pid != std::process::id() && all.insert(pid) {
+            roots.extend(children(pid, &threads(pid)));
+        }
+    }
+    all
+}
+
+pub fn name_of(pid: u32) -> ProcessName {
+    ProcessName { pid, name: Status::of(Task::main(pid)).map_or("a process".to_owned(), |status| status.name) }
+}
+
 pub fn processes_where(is_wanted: impl Fn(&Status) -> bool) -> Vec<u32> {
     let mut pids = ids_in("/proc");
     pids.retain(|&pid| Status::of(Task::main(pid)).is_some_and(|status| is_wanted(&status)));
@@ -107,7 +142,58 @@ pub fn process_of(tid: u32) -> Option<u32> {
 
 /// The id that a process knows itself by, which differs from ours for it inside a container.
 pub fn own_pid(pid: u32) -> Option<u32> {
-    field(&read(Task::main(pid), "status")?, "NSpid")?.split_whitespace().next_back()?.parse().ok()
+    own_id(Task::main(pid))
+}
+
+fn own_id(task: Task) -> Option<u32> {
+    field(&read(task, "status")?, "NSpid")?.split_whitespace().next_back()?.parse().ok()
+}
+
+/// Our id for the thread that process `pid` knows as `own_tid`.
+pub fn thread_known_as(pid: u32, own_tid: u32) -> Option<u32> {
+    threads(pid).into_iter().rfind(|&task| own_id(task) == Some(own_tid)).map(|task| task.tid)
+}
+
+pub fn has_mapping_at(pid: u32, address: u64) -> bool {
+    let maps = read(Task::main(pid), "maps").unwrap_or_default();
+    maps.lines().filter_map(MapsLine::parse).any(|line| (line.start..line.end).contains(&address))
+}
+
+fn nanoseconds_a_tick() -> u64 {
+    // SAFETY: `sysconf` takes no pointers.
+    SECOND / unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u64
+}
+
+/// The nanoseconds that a thread has spent on a CPU. They are exact while it is off it, if the kernel keeps the
+/// scheduler's statistics, and otherwise move in steps of 10 ms.
+pub fn cpu_time(task: Task) -> Option<u64> {
+    let exact = read(task, "schedstat").and_then(|text| text.split(' ').next()?.parse().ok()).filter(|&time| time > 0);
+    exact.or_else(|| Some(Status::of(task)?.cpu_time * nanoseconds_a_tick()))
+}
+
+/// The nanoseconds that a process has spent on a CPU, with its threads that have ended and the children that it has
+/// waited for.
+pub fn cpu_time_with_children(pid: u32) -> Option<u64> {
+    let status = Status::parse(&String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))?;
+    Some((status.cpu_time + status.cpu_time_of_children) * nanoseconds_a_tick())
+}
+
+/// The CPUs that are online. A virtual machine may have room for a hundred more.
+pub fn online_cpus() -> Vec<u32> {
+    let listed = std::fs::read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| cpu_list(list.trim()));
+    listed.unwrap_or_else(|| {
+        let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        statistics.lines().filter_map(|line| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok()).collect()
+    })
+}
+
+/// The numbers in a list such as `0-3,8`.
+fn cpu_list(list: &str) -> Option<Vec<u32>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Some(list.split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// Whether the process of `task` has a live thread besides it.

@@ -64,6 +64,8 @@ pub enum Record<'a> {
     JitMap(&'a [u8]),
     /// The bytes of its `jit-PID.dump`.
     JitDump(&'a [u8]),
+    /// The lines of `/proc/kallsyms` that name the sampled addresses.
+    KernelSymbols(&'a [u8]),
 }
 
 #[derive(Debug, Clone, Copy, Default)]

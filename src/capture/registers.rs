@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use super::procfs;
 use super::records::{REGISTER_MASK, Task};
-use crate::input::Cpu;
+use crate::input::{Cpu, UNKNOWN_FRAME_POINTER};
 
 /// This machine's processor, if its stacks can be unwound.
 pub const CPU: Option<Cpu> = if cfg!(target_arch = "x86_64") {
@@ -25,29 +25,34 @@ pub const FP: usize = if cfg!(target_arch = "aarch64") { 29 } else { 6 };
 
 pub type Registers = [u64; COUNT];
 
-/// Those of a thread that we have stopped.
+/// Those of a thread that we have stopped, and whether it is on its way out of a system call.
 #[cfg(target_arch = "x86_64")]
-pub fn read(thread: Pid) -> nix::Result<Registers> {
+pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let low = [r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.eflags, r.cs, r.ss];
     let high = [r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15];
-    Ok(std::array::from_fn(|index| if index < low.len() { low[index] } else { high[index - low.len()] }))
+    let all = std::array::from_fn(|index| if index < low.len() { low[index] } else { high[index - low.len()] });
+    Ok((all, r.orig_rax as i64 >= 0))
 }
 
 /// Those of a thread that we have stopped.
 #[cfg(target_arch = "aarch64")]
-pub fn read(thread: Pid) -> nix::Result<Registers> {
+pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let mut all = [0; COUNT];
     all[..SP].copy_from_slice(&r.regs);
     all[SP] = r.sp;
     all[PC] = r.pc;
-    Ok(all)
+    Ok((all, false))
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub fn read(_: Pid) -> nix::Result<Registers> {
+pub fn read(_: Pid) -> nix::Result<(Registers, bool)> {
     Err(nix::errno::Errno::ENOSYS)
+}
+
+pub fn has_frame_pointer(registers: &[u64]) -> bool {
+    registers[FP] != UNKNOWN_FRAME_POINTER
 }
 
 /// Whether the registers are those of 32-bit x86 code, going by its code segment.

@@ -1,38 +1,103 @@
 //! The switches that make node, Java and Python name the functions that they run.
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use super::Tell;
-use super::target::Launch;
+use super::helper_files::HelperFile;
+use super::target::{Launch, Variable};
 use crate::model::{CaptureNotice, base_name};
 
-/// The last two send the log that V8 then writes to a temporary file, rather than to the working folder.
-const NODE_FLAGS: [&str; 4] =
-    ["--perf-basic-prof", "--interpreted-frames-native-stack", "--no-logfile-per-isolate", "--logfile=+"];
-/// The map is written when the program exits, since Java 16. The first flag is for the versions before.
-const JAVA_FLAGS: [&str; 4] = [
-    "-XX:+IgnoreUnrecognizedVMOptions",
-    "-XX:+UnlockDiagnosticVMOptions",
-    "-XX:+DumpPerfMapAtExit",
-    "-XX:+PreserveFramePointer",
-];
+/// node_preload.cjs has the same words.
+const NODE_FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
+const NODE_PRELOAD: HelperFile =
+    HelperFile { stem: "trace-node", extension: "cjs", bytes: include_bytes!("node_preload.cjs"), is_code: false };
 
-/// Adds the flags to a command that is node or Java itself. Python's switch lowers how deep a program may recurse, so
-/// that one is only ever suggested.
-pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) {
-    let program = launch.words.first().and_then(|word| Path::new(word).file_name()?.to_str());
-    let (runtime, flags) = match program {
-        Some("node" | "nodejs") => ("node", NODE_FLAGS),
-        Some("java") => ("Java", JAVA_FLAGS),
-        _ => return,
-    };
-    let is_for_profiling = |word: &str| word == "--prof" || word.starts_with("--prof-") || word.starts_with("--perf-");
-    if runtime == "node" && launch.words.iter().filter_map(|word| word.to_str()).any(is_for_profiling) {
-        return;
+const JAVA_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
+const JAVA_UNLOCK: &str = "-XX:+UnlockDiagnosticVMOptions";
+/// The map is written when the program exits, since Java 16.
+const JAVA_MAP: &str = "-XX:+DumpPerfMapAtExit";
+const JAVA_LOCK: &str = "-XX:-UnlockDiagnosticVMOptions";
+/// The variables from which a JVM takes further options.
+const JAVA_VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
+
+/// Gives the switches to a command that is node, a script of node's or Java. Python's lowers how deep a program may
+/// recurse, so that one is only ever suggested.
+///
+/// Returns whether the runtime now writes a `perf-PID.map` that the user has not asked for.
+pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) -> bool {
+    let Some(program) = launch.program() else { return false };
+    match program.file_name().and_then(|name| name.to_str()) {
+        Some("java") => set_java_flags(launch, &program, tell),
+        Some("node" | "nodejs") => set_node_flags(launch, tell),
+        _ => is_node_script(&program) && set_node_flags(launch, tell),
     }
-    launch.words.splice(1..1, flags.map(OsString::from));
-    tell(CaptureNotice::RuntimeFlagsSet { runtime, flags: flags.join(" ") });
+}
+
+/// As npm, npx and most test runners are.
+fn is_node_script(program: &Path) -> bool {
+    let mut start = Vec::new();
+    std::fs::File::open(program).and_then(|file| file.take(256).read_to_end(&mut start)).ok();
+    let start = String::from_utf8_lossy(&start);
+    let interpreter = start.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
+    interpreter.split_whitespace().any(|word| matches!(base_name(word), "node" | "nodejs"))
+}
+
+/// The words of the command, and those of the `variables` that hold more of them.
+fn options(launch: &Launch, variables: &[&str]) -> Vec<String> {
+    let values = variables.iter().filter_map(|name| std::env::var(name).ok());
+    let of_variables = values.flat_map(|value| value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
+    launch.words.iter().map(|word| word.to_string_lossy().into_owned()).chain(of_variables).collect()
+}
+
+/// Flags on the command line would show in `process.execArgv`, which programs hand to workers that refuse them.
+fn set_node_flags(launch: &mut Launch, tell: Tell<'_>) -> bool {
+    // The user is profiling already, or forbids node to read our script.
+    let rules_us_out = |word: &String| {
+        ["--prof", "--permission", "--experimental-permission"].contains(&word.as_str())
+            || ["--prof-", "--perf-"].iter().any(|start| word.starts_with(start))
+    };
+    if options(launch, &["NODE_OPTIONS"]).iter().any(rules_us_out) {
+        return false;
+    }
+    let Ok(preload) = NODE_PRELOAD.install() else { return false };
+    let mut value = OsString::from(format!("{NODE_FLAGS} --require "));
+    value.push(preload);
+    value.extend(std::env::var_os("NODE_OPTIONS").into_iter().flat_map(|own| [" ".into(), own]));
+    launch.environment.push(Variable { name: "NODE_OPTIONS", value });
+    launch.environment.push(Variable { name: "TRACE_NODE", value: std::process::id().to_string().into() });
+    tell(CaptureNotice::RuntimeFlagsSet { runtime: "node", flags: NODE_FLAGS.to_owned() });
+    true
+}
+
+/// Asks the JVM which flags it knows. To have it ignore unknown ones would hide the user's own mistakes too.
+fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
+    let accepts = |flags: &&[&str]| {
+        let mut trial = Command::new(java);
+        // The JVM checks the flags, prints its version and ends without starting.
+        trial.args(*flags).arg("-Xinternalversion").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        // An agent among these must not run twice.
+        JAVA_VARIABLES
+            .iter()
+            .fold(&mut trial, |trial, name| trial.env_remove(name))
+            .status()
+            .is_ok_and(|status| status.success())
+    };
+    let given = options(launch, &JAVA_VARIABLES);
+    let mut flags =
+        match [&[JAVA_FRAME_POINTERS, JAVA_UNLOCK, JAVA_MAP][..], &[JAVA_FRAME_POINTERS]].into_iter().find(accepts) {
+            Some(flags) => flags.to_vec(),
+            None => return false,
+        };
+    // A diagnostic flag that the user has not unlocked must still be an error.
+    if flags.contains(&JAVA_UNLOCK) && !given.iter().any(|word| word == JAVA_UNLOCK) {
+        flags.push(JAVA_LOCK);
+    }
+    launch.words.splice(1..1, flags.iter().map(OsString::from));
+    tell(CaptureNotice::RuntimeFlagsSet { runtime: "Java", flags: flags.join(" ") });
+    flags.contains(&JAVA_MAP) && !given.iter().any(|word| word == JAVA_MAP)
 }
 
 /// What to suggest, if the binary at `path` is a runtime and it gave no names.

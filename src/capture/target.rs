@@ -1,22 +1,30 @@
-//! The process that is being recorded, and what ends a recording.
+//! The processes that are being recorded, and what ends a recording.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use super::procfs::{self, is_running};
-use crate::model::{Error, Result};
+use super::{Tell, inherited};
+use crate::model::{CaptureNotice, Error, Gap, ProcessName, Result};
 
-/// What to record.
+/// How long descendants may outlive the command before they count as daemons. A helper often ends only once it has seen
+/// its parent go.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// What to record, with all that descends from it.
 #[derive(Debug, Clone)]
 pub enum Subject {
     Command(Launch),
-    Process(u32),
+    Processes(Vec<u32>),
 }
 
 /// A command, and how to run it.
@@ -34,6 +42,14 @@ pub struct Launch {
 pub struct Variable {
     pub name: &'static str,
     pub value: OsString,
+}
+
+/// When a recording ends, unless it is interrupted.
+#[derive(Debug, Clone, Copy)]
+pub struct Until {
+    pub duration: Option<Duration>,
+    /// Whether it goes on after its subject has ended, for as long as any descendant runs.
+    pub follows_daemons: bool,
 }
 
 /// The signal that asked for the recording to end, if any has.
@@ -58,6 +74,7 @@ impl Launch {
         if self.is_quiet {
             command.stdin(Stdio::null()).stdout(Stdio::null());
         }
+        inherited::hand_down(&mut command, self.is_quiet);
         // If whoever started us ignored this signal, the kernel would throw the command's exit status away.
         // SAFETY: no handler is set.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.ok();
@@ -67,42 +84,56 @@ impl Launch {
     }
 }
 
+/// The running process that has this id, or a thread with this id.
+pub fn process_with_id(id: u32) -> Result<u32> {
+    let pid = procfs::process_of(id).unwrap_or(id);
+    if !is_running(pid) {
+        return Err(Error::input(format!("no process {id} is running; `ps -e` lists those that are")));
+    }
+    Ok(pid)
+}
+
+/// The running processes that are called `name`, of which there is at least one.
+pub fn processes_named(name: &str) -> Result<Vec<u32>> {
+    // Linux keeps the first 15 bytes of a name, even if they end inside a letter.
+    let kept = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(15)]);
+    let mut pids = procfs::processes_where(|status| status.name == kept);
+    pids.retain(|&pid| pid != std::process::id() && is_running(pid));
+    if pids.is_empty() {
+        return Err(Error::input(format!("no process called {name} is running; `ps -e` lists those that are")));
+    }
+    Ok(pids)
+}
+
 impl Subject {
-    /// The running process that has this id, or a thread with this id.
-    pub fn with_id(id: u32) -> Result<Self> {
-        let pid = procfs::process_of(id).unwrap_or(id);
-        if !is_running(pid) {
-            return Err(Error::input(format!("no process {id} is running; `ps -e` lists those that are")));
-        }
-        Ok(Self::Process(pid))
-    }
-
-    /// The one running process that is called `name`.
-    pub fn named(name: &str) -> Result<Self> {
-        // Linux keeps the first 15 bytes of a name, even if they end inside a letter.
-        let kept = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(15)]);
-        let mut pids = procfs::processes_where(|status| status.name == kept && !status.has_ended());
-        pids.retain(|&pid| pid != std::process::id());
-        match pids[..] {
-            [pid] => Ok(Self::Process(pid)),
-            [] => Err(Error::input(format!("no process called {name} is running; `ps -e` lists those that are"))),
-            _ => {
-                let ids: Vec<_> = pids.iter().map(u32::to_string).collect();
-                Err(Error::usage(format!("several processes are called {name}; give one of {}", ids.join(", "))))
-            }
-        }
-    }
-
-    /// Starts the command, or takes hold of the process.
-    pub fn start(&self, duration: Option<Duration>) -> Result<Target> {
+    /// Starts the command, or takes hold of the processes.
+    ///
+    /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and not init's. Without
+    /// perf events there is no other way to find a daemon.
+    pub fn start(&self, until: Until, adopts_orphans: bool) -> Result<Target> {
         let started = Instant::now();
         let mut child = None;
-        let pid = match self {
-            Self::Process(pid) => *pid,
-            Self::Command(launch) => child.insert(launch.spawn()?).id(),
+        let mut strangers = None;
+        let roots = match self {
+            Self::Processes(pids) => pids.clone(),
+            Self::Command(launch) => {
+                let adopts = prctl::set_child_subreaper(adopts_orphans).is_ok() && adopts_orphans;
+                strangers = adopts.then(procfs::own_children);
+                vec![child.insert(launch.spawn()?).id()]
+            }
         };
-        let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
-        Ok(Target { pid, child, handle: handle_on(pid), started, deadline, was_ended: false, passed_on: None })
+        Ok(Target {
+            running: roots.iter().map(|&pid| (pid, handle_on(pid))).collect(),
+            roots,
+            child,
+            strangers,
+            started,
+            deadline: until.duration.and_then(|duration| Instant::now().checked_add(duration)),
+            follows_daemons: until.follows_daemons,
+            aftermath: None,
+            was_ended: false,
+            passed_on: None,
+        })
     }
 }
 
@@ -115,52 +146,133 @@ fn handle_on(pid: u32) -> Option<OwnedFd> {
 }
 
 pub struct Target {
-    pub pid: u32,
-    pub started: Instant,
+    /// The command, or the processes that were asked for.
+    pub roots: Vec<u32>,
+    /// Those of them that have not ended, each with its [handle](handle_on).
+    running: Vec<(u32, Option<OwnedFd>)>,
     child: Option<Child>,
-    handle: Option<OwnedFd>,
+    /// If we adopt orphans, the children that we had before the command.
+    strangers: Option<Vec<u32>>,
+    started: Instant,
     deadline: Option<Instant>,
+    follows_daemons: bool,
+    aftermath: Option<Aftermath>,
     was_ended: bool,
     /// The last interruption that the command was given.
     passed_on: Option<Signal>,
 }
 
+/// What is left once the roots have ended.
+struct Aftermath {
+    since: Instant,
+    /// The descendants that were known at the last look, and those of them that still ran.
+    known: BTreeSet<u32>,
+    running: Vec<ProcessName>,
+    is_announced: bool,
+}
+
 impl Target {
-    pub fn is_our_command(&self) -> bool {
-        self.child.is_some()
+    /// The pid of the command, if we started one.
+    pub fn command(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
     }
 
-    /// What to poll for the end of the process.
-    pub fn handle(&self) -> Option<BorrowedFd<'_>> {
-        self.handle.as_ref().map(AsFd::as_fd)
+    /// What to poll for the ends of the roots.
+    pub fn handles(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.running.iter().filter_map(|(_, handle)| handle.as_ref().map(AsFd::as_fd))
+    }
+
+    /// Whether only descendants are left.
+    pub fn have_roots_ended(&self) -> bool {
+        self.aftermath.is_some()
+    }
+
+    /// How long the roots ran while they were recorded.
+    pub fn elapsed(&self) -> Duration {
+        self.aftermath.as_ref().map_or_else(Instant::now, |aftermath| aftermath.since) - self.started
+    }
+
+    /// The running orphans that we have adopted. Those that have ended are reaped, as init would do.
+    pub fn orphans(&self) -> Vec<u32> {
+        let Some(strangers) = &self.strangers else { return Vec::new() };
+        let mut orphans = procfs::own_children();
+        orphans.retain(|&pid| {
+            let is_orphan = !strangers.contains(&pid) && Some(pid) != self.command();
+            let has_ended = is_orphan && !is_running(pid);
+            if has_ended {
+                waitpid(Pid::from_raw(pid as i32), Some(WaitPidFlag::WNOHANG)).ok();
+            }
+            is_orphan && !has_ended
+        });
+        orphans
     }
 
     /// How much longer the recording may go on, up to `most`. `None` once it should end.
-    pub fn time_left(&self, most: Duration) -> Option<Duration> {
+    ///
+    /// `family` has the processes that the sampler knows of. Once the [roots have ended](Self::have_roots_ended), it must
+    /// look for new ones between each two calls.
+    pub fn time_left(&mut self, most: Duration, family: impl Iterator<Item = u32>, tell: Tell<'_>) -> Option<Duration> {
         let left = self.deadline.map_or(Some(most), |deadline| deadline.checked_duration_since(Instant::now()));
-        left.map(|left| left.min(most)).filter(|_| interruption().is_none() && is_running(self.pid))
+        let left = left.filter(|_| interruption().is_none())?.min(most);
+        self.running.retain(|&(pid, _)| is_running(pid));
+        if !self.running.is_empty() {
+            return Some(left);
+        }
+        let is_first_look = self.aftermath.is_none();
+        let aftermath = self.aftermath.get_or_insert_with(|| Aftermath {
+            since: Instant::now(),
+            known: BTreeSet::new(),
+            running: Vec::new(),
+            is_announced: false,
+        });
+        let known_before = std::mem::replace(&mut aftermath.known, family.collect());
+        aftermath.running =
+            aftermath.known.iter().filter(|&&pid| is_running(pid)).map(|&pid| procfs::name_of(pid)).collect();
+        if aftermath.running.is_empty() {
+            // One that has only just been found may have forked again before it ended.
+            return (is_first_look || !aftermath.known.is_subset(&known_before)).then_some(Duration::ZERO);
+        }
+        if aftermath.since.elapsed() < GRACE {
+            return Some(left);
+        }
+        if self.follows_daemons && !std::mem::replace(&mut aftermath.is_announced, true) {
+            tell(CaptureNotice::FollowingDescendants { processes: aftermath.running.clone() });
+        }
+        self.follows_daemons.then_some(left)
     }
 
+    /// Says which daemons the recording leaves behind. They are a gap in it, unless the user chose when it was to end.
+    pub fn left_behind(&self, tell: Tell<'_>) -> Option<Gap> {
+        let processes =
+            self.aftermath.as_ref().map(|aftermath| aftermath.running.clone()).filter(|all| !all.is_empty())?;
+        if self.follows_daemons {
+            tell(CaptureNotice::LeftRunning { processes });
+            return None;
+        }
+        Some(Gap::StillRunning { processes })
+    }
+
+    /// Whether the command ends within `time`.
     pub fn ends_within(&self, time: Duration) -> bool {
         let deadline = Instant::now() + time;
-        while is_running(self.pid) && Instant::now() < deadline {
+        let runs = || self.command().is_some_and(is_running);
+        while runs() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));
+            // The command may be waiting for one of these to be gone.
+            self.orphans();
         }
-        !is_running(self.pid)
+        !runs()
     }
 
     fn signal(&self, signal: Signal) -> bool {
-        kill(Pid::from_raw(self.pid as i32), signal).is_ok()
+        self.command().is_some_and(|pid| is_running(pid) && kill(Pid::from_raw(pid as i32), signal).is_ok())
     }
 
     /// Asks a command that we started to end, if it has not. Any other process is left alone.
     pub fn ask_to_end(&mut self) {
-        if !self.is_our_command() {
-            return;
-        }
         if interruption().is_some() {
             self.pass_on_interruption();
-        } else if is_running(self.pid) {
+        } else {
             self.was_ended = self.signal(Signal::SIGTERM);
         }
     }
@@ -179,14 +291,21 @@ impl Target {
     ///
     /// A command that outlived `--duration` was ended, which is no failure of its own.
     pub fn finish(mut self) -> u8 {
-        let Some(mut child) = self.child.take() else { return 0 };
-        if self.was_ended && !self.ends_within(Duration::from_secs(5)) {
-            self.signal(Signal::SIGKILL);
+        loop {
+            if self.was_ended && !self.ends_within(Duration::from_secs(5)) {
+                self.signal(Signal::SIGKILL);
+            }
+            if self.ends_within(Duration::from_millis(20)) {
+                break;
+            }
+            // The deadline is still ahead if the recorder has failed.
+            if interruption().is_some()
+                || self.deadline.is_some_and(|deadline| Instant::now() >= deadline && !self.was_ended)
+            {
+                self.ask_to_end();
+            }
         }
-        while !self.ends_within(Duration::from_millis(20)) {
-            self.pass_on_interruption();
-        }
-        let status = child.wait().ok().filter(|_| !self.was_ended);
+        let status = self.child.as_mut().and_then(|child| child.wait().ok()).filter(|_| !self.was_ended);
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(0) as u8
     }
 }

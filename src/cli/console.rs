@@ -37,6 +37,8 @@ pub struct Console {
     /// Printed last, where neither a pager nor a long report hides them.
     warnings: Vec<Warning>,
     offenders: Vec<String>,
+    /// A budget was not exceeded, but only by what an incomplete recording holds.
+    is_budget_untold: bool,
     status: u8,
 }
 
@@ -47,7 +49,7 @@ impl Console {
             anstream::AutoStream::always_ansi(std::io::stdout());
             anstream::AutoStream::always_ansi(std::io::stderr());
         }
-        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), status: 0 }
+        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), is_budget_untold: false, status: 0 }
     }
 
     /// Whether to colour a stream, given what `auto` would choose for it.
@@ -89,6 +91,11 @@ impl Console {
         self.offenders = offenders;
     }
 
+    /// Ends with status 4, unless a budget was exceeded. The warnings say what is missing.
+    pub fn leave_budget_untold(&mut self) {
+        self.is_budget_untold = true;
+    }
+
     pub fn fails_strictly(&self) -> bool {
         self.settings.strict && self.warnings.iter().any(|warning| !warning.is_note())
     }
@@ -125,6 +132,11 @@ impl Console {
             _ if !self.offenders.is_empty() => {
                 self.offenders.iter().for_each(|line| self.say("over budget:", Style::new().red(), line));
                 3
+            }
+            _ if self.is_budget_untold => {
+                let why = "the recording is incomplete, so the budget may have been exceeded in what it lacks";
+                self.say("could not tell:", Style::new().red(), why);
+                4
             }
             _ if self.status == 0 && self.fails_strictly() => {
                 self.say("error:", Style::new().red(), "--strict is set, and there were warnings");

@@ -78,6 +78,16 @@ impl Replacement {
         }
     }
 
+    /// Keeps a [visible](Self::visible) draft that cannot be completed, and returns its path. It gets the target's name only
+    /// if no file has that.
+    pub fn keep_unfinished(self) -> Option<PathBuf> {
+        let Draft::Temporary(draft) = self.draft else { return None };
+        match draft.persist_noclobber(&self.target) {
+            Ok(_) => Some(self.target),
+            Err(refusal) => refusal.file.keep().ok().map(|(_, path)| path),
+        }
+    }
+
     pub fn commit(self) -> Result<()> {
         match self.draft {
             Draft::Temporary(draft) => {

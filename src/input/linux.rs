@@ -1,8 +1,8 @@
 //! What Linux's events mean, whether they come from perf.data or from `perf script` text.
 
 use crate::model::{
-    Addressing, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map, Meaning, Module, PerfNotice, Site,
-    SpanClass, StrId, Unit, Value, Weight,
+    Addressing, AttachmentKind, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map, Meaning, Module,
+    PerfNotice, Scope, Site, SpanClass, StrId, Unit, Value, Weight,
 };
 
 /// The module that the kernel's own code is in.
@@ -208,9 +208,13 @@ impl Translator {
         }
         if let count @ 1.. = catalog.lost_events {
             // One event fewer hardly changes a sample, but in a log it may be the free that matters.
-            let is_sample = self.roles.iter().all(|role| matches!(role, Role::Plain));
+            // A recorder that lists its gaps has put any loss of the heap's calls there.
+            let lists_gaps = catalog.host.attached(0, AttachmentKind::Gaps).is_some();
+            let is_sample =
+                self.roles.iter().all(|role| matches!(role, Role::Plain)) && (lists_gaps || !catalog.has_frees);
             let notice = PerfNotice::LostEvents { count };
-            catalog.warn(if is_sample { notice.affecting(count, self.events) } else { notice.into() });
+            let warning = if is_sample { notice.affecting(count, self.events) } else { notice.into() };
+            catalog.warn(if lists_gaps { warning.limited_to(Scope::Samples) } else { warning });
         }
     }
 }

@@ -50,6 +50,9 @@ impl Cpu {
     }
 }
 
+/// Stands for the frame pointer of a thread that was read while it slept, which shows only its stack pointer.
+pub const UNKNOWN_FRAME_POINTER: u64 = u64::MAX - 14;
+
 /// AArch64's link register.
 pub const LINK_REGISTER: u16 = 30;
 
@@ -147,6 +150,8 @@ pub struct Walk {
     /// Innermost first.
     pub frames: Vec<WalkedFrame>,
     pub end: WalkEnd,
+    /// The frame pointer in the last frame.
+    pub last_frame_pointer: Option<u64>,
 }
 
 impl Walk {

@@ -44,10 +44,15 @@ pub enum AttachmentKind {
     PerfMap = 3,
     /// The bytes of `jit-PID.dump`.
     JitDump = 4,
+    /// The lines of `/proc/kallsyms` that name the sampled addresses, for the pid 0.
+    KernelSymbols = 5,
+    /// A JSON list of [gaps](super::Gap), for the pid 0.
+    Gaps = 6,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 4] = [Self::CommandLine, Self::Resident, Self::PerfMap, Self::JitDump];
+    pub const ALL: [Self; 6] =
+        [Self::CommandLine, Self::Resident, Self::PerfMap, Self::JitDump, Self::KernelSymbols, Self::Gaps];
 }
 
 impl Host {

@@ -29,6 +29,8 @@ pub(crate) use code::{Code, Declaration, Details, Framing, Identity, Line, Locat
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 pub(crate) use diagnostics::CaptureNotice;
 pub(crate) use diagnostics::comparing::*;
+#[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only Linux records heaps"))]
+pub(crate) use diagnostics::gap::{CallLoss, Gap, HeapObstacle, ProcessName, Scope};
 pub(crate) use diagnostics::sources::*;
 #[cfg(windows)]
 pub(crate) use diagnostics::windows::*;

@@ -82,7 +82,7 @@ pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
 use crate::analysis::{HeapFacts, HeapRow};
-use crate::model::{Error, Result, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch};
+use crate::model::{Error, Result, Scope, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -170,6 +170,18 @@ impl Profile {
     /// What makes the profile incomplete or may mislead, and notes on the choices made. Show these to the user.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
+    }
+
+    /// Whether a part of the program is missing from the recording, so that the true total may be higher than this one.
+    /// The [warnings](Self::warnings) say which part.
+    pub fn is_incomplete(&self) -> bool {
+        let is_heap = self.weight().is_heap();
+        self.warnings.iter().filter_map(Warning::scope).any(|scope| match scope {
+            Scope::Everything => true,
+            Scope::Samples => !is_heap,
+            Scope::Heap => is_heap,
+            Scope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
+        })
     }
 
     /// If nothing was counted, why not, and what the input does hold.

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use super::text::{Paint, bytes, clean, csv_field, duration, percent};
 use super::tree::{chain, draw, figures, labels, names, numbered};
-use super::{kinds_of, object, streamed, write_json};
+use super::{kinds_of, not_seen, object, streamed, write_json};
 
-use crate::model::{Result, Weight, counted};
+use crate::model::{Result, Warning, Weight, counted};
 use crate::profile::{Growth, HeapFigures, Profile, Tree};
 
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
@@ -48,6 +48,9 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         if let Some(value) = value {
             writeln!(out, "{} {value}", paint.bold(format_args!("{name:<12}")))?;
         }
+    }
+    for gap in profile.warnings().iter().filter_map(Warning::gap) {
+        writeln!(out, "{} {}", paint.bold(format_args!("{:<12}", "not seen")), clean(&gap.to_string()))?;
     }
     write_resident(out, profile, paint)
 }
@@ -165,6 +168,7 @@ pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[
         resident: facts.resident,
         timeline: timeline,
         nodes: streamed(nodes),
+        not_seen: not_seen(profile.warnings()),
         warnings: profile.warnings(),
         warning_kinds: kinds_of(profile.warnings()),
     };

@@ -23,7 +23,7 @@ pub mod tree;
 
 use std::io::Write;
 
-use crate::model::{Result, Warning};
+use crate::model::{Gap, Result, Warning};
 
 /// The forms that most reports have.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -43,6 +43,19 @@ fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> 
 /// What each warning is about, in the same order, for a program to go by.
 fn kinds_of(warnings: &[Warning]) -> Vec<&'static str> {
     warnings.iter().map(Warning::kind).collect()
+}
+
+/// The parts of the program that are missing from the inputs, with the values that the recorder stored of each.
+fn not_seen(warnings: &[Warning]) -> Vec<impl serde::Serialize> {
+    #[derive(serde::Serialize)]
+    struct Missing<'a> {
+        kind: &'static str,
+        message: &'a str,
+        #[serde(flatten)]
+        gap: Option<&'a Gap>,
+    }
+    let missing = warnings.iter().filter(|warning| warning.scope().is_some());
+    missing.map(|warning| Missing { kind: warning.kind(), message: warning.message(), gap: warning.gap() }).collect()
 }
 
 /// A JSON list that is written as its items are made, and so is never in memory whole.

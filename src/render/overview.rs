@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::command_line::{CommandLine, quoted};
 use super::text::{Paint, clean, duration, percent, quantity, quantity_with_unit};
-use super::{kinds_of, object, write_json};
-use crate::model::{Result, base_name, counted};
+use super::{kinds_of, not_seen, object, write_json};
+use crate::model::{Result, Warning, base_name, counted};
 use crate::overview::{Finding, HotLine, Overview, Step, Topic};
 use crate::profile::brief_command;
 
@@ -13,6 +13,8 @@ use crate::profile::brief_command;
 const HEIGHT: usize = 40;
 const WIDTH: usize = 120;
 const MOST_STEPS: usize = 6;
+/// The warnings that follow have every gap in full.
+const MOST_GAPS: usize = 4;
 const KINDS_OF_EVENT: usize = 3;
 
 /// `text` as one line that fits in `width`.
@@ -58,11 +60,14 @@ fn heading(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String>
         true => "no sign of lost events, broken stacks or missing names".to_owned(),
         false => format!("take care ({}); the warnings say what to do", faults.join(", ")),
     };
-    vec![
+    let mut lines = vec![
         paint.bold(fitted(&first, WIDTH)),
         fitted(&format!("Events: {events}"), WIDTH),
         fitted(&format!("Trust: {trust}"), WIDTH),
-    ]
+    ];
+    let gaps = overview.warnings.iter().filter_map(Warning::gap).take(MOST_GAPS);
+    lines.extend(gaps.map(|gap| fitted(&format!("Not seen: {gap}"), WIDTH)));
+    lines
 }
 
 fn finding_lines(topic: &Topic, finding: &Finding, paint: Paint) -> Vec<String> {
@@ -110,6 +115,9 @@ fn cut_to_fit(blocks: &mut Vec<Block>, height: usize) {
 pub fn write_text(out: &mut dyn Write, overview: &Overview, line: &CommandLine, paint: Paint) -> Result<()> {
     let block = |topic: &Topic| {
         let total = match topic.total {
+            0 if overview.warnings.iter().any(|warning| warning.scope().is_some()) => {
+                "nothing in the part that was recorded".to_owned()
+            }
             0 => "nothing".to_owned(),
             total if topic.title.to_lowercase().starts_with(topic.unit.name()) => quantity(total, &topic.unit),
             total => quantity_with_unit(total, &topic.unit),
@@ -173,6 +181,7 @@ pub fn write_json_overview(out: &mut dyn Write, overview: &Overview, line: &Comm
         trusted: overview.is_trusted(),
         topics: topics.collect::<Vec<_>>(),
         commands: commands.collect::<Vec<_>>(),
+        not_seen: not_seen(&overview.warnings),
         warnings: &overview.warnings,
         warning_kinds: kinds_of(&overview.warnings),
     };

@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use super::text::{Paint, clean, csv_field, duration, milliseconds, percent};
-use super::{kinds_of, object, write_json};
+use super::{kinds_of, not_seen, object, write_json};
 use crate::analysis::Latencies;
-use crate::model::{Recorder, Result, seconds};
+use crate::model::{Recorder, Result, Warning, seconds};
 use crate::profile::Summary;
 
 pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
@@ -111,6 +111,9 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
     ] {
         writeln!(out, "  {name:<37} {value}")?;
     }
+    for gap in summary.warnings.iter().filter_map(Warning::gap) {
+        writeln!(out, "\n  Not seen: {}", clean(&gap.to_string()))?;
+    }
     if health.hidden_callers > 0 {
         writeln!(out, "\n  A function that has made no frame hides its caller from a walk by frame pointer.")?;
         writeln!(out, "  `trace record` and `perf record --call-graph dwarf` find it.")?;
@@ -144,6 +147,7 @@ pub fn write_json_summary(out: &mut dyn Write, summary: &Summary) -> Result<()> 
         lost_events: summary.lost_events,
         cut_stacks: summary.cut_stacks,
         stacks: &summary.health,
+        not_seen: not_seen(&summary.warnings),
         warnings: &summary.warnings,
         warning_kinds: kinds_of(&summary.warnings),
     };

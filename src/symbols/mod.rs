@@ -42,9 +42,8 @@ pub(crate) use shorten::shorten;
 pub(crate) use unwind::Unwinder;
 #[cfg(target_os = "linux")]
 pub(crate) use {
-    crate::input::perf::Stitcher,
-    kernel::running_kernel_build_id,
-    unwind::{UnwindTables, walk_stack},
+    kernel::{running_kernel_build_id, running_kernel_symbols},
+    unwind::{UnwindTables, continue_by_frame_pointers, walk_stack},
 };
 
 use crate::input::Progress;

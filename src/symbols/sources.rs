@@ -101,7 +101,8 @@ impl<'a> Sources<'a> {
     fn kallsyms(&self, catalog: &Catalog) -> &Result<Kallsyms, WhyUnnamed> {
         self.kallsyms.get_or_init(|| {
             let kernel = catalog.modules.iter().rfind(|module| module.path == KERNEL);
-            kernel::kallsyms(&self.locator.options, kernel.map_or(&[], |kernel| &kernel.build_id), &catalog.host)
+            let build_id = kernel.map_or(&[][..], |kernel| &kernel.build_id);
+            kernel::kallsyms(&self.locator.options, build_id, &catalog.host, self.recording)
         })
     }
 

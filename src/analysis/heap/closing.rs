@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Cell, Heap, NONE, sample_interval, scale_of};
 use crate::analysis::heap_history::{BlockSize, Cohort, HeapHistory};
 use crate::analysis::{AllocatorModel, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
-use crate::model::{AnalysisNotice, Catalog, Layer, Site, Warning};
+use crate::model::{AnalysisNotice, Catalog, Layer, MAPPING_ALLOCATOR, Site, Warning};
 
 /// What became of an input's allocations.
 pub struct HeapResult {
@@ -73,6 +73,7 @@ impl Heap {
             lacks_blocks: false,
             has_frees: catalog.has_frees,
             has_given_sizes: has_given_sizes || model.is_some(),
+            is_of_mappings: selection.filter.event.as_deref() == Some(MAPPING_ALLOCATOR),
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::channel::Entry;
 use super::packets::{Packets, Site};
 use super::protocol::function;
+use super::ring_reader::Entry;
 use crate::capture::records::HeapShare;
 use crate::model::{Map, blocks_per_sample};
 
 const PAGE: u64 = 4096;
+/// What an allocator may keep beside each block.
+const HEADER_BYTES: u64 = 16;
 
 #[derive(Default)]
 pub struct Books {
@@ -19,10 +21,12 @@ pub struct Books {
     /// By address.
     blocks: Map<u64, Booked>,
     live_bytes: u64,
+    ever_allocated: u64,
+    has_seen_malloc: bool,
     /// Anonymous mappings, by their starts.
     regions: BTreeMap<u64, Region>,
-    /// What was in memory of the region that `mremap` is moving, if that was one of ours.
-    moving: Option<u64>,
+    /// By thread, the region that `mremap` is moving, if that was one of ours.
+    moving: Map<u32, Contents>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,8 +50,15 @@ struct Region {
     end: u64,
     stack: u64,
     site: u32,
-    /// An estimate from page faults.
+    contents: Contents,
+}
+
+#[derive(Clone, Copy)]
+struct Contents {
+    /// The bytes that are in memory, as estimated from page faults.
     touched: u64,
+    /// Whether an allocator could be using it, which it would not if it is shared or a stack.
+    is_private: bool,
 }
 
 impl Books {
@@ -73,6 +84,7 @@ impl Books {
         let tag = entry.tag;
         let rest = u64::from(tag.tid) << 16 | u64::from(tag.function) << 8 | u64::from(tag.alignment);
         *self.sites.entry(SiteKey { stack, requested, given, rest }).or_insert_with(|| {
+            self.has_seen_malloc |= tag.function == function::MALLOC;
             // A stack is missing only if it was lost.
             let stack = *self.stacks.entry(stack).or_insert_with(|| out.add_stack(&[], true));
             let site = out.add_site(Site { stack, function: tag.function, alignment: tag.alignment, requested, given });
@@ -90,6 +102,7 @@ impl Books {
             self.release(old, out);
         }
         self.live_bytes += 8 * u64::from(booked.words);
+        self.ever_allocated += 8 * u64::from(booked.words) + HEADER_BYTES;
         out.allocate(booked.site);
         replaced.is_some()
     }
@@ -109,67 +122,96 @@ impl Books {
     }
 
     pub fn map(&mut self, entry: &Entry, out: &mut Packets) {
-        let [start, _, length, is_populated] = entry.words;
+        let [start, _, length, flags] = entry.words;
+        let has = |any: libc::c_int| flags & any as u64 != 0;
         self.unmap(entry, out, start, length);
-        self.add_region(entry, out, if is_populated == 0 { 0 } else { u64::MAX });
+        let touched = if has(libc::MAP_POPULATE | libc::MAP_LOCKED) { u64::MAX } else { 0 };
+        self.add_region(entry, out, Contents { touched, is_private: !has(libc::MAP_SHARED | libc::MAP_STACK) });
     }
 
     pub fn begin_move(&mut self, entry: &Entry, out: &mut Packets) {
-        self.moving = self.unmap(entry, out, entry.words[0], entry.words[1]);
+        let contents = self.unmap(entry, out, entry.words[0], entry.words[1]);
+        self.moving.extend(contents.map(|contents| (entry.tag.tid, contents)));
     }
 
     pub fn end_move(&mut self, entry: &Entry, out: &mut Packets) {
         self.unmap(entry, out, entry.words[0], entry.words[2]);
-        if let Some(touched) = self.moving.take() {
-            self.add_region(entry, out, touched);
+        if let Some(contents) = self.moving.remove(&entry.tag.tid) {
+            self.add_region(entry, out, contents);
         }
     }
 
-    fn add_region(&mut self, entry: &Entry, out: &mut Packets, touched: u64) {
+    fn add_region(&mut self, entry: &Entry, out: &mut Packets, contents: Contents) {
         let [start, stack, length, _] = entry.words;
         let given = whole_pages(length);
         let mut entry = Entry { words: [start, stack, length, given], ..*entry };
         entry.tag.function = function::MMAP;
         let site = self.site(&entry, out).site;
         out.allocate(site);
-        self.regions
-            .insert(start, Region { end: start.saturating_add(given), stack, site, touched: touched.min(given) });
+        let contents = Contents { touched: contents.touched.min(given), ..contents };
+        self.regions.insert(start, Region { end: start.saturating_add(given), stack, site, contents });
     }
 
-    /// What is left of a region counts as mapped anew by its stack. Returns how much of the range was in memory, if any
-    /// of it was a region's.
-    pub fn unmap(&mut self, entry: &Entry, out: &mut Packets, start: u64, length: u64) -> Option<u64> {
+    pub fn forget_range(&mut self, entry: &Entry, out: &mut Packets) {
+        self.unmap(entry, out, entry.words[0], entry.words[1]);
+    }
+
+    /// What is left of a region counts as mapped anew by its stack. Returns what the range held, if any of it was a
+    /// region's.
+    fn unmap(&mut self, entry: &Entry, out: &mut Packets, start: u64, length: u64) -> Option<Contents> {
         let end = start.saturating_add(whole_pages(length));
-        let mut touched = None;
+        let mut removed = None;
         while length > 0
             && let Some((&first, &old)) = self.regions.range(..end).next_back()
             && old.end > start
         {
             self.regions.remove(&first);
             out.free(old.site);
-            let share = |bytes: u64| (old.touched as f64 * bytes as f64 / (old.end - first) as f64) as u64;
-            *touched.get_or_insert(0) += share(old.end.min(end) - first.max(start));
+            let share = |bytes: u64| (old.contents.touched as f64 * bytes as f64 / (old.end - first) as f64) as u64;
+            removed.get_or_insert(Contents { touched: 0, ..old.contents }).touched +=
+                share(old.end.min(end) - first.max(start));
             for rest in [first..start, end..old.end].into_iter().filter(|rest| !rest.is_empty()) {
                 let length = rest.end - rest.start;
-                self.add_region(&Entry { words: [rest.start, old.stack, length, 0], ..*entry }, out, share(length));
+                let entry = Entry { words: [rest.start, old.stack, length, 0], ..*entry };
+                self.add_region(&entry, out, Contents { touched: share(length), ..old.contents });
             }
         }
-        touched
+        removed
     }
 
-    /// Notes that `bytes` came into memory around `address`.
-    pub fn touch(&mut self, address: u64, bytes: u64) {
-        if let Some((start, region)) =
-            self.regions.range_mut(..=address).next_back().filter(|(_, one)| address < one.end)
-        {
-            region.touched = (region.touched + bytes).min(region.end - start);
-        }
+    /// Notes that `bytes` came into memory around `address`, and says whether that is in a region.
+    pub fn touch(&mut self, address: u64, bytes: u64) -> bool {
+        let around = self.regions.range_mut(..=address).next_back().filter(|(_, region)| address < region.end);
+        let Some((start, region)) = around else { return false };
+        region.contents.touched = (region.contents.touched + bytes).min(region.end - start);
+        true
+    }
+
+    /// The bytes of all blocks so far, freed or not.
+    pub fn ever_allocated(&self) -> u64 {
+        self.ever_allocated
+    }
+
+    pub fn has_seen_malloc(&self) -> bool {
+        self.has_seen_malloc
+    }
+
+    /// The bytes of the private regions, and how many of them have been touched.
+    pub fn private_mappings(&self) -> (u64, u64) {
+        let private = self.regions.iter().filter(|(_, region)| region.contents.is_private);
+        private.fold((0, 0), |(mapped, touched), (start, region)| {
+            (mapped + (region.end - start), touched + region.contents.touched)
+        })
+    }
+
+    pub fn live_addresses(&self) -> impl Iterator<Item = u64> {
+        self.blocks.keys().copied()
     }
 
     /// Without page faults to go by, all that is mapped is taken to be in memory.
     pub fn share(&self, sees_faults: bool) -> HeapShare {
         let in_memory =
-            |(start, region): (&u64, &Region)| if sees_faults { region.touched } else { region.end - start };
+            |(start, region): (&u64, &Region)| if sees_faults { region.contents.touched } else { region.end - start };
         HeapShare { blocks: self.live_bytes, mappings: self.regions.iter().map(in_memory).fold(0, u64::saturating_add) }
     }
 

@@ -1,33 +1,41 @@
-//! Records a program's calls to its allocator. The library in `preload` notes them in a ring for each process, and a
-//! [`Collector`] merges those with the kernel's records, in time order.
+//! Records a program's calls to its allocator. The library in `preload` notes them in a ring that all the processes
+//! share, and a [`Collector`] merges those with the kernel's records, in time order.
 
 mod books;
-mod channel;
+mod cycles;
+mod executable;
 mod library;
 mod packets;
+mod process;
+mod programs;
 #[allow(dead_code, reason = "part of it is the library's")]
 mod protocol;
+mod ring_reader;
+mod shared_ring;
 mod unaided;
+mod unexplained;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
-use books::Books;
-use channel::{Arrival, Entry, Listener, Ring};
+use cycles::CycleClock;
 use library::Library;
 use packets::Packets;
+use process::{Heritage, Process};
+use programs::{Programs, obstacle_of};
 use protocol::kind;
+use ring_reader::{Entry, RingReader};
+use shared_ring::SharedRing;
 pub use unaided::run_unaided;
+use unexplained::{Explanation, Footprint, Unexplained};
 
-use super::Tell;
 use super::observer::Observer;
-use super::records::{EventKind, Rate, Record, Resident, Sample, Stacks, Stamp, Task};
+use super::procfs;
+use super::records::{EventKind, Rate, Record, Sample, Stacks, Stamp, Task};
 use super::target::Launch;
+use crate::input::c_string;
 use crate::input::perf::heap_calls::EVENT;
-use crate::model::{CaptureNotice, Error, Map, Result};
-
-/// A slot that has been reserved is given up on once the program has slept this often for want of room behind it. That
-/// takes some seconds, and happens if a signal's handler jumps out of `malloc`.
-const NAPS_BEFORE_SKIPPING: u64 = 20_000;
+use crate::model::{CallLoss, Error, Gap, Map, Result};
 
 /// The kind of the samples that carry calls.
 pub fn carrier() -> EventKind {
@@ -36,18 +44,26 @@ pub fn carrier() -> EventKind {
 }
 
 pub struct Collector {
-    listener: Listener,
+    ring: SharedRing,
+    reader: RingReader,
+    clock: CycleClock,
     _library: Library,
-    /// In the order of their arrival. A process that calls `exec` is there twice for a moment.
-    processes: Vec<Process>,
-    out: Outlet,
+    interval: u64,
+    /// There are no perf events, so all that is known of processes comes from the ring and from `/proc`.
+    is_unaided: bool,
     /// The kind of the samples that say where memory was touched, if there are any.
     touches: Option<usize>,
-    /// What the kernel has said of each process.
-    known: Map<u32, Known>,
-    /// The names of programs that ran without the library.
-    unseen: BTreeSet<String>,
-    lost: u64,
+    out: Outlet,
+    programs: Programs,
+    /// The processes that have written, by their writers' numbers, and those numbers by pid.
+    processes: Map<u32, Box<Process>>,
+    numbers: Map<u32, u32>,
+    /// By number, what writers that have ended left to their children. A daemon writes only after its parent has gone.
+    bequests: BTreeMap<u32, Heritage>,
+    /// By program, the most memory that no block explained in any of its processes.
+    unexplained: BTreeMap<String, Unexplained>,
+    /// Calls whose process is not known.
+    strays: u64,
 }
 
 struct Outlet {
@@ -56,65 +72,42 @@ struct Outlet {
     root: u32,
 }
 
-#[derive(Default)]
-struct Known {
-    threads: u32,
-    /// The name of its program, if that began during the recording.
-    program: Option<String>,
-}
-
-struct Process {
-    pid: u32,
-    since: u64,
-    ring: Ring,
-    books: Books,
-    /// A stack whose frames are arriving.
-    heading: [u64; 4],
-    frames: Vec<u64>,
-    last_move: Move,
-}
-
-/// Where a ring had come to when it was last seen to move, and the naps that had been taken by then.
-#[derive(Default)]
-struct Move {
-    position: u64,
-    naps: u64,
-}
-
 /// Why a process's books are closed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Closing {
     /// Its blocks go with its old program, and are no leaks.
     Exec,
     Exit,
+    /// It runs on, but the recording ends.
+    EndOfRecording,
 }
 
 impl Collector {
     /// Readies `launch`. `kinds` are those of the recording, and `interval` is 0 to record every call.
-    pub fn new(
-        launch: &mut Launch,
-        kinds: &[EventKind],
-        interval: u64,
-        is_unaided: bool,
-        tell: Tell<'_>,
-    ) -> Result<Self> {
+    pub fn new(launch: &mut Launch, kinds: &[EventKind], interval: u64, is_unaided: bool) -> Result<Self> {
         let library = Library::install()?;
-        if let Some(program) = launch.program() {
-            library::check_program(&program, tell)?;
-        }
-        let listener =
-            Listener::new(interval, is_unaided).map_err(|error| Error::system("make a socket for --heap", error))?;
-        library.preload(launch, listener.setup);
+        launch.program().as_deref().map_or(Ok(()), executable::check_command)?;
+        let ring = SharedRing::new()
+            .map_err(|error| Error::system("make the shared memory for --heap in /dev/shm or TMPDIR", error))?;
+        ring.interval.store(interval, Relaxed);
+        ring.waits_for_libraries.store(is_unaided.into(), Relaxed);
+        library.preload(launch, ring.setup.clone());
         let kind = kinds.iter().position(|kind| kind.name == EVENT).unwrap_or(0);
         Ok(Self {
-            listener,
+            ring,
+            reader: RingReader::default(),
+            clock: CycleClock::new(),
             _library: library,
-            processes: Vec::new(),
-            out: Outlet { packets: Packets::new(interval), kind, root: 0 },
+            interval,
+            is_unaided,
             touches: kinds.iter().position(|kind| kind.has_address),
-            known: Map::default(),
-            unseen: BTreeSet::new(),
-            lost: 0,
+            out: Outlet { packets: Packets::new(interval), kind, root: 0 },
+            programs: Programs::default(),
+            processes: Map::default(),
+            numbers: Map::default(),
+            bequests: BTreeMap::new(),
+            unexplained: BTreeMap::new(),
+            strays: 0,
         })
     }
 
@@ -122,58 +115,55 @@ impl Collector {
         self.out.root = pid;
     }
 
-    /// Whether the rings can fill within milliseconds.
+    /// Whether the ring can fill within milliseconds.
     pub fn is_urgent(&self) -> bool {
-        self.listener.setup.interval == 0
+        self.interval == 0
     }
 
-    /// Takes the rings that have come, and returns their processes.
-    pub fn accept(&mut self) -> Vec<Stamp> {
-        let mut arrived = Vec::new();
-        while let Some(Arrival { pid, time, ring }) = self.listener.accept() {
-            let books = Books::new(self.listener.setup.interval);
-            self.processes.push(Process {
-                pid,
-                since: time,
-                ring,
-                books,
-                heading: [0; 4],
-                frames: Vec::new(),
-                last_move: Move::default(),
-            });
-            arrived.push(Stamp::new(Task::main(pid), time));
-        }
-        arrived
+    /// Starts a pass over the ring, which covers all that has been written by now.
+    pub fn begin_round(&mut self) {
+        self.reader.refresh(&self.ring);
+        self.ring.cycles.0.store(self.clock.refresh(), Relaxed);
+    }
+
+    /// Passes on the calls that were made by `time`, and makes room for more.
+    pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        self.catch_up(observer, time)?;
+        self.reader.give_back(&self.ring);
+        Ok(())
     }
 
     /// Passes on the calls that came before a record of the kernel's, and then the record.
     pub fn take(&mut self, observer: &mut Observer<'_>, stamp: Stamp, record: &Record<'_>) -> Result<()> {
         self.catch_up(observer, stamp.time)?;
         let pid = stamp.task.pid;
-        let ring_bytes = self.listener.setup.ring_bytes() as u64;
-        let process = self.processes.iter_mut().find(|process| process.pid == pid && process.since <= stamp.time);
+        let process = self.numbers.get(&pid).and_then(|number| self.processes.get_mut(number));
         match (*record, process) {
             (Record::Sample(sample), Some(process)) if Some(sample.kind) == self.touches => {
-                process.books.touch(sample.address, sample.period);
+                if process.is_in_ring(sample.address) {
+                    return Ok(());
+                }
+                if !process.books.touch(sample.address, sample.period) {
+                    process.heritage.footprint.touch(sample.address, sample.period);
+                }
             }
             (Record::Resident(size), Some(process)) => {
-                // The ring is ours, not the program's.
-                let size = Resident {
-                    shared: size.shared.saturating_sub(ring_bytes),
-                    peak: size.peak.saturating_sub(ring_bytes),
-                    ..size
-                };
-                return observer.take(stamp, &Record::ResidentHeap(size, process.books.share(self.touches.is_some())));
+                let share = process.books.share(self.touches.is_some());
+                let in_mappings = if self.touches.is_some() { share.mappings } else { 0 };
+                process.heritage.footprint.note_anonymous(size.anonymous.saturating_sub(in_mappings));
+                return observer.take(stamp, &Record::ResidentHeap(process.own_size(size), share));
             }
-            (Record::Start { .. }, _) => self.known.entry(pid).or_default().threads += 1,
+            (Record::Start { parent }, _) => self.programs.start_thread(stamp.task, parent),
+            (Record::Map(mapping), _) => self.programs.map(stamp.task, &mapping),
             (Record::Name { name, is_exec: true }, _) => {
                 self.close(observer, stamp, Closing::Exec)?;
-                self.known.insert(pid, Known { threads: 1, program: Some(name.to_owned()) });
+                self.programs.exec(pid, name, stamp.time);
             }
-            (Record::End { .. }, _) => {
-                let threads = &mut self.known.entry(pid).or_default().threads;
-                *threads = threads.saturating_sub(1);
-                if *threads == 0 {
+            (Record::End { .. }, process) => {
+                if let Some(process) = process {
+                    process.threads.remove(&stamp.task.tid);
+                }
+                if self.programs.end_thread(stamp.task) {
                     self.close(observer, stamp, Closing::Exit)?;
                 }
             }
@@ -183,86 +173,158 @@ impl Collector {
     }
 
     /// Passes on the calls that were made by `time`.
-    pub fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
-        loop {
-            // The process with the oldest call goes on until it has passed the one with the next oldest.
-            let mut first = None;
-            let mut first_time = time;
-            let mut limit = time;
-            for (index, process) in self.processes.iter().enumerate() {
-                match process.ring.peek() {
-                    Some(entry) if entry.time <= first_time => {
-                        first = Some(index);
-                        limit = first_time;
-                        first_time = entry.time;
-                    }
-                    Some(entry) => limit = limit.min(entry.time),
-                    None => {}
-                }
+    fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        let mut next = self.reader.take(&self.ring, |entry| self.clock.time(entry.cycles) <= time);
+        while let Some(first) = next {
+            let number = first.writer.number();
+            let stamp_time = self.clock.time(first.cycles);
+            if !self.processes.contains_key(&number) {
+                self.admit(observer, &first, stamp_time)?;
             }
-            let Some(index) = first else { break };
-            self.processes[index].read_until(limit, &mut self.out, observer)?;
+            let Self { ring, reader, clock, out, processes, programs, is_unaided, .. } = self;
+            let mut take = || reader.take(ring, |entry| clock.time(entry.cycles) <= time);
+            let Some(process) = processes.get_mut(&number).filter(|_| first.tag.kind < kind::START) else {
+                next = take();
+                self.take_note(&first);
+                continue;
+            };
+            let own_tid = first.tag.tid;
+            // Without the kernel's records, a thread that has ended cannot be looked up.
+            let is_same_namespace = *is_unaided && process.heritage.pids[0] == process.heritage.pids[1];
+            let find_thread = || if is_same_namespace { own_tid } else { programs.thread(process.pid, own_tid) };
+            let task = Task { pid: process.pid, tid: *process.threads.entry(own_tid).or_insert_with(find_thread) };
+            // One thread mostly makes many calls in a row.
+            let is_of_run = |entry: &Entry| {
+                entry.writer == first.writer && entry.tag.tid == own_tid && entry.tag.kind < kind::START
+            };
+            while let Some(entry) = next.filter(is_of_run) {
+                let packets = out.enter(observer, task, clock.time(entry.cycles))?;
+                process.read(ring, &entry, task, packets, observer)?;
+                next = take();
+            }
         }
         self.out.flush(observer)?;
         self.out.packets.pass(time);
         Ok(())
     }
 
-    /// Ends a pass over the rings.
-    pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
-        self.catch_up(observer, time)?;
-        for process in &mut self.processes {
-            let Process { ring, last_move, .. } = process;
-            let naps = ring.naps();
-            if last_move.position != ring.position() || ring.unread() == 0 {
-                *last_move = Move { position: ring.position(), naps };
-            } else if naps.wrapping_sub(last_move.naps) > NAPS_BEFORE_SKIPPING && ring.peek().is_none() {
-                ring.advance();
-                last_move.position = ring.position();
-                self.lost += 1;
+    /// Takes an entry that is no call, or whose process is not known.
+    fn take_note(&mut self, entry: &Entry) {
+        let [code, first, second, _] = entry.words;
+        match entry.tag.kind {
+            kind::OBSTACLE => {
+                let program = self.processes.get(&entry.writer.number()).and_then(|one| self.programs.get(one.pid));
+                let name = program.map_or("a program".to_owned(), |program| program.name.clone());
+                self.programs.note_unseen(name, obstacle_of(code));
             }
-            ring.give_back();
+            kind::LEFT_OUT => {
+                let name = c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
+                self.programs.note_left_out(name, obstacle_of(code));
+            }
+            kind::START | kind::STACK | kind::FRAMES => {}
+            _ => self.strays += 1,
         }
+    }
+
+    /// Opens books for the writer of `entry`, which is its first, if its process can be told.
+    #[cold]
+    fn admit(&mut self, observer: &mut Observer<'_>, entry: &Entry, time: u64) -> Result<()> {
+        let Entry { writer, tag, words, .. } = *entry;
+        // Its books are closed already, so it was taken for another process.
+        if self.bequests.contains_key(&writer.number()) {
+            return Ok(());
+        }
+        let heritage = if tag.kind == kind::START {
+            let [library, ring, statics, loaded_bytes] = words;
+            let footprint = Footprint::new(statics, loaded_bytes);
+            Heritage { library: Some(library), ring: Some(ring), pids: [0; 2], footprint }
+        } else {
+            let parent = self.processes.get(&writer.parent()).map(|parent| parent.bequest());
+            parent.or_else(|| self.bequests.get(&writer.parent()).cloned()).unwrap_or_default()
+        };
+        // Pids rise in step, inside a namespace and outside.
+        let [parent_pid, parents_own_pid] = heritage.pids;
+        let likely_pid = tag.tid.wrapping_add(parent_pid.wrapping_sub(parents_own_pid));
+        let pid = match self.is_unaided {
+            true => self.admit_unaided(observer, entry, &heritage, time)?,
+            false => self.programs.identify(tag.tid, heritage.library, likely_pid),
+        };
+        let Some(pid) = pid else { return Ok(()) };
+        self.programs.give_writer(pid);
+        let own_pid = if pid == tag.tid { pid } else { procfs::own_pid(pid).unwrap_or(tag.tid) };
+        let heritage = Heritage { pids: [pid, own_pid], ..heritage };
+        self.processes.insert(writer.number(), Process::new(pid, writer, heritage, self.interval).into());
+        self.numbers.insert(pid, writer.number());
         Ok(())
     }
 
     /// Closes the books of the program that a process was running until the time of `stamp`.
     fn close(&mut self, observer: &mut Observer<'_>, stamp: Stamp, closing: Closing) -> Result<()> {
+        /// A fork that has not written by the time that so many later writers have ended is matched by its pid alone.
+        const MOST_BEQUESTS: usize = 1 << 16;
         let pid = stamp.task.pid;
-        let program = self.known.remove(&pid).and_then(|known| known.program);
-        let Some(index) = self.processes.iter().position(|process| process.pid == pid && process.since < stamp.time)
-        else {
-            self.unseen.extend(program);
-            return Ok(());
-        };
-        let mut process = self.processes.remove(index);
-        // A thread that was killed inside a call has left its slot empty, and others may have filled theirs after it.
-        for _ in 0..process.ring.unread() {
-            if let Some(entry) = process.ring.peek() {
-                process.read(&Entry { time: entry.time.min(stamp.time), ..entry }, &mut self.out, observer)?;
-            }
-            process.ring.advance();
+        let process = self.numbers.remove(&pid).and_then(|number| self.processes.remove(&number));
+        let program = self.programs.end(pid, process.as_ref().is_some_and(|process| process.books.has_seen_malloc()));
+        let Some(process) = process else { return Ok(()) };
+        self.bequests.insert(process.writer.number(), process.bequest());
+        if self.bequests.len() > MOST_BEQUESTS {
+            self.bequests.pop_first();
         }
-        self.lost = self.lost.saturating_add(process.ring.lost());
-        if closing == Closing::Exec {
-            for site in process.books.into_live_sites() {
-                self.out.enter(observer, Task::main(pid), stamp.time)?.free(site);
+        if let Some(program) = program.filter(|_| closing != Closing::Exec) {
+            let (mapped, touched) = process.books.private_mappings();
+            let explanation = Explanation {
+                ever_allocated: process.books.ever_allocated(),
+                mapped,
+                mapped_and_touched: self.touches.map(|_| touched),
+                most_threads: program.most_threads.max(process.threads.len() as u32),
+                interval: self.interval,
+            };
+            if let Some(found) = process.heritage.footprint.unexplained(&explanation) {
+                let most = self.unexplained.entry(program.name).or_insert(found);
+                *most = found.max(*most);
             }
-        } else if pid != self.out.root {
-            self.out.enter(observer, Task::main(pid), stamp.time)?.end_process();
+        }
+        if process.books.is_sampled() {
+            process.books.live_addresses().for_each(|address| process.unmark(&self.ring, address));
+        }
+        match closing {
+            Closing::Exec => {
+                for site in process.books.into_live_sites() {
+                    self.out.enter(observer, Task::main(pid), stamp.time)?.free(site);
+                }
+            }
+            Closing::Exit if pid != self.out.root => {
+                self.out.enter(observer, Task::main(pid), stamp.time)?.end_process()
+            }
+            Closing::Exit | Closing::EndOfRecording => {}
         }
         self.out.flush(observer)
     }
 
-    /// Lets go of the processes that are still running.
-    pub fn finish(self, observer: &mut Observer<'_>, time: u64, tell: Tell<'_>) -> Result<()> {
-        let count = self.processes.iter().map(|process| process.ring.lost()).fold(self.lost, u64::saturating_add);
-        if count > 0 {
-            observer.take(Stamp::new(Task::main(self.out.root), time), &Record::Lost(count))?;
+    /// Lets go of the processes that are still running, and stores what was not seen.
+    pub fn finish(mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        for pid in Vec::from_iter(self.numbers.keys().copied()) {
+            self.close(observer, Stamp::new(Task::main(pid), time), Closing::EndOfRecording)?;
         }
-        if !self.unseen.is_empty() {
-            tell(CaptureNotice::HeapsUnseen { programs: self.unseen.into_iter().collect() });
+        self.programs.end_all(time);
+        if self.is_unaided {
+            self.programs.trust_left_out();
         }
+        let losses = [
+            (self.ring.dropped.0.load(Relaxed), CallLoss::RecorderStalled),
+            (self.ring.reentered.0.load(Relaxed), CallLoss::Reentered),
+            (self.strays, CallLoss::UnknownProcess),
+        ];
+        let losses = losses.into_iter().filter(|&(calls, _)| calls > 0);
+        losses.for_each(|(calls, cause)| observer.add_gap(Gap::HeapCallsLost { calls, cause }));
+        // Dropped calls are reason enough for memory that no block explains.
+        if self.ring.dropped.0.load(Relaxed) == 0 {
+            self.unexplained.retain(|program, _| !self.programs.has_own_allocator(program));
+            for (program, Unexplained { bytes, is_mapped }) in self.unexplained {
+                observer.add_gap(Gap::UnexplainedMemory { program, bytes, is_mapped });
+            }
+        }
+        self.programs.into_gaps().for_each(|gap| observer.add_gap(gap));
         Ok(())
     }
 }
@@ -282,54 +344,5 @@ impl Outlet {
         let stamp = Stamp::new(Task::main(self.root), self.packets.start());
         let Some(payload) = self.packets.take() else { return Ok(()) };
         observer.take(stamp, &Record::Sample(Sample { kind: self.kind, period: 1, payload, ..Sample::default() }))
-    }
-}
-
-impl Process {
-    fn read_until(&mut self, time: u64, out: &mut Outlet, observer: &mut Observer<'_>) -> Result<()> {
-        while let Some(entry) = self.ring.peek().filter(|entry| entry.time <= time) {
-            self.read(&entry, out, observer)?;
-            self.ring.advance();
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn read(&mut self, entry: &Entry, out: &mut Outlet, observer: &mut Observer<'_>) -> Result<()> {
-        let thread = Task { pid: self.pid, tid: entry.tag.tid };
-        let packets = out.enter(observer, thread, entry.time)?;
-        let [address, second, ..] = entry.words;
-        let mut has_ended_block = false;
-        match entry.tag.kind {
-            kind::ALLOCATE => has_ended_block = self.books.allocate(entry, packets),
-            kind::FREE => has_ended_block = self.books.free(address, packets),
-            kind::MAP => self.books.map(entry, packets),
-            kind::UNMAP => drop(self.books.unmap(entry, packets, address, second)),
-            kind::MOVE => self.books.begin_move(entry, packets),
-            kind::REMAP => self.books.end_move(entry, packets),
-            _ => self.read_stack(entry, packets, observer)?,
-        }
-        if has_ended_block && self.books.is_sampled() {
-            self.ring.unmark(address);
-        }
-        Ok(())
-    }
-
-    fn read_stack(&mut self, entry: &Entry, packets: &mut Packets, observer: &mut Observer<'_>) -> Result<()> {
-        if entry.tag.kind == kind::STACK {
-            self.heading = entry.words;
-            self.frames.clear();
-        } else {
-            self.frames.extend(entry.words);
-        }
-        let [hash, count, is_cut, _] = self.heading;
-        if let Some(frames) = self.frames.get(..count.min(protocol::MOST_FRAMES as u64) as usize)
-            && !self.books.has_stack(hash)
-        {
-            // Any mapping that this turns up must come before the packet.
-            observer.see_stack(Stamp::new(Task { pid: self.pid, tid: entry.tag.tid }, packets.start()), frames)?;
-            self.books.add_stack(hash, frames, is_cut != 0, packets);
-        }
-        Ok(())
     }
 }

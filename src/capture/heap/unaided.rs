@@ -1,61 +1,103 @@
 //! Records a heap where there are no perf events to tell of processes and their mappings.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::process::Heritage;
+use super::protocol::kind;
+use super::ring_reader::Entry;
 use super::{Closing, Collector};
 use crate::capture::clock::now;
 use crate::capture::observer::Observer;
-use crate::capture::procfs;
 use crate::capture::records::{Record, Stamp, Task};
 use crate::capture::sizes::Sizes;
 use crate::capture::target::Target;
+use crate::capture::{Tell, procfs};
 use crate::model::{Result, SECOND};
 
 const NAP: Duration = Duration::from_millis(1);
 const SURVEY_INTERVAL: u64 = SECOND / 100;
 
-pub fn run_unaided(target: &Target, heap: &mut Collector, observer: &mut Observer<'_>) -> Result<()> {
+pub fn run_unaided(
+    target: &mut Target,
+    heap: &mut Collector,
+    observer: &mut Observer<'_>,
+    tell: Tell<'_>,
+) -> Result<()> {
     observer.read_changes_from_proc();
-    let mut alive = BTreeSet::new();
     let mut sizes = Sizes::default();
     let mut next_survey = 0;
-    let mut has_arrivals = false;
     loop {
-        let nap = target.time_left(NAP);
+        let nap = target.time_left(NAP, heap.programs.pids(), tell);
         std::thread::sleep(nap.unwrap_or_default());
-        let time = now();
-        for stamp in heap.accept() {
-            // A second ring from one process is that of a new program.
-            heap.close(observer, stamp, Closing::Exec)?;
-            observer.forget_process(stamp.task.pid)?;
-            if let Some(words) = procfs::command_line(stamp.task.pid) {
-                observer.take(stamp, &Record::Command(&words))?;
-            }
-            alive.insert(stamp.task.pid);
-            has_arrivals = true;
-        }
-        if time >= next_survey || nap.is_none() {
-            next_survey = time + SURVEY_INTERVAL;
-            for pid in alive.clone() {
+        let is_survey_due = now() >= next_survey || nap.is_none() || target.have_roots_ended();
+        // Whatever has ended by now has written all that it ever will.
+        let ended: Vec<_> = heap.programs.pids().filter(|&pid| is_survey_due && !procfs::is_running(pid)).collect();
+        heap.begin_round();
+        heap.end_round(observer, now())?;
+        if is_survey_due {
+            next_survey = now() + SURVEY_INTERVAL;
+            for pid in ended {
                 let stamp = Stamp::new(Task::main(pid), now());
-                if !procfs::is_running(pid) {
-                    heap.take(observer, stamp, &Record::End { parent: stamp.task })?;
-                    alive.remove(&pid);
+                heap.close(observer, stamp, Closing::Exit)?;
+                observer.take(stamp, &Record::End { parent: stamp.task })?;
+                sizes.if_changed(pid).map_or(Ok(()), |size| observer.take(stamp, &Record::Resident(size)))?;
+            }
+            for pid in procfs::with_descendants([target.roots.clone(), target.orphans()].concat()) {
+                if !heap.numbers.contains_key(&pid) && procfs::is_running(pid) {
+                    heap.programs.look_up(pid, now());
                 }
                 if let Some(size) = sizes.if_changed(pid) {
-                    heap.take(observer, stamp, &Record::Resident(size))?;
+                    heap.take(observer, Stamp::new(Task::main(pid), now()), &Record::Resident(size))?;
                 }
             }
         }
-        heap.end_round(observer, time)?;
         observer.end_round()?;
         if nap.is_none() {
-            break;
+            return Ok(());
         }
     }
-    if !has_arrivals {
-        heap.unseen.insert("the command".to_owned());
+}
+
+impl Collector {
+    /// Finds the process of a new writer, and makes up the records that the kernel would have given of it.
+    pub(super) fn admit_unaided(
+        &mut self,
+        observer: &mut Observer<'_>,
+        entry: &Entry,
+        heritage: &Heritage,
+        time: u64,
+    ) -> Result<Option<u32>> {
+        let is_exec = entry.tag.kind == kind::START;
+        let tid = entry.tag.tid;
+        // Only a descendant of ours can have written. In a namespace it has another id for itself, and after a raw `clone`
+        // its parent's.
+        let family = procfs::with_descendants(procfs::own_children());
+        let is_free = |pid: &u32| is_exec || !self.numbers.contains_key(pid);
+        let own = procfs::process_of(tid).filter(|pid| family.contains(pid) && procfs::own_pid(*pid) == Some(*pid));
+        let has_library = |&pid: &u32| heritage.library.is_some_and(|address| procfs::has_mapping_at(pid, address));
+        let elsewhere = || {
+            let candidates = family.iter().copied().filter(is_free).filter(has_library);
+            candidates.max_by_key(|&pid| procfs::thread_known_as(pid, tid).is_some())
+        };
+        // One that has ended already keeps the id that it had for itself.
+        let ended = (!procfs::is_running(tid)).then_some(tid);
+        let Some(pid) = own.or(ended).filter(is_free).or_else(elsewhere) else { return Ok(None) };
+
+        let stamp = Stamp::new(Task::main(pid), time);
+        self.out.flush(observer)?;
+        if is_exec {
+            if self.numbers.contains_key(&pid) {
+                self.close(observer, stamp, Closing::Exec)?;
+            }
+            observer.forget_process(pid)?;
+        } else {
+            observer.take(stamp, &Record::Start { parent: Task::main(heritage.pids[0]) })?;
+        }
+        self.programs.look_up(pid, time);
+        self.programs.set_is_fork(pid, !is_exec);
+        if let Some(words) = procfs::command_line(pid) {
+            observer.take(stamp, &Record::Command(&words))?;
+        }
+        Ok(Some(pid))
     }
-    Ok(())
 }

@@ -41,7 +41,7 @@ pub fn path_of(file: &File) -> PathBuf {
 }
 
 /// The regular files that may be the one behind `mapping`, best first.
-pub fn candidates(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = File> + use<> {
+pub fn files_behind(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = File> + use<> {
     let end = mapping.start.saturating_add(mapping.length);
     let paths = [
         procfs::path(task, "root").join(mapping.path.trim_start_matches('/')),
@@ -114,14 +114,14 @@ impl Binaries {
 
     fn open(&mut self, task: Task, mapping: &Mapping<'_>) -> Option<ModuleId> {
         if mapping.build_id.is_empty() {
-            return candidates(task, mapping).find_map(|file| self.add_by_inode(file, mapping));
+            return files_behind(task, mapping).find_map(|file| self.add_by_inode(file, mapping));
         }
         let identity = Identity::BuildId(mapping.build_id.to_vec());
         let known = self.by_identity.get(&identity).copied();
         if known.is_some_and(|module| self.all[module.index()].is_intact()) {
             return known;
         }
-        let mut binaries = candidates(task, mapping).filter_map(|file| Binary::open(file, mapping));
+        let mut binaries = files_behind(task, mapping).filter_map(|file| Binary::open(file, mapping));
         let binary = binaries.find(|binary| build_id::is_same(mapping.build_id, binary.build_id()))?;
         let Some(module) = known else { return Some(self.add(identity, binary)) };
         let overwritten = &mut self.all[module.index()];
@@ -173,8 +173,8 @@ impl Binaries {
         self.all.iter().filter(|binary| binary.is_sampled && binary.file.is_some()).map(|binary| &*binary.path)
     }
 
-    /// Puts each sampled binary in the cache, and the kernel's names if it was sampled too.
-    pub fn keep(&self, has_kernel: bool, tell: Tell<'_>) {
+    /// Puts each sampled binary in the cache.
+    pub fn keep(&self, tell: Tell<'_>) {
         let Some(cache) = Cache::locate() else { return tell(CaptureNotice::NoCache) };
         let mut failures = Vec::new();
         let mut note = |what: &str, outcome: std::io::Result<()>| {
@@ -191,9 +191,6 @@ impl Binaries {
                 (None, Some(_)) => note(VDSO, cache.store_vdso()),
                 (None, None) => {}
             }
-        }
-        if has_kernel {
-            note("the kernel's names", cache.store_kallsyms());
         }
         note("the limit on its size", cache.trim());
         if !failures.is_empty() {

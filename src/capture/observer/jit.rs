@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::binaries::{candidates, path_of};
+use super::binaries::{files_behind, path_of};
 use crate::capture::procfs;
 use crate::capture::records::{Mapping, Record, Stamp, Task};
 use crate::capture::writer::Writer;
@@ -41,19 +41,23 @@ impl JitFiles {
 
     /// A runtime maps its jitdump as code just to make it known.
     pub fn open_dump(&mut self, task: Task, mapping: &Mapping<'_>) {
-        self.dump = candidates(task, mapping).next();
+        self.dump = files_behind(task, mapping).next();
     }
 
-    /// Writes those that exist, and says whether any does.
-    pub fn attach(self, pid: u32, writer: &mut Writer<'_>) -> Result<bool> {
+    /// Writes those that exist, and says whether any does. With `removes_map`, the map is then in the recording alone.
+    pub fn attach(self, pid: u32, writer: &mut Writer<'_>, removes_map: bool) -> Result<bool> {
         let stamp = Stamp::new(Task::main(pid), 0);
-        let map = self.map.and_then(|map| {
+        let path = self.map.as_ref().map(|map| {
             let folder = map.folder.as_ref().map_or("/tmp".into(), path_of);
-            open_plain(&folder.join(format!("perf-{}.map", map.own_pid)))
+            folder.join(format!("perf-{}.map", map.own_pid))
         });
+        let map = path.as_deref().and_then(open_plain);
         let has_names = map.is_some() || self.dump.is_some();
         if let Some(text) = map.and_then(contents) {
             writer.write(stamp, &Record::JitMap(&text))?;
+            if let Some(path) = path.filter(|_| removes_map) {
+                std::fs::remove_file(path).ok();
+            }
         }
         if let Some(bytes) = self.dump.and_then(contents) {
             writer.write(stamp, &Record::JitDump(&bytes))?;

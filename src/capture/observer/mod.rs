@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::BufRead;
 
 use binaries::Binaries;
+pub use binaries::files_behind;
 use jit::JitFiles;
 
 use super::procfs::{self, Status};
@@ -17,9 +18,12 @@ use super::records::{EventKind, Host, Mapping, REGISTER_MASK, Record, Sample, St
 use super::writer::{Contents, Writer};
 use super::{Tell, clock, registers, runtimes};
 use crate::input::maps::MapsLine;
-use crate::input::{UserState, Walk};
-use crate::model::{self, AddressSpace, Result};
-use crate::symbols::{Stitcher, running_kernel_build_id, walk_stack};
+use crate::input::{UserState, Walk, WalkEnd};
+use crate::model::{self, AddressSpace, Gap, ProcessName, Result, Set};
+use crate::symbols::{continue_by_frame_pointers, running_kernel_build_id, running_kernel_symbols, walk_stack};
+
+/// The symbol by which readers tell where the kernel was.
+const KERNEL_START: &str = "_stext";
 
 pub struct Observer<'a> {
     writer: Writer<'a>,
@@ -28,13 +32,18 @@ pub struct Observer<'a> {
     depth: usize,
     processes: BTreeMap<u32, Process>,
     binaries: Binaries,
-    stitcher: Stitcher,
     walk: Walk,
     chain: Vec<u64>,
     /// The threads that are off the CPU.
     waiting: BTreeSet<Task>,
-    has_kernel_samples: bool,
+    /// Where the kernel's code starts, if this user may know, and the addresses in it that samples have.
+    kernel_start: Option<u64>,
+    kernel_addresses: Set<u64>,
+    /// Processes that the kernel stopped telling of at their `exec`.
+    privileged: Vec<ProcessName>,
     has_jit_names: bool,
+    /// Runtimes write their maps only because we asked them to.
+    removes_jit_maps: bool,
     /// No sampler tells of threads and mappings.
     reads_proc: bool,
 }
@@ -45,6 +54,8 @@ struct Process {
     space: AddressSpace,
     threads: BTreeSet<u32>,
     jit: Option<JitFiles>,
+    /// The name of its new program, from its `exec` until it maps that.
+    starting: Option<String>,
 }
 
 impl<'a> Observer<'a> {
@@ -52,9 +63,10 @@ impl<'a> Observer<'a> {
         let stacks = kinds.iter().map(|kind| kind.stacks).collect();
         let sees_kernel = kinds.iter().any(|kind| kind.sees_kernel);
         let mut writer = Writer::new(out, Contents { kinds, has_switches, host: host() })?;
-        if sees_kernel && let Some(start) = kernel_start() {
+        let kernel_start = sees_kernel.then(kernel_start).flatten();
+        if let Some(start) = kernel_start {
             let build_id = running_kernel_build_id().unwrap_or_default();
-            let path = "[kernel.kallsyms]_stext";
+            let path = &format!("[kernel.kallsyms]{KERNEL_START}");
             let kernel =
                 Mapping { start, length: !start, offset: start, path, build_id: &build_id, ..Mapping::default() };
             writer.write(Stamp::new(Task::default(), 0), &Record::MapKernel(kernel))?;
@@ -65,12 +77,14 @@ impl<'a> Observer<'a> {
             depth: depth.map_or(usize::MAX, usize::from),
             processes: BTreeMap::new(),
             binaries: Binaries::new(),
-            stitcher: Stitcher::default(),
             walk: Walk::default(),
             chain: Vec::new(),
             waiting: BTreeSet::new(),
-            has_kernel_samples: false,
+            kernel_start,
+            kernel_addresses: Set::default(),
+            privileged: Vec::new(),
             has_jit_names: false,
+            removes_jit_maps: false,
             reads_proc: false,
         })
     }
@@ -81,12 +95,12 @@ impl<'a> Observer<'a> {
         match *record {
             Record::Sample(ref sample) => return self.sample(stamp, sample),
             Record::Map(ref mapping) => return self.map(stamp, mapping),
-            Record::Name { is_exec, .. } => {
+            Record::Name { name, is_exec } => {
                 let process = self.processes.entry(pid).or_default();
                 if is_exec {
                     process.space = AddressSpace::default();
                     process.threads.clear();
-                    self.stitcher.forget(tid);
+                    process.starting = Some(name.to_owned());
                 }
                 process.threads.insert(tid);
             }
@@ -99,9 +113,10 @@ impl<'a> Observer<'a> {
                 self.processes.entry(pid).or_default().threads.insert(tid);
             }
             Record::End { .. } => {
-                self.stitcher.forget(tid);
                 self.waiting.remove(&stamp.task);
                 if let Some(process) = self.processes.get_mut(&pid) {
+                    // The kernel takes its events away from a process that gains rights, before that maps its program.
+                    self.privileged.extend(process.starting.take().map(|name| ProcessName { pid, name }));
                     let was_known = process.threads.remove(&tid);
                     // A sampler may not know of every thread.
                     if was_known && process.threads.is_empty() && !procfs::has_other_threads(stamp.task) {
@@ -129,15 +144,26 @@ impl<'a> Observer<'a> {
         self.writer.end_round()
     }
 
+    /// Stores that a part of the program is missing from the recording.
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.writer.add_gap(gap);
+    }
+
+    /// From now on, a runtime's `perf-PID.map` is removed once it is in the recording.
+    pub fn remove_jit_maps(&mut self) {
+        self.removes_jit_maps = true;
+    }
+
     pub fn forget_process(&mut self, pid: u32) -> Result<()> {
         if let Some(files) = self.processes.remove(&pid).and_then(|process| process.jit) {
-            self.has_jit_names |= files.attach(pid, &mut self.writer)?;
+            self.has_jit_names |= files.attach(pid, &mut self.writer, self.removes_jit_maps)?;
         }
         Ok(())
     }
 
     fn map(&mut self, stamp: Stamp, mapping: &Mapping<'_>) -> Result<()> {
         let process = self.processes.entry(stamp.task.pid).or_default();
+        process.starting = None;
         if !mapping.is_code {
             return self.writer.write(stamp, &Record::Map(*mapping));
         }
@@ -183,33 +209,39 @@ impl<'a> Observer<'a> {
         self.processes.get(&pid).is_some_and(|process| process.space.find(address).is_some())
     }
 
+    /// Whether `copy`, of a thread of process `pid`, ends before the stack does.
+    pub fn is_too_short(&mut self, pid: u32, copy: StackCopy<'_>) -> bool {
+        let Some((process, state)) = self.processes.get(&pid).zip(user_state(copy)) else { return false };
+        walk_stack(&state, &process.space, |module| self.binaries.tables(module), &mut self.walk);
+        self.walk.end == WalkEnd::CopyEnded
+    }
+
     fn sample(&mut self, stamp: Stamp, sample: &Sample<'_>) -> Result<()> {
-        self.has_kernel_samples |= !sample.kernel.is_empty();
+        self.kernel_addresses.extend(sample.kernel.iter().chain([&sample.pc]).filter(|&address| address >> 63 == 1));
         let Some(process) = self.processes.get(&stamp.task.pid) else {
             // A thread of ours was woken from outside the recording, and that program's stack is none of our business.
             return self.writer.write(stamp, &Record::Sample(Sample { user: &[], copy: None, ..*sample }));
         };
         let space = &process.space;
+        let tables_of = |module| self.binaries.tables(module);
         self.chain.clear();
-        self.chain.extend(sample.user);
         let mut is_cut = sample.is_cut;
-        if let Some(copy) = sample.copy {
-            let state = registers::CPU
-                .filter(|_| !registers::are_32_bit(copy.registers))
-                .and_then(|cpu| UserState::from_perf(cpu, REGISTER_MASK, copy.registers.iter().copied(), copy.stack));
-            if let Some(state) = state {
-                walk_stack(&state, space, |module| self.binaries.tables(module), &mut self.walk);
-                self.stitcher.join(stamp.task.tid, &mut self.walk);
+        match sample.copy.map(|copy| user_state(copy).ok_or(copy)) {
+            None => self.chain.extend(sample.user),
+            Some(Ok(state)) => {
+                walk_stack(&state, space, tables_of, &mut self.walk);
+                continue_by_frame_pointers(&state, sample.user, space, tables_of, &mut self.walk);
                 self.chain.extend(self.walk.addresses());
                 is_cut = !self.walk.end.is_whole();
-            } else {
+            }
+            Some(Err(copy)) => {
                 self.chain = follow_frames_in(copy);
                 is_cut = true;
             }
         }
         self.binaries.mark_sampled(space, self.chain.iter().copied().chain([sample.pc]));
         // A copy that is stored as it is was walked only to learn which binaries the reader will need.
-        if self.stacks[sample.kind] != Stacks::Unwound {
+        if matches!(self.stacks[sample.kind], Stacks::Copied(_)) || sample.copy.is_none() {
             return self.writer.write(stamp, &Record::Sample(*sample));
         }
         let user = &self.chain[..self.chain.len().min(self.depth)];
@@ -247,10 +279,27 @@ impl<'a> Observer<'a> {
         self.processes.values().any(|process| process.jit.is_some())
     }
 
+    /// The names go into the recording, since modules and BPF programs are elsewhere after the next boot.
+    fn keep_kernel_symbols(&mut self) -> Result<()> {
+        let Some(start) = self.kernel_start.filter(|_| !self.kernel_addresses.is_empty()) else { return Ok(()) };
+        // Readers look a return address up by the byte before it.
+        let addresses: Vec<_> = self.kernel_addresses.iter().flat_map(|&address| [address, address - 1]).collect();
+        let Some(symbols) = running_kernel_symbols(&(KERNEL_START.to_owned(), start), &addresses) else {
+            return Ok(());
+        };
+        self.writer.write(Stamp::new(Task::default(), 0), &Record::KernelSymbols(symbols.as_bytes()))
+    }
+
     /// Completes the file, and then the cache. With `busiest`, only that many threads keep their samples.
     pub fn finish(mut self, busiest: Option<usize>, fills_cache: bool, tell: Tell<'_>) -> Result<()> {
         while let Some(&pid) = self.processes.keys().next() {
             self.forget_process(pid)?;
+        }
+        self.keep_kernel_symbols()?;
+        if !self.privileged.is_empty() {
+            let cause = "the kernel lets nobody follow a setuid, setgid or unreadable program from its start; run the \
+                         command as that program's owner";
+            self.writer.add_gap(Gap::ProcessesNotRecorded { processes: self.privileged, cause: cause.to_owned() });
         }
         self.writer.finish(busiest)?;
         if !self.has_jit_names
@@ -259,10 +308,16 @@ impl<'a> Observer<'a> {
             tell(advice);
         }
         if fills_cache {
-            self.binaries.keep(self.has_kernel_samples, tell);
+            self.binaries.keep(tell);
         }
         Ok(())
     }
+}
+
+/// `None` for code that we have no unwinder for.
+fn user_state(copy: StackCopy<'_>) -> Option<UserState<'_>> {
+    let cpu = registers::CPU.filter(|_| !registers::are_32_bit(copy.registers))?;
+    UserState::from_perf(cpu, REGISTER_MASK, copy.registers.iter().copied(), copy.stack)
 }
 
 /// For code that we have no unwinder for.
@@ -277,7 +332,7 @@ fn follow_frames_in(copy: StackCopy<'_>) -> Vec<u64> {
 /// Where the kernel's code starts, if this user may know.
 fn kernel_start() -> Option<u64> {
     let mut lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(std::io::Result::ok);
-    let line = lines.find(|line| line.ends_with(" _stext"))?;
+    let line = lines.find(|line| line.split(' ').nth(2) == Some(KERNEL_START))?;
     u64::from_str_radix(line.split(' ').next()?, 16).ok()
 }
 

@@ -3,7 +3,9 @@
 //! Either sampler hands its records to an `observer`, which works out stacks and binaries and passes them to the writer.
 
 mod events;
+mod guard;
 mod stops;
+mod system_call;
 mod tracer;
 
 pub use events::has_own_rate;
@@ -13,8 +15,8 @@ use std::time::Duration;
 use super::clock::now;
 use super::heap::{self, Collector};
 use super::observer::Observer;
-use super::target::{Subject, Target};
-use super::{Tell, runtimes};
+use super::target::{Subject, Target, Until};
+use super::{Tell, inherited, runtimes};
 use crate::model::{CaptureNotice, Error, Result};
 
 /// How callers are found.
@@ -32,7 +34,7 @@ pub struct Settings {
     /// The events to sample, by perf's names. With none, the CPU's clock.
     pub events: Vec<String>,
     pub frequency: u32,
-    pub duration: Option<Duration>,
+    pub until: Until,
     pub walk: Walk,
     pub depth: Option<u16>,
     pub busiest: Option<usize>,
@@ -68,11 +70,11 @@ pub struct Attempt {
 /// Records `subject` into `out`.
 pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>) -> Result<Attempt> {
     let mut subject = subject.clone();
-    if settings.sets_runtime_flags
-        && let Subject::Command(launch) = &mut subject
-    {
-        runtimes::set_flags(launch, tell);
-    }
+    let causes_maps = match &mut subject {
+        Subject::Command(launch) if settings.sets_runtime_flags => runtimes::set_flags(launch, tell),
+        _ => false,
+    };
+    inherited::allow_many_files();
     let events = open_events(&subject, settings, tell)?;
     let kinds = match &events {
         Some(sampler) => sampler.kinds(),
@@ -80,30 +82,31 @@ pub fn record(subject: &Subject, settings: &Settings, out: &File, tell: Tell<'_>
         None => vec![stops::kind(settings)],
     };
     let mut heap = match (&mut subject, settings.heap) {
-        (Subject::Command(launch), Some(interval)) => {
-            Some(Collector::new(launch, &kinds, interval, events.is_none(), tell)?)
-        }
+        (Subject::Command(launch), Some(interval)) => Some(Collector::new(launch, &kinds, interval, events.is_none())?),
         _ => None,
     };
     let mut observer = Observer::new(out, kinds, settings.off_cpu && events.is_some(), settings.depth)?;
-    let mut target = subject.start(settings.duration)?;
-    allow_many_files();
+    if causes_maps {
+        observer.remove_jit_maps();
+    }
+    let mut target = subject.start(settings.until, events.is_none())?;
     if let Some(heap) = &mut heap {
-        heap.set_root(target.pid);
+        heap.set_root(target.roots[0]);
     }
     let outcome = match (&events, &mut heap) {
-        (Some(sampler), heap) => sampler.run(&target, &mut observer, heap.as_mut(), tell),
-        (None, Some(heap)) => heap::run_unaided(&target, heap, &mut observer),
-        (None, None) => stops::run(&target, settings, &mut observer),
+        (Some(sampler), heap) => sampler.run(&mut target, &mut observer, heap.as_mut(), tell),
+        (None, Some(heap)) => heap::run_unaided(&mut target, heap, &mut observer, tell),
+        (None, None) => stops::run(&mut target, settings, &mut observer, tell),
     };
-    let elapsed = target.started.elapsed();
+    let elapsed = target.elapsed();
     // If it is the recorder that failed, the command runs on to its own end.
     let outcome = outcome.and_then(|()| {
         if let Some(heap) = heap {
-            heap.finish(&mut observer, now(), tell)?;
+            heap.finish(&mut observer, now())?;
         }
+        target.left_behind(tell).into_iter().for_each(|gap| observer.add_gap(gap));
         target.ask_to_end();
-        if target.is_our_command() && observer.awaits_names() {
+        if observer.awaits_names() {
             target.ends_within(Duration::from_secs(3));
         }
         observer.finish(settings.busiest, settings.fills_cache, tell)
@@ -130,11 +133,4 @@ fn open_events(subject: &Subject, settings: &Settings, tell: Tell<'_>) -> Result
         Err(events::Refusal::Forbidden(why)) => Err(Error::input(why)),
         Err(events::Refusal::Impossible(error)) => Err(error),
     }
-}
-
-/// Each thread needs an event on each CPU, and each binary stays open, which soon passes the usual soft limit. A command
-/// must not inherit this.
-fn allow_many_files() {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard)).ok();
 }

@@ -1,13 +1,15 @@
 //! Stops threads with ptrace, each for one look, in such a way that neither side can be left waiting for the other.
 //!
 //! A thread is seized, looked at and let go at once, so its signals reach it as usual. No stop signal is ever sent, so if
-//! we die, the kernel resumes whatever we held. Three things can go wrong in between:
+//! we die, the kernel resumes whatever we held. These things can go wrong in between:
 //!
 //! - A seized thread that is killed stays a zombie until we reap it, and its process can neither exit nor `exec` until
 //!   then. So a thread is forgotten only once it is let go or reaped.
 //! - Seizing waits for an `exec` in the same process, which may itself be waiting for us to reap. So a second thread of
 //!   ours reaps too.
 //! - A seized thread that calls `exec` takes the id of its process, and must be let go under that.
+//! - The recorder is stopped. A [`Guard`] keeps both of our threads running.
+//! - A running thread enters a call such as `epoll_wait` just as it is asked to stop. The call is made again.
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -15,8 +17,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::ptrace;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, gettid};
 
+use super::guard::Guard;
 use crate::capture::records::Task;
 use crate::capture::registers::{self, Registers};
 
@@ -31,6 +34,15 @@ struct Held {
 pub struct Tracer<'a> {
     held: Vec<Held>,
     reaper: &'a Reaper,
+    guard: Option<u32>,
+}
+
+/// A thread that has stopped.
+pub struct Stop {
+    pub task: Task,
+    pub registers: Registers,
+    /// Whether it is on its way out of a system call.
+    pub is_in_call: bool,
 }
 
 struct Reaper {
@@ -42,21 +54,35 @@ struct Reaper {
 /// Runs `work` with a tracer, and then lets go of everything.
 pub fn trace<T: Send>(command: Option<u32>, work: impl FnOnce(&mut Tracer<'_>) -> T + Send) -> T {
     let reaper = Reaper { seized: Mutex::default(), command };
+    let reaper = &reaper;
     let (working, finished) = channel::<()>();
+    let (announce, announced) = channel();
+    let (start, started) = channel();
+    let announce_reaper = announce.clone();
+    // Both are threads of their own, so that the main one still obeys a stop.
     std::thread::scope(|scope| {
         // The kernel lets go of whatever a thread is still tracing when that thread ends.
-        let thread = scope.spawn(|| {
+        let thread = scope.spawn(move || {
             let _working = working;
-            work(&mut Tracer { held: Vec::new(), reaper: &reaper })
+            announce.send(gettid()).ok();
+            let mut tracer = Tracer { held: Vec::new(), reaper, guard: started.recv().ok().flatten() };
+            let result = work(&mut tracer);
+            tracer.let_go();
+            result
         });
-        while finished.recv_timeout(REAPING_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            // With the lock held, none of these can be let go and seized again, to stop just as it is reaped.
-            for &tid in reaper.seized().iter() {
-                if progress(tid, libc::WNOWAIT) == Progress::Dead {
-                    reaper.reap(tid);
+        scope.spawn(move || {
+            announce_reaper.send(gettid()).ok();
+            while finished.recv_timeout(REAPING_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                // With the lock held, none of these can be let go and seized again, to stop just as it is reaped.
+                for &tid in reaper.seized().iter() {
+                    if progress(tid, libc::WNOWAIT) == Progress::Dead {
+                        reaper.reap(tid);
+                    }
                 }
             }
-        }
+        });
+        let guard = Guard::over(&Vec::from_iter(announced.iter().take(2)));
+        start.send(guard.as_ref().map(Guard::pid)).ok();
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
@@ -105,7 +131,31 @@ fn thread(tid: u32) -> Pid {
     Pid::from_raw(tid as i32)
 }
 
+/// Has the kernel restart a call that only our stop has made fail with `EINTR`. If the handler of a real signal runs first,
+/// the call still fails, as it would have.
+#[cfg(target_arch = "x86_64")]
+fn undo_interruption(thread: Pid) {
+    const RESTART_UNLESS_HANDLED: i64 = -514;
+    const CODE_SEGMENT_64: u64 = 0x33;
+    if let Ok(registers) = ptrace::getregs(thread)
+        && registers.rax as i64 == -i64::from(libc::EINTR)
+        && registers.cs == CODE_SEGMENT_64
+        && super::system_call::may_be_repeated(registers.orig_rax as i64)
+    {
+        ptrace::setregs(thread, libc::user_regs_struct { rax: RESTART_UNLESS_HANDLED as u64, ..registers }).ok();
+    }
+}
+
+/// Other processors have lost the call's first argument by then.
+#[cfg(not(target_arch = "x86_64"))]
+fn undo_interruption(_: Pid) {}
+
 impl Tracer<'_> {
+    /// The pid of the [`Guard`], which is a child of ours but no part of the program.
+    pub fn guard(&self) -> Option<u32> {
+        self.guard
+    }
+
     pub fn holds(&self, task: Task) -> bool {
         self.held.iter().any(|held| held.task == task)
     }
@@ -125,6 +175,16 @@ impl Tracer<'_> {
         Ok(())
     }
 
+    /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call to make again.
+    fn let_go(&mut self) {
+        const LONGEST: Duration = Duration::from_millis(200);
+        let started = Instant::now();
+        while let Some(nap) = self.patience().filter(|_| started.elapsed() < LONGEST) {
+            std::thread::sleep(nap.min(LONGEST));
+            self.collect(drop);
+        }
+    }
+
     fn hold(&mut self, task: Task) {
         self.reaper.seized().insert(task.tid);
         self.held.retain(|held| held.task != task);
@@ -132,7 +192,7 @@ impl Tracer<'_> {
     }
 
     /// Shows `look` each thread that has stopped, and lets go of it.
-    pub fn collect(&mut self, mut look: impl FnMut(Task, &Registers)) {
+    pub fn collect(&mut self, mut look: impl FnMut(Stop)) {
         let mut renamed = Vec::new();
         let reaper = self.reaper;
         self.held.retain(|&Held { task, .. }| {
@@ -140,8 +200,11 @@ impl Tracer<'_> {
             let is_done = match progress(task.tid, libc::WNOWAIT | libc::__WNOTHREAD) {
                 Progress::Running => false,
                 Progress::Stopped(signal) => {
-                    if let Ok(registers) = registers::read(thread(task.tid)) {
-                        look(task, &registers);
+                    if let Ok((registers, is_in_call)) = registers::read(thread(task.tid)) {
+                        look(Stop { task, registers, is_in_call });
+                        if is_in_call {
+                            undo_interruption(thread(task.tid));
+                        }
                     }
                     // SAFETY: this request reads no memory: its last argument is the signal to deliver.
                     unsafe { libc::ptrace(libc::PTRACE_DETACH, task.tid, 0usize, signal as usize) == 0 }

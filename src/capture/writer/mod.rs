@@ -16,12 +16,14 @@ use sections::{BuildIds, Sections};
 
 use super::records::{EventKind, HeapShare, Host, Record, Resident, Stamp};
 use crate::input::perf::{encode_attachments, feature, record};
-use crate::model::{Attachment, AttachmentKind, Result};
+use crate::model::{Attachment, AttachmentKind, Error, Gap, Result};
 
 const HEADER_BYTES: u64 = 104;
 /// An event's description, and where its ids are.
 const ENTRY_BYTES: u64 = ATTR_BYTES as u64 + 16;
 const BUFFER_BYTES: usize = 1 << 16;
+/// The room before the data for the one gap that cannot be appended: that nothing more could be written.
+const FAILURE_NOTE_BYTES: usize = 256;
 
 /// What a recording will hold.
 pub struct Contents {
@@ -44,6 +46,9 @@ pub struct Writer<'a> {
     build_ids: BuildIds,
     /// What perf.data has no record for.
     attachments: Vec<Attachment>,
+    gaps: Vec<Gap>,
+    /// Where the room for a [`failure_note`] is.
+    failure_note_at: u64,
     /// By thread, the periods of the samples of the first kind that found it awake.
     work: BTreeMap<u32, u64>,
 }
@@ -71,6 +76,8 @@ impl<'a> Writer<'a> {
                 out.extend(bytes);
             });
         }
+        let failure_note_at = out.len() as u64;
+        out.extend(failure_note(&[]));
         file.write_all(&out)?;
         Ok(Self {
             file,
@@ -81,6 +88,8 @@ impl<'a> Writer<'a> {
             sections,
             build_ids: BuildIds::default(),
             attachments: Vec::new(),
+            gaps: Vec::new(),
+            failure_note_at,
             work: BTreeMap::new(),
         })
     }
@@ -124,6 +133,7 @@ impl<'a> Writer<'a> {
             }
             Record::JitMap(text) => attach(AttachmentKind::PerfMap, text),
             Record::JitDump(bytes) => attach(AttachmentKind::JitDump, bytes),
+            Record::KernelSymbols(text) => attach(AttachmentKind::KernelSymbols, text),
         }
         self.is_round_empty &= out.len() == before;
         if out.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
@@ -138,8 +148,23 @@ impl<'a> Writer<'a> {
         self.flush()
     }
 
+    /// Stores that a part of the program is missing from the recording.
+    pub fn add_gap(&mut self, gap: Gap) {
+        if !self.gaps.contains(&gap) {
+            self.gaps.push(gap);
+        }
+    }
+
+    /// Says in the file why it ends here. That needs no new room on the disk, and if it fails all the same, readers still
+    /// know the file as unfinished.
+    fn note_failure(&mut self, error: std::io::Error) -> Error {
+        let note = failure_note(&[Gap::WriteFailed { cause: error.kind().to_string() }]);
+        self.file.seek(SeekFrom::Start(self.failure_note_at)).and_then(|_| self.file.write_all(&note)).ok();
+        error.into()
+    }
+
     fn flush(&mut self) -> Result<()> {
-        self.file.write_all(&self.buffer)?;
+        self.file.write_all(&self.buffer).map_err(|error| self.note_failure(error))?;
         self.data.end += self.buffer.len() as u64;
         self.buffer.clear();
         Ok(())
@@ -154,10 +179,16 @@ impl<'a> Writer<'a> {
             self.data.end = busiest::keep(self.file, self.data.clone(), &busiest::threads(&self.work, count))?;
         }
         self.build_ids.add_to(&mut self.sections);
-        if !self.attachments.is_empty() {
-            self.sections.insert(feature::ATTACHMENTS, encode_attachments(&self.attachments));
-        }
+        self.attachments.push(gap_list(&self.gaps, 0));
+        self.sections.insert(feature::ATTACHMENTS, encode_attachments(&self.attachments));
+        self.write_sections().map_err(|error| {
+            // A reader would take a part of the sections for damaged records.
+            self.file.set_len(self.data.end).ok();
+            self.note_failure(error)
+        })
+    }
 
+    fn write_sections(&mut self) -> std::io::Result<()> {
         let mut table = Vec::new();
         let mut at = self.data.end + 16 * self.sections.len() as u64;
         for bytes in self.sections.values() {
@@ -168,8 +199,25 @@ impl<'a> Writer<'a> {
         self.file.write_all(&table)?;
         self.sections.values().try_for_each(|bytes| self.file.write_all(bytes))?;
         self.file.rewind()?;
-        Ok(self.file.write_all(&header(self.kinds.len() as u64, self.data, &self.sections))?)
+        self.file.write_all(&header(self.kinds.len() as u64, self.data.clone(), &self.sections))
     }
+}
+
+/// `gaps` as JSON, with spaces after it up to `least_bytes`.
+fn gap_list(gaps: &[Gap], least_bytes: usize) -> Attachment {
+    let mut bytes = serde_json::to_vec(gaps).expect("a gap holds only numbers and text");
+    bytes.resize(bytes.len().max(least_bytes), b' ');
+    Attachment { pid: 0, time: 0, kind: AttachmentKind::Gaps, bytes }
+}
+
+/// A record of a fixed size that gives an unfinished file its list of gaps.
+fn failure_note(gaps: &[Gap]) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.put_record(record::HEADER_FEATURE, 0, |out| {
+        out.put_u64(feature::ATTACHMENTS);
+        out.extend(encode_attachments(&[gap_list(gaps, FAILURE_NOTE_BYTES)]));
+    });
+    out
 }
 
 fn header(kinds: u64, data: Range<u64>, sections: &Sections) -> Vec<u8> {

@@ -52,7 +52,7 @@ pub struct Args {
     /// Chart live bytes over time, and the sites that keep growing
     #[arg(long)]
     timeline: bool,
-    /// Exit with status 3 if the chosen weight is above AMOUNT, such as 1MiB
+    /// Exit with status 3 if the chosen weight is above AMOUNT, such as 1MiB, and with 4 if the recording is incomplete
     #[arg(long, value_name = "AMOUNT")]
     fail_above: Option<Threshold>,
     #[command(flatten)]
@@ -133,6 +133,9 @@ impl Args {
         let growth = self.timeline.then(|| profile.growth(5));
         let offenders = self.fail_above.as_ref().map(|limit| over_budget(&profile, limit)).transpose()?;
         console.fail_budget(offenders.unwrap_or_default());
+        if self.fail_above.is_some() && profile.is_incomplete() {
+            console.leave_budget_untold();
+        }
         self.common.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
             (Syntax::Json, _) => memory::write_json_report(screen.out, &tree, growth.as_deref()),
             (Syntax::Csv, _) => memory::write_csv(screen.out, &tree),
@@ -189,6 +192,9 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     limit.check(unit)?;
     let used = profile.whole_heap_use();
     if profile.series.heap.is_empty() || !facts.can_tell(weight) {
+        if profile.is_incomplete() {
+            return Ok(Vec::new());
+        }
         return Err(Error::input(format!("the input cannot tell what was {weight}, so the budget cannot be checked")));
     }
     let whole = if *unit == Unit::BYTES { used.requested.max(used.live) } else { used.allocations };

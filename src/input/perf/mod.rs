@@ -35,8 +35,6 @@ use header::Header;
 use order::Sorter;
 use scan::Link;
 use session::Session;
-#[cfg(target_os = "linux")]
-pub(crate) use stitch::Stitcher;
 use stream::Stream;
 pub(crate) use words::Words;
 pub(crate) use {attachments::encode_attachments, header::feature};

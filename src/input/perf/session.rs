@@ -16,7 +16,8 @@ use super::words::{Record, Words};
 use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{
-    Catalog, Error, Event, Kind, KindId, Leaving, Map, Meaning, NO_CPU, PerfNotice, Result, Sink, StackId, Unit,
+    AttachmentKind, Catalog, Error, Event, Gap, Kind, KindId, Leaving, Map, Meaning, NO_CPU, PerfNotice, Result, Sink,
+    StackId, Unit,
 };
 
 /// How many records ahead memory is asked for.
@@ -330,12 +331,19 @@ impl<'a> Session<'a> {
         }
         self.catalog.host.epoch_offset = self.header.epoch_offset;
         self.catalog.host.attach(self.header.attachments);
-        if self.header.has_unreadable_attachments {
+        let gaps = self.catalog.host.attached(0, AttachmentKind::Gaps).map(serde_json::from_slice::<Vec<Gap>>);
+        if self.header.has_unreadable_attachments || matches!(gaps, Some(Err(_))) {
             self.catalog.warn(PerfNotice::UnreadableAttachments);
         }
         self.catalog.lost_events = self.lost[0].max(self.lost[1]);
         let samples = self.translator.events;
         self.translator.finish(self.catalog);
+        for gap in gaps.into_iter().flatten().flatten() {
+            if let Gap::HeapCallsLost { calls, .. } = gap {
+                self.catalog.lost_events = self.catalog.lost_events.saturating_add(calls);
+            }
+            self.catalog.warn(gap);
+        }
         self.heap.into_iter().for_each(|heap| heap.finish(self.catalog));
         self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
         if let times @ 1.. = self.throttled {

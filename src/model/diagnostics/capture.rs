@@ -3,6 +3,7 @@
 
 use std::path::PathBuf;
 
+use super::gap::{ProcessName, process_list};
 use super::{counted, listed, notices};
 
 notices! {
@@ -28,18 +29,10 @@ notices! {
             format!("{why}; sampling by briefly stopping each thread with ptrace instead"),
         Note "heap_without_events" HeapWithoutEvents { why: String } =>
             format!("{why}; the heap is recorded all the same, but --weight touched will have nothing"),
-        Warning "own_allocator" OwnAllocator { program: PathBuf, function: String } =>
-            format!(
-                "{} has an allocator of its own ({function}), whose blocks --heap cannot see; build it with the system's, \
-                 or go by `trace memory -t mmap` and `trace top --weight touched`",
-                program.display()
-            ),
-        Warning "heaps_unseen" HeapsUnseen { programs: Vec<String> } =>
-            format!(
-                "the heap of {} was not recorded, as happens to a program that is static or setuid, or that is started \
-                 without LD_PRELOAD and TRACE_HEAP in its environment",
-                listed(&programs)
-            ),
+        Note "following" FollowingDescendants { processes: Vec<ProcessName> } =>
+            format!("the recording goes on while {} runs; Ctrl-C ends it", process_list(&processes)),
+        Note "left_running" LeftRunning { processes: Vec<ProcessName> } =>
+            format!("the recording is over, and {} is left running", process_list(&processes)),
         Note "heap_is_sampled" HeapIsSampled { interval: u64 } =>
             format!(
                 "the heap was sampled once in {interval} bytes, so its figures are estimates: 19 times in 20, one of \
@@ -67,6 +60,8 @@ notices! {
                 "a recorder that was killed left {}; any command reads it as far as it goes, or it can be removed",
                 path.display()
             ),
+        Warning "partly_written" PartlyWritten { path: PathBuf } =>
+            format!("what was recorded until the file could take no more is kept in {}", path.display()),
         Warning "no_summary" NoSummary { why: String } =>
             format!("the recording was saved, but cannot be summarised: {why}"),
         Warning "no_positions" NoSourcePositions =>

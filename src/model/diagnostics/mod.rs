@@ -6,6 +6,7 @@ mod capture;
 pub(super) mod comparing;
 mod emptiness;
 mod error;
+pub(super) mod gap;
 mod names;
 mod perf;
 mod reading;
@@ -40,7 +41,7 @@ fn listed(items: &[String]) -> String {
     }
 }
 
-/// Defines an enum of things to tell the user. Each line gives a severity, the kind that JSON shows, the variant with
+/// Defines an enum of things to tell the user. Each line gives a [severity](warning::Severity), the kind that JSON shows, the variant with
 /// its values, and the wording.
 macro_rules! notices {
     (

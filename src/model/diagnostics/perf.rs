@@ -9,9 +9,9 @@ const LARGEST_COPY: usize = 65528;
 notices! {
     /// What a reader has to say of a recording of Linux perf events.
     PerfNotice {
-        Warning "bad_records" BadRecords { count: u64 } =>
+        Incomplete "bad_records" BadRecords { count: u64 } =>
             format!("damaged: {} did not fit the layout declared, and had to be left out", counted(count, "record")),
-        Warning "lost_events" LostEvents { count: u64 } => format!(
+        Incomplete "lost_events" LostEvents { count: u64 } => format!(
             "the recorder lost {}; record at a lower rate with -F, or give perf record a larger buffer with -m",
             counted(count, "event")
         ),
@@ -55,8 +55,9 @@ notices! {
         ),
         Note "nothing_to_stitch" NothingToStitch =>
             "--stitch changes nothing here: it is for the stack copies of perf record --call-graph dwarf",
-        Warning "bad_records" UnreadableAttachments =>
-            "its command lines and names of generated code are damaged, or from a later version of trace",
+        Incomplete "bad_records" UnreadableAttachments =>
+            "its command lines, its names of generated code and its list of what was not seen are damaged, or from a \
+             later version of trace",
         Warning "not_unwound" ForeignStackCopies { count: u64 } => format!(
             "{count} stack copies are not from x86-64 or AArch64 code and were not unwound; read `perf script` text \
              instead"

@@ -6,14 +6,14 @@ use crate::model::seconds;
 notices! {
     /// What a reader has to say of an input.
     ReadingNotice {
-        Warning "cut_short" CutShort { damage: String } => format!("{damage}; everything before that is reported"),
-        Warning "bad_lines" BadLines { format: &'static str, count: u64, first: Vec<u64> } =>
+        Incomplete "cut_short" CutShort { damage: String } => format!("{damage}; everything before that is reported"),
+        Incomplete "bad_lines" BadLines { format: &'static str, count: u64, first: Vec<u64> } =>
             bad_lines(format, count, &first),
         Warning "no_memory_map" NoMemoryMap { last_line: u64 } => format!(
             "incomplete: it ends at line {last_line} without its list of mapped libraries, so stacks may be missing \
              and none has names"
         ),
-        Warning "wrapped_ring" WrappedRing { complete_from: u64 } => format!(
+        Incomplete "wrapped_ring" WrappedRing { complete_from: u64 } => format!(
             "a CPU's ring buffer looks full, so it wrapped and lost its oldest events; --since {} keeps to the time \
              that every CPU covers",
             seconds(complete_from)
@@ -33,7 +33,7 @@ notices! {
              nesting",
             counted(count, "span")
         ),
-        Warning "bad_events" UnusableEvents { count: u64 } =>
+        Incomplete "bad_events" UnusableEvents { count: u64 } =>
             format!("{} had no valid time or malformed arguments, and could not be counted", counted(count, "event")),
         Warning "unknown_nodes" MissingNodes { count: u64 } =>
             format!("{} that its CPU profile refers to are not in it, and are shown as [unknown]", counted(count, "call")),
@@ -42,11 +42,11 @@ notices! {
             "Java's allocations are sampled: bytes are estimates, and the number of allocations is that of the samples",
         Warning "cut_stacks" CutJavaStacks { count: u64, all: u64 } => cut_java_stacks(count, all),
         Note "cut_stacks" FewCutJavaStacks { count: u64, all: u64 } => cut_java_stacks(count, all),
-        Warning "lost_events" LostJavaEvents { times: u64 } => format!(
+        Incomplete "lost_events" LostJavaEvents { times: u64 } => format!(
             "the recorder's buffers overflowed {}, so events are missing; raise -XX:FlightRecorderOptions:memorysize",
             counted(times, "time")
         ),
-        Warning "lost_events" LostKernelEvents { count: u64 } =>
+        Incomplete "lost_events" LostKernelEvents { count: u64 } =>
             format!("{} were overwritten or dropped; raise buffer_size_kb, or trace fewer", counted(count, "event")),
         Note "unended_line" UnendedLine { number: u64 } =>
             format!("line {number} has no line ending, so it may have been cut"),

@@ -2,13 +2,17 @@
 
 use std::fmt;
 
+use super::gap::{Gap, Scope};
+
 /// How much a [`Warning`] matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Severity {
     /// It explains a choice, or is too small to change an answer.
     Note,
-    /// The report is incomplete or may mislead, so `--strict` fails.
+    /// The report may mislead, so `--strict` fails.
     Warning,
+    /// Events are missing from the input, so `--strict` fails and no budget can pass.
+    Incomplete,
 }
 
 /// Something a reader of the report should know, with what to do about it.
@@ -17,6 +21,10 @@ pub struct Warning {
     severity: Severity,
     kind: &'static str,
     message: String,
+    /// The figures that lack something, if it is about missing events.
+    scope: Option<Scope>,
+    /// Its values, if the recording stored it.
+    gap: Option<Box<Gap>>,
 }
 
 impl Warning {
@@ -40,8 +48,29 @@ impl Warning {
         self.kind == "other_events"
     }
 
+    /// The figures that lack something, if this is about a part of the program that is missing from the input.
+    pub(crate) fn scope(&self) -> Option<Scope> {
+        self.scope
+    }
+
+    /// The stored gap that it words, if any.
+    pub(crate) fn gap(&self) -> Option<&Gap> {
+        self.gap.as_deref()
+    }
+
     pub(super) fn new(severity: Severity, kind: &'static str, message: String) -> Self {
-        Self { severity, kind, message }
+        let scope = (severity == Severity::Incomplete).then_some(Scope::Everything);
+        Self { severity, kind, message, scope, gap: None }
+    }
+
+    pub(super) fn of_gap(kind: &'static str, scope: Scope, gap: Gap) -> Self {
+        let message = gap.to_string();
+        Self { severity: Severity::Incomplete, kind, message, scope: Some(scope), gap: Some(gap.into()) }
+    }
+
+    /// For missing events that are known to leave all figures outside `scope` whole.
+    pub(crate) fn limited_to(self, scope: Scope) -> Self {
+        Self { scope: self.scope.and(Some(scope)), ..self }
     }
 
     /// Puts the name of an input before the text.

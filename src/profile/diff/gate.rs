@@ -26,6 +26,8 @@ pub enum Offender<'p> {
 pub enum Outcome<'p> {
     Within,
     Over(Vec<Offender<'p>>),
+    /// Nothing that was recorded is over the budget, but a part of the program is missing from some run.
+    Incomplete,
     /// The runs differ by too much. With the number a side that would do, if that can be told.
     Undecided {
         runs_needed: Option<usize>,
@@ -92,7 +94,11 @@ impl Comparison {
             };
             offenders.extend(changes.iter().filter(is_over).copied().map(Offender::Function));
         }
-        Ok(if offenders.is_empty() { self.outcome_without_offence(allowed) } else { Outcome::Over(offenders) })
+        Ok(match offenders.is_empty() {
+            false => Outcome::Over(offenders),
+            true if self.profile.is_incomplete() => Outcome::Incomplete,
+            true => self.outcome_without_offence(allowed),
+        })
     }
 
     /// Whether the runs were enough to have shown growth of the total beyond `allowed`.

@@ -8,7 +8,7 @@ use super::report::Report;
 use crate::model::{Result, Unit};
 use crate::profile::diff::{Change, Delta, Offender, Outcome};
 use crate::render::text::csv_field;
-use crate::render::{kinds_of, object, write_json};
+use crate::render::{kinds_of, not_seen, object, write_json};
 
 fn figures(delta: Delta, unit: &Unit) -> impl Serialize {
     object! {
@@ -54,7 +54,7 @@ fn budget<'a>(outcome: &Outcome<'a>) -> impl Serialize + use<'a> {
         verdict: match outcome {
             Outcome::Within => "within",
             Outcome::Over(_) => "over",
-            Outcome::Undecided { .. } => "undecided",
+            Outcome::Undecided { .. } | Outcome::Incomplete => "undecided",
         },
         offenders: if let Outcome::Over(offenders) = outcome { offenders.iter().map(name).collect() } else { Vec::new() },
         runs_needed: if let Outcome::Undecided { runs_needed } = outcome { *runs_needed } else { None },
@@ -77,6 +77,7 @@ pub fn write_json_changes(out: &mut dyn Write, report: &Report<'_>) -> Result<()
         rows: rows(&report.changes, unit),
         lines: rows(&report.lines, unit),
         budget: report.outcome.as_ref().map(budget),
+        not_seen: not_seen(&report.warnings),
         warnings: &report.warnings,
         warning_kinds: kinds_of(&report.warnings),
     };

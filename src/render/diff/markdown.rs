@@ -30,6 +30,9 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
     match &report.outcome {
         Some(Outcome::Within) => writeln!(out, "**Within budget.**\n")?,
         Some(Outcome::Undecided { .. }) => writeln!(out, "**Too few runs to tell whether this is within budget.**\n")?,
+        Some(Outcome::Incomplete) => {
+            writeln!(out, "**Could not tell whether this is within budget, as a recording is incomplete.**\n")?;
+        }
         Some(Outcome::Over(offenders)) => {
             writeln!(out, "**Over budget.**\n")?;
             for offender in offenders {

@@ -37,21 +37,6 @@ impl Cache {
         add_file(&folder, "vdso", |draft| std::fs::write(draft, &*vdso.bytes)).map(drop)
     }
 
-    /// Keeps the running kernel's symbols, if this user may see them.
-    pub fn store_kallsyms(&self) -> io::Result<()> {
-        let Some(build_id) = kernel::running_kernel_build_id().filter(|_| kernel::shows_addresses()) else {
-            return Ok(());
-        };
-        let folder = self.entry_folder("[kernel.kallsyms]", &build_id)?;
-        // Its addresses are hidden from other users.
-        let private =
-            || std::os::unix::fs::OpenOptionsExt::mode(File::options().write(true).create_new(true), 0o600).clone();
-        add_file(&folder, "kallsyms", |draft| {
-            io::copy(&mut File::open("/proc/kallsyms")?, &mut private().open(draft)?).map(drop)
-        })
-        .map(drop)
-    }
-
     /// Removes the entries that were recorded longest ago, until the rest fit the cap.
     pub fn trim(&self) -> io::Result<()> {
         let mut room = Some(Self::cap()?);

@@ -4,6 +4,7 @@
 //! tables is walked by frame pointer.
 
 mod evaluate;
+mod frame_pointer;
 mod instructions;
 mod rule;
 mod tables;
@@ -12,6 +13,8 @@ mod walk;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+#[cfg(target_os = "linux")]
+pub(crate) use frame_pointer::continue_by_frame_pointers;
 use rule::Rule;
 pub(crate) use tables::UnwindTables;
 pub(crate) use walk::walk_stack;

@@ -29,6 +29,8 @@ pub struct Row<'a> {
     pub rules: &'a UnwindTableRow<usize>,
     pub return_address: Register,
     pub is_signal: bool,
+    /// How far into its function the address is that was asked for.
+    pub into_function: u64,
     /// The section that its expressions are in.
     pub section: &'a [u8],
     pub encoding: gimli::Encoding,
@@ -298,6 +300,7 @@ impl Entries {
                     rules,
                     return_address: entry.cie().return_address_register(),
                     is_signal: entry.is_signal_trampoline(),
+                    into_function: address - entry.initial_address(),
                     section: &self.bytes,
                     encoding: entry.cie().encoding(),
                 };

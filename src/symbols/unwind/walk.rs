@@ -2,9 +2,10 @@
 
 use super::UnwindTables;
 use super::evaluate::{Callee, Fault, Memory};
+use super::frame_pointer::frame_by_prologue;
 use super::instructions::{Call, LONGEST_CALL, call_ending};
 use super::rule::{Plain, Rule, RuleCache, with_cache};
-use crate::input::{Cpu, LINK_REGISTER, Registers, UserState, Walk, WalkEnd, WalkedFrame};
+use crate::input::{Cpu, LINK_REGISTER, Registers, UNKNOWN_FRAME_POINTER, UserState, Walk, WalkEnd, WalkedFrame};
 use crate::model::{AddressSpace, ModuleId, limits};
 
 /// Fills `walk` with the frames of `state`. `tables_of` gives `None` for a module whose binary is not at hand.
@@ -23,12 +24,14 @@ pub fn walk_stack<'t>(
             memory: Memory { start: state.sp, bytes: state.stack },
             address_mask: if state.cpu == Cpu::Aarch64 { address_mask(space) } else { u64::MAX },
             is_thorough: false,
+            last_fp: None,
         };
         let mut end = walker.run(&mut walk.frames);
         if end == Err(Fault::UnknownRegister) {
             walker.is_thorough = true;
             end = walker.run(&mut walk.frames);
         }
+        walk.last_frame_pointer = walker.last_fp;
         walk.end =
             end.unwrap_or_else(|fault| if fault == Fault::PastCopy { WalkEnd::CopyEnded } else { WalkEnd::Lost });
     });
@@ -79,6 +82,7 @@ struct Walker<'a, F> {
     address_mask: u64,
     /// Whether every step restores every register. That is slow, so it is done only once some frame has needed one.
     is_thorough: bool,
+    last_fp: Option<u64>,
 }
 
 impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
@@ -104,6 +108,10 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
                 // No call comes before this return address, which is the start of a function.
                 restorer.address += 1;
             }
+            if cursor.fp == Some(UNKNOWN_FRAME_POINTER) && matches!(rule, Rule::Plain(Plain { is_from_fp: true, .. })) {
+                cursor.fp = self.recover_frame_pointer(cursor, known, offset);
+            }
+            self.last_fp = cursor.fp;
             let mut caller = match rule {
                 Rule::Outermost => return Ok(WalkEnd::ThreadStart),
                 Rule::Plain(plain) if plain.is_from_fp || !cursor.is_sp_guessed => {
@@ -225,6 +233,21 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
             })
         };
         found.map(|found| Cursor::returning_to(found.pc, found.slot.wrapping_add(8), cursor.fp))
+    }
+
+    /// The frame pointer that the prologue of the function at `offset` leads to, if a call that fits lies above it.
+    #[cold]
+    fn recover_frame_pointer(&self, cursor: Cursor, tables: &UnwindTables, offset: u64) -> Option<u64> {
+        let (fp, start) = frame_by_prologue(tables, offset, cursor.sp).filter(|_| self.state.cpu == Cpu::X86_64)?;
+        let found = self.return_at(fp.wrapping_add(8))?;
+        let fits = match found.call {
+            Call::Indirect => true,
+            Call::Direct(distance) => {
+                let target = found.offset.wrapping_add_signed(distance.into());
+                (found.home.id == tables.id && target == start) || found.home.is_stub(target)
+            }
+        };
+        fits.then_some(fp)
     }
 
     fn return_at(&self, slot: u64) -> Option<Return<'t>> {

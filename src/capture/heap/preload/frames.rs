@@ -3,9 +3,11 @@
 //! libgcc's unwinder would parse the tables anew for every frame, and gimli cannot be had in a library that build.rs makes.
 
 use core::ffi::c_int;
+use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{next, thread};
+use crate::objects::{self, Segment};
+use crate::thread;
 
 const FP: u64 = 6;
 const SP: u64 = 7;
@@ -33,52 +35,79 @@ pub struct Rule {
     pub saved_fp: u64,
 }
 
-/// Reads tables that the loader has mapped.
-struct Reader(usize);
+/// Reads a library's tables, and nothing outside that library whatever lengths and offsets they give.
+#[derive(Clone, Copy)]
+struct Reader {
+    at: usize,
+    /// The library's first address, and the one after its last.
+    start: usize,
+    end: usize,
+}
 
 impl Reader {
-    fn fixed<T>(&mut self) -> T {
-        // SAFETY: the tables say how long each of their parts is, and are trusted as they are when an exception is thrown.
-        let value = unsafe { (self.0 as *const T).read_unaligned() };
-        self.0 += size_of::<T>();
-        value
+    /// # Safety
+    ///
+    /// `library` stays mapped while this and the readers that are made from it are in use.
+    unsafe fn new(at: usize, library: Range<usize>) -> Self {
+        Self { at, start: library.start, end: library.end }
     }
 
-    fn unsigned(&mut self) -> u64 {
+    fn moved_to(self, at: usize) -> Self {
+        Self { at, ..self }
+    }
+
+    fn bytes<const COUNT: usize>(&mut self) -> Option<[u8; COUNT]> {
+        let after = self.at.checked_add(COUNT).filter(|&after| self.at >= self.start && after <= self.end)?;
+        // SAFETY: the bytes lie in the library.
+        let bytes = unsafe { (self.at as *const [u8; COUNT]).read() };
+        self.at = after;
+        Some(bytes)
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.bytes().map(|[byte]| byte)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn unsigned(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
-            let byte: u8 = self.fixed();
+            let byte = self.byte()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 break;
             }
         }
-        value
+        Some(value)
     }
 
-    fn signed(&mut self) -> i64 {
-        let start = self.0;
-        let value = self.unsigned() as i64;
-        let spare_bits = 64usize.saturating_sub(7 * (self.0 - start));
-        value << spare_bits >> spare_bits
+    fn signed(&mut self) -> Option<i64> {
+        let start = self.at;
+        let value = self.unsigned()? as i64;
+        let spare_bits = 64usize.saturating_sub(7 * (self.at - start));
+        Some(value << spare_bits >> spare_bits)
     }
 
     /// A number in one of the formats of `DW_EH_PE`, without what it is relative to.
     fn encoded(&mut self, encoding: u8) -> Option<u64> {
-        Some(match encoding & 0x0f {
-            0x00 | 0x04 | 0x0c => self.fixed(),
+        match encoding & 0x0f {
+            0x00 | 0x04 | 0x0c => self.bytes().map(u64::from_le_bytes),
             0x01 => self.unsigned(),
-            0x03 => self.fixed::<u32>().into(),
-            0x0b => i64::from(self.fixed::<i32>()) as u64,
-            _ => return None,
-        })
+            0x03 => self.u32().map(u64::from),
+            0x0b => self.u32().map(|number| i64::from(number as i32) as u64),
+            _ => None,
+        }
     }
 
     /// Passes over a block that starts with its length, and returns a reader of it.
-    fn block(&mut self) -> Self {
-        let length = self.unsigned() as usize;
-        self.0 += length;
-        Self(self.0 - length)
+    fn block(&mut self) -> Option<Self> {
+        let length = self.unsigned()? as usize;
+        let block = *self;
+        self.at = self.at.checked_add(length)?;
+        Some(block)
     }
 }
 
@@ -91,62 +120,52 @@ pub fn forget_libraries() {
 
 /// `None` for an address outside every library.
 pub fn rule_at(pc: u64) -> Option<Rule> {
-    let index = index_of(pc as usize).filter(|&index| index != 0)?;
-    if LIBRARIES[index % LIBRARIES.len()].swap(index, Ordering::Relaxed) != index {
+    let index = index_of(pc as usize).filter(|index| index.at != 0)?;
+    if LIBRARIES[index.at % LIBRARIES.len()].swap(index.at, Ordering::Relaxed) != index.at {
         thread::current().met_library.set(true);
     }
     Some(rule_in(index, pc).unwrap_or(Rule { base: Base::Unknown, offset: 0, saved_fp: 0 }))
 }
 
-/// The address of the `.eh_frame_hdr` of the library that holds `pc`, or 0 if it has none.
-fn index_of(pc: usize) -> Option<usize> {
-    #[repr(C)]
-    struct Library {
-        bias: usize,
-        name: usize,
-        segments: *const Segment,
-        count: u16,
-    }
-    #[repr(C)]
-    struct Segment {
-        kind: u32,
-        flags_and_offset: [u32; 3],
-        address: usize,
-        physical_address_and_file_size: [usize; 2],
-        size: usize,
-        alignment: usize,
-    }
-    #[repr(C)]
-    struct Search {
-        pc: usize,
-        index: usize,
-    }
-    extern "C" fn look(library: &Library, _: usize, search: &mut Search) -> c_int {
-        const LOAD: u32 = 1;
-        const EH_FRAME: u32 = 0x6474_e550;
-        // SAFETY: the loader gives that many.
-        let segments = unsafe { core::slice::from_raw_parts(library.segments, library.count.into()) };
-        let start = |segment: &Segment| library.bias.wrapping_add(segment.address);
-        let is_here = segments.iter().any(|one| one.kind == LOAD && search.pc.wrapping_sub(start(one)) < one.size);
-        search.index = segments.iter().find(|one| is_here && one.kind == EH_FRAME).map_or(0, start);
-        is_here.into()
-    }
-    unsafe extern "C" {
-        safe fn dl_iterate_phdr(
-            look: extern "C" fn(&Library, usize, &mut Search) -> c_int,
-            search: &mut Search,
-        ) -> c_int;
-    }
+/// `_dl_find_object`, which glibc has had since 2.35, or 0. Unlike the older way to find a library, it takes no lock.
+static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
-    // Unlike the older way, this takes no lock.
-    if let Some(find_object) = next::get()?.find_object {
+pub fn use_loader() {
+    FIND_OBJECT.store(objects::address_of("_dl_find_object").unwrap_or(0), Ordering::Relaxed);
+    let executable = objects::all().next().map_or(0..0, |executable| executable.range());
+    EXECUTABLE[0].store(executable.start, Ordering::Relaxed);
+    EXECUTABLE[1].store(executable.end, Ordering::Relaxed);
+}
+
+/// The `.eh_frame_hdr` of the library that holds `pc`. Its address is 0 if the library has none.
+fn index_of(pc: usize) -> Option<Reader> {
+    type FindObject = unsafe extern "C" fn(usize, *mut [usize; 12]) -> c_int;
+    // SAFETY: the address is 0, or that of a function of this type.
+    let find_object = unsafe { core::mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Ordering::Relaxed)) };
+    let (index, library) = if let Some(find_object) = find_object {
         let mut found = [0; 12];
-        // SAFETY: the call fills in a `dl_find_object`, whose fifth word is the address.
-        return (unsafe { find_object(pc, &raw mut found) } == 0).then_some(found[4]);
-    }
-    let mut search = Search { pc, index: 0 };
-    dl_iterate_phdr(look, &mut search);
-    Some(search.index)
+        // SAFETY: the call fills in a `dl_find_object`.
+        if unsafe { find_object(pc, &raw mut found) } != 0 {
+            return None;
+        }
+        let [_flags, start, end, _link_map, index, ..] = found;
+        (index, start..end)
+    } else {
+        let (bias, segments) = objects::find_segments(&|bias, segments| objects::extent(bias, segments).contains(&pc))?;
+        let index = segments.iter().find(|segment| segment.kind == Segment::EH_FRAME)?;
+        (index.range(bias).start, objects::extent(bias, segments))
+    };
+    // For an executable with gaps between its segments, the loader gives only the one that has `pc`.
+    let library = if library.contains(&index) { library } else { executable() };
+    // SAFETY: a library is not unloaded while a thread has a call into it.
+    Some(unsafe { Reader::new(index, library) })
+}
+
+/// The addresses of the executable.
+static EXECUTABLE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+fn executable() -> Range<usize> {
+    EXECUTABLE[0].load(Ordering::Relaxed)..EXECUTABLE[1].load(Ordering::Relaxed)
 }
 
 /// What the entries of several functions share.
@@ -161,26 +180,25 @@ struct Common {
 
 impl Common {
     fn read(mut reader: Reader) -> Option<Self> {
-        let length: u32 = reader.fixed();
-        let end = reader.0 + length as usize;
-        let _id_and_version: [u8; 5] = reader.fixed();
-        let mut letters = Reader(reader.0);
-        while reader.fixed::<u8>() != 0 {}
-        let code_factor = reader.unsigned();
-        let data_factor = reader.signed();
-        if reader.unsigned() != RETURN_ADDRESS || letters.fixed::<u8>() != b'z' {
+        let end = reader.u32()? as usize + reader.at;
+        let _id_and_version: [u8; 5] = reader.bytes()?;
+        let mut letters = reader;
+        while reader.byte()? != 0 {}
+        let code_factor = reader.unsigned()?;
+        let data_factor = reader.signed()?;
+        if reader.unsigned()? != RETURN_ADDRESS || letters.byte()? != b'z' {
             return None;
         }
-        let mut data = reader.block();
+        let mut data = reader.block()?;
         let mut common = Self { code_factor, data_factor, encoding: 0, is_signal: false, instructions: reader, end };
         loop {
-            match letters.fixed::<u8>() {
+            match letters.byte()? {
                 0 => return Some(common),
-                b'R' => common.encoding = data.fixed(),
+                b'R' => common.encoding = data.byte()?,
                 b'S' => common.is_signal = true,
-                b'L' => _ = data.fixed::<u8>(),
+                b'L' => _ = data.byte()?,
                 b'P' => {
-                    let encoding = data.fixed();
+                    let encoding = data.byte()?;
                     data.encoded(encoding)?;
                 }
                 _ => return None,
@@ -189,35 +207,44 @@ impl Common {
     }
 }
 
-fn rule_in(index: usize, pc: u64) -> Option<Rule> {
+/// The start of the last function that starts at or before `pc`, and its entry.
+fn nearest_entry(index: Reader, pc: u64) -> Option<(u64, Reader)> {
     /// A version, and the encodings that every linker uses: of a pointer, a count, and a table of offsets.
     const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-    let mut reader = Reader(index);
-    if reader.fixed::<[u8; 4]>() != USUAL_INDEX {
+    let mut table = index;
+    if table.bytes()? != USUAL_INDEX {
         return None;
     }
-    let [_, count]: [u32; 2] = reader.fixed();
-    // SAFETY: the table follows, with the start of each function and the place of its entry.
-    let table = unsafe { core::slice::from_raw_parts(reader.0 as *const [i32; 2], count as usize) };
-    let absolute = |offset: i32| index.wrapping_add_signed(offset as isize);
-    let &[start, entry] = table.get(table.partition_point(|row| absolute(row[0]) as u64 <= pc).checked_sub(1)?)?;
+    let _section = table.u32()?;
+    let mut rows = 0..table.u32()? as usize;
+    let address = |row: usize, column: usize| {
+        let offset = table.moved_to(table.at + 8 * row + 4 * column).u32()?;
+        Some(index.at.wrapping_add_signed(offset as i32 as isize))
+    };
+    while !rows.is_empty() {
+        let middle = rows.start.midpoint(rows.end);
+        rows = if address(middle, 0)? as u64 <= pc { middle + 1..rows.end } else { rows.start..middle };
+    }
+    let row = rows.start.checked_sub(1)?;
+    Some((address(row, 0)? as u64, index.moved_to(address(row, 1)?)))
+}
 
-    let mut reader = Reader(absolute(entry));
-    let length: u32 = reader.fixed();
-    let end = reader.0 + length as usize;
-    let back: u32 = reader.fixed();
-    let common = Common::read(Reader(reader.0 - 4 - back as usize))?;
+fn rule_in(index: Reader, pc: u64) -> Option<Rule> {
+    let (start, mut reader) = nearest_entry(index, pc)?;
+    let end = reader.u32()? as usize + reader.at;
+    let pointer_at = reader.at;
+    let common = Common::read(index.moved_to(pointer_at.wrapping_sub(reader.u32()? as usize)))?;
     let _start = reader.encoded(common.encoding)?;
-    let distance = pc - absolute(start) as u64;
+    let distance = pc - start;
     if distance >= reader.encoded(common.encoding)? {
         return None;
     }
     if common.is_signal {
         return Some(Rule { base: Base::Signal, offset: 0, saved_fp: 0 });
     }
-    reader.block();
+    reader.block()?;
     let mut row = Row::default();
-    row.follow(Reader(common.instructions.0), common.end, &common, u64::MAX)?;
+    row.follow(common.instructions, common.end, &common, u64::MAX)?;
     row.follow(reader, end, &common, distance)?;
     row.rule()
 }
@@ -265,25 +292,25 @@ impl Row {
         let mut remembered = [first; 4];
         let mut depth = 0;
         let mut steps = 0;
-        while reader.0 < end && steps * common.code_factor <= distance {
-            let code: u8 = reader.fixed();
+        while reader.at < end && steps * common.code_factor <= distance {
+            let code = reader.byte()?;
             let small = u64::from(code & 0x3f);
             match code {
                 0x40..=0x7f => steps += small,
-                0x80..=0xbf => self.save(small, Saved::At(reader.unsigned() as i64 * common.data_factor)),
+                0x80..=0xbf => self.save(small, Saved::At(reader.unsigned()? as i64 * common.data_factor)),
                 0xc0..=0xff => self.restore(small, &first),
                 0x00 => {}
-                0x02 => steps += u64::from(reader.fixed::<u8>()),
-                0x03 => steps += u64::from(reader.fixed::<u16>()),
-                0x04 => steps += u64::from(reader.fixed::<u32>()),
-                0x05 => self.save(reader.unsigned(), Saved::At(reader.unsigned() as i64 * common.data_factor)),
-                0x11 => self.save(reader.unsigned(), Saved::At(reader.signed() * common.data_factor)),
-                0x06 => self.restore(reader.unsigned(), &first),
-                0x07 => self.save(reader.unsigned(), Saved::Undefined),
-                0x08 => self.save(reader.unsigned(), Saved::Unchanged),
+                0x02 => steps += u64::from(reader.byte()?),
+                0x03 => steps += u64::from(u16::from_le_bytes(reader.bytes()?)),
+                0x04 => steps += u64::from(reader.u32()?),
+                0x05 => self.save(reader.unsigned()?, Saved::At(reader.unsigned()? as i64 * common.data_factor)),
+                0x11 => self.save(reader.unsigned()?, Saved::At(reader.signed()? * common.data_factor)),
+                0x06 => self.restore(reader.unsigned()?, &first),
+                0x07 => self.save(reader.unsigned()?, Saved::Undefined),
+                0x08 => self.save(reader.unsigned()?, Saved::Unchanged),
                 0x09 | 0x14 | 0x15 => {
-                    self.save(reader.unsigned(), Saved::Elsewhere);
-                    reader.unsigned();
+                    self.save(reader.unsigned()?, Saved::Elsewhere);
+                    reader.unsigned()?;
                 }
                 0x0a => {
                     *remembered.get_mut(depth)? = *self;
@@ -294,29 +321,29 @@ impl Row {
                     *self = *remembered.get(depth)?;
                 }
                 0x0c | 0x0d | 0x12 => {
-                    self.register = reader.unsigned();
+                    self.register = reader.unsigned()?;
                     self.is_stored = false;
                     match code {
-                        0x0c => self.offset = reader.unsigned() as i64,
-                        0x12 => self.offset = reader.signed() * common.data_factor,
+                        0x0c => self.offset = reader.unsigned()? as i64,
+                        0x12 => self.offset = reader.signed()? * common.data_factor,
                         _ => {}
                     }
                 }
-                0x0e => self.offset = reader.unsigned() as i64,
-                0x13 => self.offset = reader.signed() * common.data_factor,
+                0x0e => self.offset = reader.unsigned()? as i64,
+                0x13 => self.offset = reader.signed()? * common.data_factor,
                 0x0f => {
-                    let mut expression = reader.block();
-                    let is_from_fp = expression.fixed::<u8>() == FRAME_POINTER_PLUS;
-                    self.offset = expression.signed();
-                    self.is_stored = is_from_fp && expression.fixed::<u8>() == DEREFERENCE && expression.0 == reader.0;
+                    let mut expression = reader.block()?;
+                    let is_from_fp = expression.byte()? == FRAME_POINTER_PLUS;
+                    self.offset = expression.signed()?;
+                    self.is_stored = is_from_fp && expression.byte()? == DEREFERENCE && expression.at == reader.at;
                     self.register = if self.is_stored { FP } else { u64::MAX };
                 }
                 0x10 | 0x16 => {
-                    let register = reader.unsigned();
-                    let is_at_fp = reader.block().fixed::<[u8; 2]>() == [FRAME_POINTER_PLUS, 0] && code == 0x10;
+                    let register = reader.unsigned()?;
+                    let is_at_fp = reader.block()?.bytes()? == [FRAME_POINTER_PLUS, 0] && code == 0x10;
                     self.save(register, if is_at_fp { Saved::AtFramePointer } else { Saved::Elsewhere });
                 }
-                0x2e => _ = reader.unsigned(),
+                0x2e => _ = reader.unsigned()?,
                 _ => return None,
             }
         }

@@ -1,13 +1,14 @@
 //! Puts calls and their stacks in the ring.
 
+use core::ops::ControlFlow;
 use core::sync::atomic::Ordering;
 
-use crate::next::{self, Next};
-use crate::protocol::{Tag, function, kind, mark_of};
-use crate::ring::{self, PROCESS, Ring};
+use crate::allocator::Allocator;
+use crate::protocol::{Tag, function, kind};
+use crate::ring::{self, PROCESS, Sender};
 use crate::thread::{self, Thread};
-use crate::unwind::{self, Place};
-use crate::{Block, system};
+use crate::unwind::{self, Frame, Registers};
+use crate::{Block, sandbox};
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -31,146 +32,113 @@ fn tag(kind: u8) -> Tag {
     Tag { kind, ..Tag::default() }
 }
 
-/// Readies a thread for `ring`, and says whether it is new to it.
-#[inline(always)]
-fn join(thread: &Thread, ring: Ring) -> bool {
-    let address = core::ptr::from_ref(ring.0) as usize;
-    let is_new = thread.ring.get() != address;
-    if is_new {
-        thread.id.set(system::thread_id());
-        thread.ring.set(address);
+/// Tells the recorder of something that is not a call.
+pub fn note(kind: u8, words: [u64; 4]) {
+    if let Some(sender) = ring::sender() {
+        sender.put(tag(kind), words);
     }
-    is_new
 }
 
-#[inline(always)]
-fn put(thread: &Thread, ring: Ring, tag: Tag, words: [u64; 4]) {
-    if let Some(mut reservation) = ring.reserve(thread, 1) {
-        reservation.put(tag, words);
+pub fn count_reentered() {
+    if let Some(sender) = ring::sender() {
+        sender.ring.reentered.0.fetch_add(1, Ordering::Relaxed);
     }
 }
 
 /// Whether a block that reached the thread's sample point is a sample. A thread's first block reaches a point that was
 /// never drawn.
-fn is_sample(thread: &Thread, is_new: bool, size: usize) -> bool {
-    let interval = ring::setup().interval;
+fn is_sample(thread: &Thread, sender: Sender, size: usize) -> bool {
     let is_first = thread.random.get() == 0;
-    if is_first || is_new {
-        thread.random.set(system::now() ^ u64::from(thread.id.get()) << 40);
+    // A forked child would otherwise draw the same points as its parent.
+    if thread.writer.replace(sender.writer.0) != sender.writer.0 {
+        thread.random.set(sandbox::cycles(sender.ring) ^ u64::from(thread::id()) << 40);
     }
     if is_first {
-        thread.draw_sample_point(interval);
+        thread.draw_sample_point(ring::interval());
         if !thread.passes_sample_point(size) {
             return false;
         }
     }
-    thread.draw_sample_point(interval);
+    thread.draw_sample_point(ring::interval());
     true
 }
 
-/// Of a live block, or 0 if the allocator does not say.
-#[inline(always)]
-fn given_size(thread: &Thread, next: &Next, block: Block) -> usize {
-    // tcmalloc allocates the first time that it is asked.
-    let was_in_allocator = thread.is_in_allocator.replace(true);
-    // SAFETY: the block is the allocator's, and live.
-    let size = next.usable_size.map_or(0, |usable_size| unsafe { usable_size(block) });
-    thread.is_in_allocator.set(was_in_allocator);
-    size
-}
-
+/// # Safety
+///
+/// `block` is a live block of `allocator`.
 #[inline(never)]
-pub fn allocation(thread: &Thread, next: &Next, block: Block, request: Request) {
-    let Some(ring) = ring::connect(thread) else { return };
-    let is_new = join(thread, ring);
-    if ring::setup().interval != 0 {
-        if !is_sample(thread, is_new, request.size) {
-            return;
-        }
-        ring.0.marks[mark_of(block as u64)].fetch_add(1, Ordering::Relaxed);
+pub unsafe fn allocation(thread: &Thread, allocator: &Allocator, block: Block, request: Request) {
+    let Some(sender) = ring::sender() else { return };
+    let is_sampling = ring::interval() != 0;
+    if is_sampling && !is_sample(thread, sender, request.size) {
+        return;
     }
-    let given = given_size(thread, next, block);
-    let stack = stack(thread, ring);
+    // SAFETY: as the caller promised.
+    let given = unsafe { allocator.usable_size(thread, block) };
+    let stack = stack(thread, sender);
     let alignment = request.alignment.checked_ilog2().unwrap_or(0) as u8;
     let tag = Tag { function: request.function, alignment, ..tag(kind::ALLOCATE) };
-    put(thread, ring, tag, [block as u64, stack, request.size as u64, given as u64]);
+    if sender.put_call(tag, [block as u64, stack, request.size as u64, given as u64]) && is_sampling {
+        sender.ring.mark(sender.writer, block as u64).fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 /// Says whether the free was put in the ring.
 #[inline(always)]
 pub fn free(block: Block) -> bool {
     #[inline(never)]
-    fn put_free(ring: Ring, block: Block) {
-        let thread = thread::current();
-        join(thread, ring);
-        put(thread, ring, tag(kind::FREE), [block as u64, 0, 0, 0]);
+    fn put_free(sender: Sender, address: u64) -> bool {
+        sender.put_call(tag(kind::FREE), [address, 0, 0, 0])
     }
-    let is_wanted = |ring: &Ring| {
-        let may_be_known =
-            ring::setup().interval == 0 || ring.0.marks[mark_of(block as u64)].load(Ordering::Relaxed) != 0;
-        may_be_known && !thread::current().is_in_allocator.get()
-    };
-    let Some(ring) = ring::current().filter(is_wanted) else { return false };
-    put_free(ring, block);
-    true
-}
-
-/// The block that `realloc` was to replace lives on, although its free has been recorded.
-#[cold]
-pub fn failed_resize(block: Block) {
-    let Some(next) = next::get() else { return };
-    let thread = thread::current();
-    let size = given_size(thread, next, block);
-    if thread.passes_sample_point(size) {
-        allocation(thread, next, block, Request::new(function::REALLOC, size));
-    }
-}
-
-/// The ring, for a mapping that is the program's own and not its allocator's.
-fn ring_for_mappings(thread: &Thread) -> Option<Ring> {
-    if thread.is_in_allocator.get() || thread.is_starting.get() {
-        return None;
-    }
-    let ring = ring::connect(thread)?;
-    join(thread, ring);
-    Some(ring)
+    let address = block as u64;
+    let Some(sender) = ring::existing_sender().filter(|_| address != 0) else { return false };
+    let may_be_known = ring::interval() == 0 || sender.ring.mark(sender.writer, address).load(Ordering::Relaxed) != 0;
+    may_be_known && put_free(sender, address)
 }
 
 #[inline(never)]
-pub fn mapping(place: Block, length: usize, is_populated: bool) {
-    let thread = thread::current();
-    if let Some(ring) = ring_for_mappings(thread) {
-        let stack = stack(thread, ring);
-        put(thread, ring, tag(kind::MAP), [place as u64, stack, length as u64, is_populated.into()]);
+pub fn mapping(address: usize, length: usize, flags: u32) {
+    if let Some(sender) = ring::sender() {
+        let stack = stack(thread::current(), sender);
+        sender.put_call(tag(kind::MAP), [address as u64, stack, length as u64, flags.into()]);
     }
 }
 
-pub fn unmapping(place: Block, length: usize) {
-    let thread = thread::current();
-    if let Some(ring) = ring::current().filter(|_| !thread.is_starting.get()) {
-        join(thread, ring);
-        put(thread, ring, tag(kind::UNMAP), [place as u64, length as u64, 0, 0]);
+pub fn unmapping(address: usize, length: usize) {
+    if let Some(sender) = ring::existing_sender() {
+        sender.put_call(tag(kind::UNMAP), [address as u64, length as u64, 0, 0]);
     }
 }
 
 #[inline(never)]
-pub fn remapping(old: Block, old_length: usize, place: Block, length: usize) {
-    let thread = thread::current();
-    let Some(ring) = ring_for_mappings(thread) else { return };
-    let stack = stack(thread, ring);
-    if let Some(mut reservation) = ring.reserve(thread, 2) {
-        reservation.put(tag(kind::MOVE), [old as u64, old_length as u64, 0, 0]);
-        reservation.put(tag(kind::REMAP), [place as u64, stack, length as u64, 0]);
+pub fn remapping(old: usize, old_length: usize, address: usize, length: usize) {
+    let Some(sender) = ring::sender() else { return };
+    let stack = stack(thread::current(), sender);
+    if sender.put_call(tag(kind::MOVE), [old as u64, old_length as u64, 0, 0]) {
+        sender.put_call(tag(kind::REMAP), [address as u64, stack, length as u64, 0]);
     }
+}
+
+/// Shows `visit` each return address outside this library, innermost first. Returns whether they reach the thread's start.
+#[inline(always)]
+fn return_addresses(thread: &Thread, start: Registers, mut visit: impl FnMut(u64)) -> bool {
+    let own_code = unwind::own_code();
+    unwind::walk(thread, start, |Frame { pc, is_signal, .. }| {
+        if !own_code.contains(&pc) {
+            // No call comes before the return address of a handler, and readers look one byte back.
+            visit(pc + u64::from(is_signal));
+        }
+        ControlFlow::Continue(())
+    })
 }
 
 /// The hash of the caller's stack, which the recorder has been sent by the time that this returns.
 #[inline(always)]
-fn stack(thread: &Thread, ring: Ring) -> u64 {
-    let start = Place::here();
+fn stack(thread: &Thread, sender: Sender) -> u64 {
+    let start = Registers::here();
     let mut hash = unwind::generation();
     let mut count = 0;
-    let is_whole = unwind::walk(start, |address| {
+    let is_whole = return_addresses(thread, start, |address| {
         let product = u128::from(hash ^ address) * 0x9e37_79b9_7f4a_7c15;
         hash = product as u64 ^ (product >> 64) as u64;
         count += 1;
@@ -179,36 +147,30 @@ fn stack(thread: &Thread, ring: Ring) -> u64 {
     let hash = hash.max(1);
     let places = &PROCESS.stacks[hash as usize % PROCESS.stacks.len()];
     if places.iter().all(|place| place.load(Ordering::Acquire) != hash)
-        && send_stack(thread, ring, start, [hash, count, (!is_whole).into(), 0])
+        && send_stack(thread, sender, start, [hash, count, (!is_whole).into(), 0])
     {
         places[1].store(places[0].swap(hash, Ordering::AcqRel), Ordering::Release);
     }
     hash
 }
 
-/// Walks the stack again rather than keep its frames, for which a small stack might have no room.
+/// Walks the stack again rather than keep its frames, for which a small stack might have no room. Returns whether all of
+/// it was sent.
 #[inline(never)]
-fn send_stack(thread: &Thread, ring: Ring, start: Place, heading: [u64; 4]) -> bool {
-    let count = heading[1];
-    let Some(mut reservation) = ring.reserve(thread, 1 + count.div_ceil(4)) else { return false };
-    reservation.put(tag(kind::STACK), heading);
-    let mut words = [0; 4];
-    let mut sent = 0;
-    let mut add = |address: u64| {
-        if sent < count.next_multiple_of(4) {
-            words[sent as usize % 4] = address;
-            sent += 1;
-            if sent % 4 == 0 {
-                reservation.put(tag(kind::FRAMES), words);
-            }
+fn send_stack(thread: &Thread, sender: Sender, start: Registers, heading: [u64; 4]) -> bool {
+    let [hash, count, ..] = heading;
+    let mut is_sent = sender.put(tag(kind::STACK), heading);
+    let mut words = [hash, 0, 0, 0];
+    let mut added = 0;
+    return_addresses(thread, start, |address| {
+        words[1 + added as usize % 3] = address;
+        added += 1;
+        if added % 3 == 0 || added == count {
+            is_sent = is_sent && sender.put(tag(kind::FRAMES), words);
         }
-    };
-    unwind::walk(start, &mut add);
-    // Every slot must be filled, even if this walk was shorter.
-    (0..count + 3).for_each(|_| add(0));
-    drop(reservation);
-    if thread.met_library.take() && ring::setup().waits_for_libraries {
-        ring.wait_until_read(thread);
+    });
+    if thread.met_library.take() && sender.ring.waits_for_libraries.load(Ordering::Relaxed) != 0 {
+        sender.wait_until_read();
     }
-    true
+    is_sent && added == count
 }

@@ -1,210 +1,199 @@
 //! This process's end of the ring that it shares with the recorder.
 
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
-use crate::protocol::{self, Header, Setup, Slot, Tag};
-use crate::system::{self, Descriptor, call};
-use crate::thread::Thread;
+use crate::protocol::{Ring, SLOTS, TOKEN_BYTES, Tag, Writer};
+use crate::system::{self, File};
+use crate::{sandbox, thread};
 
-const UNCONNECTED: usize = 0;
-const CONNECTING: usize = 1;
-const OFF: usize = 2;
+const NAP_NS: u64 = 200_000;
+/// How long a thread waits for a recorder that reads nothing, before calls are dropped. A complete log is worth waiting
+/// for, but sampling is left on in production.
+const PATIENCE_NS: u64 = 10_000_000_000;
+const PATIENCE_WHEN_SAMPLING_NS: u64 = 50_000_000;
 
-/// The kernel zeroes this in a forked child, however it was forked, and the child then makes a ring of its own.
+/// The kernel zeroes this in a forked child, however it was forked. That is how a child knows that it is a new process.
 #[repr(C, align(4096))]
 pub struct Process {
-    /// One of the constants above, or the address of the ring.
-    state: AtomicUsize,
+    /// Its [`Writer`], or 0 until it first writes.
+    writer: AtomicU64,
     /// Hashes of stacks that the recorder has been sent. One that is pushed out is sent again.
     pub stacks: [[AtomicU64; 2]; 1 << 15],
 }
 
 pub static PROCESS: Process =
-    Process { state: AtomicUsize::new(UNCONNECTED), stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15] };
+    Process { writer: AtomicU64::new(0), stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15] };
 
-/// The fields of the setup. They outlast a fork, by when the program may have cleared its environment.
-static SETUP: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
+/// Null while nothing is recorded.
+static RING: AtomicPtr<Ring> = AtomicPtr::new(null_mut());
+/// The ring's token and interval, as they were when it was opened.
+static TOKEN: [AtomicU64; TOKEN_BYTES / 8] = [const { AtomicU64::new(0) }; _];
+static INTERVAL: AtomicU64 = AtomicU64::new(0);
+/// The number of this process, or of its nearest ancestor that has one.
+static LATEST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
-#[inline(always)]
-pub fn setup() -> Setup {
-    let field = |index: usize| SETUP[index].load(Ordering::Relaxed);
-    Setup { socket: field(0), secret: field(1), interval: field(2), waits_for_libraries: field(3) != 0 }
-}
-
-#[derive(Clone, Copy)]
-pub struct Ring(pub &'static Header);
-
-#[inline(always)]
-pub fn current() -> Option<Ring> {
-    let state = PROCESS.state.load(Ordering::Acquire);
-    // SAFETY: that is the address of a ring, and none is ever unmapped.
-    (state > OFF).then(|| Ring(unsafe { &*(state as *const Header) }))
-}
-
-/// The ring, which is made first if need be.
-#[inline(always)]
-pub fn connect(thread: &Thread) -> Option<Ring> {
-    current().or_else(|| connect_slowly(thread))
-}
-
-#[cold]
-fn connect_slowly(thread: &Thread) -> Option<Ring> {
-    let is_off = PROCESS.state.load(Ordering::Relaxed) == OFF;
-    if is_off || thread.is_writing.get() || (setup().socket == 0 && !system::has_environment()) {
-        return None;
-    }
-    thread.is_writing.set(true);
-    if PROCESS.state.compare_exchange(UNCONNECTED, CONNECTING, Ordering::AcqRel, Ordering::Acquire).is_ok() {
-        PROCESS.state.store(make_ring().unwrap_or(OFF), Ordering::Release);
-    }
-    while PROCESS.state.load(Ordering::Acquire) == CONNECTING {
-        system::nap();
-    }
-    thread.is_writing.set(false);
-    // To a new ring, all libraries are new.
-    thread.met_library.set(true);
-    current()
-}
-
-fn read_setup() -> Option<()> {
-    let mut fields = system::variable(protocol::VARIABLE.to_bytes())?.split(|&byte| byte == b':');
-    for field in &SETUP {
-        let append = |number: u64, &digit: &u8| Some(number << 4 | u64::from(char::from(digit).to_digit(16)?));
-        field.store(fields.next()?.iter().try_fold(0, append)?, Ordering::Relaxed);
-    }
-    Some(())
-}
-
-fn make_ring() -> Option<usize> {
+/// Maps the ring that `setup`, the value of the protocol's variable, names.
+pub fn open(setup: &[u8]) -> Option<&'static Ring> {
     const WIPE_ON_FORK: usize = 18;
-    const CLOSE_ON_EXEC_AND_SEALABLE: usize = 1 | 2;
-    const ADD_SEALS: usize = 1033;
-    const SEAL_SHRINK: usize = 2;
+    const DO_NOT_DUMP: usize = 16;
     const READ_WRITE: usize = 1 | 2;
-    /// Its pages are all there from the start, so that they are not taken for the program's page faults.
-    const SHARED_AND_POPULATED: usize = 1 | 0x8000;
-    const FILE_SIZE_LIMIT: usize = 1;
-    if setup().socket == 0 {
-        read_setup()?;
-    }
-    let bytes = setup().ring_bytes();
-    let socket = reach_recorder().ok()?;
-    let mut limits = [0usize; 2];
-    // SAFETY: the pointers are to our own data, of the sizes that the calls want, and the mapping is a new one.
-    unsafe {
-        call(system::MADVISE, [&raw const PROCESS as usize, size_of::<Process>(), WIPE_ON_FORK]).ok()?;
-        // To go past this limit would kill the program with a signal.
-        call(system::GETRLIMIT, [FILE_SIZE_LIMIT, &raw mut limits as usize]).ok().filter(|_| limits[0] >= bytes)?;
-        let file = call(system::MEMFD_CREATE, [c"trace-heap".as_ptr() as usize, CLOSE_ON_EXEC_AND_SEALABLE]).ok()?;
-        let file = Descriptor(file);
-        call(system::FTRUNCATE, [file.0, bytes]).ok()?;
-        call(system::FCNTL, [file.0, ADD_SEALS, SEAL_SHRINK]).ok()?;
-        let ring = call(system::MMAP, [0, bytes, READ_WRITE, SHARED_AND_POPULATED, file.0, 0]).ok()?;
-        send(&socket, &file).map(|()| ring)
-    }
+    const SHARED: usize = 1;
+    let mut parts = setup.split(|&byte| byte == b':');
+    let token: [u8; TOKEN_BYTES] = parts.next()?.try_into().ok()?;
+    let mut files = parts.filter_map(|path| File::open(&[path], File::READ_WRITE).ok());
+    let file = files.find(|file| file.start() == Some(token))?;
+    // SAFETY: the advice is about our own memory. The mapping is new and is never unmapped, the file with the token is as
+    // large as a ring, and a ring holds only atomic numbers.
+    let ring = unsafe {
+        system::call(system::MADVISE, [&raw const PROCESS as usize, size_of::<Process>(), WIPE_ON_FORK]).ok()?;
+        let address = system::call(system::MMAP, [0, size_of::<Ring>(), READ_WRITE, SHARED, file.0, 0]).ok()?;
+        system::call(system::MADVISE, [address, size_of::<Ring>(), DO_NOT_DUMP]).ok();
+        &*(address as *const Ring)
+    };
+    TOKEN
+        .iter()
+        .zip(token.as_chunks().0)
+        .for_each(|(word, &bytes)| word.store(u64::from_ne_bytes(bytes), Ordering::Relaxed));
+    INTERVAL.store(ring.interval.load(Ordering::Relaxed), Ordering::Relaxed);
+    RING.store(core::ptr::from_ref(ring).cast_mut(), Ordering::Release);
+    Some(ring)
 }
 
-/// Fails with [`system::REFUSED`] once the recorder is gone.
-fn reach_recorder() -> Result<Descriptor, usize> {
-    const UNIX: u8 = 1;
-    const DATAGRAMS_CLOSED_ON_EXEC: usize = 2 | 0o2_000_000;
-    let mut address = [0; 30];
-    address[0] = UNIX;
-    address[3..].copy_from_slice(&setup().socket_name());
-    // SAFETY: the address is as long as is said.
-    unsafe {
-        let socket = Descriptor(call(system::SOCKET, [UNIX.into(), DATAGRAMS_CLOSED_ON_EXEC])?);
-        call(system::CONNECT, [socket.0, address.as_ptr() as usize, address.len()]).map(|_| socket)
-    }
+/// Whether `setup`, a value of the protocol's variable, is that of our ring.
+pub fn is_named_by(setup: &[u8]) -> bool {
+    setup.starts_with(TOKEN.each_ref().map(|word| word.load(Ordering::Relaxed).to_ne_bytes()).as_flattened())
 }
 
-fn send(socket: &Descriptor, file: &Descriptor) -> Option<()> {
-    const SOCKET_LEVEL_RIGHTS: usize = 1 | 1 << 32;
-    const NO_SIGNAL: usize = 0x4000;
-    let body = [setup().secret, system::now()];
-    // These are C's `iovec`, a `cmsghdr` with one descriptor, and `msghdr`.
-    let part = [body.as_ptr() as usize, size_of_val(&body)];
-    let control = [20, SOCKET_LEVEL_RIGHTS, file.0];
-    let message = [0, 0, part.as_ptr() as usize, 1, control.as_ptr() as usize, size_of_val(&control), 0];
-    loop {
-        // SAFETY: all that the message points to outlives the call.
-        match unsafe { call(system::SENDMSG, [socket.0, message.as_ptr() as usize, NO_SIGNAL]) } {
-            Err(system::INTERRUPTED) => {}
-            outcome => return outcome.ok().map(drop),
-        }
-    }
+/// Whether the recorder still reads.
+pub fn is_open() -> bool {
+    mapped().is_some_and(|ring| !ring.is_closed())
 }
 
-/// Slots in a row that one thread has reserved, and must fill.
-pub struct Reservation<'a> {
-    ring: Ring,
-    thread: &'a Thread,
-    was_writing: bool,
-    position: u64,
-    time: u64,
+/// The mean bytes between samples, or 0 if every call is recorded.
+#[inline(always)]
+pub fn interval() -> u64 {
+    INTERVAL.load(Ordering::Relaxed)
 }
 
-impl Ring {
-    /// Waits for room. `None` if there will be none.
-    #[inline(always)]
-    pub fn reserve(self, thread: &Thread, count: u64) -> Option<Reservation<'_>> {
-        let header = self.0;
-        let time = thread.now();
-        let was_writing = thread.is_writing.replace(true);
-        loop {
-            let head = header.head.0.load(Ordering::Relaxed);
-            if head + count <= header.tail.0.load(Ordering::Acquire) + setup().slots() {
-                if header.head.0.compare_exchange_weak(head, head + count, Ordering::Relaxed, Ordering::Relaxed).is_ok()
-                {
-                    return Some(Reservation { ring: self, thread, was_writing, position: head, time });
-                }
-            } else if was_writing || !self.nap() {
-                header.lost.0.fetch_add(1, Ordering::Relaxed);
-                thread.is_writing.set(was_writing);
-                return None;
-            }
-        }
-    }
+#[inline(always)]
+fn mapped() -> Option<&'static Ring> {
+    // SAFETY: that is null or the address of the ring, which is never unmapped.
+    unsafe { RING.load(Ordering::Acquire).as_ref() }
+}
 
-    /// Gives the recorder a moment. If it has finished or died, turns recording off for good and returns false.
+/// The ring, and who this process is in it.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub ring: &'static Ring,
+    pub writer: Writer,
+}
+
+/// `None` in a process that has written nothing so far, and so has nothing to free.
+#[inline(always)]
+pub fn existing_sender() -> Option<Sender> {
+    let writer = Writer(PROCESS.writer.load(Ordering::Relaxed));
+    mapped().filter(|_| writer.0 != 0).map(|ring| Sender { ring, writer })
+}
+
+/// `None` if nothing is recorded.
+#[inline(always)]
+pub fn sender() -> Option<Sender> {
     #[cold]
-    fn nap(self) -> bool {
-        let is_time_to_check = self.0.naps.0.fetch_add(1, Ordering::Relaxed) % 128 == 127;
-        if self.0.is_closed.0.load(Ordering::Relaxed) != 0
-            || (is_time_to_check && reach_recorder().err() == Some(system::REFUSED))
-        {
-            PROCESS.state.store(OFF, Ordering::Release);
+    fn take_number() -> Option<Sender> {
+        let number = (mapped()?.processes.0.fetch_add(1, Ordering::Relaxed) as u32).wrapping_add(1);
+        let writer = Writer::new(number, LATEST_NUMBER.load(Ordering::Relaxed));
+        if PROCESS.writer.compare_exchange(0, writer.0, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+            LATEST_NUMBER.store(number, Ordering::Relaxed);
         }
-        system::nap();
-        current().is_some()
+        existing_sender()
+    }
+    existing_sender().or_else(take_number)
+}
+
+impl Sender {
+    /// Fills a slot, and returns false if there was no room for it. It holds nothing that a signal's handler could need.
+    #[inline(always)]
+    pub fn put(self, tag: Tag, words: [u64; 4]) -> bool {
+        let ring = self.ring;
+        let (position, cycles) = loop {
+            let head = ring.head.0.load(Ordering::Relaxed);
+            let tail = ring.tail.0.load(Ordering::Acquire);
+            if head >= tail.wrapping_add(SLOTS) {
+                if self.wait_for_recorder(tail) {
+                    continue;
+                }
+                return false;
+            }
+            // The recorder may clear the bit as soon as `head` has passed it.
+            let is_skipped = ring.is_skipped(head);
+            // A time that was read later could hold up the earlier calls of others, which lie behind this slot.
+            let cycles = sandbox::cycles(ring);
+            let moved = ring.head.0.compare_exchange_weak(head, head + 1, Ordering::AcqRel, Ordering::Relaxed);
+            if moved.is_ok() && !is_skipped {
+                break (head, cycles);
+            }
+        };
+        let slot = ring.slot(position);
+        slot.writer.store(self.writer.0, Ordering::Relaxed);
+        slot.cycles.store(cycles, Ordering::Relaxed);
+        slot.words.iter().zip(words).for_each(|(place, word)| place.store(word, Ordering::Relaxed));
+        slot.tag.store(Tag { tid: thread::id(), ..tag }.pack(position), Ordering::Release);
+        true
+    }
+
+    /// As [`put`](Self::put), for a call that must be counted if it is dropped.
+    #[inline(always)]
+    pub fn put_call(self, tag: Tag, words: [u64; 4]) -> bool {
+        let is_put = self.put(tag, words);
+        if !is_put {
+            self.ring.dropped.0.fetch_add(1, Ordering::Relaxed);
+        }
+        is_put
+    }
+
+    /// Waits until the recorder has moved on from `tail`. Returns false if it has stalled, or is gone.
+    #[cold]
+    fn wait_for_recorder(self, tail: u64) -> bool {
+        let ring = self.ring;
+        let patience = if interval() == 0 { PATIENCE_NS } else { PATIENCE_WHEN_SAMPLING_NS };
+        for _ in 0..patience / NAP_NS {
+            if ring.is_closed() {
+                RING.store(null_mut(), Ordering::Release);
+                return false;
+            }
+            if ring.tail.0.load(Ordering::Acquire) != tail {
+                return true;
+            }
+            if ring.stalled_at.0.load(Ordering::Relaxed) == tail.wrapping_add(1) {
+                return false;
+            }
+            nap();
+        }
+        ring.stalled_at.0.store(tail.wrapping_add(1), Ordering::Relaxed);
+        false
     }
 
     /// Waits until the recorder has read all that there is so far.
     #[cold]
-    pub fn wait_until_read(self, thread: &Thread) {
-        let head = self.0.head.0.load(Ordering::Relaxed);
-        while !thread.is_writing.get() && self.0.tail.0.load(Ordering::Relaxed) < head && self.nap() {}
+    pub fn wait_until_read(self) {
+        let head = self.ring.head.0.load(Ordering::Relaxed);
+        loop {
+            let tail = self.ring.tail.0.load(Ordering::Acquire);
+            if tail >= head || !self.wait_for_recorder(tail) {
+                return;
+            }
+        }
     }
 }
 
-impl Reservation<'_> {
-    /// Fills the next slot.
-    #[inline(always)]
-    pub fn put(&mut self, tag: Tag, words: [u64; 4]) {
-        let slots = setup().slots();
-        let first = core::ptr::from_ref(self.ring.0).wrapping_add(1).cast::<Slot>();
-        // SAFETY: that many slots follow the header.
-        let slot = unsafe { &*first.add((self.position & (slots - 1)) as usize) };
-        slot.time.store(self.time, Ordering::Relaxed);
-        slot.words.iter().zip(words).for_each(|(place, word)| place.store(word, Ordering::Relaxed));
-        slot.tag.store(Tag { tid: self.thread.id.get(), ..tag }.pack(self.position, slots), Ordering::Release);
-        self.position += 1;
-    }
-}
-
-impl Drop for Reservation<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.thread.is_writing.set(self.was_writing);
+/// Lets about [`NAP_NS`] pass.
+fn nap() {
+    /// The instruction takes from a few to some tens of nanoseconds, by the processor.
+    const PAUSE_NS: u64 = 20;
+    if sandbox::allows_system_calls() {
+        system::sleep(NAP_NS);
+    } else {
+        (0..NAP_NS / PAUSE_NS).for_each(|_| core::hint::spin_loop());
     }
 }

@@ -1,34 +1,44 @@
-//! System calls, made directly: the C library's would set `errno`, and could cancel the thread.
+//! What the C library would otherwise provide. Its own functions would set `errno`, could cancel the thread, and may have
+//! been replaced by the program or by another preloaded library.
 
-use core::arch::asm;
-use core::ffi::{c_char, c_int};
+use core::arch::{asm, global_asm};
+use core::ffi::{CStr, c_char};
 
-#[link(name = "c")]
-unsafe extern "C" {
-    pub safe fn abort() -> !;
-    fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
-    static environ: *const *const c_char;
+const CLOSE: usize = 3;
+pub const MMAP: usize = 9;
+pub const MPROTECT: usize = 10;
+const PREAD: usize = 17;
+pub const MADVISE: usize = 28;
+const FUTEX: usize = 202;
+const OPENAT: usize = 257;
+
+const FUTEX_WAIT_PRIVATE: usize = 128;
+
+// The compiler calls these for copies and comparisons. They are hidden, so the program keeps its own.
+global_asm!(
+    ".macro trace_heap_function name",
+    ".globl \\name; .hidden \\name; .type \\name, @function; \\name: .cfi_startproc",
+    ".endm",
+    "trace_heap_function memcpy",
+    "mov rax, rdi; mov rcx, rdx; rep movsb; ret; .cfi_endproc",
+    "trace_heap_function memset",
+    "mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret; .cfi_endproc",
+    "trace_heap_function bcmp",
+    "xor eax, eax; mov rcx, rdx; repe cmpsb; setne al; ret; .cfi_endproc",
+    "trace_heap_function strlen",
+    "mov rax, -1; 2: inc rax; cmp byte ptr [rdi + rax], 0; jne 2b; ret; .cfi_endproc",
+);
+
+pub fn abort() -> ! {
+    // SAFETY: the instruction only raises SIGILL.
+    unsafe { asm!("ud2", options(noreturn, nomem, nostack)) }
 }
 
-pub const CLOSE: usize = 3;
-pub const MMAP: usize = 9;
-pub const MUNMAP: usize = 11;
-pub const MREMAP: usize = 25;
-pub const MADVISE: usize = 28;
-const NANOSLEEP: usize = 35;
-pub const SOCKET: usize = 41;
-pub const CONNECT: usize = 42;
-pub const SENDMSG: usize = 46;
-pub const FCNTL: usize = 72;
-pub const FTRUNCATE: usize = 77;
-pub const GETRLIMIT: usize = 97;
-const GETTID: usize = 186;
-pub const MEMFD_CREATE: usize = 319;
-
-pub const INTERRUPTED: usize = 4;
-pub const REFUSED: usize = 111;
-
-/// The result, or the number of the error. Any pointers among `given` must be as the call wants them.
+/// The result of a system call, or the number of its error.
+///
+/// # Safety
+///
+/// Any pointers among `given` are as the call wants them, and what it does to memory harms nothing in use.
 pub unsafe fn call<const COUNT: usize>(number: usize, given: [usize; COUNT]) -> Result<usize, usize> {
     let argument = |index: usize| given.get(index).copied().unwrap_or(0);
     let result: usize;
@@ -46,55 +56,97 @@ pub unsafe fn call<const COUNT: usize>(number: usize, given: [usize; COUNT]) -> 
     if result.wrapping_neg() < 4096 && result != 0 { Err(result.wrapping_neg()) } else { Ok(result) }
 }
 
-pub fn thread_id() -> u32 {
-    // SAFETY: the call takes no arguments.
-    unsafe { call(GETTID, []) }.unwrap_or(0) as u32
+/// Sleeps in `futex`, which `malloc` itself uses for its locks.
+pub fn sleep(nanoseconds: u64) {
+    let word = 0u32;
+    let time = [0, nanoseconds];
+    // SAFETY: the call only reads the two variables.
+    unsafe { call(FUTEX, [&raw const word as usize, FUTEX_WAIT_PRIVATE, 0, time.as_ptr() as usize]) }.ok();
 }
 
-pub fn nap() {
-    let time: [u64; 2] = [0, 200_000];
-    // SAFETY: the call only reads the time.
-    unsafe { call(NANOSLEEP, [time.as_ptr() as usize]) }.ok();
+/// Whether the page that starts at `page` can be read, which `futex` tells without a fault.
+pub fn is_readable(page: u64) -> bool {
+    const UNLIKELY_VALUE: usize = 0x9e37_79b9;
+    const OTHER_VALUE: usize = 11;
+    let no_time = [0u64; 2];
+    // SAFETY: the kernel checks the address, and only reads it and the time.
+    let outcome =
+        unsafe { call(FUTEX, [page as usize, FUTEX_WAIT_PRIVATE, UNLIKELY_VALUE, no_time.as_ptr() as usize]) };
+    outcome == Err(OTHER_VALUE)
 }
 
-/// This one goes through the C library, which needs no system call for it, and cannot fail.
-#[inline(always)]
-pub fn now() -> u64 {
-    const MONOTONIC: c_int = 1;
-    let mut time = [0; 2];
-    // SAFETY: the call writes two numbers.
-    unsafe { clock_gettime(MONOTONIC, &raw mut time) };
-    time[0] * 1_000_000_000 + time[1]
-}
+/// An open file, which is closed when this is dropped.
+pub struct File(pub usize);
 
-/// Whether the C library has started far enough to have an environment.
-pub fn has_environment() -> bool {
-    // SAFETY: this reads one pointer.
-    !unsafe { environ }.is_null()
-}
+impl File {
+    pub const READ: usize = 0;
+    pub const READ_WRITE: usize = 2;
 
-/// Not through `getenv`, which a shell replaces with one of its own.
-pub fn variable(name: &[u8]) -> Option<&'static [u8]> {
-    // SAFETY: the environment is an array of C strings that ends with a null pointer.
-    unsafe {
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            let text = core::ffi::CStr::from_ptr(*entry).to_bytes();
-            if let Some(value) = text.strip_prefix(name).and_then(|rest| rest.strip_prefix(b"=")) {
-                return Some(value);
-            }
-            entry = entry.add(1);
-        }
+    /// Opens the path that `parts` make up. Whatever is there, that neither blocks nor gives the process a terminal.
+    #[inline(never)]
+    pub fn open(parts: &[&[u8]], access: usize) -> Result<Self, usize> {
+        const WORKING_FOLDER: usize = -100isize as usize;
+        const NO_TERMINAL_NO_BLOCKING_CLOSED_ON_EXEC: usize = 0o400 | 0o4000 | 0o2_000_000;
+        const NAME_TOO_LONG: usize = 36;
+        let mut room = [0; 1024];
+        let path = join(&mut room, parts).ok_or(NAME_TOO_LONG)?;
+        let flags = access | NO_TERMINAL_NO_BLOCKING_CLOSED_ON_EXEC;
+        // SAFETY: the path ends with a zero.
+        unsafe { call(OPENAT, [WORKING_FOLDER, path as usize, flags]) }.map(Self)
     }
-    None
+
+    /// The first bytes of a regular file, if it has that many.
+    pub fn start<const BYTES: usize>(&self) -> Option<[u8; BYTES]> {
+        let mut bytes = [0; BYTES];
+        // SAFETY: the call writes at most that many bytes.
+        let count = unsafe { call(PREAD, [self.0, bytes.as_mut_ptr() as usize, BYTES, 0]) };
+        (count == Ok(BYTES)).then_some(bytes)
+    }
 }
 
-/// Closed when it is dropped.
-pub struct Descriptor(pub usize);
-
-impl Drop for Descriptor {
+impl Drop for File {
     fn drop(&mut self) {
         // SAFETY: the descriptor is ours.
         unsafe { call(CLOSE, [self.0]) }.ok();
     }
+}
+
+/// Puts `parts` and a zero in `room`, if they fit, and returns that C string.
+pub fn join(room: &mut [u8], parts: &[&[u8]]) -> Option<*const c_char> {
+    let mut rest = &mut *room;
+    for part in parts.iter().chain([&&b"\0"[..]]) {
+        rest.split_off_mut(..part.len())?.copy_from_slice(part);
+    }
+    Some(room.as_ptr().cast())
+}
+
+/// A list of C strings that ends with a null pointer, as `argv` and `envp` are.
+#[derive(Clone, Copy)]
+pub struct Strings(*const *const c_char);
+
+impl Strings {
+    /// # Safety
+    ///
+    /// `list` is null or such a list, and nothing changes it while the result or its strings are in use.
+    pub unsafe fn new(list: *const *const c_char) -> Self {
+        Self(list)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = &'static CStr> {
+        // SAFETY: as `new` was promised, and no entry past the null one is read.
+        (0..).map_while(move |index| unsafe {
+            let entry = *self.0.as_ref().map(|_| self.0.add(index))?;
+            (!entry.is_null()).then(|| CStr::from_ptr(entry))
+        })
+    }
+
+    /// The value of an environment variable. Of several, the loader heeds the last.
+    pub fn variable(self, name: &str) -> Option<&'static [u8]> {
+        self.iter().filter_map(|entry| value_of(entry, name)).last()
+    }
+}
+
+/// What follows `NAME=`, if `entry` starts so.
+pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }

@@ -3,22 +3,20 @@
 use core::arch::{asm, global_asm};
 use core::cell::Cell;
 
+use crate::PAGE;
+
 /// Starts as all zeros.
 #[repr(C)]
 pub struct Thread {
     /// Bytes still to be allocated before the next sample. Stays at 0 where every call is recorded.
     pub until_sample: Cell<u64>,
     pub random: Cell<u64>,
-    /// The latest reading of the clock, and the processor's count of cycles then.
-    time: Cell<u64>,
-    cycles: Cell<u64>,
-    /// The address of the ring that `id` is for. A forked child has another ring, and another id.
-    pub ring: Cell<usize>,
-    pub id: Cell<u32>,
-    pub is_in_allocator: Cell<bool>,
-    /// It has slots reserved or is making the ring, so a signal's handler must not wait for either.
-    pub is_writing: Cell<bool>,
-    pub is_starting: Cell<bool>,
+    /// The writer that `random` was seeded for.
+    pub writer: Cell<u64>,
+    /// The stack pointer of the hook that has called into an allocator, or 0 if none has.
+    pub hook_frame: Cell<u64>,
+    /// The lowest address of the stack that the C library gave it. It is 0 before that is looked up, and all ones for none.
+    pub stack_start: Cell<u64>,
     /// Its last walk of the stack met a library that no walk had met before.
     pub met_library: Cell<bool>,
 }
@@ -50,20 +48,52 @@ pub fn current() -> &'static Thread {
     }
 }
 
-impl Thread {
-    /// The time, to within a microsecond or two. Reading the clock for every call would cost as much as its stack.
-    #[inline(always)]
-    pub fn now(&self) -> u64 {
-        const CYCLES_BETWEEN_READINGS: u64 = 4096;
-        // SAFETY: every x86-64 processor has this counter, which the C library reads for the clock too.
-        let cycles = unsafe { core::arch::x86_64::_rdtsc() };
-        if cycles.wrapping_sub(self.cycles.get()) >= CYCLES_BETWEEN_READINGS {
-            self.time.set(crate::system::now());
-            self.cycles.set(cycles);
-        }
-        self.time.get()
-    }
+/// glibc's `struct pthread` has the thread's id here, after a header that is a fixed part of the ABI and two links.
+const ID_OFFSET: usize = 0x2d0;
+/// No version of that structure is shorter than this.
+const CONTROL_BLOCK_BYTES: usize = 0x800;
 
+/// The address of glibc's `struct pthread` for this thread.
+#[inline(always)]
+pub fn control_block() -> u64 {
+    let address;
+    // SAFETY: the ABI has the block's first word point to the block.
+    unsafe { asm!("mov {}, qword ptr fs:[0]", out(reg) address, options(nostack, pure, readonly)) };
+    address
+}
+
+/// The thread's id, without a system call. The kernel writes it there at each `fork` and `pthread_create`.
+#[inline(always)]
+pub fn id() -> u32 {
+    // SAFETY: that is a field of this thread's control block.
+    unsafe { ((control_block() as usize + ID_OFFSET) as *const u32).read_volatile() }
+}
+
+/// Where the memory starts that glibc gave this thread for its stack. The control block is at its end.
+///
+/// The block has that address and the size side by side, at an offset that differs between versions. They are known by
+/// their values. The main thread has none.
+#[cold]
+pub fn start_of_stack() -> Option<u64> {
+    let block = control_block();
+    // SAFETY: the words lie in this thread's control block.
+    let word = |offset: usize| unsafe { ((block as usize + offset) as *const u64).read_volatile() };
+    let ends_with_block = |&(start, size): &(u64, u64)| {
+        (1..block).contains(&start)
+            && size < 1 << 40
+            && (start + size)
+                .checked_sub(block)
+                .is_some_and(|room| (CONTROL_BLOCK_BYTES as u64..2 * PAGE as u64).contains(&room))
+    };
+    let pairs = (ID_OFFSET..CONTROL_BLOCK_BYTES - 8).step_by(8).map(|offset| (word(offset), word(offset + 8)));
+    // The thread's own keys and its argument come earlier, and could hold anything.
+    pairs
+        .rev()
+        .find(|pair| ends_with_block(pair) && pair.0.is_multiple_of(PAGE as u64) && pair.1 < pair.0)
+        .map(|(start, _)| start)
+}
+
+impl Thread {
     /// Whether a block of `size` bytes reaches the next sample. An empty one counts as a byte.
     #[inline(always)]
     pub fn passes_sample_point(&self, size: usize) -> bool {

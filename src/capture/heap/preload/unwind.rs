@@ -1,13 +1,13 @@
 //! Walks this thread's own stack. The rule for each return address is worked out once, and then costs one look-up.
 
 use core::arch::asm;
+use core::ops::{ControlFlow, Range};
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use crate::frames::{self, Base, Rule};
 use crate::protocol::MOST_FRAMES;
-
-/// A frame pointer that is further than this from the stack pointer is taken for something else.
-const LARGEST_FRAME: u64 = 64 << 20;
+use crate::stack::Stack;
+use crate::thread::{self, Thread};
 
 const BUCKET_BITS: u32 = 14;
 const RULE_BITS: u32 = 31;
@@ -15,9 +15,13 @@ const RULE_BITS: u32 = 31;
 static RULES: [[AtomicU64; 4]; 1 << BUCKET_BITS] = [const { [const { AtomicU64::new(0) }; 4] }; 1 << BUCKET_BITS];
 static GENERATION: AtomicU64 = AtomicU64::new(0x243f_6a88_85a3_08d3);
 
-unsafe extern "C" {
-    /// The start of this library. Its code lies between that and its variables.
-    safe static __ehdr_start: u8;
+/// The addresses of this library's code, which lies between its header and its variables.
+#[inline(always)]
+pub fn own_code() -> Range<u64> {
+    unsafe extern "C" {
+        safe static __ehdr_start: u8;
+    }
+    &raw const __ehdr_start as u64..&raw const RULES as u64
 }
 
 /// Differs whenever the same addresses may have come to mean other code.
@@ -37,7 +41,7 @@ pub fn forget_code() {
 
 fn pack(rule: Rule) -> u64 {
     let fits =
-        rule.offset % 8 == 0 && rule.offset / 8 < 1 << 20 && rule.saved_fp % 8 == 0 && rule.saved_fp / 8 < 1 << 8;
+        (rule.offset | rule.saved_fp).is_multiple_of(8) && rule.offset / 8 < 1 << 20 && rule.saved_fp / 8 < 1 << 8;
     if fits { rule.base as u64 | (rule.saved_fp / 8) << 3 | (rule.offset / 8) << 11 } else { Base::Unknown as u64 }
 }
 
@@ -78,14 +82,14 @@ fn learn(pc: u64, bucket: &[AtomicU64; 4]) -> u64 {
 
 /// The registers that unwinding needs.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Registers {
     /// Just past an instruction, as a return address is.
     pc: u64,
     sp: u64,
     fp: u64,
 }
 
-impl Place {
+impl Registers {
     /// In the calling function, and of use until that returns.
     #[inline(always)]
     pub fn here() -> Self {
@@ -104,52 +108,108 @@ impl Place {
     }
 }
 
-/// Shows `visit` each return address outside this library, innermost first. Returns whether it reached the thread's start.
+/// The stack pointer of the calling function, which is the same at each call that it makes.
 #[inline(always)]
-pub fn walk(start: Place, mut visit: impl FnMut(u64)) -> bool {
+pub fn stack_pointer() -> u64 {
+    let sp;
+    // SAFETY: this only copies a register. Without `nostack`, the function's frame is set up by then.
+    unsafe { asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags)) };
+    sp
+}
+
+/// A call that has not returned.
+pub struct Frame {
+    /// Its return address.
+    pub pc: u64,
+    sp: u64,
+    /// Whether that is the code to which a signal's handler returns.
+    pub is_signal: bool,
+}
+
+/// Shows `visit` each frame, innermost first, until it breaks off. Returns whether it reached the thread's start.
+#[inline(always)]
+pub fn walk(thread: &Thread, start: Registers, mut visit: impl FnMut(Frame) -> ControlFlow<()>) -> bool {
+    let mut stack = Stack::from(thread, start.sp);
+    let mut registers = start;
+    for _ in 0..MOST_FRAMES {
+        let Registers { pc, sp, .. } = registers;
+        // The table of rules has room for 47 bits, and takes an entry of 0 for an empty one.
+        if !(2..1 << (47 - BUCKET_BITS)).contains(&(pc >> BUCKET_BITS)) {
+            return pc == 0;
+        }
+        let rule = rule_at(pc - 1);
+        if visit(Frame { pc, sp, is_signal: rule.base == Base::Signal }).is_break() {
+            return false;
+        }
+        match step(&mut stack, registers, rule) {
+            Some(caller) => registers = caller,
+            None => return rule.base == Base::Outermost,
+        }
+    }
+    false
+}
+
+/// The registers of the caller, if there is one and it can be found.
+#[inline(always)]
+fn step(stack: &mut Stack, Registers { sp, mut fp, .. }: Registers, rule: Rule) -> Option<Registers> {
     /// Where the kernel puts the interrupted registers, in the frame of a signal.
     const SIGNAL_FP: u64 = 120;
     const SIGNAL_SP: u64 = 160;
     const SIGNAL_PC: u64 = 168;
-    // SAFETY: each address is one that the unwinding tables give in a live frame of this thread. They are trusted as they
-    // are when an exception is thrown, and code without them ends the walk.
-    let read = |address: u64| unsafe { (address as *const u64).read_volatile() };
-    let own_code = &raw const __ehdr_start as u64..&raw const RULES as u64;
-    let Place { mut pc, mut sp, mut fp } = start;
-    for _ in 0..MOST_FRAMES {
-        if pc >> BUCKET_BITS <= 1 {
-            return pc == 0;
+    let frame_end = match rule.base {
+        Base::StackPointer => sp.wrapping_add(rule.offset),
+        Base::FramePointer => fp.wrapping_add(rule.offset),
+        Base::Realigned => {
+            let frame_end = stack.read(fp.wrapping_sub(rule.offset))?;
+            fp = stack.read(fp)?;
+            frame_end
         }
-        let rule = rule_at(pc - 1);
-        if !own_code.contains(&pc) {
-            // No call comes before the return address of a handler, and readers look one byte back.
-            visit(pc + u64::from(rule.base == Base::Signal));
+        Base::Signal => {
+            let mut saved = |offset: u64| stack.read(sp.wrapping_add(offset));
+            return Some(Registers {
+                pc: saved(SIGNAL_PC)?.wrapping_add(1),
+                fp: saved(SIGNAL_FP)?,
+                sp: saved(SIGNAL_SP)?,
+            });
         }
-        let has_frame = fp.wrapping_sub(sp) < LARGEST_FRAME;
-        let frame_end = match rule.base {
-            Base::StackPointer => sp + rule.offset,
-            Base::FramePointer if has_frame => fp + rule.offset,
-            Base::Realigned if has_frame => {
-                let frame_end = read(fp - rule.offset);
-                fp = read(fp);
-                frame_end
-            }
-            Base::Signal => {
-                pc = read(sp + SIGNAL_PC) + 1;
-                fp = read(sp + SIGNAL_FP);
-                sp = read(sp + SIGNAL_SP);
-                continue;
-            }
-            base => return base == Base::Outermost,
-        };
-        if frame_end <= sp {
-            return false;
-        }
-        pc = read(frame_end - 8);
-        if rule.saved_fp != 0 {
-            fp = read(frame_end - rule.saved_fp);
-        }
-        sp = frame_end;
+        Base::Outermost | Base::Unknown => return None,
+    };
+    if frame_end <= sp {
+        return None;
     }
-    false
+    // A signal can come in an epilogue, whose rows go on naming the slot that it has popped.
+    let saved_fp = frame_end.wrapping_sub(rule.saved_fp);
+    if rule.saved_fp != 0 && saved_fp >= sp {
+        fp = stack.read(saved_fp)?;
+    }
+    Some(Registers { pc: stack.read(frame_end.wrapping_sub(8))?, sp: frame_end, fp })
+}
+
+/// Who has called a hook while an earlier hook of the thread has not returned.
+pub enum Caller {
+    /// The allocator that the earlier hook called.
+    Hook,
+    SignalHandler,
+    /// The earlier hook is no longer on the stack.
+    Program,
+    /// The walk could not get past this address.
+    Unknown {
+        last_address: u64,
+    },
+}
+
+/// `outer` and `own` are the stack pointers of the earlier hook and of the one that asks.
+pub fn caller_within(outer: u64, own: u64) -> Caller {
+    let mut found = None;
+    let mut last_address = 0;
+    let is_whole = walk(thread::current(), Registers::here(), |frame| {
+        last_address = frame.pc;
+        if frame.is_signal {
+            found = Some(Caller::SignalHandler);
+        } else if frame.sp == outer && outer > own && own_code().contains(&frame.pc) {
+            found = Some(Caller::Hook);
+        }
+        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    found.unwrap_or(if is_whole { Caller::Program } else { Caller::Unknown { last_address } })
 }

@@ -9,7 +9,8 @@ use super::tracefs::Payload;
 use crate::capture::procfs::{self, Status};
 use crate::capture::records::{Record, Stacks, Stamp, Switch, Task};
 use crate::capture::registers::{self, Memory, Registers};
-use crate::capture::sampler::tracer;
+use crate::capture::sampler::system_call::SystemCall;
+use crate::capture::sampler::tracer::{self, Stop};
 
 const COPY_BYTES: usize = 256 << 10;
 /// How long threads get to stop, and then to go back to sleep.
@@ -24,61 +25,23 @@ pub struct Sleeper {
     switches: Option<u64>,
 }
 
-/// What `/proc` shows of a blocked thread, without disturbing it.
-struct SystemCall {
-    /// Negative if it is blocked outside any call, as in a page fault.
-    number: libc::c_long,
-    arguments: Vec<u64>,
-    sp: u64,
-    pc: u64,
-}
-
-impl SystemCall {
-    fn of(task: Task) -> Option<Self> {
-        let text = procfs::read(task, "syscall")?;
-        let mut words = text.split_whitespace();
-        let number = words.next()?.parse().ok()?;
-        let mut values: Vec<u64> = words.filter_map(|word| u64::from_str_radix(word.get(2..)?, 16).ok()).collect();
-        let pc = values.pop()?;
-        let sp = values.pop()?;
-        Some(Self { number, arguments: values, sp, pc })
-    }
-
-    /// Whether the program cannot tell if the call is interrupted. Others, such as `epoll_wait`, would fail or end early.
-    fn resumes_unnoticed(&self, task: Task) -> bool {
-        use syscalls::Sysno;
-        let is_on_socket = || {
-            let file =
-                self.arguments.first().and_then(|file| procfs::path(task, &format!("fd/{file}")).read_link().ok());
-            file.is_none_or(|file| file.to_string_lossy().starts_with("socket:"))
-        };
-        match usize::try_from(self.number).ok().and_then(Sysno::new).map_or("", |call| call.name()) {
-            "futex" | "pause" | "nanosleep" | "clock_nanosleep" | "poll" | "ppoll" | "select" | "pselect6"
-            | "wait4" | "waitid" | "rt_sigsuspend" | "flock" | "fcntl" | "restart_syscall" => true,
-            "read" | "readv" => !is_on_socket(),
-            _ => false,
-        }
-    }
-}
-
 /// How often a thread has gone to sleep.
 fn switches(task: Task) -> Option<u64> {
     procfs::field(&procfs::read(task, "status")?, "voluntary_ctxt_switches")?.parse().ok()
 }
 
-/// The threads of `pid` that are asleep.
-pub fn find(pid: u32) -> Vec<Sleeper> {
-    let mut sleepers: Vec<_> = procfs::threads(pid).into_iter().filter_map(Sleeper::of).collect();
+/// Those of `threads` that are asleep.
+pub fn find(threads: impl Iterator<Item = Task>) -> Vec<Sleeper> {
+    let mut sleepers: Vec<_> = threads.filter_map(Sleeper::of).collect();
     tracer::trace(None, |tracer| {
-        // Unwinding often needs the frame pointer, which only a stop reveals.
         for sleeper in sleepers.iter().filter(|sleeper| sleeper.may_be_stopped()) {
             tracer.ask_to_stop(sleeper.task).ok();
         }
         let started = Instant::now();
         while let Some(nap) = tracer.patience().filter(|_| started.elapsed() < PATIENCE) {
             std::thread::sleep(nap);
-            tracer.collect(|task, registers| {
-                sleepers.iter_mut().filter(|sleeper| sleeper.task == task).for_each(|sleeper| sleeper.copy(*registers));
+            tracer.collect(|Stop { task, registers, .. }| {
+                sleepers.iter_mut().filter(|sleeper| sleeper.task == task).for_each(|sleeper| sleeper.copy(registers));
             });
         }
     });
@@ -109,10 +72,7 @@ impl Sleeper {
             stack: Vec::new(),
             switches: switches(task),
         };
-        if let Some(call) = &sleeper.call {
-            let mut registers = [0; registers::COUNT];
-            registers[registers::SP] = call.sp;
-            registers[registers::PC] = call.pc;
+        if let Some(registers) = sleeper.call.as_ref().map(SystemCall::registers) {
             sleeper.copy(registers);
         }
         Some(sleeper)
@@ -169,7 +129,7 @@ impl Sleeper {
                 sample.payload = payload.bytes;
             }
             match (self.registers, plan.kinds[kind].stacks) {
-                (Some(registers), Stacks::FramePointers(depth)) => {
+                (Some(registers), Stacks::FramePointers(depth)) if registers::has_frame_pointer(&registers) => {
                     let memory = Memory::of(self.task);
                     sample.user = registers::follow_frames(&registers, depth.into(), |at, size| memory.read(at, size));
                 }

@@ -109,16 +109,25 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// `events` are by id. `None` for a record that is of no use.
-pub fn decode(events: &Map<u64, Event>, bytes: &[u8]) -> Option<Seen> {
+/// An event that has been opened, for the thread `owner` and all that descend from it.
+pub struct Opened {
+    pub event: Event,
+    pub owner: u32,
+}
+
+/// The record, and the owner of its event if that is known. `events` are by id. `None` for a record that is of no use.
+pub fn decode(events: &Map<u64, Opened>, bytes: &[u8]) -> Option<(Seen, Option<u32>)> {
     const STAMP_BYTES: usize = 32;
     let mut fields = Fields(bytes);
     let kind = fields.u32()?;
     let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
     if kind == record::SAMPLE {
-        return sample(events.get(&fields.u64()?)?, fields);
+        let opened = events.get(&fields.u64()?)?;
+        return Some((sample(&opened.event, fields)?, Some(opened.owner)));
     }
-    let mut stamp = Fields(fields.0.split_off(fields.0.len().checked_sub(STAMP_BYTES)?..)?).stamp(None)?;
+    let mut trailer = Fields(fields.0.split_off(fields.0.len().checked_sub(STAMP_BYTES)?..)?);
+    let mut stamp = trailer.stamp(None)?;
+    let owner = events.get(&trailer.u64()?).map(|opened| opened.owner);
     let what = match kind {
         record::COMM => {
             stamp.task = fields.task()?;
@@ -140,7 +149,7 @@ pub fn decode(events: &Map<u64, Event>, bytes: &[u8]) -> Option<Seen> {
         record::THROTTLE => What::Plain(Record::Throttled),
         _ => return None,
     };
-    Some(Seen { stamp, what })
+    Some((Seen { stamp, what }, owner))
 }
 
 fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<OwnedMapping> {

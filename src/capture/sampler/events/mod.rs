@@ -3,6 +3,7 @@
 mod blocked;
 mod decode;
 mod event_names;
+mod overlap;
 mod plan;
 mod pump;
 mod ring;
@@ -10,20 +11,22 @@ mod tracefs;
 mod watch;
 
 pub use event_names::has_own_rate;
+use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-use plan::{Event, Plan, Purpose};
+use decode::Opened;
+use plan::{Plan, Purpose};
 use ring::Ring;
 
-use super::{Settings, allow_many_files};
-use crate::capture::records::{EventKind, Task};
+use super::Settings;
+use crate::capture::records::EventKind;
 use crate::capture::target::Subject;
 use crate::capture::{Tell, procfs};
-use crate::model::{Error, Map};
+use crate::model::{Error, Gap, Map, ProcessName};
 
 /// The most that the buffers of all CPUs may take together, and the least that one may be.
 const ALL_BUFFERS_BYTES: usize = 256 << 20;
@@ -38,13 +41,17 @@ pub enum Refusal {
 pub struct Sampler {
     plan: Plan,
     cpus: Vec<Cpu>,
-    opened: Vec<OwnedFd>,
-    by_id: Map<u64, Event>,
+    opened: Vec<(OwnedFd, Purpose)>,
+    by_id: Map<u64, Opened>,
+    /// Whether some thread may have inherited events besides its own. See [`overlap`].
+    may_overlap: bool,
+    /// The descendants of an attached process that this user may not record.
+    denied: Vec<ProcessName>,
     records_waits: bool,
 }
 
 struct Cpu {
-    number: i32,
+    number: u32,
     /// Wakes us when it is filling up.
     samples: Ring,
     /// Wakes us at once, since a process may soon be gone, and is never crowded out by samples.
@@ -75,20 +82,16 @@ fn forbidden(error: Errno) -> Refusal {
 }
 
 /// Why the event `name` could not be opened, where others could.
-fn refusal(error: Errno, name: &str, subject: &Subject) -> Refusal {
-    Refusal::Impossible(Error::input(match (error, subject) {
-        (Errno::EACCES, Subject::Process(pid)) if procfs::read(Task::main(*pid), "maps").is_none() => {
-            format!("no permission to record process {pid}; run this as its owner, or as root")
+fn refusal(error: Errno, name: &str) -> Refusal {
+    Refusal::Impossible(Error::input(match error {
+        Errno::EACCES | Errno::EPERM => format!("no permission to record {name}; run this as root"),
+        Errno::EOVERFLOW => "--depth is above the kernel's limit; raise the sysctl kernel.perf_event_max_stack".into(),
+        Errno::EMFILE => {
+            "there are too many events, threads and CPUs for the hard limit on open files; raise it with ulimit -Hn"
+                .into()
         }
-        (Errno::EACCES | Errno::EPERM, _) => format!("no permission to record {name}; run this as root"),
-        (Errno::EOVERFLOW, _) => {
-            "--depth is above the kernel's limit; raise the sysctl kernel.perf_event_max_stack".into()
-        }
-        (Errno::EMFILE, _) => {
-            "there are too many threads and CPUs for the limit on open files; raise it with ulimit -n".into()
-        }
-        (Errno::ESRCH, _) => "the process has ended".into(),
-        (Errno::ENOENT | Errno::EOPNOTSUPP, _) => {
+        Errno::ESRCH => "the process has ended".into(),
+        Errno::ENOENT | Errno::EOPNOTSUPP => {
             format!("this processor cannot sample {name}, as is usual in a virtual machine; cpu-clock always works")
         }
         _ => return Refusal::Forbidden(format!("the kernel refuses to record {name} ({})", error.desc())),
@@ -104,11 +107,11 @@ fn ring(cpu: i32, bytes: usize, watermark: usize) -> std::io::Result<Ring> {
 }
 
 /// Buffers for `cpus`, all of `bytes` or of the largest smaller size that this user may lock in memory.
-fn buffers(cpus: &[i32], bytes: &mut usize) -> Result<Vec<Cpu>, Refusal> {
+fn buffers(cpus: &[u32], bytes: &mut usize) -> Result<Vec<Cpu>, Refusal> {
     loop {
         let one = |&number| {
-            let samples = ring(number, *bytes, *bytes / 8)?;
-            let changes = ring(number, (*bytes / 2).min(512 << 10), 1)?;
+            let samples = ring(number as i32, *bytes, *bytes / 8)?;
+            let changes = ring(number as i32, (*bytes / 2).min(512 << 10), 1)?;
             Ok::<_, std::io::Error>(Cpu { number, samples, changes })
         };
         match cpus.iter().map(one).collect() {
@@ -142,37 +145,81 @@ impl Sampler {
     /// Opens the events, which stay off until the command starts or [`run`](Self::run) is called.
     pub fn open(subject: &Subject, settings: &Settings, tell: Tell<'_>) -> Result<Self, Refusal> {
         open(&plan::dummy(), 0, -1).map_err(forbidden)?;
-        let is_attached = matches!(subject, Subject::Process(_));
+        let is_attached = matches!(subject, Subject::Processes(_));
         let mut plan = Plan::new(settings, is_attached, tell).map_err(Refusal::Impossible)?;
 
-        // SAFETY: `sysconf` takes no pointers.
-        let mut numbers: Vec<i32> = (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as i32).collect();
-        numbers.retain(|&cpu| open(&plan::dummy(), 0, cpu).err() != Some(Errno::ENODEV));
+        let numbers = procfs::online_cpus();
         let mut bytes = plan.wanted_buffer().min(ALL_BUFFERS_BYTES / numbers.len().next_power_of_two());
         let cpus = buffers(&numbers, &mut bytes)?;
         plan.fit_copies(settings, bytes);
 
-        let mut sampler =
-            Self { plan, cpus, opened: Vec::new(), by_id: Map::default(), records_waits: settings.off_cpu };
+        let mut sampler = Self {
+            plan,
+            cpus,
+            opened: Vec::new(),
+            by_id: Map::default(),
+            may_overlap: false,
+            denied: Vec::new(),
+            records_waits: settings.off_cpu,
+        };
         match subject {
-            Subject::Command(_) => sampler.open_for(0, subject)?,
-            Subject::Process(pid) => {
-                allow_many_files();
-                procfs::threads(*pid).iter().try_for_each(|task| sampler.open_for(task.tid, subject))?;
-            }
+            Subject::Command(_) => sampler.open_for(0).map_err(|(error, name)| refusal(error, &name))?,
+            Subject::Processes(roots) => sampler.open_for_trees(roots)?,
         }
-        if sampler.opened.is_empty() { Err(refusal(Errno::ESRCH, "", subject)) } else { Ok(sampler) }
+        if sampler.opened.is_empty() { Err(refusal(Errno::ESRCH, "")) } else { Ok(sampler) }
     }
 
-    fn open_for(&mut self, tid: u32, subject: &Subject) -> Result<(), Refusal> {
-        for event in &self.plan.events {
+    /// Opens the events for each thread of `roots` and of their descendants. Later ones inherit them.
+    fn open_for_trees(&mut self, roots: &[u32]) -> Result<(), Refusal> {
+        /// A server that never stops forking would keep us here. By then, its new processes have inherited.
+        const MOST_PASSES: usize = 4;
+        let mut tried = BTreeSet::new();
+        for pass in 0..MOST_PASSES {
+            let mut new: Vec<_> = self.tree(roots).flat_map(procfs::threads).collect();
+            new.retain(|&task| tried.insert(task));
+            if new.is_empty() {
+                break;
+            }
+            self.may_overlap = pass > 0;
+            for task in new {
+                match self.open_for(task.tid) {
+                    Err((Errno::EACCES, _)) if open(&plan::dummy(), task.tid, -1).is_err() => {
+                        self.deny(task.pid, roots)?
+                    }
+                    outcome => outcome.map_err(|(error, name)| refusal(error, &name))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn deny(&mut self, pid: u32, roots: &[u32]) -> Result<(), Refusal> {
+        if roots.contains(&pid) {
+            let message = format!("no permission to record process {pid}; run this as its owner, or as root");
+            return Err(Refusal::Impossible(Error::input(message)));
+        }
+        if !self.denied.iter().any(|process| process.pid == pid) {
+            self.denied.push(procfs::name_of(pid));
+        }
+        Ok(())
+    }
+
+    /// The processes under `roots` that may be recorded.
+    fn tree(&self, roots: &[u32]) -> impl Iterator<Item = u32> {
+        let is_allowed = |&pid: &u32| !self.denied.iter().any(|process| process.pid == pid);
+        procfs::with_descendants(roots.to_vec()).into_iter().filter(is_allowed)
+    }
+
+    /// A failure comes with the name of its event.
+    fn open_for(&mut self, tid: u32) -> Result<(), (Errno, String)> {
+        for &event in &self.plan.events {
             let name = if let Purpose::Samples(kind) = event.purpose { &self.plan.kinds[kind].name } else { "events" };
-            let refusal = |error| refusal(error, name, subject);
+            let failure = |error| (error, name.to_owned());
             for cpu in &self.cpus {
-                let opened = match open_on_any_core(&event.attr, tid, cpu.number) {
+                let opened = match open_on_any_core(&event.attr, tid, cpu.number as i32) {
                     // The thread has ended.
                     Err(Errno::ESRCH) => return Ok(()),
-                    other => other.map_err(refusal)?,
+                    other => other.map_err(failure)?,
                 };
                 let ring = if event.purpose == Purpose::Changes { &cpu.changes } else { &cpu.samples };
                 let mut id = 0;
@@ -181,12 +228,22 @@ impl Sampler {
                     ioctls::ID(opened.as_raw_fd(), &raw mut id);
                     ioctls::SET_OUTPUT(opened.as_raw_fd(), ring.owner().as_raw_fd())
                 })
-                .map_err(refusal)?;
-                self.by_id.insert(id, *event);
-                self.opened.push(opened);
+                .map_err(failure)?;
+                self.by_id.insert(id, Opened { event, owner: tid });
+                self.opened.push((opened, event.purpose));
             }
         }
         Ok(())
+    }
+
+    /// What the events have not covered.
+    fn gaps(&self) -> impl Iterator<Item = Gap> {
+        let mut cpus = procfs::online_cpus();
+        cpus.retain(|&number| !self.cpus.iter().any(|cpu| cpu.number == number));
+        let cause = "this user has no permission to; run this as root".to_owned();
+        let denied =
+            (!self.denied.is_empty()).then(|| Gap::ProcessesNotRecorded { processes: self.denied.clone(), cause });
+        denied.into_iter().chain((!cpus.is_empty()).then_some(Gap::NewCpus { cpus }))
     }
 
     pub fn kinds(&self) -> Vec<EventKind> {
@@ -194,18 +251,18 @@ impl Sampler {
     }
 
     fn switch(&self, on: bool) {
-        for event in self.opened.iter().map(AsRawFd::as_raw_fd) {
+        for event in self.opened.iter().map(|(event, _)| event.as_raw_fd()) {
             // SAFETY: the descriptor is an open event, and the calls take no pointers.
             unsafe { if on { ioctls::ENABLE(event, 0) } else { ioctls::DISABLE(event, 0) } };
         }
     }
 
-    /// How many records the kernel has dropped in all, or 0 if it is too old to say.
-    fn losses(&self) -> u64 {
+    /// How many records the kernel has dropped of the events that `is_wanted`, or 0 if it is too old to say.
+    fn losses(&self, is_wanted: impl Fn(Purpose) -> bool) -> u64 {
         let lost = |event: &OwnedFd| {
             let mut count_and_lost = [0u64; 2];
             nix::unistd::read(event, bytemuck::bytes_of_mut(&mut count_and_lost)).map_or(0, |_| count_and_lost[1])
         };
-        self.opened.iter().map(lost).sum()
+        self.opened.iter().filter(|&&(_, purpose)| is_wanted(purpose)).map(|(event, _)| lost(event)).sum()
     }
 }

@@ -162,6 +162,8 @@ impl Plan {
                         Rate::Period(_) => 2 * SMALL_COPY,
                     };
                     copy_stacks(&mut attr, bytes.unwrap_or(default));
+                    // Frame pointers can lead on where the copy ends.
+                    attr.set_exclude_callchain_user(bytes.is_some().into());
                 }
                 Walk::Dwarf(bytes) => {
                     copy_stacks(&mut attr, bytes);

@@ -1,12 +1,15 @@
 //! Empties the kernel's buffers on one thread, while another puts the records in order and hands them on. The second may
 //! take long over a new binary, and the buffers would not last.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::decode::{Seen, What, decode};
+use super::overlap::Overlap;
+use super::plan::Purpose;
 use super::watch::Watch;
 use super::{Sampler, blocked, plan};
 use crate::capture::Tell;
@@ -16,7 +19,7 @@ use crate::capture::observer::Observer;
 use crate::capture::procfs::{self, Status};
 use crate::capture::records::{Record, Stamp, Task};
 use crate::capture::target::Target;
-use crate::model::{CaptureNotice, Result};
+use crate::model::{CaptureNotice, Gap, Result};
 
 const LONG_WAIT: Duration = Duration::from_millis(10);
 const SHORT_WAIT: Duration = Duration::from_millis(1);
@@ -31,71 +34,93 @@ struct Batch {
     complete_until: u64,
 }
 
+/// What the thread that empties the buffers keeps from one pass to the next.
+#[derive(Default)]
+struct Pump {
+    watch: Watch,
+    overlap: Option<Overlap>,
+    /// What has not been sent yet.
+    batch: Batch,
+    /// The losses that the buffers have told of, and how many of those were of forks and mappings.
+    lost: u64,
+    lost_changes: u64,
+}
+
 impl Sampler {
     pub fn run(
         &self,
-        target: &Target,
+        target: &mut Target,
         observer: &mut Observer<'_>,
         heap: Option<&mut Collector>,
         tell: Tell<'_>,
     ) -> Result<()> {
-        let mut watch = Watch::default();
-        let mut first = Batch::default();
-        if !target.is_our_command() {
-            watch.adopt(target.pid, &mut first.seen);
-            self.attach(target.pid, observer, &mut first.seen, tell)?;
+        let overlap = self.may_overlap.then(|| Overlap::new(self.by_id.values().map(|opened| opened.owner)));
+        let mut pump = Pump { overlap, ..Pump::default() };
+        if target.command().is_none() {
+            self.attach(&target.roots, observer, &mut pump, tell)?;
         }
         let longest_wait = if heap.as_ref().is_some_and(|heap| heap.is_urgent()) { SHORT_WAIT } else { LONG_WAIT };
         let (sender, batches) = sync_channel(1);
         let end = std::thread::scope(|scope| {
             let thread = scope.spawn(|| hand_on(batches, observer, heap));
-            let end = self.pump(target, longest_wait, watch, first, sender);
+            let end = self.pump(target, longest_wait, &mut pump, sender, tell);
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| end)
         })?;
+        self.gaps().for_each(|gap| observer.add_gap(gap));
+        if let records @ 1.. = pump.lost_changes.max(self.losses(|purpose| purpose == Purpose::Changes)) {
+            observer.add_gap(Gap::ProcessRecordsLost { records });
+        }
         observer.end_waits(end)
     }
 
-    /// Starts the events of a running process, and records what it has done before.
-    fn attach(&self, pid: u32, observer: &mut Observer<'_>, seen: &mut Vec<Seen>, tell: Tell<'_>) -> Result<()> {
-        let sleepers = if self.records_waits { blocked::find(pid) } else { Vec::new() };
+    /// Starts the events of running processes, and records what they have done before.
+    fn attach(&self, roots: &[u32], observer: &mut Observer<'_>, pump: &mut Pump, tell: Tell<'_>) -> Result<()> {
+        let sleepers = self.records_waits.then(|| blocked::find(self.tree(roots).flat_map(procfs::threads)));
         let start = now();
         self.switch(true);
         let mut without_stacks = 0;
-        for sleeper in sleepers.into_iter().filter(blocked::Sleeper::has_not_stirred) {
+        for sleeper in sleepers.into_iter().flatten().filter(blocked::Sleeper::has_not_stirred) {
             without_stacks += u64::from(!sleeper.has_stack());
-            sleeper.add_records(&self.plan, start, seen);
+            sleeper.add_records(&self.plan, start, &mut pump.batch.seen);
         }
         if without_stacks > 0 {
             tell(CaptureNotice::SleepersWithoutStacks { count: without_stacks });
         }
-        let threads = procfs::threads(pid);
-        for &task in &threads {
-            if let Some(status) = Status::of(task) {
+        // A process that has been orphaned since its events were opened is no longer in the tree.
+        let owners = self.by_id.values().map(|opened| opened.owner).collect::<BTreeSet<_>>();
+        let roots: Vec<_> = owners.into_iter().filter_map(procfs::process_of).collect();
+        for pid in self.tree(&roots) {
+            pump.watch.adopt(pid, &mut pump.batch.seen);
+            let mut alive = None;
+            for (task, status) in procfs::threads(pid).into_iter().filter_map(|task| Some((task, Status::of(task)?))) {
                 observer.take(Stamp::new(task, 0), &Record::Name { name: &status.name, is_exec: false })?;
+                // A first thread that has ended shows no mappings, but the others do.
+                alive = alive.or((!status.has_ended()).then_some(task));
             }
+            observer.take_maps(Stamp::new(alive.unwrap_or(Task::main(pid)), 0), &mut String::new())?;
+            // A large tree takes longer than the buffers last.
+            self.drain(pump);
         }
-        // A first thread that has ended shows no mappings, but the others do.
-        let alive = threads.into_iter().find(|&task| Status::of(task).is_some_and(|status| !status.has_ended()));
-        observer.take_maps(Stamp::new(alive.unwrap_or(Task::main(pid)), 0), &mut String::new())
+        Ok(())
     }
 
     /// Goes on until the recording should end, or until nobody takes the batches. Returns the time at which it stopped.
     fn pump(
         &self,
-        target: &Target,
+        target: &mut Target,
         longest_wait: Duration,
-        mut watch: Watch,
-        mut batch: Batch,
+        pump: &mut Pump,
         sender: SyncSender<Batch>,
+        tell: Tell<'_>,
     ) -> u64 {
         let _priority = Priority::raise();
-        let mut reported_losses = 0;
-        while let Some(left) = target.time_left(if watch.is_waiting() { SHORT_WAIT } else { longest_wait }) {
+        let wait = |pump: &Pump| if pump.watch.is_waiting() { SHORT_WAIT } else { longest_wait };
+        while let Some(left) = target.time_left(wait(pump), pump.watch.processes(), tell) {
             self.wait(target, left);
-            reported_losses += self.drain(&mut watch, &mut batch);
-            let is_sent = match sender.try_send(std::mem::take(&mut batch)) {
+            self.drain(pump);
+            let is_sent = match sender.try_send(std::mem::take(&mut pump.batch)) {
                 Err(TrySendError::Full(unsent)) if unsent.bytes < MOST_WAITING_BYTES => {
-                    batch = unsent;
+                    pump.batch = unsent;
                     continue;
                 }
                 Err(TrySendError::Full(unsent)) => sender.send(unsent).is_ok(),
@@ -108,9 +133,11 @@ impl Sampler {
         self.switch(false);
         let end = now();
         // The second pass confirms the command lines that the first one read.
-        reported_losses += self.drain(&mut watch, &mut batch) + self.drain(&mut watch, &mut batch);
-        if let count @ 1.. = self.losses().saturating_sub(reported_losses) {
-            let stamp = Stamp::new(Task::main(target.pid), end);
+        self.drain(pump);
+        self.drain(pump);
+        let mut batch = std::mem::take(&mut pump.batch);
+        if let count @ 1.. = self.losses(|_| true).saturating_sub(pump.lost) {
+            let stamp = Stamp::new(Task::main(target.roots[0]), end);
             batch.seen.push(Seen { stamp, what: What::Plain(Record::Lost(count)) });
         }
         batch.complete_until = now();
@@ -120,26 +147,40 @@ impl Sampler {
 
     fn wait(&self, target: &Target, most: Duration) {
         let rings = self.cpus.iter().flat_map(|cpu| [cpu.samples.owner(), cpu.changes.owner()]);
-        let mut watched: Vec<_> = rings.chain(target.handle()).map(|one| PollFd::new(one, PollFlags::POLLIN)).collect();
+        let mut watched: Vec<_> =
+            rings.chain(target.handles()).map(|one| PollFd::new(one, PollFlags::POLLIN)).collect();
         poll(&mut watched, PollTimeout::try_from(most.max(SHORT_WAIT)).unwrap_or(PollTimeout::ZERO)).ok();
     }
 
-    /// One pass over all the buffers. Returns the losses that they told of.
-    fn drain(&self, watch: &mut Watch, batch: &mut Batch) -> u64 {
-        batch.complete_until = now();
+    /// One pass over all the buffers.
+    fn drain(&self, pump: &mut Pump) {
+        pump.batch.complete_until = now();
         let waking = self.plan.index_of(plan::WAKING);
-        let mut seen = Vec::new();
-        for ring in self.cpus.iter().flat_map(|cpu| [&cpu.samples, &cpu.changes]) {
+        let mut all = Vec::new();
+        for (ring, has_changes) in self.cpus.iter().flat_map(|cpu| [(&cpu.samples, false), (&cpu.changes, true)]) {
             let mut wakings = Wakings::default();
-            ring.drain(|bytes| seen.extend(decode(&self.by_id, bytes).filter(|one| !wakings.repeats(waking, one))));
+            ring.drain(|bytes| {
+                let Some((one, owner)) = decode(&self.by_id, bytes).filter(|(one, _)| !wakings.repeats(waking, one))
+                else {
+                    return;
+                };
+                if let What::Plain(Record::Lost(count)) = one.what {
+                    pump.lost += count;
+                    pump.lost_changes += if has_changes { count } else { 0 };
+                }
+                // A waking also comes through the events of the thread that is woken.
+                let is_waking = matches!(&one.what, What::Sample(sample) if Some(sample.kind) == waking);
+                all.push((one, owner.filter(|_| !is_waking)));
+            });
         }
-        seen.sort_by_key(|one| one.stamp.time);
-        watch.follow(&mut seen);
-        let lost = |one: &Seen| if let What::Plain(Record::Lost(count)) = one.what { count } else { 0 };
-        let losses = seen.iter().map(lost).sum();
-        batch.bytes += seen.iter().map(Seen::bytes).sum::<usize>();
-        batch.seen.append(&mut seen);
-        losses
+        all.sort_by_key(|(one, _)| one.stamp.time);
+        if let Some(overlap) = &mut pump.overlap {
+            all.retain(|(one, owner)| owner.is_none_or(|owner| overlap.keeps(owner, one)));
+        }
+        let mut seen = all.into_iter().map(|(one, _)| one).collect();
+        pump.watch.follow(&mut seen);
+        pump.batch.bytes += seen.iter().map(Seen::bytes).sum::<usize>();
+        pump.batch.seen.append(&mut seen);
     }
 }
 
@@ -180,7 +221,7 @@ fn hand_on(batches: Receiver<Batch>, observer: &mut Observer<'_>, mut heap: Opti
     let mut waiting = Vec::new();
     for mut batch in batches {
         if let Some(heap) = &mut heap {
-            heap.accept();
+            heap.begin_round();
         }
         waiting.append(&mut batch.seen);
         waiting.sort_by_key(|one| one.stamp.time);

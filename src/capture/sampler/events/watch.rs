@@ -17,6 +17,8 @@ const LONGEST_EXEC: u64 = SECOND;
 #[derive(Default)]
 pub struct Watch {
     alive: BTreeSet<u32>,
+    /// Those that were found to be gone after the last pass, and whose children may be in the next.
+    just_ended: BTreeSet<u32>,
     /// By process, the time of its latest `exec`, until its command line is known.
     execs: BTreeMap<u32, u64>,
     /// Command lines that hold only if no further `exec` turns out to have come before they were read.
@@ -35,6 +37,11 @@ impl Watch {
     /// Whether a command line is awaited, and so the next call should come soon.
     pub fn is_waiting(&self) -> bool {
         !self.execs.is_empty()
+    }
+
+    /// Those that run, and some that have lately ended.
+    pub fn processes(&self) -> impl Iterator<Item = u32> {
+        self.alive.union(&self.just_ended).copied()
     }
 
     /// Starts on a process that was running already.
@@ -84,6 +91,7 @@ impl Watch {
 
     fn read_sizes(&mut self, seen: &mut Vec<Seen>) {
         let time = now();
+        self.just_ended.clear();
         if time < self.next_sizing {
             return;
         }
@@ -91,7 +99,9 @@ impl Watch {
             let size = self.sizes.if_changed(pid);
             let stamp = Stamp::new(Task::main(pid), now());
             seen.extend(size.map(|size| Seen { stamp, what: What::Plain(Record::Resident(size)) }));
-            procfs::path(stamp.task, "").exists()
+            let is_there = procfs::path(stamp.task, "").exists();
+            self.just_ended.extend((!is_there).then_some(pid));
+            is_there
         });
         // However many processes there are, this takes about a hundredth of our time.
         self.next_sizing = time + SIZE_INTERVAL.max(SECOND / 500 * self.alive.len() as u64);

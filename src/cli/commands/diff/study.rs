@@ -19,7 +19,8 @@ const MOST_LINES: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Judging {
-    /// Exit with status 3 on growth by more than this (10%, 5ms) and more than noise
+    /// Exit with status 3 on growth by more than this (10%, 5ms) and more than noise, and with 4 if a recording is
+    /// incomplete
     #[arg(long, value_name = "AMOUNT")]
     pub fail_above: Option<Threshold>,
     /// What --fail-above judges [default: total, but functions with one run a side]
@@ -49,7 +50,7 @@ pub struct Study {
     pub lines: Option<Comparison>,
     /// For each run that counted nothing, why.
     pub reasons: Vec<String>,
-    /// Why some run has no data at all, as opposed to a true 0.
+    /// Why some complete run has no data at all, as opposed to a true 0.
     pub blank: Option<String>,
     pub is_two_runs: bool,
     pub commands: Option<[String; 2]>,
@@ -66,7 +67,11 @@ impl Study {
         // No leaks is an answer, but no data is not.
         let lacks_data = |run: &&Profile| run.series.heap.is_empty() || !run.series.heap_facts.can_tell(run.weight());
         let reasons = runs().filter_map(Profile::why_empty).map(str::to_owned).collect();
-        let blank = runs().filter(lacks_data).find_map(Profile::why_empty).map(str::to_owned);
+        let blank = runs()
+            .filter(|run| !run.is_incomplete())
+            .filter(lacks_data)
+            .find_map(Profile::why_empty)
+            .map(str::to_owned);
         let [before, after] = sides;
         let functions = pair(before, after)?;
         Ok(Self { functions, lines: None, reasons, blank, is_two_runs: false, commands: None, timing: None })
@@ -160,6 +165,9 @@ impl Judging {
         if let Some(Outcome::Over(offenders)) = &report.outcome {
             let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
             console.fail_budget(offenders.iter().map(offence).collect());
+        }
+        if matches!(report.outcome, Some(Outcome::Incomplete)) {
+            console.leave_budget_untold();
         }
         Ok(report)
     }

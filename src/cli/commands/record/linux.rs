@@ -1,13 +1,15 @@
 //! `trace record` on Linux.
 
+use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::IsTerminal;
 use std::path::Path;
 
 use owo_colors::Style;
 
 use super::{Args, CallGraph, Finished, Process, Sampler};
 use crate::capture::sampler::{self, Attempt, Settings, Walk};
-use crate::capture::target::{self, Launch, Subject};
+use crate::capture::target::{self, Launch, Subject, Until};
 use crate::cli::commands::convert::{Format, convert};
 use crate::cli::console::Console;
 use crate::cli::output::{Medium, Output};
@@ -16,12 +18,18 @@ use crate::query::Query;
 
 impl Args {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
-        let subject = match &self.pid {
-            Some(Process::Id(pid)) => Subject::with_id(*pid)?,
-            Some(Process::Name(name)) => Subject::named(name)?,
-            None => {
+        let mut pids = BTreeSet::new();
+        for process in &self.pid {
+            match process {
+                Process::Id(id) => pids.extend([target::process_with_id(*id)?]),
+                Process::Name(name) => pids.extend(target::processes_named(name)?),
+            }
+        }
+        let subject = match pids.is_empty() {
+            true => {
                 Subject::Command(Launch { words: self.command.clone(), is_quiet: self.is_quiet, ..Launch::default() })
             }
+            false => Subject::Processes(Vec::from_iter(pids)),
         };
         // A script, since no binary is ever replaced.
         if let Subject::Command(launch) = &subject {
@@ -63,7 +71,10 @@ impl Args {
         Ok(Settings {
             events: self.events.clone(),
             frequency: self.frequency.unwrap_or(999),
-            duration: self.duration,
+            until: Until {
+                duration: self.duration,
+                follows_daemons: self.duration.is_some() || (!self.is_quiet && is_attended()),
+            },
             walk,
             depth: self.depth,
             busiest: self.busiest.map(usize::from),
@@ -87,10 +98,10 @@ impl Args {
         };
         let Attempt { target, elapsed } =
             sampler::record(subject, &settings, draft.file(), &mut tell).map_err(|error| error.writing_to(path))?;
-        let saved = elapsed.map_err(|error| error.writing_to(path)).and_then(|elapsed| {
-            self.commit(draft, path)?;
-            Ok(elapsed)
-        });
+        let saved = match elapsed {
+            Ok(elapsed) => self.commit(draft, path).map(|()| elapsed),
+            Err(error) => Err(Self::salvage(draft, path, error, console)),
+        };
         let status = target.finish();
         Ok(Finished { status, elapsed: saved? })
     }
@@ -112,9 +123,15 @@ impl Args {
         } else {
             output.write(console, Medium::Data, |screen| Ok(screen.out.write_all(&outcome.json)?))?;
         }
-        let signal = target::interruption().filter(|_| self.pid.is_none());
+        let signal = target::interruption().filter(|_| self.pid.is_empty());
         Ok(Finished { status: signal.map_or(outcome.status, |signal| 128 + signal as u8), elapsed })
     }
+}
+
+/// Whether someone sees what we say, and can end the recording with Ctrl-C. A job in the background gets no Ctrl-C.
+fn is_attended() -> bool {
+    let terminal = std::io::stderr();
+    terminal.is_terminal() && !nix::unistd::tcgetpgrp(&terminal).is_ok_and(|group| group != nix::unistd::getpgrp())
 }
 
 /// A recording holds command lines and the kernel's addresses, and copies of stacks hold whatever the program held.

@@ -17,7 +17,7 @@ use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::replacement::Replacement;
 use crate::input::Origin;
-use crate::model::{CaptureNotice, Error, Result, SECOND, Threshold, Unit, Warning, parse_duration};
+use crate::model::{CaptureNotice, Error, ErrorKind, Result, SECOND, Threshold, Unit, Warning, parse_duration};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Sampler {
@@ -46,13 +46,13 @@ pub struct Args {
     /// The command to run and record
     #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "pid")]
     command: Vec<OsString>,
-    /// Record this running process, by its id or its name; it is left running
+    /// Record this running process and its descendants, by its id or its name; they are left running (repeatable)
     #[arg(short, long, conflicts_with = "command", value_parser = process)]
-    pid: Option<Process>,
+    pid: Vec<Process>,
     /// The file to write [default: perf.data, or with --gdb profile.json]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Stop after this long, and end a COMMAND that is still running; a bare number is seconds
+    /// Stop after this long, and end a COMMAND that is still running; until then, a daemon that it starts is followed; a bare number is seconds
     #[arg(short, long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, SECOND).map(Duration::from_nanos))]
     duration: Option<Duration>,
     /// Samples a second [default: 999, or with --gdb 200]
@@ -208,6 +208,17 @@ impl Args {
             console.say("note:", Style::new().cyan(), Warning::from(CaptureNotice::Unfinished { path }).message());
         }
         Replacement::visible(path)
+    }
+
+    /// Keeps what a recorder wrote before it failed with `error`. That never takes the place of another file.
+    #[cfg_attr(not(any(target_os = "linux", windows)), allow(dead_code, reason = "there is no recorder"))]
+    fn salvage(draft: Replacement, path: &Path, error: Error, console: &mut Console) -> Error {
+        if error.kind() == ErrorKind::Output
+            && let Some(path) = draft.keep_unfinished()
+        {
+            console.note(CaptureNotice::PartlyWritten { path });
+        }
+        error.writing_to(path)
     }
 
     fn commit(&self, draft: Replacement, path: &Path) -> Result<()> {

@@ -1,0 +1,75 @@
+//! What an executable's file tells of whether its heap can be recorded.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, Endianness, FileKind, Object, ObjectSymbol};
+
+use super::protocol::SANITIZERS;
+use crate::model::{Error, HeapObstacle, Result};
+
+/// The entry points of well-known allocators. Others are found by the memory that they hold: see `unexplained`.
+const ALLOCATORS: [&str; 9] = [
+    "malloc",
+    "je_malloc",
+    "_rjem_malloc",
+    "_rjem_mallocx",
+    "mi_malloc",
+    "mi_malloc_aligned",
+    "tc_malloc",
+    "rpmalloc",
+    "runtime.mallocgc",
+];
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Executable {
+    pub obstacle: Option<HeapObstacle>,
+    /// An allocator's function that it defines itself.
+    pub own_allocator: Option<&'static str>,
+}
+
+impl Executable {
+    /// A script, or a file that cannot be read, tells nothing.
+    pub fn inspect(file: &File) -> Self {
+        // SAFETY: the bytes are only parsed. The recorder reads zeros where a mapped file has shrunk.
+        let Ok(bytes) = (unsafe { memmap2::Mmap::map(file) }) else { return Self::default() };
+        let Ok(elf) = ElfFile64::<Endianness>::parse(&*bytes) else {
+            let obstacle = (FileKind::parse(&*bytes) == Ok(FileKind::Elf32)).then_some(HeapObstacle::OtherProcessor);
+            return Self { obstacle, own_allocator: None };
+        };
+        let mut own_allocator = None;
+        let mut is_sanitized = false;
+        for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
+            let name = symbol.name_bytes().unwrap_or_default();
+            is_sanitized |= SANITIZERS.iter().any(|known| known.as_bytes() == name);
+            let is_defined = |known: &&str| known.as_bytes() == name && symbol.is_definition();
+            own_allocator = own_allocator.or_else(|| ALLOCATORS.into_iter().find(is_defined));
+        }
+        let changes_identity = file.metadata().is_ok_and(|about| {
+            (about.mode() & libc::S_ISUID != 0 && about.uid() != nix::unistd::getuid().as_raw())
+                || (about.mode() & libc::S_ISGID != 0 && about.gid() != nix::unistd::getgid().as_raw())
+        });
+        let loader = elf.elf_program_headers().iter().find_map(|one| one.interpreter(elf.endian(), &*bytes).ok()?);
+        let obstacle = match loader {
+            _ if changes_identity => Some(HeapObstacle::Setuid),
+            _ if elf.architecture() != Architecture::X86_64 => Some(HeapObstacle::OtherProcessor),
+            None => Some(HeapObstacle::Static),
+            Some(loader) if memchr::memmem::find(loader, b"musl").is_some() => Some(HeapObstacle::Musl),
+            Some(_) => is_sanitized.then_some(HeapObstacle::Sanitizer),
+        };
+        Self { obstacle, own_allocator }
+    }
+}
+
+/// Refuses a command whose heap cannot be recorded, before it starts.
+pub fn check_command(path: &Path) -> Result<()> {
+    match File::open(path).ok().and_then(|file| Executable::inspect(&file).obstacle) {
+        Some(obstacle) => Err(Error::input(format!(
+            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows where any program first touches memory",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,223 @@
+//! The independent account of a heap recording: every program that ran, and whether its heap was recorded.
+//!
+//! The kernel tells of each fork and exec, and the library only of the programs that it got into. This matches the two. It
+//! gives each writer of the ring its pid, and each program that never wrote its cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+
+use super::executable::Executable;
+use super::library::is_library;
+use super::protocol::obstacle;
+use crate::capture::observer::files_behind;
+use crate::capture::procfs;
+use crate::capture::records::{Mapping, Task};
+use crate::model::{Gap, HeapObstacle, Map, SECOND};
+
+#[derive(Default)]
+pub struct Programs {
+    /// By pid.
+    running: Map<u32, Program>,
+    /// The process of each thread that runs.
+    processes: Map<u32, u32>,
+    /// By path and build id or inode, since a build runs the same few thousands of times.
+    executables: Map<(String, Vec<u8>, u64), Executable>,
+    /// By name, why the library says that a program was started without it.
+    left_out: Map<String, HeapObstacle>,
+    unseen: BTreeMap<HeapObstacle, BTreeSet<String>>,
+    /// Programs, each with the function that it defines.
+    own_allocators: BTreeSet<(String, &'static str)>,
+}
+
+/// What one process runs.
+#[derive(Clone, Default)]
+pub struct Program {
+    pub name: String,
+    /// When it was started, or first seen.
+    since: u64,
+    threads: u32,
+    pub most_threads: u32,
+    /// It is a copy of its parent, and so writes nothing unless it allocates.
+    is_fork: bool,
+    /// `None` until its first mapping, which is that of the executable.
+    executable: Option<Executable>,
+    /// Where the library's code is, if it has been loaded.
+    library: Option<std::ops::Range<u64>>,
+    has_writer: bool,
+}
+
+pub fn obstacle_of(code: u64) -> HeapObstacle {
+    match code {
+        obstacle::SANITIZER => HeapObstacle::Sanitizer,
+        obstacle::NOT_REDIRECTED => HeapObstacle::NotRedirected,
+        obstacle::ENVIRONMENT_CLEARED => HeapObstacle::EnvironmentCleared,
+        obstacle::LIBRARY_UNREACHABLE => HeapObstacle::LibraryUnreachable,
+        obstacle::OTHER_PROCESSOR => HeapObstacle::OtherProcessor,
+        _ => HeapObstacle::Unknown,
+    }
+}
+
+impl Programs {
+    pub fn get(&self, pid: u32) -> Option<&Program> {
+        self.running.get(&pid)
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.running.keys().copied()
+    }
+
+    pub fn start_thread(&mut self, task: Task, parent: Task) {
+        if task.pid != parent.pid {
+            let parent = self.running.get(&parent.pid).cloned().unwrap_or_default();
+            self.running
+                .insert(task.pid, Program { threads: 0, most_threads: 0, is_fork: true, has_writer: false, ..parent });
+        }
+        let program = self.running.entry(task.pid).or_default();
+        program.threads += 1;
+        program.most_threads = program.most_threads.max(program.threads);
+        self.processes.insert(task.tid, task.pid);
+    }
+
+    /// Says whether that was the last of its process, which must then be [ended](Self::end).
+    pub fn end_thread(&mut self, task: Task) -> bool {
+        self.processes.remove(&task.tid);
+        self.running.get_mut(&task.pid).is_none_or(|program| {
+            program.threads = program.threads.saturating_sub(1);
+            program.threads == 0
+        })
+    }
+
+    /// The process's old program must have been [ended](Self::end).
+    pub fn exec(&mut self, pid: u32, name: &str, since: u64) {
+        self.running
+            .insert(pid, Program { name: name.to_owned(), since, threads: 1, most_threads: 1, ..Program::default() });
+        self.processes.insert(pid, pid);
+    }
+
+    pub fn map(&mut self, task: Task, mapping: &Mapping<'_>) {
+        let Some(program) = self.running.get_mut(&task.pid).filter(|_| mapping.is_code) else { return };
+        if is_library(mapping.path) {
+            program.library = Some(mapping.start..mapping.start.saturating_add(mapping.length));
+        } else if program.executable.is_none() && mapping.path.starts_with('/') && !mapping.path.starts_with("//") {
+            let inspect = || files_behind(task, mapping).next().as_ref().map(Executable::inspect).unwrap_or_default();
+            let key = (mapping.path.to_owned(), mapping.build_id.to_vec(), mapping.inode);
+            program.executable = Some(*self.executables.entry(key).or_insert_with(inspect));
+        }
+    }
+
+    /// As [`exec`](Self::exec) and [`map`](Self::map), for a process that the kernel has not told of.
+    pub fn look_up(&mut self, pid: u32, time: u64) {
+        let task = Task::main(pid);
+        let name = procfs::name_of(pid).name;
+        let maps = procfs::read(task, "maps").unwrap_or_default();
+        let earlier = self.running.remove(&pid).filter(|earlier| earlier.name == name);
+        let inspect = || File::open(procfs::path(task, "exe")).ok().as_ref().map(Executable::inspect);
+        let program = Program {
+            since: earlier.as_ref().map_or(time, |earlier| earlier.since),
+            threads: 1,
+            most_threads: 1,
+            // It may be a fork or be about to write if it has the library, or has not yet had time to load that.
+            is_fork: maps.is_empty() || maps.lines().any(is_library) || earlier.is_none(),
+            executable: earlier.and_then(|earlier| earlier.executable).or_else(inspect),
+            name,
+            ..Program::default()
+        };
+        self.running.insert(pid, program);
+    }
+
+    pub fn set_is_fork(&mut self, pid: u32, is_fork: bool) {
+        self.running.entry(pid).or_default().is_fork = is_fork;
+    }
+
+    /// Takes the library's word that a program of this name is about to start without it.
+    pub fn note_left_out(&mut self, name: String, obstacle: HeapObstacle) {
+        self.left_out.insert(name, obstacle);
+    }
+
+    pub fn note_unseen(&mut self, name: String, obstacle: HeapObstacle) {
+        self.unseen.entry(obstacle).or_default().insert(name);
+    }
+
+    /// The process that a new writer is, going by the kernel's records, if it can be told.
+    ///
+    /// `tid` is the writer's own idea of its thread, and `library` an address of the library in it. The first is our id
+    /// for the thread too, unless it is in another pid namespace or came of a raw `clone`. The process is then among the
+    /// few that have the library at that address and no writer, and `likely_pid` chooses between those that have ended.
+    pub fn identify(&self, tid: u32, library: Option<u64>, likely_pid: u32) -> Option<u32> {
+        let may_be = |pid: &u32| {
+            self.running.get(pid).is_some_and(|program| {
+                let has_library = |address| program.library.as_ref().is_some_and(|code| code.contains(&address));
+                !program.has_writer && library.is_none_or(has_library)
+            })
+        };
+        if let Some(pid) = self.processes.get(&tid).copied().filter(may_be) {
+            return Some(pid);
+        }
+        let unlikeliness = |&pid: &u32| {
+            let is_it = procfs::own_pid(pid).map(|_| procfs::thread_known_as(pid, tid).is_some());
+            (is_it.map_or(1, |is_it| if is_it { 0 } else { 2 }), pid.abs_diff(likely_pid))
+        };
+        self.pids().filter(may_be).filter(|_| library.is_some()).min_by_key(unlikeliness)
+    }
+
+    pub fn give_writer(&mut self, pid: u32) {
+        self.running.entry(pid).or_default().has_writer = true;
+    }
+
+    /// Our id for the thread that process `pid` knows as `tid`. One that cannot be found counts as its first.
+    pub fn thread(&self, pid: u32, tid: u32) -> u32 {
+        if self.processes.get(&tid) == Some(&pid) { tid } else { procfs::thread_known_as(pid, tid).unwrap_or(pid) }
+    }
+
+    /// Closes the account of the program that a process has been running. `calls_malloc` says whether any call to that
+    /// was recorded in it.
+    pub fn end(&mut self, pid: u32, calls_malloc: bool) -> Option<Program> {
+        let program = self.running.remove(&pid)?;
+        // Without one it never ran, or it is setuid, which the kernel stops telling of. That has a gap of its own.
+        let Some(executable) = program.executable.filter(|_| !program.is_fork) else { return Some(program) };
+        if !program.has_writer {
+            let loaded = program.library.is_some().then_some(HeapObstacle::RingUnreachable);
+            let cause = executable.obstacle.or(loaded).or(self.left_out.get(&program.name).copied());
+            self.note_unseen(program.name.clone(), cause.unwrap_or(HeapObstacle::Unknown));
+        // A program's own `malloc` may be a wrapper that passes the calls on.
+        } else if let Some(function) =
+            executable.own_allocator.filter(|&function| function != "malloc" || !calls_malloc)
+            && executable.obstacle.is_none()
+        {
+            self.own_allocators.insert((program.name.clone(), function));
+        }
+        Some(program)
+    }
+
+    /// At the end of the recording, closes the account of each program that has had the time to write by then.
+    pub fn end_all(&mut self, time: u64) {
+        const LONGEST_START: u64 = SECOND / 10;
+        self.running.retain(|_, program| time.saturating_sub(program.since) > LONGEST_START);
+        for pid in Vec::from_iter(self.pids()) {
+            self.end(pid, false);
+        }
+    }
+
+    /// Whether a gap already says that `program` has an allocator of its own.
+    pub fn has_own_allocator(&self, program: &str) -> bool {
+        self.own_allocators.iter().any(|(name, _)| name == program)
+    }
+
+    /// Counts each program that was to start without the library. Only the kernel's records could say which really did.
+    pub fn trust_left_out(&mut self) {
+        for (name, obstacle) in std::mem::take(&mut self.left_out) {
+            if !self.unseen.values().any(|names| names.contains(&name)) {
+                self.note_unseen(name, obstacle);
+            }
+        }
+    }
+
+    pub fn into_gaps(self) -> impl Iterator<Item = Gap> {
+        let unseen = self
+            .unseen
+            .into_iter()
+            .map(|(cause, names)| Gap::HeapNotRecorded { programs: Vec::from_iter(names), cause });
+        let own = self.own_allocators.into_iter();
+        unseen.chain(own.map(|(program, function)| Gap::OwnAllocator { program, function: function.to_owned() }))
+    }
+}
