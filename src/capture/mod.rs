@@ -37,6 +37,11 @@ pub mod windows;
 #[allow(dead_code, reason = "each system's samplers yield only some kinds of record")]
 pub mod writer;
 
+/// How long descendants may outlive the command before they count as daemons. A helper often ends only once it has seen
+/// its parent go.
+#[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
+const GRACE: std::time::Duration = std::time::Duration::from_millis(200);
+
 /// Hears, as it happens, of each choice that the recorder makes.
 #[cfg(target_os = "linux")]
 pub type Tell<'a> = &'a mut (dyn FnMut(crate::model::CaptureNotice) + Send);

@@ -9,16 +9,12 @@ use std::time::{Duration, Instant};
 
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
-use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::procfs::{self, is_running};
-use super::{Tell, inherited};
+use super::{GRACE, Tell, inherited};
 use crate::model::{CaptureNotice, Error, Gap, ProcessName, Result};
-
-/// How long descendants may outlive the command before they count as daemons. A helper often ends only once it has seen
-/// its parent go.
-const GRACE: Duration = Duration::from_millis(200);
 
 /// What to record, with all that descends from it.
 #[derive(Debug, Clone)]
@@ -165,9 +161,10 @@ pub struct Target {
 /// What is left once the roots have ended.
 struct Aftermath {
     since: Instant,
-    /// The descendants that were known at the last look, and those of them that still ran.
-    known: BTreeSet<u32>,
+    /// The descendants that still ran at the last look.
     running: Vec<ProcessName>,
+    /// If none did, all that were known then.
+    ended: Option<BTreeSet<u32>>,
     is_announced: bool,
 }
 
@@ -195,16 +192,22 @@ impl Target {
     /// The running orphans that we have adopted. Those that have ended are reaped, as init would do.
     pub fn orphans(&self) -> Vec<u32> {
         let Some(strangers) = &self.strangers else { return Vec::new() };
-        let mut orphans = procfs::own_children();
-        orphans.retain(|&pid| {
-            let is_orphan = !strangers.contains(&pid) && Some(pid) != self.command();
-            let has_ended = is_orphan && !is_running(pid);
-            if has_ended {
-                waitpid(Pid::from_raw(pid as i32), Some(WaitPidFlag::WNOHANG)).ok();
+        loop {
+            let is_orphan = |pid: &u32| !strangers.contains(pid) && Some(*pid) != self.command();
+            let orphans = procfs::own_children().into_iter().filter(is_orphan);
+            let (running, ended): (Vec<_>, Vec<_>) = orphans.partition(|&pid| is_running(pid));
+            let reap = |&pid: &u32| waitpid(Pid::from_raw(pid as i32), Some(WaitPidFlag::WNOHANG));
+            // One that has ended since we listed them may have left us children of its own.
+            if ended
+                .iter()
+                .map(reap)
+                .filter(|outcome| outcome.is_ok_and(|status| status != WaitStatus::StillAlive))
+                .count()
+                == 0
+            {
+                return running;
             }
-            is_orphan && !has_ended
-        });
-        orphans
+        }
     }
 
     /// How much longer the recording may go on, up to `most`. `None` once it should end.
@@ -218,19 +221,20 @@ impl Target {
         if !self.running.is_empty() {
             return Some(left);
         }
-        let is_first_look = self.aftermath.is_none();
         let aftermath = self.aftermath.get_or_insert_with(|| Aftermath {
             since: Instant::now(),
-            known: BTreeSet::new(),
+            ended: None,
             running: Vec::new(),
             is_announced: false,
         });
-        let known_before = std::mem::replace(&mut aftermath.known, family.collect());
-        aftermath.running =
-            aftermath.known.iter().filter(|&&pid| is_running(pid)).map(|&pid| procfs::name_of(pid)).collect();
+        let family: BTreeSet<u32> = family.collect();
+        aftermath.running = family.iter().filter(|&&pid| is_running(pid)).map(|&pid| procfs::name_of(pid)).collect();
+        let ended_before = aftermath.ended.take();
         if aftermath.running.is_empty() {
-            // One that has only just been found may have forked again before it ended.
-            return (is_first_look || !aftermath.known.is_subset(&known_before)).then_some(Duration::ZERO);
+            // A process may fork just before it ends, so the sampler must have looked once more since each was found dead.
+            let is_over = ended_before.is_some_and(|before| family.is_subset(&before));
+            aftermath.ended = Some(family);
+            return (!is_over).then_some(Duration::ZERO);
         }
         if aftermath.since.elapsed() < GRACE {
             return Some(left);

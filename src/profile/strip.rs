@@ -19,6 +19,8 @@ const ALLOCATOR: Marks = 1 << 6;
 /// Any code of an allocator's or a heap profiler's library. These also wrap calls such as `dlopen` and
 /// `pthread_create`, inside which the program goes on.
 const ALLOCATOR_LIBRARY: Marks = 1 << 7;
+/// Where a signal's handler returns to. The handler is the program's, even if it has interrupted the allocator.
+const SIGNAL_RETURN: Marks = 1 << 8;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
@@ -125,6 +127,7 @@ pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatmen
     if treatment.purpose != Purpose::Events {
         marks |= if is_allocator(name) { ALLOCATOR } else { 0 };
         marks |= if is_allocator_library(&module.path) { ALLOCATOR_LIBRARY } else { 0 };
+        marks |= if name == "__restore_rt" { SIGNAL_RETURN } else { 0 };
     }
     marks
 }
@@ -156,7 +159,8 @@ impl Marked<'_> {
 
     /// Drops everything through the first frame with `entry`, if there is one, and then the frames with `also`.
     fn strip_allocator(&mut self, entry: Marks, also: Marks) {
-        let first = self.stack.iter().take(ALLOCATOR_DEPTH).position(|&id| self.has(id, entry));
+        let near_top = self.stack.iter().take(ALLOCATOR_DEPTH);
+        let first = near_top.take_while(|&&id| !self.has(id, SIGNAL_RETURN)).position(|&id| self.has(id, entry));
         let inside = first.map_or(0, |first| first + 1);
         let further = self.stack[inside..].iter().take_while(|&&id| self.has(id, also)).count();
         self.stack.drain(..inside + further);

@@ -10,7 +10,8 @@ use crate::profile::Summary;
 
 pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
     if summary.events() == 0 {
-        return Ok(writeln!(out, "No samples")?);
+        writeln!(out, "No samples")?;
+        return write_gaps(out, summary);
     }
     let is_osv = summary.recorder == Recorder::Osv;
     let span = summary.time.map(|time| time.length()).or(is_osv.then_some(0));
@@ -49,8 +50,14 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
     if !is_osv {
         write_threads(out, summary, paint)?;
         write_health(out, summary, paint)?;
+        write_gaps(out, summary)?;
     }
     Ok(writeln!(out)?)
+}
+
+fn write_gaps(out: &mut dyn Write, summary: &Summary) -> Result<()> {
+    let mut gaps = summary.warnings.iter().filter_map(Warning::gap);
+    Ok(gaps.try_for_each(|gap| writeln!(out, "\nNot seen: {}", clean(&gap.to_string())))?)
 }
 
 fn write_counts(out: &mut dyn Write, title: &str, counts: Vec<(String, u64)>) -> Result<()> {
@@ -110,9 +117,6 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
         ("stacks that lack their leaf's caller", of_stacks(health.hidden_callers)),
     ] {
         writeln!(out, "  {name:<37} {value}")?;
-    }
-    for gap in summary.warnings.iter().filter_map(Warning::gap) {
-        writeln!(out, "\n  Not seen: {}", clean(&gap.to_string()))?;
     }
     if health.hidden_callers > 0 {
         writeln!(out, "\n  A function that has made no frame hides its caller from a walk by frame pointer.")?;

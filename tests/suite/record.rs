@@ -1,11 +1,13 @@
 //! `trace record`, on programs that the tests start.
 
+mod coverage;
 mod events;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 mod heap;
 mod holdups;
 mod safety;
 mod stacks;
+mod unchanged;
 
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -23,6 +25,34 @@ fn record(scratch: &Scratch, flags: &str) -> Run {
 
 fn folded(scratch: &Scratch, flags: &str) -> Run {
     trace(&format!("flame {flags} {}", scratch.word("perf.data")))
+}
+
+/// Runs `command` in `scratch` alone and under the recorder, each time after `caller`, which is the start of a line for the
+/// shell. It must print the same on standard output and end the same way.
+#[track_caller]
+fn assert_unchanged(scratch: &Scratch, caller: &str, flags: &str, command: &str) -> Run {
+    let run = |recorder: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{caller} {recorder} {command}"), crate::support::TRACE]);
+        shell.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")).current_dir(scratch.path("")).stdin(Stdio::null());
+        Run::from(shell.output().unwrap())
+    };
+    let alone = run("");
+    let recorded = run(&format!(r#""$0" record --no-cache -o perf.data {flags} --"#));
+    assert_eq!(
+        (&recorded.out, recorded.status),
+        (&alone.out, alone.status),
+        "{caller} {flags} {command}: {}",
+        recorded.err
+    );
+    recorded
+}
+
+/// The kinds of the gaps that the recording stores.
+fn not_seen(scratch: &Scratch) -> Vec<String> {
+    let summary = trace(&format!("summary --format json {}", scratch.word("perf.data"))).json();
+    let stored = summary["not_seen"].as_array().unwrap().iter().filter(|missing| !missing["gap"].is_null());
+    stored.map(|gap| gap["kind"].as_str().unwrap().to_owned()).collect()
 }
 
 /// A process that is killed at the end of the test.
@@ -88,6 +118,10 @@ fn kernel_setting(name: &str) -> Option<i32> {
 
 fn is_root() -> bool {
     std::os::unix::fs::MetadataExt::uid(&std::fs::metadata("/proc/self").unwrap()) == 0
+}
+
+fn may_unshare() -> bool {
+    has("unshare") && Command::new("unshare").args(["--mount", "true"]).status().unwrap().success()
 }
 
 /// Whether this machine lets a process trace one that is not its child.

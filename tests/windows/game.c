@@ -107,6 +107,16 @@ static void deny_access(void) {
     SetKernelObjectSecurity(GetCurrentProcess(), DACL_SECURITY_INFORMATION, &descriptor);
 }
 
+// Starts another game that leaves any job, as launchers and updaters do, and does not wait for it.
+static int launch(const char *seconds) {
+    char program[MAX_PATH], line[64];
+    STARTUPINFOA startup = {.cb = sizeof startup};
+    PROCESS_INFORMATION child;
+    GetModuleFileNameA(NULL, program, sizeof program);
+    snprintf(line, sizeof line, "game play %s", seconds);
+    return CreateProcessA(program, line, NULL, NULL, FALSE, CREATE_BREAKAWAY_FROM_JOB, NULL, NULL, &startup, &child);
+}
+
 int main(int count, char **words) {
     if (count != 3) {
         return 7;
@@ -118,7 +128,9 @@ int main(int count, char **words) {
         deny_access();
     }
     printf("%lu\n", GetCurrentProcessId());
-    if (strcmp(mode, "churn") == 0) {
+    if (strcmp(mode, "launch") == 0) {
+        return launch(words[2]) ? 0 : (int)GetLastError();
+    } else if (strcmp(mode, "churn") == 0) {
         churn();
     } else if (strcmp(mode, "plugins") == 0) {
         swap_plugins();

@@ -152,6 +152,33 @@ class Wine(unittest.TestCase):
         self.assertGreater(self.through(self.stacks(), "physics"), 0)
         self.assertIn("not running", self.trace("record", "--pid", "game.exe", status=1).stderr)
 
+    def test_a_child_may_leave_the_job_and_outlive_the_command(self) -> None:
+        followed = self.trace("record", "--duration", "60s", "--", self.game, "launch", "2")
+        self.assertIn("the recording goes on while game.exe", followed.stderr)
+        self.assertGreater(self.through(self.stacks(), "physics"), 0)
+
+        self.trace("record", "--", self.game, "launch", "3")
+        self.assertIn("the recording ended while game.exe", self.trace("top", "perf.data").stderr)
+
+    def test_a_program_in_the_current_folder_is_found_by_its_bare_name(self) -> None:
+        shutil.copy(self.bin / "game.exe", self.folder)
+        for name in ["game.exe", "game"]:
+            self.trace("record", "--", name, status=7)
+
+    def test_pid_repeats_and_takes_the_children_that_exist(self) -> None:
+        first, second = (self.start("wine", self.game, "play", "100") for _ in range(2))
+        pids = [next_line(game.stdout) for game in (first, second)]
+        for chosen in [["--pid", pids[0], "--pid", pids[1]], ["--pid", "game"]]:
+            self.trace("record", *chosen, "--duration", "1s", "--wall", "--frequency", "50")
+            for pid in pids:
+                self.assertGreater(self.through(self.stacks("--pid", pid), "physics"), 0)
+
+        shell = self.start("wine", "cmd", "/c", self.game, "play", "4")
+        child = next_line(shell.stdout)
+        self.trace("record", "--pid", "cmd", "--duration", "1s", "--wall", "--frequency", "50")
+        self.assertGreater(self.through(self.stacks("--pid", child), "physics"), 0)
+        shell.wait(PATIENCE)
+
     def test_what_cannot_be_recorded_is_explained(self) -> None:
         guarded = self.start("wine", self.game, "guarded", "100")
         for words, status, message in [

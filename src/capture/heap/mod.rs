@@ -319,7 +319,7 @@ impl Collector {
         losses.for_each(|(calls, cause)| observer.add_gap(Gap::HeapCallsLost { calls, cause }));
         // Dropped calls are reason enough for memory that no block explains.
         if self.ring.dropped.0.load(Relaxed) == 0 {
-            self.unexplained.retain(|program, _| !self.programs.has_own_allocator(program));
+            self.unexplained.retain(|program, _| !self.programs.has_gap(program));
             for (program, Unexplained { bytes, is_mapped }) in self.unexplained {
                 observer.add_gap(Gap::UnexplainedMemory { program, bytes, is_mapped });
             }

@@ -198,15 +198,16 @@ impl Programs {
         }
     }
 
-    /// Whether a gap already says that `program` has an allocator of its own.
-    pub fn has_own_allocator(&self, program: &str) -> bool {
+    /// Whether a gap already says why blocks of `program` were not seen.
+    pub fn has_gap(&self, program: &str) -> bool {
         self.own_allocators.iter().any(|(name, _)| name == program)
+            || self.unseen.values().any(|names| names.contains(program))
     }
 
     /// Counts each program that was to start without the library. Only the kernel's records could say which really did.
     pub fn trust_left_out(&mut self) {
         for (name, obstacle) in std::mem::take(&mut self.left_out) {
-            if !self.unseen.values().any(|names| names.contains(&name)) {
+            if !self.has_gap(&name) {
                 self.note_unseen(name, obstacle);
             }
         }

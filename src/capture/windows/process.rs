@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_INVALID_PARAMETER, HANDLE, WAIT_TIMEOUT};
+use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_INVALID_PARAMETER, FILETIME, HANDLE, WAIT_TIMEOUT};
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleW, GetProcAddress};
 use windows_sys::Win32::System::Memory::{
@@ -16,9 +16,9 @@ use windows_sys::Win32::System::Memory::{
 use windows_sys::Win32::System::ProcessStatus::{K32GetMappedFileNameW, K32GetModuleFileNameExW};
 use windows_sys::Win32::System::SystemInformation::{IMAGE_FILE_MACHINE_AMD64, IMAGE_FILE_MACHINE_UNKNOWN};
 use windows_sys::Win32::System::Threading::{
-    IsWow64Process2, OpenProcess, PROCESS_NAME_WIN32, PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION,
-    PROCESS_SYNCHRONIZE, PROCESS_VM_READ, PROTECTION_LEVEL_NONE, ProcessProtectionLevelInfo,
-    QueryFullProcessImageNameW, WaitForSingleObject,
+    GetProcessTimes, IsWow64Process2, OpenProcess, PROCESS_NAME_WIN32, PROCESS_QUERY_INFORMATION,
+    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_VM_READ, PROTECTION_LEVEL_NONE,
+    ProcessProtectionLevelInfo, QueryFullProcessImageNameW, WaitForSingleObject,
 };
 
 use crate::model::Unsampleable;
@@ -61,6 +61,17 @@ fn is_protected(id: u32) -> bool {
         ask(handle.as_raw_handle(), ProcessProtectionLevelInfo, (&raw mut level).cast(), 4) != 0
             && level != PROTECTION_LEVEL_NONE
     }
+}
+
+/// When a process was created, in Windows' own unit.
+pub fn creation_time(id: u32) -> Option<u64> {
+    let handle = open_handle(id, PROCESS_QUERY_LIMITED_INFORMATION).ok()?;
+    let [mut created, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
+    // SAFETY: the handle is open, and each pointer is to one time.
+    let is_known = unsafe {
+        GetProcessTimes(handle.as_raw_handle(), &raw mut created, &raw mut ended, &raw mut kernel, &raw mut user) != 0
+    };
+    is_known.then(|| u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
 }
 
 /// Whether the process or thread behind `handle` ends within `time`.

@@ -10,10 +10,14 @@ use super::process::Process;
 use super::space::{Home, Space};
 use super::target::Target;
 use super::thread::{Thread, Urgency};
+use super::tree::{self, Tree};
 use super::unwind::{Reach, Snapshot, unwind};
+use crate::capture::GRACE;
 use crate::capture::records::{Record, Sample, Stamp, Task};
 use crate::capture::writer::Writer;
-use crate::model::{Result, SECOND, Set, Unsampleable, WindowsNotice, base_name};
+use crate::model::{
+    CaptureNotice, Gap, ProcessName, Result, SECOND, Set, Unsampleable, Warning, WindowsNotice, base_name,
+};
 
 /// How often to look for new processes and for what has ended, and to bring the file up to date.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(20);
@@ -64,25 +68,46 @@ struct Family {
     members: Vec<Member>,
     /// The ids that the last survey listed, whether or not they could be opened.
     listed: Set<u32>,
-    notices: Vec<WindowsNotice>,
+    /// Has the descendants that are in no job of ours.
+    tree: Tree,
 }
 
-pub fn run(target: &Target, settings: &Settings, writer: &mut Writer<'_>) -> Result<Vec<WindowsNotice>> {
+pub fn run(
+    target: &Target,
+    settings: &Settings,
+    writer: &mut Writer<'_>,
+    tell: &mut dyn FnMut(Warning),
+) -> Result<Duration> {
     let _urgency = Urgency::new();
     let clock = CpuClock::new();
     let started = Instant::now();
     let mut sampler =
         Sampler { settings, writer, clock, started, interval: 0, snapshot: Snapshot::default(), chain: Vec::new() };
-    let mut family = Family::new(&target.process);
+    let mut family = Family::new(&target.roots);
     let tick = Duration::from_nanos(SECOND / u64::from(settings.frequency));
     let end = settings.duration.unwrap_or(Duration::MAX);
     let mut last_round = Duration::ZERO;
     let mut next_round = tick;
     let mut next_survey = Duration::ZERO;
     let mut rounds = 0u64;
-    while started.elapsed() < end && !crate::signals::is_interrupted() && !target.process.has_ended() {
+    let mut roots_ended_at = None;
+    let mut is_announced = false;
+    while started.elapsed() < end && !crate::signals::is_interrupted() {
+        if roots_ended_at.is_none() && target.have_roots_ended() {
+            roots_ended_at = Some(started.elapsed());
+            family.survey(target, &mut sampler, true);
+        }
+        if let Some(since) = roots_ended_at {
+            let is_daemon = started.elapsed() - since >= GRACE;
+            if family.members.is_empty() || (is_daemon && !settings.follows_daemons) {
+                break;
+            }
+            if is_daemon && !std::mem::replace(&mut is_announced, true) {
+                tell(CaptureNotice::FollowingDescendants { processes: family.names() }.into());
+            }
+        }
         if started.elapsed() >= next_survey {
-            family.survey(target, &sampler);
+            family.survey(target, &mut sampler, false);
             sampler.writer.end_round()?;
             next_survey = started.elapsed() + SURVEY_INTERVAL;
         }
@@ -100,27 +125,49 @@ pub fn run(target: &Target, settings: &Settings, writer: &mut Writer<'_>) -> Res
     let seconds = started.elapsed().as_secs_f64();
     let achieved = (rounds as f64 / seconds) as u32;
     if seconds >= 0.5 && rounds >= 10 && achieved < settings.frequency / 2 {
-        family.notices.push(WindowsNotice::FewerRounds { achieved, asked: settings.frequency });
+        tell(WindowsNotice::FewerRounds { achieved, asked: settings.frequency }.into());
     }
-    Ok(family.notices)
+    match family.names() {
+        processes if processes.is_empty() || roots_ended_at.is_none() => {}
+        processes if settings.follows_daemons => tell(CaptureNotice::LeftRunning { processes }.into()),
+        processes => sampler.writer.add_gap(Gap::StillRunning { processes }),
+    }
+    Ok(roots_ended_at.unwrap_or(started.elapsed()))
 }
 
 impl Family {
-    fn new(root: &Rc<Process>) -> Self {
-        Self { members: vec![Member::new(root.clone())], listed: Set::from_iter([root.id]), notices: Vec::new() }
+    fn new(roots: &[Rc<Process>]) -> Self {
+        let ids = || roots.iter().map(|root| root.id);
+        Self {
+            members: roots.iter().cloned().map(Member::new).collect(),
+            listed: ids().collect(),
+            tree: Tree::new(ids()),
+        }
     }
 
-    fn survey(&mut self, target: &Target, sampler: &Sampler<'_, '_>) {
-        let ids = target.family();
-        for &id in ids.iter().filter(|&id| !self.listed.contains(id) && *id != target.process.id) {
-            match Process::open(id) {
+    fn names(&self) -> Vec<ProcessName> {
+        self.members.iter().map(|member| ProcessName { pid: member.process.id, name: member.program.clone() }).collect()
+    }
+
+    /// With `is_urgent`, it also looks at once for the descendants that are in no job of ours.
+    fn survey(&mut self, target: &Target, sampler: &mut Sampler<'_, '_>, is_urgent: bool) {
+        let ids: Set<u32> = target.in_job().into_iter().chain(self.tree.members(is_urgent)).collect();
+        for &pid in ids.difference(&self.listed) {
+            match Process::open(pid) {
                 Ok(process) => self.members.push(Member::new(Rc::new(process))),
                 Err(Unsampleable::NotRunning) => {}
-                Err(why) => self.notices.push(WindowsNotice::ChildLeftOut { id, why }),
+                Err(why) => {
+                    let listed = tree::list().unwrap_or_default().into_iter().find(|process| process.id == pid);
+                    let name = listed.map_or("a process".to_owned(), |process| process.program);
+                    let processes = vec![ProcessName { pid, name }];
+                    sampler.writer.add_gap(Gap::ProcessesNotRecorded { processes, cause: why.to_string() });
+                }
             }
         }
-        self.listed = ids.into_iter().collect();
         self.members.retain(|member| !member.process.has_ended());
+        self.listed = ids.into_iter().chain(self.members.iter().map(|member| member.process.id)).collect();
+        // The console's host is a child of the command, and lives for as long as we are attached to the console.
+        self.members.retain(|member| !member.program.eq_ignore_ascii_case("conhost.exe"));
         for member in &mut self.members {
             member.find_threads(sampler);
             let newest = member.threads.pop();

@@ -1,24 +1,23 @@
-//! The process that is being recorded: finding or starting it, its children, and its end.
+//! The processes that are being recorded: finding or starting them, and their end.
 
 use std::ffi::OsString;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
-use windows_sys::Win32::System::Diagnostics::ToolHelp::{
-    CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
-};
 use windows_sys::Win32::System::JobObjects::{
-    AssignProcessToJobObject, CreateJobObjectW, JobObjectBasicProcessIdList, QueryInformationJobObject,
+    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_BREAKAWAY_OK, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
+    JobObjectBasicProcessIdList, JobObjectExtendedLimitInformation, QueryInformationJobObject, SetInformationJobObject,
     TerminateJobObject,
 };
 
 use super::process::Process;
 use super::thread::Thread;
+use super::tree;
 use crate::model::{Error, Result, Unsampleable};
 
 /// What shells give for a command that Ctrl-C ended.
@@ -34,52 +33,45 @@ pub enum Subject {
         words: Vec<OsString>,
         is_quiet: bool,
     },
-    Process(u32),
-    /// The one process that runs the program of this name.
-    Program(String),
+    Processes(Vec<u32>),
 }
 
 pub struct Target {
-    pub process: Rc<Process>,
+    /// The command, or the processes that were asked for.
+    pub roots: Vec<Rc<Process>>,
     child: Option<Child>,
     /// Holds a command and all that it starts.
     job: Option<OwnedHandle>,
 }
 
-/// The ids of the other processes whose program is called `name`, with or without `.exe`.
-fn running(name: &str) -> Result<Vec<u32>> {
-    let wanted = name.to_lowercase();
-    // SAFETY: the call takes no pointer, and a valid handle is new and ours to close.
-    let snapshot = unsafe {
-        match CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0) {
-            INVALID_HANDLE_VALUE => return Err(Error::system("list the processes", std::io::Error::last_os_error())),
-            handle => OwnedHandle::from_raw_handle(handle),
-        }
-    };
-    let mut entry = PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..PROCESSENTRY32W::default() };
-    let mut ids = Vec::new();
-    // SAFETY: the handle is open, and the entry gives its own size.
-    let mut has_entry = unsafe { Process32FirstW(snapshot.as_raw_handle(), &raw mut entry) };
-    while has_entry != 0 {
-        let units = entry.szExeFile.split(|&unit| unit == 0).next().unwrap_or_default();
-        let program = String::from_utf16_lossy(units).to_lowercase();
-        let is_wanted = program == wanted || program.strip_suffix(".exe") == Some(&wanted);
-        if is_wanted && entry.th32ProcessID != std::process::id() {
-            ids.push(entry.th32ProcessID);
-        }
-        // SAFETY: as above.
-        has_entry = unsafe { Process32NextW(snapshot.as_raw_handle(), &raw mut entry) };
-    }
-    Ok(ids)
+/// The ids of the processes that run the program called `name`, of which there is at least one.
+pub fn processes_named(name: &str) -> Result<Vec<u32>> {
+    Some(tree::running(name)?).filter(|ids| !ids.is_empty()).ok_or_else(|| Unsampleable::NotRunning.of(name))
 }
 
-/// A new job that holds `child`. Without one, its children are not followed.
+/// `program` as cmd would find it, which looks in the current folder first. Rust's own search leaves that out.
+fn in_current_folder(program: &OsString) -> Option<OsString> {
+    let is_bare = Path::new(program).components().count() == 1;
+    let path = Path::new(".").join(program);
+    let found =
+        [path.with_added_extension("exe"), path].into_iter().find(|path| path.extension().is_some() && path.is_file());
+    found.filter(|_| is_bare && std::env::var_os("NoDefaultCurrentDirectoryInExePath").is_none()).map(Into::into)
+}
+
+/// A new job that holds `child`. Without one, its children are found late, and are not ended with it.
 fn job_with(child: &Child) -> Option<OwnedHandle> {
-    // SAFETY: both pointers may be null, a handle that is not null is new and ours to close, and the child's is open.
+    // A launcher that asks for its child to leave the job would otherwise fail to start it.
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_BREAKAWAY_OK;
+    // SAFETY: both pointers may be null, a handle that is not null is new and ours to close, the limits have the size that is
+    // given, and the child's handle is open.
     unsafe {
         let handle = Some(CreateJobObjectW(null(), null())).filter(|handle| !handle.is_null())?;
         let job = OwnedHandle::from_raw_handle(handle);
-        (AssignProcessToJobObject(handle, child.as_raw_handle()) != 0).then_some(job)
+        let size = size_of_val(&limits) as u32;
+        let is_set =
+            SetInformationJobObject(handle, JobObjectExtendedLimitInformation, (&raw const limits).cast(), size) != 0;
+        (is_set && AssignProcessToJobObject(handle, child.as_raw_handle()) != 0).then_some(job)
     }
 }
 
@@ -88,28 +80,27 @@ impl Target {
     pub fn new(subject: &Subject) -> Result<Self> {
         match subject {
             Subject::Command { words, is_quiet } => Self::start(words, *is_quiet),
-            Subject::Process(id) => Self::attach(*id),
-            Subject::Program(name) => match running(name)?[..] {
-                [id] => Self::attach(id),
-                [] => Err(Unsampleable::NotRunning.of(name)),
-                ref ids => Err(Unsampleable::Several(ids.to_vec()).of(name)),
-            },
+            Subject::Processes(ids) => Ok(Self {
+                roots: ids.iter().map(|&id| Self::attach(id)).collect::<Result<_>>()?,
+                child: None,
+                job: None,
+            }),
         }
     }
 
-    fn attach(id: u32) -> Result<Self> {
+    fn attach(id: u32) -> Result<Rc<Process>> {
         let refuse = |why: Unsampleable| why.of(&format!("process {id}"));
         let process = Process::open(id).map_err(refuse)?;
         match Thread::after(&process, None) {
             _ if process.has_ended() => Err(refuse(Unsampleable::NotRunning)),
             None => Err(refuse(Unsampleable::Denied)),
-            Some(_) => Ok(Self { process: Rc::new(process), child: None, job: None }),
+            Some(_) => Ok(Rc::new(process)),
         }
     }
 
     fn start(words: &[OsString], is_quiet: bool) -> Result<Self> {
         let name = words[0].to_string_lossy();
-        let mut command = Command::new(&words[0]);
+        let mut command = Command::new(in_current_folder(&words[0]).as_ref().unwrap_or(&words[0]));
         match &words[1..] {
             // With /s, cmd takes all between the outer quotes as it stands, and would not understand escaped ones.
             [strip, run, line] if words[0] == "cmd" && strip == "/s" && run == "/c" => {
@@ -126,7 +117,7 @@ impl Target {
         })?;
         let job = job_with(&child);
         match Process::open(child.id()) {
-            Ok(process) => Ok(Self { process: Rc::new(process), child: Some(child), job }),
+            Ok(process) => Ok(Self { roots: vec![Rc::new(process)], child: Some(child), job }),
             Err(why) => {
                 child.kill().ok();
                 Err(why.of(&name))
@@ -134,8 +125,12 @@ impl Target {
         }
     }
 
-    /// The ids of a command's processes: its own, and those of whatever it has started.
-    pub fn family(&self) -> Vec<u32> {
+    pub fn have_roots_ended(&self) -> bool {
+        self.roots.iter().all(|root| root.has_ended())
+    }
+
+    /// The ids of the processes in a command's job: its own, and those of whatever it has started.
+    pub fn in_job(&self) -> Vec<u32> {
         #[repr(C)]
         struct List {
             assigned: u32,
@@ -157,12 +152,12 @@ impl Target {
     ///
     /// A command that outlives `--duration` is ended, which is no failure of its own. One that outlives Ctrl-C is not.
     pub fn finish(self) -> u8 {
-        let Some(mut child) = self.child else { return 0 };
+        let Some((mut child, command)) = self.child.zip(self.roots.first()) else { return 0 };
         if crate::signals::is_interrupted() {
-            self.process.ends_within(GRACE);
+            command.ends_within(GRACE);
             return INTERRUPTED;
         }
-        if !self.process.has_ended() {
+        if !command.has_ended() {
             if let Some(job) = &self.job {
                 // SAFETY: the handle is open.
                 unsafe { TerminateJobObject(job.as_raw_handle(), 1) };

@@ -1,6 +1,6 @@
 //! What the Windows sampler has to say.
 
-use super::{Error, listed, notices};
+use super::{Error, notices};
 
 notices! {
     /// Something that a recording on Windows lacks.
@@ -9,8 +9,6 @@ notices! {
             "the sampler managed {achieved} rounds a second of the {asked} asked for; each sample is weighed by the \
              time since the last"
         ),
-        Warning "child_left_out" ChildLeftOut { id: u32, why: Unsampleable } =>
-            format!("process {id}, which the command started, is not in the recording: {why}"),
     }
 }
 
@@ -19,11 +17,6 @@ notices! {
 pub enum Unsampleable {
     #[error("it is not running; `tasklist` lists the processes that are")]
     NotRunning,
-    #[error(
-        "several processes have that name; give --pid one of {}",
-        listed(&.0.iter().map(u32::to_string).collect::<Vec<_>>())
-    )]
-    Several(Vec<u32>),
     #[error("it is the recorder itself")]
     Itself,
     #[error("it is a 32-bit program, whose stacks have no unwinding tables; build it for x64")]

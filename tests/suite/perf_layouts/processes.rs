@@ -53,3 +53,20 @@ fn every_type_of_core_counts() {
         }
     }
 }
+
+#[test]
+fn another_boots_symbols_name_the_kernel_but_not_its_modules() {
+    let scratch = Scratch::new();
+    let symbols = "ffffffff81000000 T _text\nffffffff81000100 T schedule\nffffffffc0000000 t ext4_sync [ext4]\n";
+    let kallsyms = scratch.write("kallsyms", symbols);
+    let fold = |slide: u64| {
+        let text = 0xffff_ffff_8100_0000 + slide;
+        let path_and_stamp = [padded("[kernel.kallsyms]_text"), words(&[THREAD, 1])].concat();
+        // `trace record` gives the kernel one mapping, which takes in the modules.
+        let pipe = Pipe::new(&[])
+            .with(record(1, 1, &[u32::MAX.into(), text, !text, text], &path_and_stamp))
+            .with(super::sample(2, &[KERNEL, 0xffff_ffff_c000_0010 + slide, text + 0x110]));
+        fed(&format!("flame --kallsyms {kallsyms}"), pipe).out
+    };
+    assert_eq!([fold(0), fold(0x20_0000)], ["schedule;ext4_sync 1\n", "schedule;[kernel.kallsyms] 1\n"]);
+}

@@ -1,5 +1,8 @@
 //! `trace record --heap`, on programs whose allocations are known.
 
+mod gaps;
+mod unchanged;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -13,11 +16,15 @@ const MIB: u64 = 1 << 20;
 const SAMPLERS: [&str; 2] = ["--sampler auto", "--sampler ptrace"];
 
 /// Optimised, and without frame pointers.
-fn build(scratch: &Scratch, compiler: &str, source: &str, flags: &[&str]) -> String {
+fn build_as(scratch: &Scratch, name: &str, compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut cc = Command::new(compiler);
-    cc.args(["-O2", "-fomit-frame-pointer", "-pthread", "-o"]).arg(scratch.path("program"));
+    cc.args(["-O2", "-fomit-frame-pointer", "-pthread", "-o"]).arg(scratch.path(name));
     assert!(cc.arg(root().join("tests/programs").join(source)).args(flags).status().unwrap().success());
-    scratch.word("program")
+    scratch.word(name)
+}
+
+fn build(scratch: &Scratch, compiler: &str, source: &str, flags: &[&str]) -> String {
+    build_as(scratch, "program", compiler, source, flags)
 }
 
 fn blocks(scratch: &Scratch) -> String {

@@ -53,17 +53,35 @@ fn optimised_code_has_whole_stacks_in_a_small_file() {
 }
 
 #[test]
-fn a_stack_deeper_than_its_copy_is_joined_or_marked() {
+fn a_stack_deeper_than_its_copy_never_gets_another_stacks_callers() {
+    let scratch = Scratch::new();
+    let record_built = |frames: &str, flags: &str| {
+        let mut cc = Command::new("cc");
+        cc.args(["-O1", frames, "-o"]).arg(scratch.path("two_ways")).arg(root().join("tests/programs/two_ways.c"));
+        assert!(cc.status().unwrap().success());
+        record(&scratch, &format!("{flags} -- {}", scratch.word("two_ways"))).ok();
+        folded(&scratch, "--weight samples --focus /^spin$/")
+    };
+    // Under `parse`, a fiftieth of the work is at the bottom, and under `lookup` all of it.
+    let at_the_bottom = |caller: &str| format!("{caller};{}spin", "walk;".repeat(51));
+    let cut = record_built("-fomit-frame-pointer", "").says("outermost callers");
+    assert_eq!([cut.through(&at_the_bottom("parse")), cut.through("lookup")], [0.0; 2]);
+    assert!(cut.through("main;parse;walk") > 0.0);
+
+    // Frame pointers lead on from the end of the copy, and ptrace can read as much as it needs.
+    for (frames, flags) in [("-fno-omit-frame-pointer", ""), ("-fomit-frame-pointer", "--sampler ptrace")] {
+        let whole = record_built(frames, flags);
+        let of_lookup = whole.through("main;lookup;walk");
+        assert_eq!(whole.through("main;parse;walk") + of_lookup, whole.through(""), "{frames} {flags}");
+        assert_eq!(whole.through(&at_the_bottom("lookup")), of_lookup, "{frames} {flags}");
+        assert!(of_lookup > 5.0 * whole.through(&at_the_bottom("parse")), "{frames} {flags}");
+    }
+}
+
+#[test]
+fn a_stack_that_is_cut_is_counted() {
     let scratch = Scratch::new();
     let program = build(&scratch, "sorting", &[]);
-    // A hundred levels are more than any copy holds.
-    record(&scratch, &format!("-- {program} 500 100")).ok();
-    let stacks = folded(&scratch, "--weight samples").stacks();
-    let levels = |stack: &str| stack.matches("descend").count();
-    assert!(stacks.keys().all(|stack| levels(stack) <= 101));
-    assert!(stacks.keys().any(|stack| levels(stack) == 101 && stack.contains(";main;")), "{stacks:?}");
-
-    // With no whole stack to join them to, they are counted as cut.
     record(&scratch, &format!("--call-graph unwind,256 -- {program} 100 1")).ok();
     let summary = trace(&format!("summary --format json {}", scratch.word("perf.data"))).json();
     assert!(summary["cut_stacks"].as_u64().unwrap() > 20, "{summary}");
@@ -108,9 +126,7 @@ fn a_binary_may_be_written_over_during_the_recording() {
 
 #[test]
 fn a_process_in_a_container_is_named_from_its_own_files() {
-    let may_unshare =
-        || Command::new("unshare").args(["--mount", "true"]).status().is_ok_and(|status| status.success());
-    if !is_root() || !has("unshare") || !may_unshare() {
+    if !is_root() || !super::may_unshare() {
         return;
     }
     let scratch = Scratch::new();
@@ -133,27 +149,24 @@ fn a_process_in_a_container_is_named_from_its_own_files() {
 }
 
 #[test]
-fn node_is_made_to_name_its_functions_and_the_recording_keeps_them() {
-    if !has("node") {
+fn a_recording_has_its_own_boots_kernel_names_whatever_the_cache_holds() {
+    if !is_root() || !super::has_perf_events() {
         return;
     }
     let scratch = Scratch::new();
-    let script = "function busyLoop() { let sum = 0; for (let at = 0; at < 2e8; at++) sum += at % 7; return sum; }\n\
-                  busyLoop(); console.log(process.pid);";
-    let script = scratch.write("busy.js", script);
-    let run = record(&scratch, &format!("-- node {script}")).ok().says("--perf-basic-prof");
-    std::fs::remove_file(format!("/tmp/perf-{}.map", run.out.trim())).unwrap();
-    assert!(folded(&scratch, "").through("busyLoop") > 0.0);
-    record(&scratch, &format!("--no-runtime-flags -- node {script}")).ok().says("NODE_OPTIONS");
-}
-
-#[test]
-fn only_nodes_own_profiling_flags_keep_ours_away() {
-    let scratch = Scratch::new();
-    scratch.script("node", r#"echo "$@""#);
-    let node = scratch.word("node");
-    record(&scratch, &format!("-- {node} app.js --profile fast")).ok().shows("--perf-basic-prof");
-    assert_eq!(record(&scratch, &format!("-- {node} --prof app.js")).ok().out, "--prof app.js\n");
+    let file = scratch.word("perf.data");
+    cached(&scratch, &format!("record -o {file} -- dd if=/dev/zero of=/dev/null bs=1 count=1M")).ok();
+    // As after a reboot, when each address is another function's.
+    let symbols = std::fs::read_to_string("/proc/kallsyms").unwrap().replace("_read", "_of_another_boot");
+    scratch.write("kallsyms", symbols);
+    let notes = std::fs::read("/sys/kernel/notes").unwrap();
+    let id = &notes[notes.windows(8).position(|bytes| bytes == b"\x03\0\0\0GNU\0").unwrap() + 8..][..20];
+    let id: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let entry = scratch.path(&format!("cache/.build-id/{}/{}", &id[..2], &id[2..]));
+    std::fs::create_dir_all(&entry).unwrap();
+    std::fs::copy(scratch.path("kallsyms"), entry.join("kallsyms")).unwrap();
+    assert_eq!(cached(&scratch, &format!("flame {file}")).shows("vfs_read").through("another_boot"), 0.0);
+    cached(&scratch, &format!("flame --kallsyms {} {file}", scratch.word("kallsyms"))).shows("vfs_of_another_boot");
 }
 
 #[test]

@@ -1,35 +1,25 @@
 //! `trace record` on Linux.
 
-use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::IsTerminal;
 use std::path::Path;
 
-use owo_colors::Style;
-
-use super::{Args, CallGraph, Finished, Process, Sampler};
+use super::{Args, CallGraph, Finished, Sampler};
 use crate::capture::sampler::{self, Attempt, Settings, Walk};
 use crate::capture::target::{self, Launch, Subject, Until};
 use crate::cli::commands::convert::{Format, convert};
 use crate::cli::console::Console;
 use crate::cli::output::{Medium, Output};
-use crate::model::{CaptureNotice, Error, Result, Threshold, Warning};
+use crate::model::{CaptureNotice, Error, Result, Threshold};
 use crate::query::Query;
 
 impl Args {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
-        let mut pids = BTreeSet::new();
-        for process in &self.pid {
-            match process {
-                Process::Id(id) => pids.extend([target::process_with_id(*id)?]),
-                Process::Name(name) => pids.extend(target::processes_named(name)?),
-            }
-        }
+        let pids = self.pids(target::process_with_id, target::processes_named)?;
         let subject = match pids.is_empty() {
             true => {
                 Subject::Command(Launch { words: self.command.clone(), is_quiet: self.is_quiet, ..Launch::default() })
             }
-            false => Subject::Processes(Vec::from_iter(pids)),
+            false => Subject::Processes(pids),
         };
         // A script, since no binary is ever replaced.
         if let Subject::Command(launch) = &subject {
@@ -71,10 +61,7 @@ impl Args {
         Ok(Settings {
             events: self.events.clone(),
             frequency: self.frequency.unwrap_or(999),
-            until: Until {
-                duration: self.duration,
-                follows_daemons: self.duration.is_some() || (!self.is_quiet && is_attended()),
-            },
+            until: Until { duration: self.duration, follows_daemons: self.follows_daemons() },
             walk,
             depth: self.depth,
             busiest: self.busiest.map(usize::from),
@@ -92,16 +79,10 @@ impl Args {
         let settings = self.settings()?;
         let draft = self.draft(console, path)?;
         keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
-        let mut tell = |notice: CaptureNotice| match Warning::from(notice) {
-            note if note.is_note() && !self.is_quiet => console.say("note:", Style::new().cyan(), note.message()),
-            other => console.note(other),
-        };
+        let mut tell = |notice: CaptureNotice| self.tell(console, notice.into());
         let Attempt { target, elapsed } =
             sampler::record(subject, &settings, draft.file(), &mut tell).map_err(|error| error.writing_to(path))?;
-        let saved = match elapsed {
-            Ok(elapsed) => self.commit(draft, path).map(|()| elapsed),
-            Err(error) => Err(Self::salvage(draft, path, error, console)),
-        };
+        let saved = self.save(console, draft, path, elapsed);
         let status = target.finish();
         Ok(Finished { status, elapsed: saved? })
     }
@@ -126,12 +107,6 @@ impl Args {
         let signal = target::interruption().filter(|_| self.pid.is_empty());
         Ok(Finished { status: signal.map_or(outcome.status, |signal| 128 + signal as u8), elapsed })
     }
-}
-
-/// Whether someone sees what we say, and can end the recording with Ctrl-C. A job in the background gets no Ctrl-C.
-fn is_attended() -> bool {
-    let terminal = std::io::stderr();
-    terminal.is_terminal() && !nix::unistd::tcgetpgrp(&terminal).is_ok_and(|group| group != nix::unistd::getpgrp())
 }
 
 /// A recording holds command lines and the kernel's addresses, and copies of stacks hold whatever the program held.

@@ -201,8 +201,44 @@ impl Args {
             "`trace record` does not run on this system; the other commands read recordings from anywhere",
         ))
     }
+}
 
-    /// The file to record into, which [`commit`](Self::commit) turns into `path`.
+/// What each system's recorder shares.
+#[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
+impl Args {
+    /// The distinct processes that `--pid` names.
+    fn pids(&self, with_id: fn(u32) -> Result<u32>, named: fn(&str) -> Result<Vec<u32>>) -> Result<Vec<u32>> {
+        let mut pids = std::collections::BTreeSet::new();
+        for process in &self.pid {
+            pids.extend(match process {
+                Process::Id(id) => vec![with_id(*id)?],
+                Process::Name(name) => named(name)?,
+            });
+        }
+        Ok(Vec::from_iter(pids))
+    }
+
+    /// Whether the recording goes on while a descendant outlives the command. A script expects it to end with the command.
+    fn follows_daemons(&self) -> bool {
+        let terminal = std::io::stderr();
+        // A job in the background gets no Ctrl-C.
+        #[cfg(target_os = "linux")]
+        let is_in_background = nix::unistd::tcgetpgrp(&terminal).is_ok_and(|group| group != nix::unistd::getpgrp());
+        #[cfg(windows)]
+        let is_in_background = false;
+        self.duration.is_some() || (std::io::IsTerminal::is_terminal(&terminal) && !is_in_background && !self.is_quiet)
+    }
+
+    /// Prints a note at once, since a recording can take long.
+    fn tell(&self, console: &mut Console, warning: Warning) {
+        if warning.is_note() && !self.is_quiet {
+            console.say("note:", Style::new().cyan(), warning.message());
+        } else {
+            console.note(warning);
+        }
+    }
+
+    /// The file to record into, which [`save`](Self::save) turns into `path`.
     fn draft(&self, console: &Console, path: &Path) -> Result<Replacement> {
         for path in Replacement::abandoned(path) {
             console.say("note:", Style::new().cyan(), Warning::from(CaptureNotice::Unfinished { path }).message());
@@ -210,23 +246,21 @@ impl Args {
         Replacement::visible(path)
     }
 
-    /// Keeps what a recorder wrote before it failed with `error`. That never takes the place of another file.
-    #[cfg_attr(not(any(target_os = "linux", windows)), allow(dead_code, reason = "there is no recorder"))]
-    fn salvage(draft: Replacement, path: &Path, error: Error, console: &mut Console) -> Error {
-        if error.kind() == ErrorKind::Output
-            && let Some(path) = draft.keep_unfinished()
-        {
-            console.note(CaptureNotice::PartlyWritten { path });
-        }
-        error.writing_to(path)
-    }
-
-    fn commit(&self, draft: Replacement, path: &Path) -> Result<()> {
+    /// Completes `draft`. If the disk took only a part of it, that part is kept, but never in the place of another file.
+    fn save<T>(&self, console: &mut Console, draft: Replacement, path: &Path, recorded: Result<T>) -> Result<T> {
+        let recorded = match recorded {
+            Ok(recorded) => recorded,
+            Err(error) => {
+                let kept = (error.kind() == ErrorKind::Output).then(|| draft.keep_unfinished()).flatten();
+                console.warn(kept.map(|path| CaptureNotice::PartlyWritten { path }.into()));
+                return Err(error.writing_to(path));
+            }
+        };
         // As perf does, since nobody asked for that file to go.
         if self.output.is_none() && path.exists() {
             let old = path.with_added_extension("old");
             std::fs::rename(path, &old).map_err(|error| Error::unwritable(&old, error))?;
         }
-        draft.commit()
+        draft.commit().map(|()| recorded)
     }
 }

@@ -1,40 +1,37 @@
 //! `trace record` on Windows.
 
 use std::path::Path;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use super::{Args, CallGraph, Finished, Process, Sampler};
+use super::{Args, CallGraph, Finished, Sampler};
 use crate::capture::records::{Host, Moment};
 use crate::capture::windows::{self, Settings, Subject, Target};
 use crate::cli::console::Console;
-use crate::model::{Error, Result, Warning};
+use crate::model::{Error, Result};
 
 impl Args {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
         self.refuse_linux_flags()?;
-        let subject = match &self.pid {
-            Some(Process::Id(id)) => Subject::Process(*id),
-            Some(Process::Name(name)) => Subject::Program(name.clone()),
-            None => Subject::Command { words: self.command.clone(), is_quiet: self.is_quiet },
+        let pids = self.pids(Ok, windows::processes_named)?;
+        let subject = match pids.is_empty() {
+            true => Subject::Command { words: self.command.clone(), is_quiet: self.is_quiet },
+            false => Subject::Processes(pids),
         };
         let settings = Settings {
             frequency: self.frequency.unwrap_or(999),
             duration: self.duration,
+            follows_daemons: self.follows_daemons(),
             depth: self.depth,
             busiest: self.busiest.map(usize::from),
             wall: self.wall,
         };
         let draft = self.draft(console, path)?;
-        let started = Instant::now();
         let target = Target::new(&subject)?;
-        let recorded = windows::record(&target, &settings, host(console), draft.file());
-        let elapsed = started.elapsed();
-        let saved = recorded.map_err(|error| error.writing_to(path)).and_then(|notices| {
-            console.warn(notices.into_iter().map(Warning::from));
-            self.commit(draft, path)
-        });
+        let host = host(console);
+        let recorded = windows::record(&target, &settings, host, draft.file(), &mut |note| self.tell(console, note));
+        let saved = self.save(console, draft, path, recorded);
         let status = target.finish();
-        saved.map(|()| Finished { status, elapsed })
+        saved.map(|elapsed| Finished { status, elapsed })
     }
 
     fn refuse_linux_flags(&self) -> Result<()> {

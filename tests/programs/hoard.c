@@ -1,0 +1,26 @@
+/* Touches 40 MiB that it gets from the source that argv[1] names, as an allocator with no telling symbol would. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define BYTES (40 << 20)
+
+static char pool[BYTES];
+static void *volatile held;
+
+int main(int argc, char **argv) {
+    const char *source = argv[argc - 1];
+    int sharing = strcmp(source, "shared") ? MAP_PRIVATE : MAP_SHARED;
+    volatile char *memory = !strcmp(source, "static") ? pool
+                            : !strcmp(source, "sbrk") ? sbrk(BYTES)
+                            : !strcmp(source, "malloc")
+                                ? malloc(BYTES)
+                                : mmap(NULL, BYTES, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+    free(held = malloc(1));
+    for (long at = 0; at < BYTES; at += 4096) memory[at] = 1;
+    /* Long enough for even a starved recorder to read our size. */
+    usleep(600000);
+    if (!strcmp(source, "malloc")) free((void *)memory);
+    return 0;
+}
