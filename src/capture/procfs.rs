@@ -1,6 +1,7 @@
 //! What `/proc` says of a process. A process that has ended, or that we may not look at, gives nothing.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::records::{Resident, Task};
@@ -133,6 +134,18 @@ pub fn resident(pid: u32) -> Option<Resident> {
         shared: bytes("RssShmem")?,
         peak: bytes("VmHWM")?,
     })
+}
+
+/// Each mapping of a process, with the bytes of anonymous memory that are resident in it.
+pub fn anonymous_memory(pid: u32) -> Vec<(Range<u64>, u64)> {
+    let mut mappings: Vec<(Range<u64>, u64)> = Vec::new();
+    for line in read(Task::main(pid), "smaps").unwrap_or_default().lines() {
+        match field(line, "Anonymous").and_then(|size| size.strip_suffix(" kB")?.parse::<u64>().ok()) {
+            Some(kibibytes) => mappings.last_mut().into_iter().for_each(|mapping| mapping.1 = kibibytes << 10),
+            None => mappings.extend(MapsLine::parse(line).map(|mapping| (mapping.start..mapping.end, 0))),
+        }
+    }
+    mappings
 }
 
 /// The process that has the thread `tid`.

@@ -45,6 +45,14 @@ static void allow_only_exit(void) {
     syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter);
 }
 
+static void kill_at(unsigned call) {
+    struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){sizeof rules / sizeof *rules, rules});
+}
+
 /* This also makes it a fault to read the time-stamp counter. */
 static void go_strict(void) { prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT); }
 
@@ -152,6 +160,10 @@ int main(int argc, char **argv) {
     if (!strcmp(how, "deepbind")) use_plugin(argv[argc - 1], RTLD_DEEPBIND);
     if (!strcmp(how, "plugin")) use_plugin(argv[argc - 1], 0);
     if (!strcmp(how, "execle")) execle(argv[2], "a", "b", "c", "d", "e", "f", "g", (char *)NULL, environ);
+    if (!strncmp(how, "exec-without-", 13)) {
+        kill_at(strcmp(how + 13, "socket") ? SYS_madvise : SYS_socket);
+        execl(argv[0], argv[0], "churn", (char *)NULL);
+    }
     if (!strcmp(how, "stall")) {
         /* The recorder is our parent. */
         kill(getppid(), SIGSTOP);

@@ -18,9 +18,12 @@ int main(int argc, char **argv) {
                                 ? malloc(BYTES)
                                 : mmap(NULL, BYTES, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
     free(held = malloc(1));
+    /* A few huge pages in a short life leave neither samples of faults nor a reading of the size. */
+    int is_brief = !strcmp(source, "brief");
+    if (is_brief) madvise((void *)memory, BYTES, MADV_HUGEPAGE);
     for (long at = 0; at < BYTES; at += 4096) memory[at] = 1;
     /* Long enough for even a starved recorder to read our size. */
-    usleep(600000);
+    if (!is_brief) usleep(600000);
     if (!strcmp(source, "malloc")) free((void *)memory);
     return 0;
 }

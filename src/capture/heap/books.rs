@@ -1,6 +1,7 @@
 //! What one process holds. Frees are matched with their blocks here, so that the recording needs no addresses.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::packets::{Packets, Site};
 use super::protocol::function;
@@ -202,6 +203,13 @@ impl Books {
         private.fold((0, 0), |(mapped, touched), (start, region)| {
             (mapped + (region.end - start), touched + region.contents.touched)
         })
+    }
+
+    /// How many bytes of `range` are in private regions.
+    pub fn private_bytes_in(&self, range: &Range<u64>) -> u64 {
+        let overlapping = self.regions.range(..range.end).rev().take_while(|(_, region)| region.end > range.start);
+        let private = overlapping.filter(|(_, region)| region.contents.is_private);
+        private.map(|(&start, region)| region.end.min(range.end) - start.max(range.start)).sum()
     }
 
     pub fn live_addresses(&self) -> impl Iterator<Item = u64> {

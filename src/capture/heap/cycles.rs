@@ -1,5 +1,7 @@
 //! Turns readings of the processor's time-stamp counter into times on the clock of the records.
 
+use std::ops::Range;
+
 use crate::capture::clock::now;
 use crate::model::SECOND;
 
@@ -63,11 +65,18 @@ impl CycleClock {
         latest.cycles
     }
 
-    /// A count that lies far in the future is from before the counter started again, and gets the time 0.
-    #[inline(always)]
+    /// The counts that come after `time`. One that is far in the future is from before the counter started again, and is not
+    /// among them.
+    pub fn after(&self, time: u64) -> Range<u64> {
+        const A_MINUTE_OR_SO: u64 = 1 << 37;
+        let latest = self.readings[2];
+        let age = (latest.time.wrapping_sub(time) as i64 as f64 / self.nanoseconds_a_cycle) as i64;
+        latest.cycles.saturating_sub_signed(age).saturating_add(1)..latest.cycles.saturating_add(A_MINUTE_OR_SO)
+    }
+
+    /// A count that lies in the future gets the time of the latest reading.
     pub fn time(&self, cycles: u64) -> u64 {
         let latest = self.readings[2];
-        let age = (latest.cycles.wrapping_sub(cycles) as i64 as f64 * self.nanoseconds_a_cycle) as i64;
-        if age < -60 * SECOND as i64 { 0 } else { latest.time.saturating_sub_signed(age) }
+        latest.time.saturating_sub((latest.cycles.saturating_sub(cycles) as f64 * self.nanoseconds_a_cycle) as u64)
     }
 }

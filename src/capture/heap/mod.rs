@@ -174,33 +174,41 @@ impl Collector {
 
     /// Passes on the calls that were made by `time`.
     fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
-        let mut next = self.reader.take(&self.ring, |entry| self.clock.time(entry.cycles) <= time);
-        while let Some(first) = next {
+        /// A few microseconds, which is less than the recording tells apart.
+        const LONGEST_RUN_CYCLES: u64 = 8192;
+        let later = self.clock.after(time);
+        while let Some(first) = self.reader.peek(&self.ring).filter(|entry| !later.contains(&entry.cycles)) {
             let number = first.writer.number();
-            let stamp_time = self.clock.time(first.cycles);
+            let run_time = self.clock.time(first.cycles).min(time);
             if !self.processes.contains_key(&number) {
-                self.admit(observer, &first, stamp_time)?;
+                self.admit(observer, &first, run_time)?;
             }
-            let Self { ring, reader, clock, out, processes, programs, is_unaided, .. } = self;
-            let mut take = || reader.take(ring, |entry| clock.time(entry.cycles) <= time);
-            let Some(process) = processes.get_mut(&number).filter(|_| first.tag.kind < kind::START) else {
-                next = take();
+            let Some(process) = self.processes.get_mut(&number).filter(|_| first.tag.kind < kind::START) else {
                 self.take_note(&first);
+                self.reader.advance(&self.ring);
                 continue;
             };
             let own_tid = first.tag.tid;
             // Without the kernel's records, a thread that has ended cannot be looked up.
-            let is_same_namespace = *is_unaided && process.heritage.pids[0] == process.heritage.pids[1];
-            let find_thread = || if is_same_namespace { own_tid } else { programs.thread(process.pid, own_tid) };
+            let is_same_namespace = self.is_unaided && process.heritage.pids[0] == process.heritage.pids[1];
+            let find_thread = || if is_same_namespace { own_tid } else { self.programs.thread(process.pid, own_tid) };
             let task = Task { pid: process.pid, tid: *process.threads.entry(own_tid).or_insert_with(find_thread) };
-            // One thread mostly makes many calls in a row.
-            let is_of_run = |entry: &Entry| {
-                entry.writer == first.writer && entry.tag.tid == own_tid && entry.tag.kind < kind::START
-            };
-            while let Some(entry) = next.filter(is_of_run) {
-                let packets = out.enter(observer, task, clock.time(entry.cycles))?;
-                process.read(ring, &entry, task, packets, observer)?;
-                next = take();
+            // A thread mostly makes many calls in a row, which share all of the above.
+            let run_cycles = LONGEST_RUN_CYCLES.min(later.start.wrapping_sub(first.cycles));
+            let ring = &*self.ring;
+            let mut entry = first;
+            loop {
+                process.read(ring, &entry, task, self.out.enter(observer, task, run_time)?, observer)?;
+                self.reader.advance(ring);
+                let Some(next) = self.reader.peek(ring) else { break };
+                let is_same_thread = next.writer == first.writer && next.tag.tid == own_tid;
+                if !is_same_thread
+                    || next.tag.kind >= kind::START
+                    || next.cycles.wrapping_sub(first.cycles) >= run_cycles
+                {
+                    break;
+                }
+                entry = next;
             }
         }
         self.out.flush(observer)?;
@@ -220,6 +228,9 @@ impl Collector {
             kind::LEFT_OUT => {
                 let name = c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
                 self.programs.note_left_out(name, obstacle_of(code));
+            }
+            kind::ENDING => {
+                self.processes.get_mut(&entry.writer.number()).into_iter().for_each(|one| one.take_last_look())
             }
             kind::START | kind::STACK | kind::FRAMES => {}
             _ => self.strays += 1,
@@ -303,6 +314,7 @@ impl Collector {
 
     /// Lets go of the processes that are still running, and stores what was not seen.
     pub fn finish(mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        self.processes.values_mut().for_each(|process| process.take_last_look());
         for pid in Vec::from_iter(self.numbers.keys().copied()) {
             self.close(observer, Stamp::new(Task::main(pid), time), Closing::EndOfRecording)?;
         }

@@ -8,6 +8,7 @@ use super::protocol::{self, Ring, SLOTS, Slot, Writer, kind};
 use super::ring_reader::Entry;
 use super::unexplained::Footprint;
 use crate::capture::observer::Observer;
+use crate::capture::procfs;
 use crate::capture::records::{Resident, Stamp, Task};
 use crate::model::{Map, Result};
 
@@ -55,6 +56,23 @@ impl Process {
     pub fn bequest(&self) -> Heritage {
         let known = self.books.ever_allocated().saturating_add(self.books.share(false).mappings);
         Heritage { footprint: self.heritage.footprint.forked(known), ..self.heritage.clone() }
+    }
+
+    /// Asks the kernel what is resident, as the process or the recording is about to end.
+    pub fn take_last_look(&mut self) {
+        let mappings = procfs::anonymous_memory(self.pid);
+        let (mut all, mut least, mut most) = (0, 0, 0);
+        for (range, resident) in &mappings {
+            // The kernel joins neighbouring mappings, so only a part of one may be the program's own.
+            let own = self.books.private_bytes_in(range);
+            all += resident;
+            least += resident.saturating_sub(range.end - range.start - own);
+            most += own.min(*resident);
+        }
+        if !mappings.is_empty() {
+            self.heritage.footprint.note_anonymous(all - most);
+            self.heritage.footprint.mapped_and_resident = Some(least..=most);
+        }
     }
 
     pub fn is_in_ring(&self, address: u64) -> bool {

@@ -53,6 +53,7 @@ pub fn obstacle_of(code: u64) -> HeapObstacle {
         obstacle::ENVIRONMENT_CLEARED => HeapObstacle::EnvironmentCleared,
         obstacle::LIBRARY_UNREACHABLE => HeapObstacle::LibraryUnreachable,
         obstacle::OTHER_PROCESSOR => HeapObstacle::OtherProcessor,
+        obstacle::SECCOMP => HeapObstacle::Seccomp,
         _ => HeapObstacle::Unknown,
     }
 }

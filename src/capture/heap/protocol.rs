@@ -25,6 +25,8 @@ pub const VARIABLE: &str = "TRACE_HEAP";
 pub const MOST_FRAMES: usize = 2048;
 pub const SLOTS: u64 = 1 << 17;
 pub const TOKEN_BYTES: usize = 32;
+/// Less memory than this outside all blocks is ordinary: an interpreter's first arenas, or a buffer.
+pub const LEAST_UNEXPLAINED: u64 = 4 << 20;
 
 /// A number in a cache line of its own.
 #[repr(C, align(64))]
@@ -149,6 +151,8 @@ pub mod kind {
     pub const OBSTACLE: u8 = 10;
     /// A program is about to be started without the library: an obstacle, and the first 15 bytes of its file's name.
     pub const LEFT_OUT: u8 = 11;
+    /// The process is about to end, and waits until this has been read.
+    pub const ENDING: u8 = 12;
 }
 
 pub mod obstacle {
@@ -157,6 +161,7 @@ pub mod obstacle {
     pub const ENVIRONMENT_CLEARED: u64 = 3;
     pub const LIBRARY_UNREACHABLE: u64 = 4;
     pub const OTHER_PROCESSOR: u64 = 5;
+    pub const SECCOMP: u64 = 6;
 }
 
 /// The functions that the runtimes of sanitizers define. Such a runtime replaces the allocator and checks its callers.

@@ -24,7 +24,7 @@ pub struct RingReader {
     /// Positions that were reserved but not filled when their turn came.
     unfilled: Vec<u64>,
     /// Those of them that have been filled since.
-    late: VecDeque<Entry>,
+    late: VecDeque<u64>,
     /// Slots that are out of use, but that no writer has any more.
     recovered: Set<u64>,
 }
@@ -43,50 +43,50 @@ impl RingReader {
     pub fn refresh(&mut self, ring: &Ring) {
         // The head is read first. A call that depends on a late one then finds that filled.
         self.end = ring.head.0.load(Ordering::Acquire).clamp(self.next, self.next + SLOTS);
-        self.unfilled.retain(|&position| {
-            let Some(entry) = entry_at(ring, position) else { return true };
-            self.late.push_back(entry);
+        self.late.extend(self.unfilled.extract_if(.., |&mut position| entry_at(ring, position).is_some()));
+    }
+
+    /// The next entry, if there is one.
+    #[inline(always)]
+    pub fn peek(&mut self, ring: &Ring) -> Option<Entry> {
+        loop {
+            let position = self.late.front().copied().or((self.next < self.end).then_some(self.next))?;
+            let is_in_use = position != self.next || !ring.is_skipped(position);
+            match entry_at(ring, position) {
+                Some(entry) if is_in_use => return Some(entry),
+                _ => self.pass_over(ring),
+            }
+        }
+    }
+
+    /// Moves on from the entry that [`peek`](Self::peek) gave.
+    #[inline(always)]
+    pub fn advance(&mut self, ring: &Ring) {
+        if let Some(position) = self.late.pop_front() {
             // After enough laps, the old tag would pass for a new one.
             ring.slot(position).tag.store(0, Ordering::Relaxed);
             self.recovered.insert(position % SLOTS);
-            false
-        });
-    }
-
-    /// The next entry, unless there is none or it is not `due`.
-    #[inline(always)]
-    pub fn take(&mut self, ring: &Ring, is_due: impl Fn(&Entry) -> bool) -> Option<Entry> {
-        if let Some(entry) = self.late.front() {
-            return if is_due(entry) { self.late.pop_front() } else { None };
+            return;
         }
-        while self.next < self.end {
-            let entry = if ring.is_skipped(self.next) { None } else { entry_at(ring, self.next) };
-            match entry {
-                Some(entry) if !is_due(&entry) => return None,
-                Some(_) => {}
-                None => self.pass_over(ring),
-            }
-            self.next += 1;
-            // Doing this for every slot would keep taking its cache line from the program.
-            if self.next.is_multiple_of(1024) {
-                self.give_back(ring);
-            }
-            if entry.is_some() {
-                return entry;
-            }
+        self.next += 1;
+        // Doing this for every slot would keep taking its cache line from the program.
+        if self.next.is_multiple_of(1024) {
+            self.give_back(ring);
         }
-        None
     }
 
     #[cold]
     fn pass_over(&mut self, ring: &Ring) {
         let (word, bit) = ring.skip_bit(self.next);
-        if !ring.is_skipped(self.next) {
+        if !self.late.is_empty() {
+            // Only a process that scribbles on the ring can empty a slot again.
+        } else if !ring.is_skipped(self.next) {
             word.fetch_or(bit, Ordering::Release);
             self.unfilled.push(self.next);
         } else if self.recovered.remove(&(self.next % SLOTS)) {
             word.fetch_and(!bit, Ordering::Release);
         }
+        self.advance(ring);
     }
 
     /// Lets the processes use the slots that have been read.
@@ -115,7 +115,7 @@ mod tests {
 
     fn read(reader: &mut RingReader, ring: &Ring) -> Vec<u64> {
         reader.refresh(ring);
-        std::iter::from_fn(|| reader.take(ring, |_| true)).map(|entry| entry.words[0]).collect()
+        std::iter::from_fn(|| reader.peek(ring).inspect(|_| reader.advance(ring))).map(|entry| entry.words[0]).collect()
     }
 
     #[test]

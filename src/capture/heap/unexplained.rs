@@ -4,19 +4,19 @@
 //!
 //! | From | Is seen as |
 //! |---|---|
-//! | The C library's `mmap` | Page faults in the program's own private mappings, which it still has at its end |
+//! | The C library's `mmap` | Resident pages in the private mappings that the program still has at its end |
 //! | `sbrk`, or a static array | Page faults above the executable's data |
 //! | Anywhere, even without perf events | Anonymous resident memory |
 //!
 //! The last two also hold the recorded allocator's pages. However fragmented that is, it cannot have touched much more than
 //! all that it ever gave out, so only what lies beyond that counts.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-/// Less than this in a program's own mappings is ordinary: an interpreter's first arenas, or a buffer.
-const LEAST_MAPPED: u64 = 4 << 20;
-/// Elsewhere the estimate is rougher.
-const LEAST_ELSEWHERE: u64 = 8 << 20;
+use super::protocol::LEAST_UNEXPLAINED;
+
+/// Outside the program's own mappings, the estimate is rougher.
+const LEAST_ELSEWHERE: u64 = 2 * LEAST_UNEXPLAINED;
 /// For each thread's stack, which a huge page can make this large at once.
 const STACK_BYTES: u64 = 2 << 20;
 /// The executable's variables and the `brk` heap lie within this, and mappings start far above it.
@@ -29,6 +29,8 @@ pub struct Footprint {
     low_touched: u64,
     /// The most anonymous memory that was resident outside the program's own mappings.
     most_anonymous: u64,
+    /// The least and the most that the kernel had resident in those mappings, at a last look.
+    pub mapped_and_resident: Option<RangeInclusive<u64>>,
     /// Data that the loader wrote, and whatever a parent had before the fork.
     inherited: u64,
 }
@@ -81,7 +83,10 @@ impl Footprint {
     }
 
     pub fn unexplained(&self, log: &Explanation) -> Option<Unexplained> {
-        if let Some(bytes @ LEAST_MAPPED..) = log.mapped_and_touched {
+        let estimate = log.mapped_and_touched.unwrap_or(0);
+        let bytes =
+            self.mapped_and_resident.as_ref().map_or(estimate, |known| estimate.clamp(*known.start(), *known.end()));
+        if bytes >= LEAST_UNEXPLAINED {
             return Some(Unexplained { bytes, is_mapped: true });
         }
         // Twenty intervals go by without a sample once in 500 million times.

@@ -209,11 +209,15 @@ impl<'a> Observer<'a> {
         self.processes.get(&pid).is_some_and(|process| process.space.find(address).is_some())
     }
 
-    /// Whether `copy`, of a thread of process `pid`, ends before the stack does.
-    pub fn is_too_short(&mut self, pid: u32, copy: StackCopy<'_>) -> bool {
-        let Some((process, state)) = self.processes.get(&pid).zip(user_state(copy)) else { return false };
-        walk_stack(&state, &process.space, |module| self.binaries.tables(module), &mut self.walk);
-        self.walk.end == WalkEnd::CopyEnded
+    /// How a walk of `copy`, from a thread of process `pid`, would end as things stand.
+    pub fn walk_end(&mut self, pid: u32, copy: StackCopy<'_>) -> Option<WalkEnd> {
+        walk_stack(
+            &user_state(copy)?,
+            &self.processes.get(&pid)?.space,
+            |module| self.binaries.tables(module),
+            &mut self.walk,
+        );
+        Some(self.walk.end)
     }
 
     fn sample(&mut self, stamp: Stamp, sample: &Sample<'_>) -> Result<()> {

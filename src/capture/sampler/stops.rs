@@ -18,6 +18,7 @@ use crate::capture::records::{EventKind, Record, Sample, StackCopy, Stacks, Stam
 use crate::capture::registers::{self, Memory, Registers};
 use crate::capture::sizes::Sizes;
 use crate::capture::target::Target;
+use crate::input::WalkEnd;
 use crate::model::{Error, Gap, Result, SECOND};
 
 /// How often to look for new threads, children and libraries.
@@ -267,17 +268,17 @@ impl Sampler<'_, '_> {
         }
 
         let pc = registers[registers::PC];
-        let is_stale = process.mapped_at.is_none_or(|last| last.elapsed() >= SURVEY_INTERVAL);
-        if is_stale || !self.observer.has_code_at(task.pid, pc) {
+        let copy = chain.is_empty().then_some(StackCopy { registers, stack });
+        let mut end = copy.and_then(|copy| self.observer.walk_end(task.pid, copy));
+        // A caller may be in code that has only just been mapped.
+        let lifetime = if end == Some(WalkEnd::Lost) { SURVEY_INTERVAL / 10 } else { SURVEY_INTERVAL };
+        if process.mapped_at.is_none_or(|last| last.elapsed() >= lifetime) || !self.observer.has_code_at(task.pid, pc) {
             self.observer.take_maps(Stamp::new(*task, now()), &mut process.maps)?;
             process.mapped_at = Some(Instant::now());
+            end = copy.and_then(|copy| self.observer.walk_end(task.pid, copy));
         }
-        let copy = chain.is_empty().then_some(StackCopy { registers, stack });
         let may_grow = self.settings.walk == Walk::Unwind(None) && stack.len() == FIRST_COPY_BYTES << thread.doublings;
-        if may_grow
-            && stack.len() < LARGEST_COPY_BYTES
-            && copy.is_some_and(|copy| self.observer.is_too_short(task.pid, copy))
-        {
+        if may_grow && stack.len() < LARGEST_COPY_BYTES && end == Some(WalkEnd::CopyEnded) {
             thread.doublings += 2;
             return Ok(());
         }

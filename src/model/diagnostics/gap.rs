@@ -84,7 +84,9 @@ pub enum HeapObstacle {
     EnvironmentCleared,
     #[error("it was started in a chroot or a sandbox where the preloaded library is out of reach")]
     LibraryUnreachable,
-    #[error("it could not open the recorder's shared memory, which its sandbox hides")]
+    #[error("it was started under a seccomp filter that would have killed the preloaded library")]
+    Seccomp,
+    #[error("it could not open the recorder's shared memory, which its sandbox hides or forbids")]
     RingUnreachable,
     #[error("it was not allowed to redirect the calls of one of its allocators")]
     NotRedirected,

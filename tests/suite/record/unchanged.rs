@@ -116,9 +116,7 @@ fn node_sees_nothing_of_our_flags_and_its_workers_and_children_have_names() {
     for pid in String::from_utf8(scratch.read("pids")).unwrap().lines() {
         assert!(!std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap(), "{pid}");
     }
-    record(&scratch, &format!("--no-runtime-flags -- node -e 'for (let at = 0; at < 2e8; at++);'"))
-        .ok()
-        .says("NODE_OPTIONS");
+    record(&scratch, "--no-runtime-flags -- node -e 'for (let at = 0; at < 2e8; at++);'").ok().says("NODE_OPTIONS");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The hooks on starting another program. They keep `LD_PRELOAD` right for it:
 //!
 //! - The library is taken out where the loader could not load it and would say so on the program's standard error. That
-//!   is in a chroot, in a 32-bit program, and once the recording is over.
+//!   is in a chroot and in a 32-bit program. So it is where a seccomp filter would punish its start, and once the recording
+//!   is over.
 //! - It is put back where a start script has replaced `LD_PRELOAD` with an allocator.
 //!
 //! These may run between `vfork` and `exec`, in the parent's memory, so they change only copies on the stack.
@@ -55,15 +56,11 @@ fn own_entry(preloads: &[u8]) -> Option<&[u8]> {
 /// Whether the loader would fail to open this library. A full table of descriptors does not count, as `exec` may free some.
 fn is_library_unreachable() -> bool {
     const NOT_FOUND_DENIED_OR_NO_FOLDER: [usize; 3] = [2, 13, 20];
-    sandbox::allows_system_calls()
-        && File::open(&[library()], File::READ).is_err_and(|error| NOT_FOUND_DENIED_OR_NO_FOLDER.contains(&error))
+    File::open(&[library()], File::READ).is_err_and(|error| NOT_FOUND_DENIED_OR_NO_FOLDER.contains(&error))
 }
 
 /// Whether `program` is an ELF file for another processor than x86-64. `folders` are searched for a bare name.
 fn is_foreign(program: &[u8], folders: Option<&[u8]>) -> bool {
-    if !sandbox::allows_system_calls() {
-        return false;
-    }
     let file = match folders.filter(|_| !program.contains(&b'/')) {
         Some(folders) => {
             folders.split(|&byte| byte == b':').find_map(|folder| File::open(&[folder, b"/", program], File::READ).ok())
@@ -95,6 +92,8 @@ fn new_preloads(environment: Strings, program: &[u8], folders: Option<&[u8]>) ->
     }
     let obstacle = if setup.is_none() || preloads.is_empty() {
         Some(obstacle::ENVIRONMENT_CLEARED)
+    } else if !sandbox::allows_starting() {
+        Some(obstacle::SECCOMP)
     } else if is_library_unreachable() {
         Some(obstacle::LIBRARY_UNREACHABLE)
     } else {
@@ -201,9 +200,14 @@ unsafe fn call_with(export: Export, call: *const Call, environment: Strings, pre
 /// `system` and `popen` take no environment. Where the library is out of reach, it is so for the whole process, and its
 /// path is blanked out in place.
 extern "C" fn shell<const EXPORT: usize>(_: &Call) -> Decision {
-    let entry = own_environment().variable(PRELOAD).and_then(own_entry).filter(|_| is_library_unreachable());
-    if let Some(entry) = entry {
-        note_left_out(b"sh", obstacle::LIBRARY_UNREACHABLE);
+    let obstacle = || match sandbox::allows_starting() {
+        true => is_library_unreachable().then_some(obstacle::LIBRARY_UNREACHABLE),
+        false => Some(obstacle::SECCOMP),
+    };
+    if let Some(entry) = own_environment().variable(PRELOAD).and_then(own_entry)
+        && let Some(obstacle) = obstacle()
+    {
+        note_left_out(b"sh", obstacle);
         // SAFETY: a string that has our path in it was made at run time, so it can be written to.
         unsafe { entry.as_ptr().cast_mut().write_bytes(b' ', entry.len()) };
     }

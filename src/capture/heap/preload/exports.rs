@@ -144,7 +144,7 @@ macro_rules! exports {
 exports! {
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc
     mmap mmap64 munmap mremap dlclose
-    prctl syscall
+    prctl syscall _exit
     execve execv execvp execvpe execl execle execlp fexecve posix_spawn posix_spawnp system popen
 }
 

@@ -15,6 +15,7 @@ const RETURN_ADDRESS: u64 = 16;
 
 /// How to find the end of a frame, just below which is its return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Base {
     /// The offset above that register.
     StackPointer,

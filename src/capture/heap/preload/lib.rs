@@ -7,15 +7,17 @@
 //! - It calls no function by name, since the program may have replaced any. It takes no lock, allocates nothing, holds no
 //!   descriptor and leaves `errno` alone.
 //! - While it starts, it makes only system calls that the loader or `malloc` makes. After that it records with none. It
-//!   uses `futex` to wait for room and to test an address, and not even that once the program has asked for seccomp.
+//!   uses `futex` to wait for room and to test an address, and not even that if the program's seccomp filter forbids it.
 //! - Before an `exec`, it may open two files, as the loader is about to.
 //! - It reads a stack only where it knows that memory is there.
 //! - No frame of its own is on the stack when C++ throws.
 #![no_std]
 
 mod allocator;
+mod ending;
 mod exec;
 mod exports;
+mod filter;
 mod frames;
 mod mappings;
 mod objects;

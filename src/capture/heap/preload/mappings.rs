@@ -3,7 +3,7 @@
 //! Each takes the trampoline's call, whose arguments are those of the C function.
 
 use crate::exports::{Call, Decision, Export, deciding};
-use crate::{PAGE, allocator, record, thread, unwind};
+use crate::{PAGE, allocator, ending, record, thread, unwind};
 
 const FAILED: usize = usize::MAX;
 
@@ -28,6 +28,7 @@ unsafe extern "C" fn mmap<const IS_64: bool>(call: &Call) -> Decision {
     // SAFETY: the caller's arguments.
     let mapped = unsafe { export.call_next(call.arguments) };
     if mapped != FAILED && flags & ANONYMOUS != 0 && is_the_programs(call) {
+        ending::note_room(length);
         record::mapping(mapped, length, flags as u32);
     } else if mapped != FAILED && flags & FIXED != 0 {
         record::unmapping(mapped, length);

@@ -13,7 +13,8 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 use crate::allocator::{self, Function, MOST_ALLOCATORS};
 use crate::exports::Export;
 use crate::objects::{self, Object, Segment};
-use crate::{PAGE, start, system};
+use crate::system::{self, PROT_EXEC, PROT_READ, PROT_WRITE};
+use crate::{PAGE, start};
 
 /// Returns whether every call now reaches a hook.
 pub fn all_allocators() -> bool {
@@ -83,10 +84,6 @@ struct Editor {
     unlocked: Option<(Range<usize>, usize)>,
 }
 
-const READ: usize = 1;
-const WRITE: usize = 2;
-const EXECUTE: usize = 4;
-
 impl Editor {
     fn new(object: &'static Object) -> Self {
         Self { object, unlocked: None }
@@ -97,10 +94,10 @@ impl Editor {
         let address = word.as_ptr() as usize;
         if !self.unlocked.as_ref().is_some_and(|(pages, _)| pages.contains(&address)) {
             let (pages, protection) = self.protection_at(address)?;
-            if protection & WRITE == 0 {
+            if protection & PROT_WRITE == 0 {
                 self.lock();
                 // SAFETY: this only adds a right.
-                unsafe { system::call(system::MPROTECT, [pages.start, pages.len(), protection | WRITE]) }.ok()?;
+                unsafe { system::call(system::MPROTECT, [pages.start, pages.len(), protection | PROT_WRITE]) }.ok()?;
                 self.unlocked = Some((pages, protection));
             }
         }
@@ -116,12 +113,12 @@ impl Editor {
         let mut locked =
             of_kind(Segment::RELRO).map(|one| round_down(one.range(bias).start)..round_down(one.range(bias).end));
         if let Some(pages) = locked.find(|pages| pages.contains(&address)) {
-            return Some((pages, READ));
+            return Some((pages, PROT_READ));
         }
         let segment = of_kind(Segment::LOAD).find(|segment| segment.range(bias).contains(&address))?;
         let right = |flag, right| if segment.flags & flag == 0 { 0 } else { right };
         let pages = round_down(segment.range(bias).start)..segment.range(bias).end.next_multiple_of(PAGE);
-        Some((pages, READ | right(Segment::WRITABLE, WRITE) | right(Segment::EXECUTABLE, EXECUTE)))
+        Some((pages, PROT_READ | right(Segment::WRITABLE, PROT_WRITE) | right(Segment::EXECUTABLE, PROT_EXEC)))
     }
 
     fn lock(&mut self) {

@@ -4,7 +4,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
 use crate::protocol::{Ring, SLOTS, TOKEN_BYTES, Tag, Writer};
-use crate::system::{self, File};
+use crate::system::{self, File, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE};
 use crate::{sandbox, thread};
 
 const NAP_NS: u64 = 200_000;
@@ -18,12 +18,17 @@ const PATIENCE_WHEN_SAMPLING_NS: u64 = 50_000_000;
 pub struct Process {
     /// Its [`Writer`], or 0 until it first writes.
     writer: AtomicU64,
+    /// The bytes that it has in static variables and has mapped itself.
+    pub own_bytes: AtomicU64,
     /// Hashes of stacks that the recorder has been sent. One that is pushed out is sent again.
     pub stacks: [[AtomicU64; 2]; 1 << 15],
 }
 
-pub static PROCESS: Process =
-    Process { writer: AtomicU64::new(0), stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15] };
+pub static PROCESS: Process = Process {
+    writer: AtomicU64::new(0),
+    own_bytes: AtomicU64::new(0),
+    stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15],
+};
 
 /// Null while nothing is recorded.
 static RING: AtomicPtr<Ring> = AtomicPtr::new(null_mut());
@@ -35,10 +40,6 @@ static LATEST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
 /// Maps the ring that `setup`, the value of the protocol's variable, names.
 pub fn open(setup: &[u8]) -> Option<&'static Ring> {
-    const WIPE_ON_FORK: usize = 18;
-    const DO_NOT_DUMP: usize = 16;
-    const READ_WRITE: usize = 1 | 2;
-    const SHARED: usize = 1;
     let mut parts = setup.split(|&byte| byte == b':');
     let token: [u8; TOKEN_BYTES] = parts.next()?.try_into().ok()?;
     let mut files = parts.filter_map(|path| File::open(&[path], File::READ_WRITE).ok());
@@ -46,9 +47,10 @@ pub fn open(setup: &[u8]) -> Option<&'static Ring> {
     // SAFETY: the advice is about our own memory. The mapping is new and is never unmapped, the file with the token is as
     // large as a ring, and a ring holds only atomic numbers.
     let ring = unsafe {
-        system::call(system::MADVISE, [&raw const PROCESS as usize, size_of::<Process>(), WIPE_ON_FORK]).ok()?;
-        let address = system::call(system::MMAP, [0, size_of::<Ring>(), READ_WRITE, SHARED, file.0, 0]).ok()?;
-        system::call(system::MADVISE, [address, size_of::<Ring>(), DO_NOT_DUMP]).ok();
+        system::call(system::MADVISE, [&raw const PROCESS as usize, size_of::<Process>(), MADV_WIPEONFORK]).ok()?;
+        let address =
+            system::call(system::MMAP, [0, size_of::<Ring>(), PROT_READ | PROT_WRITE, MAP_SHARED, file.0, 0]).ok()?;
+        system::call(system::MADVISE, [address, size_of::<Ring>(), MADV_DONTDUMP]).ok();
         &*(address as *const Ring)
     };
     TOKEN
@@ -191,7 +193,7 @@ impl Sender {
 fn nap() {
     /// The instruction takes from a few to some tens of nanoseconds, by the processor.
     const PAUSE_NS: u64 = 20;
-    if sandbox::allows_system_calls() {
+    if sandbox::allows_futex() {
         system::sleep(NAP_NS);
     } else {
         (0..NAP_NS / PAUSE_NS).for_each(|_| core::hint::spin_loop());

@@ -1,13 +1,14 @@
 //! What happens once in each program, before it has a second thread.
 
 use core::ffi::c_char;
+use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::exports::Export;
 use crate::objects::{self, Object, Segment};
 use crate::protocol::{self, kind, obstacle};
 use crate::system::Strings;
-use crate::{allocator, exec, frames, mappings, record, redirect, ring, sandbox, stack};
+use crate::{allocator, ending, exec, frames, mappings, record, redirect, ring, sandbox, stack};
 
 /// The library is linked with `-z initfirst`, so this runs before any other constructor, a sanitizer's included.
 #[used]
@@ -57,7 +58,7 @@ pub fn bind() {
     let Some(ring) = environment.variable(protocol::VARIABLE).and_then(ring::open) else { return };
     let (statics, loaded_bytes) = data_of_objects();
     let code = bind as *const () as u64;
-    record::note(kind::START, [code, core::ptr::from_ref(ring) as u64, statics as u64, loaded_bytes as u64]);
+    record::note(kind::START, [code, core::ptr::from_ref(ring) as u64, statics.start as u64, loaded_bytes as u64]);
     if is_sanitized {
         return record::note(kind::OBSTACLE, [obstacle::SANITIZER, 0, 0, 0]);
     }
@@ -65,19 +66,22 @@ pub fn bind() {
     frames::use_loader();
     allocator::install(c_library);
     mappings::install();
+    ending::install(statics.len());
     sandbox::install();
     exec::install(path);
     IS_HOOKED.store(true, Ordering::Relaxed);
 }
 
-/// Where the executable's zeroed variables start, and how many bytes of initialised data all the objects have.
-fn data_of_objects() -> (usize, usize) {
+/// Where the executable's zeroed variables are, and how many bytes of initialised data all the objects have.
+fn data_of_objects() -> (Range<usize>, usize) {
     let data = |object: &'static Object| {
         object.segments().iter().filter(|one| one.kind == Segment::LOAD && one.flags & Segment::WRITABLE != 0)
     };
     let executable = objects::all().next();
     let statics = executable.and_then(|executable| {
-        data(executable).next_back().map(|segment| segment.range(executable.bias).start + segment.file_size)
+        let last = data(executable).next_back()?;
+        let range = last.range(executable.bias);
+        Some(range.start + last.file_size..range.end)
     });
-    (statics.unwrap_or(0), objects::all().flat_map(data).map(|segment| segment.file_size).sum())
+    (statics.unwrap_or(0..0), objects::all().flat_map(data).map(|segment| segment.file_size).sum())
 }

@@ -4,15 +4,21 @@
 use core::arch::{asm, global_asm};
 use core::ffi::{CStr, c_char};
 
-const CLOSE: usize = 3;
+pub const CLOSE: usize = 3;
 pub const MMAP: usize = 9;
 pub const MPROTECT: usize = 10;
-const PREAD: usize = 17;
+pub const PREAD: usize = 17;
 pub const MADVISE: usize = 28;
-const FUTEX: usize = 202;
-const OPENAT: usize = 257;
+pub const FUTEX: usize = 202;
+pub const OPENAT: usize = 257;
 
-const FUTEX_WAIT_PRIVATE: usize = 128;
+pub const FUTEX_WAIT_PRIVATE: usize = 128;
+pub const PROT_READ: usize = 1;
+pub const PROT_WRITE: usize = 2;
+pub const PROT_EXEC: usize = 4;
+pub const MAP_SHARED: usize = 1;
+pub const MADV_DONTDUMP: usize = 16;
+pub const MADV_WIPEONFORK: usize = 18;
 
 // The compiler calls these for copies and comparisons. They are hidden, so the program keeps its own.
 global_asm!(
@@ -79,20 +85,19 @@ pub fn is_readable(page: u64) -> bool {
 pub struct File(pub usize);
 
 impl File {
-    pub const READ: usize = 0;
-    pub const READ_WRITE: usize = 2;
+    pub const WORKING_FOLDER: usize = -100isize as usize;
+    /// `O_NOCTTY`, `O_NONBLOCK` and `O_CLOEXEC`.
+    pub const READ: usize = 0o400 | 0o4000 | 0o2_000_000;
+    pub const READ_WRITE: usize = Self::READ | 2;
 
     /// Opens the path that `parts` make up. Whatever is there, that neither blocks nor gives the process a terminal.
     #[inline(never)]
     pub fn open(parts: &[&[u8]], access: usize) -> Result<Self, usize> {
-        const WORKING_FOLDER: usize = -100isize as usize;
-        const NO_TERMINAL_NO_BLOCKING_CLOSED_ON_EXEC: usize = 0o400 | 0o4000 | 0o2_000_000;
         const NAME_TOO_LONG: usize = 36;
         let mut room = [0; 1024];
         let path = join(&mut room, parts).ok_or(NAME_TOO_LONG)?;
-        let flags = access | NO_TERMINAL_NO_BLOCKING_CLOSED_ON_EXEC;
         // SAFETY: the path ends with a zero.
-        unsafe { call(OPENAT, [WORKING_FOLDER, path as usize, flags]) }.map(Self)
+        unsafe { call(OPENAT, [Self::WORKING_FOLDER, path as usize, access]) }.map(Self)
     }
 
     /// The first bytes of a regular file, if it has that many.

@@ -47,14 +47,9 @@ fn pack(rule: Rule) -> u64 {
 
 #[inline(always)]
 fn unpack(entry: u64) -> Rule {
-    let base = match entry & 7 {
-        0 => Base::StackPointer,
-        1 => Base::FramePointer,
-        2 => Base::Realigned,
-        3 => Base::Signal,
-        4 => Base::Outermost,
-        _ => Base::Unknown,
-    };
+    // A `match` would cost a second look-up for each frame.
+    // SAFETY: the bases are numbered from 0, and the last is `Unknown`.
+    let base = unsafe { core::mem::transmute::<u8, Base>((entry as u8 & 7).min(Base::Unknown as u8)) };
     Rule { base, saved_fp: (entry >> 3 & 0xff) * 8, offset: (entry >> 11 & 0xf_ffff) * 8 }
 }
 
@@ -151,29 +146,12 @@ pub fn walk(thread: &Thread, start: Registers, mut visit: impl FnMut(Frame) -> C
 
 /// The registers of the caller, if there is one and it can be found.
 #[inline(always)]
-fn step(stack: &mut Stack, Registers { sp, mut fp, .. }: Registers, rule: Rule) -> Option<Registers> {
-    /// Where the kernel puts the interrupted registers, in the frame of a signal.
-    const SIGNAL_FP: u64 = 120;
-    const SIGNAL_SP: u64 = 160;
-    const SIGNAL_PC: u64 = 168;
-    let frame_end = match rule.base {
-        Base::StackPointer => sp.wrapping_add(rule.offset),
-        Base::FramePointer => fp.wrapping_add(rule.offset),
-        Base::Realigned => {
-            let frame_end = stack.read(fp.wrapping_sub(rule.offset))?;
-            fp = stack.read(fp)?;
-            frame_end
-        }
-        Base::Signal => {
-            let mut saved = |offset: u64| stack.read(sp.wrapping_add(offset));
-            return Some(Registers {
-                pc: saved(SIGNAL_PC)?.wrapping_add(1),
-                fp: saved(SIGNAL_FP)?,
-                sp: saved(SIGNAL_SP)?,
-            });
-        }
-        Base::Outermost | Base::Unknown => return None,
-    };
+fn step(stack: &mut Stack, registers: Registers, rule: Rule) -> Option<Registers> {
+    let Registers { sp, mut fp, .. } = registers;
+    if !matches!(rule.base, Base::StackPointer | Base::FramePointer) {
+        return if rule.base == Base::Outermost { None } else { rare_step(*stack, registers, rule) };
+    }
+    let frame_end = if rule.base == Base::StackPointer { sp } else { fp }.wrapping_add(rule.offset);
     if frame_end <= sp {
         return None;
     }
@@ -183,6 +161,26 @@ fn step(stack: &mut Stack, Registers { sp, mut fp, .. }: Registers, rule: Rule) 
         fp = stack.read(saved_fp)?;
     }
     Some(Registers { pc: stack.read(frame_end.wrapping_sub(8))?, sp: frame_end, fp })
+}
+
+#[cold]
+#[inline(never)]
+fn rare_step(mut stack: Stack, Registers { sp, fp, .. }: Registers, rule: Rule) -> Option<Registers> {
+    /// Where the kernel puts the interrupted registers, in the frame of a signal.
+    const SIGNAL_FP: u64 = 120;
+    const SIGNAL_SP: u64 = 160;
+    const SIGNAL_PC: u64 = 168;
+    match rule.base {
+        Base::Realigned => {
+            let frame_end = stack.read(fp.wrapping_sub(rule.offset)).filter(|&end| end > sp)?;
+            Some(Registers { pc: stack.read(frame_end - 8)?, sp: frame_end, fp: stack.read(fp)? })
+        }
+        Base::Signal => {
+            let mut saved = |offset: u64| stack.read(sp.wrapping_add(offset));
+            Some(Registers { pc: saved(SIGNAL_PC)?.wrapping_add(1), fp: saved(SIGNAL_FP)?, sp: saved(SIGNAL_SP)? })
+        }
+        Base::StackPointer | Base::FramePointer | Base::Outermost | Base::Unknown => None,
+    }
 }
 
 /// Who has called a hook while an earlier hook of the thread has not returned.

@@ -45,7 +45,7 @@ fn an_allocator_without_a_known_symbol_is_found_by_the_memory_that_no_block_expl
     let scratch = Scratch::new();
     let program = build(&scratch, "cc", "hoard.c", &["-fno-builtin", "-s"]);
     for sampler in SAMPLERS {
-        for (source, is_mapped) in [("sbrk", false), ("static", false), ("mmap", true)] {
+        for (source, is_mapped) in [("sbrk", false), ("static", false), ("brief", true), ("mmap", true)] {
             record(&scratch, &format!("--heap {sampler} -- {program} {source}")).ok();
             let gap = &memory(&scratch, "")["not_seen"][0];
             assert_eq!(gap["is_mapped"], is_mapped, "{sampler} {source}: {gap}");

@@ -27,7 +27,7 @@ fn a_child_is_recorded_without_a_system_call_a_clock_or_a_descriptor() {
     let scratch = Scratch::new();
     confined(&scratch);
     for sampler in SAMPLERS {
-        for how in ["filter", "strict", "descriptors", "raw-fork"] {
+        for how in ["filter", "strict", "exec-without-socket", "descriptors", "raw-fork"] {
             assert_whole(&scratch, "", sampler, &format!("./program {how}"));
             assert_eq!(allocations(&scratch, "main;churn") + allocations(&scratch, "work_in_child;churn"), 200_000.0);
         }
@@ -180,6 +180,7 @@ fn a_child_that_cannot_load_the_library_hears_nothing_of_it_and_is_named_with_th
         trace(&format!("memory --leaks --fail-above 1GiB {}", scratch.word("perf.data"))).fails(4, cause);
     };
     assert_left_out("env -i ./program none", "started without LD_PRELOAD");
+    assert_left_out("./program exec-without-madvise", "seccomp filter");
     if has("musl-gcc") {
         build_as(&scratch, "of-musl", "musl-gcc", "hoard.c", &[]);
         assert_left_out("./of-musl malloc", "uses musl");
