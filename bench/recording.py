@@ -31,11 +31,11 @@ SAMPLERS = {
     "trace record --call-graph fp": [*TRACE, "--call-graph", "fp", "--"],
     "perf record -g": [*PERF, "-g", "--"],
 }
-HEAP_RECORDERS = {
+OUR_HEAP_RECORDERS = {
     "trace record --heap": [*TRACE, "--heap", "--"],
     "trace record --heap-sample 512KiB": [*TRACE, "--heap-sample", "512KiB", "--"],
-    "heaptrack": ["heaptrack", "-o", "out"],
 }
+HEAP_RECORDERS = {**OUR_HEAP_RECORDERS, "heaptrack": ["heaptrack", "-o", "out"]}
 
 
 @dataclass
@@ -104,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=21, help="runs of each recorder; heaptrack gets a third of them")
     parser.add_argument("--binaries", type=Path, default=ROOT / "target/release", help="the folder that has trace")
-    parser.add_argument("--only", choices=["stacks", "heap", "heap-sample"], help="make only this table")
+    parser.add_argument("--only", choices=["stacks", "heap", "heap-sample", "forks"], help="make only this table")
     options = parser.parse_args()
     os.environ["PATH"] = f"{options.binaries.resolve()}:{os.environ['PATH']}"
     with tempfile.TemporaryDirectory() as folder:
@@ -115,8 +115,10 @@ def main() -> None:
             run_quietly(["cc", "-O2", "-o", "churn", f"{ROOT}/bench/churn.c"])
             compare("Ten million allocations", ["./churn"], HEAP_RECORDERS, max(options.rounds // 3, 1), whole=True)
         if options.only in (None, "heap-sample"):
-            ours = {name: recorder for name, recorder in HEAP_RECORDERS.items() if name != "heaptrack"}
-            compare("sqlite3's own time", SQLITE, ours, options.rounds, whole=False)
+            compare("sqlite3's own time", SQLITE, OUR_HEAP_RECORDERS, options.rounds, whole=False)
+        if options.only in (None, "forks"):
+            run_quietly(["cc", "-O2", "-o", "forks", f"{ROOT}/bench/forks.c"])
+            compare("A thousand forks", ["./forks"], OUR_HEAP_RECORDERS, options.rounds, whole=False)
 
 
 if __name__ == "__main__":

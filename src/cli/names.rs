@@ -30,7 +30,7 @@ pub struct Names {
     /// Ask the servers in DEBUGINFOD_URLS for missing debug data and binaries
     #[arg(long)]
     debuginfod: bool,
-    /// Complete stacks that are deeper than perf's copies of them, from the same thread's earlier stacks
+    /// Guess the callers of stacks that are deeper than perf's copies of them, from the same thread's earlier stacks
     #[arg(long)]
     stitch: bool,
     /// Use OSv's build/debug/loader.elf

@@ -1,5 +1,5 @@
 //! The calls to an allocator that `trace record --heap` packs into the payloads of samples. As samples of their own, they
-//! would take fifty times the room. docs/heap.md gives the layout.
+//! would take fifty times the room. docs/recording-format.md gives the layout.
 
 use std::io::Read;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Completes stacks that are deeper than their copies from the same thread's earlier ones.
+//! `--stitch`: guesses the callers of stacks that are deeper than their copies from the same thread's earlier ones. Equal
+//! addresses do not prove equal callers, so this is never done unasked.
 
 use crate::input::{Walk, WalkEnd, WalkedFrame};
 use crate::model::{Map, Set};
@@ -29,7 +30,7 @@ impl Stitcher {
         let thread = self.threads.entry(thread).or_default();
         thread.note_doubts(walk);
         if walk.end == WalkEnd::CopyEnded
-            && let Some(count) = thread.proven_callers(walk)
+            && let Some(count) = thread.likely_callers(walk)
         {
             walk.frames.extend(thread.known[..count].iter().rev());
             walk.end = WalkEnd::Joined;
@@ -69,7 +70,7 @@ impl Thread {
     }
 
     /// How many of the known frames are the callers of the outermost frame of `walk`.
-    fn proven_callers(&self, walk: &Walk) -> Option<usize> {
+    fn likely_callers(&self, walk: &Walk) -> Option<usize> {
         let callers = walk.frames.get(1..)?;
         let position = self.position(*callers.last()?)?;
         let matched = callers.iter().rev().zip(&self.known[position..]).take_while(|(ours, known)| ours == known);
