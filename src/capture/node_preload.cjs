@@ -1,32 +1,37 @@
-// `trace record` has node run this file before the program, through NODE_OPTIONS. The V8 flags beside it make node write
-// the names of its functions to /tmp/perf-PID.map. This undoes all else that the program could notice of them.
+// `trace record` has node run this file before the program. The V8 flags beside it make node write the names of its
+// functions to /tmp/perf-PID.map. This undoes all else that the program could notice of them, and hands them on.
+//
+// Where node is started directly, the flags are on its command line. Where it is started through a script's `#!` line,
+// only NODE_OPTIONS can carry them. That variable cannot keep V8 from opening a log in the working folder, and V8 logs to
+// standard output if it may not. runtimes.rs makes the same choice for the first process.
 "use strict";
 
 const fs = require("fs");
 const path = require("path");
 
-const OPTIONS = `--perf-basic-prof --interpreted-frames-native-stack --require ${__filename}`;
-/** Programs that are node, or that are likely to start it. */
-const LAUNCHERS = /^(node|nodejs|npm|npx|pnpm|yarn|sh|bash|dash)$/;
-/** Under the permission model, node may not read this file. */
-const RESTRICTED = /--(experimental-)?permission\b/;
+const FLAGS = ["--perf-basic-prof", "--interpreted-frames-native-stack", `--require=${__filename}`];
+const OPTIONS = FLAGS.join(" ");
+const ARGUMENTS = [...FLAGS, "--no-logfile-per-isolate", "--logfile=+"];
+/** Flags of the user's that ours would disturb. */
+const RULES_US_OUT = /(^|\s)--(prof\b|perf[-_]|log|env-file|(experimental-)?(permission|sea-config)|build-snapshot|snapshot-blob)/;
 
-const given = process.env.NODE_OPTIONS || "";
-const flags = `${process.execArgv.join(" ")} ${given.replace(OPTIONS, "")}`;
 /** The recorder's pid. */
 const recorder = process.env.TRACE_NODE;
 
-function restoreEnvironment() {
-  const own = given.replace(`${OPTIONS} `, "");
+function hideFlags() {
+  const [first] = ARGUMENTS;
+  const isOurs = (/** @type {number} */ at) => ARGUMENTS.every((word, index) => process.execArgv[at + index] === word);
+  for (let at; (at = process.execArgv.indexOf(first)) >= 0 && isOurs(at); ) process.execArgv.splice(at, ARGUMENTS.length);
+
+  const given = process.env.NODE_OPTIONS || "";
+  if (given.includes(OPTIONS)) attempt(removeLog);
   if (given === OPTIONS) delete process.env.NODE_OPTIONS;
-  else if (own !== given) process.env.NODE_OPTIONS = own;
+  else if (given.includes(OPTIONS)) process.env.NODE_OPTIONS = given.replace(`${OPTIONS} `, "");
   delete process.env.TRACE_NODE;
   delete require.cache[__filename];
 }
 
-/** The flags also make V8 open a log in the working folder for each thread, which only the user's own flags would fill. */
 function removeLog() {
-  if (/--(prof\b|log|perf[-_])/.test(flags)) return;
   // Workers then log to a temporary file that has no name.
   require("v8").setFlagsFromString("--no-logfile-per-isolate --logfile=+");
   const log = new RegExp(`/isolate-0x[0-9a-f]+-${process.pid}-v8\\.log$`);
@@ -38,47 +43,103 @@ function removeLog() {
   }
 }
 
+/** @typedef {{file: string, args: string[], envPairs: string[], cwd?: string, uid?: number}} Child */
+
 /**
- * Gives the options back to a child that may run node, for as long as the recorder is there.
- * @param {{file: string, args?: string[], envPairs?: string[], uid?: number}} child
+ * @param {Child} child
+ * @param {string} name
  */
-function handDown(child) {
-  const { file, args = [], envPairs = [] } = child;
-  const isLauncher = LAUNCHERS.test(path.basename(file)) || file === process.execPath || file.includes("node_modules/");
-  const own = envPairs.find((pair) => pair.startsWith("NODE_OPTIONS="));
-  const isRestricted = RESTRICTED.test([own, ...args].join(" ")) || typeof child.uid === "number";
-  if (!isLauncher || isRestricted || !fs.existsSync(`/proc/${recorder}`)) return;
-  const options = own ? own.replace("=", () => `=${OPTIONS} `) : `NODE_OPTIONS=${OPTIONS}`;
-  child.envPairs = [...envPairs.filter((pair) => pair !== own), options, `TRACE_NODE=${recorder}`];
+function variable(child, name) {
+  const pair = child.envPairs.find((pair) => pair.startsWith(`${name}=`));
+  return pair && pair.slice(name.length + 1);
 }
 
-/** @param {{spawn: Function}} owner What starts children, given their options. */
+/** @param {string} program */
+function isNode(program) {
+  return program === process.execPath || /^node(js)?$/.test(path.basename(program));
+}
+
+/**
+ * Whether `program` is a script whose `#!` line runs node with no flags.
+ * @param {Child} child
+ * @param {string} program
+ */
+function isNodeScript(child, program) {
+  const folders = program.includes("/") ? [""] : (variable(child, "PATH") || "").split(":");
+  const file = folders.map((folder) => path.resolve(child.cwd || "", folder, program)).find(fs.existsSync);
+  if (!file || !fs.statSync(file).isFile()) return false;
+  const start = Buffer.alloc(128);
+  const descriptor = fs.openSync(file, "r");
+  attempt(() => fs.readSync(descriptor, start));
+  fs.closeSync(descriptor);
+  return /^#!.*[/ ]node(js)?\s*\n/.test(start.toString());
+}
+
+/**
+ * Whether `child` is a node script, or a shell that runs nothing but node and such scripts. Any other program would see
+ * the variable, and might start node where this file is out of reach.
+ * @param {Child} child
+ */
+function runsOnlyNode(child) {
+  const [, option, line] = child.args;
+  if (!/^(ba|da)?sh$/.test(path.basename(child.file))) return isNodeScript(child, child.file);
+  if (option !== "-c" || /[$`]/.test(line)) return false;
+  const programs = line.split(/&&|\|\||[;|\n]/).map((command) => command.trim().split(/\s/)[0].replace(/["']/g, ""));
+  return programs.every((program) => isNode(program) || isNodeScript(child, program));
+}
+
+/**
+ * Gives the flags to a child that runs node, for as long as the recorder is there.
+ * @param {Child} child
+ */
+function handDown(child) {
+  const own = variable(child, "NODE_OPTIONS");
+  if (RULES_US_OUT.test([own, ...child.args].join(" ")) || typeof child.uid === "number") return;
+  if (!fs.existsSync(`/proc/${recorder}`)) return;
+  if (isNode(child.file)) {
+    child.args = [child.args[0], ...ARGUMENTS, ...child.args.slice(1)];
+  } else if (runsOnlyNode(child)) {
+    // This fails where V8 could not open its log. Root is told that it may write in /proc and /sys, but it cannot.
+    fs.accessSync(child.cwd || ".", fs.constants.W_OK);
+    if (/^\/(proc|sys)(\/|$)/.test(path.resolve(child.cwd || "."))) return;
+    const others = child.envPairs.filter((pair) => !pair.startsWith("NODE_OPTIONS="));
+    child.envPairs = [...others, `NODE_OPTIONS=${own === undefined ? OPTIONS : `${OPTIONS} ${own}`}`];
+  } else {
+    return;
+  }
+  child.envPairs = [...child.envPairs, `TRACE_NODE=${recorder}`];
+}
+
+/** @param {{spawn: Function, spawnargs?: string[]}} owner What starts children, given their options. */
 function followChildren(owner) {
   const spawn = owner.spawn;
-  /** @param {Parameters<typeof handDown>[0]} child */
-  owner.spawn = function (child) {
+  /** @param {Child} asked */
+  owner.spawn = function (asked) {
+    const child = { ...asked };
     attempt(() => handDown(child));
-    return spawn.call(this, child);
+    const result = spawn.call(this, child);
+    if (this.spawnargs) this.spawnargs = asked.args;
+    return result;
   };
 }
 
 /**
  * Nothing that fails here may reach the program.
- * @param {() => void} step
+ * @param {() => unknown} step
  */
 function attempt(step) {
   try {
     step();
   } catch {
-    // The recording then lacks some names, or a log is left.
+    // The recording then lacks some names.
   }
 }
 
-attempt(restoreEnvironment);
-attempt(removeLog);
+attempt(hideFlags);
 if (recorder) {
   attempt(() => followChildren(/** @type {any} */ (require("child_process").ChildProcess.prototype)));
   // The binding is the only way to `execSync` and its like, and asking for it would print this kind of warning.
+  const flags = `${process.execArgv.join(" ")} ${process.env.NODE_OPTIONS}`;
   if (!flags.includes("--pending-deprecation") && !process.env.NODE_PENDING_DEPRECATION) {
     attempt(() => followChildren(/** @type {any} */ (process).binding("spawn_sync")));
   }

@@ -184,6 +184,16 @@ pub fn cpu_time(task: Task) -> Option<u64> {
     exact.or_else(|| Some(Status::of(task)?.cpu_time * nanoseconds_a_tick()))
 }
 
+/// How often a thread has been put on a CPU.
+pub fn runs(task: Task) -> Option<u64> {
+    read(task, "schedstat")?.split_whitespace().nth(2)?.parse().ok()
+}
+
+/// How often a thread has gone to sleep.
+pub fn sleeps(task: Task) -> Option<u64> {
+    field(&read(task, "status")?, "voluntary_ctxt_switches")?.parse().ok()
+}
+
 /// The nanoseconds that a process has spent on a CPU, with its threads that have ended and the children that it has
 /// waited for.
 pub fn cpu_time_with_children(pid: u32) -> Option<u64> {

@@ -51,6 +51,12 @@ pub fn read(_: Pid) -> nix::Result<(Registers, bool)> {
     Err(nix::errno::Errno::ENOSYS)
 }
 
+/// Whether the call that a stopped thread is in was about to sleep. Its result is then `EINTR`, or a request to restart.
+pub fn is_interrupted(registers: &Registers) -> bool {
+    const RESULT: usize = 0;
+    matches!(registers[RESULT].wrapping_neg() as i32, libc::EINTR | 512..=516)
+}
+
 pub fn has_frame_pointer(registers: &[u64]) -> bool {
     registers[FP] != UNKNOWN_FRAME_POINTER
 }

@@ -10,8 +10,21 @@ use super::helper_files::HelperFile;
 use super::target::{Launch, Variable};
 use crate::model::{CaptureNotice, base_name};
 
-/// node_preload.cjs has the same words.
-const NODE_FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
+// node_preload.cjs has the same words, and says why there are two ways to give them.
+const NODE_FLAGS: [&str; 2] = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
+const NODE_LOG_FLAGS: [&str; 2] = ["--no-logfile-per-isolate", "--logfile=+"];
+/// How the user's flags start that ours would disturb.
+const NODE_FLAGS_THAT_RULE_US_OUT: [&str; 9] = [
+    "--prof-",
+    "--perf-",
+    "--log",
+    "--env-file",
+    "--permission",
+    "--experimental-permission",
+    "--experimental-sea-config",
+    "--build-snapshot",
+    "--snapshot-blob",
+];
 const NODE_PRELOAD: HelperFile =
     HelperFile { stem: "trace-node", extension: "cjs", bytes: include_bytes!("node_preload.cjs"), is_code: false };
 
@@ -31,44 +44,47 @@ pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) -> bool {
     let Some(program) = launch.program() else { return false };
     match program.file_name().and_then(|name| name.to_str()) {
         Some("java") => set_java_flags(launch, &program, tell),
-        Some("node" | "nodejs") => set_node_flags(launch, tell),
-        _ => is_node_script(&program) && set_node_flags(launch, tell),
+        Some("node" | "nodejs") => set_node_flags(launch, false, tell),
+        _ => is_node_script(&program) && set_node_flags(launch, true, tell),
     }
 }
 
-/// As npm, npx and most test runners are.
+/// Whether its `#!` line runs node with no flags, as those of npm, npx and most test runners do.
 fn is_node_script(program: &Path) -> bool {
     let mut start = Vec::new();
     std::fs::File::open(program).and_then(|file| file.take(256).read_to_end(&mut start)).ok();
     let start = String::from_utf8_lossy(&start);
     let interpreter = start.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
-    interpreter.split_whitespace().any(|word| matches!(base_name(word), "node" | "nodejs"))
+    interpreter.split_whitespace().next_back().is_some_and(|word| matches!(base_name(word), "node" | "nodejs"))
 }
 
-/// The words of the command, and those of the `variables` that hold more of them.
-fn options(launch: &Launch, variables: &[&str]) -> Vec<String> {
+/// `words`, and those of the `variables` that hold more of them.
+fn options(words: &[OsString], variables: &[&str]) -> Vec<String> {
     let values = variables.iter().filter_map(|name| std::env::var(name).ok());
     let of_variables = values.flat_map(|value| value.split_whitespace().map(str::to_owned).collect::<Vec<_>>());
-    launch.words.iter().map(|word| word.to_string_lossy().into_owned()).chain(of_variables).collect()
+    words.iter().map(|word| word.to_string_lossy().into_owned()).chain(of_variables).collect()
 }
 
-/// Flags on the command line would show in `process.execArgv`, which programs hand to workers that refuse them.
-fn set_node_flags(launch: &mut Launch, tell: Tell<'_>) -> bool {
-    // The user is profiling already, or forbids node to read our script.
-    let rules_us_out = |word: &String| {
-        ["--prof", "--permission", "--experimental-permission"].contains(&word.as_str())
-            || ["--prof-", "--perf-"].iter().any(|start| word.starts_with(start))
-    };
-    if options(launch, &["NODE_OPTIONS"]).iter().any(rules_us_out) {
+/// A script of ours runs first, and takes the flags out of `process.execArgv`. Programs hand that to workers, which refuse
+/// them.
+fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool {
+    let rules_us_out =
+        |word: &String| word == "--prof" || NODE_FLAGS_THAT_RULE_US_OUT.iter().any(|start| word.starts_with(start));
+    let own_flags = options(if is_script { &[] } else { &launch.words }, &["NODE_OPTIONS"]);
+    if own_flags.iter().any(rules_us_out) || (is_script && tempfile::tempfile_in(".").is_err()) {
         return false;
     }
     let Ok(preload) = NODE_PRELOAD.install() else { return false };
-    let mut value = OsString::from(format!("{NODE_FLAGS} --require "));
-    value.push(preload);
-    value.extend(std::env::var_os("NODE_OPTIONS").into_iter().flat_map(|own| [" ".into(), own]));
-    launch.environment.push(Variable { name: "NODE_OPTIONS", value });
+    let mut flags = Vec::from(NODE_FLAGS.map(OsString::from));
+    flags.push(OsString::from_iter(["--require=".as_ref(), preload.as_os_str()]));
+    if is_script {
+        flags.extend(std::env::var_os("NODE_OPTIONS"));
+        launch.environment.push(Variable { name: "NODE_OPTIONS", value: flags.join(" ".as_ref()) });
+    } else {
+        launch.words.splice(1..1, flags.into_iter().chain(NODE_LOG_FLAGS.map(OsString::from)));
+    }
     launch.environment.push(Variable { name: "TRACE_NODE", value: std::process::id().to_string().into() });
-    tell(CaptureNotice::RuntimeFlagsSet { runtime: "node", flags: NODE_FLAGS.to_owned() });
+    tell(CaptureNotice::RuntimeFlagsSet { runtime: "node", flags: NODE_FLAGS.join(" ") });
     true
 }
 
@@ -85,14 +101,16 @@ fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
             .status()
             .is_ok_and(|status| status.success())
     };
-    let given = options(launch, &JAVA_VARIABLES);
+    let given = options(&launch.words, &JAVA_VARIABLES);
     let mut flags =
         match [&[JAVA_FRAME_POINTERS, JAVA_UNLOCK, JAVA_MAP][..], &[JAVA_FRAME_POINTERS]].into_iter().find(accepts) {
             Some(flags) => flags.to_vec(),
             None => return false,
         };
-    // A diagnostic flag that the user has not unlocked must still be an error.
-    if flags.contains(&JAVA_UNLOCK) && !given.iter().any(|word| word == JAVA_UNLOCK) {
+    // A diagnostic flag that the user has not unlocked must still be an error. The variables are read before our flags.
+    let may_unlock =
+        |word: &String| word == JAVA_UNLOCK || word.starts_with('@') || word.starts_with("-XX:VMOptionsFile");
+    if flags.contains(&JAVA_UNLOCK) && !options(&[], &JAVA_VARIABLES).iter().any(may_unlock) {
         flags.push(JAVA_LOCK);
     }
     launch.words.splice(1..1, flags.iter().map(OsString::from));

@@ -134,7 +134,7 @@ impl Subject {
 }
 
 /// A descriptor that becomes readable when the process ends. Linux has had them since 5.3.
-fn handle_on(pid: u32) -> Option<OwnedFd> {
+pub fn handle_on(pid: u32) -> Option<OwnedFd> {
     // SAFETY: the call takes no pointers.
     let descriptor = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
     // SAFETY: the descriptor is new, so nothing else owns it.

@@ -133,6 +133,8 @@ impl<'a> Assembly<'a> {
     fn add(&mut self, weights: &Weights<'a>) -> Result<()> {
         let Weights { source, answer, .. } = *weights;
         let mut warnings = [&answer.outcome.warnings[..], &source.warnings, &answer.weighed.warnings].concat();
+        let is_heap_call = |row: &Row| matches!(source.catalog[row.kind].name.as_str(), "malloc" | "free");
+        self.series.counts_heap_calls |= source.catalog.has_frees && weights.rows().first().is_some_and(is_heap_call);
         let first_heap_row = self.series.heap.len();
         if answer.purpose != Purpose::Events {
             warnings.extend(self.add_heap_rows(weights));

@@ -114,6 +114,8 @@ pub(crate) struct Series {
     pub unit: Unit,
     /// Whether the weights are estimates from samples, and so vary by chance.
     pub sampled: bool,
+    /// Whether the events that it counts are the allocator's calls, whatever the weight.
+    pub counts_heap_calls: bool,
     pub samples: Vec<Sample>,
     /// For heap weights, one for each sample.
     pub heap: Arc<Vec<HeapRow>>,
@@ -175,7 +177,7 @@ impl Profile {
     /// Whether a part of the program is missing from the recording, so that the true total may be higher than this one.
     /// The [warnings](Self::warnings) say which part.
     pub fn is_incomplete(&self) -> bool {
-        let is_heap = self.weight().is_heap();
+        let is_heap = self.weight().is_heap() || self.series.counts_heap_calls;
         self.warnings.iter().filter_map(Warning::scope).any(|scope| match scope {
             Scope::Everything => true,
             Scope::Samples => !is_heap,
@@ -292,6 +294,7 @@ impl Series {
             weight,
             unit,
             sampled: false,
+            counts_heap_calls: false,
             samples: Vec::new(),
             heap: Arc::default(),
             heap_facts: HeapFacts::default(),

@@ -90,8 +90,12 @@ impl AllSamples {
         if view.rules.changes_stacks() {
             tables.stacks = Arc::new(self.rewritten(&view.rules, &mut samples).ok()?);
         }
-        let series =
-            Series { samples, sampled: all.series.sampled, ..Series::new(all.weight().clone(), all.unit().clone()) };
+        let series = Series {
+            samples,
+            sampled: all.series.sampled,
+            counts_heap_calls: all.series.counts_heap_calls,
+            ..Series::new(all.weight().clone(), all.unit().clone())
+        };
         (!series.is_empty()).then(|| Profile { warnings: all.warnings.clone(), ..Profile::new(tables, series) })
     }
 

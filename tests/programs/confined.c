@@ -158,6 +158,11 @@ int main(int argc, char **argv) {
     if (!strcmp(how, "handler")) interrupt_allocator(allocating_handler);
     if (!strcmp(how, "jump")) interrupt_allocator(jumping_handler);
     if (!strcmp(how, "deepbind")) use_plugin(argv[argc - 1], RTLD_DEEPBIND);
+    if (!strcmp(how, "dlmopen")) ((void (*)(void))dlsym(dlmopen(LM_ID_NEWLM, argv[argc - 1], RTLD_NOW), "run"))();
+    if (!strcmp(how, "size")) {
+        long pages;
+        if (fscanf(fopen("/proc/self/statm", "r"), "%ld", &pages) == 1) printf("%ld\n", pages * 4096);
+    }
     if (!strcmp(how, "plugin")) use_plugin(argv[argc - 1], 0);
     if (!strcmp(how, "execle")) execle(argv[2], "a", "b", "c", "d", "e", "f", "g", (char *)NULL, environ);
     if (!strncmp(how, "exec-without-", 13)) {

@@ -17,7 +17,8 @@ int main(int argc, char **argv) {
                             : !strcmp(source, "malloc")
                                 ? malloc(BYTES)
                                 : mmap(NULL, BYTES, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
-    free(held = malloc(1));
+    /* Far more than that passes through the heap, in which it could not hide. */
+    for (int count = 0; count < 1000; count++) free(held = malloc(100000));
     /* A few huge pages in a short life leave neither samples of faults nor a reading of the size. */
     int is_brief = !strcmp(source, "brief");
     if (is_brief) madvise((void *)memory, BYTES, MADV_HUGEPAGE);

@@ -7,9 +7,10 @@ use super::packets::{Packets, Site};
 use super::protocol::function;
 use super::ring_reader::Entry;
 use crate::capture::records::HeapShare;
-use crate::model::{Map, blocks_per_sample};
+use crate::model::{Map, Set, blocks_per_sample};
 
 const PAGE: u64 = 4096;
+const HUGE_PAGE: u64 = 2 << 20;
 /// What an allocator may keep beside each block.
 const HEADER_BYTES: u64 = 16;
 
@@ -23,6 +24,9 @@ pub struct Books {
     blocks: Map<u64, Booked>,
     live_bytes: u64,
     ever_allocated: u64,
+    /// The numbers of the huge pages that any block has lain in, and by their low bits some that are known to be among them.
+    covered: Set<u64>,
+    lately_covered: [u64; 16],
     has_seen_malloc: bool,
     /// Anonymous mappings, by their starts.
     regions: BTreeMap<u64, Region>,
@@ -104,8 +108,20 @@ impl Books {
         }
         self.live_bytes += 8 * u64::from(booked.words);
         self.ever_allocated += 8 * u64::from(booked.words) + HEADER_BYTES;
+        self.cover(entry.words[0], entry.words[2]);
         out.allocate(booked.site);
         replaced.is_some()
+    }
+
+    #[inline]
+    fn cover(&mut self, address: u64, bytes: u64) {
+        /// A larger block is mostly untouched, and the process may have written any size.
+        const MOST_BYTES: u64 = 1 << 40;
+        for page in address / HUGE_PAGE..address.saturating_add(bytes.min(MOST_BYTES)) / HUGE_PAGE + 1 {
+            if std::mem::replace(&mut self.lately_covered[page as usize % 16], page) != page {
+                self.covered.insert(page);
+            }
+        }
     }
 
     /// Says whether the block was known. One is not if it was not sampled, or is a parent's from before a fork.
@@ -188,9 +204,11 @@ impl Books {
         true
     }
 
-    /// The bytes of all blocks so far, freed or not.
-    pub fn ever_allocated(&self) -> u64 {
-        self.ever_allocated
+    /// The most memory that the allocator can have touched for the blocks so far, however fragmented it is.
+    pub fn heap_bound(&self) -> u64 {
+        let by_volume = self.ever_allocated.saturating_mul(2);
+        // An eighth more is for its own records. Samples do not show where all the blocks lie.
+        if self.is_sampled() { by_volume } else { by_volume.min(self.covered.len() as u64 * HUGE_PAGE / 8 * 9) }
     }
 
     pub fn has_seen_malloc(&self) -> bool {

@@ -21,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cycles::CycleClock;
 use library::Library;
 use packets::Packets;
-use process::{Heritage, Process};
+use process::{Anchor, Heritage, Process};
 use programs::{Programs, obstacle_of};
 use protocol::kind;
 use ring_reader::{Entry, RingReader};
@@ -30,9 +30,9 @@ pub use unaided::run_unaided;
 use unexplained::{Explanation, Footprint, Unexplained};
 
 use super::observer::Observer;
-use super::procfs;
 use super::records::{EventKind, Rate, Record, Sample, Stacks, Stamp, Task};
 use super::target::Launch;
+use super::{procfs, registers};
 use crate::input::c_string;
 use crate::input::perf::heap_calls::EVENT;
 use crate::model::{CallLoss, Error, Gap, Map, Result};
@@ -60,6 +60,8 @@ pub struct Collector {
     numbers: Map<u32, u32>,
     /// By number, what writers that have ended left to their children. A daemon writes only after its parent has gone.
     bequests: BTreeMap<u32, Heritage>,
+    /// The last process that was found to be in a pid namespace other than ours.
+    latest_in_namespace: Option<Anchor>,
     /// By program, the most memory that no block explained in any of its processes.
     unexplained: BTreeMap<String, Unexplained>,
     /// Calls whose process is not known.
@@ -90,7 +92,7 @@ impl Collector {
         let ring = SharedRing::new()
             .map_err(|error| Error::system("make the shared memory for --heap in /dev/shm or TMPDIR", error))?;
         ring.interval.store(interval, Relaxed);
-        ring.waits_for_libraries.store(is_unaided.into(), Relaxed);
+        ring.is_unaided.store(is_unaided.into(), Relaxed);
         library.preload(launch, ring.setup.clone());
         let kind = kinds.iter().position(|kind| kind.name == EVENT).unwrap_or(0);
         Ok(Self {
@@ -106,6 +108,7 @@ impl Collector {
             processes: Map::default(),
             numbers: Map::default(),
             bequests: BTreeMap::new(),
+            latest_in_namespace: None,
             unexplained: BTreeMap::new(),
             strays: 0,
         })
@@ -144,7 +147,8 @@ impl Collector {
                     return Ok(());
                 }
                 if !process.books.touch(sample.address, sample.period) {
-                    process.heritage.footprint.touch(sample.address, sample.period);
+                    let sp = sample.copy.map(|copy| copy.registers[registers::SP]);
+                    process.heritage.footprint.touch(sample.address, sample.period, sp);
                 }
             }
             (Record::Resident(size), Some(process)) => {
@@ -156,8 +160,9 @@ impl Collector {
             (Record::Start { parent }, _) => self.programs.start_thread(stamp.task, parent),
             (Record::Map(mapping), _) => self.programs.map(stamp.task, &mapping),
             (Record::Name { name, is_exec: true }, _) => {
+                let ordinal = self.programs.ordinal(pid);
                 self.close(observer, stamp, Closing::Exec)?;
-                self.programs.exec(pid, name, stamp.time);
+                self.programs.exec(pid, name, stamp.time, ordinal);
             }
             (Record::End { .. }, process) => {
                 if let Some(process) = process {
@@ -190,7 +195,7 @@ impl Collector {
             };
             let own_tid = first.tag.tid;
             // Without the kernel's records, a thread that has ended cannot be looked up.
-            let is_same_namespace = self.is_unaided && process.heritage.pids[0] == process.heritage.pids[1];
+            let is_same_namespace = self.is_unaided && process.pid == process.heritage.anchor.own_pid;
             let find_thread = || if is_same_namespace { own_tid } else { self.programs.thread(process.pid, own_tid) };
             let task = Task { pid: process.pid, tid: *process.threads.entry(own_tid).or_insert_with(find_thread) };
             // A thread mostly makes many calls in a row, which share all of the above.
@@ -219,15 +224,20 @@ impl Collector {
     /// Takes an entry that is no call, or whose process is not known.
     fn take_note(&mut self, entry: &Entry) {
         let [code, first, second, _] = entry.words;
+        let name = || c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
         match entry.tag.kind {
             kind::OBSTACLE => {
                 let program = self.processes.get(&entry.writer.number()).and_then(|one| self.programs.get(one.pid));
                 let name = program.map_or("a program".to_owned(), |program| program.name.clone());
                 self.programs.note_unseen(name, obstacle_of(code));
             }
-            kind::LEFT_OUT => {
-                let name = c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
-                self.programs.note_left_out(name, obstacle_of(code));
+            kind::LEFT_OUT => self.programs.note_left_out(name(), obstacle_of(code)),
+            kind::EXPECTED | kind::ARRIVED => self.programs.note_expected(name(), entry.tag.kind == kind::ARRIVED),
+            kind::ISOLATED_PLUGIN => {
+                self.processes
+                    .get(&entry.writer.number())
+                    .into_iter()
+                    .for_each(|one| self.programs.note_isolated_plugin(one.pid));
             }
             kind::ENDING => {
                 self.processes.get_mut(&entry.writer.number()).into_iter().for_each(|one| one.take_last_look())
@@ -248,22 +258,24 @@ impl Collector {
         let heritage = if tag.kind == kind::START {
             let [library, ring, statics, loaded_bytes] = words;
             let footprint = Footprint::new(statics, loaded_bytes);
-            Heritage { library: Some(library), ring: Some(ring), pids: [0; 2], footprint }
+            Heritage { library: Some(library), ring: Some(ring), anchor: Anchor::default(), footprint }
         } else {
             let parent = self.processes.get(&writer.parent()).map(|parent| parent.bequest());
             parent.or_else(|| self.bequests.get(&writer.parent()).cloned()).unwrap_or_default()
         };
-        // Pids rise in step, inside a namespace and outside.
-        let [parent_pid, parents_own_pid] = heritage.pids;
-        let likely_pid = tag.tid.wrapping_add(parent_pid.wrapping_sub(parents_own_pid));
+        // A namespace numbers its threads and processes in the order in which they start.
+        let anchor = self.latest_in_namespace.filter(|_| tag.kind == kind::START).unwrap_or(heritage.anchor);
+        let likely_ordinal = anchor.ordinal.wrapping_add(tag.tid.wrapping_sub(anchor.own_pid));
         let pid = match self.is_unaided {
             true => self.admit_unaided(observer, entry, &heritage, time)?,
-            false => self.programs.identify(tag.tid, heritage.library, likely_pid),
+            false => self.programs.identify(tag.tid, heritage.library, likely_ordinal),
         };
         let Some(pid) = pid else { return Ok(()) };
         self.programs.give_writer(pid);
         let own_pid = if pid == tag.tid { pid } else { procfs::own_pid(pid).unwrap_or(tag.tid) };
-        let heritage = Heritage { pids: [pid, own_pid], ..heritage };
+        let anchor = Anchor { pid, own_pid, ordinal: self.programs.ordinal(pid) };
+        self.latest_in_namespace = Some(anchor).filter(|_| pid != own_pid).or(self.latest_in_namespace);
+        let heritage = Heritage { anchor, ..heritage };
         self.processes.insert(writer.number(), Process::new(pid, writer, heritage, self.interval).into());
         self.numbers.insert(pid, writer.number());
         Ok(())
@@ -284,7 +296,7 @@ impl Collector {
         if let Some(program) = program.filter(|_| closing != Closing::Exec) {
             let (mapped, touched) = process.books.private_mappings();
             let explanation = Explanation {
-                ever_allocated: process.books.ever_allocated(),
+                heap_bound: process.books.heap_bound(),
                 mapped,
                 mapped_and_touched: self.touches.map(|_| touched),
                 most_threads: program.most_threads.max(process.threads.len() as u32),
@@ -320,7 +332,7 @@ impl Collector {
         }
         self.programs.end_all(time);
         if self.is_unaided {
-            self.programs.trust_left_out();
+            self.programs.trust_notes();
         }
         let losses = [
             (self.ring.dropped.0.load(Relaxed), CallLoss::RecorderStalled),

@@ -35,9 +35,18 @@ pub struct Heritage {
     /// An address in the library's code, and that of the ring. They are unknown only if the program's start was dropped.
     pub library: Option<u64>,
     pub ring: Option<u64>,
-    /// Our id for the process, and the one that it has for itself.
-    pub pids: [u32; 2],
+    pub anchor: Anchor,
     pub footprint: Footprint,
+}
+
+/// A process whose ids are known, from which those of later ones in its pid namespace can be reckoned.
+#[derive(Clone, Copy, Default)]
+pub struct Anchor {
+    /// Our id for it, and the one that it has for itself.
+    pub pid: u32,
+    pub own_pid: u32,
+    /// Its place among all the threads and processes that have started.
+    pub ordinal: u32,
 }
 
 struct ArrivingStack {
@@ -54,7 +63,7 @@ impl Process {
 
     /// What a child that it forks now starts from.
     pub fn bequest(&self) -> Heritage {
-        let known = self.books.ever_allocated().saturating_add(self.books.share(false).mappings);
+        let known = self.books.heap_bound().saturating_add(self.books.share(false).mappings);
         Heritage { footprint: self.heritage.footprint.forked(known), ..self.heritage.clone() }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
-use super::executable::Executable;
+use super::executable::{Executable, is_allocator};
 use super::library::is_library;
 use super::protocol::obstacle;
 use crate::capture::observer::files_behind;
@@ -24,6 +24,9 @@ pub struct Programs {
     executables: Map<(String, Vec<u8>, u64), Executable>,
     /// By name, why the library says that a program was started without it.
     left_out: Map<String, HeapObstacle>,
+    /// By name, how many were to start with it and have not. Only without the kernel's records.
+    expected: BTreeMap<String, u64>,
+    started: u32,
     unseen: BTreeMap<HeapObstacle, BTreeSet<String>>,
     /// Programs, each with the function that it defines.
     own_allocators: BTreeSet<(String, &'static str)>,
@@ -44,6 +47,10 @@ pub struct Program {
     /// Where the library's code is, if it has been loaded.
     library: Option<std::ops::Range<u64>>,
     has_writer: bool,
+    /// It has begun to load a plug-in that would call an allocator which it brings along.
+    has_isolated_plugin: bool,
+    /// How many threads and processes of the recording had started before this process.
+    ordinal: u32,
 }
 
 pub fn obstacle_of(code: u64) -> HeapObstacle {
@@ -68,10 +75,20 @@ impl Programs {
     }
 
     pub fn start_thread(&mut self, task: Task, parent: Task) {
+        self.started = self.started.wrapping_add(1);
         if task.pid != parent.pid {
             let parent = self.running.get(&parent.pid).cloned().unwrap_or_default();
-            self.running
-                .insert(task.pid, Program { threads: 0, most_threads: 0, is_fork: true, has_writer: false, ..parent });
+            self.running.insert(
+                task.pid,
+                Program {
+                    threads: 0,
+                    most_threads: 0,
+                    is_fork: true,
+                    has_writer: false,
+                    ordinal: self.started,
+                    ..parent
+                },
+            );
         }
         let program = self.running.entry(task.pid).or_default();
         program.threads += 1;
@@ -88,16 +105,25 @@ impl Programs {
         })
     }
 
-    /// The process's old program must have been [ended](Self::end).
-    pub fn exec(&mut self, pid: u32, name: &str, since: u64) {
-        self.running
-            .insert(pid, Program { name: name.to_owned(), since, threads: 1, most_threads: 1, ..Program::default() });
+    pub fn ordinal(&self, pid: u32) -> u32 {
+        self.running.get(&pid).map_or(0, |program| program.ordinal)
+    }
+
+    /// The process's old program must have been [ended](Self::end). It keeps its `ordinal`.
+    pub fn exec(&mut self, pid: u32, name: &str, since: u64, ordinal: u32) {
+        self.running.insert(
+            pid,
+            Program { name: name.to_owned(), since, ordinal, threads: 1, most_threads: 1, ..Program::default() },
+        );
         self.processes.insert(pid, pid);
     }
 
     pub fn map(&mut self, task: Task, mapping: &Mapping<'_>) {
         let Some(program) = self.running.get_mut(&task.pid).filter(|_| mapping.is_code) else { return };
-        if is_library(mapping.path) {
+        if program.has_isolated_plugin && files_behind(task, mapping).next().as_ref().is_some_and(is_allocator) {
+            let name = program.name.clone();
+            self.note_unseen(name, HeapObstacle::PluginAllocator);
+        } else if is_library(mapping.path) {
             program.library = Some(mapping.start..mapping.start.saturating_add(mapping.length));
         } else if program.executable.is_none() && mapping.path.starts_with('/') && !mapping.path.starts_with("//") {
             let inspect = || files_behind(task, mapping).next().as_ref().map(Executable::inspect).unwrap_or_default();
@@ -135,6 +161,15 @@ impl Programs {
         self.left_out.insert(name, obstacle);
     }
 
+    pub fn note_isolated_plugin(&mut self, pid: u32) {
+        self.running.entry(pid).or_default().has_isolated_plugin = true;
+    }
+
+    pub fn note_expected(&mut self, name: String, has_arrived: bool) {
+        let count = self.expected.entry(name).or_default();
+        *count = if has_arrived { count.saturating_sub(1) } else { *count + 1 };
+    }
+
     pub fn note_unseen(&mut self, name: String, obstacle: HeapObstacle) {
         self.unseen.entry(obstacle).or_default().insert(name);
     }
@@ -143,8 +178,9 @@ impl Programs {
     ///
     /// `tid` is the writer's own idea of its thread, and `library` an address of the library in it. The first is our id
     /// for the thread too, unless it is in another pid namespace or came of a raw `clone`. The process is then among the
-    /// few that have the library at that address and no writer, and `likely_pid` chooses between those that have ended.
-    pub fn identify(&self, tid: u32, library: Option<u64>, likely_pid: u32) -> Option<u32> {
+    /// few that have the library at that address and no writer. Of those that have ended, it is the one nearest to
+    /// `likely_ordinal`.
+    pub fn identify(&self, tid: u32, library: Option<u64>, likely_ordinal: u32) -> Option<u32> {
         let may_be = |pid: &u32| {
             self.running.get(pid).is_some_and(|program| {
                 let has_library = |address| program.library.as_ref().is_some_and(|code| code.contains(&address));
@@ -156,7 +192,7 @@ impl Programs {
         }
         let unlikeliness = |&pid: &u32| {
             let is_it = procfs::own_pid(pid).map(|_| procfs::thread_known_as(pid, tid).is_some());
-            (is_it.map_or(1, |is_it| if is_it { 0 } else { 2 }), pid.abs_diff(likely_pid))
+            (is_it.map_or(1, |is_it| if is_it { 0 } else { 2 }), self.ordinal(pid).abs_diff(likely_ordinal))
         };
         self.pids().filter(may_be).filter(|_| library.is_some()).min_by_key(unlikeliness)
     }
@@ -175,7 +211,9 @@ impl Programs {
     pub fn end(&mut self, pid: u32, calls_malloc: bool) -> Option<Program> {
         let program = self.running.remove(&pid)?;
         // Without one it never ran, or it is setuid, which the kernel stops telling of. That has a gap of its own.
-        let Some(executable) = program.executable.filter(|_| !program.is_fork) else { return Some(program) };
+        let Some(executable) = program.executable.filter(|executable| !program.is_fork && !executable.is_loader) else {
+            return Some(program);
+        };
         if !program.has_writer {
             let loaded = program.library.is_some().then_some(HeapObstacle::RingUnreachable);
             let cause = executable.obstacle.or(loaded).or(self.left_out.get(&program.name).copied());
@@ -205,9 +243,12 @@ impl Programs {
             || self.unseen.values().any(|names| names.contains(program))
     }
 
-    /// Counts each program that was to start without the library. Only the kernel's records could say which really did.
-    pub fn trust_left_out(&mut self) {
-        for (name, obstacle) in std::mem::take(&mut self.left_out) {
+    /// Goes by what the library said at each `exec`, for want of the kernel's records.
+    pub fn trust_notes(&mut self) {
+        let missing = std::mem::take(&mut self.expected).into_iter().filter(|&(_, count)| count > 0);
+        for (name, obstacle) in
+            std::mem::take(&mut self.left_out).into_iter().chain(missing.map(|(name, _)| (name, HeapObstacle::Unknown)))
+        {
             if !self.has_gap(&name) {
                 self.note_unseen(name, obstacle);
             }

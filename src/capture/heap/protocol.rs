@@ -23,7 +23,8 @@ use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 pub const VARIABLE: &str = "TRACE_HEAP";
 
 pub const MOST_FRAMES: usize = 2048;
-pub const SLOTS: u64 = 1 << 17;
+/// A larger ring would count against the 8 MiB that an ordinary user's `mlockall` may lock.
+pub const SLOTS: u64 = 1 << 15;
 pub const TOKEN_BYTES: usize = 32;
 /// Less memory than this outside all blocks is ordinary: an interpreter's first arenas, or a buffer.
 pub const LEAST_UNEXPLAINED: u64 = 4 << 20;
@@ -39,9 +40,9 @@ pub struct Ring {
     pub token: [AtomicU64; TOKEN_BYTES / 8],
     /// The mean number of bytes from one sample to the next, or 0 to record every call.
     pub interval: AtomicU64,
-    /// Not 0 if the recorder learns of libraries from `/proc` alone, so that a process must not get ahead of it with a
-    /// new one.
-    pub waits_for_libraries: AtomicU32,
+    /// Not 0 if the recorder has no perf events. It then learns of libraries from `/proc` alone, so a process must not get
+    /// ahead of it with a new one.
+    pub is_unaided: AtomicU32,
     /// A robust futex that the recorder holds. The kernel marks it when the recorder lets go or is killed.
     pub recorder: AtomicU32,
     pub head: Counter,
@@ -153,6 +154,12 @@ pub mod kind {
     pub const LEFT_OUT: u8 = 11;
     /// The process is about to end, and waits until this has been read.
     pub const ENDING: u8 = 12;
+    /// A plug-in is about to be loaded that looks for `malloc` in its own libraries first.
+    pub const ISOLATED_PLUGIN: u8 = 13;
+    /// Where the kernel does not tell of it: a program is about to be started, and one has started with the library. The
+    /// second and third words are the name, as for `LEFT_OUT`.
+    pub const EXPECTED: u8 = 14;
+    pub const ARRIVED: u8 = 15;
 }
 
 pub mod obstacle {

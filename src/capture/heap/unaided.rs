@@ -79,8 +79,9 @@ impl Collector {
             let candidates = family.iter().copied().filter(is_free).filter(has_library);
             candidates.max_by_key(|&pid| procfs::thread_known_as(pid, tid).is_some())
         };
-        // One that has ended already keeps the id that it had for itself.
-        let ended = (!procfs::is_running(tid)).then_some(tid);
+        // For one that has ended already, a pid is reckoned from its parent's.
+        let reckoned = tid.wrapping_add(heritage.anchor.pid.wrapping_sub(heritage.anchor.own_pid));
+        let ended = (!procfs::is_running(reckoned)).then_some(reckoned);
         let Some(pid) = own.or(ended).filter(is_free).or_else(elsewhere) else { return Ok(None) };
 
         let stamp = Stamp::new(Task::main(pid), time);
@@ -90,8 +91,9 @@ impl Collector {
                 self.close(observer, stamp, Closing::Exec)?;
             }
             observer.forget_process(pid)?;
+            observer.take_maps(stamp, &mut String::new())?;
         } else {
-            observer.take(stamp, &Record::Start { parent: Task::main(heritage.pids[0]) })?;
+            observer.take(stamp, &Record::Start { parent: Task::main(heritage.anchor.pid) })?;
         }
         self.programs.look_up(pid, time);
         self.programs.set_is_fork(pid, !is_exec);

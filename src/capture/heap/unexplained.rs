@@ -8,8 +8,7 @@
 //! | `sbrk`, or a static array | Page faults above the executable's data |
 //! | Anywhere, even without perf events | Anonymous resident memory |
 //!
-//! The last two also hold the recorded allocator's pages. However fragmented that is, it cannot have touched much more than
-//! all that it ever gave out, so only what lies beyond that counts.
+//! The last two also hold the recorded allocator's pages. Only what lies beyond the most that it can have touched counts.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -27,6 +26,7 @@ const LOW_MEMORY_BYTES: u64 = 1 << 38;
 pub struct Footprint {
     low_memory: Range<u64>,
     low_touched: u64,
+    stack_touched: u64,
     /// The most anonymous memory that was resident outside the program's own mappings.
     most_anonymous: u64,
     /// The least and the most that the kernel had resident in those mappings, at a last look.
@@ -37,8 +37,8 @@ pub struct Footprint {
 
 /// What the log says of a process at its end.
 pub struct Explanation {
-    /// The bytes of all the blocks that were ever given out, with their headers.
-    pub ever_allocated: u64,
+    /// The most memory that the recorded allocator can have touched.
+    pub heap_bound: u64,
     /// The bytes of the private mappings that it still has, and how many of those were touched, if that is known.
     pub mapped: u64,
     pub mapped_and_touched: Option<u64>,
@@ -66,13 +66,15 @@ impl Footprint {
 
     /// That of a child. Its parent answers for all that it had itself, of which `known` is in its log.
     pub fn forked(&self, known: u64) -> Self {
-        let inherited =
-            self.inherited.saturating_add(known.saturating_mul(2)).max(self.most_anonymous).max(self.low_touched);
+        let inherited = self.inherited.saturating_add(known).max(self.most_anonymous).max(self.low_touched);
         Self { low_memory: self.low_memory.clone(), inherited, ..Self::default() }
     }
 
-    /// Notes page faults outside the program's own mappings.
-    pub fn touch(&mut self, address: u64, bytes: u64) {
+    /// Notes page faults outside the program's own mappings. `sp` is the thread's stack pointer.
+    pub fn touch(&mut self, address: u64, bytes: u64, sp: Option<u64>) {
+        if sp.is_some_and(|sp| sp.abs_diff(address) < STACK_BYTES) && !self.low_memory.contains(&address) {
+            self.stack_touched = self.stack_touched.saturating_add(bytes);
+        }
         if self.low_memory.contains(&address) {
             self.low_touched = self.low_touched.saturating_add(bytes);
         }
@@ -90,8 +92,8 @@ impl Footprint {
             return Some(Unexplained { bytes, is_mapped: true });
         }
         // Twenty intervals go by without a sample once in 500 million times.
-        let explained = log.ever_allocated.saturating_mul(2).saturating_add(self.inherited + 20 * log.interval);
-        let stacks = STACK_BYTES * u64::from(log.most_threads);
+        let explained = log.heap_bound.saturating_add(self.inherited + 20 * log.interval);
+        let stacks = (STACK_BYTES * u64::from(log.most_threads)).saturating_add(self.stack_touched);
         let bytes = self.low_touched.max(self.most_anonymous.saturating_sub(stacks)).saturating_sub(explained);
         let is_mapped = log.mapped_and_touched.is_none() && log.mapped >= bytes;
         (bytes >= LEAST_ELSEWHERE).then_some(Unexplained { bytes, is_mapped })
@@ -104,14 +106,14 @@ mod tests {
 
     const MIB: u64 = 1 << 20;
 
-    fn log(ever_allocated: u64) -> Explanation {
-        Explanation { ever_allocated, mapped: 0, mapped_and_touched: Some(0), most_threads: 1, interval: 0 }
+    fn log(heap_bound: u64) -> Explanation {
+        Explanation { heap_bound, mapped: 0, mapped_and_touched: Some(0), most_threads: 1, interval: 0 }
     }
 
     #[test]
     fn a_fragmented_heap_and_a_forks_copy_of_it_are_explained() {
         let mut parent = Footprint::new(0x1000, MIB);
-        parent.touch(0x2000, 350 * MIB);
+        parent.touch(0x2000, 350 * MIB, None);
         parent.note_anonymous(350 * MIB);
         assert_eq!(parent.unexplained(&log(400 * MIB)), None);
         let mut child = parent.forked(400 * MIB);
@@ -122,9 +124,9 @@ mod tests {
     #[test]
     fn faults_in_mapped_files_do_not_count_but_those_on_the_brk_heap_do() {
         let mut footprint = Footprint::new(0x5555_0000_0000, 0);
-        footprint.touch(0x7f00_0000_0000, 100 * MIB);
+        footprint.touch(0x7f00_0000_0000, 100 * MIB, None);
         assert_eq!(footprint.unexplained(&log(MIB)), None);
-        footprint.touch(0x5555_1000_0000, 20 * MIB);
-        assert_eq!(footprint.unexplained(&log(MIB)), Some(Unexplained { bytes: 18 * MIB, is_mapped: false }));
+        footprint.touch(0x5555_1000_0000, 20 * MIB, None);
+        assert_eq!(footprint.unexplained(&log(MIB)), Some(Unexplained { bytes: 19 * MIB, is_mapped: false }));
     }
 }

@@ -172,7 +172,9 @@ impl<'a> Observer<'a> {
             return self.writer.write(stamp, &Record::Map(*mapping));
         }
         let module = self.binaries.identify(stamp.task, mapping);
-        if module == Binaries::GENERATED && mapping.path != "[vsyscall]" {
+        // A runtime with our flags opens its map even if it never generates code.
+        let has_our_flags = self.removes_jit_maps && runtimes::advice(mapping.path).is_some();
+        if has_our_flags || (module == Binaries::GENERATED && mapping.path != "[vsyscall]") {
             process.jit.get_or_insert_default().expect_map(stamp.task);
         }
         let end = mapping.start.saturating_add(mapping.length);

@@ -4,9 +4,13 @@
 
 mod events;
 mod guard;
+#[cfg(target_arch = "x86_64")]
+mod repair;
 mod stops;
 mod system_call;
 mod tracer;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 repairs calls"))]
+mod transfer;
 
 pub use events::has_own_rate;
 use std::fs::File;

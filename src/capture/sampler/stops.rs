@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::resource::{Usage, UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 
 use super::system_call::SystemCall;
 use super::tracer::{self, Stop, Tracer};
@@ -59,13 +61,13 @@ struct Thread {
     name: String,
     /// The elapsed time that its next sample will stand for, when sleepers are sampled too.
     elapsed: u64,
-    /// Its CPU time when it was last looked at, and when it was last sampled.
-    cpu_time_seen: u64,
-    cpu_time_sampled: u64,
+    /// Its CPU time as of its last sample.
+    cpu_time: u64,
     /// When it was last asked to stop.
     is_asleep: bool,
-    /// The `write` that it was last found asleep in, and how many it had completed by then.
-    write: Option<(SystemCall, u64)>,
+    /// How often it had been put on a CPU when it was last asked to stop, and had gone to sleep when it last did.
+    runs: Option<u64>,
+    sleeps: u64,
     /// How often its copies have been doubled.
     doublings: u32,
 }
@@ -76,9 +78,9 @@ struct Look {
     registers: Registers,
     chain: Vec<u64>,
     stack: Vec<u8>,
-    /// If it was stopped: its CPU time, and whether it was leaving a system call.
+    /// If it was stopped: its CPU time, and whether it was found in a call that it was waking from or going to sleep in.
     cpu_time: Option<u64>,
-    is_in_call: bool,
+    is_between_sleeps: bool,
 }
 
 struct Sampler<'a, 'file> {
@@ -87,17 +89,15 @@ struct Sampler<'a, 'file> {
     observer: &'a mut Observer<'file>,
     processes: BTreeMap<u32, Process>,
     sizes: Sizes,
-    /// The CPU time of all threads, as far as it has been seen.
-    cpu_time_seen: u64,
+    /// The CPU time of all threads that their samples cover.
+    cpu_time_sampled: u64,
 }
 
 pub fn run(target: &mut Target, settings: &Settings, observer: &mut Observer<'_>, tell: Tell<'_>) -> Result<()> {
     let command = target.command();
     let processes = target.roots.iter().map(|&pid| (pid, Process::default())).collect();
-    let mut sampler = Sampler { settings, target, observer, processes, sizes: Sizes::default(), cpu_time_seen: 0 };
-    tracer::trace(command, |tracer| sampler.run(tracer, tell))?;
-    sampler.check_cpu_time();
-    Ok(())
+    let mut sampler = Sampler { settings, target, observer, processes, sizes: Sizes::default(), cpu_time_sampled: 0 };
+    tracer::trace(command, |tracer| sampler.run(tracer, tell))
 }
 
 impl Sampler<'_, '_> {
@@ -109,6 +109,7 @@ impl Sampler<'_, '_> {
         let interval = Duration::from_nanos(self.interval());
         // The time that a running process has had so far is not the recording's.
         self.survey(tracer, self.target.command().is_none())?;
+        let counted_before = if self.target.command().is_some() { reaped_cpu_time() } else { self.counted_cpu_time() };
         let mut last_tick = Instant::now();
         let mut next_tick = last_tick + interval;
         let mut last_survey = last_tick;
@@ -128,15 +129,19 @@ impl Sampler<'_, '_> {
                 self.look_at_threads(tracer, elapsed.as_nanos() as u64)?;
             }
         }
+        self.check_cpu_time(self.counted_cpu_time().saturating_sub(counted_before));
         Ok(())
     }
 
-    /// Holds what we saw against the kernel's own count for the command, which takes in the children that we missed.
-    fn check_cpu_time(&mut self) {
+    /// The kernel's own count, which takes in the threads and the children that we missed.
+    fn counted_cpu_time(&self) -> u64 {
+        self.processes.keys().filter_map(|&pid| procfs::cpu_time_with_children(pid)).sum::<u64>() + reaped_cpu_time()
+    }
+
+    fn check_cpu_time(&mut self, counted: u64) {
         /// The kernel's count moves in steps of 10 ms, and a thread's last moments are never seen.
         const LEAST_MISSING: u64 = SECOND / 20;
-        let Some(counted) = self.target.command().and_then(procfs::cpu_time_with_children) else { return };
-        let nanoseconds = counted.saturating_sub(self.cpu_time_seen);
+        let nanoseconds = counted.saturating_sub(self.cpu_time_sampled);
         if nanoseconds > LEAST_MISSING.max(counted / 10) {
             self.observer.add_gap(Gap::UnsampledTime { nanoseconds });
         }
@@ -163,8 +168,8 @@ impl Sampler<'_, '_> {
             let process = self.processes.entry(pid).or_default();
             let mut known = std::mem::take(&mut process.threads);
             let new_thread = |task| {
-                let start = if are_old { procfs::cpu_time(task).unwrap_or(0) } else { 0 };
-                Thread { cpu_time_seen: start, cpu_time_sampled: start, ..Thread::default() }
+                let cpu_time = if are_old { procfs::cpu_time(task).unwrap_or(0) } else { 0 };
+                Thread { cpu_time, ..Thread::default() }
             };
             let thread = |&task: &Task| (task.tid, known.remove(&task.tid).unwrap_or_else(|| new_thread(task)));
             process.threads = threads.iter().map(thread).collect();
@@ -205,10 +210,11 @@ impl Sampler<'_, '_> {
                     self.observer.take(Stamp::new(task, now()), &name)?;
                     thread.name.clone_from(&status.name);
                 }
-                if let Some(registers) = thread.undisturbable_call(task, &status) {
+                if let Some(registers) = undisturbable_call(task, &status) {
                     looks.push(look(self.settings, task, &registers, thread.doublings));
                     continue;
                 }
+                thread.runs = (!samples_sleepers).then(|| procfs::runs(task)).flatten();
                 let Err(error) = tracer.ask_to_stop(task) else { continue };
                 thread.elapsed = 0;
                 // A thread that is ending refuses too.
@@ -239,9 +245,12 @@ impl Sampler<'_, '_> {
     fn collect(&mut self, tracer: &mut Tracer<'_>) -> Result<()> {
         let mut looks = Vec::new();
         tracer.collect(|Stop { task, registers, is_in_call }| {
-            let thread = self.processes.get(&task.pid).and_then(|process| process.threads.get(&task.tid));
-            let look = look(self.settings, task, &registers, thread.map_or(0, |thread| thread.doublings));
-            looks.push(Look { cpu_time: procfs::cpu_time(task), is_in_call, ..look });
+            let thread = self.processes.get_mut(&task.pid).and_then(|process| process.threads.get_mut(&task.tid));
+            let Some(thread) = thread else { return };
+            let is_between_sleeps =
+                !samples_sleepers(self.settings) && thread.is_between_sleeps(task, &registers, is_in_call);
+            let look = look(self.settings, task, &registers, thread.doublings);
+            looks.push(Look { cpu_time: procfs::cpu_time(task), is_between_sleeps, ..look });
         });
         looks.into_iter().try_for_each(|look| self.sample(look))
     }
@@ -251,16 +260,11 @@ impl Sampler<'_, '_> {
         let interval = self.interval();
         let Some(process) = self.processes.get_mut(&task.pid) else { return Ok(()) };
         let Some(thread) = process.threads.get_mut(&task.tid) else { return Ok(()) };
-        let cpu_time = look.cpu_time.unwrap_or(thread.cpu_time_seen);
-        let ran = cpu_time.saturating_sub(std::mem::replace(&mut thread.cpu_time_seen, cpu_time));
-        self.cpu_time_seen += ran;
-        let unsampled = cpu_time.saturating_sub(thread.cpu_time_sampled);
-        // A thread that was only waiting for a CPU after a sleep is found where it slept, which is not where its time went.
-        // That time goes to its next sample, unless none comes.
-        let is_only_waking = look.is_in_call && ran < interval / 4 && unsampled < 10 * interval;
+        let unsampled = look.cpu_time.map_or(0, |cpu_time| cpu_time.saturating_sub(thread.cpu_time));
         let period = match samples_sleepers(self.settings) {
             true => thread.elapsed,
-            false if is_only_waking => 0,
+            // That is not where its time went. The time goes to its next sample, unless none comes for long.
+            false if look.is_between_sleeps && unsampled < 30 * interval => 0,
             false => unsampled,
         };
         if period == 0 {
@@ -283,31 +287,46 @@ impl Sampler<'_, '_> {
             return Ok(());
         }
         thread.elapsed = 0;
-        thread.cpu_time_sampled = cpu_time;
+        thread.cpu_time += unsampled;
+        self.cpu_time_sampled += unsampled;
         let sample = Sample { period, pc, user: chain, copy, is_asleep: thread.is_asleep, ..Sample::default() };
         self.observer.take(Stamp::new(*task, now()), &Record::Sample(sample))
     }
 }
 
 impl Thread {
-    /// The registers of the call that it is in, if a stop would make that fail or end early.
-    fn undisturbable_call(&mut self, task: Task, status: &Status) -> Option<Registers> {
-        let completed_writes = || procfs::field(&procfs::read(task, "io")?, "syscw")?.parse::<u64>().ok();
-        let Some(call) = status.is_asleep().then(|| SystemCall::of(task)).flatten() else {
-            // A long write to a pipe or a socket wakes many times before it is done.
-            self.write = self.write.take().filter(|&(_, before)| completed_writes() == Some(before));
-            return self.write.as_ref().map(|(call, _)| call.registers());
-        };
-        let registers = (status.state != 'S' || !call.resumes_unnoticed(task)).then(|| call.registers());
-        self.write = call.is_write().then(completed_writes).flatten().map(|count| (call, count));
-        registers
+    /// Whether a thread that has stopped was not using the CPU where it is. It had woken and was only waiting for a CPU
+    /// when it was asked to stop, or it has since gone on into its next sleep.
+    fn is_between_sleeps(&mut self, task: Task, registers: &Registers, is_in_call: bool) -> bool {
+        let sleeps = procfs::sleeps(task).unwrap_or(0);
+        // Our own stop counts as one.
+        let has_slept = sleeps > std::mem::replace(&mut self.sleeps, sleeps) + 1;
+        is_in_call && (registers::is_interrupted(registers) || (has_slept && procfs::runs(task) != self.runs))
     }
+}
+
+/// The registers of the call that a thread sleeps in, if a stop would make that fail or end early.
+fn undisturbable_call(task: Task, status: &Status) -> Option<Registers> {
+    let call = status.is_asleep().then(|| SystemCall::of(task))??;
+    (status.state != 'S' || !call.resumes_unnoticed(task)).then(|| call.registers())
+}
+
+/// The nanoseconds of CPU time of the children that we have reaped, among which are a command's daemons.
+fn reaped_cpu_time() -> u64 {
+    let total = |usage: Usage| (usage.user_time() + usage.system_time()).num_nanoseconds() as u64;
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0, total)
 }
 
 fn look(settings: &Settings, task: Task, registers: &Registers, doublings: u32) -> Look {
     let memory = Memory::of(task);
-    let mut look =
-        Look { task, registers: *registers, chain: Vec::new(), stack: Vec::new(), cpu_time: None, is_in_call: false };
+    let mut look = Look {
+        task,
+        registers: *registers,
+        chain: Vec::new(),
+        stack: Vec::new(),
+        cpu_time: None,
+        is_between_sleeps: false,
+    };
     let copy = |bytes: usize| memory.read(registers[registers::SP], bytes);
     match settings.walk {
         Walk::FramePointers if registers::has_frame_pointer(registers) => {

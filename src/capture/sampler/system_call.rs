@@ -1,5 +1,7 @@
 //! The system call that a thread sleeps in, and whether the program could tell if we interrupted it.
 
+use std::sync::LazyLock;
+
 use syscalls::Sysno;
 
 use crate::capture::procfs;
@@ -8,7 +10,6 @@ use crate::capture::registers::{self, Registers};
 use crate::input::UNKNOWN_FRAME_POINTER;
 
 /// What `/proc` shows of a blocked thread, without disturbing it.
-#[derive(PartialEq, Eq)]
 pub struct SystemCall {
     /// Negative if it is blocked outside any call, as in a page fault.
     pub number: libc::c_long,
@@ -17,18 +18,17 @@ pub struct SystemCall {
     pc: u64,
 }
 
-fn name_of(number: libc::c_long) -> &'static str {
+pub fn name_of(number: libc::c_long) -> &'static str {
     usize::try_from(number).ok().and_then(Sysno::new).map_or("", |call| call.name())
 }
 
-/// Whether a call that has failed with `EINTR` has done nothing, and so may be made again. These are the calls that
-/// signal(7) lists as failing after a stop, even where the program has no handler.
-#[cfg(target_arch = "x86_64")]
-pub fn may_be_repeated(number: libc::c_long) -> bool {
-    let name = name_of(number);
-    let families = ["epoll_wait", "epoll_pwait", "accept", "recv", "send", "read", "write"];
-    let others = ["connect", "rt_sigtimedwait", "semop", "semtimedop", "io_getevents", "io_uring_enter"];
-    families.iter().any(|family| name.starts_with(family)) || others.contains(&name)
+/// Whether a thread has a seccomp filter beyond any that we have too, as all in a container do.
+pub fn is_sandboxed(task: Task) -> bool {
+    static OURS: LazyLock<String> = LazyLock::new(|| filters(Task::main(std::process::id())));
+    fn filters(task: Task) -> String {
+        procfs::read(task, "status").unwrap_or_default().lines().filter(|line| line.starts_with("Seccomp")).collect()
+    }
+    filters(task) != *OURS
 }
 
 impl SystemCall {
@@ -52,10 +52,6 @@ impl SystemCall {
         registers
     }
 
-    pub fn is_write(&self) -> bool {
-        matches!(name_of(self.number), "write" | "writev")
-    }
-
     /// Whether the program cannot tell if the call is interrupted. Others, such as `epoll_wait`, would fail or end early.
     pub fn resumes_unnoticed(&self, task: Task) -> bool {
         let is_on_pipe = || {
@@ -64,8 +60,11 @@ impl SystemCall {
             file.is_some_and(|file| file.to_string_lossy().starts_with("pipe:"))
         };
         match name_of(self.number) {
-            "futex" | "pause" | "nanosleep" | "clock_nanosleep" | "poll" | "ppoll" | "select" | "pselect6"
-            | "wait4" | "waitid" | "rt_sigsuspend" | "flock" | "fcntl" | "restart_syscall" => true,
+            "pause" | "ppoll" | "select" | "pselect6" | "wait4" | "waitid" | "rt_sigsuspend" | "flock" | "fcntl" => {
+                true
+            }
+            // These go on through `restart_syscall`, which a filter need not allow.
+            "futex" | "nanosleep" | "clock_nanosleep" | "poll" | "restart_syscall" => !is_sandboxed(task),
             "read" | "readv" => is_on_pipe(),
             _ => false,
         }

@@ -9,7 +9,7 @@
 //!   ours reaps too.
 //! - A seized thread that calls `exec` takes the id of its process, and must be let go under that.
 //! - The recorder is stopped. A [`Guard`] keeps both of our threads running.
-//! - A running thread enters a call such as `epoll_wait` just as it is asked to stop. The call is made again.
+//! - A running thread is in a call such as `epoll_wait` or `write` when it stops. `repair` makes up for that.
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -20,6 +20,9 @@ use nix::sys::ptrace;
 use nix::unistd::{Pid, gettid};
 
 use super::guard::Guard;
+#[cfg(target_arch = "x86_64")]
+use super::repair::finish_call;
+use super::transfer::Transfer;
 use crate::capture::records::Task;
 use crate::capture::registers::{self, Registers};
 
@@ -29,6 +32,8 @@ const REAPING_INTERVAL: Duration = Duration::from_millis(10);
 struct Held {
     task: Task,
     since: Instant,
+    /// What is left of a call that its stop has cut short.
+    transfer: Option<Transfer>,
 }
 
 pub struct Tracer<'a> {
@@ -131,24 +136,10 @@ fn thread(tid: u32) -> Pid {
     Pid::from_raw(tid as i32)
 }
 
-/// Has the kernel restart a call that only our stop has made fail with `EINTR`. If the handler of a real signal runs first,
-/// the call still fails, as it would have.
-#[cfg(target_arch = "x86_64")]
-fn undo_interruption(thread: Pid) {
-    const RESTART_UNLESS_HANDLED: i64 = -514;
-    const CODE_SEGMENT_64: u64 = 0x33;
-    if let Ok(registers) = ptrace::getregs(thread)
-        && registers.rax as i64 == -i64::from(libc::EINTR)
-        && registers.cs == CODE_SEGMENT_64
-        && super::system_call::may_be_repeated(registers.orig_rax as i64)
-    {
-        ptrace::setregs(thread, libc::user_regs_struct { rax: RESTART_UNLESS_HANDLED as u64, ..registers }).ok();
-    }
-}
-
-/// Other processors have lost the call's first argument by then.
 #[cfg(not(target_arch = "x86_64"))]
-fn undo_interruption(_: Pid) {}
+fn finish_call(_: Task, _: &mut Option<Transfer>) -> bool {
+    true
+}
 
 impl Tracer<'_> {
     /// The pid of the [`Guard`], which is a child of ours but no part of the program.
@@ -175,7 +166,7 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call to make again.
+    /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call to repair.
     fn let_go(&mut self) {
         const LONGEST: Duration = Duration::from_millis(200);
         let started = Instant::now();
@@ -188,23 +179,28 @@ impl Tracer<'_> {
     fn hold(&mut self, task: Task) {
         self.reaper.seized().insert(task.tid);
         self.held.retain(|held| held.task != task);
-        self.held.push(Held { task, since: Instant::now() });
+        self.held.push(Held { task, since: Instant::now(), transfer: None });
     }
 
     /// Shows `look` each thread that has stopped, and lets go of it.
     pub fn collect(&mut self, mut look: impl FnMut(Stop)) {
         let mut renamed = Vec::new();
         let reaper = self.reaper;
-        self.held.retain(|&Held { task, .. }| {
+        self.held.retain_mut(|held| {
+            let task = held.task;
+            let done_before = held.transfer.as_ref().map(|transfer| transfer.done);
             // Without the second flag, our command would be taken for a thread that this one still traces.
             let is_done = match progress(task.tid, libc::WNOWAIT | libc::__WNOTHREAD) {
                 Progress::Running => false,
+                Progress::Stopped(0) if !finish_call(task, &mut held.transfer) => {
+                    if held.transfer.as_ref().map(|transfer| transfer.done) != done_before {
+                        held.since = Instant::now();
+                    }
+                    false
+                }
                 Progress::Stopped(signal) => {
                     if let Ok((registers, is_in_call)) = registers::read(thread(task.tid)) {
                         look(Stop { task, registers, is_in_call });
-                        if is_in_call {
-                            undo_interruption(thread(task.tid));
-                        }
                     }
                     // SAFETY: this request reads no memory: its last argument is the signal to deliver.
                     unsafe { libc::ptrace(libc::PTRACE_DETACH, task.tid, 0usize, signal as usize) == 0 }

@@ -86,8 +86,10 @@ pub enum HeapObstacle {
     LibraryUnreachable,
     #[error("it was started under a seccomp filter that would have killed the preloaded library")]
     Seccomp,
-    #[error("it could not open the recorder's shared memory, which its sandbox hides or forbids")]
+    #[error("it could not open or map the recorder's shared memory, as in a sandbox or under a tight `ulimit -v`")]
     RingUnreachable,
+    #[error("it loaded a plug-in with `dlmopen` or `RTLD_DEEPBIND` that brought an allocator of its own")]
+    PluginAllocator,
     #[error("it was not allowed to redirect the calls of one of its allocators")]
     NotRedirected,
     #[error("it did not load the preloaded library, and ended before the recorder could find out why")]
@@ -172,8 +174,8 @@ impl std::fmt::Display for Gap {
             }
             Self::UnsampledTime { nanoseconds } => write!(
                 f,
-                "{} ms of CPU time has no samples, as it went to processes and threads that ended before ptrace could \
-                 stop them; `trace record --sampler perf` sees those",
+                "{} ms of CPU time has no samples, as it went to processes and threads that ran too briefly for ptrace \
+                 to stop them; `trace record --sampler perf` sees those",
                 nanoseconds / 1_000_000
             ),
             Self::NewCpus { cpus } => write!(
@@ -208,7 +210,7 @@ impl std::fmt::Display for Gap {
                 if *is_mapped {
                     "mappings that it made itself, as a linked-in allocator or a garbage collector does"
                 } else {
-                    "static variables or an allocator of its own"
+                    "static variables, deep stacks or an allocator of its own"
                 }
             ),
             Self::Unknown => f.write_str("a part of the program was not recorded; a newer trace says which"),

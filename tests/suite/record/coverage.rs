@@ -110,6 +110,11 @@ fn children_that_end_before_ptrace_finds_them_are_counted() {
     scratch.script("many", "for round in $(seq 1000); do /bin/true; done");
     record(&scratch, &format!("--sampler ptrace -- {}", scratch.word("many"))).ok().says("has no samples");
     assert_eq!(not_seen(&scratch), ["unsampled_time"]);
+    if may_attach() {
+        let shell = Started(Command::new("sh").args(["-c", "while :; do /bin/true; done"]).spawn().unwrap());
+        record(&scratch, &format!("--sampler ptrace --duration 2s --pid {}", shell.0.id())).ok();
+        assert_eq!(not_seen(&scratch), ["unsampled_time"]);
+    }
 }
 
 #[test]

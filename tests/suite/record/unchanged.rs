@@ -56,6 +56,16 @@ fn calls_that_would_not_restart_are_sampled_with_whole_stacks_and_never_fail() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_stop_neither_cuts_a_transfer_short_nor_restarts_a_sleep_that_a_filter_would_kill() {
+    let scratch = Scratch::new();
+    scratch.compile("transfers");
+    for flags in ["--wall", "--sampler ptrace"] {
+        assert_unchanged(&scratch, "", flags, "./transfers").ok().shows("socket: 0 short, receiver 0");
+    }
+}
+
+#[test]
 fn a_stopped_recorder_leaves_no_thread_stopped() {
     let scratch = Scratch::new();
     scratch.compile("split");
@@ -99,6 +109,9 @@ fn node_sees_nothing_of_our_flags_and_its_workers_and_children_have_names() {
         spin(role + "Loop");
         if (role === "parent") {
             execSync(`node "${__filename}" shell`, { stdio: "inherit" });
+            // Nobody may write in /proc, where V8 would log to standard output.
+            execSync("node -p 1", { cwd: "/proc", stdio: "inherit" });
+            execSync("cd /proc && node -p 2 && env | grep -c NODE_OPTIONS=--perf || true", { stdio: "inherit" });
             execSync("node --no-warnings --experimental-permission -e 0 2>/dev/null || node --permission -e 0");
             const options = { execArgv: process.execArgv, env: { ...process.env } };
             new Worker(__filename, options).on("exit", () => fork(__filename, ["child"]));
@@ -113,6 +126,10 @@ fn node_sees_nothing_of_our_flags_and_its_workers_and_children_have_names() {
         }
     }
     assert_eq!(scratch.names(), ["main.js", "perf.data", "pids"]);
+    scratch.write("settings", "NODE_OPTIONS=--stack-trace-limit=3");
+    assert_unchanged(&scratch, "", "", "node --env-file=settings -p Error.stackTraceLimit");
+    let mut unwritable = recorder(&scratch, "-- node -p 1");
+    assert_eq!(Run::from(unwritable.current_dir("/proc").output().unwrap()).ok().out, "1\n");
     for pid in String::from_utf8(scratch.read("pids")).unwrap().lines() {
         assert!(!std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap(), "{pid}");
     }
@@ -122,10 +139,10 @@ fn node_sees_nothing_of_our_flags_and_its_workers_and_children_have_names() {
 #[test]
 fn only_nodes_own_profiling_flags_keep_ours_away() {
     let scratch = Scratch::new();
-    scratch.script("node", r#"echo "$@" "$NODE_OPTIONS""#);
+    scratch.script("node", r#"echo "$@""#);
     let node = scratch.word("node");
     record(&scratch, &format!("-- {node} app.js --profile fast")).ok().shows("--perf-basic-prof");
-    assert_eq!(record(&scratch, &format!("-- {node} --prof app.js")).ok().out, "--prof app.js \n");
+    assert_eq!(record(&scratch, &format!("-- {node} --prof app.js")).ok().out, "--prof app.js\n");
 }
 
 #[test]

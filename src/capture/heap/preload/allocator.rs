@@ -61,18 +61,18 @@ functions! {
     _ZnamSt11align_val_t: new::<true>,
     _ZnwmSt11align_val_tRKSt9nothrow_t: new::<true>,
     _ZnamSt11align_val_tRKSt9nothrow_t: new::<true>,
-    _ZdlPv: free,
-    _ZdaPv: free,
-    _ZdlPvm: free,
-    _ZdaPvm: free,
-    _ZdlPvRKSt9nothrow_t: free,
-    _ZdaPvRKSt9nothrow_t: free,
-    _ZdlPvSt11align_val_t: free,
-    _ZdaPvSt11align_val_t: free,
-    _ZdlPvmSt11align_val_t: free,
-    _ZdaPvmSt11align_val_t: free,
-    _ZdlPvSt11align_val_tRKSt9nothrow_t: free,
-    _ZdaPvSt11align_val_tRKSt9nothrow_t: free,
+    _ZdlPv: delete,
+    _ZdaPv: delete,
+    _ZdlPvm: delete,
+    _ZdaPvm: delete,
+    _ZdlPvRKSt9nothrow_t: delete,
+    _ZdaPvRKSt9nothrow_t: delete,
+    _ZdlPvSt11align_val_t: delete,
+    _ZdaPvSt11align_val_t: delete,
+    _ZdlPvmSt11align_val_t: delete,
+    _ZdaPvmSt11align_val_t: delete,
+    _ZdlPvSt11align_val_tRKSt9nothrow_t: delete,
+    _ZdaPvSt11align_val_tRKSt9nothrow_t: delete,
 }
 
 impl Function {
@@ -114,9 +114,10 @@ pub fn install(c_library: &Object) {
         allocator.extent[0].store(range.start, Ordering::Relaxed);
         allocator.extent[1].store(range.end, Ordering::Relaxed);
         let is_later = start::later_objects().any(|object| object.is(library));
+        let has_more = !library.is(c_library) && library.symbol("free").is_some();
         for function in Function::ALL {
             let export = function.export();
-            let real = library.address_of(function.name()).filter(|_| export.is_some() || !library.is(c_library));
+            let real = library.address_of(function.name()).filter(|_| export.is_some() || has_more);
             allocator.functions[function as usize].store(real.unwrap_or(0), Ordering::Relaxed);
             if let Some(export) = export.filter(|export| is_later && real == Some(export.next())) {
                 export.send_to(hook(index, function));
@@ -295,7 +296,7 @@ unsafe extern "C" fn reallocarray<const A: usize, const F: usize>(block: Block, 
     unsafe { resize(allocator, block, count.saturating_mul(size), || allocator.call(F, block as usize, count, size)) }
 }
 
-/// Also every form of `delete`. A free is recorded first, since another thread may get the address as soon as it is done.
+/// A free is recorded first, since another thread may get the address as soon as it is done.
 unsafe extern "C" fn free<const A: usize, const F: usize>(block: Block, second: usize, third: usize) {
     let thread = thread::current();
     // SAFETY: the caller's arguments.
@@ -306,6 +307,12 @@ unsafe extern "C" fn free<const A: usize, const F: usize>(block: Block, second: 
         record::free(block);
         inside_allocator(thread, call);
     }
+}
+
+/// The hook of `new` takes its block from `malloc`, and an allocator may check that such a block goes back through `free`.
+unsafe extern "C" fn delete<const A: usize, const F: usize>(block: Block, second: usize, third: usize) {
+    // SAFETY: the caller's block. An allocator without a `free` of its own has none of the operators hooked.
+    unsafe { free::<A, { Function::free as usize }>(block, second, third) }
 }
 
 unsafe extern "C" fn posix_memalign<const A: usize, const F: usize>(

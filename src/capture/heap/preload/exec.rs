@@ -59,27 +59,24 @@ fn is_library_unreachable() -> bool {
     File::open(&[library()], File::READ).is_err_and(|error| NOT_FOUND_DENIED_OR_NO_FOLDER.contains(&error))
 }
 
-/// Whether `program` is an ELF file for another processor than x86-64. `folders` are searched for a bare name.
-fn is_foreign(program: &[u8], folders: Option<&[u8]>) -> bool {
+/// What is in the way of the library in the file of `program`, if anything. `folders` are searched for a bare name.
+fn check_program(program: &[u8], folders: Option<&[u8]>) -> Option<u64> {
     let file = match folders.filter(|_| !program.contains(&b'/')) {
         Some(folders) => {
             folders.split(|&byte| byte == b':').find_map(|folder| File::open(&[folder, b"/", program], File::READ).ok())
         }
         None => File::open(&[program], File::READ).ok(),
     };
-    match file.and_then(|file| file.start::<20>()) {
-        Some([0x7f, b'E', b'L', b'F', class, .., machine, _]) => (class, machine) != (2, 62),
-        _ => false,
+    match file?.start::<20>()? {
+        [0x7f, b'E', b'L', b'F', class, .., machine, _] if (class, machine) != (2, 62) => {
+            return Some(obstacle::OTHER_PROCESSOR);
+        }
+        [0x7f, b'E', b'L', b'F', ..] | [b'#', b'!', ..] if ring::is_unaided() => {
+            record::note_program(kind::EXPECTED, program, 0)
+        }
+        _ => {}
     }
-}
-
-/// Tells the recorder why the program with this path is about to start without the library.
-fn note_left_out(program: &[u8], obstacle: u64) {
-    let name = program.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let mut bytes = [[0; 8]; 2];
-    bytes.as_flattened_mut().iter_mut().zip(name.iter().take(15)).for_each(|(place, &byte)| *place = byte);
-    let [first, second] = bytes.map(u64::from_ne_bytes);
-    record::note(kind::LEFT_OUT, [obstacle, first, second, 0]);
+    None
 }
 
 /// The parts of the value that `LD_PRELOAD` should have, if that is not the one that it has. No parts unset it.
@@ -97,9 +94,9 @@ fn new_preloads(environment: Strings, program: &[u8], folders: Option<&[u8]>) ->
     } else if is_library_unreachable() {
         Some(obstacle::LIBRARY_UNREACHABLE)
     } else {
-        is_foreign(program, folders).then_some(obstacle::OTHER_PROCESSOR)
+        check_program(program, folders)
     };
-    obstacle.into_iter().for_each(|obstacle| note_left_out(program, obstacle));
+    obstacle.into_iter().for_each(|obstacle| record::note_program(kind::LEFT_OUT, program, obstacle));
     match (own_entry(preloads), obstacle.is_none() && ring::is_open()) {
         (None, true) => Some([library(), b":", preloads]),
         (Some(entry), false) => {
@@ -207,7 +204,7 @@ extern "C" fn shell<const EXPORT: usize>(_: &Call) -> Decision {
     if let Some(entry) = own_environment().variable(PRELOAD).and_then(own_entry)
         && let Some(obstacle) = obstacle()
     {
-        note_left_out(b"sh", obstacle);
+        record::note_program(kind::LEFT_OUT, b"sh", obstacle);
         // SAFETY: a string that has our path in it was made at run time, so it can be written to.
         unsafe { entry.as_ptr().cast_mut().write_bytes(b' ', entry.len()) };
     }

@@ -143,7 +143,7 @@ macro_rules! exports {
 
 exports! {
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc
-    mmap mmap64 munmap mremap dlclose
+    mmap mmap64 munmap mremap dlopen dlmopen dlclose
     prctl syscall _exit
     execve execv execvp execvpe execl execle execlp fexecve posix_spawn posix_spawnp system popen
 }
@@ -157,7 +157,13 @@ impl Export {
     /// The function that the program would have called without us.
     #[inline(always)]
     pub fn next(self) -> usize {
-        NEXT[self as usize].load(Ordering::Relaxed)
+        Some(NEXT[self as usize].load(Ordering::Relaxed)).filter(|&next| next != 0).unwrap_or_else(|| self.look_up())
+    }
+
+    /// 0 if no library defines it yet. Before glibc 2.34, `dlopen` and its like may come only with a plug-in.
+    #[cold]
+    pub fn look_up(self) -> usize {
+        start::later_objects().find_map(|object| object.address_of(self.name())).unwrap_or(0)
     }
 
     pub fn pass_on_to(self, next: usize) {
@@ -186,7 +192,9 @@ impl Export {
 extern "C" fn first_call<const EXPORT: usize>(_: *const Call) -> Decision {
     start::bind();
     match TARGETS[EXPORT].load(Ordering::Acquire) {
-        0 => system::abort(),
+        0 => Some(Export::ALL[EXPORT].next())
+            .filter(|&next| next != 0)
+            .map_or_else(|| system::abort(), Decision::jumping_to),
         target => Decision::jumping_to(target),
     }
 }

@@ -115,6 +115,11 @@ impl Reader {
 /// The libraries that walks have met, by the addresses of their tables.
 static LIBRARIES: [AtomicUsize; 509] = [const { AtomicUsize::new(0) }; 509];
 
+/// Says whether the library with this table is new.
+fn meet(index: usize) -> bool {
+    LIBRARIES[index % LIBRARIES.len()].swap(index, Ordering::Relaxed) != index
+}
+
 pub fn forget_libraries() {
     LIBRARIES.iter().for_each(|library| library.store(0, Ordering::Relaxed));
 }
@@ -122,7 +127,7 @@ pub fn forget_libraries() {
 /// `None` for an address outside every library.
 pub fn rule_at(pc: u64) -> Option<Rule> {
     let index = index_of(pc as usize).filter(|index| index.at != 0)?;
-    if LIBRARIES[index.at % LIBRARIES.len()].swap(index.at, Ordering::Relaxed) != index.at {
+    if meet(index.at) {
         thread::current().met_library.set(true);
     }
     Some(rule_in(index, pc).unwrap_or(Rule { base: Base::Unknown, offset: 0, saved_fp: 0 }))
@@ -132,6 +137,11 @@ pub fn rule_at(pc: u64) -> Option<Rule> {
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
 pub fn use_loader() {
+    // The recorder has seen the libraries that the program starts with, so no fork need wait for it.
+    for object in objects::all() {
+        let indices = object.segments().iter().filter(|segment| segment.kind == Segment::EH_FRAME);
+        indices.for_each(|index| _ = meet(index.range(object.bias).start));
+    }
     FIND_OBJECT.store(objects::address_of("_dl_find_object").unwrap_or(0), Ordering::Relaxed);
     let executable = objects::all().next().map_or(0..0, |executable| executable.range());
     EXECUTABLE[0].store(executable.start, Ordering::Relaxed);

@@ -3,6 +3,7 @@
 //! Each takes the trampoline's call, whose arguments are those of the C function.
 
 use crate::exports::{Call, Decision, Export, deciding};
+use crate::protocol::kind;
 use crate::{PAGE, allocator, ending, record, thread, unwind};
 
 const FAILED: usize = usize::MAX;
@@ -12,6 +13,8 @@ pub fn install() {
     Export::mmap64.send_to(deciding!(mmap::<true>));
     Export::munmap.send_to(deciding!(munmap));
     Export::mremap.send_to(deciding!(mremap));
+    Export::dlopen.send_to(deciding!(dlopen));
+    Export::dlmopen.send_to(deciding!(dlmopen));
     Export::dlclose.send_to(deciding!(dlclose));
 }
 
@@ -52,6 +55,24 @@ unsafe extern "C" fn mremap(call: &Call) -> Decision {
         record::remapping(old, old_length, moved, length);
     }
     Decision::returning(moved)
+}
+
+/// The loader goes by the return address for where to search, so these two must jump.
+extern "C" fn dlopen(call: &Call) -> Decision {
+    const DEEPBIND: usize = 8;
+    if call.arguments[1] & DEEPBIND != 0 {
+        note_isolated_plugin();
+    }
+    Decision::jumping_to(Export::dlopen.next())
+}
+
+extern "C" fn dlmopen(_: &Call) -> Decision {
+    note_isolated_plugin();
+    Decision::jumping_to(Export::dlmopen.next())
+}
+
+fn note_isolated_plugin() {
+    record::note(kind::ISOLATED_PLUGIN, [0; 4]);
 }
 
 /// Another library may come to lie where this one was. A destructor that throws ends the program before any unwinding.

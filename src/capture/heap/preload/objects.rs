@@ -7,8 +7,8 @@ use core::ffi::{CStr, c_char, c_int};
 use core::ops::Range;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-/// The public part of C's `link_map`. Only the loader's own are ever seen, and only those that it maps at the start, which
-/// stay for good. So the tables that they point to are as sound as the loader takes them to be.
+/// The public part of C's `link_map`. Only the loader's own are ever seen, and those that it maps at the start stay for good.
+/// So the tables that they point to are as sound as the loader takes them to be.
 #[repr(C)]
 pub struct Object {
     pub bias: usize,
@@ -21,10 +21,8 @@ pub struct Object {
 /// `Elf64_Sym`.
 #[repr(C)]
 pub struct Symbol {
-    name: u32,
-    kind: u8,
-    visibility: u8,
-    section: u16,
+    /// From the lowest bits up: the offset of its name in 32, its type in 4, 12 more, and its section in 16.
+    pub about: AtomicUsize,
     pub value: AtomicUsize,
     size: usize,
 }
@@ -153,7 +151,10 @@ impl Object {
         // SAFETY: the object has that symbol, and its name is an offset among the strings.
         unsafe {
             let symbol = &*self.table::<Symbol>(tag::SYMBOLS)?.add(index as usize);
-            Some((symbol, CStr::from_ptr(self.table::<c_char>(tag::STRINGS)?.add(symbol.name as usize)).to_bytes()))
+            Some((
+                symbol,
+                CStr::from_ptr(self.table::<c_char>(tag::STRINGS)?.add(symbol.about() as u32 as usize)).to_bytes(),
+            ))
         }
     }
 
@@ -186,7 +187,7 @@ impl Object {
             // SAFETY: the index is from the hash table, and there is a version for each symbol.
             unsafe {
                 let (symbol, own_name) = self.symbol_at(index)?;
-                (symbol.section != 0 && own_name == name.as_bytes()).then(|| {
+                (symbol.about() >> 48 != 0 && own_name == name.as_bytes()).then(|| {
                     (symbol, self.table::<u16>(tag::VERSIONS).map_or(0, |versions| *versions.add(index as usize)))
                 })
             }
@@ -233,11 +234,22 @@ impl Object {
 }
 
 impl Symbol {
-    const INDIRECT: u8 = 10;
+    const TYPE: usize = 0xf << 32;
+    const FUNCTION: usize = 2 << 32;
+    const INDIRECT: usize = 10 << 32;
+
+    fn about(&self) -> usize {
+        self.about.load(Ordering::Relaxed)
+    }
 
     /// Whether it is an IFUNC.
-    pub fn is_indirect(&self) -> bool {
-        self.kind & 0xf == Self::INDIRECT
+    fn is_indirect(&self) -> bool {
+        self.about() & Self::TYPE == Self::INDIRECT
+    }
+
+    /// Its first word, were it a plain function.
+    pub fn about_as_function(&self) -> usize {
+        self.about() & !Self::TYPE | Self::FUNCTION
     }
 }
 

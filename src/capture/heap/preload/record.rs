@@ -39,6 +39,15 @@ pub fn note(kind: u8, words: [u64; 4]) {
     }
 }
 
+/// A note about the program with this path, which the recorder knows by the name that the kernel gives its process.
+pub fn note_program(kind: u8, program: &[u8], obstacle: u64) {
+    let name = program.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let mut bytes = [[0; 8]; 2];
+    bytes.as_flattened_mut().iter_mut().zip(name.iter().take(15)).for_each(|(place, &byte)| *place = byte);
+    let [first, second] = bytes.map(u64::from_ne_bytes);
+    note(kind, [obstacle, first, second, 0]);
+}
+
 pub fn count_reentered() {
     if let Some(sender) = ring::sender() {
         sender.ring.reentered.0.fetch_add(1, Ordering::Relaxed);
@@ -169,7 +178,7 @@ fn send_stack(thread: &Thread, sender: Sender, start: Registers, heading: [u64; 
             is_sent = is_sent && sender.put(tag(kind::FRAMES), words);
         }
     });
-    if thread.met_library.take() && sender.ring.waits_for_libraries.load(Ordering::Relaxed) != 0 {
+    if thread.met_library.take() && ring::is_unaided() {
         sender.wait_until_read();
     }
     is_sent && added == count

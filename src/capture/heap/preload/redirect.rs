@@ -4,7 +4,8 @@
 //! `LD_PRELOAD`, and calls to an allocator's own `operator new`. Two changes, made once, catch them all:
 //!
 //! 1. Each allocator's dynamic symbols are given the addresses of its hooks. Whatever the loader looks up from then on, for
-//!    a lazy binding, a plug-in or `dlsym`, is the hook. So `dlopen` needs no wrapper, which would change where it searches.
+//!    a lazy binding, a plug-in or `dlsym`, is the hook. So nothing need be done after a `dlopen`, whose wrapper would change
+//!    where it searches.
 //! 2. Each reference that the loader has bound already is changed likewise.
 
 use core::ops::Range;
@@ -35,9 +36,11 @@ pub fn all_allocators() -> bool {
 fn symbols_of(allocator: usize, library: &'static Object) -> Option<()> {
     let mut editor = Editor::new(library);
     for function in Function::ALL {
-        // The loader would call the hook of an IFUNC to learn an address. Only tcmalloc's sized `delete` is one.
-        let symbol = library.symbol(function.name()).filter(|symbol| !symbol.is_indirect());
-        if let Some((symbol, redirection)) = symbol.zip(allocator::redirection(allocator, function)) {
+        if let Some((symbol, redirection)) =
+            library.symbol(function.name()).zip(allocator::redirection(allocator, function))
+        {
+            // The loader would call the hook of an IFUNC to learn an address. tcmalloc's sized `delete` can be one.
+            editor.store(&symbol.about, symbol.about_as_function())?;
             editor.store(&symbol.value, redirection.hook.wrapping_sub(library.bias))?;
         }
     }

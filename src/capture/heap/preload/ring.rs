@@ -72,6 +72,10 @@ pub fn is_open() -> bool {
     mapped().is_some_and(|ring| !ring.is_closed())
 }
 
+pub fn is_unaided() -> bool {
+    mapped().is_some_and(|ring| ring.is_unaided.load(Ordering::Relaxed) != 0)
+}
+
 /// The mean bytes between samples, or 0 if every call is recorded.
 #[inline(always)]
 pub fn interval() -> u64 {

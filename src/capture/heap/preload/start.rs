@@ -37,7 +37,7 @@ pub fn bind() {
         return;
     }
     for export in Export::ALL {
-        export.pass_on_to(later_objects().find_map(|object| object.address_of(export.name())).unwrap_or(0));
+        export.pass_on_to(export.look_up());
     }
     let Some(this_library) = objects::all().find(|object| object.is_this_library()) else { return };
     let path = this_library.path();
@@ -59,6 +59,13 @@ pub fn bind() {
     let (statics, loaded_bytes) = data_of_objects();
     let code = bind as *const () as u64;
     record::note(kind::START, [code, core::ptr::from_ref(ring) as u64, statics.start as u64, loaded_bytes as u64]);
+    if ring::is_unaided() {
+        // SAFETY: the auxiliary vector follows the environment.
+        let program = unsafe { environment.executed_path() };
+        record::note_program(kind::ARRIVED, program, 0);
+        // The recorder reads our mappings meanwhile.
+        ring::sender().into_iter().for_each(ring::Sender::wait_until_read);
+    }
     if is_sanitized {
         return record::note(kind::OBSTACLE, [obstacle::SANITIZER, 0, 0, 0]);
     }

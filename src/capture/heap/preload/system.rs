@@ -145,6 +145,24 @@ impl Strings {
         })
     }
 
+    /// The path that `exec` was given.
+    ///
+    /// # Safety
+    ///
+    /// This is the environment that the kernel put on the stack, which pairs of a type and a value follow.
+    pub unsafe fn executed_path(self) -> &'static [u8] {
+        const AT_EXECFN: usize = 31;
+        // SAFETY: the pairs are read up to the type 0, and the value of this type is a C string.
+        unsafe {
+            // The loader leaves further null pointers where it removes variables.
+            let start = (self.iter().count()..).map(|index| self.0.add(index)).find(|entry| !(**entry).is_null());
+            let pairs =
+                (0..).map_while(|index| Some(*start?.cast::<[usize; 2]>().add(index)).filter(|pair| pair[0] != 0));
+            let mut paths = pairs.filter(|pair| pair[0] == AT_EXECFN);
+            paths.next().map_or(b"", |[_, path]| CStr::from_ptr(path as *const c_char).to_bytes())
+        }
+    }
+
     /// The value of an environment variable. Of several, the loader heeds the last.
     pub fn variable(self, name: &str) -> Option<&'static [u8]> {
         self.iter().filter_map(|entry| value_of(entry, name)).last()

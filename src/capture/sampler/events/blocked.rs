@@ -25,11 +25,6 @@ pub struct Sleeper {
     switches: Option<u64>,
 }
 
-/// How often a thread has gone to sleep.
-fn switches(task: Task) -> Option<u64> {
-    procfs::field(&procfs::read(task, "status")?, "voluntary_ctxt_switches")?.parse().ok()
-}
-
 /// Those of `threads` that are asleep.
 pub fn find(threads: impl Iterator<Item = Task>) -> Vec<Sleeper> {
     let mut sleepers: Vec<_> = threads.filter_map(Sleeper::of).collect();
@@ -52,11 +47,11 @@ pub fn find(threads: impl Iterator<Item = Task>) -> Vec<Sleeper> {
         let before = sleeper.switches;
         while is_on_its_way()
             && started.elapsed() < PATIENCE / 4
-            && switches(sleeper.task) <= before.map(|count| count + 1)
+            && procfs::sleeps(sleeper.task) <= before.map(|count| count + 1)
         {
             std::thread::sleep(Duration::from_millis(1));
         }
-        sleeper.switches = switches(sleeper.task);
+        sleeper.switches = procfs::sleeps(sleeper.task);
     }
     sleepers
 }
@@ -70,7 +65,7 @@ impl Sleeper {
             call: SystemCall::of(task),
             registers: None,
             stack: Vec::new(),
-            switches: switches(task),
+            switches: procfs::sleeps(task),
         };
         if let Some(registers) = sleeper.call.as_ref().map(SystemCall::registers) {
             sleeper.copy(registers);
@@ -97,7 +92,7 @@ impl Sleeper {
             |registers: Registers| SystemCall::of(self.task).is_some_and(|call| call.sp == registers[registers::SP]);
         Status::of(self.task).is_some_and(|status| status.is_asleep())
             && self.registers.is_none_or(is_in_place)
-            && switches(self.task) == self.switches
+            && procfs::sleeps(self.task) == self.switches
     }
 
     /// Adds what the kernel would have recorded had the thread blocked at `time`.

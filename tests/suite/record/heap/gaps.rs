@@ -77,6 +77,17 @@ fn a_gap_in_the_heap_leaves_a_budget_on_cpu_time_alone() {
 }
 
 #[test]
+fn a_brief_static_child_is_a_gap_for_every_weight_of_the_calls() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "cc", "own_malloc.c", &["-fno-builtin", "-fno-inline", "-static"]);
+    let file = scratch.word("perf.data");
+    for sampler in SAMPLERS {
+        record(&scratch, &format!("--heap {sampler} -- sh -c '$0; :' {program}")).ok().says("the heap of program");
+        trace(&format!("diff --fail-above 5% {file} {file}")).fails(4, "could not tell");
+    }
+}
+
+#[test]
 fn a_recording_that_was_cut_short_passes_no_budget() {
     let whole = crate::support::read("samples/heaptrack.zst");
     crate::support::fed("memory --leaks --fail-above 1GiB", &whole).ok();

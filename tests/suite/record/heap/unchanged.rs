@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::super::{assert_unchanged, folded, is_root, may_unshare, not_seen};
+use super::super::{assert_unchanged, folded, has_perf_events, is_root, may_unshare, not_seen};
 use super::{SAMPLERS, allocators, build, build_as, record};
 use crate::support::{Scratch, has, trace};
 
@@ -85,6 +85,11 @@ fn children_in_other_namespaces_are_recorded() {
         }
     }
     assert_whole(&scratch, "", "", "unshare --mount sh -c 'mount -t tmpfs none /dev/shm && exec ./program churn'");
+    // Each of these is gone before it can be asked which pid it has in its namespace.
+    if has_perf_events() {
+        assert_unchanged(&scratch, "", "--heap", "unshare --pid --fork ./program forks");
+        assert_eq!((allocations(&scratch, "churn"), not_seen(&scratch)), (500.0, Vec::new()));
+    }
     // The recorder's own clock may differ from the kernel's too.
     assert_whole(&scratch, "unshare --time --monotonic 1000 --fork", "", "./program descriptors");
 }
@@ -135,6 +140,39 @@ fn a_deepbind_plugins_frees_and_leaks_are_recorded() {
         [allocations(&scratch, "host_block"), leaks.through("host_block"), leaks.through(";run")],
         [20.0, 0.0, 5e5]
     );
+}
+
+#[test]
+fn a_plugin_that_brings_its_own_allocator_is_a_gap() {
+    if !has_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    confined(&scratch);
+    build_as(&scratch, "plugin.so", "cc", "deepbind.c", &["-shared", "-fPIC", "-fno-builtin"]);
+    assert_unchanged(&scratch, "", "--heap", "./program dlmopen ./plugin.so").ok().says("an allocator of its own");
+    assert_eq!(not_seen(&scratch), ["heaps_unseen"]);
+}
+
+#[test]
+fn the_ring_leaves_room_to_lock_all_memory_under_the_usual_limit() {
+    let scratch = Scratch::new();
+    confined(&scratch);
+    let mapped = record(&scratch, &format!("--heap -- {} size", scratch.word("program"))).ok();
+    assert!(mapped.out.lines().next().unwrap().parse::<u64>().unwrap() < 8 << 20, "{}", mapped.out);
+}
+
+#[test]
+fn an_allocator_that_matches_new_with_delete_does_not_object() {
+    let checking = "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal_debug.so.4";
+    if !has("c++") || !allocators().iter().any(|allocator| allocator.contains("tcmalloc")) {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.write("pair.cc", "int *volatile held; int main() { held = new int[9]; delete[] held; }");
+    let command = format!("c++ pair.cc -o pair -Wl,--no-as-needed {checking};");
+    assert_unchanged(&scratch, &command, "--heap", "./pair").ok();
+    assert_eq!(folded(&scratch, "--weight requested --focus /^main$/").through(""), 36.0);
 }
 
 #[test]
