@@ -6,7 +6,8 @@
 // standard output if it may not. runtimes.rs makes the same choice for the first process.
 "use strict";
 
-const fs = require("fs");
+// Taken now, since programs replace these functions. Their versions would see our calls, and may behave otherwise.
+const { accessSync, closeSync, constants, existsSync, openSync, readSync, readdirSync, readlinkSync, statSync, unlinkSync } = require("fs");
 const path = require("path");
 
 const FLAGS = ["--perf-basic-prof", "--interpreted-frames-native-stack", `--require=${__filename}`];
@@ -35,10 +36,10 @@ function removeLog() {
   // Workers then log to a temporary file that has no name.
   require("v8").setFlagsFromString("--no-logfile-per-isolate --logfile=+");
   const log = new RegExp(`/isolate-0x[0-9a-f]+-${process.pid}-v8\\.log$`);
-  for (const descriptor of fs.readdirSync("/proc/self/fd")) {
+  for (const descriptor of readdirSync("/proc/self/fd")) {
     attempt(() => {
-      const file = fs.readlinkSync(`/proc/self/fd/${descriptor}`);
-      if (log.test(file)) fs.unlinkSync(file);
+      const file = readlinkSync(`/proc/self/fd/${descriptor}`);
+      if (log.test(file)) unlinkSync(file);
     });
   }
 }
@@ -66,12 +67,12 @@ function isNode(program) {
  */
 function isNodeScript(child, program) {
   const folders = program.includes("/") ? [""] : (variable(child, "PATH") || "").split(":");
-  const file = folders.map((folder) => path.resolve(child.cwd || "", folder, program)).find(fs.existsSync);
-  if (!file || !fs.statSync(file).isFile()) return false;
+  const file = folders.map((folder) => path.resolve(child.cwd || "", folder, program)).find(existsSync);
+  if (!file || !statSync(file).isFile()) return false;
   const start = Buffer.alloc(128);
-  const descriptor = fs.openSync(file, "r");
-  attempt(() => fs.readSync(descriptor, start));
-  fs.closeSync(descriptor);
+  const descriptor = openSync(file, "r");
+  attempt(() => readSync(descriptor, start));
+  closeSync(descriptor);
   return /^#!.*[/ ]node(js)?\s*\n/.test(start.toString());
 }
 
@@ -95,12 +96,12 @@ function runsOnlyNode(child) {
 function handDown(child) {
   const own = variable(child, "NODE_OPTIONS");
   if (RULES_US_OUT.test([own, ...child.args].join(" ")) || typeof child.uid === "number") return;
-  if (!fs.existsSync(`/proc/${recorder}`)) return;
+  if (!existsSync(`/proc/${recorder}`)) return;
   if (isNode(child.file)) {
     child.args = [child.args[0], ...ARGUMENTS, ...child.args.slice(1)];
   } else if (runsOnlyNode(child)) {
     // This fails where V8 could not open its log. Root is told that it may write in /proc and /sys, but it cannot.
-    fs.accessSync(child.cwd || ".", fs.constants.W_OK);
+    accessSync(child.cwd || ".", constants.W_OK);
     if (/^\/(proc|sys)(\/|$)/.test(path.resolve(child.cwd || "."))) return;
     const others = child.envPairs.filter((pair) => !pair.startsWith("NODE_OPTIONS="));
     child.envPairs = [...others, `NODE_OPTIONS=${own === undefined ? OPTIONS : `${OPTIONS} ${own}`}`];

@@ -272,7 +272,8 @@ impl Collector {
         };
         let Some(pid) = pid else { return Ok(()) };
         self.programs.give_writer(pid);
-        let own_pid = if pid == tag.tid { pid } else { procfs::own_pid(pid).unwrap_or(tag.tid) };
+        let own_pid =
+            if pid == tag.tid { pid } else { procfs::own_pid(pid).filter(|&own_pid| own_pid != 0).unwrap_or(tag.tid) };
         let anchor = Anchor { pid, own_pid, ordinal: self.programs.ordinal(pid) };
         self.latest_in_namespace = Some(anchor).filter(|_| pid != own_pid).or(self.latest_in_namespace);
         let heritage = Heritage { anchor, ..heritage };

@@ -166,6 +166,10 @@ impl Programs {
     }
 
     pub fn note_expected(&mut self, name: String, has_arrived: bool) {
+        // `ldd` runs the loader only to list libraries.
+        if name.starts_with("ld-linux") {
+            return;
+        }
         let count = self.expected.entry(name).or_default();
         *count = if has_arrived { count.saturating_sub(1) } else { *count + 1 };
     }
@@ -191,8 +195,10 @@ impl Programs {
             return Some(pid);
         }
         let unlikeliness = |&pid: &u32| {
-            let is_it = procfs::own_pid(pid).map(|_| procfs::thread_known_as(pid, tid).is_some());
-            (is_it.map_or(1, |is_it| if is_it { 0 } else { 2 }), self.ordinal(pid).abs_diff(likely_ordinal))
+            let is_it = procfs::thread_known_as(pid, tid).is_some();
+            // Only a process that is still there afterwards is known not to be it. One that is being reaped shows the id 0.
+            let is_another = !is_it && procfs::own_pid(pid).is_some_and(|own_pid| own_pid != 0);
+            (!is_it, is_another, self.ordinal(pid).abs_diff(likely_ordinal))
         };
         self.pids().filter(may_be).filter(|_| library.is_some()).min_by_key(unlikeliness)
     }

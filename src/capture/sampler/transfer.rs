@@ -4,16 +4,18 @@
 //! done so far. Alone, the call would have done it all, and many programs count on that: `dd` would write a short file.
 //!
 //! So the thread stays stopped while we transfer the rest through our own descriptor for its file. The result in its
-//! register is brought up to date after each piece. If we are killed, it goes on with a count that is short but true.
+//! register is brought up to date after each turn. If we are killed, it goes on with a count that is short but true.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{self, MsgFlags, SockType, sockopt};
 
 use super::system_call::name_of;
@@ -22,7 +24,10 @@ use crate::capture::records::Task;
 use crate::capture::registers::Memory;
 use crate::capture::target::handle_on;
 
-const PIECE_BYTES: u64 = 256 << 10;
+/// As much as a pipe holds.
+const PIECE_BYTES: u64 = 64 << 10;
+/// The other threads get no samples during a turn.
+const TURN: Duration = Duration::from_micros(500);
 /// The most that Linux transfers in one call, and the most buffers that it takes.
 const MOST_BYTES: u64 = 0x7fff_f000;
 const MOST_BUFFERS: u64 = 1024;
@@ -34,6 +39,7 @@ pub struct Transfer {
     memory: File,
     channel: Channel,
     is_write: bool,
+    is_flowing: bool,
     /// The thread's buffers that are still to be done.
     rest: VecDeque<Range<u64>>,
     /// The call's result so far.
@@ -86,32 +92,44 @@ impl Transfer {
             _ => Channel::of(task, first as i32, is_write, waits_for_all)?,
         };
         let memory = File::options().read(true).write(true).open(procfs::path(task, "mem")).ok()?;
-        Some(Self { task, memory, channel, is_write, rest, done })
+        Some(Self { task, memory, channel, is_write, is_flowing: true, rest, done })
     }
 
-    /// Transfers a piece, if that needs no waiting. Returns false once the call should return: it is complete, the other
-    /// end has failed, or the program has a signal.
+    /// Transfers what it can in a short turn. Returns false once the call should return: it is complete, the other end has
+    /// failed, or the program has a signal.
     pub fn advance(&mut self) -> bool {
-        let Some(buffer) = self.rest.front_mut().filter(|_| !has_signal(self.task)) else { return false };
-        let mut piece =
-            vec![0; (buffer.end - buffer.start).min(PIECE_BYTES).min(MOST_BYTES.saturating_sub(self.done)) as usize];
-        let moved = match self.is_write {
-            true => self.memory.read_exact_at(&mut piece, buffer.start).and_then(|()| self.channel.write(&piece)),
-            false => self
-                .channel
-                .read(&mut piece)
-                .and_then(|count| self.memory.write_all_at(&piece[..count], buffer.start).map(|()| count)),
-        };
-        match moved {
-            Ok(count @ 1..) => {
-                buffer.start += count as u64;
-                self.done += count as u64;
-                self.rest.pop_front_if(|buffer| buffer.is_empty());
-                !self.rest.is_empty()
+        let started = Instant::now();
+        while let Some(left) = TURN.checked_sub(started.elapsed()) {
+            let Some(buffer) = self.rest.front_mut() else { return false };
+            let (start, length) =
+                (buffer.start, (buffer.end - buffer.start).min(PIECE_BYTES).min(MOST_BYTES.saturating_sub(self.done)));
+            let wanted = if self.is_write { PollFlags::POLLOUT } else { PollFlags::POLLIN };
+            // A peer that is keeping up is ready within moments. One that was not last time is not waited for.
+            let patience = if self.is_flowing { left } else { Duration::ZERO };
+            self.is_flowing =
+                ppoll(&mut [PollFd::new(self.channel.as_fd(), wanted)], Some(patience.into()), None) == Ok(1);
+            if !self.is_flowing {
+                break;
             }
-            Ok(0) => false,
-            Err(error) => error.kind() == ErrorKind::WouldBlock,
+            let mut piece = vec![0; length as usize];
+            let moved = match self.is_write {
+                true => self.memory.read_exact_at(&mut piece, start).and_then(|()| self.channel.write(&piece)),
+                false => self
+                    .channel
+                    .read(&mut piece)
+                    .and_then(|count| self.memory.write_all_at(&piece[..count], start).map(|()| count)),
+            };
+            match moved {
+                Ok(count @ 1..) => {
+                    buffer.start += count as u64;
+                    self.done += count as u64;
+                    self.rest.pop_front_if(|buffer| buffer.is_empty());
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Ok(0) | Err(_) => return false,
+            }
         }
+        !self.rest.is_empty() && !has_signal(self.task)
     }
 }
 
@@ -155,6 +173,13 @@ impl Channel {
         let is_patient =
             socket::getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream) && timeout.ok()?.is_none();
         is_patient.then(|| Self::Socket(socket.into()))
+    }
+
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::File(file) => file.as_fd(),
+            Self::Socket(socket) => socket.as_fd(),
+        }
     }
 
     fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {

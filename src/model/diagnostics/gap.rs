@@ -193,7 +193,13 @@ impl std::fmt::Display for Gap {
                 write!(f, "the rest of the run was not recorded, as the file could not be written ({cause})")
             }
             Self::HeapNotRecorded { programs, cause } => {
-                write!(f, "the heap of {} was not recorded: {cause}", listed(programs))
+                let is_partial = matches!(cause, HeapObstacle::PluginAllocator | HeapObstacle::NotRedirected);
+                write!(
+                    f,
+                    "{}the heap of {} was not recorded: {cause}",
+                    if is_partial { "a part of " } else { "" },
+                    listed(programs)
+                )
             }
             Self::HeapCallsLost { calls, cause } => {
                 write!(f, "{} to the allocator could not be recorded: {cause}", counted(*calls, "call"))

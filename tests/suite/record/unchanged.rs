@@ -137,6 +137,25 @@ fn node_sees_nothing_of_our_flags_and_its_workers_and_children_have_names() {
 }
 
 #[test]
+fn a_node_script_that_a_package_manager_finds_on_the_path_has_names() {
+    if !has("node") {
+        return;
+    }
+    let scratch = Scratch::new();
+    let tool =
+        "#!/usr/bin/env node\n(function toolLoop() { let sum = 0; for (let at = 0; at < 1e8; at++) sum += at % 7; })()";
+    scratch.write("tool", tool);
+    // npm replaces functions of `fs` too.
+    let manager = r#"
+        require("fs").readSync = require("fs").existsSync = () => console.log("The program saw a call of ours.");
+        const env = { ...process.env, PATH: `${__dirname}:${process.env.PATH}` };
+        require("child_process").spawn("sh", ["-c", "tool"], { env, stdio: "inherit" });"#;
+    scratch.write("manager.js", manager);
+    assert_unchanged(&scratch, "chmod +x tool;", "", "node manager.js");
+    assert!(samples(&scratch, "toolLoop") > 0.0);
+}
+
+#[test]
 fn only_nodes_own_profiling_flags_keep_ours_away() {
     let scratch = Scratch::new();
     scratch.script("node", r#"echo "$@""#);
