@@ -115,7 +115,7 @@ impl Sampler<'_, '_> {
         let mut last_survey = last_tick;
         let until = |moment: Instant| moment.saturating_duration_since(Instant::now()).min(SURVEY_INTERVAL);
         while let Some(nap) = self.target.time_left(until(next_tick), self.processes.keys().copied(), tell) {
-            std::thread::sleep(tracer.patience().map_or(nap, |patience| patience.min(nap)));
+            tracer.nap(tracer.patience().map_or(nap, |patience| patience.min(nap)));
             self.collect(tracer)?;
             if last_survey.elapsed() >= SURVEY_INTERVAL || (nap.is_zero() && self.target.have_roots_ended()) {
                 self.survey(tracer, false)?;

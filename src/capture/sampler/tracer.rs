@@ -158,6 +158,12 @@ impl Tracer<'_> {
         Some((youngest.elapsed() / 8).max(Duration::from_micros(50)))
     }
 
+    /// Sleeps for `longest`, or until a transfer can go on.
+    pub fn nap(&self, longest: Duration) {
+        let transfers = self.held.iter().filter_map(|held| held.transfer.as_ref());
+        nix::poll::ppoll(&mut transfers.map(Transfer::readiness).collect::<Vec<_>>(), Some(longest.into()), None).ok();
+    }
+
     pub fn ask_to_stop(&mut self, task: Task) -> nix::Result<()> {
         ptrace::seize(thread(task.tid), ptrace::Options::empty())?;
         // If this fails the thread has died or changed its id, which `collect` finds out.
@@ -171,7 +177,7 @@ impl Tracer<'_> {
         const LONGEST: Duration = Duration::from_millis(200);
         let started = Instant::now();
         while let Some(nap) = self.patience().filter(|_| started.elapsed() < LONGEST) {
-            std::thread::sleep(nap.min(LONGEST));
+            self.nap(nap.min(LONGEST));
             self.collect(drop);
         }
     }

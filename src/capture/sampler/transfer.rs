@@ -15,7 +15,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{self, MsgFlags, SockType, sockopt};
 
 use super::system_call::name_of;
@@ -39,7 +39,8 @@ pub struct Transfer {
     memory: File,
     channel: Channel,
     is_write: bool,
-    is_flowing: bool,
+    /// When we last looked for a signal.
+    checked: Instant,
     /// The thread's buffers that are still to be done.
     rest: VecDeque<Range<u64>>,
     /// The call's result so far.
@@ -92,25 +93,17 @@ impl Transfer {
             _ => Channel::of(task, first as i32, is_write, waits_for_all)?,
         };
         let memory = File::options().read(true).write(true).open(procfs::path(task, "mem")).ok()?;
-        Some(Self { task, memory, channel, is_write, is_flowing: true, rest, done })
+        Some(Self { task, memory, channel, is_write, checked: Instant::now(), rest, done })
     }
 
     /// Transfers what it can in a short turn. Returns false once the call should return: it is complete, the other end has
     /// failed, or the program has a signal.
     pub fn advance(&mut self) -> bool {
         let started = Instant::now();
-        while let Some(left) = TURN.checked_sub(started.elapsed()) {
+        while started.elapsed() < TURN {
             let Some(buffer) = self.rest.front_mut() else { return false };
             let (start, length) =
                 (buffer.start, (buffer.end - buffer.start).min(PIECE_BYTES).min(MOST_BYTES.saturating_sub(self.done)));
-            let wanted = if self.is_write { PollFlags::POLLOUT } else { PollFlags::POLLIN };
-            // A peer that is keeping up is ready within moments. One that was not last time is not waited for.
-            let patience = if self.is_flowing { left } else { Duration::ZERO };
-            self.is_flowing =
-                ppoll(&mut [PollFd::new(self.channel.as_fd(), wanted)], Some(patience.into()), None) == Ok(1);
-            if !self.is_flowing {
-                break;
-            }
             let mut piece = vec![0; length as usize];
             let moved = match self.is_write {
                 true => self.memory.read_exact_at(&mut piece, start).and_then(|()| self.channel.write(&piece)),
@@ -129,7 +122,17 @@ impl Transfer {
                 Ok(0) | Err(_) => return false,
             }
         }
-        !self.rest.is_empty() && !has_signal(self.task)
+        // The look costs as much as a piece does.
+        let is_due = self.checked.elapsed() >= TURN;
+        if is_due {
+            self.checked = Instant::now();
+        }
+        !(self.rest.is_empty() || is_due && has_signal(self.task))
+    }
+
+    /// What to wait for before the next turn.
+    pub fn readiness(&self) -> PollFd<'_> {
+        PollFd::new(self.channel.as_fd(), if self.is_write { PollFlags::POLLOUT } else { PollFlags::POLLIN })
     }
 }
 

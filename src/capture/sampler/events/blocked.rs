@@ -34,7 +34,7 @@ pub fn find(threads: impl Iterator<Item = Task>) -> Vec<Sleeper> {
         }
         let started = Instant::now();
         while let Some(nap) = tracer.patience().filter(|_| started.elapsed() < PATIENCE) {
-            std::thread::sleep(nap);
+            tracer.nap(nap);
             tracer.collect(|Stop { task, registers, .. }| {
                 sleepers.iter_mut().filter(|sleeper| sleeper.task == task).for_each(|sleeper| sleeper.copy(registers));
             });
