@@ -121,6 +121,7 @@ int main(int argc, char **argv) {
     if (!strcmp(what, "odd")) return odd_frames(argc);
     if (!strcmp(what, "many")) return many();
     if (!strcmp(what, "map")) map_and_touch();
+    if (!strcmp(what, "slow")) usleep(600000);
     leak(222);
     if (!strcmp(what, "crash")) raise(SIGKILL);
     if (!strcmp(what, "outlive")) {

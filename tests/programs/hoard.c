@@ -11,6 +11,8 @@ static void *volatile held;
 
 int main(int argc, char **argv) {
     const char *source = argv[argc - 1];
+    /* The recorder allows for each huge page that a block lies in. Their number must not depend on where the heap starts. */
+    sbrk(-(long)sbrk(0) & ((2 << 20) - 1));
     int sharing = strcmp(source, "shared") ? MAP_PRIVATE : MAP_SHARED;
     volatile char *memory = !strcmp(source, "static") ? pool
                             : !strcmp(source, "sbrk") ? sbrk(BYTES)

@@ -211,7 +211,8 @@ impl std::fmt::Display for Gap {
             ),
             Self::UnexplainedMemory { program, bytes, is_mapped } => write!(
                 f,
-                "{} MiB of {program}'s resident memory is in no recorded block, but in {}; {SEE_PAGES}",
+                "{}{} MiB of {program}'s resident memory is in no recorded block, but in {}; {SEE_PAGES}",
+                if *is_mapped { "" } else { "at least " },
                 bytes >> 20,
                 if *is_mapped {
                     "mappings that it made itself, as a linked-in allocator or a garbage collector does"

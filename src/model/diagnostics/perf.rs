@@ -31,8 +31,8 @@ notices! {
             if copy_size < LARGEST_COPY { "; copy more with --call-graph dwarf,65528" } else { "" }
         ),
         Warning "cut_stacks" StacksCutByRecorder { count: u64 } => format!(
-            "the recorder could not find the outermost callers of {}, which were deeper than it can copy, or in code \
-             with neither unwind tables nor frame pointers",
+            "the recorder could not find the outermost callers of {}; it stops where its copy ends, and in code with \
+             neither unwind tables nor frame pointers",
             counted(count, "stack")
         ),
         Warning "cut_stacks" StacksAtMissingBinary { count: u64 } => format!(

@@ -73,7 +73,9 @@ fn heaps_compare_exactly_by_any_of_their_weights() {
     let leaks = compare("--weight leaked --focus /^leak$/ --format json", "threads", "leak").json();
     assert_eq!([&leaks["total"]["before"], &leaks["total"]["after"]], [40_000, 222]);
     // However long the runs take, only the heap is judged.
-    compare("--fail-above 1%", "leak", "map").ok();
+    compare("--fail-above 1%", "leak", "slow").ok();
+    // What stays in a program's own mappings may be the blocks of an allocator that was not seen.
+    compare("--fail-above 1%", "leak", "map").fails(4, "in no recorded block");
 
     compare("--fail-above 5ms", "leak", "leak").fails(2, "bytes");
     compare("--weight wait", "leak", "leak").fails(2, "only memory");
