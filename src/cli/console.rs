@@ -38,7 +38,7 @@ pub struct Console {
     warnings: Vec<Warning>,
     offenders: Vec<String>,
     /// A budget was not exceeded, but only by what an incomplete recording holds.
-    is_budget_untold: bool,
+    is_gate_incomplete: bool,
     status: u8,
 }
 
@@ -49,7 +49,7 @@ impl Console {
             anstream::AutoStream::always_ansi(std::io::stdout());
             anstream::AutoStream::always_ansi(std::io::stderr());
         }
-        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), is_budget_untold: false, status: 0 }
+        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), is_gate_incomplete: false, status: 0 }
     }
 
     /// Whether to colour a stream, given what `auto` would choose for it.
@@ -92,8 +92,8 @@ impl Console {
     }
 
     /// Ends with status 4, unless a budget was exceeded. The warnings say what is missing.
-    pub fn leave_budget_untold(&mut self) {
-        self.is_budget_untold = true;
+    pub fn mark_gate_incomplete(&mut self) {
+        self.is_gate_incomplete = true;
     }
 
     pub fn fails_strictly(&self) -> bool {
@@ -133,7 +133,7 @@ impl Console {
                 self.offenders.iter().for_each(|line| self.say("over budget:", Style::new().red(), line));
                 3
             }
-            _ if self.is_budget_untold => {
+            _ if self.is_gate_incomplete => {
                 let why = "the recording is incomplete, so the budget may have been exceeded in what it lacks";
                 self.say("could not tell:", Style::new().red(), why);
                 4

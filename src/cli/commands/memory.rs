@@ -134,7 +134,7 @@ impl Args {
         let offenders = self.fail_above.as_ref().map(|limit| over_budget(&profile, limit)).transpose()?;
         console.fail_budget(offenders.unwrap_or_default());
         if self.fail_above.is_some() && profile.is_incomplete() {
-            console.leave_budget_untold();
+            console.mark_gate_incomplete();
         }
         self.common.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
             (Syntax::Json, _) => memory::write_json_report(screen.out, &tree, growth.as_deref()),

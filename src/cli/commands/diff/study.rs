@@ -167,7 +167,7 @@ impl Judging {
             console.fail_budget(offenders.iter().map(offence).collect());
         }
         if matches!(report.outcome, Some(Outcome::Incomplete)) {
-            console.leave_budget_untold();
+            console.mark_gate_incomplete();
         }
         Ok(report)
     }

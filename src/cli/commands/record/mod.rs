@@ -52,7 +52,8 @@ pub struct Args {
     /// The file to write [default: perf.data, or with --gdb profile.json]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Stop after this long, and end a COMMAND that is still running; until then, a daemon that it starts is followed; a bare number is seconds
+    /// Stop after this long (a bare number is seconds), and end a COMMAND that is still running; daemons are followed
+    /// until then
     #[arg(short, long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, SECOND).map(Duration::from_nanos))]
     duration: Option<Duration>,
     /// Samples a second [default: 999, or with --gdb 200]
