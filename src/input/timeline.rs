@@ -3,7 +3,7 @@
 
 use super::sorter::Sorter;
 use crate::model::{
-    Callers, Catalog, Event, Frame, FrameId, KindId, Map, Meaning, Novelty, ReadingNotice, Result, Sink, SpanClass,
+    Callers, Catalog, Event, Frame, FrameId, KindId, Map, Meaning, Novelty, Result, Sink, SpanClass, SpanNotice,
     StackId, StrId, ThreadId, Unit,
 };
 
@@ -116,7 +116,7 @@ impl Timeline {
             }
         })?;
         if sender.overlaps > 0 {
-            catalog.warn(ReadingNotice::OverlappingSpans { count: sender.overlaps });
+            catalog.warn(SpanNotice::OverlappingSpans { count: sender.overlaps });
         }
         Ok(())
     }

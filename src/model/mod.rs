@@ -35,7 +35,8 @@ pub(crate) use diagnostics::sources::*;
 #[cfg(windows)]
 pub(crate) use diagnostics::windows::*;
 pub(crate) use diagnostics::{
-    AnalysisNotice, Emptiness, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, WhyUnnamed, counted,
+    AnalysisNotice, Emptiness, JavaNotice, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, SpanNotice,
+    WhyUnnamed, counted,
 };
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{

@@ -8,7 +8,7 @@ use super::schema::{Class, Datum};
 use crate::input::labels::{self, Labels};
 use crate::input::sorter::Sorter;
 use crate::model::{
-    Catalog, Event, HeapTotals, Kind, KindId, Layer, Lock, LockSort, Map, Meaning, NO_CPU, ReadingNotice, Result, Sink,
+    Catalog, Event, HeapTotals, JavaNotice, Kind, KindId, Layer, Lock, LockSort, Map, Meaning, NO_CPU, Result, Sink,
     Site, SpanClass, StackId, StrId, ThreadId, Unit,
 };
 
@@ -222,14 +222,14 @@ impl Events {
         let is_allocation = |role| matches!(role, Role::Allocation(_));
         catalog.has_frees = self.count_of(|_, role| role == Role::Free) > 0;
         if sink.needs().heap && self.count_of(|_, role| is_allocation(role)) > 0 {
-            catalog.warn(ReadingNotice::SampledJavaHeap);
+            catalog.warn(JavaNotice::SampledJavaHeap);
         }
         if let count @ 1.. = catalog.cut_stacks {
             let all = self.count;
             catalog.warn(if count * 100 < all {
-                ReadingNotice::FewCutJavaStacks { count, all }
+                JavaNotice::FewCutJavaStacks { count, all }
             } else {
-                ReadingNotice::CutJavaStacks { count, all }
+                JavaNotice::CutJavaStacks { count, all }
             });
         }
         let sender = Sender {

@@ -9,7 +9,7 @@ mod schema;
 
 use super::expansion::JoinedNames;
 use super::{Format, Reading, expansion};
-use crate::model::{Catalog, Conventions, Error, Map, ReadingNotice, Result};
+use crate::model::{Catalog, Conventions, Error, JavaNotice, Map, Result};
 use constants::Constants;
 use cursor::Cursor;
 use events::{Chunk, Events};
@@ -126,7 +126,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         _ => {}
     }
     if catalog.lost_events > 0 {
-        catalog.warn(ReadingNotice::LostJavaEvents { times: catalog.lost_events });
+        catalog.warn(JavaNotice::LostJavaEvents { times: catalog.lost_events });
     }
     events.send(catalog, sink)?;
     expansion::check(catalog, source.offset())

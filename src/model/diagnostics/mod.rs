@@ -7,11 +7,13 @@ pub(super) mod comparing;
 mod emptiness;
 mod error;
 pub(super) mod gap;
+mod java;
 mod names;
 mod perf;
 mod reading;
 mod report;
 pub(super) mod sources;
+mod spans;
 mod warning;
 #[cfg(windows)]
 pub(super) mod windows;
@@ -20,10 +22,12 @@ pub(crate) use analysis::AnalysisNotice;
 pub(crate) use capture::CaptureNotice;
 pub(crate) use emptiness::{Emptiness, Lack};
 pub use error::{Error, ErrorKind, Result};
+pub(crate) use java::JavaNotice;
 pub(crate) use names::{NamesNotice, WhyUnnamed};
 pub(crate) use perf::PerfNotice;
 pub(crate) use reading::ReadingNotice;
 pub(crate) use report::ReportNotice;
+pub(crate) use spans::SpanNotice;
 pub use warning::Warning;
 
 /// `1 stack` or `2 stacks`.

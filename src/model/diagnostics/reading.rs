@@ -27,25 +27,7 @@ notices! {
             "its last snapshot, of {bytes} bytes, has no stacks, so what is in use at the end is from the last that \
              has; --detailed-freq=1 gives them to all"
         ),
-        Note "unpaired_spans" UnpairedEdges { beginnings: u64, ends: u64 } => unpaired(beginnings, ends),
-        Note "overlapping_spans" OverlappingSpans { count: u64 } => format!(
-            "{} started inside another on the same thread and ended after it, and so took over from it rather than \
-             nesting",
-            counted(count, "span")
-        ),
-        Incomplete "bad_events" UnusableEvents { count: u64 } =>
-            format!("{} had no valid time or malformed arguments, and could not be counted", counted(count, "event")),
-        Warning "unknown_nodes" MissingNodes { count: u64 } =>
-            format!("{} that its CPU profile refers to are not in it, and are shown as [unknown]", counted(count, "call")),
         Warning "no_stacks" NoSnapshotHasStacks => "none of its snapshots has stacks; run massif with --detailed-freq=1",
-        Note "estimates" SampledJavaHeap =>
-            "Java's allocations are sampled: bytes are estimates, and the number of allocations is that of the samples",
-        Warning "cut_stacks" CutJavaStacks { count: u64, all: u64 } => cut_java_stacks(count, all),
-        Note "cut_stacks" FewCutJavaStacks { count: u64, all: u64 } => cut_java_stacks(count, all),
-        Incomplete "lost_events" LostJavaEvents { times: u64 } => format!(
-            "the recorder's buffers overflowed {}, so events are missing; raise -XX:FlightRecorderOptions:memorysize",
-            counted(times, "time")
-        ),
         Incomplete "lost_events" LostKernelEvents { count: u64 } =>
             format!("{} were overwritten or dropped; raise buffer_size_kb, or trace fewer", counted(count, "event")),
         Note "unended_line" UnendedLine { number: u64 } =>
@@ -86,18 +68,4 @@ fn bad_lines(format: &str, count: u64, first: &[u64]) -> String {
     }
     let more = if count > first.len() as u64 { " and others" } else { "" };
     format!("{count} lines cannot be parsed as {format}, and are left out: line {numbers}{more}")
-}
-
-fn unpaired(beginnings: u64, ends: u64) -> String {
-    let unended = format!("{} never ended, and so ran to the end of the trace", counted(beginnings, "span"));
-    let unbegun = format!("{} had no beginning, and so did not count", counted(ends, "end"));
-    let parts = [(beginnings > 0).then_some(unended), (ends > 0).then_some(unbegun)];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
-}
-
-fn cut_java_stacks(count: u64, all: u64) -> String {
-    format!(
-        "the outermost callers of {count} of {} are missing; record with -XX:FlightRecorderOptions:stackdepth=2048",
-        counted(all, "stack")
-    )
 }

@@ -10,7 +10,7 @@ use super::profiles::Profiles;
 use super::raw::Event;
 use super::tracks::Tracks;
 use crate::input::timeline::{Item, Shape, Timeline};
-use crate::model::{Catalog, FrameId, Kind, KindId, ReadingNotice, Result, Sink, Slices, TimeRange, Unit};
+use crate::model::{Catalog, FrameId, Kind, KindId, Result, Sink, Slices, SpanNotice, TimeRange, Unit};
 
 /// In the order in which a report prefers them.
 #[derive(Clone, Copy)]
@@ -216,10 +216,10 @@ impl<'c> Events<'c> {
             )?;
         }
         if unpaired.beginnings + unpaired.ends > 0 {
-            catalog.warn(ReadingNotice::UnpairedEdges { beginnings: unpaired.beginnings, ends: unpaired.ends });
+            catalog.warn(SpanNotice::UnpairedEdges { beginnings: unpaired.beginnings, ends: unpaired.ends });
         }
         if self.unusable > 0 {
-            catalog.warn(ReadingNotice::UnusableEvents { count: self.unusable });
+            catalog.warn(SpanNotice::UnusableEvents { count: self.unusable });
         }
         let threads = self.tracks.threads(catalog);
         timeline.send(catalog, sink, &threads)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::raw::Event;
 use crate::input::call_tree::CallTree;
 use crate::input::json::v8_calls::{CallFrame, Calls, Node};
-use crate::model::{Catalog, Error, Map, ReadingNotice, Result, Set, StackId};
+use crate::model::{Catalog, Error, Map, Result, Set, SpanNotice, StackId};
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
@@ -163,7 +163,7 @@ impl Profiles {
 
     pub fn samples(mut self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
         if let count @ 1.. = self.v8.values_mut().map(Profile::replace_lost_nodes).sum() {
-            catalog.warn(ReadingNotice::MissingNodes { count });
+            catalog.warn(SpanNotice::MissingNodes { count });
         }
         let mut samples = self.listed_samples(catalog)?;
         for ((_, id), profile) in &self.v8 {
