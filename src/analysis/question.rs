@@ -201,12 +201,12 @@ impl Question {
         Ok(Answer {
             lacking: what_is_lacking(&weight, catalog, (!rows.is_empty()).then_some(&facts)),
             weighed: Weighed {
+                sampled: rows.iter().any(|row| catalog[row.kind].sampled),
                 rows,
                 links: Vec::new(),
                 labels: None,
                 unit: Unit::of_heap(&weight),
                 weight,
-                sampled: catalog.kinds.iter().any(|kind| kind.sampled),
                 through: None,
                 warnings,
             },

@@ -37,8 +37,8 @@ pub struct Console {
     /// Printed last, where neither a pager nor a long report hides them.
     warnings: Vec<Warning>,
     offenders: Vec<String>,
-    /// A budget was not exceeded, but only by what an incomplete recording holds.
-    is_gate_incomplete: bool,
+    /// Why a budget that has not failed has not passed either.
+    doubts: Vec<String>,
     status: u8,
 }
 
@@ -49,7 +49,7 @@ impl Console {
             anstream::AutoStream::always_ansi(std::io::stdout());
             anstream::AutoStream::always_ansi(std::io::stderr());
         }
-        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), is_gate_incomplete: false, status: 0 }
+        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), doubts: Vec::new(), status: 0 }
     }
 
     /// Whether to colour a stream, given what `auto` would choose for it.
@@ -91,9 +91,14 @@ impl Console {
         self.offenders = offenders;
     }
 
-    /// Ends with status 4, unless a budget was exceeded. The warnings say what is missing.
+    /// Ends with status 4 and this line, unless a budget was exceeded.
+    pub fn doubt_budget(&mut self, why: String) {
+        self.doubts.push(why);
+    }
+
+    /// Doubts the budget because of what a recording lacks, which the warnings name.
     pub fn mark_gate_incomplete(&mut self) {
-        self.is_gate_incomplete = true;
+        self.doubt_budget("the recording is incomplete, so the budget may have been exceeded in what it lacks".into());
     }
 
     pub fn fails_strictly(&self) -> bool {
@@ -133,9 +138,8 @@ impl Console {
                 self.offenders.iter().for_each(|line| self.say("over budget:", Style::new().red(), line));
                 3
             }
-            _ if self.is_gate_incomplete => {
-                let why = "the recording is incomplete, so the budget may have been exceeded in what it lacks";
-                self.say("could not tell:", Style::new().red(), why);
+            _ if !self.doubts.is_empty() => {
+                self.doubts.iter().for_each(|line| self.say("could not tell:", Style::new().red(), line));
                 4
             }
             _ if self.status == 0 && self.fails_strictly() => {

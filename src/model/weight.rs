@@ -164,6 +164,15 @@ impl Unit {
         10u64.pow(finer.decimals.saturating_sub(self.decimals))
     }
 
+    /// Whether the same work counts for more on a slower or busier machine. Plain samples are taken to be a timer's.
+    pub(crate) fn follows_speed(&self) -> bool {
+        match &self.measure {
+            Measure::Samples | Measure::Nanoseconds => true,
+            Measure::Bytes => false,
+            Measure::Other(name) => name.contains("cycles") || name == "cost",
+        }
+    }
+
     /// Whether it counts samples that come in fractions, as folded stacks may.
     pub(crate) fn is_fractional_count(&self) -> bool {
         self.measure == Measure::Samples && self.decimals > 0

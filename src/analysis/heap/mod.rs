@@ -58,6 +58,7 @@ pub struct Heap {
     bin_end: u64,
     /// Whether bins go into a history, and leave one row for each site.
     keeps_history: bool,
+    /// That of the allocations that are counted.
     kind: KindId,
     sites: Vec<SiteState>,
     /// The sites of each process that has not ended.
@@ -195,7 +196,6 @@ impl Heap {
     ) {
         if site.index() >= self.sites.len() {
             self.learn_sites(catalog, selection);
-            self.kind = event.kind;
         }
         if let Some((cell, _)) = address.and_then(|address| self.blocks.remove(&address)) {
             self.lost_frees += 1;
@@ -210,6 +210,7 @@ impl Heap {
             && (selection.filter.condition.is_none() || meets_condition(catalog, selection, event, &catalog[site]));
         let mut index = NONE;
         if is_counted {
+            self.kind = event.kind;
             index = self.cell(site, || scale_of(catalog, site).bytes(1, catalog[site].requested));
             let state = &mut self.sites[site.index()];
             let cell = &mut self.cells[index as usize];

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::diff::Judging;
+use super::diff::{Judging, Study};
 use super::record;
 use crate::cli::console::Console;
 use crate::cli::guard;
@@ -21,6 +21,10 @@ use crate::render::command_line::quoted;
 use crate::render::diff;
 
 const SIDES: [&str; 2] = ["before", "after"];
+/// Without --runs, each command is first recorded this often, and then twice as often each time, up to [`MOST_RUNS`].
+/// Every look at the runs is a chance of a false alarm, so the looks are few.
+const FIRST_RUNS: u32 = 5;
+const MOST_RUNS: u32 = 80;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -40,9 +44,9 @@ pub struct Args {
     /// The later command
     #[arg(value_name = "AFTER")]
     after: String,
-    /// Record each command N times
-    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(u16).range(2..))]
-    runs: u16,
+    /// Record each command N times [default: 5, and more until the answer is clear, up to 80]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..))]
+    runs: Option<u16>,
     /// First run each N times without counting that
     #[arg(long, value_name = "N", default_value = "1")]
     warmup: u16,
@@ -67,7 +71,7 @@ pub struct Args {
 
 /// The runs of one command.
 #[derive(Default)]
-struct Runs {
+struct Side {
     recordings: Vec<PathBuf>,
     /// In nanoseconds.
     elapsed: Vec<u64>,
@@ -83,27 +87,26 @@ impl Args {
         self.check_early(&view)?;
         let scratch = tempfile::Builder::new().prefix("trace-compare-").tempdir();
         let scratch = scratch.map_err(|error| Error::unwritable(&std::env::temp_dir(), error))?;
-        let [before, after] = self.record_in_turns(console, scratch.path())?;
-
-        let timing = Timing::new([&before.elapsed, &after.elapsed], self.counts_all_time(&view));
-        let origins = before.recordings.iter().chain(&after.recordings).cloned().map(Origin::Path).collect();
-        let query = self.choice.query(view, origins);
-        let mut study = self.judging.study_runs(&query, before.recordings.len(), format != Format::Csv)?;
-        study.timing = Some(timing);
-        study.commands = Some([self.before.clone(), self.after.clone()]);
+        let mut sides = [Side::default(), Side::default()];
+        let mut runs = self.runs.map_or(FIRST_RUNS, u32::from);
+        let study = loop {
+            self.record_in_turns(console, scratch.path(), &mut sides, runs)?;
+            let study = self.study(&view, &sides, format)?;
+            if self.runs.is_some() || runs == MOST_RUNS || self.judging.has_enough_runs(&study)? {
+                break study;
+            }
+            runs = MOST_RUNS.min(2 * runs);
+        };
         // A command may well use no CPU time, but a choice that leaves nothing of any run is a mistake.
-        if !timing.is_judged && study.reasons.len() == query.inputs.origins.len() {
+        if !self.counts_all_time(&view) && study.reasons.len() == 2 * runs as usize {
             if let Some(why) = study.blank.as_ref().filter(|_| self.judging.fail_above.is_some()) {
                 return Err(Error::input(format!("the budget cannot be checked: {why}")));
             }
             console.explain(study.reasons.first().map(String::as_str));
         }
         let report = self.judging.report(&study, console)?;
-        if self.keep.is_some() {
-            let list =
-                |runs: &Runs| runs.recordings.iter().map(|path| quoted(&path.to_string_lossy())).collect::<Vec<_>>();
-            let command = format!("trace diff {} --versus {}", list(&before).join(" "), list(&after).join(" "));
-            console.note(ComparingNotice::KeptRecordings { command });
+        if let Some(folder) = &self.keep {
+            tell_of_kept_recordings(console, folder, &sides);
         }
         let medium = if format == Format::Text { Medium::Prose } else { Medium::Data };
         self.output.write(console, medium, |screen| match format {
@@ -111,6 +114,16 @@ impl Args {
             Format::Markdown => diff::write_markdown(screen.out, &report),
             Format::Json => diff::write_json_changes(screen.out, &report),
             Format::Csv => diff::write_csv(screen.out, &report),
+        })
+    }
+
+    fn study(&self, view: &View, [before, after]: &[Side; 2], format: Format) -> Result<Study> {
+        let origins = before.recordings.iter().chain(&after.recordings).cloned().map(Origin::Path).collect();
+        let query = self.choice.query(view.clone(), origins);
+        Ok(Study {
+            timing: Some(Timing::new([&before.elapsed, &after.elapsed], self.counts_all_time(view))),
+            commands: Some([self.before.clone(), self.after.clone()]),
+            ..self.judging.study_runs(&query, before.recordings.len(), format != Format::Csv)?
         })
     }
 
@@ -150,17 +163,19 @@ impl Args {
         Err(Error::usage(format!("--weight {weight} cannot be compared, since {cause}")))
     }
 
-    fn record_in_turns(&self, console: &mut Console, scratch: &Path) -> Result<[Runs; 2]> {
+    /// Records until each side has `runs` runs. The first of them come after the warm-up.
+    fn record_in_turns(&self, console: &mut Console, scratch: &Path, sides: &mut [Side; 2], runs: u32) -> Result<()> {
         let warmup = u32::from(self.warmup);
-        let rounds = warmup + u32::from(self.runs);
-        let bar = progress_bar(2 * u64::from(rounds));
-        let mut sides = [Runs::default(), Runs::default()];
-        for round in 0..rounds {
+        let taken = sides[0].recordings.len() as u32;
+        let rounds = if taken == 0 { 0 } else { warmup + taken }..warmup + runs;
+        let bar = progress_bar(2 * u64::from(rounds.end));
+        bar.set_position(2 * u64::from(rounds.start));
+        for round in rounds {
             let number = (round + 1).saturating_sub(warmup);
             // Each goes first as often as the other, so that a machine that is slowing down favours neither.
             for side in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
                 let folder = self.keep.as_deref().filter(|_| number > 0).unwrap_or(scratch);
-                let path = folder.join(format!("{}-{number}.data", SIDES[side]));
+                let path = recording_path(folder, side, number as usize);
                 let elapsed = self.record(console, [&self.before, &self.after][side], number, &path)?;
                 if number > 0 {
                     sides[side].recordings.push(path);
@@ -169,7 +184,7 @@ impl Args {
                 bar.inc(1);
             }
         }
-        Ok(sides)
+        Ok(())
     }
 
     /// Returns the nanoseconds that it took. A warm-up has the `number` 0.
@@ -184,6 +199,21 @@ impl Args {
             )));
         }
         Ok(finished.elapsed.as_nanos() as u64)
+    }
+}
+
+fn recording_path(folder: &Path, side: usize, number: usize) -> PathBuf {
+    folder.join(format!("{}-{number}.data", SIDES[side]))
+}
+
+fn tell_of_kept_recordings(console: &mut Console, folder: &Path, sides: &[Side; 2]) {
+    let list = |side: &Side| side.recordings.iter().map(|path| quoted(&path.to_string_lossy())).collect::<Vec<_>>();
+    let command = format!("trace diff {} --versus {}", list(&sides[0]).join(" "), list(&sides[1]).join(" "));
+    console.note(ComparingNotice::KeptRecordings { command });
+    // The number of runs varies, and a pattern such as before-*.data would mix the old ones in.
+    let first = recording_path(folder, 0, sides[0].recordings.len() + 1);
+    if first.exists() {
+        console.note(ComparingNotice::OlderRecordings { first });
     }
 }
 

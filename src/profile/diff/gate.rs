@@ -1,5 +1,6 @@
 //! Whether a comparison is within a budget.
 
+use super::sampling::Sampling;
 use super::spread::{self, Spread};
 use super::{Change, Comparison, Delta, TOTAL_RISK};
 use crate::model::{Result, Threshold, Unit};
@@ -13,7 +14,7 @@ pub enum Gate {
     Functions,
 }
 
-/// Something that grew by more than its budget and more than noise.
+/// Something whose measured growth is over its budget.
 #[derive(Debug, Clone, Copy)]
 pub enum Offender<'p> {
     Elapsed(Delta),
@@ -26,12 +27,26 @@ pub enum Offender<'p> {
 pub enum Outcome<'p> {
     Within,
     Over(Vec<Offender<'p>>),
+    /// These are over the budget as measured, but chance or the machine could explain that.
+    Unproved(Vec<Offender<'p>>),
     /// Nothing that was recorded is over the budget, but a part of the program is missing from some run.
     Incomplete,
-    /// The runs differ by too much. With the number a side that would do, if that can be told.
-    Undecided {
-        runs_needed: Option<usize>,
+}
+
+/// Whether there were runs enough to tell on which side of a limit a change lies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runs {
+    Enough,
+    /// With the number a side that would do, if that can be told.
+    TooFew {
+        needed: Option<usize>,
     },
+}
+
+#[derive(Debug, Clone)]
+pub struct Verdict<'p> {
+    pub outcome: Outcome<'p>,
+    pub runs: Runs,
 }
 
 /// How long each run took, by the clock on the wall.
@@ -54,8 +69,39 @@ impl Timing {
     }
 }
 
-fn exceeds(delta: Delta, allowed: f64) -> bool {
-    !delta.is_noise && delta.change() as f64 > allowed
+impl Runs {
+    /// They are enough once the interval of `change` lies on one side of `limit`, or is too narrow to hide a change of
+    /// that size.
+    fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
+        let wanted = limit.max((change - limit).abs());
+        if spread::margin(sides, risk).is_some_and(|margin| margin <= wanted) {
+            return Self::Enough;
+        }
+        Self::TooFew { needed: spread::runs_for(sides, risk, wanted) }
+    }
+
+    /// Enough for both of two questions.
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Enough, either) | (either, Self::Enough) => either,
+            (Self::TooFew { needed: a }, Self::TooFew { needed: b }) => {
+                Self::TooFew { needed: a.zip(b).map(|(a, b)| a.max(b)) }
+            }
+        }
+    }
+
+    pub fn needed(self) -> Option<usize> {
+        if let Self::TooFew { needed } = self { needed } else { None }
+    }
+}
+
+/// What is over a budget, by whether that is proved.
+#[derive(Default)]
+struct Findings<'p> {
+    proved: Vec<Offender<'p>>,
+    unproved: Vec<Offender<'p>>,
+    /// Something is proved so clearly that further runs would not undo it.
+    is_conclusive: bool,
 }
 
 impl Comparison {
@@ -66,50 +112,116 @@ impl Comparison {
         timing: Option<Timing>,
         limit: &Threshold,
         gate: Gate,
-    ) -> Result<Outcome<'p>> {
-        let unit = self.unit();
-        limit.check(unit)?;
-        let total = if self.is_normalized { self.delta_of(&self.profile.counted()) } else { self.total() };
-        let allowed = limit.of(total.before, unit);
-        let elapsed = timing.filter(|timing| timing.is_judged).map(|timing| timing.delta());
-        let mut offenders = Vec::new();
+    ) -> Result<Verdict<'p>> {
+        limit.check(self.unit())?;
+        let timing = timing.filter(|timing| timing.is_judged);
+        let mut findings = Findings::default();
+        let mut runs = Runs::Enough;
         // More CPU time that buys less waiting, as more threads do, is no regression.
-        let is_sooner = elapsed.is_some_and(|elapsed| !elapsed.is_noise && elapsed.change() < 0);
-        if exceeds(total, allowed) && !is_sooner {
+        let is_sooner = timing.map(|timing| timing.delta()).is_some_and(|time| !time.is_noise && time.change() < 0);
+        if !is_sooner && !self.is_normalized {
+            runs = self.judge_total(changes, limit, &mut findings);
+        }
+        if let Some(timing) = timing {
+            runs = runs.and(judge_elapsed(timing, limit, &mut findings));
+        }
+        if gate == Gate::Functions {
+            runs = runs.and(self.judge_functions(changes, limit, &mut findings));
+        }
+        let outcome = match findings {
+            Findings { proved, .. } if !proved.is_empty() => Outcome::Over(proved),
+            Findings { unproved, .. } if !unproved.is_empty() => Outcome::Unproved(unproved),
+            _ if self.profile.is_incomplete() => Outcome::Incomplete,
+            _ => Outcome::Within,
+        };
+        Ok(Verdict { outcome, runs: if findings.is_conclusive { Runs::Enough } else { runs } })
+    }
+
+    /// Whether the runs were enough to show a change of the total by `percent`, in either direction.
+    pub(crate) fn runs_to_show(&self, percent: f64) -> Runs {
+        let total = self.total();
+        self.runs_for_total(total.change().abs() as f64, total.before as f64 * percent / 100.0)
+    }
+
+    fn runs_for_total(&self, change: f64, limit: f64) -> Runs {
+        if !self.is_repeated || self.is_normalized {
+            return Runs::Enough;
+        }
+        Runs::for_change(change, limit.max(self.resolution()), self.total_spreads(), self.total_risk())
+    }
+
+    fn judge_total<'p>(&self, changes: &[Change<'p>], limit: &Threshold, findings: &mut Findings<'p>) -> Runs {
+        let total = self.total();
+        let growth = total.change() as f64;
+        let allowed = limit.of(total.before, self.unit());
+        let runs = self.runs_for_total(growth, allowed);
+        if growth <= allowed {
+            return runs;
+        }
+        let is_proved = if self.is_one_run_of_sampled_time() {
+            let sampling = Sampling::of(self);
+            let mut parts = changes.iter().flat_map(|change| [change.verdict, change.total]);
+            parts.any(|part| sampling.growth_beyond_machine(part) > allowed)
+        } else {
+            !total.is_noise
+        };
+        if is_proved {
             let grown = changes.iter().filter(|change| !change.is_moved && change.verdict.change() > 0);
             // The first of equals, which is a function rather than what was inlined into it.
             let culprit = grown.min_by_key(|change| (change.verdict.is_noise, -change.verdict.change()));
-            offenders.push(Offender::Total(total, culprit.copied().filter(|_| self.is_repeated)));
+            findings.proved.push(Offender::Total(total, culprit.copied().filter(|_| self.is_repeated)));
+            findings.is_conclusive |= runs == Runs::Enough;
+        } else if growth > self.resolution() {
+            findings.unproved.push(Offender::Total(total, None));
         }
-        let is_late = |elapsed: &Delta| exceeds(*elapsed, limit.of(elapsed.before, &Unit::NANOSECONDS));
-        offenders.extend(elapsed.filter(is_late).map(Offender::Elapsed));
-        if gate == Gate::Functions {
-            // Doubling a function that takes a thousandth of the time is no regression.
-            let floor = match limit {
-                Threshold::Percent(percent) => total.before as f64 * percent.min(1.0) / 100.0,
-                Threshold::Absolute(..) => 0.0,
-            };
-            let is_over = |change: &&Change<'p>| {
-                !change.is_moved && exceeds(change.verdict, limit.of(change.verdict.before, unit).max(floor))
-            };
-            offenders.extend(changes.iter().filter(is_over).copied().map(Offender::Function));
-        }
-        Ok(match offenders.is_empty() {
-            false => Outcome::Over(offenders),
-            true if self.profile.is_incomplete() => Outcome::Incomplete,
-            true => self.outcome_without_offence(allowed),
-        })
+        runs
     }
 
-    /// Whether the runs were enough to have shown growth of the total beyond `allowed`.
-    pub(crate) fn outcome_without_offence<'p>(&self, allowed: f64) -> Outcome<'p> {
-        let total = self.total();
-        let change = total.change() as f64;
-        let is_clear =
-            |margin: u64| margin as f64 <= allowed || change + margin as f64 <= allowed || self.is_normalized;
-        if !self.is_repeated || total.margin.is_some_and(is_clear) || (!total.is_noise && change > allowed) {
-            return Outcome::Within;
+    fn judge_functions<'p>(&self, changes: &[Change<'p>], limit: &Threshold, findings: &mut Findings<'p>) -> Runs {
+        // Doubling a function that takes a thousandth of the time is no regression.
+        let floor = match limit {
+            Threshold::Percent(percent) => self.mean_totals()[0] * self.scale * percent.min(1.0) / 100.0,
+            Threshold::Absolute(..) => 0.0,
+        };
+        let sampling = Sampling::of(self);
+        let mut runs = Runs::Enough;
+        for &change in changes.iter().filter(|change| !change.is_moved) {
+            let delta = change.verdict;
+            let allowed = limit.of(delta.before, self.unit()).max(floor);
+            if delta.change() as f64 <= allowed {
+                continue;
+            }
+            let is_proved = match self.is_one_run_of_sampled_time() {
+                true => sampling.growth_beyond_machine(delta) > allowed,
+                false => !delta.is_noise,
+            };
+            if is_proved {
+                findings.proved.push(Offender::Function(change));
+                findings.is_conclusive = true;
+            } else if !sampling.explains(delta) {
+                // Of many functions, some always seem to have grown by the luck of sampling. Those are no reason to doubt.
+                findings.unproved.push(Offender::Function(change));
+                runs = if self.is_repeated { Runs::TooFew { needed: None } } else { runs };
+            }
         }
-        Outcome::Undecided { runs_needed: spread::runs_for(self.total_spreads(), self.total_risk(), allowed) }
+        runs
     }
+
+    /// Whether a faster or slower machine would change every figure, and no second run is there to show by how much.
+    pub(crate) fn is_one_run_of_sampled_time(&self) -> bool {
+        let is_sampled_time = self.profile.series.sampled && self.unit().follows_speed();
+        is_sampled_time && !self.is_repeated && !self.is_normalized
+    }
+}
+
+fn judge_elapsed(timing: Timing, limit: &Threshold, findings: &mut Findings<'_>) -> Runs {
+    let elapsed = timing.delta();
+    let allowed = limit.of(elapsed.before, &Unit::NANOSECONDS);
+    let runs = Runs::for_change(elapsed.change() as f64, allowed, timing.sides, TOTAL_RISK);
+    if elapsed.change() as f64 > allowed {
+        let list = if elapsed.is_noise { &mut findings.unproved } else { &mut findings.proved };
+        list.push(Offender::Elapsed(elapsed));
+        findings.is_conclusive |= runs == Runs::Enough;
+    }
+    runs
 }

@@ -2,10 +2,11 @@
 
 mod changes;
 mod gate;
+mod sampling;
 mod spread;
 
 pub use changes::Change;
-pub(crate) use gate::{Gate, Offender, Outcome, Timing};
+pub(crate) use gate::{Gate, Offender, Outcome, Runs, Timing, Verdict};
 use spread::Spread;
 
 use super::combine::combine;
@@ -36,7 +37,7 @@ pub struct Comparison {
     shifts: Map<EntryId, i128>,
     /// What weights from before are multiplied by: 1, unless shares are compared.
     pub(crate) scale: f64,
-    /// With one run a side, how many standard deviations a change must reach to be real.
+    /// How many standard deviations a change must reach to be more than the noise of sampling.
     pub(crate) bar: f64,
 }
 
@@ -192,10 +193,21 @@ impl Comparison {
         sample >= self.runs[self.runs_before - 1].end
     }
 
-    /// With one run a side, by side, the variance that each unit of weight brings.
+    /// By side, the variance that sampling gives each unit of a mean weight.
     pub(crate) fn variances(&self) -> [f64; 2] {
         let sums = self.sums(&self.profile.counted());
-        [0, 1].map(|side| self.runs[side].variance(sums[side]) / sums[side].weight.max(1) as f64)
+        [0, 1].map(|side| {
+            let (runs, sums) = (self.sides(&self.runs)[side], self.sides(&sums)[side]);
+            let variance: f64 = runs.iter().zip(sums).map(|(run, &sum)| run.variance(sum)).sum();
+            let weight: f64 = sums.iter().map(|sum| sum.weight as f64).sum();
+            variance / weight.max(1.0) / runs.len() as f64
+        })
+    }
+
+    /// The weight of one sample, which is as finely as a sampled total is known however steady the runs are.
+    fn resolution(&self) -> f64 {
+        let whole: Sum = self.sums(&self.profile.counted()).into_iter().sum();
+        if self.profile.series.sampled { whole.weight as f64 / whole.hits.max(1) as f64 } else { 0.0 }
     }
 
     fn total_risk(&self) -> f64 {
@@ -264,12 +276,9 @@ impl Comparison {
     }
 
     fn total_spreads(&self) -> [Spread; 2] {
-        let sums = self.sums(&self.profile.counted());
-        // However steady the runs, a sampled total is only known to within a sample.
-        let whole: Sum = sums.iter().copied().sum();
-        let grain = if self.profile.series.sampled { whole.weight as f64 / whole.hits.max(1) as f64 } else { 0.0 };
-        let totals: Vec<_> = sums.iter().map(|sum| sum.weight as f64).collect();
-        self.sides(&totals).map(|values| Spread::of(values, grain.powi(2) / 4.0))
+        let least_variance = self.resolution().powi(2) / 4.0;
+        let totals: Vec<_> = self.sums(&self.profile.counted()).iter().map(|sum| sum.weight as f64).collect();
+        self.sides(&totals).map(|values| Spread::of(values, least_variance))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::report::Report;
 use crate::model::{Result, Unit};
-use crate::profile::diff::{Change, Delta, Offender, Outcome};
+use crate::profile::diff::{Change, Delta, Offender, Outcome, Verdict};
 use crate::render::text::csv_field;
 use crate::render::{kinds_of, not_seen, object, write_json};
 
@@ -44,7 +44,7 @@ fn rows<'a>(changes: &'a [Change<'_>], unit: &'a Unit) -> Vec<impl Serialize> {
     changes.iter().map(row).collect()
 }
 
-fn budget<'a>(outcome: &Outcome<'a>) -> impl Serialize + use<'a> {
+fn budget<'a>(Verdict { outcome, runs }: &Verdict<'a>) -> impl Serialize + use<'a> {
     let name = |offender: &Offender<'a>| match offender {
         Offender::Elapsed(_) => "Elapsed",
         Offender::Total(..) => "All",
@@ -54,10 +54,10 @@ fn budget<'a>(outcome: &Outcome<'a>) -> impl Serialize + use<'a> {
         verdict: match outcome {
             Outcome::Within => "within",
             Outcome::Over(_) => "over",
-            Outcome::Undecided { .. } | Outcome::Incomplete => "undecided",
+            Outcome::Unproved(_) | Outcome::Incomplete => "undecided",
         },
         offenders: if let Outcome::Over(offenders) = outcome { offenders.iter().map(name).collect() } else { Vec::new() },
-        runs_needed: if let Outcome::Undecided { runs_needed } = outcome { *runs_needed } else { None },
+        runs_needed: runs.needed().filter(|_| !matches!(outcome, Outcome::Over(_))),
     }
 }
 
@@ -76,7 +76,7 @@ pub fn write_json_changes(out: &mut dyn Write, report: &Report<'_>) -> Result<()
         total: figures(comparison.total(), unit),
         rows: rows(&report.changes, unit),
         lines: rows(&report.lines, unit),
-        budget: report.outcome.as_ref().map(budget),
+        budget: report.verdict.as_ref().map(budget),
         not_seen: not_seen(&report.warnings),
         warnings: &report.warnings,
         warning_kinds: kinds_of(&report.warnings),

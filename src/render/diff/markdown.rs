@@ -27,20 +27,20 @@ fn plain(text: &str) -> String {
 }
 
 pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
-    match &report.outcome {
-        Some(Outcome::Within) => writeln!(out, "**Within budget.**\n")?,
-        Some(Outcome::Undecided { .. }) => writeln!(out, "**Too few runs to tell whether this is within budget.**\n")?,
-        Some(Outcome::Incomplete) => {
-            writeln!(out, "**Could not tell whether this is within budget, as a recording is incomplete.**\n")?;
+    if let Some(verdict) = &report.verdict {
+        let (heading, offenders) = match &verdict.outcome {
+            Outcome::Within => ("Within budget.", &[][..]),
+            Outcome::Over(offenders) => ("Over budget.", &offenders[..]),
+            Outcome::Unproved(offenders) => ("Could not tell: this is over budget as measured, but not proved.", &offenders[..]),
+            Outcome::Incomplete => ("Could not tell whether this is within budget, as a recording is incomplete.", &[][..]),
+        };
+        writeln!(out, "**{heading}**\n")?;
+        for offender in offenders {
+            writeln!(out, "- {}", report.offence(offender, code))?;
         }
-        Some(Outcome::Over(offenders)) => {
-            writeln!(out, "**Over budget.**\n")?;
-            for offender in offenders {
-                writeln!(out, "- {}", report.offence(offender, code))?;
-            }
+        if !offenders.is_empty() {
             writeln!(out)?;
         }
-        None => {}
     }
     if let Some([before, after]) = report.commands {
         writeln!(out, "- Before: {}\n- After: {}\n", code(before), code(after))?;

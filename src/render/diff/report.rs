@@ -2,7 +2,7 @@
 
 use crate::model::{Measure, Unit, Warning, Weight, counted};
 use crate::profile::Comparison;
-use crate::profile::diff::{Change, Delta, Offender, Outcome, Timing};
+use crate::profile::diff::{Change, Delta, Offender, Timing, Verdict};
 use crate::render::text::{clean, percent, quantity};
 
 /// A comparison, and all that is to be said of it.
@@ -17,7 +17,7 @@ pub struct Report<'a> {
     /// Whether it is of two separate runs, whose spread is unknown.
     pub is_two_runs: bool,
     /// If there is a budget.
-    pub outcome: Option<Outcome<'a>>,
+    pub verdict: Option<Verdict<'a>>,
     pub warnings: Vec<Warning>,
 }
 

@@ -4,8 +4,7 @@ mod study;
 
 use std::path::PathBuf;
 
-pub(super) use study::Judging;
-use study::Study;
+pub(super) use study::{Judging, Study};
 
 use super::flame::Looks;
 use crate::cli::console::{Console, with_progress};

@@ -6,7 +6,7 @@ use crate::cli::commands::top::Column;
 use crate::cli::console::{Console, with_progress};
 use crate::input::Origin;
 use crate::model::{ComparingNotice, Error, Result, Threshold, Warning};
-use crate::profile::diff::{Gate, Outcome, Timing};
+use crate::profile::diff::{Change, Gate, Outcome, Runs, Timing, Verdict};
 use crate::profile::{Comparison, Granularity, Orientation, Profile, View};
 use crate::query::Query;
 use crate::recording::{Retain, load};
@@ -19,8 +19,8 @@ const MOST_LINES: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Judging {
-    /// Exit with status 3 on growth by more than this (10%, 5ms) and more than noise, and with 4 if a recording is
-    /// incomplete
+    /// Exit with status 3 on proved growth by more than this (10%, 5ms), and with 4 if such growth is measured but not
+    /// proved, or a recording is incomplete
     #[arg(long, value_name = "AMOUNT")]
     pub fail_above: Option<Threshold>,
     /// What --fail-above judges [default: total, but functions with one run a side]
@@ -127,16 +127,31 @@ impl Judging {
         Ok(study)
     }
 
+    fn changes<'a>(&self, study: &'a Study) -> Vec<Change<'a>> {
+        match self.function.as_ref().filter(|_| self.by == Granularity::Line) {
+            Some(name) => study.functions.changes_in(name),
+            None => study.functions.changes(),
+        }
+    }
+
+    /// If there is a budget.
+    fn verdict<'a>(&self, study: &Study, changes: &[Change<'a>]) -> Result<Option<Verdict<'a>>> {
+        let gate = self.gate(study.functions.run_counts().is_some());
+        self.fail_above.as_ref().map(|limit| study.functions.judge(changes, study.timing, limit, gate)).transpose()
+    }
+
+    /// Whether the runs are enough to judge the budget or, without one, to show a change that is worth knowing of.
+    pub fn has_enough_runs(&self, study: &Study) -> Result<bool> {
+        let runs = self.verdict(study, &self.changes(study))?.map(|verdict| verdict.runs);
+        Ok(runs.unwrap_or_else(|| study.functions.runs_to_show(NOTABLE_PERCENT)) == Runs::Enough)
+    }
+
     /// Also tells the console of the report's warnings, and of what is over the budget.
     pub fn report<'a>(&self, study: &'a Study, console: &mut Console) -> Result<Report<'a>> {
         let comparison = &study.functions;
         let has_runs = comparison.run_counts().is_some();
-        let mut changes = match self.function.as_ref().filter(|_| self.by == Granularity::Line) {
-            Some(name) => comparison.changes_in(name),
-            None => comparison.changes(),
-        };
-        let judge = |limit| comparison.judge(&changes, study.timing, limit, self.gate(has_runs));
-        let outcome = self.fail_above.as_ref().map(judge).transpose()?;
+        let mut changes = self.changes(study);
+        let verdict = self.verdict(study, &changes)?;
         let mut lines = study.lines.as_ref().map(|lines| lines.lines_behind(&changes)).unwrap_or_default();
         lines.truncate(MOST_LINES);
         match self.sort {
@@ -150,7 +165,7 @@ impl Judging {
             0 => usize::MAX,
             rows => rows,
         });
-        let doubt = doubt(study, outcome.as_ref()).map(Warning::from);
+        let doubt = doubt(study, verdict.as_ref()).map(Warning::from);
         let report = Report {
             comparison,
             changes,
@@ -158,41 +173,45 @@ impl Judging {
             commands: study.commands.as_ref(),
             timing: study.timing,
             is_two_runs: study.is_two_runs,
-            outcome,
+            verdict,
             warnings: comparison.warnings().iter().cloned().chain(doubt).collect(),
         };
         console.warn(report.warnings.iter().cloned());
-        if let Some(Outcome::Over(offenders)) = &report.outcome {
-            let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
-            console.fail_budget(offenders.iter().map(offence).collect());
-        }
-        if matches!(report.outcome, Some(Outcome::Incomplete)) {
-            console.mark_gate_incomplete();
+        let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
+        match report.verdict.as_ref().map(|verdict| &verdict.outcome) {
+            Some(Outcome::Over(offenders)) => console.fail_budget(offenders.iter().map(offence).collect()),
+            Some(Outcome::Unproved(offenders)) => {
+                for line in offenders.iter().map(offence) {
+                    console.doubt_budget(format!("{line} is over the budget, but that is not proved"));
+                }
+            }
+            Some(Outcome::Incomplete) => console.mark_gate_incomplete(),
+            Some(Outcome::Within) | None => {}
         }
         Ok(report)
     }
 }
 
 /// Why the runs may not be enough for what is asked of them.
-fn doubt(study: &Study, outcome: Option<&Outcome<'_>>) -> Option<ComparingNotice> {
+fn doubt(study: &Study, verdict: Option<&Verdict<'_>>) -> Option<ComparingNotice> {
     let comparison = &study.functions;
     let Some(run_counts) = comparison.run_counts() else {
-        return (study.is_two_runs && outcome.is_some()).then_some(ComparingNotice::OneRunASide);
+        return match verdict?.outcome {
+            Outcome::Unproved(_) if comparison.is_one_run_of_sampled_time() => Some(ComparingNotice::NoGrownShare),
+            Outcome::Unproved(_) => Some(ComparingNotice::WithinSamplingNoise),
+            _ => study.is_two_runs.then_some(ComparingNotice::OneRunASide),
+        };
     };
     if run_counts.contains(&1) {
         return Some(ComparingNotice::NoSpread);
     }
-    let total = comparison.total();
-    match outcome {
-        Some(&Outcome::Undecided { runs_needed }) => Some(ComparingNotice::BudgetUndecided { runs_needed }),
-        None if total.is_noise => {
-            match comparison.outcome_without_offence(total.before as f64 * NOTABLE_PERCENT / 100.0) {
-                Outcome::Undecided { runs_needed } => {
-                    Some(ComparingNotice::ChangeUndecided { percent: NOTABLE_PERCENT, runs_needed })
-                }
-                _ => None,
-            }
+    match verdict {
+        Some(Verdict { outcome: Outcome::Over(_), .. } | Verdict { runs: Runs::Enough, .. }) => None,
+        Some(verdict) => Some(ComparingNotice::BudgetUndecided { runs_needed: verdict.runs.needed() }),
+        None => {
+            let runs = comparison.runs_to_show(NOTABLE_PERCENT);
+            let notice = ComparingNotice::ChangeUndecided { percent: NOTABLE_PERCENT, runs_needed: runs.needed() };
+            (comparison.total().is_noise && runs != Runs::Enough).then_some(notice)
         }
-        _ => None,
     }
 }
