@@ -48,6 +48,11 @@ impl HeapUse {
         }
     }
 
+    /// Whether a sum has stuck at the largest number. The sums that are not listed are never larger than these.
+    pub fn has_overflowed(&self) -> bool {
+        [self.allocations, self.requested, self.allocated, self.live_blocks, self.live, self.peak].contains(&u64::MAX)
+    }
+
     pub fn suppress(&mut self) {
         *self = Self { suppressed: self.leaked, leaked: 0, leaked_blocks: 0, leaked_allocated: 0, ..*self };
     }

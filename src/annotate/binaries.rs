@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::model::{Addressing, Host, Result, WhyNoCode};
+use crate::model::{Addressing, Host, Location, ModuleId, Result, WhyNoCode};
 use crate::profile::lines::AddressWeight;
 use crate::recording::{Inputs, Recording};
 use crate::symbols::{Image, Locator};
@@ -29,6 +29,14 @@ impl<'r> Binaries<'r> {
         let path = self.inputs.origins.get(index).and_then(|origin| origin.path());
         let found = self.locator.image(module, at.address, &sources[index].catalog.host, path);
         found.map_err(|why| if module.is_kernel() { WhyNoCode::InKernel } else { WhyNoCode::NoBinary(why) })
+    }
+
+    /// The recorded addresses in `module` whose code is from `file`.
+    pub fn addresses_from(&self, module: ModuleId, file: &str) -> Vec<u64> {
+        let code = &self.recording.code;
+        let is_from_file =
+            |at: &&Location| code.lines[at.line_range()].iter().any(|line| &code.strings[line.file] == file);
+        code.locations.iter().filter(|at| at.module == module).filter(is_from_file).map(|at| at.address).collect()
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &'r Host> {

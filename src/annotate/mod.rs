@@ -2,6 +2,7 @@
 
 mod binaries;
 mod checksums;
+mod columns;
 #[cfg(feature = "asm")]
 mod decode;
 mod extent;
@@ -123,6 +124,10 @@ impl<'r> Annotator<'r> {
         };
         if text.line(last).is_none() {
             warnings.push(SourceNotice::TooShort { path: text.path.clone(), line: last }.into());
+        } else if let Some(blank) =
+            weighed.iter().find(|line| text.line(line.number).is_some_and(|text| text.trim().is_empty()))
+        {
+            warnings.push(SourceNotice::BlankLine { path: text.path.clone(), line: blank.number }.into());
         }
         let declared = is_same_file(&file, &function.file).then_some(function.line);
         let with_weight: Vec<u32> = weighed.iter().map(|line| line.number).collect();

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::binaries::Binaries;
 use super::checksums::Checksums;
+use super::columns;
 use super::finder::{FoundSource, SourceFinder};
-use crate::model::{Map, SourceNotice, Warning};
+use crate::model::{Map, ModuleId, SourceNotice, Warning};
 use crate::profile::lines::FunctionLines;
 use crate::symbols::Image;
 
@@ -66,7 +67,8 @@ impl Texts {
         let image = function.addresses.first().and_then(|at| binaries.image(at).ok());
         let key = (file.to_owned(), image.as_ref().map(|image| image.path().to_owned()));
         if !self.known.contains_key(&key) {
-            let outcome = self.look_for(file, image.as_ref(), binaries);
+            let module = function.addresses.first().map(|at| at.module).unwrap_or_default();
+            let outcome = self.look_for(file, module, image.as_ref(), binaries);
             self.known.insert(key.clone(), outcome);
         }
         let outcome = &self.known[&key];
@@ -79,27 +81,30 @@ impl Texts {
         self.known.values().filter_map(|outcome| Some(outcome.text.as_ref()?.path.as_path()))
     }
 
-    fn look_for(&mut self, file: &str, image: Option<&Image>, binaries: &Binaries<'_>) -> Outcome {
+    fn look_for(&mut self, file: &str, module: ModuleId, image: Option<&Image>, binaries: &Binaries<'_>) -> Outcome {
         let found = match binaries.hosts().all(|host| host.pack.is_some()) {
             true => self.finder.read_packed(file, binaries.packed_source(file)),
             false => self.finder.read(file, image.map(Image::path)),
         };
         match found {
             Ok(found) => {
-                let notice = self.doubt(file, &found, image, binaries.recording_path());
-                Outcome { text: Some(Rc::new(Text::new(found.path, &found.bytes))), notice }
+                let text = Text::new(found.path.clone(), &found.bytes);
+                let misfit = || columns::first_misfit(image?, file, &binaries.addresses_from(module, file), &text);
+                let notice = self.doubt(file, &found, image, binaries.recording_path(), misfit);
+                Outcome { text: Some(Rc::new(text)), notice }
             }
             Err(notice) => Outcome { text: None, notice: Some(notice) },
         }
     }
 
-    /// Why `found` may not be the text that was compiled.
+    /// Why `found` may not be the text that was compiled. `misfit` looks for a line that the debug data does not fit.
     fn doubt(
         &mut self,
         file: &str,
         found: &FoundSource,
         image: Option<&Image>,
         recording: Option<&Path>,
+        misfit: impl FnOnce() -> Option<u32>,
     ) -> Option<SourceNotice> {
         let path = found.path.clone();
         let by_checksum = image.and_then(|image| {
@@ -109,6 +114,7 @@ impl Texts {
         match by_checksum {
             Some(true) => None,
             Some(false) => Some(SourceNotice::OtherChecksum { path }),
+            None if let Some(line) = misfit() => Some(SourceNotice::OtherColumns { path, line }),
             None if found.is_vouched_for => None,
             None => {
                 // A binary may be a copy that was made later, but the build was before the recording too.

@@ -1,11 +1,11 @@
-//! Keeps an output from taking the place of a file that the command reads.
+//! Keeps an output from taking the place of a file that the command reads, or of another recording.
 
 use std::io::Read;
 use std::path::Path;
 
 use same_file::Handle;
 
-use crate::input::Origin;
+use crate::input::{Origin, format_of};
 use crate::model::{Error, Result};
 use crate::recording::Inputs;
 
@@ -43,6 +43,18 @@ pub fn spare_files<'a>(target: &Path, files: impl IntoIterator<Item = &'a Path>)
     match files.into_iter().find(|file| open_regular(file).is_some_and(|other| other == handle)) {
         Some(file) => Err(refusal(file, "is an input")),
         None => Ok(()),
+    }
+}
+
+/// Refuses a `target` that is a recording, unless its replacement is in the same format, as when an export is made again.
+/// `is_new_format` tells that from the name of the old one.
+pub fn spare_recording(target: &Path, is_new_format: impl FnOnce(&'static str) -> bool) -> Result<()> {
+    match target.is_file().then(|| format_of(&Origin::Path(target.to_owned()))).flatten() {
+        Some(old) if !is_new_format(old) => Err(Error::usage(format!(
+            "{} holds a recording ({old}); write the output to another file, or remove that one first",
+            target.display()
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -8,6 +8,7 @@ mod help;
 mod names;
 mod options;
 mod output;
+mod privacy;
 mod recall;
 mod replacement;
 mod sources;

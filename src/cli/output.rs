@@ -1,5 +1,6 @@
 //! Where a report goes: a file, a pager or standard output.
 
+use std::fs::{File, Metadata};
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -9,7 +10,7 @@ use clap::ValueEnum;
 use super::console::Console;
 use super::guard;
 use super::replacement::Replacement;
-use crate::input::Origin;
+use crate::input::{FOLDED, Origin, format_of};
 use crate::model::{Error, ReportNotice, Result};
 use crate::render::Syntax;
 use crate::render::text::Paint;
@@ -38,6 +39,9 @@ pub enum Medium {
     Data,
     /// It is kept off a terminal.
     Binary,
+    /// A new recording, which may take the place of one in any format.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only gdb's samples are written this way"))]
+    Recording,
 }
 
 impl Medium {
@@ -99,6 +103,17 @@ impl Output {
         medium: Medium,
         report: impl FnOnce(&mut Screen<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.write_as_private_as(&[], console, medium, report)
+    }
+
+    /// Writes a file that holds others, which only those may read who may read all of the `originals`.
+    pub fn write_as_private_as(
+        &self,
+        originals: &[Metadata],
+        console: &mut Console,
+        medium: Medium,
+        report: impl FnOnce(&mut Screen<'_>) -> Result<()>,
+    ) -> Result<()> {
         let is_terminal = self.is_terminal();
         let automatic = if self.path().is_some() {
             anstream::ColorChoice::Never
@@ -112,12 +127,13 @@ impl Output {
             outcome.and(out.flush().map_err(Error::from))
         };
         if let Some(path) = self.path() {
-            let replacement = Replacement::new(path)?;
+            let replacement = Replacement::as_private_as(path, originals)?;
             send(console, &mut replacement.file()).map_err(|error| error.writing_to(path))?;
             if console.fails_strictly() {
                 console.note(ReportNotice::NotWritten { path: path.to_owned() });
                 return Ok(());
             }
+            guard::spare_recording(path, |old| medium == Medium::Recording || is_in_format(replacement.file(), old))?;
             return replacement.commit();
         }
         if is_terminal && medium == Medium::Binary {
@@ -125,7 +141,7 @@ impl Output {
         }
         let pager = (is_terminal && medium == Medium::Prose && !console.settings.no_pager).then(start_pager).flatten();
         let Some((mut input, mut pager)) = pager.and_then(|mut pager| Some((pager.stdin.take()?, pager))) else {
-            return send(console, &mut standard_output()?);
+            return send(console, &mut standard_output(originals)?);
         };
         crate::signals::leave_interrupts_to_pager();
         let outcome = send(console, &mut input);
@@ -139,14 +155,24 @@ impl Output {
     }
 }
 
-/// Standard output without its line buffering, which would search every block for a newline.
+fn is_in_format(file: &File, format: &str) -> bool {
+    let Ok(file) = file.try_clone() else { return false };
+    // Folded stacks have no header, so those of an empty profile are an empty file.
+    let is_empty = file.metadata().is_ok_and(|about| about.len() == 0);
+    (is_empty && format == FOLDED.name) || format_of(&Origin::Spooled(String::new(), file.into())) == Some(format)
+}
+
+/// Standard output without its line buffering, which would search every block for a newline. If it goes to a file, that
+/// becomes as private as the `originals`.
 #[cfg(unix)]
-fn standard_output() -> std::io::Result<impl Write> {
-    Ok(std::fs::File::from(std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?))
+fn standard_output(originals: &[Metadata]) -> std::io::Result<impl Write> {
+    let file = File::from(std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?);
+    super::privacy::restrict(&file, originals)?;
+    Ok(file)
 }
 
 #[cfg(not(unix))]
-fn standard_output() -> std::io::Result<impl Write> {
+fn standard_output(_: &[Metadata]) -> std::io::Result<impl Write> {
     Ok(std::io::stdout())
 }
 

@@ -1,11 +1,12 @@
 //! A file that takes the place of another only once it is complete.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::privacy;
 use crate::model::{Error, Result};
 use crate::signals;
 
@@ -23,13 +24,18 @@ enum Draft {
 
 impl Replacement {
     pub fn new(path: &Path) -> Result<Self> {
-        Self::open(path, ".trace-".as_ref()).map_err(|error| Error::unwritable(path, error.kind().into()))
+        Self::as_private_as(path, &[])
+    }
+
+    /// For a file that only those may read who may read all of the `originals`.
+    pub fn as_private_as(path: &Path, originals: &[Metadata]) -> Result<Self> {
+        Self::open(path, ".trace-".as_ref(), originals).map_err(|error| Error::unwritable(path, error.kind().into()))
     }
 
     /// For a file that is worth having even if we are killed before it is complete. Until then it is
     /// `NAME.unfinished-XXXXXX`, and locked.
     pub fn visible(path: &Path) -> Result<Self> {
-        let made = Self::open(path, &unfinished_prefix(path));
+        let made = Self::open(path, &unfinished_prefix(path), &[]);
         let replacement = made.map_err(|error| Error::unwritable(path, error.kind().into()))?;
         // Where there are no locks, no file counts as abandoned.
         replacement.file().try_lock().ok();
@@ -46,19 +52,22 @@ impl Replacement {
         drafts.map(|entry| entry.path()).filter(is_free).collect()
     }
 
-    fn open(path: &Path, prefix: &OsStr) -> std::io::Result<Self> {
+    fn open(path: &Path, prefix: &OsStr, originals: &[Metadata]) -> std::io::Result<Self> {
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|about| !about.is_file()) {
             return Ok(Self { target: path.to_owned(), draft: Draft::Direct(File::options().write(true).open(path)?) });
         }
         let target = resolved(path);
-        let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+        let create = |path: &Path| {
+            privacy::creating(File::options().read(true).write(true).create_new(true), originals).open(path)
+        };
         let draft = tempfile::Builder::new()
             .prefix(prefix)
             .make_in(folder_of(&target), |path| signals::removed_if_killed(path, create))?;
         if let Some(about) = existing {
             draft.as_file().set_permissions(about.permissions())?;
         }
+        privacy::restrict(draft.as_file(), originals)?;
         Ok(Self { target, draft: Draft::Temporary(draft) })
     }
 

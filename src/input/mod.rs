@@ -39,6 +39,7 @@ use std::sync::Arc;
 pub(crate) use binary::c_string;
 pub(crate) use origin::{Origin, Progress};
 use source::Source;
+pub(crate) use text::FOLDED;
 pub(crate) use unwind::*;
 
 use crate::model::{Catalog, Conventions, Error, Result, Sink};
@@ -80,7 +81,8 @@ impl Input {
             let (mut source, mut was_wrapped) = unwrap::unwrap(source)?;
             let mut packed = None;
             if pack::is_pack(source.peek(pack::HEAD_BYTES)) {
-                let unpacked = pack::unpack(&mut source, &origin.name())?;
+                let supply = file.as_ref().map_or(pack::Supply::Pipe(progress), pack::Supply::File);
+                let unpacked = pack::unpack(&mut source, supply, &origin.name())?;
                 (source, file) = unpacked.recording.open(progress)?;
                 (source, was_wrapped) = unwrap::unwrap(source)?;
                 packed = Some(unpacked.files);
@@ -113,6 +115,15 @@ impl Input {
         }
         Ok(catalog)
     }
+}
+
+/// The name of the format that `origin` is in, if it is one that we read. Only its start is looked at.
+pub(crate) fn format_of(origin: &Origin) -> Option<&'static str> {
+    let (mut source, _) = unwrap::unwrap(origin.open(&Arc::default()).ok()?.0).ok()?;
+    if pack::is_pack(source.peek(pack::HEAD_BYTES)) {
+        return Some("a pack");
+    }
+    recognition::recognise(&mut source).ok().map(|format| format.name)
 }
 
 /// A small text file that a user wrote, in whatever encoding it was saved.

@@ -4,7 +4,7 @@ mod packed;
 
 use std::sync::Arc;
 
-pub use packed::{Manifest, PackedFiles, ReplacedFile};
+pub use packed::{Manifest, PackedFile, PackedFiles, ReplacedFile};
 
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]
@@ -16,6 +16,8 @@ pub struct Host {
     pub kernel_anchor: Option<(String, u64)>,
     /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
     pub epoch_offset: Option<u64>,
+    /// Its samples hold copies of their threads' stack memory.
+    pub has_stack_copies: bool,
     /// Its files, if the recording came in a pack.
     pub pack: Option<Arc<PackedFiles>>,
     /// By pid, and then by time.

@@ -1,6 +1,7 @@
 //! Makes one archive of a recording and all that its reports need. `model` has the layout, and `input` opens one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,6 +24,10 @@ pub struct Pack {
     gathered: Gathered,
     /// As the recording and its debug data have them, each with the path of a binary that it went into.
     source_paths: BTreeMap<String, PathBuf>,
+    /// The source files that have been added.
+    sources: Vec<PathBuf>,
+    /// Whether the recording has copies of its threads' stack memory.
+    pub has_stack_copies: bool,
     /// What is wrong with the recording, and which names will be missing.
     pub warnings: Vec<Warning>,
 }
@@ -81,6 +86,8 @@ impl Pack {
             gathered: namer.gather(catalog, &recording[0].key),
             recording,
             source_paths: source_paths(&namer.code),
+            sources: Vec::new(),
+            has_stack_copies: catalog.host.has_stack_copies,
             warnings: warnings.map(|warning| warning.within(&origin.name())).collect(),
         })
     }
@@ -99,11 +106,24 @@ impl Pack {
             if !found.is_vouched_for && recorded.is_some() && changed > recorded {
                 self.warnings.push(NamesNotice::NewerSource { path: found.path.clone() }.into());
             }
+            self.sources.push(found.path.clone());
             self.gathered.add(PackedFiles::key(PackedFiles::SOURCES, path), Role::Source, found.path, found.bytes);
         }
         if missing > 0 || self.source_paths.is_empty() {
             self.warnings.push(NamesNotice::UnpackedSources { missing, all: self.source_paths.len() as u64 }.into());
         }
+    }
+
+    /// Every file that went into it, and the sampled sources whether or not they did.
+    pub fn files_used(&self) -> impl Iterator<Item = &Path> {
+        let pieces = self.gathered.pieces.values().map(|piece| &piece.origin);
+        pieces.chain(self.source_paths.keys()).map(Path::new).chain(self.sources.iter().map(PathBuf::as_path))
+    }
+
+    /// The metadata of the recording and the sources, whose permissions the pack must keep.
+    pub fn originals(&self) -> io::Result<Vec<Metadata>> {
+        let recording = self.recording.iter().map(|one| one.file.metadata());
+        recording.chain(self.sources.iter().map(|path| path.metadata())).collect()
     }
 
     /// By role, and then by origin.
@@ -125,7 +145,8 @@ impl Pack {
             let mut header = tar::Header::new_gnu();
             header.set_entry_type(tar::EntryType::Regular);
             header.set_size(size);
-            header.set_mode(0o644);
+            // Whoever unpacks it with tar may share it, but should not do so unawares.
+            header.set_mode(0o600);
             header.set_uid(0);
             header.set_gid(0);
             let mut bytes = bytes.take(size);

@@ -81,7 +81,7 @@ pub use tree::{Orientation, ProfNode, Tree};
 pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
-use crate::analysis::{HeapFacts, HeapRow};
+use crate::analysis::{HeapFacts, HeapRow, HeapUse};
 use crate::model::{Error, Result, Scope, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
@@ -311,7 +311,9 @@ impl Series {
             Some(Sum { weight: sum.weight.checked_add(one.weight)?, hits: sum.hits.checked_add(one.hits)? })
         };
         let total = self.samples.iter().try_fold(Sum::default(), add);
-        total.map(drop).ok_or_else(limits::too_heavy)
+        // A heap's report shows its other weights beside the chosen one.
+        let heap = self.heap.iter().fold(HeapUse::default(), |sum, row| sum.plus(&row.used));
+        total.filter(|_| !heap.has_overflowed()).map(drop).ok_or_else(limits::too_heavy)
     }
 }
 

@@ -150,13 +150,14 @@ impl Binary {
         }
         let found = match self.debug_file(options) {
             Some(DebugFile::Pdb(bytes)) => pdb::lookup(bytes, self.file.image.start, addresses),
-            Some(DebugFile::Dwarf(path, bytes)) => {
-                let load = || search::dwarf(&self.file, path, bytes, options).map(DwarfIndex::new);
-                self.dwarf.get_or_init(load).as_ref().map(|index| index.lookup(addresses))
-            }
-            None => None,
+            _ => self.dwarf_index(options).map(|index| index.lookup(addresses)),
         };
         found.unwrap_or_default()
+    }
+
+    pub(super) fn dwarf_index(&self, options: &NameOptions) -> Option<&DwarfIndex> {
+        let DebugFile::Dwarf(path, bytes) = self.debug_file(options)? else { return None };
+        self.dwarf.get_or_init(|| search::dwarf(&self.file, path, bytes, options).map(DwarfIndex::new)).as_ref()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Inlined functions, files and lines from DWARF, wherever its parts are kept.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -109,6 +110,13 @@ self_cell::self_cell!(
     }
 );
 
+/// A place in a source file. Both count from 1, and the column is 0 if it is unknown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
 /// Looks addresses up, on as many threads as is worthwhile.
 pub struct DwarfIndex {
     pub data: Arc<DebugData>,
@@ -130,17 +138,33 @@ impl DwarfIndex {
         addresses.par_chunks(share).flat_map_iter(|share| self.lookup_serially(share)).collect()
     }
 
+    /// The rows of the line table for `addresses` that are in `file`.
+    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<Position> {
+        let read = |_: &Owned, parsed: &mut Parsed<'_>| {
+            let rows = parsed.context.find_location_range(addresses.start, addresses.end).into_iter().flatten();
+            let rows = rows.map(|(_, _, row)| row).filter(|row| row.file == Some(file));
+            rows.filter_map(|row| Some(Position { line: row.line?, column: row.column.unwrap_or(0) })).collect()
+        };
+        self.with_reader(|reader| reader.with_dependent_mut(read)).unwrap_or_default()
+    }
+
     fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+        let places = self.with_reader(|reader| {
+            reader.with_dependent_mut(|owned, parsed| {
+                addresses.iter().map(|&address| places_at(owned, parsed, address).unwrap_or_default()).collect()
+            })
+        });
+        places.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
+    }
+
+    /// Lends out a reader that no other thread is using. `None` if the DWARF is too damaged to open.
+    fn with_reader<T>(&self, work: impl FnOnce(&mut Reader) -> T) -> Option<T> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
-        let Some(mut reader) = spare.or_else(|| self.new_reader().ok()) else {
-            return vec![Vec::new(); addresses.len()];
-        };
-        let places = reader.with_dependent_mut(|owned, parsed| {
-            addresses.iter().map(|&address| places_at(owned, parsed, address).unwrap_or_default()).collect()
-        });
+        let mut reader = spare.or_else(|| self.new_reader().ok())?;
+        let result = work(&mut reader);
         idle().push(reader);
-        places
+        Some(result)
     }
 
     fn new_reader(&self) -> gimli::Result<Reader> {

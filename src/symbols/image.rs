@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::binary::Binary;
 use super::search::DebugFile;
-use super::{Locator, NameOptions, Place};
+use super::{Locator, NameOptions, Place, Position};
 use crate::model::{Addressing, Host, Module, WhyUnnamed};
 
 /// All addresses are as linked.
@@ -60,6 +60,11 @@ impl Image {
     /// The places at each address, innermost first.
     pub fn places(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
         self.binary.lookup(addresses, &self.options)
+    }
+
+    /// The lines and columns of `file` that the code at `addresses` was compiled from. Only DWARF has these.
+    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<Position> {
+        self.binary.dwarf_index(&self.options).map(|index| index.positions(addresses, file)).unwrap_or_default()
     }
 
     /// A section of the file that holds its DWARF, decompressed.

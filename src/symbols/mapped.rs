@@ -14,7 +14,8 @@ use crate::model::PackedFiles;
 enum Backing {
     File(Mmap),
     Owned(Vec<u8>),
-    Packed(Arc<PackedFiles>),
+    /// A mapping that several files of a pack share.
+    Packed(Arc<Mmap>),
 }
 
 /// A part of a mapped file or of a buffer, cheap to clone.
@@ -42,7 +43,7 @@ impl Deref for Bytes {
     fn deref(&self) -> &[u8] {
         match &*self.backing {
             Backing::File(map) => &map[self.range.clone()],
-            Backing::Packed(pack) => &pack.contents[self.range.clone()],
+            Backing::Packed(map) => &map[self.range.clone()],
             Backing::Owned(bytes) => &bytes[self.range.clone()],
         }
     }
@@ -77,8 +78,8 @@ impl Bytes {
     }
 
     /// One file of a pack.
-    pub fn packed(pack: &Arc<PackedFiles>, key: &str) -> Option<Self> {
-        Some(Self { range: pack.index.get(key)?.clone(), backing: Arc::new(Backing::Packed(pack.clone())) })
+    pub fn packed(pack: &PackedFiles, key: &str) -> Option<Self> {
+        pack.find(key).map(|(map, range)| Self { range, backing: Arc::new(Backing::Packed(map.clone())) })
     }
 
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {

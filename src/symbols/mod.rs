@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 pub(crate) use cache::Cache;
 pub(crate) use demangle::demangle;
+pub(crate) use dwarf::Position;
 pub(crate) use gather::{Gathered, Role};
 pub(crate) use image::Image;
 pub(crate) use locator::Locator;

@@ -10,15 +10,16 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 
-use bytes::Put;
+use bytes::{MOST_RECORD_BYTES, Put};
 use encode::ATTR_BYTES;
 use sections::{BuildIds, Sections};
 
 use super::records::{EventKind, HeapShare, Host, Record, Resident, Stamp};
-use crate::input::perf::{encode_attachments, feature, record};
+use crate::input::perf::{ATTACHMENT_MARK, encode_attachments, feature, record};
 use crate::model::{Attachment, AttachmentKind, Error, Gap, Result};
 
 const HEADER_BYTES: u64 = 104;
+const RECORD_HEADER_BYTES: usize = 8;
 /// An event's description, and where its ids are.
 const ENTRY_BYTES: u64 = ATTR_BYTES as u64 + 16;
 const BUFFER_BYTES: usize = 1 << 16;
@@ -44,7 +45,7 @@ pub struct Writer<'a> {
     is_round_empty: bool,
     sections: Sections,
     build_ids: BuildIds,
-    /// What perf.data has no record for.
+    /// Those that are too large for a record.
     attachments: Vec<Attachment>,
     gaps: Vec<Gap>,
     /// Where the room for a [`failure_note`] is.
@@ -69,7 +70,8 @@ impl<'a> Writer<'a> {
             out.put_words(&[ids_at + 8 * index, 8]);
         }
         (0..kinds.len()).for_each(|index| out.put_u64(encode::id_of(index)));
-        // An unfinished file has no sections, so its data starts with copies of them. A finished one starts after these.
+        // An unfinished file has no sections, so its data starts with copies of them. A finished one starts after these,
+        // and a reader comes back to them if that loses its end.
         for (&bit, bytes) in &sections {
             out.put_record(record::HEADER_FEATURE, 0, |out| {
                 out.put_u64(bit);
@@ -98,8 +100,9 @@ impl<'a> Writer<'a> {
     pub fn write(&mut self, stamp: Stamp, record: &Record<'_>) -> Result<()> {
         let out = &mut self.buffer;
         let before = out.len();
+        let mut attachment = None;
         let mut attach = |kind, bytes: &[u8]| {
-            self.attachments.push(Attachment { pid: stamp.task.pid, time: stamp.time, kind, bytes: bytes.to_vec() });
+            attachment = Some(Attachment { pid: stamp.task.pid, time: stamp.time, kind, bytes: bytes.to_vec() });
         };
         match *record {
             Record::Sample(ref sample) => {
@@ -136,7 +139,19 @@ impl<'a> Writer<'a> {
             Record::KernelSymbols(text) => attach(AttachmentKind::KernelSymbols, text),
         }
         self.is_round_empty &= out.len() == before;
-        if out.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+        attachment.into_iter().for_each(|attachment| self.attach(attachment));
+        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// What fits in a record goes among the data, where it survives the loss of the file's end. The rest waits for the
+    /// sections.
+    fn attach(&mut self, attachment: Attachment) {
+        let body = encode_attachments(std::slice::from_ref(&attachment));
+        if RECORD_HEADER_BYTES + body.len() <= MOST_RECORD_BYTES {
+            self.buffer.put_record(record::ATTACHMENT, ATTACHMENT_MARK, |out| out.extend(body));
+        } else {
+            self.attachments.push(attachment);
+        }
     }
 
     /// Marks the end of one pass over all that is being sampled, which lets readers sort as they go, and brings the file

@@ -150,7 +150,9 @@ impl Args {
         if let Some(folder) = &self.keep {
             std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
         }
-        self.output.path().map(Replacement::new).transpose().map(drop)
+        let Some(path) = self.output.path() else { return Ok(()) };
+        guard::spare_recording(path, |_| false)?;
+        Replacement::new(path).map(drop)
     }
 
     fn check_weight(&self) -> Result<()> {

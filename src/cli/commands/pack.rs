@@ -10,7 +10,7 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::Files;
-use crate::cli::output::{Medium, Output};
+use crate::cli::output::{Medium, Output, Screen};
 use crate::cli::sources::SourceFlags;
 use crate::model::{Error, Result};
 use crate::pack::{Pack, Role};
@@ -18,7 +18,8 @@ use crate::render::text::bytes;
 
 #[derive(clap::Args)]
 #[command(after_help = "The archive is a tar file with the recording, its binaries, their debug data, the names of \
-generated code and the kernel's sampled symbols. Every command reads it, on any machine. Its name ends in .tar.zst, \
+generated code and the kernel's sampled symbols. Every command reads it, on any machine. It is no more readable than the \
+recording. Its name ends in .tar.zst, \
 .tar.gz or .tar.\n\nExample:\n  trace pack perf.data --sources -o run.tar.zst")]
 pub struct Args {
     /// Add the source files that have samples, for `annotate`
@@ -97,7 +98,10 @@ impl Args {
             pack.add_sources(&mut SourceFinder::new(source_options, &inputs));
         }
         console.warn(std::mem::take(&mut pack.warnings));
-        self.output.write(console, Medium::Binary, |screen| Ok(compression.write(&pack, screen.out)?))?;
+        self.output.spare_files(pack.files_used())?;
+        let originals = pack.originals().map_err(|error| Error::input(error).within(&origin.name()))?;
+        let write = |screen: &mut Screen<'_>| Ok(compression.write(&pack, screen.out)?);
+        self.output.write_as_private_as(&originals, console, Medium::Binary, write)?;
         if !console.fails_strictly() {
             tell_contents(console, &pack);
         }
@@ -120,5 +124,10 @@ fn tell_contents(console: &Console, pack: &Pack) {
             Style::new().bold(),
             &format!("{role:<10} {:>10}  {}", bytes(listed.size), listed.origin),
         );
+    }
+    let tell = |what| console.say("inside:", Style::new().bold(), what);
+    tell("the recording is unchanged, with any command lines, paths and settings that its recorder kept");
+    if pack.has_stack_copies {
+        tell("it has copies of stack memory, which hold the program's environment variables and other data");
     }
 }

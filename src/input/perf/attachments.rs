@@ -1,4 +1,4 @@
-//! The section that `trace record` adds to perf.data, which perf skips.
+//! The section that `trace record` adds to perf.data, which perf skips. Records among the data have the same layout.
 //!
 //! It is a 64-bit version and then entries. Each has a 32-bit kind and pid, a 64-bit time and length, and its bytes,
 //! padded with zeros to a multiple of eight. All numbers are little-endian.
@@ -7,6 +7,8 @@ use super::words::Words;
 use crate::model::{Attachment, AttachmentKind};
 
 const VERSION: u64 = 1;
+/// The `misc` field of a record that holds attachments.
+pub const MARK: u16 = 250;
 
 pub fn encode_attachments(attachments: &[Attachment]) -> Vec<u8> {
     let mut section = VERSION.to_le_bytes().to_vec();

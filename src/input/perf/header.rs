@@ -58,6 +58,14 @@ fn string(input: &[u8]) -> IResult<&[u8], String> {
     length_data(le_u32).map(|bytes| c_string(bytes).into_owned()).parse(input)
 }
 
+/// The whole records at the start of `bytes`.
+fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let (_, _, size) = Record::header(bytes).filter(|header| header.2 >= 8)?;
+        bytes.split_off(..size).map(Record::new)
+    })
+}
+
 fn is_kernel_module(path: &str) -> bool {
     [".ko", ".ko.gz", ".ko.xz", ".ko.zst"].iter().any(|ending| path.ends_with(ending)) || path.starts_with("bpf_")
 }
@@ -82,6 +90,7 @@ impl Header {
         }
         let mut header = Self { data_offset, data_size: Some(data_size).filter(|&size| size > 0), ..Self::default() };
         let mut unread = length;
+        let mut tables_end = attrs_offset.saturating_add(attrs_size);
         for entry in section(attrs_offset, attrs_size)
             .ok_or_else(|| cut("the table of events"))?
             .chunks_exact(attr_size as usize)
@@ -91,6 +100,7 @@ impl Header {
             // Lists that overlap could make us read the file once for each event.
             unread = unread.checked_sub(size).ok_or_else(|| cut("the events' ids"))?;
             header.attrs.add(Attr::parse(attr), &section(offset, size).ok_or_else(|| cut("an event's ids"))?);
+            tables_end = tables_end.max(offset + size);
         }
         let features: Vec<_> = (0..256).filter(|bit| word(9 + *bit as usize / 64) >> (bit % 64) & 1 == 1).collect();
         header.is_folder = features.contains(&feature::DIR_FORMAT);
@@ -99,18 +109,25 @@ impl Header {
                 Some(format!("unfinished: the recorder stopped at offset {length} without completing the file"));
             return Ok(header);
         }
-        for (index, &feature) in (0..).zip(&features) {
-            let place =
-                section(data_offset.saturating_add(data_size).saturating_add(16 * index), 16).unwrap_or_default();
+        let read_feature = |index: u64| {
+            let place = section(data_offset.saturating_add(data_size).saturating_add(16 * index), 16)?;
             let mut place = Words(&place);
-            match place.u64().and_then(|offset| section(offset, place.u64()?)) {
+            section(place.u64()?, place.u64()?)
+        };
+        let mut is_whole = true;
+        for (index, &feature) in (0..).zip(&features) {
+            match read_feature(index) {
                 Some(bytes) => header.take_feature(feature, &bytes),
-                None => {
-                    header.damage = Some(format!(
-                        "truncated at offset {length}, after the samples, so event names and build ids may be missing"
-                    ))
-                }
+                None => is_whole = false,
             }
+        }
+        if !is_whole {
+            // `trace record` leaves copies of the sections between the table of events and the data.
+            let copies = data_offset.checked_sub(tables_end).and_then(|size| section(tables_end, size));
+            records(&copies.unwrap_or_default()).for_each(|record| header.take_record(&record));
+            header.damage = Some(format!(
+                "truncated at offset {length}, after the samples, so event names and build ids may be missing"
+            ));
         }
         Ok(header)
     }
@@ -121,6 +138,10 @@ impl Header {
         match record.kind {
             record::HEADER_ATTR => self.attrs.add_record(record.body),
             record::HEADER_BUILD_ID => self.take_build_id(record),
+            // In the files of old versions of perf, such a record has another body.
+            record::ATTACHMENT if record.misc == attachments::MARK => {
+                self.take_feature(feature::ATTACHMENTS, record.body)
+            }
             record::HEADER_FEATURE => words.u64().into_iter().for_each(|feature| self.take_feature(feature, words.0)),
             record::HEADER_TRACING_DATA => {
                 // The record is 12 or 16 bytes long, as perf's versions pad it, and the data follows.
@@ -137,7 +158,7 @@ impl Header {
         }
     }
 
-    fn take_feature(&mut self, feature: u64, mut bytes: &[u8]) {
+    fn take_feature(&mut self, feature: u64, bytes: &[u8]) {
         let text = || string(bytes).map(|(_, text)| text).unwrap_or_default();
         match feature {
             feature::OS_RELEASE => self.release = text(),
@@ -154,13 +175,7 @@ impl Header {
                 self.has_unreadable_attachments |= attachments::decode(bytes, &mut self.attachments).is_none();
             }
             feature::EVENT_DESC => drop(self.take_names(bytes)),
-            feature::BUILD_ID => {
-                while let Some(one) =
-                    Record::header(bytes).filter(|header| header.2 >= 8).and_then(|header| bytes.split_off(..header.2))
-                {
-                    self.take_build_id(&Record::new(one));
-                }
-            }
+            feature::BUILD_ID => records(bytes).for_each(|record| self.take_build_id(&record)),
             _ => {}
         }
     }

@@ -37,7 +37,7 @@ use scan::Link;
 use session::Session;
 use stream::Stream;
 pub(crate) use words::Words;
-pub(crate) use {attachments::encode_attachments, header::feature};
+pub(crate) use {attachments::MARK as ATTACHMENT_MARK, attachments::encode_attachments, header::feature};
 
 use super::origin::{file_source, spool};
 use super::source::Source;
@@ -68,6 +68,8 @@ pub(crate) mod record {
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     /// From here on, records are perf's own and have no sample id.
     pub const HEADER_ATTR: u32 = 64;
+    /// perf's obsolete `HEADER_EVENT_TYPE`, which it passes over. `trace record` puts attachments in it.
+    pub const ATTACHMENT: u32 = 65;
     pub const HEADER_TRACING_DATA: u32 = 66;
     pub const HEADER_BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
@@ -152,8 +154,11 @@ fn part_of_folder(
     }
     if let Some(pack) = &catalog.host.pack {
         let key = PackedFiles::key(PackedFiles::RECORDING, name);
-        let range = pack.index.get(&key);
-        return Ok(range.map(|_| Source::new(std::io::Cursor::new(Packed(pack.clone(), key.clone())))));
+        return match (pack.index.contains_key(&key), pack.get(&key)) {
+            (false, _) => Ok(None),
+            (true, Some(_)) => Ok(Some(Source::new(std::io::Cursor::new(Packed(pack.clone(), key))))),
+            (true, None) => Err(Error::input(format!("{name} could not be copied out of the pack"))),
+        };
     }
     let folder = path.and_then(|path| if path.is_dir() { Some(path) } else { path.parent() });
     let folder =

@@ -171,6 +171,7 @@ impl<'a> Session<'a> {
             self.kinds.push(self.translator.declare(catalog, kind));
             self.machine.keeps_ended |= attr.is_bpf_output();
             self.machine.places_data |= layout.is_some_and(|layout| layout.name.contains("sys_enter"));
+            catalog.host.has_stack_copies |= attr.copies_stacks();
             catalog.has_times |= attr.has_times();
             catalog.frame_pointer_walk |= attr.walks_frame_pointers();
         }
@@ -328,6 +329,10 @@ impl<'a> Session<'a> {
         self.release(true)?;
         if self.header.attrs.all.is_empty() {
             return Err(Error::input("truncated or damaged: it ends before it says which events it has"));
+        }
+        let has_tracepoints = self.header.attrs.all.iter().any(|attr| attr.source == TRACEPOINT);
+        if self.header.damage.is_some() && has_tracepoints && self.header.layouts.is_empty() {
+            self.catalog.warn(PerfNotice::NoEventDescriptions);
         }
         self.catalog.host.epoch_offset = self.header.epoch_offset;
         self.catalog.host.attach(self.header.attachments);

@@ -58,6 +58,9 @@ notices! {
         Incomplete "bad_records" UnreadableAttachments =>
             "its command lines, its names of generated code and its list of what was not seen are damaged, or from a \
              later version of trace",
+        Incomplete "cut_short" NoEventDescriptions =>
+            "perf describes its tracepoints at the end of the file, which is missing, so their names and fields are \
+             unknown, and no waits, calls or allocations can be made of them; `perf record -o -` writes that part first",
         Warning "not_unwound" ForeignStackCopies { count: u64 } => format!(
             "{count} stack copies are not from x86-64 or AArch64 code and were not unwound; read `perf script` text \
              instead"

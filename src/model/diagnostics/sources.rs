@@ -26,6 +26,13 @@ notices! {
             path.display(),
             than.display()
         ),
+        Warning "changed_source" OtherColumns { path: PathBuf, line: u32 } => format!(
+            "{} differs from the text that was compiled: near line {line}, the columns in the debug data do not fit it, \
+             so weights may be beside the wrong text",
+            path.display()
+        ),
+        Warning "changed_source" BlankLine { path: PathBuf, line: u32 } =>
+            format!("line {line} of {} has weight and is blank, so the file has changed or is another", path.display()),
         Warning "changed_source" TooShort { path: PathBuf, line: u32 } =>
             format!("{} has no line {line}, so it has changed since the build or is another file", path.display()),
         Note "no_lines" NoLines { function: String } =>

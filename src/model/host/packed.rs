@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
@@ -40,9 +41,26 @@ pub struct PackedFiles {
     /// The pack's own path. Its files count as lying under that, as if it were a folder.
     pub base: PathBuf,
     pub manifest: Manifest,
-    pub contents: Mmap,
-    /// By [`key`](Self::key), a part of `contents`.
-    pub index: Map<String, Range<usize>>,
+    pub contents: Arc<Mmap>,
+    /// By [`key`](Self::key).
+    pub index: Map<String, PackedFile>,
+}
+
+type Unpack = Box<dyn FnOnce() -> Option<Arc<Mmap>> + Send>;
+
+/// Where the bytes of one file of a pack are.
+#[derive(Debug)]
+pub enum PackedFile {
+    /// In this part of [`PackedFiles::contents`].
+    Copied(Range<usize>),
+    /// Still in the archive, until they are first asked for. `None` if they could not be copied then.
+    OnDemand(LazyLock<Option<Arc<Mmap>>, Unpack>),
+}
+
+impl PackedFile {
+    pub fn on_demand(unpack: impl FnOnce() -> Option<Arc<Mmap>> + Send + 'static) -> Self {
+        Self::OnDemand(LazyLock::new(Box::new(unpack)))
+    }
 }
 
 impl PackedFiles {
@@ -76,6 +94,14 @@ impl PackedFiles {
     }
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {
-        self.index.get(key).map(|range| &self.contents[range.clone()])
+        self.find(key).map(|(map, range)| &map[range])
+    }
+
+    /// The mapping that holds a file, and its place there.
+    pub fn find(&self, key: &str) -> Option<(&Arc<Mmap>, Range<usize>)> {
+        match self.index.get(key)? {
+            PackedFile::Copied(range) => Some((&self.contents, range.clone())),
+            PackedFile::OnDemand(map) => map.as_ref().map(|map| (map, 0..map.len())),
+        }
     }
 }

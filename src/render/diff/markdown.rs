@@ -31,8 +31,12 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
         let (heading, offenders) = match &verdict.outcome {
             Outcome::Within => ("Within budget.", &[][..]),
             Outcome::Over(offenders) => ("Over budget.", &offenders[..]),
-            Outcome::Unproved(offenders) => ("Could not tell: this is over budget as measured, but not proved.", &offenders[..]),
-            Outcome::Incomplete => ("Could not tell whether this is within budget, as a recording is incomplete.", &[][..]),
+            Outcome::Unproved(offenders) => {
+                ("Could not tell: this is over budget as measured, but not proved.", &offenders[..])
+            }
+            Outcome::Incomplete => {
+                ("Could not tell whether this is within budget, as a recording is incomplete.", &[][..])
+            }
         };
         writeln!(out, "**{heading}**\n")?;
         for offender in offenders {

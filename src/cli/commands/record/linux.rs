@@ -102,7 +102,7 @@ impl Args {
             let samples = Query::bytes("gdb's samples", outcome.json);
             convert(console, samples, Format::Pprof, &output, &Threshold::Percent(0.0))?;
         } else {
-            output.write(console, Medium::Data, |screen| Ok(screen.out.write_all(&outcome.json)?))?;
+            output.write(console, Medium::Recording, |screen| Ok(screen.out.write_all(&outcome.json)?))?;
         }
         let signal = target::interruption().filter(|_| self.pid.is_empty());
         Ok(Finished { status: signal.map_or(outcome.status, |signal| 128 + signal as u8), elapsed })
