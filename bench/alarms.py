@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Count how often `trace compare --runs 5 --fail-above 5%` is wrong about xz. Prints a Markdown table.
+"""Count how often `trace compare --fail-above 5%` is wrong about xz. Prints a Markdown table.
 
 Needs cc and xz. The slower xz has a preloaded library that spins in one function, for a quarter of xz's own CPU time.
 """
@@ -8,22 +8,36 @@ from __future__ import annotations
 
 import argparse
 import json
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 XZ = f"xz -6 -c {ROOT}/Cargo.lock {ROOT}/samples/perf.data {ROOT}/samples/waits.data {ROOT}/samples/cpu.trace"
-OVER_BUDGET = 3
+STATUSES = (0, 3, 4)
 
 
-def compare(trace: Path, before: str, after: str) -> tuple[bool, str]:
-    """Whether the budget was exceeded, and the function that changed most."""
-    flags = ["--runs", "5", "--fail-above", "5%", "--format", "json"]
+class Result(NamedTuple):
+    status: int
+    runs: int
+    first_row: str
+
+
+def compare(trace: Path, before: str, after: str) -> Result:
+    flags = ["--fail-above", "5%", "--format", "json"]
     run = subprocess.run([trace, "compare", *flags, before, after], capture_output=True, check=False)
-    if run.returncode not in (0, OVER_BUDGET):
+    if run.returncode not in STATUSES:
         raise RuntimeError(run.stderr.decode())
-    return run.returncode == OVER_BUDGET, json.loads(run.stdout)["rows"][0]["name"]
+    report = json.loads(run.stdout)
+    return Result(run.returncode, report["runs"]["after"], report["rows"][0]["name"])
+
+
+def print_row(what: str, results: list[Result]) -> None:
+    counts = " | ".join(str(sum(result.status == status for result in results)) for status in STATUSES)
+    runs = [result.runs for result in results]
+    print(f"| {what} | {counts} | {statistics.median_low(runs)} | {max(runs)} |", flush=True)
 
 
 def main() -> None:
@@ -35,13 +49,13 @@ def main() -> None:
         subprocess.run(["cc", "-O1", "-shared", "-fPIC", "-o", library, f"{ROOT}/bench/slower.c"], check=True)
         slower = f"env LD_PRELOAD={library} {XZ}"
         plain = f"env {XZ}"
-        alarms = sum(compare(trace, plain, plain)[0] for _ in range(50))
-        caught = sum(compare(trace, plain, slower) == (True, "added_work") for _ in range(10))
-        refused = sum(compare(trace, slower, plain)[0] for _ in range(10))
-    print("| Comparison | Failed the budget |\n|---|---|")
-    print(f"| With itself | {alarms} of 50 |")
-    print(f"| 25% slower, and named | {caught} of 10 |")
-    print(f"| 20% faster | {refused} of 10 |")
+        print("| The second command | Status 0 | 3 | 4 | Median runs a side | Most |\n|---|---|---|---|---|---|")
+        print_row("The same", [compare(trace, plain, plain) for _ in range(50)])
+        slowdowns = [compare(trace, plain, slower) for _ in range(10)]
+        print_row("25% slower in one function", slowdowns)
+        print_row("20% faster", [compare(trace, slower, plain) for _ in range(10)])
+    named = sum(result.first_row == "added_work" for result in slowdowns)
+    print(f"\nThe slower function came first {named} times in {len(slowdowns)}.")
 
 
 if __name__ == "__main__":

@@ -20,14 +20,36 @@ const MOST_KEPT_APART: usize = 32;
 /// If an input or a binary that was asked for cannot be read at all, or the one view that is to be kept does not fit
 /// the input. Damage part of the way through is not an error: see [`Profile::warnings`](crate::Profile::warnings).
 pub fn load(inputs: &Inputs, retain: Retain) -> Result<Recording> {
+    load_with(inputs, &locator_for(inputs, &retain)?, retain)
+}
+
+/// Loads each of `inputs` as a recording of its own, and keeps what `digest` makes of that. A binary is read once for all.
+pub(crate) fn load_each<T: Send>(
+    inputs: &Inputs,
+    retain: &Retain,
+    digest: impl Fn(Recording) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let locator = locator_for(inputs, retain)?;
+    let load_one = |origin: &Origin| {
+        let inputs = Inputs { origins: vec![origin.clone()], ..inputs.clone() };
+        digest(load_with(&inputs, &locator, retain.clone())?)
+    };
+    // The error is then that of the first input that has one.
+    inputs.origins.par_iter().map(load_one).collect::<Vec<_>>().into_iter().collect()
+}
+
+fn locator_for(inputs: &Inputs, retain: &Retain) -> Result<Locator> {
+    Locator::new(NameOptions { reads_debug_data: retain.debug_data, ..inputs.names.clone() })
+}
+
+fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recording> {
     match &retain.wanted {
         Wanted::Events => {}
         Wanted::Weights(question) => question.filter.slice.check()?,
         Wanted::Census(question) => question.filter.slice.check()?,
     }
-    let locator = Locator::new(NameOptions { reads_debug_data: retain.debug_data, ..inputs.names.clone() })?;
     let load_one =
-        |origin: &Origin| load_input(inputs, origin, &locator, &retain).map_err(|error| error.within(&origin.name()));
+        |origin: &Origin| load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()));
     let mut merger = Merger::new(retain.pools_inputs && inputs.origins.len() > MOST_KEPT_APART);
     // A few at a time, so that memory follows what the inputs have in common rather than their number.
     for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use inputs::Inputs;
 pub use load::load;
+pub(crate) use load::load_each;
 use log::{Log, Replay};
 pub(crate) use reading::Reading;
 pub use retain::Retain;

@@ -122,6 +122,14 @@ for (const name of BROWSERS) {
       testPage(`trace diff ${flags} ${NAMES} tests/data/perf/before.data tests/data/perf/after.data`, checkChanges);
     }
 
+    const checkExactChanges = async (/** @type {Page} */ page) => {
+      await checkChanges(page);
+      assert.match(await textOf(page, "#functions tbody"), /^[^~]*\+10/);
+      await show(page, { view: "tree" });
+      assert.match(await textOf(page, "#tree"), /^[^~]*\+10[^~]*$/);
+    };
+    testPage("trace diff --weight leaked tests/data/record/heap-2.data tests/data/record/heap-12.data", checkExactChanges);
+
     const checkSearch = async (/** @type {Page} */ page) => {
       for (const search of ["work12", "/^library\\d$/"]) {
         await show(page, { view: "table", range: "1_2", search });

@@ -241,6 +241,36 @@ fn a_checksum_counts_for_more_than_a_time() {
 }
 
 #[test]
+fn an_older_source_that_is_not_the_compiled_text_gets_a_warning() {
+    let scratch = Scratch::new();
+    let program = scratch.write("demo", crate::support::read("samples/demo"));
+    let source = crate::support::read_text("samples/demo.c");
+    let with = |text: &str, line: &str| {
+        scratch.write("demo.c", text);
+        set_time(&scratch.path("demo.c"), SystemTime::UNIX_EPOCH);
+        trace(&format!("{line} samples/perf.data -e {program}"))
+    };
+    for line in ["annotate read_token --strict", "report --sources --strict -o -"] {
+        with(&source, line).ok();
+        with(&source.replace('\n', "\r\n"), line).ok();
+        with(&format!("// One.\n// Two.\n// Three.\n// Four.\n// Five.\n{source}"), line)
+            .fails(1, "differs from the text");
+        with(&"int unrelated_variable;\n".repeat(500), line).fails(1, "differs from the text");
+    }
+    with(&"int unrelated_variable;\n".repeat(500), &format!("pack --sources -o {}", scratch.word("run.tar"))).ok();
+    trace(&format!("annotate read_token {}", scratch.word("run.tar"))).says("differs from the text");
+}
+
+#[test]
+fn weight_on_a_blank_line_shows_that_a_source_has_changed() {
+    let scratch = Scratch::new();
+    scratch.write("a.py", "def f():\n\n    work()\n");
+    let file = scratch.path("a.py").display().to_string();
+    annotate_lines(&file, &[(3, 7)], "--strict").ok();
+    annotate_lines(&file, &[(2, 7)], "--strict").fails(1, "has weight and is blank");
+}
+
+#[test]
 fn a_long_function_shows_its_hot_regions() {
     let scratch = Scratch::new();
     let body: String = (2..=300).map(|line| format!("    step_{line}()\n")).collect();

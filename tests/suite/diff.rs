@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod commands;
+mod one_run;
 mod runs;
 
 use crate::support::{NAMES, Scratch, trace};

@@ -213,3 +213,18 @@ fn a_memory_map_may_have_either_heading_and_short_lines() {
         assert_eq!(fed("flame --strict -e samples/demo", format!("{rows}{map}")).ok().out, "validate 128\n");
     }
 }
+
+#[test]
+fn sums_past_64_bits_are_refused_under_every_weight() {
+    let log = |blocks: u32| {
+        (1..=blocks)
+            .fold("= Start\n".to_owned(), |log, block| log + &format!("@ [0x10] + {block:#x} {:#x}\n", 1u64 << 62))
+    };
+    for line in ["memory", "memory --leaks", "top --weight allocations", "flame --weight peak", "overview"] {
+        fed(line, log(4)).fails(1, "64 bits");
+    }
+    assert_eq!(fed("memory --format json", log(3)).json()["totals"]["leaked_bytes"], 3u64 << 62);
+    let scratch = Scratch::new();
+    let file = scratch.write("log", log(3));
+    trace(&format!("memory --weight allocations {file} {file}")).fails(1, "64 bits");
+}

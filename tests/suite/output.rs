@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::support::{Run, Scratch, command, fed, read, trace};
+use crate::support::{FIXTURES, Run, Scratch, command, fed, read, root, trace};
 
 const AWKWARD: &str = "=cmd,\"x\";\x1b[2J</script><img src=x>\u{9b} 1\n";
 
@@ -85,6 +85,8 @@ fn no_output_replaces_a_program_or_a_source() {
 
     let source = scratch.write("demo.c", read("samples/demo.c"));
     trace(&format!("overview samples/perf.data --source {} -o {source}", scratch.word(""))).fails(2, "is an input");
+    trace(&format!("pack samples/perf.data --sources --source {} -o {source}", scratch.word("")))
+        .fails(2, "is an input");
     assert!(scratch.read("demo.c") == read("samples/demo.c"));
 }
 
@@ -182,4 +184,40 @@ fn each_commands_help_starts_with_its_line_in_the_list() {
     for (name, purpose) in commands.lines().filter_map(|line| line.strip_prefix("  ")?.split_once(' ')) {
         assert_eq!(trace(&format!("{name} -h")).ok().out.lines().next(), Some(purpose.trim()));
     }
+}
+
+#[test]
+fn no_output_replaces_a_recording_of_another_format() {
+    let scratch = Scratch::new();
+    for fixture in FIXTURES.into_iter().chain(["tests/data/perf/version-1.tar.zst"]) {
+        let bytes = std::fs::read(root().join(fixture)).unwrap();
+        let old = scratch.write("old", &bytes);
+        fed(&format!("top -o {old}"), "a;b 1\n").fails(2, "holds a recording");
+        assert!(scratch.read("old") == bytes, "{fixture}");
+    }
+    let old = scratch.write("old", read("samples/perf.data"));
+    for line in ["flame", "flame --focus nothing", "list", "summary", "report", "convert --format pprof", "pack"] {
+        trace(&format!("{line} samples/perf.data -o {old}")).fails(2, "holds a recording (perf.data)");
+    }
+    trace(&format!("compare false false -o {old}")).fails(2, "holds a recording");
+    assert!(scratch.read("old") == read("samples/perf.data") && scratch.names() == ["old"]);
+}
+
+#[test]
+fn an_output_replaces_any_report_and_an_export_of_its_own_format() {
+    let scratch = Scratch::new();
+    let out = scratch.word("out");
+    for line in ["summary", "summary --timed", "top", "prof", "list", "overview", "top --format csv", "top"] {
+        trace(&format!("{line} samples/perf.data -o {out}")).ok();
+    }
+    let formats = ["pprof", "speedscope", "chrome", "gprof2dot", "perf-script", "folded"];
+    for line in formats.map(|format| format!("convert --format {format}")).into_iter().chain(["pack".to_owned()]) {
+        std::fs::remove_file(scratch.path("out")).unwrap();
+        for input in ["samples/perf.data", "samples/waits.data"] {
+            trace(&format!("{line} {input} -o {out}")).ok();
+        }
+    }
+    let folded = scratch.write("stacks", "a;b 1\n");
+    trace(&format!("flame --focus nothing samples/perf.data -o {folded}")).ok();
+    assert!(scratch.read("stacks").is_empty());
 }

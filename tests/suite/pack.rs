@@ -4,6 +4,8 @@
 mod cache;
 #[cfg(feature = "download")]
 mod debuginfod;
+#[cfg(unix)]
+mod exposure;
 
 use std::io::Read;
 

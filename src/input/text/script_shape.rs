@@ -82,9 +82,7 @@ fn is_surely_frame(line: &[u8]) -> bool {
     let indent = line.iter().take_while(|byte| byte.is_ascii_whitespace()).count();
     let digits = line[indent..].iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
     let Some(frame) = frame_in_chain(line).filter(|_| !line[indent..].starts_with(b"0x")) else { return false };
-    let has_module =
-        frame.module.is_some_and(|module| module.is_empty() || module.contains(&b'/') || module[0] == b'[');
-    has_module
+    frame.module.as_deref().is_some_and(is_module)
         || (line.starts_with(b"\t") && indent + digits == 17)
         || (indent + digits >= 16 && is_address(&line[indent..][..digits]))
 }
@@ -93,9 +91,14 @@ fn is_surely_frame(line: &[u8]) -> bool {
 fn is_surely_frame_column(text: &[u8]) -> bool {
     let digits = text.split(u8::is_ascii_whitespace).next().unwrap_or_default();
     FrameLine::parse(text).is_some_and(|frame| {
-        frame.module.is_some()
+        frame.module.as_deref().is_some_and(|module| is_module(module) || is_address(digits))
             || (is_address(digits) && (frame.symbol.is_some() || digits.iter().any(u8::is_ascii_alphabetic)))
     })
+}
+
+/// Whether what a frame has in parentheses is a path or a name such as `[vdso]`, rather than a remark such as `(0.0%)`.
+fn is_module(text: &[u8]) -> bool {
+    text.is_empty() || text.contains(&b'/') || text[0] == b'['
 }
 
 /// No code lies in the first pages of memory.

@@ -32,7 +32,8 @@ fn a_slower_command_fails_with_its_function_and_line_and_the_recordings_compare_
     assert_eq!(report["lines"][0]["line"], 13);
     assert!(report["lines"][0]["self"]["before"].as_u64() > Some(0));
 
-    let files = |side: &str| (1..=5).map(|run| scratch.word(&format!("kept/{side}-{run}.data"))).collect::<Vec<_>>();
+    let runs = report["runs"]["before"].as_u64().unwrap();
+    let files = |side: &str| (1..=runs).map(|run| scratch.word(&format!("kept/{side}-{run}.data"))).collect::<Vec<_>>();
     let again =
         trace(&format!("diff --format json {} --versus {}", files("before").join(" "), files("after").join(" ")));
     assert_eq!(again.json()["total"], report["total"]);
@@ -52,6 +53,31 @@ fn commands_take_turns_after_a_warm_up_and_a_failure_stops_them() {
     trace(&format!("compare {} {}", scratch.word("a"), scratch.word("c"))).fails(1, "in the warm-up, with status 9");
     trace(&format!("compare --fail-above 1MiB {} {}", scratch.word("a"), scratch.word("b"))).fails(2, "bytes");
     assert_eq!(scratch.read("log"), b"abbaabac");
+}
+
+/// The heap gives runs whose figures the test can choose, which times would not.
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[test]
+fn runs_are_added_until_the_answer_is_clear_or_the_cap_is_reached() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("sized");
+    // Each command takes the next size of its list, round and round.
+    let compare = |flags: &str, before: &str, after: &str| {
+        let [before, after] = [("a", before), ("b", after)].map(|(name, sizes)| {
+            scratch.write(name, "");
+            format!("'{} {} {sizes}'", program.trim_matches('\''), scratch.path(name).display())
+        });
+        let mut compare = command(&format!("compare --heap -x --warmup 0 --format json {flags} {before} {after}"));
+        let run = Run::from(compare.env("XDG_CACHE_HOME", scratch.path("cache")).output().unwrap());
+        let report: serde_json::Value = serde_json::from_str(&run.out).expect(&run.err);
+        (run.status.unwrap(), report["runs"]["after"].as_u64().unwrap())
+    };
+    assert_eq!(compare("--fail-above 5%", "1000", "1000"), (0, 5));
+    assert_eq!(compare("--fail-above 5%", "1000", "1100"), (3, 5));
+    assert_eq!(compare("--fail-above 5%", "1000", "1050 1450"), (3, 20));
+    assert_eq!(compare("--fail-above 5% --runs 4", "1000", "1050 1450"), (4, 4));
+    assert_eq!(compare("", "1000", "960 1040"), (0, 10));
+    assert_eq!(compare("--fail-above 5%", "1000", "100 2100"), (4, 80));
 }
 
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]

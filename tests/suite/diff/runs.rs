@@ -126,18 +126,53 @@ fn work_that_only_moved_is_no_regression() {
     machine.diff([&program(1.0), &slower_too], 5, "--fail-above 5% --gate functions").fails(3, "over budget: order");
 }
 
+/// Runs of one function, with these numbers of samples.
+fn gate_on_totals(sides: [&[u32]; 2], flags: &str) -> Run {
+    let scratch = Scratch::new();
+    let files = |side: usize| {
+        let write = |(run, samples): (usize, &u32)| {
+            scratch.write(&format!("{side}-{run}"), format!("main;work {}\nmain 1\n", samples - 1))
+        };
+        sides[side].iter().enumerate().map(write).collect::<Vec<_>>().join(" ")
+    };
+    trace(&format!("diff --fail-above 5% {flags} {} --versus {}", files(0), files(1)))
+}
+
+fn budget(run: Run) -> serde_json::Value {
+    serde_json::from_str::<serde_json::Value>(&run.out).unwrap()["budget"].take()
+}
+
+#[test]
+fn growth_that_is_over_the_budget_and_not_proved_is_status_4() {
+    let uneven: [&[u32]; 2] = [&[1000, 1010], &[2000, 3900]];
+    gate_on_totals(uneven, "").fails(4, "+193.5%").says("runs a side would do");
+    gate_on_totals(uneven, "--strict").fails(4, "but that is not proved");
+    assert_eq!(budget(gate_on_totals(uneven, "--format json"))["verdict"], "undecided");
+    gate_on_totals([&[1000], &[3000, 3010]], "").fails(4, "each side needs at least 2");
+    gate_on_totals([&[2000, 3900], &[1000, 1010]], "").ok();
+}
+
+#[test]
+fn a_function_that_is_over_its_budget_and_not_proved_is_status_4() {
+    let scratch = Scratch::new();
+    let run =
+        |name: &str, small: u32| scratch.write(name, format!("main;large {}\nmain;small {small}\n", 9001 - small));
+    let files = format!("{} {} --versus {} {}", run("1", 200), run("2", 202), run("3", 400), run("4", 900));
+    trace(&format!("diff --fail-above 5% {files}")).ok();
+    trace(&format!("diff --fail-above 5% --gate functions {files}")).fails(4, "could not tell: small");
+}
+
 #[test]
 fn too_few_runs_are_said_to_be_with_a_number_that_does() {
-    let mut machine = Machine::new(0.06);
-    let unchanged = program(1.0);
-    let same = [&unchanged; 2];
-    machine.diff(same, 1, "--fail-above 5%").says("each side needs at least 2");
-    machine.diff(same, 2, "--fail-above 5% --strict").fails(1, "runs a side would do");
-    let report = machine.diff(same, 6, "--fail-above 5% --format json").json();
-    assert_eq!(report["budget"]["verdict"], "undecided");
-    let needed = report["budget"]["runs_needed"].as_u64().unwrap() as usize;
+    let runs = |count: usize| [940, 1060].repeat(count.div_ceil(2));
+    let same = |count, flags| gate_on_totals([&runs(count), &runs(count)], flags);
+    gate_on_totals([&[1000], &[1000]], "").ok().says("each side needs at least 2");
+    same(2, "--strict").fails(1, "runs a side would do");
+    let few = budget(same(6, "--format json").ok().says("too few runs"));
+    assert_eq!(few["verdict"], "within");
+    let needed = few["runs_needed"].as_u64().unwrap() as usize;
     assert!((7..60).contains(&needed), "{needed}");
-    assert_eq!(machine.diff(same, 2 * needed, "--fail-above 5% --format json").json()["budget"]["verdict"], "within");
+    assert!(budget(same(needed, "--format json --strict").ok())["runs_needed"].is_null());
 }
 
 #[test]

@@ -157,3 +157,9 @@ fn the_first_list_of_gaps_still_opens() {
     assert_eq!(report["not_seen"][1]["processes"][0]["name"], "sleep");
     trace("flame --symfs tests/data/record tests/data/record/gaps-1.data").ok().shows("do_syscall_64");
 }
+
+#[test]
+fn attachments_still_open_from_the_section_and_from_records() {
+    trace("processes tests/data/record/gaps-1.data").shows("sleep ");
+    trace("processes tests/data/record/records-1.data").shows("sleep 0.5");
+}

@@ -200,3 +200,40 @@ fn a_program_that_cannot_be_followed_gets_a_message() {
         build(&scratch, "cc", "blocks.c", &["-static", "-nostdlib", "-Wl,--unresolved-symbols=ignore-all,-emain"]);
     record(&scratch, &format!("--heap -- {program}")).fails(1, "linked statically");
 }
+
+#[test]
+fn a_complete_log_has_no_sampling_noise_in_any_view_and_a_sampled_one_has() {
+    let scratch = Scratch::new();
+    let program = format!("{} {}", scratch.compile("sized"), scratch.word("counter"));
+    let sides = |flags: &str, blocks: [u32; 2]| {
+        let side = |blocks: u32| {
+            record(&scratch, &format!("{flags} -- {program} {blocks}")).ok();
+            scratch.write(&format!("{blocks}.data"), scratch.read("perf.data"))
+        };
+        blocks.map(side).join(" ")
+    };
+    let complete = sides("--heap", [2, 12]);
+    for weight in ["leaked", "peak", "live", "requested", "allocations"] {
+        let diff = |flags: &str| trace(&format!("diff --weight {weight} {flags} {complete}"));
+        assert!(!diff("--fail-above 5%").fails(3, "over budget: All").out.contains('~'), "{weight}");
+        assert!(!diff("--tree").shows("counts, not samples").out.contains('~'), "{weight}");
+    }
+    let sampled = sides("--heap-sample 64KiB", [20_000, 20_010]);
+    trace(&format!("diff --weight leaked {sampled}")).shows("within sampling noise");
+}
+
+#[test]
+fn a_recording_that_lost_its_end_keeps_its_heap_and_its_command_lines() {
+    let scratch = Scratch::new();
+    let program = format!("{} {}", scratch.compile("sized"), scratch.word("counter"));
+    record(&scratch, &format!("--heap -- sh -c '{} 1234; sleep 0.2'", program.replace('\'', "\""))).ok();
+    let whole = scratch.read("perf.data");
+    let word = |at: usize| u64::from_le_bytes(whole[at..at + 8].try_into().unwrap()) as usize;
+    let end_of_data = word(40) + word(48);
+    for length in [whole.len() - 1, end_of_data, end_of_data - 4] {
+        scratch.write("perf.data", &whole[..length]);
+        let run = folded(&scratch, "--weight allocations --thread sized").says("truncated at offset");
+        assert_eq!(run.through("main"), 1234.0, "{length}");
+        trace(&format!("processes {}", scratch.word("perf.data"))).shows("sleep 0.2");
+    }
+}

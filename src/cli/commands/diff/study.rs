@@ -1,15 +1,12 @@
 //! What `diff` and `compare` share: from the runs of two sides to a report, judged by a budget.
 
-use rayon::prelude::*;
-
 use crate::cli::commands::top::Column;
 use crate::cli::console::{Console, with_progress};
-use crate::input::Origin;
 use crate::model::{ComparingNotice, Error, Result, Threshold, Warning};
 use crate::profile::diff::{Change, Gate, Outcome, Runs, Timing, Verdict};
 use crate::profile::{Comparison, Granularity, Orientation, Profile, View};
 use crate::query::Query;
-use crate::recording::{Retain, load};
+use crate::recording::{Recording, Retain, load_each};
 use crate::render::diff::Report;
 use crate::render::text::clean;
 
@@ -106,14 +103,11 @@ impl Judging {
     pub fn study_runs(&self, query: &Query, runs_before: usize, wants_lines: bool) -> Result<Study> {
         let by_line = query.view.clone().by(Granularity::Line);
         let by_line = Some(&by_line).filter(|_| wants_lines && self.by == Granularity::Function);
-        let read = |origin: &Origin| {
-            let mut inputs = query.inputs.clone();
-            inputs.origins = vec![origin.clone()];
-            let recording = load(&inputs, Retain::only(by_line.unwrap_or(&query.view)))?;
+        let retain = Retain::only(by_line.unwrap_or(&query.view));
+        let views = |recording: Recording| {
             Ok((recording.view(&query.view)?, by_line.map(|view| recording.view(view)).transpose()?))
         };
-        let read_all = || query.inputs.origins.par_iter().map(read).collect::<Vec<Result<_>>>();
-        let runs = with_progress(&query.inputs.progress, read_all).into_iter().collect::<Result<Vec<_>>>()?;
+        let runs = with_progress(&query.inputs.progress, || load_each(&query.inputs, &retain, views))?;
         let (functions, lines): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
         let divide = |mut before: Vec<Profile>| {
             let after = before.split_off(runs_before);
