@@ -257,7 +257,11 @@ fn an_older_source_that_is_not_the_compiled_text_gets_a_warning() {
             .fails(1, "differs from the text");
         with(&"int unrelated_variable;\n".repeat(500), line).fails(1, "differs from the text");
     }
-    with(&"int unrelated_variable;\n".repeat(500), &format!("pack --sources -o {}", scratch.word("run.tar"))).ok();
+    with(
+        &"int unrelated_variable;\n".repeat(500),
+        &format!("pack --sources --source {} -o {}", scratch.word(""), scratch.word("run.tar")),
+    )
+    .ok();
     trace(&format!("annotate read_token {}", scratch.word("run.tar"))).says("differs from the text");
 }
 
