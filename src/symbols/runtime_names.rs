@@ -41,11 +41,11 @@ fn v8(name: &str) -> Option<RuntimeName<'_>> {
     if !matches!(tag, "JS" | "LazyCompile" | "Function" | "InterpretedFunction" | "Script" | "Eval") {
         return None;
     }
-    let rest = rest.strip_prefix(['~', '^', '+', '*']).or(Some(rest).filter(|rest| !rest.starts_with(':')))?;
-    // Newer versions mark code that is specialised to its context.
-    let rest = rest.strip_prefix('\'').unwrap_or(rest);
+    let rest = without_v8_mark(rest).or(Some(rest).filter(|rest| !rest.starts_with(':')))?;
     let Some((before, last)) = split_number(rest) else {
-        return Some(RuntimeName { function: rest, ..RuntimeName::default() }).filter(|_| !rest.is_empty());
+        // WebAssembly has no place, and has the name of its compiler at the end.
+        let function = ["-liftoff", "-turbofan"].iter().find_map(|tier| rest.strip_suffix(tier)).unwrap_or(rest);
+        return Some(RuntimeName { function, ..RuntimeName::default() }).filter(|_| !function.is_empty());
     };
     let (before, declared_line, declared_column) = match split_number(before) {
         Some((before, line)) => (before, line, last),
@@ -56,6 +56,14 @@ fn v8(name: &str) -> Option<RuntimeName<'_>> {
     let (function, file) = before.split_at(path_start.or(before.rfind(' ')).unwrap_or(0));
     let function = if function.is_empty() { "(anonymous)" } else { function };
     Some(RuntimeName { function, file: file.trim_start(), declared_line, declared_column, ..RuntimeName::default() })
+}
+
+/// What follows the mark of a tier: `~` for the interpreter, `^` for Sparkplug, `+` for Maglev, `*` for TurboFan, and
+/// in V8 8 and 9, `-` for code that contexts share. Optimised code has `o` before its mark if it was compiled for
+/// on-stack replacement, and `'` after it if it is specialised to its context.
+fn without_v8_mark(name: &str) -> Option<&str> {
+    let optimised = name.strip_prefix('o').unwrap_or(name).strip_prefix(['+', '*']);
+    optimised.map(|rest| rest.strip_prefix('\'').unwrap_or(rest)).or(name.strip_prefix(['~', '^', '-']))
 }
 
 /// async-profiler's marks for interpreted, inlined and compiled Java, and the tiers in .NET's perf maps.
