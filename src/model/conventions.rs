@@ -39,6 +39,8 @@ impl Clock {
 pub enum Stripping {
     /// None, other than an allocator's on the stacks of allocations.
     Allocators,
+    /// An allocator's as above, and on any stack the hooks that async-profiler puts in front of `malloc` and of locks.
+    AsyncProfilerHooks,
     /// Those of OSv's logging, its timer interrupt and its threads' start. An event with no others is not counted.
     OsvTracer,
 }
@@ -78,6 +80,13 @@ impl Conventions {
             Weight::Requested,
         ],
     );
+
+    /// Java Flight Recorder's events, which give the same weights.
+    pub const JAVA_EVENTS: Self = {
+        let mut conventions = Self::LINUX_EVENTS;
+        conventions.stripping = Stripping::AsyncProfilerHooks;
+        conventions
+    };
 
     /// OSv's tracepoints.
     pub const OSV_EVENTS: Self = Self {

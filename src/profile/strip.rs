@@ -21,6 +21,8 @@ const ALLOCATOR: Marks = 1 << 6;
 const ALLOCATOR_LIBRARY: Marks = 1 << 7;
 /// Where a signal's handler returns to. The handler is the program's, even if it has interrupted the allocator.
 const SIGNAL_RETURN: Marks = 1 << 8;
+/// A profiler's wrapper around a function of the C library.
+const HOOK: Marks = 1 << 9;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
@@ -78,6 +80,9 @@ impl Treatment {
         if self.strips_tracer() {
             stack.strip_tracer(self.from_timer);
         }
+        if self.stripping == Stripping::AsyncProfilerHooks {
+            stack.remove(HOOK);
+        }
         match self.purpose {
             Purpose::Events => {}
             Purpose::Allocations => {
@@ -123,6 +128,9 @@ pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatmen
             _ => 0,
         };
     }
+    if treatment.stripping == Stripping::AsyncProfilerHooks && is_async_profiler_hook(name) {
+        marks |= HOOK;
+    }
     let module = &code[code.details(frame.function).module];
     if treatment.purpose != Purpose::Events {
         marks |= if is_allocator(name) { ALLOCATOR } else { 0 };
@@ -154,7 +162,11 @@ impl Marked<'_> {
             self.stack.drain(..last.map_or(0, |last| last + 1).min(self.stack.len()));
         }
         self.stack.truncate(self.find(THREAD_MAIN).unwrap_or(self.stack.len()));
-        self.stack.retain(|id| self.marks[id.index()] & INVOKE == 0);
+        self.remove(INVOKE);
+    }
+
+    fn remove(&mut self, mark: Marks) {
+        self.stack.retain(|id| self.marks[id.index()] & mark == 0);
     }
 
     /// Drops everything through the first frame with `entry`, if there is one, and then the frames with `also`.
@@ -225,6 +237,22 @@ fn is_allocator(name: &str) -> bool {
     let bare = name.split(['(', '@', '.']).next().unwrap_or(name);
     STARTS.iter().any(|start| name.starts_with(start))
         || FAMILIES.iter().any(|family| bare.strip_prefix(family).is_some_and(|call| CALLS.contains(&call)))
+}
+
+/// These are known by name, since programs that bundle async-profiler unpack its library under names of their own.
+fn is_async_profiler_hook(name: &str) -> bool {
+    const HOOKED: [&str; 9] = [
+        "malloc",
+        "calloc",
+        "realloc",
+        "free",
+        "posix_memalign",
+        "aligned_alloc",
+        "pthread_mutex_lock",
+        "pthread_rwlock_rdlock",
+        "pthread_rwlock_wrlock",
+    ];
+    name.strip_suffix("_hook").or(name.strip_suffix("_hook_dummy")).is_some_and(|call| HOOKED.contains(&call))
 }
 
 fn is_allocator_library(path: &str) -> bool {
