@@ -26,6 +26,8 @@ pub struct Snapshots {
     rows: Vec<Row>,
     uses: Vec<HeapRow>,
     sampled: Map<Alike, usize>,
+    /// The row of the latest sample on each stack and thread.
+    latest_sampled: Map<(StackId, ThreadId), usize>,
     has_peaks: bool,
     /// Of a series: the snapshot that is being read, the last whole one, and the largest.
     current: Vec<Holding>,
@@ -95,13 +97,19 @@ impl Snapshots {
     }
 
     fn add_sample(&mut self, alike: Alike, row: Row, used: HeapUse) {
-        let index = *self.sampled.entry(alike).or_insert(self.rows.len());
+        // That a block stayed live is an event of another kind, just after its allocation. Both belong in one row, or a
+        // report by bytes requested would say that none of them leaked.
+        let place = (alike.stack, alike.thread);
+        let allocation = self.latest_sampled.get(&place).filter(|_| used.allocations == 0).copied();
+        let index = allocation.unwrap_or_else(|| *self.sampled.entry(alike).or_insert(self.rows.len()));
+        self.latest_sampled.insert(place, index);
         if index == self.rows.len() {
             self.push(row, HeapRow::default());
         }
         let heap = &mut self.uses[index];
         heap.used = heap.used.plus(&used);
-        heap.size = heap.used.requested.checked_div(heap.used.allocations).unwrap_or(0);
+        let HeapUse { requested, allocations, live, live_blocks, .. } = heap.used;
+        heap.size = requested.checked_div(allocations).or(live.checked_div(live_blocks)).unwrap_or(0);
         heap.given_size = heap.size;
     }
 
