@@ -10,7 +10,7 @@ mod foreign;
 mod ftrace;
 mod gperftools;
 mod heap;
-mod jfr;
+pub(crate) mod jfr;
 mod json;
 mod labels;
 mod linux;

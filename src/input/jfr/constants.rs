@@ -4,6 +4,8 @@
 use std::rc::Rc;
 
 use super::cursor::{Cursor, LONGEST_TEXT, Text};
+use super::first_samples::OldThread;
+use super::hidden_classes::stable_class_name;
 use super::schema::{Class, Datum, Layout, Schema};
 use crate::input::expansion::JoinedNames;
 use crate::model::{
@@ -40,6 +42,9 @@ pub struct Stack {
 pub struct Constants<'a> {
     schema: &'a Schema,
     string_class: Option<u64>,
+    thread_class: Option<u64>,
+    /// The keys in the chunk's first pool of threads.
+    first_threads: Vec<u64>,
     places: Map<Reference, Cursor<'a>>,
     texts: Map<Reference, Rc<str>>,
     threads: Map<u64, ThreadId>,
@@ -54,6 +59,12 @@ impl<'a> Constants<'a> {
         Self {
             schema,
             string_class: schema.classes.keys().copied().find(|&id| schema.layout(id) == Some(Layout::Text)),
+            thread_class: schema
+                .classes
+                .iter()
+                .find(|(_, class)| &*class.name == "java.lang.Thread")
+                .map(|(&id, _)| id),
+            first_threads: Vec::new(),
             places: Map::default(),
             texts: Map::default(),
             threads: Map::default(),
@@ -70,8 +81,11 @@ impl<'a> Constants<'a> {
         cursor.byte()?;
         for _ in 0..cursor.count()? {
             let class = cursor.number()?;
+            let has_first_threads = Some(class) == self.thread_class && self.first_threads.is_empty();
             for _ in 0..cursor.count()? {
-                self.places.insert((class, cursor.number()?), cursor);
+                let key = cursor.number()?;
+                self.places.insert((class, key), cursor);
+                self.first_threads.extend(has_first_threads.then_some(key));
                 self.schema.read(self.schema.layout(class)?, &mut cursor, 0)?;
             }
         }
@@ -121,7 +135,19 @@ impl<'a> Constants<'a> {
             return Some(name);
         }
         self.joined.length += name.len() as u64;
-        Some(name.replace('/', ".").into())
+        Some(stable_class_name(&name).replace('/', ".").into())
+    }
+
+    /// The threads that were running when the chunk began. The JDK lists them together as it opens a chunk, and each
+    /// later thread in a checkpoint of its own. Unlike `jdk.ThreadStart` events, these lists cannot be turned off.
+    pub fn old_threads(&mut self) -> Vec<OldThread> {
+        let Some(class) = self.thread_class else { return Vec::new() };
+        let keys = self.first_threads.clone();
+        let describe = |key| {
+            let group = self.object(Datum::Key { class, key }).and_then(|thread| thread.get("group"));
+            OldThread { key, is_carrier: &*self.text(group) == "CarrierThreads" }
+        };
+        keys.into_iter().map(describe).collect()
     }
 
     pub fn thread(&mut self, catalog: &mut Catalog, datum: Datum<'a>) -> ThreadId {
@@ -192,6 +218,10 @@ impl<'a> Constants<'a> {
         }
         *self.methods.entry(key).or_insert(frame)
     }
+}
+
+pub fn is_virtual(thread: &Thread) -> bool {
+    thread.id >= FIRST_VIRTUAL_THREAD
 }
 
 /// async-profiler gives a native function's library as its class.

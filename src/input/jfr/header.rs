@@ -3,7 +3,7 @@
 use nom::number::Endianness::Big;
 
 use crate::input::binary::unsigned;
-use crate::model::{Error, Result, limits};
+use crate::model::{Error, Result, TimeRange, limits};
 
 pub const MAGIC: &[u8] = b"FLR\0";
 pub const HEADER_BYTES: usize = 68;
@@ -17,8 +17,13 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn nanoseconds(self, ticks: i64) -> i64 {
+    fn nanoseconds(self, ticks: i64) -> i64 {
         (ticks as f64 * self.nanoseconds_per_tick) as i64
+    }
+
+    /// The nanoseconds in a duration, or 0 if it is negative.
+    pub fn length(self, ticks: i64) -> u64 {
+        self.nanoseconds(ticks).max(0) as u64
     }
 
     pub fn time(self, ticks: i64) -> u64 {
@@ -31,6 +36,8 @@ pub struct Header {
     /// Where in the chunk its latest declarations are.
     pub metadata: usize,
     pub clock: Clock,
+    /// In nanoseconds since 1970.
+    pub time: TimeRange,
 }
 
 impl Header {
@@ -65,6 +72,7 @@ impl Header {
             start_ticks: number(48, 8) as i64,
             nanoseconds_per_tick: 1e9 / number(56, 8) as f64,
         };
-        Ok(Self { size: size as usize, metadata: number(24, 8) as usize, clock })
+        let time = TimeRange { start: clock.start, end: clock.start.saturating_add(number(40, 8)) };
+        Ok(Self { size: size as usize, metadata: number(24, 8) as usize, clock, time })
     }
 }

@@ -1,11 +1,17 @@
 //! Java Flight Recorder's files, from the JDK and from async-profiler. A file is a series of chunks that each stand
 //! alone: a header, and then events. Some events declare the chunk's types, and some hold its constants.
 
+mod batches;
 mod constants;
 mod cursor;
 mod events;
+mod first_samples;
 mod header;
+mod hidden_classes;
+mod roles;
 mod schema;
+mod sender;
+mod settings;
 
 use super::expansion::JoinedNames;
 use super::{Format, Reading, expansion};
@@ -14,10 +20,11 @@ use constants::Constants;
 use cursor::Cursor;
 use events::{Chunk, Events};
 use header::{HEADER_BYTES, Header, MAGIC};
+pub(crate) use hidden_classes::stable_method_name;
 use schema::Schema;
 
 pub const FORMAT: Format =
-    Format { name: "JFR", recognise: |head| head.starts_with(MAGIC), read, conventions: &Conventions::LINUX_EVENTS };
+    Format { name: "JFR", recognise: |head| head.starts_with(MAGIC), read, conventions: &Conventions::JAVA_EVENTS };
 
 const METADATA: u64 = 0;
 const CHECKPOINT: u64 = 1;
@@ -78,19 +85,29 @@ fn read_chunk(
     let stop = checkpoints.get(sound).map(|entry| entry.start).or((end < header.size).then_some(end));
     // The stacks of events come in a checkpoint after them.
     let usable = if stop.is_some() { checkpoints[..sound].last().map_or(0, |entry| entry.start) } else { end };
+    events.start_chunk(header, &mut chunk.constants);
     let mut plans = Map::default();
     let mut values = Vec::new();
     for mut entry in Entry::all(bytes).take_while(|entry| entry.start < usable).filter(|entry| entry.class > CHECKPOINT)
     {
         let Some(class) = schema.classes.get(&entry.class) else { return Ok(Some(entry.start)) };
-        let Some(plan) = plans.entry(entry.class).or_insert_with(|| events.plan(catalog, class)) else {
+        let plan = plans.entry(entry.class).or_insert_with(|| events.plan(catalog, class));
+        let is_setting = &*class.name == "jdk.ActiveSetting";
+        if plan.is_none() && !is_setting {
             catalog.lost_events += u64::from(&*class.name == "jdk.DataLoss");
             continue;
-        };
+        }
         if schema.read_fields(class, &mut entry.contents, &mut values).is_none() {
             return Ok(Some(entry.start));
         }
-        events.take(catalog, &mut chunk, plan, class, &values)?;
+        if is_setting {
+            let text = |field| chunk.constants.text(class.position(field).map(|position| values[position]));
+            let [name, value] = ["name", "value"].map(text);
+            events.settings.set(&name, &value);
+        }
+        if let Some(plan) = plan {
+            events.take(catalog, &mut chunk, plan, class, &values)?;
+        }
         expansion::check_text("events' fields", events.payload_bytes, input_bytes)?;
         chunk.constants.joined.check("methods' names")?;
     }
