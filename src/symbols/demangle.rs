@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-/// `raw` as the source has it. A name that is not mangled is left as it is.
+use crate::input::jfr::stable_method_name;
+
+/// `raw` as the source has it, without what a compiler or the JVM added to make it unique.
 pub fn demangle(raw: &str) -> Cow<'_, str> {
     let is_llvm_tag = |tail: &str| !tail.is_empty() && tail.bytes().all(|byte| byte.is_ascii_hexdigit());
     // A demangler that does not know the tag prints it in brackets.
@@ -15,7 +17,7 @@ pub fn demangle(raw: &str) -> Cow<'_, str> {
     }
     let bare = raw.strip_prefix('_').filter(|bare| bare.starts_with("_Z") || bare.starts_with("_R")).unwrap_or(raw);
     if !bare.starts_with("_Z") && !bare.starts_with("_R") {
-        return without_rust_hash(raw);
+        return stable_method_name(raw).map_or_else(|| without_rust_hash(raw), Cow::Owned);
     }
     // `@plt` and symbol versions are not part of the mangled name.
     let (symbol, suffix) = bare.split_at(bare.find('@').unwrap_or(bare.len()));
