@@ -1,6 +1,14 @@
-//! Java Flight Recorder. The recording is of `bench/Work.java`, and the expected stacks are from `jfr print`.
+//! Java Flight Recorder. The recording is of `bench/Work.java`, and the expected stacks are from `jfr print`,
+//! without the numbers in lambdas' names and without each thread's first allocation sample.
+
+mod heap;
+mod lambdas;
+mod native;
+mod samples;
+mod writer;
 
 use crate::support::{fed, read, read_text, stacks, trace};
+use writer::{Declarations, numbers, string};
 
 const WORK: &str = "tests/data/java/work.jfr.gz";
 
@@ -30,54 +38,6 @@ fn chunks_add_up_and_those_before_a_cut_are_kept() {
     assert_eq!(fed("flame --strict", chunk.repeat(3)).through(""), one * 3.0);
     assert_eq!(fed("flame", [&chunk[..], &chunk[..3000]].concat()).says("truncated at offset").through(""), one);
     fed("flame", [&b"FLR\0\0\0\0\x09"[..], &chunk[8..]].concat()).fails(1, "version 0.9");
-}
-
-/// Each in four bytes, which is enough for those here.
-fn numbers(numbers: &[usize]) -> Vec<u8> {
-    let bytes = |&number: &usize| [number | 0x80, number >> 7 | 0x80, number >> 14 | 0x80, number >> 21];
-    numbers.iter().flat_map(bytes).map(|byte| byte as u8).collect()
-}
-
-fn string(text: &str) -> Vec<u8> {
-    const UTF_8: u8 = 3;
-    [&[UTF_8][..], &numbers(&[text.len()]), text.as_bytes()].concat()
-}
-
-/// The strings of a chunk's declarations.
-#[derive(Default)]
-struct Declarations(Vec<String>);
-
-impl Declarations {
-    fn index(&mut self, text: &str) -> usize {
-        self.0.push(text.to_owned());
-        self.0.len() - 1
-    }
-
-    /// `attributes` are `KEY=VALUE`, with spaces between them.
-    fn element(&mut self, name: &str, attributes: &str, children: &[Vec<u8>]) -> Vec<u8> {
-        let mut head = vec![self.index(name), attributes.matches('=').count()];
-        head.extend(attributes.split_terminator([' ', '=']).map(|word| self.index(word)));
-        head.push(children.len());
-        [numbers(&head), children.concat()].concat()
-    }
-
-    fn class(&mut self, attributes: &str, fields: &[&str]) -> Vec<u8> {
-        let fields: Vec<_> = fields.iter().map(|field| self.element("field", field, &[])).collect();
-        self.element("class", attributes, &fields)
-    }
-
-    fn chunk(mut self, classes: &[Vec<u8>], events: &[Vec<u8>]) -> Vec<u8> {
-        let metadata = self.element("metadata", "", classes);
-        let root = self.element("root", "", &[metadata]);
-        let strings = self.0.iter().flat_map(|text| string(text)).collect();
-        let mut body = Vec::new();
-        for event in [&[[numbers(&[0, 0, 0, 0, self.0.len()]), strings, root].concat()], events].concat() {
-            body.extend(numbers(&[event.len() + 4]));
-            body.extend(event);
-        }
-        let header = [68 + body.len() as u64, 0, 68, 1, 1, 0, 1_000_000_000].map(u64::to_be_bytes);
-        [b"FLR\0\0\x02\0\0", header.as_flattened(), &[0, 0, 0, 1], &body].concat()
-    }
 }
 
 #[test]

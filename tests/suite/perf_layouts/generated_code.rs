@@ -135,3 +135,30 @@ fn a_jitdump_that_is_cut_anywhere_gives_no_wrong_name() {
         assert!(run.out == "first 1\n" || run.err.contains("unnamed frames"), "{length}: {run:?}");
     }
 }
+
+/// The own weight of each function, from one sample in each entry of a perf map that has these `names`.
+fn functions_of_map(names: &[&str]) -> Vec<(String, u64)> {
+    let entries = (0x7000..).step_by(0x10).zip(names);
+    let scratch = Scratch::new();
+    scratch.write("perf-7.map", entries.clone().map(|(at, name)| format!("{at:x} 10 {name}\n")).collect::<String>());
+    let pipe = entries.fold(anonymous(&[]), |pipe, (at, _)| pipe.samples(1, 2, &[at]));
+    let table = trace(&format!("top --weight samples --format json {}", scratch.write("perf.data", pipe))).json();
+    let row = |row: &serde_json::Value| (row["label"].as_str().unwrap().to_owned(), row["self"].as_u64().unwrap());
+    table["rows"].as_array().unwrap().iter().map(row).collect()
+}
+
+#[test]
+fn no_mark_of_a_v8_tier_splits_a_function() {
+    let marks = ["", "~", "^", "-", "+", "*", "+'", "*'", "o+", "o*", "o+'", "o*'"];
+    // The name starts like the mark of on-stack replacement.
+    let names = marks.map(|mark| format!("JS:{mark}open /app.js:1:13"));
+    assert_eq!(functions_of_map(&names.each_ref().map(String::as_str)), [("open".into(), 12)]);
+    assert_eq!(functions_of_map(&["JS:~ /app.js:1:1", "JS:o* /app.js:1:1"]), [("(anonymous)".into(), 2)]);
+    assert_eq!(functions_of_map(&["JS:fib-3-liftoff", "JS:fib-3-turbofan"]), [("fib-3".into(), 2)]);
+}
+
+#[test]
+fn a_java_lambda_is_one_function_whatever_its_address() {
+    let names = ["int L$$Lambda$2/0x00007fccec000c30.getAsInt()", "int L$$Lambda/0x000000008f040440.getAsInt()"];
+    assert_eq!(functions_of_map(&names), [("int L$$Lambda.getAsInt()".into(), 2)]);
+}
