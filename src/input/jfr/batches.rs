@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
 use super::events::Record;
-use crate::input::labels;
+use crate::input::{expansion, labels};
 use crate::model::{Event, KindId, Result, StackId, ThreadId};
 
 /// Spreading adds no more events than this. A few bytes of a file can claim any number of samples, and a real
@@ -45,13 +45,19 @@ pub struct Batches {
     pub step: u64,
     pending: BinaryHeap<Reverse<Batch>>,
     payload: Vec<u8>,
+    /// The bytes of fields that spreading has repeated, which the size of the input bounds.
+    repeated_bytes: u64,
+    input_bytes: u64,
 }
 
 impl Batches {
-    /// For an input whose batches hold `extra_samples` beyond the first of each.
-    pub fn new(extra_samples: u64) -> Self {
-        let step = extra_samples.div_ceil(MOST_ADDED_EVENTS).max(1);
-        Self { step, pending: BinaryHeap::new(), payload: Vec::new() }
+    /// For an input whose `batches` hold `samples` in all. That sum has overflowed if it is `u64::MAX`.
+    pub fn new(batches: u64, samples: u64, input_bytes: u64) -> Self {
+        let step = match samples {
+            u64::MAX => u64::MAX,
+            _ => samples.saturating_sub(batches).div_ceil(MOST_ADDED_EVENTS).max(1),
+        };
+        Self { step, pending: BinaryHeap::new(), payload: Vec::new(), repeated_bytes: 0, input_bytes }
     }
 
     pub fn add(&mut self, record: Record, payload: &[u8]) {
@@ -74,6 +80,8 @@ impl Batches {
             send(&Event { time: batch.due, thread, count, period: count, payload: &self.payload, ..event })?;
             batch.sent += count;
             if batch.sent < batch.record.period {
+                self.repeated_bytes += batch.payload.len() as u64;
+                expansion::check_text("events' fields", self.repeated_bytes, self.input_bytes)?;
                 batch.schedule(self.step);
             } else {
                 PeekMut::pop(first);

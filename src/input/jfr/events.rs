@@ -197,8 +197,8 @@ impl Events {
         self.payload_bytes += payload.len() as u64;
     }
 
-    pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink) -> Result<()> {
-        let sender = Sender::new(catalog, self.statistics, sink.needs().heap)?;
+    pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, input_bytes: u64) -> Result<()> {
+        let sender = Sender::new(catalog, self.statistics, sink.needs().heap, input_bytes)?;
         if let count @ 1.. = catalog.cut_stacks {
             let all = self.count;
             catalog.warn(if count * 100 < all {

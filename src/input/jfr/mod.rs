@@ -145,6 +145,6 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     if catalog.lost_events > 0 {
         catalog.warn(JavaNotice::LostJavaEvents { times: catalog.lost_events });
     }
-    events.send(catalog, sink)?;
+    events.send(catalog, sink, source.offset())?;
     expansion::check(catalog, source.offset())
 }

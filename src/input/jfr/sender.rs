@@ -76,14 +76,14 @@ pub struct Sender {
 
 impl Sender {
     /// Also warns of what the figures will lack. `is_for_heap` says whether the heap's are wanted.
-    pub fn new(catalog: &mut Catalog, statistics: Statistics, is_for_heap: bool) -> Result<Self> {
+    pub fn new(catalog: &mut Catalog, statistics: Statistics, is_for_heap: bool, input_bytes: u64) -> Result<Self> {
         let has_frees = statistics.has(|role| role == Role::Free);
         let has_live_objects = statistics.has(|role| role == Role::LiveObject);
         let has_buffer_samples = statistics.has(|role| matches!(role, Role::BufferAllocation(_)));
         catalog.has_frees = has_frees || has_live_objects;
         let lost_samples = account_for_lost_samples(catalog, &statistics)?;
         let wall = statistics.total(Role::WallBatch);
-        let batches = Batches::new(wall.period.saturating_sub(wall.events));
+        let batches = Batches::new(wall.events, wall.period, input_bytes);
         if batches.step > 1 {
             catalog.warn(JavaNotice::CoarseWallSamples { step: batches.step });
         }

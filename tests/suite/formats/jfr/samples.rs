@@ -87,3 +87,11 @@ fn a_huge_batch_is_spread_in_groups() {
     let file = Chunk { classes: &["A"], events, ..Chunk::default() }.bytes();
     assert_eq!(fed("flame --since 6", file).says("in groups of 64").through(""), f64::from(1 << 25));
 }
+
+#[test]
+fn the_fields_that_a_batch_repeats_count_against_a_limit() {
+    let name = "a".repeat(16_000);
+    let events: &[Event] = &[(WALL, 0, 1, 1, &[("samples", 1 << 20), (&name, 0)])];
+    let file = Chunk { classes: &["A"], events, ..Chunk::default() }.bytes();
+    fed("flame", file).fails(1, "events' fields come to more than the limit");
+}
