@@ -64,7 +64,18 @@ pub fn release_interrupts() {
 }
 
 /// The signal that came since [`catch_interrupts`], if any did.
-#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a recorder"))]
 pub fn interruption() -> Option<c_int> {
     state().caught
+}
+
+/// Whether the user has asked to stop since [`catch_interrupts`].
+pub fn is_interrupted() -> bool {
+    interruption().is_some()
+}
+
+/// Ends the command by the signal that was caught, if any, so that a script that runs it stops too.
+pub fn die_if_interrupted() {
+    if let Some(signal) = interruption() {
+        signal_hook::low_level::emulate_default_handler(signal).ok();
+    }
 }
