@@ -36,7 +36,7 @@ pub(crate) use diagnostics::sources::*;
 pub(crate) use diagnostics::windows::*;
 pub(crate) use diagnostics::{
     AnalysisNotice, Emptiness, JavaNotice, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, SpanNotice,
-    WhyUnnamed, counted,
+    WhyNoTrace, WhyUnnamed, counted,
 };
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{

@@ -10,6 +10,7 @@ use crate::cli::options::origin;
 use crate::cli::output::{Medium, Output};
 use crate::input::osv::dump_to_v3;
 use crate::model::Result;
+use crate::signals;
 
 #[derive(clap::Args)]
 pub struct ConvertDump {
@@ -55,7 +56,12 @@ impl Extract {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let kernel = self.names.executables.first().cloned().unwrap_or_else(|| self.names.default_kernel());
         guard::spare_inputs(&self.tracefile, &[])?;
-        extract(&kernel, self.remote.as_deref(), &self.tracefile).map_err(|Failure(error, said)| {
+        signals::catch_interrupts();
+        let extracted = extract(&kernel, self.remote.as_deref(), &self.tracefile);
+        signals::release_interrupts();
+        #[cfg(unix)]
+        signals::die_if_interrupted();
+        extracted.map_err(|Failure(error, said)| {
             said.lines().for_each(|line| console.say("gdb:", owo_colors::Style::new(), line));
             error
         })

@@ -68,3 +68,23 @@ notices! {
             "no frame had an argument with those members; check --locate, and build the program with -g",
     }
 }
+
+/// Why `trace extract` has no trace, with what to do about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum WhyNoTrace {
+    #[error("gdb lacks OSv's commands, since there is no scripts/loader.py here; run this in OSv's folder")]
+    WrongFolder,
+    #[error(
+        "gdb did not load OSv's commands from scripts/loader.py; it needs Python support, and a loader.elf that is not \
+         stripped"
+    )]
+    ScriptNotLoaded,
+    #[error("gdb cannot reach the guest; check that it is running, and give its gdb port with -r HOST:PORT")]
+    NoGuest,
+    #[error("the guest has no trace buffers; boot it with --trace=PATTERN, which must match some tracepoint")]
+    NotTracing,
+    #[error("interrupted, so no trace was saved")]
+    Interrupted,
+    #[error("gdb saved no trace; its messages are above. Check that loader.elf is the kernel that the guest runs")]
+    Unknown,
+}

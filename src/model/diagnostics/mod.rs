@@ -19,7 +19,7 @@ mod warning;
 pub(super) mod windows;
 
 pub(crate) use analysis::AnalysisNotice;
-pub(crate) use capture::CaptureNotice;
+pub(crate) use capture::{CaptureNotice, WhyNoTrace};
 pub(crate) use emptiness::{Emptiness, Lack};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use java::JavaNotice;
