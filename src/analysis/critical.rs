@@ -1,8 +1,9 @@
 //! The chain of work and waiting that set the elapsed time, found by walking back from its end.
 
 use super::links::Phase;
-use super::schedule::{Birth, Pause, Schedule, TrackId};
+use super::schedule::{Birth, Moment, Pause, PauseKind, Schedule, TrackId};
 use super::ties::Waker;
+use super::waiters::Waiters;
 use crate::model::{Catalog, TimeRange};
 
 /// A waiter is taken to have waited for one of this many threads that ended last before it went on.
@@ -31,6 +32,13 @@ pub enum Need {
     Somebody,
 }
 
+impl Need {
+    /// Whether the thread set off what it waits for, as with a sleep. Otherwise it may be idle, waiting for a request.
+    fn is_self_imposed(self) -> bool {
+        matches!(self, Self::Nobody | Self::ChildExit | Self::ThreadExit)
+    }
+}
+
 /// A stretch of the path on one thread.
 #[derive(Debug, Clone, Copy)]
 pub struct Leg<'s> {
@@ -49,7 +57,7 @@ pub fn critical_path<'s>(schedule: &'s Schedule, catalog: &Catalog, judge: &mut 
     };
     let Some(track) = track else { return Vec::new() };
     let ended = (0..).map(TrackId).zip(&schedule.tracks).filter(|(_, track)| track.has_ended);
-    let mut exits: Vec<_> = ended.map(|(track, life)| Place { track, time: life.seen.end }).collect();
+    let mut exits: Vec<_> = ended.map(|(track, life)| Moment { track, time: life.seen.end }).collect();
     exits.sort_by_key(|exit| exit.time);
     let mut walk = Walk {
         schedule,
@@ -59,7 +67,8 @@ pub fn critical_path<'s>(schedule: &'s Schedule, catalog: &Catalog, judge: &mut 
         records_wakes: catalog.records_wakes(),
         unvisited: schedule.tracks.iter().map(|track| track.pauses.len()).collect(),
         start: range.start,
-        at: Place { track, time: range.end },
+        at: Moment { track, time: range.end },
+        waiters: Waiters::default(),
         legs: Vec::new(),
     };
     // The recording may go on after the thread has ended.
@@ -87,23 +96,18 @@ fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     picked.map(|(id, _)| id).max_by_key(last_run)
 }
 
-#[derive(Clone, Copy)]
-struct Place {
-    track: TrackId,
-    time: u64,
-}
-
 struct Walk<'s, 'w> {
     schedule: &'s Schedule,
     catalog: &'w Catalog,
     judge: &'w mut dyn Judge,
     /// In the order of time.
-    exits: Vec<Place>,
+    exits: Vec<Moment>,
     records_wakes: bool,
     /// By track, how many of its pauses lie ahead of the walk. Each step lowers one, so the walk ends.
     unvisited: Vec<usize>,
     start: u64,
-    at: Place,
+    at: Moment,
+    waiters: Waiters,
     /// Latest first.
     legs: Vec<Leg<'s>>,
 }
@@ -118,56 +122,85 @@ impl<'s> Walk<'s, '_> {
         self.at.time = time.start;
     }
 
+    /// Covers the time back to `time`, in which the thread is not seen to wait. A ring that wrapped may have lost waits.
+    fn run_back_to(&mut self, time: u64) {
+        self.back_to(time.max(self.catalog.complete_from.unwrap_or(0)), Phase::Running, None);
+        self.back_to(time, Phase::Unknown, None);
+    }
+
+    /// Goes back over time since `start` in which the thread may have been idle, or to the waiter that gave it work.
+    fn idle_back_to(&mut self, start: u64, phase: Phase, pause: Option<&'s Pause>) {
+        let requester = self.waiters.take_requester(self.schedule, TimeRange { start, end: self.at.time });
+        self.back_to(requester.map_or(start, |requester| requester.time), phase, pause);
+        self.at.track = requester.map_or(self.at.track, |requester| requester.track);
+    }
+
+    /// Leaves a thread in `pause` for the thread that ended that.
+    fn follow(&mut self, pause: &Pause, waker: TrackId) {
+        self.waiters.add(Moment { track: self.at.track, time: pause.time.start }, self.at.time);
+        self.at.track = waker;
+    }
+
     fn step(&mut self) {
         let track = &self.schedule[self.at.track];
         let unvisited = &mut self.unvisited[self.at.track.index()];
         let earlier = track.pauses[..*unvisited].partition_point(|pause| pause.time.start < self.at.time);
         *unvisited = earlier.saturating_sub(1);
         if let Some(pause) = track.pauses[..earlier].last() {
-            self.back_to(pause.time.end, Phase::Running, None);
+            self.run_back_to(pause.time.end);
             return self.cross(pause);
         }
-        self.back_to(track.seen.start, Phase::Running, None);
+        self.run_back_to(track.seen.start);
         let rousing = track.rousing.filter(|rousing| self.judge.is_own_act(&rousing.waking.waker));
         let roused = rousing.map(|rousing| Birth { parent: rousing.waker, time: rousing.waking.time });
         // A parent's track is older than its child's, as is a first waker's, so this too comes to an end.
         match track.birth.or(roused) {
             Some(birth) => {
-                let phase = if self.schedule.has_switches { Phase::Ready } else { Phase::Running };
-                self.back_to(birth.time, phase, None);
+                if self.schedule.has_switches {
+                    self.back_to(birth.time, Phase::Ready, None);
+                } else {
+                    self.run_back_to(birth.time);
+                }
+                self.waiters.forget_later_than(self.at.time);
                 self.at.track = birth.parent;
             }
-            None => self.back_to(self.start, Phase::Unknown, None),
+            None => self.idle_back_to(self.start, Phase::Unknown, None),
         }
     }
 
     /// Goes back over a pause, or to the thread that ended it.
     fn cross(&mut self, pause: &'s Pause) {
-        if pause.is_preempted {
+        if pause.kind == PauseKind::Preempted {
             return self.back_to(pause.time.start, Phase::Ready, Some(pause));
         }
         if let Some(waking) = pause.ties.waking.filter(|waking| waking.time <= self.at.time) {
             self.back_to(waking.time.max(pause.time.start), Phase::Ready, Some(pause));
             if let Some(waker) = pause.waker.filter(|_| self.judge.is_own_act(&waking.waker)) {
-                self.at.track = waker;
-                return;
+                return self.follow(pause, waker);
             }
+        }
+        if pause.kind == PauseKind::Lost {
+            return self.idle_back_to(pause.time.start, Phase::Unknown, None);
         }
         let need = self.judge.need(pause);
         if let Some(exit) = self.awaited_exit(pause, need) {
             self.back_to(exit.time, Phase::Waiting, Some(pause));
-            self.at.track = exit.track;
-            return;
+            return self.follow(pause, exit.track);
         }
         let is_explained = pause.ties.waking.is_some() || need == Need::Nobody || self.records_wakes;
-        self.back_to(pause.time.start, if is_explained { Phase::Waiting } else { Phase::Unknown }, Some(pause));
+        let phase = if is_explained { Phase::Waiting } else { Phase::Unknown };
+        if need.is_self_imposed() {
+            self.back_to(pause.time.start, phase, Some(pause));
+        } else {
+            self.idle_back_to(pause.time.start, phase, Some(pause));
+        }
     }
 
     /// The last thread to end during a wait for one. The wake-up is often missing, as a dying thread is not traced.
-    fn awaited_exit(&self, pause: &Pause, need: Need) -> Option<Place> {
+    fn awaited_exit(&self, pause: &Pause, need: Need) -> Option<Moment> {
         let pid = |track: TrackId| self.catalog[self.schedule[track].thread].pid;
         let own = pid(self.at.track);
-        let is_awaited = |exit: &&Place| match need {
+        let is_awaited = |exit: &&Moment| match need {
             Need::ThreadExit => exit.track != self.at.track && pid(exit.track) == own,
             Need::ChildExit => {
                 pid(exit.track) != own && self.schedule[exit.track].birth.is_none_or(|birth| pid(birth.parent) == own)

@@ -2,7 +2,7 @@
 
 use super::critical::Leg;
 use super::links::{Link, LinkTally, Phase};
-use super::schedule::{Schedule, Spot, Tick, TrackId};
+use super::schedule::{PauseKind, Schedule, Spot, Tick, TrackId};
 use super::weigher::Weighed;
 use super::{Detail, Row};
 use crate::model::{Catalog, Map, NO_CPU, SpanClass, Unit, Weight};
@@ -58,7 +58,7 @@ fn counts_pause(weight: &Weight, leg: &Leg<'_>) -> bool {
     match weight {
         Weight::Wall => true,
         Weight::OffCpu => leg.pause.is_some(),
-        Weight::Wait => leg.pause.is_some_and(|pause| !pause.is_preempted),
+        Weight::Wait => leg.pause.is_some_and(|pause| pause.kind != PauseKind::Preempted),
         _ => false,
     }
 }

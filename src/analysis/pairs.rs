@@ -106,13 +106,14 @@ impl Pairer {
         self.declared[event.kind.index()]
     }
 
-    /// The entries that never returned, other than those whose exits were not being recorded.
+    /// The entries that never returned, other than those whose exits were not being recorded or may have been overwritten.
     pub fn finish(&mut self, catalog: &Catalog) -> Vec<Span> {
         let closable: Set<_> = catalog.closable_spans.iter().collect();
         let can_close = |bracket: Bracket| match bracket {
             Bracket::Named(name) => closable.contains(&name),
             Bracket::Declared(pair) => self.declared.iter().any(|edges| edges[1] == Some(pair)),
         };
-        self.open.drain().filter(|((_, bracket), _)| can_close(*bracket)).flat_map(|(_, spans)| spans).collect()
+        let open = self.open.drain().filter(|((_, bracket), _)| can_close(*bracket)).flat_map(|(_, spans)| spans);
+        open.filter(|span| !span.may_have_lost_its_end(catalog)).collect()
     }
 }

@@ -29,12 +29,27 @@ pub struct Tick {
     pub period: u64,
 }
 
-/// A time for which a thread did not run.
+/// A time on one track. They are ordered by time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub time: u64,
+    pub track: TrackId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PauseKind {
+    Blocked,
+    Preempted,
+    /// The start of a wait is missing from the recording, so the thread may have been blocked for any part of this time.
+    Lost,
+}
+
+/// A time for which a thread did not run, or is not known to have run.
 #[derive(Debug, Clone, Copy)]
 pub struct Pause {
     pub spot: Spot,
     pub time: TimeRange,
-    pub is_preempted: bool,
+    pub kind: PauseKind,
     pub ties: Ties,
     /// The track of the waker's thread, if that has one.
     pub waker: Option<TrackId>,
@@ -97,6 +112,29 @@ impl Track {
         self.birth.map_or(self.seen.start, |birth| birth.time)
     }
 
+    /// The end of its latest pause, or 0.
+    fn last_resumed(&self) -> u64 {
+        self.pauses.last().map_or(0, |last| last.time.end)
+    }
+
+    /// Allows for the events that wrapped rings lost before `complete_from`. The recording lasts until `end`.
+    fn allow_for_losses(&mut self, complete_from: u64, end: u64) {
+        // The wake-up that ended such a wait may be lost too, and the one that is left be for an earlier wait.
+        for pause in self.pauses.iter_mut().filter(|pause| pause.kind == PauseKind::Lost) {
+            pause.ties.waking.take_if(|waking| waking.time < complete_from);
+        }
+        // A thread that has neither waited nor resumed since then may have gone silent because it is blocked.
+        if self.last_resumed() < complete_from {
+            self.pauses.push(Pause {
+                spot: Spot { thread: self.thread, ..Spot::default() },
+                time: TimeRange { start: self.seen.end.max(self.last_resumed()), end },
+                kind: PauseKind::Lost,
+                ties: Ties::default(),
+                waker: None,
+            });
+        }
+    }
+
     /// The times between its pauses. It is taken to go on until `end` unless it ended.
     pub fn runs(&self, end: u64) -> impl Iterator<Item = TimeRange> {
         let end = if self.has_ended { self.seen.end } else { end };
@@ -108,7 +146,7 @@ impl Track {
 
 impl Schedule {
     pub fn has_pauses(&self) -> bool {
-        self.tracks.iter().any(|track| !track.pauses.is_empty())
+        self.tracks.iter().flat_map(|track| &track.pauses).any(|pause| pause.kind != PauseKind::Lost)
     }
 
     pub fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
@@ -143,6 +181,8 @@ pub struct Scheduler {
     latest: Map<u64, TrackId>,
     births: Map<u64, Birth>,
     rousings: Map<u64, Rousing>,
+    /// By thread id, its latest wake-up.
+    wakings: Map<u64, Waking>,
     has_wakes: bool,
 }
 
@@ -161,8 +201,14 @@ impl Analysis for Scheduler {
         if is_timed && is_thread && !is_bystander {
             self.follow(catalog, event);
         }
-        if let Some(span) = self.finder.event(catalog, selection, event) {
-            self.add_pause(catalog, &span);
+        match (self.finder.event(catalog, selection, event), event.meaning) {
+            (Some(span), _) => self.add_pause(catalog, &span),
+            // Where the user declares pairs, no others are matched.
+            (None, Meaning::Leave(_, SpanClass::Wait)) if selection.filter.pairs.is_empty() => {
+                self.add_wait_without_start(catalog, event);
+            }
+            (None, Meaning::Wake(woken)) => drop(self.wakings.insert(woken, Waking::by(event))),
+            _ => {}
         }
         if let Some(call) = self.calls.as_mut().and_then(|calls| calls.event(catalog, selection, event)) {
             self.offer_call(catalog, selection, &call);
@@ -181,6 +227,7 @@ impl Scheduler {
             latest: Map::default(),
             births: Map::default(),
             rousings: Map::default(),
+            wakings: Map::default(),
             has_wakes: false,
         }
     }
@@ -232,21 +279,31 @@ impl Scheduler {
         if !matches!(span.class, SpanClass::Wait | SpanClass::Preempted) {
             return;
         }
-        let track_of = |thread: ThreadId| self.latest.get(&catalog[thread].id).copied();
-        let Some(own) = track_of(span.thread) else { return };
-        let ties = span.ties.as_deref().copied().unwrap_or_default();
-        let waker = ties.waking.and_then(|waking| track_of(waking.waker.thread));
         let &Span { stack, kind, thread, cpu, time, .. } = span;
-        let pauses = &mut self.tracks[own.index()].pauses;
+        let spot = Spot { stack, kind, thread, cpu };
+        let kind = if span.class == SpanClass::Preempted { PauseKind::Preempted } else { PauseKind::Blocked };
+        self.push_pause(catalog, spot, time, kind, span.ties.as_deref().copied().unwrap_or_default());
+    }
+
+    /// `end` ends a wait that may have begun at any time since the thread's last known one.
+    fn add_wait_without_start(&mut self, catalog: &Catalog, end: &Event<'_>) {
+        let &Event { stack, kind, thread, cpu, time, .. } = end;
+        let id = catalog[thread].id;
+        let Some(track) = self.latest.get(&id).map(|track| &self.tracks[track.index()]) else { return };
+        let time = TimeRange { start: track.last_resumed(), end: time };
+        let ties =
+            Ties { waking: self.wakings.remove(&id).filter(|waking| waking.time > time.start), ..Ties::default() };
+        self.push_pause(catalog, Spot { stack, kind, thread, cpu }, time, PauseKind::Lost, ties);
+    }
+
+    fn push_pause(&mut self, catalog: &Catalog, spot: Spot, time: TimeRange, kind: PauseKind, ties: Ties) {
+        let track_of = |thread: ThreadId| self.latest.get(&catalog[thread].id).copied();
+        let Some(own) = track_of(spot.thread) else { return };
+        let waker = ties.waking.and_then(|waking| track_of(waking.waker.thread));
+        let track = &mut self.tracks[own.index()];
         // Clocks that differ between CPUs can make two waits of a thread overlap.
-        let start = pauses.last().map_or(time.start, |last| last.time.end.max(time.start));
-        pauses.push(Pause {
-            spot: Spot { stack, kind, thread, cpu },
-            time: TimeRange { start, end: time.end.max(start) },
-            is_preempted: span.class == SpanClass::Preempted,
-            ties,
-            waker,
-        });
+        let start = track.last_resumed().max(time.start);
+        track.pauses.push(Pause { spot, time: TimeRange { start, end: time.end.max(start) }, kind, ties, waker });
     }
 
     fn offer_call(&mut self, catalog: &Catalog, selection: &Selection<'_>, call: &Span) {
@@ -267,7 +324,12 @@ impl Scheduler {
             self.offer_call(catalog, selection, &call);
         }
         let is_clock = self.clock_kinds(catalog);
+        // Context switches show every thread that leaves a CPU, so with them no thread goes silent unseen.
+        let complete_from = catalog.complete_from.filter(|_| !self.finder.knows_switches());
         for track in &mut self.tracks {
+            if let Some(complete_from) = complete_from {
+                track.allow_for_losses(complete_from, selection.end.saturating_add(1));
+            }
             track.is_picked = selection.wants_place(catalog, track.thread, 0);
             track.ticks.retain(|tick| is_clock[tick.spot.kind.index()]);
         }

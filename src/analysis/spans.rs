@@ -54,6 +54,12 @@ impl Span {
         self
     }
 
+    /// Whether its thread may have ended it on another CPU, in the time that a wrapped ring lost. An idle period ends on
+    /// the CPU where it began.
+    pub(super) fn may_have_lost_its_end(&self, catalog: &Catalog) -> bool {
+        self.class != SpanClass::Idle && catalog.complete_from.is_some_and(|complete| self.time.start < complete)
+    }
+
     /// Whether the spans inside it have their own shares of its time.
     pub(super) fn nests(&self) -> bool {
         self.is_whole && self.class == SpanClass::Call

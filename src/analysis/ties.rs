@@ -91,8 +91,12 @@ impl Tier {
         let id = catalog[event.thread].id;
         match event.meaning {
             Meaning::Wake(woken) | Meaning::WakeFrom(_, woken) => self.wake(woken, Waking::by(event)),
-            Meaning::Yield { .. } | Meaning::SwitchOut(_) | Meaning::Enter(_, SpanClass::Wait) => {
-                self.threads.entry(id).or_default().is_waiting = true;
+            Meaning::Yield { .. } | Meaning::SwitchOut(_) => self.threads.entry(id).or_default().is_waiting = true,
+            Meaning::Enter(_, SpanClass::Wait) => {
+                let state = self.threads.entry(id).or_default();
+                state.is_waiting = true;
+                // A wake-up is left over if the end of the thread's last wait was lost.
+                state.first = None;
             }
             Meaning::Await { lock, sort, .. } => {
                 let awaited = Awaited { lock: LockUse { lock, sort }, since: event.time, has_slept: false };

@@ -173,7 +173,7 @@ impl Weigher {
         }
         self.nesting.finish(|piece| self.tally.add(piece));
         let range = selection.range;
-        self.idle.finish(selection, |wait: &Span, part| add_span(&mut self.tally, wait, range.clip(part)));
+        self.idle.finish(catalog, selection, |wait: &Span, part| add_span(&mut self.tally, wait, range.clip(part)));
         let mut weighed = Weighed::empty(self.weight, Unit::NANOSECONDS);
         let mut rows = self.tally.finish()?;
         if weighed.weight == Weight::Lock && rows.is_empty() && self.linked.rows.is_empty() {

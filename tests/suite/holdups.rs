@@ -87,6 +87,37 @@ fn the_critical_path_follows_the_waker_and_stops_at_a_timer() {
     assert_eq!(critical_time(&path, |leg| leg["cause"] == "condition" || leg["thread_name"] == "t3"), 0);
 }
 
+/// The milliseconds of threads 1 to 3 on the path that ends on thread 1.
+fn shares(script: Script) -> [u64; 3] {
+    let path = fed("critical-path --thread t1 --format json", script.block(1000, 1, &["pause"]).0).json();
+    ["t1", "t2", "t3"].map(|name| critical_time(&path, |leg| leg["thread_name"] == name) / 1_000_000)
+}
+
+const INTERRUPT: [&str; 2] = ["kernel:asm_common_interrupt", "bystander"];
+
+#[test]
+fn the_critical_path_leaves_an_idle_driver_for_the_thread_that_gave_it_work() {
+    let start = |wait: &str| Script::default().block(0, 1, &["first"]).resume(0, 1).block(0, 2, &[wait, "drive"]);
+    let ask = |script: Script, time| script.block(time, 1, &["pthread_cond_wait", "ask"]);
+    let interrupt = |script: Script, time| script.wake(time, 4, 2, &INTERRUPT).resume(time, 2);
+    let answer = |script: Script| script.wake(950, 2, 1, &["pthread_cond_signal", "drive"]).resume(950, 1);
+    assert_eq!(shares(answer(interrupt(ask(start("epoll_wait"), 900), 940))), [950, 50, 0]);
+    // The device answers before the thread that asked has begun to wait.
+    assert_eq!(shares(answer(ask(interrupt(start("epoll_wait"), 890), 900))), [940, 60, 0]);
+    // A sleep takes as long whatever the waiter does, and so does work.
+    assert_eq!(shares(answer(interrupt(ask(start("nanosleep"), 900), 940))), [50, 950, 0]);
+    assert_eq!(shares(answer(ask(start("first").resume(0, 2), 900))), [50, 950, 0]);
+}
+
+#[test]
+fn the_critical_path_returns_through_a_chain_of_idle_threads() {
+    let script = Script::default().block(0, 1, &["first"]).resume(0, 1);
+    let script = script.block(0, 2, &["epoll_wait"]).block(0, 3, &["pthread_cond_wait"]);
+    let script = script.block(900, 1, &["pthread_cond_wait"]).wake(930, 4, 2, &INTERRUPT).resume(930, 2);
+    let script = script.wake(940, 2, 3, &["signal"]).resume(940, 3).wake(950, 3, 1, &["signal"]).resume(950, 1);
+    assert_eq!(shares(script), [950, 40, 10]);
+}
+
 #[test]
 fn a_pair_that_never_occurs_has_no_critical_path() {
     let path = fed("critical-path --pair begin:end --format json", relay()).json();

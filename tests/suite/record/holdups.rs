@@ -49,6 +49,15 @@ fn the_critical_path_of_a_pipeline_runs_through_its_slow_stage() {
 }
 
 #[test]
+fn the_critical_path_has_the_work_before_a_request_and_not_the_idle_driver() {
+    let Some(scratch) = record_waits("driver") else { return };
+    let path = report(&scratch, "critical-path --thread driver");
+    let on_device = critical_time(&path, |leg| leg["thread_name"] == "device");
+    assert!((1..path["elapsed_ns"].as_u64().unwrap() / 4).contains(&on_device), "{path}");
+    assert!(critical_time(&path, |leg| leg["thread_name"] == "driver") > 450_000_000, "{path}");
+}
+
+#[test]
 fn the_one_long_compile_of_a_build_is_named() {
     let scratch = Scratch::new();
     if !has_tracepoints(&scratch) {
