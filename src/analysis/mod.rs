@@ -27,7 +27,9 @@ mod slow_tail;
 mod spans;
 mod switches;
 mod tally;
+mod ticks;
 mod ties;
+mod waiters;
 mod wakeups;
 mod weigher;
 

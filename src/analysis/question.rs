@@ -24,6 +24,8 @@ pub struct Question {
     pub label: Option<String>,
     /// Keep every thread's life rather than weights: which of it counts is decided once stacks have names.
     pub schedule: bool,
+    /// Where a sampler's ticks are among other tracepoints and the filter picks no event, count only the ticks.
+    pub prefers_ticks: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -159,7 +161,8 @@ impl Question {
     fn weigh_events(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
         let mut weigher = Weigher::new(weight, self.detail, self.label.as_deref());
         let (catalog, mut selection) = player.run(&mut weigher)?;
-        let weighed = weigher.finish(catalog, &mut selection)?;
+        let mut weighed = weigher.finish(catalog, &mut selection)?;
+        weighed.settle_ticks(catalog, &selection, self.prefers_ticks);
         Ok(Answer {
             lacking: what_is_lacking(&weighed.weight, catalog, None),
             weighed,

@@ -51,6 +51,7 @@ impl Args {
         let sources = self.sources.options()?;
         self.take_function();
         let mut query = self.common.query()?;
+        query.view.events.prefers_ticks = true;
         let spelling = &mut query.view.spelling;
         if spelling.show_address && !self.asm {
             return Err(Error::usage("addresses are those of instructions; show them with --asm"));

@@ -65,6 +65,7 @@ impl Args {
         if self.side_by_side {
             return self.compare_events(console, &query, syntax);
         }
+        query.view.events.prefers_ticks = true;
         let profile = console.profile(&query)?;
         let tables = self.tables(&profile, console);
         if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {

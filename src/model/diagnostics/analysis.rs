@@ -10,6 +10,17 @@ notices! {
     AnalysisNotice {
         Note "other_events" OtherEvents { shown: String, others: Vec<String> } =>
             format!("showing {shown}; choose another with -t, or see all with `top --side-by-side`: {}", others.join(", ")),
+        Note "other_events" OnlyTicks =>
+            "showing sampler_tick, which says where time went; choose another tracepoint with -t, or see all with \
+             `top --side-by-side`",
+        Note "all_tracepoints" TicksAmongTracepoints =>
+            "every tracepoint is counted, as trace.py does, so this is not a profile of time; -t sampler_tick counts \
+             only the sampler's ticks",
+        Note "all_tracepoints" NoTicks =>
+            "it has no sampler_tick, so these are counts of tracepoints and not a profile of time; boot OSv with \
+             --sampler=1000 for one",
+        Note "interrupted_function" InterruptedFunctionMissing =>
+            "OSv's sampler omits the function that it interrupts, so that function's time shows as its caller's own",
         Note "mixed_events" MixedEvents { ours: String, theirs: String } =>
             format!("samples of {theirs} are added to samples of {ours}; -t picks one event"),
         Warning "partial_wall_time" NoTimeOnCpu =>
