@@ -52,9 +52,9 @@ pub struct Library<'a> {
 }
 
 impl<'a> Library<'a> {
-    /// Starts with the figures of `base`, which `first` stands for.
+    /// Starts with the figures of `first`, which differs from `base` in its choice at most.
     pub fn new(recording: &'a Arc<Recording>, base: View, first: &Selection) -> Result<Self> {
-        let profile = recording.view(&base)?;
+        let profile = recording.view(&first.choice.as_ref().map_or_else(|| base.clone(), |choice| choice.of(&base)))?;
         let mut wide = base.clone();
         wide.events.filter.slice = Slice::default();
         wide.events.filter.threads.clear();

@@ -83,7 +83,7 @@ pub(crate) struct Explorer<'a> {
 impl<'a> Explorer<'a> {
     /// Works out the first view, which may take a while. Nothing is drawn yet.
     pub fn new(Start { recording, inputs, view, sources, mut typed, has_colour }: Start<'a>) -> Result<Self> {
-        let selection = Selection::first(&view, &mut typed);
+        let selection = Selection { choice: recording.choice_of_ticks(&view), ..Selection::first(&view, &mut typed) };
         let mut library = Library::new(recording, view, &selection)?;
         let figures = library.figures(&selection)?;
         Ok(Self {

@@ -122,8 +122,27 @@ impl Recording {
         offered.map(|weight| Choice { weight, event: None }).collect()
     }
 
+    /// The choice to open on, if `view` would add a sampler's ticks to other tracepoints: those ticks alone.
+    pub(crate) fn choice_of_ticks(&self, view: &View) -> Option<Choice> {
+        let question = view.question();
+        let weight = question.weight_for(self.sources.first()?.catalog.conventions);
+        let counts_events = matches!(weight, Weight::Samples | Weight::Period) && !question.schedule;
+        Some(Choice { weight, event: Some(self.ticks_among_tracepoints(view).filter(|_| counts_events)?) })
+    }
+
+    /// The name of the sampler's ticks, if every input has them, some has other events too, and `view` picks no event.
+    fn ticks_among_tracepoints(&self, view: &View) -> Option<String> {
+        let kinds = || self.sources.iter().map(|source| &source.catalog.kinds);
+        let ticks: Vec<_> = kinds().map(|kinds| kinds.iter().find(|kind| kind.from_timer)).collect::<Option<_>>()?;
+        let is_mixed = kinds().flatten().any(|kind| !kind.from_timer) && !view.events.filter.picks_calls();
+        ticks.first().filter(|_| is_mixed).map(|kind| kind.name.clone())
+    }
+
     /// The names of the kinds of event that cannot be added together, or one `None` if there is no choice to make.
     fn event_names(&self, view: &View) -> Vec<Option<String>> {
+        if let Some(ticks) = self.ticks_among_tracepoints(view) {
+            return vec![Some(ticks)];
+        }
         let mut kinds: Vec<&Kind> = Vec::new();
         for catalog in self.sources.iter().map(|source| &source.catalog).filter(|catalog| !catalog.kinds_add_up) {
             for kind in catalog.kinds.iter().filter(|kind| view.events.filter.picks_kind(kind)) {

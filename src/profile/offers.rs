@@ -130,7 +130,9 @@ impl Recording {
         };
         match choices.iter().position(is_own) {
             Some(index) => choices[..=index].rotate_right(1),
-            None if has_own || choices.is_empty() => choices.insert(0, Choice { weight, event: None }),
+            None if has_own || choices.is_empty() => {
+                choices.insert(0, self.choice_of_ticks(view).unwrap_or(Choice { weight, event: None }));
+            }
             None => {}
         }
         let mut surveyor = Surveyor { recording: self, view: detailed, heap_view, heap, offers: Vec::new() };

@@ -20,7 +20,7 @@ pub(crate) struct EventRow<'p> {
 }
 
 impl Recording {
-    /// The event that `view` names, if any, comes first. The recording must have kept all its events.
+    /// The event that `view` names, if any, comes first, and then a sampler's ticks. The recording must have kept all its events.
     pub(crate) fn side_by_side(&self, view: &View) -> Result<SideBySide> {
         if view.events.schedule || !matches!(view.events.weight, None | Some(Weight::Samples | Weight::Period)) {
             return Err(Error::usage("--side-by-side counts each event's own samples or periods"));
@@ -28,7 +28,7 @@ impl Recording {
         let mut kinds: Vec<_> = self.sources.iter().flat_map(|source| &source.catalog.kinds).collect();
         kinds.retain(|kind| !kind.side_band);
         let chosen = view.events.filter.event.as_deref();
-        kinds.sort_by_key(|kind| !chosen.is_some_and(|name| kind.answers_to(name)));
+        kinds.sort_by_key(|kind| (!chosen.is_some_and(|name| kind.answers_to(name)), !kind.from_timer));
         let mut all = SideBySide { names: Vec::new(), profiles: Vec::new() };
         if chosen.is_none_or(|name| kinds.iter().any(|kind| kind.answers_to(name))) {
             for name in kinds.iter().map(|kind| kind.family()) {
