@@ -27,7 +27,7 @@ impl<'r> Binaries<'r> {
         let sources = &self.recording.sources;
         let index = sources.iter().position(|source| source.catalog.modules.contains(module)).unwrap_or(0);
         let path = self.inputs.origins.get(index).and_then(|origin| origin.path());
-        let found = self.locator.image(module, at.address, &sources[index].catalog.host, path);
+        let found = self.locator.image(module, at.address, &sources[index].catalog, path);
         found.map_err(|why| if module.is_kernel() { WhyNoCode::InKernel } else { WhyNoCode::NoBinary(why) })
     }
 

@@ -1,5 +1,7 @@
 //! Everything that the ids in one input's events refer to, and what the reader learnt about the input as a whole.
 
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{
@@ -87,12 +89,21 @@ pub struct Guest {
     pub modules: Vec<GuestModule>,
     /// In the order listed.
     pub symbols: Vec<GuestSymbol>,
+    /// The files that naming has found to be of another build than the one that ran.
+    pub other_builds: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
 pub struct GuestModule {
     pub path: String,
     pub base: u64,
+    /// Where it lay in the guest.
+    pub addresses: Range<u64>,
+}
+
+impl GuestModule {
+    /// The path that we give the kernel, which a dump lists without one.
+    pub const KERNEL: &str = "loader.elf";
 }
 
 #[derive(Debug)]

@@ -90,6 +90,7 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Reta
         note_unnamed(&mut source, &namer);
     }
     let catalog = &mut source.catalog;
+    catalog.guest.other_builds = namer.other_builds();
     catalog.frames = Interner::default();
     catalog.frame_strings = Strings::default();
     let stacks = std::mem::take(&mut catalog.stacks).map(|frame| LocationId(frame.0));
@@ -115,8 +116,8 @@ fn note_unnamed(source: &mut Source, namer: &Namer<'_>) {
         for line in code.lines[location.line_range()].iter().filter(|line| code[line.symbol].is_unnamed()) {
             let index = *by_module.entry(location.module).or_insert_with(|| {
                 let module = &code[location.module];
-                let label =
-                    if module.addressing == Addressing::Guest { "the guest".into() } else { module.placeholder() };
+                let is_anywhere_in_guest = module.addressing == Addressing::Guest && module.path.is_empty();
+                let label = if is_anywhere_in_guest { "the guest".into() } else { module.placeholder() };
                 source.unnamed.push(UnnamedModule { label, why: namer.why_unnamed(&source.catalog, location.module) });
                 source.unnamed.len() - 1
             });

@@ -70,10 +70,7 @@ impl<'a> Sources<'a> {
         let found = match module.addressing {
             _ if options.no_names => Err(WhyUnnamed::TurnedOff),
             Addressing::Opaque => Err(WhyUnnamed::NoOffsets),
-            Addressing::Guest => {
-                let names = GuestNames::new(self.locator, catalog, self.recording)?;
-                if names.is_empty() { Err(WhyUnnamed::NoGuestNames) } else { Ok(Source::Guest(names)) }
-            }
+            Addressing::Guest => Ok(Source::Guest(GuestNames::new(self.locator, catalog, id, self.recording)?)),
             Addressing::Jit(pid) => {
                 let map = JitMap::find(options, catalog, self.recording, pid, addresses);
                 map.map(Source::JitMap).ok_or_else(|| why_no_jit_map(catalog, module, pid))
@@ -169,6 +166,11 @@ impl<'a> Sources<'a> {
         addresses.iter().zip(linked).map(found).collect()
     }
 
+    /// The names of each module of an OSv guest that has been opened.
+    pub fn guests(&self) -> impl Iterator<Item = &GuestNames> {
+        self.by_module.values().filter_map(|source| if let Source::Guest(names) = source { Some(names) } else { None })
+    }
+
     pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
         self.locator.notices(catalog)
     }
@@ -240,7 +242,7 @@ impl<'a> Sources<'a> {
                 WhyUnnamed::Stripped { path: options.shown(&binary.file.home), could_ask_server }
             }
             Some(Source::JitMap(_) | Source::JitDump(_)) => WhyUnnamed::OutsideJitMap,
-            Some(Source::Guest(_)) => WhyUnnamed::OutsideGuestNames,
+            Some(Source::Guest(names)) => names.why_unnamed(),
             None => WhyUnnamed::UnknownToWriter,
         }
     }
