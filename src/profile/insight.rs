@@ -3,7 +3,7 @@
 use super::clues::{self, Cause, Clue, WakeClue};
 use super::{provenance, strip};
 use crate::analysis::{Link, Phase, Waker};
-use crate::model::{Addressing, Catalog, Code, Context, FunctionId, LockSort, Map, StackId};
+use crate::model::{Addressing, Catalog, Code, Context, FunctionId, GuestModule, LockSort, Map, StackId};
 use crate::recording::Recording;
 
 /// Whose a function is, from the least likely to be what the user looks for to the most.
@@ -162,7 +162,7 @@ fn nature_of(code: &Code, function: FunctionId) -> Nature {
     let clue = names().find_map(clues::in_library).filter(|_| !is_surely_mine);
     let owner = match is_mine {
         _ if is_surely_mine => Owner::User,
-        _ if !has_name && module.path.is_empty() => Owner::Kernel,
+        _ if !has_name && (module.path.is_empty() || (is_guest && module.path == GuestModule::KERNEL)) => Owner::Kernel,
         _ if clue.is_some() || clues::is_plumbing(&name) || provenance::is_system_library(&module.path) => {
             Owner::System
         }

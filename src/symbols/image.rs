@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::binary::Binary;
 use super::search::DebugFile;
-use super::{Locator, NameOptions, Place};
-use crate::model::{Addressing, Host, Module, WhyUnnamed};
+use super::{Locator, NameOptions, Place, guest};
+use crate::model::{Addressing, Catalog, Module, WhyUnnamed};
 
 /// All addresses are as linked.
 #[derive(Clone)]
@@ -17,21 +17,19 @@ pub struct Image {
 }
 
 impl Locator {
-    /// The binary that named `address` in `module`, for the recording at `recording` made on `host`.
+    /// The binary that named `address` in `module`, for the recording at `recording`.
     pub fn image(
         &self,
         module: &Module,
         address: u64,
-        host: &Host,
+        catalog: &Catalog,
         recording: Option<&Path>,
     ) -> Result<Image, WhyUnnamed> {
-        let locator = self.on(host);
+        let locator = self.on(&catalog.host);
         let binary = if module.addressing == Addressing::Guest {
-            let kernel = locator.options.default_kernel.iter().filter_map(|path| locator.open(path).ok());
-            let mut binaries = locator.given.iter().cloned().chain(kernel);
-            binaries.find(|binary| binary.file.image.contains(&address)).ok_or(WhyUnnamed::OutsideGuestNames)?
+            guest::image(locator, catalog, module, address)?
         } else {
-            locator.find(module, host, recording)?
+            locator.find(module, &catalog.host, recording)?
         };
         Ok(Image { binary, options: NameOptions { reads_debug_data: true, ..locator.options.clone() } })
     }

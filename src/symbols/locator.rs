@@ -106,8 +106,9 @@ impl Locator {
         })
     }
 
-    /// The binaries that the user gave and that stand for none of `modules`. A guest may use any of them.
+    /// The binaries that the user gave and that stand for none of `modules`.
     pub fn unused(&self, modules: &[Module]) -> Vec<&Path> {
+        // Those for an OSv guest have other rules, and notices of their own.
         if modules.iter().any(|module| module.addressing == Addressing::Guest) {
             return Vec::new();
         }

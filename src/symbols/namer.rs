@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::demangle::demangle;
+use super::guest::GuestNames;
 use super::runtime_names::{RuntimeName, inlined_methods};
 use super::sources::{Found, Sources};
 use super::{Gathered, Locator, Place};
@@ -114,7 +115,16 @@ impl<'a> Namer<'a> {
 
     /// What the user should know of the search for names so far.
     pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
-        self.sources.notices(catalog)
+        let of_guest = self.sources.guests().flat_map(GuestNames::notices);
+        let mut of_guest: Vec<_> = of_guest.map(Warning::from).collect();
+        of_guest.sort_by(|a, b| a.message().cmp(b.message()));
+        of_guest.dedup();
+        [self.sources.notices(catalog), of_guest].concat()
+    }
+
+    /// The files for an OSv guest that were passed over, because they are not of the build that ran.
+    pub fn other_builds(&self) -> Vec<PathBuf> {
+        self.sources.guests().flat_map(GuestNames::other_builds).map(Path::to_owned).collect()
     }
 
     /// The files that have given names so far, for a pack whose recording is at `recording`.

@@ -137,6 +137,11 @@ impl SymbolTable {
         self.entries.is_empty()
     }
 
+    /// The first address of each symbol.
+    pub fn starts(&self) -> impl Iterator<Item = u64> {
+        self.entries.iter().map(|entry| entry.start)
+    }
+
     /// The name and start of the innermost symbol that holds `address`.
     pub fn find(&self, address: u64) -> Option<(&str, u64)> {
         self.find_range(address).map(|(name, range)| (name, range.start))

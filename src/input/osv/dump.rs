@@ -10,6 +10,9 @@ use crate::input::Reading;
 use crate::input::binary::unsigned;
 use crate::model::{Error, Guest, GuestModule, GuestSymbol, Map, Result};
 
+/// The flag of an ELF section that is loaded into memory.
+const SHF_ALLOC: u64 = 2;
+
 /// A parsed dump. Its size is bounded by the guest's rings, so it is held whole.
 pub struct Dump<'a> {
     /// Those that have events.
@@ -88,9 +91,15 @@ impl Layout {
     fn modules(self, body: &[u8]) -> Parsed<'_, Vec<GuestModule>> {
         let word = self.number(4);
         let long = self.number(8);
-        let section = (self.text(), word, word, long, long, long, long).map(drop);
-        let module = (self.text(), long, long, self.list(section));
-        self.list(module.map(|(path, base, _size, _sections)| GuestModule { path, base }))(body)
+        let section = (self.text(), word, word, long, long, long, long)
+            .map(|(_name, _type, _info, flags, address, _offset, _size)| (flags & SHF_ALLOC != 0).then_some(address));
+        let module = (self.text(), long, long, self.list(section)).map(|(path, base, size, sections)| {
+            // An executable that is not position-independent has the base 0, far below its first section.
+            let first_section = sections.into_iter().flatten().min().unwrap_or(0);
+            let path = if path.is_empty() { GuestModule::KERNEL.to_owned() } else { path };
+            GuestModule { path, base, addresses: base.saturating_add(first_section)..base.saturating_add(size) }
+        });
+        self.list(module)(body)
     }
 
     fn symbols(self, body: &[u8]) -> Parsed<'_, Vec<GuestSymbol>> {

@@ -2,6 +2,7 @@
 
 mod convert;
 mod dump;
+mod modules;
 mod printf;
 mod signature;
 mod translate;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::modules::Modules;
 use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint, thread_name};
 use crate::model::{
-    Addressing, Callers, Catalog, DataPlace, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Lock,
-    LockId, LockSort, Map, Meaning, Module, ModuleId, NO_CPU, Novelty, Result, Set, Sink, Site, SpanClass, StackId,
-    StrId, Thread, ThreadId, Value,
+    Callers, Catalog, DataPlace, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId, Layer, Lock, LockId,
+    LockSort, Map, Meaning, NO_CPU, Novelty, Result, Set, Sink, Site, SpanClass, StackId, StrId, Thread, ThreadId,
+    Value,
 };
 
 #[derive(Clone, Copy)]
@@ -44,7 +45,7 @@ pub struct Translator<'a> {
     pub catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     declared: Vec<Declared>,
-    module: ModuleId,
+    modules: Modules,
     /// Backtraces, numbered, and by that number their stacks.
     chains: Fingerprints,
     stacks: Vec<StackId>,
@@ -63,6 +64,7 @@ impl<'a> Translator<'a> {
     pub fn new(catalog: &'a mut Catalog, sink: &'a mut dyn Sink, tracepoints: &[Tracepoint], guest: Guest) -> Self {
         let names: Set<&str> = tracepoints.iter().map(|tracepoint| tracepoint.name.as_str()).collect();
         let needs = sink.needs();
+        let modules = Modules::new(catalog, &guest.modules);
         catalog.guest = guest;
         catalog.has_times = true;
         catalog.kinds_add_up = true;
@@ -88,7 +90,7 @@ impl<'a> Translator<'a> {
         });
         Self {
             declared: declared.collect(),
-            module: catalog.module(Module::new("", Addressing::Guest)),
+            modules,
             catalog,
             sink,
             chains: Fingerprints::default(),
@@ -149,7 +151,7 @@ impl<'a> Translator<'a> {
 
     #[cold]
     fn new_stack(&mut self, record: &Record<'_>) -> Result<StackId> {
-        let frame = |address: u64| Frame::Address { module: self.module, address: address - 1 };
+        let frame = |address: u64| Frame::Address { module: self.modules.at(address - 1), address: address - 1 };
         let frames: Vec<_> = record.addresses().map(|address| self.catalog.frame(frame(address))).collect();
         self.catalog.stacks.add(&frames, Callers::default(), Novelty::New).inspect(|&stack| self.stacks.push(stack))
     }
@@ -191,7 +193,8 @@ impl<'a> Translator<'a> {
     }
 
     fn lock(&mut self, address: u64) -> LockId {
-        self.catalog.locks.add(Lock { pid: None, address, place: Some(DataPlace { module: self.module, address }) })
+        let place = DataPlace { module: self.modules.at(address), address };
+        self.catalog.locks.add(Lock { pid: None, address, place: Some(place) })
     }
 
     #[inline]

@@ -25,6 +25,20 @@ notices! {
             "{} belongs to another build, so it is not used; give the folder of the right one with --symbols",
             path.display()
         ),
+        Warning "other_build" OtherGuestBuild { path: PathBuf, witness: String, differing: usize, compared: usize } =>
+            format!(
+                "{} is not of the build that ran, so it is not used: it disagrees with {witness} at {differing} of \
+                 {compared} addresses",
+                path.display()
+            ),
+        Note "unused_binary" UnplacedGuestBinary { path: PathBuf, lists_modules: bool } => format!(
+            "{} is not used: {}",
+            path.display(),
+            match lists_modules {
+                true => "the dump lists no module with that file name",
+                false => "the trace does not say where shared objects were loaded, as a dump from `trace download` does",
+            }
+        ),
         Warning "failed_download" FailedDownload { url: String, cause: String } =>
             format!("names or lines may be missing, since {url} failed: {cause}"),
         Warning "unnamed_frames" UnpackedBinary { module: String, why: WhyUnnamed } =>
@@ -104,8 +118,26 @@ pub enum WhyUnnamed {
         "no source of names was found; give the kernel with -e loader.elf, or keep the .symbols file beside the trace"
     )]
     NoGuestNames,
-    #[error("give the kernel and each application with -e")]
-    OutsideGuestNames,
+    #[error("give {0} with -e, built with its symbols and as it was when the guest ran")]
+    NoGuestBinary(String),
+    #[error("{} is not of the build that ran; give the one that is with -e", .0.display())]
+    OtherGuestBuild(PathBuf),
+    #[error("-S takes names only from the .symbols file, which has none for them")]
+    OutsideSymbolsFile,
+    #[error(
+        "gdb had no names for them: either it did not find an application's file during `trace extract`, or they are \
+         not return addresses, as happens when code has no frame pointers"
+    )]
+    UnknownToGdb,
+    #[error(
+        "they are outside the kernel, and the trace does not say where applications were loaded; keep the .symbols \
+         file of `trace extract` beside it, or read a dump from `trace download`"
+    )]
+    OutsideGuestKernel,
+    #[error("{} has no symbols for them: either it is stripped, or they are not return addresses", .0.display())]
+    OutsideGuestBinary(PathBuf),
+    #[error("it is in a shared object, and of an OSv guest only code that ran at its linked addresses is disassembled")]
+    RelocatedInGuest,
 }
 
 fn server_hint(could_help: bool) -> &'static str {
