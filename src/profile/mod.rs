@@ -47,6 +47,7 @@ mod top;
 mod tree;
 mod view;
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use clues::Cause;
@@ -82,7 +83,9 @@ pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
 use crate::analysis::{HeapFacts, HeapRow};
-use crate::model::{Error, Result, Scope, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch};
+use crate::model::{
+    Addressing, Error, Result, Scope, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch,
+};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -200,6 +203,20 @@ impl Profile {
     pub(crate) fn label(&self, row: EntryId) -> &str {
         let make = || labels::labels(&self.tables.code, &self.tables.entries, &self.shown_rows());
         &self.labels.get_or_init(make)[row.index()]
+    }
+
+    /// The label of a row, with its module if it is a bare address in an OSv guest. Trees and folded stacks keep the
+    /// bare address, as `trace.py` has it.
+    pub(crate) fn label_with_module(&self, row: EntryId) -> Cow<'_, str> {
+        let code = &self.tables.code;
+        let label = self.label(row);
+        let frame = self.tables.entries.frame(row).filter(|_| label.starts_with("0x"));
+        match frame.map(|frame| &code[code.details(frame.function).module]) {
+            Some(module) if module.addressing == Addressing::Guest && !module.path.is_empty() => {
+                format!("{label} {}", module.placeholder()).into()
+            }
+            _ => label.into(),
+        }
     }
 
     /// The function of a row, without its place or its cause.

@@ -50,7 +50,7 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], 
             let [own, total] = [row.self_weight(), row.total_weight()].map(share);
             let left = paint.heat(own, cells[..2].join("  "));
             let right = paint.heat(total, cells[2..4].join("  "));
-            writeln!(out, "{left}  {right}  {}", paint.name(own, row.label()))?;
+            writeln!(out, "{left}  {right}  {}", paint.name(own, &profile.label_with_module(row.row)))?;
         }
         if table.omitted > 0 {
             writeln!(out, "{}", paint.dim(format_args!("... and {} more; --top 0 shows all", table.omitted)))?;
