@@ -52,7 +52,7 @@ impl Survey<'_, '_> {
         }
         self.add("hot_code", &format!("{what} in your code and the libraries that it calls"), whole, blamed.findings);
         let mut others = hottest(whole);
-        others.retain(|function| !shown.iter().any(|label| label == function.label()));
+        others.retain(|function| !shown.iter().any(|label| *label == whole.label_with_module(function.row)));
         let in_others: u64 = others.iter().map(FunctionWeight::self_weight).sum();
         if in_others >= whole.total() / 10 && !mostly_waited(whole) {
             let findings = others.iter().map(|function| finding(whole, function)).collect();
@@ -172,7 +172,7 @@ fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
 fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
     let callers = heaviest_callers(profile, function.row, CALLERS).into_iter();
     Finding {
-        label: function.label().to_owned(),
+        label: profile.label_with_module(function.row).into_owned(),
         weight: function.self_weight(),
         callers: callers.map(|caller| profile.label(caller).to_owned()).collect(),
         ..Finding::default()

@@ -109,16 +109,23 @@ impl LockReport {
         let mut parts = Vec::from_iter(self.waker_of(party).map(|waker| format!("by {waker}")));
         if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
             parts.push(format!("in {}", self.with_line(own)));
-            parts.extend(callers.iter().take(CALLERS).map(|&caller| format!("<- {}", self.profile.label(caller))));
+            parts.extend(
+                callers.iter().take(CALLERS).map(|&caller| format!("<- {}", self.profile.label_with_module(caller))),
+            );
         }
         if parts.is_empty() { "with no backtrace".to_owned() } else { parts.join(" ") }
     }
 
+    /// The module of a frame's function, if that is known.
+    pub fn module_of(&self, frame: EntryId) -> Option<&str> {
+        Some(self.profile.heading(frame).module).filter(|module| !module.is_empty())
+    }
+
     fn with_line(&self, frame: EntryId) -> String {
-        let label = self.profile.label(frame);
+        let label = self.profile.label_with_module(frame);
         match self.profile.place_of(frame).filter(|place| !label.contains(&format!(":{}", place.line))) {
             Some(place) => format!("{label} {}:{}", base_name(place.file), place.line),
-            None => label.to_owned(),
+            None => label.into_owned(),
         }
     }
 

@@ -94,6 +94,7 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
         let place = own.and_then(|own| profile.place_of(own));
         object! {
             function: own.map(|own| profile.name(own)),
+            module: own.and_then(|own| report.module_of(own)),
             file: place.map(|place| place.file),
             line: place.map(|place| place.line),
             thread: report.waker_of(party),
