@@ -67,6 +67,14 @@ fn the_table_equals_its_command_under_every_selection() {
 }
 
 #[test]
+fn an_osv_trace_opens_on_the_samplers_ticks_and_still_has_its_waits() {
+    let mut terminal = Terminal::explore(crate::osv::WRAPPED);
+    assert!(agrees(&mut terminal).contains("sampler_tick"));
+    assert!(!figures(&mut terminal)[0].contains("malloc"), "{}", terminal.text());
+    assert!(!agrees(terminal.send("wj\r")).contains("sampler_tick"));
+}
+
+#[test]
 fn flags_are_the_first_selection_and_stay_in_the_command() {
     let flags = format!("{NAMES} --since -100ms --hide '/^.pin$/' --short-names -- tests/data/perf/fp.data");
     let mut terminal = Terminal::explore(&flags);

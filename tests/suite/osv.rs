@@ -1,6 +1,19 @@
 //! OSv traces, against the layouts of `trace.py`.
 
+#[cfg(unix)]
+mod extract;
+mod generated;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod names;
+mod sampler;
+mod schedule;
+
 use crate::support::{Scratch, command, fed, gzip, has, read, read_text, root, trace};
+
+/// Two runs of `plant.so`, which waits 1 s for a lock, spins for 2 s and then reads a file. The second also traces
+/// `malloc`, and one of its rings wrapped.
+const PLANT: &str = "tests/data/osv/plant.trace.zst";
+pub const WRAPPED: &str = "tests/data/osv/plant-wrapped.trace.zst";
 
 #[test]
 fn reports_have_the_layouts_of_trace_py() {
