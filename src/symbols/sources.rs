@@ -24,7 +24,7 @@ enum Source {
     Kallsyms,
     JitMap(JitMap),
     JitDump(JitDump),
-    Guest(GuestNames),
+    Guest(Box<GuestNames>),
     None(WhyUnnamed),
 }
 
@@ -70,7 +70,7 @@ impl<'a> Sources<'a> {
         let found = match module.addressing {
             _ if options.no_names => Err(WhyUnnamed::TurnedOff),
             Addressing::Opaque => Err(WhyUnnamed::NoOffsets),
-            Addressing::Guest => Ok(Source::Guest(GuestNames::new(self.locator, catalog, id, self.recording)?)),
+            Addressing::Guest => Ok(Source::Guest(GuestNames::new(self.locator, catalog, id, self.recording)?.into())),
             Addressing::Jit(pid) => {
                 let map = JitMap::find(options, catalog, self.recording, pid, addresses);
                 map.map(Source::JitMap).ok_or_else(|| why_no_jit_map(catalog, module, pid))
@@ -168,7 +168,9 @@ impl<'a> Sources<'a> {
 
     /// The names of each module of an OSv guest that has been opened.
     pub fn guests(&self) -> impl Iterator<Item = &GuestNames> {
-        self.by_module.values().filter_map(|source| if let Source::Guest(names) = source { Some(names) } else { None })
+        self.by_module
+            .values()
+            .filter_map(|source| if let Source::Guest(names) = source { Some(&**names) } else { None })
     }
 
     pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
