@@ -168,7 +168,9 @@ impl Source {
                     "larger than {limit} MiB, the limit for a format that is read whole"
                 )));
             }
-            bytes.try_reserve(window.len()).map_err(|_| Error::input("too large for the memory available"))?;
+            // Plain doubling could ask for nearly twice the limit, which is a power of two.
+            let room = (bytes.len() + window.len()).next_power_of_two() - bytes.len();
+            bytes.try_reserve_exact(room).map_err(|_| Error::input("too large for the memory available"))?;
             bytes.extend_from_slice(window);
             self.consume(window.len());
             if !self.refill() {
