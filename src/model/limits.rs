@@ -27,6 +27,36 @@ pub const MAPPINGS: usize = 1 << 22;
 /// Columns of values in a pprof file, and bytes in the labels of one of its samples.
 pub const COLUMNS: usize = 256;
 pub const LABEL_BYTES: usize = 1 << 16;
+/// Entries in one table of a pprof file, such as its strings or its locations. An entry of two bytes in the file takes
+/// tens of bytes in memory.
+pub const PPROF_ENTRIES: usize = 1 << 23;
+pub const PPROF_MAPPINGS: usize = 1 << 20;
+/// Lines in all the locations of a pprof file, which have one for each inlined function.
+pub const PPROF_LINES: usize = 1 << 24;
+/// Samples and their labels are not kept, so these two limits are higher and only bound the time.
+pub const PPROF_SAMPLES: usize = 1 << 25;
+pub const PPROF_LABELS: usize = 1 << 26;
+/// Bytes in one entry of a pprof file, which is decoded whole. The deepest stack fits, even with ids of 64 bits.
+pub const PPROF_ENTRY_BYTES: usize = 16 << 20;
+/// Records of a heap profile that are kept at one time, each of which is a stack with its sums.
+pub const HEAP_RECORDS: usize = 1 << 22;
+/// Addresses in all the records of a heap profile in text, which wait for the memory map at its end.
+pub const HEAP_ADDRESSES: usize = 1 << 26;
+
+/// Refuses a `count` of `what` that is above `limit`.
+#[inline]
+pub fn check_count(count: usize, limit: usize, what: &str) -> super::Result<()> {
+    if count > limit {
+        return Err(super::Error::input(format!("it has more than the limit of {limit} {what}")));
+    }
+    Ok(())
+}
+
+/// Refuses more than [`HEAP_RECORDS`].
+#[inline]
+pub fn check_heap_records(count: usize) -> super::Result<()> {
+    check_count(count, HEAP_RECORDS, "records in a heap profile")
+}
 
 /// Refuses more than [`TOTAL_FRAMES`].
 #[inline]

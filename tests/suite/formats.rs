@@ -8,7 +8,7 @@ mod profilers;
 
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};
 
-/// One recording in each format of spans, of Java, of ftrace and of valgrind.
+/// One recording in each format of spans, of Java, of ftrace, of valgrind and of Go's text.
 pub const MORE_FIXTURES: [&str; 8] = [
     "tests/data/spans/clang.json.gz",
     "tests/data/spans/clang.speedscope.json",
@@ -142,6 +142,11 @@ fn pprof_drops_the_frames_that_its_writer_marked() {
     let expected = "hook_enter(int);inner 1\nmain 1\nmain;hook_user 1\nmain;unhook 1\nmain;work 1\n";
     assert_eq!(fed("flame", file.encode()).ok().out, expected);
     fed("flame", Pprof { drop_and_keep: ["(", ""], ..file }.encode()).ok().says("drop_frames");
+}
+
+#[test]
+fn a_location_whose_mapping_is_not_in_the_pprof_file_has_none() {
+    assert_eq!(trace("flame --strict tests/data/other/no-mapping.pb").ok().out, "work 5\n");
 }
 
 #[test]

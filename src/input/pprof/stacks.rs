@@ -1,24 +1,28 @@
 //! The stacks of a pprof file. Strings, functions, locations and whole stacks are shared, and each is worked on once.
 
+use std::ops::Range;
+
 use regex_lite::{Regex, RegexBuilder};
 
+use super::file::File;
 use super::tables::Tables;
 use crate::input::linux::user_module;
 use crate::input::text::hex;
 use crate::model::pprof::{Function, Location, Mapping};
 use crate::model::{
-    Catalog, Declaration, Error, Frame, FrameId, Map, Module, ModuleId, NamedFrame, ReadingNotice, Result, Slices,
-    StackId, StrId, limits,
+    Catalog, Declaration, Error, Fingerprint, Fingerprints, Frame, FrameId, Map, Module, ModuleId, NamedFrame,
+    ReadingNotice, Result, StackId, StrId, limits,
 };
 
 /// No longer text is a path, a build id, or a name that a writer would mark as its own.
 const LONGEST_NAME: usize = 4096;
 
-/// The frames of a location, innermost first.
+/// The frames of a location.
 struct Place {
-    frames: Vec<FrameId>,
+    /// Its part of the frames of all locations, innermost first.
+    frames: Range<u32>,
     /// How many of the first frames are the profiler's, or inside one that is.
-    dropped: usize,
+    dropped: u32,
 }
 
 /// A function's strings, as the catalog has them.
@@ -64,34 +68,42 @@ impl Dropping {
 pub struct Stacks {
     /// By location id.
     places: Map<u64, Place>,
-    /// Lists of location ids, and the stack of each.
-    lists: Slices<u64>,
+    frames: Vec<FrameId>,
+    /// Numbers the distinct lists of location ids, for `stacks`.
+    lists: Fingerprints,
     stacks: Vec<StackId>,
 }
 
 impl Stacks {
-    pub fn new(tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Self> {
-        let functions = functions(tables, catalog)?;
+    pub fn new(file: &File<'_>, tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Self> {
+        let functions = functions(file, tables, catalog)?;
         let mut mappings = Map::default();
-        for mapping in &tables.profile.mapping {
-            mappings.insert(mapping.id, (mapping, module(tables, catalog, mapping)?));
+        let mut mapping = Mapping::default();
+        for entry in file.mappings.entries() {
+            entry.decode_into(&mut mapping)?;
+            mappings.insert(mapping.id, (mapping, module(tables, catalog, &mapping)?));
         }
         let mut places = Map::default();
-        for location in &tables.profile.location {
-            let mapping = match mappings.get(&location.mapping_id) {
-                None if location.mapping_id != 0 => return Err(missing(location, "mapping", location.mapping_id)),
-                mapping => mapping.copied(),
-            };
-            places.insert(location.id, place(catalog, location, mapping, &functions)?);
+        let mut frames = Vec::new();
+        let mut location = Location::default();
+        let mut lines = 0;
+        for entry in file.locations.entries() {
+            entry.decode_into(&mut location)?;
+            lines += location.line.len();
+            limits::check_count(lines, limits::PPROF_LINES, "lines in its locations")?;
+            // As in pprof's own decoder, an id that no mapping has means that the location has none.
+            let mapping = mappings.get(&location.mapping_id).copied();
+            places.insert(location.id, place(catalog, &location, mapping, &functions, &mut frames)?);
         }
-        Ok(Self { places, lists: Slices::default(), stacks: Vec::new() })
+        Ok(Self { places, frames, lists: Fingerprints::default(), stacks: Vec::new() })
     }
 
     /// The stack of these locations, which are innermost first.
     pub fn get(&mut self, catalog: &mut Catalog, ids: &[u64]) -> Result<StackId> {
-        if let Some(&stack) = self.stacks.get(self.lists.intern(ids) as usize) {
+        if let Some(&stack) = self.stacks.get(self.lists.number(Fingerprint::of(bytemuck::cast_slice(ids))) as usize) {
             return Ok(stack);
         }
+        limits::check_depth(ids.len())?;
         let place = |id| self.places.get(id).ok_or_else(|| Error::input(format!("location {id} is out of range")));
         let places: Vec<_> = ids.iter().map(place).collect::<Result<_>>()?;
         // The outermost frames stay even if they match, so that no stack is dropped whole.
@@ -99,7 +111,8 @@ impl Stacks {
         let cut = places[..first_own].iter().rposition(|place| place.dropped > 0);
         let mut frames = Vec::new();
         for (index, place) in places.iter().enumerate().skip(cut.unwrap_or(0)) {
-            frames.extend(&place.frames[if Some(index) == cut { place.dropped } else { 0 }..]);
+            let start = place.frames.start + if Some(index) == cut { place.dropped } else { 0 };
+            frames.extend(&self.frames[start as usize..place.frames.end as usize]);
             limits::check_depth(frames.len())?;
         }
         let stack = catalog.stack(&frames)?;
@@ -108,12 +121,8 @@ impl Stacks {
     }
 }
 
-fn missing(location: &Location, what: &str, id: u64) -> Error {
-    Error::input(format!("location {} refers to {what} {id}, which is out of range", location.id))
-}
-
 /// By id.
-fn functions(tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Map<u64, Named>> {
+fn functions(file: &File<'_>, tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Map<u64, Named>> {
     let profile = tables.profile;
     let dropping = Dropping::new(tables.string(profile.drop_frames)?, tables.string(profile.keep_frames)?);
     let dropping = dropping.unwrap_or_else(|error| {
@@ -126,7 +135,7 @@ fn functions(tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Map<u64, Name
         Ok(*adopted.entry(index).or_insert_with(|| catalog.frame_strings.intern(text)))
     };
     let mut verdicts = Map::<i64, bool>::default();
-    let named = |function: &Function| {
+    let mut named = |function: &Function| {
         let name = if function.name == 0 { function.system_name } else { function.name };
         let text = tables.string(name)?;
         let is_dropped =
@@ -134,7 +143,8 @@ fn functions(tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Map<u64, Name
         let start_line = function.start_line.try_into().unwrap_or(0);
         Ok((function.id, Named { name: adopt(name)?, file: adopt(function.filename)?, start_line, is_dropped }))
     };
-    profile.function.iter().map(named).collect()
+    let mut function = Function::default();
+    file.functions.entries().map(|entry| entry.decode_into(&mut function).and_then(|()| named(&function))).collect()
 }
 
 fn module(tables: &Tables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Result<ModuleId> {
@@ -150,39 +160,44 @@ fn module(tables: &Tables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Resu
     Ok(catalog.module(Module { build_id: build_id.unwrap_or_default(), ..user_module(path) }))
 }
 
+/// Appends the frames of a location to `frames`.
 fn place(
     catalog: &mut Catalog,
     location: &Location,
-    mapping: Option<(&Mapping, ModuleId)>,
+    mapping: Option<(Mapping, ModuleId)>,
     functions: &Map<u64, Named>,
+    frames: &mut Vec<FrameId>,
 ) -> Result<Place> {
     let module = mapping.map(|(_, module)| module).unwrap_or_default();
-    let mut place = Place { frames: Vec::new(), dropped: 0 };
+    let start = frames.len();
+    let mut dropped = 0;
     if location.line.is_empty() {
         // Writers have already moved return addresses back into their calls.
         let address = mapping.map_or(location.address, |(mapping, _)| {
             location.address.wrapping_sub(mapping.memory_start).wrapping_add(mapping.file_offset)
         });
-        place.frames.push(catalog.frame(Frame::Address { module, address }));
+        frames.push(catalog.frame(Frame::Address { module, address }));
     }
-    for line in &location.line {
-        let function =
-            functions.get(&line.function_id).ok_or_else(|| missing(location, "function", line.function_id))?;
+    for (depth, line) in (1..).zip(&location.line) {
+        let function = functions.get(&line.function_id).ok_or_else(|| {
+            let (location, function) = (location.id, line.function_id);
+            Error::input(format!("location {location} refers to function {function}, which is out of range"))
+        })?;
         // For compiled code, some writers give the file of whatever was inlined at the address.
         let is_declared_there = function.start_line > 0 || location.address == 0;
         let declared = Declaration { file: function.file, line: function.start_line, column: 0 };
-        place.frames.push(catalog.frame(Frame::Named(NamedFrame {
+        frames.push(catalog.frame(Frame::Named(NamedFrame {
             declared: if is_declared_there { declared } else { Declaration::default() },
             name: function.name,
             module,
             file: function.file,
             line: line.line.try_into().unwrap_or(0),
             address: location.address,
-            inlined: place.frames.len() + 1 < location.line.len(),
+            inlined: depth < location.line.len(),
         })));
         if function.is_dropped {
-            place.dropped = place.frames.len();
+            dropped = depth as u32;
         }
     }
-    Ok(place)
+    Ok(Place { frames: start as u32..frames.len() as u32, dropped })
 }

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::input::labels::{self, Labels};
+use super::SampleLabels;
+use super::file::File;
+use crate::input::labels::Labels;
 use crate::model::pprof::{Profile, Sample};
-use crate::model::{Catalog, Error, Kind, KindId, Result, Sampling, Thread, ThreadId, TimeRange, Unit, limits};
+use crate::model::{Catalog, Error, Kind, KindId, Result, Sampling, TimeRange, Unit};
 
 pub struct Column {
     pub index: usize,
@@ -36,8 +38,10 @@ pub struct Tables<'p> {
 }
 
 impl<'p> Tables<'p> {
-    pub fn new(profile: &'p Profile) -> Self {
-        Self { profile, strings: profile.string_table.iter().map(|bytes| String::from_utf8_lossy(bytes)).collect() }
+    pub fn new(file: &'p File<'_>) -> Self {
+        let mut strings = Vec::with_capacity(file.strings.count);
+        strings.extend(file.strings.entries().map(|entry| String::from_utf8_lossy(entry.content)));
+        Self { profile: &file.profile, strings }
     }
 
     pub fn string(&self, index: i64) -> Result<&str> {
@@ -51,9 +55,6 @@ impl<'p> Tables<'p> {
     /// Each column's name and unit.
     pub fn names(&self) -> Result<Vec<(&str, &str)>> {
         let columns = &self.profile.sample_type;
-        if columns.len() > limits::COLUMNS {
-            return Err(Error::input(format!("it has more than the limit of {} columns", limits::COLUMNS)));
-        }
         columns.iter().map(|column| Ok((self.string(column.name)?, self.string(column.unit)?))).collect()
     }
 
@@ -107,27 +108,12 @@ impl<'p> Tables<'p> {
         Ok(())
     }
 
-    /// Writes a sample's labels into `payload`, and returns the thread that they name.
-    pub fn labels(&self, catalog: &mut Catalog, sample: &Sample, payload: &mut Vec<u8>) -> Result<ThreadId> {
-        let mut thread = Thread::default();
-        payload.clear();
-        for label in &sample.label {
-            let key = self.string(label.key)?;
-            let value: Cow<'_, str> =
-                if label.text == 0 { label.number.to_string().into() } else { self.string(label.text)?.into() };
-            if payload.len() + key.len() + value.len() > limits::LABEL_BYTES {
-                let limit = limits::LABEL_BYTES;
-                return Err(Error::input(format!("its labels are longer than the limit of {limit} bytes")));
-            }
-            let key = key.replace(' ', "_");
-            match key.as_str() {
-                "thread" | "thread_name" | "comm" => thread.name = catalog.strings.intern(&value),
-                "tid" | "thread_id" => thread.id = value.parse().unwrap_or(0),
-                "pid" => thread.pid = value.parse().ok(),
-                _ => {}
-            }
-            labels::push(payload, &key, value);
-        }
-        Ok(catalog.thread(thread))
+    /// Puts a sample's labels in place of what `labels` has.
+    pub fn labels(&self, catalog: &mut Catalog, sample: &Sample, labels: &mut SampleLabels) -> Result<()> {
+        labels.clear();
+        sample.label.iter().try_for_each(|label| {
+            let value = if label.text == 0 { &label.number.to_string() } else { self.string(label.text)? };
+            labels.add(catalog, self.string(label.key)?, value)
+        })
     }
 }

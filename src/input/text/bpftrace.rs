@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use super::script_line::FrameLine;
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Map, NamedFrame, Result, Unit};
+use crate::model::{
+    Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Map, NamedFrame, Result, Unit, limits,
+};
 
 pub const FORMAT: Format = Format {
     name: "bpftrace stacks",
@@ -93,11 +95,23 @@ struct Entry {
     stacks: VecDeque<Vec<FrameId>>,
     /// The parts of the key that are not stacks, such as a command's name. They become the outermost frames.
     roots: Vec<FrameId>,
+    /// How many frames and roots it has in all.
+    depth: usize,
 }
 
 impl Entry {
+    fn new(kind: KindId, first_line: u64) -> Self {
+        Self { kind, first_line, frames: Vec::new(), stacks: VecDeque::new(), roots: Vec::new(), depth: 0 }
+    }
+
+    fn add_frame(&mut self, frame: FrameId) -> Result<()> {
+        self.frames.push(frame);
+        self.depth += 1;
+        limits::check_depth(self.depth)
+    }
+
     /// Takes the text between stacks.
-    fn add_keys(&mut self, catalog: &mut Catalog, text: &[u8]) {
+    fn add_keys(&mut self, catalog: &mut Catalog, text: &[u8]) -> Result<()> {
         // The kernel's stack is the innermost, whichever comes first.
         let stack = std::mem::take(&mut self.frames);
         match stack.last() {
@@ -106,7 +120,12 @@ impl Entry {
             None => {}
         }
         let keys = text.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
-        self.roots.extend(keys.map(|key| catalog.named_frame(&String::from_utf8_lossy(key))));
+        for key in keys {
+            self.roots.push(catalog.named_frame(&String::from_utf8_lossy(key)));
+            self.depth += 1;
+            limits::check_depth(self.depth)?;
+        }
+        Ok(())
     }
 }
 
@@ -122,9 +141,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         if let Some((name, rest)) = map_start(text) {
             let declare = || catalog.declare(Kind::sampled(String::from_utf8_lossy(name), Unit::SAMPLES));
             let kind = *kinds.entry_ref(name).or_insert_with(declare);
-            let entry =
-                Entry { kind, first_line: line.number, frames: Vec::new(), stacks: VecDeque::new(), roots: Vec::new() };
-            if let Some(unfinished) = open.replace(entry) {
+            if let Some(unfinished) = open.replace(Entry::new(kind, line.number)) {
                 bad_lines.add(unfinished.first_line);
             }
             text = rest;
@@ -132,18 +149,18 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             && !matches!(text.trim_ascii_start().first(), None | Some(b',' | b']'))
         {
             let frame = frame(catalog, text);
-            entry.frames.push(catalog.frame(Frame::Named(frame)));
+            entry.add_frame(catalog.frame(Frame::Named(frame)))?;
             continue;
         }
         let Some(mut entry) = open.take() else { continue };
         let Some(end) = memchr::memmem::rfind(text, b"]:") else {
             if !text.is_empty() {
-                entry.add_keys(catalog, text);
+                entry.add_keys(catalog, text)?;
             }
             open = Some(entry);
             continue;
         };
-        entry.add_keys(catalog, &text[..end]);
+        entry.add_keys(catalog, &text[..end])?;
         let Some(count) = decimal(text[end + 2..].trim_ascii()) else {
             has_other_values |= line.ended;
             bad_lines.add(entry.first_line);

@@ -3,7 +3,7 @@
 
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Result, Sink, Unit};
+use crate::model::{Catalog, Conventions, Error, Event, Frame, FrameId, Kind, KindId, Result, Sink, Unit, limits};
 
 pub const FORMAT: Format = Format { name: "DTrace stacks", recognise, read, conventions: &Conventions::COUNTS };
 
@@ -137,7 +137,7 @@ impl Reader<'_> {
             }
         }
         self.follows_blank = matches!(line, Line::Blank | Line::Message);
-        Ok(())
+        limits::check_depth(self.frames.len())
     }
 
     fn add_frame(&mut self, module: &[u8], symbol: &[u8]) {

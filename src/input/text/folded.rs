@@ -5,7 +5,7 @@ use super::{BadLines, content_lines};
 use crate::input::recognition::HEAD_BYTES;
 use crate::input::sums::{Sums, billionths};
 use crate::input::{Format, Reading};
-use crate::model::{Conventions, FrameId, Kind, Result, Slices, StackQueue, Unit};
+use crate::model::{Conventions, FrameId, Kind, Result, Slices, StackQueue, Unit, limits};
 
 pub const FORMAT: Format = Format { name: "folded stacks", recognise, read, conventions: &Conventions::COUNTS };
 
@@ -86,9 +86,13 @@ impl Worker for FoldedWorker {
                 parsed.bad_lines.add(parsed.lines);
                 continue;
             };
-            parsed
-                .frames
-                .extend(pieces(stack, b';').filter(|name| !name.is_empty()).map(|name| self.names.intern(name)));
+            let names = pieces(stack, b';').filter(|name| !name.is_empty()).map(|name| self.names.intern(name));
+            if stack.len() <= limits::STACK_DEPTH {
+                parsed.frames.extend(names);
+            } else {
+                // One frame past the limit is enough for the stack to be refused.
+                parsed.frames.extend(names.take(limits::STACK_DEPTH + 1));
+            }
             parsed.stacks.push((parsed.frames.len(), values));
         }
         parsed.new_names = (known..self.names.len()).map(|number| self.names.get(number).to_vec()).collect();

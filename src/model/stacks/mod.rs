@@ -112,6 +112,14 @@ impl Default for Links {
     }
 }
 
+/// Grows the table of frames to a power of two, as the limit is. Plain doubling could ask for nearly twice the limit.
+#[cold]
+fn make_room<T>(frames: &mut Vec<T>, length: usize) -> Result<()> {
+    limits::check_total_frames(length)?;
+    frames.reserve_exact(length.next_power_of_two() - frames.len());
+    Ok(())
+}
+
 impl Links {
     /// The number of the part with this fingerprint. If there is none, it stands for the next that is pushed
     /// after the `reserved` ones.
@@ -124,7 +132,10 @@ impl Links {
     #[inline]
     fn push<T: Copy>(&mut self, part: Part<'_, T>, all_frames: &mut Vec<T>) -> Result<u32> {
         let start = all_frames.len() as u32;
-        limits::check_total_frames(all_frames.len() + part.frames.len())?;
+        let length = all_frames.len() + part.frames.len();
+        if length > all_frames.capacity() {
+            make_room(all_frames, length)?;
+        }
         match part.frames {
             &[only] => all_frames.push(only),
             frames => all_frames.extend_from_slice(frames),
@@ -244,8 +255,10 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
 
     /// Adds all the stacks of `other` in their order, with `convert` applied to each frame.
     pub fn append(&mut self, other: &Self, convert: impl Fn(T) -> T) -> Result<()> {
+        let length = self.frames.len() + other.frames.len();
         self.total_frames += other.total_frames;
-        limits::check_total_frames(self.total_frames.max(self.frames.len() + other.frames.len()))?;
+        limits::check_total_frames(self.total_frames)?;
+        make_room(&mut self.frames, length)?;
         let first_frame = self.frames.len() as u32;
         let first_callers = self.callers.all.len() as u32;
         let moved = |&Link { start, end, callers }: &Link| Link {
