@@ -12,11 +12,21 @@ use crate::input::Reading;
 use crate::input::linux::Translator;
 use crate::input::text::{BadLines, TextFields};
 use crate::model::{
-    Catalog, Context, Event, FrameId, Kind, KindId, Map, Meaning, ReadingNotice, Result, Sink, Thread, ThreadId, limits,
+    Catalog, Context, Event, FrameId, Kind, KindId, Map, Meaning, ReadingNotice, Result, Sink, Slices, Thread,
+    ThreadId, limits,
 };
 
 /// No more events of other CPUs come between an event and its stack.
 const MOST_WAITING: usize = 1024;
+const MOST_WAITING_FRAMES: usize = 16 * limits::STACK_DEPTH;
+
+/// One CPU's part of one buffer. A stack trace follows its event there, whatever other rings log in between.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Ring {
+    /// 0 for the top-level buffer.
+    buffer: u32,
+    cpu: u32,
+}
 
 /// An event whose stack may be yet to come.
 #[derive(Default)]
@@ -24,7 +34,7 @@ struct Waiting {
     kind: KindId,
     time: u64,
     thread: ThreadId,
-    cpu: u32,
+    ring: Ring,
     context: Option<Context>,
     payload: Vec<u8>,
     frames: Vec<FrameId>,
@@ -70,10 +80,15 @@ struct Reader<'a> {
     threads: Map<u32, ThreadId>,
     frames: Frames,
     waiting: VecDeque<Waiting>,
+    /// How many frames the stack traces of those that wait have in all.
+    waiting_frames: usize,
     /// How many events have been sent, which is the number of the first that waits.
     sent: usize,
-    /// By CPU, the number of its latest event.
-    latest: Map<u32, usize>,
+    /// By ring, the number of its latest event.
+    latest: Map<Ring, usize>,
+    buffers: Slices<u8>,
+    /// trace-cmd prints a buffer's name once for a mark of dropped events and the event that follows it.
+    buffer_of_mark: Option<u32>,
     trace: Option<Trace>,
     /// Its buffers serve again.
     spare: Waiting,
@@ -116,16 +131,22 @@ impl Reader<'_> {
             return self.take_frame(frame).map(Some);
         }
         self.trace = None;
-        let Some(line) = EventLine::parse(text) else { return Ok(None) };
+        let Some(line) = EventLine::parse(text) else {
+            let buffer = losses.take_after_buffer(self.catalog, text).map(|name| self.buffer(name));
+            self.buffer_of_mark = buffer.filter(|_| text.ends_with(b"DROPPED]"));
+            return Ok(buffer.map(drop));
+        };
+        let buffer = self.buffer_of_mark.take().unwrap_or_else(|| self.buffer(line.buffer));
+        let ring = Ring { buffer, cpu: line.cpu };
         losses.saw(self.catalog, line.time);
         self.has_counted_clock |= line.is_counted;
         if let Some(side) = Side::of_mark(line.rest) {
-            self.trace = self.begin_trace(line.cpu, side);
+            self.trace = self.begin_trace(ring, side);
             return Ok(Some(()));
         }
         let mut event = Waiting {
             time: line.time,
-            cpu: line.cpu,
+            ring,
             context: line.context,
             has_trace: false,
             ..std::mem::take(&mut self.spare)
@@ -136,17 +157,21 @@ impl Reader<'_> {
         event.thread = self.thread(&line);
         self.describe(&mut event, line.rest);
         event.kind = self.kind();
-        self.latest.insert(line.cpu, self.sent + self.waiting.len());
+        self.latest.insert(ring, self.sent + self.waiting.len());
         self.waiting.push_back(event);
-        while self.waiting.len() > MOST_WAITING || self.latest[&self.waiting[0].cpu] != self.sent {
+        while self.waiting.len() > MOST_WAITING || self.latest[&self.waiting[0].ring] != self.sent {
             self.send_first()?;
         }
         Ok(Some(()))
     }
 
+    fn buffer(&mut self, name: &[u8]) -> u32 {
+        if name.is_empty() { 0 } else { self.buffers.intern(name) + 1 }
+    }
+
     /// `None` if it belongs to no event. The text may start with the stack of one that was overwritten.
-    fn begin_trace(&mut self, cpu: u32, side: Side) -> Option<Trace> {
-        let event = self.latest.get(&cpu)?.checked_sub(self.sent)?;
+    fn begin_trace(&mut self, ring: Ring, side: Side) -> Option<Trace> {
+        let event = self.latest.get(&ring)?.checked_sub(self.sent)?;
         let marks = &mut self.waiting.get_mut(event)?.marks;
         // A second one is a trigger's copy of the first, or is of an event that was interrupted or lost.
         if marks.contains(&side) {
@@ -166,7 +191,9 @@ impl Reader<'_> {
         if !event.frames.is_empty() || !stack::is_logging(text) {
             event.frames.push(self.frames.get(self.catalog, text, !trace.has_frame));
             trace.has_frame = true;
+            self.waiting_frames += 1;
         }
+        limits::check_count(self.waiting_frames, MOST_WAITING_FRAMES, "frames in the stacks of its latest events")?;
         limits::check_depth(event.frames.len())
     }
 
@@ -235,7 +262,7 @@ impl Reader<'_> {
 
     fn send_first(&mut self) -> Result<()> {
         let Some(waiting) = self.waiting.pop_front() else { return Ok(()) };
-        let Waiting { kind, time, thread, cpu, context, ref payload, ref frames, .. } = waiting;
+        let Waiting { kind, time, thread, ring: Ring { cpu, .. }, context, ref payload, ref frames, .. } = waiting;
         let mut event = Event { time, thread, cpu, payload, ..Event::new(kind, self.catalog.stack(frames)?) };
         self.translator.explain(self.catalog, &mut event);
         if let (Meaning::Wake(woken), Some(context)) = (event.meaning, context) {
@@ -243,6 +270,7 @@ impl Reader<'_> {
         }
         self.sink.event(self.catalog, &event)?;
         self.sent += 1;
+        self.waiting_frames -= if waiting.has_trace { frames.len() } else { 0 };
         self.spare = waiting;
         Ok(())
     }
@@ -259,8 +287,11 @@ pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
         threads: Map::default(),
         frames: Frames::default(),
         waiting: VecDeque::new(),
+        waiting_frames: 0,
         sent: 0,
         latest: Map::default(),
+        buffers: Slices::default(),
+        buffer_of_mark: None,
         trace: None,
         spare: Waiting::default(),
         name: Vec::new(),

@@ -152,7 +152,9 @@ pub fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             continue;
         }
         let Some(parsed) = GraphLine::parse(line.text) else {
-            bad_lines.add(line.number);
+            if losses.take_after_buffer(reader.catalog, line.text).is_none() {
+                bad_lines.add(line.number);
+            }
             continue;
         };
         reader.catalog.has_times |= parsed.time.is_some();

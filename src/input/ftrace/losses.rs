@@ -1,5 +1,6 @@
 //! The lines that are not events: headings, and marks where events are missing.
 
+use super::line::split_buffer;
 use crate::input::text::decimal;
 use crate::model::{Catalog, ReadingNotice};
 
@@ -8,6 +9,11 @@ pub fn is_preamble(line: &[u8]) -> bool {
     line.starts_with(b"cpus=")
         || line.starts_with(b"version = ")
         || (line.starts_with(b"CPU ") && line.ends_with(b" is empty"))
+}
+
+/// Whether a line is `CPU:0 [LOST 12 EVENTS]`, or trace-cmd's `CPU:0 [12 EVENTS DROPPED]`. The number may be left out.
+fn is_loss(line: &[u8]) -> bool {
+    line.starts_with(b"CPU:") && memchr::memmem::find(line, b"EVENTS").is_some()
 }
 
 /// What the lines that are not events say of events that are missing.
@@ -28,13 +34,19 @@ impl Losses {
             self.overwritten = numbers.next().unwrap_or(0).saturating_sub(kept);
         } else if line.starts_with(b"##### CPU ") {
             self.is_buffer_starting = true;
-        } else if line.starts_with(b"CPU:") && memchr::memmem::find(line, b"EVENTS").is_some() {
-            // `CPU:0 [LOST 12 EVENTS]`, or `CPU:0 [12 EVENTS DROPPED]`. The number may be unknown.
+        } else if is_loss(line) {
             catalog.lost_events = catalog.lost_events.saturating_add(numbers.nth(1).unwrap_or(1));
         } else {
             return line.trim_ascii().is_empty() || line.starts_with(b"#") || is_preamble(line);
         }
         true
+    }
+
+    /// Takes a mark or a preamble that trace-cmd printed after the name of a buffer, or after the blanks that stand for
+    /// the top-level one, and returns that name. `None` if the line is neither.
+    pub fn take_after_buffer<'a>(&mut self, catalog: &mut Catalog, line: &'a [u8]) -> Option<&'a [u8]> {
+        let (buffer, rest) = split_buffer(line).unwrap_or((b"", line.trim_ascii_start()));
+        ((is_loss(rest) || is_preamble(rest)) && self.take(catalog, rest)).then_some(buffer)
     }
 
     /// Sees the time of each event.

@@ -95,3 +95,70 @@ fn a_second_stack_trace_does_not_lengthen_the_first() {
     let real = trace(&format!("flame {PIPE}")).stacks();
     assert!(real.keys().all(|stack| stack.matches("entry_SYSCALL_64").count() <= 1));
 }
+
+#[test]
+fn the_context_of_a_wake_up_is_found_in_every_layout_of_flags() {
+    let waker = |flags: &str| {
+        let switch = |time, from: (&str, u32), to: (&str, u32)| {
+            format!(
+                "{}-{} [000] d...2.. {time}: sched_switch: prev_comm={0} prev_pid={1} prev_prio=120 prev_state=S ==> \
+                 next_comm={} next_pid={} next_prio=120\n",
+                from.0, from.1, to.0, to.1
+            )
+        };
+        let text = [
+            switch("1.000000", ("server", 7), ("batch", 8)),
+            format!("batch-8 [000] {flags} 1.000004: sched_waking: comm=server pid=7 prio=120 target_cpu=000\n"),
+            switch("1.000005", ("batch", 8), ("server", 7)),
+        ];
+        fed("flame --strict --weight off-cpu --wakers --thread server", text.concat()).ok().out
+    };
+    let [by_interrupt, by_soft_interrupt, by_thread] = ["d.h2.", "d.s2.", "d..2."].map(waker);
+    assert!(by_interrupt.contains("woken by an interrupt") && by_interrupt.ends_with(" 5000\n"), "{by_interrupt}");
+    assert!(by_thread.contains("batch"), "{by_thread}");
+    for flags in ["d.h2", "d..h2.", "d..h2..", "dNLH21.", "d.LZ1.1", "dlh2."] {
+        assert_eq!(waker(flags), by_interrupt, "{flags}");
+    }
+    for flags in ["d..s2..", "d.Ls211"] {
+        assert_eq!(waker(flags), by_soft_interrupt, "{flags}");
+    }
+    for flags in ["d..a", "d...2..", "d.L.211"] {
+        assert_eq!(waker(flags), by_thread, "{flags}");
+    }
+}
+
+/// A line of `trace-cmd report` on a file that has instances.
+fn in_buffer(buffer: &str, task: &str, rest: &str) -> String {
+    let prefix = if buffer.is_empty() { String::new() } else { format!("{buffer}:") };
+    format!("{prefix:>6} {task:>16}-7     [000] d..2.  1.000001: {rest}\n")
+}
+
+#[test]
+fn the_name_of_a_buffer_is_no_part_of_a_threads_name() {
+    let text = [
+        "a.dat: cpus=2\n       cpus=2\n",
+        &in_buffer("", "sshd: alice", "a: x=1"),
+        &in_buffer("a.dat", "sshd: alice", "a: x=1"),
+        &in_buffer("io", "<...>", "a: x=1"),
+        &in_buffer("io", "fifteen-letters", "a: x=1"),
+    ];
+    let run = fed("flame --strict -g thread-name", text.concat()).ok();
+    assert_eq!(run.out, "fifteen-letters;[unknown] 1\nsshd: alice;[unknown] 3\n");
+    let graph = in_buffer("io", "cat", "funcgraph_entry:        0.250 us   |  read();");
+    assert_eq!(fed("flame --strict -g thread-name", format!("io: cpus=1\n{graph}")).ok().out, "cat;read 250\n");
+}
+
+#[test]
+fn a_stack_belongs_to_an_event_of_its_own_buffer() {
+    let stack = |buffer, name| in_buffer(buffer, "cat", "kernel_stack: <stack trace >") + "=> " + name + " (ffff0)\n";
+    let text = [
+        "   io: CPU:0 [12 EVENTS DROPPED]\n",
+        &in_buffer("", "cat", "block: x=1"),
+        "       CPU:0 [3 EVENTS DROPPED]\n",
+        &in_buffer("", "cat", "timer: x=1"),
+        &stack("io", "submit"),
+        &stack("", "tick"),
+    ];
+    assert_eq!(fed("flame -t block", text.concat()).says("15 events were").out, "submit 1\n");
+    assert_eq!(fed("flame -t timer", text.concat()).out, "tick 1\n");
+}
