@@ -78,6 +78,24 @@ fn limit(variable: &str, default: u64) -> Result<u64> {
     Ok(if number == 0 { u64::MAX } else { number })
 }
 
+/// The path in a `file:` URL, still percent-encoded. As for curl, the URL names no host, or this one.
+fn file_path(url: &str) -> Option<&str> {
+    let after = |start: &str| {
+        let (head, path) = url.split_at_checked(start.len())?;
+        (head.eq_ignore_ascii_case(start) && (path.is_empty() || path.starts_with('/'))).then_some(path)
+    };
+    ["file://localhost", "file://127.0.0.1", "file://"]
+        .into_iter()
+        .find_map(after)
+        .or_else(|| after("file:").filter(|path| !path.starts_with("//")))
+}
+
+/// A word of `DEBUGINFOD_URLS` as the start of a URL. elfutils hands it to curl, for which `host:port` means HTTP.
+fn server_url(word: &str) -> String {
+    let has_scheme = word.contains("://") || file_path(word).is_some();
+    format!("{}{}", if has_scheme { "" } else { "http://" }, word.trim_end_matches('/'))
+}
+
 impl Servers {
     /// Those in `DEBUGINFOD_URLS`. Downloads add to `progress`.
     pub fn from_environment(progress: Arc<Progress>) -> Result<Self> {
@@ -87,7 +105,7 @@ impl Servers {
         let list = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         // Words such as `ima:enforcing` may stand between the URLs.
         let urls = list.split_whitespace().filter(|word| !word.starts_with("ima:"));
-        let urls: Vec<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
+        let urls: Vec<_> = urls.map(server_url).collect();
         if urls.is_empty() {
             return Err(Error::usage("--debuginfod needs the servers' URLs in DEBUGINFOD_URLS, with spaces between"));
         }

@@ -1,11 +1,15 @@
-//! One HTTP request, within limits.
+//! One download within limits, over HTTP or from the folder that a `file:` URL names.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Instant;
 
-use super::{Limits, Miss};
+use percent_encoding::percent_decode_str;
+
+use super::{Limits, Miss, file_path};
 use crate::http;
 use crate::input::Progress;
 
@@ -26,7 +30,10 @@ pub fn get(
     let (send, parts) = sync_channel(16);
     let url = url.to_owned();
     // On a thread of its own, silence at any stage can be timed, while a slow but steady transfer goes on.
-    std::thread::spawn(move || request(&url, &send).unwrap_or_else(|miss| drop(send.send(Err(miss)))));
+    std::thread::spawn(move || {
+        let outcome = file_path(&url).map_or_else(|| request(&url, &send), |path| copy(path, &send));
+        outcome.unwrap_or_else(|miss| drop(send.send(Err(miss))));
+    });
     let started = Instant::now();
     let mut promised = 0;
     let mut received = 0;
@@ -79,8 +86,28 @@ fn request(url: &str, send: &SyncSender<Result<Part, Miss>>) -> Result<(), Miss>
         404 => return Err(Miss::NotThere),
         _ => return Err(Miss::BadReply(format!("the server answered {}", reply.status()))),
     }
-    let mut part = Part::Length(reply.body().content_length().unwrap_or(0));
-    let mut body = reply.body_mut().as_reader();
+    let length = reply.body().content_length().unwrap_or(0);
+    send_body(length, reply.body_mut().as_reader(), send)
+}
+
+/// Reads `FOLDER/buildid/ID/ARTIFACT`, given as the path of a URL.
+fn copy(encoded: &str, send: &SyncSender<Result<Part, Miss>>) -> Result<(), Miss> {
+    let decoded = percent_decode_str(encoded).decode_utf8_lossy();
+    // A URL has a slash before the letter of a drive.
+    let has_drive = cfg!(windows) && decoded.as_bytes().get(2) == Some(&b':');
+    let path = Path::new(&decoded[usize::from(has_drive)..]);
+    let folder = path.ancestors().nth(3).unwrap_or(path);
+    // A folder that is missing is a mistake to tell of, unlike a build that it lacks.
+    folder.metadata().map_err(|error| Miss::Unreachable(error.to_string()))?;
+    let file = File::open(path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Miss::NotThere,
+        _ => Miss::BadReply(error.to_string()),
+    })?;
+    send_body(file.metadata().map_or(0, |metadata| metadata.len()), file, send)
+}
+
+fn send_body(length: u64, mut body: impl Read, send: &SyncSender<Result<Part, Miss>>) -> Result<(), Miss> {
+    let mut part = Part::Length(length);
     let mut block = vec![0; 1 << 16];
     loop {
         let is_last = matches!(part, Part::End);

@@ -111,3 +111,32 @@ fn a_bad_reply_is_reported_and_not_kept() {
         assert_eq!(scratch.path("cache").read_dir().unwrap().count(), 0, "{cause}");
     }
 }
+
+#[test]
+fn a_server_without_a_scheme_is_asked_over_http() {
+    let server = Server::with(DEMO, "samples/demo");
+    for host in ["127.0.0.1", "localhost"] {
+        let urls = server.url.replace("http://127.0.0.1", host);
+        assert!(run(&with_recording(), &urls, &[], "flame --strict --debuginfod").through("validate") > 0.0, "{urls}");
+    }
+    assert_eq!(*server.requests.lock().unwrap(), [DEMO, DEMO]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_url_names_a_folder_that_is_laid_out_as_a_server_is() {
+    let store = Scratch::new();
+    let file = format!("my symbols{DEMO}");
+    std::fs::create_dir_all(store.path(&file).parent().unwrap()).unwrap();
+    store.write(&file, read("samples/demo"));
+    let root = store.path("").display().to_string();
+    let flame = |urls: &str| run(&with_recording(), urls, &[], "flame --debuginfod");
+    for start in ["file://", "file://localhost", "FILE:"] {
+        // The first folder lacks the build, which is no fault.
+        let run = flame(&format!("{start}{root} {start}{root}my%20symbols/"));
+        assert!(run.through("validate") > 0.0 && !run.err.contains(&root), "{start}: {}", run.err);
+    }
+    assert_eq!(flame(&format!("file://{root}missing")).says("missing").says("No such file").through("validate"), 0.0);
+    store.write(&file, read("tests/data/perf/mix-rebuilt"));
+    assert_eq!(flame(&format!("file://{root}my%20symbols")).says("not a file of that build").through("validate"), 0.0);
+}
