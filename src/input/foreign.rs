@@ -77,12 +77,15 @@ const KNOWN: &[Foreign] = &[
         advice: "convert it with FlameGraph's stackcollapse-jstack.pl",
     },
     Foreign {
+        what: "a dump of Go's goroutines, from debug=2 or from a panic",
+        recognise: |head| head.split(|&byte| byte == b'\n').any(starts_goroutine),
+        advice: "fetch /debug/pprof/goroutine with debug=1, or without debug",
+    },
+    Foreign {
         what: "one of pprof's older profiles of Java, contention or threads",
         recognise: |head| {
-            let starts =
-                ["--- contentionz ", "--- contention:", "--- mutex:", "--- heapz ", "--- threadz ", "--- Thread "];
-            let first = first_line(head);
-            starts.iter().any(|start| first.starts_with(start.as_bytes())) || contains(first, " profile: total ")
+            let starts = ["--- contentionz ", "--- heapz ", "--- threadz ", "--- Thread "];
+            starts.iter().any(|start| head.starts_with(start.as_bytes()))
         },
         advice: VIA_PPROF,
     },
@@ -228,6 +231,12 @@ fn first_line(head: &[u8]) -> &[u8] {
 
 fn has_line(head: &[u8], start: &str) -> bool {
     head.split(|&byte| byte == b'\n').any(|line| line.starts_with(start.as_bytes()))
+}
+
+/// Whether a line is like `goroutine 7 [chan receive]:`.
+fn starts_goroutine(line: &[u8]) -> bool {
+    let rest = line.strip_prefix(b"goroutine ").unwrap_or_default();
+    rest.first().is_some_and(u8::is_ascii_digit) && rest.trim_ascii_end().ends_with(b"]:")
 }
 
 /// The refusal of a file that starts with `head`, if we know what it is.

@@ -8,6 +8,7 @@ mod call_tree;
 mod expansion;
 mod foreign;
 mod ftrace;
+mod go;
 mod gperftools;
 mod heap;
 mod jfr;

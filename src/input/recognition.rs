@@ -1,7 +1,7 @@
 //! Which format an input is in. Each needs evidence of its own: none is the fallback.
 
 use super::source::Source;
-use super::{Format, foreign, ftrace, gperftools, heap, jfr, json, osv, perf, pprof, text};
+use super::{Format, foreign, ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
 use crate::model::{Error, Result, limits};
 
 /// Formats with a mark that nothing else has, tried in order.
@@ -16,6 +16,7 @@ const MARKED: &[Format] = &[
     heap::JEMALLOC,
     heap::GPERFTOOLS,
     heap::MASSIF,
+    go::FORMAT,
     json::CHROME,
     json::SPEEDSCOPE,
     json::FIREFOX,

@@ -2,6 +2,7 @@
 
 mod chrome;
 mod ftrace;
+mod go;
 mod heaps;
 mod jfr;
 mod profilers;
@@ -9,13 +10,15 @@ mod profilers;
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};
 
 /// One recording in each format of spans, of Java, of ftrace, of valgrind and of Go's text.
-pub const MORE_FIXTURES: [&str; 8] = [
+pub const MORE_FIXTURES: [&str; 10] = [
     "tests/data/spans/clang.json.gz",
     "tests/data/spans/clang.speedscope.json",
     "tests/data/java/work.jfr.gz",
     "tests/data/text/ftrace.txt.gz",
     "tests/data/other/samply.json.gz",
     "tests/data/heap/massif.out",
+    "tests/data/go/goroutine.txt",
+    "tests/data/go/block.txt",
     "tests/data/heap/dhat.json",
     "tests/data/heap/work.heapprofile.gz",
 ];

@@ -2,8 +2,8 @@
 
 use super::symbol_section::{self, Symbols};
 use crate::input::text::{BadLines, decimal, hex};
-use crate::input::{Format, Reading, expansion, maps};
-use crate::model::{Catalog, Conventions, Error, FrameId, HeapTotals, Kind, ReadingNotice, Result, Unit};
+use crate::input::{Format, Reading, expansion, go, maps};
+use crate::model::{Catalog, Conventions, Error, HeapTotals, Kind, ReadingNotice, Result, StackId, Unit, limits};
 
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
@@ -65,40 +65,60 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
     Some(HeapTotals { allocations, bytes, live_blocks, live_bytes, ..HeapTotals::default() })
 }
 
+/// One address past the limit is enough for the stack to be refused.
 fn addresses(list: &str) -> Option<Vec<u64>> {
-    list.split_ascii_whitespace().map(|word| hex(word.as_bytes())).collect()
+    list.split_ascii_whitespace().take(limits::STACK_DEPTH + 1).map(|word| hex(word.as_bytes())).collect()
 }
 
 struct Row {
     totals: HeapTotals,
     addresses: Vec<u64>,
-    /// The frames that Go lists after the row.
-    named: Vec<FrameId>,
+    /// The stack of the frames that Go lists after the row.
+    named: Option<StackId>,
 }
 
 struct Body {
     header: Header,
     rows: Vec<Row>,
+    /// How many addresses the rows have in all. They are kept until the memory map, which comes last, has been read.
+    addresses: usize,
+    /// The frames that Go has listed since the latest row.
+    go_frames: go::Frames,
     /// jemalloc has the stack first, and then a line for all threads and one for each.
     stack_before_sums: Option<Vec<u64>>,
     memory_map: Option<String>,
 }
 
 impl Body {
+    fn new(header: Header) -> Self {
+        let go_frames = go::Frames::default();
+        Self { header, rows: Vec::new(), addresses: 0, go_frames, stack_before_sums: None, memory_map: None }
+    }
+
     /// `None` if the line is malformed.
-    fn take(&mut self, catalog: &mut Catalog, text: &str) -> Option<()> {
-        if self.header.is_go && text.starts_with("#\t") {
-            let symbol = text.split_ascii_whitespace().nth(2).unwrap_or_default();
-            let name = symbol.rsplit_once("+0x").map_or(symbol, |(name, _)| name);
-            self.rows.last_mut()?.named.push(catalog.named_frame(name));
-        } else if let Some(map) = &mut self.memory_map {
+    fn take(&mut self, catalog: &mut Catalog, text: &str) -> Result<Option<()>> {
+        if self.header.is_go
+            && let Some(frame) = go::FrameLine::parse(text)
+        {
+            return if self.rows.is_empty() { Ok(None) } else { self.go_frames.push(catalog, &frame).map(Some) };
+        }
+        self.end_go_frames(catalog)?;
+        if let Some(map) = &mut self.memory_map {
             map.extend([text, "\n"]);
         } else if text.contains("MAPPED_LIBRARIES:") || text.contains("--- Memory map: ---") {
             self.memory_map = Some(String::new());
         } else if !text.is_empty() && !text.starts_with('#') {
-            return self.take_row(text);
+            return Ok(self.take_row(text));
         }
-        Some(())
+        Ok(Some(()))
+    }
+
+    /// Gives the latest row the frames that Go has listed after it, if any.
+    fn end_go_frames(&mut self, catalog: &mut Catalog) -> Result<()> {
+        if let Some((row, stack)) = self.rows.last_mut().zip(self.go_frames.take_stack(catalog)?) {
+            row.named.get_or_insert(stack);
+        }
+        Ok(())
     }
 
     fn take_row(&mut self, text: &str) -> Option<()> {
@@ -117,7 +137,8 @@ impl Body {
         if self.header.repeats_live {
             totals = HeapTotals { allocations: 0, bytes: 0, ..totals };
         }
-        self.rows.push(Row { totals, addresses, named: Vec::new() });
+        self.addresses += addresses.len();
+        self.rows.push(Row { totals, addresses, named: None });
         Some(())
     }
 }
@@ -134,20 +155,23 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
             // A stack that is cut would pass for another.
             Some(Body { memory_map: None, header, .. }) if !line.ended && !header.is_go && text.contains('@') => {}
             Some(body) => {
-                if body.take(catalog, &text).is_none() {
+                if body.take(catalog, &text)?.is_none() {
                     bad_lines.add(line.number);
                 }
+                limits::check_heap_records(body.rows.len())?;
+                limits::check_count(body.addresses, limits::HEAP_ADDRESSES, "frames in a heap profile")?;
             }
             None if text.is_empty() => {}
             None => {
                 let header = Header::parse(&text)
                     .ok_or_else(|| Error::input(format!("line {last_line} does not start a heap profile")))?;
-                body = Some(Body { header, rows: Vec::new(), stack_before_sums: None, memory_map: None });
+                body = Some(Body::new(header));
             }
         }
     }
-    let Body { header, rows, memory_map, .. } =
-        body.ok_or_else(|| Error::input(format!("truncated at line {last_line}, before the profile")))?;
+    let mut body = body.ok_or_else(|| Error::input(format!("truncated at line {last_line}, before the profile")))?;
+    body.end_go_frames(catalog)?;
+    let Body { header, rows, memory_map, .. } = body;
     bad_lines.report(catalog, "a heap profile");
     if memory_map.is_none() && !header.is_go {
         catalog.warn(ReadingNotice::NoMemoryMap { last_line });
@@ -161,7 +185,7 @@ fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     let space = maps::address_space(catalog, &memory_map.unwrap_or_default(), source.offset())?;
     for Row { totals, addresses, named } in &rows {
         let stack = match &symbols {
-            _ if !named.is_empty() => catalog.stack(named)?,
+            _ if let Some(stack) = named => *stack,
             Some(symbols) => symbols.stack(catalog, &space, addresses)?,
             None => maps::stack(catalog, &space, addresses, false)?,
         };

@@ -21,6 +21,9 @@ notices! {
         Note "estimates" ScaledHeapSamples { interval: u64 } =>
             format!("the figures are estimates, scaled up from one sample in every {interval} bytes"),
         Note "estimates" SampledHeap => "the figures are estimates, which the runtime scaled up from samples",
+        Note "estimates" ScaledContentions { period: u64 } => format!(
+            "the figures are estimates, scaled up from one contention in every {period}, as is right for Go before 1.20"
+        ),
         Note "counted_clock" ClockCounts { what: &'static str } =>
             format!("its clock does not count time, so each {what} is shown as a nanosecond"),
         Note "undetailed_end" LastSnapshotHasNoStacks { bytes: u64 } => format!(
@@ -28,6 +31,12 @@ notices! {
              has; --detailed-freq=1 gives them to all"
         ),
         Warning "no_stacks" NoSnapshotHasStacks => "none of its snapshots has stacks; run massif with --detailed-freq=1",
+        Note "undetailed_peak" LargestSnapshotHasNoStacks { bytes: u64 } => format!(
+            "its largest snapshot, of {bytes} bytes, has no stacks, so the peak is from the largest that has; \
+             heaptrack_print --massif-detailed-freq 1 gives them to all"
+        ),
+        Warning "no_stacks" HeaptrackWroteNoStacks =>
+            "none of its snapshots has stacks; give the recording that heaptrack_print made it from",
         Incomplete "lost_events" LostKernelEvents { count: u64 } =>
             format!("{} were overwritten or dropped; raise buffer_size_kb, or trace fewer", counted(count, "event")),
         Note "unended_line" UnendedLine { number: u64 } =>
