@@ -15,6 +15,7 @@ const MARKED: &[Format] = &[
     heap::MTRACE,
     heap::JEMALLOC,
     heap::GPERFTOOLS,
+    heap::XTREE,
     heap::MASSIF,
     go::FORMAT,
     json::CHROME,

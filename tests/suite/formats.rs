@@ -10,13 +10,14 @@ mod profilers;
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};
 
 /// One recording in each format of spans, of Java, of ftrace, of valgrind and of Go's text.
-pub const MORE_FIXTURES: [&str; 10] = [
+pub const MORE_FIXTURES: [&str; 11] = [
     "tests/data/spans/clang.json.gz",
     "tests/data/spans/clang.speedscope.json",
     "tests/data/java/work.jfr.gz",
     "tests/data/text/ftrace.txt.gz",
     "tests/data/other/samply.json.gz",
     "tests/data/heap/massif.out",
+    "tests/data/heap/xtree-full.ms",
     "tests/data/go/goroutine.txt",
     "tests/data/go/block.txt",
     "tests/data/heap/dhat.json",

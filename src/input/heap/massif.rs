@@ -1,223 +1,126 @@
-//! valgrind's massif: snapshots of the bytes in use. Some have a tree, whose root is the allocator and whose children
-//! are callers.
+//! Snapshots of the bytes in use, from valgrind's massif and from `heaptrack_print --print-massif`.
 
-use super::valgrind;
-use crate::input::text::{BadLines, decimal};
-use crate::input::{Format, Reading, expansion};
+use super::massif_text::{Parser, Snapshot};
+use crate::input::text::content_lines;
+use crate::input::{Format, Reading};
 use crate::model::{
-    Catalog, Conventions, Event, FrameId, HeapTotals, Kind, KindId, Meaning, Moment, NamedFrame, ReadingNotice, Result,
-    Sink, StackId, Unit,
+    Catalog, Conventions, Event, HeapTotals, Kind, KindId, Meaning, Moment, ReadingNotice, Result, SECOND, Sink,
+    StackId, Unit, limits,
 };
 
-pub const FORMAT: Format = Format {
-    name: "massif",
-    recognise: |head| {
-        head.trim_ascii_start().starts_with(b"desc:") && memchr::memmem::find(head, b"\ntime_unit: ").is_some()
-    },
-    read,
-    conventions: &Conventions::HEAP,
-};
+pub const FORMAT: Format = Format { name: "massif", recognise, read, conventions: &Conventions::HEAP };
 
-/// A line of a tree: `nCALLERS: BYTES FRAME`.
-struct NodeLine<'a> {
-    callers: u64,
-    bytes: u64,
-    frame: &'a str,
-}
-
-impl<'a> NodeLine<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let (callers, rest) = line.trim_start().strip_prefix('n')?.split_once(": ")?;
-        let (bytes, frame) = rest.split_once(' ')?;
-        Some(Self { callers: decimal(callers.as_bytes())?, bytes: decimal(bytes.as_bytes())?, frame })
+fn recognise(head: &[u8]) -> bool {
+    let has = |text: &[u8]| memchr::memmem::find(head, text).is_some();
+    match content_lines(head).next().map(<[u8]>::trim_ascii) {
+        // heaptrack 1.4 writes the header last.
+        Some(b"snapshot=0") => has(b"\nmem_heap_B="),
+        first => first.is_some_and(|line| line.starts_with(b"desc:")) && has(b"\ntime_unit: "),
     }
 }
 
-/// A node whose callers are still being listed.
-struct OpenNode {
-    callers_left: u64,
-    /// Those that no caller has accounted for yet.
-    bytes: u64,
+/// The nanoseconds that one `time_unit` is shown as. Notes it if that is not a unit of time.
+fn nanoseconds_in(unit: &str, catalog: &mut Catalog) -> u64 {
+    let what = match unit {
+        "s" => return SECOND,
+        "ms" => return SECOND / 1000,
+        "i" => "instruction",
+        "B" => "byte allocated or freed",
+        _ => "tick",
+    };
+    catalog.warn(ReadingNotice::ClockCounts { what });
+    1
 }
 
-/// How much work the trees have been. A short line can stand for a stack of any depth, and for the same one again.
-#[derive(Default)]
-struct Effort {
-    frames: u64,
-    input_bytes: u64,
-}
-
-/// A tree, as far as it has been read.
-#[derive(Default)]
-struct Tree {
-    open: Vec<OpenNode>,
-    /// Of the open nodes but the root.
-    frames: Vec<NamedFrame>,
-    /// Of those of the frames that have been in a stack. A frame's id depends on the one after it.
-    ids: Vec<FrameId>,
-    held: Vec<(StackId, u64)>,
-}
-
-impl Tree {
-    fn add(&mut self, catalog: &mut Catalog, line: &NodeLine<'_>, effort: &mut Effort) -> Result<()> {
-        if let Some(callee) = self.open.last_mut() {
-            callee.callers_left -= 1;
-            callee.bytes = callee.bytes.saturating_sub(line.bytes);
-            let is_rest = line.frame.starts_with("in ") && line.frame.contains("threshold");
-            self.frames.push(valgrind::frame(catalog, if is_rest { "[below the threshold]" } else { line.frame }));
-        }
-        self.open.push(OpenNode { callers_left: line.callers, bytes: line.bytes });
-        while let Some(node) = self.open.pop_if(|node| node.callers_left == 0) {
-            // An empty heap still has a row, which tells it from a snapshot without a tree.
-            if node.bytes > 0 || (self.open.is_empty() && self.held.is_empty()) {
-                effort.frames += self.frames.len() as u64;
-                expansion::check_frame_count(effort.frames, effort.input_bytes)?;
-                let stack = self.stack(catalog)?;
-                self.held.push((stack, node.bytes));
-            }
-            self.frames.pop();
-            self.ids.truncate(self.frames.len().saturating_sub(1));
-        }
-        Ok(())
-    }
-
-    /// The stack of the open nodes.
-    fn stack(&mut self, catalog: &mut Catalog) -> Result<StackId> {
-        for depth in self.ids.len()..self.frames.len() {
-            self.ids.push(valgrind::frame_at(catalog, &self.frames, depth));
-        }
-        catalog.stack(&self.ids)
-    }
-}
-
-/// The size of the whole heap at some time.
-#[derive(Clone, Copy)]
-struct Level {
-    time: u64,
-    bytes: u64,
-}
-
-struct Reader<'a> {
-    catalog: &'a mut Catalog,
+/// Sends snapshots as events, and keeps what there is to say about those that lack stacks.
+struct Series<'a> {
     sink: &'a mut dyn Sink,
     kind: KindId,
-    /// What a time is multiplied by to be on our clock.
-    scale: u64,
+    /// Of the latest snapshot, in nanoseconds.
     time: u64,
-    bytes: u64,
-    tree: Option<Tree>,
-    effort: Effort,
-    has_trees: bool,
-    /// The snapshots before the first tree. If none comes, they are all that there is to show.
-    early: Vec<Level>,
-    /// Whether the latest snapshot had one.
-    ends_with_tree: bool,
-    is_inside_snapshot: bool,
+    /// The bytes of the latest snapshot, if it had no tree.
+    last_without_tree: Option<u64>,
+    largest: u64,
+    largest_with_tree: u64,
 }
 
-impl Reader<'_> {
-    /// `None` if the line is malformed.
-    fn take(&mut self, line: &str) -> Result<Option<()>> {
-        if let Some(mut tree) = self.tree.take() {
-            let Some(node) = NodeLine::parse(line) else { return Ok(None) };
-            tree.add(self.catalog, &node, &mut self.effort)?;
-            if tree.open.is_empty() {
-                self.send(&tree.held)?;
-            } else {
-                self.tree = Some(tree);
-            }
-            return Ok(Some(()));
+impl Series<'_> {
+    fn send(&mut self, catalog: &Catalog, snapshot: &Snapshot, unit_nanoseconds: u64) -> Result<()> {
+        let nanoseconds = snapshot.time.saturating_mul(unit_nanoseconds.into()) / u128::from(SECOND);
+        self.time = self.time.max(nanoseconds.try_into().unwrap_or(u64::MAX));
+        self.last_without_tree = snapshot.held.is_empty().then_some(snapshot.bytes);
+        self.largest = self.largest.max(snapshot.bytes);
+        if !snapshot.held.is_empty() {
+            self.largest_with_tree = self.largest_with_tree.max(snapshot.bytes);
         }
-        let number = |digits: &str| decimal(digits.as_bytes());
-        let Some((key, value)) = line.split_once([':', '=']) else { return Ok(line.starts_with('#').then_some(())) };
-        match (key, value.trim(), number(value)) {
-            ("desc" | "cmd" | "mem_heap_extra_B" | "mem_stacks_B", ..) => {}
-            ("time_unit", unit, _) => self.set_clock(unit),
-            ("snapshot", ..) => self.is_inside_snapshot = true,
-            ("time", _, Some(time)) => self.time = time.saturating_mul(self.scale).max(self.time),
-            ("mem_heap_B", _, Some(bytes)) => self.bytes = bytes,
-            ("heap_tree", "empty", _) => self.send(&[])?,
-            ("heap_tree", "detailed" | "peak", _) => self.tree = Some(Tree::default()),
-            _ => return Ok(None),
-        }
-        Ok(Some(()))
-    }
-
-    fn set_clock(&mut self, unit: &str) {
-        match unit {
-            "ms" => self.scale = 1_000_000,
-            "B" => self.catalog.warn(ReadingNotice::ClockCounts { what: "byte allocated or freed" }),
-            _ => self.catalog.warn(ReadingNotice::ClockCounts { what: "instruction" }),
-        }
-    }
-
-    fn send(&mut self, held: &[(StackId, u64)]) -> Result<()> {
-        self.is_inside_snapshot = false;
-        self.ends_with_tree = !held.is_empty();
-        self.has_trees |= self.ends_with_tree;
-        self.early.push(Level { time: self.time, bytes: self.bytes });
-        if self.has_trees {
-            let levels = std::mem::take(&mut self.early);
-            for (number, &level) in (1..).zip(&levels) {
-                self.send_snapshot(level, if number == levels.len() { held } else { &[] })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn send_snapshot(&mut self, Level { time, bytes }: Level, held: &[(StackId, u64)]) -> Result<()> {
-        let level = (Moment::Level, StackId::default(), bytes);
-        let stacks = held.iter().map(|&(stack, bytes)| (Moment::InSeries, stack, bytes));
+        let level = (Moment::Level, StackId::default(), snapshot.bytes);
+        let stacks = snapshot.held.iter().map(|&(stack, bytes)| (Moment::InSeries, stack, bytes));
         for (moment, stack, live_bytes) in [level].into_iter().chain(stacks) {
             let totals = HeapTotals { live_bytes, moment, ..HeapTotals::default() };
             // Snapshots do not add up, so only the heap's weights count them.
-            let event = Event { time, count: 0, period: 0, ..Event::new(self.kind, stack) };
-            self.sink.event(self.catalog, &Event { meaning: Meaning::Heap(&totals), ..event })?;
+            let event = Event { time: self.time, count: 0, period: 0, ..Event::new(self.kind, stack) };
+            self.sink.event(catalog, &Event { meaning: Meaning::Heap(&totals), ..event })?;
         }
         Ok(())
+    }
+
+    /// Says which figures come from another snapshot than the one that they should, for lack of stacks.
+    fn note_missing_stacks(&self, catalog: &mut Catalog, has_stacks: bool, is_from_heaptrack: bool) {
+        match (has_stacks, is_from_heaptrack) {
+            (false, _) if self.largest == 0 => {}
+            (false, true) => catalog.warn(ReadingNotice::HeaptrackWroteNoStacks),
+            (false, false) => catalog.warn(ReadingNotice::NoSnapshotHasStacks),
+            // Unlike massif, heaptrack always gives the last snapshot a tree, but not the largest.
+            (true, true) if self.largest > self.largest_with_tree => {
+                catalog.warn(ReadingNotice::LargestSnapshotHasNoStacks { bytes: self.largest });
+            }
+            (true, _) => {
+                if let Some(bytes) = self.last_without_tree {
+                    catalog.warn(ReadingNotice::LastSnapshotHasNoStacks { bytes });
+                }
+            }
+        }
     }
 }
 
 fn read(Reading { source, catalog, sink, .. }: Reading<'_>) -> Result<()> {
     catalog.has_times = true;
     catalog.has_frees = true;
-    let mut reader = Reader {
-        kind: catalog.declare(Kind { unit: Unit::BYTES, ..Kind::new("snapshot") }),
-        catalog,
-        sink,
-        scale: 1,
-        time: 0,
-        bytes: 0,
-        tree: None,
-        effort: Effort::default(),
-        has_trees: false,
-        early: Vec::new(),
-        ends_with_tree: false,
-        is_inside_snapshot: false,
-    };
-    let mut bad_lines = BadLines::default();
-    let mut last_line = 0;
-    while let Some(line) = source.next_line()? {
-        let text = String::from_utf8_lossy(line.text.trim_ascii_end());
-        last_line = line.number;
-        reader.effort.input_bytes += line.text.len() as u64 + u64::from(line.ended);
-        // A last frame that is cut would pass for another.
-        let may_be_cut = !line.ended && reader.tree.is_some() && !text.ends_with([')', '.', '?']);
-        if !text.is_empty() && !may_be_cut && reader.take(&text)?.is_none() && line.ended {
-            bad_lines.add(line.number);
+    let kind = catalog.declare(Kind { unit: Unit::BYTES, ..Kind::new("snapshot") });
+    let mut series = Series { sink, kind, time: 0, last_without_tree: None, largest: 0, largest_with_tree: 0 };
+    let mut parser = Parser::default();
+    let mut unit = None;
+    let mut has_stacks = false;
+    // Snapshots wait until their unit of time is known, and until one has stacks.
+    let mut waiting = Vec::new();
+    let mut waiting_records = 0;
+    loop {
+        let snapshot = parser.next(source, catalog)?;
+        unit = unit.or_else(|| Some(nanoseconds_in(parser.header.time_unit.as_ref()?, catalog)));
+        let Some(snapshot) = snapshot else { break };
+        has_stacks |= snapshot.held.iter().any(|&(stack, _)| stack != StackId::default());
+        waiting_records += snapshot.held.len().max(1);
+        limits::check_heap_records(waiting_records)?;
+        waiting.push(snapshot);
+        if let Some(unit) = unit.filter(|_| has_stacks) {
+            waiting.drain(..).try_for_each(|snapshot| series.send(catalog, &snapshot, unit))?;
+            waiting_records = 0;
         }
     }
-    for level in std::mem::take(&mut reader.early) {
-        reader.send_snapshot(level, &[(StackId::default(), level.bytes)])?;
+    for mut snapshot in waiting {
+        // Without any stacks, the sizes of the snapshots are all that there is to show.
+        if !has_stacks {
+            snapshot.held = vec![(StackId::default(), snapshot.bytes)];
+        }
+        series.send(catalog, &snapshot, unit.unwrap_or(SECOND))?;
     }
-    let Reader { has_trees, ends_with_tree, is_inside_snapshot, bytes, .. } = reader;
-    if is_inside_snapshot {
-        catalog.cut(format!("truncated inside the snapshot at line {last_line}"));
-    } else if !has_trees {
-        catalog.warn(ReadingNotice::NoSnapshotHasStacks);
-    } else if !ends_with_tree {
-        catalog.warn(ReadingNotice::LastSnapshotHasNoStacks { bytes });
+    parser.finish(catalog)?;
+    if !catalog.cut_short && unit.is_none() {
+        let line = parser.last_line;
+        catalog.cut(format!("truncated at line {line}, before any time_unit, so times are taken for seconds"));
     }
-    bad_lines.report(catalog, "massif's output");
-    expansion::check(catalog, source.offset())
+    if !catalog.cut_short {
+        series.note_missing_stacks(catalog, has_stacks, parser.header.is_from_heaptrack());
+    }
+    Ok(())
 }

@@ -4,10 +4,13 @@ mod call_lines;
 mod heaptrack;
 mod heaptrack_runs;
 mod massif;
+mod massif_text;
+mod massif_tree;
 mod mtrace;
 mod snapshot;
 mod symbol_section;
 pub mod valgrind;
+mod xtree;
 
 use std::sync::Arc;
 
@@ -15,6 +18,7 @@ pub use heaptrack::FORMAT as HEAPTRACK;
 pub use massif::FORMAT as MASSIF;
 pub use mtrace::FORMAT as MTRACE;
 pub use snapshot::{GPERFTOOLS, JEMALLOC};
+pub use xtree::FORMAT as XTREE;
 
 use crate::model::{
     Catalog, Decode, Event, HeapLog, HeapTotals, Kind, KindId, Meaning, Result, Sink, StackId, Unit, Value,

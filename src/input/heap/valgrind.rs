@@ -1,9 +1,10 @@
-//! Frames as valgrind's tools print them, and dhat-rs after them.
+//! Frames as valgrind's tools print them, and dhat-rs and heaptrack after them.
 
 use crate::input::text::hex;
 use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, Result, StackId};
 
 /// `0x1091A4: leak (heap.c:7)`, with a column after the line from dhat-rs, or `0x48417B4: malloc (in /lib/libc.so)`.
+/// heaptrack leaves out the `in`, and writes `(???)` if it knows neither a file nor a module.
 pub fn frame(catalog: &mut Catalog, text: &str) -> NamedFrame {
     let addressed = text.split_once(": ").and_then(|(address, rest)| Some((hex(address.as_bytes())?, rest)));
     let (address, mut name) = addressed.unwrap_or((0, text));
@@ -18,6 +19,11 @@ pub fn frame(catalog: &mut Catalog, text: &str) -> NamedFrame {
         let (file, line) = split_number(rest).unwrap_or((rest, last));
         frame.file = catalog.frame_strings.intern(if file == "???" { "" } else { file });
         frame.line = line;
+        name = before;
+    } else if let Some((before, path)) = open.rsplit_once(" (")
+        && (path == "???" || path.starts_with('/') || path.contains(".so"))
+    {
+        frame.module = catalog.module(Module::new(if path == "???" { "" } else { path }, Addressing::Opaque));
         name = before;
     }
     frame.name = catalog.frame_strings.intern(if name == "???" { "" } else { name });
