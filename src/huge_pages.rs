@@ -9,6 +9,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::memory_limit::checked;
+
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size on a block is a mapping, which grows without being copied and leaves no hole behind.
 const LARGE_BLOCK: usize = 256 << 10;
@@ -66,12 +68,14 @@ fn map(length: usize) -> *mut u8 {
 unsafe impl GlobalAlloc for HugePages {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        mapped_length(layout.size(), layout).map_or_else(|| unsafe { System.alloc(layout) }, map)
+        let block = mapped_length(layout.size(), layout).map_or_else(|| unsafe { System.alloc(layout) }, map);
+        checked(block, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        mapped_length(layout.size(), layout).map_or_else(|| unsafe { System.alloc_zeroed(layout) }, map)
+        let block = mapped_length(layout.size(), layout).map_or_else(|| unsafe { System.alloc_zeroed(layout) }, map);
+        checked(block, layout.size())
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
@@ -87,7 +91,7 @@ unsafe impl GlobalAlloc for HugePages {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as for `dealloc`. The caller promises that `size` makes a valid layout, and a new block is only
         // written to, and the old one only freed, if there is a new one.
-        unsafe {
+        let resized = unsafe {
             match (mapped_length(layout.size(), layout), mapped_length(size, layout)) {
                 (None, None) => System.realloc(block, layout, size),
                 (Some(old), Some(new)) => advise(libc::mremap(block.cast(), old, new, libc::MREMAP_MAYMOVE), new, old),
@@ -100,6 +104,7 @@ unsafe impl GlobalAlloc for HugePages {
                     moved
                 }
             }
-        }
+        };
+        checked(resized, size)
     }
 }

@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod huge_pages;
+#[cfg(target_os = "linux")]
+mod memory_limit;
 
 #[cfg(target_os = "linux")]
 #[global_allocator]
