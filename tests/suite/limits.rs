@@ -1,5 +1,8 @@
 //! Inputs that are large in one way: below the limits they work, and above them they are refused.
 
+#[cfg(target_os = "linux")]
+mod address_space;
+
 use crate::formats::Pprof;
 use crate::support::{fed, gzip};
 
