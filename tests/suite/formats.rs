@@ -2,20 +2,24 @@
 
 mod chrome;
 mod ftrace;
+mod go;
 mod heaps;
 mod jfr;
 mod profilers;
 
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};
 
-/// One recording in each format of spans, of Java, of ftrace and of valgrind.
-pub const MORE_FIXTURES: [&str; 8] = [
+/// One recording in each format of spans, of Java, of ftrace, of valgrind and of Go's text.
+pub const MORE_FIXTURES: [&str; 11] = [
     "tests/data/spans/clang.json.gz",
     "tests/data/spans/clang.speedscope.json",
     "tests/data/java/work.jfr.gz",
     "tests/data/text/ftrace.txt.gz",
     "tests/data/other/samply.json.gz",
     "tests/data/heap/massif.out",
+    "tests/data/heap/xtree-full.ms",
+    "tests/data/go/goroutine.txt",
+    "tests/data/go/block.txt",
     "tests/data/heap/dhat.json",
     "tests/data/heap/work.heapprofile.gz",
 ];
@@ -142,6 +146,11 @@ fn pprof_drops_the_frames_that_its_writer_marked() {
     let expected = "hook_enter(int);inner 1\nmain 1\nmain;hook_user 1\nmain;unhook 1\nmain;work 1\n";
     assert_eq!(fed("flame", file.encode()).ok().out, expected);
     fed("flame", Pprof { drop_and_keep: ["(", ""], ..file }.encode()).ok().says("drop_frames");
+}
+
+#[test]
+fn a_location_whose_mapping_is_not_in_the_pprof_file_has_none() {
+    assert_eq!(trace("flame --strict tests/data/other/no-mapping.pb").ok().out, "work 5\n");
 }
 
 #[test]
