@@ -2,7 +2,7 @@
 
 use crate::model::{
     Addressing, AttachmentKind, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map, Meaning, Module,
-    PerfNotice, Scope, Site, SpanClass, StrId, Unit, Value, Weight,
+    PerfNotice, Scope, Site, SpanClass, StrId, Unit, Value, Warning, Weight,
 };
 
 /// The module that the kernel's own code is in.
@@ -194,7 +194,7 @@ impl Translator {
     pub fn note_cut_stacks(&self, catalog: &mut Catalog, count: u64, depth: usize) {
         if count > 0 {
             catalog.cut_stacks += count;
-            catalog.warn(PerfNotice::StacksAtDepthLimit { count, depth }.affecting(count, self.events));
+            catalog.warn(Warning::from(PerfNotice::StacksAtDepthLimit { count, depth }).affecting(count, self.events));
         }
     }
 
@@ -213,7 +213,7 @@ impl Translator {
             let is_sample =
                 self.roles.iter().all(|role| matches!(role, Role::Plain)) && (lists_gaps || !catalog.has_frees);
             let notice = PerfNotice::LostEvents { count };
-            let warning = if is_sample { notice.affecting(count, self.events) } else { notice.into() };
+            let warning = if is_sample { Warning::from(notice).affecting(count, self.events) } else { notice.into() };
             catalog.warn(if lists_gaps { warning.limited_to(Scope::Samples) } else { warning });
         }
     }

@@ -166,7 +166,7 @@ fn account_for_lost_samples(catalog: &mut Catalog, statistics: &Statistics) -> R
     let kept = statistics.total(Role::CpuTime);
     catalog.lost_events = catalog.lost_events.saturating_add(lost);
     let notice = JavaNotice::LostCpuTimeSamples { lost, kept: kept.events };
-    catalog.warn(Warning::from(notice).limited_to(Scope::Samples));
+    catalog.warn(Warning::from(notice).affecting(lost, kept.events).limited_to(Scope::Samples));
     let Some(period) = kept.period.checked_div(kept.events) else { return Ok(None) };
     let frame = catalog.named_frame(JavaNotice::LOST_SAMPLES_FRAME);
     Ok(Some(LostSamples { stack: catalog.stack(&[frame])?, period }))

@@ -3,7 +3,7 @@
 use super::attr::Attr;
 use super::stacks::UserPart;
 use crate::input::WalkEnd;
-use crate::model::{Catalog, PerfNotice};
+use crate::model::{Catalog, PerfNotice, Warning};
 
 #[derive(Default)]
 pub struct Cuts {
@@ -65,7 +65,7 @@ impl Cuts {
         let cut: u64 = causes.iter().map(|(count, _)| count).sum();
         catalog.cut_stacks += cut;
         for (_, notice) in causes.into_iter().filter(|&(count, _)| count > 0) {
-            catalog.warn(notice.affecting(cut, all));
+            catalog.warn(Warning::from(notice).affecting(cut, all));
         }
         if was_stitched && !self.has_copies {
             catalog.warn(PerfNotice::NothingToStitch);

@@ -17,7 +17,7 @@ use crate::input::Unwind;
 use crate::input::linux::{Translator, period_unit};
 use crate::model::{
     AttachmentKind, Catalog, Error, Event, Gap, Kind, KindId, Leaving, Map, Meaning, NO_CPU, PerfNotice, Result, Sink,
-    StackId, Unit,
+    StackId, Unit, Warning,
 };
 
 /// How many records ahead memory is asked for.
@@ -353,7 +353,8 @@ impl<'a> Session<'a> {
         self.stacks.into_iter().for_each(|stacks| stacks.finish(self.catalog));
         if let times @ 1.. = self.throttled {
             // Each time costs the samples of the rest of a scheduler tick, which are some ten at the rates that cause it.
-            self.catalog.warn(PerfNotice::Throttled { times }.affecting(times.saturating_mul(10), samples));
+            self.catalog
+                .warn(Warning::from(PerfNotice::Throttled { times }).affecting(times.saturating_mul(10), samples));
         }
         if let count @ 1.. = self.malformed {
             self.catalog.warn(PerfNotice::BadRecords { count });

@@ -1,7 +1,6 @@
 //! What perf's recordings lack, in binary form or as text.
 
-use super::warning::Severity;
-use super::{Warning, counted, notices};
+use super::{counted, notices};
 
 /// The most of a stack that fits in a sample.
 const LARGEST_COPY: usize = 65528;
@@ -68,16 +67,5 @@ notices! {
         Note "assumed_processor" AssumedProcessor =>
             "it does not say which processor it is from, so system calls have x86-64's names; \
              `perf script --header` says",
-    }
-}
-
-impl PerfNotice {
-    /// As a mere note if it concerns under one in a hundred of `all` samples, which moves no share by a whole point.
-    pub fn affecting(self, count: u64, all: u64) -> Warning {
-        let warning = Warning::from(self);
-        if count.saturating_mul(100) >= all {
-            return warning;
-        }
-        Warning::new(Severity::Note, warning.kind(), warning.message().to_owned())
     }
 }

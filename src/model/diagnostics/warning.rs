@@ -73,6 +73,11 @@ impl Warning {
         Self { scope: self.scope.and(Some(scope)), ..self }
     }
 
+    /// As a mere note if it concerns under one in a hundred of `all` samples, which moves no share by a whole point.
+    pub(crate) fn affecting(self, count: u64, all: u64) -> Self {
+        if count.saturating_mul(100) >= all { self } else { Self::new(Severity::Note, self.kind, self.message) }
+    }
+
     /// Puts the name of an input before the text.
     pub(crate) fn within(self, name: &str) -> Self {
         Self { message: format!("{name}: {}", self.message), ..self }

@@ -42,9 +42,10 @@ fn lost_cpu_time_samples_fail_a_budget_of_time_but_not_one_of_the_heap() {
         events.push(("jdk.ObjectAllocationInNewTLAB", 30, 1, 1, &[("tlabSize", 4096)]));
         scratch.write(name, Chunk { classes: &["A"], events: &events, ..Chunk::default() }.bytes())
     };
-    let (whole, lossy) = (recording("whole.jfr", 0), recording("lossy.jfr", 1));
+    let (whole, lossy) = (recording("whole.jfr", 0), recording("lossy.jfr", 5));
     trace(&format!("diff --fail-above 50% {whole} {whole}")).ok();
-    trace(&format!("diff --fail-above 50% {whole} {lossy}")).fails(4, "lost 1 of 501");
+    trace(&format!("diff --fail-above 50% {whole} {lossy}")).fails(4, "lost 5 of 505");
+    trace(&format!("diff --fail-above 50% {whole} {}", recording("few.jfr", 4))).ok().says("lost 4 of 504");
     trace(&format!("memory --fail-above 1MiB {lossy}")).ok();
 }
 
