@@ -128,6 +128,8 @@ pub struct Catalog {
     pub threads: Interner<Thread>,
     /// By pid, for processes that are not simply named after their main threads.
     pub process_names: super::Map<u32, StrId>,
+    /// Thread 0 is a thread like any other. Elsewhere it is the idle task, or stands for an unknown thread.
+    pub tid_zero_is_ordinary: bool,
     pub sites: Interner<Site>,
     pub locks: Locks,
     /// In the order declared, which is the order of preference.
@@ -173,6 +175,7 @@ impl Catalog {
             stacks: Stacks::default(),
             threads: Interner::default(),
             process_names: super::Map::default(),
+            tid_zero_is_ordinary: false,
             sites: Interner::default(),
             locks: Locks::default(),
             kinds: Vec::new(),
@@ -243,7 +246,7 @@ impl Catalog {
     pub fn is_idle_task(&self, thread: ThreadId) -> bool {
         let name = self.thread_name(thread);
         match self.conventions.recorder {
-            Recorder::Linux => self[thread].id == 0 && !name.is_empty(),
+            Recorder::Linux => self[thread].id == 0 && !name.is_empty() && !self.tid_zero_is_ordinary,
             Recorder::Osv => name.strip_prefix("idle").is_some_and(|cpu| cpu.parse::<u32>().is_ok()),
         }
     }

@@ -19,6 +19,7 @@ mod payload;
 pub(crate) mod pprof;
 mod prefetch;
 mod stacks;
+mod threads;
 mod time;
 mod weight;
 
@@ -55,6 +56,7 @@ pub(crate) use lock::{DataPlace, Lock, LockId, LockSort, Locks};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
 pub(crate) use stacks::{Callers, Cursor, Novelty, Part, STRETCH, StackQueue, Stacks, Summaries, Walker};
+pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};
 pub(crate) use weight::{Amount, Measure, Threshold, gcd};

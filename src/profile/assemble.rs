@@ -12,7 +12,8 @@ use super::tables::NamedStackId;
 use super::{Grouping, Profile, Run, Sample, Series, Tables, View, critical};
 use crate::analysis::{Answer, HeapRow, Purpose, Question, Row, Sum, Times};
 use crate::model::{
-    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, StrId, TimeRange, Warning, beside,
+    AnalysisNotice, Emptiness, Error, EventName, Lack, NO_CPU, ReportNotice, Result, SharedTids, StrId, TimeRange,
+    Warning, beside,
 };
 use crate::recording::{Recording, not_retained};
 
@@ -84,6 +85,7 @@ struct Assembly<'a> {
     recording: &'a Recording,
     view: &'a View,
     shaped: &'a Shaped,
+    shared_tids: SharedTids,
     tables: Tables,
     series: Series,
     merger: Merger,
@@ -121,6 +123,7 @@ impl<'a> Assembly<'a> {
             recording,
             view,
             shaped,
+            shared_tids: recording.shared_tids(),
             tables: Tables::new(recording.code.clone(), shaped.entries.clone(), shaped.stacks.clone()),
             series,
             merger: Merger::new(merges, most_samples),
@@ -173,7 +176,7 @@ impl<'a> Assembly<'a> {
         let Weights { source, answer, .. } = *weights;
         let catalog = &source.catalog;
         let tables = &mut self.tables;
-        let mut grouper = Grouper::new(catalog, self.view.grouping, &source.name);
+        let mut grouper = Grouper::new(catalog, &self.shared_tids, self.view.grouping, &source.name);
         let kind_names: Vec<_> = catalog.kinds.iter().map(|kind| tables.strings.intern(&kind.name)).collect();
         let labelled = self.view.events.label.as_deref().zip(answer.weighed.labels.as_ref());
         let by_label = labelled.map(|(key, values)| label_groups(tables, key, values));

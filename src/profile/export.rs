@@ -118,8 +118,9 @@ impl Profile {
     /// The samples that count, by thread and then by time. A thread that was renamed has its last name.
     pub(crate) fn by_thread(&self) -> Vec<(ThreadInfo, Vec<u32>)> {
         let thread = |index: u32| self.tables[self.sample(index).thread];
-        let key =
-            |index: u32| (thread(index).id, if thread(index).id == 0 { thread(index).name } else { StrId::default() });
+        let key = |index: u32| {
+            (thread(index).key(), if thread(index).id == 0 { thread(index).name } else { StrId::default() })
+        };
         let mut samples = self.counted();
         samples.sort_by_key(|&index| (key(index), self.sample(index).time));
         samples.chunk_by(|&a, &b| key(a) == key(b)).map(|own| (thread(own[own.len() - 1]), own.to_vec())).collect()

@@ -3,7 +3,7 @@
 use super::tables::GroupId;
 use super::{FunctionWeight, Group, Orientation, Profile, Relation, Shape, Tables, ThreadInfo, ThreadRef, Tree};
 use crate::analysis::Row;
-use crate::model::{Catalog, Map, NO_CPU, Recorder, StrId, Strings, ThreadId};
+use crate::model::{Catalog, Map, NO_CPU, Recorder, SharedTids, StrId, Strings, ThreadId};
 
 /// What divides a profile into sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -84,6 +84,7 @@ pub fn label_groups(tables: &mut Tables, key: &str, values: &Strings) -> Vec<Gro
 
 pub struct Grouper<'a> {
     catalog: &'a Catalog,
+    shared_tids: &'a SharedTids,
     grouping: Grouping,
     file_name: &'a str,
     threads: Vec<Option<ThreadRef>>,
@@ -95,10 +96,11 @@ pub struct Grouper<'a> {
 }
 
 impl<'a> Grouper<'a> {
-    pub fn new(catalog: &'a Catalog, grouping: Grouping, file_name: &'a str) -> Self {
+    pub fn new(catalog: &'a Catalog, shared_tids: &'a SharedTids, grouping: Grouping, file_name: &'a str) -> Self {
         let last_names = catalog.threads.iter().map(|thread| ((thread.pid, thread.id), thread.name)).collect();
         Self {
             catalog,
+            shared_tids,
             grouping,
             file_name,
             threads: vec![None; catalog.threads.len()],
@@ -119,7 +121,8 @@ impl<'a> Grouper<'a> {
         }
         let thread = self.catalog[id];
         let name = tables.strings.intern(self.catalog.thread_name(id));
-        let info = ThreadInfo { id: thread.id, pid: thread.pid, name, is_address: self.is_osv() };
+        let is_id_shared = self.shared_tids.key(thread).pid.is_some();
+        let info = ThreadInfo { id: thread.id, pid: thread.pid, name, is_address: self.is_osv(), is_id_shared };
         *self.threads[id.index()].insert(ThreadRef(tables.threads.intern(info)))
     }
 
@@ -152,8 +155,9 @@ impl<'a> Grouper<'a> {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),
             Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
-            Grouping::Thread if is_osv => ("Thread ", format!("{} ({:#x})", named(thread.id), thread.id)),
-            Grouping::Thread => ("Thread ", format!("{} ({})", named(thread.id), thread.id)),
+            Grouping::Thread => {
+                ("Thread ", format!("{} ({})", named(thread.id), self.shared_tids.key(thread).text(is_osv)))
+            }
             Grouping::Process => ("Process ", process()),
             Grouping::Command => {
                 ("Command ", thread.pid.and_then(|pid| self.catalog.host.command_line(pid)).unwrap_or_else(process))

@@ -7,7 +7,7 @@ use super::choices::Choice;
 use super::entries::Marker;
 use super::{Granularity, Profile, View};
 use crate::analysis::{Answer, Binning, SlowerThan, Times};
-use crate::model::{Map, Recorder, ReportNotice, Result, TimeRange, Unit, Warning, Weight};
+use crate::model::{Map, Recorder, ReportNotice, Result, ThreadKey, TimeRange, Unit, Warning, Weight};
 use crate::recording::Recording;
 
 /// All that a page is made from.
@@ -17,8 +17,8 @@ pub struct Survey {
     pub offers: Vec<Offer>,
     pub spans: Vec<TimedSpan>,
     pub span_names: Vec<String>,
-    /// By id, the last name of each thread.
-    pub thread_names: Map<u64, String>,
+    /// The last name of each thread.
+    pub thread_names: Map<ThreadKey, String>,
     pub ids_are_addresses: bool,
     /// Offers are by line, so that the page can show both lines and functions.
     pub has_lines: bool,
@@ -54,7 +54,7 @@ pub enum Measure {
 pub struct TimedSpan {
     pub time: u64,
     pub length: u64,
-    pub thread: u64,
+    pub thread: ThreadKey,
     /// An index into the names.
     pub name: u32,
 }
@@ -140,9 +140,12 @@ impl Recording {
         }
         let threads =
             self.sources.iter().flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
+        let shared_tids = self.shared_tids();
         let mut survey = Survey {
             offers: surveyor.offers,
-            thread_names: threads.map(|(one, source)| (one.id, source.catalog.strings[one.name].to_owned())).collect(),
+            thread_names: threads
+                .map(|(one, source)| (shared_tids.key(*one), source.catalog.strings[one.name].to_owned()))
+                .collect(),
             ids_are_addresses: self.sources.iter().all(|source| source.catalog.conventions.recorder == Recorder::Osv),
             has_lines,
             extent,
@@ -155,6 +158,7 @@ impl Recording {
 
     /// Those that a timed summary measures.
     fn add_spans(&self, view: &View, survey: &mut Survey) {
+        let shared_tids = self.shared_tids();
         let mut names = crate::model::Interner::default();
         let mut timed = View::new();
         timed.events.filter = view.events.filter.clone();
@@ -174,7 +178,7 @@ impl Recording {
                     let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
                     let name =
                         row.switch.map(|class| class.off_cpu_name()).or(own_name).unwrap_or(&catalog[row.kind].name);
-                    let thread = catalog[row.thread].id;
+                    let thread = shared_tids.key(catalog[row.thread]);
                     survey.spans.push(TimedSpan {
                         time: row.time,
                         length: row.weight,

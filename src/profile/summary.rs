@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::View;
 use super::health::{Health, UnnamedShare, UnnamedShares, WalkCheck};
 use crate::analysis::{Census, Latencies};
-use crate::model::{Error, LocationId, Recorder, Result, Summaries, TimeRange, Warning};
+use crate::model::{Error, LocationId, Recorder, Result, SharedTids, Summaries, ThreadKey, TimeRange, Warning};
 use crate::recording::{Recording, Source};
 
 /// What a [`Recording`] holds, and how far it can be trusted.
@@ -17,9 +17,9 @@ pub struct Summary {
     /// From the first event to the last.
     pub(crate) time: Option<TimeRange>,
     pub(crate) cpus: BTreeMap<u32, TimeRange>,
-    /// Events by name, and by thread id and name.
+    /// Events by name, and by thread and name.
     pub(crate) kinds: BTreeMap<String, u64>,
-    pub(crate) threads: BTreeMap<(u64, String), u64>,
+    pub(crate) threads: BTreeMap<(ThreadKey, String), u64>,
     /// If spans were measured.
     pub(crate) latencies: Option<Latencies>,
     pub(crate) lost_events: u64,
@@ -57,11 +57,12 @@ impl Recording {
             warnings: Vec::new(),
         };
         let walk_check = WalkCheck::new(&self.code);
+        let shared_tids = self.shared_tids();
         for source in &self.sources {
             let census = self.census(source, &question).map_err(|error| error.within(&source.name))?;
             let health = self.health(source, &census, &walk_check);
             let broken_walks = health.walks.warning_for(self, census.rows.iter());
-            summary.add(source, &census, health);
+            summary.add(source, &census, health, &shared_tids);
             summary.warnings.extend(broken_walks.map(|warning| warning.within(&source.name)));
         }
         Ok(summary)
@@ -117,7 +118,7 @@ impl Summary {
 
     /// The id and name of each thread, with how many events it has. One that was renamed comes once for each name.
     pub fn thread_counts(&self) -> impl Iterator<Item = (u64, &str, u64)> {
-        self.threads.iter().map(|((id, name), &count)| (*id, name.as_str(), count))
+        self.threads.iter().map(|((key, name), &count)| (key.id, name.as_str(), count))
     }
 
     /// The times of the first and last events, in nanoseconds on the recording's clock, if it has one.
@@ -140,7 +141,13 @@ impl Summary {
         &self.warnings
     }
 
-    fn add(&mut self, source: &Source, Census { counts, outcome, .. }: &Census, health: Health) {
+    fn add(
+        &mut self,
+        source: &Source,
+        Census { counts, outcome, .. }: &Census,
+        health: Health,
+        shared_tids: &SharedTids,
+    ) {
         let catalog = &source.catalog;
         if !self.formats.contains(&source.format) {
             self.formats.push(source.format);
@@ -153,7 +160,7 @@ impl Summary {
             add_count(&mut self.kinds, kind.name.clone(), count);
         }
         for (thread, &count) in catalog.threads.iter().zip(&counts.threads).skip(1) {
-            add_count(&mut self.threads, (thread.id, catalog.strings[thread.name].to_owned()), count);
+            add_count(&mut self.threads, (shared_tids.key(*thread), catalog.strings[thread.name].to_owned()), count);
         }
         if let Some(latencies) = &mut self.latencies {
             latencies.merge(&counts.latencies);

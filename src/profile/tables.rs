@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::entries::{Entries, EntryId};
-use crate::model::{Code, Interner, Stacks, StrId, Strings, ids};
+use crate::model::{Code, Interner, Stacks, StrId, Strings, ThreadKey, ids};
 
 ids! {
     /// A list of entries, innermost first.
@@ -24,9 +24,15 @@ pub struct ThreadInfo {
     pub name: StrId,
     /// The id is an address, as in OSv.
     pub is_address: bool,
+    /// Another process has a thread with the same id.
+    pub is_id_shared: bool,
 }
 
 impl ThreadInfo {
+    pub fn key(&self) -> ThreadKey {
+        ThreadKey { id: self.id, pid: self.pid.filter(|_| self.is_id_shared) }
+    }
+
     pub fn id_text(&self) -> String {
         if self.is_address { format!("{:#x}", self.id) } else { self.id.to_string() }
     }

@@ -20,7 +20,9 @@ pub use retain::Retain;
 pub(crate) use retain::Wanted;
 
 use crate::analysis::{Answer, Census, CensusQuestion, Question};
-use crate::model::{Catalog, Code, Error, LocationId, Map, Result, StackId, Stacks, SymbolId, Warning, WhyUnnamed};
+use crate::model::{
+    Catalog, Code, Error, LocationId, Map, Result, SharedTids, StackId, Stacks, SymbolId, Warning, WhyUnnamed,
+};
 
 /// What some inputs hold, with every address named. [`load`] makes one, and [`view`](Self::view) asks it questions,
 /// as often as you like, from any thread, and with no I/O.
@@ -83,6 +85,10 @@ impl Kept {
 }
 
 impl Recording {
+    pub(crate) fn shared_tids(&self) -> SharedTids {
+        SharedTids::among(self.sources.iter().map(|source| &source.catalog))
+    }
+
     /// The weights of one of this recording's sources.
     pub(crate) fn answer<'a>(&self, source: &'a Source, question: &Question) -> Result<Cow<'a, Answer>> {
         match (&source.kept, &self.retain.wanted) {

@@ -91,8 +91,11 @@ fn write_latencies(out: &mut dyn Write, title: &str, latencies: &Latencies) -> R
 
 fn write_threads(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
     const SHOWN: usize = 10;
-    let mut threads: Vec<_> =
-        summary.threads.iter().map(|((id, name), &count)| (format!("{} ({id})", clean(name)), count)).collect();
+    let mut threads: Vec<_> = summary
+        .threads
+        .iter()
+        .map(|((key, name), &count)| (format!("{} ({})", clean(name), key.text(false)), count))
+        .collect();
     threads.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let title = match threads.len() {
         0 => return Ok(()),
@@ -145,7 +148,7 @@ pub fn write_json_summary(out: &mut dyn Write, summary: &Summary) -> Result<()> 
         end_ns: summary.time.map(|time| time.end),
         cpus: summary.cpus.iter().map(|(cpu, time)| object! { cpu: cpu, start_ns: time.start, end_ns: time.end }).collect::<Vec<_>>(),
         events: summary.kinds.iter().map(|(name, count)| object! { name: name, count: count }).collect::<Vec<_>>(),
-        threads: summary.threads.iter().map(|((id, name), count)| object! { id: id, name: name, count: count }).collect::<Vec<_>>(),
+        threads: summary.threads.iter().map(|((key, name), count)| object! { id: key.id, pid: key.pid, name: name, count: count }).collect::<Vec<_>>(),
         timed: summary.latencies.is_some().then(|| latencies.collect::<Vec<_>>()),
         cut_short: summary.is_cut_short,
         lost_events: summary.lost_events,

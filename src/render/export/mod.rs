@@ -10,14 +10,15 @@ pub mod script;
 use std::io::Write;
 
 use super::{object, streamed, write_json};
-use crate::model::{Measure, Result};
+use crate::model::{Measure, Result, ThreadKey};
 use crate::profile::{Profile, ThreadInfo};
 
 fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
-    match (&profile.tables.strings[thread.name], thread.id) {
-        ("", 0) => "all threads".to_owned(),
-        (name, 0) => name.to_owned(),
-        (name, _) => format!("{name} ({})", thread.id_text()),
+    let has_id = thread.key() != ThreadKey::default();
+    match &profile.tables.strings[thread.name] {
+        name if has_id => format!("{name} ({})", thread.key().text(thread.is_address)),
+        "" => "all threads".to_owned(),
+        name => name.to_owned(),
     }
 }
 

@@ -43,6 +43,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     file.sample_type = columns.iter().map(|(name, unit)| ValueType { name: text(name), unit: text(unit) }).collect();
     file.default_sample_type = file.sample_type[columns.len() - 1].name;
     let [thread_key, tid_key] = ["thread", "tid"].map(&mut text);
+    let pid_key = tables.threads.iter().any(|thread| thread.is_id_shared).then(|| text("pid"));
     describe_run(&mut file, profile, &mut strings);
     let frames = profile.described_frames();
 
@@ -58,8 +59,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         let place = *places.entry((sample.stack, sample.thread)).or_insert_with(|| {
             let thread = tables[sample.thread];
             let name = Label { key: thread_key, text: thread.name.0.into(), number: 0 };
+            let pid = pid_key.zip(thread.pid).map(|(key, pid)| Label { key, text: 0, number: pid.into() });
             let label = [name, Label { key: tid_key, text: 0, number: thread.id as i64 }]
                 .into_iter()
+                .chain(pid)
                 .filter(|label| label.text != 0 || label.number != 0);
             file.sample.push(pprof::Sample {
                 location_id: location_ids(sample.stack),

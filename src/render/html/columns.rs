@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::rows::Row;
-use crate::model::{Interner, Map, gcd};
+use crate::model::{Interner, Map, ThreadKey, gcd};
 use crate::profile::Profile;
 use crate::profile::offers::TimedSpan;
 use crate::profile::outline::{Outline, OutlinedTree};
@@ -17,8 +17,8 @@ pub type Places = BTreeMap<&'static str, Place>;
 #[derive(Default)]
 pub struct Columns {
     pub bytes: Vec<u8>,
-    /// The ids of the threads that the columns refer to.
-    pub threads: Interner<u64>,
+    /// The threads that the columns refer to.
+    pub threads: Interner<ThreadKey>,
     /// By a hash of a column's bytes, where they start. Series of the same samples differ only in their weights.
     known: Map<u128, usize>,
 }
@@ -73,7 +73,7 @@ impl Columns {
     }
 
     pub fn add_rows(&mut self, profile: &Profile, rows: &[Row]) -> Places {
-        let lanes: Vec<_> = profile.tables.threads.iter().map(|thread| self.threads.intern(thread.id)).collect();
+        let lanes: Vec<_> = profile.tables.threads.iter().map(|thread| self.threads.intern(thread.key())).collect();
         let lane = |row: &Row| u64::from(lanes[row.key.thread.index()]);
         let before = |at: usize| Some(&rows[at.checked_sub(1)?]);
         let time_step = |at: usize| rows[at].key.time - before(at).map_or(0, |before| before.key.time);

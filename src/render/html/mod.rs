@@ -16,7 +16,7 @@ use rows::MOST_SPANS;
 use super::object;
 use super::text::{clean, duration};
 use crate::analysis::Bins;
-use crate::model::{Interner, Map, ModuleId, Result, StrId, Warning};
+use crate::model::{Interner, Map, ModuleId, Result, StrId, ThreadKey, Warning};
 use crate::profile::Comparison;
 use crate::profile::choices::Choice;
 use crate::profile::offers::{Offer, Survey};
@@ -148,7 +148,7 @@ impl<'a> Page<'a> {
             trees: trees,
             series: series,
             spans: spans,
-            threads: Vec::from_iter(columns.threads.iter().map(|&id| self.thread(id))),
+            threads: Vec::from_iter(columns.threads.iter().map(|&key| self.thread(key))),
             comparison: self.comparison.map(|comparison| self.noise(comparison)),
             notes: self.notes(bins),
         };
@@ -204,12 +204,12 @@ impl<'a> Page<'a> {
     }
 
     /// Under its last name, and with what `--thread` takes for it.
-    fn thread(&self, id: u64) -> impl serde::Serialize + use<> {
-        let name = self.survey.thread_names.get(&id).map_or("".into(), |name| clean(name));
-        let number = if self.survey.ids_are_addresses { format!("{id:#x}") } else { id.to_string() };
-        let is_known = id != 0 || !name.is_empty();
-        let label = if is_known { format!("{name} ({number})") } else { String::new() };
-        object! { label: label, argument: if is_known { number } else { String::new() } }
+    fn thread(&self, key: ThreadKey) -> impl serde::Serialize + use<> {
+        let name = self.survey.thread_names.get(&key).map_or("".into(), |name| clean(name));
+        let text = |key: ThreadKey| key.text(self.survey.ids_are_addresses);
+        let is_known = key != ThreadKey::default() || !name.is_empty();
+        let label = if is_known { format!("{name} ({})", text(key)) } else { String::new() };
+        object! { label: label, argument: if is_known { text(ThreadKey { pid: None, ..key }) } else { String::new() } }
     }
 
     /// What tells a change from chance, and by function the place of its change in the command's table.
