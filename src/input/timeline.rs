@@ -10,6 +10,10 @@ use crate::model::{
 /// A span may end this many nanoseconds after the one that it is in, since writers round starts and lengths apart.
 const ROUNDING: u64 = 1000;
 
+/// A name with a stack of its own, numbered from 0 in the order of [`Timeline::add_site`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CallSite(pub u32);
+
 /// What an [`Item`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
@@ -21,6 +25,12 @@ pub enum Shape {
     Instant(FrameId),
     /// An event with a stack of its own, whose length is its period.
     Sample(StackId),
+    /// A call that keeps its whole length where others cross it: one that starts inside it is cut at its end.
+    Boundary(FrameId),
+    /// A call whose callers are those of its site, whichever calls are open.
+    CallAt(CallSite),
+    /// A moment whose callers are those of its site.
+    InstantAt(CallSite),
 }
 
 /// Something on a track.
@@ -56,6 +66,9 @@ impl From<Item> for Record {
             Shape::WeighedCall(frame) => (1, frame.0),
             Shape::Instant(frame) => (2, frame.0),
             Shape::Sample(stack) => (3, stack.0),
+            Shape::Boundary(frame) => (4, frame.0),
+            Shape::CallAt(site) => (5, site.0),
+            Shape::InstantAt(site) => (6, site.0),
         };
         Self { time, shortness: !length, rank, track: track as u32, kind: kind.0, shape, id }
     }
@@ -67,7 +80,10 @@ impl From<Record> for Item {
             0 => Shape::Call(FrameId(id)),
             1 => Shape::WeighedCall(FrameId(id)),
             2 => Shape::Instant(FrameId(id)),
-            _ => Shape::Sample(StackId(id)),
+            3 => Shape::Sample(StackId(id)),
+            4 => Shape::Boundary(FrameId(id)),
+            5 => Shape::CallAt(CallSite(id)),
+            _ => Shape::InstantAt(CallSite(id)),
         };
         Self { time, length: !shortness, rank, track: track as usize, kind: KindId(kind), shape }
     }
@@ -85,11 +101,41 @@ struct Path {
 struct OpenCall {
     path: Path,
     end: u64,
+    /// Whether it ends at the end of a [`Shape::Boundary`].
+    is_boundary: bool,
+}
+
+/// The frame of a call or a moment, and its path if that does not come from the calls that are open.
+#[derive(Clone, Copy)]
+struct Callee {
+    frame: FrameId,
+    path: Option<Path>,
+}
+
+impl From<FrameId> for Callee {
+    fn from(frame: FrameId) -> Self {
+        Self { frame, path: None }
+    }
+}
+
+impl Path {
+    fn new(catalog: &mut Catalog, frame: FrameId, name: StrId, callers: Callers) -> Result<Self> {
+        let stack = catalog.stacks.add(&[frame], callers, Novelty::New)?;
+        Ok(Self { stack, callers: catalog.stacks.add_callers(&[frame], callers, Novelty::New)?, name })
+    }
+}
+
+fn span_name(catalog: &mut Catalog, frame: FrameId) -> StrId {
+    match catalog[frame] {
+        Frame::Named(named) => catalog.strings.intern(&catalog.frame_strings[named.name]),
+        Frame::Address { .. } => StrId::default(),
+    }
 }
 
 #[derive(Default)]
 pub struct Timeline {
     sorter: Sorter<Record>,
+    sites: Vec<Callee>,
 }
 
 impl Timeline {
@@ -98,9 +144,33 @@ impl Timeline {
         self.sorter.push(item.into(), payload)
     }
 
+    /// Adds the next [`CallSite`]: `frame`, called from `stack`. Without a stack it nests as any other call does.
+    pub fn add_site(&mut self, catalog: &mut Catalog, stack: Option<StackId>, frame: FrameId) -> Result<()> {
+        let frames = stack.map_or(Vec::new(), |stack| catalog.stacks.to_vec(stack));
+        let mut path = None;
+        if !frames.is_empty() {
+            // A span that is named after its function is at the top of its own stack already.
+            let callers = frames.strip_prefix(&[frame]).unwrap_or(&frames);
+            let callers = match callers {
+                [] => Callers::default(),
+                _ => catalog.stacks.add_callers(callers, Callers::default(), Novelty::MaybeKnown)?,
+            };
+            let name = span_name(catalog, frame);
+            path = Some(Path::new(catalog, frame, name, callers)?);
+        }
+        self.sites.push(Callee { frame, path });
+        Ok(())
+    }
+
+    /// The stack of a site, with its own frame, if it has one.
+    pub fn stack_at(&self, site: CallSite) -> Option<StackId> {
+        self.sites[site.0 as usize].path.map(|path| path.stack)
+    }
+
     /// Sends an event for each item. `threads` are by track.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, threads: &[ThreadId]) -> Result<()> {
-        let mut sender = Sender { paths: Map::default(), names: Map::default(), open: Vec::new(), overlaps: 0 };
+        let mut sender =
+            Sender { sites: self.sites, paths: Map::default(), names: Map::default(), open: Vec::new(), overlaps: 0 };
         sender.open.resize_with(threads.len(), Vec::new);
         self.sorter.drain(|record, payload| {
             let item = Item::from(record);
@@ -123,6 +193,7 @@ impl Timeline {
 }
 
 struct Sender {
+    sites: Vec<Callee>,
     paths: Map<(StackId, FrameId), Path>,
     /// Of each frame, as a span's.
     names: Map<FrameId, StrId>,
@@ -135,56 +206,68 @@ impl Sender {
     /// Gives an item's event its stack, weight and meaning. `None` if it has nothing to count.
     #[inline]
     fn complete<'a>(&mut self, catalog: &mut Catalog, item: &Item, event: Event<'a>) -> Result<Option<Event<'a>>> {
-        Ok(match item.shape {
-            Shape::Sample(stack) => Some(Event { stack, period: item.length, ..event }),
-            Shape::Instant(frame) => Some(Event { stack: self.path_to(catalog, item, frame)?.stack, ..event }),
-            Shape::Call(frame) => {
-                let OpenCall { path, end } = *self.enter(catalog, item, frame)?;
-                let meaning = Meaning::Lasts(path.name, SpanClass::Call);
-                Some(Event { stack: path.stack, period: end - item.time, meaning, ..event })
+        let callee = match item.shape {
+            Shape::Sample(stack) => return Ok(Some(Event { stack, period: item.length, ..event })),
+            Shape::CallAt(site) | Shape::InstantAt(site) => self.sites[site.0 as usize],
+            Shape::Call(frame) | Shape::WeighedCall(frame) | Shape::Instant(frame) | Shape::Boundary(frame) => {
+                frame.into()
             }
-            Shape::WeighedCall(frame) => {
-                let stack = self.enter(catalog, item, frame)?.path.stack;
+        };
+        Ok(match item.shape {
+            Shape::Instant(_) | Shape::InstantAt(_) => {
+                Some(Event { stack: self.path_to(catalog, item, callee)?.stack, ..event })
+            }
+            Shape::WeighedCall(_) => {
+                let stack = self.enter(catalog, item, callee)?.path.stack;
                 let period = event.payload.first_chunk().map_or(0, |&bytes| u64::from_ne_bytes(bytes));
                 let count = if catalog[item.kind].unit == Unit::SAMPLES { period } else { 1 };
                 (period > 0).then_some(Event { stack, period, count, payload: &[], ..event })
             }
+            _ => {
+                let OpenCall { path, end, .. } = *self.enter(catalog, item, callee)?;
+                let meaning = Meaning::Lasts(path.name, SpanClass::Call);
+                Some(Event { stack: path.stack, period: end - item.time, meaning, ..event })
+            }
         })
     }
 
-    fn enter(&mut self, catalog: &mut Catalog, item: &Item, frame: FrameId) -> Result<&OpenCall> {
+    #[inline]
+    fn enter(&mut self, catalog: &mut Catalog, item: &Item, callee: Callee) -> Result<&OpenCall> {
         let mut end = item.time.saturating_add(item.length);
+        let may_be_cut = !matches!(item.shape, Shape::Boundary(_));
         let open = &mut self.open[item.track];
         while let Some(outer) = open.last().filter(|outer| outer.end < end) {
-            if outer.end > item.time && end - outer.end <= ROUNDING && outer.end - item.time > end - outer.end {
-                end = outer.end;
-                break;
+            if may_be_cut && outer.end > item.time {
+                let excess = end - outer.end;
+                if outer.is_boundary || (excess <= ROUNDING && outer.end - item.time > excess) {
+                    end = outer.end;
+                    break;
+                }
+                self.overlaps += u64::from(outer.end > item.time.saturating_add(ROUNDING));
             }
-            self.overlaps += u64::from(outer.end > item.time.saturating_add(ROUNDING));
             open.pop();
         }
-        let path = self.path_to(catalog, item, frame)?;
+        let is_boundary = !may_be_cut || open.last().is_some_and(|outer| outer.is_boundary && outer.end == end);
+        let path = self.path_to(catalog, item, callee)?;
         let open = &mut self.open[item.track];
-        open.push(OpenCall { path, end });
+        open.push(OpenCall { path, end, is_boundary });
         Ok(&open[open.len() - 1])
     }
 
-    /// The calls that are open at an item's time, and then `frame`.
+    /// The callee's own path, or else the calls that are open at an item's time and then its frame.
     #[inline]
-    fn path_to(&mut self, catalog: &mut Catalog, item: &Item, frame: FrameId) -> Result<Path> {
+    fn path_to(&mut self, catalog: &mut Catalog, item: &Item, Callee { frame, path }: Callee) -> Result<Path> {
         let open = &mut self.open[item.track];
         while open.pop_if(|call| call.end <= item.time).is_some() {}
+        if let Some(path) = path {
+            return Ok(path);
+        }
         let outer = open.last().map(|call| call.path).unwrap_or_default();
         if let Some(&path) = self.paths.get(&(outer.stack, frame)) {
             return Ok(path);
         }
-        let name = *self.names.entry(frame).or_insert_with(|| match catalog[frame] {
-            Frame::Named(named) => catalog.strings.intern(&catalog.frame_strings[named.name]),
-            Frame::Address { .. } => StrId::default(),
-        });
-        let stack = catalog.stacks.add(&[frame], outer.callers, Novelty::New)?;
-        let callers = catalog.stacks.add_callers(&[frame], outer.callers, Novelty::New)?;
-        let path = Path { stack, callers, name };
+        let name = *self.names.entry(frame).or_insert_with(|| span_name(catalog, frame));
+        let path = Path::new(catalog, frame, name, outer.callers)?;
         self.paths.insert((outer.stack, frame), path);
         Ok(path)
     }

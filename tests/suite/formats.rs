@@ -1,9 +1,12 @@
 //! The neighbours' formats, against their own tools' answers.
 
 mod chrome;
+mod chrome_producers;
 mod ftrace;
 mod heaps;
 mod jfr;
+#[cfg(target_os = "linux")]
+mod json_memory;
 mod profilers;
 
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};

@@ -19,7 +19,7 @@ pub const FORMAT: Format = Format {
 struct Reply {
     ok: Option<bool>,
     error: Option<String>,
-    supported: Option<serde_json::Value>,
+    supported: Option<Box<serde_json::value::RawValue>>,
     samples: Option<u64>,
     #[serde(default)]
     unbinned: u64,
@@ -32,7 +32,7 @@ fn read(Reading { source, catalog, sink, path, .. }: Reading<'_>) -> Result<()> 
     if reply.ok == Some(false) {
         return Err(Error::input(format!("the program refused the request: {}", reply.error.unwrap_or_default())));
     }
-    if reply.supported.is_some_and(|supported| supported == 0 || supported == false) {
+    if reply.supported.is_some_and(|supported| matches!(supported.get(), "0" | "false")) {
         return Err(Error::input(
             "the program does not support host_profile on its platform, as it has no sampler there",
         ));

@@ -96,14 +96,14 @@ impl File {
         while let Some(key) = stream.next_key()? {
             match key.as_str() {
                 "shared" => file.shared = stream.value()?,
-                "profiles" => stream.each_element(|stream| file.parse_profile(stream))?,
+                "profiles" => file.profiles = stream.list("profiles", |stream| file.parse_profile(stream))?,
                 _ => stream.skip_value()?,
             }
         }
         stream.expect_end().map(|()| file)
     }
 
-    fn parse_profile(&mut self, stream: &mut Stream<'_>) -> Result<()> {
+    fn parse_profile(&mut self, stream: &mut Stream<'_>) -> Result<Profile> {
         let mut profile = Profile::default();
         stream.expect(b'{')?;
         while let Some(key) = stream.next_key()? {
@@ -118,28 +118,27 @@ impl File {
                         )));
                     }
                 },
-                "samples" => stream.each_element(|stream| {
-                    profile.samples.push(self.lists.intern(&stream.value::<Vec<u32>>()?));
-                    Ok(())
-                })?,
-                "weights" => stream.each_element(|stream| {
-                    profile.weights.push(stream.with_value(|ahead| ahead.parse().map(|parsed| parsed.map(amount)))??);
-                    Ok(())
-                })?,
-                "events" => stream.each_element(|stream| {
+                "samples" => {
+                    let sample = |stream: &mut Stream<'_>| Ok(self.lists.intern(&stream.value::<Vec<u32>>()?));
+                    profile.samples = stream.list("samples", sample)?;
+                }
+                "weights" => {
+                    profile.weights = stream.list("weights", |stream| {
+                        stream.with_value(|ahead| ahead.parse().map(|parsed| parsed.map(amount)))?
+                    })?;
+                }
+                "events" => {
                     let edge = |ListedEdge { side, frame, at }: ListedEdge<'_>| {
                         amount(at).map(|at| Edge { opens: side == 'O', frame, at })
                     };
-                    profile
-                        .edges
-                        .push(stream.with_value(|ahead| ahead.parse().map(|parsed: Parsed<_>| parsed.map(edge)))??);
-                    Ok(())
-                })?,
+                    profile.edges = stream.list("events", |stream| {
+                        stream.with_value(|ahead| ahead.parse().map(|parsed: Parsed<_>| parsed.map(edge)))?
+                    })?;
+                }
                 _ => stream.skip_value()?,
             }
         }
-        self.profiles.push(profile);
-        Ok(())
+        Ok(profile)
     }
 }
 

@@ -6,11 +6,18 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::memory::{self, Usage};
 use crate::input::source::Source;
 use crate::model::{Error, Result, limits};
 
-/// Text is decoded this much at a time, at least.
+/// Text is decoded this much at a time.
 const STEP_BYTES: usize = 256 << 10;
+/// How far one step can go past the length that was wanted, since each invalid byte becomes three.
+const OVERSHOOT_BYTES: usize = 3 * STEP_BYTES;
+/// How much text a value is first tried on, where memory is limited.
+const FIRST_SHOWN_BYTES: usize = 2 << 20;
+/// A list is not checked against the memory available before its text is this long.
+const UNCHECKED_LIST_BYTES: u64 = 16 << 20;
 
 pub struct Stream<'s> {
     source: &'s mut Source,
@@ -18,6 +25,8 @@ pub struct Stream<'s> {
     /// How much of `text` has been parsed.
     at: usize,
     has_failed: bool,
+    /// Whether each value is checked against a limit on memory before it is parsed.
+    is_limited: bool,
 }
 
 /// The text from a value on, which may end before the value does.
@@ -31,6 +40,8 @@ pub struct Ahead<'t> {
 pub enum Miss {
     NeedsMore,
     Malformed(serde_json::Error),
+    /// It is not valid JSON, but may be repaired once more of it has been read.
+    MalformedUnlessMore(serde_json::Error),
 }
 
 /// A value, and how long its text is.
@@ -77,12 +88,16 @@ fn position(text: &str, error: &serde_json::Error) -> usize {
     lines_before + error.column().saturating_sub(1)
 }
 
+fn too_large(offset: u64) -> Error {
+    memory::exhausted(format_args!("the JSON value at offset {offset}"))
+}
+
 #[derive(Deserialize)]
 struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
 
 impl<'s> Stream<'s> {
     pub fn new(source: &'s mut Source) -> Self {
-        Self { source, text: String::new(), at: 0, has_failed: false }
+        Self { source, text: String::new(), at: 0, has_failed: false, is_limited: memory::is_limited() }
     }
 
     /// How far the input has been parsed.
@@ -90,12 +105,13 @@ impl<'s> Stream<'s> {
         self.source.offset().saturating_sub((self.text.len() - self.at) as u64)
     }
 
-    /// Doubles the text that is left to parse. Returns false if there is no more.
-    fn refill(&mut self) -> bool {
+    /// Adds about `count` bytes to the text that is left to parse. Returns false if there are no more.
+    fn refill(&mut self, count: usize) -> bool {
         self.text.drain(..std::mem::take(&mut self.at));
         let before = self.text.len();
-        while self.text.len() < before + STEP_BYTES.max(before) {
+        while self.text.len() < before + count {
             let window = self.source.peek(8);
+            let window = &window[..window.len().min(STEP_BYTES)];
             // A character may go on in the next window.
             let continuation = window.iter().rev().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
             let is_ascii_end = window.last().is_none_or(u8::is_ascii);
@@ -112,6 +128,31 @@ impl<'s> Stream<'s> {
         self.text.len() > before
     }
 
+    /// Doubles the text of a value that has not ended yet, up to the limit. Returns false if there is no more.
+    #[cold]
+    fn extend_value(&mut self) -> Result<bool> {
+        self.text.drain(..std::mem::take(&mut self.at));
+        let length = self.text.len();
+        if length > limits::WHOLE_FILE_BYTES {
+            let (offset, limit) = (self.offset(), limits::WHOLE_FILE_BYTES >> 20);
+            return Err(Error::input(format!(
+                "the JSON value at offset {offset} is longer than the limit of {limit} MiB"
+            )));
+        }
+        let count = length.max(STEP_BYTES).min(limits::WHOLE_FILE_BYTES + 1 - length);
+        // Left to itself, the string would double past the limit.
+        self.text.try_reserve_exact(count + OVERSHOOT_BYTES).map_err(|_| too_large(self.offset()))?;
+        Ok(self.refill(count))
+    }
+
+    /// All of the input, as the text of one value.
+    pub fn into_text(mut self) -> Result<String> {
+        while self.extend_value()? {}
+        self.text.shrink_to_fit();
+        // Nothing is left, but this fails if the input ended early.
+        self.source.whole().map(|_| self.text)
+    }
+
     /// The next byte that is not white space, or `None` at the end of the input.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {
@@ -120,7 +161,7 @@ impl<'s> Stream<'s> {
                 Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
                 Some(&byte) => return Some(byte),
                 None => {
-                    if !self.refill() {
+                    if !self.refill(STEP_BYTES) {
                         return None;
                     }
                 }
@@ -150,13 +191,24 @@ impl<'s> Stream<'s> {
         self.has_more(b']')
     }
 
-    /// Steps through an array, and has `take` step over each element.
-    pub fn each_element(&mut self, mut take: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    /// Steps through an array, and keeps what `take` makes of each element. `what` is their plural, for errors.
+    pub fn list<T>(&mut self, what: &str, mut take: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let start = self.offset();
+        let mut next_check = start + UNCHECKED_LIST_BYTES;
+        let mut list = Vec::new();
         self.expect(b'[')?;
         while self.has_element()? {
-            take(self)?;
+            memory::push(what, &mut list, take(self)?)?;
+            // Elements may own far more than the list itself takes: up to eight bytes for each byte of their text.
+            if self.offset() > next_check {
+                let length = self.offset() - start;
+                if !memory::is_available(length.try_into().unwrap_or(usize::MAX)) {
+                    return Err(too_large(start));
+                }
+                next_check = self.offset() + length / 8;
+            }
         }
-        Ok(())
+        Ok(list)
     }
 
     /// Whether nothing but a comma is left of the input.
@@ -190,28 +242,44 @@ impl<'s> Stream<'s> {
 
     /// Steps over the next value, which `take` parses and may borrow from. It is called again if it needs more text.
     #[inline]
-    pub fn with_value<T>(&mut self, mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>) -> Result<T> {
+    pub fn with_value<T>(&mut self, take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>) -> Result<T> {
+        self.step_over(Usage::Kept, take)
+    }
+
+    /// As [`with_value`](Self::with_value), where `usage` says how much memory `take` needs.
+    #[inline]
+    pub fn step_over<T>(
+        &mut self,
+        usage: Usage,
+        mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>,
+    ) -> Result<T> {
         let mut is_last = false;
+        // An earlier value may have left much more text than this one has, all of which would count towards its size.
+        let mut shown = if self.is_limited { FIRST_SHOWN_BYTES } else { usize::MAX };
         loop {
-            let text = &self.text[self.at..];
+            let left = &self.text[self.at..];
+            let text = if left.len() <= shown { left } else { &left[..left.floor_char_boundary(shown)] };
+            if self.is_limited && !memory::can_parse(text, usage) {
+                return Err(too_large(self.offset()));
+            }
             match take(Ahead { text, is_last }) {
                 Ok(Parsed { value, length }) => {
                     self.at += length;
                     return Ok(value);
                 }
-                Err(Miss::Malformed(error)) => {
+                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if text.len() < left.len() => shown *= 2,
+                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if !is_last => {
+                    is_last = !self.extend_value()?;
+                    shown = usize::MAX;
+                }
+                Err(Miss::NeedsMore) => return Err(self.truncated()),
+                Err(Miss::Malformed(error) | Miss::MalformedUnlessMore(error)) => {
                     // serde counts lines and columns from the start of the value.
                     let message = error.to_string();
                     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
                     let further = position(text, &error);
                     return Err(self.malformed(further, cause));
                 }
-                Err(Miss::NeedsMore) if is_last => return Err(self.truncated()),
-                Err(Miss::NeedsMore) if text.len() > limits::WHOLE_FILE_BYTES => {
-                    let limit = limits::WHOLE_FILE_BYTES >> 20;
-                    return Err(self.malformed(0, format_args!("a value is longer than the limit of {limit} MiB")));
-                }
-                Err(Miss::NeedsMore) => is_last = !self.refill(),
             }
         }
     }
@@ -221,7 +289,7 @@ impl<'s> Stream<'s> {
     }
 
     pub fn skip_value(&mut self) -> Result<()> {
-        self.value::<IgnoredAny>().map(drop)
+        self.step_over(Usage::Skipped, |ahead| ahead.parse::<IgnoredAny>()).map(drop)
     }
 
     /// Refuses anything after the JSON, such as a second file that was joined to it.
@@ -232,7 +300,7 @@ impl<'s> Stream<'s> {
         }
     }
 
-    /// Whether the JSON itself has been found cut or malformed.
+    /// Whether the JSON itself has been found cut or malformed, rather than past a limit.
     pub fn has_failed(&self) -> bool {
         self.has_failed
     }

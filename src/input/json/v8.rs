@@ -64,6 +64,11 @@ impl Profile {
             time += delta;
             profile.times.push(time);
         }
+        // DevTools adds a timestamp for the end of the last sample, and once saved that too. It is finer than the
+        // `endTime` of those files, which may be in whole seconds.
+        if profile.samples.as_ref().is_some_and(|samples| samples.len() + 1 == profile.times.len()) {
+            profile.end_time = profile.times.pop().unwrap_or(profile.end_time);
+        }
         Ok(profile)
     }
 

@@ -1,10 +1,15 @@
 //! JSON that is parsed at once.
 
+use super::memory::{self, Usage};
+use super::stream::Stream;
 use crate::input::source::Source;
 use crate::model::{Error, Result};
 
 /// The error gives the line and column.
 pub fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
+    if !memory::can_parse(text, Usage::Kept) {
+        return Err(memory::exhausted(format_args!("JSON of {} bytes", text.len())));
+    }
     serde_json::from_str(text).map_err(|error| {
         Error::input(format!("{} JSON: {error}", if error.is_eof() { "truncated" } else { "malformed" }))
     })
@@ -12,6 +17,5 @@ pub fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
 
 /// The rest of `source`, with U+FFFD for whatever is not UTF-8.
 pub fn text(source: &mut Source) -> Result<String> {
-    Ok(String::from_utf8(source.whole()?)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Stream::new(source).into_text()
 }

@@ -11,6 +11,10 @@ notices! {
              nesting",
             counted(count, "span")
         ),
+        Note "overlapping_profiles" OverlappingProfiles { count: u64 } => format!(
+            "several CPU profiles cover the same thread at the same time, so only one counts there, which leaves out {}",
+            counted(count, "sample")
+        ),
         Incomplete "bad_events" UnusableEvents { count: u64 } =>
             format!("{} had no valid time or malformed arguments, and could not be counted", counted(count, "event")),
         Warning "unknown_nodes" MissingNodes { count: u64 } =>

@@ -7,11 +7,13 @@ use crate::support::{fed, seeded, trace};
 const CLANG: &str = "tests/data/spans/clang.json.gz";
 
 /// A trace of events such as `X 0 10 name`: the phase, the time and any duration in microseconds, and the name.
-fn events(events: &[&str]) -> String {
+/// An event may also be given as JSON.
+pub fn events(events: &[&str]) -> String {
     let json = |event: &&str| match event.split(' ').collect::<Vec<_>>()[..] {
+        _ if event.starts_with('{') => (*event).to_owned(),
         [ph, ts, dur, name] => format!(r#"{{"ph":"{ph}","ts":{ts},"dur":{dur},"name":"{name}","pid":1,"tid":2}}"#),
         [ph, ts, name] => format!(r#"{{"ph":"{ph}","ts":{ts},"name":"{name}","pid":1,"tid":2,"id":7}}"#),
-        _ => (*event).to_owned(),
+        _ => panic!("{event} is no event"),
     };
     format!("[{}]", events.iter().map(json).collect::<Vec<_>>().join(",\n"))
 }
@@ -65,6 +67,67 @@ fn asynchronous_spans_are_not_added_to_a_threads_time() {
     let text = events(&["X 0 3 work", "b 1 fetch", "e 9 fetch"]);
     assert_eq!(fed("flame", &text).ok().says("async (1)").out, "work 3000\n");
     assert_eq!(fed("flame -t async", &text).ok().out, "fetch 8000\n");
+}
+
+#[test]
+fn an_asynchronous_span_may_end_in_another_process() {
+    let edge = |phase: &str, time: u32, pid: u32, id: &str| {
+        format!(r#"{{"ph":"{phase}","name":"call","ts":{time},"pid":{pid},"tid":1,{id}}}"#)
+    };
+    let by_process = |edges: &[String]| {
+        fed("flame -t async -g process", events(&[&edges.join(","), "X 99 1 last"])).ok().out.replace("[unknown] ", "")
+    };
+    let [plain, global, local] = [r#""id":"0x1""#, r#""id2":{"global":"0x1"}"#, r#""id2": {"local": "0x1"}"#];
+    for (begin, end, id) in [("b", "e", plain), ("b", "e", global), ("S", "F", plain)] {
+        assert_eq!(by_process(&[edge(begin, 0, 1, id), edge(end, 7, 2, id)]), "(1);call 7000\n");
+    }
+    assert_eq!(by_process(&[edge("b", 0, 1, local), edge("e", 7, 2, local)]), "(1);call 100000\n");
+    assert_eq!(
+        by_process(&[edge("b", 0, 1, plain), edge("e", 7, 1, r#""id":"0x1","scope":"x""#)]),
+        "(1);call 100000\n"
+    );
+    // Processes that happen to use the same id each end their own span.
+    let edges = [edge("b", 0, 1, plain), edge("b", 1, 2, plain), edge("e", 3, 1, plain), edge("e", 9, 2, plain)];
+    assert_eq!(by_process(&edges), "(1);call 3000\n(2);call 8000\n");
+}
+
+#[test]
+fn a_thread_is_a_pid_and_a_tid_together() {
+    let text = crate::support::read_text("tests/data/spans/same-tid.json");
+    for tid in [0, 1] {
+        let text = text.replace(r#""tid":1"#, &format!(r#""tid":{tid}"#));
+        let expected = format!("main (100/{tid});request 1000000\nmain (200/{tid});serve 900000\n");
+        assert_eq!(fed("flame -g thread", &text).ok().out, expected);
+        fed("summary", &text).shows(&format!("main (200/{tid})"));
+    }
+    let threads = &fed("summary --format json", &text).json()["threads"];
+    assert_eq!([&threads[0]["pid"], &threads[1]["pid"]], [100, 200]);
+    // An id that no other process has needs no pid beside it.
+    assert_eq!(fed("flame -g thread", events(&["X 0 1 a"])).ok().out, "[unknown] (2);a 1000\n");
+}
+
+#[test]
+fn an_event_may_carry_its_own_stack() {
+    let list = events(&[
+        r#"{"ph":"X","name":"load","ts":0,"dur":10,"pid":1,"tid":2,"sf":2}"#,
+        "X 1 3 inside",
+        r#"{"ph":"B","name":"save","ts":20,"pid":1,"tid":2,"stack":["main","save"]}"#,
+        "E 25 save",
+        r#"{"ph":"X","name":"unlisted","ts":30,"dur":1,"pid":1,"tid":2,"sf":9}"#,
+        r#"{"ph":"i","name":"mark","ts":2,"pid":1,"tid":2,"sf":"1"}"#,
+        r#"{"ph":"b","name":"fetch","ts":3,"pid":1,"tid":2,"id":7,"stack":["main","get"]}"#,
+        "e 9 fetch",
+        r#"{"ph":"P","name":"tick","ts":4,"pid":1,"tid":2,"stack":["main","spin"]}"#,
+    ]);
+    let text = format!(
+        r#"{{"traceEvents":{list},"samples":[{{"ts":6,"pid":1,"tid":2,"stack":["main"]}}],
+            "stackFrames":{{"1":{{"name":"main"}},"2":{{"name":"read","parent":"1"}}}}}}"#
+    );
+    let flame = |flags: &str| fed(&format!("flame --strict {flags}"), &text).ok().out;
+    assert_eq!(flame("-t span"), "main;read;load 7000\nmain;read;load;inside 3000\nmain;save 5000\nunlisted 1000\n");
+    assert_eq!(flame("-t instant"), "main;mark 1\n");
+    assert_eq!(flame("-t async"), "main;get;fetch 6000\n");
+    assert_eq!(flame("-t cpu --weight samples"), "main 1\nmain;spin 1\n");
 }
 
 #[test]
@@ -132,7 +195,7 @@ fn values_may_lie_across_the_windows_in_which_it_is_read() {
 fn the_first_version_of_our_own_export_reads_back_and_a_later_one_is_refused() {
     let text = crate::support::read_text("tests/data/spans/export-1.trace.json");
     assert_eq!(fed("flame", &text).stacks(), trace("flame --weight samples --until +20ms samples/perf.data").stacks());
-    fed("flame", text.replace(r#""version":1"#, r#""version":2"#)).fails(1, "version 2");
+    fed("flame", text.replace(r#""version":1"#, r#""version":3"#)).fails(1, "version 3");
 }
 
 #[test]

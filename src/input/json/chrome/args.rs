@@ -67,9 +67,9 @@ impl Decode for Arguments {
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
         let mut parts = payload.split(|&byte| byte == END).map(|part| std::str::from_utf8(part).unwrap_or_default());
         let mut fields = Vec::new();
-        for (name, json) in ["name", "cat"].into_iter().zip(parts.by_ref()) {
-            fields.extend(serde_json::from_str::<Raw<'_>>(json).ok().map(|raw| (name, Value::Text(raw.text()))));
-        }
+        let [name, category] = [(); 2].map(|()| Raw(parts.next().unwrap_or_default()));
+        fields.extend((!name.json().is_empty()).then(|| ("name", Value::Text(name.name_in(category)))));
+        fields.extend((!category.json().is_empty()).then(|| ("cat", Value::Text(category.text()))));
         parts.for_each(|json| add_entries(json, 1, &mut fields));
         fields
     }

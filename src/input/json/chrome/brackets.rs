@@ -1,10 +1,14 @@
 //! Pairs the events that begin spans with those that end them.
 
+use crate::input::json::memory;
 use crate::input::sorter::Sorter;
+use crate::input::timeline::CallSite;
 use crate::model::{FrameId, Map, Result};
 
-/// An end is matched by name among this many of the innermost spans that are open.
-const MOST_SEARCHED: usize = 64;
+/// An end is matched by name among this many of the innermost spans that are open on its thread.
+pub const MOST_SEARCHED: usize = 64;
+/// The spans that are open under one asynchronous id may belong to every process of the trace.
+pub const MOST_SEARCHED_BY_ID: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Edge {
@@ -24,16 +28,21 @@ struct Record {
     scope: u64,
     track: u32,
     frame: u32,
-    edge: u64,
+    edge: u32,
+    /// The number of its call site plus one, or 0.
+    site: u32,
 }
 
 /// One edge.
+#[derive(Clone, Copy)]
 pub struct Bracket {
     pub time: u64,
     pub number: i64,
     pub scope: u64,
     pub track: usize,
     pub frame: FrameId,
+    /// Present if the event has a stack of its own.
+    pub site: Option<CallSite>,
     pub edge: Edge,
 }
 
@@ -49,6 +58,7 @@ pub struct Paired<'a> {
     pub number: i64,
     pub track: usize,
     pub frame: FrameId,
+    pub site: Option<CallSite>,
     /// The beginning's, and then the end's.
     pub payload: [&'a [u8]; 2],
 }
@@ -66,16 +76,27 @@ impl Brackets {
     #[inline]
     pub fn push(
         &mut self,
-        Bracket { time, number, scope, track, frame, edge }: Bracket,
+        Bracket { time, number, scope, track, frame, site, edge }: Bracket,
         payload: &[&[u8]],
     ) -> Result<()> {
-        self.0.push(Record { time, number, scope, track: track as u32, frame: frame.0, edge: edge as u64 }, payload)
+        let site = site.map_or(0, |site| site.0 + 1);
+        self.0
+            .push(Record { time, number, scope, track: track as u32, frame: frame.0, edge: edge as u32, site }, payload)
     }
 
     /// Gives `take` each span. One that never ends lasts until `last_time`.
-    pub fn pair(self, last_time: u64, mut take: impl FnMut(Paired<'_>) -> Result<()>) -> Result<Unpaired> {
+    ///
+    /// An end takes the latest beginning in its own process, and only without one the latest in another, since
+    /// processes also use the same ids for spans that have nothing to do with each other. `processes` are by track.
+    pub fn pair(
+        self,
+        last_time: u64,
+        processes: &[u32],
+        most_searched: usize,
+        mut take: impl FnMut(Paired<'_>) -> Result<()>,
+    ) -> Result<Unpaired> {
         let mut close = |Open { begin, payload }: &Open, end: u64, more: &[u8]| {
-            let &Record { time, number, track, frame, .. } = begin;
+            let &Record { time, number, track, frame, site, .. } = begin;
             let length = end.saturating_sub(time);
             take(Paired {
                 time,
@@ -83,6 +104,7 @@ impl Brackets {
                 number,
                 track: track as usize,
                 frame: FrameId(frame),
+                site: site.checked_sub(1).map(CallSite),
                 payload: [payload, more],
             })
         };
@@ -91,15 +113,17 @@ impl Brackets {
         let mut spare = Vec::new();
         self.0.drain(|record, payload| {
             let open = scopes.entry(record.scope).or_default();
-            if record.edge == Edge::Begin as u64 {
+            if record.edge == Edge::Begin as u32 {
                 let mut kept: Vec<u8> = spare.pop().unwrap_or_default();
                 payload.clone_into(&mut kept);
-                open.push(Open { begin: record, payload: kept });
-                return Ok(());
+                return memory::push("spans that are open", open, Open { begin: record, payload: kept });
             }
-            let is_match = |open: &Open| record.edge == Edge::NamelessEnd as u64 || open.begin.frame == record.frame;
-            let ended = open.iter().rev().take(MOST_SEARCHED).position(is_match).map(|depth| open.len() - 1 - depth);
-            let ended = ended.map(|index| open.remove(index));
+            let is_match = |begin: &Record| record.edge == Edge::NamelessEnd as u32 || begin.frame == record.frame;
+            let is_own = |begin: &Record| processes[begin.track as usize] == processes[record.track as usize];
+            let searched = open.iter().map(|open| &open.begin).enumerate().rev().take(most_searched);
+            let mut matches = searched.filter(|(_, begin)| is_match(begin));
+            let ended = matches.clone().find(|(_, begin)| is_own(begin)).or_else(|| matches.next());
+            let ended = ended.map(|(index, _)| index).map(|index| open.remove(index));
             if open.is_empty() {
                 scopes.remove(&record.scope);
             }

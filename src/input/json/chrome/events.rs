@@ -4,13 +4,16 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use super::args::{self, Arguments};
-use super::brackets::{Bracket, Brackets, Edge, Paired};
+use super::brackets::{Bracket, Brackets, Edge, MOST_SEARCHED, MOST_SEARCHED_BY_ID, Paired};
 use super::export::{Description, KnownSeries};
+use super::producers::{is_clang_header, is_summary};
 use super::profiles::Profiles;
 use super::raw::Event;
+use super::stacks::{OwnStacks, StackNumber};
 use super::tracks::Tracks;
-use crate::input::timeline::{Item, Shape, Timeline};
-use crate::model::{Catalog, FrameId, Kind, KindId, Result, Sink, Slices, SpanNotice, TimeRange, Unit};
+use crate::input::json::memory;
+use crate::input::timeline::{CallSite, Item, Shape, Timeline};
+use crate::model::{Catalog, FrameId, Interner, Kind, KindId, Map, Result, Sink, Slices, SpanNotice, TimeRange, Unit};
 
 /// In the order in which a report prefers them.
 #[derive(Clone, Copy)]
@@ -47,13 +50,18 @@ impl Listing {
 
 pub struct Events<'c> {
     pub catalog: &'c mut Catalog,
-    pub profiles: Profiles,
+    pub stacks: OwnStacks,
+    /// The stack and the name of each distinct event that has a stack of its own.
+    sites: Interner<(StackNumber, FrameId)>,
+    profiles: Profiles,
     kinds: Kinds,
     tracks: Tracks,
     series: KnownSeries,
     timeline: Timeline,
     brackets: Brackets,
     asynchronous: Brackets,
+    /// By track, the beginnings of clang's headers that have not ended yet, each with its payload.
+    open_headers: Map<usize, Vec<(Bracket, Vec<u8>)>>,
     /// Names as they are written, and the frame of each.
     names: Slices<u8>,
     frames: Vec<FrameId>,
@@ -68,6 +76,7 @@ pub struct Events<'c> {
 impl<'c> Events<'c> {
     pub fn new(catalog: &'c mut Catalog, keeps_payloads: bool) -> Self {
         catalog.has_times = true;
+        catalog.tid_zero_is_ordinary = true;
         let with_arguments = |name, unit| Kind { unit, decoder: Some(Arc::new(Arguments)), ..Kind::new(name) };
         let kinds = Kinds {
             cpu: catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS)),
@@ -77,6 +86,8 @@ impl<'c> Events<'c> {
         };
         Self {
             catalog,
+            stacks: OwnStacks::default(),
+            sites: Interner::default(),
             profiles: Profiles::default(),
             kinds,
             tracks: Tracks::default(),
@@ -84,6 +95,7 @@ impl<'c> Events<'c> {
             timeline: Timeline::default(),
             brackets: Brackets::default(),
             asynchronous: Brackets::default(),
+            open_headers: Map::default(),
             names: Slices::default(),
             frames: Vec::new(),
             listing: Listing::default(),
@@ -106,10 +118,10 @@ impl<'c> Events<'c> {
         let taken = match (event.ph.bare(), event.name.bare()) {
             ("M", _) => self.take_metadata(event).map(Some)?,
             ("P", "Profile" | "ProfileChunk") | ("I" | "i", "CpuProfile") => {
-                self.profiles.take(event, self.tracks.of(event), self.count).ok()
+                self.profiles.take(event, self.tracks.of(event), self.count)?
             }
-            ("P", _) if !event.sf.json().is_empty() => self.take_sample(event).map(Some)?,
-            ("X", name) if is_summary(name, event) => Some(()),
+            ("P", _) if self.stacks.number(event).is_some() => self.take_sample(event).map(Some)?,
+            ("X", _) if is_summary(event) => Some(()),
             (phase @ ("X" | "B" | "E" | "b" | "e" | "S" | "F" | "I" | "i" | "R" | "n"), _) => {
                 self.take_timed(phase, event)?
             }
@@ -121,8 +133,8 @@ impl<'c> Events<'c> {
     }
 
     pub fn take_sample(&mut self, event: &Event<'_>) -> Result<()> {
-        match event.ts.nanoseconds() {
-            Some(time) => self.profiles.take_listed(event, self.tracks.of(event), time),
+        match event.ts.nanoseconds().zip(self.stacks.number(event)) {
+            Some((time, stack)) => self.profiles.take_listed(self.tracks.of(event), time, stack)?,
             None => self.unusable += 1,
         }
         Ok(())
@@ -147,7 +159,7 @@ impl<'c> Events<'c> {
     fn frame(&mut self, event: &Event<'_>) -> FrameId {
         let number = self.names.intern(event.name.json().as_bytes()) as usize;
         if number == self.frames.len() {
-            let name = event.name.text();
+            let name = event.name.name_in(event.cat);
             self.frames.push(self.catalog.named_frame(if name.is_empty() { "(unnamed)" } else { &name }));
         }
         self.frames[number]
@@ -165,9 +177,10 @@ impl<'c> Events<'c> {
         let number = self.count;
         let payload = args::payload(event);
         let payload = if self.keeps_payloads { &payload[..] } else { &[] };
-        let item =
-            Item { time, length: end - time, rank: number, track, kind: self.kinds.span, shape: Shape::Call(frame) };
-        let begin = Bracket { time, number, scope: track as u64, track, frame, edge: Edge::Begin };
+        let site = self.stacks.number(event).map(|stack| CallSite(self.sites.intern((stack, frame))));
+        let shape = site.map_or(Shape::Call(frame), Shape::CallAt);
+        let item = Item { time, length: end - time, rank: number, track, kind: self.kinds.span, shape };
+        let begin = Bracket { time, number, scope: track as u64, track, frame, site, edge: Edge::Begin };
         let edge = if event.name.bare().is_empty() { Edge::NamelessEnd } else { Edge::End };
         let arguments = [if self.keeps_payloads { event.args.json().as_bytes() } else { &[] }];
         match phase {
@@ -182,33 +195,70 @@ impl<'c> Events<'c> {
             "X" => self.brackets.push(Bracket { scope: u64::MAX, ..begin }, payload),
             "B" => self.brackets.push(begin, payload),
             "E" => self.brackets.push(Bracket { edge, ..begin }, &arguments),
+            "b" if is_clang_header(event) => memory::push(
+                "headers that are open",
+                self.open_headers.entry(track).or_default(),
+                (begin, payload.concat()),
+            ),
+            "e" if is_clang_header(event) => self.end_header(Bracket { edge, ..begin }),
             "b" | "S" => self.asynchronous.push(Bracket { scope: self.scope(event), ..begin }, payload),
             "e" | "F" => self.asynchronous.push(Bracket { scope: self.scope(event), edge, ..begin }, &arguments),
-            _ => self.timeline.push(Item { kind: self.kinds.instant, shape: Shape::Instant(frame), ..item }, payload),
+            _ => {
+                let shape = site.map_or(Shape::Instant(frame), Shape::InstantAt);
+                self.timeline.push(Item { kind: self.kinds.instant, shape, ..item }, payload)
+            }
         }
         .map(Some)
     }
 
-    /// What the two edges of an asynchronous span share. Only a global id goes from one process to another.
+    /// All headers have the same name and id, and several may begin in one microsecond. So their edges pair in the
+    /// order of the file, where clang writes each end straight after its beginning, and not in the order of time.
+    fn end_header(&mut self, end: Bracket) -> Result<()> {
+        let Some((begin, payload)) = self.open_headers.get_mut(&end.track).and_then(Vec::pop) else {
+            return self.brackets.push(end, &[]);
+        };
+        let Bracket { time, track, frame, .. } = begin;
+        let length = end.time.saturating_sub(time);
+        // A header ends after those that it includes, so of two with equal times the later in the file is outer.
+        let item =
+            Item { time, length, rank: -end.number, track, kind: self.kinds.span, shape: Shape::Boundary(frame) };
+        self.timeline.push(item, &[&payload])
+    }
+
+    /// What the two edges of an asynchronous span share. An id holds in every process, unless it is `id2.local`.
     fn scope(&self, event: &Event<'_>) -> u64 {
-        let process = if event.id2.json().contains("global") { "" } else { event.pid.bare() };
-        self.hasher.hash_one([process, event.cat.bare(), event.id.bare(), event.id2.bare()])
+        let (is_local, id) = match event.id2.json().split_once(':') {
+            Some((key, value)) => (key.contains("local"), value.trim_end_matches('}').trim_ascii().trim_matches('"')),
+            None => (event.id.json().is_empty(), event.id.bare()),
+        };
+        self.hasher.hash_one((is_local.then(|| event.pid.bare()), event.cat.bare(), event.scope.bare(), id))
     }
 
     pub fn send(self, sink: &mut dyn Sink) -> Result<()> {
-        let Self { catalog, kinds, mut timeline, last_time, .. } = self;
+        let Self { catalog, kinds, mut timeline, mut brackets, last_time, .. } = self;
+        let mut stacks = self.stacks.resolve(catalog)?;
+        for &(stack, frame) in self.sites.iter() {
+            let callers = stacks.find(catalog, stack)?;
+            timeline.add_site(catalog, callers, frame)?;
+        }
+        for (begin, payload) in self.open_headers.into_values().flatten() {
+            brackets.push(begin, &[&payload])?;
+        }
         let item = |span: &Paired<'_>, kind, shape| {
             let &Paired { time, length, number, track, .. } = span;
             Item { time, length, rank: number, track, kind, shape }
         };
-        let unpaired = self
-            .brackets
-            .pair(last_time, |span| timeline.push(item(&span, kinds.span, Shape::Call(span.frame)), &span.payload))?;
-        self.asynchronous.pair(last_time, |span| {
-            let shape = Shape::Sample(catalog.stack(&[span.frame])?);
+        let processes = self.tracks.processes();
+        let unpaired = brackets.pair(last_time, &processes, MOST_SEARCHED, |span| {
+            let shape = span.site.map_or(Shape::Call(span.frame), Shape::CallAt);
+            timeline.push(item(&span, kinds.span, shape), &span.payload)
+        })?;
+        self.asynchronous.pair(last_time, &processes, MOST_SEARCHED_BY_ID, |span| {
+            let own = span.site.and_then(|site| timeline.stack_at(site));
+            let shape = Shape::Sample(own.map_or_else(|| catalog.stack(&[span.frame]), Ok)?);
             timeline.push(item(&span, kinds.asynchronous, shape), &span.payload)
         })?;
-        for (rank, sample) in (self.count + 1..).zip(self.profiles.samples(catalog)?) {
+        for (rank, sample) in (self.count + 1..).zip(self.profiles.samples(catalog, &mut stacks)?) {
             let shape = Shape::Sample(sample.stack);
             timeline.push(
                 Item { time: sample.time, length: sample.length, rank, track: sample.track, kind: kinds.cpu, shape },
@@ -224,9 +274,4 @@ impl<'c> Events<'c> {
         let threads = self.tracks.threads(catalog);
         timeline.send(catalog, sink, &threads)
     }
-}
-
-/// clang ends its trace with the sum for each name, as spans on threads that never were.
-fn is_summary(name: &str, event: &Event<'_>) -> bool {
-    name.starts_with("Total ") && event.args.json().contains("\"avg ms\"")
 }

@@ -2,9 +2,10 @@
 
 use super::raw::Event;
 use crate::input::timeline::{Item, Shape, Timeline};
-use crate::model::{Catalog, Error, FrameId, Kind, KindId, Map, Result, Unit, Weight, parse_decimal};
+use crate::model::{Catalog, Error, FrameId, Kind, KindId, Map, Result, SECOND, Unit, Weight, parse_decimal};
 
-const VERSION: u32 = 1;
+/// Version 2 added `pid`, `tid` and `origin_seconds`.
+const VERSIONS: std::ops::RangeInclusive<u32> = 1..=2;
 const MOST_DECIMALS: u32 = 9;
 
 /// What a track counts, from the arguments of its `thread_name`.
@@ -19,12 +20,22 @@ pub struct Description {
     decimals: u32,
     #[serde(default)]
     pub thread: String,
+    /// Those of the thread. A thread can have several tracks, so the track's own `tid` is only its number.
+    pid: Option<u32>,
+    tid: Option<u64>,
+    /// What has been taken off the times of the track's slices.
+    #[serde(default)]
+    origin_seconds: u64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Series {
     kind: KindId,
     decimals: u32,
+    /// In nanoseconds.
+    origin: u64,
+    /// The process and the id of the thread, if the export has them.
+    pub ids: Option<(Option<u32>, u64)>,
 }
 
 #[derive(serde::Deserialize)]
@@ -36,23 +47,28 @@ struct Arguments<'a> {
     stack: Option<Vec<String>>,
 }
 
-/// By weight. The tracks of one weight share a kind.
+/// By weight, the kind that its tracks share and the decimals of that.
 #[derive(Default)]
-pub struct KnownSeries(Map<String, Series>);
+pub struct KnownSeries(Map<String, (KindId, u32)>);
 
 impl KnownSeries {
     pub fn declare(&mut self, catalog: &mut Catalog, description: &Description) -> Result<Series> {
-        let &Description { version, ref weight, ref unit, decimals, .. } = description;
-        if version != VERSION || decimals > MOST_DECIMALS {
+        let &Description { version, ref weight, ref unit, decimals, pid, tid, origin_seconds, .. } = description;
+        if !VERSIONS.contains(&version) {
+            let (oldest, newest) = VERSIONS.into_inner();
             return Err(Error::input(format!(
-                "a Chrome trace from trace's export of version {version}; only {VERSION} is known"
+                "a Chrome trace from trace's export of version {version}; versions {oldest} to {newest} are known"
             )));
         }
-        Ok(*self.0.entry_ref(weight.as_str()).or_insert_with(|| {
+        let origin = origin_seconds.checked_mul(SECOND).filter(|_| decimals <= MOST_DECIMALS);
+        let origin =
+            origin.ok_or_else(|| Error::input("the `decimals` or `origin_seconds` of a series is out of range"))?;
+        let (kind, decimals) = *self.0.entry_ref(weight.as_str()).or_insert_with(|| {
             let unit = Unit { decimals, ..Unit::named(unit) };
             let sampled = !Weight::from(weight.as_str()).is_timed();
-            Series { kind: catalog.declare(Kind { is_column: true, sampled, ..Kind::sampled(weight, unit) }), decimals }
-        }))
+            (catalog.declare(Kind { is_column: true, sampled, ..Kind::sampled(weight, unit) }), decimals)
+        });
+        Ok(Series { kind, decimals, origin, ids: tid.map(|tid| (pid, tid)) })
     }
 }
 
@@ -67,7 +83,7 @@ impl Series {
         frame: FrameId,
     ) -> Result<Option<()>> {
         let Ok(Arguments { own, stack }) = serde_json::from_str(event.args.json()) else { return Ok(None) };
-        let item = Item { kind: self.kind, ..item };
+        let item = Item { kind: self.kind, time: item.time.saturating_add(self.origin), ..item };
         if let Some(names) = stack {
             let frames: Vec<_> = names.iter().map(|name| catalog.named_frame(name)).collect();
             return timeline.push(Item { shape: Shape::Sample(catalog.stack(&frames)?), ..item }, &[]).map(Some);

@@ -5,13 +5,20 @@ mod args;
 mod brackets;
 mod events;
 mod export;
+mod overlap;
 mod plain;
+mod producers;
 mod profiles;
 mod raw;
+mod stacks;
 mod tracks;
+mod unescaped;
+
+use serde::de::IgnoredAny;
 
 use super::keys::{has_top_key, is_array_of_objects, starts_value};
-use super::stream::{Parsed, Stream};
+use super::memory::Usage;
+use super::stream::{Miss, Parsed, Stream};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Conventions, Result};
 use events::Events;
@@ -47,12 +54,16 @@ fn read_object(stream: &mut Stream<'_>, events: &mut Events<'_>) -> Result<()> {
     while let Some(key) = stream.next_key()? {
         match key.as_str() {
             "traceEvents" => read_array(stream, events, false)?,
-            "stackFrames" => events.profiles.stack_frames = stream.value()?,
+            "stackFrames" => events.stacks.frames = stream.value()?,
             "samples" => {
                 stream.expect(b'[')?;
                 read_elements(stream, false, |sample| events.take_sample(&sample))?;
             }
-            _ => stream.skip_value()?,
+            // Kineto's `traceName` is a path, and is no better escaped than its events.
+            _ => stream.step_over(Usage::Skipped, |ahead| match ahead.parse::<IgnoredAny>() {
+                Err(Miss::Malformed(refusal)) => Ok(unescaped::repair(ahead.text(), refusal)?.map(drop)),
+                parsed => Ok(parsed?.map(drop)),
+            })?,
         }
     }
     Ok(())
@@ -70,7 +81,16 @@ fn read_elements(
 ) -> Result<()> {
     while !(may_lack_end && stream.ends_after_comma()) && stream.has_element()? {
         stream.with_value(|ahead| {
-            let Parsed { value, length } = plain::event(ahead.text()).map_or_else(|| ahead.parse(), Ok)?;
+            let repaired;
+            let Parsed { value, length } = match plain::event(ahead.text()).map_or_else(|| ahead.parse(), Ok) {
+                Err(Miss::Malformed(refusal)) => {
+                    repaired = unescaped::repair(ahead.text(), refusal)?;
+                    // If this fails too then a type is wrong, and the place to name is the one in the file.
+                    let event = serde_json::from_str(&repaired.value);
+                    event.map(|value| Parsed { value, length: repaired.length }).or_else(|_| ahead.parse())?
+                }
+                parsed => parsed?,
+            };
             Ok(Parsed { value: take(value), length })
         })??;
     }

@@ -24,7 +24,9 @@ pub fn event(text: &str) -> Option<Parsed<Event<'_>>> {
             b"tid" => &mut event.tid,
             b"id" => &mut event.id,
             b"id2" => &mut event.id2,
+            b"scope" => &mut event.scope,
             b"sf" => &mut event.sf,
+            b"stack" => &mut event.stack,
             b"args" => &mut event.args,
             _ => return Some(()),
         };

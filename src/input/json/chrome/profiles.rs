@@ -1,11 +1,13 @@
-//! Samples inside a trace: V8's CPU profiles, whole or in chunks, and the `samples` and `stackFrames` that Hermes writes.
+//! Samples inside a trace: V8's CPU profiles, whole or in chunks, and single samples such as Hermes writes.
 
 use std::collections::BTreeMap;
 
+use super::overlap::Coverage;
 use super::raw::Event;
-use crate::input::call_tree::CallTree;
+use super::stacks::{Resolved, StackNumber};
+use crate::input::json::memory;
 use crate::input::json::v8_calls::{CallFrame, Calls, Node};
-use crate::model::{Catalog, Error, Map, Result, Set, SpanNotice, StackId};
+use crate::model::{Catalog, Result, Set, SpanNotice, StackId};
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
@@ -25,6 +27,18 @@ struct Data {
     /// By sample, the line that was running, or 0.
     lines: Vec<i64>,
     cpu_profile: Option<Box<Data>>,
+    source: Option<String>,
+}
+
+/// Who started a profile, in the order in which DevTools prefers them where a thread has several.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Starter {
+    /// The browser, for the trace itself.
+    Internal,
+    /// `console.profile()`, or a debugger.
+    Inspector,
+    #[default]
+    Other,
 }
 
 struct Tick {
@@ -37,6 +51,11 @@ struct Tick {
 struct Profile {
     /// Chunks are written by another thread than the one that was sampled.
     track: Option<usize>,
+    starter: Starter,
+    /// The place in the file of its first event.
+    number: i64,
+    /// The time of its `Profile` event, on the trace's clock. V8's own start and end may be on another.
+    placed_at: Option<f64>,
     start_time: Option<f64>,
     /// It began no later than this, since a chunk is written after its samples.
     latest_start: Option<f64>,
@@ -44,12 +63,6 @@ struct Profile {
     nodes: Vec<Node>,
     /// With times from the start.
     ticks: Vec<Tick>,
-}
-
-#[derive(serde::Deserialize)]
-pub struct StackFrame {
-    name: String,
-    parent: Option<serde_json::Value>,
 }
 
 /// It lasts until the next of its thread.
@@ -63,20 +76,19 @@ pub struct Sample {
 struct ListedSample {
     track: usize,
     time: u64,
-    frame: String,
+    stack: StackNumber,
 }
 
 #[derive(Default)]
 pub struct Profiles {
     /// By process and id.
     v8: BTreeMap<(String, String), Profile>,
-    pub stack_frames: BTreeMap<String, StackFrame>,
     listed: Vec<ListedSample>,
 }
 
 impl Profile {
     /// `written` is the time of the event that holds `data`.
-    fn add(&mut self, mut data: Data, written: Option<f64>) {
+    fn add(&mut self, mut data: Data, written: Option<f64>) -> Result<()> {
         if let Some(inner) = data.cpu_profile.take() {
             let inner = *inner;
             data.start_time = data.start_time.or(inner.start_time);
@@ -87,16 +99,22 @@ impl Profile {
         }
         self.start_time = data.start_time.or(self.start_time);
         self.end_time = data.end_time.unwrap_or(self.end_time);
-        self.nodes.extend(data.nodes);
+        self.starter = match data.source.as_deref() {
+            Some("Internal") => Starter::Internal,
+            Some("Inspector") => Starter::Inspector,
+            _ => self.starter,
+        };
+        data.nodes.into_iter().try_for_each(|node| memory::push("nodes", &mut self.nodes, node))?;
         let mut time = self.ticks.last().map_or(0.0, |tick| tick.time);
         for (index, node) in data.samples.into_iter().enumerate() {
             time += data.time_deltas.get(index).unwrap_or(&0.0);
             let line = data.lines.get(index).and_then(|&line| line.try_into().ok()).unwrap_or(0);
-            self.ticks.push(Tick { time, node, line });
+            memory::push("samples", &mut self.ticks, Tick { time, node, line })?;
         }
         if let Some(start) = written.map(|written| (written - time).max(0.0)) {
             self.latest_start = Some(self.latest_start.map_or(start, |known| known.min(start)));
         }
+        Ok(())
     }
 
     /// A trace that was trimmed, or whose buffer filled, lacks some chunks. Returns how many nodes had to be made up.
@@ -115,7 +133,8 @@ impl Profile {
         let mut calls = Calls::default();
         calls.add(catalog, &self.nodes)?;
         // A profile that was running when the trace began has chunks, but no start.
-        let start_time = self.start_time.or(self.latest_start).unwrap_or(0.0);
+        let start_time = self.placed_at.or(self.start_time).or(self.latest_start).unwrap_or(0.0);
+        let end_time = self.start_time.map_or(self.end_time, |own_start| self.end_time - own_start + start_time);
         let mut samples = Vec::new();
         for &Tick { time, node, line } in &self.ticks {
             let stack =
@@ -123,7 +142,7 @@ impl Profile {
             let time = nanoseconds(start_time + time);
             samples.push(Sample { track: self.track.unwrap_or(0), time, length: 0, stack });
         }
-        measure(&mut samples, nanoseconds(self.end_time));
+        measure(&mut samples, nanoseconds(end_time));
         // If the last chunks are lost, the time that they covered is not the last sample's.
         if let Some((last, others)) = samples.split_last_mut() {
             last.length = last.length.min(others.iter().map(|sample| sample.length).max().unwrap_or(u64::MAX));
@@ -142,50 +161,48 @@ fn measure(samples: &mut [Sample], end: u64) {
 }
 
 impl Profiles {
-    /// Takes a `Profile`, a `ProfileChunk` or a `CpuProfile`, the `number`th event.
-    pub fn take(&mut self, event: &Event<'_>, track: usize, number: i64) -> serde_json::Result<()> {
-        let arguments: Option<Arguments> =
-            serde_json::from_str(if event.args.json().is_empty() { "null" } else { event.args.json() })?;
+    /// Takes a `Profile`, a `ProfileChunk` or a `CpuProfile`, the `number`th event. `None` if its arguments are malformed.
+    pub fn take(&mut self, event: &Event<'_>, track: usize, number: i64) -> Result<Option<()>> {
+        let json = if event.args.json().is_empty() { "null" } else { event.args.json() };
+        let Ok(arguments) = serde_json::from_str::<Option<Arguments>>(json) else { return Ok(None) };
         let name = event.name.bare();
         let id = if name == "CpuProfile" { format!("#{number}") } else { [event.id.bare(), event.id2.bare()].concat() };
-        let profile = self.v8.entry((event.pid.bare().to_owned(), id)).or_default();
+        let key = (event.pid.bare().to_owned(), id);
+        let profile = self.v8.entry(key).or_insert_with(|| Profile { number, ..Profile::default() });
         if name != "ProfileChunk" || profile.track.is_none() {
             profile.track = Some(track);
         }
         let written = event.ts.nanoseconds().map(|time| time as f64 / 1000.0);
-        profile.add(arguments.unwrap_or_default().data, written);
-        Ok(())
+        // A `CpuProfile` is written at some time after its end, so its `ts` does not place it.
+        if name == "Profile" {
+            profile.placed_at = written;
+        }
+        profile.add(arguments.unwrap_or_default().data, written).map(Some)
     }
 
-    pub fn take_listed(&mut self, event: &Event<'_>, track: usize, time: u64) {
-        self.listed.push(ListedSample { track, time, frame: event.sf.text().into() });
+    pub fn take_listed(&mut self, track: usize, time: u64, stack: StackNumber) -> Result<()> {
+        memory::push("samples", &mut self.listed, ListedSample { track, time, stack })
     }
 
-    pub fn samples(mut self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
+    pub fn samples(mut self, catalog: &mut Catalog, stacks: &mut Resolved<'_>) -> Result<Vec<Sample>> {
         if let count @ 1.. = self.v8.values_mut().map(Profile::replace_lost_nodes).sum() {
             catalog.warn(SpanNotice::MissingNodes { count });
         }
-        let mut samples = self.listed_samples(catalog)?;
-        for ((_, id), profile) in &self.v8 {
-            samples.extend(profile.samples(catalog).map_err(|error| error.within(&format!("the CPU profile {id}")))?);
+        let mut listed = Vec::new();
+        for &ListedSample { track, time, stack } in &self.listed {
+            listed.push(Sample { track, time, length: 0, stack: stacks.require(catalog, stack)? });
         }
-        Ok(samples)
-    }
-
-    fn listed_samples(&self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
-        let calls: Map<&str, usize> = self.stack_frames.keys().map(String::as_str).zip(0..).collect();
-        let call =
-            |key: &str| calls.get(key).copied().ok_or_else(|| Error::input(format!("stackFrames has no '{key:.40}'")));
-        let mut tree = CallTree::default();
-        for StackFrame { name, parent } in self.stack_frames.values() {
-            let caller = parent.as_ref().map(|parent| call(parent.to_string().trim_matches('"'))).transpose()?;
-            tree.push(Some(catalog.named_frame(name)), caller);
+        measure(&mut listed, 0);
+        let mut profiles: Vec<_> = self.v8.iter().collect();
+        profiles.sort_by_key(|(_, profile)| (profile.starter, profile.number));
+        let mut coverage = Coverage::default();
+        for ((_, id), profile) in profiles {
+            coverage.add(profile.samples(catalog).map_err(|error| error.within(&format!("the CPU profile {id}")))?);
         }
-        let mut samples = Vec::new();
-        for &ListedSample { track, time, ref frame } in &self.listed {
-            samples.push(Sample { track, time, length: 0, stack: tree.stack(catalog, call(frame)?)? });
+        coverage.add(listed);
+        if coverage.dropped > 0 {
+            catalog.warn(SpanNotice::OverlappingProfiles { count: coverage.dropped });
         }
-        measure(&mut samples, 0);
-        Ok(samples)
+        Ok(coverage.samples)
     }
 }

@@ -32,8 +32,11 @@ pub struct Event<'a> {
     pub tid: Raw<'a>,
     pub id: Raw<'a>,
     pub id2: Raw<'a>,
-    /// The key of a sample's innermost frame.
+    /// Keeps equal ids apart.
+    pub scope: Raw<'a>,
+    /// The event's own stack, as the key of its innermost frame or as a list.
     pub sf: Raw<'a>,
+    pub stack: Raw<'a>,
     pub args: Raw<'a>,
 }
 
@@ -59,6 +62,24 @@ impl<'a> Raw<'a> {
             return bare.into();
         }
         serde_json::from_str(self.json()).map_or(bare.into(), Cow::Owned)
+    }
+
+    /// The text of an event's name. PyTorch names a Python function after its file, and a path of Windows such as
+    /// `torch\nn\functional.py` is valid JSON by chance, with a newline and a form feed that it never had.
+    pub fn name_in(self, category: Raw<'_>) -> Cow<'a, str> {
+        if category.bare() != "python_function" || !self.json().contains('\\') {
+            return self.text();
+        }
+        let mut json = String::new();
+        let mut is_escaped = false;
+        for character in self.json().chars() {
+            if is_escaped && matches!(character, 'b' | 'f' | 'n' | 'r' | 't') {
+                json.push('\\');
+            }
+            is_escaped = character == '\\' && !is_escaped;
+            json.push(character);
+        }
+        Raw(&json).text().into_owned().into()
     }
 
     /// Microseconds as nanoseconds. `None` unless it is a number that is not negative.

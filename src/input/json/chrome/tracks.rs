@@ -47,6 +47,12 @@ impl Tracks {
         self.process_names.insert(event.pid.text().into(), name);
     }
 
+    /// By track, a number that only the tracks of its process have.
+    pub fn processes(&self) -> Vec<u32> {
+        let mut known = Slices::default();
+        self.all.iter().map(|track| known.intern(track.process.as_bytes())).collect()
+    }
+
     /// By track.
     pub fn threads(&self, catalog: &mut Catalog) -> Vec<ThreadId> {
         let mut made_up = Slices::default();
@@ -56,6 +62,7 @@ impl Tracks {
             let pid =
                 (!track.process.is_empty()).then(|| track.process.parse().unwrap_or_else(|_| make_up(&track.process)));
             let id = track.thread.parse().unwrap_or_else(|_| make_up(&track.thread).into());
+            let (pid, id) = track.series.and_then(|series| series.ids).unwrap_or((pid, id));
             let process_name = self.process_names.get(&track.process).map(String::as_str).or(as_name(&track.process));
             if let Some((pid, name)) = pid.zip(process_name) {
                 catalog.process_names.insert(pid, catalog.strings.intern(name));

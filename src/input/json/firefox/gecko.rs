@@ -1,6 +1,6 @@
 //! Gecko's own form: tables as rows with a schema, in which a frame is a string.
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::parts::{Identity, Library, Profile, Sample, WeightType, table};
 use crate::input::call_tree::CallTree;
@@ -15,14 +15,23 @@ pub const VERSIONS: std::ops::RangeInclusive<u32> = 5..=36;
 struct Table {
     /// By name, where a column is in each row.
     schema: std::collections::BTreeMap<String, usize>,
-    data: Vec<Vec<Value>>,
+    data: Vec<Vec<Cell>>,
+}
+
+/// A number. The columns that hold anything else are not needed, and so take no memory.
+struct Cell(Option<f64>);
+
+impl<'de> serde::Deserialize<'de> for Cell {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(<&RawValue>::deserialize(deserializer)?.get().parse().ok()))
+    }
 }
 
 impl Table {
     /// By row. A row may end before its last columns.
     fn column(&self, name: &str) -> impl Iterator<Item = Option<f64>> {
         let column = self.schema.get(name).copied();
-        self.data.iter().map(move |row| row.get(column?)?.as_f64())
+        self.data.iter().map(move |row| row.get(column?)?.0)
     }
 
     fn indexes(&self, name: &str) -> impl Iterator<Item = Option<usize>> {
@@ -35,8 +44,8 @@ impl Table {
 struct Thread {
     name: String,
     process_name: Option<String>,
-    pid: Value,
-    tid: Value,
+    pid: Option<Box<RawValue>>,
+    tid: Option<Box<RawValue>>,
     samples: Table,
     stack_table: Table,
     frame_table: Table,

@@ -5,6 +5,7 @@ mod parts;
 mod processed;
 
 use super::keys::{has_key, has_top_key};
+use super::memory;
 use super::stream::Stream;
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Catalog, Conventions, Error, Event, Kind, Result, Sink, Unit};
@@ -37,14 +38,13 @@ fn parse(stream: &mut Stream<'_>, profiles: &mut Vec<Profile>, level: usize) -> 
             "meta" => profile.meta = stream.value()?,
             "libs" => profile.libraries = stream.value()?,
             "shared" => profile.shared = stream.value()?,
-            "threads" => stream.each_element(|stream| stream.value().map(|thread| profile.threads.push(thread)))?,
+            "threads" => profile.threads = stream.list("threads", Stream::value)?,
             "profile" => parse(stream, profiles, level + 1)?,
-            "processes" => stream.each_element(|stream| parse(stream, profiles, level + 1))?,
+            "processes" => drop(stream.list("processes", |stream| parse(stream, profiles, level + 1))?),
             _ => stream.skip_value()?,
         }
     }
-    profiles.push(profile);
-    Ok(())
+    memory::push("processes", profiles, profile)
 }
 
 fn check_version(form: &str, version: u32, known: std::ops::RangeInclusive<u32>) -> Result<()> {

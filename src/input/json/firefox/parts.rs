@@ -43,13 +43,14 @@ pub struct Identity {
     pub name: String,
     pub process_name: Option<String>,
     /// Numbers or strings. samply tells the uses of one id apart as `12.1`.
-    pub pid: serde_json::Value,
-    pub tid: serde_json::Value,
+    pub pid: Option<Box<RawValue>>,
+    pub tid: Option<Box<RawValue>>,
 }
 
 impl Identity {
     pub fn thread(&self, catalog: &mut Catalog) -> ThreadId {
-        let number = |id: &serde_json::Value| id.as_u64().or_else(|| id.as_str()?.split('.').next()?.parse().ok());
+        let number =
+            |id: &Option<Box<RawValue>>| id.as_ref()?.get().trim_matches('"').split('.').next()?.parse::<u64>().ok();
         let pid = number(&self.pid).and_then(|pid| pid.try_into().ok());
         if let Some((pid, name)) = pid.zip(self.process_name.as_ref()) {
             catalog.process_names.insert(pid, catalog.strings.intern(name));

@@ -1,6 +1,8 @@
 //! The processed form: tables as objects of columns. Later versions have moved more and more of them from each thread
 //! to `shared`.
 
+use serde_json::value::RawValue;
+
 use super::parts::{Identity, Library, Profile, Sample, WeightType, table};
 use crate::input::call_tree::CallTree;
 use crate::input::json::table::entry;
@@ -83,8 +85,8 @@ struct SampleTable {
 struct Tables {
     name: String,
     process_name: Option<String>,
-    pid: serde_json::Value,
-    tid: serde_json::Value,
+    pid: Option<Box<RawValue>>,
+    tid: Option<Box<RawValue>>,
     samples: SampleTable,
     libs: Option<Vec<Library>>,
     string_array: Option<Vec<String>>,
