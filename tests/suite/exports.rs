@@ -63,6 +63,45 @@ fn a_chrome_trace_has_spans_and_samples() {
 }
 
 #[test]
+fn a_chrome_trace_counts_from_an_origin_and_reads_back_with_its_true_times() {
+    const SOURCE: &str = "--until +40ms tests/data/java/epoch.jfr.gz";
+    let scratch = Scratch::new();
+    let export = trace(&format!("convert --format chrome {SOURCE}"));
+    let fresh = scratch.write("a.trace.json", &export.out);
+    let events = export.json()["traceEvents"].take();
+    assert_eq!(events[0]["args"]["series"]["origin_seconds"], 1_798_707_175);
+    assert_eq!(events[1]["ts"], 566_893.927);
+
+    let column = |file: &str, index: usize| -> Vec<String> {
+        let listed = trace(&format!("list --format csv {file}")).ok().out;
+        listed.lines().skip(1).map(|line| line.split(',').nth(index).unwrap().to_owned()).collect()
+    };
+    let (thread, time) = (0, 3);
+    assert_eq!(column(SOURCE, time)[0], "1798707175566893927");
+    let [first, second] = ["1-epoch", "2"].map(|version| format!("tests/data/spans/export-{version}.trace.json"));
+    for file in [&first, &second, &fresh] {
+        assert_eq!(column(file, time), column(SOURCE, time), "{file}");
+        assert_eq!(trace(&format!("flame --strict {file}")).stacks(), trace(&format!("flame {SOURCE}")).stacks());
+    }
+    for file in [&second, &fresh] {
+        assert_eq!(column(file, thread), column(SOURCE, thread), "{file}");
+    }
+}
+
+#[test]
+fn threads_of_equal_tid_stay_apart() {
+    const SOURCE: &str = "tests/data/spans/same-tid.json";
+    let scratch = Scratch::new();
+    for file in ["a.trace.json", "a.pb.gz", "a.txt"].map(|name| scratch.word(name)) {
+        trace(&format!("convert {SOURCE} -o {file}")).ok();
+        let expected = "main (100/1);request 1000000\nmain (200/1);serve 900000\n";
+        assert_eq!(trace(&format!("flame -g thread {file}")).ok().out, expected, "{file}");
+    }
+    let profiles = trace(&format!("convert --format speedscope {SOURCE}")).json()["profiles"].take();
+    assert_eq!([&profiles[0]["name"], &profiles[1]["name"]], ["main (100/1)", "main (200/1)"]);
+}
+
+#[test]
 fn graphviz_draws_awkward_names_as_text() {
     let scratch = Scratch::new();
     let input = scratch.write("in.folded", "main;say \"\\N\" & <b> 3\nmain 1\n");

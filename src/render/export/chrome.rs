@@ -4,13 +4,22 @@ use std::fmt::Display;
 use std::io::Write;
 
 use super::thread_title;
-use crate::model::{Amount, Result, TimeRange, Unit};
+use crate::model::{Amount, Result, SECOND, TimeRange, Unit};
 use crate::profile::{EntryId, Profile, ThreadInfo};
 use crate::render::object;
+
+/// Of the `series` of each track. `input/json/chrome/export.rs` reads this version and all earlier ones.
+const VERSION: u32 = 2;
+
+/// Viewers read microseconds into doubles, which hold each nanosecond of a time below this, about six days, with room
+/// to spare. Times since 1970 are rounded to 250 ns there, and Perfetto drops the slices that then cross.
+const EXACT_NANOSECONDS: u64 = 1 << 49;
 
 struct Writer<'a> {
     out: &'a mut dyn Write,
     is_first: bool,
+    /// What is taken off each time.
+    origin_seconds: u64,
     /// The process and number of the current track.
     pid: u32,
     tid: u32,
@@ -42,18 +51,21 @@ impl Writer<'_> {
         self.tid += 1;
         let unit = profile.unit();
         let series = object! {
-            version: 1,
+            version: VERSION,
             weight: profile.weight().to_string(),
             unit: unit.name(),
             decimals: unit.decimals(),
             thread: &profile.tables.strings[thread.name],
+            pid: thread.pid,
+            tid: thread.id,
+            origin_seconds: self.origin_seconds,
         };
         let args = object! { name: format!("{}: {contents}", thread_title(profile, thread)), series: series };
         self.event(object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: args })
     }
 
     fn slice(&mut self, category: &str, name: &str, time: TimeRange, args: impl serde::Serialize) -> Result<()> {
-        let ts = microseconds(time.start);
+        let ts = microseconds(time.start.saturating_sub(self.origin_seconds * SECOND));
         let dur = microseconds(time.length());
         self.event(
             object! { ph: "X", cat: category, name: name, pid: self.pid, tid: self.tid, ts: ts, dur: dur, args: args },
@@ -107,9 +119,15 @@ impl Writer<'_> {
     }
 }
 
+/// 0 if the times are exact as they are. Otherwise the second in which the first sample is.
+fn origin_seconds(profiles: &[Profile]) -> u64 {
+    let samples = profiles.iter().flat_map(|profile| &profile.series.samples).filter(|sample| sample.counts());
+    samples.map(|sample| sample.time).min().filter(|&first| first >= EXACT_NANOSECONDS).unwrap_or(0) / SECOND
+}
+
 pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
     write!(out, "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[")?;
-    let mut writer = Writer { out, is_first: true, pid: 0, tid: 0 };
+    let mut writer = Writer { out, is_first: true, origin_seconds: origin_seconds(profiles), pid: 0, tid: 0 };
     for profile in profiles {
         for (thread, samples) in profile.by_thread() {
             let (spans, points): (Vec<_>, Vec<_>) =
