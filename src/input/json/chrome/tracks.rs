@@ -19,7 +19,9 @@ pub struct Track {
 #[derive(Default)]
 pub struct Tracks {
     keys: Slices<u8>,
+    /// The key and the number of the latest event's track. Writers list long runs of one thread's events.
     key: Vec<u8>,
+    latest: usize,
     pub all: Vec<Track>,
     process_names: Map<String, String>,
 }
@@ -28,11 +30,16 @@ impl Tracks {
     /// The number of an event's track.
     #[inline]
     pub fn of(&mut self, event: &Event<'_>) -> usize {
+        let (pid, tid) = (event.pid.bare().as_bytes(), event.tid.bare().as_bytes());
+        if matches!(self.key.strip_prefix(pid), Some([0, rest @ ..]) if rest == tid) {
+            return self.latest;
+        }
         self.key.clear();
-        self.key.extend_from_slice(event.pid.bare().as_bytes());
+        self.key.extend_from_slice(pid);
         self.key.push(0);
-        self.key.extend_from_slice(event.tid.bare().as_bytes());
+        self.key.extend_from_slice(tid);
         let track = self.keys.intern(&self.key) as usize;
+        self.latest = track;
         if track == self.all.len() {
             self.all.push(Track {
                 process: event.pid.text().into(),
