@@ -1,10 +1,13 @@
 //! The neighbours' formats, against their own tools' answers.
 
 mod chrome;
+mod chrome_producers;
 mod ftrace;
 mod go;
 mod heaps;
 mod jfr;
+#[cfg(target_os = "linux")]
+mod json_memory;
 mod profilers;
 
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};

@@ -19,7 +19,9 @@ pub struct Track {
 #[derive(Default)]
 pub struct Tracks {
     keys: Slices<u8>,
+    /// The key and the number of the latest event's track. Writers list long runs of one thread's events.
     key: Vec<u8>,
+    latest: usize,
     pub all: Vec<Track>,
     process_names: Map<String, String>,
 }
@@ -28,11 +30,16 @@ impl Tracks {
     /// The number of an event's track.
     #[inline]
     pub fn of(&mut self, event: &Event<'_>) -> usize {
+        let (pid, tid) = (event.pid.bare().as_bytes(), event.tid.bare().as_bytes());
+        if matches!(self.key.strip_prefix(pid), Some([0, rest @ ..]) if rest == tid) {
+            return self.latest;
+        }
         self.key.clear();
-        self.key.extend_from_slice(event.pid.bare().as_bytes());
+        self.key.extend_from_slice(pid);
         self.key.push(0);
-        self.key.extend_from_slice(event.tid.bare().as_bytes());
+        self.key.extend_from_slice(tid);
         let track = self.keys.intern(&self.key) as usize;
+        self.latest = track;
         if track == self.all.len() {
             self.all.push(Track {
                 process: event.pid.text().into(),
@@ -47,6 +54,12 @@ impl Tracks {
         self.process_names.insert(event.pid.text().into(), name);
     }
 
+    /// By track, a number that only the tracks of its process have.
+    pub fn processes(&self) -> Vec<u32> {
+        let mut known = Slices::default();
+        self.all.iter().map(|track| known.intern(track.process.as_bytes())).collect()
+    }
+
     /// By track.
     pub fn threads(&self, catalog: &mut Catalog) -> Vec<ThreadId> {
         let mut made_up = Slices::default();
@@ -56,6 +69,7 @@ impl Tracks {
             let pid =
                 (!track.process.is_empty()).then(|| track.process.parse().unwrap_or_else(|_| make_up(&track.process)));
             let id = track.thread.parse().unwrap_or_else(|_| make_up(&track.thread).into());
+            let (pid, id) = track.series.and_then(|series| series.ids).unwrap_or((pid, id));
             let process_name = self.process_names.get(&track.process).map(String::as_str).or(as_name(&track.process));
             if let Some((pid, name)) = pid.zip(process_name) {
                 catalog.process_names.insert(pid, catalog.strings.intern(name));
