@@ -10,5 +10,7 @@ mod memory_limit;
 static ALLOCATOR: huge_pages::HugePages = huge_pages::HugePages;
 
 fn main() -> std::process::ExitCode {
+    #[cfg(target_os = "linux")]
+    memory_limit::remember_command();
     trace::run_command_line(std::env::args_os())
 }

@@ -4,6 +4,15 @@
 //! fits depends on the limit and on the report, so any allocation may be the one that fails.
 
 use std::io::Write;
+use std::sync::OnceLock;
+
+static COMMAND: OnceLock<String> = OnceLock::new();
+
+/// Keeps the command line, which names the inputs, since it cannot be put together once memory has run out.
+pub fn remember_command() {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().escape_debug().collect());
+    COMMAND.get_or_init(|| words.collect::<Vec<String>>().join(" "));
+}
 
 /// Passes on what the allocator gave for a request of `size` bytes, unless it is null because of a limit.
 #[inline(always)]
@@ -29,12 +38,12 @@ fn exit_if_limited(size: usize) {
     if bytes == libc::RLIM_INFINITY || size as libc::rlim_t / 2 > bytes {
         return;
     }
-    let mut message = std::io::Cursor::new([0; 256]);
+    let mut message = std::io::Cursor::new([0; 1024]);
     let kibibytes = bytes >> 10;
+    let command = COMMAND.get().map_or("", |command| &command[..command.floor_char_boundary(800)]);
     writeln!(
         message,
-        "error: out of memory: this report of this input needs more than the limit of {kibibytes} KiB that \
-         `ulimit -{flag}` sets"
+        "error: out of memory: `trace {command}` needs more than the limit of {kibibytes} KiB that `ulimit -{flag}` sets"
     )
     .ok();
     // SAFETY: the bytes up to the cursor's position are in its buffer. `_exit` runs no code that could allocate.

@@ -249,7 +249,13 @@ impl<'f> Selection<'f> {
     fn picks_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
         let thread = catalog[id];
         let number = |text: &str| text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16)).ok();
-        let is_thread = |wanted: &String| number(wanted) == Some(thread.id) || catalog.thread_name(id) == wanted;
+        let has_id = |wanted: &str| match wanted.split_once('/') {
+            Some((pid, tid)) => {
+                number(tid) == Some(thread.id) && number(pid).is_some_and(|pid| thread.pid.map(u64::from) == Some(pid))
+            }
+            None => number(wanted) == Some(thread.id),
+        };
+        let is_thread = |wanted: &String| has_id(wanted) || catalog.thread_name(id) == wanted;
         let pid = thread.pid.map_or(thread.id, u64::from);
         let is_process = |wanted: &String| match number(wanted) {
             Some(wanted) => thread.pid.is_some() && wanted == pid,

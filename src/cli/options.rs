@@ -78,7 +78,7 @@ pub struct Events {
     /// Only this tracepoint or event; in `list`, those that start with NAME
     #[arg(short = 't', long = "tracepoint", visible_alias = "event", value_name = "NAME")]
     pub event: Option<String>,
-    /// Only this thread (repeatable)
+    /// Only this thread, which may also be given as PID/TID (repeatable)
     #[arg(long = "thread", value_name = "ID|NAME")]
     threads: Vec<String>,
     /// Only this process (repeatable)

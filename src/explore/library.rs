@@ -7,7 +7,7 @@ use super::figures::{Cause, Figures, Listing, Weighed};
 use super::position::Selection;
 use super::timeline::Timeline;
 use crate::annotate::{Annotator, Brevity};
-use crate::model::{Map, Result, Slice, TimeRange};
+use crate::model::{Map, Result, Slice, ThreadKey, TimeRange};
 use crate::profile::choices::Choice;
 use crate::profile::narrowing::AllSamples;
 use crate::profile::{EntryId, FunctionWeight, Granularity, Profile, Sample, View};
@@ -143,14 +143,17 @@ impl<'a> Library<'a> {
     fn by_thread<'p>(&self, profile: &Profile, samples: impl Iterator<Item = &'p Sample>) -> Vec<ThreadWeight> {
         let mut weights = vec![0; profile.tables.threads.len()];
         samples.for_each(|sample| weights[sample.thread.index()] += sample.weight);
-        let mut by_id: Map<u64, ThreadWeight> = Map::default();
+        let mut by_id: Map<ThreadKey, ThreadWeight> = Map::default();
         for (thread, weight) in profile.tables.threads.iter().zip(weights) {
             let new = || ThreadWeight { id: thread.id_text(), name: String::new(), weight: 0 };
-            by_id.entry(thread.id).or_insert_with(new).weight += weight;
+            by_id.entry(thread.key()).or_insert_with(new).weight += weight;
         }
+        let shared_tids = self.recording.shared_tids();
         for catalog in self.recording.sources.iter().map(|source| &source.catalog) {
             for thread in catalog.threads.iter() {
-                by_id.entry(thread.id).and_modify(|known| known.name = catalog.strings[thread.name].to_owned());
+                by_id
+                    .entry(shared_tids.key(*thread))
+                    .and_modify(|known| known.name = catalog.strings[thread.name].to_owned());
             }
         }
         let is_real = |thread: &ThreadWeight| thread.weight > 0 && (thread.id != "0" || !thread.name.is_empty());

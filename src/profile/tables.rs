@@ -34,7 +34,7 @@ impl ThreadInfo {
     }
 
     pub fn id_text(&self) -> String {
-        if self.is_address { format!("{:#x}", self.id) } else { self.id.to_string() }
+        self.key().text(self.is_address)
     }
 }
 

@@ -32,6 +32,7 @@ const VARIANTS = [
   "samples/perf.data --since +1s --until +3.0005s",
   "samples/perf.data --focus parse --hide read_token",
   "samples/perf.data -L",
+  "tests/data/spans/same-tid.json",
   "samples/perf.data samples/perf.data",
   "--weight samples -- samples/perf.data",
   "samples/waits.data --weight wait --slower-than 1ms --focus await",

@@ -171,6 +171,13 @@ fn the_mouse_and_the_arrows_pick_and_act() {
 }
 
 #[test]
+fn threads_of_equal_tid_are_picked_apart() {
+    let mut terminal = Terminal::explore("tests/data/spans/same-tid.json");
+    terminal.sees("request").send("t").sees("main (100/1)").click("main (200/1)").sees("--thread 200/1");
+    assert_eq!(figures(&mut terminal).len(), 1);
+}
+
+#[test]
 fn long_names_stay_apart_and_cannot_drive_the_terminal() {
     let scratch = Scratch::new();
     let name = |key: &str| {

@@ -74,7 +74,7 @@ impl File {
                 "mode" => file.mode = stream.value()?,
                 "bklt" => file.has_lifetimes = stream.value()?,
                 "bsu" => file.unit = stream.value()?,
-                "pps" => file.points = stream.list("stacks", Stream::value)?,
+                "pps" => file.points = stream.list(Stream::value)?,
                 "ftbl" => file.frames = stream.value()?,
                 _ => stream.skip_value()?,
             }

@@ -7,7 +7,6 @@ mod firefox;
 mod gprof2dot;
 mod host_profile;
 mod keys;
-mod memory;
 mod speedscope;
 mod stream;
 mod table;

@@ -96,7 +96,7 @@ impl File {
         while let Some(key) = stream.next_key()? {
             match key.as_str() {
                 "shared" => file.shared = stream.value()?,
-                "profiles" => file.profiles = stream.list("profiles", |stream| file.parse_profile(stream))?,
+                "profiles" => file.profiles = stream.list(|stream| file.parse_profile(stream))?,
                 _ => stream.skip_value()?,
             }
         }
@@ -120,18 +120,17 @@ impl File {
                 },
                 "samples" => {
                     let sample = |stream: &mut Stream<'_>| Ok(self.lists.intern(&stream.value::<Vec<u32>>()?));
-                    profile.samples = stream.list("samples", sample)?;
+                    profile.samples = stream.list(sample)?;
                 }
                 "weights" => {
-                    profile.weights = stream.list("weights", |stream| {
-                        stream.with_value(|ahead| ahead.parse().map(|parsed| parsed.map(amount)))?
-                    })?;
+                    profile.weights = stream
+                        .list(|stream| stream.with_value(|ahead| ahead.parse().map(|parsed| parsed.map(amount)))?)?;
                 }
                 "events" => {
                     let edge = |ListedEdge { side, frame, at }: ListedEdge<'_>| {
                         amount(at).map(|at| Edge { opens: side == 'O', frame, at })
                     };
-                    profile.edges = stream.list("events", |stream| {
+                    profile.edges = stream.list(|stream| {
                         stream.with_value(|ahead| ahead.parse().map(|parsed: Parsed<_>| parsed.map(edge)))?
                     })?;
                 }

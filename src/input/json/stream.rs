@@ -6,7 +6,6 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::memory::{self, Usage};
 use crate::input::source::Source;
 use crate::model::{Error, Result, limits};
 
@@ -14,10 +13,6 @@ use crate::model::{Error, Result, limits};
 const STEP_BYTES: usize = 256 << 10;
 /// How far one step can go past the length that was wanted, since each invalid byte becomes three.
 const OVERSHOOT_BYTES: usize = 3 * STEP_BYTES;
-/// How much text a value is first tried on, where memory is limited.
-const FIRST_SHOWN_BYTES: usize = 2 << 20;
-/// A list is not checked against the memory available before its text is this long.
-const UNCHECKED_LIST_BYTES: u64 = 16 << 20;
 
 pub struct Stream<'s> {
     source: &'s mut Source,
@@ -25,8 +20,6 @@ pub struct Stream<'s> {
     /// How much of `text` has been parsed.
     at: usize,
     has_failed: bool,
-    /// Whether each value is checked against a limit on memory before it is parsed.
-    is_limited: bool,
 }
 
 /// The text from a value on, which may end before the value does.
@@ -88,16 +81,12 @@ fn position(text: &str, error: &serde_json::Error) -> usize {
     lines_before + error.column().saturating_sub(1)
 }
 
-fn too_large(offset: u64) -> Error {
-    memory::exhausted(format_args!("the JSON value at offset {offset}"))
-}
-
 #[derive(Deserialize)]
 struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
 
 impl<'s> Stream<'s> {
     pub fn new(source: &'s mut Source) -> Self {
-        Self { source, text: String::new(), at: 0, has_failed: false, is_limited: memory::is_limited() }
+        Self { source, text: String::new(), at: 0, has_failed: false }
     }
 
     /// How far the input has been parsed.
@@ -141,7 +130,7 @@ impl<'s> Stream<'s> {
         }
         let count = length.max(STEP_BYTES).min(limits::WHOLE_FILE_BYTES + 1 - length);
         // Left to itself, the string would double past the limit.
-        self.text.try_reserve_exact(count + OVERSHOOT_BYTES).map_err(|_| too_large(self.offset()))?;
+        self.text.reserve_exact(count + OVERSHOOT_BYTES);
         Ok(self.refill(count))
     }
 
@@ -191,22 +180,12 @@ impl<'s> Stream<'s> {
         self.has_more(b']')
     }
 
-    /// Steps through an array, and keeps what `take` makes of each element. `what` is their plural, for errors.
-    pub fn list<T>(&mut self, what: &str, mut take: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        let start = self.offset();
-        let mut next_check = start + UNCHECKED_LIST_BYTES;
+    /// Steps through an array, and keeps what `take` makes of each element.
+    pub fn list<T>(&mut self, mut take: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut list = Vec::new();
         self.expect(b'[')?;
         while self.has_element()? {
-            memory::push(what, &mut list, take(self)?)?;
-            // Elements may own far more than the list itself takes: up to eight bytes for each byte of their text.
-            if self.offset() > next_check {
-                let length = self.offset() - start;
-                if !memory::is_available(length.try_into().unwrap_or(usize::MAX)) {
-                    return Err(too_large(start));
-                }
-                next_check = self.offset() + length / 8;
-            }
+            list.push(take(self)?);
         }
         Ok(list)
     }
@@ -242,36 +221,16 @@ impl<'s> Stream<'s> {
 
     /// Steps over the next value, which `take` parses and may borrow from. It is called again if it needs more text.
     #[inline]
-    pub fn with_value<T>(&mut self, take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>) -> Result<T> {
-        self.step_over(Usage::Kept, take)
-    }
-
-    /// As [`with_value`](Self::with_value), where `usage` says how much memory `take` needs.
-    #[inline]
-    pub fn step_over<T>(
-        &mut self,
-        usage: Usage,
-        mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>,
-    ) -> Result<T> {
+    pub fn with_value<T>(&mut self, mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>) -> Result<T> {
         let mut is_last = false;
-        // An earlier value may have left much more text than this one has, all of which would count towards its size.
-        let mut shown = if self.is_limited { FIRST_SHOWN_BYTES } else { usize::MAX };
         loop {
-            let left = &self.text[self.at..];
-            let text = if left.len() <= shown { left } else { &left[..left.floor_char_boundary(shown)] };
-            if self.is_limited && !memory::can_parse(text, usage) {
-                return Err(too_large(self.offset()));
-            }
+            let text = &self.text[self.at..];
             match take(Ahead { text, is_last }) {
                 Ok(Parsed { value, length }) => {
                     self.at += length;
                     return Ok(value);
                 }
-                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if text.len() < left.len() => shown *= 2,
-                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if !is_last => {
-                    is_last = !self.extend_value()?;
-                    shown = usize::MAX;
-                }
+                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if !is_last => is_last = !self.extend_value()?,
                 Err(Miss::NeedsMore) => return Err(self.truncated()),
                 Err(Miss::Malformed(error) | Miss::MalformedUnlessMore(error)) => {
                     // serde counts lines and columns from the start of the value.
@@ -289,7 +248,7 @@ impl<'s> Stream<'s> {
     }
 
     pub fn skip_value(&mut self) -> Result<()> {
-        self.step_over(Usage::Skipped, |ahead| ahead.parse::<IgnoredAny>()).map(drop)
+        self.value::<IgnoredAny>().map(drop)
     }
 
     /// Refuses anything after the JSON, such as a second file that was joined to it.

@@ -1,7 +1,6 @@
 //! V8's calls as one nested object, as in heap profiles and in CPU profiles from before 2016. It nests as deeply as the
 //! program did, so it is walked without recursion.
 
-use super::memory;
 use super::stream::Stream;
 use super::v8_calls::Node;
 use crate::model::{Result, limits};
@@ -47,7 +46,7 @@ impl Nested {
     fn start_node(&mut self, stream: &mut Stream<'_>) -> Result<usize> {
         stream.expect(b'{')?;
         let index = self.nodes.len();
-        memory::push("nodes", &mut self.nodes, Node { id: -1 - index as i64, ..Node::default() })?;
+        self.nodes.push(Node { id: -1 - index as i64, ..Node::default() });
         self.sizes.push(0.0);
         Ok(index)
     }

@@ -1,15 +1,11 @@
 //! JSON that is parsed at once.
 
-use super::memory::{self, Usage};
 use super::stream::Stream;
 use crate::input::source::Source;
 use crate::model::{Error, Result};
 
 /// The error gives the line and column.
 pub fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
-    if !memory::can_parse(text, Usage::Kept) {
-        return Err(memory::exhausted(format_args!("JSON of {} bytes", text.len())));
-    }
     serde_json::from_str(text).map_err(|error| {
         Error::input(format!("{} JSON: {error}", if error.is_eof() { "truncated" } else { "malformed" }))
     })

@@ -16,7 +16,7 @@ use crate::profile::{Profile, ThreadInfo};
 fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
     let has_id = thread.key() != ThreadKey::default();
     match &profile.tables.strings[thread.name] {
-        name if has_id => format!("{name} ({})", thread.key().text(thread.is_address)),
+        name if has_id => format!("{name} ({})", thread.id_text()),
         "" => "all threads".to_owned(),
         name => name.to_owned(),
     }

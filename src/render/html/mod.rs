@@ -206,10 +206,10 @@ impl<'a> Page<'a> {
     /// Under its last name, and with what `--thread` takes for it.
     fn thread(&self, key: ThreadKey) -> impl serde::Serialize + use<> {
         let name = self.survey.thread_names.get(&key).map_or("".into(), |name| clean(name));
-        let text = |key: ThreadKey| key.text(self.survey.ids_are_addresses);
+        let number = key.text(self.survey.ids_are_addresses);
         let is_known = key != ThreadKey::default() || !name.is_empty();
-        let label = if is_known { format!("{name} ({})", text(key)) } else { String::new() };
-        object! { label: label, argument: if is_known { text(ThreadKey { pid: None, ..key }) } else { String::new() } }
+        let label = if is_known { format!("{name} ({number})") } else { String::new() };
+        object! { label: label, argument: if is_known { number } else { String::new() } }
     }
 
     /// What tells a change from chance, and by function the place of its change in the command's table.

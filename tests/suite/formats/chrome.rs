@@ -99,6 +99,7 @@ fn a_thread_is_a_pid_and_a_tid_together() {
         let expected = format!("main (100/{tid});request 1000000\nmain (200/{tid});serve 900000\n");
         assert_eq!(fed("flame -g thread", &text).ok().out, expected);
         fed("summary", &text).shows(&format!("main (200/{tid})"));
+        assert_eq!(fed(&format!("flame --thread 200/{tid}"), &text).ok().out, "serve 900000\n");
     }
     let threads = &fed("summary --format json", &text).json()["threads"];
     assert_eq!([&threads[0]["pid"], &threads[1]["pid"]], [100, 200]);

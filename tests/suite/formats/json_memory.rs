@@ -41,7 +41,8 @@ fn a_huge_value_or_list_is_refused_at_the_limit_on_memory() {
         [&format!(r#"{firefox}{{"samples":{{"data":["#), "[0],", "[0]]}}]}"],
         [firefox, &format!(r#""{}","#, "a".repeat(100_000)), "{}]}"],
     ] {
-        read_within(400_000, parts, 500).fails(1, "is too large for the limit of 390 MiB on memory (ulimit -v)");
+        read_within(400_000, parts, 500)
+            .fails(1, "huge.gz` needs more than the limit of 400000 KiB that `ulimit -v` sets");
     }
 }
 

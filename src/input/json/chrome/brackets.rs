@@ -1,6 +1,5 @@
 //! Pairs the events that begin spans with those that end them.
 
-use crate::input::json::memory;
 use crate::input::sorter::Sorter;
 use crate::input::timeline::CallSite;
 use crate::model::{FrameId, Map, Result};
@@ -116,7 +115,8 @@ impl Brackets {
             if record.edge == Edge::Begin as u32 {
                 let mut kept: Vec<u8> = spare.pop().unwrap_or_default();
                 payload.clone_into(&mut kept);
-                return memory::push("spans that are open", open, Open { begin: record, payload: kept });
+                open.push(Open { begin: record, payload: kept });
+                return Ok(());
             }
             let is_match = |begin: &Record| record.edge == Edge::NamelessEnd as u32 || begin.frame == record.frame;
             let is_own = |begin: &Record| processes[begin.track as usize] == processes[record.track as usize];

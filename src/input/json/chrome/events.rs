@@ -11,7 +11,6 @@ use super::profiles::Profiles;
 use super::raw::Event;
 use super::stacks::{OwnStacks, StackNumber};
 use super::tracks::Tracks;
-use crate::input::json::memory;
 use crate::input::timeline::{CallSite, Item, Shape, Timeline};
 use crate::model::{Catalog, FrameId, Interner, Kind, KindId, Map, Result, Sink, Slices, SpanNotice, TimeRange, Unit};
 
@@ -118,7 +117,7 @@ impl<'c> Events<'c> {
         let taken = match (event.ph.bare(), event.name.bare()) {
             ("M", _) => self.take_metadata(event).map(Some)?,
             ("P", "Profile" | "ProfileChunk") | ("I" | "i", "CpuProfile") => {
-                self.profiles.take(event, self.tracks.of(event), self.count)?
+                self.profiles.take(event, self.tracks.of(event), self.count)
             }
             ("P", _) if self.stacks.number(event).is_some() => self.take_sample(event).map(Some)?,
             ("X", _) if is_summary(event) => Some(()),
@@ -134,7 +133,7 @@ impl<'c> Events<'c> {
 
     pub fn take_sample(&mut self, event: &Event<'_>) -> Result<()> {
         match event.ts.nanoseconds().zip(self.stacks.number(event)) {
-            Some((time, stack)) => self.profiles.take_listed(self.tracks.of(event), time, stack)?,
+            Some((time, stack)) => self.profiles.take_listed(self.tracks.of(event), time, stack),
             None => self.unusable += 1,
         }
         Ok(())
@@ -195,11 +194,10 @@ impl<'c> Events<'c> {
             "X" => self.brackets.push(Bracket { scope: u64::MAX, ..begin }, payload),
             "B" => self.brackets.push(begin, payload),
             "E" => self.brackets.push(Bracket { edge, ..begin }, &arguments),
-            "b" if is_clang_header(event) => memory::push(
-                "headers that are open",
-                self.open_headers.entry(track).or_default(),
-                (begin, payload.concat()),
-            ),
+            "b" if is_clang_header(event) => {
+                self.open_headers.entry(track).or_default().push((begin, payload.concat()));
+                Ok(())
+            }
             "e" if is_clang_header(event) => self.end_header(Bracket { edge, ..begin }),
             "b" | "S" => self.asynchronous.push(Bracket { scope: self.scope(event), ..begin }, payload),
             "e" | "F" => self.asynchronous.push(Bracket { scope: self.scope(event), edge, ..begin }, &arguments),

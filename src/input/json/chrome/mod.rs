@@ -17,7 +17,6 @@ mod unescaped;
 use serde::de::IgnoredAny;
 
 use super::keys::{has_top_key, is_array_of_objects, starts_value};
-use super::memory::Usage;
 use super::stream::{Miss, Parsed, Stream};
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Conventions, Result};
@@ -60,7 +59,7 @@ fn read_object(stream: &mut Stream<'_>, events: &mut Events<'_>) -> Result<()> {
                 read_elements(stream, false, |sample| events.take_sample(&sample))?;
             }
             // Kineto's `traceName` is a path, and is no better escaped than its events.
-            _ => stream.step_over(Usage::Skipped, |ahead| match ahead.parse::<IgnoredAny>() {
+            _ => stream.with_value(|ahead| match ahead.parse::<IgnoredAny>() {
                 Err(Miss::Malformed(refusal)) => Ok(unescaped::repair(ahead.text(), refusal)?.map(drop)),
                 parsed => Ok(parsed?.map(drop)),
             })?,

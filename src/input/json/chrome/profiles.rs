@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::overlap::Coverage;
 use super::raw::Event;
 use super::stacks::{Resolved, StackNumber};
-use crate::input::json::memory;
 use crate::input::json::v8_calls::{CallFrame, Calls, Node};
 use crate::model::{Catalog, Result, Set, SpanNotice, StackId};
 
@@ -88,7 +87,7 @@ pub struct Profiles {
 
 impl Profile {
     /// `written` is the time of the event that holds `data`.
-    fn add(&mut self, mut data: Data, written: Option<f64>) -> Result<()> {
+    fn add(&mut self, mut data: Data, written: Option<f64>) {
         if let Some(inner) = data.cpu_profile.take() {
             let inner = *inner;
             data.start_time = data.start_time.or(inner.start_time);
@@ -104,17 +103,16 @@ impl Profile {
             Some("Inspector") => Starter::Inspector,
             _ => self.starter,
         };
-        data.nodes.into_iter().try_for_each(|node| memory::push("nodes", &mut self.nodes, node))?;
+        self.nodes.extend(data.nodes);
         let mut time = self.ticks.last().map_or(0.0, |tick| tick.time);
         for (index, node) in data.samples.into_iter().enumerate() {
             time += data.time_deltas.get(index).unwrap_or(&0.0);
             let line = data.lines.get(index).and_then(|&line| line.try_into().ok()).unwrap_or(0);
-            memory::push("samples", &mut self.ticks, Tick { time, node, line })?;
+            self.ticks.push(Tick { time, node, line });
         }
         if let Some(start) = written.map(|written| (written - time).max(0.0)) {
             self.latest_start = Some(self.latest_start.map_or(start, |known| known.min(start)));
         }
-        Ok(())
     }
 
     /// A trace that was trimmed, or whose buffer filled, lacks some chunks. Returns how many nodes had to be made up.
@@ -162,9 +160,9 @@ fn measure(samples: &mut [Sample], end: u64) {
 
 impl Profiles {
     /// Takes a `Profile`, a `ProfileChunk` or a `CpuProfile`, the `number`th event. `None` if its arguments are malformed.
-    pub fn take(&mut self, event: &Event<'_>, track: usize, number: i64) -> Result<Option<()>> {
+    pub fn take(&mut self, event: &Event<'_>, track: usize, number: i64) -> Option<()> {
         let json = if event.args.json().is_empty() { "null" } else { event.args.json() };
-        let Ok(arguments) = serde_json::from_str::<Option<Arguments>>(json) else { return Ok(None) };
+        let arguments = serde_json::from_str::<Option<Arguments>>(json).ok()?;
         let name = event.name.bare();
         let id = if name == "CpuProfile" { format!("#{number}") } else { [event.id.bare(), event.id2.bare()].concat() };
         let key = (event.pid.bare().to_owned(), id);
@@ -177,11 +175,12 @@ impl Profiles {
         if name == "Profile" {
             profile.placed_at = written;
         }
-        profile.add(arguments.unwrap_or_default().data, written).map(Some)
+        profile.add(arguments.unwrap_or_default().data, written);
+        Some(())
     }
 
-    pub fn take_listed(&mut self, track: usize, time: u64, stack: StackNumber) -> Result<()> {
-        memory::push("samples", &mut self.listed, ListedSample { track, time, stack })
+    pub fn take_listed(&mut self, track: usize, time: u64, stack: StackNumber) {
+        self.listed.push(ListedSample { track, time, stack });
     }
 
     pub fn samples(mut self, catalog: &mut Catalog, stacks: &mut Resolved<'_>) -> Result<Vec<Sample>> {

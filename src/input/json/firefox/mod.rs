@@ -5,7 +5,6 @@ mod parts;
 mod processed;
 
 use super::keys::{has_key, has_top_key};
-use super::memory;
 use super::stream::Stream;
 use crate::input::{Format, Reading, expansion};
 use crate::model::{Catalog, Conventions, Error, Event, Kind, Result, Sink, Unit};
@@ -38,13 +37,14 @@ fn parse(stream: &mut Stream<'_>, profiles: &mut Vec<Profile>, level: usize) -> 
             "meta" => profile.meta = stream.value()?,
             "libs" => profile.libraries = stream.value()?,
             "shared" => profile.shared = stream.value()?,
-            "threads" => profile.threads = stream.list("threads", Stream::value)?,
+            "threads" => profile.threads = stream.list(Stream::value)?,
             "profile" => parse(stream, profiles, level + 1)?,
-            "processes" => drop(stream.list("processes", |stream| parse(stream, profiles, level + 1))?),
+            "processes" => drop(stream.list(|stream| parse(stream, profiles, level + 1))?),
             _ => stream.skip_value()?,
         }
     }
-    memory::push("processes", profiles, profile)
+    profiles.push(profile);
+    Ok(())
 }
 
 fn check_version(form: &str, version: u32, known: std::ops::RangeInclusive<u32>) -> Result<()> {
