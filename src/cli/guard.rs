@@ -46,9 +46,17 @@ pub fn spare_files<'a>(target: &Path, files: impl IntoIterator<Item = &'a Path>)
     }
 }
 
-/// Refuses a `target` that is a recording, unless its replacement is in the same format, as when an export is made again.
-/// `is_new_format` tells that from the name of the old one.
-pub fn spare_recording(target: &Path, is_new_format: impl FnOnce(&'static str) -> bool) -> Result<()> {
+/// Refuses a `target` that is source code, or a recording. A recording may give way to another in its format, as when an
+/// export is made again; `is_new_format` tells that from the name of the old one's.
+pub fn spare_other_work(target: &Path, is_new_format: impl FnOnce(&'static str) -> bool) -> Result<()> {
+    const SOURCE_EXTENSIONS: [&str; 24] = [
+        "c", "h", "cc", "cpp", "cxx", "hh", "hpp", "m", "mm", "s", "rs", "go", "zig", "d", "swift", "java", "kt",
+        "scala", "cs", "py", "rb", "js", "mjs", "ts",
+    ];
+    let extension = target.extension().unwrap_or_default();
+    if target.is_file() && SOURCE_EXTENSIONS.iter().any(|source| extension.eq_ignore_ascii_case(source)) {
+        return Err(refusal(target, "is source code"));
+    }
     match target.is_file().then(|| format_of(&Origin::Path(target.to_owned()))).flatten() {
         Some(old) if !is_new_format(old) => Err(Error::usage(format!(
             "{} holds a recording ({old}); write the output to another file, or remove that one first",

@@ -133,7 +133,7 @@ impl Output {
                 console.note(ReportNotice::NotWritten { path: path.to_owned() });
                 return Ok(());
             }
-            guard::spare_recording(path, |old| medium == Medium::Recording || is_in_format(replacement.file(), old))?;
+            guard::spare_other_work(path, |old| medium == Medium::Recording || is_in_format(replacement.file(), old))?;
             return replacement.commit();
         }
         if is_terminal && medium == Medium::Binary {

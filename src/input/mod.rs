@@ -53,6 +53,9 @@ pub(crate) struct Format {
     read: fn(Reading<'_>) -> Result<()>,
 }
 
+/// The names of the formats that `trace record` writes, the last two through gdb.
+pub(crate) const RECORDER_FORMATS: [&str; 3] = [perf::FORMAT.name, json::GPROF2DOT.name, pprof::FORMAT.name];
+
 /// All that a reader works with.
 struct Reading<'a> {
     source: &'a mut Source,

@@ -87,6 +87,10 @@ fn no_output_replaces_a_program_or_a_source() {
     trace(&format!("overview samples/perf.data --source {} -o {source}", scratch.word(""))).fails(2, "is an input");
     trace(&format!("pack samples/perf.data --sources --source {} -o {source}", scratch.word("")))
         .fails(2, "is an input");
+    trace(&format!("report samples/perf.data -o {source}")).fails(2, "is source code");
+    trace(&format!("record -o {source} -- true")).fails(2, "is source code");
+    trace(&format!("record -o {} -- true", scratch.write("osv", read("samples/tracefile"))))
+        .fails(2, "holds a recording");
     assert!(scratch.read("demo.c") == read("samples/demo.c"));
 }
 
@@ -200,6 +204,8 @@ fn no_output_replaces_a_recording_of_another_format() {
         trace(&format!("{line} samples/perf.data -o {old}")).fails(2, "holds a recording (perf.data)");
     }
     trace(&format!("compare false false -o {old}")).fails(2, "holds a recording");
+    trace(&format!("extract {old}")).fails(2, "holds a recording");
+    trace(&format!("download -u http://127.0.0.1:1 {old}")).fails(2, "holds a recording");
     assert!(scratch.read("old") == read("samples/perf.data") && scratch.names() == ["old"]);
 }
 

@@ -3,6 +3,7 @@
 mod busiest;
 mod bytes;
 mod encode;
+mod insert;
 mod sections;
 
 use std::collections::BTreeMap;
@@ -45,7 +46,7 @@ pub struct Writer<'a> {
     is_round_empty: bool,
     sections: Sections,
     build_ids: BuildIds,
-    /// Those that are too large for a record.
+    /// Those that wait for the sections.
     attachments: Vec<Attachment>,
     gaps: Vec<Gap>,
     /// Where the room for a [`failure_note`] is.
@@ -143,11 +144,12 @@ impl<'a> Writer<'a> {
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// What fits in a record goes among the data, where it survives the loss of the file's end. The rest waits for the
-    /// sections.
+    /// A note on a process goes among the data if it fits in a record, so that it survives the loss of the file's end.
+    /// Names are known only after the samples that need them, and wait for the sections.
     fn attach(&mut self, attachment: Attachment) {
         let body = encode_attachments(std::slice::from_ref(&attachment));
-        if RECORD_HEADER_BYTES + body.len() <= MOST_RECORD_BYTES {
+        let is_note = matches!(attachment.kind, AttachmentKind::CommandLine | AttachmentKind::Resident);
+        if is_note && RECORD_HEADER_BYTES + body.len() <= MOST_RECORD_BYTES {
             self.buffer.put_record(record::ATTACHMENT, ATTACHMENT_MARK, |out| out.extend(body));
         } else {
             self.attachments.push(attachment);
@@ -195,7 +197,6 @@ impl<'a> Writer<'a> {
         }
         self.build_ids.add_to(&mut self.sections);
         self.attachments.push(gap_list(&self.gaps, 0));
-        self.sections.insert(feature::ATTACHMENTS, encode_attachments(&self.attachments));
         self.write_sections().map_err(|error| {
             // A reader would take a part of the sections for damaged records.
             self.file.set_len(self.data.end).ok();
@@ -204,10 +205,18 @@ impl<'a> Writer<'a> {
     }
 
     fn write_sections(&mut self) -> std::io::Result<()> {
+        let attachments = encode_attachments(&self.attachments);
+        // The names of generated code exist nowhere else, so they must not be lost with the file's end.
+        let is_jit = |one: &Attachment| matches!(one.kind, AttachmentKind::PerfMap | AttachmentKind::JitDump);
+        let early_place = self.attachments.iter().any(is_jit).then_some([self.data.start, attachments.len() as u64]);
+        if early_place.is_some() {
+            self.data = insert::before(self.file, self.data.clone(), &attachments)?;
+        }
+        self.sections.insert(feature::ATTACHMENTS, if early_place.is_some() { Vec::new() } else { attachments });
         let mut table = Vec::new();
         let mut at = self.data.end + 16 * self.sections.len() as u64;
-        for bytes in self.sections.values() {
-            table.put_words(&[at, bytes.len() as u64]);
+        for (&bit, bytes) in &self.sections {
+            table.put_words(&early_place.filter(|_| bit == feature::ATTACHMENTS).unwrap_or([at, bytes.len() as u64]));
             at += bytes.len() as u64;
         }
         self.file.seek(SeekFrom::Start(self.data.end))?;

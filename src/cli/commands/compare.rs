@@ -151,7 +151,7 @@ impl Args {
             std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
         }
         let Some(path) = self.output.path() else { return Ok(()) };
-        guard::spare_recording(path, |_| false)?;
+        guard::spare_other_work(path, |_| false)?;
         Replacement::new(path).map(drop)
     }
 

@@ -53,6 +53,7 @@ impl Args {
         let verifies = !self.take_no_verify()?;
         let path = self.tracefile.take().unwrap_or("tracefile".into());
         guard::spare_inputs(&path, &[])?;
+        guard::spare_other_work(&path, crate::input::osv::is_format)?;
         guard::spare_files(&path, [&self.cert, &self.key, &self.cacert].into_iter().filter_map(Option::as_deref))?;
         let request = Request {
             url: self.url_of_buffers(),

@@ -56,6 +56,7 @@ impl Extract {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let kernel = self.names.executables.first().cloned().unwrap_or_else(|| self.names.default_kernel());
         guard::spare_inputs(&self.tracefile, &[])?;
+        guard::spare_other_work(&self.tracefile, crate::input::osv::is_format)?;
         signals::catch_interrupts();
         let extracted = extract(&kernel, self.remote.as_deref(), &self.tracefile);
         signals::release_interrupts();

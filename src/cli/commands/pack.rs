@@ -99,7 +99,12 @@ impl Args {
         }
         console.warn(std::mem::take(&mut pack.warnings));
         self.output.spare_files(pack.files_used())?;
-        let originals = pack.originals().map_err(|error| Error::input(error).within(&origin.name()))?;
+        let mut originals = pack.originals().map_err(|error| Error::input(error).within(&origin.name()))?;
+        // A stream is packed from a temporary copy, which lacks its mode. A pipe is its owner's alone.
+        originals.extend(match origin.path() {
+            Some(path) => path.metadata().ok(),
+            None => same_file::Handle::stdin().and_then(|stdin| stdin.as_file().metadata()).ok(),
+        });
         let write = |screen: &mut Screen<'_>| Ok(compression.write(&pack, screen.out)?);
         self.output.write_as_private_as(&originals, console, Medium::Binary, write)?;
         if !console.fails_strictly() {

@@ -135,22 +135,26 @@ impl Reader<'_> {
     fn begin_profile(&mut self, heading: &Heading<'_>) -> Result<Profile> {
         Ok(match *heading {
             Heading::Counts { name, total } => {
-                Profile::Counts { kind: self.column(name, Unit::named(name))?, unlisted: total }
+                // Every goroutine or thread is counted, so there is no sampling noise.
+                Profile::Counts {
+                    kind: self.column(Kind { unit: Unit::named(name), ..Kind::new(name) })?,
+                    unlisted: total,
+                }
             }
             Heading::Contention => Profile::Contention(Contention::new(
-                self.column("delay", Unit::NANOSECONDS)?,
-                self.column("contentions", Unit::named("contentions"))?,
+                self.column(Kind::sampled("delay", Unit::NANOSECONDS))?,
+                self.column(Kind::sampled("contentions", Unit::named("contentions")))?,
             )),
         })
     }
 
     /// Profiles that were joined into one file share the columns that they have in common.
-    fn column(&mut self, name: &str, unit: Unit) -> Result<KindId> {
-        if let Some(known) = self.catalog.kinds.iter().position(|kind| kind.name == name) {
+    fn column(&mut self, column: Kind) -> Result<KindId> {
+        if let Some(known) = self.catalog.kinds.iter().position(|kind| kind.name == column.name) {
             return Ok(KindId(known as u32));
         }
         limits::check_count(self.catalog.kinds.len() + 1, limits::COLUMNS, "columns")?;
-        Ok(self.catalog.declare(Kind { decoder: Some(Arc::new(Labels)), is_column: true, ..Kind::sampled(name, unit) }))
+        Ok(self.catalog.declare(Kind { decoder: Some(Arc::new(Labels)), is_column: true, ..column }))
     }
 
     fn end_record(&mut self) -> Result<()> {

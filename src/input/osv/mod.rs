@@ -84,3 +84,8 @@ impl Record<'_> {
 fn thread_name(field: &[u8]) -> &[u8] {
     field.split(|&byte| byte == 0).next().unwrap_or_default()
 }
+
+/// Whether `name` is that of one of OSv's two formats.
+pub(crate) fn is_format(name: &str) -> bool {
+    [V3.name, DUMP.name].contains(&name)
+}

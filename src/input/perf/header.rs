@@ -58,8 +58,8 @@ fn string(input: &[u8]) -> IResult<&[u8], String> {
     length_data(le_u32).map(|bytes| c_string(bytes).into_owned()).parse(input)
 }
 
-/// The whole records at the start of `bytes`.
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+/// Takes the whole records off the start of `bytes`.
+fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = Record<'a>> {
     std::iter::from_fn(move || {
         let (_, _, size) = Record::header(bytes).filter(|header| header.2 >= 8)?;
         bytes.split_off(..size).map(Record::new)
@@ -124,7 +124,10 @@ impl Header {
         if !is_whole {
             // `trace record` leaves copies of the sections between the table of events and the data.
             let copies = data_offset.checked_sub(tables_end).and_then(|size| section(tables_end, size));
-            records(&copies.unwrap_or_default()).for_each(|record| header.take_record(&record));
+            let mut rest = copies.as_deref().unwrap_or_default();
+            records(&mut rest).for_each(|record| header.take_record(&record));
+            // Its attachments may follow them. Their version does not parse as a record.
+            attachments::decode(rest, &mut header.attachments);
             header.damage = Some(format!(
                 "truncated at offset {length}, after the samples, so event names and build ids may be missing"
             ));
@@ -158,7 +161,7 @@ impl Header {
         }
     }
 
-    fn take_feature(&mut self, feature: u64, bytes: &[u8]) {
+    fn take_feature(&mut self, feature: u64, mut bytes: &[u8]) {
         let text = || string(bytes).map(|(_, text)| text).unwrap_or_default();
         match feature {
             feature::OS_RELEASE => self.release = text(),
@@ -175,7 +178,7 @@ impl Header {
                 self.has_unreadable_attachments |= attachments::decode(bytes, &mut self.attachments).is_none();
             }
             feature::EVENT_DESC => drop(self.take_names(bytes)),
-            feature::BUILD_ID => records(bytes).for_each(|record| self.take_build_id(&record)),
+            feature::BUILD_ID => records(&mut bytes).for_each(|record| self.take_build_id(&record)),
             _ => {}
         }
     }

@@ -70,14 +70,16 @@ impl Timing {
 }
 
 impl Runs {
-    /// They are enough once the interval of `change` lies on one side of `limit`, or is too narrow to hide a change of
-    /// that size.
+    /// They are enough once `change` is clearly on one side of `limit`, or its interval is too narrow to hide a change
+    /// of that size.
     fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
-        let wanted = limit.max((change - limit).abs());
-        if spread::margin(sides, risk).is_some_and(|margin| margin <= wanted) {
-            return Self::Enough;
-        }
-        Self::TooFew { needed: spread::runs_for(sides, risk, wanted) }
+        /// A one-sided risk of 5%. Most comparisons are of unchanged code, and need fewer runs this way.
+        const RISK_OF_PASS: f64 = 0.1;
+        let is_clear = |sides: [Spread; 2]| {
+            let is_within = |risk, room| spread::margin(sides, risk).is_some_and(|margin| margin <= room);
+            is_within(risk, limit.max(change - limit)) || is_within(RISK_OF_PASS, limit - change)
+        };
+        if is_clear(sides) { Self::Enough } else { Self::TooFew { needed: spread::runs_for(sides, is_clear) } }
     }
 
     /// Enough for both of two questions.
@@ -120,7 +122,7 @@ impl Comparison {
         // More CPU time that buys less waiting, as more threads do, is no regression.
         let is_sooner = timing.map(|timing| timing.delta()).is_some_and(|time| !time.is_noise && time.change() < 0);
         if !is_sooner && !self.is_normalized {
-            runs = self.judge_total(changes, limit, &mut findings);
+            runs = self.judge_total(changes, limit, self.slack(timing), &mut findings);
         }
         if let Some(timing) = timing {
             runs = runs.and(judge_elapsed(timing, limit, &mut findings));
@@ -138,23 +140,36 @@ impl Comparison {
     }
 
     /// Whether the runs were enough to show a change of the total by `percent`, in either direction.
-    pub(crate) fn runs_to_show(&self, percent: f64) -> Runs {
+    pub(crate) fn runs_to_show(&self, percent: f64, timing: Option<Timing>) -> Runs {
         let total = self.total();
-        self.runs_for_total(total.change().abs() as f64, total.before as f64 * percent / 100.0)
+        let notable = (total.before as f64 * percent / 100.0).max(self.slack(timing));
+        self.runs_for_total(total.change().abs() as f64, notable)
+    }
+
+    /// How much unproved growth of the total counts as none. A command that hardly uses the CPU has one sample in some
+    /// runs and none in others, and its elapsed time is judged as well.
+    fn slack(&self, timing: Option<Timing>) -> f64 {
+        if timing.is_some_and(|timing| timing.is_judged) { self.resolution() } else { 0.0 }
     }
 
     fn runs_for_total(&self, change: f64, limit: f64) -> Runs {
         if !self.is_repeated || self.is_normalized {
             return Runs::Enough;
         }
-        Runs::for_change(change, limit.max(self.resolution()), self.total_spreads(), self.total_risk())
+        Runs::for_change(change, limit, self.total_spreads(), self.total_risk())
     }
 
-    fn judge_total<'p>(&self, changes: &[Change<'p>], limit: &Threshold, findings: &mut Findings<'p>) -> Runs {
+    fn judge_total<'p>(
+        &self,
+        changes: &[Change<'p>],
+        limit: &Threshold,
+        slack: f64,
+        findings: &mut Findings<'p>,
+    ) -> Runs {
         let total = self.total();
         let growth = total.change() as f64;
         let allowed = limit.of(total.before, self.unit());
-        let runs = self.runs_for_total(growth, allowed);
+        let runs = self.runs_for_total(growth, allowed.max(slack));
         if growth <= allowed {
             return runs;
         }
@@ -171,7 +186,7 @@ impl Comparison {
             let culprit = grown.min_by_key(|change| (change.verdict.is_noise, -change.verdict.change()));
             findings.proved.push(Offender::Total(total, culprit.copied().filter(|_| self.is_repeated)));
             findings.is_conclusive |= runs == Runs::Enough;
-        } else if growth > self.resolution() {
+        } else if growth > slack {
             findings.unproved.push(Offender::Total(total, None));
         }
         runs

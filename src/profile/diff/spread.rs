@@ -40,12 +40,11 @@ pub fn margin(sides: [Spread; 2], risk: f64) -> Option<f64> {
     Some(StudentsT::ppf(1.0 - risk / 2.0, freedom) * variance.sqrt())
 }
 
-/// How many runs a side would bring the margin down to `wanted`, if they varied as these do.
-pub fn runs_for(sides: [Spread; 2], risk: f64, wanted: f64) -> Option<usize> {
+/// How many runs a side would be `enough`, if they varied as these do.
+pub fn runs_for(sides: [Spread; 2], enough: impl Fn([Spread; 2]) -> bool) -> Option<usize> {
     const MOST_RUNS: usize = 10_000;
     let taken = sides[0].runs.min(sides[1].runs);
-    let is_enough = |&runs: &usize| margin(sides.map(|side| Spread { runs, ..side }), risk) <= Some(wanted);
-    (taken + 1..=MOST_RUNS).find(is_enough).filter(|_| taken >= 2)
+    (taken + 1..=MOST_RUNS).find(|&runs| enough(sides.map(|side| Spread { runs, ..side }))).filter(|_| taken >= 2)
 }
 
 #[cfg(test)]

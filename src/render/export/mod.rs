@@ -16,6 +16,7 @@ use crate::profile::{Profile, ThreadInfo};
 fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
     let has_id = thread.key() != ThreadKey::default();
     match &profile.tables.strings[thread.name] {
+        "" if has_id => format!("[unknown] ({})", thread.id_text()),
         name if has_id => format!("{name} ({})", thread.id_text()),
         "" => "all threads".to_owned(),
         name => name.to_owned(),

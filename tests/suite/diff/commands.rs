@@ -76,7 +76,7 @@ fn runs_are_added_until_the_answer_is_clear_or_the_cap_is_reached() {
     assert_eq!(compare("--fail-above 5%", "1000", "1100"), (3, 5));
     assert_eq!(compare("--fail-above 5%", "1000", "1050 1450"), (3, 20));
     assert_eq!(compare("--fail-above 5% --runs 4", "1000", "1050 1450"), (4, 4));
-    assert_eq!(compare("", "1000", "960 1040"), (0, 10));
+    assert_eq!(compare("", "1000", "950 1050"), (0, 10));
     assert_eq!(compare("--fail-above 5%", "1000", "100 2100"), (4, 80));
 }
 

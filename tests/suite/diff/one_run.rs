@@ -44,7 +44,17 @@ fn a_saving_raises_the_other_shares_and_fails_nothing() {
 }
 
 #[test]
-fn one_sample_more_is_not_measured_growth() {
-    gate([[1, 1, 1], [2, 1, 1]], "").ok();
-    gate([[1, 1, 1], [5, 3, 1]], "").fails(4, "could not tell: All");
+fn growth_in_a_few_samples_is_not_proved_however_heavy_they_are() {
+    gate([[1, 1, 1], [2, 1, 1]], "").fails(4, "could not tell: All");
+    gate([[1000, 1000, 1000], [2000, 1000, 1000]], "").fails(4, "could not tell: All");
+}
+
+#[test]
+fn counts_of_goroutines_are_exact() {
+    let scratch = Scratch::new();
+    let file = |count: u32| {
+        let text = format!("goroutine profile: total {count}\n{count} @ 0x11\n#\t0x10\tmain.idle+0x1\t/a.go:3\n\n");
+        scratch.write(&count.to_string(), text)
+    };
+    trace(&format!("diff --fail-above 5% {} {}", file(100), file(110))).fails(3, "over budget: main.idle");
 }

@@ -39,6 +39,11 @@ fn a_pack_is_no_more_readable_than_its_recording_or_its_sources() {
     set_mode(&scratch, "redirected", 0o644);
     Run::from(command(&format!("pack {recording}")).stdout(redirected).output().unwrap()).ok();
     assert_eq!(mode(&scratch, "redirected"), 0o600);
+
+    let from_input = format!("pack - -o {}", scratch.word("run.tar"));
+    set_mode(&scratch, "run.tar", 0o644);
+    Run::from(command(&from_input).stdin(File::open(scratch.path("perf.data")).unwrap()).output().unwrap()).ok();
+    assert_eq!(mode(&scratch, "run.tar"), 0o600);
 }
 
 #[test]

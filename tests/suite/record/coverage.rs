@@ -163,3 +163,18 @@ fn attachments_still_open_from_the_section_and_from_records() {
     trace("processes tests/data/record/gaps-1.data").shows("sleep ");
     trace("processes tests/data/record/records-1.data").shows("sleep 0.5");
 }
+
+#[test]
+fn a_recording_that_lost_its_end_keeps_the_names_of_generated_code() {
+    if !crate::support::has("node") {
+        return;
+    }
+    let scratch = Scratch::new();
+    let script = "function spin() { for (let i = 0; i < 1e6; i++); } for (const end = Date.now() + 500; Date.now() < end; ) spin()";
+    record(&scratch, &format!("-- node {}", scratch.write("spin.js", script))).ok();
+    assert!(super::folded(&scratch, "").through("spin") > 0.0);
+    let whole = scratch.read("perf.data");
+    let word = |at: usize| u64::from_le_bytes(whole[at..at + 8].try_into().unwrap()) as usize;
+    scratch.write("perf.data", &whole[..word(40) + word(48) * 9 / 10]);
+    assert!(super::folded(&scratch, "").says("truncated at offset").through("spin") > 0.0);
+}

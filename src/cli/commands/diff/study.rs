@@ -137,7 +137,7 @@ impl Judging {
     /// Whether the runs are enough to judge the budget or, without one, to show a change that is worth knowing of.
     pub fn has_enough_runs(&self, study: &Study) -> Result<bool> {
         let runs = self.verdict(study, &self.changes(study))?.map(|verdict| verdict.runs);
-        Ok(runs.unwrap_or_else(|| study.functions.runs_to_show(NOTABLE_PERCENT)) == Runs::Enough)
+        Ok(runs.unwrap_or_else(|| study.functions.runs_to_show(NOTABLE_PERCENT, study.timing)) == Runs::Enough)
     }
 
     /// Also tells the console of the report's warnings, and of what is over the budget.
@@ -203,7 +203,7 @@ fn doubt(study: &Study, verdict: Option<&Verdict<'_>>) -> Option<ComparingNotice
         Some(Verdict { outcome: Outcome::Over(_), .. } | Verdict { runs: Runs::Enough, .. }) => None,
         Some(verdict) => Some(ComparingNotice::BudgetUndecided { runs_needed: verdict.runs.needed() }),
         None => {
-            let runs = comparison.runs_to_show(NOTABLE_PERCENT);
+            let runs = comparison.runs_to_show(NOTABLE_PERCENT, study.timing);
             let notice = ComparingNotice::ChangeUndecided { percent: NOTABLE_PERCENT, runs_needed: runs.needed() };
             (comparison.total().is_noise && runs != Runs::Enough).then_some(notice)
         }

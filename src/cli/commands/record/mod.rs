@@ -189,6 +189,7 @@ impl Args {
         if self.output.is_some() {
             guard::spare_inputs(path, &[Origin::Stdin])?;
             guard::spare_files(path, self.command.iter().map(Path::new))?;
+            guard::spare_other_work(path, |old| crate::input::RECORDER_FORMATS.contains(&old))?;
         }
         crate::signals::catch_interrupts();
         let finished = self.capture(console, path);
