@@ -68,6 +68,14 @@ pub fn trace(line: &str) -> Run {
     command(line).output().unwrap().into()
 }
 
+/// Runs `line`, as the shell splits it, under `ulimit -v kibibytes`.
+#[cfg(target_os = "linux")]
+pub fn trace_within(kibibytes: u32, line: &str) -> Run {
+    let script = format!("ulimit -v {kibibytes} && exec \"$0\" {line}");
+    // Each thread takes address space of its own, so their number must not depend on the machine.
+    Command::new("sh").args(["-c", &script, TRACE]).env("RAYON_NUM_THREADS", "2").output().unwrap().into()
+}
+
 /// Runs with `input` on a pipe.
 pub fn fed(line: &str, input: impl AsRef<[u8]>) -> Run {
     let mut child = command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -73,7 +73,8 @@ impl Runs {
     /// They are enough once `change` is clearly on one side of `limit`, or its interval is too narrow to hide a change
     /// of that size.
     fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
-        /// A one-sided risk of 5%. Most comparisons are of unchanged code, and need fewer runs this way.
+        /// The top of a 90% interval is a one-sided 95% bound. Most comparisons are of unchanged code, and a pass
+        /// needs fewer runs by this bound than by the 99% interval.
         const RISK_OF_PASS: f64 = 0.1;
         let is_clear = |sides: [Spread; 2]| {
             let is_within = |risk, room| spread::margin(sides, risk).is_some_and(|margin| margin <= room);
@@ -214,7 +215,7 @@ impl Comparison {
                 findings.proved.push(Offender::Function(change));
                 findings.is_conclusive = true;
             } else if !sampling.explains(delta) {
-                // Of many functions, some always seem to have grown by the luck of sampling. Those are no reason to doubt.
+                // Growth within sampling noise is left out, since among many functions some always show that much.
                 findings.unproved.push(Offender::Function(change));
                 runs = if self.is_repeated { Runs::TooFew { needed: None } } else { runs };
             }
@@ -222,7 +223,8 @@ impl Comparison {
         runs
     }
 
-    /// Whether a faster or slower machine would change every figure, and no second run is there to show by how much.
+    /// Whether there is one run a side of sampled time. The speed of the machine then scales every figure by an unknown
+    /// factor, so only shares can prove growth.
     pub(crate) fn is_one_run_of_sampled_time(&self) -> bool {
         let is_sampled_time = self.profile.series.sampled && self.unit().follows_speed();
         is_sampled_time && !self.is_repeated && !self.is_normalized

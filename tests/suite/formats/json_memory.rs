@@ -1,8 +1,6 @@
 //! Small compressed files that hold huge JSON values, read with a limit on memory.
 
-use std::process::Command;
-
-use crate::support::{Run, Scratch, TRACE, gzip};
+use crate::support::{Run, Scratch, gzip, trace_within};
 
 const CHROME: &str = r#"{"traceEvents":[{"ph":"X","name":"a","ts":0,"dur":1}"#;
 
@@ -10,12 +8,9 @@ const CHROME: &str = r#"{"traceEvents":[{"ph":"X","name":"a","ts":0,"dur":1}"#;
 fn read_within(kibibytes: u32, [start, filler, end]: [&str; 3], mebibytes: usize) -> Run {
     let block = gzip(filler.repeat((1 << 20) / filler.len()).as_bytes());
     let scratch = Scratch::new();
-    scratch.write("huge.gz", [gzip(start.as_bytes()), block.repeat(mebibytes), gzip(end.as_bytes())].concat());
-    let script = format!("ulimit -v {kibibytes}; exec \"$0\" flame \"$1\"");
-    let mut shell = Command::new("sh");
-    // Each thread reserves address space, so their number must not depend on the machine.
-    shell.args(["-c", &script, TRACE]).arg(scratch.path("huge.gz")).env("RAYON_NUM_THREADS", "2");
-    shell.output().unwrap().into()
+    let file =
+        scratch.write("huge.gz", [gzip(start.as_bytes()), block.repeat(mebibytes), gzip(end.as_bytes())].concat());
+    trace_within(kibibytes, &format!("flame {file}"))
 }
 
 #[test]

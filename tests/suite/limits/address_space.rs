@@ -1,11 +1,9 @@
 //! Small compressed files that unpack to a great many tiny entries, read under `ulimit -v`.
 
-use std::process::Command;
-
 use prost::encoding::bytes;
 
 use crate::formats::Pprof;
-use crate::support::{Run, Scratch, TRACE};
+use crate::support::{Run, Scratch, trace_within};
 
 const KIBIBYTES: u32 = 2_000_000;
 
@@ -15,9 +13,7 @@ fn run(kibibytes: u32, line: &str, start: &[u8], unit: &[u8], mebibytes: usize) 
     let block = unit.repeat((1usize << 20).div_ceil(unit.len()));
     let scratch = Scratch::new();
     let file = scratch.write("input", [packed(start), packed(&block).repeat(mebibytes)].concat());
-    let script = format!("ulimit -v {kibibytes} && exec \"$0\" {line} {file}");
-    // Each thread takes address space of its own, so their number must not depend on the machine.
-    Command::new("sh").args(["-c", &script, TRACE]).env("RAYON_NUM_THREADS", "2").output().unwrap().into()
+    trace_within(kibibytes, &format!("{line} {file}"))
 }
 
 fn small_pprof() -> Vec<u8> {
