@@ -13,6 +13,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::protocol::LEAST_UNEXPLAINED;
+use crate::model::Map;
 
 /// Outside the program's own mappings, the estimate is rougher.
 const LEAST_ELSEWHERE: u64 = 2 * LEAST_UNEXPLAINED;
@@ -25,14 +26,35 @@ const LOW_MEMORY_BYTES: u64 = 1 << 38;
 #[derive(Clone, Default)]
 pub struct Footprint {
     low_memory: Range<u64>,
-    low_touched: u64,
-    stack_touched: u64,
+    low_touched: Touched,
+    stack_touched: Touched,
     /// The most anonymous memory that was resident outside the program's own mappings.
     most_anonymous: u64,
     /// The least and the most that the kernel had resident in those mappings, at a last look.
     pub mapped_and_resident: Option<RangeInclusive<u64>>,
     /// Data that the loader wrote, and whatever a parent had before the fork.
     inherited: u64,
+}
+
+/// How much memory page faults have made resident.
+///
+/// A page faults again after each fork, and each time that the allocator gives it back and takes it anew. So the faults in
+/// a stretch of addresses count for no more than its length.
+#[derive(Clone, Default)]
+struct Touched {
+    bytes_by_stretch: Map<u64, u64>,
+    total: u64,
+}
+
+impl Touched {
+    /// `bytes` is what one sample stands for, which for a huge page is more than a stretch.
+    fn add(&mut self, address: u64, bytes: u64) {
+        const STRETCH_BYTES: u64 = 512 << 10;
+        let counted = self.bytes_by_stretch.entry(address / STRETCH_BYTES).or_default();
+        let new = bytes.min(STRETCH_BYTES.max(bytes).saturating_sub(*counted));
+        *counted += new;
+        self.total = self.total.saturating_add(new);
+    }
 }
 
 /// What the log says of a process at its end.
@@ -66,17 +88,17 @@ impl Footprint {
 
     /// That of a child. Its parent answers for all that it had itself, of which `known` is in its log.
     pub fn forked(&self, known: u64) -> Self {
-        let inherited = self.inherited.saturating_add(known).max(self.most_anonymous).max(self.low_touched);
+        let inherited = self.inherited.saturating_add(known).max(self.most_anonymous).max(self.low_touched.total);
         Self { low_memory: self.low_memory.clone(), inherited, ..Self::default() }
     }
 
     /// Notes page faults outside the program's own mappings. `sp` is the thread's stack pointer.
     pub fn touch(&mut self, address: u64, bytes: u64, sp: Option<u64>) {
         if sp.is_some_and(|sp| sp.abs_diff(address) < STACK_BYTES) && !self.low_memory.contains(&address) {
-            self.stack_touched = self.stack_touched.saturating_add(bytes);
+            self.stack_touched.add(address, bytes);
         }
         if self.low_memory.contains(&address) {
-            self.low_touched = self.low_touched.saturating_add(bytes);
+            self.low_touched.add(address, bytes);
         }
     }
 
@@ -93,8 +115,8 @@ impl Footprint {
         }
         // Twenty intervals go by without a sample once in 500 million times.
         let explained = log.heap_bound.saturating_add(self.inherited + 20 * log.interval);
-        let stacks = (STACK_BYTES * u64::from(log.most_threads)).saturating_add(self.stack_touched);
-        let bytes = self.low_touched.max(self.most_anonymous.saturating_sub(stacks)).saturating_sub(explained);
+        let stacks = (STACK_BYTES * u64::from(log.most_threads)).saturating_add(self.stack_touched.total);
+        let bytes = self.low_touched.total.max(self.most_anonymous.saturating_sub(stacks)).saturating_sub(explained);
         let is_mapped = log.mapped_and_touched.is_none() && log.mapped >= bytes;
         (bytes >= LEAST_ELSEWHERE).then_some(Unexplained { bytes, is_mapped })
     }

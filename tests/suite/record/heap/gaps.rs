@@ -63,6 +63,16 @@ fn an_allocator_without_a_known_symbol_is_found_by_the_memory_that_no_block_expl
 }
 
 #[test]
+fn pages_that_fault_again_and_again_are_not_unexplained_memory() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "cc", "refault.c", &["-fno-builtin"]);
+    for cause in ["forks", "trims"] {
+        record(&scratch, &format!("--heap -- {program} {cause}")).ok();
+        gate(&scratch, "--fail-above 1MiB").ok();
+    }
+}
+
+#[test]
 fn a_gap_in_the_heap_leaves_a_budget_on_cpu_time_alone() {
     if !has_perf_events() {
         return;
