@@ -103,6 +103,11 @@ pub fn with_descendants(mut roots: Vec<u32>) -> BTreeSet<u32> {
     all
 }
 
+pub fn descends_from(pid: u32, ancestor: u32) -> bool {
+    let parent_of = |&pid: &u32| Status::of(Task::main(pid)).map(|status| status.parent).filter(|&parent| parent != 0);
+    std::iter::successors(parent_of(&pid), parent_of).any(|parent| parent == ancestor)
+}
+
 pub fn name_of(pid: u32) -> ProcessName {
     ProcessName { pid, name: Status::of(Task::main(pid)).map_or("a process".to_owned(), |status| status.name) }
 }
@@ -167,9 +172,10 @@ pub fn thread_known_as(pid: u32, own_tid: u32) -> Option<u32> {
     threads(pid).into_iter().rfind(|&task| own_id(task) == Some(own_tid)).map(|task| task.tid)
 }
 
-pub fn has_mapping_at(pid: u32, address: u64) -> bool {
-    let maps = read(Task::main(pid), "maps").unwrap_or_default();
-    maps.lines().filter_map(MapsLine::parse).any(|line| (line.start..line.end).contains(&address))
+/// `None` if the process's mappings may not be read.
+pub fn has_mapping_at(pid: u32, address: u64) -> Option<bool> {
+    let maps = read(Task::main(pid), "maps")?;
+    Some(maps.lines().filter_map(MapsLine::parse).any(|line| (line.start..line.end).contains(&address)))
 }
 
 fn nanoseconds_a_tick() -> u64 {

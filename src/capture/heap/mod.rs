@@ -5,6 +5,7 @@ mod books;
 mod cycles;
 mod executable;
 mod library;
+mod newcomer;
 mod packets;
 mod process;
 mod programs;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cycles::CycleClock;
 use library::Library;
+use newcomer::Newcomer;
 use packets::Packets;
 use process::{Anchor, Heritage, Process};
 use programs::{Programs, obstacle_of};
@@ -266,9 +268,10 @@ impl Collector {
         // A namespace numbers its threads and processes in the order in which they start.
         let anchor = self.latest_in_namespace.filter(|_| tag.kind == kind::START).unwrap_or(heritage.anchor);
         let likely_ordinal = anchor.ordinal.wrapping_add(tag.tid.wrapping_sub(anchor.own_pid));
+        let newcomer = Newcomer::new(writer, tag.tid, &heritage);
         let pid = match self.is_unaided {
-            true => self.admit_unaided(observer, entry, &heritage, time)?,
-            false => self.programs.identify(tag.tid, heritage.library, likely_ordinal),
+            true => Some(self.admit_unaided(observer, &newcomer, tag.kind == kind::START, time)?),
+            false => self.programs.identify(&newcomer, &self.ring, likely_ordinal),
         };
         let Some(pid) = pid else { return Ok(()) };
         self.programs.give_writer(pid);
@@ -276,8 +279,11 @@ impl Collector {
             if pid == tag.tid { pid } else { procfs::own_pid(pid).filter(|&own_pid| own_pid != 0).unwrap_or(tag.tid) };
         let anchor = Anchor { pid, own_pid, ordinal: self.programs.ordinal(pid) };
         self.latest_in_namespace = Some(anchor).filter(|_| pid != own_pid).or(self.latest_in_namespace);
-        let heritage = Heritage { anchor, ..heritage };
-        self.processes.insert(writer.number(), Process::new(pid, writer, heritage, self.interval).into());
+        let mut process = Process::new(pid, writer, Heritage { anchor, ..heritage }, self.interval);
+        if newcomer.has_id_of_parent() {
+            process.threads.insert(tag.tid, pid);
+        }
+        self.processes.insert(writer.number(), process.into());
         self.numbers.insert(pid, writer.number());
         Ok(())
     }

@@ -39,7 +39,7 @@ pub struct Heritage {
     pub footprint: Footprint,
 }
 
-/// A process whose ids are known, from which those of later ones in its pid namespace can be reckoned.
+/// A process whose ids are known, from which the ordinals of later ones in its pid namespace can be reckoned.
 #[derive(Clone, Copy, Default)]
 pub struct Anchor {
     /// Our id for it, and the one that it has for itself.
@@ -64,7 +64,7 @@ impl Process {
     /// What a child that it forks now starts from.
     pub fn bequest(&self) -> Heritage {
         let known = self.books.heap_bound().saturating_add(self.books.share(false).mappings);
-        Heritage { footprint: self.heritage.footprint.forked(known), ..self.heritage.clone() }
+        Heritage { footprint: self.heritage.footprint.forked(known), ..self.heritage }
     }
 
     /// Asks the kernel what is resident, as the process or the recording is about to end.

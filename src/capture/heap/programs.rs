@@ -8,7 +8,8 @@ use std::fs::File;
 
 use super::executable::{Executable, is_allocator};
 use super::library::is_library;
-use super::protocol::obstacle;
+use super::newcomer::Newcomer;
+use super::protocol::{Ring, obstacle};
 use crate::capture::observer::files_behind;
 use crate::capture::procfs;
 use crate::capture::records::{Mapping, Task};
@@ -47,6 +48,8 @@ pub struct Program {
     /// Where the library's code is, if it has been loaded.
     library: Option<std::ops::Range<u64>>,
     has_writer: bool,
+    /// The process that it was forked from.
+    parent: u32,
     /// It has begun to load a plug-in that would call an allocator which it brings along.
     has_isolated_plugin: bool,
     /// How many threads and processes of the recording had started before this process.
@@ -77,7 +80,7 @@ impl Programs {
     pub fn start_thread(&mut self, task: Task, parent: Task) {
         self.started = self.started.wrapping_add(1);
         if task.pid != parent.pid {
-            let parent = self.running.get(&parent.pid).cloned().unwrap_or_default();
+            let inherited = self.running.get(&parent.pid).cloned().unwrap_or_default();
             self.running.insert(
                 task.pid,
                 Program {
@@ -85,8 +88,9 @@ impl Programs {
                     most_threads: 0,
                     is_fork: true,
                     has_writer: false,
+                    parent: parent.pid,
                     ordinal: self.started,
-                    ..parent
+                    ..inherited
                 },
             );
         }
@@ -180,27 +184,31 @@ impl Programs {
 
     /// The process that a new writer is, going by the kernel's records, if it can be told.
     ///
-    /// `tid` is the writer's own idea of its thread, and `library` an address of the library in it. The first is our id
-    /// for the thread too, unless it is in another pid namespace or came of a raw `clone`. The process is then among the
-    /// few that have the library at that address and no writer. Of those that have ended, it is the one nearest to
-    /// `likely_ordinal`.
-    pub fn identify(&self, tid: u32, library: Option<u64>, likely_ordinal: u32) -> Option<u32> {
+    /// It is among the few that have the library at the writer's address and no writer yet. Their memory decides while it
+    /// can be read. After that the thread's id does, and last how near a process is to `likely_ordinal`.
+    pub fn identify(&self, newcomer: &Newcomer, ring: &Ring, likely_ordinal: u32) -> Option<u32> {
         let may_be = |pid: &u32| {
             self.running.get(pid).is_some_and(|program| {
                 let has_library = |address| program.library.as_ref().is_some_and(|code| code.contains(&address));
-                !program.has_writer && library.is_none_or(has_library)
+                !program.has_writer && newcomer.library.is_none_or(has_library)
             })
         };
-        if let Some(pid) = self.processes.get(&tid).copied().filter(may_be) {
-            return Some(pid);
+        let by_id = self.processes.get(&newcomer.tid).copied().filter(may_be);
+        if let Some(pid) = by_id.filter(|_| newcomer.may_share_our_ids()) {
+            // A child that came of a raw `clone` writes under its parent's id.
+            let children = self.running.iter().filter(|(_, program)| program.parent == pid).map(|(&child, _)| child);
+            let candidates = std::iter::once(pid).chain(children.filter(may_be));
+            return newcomer.likeliest(candidates, ring, |_| ());
         }
-        let unlikeliness = |&pid: &u32| {
-            let is_it = procfs::thread_known_as(pid, tid).is_some();
-            // Only a process that is still there afterwards is known not to be it. One that is being reaped shows the id 0.
-            let is_another = !is_it && procfs::own_pid(pid).is_some_and(|own_pid| own_pid != 0);
-            (!is_it, is_another, self.ordinal(pid).abs_diff(likely_ordinal))
-        };
-        self.pids().filter(may_be).filter(|_| library.is_some()).min_by_key(unlikeliness)
+        let mut candidates: Vec<_> = self.pids().filter(may_be).filter(|_| newcomer.library.is_some()).collect();
+        candidates.sort_by_cached_key(|&pid| self.ordinal(pid).abs_diff(likely_ordinal));
+        newcomer.likeliest(candidates, ring, |pid| {
+            let has_thread = newcomer.has_thread_in(pid);
+            // Only a process that is still there afterwards is known to have other ids. One that is being reaped shows 0.
+            let has_other_ids =
+                !has_thread && !newcomer.has_id_of_parent() && procfs::own_pid(pid).is_some_and(|own_pid| own_pid != 0);
+            (!has_thread, has_other_ids)
+        })
     }
 
     pub fn give_writer(&mut self, pid: u32) {

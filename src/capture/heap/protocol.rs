@@ -43,6 +43,8 @@ pub struct Ring {
     /// Not 0 if the recorder has no perf events. It then learns of libraries from `/proc` alone, so a process must not get
     /// ahead of it with a new one.
     pub is_unaided: AtomicU32,
+    /// How far a process's [`Writer`] is kept from the address of code that its [`START`](kind::START) gives.
+    pub writer_offset: AtomicU64,
     /// A robust futex that the recorder holds. The kernel marks it when the recorder lets go or is killed.
     pub recorder: AtomicU32,
     pub head: Counter,

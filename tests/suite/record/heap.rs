@@ -1,5 +1,6 @@
 //! `trace record --heap`, on programs whose allocations are known.
 
+mod forks;
 mod gaps;
 mod unchanged;
 

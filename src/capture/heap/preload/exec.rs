@@ -87,6 +87,11 @@ fn new_preloads(environment: Strings, program: &[u8], folders: Option<&[u8]>) ->
     if setup.is_some_and(|setup| !ring::is_named_by(setup)) {
         return None;
     }
+    // The recorder recognises a fork by its memory, which `exec` replaces. If it missed that, it would take the fork to have
+    // ended, and its blocks to be leaks.
+    if let Some(fork) = ring::existing_sender().filter(|sender| sender.writer.parent() != 0 && ring::is_unaided()) {
+        fork.wait_until_read();
+    }
     let obstacle = if setup.is_none() || preloads.is_empty() {
         Some(obstacle::ENVIRONMENT_CLEARED)
     } else if !sandbox::allows_starting() {

@@ -16,8 +16,8 @@ const PATIENCE_WHEN_SAMPLING_NS: u64 = 50_000_000;
 /// The kernel zeroes this in a forked child, however it was forked. That is how a child knows that it is a new process.
 #[repr(C, align(4096))]
 pub struct Process {
-    /// Its [`Writer`], or 0 until it first writes.
-    writer: AtomicU64,
+    /// Its [`Writer`], or 0 until it first writes. The recorder reads this to learn which process a writer is.
+    pub writer: AtomicU64,
     /// The bytes that it has in static variables and has mapped itself.
     pub own_bytes: AtomicU64,
     /// Hashes of stacks that the recorder has been sent. One that is pushed out is sent again.

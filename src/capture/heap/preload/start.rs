@@ -58,6 +58,7 @@ pub fn bind() {
     let Some(ring) = environment.variable(protocol::VARIABLE).and_then(ring::open) else { return };
     let (statics, loaded_bytes) = data_of_objects();
     let code = bind as *const () as u64;
+    ring.writer_offset.store((ring::PROCESS.writer.as_ptr() as u64).wrapping_sub(code), Ordering::Relaxed);
     record::note(kind::START, [code, core::ptr::from_ref(ring) as u64, statics.start as u64, loaded_bytes as u64]);
     if ring::is_unaided() {
         // SAFETY: the auxiliary vector follows the environment.
