@@ -129,6 +129,13 @@ int main(int argc, char **argv) {
         if (next_raw_fork() == 0) usleep(10000), work_and_end();
         start_idle_child();
     }
+    for (int round = 0; !strcmp(how, "idle") && round < 20; round++) {
+        for (int count = 0; count < 40; count++) {
+            if (next_fork() == 0) usleep(25000 + count * 700), _exit(0);
+        }
+        wait_for_all();
+        if (round == 19 && next_fork() == 0) work_and_end();
+    }
     if (!strcmp(how, "raw-grandchild") && next_fork() == 0) {
         if (next_raw_fork() == 0) work_and_end();
         usleep(50000);

@@ -140,7 +140,10 @@ impl Programs {
     pub fn look_up(&mut self, pid: u32, time: u64) {
         let task = Task::main(pid);
         let name = procfs::name_of(pid).name;
-        let maps = procfs::read(task, "maps").unwrap_or_default();
+        let lacks_library =
+            || procfs::read(task, "maps").is_some_and(|maps| !maps.is_empty() && !maps.lines().any(is_library));
+        // The list stops short, with no error, if the process ends while it is read. A second reading is then empty.
+        let may_have_library = !(lacks_library() && lacks_library());
         let earlier = self.running.remove(&pid).filter(|earlier| earlier.name == name);
         let inspect = || File::open(procfs::path(task, "exe")).ok().as_ref().map(Executable::inspect);
         let program = Program {
@@ -148,7 +151,7 @@ impl Programs {
             threads: 1,
             most_threads: 1,
             // It may be a fork or be about to write if it has the library, or has not yet had time to load that.
-            is_fork: maps.is_empty() || maps.lines().any(is_library) || earlier.is_none(),
+            is_fork: may_have_library || earlier.is_none(),
             executable: earlier.and_then(|earlier| earlier.executable).or_else(inspect),
             name,
             ..Program::default()

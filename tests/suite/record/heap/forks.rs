@@ -53,6 +53,11 @@ fn a_child_is_told_from_its_parent_and_its_idle_siblings() {
 }
 
 #[test]
+fn children_that_end_while_they_are_looked_at_are_no_gap() {
+    assert_exact(&forks(), "", "./program idle", 1, 1);
+}
+
+#[test]
 fn a_child_in_a_pid_namespace_is_found_while_other_processes_start() {
     if !is_root() || !may_unshare() {
         return;
