@@ -22,7 +22,12 @@ void work(void) {
 int main(int argc, char **argv) {
     const char *file = argv[argc - 1];
     alarm(120);
-    if (!strcmp(argv[1], "daemon")) {
+    /* A daemon whose forebears each live for less time than it takes to look at them. */
+    int is_elusive = !strcmp(argv[1], "elusive-daemon");
+    for (int count = 0; is_elusive && count < 500; count++) {
+        if (fork()) _exit(0);
+    }
+    if (is_elusive || !strcmp(argv[1], "daemon")) {
         if (fork() || setsid() < 0 || daemon(1, 0)) return 0;
         alarm(120);
         do usleep(400000); while (access(file, F_OK));

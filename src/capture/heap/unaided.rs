@@ -1,5 +1,6 @@
 //! Records a heap where there are no perf events to tell of processes and their mappings.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::newcomer::{Holds, Newcomer};
@@ -24,8 +25,10 @@ pub fn run_unaided(
     observer.read_changes_from_proc();
     let mut sizes = Sizes::default();
     let mut next_survey = 0;
+    // This includes those that ended during the survey, since they may have left a child that it missed.
+    let mut surveyed = BTreeSet::new();
     loop {
-        let nap = target.time_left(NAP, heap.programs.pids(), tell);
+        let nap = target.time_left(NAP, heap.programs.pids().chain(surveyed.iter().copied()), tell);
         std::thread::sleep(nap.unwrap_or_default());
         let is_survey_due = now() >= next_survey || nap.is_none() || target.have_roots_ended();
         // Whatever has ended by now has written all that it ever will.
@@ -40,7 +43,8 @@ pub fn run_unaided(
                 observer.take(stamp, &Record::End { parent: stamp.task })?;
                 sizes.if_changed(pid).map_or(Ok(()), |size| observer.take(stamp, &Record::Resident(size)))?;
             }
-            for pid in procfs::with_descendants([target.roots.clone(), target.orphans()].concat()) {
+            surveyed = procfs::with_descendants([target.roots.clone(), target.orphans()].concat());
+            for &pid in &surveyed {
                 if !heap.numbers.contains_key(&pid) && procfs::is_running(pid) {
                     heap.programs.look_up(pid, now());
                 }

@@ -28,6 +28,17 @@ fn a_daemons_heap_is_recorded_with_a_duration_and_is_a_gap_without() {
 }
 
 #[test]
+fn a_recording_does_not_end_between_one_fork_of_a_daemon_and_the_next() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("family");
+    for sampler in SAMPLERS {
+        let go = scratch.write("go", "");
+        record(&scratch, &format!("--heap {sampler} --duration 100s -- {program} elusive-daemon {go}")).ok();
+        assert_eq!(folded(&scratch, "--weight allocations").through("main;serve"), 100.0, "{sampler}");
+    }
+}
+
+#[test]
 fn a_stopped_recorder_does_not_stall_a_sampled_program_and_counts_what_was_dropped() {
     let scratch = Scratch::new();
     let program = build(&scratch, "cc", "confined.c", &["-fno-builtin", "-ldl"]);
