@@ -12,7 +12,9 @@ enum Value {
 }
 
 fn random(state: &mut u64, below: u64) -> u64 {
-    *state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+    *state = state
+        .wrapping_mul(6364136223846793005)
+        .wrapping_add(1442695040888963407);
     (*state >> 33) % below
 }
 
@@ -20,9 +22,11 @@ fn invent(state: &mut u64, depth: u32) -> Value {
     let count = random(state, 5);
     match random(state, 5) {
         0 | 1 if depth > 0 => Value::List((0..count).map(|_| invent(state, depth - 1)).collect()),
-        2 | 3 if depth > 0 => {
-            Value::Table((0..count).map(|key| (format!("k{key}"), invent(state, depth - 1))).collect())
-        }
+        2 | 3 if depth > 0 => Value::Table(
+            (0..count)
+                .map(|key| (format!("k{key}"), invent(state, depth - 1)))
+                .collect(),
+        ),
         _ => Value::Word(format!("w{}", random(state, 5000))),
     }
 }
@@ -32,7 +36,12 @@ fn print(value: &Value) -> String {
         Value::Word(word) => format!("{word} "),
         Value::List(items) => format!("[{}]", items.iter().map(print).collect::<String>()),
         Value::Table(rows) => {
-            format!("<{}>", rows.iter().map(|(key, row)| format!("{key} {}", print(row))).collect::<String>())
+            format!(
+                "<{}>",
+                rows.iter()
+                    .map(|(key, row)| format!("{key} {}", print(row)))
+                    .collect::<String>()
+            )
         }
     }
 }
@@ -44,10 +53,17 @@ fn word(text: &mut Peekable<Chars>) -> String {
 fn parse(text: &mut Peekable<Chars>) -> Value {
     use std::iter::from_fn;
     match text.next_if(|letter| "[<".contains(*letter)) {
-        Some('[') => Value::List(from_fn(|| text.next_if_eq(&']').is_none().then(|| parse(text))).collect()),
-        Some(_) => {
-            Value::Table(from_fn(|| text.next_if_eq(&'>').is_none().then(|| (word(text), parse(text)))).collect())
+        Some('[') => {
+            Value::List(from_fn(|| text.next_if_eq(&']').is_none().then(|| parse(text))).collect())
         }
+        Some(_) => Value::Table(
+            from_fn(|| {
+                text.next_if_eq(&'>')
+                    .is_none()
+                    .then(|| (word(text), parse(text)))
+            })
+            .collect(),
+        ),
         None => Value::Word(word(text)),
     }
 }
@@ -61,14 +77,22 @@ fn index(value: &Value, counts: &mut BTreeMap<String, u32>) {
 }
 
 fn main() {
-    let number = |index| std::env::args().nth(index).and_then(|text| text.parse().ok()).expect("a count and a depth");
+    let number = |index| {
+        std::env::args()
+            .nth(index)
+            .and_then(|text| text.parse().ok())
+            .expect("a count and a depth")
+    };
     let (documents, depth): (u32, u32) = (number(1), number(2));
     std::thread::scope(|scope| {
         for mut state in 1..=3 {
             scope.spawn(move || {
                 let mut counts = BTreeMap::new();
                 for _ in 0..documents {
-                    index(&parse(&mut print(&invent(&mut state, depth)).chars().peekable()), &mut counts);
+                    index(
+                        &parse(&mut print(&invent(&mut state, depth)).chars().peekable()),
+                        &mut counts,
+                    );
                 }
                 std::hint::black_box(counts);
             });

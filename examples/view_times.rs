@@ -10,7 +10,11 @@ const RUNS: usize = 11;
 
 fn main() -> trace::Result<()> {
     let mut arguments = std::env::args_os().skip(1);
-    let mut inputs = Inputs::file(arguments.next().unwrap_or_else(|| "samples/perf.data".into()));
+    let mut inputs = Inputs::file(
+        arguments
+            .next()
+            .unwrap_or_else(|| "samples/perf.data".into()),
+    );
     if let Some(root) = arguments.next() {
         inputs = inputs.symfs(root);
     }
@@ -18,11 +22,20 @@ fn main() -> trace::Result<()> {
     let whole = recording.view(&View::new().group_by(Grouping::ThreadName))?;
     println!("{} samples", whole.hits());
     let sections = whole.sections();
-    let Some(busiest) = sections.first() else { return Ok(()) };
-    let hottest = busiest.functions().first().map_or("", |function| function.name());
+    let Some(busiest) = sections.first() else {
+        return Ok(());
+    };
+    let hottest = busiest
+        .functions()
+        .first()
+        .map_or("", |function| function.name());
 
     time("everything", &recording, &View::new())?;
-    time("a range", &recording, &View::new().since("25%".parse()?).until("75%".parse()?))?;
+    time(
+        "a range",
+        &recording,
+        &View::new().since("25%".parse()?).until("75%".parse()?),
+    )?;
     time("a thread", &recording, &View::new().thread(busiest.name()))?;
     time("a focus", &recording, &View::new().focus(hottest.parse()?))
 }

@@ -41,30 +41,30 @@
 //! ```
 
 mod analysis;
-mod annotate;
-mod capture;
 mod cli;
-#[cfg(feature = "explore")]
-mod explore;
-#[cfg(feature = "download")]
-mod http;
+mod diagnostics;
 mod input;
-mod listing;
 mod model;
-mod overview;
-mod pack;
+mod platform;
 mod profile;
-mod query;
+mod record;
 mod recording;
 mod render;
-mod signals;
+mod reports;
 mod symbols;
+mod ui;
+mod unwind;
 
 pub use cli::run_command_line;
-pub use model::{Error, ErrorKind, Result, TimeBound, Unit, Warning, Weight};
+pub use diagnostics::{Error, ErrorKind, Result, Warning};
+pub use model::{TimeBound, Unit, Weight};
+pub use profile::query::Query;
 pub use profile::{
-    Change, Comparison, Delta, FunctionWeight, Granularity, Grouping, HeapFigures, Orientation, Pattern, ProfNode,
-    Profile, Section, Summary, Tree, View,
+    Granularity, Grouping, Orientation, Pattern, ProfNode, Profile, Section, Tree, View,
 };
-pub use query::Query;
 pub use recording::{Inputs, Recording, Retain, load};
+pub use reports::diff::changes::Change;
+pub use reports::diff::{Comparison, Delta};
+pub use reports::heap::figures::HeapFigures;
+pub use reports::summary::Summary;
+pub use reports::top::FunctionWeight;

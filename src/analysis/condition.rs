@@ -11,7 +11,8 @@ use nom::multi::separated_list1;
 use nom::sequence::delimited;
 use nom::{IResult, Parser};
 
-use crate::model::{Error, Result, Threshold, Unit, Value};
+use crate::diagnostics::{Error, Result};
+use crate::model::{Threshold, Unit, Value};
 
 /// Alternatives, each a list of comparisons that must all hold.
 #[derive(Debug, Clone, PartialEq)]
@@ -55,18 +56,47 @@ fn operator(input: &str) -> IResult<&str, Operator> {
 fn comparison(input: &str) -> IResult<&str, Comparison> {
     let field = take_while1(|c: char| c.is_alphanumeric() || "_.-".contains(c));
     let quoted = |quote| delimited(char(quote), take_till(move |c| c == quote), char(quote));
-    let operand = alt((quoted('"'), quoted('\''), take_while1(|c: char| !c.is_whitespace() && !"&|<>=".contains(c))));
-    let (rest, (_, field, _, operator, _, text, _)) =
-        (multispace0, field, multispace0, operator, multispace0, operand, multispace0).parse(input)?;
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
-    let whole = digits.strip_prefix("0x").map_or(digits.parse(), |hex| i128::from_str_radix(hex, 16)).ok();
+    let operand = alt((
+        quoted('"'),
+        quoted('\''),
+        take_while1(|c: char| !c.is_whitespace() && !"&|<>=".contains(c)),
+    ));
+    let (rest, (_, field, _, operator, _, text, _)) = (
+        multispace0,
+        field,
+        multispace0,
+        operator,
+        multispace0,
+        operand,
+        multispace0,
+    )
+        .parse(input)?;
+    let (sign, digits) = text
+        .strip_prefix('-')
+        .map_or((1, text), |digits| (-1, digits));
+    let whole = digits
+        .strip_prefix("0x")
+        .map_or(digits.parse(), |hex| i128::from_str_radix(hex, 16))
+        .ok();
     let with_unit = || match text.parse().ok()? {
         amount @ Threshold::Absolute(..) => Some(amount.of(0, &Unit::default())),
         Threshold::Percent(_) => None,
     };
     let whole = whole.and_then(|whole| whole.checked_mul(sign));
-    let real = whole.map(|whole| whole as f64).or_else(|| text.parse().ok()).or_else(with_unit);
-    Ok((rest, Comparison { field: field.to_owned(), operator, text: text.to_owned(), whole, real }))
+    let real = whole
+        .map(|whole| whole as f64)
+        .or_else(|| text.parse().ok())
+        .or_else(with_unit);
+    Ok((
+        rest,
+        Comparison {
+            field: field.to_owned(),
+            operator,
+            text: text.to_owned(),
+            whole,
+            real,
+        },
+    ))
 }
 
 impl FromStr for Condition {
@@ -86,9 +116,17 @@ impl FromStr for Condition {
 impl Condition {
     /// `None` when none of the fields named is among `fields`.
     pub fn holds(&self, fields: &[(&str, Value<'_>)]) -> Option<bool> {
-        let value = |test: &Comparison| fields.iter().find(|field| field.0 == test.field).map(|field| &field.1);
+        let value = |test: &Comparison| {
+            fields
+                .iter()
+                .find(|field| field.0 == test.field)
+                .map(|field| &field.1)
+        };
         self.0.iter().flatten().find_map(value)?;
-        Some(self.0.iter().any(|all| all.iter().all(|test| value(test).is_some_and(|value| test.holds(value)))))
+        Some(self.0.iter().any(|all| {
+            all.iter()
+                .all(|test| value(test).is_some_and(|value| test.holds(value)))
+        }))
     }
 }
 
@@ -98,7 +136,12 @@ impl Comparison {
             (_, Some(left), Some(right), _) => Some(left.cmp(&right)),
             (_, Some(left), _, Some(right)) => (left as f64).partial_cmp(&right),
             (Value::Float(left), _, _, Some(right)) => left.partial_cmp(&right),
-            (Value::Bool(_), ..) => Some(value.to_string().to_lowercase().cmp(&self.text.to_lowercase())),
+            (Value::Bool(_), ..) => Some(
+                value
+                    .to_string()
+                    .to_lowercase()
+                    .cmp(&self.text.to_lowercase()),
+            ),
             (Value::Int(_) | Value::Float(_), ..) => None,
             _ => Some(value.to_string().cmp(&self.text)),
         };

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use super::{HeapFacts, Selection};
-use crate::model::{Catalog, Emptiness, KindId, Lack, NO_CPU, ReadingNotice, TimeRange, Warning, Weight};
+use crate::diagnostics::{Emptiness, Lack, ReadingNotice, Warning};
+use crate::model::{Catalog, KindId, NO_CPU, TimeRange, Weight};
 
 #[derive(Debug, Clone)]
 pub struct Outcome {
@@ -19,11 +20,20 @@ pub struct Outcome {
 impl Outcome {
     pub fn new(catalog: &Catalog, selection: &Selection<'_>) -> Self {
         let mut warnings = catalog.warnings.clone();
-        if let Some(complete_from) = catalog.complete_from.filter(|&complete| selection.range.start < complete) {
+        if let Some(complete_from) = catalog
+            .complete_from
+            .filter(|&complete| selection.range.start < complete)
+        {
             warnings.push(ReadingNotice::WrappedRing { complete_from }.into());
         }
-        let counted = catalog.kinds.iter().zip(&selection.counts).filter(|(_, count)| **count > 0);
-        let mut events: Vec<_> = counted.map(|(kind, &count)| (kind.name.clone(), count)).collect();
+        let counted = catalog
+            .kinds
+            .iter()
+            .zip(&selection.counts)
+            .filter(|(_, count)| **count > 0);
+        let mut events: Vec<_> = counted
+            .map(|(kind, &count)| (kind.name.clone(), count))
+            .collect();
         events.sort_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
         Self {
             extent: (catalog.has_times && selection.first.is_some()).then(|| selection.extent()),
@@ -35,7 +45,10 @@ impl Outcome {
 
     /// Why the input called `name` gave nothing: the user's choice of events if that is to blame, and else `otherwise`.
     pub fn explain_emptiness(&self, name: &str, otherwise: &Emptiness) -> String {
-        self.bad_choice.as_ref().unwrap_or(otherwise).explain(name, &self.events)
+        self.bad_choice
+            .as_ref()
+            .unwrap_or(otherwise)
+            .explain(name, &self.events)
     }
 }
 
@@ -45,22 +58,34 @@ fn bad_choice(catalog: &Catalog, selection: &Selection<'_>) -> Option<Emptiness>
     let first = selection.first?;
     let has_event = |name: &str| {
         let is_span = ["blocked", "preempted"].contains(&name)
-            || catalog.closable_spans.iter().any(|&span| &catalog.strings[span] == name);
+            || catalog
+                .closable_spans
+                .iter()
+                .any(|&span| &catalog.strings[span] == name);
         let mut counts = (0..).map(KindId).zip(&selection.counts);
         is_span || counts.any(|(kind, &count)| count > 0 && selection.wants_kind(kind))
     };
     Some(match &filter.event {
         Some(name) if !has_event(name) => Emptiness::NoSuchEvent(name.clone()),
         _ if range.end <= first || range.start > selection.end || range.length() == 0 => {
-            Emptiness::OutsideSlice { first, last: selection.last }
+            Emptiness::OutsideSlice {
+                first,
+                last: selection.last,
+            }
         }
         _ if filter.condition.is_some() && !selection.condition_applied => Emptiness::NoSuchFields,
         _ if !selection.saw_picked_place => {
-            let names = catalog.threads.iter().map(|thread| catalog.strings[thread.name].to_owned());
+            let names = catalog
+                .threads
+                .iter()
+                .map(|thread| catalog.strings[thread.name].to_owned());
             let mut threads: Vec<_> = names.filter(|name| !name.is_empty()).collect();
             threads.sort_unstable();
             threads.dedup();
-            Emptiness::NoSuchPlace { lacks_cpus: selection.latest_cpu == NO_CPU && !filter.cpus.is_empty(), threads }
+            Emptiness::NoSuchPlace {
+                lacks_cpus: selection.latest_cpu == NO_CPU && !filter.cpus.is_empty(),
+                threads,
+            }
         }
         _ if filter.slower_than.is_some() && selection.saw_span => Emptiness::NothingSlowEnough,
         _ => return None,
@@ -70,19 +95,30 @@ fn bad_choice(catalog: &Catalog, selection: &Selection<'_>) -> Option<Emptiness>
 /// What `weight` needs that the input may lack. `heap` is what its allocations told, if it has any.
 pub fn what_is_lacking(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFacts>) -> Emptiness {
     let lack = match (weight, heap) {
-        (Weight::Wait | Weight::OffCpu, _) if catalog.kinds.iter().any(|kind| kind.answers_to("wall-clock")) => {
+        (Weight::Wait | Weight::OffCpu, _)
+            if catalog
+                .kinds
+                .iter()
+                .any(|kind| kind.answers_to("wall-clock")) =>
+        {
             return Emptiness::WaitsAreSampled;
         }
-        (Weight::Wasted, Some(facts)) if facts.has_calls && !facts.has_given_sizes => return Emptiness::NoGivenSizes,
+        (Weight::Wasted, Some(facts)) if facts.has_calls && !facts.has_given_sizes => {
+            return Emptiness::NoGivenSizes;
+        }
         (Weight::Peak | Weight::Temporary | Weight::Wasted, Some(facts))
             if !facts.has_calls && !facts.can_tell(weight) =>
         {
             return Emptiness::NotInSnapshot(weight.clone());
         }
-        (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts)) if !facts.has_frees => {
+        (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts))
+            if !facts.has_frees =>
+        {
             Lack::Frees
         }
-        (Weight::Temporary, Some(facts)) if facts.sample_interval.is_some() => return Emptiness::HeapIsSampled,
+        (Weight::Temporary, Some(facts)) if facts.sample_interval.is_some() => {
+            return Emptiness::HeapIsSampled;
+        }
         (_, Some(facts)) if !facts.can_tell(weight) => return Emptiness::OnlyLiveBlocks,
         (_, Some(_)) => return Emptiness::NoBlockCounts(weight.clone()),
         _ if weight.is_heap() => Lack::Allocations,

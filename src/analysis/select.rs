@@ -1,9 +1,10 @@
 //! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
 
 use super::{Condition, Pair, SlowerThan, Span};
+use crate::diagnostics::{Error, Result};
 use crate::model::{
-    Catalog, Error, Event, HeapCall, HeapLog, Kind, KindId, Meaning, Needs, Result, Sink, Slice, ThreadId, TimeRange,
-    Value,
+    Catalog, Event, HeapCall, HeapLog, Kind, KindId, Meaning, Needs, Sink, Slice, ThreadId,
+    TimeRange, Value,
 };
 
 /// The user's choice of events. An empty list picks everything.
@@ -36,7 +37,9 @@ impl Filter {
 
     /// Whether events of this kind are picked.
     pub fn picks_kind(&self, kind: &Kind) -> bool {
-        let is_named = |name: &String| kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name));
+        let is_named = |name: &String| {
+            kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name))
+        };
         !kind.side_band && self.event.as_ref().is_none_or(is_named)
     }
 }
@@ -51,7 +54,12 @@ pub trait Analysis {
     }
 
     /// Sees every event, picked or not, since a span or a block may begin outside the slice.
-    fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()>;
+    fn event(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+        event: &Event<'_>,
+    ) -> Result<()>;
 
     /// As [`Sink::heap_calls`], for calls that are all picked.
     fn heap_calls(&mut self, _calls: &[HeapCall]) -> usize {
@@ -80,7 +88,10 @@ impl<A: Analysis> Sink for Selected<'_, '_, A> {
     }
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
-        let Self { selection, analysis } = self;
+        let Self {
+            selection,
+            analysis,
+        } = self;
         // The first call at each time comes as an event, which is how the selection learns of that time.
         let is_picked = selection.first.is_some()
             && selection.last == log.time
@@ -91,7 +102,10 @@ impl<A: Analysis> Sink for Selected<'_, '_, A> {
             return 0;
         }
         let taken = analysis.heap_calls(calls);
-        let frees = calls[..taken].iter().map(|call| u32::from(call.is_free())).sum::<u32>();
+        let frees = calls[..taken]
+            .iter()
+            .map(|call| u32::from(call.is_free()))
+            .sum::<u32>();
         selection.counts[log.allocation.index()] += taken as u64 - u64::from(frees);
         selection.counts[log.free.index()] += u64::from(frees);
         taken
@@ -163,7 +177,11 @@ impl<'f> Selection<'f> {
         if self.kinds[event.kind.index()].is_side_band {
             // Waits go on after the last sample.
             self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
-            self.last = if self.has_switches { self.end } else { self.last };
+            self.last = if self.has_switches {
+                self.end
+            } else {
+                self.last
+            };
             return Ok(());
         }
         let count = &mut self.counts[event.kind.index()];
@@ -182,15 +200,21 @@ impl<'f> Selection<'f> {
 
     #[cold]
     fn learn_kinds(&mut self, catalog: &Catalog) {
-        let choice = |kind: &Kind| KindChoice { is_side_band: kind.side_band, is_picked: self.filter.picks_kind(kind) };
-        self.kinds.extend(catalog.kinds[self.kinds.len()..].iter().map(choice));
+        let choice = |kind: &Kind| KindChoice {
+            is_side_band: kind.side_band,
+            is_picked: self.filter.picks_kind(kind),
+        };
+        self.kinds
+            .extend(catalog.kinds[self.kinds.len()..].iter().map(choice));
         self.counts.resize(self.kinds.len(), 0);
     }
 
     #[cold]
     fn start(&mut self, catalog: &Catalog, time: u64) -> Result<()> {
         if !catalog.has_times && !self.filter.slice.is_whole() {
-            return Err(Error::usage("it has no times, so it cannot be sliced by time"));
+            return Err(Error::usage(
+                "it has no times, so it cannot be sliced by time",
+            ));
         }
         self.first = Some(time);
         self.range = self.filter.slice.resolve(time, self.known_last);
@@ -200,7 +224,10 @@ impl<'f> Selection<'f> {
     /// The part of the input's time that the slice covers.
     pub fn extent(&self) -> TimeRange {
         let start = self.first.unwrap_or(0).max(self.range.start);
-        TimeRange { start, end: self.end.saturating_add(1).min(self.range.end).max(start) }
+        TimeRange {
+            start,
+            end: self.end.saturating_add(1).min(self.range.end).max(start),
+        }
     }
 
     /// Whether events are picked by nothing but their kinds and their times.
@@ -214,7 +241,8 @@ impl<'f> Selection<'f> {
         self.wants_kind(event.kind)
             && self.range.contains(event.time)
             && (self.is_simple()
-                || self.wants_place(catalog, event.thread, event.cpu) && self.verdict(catalog, event) == Some(true))
+                || self.wants_place(catalog, event.thread, event.cpu)
+                    && self.verdict(catalog, event) == Some(true))
     }
 
     #[inline]
@@ -237,10 +265,11 @@ impl<'f> Selection<'f> {
             return true;
         }
         while self.threads.len() <= thread.index() {
-            self.threads.push(self.picks_thread(catalog, ThreadId(self.threads.len() as u32)));
+            self.threads
+                .push(self.picks_thread(catalog, ThreadId(self.threads.len() as u32)));
         }
-        let is_picked =
-            self.threads[thread.index()] && (self.filter.cpus.is_empty() || self.filter.cpus.contains(&cpu));
+        let is_picked = self.threads[thread.index()]
+            && (self.filter.cpus.is_empty() || self.filter.cpus.contains(&cpu));
         self.saw_picked_place = self.saw_picked_place || is_picked;
         self.latest_cpu = cpu;
         is_picked
@@ -248,10 +277,15 @@ impl<'f> Selection<'f> {
 
     fn picks_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
         let thread = catalog[id];
-        let number = |text: &str| text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16)).ok();
+        let number = |text: &str| {
+            text.strip_prefix("0x")
+                .map_or(text.parse(), |hex| u64::from_str_radix(hex, 16))
+                .ok()
+        };
         let has_id = |wanted: &str| match wanted.split_once('/') {
             Some((pid, tid)) => {
-                number(tid) == Some(thread.id) && number(pid).is_some_and(|pid| thread.pid.map(u64::from) == Some(pid))
+                number(tid) == Some(thread.id)
+                    && number(pid).is_some_and(|pid| thread.pid.map(u64::from) == Some(pid))
             }
             None => number(wanted) == Some(thread.id),
         };
@@ -259,7 +293,9 @@ impl<'f> Selection<'f> {
         let pid = thread.pid.map_or(thread.id, u64::from);
         let is_process = |wanted: &String| match number(wanted) {
             Some(wanted) => thread.pid.is_some() && wanted == pid,
-            None if let Some(&name) = thread.pid.and_then(|pid| catalog.process_names.get(&pid)) => {
+            None if let Some(&name) =
+                thread.pid.and_then(|pid| catalog.process_names.get(&pid)) =>
+            {
                 catalog.strings[name] == **wanted
             }
             // Later names are left aside, so that a second look at the events finds what the first did.
@@ -267,7 +303,9 @@ impl<'f> Selection<'f> {
                 .iter()
                 .any(|main| main.id == pid && catalog.strings[main.name] == **wanted),
         };
-        let Filter { threads, processes, .. } = self.filter;
+        let Filter {
+            threads, processes, ..
+        } = self.filter;
         (threads.is_empty() || threads.iter().any(is_thread))
             && (processes.is_empty() || processes.iter().any(is_process))
     }
@@ -282,7 +320,11 @@ impl<'f> Selection<'f> {
     }
 
     pub fn judge(&mut self, fields: &[(&str, Value<'_>)]) -> Option<bool> {
-        let verdict = self.filter.condition.as_ref().map_or(Some(true), |condition| condition.holds(fields));
+        let verdict = self
+            .filter
+            .condition
+            .as_ref()
+            .map_or(Some(true), |condition| condition.holds(fields));
         self.condition_applied |= verdict.is_some();
         verdict
     }

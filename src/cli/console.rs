@@ -9,12 +9,12 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use owo_colors::Style;
 
+use crate::diagnostics::{ErrorKind, ReportNotice, Result, Warning};
 use crate::input::Progress;
-use crate::listing::Afterword;
-use crate::model::{ErrorKind, ReportNotice, Result, Warning};
 use crate::profile::Profile;
-use crate::query::Query;
+use crate::profile::query::Query;
 use crate::render::text::{Paint, clean};
+use crate::reports::listing::Afterword;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "General")]
@@ -49,7 +49,14 @@ impl Console {
             anstream::AutoStream::always_ansi(std::io::stdout());
             anstream::AutoStream::always_ansi(std::io::stderr());
         }
-        Self { settings, arguments, warnings: Vec::new(), offenders: Vec::new(), doubts: Vec::new(), status: 0 }
+        Self {
+            settings,
+            arguments,
+            warnings: Vec::new(),
+            offenders: Vec::new(),
+            doubts: Vec::new(),
+            status: 0,
+        }
     }
 
     /// Whether to colour a stream, given what `auto` would choose for it.
@@ -71,13 +78,17 @@ impl Console {
     /// Says why a report is empty, with a line for each input.
     pub fn explain(&mut self, why_empty: Option<&str>) {
         for reason in why_empty.unwrap_or_default().lines() {
-            self.note(ReportNotice::Empty { reason: reason.to_owned() });
+            self.note(ReportNotice::Empty {
+                reason: reason.to_owned(),
+            });
         }
     }
 
     /// Prints a line to standard error at once.
     pub fn say(&self, label: &str, style: Style, message: &str) {
-        let label = self.paint(anstream::AutoStream::choice(&std::io::stderr())).with(style.bold(), label);
+        let label = self
+            .paint(anstream::AutoStream::choice(&std::io::stderr()))
+            .with(style.bold(), label);
         // There is nowhere left to report a failure to print.
         writeln!(std::io::stderr(), "{label} {}", clean(message)).ok();
     }
@@ -98,7 +109,10 @@ impl Console {
 
     /// Doubts the budget because of what a recording lacks, which the warnings name.
     pub fn mark_gate_incomplete(&mut self) {
-        self.doubt_budget("the recording is incomplete, so the budget may have been exceeded in what it lacks".into());
+        self.doubt_budget(
+            "the recording is incomplete, so the budget may have been exceeded in what it lacks"
+                .into(),
+        );
     }
 
     pub fn fails_strictly(&self) -> bool {
@@ -124,26 +138,45 @@ impl Console {
 
     pub fn finish(self, outcome: Result<()>) -> ExitCode {
         let mut said = std::collections::HashSet::new();
-        for warning in self.warnings.iter().filter(|warning| said.insert(warning.message())) {
-            let (label, style) =
-                if warning.is_note() { ("note:", Style::new().cyan()) } else { ("warning:", Style::new().yellow()) };
+        for warning in self
+            .warnings
+            .iter()
+            .filter(|warning| said.insert(warning.message()))
+        {
+            let (label, style) = if warning.is_note() {
+                ("note:", Style::new().cyan())
+            } else {
+                ("warning:", Style::new().yellow())
+            };
             self.say(label, style, warning.message());
         }
         ExitCode::from(match outcome {
             Err(error) if error.kind() != ErrorKind::ClosedPipe => {
                 self.say("error:", Style::new().red(), &error.to_string());
-                if error.kind() == ErrorKind::Usage { 2 } else { 1 }
+                if error.kind() == ErrorKind::Usage {
+                    2
+                } else {
+                    1
+                }
             }
             _ if !self.offenders.is_empty() => {
-                self.offenders.iter().for_each(|line| self.say("over budget:", Style::new().red(), line));
+                self.offenders
+                    .iter()
+                    .for_each(|line| self.say("over budget:", Style::new().red(), line));
                 3
             }
             _ if !self.doubts.is_empty() => {
-                self.doubts.iter().for_each(|line| self.say("could not tell:", Style::new().red(), line));
+                self.doubts
+                    .iter()
+                    .for_each(|line| self.say("could not tell:", Style::new().red(), line));
                 4
             }
             _ if self.status == 0 && self.fails_strictly() => {
-                self.say("error:", Style::new().red(), "--strict is set, and there were warnings");
+                self.say(
+                    "error:",
+                    Style::new().red(),
+                    "--strict is set, and there were warnings",
+                );
                 1
             }
             _ => self.status,

@@ -44,15 +44,24 @@ impl TypedValueParser for Parser {
         flag: Option<&clap::Arg>,
         value: &OsStr,
     ) -> Result<GroupBy, clap::Error> {
-        match value.to_str().and_then(|text| text.strip_prefix("label:")).filter(|key| !key.is_empty()) {
+        match value
+            .to_str()
+            .and_then(|text| text.strip_prefix("label:"))
+            .filter(|key| !key.is_empty())
+        {
             Some(key) => Ok(GroupBy::Label(key.to_owned())),
-            None => EnumValueParser::<Grouping>::new().parse_ref(command, flag, value).map(GroupBy::Fixed),
+            None => EnumValueParser::<Grouping>::new()
+                .parse_ref(command, flag, value)
+                .map(GroupBy::Fixed),
         }
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        let fixed = Grouping::value_variants().iter().filter_map(ValueEnum::to_possible_value);
-        let label = PossibleValue::new("label:KEY").help("Each value of a pprof label, a span's argument or a field");
+        let fixed = Grouping::value_variants()
+            .iter()
+            .filter_map(ValueEnum::to_possible_value);
+        let label = PossibleValue::new("label:KEY")
+            .help("Each value of a pprof label, a span's argument or a field");
         Some(Box::new(fixed.chain([label])))
     }
 }

@@ -6,8 +6,14 @@ use super::commands::FromOsv;
 
 const QUESTIONS: [(&str, &[&str]); 5] = [
     ("Start here", &["record", "overview", "explore"]),
-    ("Where does the time go?", &["top", "annotate", "flame", "prof", "report"]),
-    ("Why does it wait?", &["locks", "critical-path", "processes"]),
+    (
+        "Where does the time go?",
+        &["top", "annotate", "flame", "prof", "report"],
+    ),
+    (
+        "Why does it wait?",
+        &["locks", "critical-path", "processes"],
+    ),
     ("Who holds the memory?", &["memory"]),
     ("What changed?", &["diff", "compare"]),
 ];
@@ -25,19 +31,43 @@ pub fn by_question(command: clap::Command) -> clap::Command {
     let literal = *command.get_styles().get_literal();
     let section = |title: &str, commands: Vec<&clap::Command>| {
         let line = |one: &clap::Command| {
-            format!("  {literal}{:<16}{literal:#} {}\n", one.get_name(), one.get_about().unwrap_or_default())
+            format!(
+                "  {literal}{:<16}{literal:#} {}\n",
+                one.get_name(),
+                one.get_about().unwrap_or_default()
+            )
         };
-        format!("{heading}{title}{heading:#}\n{}\n", commands.into_iter().map(line).collect::<String>())
+        format!(
+            "{heading}{title}{heading:#}\n{}\n",
+            commands.into_iter().map(line).collect::<String>()
+        )
     };
-    let mut page = format!("{{about}}\n\n{{usage-heading}} {{usage}}\n\n{heading}Examples{heading:#}\n{EXAMPLES}\n\n");
+    let mut page = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{heading}Examples{heading:#}\n{EXAMPLES}\n\n"
+    );
     for (question, names) in QUESTIONS {
-        page += &section(question, names.iter().filter_map(|name| command.find_subcommand(name)).collect());
+        page += &section(
+            question,
+            names
+                .iter()
+                .filter_map(|name| command.find_subcommand(name))
+                .collect(),
+        );
     }
-    let is_listed = |one: &&clap::Command| QUESTIONS.iter().any(|(_, names)| names.contains(&one.get_name()));
+    let is_listed = |one: &&clap::Command| {
+        QUESTIONS
+            .iter()
+            .any(|(_, names)| names.contains(&one.get_name()))
+    };
     let rest = command.get_subcommands().filter(|one| !is_listed(one));
     let (from_osv, others) = rest.partition(|one| FromOsv::has_subcommand(one.get_name()));
     page += &section("Checking, sharing and setting up", others);
-    page += &section("Commands from OSv's trace.py, most of which take any input", from_osv);
-    page += &format!("{heading}Options{heading:#}\n{{options}}\n\n`trace COMMAND --help` gives each command's flags.");
+    page += &section(
+        "Commands from OSv's trace.py, most of which take any input",
+        from_osv,
+    );
+    page += &format!(
+        "{heading}Options{heading:#}\n{{options}}\n\n`trace COMMAND --help` gives each command's flags."
+    );
     command.help_template(page)
 }

@@ -18,13 +18,19 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Subcommand};
-
 use commands::Command;
 use console::Console;
 
 #[derive(clap::Parser)]
-#[command(name = "trace", version, args_override_self = true, max_term_width = 120)]
-#[command(about = "Where the time went, why it waited, and who holds the memory, from any recording")]
+#[command(
+    name = "trace",
+    version,
+    args_override_self = true,
+    max_term_width = 120
+)]
+#[command(
+    about = "Where the time went, why it waited, and who holds the memory, from any recording"
+)]
 #[command(override_usage = "trace FILE...\n       trace COMMAND [OPTIONS] [FILE]...")]
 struct Cli {
     #[command(subcommand)]
@@ -39,7 +45,9 @@ fn definition() -> clap::Command {
 
 /// A command's flags are made only when they are needed, since making all takes as long as a small report.
 fn flags_of(command: &str) -> Vec<clap::Arg> {
-    let Some(mut command) = definition().find_subcommand(command).cloned() else { return Vec::new() };
+    let Some(mut command) = definition().find_subcommand(command).cloned() else {
+        return Vec::new();
+    };
     command = command.disable_help_flag(true);
     command.build();
     command.get_arguments().cloned().collect()
@@ -49,13 +57,17 @@ fn flags_of(command: &str) -> Vec<clap::Arg> {
 /// reported as a mistyped command.
 fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let words = arguments.get(1..).unwrap_or_default();
-    let is_command = |word: &OsString| word == "help" || word.to_str().is_some_and(Command::has_subcommand);
-    let is_file =
-        |word: &OsString| word == "-" || Path::new(word).exists() || word.to_string_lossy().contains(['.', '/']);
+    let is_command =
+        |word: &OsString| word == "help" || word.to_str().is_some_and(Command::has_subcommand);
+    let is_file = |word: &OsString| {
+        word == "-" || Path::new(word).exists() || word.to_string_lossy().contains(['.', '/'])
+    };
     let is_flag = |word: &&OsString| word.len() > 1 && word.to_string_lossy().starts_with('-');
     let names_file = match words.first() {
         Some(first) if !is_flag(&first) => !is_command(first) && is_file(first),
-        _ => !words.iter().any(is_command) && words.iter().filter(|word| !is_flag(word)).any(is_file),
+        _ => {
+            !words.iter().any(is_command) && words.iter().filter(|word| !is_flag(word)).any(is_file)
+        }
     };
     if names_file {
         arguments.insert(1, "overview".into());
@@ -68,7 +80,9 @@ fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
 /// It prints to standard output and standard error, and may install signal handlers.
 pub fn run_command_line(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let arguments = with_command(arguments.into_iter().map(Into::into).collect());
-    let parsed = definition().try_get_matches_from(&arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+    let parsed = definition()
+        .try_get_matches_from(&arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches));
     match parsed {
         Ok(Cli { command, console }) => {
             let mut console = Console::new(console, arguments);

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::input::Origin;
-use crate::model::{Error, ReportNotice, Result, Warning};
 use crate::profile::Spelling;
 use crate::recording::Inputs;
 use crate::symbols::NameOptions;
@@ -64,7 +64,9 @@ pub struct Names {
 
 impl Names {
     pub fn default_kernel(&self) -> PathBuf {
-        Path::new("build").join(if self.debug { "debug" } else { "release" }).join("loader.elf")
+        Path::new("build")
+            .join(if self.debug { "debug" } else { "release" })
+            .join("loader.elf")
     }
 
     pub fn options(&self) -> NameOptions {
@@ -109,25 +111,45 @@ impl Names {
             ("-A", self.show_address),
         ];
         match given(choices).next() {
-            Some(flag) => Err(Error::usage(format!("{flag} changes nothing here; give it to the report instead"))),
+            Some(flag) => Err(Error::usage(format!(
+                "{flag} changes nothing here; give it to the report instead"
+            ))),
             None => Ok(()),
         }
     }
 
     /// For a command that names addresses by `-e` alone.
     pub fn idle_choices_of_a_recording(&self) -> impl Iterator<Item = Warning> {
-        let choices = [("-x", self.no_resolve), ("--stitch", self.stitch), ("-S", self.use_symbols_file)];
-        given(choices).map(|flag| ReportNotice::IdleFlag { flag, reason: "it is for recordings" }.into())
+        let choices = [
+            ("-x", self.no_resolve),
+            ("--stitch", self.stitch),
+            ("-S", self.use_symbols_file),
+        ];
+        given(choices).map(|flag| {
+            ReportNotice::IdleFlag {
+                flag,
+                reason: "it is for recordings",
+            }
+            .into()
+        })
     }
 
     pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
         let names = self.options();
         let progress = names.downloads.clone().unwrap_or_default();
-        Inputs { names, progress, ..Inputs::of(origins) }
+        Inputs {
+            names,
+            progress,
+            ..Inputs::of(origins)
+        }
     }
 }
 
 /// Those of `flags` that are marked as given.
-fn given(flags: impl IntoIterator<Item = (&'static str, bool)>) -> impl Iterator<Item = &'static str> {
-    flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag))
+fn given(
+    flags: impl IntoIterator<Item = (&'static str, bool)>,
+) -> impl Iterator<Item = &'static str> {
+    flags
+        .into_iter()
+        .filter_map(|(flag, is_given)| is_given.then_some(flag))
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::guard;
 use super::names::Names;
 use crate::analysis::{AllocatorModel, Condition, Filter, Pair, SlowerThan};
+use crate::diagnostics::{Error, Result};
 use crate::input::Origin;
-use crate::model::{Error, Result, Slice, TimeBound, Weight, parse_duration};
+use crate::model::{Slice, TimeBound, Weight, parse_duration};
+use crate::profile::query::Query;
 use crate::profile::{Pattern, Spelling, StackRules, View, parse_suppressions};
-use crate::query::Query;
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -28,7 +29,10 @@ impl Files {
         if stdin_has_data() {
             return Ok(vec![Origin::Stdin]);
         }
-        let found = ["tracefile", "perf.data"].into_iter().map(PathBuf::from).find(|path| path.exists());
+        let found = ["tracefile", "perf.data"]
+            .into_iter()
+            .map(PathBuf::from)
+            .find(|path| path.exists());
         let missing = || {
             Error::input(
                 "no recording was given, and there is no ./tracefile or ./perf.data; `trace record -- COMMAND` makes one",
@@ -43,7 +47,9 @@ pub fn origin(path: &Path) -> Result<Origin> {
         Some("-") => Origin::Stdin,
         Some(url) if url.starts_with("tcp://") => Origin::Bytes(
             url.to_owned(),
-            crate::capture::host_profile::ask(url).map_err(|error| error.within(url))?.into(),
+            crate::record::fetch::host_profile::ask(url)
+                .map_err(|error| error.within(url))?
+                .into(),
         ),
         _ => Origin::Path(path.to_owned()),
     })
@@ -55,11 +61,22 @@ fn stdin_has_data() -> bool {
         return false;
     }
     let (answer, answered) = std::sync::mpsc::channel();
-    std::thread::spawn(move || answer.send(std::io::stdin().lock().fill_buf().is_ok_and(|data| !data.is_empty())));
-    answered.recv_timeout(Duration::from_secs(5)).unwrap_or_else(|_| {
-        eprintln!("note: waiting for a recording on standard input; name a file to read that instead");
-        answered.recv().unwrap_or(false)
-    })
+    std::thread::spawn(move || {
+        answer.send(
+            std::io::stdin()
+                .lock()
+                .fill_buf()
+                .is_ok_and(|data| !data.is_empty()),
+        )
+    });
+    answered
+        .recv_timeout(Duration::from_secs(5))
+        .unwrap_or_else(|_| {
+            eprintln!(
+                "note: waiting for a recording on standard input; name a file to read that instead"
+            );
+            answered.recv().unwrap_or(false)
+        })
 }
 
 // Which events count.
@@ -76,7 +93,12 @@ pub struct Events {
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, 1))]
     period: Option<u64>,
     /// Only this tracepoint or event; in `list`, those that start with NAME
-    #[arg(short = 't', long = "tracepoint", visible_alias = "event", value_name = "NAME")]
+    #[arg(
+        short = 't',
+        long = "tracepoint",
+        visible_alias = "event",
+        value_name = "NAME"
+    )]
     pub event: Option<String>,
     /// Only this thread, which may also be given as PID/TID (repeatable)
     #[arg(long = "thread", value_name = "ID|NAME")]
@@ -106,7 +128,11 @@ impl Events {
     }
 
     fn filter(&self) -> Result<Filter> {
-        let slice = Slice { since: self.since, until: self.until, period: self.period };
+        let slice = Slice {
+            since: self.since,
+            until: self.until,
+            period: self.period,
+        };
         slice.check()?;
         Ok(Filter {
             slice,
@@ -124,7 +150,9 @@ impl Events {
 
 // Which stacks and frames count.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; each flag repeats)")]
+#[command(
+    next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; each flag repeats)"
+)]
 pub struct Stacks {
     /// Only stacks with a matching function
     #[arg(long, value_name = "PATTERN")]
@@ -188,13 +216,23 @@ pub struct Choice {
 
 impl Choice {
     pub fn view(&self) -> Result<View> {
-        let spelling = Spelling { merge_names: self.stacks.merge_names, ..self.names.spelling() };
-        Ok(View { rules: self.stacks.rules(), spelling, ..self.events.view()? })
+        let spelling = Spelling {
+            merge_names: self.stacks.merge_names,
+            ..self.names.spelling()
+        };
+        Ok(View {
+            rules: self.stacks.rules(),
+            spelling,
+            ..self.events.view()?
+        })
     }
 
     /// The view comes first, so that a mistake in a flag is reported before any wait for input.
     pub fn query(&self, view: View, origins: Vec<Origin>) -> Query {
-        Query { inputs: self.names.inputs(origins), view }
+        Query {
+            inputs: self.names.inputs(origins),
+            view,
+        }
     }
 }
 
@@ -236,7 +274,9 @@ impl Weighing {
         }
         for path in &self.suppress {
             let patterns = crate::input::read_text(path).and_then(|text| parse_suppressions(&text));
-            view.rules.suppressions.extend(patterns.map_err(|error| error.within(&path.display().to_string()))?);
+            view.rules
+                .suppressions
+                .extend(patterns.map_err(|error| error.within(&path.display().to_string()))?);
         }
         Ok(view)
     }

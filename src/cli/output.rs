@@ -10,8 +10,8 @@ use clap::ValueEnum;
 use super::console::Console;
 use super::guard;
 use super::replacement::Replacement;
+use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::input::{FOLDED, Origin, format_of};
-use crate::model::{Error, ReportNotice, Result};
 use crate::render::Syntax;
 use crate::render::text::Paint;
 
@@ -40,19 +40,28 @@ pub enum Medium {
     /// It is kept off a terminal.
     Binary,
     /// A new recording, which may take the place of one in any format.
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only gdb's samples are written this way"))]
+    #[cfg_attr(
+        not(target_os = "linux"),
+        allow(dead_code, reason = "only gdb's samples are written this way")
+    )]
     Recording,
 }
 
 impl Medium {
     pub fn of(syntax: Syntax) -> Self {
-        if syntax == Syntax::Text { Self::Prose } else { Self::Data }
+        if syntax == Syntax::Text {
+            Self::Prose
+        } else {
+            Self::Data
+        }
     }
 }
 
 impl Output {
     pub fn path(&self) -> Option<&Path> {
-        self.output.as_deref().filter(|path| *path != Path::new("-"))
+        self.output
+            .as_deref()
+            .filter(|path| *path != Path::new("-"))
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -61,9 +70,15 @@ impl Output {
 
     /// The format that the user chose, or that the file's extension names, or else the default.
     pub fn format<F: ValueEnum + Default>(&self, chosen: Option<F>) -> Result<F> {
-        let extension = self.path().and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
+        let extension = self
+            .path()
+            .and_then(|path| path.extension()?.to_str())
+            .unwrap_or_default()
+            .to_lowercase();
         match chosen.or_else(|| F::from_str(&extension, true).ok()) {
-            None if ["svg", "html", "json", "csv", "png", "pdf", "jpg"].contains(&extension.as_str()) => {
+            None if ["svg", "html", "json", "csv", "png", "pdf", "jpg"]
+                .contains(&extension.as_str()) =>
+            {
                 let names = F::value_variants()
                     .iter()
                     .filter_map(|format| Some(format.to_possible_value()?.get_name().to_owned()));
@@ -78,22 +93,30 @@ impl Output {
 
     /// Refuses to write over a recording that is being read, the names beside it, or any program.
     pub fn spare(&self, inputs: &[Origin]) -> Result<()> {
-        self.path().map_or(Ok(()), |target| guard::spare_inputs(target, inputs))
+        self.path()
+            .map_or(Ok(()), |target| guard::spare_inputs(target, inputs))
     }
 
     /// Refuses to write over any of the other `files` that the command reads.
     pub fn spare_files<'a>(&self, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-        self.path().map_or(Ok(()), |target| guard::spare_files(target, files))
+        self.path()
+            .map_or(Ok(()), |target| guard::spare_files(target, files))
     }
 
     /// Says that there is nothing to write. An older file that would pass for the report makes that a failure.
     pub fn skip(&self, console: &mut Console) -> Result<()> {
-        let Some(path) = self.path() else { return Ok(()) };
+        let Some(path) = self.path() else {
+            return Ok(());
+        };
         if path.is_file() {
-            return Err(Error::input("is still the old file, since there is nothing to write")
-                .within(&path.display().to_string()));
+            return Err(
+                Error::input("is still the old file, since there is nothing to write")
+                    .within(&path.display().to_string()),
+            );
         }
-        console.note(ReportNotice::NotWritten { path: path.to_owned() });
+        console.note(ReportNotice::NotWritten {
+            path: path.to_owned(),
+        });
         Ok(())
     }
 
@@ -123,43 +146,65 @@ impl Output {
         let paint = console.paint(automatic);
         let send = |console: &mut Console, out: &mut dyn Write| {
             let mut out = BufWriter::with_capacity(1 << 16, out);
-            let outcome = report(&mut Screen { out: &mut out, paint, is_terminal, console });
+            let outcome = report(&mut Screen {
+                out: &mut out,
+                paint,
+                is_terminal,
+                console,
+            });
             outcome.and(out.flush().map_err(Error::from))
         };
         if let Some(path) = self.path() {
             let replacement = Replacement::as_private_as(path, originals)?;
             send(console, &mut replacement.file()).map_err(|error| error.writing_to(path))?;
             if console.fails_strictly() {
-                console.note(ReportNotice::NotWritten { path: path.to_owned() });
+                console.note(ReportNotice::NotWritten {
+                    path: path.to_owned(),
+                });
                 return Ok(());
             }
-            guard::spare_other_work(path, |old| medium == Medium::Recording || is_in_format(replacement.file(), old))?;
+            guard::spare_other_work(path, |old| {
+                medium == Medium::Recording || is_in_format(replacement.file(), old)
+            })?;
             return replacement.commit();
         }
         if is_terminal && medium == Medium::Binary {
-            return Err(Error::usage("this format is binary; give a file with -o, or redirect the output"));
+            return Err(Error::usage(
+                "this format is binary; give a file with -o, or redirect the output",
+            ));
         }
-        let pager = (is_terminal && medium == Medium::Prose && !console.settings.no_pager).then(start_pager).flatten();
-        let Some((mut input, mut pager)) = pager.and_then(|mut pager| Some((pager.stdin.take()?, pager))) else {
+        let pager = (is_terminal && medium == Medium::Prose && !console.settings.no_pager)
+            .then(start_pager)
+            .flatten();
+        let Some((mut input, mut pager)) =
+            pager.and_then(|mut pager| Some((pager.stdin.take()?, pager)))
+        else {
             return send(console, &mut standard_output(originals)?);
         };
-        crate::signals::leave_interrupts_to_pager();
+        crate::platform::signals::leave_interrupts_to_pager();
         let outcome = send(console, &mut input);
         drop(input);
-        let ended = pager.wait().map_err(|error| Error::system("wait for the pager", error))?;
+        let ended = pager
+            .wait()
+            .map_err(|error| Error::system("wait for the pager", error))?;
         // 127 is the shell's status for a command that it could not find.
         if ended.code() == Some(127) {
-            return Err(Error::usage("the pager could not be run; correct PAGER, or use --no-pager"));
+            return Err(Error::usage(
+                "the pager could not be run; correct PAGER, or use --no-pager",
+            ));
         }
         outcome
     }
 }
 
 fn is_in_format(file: &File, format: &str) -> bool {
-    let Ok(file) = file.try_clone() else { return false };
+    let Ok(file) = file.try_clone() else {
+        return false;
+    };
     // Folded stacks have no header, so those of an empty profile are an empty file.
     let is_empty = file.metadata().is_ok_and(|about| about.len() == 0);
-    (is_empty && format == FOLDED.name) || format_of(&Origin::Spooled(String::new(), file.into())) == Some(format)
+    (is_empty && format == FOLDED.name)
+        || format_of(&Origin::Spooled(String::new(), file.into())) == Some(format)
 }
 
 /// Standard output without its line buffering, which would search every block for a newline. If it goes to a file, that

@@ -6,7 +6,11 @@ use std::fs::{File, Metadata, OpenOptions};
 #[cfg(unix)]
 pub fn creating<'a>(options: &'a mut OpenOptions, originals: &[Metadata]) -> &'a mut OpenOptions {
     use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-    options.mode(originals.iter().fold(0o666, |mode, original| mode & (original.mode() | OWNER)))
+    options.mode(
+        originals
+            .iter()
+            .fold(0o666, |mode, original| mode & (original.mode() | OWNER)),
+    )
 }
 
 #[cfg(unix)]
@@ -24,8 +28,14 @@ pub fn restrict(file: &File, originals: &[Metadata]) -> std::io::Result<()> {
         mode => OWNER | (mode & OTHERS) << 3 | mode & OTHERS,
     };
     let old = about.mode() & 0o777;
-    let new = originals.iter().fold(old, |mode, original| mode & allowed(original));
-    if about.is_file() && new != old { file.set_permissions(PermissionsExt::from_mode(new)) } else { Ok(()) }
+    let new = originals
+        .iter()
+        .fold(old, |mode, original| mode & allowed(original));
+    if about.is_file() && new != old {
+        file.set_permissions(PermissionsExt::from_mode(new))
+    } else {
+        Ok(())
+    }
 }
 
 #[cfg(not(unix))]

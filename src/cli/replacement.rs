@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::privacy;
-use crate::model::{Error, Result};
-use crate::signals;
+use crate::diagnostics::{Error, Result};
+use crate::platform::signals;
 
 pub struct Replacement {
     target: PathBuf,
@@ -29,7 +29,8 @@ impl Replacement {
 
     /// For a file that only those may read who may read all of the `originals`.
     pub fn as_private_as(path: &Path, originals: &[Metadata]) -> Result<Self> {
-        Self::open(path, ".trace-".as_ref(), originals).map_err(|error| Error::unwritable(path, error.kind().into()))
+        Self::open(path, ".trace-".as_ref(), originals)
+            .map_err(|error| Error::unwritable(path, error.kind().into()))
     }
 
     /// For a file that is worth having even if we are killed before it is complete. Until then it is
@@ -45,30 +46,52 @@ impl Replacement {
     /// The [visible](Self::visible) drafts of `path` that nobody is writing any more.
     pub fn abandoned(path: &Path) -> Vec<PathBuf> {
         let prefix = unfinished_prefix(path);
-        let entries = folder_of(&resolved(path)).read_dir().into_iter().flatten().flatten();
-        let drafts =
-            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_encoded_bytes()));
-        let is_free = |path: &PathBuf| path.is_file() && File::open(path).is_ok_and(|file| file.try_lock().is_ok());
+        let entries = folder_of(&resolved(path))
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
+        let drafts = entries.filter(|entry| {
+            entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(prefix.as_encoded_bytes())
+        });
+        let is_free = |path: &PathBuf| {
+            path.is_file() && File::open(path).is_ok_and(|file| file.try_lock().is_ok())
+        };
         drafts.map(|entry| entry.path()).filter(is_free).collect()
     }
 
     fn open(path: &Path, prefix: &OsStr, originals: &[Metadata]) -> std::io::Result<Self> {
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|about| !about.is_file()) {
-            return Ok(Self { target: path.to_owned(), draft: Draft::Direct(File::options().write(true).open(path)?) });
+            return Ok(Self {
+                target: path.to_owned(),
+                draft: Draft::Direct(File::options().write(true).open(path)?),
+            });
         }
         let target = resolved(path);
         let create = |path: &Path| {
-            privacy::creating(File::options().read(true).write(true).create_new(true), originals).open(path)
+            privacy::creating(
+                File::options().read(true).write(true).create_new(true),
+                originals,
+            )
+            .open(path)
         };
         let draft = tempfile::Builder::new()
             .prefix(prefix)
-            .make_in(folder_of(&target), |path| signals::removed_if_killed(path, create))?;
+            .make_in(folder_of(&target), |path| {
+                signals::removed_if_killed(path, create)
+            })?;
         if let Some(about) = existing {
             draft.as_file().set_permissions(about.permissions())?;
         }
         privacy::restrict(draft.as_file(), originals)?;
-        Ok(Self { target, draft: Draft::Temporary(draft) })
+        Ok(Self {
+            target,
+            draft: Draft::Temporary(draft),
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -90,7 +113,9 @@ impl Replacement {
     /// Keeps a [visible](Self::visible) draft that cannot be completed, and returns its path. It gets the target's name only
     /// if no file has that.
     pub fn keep_unfinished(self) -> Option<PathBuf> {
-        let Draft::Temporary(draft) = self.draft else { return None };
+        let Draft::Temporary(draft) = self.draft else {
+            return None;
+        };
         match draft.persist_noclobber(&self.target) {
             Ok(_) => Some(self.target),
             Err(refusal) => refusal.file.keep().ok().map(|(_, path)| path),
@@ -99,9 +124,10 @@ impl Replacement {
 
     pub fn commit(self) -> Result<()> {
         match self.draft {
-            Draft::Temporary(draft) => {
-                draft.persist(&self.target).map(drop).map_err(|failure| Error::unwritable(&self.target, failure.error))
-            }
+            Draft::Temporary(draft) => draft
+                .persist(&self.target)
+                .map(drop)
+                .map_err(|failure| Error::unwritable(&self.target, failure.error)),
             Draft::Direct(_) => Ok(()),
         }
     }
@@ -113,7 +139,9 @@ fn resolved(path: &Path) -> PathBuf {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 fn unfinished_prefix(path: &Path) -> OsString {

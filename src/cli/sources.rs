@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::annotate::{SourceMap, SourceOptions};
-use crate::model::Result;
+use crate::diagnostics::Result;
+use crate::reports::annotate::{SourceMap, SourceOptions};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sources")]
@@ -18,7 +18,10 @@ pub struct SourceFlags {
 
 impl SourceFlags {
     pub fn options(&self) -> Result<SourceOptions> {
-        let options = SourceOptions { maps: self.maps.clone(), folders: self.folders.clone() };
+        let options = SourceOptions {
+            maps: self.maps.clone(),
+            folders: self.folders.clone(),
+        };
         options.check()?;
         Ok(options)
     }

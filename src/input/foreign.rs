@@ -2,8 +2,8 @@
 
 use memchr::memmem;
 
-use super::json;
-use crate::model::Error;
+use super::formats::json;
+use crate::diagnostics::Error;
 
 struct Foreign {
     /// Follows "this is".
@@ -24,14 +24,20 @@ const KNOWN: &[Foreign] = &[
     },
     Foreign {
         what: "a callgrind or cachegrind profile",
-        recognise: |head| has_line(head, "# callgrind format") || (has_line(head, "events: ") && has_line(head, "fn=")),
+        recognise: |head| {
+            has_line(head, "# callgrind format")
+                || (has_line(head, "events: ") && has_line(head, "fn="))
+        },
         advice: "it has callers but no stacks; see it with callgrind_annotate, or open it in speedscope and export it",
     },
     Foreign {
         what: "a profile from Python's cProfile",
         // A marshalled dictionary whose first key is a tuple of three.
         recognise: |head| {
-            matches!(head, [b'{' | 0xfb, b')' | 0xa9, 3, ..] | [b'{' | 0xfb, b'(' | 0xa8, 3, 0, 0, 0, ..])
+            matches!(
+                head,
+                [b'{' | 0xfb, b')' | 0xa9, 3, ..] | [b'{' | 0xfb, b'(' | 0xa8, 3, 0, 0, 0, ..]
+            )
         },
         advice: "it has callers but no stacks; `flameprof --format=log` estimates folded stacks, and \
                  `py-spy record --format raw` records them",
@@ -63,7 +69,9 @@ const KNOWN: &[Foreign] = &[
     Foreign {
         what: "a Windows event trace (ETL)",
         // The first event names the session and then the log's file, in UTF-16.
-        recognise: |head| head.starts_with(&[0]) && contains(&head[..head.len().min(2048)], ".\0e\0t\0l\0"),
+        recognise: |head| {
+            head.starts_with(&[0]) && contains(&head[..head.len().min(2048)], ".\0e\0t\0l\0")
+        },
         advice: "convert it with `samply import --save-only`",
     },
     Foreign {
@@ -73,7 +81,9 @@ const KNOWN: &[Foreign] = &[
     },
     Foreign {
         what: "a Java thread dump",
-        recognise: |head| has_line(head, "Full thread dump ") || has_line(head, "   java.lang.Thread.State: "),
+        recognise: |head| {
+            has_line(head, "Full thread dump ") || has_line(head, "   java.lang.Thread.State: ")
+        },
         advice: "convert it with FlameGraph's stackcollapse-jstack.pl",
     },
     Foreign {
@@ -84,14 +94,21 @@ const KNOWN: &[Foreign] = &[
     Foreign {
         what: "one of pprof's older profiles of Java, contention or threads",
         recognise: |head| {
-            let starts = ["--- contentionz ", "--- heapz ", "--- threadz ", "--- Thread "];
-            starts.iter().any(|start| head.starts_with(start.as_bytes()))
+            let starts = [
+                "--- contentionz ",
+                "--- heapz ",
+                "--- threadz ",
+                "--- Thread ",
+            ];
+            starts
+                .iter()
+                .any(|start| head.starts_with(start.as_bytes()))
         },
         advice: VIA_PPROF,
     },
     Foreign {
         what: "one of pprof's older profiles of Java",
-        recognise: super::gperftools::is_of_java,
+        recognise: super::formats::gperftools::is_of_java,
         advice: VIA_PPROF,
     },
     Foreign {
@@ -123,7 +140,11 @@ const KNOWN: &[Foreign] = &[
         recognise: |head| head.starts_with(b"DTiJ") || head.starts_with(b"JiTD"),
         advice: "add it to its recording with `perf inject --jit`",
     },
-    Foreign { what: "simpleperf's protobuf", recognise: |head| head.starts_with(b"SIMPLEPERF"), advice: VIA_FIREFOX },
+    Foreign {
+        what: "simpleperf's protobuf",
+        recognise: |head| head.starts_with(b"SIMPLEPERF"),
+        advice: VIA_FIREFOX,
+    },
     Foreign {
         what: "an Android method trace",
         recognise: |head| head.starts_with(b"*version\n") || head.starts_with(b"SLOW"),
@@ -141,17 +162,23 @@ const KNOWN: &[Foreign] = &[
     },
     Foreign {
         what: "a V8 heap snapshot",
-        recognise: |head| json::has_top_key(head, "snapshot", "{") && contains(head, "\"node_fields\""),
+        recognise: |head| {
+            json::has_top_key(head, "snapshot", "{") && contains(head, "\"node_fields\"")
+        },
         advice: "it is a graph of objects; record allocation stacks with `node --heap-prof`",
     },
     Foreign {
         what: "a profile from Ruby's stackprof",
-        recognise: |head| json::has_top_key(head, "mode", "\"") && json::has_top_key(head, "frames", "{"),
+        recognise: |head| {
+            json::has_top_key(head, "mode", "\"") && json::has_top_key(head, "frames", "{")
+        },
         advice: VIA_SPEEDSCOPE,
     },
     Foreign {
         what: "a recording from Safari",
-        recognise: |head| json::has_top_key(head, "recording", "{") && json::has_top_key(head, "version", ""),
+        recognise: |head| {
+            json::has_top_key(head, "recording", "{") && json::has_top_key(head, "version", "")
+        },
         advice: VIA_SPEEDSCOPE,
     },
     Foreign {
@@ -187,11 +214,17 @@ const KNOWN: &[Foreign] = &[
     Foreign {
         what: "XML, a picture or a web page",
         recognise: |head| {
-            ["<?xml", "<svg", "<!DOCTYPE", "<!doctype", "<html"].iter().any(|start| head.starts_with(start.as_bytes()))
+            ["<?xml", "<svg", "<!DOCTYPE", "<!doctype", "<html"]
+                .iter()
+                .any(|start| head.starts_with(start.as_bytes()))
         },
         advice: "give the recording that it was made from",
     },
-    Foreign { what: "a zip archive", recognise: |head| head.starts_with(b"PK\x03\x04"), advice: "unpack it first" },
+    Foreign {
+        what: "a zip archive",
+        recognise: |head| head.starts_with(b"PK\x03\x04"),
+        advice: "unpack it first",
+    },
     Foreign {
         what: "compressed with xz",
         recognise: |head| head.starts_with(b"\xfd7zXZ\0"),
@@ -226,11 +259,15 @@ fn contains(text: &[u8], part: &str) -> bool {
 }
 
 fn first_line(head: &[u8]) -> &[u8] {
-    head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end()
+    head.split(|&byte| byte == b'\n')
+        .next()
+        .unwrap_or_default()
+        .trim_ascii_end()
 }
 
 fn has_line(head: &[u8], start: &str) -> bool {
-    head.split(|&byte| byte == b'\n').any(|line| line.starts_with(start.as_bytes()))
+    head.split(|&byte| byte == b'\n')
+        .any(|line| line.starts_with(start.as_bytes()))
 }
 
 /// Whether a line is like `goroutine 7 [chan receive]:`.
@@ -252,5 +289,7 @@ pub fn last_refusal(head: &[u8]) -> Option<Error> {
 fn refusal_among(known: &[Foreign], head: &[u8]) -> Option<Error> {
     let head = &head[..head.len().min(TELLING_BYTES)];
     let Foreign { what, advice, .. } = known.iter().find(|foreign| (foreign.recognise)(head))?;
-    Some(Error::input(format!("this is {what}, which trace does not read; {advice}")))
+    Some(Error::input(format!(
+        "this is {what}, which trace does not read; {advice}"
+    )))
 }

@@ -2,48 +2,26 @@
 //!
 //! A new format is a module with a [`Format`], and a line in [`recognition`].
 
-mod ahead;
-mod binary;
-mod call_tree;
-mod expansion;
 mod foreign;
-mod ftrace;
-mod go;
-mod gperftools;
-mod heap;
-pub(crate) mod jfr;
-mod json;
-mod labels;
-mod linux;
-mod linux_waits;
-pub(crate) mod maps;
-mod origin;
-pub(crate) mod osv;
-mod pack;
-pub(crate) mod perf;
-mod pprof;
+pub(crate) mod formats;
+mod io;
 mod recognition;
-mod relay;
-mod sorter;
-mod source;
-mod sums;
-mod text;
-mod timeline;
+pub(crate) mod shared;
 mod unwind;
-mod unwrap;
 
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use formats::text::FOLDED;
+pub(crate) use io::origin::{Origin, Progress};
+use io::source::Source;
 #[cfg(target_os = "linux")]
-pub(crate) use binary::c_string;
-pub(crate) use origin::{Origin, Progress};
-use source::Source;
-pub(crate) use text::FOLDED;
+pub(crate) use shared::binary::c_string;
 pub(crate) use unwind::*;
 
-use crate::model::{Catalog, Conventions, Error, Result, Sink};
+use crate::diagnostics::{Error, Result};
+use crate::model::{Catalog, Conventions, Sink};
 
 /// A kind of file that we can read.
 pub(crate) struct Format {
@@ -54,7 +32,11 @@ pub(crate) struct Format {
 }
 
 /// The names of the formats that `trace record` writes, the last two through gdb.
-pub(crate) const RECORDER_FORMATS: [&str; 3] = [perf::FORMAT.name, json::GPROF2DOT.name, pprof::FORMAT.name];
+pub(crate) const RECORDER_FORMATS: [&str; 3] = [
+    formats::perf::FORMAT.name,
+    formats::json::GPROF2DOT.name,
+    formats::pprof::FORMAT.name,
+];
 
 /// All that a reader works with.
 struct Reading<'a> {
@@ -82,13 +64,15 @@ impl Input {
     pub fn open(origin: &Origin, progress: &Arc<Progress>) -> Result<Self> {
         let open = || {
             let (source, mut file) = origin.open(progress)?;
-            let (mut source, mut was_wrapped) = unwrap::unwrap(source)?;
+            let (mut source, mut was_wrapped) = io::decompress::unwrap(source)?;
             let mut packed = None;
-            if pack::is_pack(source.peek(pack::HEAD_BYTES)) {
-                let supply = file.as_ref().map_or(pack::Supply::Pipe(progress), pack::Supply::File);
-                let unpacked = pack::unpack(&mut source, supply, &origin.name())?;
+            if io::pack::is_pack(source.peek(io::pack::HEAD_BYTES)) {
+                let supply = file
+                    .as_ref()
+                    .map_or(io::pack::Supply::Pipe(progress), io::pack::Supply::File);
+                let unpacked = io::pack::unpack(&mut source, supply, &origin.name())?;
                 (source, file) = unpacked.recording.open(progress)?;
-                (source, was_wrapped) = unwrap::unwrap(source)?;
+                (source, was_wrapped) = io::decompress::unwrap(source)?;
                 packed = Some(unpacked.files);
             }
             let format = recognition::recognise(&mut source)?;
@@ -112,8 +96,16 @@ impl Input {
         let path = self.origin.path();
         let file = self.file;
         let progress = &self.progress;
-        (self.format.read)(Reading { source, catalog: &mut catalog, sink, unwinder, path, file, progress })
-            .map_err(|error| error.within(&self.origin.name()))?;
+        (self.format.read)(Reading {
+            source,
+            catalog: &mut catalog,
+            sink,
+            unwinder,
+            path,
+            file,
+            progress,
+        })
+        .map_err(|error| error.within(&self.origin.name()))?;
         if let Some(damage) = self.source.damage() {
             catalog.cut(damage);
         }
@@ -123,22 +115,24 @@ impl Input {
 
 /// The name of the format that `origin` is in, if it is one that we read. Only its start is looked at.
 pub(crate) fn format_of(origin: &Origin) -> Option<&'static str> {
-    let (mut source, _) = unwrap::unwrap(origin.open(&Arc::default()).ok()?.0).ok()?;
-    if pack::is_pack(source.peek(pack::HEAD_BYTES)) {
+    let (mut source, _) = io::decompress::unwrap(origin.open(&Arc::default()).ok()?.0).ok()?;
+    if io::pack::is_pack(source.peek(io::pack::HEAD_BYTES)) {
         return Some("a pack");
     }
-    recognition::recognise(&mut source).ok().map(|format| format.name)
+    recognition::recognise(&mut source)
+        .ok()
+        .map(|format| format.name)
 }
 
 /// A small text file that a user wrote, in whatever encoding it was saved.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let (source, _) = Origin::Path(path.to_owned()).open(&Arc::default())?;
-    let bytes = unwrap::unwrap(source)?.0.whole()?;
+    let bytes = io::decompress::unwrap(source)?.0.whole()?;
     recognition::check_line_endings(&bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Standard input as UTF-8, whatever encoding it is in.
 pub(crate) fn stdin_text() -> Result<impl std::io::Read> {
-    Ok(unwrap::unwrap(Origin::Stdin.open(&Arc::default())?.0)?.0)
+    Ok(io::decompress::unwrap(Origin::Stdin.open(&Arc::default())?.0)?.0)
 }

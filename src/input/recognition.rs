@@ -1,8 +1,10 @@
 //! Which format an input is in. Each needs evidence of its own: none is the fallback.
 
-use super::source::Source;
-use super::{Format, foreign, ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
-use crate::model::{Error, Result, limits};
+use super::formats::{ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
+use super::io::source::Source;
+use super::{Format, foreign};
+use crate::diagnostics::{Error, Result};
+use crate::model::limits;
 
 /// Formats with a mark that nothing else has, tried in order.
 const MARKED: &[Format] = &[
@@ -45,14 +47,16 @@ pub fn recognise(source: &mut Source) -> Result<&'static Format> {
     loop {
         let head = source.peek(wanted);
         check_line_endings(head)?;
-        let among = |formats: &'static [Format]| formats.iter().find(|format| (format.recognise)(head));
+        let among =
+            |formats: &'static [Format]| formats.iter().find(|format| (format.recognise)(head));
         if let Some(format) = among(MARKED) {
             return Ok(format);
         }
         let refusal = foreign::refusal(head);
         let shaped = among(SHAPED);
         // Text may start with a long header, or with one very deep stack.
-        let may_look_further = head.len() >= wanted && wanted < limits::LINE_BYTES && !head.contains(&0);
+        let may_look_further =
+            head.len() >= wanted && wanted < limits::LINE_BYTES && !head.contains(&0);
         match (refusal, shaped) {
             (Some(refusal), _) => return Err(refusal),
             (None, Some(format)) => return Ok(format),
@@ -69,18 +73,29 @@ pub fn recognise(source: &mut Source) -> Result<&'static Format> {
 fn describe_unknown(head: &[u8], is_whole: bool) -> String {
     match head {
         _ if head.trim_ascii().is_empty() => "the input is empty".to_owned(),
-        [1 | 2 | 4..=9, 0, 0, 0, ..] => format!("this looks like an OSv trace of version {}; only 3 is known", head[0]),
+        [1 | 2 | 4..=9, 0, 0, 0, ..] => format!(
+            "this looks like an OSv trace of version {}; only 3 is known",
+            head[0]
+        ),
         _ if json::is_object(head)
             && is_whole
-            && let Err(error) = json::parse::<serde::de::IgnoredAny>(&String::from_utf8_lossy(head)) =>
+            && let Err(error) =
+                json::parse::<serde::de::IgnoredAny>(&String::from_utf8_lossy(head)) =>
         {
             error.to_string()
         }
-        _ if head.len() >= limits::LINE_BYTES && !head.contains(&b'\n') && !json::is_object(head) => {
-            super::source::too_long(0).to_string()
+        _ if head.len() >= limits::LINE_BYTES
+            && !head.contains(&b'\n')
+            && !json::is_object(head) =>
+        {
+            super::io::source::too_long(0).to_string()
         }
         _ => {
-            let names: Vec<_> = MARKED.iter().chain(SHAPED).map(|format| format.name).collect();
+            let names: Vec<_> = MARKED
+                .iter()
+                .chain(SHAPED)
+                .map(|format| format.name)
+                .collect();
             format!("not a format that trace reads; tried {}", names.join(", "))
         }
     }
@@ -94,7 +109,9 @@ pub fn check_line_endings(head: &[u8]) -> Result<()> {
         && !json::is_object(head)
         && !json::is_array_of_objects(head)
     {
-        return Err(Error::input("its lines end in a carriage return alone; convert them with `tr '\\r' '\\n'`"));
+        return Err(Error::input(
+            "its lines end in a carriage return alone; convert them with `tr '\\r' '\\n'`",
+        ));
     }
     Ok(())
 }

@@ -66,7 +66,10 @@ pub struct Registers {
 
 impl Default for Registers {
     fn default() -> Self {
-        Self { values: [0; Self::COUNT as usize], known: 0 }
+        Self {
+            values: [0; Self::COUNT as usize],
+            known: 0,
+        }
     }
 }
 
@@ -75,7 +78,10 @@ impl Registers {
 
     #[inline]
     pub fn get(&self, register: u16) -> Option<u64> {
-        self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 == 1)
+        self.values
+            .get(usize::from(register))
+            .copied()
+            .filter(|_| self.known >> register & 1 == 1)
     }
 
     #[inline]
@@ -101,14 +107,25 @@ pub struct UserState<'a> {
 impl<'a> UserState<'a> {
     /// From registers as perf records them: one of `values` for each bit of `mask`. `None` without the program counter
     /// or the stack pointer.
-    pub fn from_perf(cpu: Cpu, mask: u64, values: impl Iterator<Item = u64>, stack: &'a [u8]) -> Option<Self> {
+    pub fn from_perf(
+        cpu: Cpu,
+        mask: u64,
+        values: impl Iterator<Item = u64>,
+        stack: &'a [u8],
+    ) -> Option<Self> {
         let mut registers = Registers::default();
         for (bit, value) in (0..64).filter(|bit| mask >> bit & 1 == 1).zip(values) {
             if let Some(register) = cpu.register_of_perf(bit) {
                 registers.set(register, Some(value));
             }
         }
-        Some(Self { cpu, pc: registers.get(cpu.pc())?, sp: registers.get(cpu.sp())?, registers, stack })
+        Some(Self {
+            cpu,
+            pc: registers.get(cpu.pc())?,
+            sp: registers.get(cpu.sp())?,
+            registers,
+            stack,
+        })
     }
 }
 
@@ -180,10 +197,22 @@ pub struct Placement {
 
 /// Recovers call chains with the help of the recorded binaries.
 pub trait Unwind: Sync {
-    fn unwind(&self, catalog: &Catalog, space: &AddressSpace, state: &UserState<'_>, walk: &mut Walk);
+    fn unwind(
+        &self,
+        catalog: &Catalog,
+        space: &AddressSpace,
+        state: &UserState<'_>,
+        walk: &mut Walk,
+    );
 
     /// The return address in `link`, AArch64's link register, if the code at `pc` has not saved it in a frame.
-    fn caller_in_register(&self, catalog: &Catalog, space: &AddressSpace, pc: u64, link: u64) -> Option<u64>;
+    fn caller_in_register(
+        &self,
+        catalog: &Catalog,
+        space: &AddressSpace,
+        pc: u64,
+        link: u64,
+    ) -> Option<u64>;
 
     /// Whether a binary for `module` is at hand.
     fn has_binary(&self, catalog: &Catalog, module: &Module) -> bool;

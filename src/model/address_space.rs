@@ -32,14 +32,32 @@ impl<T: Copy> AddressSpace<T> {
         if new.start >= new.end {
             return;
         }
-        while let Some(&old) = self.by_start.range(..new.end).next_back().map(|(_, m)| m).filter(|m| m.end > new.start)
+        while let Some(&old) = self
+            .by_start
+            .range(..new.end)
+            .next_back()
+            .map(|(_, m)| m)
+            .filter(|m| m.end > new.start)
         {
             self.by_start.remove(&old.start);
             if old.end > new.end {
-                self.by_start.insert(new.end, Mapping { start: new.end, offset: old.relative(new.end), ..old });
+                self.by_start.insert(
+                    new.end,
+                    Mapping {
+                        start: new.end,
+                        offset: old.relative(new.end),
+                        ..old
+                    },
+                );
             }
             if old.start < new.start {
-                self.by_start.insert(old.start, Mapping { end: new.start, ..old });
+                self.by_start.insert(
+                    old.start,
+                    Mapping {
+                        end: new.start,
+                        ..old
+                    },
+                );
             }
         }
         self.by_start.insert(new.start, new);
@@ -51,20 +69,32 @@ impl<T: Copy> AddressSpace<T> {
 
     /// Where the highest mapping ends.
     pub fn end(&self) -> u64 {
-        self.by_start.last_key_value().map_or(0, |(_, mapping)| mapping.end)
+        self.by_start
+            .last_key_value()
+            .map_or(0, |(_, mapping)| mapping.end)
     }
 
     pub fn find(&self, address: u64) -> Option<&Mapping<T>> {
-        self.by_start.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|mapping| address < mapping.end)
+        self.by_start
+            .range(..=address)
+            .next_back()
+            .map(|(_, mapping)| mapping)
+            .filter(|mapping| address < mapping.end)
     }
 
     /// The mappings that start no higher than `address`, nearest first.
     pub fn at_or_below(&self, address: u64) -> impl Iterator<Item = &Mapping<T>> {
-        self.by_start.range(..=address).rev().map(|(_, mapping)| mapping)
+        self.by_start
+            .range(..=address)
+            .rev()
+            .map(|(_, mapping)| mapping)
     }
 
     pub fn overlaps(&self, addresses: std::ops::Range<u64>) -> bool {
-        self.by_start.range(..addresses.end).next_back().is_some_and(|(_, mapping)| mapping.end > addresses.start)
+        self.by_start
+            .range(..addresses.end)
+            .next_back()
+            .is_some_and(|(_, mapping)| mapping.end > addresses.start)
     }
 }
 
@@ -73,7 +103,10 @@ impl AddressSpace {
     pub fn frame(&self, address: u64, is_return: bool) -> Frame {
         let address = address.saturating_sub(u64::from(is_return));
         match self.find(address) {
-            Some(mapping) => Frame::Address { module: mapping.module, address: mapping.relative(address) },
+            Some(mapping) => Frame::Address {
+                module: mapping.module,
+                address: mapping.relative(address),
+            },
             None => Frame::UNKNOWN,
         }
     }

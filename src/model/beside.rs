@@ -7,6 +7,11 @@ pub fn beside<A: Send, B>(there: impl FnOnce() -> A + Send, here: impl FnOnce() 
     std::thread::scope(|scope| {
         let thread = scope.spawn(there);
         let own = here();
-        (thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), own)
+        (
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            own,
+        )
     })
 }

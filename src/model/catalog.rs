@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{
-    Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module, ModuleId, NamedFrame,
-    ReadingNotice, Recorder, Result, SiteId, StackId, Stacks, StrId, Strings, ThreadId, Unit, Value, Warning,
+    Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module,
+    ModuleId, NamedFrame, Recorder, SiteId, StackId, Stacks, StrId, Strings, ThreadId, Unit, Value,
 };
+use crate::diagnostics::{ReadingNotice, Result, Warning};
 
 /// A thread under one of its names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -39,16 +40,26 @@ pub struct Kind {
 
 impl Kind {
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     /// A kind whose events are statistical samples with periods in `unit`.
     pub fn sampled(name: impl Into<String>, unit: Unit) -> Self {
-        Self { unit, sampled: true, ..Self::new(name) }
+        Self {
+            unit,
+            sampled: true,
+            ..Self::new(name)
+        }
     }
 
     pub fn side_band(name: &str) -> Self {
-        Self { side_band: true, ..Self::new(name) }
+        Self {
+            side_band: true,
+            ..Self::new(name)
+        }
     }
 
     /// Whether a user who writes `wanted` means this kind.
@@ -62,11 +73,17 @@ impl Kind {
     }
 
     pub fn describe(&self, payload: &[u8]) -> String {
-        self.decoder.as_ref().map(|decoder| decoder.describe(payload)).unwrap_or_default()
+        self.decoder
+            .as_ref()
+            .map(|decoder| decoder.describe(payload))
+            .unwrap_or_default()
     }
 
     pub fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
-        self.decoder.as_ref().map(|decoder| decoder.fields(payload)).unwrap_or_default()
+        self.decoder
+            .as_ref()
+            .map(|decoder| decoder.fields(payload))
+            .unwrap_or_default()
     }
 }
 
@@ -222,7 +239,10 @@ impl Catalog {
     /// A frame that has a name and nothing else.
     pub fn named_frame(&mut self, name: &str) -> FrameId {
         let name = self.frame_strings.intern(name);
-        self.frame(Frame::Named(NamedFrame { name, ..NamedFrame::default() }))
+        self.frame(Frame::Named(NamedFrame {
+            name,
+            ..NamedFrame::default()
+        }))
     }
 
     /// Interns a stack, innermost frame first.
@@ -257,14 +277,19 @@ impl Catalog {
     pub fn is_idle_task(&self, thread: ThreadId) -> bool {
         let name = self.thread_name(thread);
         match self.conventions.recorder {
-            Recorder::Linux => self[thread].id == 0 && !name.is_empty() && !self.tid_zero_is_ordinary,
-            Recorder::Osv => name.strip_prefix("idle").is_some_and(|cpu| cpu.parse::<u32>().is_ok()),
+            Recorder::Linux => {
+                self[thread].id == 0 && !name.is_empty() && !self.tid_zero_is_ordinary
+            }
+            Recorder::Osv => name
+                .strip_prefix("idle")
+                .is_some_and(|cpu| cpu.parse::<u32>().is_ok()),
         }
     }
 
     /// Whether each wake-up by a recorded Linux thread is there, so that a wait without one was ended by something else.
     pub fn records_wakes(&self) -> bool {
-        let is_wake = |kind: &Kind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");
+        let is_wake =
+            |kind: &Kind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");
         self.lost_events == 0 && self.kinds.iter().any(is_wake)
     }
 
@@ -275,7 +300,9 @@ impl Catalog {
     /// Records that reading stopped early. `damage` gives the cause and the place.
     pub fn cut(&mut self, damage: impl std::fmt::Display) {
         self.cut_short = true;
-        self.warn(ReadingNotice::CutShort { damage: damage.to_string() });
+        self.warn(ReadingNotice::CutShort {
+            damage: damage.to_string(),
+        });
     }
 }
 

@@ -113,7 +113,11 @@ pub struct Code {
 
 impl Code {
     /// The function with this identity. `details` is called only if it is new.
-    pub fn function(&mut self, identity: Identity, details: impl FnOnce(&mut Strings) -> Details) -> FunctionId {
+    pub fn function(
+        &mut self,
+        identity: Identity,
+        details: impl FnOnce(&mut Strings) -> Details,
+    ) -> FunctionId {
         let function = FunctionId(self.functions.intern(identity));
         if function.index() == self.details.len() {
             self.details.push(details(&mut self.strings));
@@ -141,7 +145,10 @@ impl Code {
             name: self.adopt_string(other, theirs.name),
             scope: self.adopt_string(other, theirs.scope),
             home: self.adopt_string(other, theirs.home),
-            declared: Declaration { file: self.adopt_string(other, theirs.declared.file), ..theirs.declared },
+            declared: Declaration {
+                file: self.adopt_string(other, theirs.declared.file),
+                ..theirs.declared
+            },
             start: theirs.start,
         };
         let details = other.details(function);
@@ -175,12 +182,20 @@ impl Code {
             by_name.entry(identity.name).or_default().push(function);
         }
         let mut united: Map<FunctionId, FunctionId> = Map::default();
-        for namesakes in by_name.values().filter(|namesakes| (2..=MOST_NAMESAKES).contains(&namesakes.len())) {
-            let is_best_known =
-                |&one: &FunctionId| !namesakes.iter().any(|&other| self[one].says_less_than(self[other]));
+        for namesakes in by_name
+            .values()
+            .filter(|namesakes| (2..=MOST_NAMESAKES).contains(&namesakes.len()))
+        {
+            let is_best_known = |&one: &FunctionId| {
+                !namesakes
+                    .iter()
+                    .any(|&other| self[one].says_less_than(self[other]))
+            };
             let best_known: Vec<_> = namesakes.iter().copied().filter(is_best_known).collect();
             for &function in namesakes {
-                let mut meant = best_known.iter().filter(|&&other| self[function].says_less_than(self[other]));
+                let mut meant = best_known
+                    .iter()
+                    .filter(|&&other| self[function].says_less_than(self[other]));
                 if let (Some(&only), None) = (meant.next(), meant.next()) {
                     united.insert(function, only);
                 }
@@ -191,7 +206,10 @@ impl Code {
         }
         // Symbols keep their numbers, so two may now be equal.
         for mut symbol in std::mem::take(&mut self.symbols).iter().copied() {
-            symbol.function = united.get(&symbol.function).copied().unwrap_or(symbol.function);
+            symbol.function = united
+                .get(&symbol.function)
+                .copied()
+                .unwrap_or(symbol.function);
             self.symbols.push(symbol);
         }
     }

@@ -91,7 +91,14 @@ impl Conventions {
     /// OSv's tracepoints.
     pub const OSV_EVENTS: Self = Self {
         default_weight: Weight::Samples,
-        weights: &[Weight::Period, Weight::Duration, Weight::Wait, Weight::Lock, Weight::Idle, Weight::Requested],
+        weights: &[
+            Weight::Period,
+            Weight::Duration,
+            Weight::Wait,
+            Weight::Lock,
+            Weight::Idle,
+            Weight::Requested,
+        ],
         clock: Clock::PerCpu,
         stripping: Stripping::OsvTracer,
         merges_names: true,

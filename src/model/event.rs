@@ -1,6 +1,7 @@
 //! Events, and the sinks that readers push them into.
 
-use super::{Catalog, KindId, LockId, LockSort, Result, SiteId, StackId, StrId, ThreadId};
+use super::{Catalog, KindId, LockId, LockSort, SiteId, StackId, StrId, ThreadId};
+use crate::diagnostics::Result;
 
 /// The CPU of an event that does not say.
 pub const NO_CPU: u32 = u32::MAX;
@@ -27,7 +28,17 @@ impl Event<'_> {
     pub fn new(kind: KindId, stack: StackId) -> Self {
         let thread = ThreadId::default();
         let meaning = Meaning::Plain;
-        Self { kind, time: 0, thread, cpu: NO_CPU, stack, count: 1, period: 1, payload: &[], meaning }
+        Self {
+            kind,
+            time: 0,
+            thread,
+            cpu: NO_CPU,
+            stack,
+            count: 1,
+            period: 1,
+            payload: &[],
+            meaning,
+        }
     }
 }
 
@@ -139,7 +150,11 @@ pub enum SpanClass {
 impl SpanClass {
     /// What a span between two context switches is called.
     pub fn off_cpu_name(self) -> &'static str {
-        if self == Self::Preempted { "preempted" } else { "blocked" }
+        if self == Self::Preempted {
+            "preempted"
+        } else {
+            "blocked"
+        }
     }
 }
 
@@ -238,14 +253,24 @@ pub struct HeapLog {
 impl HeapLog {
     /// Sends an allocation, whose payload is its size.
     #[inline]
-    pub fn allocate(self, sink: &mut dyn Sink, catalog: &Catalog, site: SiteId, address: Option<u64>) -> Result<()> {
+    pub fn allocate(
+        self,
+        sink: &mut dyn Sink,
+        catalog: &Catalog,
+        site: SiteId,
+        address: Option<u64>,
+    ) -> Result<()> {
         let size = catalog[site].requested;
         let event = Event {
             time: self.time,
             thread: catalog[site].thread,
             period: size,
             payload: &size.to_le_bytes(),
-            meaning: Meaning::Alloc { site, address, layer: Layer::Both },
+            meaning: Meaning::Alloc {
+                site,
+                address,
+                layer: Layer::Both,
+            },
             ..Event::new(self.allocation, catalog[site].stack)
         };
         sink.event(catalog, &event)
@@ -253,17 +278,41 @@ impl HeapLog {
 
     /// Sends a free, whose payload is `number`: the block's address or size.
     #[inline]
-    pub fn free(self, sink: &mut dyn Sink, catalog: &Catalog, meaning: Meaning<'_>, number: u64) -> Result<()> {
+    pub fn free(
+        self,
+        sink: &mut dyn Sink,
+        catalog: &Catalog,
+        meaning: Meaning<'_>,
+        number: u64,
+    ) -> Result<()> {
         let event = Event::new(self.free, StackId::default());
-        sink.event(catalog, &Event { time: self.time, payload: &number.to_le_bytes(), meaning, ..event })
+        sink.event(
+            catalog,
+            &Event {
+                time: self.time,
+                payload: &number.to_le_bytes(),
+                meaning,
+                ..event
+            },
+        )
     }
 
     /// Sends calls on blocks that have no addresses, in runs where the sink takes them so.
-    pub fn send_calls(self, sink: &mut dyn Sink, catalog: &Catalog, mut calls: &[HeapCall]) -> Result<()> {
+    pub fn send_calls(
+        self,
+        sink: &mut dyn Sink,
+        catalog: &Catalog,
+        mut calls: &[HeapCall],
+    ) -> Result<()> {
         while let Some((call, rest)) = calls[sink.heap_calls(self, calls)..].split_first() {
             let site = call.site();
             if call.is_free() {
-                self.free(sink, catalog, Meaning::FreeAt(site), catalog[site].requested)?;
+                self.free(
+                    sink,
+                    catalog,
+                    Meaning::FreeAt(site),
+                    catalog[site].requested,
+                )?;
             } else {
                 self.allocate(sink, catalog, site, None)?;
             }

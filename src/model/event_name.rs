@@ -15,7 +15,9 @@ const MODIFIERS: &[u8] = b"ukhIGHpPSDWebRX";
 
 fn without_modifiers(name: &str) -> &str {
     match name.rsplit_once(':') {
-        Some((rest, modifiers)) if modifiers.bytes().all(|letter| MODIFIERS.contains(&letter)) => rest,
+        Some((rest, modifiers)) if modifiers.bytes().all(|letter| MODIFIERS.contains(&letter)) => {
+            rest
+        }
         _ => name,
     }
 }
@@ -27,11 +29,22 @@ impl<'a> EventName<'a> {
         // In `cpu_core/cycles/` the event comes second, but in `cycles/period=1/` first.
         let is_setting = first_term.is_empty()
             || first_term.contains('=')
-            || matches!(first_term, "no-inherit" | "inherit" | "overwrite" | "no-overwrite" | "percore" | "time");
+            || matches!(
+                first_term,
+                "no-inherit" | "inherit" | "overwrite" | "no-overwrite" | "percore" | "time"
+            );
         if is_setting {
-            Self { whole, bare: without_modifiers(head), counter_unit: "" }
+            Self {
+                whole,
+                bare: without_modifiers(head),
+                counter_unit: "",
+            }
         } else {
-            Self { whole, bare: without_modifiers(first_term), counter_unit: head }
+            Self {
+                whole,
+                bare: without_modifiers(first_term),
+                counter_unit: head,
+            }
         }
     }
 
@@ -45,12 +58,21 @@ impl<'a> EventName<'a> {
         let is_its_unit = !self.counter_unit.is_empty() && self.counter_unit == wanted;
         // Java's events are in packages, as `jdk.ExecutionSample` is.
         let unqualified = self.whole.rsplit('.').next().unwrap_or_default();
-        is_its_unit || [self.whole, self.bare, self.group_and_event().1, unqualified].contains(&wanted)
+        is_its_unit
+            || [self.whole, self.bare, self.group_and_event().1, unqualified].contains(&wanted)
     }
 
     /// The name without the type of core. On a hybrid processor, perf records one event once for each type.
     pub fn family(&self) -> &'a str {
-        const CORES: [&str; 7] = ["cpu_core", "cpu_atom", "cpu_lowpower", "armv7_", "armv8_", "armv9_", "apple_"];
+        const CORES: [&str; 7] = [
+            "cpu_core",
+            "cpu_atom",
+            "cpu_lowpower",
+            "armv7_",
+            "armv8_",
+            "armv9_",
+            "apple_",
+        ];
         if CORES.iter().any(|core| self.counter_unit.starts_with(core)) {
             &self.whole[self.counter_unit.len() + 1..]
         } else {

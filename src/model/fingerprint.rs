@@ -36,7 +36,12 @@ impl Fingerprint {
     /// Of the same and one number more. Each step can be undone, so none loses any of the 96 bits.
     #[inline]
     pub fn with(self, number: u64) -> Self {
-        Self((self.0 ^ number).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32), self.1)
+        Self(
+            (self.0 ^ number)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(32),
+            self.1,
+        )
     }
 }
 
@@ -55,7 +60,11 @@ pub struct Fingerprints {
 
 impl Default for Fingerprints {
     fn default() -> Self {
-        Self { slots: vec![Slot::default(); 16], len: 0, spread: RandomState::new().hash_one(()) | 1 }
+        Self {
+            slots: vec![Slot::default(); 16],
+            len: 0,
+            spread: RandomState::new().hash_one(()) | 1,
+        }
     }
 }
 

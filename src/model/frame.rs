@@ -38,7 +38,12 @@ pub struct Module {
 
 impl Module {
     pub fn new(path: impl Into<String>, addressing: Addressing) -> Self {
-        Self { path: path.into(), build_id: Vec::new(), inode: 0, addressing }
+        Self {
+            path: path.into(),
+            build_id: Vec::new(),
+            inode: 0,
+            addressing,
+        }
     }
 
     /// The path without the mark that the kernel adds once the file is gone.
@@ -52,7 +57,11 @@ impl Module {
 
     /// What its functions say that they are in. Generated code is alike in every process that runs it.
     pub fn short_name(&self) -> &str {
-        if self.is_generated_code() { "[generated code]" } else { base_name(self.file_path()) }
+        if self.is_generated_code() {
+            "[generated code]"
+        } else {
+            base_name(self.file_path())
+        }
     }
 
     /// perf calls such code by the file in which a runtime lists its names.
@@ -111,7 +120,10 @@ pub enum Frame {
 
 impl Frame {
     /// A frame of which nothing is known.
-    pub const UNKNOWN: Self = Self::Address { module: ModuleId(0), address: 0 };
+    pub const UNKNOWN: Self = Self::Address {
+        module: ModuleId(0),
+        address: 0,
+    };
 
     pub fn module(&self) -> ModuleId {
         match self {

@@ -8,7 +8,11 @@ pub const MAPPING_ALLOCATOR: &str = "mmap";
 /// is the mean number of bytes between samples, or 0 if every block was recorded. Samples are the points of a
 /// Poisson process, and an empty block counts as a byte.
 pub fn blocks_per_sample(size: u64, interval: u64) -> f64 {
-    if interval == 0 { 1.0 } else { -1.0 / (-(size.max(1) as f64) / interval as f64).exp_m1() }
+    if interval == 0 {
+        1.0
+    } else {
+        -1.0 / (-(size.max(1) as f64) / interval as f64).exp_m1()
+    }
 }
 
 /// Turns the counts of one site's sampled blocks into estimates.
@@ -21,11 +25,14 @@ impl Scale {
     }
 
     pub fn blocks(self, count: u64) -> u64 {
-        self.0.map_or(count, |factor| (count as f64 * factor).round() as u64)
+        self.0
+            .map_or(count, |factor| (count as f64 * factor).round() as u64)
     }
 
     /// The bytes that `count` blocks of `size` stand for.
     pub fn bytes(self, count: u64, size: u64) -> u64 {
-        self.0.map_or(count.saturating_mul(size), |factor| count.saturating_mul((size as f64 * factor).round() as u64))
+        self.0.map_or(count.saturating_mul(size), |factor| {
+            count.saturating_mul((size as f64 * factor).round() as u64)
+        })
     }
 }

@@ -95,13 +95,18 @@ impl Lookup {
     #[inline]
     fn find(&self, value: impl Hash, is_same: impl Fn(usize) -> bool) -> Result<u32, u32> {
         let short = (self.hasher.hash_one(value) >> 32) as u32;
-        let found = self.table.find(Self::spread(short), |&(id, other)| other == short && is_same(id as usize));
+        let found = self.table.find(Self::spread(short), |&(id, other)| {
+            other == short && is_same(id as usize)
+        });
         found.map(|entry| entry.0).ok_or(short)
     }
 
     fn add(&mut self, short: u32, id: usize) -> u32 {
         let id = id as u32;
-        self.table.insert_unique(Self::spread(short), (id, short), |entry| Self::spread(entry.1));
+        self.table
+            .insert_unique(Self::spread(short), (id, short), |entry| {
+                Self::spread(entry.1)
+            });
         id
     }
 }
@@ -115,17 +120,22 @@ pub struct Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), lookup: Lookup::default() }
+        Self {
+            values: Vec::new(),
+            lookup: Lookup::default(),
+        }
     }
 }
 
 impl<T: Hash + Eq> Interner<T> {
     #[inline]
     pub fn intern(&mut self, value: T) -> u32 {
-        self.lookup.find(&value, |id| self.values[id] == value).unwrap_or_else(|short| {
-            self.values.push(value);
-            self.lookup.add(short, self.values.len() - 1)
-        })
+        self.lookup
+            .find(&value, |id| self.values[id] == value)
+            .unwrap_or_else(|short| {
+                self.values.push(value);
+                self.lookup.add(short, self.values.len() - 1)
+            })
     }
 
     /// Adds a value without looking for an equal one.
@@ -152,7 +162,11 @@ pub struct Slices<T> {
 
 impl<T> Default for Slices<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), bounds: vec![0], lookup: Lookup::default() }
+        Self {
+            items: Vec::new(),
+            bounds: vec![0],
+            lookup: Lookup::default(),
+        }
     }
 }
 
@@ -160,11 +174,13 @@ impl<T: Hash + Eq + Copy> Slices<T> {
     /// The id of `slice`. It equals the earlier [`len`](Self::len) when the slice is new.
     #[inline]
     pub fn intern(&mut self, slice: &[T]) -> u32 {
-        self.lookup.find(slice, |id| self.get(id) == slice).unwrap_or_else(|short| {
-            self.items.extend_from_slice(slice);
-            self.bounds.push(self.items.len());
-            self.lookup.add(short, self.len() - 1)
-        })
+        self.lookup
+            .find(slice, |id| self.get(id) == slice)
+            .unwrap_or_else(|short| {
+                self.items.extend_from_slice(slice);
+                self.bounds.push(self.items.len());
+                self.lookup.add(short, self.len() - 1)
+            })
     }
 
     #[inline]
@@ -187,7 +203,11 @@ pub struct Strings {
 
 impl Default for Strings {
     fn default() -> Self {
-        let mut strings = Self { text: String::new(), bounds: vec![0], lookup: Lookup::default() };
+        let mut strings = Self {
+            text: String::new(),
+            bounds: vec![0],
+            lookup: Lookup::default(),
+        };
         strings.intern("");
         strings
     }
@@ -195,11 +215,15 @@ impl Default for Strings {
 
 impl Strings {
     pub fn intern(&mut self, text: &str) -> StrId {
-        StrId(self.lookup.find(text, |id| &self[StrId(id as u32)] == text).unwrap_or_else(|short| {
-            self.text.push_str(text);
-            self.bounds.push(self.text.len());
-            self.lookup.add(short, self.len() - 1)
-        }))
+        StrId(
+            self.lookup
+                .find(text, |id| &self[StrId(id as u32)] == text)
+                .unwrap_or_else(|short| {
+                    self.text.push_str(text);
+                    self.bounds.push(self.text.len());
+                    self.lookup.add(short, self.len() - 1)
+                }),
+        )
     }
 
     /// Interns `bytes`, with U+FFFD for whatever is not UTF-8.

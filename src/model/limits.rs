@@ -45,37 +45,43 @@ pub const HEAP_ADDRESSES: usize = 1 << 26;
 
 /// Refuses a `count` of `what` that is above `limit`.
 #[inline]
-pub fn check_count(count: usize, limit: usize, what: &str) -> super::Result<()> {
+pub fn check_count(count: usize, limit: usize, what: &str) -> crate::diagnostics::Result<()> {
     if count > limit {
-        return Err(super::Error::input(format!("it has more than the limit of {limit} {what}")));
+        return Err(crate::diagnostics::Error::input(format!(
+            "it has more than the limit of {limit} {what}"
+        )));
     }
     Ok(())
 }
 
 /// Refuses more than [`HEAP_RECORDS`].
 #[inline]
-pub fn check_heap_records(count: usize) -> super::Result<()> {
+pub fn check_heap_records(count: usize) -> crate::diagnostics::Result<()> {
     check_count(count, HEAP_RECORDS, "records in a heap profile")
 }
 
 /// Refuses more than [`TOTAL_FRAMES`].
 #[inline]
-pub fn check_total_frames(count: usize) -> super::Result<()> {
+pub fn check_total_frames(count: usize) -> crate::diagnostics::Result<()> {
     if count > TOTAL_FRAMES {
-        return Err(super::Error::input(format!("its stacks hold more than the limit of {TOTAL_FRAMES} frames")));
+        return Err(crate::diagnostics::Error::input(format!(
+            "its stacks hold more than the limit of {TOTAL_FRAMES} frames"
+        )));
     }
     Ok(())
 }
 
 #[inline]
-pub fn check_depth(depth: usize) -> super::Result<()> {
+pub fn check_depth(depth: usize) -> crate::diagnostics::Result<()> {
     if depth > STACK_DEPTH {
-        return Err(super::Error::input(format!("a stack is deeper than the limit of {STACK_DEPTH} frames")));
+        return Err(crate::diagnostics::Error::input(format!(
+            "a stack is deeper than the limit of {STACK_DEPTH} frames"
+        )));
     }
     Ok(())
 }
 
 /// The error for weights whose sum overflows.
-pub fn too_heavy() -> super::Error {
-    super::Error::input("the weights add up to more than 64 bits can hold")
+pub fn too_heavy() -> crate::diagnostics::Error {
+    crate::diagnostics::Error::input("the weights add up to more than 64 bits can hold")
 }

@@ -1,11 +1,10 @@
 //! The vocabulary that every other layer shares: ids, interned tables, events, times, weights and diagnostics.
 
 mod address_space;
-mod beside;
+pub(crate) mod beside;
 mod catalog;
 mod code;
 mod conventions;
-mod diagnostics;
 mod event;
 mod event_name;
 mod fingerprint;
@@ -17,7 +16,7 @@ pub(crate) mod limits;
 mod lock;
 mod payload;
 pub(crate) mod pprof;
-mod prefetch;
+pub(crate) mod prefetch;
 mod stacks;
 mod threads;
 mod time;
@@ -28,20 +27,9 @@ pub(crate) use beside::beside;
 pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Kind, Sampling, Site, Thread};
 pub(crate) use code::{Code, Declaration, Details, Framing, Identity, Line, Location, Symbol};
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
-pub(crate) use diagnostics::CaptureNotice;
-pub(crate) use diagnostics::comparing::*;
-#[cfg_attr(not(target_os = "linux"), allow(unused_imports, reason = "only Linux records heaps"))]
-pub(crate) use diagnostics::gap::{CallLoss, Gap, HeapObstacle, ProcessName, Scope};
-pub(crate) use diagnostics::sources::*;
-#[cfg(windows)]
-pub(crate) use diagnostics::windows::*;
-pub(crate) use diagnostics::{
-    AnalysisNotice, Emptiness, JavaNotice, Lack, NamesNotice, PerfNotice, ReadingNotice, ReportNotice, SpanNotice,
-    WhyNoTrace, WhyUnnamed, counted,
-};
-pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub(crate) use event::{
-    Context, Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, Moment, NO_CPU, Needs, Sink, SpanClass,
+    Context, Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, Moment, NO_CPU, Needs,
+    Sink, SpanClass,
 };
 pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
@@ -49,13 +37,15 @@ pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
 pub(crate) use heap::{MAPPING_ALLOCATOR, Scale, blocks_per_sample};
 pub(crate) use host::*;
 pub(crate) use intern::{
-    FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId, StrId, Strings, SymbolId,
-    ThreadId, ids, index_by,
+    FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId,
+    StrId, Strings, SymbolId, ThreadId, ids, index_by,
 };
 pub(crate) use lock::{DataPlace, Lock, LockId, LockSort, Locks};
 pub(crate) use payload::{Decode, Value};
 pub(crate) use prefetch::{Delay, prefetch};
-pub(crate) use stacks::{Callers, Cursor, Novelty, Part, STRETCH, StackQueue, Stacks, Summaries, Walker};
+pub(crate) use stacks::{
+    Callers, Cursor, Novelty, Part, STRETCH, StackQueue, Stacks, Summaries, Walker,
+};
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};

@@ -63,6 +63,9 @@ pub trait Decode: fmt::Debug + Send + Sync {
     }
 
     fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<Value<'a>> {
-        self.fields(payload).into_iter().find(|field| field.0 == name).map(|field| field.1)
+        self.fields(payload)
+            .into_iter()
+            .find(|field| field.0 == name)
+            .map(|field| field.1)
     }
 }

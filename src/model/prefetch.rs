@@ -13,7 +13,9 @@ pub fn prefetch<T>(value: Option<&T>) {
     #[cfg(target_arch = "aarch64")]
     if let Some(value) = value {
         // SAFETY: a prefetch changes nothing that a program can see.
-        unsafe { std::arch::asm!("prfm pldl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags)) }
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags))
+        }
     }
     let _ = value;
 }
@@ -27,7 +29,10 @@ pub struct Delay<T> {
 
 impl<T> Default for Delay<T> {
     fn default() -> Self {
-        Self { items: Default::default(), next: 0 }
+        Self {
+            items: Default::default(),
+            next: 0,
+        }
     }
 }
 

@@ -32,8 +32,15 @@ impl SharedTids {
         let mut first_pids = Map::default();
         let mut shared = Set::default();
         for catalog in catalogs {
-            for thread in catalog.threads.iter().filter(|thread| thread.id != 0 || catalog.tid_zero_is_ordinary) {
-                if thread.pid.is_some_and(|pid| *first_pids.entry(thread.id).or_insert(pid) != pid) {
+            for thread in catalog
+                .threads
+                .iter()
+                .filter(|thread| thread.id != 0 || catalog.tid_zero_is_ordinary)
+            {
+                if thread
+                    .pid
+                    .is_some_and(|pid| *first_pids.entry(thread.id).or_insert(pid) != pid)
+                {
                     shared.insert(thread.id);
                 }
             }
@@ -42,6 +49,9 @@ impl SharedTids {
     }
 
     pub fn key(&self, thread: Thread) -> ThreadKey {
-        ThreadKey { id: thread.id, pid: thread.pid.filter(|_| self.0.contains(&thread.id)) }
+        ThreadKey {
+            id: thread.id,
+            pid: thread.pid.filter(|_| self.0.contains(&thread.id)),
+        }
     }
 }

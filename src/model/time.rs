@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Error, Result};
+use crate::diagnostics::{Error, Result};
 
 /// Nanoseconds in a second.
 pub const SECOND: u64 = 1_000_000_000;
@@ -19,13 +19,20 @@ pub fn parse_decimal(text: &str, scale: u64) -> Option<u128> {
         None => (text, 0),
     };
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    if whole.len() + fraction.len() == 0 || !whole.bytes().chain(fraction.bytes()).all(|b| b.is_ascii_digit()) {
+    if whole.len() + fraction.len() == 0
+        || !whole
+            .bytes()
+            .chain(fraction.bytes())
+            .all(|b| b.is_ascii_digit())
+    {
         return None;
     }
     // Further digits are far below any scale in use, and would overflow.
     let fraction = &fraction[..fraction.len().min(18)];
     let mut digits = whole.bytes().chain(fraction.bytes());
-    let value = digits.try_fold(0u128, |sum, digit| sum.checked_mul(10)?.checked_add(u128::from(digit - b'0')))?;
+    let value = digits.try_fold(0u128, |sum, digit| {
+        sum.checked_mul(10)?.checked_add(u128::from(digit - b'0'))
+    })?;
     let scaled = value.checked_mul(scale.into())?;
     let shift = exponent - fraction.len() as i32;
     match 10u128.checked_pow(shift.unsigned_abs()) {
@@ -49,7 +56,11 @@ pub fn parse_duration(text: &str, bare: u64) -> Result<u64> {
         _ => None,
     };
     unit.and_then(|unit| u64::try_from(parse_decimal(number.trim_end(), unit)?).ok())
-        .ok_or_else(|| Error::usage(format!("'{text}' is not a time; write a number and one of ns, us, ms, s, m, h")))
+        .ok_or_else(|| {
+            Error::usage(format!(
+                "'{text}' is not a time; write a number and one of ns, us, ms, s, m, h"
+            ))
+        })
 }
 
 /// One end of a slice of time.
@@ -74,8 +85,10 @@ impl FromStr for TimeBound {
 
     fn from_str(text: &str) -> Result<Self> {
         if let Some(percent) = text.strip_suffix('%') {
-            let along = parse_decimal(percent, SECOND / 100).filter(|&along| along <= SECOND.into());
-            let along = along.ok_or_else(|| Error::usage(format!("'{text}' is not between 0% and 100%")))?;
+            let along =
+                parse_decimal(percent, SECOND / 100).filter(|&along| along <= SECOND.into());
+            let along = along
+                .ok_or_else(|| Error::usage(format!("'{text}' is not between 0% and 100%")))?;
             Ok(Self::Along(along as u64))
         } else if let Some(rest) = text.strip_prefix('+') {
             parse_duration(rest, SECOND).map(Self::AfterStart)
@@ -118,13 +131,17 @@ impl Slice {
 
     /// Whether the time of the last event must be known first.
     pub fn needs_end(&self) -> bool {
-        [self.since, self.until].iter().any(|end| matches!(end, Some(TimeBound::BeforeEnd(_) | TimeBound::Along(_))))
+        [self.since, self.until]
+            .iter()
+            .any(|end| matches!(end, Some(TimeBound::BeforeEnd(_) | TimeBound::Along(_))))
     }
 
     pub fn check(&self) -> Result<()> {
         use TimeBound::{AfterStart, Along, At, BeforeEnd};
         let fault = match (self.since, self.until, self.period) {
-            (Some(_), Some(_), Some(_)) => "--period cannot be used when both --since and --until are given",
+            (Some(_), Some(_), Some(_)) => {
+                "--period cannot be used when both --since and --until are given"
+            }
             (None, None, Some(_)) => "--period needs --since or --until to count from",
             (Some(At(a)), Some(At(b)), _)
             | (Some(AfterStart(a)), Some(AfterStart(b)), _)
@@ -140,9 +157,14 @@ impl Slice {
     }
 
     pub fn resolve(&self, first: u64, last: u64) -> TimeRange {
-        let [since, until] = [self.since, self.until].map(|end| end.map(|end| end.resolve(first, last)));
-        let start = since.or_else(|| Some(until?.saturating_sub(self.period?))).unwrap_or(0);
-        let end = until.or_else(|| Some(since?.saturating_add(self.period?))).unwrap_or(u64::MAX);
+        let [since, until] =
+            [self.since, self.until].map(|end| end.map(|end| end.resolve(first, last)));
+        let start = since
+            .or_else(|| Some(until?.saturating_sub(self.period?)))
+            .unwrap_or(0);
+        let end = until
+            .or_else(|| Some(since?.saturating_add(self.period?)))
+            .unwrap_or(u64::MAX);
         TimeRange { start, end }
     }
 }
@@ -166,12 +188,18 @@ impl TimeRange {
 
     /// The least range that covers both.
     pub fn hull(self, other: Self) -> Self {
-        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+        Self {
+            start: self.start.min(other.start),
+            end: self.end.max(other.end),
+        }
     }
 
     /// The part of `span` inside this range. A span without length counts as a point.
     pub fn clip(&self, span: Self) -> Option<Self> {
-        let part = Self { start: self.start.max(span.start), end: self.end.min(span.end) };
+        let part = Self {
+            start: self.start.max(span.start),
+            end: self.end.min(span.end),
+        };
         (part.start < part.end || self.contains(span.start)).then_some(part)
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Error, Result, parse_decimal, parse_duration};
+use super::{parse_decimal, parse_duration};
+use crate::diagnostics::{Error, Result};
 
 /// What a report counts. It parses from, and prints as, what `--weight` takes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,11 +72,17 @@ impl Weight {
 
     pub(crate) fn is_heap(&self) -> bool {
         use Weight::{Allocated, Allocations, Leaked, Live, Peak, Requested, Temporary, Wasted};
-        matches!(self, Allocations | Temporary | Requested | Allocated | Leaked | Live | Peak | Wasted)
+        matches!(
+            self,
+            Allocations | Temporary | Requested | Allocated | Leaked | Live | Peak | Wasted
+        )
     }
 
     pub(crate) fn is_timed(&self) -> bool {
-        matches!(self, Self::Duration | Self::Wait | Self::OffCpu | Self::Wall | Self::Lock | Self::Idle)
+        matches!(
+            self,
+            Self::Duration | Self::Wait | Self::OffCpu | Self::Wall | Self::Lock | Self::Idle
+        )
     }
 }
 
@@ -90,7 +97,12 @@ impl fmt::Display for Weight {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Column(name) => f.write_str(name),
-            _ => f.write_str(Self::NAMED.iter().find(|named| named.1 == *self).map_or("", |named| named.0)),
+            _ => f.write_str(
+                Self::NAMED
+                    .iter()
+                    .find(|named| named.1 == *self)
+                    .map_or("", |named| named.0),
+            ),
         }
     }
 }
@@ -114,12 +126,25 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub(crate) const SAMPLES: Self = Self { measure: Measure::Samples, decimals: 0 };
-    pub(crate) const NANOSECONDS: Self = Self { measure: Measure::Nanoseconds, decimals: 0 };
-    pub(crate) const BYTES: Self = Self { measure: Measure::Bytes, decimals: 0 };
+    pub(crate) const SAMPLES: Self = Self {
+        measure: Measure::Samples,
+        decimals: 0,
+    };
+    pub(crate) const NANOSECONDS: Self = Self {
+        measure: Measure::Nanoseconds,
+        decimals: 0,
+    };
+    pub(crate) const BYTES: Self = Self {
+        measure: Measure::Bytes,
+        decimals: 0,
+    };
 
     pub(crate) fn of_heap(weight: &Weight) -> Self {
-        if matches!(weight, Weight::Allocations | Weight::Temporary) { Self::named("allocations") } else { Self::BYTES }
+        if matches!(weight, Weight::Allocations | Weight::Temporary) {
+            Self::named("allocations")
+        } else {
+            Self::BYTES
+        }
     }
 
     pub(crate) fn named(name: &str) -> Self {
@@ -127,7 +152,10 @@ impl Unit {
             "samples" => Self::SAMPLES,
             "nanoseconds" => Self::NANOSECONDS,
             "bytes" => Self::BYTES,
-            _ => Self { measure: Measure::Other(name.to_owned()), decimals: 0 },
+            _ => Self {
+                measure: Measure::Other(name.to_owned()),
+                decimals: 0,
+            },
         }
     }
 
@@ -156,7 +184,10 @@ impl Unit {
                 other.name()
             )));
         }
-        Ok(Self { measure: self.measure.clone(), decimals: self.decimals.max(other.decimals) })
+        Ok(Self {
+            measure: self.measure.clone(),
+            decimals: self.decimals.max(other.decimals),
+        })
     }
 
     /// What a weight is multiplied by to be in `finer`, which has no fewer decimals.
@@ -179,7 +210,10 @@ impl Unit {
     }
 
     pub(crate) fn amount(&self, weight: impl Into<i128>) -> Amount {
-        Amount { scaled: weight.into(), decimals: self.decimals }
+        Amount {
+            scaled: weight.into(),
+            decimals: self.decimals,
+        }
     }
 }
 
@@ -204,11 +238,20 @@ impl fmt::Display for Amount {
         }
         let size = self.scaled.unsigned_abs();
         let one = 10u128.pow(self.decimals);
-        write!(f, "{}{}", if self.scaled < 0 { "-" } else { "" }, size / one)?;
+        write!(
+            f,
+            "{}{}",
+            if self.scaled < 0 { "-" } else { "" },
+            size / one
+        )?;
         if size.is_multiple_of(one) {
             return Ok(());
         }
-        write!(f, ".{}", format!("{:01$}", size % one, self.decimals as usize).trim_end_matches('0'))
+        write!(
+            f,
+            ".{}",
+            format!("{:01$}", size % one, self.decimals as usize).trim_end_matches('0')
+        )
     }
 }
 
@@ -238,10 +281,14 @@ impl FromStr for Threshold {
         const BILLION: u64 = 1_000_000_000;
         let number = text.trim_end_matches(|letter: char| letter.is_alphabetic() || letter == '%');
         let bytes = |size: u64| {
-            Some(Self::Absolute(parse_decimal(number.trim(), BILLION)?.checked_mul(size.into())?, Some(Measure::Bytes)))
+            Some(Self::Absolute(
+                parse_decimal(number.trim(), BILLION)?.checked_mul(size.into())?,
+                Some(Measure::Bytes),
+            ))
         };
         let parsed = match &text[number.len()..] {
-            "%" => parse_decimal(number, BILLION).map(|billionths| Self::Percent(billionths as f64 / 1e9)),
+            "%" => parse_decimal(number, BILLION)
+                .map(|billionths| Self::Percent(billionths as f64 / 1e9)),
             "" => parse_decimal(number, BILLION).map(|billionths| Self::Absolute(billionths, None)),
             "B" => bytes(1),
             "kB" | "KB" => bytes(1_000),
@@ -250,11 +297,18 @@ impl FromStr for Threshold {
             "K" | "k" | "KiB" => bytes(1 << 10),
             "M" | "MiB" => bytes(1 << 20),
             "G" | "GiB" => bytes(1 << 30),
-            _ => parse_duration(text, 1)
-                .ok()
-                .map(|nanos| Self::Absolute(u128::from(nanos) * u128::from(BILLION), Some(Measure::Nanoseconds))),
+            _ => parse_duration(text, 1).ok().map(|nanos| {
+                Self::Absolute(
+                    u128::from(nanos) * u128::from(BILLION),
+                    Some(Measure::Nanoseconds),
+                )
+            }),
         };
-        parsed.ok_or_else(|| Error::usage(format!("'{text}' is not an amount; write one like 20, 5%, 3ms or 1MiB")))
+        parsed.ok_or_else(|| {
+            Error::usage(format!(
+                "'{text}' is not an amount; write one like 20, 5%, 3ms or 1MiB"
+            ))
+        })
     }
 }
 
@@ -263,8 +317,15 @@ impl Threshold {
     pub fn check(&self, unit: &Unit) -> Result<()> {
         match self {
             Self::Absolute(_, Some(measure)) if *measure != unit.measure => {
-                let given = Unit { measure: measure.clone(), decimals: 0 };
-                Err(Error::usage(format!("the limit is in {}, but the weight is in {}", given.name(), unit.name())))
+                let given = Unit {
+                    measure: measure.clone(),
+                    decimals: 0,
+                };
+                Err(Error::usage(format!(
+                    "the limit is in {}, but the weight is in {}",
+                    given.name(),
+                    unit.name()
+                )))
             }
             _ => Ok(()),
         }
@@ -274,7 +335,9 @@ impl Threshold {
     pub fn of(&self, whole: u64, unit: &Unit) -> f64 {
         match *self {
             Self::Percent(percent) => whole as f64 * percent / 100.0,
-            Self::Absolute(billionths, _) => (billionths / 10u128.pow(9 - unit.decimals.min(9))) as f64,
+            Self::Absolute(billionths, _) => {
+                (billionths / 10u128.pow(9 - unit.decimals.min(9))) as f64
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The thread and the group that each row of one input belongs to, and the sections that groups divide a profile into.
 
 use super::tables::GroupId;
-use super::{FunctionWeight, Group, Orientation, Profile, Relation, Shape, Tables, ThreadInfo, ThreadRef, Tree};
+use super::{Group, Orientation, Profile, Shape, Tables, ThreadInfo, ThreadRef, Tree};
 use crate::analysis::Row;
 use crate::model::{Catalog, Map, NO_CPU, Recorder, SharedTids, StrId, Strings, ThreadId};
+use crate::reports::top::{FunctionWeight, Relation};
 
 /// What divides a profile into sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -52,17 +53,29 @@ impl<'p> Section<'p> {
 
     /// As [`Profile::tree`], for this section.
     pub fn tree(&self, orientation: Orientation) -> Tree<'p> {
-        self.profile.tree_of(self.samples.clone(), &Shape { orientation, ..Shape::default() })
+        self.profile.tree_of(
+            self.samples.clone(),
+            &Shape {
+                orientation,
+                ..Shape::default()
+            },
+        )
     }
 }
 
 impl Profile {
     /// One for each group that has any weight, heaviest first.
     pub fn sections(&self) -> Vec<Section<'_>> {
-        let section = |group| Section { profile: self, group, samples: Vec::new() };
+        let section = |group| Section {
+            profile: self,
+            group,
+            samples: Vec::new(),
+        };
         let mut sections: Vec<_> = self.tables.groups.iter().map(section).collect();
         for index in self.counted() {
-            sections[self.sample(index).group.index()].samples.push(index);
+            sections[self.sample(index).group.index()]
+                .samples
+                .push(index);
         }
         sections.retain(|section| !section.samples.is_empty());
         sections.sort_by_cached_key(|section| std::cmp::Reverse(self.sum(&section.samples)));
@@ -77,7 +90,10 @@ pub fn label_groups(tables: &mut Tables, key: &str, values: &Strings) -> Vec<Gro
             "" => format!("[no {key}]"),
             text => format!("{key}={text}"),
         };
-        GroupId(tables.groups.intern(Group { title: frame.clone(), frame }))
+        GroupId(tables.groups.intern(Group {
+            title: frame.clone(),
+            frame,
+        }))
     };
     (0..values.len() as u32).map(group).collect()
 }
@@ -96,8 +112,17 @@ pub struct Grouper<'a> {
 }
 
 impl<'a> Grouper<'a> {
-    pub fn new(catalog: &'a Catalog, shared_tids: &'a SharedTids, grouping: Grouping, file_name: &'a str) -> Self {
-        let last_names = catalog.threads.iter().map(|thread| ((thread.pid, thread.id), thread.name)).collect();
+    pub fn new(
+        catalog: &'a Catalog,
+        shared_tids: &'a SharedTids,
+        grouping: Grouping,
+        file_name: &'a str,
+    ) -> Self {
+        let last_names = catalog
+            .threads
+            .iter()
+            .map(|thread| ((thread.pid, thread.id), thread.name))
+            .collect();
         Self {
             catalog,
             shared_tids,
@@ -122,7 +147,13 @@ impl<'a> Grouper<'a> {
         let thread = self.catalog[id];
         let name = tables.strings.intern(self.catalog.thread_name(id));
         let is_id_shared = self.shared_tids.key(thread).pid.is_some();
-        let info = ThreadInfo { id: thread.id, pid: thread.pid, name, is_address: self.is_osv(), is_id_shared };
+        let info = ThreadInfo {
+            id: thread.id,
+            pid: thread.pid,
+            name,
+            is_address: self.is_osv(),
+            is_id_shared,
+        };
         *self.threads[id.index()].insert(ThreadRef(tables.threads.intern(info)))
     }
 
@@ -131,7 +162,11 @@ impl<'a> Grouper<'a> {
         if let Some(only) = self.only_group {
             return only;
         }
-        let key = if self.grouping == Grouping::Cpu { (ThreadId::default(), row.cpu) } else { (row.thread, 0) };
+        let key = if self.grouping == Grouping::Cpu {
+            (ThreadId::default(), row.cpu)
+        } else {
+            (row.thread, 0)
+        };
         if let Some(&group) = self.groups.get(&key) {
             return group;
         }
@@ -145,27 +180,56 @@ impl<'a> Grouper<'a> {
         let thread = self.catalog[row.thread];
         let is_osv = self.is_osv();
         let shown = |name: StrId| {
-            Some(&self.catalog.strings[name]).filter(|name| !name.is_empty() || is_osv).unwrap_or("[unknown]")
+            Some(&self.catalog.strings[name])
+                .filter(|name| !name.is_empty() || is_osv)
+                .unwrap_or("[unknown]")
         };
-        let named = |id: u64| shown(self.last_names.get(&(thread.pid, id)).copied().unwrap_or(thread.name));
-        let process_name =
-            |pid: u32| self.catalog.process_names.get(&pid).map_or_else(|| named(pid.into()), |&name| shown(name));
-        let process = || thread.pid.map_or("[unknown]".to_owned(), |pid| format!("{} ({pid})", process_name(pid)));
+        let named = |id: u64| {
+            shown(
+                self.last_names
+                    .get(&(thread.pid, id))
+                    .copied()
+                    .unwrap_or(thread.name),
+            )
+        };
+        let process_name = |pid: u32| {
+            self.catalog
+                .process_names
+                .get(&pid)
+                .map_or_else(|| named(pid.into()), |&name| shown(name))
+        };
+        let process = || {
+            thread.pid.map_or("[unknown]".to_owned(), |pid| {
+                format!("{} ({pid})", process_name(pid))
+            })
+        };
         let (heading, frame) = match self.grouping {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),
             Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
-            Grouping::Thread => {
-                ("Thread ", format!("{} ({})", named(thread.id), self.shared_tids.key(thread).text(is_osv)))
-            }
+            Grouping::Thread => (
+                "Thread ",
+                format!(
+                    "{} ({})",
+                    named(thread.id),
+                    self.shared_tids.key(thread).text(is_osv)
+                ),
+            ),
             Grouping::Process => ("Process ", process()),
-            Grouping::Command => {
-                ("Command ", thread.pid.and_then(|pid| self.catalog.host.command_line(pid)).unwrap_or_else(process))
-            }
+            Grouping::Command => (
+                "Command ",
+                thread
+                    .pid
+                    .and_then(|pid| self.catalog.host.command_line(pid))
+                    .unwrap_or_else(process),
+            ),
             Grouping::Cpu if row.cpu == NO_CPU => ("", "CPU [unknown]".to_owned()),
             Grouping::Cpu if is_osv => ("", format!("CPU {:#04x}", row.cpu)),
             Grouping::Cpu => ("", format!("CPU {}", row.cpu)),
         };
-        Group { title: format!("{heading}{frame}"), frame }
+        Group {
+            title: format!("{heading}{frame}"),
+            frame,
+        }
     }
 }

@@ -1,91 +1,40 @@
 //! A view of a recording: weights on named stacks, and the trees, tables and differences that reports take from them.
 
-mod assemble;
-mod checks;
-pub(crate) mod choices;
-mod clues;
-mod combine;
-mod critical;
-mod critical_digest;
-pub(crate) mod diff;
-mod entries;
-mod export;
-mod facet;
-mod filter;
-mod folded;
+pub(crate) mod build;
+pub(crate) mod frames;
 mod groups;
-mod grow;
-mod growth;
-mod health;
-mod heap_figures;
-mod insight;
-mod joins;
-mod labels;
-pub(crate) mod lines;
-mod locks;
-mod matching;
-mod merger;
-mod naming;
-pub(crate) mod narrowing;
-pub(crate) mod offers;
-mod ordering;
-pub(crate) mod outline;
-mod pairing;
-mod paths;
-mod pattern;
-mod processes;
-mod provenance;
+pub(crate) mod query;
 mod run;
-mod shaping;
-mod side_by_side;
-mod spelling;
-mod strip;
-mod summary;
-mod suppression;
-mod tables;
-mod top;
+pub(crate) mod tables;
 mod tree;
 mod view;
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use clues::Cause;
-pub(crate) use critical::{CriticalPath, PathLeg};
-pub(crate) use critical_digest::Stretch;
-pub use diff::{Change, Comparison, Delta};
-pub(crate) use entries::{Entries, EntryId};
-pub(crate) use export::Described;
-pub(crate) use facet::{Facet, FacetValue};
-pub(crate) use filter::{FrameLimit, Root, StackFilter, StackRules, Verdict};
-pub(crate) use folded::{Order, Wording};
+pub(crate) use build::critical::{CriticalPath, PathLeg};
+pub(crate) use build::filter::{FrameLimit, Root, StackFilter, StackRules, Verdict};
+pub(crate) use frames::entries::{Entries, EntryId};
+pub(crate) use frames::matching::Matcher;
+pub use frames::pattern::Pattern;
+pub(crate) use frames::pattern::parse_suppressions;
+pub use frames::spelling::Granularity;
+pub(crate) use frames::spelling::Spelling;
+pub(crate) use frames::strip::Treatment;
+pub(crate) use frames::wait_reasons::Cause;
 pub use groups::{Grouping, Section};
-pub(crate) use growth::Growth;
-pub use heap_figures::HeapFigures;
-pub(crate) use locks::{LockReport, LockWaits, Party};
-pub(crate) use matching::Matcher;
-pub use pattern::Pattern;
-pub(crate) use pattern::parse_suppressions;
-pub(crate) use processes::{Process, Processes, brief_command};
 use run::Run;
-pub(crate) use side_by_side::{EventRow, SideBySide};
-pub use spelling::Granularity;
-pub(crate) use spelling::Spelling;
-pub(crate) use strip::Treatment;
-pub use summary::Summary;
 use tables::GroupId;
 pub(crate) use tables::{Group, NamedStackId, Tables, ThreadInfo, ThreadRef};
-pub use top::FunctionWeight;
-pub(crate) use top::Relation;
+pub(crate) use tree::facet::{Facet, FacetValue};
 pub(crate) use tree::{Collapse, Shape};
 pub use tree::{Orientation, ProfNode, Tree};
 pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
 use crate::analysis::{HeapFacts, HeapRow, HeapUse};
-use crate::model::{
-    Addressing, Error, Result, Scope, StrId, Summaries, TimeRange, Unit, Warning, Weight, limits, prefetch,
-};
+use crate::diagnostics::{Error, Result, Scope, Warning};
+use crate::model::{Addressing, StrId, Summaries, TimeRange, Unit, Weight, limits, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
@@ -136,11 +85,11 @@ pub struct Profile {
     pub(crate) warnings: Vec<Warning>,
     pub(crate) why_empty: Option<String>,
     /// By entry. They are made when a report first asks for one.
-    labels: OnceLock<Vec<Box<str>>>,
+    pub(crate) labels: OnceLock<Vec<Box<str>>>,
 }
 
 impl Profile {
-    fn new(tables: Tables, series: Series) -> Self {
+    pub(crate) fn new(tables: Tables, series: Series) -> Self {
         Self {
             tables,
             series,
@@ -181,12 +130,15 @@ impl Profile {
     /// The [warnings](Self::warnings) say which part.
     pub fn is_incomplete(&self) -> bool {
         let is_heap = self.weight().is_heap() || self.series.counts_heap_calls;
-        self.warnings.iter().filter_map(Warning::scope).any(|scope| match scope {
-            Scope::Everything => true,
-            Scope::Samples => !is_heap,
-            Scope::Heap => is_heap,
-            Scope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
-        })
+        self.warnings
+            .iter()
+            .filter_map(Warning::scope)
+            .any(|scope| match scope {
+                Scope::Everything => true,
+                Scope::Samples => !is_heap,
+                Scope::Heap => is_heap,
+                Scope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
+            })
     }
 
     /// If nothing was counted, why not, and what the input does hold.
@@ -201,7 +153,8 @@ impl Profile {
 
     /// What people read for a row that some sample has. No two functions have the same.
     pub(crate) fn label(&self, row: EntryId) -> &str {
-        let make = || labels::labels(&self.tables.code, &self.tables.entries, &self.shown_rows());
+        let make =
+            || frames::labels::labels(&self.tables.code, &self.tables.entries, &self.shown_rows());
         &self.labels.get_or_init(make)[row.index()]
     }
 
@@ -210,7 +163,11 @@ impl Profile {
     pub(crate) fn label_with_module(&self, row: EntryId) -> Cow<'_, str> {
         let code = &self.tables.code;
         let label = self.label(row);
-        let frame = self.tables.entries.frame(row).filter(|_| label.starts_with("0x"));
+        let frame = self
+            .tables
+            .entries
+            .frame(row)
+            .filter(|_| label.starts_with("0x"));
         match frame.map(|frame| &code[code.details(frame.function).module]) {
             Some(module) if module.addressing == Addressing::Guest && !module.path.is_empty() => {
                 format!("{label} {}", module.placeholder()).into()
@@ -222,7 +179,9 @@ impl Profile {
     /// The function of a row, without its place or its cause.
     pub(crate) fn function_of(&self, row: EntryId) -> Option<&str> {
         let entries = &self.tables.entries;
-        entries.frame(row).map(|_| &entries.texts[entries.facts(row).bare_name])
+        entries
+            .frame(row)
+            .map(|_| &entries.texts[entries.facts(row).bare_name])
     }
 
     pub(crate) fn cause_of(&self, row: EntryId) -> Option<Cause> {
@@ -231,18 +190,32 @@ impl Profile {
 
     /// The line of a row, if the view keeps lines and it is known.
     pub(crate) fn place_of(&self, row: EntryId) -> Option<Place<'_>> {
-        let frame = self.tables.entries.frame(row).filter(|frame| frame.line > 0)?;
-        Some(Place { file: &self.tables.code.strings[frame.file], line: frame.line })
+        let frame = self
+            .tables
+            .entries
+            .frame(row)
+            .filter(|frame| frame.line > 0)?;
+        Some(Place {
+            file: &self.tables.code.strings[frame.file],
+            line: frame.line,
+        })
     }
 
     /// By entry, whether it is a row of some sample's stack.
-    fn shown_rows(&self) -> Vec<bool> {
+    pub(crate) fn shown_rows(&self) -> Vec<bool> {
         let is_heap = !self.series.heap.is_empty();
         let mut is_shown = vec![false; self.tables.entries.len()];
         let mut visited = Summaries::new(&self.tables.stacks);
-        for sample in self.series.samples.iter().filter(|sample| is_heap || sample.counts()) {
+        for sample in self
+            .series
+            .samples
+            .iter()
+            .filter(|sample| is_heap || sample.counts())
+        {
             visited.of(sample.stack, |(), frames| {
-                frames.iter().for_each(|&frame| is_shown[self.tables.row(frame).index()] = true);
+                frames
+                    .iter()
+                    .for_each(|&frame| is_shown[self.tables.row(frame).index()] = true);
             });
         }
         is_shown
@@ -250,7 +223,11 @@ impl Profile {
 
     /// The indexes of the samples that count for something.
     pub(crate) fn counted(&self) -> Vec<u32> {
-        (0..).zip(&self.series.samples).filter(|(_, sample)| sample.counts()).map(|(index, _)| index).collect()
+        (0..)
+            .zip(&self.series.samples)
+            .filter(|(_, sample)| sample.counts())
+            .map(|(index, _)| index)
+            .collect()
     }
 
     pub(crate) fn sample(&self, index: u32) -> &Sample {
@@ -259,7 +236,10 @@ impl Profile {
 
     /// A sample's rows, innermost first.
     pub(crate) fn rows_of(&self, index: u32) -> impl Iterator<Item = EntryId> + Clone {
-        self.tables.stacks.frames(self.sample(index).stack).map(|frame| self.tables.row(frame))
+        self.tables
+            .stacks
+            .frames(self.sample(index).stack)
+            .map(|frame| self.tables.row(frame))
     }
 
     /// The same as a list.
@@ -273,9 +253,18 @@ impl Profile {
     }
 
     /// Those of `samples` whose stacks have a row that `is_wanted`.
-    pub(crate) fn passing_through(&self, mut samples: Vec<u32>, is_wanted: impl Fn(EntryId) -> bool) -> Vec<u32> {
+    pub(crate) fn passing_through(
+        &self,
+        mut samples: Vec<u32>,
+        is_wanted: impl Fn(EntryId) -> bool,
+    ) -> Vec<u32> {
         let mut summaries = Summaries::new(&self.tables.stacks);
-        let passes = |outer, frames: &[EntryId]| outer || frames.iter().any(|&frame| is_wanted(self.tables.row(frame)));
+        let passes = |outer, frames: &[EntryId]| {
+            outer
+                || frames
+                    .iter()
+                    .any(|&frame| is_wanted(self.tables.row(frame)))
+        };
         samples.retain(|&index| summaries.of(self.sample(index).stack, passes));
         samples
     }
@@ -286,7 +275,9 @@ impl Profile {
         let sample = |ahead: usize| self.series.samples.get(*samples.get(ahead)? as usize);
         prefetch(sample(16));
         prefetch(sample(16).map(|sample| &sample.stack));
-        self.tables.stacks.expect(|ahead| Some(sample(ahead)?.stack));
+        self.tables
+            .stacks
+            .expect(|ahead| Some(sample(ahead)?.stack));
     }
 
     pub(crate) fn sum(&self, samples: &[u32]) -> Sum {
@@ -301,7 +292,10 @@ impl Sample {
 
     #[inline]
     pub fn sum(&self) -> Sum {
-        Sum { weight: self.weight, hits: self.hits }
+        Sum {
+            weight: self.weight,
+            hits: self.hits,
+        }
     }
 }
 
@@ -325,17 +319,28 @@ impl Series {
     /// Makes sure that no later sum can overflow, whichever samples it takes.
     pub fn check_sums(&self) -> Result<()> {
         let add = |sum: Sum, one: &Sample| {
-            Some(Sum { weight: sum.weight.checked_add(one.weight)?, hits: sum.hits.checked_add(one.hits)? })
+            Some(Sum {
+                weight: sum.weight.checked_add(one.weight)?,
+                hits: sum.hits.checked_add(one.hits)?,
+            })
         };
         let total = self.samples.iter().try_fold(Sum::default(), add);
         // A heap's report shows its other weights beside the chosen one.
-        let heap = self.heap.iter().fold(HeapUse::default(), |sum, row| sum.plus(&row.used));
-        total.filter(|_| !heap.has_overflowed()).map(drop).ok_or_else(limits::too_heavy)
+        let heap = self
+            .heap
+            .iter()
+            .fold(HeapUse::default(), |sum, row| sum.plus(&row.used));
+        total
+            .filter(|_| !heap.has_overflowed())
+            .map(drop)
+            .ok_or_else(limits::too_heavy)
     }
 }
 
 /// A weight in a unit that has more decimals.
 #[inline]
-fn rescaled(weight: u64, factor: u64) -> Result<u64> {
-    weight.checked_mul(factor).ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))
+pub(crate) fn rescaled(weight: u64, factor: u64) -> Result<u64> {
+    weight
+        .checked_mul(factor)
+        .ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))
 }

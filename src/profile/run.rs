@@ -18,15 +18,22 @@ impl Run {
         let mut shown: Option<TimeRange> = None;
         for (catalog, extent) in inputs {
             let stated = catalog.stated_time.filter(|_| extent.is_none());
-            let by_clock =
-                extent.zip(catalog.host.epoch_offset).map(|(extent, offset)| extent.start.saturating_add(offset));
-            let started = by_clock.or(stated.map(|time| time.start)).filter(|&time| time > 0);
+            let by_clock = extent
+                .zip(catalog.host.epoch_offset)
+                .map(|(extent, offset)| extent.start.saturating_add(offset));
+            let started = by_clock
+                .or(stated.map(|time| time.start))
+                .filter(|&time| time > 0);
             run.started = run.started.into_iter().chain(started).min();
-            run.duration = run.duration.saturating_add(stated.map_or(0, |time| time.length()));
+            run.duration = run
+                .duration
+                .saturating_add(stated.map_or(0, |time| time.length()));
             run.sampling = run.sampling.or_else(|| catalog.sampling.clone());
             shown = shown.into_iter().chain(extent).reduce(TimeRange::hull);
         }
-        run.duration = run.duration.saturating_add(shown.map_or(0, |time| time.length()));
+        run.duration = run
+            .duration
+            .saturating_add(shown.map_or(0, |time| time.length()));
         run
     }
 }

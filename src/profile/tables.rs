@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::entries::{Entries, EntryId};
+use super::frames::entries::{Entries, EntryId};
 use crate::model::{Code, Interner, Stacks, StrId, Strings, ThreadKey, ids};
 
 ids! {
@@ -30,7 +30,10 @@ pub struct ThreadInfo {
 
 impl ThreadInfo {
     pub fn key(&self) -> ThreadKey {
-        ThreadKey { id: self.id, pid: self.pid.filter(|_| self.is_id_shared) }
+        ThreadKey {
+            id: self.id,
+            pid: self.pid.filter(|_| self.is_id_shared),
+        }
     }
 
     pub fn id_text(&self) -> String {
@@ -86,10 +89,16 @@ impl Tables {
 
     /// The same, in place of what `buffer` has.
     #[inline]
-    pub fn gather_rows<'b>(&self, stack: NamedStackId, buffer: &'b mut Vec<EntryId>) -> &'b [EntryId] {
+    pub fn gather_rows<'b>(
+        &self,
+        stack: NamedStackId,
+        buffer: &'b mut Vec<EntryId>,
+    ) -> &'b [EntryId] {
         self.stacks.gather(stack, buffer);
         if self.entries.has_shared_rows {
-            buffer.iter_mut().for_each(|frame| *frame = self.row(*frame));
+            buffer
+                .iter_mut()
+                .for_each(|frame| *frame = self.row(*frame));
         }
         buffer
     }

@@ -1,7 +1,7 @@
 //! A question for a recording: what to count, which slice of it, and how to show its stacks.
 
-use super::filter::{Root, StackRules};
-use super::spelling::Spelling;
+use super::build::filter::{Root, StackRules};
+use super::frames::spelling::Spelling;
 use super::{Granularity, Grouping, Orientation, Pattern};
 use crate::analysis::{CensusQuestion, Detail, Linking, Question};
 use crate::model::{TimeBound, Weight};
@@ -118,7 +118,10 @@ impl View {
 
     /// Keeps the stacks through the function called `name`, as a tree in `orientation` that starts from it needs them.
     pub fn function(mut self, name: &str, orientation: Orientation) -> Self {
-        self.rules.root = Some(Root { function: name.to_owned(), direction: orientation });
+        self.rules.root = Some(Root {
+            function: name.to_owned(),
+            direction: orientation,
+        });
         self
     }
 
@@ -171,21 +174,32 @@ impl View {
 
     pub(crate) fn question(&self) -> Question {
         let asked = self.events.detail;
-        let by_thread =
-            matches!(self.grouping, Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command);
-        let linking = Linking { causes: self.spelling.granularity == Granularity::Cause, ..asked.linking };
+        let by_thread = matches!(
+            self.grouping,
+            Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command
+        );
+        let linking = Linking {
+            causes: self.spelling.granularity == Granularity::Cause,
+            ..asked.linking
+        };
         let detail = Detail {
             linking,
             threads: asked.threads || by_thread,
             cpus: self.grouping == Grouping::Cpu || self.events.label.is_some(),
             ..asked
         };
-        Question { detail, ..self.events.clone() }
+        Question {
+            detail,
+            ..self.events.clone()
+        }
     }
 
     pub(crate) fn census_question(&self) -> CensusQuestion {
         let filter = self.events.filter.clone();
-        CensusQuestion { is_timed: self.times_spans || filter.picks_spans(), filter }
+        CensusQuestion {
+            is_timed: self.times_spans || filter.picks_spans(),
+            filter,
+        }
     }
 
     pub(crate) fn needs_debug_data(&self) -> bool {
@@ -196,24 +210,40 @@ impl View {
 impl Retain {
     /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
     pub fn only(view: &View) -> Self {
-        Self { wanted: Wanted::Weights(view.question()), debug_data: view.needs_debug_data(), ..Self::everything() }
+        Self {
+            wanted: Wanted::Weights(view.question()),
+            debug_data: view.needs_debug_data(),
+            ..Self::everything()
+        }
     }
 
     /// Just enough for `view` itself.
     pub(crate) fn exactly(view: &View) -> Self {
         let question = view.question();
-        let is_one_sum = view.grouping == Grouping::None && question.detail == Detail::default() && !question.schedule;
-        Self { pools_inputs: is_one_sum, ..Self::only(view) }
+        let is_one_sum = view.grouping == Grouping::None
+            && question.detail == Detail::default()
+            && !question.schedule;
+        Self {
+            pools_inputs: is_one_sum,
+            ..Self::only(view)
+        }
     }
 
     /// Enough for `view` under any weight. The fields of events are most of their size, and few views read them.
     pub(crate) fn every_weight(view: &View) -> Self {
-        Self { fields: view.events.filter.condition.is_some() || view.events.label.is_some(), ..Self::everything() }
+        Self {
+            fields: view.events.filter.condition.is_some() || view.events.label.is_some(),
+            ..Self::everything()
+        }
     }
 
     /// Just enough for the [summary](crate::Recording::summary) of `view`.
     pub fn summary(view: &View) -> Self {
         // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
-        Self { wanted: Wanted::Census(view.census_question()), debug_data: false, ..Self::everything() }
+        Self {
+            wanted: Wanted::Census(view.census_question()),
+            debug_data: false,
+            ..Self::everything()
+        }
     }
 }

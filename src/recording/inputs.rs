@@ -17,12 +17,20 @@ pub struct Inputs {
 
 impl Inputs {
     pub(crate) fn of(origins: Vec<Origin>) -> Self {
-        Self { origins, names: NameOptions::default(), progress: Arc::default() }
+        Self {
+            origins,
+            names: NameOptions::default(),
+            progress: Arc::default(),
+        }
     }
 
     /// The files that were named as sources of names.
     pub(crate) fn side_files(&self) -> impl Iterator<Item = &Path> {
-        self.names.executables.iter().chain(&self.names.kallsyms).map(PathBuf::as_path)
+        self.names
+            .executables
+            .iter()
+            .chain(&self.names.kallsyms)
+            .map(PathBuf::as_path)
     }
 
     /// The file at `path`. Its format is recognised by content, and it may be compressed.

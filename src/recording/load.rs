@@ -6,8 +6,9 @@ use super::log::Log;
 use super::merge::{Loaded, Merger};
 use super::{Inputs, Kept, Reading, Recording, Retain, Source, UnnamedModule, Wanted};
 use crate::analysis::Feed;
+use crate::diagnostics::Result;
 use crate::input::Origin;
-use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, Result, StackId, Strings};
+use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, StackId, Strings};
 use crate::symbols::{Locator, NameOptions, Namer};
 
 /// Up to this many inputs, each gets its own warnings about its stacks.
@@ -31,15 +32,27 @@ pub(crate) fn load_each<T: Send>(
 ) -> Result<Vec<T>> {
     let locator = locator_for(inputs, retain)?;
     let load_one = |origin: &Origin| {
-        let inputs = Inputs { origins: vec![origin.clone()], ..inputs.clone() };
+        let inputs = Inputs {
+            origins: vec![origin.clone()],
+            ..inputs.clone()
+        };
         digest(load_with(&inputs, &locator, retain.clone())?)
     };
     // The error is then that of the first input that has one.
-    inputs.origins.par_iter().map(load_one).collect::<Vec<_>>().into_iter().collect()
+    inputs
+        .origins
+        .par_iter()
+        .map(load_one)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect()
 }
 
 fn locator_for(inputs: &Inputs, retain: &Retain) -> Result<Locator> {
-    Locator::new(NameOptions { reads_debug_data: retain.debug_data, ..inputs.names.clone() })
+    Locator::new(NameOptions {
+        reads_debug_data: retain.debug_data,
+        ..inputs.names.clone()
+    })
 }
 
 fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recording> {
@@ -48,8 +61,9 @@ fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recor
         Wanted::Weights(question) => question.filter.slice.check()?,
         Wanted::Census(question) => question.filter.slice.check()?,
     }
-    let load_one =
-        |origin: &Origin| load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()));
+    let load_one = |origin: &Origin| {
+        load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()))
+    };
     let mut merger = Merger::new(retain.pools_inputs && inputs.origins.len() > MOST_KEPT_APART);
     // A few at a time, so that memory follows what the inputs have in common rather than their number.
     for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {
@@ -64,7 +78,12 @@ fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recor
     Ok(merger.finish(retain, !inputs.names.no_names))
 }
 
-fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Retain) -> Result<Loaded> {
+fn load_input(
+    inputs: &Inputs,
+    origin: &Origin,
+    locator: &Locator,
+    retain: &Retain,
+) -> Result<Loaded> {
     let wanted = &retain.wanted;
     let is_read_twice = match wanted {
         Wanted::Events => false,
@@ -82,7 +101,11 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Reta
         Wanted::Census(question) => Kept::Census(Box::new(question.answer(&mut reading)?)),
     };
     let mut warnings = reading.unused_binaries();
-    let Reading { format, mut catalog, .. } = reading;
+    let Reading {
+        format,
+        mut catalog,
+        ..
+    } = reading;
     let is_summed = !matches!(kept, Kept::Events(_));
     let mut is_used = vec![!is_summed; catalog.stacks.len()];
     if is_summed {
@@ -95,7 +118,12 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Reta
     }
     let mut namer = Namer::new(locator, origin.path());
     name_stacks(&mut namer, &catalog, &is_used)?;
-    let lock_names = catalog.locks.all.iter().map(|lock| namer.data_name(&catalog, lock.place?)).collect();
+    let lock_names = catalog
+        .locks
+        .all
+        .iter()
+        .map(|lock| namer.data_name(&catalog, lock.place?))
+        .collect();
     warnings.extend(namer.notices(&catalog));
     let mut source = Source {
         name: origin.name(),
@@ -116,12 +144,19 @@ fn load_input(inputs: &Inputs, origin: &Origin, locator: &Locator, retain: &Reta
     catalog.frames = Interner::default();
     catalog.frame_strings = Strings::default();
     let stacks = std::mem::take(&mut catalog.stacks).map(|frame| LocationId(frame.0));
-    Ok(Loaded { source, code: namer.code, stacks })
+    Ok(Loaded {
+        source,
+        code: namer.code,
+        stacks,
+    })
 }
 
 /// Names the frames of each stack that `is_used`.
 fn name_stacks(namer: &mut Namer<'_>, catalog: &Catalog, is_used: &[bool]) -> Result<()> {
-    let used = (0..).map(StackId).zip(is_used).filter_map(|(stack, &is_used)| is_used.then_some(stack));
+    let used = (0..)
+        .map(StackId)
+        .zip(is_used)
+        .filter_map(|(stack, &is_used)| is_used.then_some(stack));
     if used.clone().count() * 2 > is_used.len() {
         // Naming a few frames in vain is cheaper than walking every stack to find out which.
         namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))
@@ -135,12 +170,23 @@ fn note_unnamed(source: &mut Source, namer: &Namer<'_>) {
     let code = &namer.code;
     let mut by_module = Map::default();
     for location in &code.locations {
-        for line in code.lines[location.line_range()].iter().filter(|line| code[line.symbol].is_unnamed()) {
+        for line in code.lines[location.line_range()]
+            .iter()
+            .filter(|line| code[line.symbol].is_unnamed())
+        {
             let index = *by_module.entry(location.module).or_insert_with(|| {
                 let module = &code[location.module];
-                let is_anywhere_in_guest = module.addressing == Addressing::Guest && module.path.is_empty();
-                let label = if is_anywhere_in_guest { "the guest".into() } else { module.placeholder() };
-                source.unnamed.push(UnnamedModule { label, why: namer.why_unnamed(&source.catalog, location.module) });
+                let is_anywhere_in_guest =
+                    module.addressing == Addressing::Guest && module.path.is_empty();
+                let label = if is_anywhere_in_guest {
+                    "the guest".into()
+                } else {
+                    module.placeholder()
+                };
+                source.unnamed.push(UnnamedModule {
+                    label,
+                    why: namer.why_unnamed(&source.catalog, location.module),
+                });
                 source.unnamed.len() - 1
             });
             source.unnamed_symbols.entry(line.symbol).or_insert(index);

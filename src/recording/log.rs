@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use crate::analysis::Feed;
+use crate::diagnostics::Result;
 use crate::model::{
-    Catalog, Conventions, Event, HeapCall, HeapLog, HeapTotals, Interner, KindId, Meaning, Needs, Result, Sink,
-    StackId, ThreadId,
+    Catalog, Conventions, Event, HeapCall, HeapLog, HeapTotals, Interner, KindId, Meaning, Needs,
+    Sink, StackId, ThreadId,
 };
 
 /// Where an event happened, and of what kind it is. Many events share one.
@@ -65,12 +66,20 @@ pub struct Log {
 
 impl Log {
     pub fn new(keeps_payloads: bool) -> Self {
-        Self { keeps_payloads, ..Self::default() }
+        Self {
+            keeps_payloads,
+            ..Self::default()
+        }
     }
 
     /// Gives each event's stack another number.
-    pub fn renumber_stacks(&mut self, mut renumber: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
-        self.rows.iter_mut().try_for_each(|row| renumber(&mut row.stack))
+    pub fn renumber_stacks(
+        &mut self,
+        mut renumber: impl FnMut(&mut StackId) -> Result<()>,
+    ) -> Result<()> {
+        self.rows
+            .iter_mut()
+            .try_for_each(|row| renumber(&mut row.stack))
     }
 }
 
@@ -92,9 +101,25 @@ fn keep(meaning: Meaning<'_>) -> KeptMeaning {
         Meaning::Waited => Meaning::Waited,
         Meaning::Fork(child) => Meaning::Fork(child),
         Meaning::Await { call, lock, sort } => Meaning::Await { call, lock, sort },
-        Meaning::Release { call, lock, has_callers } => Meaning::Release { call, lock, has_callers },
+        Meaning::Release {
+            call,
+            lock,
+            has_callers,
+        } => Meaning::Release {
+            call,
+            lock,
+            has_callers,
+        },
         Meaning::Load(load) => Meaning::Load(load),
-        Meaning::Alloc { site, address, layer } => Meaning::Alloc { site, address, layer },
+        Meaning::Alloc {
+            site,
+            address,
+            layer,
+        } => Meaning::Alloc {
+            site,
+            address,
+            layer,
+        },
         Meaning::Free(address) => Meaning::Free(address),
         Meaning::FreeAt(site) => Meaning::FreeAt(site),
     })
@@ -102,15 +127,32 @@ fn keep(meaning: Meaning<'_>) -> KeptMeaning {
 
 impl Sink for Log {
     fn needs(&self) -> Needs {
-        Needs { stacks: true, heap: true }
+        Needs {
+            stacks: true,
+            heap: true,
+        }
     }
 
     fn event(&mut self, _: &Catalog, event: &Event<'_>) -> Result<()> {
-        let payload = if self.keeps_payloads { event.payload } else { &[] };
-        let has_extra = event.count != 1 || !payload.is_empty() || !matches!(event.meaning, Meaning::Plain);
-        let context =
-            self.contexts.intern(Context { kind: event.kind, thread: event.thread, cpu: event.cpu, has_extra });
-        self.rows.push(Row { time: event.time, period: event.period, stack: event.stack, context });
+        let payload = if self.keeps_payloads {
+            event.payload
+        } else {
+            &[]
+        };
+        let has_extra =
+            event.count != 1 || !payload.is_empty() || !matches!(event.meaning, Meaning::Plain);
+        let context = self.contexts.intern(Context {
+            kind: event.kind,
+            thread: event.thread,
+            cpu: event.cpu,
+            has_extra,
+        });
+        self.rows.push(Row {
+            time: event.time,
+            period: event.period,
+            stack: event.stack,
+            context,
+        });
         if has_extra {
             self.payloads.extend_from_slice(payload);
             self.extras.push(Extra {
@@ -126,8 +168,14 @@ impl Sink for Log {
         let start = self.calls.len();
         self.calls.extend_from_slice(calls);
         match self.runs.last_mut() {
-            Some(last) if last.log == log && last.position == self.rows.len() => last.calls.end = self.calls.len(),
-            _ => self.runs.push(Run { position: self.rows.len(), log, calls: start..self.calls.len() }),
+            Some(last) if last.log == log && last.position == self.rows.len() => {
+                last.calls.end = self.calls.len()
+            }
+            _ => self.runs.push(Run {
+                position: self.rows.len(),
+                log,
+                calls: start..self.calls.len(),
+            }),
         }
         calls.len()
     }
@@ -155,25 +203,44 @@ impl Feed for Replay<'_> {
         let mut extras = log.extras.iter();
         let mut payload_start = 0;
         let mut send_rows = |rows: &[Row], sink: &mut dyn Sink| {
-            rows.iter().try_for_each(|&Row { time, period, stack, context }| {
-                let Context { kind, thread, cpu, has_extra } = log.contexts[context as usize];
-                let mut event = Event { time, thread, cpu, period, ..Event::new(kind, stack) };
-                if has_extra && let Some(extra) = extras.next() {
-                    event.count = extra.count;
-                    event.payload = &log.payloads[payload_start..extra.payload_end];
-                    event.meaning = match &extra.meaning {
-                        KeptMeaning::Owned(meaning) => *meaning,
-                        KeptMeaning::Heap(totals) => Meaning::Heap(totals),
+            rows.iter().try_for_each(
+                |&Row {
+                     time,
+                     period,
+                     stack,
+                     context,
+                 }| {
+                    let Context {
+                        kind,
+                        thread,
+                        cpu,
+                        has_extra,
+                    } = log.contexts[context as usize];
+                    let mut event = Event {
+                        time,
+                        thread,
+                        cpu,
+                        period,
+                        ..Event::new(kind, stack)
                     };
-                    payload_start = extra.payload_end;
-                }
-                sink.event(catalog, &event)
-            })
+                    if has_extra && let Some(extra) = extras.next() {
+                        event.count = extra.count;
+                        event.payload = &log.payloads[payload_start..extra.payload_end];
+                        event.meaning = match &extra.meaning {
+                            KeptMeaning::Owned(meaning) => *meaning,
+                            KeptMeaning::Heap(totals) => Meaning::Heap(totals),
+                        };
+                        payload_start = extra.payload_end;
+                    }
+                    sink.event(catalog, &event)
+                },
+            )
         };
         let mut sent = 0;
         for run in &log.runs {
             send_rows(&log.rows[sent..run.position], sink)?;
-            run.log.send_calls(sink, catalog, &log.calls[run.calls.clone()])?;
+            run.log
+                .send_calls(sink, catalog, &log.calls[run.calls.clone()])?;
             sent = run.position;
         }
         send_rows(&log.rows[sent..], sink)?;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::pool::Pool;
 use super::{Memo, Recording, Retain, Source};
+use crate::diagnostics::Result;
 use crate::model::{
-    Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Result, Site, StackId, Stacks, Symbol, SymbolId,
+    Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Site, StackId, Stacks, Symbol,
+    SymbolId,
 };
 
 /// One input, with tables of its own.
@@ -35,10 +37,20 @@ struct LocationKey {
 
 impl Merger {
     pub fn new(pools_inputs: bool) -> Self {
-        Self { pools: pools_inputs.then(Vec::new), ..Self::default() }
+        Self {
+            pools: pools_inputs.then(Vec::new),
+            ..Self::default()
+        }
     }
 
-    pub fn add(&mut self, Loaded { mut source, code, stacks }: Loaded) -> Result<()> {
+    pub fn add(
+        &mut self,
+        Loaded {
+            mut source,
+            code,
+            stacks,
+        }: Loaded,
+    ) -> Result<()> {
         // The first input's tables become the recording's, so that a single input is never copied.
         if self.sources.is_empty() {
             self.code = code;
@@ -50,13 +62,21 @@ impl Merger {
         }
         let symbols = self.adopt_symbols(&code);
         let locations = self.adopt_locations(&code, &symbols);
-        source.unnamed_symbols = source.unnamed_symbols.iter().map(|(own, &at)| (symbols[own.index()], at)).collect();
+        source.unnamed_symbols = source
+            .unnamed_symbols
+            .iter()
+            .map(|(own, &at)| (symbols[own.index()], at))
+            .collect();
         let mut adopted = vec![None; stacks.len()];
         let mut frames = Vec::new();
         source.renumber_stacks(|stack| {
             if adopted[stack.index()].is_none() {
                 frames.clear();
-                frames.extend(stacks.frames(*stack).map(|location| locations[location.index()]));
+                frames.extend(
+                    stacks
+                        .frames(*stack)
+                        .map(|location| locations[location.index()]),
+                );
                 adopted[stack.index()] = Some(self.stacks.add_whole(&frames)?);
             }
             *stack = adopted[stack.index()].unwrap_or_default();
@@ -96,7 +116,9 @@ impl Merger {
     fn adopt_symbols(&mut self, other: &Code) -> Vec<SymbolId> {
         let code = &mut self.code;
         let functions = (0..other.functions.len() as u32).map(FunctionId);
-        let functions: Vec<_> = functions.map(|function| code.adopt_function(other, function)).collect();
+        let functions: Vec<_> = functions
+            .map(|function| code.adopt_function(other, function))
+            .collect();
         let adopt = |theirs: &Symbol| {
             let symbol = Symbol {
                 function: functions[theirs.function.index()],
@@ -112,20 +134,33 @@ impl Merger {
     fn adopt_locations(&mut self, other: &Code, symbols: &[SymbolId]) -> Vec<LocationId> {
         let code = &mut self.code;
         let modules = (0..other.modules.len() as u32).map(ModuleId);
-        let modules: Vec<_> = modules.map(|module| code.adopt_module(other, module)).collect();
+        let modules: Vec<_> = modules
+            .map(|module| code.adopt_module(other, module))
+            .collect();
         let adopt = |theirs: &Location| {
             let adopt_line = |line: &Line| Line {
                 symbol: symbols[line.symbol.index()],
                 file: code.adopt_string(other, line.file),
                 ..*line
             };
-            let lines = other.lines[theirs.line_range()].iter().map(adopt_line).collect();
-            let key = LocationKey { module: modules[theirs.module.index()], address: theirs.address, lines };
+            let lines = other.lines[theirs.line_range()]
+                .iter()
+                .map(adopt_line)
+                .collect();
+            let key = LocationKey {
+                module: modules[theirs.module.index()],
+                address: theirs.address,
+                lines,
+            };
             *self.known_locations.entry(key).or_insert_with_key(|key| {
                 let first = code.lines.len() as u32;
                 code.lines.extend(&key.lines);
                 let lines = first..code.lines.len() as u32;
-                code.locations.push(Location { module: key.module, address: key.address, lines });
+                code.locations.push(Location {
+                    module: key.module,
+                    address: key.address,
+                    lines,
+                });
                 LocationId(code.locations.len() as u32 - 1)
             })
         };
@@ -147,7 +182,10 @@ impl Merger {
 }
 
 impl Source {
-    fn renumber_stacks(&mut self, mut renumber: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
+    fn renumber_stacks(
+        &mut self,
+        mut renumber: impl FnMut(&mut StackId) -> Result<()>,
+    ) -> Result<()> {
         // Sites keep their numbers, which events refer to.
         for site in std::mem::take(&mut self.catalog.sites).iter() {
             let mut stack = site.stack;

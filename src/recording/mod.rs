@@ -1,7 +1,7 @@
 //! Inputs, read once: all the I/O, unwinding and naming ends in an immutable [`Recording`].
 
 mod inputs;
-mod load;
+pub(crate) mod load;
 mod log;
 mod merge;
 mod pool;
@@ -21,9 +21,8 @@ pub use retain::Retain;
 pub(crate) use retain::Wanted;
 
 use crate::analysis::{Answer, Census, CensusQuestion, Question};
-use crate::model::{
-    Catalog, Code, Error, LocationId, Map, Result, SharedTids, StackId, Stacks, SymbolId, Warning, WhyUnnamed,
-};
+use crate::diagnostics::{Error, Result, Warning, WhyUnnamed};
+use crate::model::{Catalog, Code, LocationId, Map, SharedTids, StackId, Stacks, SymbolId};
 
 /// What some inputs hold, with every address named. [`load`] makes one, and [`view`](Self::view) asks it questions,
 /// as often as you like, from any thread, and with no I/O.
@@ -80,7 +79,10 @@ impl Kept {
         match self {
             Self::Events(log) => log.renumber_stacks(visit),
             Self::Answer(answer) => answer.visit_stacks(visit),
-            Self::Census(census) => census.rows.iter_mut().try_for_each(|row| visit(&mut row.stack)),
+            Self::Census(census) => census
+                .rows
+                .iter_mut()
+                .try_for_each(|row| visit(&mut row.stack)),
         }
     }
 }
@@ -91,26 +93,44 @@ impl Recording {
     }
 
     /// The weights of one of this recording's sources.
-    pub(crate) fn answer<'a>(&self, source: &'a Source, question: &Question) -> Result<Cow<'a, Answer>> {
+    pub(crate) fn answer<'a>(
+        &self,
+        source: &'a Source,
+        question: &Question,
+    ) -> Result<Cow<'a, Answer>> {
         match (&source.kept, &self.retain.wanted) {
-            (Kept::Events(log), _) => question.answer(&mut Replay::new(log, &source.catalog)).map(Cow::Owned),
-            (Kept::Answer(answer), Wanted::Weights(asked)) if asked == question => Ok(Cow::Borrowed(answer)),
+            (Kept::Events(log), _) => question
+                .answer(&mut Replay::new(log, &source.catalog))
+                .map(Cow::Owned),
+            (Kept::Answer(answer), Wanted::Weights(asked)) if asked == question => {
+                Ok(Cow::Borrowed(answer))
+            }
             _ => Err(not_retained()),
         }
     }
 
     /// What one of this recording's sources holds.
-    pub(crate) fn census<'a>(&self, source: &'a Source, question: &CensusQuestion) -> Result<Cow<'a, Census>> {
+    pub(crate) fn census<'a>(
+        &self,
+        source: &'a Source,
+        question: &CensusQuestion,
+    ) -> Result<Cow<'a, Census>> {
         match (&source.kept, &self.retain.wanted) {
-            (Kept::Events(log), _) => question.answer(&mut Replay::new(log, &source.catalog)).map(Cow::Owned),
-            (Kept::Census(census), Wanted::Census(asked)) if asked == question => Ok(Cow::Borrowed(census)),
+            (Kept::Events(log), _) => question
+                .answer(&mut Replay::new(log, &source.catalog))
+                .map(Cow::Owned),
+            (Kept::Census(census), Wanted::Census(asked)) if asked == question => {
+                Ok(Cow::Borrowed(census))
+            }
             _ => Err(not_retained()),
         }
     }
 }
 
 pub(crate) fn not_retained() -> Error {
-    Error::usage("the recording was loaded for another view; load it with Retain::everything() to ask it anything")
+    Error::usage(
+        "the recording was loaded for another view; load it with Retain::everything() to ask it anything",
+    )
 }
 
 /// What later stages have worked out from a recording and may need again. It never changes an answer.
@@ -128,7 +148,10 @@ impl Memo {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         let kept = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = kept().iter().filter_map(|value| value.clone().downcast().ok()).find(|value| is_wanted(value));
+        let known = kept()
+            .iter()
+            .filter_map(|value| value.clone().downcast().ok())
+            .find(|value| is_wanted(value));
         if let Some(known) = known {
             return Ok(known);
         }

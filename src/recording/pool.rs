@@ -2,7 +2,8 @@
 
 use super::{Kept, Source};
 use crate::analysis::{Answer, Purpose, Row};
-use crate::model::{KindId, Map, Result, StackId, StrId, limits};
+use crate::diagnostics::Result;
+use crate::model::{KindId, Map, StackId, StrId, limits};
 
 /// The rows of one source, to which those of later ones are added.
 pub struct Pool {
@@ -14,30 +15,48 @@ impl Pool {
     /// `None` unless `source`, which has this index, has only plain sums.
     pub fn of(index: usize, source: &Source) -> Option<Self> {
         let rows = plain_sums(source)?.weighed.rows.iter().enumerate();
-        Some(Self { source: index, places: rows.map(|(place, row)| ((row.stack, row.kind), place)).collect() })
+        Some(Self {
+            source: index,
+            places: rows
+                .map(|(place, row)| ((row.stack, row.kind), place))
+                .collect(),
+        })
     }
 
     /// Moves the rows of `other` to `own`, if every view would treat the two alike. Returns whether it did.
     pub fn take(&mut self, own: &mut Source, other: &mut Source) -> Result<bool> {
         let is_alike = are_alike(own, other);
-        let (true, Kept::Answer(ours), Kept::Answer(theirs)) = (is_alike, &mut own.kept, &mut other.kept) else {
+        let (true, Kept::Answer(ours), Kept::Answer(theirs)) =
+            (is_alike, &mut own.kept, &mut other.kept)
+        else {
             return Ok(false);
         };
         let rows = &mut ours.weighed.rows;
         for row in std::mem::take(&mut theirs.weighed.rows) {
             let place = *self.places.entry((row.stack, row.kind)).or_insert_with(|| {
-                rows.push(Row { hits: 0, weight: 0, ..row });
+                rows.push(Row {
+                    hits: 0,
+                    weight: 0,
+                    ..row
+                });
                 rows.len() - 1
             });
             let sum = &mut rows[place];
             sum.hits = sum.hits.saturating_add(row.hits);
-            sum.weight = sum.weight.checked_add(row.weight).ok_or_else(limits::too_heavy)?;
+            sum.weight = sum
+                .weight
+                .checked_add(row.weight)
+                .ok_or_else(limits::too_heavy)?;
         }
         for (symbol, module) in std::mem::take(&mut other.unnamed_symbols) {
             let module = &other.unnamed[module];
-            let known = own.unnamed.iter().position(|known| known.label == module.label);
+            let known = own
+                .unnamed
+                .iter()
+                .position(|known| known.label == module.label);
             own.unnamed.extend(known.is_none().then(|| module.clone()));
-            own.unnamed_symbols.insert(symbol, known.unwrap_or(own.unnamed.len() - 1));
+            own.unnamed_symbols
+                .insert(symbol, known.unwrap_or(own.unnamed.len() - 1));
         }
         other.is_pooled = true;
         Ok(true)
@@ -46,21 +65,31 @@ impl Pool {
 
 /// Its answer, if the rows of that refer to nothing of its own but kinds.
 fn plain_sums(source: &Source) -> Option<&Answer> {
-    let Kept::Answer(answer) = &source.kept else { return None };
+    let Kept::Answer(answer) = &source.kept else {
+        return None;
+    };
     let rows = &answer.weighed.rows;
     let is_plain = |row: &Row| row.name == StrId::default() && !row.is_span;
-    (answer.purpose == Purpose::Events && !rows.is_empty() && rows.iter().all(is_plain)).then_some(answer)
+    (answer.purpose == Purpose::Events && !rows.is_empty() && rows.iter().all(is_plain))
+        .then_some(answer)
 }
 
 fn are_alike(one: &Source, other: &Source) -> bool {
-    let Some((ours, theirs)) = plain_sums(one).zip(plain_sums(other)) else { return false };
+    let Some((ours, theirs)) = plain_sums(one).zip(plain_sums(other)) else {
+        return false;
+    };
     let [ours, theirs] = [ours, theirs].map(|answer| &answer.weighed);
-    let [our_kinds, their_kinds] = [one, other].map(|source| source.catalog.kinds.iter().map(|kind| &kind.name));
+    let [our_kinds, their_kinds] =
+        [one, other].map(|source| source.catalog.kinds.iter().map(|kind| &kind.name));
     // A warning about the wrong binary must name the input that it is about.
-    let has_mismatch = [one, other].iter().flat_map(|source| &source.unnamed).any(|module| module.why.is_mismatch());
+    let has_mismatch = [one, other]
+        .iter()
+        .flat_map(|source| &source.unnamed)
+        .any(|module| module.why.is_mismatch());
     one.format == other.format
         && our_kinds.eq(their_kinds)
-        && (&ours.weight, &ours.unit, ours.sampled) == (&theirs.weight, &theirs.unit, theirs.sampled)
+        && (&ours.weight, &ours.unit, ours.sampled)
+            == (&theirs.weight, &theirs.unit, theirs.sampled)
         && one.catalog.frame_pointer_walk == other.catalog.frame_pointer_walk
         && !has_mismatch
 }

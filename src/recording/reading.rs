@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::analysis::Feed;
+use crate::diagnostics::{NamesNotice, Result, Warning};
 use crate::input::{Format, Input, Origin, Progress};
-use crate::model::{Catalog, Conventions, NamesNotice, Result, Sink, Warning};
-use crate::symbols::{Locator, Unwinder};
+use crate::model::{Catalog, Conventions, Sink};
+use crate::symbols::Locator;
+use crate::unwind::Unwinder;
 
 pub struct Reading<'a> {
     locator: &'a Locator,
@@ -20,17 +22,40 @@ pub struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     /// If it is to be read `twice`, a pipe is first copied to a temporary file.
-    pub fn open(origin: &Origin, locator: &'a Locator, progress: &'a Arc<Progress>, twice: bool) -> Result<Self> {
-        let origin = if twice { origin.rereadable()? } else { origin.clone() };
+    pub fn open(
+        origin: &Origin,
+        locator: &'a Locator,
+        progress: &'a Arc<Progress>,
+        twice: bool,
+    ) -> Result<Self> {
+        let origin = if twice {
+            origin.rereadable()?
+        } else {
+            origin.clone()
+        };
         let input = Input::open(&origin, progress)?;
         let format = input.format;
-        Ok(Self { locator, origin, progress, format, unread: Some(input), catalog: Catalog::new(format.conventions) })
+        Ok(Self {
+            locator,
+            origin,
+            progress,
+            format,
+            unread: Some(input),
+            catalog: Catalog::new(format.conventions),
+        })
     }
 
     /// Notes on the binaries that the user gave in vain.
     pub fn unused_binaries(&self) -> Vec<Warning> {
         let unused = self.locator.unused(&self.catalog.modules).into_iter();
-        unused.map(|path| NamesNotice::UnusedBinary { path: path.to_owned() }.into()).collect()
+        unused
+            .map(|path| {
+                NamesNotice::UnusedBinary {
+                    path: path.to_owned(),
+                }
+                .into()
+            })
+            .collect()
     }
 }
 

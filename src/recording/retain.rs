@@ -28,6 +28,11 @@ pub(crate) enum Wanted {
 impl Retain {
     /// Every event, with lines and inlined functions.
     pub fn everything() -> Self {
-        Self { wanted: Wanted::Events, debug_data: true, fields: true, pools_inputs: false }
+        Self {
+            wanted: Wanted::Events,
+            debug_data: true,
+            fields: true,
+            pools_inputs: false,
+        }
     }
 }

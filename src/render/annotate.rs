@@ -6,10 +6,11 @@ use owo_colors::Style;
 
 use super::text::{Paint, aligned, clean, csv_field, percent, quantity, quantity_with_unit};
 use super::{kinds_of, object, write_json};
-use crate::annotate::{Annotation, Brevity, Row, RowKind, SourceLine};
-use crate::model::{Amount, Result, Unit, Warning};
+use crate::diagnostics::{Result, Warning};
+use crate::model::{Amount, Unit};
 use crate::profile::Profile;
-use crate::profile::lines::FunctionLines;
+use crate::reports::annotate::lines::FunctionLines;
+use crate::reports::annotate::{Annotation, Brevity, Row, RowKind, SourceLine};
 
 /// Generated and minified sources have lines that would fill a screen.
 const LONGEST_LINE: usize = 240;
@@ -31,8 +32,15 @@ pub fn printable(text: &str) -> String {
             line.push('…');
             break;
         }
-        let count = if letter == '\t' { TAB_WIDTH - width % TAB_WIDTH } else { 1 };
-        line.extend(std::iter::repeat_n(if letter == '\t' { ' ' } else { letter }, count));
+        let count = if letter == '\t' {
+            TAB_WIDTH - width % TAB_WIDTH
+        } else {
+            1
+        };
+        line.extend(std::iter::repeat_n(
+            if letter == '\t' { ' ' } else { letter },
+            count,
+        ));
         width += count;
     }
     line
@@ -40,8 +48,18 @@ pub fn printable(text: &str) -> String {
 
 /// A row's self weight, total weight and share of `whole`. Each is empty if it is zero.
 pub fn figures(row: &Row, whole: u64, unit: &Unit) -> [String; 3] {
-    let amount = |weight| if weight == 0 { String::new() } else { quantity(weight, unit) };
-    let share = if row.total == 0 { String::new() } else { format!("{:.1}%", percent(row.total, whole)) };
+    let amount = |weight| {
+        if weight == 0 {
+            String::new()
+        } else {
+            quantity(weight, unit)
+        }
+    };
+    let share = if row.total == 0 {
+        String::new()
+    } else {
+        format!("{:.1}%", percent(row.total, whole))
+    };
     [amount(row.own), amount(row.total), share]
 }
 
@@ -49,8 +67,15 @@ pub fn figures(row: &Row, whole: u64, unit: &Unit) -> [String; 3] {
 pub fn summary(function: &FunctionLines, profile: &Profile) -> String {
     let weights = function.weights;
     let amount = |weight| quantity_with_unit(weight, profile.unit());
-    let mut text = format!("{} ({:.2}% of all)", amount(weights.total), percent(weights.total, profile.total()));
-    for (weight, place) in [(weights.own, "its own code"), (weights.inlined, "inlined code")] {
+    let mut text = format!(
+        "{} ({:.2}% of all)",
+        amount(weights.total),
+        percent(weights.total, profile.total())
+    );
+    for (weight, place) in [
+        (weights.own, "its own code"),
+        (weights.inlined, "inlined code"),
+    ] {
         text.extend((weight > 0).then(|| format!(", {} in {place}", amount(weight))));
     }
     text
@@ -61,16 +86,31 @@ impl Report<'_> {
         for (index, annotation) in self.annotations.iter().enumerate() {
             let function = &annotation.function;
             let space = if index > 0 { "\n" } else { "" };
-            writeln!(out, "{space}{}: {}", paint.bold(clean(&function.label)), summary(function, self.profile))?;
+            writeln!(
+                out,
+                "{space}{}: {}",
+                paint.bold(clean(&function.label)),
+                summary(function, self.profile)
+            )?;
             let rows = annotation.rows(brevity);
-            write_rows(out, &rows, function.weights.total, self.profile.unit(), paint)?;
+            write_rows(
+                out,
+                &rows,
+                function.weights.total,
+                self.profile.unit(),
+                paint,
+            )?;
         }
         Ok(())
     }
 
     fn lines(&self) -> impl Iterator<Item = (&FunctionLines, &SourceLine)> {
         self.annotations.iter().flat_map(|annotation| {
-            annotation.files.iter().flat_map(|excerpt| &excerpt.lines).map(|line| (&annotation.function, line))
+            annotation
+                .files
+                .iter()
+                .flat_map(|excerpt| &excerpt.lines)
+                .map(|line| (&annotation.function, line))
         })
     }
 
@@ -78,41 +118,49 @@ impl Report<'_> {
         let unit = self.profile.unit();
         let known = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let number = |line: u32| Some(line).filter(|&line| line > 0);
-        let functions = self.annotations.iter().map(|Annotation { function, .. }| JsonFunction {
-            name: &function.name,
-            label: &function.label,
-            module: known(&function.module),
-            file: known(&function.file),
-            line: number(function.line),
-            own: unit.amount(function.weights.own),
-            inlined: unit.amount(function.weights.inlined),
-            total: unit.amount(function.weights.total),
-        });
-        let lines = self.lines().map(|(function, SourceLine { weight: line, text })| JsonLine {
-            function: &function.label,
-            file: known(&line.file),
-            line: number(line.number),
-            own: unit.amount(line.weights.own),
-            inlined: unit.amount(line.weights.inlined),
-            total: unit.amount(line.weights.total),
-            text: text.as_deref(),
-            callees: Vec::from_iter(line.callees.iter().map(|callee| JsonCallee {
-                label: &callee.label,
-                is_inlined: callee.is_inlined,
-                total: unit.amount(callee.total),
-            })),
-        });
+        let functions = self
+            .annotations
+            .iter()
+            .map(|Annotation { function, .. }| JsonFunction {
+                name: &function.name,
+                label: &function.label,
+                module: known(&function.module),
+                file: known(&function.file),
+                line: number(function.line),
+                own: unit.amount(function.weights.own),
+                inlined: unit.amount(function.weights.inlined),
+                total: unit.amount(function.weights.total),
+            });
+        let lines = self
+            .lines()
+            .map(|(function, SourceLine { weight: line, text })| JsonLine {
+                function: &function.label,
+                file: known(&line.file),
+                line: number(line.number),
+                own: unit.amount(line.weights.own),
+                inlined: unit.amount(line.weights.inlined),
+                total: unit.amount(line.weights.total),
+                text: text.as_deref(),
+                callees: Vec::from_iter(line.callees.iter().map(|callee| JsonCallee {
+                    label: &callee.label,
+                    is_inlined: callee.is_inlined,
+                    total: unit.amount(callee.total),
+                })),
+            });
         let instructions = self.annotations.iter().flat_map(|annotation| {
-            annotation.instructions.iter().map(|instruction| JsonInstruction {
-                function: &annotation.function.label,
-                address: instruction.address,
-                text: instruction.text.as_deref(),
-                own: unit.amount(instruction.own),
-                total: unit.amount(instruction.total),
-                file: known(&instruction.file),
-                line: number(instruction.line),
-                jumps_to: instruction.jumps_to,
-            })
+            annotation
+                .instructions
+                .iter()
+                .map(|instruction| JsonInstruction {
+                    function: &annotation.function.label,
+                    address: instruction.address,
+                    text: instruction.text.as_deref(),
+                    own: unit.amount(instruction.own),
+                    total: unit.amount(instruction.total),
+                    file: known(&instruction.file),
+                    line: number(instruction.line),
+                    jumps_to: instruction.jumps_to,
+                })
         });
         let report = object! {
             weight: self.profile.weight().to_string(),
@@ -135,24 +183,43 @@ impl Report<'_> {
             writeln!(out, "function,file,line,self,total,text")?;
             for (function, SourceLine { weight: line, text }) in self.lines() {
                 let [label, file] = [&function.label, &line.file].map(|text| csv_field(text));
-                let [own, total] = [line.weights.own, line.weights.total].map(|weight| unit.amount(weight));
-                writeln!(out, "{label},{file},{},{own},{total},{}", line.number, field(text))?;
+                let [own, total] =
+                    [line.weights.own, line.weights.total].map(|weight| unit.amount(weight));
+                writeln!(
+                    out,
+                    "{label},{file},{},{own},{total},{}",
+                    line.number,
+                    field(text)
+                )?;
             }
             return Ok(());
         }
         writeln!(out, "function,file,line,self,total,text,address")?;
         for annotation in self.annotations {
             for one in &annotation.instructions {
-                let [label, file] = [&annotation.function.label, &one.file].map(|text| csv_field(text));
+                let [label, file] =
+                    [&annotation.function.label, &one.file].map(|text| csv_field(text));
                 let [own, total] = [one.own, one.total].map(|weight| unit.amount(weight));
-                writeln!(out, "{label},{file},{},{own},{total},{},{:#x}", one.line, field(&one.text), one.address)?;
+                writeln!(
+                    out,
+                    "{label},{file},{},{own},{total},{},{:#x}",
+                    one.line,
+                    field(&one.text),
+                    one.address
+                )?;
             }
         }
         Ok(())
     }
 }
 
-fn write_rows(out: &mut dyn Write, rows: &[Row], whole: u64, unit: &Unit, paint: Paint) -> Result<()> {
+fn write_rows(
+    out: &mut dyn Write,
+    rows: &[Row],
+    whole: u64,
+    unit: &Unit,
+    paint: Paint,
+) -> Result<()> {
     let cells = rows.iter().map(|row| {
         let [own, total, share] = figures(row, whole, unit);
         [own, total, share, row.place.clone(), printable(&row.text)]
@@ -164,18 +231,31 @@ fn write_rows(out: &mut dyn Write, rows: &[Row], whole: u64, unit: &Unit, paint:
     let header = ["self", "total", "share", "line", &title].map(String::from);
     let cells: Vec<_> = std::iter::once(header).chain(cells.skip(skipped)).collect();
     let mut lines = aligned(&cells);
-    writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ").trim_end()))?;
+    writeln!(
+        out,
+        "\n{}",
+        paint.dim(lines.next().unwrap_or_default().join("  ").trim_end())
+    )?;
     for (cells, row) in lines.zip(&rows[skipped..]) {
         let share = percent(row.total, whole);
         let figures = cells[..3].join("  ");
         let [.., place, text] = &cells;
         let line = match row.kind {
             RowKind::Source => {
-                format!("{}  {}  {}", paint.heat(share, figures), paint.dim(place), paint.name(share, text))
+                format!(
+                    "{}  {}  {}",
+                    paint.heat(share, figures),
+                    paint.dim(place),
+                    paint.name(share, text)
+                )
             }
             RowKind::Instruction => {
                 let text = paint.with(Style::new().cyan(), text);
-                format!("{}  {}  {text}", paint.heat(share, figures), paint.dim(place))
+                format!(
+                    "{}  {}  {text}",
+                    paint.heat(share, figures),
+                    paint.dim(place)
+                )
             }
             _ => paint.dim(cells.join("  ")),
         };

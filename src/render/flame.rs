@@ -2,11 +2,14 @@
 
 use std::io::Write;
 
+use super::svg;
+use super::svg::Lines;
 pub use super::svg::Look;
-use super::svg::{self, Lines};
 use super::text::{clean, quantity_with_unit};
-use crate::model::Result;
-use crate::profile::{Order, Orientation, Profile, Sum, Wording};
+use crate::analysis::counter::Sum;
+use crate::diagnostics::Result;
+use crate::profile::{Orientation, Profile};
+use crate::reports::folded::{Order, Wording};
 
 /// What to fold, and how.
 #[derive(Debug, Clone, Copy)]
@@ -31,8 +34,19 @@ impl Default for Folding {
 }
 
 /// Names stay byte for byte unless `for_terminal`, since other tools match on them. Returns the number of lines.
-pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, for_terminal: bool) -> Result<u64> {
-    let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
+pub fn write_folded(
+    out: &mut dyn Write,
+    profile: &Profile,
+    folding: Folding,
+    for_terminal: bool,
+) -> Result<u64> {
+    let spell = |name: &str| {
+        if for_terminal {
+            clean(name).into_owned()
+        } else {
+            name.to_owned()
+        }
+    };
     let folded = profile.folded(folding.orientation, folding.order, folding.wording, &spell);
     let mut lines = 0;
     folded.each_line(|stack, samples| {
@@ -47,12 +61,26 @@ pub fn write_folded(out: &mut dyn Write, profile: &Profile, folding: Folding, fo
     Ok(lines)
 }
 
-pub fn write_svg(out: &mut dyn Write, profile: &Profile, folding: Folding, look: &Look) -> Result<()> {
+pub fn write_svg(
+    out: &mut dyn Write,
+    profile: &Profile,
+    folding: Folding,
+    look: &Look,
+) -> Result<()> {
     let mut lines = Lines::default();
     if folding.order == Order::Time {
-        let folded = profile.folded(folding.orientation, Order::Time, Wording::Labels, &svg::frame_text);
+        let folded = profile.folded(
+            folding.orientation,
+            Order::Time,
+            Wording::Labels,
+            &svg::frame_text,
+        );
         folded.each_line(|stack, samples| -> Result<()> {
-            lines.push(String::from_utf8_lossy(stack).trim_end_matches(' '), None, profile.sum(samples).weight);
+            lines.push(
+                String::from_utf8_lossy(stack).trim_end_matches(' '),
+                None,
+                profile.sum(samples).weight,
+            );
             Ok(())
         })?;
     } else {
@@ -63,6 +91,10 @@ pub fn write_svg(out: &mut dyn Write, profile: &Profile, folding: Folding, look:
             lines.push_tree(group, &tree, |node| (node.weight(), None));
         }
     }
-    let subtitle = format!("{}: {}", profile.weight(), quantity_with_unit(profile.total(), profile.unit()));
+    let subtitle = format!(
+        "{}: {}",
+        profile.weight(),
+        quantity_with_unit(profile.total(), profile.unit())
+    );
     lines.draw(out, profile, look, &subtitle)
 }

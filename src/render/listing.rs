@@ -4,8 +4,9 @@ use std::io::Write;
 
 use super::text::{clean, csv_field, milliseconds};
 use super::{Syntax, kinds_of, object, packet};
-use crate::listing::{Entry, Listed};
-use crate::model::{Meaning, NO_CPU, Recorder, Result, Warning, seconds};
+use crate::diagnostics::{Result, Warning};
+use crate::model::{Meaning, NO_CPU, Recorder, seconds};
+use crate::reports::listing::{Entry, Listed};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
@@ -61,16 +62,27 @@ impl Layout {
 
     pub fn write(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> Result<()> {
         let loads = |width| {
-            entry.loads.iter().map(move |load| format!("{:>width$}", load.map(|n| n.to_string()).unwrap_or_default()))
+            entry.loads.iter().map(move |load| {
+                format!(
+                    "{:>width$}",
+                    load.map(|n| n.to_string()).unwrap_or_default()
+                )
+            })
         };
         match (self.syntax, self.listed) {
             (Syntax::Json, _) => self.write_json(line, entry).map_err(std::io::Error::from)?,
-            (Syntax::Csv, Listed::Loads(_)) => {
-                writeln!(line, "{:>12},{}", seconds(entry.time), loads(0).collect::<Vec<_>>().join(","))?
-            }
-            (Syntax::Text, Listed::Loads(_)) => {
-                writeln!(line, "{:<20}{}", format!("{:>12}", seconds(entry.time)), loads(3).collect::<String>())?
-            }
+            (Syntax::Csv, Listed::Loads(_)) => writeln!(
+                line,
+                "{:>12},{}",
+                seconds(entry.time),
+                loads(0).collect::<Vec<_>>().join(",")
+            )?,
+            (Syntax::Text, Listed::Loads(_)) => writeln!(
+                line,
+                "{:<20}{}",
+                format!("{:>12}", seconds(entry.time)),
+                loads(3).collect::<String>()
+            )?,
             (Syntax::Csv, _) => self.write_csv(line, entry)?,
             (Syntax::Text, _) => self.write_text(line, entry)?,
         }
@@ -78,10 +90,19 @@ impl Layout {
     }
 
     fn describe(&self, entry: &Entry<'_>) -> String {
-        let plain = || entry.kind.map(|kind| kind.describe(entry.payload)).unwrap_or_default();
+        let plain = || {
+            entry
+                .kind
+                .map(|kind| kind.describe(entry.payload))
+                .unwrap_or_default()
+        };
         match entry.meaning {
-            Meaning::Packet { ether_type, bytes, .. } if self.decode_packets => packet::describe(ether_type, bytes),
-            _ if self.decode_packets && entry.name == "tcp_state" => packet::name_tcp_states(plain()),
+            Meaning::Packet {
+                ether_type, bytes, ..
+            } if self.decode_packets => packet::describe(ether_type, bytes),
+            _ if self.decode_packets && entry.name == "tcp_state" => {
+                packet::name_tcp_states(plain())
+            }
             _ => plain(),
         }
     }
@@ -93,18 +114,32 @@ impl Layout {
             _ => write!(line, "{:>7}", entry.thread.id)?,
         }
         write!(line, " {:<15} ", clean(entry.thread_name))?;
-        let cpu = if entry.cpu == NO_CPU { "-".to_owned() } else { entry.cpu.to_string() };
+        let cpu = if entry.cpu == NO_CPU {
+            "-".to_owned()
+        } else {
+            entry.cpu.to_string()
+        };
         let time = seconds(entry.time);
         let name = clean(entry.name);
         let length = || milliseconds(entry.duration);
         match self.listed {
-            Listed::Wakeups => {
-                write!(line, "{cpu:>3} {time:>20} {:>13.6} {:>9} ", entry.latency as f64 / 1e6, length())?
-            }
-            Listed::Spans => {
-                write!(line, "{cpu:>2} {time:>20} {:>7} {name:<20} {}", length(), clean(&self.describe(entry)))?
-            }
-            _ => write!(line, "{cpu:>2} {time:>19} {name:<20} {}", clean(&self.describe(entry)))?,
+            Listed::Wakeups => write!(
+                line,
+                "{cpu:>3} {time:>20} {:>13.6} {:>9} ",
+                entry.latency as f64 / 1e6,
+                length()
+            )?,
+            Listed::Spans => write!(
+                line,
+                "{cpu:>2} {time:>20} {:>7} {name:<20} {}",
+                length(),
+                clean(&self.describe(entry))
+            )?,
+            _ => write!(
+                line,
+                "{cpu:>2} {time:>19} {name:<20} {}",
+                clean(&self.describe(entry))
+            )?,
         }
         if let Some(frames) = entry.backtrace.as_ref().filter(|_| self.backtraces) {
             let frames: Vec<_> = frames.iter().map(|frame| clean(frame)).collect();
@@ -118,8 +153,18 @@ impl Layout {
     }
 
     fn write_csv(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> std::io::Result<()> {
-        let cpu = if entry.cpu == NO_CPU { String::new() } else { entry.cpu.to_string() };
-        write!(line, "{},{},{cpu},{},", entry.thread.id, csv_field(entry.thread_name), entry.time)?;
+        let cpu = if entry.cpu == NO_CPU {
+            String::new()
+        } else {
+            entry.cpu.to_string()
+        };
+        write!(
+            line,
+            "{},{},{cpu},{},",
+            entry.thread.id,
+            csv_field(entry.thread_name),
+            entry.time
+        )?;
         let name = csv_field(entry.name);
         let text = csv_field(&self.describe(entry));
         match self.listed {
@@ -127,14 +172,21 @@ impl Layout {
             Listed::Spans => write!(line, "{},{name},{text}", entry.duration)?,
             _ => write!(line, "{name},{text}")?,
         }
-        let frames = entry.backtrace.as_ref().filter(|_| self.backtraces).map(|frames| frames.join(";"));
+        let frames = entry
+            .backtrace
+            .as_ref()
+            .filter(|_| self.backtraces)
+            .map(|frames| frames.join(";"));
         writeln!(line, ",{}", csv_field(&frames.unwrap_or_default()))
     }
 
     fn write_json(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> serde_json::Result<()> {
         use serde::ser::{SerializeMap, Serializer};
         if let Listed::Loads(_) = self.listed {
-            return serde_json::to_writer(line, &object! { time_ns: entry.time, loads: entry.loads });
+            return serde_json::to_writer(
+                line,
+                &object! { time_ns: entry.time, loads: entry.loads },
+            );
         }
         let mut serializer = serde_json::Serializer::new(line);
         let mut map = serializer.serialize_map(None)?;
@@ -147,10 +199,18 @@ impl Layout {
             map.serialize_entry("latency_ns", &entry.latency)?;
             map.serialize_entry("wait_ns", &entry.duration)?;
         } else {
-            let fields = entry.kind.map(|kind| kind.fields(entry.payload)).unwrap_or_default();
+            let fields = entry
+                .kind
+                .map(|kind| kind.fields(entry.payload))
+                .unwrap_or_default();
             map.serialize_entry("name", entry.name)?;
             map.serialize_entry("text", &self.describe(entry))?;
-            map.serialize_entry("fields", &fields.into_iter().collect::<std::collections::BTreeMap<_, _>>())?;
+            map.serialize_entry(
+                "fields",
+                &fields
+                    .into_iter()
+                    .collect::<std::collections::BTreeMap<_, _>>(),
+            )?;
         }
         if self.listed == Listed::Spans {
             map.serialize_entry("duration_ns", &entry.duration)?;

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, write_json};
-use crate::model::{Result, counted};
-use crate::profile::{Cause, LockReport, LockWaits, Party};
+use crate::diagnostics::{Result, counted};
+use crate::profile::Cause;
+use crate::reports::waits::locks::{LockReport, LockWaits, Party};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -31,42 +32,99 @@ fn heading(cause: Cause) -> &'static str {
     }
 }
 
-pub fn write_text(out: &mut dyn Write, report: &LockReport, limits: Limits, paint: Paint) -> Result<()> {
-    if report.locks.first().is_some_and(|lock| !matches!(lock.cause, Cause::Mutex | Cause::Futex)) {
+pub fn write_text(
+    out: &mut dyn Write,
+    report: &LockReport,
+    limits: Limits,
+    paint: Paint,
+) -> Result<()> {
+    if report
+        .locks
+        .first()
+        .is_some_and(|lock| !matches!(lock.cause, Cause::Mutex | Cause::Futex))
+    {
         writeln!(out, "No thread waited for a mutex.\n")?;
     }
-    let has_processes = report.locks.iter().any(|lock| lock.pid != report.locks[0].pid);
+    let has_processes = report
+        .locks
+        .iter()
+        .any(|lock| lock.pid != report.locks[0].pid);
     for (index, locks) in kinds(report).enumerate() {
         let whole: u64 = locks.iter().map(|lock| lock.sum.weight).sum();
         let gap = if index == 0 { "" } else { "\n" };
-        writeln!(out, "{gap}{}: {} of waiting", paint.bold(heading(locks[0].cause)), duration(whole))?;
+        writeln!(
+            out,
+            "{gap}{}: {} of waiting",
+            paint.bold(heading(locks[0].cause)),
+            duration(whole)
+        )?;
         let cells = locks.iter().take(limits.locks).map(|lock| {
-            [duration(lock.sum.weight), duration(lock.longest), lock.sum.hits.to_string(), title(lock, has_processes)]
+            [
+                duration(lock.sum.weight),
+                duration(lock.longest),
+                lock.sum.hits.to_string(),
+                title(lock, has_processes),
+            ]
         });
-        let cells: Vec<_> = [["wait", "longest", "waits", "lock"].map(String::from)].into_iter().chain(cells).collect();
+        let cells: Vec<_> = [["wait", "longest", "waits", "lock"].map(String::from)]
+            .into_iter()
+            .chain(cells)
+            .collect();
         let mut lines = aligned(&cells);
-        writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
+        writeln!(
+            out,
+            "\n{}",
+            paint.dim(lines.next().unwrap_or_default().join("  "))
+        )?;
         for (cells, lock) in lines.zip(locks) {
             let share = percent(lock.sum.weight, whole);
-            writeln!(out, "{}  {}", paint.heat(share, cells[..3].join("  ")), paint.name(share, &cells[3]))?;
-            let released = if lock.cause == Cause::Mutex { "released" } else { "woken" };
+            writeln!(
+                out,
+                "{}  {}",
+                paint.heat(share, cells[..3].join("  ")),
+                paint.name(share, &cells[3])
+            )?;
+            let released = if lock.cause == Cause::Mutex {
+                "released"
+            } else {
+                "woken"
+            };
             write_parties(out, report, lock, "waited", &lock.waiters, limits.stacks)?;
             if lock.unended > 0 {
-                writeln!(out, "         {} still waiting at the end", counted(lock.unended, "thread"))?;
+                writeln!(
+                    out,
+                    "         {} still waiting at the end",
+                    counted(lock.unended, "thread")
+                )?;
             }
             write_parties(out, report, lock, released, &lock.releasers, limits.stacks)?;
         }
         if let omitted @ 1.. = locks.len().saturating_sub(limits.locks) {
-            writeln!(out, "{}", paint.dim(format_args!("... and {omitted} more; --top 0 shows all")))?;
+            writeln!(
+                out,
+                "{}",
+                paint.dim(format_args!("... and {omitted} more; --top 0 shows all"))
+            )?;
         }
     }
     Ok(())
 }
 
 fn title(lock: &LockWaits, with_process: bool) -> String {
-    let address = lock.address.filter(|_| lock.symbol.is_some()).map(|address| format!(" at {address:#x}"));
-    let process = lock.pid.filter(|_| with_process).map(|pid| format!(" in process {pid}"));
-    format!("{}{}{}", lock.name, address.unwrap_or_default(), process.unwrap_or_default())
+    let address = lock
+        .address
+        .filter(|_| lock.symbol.is_some())
+        .map(|address| format!(" at {address:#x}"));
+    let process = lock
+        .pid
+        .filter(|_| with_process)
+        .map(|pid| format!(" in process {pid}"));
+    format!(
+        "{}{}{}",
+        lock.name,
+        address.unwrap_or_default(),
+        process.unwrap_or_default()
+    )
 }
 
 fn write_parties(
@@ -79,10 +137,18 @@ fn write_parties(
 ) -> Result<()> {
     for party in parties.iter().take(most) {
         let share = percent(party.sum.weight, lock.sum.weight);
-        writeln!(out, "    {share:3.0}% {verb} {}", clean(&report.whereabouts(party)))?;
+        writeln!(
+            out,
+            "    {share:3.0}% {verb} {}",
+            clean(&report.whereabouts(party))
+        )?;
     }
     if let omitted @ 1.. = parties.len().saturating_sub(most) {
-        writeln!(out, "         and in {}", counted(omitted as u64, "more stack"))?;
+        writeln!(
+            out,
+            "         and in {}",
+            counted(omitted as u64, "more stack")
+        )?;
     }
     Ok(())
 }
@@ -103,7 +169,12 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
             waits: party.sum.hits,
         }
     };
-    let parties = |all: &[Party]| all.iter().take(limits.stacks).map(party).collect::<Vec<_>>();
+    let parties = |all: &[Party]| {
+        all.iter()
+            .take(limits.stacks)
+            .map(party)
+            .collect::<Vec<_>>()
+    };
     let locks = shown(report, limits).map(|lock| {
         object! {
             name: &lock.name,
@@ -120,16 +191,33 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
         }
     });
     let warnings = profile.warnings();
-    write_json(out, &object! { locks: super::streamed(locks), warnings: warnings, warning_kinds: kinds_of(warnings) })
+    write_json(
+        out,
+        &object! { locks: super::streamed(locks), warnings: warnings, warning_kinds: kinds_of(warnings) },
+    )
 }
 
 pub fn write_csv(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
     writeln!(out, "name,kind,address,pid,wait_ns,longest_ns,waits")?;
     for lock in shown(report, limits) {
-        let address = lock.address.map(|address| format!("{address:#x}")).unwrap_or_default();
+        let address = lock
+            .address
+            .map(|address| format!("{address:#x}"))
+            .unwrap_or_default();
         let pid = lock.pid.map(|pid| pid.to_string()).unwrap_or_default();
-        let LockWaits { cause, sum, longest, .. } = lock;
-        writeln!(out, "{},{cause},{address},{pid},{},{longest},{}", csv_field(&lock.name), sum.weight, sum.hits)?;
+        let LockWaits {
+            cause,
+            sum,
+            longest,
+            ..
+        } = lock;
+        writeln!(
+            out,
+            "{},{cause},{address},{pid},{},{longest},{}",
+            csv_field(&lock.name),
+            sum.weight,
+            sum.hits
+        )?;
     }
     Ok(())
 }

@@ -5,9 +5,11 @@ use std::io::Write;
 use super::text::{Paint, bytes, clean, csv_field, duration, percent};
 use super::tree::{chain, draw, figures, labels, names, numbered};
 use super::{kinds_of, not_seen, object, streamed, write_json};
-
-use crate::model::{Result, Warning, Weight, counted};
-use crate::profile::{Growth, HeapFigures, Profile, Tree};
+use crate::diagnostics::{Result, Warning, counted};
+use crate::model::Weight;
+use crate::profile::{Profile, Tree};
+use crate::reports::heap::figures::HeapFigures;
+use crate::reports::heap::growth::Growth;
 
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
     let all = profile.heap_figures(profile.whole_heap_use());
@@ -16,33 +18,70 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         Some(_) if count == 0 => "none sampled".to_owned(),
         // Twice the most that the standard error can be.
         Some(interval) => {
-            format!("about {} (±{:.0}%)", bytes(count), (200.0 * (interval as f64 / count as f64).sqrt()).ceil())
+            format!(
+                "about {} (±{:.0}%)",
+                bytes(count),
+                (200.0 * (interval as f64 / count as f64).sqrt()).ceil()
+            )
         }
         None if count < 1024 => bytes(count),
         None => format!("{} ({count} bytes)", bytes(count)),
     };
-    let about = if facts.sample_interval.is_some() { "about " } else { "" };
-    let temporary = all.temporary_allocations.map(|count| format!(", of which {count} temporary")).unwrap_or_default();
-    let model = facts.model.map(|model| format!(", by a model of {}", model.name())).unwrap_or_default();
-    let share = percent(all.wasted_bytes.unwrap_or(0), all.allocated_bytes.unwrap_or(0));
-    let blocks = all.leaked_blocks.map(|count| format!(" in {}", counted(count, "block"))).unwrap_or_default();
+    let about = if facts.sample_interval.is_some() {
+        "about "
+    } else {
+        ""
+    };
+    let temporary = all
+        .temporary_allocations
+        .map(|count| format!(", of which {count} temporary"))
+        .unwrap_or_default();
+    let model = facts
+        .model
+        .map(|model| format!(", by a model of {}", model.name()))
+        .unwrap_or_default();
+    let share = percent(
+        all.wasted_bytes.unwrap_or(0),
+        all.allocated_bytes.unwrap_or(0),
+    );
+    let blocks = all
+        .leaked_blocks
+        .map(|count| format!(" in {}", counted(count, "block")))
+        .unwrap_or_default();
     let lines = [
-        ("allocations", all.allocations.map(|count| format!("{about}{count}{temporary}"))),
+        (
+            "allocations",
+            all.allocations
+                .map(|count| format!("{about}{count}{temporary}")),
+        ),
         ("requested", all.requested_bytes.map(exact)),
-        ("allocated", all.allocated_bytes.map(|count| exact(count) + &model)),
-        ("wasted", all.wasted_bytes.map(|count| format!("{}, {share:.1}% of allocated{model}", exact(count)))),
+        (
+            "allocated",
+            all.allocated_bytes.map(|count| exact(count) + &model),
+        ),
+        (
+            "wasted",
+            all.wasted_bytes
+                .map(|count| format!("{}, {share:.1}% of allocated{model}", exact(count))),
+        ),
         ("peak", all.peak_bytes.map(exact)),
         (
             "live at end",
             all.live_bytes
-                .filter(|&live| live != all.leaked_bytes.unwrap_or(0) + all.suppressed_bytes.unwrap_or(0))
+                .filter(|&live| {
+                    live != all.leaked_bytes.unwrap_or(0) + all.suppressed_bytes.unwrap_or(0)
+                })
                 .map(exact),
         ),
         (
             if facts.has_calls { "leaked" } else { "in use" },
-            all.leaked_bytes.map(|count| format!("{}{blocks}", exact(count))),
+            all.leaked_bytes
+                .map(|count| format!("{}{blocks}", exact(count))),
         ),
-        ("suppressed", all.suppressed_bytes.filter(|&count| count > 0).map(exact)),
+        (
+            "suppressed",
+            all.suppressed_bytes.filter(|&count| count > 0).map(exact),
+        ),
     ];
     for (name, value) in lines {
         if let Some(value) = value {
@@ -50,32 +89,62 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         }
     }
     for gap in profile.warnings().iter().filter_map(Warning::gap) {
-        writeln!(out, "{} {}", paint.bold(format_args!("{:<12}", "not seen")), clean(&gap.to_string()))?;
+        writeln!(
+            out,
+            "{} {}",
+            paint.bold(format_args!("{:<12}", "not seen")),
+            clean(&gap.to_string())
+        )?;
     }
     write_resident(out, profile, paint)
 }
 
 /// The most that was in memory, and what it was, if the recorder noted that.
 pub fn write_resident(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let Some(peak) = profile.series.heap_facts.resident else { return Ok(()) };
+    let Some(peak) = profile.series.heap_facts.resident else {
+        return Ok(());
+    };
     let is_missed = peak.kernel_peak_bytes / 11 > peak.bytes / 10;
     let missed = if is_missed {
-        format!(", but {} at some moment that was not looked at", bytes(peak.kernel_peak_bytes))
+        format!(
+            ", but {} at some moment that was not looked at",
+            bytes(peak.kernel_peak_bytes)
+        )
     } else {
         String::new()
     };
-    writeln!(out, "{} {} at most{missed}", paint.bold(format_args!("{:<12}", "resident")), bytes(peak.bytes))?;
+    writeln!(
+        out,
+        "{} {} at most{missed}",
+        paint.bold(format_args!("{:<12}", "resident")),
+        bytes(peak.bytes)
+    )?;
     let other = match peak.heap_bytes {
         Some(_) => "stacks, variables and the allocator's spare room: trace top --weight touched",
         None => "the heap, stacks and variables: trace record --heap",
     };
     let mut part = |name: &str, count: Option<u64>, meaning: &str| {
-        let Some(count) = count.filter(|&count| count > 0 || name == "heap") else { return Ok(()) };
+        let Some(count) = count.filter(|&count| count > 0 || name == "heap") else {
+            return Ok(());
+        };
         let share = percent(count, peak.bytes);
-        writeln!(out, "  {name:<10} {:>10} {share:>5.1}%  {}", bytes(count), paint.dim(meaning))
+        writeln!(
+            out,
+            "  {name:<10} {:>10} {share:>5.1}%  {}",
+            bytes(count),
+            paint.dim(meaning)
+        )
     };
-    part("heap", peak.heap_bytes, "blocks that were live then: --weight peak")?;
-    part("mapped", peak.mapped_bytes, "the program's own mmap calls: -t mmap")?;
+    part(
+        "heap",
+        peak.heap_bytes,
+        "blocks that were live then: --weight peak",
+    )?;
+    part(
+        "mapped",
+        peak.mapped_bytes,
+        "the program's own mmap calls: -t mmap",
+    )?;
     part("other", Some(peak.other_anonymous_bytes), other)?;
     part("files", Some(peak.file_bytes), "code and mapped files")?;
     Ok(part("shared", Some(peak.shared_bytes), "shared memory")?)
@@ -84,7 +153,11 @@ pub fn write_resident(out: &mut dyn Write, profile: &Profile, paint: Paint) -> R
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
     let profile = tree.profile();
     let uses = tree.heap_uses();
-    writeln!(out, "\n{}", paint.dim(format_args!("By {}:", profile.weight())))?;
+    writeln!(
+        out,
+        "\n{}",
+        paint.dim(format_args!("By {}:", profile.weight()))
+    )?;
     draw(out, tree, &|node| {
         let all = profile.heap_figures(uses[node.index()]);
         let (main, share) = figures(profile, node, tree.root());
@@ -93,11 +166,22 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
             (Weight::Leaked, all.leaked_bytes),
             (Weight::Wasted, all.wasted_bytes),
         ];
-        let others = others.into_iter().filter(|(weight, _)| weight != profile.weight());
-        let others: Vec<_> = others.filter_map(|(weight, count)| Some(format!("{weight} {}", bytes(count?)))).collect();
-        let others =
-            if others.is_empty() { String::new() } else { paint.dim(format_args!(" [{}]", others.join(", "))) };
-        format!("{}{others} {}", paint.heat(share, main + ")"), chain(node, paint, share))
+        let others = others
+            .into_iter()
+            .filter(|(weight, _)| weight != profile.weight());
+        let others: Vec<_> = others
+            .filter_map(|(weight, count)| Some(format!("{weight} {}", bytes(count?))))
+            .collect();
+        let others = if others.is_empty() {
+            String::new()
+        } else {
+            paint.dim(format_args!(" [{}]", others.join(", ")))
+        };
+        format!(
+            "{}{others} {}",
+            paint.heat(share, main + ")"),
+            chain(node, paint, share)
+        )
     })
 }
 
@@ -115,13 +199,24 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
             );
         }
         let used = uses[node.index()];
-        let unused =
-            if used.wasted() > 0 { format!("\nunused: {}%", used.wasted_percent() as u64) } else { String::new() };
-        format!("{}\ncount: {}{unused}", paint.bold(clean(node.label())), node.hits())
+        let unused = if used.wasted() > 0 {
+            format!("\nunused: {}%", used.wasted_percent() as u64)
+        } else {
+            String::new()
+        };
+        format!(
+            "{}\ncount: {}{unused}",
+            paint.bold(clean(node.label())),
+            node.hits()
+        )
     })
 }
 
-pub fn write_json_report(out: &mut dyn Write, tree: &Tree<'_>, growth: Option<&[Growth]>) -> Result<()> {
+pub fn write_json_report(
+    out: &mut dyn Write,
+    tree: &Tree<'_>,
+    growth: Option<&[Growth]>,
+) -> Result<()> {
     #[derive(serde::Serialize)]
     struct Node<'a> {
         id: usize,
@@ -194,7 +289,13 @@ pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
         ];
         let parent = field(parent.map(|id| id as u64));
         let name = csv_field(&names(node).collect::<Vec<_>>().join(";"));
-        writeln!(out, "{id},{parent},{name},{},{},{}", node.weight(), node.hits(), more.map(field).join(","))?;
+        writeln!(
+            out,
+            "{id},{parent},{name},{},{},{}",
+            node.weight(),
+            node.hits(),
+            more.map(field).join(",")
+        )?;
     }
     Ok(())
 }
@@ -204,32 +305,70 @@ fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
     let most = values.iter().copied().max().unwrap_or(0).max(1);
     let bar = |&value: &u64| {
         let eighths = (u128::from(value) * u128::from(rows * 8)).div_ceil(most.into()) as u64;
-        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.saturating_sub(row * 8).min(8) as usize]
+        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
+            [eighths.saturating_sub(row * 8).min(8) as usize]
     };
     values.iter().map(bar).collect()
 }
 
-pub fn write_timeline(out: &mut dyn Write, profile: &Profile, growth: &[Growth], paint: Paint) -> Result<()> {
+pub fn write_timeline(
+    out: &mut dyn Write,
+    profile: &Profile,
+    growth: &[Growth],
+    paint: Paint,
+) -> Result<()> {
     const ROWS: u64 = 8;
     let facts = &profile.series.heap_facts;
     let values = &facts.timeline;
     let length = profile.extent.map_or(0, |extent| extent.length() - 1);
     writeln!(out, "\n{}", paint.bold("Live bytes over time:"))?;
     for row in (0..ROWS).rev() {
-        let top = values.iter().max().filter(|_| row + 1 == ROWS).map(|&most| bytes(most));
-        let bars = paint.with(owo_colors::Style::new().green(), chart_row(values, row, ROWS));
+        let top = values
+            .iter()
+            .max()
+            .filter(|_| row + 1 == ROWS)
+            .map(|&most| bytes(most));
+        let bars = paint.with(
+            owo_colors::Style::new().green(),
+            chart_row(values, row, ROWS),
+        );
         writeln!(out, "{:>12} |{bars}", top.unwrap_or_default())?;
     }
     writeln!(out, "{:>12} +{}", 0, "-".repeat(values.len()))?;
-    writeln!(out, "{:>15}{:>2$}", 0, duration(length), values.len().saturating_sub(1).max(10))?;
-    for (keeps_growing, title) in
-        [(true, "Sites that keep growing:"), (false, "Largest sites that levelled off or shrank:")]
-    {
-        let mut sites = growth.iter().filter(|site| site.keeps_growing == keeps_growing).peekable();
-        writeln!(out, "\n{}{}", paint.bold(title), if sites.peek().is_none() { " none" } else { "" })?;
+    writeln!(
+        out,
+        "{:>15}{:>2$}",
+        0,
+        duration(length),
+        values.len().saturating_sub(1).max(10)
+    )?;
+    for (keeps_growing, title) in [
+        (true, "Sites that keep growing:"),
+        (false, "Largest sites that levelled off or shrank:"),
+    ] {
+        let mut sites = growth
+            .iter()
+            .filter(|site| site.keeps_growing == keeps_growing)
+            .peekable();
+        writeln!(
+            out,
+            "\n{}{}",
+            paint.bold(title),
+            if sites.peek().is_none() { " none" } else { "" }
+        )?;
         for site in sites {
-            let callers: Vec<_> = site.stack.iter().take(3).map(|&row| clean(profile.label(row))).collect();
-            writeln!(out, "{:>12} |{}", bytes(site.live.last().copied().unwrap_or(0)), chart_row(&site.live, 0, 1))?;
+            let callers: Vec<_> = site
+                .stack
+                .iter()
+                .take(3)
+                .map(|&row| clean(profile.label(row)))
+                .collect();
+            writeln!(
+                out,
+                "{:>12} |{}",
+                bytes(site.live.last().copied().unwrap_or(0)),
+                chart_row(&site.live, 0, 1)
+            )?;
             writeln!(out, "{:>12}  {}", "", callers.join(" <- "))?;
         }
     }

@@ -1,29 +1,27 @@
 //! From profiles to bytes: text, JSON, CSV, SVG, HTML and other tools' formats. Nothing here decides what is counted.
 
-pub mod annotate;
-pub mod command_line;
-pub mod critical;
-pub mod diff;
-pub mod export;
-pub mod flame;
-pub mod html;
-pub mod listing;
-pub mod locks;
-pub mod memory;
-pub mod overview;
+pub(crate) mod annotate;
+pub(crate) mod critical;
+pub(crate) mod diff;
+pub(crate) mod export;
+pub(crate) mod flame;
+pub(crate) mod listing;
+pub(crate) mod locks;
+pub(crate) mod memory;
+pub(crate) mod overview;
 mod packet;
-pub mod pcap;
-pub mod processes;
-pub mod side_by_side;
-pub mod summary;
-mod svg;
-pub mod text;
-pub mod top;
-pub mod tree;
+pub(crate) mod pcap;
+pub(crate) mod processes;
+pub(crate) mod side_by_side;
+pub(crate) mod summary;
+pub(crate) mod svg;
+pub(crate) mod text;
+pub(crate) mod top;
+pub(crate) mod tree;
 
 use std::io::Write;
 
-use crate::model::{Gap, Result, Warning};
+use crate::diagnostics::{Gap, Result, Warning};
 
 /// The forms that most reports have.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -55,7 +53,13 @@ fn not_seen(warnings: &[Warning]) -> Vec<impl serde::Serialize> {
         gap: Option<&'a Gap>,
     }
     let missing = warnings.iter().filter(|warning| warning.scope().is_some());
-    missing.map(|warning| Missing { kind: warning.kind(), message: warning.message(), gap: warning.gap() }).collect()
+    missing
+        .map(|warning| Missing {
+            kind: warning.kind(),
+            message: warning.message(),
+            gap: warning.gap(),
+        })
+        .collect()
 }
 
 /// A JSON list that is written as its items are made, and so is never in memory whole.
@@ -83,4 +87,4 @@ macro_rules! object {
         shape::Object { $($key: $value),* }
     }};
 }
-use object;
+pub(crate) use object;

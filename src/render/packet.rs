@@ -2,7 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use etherparse::{ArpPacketSlice, IpNumber, LaxNetSlice, LaxSlicedPacket, TcpOptionElement, TcpSlice, TransportSlice};
+use etherparse::{
+    ArpPacketSlice, IpNumber, LaxNetSlice, LaxSlicedPacket, TcpOptionElement, TcpSlice,
+    TransportSlice,
+};
 
 use super::pcap;
 
@@ -18,7 +21,9 @@ struct Ip {
 
 pub fn describe(ether_type: Option<u16>, bytes: &[u8]) -> String {
     let frame = pcap::frame(ether_type, bytes);
-    let Ok(packet) = LaxSlicedPacket::from_ethernet(&frame) else { return "[|ether]".to_owned() };
+    let Ok(packet) = LaxSlicedPacket::from_ethernet(&frame) else {
+        return "[|ether]".to_owned();
+    };
     let ip = match &packet.net {
         Some(LaxNetSlice::Ipv4(ip)) => Ip {
             family: "IP",
@@ -31,27 +36,45 @@ pub fn describe(ether_type: Option<u16>, bytes: &[u8]) -> String {
             family: "IP6",
             from: ip.header().source_addr().into(),
             to: ip.header().destination_addr().into(),
-            length: usize::from(ip.header().payload_length()).saturating_sub(ip.extensions().slice().len()),
+            length: usize::from(ip.header().payload_length())
+                .saturating_sub(ip.extensions().slice().len()),
             protocol: ip.payload().ip_number,
         },
         Some(LaxNetSlice::Arp(arp)) => {
-            return format!("ARP, {}, length {}", describe_arp(arp), frame.len() - pcap::ETHERNET_HEADER);
+            return format!(
+                "ARP, {}, length {}",
+                describe_arp(arp),
+                frame.len() - pcap::ETHERNET_HEADER
+            );
         }
         None => {
-            return format!("ethertype {:#06x}, length {}", u16::from_be_bytes([frame[12], frame[13]]), frame.len());
+            return format!(
+                "ethertype {:#06x}, length {}",
+                u16::from_be_bytes([frame[12], frame[13]]),
+                frame.len()
+            );
         }
     };
     describe_ip(ip, packet.transport.as_ref())
 }
 
 fn describe_arp(arp: &ArpPacketSlice<'_>) -> String {
-    let address =
-        |bytes: &[u8]| <[u8; 4]>::try_from(bytes).map_or("?".to_owned(), |four| Ipv4Addr::from(four).to_string());
+    let address = |bytes: &[u8]| {
+        <[u8; 4]>::try_from(bytes).map_or("?".to_owned(), |four| Ipv4Addr::from(four).to_string())
+    };
     let sender = address(arp.sender_protocol_addr());
     let target = address(arp.target_protocol_addr());
-    let hardware = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
+    let hardware = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<Vec<_>>()
+            .join(":")
+    };
     let known = Some(arp.target_hw_addr()).filter(|bytes| bytes.iter().any(|&byte| byte != 0));
-    let known = known.map(|bytes| format!(" ({})", hardware(bytes))).unwrap_or_default();
+    let known = known
+        .map(|bytes| format!(" ({})", hardware(bytes)))
+        .unwrap_or_default();
     match arp.operation().0 {
         1 => format!("Request who-has {target}{known} tell {sender}"),
         2 => format!("Reply {sender} is-at {}", hardware(arp.sender_hw_addr())),
@@ -59,8 +82,18 @@ fn describe_arp(arp: &ArpPacketSlice<'_>) -> String {
     }
 }
 
-fn describe_ip(Ip { family, from, to, length, protocol }: Ip, transport: Option<&TransportSlice<'_>>) -> String {
-    let ends = |source: u16, destination: u16| format!("{family} {from}.{source} > {to}.{destination}");
+fn describe_ip(
+    Ip {
+        family,
+        from,
+        to,
+        length,
+        protocol,
+    }: Ip,
+    transport: Option<&TransportSlice<'_>>,
+) -> String {
+    let ends =
+        |source: u16, destination: u16| format!("{family} {from}.{source} > {to}.{destination}");
     match transport {
         Some(TransportSlice::Tcp(tcp)) => {
             format!(
@@ -78,8 +111,13 @@ fn describe_ip(Ip { family, from, to, length, protocol }: Ip, transport: Option<
         }
         Some(TransportSlice::Icmpv4(icmp)) => {
             let [a, b, c, d] = icmp.bytes5to8();
-            let echo =
-                |way| format!("echo {way}, id {}, seq {}", u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
+            let echo = |way| {
+                format!(
+                    "echo {way}, id {}, seq {}",
+                    u16::from_be_bytes([a, b]),
+                    u16::from_be_bytes([c, d])
+                )
+            };
             let what = match icmp.type_u8() {
                 0 => echo("reply"),
                 8 => echo("request"),
@@ -89,19 +127,42 @@ fn describe_ip(Ip { family, from, to, length, protocol }: Ip, transport: Option<
             format!("{family} {from} > {to}: ICMP {what}, length {length}")
         }
         Some(TransportSlice::Icmpv6(icmp)) => {
-            format!("{family} {from} > {to}: ICMP6, type {}, length {length}", icmp.type_u8())
+            format!(
+                "{family} {from} > {to}: ICMP6, type {}, length {length}",
+                icmp.type_u8()
+            )
         }
         _ => format!("{family} {from} > {to}: ip-proto-{} {length}", protocol.0),
     }
 }
 
 fn describe_tcp(tcp: &TcpSlice<'_>, length: usize) -> String {
-    let bits = [tcp.fin(), tcp.syn(), tcp.rst(), tcp.psh(), tcp.ack(), tcp.urg(), tcp.ece(), tcp.cwr()];
-    let flags: String = "FSRP.UEW".chars().zip(bits).filter(|flag| flag.1).map(|flag| flag.0).collect();
-    let mut parts = vec![format!("Flags [{}]", if flags.is_empty() { "none" } else { &flags })];
+    let bits = [
+        tcp.fin(),
+        tcp.syn(),
+        tcp.rst(),
+        tcp.psh(),
+        tcp.ack(),
+        tcp.urg(),
+        tcp.ece(),
+        tcp.cwr(),
+    ];
+    let flags: String = "FSRP.UEW"
+        .chars()
+        .zip(bits)
+        .filter(|flag| flag.1)
+        .map(|flag| flag.0)
+        .collect();
+    let mut parts = vec![format!(
+        "Flags [{}]",
+        if flags.is_empty() { "none" } else { &flags }
+    )];
     let sequence = tcp.sequence_number();
     if length > 0 {
-        parts.push(format!("seq {sequence}:{}", sequence.wrapping_add(length as u32)));
+        parts.push(format!(
+            "seq {sequence}:{}",
+            sequence.wrapping_add(length as u32)
+        ));
     } else if tcp.syn() || tcp.fin() || tcp.rst() {
         parts.push(format!("seq {sequence}"));
     }
@@ -133,8 +194,11 @@ fn name_options(tcp: &TcpSlice<'_>) -> Vec<String> {
             Ok(TcpOptionElement::WindowScale(shift)) => format!("wscale {shift}"),
             Ok(TcpOptionElement::SelectiveAcknowledgementPermitted) => "sackOK".to_owned(),
             Ok(TcpOptionElement::SelectiveAcknowledgement(first, more)) => {
-                let blocks: Vec<_> =
-                    [first].iter().chain(more.iter().flatten()).map(|(a, b)| format!("{{{a}:{b}}}")).collect();
+                let blocks: Vec<_> = [first]
+                    .iter()
+                    .chain(more.iter().flatten())
+                    .map(|(a, b)| format!("{{{a}:{b}}}"))
+                    .collect();
                 format!("sack {} {}", blocks.len(), blocks.concat())
             }
             Ok(TcpOptionElement::Timestamp(value, echo)) => format!("TS val {value} ecr {echo}"),
@@ -162,10 +226,19 @@ pub fn name_tcp_states(text: String) -> String {
         "FIN_WAIT_2",
         "TIME_WAIT",
     ];
-    let name = |number: &str| number.parse::<usize>().ok().map(|state| STATES.get(state).copied().unwrap_or("Unknown"));
+    let name = |number: &str| {
+        number
+            .parse::<usize>()
+            .ok()
+            .map(|state| STATES.get(state).copied().unwrap_or("Unknown"))
+    };
     let named = text.rsplit_once(" -> ").and_then(|(left, to)| {
         let head = left.trim_end_matches(|c: char| c.is_ascii_digit());
-        Some(format!("{head}{} -> {}", name(&left[head.len()..])?, name(to)?))
+        Some(format!(
+            "{head}{} -> {}",
+            name(&left[head.len()..])?,
+            name(to)?
+        ))
     });
     named.unwrap_or(text)
 }

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, streamed, write_json};
-use crate::model::Result;
-use crate::profile::{Process, Processes, brief_command};
+use crate::diagnostics::Result;
+use crate::reports::waits::processes::{Process, Processes, brief_command};
 
 const DEEPEST_INDENT: usize = 12;
 
@@ -18,7 +18,11 @@ fn running(report: &Processes, bin: usize, nanoseconds: u64) -> f64 {
 fn bar(report: &Processes, process: &Process) -> String {
     let first = report.bins.index(process.time.start);
     let last = report.bins.index(process.time.end);
-    let mark = |bin: usize| match process.busy.get(bin.wrapping_sub(first)).map(|&busy| running(report, bin, busy)) {
+    let mark = |bin: usize| match process
+        .busy
+        .get(bin.wrapping_sub(first))
+        .map(|&busy| running(report, bin, busy))
+    {
         _ if bin < first || bin > last => ' ',
         Some(0.5..) => '#',
         Some(0.05..) => '+',
@@ -27,39 +31,93 @@ fn bar(report: &Processes, process: &Process) -> String {
     (0..report.bins.count).map(mark).collect()
 }
 
-pub fn write_text(out: &mut dyn Write, report: &Processes, shown: &[&Process], wide: bool, paint: Paint) -> Result<()> {
+pub fn write_text(
+    out: &mut dyn Write,
+    report: &Processes,
+    shown: &[&Process],
+    wide: bool,
+    paint: Paint,
+) -> Result<()> {
     if report.all.is_empty() {
         return Ok(());
     }
-    let command = |process: &Process| if wide { process.command.clone() } else { brief_command(&process.command) };
+    let command = |process: &Process| {
+        if wide {
+            process.command.clone()
+        } else {
+            brief_command(&process.command)
+        }
+    };
     write_heading(out, report, &command, paint)?;
     let elapsed = report.extent.length();
     let row = |process: &&Process| {
         [
-            if process.is_address { format!("{:#x}", process.pid) } else { process.pid.to_string() },
-            format!("+{:.3} s", (process.time.start - report.extent.start) as f64 / 1e9),
+            if process.is_address {
+                format!("{:#x}", process.pid)
+            } else {
+                process.pid.to_string()
+            },
+            format!(
+                "+{:.3} s",
+                (process.time.start - report.extent.start) as f64 / 1e9
+            ),
             duration(process.time.length()),
             process.cpu.map_or("?".to_owned(), duration),
             format!("|{}|", bar(report, process)),
-            format!("{}{}", " ".repeat(process.depth.min(DEEPEST_INDENT)), command(process)),
+            format!(
+                "{}{}",
+                " ".repeat(process.depth.min(DEEPEST_INDENT)),
+                command(process)
+            ),
         ]
     };
-    let legend = if report.busy.is_empty() { "- alive" } else { "# running  + some  - waiting" };
+    let legend = if report.busy.is_empty() {
+        "- alive"
+    } else {
+        "# running  + some  - waiting"
+    };
     let mut cells = vec![["pid", "start", "elapsed", "cpu", legend, "command"].map(String::from)];
     cells.extend(shown.iter().map(row));
     if !report.busy.is_empty() {
-        let digit = |(bin, &busy)| char::from_digit(running(report, bin, busy).round() as u32, 10).unwrap_or('*');
-        let digits = format!("|{}|", report.busy.iter().enumerate().map(digit).collect::<String>());
+        let digit = |(bin, &busy)| {
+            char::from_digit(running(report, bin, busy).round() as u32, 10).unwrap_or('*')
+        };
+        let digits = format!(
+            "|{}|",
+            report
+                .busy
+                .iter()
+                .enumerate()
+                .map(digit)
+                .collect::<String>()
+        );
         cells.push(["", "", "", "", &digits, "threads running at once"].map(String::from));
     }
     let mut lines = aligned(&cells);
-    writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
+    writeln!(
+        out,
+        "\n{}",
+        paint.dim(lines.next().unwrap_or_default().join("  "))
+    )?;
     for (index, cells) in lines.enumerate() {
-        let share = shown.get(index).map_or(0.0, |process| percent(process.cpu.unwrap_or(0), elapsed));
-        writeln!(out, "{}  {}", paint.heat(share.max(1.0), cells[..5].join("  ")), paint.name(share, &cells[5]))?;
+        let share = shown
+            .get(index)
+            .map_or(0.0, |process| percent(process.cpu.unwrap_or(0), elapsed));
+        writeln!(
+            out,
+            "{}  {}",
+            paint.heat(share.max(1.0), cells[..5].join("  ")),
+            paint.name(share, &cells[5])
+        )?;
     }
     if let omitted @ 1.. = report.all.len() - shown.len() {
-        writeln!(out, "{}", paint.dim(format_args!("... and {omitted} shorter ones; --top 0 shows all")))?;
+        writeln!(
+            out,
+            "{}",
+            paint.dim(format_args!(
+                "... and {omitted} shorter ones; --top 0 shows all"
+            ))
+        )?;
     }
     Ok(())
 }
@@ -77,7 +135,9 @@ fn write_heading(
     };
     let elapsed = report.extent.length();
     write!(out, "{count} in {}", paint.bold(duration(elapsed)))?;
-    let Some(cpu) = report.cpu() else { return Ok(writeln!(out)?) };
+    let Some(cpu) = report.cpu() else {
+        return Ok(writeln!(out)?);
+    };
     writeln!(
         out,
         ", with {} on the CPU: {:.2} threads running on average",
@@ -86,12 +146,22 @@ fn write_heading(
     )?;
     if let Some(busiest) = report.busiest().filter(|_| report.all.len() > 1) {
         let own = busiest.cpu.unwrap_or(0);
-        writeln!(out, "The most, {} ({:.0}%): {}", duration(own), percent(own, cpu), clean(&command(busiest)))?;
+        writeln!(
+            out,
+            "The most, {} ({:.0}%): {}",
+            duration(own),
+            percent(own, cpu),
+            clean(&command(busiest))
+        )?;
     }
     Ok(())
 }
 
-pub fn write_json_processes(out: &mut dyn Write, report: &Processes, shown: &[&Process]) -> Result<()> {
+pub fn write_json_processes(
+    out: &mut dyn Write,
+    report: &Processes,
+    shown: &[&Process],
+) -> Result<()> {
     let processes = shown.iter().map(|process| {
         object! {
             pid: process.pid,
@@ -120,9 +190,24 @@ pub fn write_json_processes(out: &mut dyn Write, report: &Processes, shown: &[&P
 
 pub fn write_csv(out: &mut dyn Write, shown: &[&Process]) -> Result<()> {
     writeln!(out, "pid,parent,start_ns,end_ns,cpu_ns,command")?;
-    for Process { pid, parent, time, cpu, command, .. } in shown {
-        let [parent, cpu] = [parent, cpu].map(|number| number.map(|number| number.to_string()).unwrap_or_default());
-        writeln!(out, "{pid},{parent},{},{},{cpu},{}", time.start, time.end, csv_field(command))?;
+    for Process {
+        pid,
+        parent,
+        time,
+        cpu,
+        command,
+        ..
+    } in shown
+    {
+        let [parent, cpu] =
+            [parent, cpu].map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+        writeln!(
+            out,
+            "{pid},{parent},{},{},{cpu},{}",
+            time.start,
+            time.end,
+            csv_field(command)
+        )?;
     }
     Ok(())
 }

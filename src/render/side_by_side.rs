@@ -4,8 +4,10 @@ use std::io::Write;
 
 use super::text::{Paint, clean, csv_field, percent, quantity};
 use super::{kinds_of, object, write_json};
-use crate::model::Result;
-use crate::profile::{EventRow, FunctionWeight, Profile, SideBySide};
+use crate::diagnostics::Result;
+use crate::profile::Profile;
+use crate::reports::side_by_side::{EventRow, SideBySide};
+use crate::reports::top::FunctionWeight;
 
 /// An event's name may be of any length, and the formatter panics on a width beyond 16 bits.
 const WIDEST: usize = 200;
@@ -33,28 +35,76 @@ impl Table<'_> {
             return Ok(());
         }
         let cell = |weight: u64, profile: &Profile| {
-            format!("{} {:6.2}%", quantity(weight, profile.unit()), percent(weight, profile.total()))
+            format!(
+                "{} {:6.2}%",
+                quantity(weight, profile.unit()),
+                percent(weight, profile.total())
+            )
         };
         let weight = if shows_totals { total } else { own };
-        let mut lines: Vec<Vec<String>> = vec![names.iter().map(|name| clean(name).into_owned()).collect()];
-        lines.push(profiles.iter().map(|profile| cell(profile.total(), profile)).collect());
+        let mut lines: Vec<Vec<String>> =
+            vec![names.iter().map(|name| clean(name).into_owned()).collect()];
+        lines.push(
+            profiles
+                .iter()
+                .map(|profile| cell(profile.total(), profile))
+                .collect(),
+        );
         for row in &self.rows {
-            lines.push(row.weights.iter().zip(profiles).map(|(one, profile)| cell(weight(one), profile)).collect());
+            lines.push(
+                row.weights
+                    .iter()
+                    .zip(profiles)
+                    .map(|(one, profile)| cell(weight(one), profile))
+                    .collect(),
+            );
         }
-        let width = |column: usize| lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..names.len()).map(|column| width(column).min(WIDEST)).collect();
+        let width = |column: usize| {
+            lines
+                .iter()
+                .map(|cells| cells[column].chars().count())
+                .max()
+                .unwrap_or(0)
+        };
+        let widths: Vec<_> = (0..names.len())
+            .map(|column| width(column).min(WIDEST))
+            .collect();
         let joined = |cells: &[String]| -> String {
-            cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:>width$}  ")).collect()
+            cells
+                .iter()
+                .zip(&widths)
+                .map(|(cell, &width)| format!("{cell:>width$}  "))
+                .collect()
         };
         let what = if shows_totals { "total" } else { "self" };
-        writeln!(out, "{}", paint.dim(format_args!("{}name ({what})", joined(&lines[0]))))?;
-        writeln!(out, "{}", paint.bold(format_args!("{}All", joined(&lines[1]))))?;
+        writeln!(
+            out,
+            "{}",
+            paint.dim(format_args!("{}name ({what})", joined(&lines[0])))
+        )?;
+        writeln!(
+            out,
+            "{}",
+            paint.bold(format_args!("{}All", joined(&lines[1])))
+        )?;
         for (cells, row) in lines[2..].iter().zip(&self.rows) {
             let share = percent(weight(&row.weights[0]), profiles[0].total());
-            writeln!(out, "{}{}", paint.heat(share, joined(cells)), paint.name(share, row.function.label()))?;
+            writeln!(
+                out,
+                "{}{}",
+                paint.heat(share, joined(cells)),
+                paint.name(share, row.function.label())
+            )?;
         }
         if self.omitted > 0 {
-            writeln!(out, "{}", paint.dim(format_args!("... and {} more; --top 0 shows all", self.omitted)))?;
+            writeln!(
+                out,
+                "{}",
+                paint.dim(format_args!(
+                    "... and {} more; --top 0 shows all",
+                    self.omitted
+                ))
+            )?;
         }
         Ok(())
     }
@@ -84,7 +134,11 @@ impl Table<'_> {
                 events: weights.collect::<Vec<_>>(),
             }
         });
-        let warnings: Vec<_> = profiles.iter().flat_map(Profile::warnings).cloned().collect();
+        let warnings: Vec<_> = profiles
+            .iter()
+            .flat_map(Profile::warnings)
+            .cloned()
+            .collect();
         let report = object! {
             events: events.collect::<Vec<_>>(),
             rows: rows.collect::<Vec<_>>(),
@@ -96,12 +150,19 @@ impl Table<'_> {
 
     pub fn write_csv(&self, out: &mut dyn Write) -> Result<()> {
         let SideBySide { names, profiles } = self.events;
-        let headings = names.iter().flat_map(|name| ["self", "total"].map(|what| csv_field(&format!("{name} {what}"))));
+        let headings = names
+            .iter()
+            .flat_map(|name| ["self", "total"].map(|what| csv_field(&format!("{name} {what}"))));
         writeln!(out, "name,{}", headings.collect::<Vec<_>>().join(","))?;
         for row in &self.rows {
             write!(out, "{}", csv_field(row.function.name()))?;
             for (one, profile) in row.weights.iter().zip(profiles) {
-                write!(out, ",{},{}", profile.unit().amount(own(one)), profile.unit().amount(total(one)))?;
+                write!(
+                    out,
+                    ",{},{}",
+                    profile.unit().amount(own(one)),
+                    profile.unit().amount(total(one))
+                )?;
             }
             writeln!(out)?;
         }

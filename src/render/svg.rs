@@ -3,15 +3,19 @@
 use std::io::Write;
 
 use super::text::clean;
-use crate::model::Result;
-use crate::profile::{Collapse, Group, Orientation, ProfNode, Profile, Shape, Sum, Tree};
+use crate::analysis::counter::Sum;
+use crate::diagnostics::Result;
+use crate::profile::{Collapse, Group, Orientation, ProfNode, Profile, Shape, Tree};
 
 /// The share of the width below which a frame is not drawn.
 pub const NARROWEST: f64 = 0.0001;
 
 /// How a flame graph looks.
 #[derive(Debug, Clone, Default)]
-#[cfg_attr(not(feature = "svg"), expect(dead_code, reason = "only inferno reads these"))]
+#[cfg_attr(
+    not(feature = "svg"),
+    expect(dead_code, reason = "only inferno reads these")
+)]
 pub struct Look {
     pub title: String,
     /// The root is at the top.
@@ -24,9 +28,15 @@ pub struct Look {
 /// comment and `_[k]` for a mark, and it trims lines, so such names get an invisible character.
 pub fn frame_text(name: &str) -> String {
     let name = clean(name).replace(';', ":");
-    let ends_in_number =
-        name.rsplit(' ').next().is_some_and(|word| word.bytes().all(|b| b.is_ascii_digit() || b == b'.'));
-    let before = if name.starts_with(|c: char| c == '#' || c.is_whitespace()) { "\u{200b}" } else { "" };
+    let ends_in_number = name
+        .rsplit(' ')
+        .next()
+        .is_some_and(|word| word.bytes().all(|b| b.is_ascii_digit() || b == b'.'));
+    let before = if name.starts_with(|c: char| c == '#' || c.is_whitespace()) {
+        "\u{200b}"
+    } else {
+        ""
+    };
     let is_misread = !name.is_empty() && (ends_in_number || name.ends_with(char::is_whitespace));
     format!("{before}{name}{}", if is_misread { "\u{200b}" } else { "" })
 }
@@ -37,11 +47,21 @@ pub fn trees<'p>(
     orientation: Orientation,
     keep: &dyn Fn(Sum, Sum, bool) -> bool,
 ) -> Vec<(&'p Group, Tree<'p>)> {
-    let shape = Shape { orientation, collapse: Collapse::Equal, keep, ..Shape::default() };
-    let mut trees: Vec<_> =
-        profile.sections().into_iter().map(|one| (one.group, profile.tree_of(one.samples, &shape))).collect();
+    let shape = Shape {
+        orientation,
+        collapse: Collapse::Equal,
+        keep,
+        ..Shape::default()
+    };
+    let mut trees: Vec<_> = profile
+        .sections()
+        .into_iter()
+        .map(|one| (one.group, profile.tree_of(one.samples, &shape)))
+        .collect();
     trees.sort_by_key(|(group, _)| &group.frame);
-    trees.iter_mut().for_each(|(_, tree)| tree.sort_by_key(|node| node.label().to_owned()));
+    trees
+        .iter_mut()
+        .for_each(|(_, tree)| tree.sort_by_key(|node| node.label().to_owned()));
     trees
 }
 
@@ -58,11 +78,17 @@ impl Lines {
         // inferno colours a frame by the difference of its line's two values, taken as signed numbers.
         let before = change.map(|change| format!(" {}", width.wrapping_sub(change as u64)));
         self.has_changes |= change.is_some();
-        self.texts.push(format!("{stack}{} {width}", before.unwrap_or_default()));
+        self.texts
+            .push(format!("{stack}{} {width}", before.unwrap_or_default()));
     }
 
     /// Adds a line for each node. `measure` gives its width and its change, both with its children.
-    pub fn push_tree(&mut self, group: &Group, tree: &Tree<'_>, measure: impl Fn(ProfNode<'_>) -> (u64, Option<i128>)) {
+    pub fn push_tree(
+        &mut self,
+        group: &Group,
+        tree: &Tree<'_>,
+        measure: impl Fn(ProfNode<'_>) -> (u64, Option<i128>),
+    ) {
         let mut stack = frame_text(&group.frame);
         let mut ends = Vec::new();
         for node in tree.walk() {
@@ -91,7 +117,13 @@ impl Lines {
     }
 
     #[cfg(feature = "svg")]
-    pub fn draw(self, out: &mut dyn Write, profile: &Profile, look: &Look, subtitle: &str) -> Result<()> {
+    pub fn draw(
+        self,
+        out: &mut dyn Write,
+        profile: &Profile,
+        look: &Look,
+        subtitle: &str,
+    ) -> Result<()> {
         use inferno::flamegraph::color::{BasicPalette, Color, Palette, StrokeColor};
         use inferno::flamegraph::{Direction, Options, TextTruncateDirection, from_lines};
         let mut options = Options::default();
@@ -101,7 +133,11 @@ impl Lines {
         options.factor = profile.unit().amount(1).to_f64();
         options.image_width = look.width;
         options.min_width = NARROWEST * 100.0;
-        options.direction = if look.icicle { Direction::Inverted } else { Direction::Straight };
+        options.direction = if look.icicle {
+            Direction::Inverted
+        } else {
+            Direction::Straight
+        };
         options.text_truncate_direction = TextTruncateDirection::Right;
         options.colors = Palette::Basic(match profile.weight() {
             weight if weight.is_heap() => BasicPalette::Mem,
@@ -116,13 +152,21 @@ impl Lines {
         // In this mode inferno keeps our order, reversed. Its own sort would split `a` around `a::b`.
         options.flame_chart = true;
         if self.texts.is_empty() || profile.total() == 0 {
-            return Err(crate::model::Error::input("every weight is zero, so there is no flame graph to draw"));
+            return Err(crate::diagnostics::Error::input(
+                "every weight is zero, so there is no flame graph to draw",
+            ));
         }
-        Ok(from_lines(&mut options, self.texts.iter().rev().map(String::as_str), out)?)
+        Ok(from_lines(
+            &mut options,
+            self.texts.iter().rev().map(String::as_str),
+            out,
+        )?)
     }
 
     #[cfg(not(feature = "svg"))]
     pub fn draw(self, _: &mut dyn Write, _: &Profile, _: &Look, _: &str) -> Result<()> {
-        Err(crate::model::Error::usage("this build leaves out SVG; pipe folded stacks to a flame graph tool"))
+        Err(crate::diagnostics::Error::usage(
+            "this build leaves out SVG; pipe folded stacks to a flame graph tool",
+        ))
     }
 }

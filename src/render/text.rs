@@ -29,7 +29,11 @@ pub fn clean(text: &str) -> Cow<'_, str> {
 /// One CSV field. Text that a spreadsheet would run as a formula gets a `'` before it.
 pub fn csv_field(text: &str) -> String {
     let text = clean(text);
-    let guard = if text.starts_with(['=', '+', '-', '@', '\t']) { "'" } else { "" };
+    let guard = if text.starts_with(['=', '+', '-', '@', '\t']) {
+        "'"
+    } else {
+        ""
+    };
     if text.contains([',', '"']) {
         format!("\"{guard}{}\"", text.replace('"', "\"\""))
     } else {
@@ -38,12 +42,22 @@ pub fn csv_field(text: &str) -> String {
 }
 
 fn scaled(value: u64, steps: &[(u64, &str)]) -> Option<String> {
-    steps.iter().find(|step| value >= step.0).map(|(size, name)| format!("{:.2} {name}", value as f64 / *size as f64))
+    steps
+        .iter()
+        .find(|step| value >= step.0)
+        .map(|(size, name)| format!("{:.2} {name}", value as f64 / *size as f64))
 }
 
 pub fn duration(nanoseconds: u64) -> String {
     const S: u64 = 1_000_000_000;
-    let steps = [(3600 * S, "h"), (60 * S, "m"), (S, "s"), (1_000_000, "ms"), (1_000, "us"), (1, "ns")];
+    let steps = [
+        (3600 * S, "h"),
+        (60 * S, "m"),
+        (S, "s"),
+        (1_000_000, "ms"),
+        (1_000, "us"),
+        (1, "ns"),
+    ];
     scaled(nanoseconds, &steps).unwrap_or_else(|| "0".to_owned())
 }
 
@@ -52,7 +66,12 @@ pub fn milliseconds(nanoseconds: u64) -> String {
 }
 
 pub fn bytes(count: u64) -> String {
-    let steps = [(1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    let steps = [
+        (1 << 40, "TiB"),
+        (1 << 30, "GiB"),
+        (1 << 20, "MiB"),
+        (1 << 10, "KiB"),
+    ];
     scaled(count, &steps).unwrap_or_else(|| format!("{count} B"))
 }
 
@@ -74,7 +93,11 @@ pub fn quantity_with_unit(weight: u64, unit: &Unit) -> String {
 }
 
 pub fn percent(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
+    if whole == 0 {
+        0.0
+    } else {
+        part as f64 * 100.0 / whole as f64
+    }
 }
 
 /// Styles text, or leaves it alone when the output is not for a colour terminal.
@@ -83,7 +106,11 @@ pub struct Paint(pub bool);
 
 impl Paint {
     pub fn with(self, style: Style, text: impl Display) -> String {
-        if self.0 { text.style(style).to_string() } else { text.to_string() }
+        if self.0 {
+            text.style(style).to_string()
+        } else {
+            text.to_string()
+        }
     }
 
     pub fn bold(self, text: impl Display) -> String {
@@ -107,13 +134,25 @@ impl Paint {
 
     /// A function's name, bold on a hot path.
     pub fn name(self, percent: f64, name: &str) -> String {
-        if percent >= 20.0 { self.bold(clean(name)) } else { clean(name).into_owned() }
+        if percent >= 20.0 {
+            self.bold(clean(name))
+        } else {
+            clean(name).into_owned()
+        }
     }
 }
 
 /// Rows with every column but the last aligned to the right.
 pub fn aligned<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = [String; N]> {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(|column| if column + 1 < N { width(column) } else { 0 });
-    rows.iter().map(move |row| std::array::from_fn(|column| format!("{:>1$}", row[column], widths[column])))
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: [usize; N] =
+        std::array::from_fn(|column| if column + 1 < N { width(column) } else { 0 });
+    rows.iter().map(move |row| {
+        std::array::from_fn(|column| format!("{:>1$}", row[column], widths[column]))
+    })
 }

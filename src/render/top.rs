@@ -4,8 +4,10 @@ use std::io::Write;
 
 use super::text::{Paint, aligned, clean, csv_field, percent, quantity, quantity_with_unit};
 use super::{kinds_of, object, write_json};
-use crate::model::{Result, Unit};
-use crate::profile::{FunctionWeight, Profile};
+use crate::diagnostics::Result;
+use crate::model::Unit;
+use crate::profile::Profile;
+use crate::reports::top::FunctionWeight;
 
 /// One table. The first of a report has no title, and covers what the others divide.
 pub struct Table<'p> {
@@ -17,10 +19,20 @@ pub struct Table<'p> {
     pub omitted: usize,
 }
 
-pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], paint: Paint) -> Result<()> {
+pub fn write_text(
+    out: &mut dyn Write,
+    profile: &Profile,
+    tables: &[Table<'_>],
+    paint: Paint,
+) -> Result<()> {
     let unit = profile.unit();
     let all = profile.total();
-    writeln!(out, "{} in all ({})", paint.bold(quantity_with_unit(all, unit)), clean(&profile.weight().to_string()))?;
+    writeln!(
+        out,
+        "{} in all ({})",
+        paint.bold(quantity_with_unit(all, unit)),
+        clean(&profile.weight().to_string())
+    )?;
     for table in tables.iter().skip(usize::from(tables.len() > 1)) {
         if !table.title.is_empty() {
             let whole = quantity_with_unit(table.total, unit);
@@ -29,7 +41,11 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], 
             } else {
                 format!(": {whole}, {:.2}%", percent(table.total, all))
             };
-            write!(out, "\n{}\n", paint.bold(format_args!("=== {}{whole} ===", clean(&table.title))))?;
+            write!(
+                out,
+                "\n{}\n",
+                paint.bold(format_args!("=== {}{whole} ===", clean(&table.title)))
+            )?;
         }
         let share = |weight| percent(weight, table.total);
         let cells = table.rows.iter().map(|row| {
@@ -42,18 +58,35 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>], 
                 String::new(),
             ]
         });
-        let cells: Vec<_> =
-            [["self", "self%", "total", "total%", "name"].map(String::from)].into_iter().chain(cells).collect();
+        let cells: Vec<_> = [["self", "self%", "total", "total%", "name"].map(String::from)]
+            .into_iter()
+            .chain(cells)
+            .collect();
         let mut lines = aligned(&cells);
-        writeln!(out, "\n{}", paint.dim(lines.next().unwrap_or_default().join("  ")))?;
+        writeln!(
+            out,
+            "\n{}",
+            paint.dim(lines.next().unwrap_or_default().join("  "))
+        )?;
         for (cells, row) in lines.zip(&table.rows) {
             let [own, total] = [row.self_weight(), row.total_weight()].map(share);
             let left = paint.heat(own, cells[..2].join("  "));
             let right = paint.heat(total, cells[2..4].join("  "));
-            writeln!(out, "{left}  {right}  {}", paint.name(own, &profile.label_with_module(row.row)))?;
+            writeln!(
+                out,
+                "{left}  {right}  {}",
+                paint.name(own, &profile.label_with_module(row.row))
+            )?;
         }
         if table.omitted > 0 {
-            writeln!(out, "{}", paint.dim(format_args!("... and {} more; --top 0 shows all", table.omitted)))?;
+            writeln!(
+                out,
+                "{}",
+                paint.dim(format_args!(
+                    "... and {} more; --top 0 shows all",
+                    table.omitted
+                ))
+            )?;
         }
     }
     Ok(())
@@ -87,7 +120,11 @@ fn json_rows<'a>(table: &'a Table<'_>, unit: &Unit) -> Vec<JsonRow<'a>> {
     table.rows.iter().map(row).collect()
 }
 
-pub fn write_json_tables(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>]) -> Result<()> {
+pub fn write_json_tables(
+    out: &mut dyn Write,
+    profile: &Profile,
+    tables: &[Table<'_>],
+) -> Result<()> {
     let unit = profile.unit();
     let groups = tables[1..]
         .iter()
@@ -106,14 +143,26 @@ pub fn write_json_tables(out: &mut dyn Write, profile: &Profile, tables: &[Table
 
 pub fn write_csv(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>]) -> Result<()> {
     let is_grouped = tables.len() > 1;
-    writeln!(out, "name,self,total,self_percent,total_percent{}", if is_grouped { ",group" } else { "" })?;
+    writeln!(
+        out,
+        "name,self,total,self_percent,total_percent{}",
+        if is_grouped { ",group" } else { "" }
+    )?;
     for table in tables.iter().skip(usize::from(is_grouped)) {
-        let group = if is_grouped { format!(",{}", csv_field(&table.title)) } else { String::new() };
+        let group = if is_grouped {
+            format!(",{}", csv_field(&table.title))
+        } else {
+            String::new()
+        };
         for row in &table.rows {
             let weights = [row.self_weight(), row.total_weight()];
             let [own, total] = weights.map(|w| profile.unit().amount(w));
             let [own_share, total_share] = weights.map(|w| percent(w, table.total));
-            writeln!(out, "{},{own},{total},{own_share:.2},{total_share:.2}{group}", csv_field(row.name()))?;
+            writeln!(
+                out,
+                "{},{own},{total},{own_share:.2},{total_share:.2}{group}",
+                csv_field(row.name())
+            )?;
         }
     }
     Ok(())

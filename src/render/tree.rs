@@ -7,7 +7,8 @@ use termtree::GlyphPalette;
 
 use super::text::{Paint, clean, csv_field, percent, quantity};
 use super::{kinds_of, object, streamed, write_json};
-use crate::model::{Measure, Result, Unit, Weight};
+use crate::diagnostics::Result;
+use crate::model::{Measure, Unit, Weight};
 use crate::profile::{Group, ProfNode, Profile, Tree};
 
 const BRANCHES: GlyphPalette = GlyphPalette {
@@ -18,7 +19,10 @@ const BRANCHES: GlyphPalette = GlyphPalette {
     last_skip: "  ",
     skip_indent: "   ",
 };
-const SPACER: GlyphPalette = GlyphPalette { item_indent: "   ", ..BRANCHES };
+const SPACER: GlyphPalette = GlyphPalette {
+    item_indent: "   ",
+    ..BRANCHES
+};
 
 /// A node's text, made only as it is printed. Without a node it is the blank line between siblings.
 struct Label<'a>(Option<ProfNode<'a>>, &'a dyn Fn(ProfNode<'a>) -> String);
@@ -30,12 +34,18 @@ impl fmt::Display for Label<'_> {
 }
 
 /// Draws `tree` with the text that `label` gives for each node, which may have several lines.
-pub fn draw<'a>(out: &mut dyn Write, tree: &'a Tree<'a>, label: &'a dyn Fn(ProfNode<'a>) -> String) -> Result<()> {
+pub fn draw<'a>(
+    out: &mut dyn Write,
+    tree: &'a Tree<'a>,
+    label: &'a dyn Fn(ProfNode<'a>) -> String,
+) -> Result<()> {
     // The drawings from the root down to the latest node, each not yet attached to its parent.
     let mut open: Vec<termtree::Tree<Label<'a>>> = Vec::new();
     let close_to = |open: &mut Vec<termtree::Tree<Label<'a>>>, depth: usize| {
         while open.len() > depth.max(1) {
-            let (Some(child), Some(parent)) = (open.pop(), open.last_mut()) else { break };
+            let (Some(child), Some(parent)) = (open.pop(), open.last_mut()) else {
+                break;
+            };
             if !parent.leaves.is_empty() {
                 parent.push(termtree::Tree::new(Label(None, label)).with_glyphs(SPACER));
             }
@@ -44,7 +54,11 @@ pub fn draw<'a>(out: &mut dyn Write, tree: &'a Tree<'a>, label: &'a dyn Fn(ProfN
     };
     for node in tree.walk() {
         close_to(&mut open, node.depth());
-        open.push(termtree::Tree::new(Label(Some(node), label)).with_multiline(true).with_glyphs(BRANCHES));
+        open.push(
+            termtree::Tree::new(Label(Some(node), label))
+                .with_multiline(true)
+                .with_glyphs(BRANCHES),
+        );
     }
     close_to(&mut open, 1);
     let written = open.iter().try_for_each(|root| write!(out, "{root}"));
@@ -57,27 +71,43 @@ pub fn draw<'a>(out: &mut dyn Write, tree: &'a Tree<'a>, label: &'a dyn Fn(ProfN
 
 /// A node's names: its own and then those that collapsed into it.
 pub fn names<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
-    (node.depth() == 0).then_some("All").into_iter().chain(node.steps().map(|step| step.name()))
+    (node.depth() == 0)
+        .then_some("All")
+        .into_iter()
+        .chain(node.steps().map(|step| step.name()))
 }
 
 /// The same, as people read them.
 pub fn labels<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
-    (node.depth() == 0).then_some("All").into_iter().chain(node.steps().map(|step| step.label()))
+    (node.depth() == 0)
+        .then_some("All")
+        .into_iter()
+        .chain(node.steps().map(|step| step.label()))
 }
 
 /// A node's labels, one on each line, coloured by its `share`.
 pub fn chain(node: ProfNode<'_>, paint: Paint, share: f64) -> String {
-    labels(node).map(|label| paint.name(share, label)).collect::<Vec<_>>().join("\n ")
+    labels(node)
+        .map(|label| paint.name(share, label))
+        .collect::<Vec<_>>()
+        .join("\n ")
 }
 
 /// `WEIGHT (SHARE%, #HITS` for a node, with the bracket left open, and the share as a number.
 pub fn figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (String, f64) {
-    let is_hits =
-        *profile.unit() == Unit::SAMPLES || matches!(profile.weight(), Weight::Allocations | Weight::Temporary);
-    let share =
-        if root.weight() == 0 { percent(node.hits(), root.hits()) } else { percent(node.weight(), root.weight()) };
+    let is_hits = *profile.unit() == Unit::SAMPLES
+        || matches!(profile.weight(), Weight::Allocations | Weight::Temporary);
+    let share = if root.weight() == 0 {
+        percent(node.hits(), root.hits())
+    } else {
+        percent(node.weight(), root.weight())
+    };
     let shows_weight = !is_hits && (root.weight() > 0 || profile.unit().measure == Measure::Bytes);
-    let weight = if shows_weight { quantity(node.weight(), profile.unit()) + " " } else { String::new() };
+    let weight = if shows_weight {
+        quantity(node.weight(), profile.unit()) + " "
+    } else {
+        String::new()
+    };
     (format!("{weight}({share:.2}%, #{}", node.hits()), share)
 }
 
@@ -87,19 +117,30 @@ pub type GroupTree<'p> = (&'p Group, Option<Tree<'p>>);
 pub fn write_text(out: &mut dyn Write, trees: &[GroupTree<'_>], paint: Paint) -> Result<()> {
     for (group, tree) in trees {
         if !group.title.is_empty() {
-            writeln!(out, "\n{}\n", paint.bold(format_args!("=== {} ===", clean(&group.title))))?;
+            writeln!(
+                out,
+                "\n{}\n",
+                paint.bold(format_args!("=== {} ===", clean(&group.title)))
+            )?;
         }
         let Some(tree) = tree else { continue };
         draw(out, tree, &|node| {
             let (figures, share) = figures(tree.profile(), node, tree.root());
-            format!("{} {}", paint.heat(share, figures + ")"), chain(node, paint, share))
+            format!(
+                "{} {}",
+                paint.heat(share, figures + ")"),
+                chain(node, paint, share)
+            )
         })?;
     }
     Ok(())
 }
 
 /// Every node with its number and its parent's, counting from `first`. A parent comes before its children.
-pub fn numbered<'t>(tree: &'t Tree<'t>, first: usize) -> impl Iterator<Item = (usize, Option<usize>, ProfNode<'t>)> {
+pub fn numbered<'t>(
+    tree: &'t Tree<'t>,
+    first: usize,
+) -> impl Iterator<Item = (usize, Option<usize>, ProfNode<'t>)> {
     let mut path = Vec::new();
     (first..).zip(tree.walk()).map(move |(id, node)| {
         path.truncate(node.depth());
@@ -112,13 +153,23 @@ pub fn numbered<'t>(tree: &'t Tree<'t>, first: usize) -> impl Iterator<Item = (u
 fn all_numbered<'t>(
     trees: &'t [GroupTree<'t>],
 ) -> impl Iterator<Item = (&'t Group, (usize, Option<usize>, ProfNode<'t>))> {
-    let trees = trees.iter().filter_map(|(group, tree)| Some((*group, tree.as_ref()?)));
-    let firsts = trees.clone().scan(0, |next, (_, tree)| Some(std::mem::replace(next, *next + tree.walk().count())));
-    trees.zip(firsts).flat_map(|((group, tree), first)| numbered(tree, first).map(move |node| (group, node)))
+    let trees = trees
+        .iter()
+        .filter_map(|(group, tree)| Some((*group, tree.as_ref()?)));
+    let firsts = trees.clone().scan(0, |next, (_, tree)| {
+        Some(std::mem::replace(next, *next + tree.walk().count()))
+    });
+    trees
+        .zip(firsts)
+        .flat_map(|((group, tree), first)| numbered(tree, first).map(move |node| (group, node)))
 }
 
 /// Nodes are a flat list, because readers of JSON recurse on nesting.
-pub fn write_json_nodes(out: &mut dyn Write, profile: &Profile, trees: &[GroupTree<'_>]) -> Result<()> {
+pub fn write_json_nodes(
+    out: &mut dyn Write,
+    profile: &Profile,
+    trees: &[GroupTree<'_>],
+) -> Result<()> {
     let unit = profile.unit();
     let nodes = all_numbered(trees).map(|(group, (id, parent, node))| {
         let group = Some(&group.frame).filter(|frame| !frame.is_empty());
@@ -152,7 +203,12 @@ pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[GroupTree<'_>]
         let weight = profile.unit().amount(node.weight());
         let group = csv_field(&group.frame);
         let name = csv_field(node.name());
-        writeln!(out, "{id},{parent},{},{group},{name},{weight},{}", node.depth(), node.hits())?;
+        writeln!(
+            out,
+            "{id},{parent},{},{group},{name},{weight},{}",
+            node.depth(),
+            node.hits()
+        )?;
     }
     Ok(())
 }

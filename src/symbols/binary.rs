@@ -5,11 +5,13 @@ use std::sync::OnceLock;
 
 use object::{BinaryFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::dwarf::{DebugData, DwarfIndex};
-use super::object_file::ObjectFile;
-use super::search::{self, DebugFile};
-use super::table::{Alias, SymbolTable};
-use super::{NameOptions, Place, pdb, pe, plt, unwind_entries};
+use super::formats::dwarf::{DebugData, DwarfIndex};
+use super::formats::object_file::ObjectFile;
+use super::formats::table::{Alias, SymbolTable};
+use super::formats::{pdb, pe, plt, unwind_entries};
+use super::locate::search;
+use super::locate::search::DebugFile;
+use super::{NameOptions, Place};
 use crate::model::limits;
 
 pub struct Binary {
@@ -36,13 +38,17 @@ impl From<ObjectFile> for Binary {
 
 impl Binary {
     pub fn debug_file(&self, options: &NameOptions) -> Option<&DebugFile> {
-        self.debug_file.get_or_init(|| search::debug_file(&self.file, options)).as_ref()
+        self.debug_file
+            .get_or_init(|| search::debug_file(&self.file, options))
+            .as_ref()
     }
 
     pub fn table(&self, options: &NameOptions) -> &SymbolTable {
         self.table.get_or_init(|| {
             let mut table = SymbolTable::default();
-            let Some(object) = self.file.object() else { return table };
+            let Some(object) = self.file.object() else {
+                return table;
+            };
             let add_file = |table: &mut SymbolTable, bytes: &[u8]| {
                 if let Ok(other) = object::File::parse(bytes) {
                     table.add_object(&other, other.symbols());
@@ -75,19 +81,25 @@ impl Binary {
         let variables = self.variables.get_or_init(|| {
             let mut table = SymbolTable::default();
             let separate = match self.debug_file(options) {
-                Some(DebugFile::Dwarf(path, bytes)) if *path != self.file.path => object::File::parse(&**bytes).ok(),
+                Some(DebugFile::Dwarf(path, bytes)) if *path != self.file.path => {
+                    object::File::parse(&**bytes).ok()
+                }
                 _ => None,
             };
             for object in self.file.object().into_iter().chain(separate) {
                 let symbols = object.symbols().chain(object.dynamic_symbols());
-                for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data && !symbol.is_undefined()) {
+                for symbol in symbols
+                    .filter(|symbol| symbol.kind() == SymbolKind::Data && !symbol.is_undefined())
+                {
                     let end = symbol.address().saturating_add(symbol.size());
                     table.add(symbol.name().unwrap_or_default(), symbol.address(), end);
                 }
             }
             table.sorted(Alias::First)
         });
-        variables.find(address).map(|(name, start)| (name, address - start))
+        variables
+            .find(address)
+            .map(|(name, start)| (name, address - start))
     }
 
     /// The places at each of `addresses`, which are as linked. An address without a name or a line has none.
@@ -95,12 +107,23 @@ impl Binary {
         let table = self.table(options);
         // Debug data is slow to read, so unless it was asked for it only names what the table cannot.
         let needs_debug_data = |address: u64| {
-            options.reads_debug_data || table.find(address).is_none_or(|(name, _)| table.has_namesake(name))
+            options.reads_debug_data
+                || table
+                    .find(address)
+                    .is_none_or(|(name, _)| table.has_namesake(name))
         };
-        let wanted: Vec<_> = addresses.iter().copied().filter(|&address| needs_debug_data(address)).collect();
+        let wanted: Vec<_> = addresses
+            .iter()
+            .copied()
+            .filter(|&address| needs_debug_data(address))
+            .collect();
         let mut details = self.debug_places(&wanted, options).into_iter();
         let places_at = |&address: &u64| {
-            let mut places = if needs_debug_data(address) { details.next().unwrap_or_default() } else { Vec::new() };
+            let mut places = if needs_debug_data(address) {
+                details.next().unwrap_or_default()
+            } else {
+                Vec::new()
+            };
             if let Some(symbol) = table.place(address) {
                 let enclosing = places.pop().unwrap_or_default();
                 // Most addresses have one place, and a list would grow to hold four.
@@ -120,7 +143,11 @@ impl Binary {
     /// The addresses from `address` on that are sure to have the same places as it has.
     pub fn alike_from(&self, address: u64, options: &NameOptions) -> Range<u64> {
         let table = self.table(options);
-        let stretch = if options.reads_debug_data { None } else { table.find_stretch(address) };
+        let stretch = if options.reads_debug_data {
+            None
+        } else {
+            table.find_stretch(address)
+        };
         match stretch {
             Some((name, range)) if !table.has_namesake(name) => range,
             _ => address..address.saturating_add(1),
@@ -134,7 +161,9 @@ impl Binary {
 
     /// All the addresses of that entry.
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
-        let entries = self.unwind_entries.get_or_init(|| unwind_entries::of(&self.file));
+        let entries = self
+            .unwind_entries
+            .get_or_init(|| unwind_entries::of(&self.file));
         let nearest = entries[..entries.partition_point(|entry| entry.start <= address)].last()?;
         nearest.contains(&address).then(|| nearest.clone())
     }
@@ -150,14 +179,20 @@ impl Binary {
         }
         let found = match self.debug_file(options) {
             Some(DebugFile::Pdb(bytes)) => pdb::lookup(bytes, self.file.image.start, addresses),
-            _ => self.dwarf_index(options).map(|index| index.lookup(addresses)),
+            _ => self
+                .dwarf_index(options)
+                .map(|index| index.lookup(addresses)),
         };
         found.unwrap_or_default()
     }
 
     pub(super) fn dwarf_index(&self, options: &NameOptions) -> Option<&DwarfIndex> {
-        let DebugFile::Dwarf(path, bytes) = self.debug_file(options)? else { return None };
-        self.dwarf.get_or_init(|| search::dwarf(&self.file, path, bytes, options).map(DwarfIndex::new)).as_ref()
+        let DebugFile::Dwarf(path, bytes) = self.debug_file(options)? else {
+            return None;
+        };
+        self.dwarf
+            .get_or_init(|| search::dwarf(&self.file, path, bytes, options).map(DwarfIndex::new))
+            .as_ref()
     }
 }
 
@@ -167,7 +202,13 @@ fn mini_debug_info(object: &object::File<'_>) -> Option<Vec<u8>> {
     const MOST_GROWTH: usize = 256;
     let mut packed = object.section_by_name(".gnu_debugdata")?.data().ok()?;
     // A slice refuses to be written past its end, and its pages cost nothing until they are written.
-    let mut unpacked = vec![0; packed.len().saturating_mul(MOST_GROWTH).min(limits::WHOLE_FILE_BYTES)];
+    let mut unpacked = vec![
+        0;
+        packed
+            .len()
+            .saturating_mul(MOST_GROWTH)
+            .min(limits::WHOLE_FILE_BYTES)
+    ];
     lzma_rs::xz_decompress(&mut packed, &mut &mut unpacked[..]).ok()?;
     Some(unpacked)
 }

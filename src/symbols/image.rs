@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::binary::Binary;
-use super::search::DebugFile;
+use super::locate::search::DebugFile;
 use super::{Locator, NameOptions, Place, Position, guest};
-use crate::model::{Addressing, Catalog, Module, WhyUnnamed};
+use crate::diagnostics::WhyUnnamed;
+use crate::model::{Addressing, Catalog, Module};
 
 /// All addresses are as linked.
 #[derive(Clone)]
@@ -31,11 +32,20 @@ impl Locator {
         } else {
             locator.find(module, &catalog.host, recording)?
         };
-        Ok(Image { binary, options: NameOptions { reads_debug_data: true, ..locator.options.clone() } })
+        Ok(Image {
+            binary,
+            options: NameOptions {
+                reads_debug_data: true,
+                ..locator.options.clone()
+            },
+        })
     }
 }
 
-#[cfg_attr(not(feature = "asm"), allow(dead_code, reason = "only instructions need its symbols"))]
+#[cfg_attr(
+    not(feature = "asm"),
+    allow(dead_code, reason = "only instructions need its symbols")
+)]
 impl Image {
     pub fn path(&self) -> &Path {
         &self.binary.file.path
@@ -62,12 +72,17 @@ impl Image {
 
     /// The lines and columns of `file` that the code at `addresses` was compiled from. Only DWARF has these.
     pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<Position> {
-        self.binary.dwarf_index(&self.options).map(|index| index.positions(addresses, file)).unwrap_or_default()
+        self.binary
+            .dwarf_index(&self.options)
+            .map(|index| index.positions(addresses, file))
+            .unwrap_or_default()
     }
 
     /// A section of the file that holds its DWARF, decompressed.
     pub fn debug_section(&self, name: &str) -> Option<impl std::ops::Deref<Target = [u8]> + use<>> {
-        let DebugFile::Dwarf(_, bytes) = self.binary.debug_file(&self.options)? else { return None };
+        let DebugFile::Dwarf(_, bytes) = self.binary.debug_file(&self.options)? else {
+            return None;
+        };
         bytes.section(&object::File::parse(&**bytes).ok()?, name)
     }
 }

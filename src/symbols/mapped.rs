@@ -27,7 +27,10 @@ pub struct Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { range: 0..bytes.len(), backing: Arc::new(Backing::Owned(bytes)) }
+        Self {
+            range: 0..bytes.len(),
+            backing: Arc::new(Backing::Owned(bytes)),
+        }
     }
 }
 
@@ -63,7 +66,12 @@ pub fn read_text(path: &Path) -> std::io::Result<String> {
     std::io::Read::read_to_end(&mut open_regular(path)?, &mut bytes)?;
     if let [0xff, 0xfe, rest @ ..] = bytes.as_slice() {
         return Ok(String::from_utf16_lossy(
-            &rest.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect::<Vec<_>>(),
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&pair| u16::from_le_bytes(pair))
+                .collect::<Vec<_>>(),
         ));
     }
     Ok(String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).into_owned())
@@ -74,25 +82,42 @@ impl Bytes {
         // SAFETY: the map is read-only and its bytes are parsed as untrusted. It stays valid unless the file is
         // rewritten in place while we run; linkers and package managers replace binaries by unlinking or renaming.
         let map = unsafe { Mmap::map(&open_regular(path)?) }?;
-        Ok(Self { range: 0..map.len(), backing: Arc::new(Backing::File(map)) })
+        Ok(Self {
+            range: 0..map.len(),
+            backing: Arc::new(Backing::File(map)),
+        })
     }
 
     /// One file of a pack.
     pub fn packed(pack: &PackedFiles, key: &str) -> Option<Self> {
-        pack.find(key).map(|(map, range)| Self { range, backing: Arc::new(Backing::Packed(map.clone())) })
+        pack.find(key).map(|(map, range)| Self {
+            range,
+            backing: Arc::new(Backing::Packed(map.clone())),
+        })
     }
 
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(offset.try_into().ok()?)?;
-        let end = start.checked_add(size.try_into().ok()?).filter(|&end| end <= self.range.end)?;
-        Some(Self { backing: self.backing.clone(), range: start..end })
+        let end = start
+            .checked_add(size.try_into().ok()?)
+            .filter(|&end| end <= self.range.end)?;
+        Some(Self {
+            backing: self.backing.clone(),
+            range: start..end,
+        })
     }
 
     /// The contents of a section of `object`, which was parsed from these bytes, decompressed if need be.
     pub fn section(&self, object: &object::File<'_>, name: &str) -> Option<Self> {
         let gnu_name = || object.section_by_name(&name.replacen(".debug", ".zdebug", 1));
-        let place = object.section_by_name(name).or_else(gnu_name)?.compressed_file_range().ok()?;
-        let stored = self.slice(place.offset, place.compressed_size).filter(|stored| !stored.is_empty())?;
+        let place = object
+            .section_by_name(name)
+            .or_else(gnu_name)?
+            .compressed_file_range()
+            .ok()?;
+        let stored = self
+            .slice(place.offset, place.compressed_size)
+            .filter(|stored| !stored.is_empty())?;
         if place.format == CompressionFormat::None {
             return Some(stored);
         }
@@ -101,15 +126,22 @@ impl Bytes {
             return None;
         }
         let mut unpacked = Vec::new();
-        unpacked.try_reserve_exact(place.uncompressed_size.try_into().ok()?).ok()?;
+        unpacked
+            .try_reserve_exact(place.uncompressed_size.try_into().ok()?)
+            .ok()?;
         match place.format {
             CompressionFormat::Zlib => {
                 let mut decoder = flate2::Decompress::new(true);
-                decoder.decompress_vec(&stored, &mut unpacked, flate2::FlushDecompress::Finish).ok()?;
+                decoder
+                    .decompress_vec(&stored, &mut unpacked, flate2::FlushDecompress::Finish)
+                    .ok()?;
             }
             #[cfg(feature = "zstd")]
             CompressionFormat::Zstandard => {
-                zstd::bulk::Decompressor::new().ok()?.decompress_to_buffer(&stored, &mut unpacked).ok()?;
+                zstd::bulk::Decompressor::new()
+                    .ok()?
+                    .decompress_to_buffer(&stored, &mut unpacked)
+                    .ok()?;
             }
             _ => return None,
         }

@@ -1,51 +1,30 @@
 //! From a module and an address to functions, files and lines, or to the reason why there are none.
 
-mod binary;
-pub(crate) mod build_id;
-mod cache;
-mod debuginfod;
-mod declarations;
-mod demangle;
-mod dwarf;
-mod gather;
+pub(crate) mod binary;
+pub(crate) mod demangle;
+pub(crate) mod formats;
 mod guest;
 mod image;
-mod jit_dump;
-mod jit_map;
-mod kernel;
-mod locator;
-mod mapped;
-mod namer;
-mod object_file;
-mod pdb;
-mod pdb_search;
-pub(crate) mod pe;
-mod plt;
+pub(crate) mod locate;
+pub(crate) mod mapped;
 mod runtime_names;
-mod search;
-mod shorten;
+pub(crate) mod shorten;
 mod sources;
-mod table;
-mod unwind;
-mod unwind_entries;
+mod symbolizer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use cache::Cache;
 pub(crate) use demangle::demangle;
-pub(crate) use dwarf::Position;
-pub(crate) use gather::{Gathered, Role};
-pub(crate) use image::Image;
-pub(crate) use locator::Locator;
-pub(crate) use namer::Namer;
-pub(crate) use shorten::shorten;
-pub(crate) use unwind::Unwinder;
+pub(crate) use formats::dwarf::Position;
 #[cfg(target_os = "linux")]
-pub(crate) use {
-    kernel::{running_kernel_build_id, running_kernel_symbols},
-    unwind::{UnwindTables, continue_by_frame_pointers, walk_stack},
-};
+pub(crate) use formats::kernel::{running_kernel_build_id, running_kernel_symbols};
+pub(crate) use image::Image;
+pub(crate) use locate::cache::Cache;
+pub(crate) use locate::gather::{Gathered, Role};
+pub(crate) use locate::locator::Locator;
+pub(crate) use shorten::shorten;
+pub(crate) use symbolizer::Namer;
 
 use crate::input::Progress;
 use crate::model::PackedFiles;
@@ -72,7 +51,7 @@ pub(crate) struct NameOptions {
     /// If debuginfod servers are to be asked, where their downloads show.
     pub downloads: Option<Arc<Progress>>,
     /// The [`Locator`] fills these in: the servers, and the pack that `symfs` lies in.
-    pub servers: Option<Arc<debuginfod::Servers>>,
+    pub servers: Option<Arc<locate::debuginfod::Servers>>,
     pub pack: Option<Arc<PackedFiles>>,
 }
 
@@ -101,6 +80,9 @@ pub(crate) struct Declared {
 
 impl Place {
     fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
     }
 }

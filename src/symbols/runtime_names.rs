@@ -17,14 +17,18 @@ pub struct RuntimeName<'a> {
 impl<'a> RuntimeName<'a> {
     /// `None` for a name that is just a name.
     pub fn parse(name: &'a str) -> Option<Self> {
-        v8(name).or_else(|| tiered(name)).or_else(|| python_trampoline(name)).or_else(|| with_place(name))
+        v8(name)
+            .or_else(|| tiered(name))
+            .or_else(|| python_trampoline(name))
+            .or_else(|| with_place(name))
     }
 }
 
 /// The methods in a name that perf-map-agent joined with `->` as they were inlined, innermost first. Any other name is
 /// one.
 pub fn inlined_methods(name: &str) -> impl Iterator<Item = &str> {
-    let is_method = |part: &str| (part.contains("::") || part.contains(";.")) && !part.ends_with("operator");
+    let is_method =
+        |part: &str| (part.contains("::") || part.contains(";.")) && !part.ends_with("operator");
     let is_joined = name.contains("->") && !name.contains(' ') && name.split("->").all(is_method);
     name.rsplitn(if is_joined { usize::MAX } else { 1 }, "->")
 }
@@ -32,38 +36,69 @@ pub fn inlined_methods(name: &str) -> impl Iterator<Item = &str> {
 /// `text` without the `:12` at its end, and that number.
 fn split_number(text: &str) -> Option<(&str, u32)> {
     let (rest, digits) = text.rsplit_once(':')?;
-    Some((rest, digits.parse().ok().filter(|_| !digits.starts_with('+'))?))
+    Some((
+        rest,
+        digits.parse().ok().filter(|_| !digits.starts_with('+'))?,
+    ))
 }
 
 /// `JS:*name file:line:column`, where the mark before the name is the tier.
 fn v8(name: &str) -> Option<RuntimeName<'_>> {
     let (tag, rest) = name.split_once(':')?;
-    if !matches!(tag, "JS" | "LazyCompile" | "Function" | "InterpretedFunction" | "Script" | "Eval") {
+    if !matches!(
+        tag,
+        "JS" | "LazyCompile" | "Function" | "InterpretedFunction" | "Script" | "Eval"
+    ) {
         return None;
     }
     let rest = without_v8_mark(rest).or(Some(rest).filter(|rest| !rest.starts_with(':')))?;
     let Some((before, last)) = split_number(rest) else {
         // WebAssembly has no place, and has the name of its compiler at the end.
-        let function = ["-liftoff", "-turbofan"].iter().find_map(|tier| rest.strip_suffix(tier)).unwrap_or(rest);
-        return Some(RuntimeName { function, ..RuntimeName::default() }).filter(|_| !function.is_empty());
+        let function = ["-liftoff", "-turbofan"]
+            .iter()
+            .find_map(|tier| rest.strip_suffix(tier))
+            .unwrap_or(rest);
+        return Some(RuntimeName {
+            function,
+            ..RuntimeName::default()
+        })
+        .filter(|_| !function.is_empty());
     };
     let (before, declared_line, declared_column) = match split_number(before) {
         Some((before, line)) => (before, line, last),
         None => (before, last, 0),
     };
     // Both a name and a path can have spaces.
-    let path_start = [" /", " file:", " node:"].iter().filter_map(|start| before.find(start)).min();
+    let path_start = [" /", " file:", " node:"]
+        .iter()
+        .filter_map(|start| before.find(start))
+        .min();
     let (function, file) = before.split_at(path_start.or(before.rfind(' ')).unwrap_or(0));
-    let function = if function.is_empty() { "(anonymous)" } else { function };
-    Some(RuntimeName { function, file: file.trim_start(), declared_line, declared_column, ..RuntimeName::default() })
+    let function = if function.is_empty() {
+        "(anonymous)"
+    } else {
+        function
+    };
+    Some(RuntimeName {
+        function,
+        file: file.trim_start(),
+        declared_line,
+        declared_column,
+        ..RuntimeName::default()
+    })
 }
 
 /// What follows the mark of a tier: `~` for the interpreter, `^` for Sparkplug, `+` for Maglev, `*` for TurboFan, and
 /// in V8 8 and 9, `-` for code that contexts share. Optimised code has `o` before its mark if it was compiled for
 /// on-stack replacement, and `'` after it if it is specialised to its context.
 fn without_v8_mark(name: &str) -> Option<&str> {
-    let optimised = name.strip_prefix('o').unwrap_or(name).strip_prefix(['+', '*']);
-    optimised.map(|rest| rest.strip_prefix('\'').unwrap_or(rest)).or(name.strip_prefix(['~', '^', '-']))
+    let optimised = name
+        .strip_prefix('o')
+        .unwrap_or(name)
+        .strip_prefix(['+', '*']);
+    optimised
+        .map(|rest| rest.strip_prefix('\'').unwrap_or(rest))
+        .or(name.strip_prefix(['~', '^', '-']))
 }
 
 /// async-profiler's marks for interpreted, inlined and compiled Java, and the tiers in .NET's perf maps.
@@ -82,13 +117,22 @@ fn tiered(name: &str) -> Option<RuntimeName<'_>> {
         | "PreJIT" => function,
         _ => return None,
     };
-    Some(RuntimeName { function, ..RuntimeName::default() }).filter(|_| !function.is_empty())
+    Some(RuntimeName {
+        function,
+        ..RuntimeName::default()
+    })
+    .filter(|_| !function.is_empty())
 }
 
 /// `py::name:file`, from `python -X perf`.
 fn python_trampoline(name: &str) -> Option<RuntimeName<'_>> {
     let (function, file) = name.strip_prefix("py::")?.split_once(':')?;
-    Some(RuntimeName { function, file, ..RuntimeName::default() }).filter(|_| is_source(file) && !file.starts_with(':'))
+    Some(RuntimeName {
+        function,
+        file,
+        ..RuntimeName::default()
+    })
+    .filter(|_| is_source(file) && !file.starts_with(':'))
 }
 
 /// py-spy's `name (file:line)` and `name (file)`, and rbspy's `name - file:line`.
@@ -97,10 +141,20 @@ fn with_place(name: &str) -> Option<RuntimeName<'_>> {
         Some(open) => open.split_once(" (")?,
         None => name.split_once(" - ")?,
     };
-    let is_script = |file: &str| [".py", ".pyx", ".rb"].iter().any(|ending| file.ends_with(ending));
+    let is_script = |file: &str| {
+        [".py", ".pyx", ".rb"]
+            .iter()
+            .any(|ending| file.ends_with(ending))
+    };
     let (file, line) = split_number(place).or(Some((place, 0)).filter(|_| is_script(place)))?;
-    Some(RuntimeName { function, file, line, varies: true, ..RuntimeName::default() })
-        .filter(|_| !function.is_empty() && is_source(file))
+    Some(RuntimeName {
+        function,
+        file,
+        line,
+        varies: true,
+        ..RuntimeName::default()
+    })
+    .filter(|_| !function.is_empty() && is_source(file))
 }
 
 /// Whether `text` is a path, or what Python writes for code without one, such as `<string>`.
@@ -117,15 +171,46 @@ mod tests {
 
     #[test]
     fn places_and_tiers_come_apart() {
-        let parts = |name| RuntimeName::parse(name).map(|one| (one.function, one.file, one.line, one.declared_line));
-        assert_eq!(parts("parse (my reader.py:3)"), Some(("parse", "my reader.py", 3, 0)));
-        assert_eq!(parts("_load (<frozen importlib>:9)"), Some(("_load", "<frozen importlib>", 9, 0)));
-        assert_eq!(parts("block in run - /srv/app.rb:12"), Some(("block in run", "/srv/app.rb", 12, 0)));
-        assert_eq!(parts("JS:*hot loop app.js:10:3"), Some(("hot loop", "app.js", 0, 10)));
-        assert_eq!(parts("LazyCompile:~ /my app/a.js:4"), Some(("(anonymous)", "/my app/a.js", 0, 4)));
-        assert_eq!(parts("py::Tree.walk:/srv/tree.py"), Some(("Tree.walk", "/srv/tree.py", 0, 0)));
-        assert_eq!(parts("java/util/Map.get_[j]"), Some(("java/util/Map.get", "", 0, 0)));
-        for plain in ["thread (0x7f12)", "f(int) (.cold)", "Function::call", "py::object::get", "do_exit_[k]", "a[0]"] {
+        let parts = |name| {
+            RuntimeName::parse(name)
+                .map(|one| (one.function, one.file, one.line, one.declared_line))
+        };
+        assert_eq!(
+            parts("parse (my reader.py:3)"),
+            Some(("parse", "my reader.py", 3, 0))
+        );
+        assert_eq!(
+            parts("_load (<frozen importlib>:9)"),
+            Some(("_load", "<frozen importlib>", 9, 0))
+        );
+        assert_eq!(
+            parts("block in run - /srv/app.rb:12"),
+            Some(("block in run", "/srv/app.rb", 12, 0))
+        );
+        assert_eq!(
+            parts("JS:*hot loop app.js:10:3"),
+            Some(("hot loop", "app.js", 0, 10))
+        );
+        assert_eq!(
+            parts("LazyCompile:~ /my app/a.js:4"),
+            Some(("(anonymous)", "/my app/a.js", 0, 4))
+        );
+        assert_eq!(
+            parts("py::Tree.walk:/srv/tree.py"),
+            Some(("Tree.walk", "/srv/tree.py", 0, 0))
+        );
+        assert_eq!(
+            parts("java/util/Map.get_[j]"),
+            Some(("java/util/Map.get", "", 0, 0))
+        );
+        for plain in [
+            "thread (0x7f12)",
+            "f(int) (.cold)",
+            "Function::call",
+            "py::object::get",
+            "do_exit_[k]",
+            "a[0]",
+        ] {
             assert_eq!(parts(plain), None, "{plain}");
         }
     }

@@ -23,15 +23,18 @@ fn operator(text: &str) -> Option<usize> {
     let length = match rest.bytes().next()? {
         b'(' => rest.starts_with("()").then_some(2)?,
         b' ' => rest.find(['(', '<']).unwrap_or(rest.len()),
-        _ => rest.find(|c| !"+-*/%^&|~!=<>,[]".contains(c)).unwrap_or(rest.len()),
+        _ => rest
+            .find(|c| !"+-*/%^&|~!=<>,[]".contains(c))
+            .unwrap_or(rest.len()),
     };
     (length > 0).then_some("operator".len() + length)
 }
 
 pub fn shorten(name: &str) -> String {
     // Rust's `<Type as Trait>::method` becomes `Type::method`.
-    let unqualified =
-        bracketed(name).filter(|&end| name.starts_with('<') && name[end..].starts_with("::")).map(|end| {
+    let unqualified = bracketed(name)
+        .filter(|&end| name.starts_with('<') && name[end..].starts_with("::"))
+        .map(|end| {
             let inner = &name[1..end - 1];
             let own_type = inner
                 .match_indices(" as ")
@@ -45,9 +48,14 @@ pub fn shorten(name: &str) -> String {
     let mut has_parameters = false;
     while let Some(letter) = rest.chars().next() {
         let kept = operator(rest).or(rest.starts_with(ANONYMOUS).then_some(ANONYMOUS.len()));
-        let opens = matches!(letter, '<' | '(') && kept.is_none() && !short.is_empty() && !short.ends_with('.');
+        let opens = matches!(letter, '<' | '(')
+            && kept.is_none()
+            && !short.is_empty()
+            && !short.ends_with('.');
         if opens {
-            let Some(length) = bracketed(rest) else { return name.to_owned() };
+            let Some(length) = bracketed(rest) else {
+                return name.to_owned();
+            };
             has_parameters |= letter == '(' && !short.ends_with(' ');
             short.truncate(short.trim_end_matches("::").len());
             rest = &rest[length..];
@@ -64,7 +72,9 @@ pub fn shorten(name: &str) -> String {
         }
     }
     // What precedes the last space is a return type only in a C++ signature.
-    short[if has_parameters { name_start } else { 0 }..].trim().to_owned()
+    short[if has_parameters { name_start } else { 0 }..]
+        .trim()
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -72,12 +82,27 @@ mod tests {
     #[test]
     fn names_lose_only_their_arguments() {
         for (long, short) in [
-            ("void std::vector<int, std::allocator<int> >::push_back<int>(int const&)", "std::vector::push_back"),
-            ("geo::Vec<float, 3>::operator<<(int) const", "geo::Vec::operator<<"),
-            ("(anonymous namespace)::Hidden::operator()(long)", "(anonymous namespace)::Hidden::operator()"),
+            (
+                "void std::vector<int, std::allocator<int> >::push_back<int>(int const&)",
+                "std::vector::push_back",
+            ),
+            (
+                "geo::Vec<float, 3>::operator<<(int) const",
+                "geo::Vec::operator<<",
+            ),
+            (
+                "(anonymous namespace)::Hidden::operator()(long)",
+                "(anonymous namespace)::Hidden::operator()",
+            ),
             ("operator new[](unsigned long)", "operator new[]"),
-            ("<alloc::vec::Vec<T,A> as core::ops::drop::Drop>::drop", "alloc::vec::Vec::drop"),
-            ("core::ptr::drop_in_place::<fn() -> u8>", "core::ptr::drop_in_place"),
+            (
+                "<alloc::vec::Vec<T,A> as core::ops::drop::Drop>::drop",
+                "alloc::vec::Vec::drop",
+            ),
+            (
+                "core::ptr::drop_in_place::<fn() -> u8>",
+                "core::ptr::drop_in_place",
+            ),
             (
                 "main::{lambda(int)#1}::operator()(int) const [clone .cold]",
                 "main::{lambda#1}::operator() [clone .cold]",

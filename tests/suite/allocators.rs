@@ -7,9 +7,15 @@ use crate::support::{Scratch, fed};
 fn assert_model_matches(model: &str, preload: &str) {
     let scratch = Scratch::new();
     scratch.compile("usable");
-    let output = std::process::Command::new(scratch.path("usable")).env("LD_PRELOAD", preload).output().unwrap();
+    let output = std::process::Command::new(scratch.path("usable"))
+        .env("LD_PRELOAD", preload)
+        .output()
+        .unwrap();
     if !output.stderr.is_empty() {
-        assert!(std::env::var_os("TRACE_TEST_ALL").is_none(), "{preload} is not installed");
+        assert!(
+            std::env::var_os("TRACE_TEST_ALL").is_none(),
+            "{preload} is not installed"
+        );
         return;
     }
     let text = String::from_utf8(output.stdout).unwrap();
@@ -19,15 +25,21 @@ fn assert_model_matches(model: &str, preload: &str) {
         .map(|(a, b)| (a.parse().unwrap(), b.parse().unwrap()))
         .collect();
     assert!(sizes.len() > 100);
-    let calls =
-        sizes.iter().enumerate().map(|(at, (asked, _))| format!("@ app:({asked}+0)[0x1] + {:#x} {asked:#x}\n", at + 1));
+    let calls = sizes
+        .iter()
+        .enumerate()
+        .map(|(at, (asked, _))| format!("@ app:({asked}+0)[0x1] + {:#x} {asked:#x}\n", at + 1));
     let modelled = fed(
         &format!("flame --weight allocated --allocator {model}"),
         format!("= Start\n{}", calls.collect::<String>()),
     )
     .stacks();
     for (asked, given) in sizes {
-        assert_eq!(modelled[&asked.to_string()], given as f64, "{model} for {asked} bytes");
+        assert_eq!(
+            modelled[&asked.to_string()],
+            given as f64,
+            "{model} for {asked} bytes"
+        );
     }
 }
 

@@ -17,12 +17,20 @@ fn number(item: &Value, key: &str) -> u64 {
 
 /// Annotates `f`, from a recording in which each of `lines` of `file` has this many samples.
 fn annotate_lines(file: &str, lines: &[(u32, u32)], flags: &str) -> Run {
-    let folded: String = lines.iter().map(|(line, count)| format!("f ({file}:{line}) {count}\n")).collect();
+    let folded: String = lines
+        .iter()
+        .map(|(line, count)| format!("f ({file}:{line}) {count}\n"))
+        .collect();
     fed(&format!("annotate f - {flags}"), folded)
 }
 
 fn set_time(path: &std::path::Path, time: SystemTime) {
-    std::fs::File::options().write(true).open(path).unwrap().set_modified(time).unwrap();
+    std::fs::File::options()
+        .write(true)
+        .open(path)
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
 }
 
 #[test]
@@ -30,15 +38,28 @@ fn set_time(path: &std::path::Path, time: SystemTime) {
 fn a_split_of_three_to_one_is_found_through_an_inlined_function() {
     let scratch = Scratch::new();
     let mut cc = std::process::Command::new("cc");
-    cc.args(["-O0", "-g", "-o"]).arg(scratch.path("lines")).arg(crate::support::root().join("tests/programs/lines.c"));
+    cc.args(["-O0", "-g", "-o"])
+        .arg(scratch.path("lines"))
+        .arg(crate::support::root().join("tests/programs/lines.c"));
     assert!(cc.status().unwrap().success());
     let data = scratch.word("perf.data");
-    trace(&format!("record -o {data} -- {} 1000", scratch.word("lines"))).ok();
+    trace(&format!(
+        "record -o {data} -- {} 1000",
+        scratch.word("lines")
+    ))
+    .ok();
 
     let report = trace(&format!("annotate work {data} --format json")).json();
-    let line = |mark: &str| items(&report, "lines").find(|line| line["text"].as_str().unwrap().contains(mark)).unwrap();
+    let line = |mark: &str| {
+        items(&report, "lines")
+            .find(|line| line["text"].as_str().unwrap().contains(mark))
+            .unwrap()
+    };
     let [three, one] = ["/* three */", "/* one */"].map(|mark| number(line(mark), "total") as f64);
-    assert!((0.62..0.88).contains(&(three / (three + one))), "{three} to {one}");
+    assert!(
+        (0.62..0.88).contains(&(three / (three + one))),
+        "{three} to {one}"
+    );
     assert_eq!(line("/* three */")["callees"][0]["label"], "churn");
     assert_eq!(line("/* three */")["callees"][0]["is_inlined"], true);
     assert!(number(line("/* three */"), "inlined") > number(line("/* three */"), "self"));
@@ -46,11 +67,18 @@ fn a_split_of_three_to_one_is_found_through_an_inlined_function() {
 
     let flat = trace(&format!("annotate work {data} --no-inline --format json")).json();
     assert_eq!(flat["functions"][0]["inlined"], 0);
-    assert_eq!(flat["functions"][0]["total"], report["functions"][0]["total"]);
+    assert_eq!(
+        flat["functions"][0]["total"],
+        report["functions"][0]["total"]
+    );
 
     let copies = trace(&format!("annotate churn {data} --asm --all")).shows("/* inside */");
-    copies.shows("inlined into work").shows("inlined into other");
-    trace(&format!("annotate main {data} --asm --all")).shows("<work>").shows("<rand@plt>");
+    copies
+        .shows("inlined into work")
+        .shows("inlined into other");
+    trace(&format!("annotate main {data} --asm --all"))
+        .shows("<work>")
+        .shows("<rand@plt>");
 }
 
 #[test]
@@ -70,18 +98,29 @@ fn lines_add_up_to_the_figures_of_top() {
     ] {
         let top = trace(&format!("top {choice} --top 12 --format json")).json();
         let labels = items(&top, "rows").map(|row| row["label"].as_str().unwrap());
-        let flags: String = labels.map(|label| format!(" '--function={label}'")).collect();
+        let flags: String = labels
+            .map(|label| format!(" '--function={label}'"))
+            .collect();
         let report = trace(&format!("annotate {flags} {choice} --format json")).json();
         assert_eq!(report["total"], top["total"]);
         for row in items(&top, "rows") {
-            let function = items(&report, "functions").find(|function| function["label"] == row["label"]).unwrap();
-            assert_eq!([&function["self"], &function["total"]], [&row["self"], &row["total"]], "{choice}: {row}");
+            let function = items(&report, "functions")
+                .find(|function| function["label"] == row["label"])
+                .unwrap();
+            assert_eq!(
+                [&function["self"], &function["total"]],
+                [&row["self"], &row["total"]],
+                "{choice}: {row}"
+            );
             let lines = || items(&report, "lines").filter(|line| line["function"] == row["label"]);
             let sum = |key: &str| lines().map(|line| number(line, key)).sum::<u64>();
             assert_eq!(sum("self"), number(row, "self"), "{choice}: {row}");
             // A function that calls itself from two lines has some stacks on both.
             assert!(sum("total") >= number(row, "total"), "{choice}: {row}");
-            assert!(lines().all(|line| number(line, "total") <= number(row, "total")), "{choice}: {row}");
+            assert!(
+                lines().all(|line| number(line, "total") <= number(row, "total")),
+                "{choice}: {row}"
+            );
         }
     }
 }
@@ -92,15 +131,23 @@ fn each_instruction_weighs_what_perf_script_says() {
         return;
     }
     let mut perf = std::process::Command::new("perf");
-    perf.args(["script", "-f", "-G", "-F", "period,ip", "-i"]).arg(crate::support::root().join("samples/perf.data"));
+    perf.args(["script", "-f", "-G", "-F", "period,ip", "-i"])
+        .arg(crate::support::root().join("samples/perf.data"));
     let mut expected = BTreeMap::new();
     for line in Run::from(perf.output().unwrap()).ok().out.lines() {
-        let [period, address] = line.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{line}") };
-        *expected.entry(u64::from_str_radix(address, 16).unwrap()).or_default() += period.parse::<u64>().unwrap();
+        let [period, address] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        *expected
+            .entry(u64::from_str_radix(address, 16).unwrap())
+            .or_default() += period.parse::<u64>().unwrap();
     }
-    let report = trace("annotate samples/perf.data --asm --no-inline --top 99 --format json").json();
+    let report =
+        trace("annotate samples/perf.data --asm --no-inline --top 99 --format json").json();
     let sampled = items(&report, "instructions").filter(|one| number(one, "self") > 0);
-    let found: BTreeMap<_, _> = sampled.map(|one| (number(one, "address"), number(one, "self"))).collect();
+    let found: BTreeMap<_, _> = sampled
+        .map(|one| (number(one, "address"), number(one, "self")))
+        .collect();
     assert!(found.len() > 20);
     assert_eq!(found, expected);
 }
@@ -113,19 +160,32 @@ fn instructions_have_named_calls_and_marked_jumps_in_every_format() {
         .shows("4010b8    >  mov")
         .shows("└ inlines checksum demo.c:31");
     let at_offset = |binary: &str, offset: &str| {
-        let reply = format!(r#"{{"id":1,"ok":true,"supported":1,"samples":5,"top":[["{offset}",5]]}}"#);
-        fed(&format!("annotate - --asm --all --no-inline -e tests/data/symbols/{binary}"), reply).ok()
+        let reply =
+            format!(r#"{{"id":1,"ok":true,"supported":1,"samples":5,"top":[["{offset}",5]]}}"#);
+        fed(
+            &format!("annotate - --asm --all --no-inline -e tests/data/symbols/{binary}"),
+            reply,
+        )
+        .ok()
     };
     at_offset("pe-dwarf/sym.exe", "0x1045").shows("100.0%  140001045     ↓ jle 0x140001055");
     at_offset("pe-dwarf/sym.exe", "0x1081").shows("call 0x140001000 <geo::scale(int)>");
-    at_offset("pe-pdb/sym.exe", "0x1081").shows("call 0x140001020 <plain_c").shows("100.0%  140001081");
+    at_offset("pe-pdb/sym.exe", "0x1081")
+        .shows("call 0x140001020 <plain_c")
+        .shows("100.0%  140001081");
     // A leaf has no entry in the unwinding tables.
-    at_offset("pe-pdb/sym.exe", "0x1000").shows("100.0%  140001000").shows("ret");
+    at_offset("pe-pdb/sym.exe", "0x1000")
+        .shows("100.0%  140001000")
+        .shows("ret");
     at_offset("macho-arm64/sym", "0x38c").shows("100.0%  10000038c     ↓ b.lt 0x100000398");
     at_offset("macho-arm64/sym", "0x3ec").shows("bl 0x100000338 <geo::scale(int)>");
 
-    let report = trace("annotate samples/cpu.trace --asm -n 1 --format json").says("cannot be shown").json();
-    let own: u64 = items(&report, "instructions").map(|one| number(one, "self")).sum();
+    let report = trace("annotate samples/cpu.trace --asm -n 1 --format json")
+        .says("cannot be shown")
+        .json();
+    let own: u64 = items(&report, "instructions")
+        .map(|one| number(one, "self"))
+        .sum();
     assert_eq!(own, number(&report["functions"][0], "self"));
     trace("annotate samples/cpu.trace --asm --strict").fails(1, "--strict");
 }
@@ -133,14 +193,18 @@ fn instructions_have_named_calls_and_marked_jumps_in_every_format() {
 #[test]
 fn a_function_is_told_from_a_file_and_may_be_named_in_part() {
     let hottest = trace("annotate samples/perf.data --format json").json();
-    let labels: Vec<_> = items(&hottest, "functions").map(|function| &function["label"]).collect();
+    let labels: Vec<_> = items(&hottest, "functions")
+        .map(|function| &function["label"])
+        .collect();
     assert_eq!(labels, ["read_token", "merge_runs", "compress_block"]);
     let folded = "main;app::Parser<int>::step(char) 3\nmain;src 2\nmain;sort.isra.0 1\n";
     fed("annotate step -", folded).shows("app::Parser<int>::step(char): 3 samples");
     fed("annotate Parser::step -", folded).shows("3 samples");
     fed("annotate sort -", folded).shows("sort.isra.0: 1 sample");
     fed("annotate src", folded).shows("src: 2 samples");
-    fed("annotate pars -", folded).ok().says("these are alike: app::Parser<int>::step(char)");
+    fed("annotate pars -", folded)
+        .ok()
+        .says("these are alike: app::Parser<int>::step(char)");
     trace("annotate missing.data").fails(1, "missing.data");
     trace("annotate samples/perf.data --context 1 --format json").fails(2, "--context");
     trace("annotate samples/perf.data -A").fails(2, "--asm");
@@ -154,12 +218,25 @@ fn sources_are_found_by_path_map_and_folder_and_weights_stand_without_them() {
     scratch.write("tree/app/a.py", "\u{feff}def f():\r\n\tbusy('\x1b[2J')\r\n");
     scratch.write("tree/a.py", "def f():\n    another()\n");
     let tree = scratch.path("tree").display().to_string();
-    let run = annotate_lines(&format!("{tree}/app/a.py"), &[(2, 7)], "").shows("100.0%     2      busy('\\x1b[2J')\n");
+    let run = annotate_lines(&format!("{tree}/app/a.py"), &[(2, 7)], "")
+        .shows("100.0%     2      busy('\\x1b[2J')\n");
     assert_eq!(run.shows("1  def f():").err, "");
     annotate_lines("/build/app/a.py", &[(2, 7)], &format!("--source '{tree}'")).shows("busy(");
-    annotate_lines("/build/x/../a.py", &[(2, 7)], &format!("--source-map '/build/={tree}/app'")).shows("busy(");
-    annotate_lines("/builder/a.py", &[(2, 7)], &format!("--source-map '/build={tree}'")).says("was not found");
-    let report = annotate_lines("/build/a.py", &[(2, 7)], "--format json --strict").says("--source-map").json();
+    annotate_lines(
+        "/build/x/../a.py",
+        &[(2, 7)],
+        &format!("--source-map '/build/={tree}/app'"),
+    )
+    .shows("busy(");
+    annotate_lines(
+        "/builder/a.py",
+        &[(2, 7)],
+        &format!("--source-map '/build={tree}'"),
+    )
+    .says("was not found");
+    let report = annotate_lines("/build/a.py", &[(2, 7)], "--format json --strict")
+        .says("--source-map")
+        .json();
     let line = &report["lines"][0];
     assert_eq!(
         [&line["file"], &line["line"], &line["self"], &line["text"]],
@@ -174,9 +251,22 @@ fn sources_are_found_by_path_map_and_folder_and_weights_stand_without_them() {
 #[cfg(unix)]
 fn only_regular_files_of_a_sane_size_are_read() {
     let scratch = Scratch::new();
-    assert!(std::process::Command::new("mkfifo").arg(scratch.path("fifo.py")).status().unwrap().success());
-    std::fs::File::create(scratch.path("huge.py")).unwrap().set_len(1 << 32).unwrap();
-    let run = |name: &str| annotate_lines(scratch.path(name).to_str().unwrap(), &[(2, 7)], "").ok().shows("100.0%");
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(scratch.path("fifo.py"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    std::fs::File::create(scratch.path("huge.py"))
+        .unwrap()
+        .set_len(1 << 32)
+        .unwrap();
+    let run = |name: &str| {
+        annotate_lines(scratch.path(name).to_str().unwrap(), &[(2, 7)], "")
+            .ok()
+            .shows("100.0%")
+    };
     run("fifo.py").says("not a regular file");
     run("huge.py").says("larger than");
 }
@@ -191,7 +281,10 @@ fn the_standard_library_of_rust_comes_from_the_toolchain_of_the_same_commit() {
     scratch.write(&format!("{library}/ptr.rs"), "pub fn read() {}\n");
     scratch.script("toolchains/stable/bin/rustc", "echo commit-hash: abc123");
     let run = |commit: &str| {
-        let folded = scratch.write("in.folded", format!("f (/rustc/{commit}/library/core/src/ptr.rs:1) 3\n"));
+        let folded = scratch.write(
+            "in.folded",
+            format!("f (/rustc/{commit}/library/core/src/ptr.rs:1) 3\n"),
+        );
         Run::from(
             crate::support::command(&format!("annotate {folded}"))
                 .env("RUSTUP_HOME", scratch.path(""))
@@ -209,11 +302,23 @@ fn a_source_that_is_newer_than_its_binary_gets_a_warning() {
     for name in ["demo", "demo.c", "perf.data"] {
         scratch.write(name, crate::support::read(&format!("samples/{name}")));
     }
-    let line = format!("annotate read_token {} --strict -e {}", scratch.word("perf.data"), scratch.word("demo"));
-    set_time(&scratch.path("demo.c"), SystemTime::now() - Duration::from_secs(600));
+    let line = format!(
+        "annotate read_token {} --strict -e {}",
+        scratch.word("perf.data"),
+        scratch.word("demo")
+    );
+    set_time(
+        &scratch.path("demo.c"),
+        SystemTime::now() - Duration::from_secs(600),
+    );
     trace(&line).ok().shows("WORK(4)");
-    set_time(&scratch.path("demo.c"), SystemTime::now() + Duration::from_secs(600));
-    trace(&line).fails(1, "demo.c is newer than").shows("WORK(4)");
+    set_time(
+        &scratch.path("demo.c"),
+        SystemTime::now() + Duration::from_secs(600),
+    );
+    trace(&line)
+        .fails(1, "demo.c is newer than")
+        .shows("WORK(4)");
 }
 
 #[test]
@@ -226,13 +331,19 @@ fn a_checksum_counts_for_more_than_a_time() {
     let source = "void _start(void) {\n    for (;;) {}\n}\n";
     scratch.write("spin.c", source);
     let mut clang = std::process::Command::new("clang");
-    clang.args(["-gdwarf-5", "-nostdlib", "-static", "-o", "spin", "spin.c"]).current_dir(scratch.path(""));
+    clang
+        .args(["-gdwarf-5", "-nostdlib", "-static", "-o", "spin", "spin.c"])
+        .current_dir(scratch.path(""));
     assert!(clang.status().unwrap().success());
     let reply = r#"{"id":1,"ok":true,"supported":1,"samples":5,"top":[["0x1004",5]]}"#;
     let with = |text: &str, time: SystemTime| {
         scratch.write("spin.c", text);
         set_time(&scratch.path("spin.c"), time);
-        fed(&format!("annotate - --strict -e {}", scratch.word("spin")), reply).shows("_start")
+        fed(
+            &format!("annotate - --strict -e {}", scratch.word("spin")),
+            reply,
+        )
+        .shows("_start")
     };
     let later = SystemTime::now() + Duration::from_secs(600);
     with(source, later).ok();
@@ -250,19 +361,30 @@ fn an_older_source_that_is_not_the_compiled_text_gets_a_warning() {
         set_time(&scratch.path("demo.c"), SystemTime::UNIX_EPOCH);
         trace(&format!("{line} samples/perf.data -e {program}"))
     };
-    for line in ["annotate read_token --strict", "report --sources --strict -o -"] {
+    for line in [
+        "annotate read_token --strict",
+        "report --sources --strict -o -",
+    ] {
         with(&source, line).ok();
         with(&source.replace('\n', "\r\n"), line).ok();
-        with(&format!("// One.\n// Two.\n// Three.\n// Four.\n// Five.\n{source}"), line)
-            .fails(1, "differs from the text");
+        with(
+            &format!("// One.\n// Two.\n// Three.\n// Four.\n// Five.\n{source}"),
+            line,
+        )
+        .fails(1, "differs from the text");
         with(&"int unrelated_variable;\n".repeat(500), line).fails(1, "differs from the text");
     }
     with(
         &"int unrelated_variable;\n".repeat(500),
-        &format!("pack --sources --source {} -o {}", scratch.word(""), scratch.word("run.tar")),
+        &format!(
+            "pack --sources --source {} -o {}",
+            scratch.word(""),
+            scratch.word("run.tar")
+        ),
     )
     .ok();
-    trace(&format!("annotate read_token {}", scratch.word("run.tar"))).says("differs from the text");
+    trace(&format!("annotate read_token {}", scratch.word("run.tar")))
+        .says("differs from the text");
 }
 
 #[test]
@@ -277,13 +399,24 @@ fn weight_on_a_blank_line_shows_that_a_source_has_changed() {
 #[test]
 fn a_long_function_shows_its_hot_regions() {
     let scratch = Scratch::new();
-    let body: String = (2..=300).map(|line| format!("    step_{line}()\n")).collect();
+    let body: String = (2..=300)
+        .map(|line| format!("    step_{line}()\n"))
+        .collect();
     scratch.write("long.py", format!("def f():\n{body}"));
     let file = scratch.path("long.py").display().to_string();
     let weights = [(2, 1), (100, 600), (200, 1), (290, 400)];
-    let run = annotate_lines(&file, &weights, "").shows("step_97()").shows("step_293()").shows("1 with little weight");
-    assert!(!run.out.contains("step_96()") && !run.out.contains("step_200()"), "{}", run.out);
+    let run = annotate_lines(&file, &weights, "")
+        .shows("step_97()")
+        .shows("step_293()")
+        .shows("1 with little weight");
+    assert!(
+        !run.out.contains("step_96()") && !run.out.contains("step_200()"),
+        "{}",
+        run.out
+    );
     annotate_lines(&file, &weights, "--context 4").shows("step_96()");
-    annotate_lines(&file, &weights, "--all").shows("step_200()").shows("step_150()");
+    annotate_lines(&file, &weights, "--all")
+        .shows("step_200()")
+        .shows("step_150()");
     annotate_lines(&file, &weights, "--format csv").shows(",200,1,1,    step_200()");
 }

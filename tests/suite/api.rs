@@ -1,24 +1,60 @@
 //! The library, as a caller uses it.
 
-use trace::{Comparison, ErrorKind, Grouping, Inputs, Orientation, Query, Retain, TimeBound, View, Weight};
+use trace::{
+    Comparison, ErrorKind, Grouping, Inputs, Orientation, Query, Retain, TimeBound, View, Weight,
+};
 
 use crate::support::root;
 
 #[test]
 fn a_query_slices_and_picks() {
-    let query = Query::file(root().join("samples/perf.data")).weight(Weight::Samples).thread("store");
-    let profile = query.since("+2.1s".parse().unwrap()).until(TimeBound::AfterStart(2_900_000_000)).run().unwrap();
-    assert_eq!((profile.unit().name(), profile.warnings(), profile.why_empty()), ("samples", &[][..], None));
-    let compact = profile.functions().into_iter().find(|function| function.name() == "compact").unwrap();
-    assert_eq!((compact.self_weight(), compact.total_weight()), (0, profile.total()));
+    let query = Query::file(root().join("samples/perf.data"))
+        .weight(Weight::Samples)
+        .thread("store");
+    let profile = query
+        .since("+2.1s".parse().unwrap())
+        .until(TimeBound::AfterStart(2_900_000_000))
+        .run()
+        .unwrap();
+    assert_eq!(
+        (
+            profile.unit().name(),
+            profile.warnings(),
+            profile.why_empty()
+        ),
+        ("samples", &[][..], None)
+    );
+    let compact = profile
+        .functions()
+        .into_iter()
+        .find(|function| function.name() == "compact")
+        .unwrap();
+    assert_eq!(
+        (compact.self_weight(), compact.total_weight()),
+        (0, profile.total())
+    );
 }
 
 #[test]
 fn a_tree_is_walked_parents_first() {
-    let profile = Query::bytes("made up", &b"main;a 1\nmain;b;c 2\n"[..]).run().unwrap();
+    let profile = Query::bytes("made up", &b"main;a 1\nmain;b;c 2\n"[..])
+        .run()
+        .unwrap();
     let tree = profile.tree(Orientation::CallersFirst);
-    let nodes: Vec<_> = tree.walk().map(|node| (node.depth(), node.name(), node.weight())).collect();
-    assert_eq!(nodes, [(0, "All", 3), (1, "main", 3), (2, "b", 2), (3, "c", 2), (2, "a", 1)]);
+    let nodes: Vec<_> = tree
+        .walk()
+        .map(|node| (node.depth(), node.name(), node.weight()))
+        .collect();
+    assert_eq!(
+        nodes,
+        [
+            (0, "All", 3),
+            (1, "main", 3),
+            (2, "b", 2),
+            (3, "c", 2),
+            (2, "a", 1)
+        ]
+    );
     let mut folded = Vec::new();
     profile.write_folded(&mut folded).unwrap();
     assert_eq!(folded, b"main;a 1\nmain;b;c 2\n");
@@ -26,9 +62,18 @@ fn a_tree_is_walked_parents_first() {
 
 #[test]
 fn errors_say_who_is_at_fault() {
-    assert_eq!(Query::file("no-such-file").run().unwrap_err().kind(), ErrorKind::Input);
-    assert_eq!("soon".parse::<TimeBound>().unwrap_err().kind(), ErrorKind::Usage);
-    let empty = Query::file(root().join("samples/perf.data")).event("page-faults").run().unwrap();
+    assert_eq!(
+        Query::file("no-such-file").run().unwrap_err().kind(),
+        ErrorKind::Input
+    );
+    assert_eq!(
+        "soon".parse::<TimeBound>().unwrap_err().kind(),
+        ErrorKind::Usage
+    );
+    let empty = Query::file(root().join("samples/perf.data"))
+        .event("page-faults")
+        .run()
+        .unwrap();
     assert!(empty.total() == 0 && empty.why_empty().unwrap().contains("cpu-clock"));
 }
 
@@ -40,20 +85,54 @@ fn a_recording_answers_after_its_file_is_gone() {
     let recording = trace::load(&inputs, Retain::everything()).unwrap();
     drop(scratch);
 
-    let by_thread = recording.view(&View::new().group_by(Grouping::ThreadName)).unwrap();
+    let by_thread = recording
+        .view(&View::new().group_by(Grouping::ThreadName))
+        .unwrap();
     let parser = &by_thread.sections()[0];
-    assert_eq!((parser.name(), parser.functions()[0].label()), ("parser", "read_token"));
-    assert_eq!(parser.total(), recording.view(&View::new().thread("parser")).unwrap().total());
+    assert_eq!(
+        (parser.name(), parser.functions()[0].label()),
+        ("parser", "read_token")
+    );
+    assert_eq!(
+        parser.total(),
+        recording
+            .view(&View::new().thread("parser"))
+            .unwrap()
+            .total()
+    );
 
-    let second = |start: &str, end: &str| View::new().since(start.parse().unwrap()).until(end.parse().unwrap());
+    let second = |start: &str, end: &str| {
+        View::new()
+            .since(start.parse().unwrap())
+            .until(end.parse().unwrap())
+    };
     let before = recording.view(&second("+1s", "+2s")).unwrap();
     let after = recording.view(&second("+2s", "+3s")).unwrap();
-    assert_eq!(Comparison::new(before, after).unwrap().changes()[0].label(), "merge_runs");
+    assert_eq!(
+        Comparison::new(before, after).unwrap().changes()[0].label(),
+        "merge_runs"
+    );
 }
 
 #[test]
 fn a_recording_that_kept_one_view_refuses_another() {
-    let recording = trace::load(&Inputs::file(root().join("samples/perf.data")), Retain::only(&View::new())).unwrap();
-    assert!(recording.view(&View::new().focus("validate".parse().unwrap())).unwrap().total() > 0);
-    assert_eq!(recording.view(&View::new().thread("store")).unwrap_err().kind(), ErrorKind::Usage);
+    let recording = trace::load(
+        &Inputs::file(root().join("samples/perf.data")),
+        Retain::only(&View::new()),
+    )
+    .unwrap();
+    assert!(
+        recording
+            .view(&View::new().focus("validate".parse().unwrap()))
+            .unwrap()
+            .total()
+            > 0
+    );
+    assert_eq!(
+        recording
+            .view(&View::new().thread("store"))
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Usage
+    );
 }

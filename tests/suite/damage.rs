@@ -20,14 +20,24 @@ fn damage() -> impl Strategy<Value = Vec<(Index, bool, Vec<u8>)>> {
         b"99999999999999999999".to_vec(),
         b"\n".to_vec(),
     ]);
-    vec((any::<Index>(), any::<bool>(), prop_oneof![extremes, vec(any::<u8>(), 1..3)]), 1..5)
+    vec(
+        (
+            any::<Index>(),
+            any::<bool>(),
+            prop_oneof![extremes, vec(any::<u8>(), 1..3)],
+        ),
+        1..5,
+    )
 }
 
 fn damaged(whole: &[u8], damage: &[(Index, bool, Vec<u8>)]) -> Vec<u8> {
     let mut bytes = whole.to_vec();
     for (place, is_early, patch) in damage {
         let at = place.index(bytes.len().min(if *is_early { 600 } else { usize::MAX }));
-        bytes[at..].iter_mut().zip(patch).for_each(|(byte, new)| *byte = *new);
+        bytes[at..]
+            .iter_mut()
+            .zip(patch)
+            .for_each(|(byte, new)| *byte = *new);
     }
     bytes
 }
@@ -39,8 +49,14 @@ fn fixtures() -> impl Iterator<Item = &'static str> {
 fn start_of(path: &str) -> Vec<u8> {
     let bytes = read(path);
     // These have their tables at the end, or are read whole.
-    let needs_end = bytes.starts_with(b"PERFILE2") || bytes.starts_with(b"{") || bytes.starts_with(b"FLR");
-    bytes[..if needs_end { bytes.len() } else { bytes.len().min(KEPT_BYTES) }].to_vec()
+    let needs_end =
+        bytes.starts_with(b"PERFILE2") || bytes.starts_with(b"{") || bytes.starts_with(b"FLR");
+    bytes[..if needs_end {
+        bytes.len()
+    } else {
+        bytes.len().min(KEPT_BYTES)
+    }]
+        .to_vec()
 }
 
 fn query(bytes: &[u8]) -> Query {
@@ -53,15 +69,24 @@ fn a_cut_file_never_has_more_than_the_whole() {
         let whole = start_of(path);
         let profile = query(&whole).weight(Weight::Samples).run().unwrap();
         // A part may lack the kind of event that the whole shows, and so show another.
-        let has_others = profile.warnings().iter().any(|warning| warning.kind() == "other_events");
+        let has_others = profile
+            .warnings()
+            .iter()
+            .any(|warning| warning.kind() == "other_events");
         let total = if has_others {
-            profile.total().max(fed("list -x", &whole).out.lines().count() as u64)
+            profile
+                .total()
+                .max(fed("list -x", &whole).out.lines().count() as u64)
         } else {
             profile.total()
         };
         let outcome = seeded(12).run(&(0..whole.len()), |length| {
             match query(&whole[..length]).weight(Weight::Samples).run() {
-                Ok(profile) => prop_assert!(profile.total() <= total, "{} of {total} at {length}", profile.total()),
+                Ok(profile) => prop_assert!(
+                    profile.total() <= total,
+                    "{} of {total} at {length}",
+                    profile.total()
+                ),
                 Err(error) => prop_assert!(error.to_string().starts_with("damaged: ")),
             }
             Ok(())
@@ -78,9 +103,14 @@ fn a_cut_file_has_no_stack_that_the_whole_lacks_unless_it_says_so() {
         let profile = query(bytes).weight(Weight::Samples).run().ok()?;
         let mut folded = Vec::new();
         profile.write_folded(&mut folded).unwrap();
-        let is_told = profile.warnings().iter().any(|warning| ["cut_short", "no_memory_map"].contains(&warning.kind()));
+        let is_told = profile
+            .warnings()
+            .iter()
+            .any(|warning| ["cut_short", "no_memory_map"].contains(&warning.kind()));
         // A frame without a name shows its module, which a cut memory map may lack.
-        let folded = regex_lite::Regex::new(r"\[[^;]*\]").unwrap().replace_all(str::from_utf8(&folded).unwrap(), "?");
+        let folded = regex_lite::Regex::new(r"\[[^;]*\]")
+            .unwrap()
+            .replace_all(str::from_utf8(&folded).unwrap(), "?");
         Some(stacks(&folded)).filter(|_| !is_told)
     };
     for path in fixtures().filter(|path| !is_exempt(path)) {
@@ -88,7 +118,10 @@ fn a_cut_file_has_no_stack_that_the_whole_lacks_unless_it_says_so() {
         let all = by_stack(&whole).unwrap_or_default();
         let outcome = seeded(8).run(&(0..whole.len().min(KEPT_BYTES)), |length| {
             for (stack, weight) in by_stack(&whole[..length]).unwrap_or_default() {
-                prop_assert!(all.get(&stack).is_some_and(|&most| weight <= most), "{stack} {weight} at {length}");
+                prop_assert!(
+                    all.get(&stack).is_some_and(|&most| weight <= most),
+                    "{stack} {weight} at {length}"
+                );
             }
             Ok(())
         });
@@ -103,7 +136,10 @@ fn a_corrupt_file_gives_an_error_that_names_it_or_a_profile() {
         let whole = start_of(path);
         let outcome = seeded(24).run(&(damage(), select(weights.clone())), |(damage, weight)| {
             match query(&damaged(&whole, &damage)).weight(weight).run() {
-                Ok(profile) => prop_assert_eq!(profile.tree(Default::default()).root().weight(), profile.total()),
+                Ok(profile) => prop_assert_eq!(
+                    profile.tree(Default::default()).root().weight(),
+                    profile.total()
+                ),
                 Err(error) => prop_assert!(error.to_string().starts_with("damaged: "), "{}", error),
             }
             Ok(())
@@ -144,7 +180,10 @@ fn a_corrupt_binary_gives_an_error_or_an_answer() {
     ] {
         let whole = read(path);
         let outcome = seeded(30).run(&damage(), |damage| {
-            let run = trace(&format!("symbolize -e {} {address}", scratch.write("binary", damaged(&whole, &damage))));
+            let run = trace(&format!(
+                "symbolize -e {} {address}",
+                scratch.write("binary", damaged(&whole, &damage))
+            ));
             prop_assert!(matches!(run.status, Some(0 | 1)), "{}", run.err);
             Ok(())
         });

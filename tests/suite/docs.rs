@@ -12,13 +12,23 @@ fn the_examples_in_the_docs_print_what_they_show() {
     for folder in ["samples", "tests"] {
         std::os::unix::fs::symlink(root().join(folder), scratch.path(folder)).unwrap();
     }
-    let path =
-        format!("{}:{}", std::path::Path::new(TRACE).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let pages =
-        root().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root().join("README.md")]);
+    let path = format!(
+        "{}:{}",
+        std::path::Path::new(TRACE).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let pages = root()
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([root().join("README.md")]);
     for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
         let text = std::fs::read_to_string(&page).unwrap();
-        let blocks = text.split("```console").skip(1).map(|block| block.split("```").next().unwrap());
+        let blocks = text
+            .split("```console")
+            .skip(1)
+            .map(|block| block.split("```").next().unwrap());
         for example in blocks.flat_map(|block| block.split("\n$ ").skip(1)) {
             let (line, shown) = example.split_once('\n').unwrap_or((example, ""));
             let mut shell = Command::new("sh");
@@ -32,8 +42,11 @@ fn the_examples_in_the_docs_print_what_they_show() {
             let mut printed = run.out.lines().map(str::trim_end);
             // `...` stands for lines that the page leaves out, or for the rest of a line.
             for wanted in shown.lines().map(str::trim_end) {
-                let is_it =
-                    |line: &str| wanted.strip_suffix("...").map_or(line == wanted, |start| line.starts_with(start));
+                let is_it = |line: &str| {
+                    wanted
+                        .strip_suffix("...")
+                        .map_or(line == wanted, |start| line.starts_with(start))
+                };
                 assert!(
                     wanted.trim() == "..." || printed.any(is_it),
                     "{}: `{line}` lacks {wanted:?}:\n{}",

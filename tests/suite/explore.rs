@@ -17,16 +17,26 @@ fn words(line: &str) -> String {
 /// Runs a command as the explorer spelt it, in a shell.
 fn run(command: &str) -> Run {
     let mut shell = std::process::Command::new("sh");
-    let line = command.replacen("trace", "\"$0\"", 1).replace("-o flame.svg", "--labels");
-    shell.args(["-c", &line, crate::support::TRACE]).current_dir(root()).stdin(std::process::Stdio::null());
+    let line = command
+        .replacen("trace", "\"$0\"", 1)
+        .replace("-o flame.svg", "--labels");
+    shell
+        .args(["-c", &line, crate::support::TRACE])
+        .current_dir(root())
+        .stdin(std::process::Stdio::null());
     Run::from(shell.output().unwrap()).ok()
 }
 
 /// The rows of the pane that start with a figure.
 fn figures(terminal: &mut Terminal) -> Vec<String> {
     let rows = terminal.settles().rows();
-    let body = rows[..rows.len() - 2].iter().skip_while(|row| !row.contains("1 Table")).skip(1);
-    body.map(|row| words(row)).filter(|row| row.starts_with(|first: char| first.is_ascii_digit())).collect()
+    let body = rows[..rows.len() - 2]
+        .iter()
+        .skip_while(|row| !row.contains("1 Table"))
+        .skip(1);
+    body.map(|row| words(row))
+        .filter(|row| row.starts_with(|first: char| first.is_ascii_digit()))
+        .collect()
 }
 
 /// Checks that each row of figures on the screen is a line of what the explorer's own commands print.
@@ -34,8 +44,10 @@ fn figures(terminal: &mut Terminal) -> Vec<String> {
 fn agrees(terminal: &mut Terminal) -> String {
     let shown = figures(terminal);
     let commands = terminal.commands();
-    let printed: Vec<_> =
-        commands.iter().flat_map(|command| Vec::from_iter(run(command).out.lines().map(words))).collect();
+    let printed: Vec<_> = commands
+        .iter()
+        .flat_map(|command| Vec::from_iter(run(command).out.lines().map(words)))
+        .collect();
     assert!(!shown.is_empty(), "{}", terminal.text());
     for row in shown {
         // A long name is shortened, and a long line is cut.
@@ -56,7 +68,12 @@ fn the_table_equals_its_command_under_every_selection() {
     assert!(agrees(terminal.send("]]]]{{{{{{{")).ends_with("--since +0.4s --until +3.4s"));
     assert!(agrees(terminal.send("<")).ends_with("--since +0.3s --until +3.3s"));
     assert!(agrees(terminal.send("tjj\r")).contains("--thread "));
-    assert!(agrees(terminal.send("tgj jj \r")).matches("--thread ").count() == 2);
+    assert!(
+        agrees(terminal.send("tgj jj \r"))
+            .matches("--thread ")
+            .count()
+            == 2
+    );
     assert!(agrees(terminal.send("0wj\r")).ends_with("--weight samples"));
     assert!(agrees(terminal.send("gx")).ends_with("--hide read_token"));
     assert!(agrees(terminal.send("gX")).contains("--ignore parse_value"));
@@ -70,23 +87,35 @@ fn the_table_equals_its_command_under_every_selection() {
 fn an_osv_trace_opens_on_the_samplers_ticks_and_still_has_its_waits() {
     let mut terminal = Terminal::explore(crate::osv::WRAPPED);
     assert!(agrees(&mut terminal).contains("sampler_tick"));
-    assert!(!figures(&mut terminal)[0].contains("malloc"), "{}", terminal.text());
+    assert!(
+        !figures(&mut terminal)[0].contains("malloc"),
+        "{}",
+        terminal.text()
+    );
     assert!(!agrees(terminal.send("wj\r")).contains("sampler_tick"));
 }
 
 #[test]
 fn flags_are_the_first_selection_and_stay_in_the_command() {
-    let flags = format!("{NAMES} --since -100ms --hide '/^.pin$/' --short-names -- tests/data/perf/fp.data");
+    let flags = format!(
+        "{NAMES} --since -100ms --hide '/^.pin$/' --short-names -- tests/data/perf/fp.data"
+    );
     let mut terminal = Terminal::explore(&flags);
     let command = agrees(&mut terminal);
-    assert!(command.contains("--short-names") && command.ends_with("--since=-0.1s --hide '/^.pin$/'"), "{command}");
+    assert!(
+        command.contains("--short-names") && command.ends_with("--since=-0.1s --hide '/^.pin$/'"),
+        "{command}"
+    );
     assert!(!agrees(terminal.send("0")).contains("--hide"));
 }
 
 #[test]
 fn heaps_and_waits_equal_their_commands_under_each_weight() {
     for (file, expected) in [
-        ("samples/heaptrack.zst", &["requested", "allocations", "leaked", "live", "peak"][..]),
+        (
+            "samples/heaptrack.zst",
+            &["requested", "allocations", "leaked", "live", "peak"][..],
+        ),
         ("samples/waits.data", &["wait", "wall", "latency"]),
         ("samples/sched.trace --short-names", &["wait", "lock"]),
         ("tests/data/other/heap.pb.gz", &["inuse_space"]),
@@ -97,40 +126,71 @@ fn heaps_and_waits_equal_their_commands_under_each_weight() {
         // The last weight is the one after which the choice stays as it is.
         while commands.len() < 2 || commands[commands.len() - 1] != commands[commands.len() - 2] {
             let is_empty = terminal.settles().text().contains("Esc goes back");
-            commands.push(if is_empty { terminal.commands().remove(0) } else { agrees(&mut terminal) });
+            commands.push(if is_empty {
+                terminal.commands().remove(0)
+            } else {
+                agrees(&mut terminal)
+            });
             terminal.send("wj\r");
         }
         for weight in expected {
-            assert!(commands.iter().any(|command| command.contains(&format!(" {weight}"))), "{weight}: {commands:?}");
+            assert!(
+                commands
+                    .iter()
+                    .any(|command| command.contains(&format!(" {weight}"))),
+                "{weight}: {commands:?}"
+            );
         }
     }
-    assert!(agrees(Terminal::explore("samples/tracefile -w live").send("]]]]]{{{{{")).contains("--since"));
+    assert!(
+        agrees(Terminal::explore("samples/tracefile -w live").send("]]]]]{{{{{"))
+            .contains("--since")
+    );
 }
 
 #[test]
 fn waits_open_on_their_causes_and_lead_to_wakers_and_the_critical_path() {
     let mut terminal = Terminal::explore("samples/waits.data -w wait");
-    assert_eq!(agrees(&mut terminal), "trace top samples/waits.data --weight wait --by cause");
+    assert_eq!(
+        agrees(&mut terminal),
+        "trace top samples/waits.data --weight wait --by cause"
+    );
     assert!(agrees(terminal.send("\r")).starts_with("trace annotate "));
     assert!(agrees(terminal.send("1W")).ends_with("--weight wait --wakers"));
     assert!(agrees(terminal.send("gs")).contains("--wakers"));
     assert!(agrees(terminal.send("1WC")).ends_with("--critical"));
-    Terminal::explore("samples/perf.data").send("W").sees("no waits");
+    Terminal::explore("samples/perf.data")
+        .send("W")
+        .sees("no waits");
 }
 
 #[test]
 fn callers_and_source_equal_their_commands() {
     let mut terminal = Terminal::explore("samples/perf.data");
     terminal.send("4\r").sees("parse_record");
-    assert_eq!(terminal.commands()[1], "trace top samples/perf.data --under parse_value");
-    let printed =
-        [0, 1].map(|index| run(&terminal.commands()[index]).out).concat() + &run("trace top samples/perf.data").out;
+    assert_eq!(
+        terminal.commands()[1],
+        "trace top samples/perf.data --under parse_value"
+    );
+    let printed = [0, 1]
+        .map(|index| run(&terminal.commands()[index]).out)
+        .concat()
+        + &run("trace top samples/perf.data").out;
     for row in figures(&mut terminal) {
-        assert!(printed.lines().any(|line| words(line) == row), "{row}\n{printed}");
+        assert!(
+            printed.lines().any(|line| words(line) == row),
+            "{row}\n{printed}"
+        );
     }
-    assert_eq!(agrees(terminal.send("s")), "trace annotate parse_record samples/perf.data");
+    assert_eq!(
+        agrees(terminal.send("s")),
+        "trace annotate parse_record samples/perf.data"
+    );
     assert!(agrees(terminal.send("a").sees("call 0x40105e <parse_value>")).ends_with("--asm"));
-    assert_eq!(agrees(terminal.send("ujj\r")), "trace annotate checksum samples/perf.data");
+    assert_eq!(
+        agrees(terminal.send("ujj\r")),
+        "trace annotate checksum samples/perf.data"
+    );
 }
 
 #[test]
@@ -144,18 +204,33 @@ fn the_tree_and_the_flame_graph_equal_their_commands() {
         let mut waiting = vec![&tree];
         while let Some(value) = waiting.pop() {
             waiting.extend(value.as_array().into_iter().flatten());
-            waiting.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
-            nodes.extend(value["name"].as_str().map(|name| (name, value["weight"].to_string())));
+            waiting.extend(
+                value
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|fields| fields.values()),
+            );
+            nodes.extend(
+                value["name"]
+                    .as_str()
+                    .map(|name| (name, value["weight"].to_string())),
+            );
         }
         assert!(shown.len() > 3);
         for row in shown {
-            let row = (row.rsplit(' ').next().unwrap(), row.split(' ').next().unwrap().to_owned());
+            let row = (
+                row.rsplit(' ').next().unwrap(),
+                row.split(' ').next().unwrap().to_owned(),
+            );
             assert!(nodes.contains(&row), "{keys}: {row:?} is not in {nodes:?}");
         }
     }
     terminal.send("r3/merge\r").sees("Match 1 of 1");
     let weight = run(&terminal.commands()[0]).through("merge_runs");
-    terminal.sees(&format!("{weight} samples")).sees("▏parser_main").send("\r");
+    terminal
+        .sees(&format!("{weight} samples"))
+        .sees("▏parser_main")
+        .send("\r");
     assert!(!terminal.settles().text().contains("parser_main"));
     terminal.send("u").sees("▏parser_main");
 }
@@ -164,16 +239,37 @@ fn the_tree_and_the_flame_graph_equal_their_commands() {
 fn the_mouse_and_the_arrows_pick_and_act() {
     let mut terminal = Terminal::explore("samples/perf.data");
     terminal.send("\x1b[B\x1b[B\x1b[A").sees("merge_runs  demo");
-    terminal.click("checksum").sees("checksum  demo").click("checksum").sees("WORK(3)");
-    terminal.click("3 Flame").sees("▏parser_main").settles().click("store_main").sees("%  store_main");
-    terminal.send("t").sees("esc closes").click("parser (").sees("--thread");
-    terminal.send("?").sees("the command that prints this view").sees("right click is back");
+    terminal
+        .click("checksum")
+        .sees("checksum  demo")
+        .click("checksum")
+        .sees("WORK(3)");
+    terminal
+        .click("3 Flame")
+        .sees("▏parser_main")
+        .settles()
+        .click("store_main")
+        .sees("%  store_main");
+    terminal
+        .send("t")
+        .sees("esc closes")
+        .click("parser (")
+        .sees("--thread");
+    terminal
+        .send("?")
+        .sees("the command that prints this view")
+        .sees("right click is back");
 }
 
 #[test]
 fn threads_of_equal_tid_are_picked_apart() {
     let mut terminal = Terminal::explore("tests/data/spans/same-tid.json");
-    terminal.sees("request").send("t").sees("main (100/1)").click("main (200/1)").sees("--thread 200/1");
+    terminal
+        .sees("request")
+        .send("t")
+        .sees("main (100/1)")
+        .click("main (200/1)")
+        .sees("--thread 200/1");
     assert_eq!(figures(&mut terminal).len(), 1);
 }
 
@@ -181,13 +277,26 @@ fn threads_of_equal_tid_are_picked_apart() {
 fn long_names_stay_apart_and_cannot_drive_the_terminal() {
     let scratch = Scratch::new();
     let name = |key: &str| {
-        format!("std::_Hashtable<std::pair<long const, {key}>, std::allocator<long>, std::equal_to<long> >::find(long)")
+        format!(
+            "std::_Hashtable<std::pair<long const, {key}>, std::allocator<long>, std::equal_to<long> >::find(long)"
+        )
     };
-    let folded = format!("main;{} 5\nmain;{} 4\nmain;it's\x1b]0:title\x07 3\n", name("Apple"), name("Pear"));
+    let folded = format!(
+        "main;{} 5\nmain;{} 4\nmain;it's\x1b]0:title\x07 3\n",
+        name("Apple"),
+        name("Pear")
+    );
     let mut terminal = Terminal::explore(&scratch.write("in.folded", folded));
-    terminal.sees("std::_Hashtable::find ‹Apple›").sees("std::_Hashtable::find ‹Pear›").sees("it's\\x1b]0:title\\x07");
+    terminal
+        .sees("std::_Hashtable::find ‹Apple›")
+        .sees("std::_Hashtable::find ‹Pear›")
+        .sees("it's\\x1b]0:title\\x07");
     let command = terminal.send("jf").commands().remove(0);
-    assert_eq!(run(&format!("{command} --format json")).json()["total"], 4, "{command}");
+    assert_eq!(
+        run(&format!("{command} --format json")).json()["total"],
+        4,
+        "{command}"
+    );
     terminal.send("]").sees("no times");
     assert!(!terminal.bytes.windows(3).any(|bytes| bytes == b"\x1b]0"));
 }
@@ -196,16 +305,27 @@ fn long_names_stay_apart_and_cannot_drive_the_terminal() {
 fn no_color_is_honoured() {
     let has_colour = |terminal: &mut Terminal| {
         let screen = terminal.send("3").settles().emulator.screen();
-        let mut cells = (0..24).flat_map(|row| (0..80).filter_map(move |column| screen.cell(row, column)));
-        cells.any(|cell| cell.fgcolor() != vt100::Color::Default || cell.bgcolor() != vt100::Color::Default)
+        let mut cells =
+            (0..24).flat_map(|row| (0..80).filter_map(move |column| screen.cell(row, column)));
+        cells.any(|cell| {
+            cell.fgcolor() != vt100::Color::Default || cell.bgcolor() != vt100::Color::Default
+        })
     };
     assert!(has_colour(&mut Terminal::explore("samples/perf.data")));
-    assert!(!has_colour(&mut Terminal::explore_with("samples/perf.data", |command| _ = command.env("NO_COLOR", "1"))));
+    assert!(!has_colour(&mut Terminal::explore_with(
+        "samples/perf.data",
+        |command| _ = command.env("NO_COLOR", "1")
+    )));
 }
 
 #[test]
 fn the_terminal_is_restored_on_every_exit() {
-    assert!(Terminal::explore("samples/perf.data").send("\x03").ends().success());
+    assert!(
+        Terminal::explore("samples/perf.data")
+            .send("\x03")
+            .ends()
+            .success()
+    );
     let mut terminal = Terminal::explore("samples/perf.data");
     assert!(terminal.send("mcq").ends().success());
     terminal.sees("trace top samples/perf.data --mine");
@@ -213,8 +333,9 @@ fn the_terminal_is_restored_on_every_exit() {
         let mut terminal = Terminal::explore("samples/perf.data");
         // A signal that the tests were started to ignore stays ignored.
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let ignored =
-            status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        let ignored = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
         if ignored.unwrap() >> (signal - 1) & 1 == 0 {
             // SAFETY: the call takes no pointer, and the process is our own child, not yet waited for.
             unsafe { libc::kill(terminal.child.id() as i32, signal) };
@@ -229,27 +350,49 @@ fn a_recording_may_come_from_standard_input_but_a_terminal_is_needed() {
     scratch.write("in", read("tests/data/text/plain.folded"));
     let input = std::fs::File::open(scratch.path("in")).unwrap();
     let mut terminal = Terminal::explore_with("-", |command| _ = command.stdin(input));
-    assert!(terminal.send("2").sees("callers first").send("q").ends().success());
+    assert!(
+        terminal
+            .send("2")
+            .sees("callers first")
+            .send("q")
+            .ends()
+            .success()
+    );
     trace("explore samples/perf.data").fails(2, "needs a terminal");
 }
 
 #[test]
 fn no_run_of_keys_and_sizes_ends_it() {
-    let keys = proptest::sample::select("123456WChjklgGsaronNwtcifxXmR=0[]{}<>u?! \r\t".chars().collect::<Vec<_>>());
+    let keys = proptest::sample::select(
+        "123456WChjklgGsaronNwtcifxXmR=0[]{}<>u?! \r\t"
+            .chars()
+            .collect::<Vec<_>>(),
+    );
     let step = (proptest::collection::vec(keys, 25), 1..120u16, 1..40u16);
-    let files = proptest::sample::select(&["samples/perf.data", "samples/heaptrack.zst", "samples/waits.data"][..]);
-    let outcome = seeded(9).run(&(files, proptest::collection::vec(step, 5)), |(file, steps)| {
-        let mut terminal = Terminal::explore(file);
-        for (keys, columns, rows) in steps {
-            terminal.resize(columns.max(2), rows.max(2)).send(&String::from_iter(keys));
-            terminal.drag((columns / 3, rows / 4), (columns / 2, rows / 4));
-            terminal
-                .send("~~?")
-                .waits_for("an answer", |terminal| terminal.text().contains("1 to 6") || columns < 30 || rows < 8);
-        }
-        terminal.resize(80, 24).send("~~").sees("1 Table");
-        prop_assert!(terminal.send("q").ends().success());
-        Ok(())
-    });
+    let files = proptest::sample::select(
+        &[
+            "samples/perf.data",
+            "samples/heaptrack.zst",
+            "samples/waits.data",
+        ][..],
+    );
+    let outcome = seeded(9).run(
+        &(files, proptest::collection::vec(step, 5)),
+        |(file, steps)| {
+            let mut terminal = Terminal::explore(file);
+            for (keys, columns, rows) in steps {
+                terminal
+                    .resize(columns.max(2), rows.max(2))
+                    .send(&String::from_iter(keys));
+                terminal.drag((columns / 3, rows / 4), (columns / 2, rows / 4));
+                terminal.send("~~?").waits_for("an answer", |terminal| {
+                    terminal.text().contains("1 to 6") || columns < 30 || rows < 8
+                });
+            }
+            terminal.resize(80, 24).send("~~").sees("1 Table");
+            prop_assert!(terminal.send("q").ends().success());
+            Ok(())
+        },
+    );
     outcome.unwrap();
 }

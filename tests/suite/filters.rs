@@ -30,12 +30,28 @@ fn amount(command: &str, flags: &str) -> Option<u64> {
     }
     let report = run.json();
     // In a summary, what picks calls picks among the timed ones.
-    if let Some(timed) = report["timed"].as_array().filter(|_| flags.contains("--slower-than")) {
+    if let Some(timed) = report["timed"]
+        .as_array()
+        .filter(|_| flags.contains("--slower-than"))
+    {
         return Some(timed.len() as u64);
     }
-    let counts = [&report["total"], &report["samples"], &report["totals"]["requested_bytes"]];
-    let events = || report["events"].as_array().map_or(0, |events| events.len() as u64);
-    Some(counts.into_iter().find_map(serde_json::Value::as_u64).unwrap_or_else(events))
+    let counts = [
+        &report["total"],
+        &report["samples"],
+        &report["totals"]["requested_bytes"],
+    ];
+    let events = || {
+        report["events"]
+            .as_array()
+            .map_or(0, |events| events.len() as u64)
+    };
+    Some(
+        counts
+            .into_iter()
+            .find_map(serde_json::Value::as_u64)
+            .unwrap_or_else(events),
+    )
 }
 
 #[test]
@@ -54,11 +70,19 @@ fn a_filter_that_matches_nothing_leaves_nothing() {
     for command in COMMANDS {
         assert!(amount(command, "") > Some(0), "{command}");
         for filter in filters {
-            assert_eq!(amount(command, filter).unwrap_or(0), 0, "{command} {filter}");
+            assert_eq!(
+                amount(command, filter).unwrap_or(0),
+                0,
+                "{command} {filter}"
+            );
         }
         // To these a pair is one more kind of call, beside those that they have.
         if !command.starts_with("list-timed") && !command.starts_with("summary") {
-            assert_eq!(amount(command, "--pair no_entry:no_exit").unwrap_or(0), 0, "{command}");
+            assert_eq!(
+                amount(command, "--pair no_entry:no_exit").unwrap_or(0),
+                0,
+                "{command}"
+            );
         }
     }
 }
@@ -76,30 +100,56 @@ fn a_filter_that_only_rewrites_stacks_keeps_the_whole() {
     for command in COMMANDS {
         let whole = amount(command, "");
         for filter in filters {
-            assert_eq!(amount(command, filter).or(whole), whole, "{command} {filter}");
+            assert_eq!(
+                amount(command, filter).or(whole),
+                whole,
+                "{command} {filter}"
+            );
         }
     }
 }
 
 #[test]
 fn a_filter_and_its_opposite_divide_the_whole() {
-    let pattern = prop::sample::select(vec!["mutex", "/^sched::/", "main", "/e$/", "wait", "/^[a-m]/"]);
-    let outcome = seeded(24).run(&(prop::sample::select(&COMMANDS[..]), pattern), |(command, pattern)| {
-        let focused = amount(command, &format!("--focus {pattern}"));
-        let rest = amount(command, &format!("--ignore {pattern}"));
-        if let (Some(focused), Some(rest)) = (focused, rest) {
-            prop_assert_eq!(Some(focused + rest), amount(command, ""), "{} {}", command, pattern);
-        }
-        Ok(())
-    });
+    let pattern = prop::sample::select(vec![
+        "mutex",
+        "/^sched::/",
+        "main",
+        "/e$/",
+        "wait",
+        "/^[a-m]/",
+    ]);
+    let outcome = seeded(24).run(
+        &(prop::sample::select(&COMMANDS[..]), pattern),
+        |(command, pattern)| {
+            let focused = amount(command, &format!("--focus {pattern}"));
+            let rest = amount(command, &format!("--ignore {pattern}"));
+            if let (Some(focused), Some(rest)) = (focused, rest) {
+                prop_assert_eq!(
+                    Some(focused + rest),
+                    amount(command, ""),
+                    "{} {}",
+                    command,
+                    pattern
+                );
+            }
+            Ok(())
+        },
+    );
     outcome.unwrap();
 }
 
 #[test]
 fn a_listing_matches_names_without_their_lines() {
-    let samples = amount("top --weight samples samples/perf.data", "--focus /^validate$/");
+    let samples = amount(
+        "top --weight samples samples/perf.data",
+        "--focus /^validate$/",
+    );
     assert_eq!(samples, Some(92));
-    assert_eq!(amount("list -L samples/perf.data", "--focus /^validate$/"), samples);
+    assert_eq!(
+        amount("list -L samples/perf.data", "--focus /^validate$/"),
+        samples
+    );
 }
 
 #[test]
@@ -107,9 +157,18 @@ fn idle_time_and_wake_ups_take_the_filters_on_spans() {
     let whole = amount("prof-idle samples/sched.trace", "").unwrap();
     let slow = amount("prof-idle samples/sched.trace", "--slower-than 5ms").unwrap();
     assert!(0 < slow && slow < whole, "{slow} of {whole}");
-    assert_eq!(amount("prof-idle samples/sched.trace", "-t sched_wait"), Some(whole));
-    assert_eq!(amount("prof-idle samples/sched.trace", "-t sched_load"), Some(0));
-    assert_eq!(amount("wakeup-latency samples/sched.trace", "-t sched_load"), Some(0));
+    assert_eq!(
+        amount("prof-idle samples/sched.trace", "-t sched_wait"),
+        Some(whole)
+    );
+    assert_eq!(
+        amount("prof-idle samples/sched.trace", "-t sched_load"),
+        Some(0)
+    );
+    assert_eq!(
+        amount("wakeup-latency samples/sched.trace", "-t sched_load"),
+        Some(0)
+    );
 }
 
 const LAYERS: &str = "a 1 1.0: 4 cycles: \n\
@@ -122,8 +181,14 @@ fn frames_can_be_hidden_by_whose_they_are() {
     let folded = |flags: &str| fed(&format!("flame {flags}"), LAYERS).ok().out;
     assert_eq!(folded("--mine"), "main;save;deflate 4\n");
     assert_eq!(folded("--only-in /srv/app"), "main;save 4\n");
-    assert_eq!(folded("--hide-in libc --hide-in kernel"), "main;save;deflate 4\n");
-    assert_eq!(folded("--collapse-modules"), "__libc_start_main;main;save;deflate;fflush;sys_write 4\n");
+    assert_eq!(
+        folded("--hide-in libc --hide-in kernel"),
+        "main;save;deflate 4\n"
+    );
+    assert_eq!(
+        folded("--collapse-modules"),
+        "__libc_start_main;main;save;deflate;fflush;sys_write 4\n"
+    );
     assert_eq!(folded("--only-in nowhere"), "[hidden] 4\n");
     let rust = "_start;std::rt::lang_start;core::ops::FnOnce::call_once;app::main;alloc::vec::Vec<T>::push 1\n";
     assert_eq!(fed("flame --mine", rust).ok().out, "app::main 1\n");
@@ -131,7 +196,8 @@ fn frames_can_be_hidden_by_whose_they_are() {
 
 #[test]
 fn recursion_collapses_whether_direct_or_mutual() {
-    let stacks = "main;walk;walk;walk;visit 1\nmain;even;odd;even;odd;leaf 2\nmain;even;odd;even 4\n";
+    let stacks =
+        "main;walk;walk;walk;visit 1\nmain;even;odd;even;odd;leaf 2\nmain;even;odd;even 4\n";
     let expected = "main;even 4\nmain;even;odd;leaf 2\nmain;walk;visit 1\n";
     assert_eq!(fed("flame --collapse-recursion", stacks).ok().out, expected);
 }
@@ -140,18 +206,40 @@ fn recursion_collapses_whether_direct_or_mutual() {
 fn a_flag_that_would_change_nothing_says_so() {
     let diff = "diff --before ..50% --after 50%.. samples/perf.data";
     trace(&format!("{diff} --since +2s")).fails(2, "leave out --since");
-    trace(&format!("{diff} -r")).ok().says("-r changes nothing here");
-    trace(&format!("{diff} --min-weight 50%")).ok().says("--min-weight changes nothing here");
-    assert!(!trace(&format!("{diff} --tree --min-weight 50%")).ok().out.contains("validate"));
+    trace(&format!("{diff} -r"))
+        .ok()
+        .says("-r changes nothing here");
+    trace(&format!("{diff} --min-weight 50%"))
+        .ok()
+        .says("--min-weight changes nothing here");
+    assert!(
+        !trace(&format!("{diff} --tree --min-weight 50%"))
+            .ok()
+            .out
+            .contains("validate")
+    );
 
-    trace("convert --format folded --min-weight 30% samples/perf.data").ok().says("Graphviz");
-    let graph = trace("convert --format dot --min-weight 30% samples/perf.data").ok().shows("read_token");
+    trace("convert --format folded --min-weight 30% samples/perf.data")
+        .ok()
+        .says("Graphviz");
+    let graph = trace("convert --format dot --min-weight 30% samples/perf.data")
+        .ok()
+        .shows("read_token");
     assert!(!graph.out.contains("validate"));
 
-    trace("flame --icicle samples/perf.data").ok().says("--icicle changes nothing here");
-    assert!(!trace("flame --icicle --format svg samples/perf.data").ok().err.contains("changes nothing"));
+    trace("flame --icicle samples/perf.data")
+        .ok()
+        .says("--icicle changes nothing here");
+    assert!(
+        !trace("flame --icicle --format svg samples/perf.data")
+            .ok()
+            .err
+            .contains("changes nothing")
+    );
 
     for flag in ["-x", "--stitch", "-S"] {
-        trace(&format!("symbolize -e samples/demo {flag} 0x401110")).ok().says(&format!("{flag} changes nothing here"));
+        trace(&format!("symbolize -e samples/demo {flag} 0x401110"))
+            .ok()
+            .says(&format!("{flag} changes nothing here"));
     }
 }

@@ -30,14 +30,25 @@ fn reports_have_the_layouts_of_trace_py() {
         "memory-analyzer -g allocator -S samples/tracefile",
     ] {
         let name = line.split(' ').next().unwrap();
-        assert_eq!(trace(line).ok().out, read_text(&format!("tests/data/osv/expected/{name}.txt")), "{line}");
+        assert_eq!(
+            trace(line).ok().out,
+            read_text(&format!("tests/data/osv/expected/{name}.txt")),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn the_three_promised_commands_work_beside_a_tracefile() {
-    let run =
-        |line| crate::support::Run::from(command(line).current_dir(root().join("samples")).output().unwrap()).ok();
+    let run = |line| {
+        crate::support::Run::from(
+            command(line)
+                .current_dir(root().join("samples"))
+                .output()
+                .unwrap(),
+        )
+        .ok()
+    };
     run("prof --caller-oriented").shows(") All");
     run("memory --group-by alloc_len").shows("4096 allocated");
     assert!(run("flame").through("leak_small()") > 0.0);
@@ -47,7 +58,11 @@ fn the_three_promised_commands_work_beside_a_tracefile() {
 fn a_pipe_and_compression_change_nothing() {
     let plain = read("tests/data/osv/net.trace");
     let expected = trace("list tests/data/osv/net.trace").ok().out;
-    for bytes in [gzip(&plain), zstd::encode_all(&plain[..], 1).unwrap(), plain] {
+    for bytes in [
+        gzip(&plain),
+        zstd::encode_all(&plain[..], 1).unwrap(),
+        plain,
+    ] {
         assert_eq!(fed("list", bytes).ok().out, expected);
     }
 }
@@ -55,23 +70,38 @@ fn a_pipe_and_compression_change_nothing() {
 #[test]
 fn both_byte_orders_of_a_dump_agree() {
     let little = trace("list -b tests/data/osv/little-endian.dump").shows("lowest");
-    assert_eq!(trace("list -b tests/data/osv/big-endian.dump").ok().out, little.out);
+    assert_eq!(
+        trace("list -b tests/data/osv/big-endian.dump").ok().out,
+        little.out
+    );
 }
 
 #[test]
 fn a_converted_dump_lists_as_the_dump_does() {
     let scratch = Scratch::new();
-    trace(&format!("convert-dump -f tests/data/osv/net.dump.zst {}", scratch.word("out")))
-        .ok()
-        .shows("Converting dump");
-    let expected = trace("list -b -x tests/data/osv/net.dump.zst").shows("tcp_state").out;
-    assert_eq!(trace(&format!("list -b -x {}", scratch.word("out"))).ok().out, expected);
+    trace(&format!(
+        "convert-dump -f tests/data/osv/net.dump.zst {}",
+        scratch.word("out")
+    ))
+    .ok()
+    .shows("Converting dump");
+    let expected = trace("list -b -x tests/data/osv/net.dump.zst")
+        .shows("tcp_state")
+        .out;
+    assert_eq!(
+        trace(&format!("list -b -x {}", scratch.word("out")))
+            .ok()
+            .out,
+        expected
+    );
 }
 
 #[test]
 fn a_cut_trace_keeps_its_whole_events() {
     let whole = trace("list samples/sched.trace").ok().out;
-    let cut = fed("list", &read("samples/sched.trace")[..100_001]).ok().says("truncated inside the event at offset");
+    let cut = fed("list", &read("samples/sched.trace")[..100_001])
+        .ok()
+        .says("truncated inside the event at offset");
     assert!(cut.out.lines().count() > 500 && whole.starts_with(&cut.out));
 }
 
@@ -82,9 +112,15 @@ fn an_empty_report_says_what_the_trace_holds() {
         .says("no event called 'sampler_tik'")
         .says("sampler_tick (3275)");
     assert_eq!(run.out, "");
-    trace("prof-wait samples/cpu.trace").ok().says("--trace=sched_wait");
-    trace("cpu-load samples/cpu.trace").ok().says("--trace=sched_load");
-    trace("cpu-load --cpus 64 samples/sched.trace").ok().says("fewer CPUs than --cpus");
+    trace("prof-wait samples/cpu.trace")
+        .ok()
+        .says("--trace=sched_wait");
+    trace("cpu-load samples/cpu.trace")
+        .ok()
+        .says("--trace=sched_load");
+    trace("cpu-load --cpus 64 samples/sched.trace")
+        .ok()
+        .says("fewer CPUs than --cpus");
 }
 
 #[test]
@@ -95,14 +131,20 @@ fn missing_sources_of_names_are_named() {
 
 #[test]
 fn a_group_that_is_pruned_away_keeps_its_heading() {
-    assert!(trace("prof -S -g thread --min-hits 5 samples/cpu.trace").ok().out.ends_with("===\n\n"));
+    assert!(
+        trace("prof -S -g thread --min-hits 5 samples/cpu.trace")
+            .ok()
+            .out
+            .ends_with("===\n\n")
+    );
 }
 
 #[test]
 fn packets_are_decoded_as_tcpdump_decodes_them() {
     let ours = trace("list --tcpdump --format json tests/data/osv/net.trace").json();
-    let is_packet =
-        |event: &&serde_json::Value| ["net_packet_in", "net_packet_out"].contains(&event["name"].as_str().unwrap());
+    let is_packet = |event: &&serde_json::Value| {
+        ["net_packet_in", "net_packet_out"].contains(&event["name"].as_str().unwrap())
+    };
     let ours: Vec<_> = ours["events"]
         .as_array()
         .unwrap()
@@ -116,23 +158,43 @@ fn packets_are_decoded_as_tcpdump_decodes_them() {
         return;
     }
     let scratch = Scratch::new();
-    trace(&format!("pcap-dump tests/data/osv/net.trace -o {}", scratch.word("net.pcap"))).ok();
+    trace(&format!(
+        "pcap-dump tests/data/osv/net.trace -o {}",
+        scratch.word("net.pcap")
+    ))
+    .ok();
     let pcap = std::fs::File::open(scratch.path("net.pcap")).unwrap();
-    let theirs =
-        std::process::Command::new("tcpdump").args(["-nn", "-t", "-S", "-r", "-"]).stdin(pcap).output().unwrap();
+    let theirs = std::process::Command::new("tcpdump")
+        .args(["-nn", "-t", "-S", "-r", "-"])
+        .stdin(pcap)
+        .output()
+        .unwrap();
     let theirs = String::from_utf8(theirs.stdout).unwrap();
     assert_eq!(theirs.lines().count(), ours.len());
     // tcpdump goes on to decode some protocols above TCP and UDP, and some beside IP.
-    for (theirs, ours) in
-        theirs.lines().zip(ours).filter(|(_, ours)| !ours.contains("UDP") && !ours.starts_with("ethertype"))
+    for (theirs, ours) in theirs
+        .lines()
+        .zip(ours)
+        .filter(|(_, ours)| !ours.contains("UDP") && !ours.starts_with("ethertype"))
     {
         assert!(theirs.starts_with(ours), "{theirs}\n{ours}");
     }
-    assert_eq!(trace("tcpdump tests/data/osv/net.trace").ok().out.lines().count(), theirs.lines().count());
+    assert_eq!(
+        trace("tcpdump tests/data/osv/net.trace")
+            .ok()
+            .out
+            .lines()
+            .count(),
+        theirs.lines().count()
+    );
 }
 
 #[test]
 fn a_missing_tcpdump_gets_the_cure() {
-    let run: crate::support::Run = command("tcpdump tests/data/osv/net.trace").env("PATH", "").output().unwrap().into();
+    let run: crate::support::Run = command("tcpdump tests/data/osv/net.trace")
+        .env("PATH", "")
+        .output()
+        .unwrap()
+        .into();
     run.fails(1, "trace list --tcpdump");
 }

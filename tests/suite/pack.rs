@@ -13,7 +13,11 @@ use crate::support::{FIXTURES, NAMES, Run, Scratch, command, fed, read, trace};
 
 /// Runs in `scratch`, where no relative path leads to the repository.
 fn elsewhere(scratch: &Scratch, line: &str) -> Run {
-    command(line).current_dir(scratch.path("")).output().unwrap().into()
+    command(line)
+        .current_dir(scratch.path(""))
+        .output()
+        .unwrap()
+        .into()
 }
 
 fn entries(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
@@ -22,7 +26,12 @@ fn entries(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
         entry.read_to_end(&mut bytes).unwrap();
         (entry.path().unwrap().to_str().unwrap().to_owned(), bytes)
     };
-    tar::Archive::new(archive).entries().unwrap().map(Result::unwrap).map(whole).collect()
+    tar::Archive::new(archive)
+        .entries()
+        .unwrap()
+        .map(Result::unwrap)
+        .map(whole)
+        .collect()
 }
 
 /// An archive of files whose names are taken as they are.
@@ -41,12 +50,29 @@ fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
 #[test]
 fn a_pack_of_any_recording_gives_the_same_stacks_and_lines() {
     let scratch = Scratch::new();
-    let more = ["tests/data/perf/threads-dir.data", "tests/data/perf/jit.data", "tests/data/perf/buildid-mmap.data"];
+    let more = [
+        "tests/data/perf/threads-dir.data",
+        "tests/data/perf/jit.data",
+        "tests/data/perf/buildid-mmap.data",
+    ];
     for path in FIXTURES.into_iter().chain(more) {
-        let names = if path.starts_with("samples") || path.ends_with("dwarf.data") { "-e samples/demo" } else { NAMES };
-        trace(&format!("pack {names} {path} -o {}", scratch.word("run.tar"))).ok().says("recording");
+        let names = if path.starts_with("samples") || path.ends_with("dwarf.data") {
+            "-e samples/demo"
+        } else {
+            NAMES
+        };
+        trace(&format!(
+            "pack {names} {path} -o {}",
+            scratch.word("run.tar")
+        ))
+        .ok()
+        .says("recording");
         let expected = trace(&format!("flame -L {names} {path}")).ok().out;
-        assert_eq!(elsewhere(&scratch, "flame -L run.tar").ok().out, expected, "{path}");
+        assert_eq!(
+            elsewhere(&scratch, "flame -L run.tar").ok().out,
+            expected,
+            "{path}"
+        );
     }
 }
 
@@ -56,26 +82,57 @@ fn debug_data_is_packed_wherever_it_is_kept() {
         let scratch = Scratch::new();
         let binary = format!("tests/data/symbols/{case}");
         // One sample at every fourth byte of the file, as gperftools writes them.
-        let samples =
-            (0x10_0000..0x10_0000 + read(&binary).len() as u64).step_by(4).flat_map(|address| [1, 1, address]);
-        let words = [0, 3, 0, 1000, 0].into_iter().chain(samples).chain([0, 1, 0]);
-        let maps = format!("100000-200000 r-xp 00000000 00:00 0 {}\n", crate::support::root().join(&binary).display());
-        let profile =
-            scratch.write("cpu.prof", words.flat_map(u64::to_le_bytes).chain(maps.bytes()).collect::<Vec<_>>());
-        trace(&format!("pack {profile} -o {}", scratch.word("run.tar.gz"))).ok().says("debug data");
+        let samples = (0x10_0000..0x10_0000 + read(&binary).len() as u64)
+            .step_by(4)
+            .flat_map(|address| [1, 1, address]);
+        let words = [0, 3, 0, 1000, 0]
+            .into_iter()
+            .chain(samples)
+            .chain([0, 1, 0]);
+        let maps = format!(
+            "100000-200000 r-xp 00000000 00:00 0 {}\n",
+            crate::support::root().join(&binary).display()
+        );
+        let profile = scratch.write(
+            "cpu.prof",
+            words
+                .flat_map(u64::to_le_bytes)
+                .chain(maps.bytes())
+                .collect::<Vec<_>>(),
+        );
+        trace(&format!("pack {profile} -o {}", scratch.word("run.tar.gz")))
+            .ok()
+            .says("debug data");
         let expected = trace(&format!("flame -L {profile}")).shows("level1").out;
-        assert_eq!(elsewhere(&scratch, "flame -L run.tar.gz").out, expected, "{case}");
+        assert_eq!(
+            elsewhere(&scratch, "flame -L run.tar.gz").out,
+            expected,
+            "{case}"
+        );
     }
 }
 
 #[test]
 fn every_command_reads_a_pack_from_a_file_or_a_pipe() {
     let scratch = Scratch::new();
-    let packed = trace(&format!("pack {NAMES} tests/data/perf/fp.data")).ok().bytes;
+    let packed = trace(&format!("pack {NAMES} tests/data/perf/fp.data"))
+        .ok()
+        .bytes;
     scratch.write("run.tar.zst", &packed);
-    for line in ["top", "prof --since -100ms", "list", "convert --format perf-script"] {
-        let expected = trace(&format!("{line} {NAMES} tests/data/perf/fp.data")).ok().out;
-        assert_eq!(elsewhere(&scratch, &format!("{line} run.tar.zst")).ok().out, expected, "{line}");
+    for line in [
+        "top",
+        "prof --since -100ms",
+        "list",
+        "convert --format perf-script",
+    ] {
+        let expected = trace(&format!("{line} {NAMES} tests/data/perf/fp.data"))
+            .ok()
+            .out;
+        assert_eq!(
+            elsewhere(&scratch, &format!("{line} run.tar.zst")).ok().out,
+            expected,
+            "{line}"
+        );
         assert_eq!(fed(line, &packed).ok().out, expected, "{line}");
     }
     elsewhere(&scratch, "diff run.tar.zst run.tar.zst").ok();
@@ -85,11 +142,22 @@ fn every_command_reads_a_pack_from_a_file_or_a_pipe() {
 #[test]
 fn it_says_what_it_holds_and_holds_sources_only_if_asked() {
     let scratch = Scratch::new();
-    let pack = |flags: &str| trace(&format!("pack samples/perf.data {flags} -o {}", scratch.word("run.tar")));
-    let has_source = || entries(&scratch.read("run.tar")).iter().any(|entry| entry.1 == read("samples/demo.c"));
+    let pack = |flags: &str| {
+        trace(&format!(
+            "pack samples/perf.data {flags} -o {}",
+            scratch.word("run.tar")
+        ))
+    };
+    let has_source = || {
+        entries(&scratch.read("run.tar"))
+            .iter()
+            .any(|entry| entry.1 == read("samples/demo.c"))
+    };
     pack("").ok().says("samples/perf.data").says("samples/demo");
     assert!(!has_source());
-    pack("--sources --source samples").ok().says("samples/demo.c");
+    pack("--sources --source samples")
+        .ok()
+        .says("samples/demo.c");
     assert!(has_source());
     elsewhere(&scratch, "annotate validate run.tar").shows("WORK(5)");
     pack("--source samples").fails(2, "--sources");
@@ -99,21 +167,30 @@ fn it_says_what_it_holds_and_holds_sources_only_if_asked() {
 #[test]
 fn only_the_sampled_kernel_symbols_are_packed() {
     let scratch = Scratch::new();
-    let all = [b"ffffffff00000000 T never_sampled\n".to_vec(), read("tests/data/perf/kallsyms")].concat();
+    let all = [
+        b"ffffffff00000000 T never_sampled\n".to_vec(),
+        read("tests/data/perf/kallsyms"),
+    ]
+    .concat();
     let line = format!(
         "pack --kallsyms {} tests/data/perf/fp.data -o {}",
         scratch.write("kallsyms", all),
         scratch.word("run.tar")
     );
     trace(&line).ok().says("the pack lacks the binary of [mix]");
-    let (_, packed) =
-        entries(&scratch.read("run.tar")).into_iter().find(|entry| entry.0 == "root/proc/kallsyms").unwrap();
+    let (_, packed) = entries(&scratch.read("run.tar"))
+        .into_iter()
+        .find(|entry| entry.0 == "root/proc/kallsyms")
+        .unwrap();
     assert!(!String::from_utf8(packed).unwrap().contains("never_sampled"));
 }
 
 #[test]
 fn a_pack_of_the_first_version_still_opens() {
-    assert_eq!(trace("flame -L tests/data/perf/version-1.tar.zst").ok().out, trace("flame -L samples/perf.data").out);
+    assert_eq!(
+        trace("flame -L tests/data/perf/version-1.tar.zst").ok().out,
+        trace("flame -L samples/perf.data").out
+    );
 }
 
 #[test]
@@ -128,7 +205,10 @@ fn a_damaged_or_later_pack_is_refused() {
         )
     };
     let with = |manifest: String, name| {
-        archive(&[("trace-pack.json", manifest.as_bytes()), (name, &read("samples/perf.data"))])
+        archive(&[
+            ("trace-pack.json", manifest.as_bytes()),
+            (name, &read("samples/perf.data")),
+        ])
     };
     fed("flame", with(manifest(2, "a"), "a")).fails(1, "version 2");
     fed("flame", with(manifest(1, "samples/perf.data"), "a")).fails(1, "lacks its recording");
@@ -136,5 +216,10 @@ fn a_damaged_or_later_pack_is_refused() {
         fed("flame", with(manifest(1, name), name)).fails(1, "no plain file inside it");
     }
     // What it lacks is not looked for outside.
-    assert_eq!(fed("flame", with(manifest(1, "a"), "a")).says("was not found").through("validate"), 0.0);
+    assert_eq!(
+        fed("flame", with(manifest(1, "a"), "a"))
+            .says("was not found")
+            .through("validate"),
+        0.0
+    );
 }

@@ -4,10 +4,8 @@ use crate::support::{Scratch, fed, trace};
 
 #[test]
 fn a_known_foreign_file_is_named_with_a_way_on() {
-    let sample =
-        "Analysis of sampling app (pid 5) every 1 millisecond\nProcess:  app [5]\n\nCall graph:\n    840 Thread_7\n";
-    let quantize =
-        "\n              a`f+0x1\n\n  value  ------------- Distribution ------------- count\n    256 |@@@@      3\n";
+    let sample = "Analysis of sampling app (pid 5) every 1 millisecond\nProcess:  app [5]\n\nCall graph:\n    840 Thread_7\n";
+    let quantize = "\n              a`f+0x1\n\n  value  ------------- Distribution ------------- count\n    256 |@@@@      3\n";
     let files: [(&[u8], &str, &str); 13] = [
         (br#"{"program": "trees", "cost_centres": [{"id": 1}]}"#, "GHC", "speedscope"),
         (b"# callgrind format\nevents: Ir\n\nfn=main\n16 20\n", "callgrind", "callgrind_annotate"),
@@ -32,7 +30,10 @@ fn a_known_foreign_file_is_named_with_a_way_on() {
         (b"@[\n    f+1\n]: \n[1]      5 |@@@@|\n", "histograms", "count()"),
     ];
     for (bytes, name, advice) in files {
-        fed("flame", bytes).fails(1, name).says("does not read").says(advice);
+        fed("flame", bytes)
+            .fails(1, name)
+            .says("does not read")
+            .says(advice);
     }
     let scratch = Scratch::new();
     scratch.write("form.template", "");
@@ -58,7 +59,10 @@ fn other_text_is_no_profile() {
 #[test]
 fn a_tracers_greeting_does_not_hide_what_it_printed() {
     assert_eq!(
-        fed("flame", "Attaching 1 probe...\nmain;a 1\nmain;b 2\n").ok().says("line 1").out,
+        fed("flame", "Attaching 1 probe...\nmain;a 1\nmain;b 2\n")
+            .ok()
+            .says("line 1")
+            .out,
         "main;a 1\nmain;b 2\n"
     );
 }

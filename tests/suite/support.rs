@@ -20,7 +20,11 @@ pub fn read(path: &str) -> Vec<u8> {
     let bytes = std::fs::read(root().join(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
     let mut plain = Vec::new();
     match bytes[..] {
-        [0x1f, 0x8b, ..] => drop(flate2::read::GzDecoder::new(&bytes[..]).read_to_end(&mut plain).unwrap()),
+        [0x1f, 0x8b, ..] => drop(
+            flate2::read::GzDecoder::new(&bytes[..])
+                .read_to_end(&mut plain)
+                .unwrap(),
+        ),
         [0x28, 0xb5, ..] => plain = zstd::decode_all(&bytes[..]).unwrap(),
         _ => plain = bytes,
     }
@@ -39,13 +43,23 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// `trace` with the words of `line`, in which single quotes group, to run in the repository.
 pub fn command(line: &str) -> Command {
-    let words = line
-        .split('\'')
-        .enumerate()
-        .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+    let words = line.split('\'').enumerate().flat_map(|(at, part)| {
+        if at % 2 == 1 {
+            vec![part]
+        } else {
+            part.split_whitespace().collect()
+        }
+    });
     let mut command = Command::new(TRACE);
-    command.args(words).current_dir(root()).env_remove("CLICOLOR_FORCE").stdin(Stdio::null());
-    command.env("PERF_BUILDID_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("build-ids"));
+    command
+        .args(words)
+        .current_dir(root())
+        .env_remove("CLICOLOR_FORCE")
+        .stdin(Stdio::null());
+    command.env(
+        "PERF_BUILDID_DIR",
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("build-ids"),
+    );
     command
 }
 
@@ -59,8 +73,14 @@ pub struct Run {
 
 impl From<std::process::Output> for Run {
     fn from(output: std::process::Output) -> Self {
-        let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        Self { status: output.status.code(), bytes: output.stdout, out, err }
+        let [out, err] = [&output.stdout, &output.stderr]
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        Self {
+            status: output.status.code(),
+            bytes: output.stdout,
+            out,
+            err,
+        }
     }
 }
 
@@ -73,12 +93,22 @@ pub fn trace(line: &str) -> Run {
 pub fn trace_within(kibibytes: u32, line: &str) -> Run {
     let script = format!("ulimit -v {kibibytes} && exec \"$0\" {line}");
     // Each thread takes address space of its own, so their number must not depend on the machine.
-    Command::new("sh").args(["-c", &script, TRACE]).env("RAYON_NUM_THREADS", "2").output().unwrap().into()
+    Command::new("sh")
+        .args(["-c", &script, TRACE])
+        .env("RAYON_NUM_THREADS", "2")
+        .output()
+        .unwrap()
+        .into()
 }
 
 /// Runs with `input` on a pipe.
 pub fn fed(line: &str, input: impl AsRef<[u8]>) -> Run {
-    let mut child = command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command(line)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut pipe = child.stdin.take().unwrap();
     let input = input.as_ref();
     std::thread::scope(|scope| {
@@ -105,13 +135,22 @@ impl Run {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.err.contains(text), "standard error lacks {text:?}: {}", self.err);
+        assert!(
+            self.err.contains(text),
+            "standard error lacks {text:?}: {}",
+            self.err
+        );
         self
     }
 
     #[track_caller]
     pub fn shows(self, text: &str) -> Self {
-        assert!(self.out.contains(text), "the output lacks {text:?}: {:.2000}\n{}", self.out, self.err);
+        assert!(
+            self.out.contains(text),
+            "the output lacks {text:?}: {:.2000}\n{}",
+            self.out,
+            self.err
+        );
         self
     }
 
@@ -130,7 +169,11 @@ impl Run {
     #[track_caller]
     pub fn through(&self, text: &str) -> f64 {
         assert_eq!(self.status, Some(0), "{}", self.err);
-        stacks(&self.out).iter().filter(|(stack, _)| stack.contains(text)).map(|(_, weight)| weight).sum()
+        stacks(&self.out)
+            .iter()
+            .filter(|(stack, _)| stack.contains(text))
+            .map(|(_, weight)| weight)
+            .sum()
     }
 
     #[track_caller]
@@ -166,8 +209,13 @@ impl Scratch {
     }
 
     pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<_> =
-            self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = self
+            .0
+            .path()
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -177,7 +225,10 @@ impl Scratch {
     pub fn script(&self, name: &str, text: &str) {
         // Another test's child could inherit a file that we had open for writing, which would make it busy.
         let made = Command::new("sh")
-            .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" >\"$0\" && chmod +x \"$0\""])
+            .args([
+                "-c",
+                "printf '#!/bin/sh\\n%s\\n' \"$1\" >\"$0\" && chmod +x \"$0\"",
+            ])
             .arg(self.path(name))
             .arg(text)
             .status();
@@ -200,7 +251,10 @@ impl Scratch {
 pub fn has(program: &str) -> bool {
     let is_there = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|folder| folder.join(program).is_file());
-    assert!(is_there || std::env::var_os("TRACE_TEST_ALL").is_none(), "{program} is not installed");
+    assert!(
+        is_there || std::env::var_os("TRACE_TEST_ALL").is_none(),
+        "{program} is not installed"
+    );
     is_there
 }
 
@@ -243,6 +297,11 @@ pub const FIXTURES: [&str; 32] = [
 /// A runner that tries the same `cases` on every machine.
 pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-    let config = Config { cases, failure_persistence: None, max_shrink_iters: 64, ..Config::default() };
+    let config = Config {
+        cases,
+        failure_persistence: None,
+        max_shrink_iters: 64,
+        ..Config::default()
+    };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }

@@ -18,11 +18,22 @@ fn frames(text: &str) -> Vec<Vec<Frame>> {
         let file = place.next().unwrap().rsplit('/').next().unwrap().to_owned();
         // For a lambda, LLVM gives DWARF's bare name, and we the symbol's.
         let is_lambda = pair[0].contains("operator()");
-        let function = if is_lambda { "operator()" } else { pair[0].split('(').next().unwrap() }.to_owned();
-        Frame { function, file, line: place.find_map(|part| part.parse().ok()).unwrap() }
+        let function = if is_lambda {
+            "operator()"
+        } else {
+            pair[0].split('(').next().unwrap()
+        }
+        .to_owned();
+        Frame {
+            function,
+            file,
+            line: place.find_map(|part| part.parse().ok()).unwrap(),
+        }
     };
     let blocks = lines.split(|line| line.starts_with("0x")).skip(1);
-    blocks.map(|block| block.chunks(2).map(frame).collect()).collect()
+    blocks
+        .map(|block| block.chunks(2).map(frame).collect())
+        .collect()
 }
 
 #[test]
@@ -37,7 +48,14 @@ fn names_inlining_and_lines_agree_with_llvm() {
     ] {
         let folder = format!("tests/data/symbols/{}", case.split('/').next().unwrap());
         let addresses = read(&format!("{folder}/addresses.txt"));
-        let ours = frames(&fed(&format!("symbolize -e tests/data/symbols/{case}"), addresses).ok().out);
+        let ours = frames(
+            &fed(
+                &format!("symbolize -e tests/data/symbols/{case}"),
+                addresses,
+            )
+            .ok()
+            .out,
+        );
         let theirs = frames(&read_text(&format!("{folder}/expected.txt")));
         assert!(ours.len() == theirs.len() && ours.len() > 10, "{case}");
         for (ours, theirs) in ours.iter().zip(&theirs) {
@@ -56,12 +74,23 @@ fn names_that_dwz_moved_to_a_shared_file_are_found_by_either_kind_of_link() {
         let scratch = Scratch::new();
         let source = "static inline int shared_helper(int n) { return n * n + 3; }\nint main(int n) { return shared_helper(n); }";
         scratch.write("a.c", source);
-        let script = format!("cc -O1 -g -o a a.c && cc -O2 -g -o b a.c && dwz {flag} -m common a b && nm a");
-        let made =
-            std::process::Command::new("sh").args(["-c", &script]).current_dir(scratch.path("")).output().unwrap();
+        let script =
+            format!("cc -O1 -g -o a a.c && cc -O2 -g -o b a.c && dwz {flag} -m common a b && nm a");
+        let made = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .current_dir(scratch.path(""))
+            .output()
+            .unwrap();
         let symbols = String::from_utf8(made.stdout).unwrap();
-        let main = symbols.lines().find_map(|line| line.strip_suffix(" T main")).unwrap();
-        let ask = || trace(&format!("symbolize -e {} {main}", scratch.word("a"))).ok().out;
+        let main = symbols
+            .lines()
+            .find_map(|line| line.strip_suffix(" T main"))
+            .unwrap();
+        let ask = || {
+            trace(&format!("symbolize -e {} {main}", scratch.word("a")))
+                .ok()
+                .out
+        };
         assert!(ask().contains("\nshared_helper\n"), "{flag}: {}", ask());
         std::fs::remove_file(scratch.path("common")).unwrap();
         assert!(!ask().contains("shared_helper"), "{flag}");
@@ -71,29 +100,46 @@ fn names_that_dwz_moved_to_a_shared_file_are_found_by_either_kind_of_link() {
 #[test]
 fn aarch64_stubs_with_branch_protection_have_names() {
     // As `objdump -d` lists them: 24 bytes each, from `bti c` to `br x17`.
-    for (address, name) in
-        [("400600", "_exit"), ("400614", "_exit"), ("400618", "getuid"), ("400644", "getpid"), ("40065c", "getgid")]
-    {
-        trace(&format!("symbolize -e tests/data/perf/aarch64/leaf {address}")).shows(&format!("\n{name}@plt\n"));
+    for (address, name) in [
+        ("400600", "_exit"),
+        ("400614", "_exit"),
+        ("400618", "getuid"),
+        ("400644", "getpid"),
+        ("40065c", "getgid"),
+    ] {
+        trace(&format!(
+            "symbolize -e tests/data/perf/aarch64/leaf {address}"
+        ))
+        .shows(&format!("\n{name}@plt\n"));
     }
 }
 
 #[test]
 fn a_pdb_gives_the_line_of_each_inlined_call() {
     let expected = "0x0000000140001027\nlevel2(int)\nC:\\demo\\sym.cpp:10\nlevel1(int)\nC:\\demo\\sym.cpp:14\nplain_c(int)\nC:\\demo\\sym.cpp:38\n";
-    assert_eq!(trace("symbolize -e tests/data/symbols/pe-pdb/sym.exe 140001027").ok().out, expected);
+    assert_eq!(
+        trace("symbolize -e tests/data/symbols/pe-pdb/sym.exe 140001027")
+            .ok()
+            .out,
+        expected
+    );
 }
 
 #[test]
 fn names_are_demangled_and_can_be_shortened() {
-    let text = "_ZN3geo3BoxIiEpLEi;_ZN4core3fmt5write17h0123456789abcdefE.llvm.123;?scale@geo@@YAHH@Z 1\n";
-    fed("flame", text).shows("geo::Box<int>::operator+=(int);core::fmt::write;").shows("geo::scale(int) 1");
+    let text =
+        "_ZN3geo3BoxIiEpLEi;_ZN4core3fmt5write17h0123456789abcdefE.llvm.123;?scale@geo@@YAHH@Z 1\n";
+    fed("flame", text)
+        .shows("geo::Box<int>::operator+=(int);core::fmt::write;")
+        .shows("geo::scale(int) 1");
     fed("flame --short-names", text).shows("geo::Box::operator+=;core::fmt::write;");
     fed("flame --no-demangle", text).shows("_ZN3geo3BoxIiEpLEi;");
 }
 
 #[test]
 fn bad_addresses_and_binaries_are_named() {
-    fed("symbolize -e samples/demo", "0x10\nmain\n").shows("??:0").fails(1, "line 2: 'main' is not an address");
+    fed("symbolize -e samples/demo", "0x10\nmain\n")
+        .shows("??:0")
+        .fails(1, "line 2: 'main' is not an address");
     trace("symbolize -e README.md 0x10").fails(1, "README.md");
 }

@@ -6,7 +6,14 @@ const STACKS: &str = "main;walk;walk;visit 1\nmain;walk;walk 2\nmain;parse;read 
 
 fn rows(flags: &str) -> String {
     let report = fed(&format!("top --format json {flags}"), STACKS).json();
-    let row = |row: &serde_json::Value| format!("{}={}/{} ", row["name"].as_str().unwrap(), row["self"], row["total"]);
+    let row = |row: &serde_json::Value| {
+        format!(
+            "{}={}/{} ",
+            row["name"].as_str().unwrap(),
+            row["self"],
+            row["total"]
+        )
+    };
     report["rows"].as_array().unwrap().iter().map(row).collect()
 }
 
@@ -27,9 +34,18 @@ fn callees_and_callers_are_direct() {
 fn filters_pick_stacks_and_frames() {
     let folded = |flags: &str| fed(&format!("flame {flags}"), STACKS).ok().out;
     assert_eq!(folded("--focus /^re.d$/ --ignore pars"), "main;read 3\n");
-    assert_eq!(folded("--hide walk --hide parse"), "main 2\nmain;read 7\nmain;visit 1\n");
-    assert_eq!(folded("--function walk"), "walk;walk 2\nwalk;walk;visit 1\n");
-    assert_eq!(folded("--reverse --max-levels 1"), "read 7\nvisit 1\nwalk 2\n");
+    assert_eq!(
+        folded("--hide walk --hide parse"),
+        "main 2\nmain;read 7\nmain;visit 1\n"
+    );
+    assert_eq!(
+        folded("--function walk"),
+        "walk;walk 2\nwalk;walk;visit 1\n"
+    );
+    assert_eq!(
+        folded("--reverse --max-levels 1"),
+        "read 7\nvisit 1\nwalk 2\n"
+    );
     fed("flame --focus /(/", STACKS).fails(2, "not a regular expression");
 }
 
@@ -38,7 +54,10 @@ fn chains_collapse_in_text_but_not_in_json() {
     let expected = "(100.00%, #10) All\n main\n |-- (40.00%, #4) parse\n |    read\n |   \n |-- (30.00%, #3) walk\n |    walk\n |   \n \\-- (30.00%, #3) read\n";
     assert_eq!(fed("prof -r --min-hits 2", STACKS).ok().out, expected);
     let nodes = fed("prof -r --format json", STACKS).json()["nodes"].take();
-    assert_eq!((&nodes[3]["name"], &nodes[3]["parent"], &nodes[3]["weight"]), (&"read".into(), &2.into(), &4.into()));
+    assert_eq!(
+        (&nodes[3]["name"], &nodes[3]["parent"], &nodes[3]["weight"]),
+        (&"read".into(), &2.into(), &4.into())
+    );
 }
 
 #[test]
@@ -51,10 +70,16 @@ fn rows_can_be_lines_files_modules_and_threads() {
     ] {
         trace(&format!("top {flags} samples/perf.data")).shows(row);
     }
-    trace("top --by file tests/data/text/plain.folded").ok().says("names no source files");
+    trace("top --by file tests/data/text/plain.folded")
+        .ok()
+        .says("names no source files");
     trace("top -L --callers read_token samples/perf.data").shows("parse_value:");
     assert_eq!(
-        trace("top --busiest 1 samples/perf.data").shows("=== Thread parser").out.matches("=== Thread").count(),
+        trace("top --busiest 1 samples/perf.data")
+            .shows("=== Thread parser")
+            .out
+            .matches("=== Thread")
+            .count(),
         1
     );
 }
@@ -71,13 +96,22 @@ fn time_in_system_libraries_goes_to_the_two_nearest_callers() {
 
 #[test]
 fn slices_count_from_either_end_even_on_a_pipe() {
-    let text: String = (0..10).map(|second| format!("a 1 1{second}.0: 1 cycles: \n\t1 f{second} (/a)\n\n")).collect();
-    let names = |flags: &str| fed(&format!("flame {flags}"), &text).ok().out.replace(" 1\n", "");
+    let text: String = (0..10)
+        .map(|second| format!("a 1 1{second}.0: 1 cycles: \n\t1 f{second} (/a)\n\n"))
+        .collect();
+    let names = |flags: &str| {
+        fed(&format!("flame {flags}"), &text)
+            .ok()
+            .out
+            .replace(" 1\n", "")
+    };
     assert_eq!(names("--since 12 --until 14s"), "f2f3");
     assert_eq!(names("--since +1s --period 1500ms"), "f1f2");
     assert_eq!(names("--since -1500ms"), "f8f9");
     assert_eq!(names("--until 25%"), "f0f1f2");
-    fed("flame --since 99", &text).ok().says("they run from 10.000000000 to 19.000000000");
+    fed("flame --since 99", &text)
+        .ok()
+        .says("they run from 10.000000000 to 19.000000000");
     fed("flame --period 1s", &text).fails(2, "--period needs");
     fed("flame --since +1s", STACKS).fails(2, "has no times");
 }
@@ -94,9 +128,13 @@ fn a_flame_chart_keeps_the_order_of_time() {
 
 #[test]
 fn the_svg_has_its_title_and_whole_frames() {
-    let svg = fed("flame --format svg --title 'a <b>'", "thread 1;f 2\nthread 1::x 1\nthread 1 4\n#hash;f 1\n")
-        .shows("a &lt;b&gt;");
-    svg.shows("thread 1\u{200b} (6 samples, 75.00%)").shows("#hash (1 samples");
+    let svg = fed(
+        "flame --format svg --title 'a <b>'",
+        "thread 1;f 2\nthread 1::x 1\nthread 1 4\n#hash;f 1\n",
+    )
+    .shows("a &lt;b&gt;");
+    svg.shows("thread 1\u{200b} (6 samples, 75.00%)")
+        .shows("#hash (1 samples");
 }
 
 #[test]
@@ -107,6 +145,12 @@ fn many_inputs_add_up_whether_or_not_they_are_kept_apart() {
     let mut twenty_times = trace(&format!("flame --weight samples {pair}")).stacks();
     twenty_times.values_mut().for_each(|weight| *weight *= 20.0);
     assert_eq!(run.stacks(), twenty_times);
-    let by_file = trace(&format!("flame --weight samples -g file {}", pair.repeat(20)));
-    assert_eq!(by_file.through("cpu.trace;"), 20.0 * trace("flame samples/cpu.trace").through(""));
+    let by_file = trace(&format!(
+        "flame --weight samples -g file {}",
+        pair.repeat(20)
+    ));
+    assert_eq!(
+        by_file.through("cpu.trace;"),
+        20.0 * trace("flame samples/cpu.trace").through("")
+    );
 }

@@ -20,7 +20,11 @@ fn folder(files: &[(&str, &str)]) -> Scratch {
 }
 
 fn flame(scratch: &Scratch) -> Run {
-    trace(&format!("flame --weight samples --symbols {} {}", scratch.word("symbols"), scratch.word("run.data")))
+    trace(&format!(
+        "flame --weight samples --symbols {} {}",
+        scratch.word("symbols"),
+        scratch.word("run.data")
+    ))
 }
 
 #[test]
@@ -30,17 +34,32 @@ fn a_pdb_names_its_module_with_or_without_the_binary_and_under_any_name() {
     for place in ["game.pdb", "GAME.PDB", &in_store] {
         let pdb = ("windows/game.pdb", place);
         for files in [&[pdb][..], &[pdb, ("windows/game.exe", "Game.exe")]] {
-            assert_eq!(flame(&folder(files)).through(";main;swap_plugins"), 38.0, "{files:?}");
+            assert_eq!(
+                flame(&folder(files)).through(";main;swap_plugins"),
+                38.0,
+                "{files:?}"
+            );
         }
     }
-    assert_eq!(flame(&folder(&[("windows/game.pdb", "renamed.pdb")])).through(";main;swap_plugins"), 38.0);
+    assert_eq!(
+        flame(&folder(&[("windows/game.pdb", "renamed.pdb")])).through(";main;swap_plugins"),
+        38.0
+    );
 }
 
 #[test]
 fn the_local_folders_of_the_symbol_path_are_searched() {
-    let scratch = folder(&[("windows/game.pdb", &format!("game.pdb/{STORE_KEY}/game.pdb"))]);
-    let path = format!("missing;SRV*{}*https://symbols.invalid/store", scratch.path("symbols").display());
-    let run = command(&format!("top --by line {}", scratch.word("run.data"))).env("_NT_SYMBOL_PATH", path).output();
+    let scratch = folder(&[(
+        "windows/game.pdb",
+        &format!("game.pdb/{STORE_KEY}/game.pdb"),
+    )]);
+    let path = format!(
+        "missing;SRV*{}*https://symbols.invalid/store",
+        scratch.path("symbols").display()
+    );
+    let run = command(&format!("top --by line {}", scratch.word("run.data")))
+        .env("_NT_SYMBOL_PATH", path)
+        .output();
     Run::from(run.unwrap()).shows("swap_plugins /tmp/game/game.c:");
 }
 
@@ -65,7 +84,14 @@ fn exports_name_only_the_functions_that_they_cover() {
 #[test]
 fn a_pack_takes_the_pdb_along() {
     let scratch = Scratch::new();
-    trace(&format!("pack tests/data/windows/plugins.data -o {}", scratch.word("run.tar.zst"))).ok();
-    let packed = trace(&format!("flame --weight samples {}", scratch.word("run.tar.zst")));
+    trace(&format!(
+        "pack tests/data/windows/plugins.data -o {}",
+        scratch.word("run.tar.zst")
+    ))
+    .ok();
+    let packed = trace(&format!(
+        "flame --weight samples {}",
+        scratch.word("run.tar.zst")
+    ));
     assert_eq!(packed.stacks(), trace(FLAME).stacks());
 }

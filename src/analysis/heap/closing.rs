@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::history::{BlockSize, Cohort, HeapHistory};
 use super::{Cell, Heap, NONE, sample_interval, scale_of};
-use crate::analysis::heap_history::{BlockSize, Cohort, HeapHistory};
 use crate::analysis::{AllocatorModel, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
-use crate::model::{AnalysisNotice, Catalog, Layer, MAPPING_ALLOCATOR, Site, Warning};
+use crate::diagnostics::{AnalysisNotice, Warning};
+use crate::model::{Catalog, Layer, MAPPING_ALLOCATOR, Site};
 
 /// What became of an input's allocations.
 pub struct HeapResult {
@@ -25,7 +26,11 @@ impl Heap {
             let place = &mut places[cell.site.index()];
             if *place == NONE {
                 *place = folded.len() as u32;
-                folded.push(Cell { site: cell.site, size: cell.size, ..Cell::default() });
+                folded.push(Cell {
+                    site: cell.site,
+                    size: cell.size,
+                    ..Cell::default()
+                });
             }
             folded[*place as usize].absorb(&cell);
             let leaked = cell.open + cell.abandoned;
@@ -39,23 +44,42 @@ impl Heap {
                 leaked,
             }
         };
-        let mut cohorts: Vec<_> = std::mem::take(&mut self.cells).into_iter().map(fold).collect();
+        let mut cohorts: Vec<_> = std::mem::take(&mut self.cells)
+            .into_iter()
+            .map(fold)
+            .collect();
         cohorts.shrink_to_fit();
         self.cells = folded;
         cohorts
     }
 
     /// A row for each site and bin, or for each site if there is a history. Hits and weight are left to the caller.
-    pub fn finish(mut self, catalog: &Catalog, selection: &Selection<'_>, model: Option<AllocatorModel>) -> HeapResult {
+    pub fn finish(
+        mut self,
+        catalog: &Catalog,
+        selection: &Selection<'_>,
+        model: Option<AllocatorModel>,
+    ) -> HeapResult {
         self.close_accounts();
         let peaks = self.peaks;
-        self.cells.iter_mut().for_each(|cell| cell.settle_peak(peaks));
+        self.cells
+            .iter_mut()
+            .for_each(|cell| cell.settle_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
-        let has_given_sizes = self.cells.iter().any(|cell| catalog[cell.site].allocated.is_some());
+        let has_given_sizes = self
+            .cells
+            .iter()
+            .any(|cell| catalog[cell.site].allocated.is_some());
         let model = model.filter(|_| !has_given_sizes);
-        self.timeline.resize(self.bins.map_or(0, |bins| bins.count), self.level.live_bytes);
+        self.timeline.resize(
+            self.bins.map_or(0, |bins| bins.count),
+            self.level.live_bytes,
+        );
         let given_size = |site: &Site| {
-            site.allocated.or(model.map(|model| model.usable_size(site.requested))).unwrap_or(0).max(site.requested)
+            site.allocated
+                .or(model.map(|model| model.usable_size(site.requested)))
+                .unwrap_or(0)
+                .max(site.requested)
         };
         let mut history = HeapHistory::default();
         if self.keeps_history {
@@ -63,7 +87,10 @@ impl Heap {
             history.releases = std::mem::take(&mut self.releases);
             history.sizes.extend(self.cells.iter().map(|cell| {
                 let given = scale_of(catalog, cell.site).bytes(1, given_size(&catalog[cell.site]));
-                BlockSize { requested: cell.size, given }
+                BlockSize {
+                    requested: cell.size,
+                    given,
+                }
             }));
         }
         let facts = HeapFacts {
@@ -77,16 +104,37 @@ impl Heap {
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
-            sample_interval: Some(sample_interval(catalog)).filter(|&interval| interval > 0 && !self.cells.is_empty()),
+            sample_interval: Some(sample_interval(catalog))
+                .filter(|&interval| interval > 0 && !self.cells.is_empty()),
             // It is of all processes together, and would mislead beside the heap of only some.
-            resident: selection.is_simple().then(|| ResidentPeak::of(catalog, selection.range)).flatten(),
+            resident: selection
+                .is_simple()
+                .then(|| ResidentPeak::of(catalog, selection.range))
+                .flatten(),
             history: Arc::new(history),
         };
         let warnings = self.warnings(catalog, doubtful);
-        let Self { mut cells, snapshots, bins, kind, keeps_history, sites, ledger, .. } = self;
+        let Self {
+            mut cells,
+            snapshots,
+            bins,
+            kind,
+            keeps_history,
+            sites,
+            ledger,
+            ..
+        } = self;
         drop((sites, ledger));
         let describe = |index: u32, cell: &Cell| {
-            let Site { stack, thread, cpu, allocator, requested: size, alignment, .. } = catalog[cell.site];
+            let Site {
+                stack,
+                thread,
+                cpu,
+                allocator,
+                requested: size,
+                alignment,
+                ..
+            } = catalog[cell.site];
             let given_size = given_size(&catalog[cell.site]);
             let scale = scale_of(catalog, cell.site);
             let bytes = |blocks: u64| scale.bytes(blocks, size);
@@ -94,7 +142,11 @@ impl Heap {
             let live_blocks = leaked_blocks + cell.freed_after_slice;
             let used = HeapUse {
                 allocations: scale.blocks(cell.allocations),
-                temporary: if facts.sample_interval.is_some() { 0 } else { cell.temporary },
+                temporary: if facts.sample_interval.is_some() {
+                    0
+                } else {
+                    cell.temporary
+                },
                 requested: bytes(cell.allocations),
                 allocated: scale.bytes(cell.allocations, given_size),
                 leaked_blocks: scale.blocks(leaked_blocks),
@@ -110,8 +162,26 @@ impl Heap {
             let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
             let growth = if keeps_history { 0 } else { change };
             let time = bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
-            let row = Row { stack, kind, thread, cpu, time, ..Row::default() };
-            (row, HeapRow { used, size, given_size, alignment, allocator, growth, in_history })
+            let row = Row {
+                stack,
+                kind,
+                thread,
+                cpu,
+                time,
+                ..Row::default()
+            };
+            (
+                row,
+                HeapRow {
+                    used,
+                    size,
+                    given_size,
+                    alignment,
+                    allocator,
+                    growth,
+                    in_history,
+                },
+            )
         };
         // Cells are freed as they become rows, from the last, since this is when a heap takes the most memory.
         let mut rows = Vec::with_capacity(cells.len());
@@ -126,13 +196,23 @@ impl Heap {
         }
         rows.reverse();
         uses.reverse();
-        snapshots.finish(HeapResult { rows, uses, facts, warnings })
+        snapshots.finish(HeapResult {
+            rows,
+            uses,
+            facts,
+            warnings,
+        })
     }
 
     /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.
     fn forget_doubtful_blocks(&mut self, complete_from: u64) -> u64 {
-        let doubtful = self.blocks.values().filter(|&&(cell, time)| cell != NONE && time < complete_from);
-        doubtful.map(|&(cell, _)| self.cells[cell as usize].open -= 1).count() as u64
+        let doubtful = self
+            .blocks
+            .values()
+            .filter(|&&(cell, time)| cell != NONE && time < complete_from);
+        doubtful
+            .map(|&(cell, _)| self.cells[cell as usize].open -= 1)
+            .count() as u64
     }
 
     fn warnings(&self, catalog: &Catalog, doubtful: u64) -> Vec<Warning> {
@@ -142,8 +222,12 @@ impl Heap {
         let notices = [
             catalog.cut_short.then_some(AnalysisNotice::LeaksPastCut),
             (doubtful > 0).then_some(AnalysisNotice::DoubtfulBlocks { count: doubtful }),
-            (self.lost_frees > 0).then_some(AnalysisNotice::LostFrees { count: self.lost_frees }),
-            (self.unmatched_frees > 0).then_some(AnalysisNotice::UnmatchedFrees { count: self.unmatched_frees }),
+            (self.lost_frees > 0).then_some(AnalysisNotice::LostFrees {
+                count: self.lost_frees,
+            }),
+            (self.unmatched_frees > 0).then_some(AnalysisNotice::UnmatchedFrees {
+                count: self.unmatched_frees,
+            }),
         ];
         notices.into_iter().flatten().map(Warning::from).collect()
     }

@@ -1,17 +1,25 @@
 //! Matches frees with allocations, and counts the blocks of each site.
 
 mod closing;
+pub(crate) mod history;
+mod ledger;
+pub(crate) mod resident;
+pub(crate) mod size_classes;
+mod snapshots;
+pub(crate) mod usage;
 
 use std::hint::select_unpredictable;
 
 pub use closing::HeapResult;
+use history::Release;
+use ledger::{Ledger, Level};
+use snapshots::Snapshots;
 
-use super::heap_history::Release;
-use super::heap_ledger::{Ledger, Level};
-use super::heap_snapshots::Snapshots;
 use super::{Analysis, Bins, Selection};
+use crate::diagnostics::Result;
 use crate::model::{
-    Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Result, Scale, Site, SiteId, Value,
+    Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Scale, Site,
+    SiteId, Value,
 };
 
 const NONE: u32 = u32::MAX;
@@ -79,16 +87,28 @@ pub struct Heap {
 
 impl Analysis for Heap {
     fn needs(&self) -> Needs {
-        Needs { stacks: true, heap: true }
+        Needs {
+            stacks: true,
+            heap: true,
+        }
     }
 
     #[inline]
-    fn event(&mut self, catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>) -> Result<()> {
+    fn event(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+        event: &Event<'_>,
+    ) -> Result<()> {
         if event.time >= self.bin_end {
             self.start_bin(event.time);
         }
         match event.meaning {
-            Meaning::Alloc { site, address, layer } if layer != self.ignored => {
+            Meaning::Alloc {
+                site,
+                address,
+                layer,
+            } if layer != self.ignored => {
                 self.allocate(catalog, selection, event, site, address);
             }
             Meaning::Free(address) => match self.blocks.remove(&address) {
@@ -96,7 +116,9 @@ impl Analysis for Heap {
                 None => self.unmatched_frees += 1,
             },
             Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
-            Meaning::ProcessEnd if event.time < selection.range.end => self.abandon(catalog[event.thread].pid),
+            Meaning::ProcessEnd if event.time < selection.range.end => {
+                self.abandon(catalog[event.thread].pid)
+            }
             Meaning::Heap(totals) => self.snapshots.event(catalog, selection, event, totals),
             _ => {}
         }
@@ -109,9 +131,16 @@ impl Analysis for Heap {
             if self.ledger.is_full() {
                 self.close_accounts();
             }
-            let ceiling = self.timeline.last().copied().unwrap_or(self.level.peak_bytes);
+            let ceiling = self
+                .timeline
+                .last()
+                .copied()
+                .unwrap_or(self.level.peak_bytes);
             taken += self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
-            if !calls.get(taken).is_some_and(|call| self.open_account(call.site())) {
+            if !calls
+                .get(taken)
+                .is_some_and(|call| self.open_account(call.site()))
+            {
                 break;
             }
         }
@@ -123,7 +152,11 @@ impl Heap {
     /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
     pub fn new(layer: Layer, bins: Option<Bins>, keeps_history: bool) -> Self {
         Self {
-            ignored: if layer == Layer::Allocator { Layer::Caller } else { Layer::Allocator },
+            ignored: if layer == Layer::Allocator {
+                Layer::Caller
+            } else {
+                Layer::Allocator
+            },
             bins,
             bin_end: if bins.is_some() { 0 } else { u64::MAX },
             keeps_history,
@@ -149,7 +182,11 @@ impl Heap {
         let count = bins.index(time) + 1;
         self.close_accounts();
         self.timeline.resize(count, self.level.live_bytes);
-        self.bin_end = if count < bins.count { bins.start_of(count) } else { u64::MAX };
+        self.bin_end = if count < bins.count {
+            bins.start_of(count)
+        } else {
+            u64::MAX
+        };
     }
 
     /// The latest bin, which is 0 if there are none.
@@ -161,7 +198,10 @@ impl Heap {
     /// Hands the counting for a site's open cell to the ledger, if that can take it and does not have it yet.
     fn open_account(&mut self, site: SiteId) -> bool {
         let bin = self.bin();
-        let cell = self.sites.get(site.index()).and_then(|state| self.cells.get_mut(state.open_cell as usize));
+        let cell = self
+            .sites
+            .get(site.index())
+            .and_then(|state| self.cells.get_mut(state.open_cell as usize));
         cell.filter(|cell| cell.bin == bin).is_some_and(|cell| {
             cell.settle_peak(self.peaks);
             self.ledger.open(site, cell.size, cell.open)
@@ -207,11 +247,14 @@ impl Heap {
         let is_counted = state.is_picked
             && selection.range.contains(event.time)
             && selection.wants_kind(event.kind)
-            && (selection.filter.condition.is_none() || meets_condition(catalog, selection, event, &catalog[site]));
+            && (selection.filter.condition.is_none()
+                || meets_condition(catalog, selection, event, &catalog[site]));
         let mut index = NONE;
         if is_counted {
             self.kind = event.kind;
-            index = self.cell(site, || scale_of(catalog, site).bytes(1, catalog[site].requested));
+            index = self.cell(site, || {
+                scale_of(catalog, site).bytes(1, catalog[site].requested)
+            });
             let state = &mut self.sites[site.index()];
             let cell = &mut self.cells[index as usize];
             if state.open_cell != index {
@@ -243,8 +286,12 @@ impl Heap {
 
     #[cold]
     fn learn_sites(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) {
-        for (id, site) in (self.sites.len() as u32..).map(SiteId).zip(&catalog.sites[self.sites.len()..]) {
-            let is_wanted = selection.filter.event.is_some() || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
+        for (id, site) in (self.sites.len() as u32..)
+            .map(SiteId)
+            .zip(&catalog.sites[self.sites.len()..])
+        {
+            let is_wanted = selection.filter.event.is_some()
+                || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
             self.sites.push(SiteState {
                 is_picked: is_wanted && selection.wants_place(catalog, site.thread, site.cpu),
                 newest_cell: NONE,
@@ -262,11 +309,17 @@ impl Heap {
     #[cold]
     fn abandon(&mut self, pid: Option<u32>) {
         self.close_accounts();
-        for site in pid.and_then(|pid| self.by_process.remove(&pid)).unwrap_or_default() {
+        for site in pid
+            .and_then(|pid| self.by_process.remove(&pid))
+            .unwrap_or_default()
+        {
             let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
             while let Some(cell) = self.cells.get_mut(index as usize) {
                 cell.settle_peak(self.peaks);
-                self.level.live_bytes = self.level.live_bytes.saturating_sub(cell.open.saturating_mul(cell.size));
+                self.level.live_bytes = self
+                    .level
+                    .live_bytes
+                    .saturating_sub(cell.open.saturating_mul(cell.size));
                 cell.abandoned += std::mem::take(&mut cell.open);
                 index = std::mem::replace(&mut cell.below, NONE);
             }
@@ -278,10 +331,22 @@ impl Heap {
     fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64) -> u32 {
         let bin = self.bin();
         let newest = &mut self.sites[site.index()].newest_cell;
-        if self.cells.get(*newest as usize).is_none_or(|cell| cell.bin != bin) {
+        if self
+            .cells
+            .get(*newest as usize)
+            .is_none_or(|cell| cell.bin != bin)
+        {
             *newest = self.cells.len() as u32;
             let peak_seen = self.peaks;
-            self.cells.push(Cell { site, bin, below: NONE, release: NONE, size: size(), peak_seen, ..Cell::default() });
+            self.cells.push(Cell {
+                site,
+                bin,
+                below: NONE,
+                release: NONE,
+                size: size(),
+                peak_seen,
+                ..Cell::default()
+            });
         }
         *newest
     }
@@ -293,7 +358,11 @@ impl Heap {
             self.unmatched_frees += 1;
             return;
         };
-        while let Some(cell) = self.cells.get(state.open_cell as usize).filter(|cell| cell.open == 0) {
+        while let Some(cell) = self
+            .cells
+            .get(state.open_cell as usize)
+            .filter(|cell| cell.open == 0)
+        {
             state.open_cell = cell.below;
         }
         let mut cell = NONE;
@@ -311,9 +380,15 @@ impl Heap {
 
     #[inline]
     fn release(&mut self, index: u32, block: u64, time: u64, selection: &Selection<'_>) {
-        let is_temporary = self.level.newest_block.take_if(|newest| *newest == block).is_some();
+        let is_temporary = self
+            .level
+            .newest_block
+            .take_if(|newest| *newest == block)
+            .is_some();
         let bin = self.bin();
-        let Some(cell) = self.cells.get_mut(index as usize) else { return };
+        let Some(cell) = self.cells.get_mut(index as usize) else {
+            return;
+        };
         cell.settle_peak(self.peaks);
         cell.open -= 1;
         cell.temporary += u64::from(is_temporary);
@@ -326,9 +401,17 @@ impl Heap {
         if cell.bin == bin {
             cell.frees_in_bin += 1;
         } else if self.keeps_history {
-            if self.releases.get(cell.release as usize).is_none_or(|release| release.bin != bin) {
+            if self
+                .releases
+                .get(cell.release as usize)
+                .is_none_or(|release| release.bin != bin)
+            {
                 cell.release = self.releases.len() as u32;
-                self.releases.push(Release { cohort: index, bin, blocks: 0 });
+                self.releases.push(Release {
+                    cohort: index,
+                    bin,
+                    blocks: 0,
+                });
             }
             self.releases[cell.release as usize].blocks += 1;
         } else {
@@ -342,26 +425,46 @@ impl Heap {
 impl Cell {
     #[inline]
     fn settle_peak(&mut self, peaks: u64) {
-        self.open_at_peak = select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
+        self.open_at_peak =
+            select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
         self.peak_seen = peaks;
     }
 }
 
 /// The mean bytes between the samples of a log of calls, or 0 if it has every call.
 fn sample_interval(catalog: &Catalog) -> u64 {
-    catalog.sampling.as_ref().filter(|sampling| sampling.unit == "bytes").map_or(0, |sampling| sampling.period)
+    catalog
+        .sampling
+        .as_ref()
+        .filter(|sampling| sampling.unit == "bytes")
+        .map_or(0, |sampling| sampling.period)
 }
 
 fn scale_of(catalog: &Catalog, site: SiteId) -> Scale {
     let site = &catalog[site];
     let is_mapping = &catalog.strings[site.allocator] == MAPPING_ALLOCATOR;
-    Scale::new(site.requested, if is_mapping { 0 } else { sample_interval(catalog) })
+    Scale::new(
+        site.requested,
+        if is_mapping {
+            0
+        } else {
+            sample_interval(catalog)
+        },
+    )
 }
 
 /// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.
-fn meets_condition(catalog: &Catalog, selection: &mut Selection<'_>, event: &Event<'_>, site: &Site) -> bool {
+fn meets_condition(
+    catalog: &Catalog,
+    selection: &mut Selection<'_>,
+    event: &Event<'_>,
+    site: &Site,
+) -> bool {
     let mut fields = catalog[event.kind].fields(event.payload);
     fields.extend(["size", "len", "req_len"].map(|name| (name, Value::Int(site.requested.into()))));
-    fields.extend(site.allocated.map(|given| ("alloc_len", Value::Int(given.into()))));
+    fields.extend(
+        site.allocated
+            .map(|given| ("alloc_len", Value::Int(given.into()))),
+    );
     selection.judge(&fields) == Some(true)
 }

@@ -3,16 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use crate::annotate::{Annotation, Annotator, Brevity};
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::cli::sources::SourceFlags;
-use crate::model::{Error, Result, SourceNotice, Warning};
-use crate::profile::{FunctionWeight, Profile};
+use crate::diagnostics::{Error, Result, SourceNotice, Warning};
+use crate::profile::Profile;
 use crate::recording::{Retain, load};
 use crate::render::Syntax;
 use crate::render::annotate::Report;
+use crate::reports::annotate::{Annotation, Annotator, Brevity};
+use crate::reports::top::FunctionWeight;
 
 const HOTTEST: usize = 3;
 const CONTEXT: usize = 3;
@@ -54,15 +55,22 @@ impl Args {
         query.view.events.prefers_ticks = true;
         let spelling = &mut query.view.spelling;
         if spelling.show_address && !self.asm {
-            return Err(Error::usage("addresses are those of instructions; show them with --asm"));
+            return Err(Error::usage(
+                "addresses are those of instructions; show them with --asm",
+            ));
         }
         // Files, lines and addresses have columns of their own here.
         spelling.show_file = false;
         spelling.show_line = false;
         spelling.show_address = false;
         let with_places = query.view.with_places();
-        let recording = with_progress(&query.inputs.progress, || load(&query.inputs, Retain::only(&with_places)))?;
-        let (profile, places) = rayon::join(|| recording.view(&query.view), || recording.view(&with_places));
+        let recording = with_progress(&query.inputs.progress, || {
+            load(&query.inputs, Retain::only(&with_places))
+        })?;
+        let (profile, places) = rayon::join(
+            || recording.view(&query.view),
+            || recording.view(&with_places),
+        );
         let (profile, places) = (profile?, places?);
         console.heed(&profile);
         let mut notices = Vec::new();
@@ -82,21 +90,39 @@ impl Args {
         }
         self.common.output.spare_files(annotator.files_read())?;
         console.warn(notices.iter().cloned());
-        let report = Report { profile: &profile, annotations: &annotations, has_instructions: self.asm };
-        let brevity = if self.all { Brevity::Whole } else { Brevity::Hot { context: self.context.unwrap_or(CONTEXT) } };
-        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text => report.write_text(screen.out, brevity, screen.paint),
-            Syntax::Json => report.write_json(screen.out, &[profile.warnings(), &notices].concat()),
-            Syntax::Csv => report.write_csv(screen.out),
-        })
+        let report = Report {
+            profile: &profile,
+            annotations: &annotations,
+            has_instructions: self.asm,
+        };
+        let brevity = if self.all {
+            Brevity::Whole
+        } else {
+            Brevity::Hot {
+                context: self.context.unwrap_or(CONTEXT),
+            }
+        };
+        self.common
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text => report.write_text(screen.out, brevity, screen.paint),
+                Syntax::Json => {
+                    report.write_json(screen.out, &[profile.warnings(), &notices].concat())
+                }
+                Syntax::Csv => report.write_csv(screen.out),
+            })
     }
 
     fn check(&self, syntax: Syntax) -> Result<()> {
         if self.asm && !cfg!(feature = "asm") {
-            return Err(Error::usage("--asm needs a build of trace with the feature `asm`"));
+            return Err(Error::usage(
+                "--asm needs a build of trace with the feature `asm`",
+            ));
         }
         if self.context.is_some() && syntax != Syntax::Text {
-            return Err(Error::usage("--context is for text; JSON and CSV have every line of a function"));
+            return Err(Error::usage(
+                "--context is for text; JSON and CSV have every line of a function",
+            ));
         }
         Ok(())
     }
@@ -104,12 +130,21 @@ impl Args {
     /// The first word is a function, unless it looks like a recording.
     fn take_function(&mut self) {
         let files = &mut self.common.files.files;
-        if self.functions.is_empty() && files.first().is_some_and(|first| !may_be_recording(first, files.len() == 1)) {
-            self.functions.push(files.remove(0).to_string_lossy().into_owned());
+        if self.functions.is_empty()
+            && files
+                .first()
+                .is_some_and(|first| !may_be_recording(first, files.len() == 1))
+        {
+            self.functions
+                .push(files.remove(0).to_string_lossy().into_owned());
         }
     }
 
-    fn choose<'p>(&self, profile: &'p Profile, notices: &mut Vec<Warning>) -> Vec<FunctionWeight<'p>> {
+    fn choose<'p>(
+        &self,
+        profile: &'p Profile,
+        notices: &mut Vec<Warning>,
+    ) -> Vec<FunctionWeight<'p>> {
         let functions = profile.functions();
         if self.functions.is_empty() {
             return self.hottest(functions, notices);
@@ -120,8 +155,17 @@ impl Args {
             if called.is_empty() && profile.why_empty().is_none() {
                 let part = name.to_lowercase();
                 let labels = functions.iter().map(|function| function.label());
-                let alike = labels.filter(|label| label.to_lowercase().contains(&part)).map(str::to_owned).collect();
-                notices.push(SourceNotice::NoSuchFunction { name: name.clone(), alike }.into());
+                let alike = labels
+                    .filter(|label| label.to_lowercase().contains(&part))
+                    .map(str::to_owned)
+                    .collect();
+                notices.push(
+                    SourceNotice::NoSuchFunction {
+                        name: name.clone(),
+                        alike,
+                    }
+                    .into(),
+                );
             }
             called.sort_by_key(|function| std::cmp::Reverse(function.total_weight()));
             called.retain(|function| !chosen.contains(function));
@@ -132,7 +176,11 @@ impl Args {
     }
 
     /// Those that have nothing to show are passed over, unless none has.
-    fn hottest<'p>(&self, mut all: Vec<FunctionWeight<'p>>, notices: &mut Vec<Warning>) -> Vec<FunctionWeight<'p>> {
+    fn hottest<'p>(
+        &self,
+        mut all: Vec<FunctionWeight<'p>>,
+        notices: &mut Vec<Warning>,
+    ) -> Vec<FunctionWeight<'p>> {
         all.retain(|function| function.self_weight() > 0);
         let takes_any = self.asm || all.iter().all(|function| function.file().is_none());
         let mut chosen = Vec::new();
@@ -150,7 +198,12 @@ impl Args {
         }
         passed_over.truncate(heavier);
         if !passed_over.is_empty() {
-            notices.push(SourceNotice::PassedOver { functions: passed_over }.into());
+            notices.push(
+                SourceNotice::PassedOver {
+                    functions: passed_over,
+                }
+                .into(),
+            );
         }
         chosen
     }

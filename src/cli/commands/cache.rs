@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::SystemTime;
 
 use crate::cli::console::Console;
-use crate::model::{Error, Result, counted};
+use crate::diagnostics::{Error, Result, counted};
 use crate::render::text::{bytes, clean};
 use crate::symbols::Cache;
 
@@ -22,22 +22,31 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, _: &mut Console) -> Result<()> {
-        let cache = Cache::locate().ok_or_else(|| Error::usage("there is no home folder; set PERF_BUILDID_DIR"))?;
+        let cache = Cache::locate()
+            .ok_or_else(|| Error::usage("there is no home folder; set PERF_BUILDID_DIR"))?;
         let cap = Cache::cap().map_err(Error::usage)?;
-        let entries = cache.entries().map_err(|error| Error::unreadable(cache.root(), error))?;
+        let entries = cache
+            .entries()
+            .map_err(|error| Error::unreadable(cache.root(), error))?;
         let size = bytes(entries.iter().map(|entry| entry.bytes).sum());
         let count = counted(entries.len() as u64, "build");
         let root = cache.root().display();
         let mut out = std::io::stdout().lock();
         if self.clear {
             for entry in &entries {
-                cache.remove(entry).map_err(|error| Error::system(format_args!("clear {root}"), error))?;
+                cache
+                    .remove(entry)
+                    .map_err(|error| Error::system(format_args!("clear {root}"), error))?;
             }
             return Ok(writeln!(out, "Removed {count} ({size}) from {root}")?);
         }
         writeln!(out, "{count} in {root}: {size} of at most {}", bytes(cap))?;
         if !entries.is_empty() {
-            writeln!(out, "\n{:>10}  {:>11}  {:<12}  binary", "size", "recorded", "build id")?;
+            writeln!(
+                out,
+                "\n{:>10}  {:>11}  {:<12}  binary",
+                "size", "recorded", "build id"
+            )?;
         }
         for entry in &entries {
             let age = age(entry.last_recorded);

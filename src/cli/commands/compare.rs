@@ -13,12 +13,13 @@ use crate::cli::guard;
 use crate::cli::options::{Choice, Weighing};
 use crate::cli::output::{Medium, Output};
 use crate::cli::replacement::Replacement;
+use crate::diagnostics::{ComparingNotice, Error, Result};
 use crate::input::Origin;
-use crate::model::{ComparingNotice, Error, Result, Threshold, Unit, Weight};
+use crate::model::{Threshold, Unit, Weight};
 use crate::profile::View;
-use crate::profile::diff::Timing;
-use crate::render::command_line::quoted;
 use crate::render::diff;
+use crate::reports::diff::Timing;
+use crate::ui::command_line::quoted;
 
 const SIDES: [&str; 2] = ["before", "after"];
 /// Without --runs, each command is first recorded this often, and then twice as often each time, up to [`MOST_RUNS`].
@@ -80,7 +81,9 @@ struct Side {
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let format = self.output.format(self.format)?;
-        let mut view = self.judging.apply(self.weighing.apply(self.choice.view()?)?);
+        let mut view = self
+            .judging
+            .apply(self.weighing.apply(self.choice.view()?)?);
         if self.heap && self.weighing.weight.is_none() {
             view = view.weight(Weight::Requested);
         }
@@ -99,7 +102,11 @@ impl Args {
         };
         // A command may well use no CPU time, but a choice that leaves nothing of any run is a mistake.
         if !self.counts_all_time(&view) && study.reasons.len() == 2 * runs as usize {
-            if let Some(why) = study.blank.as_ref().filter(|_| self.judging.fail_above.is_some()) {
+            if let Some(why) = study
+                .blank
+                .as_ref()
+                .filter(|_| self.judging.fail_above.is_some())
+            {
                 return Err(Error::input(format!("the budget cannot be checked: {why}")));
             }
             console.explain(study.reasons.first().map(String::as_str));
@@ -108,7 +115,11 @@ impl Args {
         if let Some(folder) = &self.keep {
             tell_of_kept_recordings(console, folder, &sides);
         }
-        let medium = if format == Format::Text { Medium::Prose } else { Medium::Data };
+        let medium = if format == Format::Text {
+            Medium::Prose
+        } else {
+            Medium::Data
+        };
         self.output.write(console, medium, |screen| match format {
             Format::Text => diff::write_table(screen.out, &report, screen.paint),
             Format::Markdown => diff::write_markdown(screen.out, &report),
@@ -118,12 +129,23 @@ impl Args {
     }
 
     fn study(&self, view: &View, [before, after]: &[Side; 2], format: Format) -> Result<Study> {
-        let origins = before.recordings.iter().chain(&after.recordings).cloned().map(Origin::Path).collect();
+        let origins = before
+            .recordings
+            .iter()
+            .chain(&after.recordings)
+            .cloned()
+            .map(Origin::Path)
+            .collect();
         let query = self.choice.query(view.clone(), origins);
         Ok(Study {
-            timing: Some(Timing::new([&before.elapsed, &after.elapsed], self.counts_all_time(view))),
+            timing: Some(Timing::new(
+                [&before.elapsed, &after.elapsed],
+                self.counts_all_time(view),
+            )),
             commands: Some([self.before.clone(), self.after.clone()]),
-            ..self.judging.study_runs(&query, before.recordings.len(), format != Format::Csv)?
+            ..self
+                .judging
+                .study_runs(&query, before.recordings.len(), format != Format::Csv)?
         })
     }
 
@@ -140,33 +162,60 @@ impl Args {
     fn check_early(&self, view: &View) -> Result<()> {
         self.judging.check(true)?;
         self.check_weight()?;
-        if let (Some(limit @ Threshold::Absolute(..)), None) = (&self.judging.fail_above, &self.weighing.weight) {
-            limit.check(if self.heap { &Unit::BYTES } else { &Unit::NANOSECONDS })?;
+        if let (Some(limit @ Threshold::Absolute(..)), None) =
+            (&self.judging.fail_above, &self.weighing.weight)
+        {
+            limit.check(if self.heap {
+                &Unit::BYTES
+            } else {
+                &Unit::NANOSECONDS
+            })?;
         }
         let inputs = self.choice.query(view.clone(), Vec::new()).inputs;
         guard::spare_all(self.output.path(), &inputs)?;
-        let named = self.before.split_whitespace().chain(self.after.split_whitespace()).map(Path::new);
-        self.output.spare_files(named.chain(self.weighing.side_files()))?;
+        let named = self
+            .before
+            .split_whitespace()
+            .chain(self.after.split_whitespace())
+            .map(Path::new);
+        self.output
+            .spare_files(named.chain(self.weighing.side_files()))?;
         if let Some(folder) = &self.keep {
             std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
         }
-        let Some(path) = self.output.path() else { return Ok(()) };
+        let Some(path) = self.output.path() else {
+            return Ok(());
+        };
         guard::spare_other_work(path, |_| false)?;
         Replacement::new(path).map(drop)
     }
 
     fn check_weight(&self) -> Result<()> {
-        let Some(weight) = &self.weighing.weight else { return Ok(()) };
+        let Some(weight) = &self.weighing.weight else {
+            return Ok(());
+        };
         let is_of_memory = weight.is_heap() || *weight == Weight::from("touched");
         if is_of_memory == self.heap {
             return Ok(());
         }
-        let cause = if self.heap { "--heap records only memory" } else { "these runs record CPU time; add --heap" };
-        Err(Error::usage(format!("--weight {weight} cannot be compared, since {cause}")))
+        let cause = if self.heap {
+            "--heap records only memory"
+        } else {
+            "these runs record CPU time; add --heap"
+        };
+        Err(Error::usage(format!(
+            "--weight {weight} cannot be compared, since {cause}"
+        )))
     }
 
     /// Records until each side has `runs` runs. The first of them come after the warm-up.
-    fn record_in_turns(&self, console: &mut Console, scratch: &Path, sides: &mut [Side; 2], runs: u32) -> Result<()> {
+    fn record_in_turns(
+        &self,
+        console: &mut Console,
+        scratch: &Path,
+        sides: &mut [Side; 2],
+        runs: u32,
+    ) -> Result<()> {
         let warmup = u32::from(self.warmup);
         let taken = sides[0].recordings.len() as u32;
         let rounds = if taken == 0 { 0 } else { warmup + taken }..warmup + runs;
@@ -176,9 +225,14 @@ impl Args {
             let number = (round + 1).saturating_sub(warmup);
             // Each goes first as often as the other, so that a machine that is slowing down favours neither.
             for side in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
-                let folder = self.keep.as_deref().filter(|_| number > 0).unwrap_or(scratch);
+                let folder = self
+                    .keep
+                    .as_deref()
+                    .filter(|_| number > 0)
+                    .unwrap_or(scratch);
                 let path = recording_path(folder, side, number as usize);
-                let elapsed = self.record(console, [&self.before, &self.after][side], number, &path)?;
+                let elapsed =
+                    self.record(console, [&self.before, &self.after][side], number, &path)?;
                 if number > 0 {
                     sides[side].recordings.push(path);
                     sides[side].elapsed.push(elapsed);
@@ -193,7 +247,11 @@ impl Args {
     fn record(&self, console: &mut Console, line: &str, number: u32, path: &Path) -> Result<u64> {
         let finished = record::quietly(console, &words(line), path, self.heap)?;
         if finished.status != 0 {
-            let run = if number == 0 { "the warm-up".to_owned() } else { format!("run {number}") };
+            let run = if number == 0 {
+                "the warm-up".to_owned()
+            } else {
+                format!("run {number}")
+            };
             return Err(Error::input(format!(
                 "the command {} failed in {run}, with status {}, so nothing was compared",
                 quoted(line),
@@ -209,8 +267,17 @@ fn recording_path(folder: &Path, side: usize, number: usize) -> PathBuf {
 }
 
 fn tell_of_kept_recordings(console: &mut Console, folder: &Path, sides: &[Side; 2]) {
-    let list = |side: &Side| side.recordings.iter().map(|path| quoted(&path.to_string_lossy())).collect::<Vec<_>>();
-    let command = format!("trace diff {} --versus {}", list(&sides[0]).join(" "), list(&sides[1]).join(" "));
+    let list = |side: &Side| {
+        side.recordings
+            .iter()
+            .map(|path| quoted(&path.to_string_lossy()))
+            .collect::<Vec<_>>()
+    };
+    let command = format!(
+        "trace diff {} --versus {}",
+        list(&sides[0]).join(" "),
+        list(&sides[1]).join(" ")
+    );
     console.note(ComparingNotice::KeptRecordings { command });
     // The number of runs varies, and a pattern such as before-*.data would mix the old ones in.
     let first = recording_path(folder, 0, sides[0].recordings.len() + 1);
@@ -221,8 +288,12 @@ fn tell_of_kept_recordings(console: &mut Console, folder: &Path, sides: &[Side; 
 
 /// The program and arguments that run `line`. A shell that is not needed would only be in the profile.
 fn words(line: &str) -> Vec<OsString> {
-    let is_plain = |c: char| c.is_alphanumeric() || " _-./:,+@".contains(c) || (cfg!(windows) && c == '\\');
-    let names_a_file = line.split(' ').next().is_some_and(|program| program.contains(std::path::is_separator));
+    let is_plain =
+        |c: char| c.is_alphanumeric() || " _-./:,+@".contains(c) || (cfg!(windows) && c == '\\');
+    let names_a_file = line
+        .split(' ')
+        .next()
+        .is_some_and(|program| program.contains(std::path::is_separator));
     let words = match names_a_file && line.chars().all(is_plain) {
         true => line.split_whitespace().collect(),
         false if cfg!(windows) => vec!["cmd", "/s", "/c", line],
@@ -236,8 +307,12 @@ fn progress_bar(runs: u64) -> ProgressBar {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template("recording [{bar:30}] {pos} of {len} runs");
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
-    let bar = ProgressBar::new(runs).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+    let style = style
+        .unwrap_or_else(|_| ProgressStyle::default_bar())
+        .progress_chars("=> ");
+    let bar = ProgressBar::new(runs)
+        .with_style(style)
+        .with_finish(indicatif::ProgressFinish::AndClear);
     bar.tick();
     bar
 }

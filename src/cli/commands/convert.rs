@@ -5,9 +5,10 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, ReportNotice, Result, Threshold};
+use crate::diagnostics::{Error, ReportNotice, Result};
+use crate::model::Threshold;
 use crate::profile::Profile;
-use crate::query::Query;
+use crate::profile::query::Query;
 use crate::recording::{Retain, load};
 use crate::render::export;
 
@@ -37,14 +38,23 @@ pub enum Format {
 impl Format {
     /// The format that the end of a file's name stands for.
     pub fn of(output: &Output) -> Option<Self> {
-        let name = format!(".{}", output.path()?.file_name()?.to_string_lossy().to_lowercase());
+        let name = format!(
+            ".{}",
+            output.path()?.file_name()?.to_string_lossy().to_lowercase()
+        );
         let endings: [(&[&str], _); 8] = [
             (&[".pb.gz", ".pb", ".pprof", ".pprof.gz"], Self::Pprof),
-            (&[".trace.json", ".chrome.json", ".perfetto.json"], Self::Chrome),
+            (
+                &[".trace.json", ".chrome.json", ".perfetto.json"],
+                Self::Chrome,
+            ),
             (&[".gprof2dot.json"], Self::Gprof2dot),
             (&[".json", ".speedscope"], Self::Speedscope),
             (&[".dot", ".gv"], Self::Dot),
-            (&[".txt", ".perf", ".script", ".perf-script"], Self::PerfScript),
+            (
+                &[".txt", ".perf", ".script", ".perf-script"],
+                Self::PerfScript,
+            ),
             (&[".folded", ".collapsed"], Self::Folded),
             (&[".parquet"], Self::Parquet),
         ];
@@ -77,11 +87,20 @@ impl Args {
         })?;
         if self.min_weight.is_some() && format != Format::Dot {
             let reason = "it thins a Graphviz graph, and the other formats keep every stack";
-            console.note(ReportNotice::IdleFlag { flag: "--min-weight", reason });
+            console.note(ReportNotice::IdleFlag {
+                flag: "--min-weight",
+                reason,
+            });
         }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);
-        convert(console, query, format, &self.common.output, &self.min_weight.unwrap_or(Threshold::Percent(0.5)))
+        convert(
+            console,
+            query,
+            format,
+            &self.common.output,
+            &self.min_weight.unwrap_or(Threshold::Percent(0.5)),
+        )
     }
 }
 
@@ -94,12 +113,18 @@ pub fn convert(
 ) -> Result<()> {
     use Format::{Chrome, Dot, Folded, Gprof2dot, Parquet, PerfScript, Pprof, Speedscope};
     if format == Parquet && !cfg!(feature = "parquet") {
-        return Err(Error::usage("this build leaves out Parquet; install trace with --features parquet"));
+        return Err(Error::usage(
+            "this build leaves out Parquet; install trace with --features parquet",
+        ));
     }
     query.view.spelling.whole = matches!(format, Pprof | PerfScript | Parquet);
     query.view.events.detail.threads = format == Pprof;
-    query.view.events.detail.times =
-        if matches!(format, Speedscope | Chrome | PerfScript | Parquet) { Times::Exact } else { Times::Summed };
+    query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript | Parquet)
+    {
+        Times::Exact
+    } else {
+        Times::Summed
+    };
     let mut profiles = with_progress(&query.inputs.progress, || match format {
         Chrome => load(&query.inputs, Retain::everything())?.view_with_spans(&query.view),
         _ => Ok(vec![query.run()?]),
@@ -113,7 +138,9 @@ pub fn convert(
     }
     let profile = &profiles[0];
     if query.view.spelling.whole && profile.unit().decimals() > 0 {
-        console.note(ReportNotice::WeightsMultiplied { factor: 10u64.pow(profile.unit().decimals()) });
+        console.note(ReportNotice::WeightsMultiplied {
+            factor: 10u64.pow(profile.unit().decimals()),
+        });
     }
     if format == Chrome && (profile.extent.is_none() || profile.weight().is_heap()) {
         console.note(ReportNotice::LaidEndToEnd);
@@ -122,29 +149,47 @@ pub fn convert(
         return write_parquet(console, output, profile);
     }
     least.check(profile.unit())?;
-    output.write(console, if format == Pprof { Medium::Binary } else { Medium::Data }, |screen| match format {
-        Pprof => export::pprof::write(screen.out, profile),
-        Speedscope => export::write_speedscope(screen.out, profile),
-        Chrome => export::chrome::write(screen.out, &profiles),
-        Gprof2dot => export::write_gprof2dot(screen.out, profile),
-        Dot => export::dot::write(screen.out, profile, least.of(profile.total(), profile.unit()) as u64),
-        PerfScript => export::script::write(screen.out, profile),
-        Folded | Parquet => {
-            crate::render::flame::write_folded(screen.out, profile, Default::default(), screen.is_terminal).map(drop)
-        }
-    })
+    output.write(
+        console,
+        if format == Pprof {
+            Medium::Binary
+        } else {
+            Medium::Data
+        },
+        |screen| match format {
+            Pprof => export::pprof::write(screen.out, profile),
+            Speedscope => export::write_speedscope(screen.out, profile),
+            Chrome => export::chrome::write(screen.out, &profiles),
+            Gprof2dot => export::write_gprof2dot(screen.out, profile),
+            Dot => export::dot::write(
+                screen.out,
+                profile,
+                least.of(profile.total(), profile.unit()) as u64,
+            ),
+            PerfScript => export::script::write(screen.out, profile),
+            Folded | Parquet => crate::render::flame::write_folded(
+                screen.out,
+                profile,
+                Default::default(),
+                screen.is_terminal,
+            )
+            .map(drop),
+        },
+    )
 }
 
 #[cfg(feature = "parquet")]
 fn write_parquet(console: &mut Console, output: &Output, profile: &Profile) -> Result<()> {
     use crate::cli::replacement::Replacement;
-    let folder = output.path().ok_or_else(|| Error::usage("Parquet tables go in a folder; name it with -o"))?;
+    let folder = output
+        .path()
+        .ok_or_else(|| Error::usage("Parquet tables go in a folder; name it with -o"))?;
     if console.fails_strictly() {
         return output.skip(console);
     }
     std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
-    let [events, stacks, frames] =
-        export::parquet::TABLES.map(|table| Replacement::new(&folder.join(format!("{table}.parquet"))));
+    let [events, stacks, frames] = export::parquet::TABLES
+        .map(|table| Replacement::new(&folder.join(format!("{table}.parquet"))));
     let drafts = [events?, stacks?, frames?];
     export::parquet::write(drafts.each_ref().map(Replacement::file), profile)
         .map_err(|error| error.writing_to(folder))?;

@@ -1,19 +1,23 @@
 //! `trace download`.
-#![cfg_attr(not(feature = "download"), allow(unused_imports, reason = "without it, the command only refuses"))]
+#![cfg_attr(
+    not(feature = "download"),
+    allow(unused_imports, reason = "without it, the command only refuses")
+)]
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::osv::announce;
-#[cfg(feature = "download")]
-use crate::capture::download::Request;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::output::Output;
 use crate::cli::replacement::Replacement;
-use crate::model::{Error, Recorder, Result, SECOND, parse_duration};
+use crate::diagnostics::{Error, Result};
+use crate::model::{Recorder, SECOND, parse_duration};
 use crate::profile::View;
+#[cfg(feature = "download")]
+use crate::record::fetch::download::Request;
 use crate::recording::{Inputs, Retain, load};
 
 #[derive(clap::Args)]
@@ -43,7 +47,9 @@ pub struct Args {
 #[cfg(not(feature = "download"))]
 impl Args {
     pub fn run(self, _: &mut Console) -> Result<()> {
-        Err(Error::usage("this build leaves out `download`; fetch /trace/buffers with curl"))
+        Err(Error::usage(
+            "this build leaves out `download`; fetch /trace/buffers with curl",
+        ))
     }
 }
 
@@ -53,8 +59,13 @@ impl Args {
         let verifies = !self.take_no_verify()?;
         let path = self.tracefile.take().unwrap_or("tracefile".into());
         guard::spare_inputs(&path, &[])?;
-        guard::spare_other_work(&path, crate::input::osv::is_format)?;
-        guard::spare_files(&path, [&self.cert, &self.key, &self.cacert].into_iter().filter_map(Option::as_deref))?;
+        guard::spare_other_work(&path, crate::input::formats::osv::is_format)?;
+        guard::spare_files(
+            &path,
+            [&self.cert, &self.key, &self.cacert]
+                .into_iter()
+                .filter_map(Option::as_deref),
+        )?;
         let request = Request {
             url: self.url_of_buffers(),
             identity: self.cert.zip(self.key),
@@ -62,7 +73,13 @@ impl Args {
             verifies,
             timeout: Duration::from_nanos(self.timeout),
         };
-        announce(console, &Output { output: Some(path.clone()) }, &format!("Downloading {}", request.url))?;
+        announce(
+            console,
+            &Output {
+                output: Some(path.clone()),
+            },
+            &format!("Downloading {}", request.url),
+        )?;
         let draft = Replacement::new(&path)?;
         let progress = Arc::default();
         let fetched = with_progress(&progress, || request.fetch(&mut draft.file(), &progress));
@@ -75,11 +92,15 @@ impl Args {
 
     /// In `trace.py` the flag needs a value. Here it need not have one, so what follows it may be the file.
     fn take_no_verify(&mut self) -> Result<bool> {
-        let Some(word) = self.no_verify.take() else { return Ok(false) };
+        let Some(word) = self.no_verify.take() else {
+            return Ok(false);
+        };
         match word.to_lowercase().as_str() {
             "yes" | "y" | "true" | "1" | "on" => Ok(true),
             "no" | "n" | "false" | "0" | "off" | "" => Ok(false),
-            _ if self.tracefile.is_some() => Err(Error::usage(format!("--no-verify takes yes or no, not '{word}'"))),
+            _ if self.tracefile.is_some() => Err(Error::usage(format!(
+                "--no-verify takes yes or no, not '{word}'"
+            ))),
             _ => {
                 self.tracefile = Some(word.into());
                 Ok(true)
@@ -106,8 +127,12 @@ fn fault_of(reply: &Path) -> Option<&'static str> {
         return None;
     }
     let view = View::new();
-    match load(&Inputs::file(reply), Retain::summary(&view)).and_then(|recording| recording.summary(&view)) {
-        Ok(found) if found.recorder != Recorder::Osv => Some("the reply is not an OSv trace; check --url"),
+    match load(&Inputs::file(reply), Retain::summary(&view))
+        .and_then(|recording| recording.summary(&view))
+    {
+        Ok(found) if found.recorder != Recorder::Osv => {
+            Some("the reply is not an OSv trace; check --url")
+        }
         Ok(found) if found.is_cut_short => Some("the reply was cut short; try again"),
         Ok(_) => None,
         Err(_) => Some("the reply is garbled, or is not an OSv trace; check --url"),

@@ -3,7 +3,7 @@
 use crate::cli::console::Console;
 use crate::cli::options::{Choice, Files, Weighing};
 use crate::cli::sources::SourceFlags;
-use crate::model::{Error, Result};
+use crate::diagnostics::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,15 +25,19 @@ impl Args {
 
         use crate::cli::console::with_progress;
         use crate::cli::recall::recall;
-        use crate::explore::{Explorer, Start};
         use crate::recording::{Retain, load};
         use crate::render::text::clean;
+        use crate::ui::explore::{Explorer, Start};
 
         let view = self.weighing.apply(self.choice.view()?)?;
         if view.spelling.show_file || view.spelling.show_line || view.spelling.show_address {
-            return Err(Error::usage("the explorer shows places in its source pane, so it takes no -F, -L or -A"));
+            return Err(Error::usage(
+                "the explorer shows places in its source pane, so it takes no -F, -L or -A",
+            ));
         }
-        if !std::io::stdout().is_terminal() || std::env::var_os("TERM").is_some_and(|name| name == "dumb") {
+        if !std::io::stdout().is_terminal()
+            || std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+        {
             return Err(Error::usage(
                 "the explorer needs a terminal; without one, use `trace top`, `trace annotate` or `trace report`",
             ));
@@ -42,17 +46,33 @@ impl Args {
         let query = self.choice.query(view, self.files.origins()?);
         let inputs = &query.inputs;
         let typed = recall(&console.arguments, &query);
-        let has_colour = console.paint(anstream::AutoStream::choice(&std::io::stdout())).0;
+        let has_colour = console
+            .paint(anstream::AutoStream::choice(&std::io::stdout()))
+            .0;
         ratatui::crossterm::style::force_color_output(true);
-        let recording = Arc::new(with_progress(&inputs.progress, || load(inputs, Retain::everything()))?);
-        let start = Start { recording: &recording, inputs, view: query.view.clone(), sources, typed, has_colour };
+        let recording = Arc::new(with_progress(&inputs.progress, || {
+            load(inputs, Retain::everything())
+        })?);
+        let start = Start {
+            recording: &recording,
+            inputs,
+            view: query.view.clone(),
+            sources,
+            typed,
+            has_colour,
+        };
         let farewell = with_progress(&inputs.progress, || Explorer::new(start))?.run()?;
         console.warn(farewell.warnings);
-        farewell.commands.iter().try_for_each(|command| Ok(writeln!(std::io::stdout(), "{}", clean(command))?))
+        farewell
+            .commands
+            .iter()
+            .try_for_each(|command| Ok(writeln!(std::io::stdout(), "{}", clean(command))?))
     }
 
     #[cfg(not(feature = "explore"))]
     pub fn run(self, _: &mut Console) -> Result<()> {
-        Err(Error::usage("`trace explore` needs a build of trace with the feature `explore`"))
+        Err(Error::usage(
+            "`trace explore` needs a build of trace with the feature `explore`",
+        ))
     }
 }

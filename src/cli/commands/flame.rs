@@ -6,9 +6,12 @@ use crate::cli::console::Console;
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{Error, ReportNotice, Result};
-use crate::profile::{FrameLimit, Order, Orientation, Root, Wording};
-use crate::render::flame::{self, Folding, Look};
+use crate::diagnostics::{Error, ReportNotice, Result};
+use crate::profile::{FrameLimit, Orientation, Root};
+use crate::render::flame;
+use crate::render::flame::Folding;
+use crate::render::svg::Look;
+use crate::reports::folded::{Order, Wording};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -41,13 +44,20 @@ impl Looks {
             ("--width", self.width.is_some()),
         ];
         for (flag, _) in flags.into_iter().filter(|&(_, is_idle)| is_idle) {
-            console.note(ReportNotice::IdleFlag { flag, reason: "it is for an SVG, as with -o NAME.svg" });
+            console.note(ReportNotice::IdleFlag {
+                flag,
+                reason: "it is for an SVG, as with -o NAME.svg",
+            });
         }
     }
 
     pub fn look(&self, title: &str) -> Look {
         let title = self.title.as_deref().unwrap_or(title).to_owned();
-        Look { title, icicle: self.icicle, width: self.width.map(|width| width as usize) }
+        Look {
+            title,
+            icicle: self.icicle,
+            width: self.width.map(|width| width as usize),
+        }
     }
 }
 
@@ -92,26 +102,54 @@ impl Args {
         }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);
-        query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
-        query.view.rules.most_frames =
-            self.pruning.most_levels().map(|count| FrameLimit { count, direction: orientation });
+        query.view.rules.root = self.function.map(|function| Root {
+            function,
+            direction: orientation,
+        });
+        query.view.rules.most_frames = self.pruning.most_levels().map(|count| FrameLimit {
+            count,
+            direction: orientation,
+        });
         if self.flame_chart {
             query.view.events.detail.times = Times::Exact;
             query.view.events.heap.binning = Some(Binning::AtMost(2000));
         }
         let profile = console.profile(&query)?;
         if self.flame_chart && profile.extent.is_none() && profile.why_empty().is_none() {
-            return Err(Error::usage("--flame-chart needs times, and this input has none"));
+            return Err(Error::usage(
+                "--flame-chart needs times, and this input has none",
+            ));
         }
-        let floor = self.pruning.floor(&profile, profile.sum(&profile.counted()))?;
-        let order = if self.flame_chart { Order::Time } else { Order::Text };
-        let wording = if self.labels { Wording::Labels } else { Wording::Names };
-        let folding = Folding { orientation, order, wording, floor };
+        let floor = self
+            .pruning
+            .floor(&profile, profile.sum(&profile.counted()))?;
+        let order = if self.flame_chart {
+            Order::Time
+        } else {
+            Order::Text
+        };
+        let wording = if self.labels {
+            Wording::Labels
+        } else {
+            Wording::Names
+        };
+        let folding = Folding {
+            orientation,
+            order,
+            wording,
+            floor,
+        };
         match format {
             Format::Svg if profile.why_empty().is_some() => output.skip(console),
             Format::Svg => {
-                let look = self.looks.look(if self.flame_chart { "Flame Chart" } else { "Flame Graph" });
-                output.write(console, Medium::Data, |screen| flame::write_svg(screen.out, &profile, folding, &look))
+                let look = self.looks.look(if self.flame_chart {
+                    "Flame Chart"
+                } else {
+                    "Flame Graph"
+                });
+                output.write(console, Medium::Data, |screen| {
+                    flame::write_svg(screen.out, &profile, folding, &look)
+                })
             }
             Format::Folded => output.write(console, Medium::Prose, |screen| {
                 if flame::write_folded(screen.out, &profile, folding, screen.is_terminal)? == 0

@@ -4,9 +4,9 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{Choice, Events, Files};
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, Result};
+use crate::diagnostics::{Error, Result};
 use crate::profile::View;
-use crate::query::Query;
+use crate::profile::query::Query;
 use crate::recording::{Inputs, Recording, Retain, load};
 use crate::render::{Syntax, critical, locks, processes};
 
@@ -29,7 +29,9 @@ struct Ends {
 impl Ends {
     fn load(&self, query: &Query) -> Result<Recording> {
         guard::spare_all(self.output.path(), &query.inputs)?;
-        with_progress(&query.inputs.progress, || load(&query.inputs, Retain::only(&query.view)))
+        with_progress(&query.inputs.progress, || {
+            load(&query.inputs, Retain::only(&query.view))
+        })
     }
 }
 
@@ -60,17 +62,26 @@ impl Locks {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let syntax = self.ends.output.format(self.ends.format)?;
         if syntax == Syntax::Csv && self.stacks.is_some() {
-            return Err(Error::usage("CSV has a row for each lock and no stacks; use --format json"));
+            return Err(Error::usage(
+                "CSV has a row for each lock and no stacks; use --format json",
+            ));
         }
-        let query = self.choice.query(self.choice.view()?.for_locks(), self.ends.files.origins()?);
+        let query = self
+            .choice
+            .query(self.choice.view()?.for_locks(), self.ends.files.origins()?);
         let report = self.ends.load(&query)?.locks(&query.view)?;
         console.heed(&report.profile);
-        let limits = locks::Limits { locks: most(self.top, 5, syntax), stacks: most(self.stacks, 2, syntax) };
-        self.ends.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text => locks::write_text(screen.out, &report, limits, screen.paint),
-            Syntax::Json => locks::write_json_locks(screen.out, &report, limits),
-            Syntax::Csv => locks::write_csv(screen.out, &report, limits),
-        })
+        let limits = locks::Limits {
+            locks: most(self.top, 5, syntax),
+            stacks: most(self.stacks, 2, syntax),
+        };
+        self.ends
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text => locks::write_text(screen.out, &report, limits, screen.paint),
+                Syntax::Json => locks::write_json_locks(screen.out, &report, limits),
+                Syntax::Csv => locks::write_csv(screen.out, &report, limits),
+            })
     }
 }
 
@@ -88,14 +99,19 @@ pub struct CriticalPath {
 impl CriticalPath {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let syntax = self.ends.output.format(self.ends.format)?;
-        let query = self.choice.query(self.choice.view()?.for_critical_path(), self.ends.files.origins()?);
+        let query = self.choice.query(
+            self.choice.view()?.for_critical_path(),
+            self.ends.files.origins()?,
+        );
         let path = self.ends.load(&query)?.critical_path(&query.view)?;
         console.heed(&path.profile);
-        self.ends.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text => critical::write_text(screen.out, &path, self.all, screen.paint),
-            Syntax::Json => critical::write_json_path(screen.out, &path),
-            Syntax::Csv => critical::write_csv(screen.out, &path),
-        })
+        self.ends
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text => critical::write_text(screen.out, &path, self.all, screen.paint),
+                Syntax::Json => critical::write_json_path(screen.out, &path),
+                Syntax::Csv => critical::write_csv(screen.out, &path),
+            })
     }
 }
 
@@ -120,15 +136,23 @@ impl Processes {
         let mut inputs = Inputs::of(self.ends.files.origins()?);
         inputs.names.no_names = true;
         let query = Query { inputs, view };
-        let bins = if syntax == Syntax::Text { COLUMNS } else { BINS };
+        let bins = if syntax == Syntax::Text {
+            COLUMNS
+        } else {
+            BINS
+        };
         let report = self.ends.load(&query)?.processes(&query.view, bins)?;
         console.warn(report.warnings.iter().cloned());
         console.explain(report.why_empty.as_deref());
         let shown = report.longest_lived(most(self.top, 30, syntax));
-        self.ends.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text => processes::write_text(screen.out, &report, &shown, self.wide, screen.paint),
-            Syntax::Json => processes::write_json_processes(screen.out, &report, &shown),
-            Syntax::Csv => processes::write_csv(screen.out, &shown),
-        })
+        self.ends
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text => {
+                    processes::write_text(screen.out, &report, &shown, self.wide, screen.paint)
+                }
+                Syntax::Json => processes::write_json_processes(screen.out, &report, &shown),
+                Syntax::Csv => processes::write_csv(screen.out, &shown),
+            })
     }
 }

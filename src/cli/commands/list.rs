@@ -6,11 +6,11 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output, Screen};
-use crate::listing::{Entry, Listed, Listing};
-use crate::model::Result;
-use crate::query::Query;
+use crate::diagnostics::Result;
+use crate::profile::query::Query;
 use crate::render::Syntax;
 use crate::render::listing::Layout;
+use crate::reports::listing::{Entry, Listed, Listing};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -81,7 +81,8 @@ impl Timed {
 
 impl Load {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        self.common.run(console, Listed::Loads(self.cpus), None, false)
+        self.common
+            .run(console, Listed::Loads(self.cpus), None, false)
     }
 }
 
@@ -90,24 +91,46 @@ impl Common {
         self.run(console, Listed::Wakeups, None, false)
     }
 
-    fn run(self, console: &mut Console, mut listed: Listed, sort: Option<Sort>, decode_packets: bool) -> Result<()> {
+    fn run(
+        self,
+        console: &mut Console,
+        mut listed: Listed,
+        sort: Option<Sort>,
+        decode_packets: bool,
+    ) -> Result<()> {
         let syntax = self.output.format(self.format)?;
         let mut view = self.choice.view()?;
         view.events.filter.by_prefix = listed == Listed::Events;
         if listed == Listed::Events && view.events.filter.picks_spans() {
             listed = Listed::Spans;
         }
-        Listing { view: &view, listed, backtraces: self.backtrace }.check()?;
+        Listing {
+            view: &view,
+            listed,
+            backtraces: self.backtrace,
+        }
+        .check()?;
         let query = self.choice.query(view, self.files.origins()?);
         guard::spare_all(self.output.path(), &query.inputs)?;
         let header = !self.no_header;
         let backtraces = self.backtrace;
         let multiline = self.multiline;
-        let layout = Layout { listed, syntax, header, backtraces, multiline, decode_packets };
+        let layout = Layout {
+            listed,
+            syntax,
+            header,
+            backtraces,
+            multiline,
+            decode_packets,
+        };
         let sort = sort.or((query.inputs.origins.len() > 1).then_some(Sort::Time));
-        self.output.write(console, Medium::of(syntax), |screen| match screen.is_terminal {
-            true => write_listing(screen, &query, layout, sort),
-            false => with_progress(&query.inputs.progress, || write_listing(screen, &query, layout, sort)),
+        self.output.write(console, Medium::of(syntax), |screen| {
+            match screen.is_terminal {
+                true => write_listing(screen, &query, layout, sort),
+                false => with_progress(&query.inputs.progress, || {
+                    write_listing(screen, &query, layout, sort)
+                }),
+            }
         })
     }
 }
@@ -120,7 +143,12 @@ struct Held {
 }
 
 /// Lines go out as they are read, unless they must be sorted.
-fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: Option<Sort>) -> Result<()> {
+fn write_listing(
+    screen: &mut Screen<'_>,
+    query: &Query,
+    layout: Layout,
+    sort: Option<Sort>,
+) -> Result<()> {
     let mut text = Vec::new();
     let mut held = Vec::new();
     let mut is_first = true;
@@ -132,20 +160,31 @@ fn write_listing(screen: &mut Screen<'_>, query: &Query, layout: Layout, sort: O
         is_first = false;
         screen.out.write_all(line)
     };
-    let listing = Listing { view: &query.view, listed: layout.listed, backtraces: layout.backtraces };
+    let listing = Listing {
+        view: &query.view,
+        listed: layout.listed,
+        backtraces: layout.backtraces,
+    };
     let afterword = listing.run(&query.inputs, &mut |entry: &Entry<'_>| {
         let start = text.len();
         layout.write(&mut text, entry)?;
         let bytes = start..text.len();
         match sort {
-            Some(Sort::Duration) => held.push(Held { rank: u64::MAX - entry.duration, bytes }),
-            Some(Sort::Time) => held.push(Held { rank: entry.time, bytes }),
+            Some(Sort::Duration) => held.push(Held {
+                rank: u64::MAX - entry.duration,
+                bytes,
+            }),
+            Some(Sort::Time) => held.push(Held {
+                rank: entry.time,
+                bytes,
+            }),
             None => put(text.drain(..).as_slice())?,
         }
         Ok(())
     })?;
     held.sort_unstable_by_key(|line| (line.rank, line.bytes.start));
-    held.into_iter().try_for_each(|line| put(&text[line.bytes]))?;
+    held.into_iter()
+        .try_for_each(|line| put(&text[line.bytes]))?;
     if is_first {
         screen.out.write_all(layout.opening().as_bytes())?;
     }

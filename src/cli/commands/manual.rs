@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use crate::cli::console::Console;
 use crate::cli::definition;
 use crate::cli::output::{Medium, Output};
-
-use crate::model::{Error, Result};
+use crate::diagnostics::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Completions {
@@ -19,7 +18,9 @@ impl Completions {
         // The generator panics on a failed write, so it writes to memory.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut definition(), "trace", &mut script);
-        Output::default().write(console, Medium::Data, |screen| Ok(screen.out.write_all(&script)?))
+        Output::default().write(console, Medium::Data, |screen| {
+            Ok(screen.out.write_all(&script)?)
+        })
     }
 }
 
@@ -33,8 +34,9 @@ pub struct Man {
 impl Man {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let Some(dir) = self.dir else {
-            return Output::default()
-                .write(console, Medium::Data, |screen| Ok(clap_mangen::Man::new(definition()).render(screen.out)?));
+            return Output::default().write(console, Medium::Data, |screen| {
+                Ok(clap_mangen::Man::new(definition()).render(screen.out)?)
+            });
         };
         std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(definition(), &dir))

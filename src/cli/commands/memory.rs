@@ -6,12 +6,14 @@ use clap::ValueEnum;
 
 use super::pruning::Pruning;
 use crate::analysis::Binning;
+use crate::analysis::counter::Sum;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{Choice, Common, Files};
 use crate::cli::output::{Medium, Output};
-use crate::model::{Error, ReportNotice, Result, Threshold, Unit, Warning, Weight};
-use crate::profile::{Collapse, Facet, Grouping, Orientation, Profile, Root, Shape, Sum, Tree};
+use crate::diagnostics::{Error, ReportNotice, Result, Warning};
+use crate::model::{Threshold, Unit, Weight};
+use crate::profile::{Collapse, Facet, Grouping, Orientation, Profile, Root, Shape, Tree};
 use crate::render::text::quantity_with_unit;
 use crate::render::{Syntax, memory};
 
@@ -69,11 +71,17 @@ fn facets(words: &[String], files: &mut Files) -> Result<Vec<Facet>> {
     let mut facets = Vec::new();
     let mut trailing = Vec::new();
     for word in words {
-        let parsed: Result<Vec<_>, _> =
-            word.split([',', ' ']).filter(|name| !name.is_empty()).map(|name| Facet::from_str(name, false)).collect();
+        let parsed: Result<Vec<_>, _> = word
+            .split([',', ' '])
+            .filter(|name| !name.is_empty())
+            .map(|name| Facet::from_str(name, false))
+            .collect();
         match parsed {
             Ok(parsed) if trailing.is_empty() => facets.extend(parsed),
-            _ if word == "-" || word.contains(['/', '.']) || std::path::Path::new(word).exists() => {
+            _ if word == "-"
+                || word.contains(['/', '.'])
+                || std::path::Path::new(word).exists() =>
+            {
                 trailing.push(word.into())
             }
             _ => {
@@ -95,7 +103,10 @@ fn sort_groups(tree: &mut Tree<'_>, sort: Sort) {
         (None, _) => (None, Reverse(node.weight())),
         (Some(value), Sort::Size) => (Some(value.clone()), Reverse(0)),
         (Some(_), Sort::Count) => (None, Reverse(node.hits())),
-        (Some(_), Sort::Unused) => (None, Reverse((profile.heap_use(node.samples()).wasted_percent() * 1e9) as u64)),
+        (Some(_), Sort::Unused) => (
+            None,
+            Reverse((profile.heap_use(node.samples()).wasted_percent() * 1e9) as u64),
+        ),
     });
 }
 
@@ -105,50 +116,96 @@ impl Args {
         let orientation = Orientation::callers_first_if(self.caller_oriented);
         let syntax = self.common.output.format(self.format)?;
         let mut query = self.common.query()?;
-        query.view.events.weight =
-            query.view.events.weight.or(self.leaks.then_some(Weight::Leaked)).or(self.waste.then_some(Weight::Wasted));
-        if let Some(weight) = query.view.events.weight.as_ref().filter(|weight| !weight.is_heap()) {
-            let heap: Vec<_> = Weight::NAMED.iter().filter(|named| named.1.is_heap()).map(|named| named.0).collect();
+        query.view.events.weight = query
+            .view
+            .events
+            .weight
+            .or(self.leaks.then_some(Weight::Leaked))
+            .or(self.waste.then_some(Weight::Wasted));
+        if let Some(weight) = query
+            .view
+            .events
+            .weight
+            .as_ref()
+            .filter(|weight| !weight.is_heap())
+        {
+            let heap: Vec<_> = Weight::NAMED
+                .iter()
+                .filter(|named| named.1.is_heap())
+                .map(|named| named.0)
+                .collect();
             return Err(Error::usage(format!(
                 "'{weight}' is not a weight of the heap; choose from {}",
                 heap.join(", ")
             )));
         }
         if self.timeline && (query.inputs.origins.len() > 1 || syntax == Syntax::Csv) {
-            return Err(Error::usage("--timeline follows one recording, and writes text or JSON"));
+            return Err(Error::usage(
+                "--timeline follows one recording, and writes text or JSON",
+            ));
         }
         query.view.events.heap.always = true;
-        query.view.events.heap.binning = self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
-        query.view.rules.root = self.function.take().map(|function| Root { function, direction: orientation });
-        query.view.grouping = if facets.contains(&Facet::File) { Grouping::File } else { Grouping::None };
+        query.view.events.heap.binning =
+            self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
+        query.view.rules.root = self.function.take().map(|function| Root {
+            function,
+            direction: orientation,
+        });
+        query.view.grouping = if facets.contains(&Facet::File) {
+            Grouping::File
+        } else {
+            Grouping::None
+        };
         let mut profile = with_progress(&query.inputs.progress, || query.run())?;
         let floor = self.floor(&mut profile, &facets)?;
         console.heed(&profile);
         let keep = &|sum: Sum, _, _| sum.reaches(floor);
         let most_levels = self.pruning.most_levels();
-        let shape =
-            Shape { orientation, collapse: Collapse::Equal, facets: &facets, most_levels, keep, ..Shape::default() };
+        let shape = Shape {
+            orientation,
+            collapse: Collapse::Equal,
+            facets: &facets,
+            most_levels,
+            keep,
+            ..Shape::default()
+        };
         let mut tree = profile.tree_of(profile.counted(), &shape);
-        self.sort.into_iter().for_each(|sort| sort_groups(&mut tree, sort));
+        self.sort
+            .into_iter()
+            .for_each(|sort| sort_groups(&mut tree, sort));
         let growth = self.timeline.then(|| profile.growth(5));
-        let offenders = self.fail_above.as_ref().map(|limit| over_budget(&profile, limit)).transpose()?;
+        let offenders = self
+            .fail_above
+            .as_ref()
+            .map(|limit| over_budget(&profile, limit))
+            .transpose()?;
         console.fail_budget(offenders.unwrap_or_default());
         if self.fail_above.is_some() && profile.is_incomplete() {
             console.mark_gate_incomplete();
         }
-        self.common.output.write(console, Medium::of(syntax), |screen| match (syntax, &growth) {
-            (Syntax::Json, _) => memory::write_json_report(screen.out, &tree, growth.as_deref()),
-            (Syntax::Csv, _) => memory::write_csv(screen.out, &tree),
-            _ if profile.series.heap.is_empty() => memory::write_resident(screen.out, &profile, screen.paint),
-            (_, growth) => {
-                memory::write_totals(screen.out, &profile, screen.paint)?;
-                match growth {
-                    Some(growth) => memory::write_timeline(screen.out, &profile, growth, screen.paint),
-                    None if profile.why_empty().is_some() => Ok(()),
-                    None => memory::write_tree(screen.out, &tree, screen.paint),
+        self.common
+            .output
+            .write(console, Medium::of(syntax), |screen| {
+                match (syntax, &growth) {
+                    (Syntax::Json, _) => {
+                        memory::write_json_report(screen.out, &tree, growth.as_deref())
+                    }
+                    (Syntax::Csv, _) => memory::write_csv(screen.out, &tree),
+                    _ if profile.series.heap.is_empty() => {
+                        memory::write_resident(screen.out, &profile, screen.paint)
+                    }
+                    (_, growth) => {
+                        memory::write_totals(screen.out, &profile, screen.paint)?;
+                        match growth {
+                            Some(growth) => {
+                                memory::write_timeline(screen.out, &profile, growth, screen.paint)
+                            }
+                            None if profile.why_empty().is_some() => Ok(()),
+                            None => memory::write_tree(screen.out, &tree, screen.paint),
+                        }
+                    }
                 }
-            }
-        })
+            })
     }
 
     /// The least that a node must have. Adds notes on what the tree will not show.
@@ -167,7 +224,10 @@ impl Args {
         }
         if !counted.is_empty() && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {
             notes.push(ReportNotice::MeanSizes);
-        } else if !counted.is_empty() && !facts.has_given_sizes && facets.contains(&Facet::Allocated) {
+        } else if !counted.is_empty()
+            && !facts.has_given_sizes
+            && facets.contains(&Facet::Allocated)
+        {
             notes.push(ReportNotice::GroupedBySizesAskedFor);
         }
         if counted.len() > SITES_SHOWN_WHOLE
@@ -179,7 +239,9 @@ impl Args {
             floor.weight = profile.total().div_ceil(1000);
             notes.push(ReportNotice::SmallNodesPruned);
         }
-        profile.warnings.extend(notes.into_iter().map(Warning::from));
+        profile
+            .warnings
+            .extend(notes.into_iter().map(Warning::from));
         Ok(floor)
     }
 }
@@ -195,16 +257,30 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
         if profile.is_incomplete() {
             return Ok(Vec::new());
         }
-        return Err(Error::input(format!("the input cannot tell what was {weight}, so the budget cannot be checked")));
+        return Err(Error::input(format!(
+            "the input cannot tell what was {weight}, so the budget cannot be checked"
+        )));
     }
-    let whole = if *unit == Unit::BYTES { used.requested.max(used.live) } else { used.allocations };
+    let whole = if *unit == Unit::BYTES {
+        used.requested.max(used.live)
+    } else {
+        used.allocations
+    };
     let allowed = limit.of(whole, unit) as u64;
     if profile.total() <= allowed {
         return Ok(Vec::new());
     }
     let amount = |weight| quantity_with_unit(weight, unit);
-    let functions = profile.functions().into_iter().take(5).filter(|function| function.self_weight() > 0);
-    let headline = format!("{weight}: {}, where {} is allowed", amount(profile.total()), amount(allowed));
+    let functions = profile
+        .functions()
+        .into_iter()
+        .take(5)
+        .filter(|function| function.self_weight() > 0);
+    let headline = format!(
+        "{weight}: {}, where {} is allowed",
+        amount(profile.total()),
+        amount(allowed)
+    );
     Ok([headline]
         .into_iter()
         .chain(functions.map(|one| format!("{} from {}", amount(one.self_weight()), one.label())))
@@ -246,7 +322,9 @@ impl Analyzer {
         facets.extend((!self.no_backtrace).then_some(Facet::Backtrace));
         let view = self.choice.view()?.weight(Weight::Allocations);
         if self.no_backtrace && view.rules.changes_stacks() {
-            return Err(Error::usage("hiding and collapsing frames changes stacks, which --no-backtrace leaves out"));
+            return Err(Error::usage(
+                "hiding and collapsing frames changes stacks, which --no-backtrace leaves out",
+            ));
         }
         let mut query = self.choice.query(view, self.files.origins()?);
         guard::spare_all(self.output.path(), &query.inputs)?;
@@ -255,12 +333,22 @@ impl Analyzer {
         let profile = console.profile(&query)?;
         let keep = &|sum: Sum, group: Sum, is_frame: bool| match &self.min_hits {
             _ if !is_frame => sum.hits >= self.min_count,
-            least => least.as_ref().is_none_or(|least| sum.hits as f64 >= least.of(group.hits, &Unit::SAMPLES)),
+            least => least
+                .as_ref()
+                .is_none_or(|least| sum.hits as f64 >= least.of(group.hits, &Unit::SAMPLES)),
         };
         let most_frames = Some(self.max_levels).filter(|&levels| levels > 0);
-        let shape = Shape { collapse: Collapse::OnlyChild, facets: &facets, most_frames, keep, ..Shape::default() };
+        let shape = Shape {
+            collapse: Collapse::OnlyChild,
+            facets: &facets,
+            most_frames,
+            keep,
+            ..Shape::default()
+        };
         let mut tree = profile.tree_of(profile.counted(), &shape);
         sort_groups(&mut tree, self.sort);
-        self.output.write(console, Medium::Prose, |screen| memory::write_analyzer_tree(screen.out, &tree, screen.paint))
+        self.output.write(console, Medium::Prose, |screen| {
+            memory::write_analyzer_tree(screen.out, &tree, screen.paint)
+        })
     }
 }

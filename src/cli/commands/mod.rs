@@ -25,14 +25,17 @@ mod symbolize;
 mod top;
 
 use super::console::Console;
-use crate::model::{Result, Weight};
+use crate::diagnostics::Result;
+use crate::model::Weight;
 
 // Flags are made on demand. A doc comment on any group of them would then replace the description of its command.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
     /// Show what matters in a recording, on one screen; `trace FILE` does the same
-    #[command(after_help = "Examples:\n  trace perf.data\n  trace overview --format json heaptrack.zst")]
+    #[command(
+        after_help = "Examples:\n  trace perf.data\n  trace overview --format json heaptrack.zst"
+    )]
     Overview(overview::Args),
     /// Show the call tree
     #[command(after_help = "Examples:
@@ -93,7 +96,9 @@ pub enum Command {
   trace diff --fail-above 10% main.data branch.data")]
     Diff(diff::Args),
     /// Run two commands in turns, and say which is faster and where
-    #[command(after_help = "Example:\n  trace compare --runs 5 --fail-above 5% './old input' './new input'")]
+    #[command(
+        after_help = "Example:\n  trace compare --runs 5 --fail-above 5% './old input' './new input'"
+    )]
     Compare(compare::Args),
     /// Write one HTML page to explore a recording in
     #[command(after_help = "Example:\n  trace report perf.data -o report.html")]
@@ -117,7 +122,9 @@ pub enum Command {
     /// List or clear the binaries kept for old recordings
     Cache(cache::Args),
     /// Check what a recording holds and how far it can be trusted
-    #[command(after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile")]
+    #[command(
+        after_help = "Examples:\n  trace summary perf.data\n  trace summary --timed tracefile"
+    )]
     Summary(summary::Args),
     /// Turn addresses into functions, files and lines
     #[command(
@@ -125,10 +132,14 @@ pub enum Command {
     )]
     Symbolize(symbolize::Args),
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  trace completions bash > ~/.local/share/bash-completion/completions/trace")]
+    #[command(
+        after_help = "Example:\n  trace completions bash > ~/.local/share/bash-completion/completions/trace"
+    )]
     Completions(manual::Completions),
     /// Write the man pages
-    #[command(after_help = "Examples:\n  trace man | man -l -\n  trace man --dir ~/.local/share/man/man1")]
+    #[command(
+        after_help = "Examples:\n  trace man | man -l -\n  trace man --dir ~/.local/share/man/man1"
+    )]
     Man(manual::Man),
     #[command(flatten)]
     FromOsv(FromOsv),
@@ -138,7 +149,9 @@ pub enum Command {
 #[command(defer = true)]
 pub enum FromOsv {
     /// List events
-    #[command(after_help = "Examples:\n  trace list -t sched_ -b\n  trace list --where 'len > 4096' --format json")]
+    #[command(
+        after_help = "Examples:\n  trace list -t sched_ -b\n  trace list --where 'len > 4096' --format json"
+    )]
     List(list::Plain),
     /// List calls and waits with their durations
     #[command(after_help = "Example:\n  trace list-timed --sort duration --slower-than p99 -b")]
@@ -177,7 +190,9 @@ pub enum FromOsv {
     #[command(after_help = "Example:\n  trace download -u http://192.168.122.89:8000")]
     Download(download::Args),
     /// Copy a running guest's trace out through gdb
-    #[command(after_help = "Example:\n  trace extract -e build/release/loader.elf -r localhost:1234")]
+    #[command(
+        after_help = "Example:\n  trace extract -e build/release/loader.elf -r localhost:1234"
+    )]
     Extract(osv::Extract),
     /// Rewrite a dump from the REST API as a version-3 trace
     #[command(after_help = "Example:\n  trace convert-dump -f buffers tracefile")]

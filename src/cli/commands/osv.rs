@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use crate::capture::extract::{Failure, extract};
 use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::origin;
 use crate::cli::output::{Medium, Output};
-use crate::input::osv::dump_to_v3;
-use crate::model::Result;
-use crate::signals;
+use crate::diagnostics::Result;
+use crate::input::formats::osv::dump_to_v3;
+use crate::platform::signals;
+use crate::record::fetch::extract::{Failure, extract};
 
 #[derive(clap::Args)]
 pub struct ConvertDump {
@@ -24,16 +24,26 @@ pub struct ConvertDump {
 
 /// Says on standard output what is being done, as `trace.py` does, unless the trace itself is going there.
 pub fn announce(console: &mut Console, output: &Output, doing: &str) -> Result<()> {
-    let Some(path) = output.path() else { return Ok(()) };
-    Output::default().write(console, Medium::Data, |screen| Ok(writeln!(screen.out, "{doing} -> {}", path.display())?))
+    let Some(path) = output.path() else {
+        return Ok(());
+    };
+    Output::default().write(console, Medium::Data, |screen| {
+        Ok(writeln!(screen.out, "{doing} -> {}", path.display())?)
+    })
 }
 
 impl ConvertDump {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let dump = origin(&self.dumpfile)?;
-        let output = Output { output: Some(self.tracefile) };
+        let output = Output {
+            output: Some(self.tracefile),
+        };
         output.spare(std::slice::from_ref(&dump))?;
-        announce(console, &output, &format!("Converting dump {}", dump.name()))?;
+        announce(
+            console,
+            &output,
+            &format!("Converting dump {}", dump.name()),
+        )?;
         output.write(console, Medium::Binary, |screen| {
             dump_to_v3(&dump, screen.out).map(|warnings| screen.console.warn(warnings))
         })
@@ -54,16 +64,22 @@ pub struct Extract {
 
 impl Extract {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let kernel = self.names.executables.first().cloned().unwrap_or_else(|| self.names.default_kernel());
+        let kernel = self
+            .names
+            .executables
+            .first()
+            .cloned()
+            .unwrap_or_else(|| self.names.default_kernel());
         guard::spare_inputs(&self.tracefile, &[])?;
-        guard::spare_other_work(&self.tracefile, crate::input::osv::is_format)?;
+        guard::spare_other_work(&self.tracefile, crate::input::formats::osv::is_format)?;
         signals::catch_interrupts();
         let extracted = extract(&kernel, self.remote.as_deref(), &self.tracefile);
         signals::release_interrupts();
         #[cfg(unix)]
         signals::die_if_interrupted();
         extracted.map_err(|Failure(error, said)| {
-            said.lines().for_each(|line| console.say("gdb:", owo_colors::Style::new(), line));
+            said.lines()
+                .for_each(|line| console.say("gdb:", owo_colors::Style::new(), line));
             error
         })
     }

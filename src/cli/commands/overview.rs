@@ -1,17 +1,17 @@
 //! `trace overview`, which is also what `trace FILE` means.
 
-use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{Choice, Files};
 use crate::cli::output::{Medium, Output};
 use crate::cli::recall::{fit_for, recall};
 use crate::cli::sources::SourceFlags;
-use crate::model::Result;
-use crate::overview::Overview;
+use crate::diagnostics::Result;
 use crate::recording::{Retain, load};
-use crate::render::command_line::{CommandLine, Flag};
 use crate::render::overview;
+use crate::reports::annotate::Annotator;
+use crate::reports::overview::Overview;
+use crate::ui::command_line::{CommandLine, Flag};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -39,7 +39,9 @@ impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let format = self.output.format(self.format)?;
         let sources = self.sources.options()?;
-        let query = self.choice.query(self.choice.view()?, self.files.origins()?);
+        let query = self
+            .choice
+            .query(self.choice.view()?, self.files.origins()?);
         guard::spare_all(self.output.path(), &query.inputs)?;
         let retain = Retain::every_weight(&query.view);
         let mut found = with_progress(&query.inputs.progress, || -> Result<Overview> {
@@ -57,10 +59,11 @@ impl Args {
             step.words.extend(flags_for(&step.words[0], &line));
         }
         line.flags.clear();
-        self.output.write(console, Medium::Data, |screen| match format {
-            Format::Text => overview::write_text(screen.out, &found, &line, screen.paint),
-            Format::Json => overview::write_json_overview(screen.out, &found, &line),
-        })
+        self.output
+            .write(console, Medium::Data, |screen| match format {
+                Format::Text => overview::write_text(screen.out, &found, &line, screen.paint),
+                Format::Json => overview::write_json_overview(screen.out, &found, &line),
+            })
     }
 }
 

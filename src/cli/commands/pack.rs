@@ -5,22 +5,25 @@ use std::path::Path;
 
 use owo_colors::Style;
 
-use crate::annotate::SourceFinder;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output, Screen};
 use crate::cli::sources::SourceFlags;
-use crate::model::{Error, Result};
-use crate::pack::{Pack, Role};
+use crate::diagnostics::{Error, Result};
 use crate::render::text::bytes;
+use crate::reports::annotate::SourceFinder;
+use crate::reports::pack::Pack;
+use crate::symbols::locate::gather::Role;
 
 #[derive(clap::Args)]
-#[command(after_help = "The archive is a tar file with the recording, its binaries, their debug data, the names of \
+#[command(
+    after_help = "The archive is a tar file with the recording, its binaries, their debug data, the names of \
 generated code and the kernel's sampled symbols. Every command reads it, on any machine. It is no more readable than the \
 recording. Its name ends in .tar.zst, \
-.tar.gz or .tar.\n\nExample:\n  trace pack perf.data --sources -o run.tar.zst")]
+.tar.gz or .tar.\n\nExample:\n  trace pack perf.data --sources -o run.tar.zst"
+)]
 pub struct Args {
     /// Add the source files that have samples, for `annotate`
     #[arg(long)]
@@ -44,17 +47,22 @@ enum Compression {
 
 impl Compression {
     fn for_name(path: Option<&Path>) -> Result<Self> {
-        let extension = path.and_then(|path| path.extension()?.to_str()).unwrap_or_default().to_lowercase();
+        let extension = path
+            .and_then(|path| path.extension()?.to_str())
+            .unwrap_or_default()
+            .to_lowercase();
         match extension.as_str() {
             "tar" => Ok(Self::None),
             "gz" | "tgz" => Ok(Self::Gzip),
-            "zip" | "xz" | "bz2" | "7z" => {
-                Err(Error::usage(format!("a pack cannot be {extension}; end its name in .tar.zst, .tar.gz or .tar")))
-            }
+            "zip" | "xz" | "bz2" | "7z" => Err(Error::usage(format!(
+                "a pack cannot be {extension}; end its name in .tar.zst, .tar.gz or .tar"
+            ))),
             #[cfg(feature = "zstd")]
             _ => Ok(Self::Zstd),
             #[cfg(not(feature = "zstd"))]
-            _ => Err(Error::usage("this build leaves out zstd; end the pack's name in .tar.gz")),
+            _ => Err(Error::usage(
+                "this build leaves out zstd; end the pack's name in .tar.gz",
+            )),
         }
     }
 
@@ -62,7 +70,8 @@ impl Compression {
         match self {
             Self::None => pack.write(out),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                let mut encoder =
+                    flate2::write::GzEncoder::new(out, flate2::Compression::default());
                 pack.write(&mut encoder)?;
                 encoder.try_finish()
             }
@@ -83,14 +92,18 @@ impl Args {
         let compression = Compression::for_name(self.output.path())?;
         let source_options = self.source_flags.options()?;
         if self.source_flags.are_given() && !self.sources {
-            return Err(Error::usage("--source and --source-map say where the files for --sources are; add that"));
+            return Err(Error::usage(
+                "--source and --source-map say where the files for --sources are; add that",
+            ));
         }
         let inputs = self.names.inputs(self.files.origins()?);
         let [origin] = &inputs.origins[..] else {
             return Err(Error::usage("a pack holds one recording; give only one"));
         };
         if self.output.is_terminal() {
-            return Err(Error::usage("say where the pack goes, as with -o run.tar.zst"));
+            return Err(Error::usage(
+                "say where the pack goes, as with -o run.tar.zst",
+            ));
         }
         guard::spare_all(self.output.path(), &inputs)?;
         let mut pack = with_progress(&inputs.progress, || Pack::gather(&inputs, origin))?;
@@ -99,14 +112,19 @@ impl Args {
         }
         console.warn(std::mem::take(&mut pack.warnings));
         self.output.spare_files(pack.files_used())?;
-        let mut originals = pack.originals().map_err(|error| Error::input(error).within(&origin.name()))?;
+        let mut originals = pack
+            .originals()
+            .map_err(|error| Error::input(error).within(&origin.name()))?;
         // A stream is packed from a temporary copy, which lacks its mode. A pipe is its owner's alone.
         originals.extend(match origin.path() {
             Some(path) => path.metadata().ok(),
-            None => same_file::Handle::stdin().and_then(|stdin| stdin.as_file().metadata()).ok(),
+            None => same_file::Handle::stdin()
+                .and_then(|stdin| stdin.as_file().metadata())
+                .ok(),
         });
         let write = |screen: &mut Screen<'_>| Ok(compression.write(&pack, screen.out)?);
-        self.output.write_as_private_as(&originals, console, Medium::Binary, write)?;
+        self.output
+            .write_as_private_as(&originals, console, Medium::Binary, write)?;
         if !console.fails_strictly() {
             tell_contents(console, &pack);
         }
@@ -131,8 +149,12 @@ fn tell_contents(console: &Console, pack: &Pack) {
         );
     }
     let tell = |what| console.say("inside:", Style::new().bold(), what);
-    tell("the recording is unchanged, with any command lines, paths and settings that its recorder kept");
+    tell(
+        "the recording is unchanged, with any command lines, paths and settings that its recorder kept",
+    );
     if pack.has_stack_copies {
-        tell("it has copies of stack memory, which hold the program's environment variables and other data");
+        tell(
+            "it has copies of stack memory, which hold the program's environment variables and other data",
+        );
     }
 }

@@ -7,11 +7,12 @@ use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
-use crate::listing::{Afterword, Listed, Listing};
-use crate::model::{Error, ErrorKind, Meaning, Result, beside};
-use crate::query::Query;
+use crate::diagnostics::{Error, ErrorKind, Result};
+use crate::model::{Meaning, beside};
+use crate::profile::query::Query;
 use crate::recording::Inputs;
 use crate::render::pcap;
+use crate::reports::listing::{Afterword, Listed, Listing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,13 +27,22 @@ pub struct Args {
 fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<Afterword> {
     // The header waits for the first packet, so that an unreadable input writes nothing.
     let mut has_header = false;
-    let listing = Listing { view: &query.view, listed: Listed::Packets, backtraces: false };
+    let listing = Listing {
+        view: &query.view,
+        listed: Listed::Packets,
+        backtraces: false,
+    };
     let afterword = listing.run(&query.inputs, &mut |entry| {
         if !has_header {
             pcap::write_header(out)?;
             has_header = true;
         }
-        let Meaning::Packet { ether_type, bytes, .. } = entry.meaning else { return Ok(()) };
+        let Meaning::Packet {
+            ether_type, bytes, ..
+        } = entry.meaning
+        else {
+            return Ok(());
+        };
         pcap::write_packet(out, entry.time, ether_type, bytes)
     })?;
     if !has_header {
@@ -45,7 +55,10 @@ fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<Afterword> {
 impl Args {
     fn query(&self) -> Result<Query> {
         let view = self.events.view()?;
-        let query = Query { view, inputs: Inputs::of(self.files.origins()?) };
+        let query = Query {
+            view,
+            inputs: Inputs::of(self.files.origins()?),
+        };
         guard::spare_all(self.output.path(), &query.inputs)?;
         Ok(query)
     }
@@ -70,18 +83,25 @@ impl Args {
                 "cannot run tcpdump: {error}; install it, or use `trace list --tcpdump`, which does not need it"
             ))
         })?;
-        let (Some(input), Some(mut text)) = (tcpdump.stdin.take(), tcpdump.stdout.take()) else { return Ok(()) };
+        let (Some(input), Some(mut text)) = (tcpdump.stdin.take(), tcpdump.stdout.take()) else {
+            return Ok(());
+        };
         self.output.write(console, Medium::Prose, |screen| {
             let out = &mut *screen.out;
-            let (fed, copied) =
-                beside(|| write_pcap(&query, &mut BufWriter::new(input)), move || std::io::copy(&mut text, out));
-            let ended = tcpdump.wait_with_output().map_err(|error| Error::system("wait for tcpdump", error))?;
+            let (fed, copied) = beside(
+                || write_pcap(&query, &mut BufWriter::new(input)),
+                move || std::io::copy(&mut text, out),
+            );
+            let ended = tcpdump
+                .wait_with_output()
+                .map_err(|error| Error::system("wait for tcpdump", error))?;
             copied?;
             match fed {
                 Err(error) if error.kind() != ErrorKind::ClosedPipe => Err(error),
-                _ if !ended.status.success() => {
-                    Err(Error::input(format!("tcpdump failed: {}", String::from_utf8_lossy(&ended.stderr).trim())))
-                }
+                _ if !ended.status.success() => Err(Error::input(format!(
+                    "tcpdump failed: {}",
+                    String::from_utf8_lossy(&ended.stderr).trim()
+                ))),
                 fed => fed.map(|afterword| screen.console.conclude(afterword)),
             }
         })

@@ -5,7 +5,8 @@ use crate::cli::console::Console;
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{ReportNotice, Result, Weight};
+use crate::diagnostics::{ReportNotice, Result};
+use crate::model::Weight;
 use crate::profile::{Collapse, Orientation, Root, Section, Shape};
 use crate::render::{Syntax, tree};
 
@@ -36,25 +37,47 @@ impl Args {
         let mut query = self.common.query()?;
         query.view.events.weight = query.view.events.weight.or(preset);
         query.view = self.group_by.apply(query.view);
-        query.view.rules.root = self.function.map(|function| Root { function, direction: orientation });
+        query.view.rules.root = self.function.map(|function| Root {
+            function,
+            direction: orientation,
+        });
         let profile = console.profile(&query)?;
         let mut trees = Vec::new();
         for Section { group, samples, .. } in profile.sections() {
             let whole = profile.sum(&samples);
             let floor = self.pruning.floor(&profile, whole)?;
-            let collapse = if syntax == Syntax::Text { Collapse::Equal } else { Collapse::Never };
-            let keep = &|sum: crate::profile::Sum, _, _| sum.reaches(floor);
+            let collapse = if syntax == Syntax::Text {
+                Collapse::Equal
+            } else {
+                Collapse::Never
+            };
+            let keep = &|sum: crate::analysis::counter::Sum, _, _| sum.reaches(floor);
             let most_levels = self.pruning.most_levels();
-            let shape = Shape { orientation, collapse, most_levels, keep, ..Shape::default() };
-            trees.push((group, whole.reaches(floor).then(|| profile.tree_of(samples, &shape))));
+            let shape = Shape {
+                orientation,
+                collapse,
+                most_levels,
+                keep,
+                ..Shape::default()
+            };
+            trees.push((
+                group,
+                whole
+                    .reaches(floor)
+                    .then(|| profile.tree_of(samples, &shape)),
+            ));
         }
         if trees.iter().all(|(_, tree)| tree.is_none()) && profile.why_empty().is_none() {
-            console.note(ReportNotice::TreePruned { hits: profile.hits() });
+            console.note(ReportNotice::TreePruned {
+                hits: profile.hits(),
+            });
         }
-        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text => tree::write_text(screen.out, &trees, screen.paint),
-            Syntax::Json => tree::write_json_nodes(screen.out, &profile, &trees),
-            Syntax::Csv => tree::write_csv(screen.out, &profile, &trees),
-        })
+        self.common
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text => tree::write_text(screen.out, &trees, screen.paint),
+                Syntax::Json => tree::write_json_nodes(screen.out, &profile, &trees),
+                Syntax::Csv => tree::write_csv(screen.out, &profile, &trees),
+            })
     }
 }

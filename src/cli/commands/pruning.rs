@@ -1,7 +1,9 @@
 //! The flags that cut a tree down.
 
-use crate::model::{Result, Threshold, Unit};
-use crate::profile::{Profile, Sum};
+use crate::analysis::counter::Sum;
+use crate::diagnostics::Result;
+use crate::model::{Threshold, Unit};
+use crate::profile::Profile;
 
 #[derive(clap::Args)]
 pub struct Pruning {
@@ -24,7 +26,9 @@ impl Pruning {
     /// The least hits and weight to show, where `whole` is 100%.
     pub fn floor(&self, profile: &Profile, whole: Sum) -> Result<Sum> {
         let least = |limit: &Option<Threshold>, whole, unit: &Unit| match limit {
-            Some(limit) => limit.check(unit).map(|()| limit.of(whole, unit).ceil() as u64),
+            Some(limit) => limit
+                .check(unit)
+                .map(|()| limit.of(whole, unit).ceil() as u64),
             None => Ok(0),
         };
         Ok(Sum {

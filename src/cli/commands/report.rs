@@ -1,14 +1,15 @@
 //! `trace report`.
 
-use crate::annotate::Annotator;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::cli::recall::about_page;
 use crate::cli::sources::SourceFlags;
-use crate::model::{Error, ReportNotice, Result, SourceNotice, Warning};
+use crate::diagnostics::{Error, ReportNotice, Result, SourceNotice, Warning};
 use crate::recording::{Retain, load};
-use crate::render::html::{self, About, ReadLines};
+use crate::reports::annotate::Annotator;
+use crate::ui::html;
+use crate::ui::html::{About, ReadLines};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -69,7 +70,10 @@ impl Args {
         if survey.offers.iter().all(|offer| offer.why_empty.is_some()) && survey.spans.is_empty() {
             return self.common.output.skip(console);
         }
-        let about = About { has_sources: self.sources, ..about_page(&console.arguments, self.title, &query) };
+        let about = About {
+            has_sources: self.sources,
+            ..about_page(&console.arguments, self.title, &query)
+        };
         let mut annotator = Annotator::new(&recording, &query.inputs, source_options)?;
         let output = &self.common.output;
         output.write(console, Medium::Data, |screen| {
@@ -80,15 +84,26 @@ impl Args {
                 missing += u64::from(lines.is_empty());
                 lines
             };
-            html::write_report(screen.out, &about, &survey, self.sources.then_some(&mut read as ReadLines<'_>))?;
-            screen.console.warn(warnings.into_iter().filter(|warning| !warning.is_note()));
+            html::write_report(
+                screen.out,
+                &about,
+                &survey,
+                self.sources.then_some(&mut read as ReadLines<'_>),
+            )?;
+            screen
+                .console
+                .warn(warnings.into_iter().filter(|warning| !warning.is_note()));
             if missing > 0 {
-                screen.console.note(SourceNotice::SomeNotFound { count: missing });
+                screen
+                    .console
+                    .note(SourceNotice::SomeNotFound { count: missing });
             }
             output.spare_files(annotator.files_read())
         })?;
         if is_implied && !console.fails_strictly() {
-            console.note(ReportNotice::WrotePage { path: "report.html".into() });
+            console.note(ReportNotice::WrotePage {
+                path: "report.html".into(),
+            });
         }
         Ok(())
     }

@@ -5,10 +5,11 @@ use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::options::{Events, Files};
 use crate::cli::output::{Medium, Output};
-use crate::model::{ReportNotice, Result, SpanClass};
-use crate::profile::Summary;
+use crate::diagnostics::{ReportNotice, Result};
+use crate::model::SpanClass;
 use crate::recording::{Retain, load};
 use crate::render::{Syntax, summary};
+use crate::reports::summary::Summary;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,21 +36,27 @@ impl Args {
         view.times_spans = self.timed;
         let inputs = self.names.inputs(self.files.origins()?);
         guard::spare_all(self.output.path(), &inputs)?;
-        let mut found = with_progress(&inputs.progress, || load(&inputs, Retain::summary(&view))?.summary(&view))?;
+        let mut found = with_progress(&inputs.progress, || {
+            load(&inputs, Retain::summary(&view))?.summary(&view)
+        })?;
         if !view.events.filter.pairs.is_empty() && !has_calls(&found) {
             found.warnings.push(ReportNotice::NoDeclaredCalls.into());
         }
         console.warn(found.warnings.iter().cloned());
-        self.output.write(console, Medium::Data, |screen| match syntax {
-            Syntax::Text => summary::write_text(screen.out, &found, screen.paint),
-            Syntax::Json => summary::write_json_summary(screen.out, &found),
-            Syntax::Csv => summary::write_csv(screen.out, &found),
-        })
+        self.output
+            .write(console, Medium::Data, |screen| match syntax {
+                Syntax::Text => summary::write_text(screen.out, &found, screen.paint),
+                Syntax::Json => summary::write_json_summary(screen.out, &found),
+                Syntax::Csv => summary::write_csv(screen.out, &found),
+            })
     }
 }
 
 /// Whether any of the timed spans are calls, as opposed to time off the CPU.
 fn has_calls(summary: &Summary) -> bool {
     let off_cpu = [SpanClass::Wait, SpanClass::Preempted].map(SpanClass::off_cpu_name);
-    summary.latencies.as_ref().is_some_and(|spans| spans.iter().any(|(name, _)| !off_cpu.contains(&name)))
+    summary
+        .latencies
+        .as_ref()
+        .is_some_and(|spans| spans.iter().any(|(name, _)| !off_cpu.contains(&name)))
 }

@@ -6,8 +6,8 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::names::Names;
 use crate::cli::output::{Medium, Output};
+use crate::diagnostics::{Error, Result};
 use crate::input::Origin;
-use crate::model::{Error, Result};
 use crate::profile::Spelling;
 use crate::render::text::clean;
 use crate::symbols::{Locator, Place};
@@ -24,28 +24,42 @@ pub struct Args {
 }
 
 fn address(word: &str) -> Result<u64> {
-    let digits = word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word);
-    u64::from_str_radix(digits, 16).map_err(|_| Error::input(format!("'{word:.40}' is not an address in hex")))
+    let digits = word
+        .strip_prefix("0x")
+        .or_else(|| word.strip_prefix("0X"))
+        .unwrap_or(word);
+    u64::from_str_radix(digits, 16)
+        .map_err(|_| Error::input(format!("'{word:.40}' is not an address in hex")))
 }
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
         if self.names.executables.is_empty() {
-            return Err(Error::usage("give the binary that the addresses are in with -e"));
+            return Err(Error::usage(
+                "give the binary that the addresses are in with -e",
+            ));
         }
         console.warn(self.names.idle_choices_of_a_recording());
-        let origins = if self.addresses.is_empty() { vec![Origin::Stdin] } else { Vec::new() };
+        let origins = if self.addresses.is_empty() {
+            vec![Origin::Stdin]
+        } else {
+            Vec::new()
+        };
         guard::spare_all(self.output.path(), &self.names.inputs(origins))?;
-        let names = Symbolizer { locator: Locator::new(self.names.options())?, spelling: self.names.spelling() };
+        let names = Symbolizer {
+            locator: Locator::new(self.names.options())?,
+            spelling: self.names.spelling(),
+        };
         if let Some(progress) = &names.locator.options.downloads {
             // Any lookup downloads the debug data, which is best over before the first answer.
             with_progress(progress, || names.locator.lookup_given(&[0]));
             console.warn(names.locator.failed_downloads());
         }
-        self.output.write(console, Medium::Data, |screen| match &self.addresses[..] {
-            [] => answer_input(screen.out, &names),
-            addresses => answer(screen.out, &names, addresses),
-        })
+        self.output
+            .write(console, Medium::Data, |screen| match &self.addresses[..] {
+                [] => answer_input(screen.out, &names),
+                addresses => answer(screen.out, &names, addresses),
+            })
     }
 }
 
@@ -62,7 +76,10 @@ fn answer_input(out: &mut dyn Write, names: &Symbolizer) -> Result<()> {
     for number in 1.. {
         line.clear();
         let mut bounded = std::io::Read::take(&mut input, crate::model::limits::LINE_BYTES as u64);
-        if bounded.read_until(b'\n', &mut line).map_err(|error| Error::input(format!("standard input: {error}")))? == 0
+        if bounded
+            .read_until(b'\n', &mut line)
+            .map_err(|error| Error::input(format!("standard input: {error}")))?
+            == 0
         {
             break;
         }
@@ -83,9 +100,22 @@ fn answer(out: &mut dyn Write, names: &Symbolizer, addresses: &[u64]) -> Result<
     for (address, mut places) in addresses.iter().zip(names.locator.lookup_given(addresses)) {
         writeln!(out, "{address:#018x}")?;
         places.resize_with(places.len().max(1), Place::default);
-        for Place { name, file, line, .. } in &places[if names.spelling.no_inline { places.len() - 1 } else { 0 }..] {
+        for Place {
+            name, file, line, ..
+        } in &places[if names.spelling.no_inline {
+            places.len() - 1
+        } else {
+            0
+        }..]
+        {
             let name = names.spelling.of_linker_name(name);
-            let [name, file] = [&*name, file].map(|text| if text.is_empty() { "??".into() } else { clean(text) });
+            let [name, file] = [&*name, file].map(|text| {
+                if text.is_empty() {
+                    "??".into()
+                } else {
+                    clean(text)
+                }
+            });
             writeln!(out, "{name}\n{file}:{line}")?;
         }
     }

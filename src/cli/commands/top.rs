@@ -4,12 +4,13 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::model::{ReportNotice, Result};
-use crate::profile::{EntryId, Granularity, Grouping, Profile, Relation, Section};
-use crate::query::Query;
+use crate::diagnostics::{ReportNotice, Result};
+use crate::profile::query::Query;
+use crate::profile::{EntryId, Granularity, Grouping, Profile, Section};
 use crate::recording::{Retain, load};
-use crate::render::top::{self, Table};
-use crate::render::{Syntax, side_by_side};
+use crate::render::top::Table;
+use crate::render::{Syntax, side_by_side, top};
+use crate::reports::top::Relation;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Column {
@@ -59,7 +60,11 @@ impl Args {
         let syntax = self.common.output.format(self.format)?;
         let mut query = self.common.query()?;
         let by_thread = self.busiest.is_some() && self.group_by == GroupBy::NONE;
-        query.view = if by_thread { query.view.group_by(Grouping::Thread) } else { self.group_by.apply(query.view) };
+        query.view = if by_thread {
+            query.view.group_by(Grouping::Thread)
+        } else {
+            self.group_by.apply(query.view)
+        };
         query.view.spelling.granularity = self.by;
         query.view.rules.library_callers = self.libc;
         if self.side_by_side {
@@ -75,39 +80,68 @@ impl Args {
             && tables[0].omitted == 0
             && matches!(&tables[0].rows[..], [row] if row.name() == "[unknown]")
         {
-            let what = if self.by == Granularity::File { "source files" } else { "modules" };
+            let what = if self.by == Granularity::File {
+                "source files"
+            } else {
+                "modules"
+            };
             console.note(ReportNotice::NoPlaces { what });
         }
-        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text if profile.why_empty().is_some() => Ok(()),
-            Syntax::Text => top::write_text(screen.out, &profile, &tables, screen.paint),
-            Syntax::Json => top::write_json_tables(screen.out, &profile, &tables),
-            Syntax::Csv => top::write_csv(screen.out, &profile, &tables),
-        })
+        self.common
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text if profile.why_empty().is_some() => Ok(()),
+                Syntax::Text => top::write_text(screen.out, &profile, &tables, screen.paint),
+                Syntax::Json => top::write_json_tables(screen.out, &profile, &tables),
+                Syntax::Csv => top::write_csv(screen.out, &profile, &tables),
+            })
     }
 
     fn compare_events(&self, console: &mut Console, query: &Query, syntax: Syntax) -> Result<()> {
-        let recording =
-            with_progress(&query.inputs.progress, || load(&query.inputs, Retain::every_weight(&query.view)))?;
+        let recording = with_progress(&query.inputs.progress, || {
+            load(&query.inputs, Retain::every_weight(&query.view))
+        })?;
         let events = recording.side_by_side(&query.view)?;
-        events.profiles.iter().for_each(|profile| console.heed(profile));
+        events
+            .profiles
+            .iter()
+            .for_each(|profile| console.heed(profile));
         let by_total = self.sort == Some(Column::Total);
         let mut rows = events.rows(by_total);
-        let omitted = if self.top == 0 { 0 } else { rows.len().saturating_sub(self.top) };
+        let omitted = if self.top == 0 {
+            0
+        } else {
+            rows.len().saturating_sub(self.top)
+        };
         rows.truncate(rows.len() - omitted);
-        let table = side_by_side::Table { events: &events, rows, omitted };
-        self.common.output.write(console, Medium::of(syntax), |screen| match syntax {
-            Syntax::Text => table.write_text(screen.out, by_total, screen.paint),
-            Syntax::Json => table.write_json(screen.out),
-            Syntax::Csv => table.write_csv(screen.out),
-        })
+        let table = side_by_side::Table {
+            events: &events,
+            rows,
+            omitted,
+        };
+        self.common
+            .output
+            .write(console, Medium::of(syntax), |screen| match syntax {
+                Syntax::Text => table.write_text(screen.out, by_total, screen.paint),
+                Syntax::Json => table.write_json(screen.out),
+                Syntax::Csv => table.write_csv(screen.out),
+            })
     }
 
     fn tables<'p>(&self, profile: &'p Profile, console: &mut Console) -> Vec<Table<'p>> {
-        let named: Vec<_> =
-            self.under.iter().chain(&self.callers).map(|name| (name, profile.rows_called(name))).collect();
-        for (name, _) in named.iter().filter(|(_, functions)| functions.is_empty() && profile.why_empty().is_none()) {
-            console.note(ReportNotice::NoSuchFunction { name: (*name).clone() });
+        let named: Vec<_> = self
+            .under
+            .iter()
+            .chain(&self.callers)
+            .map(|name| (name, profile.rows_called(name)))
+            .collect();
+        for (name, _) in named
+            .iter()
+            .filter(|(_, functions)| functions.is_empty() && profile.why_empty().is_none())
+        {
+            console.note(ReportNotice::NoSuchFunction {
+                name: (*name).clone(),
+            });
         }
         let table = |title: String, samples: &[u32], functions: &[EntryId]| {
             let relation = match (&self.under[..], &self.callers[..]) {
@@ -116,24 +150,50 @@ impl Args {
                 _ => Relation::Calling(functions),
             };
             let mut rows = profile.table(samples, relation);
-            if self.sort.map_or(!named.is_empty(), |column| column == Column::Total) {
+            if self
+                .sort
+                .map_or(!named.is_empty(), |column| column == Column::Total)
+            {
                 rows.sort_by_key(|row| std::cmp::Reverse(row.total_weight()));
             }
-            let omitted = if self.top == 0 { 0 } else { rows.len().saturating_sub(self.top) };
+            let omitted = if self.top == 0 {
+                0
+            } else {
+                rows.len().saturating_sub(self.top)
+            };
             rows.truncate(rows.len() - omitted);
-            Table { title, total: profile.sum(samples).weight, rows, omitted }
+            Table {
+                title,
+                total: profile.sum(samples).weight,
+                rows,
+                omitted,
+            }
         };
-        let all_named: Vec<_> = named.iter().flat_map(|(_, functions)| functions).copied().collect();
+        let all_named: Vec<_> = named
+            .iter()
+            .flat_map(|(_, functions)| functions)
+            .copied()
+            .collect();
         let mut tables = vec![table(String::new(), &profile.counted(), &all_named)];
-        for Section { group, samples, .. } in
-            profile.sections().iter().take(self.busiest.map_or(usize::MAX, usize::from))
+        for Section { group, samples, .. } in profile
+            .sections()
+            .iter()
+            .take(self.busiest.map_or(usize::MAX, usize::from))
         {
             if named.is_empty() && !group.title.is_empty() {
                 tables.push(table(group.title.clone(), samples, &[]));
             }
             for (name, functions) in &named {
-                let what = if self.under.is_empty() { "Callers of" } else { "Under" };
-                let title = format!("{what} {name}{}{}", if group.title.is_empty() { "" } else { ", " }, group.title);
+                let what = if self.under.is_empty() {
+                    "Callers of"
+                } else {
+                    "Under"
+                };
+                let title = format!(
+                    "{what} {name}{}{}",
+                    if group.title.is_empty() { "" } else { ", " },
+                    group.title
+                );
                 tables.push(table(title, samples, functions));
             }
         }

@@ -81,7 +81,11 @@ impl PackedFiles {
                 "" | "." => {}
                 ".." => drop(parts.pop()),
                 // A drive's colon would make a path absolute on Windows.
-                _ => parts.push(part.strip_suffix(':').filter(|drive| drive.len() == 1).unwrap_or(part)),
+                _ => parts.push(
+                    part.strip_suffix(':')
+                        .filter(|drive| drive.len() == 1)
+                        .unwrap_or(part),
+                ),
             }
         }
         parts.splice(..0, Some(folder).filter(|folder| !folder.is_empty()));
@@ -90,7 +94,10 @@ impl PackedFiles {
 
     /// The key of a path under [`base`](Self::base).
     pub fn key_of(&self, path: &Path) -> Option<String> {
-        Some(Self::key("", &path.strip_prefix(&self.base).ok()?.to_string_lossy()))
+        Some(Self::key(
+            "",
+            &path.strip_prefix(&self.base).ok()?.to_string_lossy(),
+        ))
     }
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {

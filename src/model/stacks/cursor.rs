@@ -35,14 +35,21 @@ pub struct Walker {
 
 impl Walker {
     pub fn new(from_outermost: bool) -> Self {
-        Self { from_outermost, ways: vec![0] }
+        Self {
+            from_outermost,
+            ways: vec![0],
+        }
     }
 
     /// A cursor before the first frame of `stack`.
     #[inline]
     pub fn start<T: NoUninit, I: Id>(&mut self, stacks: &Stacks<T, I>, stack: I) -> Cursor {
         let own = stacks.stacks.all[stack.position()];
-        let mut cursor = Cursor { start: own.start, end: own.end, next: own.callers.number };
+        let mut cursor = Cursor {
+            start: own.start,
+            end: own.end,
+            next: own.callers.number,
+        };
         if self.from_outermost && own.callers.depth > 0 {
             let first = self.ways.len();
             self.ways.push(stack.position() as u32 | OWN);
@@ -52,7 +59,11 @@ impl Walker {
                 callers = stacks.callers.all[callers.index()].callers;
             }
             self.ways[first..].reverse();
-            cursor = Cursor { start: 0, end: 0, next: first as u32 };
+            cursor = Cursor {
+                start: 0,
+                end: 0,
+                next: first as u32,
+            };
         }
         if cursor.is_done() {
             self.enter_next_part(stacks, &mut cursor);
@@ -85,7 +96,10 @@ impl Walker {
             let part = &stacks.frames[cursor.start as usize..cursor.end as usize];
             let step = part.len().min(left as usize);
             if self.from_outermost {
-                part[part.len() - step..].iter().rev().for_each(|&frame| take(frame));
+                part[part.len() - step..]
+                    .iter()
+                    .rev()
+                    .for_each(|&frame| take(frame));
             } else {
                 part[..step].iter().for_each(|&frame| take(frame));
             }
@@ -121,13 +135,21 @@ impl Walker {
 
     #[inline(always)]
     fn place(&self, cursor: Cursor) -> usize {
-        if self.from_outermost { cursor.end.wrapping_sub(1) as usize } else { cursor.start as usize }
+        if self.from_outermost {
+            cursor.end.wrapping_sub(1) as usize
+        } else {
+            cursor.start as usize
+        }
     }
 
     /// Callers always have frames, so only the last part can be empty.
     #[inline(always)]
     fn enter_next_part<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut Cursor) {
-        let enter = |link: Link, next: u32| Cursor { start: link.start, end: link.end, next };
+        let enter = |link: Link, next: u32| Cursor {
+            start: link.start,
+            end: link.end,
+            next,
+        };
         *cursor = if !self.from_outermost {
             let link = stacks.callers.all[cursor.next as usize];
             enter(link, link.callers.number)

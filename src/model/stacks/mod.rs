@@ -12,7 +12,8 @@ pub use cursor::{Cursor, Walker};
 pub use queue::StackQueue;
 pub use summaries::Summaries;
 
-use super::{Fingerprint, Fingerprints, Id, Result, StackId, limits, prefetch};
+use super::{Fingerprint, Fingerprints, Id, StackId, limits, prefetch};
+use crate::diagnostics::Result;
 
 /// Whole stacks share their callers in stretches of this many frames, counted from the outermost.
 pub const STRETCH: usize = 8;
@@ -83,7 +84,9 @@ impl<T: NoUninit> Part<'_, T> {
     fn fingerprint(self) -> Fingerprint {
         let callers = u64::from(self.callers.number);
         match *bytemuck::cast_slice(self.frames) {
-            [a, b, c, d] => Fingerprint::of_number(callers << 32 | u64::from(u32::from_le_bytes([a, b, c, d]))),
+            [a, b, c, d] => {
+                Fingerprint::of_number(callers << 32 | u64::from(u32::from_le_bytes([a, b, c, d])))
+            }
             ref bytes => Fingerprint::of(bytes).with(callers),
         }
     }
@@ -91,11 +94,17 @@ impl<T: NoUninit> Part<'_, T> {
     /// For a whole stack, those of the stretches that it could share, from the outermost. Each is also of all before it.
     #[inline]
     fn stretches(self) -> impl Iterator<Item = Fingerprint> {
-        let shareable = self.frames.get(1..).filter(|_| self.callers.depth == 0).unwrap_or_default();
-        shareable.rchunks_exact(STRETCH).scan(Fingerprint::default(), |outer, stretch| {
-            *outer = Fingerprint::of(bytemuck::cast_slice(stretch)).with_all_of(*outer);
-            Some(*outer)
-        })
+        let shareable = self
+            .frames
+            .get(1..)
+            .filter(|_| self.callers.depth == 0)
+            .unwrap_or_default();
+        shareable
+            .rchunks_exact(STRETCH)
+            .scan(Fingerprint::default(), |outer, stretch| {
+                *outer = Fingerprint::of(bytemuck::cast_slice(stretch)).with_all_of(*outer);
+                Some(*outer)
+            })
     }
 
     #[inline]
@@ -107,8 +116,17 @@ impl<T: NoUninit> Part<'_, T> {
 impl Default for Links {
     fn default() -> Self {
         let mut known = Fingerprints::default();
-        known.number(Part::<u8> { frames: &[], callers: Callers::default() }.fingerprint());
-        Self { all: vec![Link::default()], known }
+        known.number(
+            Part::<u8> {
+                frames: &[],
+                callers: Callers::default(),
+            }
+            .fingerprint(),
+        );
+        Self {
+            all: vec![Link::default()],
+            known,
+        }
     }
 }
 
@@ -140,7 +158,11 @@ impl Links {
             &[only] => all_frames.push(only),
             frames => all_frames.extend_from_slice(frames),
         }
-        self.all.push(Link { start, end: all_frames.len() as u32, callers: part.callers });
+        self.all.push(Link {
+            start,
+            end: all_frames.len() as u32,
+            callers: part.callers,
+        });
         Ok(self.all.len() as u32 - 1)
     }
 }
@@ -168,7 +190,12 @@ impl<T: NoUninit> Stacks<T> {
 
     /// Adds the outer part of stacks to come: `frames`, and then `callers`.
     #[inline]
-    pub fn add_callers(&mut self, frames: &[T], callers: Callers, novelty: Novelty) -> Result<Callers> {
+    pub fn add_callers(
+        &mut self,
+        frames: &[T],
+        callers: Callers,
+        novelty: Novelty,
+    ) -> Result<Callers> {
         limits::check_depth(frames.len() + callers.depth())?;
         self.insert_callers(Part { frames, callers }, novelty)
     }
@@ -198,7 +225,13 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     /// The stack that has just `frames`. It is the same each time.
     #[inline]
     pub fn insert_whole(&mut self, frames: &[T]) -> Result<I> {
-        self.insert(Part { frames, callers: Callers::default() }, Novelty::MaybeKnown)
+        self.insert(
+            Part {
+                frames,
+                callers: Callers::default(),
+            },
+            Novelty::MaybeKnown,
+        )
     }
 
     #[inline]
@@ -211,14 +244,19 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
             Novelty::MaybeKnown => self.callers.find_or_reserve(part.fingerprint(), 0),
         };
         let number = known.map_or_else(|| self.callers.push(part, &mut self.frames), Ok)?;
-        Ok(Callers { number, depth: part.depth() as u32 })
+        Ok(Callers {
+            number,
+            depth: part.depth() as u32,
+        })
     }
 
     #[inline]
     fn push(&mut self, stack: Part<'_, T>) -> Result<I> {
         self.total_frames += stack.depth();
         limits::check_total_frames(self.total_frames)?;
-        self.stacks.push(stack, &mut self.frames).map(I::from_number)
+        self.stacks
+            .push(stack, &mut self.frames)
+            .map(I::from_number)
     }
 
     #[inline]
@@ -231,13 +269,26 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
 
     /// Adds a stack that shares what it can of its [`stretches`](Part::stretches).
     #[inline]
-    fn push_sharing(&mut self, mut stack: Part<'_, T>, stretches: impl Iterator<Item = Fingerprint>) -> Result<I> {
+    fn push_sharing(
+        &mut self,
+        mut stack: Part<'_, T>,
+        stretches: impl Iterator<Item = Fingerprint>,
+    ) -> Result<I> {
         for fingerprint in stretches {
             let (frames, stretch) = stack.frames.split_at(stack.frames.len() - STRETCH);
-            let stretch = Part { frames: stretch, ..stack };
+            let stretch = Part {
+                frames: stretch,
+                ..stack
+            };
             let known = self.callers.find_or_reserve(fingerprint, 0);
             let number = known.map_or_else(|| self.callers.push(stretch, &mut self.frames), Ok)?;
-            stack = Part { frames, callers: Callers { number, depth: stretch.depth() as u32 } };
+            stack = Part {
+                frames,
+                callers: Callers {
+                    number,
+                    depth: stretch.depth() as u32,
+                },
+            };
             // Only one new stretch is added, so that stacks which share nothing cost little more than their frames.
             if known.is_none() {
                 break;
@@ -249,8 +300,20 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     /// The same stacks with `convert` applied to each frame. Equal ones will not be found again unless that keeps the
     /// frames' numbers.
     pub fn map<U>(self, convert: impl Fn(T) -> U) -> Stacks<U, I> {
-        let Self { frames, stacks, callers, total_frames, id } = self;
-        Stacks { frames: frames.into_iter().map(convert).collect(), stacks, callers, total_frames, id }
+        let Self {
+            frames,
+            stacks,
+            callers,
+            total_frames,
+            id,
+        } = self;
+        Stacks {
+            frames: frames.into_iter().map(convert).collect(),
+            stacks,
+            callers,
+            total_frames,
+            id,
+        }
     }
 
     /// Adds all the stacks of `other` in their order, with `convert` applied to each frame.
@@ -261,12 +324,24 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         make_room(&mut self.frames, length)?;
         let first_frame = self.frames.len() as u32;
         let first_callers = self.callers.all.len() as u32;
-        let moved = |&Link { start, end, callers }: &Link| Link {
+        let moved = |&Link {
+                         start,
+                         end,
+                         callers,
+                     }: &Link| Link {
             start: start + first_frame,
             end: end + first_frame,
-            callers: Callers { number: if callers.depth > 0 { callers.number + first_callers } else { 0 }, ..callers },
+            callers: Callers {
+                number: if callers.depth > 0 {
+                    callers.number + first_callers
+                } else {
+                    0
+                },
+                ..callers
+            },
         };
-        self.frames.extend(other.frames.iter().copied().map(convert));
+        self.frames
+            .extend(other.frames.iter().copied().map(convert));
         self.stacks.all.extend(other.stacks.all.iter().map(moved));
         self.callers.all.extend(other.callers.all.iter().map(moved));
         Ok(())
@@ -293,7 +368,10 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
 
     #[inline]
     fn part(&self, link: Link) -> Part<'_, T> {
-        Part { frames: &self.frames[link.start as usize..link.end as usize], callers: link.callers }
+        Part {
+            frames: &self.frames[link.start as usize..link.end as usize],
+            callers: link.callers,
+        }
     }
 
     /// The innermost part of a stack.
@@ -316,7 +394,8 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     /// The frames of each part, innermost first.
     #[inline]
     pub fn parts(&self, stack: I) -> impl Iterator<Item = &[T]> + Clone {
-        let outer = |part: &Part<'_, T>| (part.callers.depth > 0).then(|| self.part_of(part.callers));
+        let outer =
+            |part: &Part<'_, T>| (part.callers.depth > 0).then(|| self.part_of(part.callers));
         std::iter::successors(Some(self.own_part(stack)), outer).map(|part| part.frames)
     }
 
@@ -331,7 +410,8 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     pub fn gather<'b>(&self, stack: I, buffer: &'b mut Vec<T>) -> &'b [T] {
         buffer.clear();
         buffer.reserve(self.depth(stack));
-        self.parts(stack).for_each(|part| buffer.extend_from_slice(part));
+        self.parts(stack)
+            .for_each(|part| buffer.extend_from_slice(part));
         buffer
     }
 

@@ -6,7 +6,8 @@ use std::ops::Range;
 use bytemuck::NoUninit;
 
 use super::{Callers, Part, Stacks};
-use crate::model::{Fingerprint, Id, Result};
+use crate::diagnostics::Result;
+use crate::model::{Fingerprint, Id};
 
 #[derive(Debug, Default)]
 pub struct StackQueue<T> {
@@ -38,14 +39,21 @@ impl<T: NoUninit> StackQueue<T> {
     #[inline]
     pub fn push(&mut self, stack: Part<'_, T>) {
         self.frames.extend_from_slice(stack.frames);
-        self.stacks.push(Waiting { end: self.frames.len(), callers: stack.callers, fingerprint: stack.fingerprint() });
+        self.stacks.push(Waiting {
+            end: self.frames.len(),
+            callers: stack.callers,
+            fingerprint: stack.fingerprint(),
+        });
         self.deepest = self.deepest.max(stack.depth());
     }
 
     /// Pushes the stack that has just `frames`.
     #[inline]
     pub fn push_whole(&mut self, frames: &[T]) {
-        self.push(Part { frames, callers: Callers::default() });
+        self.push(Part {
+            frames,
+            callers: Callers::default(),
+        });
     }
 
     /// Whether enough is waiting. Much more would not stay in the CPU's cache.
@@ -65,15 +73,30 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         const AHEAD: usize = 12;
         let mut ids = Vec::with_capacity(queue.stacks.len());
         let mut start = 0;
-        for (index, &Waiting { end, callers, fingerprint }) in queue.stacks.iter().enumerate() {
+        for (
+            index,
+            &Waiting {
+                end,
+                callers,
+                fingerprint,
+            },
+        ) in queue.stacks.iter().enumerate()
+        {
             if let Some(later) = queue.stacks.get(index + AHEAD) {
                 self.stacks.known.expect(later.fingerprint);
             }
             let known = self.stacks.find_or_reserve(fingerprint, queue.new.len());
-            ids.push(I::from_number(known.unwrap_or((self.len() + queue.new.len()) as u32)));
+            ids.push(I::from_number(
+                known.unwrap_or((self.len() + queue.new.len()) as u32),
+            ));
             if known.is_none() {
                 let first_stretch = queue.stretches.len();
-                for stretch in (Part { frames: &queue.frames[start..end], callers }).stretches() {
+                for stretch in (Part {
+                    frames: &queue.frames[start..end],
+                    callers,
+                })
+                .stretches()
+                {
                     self.callers.known.expect(stretch);
                     queue.stretches.push(stretch);
                 }
@@ -85,9 +108,17 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
             }
             start = end;
         }
-        for NewStack { frames, callers, stretches } in queue.new.drain(..) {
+        for NewStack {
+            frames,
+            callers,
+            stretches,
+        } in queue.new.drain(..)
+        {
             self.push_sharing(
-                Part { frames: &queue.frames[frames], callers },
+                Part {
+                    frames: &queue.frames[frames],
+                    callers,
+                },
                 queue.stretches[stretches].iter().copied(),
             )?;
         }

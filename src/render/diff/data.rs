@@ -5,10 +5,11 @@ use std::io::Write;
 use serde::Serialize;
 
 use super::report::Report;
-use crate::model::{Result, Unit};
-use crate::profile::diff::{Change, Delta, Offender, Outcome, Verdict};
+use crate::diagnostics::Result;
+use crate::model::Unit;
 use crate::render::text::csv_field;
 use crate::render::{kinds_of, not_seen, object, write_json};
+use crate::reports::diff::{Change, Delta, Offender, Outcome, Verdict};
 
 fn figures(delta: Delta, unit: &Unit) -> impl Serialize {
     object! {
@@ -90,19 +91,45 @@ pub fn write_csv(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
     writeln!(
         out,
         "name,self_before,self_after,self_change,self_noise,total_before,total_after,total_change,total_noise{}",
-        if has_runs { ",self_low,self_high,total_low,total_high,moved" } else { "" }
+        if has_runs {
+            ",self_low,self_high,total_low,total_high,moved"
+        } else {
+            ""
+        }
     )?;
     let fields = |d: Delta| {
-        format!("{},{},{},{}", unit.amount(d.before), unit.amount(d.after), unit.amount(d.change()), d.is_noise)
+        format!(
+            "{},{},{},{}",
+            unit.amount(d.before),
+            unit.amount(d.after),
+            unit.amount(d.change()),
+            d.is_noise
+        )
     };
     let bounds = |delta: Delta| match delta.interval() {
-        Some(range) => format!("{},{}", unit.amount(*range.start()), unit.amount(*range.end())),
+        Some(range) => format!(
+            "{},{}",
+            unit.amount(*range.start()),
+            unit.amount(*range.end())
+        ),
         None => ",".to_owned(),
     };
     for change in &report.changes {
-        write!(out, "{},{},{}", csv_field(change.name()), fields(change.own), fields(change.total))?;
+        write!(
+            out,
+            "{},{},{}",
+            csv_field(change.name()),
+            fields(change.own),
+            fields(change.total)
+        )?;
         if has_runs {
-            write!(out, ",{},{},{}", bounds(change.own), bounds(change.total), change.is_moved)?;
+            write!(
+                out,
+                ",{},{},{}",
+                bounds(change.own),
+                bounds(change.total),
+                change.is_moved
+            )?;
         }
         writeln!(out)?;
     }

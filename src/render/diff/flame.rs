@@ -2,19 +2,42 @@
 
 use std::io::Write;
 
-use crate::model::Result;
-use crate::profile::{Comparison, Order, Orientation, Wording};
-use crate::render::svg::{self, Lines, Look};
+use crate::diagnostics::Result;
+use crate::profile::Orientation;
+use crate::render::svg;
+use crate::render::svg::{Lines, Look};
 use crate::render::text::{clean, quantity_with_unit};
+use crate::reports::diff::Comparison;
+use crate::reports::folded::{Order, Wording};
 
-pub fn write_folded(out: &mut dyn Write, comparison: &Comparison, for_terminal: bool) -> Result<()> {
+pub fn write_folded(
+    out: &mut dyn Write,
+    comparison: &Comparison,
+    for_terminal: bool,
+) -> Result<()> {
     let profile = &comparison.profile;
-    let spell = |name: &str| if for_terminal { clean(name).into_owned() } else { name.to_owned() };
-    let folded = profile.folded(Orientation::CallersFirst, Order::Text, Wording::Names, &spell);
+    let spell = |name: &str| {
+        if for_terminal {
+            clean(name).into_owned()
+        } else {
+            name.to_owned()
+        }
+    };
+    let folded = profile.folded(
+        Orientation::CallersFirst,
+        Order::Text,
+        Wording::Names,
+        &spell,
+    );
     folded.each_line(|stack, samples| {
         let delta = comparison.delta_of(samples);
         out.write_all(stack)?;
-        Ok(writeln!(out, "{} {}", profile.unit().amount(delta.before), profile.unit().amount(delta.after))?)
+        Ok(writeln!(
+            out,
+            "{} {}",
+            profile.unit().amount(delta.before),
+            profile.unit().amount(delta.after)
+        )?)
     })
 }
 
@@ -24,13 +47,19 @@ pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> R
     let total = comparison.total();
     let mut lines = Lines::default();
     let least_weight = (total.after as f64 * svg::NARROWEST) as u64;
-    for (group, tree) in svg::trees(profile, Orientation::CallersFirst, &|sum, _, _| sum.weight >= least_weight) {
+    for (group, tree) in svg::trees(profile, Orientation::CallersFirst, &|sum, _, _| {
+        sum.weight >= least_weight
+    }) {
         lines.push_tree(group, &tree, |node| {
             let delta = comparison.delta_of(node.samples());
-            (delta.after, Some(if delta.is_noise { 0 } else { delta.change() }))
+            (
+                delta.after,
+                Some(if delta.is_noise { 0 } else { delta.change() }),
+            )
         });
     }
-    let [before, after] = [total.before, total.after].map(|weight| quantity_with_unit(weight, profile.unit()));
+    let [before, after] =
+        [total.before, total.after].map(|weight| quantity_with_unit(weight, profile.unit()));
     lines.draw(
         out,
         profile,

@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use super::report::{Report, Scale, relative};
-use crate::model::Result;
-use crate::profile::diff::{Delta, Outcome};
+use crate::diagnostics::Result;
 use crate::render::text::clean;
+use crate::reports::diff::{Delta, Outcome};
 
 /// `text` as a code span, in which nothing is markup, a mention or a link.
 fn code(text: &str) -> String {
@@ -22,7 +22,13 @@ fn code_cell(text: &str) -> String {
 
 /// Two tildes on a line would strike out what is between them.
 fn plain(text: &str) -> String {
-    let escape = |c: char| if "\\`*_[]<>|~@#&".contains(c) { format!("\\{c}") } else { c.to_string() };
+    let escape = |c: char| {
+        if "\\`*_[]<>|~@#&".contains(c) {
+            format!("\\{c}")
+        } else {
+            c.to_string()
+        }
+    };
     text.chars().map(escape).collect()
 }
 
@@ -31,12 +37,14 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
         let (heading, offenders) = match &verdict.outcome {
             Outcome::Within => ("Within budget.", &[][..]),
             Outcome::Over(offenders) => ("Over budget.", &offenders[..]),
-            Outcome::Unproved(offenders) => {
-                ("Could not tell: this is over budget as measured, but not proved.", &offenders[..])
-            }
-            Outcome::Incomplete => {
-                ("Could not tell whether this is within budget, as a recording is incomplete.", &[][..])
-            }
+            Outcome::Unproved(offenders) => (
+                "Could not tell: this is over budget as measured, but not proved.",
+                &offenders[..],
+            ),
+            Outcome::Incomplete => (
+                "Could not tell whether this is within budget, as a recording is incomplete.",
+                &[][..],
+            ),
         };
         writeln!(out, "**{heading}**\n")?;
         for offender in offenders {
@@ -47,17 +55,37 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
         }
     }
     if let Some([before, after]) = report.commands {
-        writeln!(out, "- Before: {}\n- After: {}\n", code(before), code(after))?;
+        writeln!(
+            out,
+            "- Before: {}\n- After: {}\n",
+            code(before),
+            code(after)
+        )?;
     }
     let figures = |scale: Scale<'_>, delta: Delta| {
-        let interval = scale.interval(delta).map(|text| format!(" ({text})")).unwrap_or_default();
+        let interval = scale
+            .interval(delta)
+            .map(|text| format!(" ({text})"))
+            .unwrap_or_default();
         let percent = relative(delta) + &interval;
-        [scale.amount(delta.before), scale.amount(delta.after), scale.change(delta), percent].map(|cell| plain(&cell))
+        [
+            scale.amount(delta.before),
+            scale.amount(delta.after),
+            scale.change(delta),
+            percent,
+        ]
+        .map(|cell| plain(&cell))
     };
-    let header = |what: &str| format!("| {what} | Before | After | Change | % | |\n|---|--:|--:|--:|--:|---|");
+    let header = |what: &str| {
+        format!("| {what} | Before | After | Change | % | |\n|---|--:|--:|--:|--:|---|")
+    };
     writeln!(out, "{}", header(""))?;
     for headline in report.headlines() {
-        let finding = if report.comparison.run_counts().is_some() { headline.finding() } else { "" };
+        let finding = if report.comparison.run_counts().is_some() {
+            headline.finding()
+        } else {
+            ""
+        };
         let cells = figures(headline.scale, headline.delta).join(" | ");
         writeln!(out, "| {} | {cells} | {finding} |", plain(&headline.what))?;
     }
@@ -67,7 +95,12 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
         }
         for change in rows {
             let cells = figures(report.scale(), change.verdict).join(" | ");
-            writeln!(out, "| {} | {cells} | {} |", code_cell(change.label()), report.remark(change))?;
+            writeln!(
+                out,
+                "| {} | {cells} | {} |",
+                code_cell(change.label()),
+                report.remark(change)
+            )?;
         }
     }
     writeln!(out, "\n{}", plain(&report.legend()))?;

@@ -1,9 +1,9 @@
 //! A comparison's report, and the words for its figures that every format for people shares.
 
-use crate::model::{Measure, Unit, Warning, Weight, counted};
-use crate::profile::Comparison;
-use crate::profile::diff::{Change, Delta, Offender, Timing, Verdict};
+use crate::diagnostics::{Warning, counted};
+use crate::model::{Measure, Unit, Weight};
 use crate::render::text::{clean, percent, quantity};
+use crate::reports::diff::{Change, Comparison, Delta, Offender, Timing, Verdict};
 
 /// A comparison, and all that is to be said of it.
 pub struct Report<'a> {
@@ -30,22 +30,35 @@ pub(super) struct Scale<'a> {
 
 impl<'a> Scale<'a> {
     fn of(unit: &'a Unit) -> Self {
-        Self { unit, share_of: None }
+        Self {
+            unit,
+            share_of: None,
+        }
     }
 
     pub(super) fn amount(&self, weight: u64) -> String {
-        self.share_of.map_or_else(|| quantity(weight, self.unit), |total| format!("{:.2}%", percent(weight, total)))
+        self.share_of.map_or_else(
+            || quantity(weight, self.unit),
+            |total| format!("{:.2}%", percent(weight, total)),
+        )
     }
 
     /// The signed change, with `~` before it if it is noise.
     pub(super) fn change(&self, delta: Delta) -> String {
-        let mark = if delta.is_noise && delta.change() != 0 { "~" } else { "" };
+        let mark = if delta.is_noise && delta.change() != 0 {
+            "~"
+        } else {
+            ""
+        };
         let sign = match delta.change() {
             ..0 => "-",
             0 => "",
             1.. => "+",
         };
-        format!("{mark}{sign}{}", self.amount(delta.before.abs_diff(delta.after)))
+        format!(
+            "{mark}{sign}{}",
+            self.amount(delta.before.abs_diff(delta.after))
+        )
     }
 
     /// What the true change lies between: in percent, unless there was nothing before.
@@ -54,15 +67,24 @@ impl<'a> Scale<'a> {
             0 => self.amount(u64::try_from(change).unwrap_or(u64::MAX)),
             before => format!("{:+.1}%", change as f64 * 100.0 / before as f64),
         };
-        delta.interval().map(|range| format!("{} to {}", bound(*range.start()), bound(*range.end())))
+        delta
+            .interval()
+            .map(|range| format!("{} to {}", bound(*range.start()), bound(*range.end())))
     }
 
     /// `BEFORE -> AFTER (CHANGE, PERCENT)`, with the interval if there is one.
     pub(super) fn sentence(&self, delta: Delta) -> String {
         let before = self.amount(delta.before);
         let after = self.amount(delta.after);
-        let interval = self.interval(delta).map(|text| format!("; {text}")).unwrap_or_default();
-        format!("{before} -> {after} ({}, {}{interval})", self.change(delta), relative(delta))
+        let interval = self
+            .interval(delta)
+            .map(|text| format!("; {text}"))
+            .unwrap_or_default();
+        format!(
+            "{before} -> {after} ({}, {}{interval})",
+            self.change(delta),
+            relative(delta)
+        )
     }
 }
 
@@ -99,21 +121,32 @@ impl Headline<'_> {
 
 impl Report<'_> {
     pub(super) fn scale(&self) -> Scale<'_> {
-        let share_of = self.comparison.is_normalized().then(|| self.comparison.total().after);
-        Scale { unit: self.comparison.unit(), share_of }
+        let share_of = self
+            .comparison
+            .is_normalized()
+            .then(|| self.comparison.total().after);
+        Scale {
+            unit: self.comparison.unit(),
+            share_of,
+        }
     }
 
     pub(super) fn headlines(&self) -> Vec<Headline<'_>> {
         let profile = &self.comparison.profile;
         let weight = profile.weight().to_string();
         let unit = profile.unit().name();
-        let is_cpu_time = *profile.weight() == Weight::Period && self.timing.is_some_and(|timing| timing.is_judged);
+        let is_cpu_time = *profile.weight() == Weight::Period
+            && self.timing.is_some_and(|timing| timing.is_judged);
         let what = match weight == unit {
             _ if is_cpu_time => "CPU time".to_owned(),
             true => format!("Total ({})", clean(&weight)),
             false => format!("Total ({}, in {})", clean(&weight), clean(unit)),
         };
-        let total = Headline { what, delta: self.comparison.total(), scale: Scale::of(profile.unit()) };
+        let total = Headline {
+            what,
+            delta: self.comparison.total(),
+            scale: Scale::of(profile.unit()),
+        };
         let elapsed = self.timing.map(|timing| Headline {
             what: "Elapsed".to_owned(),
             delta: timing.delta(),
@@ -147,14 +180,16 @@ impl Report<'_> {
     }
 
     pub(super) fn remark(&self, change: &Change<'_>) -> &'static str {
-        let can_be_noise = self.comparison.profile.series.sampled || self.comparison.run_counts().is_some();
+        let can_be_noise =
+            self.comparison.profile.series.sampled || self.comparison.run_counts().is_some();
         match change {
             Change { is_moved: true, .. } => "moved",
-            Change { own, total, verdict, .. }
-                if own.is_noise && total.is_noise && verdict.is_noise && can_be_noise =>
-            {
-                "noise"
-            }
+            Change {
+                own,
+                total,
+                verdict,
+                ..
+            } if own.is_noise && total.is_noise && verdict.is_noise && can_be_noise => "noise",
             _ => "",
         }
     }
@@ -163,8 +198,15 @@ impl Report<'_> {
     pub fn offence(&self, offender: &Offender<'_>, name: impl Fn(&str) -> String) -> String {
         let scale = self.scale();
         match offender {
-            Offender::Elapsed(delta) => format!("Elapsed: {}", Scale::of(&Unit::NANOSECONDS).sentence(*delta)),
-            Offender::Function(change) => format!("{}: {}", name(change.label()), scale.sentence(change.verdict)),
+            Offender::Elapsed(delta) => format!(
+                "Elapsed: {}",
+                Scale::of(&Unit::NANOSECONDS).sentence(*delta)
+            ),
+            Offender::Function(change) => format!(
+                "{}: {}",
+                name(change.label()),
+                scale.sentence(change.verdict)
+            ),
             Offender::Total(delta, None) => format!("All: {}", scale.sentence(*delta)),
             Offender::Total(delta, Some(culprit)) => format!(
                 "All: {}; {} grew most, by {}",

@@ -5,10 +5,12 @@ use std::io::Write;
 use owo_colors::Style;
 
 use super::report::{Report, relative};
-use crate::model::Result;
-use crate::profile::{Change, Delta, Tree};
+use crate::diagnostics::Result;
+use crate::profile::Tree;
 use crate::render::text::{Paint, aligned, clean};
 use crate::render::tree::{chain, draw};
+use crate::reports::diff::Delta;
+use crate::reports::diff::changes::Change;
 
 fn tinted(paint: Paint, delta: Delta, text: String) -> String {
     let style = match delta.change() {
@@ -28,7 +30,12 @@ fn write_heading(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Resu
         if report.comparison.run_counts().is_some() {
             text = format!("{text}: {}", headline.finding());
         }
-        writeln!(out, "{}: {}", headline.what, tinted(paint, headline.delta, text))?;
+        writeln!(
+            out,
+            "{}: {}",
+            headline.what,
+            tinted(paint, headline.delta, text)
+        )?;
     }
     Ok(writeln!(out, "{}\n", paint.dim(report.legend()))?)
 }
@@ -43,11 +50,28 @@ pub fn write_table(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Re
     Ok(())
 }
 
-fn write_rows(out: &mut dyn Write, report: &Report<'_>, rows: &[Change<'_>], what: &str, paint: Paint) -> Result<()> {
+fn write_rows(
+    out: &mut dyn Write,
+    report: &Report<'_>,
+    rows: &[Change<'_>],
+    what: &str,
+    paint: Paint,
+) -> Result<()> {
     const INTERVAL: usize = 4;
     let scale = report.scale();
-    let header = ["self before", "after", "change", "%", "interval", "total before", "after", "change", "", what]
-        .map(String::from);
+    let header = [
+        "self before",
+        "after",
+        "change",
+        "%",
+        "interval",
+        "total before",
+        "after",
+        "change",
+        "",
+        what,
+    ]
+    .map(String::from);
     let cells = rows.iter().map(|change| {
         let Change { own, total, .. } = *change;
         [
@@ -72,21 +96,39 @@ fn write_rows(out: &mut dyn Write, report: &Report<'_>, rows: &[Change<'_>], wha
         match index.checked_sub(1).map(|index| &rows[index]) {
             None => writeln!(out, "{}", paint.dim(format_args!("{own}  {total}  {name}")))?,
             Some(change) => {
-                writeln!(out, "{}  {}  {name}", tinted(paint, change.own, own), tinted(paint, change.total, total))?;
+                writeln!(
+                    out,
+                    "{}  {}  {name}",
+                    tinted(paint, change.own, own),
+                    tinted(paint, change.total, total)
+                )?;
             }
         }
     }
     Ok(())
 }
 
-pub fn write_tree(out: &mut dyn Write, report: &Report<'_>, tree: &Tree<'_>, paint: Paint) -> Result<()> {
+pub fn write_tree(
+    out: &mut dyn Write,
+    report: &Report<'_>,
+    tree: &Tree<'_>,
+    paint: Paint,
+) -> Result<()> {
     write_heading(out, report, paint)?;
     let comparison = report.comparison;
     let scale = report.scale();
     draw(out, tree, &|node| {
         let delta = comparison.delta_of(node.samples());
-        let figures =
-            format!("{} ({} -> {})", scale.change(delta), scale.amount(delta.before), scale.amount(delta.after));
-        format!("{} {}", tinted(paint, delta, figures), chain(node, paint, 0.0))
+        let figures = format!(
+            "{} ({} -> {})",
+            scale.change(delta),
+            scale.amount(delta.before),
+            scale.amount(delta.after)
+        );
+        format!(
+            "{} {}",
+            tinted(paint, delta, figures),
+            chain(node, paint, 0.0)
+        )
     })
 }

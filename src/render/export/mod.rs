@@ -1,16 +1,17 @@
 //! Other tools' formats. Each takes a profile whose stacks have been [settled](Profile::settle_stacks).
 
-pub mod chrome;
-pub mod dot;
+pub(crate) mod chrome;
+pub(crate) mod dot;
 #[cfg(feature = "parquet")]
-pub mod parquet;
-pub mod pprof;
-pub mod script;
+pub(crate) mod parquet;
+pub(crate) mod pprof;
+pub(crate) mod script;
 
 use std::io::Write;
 
 use super::{object, streamed, write_json};
-use crate::model::{Measure, Result, ThreadKey};
+use crate::diagnostics::Result;
+use crate::model::{Measure, ThreadKey};
 use crate::profile::{Profile, ThreadInfo};
 
 fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
@@ -32,7 +33,11 @@ fn names(profile: &Profile) -> impl Iterator<Item = &str> {
 /// One sampled profile for each thread, in time order.
 pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let unit = profile.unit();
-    let unit_name = if matches!(unit.measure, Measure::Nanoseconds | Measure::Bytes) { unit.name() } else { "none" };
+    let unit_name = if matches!(unit.measure, Measure::Nanoseconds | Measure::Bytes) {
+        unit.name()
+    } else {
+        "none"
+    };
     let mut threads = profile.by_thread();
     threads.sort_by_key(|(_, samples)| std::cmp::Reverse(profile.sum(samples)));
     let profiles = threads.iter().map(|(thread, samples)| {
@@ -58,7 +63,15 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let schema = "https://www.speedscope.app/file-format-schema.json";
     let exporter = concat!("trace@", env!("CARGO_PKG_VERSION"));
     let shared = object! { frames: streamed(names(profile).map(|name| object! { name: name })) };
-    write_json(out, &File { schema, exporter, shared, profiles: streamed(profiles) })
+    write_json(
+        out,
+        &File {
+            schema,
+            exporter,
+            shared,
+            profiles: streamed(profiles),
+        },
+    )
 }
 
 /// One event for each distinct stack. gprof2dot ignores the `unit`, which is for reading the file back.

@@ -9,7 +9,8 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use crate::model::{Error, Map, NO_CPU, Result};
+use crate::diagnostics::{Error, Result};
+use crate::model::{Map, NO_CPU};
 use crate::profile::{NamedStackId, Profile};
 
 pub const TABLES: [&str; 3] = ["events", "stacks", "frames"];
@@ -30,12 +31,33 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
     let sample = |row: usize| profile.sample(samples[row]);
     let thread = |row| tables[sample(row).thread];
     let events = [
-        ("time_ns", Number(&|row| profile.extent.filter(|_| !profile.weight().is_heap()).map(|_| sample(row).time))),
+        (
+            "time_ns",
+            Number(&|row| {
+                profile
+                    .extent
+                    .filter(|_| !profile.weight().is_heap())
+                    .map(|_| sample(row).time)
+            }),
+        ),
         ("event", Text(&|row| &tables.strings[sample(row).name])),
         ("pid", Number(&|row| thread(row).pid.map(u64::from))),
-        ("thread_id", Number(&|row| Some(thread(row).id).filter(|&id| id != 0))),
-        ("thread_name", Text(&|row| &tables.strings[thread(row).name])),
-        ("cpu", Number(&|row| Some(sample(row).cpu).filter(|&cpu| cpu != NO_CPU).map(u64::from))),
+        (
+            "thread_id",
+            Number(&|row| Some(thread(row).id).filter(|&id| id != 0)),
+        ),
+        (
+            "thread_name",
+            Text(&|row| &tables.strings[thread(row).name]),
+        ),
+        (
+            "cpu",
+            Number(&|row| {
+                Some(sample(row).cpu)
+                    .filter(|&cpu| cpu != NO_CPU)
+                    .map(u64::from)
+            }),
+        ),
         ("stack_id", Number(&|row| Some(sample(row).stack.0.into()))),
         ("hits", Number(&|row| Some(sample(row).hits))),
         ("weight", Number(&|row| Some(sample(row).weight))),
@@ -55,14 +77,23 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
         ("frame_id", Number(&|row| Some(row as u64))),
         ("name", Text(&|row| described[row].name)),
         ("file", Text(&|row| described[row].file)),
-        ("line", Number(&|row| Some(described[row].line.into()).filter(|&line| line > 0))),
+        (
+            "line",
+            Number(&|row| Some(described[row].line.into()).filter(|&line| line > 0)),
+        ),
         ("module", Text(&|row| described[row].module_path())),
         ("address", Number(&|row| Some(described[row].address))),
         ("inlined", Flag(&|row| described[row].is_inlined)),
     ];
-    let all = [(&events[..], samples.len()), (&stacks, steps.len()), (&frames, described.len())];
-    let written =
-        files.into_iter().zip(all).try_for_each(|(file, (columns, rows))| write_table(file, profile, columns, rows));
+    let all = [
+        (&events[..], samples.len()),
+        (&stacks, steps.len()),
+        (&frames, described.len()),
+    ];
+    let written = files
+        .into_iter()
+        .zip(all)
+        .try_for_each(|(file, (columns, rows))| write_table(file, profile, columns, rows));
     written.map_err(|error| Error::output(std::io::Error::other(error)))
 }
 
@@ -82,31 +113,51 @@ fn write_table(
         "message table {{ {} }}",
         columns.iter().map(field).collect::<String>()
     ))?;
-    let about = [("weight", profile.weight().to_string()), ("unit", profile.unit().name().to_owned())]
-        .map(|(key, value)| KeyValue::new(key.to_owned(), value));
-    let properties =
-        WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(about.into()));
-    let mut writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?;
+    let about = [
+        ("weight", profile.weight().to_string()),
+        ("unit", profile.unit().name().to_owned()),
+    ]
+    .map(|(key, value)| KeyValue::new(key.to_owned(), value));
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_key_value_metadata(Some(about.into()));
+    let mut writer =
+        SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?;
     // Rows that have the same text share one copy of it.
     let mut texts: Map<&str, ByteArray> = Map::default();
-    for range in (0..rows).step_by(GROUP_ROWS).map(|start| start..rows.min(start + GROUP_ROWS)) {
+    for range in (0..rows)
+        .step_by(GROUP_ROWS)
+        .map(|start| start..rows.min(start + GROUP_ROWS))
+    {
         let mut group = writer.next_row_group()?;
         for (_, column) in columns {
-            let (Some(mut chunk), rows) = (group.next_column()?, range.clone()) else { break };
+            let (Some(mut chunk), rows) = (group.next_column()?, range.clone()) else {
+                break;
+            };
             match column {
                 Number(value) => {
-                    let (values, levels) = with_levels(rows.map(|row| value(row).map(|number| number as i64)));
-                    chunk.typed::<Int64Type>().write_batch(&values, Some(&levels), None)?
+                    let (values, levels) =
+                        with_levels(rows.map(|row| value(row).map(|number| number as i64)));
+                    chunk
+                        .typed::<Int64Type>()
+                        .write_batch(&values, Some(&levels), None)?
                 }
                 Text(value) => {
-                    let mut shared = |text| texts.entry(text).or_insert_with(|| text.into()).clone();
-                    let (values, levels) =
-                        with_levels(rows.map(value).map(|text| (!text.is_empty()).then(|| shared(text))));
-                    chunk.typed::<ByteArrayType>().write_batch(&values, Some(&levels), None)?
+                    let mut shared =
+                        |text| texts.entry(text).or_insert_with(|| text.into()).clone();
+                    let (values, levels) = with_levels(
+                        rows.map(value)
+                            .map(|text| (!text.is_empty()).then(|| shared(text))),
+                    );
+                    chunk
+                        .typed::<ByteArrayType>()
+                        .write_batch(&values, Some(&levels), None)?
                 }
-                Flag(value) => {
-                    chunk.typed::<BoolType>().write_batch(&rows.map(value).collect::<Vec<_>>(), None, None)?
-                }
+                Flag(value) => chunk.typed::<BoolType>().write_batch(
+                    &rows.map(value).collect::<Vec<_>>(),
+                    None,
+                    None,
+                )?,
             };
             chunk.close()?;
         }

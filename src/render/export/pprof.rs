@@ -4,10 +4,12 @@ use std::io::Write;
 
 use prost::Message;
 
-use crate::model::pprof::{self, Label, Line, Location, Mapping, ValueType};
-use crate::model::{Error, Interner, Map, Result, Slices, StrId, Strings, Unit, Weight};
-use crate::profile::{Described, EntryId, NamedStackId, Profile};
-use crate::symbols::build_id;
+use crate::diagnostics::{Error, Result};
+use crate::model::pprof::{Label, Line, Location, Mapping, ValueType};
+use crate::model::{Interner, Map, Slices, StrId, Strings, Unit, Weight, pprof};
+use crate::profile::{EntryId, NamedStackId, Profile};
+use crate::reports::call_graph::Described;
+use crate::symbols::formats::build_id;
 
 /// The name and unit of each column. The last is the weight.
 fn columns(profile: &Profile) -> Vec<(String, &str)> {
@@ -31,7 +33,11 @@ fn columns(profile: &Profile) -> Vec<(String, &str)> {
         weight => weight.to_string(),
     };
     let own = (name, if is_physical { unit.name() } else { "count" });
-    columns.into_iter().map(|(name, unit)| (name.to_owned(), unit)).chain([own]).collect()
+    columns
+        .into_iter()
+        .map(|(name, unit)| (name.to_owned(), unit))
+        .chain([own])
+        .collect()
 }
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
@@ -40,10 +46,20 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let mut strings: Strings = tables.strings.clone();
     let mut text = |text: &str| i64::from(strings.intern(text).0);
     let mut file = pprof::Profile::default();
-    file.sample_type = columns.iter().map(|(name, unit)| ValueType { name: text(name), unit: text(unit) }).collect();
+    file.sample_type = columns
+        .iter()
+        .map(|(name, unit)| ValueType {
+            name: text(name),
+            unit: text(unit),
+        })
+        .collect();
     file.default_sample_type = file.sample_type[columns.len() - 1].name;
     let [thread_key, tid_key] = ["thread", "tid"].map(&mut text);
-    let pid_key = tables.threads.iter().any(|thread| thread.is_id_shared).then(|| text("pid"));
+    let pid_key = tables
+        .threads
+        .iter()
+        .any(|thread| thread.is_id_shared)
+        .then(|| text("pid"));
     describe_run(&mut file, profile, &mut strings);
     let frames = profile.described_frames();
 
@@ -52,27 +68,56 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let mut location_ids = |stack: NamedStackId| -> Vec<u64> {
         let stack = tables.stacks.to_vec(stack);
         let places = stack.split_inclusive(|entry| !frames[entry.index()].is_inlined);
-        places.map(|place| u64::from(locations.intern(place)) + 1).collect()
+        places
+            .map(|place| u64::from(locations.intern(place)) + 1)
+            .collect()
     };
     let mut places = Map::default();
     for (index, sample) in profile.series.samples.iter().enumerate() {
-        let place = *places.entry((sample.stack, sample.thread)).or_insert_with(|| {
-            let thread = tables[sample.thread];
-            let name = Label { key: thread_key, text: thread.name.0.into(), number: 0 };
-            let pid = pid_key.zip(thread.pid).map(|(key, pid)| Label { key, text: 0, number: pid.into() });
-            let label = [name, Label { key: tid_key, text: 0, number: thread.id as i64 }]
+        let place = *places
+            .entry((sample.stack, sample.thread))
+            .or_insert_with(|| {
+                let thread = tables[sample.thread];
+                let name = Label {
+                    key: thread_key,
+                    text: thread.name.0.into(),
+                    number: 0,
+                };
+                let pid = pid_key.zip(thread.pid).map(|(key, pid)| Label {
+                    key,
+                    text: 0,
+                    number: pid.into(),
+                });
+                let label = [
+                    name,
+                    Label {
+                        key: tid_key,
+                        text: 0,
+                        number: thread.id as i64,
+                    },
+                ]
                 .into_iter()
                 .chain(pid)
                 .filter(|label| label.text != 0 || label.number != 0);
-            file.sample.push(pprof::Sample {
-                location_id: location_ids(sample.stack),
-                value: vec![0; columns.len()],
-                label: label.collect(),
+                file.sample.push(pprof::Sample {
+                    location_id: location_ids(sample.stack),
+                    value: vec![0; columns.len()],
+                    label: label.collect(),
+                });
+                file.sample.len() - 1
             });
-            file.sample.len() - 1
-        });
-        let used = profile.series.heap.get(index).map(|row| row.used).unwrap_or_default();
-        for (at, (sum, (name, _))) in file.sample[place].value.iter_mut().zip(&columns).enumerate() {
+        let used = profile
+            .series
+            .heap
+            .get(index)
+            .map(|row| row.used)
+            .unwrap_or_default();
+        for (at, (sum, (name, _))) in file.sample[place]
+            .value
+            .iter_mut()
+            .zip(&columns)
+            .enumerate()
+        {
             let value = match name.as_str() {
                 _ if at + 1 == columns.len() => sample.weight,
                 "alloc_objects" => used.allocations,
@@ -87,7 +132,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         }
     }
     describe_locations(&mut file, &frames, &locations, &mut strings);
-    file.string_table = (0..strings.len() as u32).map(|id| strings[StrId(id)].into()).collect();
+    file.string_table = (0..strings.len() as u32)
+        .map(|id| strings[StrId(id)].into())
+        .collect();
     let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
     packed.write_all(&file.encode_to_vec())?;
     packed.finish()?;
@@ -102,11 +149,16 @@ fn describe_run(file: &mut pprof::Profile, profile: &Profile, strings: &mut Stri
     let mut text = |text: &str| i64::from(strings.intern(text).0);
     // pprof merges only profiles with the same kind of period, so there is always one.
     let own = file.sample_type.last().copied();
-    let stated = run.sampling.as_ref().map(|stated| ValueType { name: text(&stated.name), unit: text(&stated.unit) });
+    let stated = run.sampling.as_ref().map(|stated| ValueType {
+        name: text(&stated.name),
+        unit: text(&stated.unit),
+    });
     file.period_type = stated.or(own);
     file.period = match &run.sampling {
         Some(stated) => signed(stated.period),
-        None if *profile.weight() == Weight::Period => signed(profile.total() / profile.hits().max(1)),
+        None if *profile.weight() == Weight::Period => {
+            signed(profile.total() / profile.hits().max(1))
+        }
         None => 0,
     };
 }
@@ -133,19 +185,44 @@ fn describe_locations(
     let mut functions = Interner::default();
     let mut mappings = Interner::default();
     for index in 0..locations.len() {
-        let mut location = Location { id: index as u64 + 1, ..Location::default() };
-        for frame in locations.get(index).iter().map(|entry| &frames[entry.index()]) {
+        let mut location = Location {
+            id: index as u64 + 1,
+            ..Location::default()
+        };
+        for frame in locations
+            .get(index)
+            .iter()
+            .map(|entry| &frames[entry.index()])
+        {
             // pprof has one file for a function and its lines.
-            let start_line = if frame.file == frame.declared_file { frame.declared_line } else { 0 };
-            let function =
-                FunctionKey { name: strings.intern(frame.name), file: strings.intern(frame.file), start_line };
-            location
-                .line
-                .push(Line { function_id: u64::from(functions.intern(function)) + 1, line: frame.line.into() });
+            let start_line = if frame.file == frame.declared_file {
+                frame.declared_line
+            } else {
+                0
+            };
+            let function = FunctionKey {
+                name: strings.intern(frame.name),
+                file: strings.intern(frame.file),
+                start_line,
+            };
+            location.line.push(Line {
+                function_id: u64::from(functions.intern(function)) + 1,
+                line: frame.line.into(),
+            });
         }
-        if let Some(outer) = locations.get(index).last().map(|entry| &frames[entry.index()]) {
-            let build_id = outer.module.map(|module| build_id::hex(&module.build_id)).unwrap_or_default();
-            let mapping = MappingKey { path: strings.intern(outer.module_path()), build_id: strings.intern(&build_id) };
+        if let Some(outer) = locations
+            .get(index)
+            .last()
+            .map(|entry| &frames[entry.index()])
+        {
+            let build_id = outer
+                .module
+                .map(|module| build_id::hex(&module.build_id))
+                .unwrap_or_default();
+            let mapping = MappingKey {
+                path: strings.intern(outer.module_path()),
+                build_id: strings.intern(&build_id),
+            };
             location.mapping_id = u64::from(mappings.intern(mapping)) + 1;
             location.address = outer.address;
         }

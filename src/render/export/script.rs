@@ -2,9 +2,11 @@
 
 use std::io::Write;
 
-use crate::model::{NO_CPU, Result, Unit, Weight, seconds};
-use crate::profile::{Described, Profile};
+use crate::diagnostics::Result;
+use crate::model::{NO_CPU, Unit, Weight, seconds};
+use crate::profile::Profile;
 use crate::render::text::clean;
+use crate::reports::call_graph::Described;
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
@@ -16,7 +18,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             path => path,
         };
         // Readers take an offset off the name, so there is always one to take.
-        format!("\t{:16x} {}+0x0 ({})\n", frame.address, clean(frame.name), clean(module))
+        format!(
+            "\t{:16x} {}+0x0 ({})\n",
+            frame.address,
+            clean(frame.name),
+            clean(module)
+        )
     };
     let lines: Vec<_> = profile.described_frames().iter().map(line).collect();
     let mut samples = profile.counted();
@@ -25,16 +32,26 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         let sample = profile.sample(index);
         let thread = tables[sample.thread];
         // An OSv thread's address is no thread id.
-        let tid = if thread.is_address { u64::from(sample.thread.0) + 1 } else { thread.id };
+        let tid = if thread.is_address {
+            u64::from(sample.thread.0) + 1
+        } else {
+            thread.id
+        };
         let name = Some(clean(&tables.strings[thread.name]))
             .filter(|name| !name.trim().is_empty())
             .unwrap_or("[unknown]".into());
         let pid = thread.pid.map(|pid| format!("{pid}/")).unwrap_or_default();
-        let cpu = if sample.cpu == NO_CPU { String::new() } else { format!(" [{:03}]", sample.cpu) };
+        let cpu = if sample.cpu == NO_CPU {
+            String::new()
+        } else {
+            format!(" [{:03}]", sample.cpu)
+        };
         // The event's name is what tells a reader the unit.
         let event = match profile.weight() {
             _ if unit.measure == Unit::SAMPLES.measure => "samples".to_owned(),
-            Weight::Period | Weight::Column(_) if *unit == Unit::NANOSECONDS => "cpu-clock".to_owned(),
+            Weight::Period | Weight::Column(_) if *unit == Unit::NANOSECONDS => {
+                "cpu-clock".to_owned()
+            }
             Weight::Period | Weight::Column(_) => unit.name().replace(' ', "-"),
             weight => weight.to_string(),
         };
@@ -46,7 +63,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             sample.weight,
             clean(&event)
         )?;
-        profile.spelt_stack_of(index).iter().try_for_each(|entry| out.write_all(lines[entry.index()].as_bytes()))?;
+        profile
+            .spelt_stack_of(index)
+            .iter()
+            .try_for_each(|entry| out.write_all(lines[entry.index()].as_bytes()))?;
         writeln!(out)?;
     }
     Ok(())

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::model::{Addressing, Catalog, Guest, GuestModule, Module, NamesNotice, WhyUnnamed, base_name};
+use crate::diagnostics::{NamesNotice, WhyUnnamed};
+use crate::model::{Addressing, Catalog, Guest, GuestModule, Module, base_name};
 use crate::symbols::binary::Binary;
 use crate::symbols::{Locator, NameOptions, Place};
 
@@ -20,8 +21,17 @@ pub struct Loaded {
 impl Loaded {
     /// The places at each of the guest's `addresses`, with lines and inlined functions.
     pub fn lookup(&self, addresses: &[u64], options: &NameOptions) -> Vec<Vec<Place>> {
-        let linked: Vec<_> = addresses.iter().map(|address| address.wrapping_sub(self.base)).collect();
-        self.binary.lookup(&linked, &NameOptions { reads_debug_data: true, ..options.clone() })
+        let linked: Vec<_> = addresses
+            .iter()
+            .map(|address| address.wrapping_sub(self.base))
+            .collect();
+        self.binary.lookup(
+            &linked,
+            &NameOptions {
+                reads_debug_data: true,
+                ..options.clone()
+            },
+        )
     }
 }
 
@@ -30,26 +40,56 @@ pub fn of(locator: &Locator, catalog: &Catalog, module: &Module) -> Vec<Loaded> 
     let guest = &catalog.guest;
     match applications(guest).find(|listed| listed.path == module.path) {
         Some(listed) => {
-            let Ok(binary) = locator.find(module, &catalog.host, None) else { return Vec::new() };
-            let base = if binary.file.is_relocatable { listed.base } else { 0 };
-            vec![Loaded { module: Some(module.clone()), base, binary }]
+            let Ok(binary) = locator.find(module, &catalog.host, None) else {
+                return Vec::new();
+            };
+            let base = if binary.file.is_relocatable {
+                listed.base
+            } else {
+                0
+            };
+            vec![Loaded {
+                module: Some(module.clone()),
+                base,
+                binary,
+            }]
         }
         None if module.path.is_empty() && guest.modules.iter().any(is_kernel) => Vec::new(),
-        None => kernels(locator, guest).into_iter().map(|binary| Loaded { module: None, binary, base: 0 }).collect(),
+        None => kernels(locator, guest)
+            .into_iter()
+            .map(|binary| Loaded {
+                module: None,
+                binary,
+                base: 0,
+            })
+            .collect(),
     }
 }
 
 /// The binary whose instructions ran at `address`, once the frames of `catalog` have been named.
-pub fn image(locator: &Locator, catalog: &Catalog, module: &Module, address: u64) -> Result<Arc<Binary>, WhyUnnamed> {
+pub fn image(
+    locator: &Locator,
+    catalog: &Catalog,
+    module: &Module,
+    address: u64,
+) -> Result<Arc<Binary>, WhyUnnamed> {
     let binaries = of(locator, catalog, module);
-    match binaries.iter().map(|loaded| &loaded.binary).find(|binary| binary.file.image.contains(&address)) {
+    match binaries
+        .iter()
+        .map(|loaded| &loaded.binary)
+        .find(|binary| binary.file.image.contains(&address))
+    {
         Some(binary) if catalog.guest.other_builds.contains(&binary.file.path) => {
             Err(WhyUnnamed::OtherGuestBuild(binary.file.path.clone()))
         }
         Some(binary) => Ok(binary.clone()),
         None if address >= FIRST_SHARED_OBJECT => Err(WhyUnnamed::RelocatedInGuest),
-        None if module.path.is_empty() => Err(WhyUnnamed::NoGuestBinary(GuestModule::KERNEL.to_owned())),
-        None => Err(WhyUnnamed::NoGuestBinary(base_name(&module.path).to_owned())),
+        None if module.path.is_empty() => {
+            Err(WhyUnnamed::NoGuestBinary(GuestModule::KERNEL.to_owned()))
+        }
+        None => Err(WhyUnnamed::NoGuestBinary(
+            base_name(&module.path).to_owned(),
+        )),
     }
 }
 
@@ -57,7 +97,12 @@ pub fn image(locator: &Locator, catalog: &Catalog, module: &Module, address: u64
 pub fn unused(locator: &Locator, guest: &Guest) -> Vec<NamesNotice> {
     let unplaced = unlisted(locator, guest).filter(|binary| is_shared_object(binary));
     let lists_modules = !guest.modules.is_empty();
-    unplaced.map(|binary| NamesNotice::UnplacedGuestBinary { path: binary.file.path.clone(), lists_modules }).collect()
+    unplaced
+        .map(|binary| NamesNotice::UnplacedGuestBinary {
+            path: binary.file.path.clone(),
+            lists_modules,
+        })
+        .collect()
 }
 
 fn is_kernel(module: &GuestModule) -> bool {
@@ -65,7 +110,10 @@ fn is_kernel(module: &GuestModule) -> bool {
 }
 
 fn applications(guest: &Guest) -> impl Iterator<Item = &GuestModule> {
-    guest.modules.iter().filter(|module| !is_kernel(module) && !base_name(&module.path).is_empty())
+    guest
+        .modules
+        .iter()
+        .filter(|module| !is_kernel(module) && !base_name(&module.path).is_empty())
 }
 
 /// Whether it is linked at 0, so that its addresses mean nothing without the place where it was loaded.
@@ -75,16 +123,29 @@ fn is_shared_object(binary: &Binary) -> bool {
 
 /// The user's binaries that stand for none of the listed applications.
 fn unlisted<'a>(locator: &'a Locator, guest: &Guest) -> impl Iterator<Item = &'a Arc<Binary>> {
-    let given_for = |listed: &GuestModule| locator.given_for(&Module::new(&listed.path, Addressing::Guest));
+    let given_for =
+        |listed: &GuestModule| locator.given_for(&Module::new(&listed.path, Addressing::Guest));
     let listed: Vec<_> = applications(guest).filter_map(given_for).collect();
-    locator.given.iter().filter(move |binary| !listed.iter().any(|other| Arc::ptr_eq(other, binary)))
+    locator
+        .given
+        .iter()
+        .filter(move |binary| !listed.iter().any(|other| Arc::ptr_eq(other, binary)))
 }
 
 /// The user's binaries that ran at the addresses they were linked for, or else the kernel of OSv's build folder.
 fn kernels(locator: &Locator, guest: &Guest) -> Vec<Arc<Binary>> {
-    let mut kernels: Vec<_> = unlisted(locator, guest).filter(|binary| !is_shared_object(binary)).cloned().collect();
+    let mut kernels: Vec<_> = unlisted(locator, guest)
+        .filter(|binary| !is_shared_object(binary))
+        .cloned()
+        .collect();
     if kernels.is_empty() {
-        kernels.extend(locator.options.default_kernel.as_ref().and_then(|path| locator.open(path).ok()));
+        kernels.extend(
+            locator
+                .options
+                .default_kernel
+                .as_ref()
+                .and_then(|path| locator.open(path).ok()),
+        );
     }
     kernels
 }

@@ -2,7 +2,7 @@
 
 use crate::model::{Guest, Map, Module};
 use crate::symbols::Place;
-use crate::symbols::table::{Alias, SymbolTable};
+use crate::symbols::formats::table::{Alias, SymbolTable};
 
 #[derive(Default)]
 pub struct DumpSymbols {
@@ -14,24 +14,55 @@ pub struct DumpSymbols {
 impl DumpSymbols {
     /// A module that the dump does not list gets them all, since a JIT's symbols lie outside every module.
     pub fn of(guest: &Guest, module: &Module) -> Self {
-        let listed: Vec<_> = guest.modules.iter().filter(|listed| listed.path == module.path).collect();
-        let is_inside = |address| listed.is_empty() || listed.iter().any(|listed| listed.addresses.contains(address));
+        let listed: Vec<_> = guest
+            .modules
+            .iter()
+            .filter(|listed| listed.path == module.path)
+            .collect();
+        let is_inside = |address| {
+            listed.is_empty()
+                || listed
+                    .iter()
+                    .any(|listed| listed.addresses.contains(address))
+        };
         let mut table = SymbolTable::default();
         let mut with_lines = Map::default();
-        for (index, symbol) in guest.symbols.iter().enumerate().filter(|(_, symbol)| is_inside(&symbol.address)) {
-            table.add(&symbol.name, symbol.address, symbol.address.saturating_add(symbol.size));
+        for (index, symbol) in guest
+            .symbols
+            .iter()
+            .enumerate()
+            .filter(|(_, symbol)| is_inside(&symbol.address))
+        {
+            table.add(
+                &symbol.name,
+                symbol.address,
+                symbol.address.saturating_add(symbol.size),
+            );
             if !symbol.file.is_empty() {
                 with_lines.insert(symbol.address, index);
             }
         }
-        Self { table: table.sorted(Alias::Last), with_lines }
+        Self {
+            table: table.sorted(Alias::Last),
+            with_lines,
+        }
     }
 
     pub fn place(&self, guest: &Guest, address: u64) -> Option<Place> {
         let (name, start) = self.table.find(address)?;
-        let symbol = self.with_lines.get(&start).map(|&index| &guest.symbols[index]);
-        let lines = symbol.iter().flat_map(|symbol| &symbol.lines).filter(|line| u64::from(line.0) <= address - start);
+        let symbol = self
+            .with_lines
+            .get(&start)
+            .map(|&index| &guest.symbols[index]);
+        let lines = symbol
+            .iter()
+            .flat_map(|symbol| &symbol.lines)
+            .filter(|line| u64::from(line.0) <= address - start);
         let line = lines.max_by_key(|line| line.0).map_or(0, |line| line.1);
-        Some(Place { file: symbol.map(|symbol| symbol.file.clone()).unwrap_or_default(), line, ..Place::named(name) })
+        Some(Place {
+            file: symbol.map(|symbol| symbol.file.clone()).unwrap_or_default(),
+            line,
+            ..Place::named(name)
+        })
     }
 }

@@ -14,7 +14,8 @@ use same_build::Mismatch;
 use symbols_file::SymbolsFile;
 
 use super::{Gathered, Locator, NameOptions, Place, Role};
-use crate::model::{Catalog, Frame, Guest, GuestModule, ModuleId, NamesNotice, Result, WhyUnnamed, base_name};
+use crate::diagnostics::{NamesNotice, Result, WhyUnnamed};
+use crate::model::{Catalog, Frame, Guest, GuestModule, ModuleId, base_name};
 
 /// The sources of names for one module.
 pub struct GuestNames {
@@ -28,7 +29,12 @@ pub struct GuestNames {
 }
 
 impl GuestNames {
-    pub fn new(locator: &Locator, catalog: &Catalog, id: ModuleId, recording: Option<&Path>) -> Result<Self> {
+    pub fn new(
+        locator: &Locator,
+        catalog: &Catalog,
+        id: ModuleId,
+        recording: Option<&Path>,
+    ) -> Result<Self> {
         let mut names = Self {
             binaries: Vec::new(),
             symbols_file: SymbolsFile::beside(recording, &locator.options)?,
@@ -57,29 +63,60 @@ impl GuestNames {
     /// The guest itself wrote a dump's symbols, and gdb wrote the `.symbols` file while the guest ran. A binary on disk
     /// may have been linked again since, and a `.symbols` file may be left over from an earlier trace of the same name.
     fn drop_other_builds(&mut self, guest: &Guest, frames: &[u64], options: &NameOptions) {
-        let Self { binaries, symbols_file, dump_symbols, mismatches, .. } = self;
-        if let Some(mismatch) = symbols_file.as_ref().and_then(|file| same_build::check_file(file, guest)) {
+        let Self {
+            binaries,
+            symbols_file,
+            dump_symbols,
+            mismatches,
+            ..
+        } = self;
+        if let Some(mismatch) = symbols_file
+            .as_ref()
+            .and_then(|file| same_build::check_file(file, guest))
+        {
             mismatches.push(mismatch);
             *symbols_file = None;
         }
         binaries.retain(|loaded| {
-            let mismatch = same_build::check_binary(loaded, dump_symbols, symbols_file.as_ref(), frames, options);
+            let mismatch = same_build::check_binary(
+                loaded,
+                dump_symbols,
+                symbols_file.as_ref(),
+                frames,
+                options,
+            );
             mismatch.map(|mismatch| mismatches.push(mismatch)).is_none()
         });
     }
 
     /// Advises `-e` only where that can name something more.
-    fn explain_unnamed(&self, guest: &Guest, module_path: &str, options: &NameOptions) -> WhyUnnamed {
+    fn explain_unnamed(
+        &self,
+        guest: &Guest,
+        module_path: &str,
+        options: &NameOptions,
+    ) -> WhyUnnamed {
         let other_build = self.mismatches.iter().find(|mismatch| mismatch.is_binary);
         match (module_path, self.binaries.first(), other_build) {
             ("", ..) if !guest.modules.is_empty() => WhyUnnamed::NoMapping,
             // gdb had the kernel, so the kernel would add nothing.
-            ("", ..) if self.symbols_file.as_ref().is_some_and(SymbolsFile::has_names) => WhyUnnamed::UnknownToGdb,
+            ("", ..)
+                if self
+                    .symbols_file
+                    .as_ref()
+                    .is_some_and(SymbolsFile::has_names) =>
+            {
+                WhyUnnamed::UnknownToGdb
+            }
             (_, None, Some(mismatch)) => WhyUnnamed::OtherGuestBuild(mismatch.path.clone()),
             ("", None, None) => WhyUnnamed::NoGuestNames,
-            ("", Some(kernel), _) if !kernel.binary.table(options).is_empty() => WhyUnnamed::OutsideGuestKernel,
+            ("", Some(kernel), _) if !kernel.binary.table(options).is_empty() => {
+                WhyUnnamed::OutsideGuestKernel
+            }
             (_, Some(loaded), _) => WhyUnnamed::OutsideGuestBinary(loaded.binary.file.path.clone()),
-            (GuestModule::KERNEL, None, None) => WhyUnnamed::NoGuestBinary(format!("the kernel, {module_path},")),
+            (GuestModule::KERNEL, None, None) => {
+                WhyUnnamed::NoGuestBinary(format!("the kernel, {module_path},"))
+            }
             (_, None, None) => WhyUnnamed::NoGuestBinary(base_name(module_path).to_owned()),
         }
     }
@@ -89,12 +126,17 @@ impl GuestNames {
     }
 
     pub fn notices(&self) -> impl Iterator<Item = NamesNotice> {
-        self.mismatches.iter().map(Mismatch::notice).chain(self.unused.iter().cloned())
+        self.mismatches
+            .iter()
+            .map(Mismatch::notice)
+            .chain(self.unused.iter().cloned())
     }
 
     /// The files that are not of the build that ran.
     pub fn other_builds(&self) -> impl Iterator<Item = &Path> {
-        self.mismatches.iter().map(|mismatch| mismatch.path.as_path())
+        self.mismatches
+            .iter()
+            .map(|mismatch| mismatch.path.as_path())
     }
 
     /// `recording` is where the trace goes in the pack.
@@ -107,7 +149,12 @@ impl GuestNames {
         }
         if let Some(file) = &self.symbols_file {
             let key = format!("{recording}.symbols");
-            gathered.add(key.clone(), Role::Names, base_name(&key), file.text.clone().into_bytes());
+            gathered.add(
+                key.clone(),
+                Role::Names,
+                base_name(&key),
+                file.text.clone().into_bytes(),
+            );
         }
     }
 
@@ -116,13 +163,28 @@ impl GuestNames {
         let is_named = |places: &Vec<Place>| places.iter().any(|place| !place.name.is_empty());
         let mut found = vec![Vec::new(); addresses.len()];
         for loaded in &self.binaries {
-            let open: Vec<_> = (0..addresses.len()).filter(|&at| !is_named(&found[at])).collect();
+            let open: Vec<_> = (0..addresses.len())
+                .filter(|&at| !is_named(&found[at]))
+                .collect();
             let wanted: Vec<_> = open.iter().map(|&at| addresses[at]).collect();
-            open.into_iter().zip(loaded.lookup(&wanted, &locator.options)).for_each(|(at, places)| found[at] = places);
+            open.into_iter()
+                .zip(loaded.lookup(&wanted, &locator.options))
+                .for_each(|(at, places)| found[at] = places);
         }
-        for (places, &address) in found.iter_mut().zip(addresses).filter(|(places, _)| !is_named(places)) {
-            let listed = self.symbols_file.as_ref().and_then(|file| file.place(address)).cloned();
-            *places = listed.or_else(|| self.dump_symbols.place(guest, address)).into_iter().collect();
+        for (places, &address) in found
+            .iter_mut()
+            .zip(addresses)
+            .filter(|(places, _)| !is_named(places))
+        {
+            let listed = self
+                .symbols_file
+                .as_ref()
+                .and_then(|file| file.place(address))
+                .cloned();
+            *places = listed
+                .or_else(|| self.dump_symbols.place(guest, address))
+                .into_iter()
+                .collect();
         }
         for place in found.iter_mut().flatten() {
             // `trace.py` knows each address by one name.
@@ -142,6 +204,10 @@ impl GuestNames {
 
     /// The variable that holds `address`, and how far into it that is.
     pub fn variable(&self, address: u64, options: &NameOptions) -> Option<(&str, u64)> {
-        self.binaries.iter().find_map(|loaded| loaded.binary.variable(address.checked_sub(loaded.base)?, options))
+        self.binaries.iter().find_map(|loaded| {
+            loaded
+                .binary
+                .variable(address.checked_sub(loaded.base)?, options)
+        })
     }
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::binaries::Loaded;
 use super::dump_symbols::DumpSymbols;
 use super::symbols_file::SymbolsFile;
-use crate::model::{Guest, Module, NamesNotice, base_name};
+use crate::diagnostics::NamesNotice;
+use crate::model::{Guest, Module, base_name};
 use crate::symbols::{NameOptions, Place, demangle, shorten};
 
 const DUMP_SYMBOLS: &str = "the dump's own symbols";
@@ -29,8 +30,16 @@ pub struct Mismatch {
 
 impl Mismatch {
     pub fn notice(&self) -> NamesNotice {
-        let Tally { differing, compared } = self.tally;
-        NamesNotice::OtherGuestBuild { path: self.path.clone(), witness: self.witness.clone(), differing, compared }
+        let Tally {
+            differing,
+            compared,
+        } = self.tally;
+        NamesNotice::OtherGuestBuild {
+            path: self.path.clone(),
+            witness: self.witness.clone(),
+            differing,
+            compared,
+        }
     }
 }
 
@@ -43,10 +52,17 @@ struct Tally {
 
 impl Tally {
     fn of(agreements: impl Iterator<Item = bool>) -> Self {
-        agreements.fold(Self::default(), |Self { compared, differing }, agrees| Self {
-            compared: compared + 1,
-            differing: differing + usize::from(!agrees),
-        })
+        agreements.fold(
+            Self::default(),
+            |Self {
+                 compared,
+                 differing,
+             },
+             agrees| Self {
+                compared: compared + 1,
+                differing: differing + usize::from(!agrees),
+            },
+        )
     }
 
     fn allowance_for_aliases(self) -> usize {
@@ -59,7 +75,13 @@ impl Tally {
         (self.compared / 2).max(4)
     }
 
-    fn mismatch(self, allowed: usize, path: &Path, is_binary: bool, witness: &str) -> Option<Mismatch> {
+    fn mismatch(
+        self,
+        allowed: usize,
+        path: &Path,
+        is_binary: bool,
+        witness: &str,
+    ) -> Option<Mismatch> {
         (self.differing > allowed).then(|| Mismatch {
             path: path.to_owned(),
             is_binary,
@@ -74,7 +96,12 @@ pub fn check_file(file: &SymbolsFile, guest: &Guest) -> Option<Mismatch> {
     let dump = DumpSymbols::of(guest, &Module::default());
     let agrees = |(address, listed)| Some(is_same_function(listed, &dump.table.place(address)?));
     let tally = Tally::of(file.named().filter_map(agrees));
-    tally.mismatch(tally.allowance_for_aliases(), &file.path, false, DUMP_SYMBOLS)
+    tally.mismatch(
+        tally.allowance_for_aliases(),
+        &file.path,
+        false,
+        DUMP_SYMBOLS,
+    )
 }
 
 /// `frames` are the addresses that the trace has in the binary's module, as far as it has been read.
@@ -92,13 +119,21 @@ pub fn check_binary(
     }
 }
 
-fn check_against_dump(loaded: &Loaded, dump: &DumpSymbols, frames: &[u64], options: &NameOptions) -> Option<Mismatch> {
+fn check_against_dump(
+    loaded: &Loaded,
+    dump: &DumpSymbols,
+    frames: &[u64],
+    options: &NameOptions,
+) -> Option<Mismatch> {
     let path = &loaded.binary.file.path;
     let table = loaded.binary.table(options);
     if table.is_empty() {
         let places = frames.iter().zip(loaded.lookup(frames, options));
         let agrees = |(&address, places): (&u64, Vec<Place>)| {
-            Some(is_same_function(enclosing(&places)?, &dump.table.place(address)?))
+            Some(is_same_function(
+                enclosing(&places)?,
+                &dump.table.place(address)?,
+            ))
         };
         let tally = Tally::of(places.filter_map(agrees));
         return tally.mismatch(tally.allowance_for_aliases(), path, true, DUMP_SYMBOLS);
@@ -111,12 +146,27 @@ fn check_against_dump(loaded: &Loaded, dump: &DumpSymbols, frames: &[u64], optio
     Tally::of(dump.table.starts().filter_map(agrees)).mismatch(0, path, true, DUMP_SYMBOLS)
 }
 
-fn check_against_file(loaded: &Loaded, file: &SymbolsFile, frames: &[u64], options: &NameOptions) -> Option<Mismatch> {
+fn check_against_file(
+    loaded: &Loaded,
+    file: &SymbolsFile,
+    frames: &[u64],
+    options: &NameOptions,
+) -> Option<Mismatch> {
     // A file that lacks some of this trace's addresses may be another trace's, and then its other lines prove nothing.
-    let (listed, unlisted): (Vec<u64>, Vec<u64>) = frames.iter().partition(|&&address| file.lists(address));
-    let addresses = if unlisted.is_empty() { file.named().map(|(address, _)| address).collect() } else { listed };
+    let (listed, unlisted): (Vec<u64>, Vec<u64>) =
+        frames.iter().partition(|&&address| file.lists(address));
+    let addresses = if unlisted.is_empty() {
+        file.named().map(|(address, _)| address).collect()
+    } else {
+        listed
+    };
     let found = loaded.lookup(&addresses, options);
-    let pairs = || addresses.iter().zip(&found).filter_map(|(&address, places)| Some((file.place(address)?, places)));
+    let pairs = || {
+        addresses
+            .iter()
+            .zip(&found)
+            .filter_map(|(&address, places)| Some((file.place(address)?, places)))
+    };
     let names = Tally::of(pairs().filter_map(|(listed, places)| {
         // gdb may have chosen a label or an alias that the binary's table lacks.
         let is_same_file = base_name(&places.first()?.file) == base_name(&listed.file);
@@ -126,17 +176,29 @@ fn check_against_file(loaded: &Loaded, file: &SymbolsFile, frames: &[u64], optio
         )
     }));
     let lines = Tally::of(pairs().filter_map(|(listed, places)| is_same_line(listed, places)));
-    let for_aliases = if loaded.binary.table(options).is_empty() { names.allowance_for_aliases() } else { 0 };
+    let for_aliases = if loaded.binary.table(options).is_empty() {
+        names.allowance_for_aliases()
+    } else {
+        0
+    };
     let mismatch = |tally: Tally, allowed: usize| {
         let by_chance = unlisted.len().div_ceil(COINCIDENCE_ONE_IN);
-        tally.mismatch(allowed + by_chance, &loaded.binary.file.path, true, &file.path.to_string_lossy())
+        tally.mismatch(
+            allowed + by_chance,
+            &loaded.binary.file.path,
+            true,
+            &file.path.to_string_lossy(),
+        )
     };
     mismatch(names, for_aliases).or_else(|| mismatch(lines, lines.allowance_for_lines()))
 }
 
 /// `None` unless both have a line. gdb gives that of the innermost inlined function.
 fn is_same_line(listed: &Place, places: &[Place]) -> Option<bool> {
-    places.first().filter(|place| place.line > 0 && listed.line > 0).map(|place| place.line == listed.line)
+    places
+        .first()
+        .filter(|place| place.line > 0 && listed.line > 0)
+        .map(|place| place.line == listed.line)
 }
 
 fn enclosing(places: &[Place]) -> Option<&Place> {
@@ -146,7 +208,11 @@ fn enclosing(places: &[Place]) -> Option<&Place> {
 /// gdb, the guest and debug data each spell a name in their own way, so only the function's own identifier is compared.
 fn is_same_function(a: &Place, b: &Place) -> bool {
     let identifiers = |place: &Place| -> Vec<_> {
-        [&place.name].into_iter().chain(&place.aliases).map(|name| identifier(name)).collect()
+        [&place.name]
+            .into_iter()
+            .chain(&place.aliases)
+            .map(|name| identifier(name))
+            .collect()
     };
     let of_b = identifiers(b);
     identifiers(a).iter().any(|one| of_b.contains(one))
@@ -156,5 +222,8 @@ fn is_same_function(a: &Place, b: &Place) -> bool {
 fn identifier(name: &str) -> String {
     let short = shorten(&demangle(name));
     let last = short.rsplit("::").next().unwrap_or_default();
-    last.split([' ', '[', '.', '@']).next().unwrap_or_default().to_owned()
+    last.split([' ', '[', '.', '@'])
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Error, Result};
+use crate::diagnostics::{Error, Result};
 use crate::symbols::{NameOptions, Place};
 
 pub struct SymbolsFile {
@@ -16,13 +16,24 @@ pub struct SymbolsFile {
 impl SymbolsFile {
     /// The file of the trace at `recording`. Its absence is an error only if it is to be the only source of names.
     pub fn beside(recording: Option<&Path>, options: &NameOptions) -> Result<Option<Self>> {
-        let path = recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
-        match (path.map(|path| (options.read_text(&path), path)), options.symbols_file_only) {
-            (Some((Ok(text), path)), _) => {
-                Ok(Some(Self { path, places: text.lines().filter_map(parse_line).collect(), text }))
-            }
-            (Some((Err(error), path)), true) => Err(Error::input(format!("-S needs {}: {error}", path.display()))),
-            (None, true) => Err(Error::usage("-S reads FILE.symbols, so the trace must be a file")),
+        let path =
+            recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
+        match (
+            path.map(|path| (options.read_text(&path), path)),
+            options.symbols_file_only,
+        ) {
+            (Some((Ok(text), path)), _) => Ok(Some(Self {
+                path,
+                places: text.lines().filter_map(parse_line).collect(),
+                text,
+            })),
+            (Some((Err(error), path)), true) => Err(Error::input(format!(
+                "-S needs {}: {error}",
+                path.display()
+            ))),
+            (None, true) => Err(Error::usage(
+                "-S reads FILE.symbols, so the trace must be a file",
+            )),
             (_, false) => Ok(None),
         }
     }
@@ -38,7 +49,9 @@ impl SymbolsFile {
 
     /// The addresses that have names, rising.
     pub fn named(&self) -> impl Iterator<Item = (u64, &Place)> {
-        self.places.iter().filter_map(|(&address, place)| Some((address, place.as_ref()?)))
+        self.places
+            .iter()
+            .filter_map(|(&address, place)| Some((address, place.as_ref()?)))
     }
 
     pub fn has_names(&self) -> bool {
@@ -56,9 +69,21 @@ fn parse_line(line: &str) -> Option<(u64, Option<Place>)> {
         Some((&rest[..at], number.parse().ok()?, name))
     };
     let without_line = rest.split_once(" <?> ").map(|(file, name)| (file, 0, name));
-    let (file, number, name) = without_line.or_else(|| rest.match_indices(' ').find_map(with_line))?;
+    let (file, number, name) =
+        without_line.or_else(|| rest.match_indices(' ').find_map(with_line))?;
     // If gdb has loaded only the kernel, OSv's script writes `NAME + 12 in section .text` in place of an unknown file.
-    let file = if file == "None" || file.contains(" in section ") { "" } else { file };
-    let place = Place { file: file.to_owned(), line: number, ..Place::named(name) };
-    Some((address, (!name.starts_with("No symbol matches")).then_some(place)))
+    let file = if file == "None" || file.contains(" in section ") {
+        ""
+    } else {
+        file
+    };
+    let place = Place {
+        file: file.to_owned(),
+        line: number,
+        ..Place::named(name)
+    };
+    Some((
+        address,
+        (!name.starts_with("No symbol matches")).then_some(place),
+    ))
 }

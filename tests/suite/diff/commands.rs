@@ -14,7 +14,10 @@ fn build(scratch: &Scratch, name: &str, rounds: u32, blank_lines: usize) -> Stri
     );
     scratch.write(&format!("{name}.c"), source);
     let mut compiler = std::process::Command::new("cc");
-    compiler.args(["-O1", "-g", "-o"]).arg(scratch.path(name)).arg(scratch.path(&format!("{name}.c")));
+    compiler
+        .args(["-O1", "-g", "-o"])
+        .arg(scratch.path(name))
+        .arg(scratch.path(&format!("{name}.c")));
     assert!(compiler.status().unwrap().success());
     scratch.word(name)
 }
@@ -22,9 +25,16 @@ fn build(scratch: &Scratch, name: &str, rounds: u32, blank_lines: usize) -> Stri
 #[test]
 fn a_slower_command_fails_with_its_function_and_line_and_the_recordings_compare_again() {
     let scratch = Scratch::new();
-    let commands = [build(&scratch, "old", 10_000_000, 0), build(&scratch, "new", 200_000_000, 10)].join(" ");
+    let commands = [
+        build(&scratch, "old", 10_000_000, 0),
+        build(&scratch, "new", 200_000_000, 10),
+    ]
+    .join(" ");
     let kept = scratch.word("kept");
-    let run = trace(&format!("compare --fail-above 5% --format json --keep {kept} {commands}")).fails(3, "work grew");
+    let run = trace(&format!(
+        "compare --fail-above 5% --format json --keep {kept} {commands}"
+    ))
+    .fails(3, "work grew");
     let report: serde_json::Value = serde_json::from_str(&run.out).unwrap();
     assert_eq!(report["rows"][0]["name"], "work");
     assert!(report["elapsed"]["after"].as_u64() > report["elapsed"]["before"].as_u64());
@@ -33,9 +43,16 @@ fn a_slower_command_fails_with_its_function_and_line_and_the_recordings_compare_
     assert!(report["lines"][0]["self"]["before"].as_u64() > Some(0));
 
     let runs = report["runs"]["before"].as_u64().unwrap();
-    let files = |side: &str| (1..=runs).map(|run| scratch.word(&format!("kept/{side}-{run}.data"))).collect::<Vec<_>>();
-    let again =
-        trace(&format!("diff --format json {} --versus {}", files("before").join(" "), files("after").join(" ")));
+    let files = |side: &str| {
+        (1..=runs)
+            .map(|run| scratch.word(&format!("kept/{side}-{run}.data")))
+            .collect::<Vec<_>>()
+    };
+    let again = trace(&format!(
+        "diff --format json {} --versus {}",
+        files("before").join(" "),
+        files("after").join(" ")
+    ));
     assert_eq!(again.json()["total"], report["total"]);
 }
 
@@ -44,14 +61,32 @@ fn commands_take_turns_after_a_warm_up_and_a_failure_stops_them() {
     let scratch = Scratch::new();
     let log = scratch.path("log").display().to_string();
     for (name, rest) in [("a", ""), ("b", ""), ("c", "exit 9")] {
-        scratch.script(name, &format!("printf {name} >>'{log}'; echo noise; {rest}"));
+        scratch.script(
+            name,
+            &format!("printf {name} >>'{log}'; echo noise; {rest}"),
+        );
     }
-    let report = trace(&format!("compare --runs 2 {} {}", scratch.word("a"), scratch.word("b"))).shows("Elapsed: ");
+    let report = trace(&format!(
+        "compare --runs 2 {} {}",
+        scratch.word("a"),
+        scratch.word("b")
+    ))
+    .shows("Elapsed: ");
     assert!(!report.out.contains("noise\n"));
     assert_eq!(scratch.read("log"), b"abbaab");
 
-    trace(&format!("compare {} {}", scratch.word("a"), scratch.word("c"))).fails(1, "in the warm-up, with status 9");
-    trace(&format!("compare --fail-above 1MiB {} {}", scratch.word("a"), scratch.word("b"))).fails(2, "bytes");
+    trace(&format!(
+        "compare {} {}",
+        scratch.word("a"),
+        scratch.word("c")
+    ))
+    .fails(1, "in the warm-up, with status 9");
+    trace(&format!(
+        "compare --fail-above 1MiB {} {}",
+        scratch.word("a"),
+        scratch.word("b")
+    ))
+    .fails(2, "bytes");
     assert_eq!(scratch.read("log"), b"abbaabac");
 }
 
@@ -65,17 +100,34 @@ fn runs_are_added_until_the_answer_is_clear_or_the_cap_is_reached() {
     let compare = |flags: &str, before: &str, after: &str| {
         let [before, after] = [("a", before), ("b", after)].map(|(name, sizes)| {
             scratch.write(name, "");
-            format!("'{} {} {sizes}'", program.trim_matches('\''), scratch.path(name).display())
+            format!(
+                "'{} {} {sizes}'",
+                program.trim_matches('\''),
+                scratch.path(name).display()
+            )
         });
-        let mut compare = command(&format!("compare --heap -x --warmup 0 --format json {flags} {before} {after}"));
-        let run = Run::from(compare.env("XDG_CACHE_HOME", scratch.path("cache")).output().unwrap());
+        let mut compare = command(&format!(
+            "compare --heap -x --warmup 0 --format json {flags} {before} {after}"
+        ));
+        let run = Run::from(
+            compare
+                .env("XDG_CACHE_HOME", scratch.path("cache"))
+                .output()
+                .unwrap(),
+        );
         let report: serde_json::Value = serde_json::from_str(&run.out).expect(&run.err);
-        (run.status.unwrap(), report["runs"]["after"].as_u64().unwrap())
+        (
+            run.status.unwrap(),
+            report["runs"]["after"].as_u64().unwrap(),
+        )
     };
     assert_eq!(compare("--fail-above 5%", "1000", "1000"), (0, 5));
     assert_eq!(compare("--fail-above 5%", "1000", "1100"), (3, 5));
     assert_eq!(compare("--fail-above 5%", "1000", "1050 1450"), (3, 20));
-    assert_eq!(compare("--fail-above 5% --runs 4", "1000", "1050 1450"), (4, 4));
+    assert_eq!(
+        compare("--fail-above 5% --runs 4", "1000", "1050 1450"),
+        (4, 4)
+    );
     assert_eq!(compare("", "1000", "950 1050"), (0, 10));
     assert_eq!(compare("--fail-above 5%", "1000", "100 2100"), (4, 80));
 }
@@ -88,16 +140,31 @@ fn heaps_compare_exactly_by_any_of_their_weights() {
     let program = scratch.path("blocks").display().to_string();
     let compare = |flags: &str, before: &str, after: &str| {
         let commands = format!("'{program} {before} || true' '{program} {after} || true'");
-        let mut compare = command(&format!("compare --heap --runs 2 --warmup 0 {flags} {commands}"));
-        Run::from(compare.env("XDG_CACHE_HOME", scratch.path("cache")).output().unwrap())
+        let mut compare = command(&format!(
+            "compare --heap --runs 2 --warmup 0 {flags} {commands}"
+        ));
+        Run::from(
+            compare
+                .env("XDG_CACHE_HOME", scratch.path("cache"))
+                .output()
+                .unwrap(),
+        )
     };
     let run = compare("--fail-above 1MiB --format json", "leak", "threads").fails(3, "churn grew");
     let report: serde_json::Value = serde_json::from_str(&run.out).unwrap();
     assert_eq!(report["weight"], "requested");
     assert_eq!(report["rows"][0]["self"]["change"], 4 * 50_000 * 40);
 
-    let leaks = compare("--weight leaked --focus /^leak$/ --format json", "threads", "leak").json();
-    assert_eq!([&leaks["total"]["before"], &leaks["total"]["after"]], [40_000, 222]);
+    let leaks = compare(
+        "--weight leaked --focus /^leak$/ --format json",
+        "threads",
+        "leak",
+    )
+    .json();
+    assert_eq!(
+        [&leaks["total"]["before"], &leaks["total"]["after"]],
+        [40_000, 222]
+    );
     // However long the runs take, only the heap is judged.
     compare("--fail-above 1%", "leak", "slow").ok();
     // What stays in a program's own mappings may be the blocks of an allocator that was not seen.

@@ -26,7 +26,12 @@ pub struct Terminal {
 }
 
 fn size(columns: u16, rows: u16) -> Winsize {
-    Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
+    Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    }
 }
 
 impl Terminal {
@@ -39,7 +44,12 @@ impl Terminal {
         let pty = openpty(&size(80, 24), None).unwrap();
         let mut command = command(&format!("explore {arguments}"));
         let side = || pty.slave.try_clone().unwrap();
-        command.env("TERM", "xterm-256color").env_remove("NO_COLOR").stdin(side()).stdout(side()).stderr(side());
+        command
+            .env("TERM", "xterm-256color")
+            .env_remove("NO_COLOR")
+            .stdin(side())
+            .stdout(side())
+            .stderr(side());
         prepare(&mut command);
         // SAFETY: both calls are safe between fork and exec, and neither takes a pointer.
         unsafe {
@@ -54,12 +64,22 @@ impl Terminal {
         let (sender, output) = channel();
         std::thread::spawn(move || {
             let mut bytes = [0; 1 << 14];
-            while reader.read(&mut bytes).is_ok_and(|count| count > 0 && sender.send(bytes[..count].to_vec()).is_ok()) {
+            while reader
+                .read(&mut bytes)
+                .is_ok_and(|count| count > 0 && sender.send(bytes[..count].to_vec()).is_ok())
+            {
             }
         });
         let emulator = vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0);
         let child = command.spawn().unwrap();
-        let mut terminal = Self { child, emulator, bytes: Vec::new(), master, slave: pty.slave, output };
+        let mut terminal = Self {
+            child,
+            emulator,
+            bytes: Vec::new(),
+            master,
+            slave: pty.slave,
+            output,
+        };
         terminal.sees("q quit");
         terminal
     }
@@ -79,27 +99,51 @@ impl Terminal {
 
     /// Presses the left button at one cell and lets it go at another. The first cell is 0, 0.
     pub fn drag(&mut self, from: (u16, u16), to: (u16, u16)) -> &mut Self {
-        self.send(&format!("\x1b[<0;{};{}M\x1b[<0;{};{}m", from.0 + 1, from.1 + 1, to.0 + 1, to.1 + 1))
+        self.send(&format!(
+            "\x1b[<0;{};{}M\x1b[<0;{};{}m",
+            from.0 + 1,
+            from.1 + 1,
+            to.0 + 1,
+            to.1 + 1
+        ))
     }
 
     /// Clicks on the first place where `text` is.
     pub fn click(&mut self, text: &str) -> &mut Self {
-        let place = |(row, line): (u16, &String)| Some((line[..line.find(text)?].chars().count() as u16, row));
-        let at = (0..).zip(&self.rows()).find_map(place).unwrap_or_else(|| panic!("no {text} in\n{}", self.text()));
+        let place = |(row, line): (u16, &String)| {
+            Some((line[..line.find(text)?].chars().count() as u16, row))
+        };
+        let at = (0..)
+            .zip(&self.rows())
+            .find_map(place)
+            .unwrap_or_else(|| panic!("no {text} in\n{}", self.text()));
         self.drag(at, at)
     }
 
     pub fn resize(&mut self, columns: u16, rows: u16) -> &mut Self {
-        self.emulator.screen_mut().set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
+        self.emulator
+            .screen_mut()
+            .set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
         // SAFETY: the descriptor is open, and the call only reads the size that it is pointed to.
-        assert_eq!(unsafe { libc::ioctl(self.master.as_raw_fd(), libc::TIOCSWINSZ, &size(columns, rows)) }, 0);
+        assert_eq!(
+            unsafe {
+                libc::ioctl(
+                    self.master.as_raw_fd(),
+                    libc::TIOCSWINSZ,
+                    &size(columns, rows),
+                )
+            },
+            0
+        );
         self
     }
 
     #[track_caller]
     pub fn waits_for(&mut self, what: &str, is_so: impl Fn(&Self) -> bool) -> &mut Self {
         while !is_so(self) {
-            let Ok(bytes) = self.output.recv_timeout(PATIENCE) else { panic!("never saw {what} in\n{}", self.text()) };
+            let Ok(bytes) = self.output.recv_timeout(PATIENCE) else {
+                panic!("never saw {what} in\n{}", self.text())
+            };
             self.emulator.process(&bytes);
             self.bytes.extend(bytes);
         }
@@ -115,7 +159,9 @@ impl Terminal {
     #[track_caller]
     pub fn settles(&mut self) -> &mut Self {
         self.send("~").waits_for("the answer", |terminal| {
-            terminal.text().contains("That key does nothing here; ? lists those that do")
+            terminal
+                .text()
+                .contains("That key does nothing here; ? lists those that do")
                 && !terminal.text().contains("working...")
         });
         self.send("\x0c").sees("q quit")
@@ -125,11 +171,19 @@ impl Terminal {
     #[track_caller]
     pub fn commands(&mut self) -> Vec<String> {
         let rows = self.settles().send("c").sees("esc closes").rows();
-        let inside = rows.iter().skip_while(|row| !row.contains("Command (")).skip(1);
-        let text: String =
-            inside.take_while(|row| !row.contains("esc closes")).map(|row| format!("{}\n", row.trim_end())).collect();
+        let inside = rows
+            .iter()
+            .skip_while(|row| !row.contains("Command ("))
+            .skip(1);
+        let text: String = inside
+            .take_while(|row| !row.contains("esc closes"))
+            .map(|row| format!("{}\n", row.trim_end()))
+            .collect();
         self.send("c").sees("q quit");
-        text.replace("\\\n", "").lines().map(str::to_owned).collect()
+        text.replace("\\\n", "")
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Waits for the explorer to end, and checks that it left the terminal as it found it.
@@ -140,8 +194,16 @@ impl Terminal {
             !screen.alternate_screen() && !screen.hide_cursor()
         });
         let status = self.child.wait().unwrap();
-        assert_eq!(self.emulator.screen().mouse_protocol_mode(), vt100::MouseProtocolMode::None);
-        assert!(tcgetattr(&self.slave).unwrap().local_flags.contains(LocalFlags::ECHO | LocalFlags::ICANON));
+        assert_eq!(
+            self.emulator.screen().mouse_protocol_mode(),
+            vt100::MouseProtocolMode::None
+        );
+        assert!(
+            tcgetattr(&self.slave)
+                .unwrap()
+                .local_flags
+                .contains(LocalFlags::ECHO | LocalFlags::ICANON)
+        );
         status
     }
 }

@@ -11,8 +11,14 @@ const SAVE: &str = r#"for last; do :; done; file=${last#osv trace save }; echo n
 
 /// `extract` in `folder`, with the script `gdb` of `tools`.
 fn extractor(tools: &Scratch, folder: &Scratch) -> Command {
-    let mut extract = command(&format!("extract -e '{}'", root().join("samples/demo").display()));
-    extract.current_dir(folder.path("")).env("PATH", format!("{}:/usr/bin:/bin", tools.path("").display()));
+    let mut extract = command(&format!(
+        "extract -e '{}'",
+        root().join("samples/demo").display()
+    ));
+    extract.current_dir(folder.path("")).env(
+        "PATH",
+        format!("{}:/usr/bin:/bin", tools.path("").display()),
+    );
     extract
 }
 
@@ -40,8 +46,7 @@ fn the_last_line_gives_the_real_cause_and_the_old_trace_stays() {
 fn a_signal_ends_gdb_and_leaves_nothing_behind() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let [tools, folder] = [(); 2].map(|()| Scratch::new());
-        let wait =
-            r#"trap 'touch "$0.detached"; exit' TERM; touch "$0.ready"; for i in $(seq 600); do sleep 0.1; done"#;
+        let wait = r#"trap 'touch "$0.detached"; exit' TERM; touch "$0.ready"; for i in $(seq 600); do sleep 0.1; done"#;
         tools.script("gdb", &format!("{SAVE}; {wait}"));
         let mut extract = extractor(&tools, &folder).spawn().unwrap();
         while !tools.path("gdb.ready").exists() {
@@ -92,10 +97,23 @@ fn gdb_saves_the_trace_of_a_guest_that_stops_in_c_code() {
     }
     let folder = Scratch::new();
     let section = r#".pushsection .debug_gdb_scripts, \"MS\", @progbits, 1; .byte 1; .asciz \"scripts/loader.py\""#;
-    folder.write("kernel.c", format!("__asm__(\"{section}; .popsection\"); int main(void) {{}}"));
-    let built = Command::new("cc").args(["-g", "kernel.c", "-o", "loader.elf"]).current_dir(folder.path("")).status();
+    folder.write(
+        "kernel.c",
+        format!("__asm__(\"{section}; .popsection\"); int main(void) {{}}"),
+    );
+    let built = Command::new("cc")
+        .args(["-g", "kernel.c", "-o", "loader.elf"])
+        .current_dir(folder.path(""))
+        .status();
     assert!(built.unwrap().success());
-    let extract = || Run::from(command("extract -e loader.elf").current_dir(folder.path("")).output().unwrap());
+    let extract = || {
+        Run::from(
+            command("extract -e loader.elf")
+                .current_dir(folder.path(""))
+                .output()
+                .unwrap(),
+        )
+    };
     extract().fails(1, "run this in OSv's folder");
     std::fs::create_dir(folder.path("scripts")).unwrap();
     folder.write("scripts/loader.py", LOADER);

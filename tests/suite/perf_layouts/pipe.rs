@@ -22,17 +22,40 @@ impl AsRef<[u8]> for Pipe {
 }
 
 pub fn padded(text: &str) -> Vec<u8> {
-    text.bytes().chain(std::iter::repeat(0)).take((text.len() + 1).next_multiple_of(8)).collect()
+    text.bytes()
+        .chain(std::iter::repeat(0))
+        .take((text.len() + 1).next_multiple_of(8))
+        .collect()
 }
 
 pub fn words(numbers: &[u64]) -> Vec<u8> {
-    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+    numbers
+        .iter()
+        .flat_map(|number| number.to_le_bytes())
+        .collect()
 }
 
 impl Pipe {
     /// `bits` are added to the words of the event's description.
     pub fn new(bits: &[(usize, u64)]) -> Self {
-        let mut attr = [128 << 32 | 1, 0, 1, SAMPLE_TYPE, 0, 1 << 18, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let mut attr = [
+            128 << 32 | 1,
+            0,
+            1,
+            SAMPLE_TYPE,
+            0,
+            1 << 18,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+        ];
         for &(word, bits) in bits {
             attr[word] |= bits;
         }
@@ -47,7 +70,12 @@ impl Pipe {
     /// Maps `path` from its start.
     pub fn map(self, time: u64, addresses: std::ops::Range<u64>, path: &str) -> Self {
         let place = [THREAD, addresses.start, addresses.end - addresses.start, 0];
-        self.with(record(1, 2, &place, &[padded(path), words(&[THREAD, time])].concat()))
+        self.with(record(
+            1,
+            2,
+            &place,
+            &[padded(path), words(&[THREAD, time])].concat(),
+        ))
     }
 
     pub fn samples(self, count: usize, time: u64, chain: &[u64]) -> Self {

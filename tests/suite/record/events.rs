@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use super::{Started, folded, has_perf_events, has_tracepoints, lengthen, may_attach, record, wait_until};
+use super::{
+    Started, folded, has_perf_events, has_tracepoints, lengthen, may_attach, record, wait_until,
+};
 use crate::support::{Run, Scratch, trace};
 
 fn list(scratch: &Scratch, flags: &str) -> Run {
@@ -16,13 +18,30 @@ fn several_events_are_recorded_by_perfs_names() {
     }
     let scratch = Scratch::new();
     let program = scratch.compile("split");
-    record(&scratch, &format!("-e task-clock:u,page-faults/period=2/ -- {program} 100")).fails(7, "Recorded");
+    record(
+        &scratch,
+        &format!("-e task-clock:u,page-faults/period=2/ -- {program} 100"),
+    )
+    .fails(7, "Recorded");
     assert!(folded(&scratch, "--event task-clock").through("main;three;spin") > 0.0);
-    let faults = |weight| folded(&scratch, &format!("--event page-faults --weight {weight}")).through("");
+    let faults =
+        |weight| folded(&scratch, &format!("--event page-faults --weight {weight}")).through("");
     assert!(faults("samples") > 10.0 && faults("period") == 2.0 * faults("samples"));
     if has_tracepoints(&scratch) {
-        record(&scratch, "-e syscalls:sys_*_write -- sh -c 'echo one; echo three'").ok();
-        assert_eq!(list(&scratch, "").shows("count=4").shows("count=6").out.lines().count(), 4);
+        record(
+            &scratch,
+            "-e syscalls:sys_*_write -- sh -c 'echo one; echo three'",
+        )
+        .ok();
+        assert_eq!(
+            list(&scratch, "")
+                .shows("count=4")
+                .shows("count=6")
+                .out
+                .lines()
+                .count(),
+            4
+        );
     }
 }
 
@@ -41,7 +60,12 @@ fn events_that_cannot_be_had_are_refused_before_the_command_runs() {
         ("-e page-faults --sampler ptrace", "needs perf events"),
         ("--wall --sampler perf", "--off-cpu"),
     ] {
-        assert_eq!(record(&scratch, &format!("{flags} -- echo ran")).fails(2, cause).out, "");
+        assert_eq!(
+            record(&scratch, &format!("{flags} -- echo ran"))
+                .fails(2, cause)
+                .out,
+            ""
+        );
     }
     assert!(scratch.names().is_empty());
 }
@@ -55,7 +79,10 @@ fn off_cpu_records_each_waking_once_with_the_wakers_stack() {
     let program = scratch.compile("stuck");
     record(&scratch, &format!("--off-cpu -- {program} turns")).ok();
     // An interrupt that arrives inside sem_post may wake some other program, on the same stack.
-    let wakings = folded(&scratch, "--event sched:sched_waking --weight samples --where comm==stuck --focus sem_post");
+    let wakings = folded(
+        &scratch,
+        "--event sched:sched_waking --weight samples --where comm==stuck --focus sem_post",
+    );
     let given = wakings.through("main;give_turns;");
     assert!((1.0..=50.0).contains(&given), "{}", wakings.out);
     assert!(folded(&scratch, "--weight wait").through("take_turns") > 0.0);
@@ -65,18 +92,32 @@ fn off_cpu_records_each_waking_once_with_the_wakers_stack() {
 #[test]
 fn command_lines_are_kept() {
     let scratch = Scratch::new();
-    let has_words = |words: &[u8]| scratch.read("perf.data").windows(words.len()).any(|window| window == words);
+    let has_words = |words: &[u8]| {
+        scratch
+            .read("perf.data")
+            .windows(words.len())
+            .any(|window| window == words)
+    };
     for flags in ["", "--sampler ptrace"] {
         lengthen(300, |time| {
             let seconds = f64::from(time) / 1000.0;
-            record(&scratch, &format!("{flags} -- sh -c 'sleep {seconds} 0.0$((1 + 1)); true'")).ok();
+            record(
+                &scratch,
+                &format!("{flags} -- sh -c 'sleep {seconds} 0.0$((1 + 1)); true'"),
+            )
+            .ok();
             has_words(format!("sleep\0{seconds}\x000.02\0").as_bytes())
         });
     }
     if has_tracepoints(&scratch) {
-        record(&scratch, "--off-cpu -- sh -c 'for n in $(seq 30); do /bin/true brief-$n; done'").ok();
+        record(
+            &scratch,
+            "--off-cpu -- sh -c 'for n in $(seq 30); do /bin/true brief-$n; done'",
+        )
+        .ok();
         // The kernel's copy of a new stack stops at a page that has not been touched, which lies at random.
-        let kept = (1..=30).filter(|number| has_words(format!("/bin/true\0brief-{number}\0").as_bytes()));
+        let kept =
+            (1..=30).filter(|number| has_words(format!("/bin/true\0brief-{number}\0").as_bytes()));
         assert!(kept.count() >= 10);
     }
 }
@@ -92,17 +133,25 @@ fn a_thread_that_never_wakes_has_its_stack_and_its_time() {
     let pid = target.0.id();
     wait_until("three sleeping threads", || {
         let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-        let states = threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap());
+        let states = threads
+            .map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap());
         states.filter(|state| state.contains(") S ")).count() == 3
     });
     // The time that it takes to find the sleepers' stacks is part of the duration.
     lengthen(300, |time| {
-        record(&scratch, &format!("--off-cpu --duration {time}ms --pid {pid}")).ok();
+        record(
+            &scratch,
+            &format!("--off-cpu --duration {time}ms --pid {pid}"),
+        )
+        .ok();
         folded(&scratch, "--weight wait").through("") > 600e6
     });
     let waits = folded(&scratch, "--weight wait");
     for place in ["wait_for_lock", "main;", "epoll_wait"] {
         assert!(waits.through(place) > 100e6, "{place}: {}", waits.out);
     }
-    assert!(target.0.try_wait().unwrap().is_none(), "epoll_wait was interrupted");
+    assert!(
+        target.0.try_wait().unwrap().is_none(),
+        "epoll_wait was interrupted"
+    );
 }

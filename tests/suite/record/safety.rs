@@ -21,8 +21,17 @@ fn no_ending_of_a_command_hangs_the_ptrace_sampler() {
     for ending in ENDINGS {
         for delay in delays() {
             let flags = format!("--wall -F 5000 --call-graph fp -- {program} {ending} {delay}");
-            let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
-            assert_eq!(run.end(&flags).code(), Some(if ending == "kill" { 137 } else { 7 }), "{flags}");
+            let mut run = Started(
+                recorder(&scratch, &flags)
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap(),
+            );
+            assert_eq!(
+                run.end(&flags).code(),
+                Some(if ending == "kill" { 137 } else { 7 }),
+                "{flags}"
+            );
         }
     }
 }
@@ -37,11 +46,25 @@ fn no_ending_of_a_process_hangs_the_ptrace_sampler() {
     for ending in ENDINGS {
         for delay in delays() {
             let mut program = Command::new(scratch.path("ending"));
-            let mut target = Started(program.args([ending, &(2 * delay).to_string()]).spawn().unwrap());
+            let mut target = Started(
+                program
+                    .args([ending, &(2 * delay).to_string()])
+                    .spawn()
+                    .unwrap(),
+            );
             let flags = format!("--wall -F 5000 --call-graph fp --pid {}", target.0.id());
-            Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap()).end(ending);
+            Started(
+                recorder(&scratch, &flags)
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap(),
+            )
+            .end(ending);
             let status = target.end(ending);
-            assert!(status.code() == Some(7) || status.signal() == Some(9), "{ending}: {status}");
+            assert!(
+                status.code() == Some(7) || status.signal() == Some(9),
+                "{ending}: {status}"
+            );
         }
     }
 }
@@ -52,7 +75,12 @@ fn an_exec_by_a_second_thread_is_not_taken_for_the_end() {
     let program = scratch.compile("ending");
     for sampler in ["auto", "ptrace"] {
         let flags = format!("--sampler {sampler} --call-graph fp -- {program} relay 1000");
-        let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
+        let mut run = Started(
+            recorder(&scratch, &flags)
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
         assert_eq!(run.end(&flags).code(), Some(7), "{flags}");
     }
 }
@@ -66,16 +94,26 @@ fn a_killed_recorder_leaves_its_target_running_and_its_samples_in_sight() {
         until [ -e stop ]; do ./split 1000 >/dev/null; [ $? = 7 ] || exit; done; echo done"#;
     scratch.script("rounds", rounds);
     let flags = format!("--wall -F 5000 -- {}", scratch.word("rounds"));
-    let mut run = recorder(&scratch, &flags).stdout(Stdio::piped()).spawn().unwrap();
+    let mut run = recorder(&scratch, &flags)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     wait_until("samples", || has_samples(&scratch));
     let left = scratch.names().remove(0);
-    wait_until("a sample of the work", || trace(&format!("top {}", scratch.word(&left))).out.contains("spin"));
+    wait_until("a sample of the work", || {
+        trace(&format!("top {}", scratch.word(&left)))
+            .out
+            .contains("spin")
+    });
     run.kill().unwrap();
     scratch.write("stop", "");
     assert_eq!(run.wait_with_output().unwrap().stdout, b"done\n");
 
     assert!(left.starts_with("perf.data.unfinished-"), "{left}");
-    trace(&format!("top {}", scratch.word(&left))).ok().shows("spin").says("unfinished");
+    trace(&format!("top {}", scratch.word(&left)))
+        .ok()
+        .shows("spin")
+        .says("unfinished");
     trace(&format!("summary {}", scratch.word(&left))).shows("wall-clock");
     record(&scratch, "-- true").ok().says(&left);
 }
@@ -95,19 +133,34 @@ fn the_output_never_replaces_what_the_command_needs() {
     ] {
         trace(&format!("record {line}")).fails(2, "another file");
     }
-    let on_path = crate::support::command(&format!("record -o {} -- script", scratch.word("script")))
-        .env("PATH", scratch.path(""))
-        .output();
+    let on_path =
+        crate::support::command(&format!("record -o {} -- script", scratch.word("script")))
+            .env("PATH", scratch.path(""))
+            .output();
     Run::from(on_path.unwrap()).fails(2, "another file");
-    assert_eq!(before, ["split", "script", "input"].map(|name| scratch.read(name)));
+    assert_eq!(
+        before,
+        ["split", "script", "input"].map(|name| scratch.read(name))
+    );
 }
 
 #[test]
 fn the_exit_status_survives_a_full_standard_error() {
     let scratch = Scratch::new();
     let flags = format!("-- {} 30", scratch.compile("split"));
-    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-    assert_eq!(recorder(&scratch, &flags).stderr(full).output().unwrap().status.code(), Some(7));
+    let full = std::fs::File::options()
+        .write(true)
+        .open("/dev/full")
+        .unwrap();
+    assert_eq!(
+        recorder(&scratch, &flags)
+            .stderr(full)
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(7)
+    );
 }
 
 #[test]
@@ -129,7 +182,12 @@ fn a_command_that_outlives_ctrl_c_can_still_be_ended_through_the_recorder() {
     let scratch = Scratch::new();
     scratch.script("stubborn", r#"trap '' INT; : >"$0.ready"; exec sleep 90"#);
     let flags = format!("-- {}", scratch.word("stubborn"));
-    let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
+    let mut run = Started(
+        recorder(&scratch, &flags)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     wait_until("the command", || scratch.path("stubborn.ready").exists());
     run.signal("INT");
     wait_until("the recording", || scratch.path("perf.data").exists());

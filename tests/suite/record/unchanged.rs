@@ -3,14 +3,17 @@
 use std::process::{Command, Stdio};
 
 use super::{
-    Started, assert_unchanged, folded, has_samples, has_tracepoints, is_root, record, recorder, samples, wait_until,
+    Started, assert_unchanged, folded, has_samples, has_tracepoints, is_root, record, recorder,
+    samples, wait_until,
 };
 use crate::support::{Run, Scratch, has, trace};
 
 const MODES: [&str; 3] = ["", "--wall", "--heap"];
 
 fn modes() -> impl Iterator<Item = &'static str> {
-    MODES.into_iter().filter(|&mode| mode != "--heap" || cfg!(all(target_arch = "x86_64", target_env = "gnu")))
+    MODES
+        .into_iter()
+        .filter(|&mode| mode != "--heap" || cfg!(all(target_arch = "x86_64", target_env = "gnu")))
 }
 
 #[test]
@@ -18,7 +21,10 @@ fn ignored_and_blocked_signals_are_inherited() {
     let scratch = Scratch::new();
     let command = "grep -E 'Sig(Ign|Blk)' /proc/self/status";
     for mode in modes() {
-        for caller in ["env --default-signal", "env --ignore-signal=PIPE,INT,TERM,CHLD,BUS --block-signal=USR1,INT"] {
+        for caller in [
+            "env --default-signal",
+            "env --ignore-signal=PIPE,INT,TERM,CHLD,BUS --block-signal=USR1,INT",
+        ] {
             assert_unchanged(&scratch, caller, mode, command);
         }
     }
@@ -29,7 +35,12 @@ fn limits_and_descriptors_are_inherited() {
     let scratch = Scratch::new();
     for mode in modes() {
         assert_unchanged(&scratch, "ulimit -Sn 200;", mode, "cat /proc/self/limits");
-        assert_unchanged(&scratch, "exec <&- 7</dev/null;", mode, "sh -c 'ls /proc/$$/fd'");
+        assert_unchanged(
+            &scratch,
+            "exec <&- 7</dev/null;",
+            mode,
+            "sh -c 'ls /proc/$$/fd'",
+        );
     }
 }
 
@@ -37,7 +48,12 @@ fn limits_and_descriptors_are_inherited() {
 fn the_recorder_has_more_descriptors_than_the_soft_limit_allows_the_program() {
     let scratch = Scratch::new();
     if has_tracepoints(&scratch) {
-        assert_unchanged(&scratch, "ulimit -Sn 16;", "-e 'syscalls:sys_enter_p*'", "sh -c 'ulimit -Sn'");
+        assert_unchanged(
+            &scratch,
+            "ulimit -Sn 16;",
+            "-e 'syscalls:sys_enter_p*'",
+            "sh -c 'ulimit -Sn'",
+        );
     }
 }
 
@@ -46,13 +62,31 @@ fn calls_that_would_not_restart_are_sampled_with_whole_stacks_and_never_fail() {
     let scratch = Scratch::new();
     // Without optimisation, each function's caller is found through the frame pointer, which a sleeper does not show.
     let program = scratch.compile("interruptible");
-    for flags in ["--wall", "--wall --call-graph fp", "--wall --call-graph dwarf"] {
-        assert_eq!(record(&scratch, &format!("-F 5000 {flags} -- {program}")).ok().out, "0 failed\n", "{flags}");
+    for flags in [
+        "--wall",
+        "--wall --call-graph fp",
+        "--wall --call-graph dwarf",
+    ] {
+        assert_eq!(
+            record(&scratch, &format!("-F 5000 {flags} -- {program}"))
+                .ok()
+                .out,
+            "0 failed\n",
+            "{flags}"
+        );
         for function in ["wait_for_input", "wait_for_signal", "wait_for_peer"] {
-            assert!(samples(&scratch, &format!("main;{function};")) > 0.0, "{flags} {function}");
+            assert!(
+                samples(&scratch, &format!("main;{function};")) > 0.0,
+                "{flags} {function}"
+            );
         }
     }
-    assert_eq!(record(&scratch, &format!("-F 5000 --sampler ptrace -- {program}")).ok().out, "0 failed\n");
+    assert_eq!(
+        record(&scratch, &format!("-F 5000 --sampler ptrace -- {program}"))
+            .ok()
+            .out,
+        "0 failed\n"
+    );
 }
 
 #[test]
@@ -61,7 +95,9 @@ fn a_stop_neither_cuts_a_transfer_short_nor_restarts_a_sleep_that_a_filter_would
     let scratch = Scratch::new();
     scratch.compile("transfers");
     for flags in ["--wall", "--sampler ptrace"] {
-        assert_unchanged(&scratch, "", flags, "./transfers").ok().shows("socket: 0 short, receiver 0");
+        assert_unchanged(&scratch, "", flags, "./transfers")
+            .ok()
+            .shows("socket: 0 short, receiver 0");
     }
 }
 
@@ -69,20 +105,37 @@ fn a_stop_neither_cuts_a_transfer_short_nor_restarts_a_sleep_that_a_filter_would
 fn a_stopped_recorder_leaves_no_thread_stopped() {
     let scratch = Scratch::new();
     scratch.compile("split");
-    scratch.script("start", r#"cd "$(dirname "$0")"; echo $$ >pid; exec ./split 600000"#);
+    scratch.script(
+        "start",
+        r#"cd "$(dirname "$0")"; echo $$ >pid; exec ./split 600000"#,
+    );
     let flags = format!("--wall -F 20000 -- {}", scratch.word("start"));
-    let mut run = Started(recorder(&scratch, &flags).stderr(Stdio::null()).spawn().unwrap());
+    let mut run = Started(
+        recorder(&scratch, &flags)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     wait_until("samples", || has_samples(&scratch));
     let program = String::from_utf8(scratch.read("pid")).unwrap();
     let fields = |pid: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{0}/task/{0}/stat", pid.trim())).unwrap();
-        status.rsplit_once(") ").unwrap().1.split(' ').map(str::to_owned).collect::<Vec<_>>()
+        let status =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/stat", pid.trim())).unwrap();
+        status
+            .rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
     let user_time = || fields(&program)[11].parse::<u64>().unwrap();
     // At this rate, the thread is held for a good part of the time.
     for _ in 0..30 {
         run.signal("STOP");
-        wait_until("the recorder stop", || fields(&run.0.id().to_string())[0] == "T");
+        wait_until("the recorder stop", || {
+            fields(&run.0.id().to_string())[0] == "T"
+        });
         let before = user_time();
         wait_until("the program go on", || user_time() > before + 1);
         run.signal("CONT");
@@ -117,23 +170,48 @@ fn node_sees_nothing_of_our_flags_and_its_workers_and_children_have_names() {
             new Worker(__filename, options).on("exit", () => fork(__filename, ["child"]));
         }"#;
     scratch.write("main.js", script);
-    for (caller, command) in
-        [("", "node main.js"), ("chmod +x main.js; NODE_OPTIONS=--stack-trace-limit=5", "./main.js")]
-    {
+    for (caller, command) in [
+        ("", "node main.js"),
+        (
+            "chmod +x main.js; NODE_OPTIONS=--stack-trace-limit=5",
+            "./main.js",
+        ),
+    ] {
         assert_unchanged(&scratch, caller, "", command).says("--perf-basic-prof");
         for role in ["parent", "shell", "worker", "child"] {
-            assert!(samples(&scratch, &format!("{role}Loop")) > 0.0, "{command}: {role}");
+            assert!(
+                samples(&scratch, &format!("{role}Loop")) > 0.0,
+                "{command}: {role}"
+            );
         }
     }
     assert_eq!(scratch.names(), ["main.js", "perf.data", "pids"]);
     scratch.write("settings", "NODE_OPTIONS=--stack-trace-limit=3");
-    assert_unchanged(&scratch, "", "", "node --env-file=settings -p Error.stackTraceLimit");
+    assert_unchanged(
+        &scratch,
+        "",
+        "",
+        "node --env-file=settings -p Error.stackTraceLimit",
+    );
     let mut unwritable = recorder(&scratch, "-- node -p 1");
-    assert_eq!(Run::from(unwritable.current_dir("/proc").output().unwrap()).ok().out, "1\n");
+    assert_eq!(
+        Run::from(unwritable.current_dir("/proc").output().unwrap())
+            .ok()
+            .out,
+        "1\n"
+    );
     for pid in String::from_utf8(scratch.read("pids")).unwrap().lines() {
-        assert!(!std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap(), "{pid}");
+        assert!(
+            !std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap(),
+            "{pid}"
+        );
     }
-    record(&scratch, "--no-runtime-flags -- node -e 'for (let at = 0; at < 2e8; at++);'").ok().says("NODE_OPTIONS");
+    record(
+        &scratch,
+        "--no-runtime-flags -- node -e 'for (let at = 0; at < 2e8; at++);'",
+    )
+    .ok()
+    .says("NODE_OPTIONS");
 }
 
 #[test]
@@ -142,8 +220,7 @@ fn a_node_script_that_a_package_manager_finds_on_the_path_has_names() {
         return;
     }
     let scratch = Scratch::new();
-    let tool =
-        "#!/usr/bin/env node\n(function toolLoop() { let sum = 0; for (let at = 0; at < 1e8; at++) sum += at % 7; })()";
+    let tool = "#!/usr/bin/env node\n(function toolLoop() { let sum = 0; for (let at = 0; at < 1e8; at++) sum += at % 7; })()";
     scratch.write("tool", tool);
     // npm replaces functions of `fs` too.
     let manager = r#"
@@ -160,8 +237,15 @@ fn only_nodes_own_profiling_flags_keep_ours_away() {
     let scratch = Scratch::new();
     scratch.script("node", r#"echo "$@""#);
     let node = scratch.word("node");
-    record(&scratch, &format!("-- {node} app.js --profile fast")).ok().shows("--perf-basic-prof");
-    assert_eq!(record(&scratch, &format!("-- {node} --prof app.js")).ok().out, "--prof app.js\n");
+    record(&scratch, &format!("-- {node} app.js --profile fast"))
+        .ok()
+        .shows("--perf-basic-prof");
+    assert_eq!(
+        record(&scratch, &format!("-- {node} --prof app.js"))
+            .ok()
+            .out,
+        "--prof app.js\n"
+    );
 }
 
 #[test]
@@ -173,7 +257,13 @@ fn java_names_its_methods_and_still_refuses_the_users_mistakes() {
     let source = "public class Hot { static long spin() { long sum = 0; for (int at = 0; at < 1e9; at++) sum += at % 7; return sum; }
         public static void main(String[] words) { System.out.println(ProcessHandle.current().pid() + spin() * 0); } }";
     scratch.write("Hot.java", source);
-    Run::from(Command::new("javac").arg(scratch.path("Hot.java")).output().unwrap()).ok();
+    Run::from(
+        Command::new("javac")
+            .arg(scratch.path("Hot.java"))
+            .output()
+            .unwrap(),
+    )
+    .ok();
     let run = record(&scratch, &format!("-- java -cp {} Hot", scratch.word(""))).ok();
     assert!(folded(&scratch, "").through("spin") > 0.0);
     assert!(!std::fs::exists(format!("/tmp/perf-{}.map", run.out.trim())).unwrap());
@@ -197,17 +287,22 @@ fn a_full_disk_keeps_what_was_written_and_says_so() {
         "$0" record --no-cache -F 5000 -o small/x.data -- {program} 1000; echo $?; cp small/* .; rm small/*"#
     );
     for has_old in ["", "yes"] {
-        let mut shell = Command::new(if cause == "no storage space" { "unshare" } else { "env" });
-        shell.args((cause == "no storage space").then_some("--mount")).args([
-            "sh",
-            "-c",
-            &script,
-            crate::support::TRACE,
-            has_old,
-        ]);
-        let run = Run::from(shell.current_dir(scratch.path("")).output().unwrap()).says("is kept in");
+        let mut shell = Command::new(if cause == "no storage space" {
+            "unshare"
+        } else {
+            "env"
+        });
+        shell
+            .args((cause == "no storage space").then_some("--mount"))
+            .args(["sh", "-c", &script, crate::support::TRACE, has_old]);
+        let run =
+            Run::from(shell.current_dir(scratch.path("")).output().unwrap()).says("is kept in");
         assert_eq!(run.out, "done\n1\n", "{}", run.err);
-        let kept = scratch.names().into_iter().rfind(|name| name.starts_with("x.data")).unwrap();
+        let kept = scratch
+            .names()
+            .into_iter()
+            .rfind(|name| name.starts_with("x.data"))
+            .unwrap();
         let kept = scratch.word(&kept);
         trace(&format!("top {kept}")).ok().shows("spin").says(cause);
         trace(&format!("diff --fail-above 5% {kept} {kept}")).fails(4, "could not tell");

@@ -7,15 +7,18 @@ use std::path::PathBuf;
 pub(super) use study::{Judging, Study};
 
 use super::flame::Looks;
+use crate::analysis::counter::Sum;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{Choice, Weighing, origin};
 use crate::cli::output::{Medium, Output};
 use crate::cli::recall::about_page;
-use crate::model::{Error, ReportNotice, Result, Slice, Threshold, Weight};
-use crate::profile::{Collapse, Comparison, Orientation, Profile, Shape, Sum, Tree};
-use crate::query::Query;
+use crate::diagnostics::{Error, ReportNotice, Result};
+use crate::model::{Slice, Threshold, Weight};
+use crate::profile::query::Query;
+use crate::profile::{Collapse, Orientation, Profile, Shape, Tree};
 use crate::render::diff;
+use crate::reports::diff::Comparison;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -71,9 +74,20 @@ pub struct Args {
 }
 
 fn slice(text: &str) -> Result<Slice> {
-    let (since, until) = text.split_once("..").ok_or_else(|| Error::usage("write two times with .. between them"))?;
-    let bound = |text: &str| Some(text).filter(|text| !text.is_empty()).map(str::parse).transpose();
-    let slice = Slice { since: bound(since)?, until: bound(until)?, period: None };
+    let (since, until) = text
+        .split_once("..")
+        .ok_or_else(|| Error::usage("write two times with .. between them"))?;
+    let bound = |text: &str| {
+        Some(text)
+            .filter(|text| !text.is_empty())
+            .map(str::parse)
+            .transpose()
+    };
+    let slice = Slice {
+        since: bound(since)?,
+        until: bound(until)?,
+        period: None,
+    };
     slice.check().map(|()| slice)
 }
 
@@ -83,39 +97,57 @@ impl Args {
         self.note_idle_flags(format, console);
         let query = self.query()?;
         let study = self.study(&query, format)?;
-        if let Some(why) = study.blank.as_ref().filter(|_| self.judging.fail_above.is_some()) {
+        if let Some(why) = study
+            .blank
+            .as_ref()
+            .filter(|_| self.judging.fail_above.is_some())
+        {
             return Err(Error::input(format!("the budget cannot be checked: {why}")));
         }
         let report = self.judging.report(&study, console)?;
-        study.reasons.iter().for_each(|reason| console.explain(Some(reason)));
+        study
+            .reasons
+            .iter()
+            .for_each(|reason| console.explain(Some(reason)));
         if study.reasons.len() == query.inputs.origins.len().max(2) && format != Format::Json {
             return self.output.skip(console);
         }
         let comparison = report.comparison;
-        let medium =
-            if matches!(format, Format::Text | Format::Tree | Format::Folded) { Medium::Prose } else { Medium::Data };
+        let medium = if matches!(format, Format::Text | Format::Tree | Format::Folded) {
+            Medium::Prose
+        } else {
+            Medium::Data
+        };
         let about = about_page(&console.arguments, self.looks.title.clone(), &query);
         self.output.write(console, medium, |screen| match format {
             Format::Text => diff::write_table(screen.out, &report, screen.paint),
-            Format::Tree => diff::write_tree(screen.out, &report, &self.tree(comparison)?, screen.paint),
+            Format::Tree => {
+                diff::write_tree(screen.out, &report, &self.tree(comparison)?, screen.paint)
+            }
             Format::Markdown => diff::write_markdown(screen.out, &report),
             Format::Json => diff::write_json_changes(screen.out, &report),
             Format::Csv => diff::write_csv(screen.out, &report),
             Format::Folded => diff::write_folded(screen.out, comparison, screen.is_terminal),
-            Format::Svg => diff::write_svg(screen.out, comparison, &self.looks.look("Differential Flame Graph")),
-            Format::Html => crate::render::html::write_diff(screen.out, &about, comparison),
+            Format::Svg => diff::write_svg(
+                screen.out,
+                comparison,
+                &self.looks.look("Differential Flame Graph"),
+            ),
+            Format::Html => crate::ui::html::write_diff(screen.out, &about, comparison),
         })
     }
 
     fn format(&self) -> Result<Format> {
         match self.output.format(self.format)? {
-            Format::Html if !self.versus.is_empty() => {
-                Err(Error::usage("the page compares one run a side; with --versus, use text, markdown or svg"))
-            }
+            Format::Html if !self.versus.is_empty() => Err(Error::usage(
+                "the page compares one run a side; with --versus, use text, markdown or svg",
+            )),
             Format::Text if self.tree => Ok(Format::Tree),
             // The page has a tree of its own.
             format if !self.tree || matches!(format, Format::Tree | Format::Html) => Ok(format),
-            _ => Err(Error::usage("--tree writes text or a page, and the output's extension asks for neither")),
+            _ => Err(Error::usage(
+                "--tree writes text or a page, and the output's extension asks for neither",
+            )),
         }
     }
 
@@ -125,11 +157,22 @@ impl Args {
         }
         if self.min_weight.is_some() && format != Format::Tree {
             let reason = "it thins the text of --tree, as --top limits a table";
-            console.note(ReportNotice::IdleFlag { flag: "--min-weight", reason });
+            console.note(ReportNotice::IdleFlag {
+                flag: "--min-weight",
+                reason,
+            });
         }
         // Folded stacks, the SVG and the page start from the outermost functions anyway.
-        if self.caller_oriented && matches!(format, Format::Text | Format::Markdown | Format::Json | Format::Csv) {
-            console.note(ReportNotice::IdleFlag { flag: "-r", reason: "it turns the tree of --tree round" });
+        if self.caller_oriented
+            && matches!(
+                format,
+                Format::Text | Format::Markdown | Format::Json | Format::Csv
+            )
+        {
+            console.note(ReportNotice::IdleFlag {
+                flag: "-r",
+                reason: "it turns the tree of --tree round",
+            });
         }
     }
 
@@ -137,18 +180,30 @@ impl Args {
         match self.files.len() {
             _ if !self.versus.is_empty() => {}
             1 if self.before.is_none() || self.after.is_none() => {
-                return Err(Error::usage("give two recordings, or one with both --before and --after"));
+                return Err(Error::usage(
+                    "give two recordings, or one with both --before and --after",
+                ));
             }
-            3.. => return Err(Error::usage("to compare several runs, put --versus before the later ones")),
+            3.. => {
+                return Err(Error::usage(
+                    "to compare several runs, put --versus before the later ones",
+                ));
+            }
             _ => {}
         }
         self.judging.check(!self.versus.is_empty())?;
-        let view = self.judging.apply(self.weighing.apply(self.choice.view()?)?);
+        let view = self
+            .judging
+            .apply(self.weighing.apply(self.choice.view()?)?);
         if self.before.is_some() && self.after.is_some() && !view.events.filter.slice.is_whole() {
-            return Err(Error::usage("--before and --after are the slices; leave out --since, --until and --period"));
+            return Err(Error::usage(
+                "--before and --after are the slices; leave out --since, --until and --period",
+            ));
         }
         let paths = self.files.iter().chain(&self.versus);
-        let origins = paths.map(|path| origin(path)?.rereadable()).collect::<Result<Vec<_>>>()?;
+        let origins = paths
+            .map(|path| origin(path)?.rereadable())
+            .collect::<Result<Vec<_>>>()?;
         let query = self.choice.query(view, origins);
         guard::spare_all(self.output.path(), &query.inputs)?;
         self.output.spare_files(self.weighing.side_files())?;
@@ -158,13 +213,20 @@ impl Args {
     fn study(&self, query: &Query, format: Format) -> Result<Study> {
         if !self.versus.is_empty() {
             let wants_lines = matches!(format, Format::Text | Format::Markdown | Format::Json);
-            return self.judging.study_runs(query, self.files.len(), wants_lines);
+            return self
+                .judging
+                .study_runs(query, self.files.len(), wants_lines);
         }
         let pair = |mut before: Vec<Profile>, mut after: Vec<Profile>| {
-            Ok(self.judging.scaled(Comparison::new(before.remove(0), after.remove(0))?))
+            Ok(self
+                .judging
+                .scaled(Comparison::new(before.remove(0), after.remove(0))?))
         };
         let study = Study::new(self.sides(query)?.map(|side| vec![side]), pair)?;
-        Ok(Study { is_two_runs: self.files.len() == 2, ..study })
+        Ok(Study {
+            is_two_runs: self.files.len() == 2,
+            ..study
+        })
     }
 
     fn tree<'a>(&self, comparison: &'a Comparison) -> Result<Tree<'a>> {
@@ -174,7 +236,12 @@ impl Args {
         let least = min_weight.of(profile.total(), profile.unit());
         let orientation = Orientation::callers_first_if(self.caller_oriented);
         let keep = &|sum: Sum, _, _| sum.weight as f64 >= least;
-        let shape = Shape { orientation, collapse: Collapse::Equal, keep, ..Shape::default() };
+        let shape = Shape {
+            orientation,
+            collapse: Collapse::Equal,
+            keep,
+            ..Shape::default()
+        };
         let mut tree = profile.tree_of(profile.counted(), &shape);
         tree.sort_by_key(|node| -comparison.delta_of(node.samples()).change().abs());
         Ok(tree)
@@ -206,7 +273,9 @@ impl Args {
                 let mut sides = both(Some(Weight::Samples))?;
                 let before = a.unit().name().to_owned();
                 let after = b.unit().name().to_owned();
-                sides[0].warnings.push(ReportNotice::SamplesCompared { before, after }.into());
+                sides[0]
+                    .warnings
+                    .push(ReportNotice::SamplesCompared { before, after }.into());
                 Ok(sides)
             }
             sides => Ok(sides),

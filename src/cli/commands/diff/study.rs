@@ -2,13 +2,14 @@
 
 use crate::cli::commands::top::Column;
 use crate::cli::console::{Console, with_progress};
-use crate::model::{ComparingNotice, Error, Result, Threshold, Warning};
-use crate::profile::diff::{Change, Gate, Outcome, Runs, Timing, Verdict};
-use crate::profile::{Comparison, Granularity, Orientation, Profile, View};
-use crate::query::Query;
+use crate::diagnostics::{ComparingNotice, Error, Result, Warning};
+use crate::model::Threshold;
+use crate::profile::query::Query;
+use crate::profile::{Granularity, Orientation, Profile, View};
 use crate::recording::{Recording, Retain, load_each};
 use crate::render::diff::Report;
 use crate::render::text::clean;
+use crate::reports::diff::{Change, Comparison, Gate, Outcome, Runs, Timing, Verdict};
 
 /// The change of the total that runs should be able to show, where no budget says.
 const NOTABLE_PERCENT: f64 = 5.0;
@@ -62,8 +63,13 @@ impl Study {
     ) -> Result<Self> {
         let runs = || sides.iter().flatten();
         // No leaks is an answer, but no data is not.
-        let lacks_data = |run: &&Profile| run.series.heap.is_empty() || !run.series.heap_facts.can_tell(run.weight());
-        let reasons = runs().filter_map(Profile::why_empty).map(str::to_owned).collect();
+        let lacks_data = |run: &&Profile| {
+            run.series.heap.is_empty() || !run.series.heap_facts.can_tell(run.weight())
+        };
+        let reasons = runs()
+            .filter_map(Profile::why_empty)
+            .map(str::to_owned)
+            .collect();
         let blank = runs()
             .filter(|run| !run.is_incomplete())
             .filter(lacks_data)
@@ -71,7 +77,15 @@ impl Study {
             .map(str::to_owned);
         let [before, after] = sides;
         let functions = pair(before, after)?;
-        Ok(Self { functions, lines: None, reasons, blank, is_two_runs: false, commands: None, timing: None })
+        Ok(Self {
+            functions,
+            lines: None,
+            reasons,
+            blank,
+            is_two_runs: false,
+            commands: None,
+            timing: None,
+        })
     }
 }
 
@@ -86,28 +100,48 @@ impl Judging {
     /// Refuses a budget that could never be exceeded.
     pub fn check(&self, has_runs: bool) -> Result<()> {
         if self.normalize && self.fail_above.is_some() && self.gate(has_runs) == Gate::Total {
-            return Err(Error::usage("with --normalize the total never changes; add --gate functions"));
+            return Err(Error::usage(
+                "with --normalize the total never changes; add --gate functions",
+            ));
         }
         Ok(())
     }
 
     fn gate(&self, has_runs: bool) -> Gate {
-        self.gate.unwrap_or(if has_runs { Gate::Total } else { Gate::Functions })
+        self.gate.unwrap_or(if has_runs {
+            Gate::Total
+        } else {
+            Gate::Functions
+        })
     }
 
     pub fn scaled(&self, comparison: Comparison) -> Comparison {
-        if self.normalize { comparison.normalized() } else { comparison }
+        if self.normalize {
+            comparison.normalized()
+        } else {
+            comparison
+        }
     }
 
     /// Reads each of the query's inputs as one run. The first `runs_before` are the earlier side.
-    pub fn study_runs(&self, query: &Query, runs_before: usize, wants_lines: bool) -> Result<Study> {
+    pub fn study_runs(
+        &self,
+        query: &Query,
+        runs_before: usize,
+        wants_lines: bool,
+    ) -> Result<Study> {
         let by_line = query.view.clone().by(Granularity::Line);
         let by_line = Some(&by_line).filter(|_| wants_lines && self.by == Granularity::Function);
         let retain = Retain::only(by_line.unwrap_or(&query.view));
         let views = |recording: Recording| {
-            Ok((recording.view(&query.view)?, by_line.map(|view| recording.view(view)).transpose()?))
+            Ok((
+                recording.view(&query.view)?,
+                by_line.map(|view| recording.view(view)).transpose()?,
+            ))
         };
-        let runs = with_progress(&query.inputs.progress, || load_each(&query.inputs, &retain, views))?;
+        let runs = with_progress(&query.inputs.progress, || {
+            load_each(&query.inputs, &retain, views)
+        })?;
         let (functions, lines): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
         let divide = |mut before: Vec<Profile>| {
             let after = before.split_off(runs_before);
@@ -122,7 +156,11 @@ impl Judging {
     }
 
     fn changes<'a>(&self, study: &'a Study) -> Vec<Change<'a>> {
-        match self.function.as_ref().filter(|_| self.by == Granularity::Line) {
+        match self
+            .function
+            .as_ref()
+            .filter(|_| self.by == Granularity::Line)
+        {
             Some(name) => study.functions.changes_in(name),
             None => study.functions.changes(),
         }
@@ -131,13 +169,21 @@ impl Judging {
     /// If there is a budget.
     fn verdict<'a>(&self, study: &Study, changes: &[Change<'a>]) -> Result<Option<Verdict<'a>>> {
         let gate = self.gate(study.functions.run_counts().is_some());
-        self.fail_above.as_ref().map(|limit| study.functions.judge(changes, study.timing, limit, gate)).transpose()
+        self.fail_above
+            .as_ref()
+            .map(|limit| study.functions.judge(changes, study.timing, limit, gate))
+            .transpose()
     }
 
     /// Whether the runs are enough to judge the budget or, without one, to show a change that is worth knowing of.
     pub fn has_enough_runs(&self, study: &Study) -> Result<bool> {
-        let runs = self.verdict(study, &self.changes(study))?.map(|verdict| verdict.runs);
-        Ok(runs.unwrap_or_else(|| study.functions.runs_to_show(NOTABLE_PERCENT, study.timing)) == Runs::Enough)
+        let runs = self
+            .verdict(study, &self.changes(study))?
+            .map(|verdict| verdict.runs);
+        Ok(
+            runs.unwrap_or_else(|| study.functions.runs_to_show(NOTABLE_PERCENT, study.timing))
+                == Runs::Enough,
+        )
     }
 
     /// Also tells the console of the report's warnings, and of what is over the budget.
@@ -146,10 +192,16 @@ impl Judging {
         let has_runs = comparison.run_counts().is_some();
         let mut changes = self.changes(study);
         let verdict = self.verdict(study, &changes)?;
-        let mut lines = study.lines.as_ref().map(|lines| lines.lines_behind(&changes)).unwrap_or_default();
+        let mut lines = study
+            .lines
+            .as_ref()
+            .map(|lines| lines.lines_behind(&changes))
+            .unwrap_or_default();
         lines.truncate(MOST_LINES);
         match self.sort {
-            Some(Column::Total) => changes.sort_by_key(|change| (change.total.is_noise, -change.total.change().abs())),
+            Some(Column::Total) => {
+                changes.sort_by_key(|change| (change.total.is_noise, -change.total.change().abs()))
+            }
             Some(Column::Own) if self.function.is_some() && self.by == Granularity::Line => {
                 changes.sort_by_key(|change| (change.own.is_noise, -change.own.change().abs()));
             }
@@ -173,10 +225,13 @@ impl Judging {
         console.warn(report.warnings.iter().cloned());
         let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
         match report.verdict.as_ref().map(|verdict| &verdict.outcome) {
-            Some(Outcome::Over(offenders)) => console.fail_budget(offenders.iter().map(offence).collect()),
+            Some(Outcome::Over(offenders)) => {
+                console.fail_budget(offenders.iter().map(offence).collect())
+            }
             Some(Outcome::Unproved(offenders)) => {
                 for line in offenders.iter().map(offence) {
-                    console.doubt_budget(format!("{line} is over the budget, but that is not proved"));
+                    console
+                        .doubt_budget(format!("{line} is over the budget, but that is not proved"));
                 }
             }
             Some(Outcome::Incomplete) => console.mark_gate_incomplete(),
@@ -191,7 +246,9 @@ fn doubt(study: &Study, verdict: Option<&Verdict<'_>>) -> Option<ComparingNotice
     let comparison = &study.functions;
     let Some(run_counts) = comparison.run_counts() else {
         return match verdict?.outcome {
-            Outcome::Unproved(_) if comparison.is_one_run_of_sampled_time() => Some(ComparingNotice::NoGrownShare),
+            Outcome::Unproved(_) if comparison.is_one_run_of_sampled_time() => {
+                Some(ComparingNotice::NoGrownShare)
+            }
             Outcome::Unproved(_) => Some(ComparingNotice::WithinSamplingNoise),
             _ => study.is_two_runs.then_some(ComparingNotice::OneRunASide),
         };
@@ -200,11 +257,24 @@ fn doubt(study: &Study, verdict: Option<&Verdict<'_>>) -> Option<ComparingNotice
         return Some(ComparingNotice::NoSpread);
     }
     match verdict {
-        Some(Verdict { outcome: Outcome::Over(_), .. } | Verdict { runs: Runs::Enough, .. }) => None,
-        Some(verdict) => Some(ComparingNotice::BudgetUndecided { runs_needed: verdict.runs.needed() }),
+        Some(
+            Verdict {
+                outcome: Outcome::Over(_),
+                ..
+            }
+            | Verdict {
+                runs: Runs::Enough, ..
+            },
+        ) => None,
+        Some(verdict) => Some(ComparingNotice::BudgetUndecided {
+            runs_needed: verdict.runs.needed(),
+        }),
         None => {
             let runs = comparison.runs_to_show(NOTABLE_PERCENT, study.timing);
-            let notice = ComparingNotice::ChangeUndecided { percent: NOTABLE_PERCENT, runs_needed: runs.needed() };
+            let notice = ComparingNotice::ChangeUndecided {
+                percent: NOTABLE_PERCENT,
+                runs_needed: runs.needed(),
+            };
             (comparison.total().is_noise && runs != Runs::Enough).then_some(notice)
         }
     }

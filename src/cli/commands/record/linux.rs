@@ -4,64 +4,98 @@ use std::fs::File;
 use std::path::Path;
 
 use super::{Args, CallGraph, Finished, Sampler};
-use crate::capture::sampler::{self, Attempt, Settings, Walk};
-use crate::capture::target::{self, Launch, Subject, Until};
 use crate::cli::commands::convert::{Format, convert};
 use crate::cli::console::Console;
 use crate::cli::output::{Medium, Output};
-use crate::model::{CaptureNotice, Error, Result, Threshold};
-use crate::query::Query;
+use crate::diagnostics::{CaptureNotice, Error, Result};
+use crate::model::Threshold;
+use crate::profile::query::Query;
+use crate::record::linux::target;
+use crate::record::linux::target::{Launch, Subject, Until};
+use crate::record::sampler;
+use crate::record::sampler::{Attempt, Settings, Walk};
 
 impl Args {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
         let pids = self.pids(target::process_with_id, target::processes_named)?;
         let subject = match pids.is_empty() {
-            true => {
-                Subject::Command(Launch { words: self.command.clone(), is_quiet: self.is_quiet, ..Launch::default() })
-            }
+            true => Subject::Command(Launch {
+                words: self.command.clone(),
+                is_quiet: self.is_quiet,
+                ..Launch::default()
+            }),
             false => Subject::Processes(pids),
         };
         // A script, since no binary is ever replaced.
         if let Subject::Command(launch) = &subject {
             crate::cli::guard::spare_files(path, launch.program().as_deref())?;
         }
-        if self.gdb { self.under_gdb(console, &subject, path) } else { self.sample(console, &subject, path) }
+        if self.gdb {
+            self.under_gdb(console, &subject, path)
+        } else {
+            self.sample(console, &subject, path)
+        }
     }
 
     fn settings(&self) -> Result<Settings> {
         let is_heap = self.heap_interval().is_some();
-        if self.sampler == Some(Sampler::Ptrace) && (!self.events.is_empty() || (is_heap && self.off_cpu)) {
-            let flag = if self.events.is_empty() { "--off-cpu beside --heap" } else { "--event" };
-            return Err(Error::usage(format!("{flag} needs perf events, and --sampler ptrace does without them")));
+        if self.sampler == Some(Sampler::Ptrace)
+            && (!self.events.is_empty() || (is_heap && self.off_cpu))
+        {
+            let flag = if self.events.is_empty() {
+                "--off-cpu beside --heap"
+            } else {
+                "--event"
+            };
+            return Err(Error::usage(format!(
+                "{flag} needs perf events, and --sampler ptrace does without them"
+            )));
         }
         if is_heap && self.frequency.is_some() && self.events.is_empty() && !self.off_cpu {
             return Err(Error::usage(
                 "--heap alone takes no timed samples; add -e cpu-clock, or use --heap-sample SIZE",
             ));
         }
-        let have_own_rates = !self.events.is_empty() && self.events.iter().all(|event| sampler::has_own_rate(event));
+        let have_own_rates = !self.events.is_empty()
+            && self
+                .events
+                .iter()
+                .all(|event| crate::record::perf_events::has_own_rate(event));
         if self.frequency.is_some() && have_own_rates {
-            return Err(Error::usage("each of these events has a rate of its own; change it with -e NAME/freq=HZ/"));
+            return Err(Error::usage(
+                "each of these events has a rate of its own; change it with -e NAME/freq=HZ/",
+            ));
         }
         if self.sampler == Some(Sampler::Perf) && self.wall {
-            return Err(Error::usage("--wall samples with ptrace; with --sampler perf, use --off-cpu"));
+            return Err(Error::usage(
+                "--wall samples with ptrace; with --sampler perf, use --off-cpu",
+            ));
         }
         let can_unwind = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
         let walk = match self.call_graph {
             Some(CallGraph::FramePointers) => Walk::FramePointers,
             None if !can_unwind => Walk::FramePointers,
-            _ if !can_unwind => return Err(Error::usage("on this processor, stacks come only from --call-graph fp")),
+            _ if !can_unwind => {
+                return Err(Error::usage(
+                    "on this processor, stacks come only from --call-graph fp",
+                ));
+            }
             None => Walk::Unwind(None),
             Some(CallGraph::Unwind(bytes)) => Walk::Unwind(bytes),
             Some(CallGraph::Dwarf(_)) if self.depth.is_some() => {
-                return Err(Error::usage("--call-graph dwarf stores stacks as they are; limit them with dwarf,BYTES"));
+                return Err(Error::usage(
+                    "--call-graph dwarf stores stacks as they are; limit them with dwarf,BYTES",
+                ));
             }
             Some(CallGraph::Dwarf(bytes)) => Walk::Dwarf(bytes),
         };
         Ok(Settings {
             events: self.events.clone(),
             frequency: self.frequency.unwrap_or(999),
-            until: Until { duration: self.duration, follows_daemons: self.follows_daemons() },
+            until: Until {
+                duration: self.duration,
+                follows_daemons: self.follows_daemons(),
+            },
             walk,
             depth: self.depth,
             busiest: self.busiest.map(usize::from),
@@ -81,31 +115,54 @@ impl Args {
         keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
         let mut tell = |notice: CaptureNotice| self.tell(console, notice.into());
         let Attempt { target, elapsed } =
-            sampler::record(subject, &settings, draft.file(), &mut tell).map_err(|error| error.writing_to(path))?;
+            sampler::record(subject, &settings, draft.file(), &mut tell)
+                .map_err(|error| error.writing_to(path))?;
         let saved = self.save(console, draft, path, elapsed);
         let status = target.finish();
-        Ok(Finished { status, elapsed: saved? })
+        Ok(Finished {
+            status,
+            elapsed: saved?,
+        })
     }
 
     fn under_gdb(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<Finished> {
-        let output = Output { output: Some(path.to_owned()) };
+        let output = Output {
+            output: Some(path.to_owned()),
+        };
         // A file that cannot be written should not come to light only after the run.
         drop(self.draft(console, path)?);
         let started = std::time::Instant::now();
         let frequency = self.frequency.unwrap_or(200);
-        let outcome = crate::capture::gdb::record(subject, &self.locate, frequency, self.duration, self.depth)?;
+        let outcome = crate::record::gdb::record(
+            subject,
+            &self.locate,
+            frequency,
+            self.duration,
+            self.depth,
+        )?;
         let elapsed = started.elapsed();
         if !outcome.has_positions && !self.locate.is_empty() {
             console.note(CaptureNotice::NoSourcePositions);
         }
         if Format::of(&output) == Some(Format::Pprof) {
             let samples = Query::bytes("gdb's samples", outcome.json);
-            convert(console, samples, Format::Pprof, &output, &Threshold::Percent(0.0))?;
+            convert(
+                console,
+                samples,
+                Format::Pprof,
+                &output,
+                &Threshold::Percent(0.0),
+            )?;
         } else {
-            output.write(console, Medium::Recording, |screen| Ok(screen.out.write_all(&outcome.json)?))?;
+            output.write(console, Medium::Recording, |screen| {
+                Ok(screen.out.write_all(&outcome.json)?)
+            })?;
         }
         let signal = target::interruption().filter(|_| self.pid.is_empty());
-        Ok(Finished { status: signal.map_or(outcome.status, |signal| 128 + signal as u8), elapsed })
+        Ok(Finished {
+            status: signal.map_or(outcome.status, |signal| 128 + signal as u8),
+            elapsed,
+        })
     }
 }
 

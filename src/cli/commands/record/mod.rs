@@ -16,8 +16,9 @@ use owo_colors::Style;
 use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::replacement::Replacement;
+use crate::diagnostics::{CaptureNotice, Error, ErrorKind, Result, Warning};
 use crate::input::Origin;
-use crate::model::{CaptureNotice, Error, ErrorKind, Result, SECOND, Threshold, Unit, Warning, parse_duration};
+use crate::model::{SECOND, Threshold, Unit, parse_duration};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Sampler {
@@ -44,7 +45,11 @@ enum Process {
 #[derive(Default, clap::Args)]
 pub struct Args {
     /// The command to run and record
-    #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "pid")]
+    #[arg(
+        value_name = "COMMAND",
+        trailing_var_arg = true,
+        required_unless_present = "pid"
+    )]
     command: Vec<OsString>,
     /// Record this running process and its descendants, by its id or its name; they are left running (repeatable)
     #[arg(short, long, conflicts_with = "command", value_parser = process)]
@@ -61,7 +66,13 @@ pub struct Args {
     frequency: Option<u32>,
     /// Sample these events instead of CPU time, as perf names them: page-faults, cycles:u, syscalls:sys_enter_write,
     /// cache-misses/period=10000/
-    #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',', conflicts_with = "wall")]
+    #[arg(
+        short,
+        long = "event",
+        value_name = "EVENT",
+        value_delimiter = ',',
+        conflicts_with = "wall"
+    )]
     events: Vec<String>,
     /// How to find callers: unwind[,BYTES] works on any code; fp follows frame pointers; dwarf[,BYTES] stores copies of
     /// the stack [default: unwind]
@@ -111,10 +122,15 @@ const NOT_WITH_HEAP: [&str; 6] = ["pid", "wall", "gdb", "busiest", "depth", "cal
 
 fn size(text: &str) -> Result<u64> {
     let refusal = || Error::usage("write a size of at most 1GiB, such as 512KiB");
-    let amount =
-        text.parse().ok().filter(|amount: &Threshold| !matches!(amount, Threshold::Percent(_))).ok_or_else(refusal)?;
+    let amount = text
+        .parse()
+        .ok()
+        .filter(|amount: &Threshold| !matches!(amount, Threshold::Percent(_)))
+        .ok_or_else(refusal)?;
     amount.check(&Unit::BYTES).map_err(|_| refusal())?;
-    Some(amount.of(0, &Unit::BYTES) as u64).filter(|bytes| (1..=1 << 30).contains(bytes)).ok_or_else(refusal)
+    Some(amount.of(0, &Unit::BYTES) as u64)
+        .filter(|bytes| (1..=1 << 30).contains(bytes))
+        .ok_or_else(refusal)
 }
 
 fn process(text: &str) -> Result<Process> {
@@ -126,12 +142,25 @@ fn process(text: &str) -> Result<Process> {
 }
 
 fn call_graph(text: &str) -> Result<CallGraph> {
-    let refusal = || Error::usage("write unwind, fp or dwarf; unwind,BYTES and dwarf,BYTES copy at most 65528 bytes");
-    let size =
-        |digits: &str| digits.parse::<u32>().ok().filter(|bytes| (8..=65_528).contains(bytes)).ok_or_else(refusal);
+    let refusal = || {
+        Error::usage(
+            "write unwind, fp or dwarf; unwind,BYTES and dwarf,BYTES copy at most 65528 bytes",
+        )
+    };
+    let size = |digits: &str| {
+        digits
+            .parse::<u32>()
+            .ok()
+            .filter(|bytes| (8..=65_528).contains(bytes))
+            .ok_or_else(refusal)
+    };
     let mut parts = text.splitn(2, ',');
     let method = parts.next().unwrap_or_default();
-    let bytes = parts.next().map(size).transpose()?.map(|bytes| bytes.next_multiple_of(8));
+    let bytes = parts
+        .next()
+        .map(size)
+        .transpose()?
+        .map(|bytes| bytes.next_multiple_of(8));
     match method {
         "unwind" => Ok(CallGraph::Unwind(bytes)),
         "fp" if bytes.is_none() => Ok(CallGraph::FramePointers),
@@ -143,9 +172,9 @@ fn call_graph(text: &str) -> Result<CallGraph> {
 fn locator(text: &str) -> Result<Locator> {
     let parts: Vec<_> = text.split(':').map(|part| part.trim().to_owned()).collect();
     let is_valid = (2..=3).contains(&parts.len()) && parts.iter().all(|part| !part.is_empty());
-    is_valid
-        .then_some(parts)
-        .ok_or_else(|| Error::usage("write two or three members, such as loc.filename:loc.linnum:loc.charnum"))
+    is_valid.then_some(parts).ok_or_else(|| {
+        Error::usage("write two or three members, such as loc.filename:loc.linnum:loc.charnum")
+    })
 }
 
 /// How a recorded command or process fared.
@@ -156,14 +185,33 @@ pub struct Finished {
 }
 
 /// Records the CPU time of `command`, or its `heap`, into `path`. It gets no input, and its output is thrown away.
-pub fn quietly(console: &mut Console, command: &[OsString], path: &Path, heap: bool) -> Result<Finished> {
+pub fn quietly(
+    console: &mut Console,
+    command: &[OsString],
+    path: &Path,
+    heap: bool,
+) -> Result<Finished> {
     let output = Some(path.to_owned());
-    Args { command: command.to_vec(), output, heap, is_quiet: true, ..Args::default() }.record(console, path)
+    Args {
+        command: command.to_vec(),
+        output,
+        heap,
+        is_quiet: true,
+        ..Args::default()
+    }
+    .record(console, path)
 }
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let path = self.output.clone().unwrap_or(if self.gdb { "profile.json" } else { "perf.data" }.into());
+        let path = self.output.clone().unwrap_or(
+            if self.gdb {
+                "profile.json"
+            } else {
+                "perf.data"
+            }
+            .into(),
+        );
         let finished = self.record(console, &path)?;
         console.set_status(finished.status);
         // Under --strict, gdb's samples may have been refused.
@@ -183,7 +231,9 @@ impl Args {
             return Err(Error::usage("the heap can be recorded on Linux only"));
         }
         if path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file()) {
-            return Err(Error::usage("a recording needs a regular file; name one with -o"));
+            return Err(Error::usage(
+                "a recording needs a regular file; name one with -o",
+            ));
         }
         // The default file is moved aside rather than replaced.
         if self.output.is_some() {
@@ -191,9 +241,9 @@ impl Args {
             guard::spare_files(path, self.command.iter().map(Path::new))?;
             guard::spare_other_work(path, |old| crate::input::RECORDER_FORMATS.contains(&old))?;
         }
-        crate::signals::catch_interrupts();
+        crate::platform::signals::catch_interrupts();
         let finished = self.capture(console, path);
-        crate::signals::release_interrupts();
+        crate::platform::signals::release_interrupts();
         finished
     }
 
@@ -209,7 +259,11 @@ impl Args {
 #[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
 impl Args {
     /// The distinct processes that `--pid` names.
-    fn pids(&self, with_id: fn(u32) -> Result<u32>, named: fn(&str) -> Result<Vec<u32>>) -> Result<Vec<u32>> {
+    fn pids(
+        &self,
+        with_id: fn(u32) -> Result<u32>,
+        named: fn(&str) -> Result<Vec<u32>>,
+    ) -> Result<Vec<u32>> {
         let mut pids = std::collections::BTreeSet::new();
         for process in &self.pid {
             pids.extend(match process {
@@ -225,10 +279,12 @@ impl Args {
         let terminal = std::io::stderr();
         // A job in the background gets no Ctrl-C.
         #[cfg(target_os = "linux")]
-        let is_in_background = nix::unistd::tcgetpgrp(&terminal).is_ok_and(|group| group != nix::unistd::getpgrp());
+        let is_in_background =
+            nix::unistd::tcgetpgrp(&terminal).is_ok_and(|group| group != nix::unistd::getpgrp());
         #[cfg(windows)]
         let is_in_background = false;
-        self.duration.is_some() || (std::io::IsTerminal::is_terminal(&terminal) && !is_in_background && !self.is_quiet)
+        self.duration.is_some()
+            || (std::io::IsTerminal::is_terminal(&terminal) && !is_in_background && !self.is_quiet)
     }
 
     /// Prints a note at once, since a recording can take long.
@@ -243,17 +299,29 @@ impl Args {
     /// The file to record into, which [`save`](Self::save) turns into `path`.
     fn draft(&self, console: &Console, path: &Path) -> Result<Replacement> {
         for path in Replacement::abandoned(path) {
-            console.say("note:", Style::new().cyan(), Warning::from(CaptureNotice::Unfinished { path }).message());
+            console.say(
+                "note:",
+                Style::new().cyan(),
+                Warning::from(CaptureNotice::Unfinished { path }).message(),
+            );
         }
         Replacement::visible(path)
     }
 
     /// Completes `draft`. If the disk took only a part of it, that part is kept, but never in the place of another file.
-    fn save<T>(&self, console: &mut Console, draft: Replacement, path: &Path, recorded: Result<T>) -> Result<T> {
+    fn save<T>(
+        &self,
+        console: &mut Console,
+        draft: Replacement,
+        path: &Path,
+        recorded: Result<T>,
+    ) -> Result<T> {
         let recorded = match recorded {
             Ok(recorded) => recorded,
             Err(error) => {
-                let kept = (error.kind() == ErrorKind::Output).then(|| draft.keep_unfinished()).flatten();
+                let kept = (error.kind() == ErrorKind::Output)
+                    .then(|| draft.keep_unfinished())
+                    .flatten();
                 console.warn(kept.map(|path| CaptureNotice::PartlyWritten { path }.into()));
                 return Err(error.writing_to(path));
             }

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use super::Args;
 use crate::cli::console::{Console, with_progress};
-use crate::model::{CaptureNotice, Result, Warning, Weight, counted};
+use crate::diagnostics::{CaptureNotice, Result, Warning, counted};
+use crate::model::Weight;
 use crate::profile::Profile;
-use crate::query::Query;
-use crate::render::command_line::quoted;
-use crate::render::memory;
+use crate::profile::query::Query;
 use crate::render::text::Paint;
-use crate::render::top::{self, Table};
+use crate::render::top::Table;
+use crate::render::{memory, top};
+use crate::ui::command_line::quoted;
 
 const ROWS: usize = 10;
 
@@ -20,7 +21,9 @@ impl Args {
     pub(super) fn summarise(&self, console: &mut Console, path: &Path) {
         match self.summary(console, path) {
             Ok(text) => drop(std::io::stderr().write_all(&text)),
-            Err(error) => console.note(CaptureNotice::NoSummary { why: error.to_string() }),
+            Err(error) => console.note(CaptureNotice::NoSummary {
+                why: error.to_string(),
+            }),
         }
     }
 
@@ -31,11 +34,17 @@ impl Args {
         let query = Query::file(path);
         let profile = with_progress(&query.inputs.progress, || query.run())?;
         // The events that tell of waits are no second thing to look at.
-        let is_wanted = |warning: &&Warning| !(warning.is_about_other_events() && self.events.is_empty());
+        let is_wanted =
+            |warning: &&Warning| !(warning.is_about_other_events() && self.events.is_empty());
         console.warn(profile.warnings().iter().filter(is_wanted).cloned());
         console.explain(profile.why_empty());
         let file = quoted(&path.to_string_lossy());
-        let mut text = format!("\nRecorded {} in {}\n", counted(profile.hits(), "sample"), path.display()).into_bytes();
+        let mut text = format!(
+            "\nRecorded {} in {}\n",
+            counted(profile.hits(), "sample"),
+            path.display()
+        )
+        .into_bytes();
         if profile.hits() == 0 && !self.off_cpu && self.events.is_empty() {
             writeln!(
                 text,
@@ -73,7 +82,17 @@ fn write_table(text: &mut Vec<u8>, console: &Console, profile: &Profile) -> Resu
     if profile.why_empty().is_some() {
         return Ok(());
     }
-    let rows = profile.functions().into_iter().take(ROWS).filter(|row| row.self_weight() > 0).collect();
-    let table = Table { title: String::new(), total: profile.total(), rows, omitted: 0 };
+    let rows = profile
+        .functions()
+        .into_iter()
+        .take(ROWS)
+        .filter(|row| row.self_weight() > 0)
+        .collect();
+    let table = Table {
+        title: String::new(),
+        total: profile.total(),
+        rows,
+        omitted: 0,
+    };
     top::write_text(text, profile, &[table], paint(console))
 }

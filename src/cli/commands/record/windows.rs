@@ -4,17 +4,21 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::{Args, CallGraph, Finished, Sampler};
-use crate::capture::records::{Host, Moment};
-use crate::capture::windows::{self, Settings, Subject, Target};
 use crate::cli::console::Console;
-use crate::model::{Error, Result};
+use crate::diagnostics::{Error, Result};
+use crate::record::records::{Host, Moment};
+use crate::record::windows;
+use crate::record::windows::{Settings, Subject, Target};
 
 impl Args {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
         self.refuse_linux_flags()?;
         let pids = self.pids(Ok, windows::processes_named)?;
         let subject = match pids.is_empty() {
-            true => Subject::Command { words: self.command.clone(), is_quiet: self.is_quiet },
+            true => Subject::Command {
+                words: self.command.clone(),
+                is_quiet: self.is_quiet,
+            },
             false => Subject::Processes(pids),
         };
         let settings = Settings {
@@ -28,7 +32,9 @@ impl Args {
         let draft = self.draft(console, path)?;
         let target = Target::new(&subject)?;
         let host = host(console);
-        let recorded = windows::record(&target, &settings, host, draft.file(), &mut |note| self.tell(console, note));
+        let recorded = windows::record(&target, &settings, host, draft.file(), &mut |note| {
+            self.tell(console, note)
+        });
         let saved = self.save(console, draft, path, recorded);
         let status = target.finish();
         saved.map(|elapsed| Finished { status, elapsed })
@@ -43,7 +49,10 @@ impl Args {
             "--event needs Linux; on Windows there is only a timer"
         } else if self.sampler.is_some_and(|sampler| sampler != Sampler::Auto) {
             "--sampler chooses between Linux's samplers; Windows has one"
-        } else if self.call_graph.is_some_and(|how| how != CallGraph::Unwind(None)) {
+        } else if self
+            .call_graph
+            .is_some_and(|how| how != CallGraph::Unwind(None))
+        {
             "on Windows, whole stacks are always unwound by their tables; leave out --call-graph"
         } else {
             return Ok(());
@@ -54,10 +63,20 @@ impl Args {
 
 /// The sampler's clock starts at 0.
 fn host(console: &Console) -> Host {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_nanos() as u64);
+    let since_1970 = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .ok()
+        .map(|time| time.as_nanos() as u64);
     Host {
         release: "Windows".to_owned(),
-        clock: since_1970.map(|since_1970| Moment { since_1970, monotonic: 0 }),
-        command: console.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        clock: since_1970.map(|since_1970| Moment {
+            since_1970,
+            monotonic: 0,
+        }),
+        command: console
+            .arguments
+            .iter()
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect(),
     }
 }

@@ -29,15 +29,34 @@ fn forks() -> Scratch {
 #[track_caller]
 fn assert_exact(scratch: &Scratch, caller: &str, command: &str, copies: u64, leaks: u64) {
     for sampler in SAMPLERS {
-        let run = assert_unchanged(scratch, caller, &format!("--heap {sampler}"), command).ok().shows("done");
-        let found = (total(scratch, "--focus churn", "allocations"), total(scratch, "--focus hold", "leaked_blocks"));
-        assert_eq!(found, (1000 * copies, leaks * copies), "{caller} {sampler} {command}: {}", run.err);
-        assert_eq!(not_seen(scratch), [""; 0], "{caller} {sampler} {command}: {}", run.err);
+        let run = assert_unchanged(scratch, caller, &format!("--heap {sampler}"), command)
+            .ok()
+            .shows("done");
+        let found = (
+            total(scratch, "--focus churn", "allocations"),
+            total(scratch, "--focus hold", "leaked_blocks"),
+        );
+        assert_eq!(
+            found,
+            (1000 * copies, leaks * copies),
+            "{caller} {sampler} {command}: {}",
+            run.err
+        );
+        assert_eq!(
+            not_seen(scratch),
+            [""; 0],
+            "{caller} {sampler} {command}: {}",
+            run.err
+        );
         // The short ways have no worker that lives long enough for its pid to be sure.
         if !command.contains("short") {
             let pids = std::fs::read_to_string(scratch.path("pids")).unwrap();
             for pid in pids.lines().rev().take(copies as usize) {
-                let found = total(scratch, &format!("--focus churn --pid {pid}"), "allocations");
+                let found = total(
+                    scratch,
+                    &format!("--focus churn --pid {pid}"),
+                    "allocations",
+                );
                 assert_eq!(found, 1000, "{caller} {sampler} {command}: process {pid}");
             }
         }
@@ -66,7 +85,13 @@ fn a_child_in_a_pid_namespace_is_found_while_other_processes_start() {
     // In a container, the recorder's own pids are as small as those inside the program's namespace.
     for caller in ["", "unshare --pid --fork --mount-proc"] {
         for (way, leaks) in WAYS {
-            assert_exact(&scratch, caller, &format!("./program {way} namespace"), 1, leaks);
+            assert_exact(
+                &scratch,
+                caller,
+                &format!("./program {way} namespace"),
+                1,
+                leaks,
+            );
         }
     }
 }
@@ -78,7 +103,8 @@ fn children_with_the_same_id_in_two_namespaces_are_told_apart() {
     }
     let scratch = forks();
     for (way, leaks) in WAYS {
-        let command = format!("sh -c './program {way} namespace & ./program {way} namespace; wait'");
+        let command =
+            format!("sh -c './program {way} namespace & ./program {way} namespace; wait'");
         assert_exact(&scratch, "", &command, 2, leaks);
     }
 }
@@ -89,8 +115,18 @@ fn a_child_whose_memory_may_not_be_read_is_found_by_its_id() {
         return;
     }
     let scratch = forks();
-    let caller = if is_root() { "setpriv --bounding-set -sys_ptrace --inh-caps -sys_ptrace" } else { "" };
+    let caller = if is_root() {
+        "setpriv --bounding-set -sys_ptrace --inh-caps -sys_ptrace"
+    } else {
+        ""
+    };
     for way in ["plain", "short", "exec", "raw-short"] {
-        assert_exact(&scratch, caller, &format!("./program {way} undumpable"), 1, 1);
+        assert_exact(
+            &scratch,
+            caller,
+            &format!("./program {way} undumpable"),
+            1,
+            1,
+        );
     }
 }

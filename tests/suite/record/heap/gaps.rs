@@ -5,7 +5,10 @@ use super::{SAMPLERS, build, memory, record};
 use crate::support::{Run, Scratch, trace};
 
 fn gate(scratch: &Scratch, flags: &str) -> Run {
-    trace(&format!("memory --leaks {flags} {}", scratch.word("perf.data")))
+    trace(&format!(
+        "memory --leaks {flags} {}",
+        scratch.word("perf.data")
+    ))
 }
 
 #[test]
@@ -14,12 +17,23 @@ fn a_daemons_heap_is_recorded_with_a_duration_and_is_a_gap_without() {
     let program = scratch.compile("family");
     for sampler in SAMPLERS {
         let go = scratch.write("go", "");
-        record(&scratch, &format!("--heap {sampler} --duration 100s -- {program} daemon {go}")).ok();
-        assert_eq!(folded(&scratch, "--weight allocations").through("main;serve"), 100.0, "{sampler}");
+        record(
+            &scratch,
+            &format!("--heap {sampler} --duration 100s -- {program} daemon {go}"),
+        )
+        .ok();
+        assert_eq!(
+            folded(&scratch, "--weight allocations").through("main;serve"),
+            100.0,
+            "{sampler}"
+        );
         gate(&scratch, "--fail-above 1MiB").fails(3, "from serve");
         gate(&scratch, "--fail-above 1GiB").ok();
 
-        let run = record(&scratch, &format!("--heap {sampler} -- {program} daemon {go}"));
+        let run = record(
+            &scratch,
+            &format!("--heap {sampler} -- {program} daemon {go}"),
+        );
         scratch.write("go", "");
         wait_until("the daemon's end", || !scratch.path("go").exists());
         run.ok();
@@ -33,8 +47,16 @@ fn a_recording_does_not_end_between_one_fork_of_a_daemon_and_the_next() {
     let program = scratch.compile("family");
     for sampler in SAMPLERS {
         let go = scratch.write("go", "");
-        record(&scratch, &format!("--heap {sampler} --duration 100s -- {program} elusive-daemon {go}")).ok();
-        assert_eq!(folded(&scratch, "--weight allocations").through("main;serve"), 100.0, "{sampler}");
+        record(
+            &scratch,
+            &format!("--heap {sampler} --duration 100s -- {program} elusive-daemon {go}"),
+        )
+        .ok();
+        assert_eq!(
+            folded(&scratch, "--weight allocations").through("main;serve"),
+            100.0,
+            "{sampler}"
+        );
     }
 }
 
@@ -42,12 +64,24 @@ fn a_recording_does_not_end_between_one_fork_of_a_daemon_and_the_next() {
 fn a_stopped_recorder_does_not_stall_a_sampled_program_and_counts_what_was_dropped() {
     let scratch = Scratch::new();
     let program = build(&scratch, "cc", "confined.c", &["-fno-builtin", "-ldl"]);
-    record(&scratch, &format!("--heap-sample 64KiB -- {program} stall")).ok().shows("done");
+    record(&scratch, &format!("--heap-sample 64KiB -- {program} stall"))
+        .ok()
+        .shows("done");
     let dropped = &memory(&scratch, "")["not_seen"][0];
     assert_eq!(dropped["cause"], "recorder_stalled");
     // Of 400,000 blocks, three in five are sampled. The ring holds far fewer than their calls.
-    assert!((100_000..800_000).contains(&dropped["calls"].as_u64().unwrap()), "{dropped}");
-    assert_eq!(trace(&format!("overview --format json {}", scratch.word("perf.data"))).json()["trusted"], false);
+    assert!(
+        (100_000..800_000).contains(&dropped["calls"].as_u64().unwrap()),
+        "{dropped}"
+    );
+    assert_eq!(
+        trace(&format!(
+            "overview --format json {}",
+            scratch.word("perf.data")
+        ))
+        .json()["trusted"],
+        false
+    );
     gate(&scratch, "--fail-above 1GiB").fails(4, "stopped or starved");
 }
 
@@ -56,13 +90,23 @@ fn an_allocator_without_a_known_symbol_is_found_by_the_memory_that_no_block_expl
     let scratch = Scratch::new();
     let program = build(&scratch, "cc", "hoard.c", &["-fno-builtin", "-s"]);
     for sampler in SAMPLERS {
-        for (source, is_mapped) in [("sbrk", false), ("static", false), ("brief", true), ("mmap", true)] {
+        for (source, is_mapped) in [
+            ("sbrk", false),
+            ("static", false),
+            ("brief", true),
+            ("mmap", true),
+        ] {
             record(&scratch, &format!("--heap {sampler} -- {program} {source}")).ok();
             let gap = &memory(&scratch, "")["not_seen"][0];
             assert_eq!(gap["is_mapped"], is_mapped, "{sampler} {source}: {gap}");
-            assert!((34..=42).contains(&(gap["bytes"].as_u64().unwrap() >> 20)), "{sampler} {source}: {gap}");
+            assert!(
+                (34..=42).contains(&(gap["bytes"].as_u64().unwrap() >> 20)),
+                "{sampler} {source}: {gap}"
+            );
             gate(&scratch, "--fail-above 1MiB").fails(4, "in no recorded block");
-            trace(&scratch.word("perf.data")).ok().shows("Leaked: nothing in the part that was recorded");
+            trace(&scratch.word("perf.data"))
+                .ok()
+                .shows("Leaked: nothing in the part that was recorded");
         }
         // The mappings themselves are all there.
         gate(&scratch, "-t mmap --fail-above 1GiB").ok();
@@ -94,16 +138,29 @@ fn a_gap_in_the_heap_leaves_a_budget_on_cpu_time_alone() {
     assert_eq!(not_seen(&scratch), ["unexplained_memory"]);
     let file = scratch.word("perf.data");
     trace(&format!("diff --fail-above 5% {file} {file}")).ok();
-    trace(&format!("diff --weight leaked --fail-above 5% {file} {file}")).fails(4, "could not tell");
+    trace(&format!(
+        "diff --weight leaked --fail-above 5% {file} {file}"
+    ))
+    .fails(4, "could not tell");
 }
 
 #[test]
 fn a_brief_static_child_is_a_gap_for_every_weight_of_the_calls() {
     let scratch = Scratch::new();
-    let program = build(&scratch, "cc", "own_malloc.c", &["-fno-builtin", "-fno-inline", "-static"]);
+    let program = build(
+        &scratch,
+        "cc",
+        "own_malloc.c",
+        &["-fno-builtin", "-fno-inline", "-static"],
+    );
     let file = scratch.word("perf.data");
     for sampler in SAMPLERS {
-        record(&scratch, &format!("--heap {sampler} -- sh -c '$0; :' {program}")).ok().says("the heap of program");
+        record(
+            &scratch,
+            &format!("--heap {sampler} -- sh -c '$0; :' {program}"),
+        )
+        .ok()
+        .says("the heap of program");
         trace(&format!("diff --fail-above 5% {file} {file}")).fails(4, "could not tell");
     }
 }
@@ -112,6 +169,11 @@ fn a_brief_static_child_is_a_gap_for_every_weight_of_the_calls() {
 fn a_recording_that_was_cut_short_passes_no_budget() {
     let whole = crate::support::read("samples/heaptrack.zst");
     crate::support::fed("memory --leaks --fail-above 1GiB", &whole).ok();
-    let cut = whole[..whole.len() / 2].iter().rposition(|&byte| byte == b'\n').unwrap() + 2;
-    crate::support::fed("memory --leaks --fail-above 1GiB", &whole[..cut]).fails(4, "could not tell");
+    let cut = whole[..whole.len() / 2]
+        .iter()
+        .rposition(|&byte| byte == b'\n')
+        .unwrap()
+        + 2;
+    crate::support::fed("memory --leaks --fail-above 1GiB", &whole[..cut])
+        .fails(4, "could not tell");
 }

@@ -1,0 +1,103 @@
+//! Runs an analysis over an input's events, whether they come from its file or were kept.
+
+use super::select::Selected;
+use super::{Analysis, Filter, Selection};
+use crate::diagnostics::Result;
+use crate::model::{Catalog, Conventions, Event, HeapCall, Needs, Sink, TimeRange};
+
+/// The events of one input, which can be had as often as the question needs.
+pub trait Feed {
+    fn conventions(&self) -> &'static Conventions;
+
+    /// Pushes every event into `sink`, and returns the tables that they refer to.
+    fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog>;
+}
+
+/// An analysis that only lets the selection see the events' times.
+struct Skim;
+
+impl Analysis for Skim {
+    fn needs(&self) -> Needs {
+        Needs {
+            stacks: false,
+            heap: false,
+        }
+    }
+
+    fn event(&mut self, _: &Catalog, _: &mut Selection<'_>, _: &Event<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
+        calls.len()
+    }
+}
+
+/// What a first look at all the events tells.
+#[derive(Clone, Copy)]
+pub struct Preview {
+    /// The part of the input's time that the slice covers.
+    pub extent: TimeRange,
+    pub sites: usize,
+    pub events: u64,
+    last: u64,
+}
+
+/// A feed, and the user's choice among its events.
+pub struct Player<'a> {
+    feed: &'a mut dyn Feed,
+    filter: &'a Filter,
+    preview: Option<Preview>,
+}
+
+impl<'a> Player<'a> {
+    pub fn new(feed: &'a mut dyn Feed, filter: &'a Filter) -> Self {
+        Self {
+            feed,
+            filter,
+            preview: None,
+        }
+    }
+
+    /// Takes a pass of its own, the first time.
+    pub fn preview(&mut self) -> Result<Preview> {
+        if let Some(preview) = self.preview {
+            return Ok(preview);
+        }
+        let mut selection = Selection::new(self.filter, 0);
+        let catalog = self.feed.play(&mut Selected {
+            selection: &mut selection,
+            analysis: &mut Skim,
+        })?;
+        selection.range = self
+            .filter
+            .slice
+            .resolve(selection.first.unwrap_or(0), selection.last);
+        let events = selection
+            .counts
+            .iter()
+            .fold(0u64, |sum, &count| sum.saturating_add(count));
+        let preview = Preview {
+            extent: selection.extent(),
+            sites: catalog.sites.len(),
+            events,
+            last: selection.last,
+        };
+        Ok(*self.preview.insert(preview))
+    }
+
+    /// Shows every event to `analysis`.
+    pub fn run(mut self, analysis: &mut impl Analysis) -> Result<(&'a Catalog, Selection<'a>)> {
+        let last = if self.filter.slice.needs_end() {
+            self.preview()?.last
+        } else {
+            0
+        };
+        let mut selection = Selection::new(self.filter, last);
+        let catalog = self.feed.play(&mut Selected {
+            selection: &mut selection,
+            analysis,
+        })?;
+        Ok((catalog, selection))
+    }
+}

@@ -1,0 +1,135 @@
+//! Small counters for the sites of a heap log that has no addresses. Such a log has tens of millions of calls, and is
+//! counted fastest if the counters of all its sites fit in the CPU's cache.
+
+use std::hint::select_unpredictable;
+
+use crate::model::{HeapCall, SiteId, prefetch};
+
+/// What has happened to a site since its account was opened.
+#[derive(Clone, Copy)]
+pub struct Account {
+    size: u32,
+    /// Blocks not yet freed, including those that the account was opened with.
+    pub open: u32,
+    /// Allocations in the low half and temporary ones in the high, so that one addition counts either.
+    counts: u64,
+}
+
+impl Account {
+    pub fn allocations(self) -> u64 {
+        self.counts & u64::from(u32::MAX)
+    }
+
+    pub fn temporary(self) -> u64 {
+        self.counts >> 32
+    }
+}
+
+const CLOSED: Account = Account {
+    size: u32::MAX,
+    open: 0,
+    counts: 0,
+};
+/// No count can overflow if it starts below this, and takes no more calls than this.
+const MOST: u32 = 1 << 30;
+
+/// The heap as a whole.
+#[derive(Default)]
+pub struct Level {
+    pub live_bytes: u64,
+    pub peak_bytes: u64,
+    /// The address or site of the latest allocation, until it is freed.
+    pub newest_block: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// By site.
+    accounts: Vec<Account>,
+    /// The sites whose accounts may be open.
+    opened: Vec<SiteId>,
+    calls: usize,
+}
+
+impl Ledger {
+    /// Opens an account that takes over `open` blocks, unless the site has one or its numbers are too large.
+    pub fn open(&mut self, site: SiteId, size: u64, open: u64) -> bool {
+        self.accounts
+            .resize(self.accounts.len().max(site.index() + 1), CLOSED);
+        let is_possible =
+            self.accounts[site.index()].size == CLOSED.size && size.max(open) < MOST.into();
+        if is_possible {
+            self.accounts[site.index()] = Account {
+                size: size as u32,
+                open: open as u32,
+                ..CLOSED
+            };
+            self.opened.push(site);
+        }
+        is_possible
+    }
+
+    #[inline]
+    pub fn close(&mut self, site: SiteId) -> Option<Account> {
+        let account = self
+            .accounts
+            .get_mut(site.index())
+            .filter(|account| account.size != CLOSED.size)?;
+        Some(std::mem::replace(account, CLOSED))
+    }
+
+    /// A site whose account may be open. Asking until there is none starts the ledger afresh.
+    pub fn next_to_close(&mut self) -> Option<SiteId> {
+        self.calls = 0;
+        self.opened.pop()
+    }
+
+    /// Whether all accounts must be closed before more calls are counted.
+    pub fn is_full(&self) -> bool {
+        self.calls >= MOST as usize / 2 || self.opened.len() > self.accounts.len() * 2
+    }
+
+    /// Counts calls, up to one that has no account, frees a block that its account lacks, or would take the live
+    /// bytes above `ceiling`.
+    #[inline(never)]
+    pub fn count(&mut self, level: &mut Level, ceiling: u64, calls: &[HeapCall]) -> usize {
+        const AHEAD: usize = 16;
+        let mut room = (ceiling - level.live_bytes) as i64;
+        // The call that would make the newest block a temporary one.
+        let mut undoing = level.newest_block.map_or(HeapCall::NONE, |site| {
+            HeapCall::new(SiteId(site as u32), true)
+        });
+        let accounts = &mut self.accounts[..];
+        let calls = &calls[..calls.len().min(MOST as usize / 2)];
+        let mut taken = 0;
+        // Whether a call is a free is as good as random, so nothing branches on it.
+        while let Some(&call) = calls.get(taken) {
+            prefetch(
+                calls
+                    .get(taken + AHEAD)
+                    .and_then(|later| accounts.get(later.site().index())),
+            );
+            let Some(account) = accounts.get_mut(call.site().index()) else {
+                break;
+            };
+            let step = 1 - 2 * i64::from(call.is_free());
+            let open = i64::from(account.open) + step;
+            let left = room - i64::from(account.size) * step;
+            if (open | left) < 0 || account.size == CLOSED.size {
+                break;
+            }
+            account.open = open as u32;
+            account.counts +=
+                select_unpredictable(call == undoing, 1 << 32, u64::from(!call.is_free()));
+            let after_free = select_unpredictable(call == undoing, HeapCall::NONE, undoing);
+            undoing =
+                select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
+            room = left;
+            taken += 1;
+        }
+        level.live_bytes = ceiling - room as u64;
+        level.newest_block = (undoing != HeapCall::NONE).then(|| undoing.site().0.into());
+        self.calls += taken;
+        taken
+    }
+}

@@ -1,0 +1,42 @@
+//! The ticks of OSv's sampler, among the other tracepoints of a trace. Only the ticks say where time went: the rest
+//! count how often something was called.
+
+use super::aggregator::Weighed;
+use crate::analysis::{Row, Selection};
+use crate::diagnostics::AnalysisNotice;
+use crate::model::{Catalog, Recorder, Weight};
+
+impl Weighed {
+    /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and says what has been counted.
+    pub(crate) fn settle_ticks(
+        &mut self,
+        catalog: &Catalog,
+        selection: &Selection<'_>,
+        prefers_ticks: bool,
+    ) {
+        if catalog.conventions.recorder != Recorder::Osv
+            || !matches!(self.weight, Weight::Samples | Weight::Period)
+        {
+            return;
+        }
+        let is_tick = |row: &Row| catalog[row.kind].from_timer;
+        if !selection.filter.picks_calls() && !self.rows.iter().all(is_tick) {
+            // The whole input decides, so that every slice of it counts the same thing.
+            let has_ticks = catalog.kinds.iter().any(|kind| kind.from_timer);
+            let notice = match (has_ticks, prefers_ticks) {
+                (true, true) => {
+                    self.rows.retain(is_tick);
+                    Some(AnalysisNotice::OnlyTicks)
+                }
+                (true, false) => Some(AnalysisNotice::TicksAmongTracepoints),
+                (false, true) => Some(AnalysisNotice::NoTicks),
+                (false, false) => None,
+            };
+            self.warnings.extend(notice.map(Into::into));
+        }
+        if self.rows.iter().any(is_tick) {
+            self.warnings
+                .push(AnalysisNotice::InterruptedFunctionMissing.into());
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A critical path as weights on stacks, so that any view can show it.
+
+use super::critical_path::Leg;
+use super::{PauseKind, Schedule, Spot, Tick, TrackId};
+use crate::analysis::samples::aggregator::Weighed;
+use crate::analysis::waits::links::{Link, LinkTally, Phase};
+use crate::analysis::{Detail, Row};
+use crate::model::{Catalog, Map, NO_CPU, SpanClass, Unit, Weight};
+
+/// The weights that a critical path can have.
+pub const CRITICAL_WEIGHTS: [Weight; 5] = [
+    Weight::Wall,
+    Weight::OffCpu,
+    Weight::Wait,
+    Weight::Samples,
+    Weight::Period,
+];
+
+/// The running time of one thread on the path, and the samples that fell in it.
+struct Work<'s> {
+    first: Leg<'s>,
+    nanoseconds: u64,
+    ticks: Vec<&'s Tick>,
+}
+
+/// Under [`Weight::Wall`] the rows add up to the length of the path.
+pub fn weigh_path(
+    schedule: &Schedule,
+    catalog: &Catalog,
+    legs: &[Leg<'_>],
+    weight: Weight,
+    detail: Detail,
+) -> Weighed {
+    let mut tally = LinkTally::new(detail);
+    let mut unit = if weight == Weight::Samples {
+        Unit::SAMPLES
+    } else {
+        Unit::NANOSECONDS
+    };
+    let mut work: Vec<Work<'_>> = Vec::new();
+    let mut places: Map<TrackId, usize> = Map::default();
+    for leg in legs {
+        if leg.phase == Phase::Running {
+            let place = *places.entry(leg.track).or_insert(work.len());
+            if place == work.len() {
+                work.push(Work {
+                    first: *leg,
+                    nanoseconds: 0,
+                    ticks: Vec::new(),
+                });
+            }
+            work[place].nanoseconds += leg.time.length();
+            work[place].ticks.extend(ticks_in(schedule, leg));
+        } else if counts_pause(&weight, leg) {
+            let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
+            let link = Link::of(leg.phase, ties);
+            tally.add(span_row(schedule, leg, leg.time.length()), link);
+        }
+    }
+    for one in &work {
+        match weight {
+            Weight::Wall => share_out(schedule, one, &mut tally),
+            Weight::Samples => one
+                .ticks
+                .iter()
+                .for_each(|tick| tally.add(tick_row(tick, 1), Link::default())),
+            Weight::Period => {
+                for tick in &one.ticks {
+                    unit = catalog[tick.spot.kind].unit.clone();
+                    tally.add(tick_row(tick, tick.period), Link::default());
+                }
+            }
+            _ => {}
+        }
+    }
+    let sampled = work.iter().any(|one| !one.ticks.is_empty());
+    Weighed {
+        rows: tally.rows,
+        links: tally.links,
+        sampled,
+        ..Weighed::empty(weight, unit)
+    }
+}
+
+fn counts_pause(weight: &Weight, leg: &Leg<'_>) -> bool {
+    match weight {
+        Weight::Wall => true,
+        Weight::OffCpu => leg.pause.is_some(),
+        Weight::Wait => leg
+            .pause
+            .is_some_and(|pause| pause.kind != PauseKind::Preempted),
+        _ => false,
+    }
+}
+
+fn ticks_in<'s>(schedule: &'s Schedule, leg: &Leg<'_>) -> &'s [Tick] {
+    let ticks = &schedule[leg.track].ticks;
+    let from = &ticks[ticks.partition_point(|tick| tick.time < leg.time.start)..];
+    &from[..from.partition_point(|tick| tick.time < leg.time.end)]
+}
+
+/// Divides a thread's time among its samples. Most legs are too short to have a sample each.
+fn share_out(schedule: &Schedule, work: &Work<'_>, tally: &mut LinkTally) {
+    if work.ticks.is_empty() {
+        let row = Row {
+            is_span: false,
+            ..span_row(schedule, &work.first, work.nanoseconds)
+        };
+        return tally.add(
+            row,
+            Link {
+                phase: Phase::Unsampled,
+                ..Link::default()
+            },
+        );
+    }
+    let size = |tick: &Tick| u128::from(tick.period.max(1));
+    let whole: u128 = work.ticks.iter().map(|tick| size(tick)).sum();
+    let mut so_far = 0;
+    let mut given = 0;
+    for tick in &work.ticks {
+        so_far += size(tick);
+        let due = (u128::from(work.nanoseconds).saturating_mul(so_far) / whole) as u64;
+        tally.add(tick_row(tick, due.saturating_sub(given)), Link::default());
+        given = due;
+    }
+}
+
+fn tick_row(tick: &Tick, weight: u64) -> Row {
+    let Spot {
+        stack,
+        kind,
+        thread,
+        cpu,
+    } = tick.spot;
+    Row {
+        stack,
+        kind,
+        thread,
+        cpu,
+        hits: 1,
+        weight,
+        time: tick.time,
+        ..Row::default()
+    }
+}
+
+fn span_row(schedule: &Schedule, leg: &Leg<'_>, weight: u64) -> Row {
+    let nowhere = Spot {
+        thread: schedule[leg.track].thread,
+        cpu: NO_CPU,
+        ..Spot::default()
+    };
+    let Spot {
+        stack,
+        kind,
+        thread,
+        cpu,
+    } = leg.pause.map_or(nowhere, |pause| pause.spot);
+    let class = if leg.phase == Phase::Ready {
+        SpanClass::Preempted
+    } else {
+        SpanClass::Wait
+    };
+    let switch = (leg.phase != Phase::Running).then_some(class);
+    Row {
+        stack,
+        kind,
+        thread,
+        cpu,
+        switch,
+        is_span: true,
+        hits: 1,
+        weight,
+        time: leg.time.start,
+        ..Row::default()
+    }
+}

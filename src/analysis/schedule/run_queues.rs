@@ -1,0 +1,39 @@
+//! The length of every CPU's run queue over time.
+
+use crate::diagnostics::{Error, Result};
+use crate::model::{Event, Meaning, limits};
+
+pub struct Loads {
+    /// How many CPUs the user says there are.
+    cpus: Option<u32>,
+    by_cpu: Vec<Option<u64>>,
+}
+
+impl Loads {
+    pub fn new(cpus: Option<u32>) -> Self {
+        Self {
+            cpus: cpus.filter(|&cpus| cpus > 0),
+            by_cpu: Vec::new(),
+        }
+    }
+
+    /// The latest load of each CPU, if `event` gives one and all the CPUs expected have been heard from.
+    pub fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
+        let (Meaning::Load(load), cpu @ 0..limits::CPUS) = (event.meaning, event.cpu) else {
+            return Ok(None);
+        };
+        if let Some(cpus) = self.cpus.filter(|&cpus| cpu >= cpus) {
+            return Err(Error::usage(format!(
+                "it has a CPU with id {cpu}, but --cpus says that there are only {cpus}"
+            )));
+        }
+        if self.by_cpu.len() <= cpu as usize {
+            self.by_cpu.resize(cpu as usize + 1, None);
+        }
+        self.by_cpu[cpu as usize] = Some(load);
+        Ok(
+            (self.by_cpu.iter().flatten().count() >= self.cpus.unwrap_or(0) as usize)
+                .then_some(&self.by_cpu),
+        )
+    }
+}

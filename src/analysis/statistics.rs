@@ -1,0 +1,178 @@
+//! Counts what an input holds: events by kind, CPU and thread, and how long its spans took.
+
+use super::counter::Tally;
+use super::waits::slow_tail::percentile;
+use super::{Analysis, Detail, Feed, Filter, Outcome, Player, Row, Selection, Span, Spans};
+use crate::diagnostics::Result;
+use crate::model::{Catalog, Event, Map, NO_CPU, Needs, StrId, Strings, TimeRange};
+
+/// The lengths of spans, by name, in the order that each name first ended.
+#[derive(Debug, Clone, Default)]
+pub struct Latencies {
+    names: Strings,
+    lengths: Vec<Vec<u64>>,
+}
+
+impl Latencies {
+    fn lengths_of(&mut self, name: &str) -> &mut Vec<u64> {
+        let index = self.names.intern(name).index();
+        self.lengths.resize_with(self.names.len(), Vec::new);
+        &mut self.lengths[index]
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other
+            .iter()
+            .for_each(|(name, lengths)| self.lengths_of(name).extend(lengths));
+        self.sort();
+    }
+
+    fn sort(&mut self) {
+        self.lengths
+            .iter_mut()
+            .for_each(|lengths| lengths.sort_unstable());
+    }
+
+    /// Each name with its lengths, sorted.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u64])> {
+        let named = (0..)
+            .map(StrId)
+            .zip(&self.lengths)
+            .map(|(name, lengths)| (&self.names[name], &lengths[..]));
+        named.filter(|(_, lengths)| !lengths.is_empty())
+    }
+
+    pub fn total(lengths: &[u64]) -> u64 {
+        lengths
+            .iter()
+            .fold(0, |sum, &length| sum.saturating_add(length))
+    }
+
+    /// The least, the 50th, 90th, 99th and 99.9th percentiles, and the greatest.
+    pub fn percentiles(sorted: &[u64]) -> [u64; 6] {
+        [0, 500, 900, 990, 999, 1000].map(|thousandths| percentile(sorted, thousandths * 1_000_000))
+    }
+}
+
+/// Which events to count, and whether to measure every span too.
+#[derive(Debug, Clone, PartialEq)]
+pub struct CensusQuestion {
+    pub filter: Filter,
+    pub is_timed: bool,
+}
+
+/// What one input holds.
+#[derive(Debug, Clone)]
+pub struct Census {
+    pub counts: Counts,
+    /// The number of events on each stack.
+    pub rows: Vec<Row>,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Counts {
+    /// Picked events, by kind and by thread.
+    pub kinds: Vec<u64>,
+    pub threads: Vec<u64>,
+    /// The times of the first and last picked events: of all, and of each CPU.
+    pub time: Option<TimeRange>,
+    pub cpus: Map<u32, TimeRange>,
+    pub latencies: Latencies,
+}
+
+struct Counter {
+    counts: Counts,
+    spans: Option<Spans>,
+    stacks: Tally,
+}
+
+impl Analysis for Counter {
+    fn needs(&self) -> Needs {
+        Needs {
+            stacks: true,
+            heap: false,
+        }
+    }
+
+    fn event(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+        event: &Event<'_>,
+    ) -> Result<()> {
+        if let Some(span) = self
+            .spans
+            .as_mut()
+            .and_then(|spans| spans.event(catalog, selection, event))
+        {
+            self.counts.time_span(catalog, selection, &span);
+        }
+        if !selection.wants(catalog, event) {
+            return Ok(());
+        }
+        for (counts, index) in [
+            (&mut self.counts.kinds, event.kind.index()),
+            (&mut self.counts.threads, event.thread.index()),
+        ] {
+            counts.resize(counts.len().max(index + 1), 0);
+            counts[index] = counts[index].saturating_add(event.count);
+        }
+        let now = TimeRange {
+            start: event.time,
+            end: event.time,
+        };
+        let widen = |range: &mut TimeRange| *range = range.hull(now);
+        if catalog.conventions.clock.is_running_at(event.time) {
+            widen(self.counts.time.get_or_insert(now));
+        }
+        if event.cpu != NO_CPU {
+            widen(self.counts.cpus.entry(event.cpu).or_insert(now));
+        }
+        self.stacks.add(Row {
+            stack: event.stack,
+            kind: event.kind,
+            hits: event.count,
+            weight: event.count,
+            ..Row::default()
+        });
+        Ok(())
+    }
+}
+
+impl Counts {
+    fn time_span(&mut self, catalog: &Catalog, selection: &Selection<'_>, span: &Span) {
+        self.latencies
+            .lengths_of(span.name(catalog))
+            .extend(selection.range.clip(span.time).map(|part| part.length()));
+    }
+}
+
+impl CensusQuestion {
+    pub fn answer(&self, feed: &mut dyn Feed) -> Result<Census> {
+        let spans = self.is_timed.then(Spans::default);
+        let mut counter = Counter {
+            counts: Counts::default(),
+            spans,
+            stacks: Tally::new(Detail::default()),
+        };
+        let (catalog, mut selection) = Player::new(feed, &self.filter).run(&mut counter)?;
+        let Counter {
+            mut counts,
+            spans,
+            stacks,
+        } = counter;
+        for span in spans
+            .map(|mut spans| spans.finish(catalog, &mut selection))
+            .unwrap_or_default()
+        {
+            counts.time_span(catalog, &selection, &span);
+        }
+        counts.latencies.sort();
+        Ok(Census {
+            counts,
+            rows: stacks.finish()?,
+            outcome: Outcome::new(catalog, &selection),
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Sums of waits that keep their locks and their wakers apart.
+
+use super::attribution::{LockUse, Ties, Waker};
+use crate::analysis::{Detail, Row, Times};
+use crate::model::{KindId, Map, SpanClass, StackId, ThreadId};
+
+/// What a report wants to know of waits, beyond their stacks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Linking {
+    pub wakers: bool,
+    /// The time from a wake-up until the thread runs is counted apart.
+    pub causes: bool,
+    /// Waits on every sort of lock count, each with its lock.
+    pub locks: bool,
+}
+
+impl Linking {
+    pub fn is_wanted(self) -> bool {
+        self != Self::default()
+    }
+}
+
+/// What a thread was doing for the time that a row counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Phase {
+    #[default]
+    Running,
+    /// Running, with no sample to say where.
+    Unsampled,
+    /// It could have run, but had no CPU.
+    Ready,
+    Waiting,
+    /// The recording does not say.
+    Unknown,
+}
+
+/// What a row's time was spent on, and who ended it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Link {
+    pub phase: Phase,
+    pub waker: Option<Waker>,
+    pub lock: Option<LockUse>,
+    /// Only in a report on locks: who had the lock for most of the wait.
+    pub holder: Option<Waker>,
+    pub is_unended: bool,
+}
+
+impl Link {
+    pub fn of(phase: Phase, ties: Ties) -> Self {
+        let waker = ties.waking.map(|waking| waking.waker);
+        Self {
+            phase,
+            waker,
+            lock: ties.lock,
+            holder: None,
+            is_unended: ties.is_unended,
+        }
+    }
+
+    pub fn wakers(&self) -> impl Iterator<Item = Waker> {
+        self.waker.into_iter().chain(self.holder)
+    }
+}
+
+/// The link of one row, and the longest of its spans.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Linked {
+    pub link: Link,
+    pub longest: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    stack: StackId,
+    kind: KindId,
+    thread: ThreadId,
+    cpu: u32,
+    switch: Option<SpanClass>,
+    link: Link,
+}
+
+pub struct LinkTally {
+    detail: Detail,
+    pub rows: Vec<Row>,
+    /// One for each row.
+    pub links: Vec<Linked>,
+    places: Map<Key, usize>,
+}
+
+impl LinkTally {
+    pub fn new(detail: Detail) -> Self {
+        Self {
+            detail,
+            rows: Vec::new(),
+            links: Vec::new(),
+            places: Map::default(),
+        }
+    }
+
+    pub fn add(&mut self, mut row: Row, link: Link) {
+        let mut place = self.rows.len();
+        if self.detail.times == Times::Summed {
+            row.thread = if self.detail.threads {
+                row.thread
+            } else {
+                ThreadId::default()
+            };
+            row.cpu = if self.detail.cpus { row.cpu } else { 0 };
+            let Row {
+                stack,
+                kind,
+                thread,
+                cpu,
+                switch,
+                ..
+            } = row;
+            place = *self
+                .places
+                .entry(Key {
+                    stack,
+                    kind,
+                    thread,
+                    cpu,
+                    switch,
+                    link,
+                })
+                .or_insert(place);
+        }
+        if place == self.rows.len() {
+            self.rows.push(Row {
+                hits: 0,
+                weight: 0,
+                ..row
+            });
+            self.links.push(Linked { link, longest: 0 });
+        }
+        let sum = &mut self.rows[place];
+        sum.hits = sum.hits.saturating_add(row.hits);
+        sum.weight = sum.weight.saturating_add(row.weight);
+        self.links[place].longest = self.links[place].longest.max(row.weight);
+    }
+
+    /// Takes the rows of `other` whose links are wanted.
+    pub fn absorb(&mut self, other: Self, is_wanted: impl Fn(&Link) -> bool) {
+        for (row, linked) in other
+            .rows
+            .into_iter()
+            .zip(other.links)
+            .filter(|(_, linked)| is_wanted(&linked.link))
+        {
+            self.rows.push(row);
+            self.links.push(linked);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Time off the CPU, from context switches.
+
+use crate::analysis::{Selection, Span};
+use crate::diagnostics::{AnalysisNotice, Warning};
+use crate::model::{Catalog, Event, Leaving, Map, Meaning, SpanClass, StrId, TimeRange};
+
+#[derive(Default)]
+struct ThreadState {
+    /// Taken just before the switch: it has the stack, but not the exact time.
+    leaving: Option<Span>,
+    off: Option<Span>,
+    ended: bool,
+}
+
+#[derive(Default)]
+pub struct Switches {
+    pub keeps_payloads: bool,
+    threads: Map<u64, ThreadState>,
+    /// Switch records are present. They are exact and complete, so the scheduler's events then give only stacks.
+    exact: bool,
+    resumed: u64,
+    /// Times that a thread left the CPU twice with no sign of its return in between.
+    missed: u64,
+}
+
+fn class_of(why: Leaving) -> SpanClass {
+    if why == Leaving::Preempted {
+        SpanClass::Preempted
+    } else {
+        SpanClass::Wait
+    }
+}
+
+impl Switches {
+    #[inline]
+    pub fn event(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+        event: &Event<'_>,
+    ) -> Option<Span> {
+        match event.meaning {
+            Meaning::Yield { .. }
+            | Meaning::SwitchOut(_)
+            | Meaning::SwitchIn
+            | Meaning::ThreadEnd => {}
+            // Context switches, where they were recorded too, tell of the same waits.
+            Meaning::Waited if !self.exact && self.resumed == 0 => {
+                let span = Span::open(
+                    event,
+                    StrId::default(),
+                    SpanClass::Wait,
+                    selection.verdict(catalog, event),
+                );
+                let time = TimeRange {
+                    start: event.time.saturating_sub(event.period),
+                    end: event.time,
+                };
+                return Some(Span {
+                    switched: true,
+                    time,
+                    ..span
+                });
+            }
+            _ => return None,
+        }
+        let id = catalog[event.thread].id;
+        let mut open = |why| {
+            let verdict = selection.verdict(catalog, event);
+            let payload = if self.keeps_payloads {
+                event.payload.to_vec()
+            } else {
+                Vec::new()
+            };
+            Span {
+                switched: true,
+                payload,
+                ..Span::open(event, StrId::default(), class_of(why), verdict)
+            }
+        };
+        // Thread 0 is every CPU's idle task.
+        let mut idle = ThreadState::default();
+        let state = if id == 0 {
+            &mut idle
+        } else {
+            self.threads.entry(id).or_default()
+        };
+        let resumes = match event.meaning {
+            Meaning::Yield { why, next } => {
+                state.ended = why == Leaving::Dead;
+                if self.exact {
+                    state.leaving = Some(open(why));
+                } else if state
+                    .off
+                    .as_ref()
+                    .is_none_or(|earlier| earlier.kind == event.kind)
+                {
+                    self.missed += u64::from(state.off.replace(open(why)).is_some());
+                }
+                next.filter(|_| !self.exact)
+            }
+            Meaning::SwitchOut(why) => {
+                let earlier = state.off.take();
+                self.missed += u64::from(self.exact && earlier.is_some());
+                let span = state
+                    .leaving
+                    .take()
+                    .or(earlier.filter(|_| !self.exact))
+                    .unwrap_or_else(|| open(why));
+                let time = TimeRange {
+                    start: event.time,
+                    end: event.time,
+                };
+                state.off = Some(Span {
+                    class: class_of(why),
+                    time,
+                    ..span
+                });
+                self.exact = true;
+                None
+            }
+            Meaning::SwitchIn => {
+                self.exact = true;
+                Some(id)
+            }
+            _ => {
+                state.ended = true;
+                None
+            }
+        };
+        let span = self.threads.get_mut(&resumes?)?.off.take()?;
+        self.resumed += 1;
+        Some(span.closed_at(event.time))
+    }
+
+    /// The threads that were still off the CPU at the end, if their return would have been seen.
+    pub fn finish(&mut self) -> Vec<Span> {
+        let sees_returns = self.are_known();
+        self.threads
+            .drain()
+            .filter(|(_, state)| sees_returns && !state.ended)
+            .filter_map(|(_, state)| state.off)
+            .collect()
+    }
+
+    /// Whether the moments at which threads took and left a CPU are known.
+    pub fn are_known(&self) -> bool {
+        self.exact || self.missed * 100 < self.resumed
+    }
+
+    pub fn warning(&self) -> Option<Warning> {
+        let all = self.missed + self.resumed;
+        let notice = AnalysisNotice::UnendedWaits {
+            missed: self.missed,
+            all,
+            has_switch_records: self.exact,
+        };
+        (self.missed > 0).then(|| notice.into())
+    }
+}

@@ -1,0 +1,211 @@
+//! Why a report is empty, and what recording would fill it.
+
+use std::fmt;
+
+use super::listed;
+use crate::model::{Recorder, Weight, seconds};
+
+const OFF_CPU: &str = "trace record --off-cpu -- PROGRAM";
+const OFF_CPU_OR_SWITCHES: &str =
+    "trace record --off-cpu` or `perf record -g -e context-switches/period=1/ --switch-events";
+const SWITCHES: &str = "perf record -g -e context-switches/period=1/ --switch-events";
+
+/// Why nothing was counted.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Emptiness {
+    NoSuchEvent(String),
+    OutsideSlice {
+        first: u64,
+        last: u64,
+    },
+    NoSuchFields,
+    NoSuchPlace {
+        lacks_cpus: bool,
+        threads: Vec<String>,
+    },
+    NothingSlowEnough,
+    NoStackPasses,
+    NoEventPicked,
+    NoEvents,
+    WaitsAreSampled,
+    NoGivenSizes,
+    NotInSnapshot(Weight),
+    OnlyLiveBlocks,
+    HeapIsSampled,
+    NoBlockCounts(Weight),
+    NoIdleTime,
+    TooFewCpus,
+    /// The events that the report needs were not recorded.
+    Lacks(Lack, Recorder),
+}
+
+/// Events that a recorder can be asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lack {
+    Backtraces,
+    Allocations,
+    Frees,
+    Waits,
+    WallTime,
+    TimedSamples,
+    Schedule,
+    Lives,
+    Locks,
+    IdleTime,
+    Pairs,
+    Wakeups,
+    Loads,
+    Packets,
+}
+
+/// What is lacking, with OSv's boot option for it and the Linux command, if there is one.
+struct Cure {
+    lack: &'static str,
+    osv: &'static str,
+    linux: Option<&'static str>,
+}
+
+impl Lack {
+    fn cure(self) -> Cure {
+        let cure = |lack, osv, linux| Cure { lack, osv, linux };
+        match self {
+            Self::Backtraces => cure("its events have no backtraces", "--trace-backtrace", None),
+            Self::Allocations => cure(
+                "no allocations were found",
+                "--trace=memory_malloc*,memory_free",
+                Some("heaptrack PROGRAM"),
+            ),
+            Self::Frees => cure(
+                "no frees were recorded",
+                "--trace=memory_free",
+                Some("perf record -g -e kmem:kmalloc,kmem:kfree"),
+            ),
+            Self::Waits => cure(
+                "no waits were found",
+                "--trace=sched_wait,sched_wait_ret",
+                Some(OFF_CPU_OR_SWITCHES),
+            ),
+            Self::WallTime => cure(
+                "no waits or timed samples were found",
+                "--trace=sched_wait,sched_wait_ret",
+                Some(OFF_CPU),
+            ),
+            Self::TimedSamples => Cure {
+                lack: "no samples of time on the CPU were found",
+                osv: "--sampler=1000 and count samples",
+                linux: Some("trace record -- PROGRAM"),
+            },
+            Self::Schedule => cure(
+                "no waits were found",
+                "--trace=sched_wait*,sched_wake",
+                Some(OFF_CPU),
+            ),
+            Self::Lives => cure(
+                "no threads with times were found",
+                "--trace=sched_wait*",
+                Some(OFF_CPU),
+            ),
+            Self::Locks => cure(
+                "no waits for locks were found",
+                "--trace=mutex_lock_wait,mutex_lock_wake",
+                Some(
+                    "trace record --off-cpu` or `perf record -g -e syscalls:sys_enter_futex,syscalls:sys_exit_futex",
+                ),
+            ),
+            Self::IdleTime => cure(
+                "no idle time was found",
+                "--trace=sched_idle*,sched_wait*",
+                None,
+            ),
+            Self::Pairs => cure(
+                "no entry and exit pairs were found (see --pair)",
+                "--trace=NAME,NAME_ret,NAME_err",
+                Some("perf record -g -e raw_syscalls:sys_enter,raw_syscalls:sys_exit"),
+            ),
+            Self::Wakeups => cure(
+                "no wake-ups were found",
+                "--trace=sched_wait*,sched_wake",
+                Some("perf record -a -e sched:sched_waking,sched:sched_switch"),
+            ),
+            Self::Loads => cure(
+                "no run queue lengths were found",
+                "--trace=sched_load",
+                None,
+            ),
+            Self::Packets => cure("no packets were found", "--trace=net_packet*", None),
+        }
+    }
+}
+
+impl Emptiness {
+    /// The whole explanation for the input called `name`, which holds `events`, each a name and a count.
+    pub fn explain(&self, name: &str, events: &[(String, u64)]) -> String {
+        if events.is_empty() {
+            return format!("{name}: nothing to report: it holds no events");
+        }
+        let events: Vec<_> = events
+            .iter()
+            .map(|(name, count)| format!("{name} ({count})"))
+            .collect();
+        format!(
+            "{name}: nothing to report: {self}. It holds {}",
+            listed(&events)
+        )
+    }
+}
+
+impl fmt::Display for Emptiness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSuchEvent(name) => write!(f, "there is no event called '{name}'"),
+            Self::OutsideSlice { first, last } => write!(
+                f,
+                "no event is in the slice: they run from {} to {} s, and +TIME counts from the first",
+                seconds(*first),
+                seconds(*last)
+            ),
+            Self::NoSuchFields => {
+                f.write_str("no event has the fields that --where names; `trace list --format json` shows the fields")
+            }
+            Self::NoSuchPlace { lacks_cpus, threads } => write!(
+                f,
+                "no event is from the threads, processes or CPUs picked; {}its threads are {}",
+                if *lacks_cpus { "it records no CPUs, and " } else { "" },
+                listed(threads)
+            ),
+            Self::NothingSlowEnough => f.write_str(
+                "nothing that counts for this report was that slow; --weight duration counts calls, and --weight wait \
+                 waits",
+            ),
+            Self::NoStackPasses => f.write_str("no stack passes --function, --focus and --ignore"),
+            Self::NoEventPicked => f.write_str("no event was picked"),
+            Self::NoEvents => f.write_str("no events were found"),
+            Self::WaitsAreSampled => {
+                f.write_str("its samples do not tell waiting from running; --weight wall shows both")
+            }
+            Self::NoGivenSizes => f.write_str(
+                "it has only the sizes asked for; --allocator glibc, jemalloc, tcmalloc or mimalloc models the rest",
+            ),
+            Self::NotInSnapshot(weight) => {
+                write!(f, "a heap snapshot cannot tell what was {weight}; `heaptrack PROGRAM` records every call")
+            }
+            Self::HeapIsSampled => {
+                f.write_str("a sampled heap cannot tell which blocks were temporary; record with --heap")
+            }
+            Self::OnlyLiveBlocks => f.write_str(
+                "this snapshot has only what is in use, so try --weight live; jemalloc adds the rest with \
+                 prof_accum:true",
+            ),
+            Self::NoBlockCounts(weight) => write!(f, "no allocation that was picked counts as {weight}"),
+            Self::NoIdleTime => write!(f, "idle time is known in OSv traces only; try --weight wait on `{SWITCHES}`"),
+            Self::TooFewCpus => f.write_str("it has the loads of fewer CPUs than --cpus waits for"),
+            Self::Lacks(lack, recorder) => {
+                let Cure { lack, osv, linux } = lack.cure();
+                match (recorder, linux) {
+                    (Recorder::Linux, Some(command)) => write!(f, "{lack}; `{command}` records them"),
+                    _ => write!(f, "{lack}; boot OSv with {osv}"),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! What a recorder knows that it did not see.
+//!
+//! A recording stores its gaps as a JSON list, so that every later report can state them and no budget passes on a part
+//! of the program. The names of the variants and of their fields are therefore a stored format: add to them, and never
+//! rename one. docs/recording-format.md lists them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Warning, counted, listed};
+
+/// A part of the program that is missing from a recording.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "gap", rename_all = "snake_case")]
+pub enum Gap {
+    /// Descendants that outlived the recording, which ended with the command.
+    StillRunning {
+        processes: Vec<ProcessName>,
+    },
+    ProcessesNotRecorded {
+        processes: Vec<ProcessName>,
+        cause: String,
+    },
+    /// CPU time that the kernel counted for the command's processes, and that no sample stands for.
+    UnsampledTime {
+        nanoseconds: u64,
+    },
+    /// CPUs that came online after the perf events had been opened.
+    NewCpus {
+        cpus: Vec<u32>,
+    },
+    /// The kernel dropped records of forks, execs and mappings.
+    ProcessRecordsLost {
+        records: u64,
+    },
+    /// The recorder could not write any more.
+    WriteFailed {
+        cause: String,
+    },
+    HeapNotRecorded {
+        programs: Vec<String>,
+        cause: HeapObstacle,
+    },
+    HeapCallsLost {
+        calls: u64,
+        cause: CallLoss,
+    },
+    /// A program defines an allocator's function itself, where no preloaded library sees the calls.
+    OwnAllocator {
+        program: String,
+        function: String,
+    },
+    /// Resident memory that no recorded block explains. `is_mapped` says that it is in the program's own mappings.
+    UnexplainedMemory {
+        program: String,
+        bytes: u64,
+        is_mapped: bool,
+    },
+    /// One that a later version wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessName {
+    pub pid: u32,
+    pub name: String,
+}
+
+/// Why the preloaded library did not record a program.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum HeapObstacle {
+    #[error("it is linked statically, so nothing can be preloaded into it")]
+    Static,
+    #[error("it is setuid or setgid, so the loader preloads nothing into it")]
+    Setuid,
+    #[error("it is not a 64-bit x86 program")]
+    OtherProcessor,
+    #[error("it uses musl, not glibc")]
+    Musl,
+    #[error("it is built with a sanitizer, which replaces malloc and must not be interposed")]
+    Sanitizer,
+    #[error("it was started without LD_PRELOAD and TRACE_HEAP in its environment")]
+    EnvironmentCleared,
+    #[error("it was started in a chroot or a sandbox where the preloaded library is out of reach")]
+    LibraryUnreachable,
+    #[error("it was started under a seccomp filter that would have killed the preloaded library")]
+    Seccomp,
+    #[error(
+        "it could not open or map the recorder's shared memory, as in a sandbox or under a tight `ulimit -v`"
+    )]
+    RingUnreachable,
+    #[error(
+        "it loaded a plug-in with `dlmopen` or `RTLD_DEEPBIND` that brought an allocator of its own"
+    )]
+    PluginAllocator,
+    #[error("it was not allowed to redirect the calls of one of its allocators")]
+    NotRedirected,
+    #[error(
+        "it did not load the preloaded library, and ended before the recorder could find out why"
+    )]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Why calls to the allocator were dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum CallLoss {
+    #[error("the recorder was stopped or starved, and the program was not made to wait for it")]
+    RecorderStalled,
+    #[error("they came while the same thread was inside the allocator, as from a signal handler")]
+    Reentered,
+    #[error("the recorder could not tell which process made them")]
+    #[serde(other)]
+    UnknownProcess,
+}
+
+/// The figures that a gap makes uncertain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Everything,
+    /// Whatever is weighed by perf events or a timer, but not the log of the heap.
+    Samples,
+    /// The allocator's blocks and the program's own mappings.
+    Heap,
+    /// The allocator's blocks alone.
+    Blocks,
+}
+
+impl Gap {
+    /// The `kind` of its warning.
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::StillRunning { .. } => "still_running",
+            Self::ProcessesNotRecorded { .. } => "child_left_out",
+            Self::UnsampledTime { .. } => "unsampled_time",
+            Self::NewCpus { .. } => "new_cpus",
+            Self::ProcessRecordsLost { .. } | Self::HeapCallsLost { .. } => "lost_events",
+            Self::WriteFailed { .. } => "write_failed",
+            Self::HeapNotRecorded { .. } => "heaps_unseen",
+            Self::OwnAllocator { .. } => "own_allocator",
+            Self::UnexplainedMemory { .. } => "unexplained_memory",
+            Self::Unknown => "unknown_gap",
+        }
+    }
+
+    fn scope(&self) -> Scope {
+        match self {
+            Self::StillRunning { .. }
+            | Self::ProcessesNotRecorded { .. }
+            | Self::NewCpus { .. }
+            | Self::ProcessRecordsLost { .. }
+            | Self::WriteFailed { .. }
+            | Self::Unknown => Scope::Everything,
+            Self::UnsampledTime { .. } => Scope::Samples,
+            Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => Scope::Heap,
+            Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => Scope::Blocks,
+        }
+    }
+}
+
+/// The programs of `processes`, each with its pid.
+pub(super) fn process_list(processes: &[ProcessName]) -> String {
+    listed(
+        &processes
+            .iter()
+            .map(|process| format!("{} ({})", process.name, process.pid))
+            .collect::<Vec<_>>(),
+    )
+}
+
+/// What is missing, why, and what would see it.
+impl std::fmt::Display for Gap {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const SEE_PAGES: &str = "`trace top --weight touched` shows who first touched it";
+        match self {
+            Self::StillRunning { processes } => write!(
+                f,
+                "the recording ended while {} still ran; `trace record --duration TIME` follows a daemon",
+                process_list(processes)
+            ),
+            Self::ProcessesNotRecorded { processes, cause } => {
+                write!(
+                    f,
+                    "{} could not be recorded: {cause}",
+                    process_list(processes)
+                )
+            }
+            Self::UnsampledTime { nanoseconds } => write!(
+                f,
+                "{} ms of CPU time has no samples, as it went to processes and threads that ran too briefly for ptrace \
+                 to stop them; `trace record --sampler perf` sees those",
+                nanoseconds / 1_000_000
+            ),
+            Self::NewCpus { cpus } => write!(
+                f,
+                "nothing that ran on CPU {} was recorded, as that came online later; record again",
+                listed(&cpus.iter().map(u32::to_string).collect::<Vec<_>>())
+            ),
+            Self::ProcessRecordsLost { records } => write!(
+                f,
+                "the kernel dropped {} of forks and mappings while the recorder was stopped or starved, so processes and \
+                 names may be missing",
+                counted(*records, "record")
+            ),
+            Self::WriteFailed { cause } => {
+                write!(
+                    f,
+                    "the rest of the run was not recorded, as the file could not be written ({cause})"
+                )
+            }
+            Self::HeapNotRecorded { programs, cause } => {
+                let is_partial = matches!(
+                    cause,
+                    HeapObstacle::PluginAllocator | HeapObstacle::NotRedirected
+                );
+                write!(
+                    f,
+                    "{}the heap of {} was not recorded: {cause}",
+                    if is_partial { "a part of " } else { "" },
+                    listed(programs)
+                )
+            }
+            Self::HeapCallsLost { calls, cause } => {
+                write!(
+                    f,
+                    "{} to the allocator could not be recorded: {cause}",
+                    counted(*calls, "call")
+                )
+            }
+            Self::OwnAllocator { program, function } => write!(
+                f,
+                "{program} has an allocator of its own ({function}), whose blocks --heap cannot see; build it with the \
+                 system's, or go by `trace memory -t mmap` and `trace top --weight touched`"
+            ),
+            Self::UnexplainedMemory {
+                program,
+                bytes,
+                is_mapped,
+            } => write!(
+                f,
+                "{}{} MiB of {program}'s resident memory is in no recorded block, but in {}; {SEE_PAGES}",
+                if *is_mapped { "" } else { "at least " },
+                bytes >> 20,
+                if *is_mapped {
+                    "mappings that it made itself, as a linked-in allocator or a garbage collector does"
+                } else {
+                    "static variables, deep stacks or an allocator of its own"
+                }
+            ),
+            Self::Unknown => {
+                f.write_str("a part of the program was not recorded; a newer trace says which")
+            }
+        }
+    }
+}
+
+impl From<Gap> for Warning {
+    fn from(gap: Gap) -> Self {
+        Self::of_gap(gap.kind(), gap.scope(), gap)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_or_a_cause_from_a_later_version_is_still_a_gap() {
+        let stored = r#"[{"gap":"gpu_time","nanoseconds":5},{"gap":"heap_not_recorded","programs":["a"],"cause":"new"}]"#;
+        let gaps: Vec<Gap> = serde_json::from_str(stored).unwrap();
+        let heap = Gap::HeapNotRecorded {
+            programs: vec!["a".into()],
+            cause: HeapObstacle::Unknown,
+        };
+        assert_eq!(gaps, [Gap::Unknown, heap]);
+    }
+}

@@ -1,0 +1,99 @@
+//! The sums of a mutex or block profile, and how they become nanoseconds and counts.
+
+use std::collections::BTreeMap;
+
+use crate::diagnostics::{Error, ReadingNotice, Result};
+use crate::model::{Catalog, Event, KindId, SECOND, Sink, StackId, limits};
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    cycles: u64,
+    count: u64,
+}
+
+pub struct Contention {
+    delay: KindId,
+    contentions: KindId,
+    cycles_per_second: u64,
+    /// One contention of a mutex in so many was sampled. A block profile has no such setting.
+    period: u64,
+    /// Whether some record is not a multiple of the period.
+    is_unscaled: bool,
+    sums: BTreeMap<StackId, Sum>,
+}
+
+impl Contention {
+    pub fn new(delay: KindId, contentions: KindId) -> Self {
+        Self {
+            delay,
+            contentions,
+            cycles_per_second: 0,
+            period: 1,
+            is_unscaled: false,
+            sums: BTreeMap::new(),
+        }
+    }
+
+    /// Takes one of the lines before the records. `None` if its key is not known.
+    pub fn set(&mut self, key: &str, value: u64) -> Option<()> {
+        match key {
+            "cycles/second" => self.cycles_per_second = value,
+            // It is 0 if sampling had been turned off again by the time that the profile was written.
+            "sampling period" => self.period = value.max(1),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Since 1.20, Go multiplies both figures of a sample by the period as it takes it. Before that its text had the
+    /// bare samples. Nothing states the version, but bare counts and cycles are hardly ever all multiples of the period.
+    pub fn add(&mut self, stack: StackId, cycles: u64, count: u64) -> Result<()> {
+        self.is_unscaled |=
+            !cycles.is_multiple_of(self.period) || !count.is_multiple_of(self.period);
+        let sum = self.sums.entry(stack).or_default();
+        sum.cycles = sum
+            .cycles
+            .checked_add(cycles)
+            .ok_or_else(limits::too_heavy)?;
+        sum.count = sum.count.checked_add(count).ok_or_else(limits::too_heavy)?;
+        Ok(())
+    }
+
+    pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink) -> Result<()> {
+        let scale = if self.is_unscaled { self.period } else { 1 };
+        if self.is_unscaled {
+            catalog.warn(ReadingNotice::ScaledContentions {
+                period: self.period,
+            });
+        }
+        for (stack, sum) in self.sums {
+            let scaled = |figure: u64| figure.checked_mul(scale).ok_or_else(limits::too_heavy);
+            let count = scaled(sum.count)?;
+            let nanoseconds = (u128::from(scaled(sum.cycles)?) * u128::from(SECOND))
+                .checked_div(self.cycles_per_second.into())
+                .ok_or_else(|| {
+                    Error::input(
+                        "it has no line that gives cycles/second, so its delays have no unit",
+                    )
+                })?;
+            let nanoseconds = nanoseconds.try_into().map_err(|_| limits::too_heavy())?;
+            sink.event(
+                catalog,
+                &Event {
+                    count,
+                    period: nanoseconds,
+                    ..Event::new(self.delay, stack)
+                },
+            )?;
+            sink.event(
+                catalog,
+                &Event {
+                    count,
+                    period: count,
+                    ..Event::new(self.contentions, stack)
+                },
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! Snapshots of the bytes in use, from valgrind's massif and from `heaptrack_print --print-massif`.
+
+use super::massif_text::{Parser, Snapshot};
+use crate::diagnostics::{ReadingNotice, Result};
+use crate::input::formats::text::content_lines;
+use crate::input::{Format, Reading};
+use crate::model::{
+    Catalog, Conventions, Event, HeapTotals, Kind, KindId, Meaning, Moment, SECOND, Sink, StackId,
+    Unit, limits,
+};
+
+pub const FORMAT: Format = Format {
+    name: "massif",
+    recognise,
+    read,
+    conventions: &Conventions::HEAP,
+};
+
+fn recognise(head: &[u8]) -> bool {
+    let has = |text: &[u8]| memchr::memmem::find(head, text).is_some();
+    match content_lines(head).next().map(<[u8]>::trim_ascii) {
+        // heaptrack 1.4 writes the header last.
+        Some(b"snapshot=0") => has(b"\nmem_heap_B="),
+        first => first.is_some_and(|line| line.starts_with(b"desc:")) && has(b"\ntime_unit: "),
+    }
+}
+
+/// The nanoseconds that one `time_unit` is shown as. Notes it if that is not a unit of time.
+fn nanoseconds_in(unit: &str, catalog: &mut Catalog) -> u64 {
+    let what = match unit {
+        "s" => return SECOND,
+        "ms" => return SECOND / 1000,
+        "i" => "instruction",
+        "B" => "byte allocated or freed",
+        _ => "tick",
+    };
+    catalog.warn(ReadingNotice::ClockCounts { what });
+    1
+}
+
+/// Sends snapshots as events, and keeps what there is to say about those that lack stacks.
+struct Series<'a> {
+    sink: &'a mut dyn Sink,
+    kind: KindId,
+    /// Of the latest snapshot, in nanoseconds.
+    time: u64,
+    /// The bytes of the latest snapshot, if it had no tree.
+    last_without_tree: Option<u64>,
+    largest: u64,
+    largest_with_tree: u64,
+}
+
+impl Series<'_> {
+    fn send(
+        &mut self,
+        catalog: &Catalog,
+        snapshot: &Snapshot,
+        unit_nanoseconds: u64,
+    ) -> Result<()> {
+        let nanoseconds =
+            snapshot.time.saturating_mul(unit_nanoseconds.into()) / u128::from(SECOND);
+        self.time = self.time.max(nanoseconds.try_into().unwrap_or(u64::MAX));
+        self.last_without_tree = snapshot.held.is_empty().then_some(snapshot.bytes);
+        self.largest = self.largest.max(snapshot.bytes);
+        if !snapshot.held.is_empty() {
+            self.largest_with_tree = self.largest_with_tree.max(snapshot.bytes);
+        }
+        let level = (Moment::Level, StackId::default(), snapshot.bytes);
+        let stacks = snapshot
+            .held
+            .iter()
+            .map(|&(stack, bytes)| (Moment::InSeries, stack, bytes));
+        for (moment, stack, live_bytes) in [level].into_iter().chain(stacks) {
+            let totals = HeapTotals {
+                live_bytes,
+                moment,
+                ..HeapTotals::default()
+            };
+            // Snapshots do not add up, so only the heap's weights count them.
+            let event = Event {
+                time: self.time,
+                count: 0,
+                period: 0,
+                ..Event::new(self.kind, stack)
+            };
+            self.sink.event(
+                catalog,
+                &Event {
+                    meaning: Meaning::Heap(&totals),
+                    ..event
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Says which figures come from another snapshot than the one that they should, for lack of stacks.
+    fn note_missing_stacks(
+        &self,
+        catalog: &mut Catalog,
+        has_stacks: bool,
+        is_from_heaptrack: bool,
+    ) {
+        match (has_stacks, is_from_heaptrack) {
+            (false, _) if self.largest == 0 => {}
+            (false, true) => catalog.warn(ReadingNotice::HeaptrackWroteNoStacks),
+            (false, false) => catalog.warn(ReadingNotice::NoSnapshotHasStacks),
+            // Unlike massif, heaptrack always gives the last snapshot a tree, but not the largest.
+            (true, true) if self.largest > self.largest_with_tree => {
+                catalog.warn(ReadingNotice::LargestSnapshotHasNoStacks {
+                    bytes: self.largest,
+                });
+            }
+            (true, _) => {
+                if let Some(bytes) = self.last_without_tree {
+                    catalog.warn(ReadingNotice::LastSnapshotHasNoStacks { bytes });
+                }
+            }
+        }
+    }
+}
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    catalog.has_times = true;
+    catalog.has_frees = true;
+    let kind = catalog.declare(Kind {
+        unit: Unit::BYTES,
+        ..Kind::new("snapshot")
+    });
+    let mut series = Series {
+        sink,
+        kind,
+        time: 0,
+        last_without_tree: None,
+        largest: 0,
+        largest_with_tree: 0,
+    };
+    let mut parser = Parser::default();
+    let mut unit = None;
+    let mut has_stacks = false;
+    // Snapshots wait until their unit of time is known, and until one has stacks.
+    let mut waiting = Vec::new();
+    let mut waiting_records = 0;
+    loop {
+        let snapshot = parser.next(source, catalog)?;
+        unit = unit.or_else(|| Some(nanoseconds_in(parser.header.time_unit.as_ref()?, catalog)));
+        let Some(snapshot) = snapshot else { break };
+        has_stacks |= snapshot
+            .held
+            .iter()
+            .any(|&(stack, _)| stack != StackId::default());
+        waiting_records += snapshot.held.len().max(1);
+        limits::check_heap_records(waiting_records)?;
+        waiting.push(snapshot);
+        if let Some(unit) = unit.filter(|_| has_stacks) {
+            waiting
+                .drain(..)
+                .try_for_each(|snapshot| series.send(catalog, &snapshot, unit))?;
+            waiting_records = 0;
+        }
+    }
+    for mut snapshot in waiting {
+        // Without any stacks, the sizes of the snapshots are all that there is to show.
+        if !has_stacks {
+            snapshot.held = vec![(StackId::default(), snapshot.bytes)];
+        }
+        series.send(catalog, &snapshot, unit.unwrap_or(SECOND))?;
+    }
+    parser.finish(catalog)?;
+    if !catalog.cut_short && unit.is_none() {
+        let line = parser.last_line;
+        catalog.cut(format!(
+            "truncated at line {line}, before any time_unit, so times are taken for seconds"
+        ));
+    }
+    if !catalog.cut_short {
+        series.note_missing_stacks(catalog, has_stacks, parser.header.is_from_heaptrack());
+    }
+    Ok(())
+}

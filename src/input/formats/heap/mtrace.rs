@@ -1,0 +1,139 @@
+//! glibc's `mtrace` log: `@ CALLER + ADDRESS SIZE` and `@ CALLER - ADDRESS`, with `>` and `<` for `realloc`'s halves.
+
+use super::declare_calls;
+use crate::diagnostics::Result;
+use crate::input::formats::text::{BadLines, hex};
+use crate::input::{Format, Reading};
+use crate::model::{
+    Addressing, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, Site,
+    StackId,
+};
+
+pub const FORMAT: Format = Format {
+    name: "mtrace log",
+    recognise: |head| head.trim_ascii_start().starts_with(b"= Start"),
+    read,
+    conventions: &Conventions::HEAP,
+};
+
+struct Call<'a> {
+    caller: &'a str,
+    sign: char,
+    address: u64,
+    size: Option<u64>,
+}
+
+impl<'a> Call<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (caller, rest) = match line.strip_prefix("@ ") {
+            Some(rest) => rest.rsplit_once("] ")?,
+            None => ("", line),
+        };
+        let number = |word: &str| {
+            if word == "(nil)" {
+                Some(0)
+            } else {
+                hex(word.as_bytes())
+            }
+        };
+        let mut words = rest.split_ascii_whitespace();
+        let sign = words.next()?.parse().ok()?;
+        let address = number(words.next()?)?;
+        Some(Self {
+            caller,
+            sign,
+            address,
+            size: words.next().and_then(number),
+        })
+    }
+}
+
+/// `PATH:(SYMBOL+OFFSET)[ADDRESS`. From glibc 2.34 on, the address counts from where the file was loaded.
+fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
+    let (place, address) = caller.rsplit_once('[')?;
+    let (path, symbol) = place
+        .strip_suffix(')')
+        .and_then(|place| place.rsplit_once(":("))
+        .unwrap_or((place.trim_end_matches(':'), ""));
+    let address = hex(address.as_bytes())?.saturating_sub(1);
+    let is_offset = address < 1 << 32 && !path.is_empty();
+    let module = catalog.module(Module::new(
+        path,
+        if is_offset {
+            Addressing::ImageOffset
+        } else {
+            Addressing::Opaque
+        },
+    ));
+    let name = catalog
+        .frame_strings
+        .intern(symbol.split(['+', '-']).next().unwrap_or_default());
+    Some(if is_offset && symbol.is_empty() {
+        Frame::Address { module, address }
+    } else {
+        Frame::Named(NamedFrame {
+            name,
+            module,
+            address,
+            ..NamedFrame::default()
+        })
+    })
+}
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let calls = declare_calls(catalog, true);
+    let mut bad_lines = BadLines::default();
+    let mut stacks = Map::<String, StackId>::default();
+    while let Some(line) = source.next_line()? {
+        let text = String::from_utf8_lossy(line.text.trim_ascii());
+        if text.is_empty() || text.starts_with('=') {
+            continue;
+        }
+        match Call::parse(&text) {
+            // A failed call.
+            Some(
+                Call { sign: '!', .. }
+                | Call {
+                    sign: '+' | '-',
+                    address: 0,
+                    ..
+                },
+            ) => {}
+            Some(Call {
+                sign: '-' | '<',
+                address,
+                size: None,
+                ..
+            }) => calls.free(sink, catalog, Meaning::Free(address), address)?,
+            Some(Call {
+                caller,
+                sign: '+' | '>',
+                address,
+                size: Some(requested),
+            }) => {
+                if !stacks.contains_key(caller) {
+                    let frame = caller_frame(catalog, caller).map(|frame| catalog.frame(frame));
+                    stacks.insert(caller.to_owned(), catalog.stack(frame.as_slice())?);
+                }
+                let site = catalog.site(Site {
+                    stack: stacks[caller],
+                    requested,
+                    cpu: NO_CPU,
+                    ..Site::default()
+                });
+                calls.allocate(sink, catalog, site, Some(address))?;
+            }
+            _ if !line.ended => catalog.cut(format!("truncated inside line {}", line.number)),
+            _ => bad_lines.add(line.number),
+        }
+    }
+    bad_lines.report(catalog, "an mtrace call");
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! valgrind's `--xtree-memory` report in massif's format. Its snapshots are not moments in time: each has the tree of
+//! one measure, and all are of the same moment. `allocs` gives the first two measures, and `full` all six.
+
+use std::collections::BTreeMap;
+
+use super::massif_text::Parser;
+use crate::diagnostics::{Error, Result};
+use crate::input::{Format, Reading};
+use crate::model::{Conventions, Event, HeapTotals, Kind, StackId, Unit, limits};
+
+pub const FORMAT: Format = Format {
+    name: "valgrind xtree",
+    recognise: |head| {
+        head.trim_ascii_start()
+            .starts_with(b"desc: xtree.produce_report")
+    },
+    read,
+    conventions: &Conventions::HEAP,
+};
+
+/// The first words of the trees' roots, in the order written: bytes and blocks that are in use, that were ever allocated,
+/// and that were freed. What was freed is on the stack that freed it.
+const MEASURES: [&str; 6] = ["curB", "curBk", "totB", "totBk", "totFdB", "totFdBk"];
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let mut parser = Parser::default();
+    let mut by_stack = BTreeMap::<StackId, [u64; MEASURES.len()]>::new();
+    let mut trees = 0;
+    while let Some(snapshot) = parser.next(source, catalog)? {
+        let name = snapshot.title.split(' ').next().unwrap_or_default();
+        let measure = MEASURES.iter().position(|&known| known == name).ok_or_else(|| {
+            let (line, known) = (parser.last_line, MEASURES.join(", "));
+            Error::input(format!("the tree that ends at line {line} measures '{name:.40}', which is none of {known}"))
+        })?;
+        for (stack, amount) in snapshot.held {
+            let sum = &mut by_stack.entry(stack).or_default()[measure];
+            *sum = sum.checked_add(amount).ok_or_else(limits::too_heavy)?;
+        }
+        limits::check_heap_records(by_stack.len())?;
+        trees += 1;
+    }
+    parser.finish(catalog)?;
+    if !catalog.cut_short && trees != 2 && trees < MEASURES.len() {
+        let line = parser.last_line;
+        catalog.cut(format!(
+            "truncated or damaged at line {line}, with {trees} of valgrind's 2 or 6 trees"
+        ));
+    }
+    catalog.has_frees = true;
+    let in_use = catalog.declare(Kind {
+        unit: Unit::BYTES,
+        ..Kind::new("in use")
+    });
+    let freed = catalog.declare(Kind {
+        unit: Unit::BYTES,
+        ..Kind::new("freed")
+    });
+    for (
+        stack,
+        [
+            live_bytes,
+            live_blocks,
+            bytes,
+            allocations,
+            freed_bytes,
+            freed_blocks,
+        ],
+    ) in by_stack
+    {
+        if [live_bytes, live_blocks, bytes, allocations] != [0; 4] {
+            let totals = HeapTotals {
+                allocations,
+                bytes,
+                live_blocks,
+                live_bytes,
+                ..HeapTotals::default()
+            };
+            super::send_totals(catalog, sink, in_use, stack, &totals)?;
+        }
+        if [freed_bytes, freed_blocks] != [0; 2] {
+            sink.event(
+                catalog,
+                &Event {
+                    count: freed_blocks,
+                    period: freed_bytes,
+                    ..Event::new(freed, stack)
+                },
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Stacks of raw addresses, with the text of `/proc/PID/maps` to place them.
+
+use super::keys::has_top_key;
+use super::whole::{parse, text};
+use crate::diagnostics::Result;
+use crate::input::shared::maps;
+use crate::input::{Format, Reading};
+use crate::model::{Conventions, Event, Kind, Unit};
+
+pub const FORMAT: Format = Format {
+    name: "JSON of addresses and maps",
+    recognise: |head| {
+        has_top_key(head, "maps", "\"")
+            || (has_top_key(head, "exe", "\"") && has_top_key(head, "samples", "["))
+    },
+    read,
+    conventions: &Conventions::COUNTS,
+};
+
+#[derive(serde::Deserialize)]
+struct Profile {
+    maps: String,
+    /// Each innermost first.
+    samples: Vec<Vec<u64>>,
+}
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let profile: Profile = parse(&text(source)?)?;
+    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let space = maps::address_space(catalog, &profile.maps, source.offset())?;
+    catalog.frame_pointer_walk = true;
+    for addresses in &profile.samples {
+        let stack = maps::stack(catalog, &space, addresses, true)?;
+        sink.event(catalog, &Event::new(kind, stack))?;
+    }
+    Ok(())
+}

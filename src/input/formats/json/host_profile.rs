@@ -1,0 +1,106 @@
+//! A reply to `host_profile`: a histogram of program counters, as offsets from where the program was loaded.
+
+use super::keys::has_top_key;
+use super::whole::{parse, text};
+use crate::diagnostics::{Error, ReadingNotice, Result};
+use crate::input::formats::text::hex;
+use crate::input::{Format, Reading};
+use crate::model::{Addressing, Conventions, Event, Frame, Kind, Module, Unit};
+
+pub const FORMAT: Format = Format {
+    name: "host_profile reply",
+    recognise: |head| {
+        has_top_key(head, "ok", "true")
+            || has_top_key(head, "ok", "false")
+            || has_top_key(head, "unbinned", "")
+    },
+    read,
+    conventions: &Conventions::COUNTS,
+};
+
+#[derive(serde::Deserialize)]
+struct Reply {
+    ok: Option<bool>,
+    error: Option<String>,
+    supported: Option<Box<serde_json::value::RawValue>>,
+    samples: Option<u64>,
+    #[serde(default)]
+    unbinned: u64,
+    top: Option<Vec<(String, u64)>>,
+    seq: Option<u64>,
+}
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        path,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let reply: Reply = parse(&text(source)?)?;
+    if reply.ok == Some(false) {
+        return Err(Error::input(format!(
+            "the program refused the request: {}",
+            reply.error.unwrap_or_default()
+        )));
+    }
+    if reply
+        .supported
+        .is_some_and(|supported| matches!(supported.get(), "0" | "false"))
+    {
+        return Err(Error::input(
+            "the program does not support host_profile on its platform, as it has no sampler there",
+        ));
+    }
+    let top = reply
+        .top
+        .ok_or_else(|| Error::input("not a reply to host_profile: it has no `top`"))?;
+    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let module = catalog.module(Module::new("", Addressing::ImageOffset));
+    let mut rows = Vec::new();
+    for (index, (offset, count)) in top.iter().enumerate() {
+        let address = hex(offset.as_bytes()).ok_or_else(|| {
+            Error::input(format!(
+                "top[{index}]: '{offset:.40}' is not an offset in hex"
+            ))
+        })?;
+        // An address below the image is stored as 0.
+        rows.push((
+            if address == 0 {
+                catalog.named_frame("[outside the image]")
+            } else {
+                catalog.frame(Frame::Address { module, address })
+            },
+            *count,
+        ));
+    }
+    let listed = rows
+        .iter()
+        .fold(reply.unbinned, |sum, row| sum.saturating_add(row.1));
+    let rest = reply
+        .samples
+        .unwrap_or(listed)
+        .checked_sub(listed)
+        .ok_or_else(|| Error::input("its rows add up to more than its `samples`"))?;
+    rows.extend([
+        (catalog.named_frame("[unbinned]"), reply.unbinned),
+        (catalog.named_frame("[below the cut]"), rest),
+    ]);
+    for (frame, count) in rows.into_iter().filter(|row| row.1 > 0) {
+        let stack = catalog.stack(&[frame])?;
+        sink.event(
+            catalog,
+            &Event {
+                count,
+                period: count,
+                ..Event::new(kind, stack)
+            },
+        )?;
+    }
+    if let Some(seq) = reply.seq.filter(|_| path.is_none()) {
+        catalog.warn(ReadingNotice::NextHostProfile { sequence: seq });
+    }
+    Ok(())
+}

@@ -1,0 +1,330 @@
+//! Walks JSON that is too large or too deep to parse at once. The caller steps through the outer objects and arrays,
+//! and serde parses each value inside them.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::diagnostics::{Error, Result};
+use crate::input::io::source::Source;
+use crate::model::limits;
+
+/// Text is decoded this much at a time.
+const STEP_BYTES: usize = 256 << 10;
+/// How far one step can go past the length that was wanted, since each invalid byte becomes three.
+const OVERSHOOT_BYTES: usize = 3 * STEP_BYTES;
+
+pub struct Stream<'s> {
+    source: &'s mut Source,
+    text: String,
+    /// How much of `text` has been parsed.
+    at: usize,
+    has_failed: bool,
+}
+
+/// The text from a value on, which may end before the value does.
+#[derive(Clone, Copy)]
+pub struct Ahead<'t> {
+    text: &'t str,
+    is_last: bool,
+}
+
+/// Why a value was not parsed.
+pub enum Miss {
+    NeedsMore,
+    Malformed(serde_json::Error),
+    /// It is not valid JSON, but may be repaired once more of it has been read.
+    MalformedUnlessMore(serde_json::Error),
+}
+
+/// A value, and how long its text is.
+pub struct Parsed<T> {
+    pub value: T,
+    pub length: usize,
+}
+
+impl<T> Parsed<T> {
+    #[inline]
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Parsed<U> {
+        Parsed {
+            value: convert(self.value),
+            length: self.length,
+        }
+    }
+}
+
+impl<'t> Ahead<'t> {
+    pub fn text(self) -> &'t str {
+        self.text
+    }
+
+    #[inline]
+    pub fn parse<T: Deserialize<'t>>(self) -> Result<Parsed<T>, Miss> {
+        let mut values = serde_json::Deserializer::from_str(self.text).into_iter();
+        match values.next() {
+            // A number that reaches the end may go on.
+            Some(Ok(value)) if self.is_last || values.byte_offset() < self.text.len() => {
+                Ok(Parsed {
+                    value,
+                    length: values.byte_offset(),
+                })
+            }
+            Some(Err(error)) if !error.is_eof() && !self.ends_in_number(&error) => {
+                Err(Miss::Malformed(error))
+            }
+            _ => Err(Miss::NeedsMore),
+        }
+    }
+
+    /// serde calls a number that it skips invalid, rather than cut, if the text ends after its sign or its point.
+    #[cold]
+    fn ends_in_number(self, error: &serde_json::Error) -> bool {
+        self.text.ends_with(['-', '+', '.', 'e', 'E'])
+            && position(self.text, error) + 1 >= self.text.len()
+    }
+}
+
+/// The offset in `text` of an error in it.
+fn position(text: &str, error: &serde_json::Error) -> usize {
+    let lines_before: usize = text
+        .split_inclusive('\n')
+        .take(error.line().saturating_sub(1))
+        .map(str::len)
+        .sum();
+    lines_before + error.column().saturating_sub(1)
+}
+
+#[derive(Deserialize)]
+struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
+
+impl<'s> Stream<'s> {
+    pub fn new(source: &'s mut Source) -> Self {
+        Self {
+            source,
+            text: String::new(),
+            at: 0,
+            has_failed: false,
+        }
+    }
+
+    /// How far the input has been parsed.
+    pub fn offset(&self) -> u64 {
+        self.source
+            .offset()
+            .saturating_sub((self.text.len() - self.at) as u64)
+    }
+
+    /// Adds about `count` bytes to the text that is left to parse. Returns false if there are no more.
+    fn refill(&mut self, count: usize) -> bool {
+        self.text.drain(..std::mem::take(&mut self.at));
+        let before = self.text.len();
+        while self.text.len() < before + count {
+            let window = self.source.peek(8);
+            let window = &window[..window.len().min(STEP_BYTES)];
+            // A character may go on in the next window.
+            let continuation = window
+                .iter()
+                .rev()
+                .take(3)
+                .take_while(|&&byte| byte & 0xc0 == 0x80)
+                .count();
+            let is_ascii_end = window.last().is_none_or(u8::is_ascii);
+            let length = if window.len() < 8 || is_ascii_end {
+                window.len()
+            } else {
+                window.len() - continuation - 1
+            };
+            if length == 0 {
+                break;
+            }
+            match std::str::from_utf8(&window[..length]) {
+                Ok(text) => self.text.push_str(text),
+                Err(_) => self
+                    .text
+                    .push_str(&String::from_utf8_lossy(&window[..length])),
+            }
+            self.source.consume(length);
+        }
+        self.text.len() > before
+    }
+
+    /// Doubles the text of a value that has not ended yet, up to the limit. Returns false if there is no more.
+    #[cold]
+    fn extend_value(&mut self) -> Result<bool> {
+        self.text.drain(..std::mem::take(&mut self.at));
+        let length = self.text.len();
+        if length > limits::WHOLE_FILE_BYTES {
+            let (offset, limit) = (self.offset(), limits::WHOLE_FILE_BYTES >> 20);
+            return Err(Error::input(format!(
+                "the JSON value at offset {offset} is longer than the limit of {limit} MiB"
+            )));
+        }
+        let count = length
+            .max(STEP_BYTES)
+            .min(limits::WHOLE_FILE_BYTES + 1 - length);
+        // Left to itself, the string would double past the limit.
+        self.text.reserve_exact(count + OVERSHOOT_BYTES);
+        Ok(self.refill(count))
+    }
+
+    /// All of the input, as the text of one value.
+    pub fn into_text(mut self) -> Result<String> {
+        while self.extend_value()? {}
+        self.text.shrink_to_fit();
+        // Nothing is left, but this fails if the input ended early.
+        self.source.whole().map(|_| self.text)
+    }
+
+    /// The next byte that is not white space, or `None` at the end of the input.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_bytes().get(self.at) {
+                Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
+                Some(&byte) => return Some(byte),
+                None => {
+                    if !self.refill(STEP_BYTES) {
+                        return None;
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn skip_byte(&mut self, wanted: u8) -> bool {
+        let is_there = self.peek() == Some(wanted);
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    /// Steps over a bracket or a colon.
+    pub fn expect(&mut self, wanted: u8) -> Result<()> {
+        match self.peek() {
+            _ if self.skip_byte(wanted) => Ok(()),
+            Some(_) => Err(self.malformed(0, format_args!("expected `{}`", char::from(wanted)))),
+            None => Err(self.truncated()),
+        }
+    }
+
+    /// Whether the array that is open has another element. If not, steps out of it.
+    #[inline]
+    pub fn has_element(&mut self) -> Result<bool> {
+        self.has_more(b']')
+    }
+
+    /// Steps through an array, and keeps what `take` makes of each element.
+    pub fn list<T>(&mut self, mut take: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut list = Vec::new();
+        self.expect(b'[')?;
+        while self.has_element()? {
+            list.push(take(self)?);
+        }
+        Ok(list)
+    }
+
+    /// Whether nothing but a comma is left of the input.
+    #[inline]
+    pub fn ends_after_comma(&mut self) -> bool {
+        self.skip_byte(b',');
+        self.peek().is_none()
+    }
+
+    #[inline]
+    fn has_more(&mut self, closer: u8) -> Result<bool> {
+        self.skip_byte(b',');
+        if self.peek().is_none() {
+            return Err(self.truncated());
+        }
+        Ok(!self.skip_byte(closer))
+    }
+
+    /// The next key of the object that is open, after which comes its value. If there is none, steps out of the object.
+    pub fn next_key(&mut self) -> Result<Option<String>> {
+        if !self.has_more(b'}')? {
+            return Ok(None);
+        }
+        let key = self.with_value(|ahead| {
+            let Parsed {
+                value: Key(key),
+                length,
+            } = ahead.parse()?;
+            Ok(Parsed {
+                value: key.into_owned(),
+                length,
+            })
+        })?;
+        self.expect(b':')?;
+        Ok(Some(key))
+    }
+
+    /// Steps over the next value, which `take` parses and may borrow from. It is called again if it needs more text.
+    #[inline]
+    pub fn with_value<T>(
+        &mut self,
+        mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>,
+    ) -> Result<T> {
+        let mut is_last = false;
+        loop {
+            let text = &self.text[self.at..];
+            match take(Ahead { text, is_last }) {
+                Ok(Parsed { value, length }) => {
+                    self.at += length;
+                    return Ok(value);
+                }
+                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if !is_last => {
+                    is_last = !self.extend_value()?
+                }
+                Err(Miss::NeedsMore) => return Err(self.truncated()),
+                Err(Miss::Malformed(error) | Miss::MalformedUnlessMore(error)) => {
+                    // serde counts lines and columns from the start of the value.
+                    let message = error.to_string();
+                    let cause = message
+                        .rsplit_once(" at line ")
+                        .map_or(&*message, |(cause, _)| cause);
+                    let further = position(text, &error);
+                    return Err(self.malformed(further, cause));
+                }
+            }
+        }
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.with_value(|ahead| ahead.parse())
+    }
+
+    pub fn skip_value(&mut self) -> Result<()> {
+        self.value::<IgnoredAny>().map(drop)
+    }
+
+    /// Refuses anything after the JSON, such as a second file that was joined to it.
+    pub fn expect_end(&mut self) -> Result<()> {
+        match self.peek() {
+            Some(_) => Err(self.malformed(0, "more text follows its end")),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the JSON itself has been found cut or malformed, rather than past a limit.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    fn malformed(&mut self, further: usize, cause: impl std::fmt::Display) -> Error {
+        self.has_failed = true;
+        Error::input(format!(
+            "malformed JSON at offset {}: {cause}",
+            self.offset() + further as u64
+        ))
+    }
+
+    fn truncated(&mut self) -> Error {
+        self.has_failed = true;
+        let end = self.source.offset();
+        Error::input(self.source.damage().map_or_else(
+            || format!("truncated JSON: it ends at offset {end}"),
+            str::to_owned,
+        ))
+    }
+}

@@ -1,0 +1,62 @@
+//! V8's `.heapprofile`: a tree of calls, each with an estimate of the bytes in use that it allocated.
+
+use super::keys::{has_key, has_top_key};
+use super::stream::Stream;
+use super::v8_calls::Calls;
+use super::v8_nested::Nested;
+use crate::diagnostics::{ReadingNotice, Result};
+use crate::input::formats::heap::send_totals;
+use crate::input::shared::expansion;
+use crate::input::{Format, Reading};
+use crate::model::{Conventions, HeapTotals, Kind, Unit};
+
+pub const FORMAT: Format = Format {
+    name: "V8 heap profile",
+    recognise: |head| has_top_key(head, "head", "{") && has_key(head, "selfSize", ""),
+    read,
+    conventions: &Conventions::HEAP,
+};
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let mut stream = Stream::new(source);
+    let mut tree = Nested::default();
+    stream.expect(b'{')?;
+    while let Some(key) = stream.next_key()? {
+        match key.as_str() {
+            "head" => tree = Nested::read(&mut stream)?,
+            _ => stream.skip_value()?,
+        }
+    }
+    stream.expect_end()?;
+    let mut calls = Calls::default();
+    calls.add(catalog, &tree.nodes)?;
+    catalog.has_frees = true;
+    catalog.warn(ReadingNotice::SampledHeap);
+    let kind = catalog.declare(Kind::sampled("in use", Unit::BYTES));
+    for (node, &size) in tree
+        .nodes
+        .iter()
+        .zip(&tree.sizes)
+        .filter(|&(_, &size)| size > 0.0)
+    {
+        let stack = calls.stack_at(catalog, node.id, None)?;
+        send_totals(
+            catalog,
+            sink,
+            kind,
+            stack,
+            &HeapTotals {
+                live_bytes: size.round() as u64,
+                ..HeapTotals::default()
+            },
+        )?;
+    }
+    expansion::check(catalog, source.offset())
+}

@@ -1,0 +1,93 @@
+//! OSv tracepoint logs: the version-3 file that gdb extracts, and the dump that the kernel serves.
+
+mod convert;
+mod dump;
+mod modules;
+mod printf;
+mod signature;
+mod translate;
+mod v3;
+mod v3_events;
+
+pub use convert::dump_to_v3;
+use nom::number::Endianness;
+use signature::Signature;
+
+use crate::input::Format;
+use crate::input::shared::binary::unsigned;
+use crate::model::Conventions;
+
+pub const V3: Format = Format {
+    name: "OSv trace",
+    recognise: |head| head.starts_with(&[3, 0, 0, 0]),
+    read: v3::read,
+    conventions: &Conventions::OSV_EVENTS,
+};
+
+pub const DUMP: Format = Format {
+    name: "OSv dump",
+    recognise: |head| head.starts_with(b"TVSO") || head.starts_with(b"OSVT"),
+    read: dump::read,
+    conventions: &Conventions::OSV_EVENTS,
+};
+
+/// A tracepoint as its file declares it.
+#[derive(Debug, Clone)]
+struct Tracepoint {
+    key: u64,
+    name: String,
+    signature: Signature,
+    format: String,
+}
+
+/// The bytes that both formats start an event with: key, thread, thread name, time and CPU.
+const HEAD_BYTES: usize = 44;
+
+/// One event, still in the file's bytes.
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    /// Its place in the tracepoint table.
+    tracepoint: usize,
+    head: &'a [u8; HEAD_BYTES],
+    /// Return addresses, innermost first, none of them zero.
+    backtrace: &'a [u8],
+    payload: &'a [u8],
+    order: Endianness,
+}
+
+impl Record<'_> {
+    #[inline]
+    fn thread(&self) -> u64 {
+        unsigned(&self.head[8..16], self.order)
+    }
+
+    fn thread_name(&self) -> &[u8] {
+        thread_name(&self.head[16..32])
+    }
+
+    #[inline]
+    fn time(&self) -> u64 {
+        unsigned(&self.head[32..40], self.order)
+    }
+
+    #[inline]
+    fn cpu(&self) -> u32 {
+        unsigned(&self.head[40..44], self.order) as u32
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.backtrace
+            .chunks_exact(8)
+            .map(|word| unsigned(word, self.order))
+    }
+}
+
+/// After its first zero byte, the field holds parts of earlier names.
+fn thread_name(field: &[u8]) -> &[u8] {
+    field.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// Whether `name` is that of one of OSv's two formats.
+pub(crate) fn is_format(name: &str) -> bool {
+    [V3.name, DUMP.name].contains(&name)
+}

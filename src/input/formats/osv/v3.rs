@@ -1,0 +1,81 @@
+//! The version-3 file: a tracepoint table, then events in time order up to the end.
+
+use nom::multi::length_data;
+use nom::number::Endianness::Little;
+use nom::number::streaming::{le_i32, le_u16, le_u64};
+use nom::{IResult, Parser};
+
+use super::translate::Translator;
+use super::{Signature, Tracepoint, v3_events};
+use crate::diagnostics::{Error, Result};
+use crate::input::Reading;
+use crate::input::io::relay::relay;
+use crate::input::io::source::Source;
+use crate::model::Guest;
+
+pub fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let tracepoints = table(source)?;
+    let mut translator = Translator::new(catalog, sink, &tracepoints, Guest::default());
+    let cut = relay(
+        4,
+        |exchange| v3_events::split(source, &tracepoints, exchange),
+        |run| run.each(|record| translator.push(record)),
+    )?;
+    cut.into_iter().for_each(|cut| translator.catalog.cut(cut));
+    translator.finish(None);
+    Ok(())
+}
+
+fn table(source: &mut Source) -> Result<Vec<Tracepoint>> {
+    let count = take(source, |input| {
+        (le_i32, le_u64).map(|(_version, count)| count).parse(input)
+    })?;
+    let mut tracepoints = Vec::new();
+    for _ in 0..count {
+        let at = source.offset();
+        let (key, name, signature, format) =
+            take(source, |input| (le_u64, text, text, text).parse(input))?;
+        let damaged =
+            |cause| Error::input(format!("the tracepoint at offset {at} is damaged: {cause}"));
+        if name.is_empty() {
+            return Err(damaged("it has no name".to_owned()));
+        }
+        let signature = Signature::parse(signature.as_bytes(), Little).map_err(damaged)?;
+        tracepoints.push(Tracepoint {
+            key,
+            name,
+            signature,
+            format,
+        });
+    }
+    Ok(tracepoints)
+}
+
+fn text(input: &[u8]) -> IResult<&[u8], String> {
+    length_data(le_u16)
+        .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+        .parse(input)
+}
+
+/// Runs a streaming parser, reading more until it has enough.
+fn take<T>(source: &mut Source, parser: impl Fn(&[u8]) -> IResult<&[u8], T>) -> Result<T> {
+    loop {
+        if let Ok((rest, value)) = parser(source.window()) {
+            source.consume(source.window().len() - rest.len());
+            return Ok(value);
+        }
+        if !source.refill() {
+            let at = source.offset();
+            return Err(Error::input(format!(
+                "truncated at offset {at}, inside the tracepoint table and before any event"
+            )));
+        }
+    }
+}

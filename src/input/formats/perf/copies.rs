@@ -1,0 +1,115 @@
+//! Unwinds the copies of stacks that samples have.
+
+use std::fs::File;
+
+use rayon::prelude::*;
+
+use super::attr::{Attr, Attrs, Sample};
+use super::machine::Machine;
+use super::order::Batch;
+use super::record;
+use super::stacks::UserPart;
+use super::words::numbers;
+use crate::diagnostics::Result;
+use crate::input::io::origin::read_again;
+use crate::input::{Cpu, Unwind, UserState, Walk, WalkEnd};
+use crate::model::Catalog;
+
+/// All that unwinding needs, while the machine does not change.
+pub struct Copies<'a> {
+    pub catalog: &'a Catalog,
+    pub machine: &'a Machine,
+    pub unwinder: &'a dyn Unwind,
+    pub attrs: &'a Attrs,
+    /// Where the copies are that have not been kept.
+    pub file: Option<&'a File>,
+}
+
+impl Copies<'_> {
+    /// One for each record.
+    pub fn unwind_all(&self, batch: Batch<'_>) -> Result<Vec<UserPart>> {
+        const WORTH_A_THREAD: usize = 32;
+        let all = 0..batch.len();
+        if all.len() < 4 * WORTH_A_THREAD {
+            let mut buffer = Vec::new();
+            return all
+                .map(|index| self.unwind(batch, index, &mut buffer))
+                .collect();
+        }
+        let unwind = |buffer: &mut Vec<u8>, index| self.unwind(batch, index, buffer);
+        all.into_par_iter()
+            .with_min_len(WORTH_A_THREAD)
+            .map_init(Vec::new, unwind)
+            .collect()
+    }
+
+    fn unwind(&self, batch: Batch<'_>, index: usize, buffer: &mut Vec<u8>) -> Result<UserPart> {
+        let parsed = batch
+            .record(index)
+            .filter(|record| record.kind == record::SAMPLE)
+            .and_then(|record| {
+                let attr = self
+                    .attrs
+                    .all
+                    .get(self.attrs.owner(&record)?)
+                    .filter(|attr| attr.copies_stacks())?;
+                Some((attr, attr.sample(record.body)?))
+            });
+        let Some((attr, mut sample)) = parsed else {
+            return Ok(UserPart::None);
+        };
+        if let Some((stack, file)) = batch.stack_in_file(index).zip(self.file) {
+            let length = stack.length as usize;
+            buffer.resize(buffer.len().max(length), 0);
+            read_again(file, stack.offset, &mut buffer[..length])?;
+            sample.stack = &buffer[..length];
+            sample.is_copy_full = stack.is_copy_full;
+        }
+        Ok(self.walk(attr, &sample))
+    }
+
+    fn walk(&self, attr: &Attr, sample: &Sample<'_>) -> UserPart {
+        let Self {
+            catalog,
+            machine,
+            unwinder,
+            ..
+        } = self;
+        // A recording that was cut short does not name its processor, but only AArch64's registers go past bit 31.
+        let cpu = match (catalog.host.arch.as_str(), attr.register_mask >> 32) {
+            ("x86_64", _) | ("", 0) => Some(Cpu::X86_64),
+            ("aarch64" | "arm64" | "", _) => Some(Cpu::Aarch64),
+            _ => None,
+        };
+        let state = |cpu| {
+            UserState::from_perf(
+                cpu,
+                attr.register_mask,
+                numbers(sample.registers),
+                sample.stack,
+            )
+        };
+        let Some(state) = cpu.and_then(state) else {
+            return if sample.stack.is_empty() {
+                UserPart::None
+            } else {
+                UserPart::Foreign
+            };
+        };
+        let mut walk = Walk {
+            frames: Vec::with_capacity(32),
+            ..Walk::default()
+        };
+        unwinder.unwind(
+            catalog,
+            &machine.space(Some(sample.stamp.pid)).mappings,
+            &state,
+            &mut walk,
+        );
+        if walk.end == WalkEnd::CopyEnded && !sample.is_copy_full {
+            // The kernel copied all that there was.
+            walk.end = WalkEnd::Lost;
+        }
+        UserPart::Walked(walk)
+    }
+}

@@ -1,0 +1,122 @@
+//! Which module a record of a new mapping stands for.
+
+use super::record;
+use super::words::{Record, Words};
+use crate::input::Unwind;
+use crate::input::shared::binary::c_string;
+use crate::input::shared::linux::{KERNEL, user_module};
+use crate::model::{Addressing, Catalog, Map, Mapping, Module, base_name};
+
+const MISC_MMAP_DATA: u16 = 1 << 13;
+const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+
+/// A new mapping, in the kernel if it has no process.
+pub struct Mapped {
+    pub pid: Option<u32>,
+    pub mapping: Mapping,
+    pub is_code_of_file: bool,
+}
+
+/// Reads an `MMAP` or `MMAP2` record. `None` if it is malformed.
+pub fn read(
+    catalog: &mut Catalog,
+    record: &Record<'_>,
+    build_ids: &Map<String, Vec<u8>>,
+    binaries: &dyn Unwind,
+) -> Option<Mapped> {
+    let mut words = Words(record.body);
+    let pid = words.u32()?;
+    let _tid = words.u32()?;
+    let start = words.u64()?;
+    let length = words.u64()?;
+    let offset = words.u64()?;
+    let mut is_code = record.misc & MISC_MMAP_DATA == 0;
+    let mut own_id = None;
+    let mut inode = 0;
+    if record.kind == record::MMAP2 {
+        let identity = words.items(24, 1)?;
+        let protection = words.u32()?;
+        let _flags = words.u32()?;
+        is_code = protection & 4 != 0;
+        inode = Words(&identity[8..]).u64()?;
+        own_id = identity[4..]
+            .get(..identity[0].into())
+            .filter(|_| record.misc & MISC_MMAP_BUILD_ID != 0);
+    }
+    let path = c_string(words.0);
+    let (mut module, recorded_as) = match path.strip_prefix(KERNEL) {
+        Some(anchor) => {
+            if !anchor.is_empty() && offset != 0 {
+                catalog.host.kernel_anchor = Some((anchor.to_owned(), offset));
+            }
+            (Module::new(KERNEL, Addressing::Kernel), KERNEL)
+        }
+        None if record.is_in_kernel() => {
+            let name = base_name(&path).split(".ko").next().unwrap_or_default();
+            let name = name.trim_matches(['[', ']']).replace('-', "_");
+            (Module::new(format!("[{name}]"), Addressing::Kernel), &*path)
+        }
+        None if is_code && is_anonymous(&path) => {
+            (user_module(&format!("/tmp/perf-{pid}.map")), "")
+        }
+        None if is_jit_dump(&path) => (Module::new(&*path, Addressing::JitDump(pid)), ""),
+        None => (user_module(&path), &*path),
+    };
+    module.build_id = own_id
+        .or(build_ids.get(recorded_as).map(Vec::as_slice))
+        .unwrap_or_default()
+        .to_vec();
+    // Runtimes put generated code in such files, and loaders whole binaries.
+    if module.memfd_name().is_some()
+        && module.build_id.is_empty()
+        && !binaries.has_binary(catalog, &module)
+    {
+        module.addressing = Addressing::Jit(pid);
+    }
+    let is_file = module.addressing == Addressing::FileOffset;
+    if is_file && module.build_id.is_empty() && own_id.is_none() {
+        module.inode = inode;
+    }
+    // Without the right to see kernel addresses, perf records the kernel as being nowhere.
+    let end = if module.path == KERNEL && start == 0 {
+        u64::MAX
+    } else {
+        start.saturating_add(length)
+    };
+    let pid = (module.addressing != Addressing::Kernel).then_some(pid);
+    let offset = if is_file { offset } else { start };
+    let mapping = Mapping {
+        start,
+        end,
+        offset,
+        module: catalog.module(module),
+    };
+    Some(Mapped {
+        pid,
+        mapping,
+        is_code_of_file: is_code && is_file,
+    })
+}
+
+fn is_anonymous(path: &str) -> bool {
+    [
+        "//anon",
+        "/dev/zero",
+        "/anon_hugepage",
+        "[heap]",
+        "[stack",
+        "[anon:",
+        "[anon_shmem:",
+        "/SYSV",
+    ]
+    .iter()
+    .any(|start| path.starts_with(start))
+}
+
+/// A runtime maps its `jit-PID.dump` only so that a recording will say where that is. Some add to the pid.
+fn is_jit_dump(path: &str) -> bool {
+    let middle = base_name(path)
+        .strip_prefix("jit-")
+        .and_then(|rest| rest.strip_suffix(".dump"));
+    middle.is_some_and(|middle| middle.starts_with(|first: char| first.is_ascii_digit()))
+}

@@ -1,0 +1,544 @@
+//! Turns records, in time order, into events.
+
+use std::fs::File;
+
+use super::attr::{Attr, Sample, Stamp};
+use super::chunk::{BRIEF, Item, NewChains};
+use super::copies::Copies;
+use super::deferred::Deferred;
+use super::header::Header;
+use super::heap_calls::{HeapCalls, Surroundings};
+use super::machine::{Machine, Task};
+use super::order::Batch;
+use super::stacks::{StackBuilder, UserPart};
+use super::words::{Record, Words};
+use super::{heap_calls, record};
+use crate::diagnostics::{Error, Gap, PerfNotice, Result, Warning};
+use crate::input::Unwind;
+use crate::input::shared::linux::{Translator, period_unit};
+use crate::model::{
+    AttachmentKind, Catalog, Event, Kind, KindId, Leaving, Map, Meaning, NO_CPU, Sink, StackId,
+    Unit,
+};
+
+/// How many records ahead memory is asked for.
+const AHEAD: usize = 16;
+/// How many walks of stacks are held at once.
+const MOST_UNWOUND: usize = 1 << 14;
+const TRACEPOINT: u32 = 2;
+
+pub struct Session<'a> {
+    catalog: &'a mut Catalog,
+    sink: &'a mut dyn Sink,
+    unwinder: &'a dyn Unwind,
+    header: Header,
+    /// Where records came from, if they can be read again.
+    file: Option<&'a File>,
+    machine: Machine,
+    stacks: Option<StackBuilder<'a>>,
+    translator: Translator,
+    /// By attribute.
+    kinds: Vec<KindId>,
+    /// By id, and by thread where each thread counts for itself: a counter's last value.
+    counters: Map<(u64, u32), u64>,
+    deferred: Deferred,
+    heap: Option<HeapCalls>,
+    latest: u64,
+    /// Losses as the buffers and as the events report them, which newer versions of perf both write.
+    lost: [u64; 2],
+    throttled: u64,
+    malformed: u64,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        catalog: &'a mut Catalog,
+        sink: &'a mut dyn Sink,
+        unwinder: &'a dyn Unwind,
+        header: Header,
+        file: Option<&'a File>,
+    ) -> Self {
+        Self {
+            stacks: sink.needs().stacks.then(|| StackBuilder::new(unwinder)),
+            catalog,
+            sink,
+            unwinder,
+            header,
+            file,
+            machine: Machine::default(),
+            translator: Translator::default(),
+            kinds: Vec::new(),
+            counters: Map::default(),
+            deferred: Deferred::default(),
+            heap: None,
+            latest: 0,
+            lost: [0; 2],
+            throttled: 0,
+            malformed: 0,
+        }
+    }
+
+    pub fn add_chains(&mut self, new: &NewChains) -> Result<()> {
+        self.stacks
+            .iter_mut()
+            .try_for_each(|stacks| stacks.chains.add(new))
+    }
+
+    pub fn take(&mut self, mut batch: Batch<'_>) -> Result<()> {
+        while batch.len() > 0 {
+            let changes = |&index: &usize| {
+                batch.kind(index) >= record::HEADER_ATTR
+                    || Machine::is_changed_by(batch.kind(index))
+            };
+            let copies_stacks =
+                self.stacks.is_some() && self.header.attrs.all.iter().any(Attr::copies_stacks);
+            // Until the machine next changes, stack copies can be unwound in any order.
+            let most = batch.len().min(if copies_stacks {
+                MOST_UNWOUND
+            } else {
+                usize::MAX
+            });
+            let change = if copies_stacks || self.kinds.is_empty() {
+                (0..most).find(changes)
+            } else {
+                None
+            };
+            let part = batch.split_off_first(change.map_or(most, |at| at + 1));
+            if part.kind(0) < record::HEADER_ATTR {
+                self.declare_kinds();
+            }
+            let unwound = if copies_stacks {
+                self.copies().unwind_all(part)?
+            } else {
+                Vec::new()
+            };
+            self.take_unwound(part, unwound)?;
+        }
+        Ok(())
+    }
+
+    /// `unwound` is empty, or has one for each record.
+    fn take_unwound(&mut self, batch: Batch<'_>, mut unwound: Vec<UserPart>) -> Result<()> {
+        for index in 0..batch.len() {
+            if let Some(stacks) = self.stacks.as_ref().filter(|_| index + AHEAD < batch.len()) {
+                stacks.chains.expect(batch.item(index + AHEAD).chain);
+            }
+            let item = batch.item(index);
+            if item.kept == BRIEF {
+                self.brief_sample(item)?;
+            } else if let Some(record) = batch.record(index) {
+                self.admit(
+                    &record,
+                    unwound
+                        .get_mut(index)
+                        .map(std::mem::take)
+                        .unwrap_or_default(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn brief_sample(
+        &mut self,
+        &Item {
+            time,
+            period,
+            pid,
+            tid,
+            cpu,
+            attr,
+            chain,
+            ..
+        }: &Item,
+    ) -> Result<()> {
+        let Some((&kind, attr)) = self
+            .kinds
+            .get(attr as usize)
+            .zip(self.header.attrs.all.get(attr as usize))
+        else {
+            self.malformed += 1;
+            return Ok(());
+        };
+        self.machine.advance_to(time);
+        let Task { thread, versions } = self.machine.task(self.catalog, pid, tid);
+        let stack = match &mut self.stacks {
+            Some(stacks) => {
+                stacks.numbered(self.catalog, &self.machine, attr, (pid, versions), chain)?
+            }
+            None => StackId::default(),
+        };
+        self.latest = time;
+        let mut event = Event {
+            time,
+            thread,
+            cpu,
+            period,
+            ..Event::new(kind, stack)
+        };
+        self.translator.explain(self.catalog, &mut event);
+        self.sink.event(self.catalog, &event)
+    }
+
+    fn copies(&self) -> Copies<'_> {
+        let Self {
+            catalog,
+            machine,
+            unwinder,
+            header,
+            file,
+            ..
+        } = self;
+        Copies {
+            catalog,
+            machine,
+            unwinder: *unwinder,
+            attrs: &header.attrs,
+            file: *file,
+        }
+    }
+
+    /// Declares the events that have been described since the last call.
+    fn declare_kinds(&mut self) {
+        let header = &mut self.header;
+        let catalog = &mut *self.catalog;
+        if self.kinds.len() == header.attrs.all.len() {
+            return;
+        }
+        catalog.host.arch = header.arch.clone();
+        catalog.host.release = header.release.clone();
+        catalog.host.attach(std::mem::take(&mut header.attachments));
+        for attr in &header.attrs.all[self.kinds.len()..] {
+            let layout = header
+                .layouts
+                .get(&attr.config)
+                .filter(|_| attr.source == TRACEPOINT);
+            let name = attr
+                .name
+                .clone()
+                .or(layout.map(|layout| layout.name.clone()))
+                .unwrap_or_else(|| attr.standard_name());
+            if name == heap_calls::EVENT {
+                self.kinds.push(
+                    self.heap
+                        .insert(HeapCalls::new(catalog, &mut self.translator))
+                        .carrier,
+                );
+                continue;
+            }
+            let sampled = attr.is_frequency || attr.rate > 1;
+            let unit = Some(period_unit(&name))
+                .filter(|unit| sampled || attr.reads_counters() || *unit == Unit::NANOSECONDS);
+            let frequency = (attr.is_frequency
+                && unit.as_ref().is_some_and(|unit| unit.name() == "cycles"))
+            .then_some(attr.rate);
+            let kind = Kind {
+                unit: unit.unwrap_or_default(),
+                sampled,
+                frequency,
+                decoder: layout.map(|layout| layout.clone() as _),
+                ..Kind::new(name)
+            };
+            self.kinds.push(self.translator.declare(catalog, kind));
+            self.machine.keeps_ended |= attr.is_bpf_output();
+            self.machine.places_data |=
+                layout.is_some_and(|layout| layout.name.contains("sys_enter"));
+            catalog.host.has_stack_copies |= attr.copies_stacks();
+            catalog.has_times |= attr.has_times();
+            catalog.frame_pointer_walk |= attr.walks_frame_pointers();
+        }
+        self.translator.pair_probes(catalog);
+    }
+
+    /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to come.
+    #[inline(never)]
+    fn admit(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+        if self.deferred.keeps(&self.header.attrs, record) {
+            self.release(false)
+        } else {
+            self.handle(record, user_part)
+        }
+    }
+
+    fn release(&mut self, at_end: bool) -> Result<()> {
+        while let Some((waiting, user_part)) = self.deferred.next_ready(at_end) {
+            self.handle(
+                &waiting.record(),
+                if user_part.is_empty() {
+                    UserPart::None
+                } else {
+                    UserPart::Deferred(user_part)
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn handle(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+        let mut words = Words(record.body);
+        let understood = match record.kind {
+            record::SAMPLE => return self.sample(record, user_part),
+            record::SWITCH | record::SWITCH_CPU_WIDE | record::EXIT => {
+                return self.side_band(record);
+            }
+            record::LOST => words
+                .u64()
+                .and(words.u64())
+                .map(|count| self.lost[0] = self.lost[0].saturating_add(count)),
+            // With this flag, a filter dropped them on purpose.
+            record::LOST_SAMPLES if record.misc & 1 << 15 != 0 => Some(()),
+            record::LOST_SAMPLES => words
+                .u64()
+                .map(|count| self.lost[1] = self.lost[1].saturating_add(count)),
+            record::THROTTLE => {
+                self.throttled += 1;
+                Some(())
+            }
+            record::FORK => {
+                self.fork(record)?;
+                self.machine
+                    .apply(self.catalog, record, &self.header, self.unwinder)
+            }
+            kind if Machine::is_changed_by(kind) => {
+                self.machine
+                    .apply(self.catalog, record, &self.header, self.unwinder)
+            }
+            _ => {
+                self.header.take_record(record);
+                Some(())
+            }
+        };
+        self.malformed += u64::from(understood.is_none());
+        self.machine.check_size()
+    }
+
+    #[inline]
+    fn sample(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+        let attrs = &self.header.attrs;
+        let parsed = attrs.owner(record).and_then(|index| {
+            Some((
+                *self.kinds.get(index)?,
+                &attrs.all[index],
+                attrs.all[index].sample(record.body)?,
+            ))
+        });
+        let Some((kind, attr, mut sample)) = parsed else {
+            self.malformed += 1;
+            return Ok(());
+        };
+        if let Some(heap) = self.heap.as_mut().filter(|heap| heap.carrier == kind) {
+            self.machine.advance_to(sample.stamp.time);
+            let around = Surroundings {
+                catalog: self.catalog,
+                machine: &mut self.machine,
+                sink: self.sink,
+            };
+            return heap.take(sample.raw, sample.stamp.time, around);
+        }
+        let mut record = *record;
+        if attr.is_bpf_output()
+            && !sample.raw.is_empty()
+            && self.catalog[kind].answers_to("offcpu-time")
+        {
+            self.malformed += u64::from(sample.unpack_off_cpu().is_none());
+            record.chain = None;
+        }
+        let Sample {
+            stamp,
+            period,
+            raw: payload,
+            ..
+        } = sample;
+        if !attr.has_chains() && !payload.is_empty() {
+            // An allocation's own address is in the allocator, but its payload has the caller's.
+            let caller = self.catalog[kind]
+                .decoder
+                .as_ref()
+                .and_then(|decoder| decoder.field(payload, "call_site")?.as_int());
+            sample.ip = caller
+                .map(|caller| (caller as u64).saturating_sub(1))
+                .or(sample.ip);
+        }
+        // `perf record --off-cpu` writes its sums last, with times that are not times.
+        self.latest = if stamp.time < u64::MAX << 32 {
+            stamp.time
+        } else {
+            self.latest
+        };
+        self.machine.advance_to(self.latest);
+        let stack = match &mut self.stacks {
+            Some(stacks) => stacks.stack(
+                self.catalog,
+                &self.machine,
+                (attr, &record),
+                &sample,
+                user_part,
+            )?,
+            None => StackId::default(),
+        };
+        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
+        let mut event = Event {
+            time: self.latest,
+            thread,
+            cpu: stamp.cpu,
+            period,
+            payload,
+            ..Event::new(kind, stack)
+        };
+        let mut emit = |mut event: Event<'_>| {
+            let known_locks = self.catalog.locks.all.len();
+            self.translator.explain(self.catalog, &mut event);
+            for lock in &mut self.catalog.locks.all[known_locks..] {
+                lock.place = self.machine.data_place(stamp.pid, lock.address);
+            }
+            self.sink.event(self.catalog, &event)
+        };
+        if !attr.reads_counters() || sample.counters().next().is_none() {
+            return emit(event);
+        }
+        for (id, total) in sample.counters() {
+            let last = self
+                .counters
+                .entry((id, if attr.is_inherited { stamp.tid } else { 0 }))
+                .or_default();
+            event.period = total.saturating_sub(std::mem::replace(last, total));
+            if let Some(&kind) = attrs
+                .index_of(id)
+                .and_then(|index| self.kinds.get(index))
+                .filter(|_| event.period > 0)
+            {
+                emit(Event { kind, ..event })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells of a new thread, unless perf made the record up for one that was already there.
+    fn fork(&mut self, record: &Record<'_>) -> Result<()> {
+        let mut words = Words(record.body);
+        let [_, Some(parent_pid), Some(child), Some(parent)] = [(); 4].map(|()| words.u32()) else {
+            return Ok(());
+        };
+        let attrs = &self.header.attrs;
+        let stamp = attrs
+            .owner(record)
+            .and_then(|index| attrs.all[index].stamp(record.body));
+        let Some(Stamp {
+            time: time @ 1..,
+            cpu,
+            ..
+        }) = stamp
+        else {
+            return Ok(());
+        };
+        let kind = self.translator.side_band(self.catalog);
+        let thread = self.machine.thread(self.catalog, parent_pid, parent);
+        let meaning = Meaning::Fork(child.into());
+        self.sink.event(
+            self.catalog,
+            &Event {
+                time,
+                thread,
+                cpu,
+                meaning,
+                ..Event::new(kind, StackId::default())
+            },
+        )
+    }
+
+    fn side_band(&mut self, record: &Record<'_>) -> Result<()> {
+        let attrs = &self.header.attrs;
+        let Some(attr) = attrs.owner(record).map(|index| &attrs.all[index]) else {
+            return Ok(());
+        };
+        let Some(stamp) = attr.stamp(record.body) else {
+            return Ok(());
+        };
+        if record.kind == record::EXIT {
+            self.machine.end_thread(stamp.pid, stamp.tid);
+            if let Some(stitcher) = self
+                .stacks
+                .as_mut()
+                .and_then(|stacks| stacks.stitcher.as_mut())
+            {
+                stitcher.forget(stamp.tid);
+            }
+        }
+        let meaning = match (record.kind, record.misc >> 13 & 3) {
+            (record::EXIT, _) => Meaning::ThreadEnd,
+            (_, 0b01) => Meaning::SwitchOut(Leaving::Blocked),
+            (_, 0b11) => Meaning::SwitchOut(Leaving::Preempted),
+            // `trace record` ends with a return to no CPU for each thread that was still blocked.
+            _ if attr.has_cpus() && stamp.cpu == NO_CPU => Meaning::Plain,
+            _ => Meaning::SwitchIn,
+        };
+        let kind = self.translator.side_band(self.catalog);
+        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
+        self.sink.event(
+            self.catalog,
+            &Event {
+                time: stamp.time,
+                thread,
+                cpu: stamp.cpu,
+                meaning,
+                ..Event::new(kind, StackId::default())
+            },
+        )
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.release(true)?;
+        if self.header.attrs.all.is_empty() {
+            return Err(Error::input(
+                "truncated or damaged: it ends before it says which events it has",
+            ));
+        }
+        let has_tracepoints = self
+            .header
+            .attrs
+            .all
+            .iter()
+            .any(|attr| attr.source == TRACEPOINT);
+        if self.header.damage.is_some() && has_tracepoints && self.header.layouts.is_empty() {
+            self.catalog.warn(PerfNotice::NoEventDescriptions);
+        }
+        self.catalog.host.epoch_offset = self.header.epoch_offset;
+        self.catalog.host.attach(self.header.attachments);
+        let gaps = self
+            .catalog
+            .host
+            .attached(0, AttachmentKind::Gaps)
+            .map(serde_json::from_slice::<Vec<Gap>>);
+        if self.header.has_unreadable_attachments || matches!(gaps, Some(Err(_))) {
+            self.catalog.warn(PerfNotice::UnreadableAttachments);
+        }
+        self.catalog.lost_events = self.lost[0].max(self.lost[1]);
+        let samples = self.translator.events;
+        self.translator.finish(self.catalog);
+        for gap in gaps.into_iter().flatten().flatten() {
+            if let Gap::HeapCallsLost { calls, .. } = gap {
+                self.catalog.lost_events = self.catalog.lost_events.saturating_add(calls);
+            }
+            self.catalog.warn(gap);
+        }
+        self.heap
+            .into_iter()
+            .for_each(|heap| heap.finish(self.catalog));
+        self.stacks
+            .into_iter()
+            .for_each(|stacks| stacks.finish(self.catalog));
+        if let times @ 1.. = self.throttled {
+            // Each time costs the samples of the rest of a scheduler tick, which are some ten at the rates that cause it.
+            self.catalog.warn(
+                Warning::from(PerfNotice::Throttled { times })
+                    .affecting(times.saturating_mul(10), samples),
+            );
+        }
+        if let count @ 1.. = self.malformed {
+            self.catalog.warn(PerfNotice::BadRecords { count });
+        }
+        Ok(())
+    }
+}

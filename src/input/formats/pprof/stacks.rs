@@ -1,0 +1,290 @@
+//! The stacks of a pprof file. Strings, functions, locations and whole stacks are shared, and each is worked on once.
+
+use std::ops::Range;
+
+use regex_lite::{Regex, RegexBuilder};
+
+use super::file::File;
+use super::tables::Tables;
+use crate::diagnostics::{Error, ReadingNotice, Result};
+use crate::input::formats::text::hex;
+use crate::input::shared::linux::user_module;
+use crate::model::pprof::{Function, Location, Mapping};
+use crate::model::{
+    Catalog, Declaration, Fingerprint, Fingerprints, Frame, FrameId, Map, Module, ModuleId,
+    NamedFrame, StackId, StrId, limits,
+};
+
+/// No longer text is a path, a build id, or a name that a writer would mark as its own.
+const LONGEST_NAME: usize = 4096;
+
+/// The frames of a location.
+struct Place {
+    /// Its part of the frames of all locations, innermost first.
+    frames: Range<u32>,
+    /// How many of the first frames are the profiler's, or inside one that is.
+    dropped: u32,
+}
+
+/// A function's strings, as the catalog has them.
+#[derive(Clone, Copy)]
+struct Named {
+    name: StrId,
+    file: StrId,
+    start_line: u32,
+    is_dropped: bool,
+}
+
+/// `drop_frames` and `keep_frames`.
+struct Dropping {
+    drop: Regex,
+    keep: Option<Regex>,
+}
+
+impl Dropping {
+    fn new(drop: &str, keep: &str) -> Result<Option<Self>, regex_lite::Error> {
+        let whole = |pattern: &str| {
+            let compile = || {
+                RegexBuilder::new(&format!("^(?:{pattern})$"))
+                    .size_limit(1 << 19)
+                    .build()
+            };
+            (!pattern.is_empty()).then(compile).transpose()
+        };
+        let Some(drop) = whole(drop)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            drop,
+            keep: whole(keep)?,
+        }))
+    }
+
+    /// Names are matched without their parameters.
+    fn drops(&self, name: &str) -> bool {
+        let name = name.strip_prefix('.').unwrap_or(name);
+        let opens_parameters = |&at: &usize| {
+            let is_call_operator = name[..at].ends_with("operator") && name[at..].starts_with("()");
+            !is_call_operator && !name[at..].starts_with("(anonymous namespace)")
+        };
+        let end = name
+            .match_indices('(')
+            .map(|(at, _)| at)
+            .find(opens_parameters);
+        let name = &name[..end.unwrap_or(name.len())];
+        name.len() <= LONGEST_NAME
+            && self.drop.is_match(name)
+            && !self.keep.as_ref().is_some_and(|keep| keep.is_match(name))
+    }
+}
+
+pub struct Stacks {
+    /// By location id.
+    places: Map<u64, Place>,
+    frames: Vec<FrameId>,
+    /// Numbers the distinct lists of location ids, for `stacks`.
+    lists: Fingerprints,
+    stacks: Vec<StackId>,
+}
+
+impl Stacks {
+    pub fn new(file: &File<'_>, tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Self> {
+        let functions = functions(file, tables, catalog)?;
+        let mut mappings = Map::default();
+        let mut mapping = Mapping::default();
+        for entry in file.mappings.entries() {
+            entry.decode_into(&mut mapping)?;
+            mappings.insert(mapping.id, (mapping, module(tables, catalog, &mapping)?));
+        }
+        let mut places = Map::default();
+        let mut frames = Vec::new();
+        let mut location = Location::default();
+        let mut lines = 0;
+        for entry in file.locations.entries() {
+            entry.decode_into(&mut location)?;
+            lines += location.line.len();
+            limits::check_count(lines, limits::PPROF_LINES, "lines in its locations")?;
+            // As in pprof's own decoder, an id that no mapping has means that the location has none.
+            let mapping = mappings.get(&location.mapping_id).copied();
+            places.insert(
+                location.id,
+                place(catalog, &location, mapping, &functions, &mut frames)?,
+            );
+        }
+        Ok(Self {
+            places,
+            frames,
+            lists: Fingerprints::default(),
+            stacks: Vec::new(),
+        })
+    }
+
+    /// The stack of these locations, which are innermost first.
+    pub fn get(&mut self, catalog: &mut Catalog, ids: &[u64]) -> Result<StackId> {
+        if let Some(&stack) = self.stacks.get(
+            self.lists
+                .number(Fingerprint::of(bytemuck::cast_slice(ids))) as usize,
+        ) {
+            return Ok(stack);
+        }
+        limits::check_depth(ids.len())?;
+        let place = |id| {
+            self.places
+                .get(id)
+                .ok_or_else(|| Error::input(format!("location {id} is out of range")))
+        };
+        let places: Vec<_> = ids.iter().map(place).collect::<Result<_>>()?;
+        // The outermost frames stay even if they match, so that no stack is dropped whole.
+        let first_own = places
+            .iter()
+            .rposition(|place| place.dropped == 0)
+            .unwrap_or(0);
+        let cut = places[..first_own]
+            .iter()
+            .rposition(|place| place.dropped > 0);
+        let mut frames = Vec::new();
+        for (index, place) in places.iter().enumerate().skip(cut.unwrap_or(0)) {
+            let start = place.frames.start + if Some(index) == cut { place.dropped } else { 0 };
+            frames.extend(&self.frames[start as usize..place.frames.end as usize]);
+            limits::check_depth(frames.len())?;
+        }
+        let stack = catalog.stack(&frames)?;
+        self.stacks.push(stack);
+        Ok(stack)
+    }
+}
+
+/// By id.
+fn functions(
+    file: &File<'_>,
+    tables: &Tables<'_>,
+    catalog: &mut Catalog,
+) -> Result<Map<u64, Named>> {
+    let profile = tables.profile;
+    let dropping = Dropping::new(
+        tables.string(profile.drop_frames)?,
+        tables.string(profile.keep_frames)?,
+    );
+    let dropping = dropping.unwrap_or_else(|error| {
+        catalog.warn(ReadingNotice::BadDropFrames {
+            cause: error.to_string(),
+        });
+        None
+    });
+    let mut adopted = Map::<i64, StrId>::default();
+    let mut adopt = |index: i64| -> Result<StrId> {
+        let text = tables.string(index)?;
+        Ok(*adopted
+            .entry(index)
+            .or_insert_with(|| catalog.frame_strings.intern(text)))
+    };
+    let mut verdicts = Map::<i64, bool>::default();
+    let mut named = |function: &Function| {
+        let name = if function.name == 0 {
+            function.system_name
+        } else {
+            function.name
+        };
+        let text = tables.string(name)?;
+        let is_dropped = dropping
+            .as_ref()
+            .is_some_and(|rule| *verdicts.entry(name).or_insert_with(|| rule.drops(text)));
+        let start_line = function.start_line.try_into().unwrap_or(0);
+        Ok((
+            function.id,
+            Named {
+                name: adopt(name)?,
+                file: adopt(function.filename)?,
+                start_line,
+                is_dropped,
+            },
+        ))
+    };
+    let mut function = Function::default();
+    file.functions
+        .entries()
+        .map(|entry| {
+            entry
+                .decode_into(&mut function)
+                .and_then(|()| named(&function))
+        })
+        .collect()
+}
+
+fn module(tables: &Tables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Result<ModuleId> {
+    let digits = tables.string(mapping.build_id)?;
+    let path = tables.string(mapping.filename)?;
+    if path.len().max(digits.len()) > LONGEST_NAME {
+        return Err(Error::input(format!(
+            "mapping {} has a name longer than the limit of {LONGEST_NAME} bytes",
+            mapping.id
+        )));
+    }
+    let build_id: Option<_> = digits
+        .as_bytes()
+        .chunks(2)
+        .map(|pair| hex(pair).map(|byte| byte as u8))
+        .collect();
+    Ok(catalog.module(Module {
+        build_id: build_id.unwrap_or_default(),
+        ..user_module(path)
+    }))
+}
+
+/// Appends the frames of a location to `frames`.
+fn place(
+    catalog: &mut Catalog,
+    location: &Location,
+    mapping: Option<(Mapping, ModuleId)>,
+    functions: &Map<u64, Named>,
+    frames: &mut Vec<FrameId>,
+) -> Result<Place> {
+    let module = mapping.map(|(_, module)| module).unwrap_or_default();
+    let start = frames.len();
+    let mut dropped = 0;
+    if location.line.is_empty() {
+        // Writers have already moved return addresses back into their calls.
+        let address = mapping.map_or(location.address, |(mapping, _)| {
+            location
+                .address
+                .wrapping_sub(mapping.memory_start)
+                .wrapping_add(mapping.file_offset)
+        });
+        frames.push(catalog.frame(Frame::Address { module, address }));
+    }
+    for (depth, line) in (1..).zip(&location.line) {
+        let function = functions.get(&line.function_id).ok_or_else(|| {
+            let (location, function) = (location.id, line.function_id);
+            Error::input(format!(
+                "location {location} refers to function {function}, which is out of range"
+            ))
+        })?;
+        // For compiled code, some writers give the file of whatever was inlined at the address.
+        let is_declared_there = function.start_line > 0 || location.address == 0;
+        let declared = Declaration {
+            file: function.file,
+            line: function.start_line,
+            column: 0,
+        };
+        frames.push(catalog.frame(Frame::Named(NamedFrame {
+            declared: if is_declared_there {
+                declared
+            } else {
+                Declaration::default()
+            },
+            name: function.name,
+            module,
+            file: function.file,
+            line: line.line.try_into().unwrap_or(0),
+            address: location.address,
+            inlined: depth < location.line.len(),
+        })));
+        if function.is_dropped {
+            dropped = depth as u32;
+        }
+    }
+    Ok(Place {
+        frames: start as u32..frames.len() as u32,
+        dropped,
+    })
+}

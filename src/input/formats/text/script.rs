@@ -1,0 +1,386 @@
+//! `perf script` text: recognises its shape, and turns what the workers parse into events.
+
+use std::sync::Arc;
+
+use super::script_line::{Anchor, FrameLine, Heading};
+use super::script_shape::anchor;
+use super::script_worker::{Entry, Parsed, ScriptWorker};
+use super::{BadLines, TextFields, chunks, content_lines, decimal};
+use crate::diagnostics::Result;
+use crate::input::shared::linux::{KERNEL, Translator, period_unit, user_module};
+use crate::input::{Format, Reading};
+use crate::model::{
+    Addressing, Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning,
+    Module, NO_CPU, NamedFrame, Sink, StackId, StackQueue, Thread, ThreadId, Unit, Weight,
+};
+
+pub const FORMAT: Format = Format {
+    name: "perf script text",
+    recognise: |head| anchor(head).is_some(),
+    read,
+    conventions: &Conventions::LINUX_EVENTS,
+};
+
+/// The kernel's default limit on a call chain. The text does not say which was in force.
+const USUAL_DEPTH_LIMIT: usize = 127;
+
+fn read(
+    Reading {
+        source,
+        catalog,
+        sink,
+        ..
+    }: Reading<'_>,
+) -> Result<()> {
+    let head = source.window();
+    let mut wanted = source.window().len();
+    let mut found = anchor(head);
+    let setting = |name: &str| {
+        let lines = head
+            .split(|&byte| byte == b'\n')
+            .take_while(|line| line.starts_with(b"#") || line.trim_ascii().is_empty());
+        lines
+            .filter_map(|line| line.strip_prefix(name.as_bytes()))
+            .map(|value| String::from_utf8_lossy(value.trim_ascii()).into_owned())
+            .next()
+    };
+    catalog.host.arch = setting("# arch :").unwrap_or_default();
+    catalog.host.release = setting("# os release :").unwrap_or_default();
+    while found.is_none() && source.peek(wanted * 2).len() > wanted {
+        found = anchor(source.window());
+        wanted *= 2;
+    }
+    let anchor = found.unwrap_or(Anchor::Time);
+    let whole_lines = &source.window()[..memchr::memrchr(b'\n', source.window()).unwrap_or(0)];
+    let headings = content_lines(whole_lines)
+        .filter(|line| !line.starts_with(b"\t"))
+        .filter_map(|line| Heading::parse(line, anchor, true));
+    // A few lines may be perf's own messages.
+    let without_ids = headings
+        .filter(|heading| anchor != Anchor::Bare || !heading.comm.contains(&b':'))
+        .take(200)
+        .map(|heading| heading.tid.is_none());
+    let (lacking, all) = without_ids.fold((0, 0), |(lacking, all), lacks| {
+        (lacking + usize::from(lacks), all + 1)
+    });
+    let has_ids = lacking * 10 <= all;
+    catalog.has_times = anchor == Anchor::Time;
+    let mut reader = Reader {
+        wants_stacks: sink.needs().stacks,
+        ..Reader::default()
+    };
+    chunks::parse(
+        source,
+        || ScriptWorker::new(anchor, has_ids),
+        |worker, parsed| reader.take(catalog, sink, worker, parsed),
+    )?;
+    reader.bad_lines.report(catalog, "perf script text");
+    // A longer chain shows that the limit was another, or that the stacks were unwound later.
+    reader.translator.note_cut_stacks(
+        catalog,
+        if reader.deepest == USUAL_DEPTH_LIMIT {
+            reader.at_usual_limit
+        } else {
+            0
+        },
+        USUAL_DEPTH_LIMIT,
+    );
+    catalog.frame_pointer_walk = reader.deepest > 1 && catalog.modules.len() > 1;
+    reader.translator.finish(catalog);
+    Ok(())
+}
+
+#[derive(Default)]
+struct Reader {
+    wants_stacks: bool,
+    translator: Translator,
+    /// By worker, and then by the worker's number for a line.
+    frames: Vec<Vec<FrameId>>,
+    /// Some frames depend on their neighbours: bare addresses, and those marked as inlined.
+    needs_context: bool,
+    kinds: Map<Vec<u8>, KindId>,
+    threads: Map<(Option<u32>, Option<u32>), ThreadId>,
+    stack: Vec<FrameId>,
+    queue: StackQueue<FrameId>,
+    lines: u64,
+    bad_lines: BadLines,
+    deepest: usize,
+    at_usual_limit: u64,
+}
+
+impl Reader {
+    fn take(
+        &mut self,
+        catalog: &mut Catalog,
+        sink: &mut dyn Sink,
+        worker: usize,
+        parsed: Parsed,
+    ) -> Result<()> {
+        self.frames
+            .resize_with(self.frames.len().max(worker + 1), Vec::new);
+        if parsed.is_reset {
+            self.frames[worker].clear();
+        }
+        for line in &parsed.new_frames {
+            let frame = self.frame(catalog, line);
+            self.frames[worker].push(frame);
+        }
+        let is_sample =
+            |entry: &&Entry| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
+        for entry in parsed.entries.iter().filter(is_sample) {
+            self.queue_stack(catalog, worker, &parsed.frames[entry.frames.clone()]);
+        }
+        let mut stacks = catalog.stacks.add_all(&mut self.queue)?.into_iter();
+        for entry in &parsed.entries {
+            let name = &parsed.text[entry.event.clone()];
+            let payload = &parsed.text[entry.payload.clone()];
+            let Heading {
+                cpu, time, period, ..
+            } = entry.numbers;
+            let thread = self.thread(catalog, entry, &parsed.text[entry.comm.clone()]);
+            let cpu = cpu.unwrap_or(NO_CPU);
+            let time = time.unwrap_or(0);
+            if let Some(record) = name.strip_prefix(b"PERF_RECORD_") {
+                if let Some(fork) = Fork::parse(record) {
+                    let event = Event::new(self.translator.side_band(catalog), StackId::default());
+                    let thread = self.parent(catalog, &fork, thread);
+                    sink.event(
+                        catalog,
+                        &Event {
+                            time,
+                            thread,
+                            cpu,
+                            meaning: Meaning::Fork(fork.child),
+                            ..event
+                        },
+                    )?;
+                } else if let Some(meaning) = side_band(catalog, record, payload) {
+                    let event = Event::new(self.translator.side_band(catalog), StackId::default());
+                    sink.event(
+                        catalog,
+                        &Event {
+                            time,
+                            thread,
+                            cpu,
+                            meaning,
+                            ..event
+                        },
+                    )?;
+                }
+                continue;
+            }
+            let stack = stacks.next().unwrap_or_default();
+            let kind = self.kind(catalog, name, period);
+            let mut event = Event {
+                time,
+                thread,
+                cpu,
+                period: period.unwrap_or(1),
+                payload,
+                ..Event::new(kind, stack)
+            };
+            if name == b"samples" {
+                event.count = event.period;
+            }
+            self.translator.explain(catalog, &mut event);
+            sink.event(catalog, &event)?;
+        }
+        self.bad_lines.append(&parsed.bad_lines, self.lines);
+        self.lines += parsed.lines;
+        if parsed.is_cut {
+            catalog.cut(format!(
+                "truncated inside the sample at line {}",
+                self.lines
+            ));
+        }
+        Ok(())
+    }
+
+    fn frame(&mut self, catalog: &mut Catalog, line: &FrameLine) -> FrameId {
+        let path = String::from_utf8_lossy(line.module.as_deref().unwrap_or_default());
+        let module = catalog.module(match &line.symbol {
+            _ if path == KERNEL => Module::new(KERNEL, Addressing::Kernel),
+            None if !path.is_empty() && line.offset.is_some() => user_module(&path),
+            _ => Module::new(path, Addressing::Opaque),
+        });
+        let &FrameLine {
+            address, inlined, ..
+        } = line;
+        self.needs_context |= inlined || line.symbol.is_none();
+        let Some(symbol) = &line.symbol else {
+            let is_offset = catalog[module].addressing == Addressing::FileOffset;
+            return catalog.frame(Frame::Address {
+                module,
+                address: line.offset.filter(|_| is_offset).unwrap_or(address),
+            });
+        };
+        let name = catalog.frame_strings.intern_lossy(symbol);
+        let file = catalog.frame_strings.intern_lossy(&line.file);
+        catalog.frame(Frame::Named(NamedFrame {
+            name,
+            module,
+            file,
+            line: line.line,
+            address,
+            inlined,
+            ..NamedFrame::default()
+        }))
+    }
+
+    fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) {
+        self.deepest = self.deepest.max(numbers.len());
+        self.at_usual_limit += u64::from(numbers.len() == USUAL_DEPTH_LIMIT);
+        if !self.wants_stacks {
+            return;
+        }
+        self.stack.clear();
+        let frames = &self.frames[worker];
+        self.stack
+            .extend(numbers.iter().map(|&number| frames[number as usize]));
+        for at in (0..self.stack.len()).rev().filter(|_| self.needs_context) {
+            let frame = |at: usize| {
+                numbers
+                    .get(at)
+                    .map(|&number| catalog[self.frames[worker][number as usize]])
+            };
+            let in_kernel = |frame: Frame| catalog[frame.module()].is_kernel();
+            let corrected = match catalog[self.stack[at]] {
+                this @ Frame::Address { module, address }
+                    if at > 0 && frame(at - 1).map(in_kernel) == Some(in_kernel(this)) =>
+                {
+                    Frame::Address {
+                        module,
+                        address: address.saturating_sub(1),
+                    }
+                }
+                // perf calls the enclosing function inlined too, when its name in DWARF is not its symbol's.
+                Frame::Named(named) if named.inlined => {
+                    match catalog[*self.stack.get(at + 1).unwrap_or(&self.stack[at])] {
+                        // An inlined frame's line does not name its module, which is that of the frame around it.
+                        Frame::Named(outer)
+                            if outer.address == named.address && at + 1 < self.stack.len() =>
+                        {
+                            Frame::Named(NamedFrame {
+                                module: outer.module,
+                                ..named
+                            })
+                        }
+                        _ => Frame::Named(NamedFrame {
+                            inlined: false,
+                            ..named
+                        }),
+                    }
+                }
+                _ => continue,
+            };
+            self.stack[at] = catalog.frame(corrected);
+        }
+        self.queue.push_whole(&self.stack);
+    }
+
+    fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {
+        if let Some(&kind) = self.kinds.get(name) {
+            return kind;
+        }
+        let text = if name.is_empty() {
+            "samples".into()
+        } else {
+            String::from_utf8_lossy(name)
+        };
+        let unit = period.map_or(Unit::SAMPLES, |_| {
+            if name.is_empty() {
+                Unit::named("events")
+            } else {
+                period_unit(&text)
+            }
+        });
+        // Tracepoints, whose names have a group, log every event; perf prints no period for them.
+        let sampled = period.is_some()
+            || !text.contains(':')
+            || text.rsplit(':').next().is_some_and(|tail| tail.len() <= 3);
+        let kind = self.translator.declare(
+            catalog,
+            Kind {
+                unit,
+                sampled,
+                is_column: Weight::from(&*text).is_timed(),
+                decoder: Some(Arc::new(TextFields)),
+                ..Kind::new(text)
+            },
+        );
+        self.kinds.insert(name.to_vec(), kind);
+        kind
+    }
+
+    fn thread(&mut self, catalog: &mut Catalog, entry: &Entry, comm: &[u8]) -> ThreadId {
+        let Heading { pid, tid, .. } = entry.numbers;
+        let known = self.threads.entry((pid, tid)).or_default();
+        if *known == ThreadId::default() || catalog.thread_name(*known).as_bytes() != comm {
+            let name = catalog.strings.intern_lossy(comm);
+            *known = catalog.thread(Thread {
+                id: tid.unwrap_or(0).into(),
+                pid,
+                name,
+            });
+        }
+        *known
+    }
+
+    /// perf may print a fork under the child, which has its parent's name.
+    fn parent(&self, catalog: &mut Catalog, fork: &Fork, printed: ThreadId) -> ThreadId {
+        let printed = catalog[printed];
+        let pid = printed.pid.map(|_| fork.parent_pid);
+        let known = self.threads.get(&(pid, Some(fork.parent))).copied();
+        known.unwrap_or_else(|| {
+            catalog.thread(Thread {
+                id: fork.parent.into(),
+                pid,
+                ..printed
+            })
+        })
+    }
+}
+
+/// `FORK(PID:TID):(PID:TID)`, the child and then its parent.
+struct Fork {
+    child: u64,
+    parent_pid: u32,
+    parent: u32,
+}
+
+impl Fork {
+    fn parse(record: &[u8]) -> Option<Self> {
+        let ids = record
+            .strip_prefix(b"FORK")?
+            .split(|byte| b"():".contains(byte))
+            .filter_map(decimal);
+        let [_, child, parent_pid, parent] = ids.collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            child,
+            parent_pid: parent_pid.try_into().ok()?,
+            parent: parent.try_into().ok()?,
+        })
+    }
+}
+
+/// What a `PERF_RECORD_` line means to an analysis, if anything.
+fn side_band(catalog: &mut Catalog, record: &[u8], rest: &[u8]) -> Option<Meaning<'static>> {
+    match record {
+        b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT preempt") => {
+            Some(Meaning::SwitchOut(Leaving::Preempted))
+        }
+        b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT") => {
+            Some(Meaning::SwitchOut(Leaving::Blocked))
+        }
+        b"SWITCH" | b"SWITCH_CPU_WIDE" => Some(Meaning::SwitchIn),
+        b"LOST" => {
+            catalog.lost_events = catalog
+                .lost_events
+                .saturating_add(rest.rsplit(|&byte| byte == b' ').next().and_then(decimal)?);
+            None
+        }
+        _ => record.starts_with(b"EXIT").then_some(Meaning::ThreadEnd),
+    }
+}

@@ -1,0 +1,303 @@
+//! Parses chunks of `perf script` text. Nearly every frame line has been seen before, so each is parsed once.
+
+use std::ops::Range;
+
+use super::BadLines;
+use super::chunks::Worker;
+use super::known_lines::{KnownLines, LineId};
+use super::script_headings::RecentHeadings;
+use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
+
+/// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
+const MOST_REMEMBERED_BYTES: usize = 64 << 20;
+
+/// One heading, with its text as ranges of [`Parsed::text`] and its frames as a range of [`Parsed::frames`].
+#[derive(Default)]
+pub struct Entry {
+    pub numbers: Heading<'static>,
+    pub comm: Range<usize>,
+    pub event: Range<usize>,
+    pub payload: Range<usize>,
+    pub frames: Range<usize>,
+    pub has_chain: bool,
+}
+
+#[derive(Default)]
+pub struct Parsed {
+    /// The worker has started numbering its frames afresh.
+    pub is_reset: bool,
+    /// What the worker's next numbers stand for.
+    pub new_frames: Vec<FrameLine>,
+    pub entries: Vec<Entry>,
+    pub frames: Vec<u32>,
+    pub text: Vec<u8>,
+    pub lines: u64,
+    pub bad_lines: BadLines,
+    /// The text ends inside its last sample, which is left out.
+    pub is_cut: bool,
+}
+
+pub struct ScriptWorker {
+    anchor: Anchor,
+    has_ids: bool,
+    headings: RecentHeadings,
+    /// Lines with their endings. A source line has the number of its frame before it.
+    lines: KnownLines,
+    frames: Vec<FrameLine>,
+    /// By frame, whether its line has no indent.
+    is_unindented: Vec<bool>,
+}
+
+impl Worker for ScriptWorker {
+    type Parsed = Parsed;
+
+    fn last_record(&self, text: &[u8]) -> Option<usize> {
+        let mut end = memchr::memrchr(b'\n', text)?;
+        loop {
+            let start = memchr::memrchr(b'\n', &text[..end])? + 1;
+            let line = text[start..end].trim_ascii_end();
+            let starts_sample = match self.anchor {
+                Anchor::Absent => {
+                    line.is_empty() || (line.starts_with(b" ") && FrameLine::parse(line).is_some())
+                }
+                _ => self.heading(line).is_some(),
+            };
+            if starts_sample {
+                return Some(start);
+            }
+            end = start - 1;
+        }
+    }
+
+    fn parse(&mut self, mut rest: &[u8]) -> Parsed {
+        let mut parsed = Parsed {
+            is_reset: self.lines.size() > MOST_REMEMBERED_BYTES,
+            ..Parsed::default()
+        };
+        if parsed.is_reset {
+            *self = Self::new(self.anchor, self.has_ids);
+        }
+        parsed.frames.reserve(rest.len() / 48);
+        let known = self.frames.len();
+        let mut previous = None;
+        let mut is_open = false;
+        while !rest.is_empty() {
+            parsed.lines += 1;
+            if let Some(guess) = previous.and_then(|previous| self.lines.follower(previous))
+                && let Some(after) = rest.strip_prefix(self.lines.text(guess))
+            {
+                parsed.frames.extend(self.lines.frame(guess));
+                previous = Some(guess);
+                rest = after;
+                continue;
+            }
+            let text;
+            (text, rest) =
+                rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
+            let line = self.line(text, &mut is_open, &mut parsed);
+            if let Some((previous, line)) = previous.zip(line).filter(|_| text.ends_with(b"\n")) {
+                self.lines.set_follower(previous, line);
+            }
+            previous = line;
+        }
+        let mut end = parsed.frames.len();
+        parsed
+            .entries
+            .iter_mut()
+            .rev()
+            .for_each(|entry| entry.frames.end = std::mem::replace(&mut end, entry.frames.start));
+        if parsed.is_cut {
+            parsed.entries.pop();
+        }
+        parsed.new_frames = self.frames[known..].to_vec();
+        parsed
+    }
+}
+
+impl ScriptWorker {
+    pub fn new(anchor: Anchor, has_ids: bool) -> Self {
+        Self {
+            anchor,
+            has_ids,
+            headings: RecentHeadings::default(),
+            lines: KnownLines::default(),
+            frames: Vec::new(),
+            is_unindented: Vec::new(),
+        }
+    }
+
+    fn heading<'a>(&self, line: &'a [u8]) -> Option<Heading<'a>> {
+        let is_indented = line.starts_with(b" ");
+        let heading = Heading::parse(line, self.anchor, self.has_ids)
+            .filter(|_| !line.is_empty() && !line.starts_with(b"\t") && !line.starts_with(b"#"))?;
+        // Only a sample without a call chain has spaces before its name, and it has a frame after.
+        let is_whole = if heading.comm.is_empty() {
+            heading.has_numbers()
+        } else {
+            !heading.frame.is_empty()
+        };
+        (self.anchor == Anchor::Time
+            || !is_indented
+            || is_whole
+            || (self.anchor == Anchor::Event && heading.tid.is_some()))
+        .then_some(heading)
+    }
+
+    /// The line that `key` is. `parse` gives its frame, if it is one.
+    #[inline]
+    fn intern(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> LineId {
+        self.lines.find(key).unwrap_or_else(|| {
+            let number = parse(self).map(|frame| {
+                self.frames.push(frame);
+                self.is_unindented
+                    .push(key.first().is_some_and(u8::is_ascii_hexdigit));
+                self.frames.len() as u32 - 1
+            });
+            self.lines.add(key, number)
+        })
+    }
+
+    /// The number of the frame that `key` stands for, if it is one.
+    #[inline]
+    fn number(
+        &mut self,
+        key: &[u8],
+        parse: impl FnOnce(&Self) -> Option<FrameLine>,
+    ) -> Option<u32> {
+        let line = self.intern(key, parse);
+        self.lines.frame(line)
+    }
+
+    /// Whether the last line was a frame without an indent, so that the next may well be another.
+    fn is_in_unindented_chain(&self, parsed: &Parsed) -> bool {
+        let is_unindented = |&frame: &u32| self.is_unindented[frame as usize];
+        parsed.entries.last().is_some_and(|entry| entry.has_chain)
+            && parsed.frames.last().is_some_and(is_unindented)
+    }
+
+    /// Takes one line, and returns it if it is a frame of a call chain.
+    fn line(&mut self, whole: &[u8], is_open: &mut bool, parsed: &mut Parsed) -> Option<LineId> {
+        let line = whole.trim_ascii_end();
+        let is_last = !whole.ends_with(b"\n");
+        let start = parsed.frames.len();
+        if !whole.starts_with(b"\t") || line.is_empty() {
+            // `|` starts a line of source code.
+            let is_extra = line.starts_with(b"|")
+                || (line.starts_with(b" ")
+                    && line.get(1).is_some_and(u8::is_ascii_alphabetic)
+                    && without_trailer(line).is_empty());
+            if line.is_empty()
+                || is_extra
+                || line.starts_with(b"#")
+                || line.starts_with(b"PERF_RECORD_")
+            {
+                let has_chain = parsed.entries.last().is_some_and(|entry| entry.has_chain);
+                let is_indent = whole.starts_with(b"\t")
+                    || (has_chain && line.is_empty() && whole.starts_with(b" "));
+                parsed.is_cut |= is_last && is_indent && !parsed.entries.is_empty();
+                *is_open &= self.anchor != Anchor::Absent;
+                return None;
+            }
+            let known = self.headings.find(line);
+            if let Some(heading) = known.or_else(|| {
+                self.heading(line)
+                    .inspect(|new| self.headings.remember(line, new))
+            }) {
+                let mut keep = |text: &[u8]| {
+                    parsed.text.extend(text);
+                    parsed.text.len() - text.len()..parsed.text.len()
+                };
+                let comm = keep(heading.comm);
+                let event = keep(heading.event);
+                let payload = keep(heading.payload);
+                let numbers = heading.numbers();
+                parsed.is_cut = is_last
+                    && parsed.entries.last().is_some_and(|last| {
+                        last.has_chain
+                            || (line.contains(&b'(')
+                                && !line.ends_with(b")")
+                                && !heading.frame.is_empty())
+                    });
+                parsed.entries.push(Entry {
+                    numbers,
+                    comm,
+                    event,
+                    payload,
+                    frames: start..start,
+                    has_chain: false,
+                });
+                parsed.frames.extend(
+                    Some(heading.frame)
+                        .filter(|frame| !frame.is_empty())
+                        .and_then(|frame| self.number(frame, |_| FrameLine::parse(frame))),
+                );
+                *is_open = true;
+                return None;
+            }
+            let last_frame = parsed.frames.last_mut().filter(|_| {
+                parsed
+                    .entries
+                    .last()
+                    .is_some_and(|entry| entry.frames.start < start)
+            });
+            if let Some(last) = last_frame.filter(|_| line.starts_with(b"  ") && line[2] != b' ') {
+                let key = [&[0][..], &last.to_le_bytes(), line].concat();
+                if let Some(number) =
+                    self.number(&key, |own| own.frames[*last as usize].with_source(line))
+                {
+                    *last = number;
+                    return None;
+                }
+            }
+        }
+        let known = self.intern(whole, |_| match line[0] {
+            b'\t' => FrameLine::parse_in_chain(line),
+            b' ' => FrameLine::parse(line),
+            _ => FrameLine::parse_unindented(line),
+        });
+        let frame = self.lines.frame(known);
+        if frame.is_some()
+            && self.anchor == Anchor::Absent
+            && (!*is_open || !whole.starts_with(b"\t"))
+        {
+            parsed.entries.push(Entry {
+                frames: start..start,
+                ..Entry::default()
+            });
+            *is_open = true;
+        }
+        let has_module = |number: &u32| self.frames[*number as usize].module.is_some();
+        match (frame, parsed.entries.last_mut()) {
+            (_, Some(_))
+                if is_last
+                    && (frame.is_none()
+                        || (parsed.frames.last().is_some_and(has_module)
+                            && !frame.iter().any(has_module))) =>
+            {
+                // An unfinished line that is not indented would have started another sample.
+                if !line[0].is_ascii_whitespace() && !self.is_in_unindented_chain(parsed) {
+                    parsed.entries.push(Entry {
+                        frames: start..start,
+                        ..Entry::default()
+                    });
+                }
+                parsed.is_cut = true;
+            }
+            (Some(frame), Some(entry)) if *is_open => {
+                if !std::mem::replace(&mut entry.has_chain, true) {
+                    parsed.frames.truncate(entry.frames.start);
+                }
+                parsed.frames.push(frame);
+                // Without headings, a line that has no tab is a sample of its own.
+                return Some(known)
+                    .filter(|_| self.anchor != Anchor::Absent || whole.starts_with(b"\t"));
+            }
+            _ => {
+                parsed.bad_lines.add(parsed.lines);
+                // After a blank line this was a heading, and its frames are not the previous sample's.
+                *is_open &= line[0].is_ascii_whitespace();
+            }
+        }
+        None
+    }
+}

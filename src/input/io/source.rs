@@ -1,0 +1,272 @@
+//! A window that slides over a stream of bytes.
+
+use std::io::{self, Read};
+
+use super::ahead::{Ahead, HEADROOM};
+use crate::diagnostics::{Error, Result};
+use crate::model::limits;
+
+/// Small enough to stay in the CPU's cache between the read and the parse.
+const WINDOW_BYTES: usize = 256 << 10;
+
+enum Supply {
+    Direct(Box<dyn Read + Send>),
+    Ahead(Ahead),
+}
+
+/// Buffered bytes. A failed read ends the stream and is kept as its [`damage`](Self::damage), so that readers report
+/// what came before it.
+pub struct Source {
+    supply: Supply,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    offset: u64,
+    line: u64,
+    ended: bool,
+    damage: Option<String>,
+}
+
+/// One line of text, without its line ending.
+pub struct Line<'a> {
+    pub text: &'a [u8],
+    pub number: u64,
+    /// False for a last line that has no line ending, and so may have been cut.
+    pub ended: bool,
+}
+
+impl Source {
+    pub fn new(reader: impl Read + Send + 'static) -> Self {
+        Self::of(Supply::Direct(Box::new(reader)), vec![0; WINDOW_BYTES])
+    }
+
+    pub fn ahead(ahead: Ahead) -> Self {
+        Self::of(Supply::Ahead(ahead), Vec::new())
+    }
+
+    fn of(supply: Supply, buffer: Vec<u8>) -> Self {
+        Self {
+            supply,
+            buffer,
+            start: 0,
+            end: 0,
+            offset: 0,
+            line: 0,
+            ended: false,
+            damage: None,
+        }
+    }
+
+    /// The bytes that are buffered and not yet consumed.
+    #[inline]
+    pub fn window(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Where the window starts in the stream.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+        self.offset += count as u64;
+    }
+
+    /// Why the stream ended early, if it did.
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.as_deref()
+    }
+
+    /// Lengthens the window. Returns false at the end of the stream.
+    pub fn refill(&mut self) -> bool {
+        let kept = self.end - self.start;
+        let next = if let Supply::Ahead(ahead) = &self.supply {
+            Some(ahead)
+        } else {
+            None
+        };
+        if let Some(ahead) = next.filter(|_| !self.ended) {
+            match ahead.next() {
+                Ok(Some((mut block, end))) if kept <= HEADROOM => {
+                    block[HEADROOM - kept..HEADROOM].copy_from_slice(self.window());
+                    ahead.give_back(std::mem::replace(&mut self.buffer, block));
+                    self.start = HEADROOM - kept;
+                    self.end = end;
+                }
+                Ok(Some((block, end))) => {
+                    self.buffer.truncate(self.end);
+                    self.buffer.drain(..self.start);
+                    self.buffer.extend(&block[HEADROOM..end]);
+                    self.start = 0;
+                    self.end = self.buffer.len();
+                    ahead.give_back(block);
+                }
+                end => (self.ended, self.damage) = (true, end.err().map(|error| error.to_string())),
+            }
+        } else if !self.ended {
+            let mut buffer = std::mem::take(&mut self.buffer);
+            if self.start > 0 {
+                buffer.copy_within(self.start..self.end, 0);
+            }
+            buffer.resize(
+                if kept == buffer.len() {
+                    kept * 2
+                } else {
+                    buffer.len()
+                },
+                0,
+            );
+            self.start = 0;
+            self.end = kept + self.read_directly(&mut buffer[kept..]);
+            self.buffer = buffer;
+        }
+        !self.ended
+    }
+
+    fn read_directly(&mut self, into: &mut [u8]) -> usize {
+        while let (Supply::Direct(reader), false) = (&mut self.supply, self.ended) {
+            match reader.read(into) {
+                Ok(0) => {}
+                Ok(count) => return count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => self.damage = Some(error.to_string()),
+            }
+            self.ended = true;
+        }
+        0
+    }
+
+    /// The window, made at least `count` bytes long unless the stream ends first. Memory follows the bytes that
+    /// really arrive, so `count` may come from the input.
+    pub fn peek(&mut self, count: usize) -> &[u8] {
+        while self.end - self.start < count && self.refill() {}
+        self.window()
+    }
+
+    /// Fills `into`, bypassing the window where it can. Fewer bytes mean that the stream has ended.
+    pub fn fill(&mut self, into: &mut [u8]) -> usize {
+        let mut filled = 0;
+        while filled < into.len() {
+            let count = self.window().len().min(into.len() - filled);
+            into[filled..][..count].copy_from_slice(&self.window()[..count]);
+            self.consume(count);
+            filled += count;
+            match self.supply {
+                _ if filled == into.len() || self.ended => break,
+                Supply::Ahead(_) => drop(self.refill()),
+                Supply::Direct(_) => {
+                    let count = self.read_directly(&mut into[filled..]);
+                    filled += count;
+                    self.offset += count as u64;
+                }
+            }
+        }
+        filled
+    }
+
+    /// Discards `count` bytes. Returns false if the stream ends first.
+    pub fn skip(&mut self, mut count: u64) -> bool {
+        loop {
+            let step = count.min(self.window().len() as u64);
+            self.consume(step as usize);
+            count -= step;
+            if count == 0 || !self.refill() {
+                return count == 0;
+            }
+        }
+    }
+
+    /// All that is left, for formats that cannot be read in pieces.
+    pub fn rest(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        loop {
+            let window = self.window();
+            if bytes.len() + window.len() > limits::WHOLE_FILE_BYTES {
+                let limit = limits::WHOLE_FILE_BYTES >> 20;
+                return Err(Error::input(format!(
+                    "larger than {limit} MiB, the limit for a format that is read whole"
+                )));
+            }
+            // Plain doubling could ask for nearly twice the limit, which is a power of two.
+            let room = (bytes.len() + window.len()).next_power_of_two() - bytes.len();
+            bytes
+                .try_reserve_exact(room)
+                .map_err(|_| Error::input("too large for the memory available"))?;
+            bytes.extend_from_slice(window);
+            self.consume(window.len());
+            if !self.refill() {
+                return Ok(bytes);
+            }
+        }
+    }
+
+    /// Like [`rest`](Self::rest), for formats of which a part is worth nothing.
+    pub fn whole(&mut self) -> Result<Vec<u8>> {
+        let bytes = self.rest()?;
+        match self.damage.take() {
+            Some(damage) => Err(Error::input(format!(
+                "{damage}, and this format cannot be read in part"
+            ))),
+            None => Ok(bytes),
+        }
+    }
+
+    pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
+        let length = self.line_length()?;
+        if length == 0 {
+            return Ok(None);
+        }
+        self.consume(length);
+        self.line += 1;
+        let line = &self.buffer[self.start - length..self.start];
+        let text = line.strip_suffix(b"\n").unwrap_or(line);
+        let ended = text.len() < line.len();
+        Ok(Some(Line {
+            text: text.strip_suffix(b"\r").unwrap_or(text),
+            number: self.line,
+            ended,
+        }))
+    }
+
+    fn line_length(&mut self) -> Result<usize> {
+        let mut searched = 0;
+        loop {
+            let found = memchr::memchr(b'\n', &self.window()[searched..]);
+            searched = found.map_or(self.window().len(), |at| searched + at);
+            if searched > limits::LINE_BYTES {
+                return Err(too_long(self.offset));
+            }
+            if found.is_some() {
+                return Ok(searched + 1);
+            }
+            if !self.refill() {
+                return Ok(searched);
+            }
+        }
+    }
+}
+
+/// The refusal of a line or record that has no end in sight.
+pub fn too_long(offset: u64) -> Error {
+    Error::input(format!(
+        "the text at offset {offset} is longer than the limit of {} MiB",
+        limits::LINE_BYTES >> 20
+    ))
+}
+
+/// Lets a decoder read from a source. Damage below the decoder reaches it as an error.
+impl Read for Source {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.peek(1).len().min(into.len());
+        if count == 0
+            && let Some(damage) = &self.damage
+        {
+            return Err(io::Error::other(damage.clone()));
+        }
+        into[..count].copy_from_slice(&self.window()[..count]);
+        self.consume(count);
+        Ok(count)
+    }
+}

@@ -1,0 +1,103 @@
+//! What a recording says of the machine that made it.
+
+mod packed;
+
+use std::sync::Arc;
+
+pub use packed::{Manifest, PackedFile, PackedFiles, ReplacedFile};
+
+/// The Linux machine that made a recording.
+#[derive(Debug, Default)]
+pub struct Host {
+    /// As `uname -m` and `uname -r` print them; empty when unknown.
+    pub arch: String,
+    pub release: String,
+    /// A kernel symbol and where it was, which changes with every boot.
+    pub kernel_anchor: Option<(String, u64)>,
+    /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
+    pub epoch_offset: Option<u64>,
+    /// Its samples hold copies of their threads' stack memory.
+    pub has_stack_copies: bool,
+    /// Its files, if the recording came in a pack.
+    pub pack: Option<Arc<PackedFiles>>,
+    /// By pid, and then by time.
+    attachments: Vec<Attachment>,
+}
+
+/// Something about a process that the recorder kept, since it would be gone when the recording is read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attachment {
+    /// As in the samples.
+    pub pid: u32,
+    /// From when it holds; 0 for the whole recording.
+    pub time: u64,
+    pub kind: AttachmentKind,
+    pub bytes: Vec<u8>,
+}
+
+/// What an [`Attachment`] is. Files store these numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttachmentKind {
+    /// Words that each end in a zero, as in `/proc/PID/cmdline`.
+    CommandLine = 1,
+    /// Four 64-bit numbers of resident bytes: anonymous, of files, shared, and the most so far.
+    Resident = 2,
+    /// The text of `perf-PID.map`.
+    PerfMap = 3,
+    /// The bytes of `jit-PID.dump`.
+    JitDump = 4,
+    /// The lines of `/proc/kallsyms` that name the sampled addresses, for the pid 0.
+    KernelSymbols = 5,
+    /// A JSON list of [gaps](crate::diagnostics::Gap), for the pid 0.
+    Gaps = 6,
+}
+
+impl AttachmentKind {
+    pub const ALL: [Self; 6] = [
+        Self::CommandLine,
+        Self::Resident,
+        Self::PerfMap,
+        Self::JitDump,
+        Self::KernelSymbols,
+        Self::Gaps,
+    ];
+}
+
+impl Host {
+    pub fn attach(&mut self, attachments: Vec<Attachment>) {
+        self.attachments.extend(attachments);
+        self.attachments
+            .sort_by_key(|attachment| (attachment.pid, attachment.time));
+    }
+
+    /// Those of all processes, by pid and then by time.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    /// The bytes of a process's last attachment of this kind.
+    pub fn attached(&self, pid: u32, kind: AttachmentKind) -> Option<&[u8]> {
+        let earlier = &self.attachments()[..self
+            .attachments
+            .partition_point(|attachment| attachment.pid <= pid)];
+        let mut own = earlier
+            .iter()
+            .rev()
+            .take_while(|attachment| attachment.pid == pid);
+        own.find(|attachment| attachment.kind == kind)
+            .map(|attachment| &attachment.bytes[..])
+    }
+
+    /// The source file that a pack has for a path in the recording.
+    pub fn packed_source(&self, path: &str) -> Option<&[u8]> {
+        self.pack
+            .as_ref()?
+            .get(&PackedFiles::key(PackedFiles::SOURCES, path))
+    }
+
+    /// The words of a process's last `exec`, with spaces between them.
+    pub fn command_line(&self, pid: u32) -> Option<String> {
+        let words = String::from_utf8_lossy(self.attached(pid, AttachmentKind::CommandLine)?);
+        Some(words.trim_end_matches('\0').replace('\0', " ")).filter(|line| !line.is_empty())
+    }
+}

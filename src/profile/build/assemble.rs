@@ -1,0 +1,438 @@
+//! From a recording and a view to a profile.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::critical;
+use super::merger::Merger;
+use super::shaping::{Shaped, Weights};
+use super::suppression::Suppressor;
+use crate::analysis::{Answer, HeapRow, Purpose, Question, Row, Sum, Times};
+use crate::diagnostics::{AnalysisNotice, Emptiness, Error, Lack, ReportNotice, Result, Warning};
+use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, beside};
+use crate::profile::frames::classifier::Insight;
+use crate::profile::groups::{Grouper, label_groups};
+use crate::profile::tables::NamedStackId;
+use crate::profile::{Grouping, Profile, Run, Sample, Series, Tables, View};
+use crate::recording::{Recording, not_retained};
+
+/// Rows.
+const WORTH_A_THREAD: usize = 1 << 14;
+
+impl Recording {
+    /// The weight of each call stack that `view` picks. This does no I/O.
+    ///
+    /// # Errors
+    ///
+    /// If the view does not fit the inputs, or the recording was loaded for another view only.
+    pub fn view(&self, view: &View) -> Result<Profile> {
+        Ok(self.profile_of(view, &self.answer_each(view)?)?.profile)
+    }
+
+    /// One for each source.
+    pub(crate) fn answer_each(&self, view: &View) -> Result<Vec<Cow<'_, Answer>>> {
+        view.events.filter.slice.check()?;
+        if view.needs_debug_data() && !self.retain.debug_data {
+            return Err(not_retained());
+        }
+        let question = view.question();
+        if question.schedule && self.sources.len() > 1 {
+            return Err(Error::usage(
+                "threads can be followed through one recording only; give one file",
+            ));
+        }
+        let answer = |source| {
+            self.answer(source, &question)
+                .map_err(|error| error.within(&source.name))
+        };
+        self.sources.iter().map(answer).collect()
+    }
+
+    pub(crate) fn profile_of(&self, view: &View, answers: &[Cow<'_, Answer>]) -> Result<Assembled> {
+        if !view.rules.suppressions.is_empty()
+            && answers
+                .iter()
+                .all(|answer| answer.purpose == Purpose::Events)
+        {
+            return Err(Error::usage(
+                "--suppress leaves out leaks, so it needs a weight of the heap, such as leaked",
+            ));
+        }
+        let weigh_path =
+            || critical::weigh(&answers[0], &self.sources[0], view, &mut Insight::new(self));
+        let on_path = view.events.schedule.then(weigh_path).flatten();
+        let strips = self.has_names && !view.rules.no_strip;
+        let mut treatments = Vec::new();
+        let mut all = Vec::new();
+        for (index, (source, answer)) in self.sources.iter().zip(answers).enumerate() {
+            all.push(Weights::new(
+                index,
+                source,
+                on_path.as_ref().unwrap_or(answer),
+                strips,
+                &mut treatments,
+            ));
+        }
+        let shaped = Shaped::new(self, view, &all, &treatments)?;
+        let mut assembly = Assembly::new(self, view, &shaped, &all)?;
+        let mut origins = Vec::new();
+        for weights in &all {
+            assembly.add(weights)?;
+            if view.events.detail.linking.locks {
+                origins.extend(shaped.kept(weights).map(|(row, ..)| Origin {
+                    source: weights.index,
+                    row,
+                }));
+            }
+        }
+        Ok(Assembled {
+            profile: assembly.finish(&all)?,
+            origins,
+        })
+    }
+}
+
+pub(crate) struct Assembled {
+    pub profile: Profile,
+    /// In a view of locks, one for each sample.
+    pub origins: Vec<Origin>,
+}
+
+/// The row that a sample was made from.
+pub(crate) struct Origin {
+    pub source: usize,
+    pub row: usize,
+}
+
+struct Assembly<'a> {
+    recording: &'a Recording,
+    view: &'a View,
+    shaped: &'a Shaped,
+    shared_tids: SharedTids,
+    tables: Tables,
+    series: Series,
+    merger: Merger,
+    warnings: Vec<Warning>,
+    /// For each source that gave nothing, why.
+    empty: Vec<String>,
+    /// The first kind of event that was sampled, to which others are added.
+    sampled_event: Option<&'a str>,
+}
+
+impl Shaped {
+    /// The rows of a source that are shown, each with its index and its stack.
+    fn kept<'s>(
+        &'s self,
+        weights: &'s Weights<'s>,
+    ) -> impl Iterator<Item = (usize, &'s Row, NamedStackId)> {
+        let rows = weights.rows().iter().zip(self.fates(weights)).enumerate();
+        rows.filter_map(|(index, (row, fate))| Some((index, row, self.shown(fate.stack?)?)))
+    }
+}
+
+impl<'a> Assembly<'a> {
+    fn new(
+        recording: &'a Recording,
+        view: &'a View,
+        shaped: &'a Shaped,
+        all: &[Weights<'_>],
+    ) -> Result<Self> {
+        let contributing: Vec<_> = all
+            .iter()
+            .filter(|weights| shaped.kept(weights).next().is_some())
+            .collect();
+        let first = contributing.first().copied().unwrap_or(&all[0]).answer;
+        let mut series = Series::new(first.weighed.weight.clone(), first.weighed.unit.clone());
+        series.heap_facts = first.heap_facts.clone();
+        series.sampled = first.weighed.sampled;
+        for later in contributing.iter().skip(1) {
+            series.unit = series.unit.shared_with(&later.answer.weighed.unit)?;
+            series.heap_facts.merge(&later.answer.heap_facts);
+            series.sampled |= later.answer.weighed.sampled;
+        }
+        let detail = view.events.detail;
+        let merges = detail.times == Times::Summed
+            && !detail.linking.locks
+            && first.purpose == Purpose::Events;
+        let most_samples = all
+            .iter()
+            .map(|weights| weights.rows().len())
+            .max()
+            .unwrap_or(0);
+        Ok(Self {
+            recording,
+            view,
+            shaped,
+            shared_tids: recording.shared_tids(),
+            tables: Tables::new(
+                recording.code.clone(),
+                shaped.entries.clone(),
+                shaped.stacks.clone(),
+            ),
+            series,
+            merger: Merger::new(merges, most_samples),
+            warnings: Vec::new(),
+            empty: Vec::new(),
+            sampled_event: None,
+        })
+    }
+
+    fn add(&mut self, weights: &Weights<'a>) -> Result<()> {
+        let Weights { source, answer, .. } = *weights;
+        let mut warnings = [
+            &answer.outcome.warnings[..],
+            &source.warnings,
+            &answer.weighed.warnings,
+        ]
+        .concat();
+        let is_heap_call =
+            |row: &Row| matches!(source.catalog[row.kind].name.as_str(), "malloc" | "free");
+        self.series.counts_heap_calls |=
+            source.catalog.has_frees && weights.rows().first().is_some_and(is_heap_call);
+        let first_heap_row = self.series.heap.len();
+        if answer.purpose != Purpose::Events {
+            warnings.extend(self.add_heap_rows(weights));
+        }
+        let Self {
+            shaped, recording, ..
+        } = *self;
+        let check = || shaped.check_stacks(recording, weights);
+        let (doubts, has_weight) = if weights.rows().len() < WORTH_A_THREAD {
+            (check(), self.add_samples(weights, first_heap_row))
+        } else {
+            beside(check, || self.add_samples(weights, first_heap_row))
+        };
+        let has_weight = has_weight?;
+        warnings.extend(doubts);
+        let Question {
+            detail,
+            schedule,
+            label,
+            ..
+        } = &self.view.events;
+        let lacks_wakers = || {
+            answer
+                .weighed
+                .links
+                .iter()
+                .all(|linked| linked.link.waker.is_none())
+        };
+        if detail.linking.wakers
+            && !schedule
+            && has_weight
+            && !source.catalog.records_wakes()
+            && lacks_wakers()
+        {
+            warnings.push(
+                AnalysisNotice::NoWakeups {
+                    recorder: source.catalog.conventions.recorder,
+                }
+                .into(),
+            );
+        }
+        if let Some(key) = label.clone().filter(|_| {
+            answer
+                .weighed
+                .labels
+                .as_ref()
+                .is_some_and(|all| all.len() <= 1)
+        }) {
+            warnings.push(AnalysisNotice::NoSuchLabel { key }.into());
+        }
+        if self.view.grouping == Grouping::Cpu
+            && self
+                .shaped
+                .kept(weights)
+                .any(|(_, row, _)| row.cpu == NO_CPU)
+        {
+            warnings.push(AnalysisNotice::NoCpus.into());
+        }
+        self.warnings.extend(
+            warnings
+                .into_iter()
+                .map(|warning| warning.within(&source.name)),
+        );
+        if has_weight {
+            self.note_mixed_events(weights);
+        } else if !source.is_pooled {
+            self.empty.push(
+                answer
+                    .outcome
+                    .explain_emptiness(&source.name, &self.why_empty(weights)),
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns whether any of them counts for something.
+    fn add_samples(&mut self, weights: &Weights<'_>, first_heap_row: usize) -> Result<bool> {
+        let Weights { source, answer, .. } = *weights;
+        let catalog = &source.catalog;
+        let tables = &mut self.tables;
+        let mut grouper =
+            Grouper::new(catalog, &self.shared_tids, self.view.grouping, &source.name);
+        let kind_names: Vec<_> = catalog
+            .kinds
+            .iter()
+            .map(|kind| tables.strings.intern(&kind.name))
+            .collect();
+        let labelled = self
+            .view
+            .events
+            .label
+            .as_deref()
+            .zip(answer.weighed.labels.as_ref());
+        let by_label = labelled.map(|(key, values)| label_groups(tables, key, values));
+        let factor = answer.weighed.unit.factor_to(&self.series.unit);
+        let can_tell = answer.heap_facts.can_tell(&answer.weighed.weight);
+        let mut heap_rows = self.series.heap[first_heap_row..].iter();
+        let mut has_weight = false;
+        for (_, row, stack) in self.shaped.kept(weights) {
+            let sum = match heap_rows.next() {
+                Some(heap) if can_tell => heap.used.weigh(&answer.weighed.weight),
+                Some(_) => Sum::default(),
+                None => Sum {
+                    weight: crate::profile::rescaled(row.weight, factor)?,
+                    hits: row.hits,
+                },
+            };
+            let name = match row.switch {
+                Some(class) => tables.strings.intern(class.off_cpu_name()),
+                None if row.name == StrId::default() => kind_names[row.kind.index()],
+                None => tables.strings.intern(&catalog.strings[row.name]),
+            };
+            let sample = Sample {
+                stack,
+                group: by_label.as_ref().map_or_else(
+                    || grouper.group(tables, row),
+                    |groups| groups[row.cpu as usize],
+                ),
+                thread: grouper.thread(tables, row.thread),
+                cpu: if by_label.is_some() { NO_CPU } else { row.cpu },
+                name,
+                is_span: row.is_span,
+                hits: sum.hits,
+                weight: sum.weight,
+                time: row.time,
+            };
+            has_weight |= sample.counts();
+            self.merger.push(sample);
+        }
+        Ok(has_weight)
+    }
+
+    /// Adds one for each row that is shown. Returns a note on the leaks that were suppressed.
+    fn add_heap_rows(&mut self, weights: &Weights<'_>) -> Option<Warning> {
+        let catalog = &weights.source.catalog;
+        let own = &weights.answer.heap_rows;
+        let suppressor = Suppressor::new(self.recording, self.view, catalog);
+        let is_suppressed = |row: &Row, heap: &HeapRow| {
+            (heap.used.leaked_blocks > 0 || heap.used.leaked > 0) && suppressor.matches(row.stack)
+        };
+        let is_unchanged = |(index, row, _)| {
+            let heap: &HeapRow = &own[index];
+            heap.allocator == StrId::default() && !is_suppressed(row, heap)
+        };
+        // The rows are the largest part of a heap's profile, and as a rule can be the recording's own.
+        if self.series.heap.is_empty()
+            && self
+                .shaped
+                .kept(weights)
+                .filter(|&one| is_unchanged(one))
+                .count()
+                == own.len()
+        {
+            self.series.heap = own.clone();
+            return suppressor.notice(0, &self.series.weight);
+        }
+        let rows = Arc::make_mut(&mut self.series.heap);
+        let mut bytes = 0u64;
+        for (index, row, _) in self.shaped.kept(weights) {
+            let mut heap = own[index];
+            heap.allocator = self.tables.strings.intern(&catalog.strings[heap.allocator]);
+            if is_suppressed(row, &heap) {
+                heap.used.suppress();
+                bytes = bytes.saturating_add(heap.used.suppressed);
+            }
+            rows.push(heap);
+        }
+        suppressor.notice(bytes, &self.series.weight)
+    }
+
+    fn note_mixed_events(&mut self, weights: &Weights<'a>) {
+        let Some((_, row, _)) = self
+            .shaped
+            .kept(weights)
+            .next()
+            .filter(|_| weights.answer.weighed.sampled)
+        else {
+            return;
+        };
+        let theirs = &weights.source.catalog[row.kind].name;
+        let ours = *self.sampled_event.get_or_insert(theirs);
+        if EventName::parse(ours).bare != EventName::parse(theirs).bare {
+            self.warnings.push(
+                AnalysisNotice::MixedEvents {
+                    ours: ours.to_owned(),
+                    theirs: theirs.clone(),
+                }
+                .into(),
+            );
+        }
+    }
+
+    fn why_empty(&self, weights: &Weights<'_>) -> Emptiness {
+        let has_stacks = || self.shaped.fates(weights).map(|fate| fate.stack.is_some());
+        if self.shaped.is_filtered && has_stacks().any(|has_stack| has_stack) {
+            Emptiness::NoStackPasses
+        } else if !self.view.events.detail.linking.locks && has_stacks().any(|has_stack| !has_stack)
+        {
+            Emptiness::Lacks(
+                Lack::Backtraces,
+                weights.source.catalog.conventions.recorder,
+            )
+        } else {
+            weights.answer.lacking.clone()
+        }
+    }
+
+    fn finish(self, all: &[Weights<'_>]) -> Result<Profile> {
+        let Self {
+            tables,
+            mut series,
+            merger,
+            mut warnings,
+            empty,
+            ..
+        } = self;
+        series.samples = merger.finish();
+        series.check_sums()?;
+        let mut why_empty = None;
+        if series.is_empty() {
+            why_empty = Some(empty.join("\n"));
+        } else {
+            warnings.extend(
+                empty
+                    .into_iter()
+                    .map(|reason| ReportNotice::Empty { reason }.into()),
+            );
+        }
+        let mut said = crate::model::Set::default();
+        warnings.retain(|warning| said.insert(warning.message().to_owned()));
+        let extent = all
+            .iter()
+            .filter_map(|weights| weights.answer.outcome.extent)
+            .reduce(TimeRange::hull);
+        let run = Run::of(
+            all.iter()
+                .map(|weights| (&weights.source.catalog, weights.answer.outcome.extent)),
+        );
+        Ok(Profile {
+            extent,
+            run,
+            warnings,
+            why_empty,
+            ..Profile::new(tables, series)
+        })
+    }
+}

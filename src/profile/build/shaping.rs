@@ -1,0 +1,296 @@
+//! The stacks of one view: named, filtered and rewritten, each distinct one once.
+
+use std::sync::Arc;
+
+use super::filter::{StackFilter, Verdict};
+use super::joins::{Joined, Joiner, blame};
+use super::naming::{Fate, NamedStacks};
+use crate::analysis::{Answer, Row};
+use crate::diagnostics::Result;
+use crate::model::StackQueue;
+use crate::profile::View;
+use crate::profile::frames::classifier::Insight;
+use crate::profile::frames::entries::{Entries, EntryId};
+use crate::profile::frames::labels;
+use crate::profile::frames::matching::Matcher;
+use crate::profile::frames::spelling::Spelling;
+use crate::profile::frames::strip::Treatment;
+use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::recording::{Recording, Source, Wanted};
+
+/// One source's weights.
+pub struct Weights<'a> {
+    /// Its place among the sources.
+    pub index: usize,
+    pub source: &'a Source,
+    pub answer: &'a Answer,
+    /// As its catalog says.
+    pub records_wakes: bool,
+    /// By kind of event, an index into the view's treatments.
+    treatments: Vec<usize>,
+}
+
+impl<'a> Weights<'a> {
+    /// Adds the treatments that its stacks need to `all`.
+    pub fn new(
+        index: usize,
+        source: &'a Source,
+        answer: &'a Answer,
+        strips: bool,
+        all: &mut Vec<Treatment>,
+    ) -> Self {
+        let stripping = source.catalog.conventions.stripping;
+        let mut index_of = |from_timer| {
+            let treatment = Treatment {
+                stripping,
+                purpose: answer.purpose,
+                from_timer,
+                strips,
+            };
+            all.iter()
+                .position(|&known| known == treatment)
+                .unwrap_or_else(|| {
+                    all.push(treatment);
+                    all.len() - 1
+                })
+        };
+        let treatments = source
+            .catalog
+            .kinds
+            .iter()
+            .map(|kind| index_of(kind.from_timer))
+            .collect();
+        Self {
+            index,
+            source,
+            answer,
+            records_wakes: source.catalog.records_wakes(),
+            treatments,
+        }
+    }
+
+    pub fn rows(&self) -> &'a [Row] {
+        &self.answer.weighed.rows
+    }
+
+    pub fn treatment(&self, row: &Row) -> usize {
+        self.treatments[row.kind.index()]
+    }
+}
+
+/// What a stack is boiled down to, once the user's filters are done with it.
+enum Reduction<'r> {
+    None,
+    Cause(Insight<'r>),
+    LibraryCallers { labels: Vec<Box<str>>, waits: bool },
+}
+
+pub struct Shaped {
+    pub named: Arc<NamedStacks>,
+    pub entries: Arc<Entries>,
+    pub stacks: Arc<NamedTable>,
+    /// By source and by row, where a row's stack depends on more than what was recorded on it.
+    joined: Option<Vec<Vec<Fate>>>,
+    /// By named stack, which of `stacks` it has become. `None` where no filter is at work.
+    filtered: Option<Vec<Option<NamedStackId>>>,
+    /// Whether the user's filters turned any stack away.
+    pub is_filtered: bool,
+}
+
+impl Shaped {
+    pub fn new(
+        recording: &Recording,
+        view: &View,
+        all: &[Weights<'_>],
+        treatments: &[Treatment],
+    ) -> Result<Self> {
+        let merges_names = all
+            .iter()
+            .all(|one| one.source.catalog.conventions.merges_names);
+        let spelling = Spelling {
+            merge_names: view.spelling.merge_names || merges_names,
+            ..view.spelling
+        };
+        let mut named = name(recording, spelling, all, treatments)?;
+        let question = view.question();
+        let linking = question.detail.linking;
+        let mut insight =
+            (linking.is_wanted() || question.schedule).then(|| Insight::new(recording));
+        let mut joined = None;
+        if let Some(insight) = &mut insight {
+            let Joined { named: made, fates } =
+                Joiner::new(&named, insight, linking, question.schedule).join(all)?;
+            named = Arc::new(made);
+            joined = Some(fates);
+        }
+        let mut shaped = Self {
+            entries: named.entries.clone(),
+            stacks: named.stacks.clone(),
+            named,
+            joined,
+            filtered: None,
+            is_filtered: false,
+        };
+        let through = all.iter().find_map(|one| {
+            one.answer
+                .weighed
+                .through
+                .filter(|_| !one.rows().is_empty())
+        });
+        let mut filter = StackFilter::new(&view.rules, through);
+        if filter.is_idle() && !linking.causes {
+            return Ok(shaped);
+        }
+        filter.learn(Matcher {
+            code: &recording.code,
+            entries: &shaped.entries,
+        });
+        let kept = shaped.pick(&filter, all);
+        let reduction = match insight {
+            Some(insight) if linking.causes => Reduction::Cause(insight),
+            _ if view.rules.library_callers => Reduction::LibraryCallers {
+                labels: labels::labels(
+                    &recording.code,
+                    &shaped.entries,
+                    &vec![true; shaped.entries.len()],
+                ),
+                waits: all.iter().any(|one| one.answer.weighed.weight.is_timed()),
+            },
+            _ if view.rules.changes_stacks() => Reduction::None,
+            _ => return Ok(shaped),
+        };
+        shaped.rewrite(&mut filter, reduction, &kept)?;
+        Ok(shaped)
+    }
+
+    /// One for each row.
+    #[inline]
+    pub fn fates<'s>(&'s self, weights: &'s Weights<'_>) -> impl Iterator<Item = Fate> {
+        let joined = self.joined.as_ref().map(|joined| &joined[weights.index]);
+        weights
+            .rows()
+            .iter()
+            .enumerate()
+            .map(move |(index, row)| match joined {
+                Some(joined) => joined[index],
+                None => self.named.fates(weights.treatment(row))[row.stack.index()],
+            })
+    }
+
+    /// Which of `stacks` a named stack has become, unless it is left out.
+    #[inline]
+    pub fn shown(&self, named: NamedStackId) -> Option<NamedStackId> {
+        self.filtered
+            .as_ref()
+            .map_or(Some(named), |filtered| filtered[named.index()])
+    }
+
+    /// The named stacks that have rows and pass the filter, in order.
+    fn pick(&mut self, filter: &StackFilter<'_>, all: &[Weights<'_>]) -> Vec<NamedStackId> {
+        let mut filtered = vec![None; self.named.stacks.len()];
+        for weights in all {
+            for stack in self.fates(weights).filter_map(|fate| fate.stack) {
+                filtered[stack.index()] = Some(stack);
+            }
+        }
+        let mut judge = filter.judge_of(&self.named.stacks);
+        for slot in &mut filtered {
+            let Some(stack) = *slot else { continue };
+            let verdict = judge(stack);
+            self.is_filtered |= verdict == Verdict::TurnedAway;
+            *slot = slot.filter(|_| verdict == Verdict::Kept);
+        }
+        self.filtered
+            .insert(filtered)
+            .iter()
+            .flatten()
+            .copied()
+            .collect()
+    }
+
+    fn rewrite(
+        &mut self,
+        filter: &mut StackFilter<'_>,
+        mut reduction: Reduction<'_>,
+        kept: &[NamedStackId],
+    ) -> Result<()> {
+        let mut stacks = NamedTable::default();
+        let mut queue = StackQueue::default();
+        let mut numbers = Vec::with_capacity(kept.len());
+        let mut frames = Vec::new();
+        for &stack in kept {
+            self.named.stacks.gather(stack, &mut frames);
+            let had_frames = !frames.is_empty();
+            filter.rewrite(&mut frames);
+            match &mut reduction {
+                Reduction::Cause(insight) => {
+                    frames = blame(&frames, Arc::make_mut(&mut self.entries), insight)
+                }
+                Reduction::LibraryCallers { labels, waits } => {
+                    let text = filter
+                        .library_callers(&frames, *waits)
+                        .map(|callers| callers_text(&callers, labels));
+                    frames = Vec::from_iter(
+                        text.map(|text| Arc::make_mut(&mut self.entries).text(&text)),
+                    );
+                }
+                Reduction::None if frames.is_empty() && had_frames => frames.push(Entries::HIDDEN),
+                Reduction::None => {}
+            }
+            queue.push_whole(&frames);
+            if queue.is_full() {
+                numbers.extend(stacks.insert_all(&mut queue)?);
+            }
+        }
+        numbers.extend(stacks.insert_all(&mut queue)?);
+        let filtered = self.filtered.get_or_insert_default();
+        for (stack, rewritten) in kept.iter().zip(numbers) {
+            filtered[stack.index()] = Some(rewritten);
+        }
+        stacks.seal();
+        self.stacks = Arc::new(stacks);
+        Ok(())
+    }
+}
+
+fn callers_text(callers: &[EntryId], labels: &[Box<str>]) -> String {
+    let labels: Vec<_> = callers.iter().map(|id| &*labels[id.index()]).collect();
+    if labels.is_empty() {
+        "[no caller outside them]".to_owned()
+    } else {
+        labels.join(" <- ")
+    }
+}
+
+/// A recording that can be asked again names all its stacks, and remembers them. Any other names those that have rows.
+fn name(
+    recording: &Recording,
+    spelling: Spelling,
+    all: &[Weights<'_>],
+    treatments: &[Treatment],
+) -> Result<Arc<NamedStacks>> {
+    if let Wanted::Events = recording.retain.wanted {
+        return recording.memo.get_or_make(
+            |known: &NamedStacks| {
+                known.entries.spelling == spelling && known.treatments == treatments
+            },
+            || NamedStacks::new(recording, spelling, treatments, |_, _| true),
+        );
+    }
+    let mut is_wanted = vec![vec![false; recording.stacks.len()]; treatments.len()];
+    for weights in all {
+        for row in weights.rows() {
+            is_wanted[weights.treatment(row)][row.stack.index()] = true;
+        }
+        for (row, linked) in weights.rows().iter().zip(&weights.answer.weighed.links) {
+            linked
+                .link
+                .wakers()
+                .for_each(|waker| is_wanted[weights.treatment(row)][waker.stack.index()] = true);
+        }
+    }
+    NamedStacks::new(recording, spelling, treatments, |treatment, stack| {
+        is_wanted[treatment][stack.index()]
+    })
+    .map(Arc::new)
+}

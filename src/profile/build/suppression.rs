@@ -1,0 +1,122 @@
+//! Which leaks are to be left out: those whose stacks have a function, a module or a source file that a pattern matches.
+
+use crate::diagnostics::{AnalysisNotice, ReadingNotice, Warning};
+use crate::model::{Catalog, Code, Line, Location, Set, StackId, Weight};
+use crate::profile::{Pattern, View};
+use crate::recording::Recording;
+
+pub struct Suppressor<'a> {
+    recording: &'a Recording,
+    view: &'a View,
+    /// By location. Empty if nothing matches.
+    is_matched: Vec<bool>,
+    /// Whether any of the user's patterns matches.
+    is_view_used: bool,
+    /// Those of the input's own patterns that match.
+    used_templates: Vec<String>,
+}
+
+/// By location, whether any of `patterns` matches it. Empty if none does.
+fn matched_locations(code: &Code, patterns: &[Pattern]) -> Vec<bool> {
+    if patterns.is_empty() {
+        return Vec::new();
+    }
+    let matches =
+        |text: &str| !text.is_empty() && patterns.iter().any(|pattern| pattern.matches(text));
+    let by_module: Vec<_> = code
+        .modules
+        .iter()
+        .map(|module| matches(&module.path))
+        .collect();
+    // Many lines share each name and each file.
+    let mut by_string = vec![None; code.strings.len()];
+    let mut has_match = |line: &Line| {
+        let symbol = code[line.symbol];
+        let mut texts = [symbol.name, line.file]
+            .into_iter()
+            .chain(code.details(symbol.function).aliases.iter().copied());
+        texts.any(|text| {
+            *by_string[text.index()].get_or_insert_with(|| matches(&code.strings[text]))
+        })
+    };
+    let is_matched = |location: &Location| {
+        by_module[location.module.index()]
+            || code.lines[location.line_range()].iter().any(&mut has_match)
+    };
+    let is_matched: Vec<_> = code.locations.iter().map(is_matched).collect();
+    if is_matched.contains(&true) {
+        is_matched
+    } else {
+        Vec::new()
+    }
+}
+
+impl<'a> Suppressor<'a> {
+    /// With the view's patterns, and those that come with the input.
+    pub fn new(recording: &'a Recording, view: &'a View, catalog: &Catalog) -> Self {
+        let code = &recording.code;
+        let patterns: Vec<_> = catalog
+            .suppressions
+            .iter()
+            .map(|template| Pattern::from_suppression(template))
+            .collect();
+        let mut is_matched = matched_locations(code, &patterns);
+        let matched = code
+            .locations
+            .iter()
+            .zip(&is_matched)
+            .filter(|(_, is_matched)| **is_matched);
+        let lines = matched.flat_map(|(location, _)| &code.lines[location.line_range()]);
+        let names: Set<_> = lines
+            .map(|line| &code.strings[code[line.symbol].name])
+            .collect();
+        let used = catalog.suppressions.iter().zip(&patterns);
+        let used = used.filter(|(_, pattern)| names.iter().any(|name| pattern.matches(name)));
+        let used_templates = used.map(|(template, _)| template.clone()).collect();
+        let by_view = matched_locations(code, &view.rules.suppressions);
+        is_matched.resize(is_matched.len().max(by_view.len()), false);
+        is_matched
+            .iter_mut()
+            .zip(&by_view)
+            .for_each(|(either, by_view)| *either |= by_view);
+        Self {
+            recording,
+            view,
+            is_matched,
+            is_view_used: !by_view.is_empty(),
+            used_templates,
+        }
+    }
+
+    /// The allocator's frames count too, though they are not shown.
+    pub fn matches(&self, stack: StackId) -> bool {
+        !self.is_matched.is_empty()
+            && self
+                .recording
+                .stacks
+                .frames(stack)
+                .any(|location| self.is_matched[location.index()])
+    }
+
+    /// What to say in a report by `weight`, from which `bytes` of leaks were left out.
+    pub fn notice(&self, bytes: u64, weight: &Weight) -> Option<Warning> {
+        let patterns = self.view.rules.suppressions.len() as u64;
+        let is_of_leaks = *weight == Weight::Leaked;
+        if patterns > 0 && !self.is_view_used {
+            Some(ReadingNotice::UnusedSuppressions { count: patterns }.into())
+        } else if bytes > 0
+            && !self.used_templates.is_empty()
+            && (is_of_leaks || self.view.events.heap.always)
+        {
+            Some(
+                ReadingNotice::OwnSuppressions {
+                    bytes,
+                    templates: self.used_templates.clone(),
+                }
+                .into(),
+            )
+        } else {
+            (bytes > 0 && is_of_leaks).then(|| AnalysisNotice::Suppressed { bytes }.into())
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Which functions the user means. Every flag that names one goes by a name, a label or any alias.
+
+use super::entries::{Entries, EntryId};
+use super::labels::Subject;
+use super::pattern::Pattern;
+use crate::model::Code;
+
+#[derive(Clone, Copy)]
+pub struct Matcher<'a> {
+    pub code: &'a Code,
+    pub entries: &'a Entries,
+}
+
+impl Matcher<'_> {
+    /// Labels with a place in brackets are tried only `with_brackets`, or `--focus libc` would match all that is in it.
+    fn any_spelling(&self, id: EntryId, with_brackets: bool, test: impl Fn(&str) -> bool) -> bool {
+        let Self { code, entries } = *self;
+        let name = &entries.texts[entries.facts(id).bare_name];
+        let aliases = entries
+            .frame(id)
+            .map_or(&[][..], |frame| &code.details(frame.function).aliases);
+        test(name)
+            || aliases.iter().any(|&alias| test(&code.strings[alias]))
+            || Subject::of(code, entries, id)
+                .possible_labels(with_brackets)
+                .any(|label| label != name && test(&label))
+    }
+
+    pub fn matches_any(&self, id: EntryId, patterns: &[Pattern]) -> bool {
+        patterns.iter().any(|pattern| {
+            self.any_spelling(id, pattern.has_bracket(), |text| pattern.matches(text))
+        })
+    }
+
+    /// The entries of the functions called `name`. If there are none, of those that have parameters after that name.
+    pub fn called(&self, name: &str) -> Vec<EntryId> {
+        let is_called = |id: &EntryId| {
+            self.entries.name(*id) == name
+                || self.any_spelling(*id, name.contains(" ["), |text| text == name)
+        };
+        let takes_parameters = |id: &EntryId| {
+            self.any_spelling(*id, false, |text| {
+                text.strip_prefix(name)
+                    .is_some_and(|rest| rest.starts_with('('))
+            })
+        };
+        let exact: Vec<_> = self.entries.ids().filter(is_called).collect();
+        if exact.is_empty() {
+            self.entries.ids().filter(takes_parameters).collect()
+        } else {
+            exact
+        }
+    }
+}

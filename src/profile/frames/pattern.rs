@@ -1,0 +1,89 @@
+//! Patterns that pick frames: the user's filters, and leak suppressions.
+
+use std::str::FromStr;
+
+use regex_lite::Regex;
+
+use crate::diagnostics::{Error, Result};
+
+/// A test of names or paths. It parses from a substring, or from a regular expression between slashes.
+#[derive(Debug, Clone)]
+pub struct Pattern(Test);
+
+#[derive(Debug, Clone)]
+enum Test {
+    Text(String),
+    Regex(Regex),
+}
+
+impl FromStr for Pattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text
+            .strip_prefix('/')
+            .and_then(|rest| rest.strip_suffix('/'))
+            .filter(|inner| !inner.is_empty())
+        {
+            Some(inner) => Regex::new(inner)
+                .map(|regex| Self(Test::Regex(regex)))
+                .map_err(|error| {
+                    Error::usage(format!("{text} is not a regular expression: {error}"))
+                }),
+            None => Ok(Self(Test::Text(text.to_owned()))),
+        }
+    }
+}
+
+impl Pattern {
+    /// LeakSanitizer's form: a substring in which `*` is any text, with `^` and `$` as anchors.
+    pub(crate) fn from_suppression(template: &str) -> Self {
+        let (start, rest) = template
+            .strip_prefix('^')
+            .map_or(("", template), |rest| ("^", rest));
+        let (end, rest) = rest
+            .strip_suffix('$')
+            .map_or(("", rest), |rest| ("$", rest));
+        let pieces: Vec<_> = rest.split('*').map(regex_lite::escape).collect();
+        let regex = (rest != template || pieces.len() > 1)
+            .then(|| Regex::new(&format!("{start}{}{end}", pieces.join(".*"))));
+        Self(
+            regex
+                .and_then(|built| built.ok())
+                .map_or_else(|| Test::Text(template.to_owned()), Test::Regex),
+        )
+    }
+
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        match &self.0 {
+            Test::Text(text) => name.contains(text.as_str()),
+            Test::Regex(regex) => regex.is_match(name),
+        }
+    }
+
+    /// Whether it reaches into the brackets that a label may have after its name.
+    pub(crate) fn has_bracket(&self) -> bool {
+        match &self.0 {
+            Test::Text(text) => text.contains(" ["),
+            Test::Regex(regex) => regex.as_str().contains(r" \["),
+        }
+    }
+}
+
+/// The patterns of a LeakSanitizer suppression file: `leak:PATTERN` lines, blank lines and `#` comments.
+pub fn parse_suppressions(text: &str) -> Result<Vec<Pattern>> {
+    let lines = (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    lines
+        .map(|(number, line)| {
+            let template = line
+                .strip_prefix("leak:")
+                .map(str::trim)
+                .filter(|template| !template.is_empty());
+            template.map(Pattern::from_suppression).ok_or_else(|| {
+                Error::input(format!("line {number} is not of the form leak:PATTERN"))
+            })
+        })
+        .collect()
+}

@@ -1,0 +1,179 @@
+//! Whose code a function is: the user's, or that of the system, a language's runtime or a downloaded package.
+
+use crate::model::{Addressing, Code, FunctionId, Module, StrId, base_name};
+
+const SYSTEM_FOLDERS: [&str; 5] = [
+    "/lib/",
+    "/lib64/",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/System/Library/",
+];
+const SYSTEM_NAMES: [&str; 10] = [
+    "libc.",
+    "libc-",
+    "libm.",
+    "libm-",
+    "libpthread",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "ld-",
+    "[vdso]",
+];
+
+/// The starts of the names of runtimes' libraries, and the names of their programs without a version.
+const RUNTIME_LIBRARIES: [&str; 8] = [
+    "libstd-",
+    "libpython",
+    "libjvm.",
+    "libjava.",
+    "libjli.",
+    "libnode.",
+    "libruby",
+    "libcoreclr.",
+];
+const RUNTIME_PROGRAMS: [&str; 5] = ["python", "node", "java", "ruby", "perl"];
+
+/// Parts of the paths under which toolchains and package managers keep code.
+const FOREIGN_FOLDERS: [&str; 22] = [
+    "/rustc/",
+    "/rust/deps/",
+    "/rustlib/src/",
+    "/.cargo/registry/",
+    "/cargo/registry/",
+    "/.cargo/git/",
+    "/usr/include/",
+    "/include/c++/",
+    "/lib/gcc/",
+    "/lib/clang/",
+    "/sysdeps/",
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python2.",
+    "/lib/python3.",
+    "/node_modules/",
+    "/pkg/mod/",
+    "/usr/local/go/",
+    "/lib/ruby/",
+    "/gems/",
+    "/.conan",
+    "/vcpkg",
+];
+
+/// The starts of names that only a runtime or a standard library has. They decide where there is no source path.
+const RUNTIME_NAMES: [&str; 18] = [
+    "std::",
+    "core::",
+    "alloc::",
+    "__gnu_cxx::",
+    "__rust",
+    "__rdl_",
+    "__libc_",
+    "__GI_",
+    "runtime.",
+    "java.",
+    "java/",
+    "Ljava/",
+    "jdk.",
+    "jdk/",
+    "sun.",
+    "sun/",
+    "Builtins_",
+    "Builtin:",
+];
+const START_UP: [&str; 7] = [
+    "_start",
+    "start_thread",
+    "clone",
+    "clone3",
+    "__clone",
+    "__clone3",
+    "(program)",
+];
+
+/// Whether `path` is a library that comes with the operating system.
+pub fn is_system_library(path: &str) -> bool {
+    let name = base_name(path);
+    SYSTEM_NAMES.iter().any(|start| name.starts_with(start))
+        || (name.starts_with("lib") && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)))
+        || path.to_ascii_lowercase().contains(r"\windows\")
+}
+
+/// Whether a module is one that programs call into, rather than a program itself.
+pub fn is_library(module: &Module) -> bool {
+    let name = base_name(module.file_path()).to_ascii_lowercase();
+    module.is_kernel()
+        || is_system_library(&module.path)
+        || name.contains(".so.")
+        || [".so", ".dll", ".dylib", ".node", ".pyd"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+}
+
+fn is_in_foreign_folder(path: &str) -> bool {
+    // With a slash before it, a relative path's first folder counts too.
+    let path = format!("/{}", path.replace('\\', "/"));
+    FOREIGN_FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
+fn is_foreign_module(module: &Module) -> bool {
+    let name = base_name(module.file_path());
+    let program = name
+        .trim_end_matches(".exe")
+        .trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+    module.is_kernel()
+        || is_system_library(&module.path)
+        || RUNTIME_LIBRARIES
+            .iter()
+            .any(|start| name.starts_with(start))
+        || RUNTIME_PROGRAMS.contains(&program)
+        || is_in_foreign_folder(&module.path)
+}
+
+fn has_runtime_name(name: &str) -> bool {
+    // Of Rust's `<Type as Trait>::method` it is the type that says, and a C++ template has its result's type first.
+    let head = name
+        .trim_start_matches(['<', '&', '*'])
+        .split(['<', '('])
+        .next()
+        .unwrap_or_default();
+    let own = if name.starts_with('<') {
+        head
+    } else {
+        head.rsplit(' ').next().unwrap_or(head)
+    };
+    START_UP.contains(&name)
+        || name.ends_with("_[k]")
+        || RUNTIME_NAMES.iter().any(|start| own.starts_with(start))
+}
+
+/// Whether a function is the user's own, as far as its module, its source file and its name can tell.
+pub fn is_mine(code: &Code, function: FunctionId) -> bool {
+    let details = code.details(function);
+    let name = &code.strings[code[function].name];
+    if is_foreign_module(&code[details.module]) || name.ends_with("@plt") {
+        return false;
+    }
+    // A guest's `.symbols` file gives the place of the innermost inlined code, which says nothing of whose the function is.
+    let is_guess = code[details.module].addressing == Addressing::Guest
+        && code[function].declared.file == StrId::default();
+    match if is_guess {
+        ""
+    } else {
+        &code.strings[details.file]
+    } {
+        // Rust's compiler adds a `main` of its own, which calls the runtime, which calls the program's.
+        "" if name == "main" => !code.functions.iter().any(|other| {
+            other.home == code[function].home
+                && code.strings[other.name].starts_with("std::rt::lang_start")
+        }),
+        "" => !has_runtime_name(name) && name != "[unknown]",
+        file => {
+            let is_built_in = ["node:", "<frozen ", "library/"]
+                .iter()
+                .any(|start| file.starts_with(start));
+            !is_built_in && !is_in_foreign_folder(file) && !START_UP.contains(&name)
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! How finely a view tells frames apart, and how it writes their names.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use super::wait_reasons::Cause;
+use crate::model::base_name;
+use crate::symbols::{demangle, shorten};
+
+/// What a row of a table, or a node of a tree, stands for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Granularity {
+    /// A function
+    #[default]
+    Function,
+    /// A line of a function
+    Line,
+    /// A source file
+    File,
+    /// A binary
+    Module,
+    /// An address, as linked
+    Address,
+    /// What a wait was for, at the last line of your own code
+    Cause,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Spelling {
+    pub granularity: Granularity,
+    pub show_file: bool,
+    pub show_line: bool,
+    pub show_address: bool,
+    /// Keep each frame's file, line, module and address apart from its name, for an export.
+    pub whole: bool,
+    pub no_inline: bool,
+    pub no_demangle: bool,
+    pub short_names: bool,
+    /// Functions of one name count as one.
+    pub merge_names: bool,
+}
+
+/// Where a frame is, as far as its text may say.
+#[derive(Clone, Copy)]
+pub struct Whereabouts<'a> {
+    pub file: &'a str,
+    pub line: u32,
+    pub address: u64,
+    pub cause: Option<Cause>,
+}
+
+impl Spelling {
+    pub fn keeps_file(&self) -> bool {
+        self.whole
+            || self.show_file
+            || matches!(
+                self.granularity,
+                Granularity::Line | Granularity::File | Granularity::Cause
+            )
+    }
+
+    pub fn keeps_line(&self) -> bool {
+        self.whole
+            || self.show_line
+            || matches!(self.granularity, Granularity::Line | Granularity::Cause)
+    }
+
+    pub fn keeps_address(&self) -> bool {
+        self.whole || self.show_address || self.granularity == Granularity::Address
+    }
+
+    pub fn keeps_module(&self) -> bool {
+        self.whole || matches!(self.granularity, Granularity::File | Granularity::Module)
+    }
+
+    /// Whether a frame is told by its function and its name alone.
+    pub fn is_plain(&self) -> bool {
+        !(self.keeps_file() || self.keeps_line() || self.keeps_address() || self.keeps_module())
+    }
+
+    pub fn needs_debug_data(&self) -> bool {
+        !self.no_inline || self.keeps_file() || self.keeps_line()
+    }
+
+    /// Whether rows are functions or parts of them, rather than files or modules.
+    pub fn has_functions(&self) -> bool {
+        !matches!(self.granularity, Granularity::File | Granularity::Module)
+    }
+
+    pub fn shortened<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.short_names {
+            shorten(name).into()
+        } else {
+            name.into()
+        }
+    }
+
+    /// A name as the linker has it, written as asked.
+    pub fn of_linker_name(&self, raw: &str) -> String {
+        let name = if self.no_demangle {
+            raw.into()
+        } else {
+            demangle(raw)
+        };
+        self.shortened(&name).into_owned()
+    }
+
+    /// `name`, with as much of its place as is to be shown.
+    pub fn decorate<'a>(
+        &self,
+        name: &'a str,
+        Whereabouts {
+            file,
+            line,
+            address,
+            cause,
+        }: Whereabouts<'_>,
+    ) -> Cow<'a, str> {
+        let is_address = name.starts_with("0x");
+        match self.granularity {
+            Granularity::Line if !file.is_empty() && line > 0 => {
+                format!("{name} {file}:{line}").into()
+            }
+            Granularity::Cause => {
+                let cause = cause.map_or(String::new(), |cause| format!("{cause} in "));
+                let place = if line > 0 {
+                    format!(" {}:{line}", base_name(file))
+                } else {
+                    String::new()
+                };
+                format!("{cause}{name}{place}").into()
+            }
+            Granularity::Address if address > 0 && !is_address => {
+                format!("{address:#x} {name}").into()
+            }
+            Granularity::Function
+                if !is_address && (self.show_file || self.show_line || self.show_address) =>
+            {
+                let mut text = name.to_owned();
+                if self.show_file && !file.is_empty() {
+                    text.extend([" ", file]);
+                }
+                if self.show_line && line > 0 {
+                    write!(text, ":{line}").ok();
+                }
+                if self.show_address && address > 0 {
+                    write!(text, " @ {address:#x}").ok();
+                }
+                text.into()
+            }
+            _ => name.into(),
+        }
+    }
+}

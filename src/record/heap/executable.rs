@@ -1,0 +1,113 @@
+//! What an executable's file tells of whether its heap can be recorded.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, Endianness, FileKind, Object, ObjectSymbol};
+
+use super::protocol::SANITIZERS;
+use crate::diagnostics::{Error, HeapObstacle, Result};
+
+/// The entry points of well-known allocators. Others are found by the memory that they hold: see `unexplained`.
+const ALLOCATORS: [&str; 9] = [
+    "malloc",
+    "je_malloc",
+    "_rjem_malloc",
+    "_rjem_mallocx",
+    "mi_malloc",
+    "mi_malloc_aligned",
+    "tc_malloc",
+    "rpmalloc",
+    "runtime.mallocgc",
+];
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Executable {
+    pub obstacle: Option<HeapObstacle>,
+    /// An allocator's function that it defines itself.
+    pub own_allocator: Option<&'static str>,
+    /// It is ld.so, which loads the library for the program that it is given, or only lists libraries, as for `ldd`.
+    pub is_loader: bool,
+}
+
+impl Executable {
+    /// A script, or a file that cannot be read, tells nothing.
+    pub fn inspect(file: &File) -> Self {
+        let Some(bytes) = map(file) else {
+            return Self::default();
+        };
+        let Ok(elf) = ElfFile64::<Endianness>::parse(&*bytes) else {
+            let obstacle = (FileKind::parse(&*bytes) == Ok(FileKind::Elf32))
+                .then_some(HeapObstacle::OtherProcessor);
+            return Self {
+                obstacle,
+                ..Self::default()
+            };
+        };
+        let mut own_allocator = None;
+        let mut is_sanitized = false;
+        for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
+            let name = symbol.name_bytes().unwrap_or_default();
+            is_sanitized |= SANITIZERS.iter().any(|known| known.as_bytes() == name);
+            let is_defined = |known: &&str| known.as_bytes() == name && symbol.is_definition();
+            own_allocator = own_allocator.or_else(|| ALLOCATORS.into_iter().find(is_defined));
+        }
+        let changes_identity = file.metadata().is_ok_and(|about| {
+            (about.mode() & libc::S_ISUID != 0 && about.uid() != nix::unistd::getuid().as_raw())
+                || (about.mode() & libc::S_ISGID != 0
+                    && about.gid() != nix::unistd::getgid().as_raw())
+        });
+        let loader = elf
+            .elf_program_headers()
+            .iter()
+            .find_map(|one| one.interpreter(elf.endian(), &*bytes).ok()?);
+        let is_loader = loader.is_none() && defines(&elf, b"_r_debug");
+        let obstacle = match loader {
+            _ if changes_identity => Some(HeapObstacle::Setuid),
+            _ if elf.architecture() != Architecture::X86_64 => Some(HeapObstacle::OtherProcessor),
+            None if is_loader => None,
+            None => Some(HeapObstacle::Static),
+            Some(loader) if memchr::memmem::find(loader, b"musl").is_some() => {
+                Some(HeapObstacle::Musl)
+            }
+            Some(_) => is_sanitized.then_some(HeapObstacle::Sanitizer),
+        };
+        Self {
+            obstacle,
+            own_allocator,
+            is_loader,
+        }
+    }
+}
+
+fn defines(elf: &ElfFile64<'_>, name: &[u8]) -> bool {
+    elf.dynamic_symbols()
+        .any(|symbol| !symbol.is_undefined() && symbol.name_bytes() == Ok(name))
+}
+
+/// Whether a library exports a `malloc`.
+pub fn is_allocator(library: &File) -> bool {
+    map(library)
+        .is_some_and(|bytes| ElfFile64::parse(&*bytes).is_ok_and(|elf| defines(&elf, b"malloc")))
+}
+
+fn map(file: &File) -> Option<memmap2::Mmap> {
+    // SAFETY: the bytes are only parsed. The recorder reads zeros where a mapped file has shrunk.
+    unsafe { memmap2::Mmap::map(file) }.ok()
+}
+
+/// Refuses a command whose heap cannot be recorded, before it starts.
+pub fn check_command(path: &Path) -> Result<()> {
+    match File::open(path)
+        .ok()
+        .and_then(|file| Executable::inspect(&file).obstacle)
+    {
+        Some(obstacle) => Err(Error::input(format!(
+            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows where any program first touches memory",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}

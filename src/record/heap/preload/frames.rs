@@ -1,0 +1,466 @@
+//! Finds the rule for an address in the `.eh_frame` of a loaded library, as far as x86-64 code needs.
+//!
+//! libgcc's unwinder would parse the tables anew for every frame, and gimli cannot be had in a library that build.rs makes.
+
+use core::ffi::c_int;
+use core::ops::Range;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::objects::{self, Segment};
+use crate::thread;
+
+const FP: u64 = 6;
+const SP: u64 = 7;
+const RETURN_ADDRESS: u64 = 16;
+
+/// How to find the end of a frame, just below which is its return address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Base {
+    /// The offset above that register.
+    StackPointer,
+    FramePointer,
+    /// It is stored at the offset below the frame pointer, in a function that realigns the stack.
+    Realigned,
+    /// This is the code that a signal's handler returns to.
+    Signal,
+    Outermost,
+    Unknown,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub base: Base,
+    pub offset: u64,
+    /// How far below the frame's end the caller's frame pointer is, or 0 if the register still has it.
+    pub saved_fp: u64,
+}
+
+/// Reads a library's tables, and nothing outside that library whatever lengths and offsets they give.
+#[derive(Clone, Copy)]
+struct Reader {
+    at: usize,
+    /// The library's first address, and the one after its last.
+    start: usize,
+    end: usize,
+}
+
+impl Reader {
+    /// # Safety
+    ///
+    /// `library` stays mapped while this and the readers that are made from it are in use.
+    unsafe fn new(at: usize, library: Range<usize>) -> Self {
+        Self {
+            at,
+            start: library.start,
+            end: library.end,
+        }
+    }
+
+    fn moved_to(self, at: usize) -> Self {
+        Self { at, ..self }
+    }
+
+    fn bytes<const COUNT: usize>(&mut self) -> Option<[u8; COUNT]> {
+        let after = self
+            .at
+            .checked_add(COUNT)
+            .filter(|&after| self.at >= self.start && after <= self.end)?;
+        // SAFETY: the bytes lie in the library.
+        let bytes = unsafe { (self.at as *const [u8; COUNT]).read() };
+        self.at = after;
+        Some(bytes)
+    }
+
+    fn byte(&mut self) -> Option<u8> {
+        self.bytes().map(|[byte]| byte)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn unsigned(&mut self) -> Option<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        Some(value)
+    }
+
+    fn signed(&mut self) -> Option<i64> {
+        let start = self.at;
+        let value = self.unsigned()? as i64;
+        let spare_bits = 64usize.saturating_sub(7 * (self.at - start));
+        Some(value << spare_bits >> spare_bits)
+    }
+
+    /// A number in one of the formats of `DW_EH_PE`, without what it is relative to.
+    fn encoded(&mut self, encoding: u8) -> Option<u64> {
+        match encoding & 0x0f {
+            0x00 | 0x04 | 0x0c => self.bytes().map(u64::from_le_bytes),
+            0x01 => self.unsigned(),
+            0x03 => self.u32().map(u64::from),
+            0x0b => self.u32().map(|number| i64::from(number as i32) as u64),
+            _ => None,
+        }
+    }
+
+    /// Passes over a block that starts with its length, and returns a reader of it.
+    fn block(&mut self) -> Option<Self> {
+        let length = self.unsigned()? as usize;
+        let block = *self;
+        self.at = self.at.checked_add(length)?;
+        Some(block)
+    }
+}
+
+/// The libraries that walks have met, by the addresses of their tables.
+static LIBRARIES: [AtomicUsize; 509] = [const { AtomicUsize::new(0) }; 509];
+
+/// Says whether the library with this table is new.
+fn meet(index: usize) -> bool {
+    LIBRARIES[index % LIBRARIES.len()].swap(index, Ordering::Relaxed) != index
+}
+
+pub fn forget_libraries() {
+    LIBRARIES
+        .iter()
+        .for_each(|library| library.store(0, Ordering::Relaxed));
+}
+
+/// `None` for an address outside every library.
+pub fn rule_at(pc: u64) -> Option<Rule> {
+    let index = index_of(pc as usize).filter(|index| index.at != 0)?;
+    if meet(index.at) {
+        thread::current().met_library.set(true);
+    }
+    Some(rule_in(index, pc).unwrap_or(Rule {
+        base: Base::Unknown,
+        offset: 0,
+        saved_fp: 0,
+    }))
+}
+
+/// `_dl_find_object`, which glibc has had since 2.35, or 0. Unlike the older way to find a library, it takes no lock.
+static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+
+pub fn use_loader() {
+    // The recorder has seen the libraries that the program starts with, so no fork need wait for it.
+    for object in objects::all() {
+        let indices = object
+            .segments()
+            .iter()
+            .filter(|segment| segment.kind == Segment::EH_FRAME);
+        indices.for_each(|index| _ = meet(index.range(object.bias).start));
+    }
+    FIND_OBJECT.store(
+        objects::address_of("_dl_find_object").unwrap_or(0),
+        Ordering::Relaxed,
+    );
+    let executable = objects::all()
+        .next()
+        .map_or(0..0, |executable| executable.range());
+    EXECUTABLE[0].store(executable.start, Ordering::Relaxed);
+    EXECUTABLE[1].store(executable.end, Ordering::Relaxed);
+}
+
+/// The `.eh_frame_hdr` of the library that holds `pc`. Its address is 0 if the library has none.
+fn index_of(pc: usize) -> Option<Reader> {
+    type FindObject = unsafe extern "C" fn(usize, *mut [usize; 12]) -> c_int;
+    // SAFETY: the address is 0, or that of a function of this type.
+    let find_object = unsafe {
+        core::mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Ordering::Relaxed))
+    };
+    let (index, library) = if let Some(find_object) = find_object {
+        let mut found = [0; 12];
+        // SAFETY: the call fills in a `dl_find_object`.
+        if unsafe { find_object(pc, &raw mut found) } != 0 {
+            return None;
+        }
+        let [_flags, start, end, _link_map, index, ..] = found;
+        (index, start..end)
+    } else {
+        let (bias, segments) = objects::find_segments(&|bias, segments| {
+            objects::extent(bias, segments).contains(&pc)
+        })?;
+        let index = segments
+            .iter()
+            .find(|segment| segment.kind == Segment::EH_FRAME)?;
+        (index.range(bias).start, objects::extent(bias, segments))
+    };
+    // For an executable with gaps between its segments, the loader gives only the one that has `pc`.
+    let library = if library.contains(&index) {
+        library
+    } else {
+        executable()
+    };
+    // SAFETY: a library is not unloaded while a thread has a call into it.
+    Some(unsafe { Reader::new(index, library) })
+}
+
+/// The addresses of the executable.
+static EXECUTABLE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+fn executable() -> Range<usize> {
+    EXECUTABLE[0].load(Ordering::Relaxed)..EXECUTABLE[1].load(Ordering::Relaxed)
+}
+
+/// What the entries of several functions share.
+struct Common {
+    code_factor: u64,
+    data_factor: i64,
+    encoding: u8,
+    is_signal: bool,
+    instructions: Reader,
+    end: usize,
+}
+
+impl Common {
+    fn read(mut reader: Reader) -> Option<Self> {
+        let end = reader.u32()? as usize + reader.at;
+        let _id_and_version: [u8; 5] = reader.bytes()?;
+        let mut letters = reader;
+        while reader.byte()? != 0 {}
+        let code_factor = reader.unsigned()?;
+        let data_factor = reader.signed()?;
+        if reader.unsigned()? != RETURN_ADDRESS || letters.byte()? != b'z' {
+            return None;
+        }
+        let mut data = reader.block()?;
+        let mut common = Self {
+            code_factor,
+            data_factor,
+            encoding: 0,
+            is_signal: false,
+            instructions: reader,
+            end,
+        };
+        loop {
+            match letters.byte()? {
+                0 => return Some(common),
+                b'R' => common.encoding = data.byte()?,
+                b'S' => common.is_signal = true,
+                b'L' => _ = data.byte()?,
+                b'P' => {
+                    let encoding = data.byte()?;
+                    data.encoded(encoding)?;
+                }
+                _ => return None,
+            }
+        }
+    }
+}
+
+/// The start of the last function that starts at or before `pc`, and its entry.
+fn nearest_entry(index: Reader, pc: u64) -> Option<(u64, Reader)> {
+    /// A version, and the encodings that every linker uses: of a pointer, a count, and a table of offsets.
+    const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+    let mut table = index;
+    if table.bytes()? != USUAL_INDEX {
+        return None;
+    }
+    let _section = table.u32()?;
+    let mut rows = 0..table.u32()? as usize;
+    let address = |row: usize, column: usize| {
+        let offset = table.moved_to(table.at + 8 * row + 4 * column).u32()?;
+        Some(index.at.wrapping_add_signed(offset as i32 as isize))
+    };
+    while !rows.is_empty() {
+        let middle = rows.start.midpoint(rows.end);
+        rows = if address(middle, 0)? as u64 <= pc {
+            middle + 1..rows.end
+        } else {
+            rows.start..middle
+        };
+    }
+    let row = rows.start.checked_sub(1)?;
+    Some((address(row, 0)? as u64, index.moved_to(address(row, 1)?)))
+}
+
+fn rule_in(index: Reader, pc: u64) -> Option<Rule> {
+    let (start, mut reader) = nearest_entry(index, pc)?;
+    let end = reader.u32()? as usize + reader.at;
+    let pointer_at = reader.at;
+    let common = Common::read(index.moved_to(pointer_at.wrapping_sub(reader.u32()? as usize)))?;
+    let _start = reader.encoded(common.encoding)?;
+    let distance = pc - start;
+    if distance >= reader.encoded(common.encoding)? {
+        return None;
+    }
+    if common.is_signal {
+        return Some(Rule {
+            base: Base::Signal,
+            offset: 0,
+            saved_fp: 0,
+        });
+    }
+    reader.block()?;
+    let mut row = Row::default();
+    row.follow(common.instructions, common.end, &common, u64::MAX)?;
+    row.follow(reader, end, &common, distance)?;
+    row.rule()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    /// The frame ends at this offset from this register, or at the address that is stored there.
+    register: u64,
+    offset: i64,
+    is_stored: bool,
+    fp: Saved,
+    return_address: Saved,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Saved {
+    #[default]
+    Unchanged,
+    Undefined,
+    /// At this offset from the frame's end.
+    At(i64),
+    /// Where the frame pointer points.
+    AtFramePointer,
+    Elsewhere,
+}
+
+impl Row {
+    fn save(&mut self, register: u64, saved: Saved) {
+        match register {
+            FP => self.fp = saved,
+            RETURN_ADDRESS => self.return_address = saved,
+            _ => {}
+        }
+    }
+
+    fn restore(&mut self, register: u64, first: &Self) {
+        self.save(
+            register,
+            if register == FP {
+                first.fp
+            } else {
+                first.return_address
+            },
+        );
+    }
+
+    /// Follows the `DW_CFA` instructions before `end` as far as `distance` bytes into the function.
+    fn follow(
+        &mut self,
+        mut reader: Reader,
+        end: usize,
+        common: &Common,
+        distance: u64,
+    ) -> Option<()> {
+        const FRAME_POINTER_PLUS: u8 = 0x76;
+        const DEREFERENCE: u8 = 0x06;
+        let first = *self;
+        let mut remembered = [first; 4];
+        let mut depth = 0;
+        let mut steps = 0;
+        while reader.at < end && steps * common.code_factor <= distance {
+            let code = reader.byte()?;
+            let small = u64::from(code & 0x3f);
+            match code {
+                0x40..=0x7f => steps += small,
+                0x80..=0xbf => self.save(
+                    small,
+                    Saved::At(reader.unsigned()? as i64 * common.data_factor),
+                ),
+                0xc0..=0xff => self.restore(small, &first),
+                0x00 => {}
+                0x02 => steps += u64::from(reader.byte()?),
+                0x03 => steps += u64::from(u16::from_le_bytes(reader.bytes()?)),
+                0x04 => steps += u64::from(reader.u32()?),
+                0x05 => self.save(
+                    reader.unsigned()?,
+                    Saved::At(reader.unsigned()? as i64 * common.data_factor),
+                ),
+                0x11 => self.save(
+                    reader.unsigned()?,
+                    Saved::At(reader.signed()? * common.data_factor),
+                ),
+                0x06 => self.restore(reader.unsigned()?, &first),
+                0x07 => self.save(reader.unsigned()?, Saved::Undefined),
+                0x08 => self.save(reader.unsigned()?, Saved::Unchanged),
+                0x09 | 0x14 | 0x15 => {
+                    self.save(reader.unsigned()?, Saved::Elsewhere);
+                    reader.unsigned()?;
+                }
+                0x0a => {
+                    *remembered.get_mut(depth)? = *self;
+                    depth += 1;
+                }
+                0x0b => {
+                    depth = depth.checked_sub(1)?;
+                    *self = *remembered.get(depth)?;
+                }
+                0x0c | 0x0d | 0x12 => {
+                    self.register = reader.unsigned()?;
+                    self.is_stored = false;
+                    match code {
+                        0x0c => self.offset = reader.unsigned()? as i64,
+                        0x12 => self.offset = reader.signed()? * common.data_factor,
+                        _ => {}
+                    }
+                }
+                0x0e => self.offset = reader.unsigned()? as i64,
+                0x13 => self.offset = reader.signed()? * common.data_factor,
+                0x0f => {
+                    let mut expression = reader.block()?;
+                    let is_from_fp = expression.byte()? == FRAME_POINTER_PLUS;
+                    self.offset = expression.signed()?;
+                    self.is_stored = is_from_fp
+                        && expression.byte()? == DEREFERENCE
+                        && expression.at == reader.at;
+                    self.register = if self.is_stored { FP } else { u64::MAX };
+                }
+                0x10 | 0x16 => {
+                    let register = reader.unsigned()?;
+                    let is_at_fp =
+                        reader.block()?.bytes()? == [FRAME_POINTER_PLUS, 0] && code == 0x10;
+                    self.save(
+                        register,
+                        if is_at_fp {
+                            Saved::AtFramePointer
+                        } else {
+                            Saved::Elsewhere
+                        },
+                    );
+                }
+                0x2e => _ = reader.unsigned()?,
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+
+    fn rule(&self) -> Option<Rule> {
+        let rule = |base, offset: i64, saved_fp: i64| {
+            Some(Rule {
+                base,
+                offset: offset.try_into().ok()?,
+                saved_fp: saved_fp.try_into().ok()?,
+            })
+        };
+        let base = match (self.return_address, self.register) {
+            (Saved::Undefined, _) => return rule(Base::Outermost, 0, 0),
+            (Saved::At(-8), FP) if self.is_stored => {
+                return rule(Base::Realigned, -self.offset, 0)
+                    .filter(|_| self.fp == Saved::AtFramePointer);
+            }
+            (Saved::At(-8), FP) => Base::FramePointer,
+            (Saved::At(-8), SP) => Base::StackPointer,
+            _ => return None,
+        };
+        match self.fp {
+            Saved::Unchanged | Saved::Undefined => rule(base, self.offset, 0),
+            Saved::At(offset) => rule(base, self.offset, -offset),
+            Saved::AtFramePointer | Saved::Elsewhere => None,
+        }
+    }
+}

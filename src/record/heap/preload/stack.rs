@@ -1,0 +1,78 @@
+//! Reads the running thread's stack, and only where memory is known to be.
+//!
+//! Unwinding tables can be wrong, as they are in some hand-written assembly, and a coroutine's stack can end without
+//! saying so. Either would send a walk that trusted them into unmapped memory, and crash the program.
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use crate::thread::{self, Thread};
+use crate::{PAGE, sandbox, system};
+
+/// Linux maps nothing else within this distance below the main thread's stack.
+const MAIN_STACK_GAP: u64 = 128 << 20;
+
+static END_OF_MAIN_STACK: AtomicU64 = AtomicU64::new(0);
+
+pub fn set_end_of_main_stack(address: u64) {
+    END_OF_MAIN_STACK.store(address, Ordering::Relaxed);
+}
+
+/// The addresses from which a word is known to be readable: `count` of them, from `start`.
+#[derive(Clone, Copy)]
+pub struct Stack {
+    start: u64,
+    count: u64,
+}
+
+impl Stack {
+    #[inline(always)]
+    fn over(memory: Range<u64>) -> Self {
+        Self {
+            start: memory.start,
+            count: (memory.end - memory.start).saturating_sub(7),
+        }
+    }
+
+    /// From `sp`, the stack pointer of a live frame, to the end of its stack. On a stack that the program made itself, for
+    /// a coroutine or a signal's handler, only the rest of the page is known.
+    #[inline(always)]
+    pub fn from(thread: &Thread, sp: u64) -> Self {
+        let main_end = END_OF_MAIN_STACK.load(Ordering::Relaxed);
+        if main_end.wrapping_sub(sp) < MAIN_STACK_GAP {
+            return Self::over(sp..main_end);
+        }
+        if thread.stack_start.get() == 0 {
+            thread
+                .stack_start
+                .set(thread::start_of_stack().unwrap_or(u64::MAX));
+        }
+        let own = thread.stack_start.get()..thread::control_block();
+        Self::over(
+            sp..if own.contains(&sp) {
+                own.end
+            } else {
+                (sp + 1).next_multiple_of(PAGE as u64)
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, address: u64) -> Option<u64> {
+        if address.wrapping_sub(self.start) >= self.count {
+            *self = Self::over(readable_page(address)?);
+        }
+        // SAFETY: the word is in readable memory.
+        Some(unsafe { (address as *const u64).read_unaligned() })
+    }
+}
+
+/// The page of the word at `address`, if that is aligned and the kernel says that it can be read.
+#[cold]
+#[inline(never)]
+fn readable_page(address: u64) -> Option<Range<u64>> {
+    let start = address - address % PAGE as u64;
+    let is_readable =
+        address.is_multiple_of(8) && sandbox::allows_futex() && system::is_readable(start);
+    is_readable.then(|| start..start + PAGE as u64)
+}

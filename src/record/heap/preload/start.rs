@@ -1,0 +1,135 @@
+//! What happens once in each program, before it has a second thread.
+
+use core::ffi::c_char;
+use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use crate::exports::Export;
+use crate::objects::{self, Object, Segment};
+use crate::protocol::{self, kind, obstacle};
+use crate::system::Strings;
+use crate::{allocator, ending, exec, frames, mappings, record, redirect, ring, sandbox, stack};
+
+/// The library is linked with `-z initfirst`, so this runs before any other constructor, a sanitizer's included.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = constructor;
+
+static IS_BOUND: AtomicBool = AtomicBool::new(false);
+static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn constructor() {
+    bind();
+    // Only now is the loader sure to have finished with the tables that this changes.
+    if IS_HOOKED.load(Ordering::Relaxed) && !redirect::all_allocators() {
+        record::note(kind::OBSTACLE, [obstacle::NOT_REDIRECTED, 0, 0, 0]);
+    }
+}
+
+/// The libraries that the loader searches after this one.
+pub fn later_objects() -> impl Iterator<Item = &'static Object> {
+    objects::all()
+        .skip_while(|object| !object.is_this_library())
+        .skip(1)
+}
+
+/// Gives each export its target, and announces the program to the recorder.
+pub fn bind() {
+    if IS_BOUND.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    for export in Export::ALL {
+        export.pass_on_to(export.look_up());
+    }
+    let Some(this_library) = objects::all().find(|object| object.is_this_library()) else {
+        return;
+    };
+    let path = this_library.path();
+    let is_sanitized = protocol::SANITIZERS
+        .iter()
+        .any(|name| objects::defining(name).is_some());
+    if is_sanitized {
+        // AddressSanitizer ends the program unless its runtime is the first library in the list.
+        this_library.hide();
+    }
+    let Some(c_library) = objects::defining("gnu_get_libc_version") else {
+        return;
+    };
+    let Some(stack_end) = objects::address_of("__libc_stack_end") else {
+        return;
+    };
+    // SAFETY: the loader's variable points to `argc`, which `argv`, a null pointer and the environment follow. The C
+    // library's own `environ` is not set yet.
+    let (arguments, environment) = unsafe {
+        let arguments = *(stack_end as *const *const usize);
+        (
+            arguments,
+            Strings::new(arguments.add(*arguments + 2).cast::<*const c_char>()),
+        )
+    };
+    objects::use_c_library(c_library);
+    let Some(ring) = environment
+        .variable(protocol::VARIABLE)
+        .and_then(ring::open)
+    else {
+        return;
+    };
+    let (statics, loaded_bytes) = data_of_objects();
+    let code = bind as *const () as u64;
+    ring.writer_offset.store(
+        (ring::PROCESS.writer.as_ptr() as u64).wrapping_sub(code),
+        Ordering::Relaxed,
+    );
+    record::note(
+        kind::START,
+        [
+            code,
+            core::ptr::from_ref(ring) as u64,
+            statics.start as u64,
+            loaded_bytes as u64,
+        ],
+    );
+    if ring::is_unaided() {
+        // SAFETY: the auxiliary vector follows the environment.
+        let program = unsafe { environment.executed_path() };
+        record::note_program(kind::ARRIVED, program, 0);
+        // The recorder reads our mappings meanwhile.
+        ring::sender()
+            .into_iter()
+            .for_each(ring::Sender::wait_until_read);
+    }
+    if is_sanitized {
+        return record::note(kind::OBSTACLE, [obstacle::SANITIZER, 0, 0, 0]);
+    }
+    stack::set_end_of_main_stack(arguments as u64);
+    frames::use_loader();
+    allocator::install(c_library);
+    mappings::install();
+    ending::install(statics.len());
+    sandbox::install();
+    exec::install(path);
+    IS_HOOKED.store(true, Ordering::Relaxed);
+}
+
+/// Where the executable's zeroed variables are, and how many bytes of initialised data all the objects have.
+fn data_of_objects() -> (Range<usize>, usize) {
+    let data = |object: &'static Object| {
+        object
+            .segments()
+            .iter()
+            .filter(|one| one.kind == Segment::LOAD && one.flags & Segment::WRITABLE != 0)
+    };
+    let executable = objects::all().next();
+    let statics = executable.and_then(|executable| {
+        let last = data(executable).next_back()?;
+        let range = last.range(executable.bias);
+        Some(range.start + last.file_size..range.end)
+    });
+    (
+        statics.unwrap_or(0..0),
+        objects::all()
+            .flat_map(data)
+            .map(|segment| segment.file_size)
+            .sum(),
+    )
+}

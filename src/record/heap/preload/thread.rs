@@ -1,0 +1,130 @@
+//! What each thread keeps for itself.
+
+use core::arch::{asm, global_asm};
+use core::cell::Cell;
+
+use crate::PAGE;
+
+/// Starts as all zeros.
+#[repr(C)]
+pub struct Thread {
+    /// Bytes still to be allocated before the next sample. Stays at 0 where every call is recorded.
+    pub until_sample: Cell<u64>,
+    pub random: Cell<u64>,
+    /// The writer that `random` was seeded for.
+    pub writer: Cell<u64>,
+    /// The stack pointer of the hook that has called into an allocator, or 0 if none has.
+    pub hook_frame: Cell<u64>,
+    /// The lowest address of the stack that the C library gave it. It is 0 before that is looked up, and all ones for none.
+    pub stack_start: Cell<u64>,
+    /// Its last walk of the stack met a library that no walk had met before.
+    pub met_library: Cell<bool>,
+}
+
+// Rust's own thread-locals go through `__tls_get_addr` in a shared library, which can call `malloc`. This has a fixed
+// place beside the thread pointer.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 8",
+    ".globl trace_heap_thread",
+    ".hidden trace_heap_thread",
+    "trace_heap_thread: .zero {size}",
+    ".popsection",
+    size = const size_of::<Thread>(),
+);
+
+#[inline(always)]
+pub fn current() -> &'static Thread {
+    let thread: *const Thread;
+    // SAFETY: that is the address of this thread's copy, which lasts as long as the thread. Cells keep it from others.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + trace_heap_thread@GOTTPOFF]",
+            out(reg) thread,
+            options(nostack, pure, readonly),
+        );
+        &*thread
+    }
+}
+
+/// glibc's `struct pthread` has the thread's id here, after a header that is a fixed part of the ABI and two links.
+const ID_OFFSET: usize = 0x2d0;
+/// No version of that structure is shorter than this.
+const CONTROL_BLOCK_BYTES: usize = 0x800;
+
+/// The address of glibc's `struct pthread` for this thread.
+#[inline(always)]
+pub fn control_block() -> u64 {
+    let address;
+    // SAFETY: the ABI has the block's first word point to the block.
+    unsafe { asm!("mov {}, qword ptr fs:[0]", out(reg) address, options(nostack, pure, readonly)) };
+    address
+}
+
+/// The thread's id, without a system call. The kernel writes it there at each `fork` and `pthread_create`.
+#[inline(always)]
+pub fn id() -> u32 {
+    // SAFETY: that is a field of this thread's control block.
+    unsafe { ((control_block() as usize + ID_OFFSET) as *const u32).read_volatile() }
+}
+
+/// Where the memory starts that glibc gave this thread for its stack. The control block is at its end.
+///
+/// The block has that address and the size side by side, at an offset that differs between versions. They are known by
+/// their values. The main thread has none.
+#[cold]
+pub fn start_of_stack() -> Option<u64> {
+    let block = control_block();
+    // SAFETY: the words lie in this thread's control block.
+    let word = |offset: usize| unsafe { ((block as usize + offset) as *const u64).read_volatile() };
+    let ends_with_block = |&(start, size): &(u64, u64)| {
+        (1..block).contains(&start)
+            && size < 1 << 40
+            && (start + size)
+                .checked_sub(block)
+                .is_some_and(|room| (CONTROL_BLOCK_BYTES as u64..2 * PAGE as u64).contains(&room))
+    };
+    let pairs = (ID_OFFSET..CONTROL_BLOCK_BYTES - 8)
+        .step_by(8)
+        .map(|offset| (word(offset), word(offset + 8)));
+    // The thread's own keys and its argument come earlier, and could hold anything.
+    pairs
+        .rev()
+        .find(|pair| ends_with_block(pair) && pair.0.is_multiple_of(PAGE as u64) && pair.1 < pair.0)
+        .map(|(start, _)| start)
+}
+
+impl Thread {
+    /// Whether a block of `size` bytes reaches the next sample. An empty one counts as a byte.
+    #[inline(always)]
+    pub fn passes_sample_point(&self, size: usize) -> bool {
+        let left = self.until_sample.get().saturating_sub(size.max(1) as u64);
+        self.until_sample.set(left);
+        left == 0
+    }
+
+    /// Draws the distance to the next sample, which is exponential, so that samples form a Poisson process.
+    pub fn draw_sample_point(&self, mean: u64) {
+        // SplitMix64.
+        self.random
+            .set(self.random.get().wrapping_add(0x9e37_79b9_7f4a_7c15));
+        let mut bits = self.random.get();
+        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        let uniform = (((bits ^ bits >> 31) >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        self.until_sample
+            .set(((-logarithm(uniform) * mean as f64) as u64).saturating_add(1));
+    }
+}
+
+/// The natural one, to seven places. `core` has none, and the program may not have loaded libm.
+fn logarithm(number: f64) -> f64 {
+    let exponent = (number.to_bits() >> 52) as i64 - 1023;
+    let fraction = f64::from_bits(number.to_bits() & ((1 << 52) - 1) | 1023 << 52);
+    let ratio = (fraction - 1.0) / (fraction + 1.0);
+    let series = [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0]
+        .iter()
+        .fold(0.0, |sum, odd| sum * ratio * ratio + 1.0 / odd);
+    exponent as f64 * core::f64::consts::LN_2 + 2.0 * ratio * series
+}

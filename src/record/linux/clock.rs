@@ -1,0 +1,41 @@
+//! The clock that Linux's records are on.
+
+use std::sync::LazyLock;
+
+use syscalls::{Sysno, syscall};
+
+use crate::model::SECOND;
+use crate::record::records::Moment;
+
+/// Not through the C library, which libfaketime replaces.
+fn nanoseconds(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec::default();
+    // SAFETY: the call only writes the time.
+    unsafe { syscall!(Sysno::clock_gettime, clock, &raw mut time) }.ok();
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+/// How far our time namespace is ahead of the kernel's own clock, which perf's records are on.
+fn namespace_offset() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut numbers = offsets
+        .lines()
+        .find_map(|line| line.strip_prefix("monotonic"))?
+        .split_whitespace();
+    let mut next = || numbers.next()?.parse::<i64>().ok();
+    Some(next()? * SECOND as i64 + next()?)
+}
+
+/// The time on the clock of the records.
+pub fn now() -> u64 {
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| namespace_offset().unwrap_or(0));
+    nanoseconds(libc::CLOCK_MONOTONIC).wrapping_sub_signed(*OFFSET)
+}
+
+/// This moment, by the calendar too.
+pub fn moment() -> Moment {
+    Moment {
+        since_1970: nanoseconds(libc::CLOCK_REALTIME),
+        monotonic: now(),
+    }
+}

@@ -1,0 +1,313 @@
+//! What `/proc` says of a process. A process that has ended, or that we may not look at, gives nothing.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::diagnostics::ProcessName;
+use crate::input::shared::maps::MapsLine;
+use crate::model::SECOND;
+use crate::record::records::{Resident, Task};
+
+/// What `/proc/PID/task/TID/stat` says.
+pub struct Status {
+    pub name: String,
+    pub state: char,
+    pub parent: u32,
+    threads: u32,
+    /// In the kernel's ticks: its own, and that of the children that its process has waited for.
+    cpu_time: u64,
+    cpu_time_of_children: u64,
+}
+
+impl Status {
+    pub fn of(task: Task) -> Option<Self> {
+        Self::parse(&read(task, "stat")?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let field = |index| rest.split(' ').nth(index)?.parse::<u64>().ok();
+        Some(Self {
+            name: name.to_owned(),
+            state: rest.chars().next()?,
+            parent: field(1)? as u32,
+            threads: field(17)? as u32,
+            cpu_time: field(11)? + field(12)?,
+            cpu_time_of_children: field(13)? + field(14)?,
+        })
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.state, 'S' | 'D')
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+pub fn path(task: Task, name: &str) -> PathBuf {
+    format!("/proc/{}/task/{}/{name}", task.pid, task.tid).into()
+}
+
+/// One of a thread's files.
+pub fn read(task: Task, name: &str) -> Option<String> {
+    std::fs::read(path(task, name))
+        .ok()
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The value of `key` in the text of a `status` file.
+pub fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))
+        .map(str::trim)
+}
+
+pub fn kernel_setting(name: &str) -> Option<String> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+        .ok()
+        .map(|text| text.trim().to_owned())
+}
+
+pub fn page_bytes() -> usize {
+    // SAFETY: `sysconf` takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The numbers among the names in a folder.
+fn ids_in(folder: &str) -> Vec<u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+pub fn threads(pid: u32) -> Vec<Task> {
+    ids_in(&format!("/proc/{pid}/task"))
+        .into_iter()
+        .map(|tid| Task { pid, tid })
+        .collect()
+}
+
+/// The processes that `threads`, which are all those of `pid`, have started.
+pub fn children(pid: u32, threads: &[Task]) -> Vec<u32> {
+    if Path::new("/proc/thread-self/children").exists() {
+        let lists: String = threads
+            .iter()
+            .filter_map(|&task| read(task, "children"))
+            .collect();
+        return lists
+            .split(' ')
+            .filter_map(|word| word.parse().ok())
+            .collect();
+    }
+    processes_where(|status| status.parent == pid)
+}
+
+pub fn own_children() -> Vec<u32> {
+    children(std::process::id(), &threads(std::process::id()))
+}
+
+/// `roots` and all that descends from them, but not the recorder, which may be among that.
+pub fn with_descendants(mut roots: Vec<u32>) -> BTreeSet<u32> {
+    let mut all = BTreeSet::new();
+    while let Some(pid) = roots.pop() {
+        if pid != std::process::id() && all.insert(pid) {
+            roots.extend(children(pid, &threads(pid)));
+        }
+    }
+    all
+}
+
+pub fn descends_from(pid: u32, ancestor: u32) -> bool {
+    let parent_of = |&pid: &u32| {
+        Status::of(Task::main(pid))
+            .map(|status| status.parent)
+            .filter(|&parent| parent != 0)
+    };
+    std::iter::successors(parent_of(&pid), parent_of).any(|parent| parent == ancestor)
+}
+
+pub fn name_of(pid: u32) -> ProcessName {
+    ProcessName {
+        pid,
+        name: Status::of(Task::main(pid)).map_or("a process".to_owned(), |status| status.name),
+    }
+}
+
+pub fn processes_where(is_wanted: impl Fn(&Status) -> bool) -> Vec<u32> {
+    let mut pids = ids_in("/proc");
+    pids.retain(|&pid| Status::of(Task::main(pid)).is_some_and(|status| is_wanted(&status)));
+    pids
+}
+
+/// A process runs on after its first thread has ended, for as long as it has others.
+pub fn is_running(pid: u32) -> bool {
+    let seems_to_run = || {
+        Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1)
+    };
+    // A thread that calls `exec` takes the place of the first, and a look at that moment can find only the dead one.
+    seems_to_run() || seems_to_run()
+}
+
+/// Its words, each with a zero after it. A process has none while `exec` is under way.
+pub fn command_line(pid: u32) -> Option<Vec<u8>> {
+    std::fs::read(format!("/proc/{pid}/cmdline"))
+        .ok()
+        .filter(|words| !words.is_empty())
+}
+
+pub fn resident(pid: u32) -> Option<Resident> {
+    let status = read(Task::main(pid), "status")?;
+    let bytes = |key| {
+        Some(
+            field(&status, key)?
+                .strip_suffix(" kB")?
+                .parse::<u64>()
+                .ok()?
+                << 10,
+        )
+    };
+    Some(Resident {
+        anonymous: bytes("RssAnon")?,
+        files: bytes("RssFile")?,
+        shared: bytes("RssShmem")?,
+        peak: bytes("VmHWM")?,
+    })
+}
+
+/// Each mapping of a process, with the bytes of anonymous memory that are resident in it.
+pub fn anonymous_memory(pid: u32) -> Vec<(Range<u64>, u64)> {
+    let mut mappings: Vec<(Range<u64>, u64)> = Vec::new();
+    for line in read(Task::main(pid), "smaps").unwrap_or_default().lines() {
+        match field(line, "Anonymous")
+            .and_then(|size| size.strip_suffix(" kB")?.parse::<u64>().ok())
+        {
+            Some(kibibytes) => mappings
+                .last_mut()
+                .into_iter()
+                .for_each(|mapping| mapping.1 = kibibytes << 10),
+            None => mappings
+                .extend(MapsLine::parse(line).map(|mapping| (mapping.start..mapping.end, 0))),
+        }
+    }
+    mappings
+}
+
+/// The process that has the thread `tid`.
+pub fn process_of(tid: u32) -> Option<u32> {
+    field(&read(Task::main(tid), "status")?, "Tgid")?
+        .parse()
+        .ok()
+}
+
+/// The id that a process knows itself by, which differs from ours for it inside a container.
+pub fn own_pid(pid: u32) -> Option<u32> {
+    own_id(Task::main(pid))
+}
+
+fn own_id(task: Task) -> Option<u32> {
+    field(&read(task, "status")?, "NSpid")?
+        .split_whitespace()
+        .next_back()?
+        .parse()
+        .ok()
+}
+
+/// Our id for the thread that process `pid` knows as `own_tid`.
+pub fn thread_known_as(pid: u32, own_tid: u32) -> Option<u32> {
+    threads(pid)
+        .into_iter()
+        .rfind(|&task| own_id(task) == Some(own_tid))
+        .map(|task| task.tid)
+}
+
+/// `None` if the process's mappings may not be read.
+pub fn has_mapping_at(pid: u32, address: u64) -> Option<bool> {
+    let maps = read(Task::main(pid), "maps")?;
+    Some(
+        maps.lines()
+            .filter_map(MapsLine::parse)
+            .any(|line| (line.start..line.end).contains(&address)),
+    )
+}
+
+fn nanoseconds_a_tick() -> u64 {
+    // SAFETY: `sysconf` takes no pointers.
+    SECOND / unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u64
+}
+
+/// The nanoseconds that a thread has spent on a CPU. They are exact while it is off it, if the kernel keeps the
+/// scheduler's statistics, and otherwise move in steps of 10 ms.
+pub fn cpu_time(task: Task) -> Option<u64> {
+    let exact = read(task, "schedstat")
+        .and_then(|text| text.split(' ').next()?.parse().ok())
+        .filter(|&time| time > 0);
+    exact.or_else(|| Some(Status::of(task)?.cpu_time * nanoseconds_a_tick()))
+}
+
+/// How often a thread has been put on a CPU.
+pub fn runs(task: Task) -> Option<u64> {
+    read(task, "schedstat")?
+        .split_whitespace()
+        .nth(2)?
+        .parse()
+        .ok()
+}
+
+/// How often a thread has gone to sleep.
+pub fn sleeps(task: Task) -> Option<u64> {
+    field(&read(task, "status")?, "voluntary_ctxt_switches")?
+        .parse()
+        .ok()
+}
+
+/// The nanoseconds that a process has spent on a CPU, with its threads that have ended and the children that it has
+/// waited for.
+pub fn cpu_time_with_children(pid: u32) -> Option<u64> {
+    let status = Status::parse(&String::from_utf8_lossy(
+        &std::fs::read(format!("/proc/{pid}/stat")).ok()?,
+    ))?;
+    Some((status.cpu_time + status.cpu_time_of_children) * nanoseconds_a_tick())
+}
+
+/// The CPUs that are online. A virtual machine may have room for a hundred more.
+pub fn online_cpus() -> Vec<u32> {
+    let listed = std::fs::read_to_string("/sys/devices/system/cpu/online")
+        .ok()
+        .and_then(|list| cpu_list(list.trim()));
+    listed.unwrap_or_else(|| {
+        let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        statistics
+            .lines()
+            .filter_map(|line| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok())
+            .collect()
+    })
+}
+
+/// The numbers in a list such as `0-3,8`.
+fn cpu_list(list: &str) -> Option<Vec<u32>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Some(
+        list.split(',')
+            .map(range)
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect(),
+    )
+}
+
+/// Whether the process of `task` has a live thread besides it.
+pub fn has_other_threads(task: Task) -> bool {
+    let is_alive = |other| Status::of(other).is_some_and(|status| !status.has_ended());
+    threads(task.pid)
+        .into_iter()
+        .any(|other| other != task && is_alive(other))
+}

@@ -1,0 +1,127 @@
+//! A thread's registers, in the order in which perf records them, and the stack that they point to.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use nix::unistd::Pid;
+
+use super::procfs;
+use crate::input::{Cpu, UNKNOWN_FRAME_POINTER};
+use crate::record::records::{REGISTER_MASK, Task};
+
+/// This machine's processor, if its stacks can be unwound.
+pub const CPU: Option<Cpu> = if cfg!(target_arch = "x86_64") {
+    Some(Cpu::X86_64)
+} else if cfg!(target_arch = "aarch64") {
+    Some(Cpu::Aarch64)
+} else {
+    None
+};
+
+pub const COUNT: usize = REGISTER_MASK.count_ones() as usize;
+pub const PC: usize = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
+pub const SP: usize = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+pub const FP: usize = if cfg!(target_arch = "aarch64") { 29 } else { 6 };
+
+pub type Registers = [u64; COUNT];
+
+/// Those of a thread that we have stopped, and whether it is on its way out of a system call.
+#[cfg(target_arch = "x86_64")]
+pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
+    let r = nix::sys::ptrace::getregs(thread)?;
+    let low = [
+        r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.eflags, r.cs, r.ss,
+    ];
+    let high = [r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15];
+    let all = std::array::from_fn(|index| {
+        if index < low.len() {
+            low[index]
+        } else {
+            high[index - low.len()]
+        }
+    });
+    Ok((all, r.orig_rax as i64 >= 0))
+}
+
+/// Those of a thread that we have stopped.
+#[cfg(target_arch = "aarch64")]
+pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
+    let r = nix::sys::ptrace::getregs(thread)?;
+    let mut all = [0; COUNT];
+    all[..SP].copy_from_slice(&r.regs);
+    all[SP] = r.sp;
+    all[PC] = r.pc;
+    Ok((all, false))
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub fn read(_: Pid) -> nix::Result<(Registers, bool)> {
+    Err(nix::errno::Errno::ENOSYS)
+}
+
+/// Whether the call that a stopped thread is in was about to sleep. Its result is then `EINTR`, or a request to restart.
+pub fn is_interrupted(registers: &Registers) -> bool {
+    const RESULT: usize = 0;
+    matches!(
+        registers[RESULT].wrapping_neg() as i32,
+        libc::EINTR | 512..=516
+    )
+}
+
+pub fn has_frame_pointer(registers: &[u64]) -> bool {
+    registers[FP] != UNKNOWN_FRAME_POINTER
+}
+
+/// Whether the registers are those of 32-bit x86 code, going by its code segment.
+pub fn are_32_bit(registers: &[u64]) -> bool {
+    const CS: usize = 10;
+    cfg!(target_arch = "x86_64") && registers.get(CS) == Some(&0x23)
+}
+
+/// The memory of a thread that is not running.
+pub struct Memory(Option<File>);
+
+impl Memory {
+    pub fn of(task: Task) -> Self {
+        Self(File::open(procfs::path(task, "mem")).ok())
+    }
+
+    /// Up to `most` bytes, as far as they are mapped.
+    pub fn read(&self, address: u64, most: usize) -> Vec<u8> {
+        let mut bytes = vec![0; most];
+        let length = self
+            .0
+            .as_ref()
+            .and_then(|memory| memory.read_at(&mut bytes, address).ok());
+        bytes.truncate(length.unwrap_or(0));
+        bytes
+    }
+}
+
+/// The chain of frame pointers, of at most `depth` frames. `read` gives the bytes of a given number at an address.
+pub fn follow_frames(
+    registers: &[u64],
+    depth: usize,
+    read: impl Fn(u64, usize) -> Vec<u8>,
+) -> Vec<u64> {
+    let word = if are_32_bit(registers) { 4 } else { 8 };
+    let number = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rfold(0, |number, &byte| number << 8 | u64::from(byte))
+    };
+    let mut chain = vec![registers[PC]];
+    let mut frame = registers[FP];
+    let mut floor = registers[SP];
+    // A frame holds its caller's frame and its return address, and callers are further up the stack.
+    while chain.len() < depth && frame >= floor {
+        let record = read(frame, 2 * word);
+        if record.len() < 2 * word {
+            break;
+        }
+        chain.push(number(&record[word..]));
+        floor = frame.saturating_add(2 * word as u64);
+        frame = number(&record[..word]);
+    }
+    chain
+}

@@ -1,0 +1,206 @@
+//! The switches that make node, Java and Python name the functions that they run.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::helper_files::HelperFile;
+use super::target::{Launch, Variable};
+use crate::diagnostics::CaptureNotice;
+use crate::model::base_name;
+use crate::record::Tell;
+
+// node_preload.cjs has the same words, and says why there are two ways to give them.
+const NODE_FLAGS: [&str; 2] = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
+const NODE_LOG_FLAGS: [&str; 2] = ["--no-logfile-per-isolate", "--logfile=+"];
+/// How the user's flags start that ours would disturb.
+const NODE_FLAGS_THAT_RULE_US_OUT: [&str; 9] = [
+    "--prof-",
+    "--perf-",
+    "--log",
+    "--env-file",
+    "--permission",
+    "--experimental-permission",
+    "--experimental-sea-config",
+    "--build-snapshot",
+    "--snapshot-blob",
+];
+const NODE_PRELOAD: HelperFile = HelperFile {
+    stem: "trace-node",
+    extension: "cjs",
+    bytes: include_bytes!("node_preload.cjs"),
+    is_code: false,
+};
+
+const JAVA_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
+const JAVA_UNLOCK: &str = "-XX:+UnlockDiagnosticVMOptions";
+/// The map is written when the program exits, since Java 16.
+const JAVA_MAP: &str = "-XX:+DumpPerfMapAtExit";
+const JAVA_LOCK: &str = "-XX:-UnlockDiagnosticVMOptions";
+/// The variables from which a JVM takes further options.
+const JAVA_VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
+
+/// Gives the switches to a command that is node, a script of node's or Java. Python's lowers how deep a program may
+/// recurse, so that one is only ever suggested.
+///
+/// Returns whether the runtime now writes a `perf-PID.map` that the user has not asked for.
+pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) -> bool {
+    let Some(program) = launch.program() else {
+        return false;
+    };
+    match program.file_name().and_then(|name| name.to_str()) {
+        Some("java") => set_java_flags(launch, &program, tell),
+        Some("node" | "nodejs") => set_node_flags(launch, false, tell),
+        _ => is_node_script(&program) && set_node_flags(launch, true, tell),
+    }
+}
+
+/// Whether its `#!` line runs node with no flags, as those of npm, npx and most test runners do.
+fn is_node_script(program: &Path) -> bool {
+    let mut start = Vec::new();
+    std::fs::File::open(program)
+        .and_then(|file| file.take(256).read_to_end(&mut start))
+        .ok();
+    let start = String::from_utf8_lossy(&start);
+    let interpreter = start
+        .lines()
+        .next()
+        .and_then(|line| line.strip_prefix("#!"))
+        .unwrap_or_default();
+    interpreter
+        .split_whitespace()
+        .next_back()
+        .is_some_and(|word| matches!(base_name(word), "node" | "nodejs"))
+}
+
+/// `words`, and those of the `variables` that hold more of them.
+fn options(words: &[OsString], variables: &[&str]) -> Vec<String> {
+    let values = variables.iter().filter_map(|name| std::env::var(name).ok());
+    let of_variables = values.flat_map(|value| {
+        value
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    });
+    words
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .chain(of_variables)
+        .collect()
+}
+
+/// A script of ours runs first, and takes the flags out of `process.execArgv`. Programs hand that to workers, which refuse
+/// them.
+fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool {
+    let rules_us_out = |word: &String| {
+        word == "--prof"
+            || NODE_FLAGS_THAT_RULE_US_OUT
+                .iter()
+                .any(|start| word.starts_with(start))
+    };
+    let own_flags = options(
+        if is_script { &[] } else { &launch.words },
+        &["NODE_OPTIONS"],
+    );
+    if own_flags.iter().any(rules_us_out) || (is_script && tempfile::tempfile_in(".").is_err()) {
+        return false;
+    }
+    let Ok(preload) = NODE_PRELOAD.install() else {
+        return false;
+    };
+    let mut flags = Vec::from(NODE_FLAGS.map(OsString::from));
+    flags.push(OsString::from_iter([
+        "--require=".as_ref(),
+        preload.as_os_str(),
+    ]));
+    if is_script {
+        flags.extend(std::env::var_os("NODE_OPTIONS"));
+        launch.environment.push(Variable {
+            name: "NODE_OPTIONS",
+            value: flags.join(" ".as_ref()),
+        });
+    } else {
+        launch.words.splice(
+            1..1,
+            flags.into_iter().chain(NODE_LOG_FLAGS.map(OsString::from)),
+        );
+    }
+    launch.environment.push(Variable {
+        name: "TRACE_NODE",
+        value: std::process::id().to_string().into(),
+    });
+    tell(CaptureNotice::RuntimeFlagsSet {
+        runtime: "node",
+        flags: NODE_FLAGS.join(" "),
+    });
+    true
+}
+
+/// Asks the JVM which flags it knows. To have it ignore unknown ones would hide the user's own mistakes too.
+fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
+    let accepts = |flags: &&[&str]| {
+        let mut trial = Command::new(java);
+        // The JVM checks the flags, prints its version and ends without starting.
+        trial
+            .args(*flags)
+            .arg("-Xinternalversion")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        // An agent among these must not run twice.
+        JAVA_VARIABLES
+            .iter()
+            .fold(&mut trial, |trial, name| trial.env_remove(name))
+            .status()
+            .is_ok_and(|status| status.success())
+    };
+    let given = options(&launch.words, &JAVA_VARIABLES);
+    let mut flags = match [
+        &[JAVA_FRAME_POINTERS, JAVA_UNLOCK, JAVA_MAP][..],
+        &[JAVA_FRAME_POINTERS],
+    ]
+    .into_iter()
+    .find(accepts)
+    {
+        Some(flags) => flags.to_vec(),
+        None => return false,
+    };
+    // A diagnostic flag that the user has not unlocked must still be an error. The variables are read before our flags.
+    let may_unlock = |word: &String| {
+        word == JAVA_UNLOCK || word.starts_with('@') || word.starts_with("-XX:VMOptionsFile")
+    };
+    if flags.contains(&JAVA_UNLOCK) && !options(&[], &JAVA_VARIABLES).iter().any(may_unlock) {
+        flags.push(JAVA_LOCK);
+    }
+    launch.words.splice(1..1, flags.iter().map(OsString::from));
+    tell(CaptureNotice::RuntimeFlagsSet {
+        runtime: "Java",
+        flags: flags.join(" "),
+    });
+    flags.contains(&JAVA_MAP) && !given.iter().any(|word| word == JAVA_MAP)
+}
+
+/// What to suggest, if the binary at `path` is a runtime and it gave no names.
+pub fn advice(path: &str) -> Option<CaptureNotice> {
+    let name = base_name(path).trim_start_matches("lib");
+    let python_minor = name.strip_prefix("python3.").and_then(|rest| {
+        rest.split(|letter: char| !letter.is_ascii_digit())
+            .next()?
+            .parse::<u32>()
+            .ok()
+    });
+    let (runtime, switch) = match name.split('.').next()? {
+        "node" | "nodejs" => (
+            "JavaScript",
+            "NODE_OPTIONS='--perf-basic-prof --interpreted-frames-native-stack'",
+        ),
+        "jvm" => (
+            "Java",
+            "JAVA_TOOL_OPTIONS='-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer'",
+        ),
+        _ if python_minor >= Some(12) => ("Python", "PYTHONPERFSUPPORT=1"),
+        _ => return None,
+    };
+    Some(CaptureNotice::RuntimeWithoutNames { runtime, switch })
+}

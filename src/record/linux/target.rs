@@ -1,0 +1,365 @@
+//! The processes that are being recorded, and what ends a recording.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::procfs::is_running;
+use super::{inherited, procfs};
+use crate::diagnostics::{CaptureNotice, Error, Gap, ProcessName, Result};
+use crate::record::{GRACE, Tell};
+
+/// What to record, with all that descends from it.
+#[derive(Debug, Clone)]
+pub enum Subject {
+    Command(Launch),
+    Processes(Vec<u32>),
+}
+
+/// A command, and how to run it.
+#[derive(Debug, Clone, Default)]
+pub struct Launch {
+    /// A program and its arguments.
+    pub words: Vec<OsString>,
+    /// What it gets beyond our own environment.
+    pub environment: Vec<Variable>,
+    /// It gets no input, and its output is thrown away. Otherwise it has our standard streams.
+    pub is_quiet: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Variable {
+    pub name: &'static str,
+    pub value: OsString,
+}
+
+/// When a recording ends, unless it is interrupted.
+#[derive(Debug, Clone, Copy)]
+pub struct Until {
+    pub duration: Option<Duration>,
+    /// Whether it goes on after its subject has ended, for as long as any descendant runs.
+    pub follows_daemons: bool,
+}
+
+/// The signal that asked for the recording to end, if any has.
+pub fn interruption() -> Option<Signal> {
+    Signal::try_from(crate::platform::signals::interruption()?).ok()
+}
+
+impl Launch {
+    /// The file that will run, as a shell would find it.
+    pub fn program(&self) -> Option<std::path::PathBuf> {
+        let name = self.words.first()?;
+        if name.as_encoded_bytes().contains(&b'/') {
+            return Some(name.into());
+        }
+        std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file())
+    }
+
+    fn spawn(&self) -> Result<Child> {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]);
+        command.envs(
+            self.environment
+                .iter()
+                .map(|variable| (variable.name, &variable.value)),
+        );
+        if self.is_quiet {
+            command.stdin(Stdio::null()).stdout(Stdio::null());
+        }
+        inherited::hand_down(&mut command, self.is_quiet);
+        // If whoever started us ignored this signal, the kernel would throw the command's exit status away.
+        // SAFETY: no handler is set.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.ok();
+        command.spawn().map_err(|error| {
+            Error::input(format!(
+                "cannot run {}: {error}; check its path and its permissions",
+                self.words[0].display()
+            ))
+        })
+    }
+}
+
+/// The running process that has this id, or a thread with this id.
+pub fn process_with_id(id: u32) -> Result<u32> {
+    let pid = procfs::process_of(id).unwrap_or(id);
+    if !is_running(pid) {
+        return Err(Error::input(format!(
+            "no process {id} is running; `ps -e` lists those that are"
+        )));
+    }
+    Ok(pid)
+}
+
+/// The running processes that are called `name`, of which there is at least one.
+pub fn processes_named(name: &str) -> Result<Vec<u32>> {
+    // Linux keeps the first 15 bytes of a name, even if they end inside a letter.
+    let kept = String::from_utf8_lossy(&name.as_bytes()[..name.len().min(15)]);
+    let mut pids = procfs::processes_where(|status| status.name == kept);
+    pids.retain(|&pid| pid != std::process::id() && is_running(pid));
+    if pids.is_empty() {
+        return Err(Error::input(format!(
+            "no process called {name} is running; `ps -e` lists those that are"
+        )));
+    }
+    Ok(pids)
+}
+
+impl Subject {
+    /// Starts the command, or takes hold of the processes.
+    ///
+    /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and not init's. Without
+    /// perf events there is no other way to find a daemon.
+    pub fn start(&self, until: Until, adopts_orphans: bool) -> Result<Target> {
+        let started = Instant::now();
+        let mut child = None;
+        let mut strangers = None;
+        let roots = match self {
+            Self::Processes(pids) => pids.clone(),
+            Self::Command(launch) => {
+                let adopts = prctl::set_child_subreaper(adopts_orphans).is_ok() && adopts_orphans;
+                strangers = adopts.then(procfs::own_children);
+                vec![child.insert(launch.spawn()?).id()]
+            }
+        };
+        Ok(Target {
+            running: roots.iter().map(|&pid| (pid, handle_on(pid))).collect(),
+            roots,
+            child,
+            strangers,
+            started,
+            deadline: until
+                .duration
+                .and_then(|duration| Instant::now().checked_add(duration)),
+            follows_daemons: until.follows_daemons,
+            aftermath: None,
+            was_ended: false,
+            passed_on: None,
+        })
+    }
+}
+
+/// A descriptor that becomes readable when the process ends. Linux has had them since 5.3.
+pub fn handle_on(pid: u32) -> Option<OwnedFd> {
+    // SAFETY: the call takes no pointers.
+    let descriptor = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
+}
+
+pub struct Target {
+    /// The command, or the processes that were asked for.
+    pub roots: Vec<u32>,
+    /// Those of them that have not ended, each with its [handle](handle_on).
+    running: Vec<(u32, Option<OwnedFd>)>,
+    child: Option<Child>,
+    /// If we adopt orphans, the children that we had before the command.
+    strangers: Option<Vec<u32>>,
+    started: Instant,
+    deadline: Option<Instant>,
+    follows_daemons: bool,
+    aftermath: Option<Aftermath>,
+    was_ended: bool,
+    /// The last interruption that the command was given.
+    passed_on: Option<Signal>,
+}
+
+/// What is left once the roots have ended.
+struct Aftermath {
+    since: Instant,
+    /// The descendants that still ran at the last look.
+    running: Vec<ProcessName>,
+    /// If none did, all that were known then.
+    ended: Option<BTreeSet<u32>>,
+    is_announced: bool,
+}
+
+impl Target {
+    /// The pid of the command, if we started one.
+    pub fn command(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
+    }
+
+    /// What to poll for the ends of the roots.
+    pub fn handles(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.running
+            .iter()
+            .filter_map(|(_, handle)| handle.as_ref().map(AsFd::as_fd))
+    }
+
+    /// Whether only descendants are left.
+    pub fn have_roots_ended(&self) -> bool {
+        self.aftermath.is_some()
+    }
+
+    /// How long the roots ran while they were recorded.
+    pub fn elapsed(&self) -> Duration {
+        self.aftermath
+            .as_ref()
+            .map_or_else(Instant::now, |aftermath| aftermath.since)
+            - self.started
+    }
+
+    /// The running orphans that we have adopted. Those that have ended are reaped, as init would do.
+    pub fn orphans(&self) -> Vec<u32> {
+        let Some(strangers) = &self.strangers else {
+            return Vec::new();
+        };
+        loop {
+            let is_orphan = |pid: &u32| !strangers.contains(pid) && Some(*pid) != self.command();
+            let orphans = procfs::own_children().into_iter().filter(is_orphan);
+            let (running, ended): (Vec<_>, Vec<_>) = orphans.partition(|&pid| is_running(pid));
+            let reap = |&pid: &u32| waitpid(Pid::from_raw(pid as i32), Some(WaitPidFlag::WNOHANG));
+            // One that has ended since we listed them may have left us children of its own.
+            if ended
+                .iter()
+                .map(reap)
+                .filter(|outcome| outcome.is_ok_and(|status| status != WaitStatus::StillAlive))
+                .count()
+                == 0
+            {
+                return running;
+            }
+        }
+    }
+
+    /// How much longer the recording may go on, up to `most`. `None` once it should end.
+    ///
+    /// `family` has the processes that the sampler knows of. Once the [roots have ended](Self::have_roots_ended), it must
+    /// look for new ones between each two calls.
+    pub fn time_left(
+        &mut self,
+        most: Duration,
+        family: impl Iterator<Item = u32>,
+        tell: Tell<'_>,
+    ) -> Option<Duration> {
+        let left = self.deadline.map_or(Some(most), |deadline| {
+            deadline.checked_duration_since(Instant::now())
+        });
+        let left = left.filter(|_| interruption().is_none())?.min(most);
+        self.running.retain(|&(pid, _)| is_running(pid));
+        if !self.running.is_empty() {
+            return Some(left);
+        }
+        let aftermath = self.aftermath.get_or_insert_with(|| Aftermath {
+            since: Instant::now(),
+            ended: None,
+            running: Vec::new(),
+            is_announced: false,
+        });
+        let family: BTreeSet<u32> = family.collect();
+        aftermath.running = family
+            .iter()
+            .filter(|&&pid| is_running(pid))
+            .map(|&pid| procfs::name_of(pid))
+            .collect();
+        let ended_before = aftermath.ended.take();
+        if aftermath.running.is_empty() {
+            // A process may fork just before it ends, so the sampler must have looked once more since each was found dead.
+            let is_over = ended_before.is_some_and(|before| family.is_subset(&before));
+            aftermath.ended = Some(family);
+            return (!is_over).then_some(Duration::ZERO);
+        }
+        if aftermath.since.elapsed() < GRACE {
+            return Some(left);
+        }
+        if self.follows_daemons && !std::mem::replace(&mut aftermath.is_announced, true) {
+            tell(CaptureNotice::FollowingDescendants {
+                processes: aftermath.running.clone(),
+            });
+        }
+        self.follows_daemons.then_some(left)
+    }
+
+    /// Says which daemons the recording leaves behind. They are a gap in it, unless the user chose when it was to end.
+    pub fn left_behind(&self, tell: Tell<'_>) -> Option<Gap> {
+        let processes = self
+            .aftermath
+            .as_ref()
+            .map(|aftermath| aftermath.running.clone())
+            .filter(|all| !all.is_empty())?;
+        if self.follows_daemons {
+            tell(CaptureNotice::LeftRunning { processes });
+            return None;
+        }
+        Some(Gap::StillRunning { processes })
+    }
+
+    /// Whether the command ends within `time`.
+    pub fn ends_within(&self, time: Duration) -> bool {
+        let deadline = Instant::now() + time;
+        let runs = || self.command().is_some_and(is_running);
+        while runs() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+            // The command may be waiting for one of these to be gone.
+            self.orphans();
+        }
+        !runs()
+    }
+
+    fn signal(&self, signal: Signal) -> bool {
+        self.command()
+            .is_some_and(|pid| is_running(pid) && kill(Pid::from_raw(pid as i32), signal).is_ok())
+    }
+
+    /// Asks a command that we started to end, if it has not. Any other process is left alone.
+    pub fn ask_to_end(&mut self) {
+        if interruption().is_some() {
+            self.pass_on_interruption();
+        } else {
+            self.was_ended = self.signal(Signal::SIGTERM);
+        }
+    }
+
+    /// Gives the command the signal that we got, unless it has had that one from us.
+    fn pass_on_interruption(&mut self) {
+        let Some(caught) = interruption().filter(|&caught| Some(caught) != self.passed_on) else {
+            return;
+        };
+        self.passed_on = Some(caught);
+        // A terminal has sent Ctrl-C to the command too, but `kill` has not.
+        if !self.ends_within(Duration::from_millis(200)) {
+            self.signal(caught);
+        }
+    }
+
+    /// Waits for a command that we started, and returns the status to exit with.
+    ///
+    /// A command that outlived `--duration` was ended, which is no failure of its own.
+    pub fn finish(mut self) -> u8 {
+        loop {
+            if self.was_ended && !self.ends_within(Duration::from_secs(5)) {
+                self.signal(Signal::SIGKILL);
+            }
+            if self.ends_within(Duration::from_millis(20)) {
+                break;
+            }
+            // The deadline is still ahead if the recorder has failed.
+            if interruption().is_some()
+                || self
+                    .deadline
+                    .is_some_and(|deadline| Instant::now() >= deadline && !self.was_ended)
+            {
+                self.ask_to_end();
+            }
+        }
+        let status = self
+            .child
+            .as_mut()
+            .and_then(|child| child.wait().ok())
+            .filter(|_| !self.was_ended);
+        status
+            .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))
+            .unwrap_or(0) as u8
+    }
+}

@@ -1,0 +1,247 @@
+//! The files that recorded processes run, held open from the moment that they are mapped. A file may then be rebuilt or
+//! removed, or its container may end, and we still unwind with and keep the one that ran.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use crate::diagnostics::CaptureNotice;
+use crate::model::{AddressSpace, Map, ModuleId};
+use crate::record::Tell;
+use crate::record::linux::procfs;
+use crate::record::records::{Mapping, Task};
+use crate::symbols::Cache;
+use crate::symbols::formats::build_id;
+use crate::unwind::UnwindTables;
+
+const VDSO: &str = "[vdso]";
+
+pub struct Binaries {
+    /// By module.
+    all: Vec<Binary>,
+    by_identity: Map<Identity, ModuleId>,
+}
+
+struct Binary {
+    /// As the process that first mapped it knew it.
+    path: String,
+    file: Option<File>,
+    /// When the file had last been written to, as we opened it.
+    written: Option<SystemTime>,
+    tables: Option<UnwindTables>,
+    is_sampled: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    BuildId(Vec<u8>),
+    File {
+        device: u64,
+        inode: u64,
+        changed: [i64; 2],
+    },
+}
+
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// The regular files that may be the one behind `mapping`, best first.
+pub fn files_behind(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = File> + use<> {
+    let end = mapping.start.saturating_add(mapping.length);
+    let paths = [
+        procfs::path(task, "root").join(mapping.path.trim_start_matches('/')),
+        // These two lead even to a file that has been removed, but the first only for root.
+        format!("/proc/{}/map_files/{:x}-{end:x}", task.pid, mapping.start).into(),
+        procfs::path(task, "exe"),
+        // A process that has ended has no root.
+        mapping.path.into(),
+    ];
+    let inode = mapping.inode;
+    let is_it = move |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|about| about.is_file() && (inode == 0 || about.ino() == inode))
+    };
+    paths
+        .into_iter()
+        .filter(is_it)
+        .filter_map(|path| File::open(path).ok())
+}
+
+fn last_written(file: &File) -> Option<SystemTime> {
+    file.metadata().and_then(|about| about.modified()).ok()
+}
+
+impl Binary {
+    fn open(file: File, mapping: &Mapping<'_>) -> Option<Self> {
+        let written = last_written(&file);
+        let tables = UnwindTables::open(&path_of(&file)).ok()?;
+        Some(Self {
+            path: mapping.path.to_owned(),
+            file: Some(file),
+            written,
+            tables: Some(tables),
+            is_sampled: false,
+        })
+    }
+
+    /// Linkers replace a file, but `cp` writes over the very one that we hold.
+    fn is_intact(&self) -> bool {
+        self.file.as_ref().and_then(last_written) == self.written
+    }
+
+    /// Empty without one.
+    fn build_id(&self) -> &[u8] {
+        self.tables.as_ref().map_or(&[], UnwindTables::build_id)
+    }
+}
+
+impl Binaries {
+    /// Code that a runtime generated.
+    pub const GENERATED: ModuleId = ModuleId(0);
+    const VDSO: ModuleId = ModuleId(1);
+    /// Any file that we cannot open.
+    const MISSING: ModuleId = ModuleId(2);
+
+    pub fn new() -> Self {
+        super::shrinking::read_zeros_past_the_end();
+        let binary = |path: &str, tables| Binary {
+            path: path.to_owned(),
+            file: None,
+            written: None,
+            tables,
+            is_sampled: false,
+        };
+        let all = vec![
+            binary("", Some(UnwindTables::frame_pointers())),
+            binary(VDSO, UnwindTables::own_vdso()),
+            binary("", None),
+        ];
+        Self {
+            all,
+            by_identity: Map::default(),
+        }
+    }
+
+    /// The module of the code that `task` has mapped.
+    pub fn identify(&mut self, task: Task, mapping: &Mapping<'_>) -> ModuleId {
+        let is_anonymous = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "["];
+        match mapping.path {
+            // A 32-bit process has another than ours.
+            VDSO if mapping.start >> 32 == 0 => Self::MISSING,
+            VDSO => Self::VDSO,
+            path if is_anonymous.iter().any(|start| path.starts_with(start)) => Self::GENERATED,
+            path if path.starts_with("/memfd:") => {
+                self.open(task, mapping).unwrap_or(Self::GENERATED)
+            }
+            _ => self.open(task, mapping).unwrap_or(Self::MISSING),
+        }
+    }
+
+    fn open(&mut self, task: Task, mapping: &Mapping<'_>) -> Option<ModuleId> {
+        if mapping.build_id.is_empty() {
+            return files_behind(task, mapping).find_map(|file| self.add_by_inode(file, mapping));
+        }
+        let identity = Identity::BuildId(mapping.build_id.to_vec());
+        let known = self.by_identity.get(&identity).copied();
+        if known.is_some_and(|module| self.all[module.index()].is_intact()) {
+            return known;
+        }
+        let mut binaries =
+            files_behind(task, mapping).filter_map(|file| Binary::open(file, mapping));
+        let binary =
+            binaries.find(|binary| build_id::is_same(mapping.build_id, binary.build_id()))?;
+        let Some(module) = known else {
+            return Some(self.add(identity, binary));
+        };
+        let overwritten = &mut self.all[module.index()];
+        *overwritten = Binary {
+            is_sampled: overwritten.is_sampled,
+            ..binary
+        };
+        Some(module)
+    }
+
+    /// For a mapping of which the kernel gave no build id.
+    fn add_by_inode(&mut self, file: File, mapping: &Mapping<'_>) -> Option<ModuleId> {
+        let about = file.metadata().ok()?;
+        let changed = [about.ctime(), about.ctime_nsec()];
+        let identity = Identity::File {
+            device: about.dev(),
+            inode: about.ino(),
+            changed,
+        };
+        match self.by_identity.get(&identity) {
+            Some(&module) => Some(module),
+            None => Some(self.add(identity, Binary::open(file, mapping)?)),
+        }
+    }
+
+    fn add(&mut self, identity: Identity, binary: Binary) -> ModuleId {
+        let module = ModuleId(self.all.len() as u32);
+        self.by_identity.insert(identity, module);
+        self.all.push(binary);
+        module
+    }
+
+    pub fn tables(&self, module: ModuleId) -> Option<&UnwindTables> {
+        self.all[module.index()].tables.as_ref()
+    }
+
+    pub fn build_id(&self, module: ModuleId) -> &[u8] {
+        self.all[module.index()].build_id()
+    }
+
+    /// Notes the binaries that a stack goes through.
+    pub fn mark_sampled(&mut self, space: &AddressSpace, addresses: impl Iterator<Item = u64>) {
+        let mut last = 0..0;
+        for address in addresses {
+            if !last.contains(&address)
+                && let Some(mapping) = space.find(address)
+            {
+                self.all[mapping.module.index()].is_sampled = true;
+                last = mapping.start..mapping.end;
+            }
+        }
+    }
+
+    /// The paths of the files that some stack goes through.
+    pub fn sampled_paths(&self) -> impl Iterator<Item = &str> {
+        self.all
+            .iter()
+            .filter(|binary| binary.is_sampled && binary.file.is_some())
+            .map(|binary| &*binary.path)
+    }
+
+    /// Puts each sampled binary in the cache.
+    pub fn keep(&self, tell: Tell<'_>) {
+        let Some(cache) = Cache::locate() else {
+            return tell(CaptureNotice::NoCache);
+        };
+        let mut failures = Vec::new();
+        let mut note = |what: &str, outcome: std::io::Result<()>| {
+            failures.extend(outcome.err().map(|error| format!("{what} ({error})")));
+        };
+        for binary in self.all.iter().filter(|binary| binary.is_sampled) {
+            let id = Some(binary.build_id()).filter(|id| !id.is_empty());
+            match (&binary.file, id) {
+                (Some(file), Some(id)) => {
+                    let path = binary.path.trim_end_matches(" (deleted)");
+                    note(path, cache.store_binary(path, &path_of(file), id));
+                }
+                (Some(_), None) => note(
+                    &binary.path,
+                    Err(std::io::Error::other("link it with -Wl,--build-id")),
+                ),
+                (None, Some(_)) => note(VDSO, cache.store_vdso()),
+                (None, None) => {}
+            }
+        }
+        note("the limit on its size", cache.trim());
+        if !failures.is_empty() {
+            tell(CaptureNotice::NotCached { failures });
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The kernel's records, taken out of its buffers to be looked at later.
+
+use perf_event_open_sys::bindings as sys;
+
+use super::plan::{Event, Purpose};
+use crate::input::c_string;
+use crate::input::formats::perf::record;
+use crate::model::Map;
+use crate::record::linux::procfs::page_bytes;
+use crate::record::linux::registers;
+use crate::record::records::{Mapping, Record, Sample, StackCopy, Stamp, Switch, Task};
+
+/// A [`Record`] that owns its parts.
+pub struct Seen {
+    pub stamp: Stamp,
+    pub what: What,
+}
+
+pub enum What {
+    Plain(Record<'static>),
+    Sample(Box<OwnedSample>),
+    Name { name: String, is_exec: bool },
+    Map(Box<OwnedMapping>),
+    Command(Vec<u8>),
+    Nothing,
+}
+
+#[derive(Default)]
+pub struct OwnedSample {
+    pub kind: usize,
+    pub period: u64,
+    pub pc: u64,
+    pub address: u64,
+    pub kernel: Vec<u64>,
+    pub user: Vec<u64>,
+    pub payload: Vec<u8>,
+    pub registers: Vec<u64>,
+    pub stack: Vec<u8>,
+}
+
+pub struct OwnedMapping {
+    place: Mapping<'static>,
+    path: String,
+    build_id: Vec<u8>,
+}
+
+impl Seen {
+    pub fn record(&self) -> Option<Record<'_>> {
+        Some(match &self.what {
+            What::Plain(record) => *record,
+            What::Sample(sample) => Record::Sample(Sample {
+                kind: sample.kind,
+                period: sample.period,
+                pc: sample.pc,
+                address: sample.address,
+                kernel: &sample.kernel,
+                user: &sample.user,
+                payload: &sample.payload,
+                copy: (!sample.registers.is_empty()).then_some(StackCopy {
+                    registers: &sample.registers,
+                    stack: &sample.stack,
+                }),
+                ..Sample::default()
+            }),
+            What::Name { name, is_exec } => Record::Name {
+                name,
+                is_exec: *is_exec,
+            },
+            What::Map(owned) => Record::Map(Mapping {
+                path: &owned.path,
+                build_id: &owned.build_id,
+                ..owned.place
+            }),
+            What::Command(words) => Record::Command(words),
+            What::Nothing => return None,
+        })
+    }
+
+    /// Roughly, the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + if let What::Sample(sample) = &self.what {
+                sample.stack.len() + 512
+            } else {
+                0
+            }
+    }
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(count).ok()?)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.bytes(4)?.try_into().ok().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.bytes(8)?.try_into().ok().map(u64::from_ne_bytes)
+    }
+
+    fn words(&mut self, count: u64) -> Option<impl Iterator<Item = u64> + use<'a>> {
+        Some(
+            self.bytes(count.checked_mul(8)?)?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| u64::from_ne_bytes(word)),
+        )
+    }
+
+    fn task(&mut self) -> Option<Task> {
+        Some(Task {
+            pid: self.u32()?,
+            tid: self.u32()?,
+        })
+    }
+
+    /// `address` is filled from the field that a sample may have in the middle.
+    fn stamp(&mut self, address: Option<&mut u64>) -> Option<Stamp> {
+        let task = self.task()?;
+        let time = self.u64()?;
+        if let Some(address) = address {
+            *address = self.u64()?;
+        }
+        let cpu = self.u32()?;
+        let _reserved = self.u32()?;
+        Some(Stamp { task, time, cpu })
+    }
+}
+
+/// An event that has been opened, for the thread `owner` and all that descend from it.
+pub struct Opened {
+    pub event: Event,
+    pub owner: u32,
+}
+
+/// The record, and the owner of its event if that is known. `events` are by id. `None` for a record that is of no use.
+pub fn decode(events: &Map<u64, Opened>, bytes: &[u8]) -> Option<(Seen, Option<u32>)> {
+    const STAMP_BYTES: usize = 32;
+    let mut fields = Fields(bytes);
+    let kind = fields.u32()?;
+    let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
+    if kind == record::SAMPLE {
+        let opened = events.get(&fields.u64()?)?;
+        return Some((sample(&opened.event, fields)?, Some(opened.owner)));
+    }
+    let mut trailer = Fields(
+        fields
+            .0
+            .split_off(fields.0.len().checked_sub(STAMP_BYTES)?..)?,
+    );
+    let mut stamp = trailer.stamp(None)?;
+    let owner = events.get(&trailer.u64()?).map(|opened| opened.owner);
+    let what = match kind {
+        record::COMM => {
+            stamp.task = fields.task()?;
+            What::Name {
+                name: c_string(fields.0).into_owned(),
+                is_exec: misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0,
+            }
+        }
+        record::MMAP2 => What::Map(mapping(misc, fields)?.into()),
+        record::FORK | record::EXIT => {
+            let [pid, parent_pid, tid, parent_tid] =
+                [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
+            stamp.task = Task { pid, tid };
+            let parent = Task {
+                pid: parent_pid,
+                tid: parent_tid,
+            };
+            What::Plain(if kind == record::FORK {
+                Record::Start { parent }
+            } else {
+                Record::End { parent }
+            })
+        }
+        record::SWITCH => What::Plain(Record::Switch(match misc {
+            _ if misc & sys::PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::In,
+            _ if misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT == 0 => Switch::Blocked,
+            _ => Switch::Preempted,
+        })),
+        record::LOST => What::Plain(Record::Lost(fields.words(2)?.last()?)),
+        record::THROTTLE => What::Plain(Record::Throttled),
+        _ => return None,
+    };
+    Some((Seen { stamp, what }, owner))
+}
+
+fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<OwnedMapping> {
+    let _task = fields.task()?;
+    let mut place = Mapping {
+        start: fields.u64()?,
+        length: fields.u64()?,
+        offset: fields.u64()?,
+        ..Mapping::default()
+    };
+    let identity = fields.bytes(24)?;
+    place.is_code = fields.u32()? & libc::PROT_EXEC as u32 != 0;
+    let _flags = fields.u32()?;
+    let mut build_id = Vec::new();
+    if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        build_id.extend(identity[4..].get(..identity[0].into())?);
+    } else {
+        place.inode = Fields(&identity[8..]).u64()?;
+    }
+    let path = c_string(fields.0).into_owned();
+    (place.is_code || !path.starts_with("//")).then_some(OwnedMapping {
+        place,
+        path,
+        build_id,
+    })
+}
+
+fn sample(event: &Event, mut fields: Fields<'_>) -> Option<Seen> {
+    let has = |field: u32| event.attr.sample_type & u64::from(field) != 0;
+    let mut sample = Box::new(OwnedSample::default());
+    if has(sys::PERF_SAMPLE_IP) {
+        sample.pc = fields.u64()?;
+    }
+    let stamp = fields.stamp(has(sys::PERF_SAMPLE_ADDR).then_some(&mut sample.address))?;
+    // SAFETY: both members of the union are plain 64-bit numbers.
+    let fixed_period = unsafe { event.attr.__bindgen_anon_1.sample_period };
+    sample.period = if has(sys::PERF_SAMPLE_PERIOD) {
+        fields.u64()?
+    } else {
+        fixed_period
+    };
+    if has(sys::PERF_SAMPLE_CALLCHAIN) {
+        let count = fields.u64()?;
+        let mut context = 0;
+        for address in fields.words(count)? {
+            match context {
+                _ if address >= sys::PERF_CONTEXT_MAX => context = address,
+                sys::PERF_CONTEXT_KERNEL => sample.kernel.push(address),
+                sys::PERF_CONTEXT_USER => sample.user.push(address),
+                _ => {}
+            }
+        }
+    }
+    if has(sys::PERF_SAMPLE_RAW) {
+        let size = fields.u32()?;
+        sample.payload = fields.bytes(size.into())?.to_vec();
+    }
+    if has(sys::PERF_SAMPLE_REGS_USER) {
+        if fields.u64()? != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
+            sample.registers = fields.words(registers::COUNT as u64)?.collect();
+        }
+        if let size @ 1.. = fields.u64()? {
+            let mut copy = Fields(fields.bytes(size)?);
+            sample.stack = copy.bytes(fields.u64()?)?.to_vec();
+        }
+    }
+    // Only page faults are asked for their addresses, and they are weighed in bytes.
+    if has(sys::PERF_SAMPLE_ADDR) {
+        let page = if has(sys::PERF_SAMPLE_DATA_PAGE_SIZE) {
+            fields.u64()?
+        } else {
+            0
+        };
+        sample.period =
+            sample
+                .period
+                .saturating_mul(if page == 0 { page_bytes() as u64 } else { page });
+    }
+    let what = match event.purpose {
+        Purpose::Samples(kind) => {
+            sample.kind = kind;
+            What::Sample(sample)
+        }
+        _ => What::Command(arguments(&sample)?),
+    };
+    Some(Seen { stamp, what })
+}
+
+/// A new program's stack starts with the number of its arguments and pointers to them, and they follow in a row.
+fn arguments(sample: &OwnedSample) -> Option<Vec<u8>> {
+    let mut fields = Fields(&sample.stack);
+    let count = usize::try_from(fields.u64()?).ok()?;
+    let first = fields
+        .u64()?
+        .checked_sub(*sample.registers.get(registers::SP)?)?;
+    let text = sample.stack.get(usize::try_from(first).ok()?..)?;
+    let end = memchr::memchr_iter(0, text).nth(count.checked_sub(1)?)?;
+    Some(text[..=end].to_vec())
+}

@@ -1,0 +1,379 @@
+//! Which events to ask the kernel for, as far as this user may.
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+
+use super::event_names::{Wanted, is_software};
+use super::tracefs::Tracefs;
+use super::{event_names, open};
+use crate::diagnostics::{CaptureNotice, Error, Result};
+use crate::record::linux::procfs;
+use crate::record::records::{EventKind, REGISTER_MASK, Rate, Stacks};
+use crate::record::sampler::{Settings, Walk};
+use crate::record::{Tell, heap};
+
+pub const SWITCH: &str = "sched:sched_switch";
+pub const WAKING: &str = "sched:sched_waking";
+pub const FUTEX: &str = "syscalls:sys_enter_futex";
+/// Stands in for [`SWITCH`] where there are no tracepoints.
+pub const PLAIN_SWITCH: &str = "context-switches";
+const EXEC: &str = "sched:sched_process_exec";
+
+/// The most of a stack that leaves room in a record for its other fields.
+const LARGEST_COPY: u32 = 63 << 10;
+/// For events that can come a hundred thousand times a second.
+const SMALL_COPY: u32 = 16 << 10;
+
+/// What the samples of an event are for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// They go into the recording, as the kind with this index.
+    Samples(usize),
+    /// Each has a new program's stack, which holds its command line.
+    Arguments,
+    /// It has none, but tells of threads and mappings.
+    Changes,
+    Switches,
+}
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub attr: perf_event_attr,
+    pub purpose: Purpose,
+}
+
+pub struct Plan {
+    pub kinds: Vec<EventKind>,
+    pub events: Vec<Event>,
+}
+
+/// An event that yields no samples, with what all of ours have in common.
+pub fn dummy() -> perf_event_attr {
+    let mut attr = perf_event_attr {
+        type_: sys::PERF_TYPE_SOFTWARE,
+        size: sys::PERF_ATTR_SIZE_VER5,
+        config: sys::PERF_COUNT_SW_DUMMY.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        sample_type: (sys::PERF_SAMPLE_IDENTIFIER
+            | sys::PERF_SAMPLE_TID
+            | sys::PERF_SAMPLE_TIME
+            | sys::PERF_SAMPLE_CPU)
+            .into(),
+        ..perf_event_attr::default()
+    };
+    attr.set_disabled(1);
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_hv(1);
+    attr.set_sample_id_all(1);
+    attr.set_use_clockid(1);
+    attr
+}
+
+/// Whether the kernel takes a dummy event after `change`.
+fn allows(change: impl FnOnce(&mut perf_event_attr)) -> bool {
+    let mut attr = dummy();
+    change(&mut attr);
+    open(&attr, 0, -1).is_ok()
+}
+
+impl Plan {
+    pub fn new(settings: &Settings, is_attached: bool, tell: Tell<'_>) -> Result<Self> {
+        let sees_kernel = allows(|attr| attr.set_exclude_kernel(0));
+        let mut plan = Self {
+            kinds: Vec::new(),
+            events: Vec::new(),
+        };
+        let mut names: Vec<&str> = settings.events.iter().map(String::as_str).collect();
+        if names.is_empty() && (settings.heap.is_none() || settings.off_cpu) {
+            names.push("cpu-clock");
+        }
+        names
+            .iter()
+            .try_for_each(|name| plan.add_named(settings, name, sees_kernel, tell))?;
+        if settings.heap.is_some() {
+            plan.kinds.push(heap::carrier());
+            if !plan.kinds.iter().any(|kind| kind.has_address) {
+                plan.add_named(settings, event_names::TOUCHED, sees_kernel, tell)?;
+            }
+        }
+        if settings.off_cpu {
+            plan.add_waits(settings, sees_kernel, is_attached, tell)?;
+        }
+        plan.add_changes(settings);
+        // Since Linux 6.0 an event can say how many records it lost, even if none follows them.
+        let counts_losses = allows(|attr| attr.read_format = sys::PERF_FORMAT_LOST.into());
+        for event in &mut plan.events {
+            event.attr.set_inherit(1);
+            // A command inherits our own thread's events, which wake up when it calls exec, and so never for us.
+            event.attr.set_enable_on_exec((!is_attached).into());
+            event.attr.read_format = if counts_losses {
+                sys::PERF_FORMAT_LOST.into()
+            } else {
+                0
+            };
+        }
+        Ok(plan)
+    }
+
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.kinds.iter().position(|kind| kind.name == name)
+    }
+
+    fn add_named(
+        &mut self,
+        settings: &Settings,
+        name: &str,
+        sees_kernel: bool,
+        tell: Tell<'_>,
+    ) -> Result<()> {
+        for mut wanted in event_names::parse(name, settings.frequency)? {
+            if wanted.kind.sees_kernel && !sees_kernel {
+                keep_to_user_code(&mut wanted)?;
+            }
+            limit_rate(&mut wanted.kind, tell);
+            if self
+                .index_of(&wanted.kind.name)
+                .is_some_and(|index| self.kinds[index].rate != wanted.kind.rate)
+            {
+                return Err(Error::usage(format!(
+                    "{} is asked for at two rates; give one",
+                    wanted.kind.name
+                )));
+            }
+            self.add(settings, wanted.kind, wanted.sees_user);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, settings: &Settings, mut kind: EventKind, sees_user: bool) {
+        if self.index_of(&kind.name).is_some() {
+            return;
+        }
+        let mut attr = perf_event_attr {
+            type_: kind.source,
+            config: kind.config,
+            ..dummy()
+        };
+        attr.set_exclude_kernel((!kind.sees_kernel).into());
+        attr.set_exclude_user((!sees_user).into());
+        let mut fields = sys::PERF_SAMPLE_IP;
+        match kind.rate {
+            Rate::Frequency(hertz) => {
+                attr.set_freq(1);
+                attr.__bindgen_anon_1.sample_freq = hertz.into();
+            }
+            Rate::Period(events) => attr.__bindgen_anon_1.sample_period = events,
+        }
+        // Asked for its periods, a software event with a fixed one is sampled every time.
+        if matches!(kind.rate, Rate::Frequency(_) | Rate::Period(1)) {
+            fields |= sys::PERF_SAMPLE_PERIOD;
+        }
+        if kind.has_payload {
+            fields |= sys::PERF_SAMPLE_RAW;
+        }
+        if kind.has_address {
+            // Since Linux 5.11, a sample can say whether its page is a huge one.
+            let has_sizes =
+                allows(|attr| attr.sample_type |= u64::from(sys::PERF_SAMPLE_DATA_PAGE_SIZE));
+            fields |= sys::PERF_SAMPLE_ADDR
+                | if has_sizes {
+                    sys::PERF_SAMPLE_DATA_PAGE_SIZE
+                } else {
+                    0
+                };
+        }
+        if kind.stacks != Stacks::None {
+            // The kernel's handling of a fault is the same for every stack, and would hide the code that touched the page.
+            attr.set_exclude_callchain_kernel((!kind.sees_kernel || kind.has_address).into());
+            fields |= sys::PERF_SAMPLE_CALLCHAIN;
+            match settings.walk {
+                Walk::Unwind(bytes) => {
+                    let default = match kind.rate {
+                        Rate::Frequency(_) => LARGEST_COPY,
+                        Rate::Period(1) => SMALL_COPY,
+                        Rate::Period(_) => 2 * SMALL_COPY,
+                    };
+                    copy_stacks(&mut attr, bytes.unwrap_or(default));
+                    // Frame pointers can lead on where the copy ends.
+                    attr.set_exclude_callchain_user(bytes.is_some().into());
+                }
+                Walk::Dwarf(bytes) => {
+                    copy_stacks(&mut attr, bytes);
+                    kind.stacks = Stacks::Copied(bytes);
+                }
+                Walk::FramePointers => {
+                    let limit = procfs::kernel_setting("perf_event_max_stack")
+                        .and_then(|text| text.parse().ok());
+                    attr.sample_max_stack = settings.depth.unwrap_or(0);
+                    kind.stacks = Stacks::FramePointers(settings.depth.or(limit).unwrap_or(127));
+                }
+            }
+        }
+        attr.sample_type |= u64::from(fields);
+        self.events.push(Event {
+            attr,
+            purpose: Purpose::Samples(self.kinds.len()),
+        });
+        self.kinds.push(kind);
+    }
+
+    /// Adds what says where threads wait, on what, and who wakes them.
+    fn add_waits(
+        &mut self,
+        settings: &Settings,
+        sees_kernel: bool,
+        is_attached: bool,
+        tell: Tell<'_>,
+    ) -> Result<()> {
+        let mut switches = dummy();
+        switches.set_context_switch(1);
+        self.events.push(Event {
+            attr: switches,
+            purpose: Purpose::Switches,
+        });
+
+        let tracefs = Tracefs::open().filter(|_| sees_kernel && may_read_payloads());
+        let tracepoint = |name| event_names::tracepoint(tracefs.as_ref()?, name);
+        let mut missing = Vec::new();
+        for (name, stacks) in [
+            (SWITCH, Stacks::Unwound),
+            (WAKING, Stacks::Unwound),
+            (FUTEX, Stacks::None),
+        ] {
+            match tracepoint(name) {
+                Some(kind) => self.add(settings, EventKind { stacks, ..kind }, true),
+                None => missing.push(name),
+            }
+        }
+        if let Some(kind) = tracepoint(EXEC) {
+            let mut attr = perf_event_attr {
+                type_: kind.source,
+                config: kind.config,
+                ..dummy()
+            };
+            attr.set_exclude_kernel(0);
+            attr.__bindgen_anon_1.sample_period = 1;
+            copy_stacks(&mut attr, LARGEST_COPY);
+            self.events.push(Event {
+                attr,
+                purpose: Purpose::Arguments,
+            });
+        }
+        // Even where it cannot be opened, this is the kind of the samples of threads that were blocked already.
+        if missing.contains(&SWITCH) && (sees_kernel || is_attached) {
+            let opened = self.events.len();
+            for wanted in event_names::parse(PLAIN_SWITCH, settings.frequency)? {
+                self.add(settings, wanted.kind, true);
+            }
+            if !sees_kernel {
+                self.events.truncate(opened);
+            }
+        }
+        if !sees_kernel {
+            tell(CaptureNotice::WaitsWithoutStacks);
+        } else if tracefs.is_none() {
+            tell(CaptureNotice::WaitsWithoutCauses);
+        } else if !missing.is_empty() {
+            tell(CaptureNotice::MissingTracepoints {
+                names: missing.join(", "),
+            });
+        }
+        Ok(())
+    }
+
+    fn add_changes(&mut self, settings: &Settings) {
+        let mut attr = dummy();
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        // perf finds unwinding tables through the mappings of a file's data.
+        attr.set_mmap_data(matches!(settings.walk, Walk::Dwarf(_)).into());
+        // Since Linux 5.12 the kernel reads the id from the very file that is mapped.
+        attr.set_build_id(allows(|attr| attr.set_build_id(1)).into());
+        self.events.push(Event {
+            attr,
+            purpose: Purpose::Changes,
+        });
+    }
+
+    /// The bytes that each CPU's buffer should have.
+    pub fn wanted_buffer(&self) -> usize {
+        let copying = || {
+            self.events
+                .iter()
+                .filter(|event| event.attr.sample_stack_user > 0)
+        };
+        match copying().count() {
+            0 => 1 << 20,
+            _ if copying().all(|event| event.attr.freq() == 1) => 8 << 20,
+            _ => 32 << 20,
+        }
+    }
+
+    /// Shrinks copies whose size was left to us, until a buffer of `bytes` lasts while the recorder waits for a CPU.
+    pub fn fit_copies(&mut self, settings: &Settings, bytes: usize) {
+        const BUFFERS_A_SECOND: usize = 25;
+        if settings.walk != Walk::Unwind(None) {
+            return;
+        }
+        let fitting = bytes * BUFFERS_A_SECOND / settings.frequency as usize;
+        let most = fitting.clamp(8 << 10, LARGEST_COPY as usize) as u32 / 8 * 8;
+        for event in self
+            .events
+            .iter_mut()
+            .filter(|event| matches!(event.purpose, Purpose::Samples(_)))
+        {
+            event.attr.sample_stack_user = event.attr.sample_stack_user.min(most);
+        }
+    }
+}
+
+fn copy_stacks(attr: &mut perf_event_attr, bytes: u32) {
+    attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
+    attr.sample_regs_user = REGISTER_MASK;
+    attr.sample_stack_user = bytes;
+    attr.set_exclude_callchain_user(1);
+}
+
+/// The scheduler's fields need more than the kernel's addresses do: the same rights as the records of namespaces, or
+/// else no paranoia at all.
+fn may_read_payloads() -> bool {
+    let mut attr = dummy();
+    attr.set_namespaces(1);
+    !matches!(open(&attr, 0, -1), Err(Errno::EACCES | Errno::EPERM))
+        || procfs::kernel_setting("perf_event_paranoid").is_some_and(|level| level.starts_with('-'))
+}
+
+/// For a user who may not see the kernel.
+fn keep_to_user_code(wanted: &mut Wanted) -> Result<()> {
+    let kind = &mut wanted.kind;
+    let is_the_schedulers = is_software(kind, sys::PERF_COUNT_SW_CONTEXT_SWITCHES)
+        || is_software(kind, sys::PERF_COUNT_SW_CPU_MIGRATIONS);
+    // System calls and probes in programs count as user code.
+    let is_the_kernels =
+        kind.has_payload && !kind.name.starts_with("syscalls:") && !kind.name.starts_with("probe_");
+    if wanted.is_placed || is_the_schedulers || is_the_kernels {
+        return Err(Error::input(format!(
+            "{} happens in the kernel, which needs root, or kernel.perf_event_paranoid of 1 or less",
+            kind.name
+        )));
+    }
+    kind.sees_kernel = false;
+    if !kind.has_payload {
+        kind.name += ":u";
+    }
+    Ok(())
+}
+
+fn limit_rate(kind: &mut EventKind, tell: Tell<'_>) {
+    let most =
+        procfs::kernel_setting("perf_event_max_sample_rate").and_then(|text| text.parse().ok());
+    if let (Rate::Frequency(hertz), Some(most)) = (kind.rate, most)
+        && hertz > most
+    {
+        tell(CaptureNotice::RateLimited { frequency: most });
+        kind.rate = Rate::Frequency(most);
+    }
+}

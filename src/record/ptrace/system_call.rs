@@ -1,0 +1,89 @@
+//! The system call that a thread sleeps in, and whether the program could tell if we interrupted it.
+
+use std::sync::LazyLock;
+
+use syscalls::Sysno;
+
+use crate::input::UNKNOWN_FRAME_POINTER;
+use crate::record::linux::registers::Registers;
+use crate::record::linux::{procfs, registers};
+use crate::record::records::Task;
+
+/// What `/proc` shows of a blocked thread, without disturbing it.
+pub struct SystemCall {
+    /// Negative if it is blocked outside any call, as in a page fault.
+    pub number: libc::c_long,
+    pub arguments: Vec<u64>,
+    pub sp: u64,
+    pc: u64,
+}
+
+pub fn name_of(number: libc::c_long) -> &'static str {
+    usize::try_from(number)
+        .ok()
+        .and_then(Sysno::new)
+        .map_or("", |call| call.name())
+}
+
+/// Whether a thread has a seccomp filter beyond any that we have too, as all in a container do.
+pub fn is_sandboxed(task: Task) -> bool {
+    static OURS: LazyLock<String> = LazyLock::new(|| filters(Task::main(std::process::id())));
+    fn filters(task: Task) -> String {
+        procfs::read(task, "status")
+            .unwrap_or_default()
+            .lines()
+            .filter(|line| line.starts_with("Seccomp"))
+            .collect()
+    }
+    filters(task) != *OURS
+}
+
+impl SystemCall {
+    /// `None` if the thread is running, or we may not trace it.
+    pub fn of(task: Task) -> Option<Self> {
+        let text = procfs::read(task, "syscall")?;
+        let mut words = text.split_whitespace();
+        let number = words.next()?.parse().ok()?;
+        let mut values: Vec<u64> = words
+            .filter_map(|word| u64::from_str_radix(word.get(2..)?, 16).ok())
+            .collect();
+        let pc = values.pop()?;
+        let sp = values.pop()?;
+        Some(Self {
+            number,
+            arguments: values,
+            sp,
+            pc,
+        })
+    }
+
+    /// The two registers that it shows. Unwinding often needs the frame pointer too, which only a stop reveals.
+    pub fn registers(&self) -> Registers {
+        let mut registers = [0; registers::COUNT];
+        registers[registers::SP] = self.sp;
+        registers[registers::PC] = self.pc;
+        registers[registers::FP] = UNKNOWN_FRAME_POINTER;
+        registers
+    }
+
+    /// Whether the program cannot tell if the call is interrupted. Others, such as `epoll_wait`, would fail or end early.
+    pub fn resumes_unnoticed(&self, task: Task) -> bool {
+        let is_on_pipe = || {
+            let file = self
+                .arguments
+                .first()
+                .and_then(|file| procfs::path(task, &format!("fd/{file}")).read_link().ok());
+            file.is_some_and(|file| file.to_string_lossy().starts_with("pipe:"))
+        };
+        match name_of(self.number) {
+            "pause" | "ppoll" | "select" | "pselect6" | "wait4" | "waitid" | "rt_sigsuspend"
+            | "flock" | "fcntl" => true,
+            // These go on through `restart_syscall`, which a filter need not allow.
+            "futex" | "nanosleep" | "clock_nanosleep" | "poll" | "restart_syscall" => {
+                !is_sandboxed(task)
+            }
+            "read" | "readv" => is_on_pipe(),
+            _ => false,
+        }
+    }
+}

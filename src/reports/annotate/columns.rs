@@ -1,0 +1,82 @@
+//! Checks a source file against the lines and columns in a binary's line table.
+//!
+//! gcc and rustc store no checksum of a source, and a file's time says nothing if it is another, older version. But each row
+//! of the line table points at the edge of a token in the text that was compiled. In a text whose lines have moved, most
+//! rows point into the middle of a word, at blanks, or past the end of a line.
+
+use super::texts::Text;
+use crate::symbols::{Image, Position};
+
+/// Functions beyond this many add time and hardly any evidence.
+const MOST_FUNCTIONS: usize = 64;
+
+/// A line of `text` that cannot be what was compiled as `file`, going by the functions that hold `addresses`.
+pub fn first_misfit(image: &Image, file: &str, addresses: &[u64], text: &Text) -> Option<u32> {
+    let mut functions: Vec<_> = addresses
+        .iter()
+        .filter_map(|&address| Some(image.symbol(address)?.1))
+        .collect();
+    functions.sort_by_key(|function| function.start);
+    functions.dedup();
+    functions
+        .into_iter()
+        .take(MOST_FUNCTIONS)
+        .find_map(|function| {
+            let mut positions = image.positions(function, file);
+            positions.sort();
+            positions.dedup();
+            let misfits: Vec<_> = positions
+                .iter()
+                .filter(|position| !fits(text, **position))
+                .collect();
+            // Compilers misplace a rare row, as around macros and inline assembly.
+            (misfits.len() >= 2 && misfits.len() * 10 >= positions.len()).then(|| misfits[0].line)
+        })
+}
+
+fn fits(text: &Text, position: Position) -> bool {
+    text.line(position.line)
+        .is_some_and(|line| is_edge_of_token(line, position.column))
+}
+
+/// The first column is 1, and 0 stands for the whole line.
+fn is_edge_of_token(line: &str, column: u32) -> bool {
+    // Compilers do not agree on whether a column counts bytes or characters.
+    let Some(index) = (column as usize).checked_sub(1).filter(|_| line.is_ascii()) else {
+        return !line.trim().is_empty();
+    };
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let before = index
+        .checked_sub(1)
+        .and_then(|index| line.as_bytes().get(index));
+    match line
+        .as_bytes()
+        .get(index)
+        .filter(|byte| !byte.is_ascii_whitespace())
+    {
+        Some(here) => {
+            !(is_word(here)
+                && before.is_some_and(is_word)
+                && line.as_bytes().get(index + 1).is_some_and(is_word))
+        }
+        // rustc puts a return just after the last token.
+        None => {
+            before.is_some_and(|byte| !byte.is_ascii_whitespace()) && index == line.trim_end().len()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_edges_of_tokens_fit() {
+        let fitting: Vec<_> = (0..20)
+            .filter(|&column| is_edge_of_token("  total += x;", column))
+            .collect();
+        assert_eq!(fitting, [0, 3, 7, 9, 10, 12, 13, 14]);
+        assert!((0..5).all(|column| !is_edge_of_token("  ", column)));
+        assert!(is_edge_of_token("größe", 40));
+    }
+}

@@ -1,0 +1,90 @@
+//! Which lines of a file belong to a function. Debug data says where one starts, and indentation where it ends.
+
+use std::collections::BTreeSet;
+
+use super::texts::Text;
+
+/// How many lines are shown around one that is not in the function's body, as a macro's or an included file's may be.
+const AROUND: u32 = 3;
+/// A body that goes on for this long after its last line with weight has been misjudged.
+const LONGEST_TAIL: u32 = 20_000;
+
+/// The lines of a function that is `declared` in this file, or else those around its lines with weight. In order.
+/// If it is declared at line 0, which stands for any, all that lies between those lines is taken to be its own.
+pub fn lines_to_show(text: &Text, declared: Option<u32>, with_weight: &[u32]) -> Vec<u32> {
+    let mut shown = BTreeSet::from_iter(with_weight.iter().copied());
+    let last = with_weight
+        .iter()
+        .copied()
+        .rfind(|&number| text.line(number).is_some())
+        .unwrap_or(0);
+    if declared == Some(0) {
+        shown.extend(with_weight.first().map_or(1, |&first| first)..last);
+    }
+    let body = declared
+        .filter(|first| (1..=last).contains(first))
+        .map(|first| first..=end_of_body(text, first, last));
+    for &number in with_weight
+        .iter()
+        .filter(|number| !body.as_ref().is_some_and(|body| body.contains(number)))
+    {
+        let around = number.saturating_sub(AROUND)..=number.saturating_add(AROUND);
+        shown.extend(around.filter(|&near| text.line(near).is_some()));
+    }
+    shown.extend(body.into_iter().flatten());
+    shown.into_iter().collect()
+}
+
+/// The last line of a function that starts at `first` and reaches at least to `known`.
+fn end_of_body(text: &Text, first: u32, known: u32) -> u32 {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let outer = text.line(first).map_or(0, indent);
+    let closes = |line: &str| {
+        indent(line) <= outer && (line.trim_start().starts_with('}') || line.trim() == "end")
+    };
+    if known > first && text.line(known).is_some_and(closes) {
+        return known;
+    }
+    let mut end = known;
+    for number in (known..known.saturating_add(LONGEST_TAIL)).skip(1) {
+        let Some(line) = text.line(number) else { break };
+        let words = line.trim();
+        let is_label = words
+            .strip_suffix(':')
+            .is_some_and(|name| !name.contains([' ', '(']));
+        if closes(line) {
+            return number;
+        } else if words.is_empty() || words.starts_with('#') || is_label {
+            continue;
+        } else if indent(line) <= outer && !words.starts_with(['{', ')']) && words != "where" {
+            break;
+        }
+        end = number;
+    }
+    end
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_ends_where_its_indentation_does() {
+        let shown = |source: &str, declared, with_weight: &[u32]| {
+            lines_to_show(
+                &Text::new("".into(), source.as_bytes()),
+                declared,
+                with_weight,
+            )
+        };
+        let c =
+            "int f()\n{\n  a();\n#if X\nout:\n  b();\n}\n\nint g() { c(); }\nint h() { d(); }\n";
+        assert_eq!(shown(c, Some(1), &[3]), [1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(shown(c, Some(1), &[7]), [1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(shown(c, Some(9), &[9]), [9]);
+        assert_eq!(shown(c, None, &[10, 400]), [7, 8, 9, 10, 400]);
+        assert_eq!(shown(c, Some(0), &[1, 10]), Vec::from_iter(1..=10));
+        let python = "class A:\n  def f():\n    a()\n\n    b()\n\n  def g():\n    c()\n";
+        assert_eq!(shown(python, Some(2), &[3]), [2, 3, 4, 5]);
+    }
+}

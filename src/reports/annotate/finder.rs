@@ -1,0 +1,230 @@
+//! Where the text of a recorded source file is on this machine.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::lines::path_parts;
+use super::rust_library::RustLibraries;
+use crate::diagnostics::{Error, Result, SourceNotice};
+use crate::recording::Inputs;
+
+/// Several times the largest amalgamations, such as SQLite's.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// Says that what was recorded under one folder is now under another.
+#[derive(Debug, Clone)]
+pub struct SourceMap {
+    from: String,
+    to: PathBuf,
+}
+
+impl FromStr for SourceMap {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (from, to) = text
+            .split_once('=')
+            .ok_or_else(|| Error::usage("write it as FROM=TO"))?;
+        Ok(Self {
+            from: from.to_owned(),
+            to: to.into(),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SourceOptions {
+    pub maps: Vec<SourceMap>,
+    pub folders: Vec<PathBuf>,
+}
+
+impl SourceOptions {
+    /// Fails if a folder that the user named is missing.
+    pub fn check(&self) -> Result<()> {
+        let targets = self
+            .maps
+            .iter()
+            .map(|map| &map.to)
+            .filter(|to| !to.as_os_str().is_empty());
+        for path in targets.chain(&self.folders) {
+            path.metadata()
+                .map_err(|error| Error::unreadable(path, error))?;
+        }
+        match self.folders.iter().find(|folder| !folder.is_dir()) {
+            Some(file) => Err(Error::usage(format!(
+                "--source takes a folder, and {} is not one",
+                file.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub struct FoundSource {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    /// It is known to be the text that was compiled, whenever it was written.
+    pub is_vouched_for: bool,
+}
+
+pub struct SourceFinder {
+    options: SourceOptions,
+    symfs: Option<PathBuf>,
+    rust: RustLibraries,
+}
+
+impl SourceFinder {
+    pub fn new(options: SourceOptions, inputs: &Inputs) -> Self {
+        Self {
+            options,
+            symfs: inputs.names.symfs.clone(),
+            rust: RustLibraries::default(),
+        }
+    }
+
+    /// The file that was recorded as `file`, and compiled into `binary`.
+    pub fn read(&mut self, file: &str, binary: Option<&Path>) -> Result<FoundSource, SourceNotice> {
+        let found = first_readable(
+            file,
+            [self.where_told(file), self.elsewhere(file, binary)].concat(),
+        );
+        if found.is_ok() {
+            return found;
+        }
+        if let ["rustc", commit, within @ ..] = &path_parts(file)[..] {
+            let path = self.rust.of_commit(commit).map(|root| under(root, within));
+            let bytes = path.as_deref().and_then(|path| read_source(path).ok());
+            let found = path.zip(bytes).map(|(path, bytes)| FoundSource {
+                path,
+                bytes,
+                is_vouched_for: true,
+            });
+            return found.ok_or(SourceNotice::NoRustSource);
+        }
+        found
+    }
+
+    /// The same for a recording that came in a pack, whose paths mean nothing on this machine.
+    pub fn read_packed(
+        &self,
+        file: &str,
+        packed: Option<&[u8]>,
+    ) -> Result<FoundSource, SourceNotice> {
+        let from_pack = |bytes: &[u8]| FoundSource {
+            path: file.into(),
+            bytes: bytes.to_vec(),
+            is_vouched_for: true,
+        };
+        first_readable(file, self.where_told(file))
+            .or_else(|notice| packed.map(from_pack).ok_or(notice))
+    }
+
+    /// Where the user's flags put it, best first.
+    fn where_told(&self, file: &str) -> Vec<PathBuf> {
+        let parts = path_parts(without_scheme(file));
+        let mut candidates = Vec::new();
+        for map in &self.options.maps {
+            candidates.extend(
+                parts
+                    .strip_prefix(&path_parts(&map.from)[..])
+                    .map(|rest| under(&map.to, rest)),
+            );
+        }
+        for tail in tails(&parts) {
+            candidates.extend(
+                self.options
+                    .folders
+                    .iter()
+                    .map(|folder| under(folder, tail)),
+            );
+        }
+        candidates
+    }
+
+    fn elsewhere(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
+        let file = without_scheme(file);
+        let parts = path_parts(file);
+        let mut candidates = Vec::from_iter(self.symfs.iter().map(|root| under(root, &parts)));
+        // On Windows, even to look at such a path is to connect to another machine.
+        if !file.starts_with(['/', '\\']) || !file[1..].starts_with(['/', '\\']) {
+            candidates.push(file.into());
+        }
+        if let Some(beside) = binary.and_then(Path::parent) {
+            candidates.extend(tails(&parts).map(|tail| under(beside, tail)));
+        }
+        candidates
+    }
+}
+
+fn without_scheme(file: &str) -> &str {
+    file.strip_prefix("file://").unwrap_or(file)
+}
+
+/// The ends of a path, longest first.
+fn tails<'a>(parts: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
+    // The toolchain's files have names such as `mod.rs`, which would be found in any project.
+    let last_start = if parts.first() == Some(&"rustc") {
+        3
+    } else {
+        usize::MAX
+    };
+    (0..parts.len())
+        .take_while(move |&start| start <= last_start)
+        .map(|start| &parts[start..])
+}
+
+fn first_readable(file: &str, candidates: Vec<PathBuf>) -> Result<FoundSource, SourceNotice> {
+    let mut fault = None;
+    for path in candidates.into_iter().filter(|path| path.exists()) {
+        match read_source(&path) {
+            Ok(bytes) => {
+                return Ok(FoundSource {
+                    path,
+                    bytes,
+                    is_vouched_for: false,
+                });
+            }
+            Err(error) => {
+                fault = fault.or(Some(SourceNotice::Unreadable {
+                    path,
+                    cause: error.to_string(),
+                }))
+            }
+        }
+    }
+    Err(fault.unwrap_or_else(|| SourceNotice::NotFound {
+        file: file.to_owned(),
+    }))
+}
+
+/// No part can lead out of `folder`.
+fn under(folder: &Path, parts: &[&str]) -> PathBuf {
+    let mut path = folder.to_owned();
+    path.extend(
+        parts
+            .iter()
+            .filter(|part| **part != ".." && !part.ends_with(':')),
+    );
+    path
+}
+
+/// Paths come from the recording, so they may lead to a device, to a FIFO that blocks, or to a file without an end.
+fn read_source(path: &Path) -> std::io::Result<Vec<u8>> {
+    let about = path.metadata()?;
+    if !about.is_file() {
+        return Err(std::io::Error::other("it is not a regular file"));
+    }
+    if about.len() > MOST_BYTES {
+        return Err(std::io::Error::other(format!(
+            "it is larger than {} MiB",
+            MOST_BYTES >> 20
+        )));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(about.len())
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

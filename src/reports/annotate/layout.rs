@@ -1,0 +1,337 @@
+//! An annotation as rows, which the command prints and the explorer scrolls through.
+
+use super::lines::{LineWeight, Weights};
+use super::{Annotation, Excerpt, Instruction, SourceLine};
+use crate::diagnostics::counted;
+use crate::model::{Map, base_name};
+use crate::profile::EntryId;
+
+/// A listing of up to this many lines is shown whole.
+const SHORT: usize = 40;
+/// In a longer one, a line is hot from one part in this many of the function's weight.
+const HOT_PARTS: u64 = 200;
+const MOST_CALLEES: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowKind {
+    /// A file, or a copy of an inlined function.
+    Heading,
+    Source,
+    /// What the line above calls, or what was inlined at it.
+    Callee(EntryId),
+    /// Where the instructions below were inlined from.
+    Inlined,
+    Instruction,
+    /// What was left out.
+    Gap,
+}
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub kind: RowKind,
+    pub own: u64,
+    pub total: u64,
+    /// A line's number, or an address.
+    pub place: String,
+    /// As the input or the source file has it, so not yet safe to print.
+    pub text: String,
+}
+
+impl Row {
+    fn remark(kind: RowKind, text: String) -> Self {
+        Self {
+            kind,
+            own: 0,
+            total: 0,
+            place: String::new(),
+            text,
+        }
+    }
+}
+
+/// How much of a long function to show.
+#[derive(Debug, Clone, Copy)]
+pub enum Brevity {
+    Whole,
+    /// What is hot, with this many lines or instructions on either side.
+    Hot {
+        context: usize,
+    },
+}
+
+impl Annotation {
+    /// With the instructions, if it has any.
+    pub fn rows(&self, brevity: Brevity) -> Vec<Row> {
+        if self.instructions.is_empty() {
+            self.source_rows(brevity)
+        } else {
+            self.instruction_rows(brevity)
+        }
+    }
+
+    fn source_rows(&self, brevity: Brevity) -> Vec<Row> {
+        let is_long = self
+            .files
+            .iter()
+            .map(|excerpt| excerpt.lines.len())
+            .sum::<usize>()
+            > SHORT;
+        let mut rows = Vec::new();
+        for excerpt in &self.files {
+            let totals: Vec<u64> = excerpt
+                .lines
+                .iter()
+                .map(|line| line.weight.weights.total)
+                .collect();
+            let is_shown = self.shown(&totals, if is_long { brevity } else { Brevity::Whole });
+            rows.extend(excerpt.heading());
+            for run in runs(&excerpt.lines, &is_shown) {
+                if !run.is_shown {
+                    rows.push(gap(
+                        run.items.iter().map(|line| line.weight.weights),
+                        "line",
+                    ));
+                    continue;
+                }
+                for (index, adjacent) in run.items.chunk_by(is_followed_by).enumerate() {
+                    if index > 0 {
+                        rows.push(Row::remark(RowKind::Gap, "...".to_owned()));
+                    }
+                    for line in adjacent {
+                        self.add_line(line, &mut rows);
+                    }
+                }
+            }
+        }
+        rows
+    }
+
+    fn is_hot(&self, weight: u64) -> bool {
+        weight > 0 && weight >= self.function.weights.total / HOT_PARTS
+    }
+
+    /// Which of some lines or instructions with these weights are shown.
+    fn shown(&self, totals: &[u64], brevity: Brevity) -> Vec<bool> {
+        let Brevity::Hot { context } = brevity else {
+            return vec![true; totals.len()];
+        };
+        let heaviest = totals.iter().copied().max().unwrap_or(0);
+        let mut is_shown = vec![false; totals.len()];
+        for (index, &total) in totals.iter().enumerate() {
+            if self.is_hot(total) || (total > 0 && total == heaviest) {
+                let end = index.saturating_add(context).min(totals.len() - 1);
+                is_shown[index.saturating_sub(context)..=end].fill(true);
+            }
+        }
+        // A gap takes a row itself.
+        for index in 1..totals.len().saturating_sub(1) {
+            is_shown[index] |= is_shown[index - 1] && is_shown[index + 1];
+        }
+        is_shown
+    }
+
+    fn add_line(&self, line: &SourceLine, rows: &mut Vec<Row>) {
+        let LineWeight {
+            number,
+            weights,
+            callees,
+            ..
+        } = &line.weight;
+        let (place, text) = match number {
+            0 => (String::new(), "(no line is known)".to_owned()),
+            _ => (number.to_string(), line.text.clone().unwrap_or_default()),
+        };
+        let indent = text[..text.len() - text.trim_start().len()].to_owned();
+        rows.push(Row {
+            kind: RowKind::Source,
+            own: weights.own,
+            total: weights.total,
+            place,
+            text,
+        });
+        for callee in callees
+            .iter()
+            .filter(|callee| self.is_hot(callee.total))
+            .take(MOST_CALLEES)
+        {
+            let verb = if callee.is_inlined {
+                "inlines"
+            } else {
+                "calls"
+            };
+            let text = format!("{indent}└ {verb} {}", callee.label);
+            rows.push(Row {
+                total: callee.total,
+                ..Row::remark(RowKind::Callee(callee.row), text)
+            });
+        }
+    }
+
+    /// The instructions in the order of their addresses, under the lines that they come from.
+    fn instruction_rows(&self, brevity: Brevity) -> Vec<Row> {
+        let is_long = self.instructions.len() > SHORT;
+        let totals: Vec<u64> = self
+            .instructions
+            .iter()
+            .map(|instruction| instruction.total)
+            .collect();
+        let is_shown = self.shown(&totals, if is_long { brevity } else { Brevity::Whole });
+        let lines = self
+            .files
+            .iter()
+            .flat_map(|excerpt| &excerpt.lines)
+            .map(|line| &line.weight);
+        let mut interleaver = Interleaver {
+            unshown: lines
+                .map(|line| ((line.file.as_str(), line.number), line.weights))
+                .collect(),
+            main_file: self.files.first().map_or("", |excerpt| &excerpt.file),
+            rows: Vec::from_iter(self.files.first().and_then(Excerpt::heading)),
+            host: "",
+        };
+        for run in runs(&self.instructions, &is_shown) {
+            if !run.is_shown {
+                let weights = |one: &Instruction| Weights {
+                    own: one.own,
+                    inlined: 0,
+                    total: one.total,
+                };
+                interleaver
+                    .rows
+                    .push(gap(run.items.iter().map(weights), "instruction"));
+                continue;
+            }
+            let mut previous = None;
+            for instruction in run.items {
+                interleaver.add(instruction, previous);
+                previous = Some(instruction);
+            }
+        }
+        interleaver.rows
+    }
+}
+
+impl Excerpt {
+    fn heading(&self) -> Option<Row> {
+        let text = self.found_at.as_ref().unwrap_or(&self.file);
+        let has_lines = self.lines.iter().any(|line| line.weight.number > 0);
+        has_lines.then(|| Row::remark(RowKind::Heading, text.clone()))
+    }
+}
+
+/// Lines or instructions in a row, of which all are shown or none is.
+struct Run<'a, T> {
+    items: &'a [T],
+    is_shown: bool,
+}
+
+fn runs<'a, T>(items: &'a [T], is_shown: &[bool]) -> Vec<Run<'a, T>> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    for alike in is_shown.chunk_by(|a, b| a == b) {
+        let end = start + alike.len();
+        runs.push(Run {
+            items: &items[start..end],
+            is_shown: alike[0],
+        });
+        start = end;
+    }
+    runs
+}
+
+/// Whether no text is missing between two lines.
+fn is_followed_by(line: &SourceLine, next: &SourceLine) -> bool {
+    line.text.is_none() || line.weight.number.checked_add(1) == Some(next.weight.number)
+}
+
+/// Totals are not added, since under recursion a stack is in several.
+fn gap(left_out: impl ExactSizeIterator<Item = Weights> + Clone, noun: &str) -> Row {
+    let count = left_out.len() as u64;
+    let with_weight = left_out.clone().filter(|weights| weights.total > 0).count();
+    let cool = if with_weight > 0 {
+        format!(", {with_weight} with little weight")
+    } else {
+        String::new()
+    };
+    let own = left_out.map(|weights| weights.own).sum();
+    Row {
+        own,
+        ..Row::remark(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
+    }
+}
+
+struct Interleaver<'a> {
+    /// By file and line. A line that comes up again shows its weights only once.
+    unshown: Map<(&'a str, u32), Weights>,
+    main_file: &'a str,
+    host: &'a str,
+    rows: Vec<Row>,
+}
+
+impl<'a> Interleaver<'a> {
+    fn add(&mut self, instruction: &'a Instruction, previous: Option<&Instruction>) {
+        let Instruction {
+            address,
+            file,
+            line,
+            host,
+            ..
+        } = instruction;
+        let is_new_copy = self.host != host;
+        if is_new_copy {
+            self.host = host;
+            let text = if host.is_empty() {
+                "not inlined".to_owned()
+            } else {
+                format!("inlined into {host}")
+            };
+            self.rows.push(Row::remark(RowKind::Heading, text));
+        }
+        let on_same_line = previous
+            .filter(|previous| !is_new_copy && previous.line == *line && previous.file == *file);
+        if on_same_line.is_none() && *line > 0 {
+            let Weights { own, total, .. } = self
+                .unshown
+                .remove(&(file.as_str(), *line))
+                .unwrap_or_default();
+            let source = instruction.source.as_deref().unwrap_or_default().trim();
+            let text = if file == self.main_file {
+                source.to_owned()
+            } else {
+                format!("{}: {source}", base_name(file))
+            };
+            self.rows.push(Row {
+                kind: RowKind::Source,
+                own,
+                total,
+                place: line.to_string(),
+                text,
+            });
+        }
+        if on_same_line.and_then(|previous| previous.inlined.as_ref())
+            != instruction.inlined.as_ref()
+        {
+            let text = instruction
+                .inlined
+                .as_ref()
+                .map_or("└ its own code".to_owned(), |code| {
+                    format!("└ inlines {code}")
+                });
+            self.rows.push(Row::remark(RowKind::Inlined, text));
+        }
+        let arrival = if instruction.is_jumped_to { '>' } else { ' ' };
+        let departure = instruction
+            .jumps_to
+            .map_or(' ', |target| if target <= *address { '↑' } else { '↓' });
+        self.rows.push(Row {
+            kind: RowKind::Instruction,
+            own: instruction.own,
+            total: instruction.total,
+            place: format!("{address:x}"),
+            text: format!(
+                "  {arrival}{departure} {}",
+                instruction.text.as_deref().unwrap_or_default()
+            ),
+        });
+    }
+}

@@ -1,0 +1,307 @@
+//! A function's weights, put beside its source text and its instructions.
+
+mod binaries;
+mod checksums;
+mod columns;
+#[cfg(feature = "asm")]
+mod decode;
+mod extent;
+mod finder;
+#[cfg(feature = "asm")]
+mod instructions;
+mod layout;
+pub(crate) mod lines;
+mod rust_library;
+#[cfg(feature = "asm")]
+mod targets;
+mod texts;
+
+use std::collections::BTreeMap;
+
+use binaries::Binaries;
+pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
+pub(crate) use layout::{Brevity, Row, RowKind};
+use lines::{AddressWeight, FunctionLines, LineWeight, Weights, is_same_file};
+use texts::Texts;
+
+use crate::diagnostics::{Result, SourceNotice, Warning, WhyNoCode};
+use crate::model::ModuleId;
+use crate::recording::{Inputs, Recording};
+
+/// One function, ready to be shown.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Annotation {
+    /// Its `lines` have moved to `files`.
+    pub function: FunctionLines,
+    pub files: Vec<Excerpt>,
+    /// Empty unless they were asked for.
+    pub instructions: Vec<Instruction>,
+    pub warnings: Vec<Warning>,
+}
+
+/// The lines that a function has in one file.
+#[derive(Debug, Clone)]
+pub(crate) struct Excerpt {
+    /// As recorded.
+    pub file: String,
+    /// Where its text came from, if that was found.
+    pub found_at: Option<String>,
+    /// In order: those with weight, and if there is text, the rest of the function.
+    pub lines: Vec<SourceLine>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct SourceLine {
+    pub weight: LineWeight,
+    pub text: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Instruction {
+    /// As linked.
+    pub address: u64,
+    /// `None` if only its address is known.
+    pub text: Option<String>,
+    /// The weight of the samples that stopped at it, whichever function was inlined there.
+    pub own: u64,
+    /// That, and the weight of what it called.
+    pub total: u64,
+    /// Where it jumps to, if that is in the same function.
+    pub jumps_to: Option<u64>,
+    pub is_jumped_to: bool,
+    /// The function that this copy was inlined into. Empty if it was not.
+    pub host: String,
+    /// Its place in the function that is annotated.
+    pub file: String,
+    pub line: u32,
+    pub source: Option<String>,
+    /// The innermost function that was inlined there, with its place.
+    pub inlined: Option<String>,
+}
+
+impl Instruction {
+    fn without_text(sampled: &AddressWeight) -> Self {
+        let weights = sampled.weights;
+        Self {
+            address: sampled.address,
+            own: weights.own + weights.inlined,
+            total: weights.total,
+            ..Self::default()
+        }
+    }
+}
+
+/// Finds the sources and the binaries of one recording, each once.
+pub(crate) struct Annotator<'r> {
+    binaries: Binaries<'r>,
+    texts: Texts,
+}
+
+impl<'r> Annotator<'r> {
+    pub fn new(
+        recording: &'r Recording,
+        inputs: &'r Inputs,
+        options: SourceOptions,
+    ) -> Result<Self> {
+        Ok(Self {
+            binaries: Binaries::new(recording, inputs)?,
+            texts: Texts::new(SourceFinder::new(options, inputs)),
+        })
+    }
+
+    /// Every source file that has been read.
+    pub fn files_read(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.texts.paths()
+    }
+
+    /// `function` with its source text.
+    pub fn annotate(&mut self, mut function: FunctionLines) -> Annotation {
+        let lines = std::mem::take(&mut function.lines);
+        let mut annotation = Annotation {
+            function,
+            ..Annotation::default()
+        };
+        for of_one_file in
+            lines.chunk_by(|a, b| a.file == b.file && (a.number == 0) == (b.number == 0))
+        {
+            let excerpt = self.excerpt(&annotation.function, of_one_file, &mut annotation.warnings);
+            annotation.files.push(excerpt);
+        }
+        if lines.iter().all(|line| line.number == 0) {
+            annotation.warnings.push(
+                SourceNotice::NoLines {
+                    function: annotation.function.label.clone(),
+                }
+                .into(),
+            );
+        }
+        annotation
+    }
+
+    fn excerpt(
+        &mut self,
+        function: &FunctionLines,
+        weighed: &[LineWeight],
+        warnings: &mut Vec<Warning>,
+    ) -> Excerpt {
+        let file = weighed[0].file.clone();
+        let last = weighed[weighed.len() - 1].number;
+        let text = if last == 0 {
+            None
+        } else {
+            self.texts.get(&file, function, &self.binaries, warnings)
+        };
+        let Some(text) = text else {
+            let lines = weighed
+                .iter()
+                .map(|line| SourceLine {
+                    weight: line.clone(),
+                    text: None,
+                })
+                .collect();
+            return Excerpt {
+                file,
+                found_at: None,
+                lines,
+            };
+        };
+        if text.line(last).is_none() {
+            warnings.push(
+                SourceNotice::TooShort {
+                    path: text.path.clone(),
+                    line: last,
+                }
+                .into(),
+            );
+        } else if let Some(blank) = weighed.iter().find(|line| {
+            text.line(line.number)
+                .is_some_and(|text| text.trim().is_empty())
+        }) {
+            warnings.push(
+                SourceNotice::BlankLine {
+                    path: text.path.clone(),
+                    line: blank.number,
+                }
+                .into(),
+            );
+        }
+        let declared = is_same_file(&file, &function.file).then_some(function.line);
+        let with_weight: Vec<u32> = weighed.iter().map(|line| line.number).collect();
+        let line = |number: u32| SourceLine {
+            weight: match with_weight.binary_search(&number) {
+                Ok(index) => weighed[index].clone(),
+                Err(_) => LineWeight {
+                    file: file.clone(),
+                    number,
+                    ..LineWeight::default()
+                },
+            },
+            text: text.line(number).map(str::to_owned),
+        };
+        let lines = extent::lines_to_show(&text, declared, &with_weight)
+            .into_iter()
+            .map(line)
+            .collect();
+        Excerpt {
+            found_at: Some(text.path.display().to_string()),
+            file,
+            lines,
+        }
+    }
+
+    /// Some lines of a file that went into `module`, and those around them. What is wrong with it goes to `warnings`.
+    pub fn lines_around(
+        &mut self,
+        file: &str,
+        module: ModuleId,
+        numbers: &[u32],
+        warnings: &mut Vec<Warning>,
+    ) -> BTreeMap<u32, String> {
+        let within = AddressWeight {
+            module,
+            address: 0,
+            weights: Weights::default(),
+        };
+        let function = FunctionLines {
+            addresses: vec![within],
+            ..FunctionLines::default()
+        };
+        let Some(text) = self.texts.get(file, &function, &self.binaries, warnings) else {
+            return BTreeMap::new();
+        };
+        let shown = extent::lines_to_show(&text, None, numbers).into_iter();
+        shown
+            .filter_map(|number| Some((number, text.line(number)?.to_owned())))
+            .collect()
+    }
+
+    /// Adds the instructions of every copy that has weight. With `inlining` off, inlined code counts as its host's.
+    pub fn add_instructions(&mut self, annotation: &mut Annotation, inlining: bool) {
+        let Annotation {
+            function,
+            instructions,
+            warnings,
+            ..
+        } = annotation;
+        let mut faults = Vec::from_iter(
+            function
+                .addresses
+                .is_empty()
+                .then_some(WhyNoCode::NoAddresses),
+        );
+        for sampled in function.addresses.chunk_by(|a, b| a.module == b.module) {
+            match self.disassemble(function, sampled, inlining) {
+                Ok(found) => instructions.extend(found),
+                Err(why) => {
+                    faults.push(why);
+                    instructions.extend(sampled.iter().map(Instruction::without_text));
+                }
+            }
+        }
+        let notice = |why| {
+            SourceNotice::NoInstructions {
+                function: function.label.clone(),
+                why,
+            }
+            .into()
+        };
+        warnings.extend(faults.into_iter().map(notice));
+        for run in instructions
+            .chunk_by_mut(|a, b| a.file == b.file)
+            .filter(|run| !run[0].file.is_empty())
+        {
+            if let Some(text) = self
+                .texts
+                .get(&run[0].file, function, &self.binaries, warnings)
+            {
+                run.iter_mut()
+                    .for_each(|one| one.source = text.line(one.line).map(str::to_owned));
+            }
+        }
+    }
+
+    #[cfg(feature = "asm")]
+    fn disassemble(
+        &mut self,
+        function: &FunctionLines,
+        sampled: &[AddressWeight],
+        inlining: bool,
+    ) -> Result<Vec<Instruction>, WhyNoCode> {
+        instructions::of(
+            &self.binaries.image(&sampled[0])?,
+            function,
+            sampled,
+            inlining,
+        )
+    }
+
+    #[cfg(not(feature = "asm"))]
+    fn disassemble(
+        &mut self,
+        _: &FunctionLines,
+        _: &[AddressWeight],
+        _: bool,
+    ) -> Result<Vec<Instruction>, WhyNoCode> {
+        Err(WhyNoCode::NoDisassembler)
+    }
+}

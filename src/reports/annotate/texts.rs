@@ -1,0 +1,193 @@
+//! The text of source files, and whether it is still what was compiled.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::binaries::Binaries;
+use super::checksums::Checksums;
+use super::columns;
+use super::finder::{FoundSource, SourceFinder};
+use super::lines::FunctionLines;
+use crate::diagnostics::{SourceNotice, Warning};
+use crate::model::{Map, ModuleId};
+use crate::symbols::Image;
+
+/// Files that were copied or checked out together get times this close, in any order.
+const SAME_MOMENT: Duration = Duration::from_millis(250);
+
+pub struct Text {
+    pub path: PathBuf,
+    text: String,
+    /// Where each line starts.
+    starts: Vec<usize>,
+}
+
+impl Text {
+    pub fn new(path: PathBuf, bytes: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes)
+            .trim_start_matches('\u{feff}')
+            .to_owned();
+        let after_breaks = memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1);
+        let starts = std::iter::once(0)
+            .chain(after_breaks)
+            .filter(|&start| start < text.len())
+            .collect();
+        Self { path, text, starts }
+    }
+
+    /// The first line is 1.
+    pub fn line(&self, number: u32) -> Option<&str> {
+        let start = *self.starts.get(number.checked_sub(1)? as usize)?;
+        self.text[start..].lines().next()
+    }
+}
+
+/// What came of looking for one file.
+struct Outcome {
+    text: Option<Rc<Text>>,
+    notice: Option<SourceNotice>,
+}
+
+pub struct Texts {
+    finder: SourceFinder,
+    /// By recorded path and binary.
+    known: Map<(String, Option<PathBuf>), Outcome>,
+    /// By binary.
+    checksums: Map<PathBuf, Checksums>,
+}
+
+impl Texts {
+    pub fn new(finder: SourceFinder) -> Self {
+        Self {
+            finder,
+            known: Map::default(),
+            checksums: Map::default(),
+        }
+    }
+
+    /// One of the files of `function`. What is wrong with it is added to `warnings`, unless it is there.
+    pub fn get(
+        &mut self,
+        file: &str,
+        function: &FunctionLines,
+        binaries: &Binaries<'_>,
+        warnings: &mut Vec<Warning>,
+    ) -> Option<Rc<Text>> {
+        let image = function
+            .addresses
+            .first()
+            .and_then(|at| binaries.image(at).ok());
+        let key = (
+            file.to_owned(),
+            image.as_ref().map(|image| image.path().to_owned()),
+        );
+        if !self.known.contains_key(&key) {
+            let module = function
+                .addresses
+                .first()
+                .map(|at| at.module)
+                .unwrap_or_default();
+            let outcome = self.look_for(file, module, image.as_ref(), binaries);
+            self.known.insert(key.clone(), outcome);
+        }
+        let outcome = &self.known[&key];
+        let warning = outcome
+            .notice
+            .clone()
+            .map(Warning::from)
+            .filter(|warning| !warnings.contains(warning));
+        warnings.extend(warning);
+        outcome.text.clone()
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.known
+            .values()
+            .filter_map(|outcome| Some(outcome.text.as_ref()?.path.as_path()))
+    }
+
+    fn look_for(
+        &mut self,
+        file: &str,
+        module: ModuleId,
+        image: Option<&Image>,
+        binaries: &Binaries<'_>,
+    ) -> Outcome {
+        let found = match binaries.hosts().all(|host| host.pack.is_some()) {
+            true => self.finder.read_packed(file, binaries.packed_source(file)),
+            false => self.finder.read(file, image.map(Image::path)),
+        };
+        match found {
+            Ok(found) => {
+                let text = Text::new(found.path.clone(), &found.bytes);
+                let misfit = || {
+                    columns::first_misfit(
+                        image?,
+                        file,
+                        &binaries.addresses_from(module, file),
+                        &text,
+                    )
+                };
+                let notice = self.doubt(file, &found, image, binaries.recording_path(), misfit);
+                Outcome {
+                    text: Some(Rc::new(text)),
+                    notice,
+                }
+            }
+            Err(notice) => Outcome {
+                text: None,
+                notice: Some(notice),
+            },
+        }
+    }
+
+    /// Why `found` may not be the text that was compiled. `misfit` looks for a line that the debug data does not fit.
+    fn doubt(
+        &mut self,
+        file: &str,
+        found: &FoundSource,
+        image: Option<&Image>,
+        recording: Option<&Path>,
+        misfit: impl FnOnce() -> Option<u32>,
+    ) -> Option<SourceNotice> {
+        let path = found.path.clone();
+        let by_checksum = image.and_then(|image| {
+            let sums = self
+                .checksums
+                .entry_ref(image.path())
+                .or_insert_with(|| Checksums::of(image));
+            sums.vouch_for(file, &found.bytes)
+        });
+        match by_checksum {
+            Some(true) => None,
+            Some(false) => Some(SourceNotice::OtherChecksum { path }),
+            None if let Some(line) = misfit() => Some(SourceNotice::OtherColumns { path, line }),
+            None if found.is_vouched_for => None,
+            None => {
+                // A binary may be a copy that was made later, but the build was before the recording too.
+                let mut later_than_build = image.map(Image::path).into_iter().chain(recording);
+                let older = later_than_build.find(|other| is_newer(&path, other) == Some(true))?;
+                Some(SourceNotice::Newer {
+                    path,
+                    than: older.to_owned(),
+                })
+            }
+        }
+    }
+}
+
+fn is_newer(source: &Path, built: &Path) -> Option<bool> {
+    let modified = |path: &Path| {
+        path.metadata()
+            .ok()
+            .filter(|about| about.is_file())?
+            .modified()
+            .ok()
+    };
+    Some(
+        modified(source)?
+            .duration_since(modified(built)?)
+            .is_ok_and(|gap| gap > SAME_MOMENT),
+    )
+}

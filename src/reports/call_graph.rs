@@ -1,0 +1,152 @@
+//! What exports need beyond trees and tables: distinct stacks, and the calls between functions.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::diagnostics::Result;
+use crate::model::{Map, Module, StrId};
+use crate::profile::tables::NamedTable;
+use crate::profile::{Entries, EntryId, NamedStackId, Profile, Sample, ThreadInfo};
+
+/// One function calling another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Call {
+    pub caller: EntryId,
+    pub callee: EntryId,
+}
+
+/// A frame as an export describes it. Whatever is unknown is empty or 0.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Described<'p> {
+    pub name: &'p str,
+    pub module: Option<&'p Module>,
+    pub file: &'p str,
+    pub line: u32,
+    pub address: u64,
+    pub is_inlined: bool,
+    /// Where its function is declared.
+    pub declared_file: &'p str,
+    pub declared_line: u32,
+}
+
+impl<'p> Described<'p> {
+    pub fn module_path(&self) -> &'p str {
+        self.module.map_or("", |module| &module.path)
+    }
+}
+
+impl Profile {
+    /// Keeps only the samples that count, and only their stacks and entries, with each group as a root frame.
+    pub(crate) fn settle_stacks(&mut self) -> Result<()> {
+        let Self { tables, series, .. } = self;
+        if series.heap.is_empty() {
+            series.samples.retain(Sample::counts);
+        }
+        let mut entries = Entries::empty(tables.entries.spelling);
+        let mut adopted = vec![None; tables.entries.len()];
+        let mut distinct = NamedTable::default();
+        let mut known = Map::default();
+        for sample in &mut series.samples {
+            let key = (sample.stack, sample.group);
+            if let Some(&settled) = known.get(&key) {
+                sample.stack = settled;
+                continue;
+            }
+            let adopt = |id: EntryId| {
+                let adopt = || entries.adopt(&tables.code, &tables.entries, id, |frame| frame);
+                *adopted[id.index()].get_or_insert_with(adopt)
+            };
+            let mut stack: Vec<_> = tables.stacks.frames(sample.stack).map(adopt).collect();
+            let root = &tables[sample.group].frame;
+            if !root.is_empty() {
+                stack.push(entries.text(root));
+            }
+            sample.stack = distinct.insert_whole(&stack)?;
+            known.insert(key, sample.stack);
+        }
+        tables.entries = Arc::new(entries);
+        tables.stacks = Arc::new(distinct);
+        self.labels = OnceLock::new();
+        Ok(())
+    }
+
+    /// By entry.
+    pub(crate) fn described_frames(&self) -> Vec<Described<'_>> {
+        let code = &self.tables.code;
+        let entries = &self.tables.entries;
+        let describe = |id: EntryId| {
+            let name = entries.name(id);
+            let Some(frame) = entries.frame(id) else {
+                return Described {
+                    name,
+                    ..Described::default()
+                };
+            };
+            let declared = code[frame.function].declared;
+            Described {
+                name,
+                module: Some(&code[frame.module]),
+                file: &code.strings[frame.file],
+                line: frame.line,
+                address: frame.address,
+                is_inlined: frame.is_inlined,
+                declared_file: &code.strings[declared.file],
+                declared_line: declared.line,
+            }
+        };
+        entries.ids().map(describe).collect()
+    }
+
+    /// Each stack with its total weight.
+    pub(crate) fn stack_weights(&self) -> impl Iterator<Item = (NamedStackId, u64)> {
+        let mut weights = vec![0; self.tables.stacks.len()];
+        for sample in &self.series.samples {
+            weights[sample.stack.index()] += sample.weight;
+        }
+        (0..).map(NamedStackId).zip(weights)
+    }
+
+    /// Each call, with the weight of the stacks that have it.
+    pub(crate) fn calls(&self) -> Vec<(Call, u64)> {
+        let mut calls: Map<Call, (u64, Option<NamedStackId>)> = Map::default();
+        for (stack, weight) in self.stack_weights() {
+            for pair in self.tables.stack(stack).windows(2) {
+                let (sum, last_stack) = calls
+                    .entry(Call {
+                        caller: pair[1],
+                        callee: pair[0],
+                    })
+                    .or_default();
+                if last_stack.replace(stack) != Some(stack) {
+                    *sum += weight;
+                }
+            }
+        }
+        let mut calls: Vec<_> = calls
+            .into_iter()
+            .map(|(call, (weight, _))| (call, weight))
+            .collect();
+        calls.sort_unstable();
+        calls
+    }
+
+    /// The samples that count, by thread and then by time. A thread that was renamed has its last name.
+    pub(crate) fn by_thread(&self) -> Vec<(ThreadInfo, Vec<u32>)> {
+        let thread = |index: u32| self.tables[self.sample(index).thread];
+        let key = |index: u32| {
+            (
+                thread(index).key(),
+                if thread(index).id == 0 {
+                    thread(index).name
+                } else {
+                    StrId::default()
+                },
+            )
+        };
+        let mut samples = self.counted();
+        samples.sort_by_key(|&index| (key(index), self.sample(index).time));
+        samples
+            .chunk_by(|&a, &b| key(a) == key(b))
+            .map(|own| (thread(own[own.len() - 1]), own.to_vec()))
+            .collect()
+    }
+}

@@ -1,0 +1,288 @@
+//! What happened to each function, and whether its work only moved.
+
+use super::{Comparison, Delta};
+use crate::analysis::counter::Sum;
+use crate::model::{Map, Set};
+use crate::profile::EntryId;
+use crate::reports::top::{Heading, Relation};
+
+/// What happened to one function.
+#[derive(Debug, Clone, Copy)]
+pub struct Change<'p> {
+    pub(crate) heading: Heading<'p>,
+    pub(crate) row: EntryId,
+    pub(crate) own: Delta,
+    pub(crate) total: Delta,
+    /// What it is judged by: its self weight, or that with the code inlined into it if that changed more.
+    pub(crate) verdict: Delta,
+    pub(crate) is_moved: bool,
+}
+
+impl<'p> Change<'p> {
+    /// The function's name, which its namesakes have too.
+    pub fn name(&self) -> &'p str {
+        self.heading.name
+    }
+
+    /// What to show people: the name, with the least that tells it from its namesakes.
+    pub fn label(&self) -> &'p str {
+        self.heading.label
+    }
+
+    /// The weight of the stacks in which it is the innermost function.
+    pub fn self_weight(&self) -> Delta {
+        self.own
+    }
+
+    /// The weight of the stacks that it is in.
+    pub fn total_weight(&self) -> Delta {
+        self.total
+    }
+
+    /// Whether what it gained or lost only came from or went to another function, as through inlining or renaming.
+    /// This is only ever found [between several runs](Comparison::of_runs).
+    pub fn is_moved(&self) -> bool {
+        self.is_moved
+    }
+
+    pub(crate) fn is_real(&self) -> bool {
+        !self.verdict.is_noise && !self.is_moved
+    }
+
+    fn is_one_sided(&self) -> bool {
+        self.total.before == 0 || self.total.after == 0
+    }
+}
+
+/// Real changes first, and larger changes before smaller ones.
+fn rank(delta: &Delta) -> (bool, i128) {
+    (delta.is_noise, -delta.change().abs())
+}
+
+/// One run's weights, by entry.
+struct RunSums {
+    own: Vec<Sum>,
+    total: Vec<Sum>,
+    /// The samples whose machine code is its own: its self weight and that of what was inlined into it.
+    hosted: Vec<Sum>,
+}
+
+/// The functions that are gone or new, taken together.
+struct OneSided {
+    /// By run.
+    own: Vec<Sum>,
+    hosted: Vec<Sum>,
+    /// The signs of their real changes.
+    directions: Set<i128>,
+}
+
+impl OneSided {
+    fn of(changes: &[Change<'_>], runs: &[RunSums]) -> Self {
+        let members = || changes.iter().filter(|change| change.is_one_sided());
+        let sum = |column: &[Sum]| members().map(|member| column[member.row.index()]).sum();
+        let real = members().filter(|member| member.is_real());
+        Self {
+            own: runs.iter().map(|run| sum(&run.own)).collect(),
+            hosted: runs.iter().map(|run| sum(&run.hosted)).collect(),
+            directions: real
+                .map(|member| member.verdict.change().signum())
+                .collect(),
+        }
+    }
+}
+
+impl Comparison {
+    /// Every function: real changes first, and larger changes before smaller ones.
+    pub fn changes(&self) -> Vec<Change<'_>> {
+        let counted = self.profile.counted();
+        let mut rest = &counted[..];
+        let mut runs = Vec::new();
+        for run in &self.runs {
+            let (samples, later) = rest.split_at(rest.partition_point(|&index| index < run.end));
+            runs.push(self.run_sums(samples));
+            rest = later;
+        }
+        let total = self.total();
+        let direction = if total.is_noise || self.is_normalized {
+            0
+        } else {
+            total.change().signum()
+        };
+        let change = |row: EntryId| {
+            // A share that moved the way the total did is the cause of that, and needs no more proof than the total.
+            let is_cause = self
+                .shifts
+                .get(&row)
+                .is_some_and(|shift| shift.signum() == direction);
+            let risk = is_cause.then(|| self.total_risk());
+            let delta = |column: fn(&RunSums) -> &Vec<Sum>| {
+                self.delta_at(
+                    &runs
+                        .iter()
+                        .map(|run| column(run)[row.index()])
+                        .collect::<Vec<_>>(),
+                    risk,
+                )
+            };
+            let own = delta(|run| &run.own);
+            Change {
+                heading: self.profile.heading(row),
+                row,
+                own,
+                total: delta(|run| &run.total),
+                verdict: std::cmp::min_by_key(own, delta(|run| &run.hosted), rank),
+                is_moved: false,
+            }
+        };
+        let is_present = |row: &EntryId| {
+            runs.iter()
+                .any(|run| run.total[row.index()] > Sum::default())
+        };
+        let mut changes: Vec<_> = self
+            .profile
+            .tables
+            .entries
+            .ids()
+            .filter(is_present)
+            .map(change)
+            .collect();
+        if self.is_repeated {
+            self.mark_moves(&mut changes, &runs, &counted);
+        }
+        // A function comes before what was inlined into it, which has the same change as its own.
+        changes.sort_by_key(|change| {
+            (
+                !change.is_real(),
+                rank(&change.verdict),
+                -change.total.change().abs(),
+                change.own.change().abs(),
+                change.name(),
+                change.label(),
+            )
+        });
+        changes
+    }
+
+    /// The lines of the function called `name`, in a comparison by line, by the change in all that each leads to.
+    pub(crate) fn changes_in(&self, name: &str) -> Vec<Change<'_>> {
+        let rows = self.profile.rows_called(name);
+        let mut changes = self.changes();
+        changes.retain(|change| rows.contains(&change.row));
+        for change in &mut changes {
+            change.verdict = change.total;
+        }
+        changes.sort_by_key(|change| rank(&change.total));
+        changes
+    }
+
+    /// In a comparison by line, the lines that really changed and then the others of `functions` that did.
+    pub(crate) fn lines_behind(&self, functions: &[Change<'_>]) -> Vec<Change<'_>> {
+        let entries = &self.profile.tables.entries;
+        let explains = |line: &Change<'_>| {
+            let name = &entries.texts[entries.facts(line.row).bare_name];
+            let is_most_of = |function: &Change<'_>| {
+                let whole = function.verdict.change();
+                whole.signum() == line.verdict.change().signum()
+                    && line.verdict.change().abs() * 4 >= whole.abs()
+            };
+            let mut own = functions
+                .iter()
+                .filter(|function| function.is_real() && function.name() == name);
+            own.any(|function| line.is_real() && line.verdict.change() != 0 || is_most_of(function))
+        };
+        let mut lines = self.changes();
+        lines.retain(|line| line.heading.line > 0 && explains(line));
+        lines
+    }
+
+    fn run_sums(&self, samples: &[u32]) -> RunSums {
+        let entries = &self.profile.tables.entries;
+        let mut hosted = vec![Sum::default(); entries.len()];
+        for &index in samples {
+            if let Some(host) = self
+                .profile
+                .rows_of(index)
+                .find(|&row| !entries.facts(row).is_always_inlined)
+            {
+                hosted[host.index()] += self.profile.sample(index).sum();
+            }
+        }
+        let sums = self.profile.function_sums(samples, Relation::All);
+        RunSums {
+            own: sums.iter().map(|sums| sums.own).collect(),
+            total: sums.iter().map(|sums| sums.total).collect(),
+            hosted,
+        }
+    }
+
+    /// Work has moved if a relative changed the other way, and together they did not change. Inlining and outlining
+    /// move it between a caller and a callee, and renaming from functions that are gone to ones that are new.
+    fn mark_moves(&self, changes: &mut [Change<'_>], runs: &[RunSums], counted: &[u32]) {
+        let real: Map<EntryId, Change<'_>> = changes
+            .iter()
+            .filter(|change| change.is_real())
+            .map(|change| (change.row, *change))
+            .collect();
+        let neighbours = self.neighbours(counted, &real);
+        let one_sided = OneSided::of(changes, runs);
+        for change in changes.iter_mut().filter(|change| change.is_real()) {
+            let direction = change.verdict.change().signum();
+            let is_opposite = |other: &&Change<'_>| other.verdict.change().signum() == -direction;
+            let near = neighbours
+                .get(&change.row)
+                .into_iter()
+                .flatten()
+                .map(|row| &real[row]);
+            let mut group: Vec<&Change<'_>> = near.filter(is_opposite).collect();
+            let may_be_renamed =
+                change.is_one_sided() && one_sided.directions.contains(&-direction);
+            if group.is_empty() && !may_be_renamed {
+                continue;
+            }
+            group.retain(|other| other.row != change.row);
+            group.push(change);
+            let is_judged_alone = change.verdict == change.own;
+            let mut sums = vec![Sum::default(); runs.len()];
+            if may_be_renamed {
+                sums.clone_from(if is_judged_alone {
+                    &one_sided.own
+                } else {
+                    &one_sided.hosted
+                });
+                group.retain(|member| !member.is_one_sided());
+            }
+            for (sum, run) in sums.iter_mut().zip(runs) {
+                let column = if is_judged_alone {
+                    &run.own
+                } else {
+                    &run.hosted
+                };
+                *sum += group.iter().map(|member| column[member.row.index()]).sum();
+            }
+            let net = self.delta(&sums);
+            let is_mostly_offset = net.change().abs() * 2 < change.verdict.change().abs();
+            // What grew is excused by a greater saving too, but a saving that is left over is real.
+            let is_outweighed = direction > 0 && net.change() <= 0;
+            change.is_moved =
+                is_outweighed || (is_mostly_offset && (net.is_noise || net.change() == 0));
+        }
+    }
+
+    /// For each of `rows`, the others that it calls or is called by.
+    fn neighbours(
+        &self,
+        samples: &[u32],
+        rows: &Map<EntryId, Change<'_>>,
+    ) -> Map<EntryId, Set<EntryId>> {
+        let mut neighbours: Map<EntryId, Set<EntryId>> = Map::default();
+        for &index in samples {
+            for pair in self.profile.stack_of(index).windows(2) {
+                if pair.iter().all(|row| rows.contains_key(row)) {
+                    neighbours.entry(pair[0]).or_default().insert(pair[1]);
+                    neighbours.entry(pair[1]).or_default().insert(pair[0]);
+                }
+            }
+        }
+        neighbours
+    }
+}

@@ -1,0 +1,300 @@
+//! Whether a comparison is within a budget.
+
+use super::sampling::Sampling;
+use super::spread::Spread;
+use super::{Change, Comparison, Delta, TOTAL_RISK, spread};
+use crate::diagnostics::Result;
+use crate::model::{Threshold, Unit};
+
+/// What a budget applies to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Gate {
+    /// The total alone
+    Total,
+    /// The total, and each function
+    Functions,
+}
+
+/// Something whose measured growth is over its budget.
+#[derive(Debug, Clone, Copy)]
+pub enum Offender<'p> {
+    Elapsed(Delta),
+    /// With the function that has most to do with it.
+    Total(Delta, Option<Change<'p>>),
+    Function(Change<'p>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Outcome<'p> {
+    Within,
+    Over(Vec<Offender<'p>>),
+    /// These are over the budget as measured, but chance or the machine could explain that.
+    Unproved(Vec<Offender<'p>>),
+    /// Nothing that was recorded is over the budget, but a part of the program is missing from some run.
+    Incomplete,
+}
+
+/// Whether there were runs enough to tell on which side of a limit a change lies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runs {
+    Enough,
+    /// With the number a side that would do, if that can be told.
+    TooFew {
+        needed: Option<usize>,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub struct Verdict<'p> {
+    pub outcome: Outcome<'p>,
+    pub runs: Runs,
+}
+
+/// How long each run took, by the clock on the wall.
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    sides: [Spread; 2],
+    /// Whether the budget applies to it, as well as to the total.
+    pub is_judged: bool,
+}
+
+impl Timing {
+    /// From nanoseconds.
+    pub fn new(sides: [&[u64]; 2], is_judged: bool) -> Self {
+        let spread = |times: &[u64]| {
+            Spread::of(
+                &times.iter().map(|&time| time as f64).collect::<Vec<_>>(),
+                0.0,
+            )
+        };
+        Self {
+            sides: sides.map(spread),
+            is_judged,
+        }
+    }
+
+    pub fn delta(&self) -> Delta {
+        Delta::between(self.sides, TOTAL_RISK)
+    }
+}
+
+impl Runs {
+    /// They are enough once `change` is clearly on one side of `limit`, or its interval is too narrow to hide a change
+    /// of that size.
+    fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
+        /// The top of a 90% interval is a one-sided 95% bound. Most comparisons are of unchanged code, and a pass
+        /// needs fewer runs by this bound than by the 99% interval.
+        const RISK_OF_PASS: f64 = 0.1;
+        let is_clear = |sides: [Spread; 2]| {
+            let is_within =
+                |risk, room| spread::margin(sides, risk).is_some_and(|margin| margin <= room);
+            is_within(risk, limit.max(change - limit)) || is_within(RISK_OF_PASS, limit - change)
+        };
+        if is_clear(sides) {
+            Self::Enough
+        } else {
+            Self::TooFew {
+                needed: spread::runs_for(sides, is_clear),
+            }
+        }
+    }
+
+    /// Enough for both of two questions.
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Enough, either) | (either, Self::Enough) => either,
+            (Self::TooFew { needed: a }, Self::TooFew { needed: b }) => Self::TooFew {
+                needed: a.zip(b).map(|(a, b)| a.max(b)),
+            },
+        }
+    }
+
+    pub fn needed(self) -> Option<usize> {
+        if let Self::TooFew { needed } = self {
+            needed
+        } else {
+            None
+        }
+    }
+}
+
+/// What is over a budget, by whether that is proved.
+#[derive(Default)]
+struct Findings<'p> {
+    proved: Vec<Offender<'p>>,
+    unproved: Vec<Offender<'p>>,
+    /// Something is proved so clearly that further runs would not undo it.
+    is_conclusive: bool,
+}
+
+impl Comparison {
+    /// Judges the comparison, whose [changes](Self::changes) are given, by `limit`.
+    pub(crate) fn judge<'p>(
+        &self,
+        changes: &[Change<'p>],
+        timing: Option<Timing>,
+        limit: &Threshold,
+        gate: Gate,
+    ) -> Result<Verdict<'p>> {
+        limit.check(self.unit())?;
+        let timing = timing.filter(|timing| timing.is_judged);
+        let mut findings = Findings::default();
+        let mut runs = Runs::Enough;
+        // More CPU time that buys less waiting, as more threads do, is no regression.
+        let is_sooner = timing
+            .map(|timing| timing.delta())
+            .is_some_and(|time| !time.is_noise && time.change() < 0);
+        if !is_sooner && !self.is_normalized {
+            runs = self.judge_total(changes, limit, self.slack(timing), &mut findings);
+        }
+        if let Some(timing) = timing {
+            runs = runs.and(judge_elapsed(timing, limit, &mut findings));
+        }
+        if gate == Gate::Functions {
+            runs = runs.and(self.judge_functions(changes, limit, &mut findings));
+        }
+        let outcome = match findings {
+            Findings { proved, .. } if !proved.is_empty() => Outcome::Over(proved),
+            Findings { unproved, .. } if !unproved.is_empty() => Outcome::Unproved(unproved),
+            _ if self.profile.is_incomplete() => Outcome::Incomplete,
+            _ => Outcome::Within,
+        };
+        Ok(Verdict {
+            outcome,
+            runs: if findings.is_conclusive {
+                Runs::Enough
+            } else {
+                runs
+            },
+        })
+    }
+
+    /// Whether the runs were enough to show a change of the total by `percent`, in either direction.
+    pub(crate) fn runs_to_show(&self, percent: f64, timing: Option<Timing>) -> Runs {
+        let total = self.total();
+        let notable = (total.before as f64 * percent / 100.0).max(self.slack(timing));
+        self.runs_for_total(total.change().abs() as f64, notable)
+    }
+
+    /// How much unproved growth of the total counts as none. A command that hardly uses the CPU has one sample in some
+    /// runs and none in others, and its elapsed time is judged as well.
+    fn slack(&self, timing: Option<Timing>) -> f64 {
+        if timing.is_some_and(|timing| timing.is_judged) {
+            self.resolution()
+        } else {
+            0.0
+        }
+    }
+
+    fn runs_for_total(&self, change: f64, limit: f64) -> Runs {
+        if !self.is_repeated || self.is_normalized {
+            return Runs::Enough;
+        }
+        Runs::for_change(change, limit, self.total_spreads(), self.total_risk())
+    }
+
+    fn judge_total<'p>(
+        &self,
+        changes: &[Change<'p>],
+        limit: &Threshold,
+        slack: f64,
+        findings: &mut Findings<'p>,
+    ) -> Runs {
+        let total = self.total();
+        let growth = total.change() as f64;
+        let allowed = limit.of(total.before, self.unit());
+        let runs = self.runs_for_total(growth, allowed.max(slack));
+        if growth <= allowed {
+            return runs;
+        }
+        let is_proved = if self.is_one_run_of_sampled_time() {
+            let sampling = Sampling::of(self);
+            let mut parts = changes
+                .iter()
+                .flat_map(|change| [change.verdict, change.total]);
+            parts.any(|part| sampling.growth_beyond_machine(part) > allowed)
+        } else {
+            !total.is_noise
+        };
+        if is_proved {
+            let grown = changes
+                .iter()
+                .filter(|change| !change.is_moved && change.verdict.change() > 0);
+            // The first of equals, which is a function rather than what was inlined into it.
+            let culprit =
+                grown.min_by_key(|change| (change.verdict.is_noise, -change.verdict.change()));
+            findings.proved.push(Offender::Total(
+                total,
+                culprit.copied().filter(|_| self.is_repeated),
+            ));
+            findings.is_conclusive |= runs == Runs::Enough;
+        } else if growth > slack {
+            findings.unproved.push(Offender::Total(total, None));
+        }
+        runs
+    }
+
+    fn judge_functions<'p>(
+        &self,
+        changes: &[Change<'p>],
+        limit: &Threshold,
+        findings: &mut Findings<'p>,
+    ) -> Runs {
+        // Doubling a function that takes a thousandth of the time is no regression.
+        let floor = match limit {
+            Threshold::Percent(percent) => {
+                self.mean_totals()[0] * self.scale * percent.min(1.0) / 100.0
+            }
+            Threshold::Absolute(..) => 0.0,
+        };
+        let sampling = Sampling::of(self);
+        let mut runs = Runs::Enough;
+        for &change in changes.iter().filter(|change| !change.is_moved) {
+            let delta = change.verdict;
+            let allowed = limit.of(delta.before, self.unit()).max(floor);
+            if delta.change() as f64 <= allowed {
+                continue;
+            }
+            let is_proved = match self.is_one_run_of_sampled_time() {
+                true => sampling.growth_beyond_machine(delta) > allowed,
+                false => !delta.is_noise,
+            };
+            if is_proved {
+                findings.proved.push(Offender::Function(change));
+                findings.is_conclusive = true;
+            } else if !sampling.explains(delta) {
+                // Growth within sampling noise is left out, since among many functions some always show that much.
+                findings.unproved.push(Offender::Function(change));
+                runs = if self.is_repeated {
+                    Runs::TooFew { needed: None }
+                } else {
+                    runs
+                };
+            }
+        }
+        runs
+    }
+
+    /// Whether there is one run a side of sampled time. The speed of the machine then scales every figure by an unknown
+    /// factor, so only shares can prove growth.
+    pub(crate) fn is_one_run_of_sampled_time(&self) -> bool {
+        let is_sampled_time = self.profile.series.sampled && self.unit().follows_speed();
+        is_sampled_time && !self.is_repeated && !self.is_normalized
+    }
+}
+
+fn judge_elapsed(timing: Timing, limit: &Threshold, findings: &mut Findings<'_>) -> Runs {
+    let elapsed = timing.delta();
+    let allowed = limit.of(elapsed.before, &Unit::NANOSECONDS);
+    let runs = Runs::for_change(elapsed.change() as f64, allowed, timing.sides, TOTAL_RISK);
+    if elapsed.change() as f64 > allowed {
+        let list = if elapsed.is_noise {
+            &mut findings.unproved
+        } else {
+            &mut findings.proved
+        };
+        list.push(Offender::Elapsed(elapsed));
+        findings.is_conclusive |= runs == Runs::Enough;
+    }
+    runs
+}

@@ -1,0 +1,379 @@
+//! Two profiles compared, or several runs of each, with what chance alone could explain marked as noise.
+
+pub(crate) mod changes;
+mod combine;
+mod gate;
+mod pairing;
+mod sampling;
+mod spread;
+
+pub use changes::Change;
+use combine::combine;
+pub(crate) use gate::{Gate, Offender, Outcome, Runs, Timing, Verdict};
+use spread::Spread;
+
+use crate::analysis::counter::Sum;
+use crate::diagnostics::{Error, Result, Warning};
+use crate::model::{Map, Unit, gcd};
+use crate::profile::{EntryId, Profile, Sample};
+
+/// The chance that the interval of a total misses the truth.
+const TOTAL_RISK: f64 = 0.01;
+/// The chance that any function's does. Each has the part of this that it has of the weight, so there may be any number
+/// of them, and those that matter are judged most finely.
+const FUNCTIONS_RISK: f64 = 0.02;
+/// The risk for the total once the shares of functions have shown that the two sides do differ. The question is then
+/// no longer whether anything changed, which is what a false alarm gets wrong.
+const RISK_ONCE_DIFFERENT: f64 = 0.1;
+
+/// Two profiles compared. A function of one is paired with its counterpart in the other, even if its line has moved.
+#[derive(Debug, Clone)]
+pub struct Comparison {
+    /// The samples of every run, in order.
+    pub(crate) profile: Profile,
+    runs: Vec<Run>,
+    runs_before: usize,
+    /// Whether noise is judged by the spread between runs, rather than by sampling alone.
+    is_repeated: bool,
+    is_normalized: bool,
+    /// With several runs, by row, how its share of the total changed, where that is real and large enough to matter.
+    /// A machine that speeds up or slows down leaves shares alone, so they show what amounts cannot.
+    shifts: Map<EntryId, i128>,
+    /// What weights from before are multiplied by: 1, unless shares are compared.
+    pub(crate) scale: f64,
+    /// How many standard deviations a change must reach to be more than the noise of sampling.
+    pub(crate) bar: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Run {
+    /// The index after that of its last sample.
+    end: u32,
+    is_sampled: bool,
+    total: u64,
+    /// The greatest weight that divides all of its weights.
+    step: u64,
+}
+
+impl Run {
+    /// A count of samples varies as a Poisson count does: its variance is the count itself.
+    fn variance(&self, sum: Sum) -> f64 {
+        let samples = sum.hits.min(sum.weight / self.step.max(1)).max(1);
+        if self.is_sampled {
+            (sum.weight as f64).powi(2) / samples as f64
+        } else {
+            0.0
+        }
+    }
+}
+
+/// One quantity on both sides of a [`Comparison`]. With several runs a side, these are means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delta {
+    /// When shares are compared, this has been scaled to the later total.
+    pub before: u64,
+    /// What it became.
+    pub after: u64,
+    /// Whether chance alone could explain the difference.
+    pub is_noise: bool,
+    /// How far the true change may be from the measured one, if there were runs enough to tell.
+    pub margin: Option<u64>,
+}
+
+impl Delta {
+    /// By how much it grew.
+    pub fn change(&self) -> i128 {
+        i128::from(self.after) - i128::from(self.before)
+    }
+
+    /// The change as a percentage of what it was, unless that was nothing.
+    pub fn percent(&self) -> Option<f64> {
+        (self.before > 0).then(|| self.change() as f64 * 100.0 / self.before as f64)
+    }
+
+    /// The least and the most that the true change may be.
+    pub fn interval(&self) -> Option<std::ops::RangeInclusive<i128>> {
+        let margin = i128::from(self.margin?);
+        Some((self.change() - margin).max(-i128::from(self.before))..=self.change() + margin)
+    }
+
+    fn between(sides: [Spread; 2], risk: f64) -> Self {
+        let margin = spread::margin(sides, risk);
+        let [before, after] = sides.map(|side| side.mean);
+        Self {
+            before: before.round() as u64,
+            after: after.round() as u64,
+            is_noise: margin.is_none_or(|margin| (after - before).abs() <= margin),
+            margin: margin.map(|margin| margin.round() as u64),
+        }
+    }
+}
+
+impl Comparison {
+    /// Compares the amounts in two profiles. Only the noise of sampling is allowed for, not that between runs.
+    ///
+    /// # Errors
+    ///
+    /// If their weights are in different units.
+    pub fn new(before: Profile, after: Profile) -> Result<Self> {
+        Self::combined(vec![before], vec![after])
+    }
+
+    /// Compares the means of several runs a side, and judges noise by the spread between them. With only one run on a
+    /// side there is no spread, and every change counts as noise.
+    ///
+    /// # Errors
+    ///
+    /// If a side has no runs, or weights are in different units.
+    pub fn of_runs(before: Vec<Profile>, after: Vec<Profile>) -> Result<Self> {
+        let mut shares = Self {
+            is_repeated: true,
+            ..Self::combined(before, after)?
+        }
+        .normalized();
+        let least = shares.mean_totals()[1] / 100.0;
+        let changes = shares.changes().into_iter().filter(Change::is_real);
+        let shifts = changes.map(|change| (change.row, change.verdict.change()));
+        shares.shifts = shifts
+            .filter(|(_, shift)| shift.abs() as f64 >= least)
+            .collect();
+        Ok(Self {
+            is_normalized: false,
+            scale: 1.0,
+            ..shares
+        })
+    }
+
+    fn combined(before: Vec<Profile>, after: Vec<Profile>) -> Result<Self> {
+        let runs_before = before.len();
+        let mut end = 0;
+        let outline = |run: &Profile| {
+            end += run.series.samples.len() as u32;
+            Run {
+                end,
+                is_sampled: run.series.sampled,
+                total: 0,
+                step: 0,
+            }
+        };
+        let mut runs: Vec<_> = before.iter().chain(&after).map(outline).collect();
+        let profile = combine(one_side(before)?, one_side(after)?)?;
+        // Combining may have changed the unit.
+        let mut start = 0;
+        for run in &mut runs {
+            let samples: &[Sample] = &profile.series.samples[start..run.end as usize];
+            run.total = samples.iter().map(|one| one.weight).sum();
+            run.step = samples.iter().fold(0, |step, one| gcd(step, one.weight));
+            start = run.end as usize;
+        }
+        let functions = profile
+            .shown_rows()
+            .into_iter()
+            .filter(|&is_shown| is_shown)
+            .count();
+        // One false alarm in a hundred comparisons, however many functions each has (Bonferroni's bound).
+        let bar = (2.0 * (functions.max(1) as f64 / 0.01).ln()).sqrt();
+        let shifts = Map::default();
+        Ok(Self {
+            profile,
+            runs,
+            runs_before,
+            is_repeated: false,
+            is_normalized: false,
+            shifts,
+            scale: 1.0,
+            bar,
+        })
+    }
+
+    /// Compares shares of each run's total instead.
+    #[must_use]
+    pub fn normalized(self) -> Self {
+        let [earlier, later] = self.mean_totals();
+        Self {
+            is_normalized: true,
+            scale: if earlier > 0.0 { later / earlier } else { 1.0 },
+            ..self
+        }
+    }
+
+    /// The unit of every weight in the comparison.
+    pub fn unit(&self) -> &Unit {
+        self.profile.unit()
+    }
+
+    /// The warnings of both sides.
+    pub fn warnings(&self) -> &[Warning] {
+        self.profile.warnings()
+    }
+
+    /// The totals as they were measured, even when shares are compared.
+    pub fn total(&self) -> Delta {
+        match self.is_repeated {
+            true => Delta::between(self.total_spreads(), self.total_risk()),
+            false => self.single_delta(&self.sums(&self.profile.counted()), 1.0),
+        }
+    }
+
+    /// The number of runs on each side, if noise is judged by their spread.
+    pub(crate) fn run_counts(&self) -> Option<[usize; 2]> {
+        self.is_repeated
+            .then(|| self.sides(&self.runs).map(<[Run]>::len))
+    }
+
+    pub(crate) fn is_normalized(&self) -> bool {
+        self.is_normalized
+    }
+
+    pub(crate) fn delta_of(&self, samples: &[u32]) -> Delta {
+        self.delta(&self.sums(samples))
+    }
+
+    pub(crate) fn is_later(&self, sample: u32) -> bool {
+        sample >= self.runs[self.runs_before - 1].end
+    }
+
+    /// By side, the variance that sampling gives each unit of a mean weight.
+    pub(crate) fn variances(&self) -> [f64; 2] {
+        let sums = self.sums(&self.profile.counted());
+        [0, 1].map(|side| {
+            let (runs, sums) = (self.sides(&self.runs)[side], self.sides(&sums)[side]);
+            let variance: f64 = runs
+                .iter()
+                .zip(sums)
+                .map(|(run, &sum)| run.variance(sum))
+                .sum();
+            let weight: f64 = sums.iter().map(|sum| sum.weight as f64).sum();
+            variance / weight.max(1.0) / runs.len() as f64
+        })
+    }
+
+    /// The weight of one sample, which is as finely as a sampled total is known however steady the runs are.
+    fn resolution(&self) -> f64 {
+        let whole: Sum = self.sums(&self.profile.counted()).into_iter().sum();
+        if self.profile.series.sampled {
+            whole.weight as f64 / whole.hits.max(1) as f64
+        } else {
+            0.0
+        }
+    }
+
+    fn total_risk(&self) -> f64 {
+        if self.shifts.is_empty() {
+            TOTAL_RISK
+        } else {
+            RISK_ONCE_DIFFERENT
+        }
+    }
+
+    /// Divides what is listed by run.
+    fn sides<'a, T>(&self, by_run: &'a [T]) -> [&'a [T]; 2] {
+        by_run.split_at(self.runs_before).into()
+    }
+
+    fn mean_totals(&self) -> [f64; 2] {
+        self.sides(&self.runs)
+            .map(|runs| runs.iter().map(|run| run.total as f64).sum::<f64>() / runs.len() as f64)
+    }
+
+    /// By run.
+    fn sums(&self, samples: &[u32]) -> Vec<Sum> {
+        let mut sums = vec![Sum::default(); self.runs.len()];
+        for &index in samples {
+            sums[self.runs.partition_point(|run| run.end <= index)] +=
+                self.profile.sample(index).sum();
+        }
+        sums
+    }
+
+    /// Of a part of the weight, which is given by run.
+    fn delta(&self, sums: &[Sum]) -> Delta {
+        self.delta_at(sums, None)
+    }
+
+    /// The same, at a given risk rather than the part's own.
+    fn delta_at(&self, sums: &[Sum], risk: Option<f64>) -> Delta {
+        if !self.is_repeated {
+            return self.single_delta(sums, self.scale);
+        }
+        /// Keeps the quantile finite.
+        const LEAST_RISK: f64 = 1e-9;
+        let [earlier_total, later_total] = self.mean_totals();
+        let spread = |runs: &[Run], sums: &[Sum]| {
+            let mut values = Vec::new();
+            let mut sampling_variance = 0.0;
+            for (run, &sum) in runs.iter().zip(sums) {
+                let total = run.total.max(1) as f64;
+                let scale = if self.is_normalized {
+                    later_total / total
+                } else {
+                    1.0
+                };
+                values.push(sum.weight as f64 * scale);
+                // A timer fixes the number of samples, so the nearer a part is to the whole, the less it can vary.
+                let rest = (1.0 - sum.weight as f64 / total).max(1.0 / sum.hits.max(1) as f64);
+                sampling_variance += run.variance(sum) * rest * scale.powi(2);
+            }
+            Spread::of(&values, sampling_variance / runs.len() as f64)
+        };
+        let spreads =
+            [0, 1].map(|side| spread(self.sides(&self.runs)[side], self.sides(sums)[side]));
+        let share = (spreads[0].mean + spreads[1].mean)
+            / (earlier_total * self.scale + later_total).max(1.0);
+        Delta::between(
+            spreads,
+            risk.unwrap_or((FUNCTIONS_RISK * share).clamp(LEAST_RISK, TOTAL_RISK)),
+        )
+    }
+
+    fn single_delta(&self, sums: &[Sum], scale: f64) -> Delta {
+        let [before, after] = [sums[0], sums[1]];
+        let deviation =
+            (self.runs[0].variance(before) * scale.powi(2) + self.runs[1].variance(after)).sqrt();
+        let scaled = if scale == 1.0 {
+            before.weight
+        } else {
+            (before.weight as f64 * scale).round() as u64
+        };
+        Delta {
+            before: scaled,
+            after: after.weight,
+            is_noise: scaled.abs_diff(after.weight) as f64 <= self.bar * deviation,
+            margin: None,
+        }
+    }
+
+    fn total_spreads(&self) -> [Spread; 2] {
+        let least_variance = self.resolution().powi(2) / 4.0;
+        let totals: Vec<_> = self
+            .sums(&self.profile.counted())
+            .iter()
+            .map(|sum| sum.weight as f64)
+            .collect();
+        self.sides(&totals)
+            .map(|values| Spread::of(values, least_variance))
+    }
+}
+
+/// The runs as one profile. A remark on their code that differs only in its figures is kept once.
+fn one_side(runs: Vec<Profile>) -> Result<Profile> {
+    let mut runs = runs.into_iter();
+    let first = runs
+        .next()
+        .ok_or_else(|| Error::usage("each side of a comparison needs at least one run"))?;
+    runs.try_fold(first, |all, mut run| {
+        let is_repeat = |warning: &Warning| {
+            let gist =
+                |warning: &Warning| warning.message().replace(|c: char| c.is_ascii_digit(), "");
+            let is_about_code = warning.is_note() || warning.kind() == "unnamed_frames";
+            is_about_code
+                && all
+                    .warnings
+                    .iter()
+                    .any(|earlier| gist(earlier) == gist(warning))
+        };
+        run.warnings.retain(|warning| !is_repeat(warning));
+        combine(all, run)
+    })
+}

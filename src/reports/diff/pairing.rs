@@ -1,0 +1,214 @@
+//! Which function of a later recording is which of an earlier one. A rebuild moves lines and addresses, and may rename
+//! the binary.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{Code, FunctionId, Map, Set, base_name};
+use crate::profile::Tables;
+
+/// One side's function, in terms that can be compared with the other's.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    function: FunctionId,
+    scope: &'a str,
+    /// Empty unless the other side has a module of that name too.
+    home: &'a str,
+    file: &'a str,
+    position: Position,
+    build_id: &'a [u8],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    line: u32,
+    column: u32,
+    start: Option<u64>,
+}
+
+impl Candidate<'_> {
+    fn is_of_same_build(&self, other: &Self) -> bool {
+        !self.build_id.is_empty() && self.build_id == other.build_id
+    }
+}
+
+/// The earlier and the later functions that have something in common.
+#[derive(Default)]
+struct Sides<'a> {
+    before: Vec<Candidate<'a>>,
+    after: Vec<Candidate<'a>>,
+}
+
+/// By each later function that has one, its earlier self.
+pub type Pairs = Map<FunctionId, FunctionId>;
+
+fn homes(code: &Code) -> Set<&str> {
+    code.functions
+        .iter()
+        .map(|identity| &code.strings[identity.home])
+        .collect()
+}
+
+/// Each function of `tables` that has a name, once, with that name.
+fn candidates<'a>(tables: &'a Tables, other_homes: &Set<&str>) -> Vec<(&'a str, Candidate<'a>)> {
+    let Tables { code, entries, .. } = tables;
+    let named = entries.ids().filter(|&id| {
+        entries.facts(id).unnamed.is_none() || entries.kin(id).identity.start.is_none()
+    });
+    let mut functions: Vec<_> = named
+        .filter_map(|id| Some(entries.frame(id)?.function))
+        .collect();
+    functions.sort_unstable();
+    functions.dedup();
+    let candidate = |function: FunctionId| {
+        let identity = code[function];
+        let home = &code.strings[identity.home];
+        let candidate = Candidate {
+            function,
+            scope: &code.strings[identity.scope],
+            home: if other_homes.contains(home) { home } else { "" },
+            file: base_name(&code.strings[identity.declared.file]),
+            position: Position {
+                line: identity.declared.line,
+                column: identity.declared.column,
+                start: identity.start,
+            },
+            build_id: &code[code.details(function).module].build_id,
+        };
+        (&code.strings[identity.name], candidate)
+    };
+    functions.into_iter().map(candidate).collect()
+}
+
+pub fn pair_functions(before: &Tables, after: &Tables) -> Pairs {
+    let mut by_name: Map<&str, Sides<'_>> = Map::default();
+    for (name, candidate) in candidates(before, &homes(&after.code)) {
+        by_name.entry(name).or_default().before.push(candidate);
+    }
+    for (name, candidate) in candidates(after, &homes(&before.code)) {
+        by_name.entry(name).or_default().after.push(candidate);
+    }
+    let mut pairs = Pairs::default();
+    for namesakes in by_name.into_values() {
+        let mut left = Sides::default();
+        for mut in_one_file in namesakes.divide(|one| (one.home, one.file, one.scope)) {
+            in_one_file.pair_by_position(&mut pairs);
+            left.before.append(&mut in_one_file.before);
+            left.after.append(&mut in_one_file.after);
+        }
+        // What is left has moved to another file, or one side has no debug data.
+        for in_one_module in left.divide(|one| one.home) {
+            if let ([earlier], [later]) = (&in_one_module.before[..], &in_one_module.after[..])
+                && (!earlier.is_of_same_build(later)
+                    || earlier.file.is_empty() != later.file.is_empty())
+                && (earlier.scope == later.scope
+                    || earlier.file.is_empty()
+                    || later.file.is_empty())
+            {
+                pairs.insert(later.function, earlier.function);
+            }
+        }
+    }
+    pairs
+}
+
+impl<'a> Sides<'a> {
+    fn divide<K: Ord>(self, key: impl Fn(&Candidate<'a>) -> K) -> impl Iterator<Item = Self> {
+        let mut parts: BTreeMap<K, Self> = BTreeMap::new();
+        for earlier in self.before {
+            parts.entry(key(&earlier)).or_default().before.push(earlier);
+        }
+        for later in self.after {
+            parts.entry(key(&later)).or_default().after.push(later);
+        }
+        parts.into_values()
+    }
+
+    /// Pairs namesakes of one file, and leaves those that have no partner.
+    fn pair_by_position(&mut self, pairs: &mut Pairs) {
+        let Some((earlier, later)) = self.before.first().zip(self.after.first()) else {
+            return;
+        };
+        let may_have_moved = !earlier.is_of_same_build(later);
+        self.before.sort_by_key(|one| one.position);
+        self.after.sort_by_key(|one| one.position);
+        // An edit moves all that follows it, so one function may now be on the line that another was on.
+        if !may_have_moved || self.before.len() != self.after.len() {
+            self.pair_unmoved(pairs);
+        }
+        if !may_have_moved {
+            return;
+        }
+        if self.before.len() > self.after.len() {
+            let partners = take_nearest(&mut self.before, &self.after);
+            pairs.extend(
+                self.after
+                    .drain(..)
+                    .map(|later| later.function)
+                    .zip(partners),
+            );
+        } else {
+            let partners = take_nearest(&mut self.after, &self.before);
+            pairs.extend(
+                partners
+                    .into_iter()
+                    .zip(self.before.drain(..).map(|earlier| earlier.function)),
+            );
+        }
+    }
+
+    /// Pairs those that have the same position. Both sides are in order.
+    fn pair_unmoved(&mut self, pairs: &mut Pairs) {
+        let mut before = std::mem::take(&mut self.before).into_iter().peekable();
+        for later in std::mem::take(&mut self.after) {
+            while let Some(passed) = before.next_if(|earlier| earlier.position < later.position) {
+                self.before.push(passed);
+            }
+            if let Some(earlier) = before.next_if(|earlier| earlier.position == later.position) {
+                pairs.insert(later.function, earlier.function);
+            } else {
+                self.after.push(later);
+            }
+        }
+        self.before.extend(before);
+    }
+}
+
+/// Takes a partner out of `many` for each of `few` in turn. Both are in order. With N functions to spare, it is the
+/// nearest of the first N + 1 that are left, and of two that are as near, the first.
+fn take_nearest(many: &mut Vec<Candidate<'_>>, few: &[Candidate<'_>]) -> Vec<FunctionId> {
+    let spare = many.len() - few.len();
+    let place_of = |index: usize| Place {
+        line: many[index].position.line,
+        index,
+    };
+    let mut within_reach: BTreeSet<Place> = (0..spare).map(place_of).collect();
+    let mut partners = Vec::new();
+    for (turn, one) in few.iter().enumerate() {
+        within_reach.insert(place_of(spare + turn));
+        let line = one.position.line;
+        let first_from = |line: u32| {
+            within_reach
+                .range(Place { line, index: 0 }..)
+                .next()
+                .copied()
+        };
+        let above = within_reach
+            .range(..Place { line, index: 0 })
+            .next_back()
+            .and_then(|last| first_from(last.line));
+        let neighbours = above.into_iter().chain(first_from(line));
+        if let Some(nearest) = neighbours.min_by_key(|place| place.line.abs_diff(line)) {
+            within_reach.remove(&nearest);
+            partners.push(many[nearest.index].function);
+        }
+    }
+    *many = within_reach.iter().map(|place| many[place.index]).collect();
+    partners
+}
+
+/// A candidate's line, and its index in its list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    line: u32,
+    index: usize,
+}

@@ -1,0 +1,72 @@
+//! What the spread between runs says about a difference of means: Welch's t-test.
+
+use distrs::StudentsT;
+
+/// One quantity in each run of one side.
+#[derive(Debug, Clone, Copy)]
+pub struct Spread {
+    pub mean: f64,
+    /// Between one run and another.
+    pub variance: f64,
+    pub runs: usize,
+}
+
+impl Spread {
+    /// A few runs can agree by luck, so `least_variance` is what is known to be there whatever they show.
+    pub fn of(values: &[f64], least_variance: f64) -> Self {
+        let runs = values.len();
+        let mean = values.iter().sum::<f64>() / runs as f64;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        Self {
+            mean,
+            variance: (squares / (runs as f64 - 1.0).max(1.0)).max(least_variance),
+            runs,
+        }
+    }
+
+    fn variance_of_mean(self) -> f64 {
+        self.variance / self.runs as f64
+    }
+}
+
+/// Half the width of an interval for the difference of the means, which misses the truth with the chance `risk`.
+/// One run has no spread, and so no interval.
+pub fn margin(sides: [Spread; 2], risk: f64) -> Option<f64> {
+    if sides.iter().any(|side| side.runs < 2) {
+        return None;
+    }
+    let variance: f64 = sides.iter().map(|side| side.variance_of_mean()).sum();
+    if variance == 0.0 {
+        return Some(0.0);
+    }
+    let shares = sides
+        .iter()
+        .map(|side| (side.variance_of_mean() / variance).powi(2) / (side.runs - 1) as f64);
+    let freedom = shares.sum::<f64>().recip().max(1.0);
+    Some(StudentsT::ppf(1.0 - risk / 2.0, freedom) * variance.sqrt())
+}
+
+/// How many runs a side would be `enough`, if they varied as these do.
+pub fn runs_for(sides: [Spread; 2], enough: impl Fn([Spread; 2]) -> bool) -> Option<usize> {
+    const MOST_RUNS: usize = 10_000;
+    let taken = sides[0].runs.min(sides[1].runs);
+    (taken + 1..=MOST_RUNS)
+        .find(|&runs| enough(sides.map(|side| Spread { runs, ..side })))
+        .filter(|_| taken >= 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The tables give 3.355 for 8 degrees of freedom and 4.604 for 4.
+    #[test]
+    fn margins_follow_student_s_tables() {
+        let varied = Spread::of(&[1.0, 2.0, 3.0, 4.0, 5.0], 0.0);
+        let steady = Spread::of(&[3.0; 5], 0.0);
+        assert!((margin([varied, varied], 0.01).unwrap() - 3.355).abs() < 1e-3);
+        assert!((margin([varied, steady], 0.01).unwrap() - 4.604 * 0.5f64.sqrt()).abs() < 1e-3);
+        assert_eq!(margin([steady, steady], 0.01), Some(0.0));
+        assert_eq!(margin([varied, Spread::of(&[3.0], 0.0)], 0.01), None);
+    }
+}

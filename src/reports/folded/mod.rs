@@ -1,0 +1,217 @@
+//! The distinct stacks of a profile, in the order that folded text lists them.
+
+pub(crate) mod ordering;
+
+use std::io::{self, Write};
+
+use ordering::{Rank, StackSorter};
+
+use crate::profile::{EntryId, Orientation, Profile};
+
+/// How folded lines are ordered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// As `LC_ALL=C sort` would, with equal stacks merged.
+    Text,
+    /// By group and then time, with equal neighbours merged.
+    Time,
+}
+
+/// Which text a frame gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wording {
+    /// Its name as the input spelt it, which is what other tools match on.
+    Names,
+    Labels,
+}
+
+/// Stacks as lines of text.
+pub(crate) struct Folded<'p> {
+    profile: &'p Profile,
+    callers_first: bool,
+    /// By entry, and after the entries by group: its text, with `;` after it.
+    texts: Vec<String>,
+    /// For each of those. Equal texts rank equally.
+    ranks: Vec<Rank>,
+    /// In order.
+    samples: Vec<u32>,
+}
+
+/// The line in hand. The next mostly starts as it does, so that much of its text is kept.
+#[derive(Default)]
+struct Line {
+    text: Vec<u8>,
+    /// Indexes of texts, and where each ends.
+    frames: Vec<EntryId>,
+    ends: Vec<usize>,
+}
+
+impl Profile {
+    /// Writes folded stacks, the text that flame graph tools read: for each distinct stack, its functions from the
+    /// outermost inwards with `;` between them, a space, and its weight. A `;` in a name becomes `:`.
+    pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
+        let folded = self.folded(
+            Orientation::CallersFirst,
+            Order::Text,
+            Wording::Names,
+            &|name| name.to_owned(),
+        );
+        folded.each_line(|stack, samples| {
+            out.write_all(stack)?;
+            writeln!(out, "{}", self.unit().amount(self.sum(samples).weight))
+        })
+    }
+
+    /// `spell` gives the text for a name; separators in it are then replaced.
+    pub(crate) fn folded(
+        &self,
+        orientation: Orientation,
+        order: Order,
+        wording: Wording,
+        spell: &dyn Fn(&str) -> String,
+    ) -> Folded<'_> {
+        let tables = &self.tables;
+        let text = |id| {
+            if wording == Wording::Labels {
+                self.label(tables.row(id))
+            } else {
+                tables.entries.name(id)
+            }
+        };
+        let functions = tables.entries.ids().map(text);
+        let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
+        let texts: Vec<_> = names
+            .map(|name| spell(name).replace(';', ":").replace(['\n', '\r'], " ") + ";")
+            .collect();
+        let mut folded = Folded {
+            profile: self,
+            callers_first: orientation == Orientation::CallersFirst,
+            ranks: ranks(&texts),
+            texts,
+            samples: self.counted(),
+        };
+        match order {
+            Order::Time => folded
+                .samples
+                .sort_by_key(|&index| (self.sample(index).group, self.sample(index).time)),
+            Order::Text => {
+                let mut sorter =
+                    StackSorter::new(&tables.stacks, orientation, folded.samples.len());
+                for &index in &folded.samples {
+                    sorter.push(
+                        folded.ranks[folded.group_of(index).index()].inside,
+                        self.sample(index).stack,
+                        index,
+                    );
+                }
+                folded.samples = sorter.sorted(&folded.ranks);
+            }
+        }
+        folded
+    }
+}
+
+/// By text: where it sorts when a frame follows, and when the value does.
+fn ranks(texts: &[String]) -> Vec<Rank> {
+    let bytes = |key: usize| {
+        let text = texts[key / 2].as_bytes();
+        text[..text.len() - 1]
+            .iter()
+            .copied()
+            .chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
+    };
+    let compare = |a: usize, b: usize| {
+        // Nearly all pairs differ before the shorter one's separator, and slices compare faster than iterators.
+        let shared = texts[a / 2].len().min(texts[b / 2].len()) - 1;
+        let head = texts[a / 2].as_bytes()[..shared].cmp(&texts[b / 2].as_bytes()[..shared]);
+        head.then_with(|| bytes(a).skip(shared).cmp(bytes(b).skip(shared)))
+    };
+    let mut keys: Vec<_> = (0..texts.len() * 2).collect();
+    keys.sort_unstable_by(|&a, &b| compare(a, b));
+    let mut ranks = vec![Rank::default(); texts.len()];
+    for (rank, equal) in (1..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
+        for key in equal {
+            let Rank { inside, last } = &mut ranks[key / 2];
+            *(if key.is_multiple_of(2) { inside } else { last }) = rank;
+        }
+    }
+    ranks
+}
+
+impl Folded<'_> {
+    /// Gives `take` each line's stack, with the space after it, and the samples that the line adds up.
+    pub fn each_line<E>(
+        &self,
+        mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut line = Line::default();
+        let mut frames = Vec::new();
+        let mut first = 0;
+        for (at, &sample) in self.samples.iter().enumerate() {
+            self.profile.expect(&self.samples[at..]);
+            self.gather(sample, &mut frames);
+            let is_same = |(a, b): &(&EntryId, &EntryId)| {
+                a == b || self.ranks[a.index()].inside == self.ranks[b.index()].inside
+            };
+            let shared = line.frames.iter().zip(&frames).take_while(is_same).count();
+            if shared < frames.len().max(line.frames.len()) {
+                line.give(&self.samples[first..at], &mut take)?;
+                first = at;
+                std::mem::swap(&mut line.frames, &mut frames);
+                line.spell_from(shared, &self.texts);
+            }
+        }
+        line.give(&self.samples[first..], &mut take)
+    }
+
+    /// Fills `frames` with the indexes of a sample's texts, in the order of its line.
+    #[inline]
+    fn gather(&self, sample: u32, frames: &mut Vec<EntryId>) {
+        self.profile
+            .tables
+            .stacks
+            .gather(self.profile.sample(sample).stack, frames);
+        if self.callers_first {
+            frames.reverse();
+        }
+        let group = self.group_of(sample);
+        if self.texts[group.index()].len() > 1 {
+            frames.insert(0, group);
+        }
+    }
+
+    /// The index of the text of a sample's group.
+    #[inline]
+    fn group_of(&self, sample: u32) -> EntryId {
+        EntryId(self.profile.tables.entries.len() as u32 + self.profile.sample(sample).group.0)
+    }
+}
+
+impl Line {
+    /// Brings the text up to date with the frames, of which the first `shared` have not changed.
+    #[inline]
+    fn spell_from(&mut self, shared: usize, texts: &[String]) {
+        self.ends.truncate(shared);
+        self.text.truncate(self.ends.last().copied().unwrap_or(0));
+        for frame in &self.frames[shared..] {
+            self.text.extend_from_slice(texts[frame.index()].as_bytes());
+            self.ends.push(self.text.len());
+        }
+    }
+
+    /// A line without frames is not given.
+    #[inline]
+    fn give<E>(
+        &mut self,
+        samples: &[u32],
+        take: &mut impl FnMut(&[u8], &[u32]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(last) = self.text.len().checked_sub(1) else {
+            return Ok(());
+        };
+        self.text[last] = b' ';
+        take(&self.text, samples)?;
+        self.text[last] = b';';
+        Ok(())
+    }
+}

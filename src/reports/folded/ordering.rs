@@ -1,0 +1,156 @@
+//! Sorts stacks by their frames.
+//!
+//! Comparing two stacks would go to memory for both each time. So the next few frames of each are packed into a number,
+//! the numbers are sorted, and only the stacks whose numbers are equal go on to the frames after.
+
+use rayon::prelude::*;
+
+use crate::model::{Cursor, Walker};
+use crate::profile::Orientation;
+use crate::profile::tables::{NamedStackId, NamedTable};
+
+/// With fewer stacks than this, a second thread costs more than it saves.
+const WORTH_A_THREAD: usize = 4096;
+
+/// Where a frame sorts. No rank is 0.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rank {
+    /// When another frame follows it, and when none does.
+    pub inside: u32,
+    pub last: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Item {
+    key: u128,
+    cursor: Cursor,
+    tag: u32,
+}
+
+pub struct StackSorter<'a> {
+    stacks: &'a NamedTable,
+    walker: Walker,
+    items: Vec<Item>,
+}
+
+struct Keys<'a> {
+    stacks: &'a NamedTable,
+    walker: &'a Walker,
+    ranks: &'a [Rank],
+    bits_per_rank: u32,
+}
+
+impl<'a> StackSorter<'a> {
+    /// `count` stacks are to come.
+    pub fn new(stacks: &'a NamedTable, orientation: Orientation, count: usize) -> Self {
+        Self {
+            stacks,
+            walker: orientation.walker(),
+            items: Vec::with_capacity(count),
+        }
+    }
+
+    /// `section` sorts before any frame does. `tag` is what the caller knows the stack by.
+    #[inline]
+    pub fn push(&mut self, section: u32, stack: NamedStackId, tag: u32) {
+        self.items.push(Item {
+            key: section.into(),
+            cursor: self.walker.start(self.stacks, stack),
+            tag,
+        });
+    }
+
+    /// The tags, in order. `ranks` are by entry. A stack comes before those that go on from it.
+    pub fn sorted(mut self, ranks: &[Rank]) -> Vec<u32> {
+        let highest = ranks
+            .iter()
+            .map(|rank| rank.inside.max(rank.last))
+            .max()
+            .unwrap_or(0);
+        let keys = Keys {
+            stacks: self.stacks,
+            walker: &self.walker,
+            ranks,
+            bits_per_rank: (highest | 1).ilog2() + 1,
+        };
+        let mut large = Vec::new();
+        let mut small = Vec::new();
+        let is_large = self.items.len() >= WORTH_A_THREAD;
+        sort(&mut self.items);
+        large.extend(ties(&mut self.items));
+        while let Some(run) = large.pop() {
+            if run.len() < WORTH_A_THREAD {
+                small.push(run);
+                continue;
+            }
+            run.par_chunks_mut(WORTH_A_THREAD / 2)
+                .for_each(|chunk| keys.advance(chunk));
+            sort(run);
+            large.extend(ties(run));
+        }
+        if is_large {
+            small
+                .into_par_iter()
+                .for_each_init(Vec::new, |waiting, run| keys.finish(run, waiting));
+        } else {
+            small
+                .into_iter()
+                .for_each(|run| keys.finish(run, &mut Vec::new()));
+        }
+        self.items.iter().map(|item| item.tag).collect()
+    }
+}
+
+impl Keys<'_> {
+    /// Gives each item the key of its next frames.
+    fn advance(&self, items: &mut [Item]) {
+        // The remainder changes nothing, but lets the compiler shift by less than a word.
+        let bits = self.bits_per_rank % 64;
+        let ranks_per_key = u128::BITS / bits;
+        for index in 0..items.len() {
+            if let Some(later) = items.get(index + 8) {
+                self.walker.expect(self.stacks, later.cursor);
+            }
+            let item = &mut items[index];
+            let mut cursor = item.cursor;
+            let mut key = 0u128;
+            let mut latest = Rank::default();
+            let taken = self
+                .walker
+                .take(self.stacks, &mut cursor, ranks_per_key, |frame| {
+                    latest = self.ranks[frame.index()];
+                    key = key << bits | u128::from(latest.inside);
+                });
+            if cursor.is_done() {
+                key ^= u128::from(latest.inside ^ latest.last);
+            }
+            // A key without frames is 0 however far it is shifted.
+            item.key = key.wrapping_shl((ranks_per_key - taken) * bits);
+            item.cursor = cursor;
+        }
+    }
+
+    /// Sorts a run to the end, on this thread.
+    fn finish<'i>(&self, run: &'i mut [Item], waiting: &mut Vec<&'i mut [Item]>) {
+        waiting.push(run);
+        while let Some(run) = waiting.pop() {
+            self.advance(run);
+            sort(run);
+            waiting.extend(ties(run));
+        }
+    }
+}
+
+fn sort(items: &mut [Item]) {
+    if items.len() < WORTH_A_THREAD {
+        items.sort_unstable_by_key(|item| item.key);
+    } else {
+        items.par_sort_unstable_by_key(|item| item.key);
+    }
+}
+
+/// The runs of sorted items whose order is still open.
+fn ties(items: &mut [Item]) -> impl Iterator<Item = &mut [Item]> {
+    let runs = items.chunk_by_mut(|a, b| a.key == b.key);
+    runs.filter(|run| run.len() > 1 && run.iter().any(|item| !item.cursor.is_done()))
+}

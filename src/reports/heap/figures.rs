@@ -1,0 +1,74 @@
+//! What became of some allocations, as far as the input can tell.
+
+use crate::analysis::HeapUse;
+use crate::model::Weight;
+use crate::profile::Profile;
+
+/// What became of some allocations. A figure that the input cannot tell is `None`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct HeapFigures {
+    /// Calls to the allocator.
+    pub allocations: Option<u64>,
+    /// Those whose blocks were freed before the next one.
+    pub temporary_allocations: Option<u64>,
+    /// Bytes asked for.
+    pub requested_bytes: Option<u64>,
+    /// Bytes given.
+    pub allocated_bytes: Option<u64>,
+    /// Bytes given beyond those asked for.
+    pub wasted_bytes: Option<u64>,
+    /// Blocks never freed.
+    pub leaked_blocks: Option<u64>,
+    /// The bytes asked for in those.
+    pub leaked_bytes: Option<u64>,
+    /// The bytes given for them.
+    pub leaked_allocated_bytes: Option<u64>,
+    /// Bytes that leaked but match a suppression, and so are not in the figures above.
+    pub suppressed_bytes: Option<u64>,
+    /// Bytes held at the end of the slice.
+    pub live_bytes: Option<u64>,
+    /// Bytes held at its high point.
+    pub peak_bytes: Option<u64>,
+}
+
+impl Profile {
+    /// What became of the profile's allocations. `None` unless its weight is one of the heap's.
+    pub fn heap_totals(&self) -> Option<HeapFigures> {
+        self.weight()
+            .is_heap()
+            .then(|| self.heap_figures(self.whole_heap_use()))
+    }
+
+    pub(crate) fn heap_figures(&self, used: HeapUse) -> HeapFigures {
+        let facts = &self.series.heap_facts;
+        HeapFigures {
+            allocations: facts.has_totals.then_some(used.allocations),
+            temporary_allocations: facts.can_tell(&Weight::Temporary).then_some(used.temporary),
+            requested_bytes: facts.has_totals.then_some(used.requested),
+            allocated_bytes: facts.has_given_sizes.then_some(used.allocated),
+            wasted_bytes: facts.has_given_sizes.then_some(used.wasted()),
+            leaked_blocks: (facts.has_frees && !facts.lacks_blocks).then_some(used.leaked_blocks),
+            leaked_bytes: facts.has_frees.then_some(used.leaked),
+            leaked_allocated_bytes: (facts.has_frees && facts.has_given_sizes)
+                .then_some(used.leaked_allocated),
+            suppressed_bytes: facts.has_frees.then_some(used.suppressed),
+            live_bytes: facts.has_frees.then_some(used.live),
+            peak_bytes: facts.has_peaks.then_some(used.peak),
+        }
+    }
+
+    /// What became of the allocations in `samples`.
+    pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUse {
+        samples.iter().fold(HeapUse::default(), |sum, &index| {
+            sum.plus(&self.series.heap[index as usize].used)
+        })
+    }
+
+    pub(crate) fn whole_heap_use(&self) -> HeapUse {
+        self.series
+            .heap
+            .iter()
+            .fold(HeapUse::default(), |sum, row| sum.plus(&row.used))
+    }
+}

@@ -1,0 +1,4 @@
+//! What became of allocations, and how live bytes changed over time.
+
+pub(crate) mod figures;
+pub(crate) mod growth;

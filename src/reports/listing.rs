@@ -1,0 +1,424 @@
+//! Reports with a line for each event, span or wake-up. Lines are handed over as the input is read, so no recording is
+//! kept, but events and stacks are picked just as a view picks them.
+
+use crate::analysis::{Analysis, Loads, Outcome, Player, Selection, Span, Spans, Wakeup, Wakeups};
+use crate::diagnostics::{Emptiness, Error, Lack, ReportNotice, Result, Warning};
+use crate::model::{
+    Catalog, Event, Kind, LocationId, Map, Meaning, Needs, Recorder, StackId, Thread, ThreadId,
+};
+use crate::profile::{Entries, EntryId, Matcher, StackFilter, Treatment, Verdict, View};
+use crate::recording::{Inputs, Reading};
+use crate::symbols::{Locator, NameOptions, Namer};
+
+/// What gets a line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Listed {
+    Events,
+    Spans,
+    Wakeups,
+    /// Changes in the length of a run queue, once this many CPUs have been heard from.
+    Loads(Option<u32>),
+    /// Network frames, each once.
+    Packets,
+}
+
+/// One line of a listing.
+pub(crate) struct Entry<'a> {
+    pub thread: Thread,
+    pub thread_name: &'a str,
+    pub recorder: Recorder,
+    pub cpu: u32,
+    pub time: u64,
+    pub name: &'a str,
+    pub kind: Option<&'a Kind>,
+    pub payload: &'a [u8],
+    pub meaning: Meaning<'a>,
+    /// Of a span, or of the wait that a wake-up ends.
+    pub duration: u64,
+    /// From being woken to running.
+    pub latency: u64,
+    pub loads: &'a [Option<u64>],
+    /// Innermost first. Present if backtraces were asked for and the event has one.
+    pub backtrace: Option<Vec<&'a str>>,
+}
+
+/// Takes one line.
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(&Entry<'_>) -> Result<()>;
+
+/// What is left to be said once all the lines have gone.
+#[derive(Default)]
+pub(crate) struct Afterword {
+    pub warnings: Vec<Warning>,
+    pub why_empty: Option<String>,
+}
+
+/// What to list.
+#[derive(Clone, Copy)]
+pub(crate) struct Listing<'a> {
+    pub view: &'a View,
+    pub listed: Listed,
+    pub backtraces: bool,
+}
+
+impl Listing<'_> {
+    /// Hands each line to `emit`, input by input.
+    pub fn run(self, inputs: &Inputs, emit: Emit<'_>) -> Result<Afterword> {
+        self.check()?;
+        let filter = &self.view.events.filter;
+        let locator = Locator::new(NameOptions {
+            reads_debug_data: self.view.needs_debug_data(),
+            ..inputs.names.clone()
+        })?;
+        let mut afterword = Afterword::default();
+        let mut empty = Vec::new();
+        let mut has_calls = false;
+        for origin in &inputs.origins {
+            let name = origin.name();
+            let mut reading =
+                Reading::open(origin, &locator, &inputs.progress, filter.slice.needs_end())?;
+            let needs_stacks = self.backtraces || self.view.rules.picks_stacks();
+            let backtraces =
+                needs_stacks.then(|| Backtraces::new(self.view, &locator, origin.path()));
+            let outlet = Outlet {
+                backtraces,
+                emit,
+                count: 0,
+                has_calls: false,
+            };
+            let mut lister = Lister {
+                state: State::new(self.listed),
+                outlet,
+            };
+            let (catalog, mut selection) = Player::new(&mut reading, filter).run(&mut lister)?;
+            let more = lister.finish(catalog, &mut selection)?;
+            let outcome = Outcome::new(catalog, &selection);
+            if lister.outlet.count == 0 {
+                empty.push(outcome.explain_emptiness(&name, &lister.why_empty(catalog)));
+            }
+            has_calls |= lister.outlet.has_calls;
+            let of_names = lister
+                .outlet
+                .backtraces
+                .iter()
+                .flat_map(|backtraces| backtraces.namer.notices(catalog));
+            let of_names: Vec<_> = of_names.collect();
+            let warnings = outcome
+                .warnings
+                .into_iter()
+                .chain(reading.unused_binaries())
+                .chain(more)
+                .chain(of_names);
+            afterword
+                .warnings
+                .extend(warnings.map(|warning| warning.within(&name)));
+        }
+        if empty.len() == inputs.origins.len() {
+            afterword.why_empty = Some(empty.join("\n"));
+        } else if !filter.pairs.is_empty() && !has_calls {
+            afterword
+                .warnings
+                .push(ReportNotice::NoDeclaredCalls.into());
+        }
+        Ok(afterword)
+    }
+
+    /// Refuses the choices that would make no difference.
+    pub fn check(self) -> Result<()> {
+        let filter = &self.view.events.filter;
+        filter.slice.check()?;
+        let shows_stacks = self.backtraces && !matches!(self.listed, Listed::Loads(_));
+        let fault = match self.listed {
+            Listed::Loads(_) | Listed::Packets if filter.picks_spans() => {
+                "--slower-than and --pair pick calls and waits, which this command does not list"
+            }
+            Listed::Wakeups if !filter.pairs.is_empty() => {
+                "--pair declares calls, and wake-ups end waits"
+            }
+            _ if self.view.rules.changes_stacks() && !shows_stacks => {
+                "hiding and collapsing frames changes stacks, so it needs a listing that shows them with -b"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::usage(fault))
+    }
+}
+
+enum State {
+    Events,
+    Spans(Box<Spans>),
+    Wakeups(Box<Wakeups>),
+    Loads(Queues),
+    Packets,
+}
+
+/// The lengths of the run queues.
+struct Queues {
+    loads: Loads,
+    /// Some loads were known, but not yet those of all the CPUs expected.
+    lacks_cpus: bool,
+}
+
+impl Queues {
+    fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
+        let loads = self.loads.event(event)?;
+        if matches!(event.meaning, Meaning::Load(_)) {
+            self.lacks_cpus = loads.is_none();
+        }
+        Ok(loads)
+    }
+}
+
+impl State {
+    fn new(listed: Listed) -> Self {
+        match listed {
+            Listed::Events => Self::Events,
+            Listed::Spans => Self::Spans(Box::new(Spans::keeping_payloads())),
+            Listed::Wakeups => Self::Wakeups(Box::default()),
+            Listed::Loads(cpus) => Self::Loads(Queues {
+                loads: Loads::new(cpus),
+                lacks_cpus: false,
+            }),
+            Listed::Packets => Self::Packets,
+        }
+    }
+}
+
+struct Lister<'a> {
+    state: State,
+    outlet: Outlet<'a>,
+}
+
+impl Analysis for Lister<'_> {
+    fn needs(&self) -> Needs {
+        Needs {
+            stacks: self.outlet.backtraces.is_some(),
+            heap: false,
+        }
+    }
+
+    fn event(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+        event: &Event<'_>,
+    ) -> Result<()> {
+        let Self { state, outlet } = self;
+        let loads = match state {
+            State::Spans(spans) => {
+                return spans
+                    .event(catalog, selection, event)
+                    .map_or(Ok(()), |span| outlet.span(catalog, &span));
+            }
+            State::Wakeups(all) => {
+                return all
+                    .event(catalog, selection, event)
+                    .map_or(Ok(()), |one| outlet.wakeup(catalog, &one));
+            }
+            State::Loads(queues) => queues.event(event)?,
+            State::Packets => {
+                matches!(event.meaning, Meaning::Packet { repeat: false, .. }).then_some(&[][..])
+            }
+            State::Events => Some(&[][..]),
+        };
+        let Some(loads) = loads.filter(|_| selection.wants(catalog, event)) else {
+            return Ok(());
+        };
+        let kind = &catalog[event.kind];
+        let entry = Entry {
+            name: &kind.name,
+            kind: Some(kind),
+            payload: event.payload,
+            meaning: event.meaning,
+            loads,
+            ..Entry::new(catalog, event.thread, event.cpu, event.time)
+        };
+        outlet.send(catalog, entry, event.stack)
+    }
+}
+
+impl Lister<'_> {
+    /// Sends the lines that had to wait for the end, and returns what is wrong with the spans.
+    fn finish(
+        &mut self,
+        catalog: &Catalog,
+        selection: &mut Selection<'_>,
+    ) -> Result<Option<Warning>> {
+        match &mut self.state {
+            State::Spans(spans) => {
+                spans
+                    .finish(catalog, selection)
+                    .iter()
+                    .try_for_each(|span| self.outlet.span(catalog, span))?;
+                return Ok(spans.warning());
+            }
+            State::Wakeups(all) => all
+                .finish(selection)
+                .iter()
+                .try_for_each(|one| self.outlet.wakeup(catalog, one))?,
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn why_empty(&self, catalog: &Catalog) -> Emptiness {
+        let lack = match self.state {
+            _ if self
+                .outlet
+                .backtraces
+                .as_ref()
+                .is_some_and(|all| all.is_filtered) =>
+            {
+                return Emptiness::NoStackPasses;
+            }
+            State::Events => return Emptiness::NoEventPicked,
+            State::Spans(_) => Lack::Pairs,
+            State::Wakeups(_) => Lack::Wakeups,
+            State::Loads(Queues {
+                lacks_cpus: true, ..
+            }) => return Emptiness::TooFewCpus,
+            State::Loads(_) => Lack::Loads,
+            State::Packets => Lack::Packets,
+        };
+        Emptiness::Lacks(lack, catalog.conventions.recorder)
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn new(catalog: &'a Catalog, thread: ThreadId, cpu: u32, time: u64) -> Self {
+        Self {
+            thread: catalog[thread],
+            thread_name: catalog.thread_name(thread),
+            recorder: catalog.conventions.recorder,
+            cpu,
+            time,
+            name: "",
+            kind: None,
+            payload: &[],
+            meaning: Meaning::Plain,
+            duration: 0,
+            latency: 0,
+            loads: &[],
+            backtrace: None,
+        }
+    }
+}
+
+/// Completes entries and hands them over.
+struct Outlet<'a> {
+    backtraces: Option<Backtraces<'a>>,
+    emit: Emit<'a>,
+    count: u64,
+    /// Whether any span was a call, as opposed to time off the CPU.
+    has_calls: bool,
+}
+
+impl Outlet<'_> {
+    fn span(&mut self, catalog: &Catalog, span: &Span) -> Result<()> {
+        self.has_calls |= !span.switched;
+        let entry = Entry {
+            name: span.name(catalog),
+            kind: Some(&catalog[span.kind]).filter(|_| !span.switched),
+            payload: &span.payload,
+            duration: span.time.length(),
+            ..Entry::new(catalog, span.thread, span.cpu, span.time.start)
+        };
+        self.send(catalog, entry, span.stack)
+    }
+
+    fn wakeup(&mut self, catalog: &Catalog, wakeup: &Wakeup) -> Result<()> {
+        let &Wakeup {
+            thread,
+            cpu,
+            time,
+            stack,
+            latency,
+            wait,
+        } = wakeup;
+        self.send(
+            catalog,
+            Entry {
+                duration: wait,
+                latency,
+                ..Entry::new(catalog, thread, cpu, time)
+            },
+            stack,
+        )
+    }
+
+    fn send(&mut self, catalog: &Catalog, entry: Entry<'_>, stack: StackId) -> Result<()> {
+        let mut backtrace = None;
+        if let Some(backtraces) = &mut self.backtraces {
+            let Some(names) = backtraces.names(catalog, stack)? else {
+                return Ok(());
+            };
+            backtrace = Some(names).filter(|_| catalog.stacks.depth(stack) > 0);
+        }
+        self.count += 1;
+        (self.emit)(&Entry { backtrace, ..entry })
+    }
+}
+
+/// Names and filters stacks as they come, each distinct one once.
+struct Backtraces<'a> {
+    namer: Namer<'a>,
+    entries: Entries,
+    filter: StackFilter<'a>,
+    strips: bool,
+    /// `None` for a stack that the filter turns away.
+    known: Map<StackId, Option<Box<[EntryId]>>>,
+    is_filtered: bool,
+}
+
+impl<'a> Backtraces<'a> {
+    fn new(view: &'a View, locator: &'a Locator, recording: Option<&'a std::path::Path>) -> Self {
+        Self {
+            namer: Namer::new(locator, recording),
+            entries: Entries::new(view.spelling),
+            filter: StackFilter::new(&view.rules, None),
+            strips: !view.rules.no_strip && !locator.options.no_names,
+            known: Map::default(),
+            is_filtered: false,
+        }
+    }
+
+    /// Innermost first, unless the stack is turned away.
+    fn names(&mut self, catalog: &Catalog, stack: StackId) -> Result<Option<Vec<&str>>> {
+        if !self.known.contains_key(&stack) {
+            let shown = self.shape(catalog, stack)?;
+            self.is_filtered |= shown.is_none();
+            self.known.insert(stack, shown.map(Vec::into_boxed_slice));
+        }
+        Ok(self.known[&stack]
+            .as_ref()
+            .map(|shown| shown.iter().map(|&id| self.entries.name(id)).collect()))
+    }
+
+    fn shape(&mut self, catalog: &Catalog, stack: StackId) -> Result<Option<Vec<EntryId>>> {
+        let frames = catalog.stacks.frames(stack);
+        if catalog.stacks.depth(stack) > 0 {
+            self.namer.resolve(catalog, frames.clone())?;
+        }
+        let code = &self.namer.code;
+        let treatment = Treatment::of_events(catalog.conventions.stripping, self.strips);
+        let locations: Vec<_> = frames.map(|frame| LocationId(frame.0)).collect();
+        let mut shown = Vec::new();
+        for location in treatment
+            .without_first(code, &locations)
+            .iter()
+            .map(|&location| &code[location])
+        {
+            for line in treatment.shown_lines(code, location, self.entries.spelling) {
+                shown.push(self.entries.of_line(code, location, line));
+            }
+        }
+        self.filter.learn(Matcher {
+            code,
+            entries: &self.entries,
+        });
+        if self.filter.judge(&shown) != Verdict::Kept {
+            return Ok(None);
+        }
+        self.filter.rewrite(&mut shown);
+        Ok(Some(shown))
+    }
+}

@@ -1,0 +1,320 @@
+//! The findings about code: where the time went and who holds the memory, down to lines.
+
+use std::cmp::Reverse;
+
+use super::{Finding, HotLine, Survey, mostly_waited};
+use crate::diagnostics::Result;
+use crate::model::{Measure, Weight};
+use crate::profile::{Entries, EntryId, Profile, View};
+use crate::reports::top::FunctionWeight;
+
+const FUNCTIONS: usize = 5;
+const CALLERS: usize = 4;
+const LINES: usize = 2;
+/// A function or a line with less than this part of the whole is no finding, unless it is the first.
+const SMALL_PART: u64 = 50;
+
+/// A program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`. It is their callers that are
+/// to blame. The allocator's own entry points have been stripped already. The call must be a word of the name, which
+/// it is not in `preallocate` or `dynamicAlloc`.
+const WRAPPERS: &str = concat!(
+    r"/^(\w*([mMcC]alloc|Realloc|[sS]tr[nN]?[dD]up)|(\w*[^pP:])?realloc)",
+    r"(z|n|array)?([A-Z0-9_]\w*)?(\(.*)?$/"
+);
+
+/// What one view says of the user's own code, or of all code where none is plainly the user's.
+struct Blamed {
+    findings: Vec<Finding>,
+    is_own_code: bool,
+}
+
+impl Survey<'_, '_> {
+    /// `whole` is the profile of `view`.
+    pub(super) fn hot_code(&mut self, view: &View, whole: &Profile) -> Result<()> {
+        if whole.why_empty().is_some() {
+            return Ok(());
+        }
+        self.heed(whole);
+        let what = match (whole.weight(), &whole.unit().measure) {
+            (Weight::Duration, _) => "Time in calls".to_owned(),
+            (_, Measure::Nanoseconds) if whole.series.sampled => "Sampled time".to_owned(),
+            (_, Measure::Nanoseconds) => "Time".to_owned(),
+            _ => capitalised(whole.unit().name()),
+        };
+        let what = if self.has_idle_tasks() {
+            format!("{what}, but for idle CPUs,")
+        } else {
+            what
+        };
+        let blamed = self.blame(view, whole)?;
+        let event = view
+            .events
+            .filter
+            .event
+            .as_deref()
+            .filter(|_| self.view.events.filter.event.is_none());
+        let flags: Vec<_> = event.into_iter().flat_map(|event| ["-t", event]).collect();
+        self.suggest_lines(&blamed, &flags, "its hottest function, line by line");
+        self.suggest(
+            &[&["flame", "-o", "flame.svg"], &flags[..]].concat(),
+            "a flame graph",
+        );
+        let shown: Vec<_> = blamed
+            .findings
+            .iter()
+            .map(|finding| finding.label.clone())
+            .collect();
+        if !blamed.is_own_code {
+            self.add(
+                "hot_code",
+                &format!("{what} by function"),
+                whole,
+                blamed.findings,
+            );
+            return Ok(());
+        }
+        self.add(
+            "hot_code",
+            &format!("{what} in your code and the libraries that it calls"),
+            whole,
+            blamed.findings,
+        );
+        let mut others = hottest(whole);
+        others.retain(|function| {
+            !shown
+                .iter()
+                .any(|label| *label == whole.label_with_module(function.row))
+        });
+        let in_others: u64 = others.iter().map(FunctionWeight::self_weight).sum();
+        if in_others >= whole.total() / 10 && !mostly_waited(whole) {
+            let findings = others
+                .iter()
+                .map(|function| finding(whole, function))
+                .collect();
+            self.add(
+                "hot_libraries",
+                "Of that, hottest in libraries and the kernel",
+                whole,
+                findings,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn heap(&mut self) -> Result<()> {
+        if !self.offers(&Weight::Requested) {
+            return Ok(());
+        }
+        let requested = self
+            .recording
+            .view(&self.view.clone().weight(Weight::Requested))?;
+        let Some(totals) = requested
+            .heap_totals()
+            .filter(|_| !requested.series.heap.is_empty())
+        else {
+            return Ok(());
+        };
+        self.heed(&requested);
+        // A snapshot cannot tell a leak from a block that is in use.
+        if totals.leaked_bytes.is_some() && requested.series.heap_facts.has_calls {
+            self.heap_topic("leaks", "Leaked", Weight::Leaked, &["memory", "--leaks"])?;
+        } else if totals.live_bytes.is_some() {
+            self.heap_topic(
+                "live",
+                "In use",
+                Weight::Live,
+                &["memory", "--weight", "live"],
+            )?;
+        }
+        if totals.peak_bytes.is_some() {
+            self.heap_topic(
+                "peak",
+                "Held at the peak",
+                Weight::Peak,
+                &["memory", "--weight", "peak"],
+            )?;
+        }
+        if totals.allocations.is_some() {
+            self.heap_topic("allocations", "Allocations", Weight::Allocations, &[])?;
+        }
+        Ok(())
+    }
+
+    fn heap_topic(
+        &mut self,
+        kind: &'static str,
+        title: &str,
+        weight: Weight,
+        command: &[&str],
+    ) -> Result<()> {
+        let name = weight.to_string();
+        let view = self.view.clone().weight(weight).hide(WRAPPERS.parse()?);
+        let whole = self.recording.view(&view)?;
+        self.heed(&whole);
+        if whole.total() == 0 {
+            self.add(kind, title, &whole, Vec::new());
+            return Ok(());
+        }
+        let blamed = self.blame(&view, &whole)?;
+        if !self
+            .overview
+            .steps
+            .iter()
+            .any(|step| step.words.contains(&"--weight".to_owned()))
+        {
+            self.suggest_lines(&blamed, &["--weight", &name], "the lines that allocated it");
+        }
+        if !command.is_empty() {
+            self.suggest(
+                command,
+                if kind == "peak" {
+                    "all that was held at the peak"
+                } else {
+                    "all of it, as a tree"
+                },
+            );
+        }
+        self.add(kind, title, &whole, blamed.findings);
+        Ok(())
+    }
+
+    fn suggest_lines(&mut self, blamed: &Blamed, flags: &[&str], purpose: &'static str) {
+        // With -F, -L or -A a label is of a place, and `annotate` takes a function.
+        if !self.view.spelling.is_plain() {
+            return;
+        }
+        if let Some(first) = blamed
+            .findings
+            .iter()
+            .find(|finding| !finding.lines.is_empty())
+        {
+            // A bare word could be taken for a flag or a file.
+            let is_plain =
+                !first.label.starts_with(['-', '.', '/']) && !first.label.ends_with(".data");
+            let function = if is_plain {
+                first.label.clone()
+            } else {
+                format!("--function={}", first.label)
+            };
+            self.suggest(&[&["annotate", &function], flags].concat(), purpose);
+        }
+    }
+
+    fn blame(&mut self, view: &View, whole: &Profile) -> Result<Blamed> {
+        let of_own_code = view.clone().mine(true);
+        let own = self.recording.view(&of_own_code)?;
+        // Code that has no name, or that is on few stacks, tells the user less than the libraries do.
+        let named = own
+            .functions()
+            .into_iter()
+            .filter(|function| !function.name().starts_with('['));
+        let is_own_code =
+            named.map(|function| function.self_weight()).sum::<u64>() > whole.total() / 2;
+        let (view, profile) = if is_own_code {
+            (&of_own_code, &own)
+        } else {
+            (view, whole)
+        };
+        let functions = hottest(profile);
+        let has_lines = functions.iter().any(|function| function.file().is_some());
+        let places = has_lines
+            .then(|| self.recording.view(&view.with_places()))
+            .transpose()?;
+        let mut findings = Vec::new();
+        for function in &functions {
+            let lines = places
+                .as_ref()
+                .map(|places| self.hot_lines(profile, places, function.row));
+            findings.push(Finding {
+                lines: lines.unwrap_or_default(),
+                ..finding(profile, function)
+            });
+        }
+        Ok(Blamed {
+            findings,
+            is_own_code,
+        })
+    }
+
+    fn hot_lines(&mut self, profile: &Profile, places: &Profile, row: EntryId) -> Vec<HotLine> {
+        let annotation = self.annotator.annotate(profile.lines_of(row, places));
+        // The text of a source that has changed since the build would point at the wrong statement.
+        let is_text_true = annotation.warnings.iter().all(|warning| warning.is_note());
+        let lines = annotation
+            .files
+            .into_iter()
+            .flat_map(|excerpt| excerpt.lines);
+        let lines = lines
+            .filter(|line| line.weight.number > 0 && line.weight.weights.own > 0)
+            .map(|line| HotLine {
+                line: line.weight.number,
+                weight: line.weight.weights.own,
+                file: line.weight.file,
+                text: line
+                    .text
+                    .filter(|_| is_text_true)
+                    .map(|text| text.trim().to_owned()),
+            });
+        let mut lines: Vec<_> = lines.collect();
+        lines.sort_by_key(|line| Reverse(line.weight));
+        let large = lines
+            .iter()
+            .take_while(|line| line.weight >= profile.total() / SMALL_PART)
+            .count();
+        lines.truncate(large.clamp(1, LINES));
+        lines
+    }
+}
+
+fn capitalised(word: &str) -> String {
+    let mut letters = word.chars();
+    letters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(letters)
+        .collect()
+}
+
+fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
+    let mut functions = profile.functions();
+    functions.retain(|function| function.self_weight() > 0 && function.row != Entries::HIDDEN);
+    let large = functions
+        .iter()
+        .take_while(|function| function.self_weight() >= profile.total() / SMALL_PART)
+        .count();
+    functions.truncate(large.clamp(1, FUNCTIONS));
+    functions
+}
+
+fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
+    let callers = heaviest_callers(profile, function.row, CALLERS).into_iter();
+    Finding {
+        label: profile.label_with_module(function.row).into_owned(),
+        weight: function.self_weight(),
+        callers: callers
+            .map(|caller| profile.label(caller).to_owned())
+            .collect(),
+        ..Finding::default()
+    }
+}
+
+/// Of the stacks that end in `row`, the first `count` callers on the heaviest way out. Recursion is passed over.
+fn heaviest_callers(profile: &Profile, row: EntryId, count: usize) -> Vec<EntryId> {
+    let mut samples = profile.counted();
+    samples.retain(|&index| profile.rows_of(index).next() == Some(row));
+    let mut chain = vec![row];
+    while chain.len() <= count {
+        let next = |index: u32| profile.rows_of(index).find(|frame| !chain.contains(frame));
+        let mut weights = std::collections::BTreeMap::new();
+        for &index in &samples {
+            *weights.entry(next(index)).or_insert(0) += profile.sample(index).weight;
+        }
+        let Some((Some(caller), _)) = weights.into_iter().max_by_key(|&(_, weight)| weight) else {
+            break;
+        };
+        samples.retain(|&index| next(index) == Some(caller));
+        chain.push(caller);
+    }
+    chain.split_off(1)
+}

@@ -1,0 +1,245 @@
+//! The few things in a recording that matter most, and the commands that go deeper.
+
+mod code;
+mod waits;
+
+use super::annotate::Annotator;
+use super::summary::Summary;
+use crate::diagnostics::{Result, Warning};
+use crate::model::{Measure, Set, ThreadId, Unit, Weight};
+use crate::profile::{Profile, View};
+use crate::recording::Recording;
+
+/// Where OSv and Linux keep a CPU that has nothing to do.
+const IDLE_LOOPS: &str = r"/^(sched::cpu::idle\b|cpu_startup_entry$)/";
+
+pub(crate) struct Overview {
+    pub summary: Summary,
+    /// The command line that was recorded, if the input says.
+    pub command: Option<String>,
+    pub topics: Vec<Topic>,
+    pub steps: Vec<Step>,
+    pub warnings: Vec<Warning>,
+    pub why_empty: Option<String>,
+}
+
+/// Findings that are parts of one whole.
+pub(crate) struct Topic {
+    /// For scripts to go by.
+    pub kind: &'static str,
+    pub title: String,
+    pub unit: Unit,
+    pub total: u64,
+    /// The most important first.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Default)]
+pub(crate) struct Finding {
+    pub label: String,
+    pub weight: u64,
+    /// Its heaviest chain of callers, innermost first.
+    pub callers: Vec<String>,
+    pub lines: Vec<HotLine>,
+    pub details: Vec<String>,
+}
+
+pub(crate) struct HotLine {
+    pub file: String,
+    pub line: u32,
+    pub weight: u64,
+    pub text: Option<String>,
+}
+
+/// A command to try next.
+pub(crate) struct Step {
+    /// Its name and its own arguments, without the files.
+    pub words: Vec<String>,
+    pub purpose: &'static str,
+}
+
+/// An overview in the making.
+struct Survey<'a, 'r> {
+    recording: &'r Recording,
+    view: &'a View,
+    annotator: &'a mut Annotator<'r>,
+    overview: Overview,
+}
+
+impl Overview {
+    /// `recording` must have kept everything.
+    pub fn of<'r>(
+        recording: &'r Recording,
+        view: &View,
+        annotator: &mut Annotator<'r>,
+    ) -> Result<Self> {
+        let summary = recording.summary(&View {
+            events: view.events.clone(),
+            ..View::new()
+        })?;
+        let overview = Self {
+            warnings: summary.warnings().to_vec(),
+            summary,
+            command: recorded_command(recording),
+            topics: Vec::new(),
+            steps: Vec::new(),
+            why_empty: None,
+        };
+        let mut survey = Survey {
+            recording,
+            view,
+            annotator,
+            overview,
+        };
+        survey.run()?;
+        Ok(survey.overview)
+    }
+
+    /// In nanoseconds, if the recording has times.
+    pub fn length(&self) -> Option<u64> {
+        self.summary.time().map(|time| time.end() - time.start())
+    }
+
+    pub fn thread_count(&self) -> u64 {
+        self.summary
+            .thread_counts()
+            .map(|(id, ..)| id)
+            .collect::<Set<_>>()
+            .len() as u64
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.warnings.iter().all(Warning::is_note)
+    }
+}
+
+fn recorded_command(recording: &Recording) -> Option<String> {
+    let [source] = &recording.sources[..] else {
+        return None;
+    };
+    source
+        .catalog
+        .threads
+        .iter()
+        .find_map(|thread| source.catalog.host.command_line(thread.pid?))
+}
+
+/// Whether the sampled time on a CPU is too small a part of the elapsed time to explain it.
+fn mostly_waited(sampled: &Profile) -> bool {
+    let is_time = sampled.unit().measure == Measure::Nanoseconds;
+    is_time
+        && sampled
+            .extent
+            .is_some_and(|elapsed| sampled.total() < elapsed.length() / 4)
+}
+
+impl Survey<'_, '_> {
+    fn run(&mut self) -> Result<()> {
+        let of_samples = self.sampled_view()?;
+        let own = self.recording.view(&of_samples)?;
+        let is_sampled = own.series.sampled && !own.weight().is_heap() && own.why_empty().is_none();
+        let has_columns = self
+            .recording
+            .sources
+            .iter()
+            .any(|one| one.catalog.kinds.iter().any(|kind| kind.is_column));
+        let picks_spans = self.view.events.filter.picks_spans();
+        let on_cpu = if is_sampled { own.total() } else { 0 };
+        let waits_come_first = is_sampled && !picks_spans && mostly_waited(&own);
+        if waits_come_first {
+            self.waits(on_cpu)?;
+        }
+        if is_sampled || picks_spans {
+            self.hot_code(&of_samples, &own)?;
+        }
+        if !picks_spans && !waits_come_first {
+            self.waits(on_cpu)?;
+        }
+        if !picks_spans && !has_columns {
+            self.heap()?;
+        }
+        if self.overview.topics.is_empty() {
+            self.hot_code(&of_samples, &own)?;
+        }
+        if self.overview.topics.is_empty() {
+            self.overview.why_empty = own.why_empty().map(str::to_owned);
+            self.suggest(&["summary"], "what it holds");
+        } else if cfg!(feature = "explore") {
+            self.suggest(&["explore"], "look around");
+        }
+        Ok(())
+    }
+
+    /// Where events of all kinds are added by default, only those that a timer took say where the time went.
+    fn sampled_view(&self) -> Result<View> {
+        let mut kinds = self
+            .recording
+            .sources
+            .iter()
+            .flat_map(|source| &source.catalog.kinds);
+        let view = match kinds
+            .find(|kind| kind.from_timer)
+            .filter(|_| !self.view.events.filter.picks_calls())
+        {
+            Some(kind) => self.view.clone().event(&kind.name),
+            None => self.view.clone(),
+        };
+        Ok(if self.has_idle_tasks() {
+            view.ignore(IDLE_LOOPS.parse()?)
+        } else {
+            view
+        })
+    }
+
+    fn has_idle_tasks(&self) -> bool {
+        self.recording.sources.iter().any(|source| {
+            let mut threads = (0..source.catalog.threads.len() as u32).map(ThreadId);
+            threads.any(|thread| source.catalog.is_idle_task(thread))
+        })
+    }
+
+    fn offers(&self, weight: &Weight) -> bool {
+        self.recording
+            .sources
+            .iter()
+            .any(|source| source.catalog.conventions.offers(weight))
+    }
+
+    /// Keeps the warnings of a profile that findings come from.
+    fn heed(&mut self, profile: &Profile) {
+        // The heading lists the kinds of event.
+        for warning in profile
+            .warnings()
+            .iter()
+            .filter(|warning| !warning.is_about_other_events())
+        {
+            // Each weight has its own share of one fault, and one line about it is enough.
+            if !self
+                .overview
+                .warnings
+                .iter()
+                .any(|known| known.kind() == warning.kind())
+            {
+                self.overview.warnings.push(warning.clone());
+            }
+        }
+    }
+
+    fn add(&mut self, kind: &'static str, title: &str, profile: &Profile, findings: Vec<Finding>) {
+        let topic = Topic {
+            kind,
+            title: title.to_owned(),
+            unit: profile.unit().clone(),
+            total: profile.total(),
+            findings,
+        };
+        self.overview.topics.push(topic);
+    }
+
+    fn suggest(&mut self, words: &[&str], purpose: &'static str) {
+        self.overview.steps.push(Step {
+            words: words.iter().map(|&word| word.to_owned()).collect(),
+            purpose,
+        });
+    }
+}

@@ -1,0 +1,207 @@
+//! The findings about waiting: its causes, the locks to blame, and what set the elapsed time.
+
+use super::{Finding, Survey, Topic};
+use crate::diagnostics::{Result, counted};
+use crate::model::{Unit, Weight};
+use crate::profile::{Cause, Granularity, Profile};
+use crate::reports::top::FunctionWeight;
+use crate::reports::waits::locks::{LockReport, LockWaits};
+use crate::reports::waits::processes::brief_command;
+
+const CAUSES: usize = 5;
+const LOCKS: usize = 2;
+const THREADS: usize = 3;
+/// Less than this part of the whole is no finding.
+const SMALL_PART: u64 = 100;
+
+impl Survey<'_, '_> {
+    /// `on_cpu` is how long threads were sampled running, if that is known.
+    pub(super) fn waits(&mut self, on_cpu: u64) -> Result<()> {
+        if !self.offers(&Weight::Wait) {
+            return Ok(());
+        }
+        let by_cause = self
+            .recording
+            .view(&self.view.clone().by(Granularity::Cause))?;
+        if by_cause.why_empty().is_some() {
+            self.processes()?;
+            return self.locks(on_cpu);
+        }
+        self.heed(&by_cause);
+        self.locks(on_cpu)?;
+        self.add(
+            "waits",
+            "Waiting, by all threads together",
+            &by_cause,
+            causes(&by_cause),
+        );
+        self.suggest(&["top", "--by", "cause"], "every cause of waiting");
+        self.critical_path()?;
+        self.processes()
+    }
+
+    fn locks(&mut self, on_cpu: u64) -> Result<()> {
+        let report = self.recording.locks(&self.view.clone().for_locks())?;
+        let is_contended = |lock: &&LockWaits| matches!(lock.cause, Cause::Mutex | Cause::Futex);
+        let total = report
+            .locks
+            .iter()
+            .filter(is_contended)
+            .map(|lock| lock.sum.weight)
+            .sum();
+        let elapsed = report
+            .profile
+            .extent
+            .map_or(on_cpu, |extent| extent.length());
+        let contended = report
+            .locks
+            .iter()
+            .filter(is_contended)
+            .filter(|lock| lock.sum.weight >= elapsed / SMALL_PART);
+        let findings: Vec<_> = contended
+            .take(LOCKS)
+            .map(|lock| lock_finding(&report, lock))
+            .collect();
+        if !findings.is_empty() {
+            self.add_time("locks", "Waiting for mutexes".to_owned(), total, findings);
+            self.suggest(&["locks"], "each lock, and who held it");
+        }
+        Ok(())
+    }
+
+    /// Only a recording of one input, with all its stacks and CPUs, has a path.
+    fn can_follow_threads(&self) -> bool {
+        let filter = &self.view.events.filter;
+        self.recording.sources.len() == 1
+            && !self.view.rules.picks_stacks()
+            && filter.cpus.is_empty()
+            && !filter.picks_calls()
+    }
+
+    fn critical_path(&mut self) -> Result<()> {
+        if !self.can_follow_threads() {
+            return Ok(());
+        }
+        let path = self
+            .recording
+            .critical_path(&self.view.clone().for_critical_path())?;
+        // Without wake-ups, it is little more than the life of one thread.
+        if path.legs.is_empty() || path.unknown() > path.elapsed() / 2 {
+            return Ok(());
+        }
+        let shares = path
+            .shares()
+            .into_iter()
+            .take(THREADS)
+            .filter(|share| share.time >= path.elapsed() / SMALL_PART);
+        let findings = shares.map(|share| {
+            let thread = path.thread_title(share.thread);
+            let mostly = share
+                .parts
+                .first()
+                .map_or("", |part| path.profile.label(part.row));
+            Finding {
+                label: format!("{thread}, most of all {mostly}"),
+                weight: share.time,
+                ..Finding::default()
+            }
+        });
+        self.add_time(
+            "critical_path",
+            "Elapsed, along the critical path".to_owned(),
+            path.elapsed(),
+            findings.collect(),
+        );
+        self.suggest(&["critical-path"], "what set the elapsed time");
+        Ok(())
+    }
+
+    fn processes(&mut self) -> Result<()> {
+        let has_processes = |source: &crate::recording::Source| {
+            let mut pids = source
+                .catalog
+                .threads
+                .iter()
+                .filter_map(|thread| thread.pid);
+            pids.next()
+                .is_some_and(|first| pids.any(|pid| pid != first))
+        };
+        if !self.can_follow_threads() || !self.recording.sources.iter().any(has_processes) {
+            return Ok(());
+        }
+        let report = self
+            .recording
+            .processes(&self.view.clone().critical(true), 1)?;
+        let Some(cpu) = report.cpu().filter(|&cpu| cpu > 0 && report.all.len() > 1) else {
+            return Ok(());
+        };
+        let mut all: Vec<_> = report.all.iter().collect();
+        all.sort_by_key(|process| std::cmp::Reverse(process.cpu));
+        let findings = all.into_iter().take(THREADS).map(|process| Finding {
+            label: format!("{} ({})", brief_command(&process.command), process.pid),
+            weight: process.cpu.unwrap_or(0),
+            ..Finding::default()
+        });
+        let at_once = cpu as f64 / report.extent.length().max(1) as f64;
+        let title = format!(
+            "CPU time of {} processes, {at_once:.1} threads at once on average",
+            report.all.len()
+        );
+        self.add_time("processes", title, cpu, findings.collect());
+        self.suggest(&["processes"], "each process in time");
+        Ok(())
+    }
+
+    fn add_time(&mut self, kind: &'static str, title: String, total: u64, findings: Vec<Finding>) {
+        self.overview.topics.push(Topic {
+            kind,
+            title,
+            unit: Unit::NANOSECONDS,
+            total,
+            findings,
+        });
+    }
+}
+
+/// Threads that have nothing to do wait longest, so the waits that hold work up come first.
+fn causes(profile: &Profile) -> Vec<Finding> {
+    let mut rows = profile.functions();
+    rows.retain(|row| row.self_weight() >= profile.total() / SMALL_PART);
+    let is_idle =
+        |row: &FunctionWeight<'_>| profile.cause_of(row.row).is_some_and(Cause::is_idleness);
+    let (idle, mut held_up): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
+    held_up.truncate(CAUSES - idle.len().min(2));
+    let finding = |row: FunctionWeight<'_>| Finding {
+        label: row.label().to_owned(),
+        weight: row.self_weight(),
+        ..Finding::default()
+    };
+    held_up
+        .into_iter()
+        .chain(idle)
+        .take(CAUSES)
+        .map(finding)
+        .collect()
+}
+
+fn lock_finding(report: &LockReport, lock: &LockWaits) -> Finding {
+    let waited = lock
+        .waiters
+        .first()
+        .map(|party| format!("waited {}", report.whereabouts(party)));
+    let released = lock
+        .releasers
+        .first()
+        .map(|party| format!("released {}", report.whereabouts(party)));
+    let stuck = if lock.unended > 0 {
+        format!(", of which {} never ended", lock.unended)
+    } else {
+        String::new()
+    };
+    Finding {
+        label: format!("{}: {}{stuck}", lock.name, counted(lock.sum.hits, "wait")),
+        weight: lock.sum.weight,
+        details: waited.into_iter().chain(released).collect(),
+        ..Finding::default()
+    }
+}

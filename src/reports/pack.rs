@@ -1,0 +1,314 @@
+//! Makes one archive of a recording and all that its reports need. `model` has the layout, and `input` opens one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::annotate::SourceFinder;
+use crate::analysis::Feed;
+use crate::diagnostics::{Error, NamesNotice, Result, Warning, WhyUnnamed};
+use crate::input::Origin;
+use crate::model::{
+    Catalog, Code, Event, FrameId, HeapCall, HeapLog, Manifest, Map, ModuleId, Needs, PackedFiles,
+    Sink, StrId,
+};
+use crate::recording::{Inputs, Reading};
+pub(crate) use crate::symbols::Role;
+use crate::symbols::{Gathered, Locator, Namer};
+
+/// All that goes into a pack.
+pub struct Pack {
+    /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
+    recording: Vec<RecordingFile>,
+    gathered: Gathered,
+    /// As the recording and its debug data have them, each with the path of a binary that it went into.
+    source_paths: BTreeMap<String, PathBuf>,
+    /// The source files that have been added.
+    sources: Vec<PathBuf>,
+    /// Whether the recording has copies of its threads' stack memory.
+    pub has_stack_copies: bool,
+    /// What is wrong with the recording, and which names will be missing.
+    pub warnings: Vec<Warning>,
+}
+
+struct RecordingFile {
+    key: String,
+    origin: String,
+    file: Arc<std::fs::File>,
+    size: u64,
+}
+
+/// One file of a pack, for telling the user.
+pub struct Listed<'a> {
+    pub role: Role,
+    pub origin: &'a str,
+    pub size: u64,
+}
+
+/// Has a reader make every stack, and keeps no event.
+struct StacksOnly;
+
+impl Sink for StacksOnly {
+    fn needs(&self) -> Needs {
+        Needs {
+            stacks: true,
+            heap: true,
+        }
+    }
+
+    fn event(&mut self, _: &Catalog, _: &Event<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn heap_calls(&mut self, _: HeapLog, calls: &[HeapCall]) -> usize {
+        calls.len()
+    }
+}
+
+impl Pack {
+    /// Reads and names `origin` as a report would, and notes every file that this takes.
+    pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
+        let origin = origin.rereadable()?;
+        let locator = Locator::new(inputs.names.clone())?;
+        let mut reading = Reading::open(&origin, &locator, &inputs.progress, false)?;
+        reading.play(&mut StacksOnly)?;
+        let catalog = &reading.catalog;
+        if catalog.host.pack.is_some() {
+            return Err(Error::input("it is a pack already").within(&origin.name()));
+        }
+        let mut namer = Namer::new(&locator, origin.path());
+        namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
+        for place in catalog.locks.all.iter().filter_map(|lock| lock.place) {
+            namer.data_name(catalog, place);
+        }
+        let recording =
+            recording_files(&origin).map_err(|error| Error::input(error).within(&origin.name()))?;
+        let warnings = catalog
+            .warnings
+            .iter()
+            .cloned()
+            .chain(reading.unused_binaries());
+        let warnings = warnings
+            .chain(namer.notices(catalog))
+            .chain(missing_names(&namer, catalog));
+        Ok(Self {
+            gathered: namer.gather(catalog, &recording[0].key),
+            recording,
+            source_paths: source_paths(&namer.code),
+            sources: Vec::new(),
+            has_stack_copies: catalog.host.has_stack_copies,
+            warnings: warnings
+                .map(|warning| warning.within(&origin.name()))
+                .collect(),
+        })
+    }
+
+    /// Adds each sampled source file that can be found.
+    pub fn add_sources(&mut self, finder: &mut SourceFinder) {
+        let recorded = self.recording[0]
+            .file
+            .metadata()
+            .and_then(|about| about.modified())
+            .ok();
+        let mut missing = 0;
+        for (path, binary) in &self.source_paths {
+            let Ok(found) = finder.read(path, Some(binary)) else {
+                missing += 1;
+                continue;
+            };
+            // A pack keeps no times, so its reader cannot notice this.
+            let changed = found
+                .path
+                .metadata()
+                .and_then(|about| about.modified())
+                .ok();
+            if !found.is_vouched_for && recorded.is_some() && changed > recorded {
+                self.warnings.push(
+                    NamesNotice::NewerSource {
+                        path: found.path.clone(),
+                    }
+                    .into(),
+                );
+            }
+            self.sources.push(found.path.clone());
+            self.gathered.add(
+                PackedFiles::key(PackedFiles::SOURCES, path),
+                Role::Source,
+                found.path,
+                found.bytes,
+            );
+        }
+        if missing > 0 || self.source_paths.is_empty() {
+            self.warnings.push(
+                NamesNotice::UnpackedSources {
+                    missing,
+                    all: self.source_paths.len() as u64,
+                }
+                .into(),
+            );
+        }
+    }
+
+    /// Every file that went into it, and the sampled sources whether or not they did.
+    pub fn files_used(&self) -> impl Iterator<Item = &Path> {
+        let pieces = self.gathered.pieces.values().map(|piece| &piece.origin);
+        pieces
+            .chain(self.source_paths.keys())
+            .map(Path::new)
+            .chain(self.sources.iter().map(PathBuf::as_path))
+    }
+
+    /// The metadata of the recording and the sources, whose permissions the pack must keep.
+    pub fn originals(&self) -> io::Result<Vec<Metadata>> {
+        let recording = self.recording.iter().map(|one| one.file.metadata());
+        recording
+            .chain(self.sources.iter().map(|path| path.metadata()))
+            .collect()
+    }
+
+    /// By role, and then by origin.
+    pub fn contents(&self) -> Vec<Listed<'_>> {
+        let recording = self.recording.iter().map(|one| Listed {
+            role: Role::Recording,
+            origin: &one.origin,
+            size: one.size,
+        });
+        let pieces = self.gathered.pieces.values();
+        let pieces = pieces.map(|piece| Listed {
+            role: piece.role,
+            origin: &piece.origin,
+            size: piece.bytes.len() as u64,
+        });
+        let mut all: Vec<_> = recording.chain(pieces).collect();
+        all.sort_by_key(|listed| (listed.role, listed.origin));
+        all
+    }
+
+    /// Writes the tar archive. It has no times and no owners, so the same files give the same bytes.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(out);
+        let mut append = |key: &str, size: u64, bytes: &mut dyn Read| {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(tar::EntryType::Regular);
+            header.set_size(size);
+            // Whoever unpacks it with tar may share it, but should not do so unawares.
+            header.set_mode(0o600);
+            header.set_uid(0);
+            header.set_gid(0);
+            let mut bytes = bytes.take(size);
+            archive.append_data(&mut header, key, &mut bytes)?;
+            if bytes.limit() == 0 {
+                Ok(())
+            } else {
+                Err(io::Error::other(format!("{key} shrank as it was packed")))
+            }
+        };
+        let manifest = serde_json::to_vec_pretty(&Manifest {
+            version: Manifest::VERSION,
+            recording: self.recording[0].key.clone(),
+            executables: self.gathered.executables.clone(),
+            replaced: self.gathered.replaced.clone(),
+        })?;
+        append(Manifest::NAME, manifest.len() as u64, &mut &manifest[..])?;
+        for RecordingFile {
+            key, file, size, ..
+        } in &self.recording
+        {
+            (&**file).rewind()?;
+            append(key, *size, &mut &**file)?;
+        }
+        for (key, piece) in &self.gathered.pieces {
+            append(key, piece.bytes.len() as u64, &mut &*piece.bytes)?;
+        }
+        archive.finish()
+    }
+}
+
+fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
+    let describe = |name: &str, origin: String, file: Arc<std::fs::File>| {
+        Ok(RecordingFile {
+            key: PackedFiles::key(PackedFiles::RECORDING, name),
+            origin,
+            size: file.metadata()?.len(),
+            file,
+        })
+    };
+    let open = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        describe(
+            &name,
+            path.display().to_string(),
+            Arc::new(std::fs::File::open(path)?),
+        )
+    };
+    let path = match origin {
+        Origin::Path(path) if path.is_dir() => path.join("data"),
+        Origin::Path(path) => path.clone(),
+        Origin::Spooled(name, file) => {
+            return Ok(vec![describe("input", name.clone(), file.clone())?]);
+        }
+        _ => return Err(io::Error::other("it is not a file")),
+    };
+    let parts = (0..).map(|index| path.with_file_name(format!("data.{index}")));
+    let parts = parts.take_while(|part| path.ends_with("data") && part.is_file());
+    std::iter::once(path.clone())
+        .chain(parts)
+        .map(|path| open(&path))
+        .collect()
+}
+
+fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
+    let mut modules = Map::default();
+    for location in &code.locations {
+        for line in &code.lines[location.line_range()] {
+            for file in [line.file, code[code[line.symbol].function].declared.file] {
+                modules.entry(file).or_insert(location.module);
+            }
+        }
+    }
+    modules.remove(&StrId::default());
+    modules
+        .into_iter()
+        .map(|(file, module)| {
+            (
+                code.strings[file].to_owned(),
+                code[module].file_path().into(),
+            )
+        })
+        .collect()
+}
+
+/// Warnings about the modules whose names cannot be packed.
+fn missing_names(namer: &Namer<'_>, catalog: &Catalog) -> Vec<Warning> {
+    let code = &namer.code;
+    let locations = code
+        .locations
+        .iter()
+        .filter(|location| location.module != ModuleId::default());
+    let unnamed = locations.filter(|at| {
+        code.lines[at.line_range()]
+            .iter()
+            .any(|line| code[line.symbol].is_unnamed())
+    });
+    let modules: BTreeSet<_> = unnamed.map(|location| location.module).collect();
+    let mut notices = Vec::new();
+    for module in modules {
+        let why = namer.why_unnamed(catalog, module);
+        let is_absent = matches!(
+            why,
+            WhyUnnamed::NotFound { .. } | WhyUnnamed::Unreadable { .. }
+        ) || why.is_mismatch();
+        let module = catalog[module].placeholder();
+        let notice = if is_absent {
+            NamesNotice::UnpackedBinary { module, why }
+        } else {
+            NamesNotice::UnpackedNames { module, why }
+        };
+        if !notices.contains(&notice) {
+            notices.push(notice);
+        }
+    }
+    notices.into_iter().map(Warning::from).collect()
+}

@@ -1,0 +1,232 @@
+//! The stacks of some profiles as whole call trees, in the form that a page carries.
+
+use std::sync::Arc;
+
+use crate::model::{Interner, ModuleId, Set, StrId};
+use crate::profile::frames::entries::{Entries, EntryId, Frame};
+use crate::profile::frames::labels;
+use crate::profile::{
+    Granularity, Matcher, NamedStackId, Orientation, Profile, Spelling, StackFilter, StackRules,
+};
+use crate::reports::folded::ordering::{Rank, StackSorter};
+
+/// What a table has a row for.
+pub struct OutlinedFunction {
+    pub label: String,
+    /// Equal for those that `--collapse-recursion` takes for one.
+    pub kin: u32,
+    /// Whether `--mine` keeps it.
+    pub is_mine: bool,
+    /// It is no code, and the frames after it are another thread's.
+    pub is_marker: bool,
+    pub module: ModuleId,
+}
+
+/// A line of a function. The file is empty and the line 0 if it has none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub function: u32,
+    pub file: StrId,
+    pub line: u32,
+}
+
+pub struct OutlinedNode {
+    /// How many levels it is above where a child of the node before it would be.
+    pub ascent: u32,
+    pub site: u32,
+}
+
+/// Callers first, and each node before its children. The first is the root.
+pub struct OutlinedTree {
+    pub nodes: Vec<OutlinedNode>,
+    /// By stack, the node at which it ends.
+    pub ends: Vec<u32>,
+}
+
+pub struct Outline {
+    /// The first three are the root, and what stands for no frames and for hidden ones.
+    pub functions: Vec<OutlinedFunction>,
+    /// The first is the root's.
+    pub sites: Interner<Site>,
+    pub trees: Vec<OutlinedTree>,
+    /// By profile. Those that have the same stacks share one.
+    pub tree_of: Vec<usize>,
+}
+
+impl Outline {
+    /// `profiles` are views of one recording with one spelling. If they are `by_line`, functions take in their lines.
+    pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
+        let spelling = profiles[0].tables.entries.spelling;
+        let spelling = if by_line {
+            Spelling {
+                granularity: Granularity::Function,
+                ..spelling
+            }
+        } else {
+            spelling
+        };
+        let mut builder = Builder {
+            entries: Entries::new(spelling),
+            by_line,
+            functions: Interner::default(),
+            markers: Set::default(),
+            sites: Interner::default(),
+        };
+        for first in [
+            builder.entries.text("All"),
+            Entries::UNKNOWN,
+            Entries::HIDDEN,
+        ] {
+            builder.functions.intern(first);
+        }
+        builder.sites.intern(Site::default());
+        let mut trees = Vec::new();
+        let mut tree_of: Vec<usize> = Vec::new();
+        for (index, profile) in profiles.iter().enumerate() {
+            let is_alike =
+                |other: &&Profile| Arc::ptr_eq(&other.tables.stacks, &profile.tables.stacks);
+            let earlier = profiles[..index].iter().position(is_alike);
+            tree_of.push(earlier.map_or(trees.len(), |earlier| tree_of[earlier]));
+            if earlier.is_none() {
+                trees.push(
+                    builder.tree(
+                        &profiles
+                            .iter()
+                            .copied()
+                            .filter(is_alike)
+                            .collect::<Vec<_>>(),
+                    ),
+                );
+            }
+        }
+        Self {
+            functions: builder.functions(profiles[0]),
+            sites: builder.sites,
+            trees,
+            tree_of,
+        }
+    }
+}
+
+struct Builder {
+    /// Of all the profiles, by function.
+    entries: Entries,
+    by_line: bool,
+    /// Rows of the entries, numbered in order of first use, which compresses best.
+    functions: Interner<EntryId>,
+    markers: Set<u32>,
+    sites: Interner<Site>,
+}
+
+impl Builder {
+    /// `profiles` have the same stacks.
+    fn tree(&mut self, profiles: &[&Profile]) -> OutlinedTree {
+        let first = profiles[0];
+        let tables = &first.tables;
+        let samples = profiles.iter().flat_map(|profile| &profile.series.samples);
+        let mut is_used = vec![false; tables.stacks.len()];
+        samples.for_each(|sample| is_used[sample.stack.index()] = true);
+        let mut sorter = StackSorter::new(&tables.stacks, Orientation::CallersFirst, is_used.len());
+        for stack in tables.stacks.ids().filter(|stack| is_used[stack.index()]) {
+            sorter.push(0, stack, stack.0);
+        }
+        let rank = |frame| Rank {
+            inside: tables.row(frame).0 + 1,
+            last: tables.row(frame).0 + 1,
+        };
+        let stacks = sorter.sorted(&tables.entries.ids().map(rank).collect::<Vec<_>>());
+        let mut sites = vec![None; tables.entries.len()];
+        let mut tree = OutlinedTree {
+            nodes: vec![OutlinedNode { ascent: 0, site: 0 }],
+            ends: vec![0; is_used.len()],
+        };
+        let mut rows = Vec::new();
+        let mut previous = Vec::new();
+        for (index, &stack) in stacks.iter().enumerate() {
+            tables
+                .stacks
+                .expect(|ahead| stacks.get(index + ahead).copied().map(NamedStackId));
+            let stack = NamedStackId(stack);
+            let from_root = tables.gather_rows(stack, &mut rows).iter().rev();
+            let shared = from_root
+                .clone()
+                .zip(previous.iter().rev())
+                .take_while(|(a, b)| a == b)
+                .count();
+            let mut ascent = (previous.len() - shared) as u32;
+            for &row in from_root.skip(shared) {
+                let site = *sites[row.index()].get_or_insert_with(|| self.site(first, row));
+                tree.nodes.push(OutlinedNode {
+                    ascent: std::mem::take(&mut ascent),
+                    site,
+                });
+            }
+            // A stack sorts before those that go on from it, so it ends at the latest node.
+            tree.ends[stack.index()] = tree.nodes.len() as u32 - 1;
+            std::mem::swap(&mut previous, &mut rows);
+        }
+        tree
+    }
+
+    fn site(&mut self, profile: &Profile, row: EntryId) -> u32 {
+        let theirs = &profile.tables.entries;
+        let by_line = self.by_line;
+        let as_function = |frame: Frame| {
+            if by_line {
+                Frame {
+                    file: StrId::default(),
+                    line: 0,
+                    ..frame
+                }
+            } else {
+                frame
+            }
+        };
+        let entry = self
+            .entries
+            .adopt(&profile.tables.code, theirs, row, as_function);
+        let function = self.functions.intern(self.entries.facts(entry).row);
+        self.markers
+            .extend(theirs.facts(row).marker.map(|_| function));
+        let frame = theirs
+            .frame(row)
+            .filter(|frame| by_line && frame.line > 0)
+            .unwrap_or_default();
+        self.sites.intern(Site {
+            function,
+            file: frame.file,
+            line: frame.line,
+        })
+    }
+
+    fn functions(&self, profile: &Profile) -> Vec<OutlinedFunction> {
+        let code = &profile.tables.code;
+        let entries = &self.entries;
+        let mut is_shown = vec![false; entries.len()];
+        self.functions
+            .iter()
+            .for_each(|row| is_shown[row.index()] = true);
+        let labels = labels::labels(code, entries, &is_shown);
+        let rules = StackRules {
+            mine: true,
+            ..StackRules::default()
+        };
+        let mut filter = StackFilter::new(&rules, None);
+        filter.learn(Matcher { code, entries });
+        let describe = |(number, &row): (u32, &EntryId)| {
+            let mut kept = vec![row];
+            filter.rewrite(&mut kept);
+            let is_marker = self.markers.contains(&number);
+            OutlinedFunction {
+                label: labels[row.index()].to_string(),
+                kin: entries.facts(row).kin.0,
+                is_mine: is_marker || !kept.is_empty(),
+                is_marker,
+                module: entries.frame(row).map_or(ModuleId::default(), |frame| {
+                    code.details(frame.function).module
+                }),
+            }
+        };
+        (0..).zip(self.functions.iter()).map(describe).collect()
+    }
+}

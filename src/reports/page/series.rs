@@ -1,0 +1,422 @@
+//! Every series that a recording can give, for a page that lets its reader choose.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::analysis::{Answer, Binning, SlowerThan, Times};
+use crate::diagnostics::{ReportNotice, Result, Warning};
+use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
+use crate::profile::frames::entries::Marker;
+use crate::profile::{Granularity, Profile, View};
+use crate::recording::Recording;
+use crate::reports::choices::Choice;
+
+/// All that a page is made from.
+#[derive(Default)]
+pub struct Survey {
+    /// The page opens on the first.
+    pub offers: Vec<Offer>,
+    pub spans: Vec<TimedSpan>,
+    pub span_names: Vec<String>,
+    /// The last name of each thread.
+    pub thread_names: Map<ThreadKey, String>,
+    pub ids_are_addresses: bool,
+    /// Offers are by line, so that the page can show both lines and functions.
+    pub has_lines: bool,
+    pub extent: Option<TimeRange>,
+    /// Which spans count depends on the range and the threads that are picked.
+    pub picks_spans_by_rank: bool,
+}
+
+/// One weight, with the time and the thread of each sample.
+#[derive(Clone)]
+pub struct Offer {
+    pub choice: Choice,
+    pub has_wakers: bool,
+    pub profile: Arc<Profile>,
+    pub measure: Measure,
+    pub unit: Unit,
+    pub warnings: Vec<Warning>,
+    pub why_empty: Option<String>,
+    /// Whether the weight of a range, and of some threads, is the sum of their samples. A peak, for one, is not.
+    pub follows_time: bool,
+    pub follows_threads: bool,
+}
+
+/// Where in a profile an offer's weights are. One profile serves several.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    Weight,
+    Hits,
+    Heap,
+}
+
+/// A call or a wait, with a stack or without.
+pub struct TimedSpan {
+    pub time: u64,
+    pub length: u64,
+    pub thread: ThreadKey,
+    /// An index into the names.
+    pub name: u32,
+}
+
+impl Offer {
+    /// With the profile's own weights.
+    pub fn of(choice: Choice, profile: Arc<Profile>) -> Self {
+        Self {
+            choice,
+            has_wakers: false,
+            measure: Measure::Weight,
+            unit: profile.unit().clone(),
+            warnings: profile.warnings.clone(),
+            why_empty: profile.why_empty.clone(),
+            follows_time: false,
+            follows_threads: false,
+            profile,
+        }
+    }
+
+    pub fn weight(&self, sample: usize) -> u64 {
+        let series = &self.profile.series;
+        match self.measure {
+            Measure::Weight => series.samples[sample].weight,
+            Measure::Hits => series.samples[sample].hits,
+            Measure::Heap if self.why_empty.is_some() => 0,
+            Measure::Heap => series.heap[sample].used.weigh(&self.choice.weight).weight,
+        }
+    }
+}
+
+/// Makes the offers of one view.
+struct Surveyor<'a> {
+    recording: &'a Recording,
+    /// With what tells samples apart on a page.
+    view: View,
+    /// The view of the heap, and its answer for each source. One pass over the events serves all the heap's weights.
+    heap_view: View,
+    heap: Vec<Cow<'a, Answer>>,
+    offers: Vec<Offer>,
+}
+
+impl Recording {
+    /// `view` under each weight that has something to show, its own first.
+    pub(crate) fn survey(&self, view: &View) -> Result<Survey> {
+        let has_lines = view.spelling.is_plain();
+        let mut detailed = if has_lines {
+            view.clone().by(Granularity::Line)
+        } else {
+            view.clone()
+        }
+        .wakers(false);
+        detailed.events.detail.threads = true;
+        let mut heap_view = detailed.clone().weight(Weight::Requested);
+        // Each input would have bins of its own.
+        heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
+        let question = view.question();
+        let own_weights = || {
+            self.sources
+                .iter()
+                .map(|source| question.weight_for(source.catalog.conventions))
+        };
+        // The page refuses what the command line would.
+        own_weights().try_for_each(|weight| question.check(&weight))?;
+        let opens_on_heap = own_weights().all(|weight| weight.is_heap());
+        let has_heap = self
+            .sources
+            .iter()
+            .any(|source| source.catalog.conventions.offers(&Weight::Requested));
+        let is_heap_possible =
+            !question.schedule && heap_view.question().check(&Weight::Requested).is_ok();
+        let heap = if opens_on_heap || has_heap && is_heap_possible {
+            self.answer_each(&heap_view)?
+        } else {
+            Vec::new()
+        };
+        let of_events = if opens_on_heap {
+            Vec::new()
+        } else {
+            self.answer_each(view)?
+        };
+        let own = if opens_on_heap { &heap } else { &of_events };
+        let asked = view.events.weight.clone().filter(Weight::is_heap);
+        let weight = asked
+            .or(own.first().map(|answer| answer.weighed.weight.clone()))
+            .unwrap_or(Weight::Samples);
+        let has_own = view.events.weight.is_some()
+            || own.iter().any(|answer| !answer.weighed.rows.is_empty());
+        let extent = own
+            .iter()
+            .filter_map(|answer| answer.outcome.extent)
+            .reduce(TimeRange::hull);
+        drop(of_events);
+        let heaps: Vec<_> = heap.iter().map(|answer| &**answer).collect();
+        let mut choices = if question.schedule {
+            Vec::new()
+        } else {
+            self.choices_given(view, &heaps)
+        };
+        let is_own = |choice: &Choice| match &weight {
+            Weight::Column(name) => {
+                choice.weight == Weight::Period && choice.event.as_ref() == Some(name)
+            }
+            _ => choice.weight == weight,
+        };
+        match choices.iter().position(is_own) {
+            Some(index) => choices[..=index].rotate_right(1),
+            None if has_own || choices.is_empty() => {
+                choices.insert(
+                    0,
+                    self.choice_of_ticks(view).unwrap_or(Choice {
+                        weight,
+                        event: None,
+                    }),
+                );
+            }
+            None => {}
+        }
+        let mut surveyor = Surveyor {
+            recording: self,
+            view: detailed,
+            heap_view,
+            heap,
+            offers: Vec::new(),
+        };
+        let opens_on_wakers = view.events.detail.linking.wakers;
+        for (index, choice) in choices.iter().enumerate() {
+            surveyor.add(choice, index == 0 && opens_on_wakers)?;
+        }
+        let threads = self
+            .sources
+            .iter()
+            .flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
+        let shared_tids = self.shared_tids();
+        let mut survey = Survey {
+            offers: surveyor.offers,
+            thread_names: threads
+                .map(|(one, source)| {
+                    (
+                        shared_tids.key(*one),
+                        source.catalog.strings[one.name].to_owned(),
+                    )
+                })
+                .collect(),
+            ids_are_addresses: self
+                .sources
+                .iter()
+                .all(|source| source.catalog.conventions.recorder == Recorder::Osv),
+            has_lines,
+            extent,
+            picks_spans_by_rank: picks_by_rank(view),
+            ..Survey::default()
+        };
+        self.add_spans(view, &mut survey);
+        Ok(survey)
+    }
+
+    /// Those that a timed summary measures.
+    fn add_spans(&self, view: &View, survey: &mut Survey) {
+        let shared_tids = self.shared_tids();
+        let mut names = crate::model::Interner::default();
+        let mut timed = View::new();
+        timed.events.filter = view.events.filter.clone();
+        timed.events.detail.times = Times::Exact;
+        timed.events.detail.whole_spans = true;
+        let mut off_cpu = timed.clone().weight(Weight::OffCpu);
+        off_cpu.events.filter.pairs.clear();
+        // Where an event is named, durations take in the time between context switches too.
+        let switches = timed
+            .events
+            .filter
+            .event
+            .is_none()
+            .then_some((off_cpu, true));
+        for (view, only_switches) in [(timed.weight(Weight::Duration), false)]
+            .into_iter()
+            .chain(switches)
+        {
+            for source in self
+                .sources
+                .iter()
+                .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
+            {
+                let Ok(answer) = self.answer(source, &view.question()) else {
+                    continue;
+                };
+                let catalog = &source.catalog;
+                for row in answer
+                    .weighed
+                    .rows
+                    .iter()
+                    .filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
+                {
+                    let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
+                    let name = row
+                        .switch
+                        .map(|class| class.off_cpu_name())
+                        .or(own_name)
+                        .unwrap_or(&catalog[row.kind].name);
+                    let thread = shared_tids.key(catalog[row.thread]);
+                    survey.spans.push(TimedSpan {
+                        time: row.time,
+                        length: row.weight,
+                        thread,
+                        name: names.intern(name),
+                    });
+                }
+            }
+        }
+        survey.spans.sort_by_key(|span| span.time);
+        survey.span_names = names.iter().map(|&name| name.to_owned()).collect();
+    }
+
+    /// `view`, and then the calls and waits that it picks, unless it names its weight.
+    pub(crate) fn view_with_spans(&self, view: &View) -> Result<Vec<Profile>> {
+        let mut profiles = vec![self.view(view)?];
+        if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
+            for weight in [Weight::Duration, Weight::OffCpu] {
+                let is_offered = self
+                    .sources
+                    .iter()
+                    .any(|source| source.catalog.conventions.offers(&weight));
+                if is_offered && view.events.check(&weight).is_ok() {
+                    profiles.push(self.view(&view.clone().weight(weight))?);
+                }
+            }
+        }
+        if profiles.iter().any(|profile| profile.why_empty.is_none()) {
+            profiles.retain(|profile| profile.why_empty.is_none());
+        }
+        Ok(profiles)
+    }
+}
+
+fn picks_by_rank(view: &View) -> bool {
+    matches!(
+        view.events.filter.slower_than,
+        Some(SlowerThan::Percentile(_))
+    )
+}
+
+impl Surveyor<'_> {
+    fn add(&mut self, choice: &Choice, needs_wakers: bool) -> Result<()> {
+        if choice.weight.is_heap() {
+            return self.add_heap(choice);
+        }
+        let has_same_events = |offer: &&Offer| {
+            offer.choice.weight == Weight::Period && offer.choice.event == choice.event
+        };
+        let periods = self
+            .offers
+            .iter()
+            .find(has_same_events)
+            .filter(|offer| !offer.unit.is_fractional_count());
+        if let Some(periods) = periods.filter(|_| choice.weight == Weight::Samples) {
+            let offer = Offer {
+                choice: choice.clone(),
+                measure: Measure::Hits,
+                unit: Unit::SAMPLES,
+                ..periods.clone()
+            };
+            self.offers.push(offer);
+            return Ok(());
+        }
+        let plain = self.of_events(choice, false)?;
+        let woken = Choice::counts_waits(&choice.weight)
+            .then(|| self.of_events(choice, true))
+            .transpose()?;
+        let mut offers = vec![plain];
+        offers.extend(woken.filter(|offer| needs_wakers || knows_wakers(&offer.profile)));
+        if needs_wakers {
+            offers.reverse();
+        }
+        self.offers.extend(offers);
+        Ok(())
+    }
+
+    fn of_events(&self, choice: &Choice, has_wakers: bool) -> Result<Offer> {
+        let mut view = choice.of(&self.view).wakers(has_wakers);
+        // Each input would have bins of its own.
+        let may_bin = self.recording.sources.len() == 1 && !has_wakers;
+        view.events.detail.times = if may_bin { Times::Binned } else { Times::Exact };
+        let is_sum = !view.events.schedule && !picks_by_rank(&view);
+        Ok(Offer {
+            has_wakers,
+            follows_time: is_sum,
+            follows_threads: is_sum,
+            ..Offer::of(choice.clone(), Arc::new(self.recording.view(&view)?))
+        })
+    }
+
+    fn add_heap(&mut self, choice: &Choice) -> Result<()> {
+        let weight = &choice.weight;
+        let known = self
+            .offers
+            .iter()
+            .find(|offer| offer.measure == Measure::Heap)
+            .map(|offer| offer.profile.clone());
+        let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
+        let facts = &profile.series.heap_facts;
+        let is_sum_over_time = match weight {
+            Weight::Peak => false,
+            Weight::Live | Weight::Leaked => facts.has_calls,
+            // Each site's estimate is rounded.
+            Weight::Allocations => facts.sample_interval.is_none(),
+            _ => true,
+        };
+        let mut offer = Offer {
+            measure: Measure::Heap,
+            unit: Unit::of_heap(weight),
+            follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
+            follows_threads: *weight != Weight::Peak,
+            ..Offer::of(choice.clone(), profile.clone())
+        };
+        // Leaks have notes of their own. So has a weight that comes to nothing, and any after the first that did.
+        let is_nothing = profile
+            .series
+            .heap
+            .iter()
+            .all(|heap| heap.used.weigh(weight).weight == 0);
+        let is_special =
+            *weight == Weight::Leaked || *profile.weight() == Weight::Leaked || is_nothing;
+        if profile.weight() != weight && (is_special || profile.why_empty.is_some()) {
+            let own = self.heap_profile(weight)?;
+            offer.warnings = own.warnings;
+            offer.why_empty = own.why_empty;
+        }
+        offer
+            .warnings
+            .extend((!facts.has_calls).then(|| ReportNotice::MeanSizes.into()));
+        self.offers.push(offer);
+        Ok(())
+    }
+
+    fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
+        let view = self.heap_view.clone().weight(weight.clone());
+        let question = view.question();
+        if self.heap.is_empty() {
+            return self.recording.view(&view);
+        }
+        let answers = self
+            .heap
+            .iter()
+            .zip(&self.recording.sources)
+            .map(|(answer, source)| {
+                if answer.weighed.weight == *weight {
+                    Cow::Borrowed(&**answer)
+                } else {
+                    Cow::Owned(question.reweigh(answer, weight, &source.catalog))
+                }
+            });
+        Ok(self
+            .recording
+            .profile_of(&view, &answers.collect::<Vec<_>>())?
+            .profile)
+    }
+}
+
+fn knows_wakers(profile: &Profile) -> bool {
+    let entries = &profile.tables.entries;
+    entries.ids().any(|id| {
+        entries.facts(id).marker == Some(Marker::Waker) && entries.name(id).starts_with("[woken")
+    })
+}

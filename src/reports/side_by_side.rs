@@ -1,0 +1,107 @@
+//! The functions of one recording under each of its events, such as cycles beside cache misses.
+
+use std::cmp::Reverse;
+
+use super::top::FunctionWeight;
+use crate::diagnostics::{Error, Result};
+use crate::model::{Map, Weight};
+use crate::profile::{EntryId, Profile, View};
+use crate::recording::Recording;
+
+pub(crate) struct SideBySide {
+    /// The events' names, and a profile for each.
+    pub names: Vec<String>,
+    pub profiles: Vec<Profile>,
+}
+
+pub(crate) struct EventRow<'p> {
+    /// As the first event that has it shows it.
+    pub function: FunctionWeight<'p>,
+    /// By event.
+    pub weights: Vec<Option<FunctionWeight<'p>>>,
+}
+
+impl Recording {
+    /// The event that `view` names, if any, comes first, and then a sampler's ticks. The recording must have kept all its events.
+    pub(crate) fn side_by_side(&self, view: &View) -> Result<SideBySide> {
+        if view.events.schedule
+            || !matches!(
+                view.events.weight,
+                None | Some(Weight::Samples | Weight::Period)
+            )
+        {
+            return Err(Error::usage(
+                "--side-by-side counts each event's own samples or periods",
+            ));
+        }
+        let mut kinds: Vec<_> = self
+            .sources
+            .iter()
+            .flat_map(|source| &source.catalog.kinds)
+            .collect();
+        kinds.retain(|kind| !kind.side_band);
+        let chosen = view.events.filter.event.as_deref();
+        kinds.sort_by_key(|kind| {
+            (
+                !chosen.is_some_and(|name| kind.answers_to(name)),
+                !kind.from_timer,
+            )
+        });
+        let mut all = SideBySide {
+            names: Vec::new(),
+            profiles: Vec::new(),
+        };
+        if chosen.is_none_or(|name| kinds.iter().any(|kind| kind.answers_to(name))) {
+            for name in kinds.iter().map(|kind| kind.family()) {
+                if !all.names.iter().any(|known| known == name) {
+                    all.add(name, self.view(&view.clone().event(name))?);
+                }
+            }
+        }
+        if all.profiles.is_empty() {
+            // This says why there is nothing.
+            all.names.push(chosen.unwrap_or_default().to_owned());
+            all.profiles.push(self.view(view)?);
+        }
+        Ok(all)
+    }
+}
+
+impl SideBySide {
+    fn add(&mut self, name: &str, profile: Profile) {
+        if profile.why_empty().is_none() {
+            self.names.push(name.to_owned());
+            self.profiles.push(profile);
+        }
+    }
+
+    /// By falling weight under the first event, then under the second, and so on.
+    pub fn rows(&self, by_total: bool) -> Vec<EventRow<'_>> {
+        // Views of a recording that kept everything share their entries, so a row has one id in all of them.
+        let mut places: Map<EntryId, usize> = Map::default();
+        let mut rows = Vec::new();
+        for (column, profile) in self.profiles.iter().enumerate() {
+            for function in profile.functions() {
+                let place = *places.entry(function.row).or_insert(rows.len());
+                if place == rows.len() {
+                    rows.push(EventRow {
+                        function,
+                        weights: vec![None; self.profiles.len()],
+                    });
+                }
+                rows[place].weights[column] = Some(function);
+            }
+        }
+        let weight = |one: &Option<FunctionWeight<'_>>| {
+            one.map_or(0, |one| {
+                if by_total {
+                    one.total_weight()
+                } else {
+                    one.self_weight()
+                }
+            })
+        };
+        rows.sort_by_cached_key(|row| Reverse(row.weights.iter().map(weight).collect::<Vec<_>>()));
+        rows
+    }
+}

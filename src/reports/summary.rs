@@ -1,0 +1,235 @@
+//! What some inputs hold, and how far they can be trusted.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::{Census, Latencies};
+use crate::diagnostics::{Error, Result, Warning};
+use crate::model::{LocationId, Recorder, SharedTids, Summaries, ThreadKey, TimeRange};
+use crate::profile::View;
+use crate::profile::build::health::{Health, UnnamedShare, UnnamedShares, WalkCheck};
+use crate::recording::{Recording, Source};
+
+/// What a [`Recording`] holds, and how far it can be trusted.
+#[derive(Debug, Clone)]
+pub struct Summary {
+    pub(crate) formats: Vec<&'static str>,
+    /// OSv's only if all the inputs are.
+    pub(crate) recorder: Recorder,
+    /// From the first event to the last.
+    pub(crate) time: Option<TimeRange>,
+    pub(crate) cpus: BTreeMap<u32, TimeRange>,
+    /// Events by name, and by thread and name.
+    pub(crate) kinds: BTreeMap<String, u64>,
+    pub(crate) threads: BTreeMap<(ThreadKey, String), u64>,
+    /// If spans were measured.
+    pub(crate) latencies: Option<Latencies>,
+    pub(crate) lost_events: u64,
+    pub(crate) cut_stacks: u64,
+    pub(crate) is_cut_short: bool,
+    pub(crate) health: Health,
+    pub(crate) warnings: Vec<Warning>,
+}
+
+impl Recording {
+    /// Counts the events that `view` picks, whatever their weight.
+    ///
+    /// # Errors
+    ///
+    /// If the view picks stacks or frames, does not fit the inputs, or is not the one that the recording was loaded for.
+    pub fn summary(&self, view: &View) -> Result<Summary> {
+        if view.rules.picks_stacks() || view.rules.changes_stacks() {
+            return Err(Error::usage(
+                "a summary counts events, so it cannot pick stacks or frames",
+            ));
+        }
+        view.events.filter.slice.check()?;
+        let question = view.census_question();
+        let is_osv = self
+            .sources
+            .iter()
+            .all(|source| source.catalog.conventions.recorder == Recorder::Osv);
+        let mut summary = Summary {
+            formats: Vec::new(),
+            recorder: if is_osv {
+                Recorder::Osv
+            } else {
+                Recorder::Linux
+            },
+            time: None,
+            cpus: BTreeMap::new(),
+            kinds: BTreeMap::new(),
+            threads: BTreeMap::new(),
+            latencies: question.is_timed.then(Latencies::default),
+            lost_events: 0,
+            cut_stacks: 0,
+            is_cut_short: false,
+            health: Health::default(),
+            warnings: Vec::new(),
+        };
+        let walk_check = WalkCheck::new(&self.code);
+        let shared_tids = self.shared_tids();
+        for source in &self.sources {
+            let census = self
+                .census(source, &question)
+                .map_err(|error| error.within(&source.name))?;
+            let health = self.health(source, &census, &walk_check);
+            let broken_walks = health.walks.warning_for(self, census.rows.iter());
+            summary.add(source, &census, health, &shared_tids);
+            summary
+                .warnings
+                .extend(broken_walks.map(|warning| warning.within(&source.name)));
+        }
+        Ok(summary)
+    }
+
+    fn health(&self, source: &Source, census: &Census, walk_check: &WalkCheck) -> Health {
+        let mut unnamed = UnnamedShares::default();
+        let mut lacking = Summaries::new(&self.stacks);
+        let module_at = |&location: &LocationId| {
+            let enclosing = self
+                .code
+                .lines_at(location)
+                .last()
+                .filter(|line| self.code[line.symbol].is_unnamed())?;
+            source.unnamed_symbols.get(&enclosing.symbol).copied()
+        };
+        let mut health = Health::default();
+        let mut gathered = Vec::new();
+        for row in census
+            .rows
+            .iter()
+            .filter(|row| row.hits > 0 && self.stacks.depth(row.stack) > 0)
+        {
+            let locations = self.stacks.gather(row.stack, &mut gathered);
+            health.walks.add(
+                row.hits,
+                source.catalog.frame_pointer_walk && walk_check.is_short(locations),
+            );
+            if walk_check.hides_caller(&self.code, locations) {
+                health.hidden_callers = health.hidden_callers.saturating_add(row.hits);
+            }
+            health.deepest_stack = health.deepest_stack.max(locations.len());
+            let modules = lacking.of(row.stack, |set, locations| {
+                locations
+                    .iter()
+                    .filter_map(module_at)
+                    .fold(set, |set, module| unnamed.with(set, module))
+            });
+            unnamed.add(modules, row.hits);
+        }
+        Health {
+            unnamed: unnamed.finish(source),
+            ..health
+        }
+    }
+}
+
+fn add_count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {
+    if count > 0 {
+        let sum = counts.entry(key).or_default();
+        *sum = sum.saturating_add(count);
+    }
+}
+
+impl Summary {
+    /// The formats of the inputs, each once.
+    pub fn formats(&self) -> &[&'static str] {
+        &self.formats
+    }
+
+    /// How many events there are.
+    pub fn events(&self) -> u64 {
+        self.kinds
+            .values()
+            .fold(0, |sum, &count| sum.saturating_add(count))
+    }
+
+    /// The name of each kind of event, with how many there are.
+    pub fn event_counts(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.kinds
+            .iter()
+            .map(|(name, &count)| (name.as_str(), count))
+    }
+
+    /// The id and name of each thread, with how many events it has. One that was renamed comes once for each name.
+    pub fn thread_counts(&self) -> impl Iterator<Item = (u64, &str, u64)> {
+        self.threads
+            .iter()
+            .map(|((key, name), &count)| (key.id, name.as_str(), count))
+    }
+
+    /// The times of the first and last events, in nanoseconds on the recording's clock, if it has one.
+    pub fn time(&self) -> Option<std::ops::RangeInclusive<u64>> {
+        self.time.map(|time| time.start..=time.end)
+    }
+
+    /// How many events the recorder says that it dropped.
+    pub fn lost_events(&self) -> u64 {
+        self.lost_events
+    }
+
+    /// Whether an input ends before its recording did.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
+    /// What makes the inputs incomplete or may mislead.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    fn add(
+        &mut self,
+        source: &Source,
+        Census {
+            counts, outcome, ..
+        }: &Census,
+        health: Health,
+        shared_tids: &SharedTids,
+    ) {
+        let catalog = &source.catalog;
+        if !self.formats.contains(&source.format) {
+            self.formats.push(source.format);
+        }
+        self.time = self
+            .time
+            .into_iter()
+            .chain(counts.time.filter(|_| catalog.has_times))
+            .reduce(TimeRange::hull);
+        for (&cpu, &range) in &counts.cpus {
+            self.cpus
+                .entry(cpu)
+                .and_modify(|known| *known = known.hull(range))
+                .or_insert(range);
+        }
+        for (kind, &count) in catalog.kinds.iter().zip(&counts.kinds) {
+            add_count(&mut self.kinds, kind.name.clone(), count);
+        }
+        for (thread, &count) in catalog.threads.iter().zip(&counts.threads).skip(1) {
+            add_count(
+                &mut self.threads,
+                (
+                    shared_tids.key(*thread),
+                    catalog.strings[thread.name].to_owned(),
+                ),
+                count,
+            );
+        }
+        if let Some(latencies) = &mut self.latencies {
+            latencies.merge(&counts.latencies);
+        }
+        self.lost_events = self.lost_events.saturating_add(catalog.lost_events);
+        self.cut_stacks = self.cut_stacks.saturating_add(catalog.cut_stacks);
+        self.is_cut_short |= catalog.cut_short;
+        let wrong_builds = health
+            .unnamed
+            .iter()
+            .filter(|share| share.reason.is_mismatch())
+            .map(UnnamedShare::warning);
+        let warnings = outcome.warnings.iter().chain(&source.warnings).cloned();
+        let warnings = warnings.chain(wrong_builds);
+        self.warnings
+            .extend(warnings.map(|warning| warning.within(&source.name)));
+        self.health.merge(health);
+    }
+}

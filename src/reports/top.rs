@@ -1,0 +1,234 @@
+//! Tables of functions, with the weight in each and the weight under each.
+
+use rayon::prelude::*;
+
+use crate::analysis::counter::Sum;
+use crate::profile::{Cause, EntryId, Granularity, Matcher, Profile};
+
+/// What a row of a table stands for. Whatever is unknown is empty or 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Heading<'p> {
+    pub name: &'p str,
+    pub label: &'p str,
+    pub module: &'p str,
+    pub file: &'p str,
+    pub line: u32,
+    pub cause: Option<Cause>,
+}
+
+/// The weight in a function, and that under it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Sums {
+    pub own: Sum,
+    pub total: Sum,
+}
+
+/// One row of [`Profile::functions`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FunctionWeight<'p> {
+    heading: Heading<'p>,
+    pub(crate) row: EntryId,
+    sums: Sums,
+}
+
+impl<'p> FunctionWeight<'p> {
+    /// The function's name, which its namesakes have too.
+    pub fn name(&self) -> &'p str {
+        self.heading.name
+    }
+
+    /// What to show people: the name as a programmer would write it, with the least that tells it from its namesakes.
+    pub fn label(&self) -> &'p str {
+        self.heading.label
+    }
+
+    /// The name of the binary that it is in, if that is known.
+    pub fn module(&self) -> Option<&'p str> {
+        Some(self.heading.module).filter(|module| !module.is_empty())
+    }
+
+    /// The source file that declares it, if that is known.
+    pub fn file(&self) -> Option<&'p str> {
+        Some(self.heading.file).filter(|file| !file.is_empty())
+    }
+
+    /// The line that declares it or, in a table of lines, the row's own.
+    pub fn line(&self) -> Option<u32> {
+        Some(self.heading.line).filter(|&line| line > 0)
+    }
+
+    /// In a table by cause, what the time went on, such as `mutex`, `sleep` or `disk`.
+    pub fn cause(&self) -> Option<&'static str> {
+        self.heading.cause.map(Cause::name)
+    }
+
+    /// The weight of the stacks in which it is the innermost function.
+    pub fn self_weight(&self) -> u64 {
+        self.sums.own.weight
+    }
+
+    /// The weight of the stacks that it is in, each counted once however often it recurs.
+    pub fn total_weight(&self) -> u64 {
+        self.sums.total.weight
+    }
+}
+
+/// Which frames of a stack a table counts.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Relation<'a> {
+    All,
+    /// Those that one of these rows calls directly. Its own time gets the row `[self]`.
+    CalledBy(&'a [EntryId]),
+    /// Those that call one of these rows directly. Where nothing does, the row is `[root]`.
+    Calling(&'a [EntryId]),
+}
+
+impl Profile {
+    /// Every function, by falling self weight.
+    pub fn functions(&self) -> Vec<FunctionWeight<'_>> {
+        self.table(&self.counted(), Relation::All)
+    }
+
+    /// The rows that the user means by `name`.
+    pub(crate) fn rows_called(&self, name: &str) -> Vec<EntryId> {
+        let entries = &self.tables.entries;
+        let mut named = Matcher {
+            code: &self.tables.code,
+            entries,
+        }
+        .called(name);
+        named.retain(|&id| entries.spelling.has_functions() || entries.name(id) == name);
+        let is_shown = self.shown_rows();
+        let mut rows: Vec<_> = named.into_iter().map(|id| entries.facts(id).row).collect();
+        rows.retain(|row| is_shown[row.index()]);
+        rows.sort_unstable();
+        rows.dedup();
+        rows
+    }
+
+    pub(crate) fn heading(&self, row: EntryId) -> Heading<'_> {
+        let code = &self.tables.code;
+        let entries = &self.tables.entries;
+        let mut heading = Heading {
+            name: self.name(row),
+            label: self.label(row),
+            cause: entries.cause(row),
+            ..Heading::default()
+        };
+        let Some(frame) = entries.frame(row) else {
+            return heading;
+        };
+        let identity = code[frame.function];
+        let granularity = entries.spelling.granularity;
+        if granularity != Granularity::File {
+            heading.module = &code.strings[identity.home];
+        }
+        if entries.spelling.has_functions() {
+            heading.file = &code.strings[code.details(frame.function).file];
+            heading.line = if entries.spelling.keeps_line() {
+                frame.line
+            } else {
+                identity.declared.line
+            };
+        }
+        if entries.spelling.keeps_file() && granularity != Granularity::Module {
+            heading.file = &code.strings[frame.file];
+        }
+        heading
+    }
+
+    /// The functions in `samples`, by falling self weight, then total weight, then name.
+    pub(crate) fn table(&self, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionWeight<'_>> {
+        let extra = if matches!(relation, Relation::Calling(_)) {
+            "[root]"
+        } else {
+            "[self]"
+        };
+        let weighed = |(row, sums): (EntryId, Sums)| {
+            let is_extra = row.index() == self.tables.entries.len();
+            let heading = if is_extra {
+                Heading {
+                    name: extra,
+                    label: extra,
+                    ..Heading::default()
+                }
+            } else {
+                self.heading(row)
+            };
+            FunctionWeight { heading, row, sums }
+        };
+        let sums = (0..)
+            .map(EntryId)
+            .zip(self.function_sums(samples, relation));
+        let mut rows: Vec<_> = sums
+            .filter(|(_, sums)| sums.total != Sum::default())
+            .map(weighed)
+            .collect();
+        let order =
+            |row: &FunctionWeight<'_>| std::cmp::Reverse((row.self_weight(), row.total_weight()));
+        rows.sort_by(|a, b| (order(a), a.name(), a.label()).cmp(&(order(b), b.name(), b.label())));
+        rows
+    }
+
+    /// By entry, and then once more for the extra row of a relation.
+    pub(crate) fn function_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
+        const WORTH_A_THREAD: usize = 1 << 14;
+        if samples.len() < 2 * WORTH_A_THREAD {
+            return self.part_of_sums(samples, relation);
+        }
+        let parts = samples.par_chunks(
+            samples
+                .len()
+                .div_ceil(rayon::current_num_threads())
+                .max(WORTH_A_THREAD),
+        );
+        let add = |mut all: Vec<Sums>, part: Vec<Sums>| {
+            for (sums, more) in all.iter_mut().zip(part) {
+                sums.own += more.own;
+                sums.total += more.total;
+            }
+            all
+        };
+        parts
+            .map(|part| self.part_of_sums(part, relation))
+            .reduce_with(add)
+            .unwrap_or_default()
+    }
+
+    fn part_of_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
+        let extra = EntryId(self.tables.entries.len() as u32);
+        let mut all = vec![Sums::default(); extra.index() + 1];
+        let mut counted_in = vec![u32::MAX; all.len()];
+        let mut rows = Vec::new();
+        for (at, &index) in samples.iter().enumerate() {
+            self.expect(&samples[at..]);
+            let sum = self.sample(index).sum();
+            let stack = self.tables.gather_rows(self.sample(index).stack, &mut rows);
+            // Frames come innermost first, so a function is innermost, if at all, the first time that it is seen.
+            let mut count = |row: EntryId, is_innermost: bool| {
+                if std::mem::replace(&mut counted_in[row.index()], index) != index {
+                    all[row.index()].total += sum;
+                    if is_innermost {
+                        all[row.index()].own += sum;
+                    }
+                }
+            };
+            for (at, &row) in stack.iter().enumerate() {
+                match relation {
+                    Relation::All => count(row, at == 0),
+                    Relation::CalledBy(callers) if callers.contains(&row) => {
+                        count(
+                            at.checked_sub(1).map_or(extra, |inner| stack[inner]),
+                            at <= 1,
+                        );
+                    }
+                    Relation::Calling(callees) if callees.contains(&row) => {
+                        count(stack.get(at + 1).copied().unwrap_or(extra), at == 0);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,311 @@
+//! Each lock that threads waited for, with who waited and who let go of it.
+
+use std::cmp::Reverse;
+
+use crate::analysis::counter::Sum;
+use crate::analysis::{Linking, Times};
+use crate::diagnostics::{AnalysisNotice, Result};
+use crate::model::{Lock, LockId, Map, Weight, base_name};
+use crate::profile::build::assemble::{Assembled, Origin};
+use crate::profile::build::joins::Halves;
+use crate::profile::frames::classifier::Insight;
+use crate::profile::frames::wait_reasons::Cause;
+use crate::profile::{Entries, EntryId, Profile, View};
+use crate::recording::Recording;
+
+pub(crate) struct LockReport {
+    /// Mutexes first, and within a kind by falling wait.
+    pub locks: Vec<LockWaits>,
+    /// It has the frames' names, and the warnings.
+    pub profile: Profile,
+}
+
+pub(crate) struct LockWaits {
+    /// Its symbol if it is a global, else its address, else where it is taken.
+    pub name: String,
+    pub symbol: Option<String>,
+    pub address: Option<u64>,
+    pub pid: Option<u32>,
+    pub cause: Cause,
+    pub sum: Sum,
+    pub longest: u64,
+    /// How many waits were still going on at the end of the recording.
+    pub unended: u64,
+    /// Both by falling wait.
+    pub waiters: Vec<Party>,
+    pub releasers: Vec<Party>,
+}
+
+/// One stack that waited for a lock, or that ended waits for it.
+#[derive(Clone)]
+pub(crate) struct Party {
+    /// Innermost first.
+    pub frames: Vec<EntryId>,
+    /// Where the user's own code begins in them.
+    pub own: Option<usize>,
+    /// For a releaser, the frame that says who it was.
+    pub woken_by: Option<EntryId>,
+    pub sum: Sum,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Known {
+        source: usize,
+        pid: Option<u32>,
+        address: u64,
+    },
+    TakenAt {
+        cause: Cause,
+        frame: Option<EntryId>,
+    },
+}
+
+#[derive(Default)]
+struct Tally {
+    sum: Sum,
+    longest: u64,
+    unended: u64,
+    /// The first that was seen of those that share its key.
+    lock: LockId,
+    causes: std::collections::BTreeMap<Cause, u64>,
+    waiters: Parties,
+    releasers: Parties,
+}
+
+/// In order of first appearance.
+#[derive(Default)]
+struct Parties {
+    all: Vec<Party>,
+    places: Map<(Vec<EntryId>, Option<EntryId>), usize>,
+}
+
+/// The part of a stack that is worth seeing: the user's code, and the one function that it called.
+struct Trimmed<'p> {
+    frames: &'p [EntryId],
+    own: Option<usize>,
+}
+
+impl<'p> Trimmed<'p> {
+    fn of(frames: &'p [EntryId], entries: &Entries, insight: &mut Insight<'_>) -> Self {
+        let functions = frames
+            .iter()
+            .map(|&id| entries.frame(id).map(|frame| frame.function));
+        let Some(own) = insight.own_frame(functions.clone()) else {
+            return Self { frames, own: None };
+        };
+        let outer = insight.own_frame(functions.rev()).unwrap_or(0);
+        let inner = own.saturating_sub(1);
+        Self {
+            frames: &frames[inner..frames.len() - outer],
+            own: Some(own - inner),
+        }
+    }
+}
+
+impl Parties {
+    fn add(&mut self, Trimmed { frames, own }: Trimmed<'_>, woken_by: Option<EntryId>, sum: Sum) {
+        let place = *self
+            .places
+            .entry((frames[own.unwrap_or(0)..].to_vec(), woken_by))
+            .or_insert(self.all.len());
+        if place == self.all.len() {
+            self.all.push(Party {
+                frames: frames.to_vec(),
+                own,
+                woken_by,
+                sum: Sum::default(),
+            });
+        }
+        self.all[place].sum += sum;
+    }
+
+    fn sorted(mut self) -> Vec<Party> {
+        self.all.sort_by_key(|party| Reverse(party.sum));
+        self.all
+    }
+}
+
+impl LockReport {
+    /// A party as its thread, its place in the user's code, and the nearest callers of that.
+    pub fn whereabouts(&self, party: &Party) -> String {
+        const CALLERS: usize = 3;
+        let mut parts = Vec::from_iter(self.waker_of(party).map(|waker| format!("by {waker}")));
+        if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
+            parts.push(format!("in {}", self.with_line(own)));
+            parts.extend(
+                callers
+                    .iter()
+                    .take(CALLERS)
+                    .map(|&caller| format!("<- {}", self.profile.label_with_module(caller))),
+            );
+        }
+        if parts.is_empty() {
+            "with no backtrace".to_owned()
+        } else {
+            parts.join(" ")
+        }
+    }
+
+    /// The module of a frame's function, if that is known.
+    pub fn module_of(&self, frame: EntryId) -> Option<&str> {
+        Some(self.profile.heading(frame).module).filter(|module| !module.is_empty())
+    }
+
+    fn with_line(&self, frame: EntryId) -> String {
+        let label = self.profile.label_with_module(frame);
+        match self
+            .profile
+            .place_of(frame)
+            .filter(|place| !label.contains(&format!(":{}", place.line)))
+        {
+            Some(place) => format!("{label} {}:{}", base_name(place.file), place.line),
+            None => label.into_owned(),
+        }
+    }
+
+    pub fn waker_of(&self, party: &Party) -> Option<&str> {
+        self.profile
+            .name(party.woken_by?)
+            .strip_prefix("[woken by ")?
+            .strip_suffix(']')
+    }
+}
+
+impl View {
+    /// The view that [`Recording::locks`] takes.
+    pub(crate) fn for_locks(self) -> Self {
+        let mut view = self.weight(Weight::Lock).with_places();
+        view.events.detail.linking = Linking {
+            wakers: true,
+            locks: true,
+            causes: false,
+        };
+        view.events.detail.times = Times::Summed;
+        view
+    }
+}
+
+impl Recording {
+    pub(crate) fn locks(&self, view: &View) -> Result<LockReport> {
+        let answers = self.answer_each(view)?;
+        let Assembled {
+            mut profile,
+            origins,
+        } = self.profile_of(view, &answers)?;
+        let entries = &profile.tables.entries;
+        let mut insight = Insight::new(self);
+        let mut keys = Vec::new();
+        let mut tallies: Map<Key, Tally> = Map::default();
+        for (sample, &Origin { source, row }) in profile.series.samples.iter().zip(&origins) {
+            let linked = answers[source].weighed.links[row];
+            let stack = profile.tables.stack(sample.stack);
+            let halves = Halves::of(entries, &stack);
+            let cause = halves.cause.unwrap_or(Cause::Futex);
+            let waiter = Trimmed::of(halves.waiter, entries, &mut insight);
+            let used = linked.link.lock.map(|used| used.lock);
+            let key = match used.map(|lock| self.sources[source].catalog.locks.all[lock.index()]) {
+                Some(Lock { pid, address, .. }) => {
+                    // One of glibc's conditions is waited on at two neighbouring words in turn.
+                    let has_two_words = halves
+                        .waiter
+                        .iter()
+                        .any(|&frame| entries.name(frame).contains("pthread_cond"));
+                    let is_pair = has_two_words && cause == Cause::Condition;
+                    Key::Known {
+                        source,
+                        pid,
+                        address: if is_pair { address & !7 } else { address },
+                    }
+                }
+                None => Key::TakenAt {
+                    cause,
+                    frame: waiter.own.map(|at| waiter.frames[at]),
+                },
+            };
+            let tally = tallies.entry(key).or_insert_with(|| {
+                keys.push(key);
+                Tally {
+                    lock: used.unwrap_or_default(),
+                    ..Tally::default()
+                }
+            });
+            tally.sum += sample.sum();
+            tally.longest = tally.longest.max(linked.longest);
+            tally.unended += if linked.link.is_unended {
+                sample.hits
+            } else {
+                0
+            };
+            *tally.causes.entry(cause).or_default() += sample.weight;
+            tally.waiters.add(waiter, None, sample.sum());
+            if linked.link.waker.is_some() {
+                tally.releasers.add(
+                    Trimmed::of(halves.waker, entries, &mut insight),
+                    halves.woken_by,
+                    sample.sum(),
+                );
+            }
+        }
+        let described = keys
+            .iter()
+            .filter_map(|key| Some(self.describe_lock(&profile, *key, tallies.remove(key)?)));
+        let mut locks: Vec<_> = described.collect();
+        locks.sort_by_key(|lock| (place_in_report(lock.cause), Reverse(lock.sum)));
+        if !locks.is_empty() && locks.iter().all(|lock| lock.address.is_none()) {
+            profile
+                .warnings
+                .push(AnalysisNotice::NoLockAddresses.into());
+        }
+        Ok(LockReport { locks, profile })
+    }
+
+    fn describe_lock(&self, profile: &Profile, key: Key, tally: Tally) -> LockWaits {
+        let telling = tally
+            .causes
+            .iter()
+            .max_by_key(|&(&cause, &weight)| (cause != Cause::Futex, weight));
+        let mut lock = LockWaits {
+            name: String::new(),
+            symbol: None,
+            address: None,
+            pid: None,
+            cause: telling.map_or(Cause::Futex, |(&cause, _)| cause),
+            sum: tally.sum,
+            longest: tally.longest,
+            unended: tally.unended,
+            waiters: tally.waiters.sorted(),
+            releasers: tally.releasers.sorted(),
+        };
+        match key {
+            Key::Known { source, .. } => {
+                let source = &self.sources[source];
+                let known = source.catalog.locks.all[tally.lock.index()];
+                lock.symbol = source.lock_names[tally.lock.index()].clone();
+                lock.name = lock
+                    .symbol
+                    .clone()
+                    .unwrap_or_else(|| format!("{:#x}", known.address));
+                lock.address = Some(known.address);
+                lock.pid = known.pid;
+            }
+            Key::TakenAt { frame, .. } => {
+                lock.name = format!(
+                    "[taken in {}]",
+                    frame.map_or("unknown code", |frame| profile.label(frame))
+                );
+            }
+        }
+        lock
+    }
+}
+
+/// Time on a mutex is lost, while time on a condition is as a rule a thread with nothing to do.
+fn place_in_report(cause: Cause) -> u8 {
+    match cause {
+        Cause::Mutex => 0,
+        Cause::Futex => 1,
+        Cause::Condition => 2,
+        _ => 3,
+    }
+}

@@ -1,0 +1,5 @@
+//! Who held whom up: contended locks, the critical path, and the tree of processes.
+
+pub(crate) mod critical_digest;
+pub(crate) mod locks;
+pub(crate) mod processes;

@@ -1,0 +1,337 @@
+//! The tree of processes, with the time that each took and how many ran at once.
+
+use crate::analysis::{Bins, Schedule, Track, TrackId, time_on_cpu};
+use crate::diagnostics::{AnalysisNotice, Emptiness, Error, Lack, Result, Warning};
+use crate::model::{Catalog, Map, Recorder, TimeRange, base_name, limits};
+use crate::profile::View;
+use crate::recording::Recording;
+
+pub(crate) struct Processes {
+    /// Each parent before its children, and those in the order of their starts.
+    pub all: Vec<Process>,
+    pub extent: TimeRange,
+    pub bins: Bins,
+    /// By bin, the nanoseconds that threads ran. Empty if the input cannot tell.
+    pub busy: Vec<u64>,
+    pub warnings: Vec<Warning>,
+    pub why_empty: Option<String>,
+}
+
+pub(crate) struct Process {
+    /// Where the input has no processes, each thread stands for one.
+    pub pid: u64,
+    pub parent: Option<u64>,
+    pub is_address: bool,
+    pub depth: usize,
+    /// Its command line, or else its name.
+    pub command: String,
+    pub threads: usize,
+    pub time: TimeRange,
+    pub cpu: Option<u64>,
+    /// By bin, from that of its start, the nanoseconds that its threads ran.
+    pub busy: Vec<u64>,
+}
+
+/// The tracks of one process.
+struct Family {
+    /// In the order in which they were first seen.
+    tracks: Vec<TrackId>,
+    parent: Option<usize>,
+}
+
+impl Recording {
+    /// `view` must be one for a critical path. Time is divided into at most `bins`.
+    pub(crate) fn processes(&self, view: &View, bins: u64) -> Result<Processes> {
+        if view.events.filter.picks_calls() {
+            return Err(Error::usage(
+                "-t, --where, --pair and --slower-than pick events, and do not apply to processes",
+            ));
+        }
+        let answers = self.answer_each(view)?;
+        let answer = &answers[0];
+        let source = &self.sources[0];
+        let catalog = &source.catalog;
+        let schedule = answer
+            .schedule
+            .as_ref()
+            .ok_or_else(crate::recording::not_retained)?;
+        let mut report = Processes::of(schedule, catalog, Bins::at_most(bins, schedule.extent));
+        if report.cpu() == Some(u64::MAX) {
+            return Err(limits::too_heavy().within(&source.name));
+        }
+        let mut warnings = answer.outcome.warnings.clone();
+        if !schedule.has_switches && !report.busy.is_empty() {
+            warnings.push(AnalysisNotice::SampledCpuTime.into());
+        }
+        report.warnings = warnings
+            .into_iter()
+            .map(|warning| warning.within(&source.name))
+            .collect();
+        if report.all.is_empty() {
+            let lacking = Emptiness::Lacks(Lack::Lives, catalog.conventions.recorder);
+            report.why_empty = Some(answer.outcome.explain_emptiness(&source.name, &lacking));
+        }
+        Ok(report)
+    }
+}
+
+impl Processes {
+    fn of(schedule: &Schedule, catalog: &Catalog, bins: Bins) -> Self {
+        let families = if catalog.has_times {
+            families(schedule, catalog)
+        } else {
+            Vec::new()
+        };
+        let mut children = vec![Vec::new(); families.len()];
+        let mut to_visit = Vec::new();
+        let mut by_start: Vec<_> = (0..families.len()).collect();
+        by_start.sort_by_key(|&index| schedule[families[index].tracks[0]].start());
+        for index in by_start.into_iter().rev() {
+            match families[index].parent {
+                Some(parent) => children[parent].push(index),
+                None => to_visit.push(Visit {
+                    family: index,
+                    depth: 0,
+                }),
+            }
+        }
+        let has_ticks = schedule
+            .tracks
+            .iter()
+            .flat_map(|track| track.ticks.first())
+            .any(|tick| {
+                let kind = &catalog[tick.spot.kind];
+                time_on_cpu(kind, 1).is_some() && !kind.answers_to("wall-clock")
+            });
+        let measure = Measure {
+            schedule,
+            catalog,
+            bins,
+            knows_cpu: schedule.has_switches || has_ticks,
+        };
+        let mut all = Vec::new();
+        while let Some(Visit { family, depth }) = to_visit.pop() {
+            let parent = families[family]
+                .parent
+                .map(|parent| id_of(catalog, &schedule[families[parent].tracks[0]]));
+            let shown = measure.process(&families[family]).map(|process| Process {
+                depth,
+                parent,
+                ..process
+            });
+            let depth = depth + usize::from(shown.is_some());
+            to_visit.extend(
+                children[family]
+                    .iter()
+                    .map(|&family| Visit { family, depth }),
+            );
+            all.extend(shown);
+        }
+        let mut busy = vec![0u64; if measure.knows_cpu { bins.count } else { 0 }];
+        for process in &all {
+            let from_start = busy.iter_mut().skip(bins.index(process.time.start));
+            for (sum, &part) in from_start.zip(&process.busy) {
+                *sum = sum.saturating_add(part);
+            }
+        }
+        Self {
+            all,
+            extent: schedule.extent,
+            bins,
+            busy,
+            warnings: Vec::new(),
+            why_empty: None,
+        }
+    }
+
+    /// The `count` that lived longest, in the order of the tree.
+    pub fn longest_lived(&self, count: usize) -> Vec<&Process> {
+        let mut places: Vec<_> = (0..self.all.len()).collect();
+        places.sort_by_key(|&place| std::cmp::Reverse(self.all[place].time.length()));
+        places.truncate(count);
+        places.sort_unstable();
+        places.into_iter().map(|place| &self.all[place]).collect()
+    }
+
+    pub fn busiest(&self) -> Option<&Process> {
+        self.all
+            .iter()
+            .filter(|process| process.cpu.is_some())
+            .max_by_key(|process| process.cpu)
+    }
+
+    pub fn cpu(&self) -> Option<u64> {
+        self.all
+            .iter()
+            .try_fold(0u64, |sum, process| Some(sum.saturating_add(process.cpu?)))
+    }
+}
+
+struct Visit {
+    family: usize,
+    depth: usize,
+}
+
+fn id_of(catalog: &Catalog, track: &Track) -> u64 {
+    let thread = catalog[track.thread];
+    thread.pid.map_or(thread.id, u64::from)
+}
+
+/// A parent's track is older than its child's, so a parent comes before its children.
+fn families(schedule: &Schedule, catalog: &Catalog) -> Vec<Family> {
+    let mut families: Vec<Family> = Vec::new();
+    let mut by_pid: Map<u64, usize> = Map::default();
+    let mut by_track = Vec::new();
+    for (id, track) in (0..).map(TrackId).zip(&schedule.tracks) {
+        let pid = id_of(catalog, track);
+        let is_new_process = track.birth.is_some() && catalog[track.thread].id == pid;
+        let family = by_pid
+            .get(&pid)
+            .copied()
+            .filter(|_| !is_new_process)
+            .unwrap_or_else(|| {
+                families.push(Family {
+                    tracks: Vec::new(),
+                    parent: track.birth.map(|birth| by_track[birth.parent.index()]),
+                });
+                families.len() - 1
+            });
+        by_pid.insert(pid, family);
+        by_track.push(family);
+        families[family].tracks.push(id);
+    }
+    families
+}
+
+struct Measure<'a> {
+    schedule: &'a Schedule,
+    catalog: &'a Catalog,
+    bins: Bins,
+    knows_cpu: bool,
+}
+
+impl Measure<'_> {
+    /// `None` if none of its threads is picked and alive in the slice.
+    fn process(&self, family: &Family) -> Option<Process> {
+        let Self {
+            schedule,
+            catalog,
+            bins,
+            ..
+        } = *self;
+        let all = || family.tracks.iter().map(|&id| &schedule[id]);
+        let life = |track: &Track| {
+            let end = if track.has_ended || !self.knows_ends() {
+                track.seen.end
+            } else {
+                schedule.extent.end
+            };
+            schedule.extent.clip(TimeRange {
+                start: track.start(),
+                end,
+            })
+        };
+        let tracks: Vec<_> = all()
+            .filter(|track| track.is_picked && life(track).is_some())
+            .collect();
+        let time = tracks
+            .iter()
+            .filter_map(|track| life(track))
+            .reduce(TimeRange::hull)?;
+        let first_bin = bins.index(time.start);
+        let mut busy = vec![
+            0u64;
+            if self.knows_cpu {
+                bins.index(time.end) - first_bin + 1
+            } else {
+                0
+            }
+        ];
+        for track in tracks.iter().filter(|_| self.knows_cpu) {
+            self.share_cpu(track, time, |bin, nanoseconds| {
+                let sum = &mut busy[bin - first_bin];
+                *sum = sum.saturating_add(nanoseconds);
+            });
+        }
+        let pid = id_of(catalog, tracks[0]);
+        let main = all()
+            .find(|track| catalog[track.thread].id == pid)
+            .unwrap_or(tracks[0])
+            .thread;
+        let command_line = catalog[main]
+            .pid
+            .and_then(|pid| catalog.host.command_line(pid));
+        Some(Process {
+            pid,
+            parent: None,
+            is_address: catalog.conventions.recorder == Recorder::Osv,
+            depth: 0,
+            command: command_line.unwrap_or_else(|| catalog.thread_name(main).to_owned()),
+            threads: tracks.len(),
+            time,
+            cpu: self
+                .knows_cpu
+                .then(|| busy.iter().copied().fold(0, u64::saturating_add)),
+            busy,
+        })
+    }
+
+    /// Whether a thread that was not seen to end can be taken to have lived on.
+    fn knows_ends(&self) -> bool {
+        self.schedule.has_switches || self.schedule.has_ends
+    }
+
+    fn share_cpu(&self, track: &Track, time: TimeRange, mut give: impl FnMut(usize, u64)) {
+        if self.schedule.has_switches {
+            for run in track
+                .runs(self.schedule.extent.end)
+                .filter_map(|run| time.clip(run))
+            {
+                self.bins.share(run.start, run.length(), true, &mut give);
+            }
+            return;
+        }
+        for tick in track
+            .ticks
+            .iter()
+            .filter(|tick| time.start <= tick.time && tick.time <= time.end)
+        {
+            give(
+                self.bins.index(tick.time),
+                time_on_cpu(&self.catalog[tick.spot.kind], tick.period).unwrap_or(0),
+            );
+        }
+    }
+}
+
+/// A command line that fits a column. Of a long one, the names of files are what tell it from its like.
+pub fn brief_command(command: &str) -> String {
+    const COMMAND_WIDTH: usize = 60;
+    let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
+    let mut text = format!("{} {arguments}", base_name(program))
+        .trim_end()
+        .to_owned();
+    if text.chars().count() > COMMAND_WIDTH {
+        let is_file = |word: &&str| {
+            !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=')
+        };
+        let mut files: Vec<&str> = Vec::new();
+        for name in arguments
+            .split(' ')
+            .filter(is_file)
+            .map(base_name)
+            .take(COMMAND_WIDTH)
+        {
+            if !files.contains(&name) {
+                files.push(name);
+            }
+        }
+        if !files.is_empty() {
+            text = format!("{} ... {}", base_name(program), files.join(" "));
+        }
+    }
+    match text.char_indices().nth(COMMAND_WIDTH) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}

@@ -1,0 +1,258 @@
+//! `jit-PID.dump`, in which a runtime logs each function that it generates or moves, with its code and its lines.
+//!
+//! A frame in such code has the offset of its instruction in this file, which stays the same wherever the code goes.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::input::formats::perf::Words;
+use crate::input::{JitLog, Placement};
+use crate::model::{AttachmentKind, Host, Map, Module, base_name};
+use crate::symbols::mapped::Bytes;
+use crate::symbols::{NameOptions, Place};
+
+const MAGIC: u32 = 0x4a69_5444;
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const LINES: u32 = 2;
+/// The flag which says that times are the processor's own counter.
+const HAS_COUNTER_TIMES: u64 = 1;
+/// perf puts code behind an ELF header of this size, for which V8 and LLVM allow in the addresses of their lines.
+const ELF_HEADER: u64 = 0x40;
+
+struct Function {
+    /// In the file.
+    code: Range<u64>,
+    name: Range<usize>,
+    /// Its part of the dump's `lines`, by rising offset.
+    lines: Range<usize>,
+}
+
+struct Line {
+    /// From the start of the function.
+    offset: u64,
+    number: u32,
+    file: Range<usize>,
+}
+
+pub struct JitDump {
+    pub bytes: Bytes,
+    /// In the order of the file.
+    functions: Vec<Function>,
+    lines: Vec<Line>,
+    line_shift: u64,
+    pub log: JitLog,
+}
+
+/// The state of a pass over the records.
+#[derive(Default)]
+struct Parser {
+    functions: Vec<Function>,
+    lines: Vec<Line>,
+    placements: Vec<Placement>,
+    /// By address, the lines of code that has yet to be loaded there.
+    announced: Map<u64, Range<usize>>,
+    /// By the runtime's number for it, where a function's code is in the file.
+    offsets: Map<u64, u64>,
+}
+
+/// The rest of one record.
+struct Body<'a> {
+    words: Words<'a>,
+    /// Where in the file it ends.
+    end: usize,
+}
+
+impl Body<'_> {
+    fn position(&self) -> usize {
+        self.end - self.words.0.len()
+    }
+
+    fn text(&mut self) -> Option<Range<usize>> {
+        let start = self.position();
+        let length = memchr::memchr(0, self.words.0)?;
+        self.words
+            .items(length as u64 + 1, 1)
+            .map(|_| start..start + length)
+    }
+}
+
+impl Parser {
+    fn record(&mut self, kind: u32, time: u64, mut body: Body<'_>) -> Option<()> {
+        if kind == LINES {
+            let first = self.lines.len();
+            // Node 20 writes freed memory for the file names of some code, zeros and all.
+            if self.add_lines(body).is_none() {
+                self.lines.truncate(first);
+            }
+            return Some(());
+        }
+        if kind != LOAD && kind != MOVE {
+            return Some(());
+        }
+        // The pid, the thread and an address that is not used; in a move, the old address too.
+        body.words.items(if kind == LOAD { 2 } else { 3 }, 8)?;
+        let start = body.words.u64()?;
+        let size = body.words.u64()?;
+        let number = body.words.u64()?;
+        if kind == LOAD {
+            let name = body.text()?;
+            let offset = body.position() as u64;
+            body.words.items(size, 1)?;
+            let lines = self.announced.remove(&start).unwrap_or_default();
+            self.functions.push(Function {
+                code: offset..offset + size,
+                name,
+                lines,
+            });
+            self.offsets.insert(number, offset);
+        }
+        if let Some(&offset) = self.offsets.get(&number) {
+            self.placements.push(Placement {
+                time,
+                addresses: start..start.saturating_add(size),
+                offset,
+            });
+        }
+        Some(())
+    }
+
+    fn add_lines(&mut self, mut body: Body<'_>) -> Option<()> {
+        let start = body.words.u64()?;
+        let first = self.lines.len();
+        let mut file = 0..0;
+        for _ in 0..body.words.u64()? {
+            let offset = body.words.u64()?.wrapping_sub(start);
+            let number = body.words.u32()?;
+            let _column = body.words.u32()?;
+            let is_same_file = body.words.0.starts_with(b"\xff\0");
+            let name = body.words.0;
+            let named = body.text()?;
+            let is_text = str::from_utf8(&name[..named.len()])
+                .is_ok_and(|name| !name.contains(char::is_control));
+            if !is_same_file && !is_text {
+                return None;
+            }
+            file = if is_same_file { file } else { named };
+            self.lines.push(Line {
+                offset,
+                number,
+                file: file.clone(),
+            });
+        }
+        // All that may be left is padding.
+        if body.words.0.len() > 8 {
+            return None;
+        }
+        self.lines[first..].sort_by_key(|line| line.offset);
+        self.announced.insert(start, first..self.lines.len());
+        Some(())
+    }
+}
+
+impl JitDump {
+    /// The dump that process `pid` mapped as `module`.
+    pub fn find(
+        options: &NameOptions,
+        host: &Host,
+        recording: Option<&Path>,
+        module: &Module,
+        pid: u32,
+    ) -> Option<Self> {
+        if let Some(bytes) = host.attached(pid, AttachmentKind::JitDump) {
+            return Self::parse(bytes.to_vec().into());
+        }
+        let path = module.file_path();
+        let name = base_name(path);
+        let mut paths: Vec<PathBuf> = options
+            .directories
+            .iter()
+            .map(|folder| folder.join(name))
+            .collect();
+        paths.push(options.rooted(path));
+        paths.extend(recording.map(|recording| recording.with_file_name(name)));
+        paths.extend(
+            options
+                .symfs
+                .is_none()
+                .then(|| format!("/proc/{pid}/root{path}").into()),
+        );
+        paths
+            .iter()
+            .find_map(|path| Self::parse(options.read(path).ok()?))
+    }
+
+    /// Takes the records before any damage, since a runtime that is killed leaves half of one.
+    fn parse(bytes: Bytes) -> Option<Self> {
+        let mut header = Words(&bytes);
+        header.u32().filter(|&magic| magic == MAGIC)?;
+        let _version = header.u32()?;
+        let mut position = header.u32()? as usize;
+        // The processor, padding, the pid, and a time that runtimes do not agree on.
+        header.items(20, 1)?;
+        let has_counter_times = header.u64()? & HAS_COUNTER_TIMES != 0;
+        let mut parser = Parser::default();
+        let mut next = || {
+            let mut words = Words(bytes.get(position..)?);
+            let kind = words.u32()?;
+            let size = words.u32()?;
+            let time = words.u64()?;
+            let words = Words(words.items(size.checked_sub(16)?.into(), 1)?);
+            position += size as usize;
+            parser.record(
+                kind,
+                time,
+                Body {
+                    words,
+                    end: position,
+                },
+            )
+        };
+        while next().is_some() {}
+        let Parser {
+            functions,
+            lines,
+            placements,
+            ..
+        } = parser;
+        let line_shift = if lines.iter().all(|line| line.offset >= ELF_HEADER) {
+            ELF_HEADER
+        } else {
+            0
+        };
+        Some(Self {
+            bytes,
+            functions,
+            lines,
+            line_shift,
+            log: JitLog {
+                placements,
+                has_counter_times,
+            },
+        })
+    }
+
+    /// What is at an offset in the file.
+    pub fn place(&self, offset: u64) -> Option<Place> {
+        let text =
+            |range: &Range<usize>| String::from_utf8_lossy(&self.bytes[range.clone()]).into_owned();
+        let earlier = &self.functions[..self
+            .functions
+            .partition_point(|function| function.code.start <= offset)];
+        let function = earlier
+            .last()
+            .filter(|function| function.code.contains(&offset))?;
+        let mut place = Place {
+            name: text(&function.name),
+            ..Place::default()
+        };
+        let lines = &self.lines[function.lines.clone()];
+        let reached = lines
+            .partition_point(|line| line.offset - self.line_shift <= offset - function.code.start);
+        if let Some(line) = lines[..reached].last() {
+            place.file = text(&line.file);
+            place.line = line.number;
+        }
+        Some(place)
+    }
+}

@@ -1,0 +1,299 @@
+//! What is around every pane: the title, the timeline, the tabs, the details and the hints.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget, Wrap};
+
+use super::Explorer;
+use super::flame::Frame;
+use super::names::elided;
+use super::position::{Pane, Selection};
+use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
+use crate::diagnostics::{Warning, counted};
+use crate::model::{Slice, base_name};
+use crate::render::annotate::summary;
+use crate::render::text::{clean, percent, quantity_with_unit};
+use crate::ui::command_line::CommandLine;
+
+const LEAST_WIDTH: u16 = 30;
+const LEAST_HEIGHT: u16 = 8;
+
+#[derive(Default)]
+pub struct Areas {
+    pub timeline: Rect,
+    /// The timeline was drawn before its heights were known.
+    pub lacks_heights: bool,
+    /// In the order of [`Pane::ALL`].
+    pub tabs: Vec<Rect>,
+    pub body: Rect,
+    pub frames: Vec<Frame>,
+    /// The rows of an open list of choices.
+    pub options: Rect,
+}
+
+impl Explorer<'_> {
+    pub(super) fn draw_all(&mut self, buffer: &mut Buffer) {
+        let area = buffer.area;
+        if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
+            self.areas = Areas::default();
+            return Paragraph::new("The window is too small; q quits")
+                .wrap(Wrap { trim: true })
+                .render(area, buffer);
+        }
+        let strip = match area.height {
+            _ if self.figures.timeline.is_none() => 0,
+            ..16 => 0,
+            16..24 => 2,
+            _ => 3,
+        };
+        let [one, rest] = [Constraint::Length(1), Constraint::Fill(1)];
+        let [title, timeline, tabs, body, details, hints] =
+            Layout::vertical([one, Constraint::Length(strip), one, rest, one, one]).areas(area);
+        self.areas.timeline = timeline;
+        self.areas.body = body;
+        self.areas.lacks_heights = self
+            .figures
+            .timeline
+            .as_ref()
+            .is_some_and(|strip| !strip.has_heights());
+        self.draw_title(title, buffer);
+        if let Some(strip) = self
+            .figures
+            .timeline
+            .as_ref()
+            .filter(|_| !timeline.is_empty())
+        {
+            let range = self
+                .drag
+                .map_or(strip.range(self.position.selection.slice), |drag| {
+                    drag.range(strip, timeline)
+                });
+            strip.draw(range, timeline, self.theme, buffer);
+        }
+        self.draw_tabs(tabs, buffer);
+        match self.why_nothing() {
+            Some(reason) => Paragraph::new(reason)
+                .wrap(Wrap { trim: true })
+                .render(body, buffer),
+            None if self.position.pane == Pane::Flame => self.draw_flame(body, buffer),
+            None => self.draw_list(body, buffer),
+        }
+        buffer.set_line(
+            details.x,
+            details.y,
+            &self.details(usize::from(area.width)),
+            area.width,
+        );
+        buffer.set_line(hints.x, hints.y, &self.hints(), area.width);
+        self.draw_popup(buffer);
+    }
+
+    fn why_nothing(&self) -> Option<String> {
+        if self.figures.functions.is_empty() {
+            let reasons = self
+                .figures
+                .profile
+                .why_empty()
+                .unwrap_or("Nothing has any weight.")
+                .lines()
+                .map(clean);
+            return Some(format!(
+                "\n{}\n\nEsc goes back, and w picks another weight.",
+                reasons.collect::<Vec<_>>().join("\n")
+            ));
+        }
+        let finds_nothing = self.items.is_empty() && self.position.pane == Pane::Table;
+        finds_nothing.then(|| {
+            format!(
+                "\nNo function has '{}' in its name. Esc clears the search.",
+                clean(&self.position.search)
+            )
+        })
+    }
+
+    pub(super) fn warnings(&self) -> Vec<&Warning> {
+        let of_source = self
+            .listing()
+            .into_iter()
+            .flat_map(|listing| &listing.annotation.warnings);
+        of_source.chain(self.figures.profile.warnings()).collect()
+    }
+
+    fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
+        let profile = &self.figures.profile;
+        let selection = &self.position.selection;
+        let files = match &self.typed.files[..] {
+            [only] => elided(&clean(base_name(only)), 24),
+            several => counted(several.len() as u64, "file"),
+        };
+        let weight = selection
+            .choice
+            .as_ref()
+            .map_or_else(|| profile.weight().to_string(), |choice| choice.label());
+        let mut filters = CommandLine::default();
+        Selection {
+            choice: None,
+            slice: Slice::default(),
+            ..selection.clone()
+        }
+        .spell(&mut filters);
+        let mut title = Line::from(vec![
+            Span::styled(files, STRONG),
+            Span::raw(format!(
+                "  {} ({})  ",
+                quantity_with_unit(self.figures.total, profile.unit()),
+                clean(&weight)
+            )),
+        ]);
+        let room = usize::from(area.width).saturating_sub(title.width());
+        title.push_span(Span::styled(
+            elided(&clean(&filters.words().join(" ")), room),
+            self.theme.accent(),
+        ));
+        buffer.set_line(area.x, area.y, &title, area.width);
+    }
+
+    fn draw_tabs(&mut self, area: Rect, buffer: &mut Buffer) {
+        self.areas.tabs.clear();
+        let mut x = area.x;
+        for (number, &pane) in (1..).zip(self.panes()) {
+            let style = if pane == self.position.pane {
+                self.theme.accent().patch(CURSOR).bold()
+            } else {
+                PLAIN
+            };
+            let room = usize::from(area.right() - x);
+            let (end, _) = buffer.set_stringn(
+                x,
+                area.y,
+                format!(" {number} {} ", pane.title()),
+                room,
+                style,
+            );
+            self.areas.tabs.push(Rect {
+                x,
+                width: end - x,
+                ..area
+            });
+            x = end;
+        }
+        let warnings = self.warnings();
+        let serious = warnings.iter().filter(|warning| !warning.is_note()).count();
+        let flag = match serious {
+            0 if warnings.is_empty() => return,
+            0 => Span::styled(
+                format!("! {}", counted(warnings.len() as u64, "note")),
+                FAINT,
+            ),
+            _ => Span::styled(
+                format!("! {}", counted(serious as u64, "warning")),
+                self.theme.warning(),
+            ),
+        };
+        let start = area.right().saturating_sub(flag.width() as u16).max(x);
+        buffer.set_span(start, area.y, &flag, area.right() - start);
+    }
+
+    /// More about what is under the cursor.
+    fn details(&self, width: usize) -> Line<'static> {
+        let profile = &self.figures.profile;
+        if let Some(listing) = self.listing() {
+            return match listing.annotation.warnings.first() {
+                Some(warning) => Line::styled(
+                    elided(&clean(warning.message()), width),
+                    self.theme.warning(),
+                ),
+                None => Line::styled(summary(&listing.annotation.function, profile), FAINT),
+            };
+        }
+        let mut line = Line::default();
+        if self.position.pane == Pane::Flame && !self.figures.functions.is_empty() {
+            let mut calls = self.figures.calls(self.position.is_reversed);
+            let picked = calls.find(profile, &self.position.path);
+            let weight = calls.node(picked).total;
+            let share = percent(weight, self.figures.total);
+            line.push_span(Span::styled(
+                format!(
+                    "{} {share:.2}%  ",
+                    quantity_with_unit(weight, profile.unit())
+                ),
+                STRONG,
+            ));
+        }
+        if let Some(function) = self.function() {
+            let room = width.saturating_sub(line.width());
+            line.push_span(elided(&clean(self.figures.label(function)), room) + "  ");
+            let room = width.saturating_sub(line.width());
+            line.push_span(Span::styled(
+                elided(&clean(self.figures.place(function)), room),
+                FAINT,
+            ));
+        }
+        line
+    }
+
+    fn hints(&self) -> Line<'static> {
+        if self.is_typing {
+            return Line::from(vec![
+                Span::raw(format!("/{}", clean(&self.position.search))),
+                Span::styled(" ", CURSOR),
+            ]);
+        }
+        if let Some(message) = &self.message {
+            return Line::styled(clean(message).into_owned(), STRONG);
+        }
+        let own: &[(&str, &str)] = match self.position.pane {
+            Pane::Table => &[
+                ("enter", "source"),
+                ("o", "order"),
+                ("/", "search"),
+                ("f", "focus"),
+                ("w", "weight"),
+            ],
+            Pane::Tree => &[
+                ("enter", "open"),
+                ("r", "reverse"),
+                ("s", "source"),
+                ("/", "search"),
+                ("f", "focus"),
+            ],
+            Pane::Flame => &[
+                ("enter", "zoom"),
+                ("r", "reverse"),
+                ("s", "source"),
+                ("/", "search"),
+                ("f", "focus"),
+            ],
+            Pane::Causes => &[
+                ("enter", "source"),
+                ("W", "wakers"),
+                ("C", "critical path"),
+                ("w", "weight"),
+            ],
+            Pane::Callers => &[
+                ("enter", "go to it"),
+                ("s", "source"),
+                ("f", "focus"),
+                ("esc", "back"),
+            ],
+            Pane::Source => &[
+                ("a", "assembly"),
+                ("n", "next hottest"),
+                ("enter", "follow"),
+                ("esc", "back"),
+            ],
+        };
+        let hint = |&(key, effect): &(&'static str, &str)| {
+            [
+                Span::styled(key, STRONG),
+                Span::styled(format!(" {effect}  "), FAINT),
+            ]
+        };
+        [("?", "keys"), ("q", "quit")]
+            .iter()
+            .chain(own)
+            .flat_map(hint)
+            .collect()
+    }
+}

@@ -1,0 +1,417 @@
+//! What each key does.
+
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+
+use super::Explorer;
+use super::calls::Sightings;
+use super::items::Item;
+use super::popups::Popup;
+use super::position::{Direction, Pane, Selection};
+use super::timeline::Ends;
+use crate::model::Slice;
+use crate::render::text::{clean, percent, quantity_with_unit};
+use crate::reports::annotate::RowKind;
+use crate::reports::choices::Choice;
+
+/// How far source scrolls sideways at a time.
+const SHIFT: usize = 8;
+
+impl Explorer<'_> {
+    pub(super) fn handle(&mut self, event: Event) {
+        match event {
+            _ if self.is_done => {}
+            Event::Key(key) => self.press(key),
+            Event::Mouse(mouse) => self.click(mouse),
+            Event::Resize(..) => self.is_stale = true,
+            _ => {}
+        }
+    }
+
+    fn press(&mut self, key: KeyEvent) {
+        self.message = None;
+        let is_control = key.modifiers.contains(KeyModifiers::CONTROL)
+            && !key.modifiers.contains(KeyModifiers::ALT);
+        let code = match key.code {
+            KeyCode::Char('c') if is_control => {
+                self.is_done = true;
+                return;
+            }
+            KeyCode::Char('u' | 'b') if is_control => KeyCode::PageUp,
+            KeyCode::Char('d' | 'f') if is_control => KeyCode::PageDown,
+            KeyCode::Char('h') if is_control => KeyCode::Backspace,
+            KeyCode::Char('j') if is_control => KeyCode::Enter,
+            KeyCode::Char(_) if is_control => return,
+            code => code,
+        };
+        match code {
+            _ if self.is_typing => self.type_search(code),
+            KeyCode::Char('q') => self.is_done = true,
+            _ if self.popup.is_some() => self.press_in_popup(code),
+            KeyCode::Char(letter @ ('[' | ']' | '{' | '}' | '<' | '>')) => self.move_range(letter),
+            _ => {
+                // The keys below act on what is shown, and keys may come faster than the screen follows.
+                self.refresh();
+                self.press_in_pane(code);
+            }
+        }
+    }
+
+    fn press_in_pane(&mut self, key: KeyCode) {
+        let page = usize::from(self.areas.body.height.saturating_sub(2)).max(1);
+        let panes = self.panes();
+        let pane = panes
+            .iter()
+            .position(|&pane| pane == self.position.pane)
+            .unwrap_or(0);
+        match key {
+            KeyCode::Up | KeyCode::Char('k') => self.step(Direction::Up, 1),
+            KeyCode::Down | KeyCode::Char('j') => self.step(Direction::Down, 1),
+            KeyCode::Left | KeyCode::Char('h') => self.step(Direction::Left, 1),
+            KeyCode::Right | KeyCode::Char('l') => self.step(Direction::Right, 1),
+            KeyCode::PageUp => self.step(Direction::Up, page),
+            KeyCode::PageDown => self.step(Direction::Down, page),
+            KeyCode::Home | KeyCode::Char('g') => self.step(Direction::Up, usize::MAX),
+            KeyCode::End | KeyCode::Char('G') => self.step(Direction::Down, usize::MAX),
+            KeyCode::Enter | KeyCode::Char(' ') => self.act(),
+            KeyCode::Esc | KeyCode::Backspace | KeyCode::Char('u') => self.back(),
+            KeyCode::Tab => self.show(panes[(pane + 1) % panes.len()]),
+            KeyCode::BackTab => self.show(panes[(pane + panes.len() - 1) % panes.len()]),
+            KeyCode::Char(digit @ '1'..='5') => self.show(Pane::ALL[digit as usize - '1' as usize]),
+            KeyCode::Char('6') => self.show_causes(),
+            KeyCode::Char('W') => self.toggle_wakers(),
+            KeyCode::Char('C') => self.select(|selection| selection.critical ^= true),
+            KeyCode::Char('s') => self.show(Pane::Source),
+            KeyCode::Char('a') => self.toggle_instructions(),
+            KeyCode::Char('r') => self.reverse(),
+            KeyCode::Char('o') => self.reorder(),
+            KeyCode::Char('/') => {
+                self.go(|position| position.search.clear());
+                self.is_typing = true;
+            }
+            KeyCode::Char('n') => self.find_next(1),
+            KeyCode::Char('N') => self.find_next(-1),
+            KeyCode::Char('w') => self.show_weights(),
+            KeyCode::Char('t') => self.show_threads(),
+            KeyCode::Char('?') | KeyCode::F(1) => self.show_keys(),
+            KeyCode::Char('!') => self.show_warnings(),
+            KeyCode::Char('c') => self.popup = Some(Popup::Command),
+            KeyCode::Char('i') => self.show_name(),
+            KeyCode::Char('f') => self.filter(|selection, pattern| selection.focus = vec![pattern]),
+            KeyCode::Char('x') => self.filter(|selection, pattern| selection.hide.push(pattern)),
+            KeyCode::Char('X') => self.filter(|selection, pattern| selection.ignore.push(pattern)),
+            KeyCode::Char('m') => self.select(|selection| selection.mine ^= true),
+            KeyCode::Char('R') => self.select(|selection| selection.collapse_recursion ^= true),
+            KeyCode::Char('=') => self.select(|selection| selection.slice = Slice::default()),
+            KeyCode::Char('0') => {
+                self.select(|selection| {
+                    *selection = Selection {
+                        choice: selection.choice.take(),
+                        ..Selection::default()
+                    }
+                });
+            }
+            _ => self.tell("That key does nothing here; ? lists those that do"),
+        }
+    }
+
+    pub(super) fn select(&mut self, change: impl FnOnce(&mut Selection)) {
+        let mut selection = self.position.selection.clone();
+        change(&mut selection);
+        if selection != self.position.selection {
+            self.go(|position| position.selection = selection);
+        }
+    }
+
+    /// Changes the selection by a pattern for the function under the cursor.
+    fn filter(&mut self, change: impl FnOnce(&mut Selection, String)) {
+        match self
+            .function()
+            .filter(|&function| self.figures.weighed(function).is_some())
+        {
+            Some(function) => {
+                let pattern = self.figures.pattern(function);
+                self.select(|selection| change(selection, pattern));
+            }
+            None => self.tell("Put the cursor on a function first"),
+        }
+    }
+
+    fn move_range(&mut self, key: char) {
+        let Some(timeline) = &self.figures.timeline else {
+            return self.tell("This recording has no times");
+        };
+        let ends = match key {
+            '[' | ']' => Ends::Start,
+            '{' | '}' => Ends::End,
+            _ => Ends::Both,
+        };
+        let slice = timeline.moved(self.position.selection.slice, ends, "]}>".contains(key));
+        // A run of such keys is one step back.
+        let follows_another = self.history.last().is_some_and(|last| {
+            last.selection.slice != self.position.selection.slice && last.pane == self.position.pane
+        });
+        if follows_another {
+            self.adjust(|position| position.selection.slice = slice);
+        } else {
+            self.select(|selection| selection.slice = slice);
+        }
+    }
+
+    pub(super) fn back(&mut self) {
+        match self.history.pop() {
+            Some(earlier) => self.adjust(|position| *position = earlier),
+            None => self.tell("This is the first view; q quits"),
+        }
+    }
+
+    pub(super) fn step(&mut self, direction: Direction, count: usize) {
+        let cursor = self.position.cursor.unwrap_or(0);
+        match (self.position.pane, direction) {
+            _ if self.figures.functions.is_empty() => {}
+            (Pane::Flame, _) => self.move_in_flame(direction, count),
+            (_, Direction::Up) => self.point_at(cursor.saturating_sub(count)),
+            (_, Direction::Down) => self.point_at(cursor.saturating_add(count)),
+            (Pane::Source, Direction::Left) => {
+                self.position.shift = self.position.shift.saturating_sub(SHIFT)
+            }
+            (Pane::Source, Direction::Right) => self.position.shift += SHIFT,
+            (Pane::Tree, _) => self.step_in_tree(direction == Direction::Right),
+            (_, Direction::Left) => self.back(),
+            (Pane::Table | Pane::Causes, Direction::Right) => self.show(Pane::Callers),
+            (_, Direction::Right) => self.act(),
+        }
+    }
+
+    fn step_in_tree(&mut self, is_inwards: bool) {
+        let Some(Item::Node(row)) = self.item() else {
+            return;
+        };
+        match row.is_open {
+            Some(is_open) if is_open != is_inwards => self.set_open(row.id, is_inwards),
+            Some(_) if is_inwards => self.step(Direction::Down, 1),
+            _ if !is_inwards && self.position.path.len() > 1 => {
+                self.adjust(|position| _ = position.path.pop())
+            }
+            _ => {}
+        }
+    }
+
+    /// Does what is most likely wanted of the item under the cursor.
+    pub(super) fn act(&mut self) {
+        let follow = match (self.position.pane, self.item()) {
+            (Pane::Flame, _) => return self.go(|position| position.zoom = position.path.clone()),
+            (_, Some(Item::Node(row))) if row.is_open.is_some() => {
+                return self.set_open(row.id, row.is_open == Some(false));
+            }
+            (Pane::Table | Pane::Tree | Pane::Causes, _) | (_, Some(Item::Subject(_))) => {
+                return self.show(Pane::Source);
+            }
+            (Pane::Callers, item) => item.and_then(Item::function),
+            (Pane::Source, _) => {
+                let here = self
+                    .items
+                    .iter()
+                    .skip(self.position.cursor.unwrap_or(0))
+                    .take(2);
+                here.filter_map(Item::row).find_map(|row| {
+                    if let RowKind::Callee(row) = row.kind {
+                        Some(row)
+                    } else {
+                        None
+                    }
+                })
+            }
+        };
+        if follow.is_some() {
+            self.go(|position| {
+                position.function = follow;
+                position.start_over();
+            });
+        }
+    }
+
+    /// Goes to a pane, and takes the function under the cursor along.
+    pub(super) fn show(&mut self, pane: Pane) {
+        let is_tree = |pane: Pane| matches!(pane, Pane::Tree | Pane::Flame);
+        if pane == self.position.pane {
+            return;
+        }
+        // Until the user has picked something, a tree starts from its root.
+        let has_picked = self.position.function.is_some() || !self.position.path.is_empty();
+        let function = self.function().filter(|_| has_picked || !is_tree(pane));
+        let path = match function {
+            Some(function) if is_tree(pane) && self.position.path.last() != Some(&function) => {
+                self.way_to(function, self.position.is_reversed)
+            }
+            _ => self.position.path.clone(),
+        };
+        self.go(|position| {
+            position.pane = pane;
+            position.function = function;
+            position.path = path;
+            position.start_over();
+        });
+    }
+
+    /// The present choice if it counts waits, or else the first that does.
+    fn choice_of_waits(&mut self) -> Option<Choice> {
+        let present = Choice {
+            weight: self.figures.profile.weight().clone(),
+            event: None,
+        };
+        let found = std::iter::once(&present)
+            .chain(&self.library.choices)
+            .find(|one| Choice::counts_waits(&one.weight));
+        let found = found.cloned();
+        if found.is_none() {
+            self.tell("This recording has no waits");
+        }
+        found
+    }
+
+    fn show_causes(&mut self) {
+        if let Some(choice) = self.choice_of_waits() {
+            self.show(Pane::Causes);
+            self.adjust(|position| position.selection.choice = Some(choice));
+        }
+    }
+
+    fn toggle_wakers(&mut self) {
+        if let Some(choice) = self.choice_of_waits() {
+            self.select(|selection| {
+                selection.choice = Some(choice);
+                selection.wakers ^= true;
+            });
+        }
+    }
+
+    fn toggle_instructions(&mut self) {
+        if self.position.pane == Pane::Source {
+            self.go(|position| position.shows_instructions ^= true);
+        } else {
+            self.show(Pane::Source);
+            self.position.shows_instructions = true;
+        }
+        self.position.start_over();
+    }
+
+    fn reverse(&mut self) {
+        let has_picked = !self.position.path.is_empty();
+        let is_reversed = !self.position.is_reversed;
+        let path = self
+            .function()
+            .filter(|_| has_picked)
+            .map(|function| self.way_to(function, is_reversed));
+        self.go(|position| {
+            position.pane = if position.pane == Pane::Flame {
+                Pane::Flame
+            } else {
+                Pane::Tree
+            };
+            position.is_reversed = is_reversed;
+            position.path = path.unwrap_or_default();
+            position.zoom.clear();
+            position.open = None;
+            position.start_over();
+        });
+    }
+
+    fn reorder(&mut self) {
+        self.go(|position| {
+            position.pane = Pane::Table;
+            position.sorts_by_total ^= true;
+            position.function = None;
+            position.start_over();
+        });
+    }
+
+    fn show_name(&mut self) {
+        let Some(function) = self.function() else {
+            return;
+        };
+        let text = format!(
+            "{}\n\n{}",
+            clean(self.figures.label(function)),
+            clean(self.figures.place(function))
+        );
+        self.show_text("Name", text);
+    }
+
+    fn type_search(&mut self, key: KeyCode) {
+        match key {
+            KeyCode::Char(letter) => self.adjust(|position| position.search.push(letter)),
+            KeyCode::Backspace => self.adjust(|position| _ = position.search.pop()),
+            KeyCode::Esc => {
+                self.is_typing = false;
+                self.back();
+            }
+            _ => {
+                self.is_typing = false;
+                self.refresh();
+                if !matches!(self.position.pane, Pane::Table | Pane::Causes)
+                    && !self.position.search.is_empty()
+                {
+                    self.find_next(0);
+                }
+            }
+        }
+    }
+
+    /// Goes to the match that is `step` after the one under the cursor, or else to the first.
+    fn find_next(&mut self, step: isize) {
+        let next = |at: Option<usize>, count: usize| {
+            at.filter(|_| step != 0)
+                .map_or(0, |at| (at + count).saturating_add_signed(step) % count)
+        };
+        let search = self.position.search.clone();
+        if search.is_empty() && self.position.pane != Pane::Source {
+            return self.tell("Type / and a part of a name first");
+        }
+        let matches = self.figures.matches(&search);
+        let nothing = format!("Nothing here has '{search}' in it");
+        if matches!(self.position.pane, Pane::Tree | Pane::Flame) {
+            let found = Sightings::of(&self.figures.profile, self.position.is_reversed, &matches);
+            if found.paths.is_empty() {
+                return self.tell(nothing);
+            }
+            let index = next(
+                found
+                    .paths
+                    .iter()
+                    .position(|path| *path == self.position.path),
+                found.paths.len(),
+            );
+            let amount = quantity_with_unit(found.total, self.figures.profile.unit());
+            let share = percent(found.total, self.figures.total);
+            self.tell(format!(
+                "Match {} of {}; together {amount}, {share:.2}%",
+                index + 1,
+                found.count
+            ));
+            return self.adjust(|position| position.path = found.paths[index].clone());
+        }
+        let is_found = |item: &Item| {
+            item.function()
+                .is_some_and(|function| matches[function.index()])
+                || item.row().is_some_and(|row| self.is_found(row))
+        };
+        let found = match search.is_empty() {
+            true => self.hot_rows(),
+            false => (0..self.items.len())
+                .filter(|&index| is_found(&self.items[index]))
+                .collect(),
+        };
+        match found.len() {
+            0 if search.is_empty() => {}
+            0 => self.tell(nothing),
+            count => self.point_at(
+                found[next(
+                    found
+                        .iter()
+                        .position(|&at| Some(at) == self.position.cursor),
+                    count,
+                )],
+            ),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The samples of a series, merged as far as the page need not tell them apart.
+
+use rayon::prelude::*;
+
+use crate::analysis::{Bins, Cohort};
+use crate::model::Weight;
+use crate::profile::ThreadRef;
+use crate::reports::diff::Comparison;
+use crate::reports::page::serialised_tree::OutlinedTree;
+use crate::reports::page::series::Offer;
+
+/// Beyond this many, the spans of a series are shared out among the steps of time.
+pub const MOST_SPANS: usize = 300_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    /// Nanoseconds into the timeline: exact for a span, and otherwise the start of a step.
+    pub time: u64,
+    pub thread: ThreadRef,
+    pub node: u32,
+    /// The power of two that a block's size rounds up to, or 1 for the later side of a comparison.
+    pub tag: u32,
+    /// For live bytes, how many steps later they were freed. 0 if they never were.
+    pub life: u32,
+    pub is_span: bool,
+}
+
+pub struct Row {
+    pub key: Key,
+    pub weight: u64,
+}
+
+/// In time order.
+pub fn rows(
+    offer: &Offer,
+    tree: &OutlinedTree,
+    bins: Option<Bins>,
+    comparison: Option<&Comparison>,
+) -> Vec<Row> {
+    let series = &offer.profile.series;
+    let bins = bins.filter(|_| offer.follows_time);
+    let keeps_spans = series
+        .samples
+        .iter()
+        .filter(|sample| sample.is_span)
+        .count()
+        <= MOST_SPANS;
+    let mut rows = Vec::new();
+    let mut by_site = vec![None; series.heap_facts.history.sizes.len()];
+    for (index, sample) in series.samples.iter().enumerate() {
+        let heap = series.heap.get(index);
+        let tag = match (comparison, heap) {
+            (Some(comparison), _) => comparison.is_later(index as u32).into(),
+            (_, Some(heap)) => heap.size.checked_next_power_of_two().map_or(64, u64::ilog2),
+            _ => 0,
+        };
+        let node = tree.ends[sample.stack.index()];
+        let key = Key {
+            time: 0,
+            thread: sample.thread,
+            node,
+            tag,
+            life: 0,
+            is_span: false,
+        };
+        let mut add =
+            |key: Key, weight: u64| rows.extend((weight > 0).then_some(Row { key, weight }));
+        let weight = offer.weight(index);
+        let Some(bins) = bins else {
+            add(key, weight);
+            continue;
+        };
+        if let Some(site) = heap.and_then(|heap| heap.in_history) {
+            // A leak that is suppressed has no weight. Bytes that are not live at the end may have been before.
+            by_site[site as usize] =
+                (weight > 0 || offer.choice.weight == Weight::Live).then_some(key);
+        } else if sample.is_span && keeps_spans {
+            add(
+                Key {
+                    time: sample.time.saturating_sub(bins.start),
+                    is_span: true,
+                    ..key
+                },
+                weight,
+            );
+        } else {
+            let in_step = |step: usize| Key {
+                time: bins.start_of(step) - bins.start,
+                ..key
+            };
+            bins.share(sample.time, weight, sample.is_span, |step, part| {
+                add(in_step(step), part)
+            });
+        }
+    }
+    if let Some((bins, heap_bins)) = bins.zip(series.heap_facts.bins) {
+        let steps: Vec<_> = (0..heap_bins.count)
+            .map(|bin| bins.index(heap_bins.start_of(bin)) as u32)
+            .collect();
+        add_history(offer, &by_site, &steps, bins.width, &mut rows);
+    }
+    rows.par_sort_unstable_by_key(|row| (row.key, row.weight));
+    rows.dedup_by(|next, kept| {
+        let merges = next.key == kept.key && !next.key.is_span;
+        if merges {
+            kept.weight = kept.weight.saturating_add(next.weight);
+        }
+        merges
+    });
+    rows
+}
+
+/// Adds the rows of each site that has a key. `steps` has, by bin of the heap, the step of the page that holds it.
+fn add_history(
+    offer: &Offer,
+    by_site: &[Option<Key>],
+    steps: &[u32],
+    width: u64,
+    rows: &mut Vec<Row>,
+) {
+    let history = &offer.profile.series.heap_facts.history;
+    let weight = &offer.choice.weight;
+    let mut add = |cohort: &Cohort, life: u32, weight: u64| {
+        let Some(key) = by_site[cohort.site as usize].filter(|_| weight > 0) else {
+            return;
+        };
+        let time = u64::from(steps[cohort.bin as usize]) * width;
+        rows.push(Row {
+            key: Key { time, life, ..key },
+            weight,
+        });
+    };
+    for cohort in &history.cohorts {
+        add(cohort, 0, history.used(cohort).weigh(weight).weight);
+    }
+    for release in history.releases.iter().filter(|_| *weight == Weight::Live) {
+        let cohort = &history.cohorts[release.cohort as usize];
+        let life = steps[release.bin as usize] - steps[cohort.bin as usize];
+        if life > 0 {
+            add(cohort, life, history.bytes(cohort, release.blocks));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What x86-64's frame pointers add where the tables alone do not get through.
+
+use super::UnwindTables;
+use super::evaluate::Memory;
+use super::rule::{Plain, Rule, with_cache};
+use crate::input::{Cpu, UserState, Walk, WalkEnd, WalkedFrame};
+use crate::model::{AddressSpace, ModuleId};
+
+/// The rule of a function that has made the usual frame: its caller's frame pointer, and above that the return address.
+const IN_FRAME: Rule = Rule::Plain(Plain {
+    is_from_fp: true,
+    offset: 16,
+    saved_fp: Some(-16),
+    return_address: Some(-8),
+});
+
+/// Continues a walk that reached the end of its copy with `chain`, which the kernel read by following frame pointers.
+///
+/// That chain is right only where the code keeps a frame pointer. So a return address is taken from it only for as long as
+/// the tables say that the function before it had made a frame.
+#[cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, reason = "only the Linux recorder has both")
+)]
+pub fn continue_by_frame_pointers<'t>(
+    state: &UserState<'_>,
+    chain: &[u64],
+    space: &AddressSpace,
+    tables_of: impl Fn(ModuleId) -> Option<&'t UnwindTables>,
+    walk: &mut Walk,
+) {
+    if walk.end != WalkEnd::CopyEnded || state.cpu != Cpu::X86_64 {
+        return;
+    }
+    // Recursion repeats return addresses, so the place in the chain is found by the addresses of the frames themselves.
+    let memory = Memory {
+        start: state.sp,
+        bytes: state.stack,
+    };
+    let frames = std::iter::successors(state.registers.get(state.cpu.fp()), |&frame| {
+        memory.word(frame).ok()
+    });
+    let Some(position) = frames
+        .take(chain.len())
+        .position(|frame| Some(frame) == walk.last_frame_pointer)
+    else {
+        return;
+    };
+    let rule_at = |address: u64| {
+        let mapping = space.find(address)?;
+        let tables = tables_of(mapping.module)?;
+        Some(if tables.is_generated() {
+            IN_FRAME
+        } else {
+            with_cache(|cache| cache.rule(tables, mapping.relative(address)))
+        })
+    };
+    for &address in chain.iter().skip(position + 1) {
+        let Some(&callee) = walk.frames.last() else {
+            return;
+        };
+        let inside = callee.address.wrapping_sub((walk.frames.len() > 1).into());
+        if rule_at(inside) != Some(IN_FRAME) || space.find(address.wrapping_sub(1)).is_none() {
+            return;
+        }
+        walk.frames.push(WalkedFrame {
+            address,
+            sp: callee.sp,
+        });
+    }
+}
+
+/// Where the frame of a function is, if it is as large as its prologue makes it. `offset` is in the function's file, and
+/// `sp` is its stack pointer there. Also gives the offset at which the function starts.
+///
+/// A function that calls `alloca`, or has pushed arguments, has more on the stack. So the caller must check the result.
+pub fn frame_by_prologue(tables: &UnwindTables, offset: u64, sp: u64) -> Option<(u64, u64)> {
+    const PROLOGUE_BYTES: u64 = 64;
+    // The return address and the frame pointer are above the frame, and the other saved registers in it.
+    let (distance, pushed) = tables.with_row(offset, |row| {
+        (
+            row.into_function,
+            row.rules.registers().count().saturating_sub(2),
+        )
+    })?;
+    let start = offset.checked_sub(distance)?;
+    let prologue = tables
+        .code_from(start)
+        .get(..distance.min(PROLOGUE_BYTES) as usize)?;
+    let locals = (0..prologue.len()).find_map(|at| match prologue[at..] {
+        // sub $n, %rsp, with a short or a long number, and add $-128, %rsp
+        [0x48, 0x83, 0xec, bytes, ..] => Some(u64::from(bytes)),
+        [0x48, 0x81, 0xec, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d]).into()),
+        [0x48, 0x83, 0xc4, 0x80, ..] => Some(128),
+        _ => None,
+    });
+    Some((
+        sp.wrapping_add(locals.unwrap_or(0) + 8 * pushed as u64),
+        start,
+    ))
+}
