@@ -12,7 +12,7 @@ use nom::sequence::delimited;
 use nom::{IResult, Parser};
 
 use crate::diagnostics::{Error, Result};
-use crate::model::{Threshold, Unit, Value};
+use crate::model::{FieldValue, Threshold, Unit};
 
 /// Alternatives, each a list of comparisons that must all hold.
 #[derive(Debug, Clone, PartialEq)]
@@ -115,7 +115,7 @@ impl FromStr for Condition {
 
 impl Condition {
     /// `None` when none of the fields named is among `fields`.
-    pub fn holds(&self, fields: &[(&str, Value<'_>)]) -> Option<bool> {
+    pub fn holds(&self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
         let value = |test: &Comparison| {
             fields
                 .iter()
@@ -131,18 +131,18 @@ impl Condition {
 }
 
 impl Comparison {
-    fn holds(&self, value: &Value<'_>) -> bool {
+    fn holds(&self, value: &FieldValue<'_>) -> bool {
         let order = match (value, value.as_int(), self.whole, self.real) {
             (_, Some(left), Some(right), _) => Some(left.cmp(&right)),
             (_, Some(left), _, Some(right)) => (left as f64).partial_cmp(&right),
-            (Value::Float(left), _, _, Some(right)) => left.partial_cmp(&right),
-            (Value::Bool(_), ..) => Some(
+            (FieldValue::Float(left), _, _, Some(right)) => left.partial_cmp(&right),
+            (FieldValue::Bool(_), ..) => Some(
                 value
                     .to_string()
                     .to_lowercase()
                     .cmp(&self.text.to_lowercase()),
             ),
-            (Value::Int(_) | Value::Float(_), ..) => None,
+            (FieldValue::Int(_) | FieldValue::Float(_), ..) => None,
             _ => Some(value.to_string().cmp(&self.text)),
         };
         match self.operator {

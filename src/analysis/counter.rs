@@ -1,21 +1,23 @@
 //! Sums weights by stack, and by as much else as the report will ask about.
 
 use crate::diagnostics::{Error, Result};
-use crate::model::{Delay, KindId, Map, SpanClass, StackId, StrId, ThreadId, TimeRange, prefetch};
+use crate::model::{
+    KindId, Map, PrefetchQueue, SpanClass, StackId, StrId, ThreadId, TimeRange, prefetch,
+};
 
 /// What to keep apart, beside stacks and kinds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Detail {
     pub threads: bool,
     pub cpus: bool,
-    pub times: Times,
+    pub times: TimeDetail,
     /// A span that others lie in keeps their time too, so that its length is known. Weights then do not add up.
     pub whole_spans: bool,
-    pub linking: super::Linking,
+    pub linking: super::WaitDetail,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Times {
+pub enum TimeDetail {
     #[default]
     Summed,
     /// One row for each event, so memory follows the number of events.
@@ -159,25 +161,25 @@ impl Running {
     };
 }
 
-pub struct Tally {
+pub struct StackCounter {
     detail: Detail,
     rows: Vec<Row>,
     /// By stack. Most stacks only ever have one row, so rows are hashed only once another takes their turn.
     running: Vec<Running>,
     places: Map<(StackId, (KindId, ThreadId, u32)), u32>,
-    waiting: Delay<Row>,
+    waiting: PrefetchQueue<Row>,
     bin_at: usize,
     overflowed: bool,
 }
 
-impl Tally {
+impl StackCounter {
     pub fn new(detail: Detail) -> Self {
         Self {
             detail,
             rows: Vec::new(),
             running: Vec::new(),
             places: Map::default(),
-            waiting: Delay::default(),
+            waiting: PrefetchQueue::default(),
             bin_at: ROWS_BEFORE_BINNING,
             overflowed: false,
         }
@@ -185,7 +187,7 @@ impl Tally {
 
     #[inline(always)]
     pub fn add(&mut self, row: Row) {
-        if self.detail.times != Times::Summed {
+        if self.detail.times != TimeDetail::Summed {
             return self.rows.push(row);
         }
         if self.running.len() < STACKS_IN_CACHE {
@@ -274,7 +276,7 @@ impl Tally {
     /// Keeps the rows of a long recording few, by merging those that share a bin of the time seen so far.
     #[inline]
     pub fn compact(&mut self, extent: impl FnOnce() -> TimeRange) {
-        if self.detail.times == Times::Binned && self.rows.len() >= self.bin_at {
+        if self.detail.times == TimeDetail::Binned && self.rows.len() >= self.bin_at {
             self.bin(Bins::round(extent()));
         }
     }

@@ -1,12 +1,12 @@
 //! Runs an analysis over an input's events, whether they come from its file or were kept.
 
-use super::select::Selected;
-use super::{Analysis, Filter, Selection};
+use super::select::FilteredSink;
+use super::{Analysis, EventFilter, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Conventions, Event, HeapCall, Needs, Sink, TimeRange};
 
 /// The events of one input, which can be had as often as the question needs.
-pub trait Feed {
+pub trait EventSource {
     fn conventions(&self) -> &'static Conventions;
 
     /// Pushes every event into `sink`, and returns the tables that they refer to.
@@ -24,7 +24,7 @@ impl Analysis for Skim {
         }
     }
 
-    fn event(&mut self, _: &Catalog, _: &mut Selection<'_>, _: &Event<'_>) -> Result<()> {
+    fn event(&mut self, _: &Catalog, _: &mut EventSelector<'_>, _: &Event<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -44,14 +44,14 @@ pub struct Preview {
 }
 
 /// A feed, and the user's choice among its events.
-pub struct Player<'a> {
-    feed: &'a mut dyn Feed,
-    filter: &'a Filter,
+pub struct Driver<'a> {
+    feed: &'a mut dyn EventSource,
+    filter: &'a EventFilter,
     preview: Option<Preview>,
 }
 
-impl<'a> Player<'a> {
-    pub fn new(feed: &'a mut dyn Feed, filter: &'a Filter) -> Self {
+impl<'a> Driver<'a> {
+    pub fn new(feed: &'a mut dyn EventSource, filter: &'a EventFilter) -> Self {
         Self {
             feed,
             filter,
@@ -64,8 +64,8 @@ impl<'a> Player<'a> {
         if let Some(preview) = self.preview {
             return Ok(preview);
         }
-        let mut selection = Selection::new(self.filter, 0);
-        let catalog = self.feed.play(&mut Selected {
+        let mut selection = EventSelector::new(self.filter, 0);
+        let catalog = self.feed.play(&mut FilteredSink {
             selection: &mut selection,
             analysis: &mut Skim,
         })?;
@@ -87,14 +87,14 @@ impl<'a> Player<'a> {
     }
 
     /// Shows every event to `analysis`.
-    pub fn run(mut self, analysis: &mut impl Analysis) -> Result<(&'a Catalog, Selection<'a>)> {
+    pub fn run(mut self, analysis: &mut impl Analysis) -> Result<(&'a Catalog, EventSelector<'a>)> {
         let last = if self.filter.slice.needs_end() {
             self.preview()?.last
         } else {
             0
         };
-        let mut selection = Selection::new(self.filter, last);
-        let catalog = self.feed.play(&mut Selected {
+        let mut selection = EventSelector::new(self.filter, last);
+        let catalog = self.feed.play(&mut FilteredSink {
             selection: &mut selection,
             analysis,
         })?;

@@ -2,13 +2,13 @@
 
 use crate::model::{Catalog, KindId, Strings};
 
-pub struct Labeller {
+pub struct FieldLabels {
     key: String,
     /// The empty one stands for events that lack the field.
     pub values: Strings,
 }
 
-impl Labeller {
+impl FieldLabels {
     pub fn new(key: &str) -> Self {
         Self {
             key: key.to_owned(),

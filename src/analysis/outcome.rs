@@ -2,23 +2,23 @@
 
 use std::cmp::Reverse;
 
-use super::{HeapFacts, Selection};
-use crate::diagnostics::{Emptiness, Lack, ReadingNotice, Warning};
+use super::{EventSelector, HeapFacts};
+use crate::diagnostics::{EmptyReason, MissingData, ReadingNotice, Warning};
 use crate::model::{Catalog, KindId, NO_CPU, TimeRange, Weight};
 
 #[derive(Debug, Clone)]
-pub struct Outcome {
+pub struct RunReport {
     /// The part of the input's time that the slice covers, if it has times.
     pub extent: Option<TimeRange>,
     pub warnings: Vec<Warning>,
     /// A reason for finding nothing that lies in the user's choice of events.
-    bad_choice: Option<Emptiness>,
+    bad_choice: Option<EmptyReason>,
     /// How many events of each kind the input holds, most first.
     events: Vec<(String, u64)>,
 }
 
-impl Outcome {
-    pub fn new(catalog: &Catalog, selection: &Selection<'_>) -> Self {
+impl RunReport {
+    pub fn new(catalog: &Catalog, selection: &EventSelector<'_>) -> Self {
         let mut warnings = catalog.warnings.clone();
         if let Some(complete_from) = catalog
             .complete_from
@@ -44,7 +44,7 @@ impl Outcome {
     }
 
     /// Why the input called `name` gave nothing: the user's choice of events if that is to blame, and else `otherwise`.
-    pub fn explain_emptiness(&self, name: &str, otherwise: &Emptiness) -> String {
+    pub fn explain_emptiness(&self, name: &str, otherwise: &EmptyReason) -> String {
         self.bad_choice
             .as_ref()
             .unwrap_or(otherwise)
@@ -52,7 +52,7 @@ impl Outcome {
     }
 }
 
-fn bad_choice(catalog: &Catalog, selection: &Selection<'_>) -> Option<Emptiness> {
+fn bad_choice(catalog: &Catalog, selection: &EventSelector<'_>) -> Option<EmptyReason> {
     let filter = selection.filter;
     let range = selection.range;
     let first = selection.first?;
@@ -66,14 +66,16 @@ fn bad_choice(catalog: &Catalog, selection: &Selection<'_>) -> Option<Emptiness>
         is_span || counts.any(|(kind, &count)| count > 0 && selection.wants_kind(kind))
     };
     Some(match &filter.event {
-        Some(name) if !has_event(name) => Emptiness::NoSuchEvent(name.clone()),
+        Some(name) if !has_event(name) => EmptyReason::NoSuchEvent(name.clone()),
         _ if range.end <= first || range.start > selection.end || range.length() == 0 => {
-            Emptiness::OutsideSlice {
+            EmptyReason::OutsideSlice {
                 first,
                 last: selection.last,
             }
         }
-        _ if filter.condition.is_some() && !selection.condition_applied => Emptiness::NoSuchFields,
+        _ if filter.condition.is_some() && !selection.condition_applied => {
+            EmptyReason::NoSuchFields
+        }
         _ if !selection.saw_picked_place => {
             let names = catalog
                 .threads
@@ -82,18 +84,22 @@ fn bad_choice(catalog: &Catalog, selection: &Selection<'_>) -> Option<Emptiness>
             let mut threads: Vec<_> = names.filter(|name| !name.is_empty()).collect();
             threads.sort_unstable();
             threads.dedup();
-            Emptiness::NoSuchPlace {
+            EmptyReason::NoSuchPlace {
                 lacks_cpus: selection.latest_cpu == NO_CPU && !filter.cpus.is_empty(),
                 threads,
             }
         }
-        _ if filter.slower_than.is_some() && selection.saw_span => Emptiness::NothingSlowEnough,
+        _ if filter.slower_than.is_some() && selection.saw_span => EmptyReason::NothingSlowEnough,
         _ => return None,
     })
 }
 
 /// What `weight` needs that the input may lack. `heap` is what its allocations told, if it has any.
-pub fn what_is_lacking(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFacts>) -> Emptiness {
+pub fn what_is_lacking(
+    weight: &Weight,
+    catalog: &Catalog,
+    heap: Option<&HeapFacts>,
+) -> EmptyReason {
     let lack = match (weight, heap) {
         (Weight::Wait | Weight::OffCpu, _)
             if catalog
@@ -101,35 +107,35 @@ pub fn what_is_lacking(weight: &Weight, catalog: &Catalog, heap: Option<&HeapFac
                 .iter()
                 .any(|kind| kind.answers_to("wall-clock")) =>
         {
-            return Emptiness::WaitsAreSampled;
+            return EmptyReason::WaitsAreSampled;
         }
         (Weight::Wasted, Some(facts)) if facts.has_calls && !facts.has_given_sizes => {
-            return Emptiness::NoGivenSizes;
+            return EmptyReason::NoGivenSizes;
         }
         (Weight::Peak | Weight::Temporary | Weight::Wasted, Some(facts))
             if !facts.has_calls && !facts.can_tell(weight) =>
         {
-            return Emptiness::NotInSnapshot(weight.clone());
+            return EmptyReason::NotInSnapshot(weight.clone());
         }
         (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts))
             if !facts.has_frees =>
         {
-            Lack::Frees
+            MissingData::Frees
         }
         (Weight::Temporary, Some(facts)) if facts.sample_interval.is_some() => {
-            return Emptiness::HeapIsSampled;
+            return EmptyReason::HeapIsSampled;
         }
-        (_, Some(facts)) if !facts.can_tell(weight) => return Emptiness::OnlyLiveBlocks,
-        (_, Some(_)) => return Emptiness::NoBlockCounts(weight.clone()),
-        _ if weight.is_heap() => Lack::Allocations,
-        (Weight::Wait | Weight::OffCpu, _) => Lack::Waits,
-        (Weight::Wall, _) => Lack::WallTime,
-        (Weight::Latency, _) => Lack::TimedSamples,
-        (Weight::Lock, _) => Lack::Locks,
-        (Weight::Idle, _) if !catalog.conventions.offers(weight) => return Emptiness::NoIdleTime,
-        (Weight::Idle, _) => Lack::IdleTime,
-        (Weight::Duration, _) => Lack::Pairs,
-        _ => return Emptiness::NoEvents,
+        (_, Some(facts)) if !facts.can_tell(weight) => return EmptyReason::OnlyLiveBlocks,
+        (_, Some(_)) => return EmptyReason::NoBlockCounts(weight.clone()),
+        _ if weight.is_heap() => MissingData::Allocations,
+        (Weight::Wait | Weight::OffCpu, _) => MissingData::Waits,
+        (Weight::Wall, _) => MissingData::WallTime,
+        (Weight::Latency, _) => MissingData::TimedSamples,
+        (Weight::Lock, _) => MissingData::Locks,
+        (Weight::Idle, _) if !catalog.conventions.offers(weight) => return EmptyReason::NoIdleTime,
+        (Weight::Idle, _) => MissingData::IdleTime,
+        (Weight::Duration, _) => MissingData::Pairs,
+        _ => return EmptyReason::NoEvents,
     };
-    Emptiness::Lacks(lack, catalog.conventions.recorder)
+    EmptyReason::Lacks(lack, catalog.conventions.recorder)
 }

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use super::heap::{Heap, HeapResult};
+use super::heap::{HeapAggregator, HeapResult};
 use super::outcome::what_is_lacking;
-use super::samples::aggregator::{Weighed, Weigher};
-use super::schedule::Scheduler;
+use super::samples::aggregator::{EventAggregator, WeightedRows};
+use super::schedule::ScheduleBuilder;
 use super::schedule::critical_rows::CRITICAL_WEIGHTS;
 use super::{
-    AllocatorModel, Bins, Detail, Feed, Filter, HeapFacts, HeapRow, Outcome, Player, Schedule,
+    AllocatorModel, Bins, Detail, Driver, EventFilter, EventSource, HeapFacts, HeapRow, RunReport,
+    Schedule,
 };
-use crate::diagnostics::{AnalysisNotice, Emptiness, Error, Lack, Result, Warning};
-use crate::model::{Catalog, Conventions, Layer, StackId, Unit, Weight};
+use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result, Warning};
+use crate::model::{AllocationLayer, Catalog, Conventions, StackId, Unit, Weight};
 
 /// All of a view that bears on events rather than on stacks.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Question {
-    pub filter: Filter,
+pub struct EventOptions {
+    pub filter: EventFilter,
     /// `None` for the input's own.
     pub weight: Option<Weight>,
     pub detail: Detail,
@@ -53,7 +54,7 @@ pub enum Binning {
 
 /// What some rows' stacks are the stacks of, which decides what is stripped from them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum StackPurpose {
     Events,
     Allocations,
     /// Allocations as `trace.py` shows them: stripped through `malloc` and no further.
@@ -62,19 +63,19 @@ pub enum Purpose {
 
 /// One input's weights by recorded stack.
 #[derive(Debug, Clone)]
-pub struct Answer {
-    pub weighed: Weighed,
-    pub purpose: Purpose,
+pub struct Aggregate {
+    pub weighed: WeightedRows,
+    pub purpose: StackPurpose,
     /// For a weight of the heap, one for each row.
     pub heap_rows: Arc<Vec<HeapRow>>,
     pub heap_facts: HeapFacts,
     pub schedule: Option<Schedule>,
-    pub outcome: Outcome,
+    pub outcome: RunReport,
     /// What to say if there turns out to be nothing.
-    pub lacking: Emptiness,
+    pub lacking: EmptyReason,
 }
 
-impl Answer {
+impl Aggregate {
     /// Every mention of a stack.
     pub fn visit_stacks(
         &mut self,
@@ -98,7 +99,7 @@ impl Answer {
     }
 }
 
-impl Question {
+impl EventOptions {
     /// Whether the events have to be seen twice.
     pub fn needs_preview(&self) -> bool {
         self.filter.slice.needs_end() || self.heap.binning.is_some()
@@ -152,10 +153,10 @@ impl Question {
         Err(Error::usage(fault))
     }
 
-    pub fn answer(&self, feed: &mut dyn Feed) -> Result<Answer> {
+    pub fn answer(&self, feed: &mut dyn EventSource) -> Result<Aggregate> {
         let weight = self.weight_for(feed.conventions());
         self.check(&weight)?;
-        let player = Player::new(feed, &self.filter);
+        let player = Driver::new(feed, &self.filter);
         match weight {
             _ if self.schedule => self.keep_schedule(player, weight),
             _ if weight.is_heap() => self.weigh_heap(player, weight),
@@ -163,44 +164,44 @@ impl Question {
         }
     }
 
-    fn keep_schedule(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
+    fn keep_schedule(&self, player: Driver<'_>, weight: Weight) -> Result<Aggregate> {
         let picks_calls = self.filter.picks_calls();
-        let mut scheduler = Scheduler::new(picks_calls);
+        let mut scheduler = ScheduleBuilder::new(picks_calls);
         let (catalog, mut selection) = player.run(&mut scheduler)?;
         let schedule = scheduler.finish(catalog, &mut selection);
         let lack = if picks_calls && schedule.has_pauses() {
-            Lack::Pairs
+            MissingData::Pairs
         } else {
-            Lack::Schedule
+            MissingData::Schedule
         };
-        Ok(Answer {
-            lacking: Emptiness::Lacks(lack, catalog.conventions.recorder),
-            weighed: Weighed::empty(weight, Unit::NANOSECONDS),
-            purpose: Purpose::Events,
+        Ok(Aggregate {
+            lacking: EmptyReason::Lacks(lack, catalog.conventions.recorder),
+            weighed: WeightedRows::empty(weight, Unit::NANOSECONDS),
+            purpose: StackPurpose::Events,
             heap_rows: Arc::default(),
             heap_facts: HeapFacts::default(),
             schedule: Some(schedule),
-            outcome: Outcome::new(catalog, &selection),
+            outcome: RunReport::new(catalog, &selection),
         })
     }
 
-    fn weigh_events(&self, player: Player<'_>, weight: Weight) -> Result<Answer> {
-        let mut weigher = Weigher::new(weight, self.detail, self.label.as_deref());
+    fn weigh_events(&self, player: Driver<'_>, weight: Weight) -> Result<Aggregate> {
+        let mut weigher = EventAggregator::new(weight, self.detail, self.label.as_deref());
         let (catalog, mut selection) = player.run(&mut weigher)?;
         let mut weighed = weigher.finish(catalog, &mut selection)?;
         weighed.settle_ticks(catalog, &selection, self.prefers_ticks);
-        Ok(Answer {
+        Ok(Aggregate {
             lacking: what_is_lacking(&weighed.weight, catalog, None),
             weighed,
-            purpose: Purpose::Events,
+            purpose: StackPurpose::Events,
             heap_rows: Arc::default(),
             heap_facts: HeapFacts::default(),
             schedule: None,
-            outcome: Outcome::new(catalog, &selection),
+            outcome: RunReport::new(catalog, &selection),
         })
     }
 
-    fn weigh_heap(&self, mut player: Player<'_>, mut weight: Weight) -> Result<Answer> {
+    fn weigh_heap(&self, mut player: Driver<'_>, mut weight: Weight) -> Result<Aggregate> {
         /// Each site may have one in each bin, and each takes time and memory.
         const MOST_COHORTS: u64 = 500_000;
         let bins = match self.heap.binning {
@@ -223,11 +224,11 @@ impl Question {
             Some(Binning::History(_) | Binning::RoundHistory)
         );
         let layer = if self.heap.from_allocators {
-            Layer::Allocator
+            AllocationLayer::Allocator
         } else {
-            Layer::Caller
+            AllocationLayer::Caller
         };
-        let mut heap = Heap::new(layer, bins, keeps_history);
+        let mut heap = HeapAggregator::new(layer, bins, keeps_history);
         let (catalog, selection) = player.run(&mut heap)?;
         let HeapResult {
             mut rows,
@@ -253,9 +254,9 @@ impl Question {
                 .filter(|_| !rows.is_empty())
                 .map(Into::into),
         );
-        Ok(Answer {
+        Ok(Aggregate {
             lacking: what_is_lacking(&weight, catalog, (!rows.is_empty()).then_some(&facts)),
-            weighed: Weighed {
+            weighed: WeightedRows {
                 sampled: rows.iter().any(|row| catalog[row.kind].sampled),
                 rows,
                 links: Vec::new(),
@@ -266,19 +267,19 @@ impl Question {
                 warnings,
             },
             purpose: if self.heap.from_allocators {
-                Purpose::AllocatorCalls
+                StackPurpose::AllocatorCalls
             } else {
-                Purpose::Allocations
+                StackPurpose::Allocations
             },
             heap_rows: Arc::new(uses),
             heap_facts: facts,
             schedule: None,
-            outcome: Outcome::new(catalog, &selection),
+            outcome: RunReport::new(catalog, &selection),
         })
     }
 
     /// This question's `answer` about a heap, under another of the heap's weights. It takes no pass over the events.
-    pub fn reweigh(&self, answer: &Answer, weight: &Weight, catalog: &Catalog) -> Answer {
+    pub fn reweigh(&self, answer: &Aggregate, weight: &Weight, catalog: &Catalog) -> Aggregate {
         let facts = &answer.heap_facts;
         let has_rows = !answer.heap_rows.is_empty();
         let note = |weight| {
@@ -287,7 +288,7 @@ impl Question {
                 .map(Warning::from)
         };
         let old_note = note(&answer.weighed.weight);
-        let mut weighed = Weighed {
+        let mut weighed = WeightedRows {
             weight: weight.clone(),
             unit: Unit::of_heap(weight),
             ..answer.weighed.clone()
@@ -299,7 +300,7 @@ impl Question {
         for (row, heap) in weighed.rows.iter_mut().zip(answer.heap_rows.iter()) {
             row.weight = heap.used.weigh(weight).weight;
         }
-        Answer {
+        Aggregate {
             weighed,
             purpose: answer.purpose,
             heap_rows: answer.heap_rows.clone(),

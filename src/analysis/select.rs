@@ -3,14 +3,14 @@
 use super::{Condition, Pair, SlowerThan, Span};
 use crate::diagnostics::{Error, Result};
 use crate::model::{
-    Catalog, Event, HeapCall, HeapLog, Kind, KindId, Meaning, Needs, Sink, Slice, ThreadId,
-    TimeRange, Value,
+    Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Sink,
+    ThreadId, TimeRange, TimeSlice,
 };
 
 /// The user's choice of events. An empty list picks everything.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Filter {
-    pub slice: Slice,
+pub struct EventFilter {
+    pub slice: TimeSlice,
     pub event: Option<String>,
     /// Whether `event` also picks the names that merely start with it.
     pub by_prefix: bool,
@@ -24,7 +24,7 @@ pub struct Filter {
     pub slower_than: Option<SlowerThan>,
 }
 
-impl Filter {
+impl EventFilter {
     /// Whether it has a choice that only calls and waits can meet.
     pub fn picks_spans(&self) -> bool {
         self.slower_than.is_some() || !self.pairs.is_empty()
@@ -36,7 +36,7 @@ impl Filter {
     }
 
     /// Whether events of this kind are picked.
-    pub fn picks_kind(&self, kind: &Kind) -> bool {
+    pub fn picks_kind(&self, kind: &EventKind) -> bool {
         let is_named = |name: &String| {
             kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name))
         };
@@ -57,7 +57,7 @@ pub trait Analysis {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()>;
 
@@ -68,12 +68,12 @@ pub trait Analysis {
 }
 
 /// An analysis and its selection, as the sink that a reader feeds.
-pub struct Selected<'a, 'f, A> {
-    pub selection: &'a mut Selection<'f>,
+pub struct FilteredSink<'a, 'f, A> {
+    pub selection: &'a mut EventSelector<'f>,
     pub analysis: &'a mut A,
 }
 
-impl<A: Analysis> Sink for Selected<'_, '_, A> {
+impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     fn needs(&self) -> Needs {
         self.analysis.needs()
     }
@@ -119,9 +119,9 @@ struct KindChoice {
     is_picked: bool,
 }
 
-/// A [`Filter`] at work on one input.
-pub struct Selection<'f> {
-    pub filter: &'f Filter,
+/// A [`EventFilter`] at work on one input.
+pub struct EventSelector<'f> {
+    pub filter: &'f EventFilter,
     /// Final once the first event has been seen.
     pub range: TimeRange,
     /// The times of the first and last events so far. Of bookkeeping, only context switches can be last.
@@ -145,9 +145,9 @@ pub struct Selection<'f> {
     threads: Vec<bool>,
 }
 
-impl<'f> Selection<'f> {
+impl<'f> EventSelector<'f> {
     /// `last` is the time of the input's last event, which only some slices need.
-    pub fn new(filter: &'f Filter, last: u64) -> Self {
+    pub fn new(filter: &'f EventFilter, last: u64) -> Self {
         let picks_places = filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
         Self {
             filter,
@@ -200,7 +200,7 @@ impl<'f> Selection<'f> {
 
     #[cold]
     fn learn_kinds(&mut self, catalog: &Catalog) {
-        let choice = |kind: &Kind| KindChoice {
+        let choice = |kind: &EventKind| KindChoice {
             is_side_band: kind.side_band,
             is_picked: self.filter.picks_kind(kind),
         };
@@ -303,7 +303,7 @@ impl<'f> Selection<'f> {
                 .iter()
                 .any(|main| main.id == pid && catalog.strings[main.name] == **wanted),
         };
-        let Filter {
+        let EventFilter {
             threads, processes, ..
         } = self.filter;
         (threads.is_empty() || threads.iter().any(is_thread))
@@ -319,7 +319,7 @@ impl<'f> Selection<'f> {
         self.judge(&catalog[event.kind].fields(event.payload))
     }
 
-    pub fn judge(&mut self, fields: &[(&str, Value<'_>)]) -> Option<bool> {
+    pub fn judge(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
         let verdict = self
             .filter
             .condition

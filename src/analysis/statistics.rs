@@ -1,8 +1,10 @@
 //! Counts what an input holds: events by kind, CPU and thread, and how long its spans took.
 
-use super::counter::Tally;
+use super::counter::StackCounter;
 use super::waits::slow_tail::percentile;
-use super::{Analysis, Detail, Feed, Filter, Outcome, Player, Row, Selection, Span, Spans};
+use super::{
+    Analysis, Detail, Driver, EventFilter, EventSelector, EventSource, Row, RunReport, Span, Spans,
+};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Event, Map, NO_CPU, Needs, StrId, Strings, TimeRange};
 
@@ -56,18 +58,18 @@ impl Latencies {
 
 /// Which events to count, and whether to measure every span too.
 #[derive(Debug, Clone, PartialEq)]
-pub struct CensusQuestion {
-    pub filter: Filter,
+pub struct StatisticsRequest {
+    pub filter: EventFilter,
     pub is_timed: bool,
 }
 
 /// What one input holds.
 #[derive(Debug, Clone)]
-pub struct Census {
+pub struct Statistics {
     pub counts: Counts,
     /// The number of events on each stack.
     pub rows: Vec<Row>,
-    pub outcome: Outcome,
+    pub outcome: RunReport,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -84,7 +86,7 @@ pub struct Counts {
 struct Counter {
     counts: Counts,
     spans: Option<Spans>,
-    stacks: Tally,
+    stacks: StackCounter,
 }
 
 impl Analysis for Counter {
@@ -98,7 +100,7 @@ impl Analysis for Counter {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         if let Some(span) = self
@@ -141,22 +143,22 @@ impl Analysis for Counter {
 }
 
 impl Counts {
-    fn time_span(&mut self, catalog: &Catalog, selection: &Selection<'_>, span: &Span) {
+    fn time_span(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, span: &Span) {
         self.latencies
             .lengths_of(span.name(catalog))
             .extend(selection.range.clip(span.time).map(|part| part.length()));
     }
 }
 
-impl CensusQuestion {
-    pub fn answer(&self, feed: &mut dyn Feed) -> Result<Census> {
+impl StatisticsRequest {
+    pub fn answer(&self, feed: &mut dyn EventSource) -> Result<Statistics> {
         let spans = self.is_timed.then(Spans::default);
         let mut counter = Counter {
             counts: Counts::default(),
             spans,
-            stacks: Tally::new(Detail::default()),
+            stacks: StackCounter::new(Detail::default()),
         };
-        let (catalog, mut selection) = Player::new(feed, &self.filter).run(&mut counter)?;
+        let (catalog, mut selection) = Driver::new(feed, &self.filter).run(&mut counter)?;
         let Counter {
             mut counts,
             spans,
@@ -169,10 +171,10 @@ impl CensusQuestion {
             counts.time_span(catalog, &selection, &span);
         }
         counts.latencies.sort();
-        Ok(Census {
+        Ok(Statistics {
             counts,
             rows: stacks.finish()?,
-            outcome: Outcome::new(catalog, &selection),
+            outcome: RunReport::new(catalog, &selection),
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::input::Progress;
 use crate::profile::Profile;
 use crate::profile::query::Query;
 use crate::render::text::{Paint, clean};
-use crate::reports::listing::Afterword;
+use crate::reports::listing::ListingOutcome;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "General")]
@@ -131,7 +131,7 @@ impl Console {
         self.explain(profile.why_empty());
     }
 
-    pub fn conclude(&mut self, afterword: Afterword) {
+    pub fn conclude(&mut self, afterword: ListingOutcome) {
         self.warn(afterword.warnings);
         self.explain(afterword.why_empty.as_deref());
     }
@@ -152,7 +152,7 @@ impl Console {
         }
         ExitCode::from(match outcome {
             Err(error) if error.kind() != ErrorKind::ClosedPipe => {
-                self.say("error:", Style::new().red(), &error.to_string());
+                self.say("error:", Style::new().red(), &error.message_with_hint());
                 if error.kind() == ErrorKind::Usage {
                     2
                 } else {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::input::Origin;
-use crate::profile::Spelling;
+use crate::profile::FrameFormat;
 use crate::recording::Inputs;
-use crate::symbols::NameOptions;
+use crate::symbols::SymbolOptions;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Names")]
@@ -69,8 +69,8 @@ impl Names {
             .join("loader.elf")
     }
 
-    pub fn options(&self) -> NameOptions {
-        NameOptions {
+    pub fn options(&self) -> SymbolOptions {
+        SymbolOptions {
             executables: self.executables.clone(),
             default_kernel: Some(self.default_kernel()),
             directories: self.directories.clone(),
@@ -82,19 +82,19 @@ impl Names {
             reads_debug_data: true,
             stitches: self.stitch,
             downloads: self.debuginfod.then(Arc::default),
-            ..NameOptions::default()
+            ..SymbolOptions::default()
         }
     }
 
-    pub fn spelling(&self) -> Spelling {
-        Spelling {
+    pub fn spelling(&self) -> FrameFormat {
+        FrameFormat {
             show_file: self.show_file_name,
             show_line: self.show_line_number,
             show_address: self.show_address,
             no_inline: self.no_inline,
             no_demangle: self.no_demangle,
             short_names: self.short_names,
-            ..Spelling::default()
+            ..FrameFormat::default()
         }
     }
 

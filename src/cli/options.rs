@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::guard;
 use super::names::Names;
-use crate::analysis::{AllocatorModel, Condition, Filter, Pair, SlowerThan};
+use crate::analysis::{AllocatorModel, Condition, EventFilter, Pair, SlowerThan};
 use crate::diagnostics::{Error, Result};
 use crate::input::Origin;
-use crate::model::{Slice, TimeBound, Weight, parse_duration};
+use crate::model::{TimeBound, TimeSlice, Weight, parse_duration};
 use crate::profile::query::Query;
-use crate::profile::{Pattern, Spelling, StackRules, View, parse_suppressions};
+use crate::profile::{FrameFormat, Pattern, StackRules, View, parse_suppressions};
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -127,14 +127,14 @@ impl Events {
         Ok(view)
     }
 
-    fn filter(&self) -> Result<Filter> {
-        let slice = Slice {
+    fn filter(&self) -> Result<EventFilter> {
+        let slice = TimeSlice {
             since: self.since,
             until: self.until,
             period: self.period,
         };
         slice.check()?;
-        Ok(Filter {
+        Ok(EventFilter {
             slice,
             event: self.event.clone(),
             by_prefix: false,
@@ -216,13 +216,13 @@ pub struct Choice {
 
 impl Choice {
     pub fn view(&self) -> Result<View> {
-        let spelling = Spelling {
+        let spelling = FrameFormat {
             merge_names: self.stacks.merge_names,
             ..self.names.spelling()
         };
         Ok(View {
             rules: self.stacks.rules(),
-            spelling,
+            frame_format: spelling,
             ..self.events.view()?
         })
     }

@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// A recording or a binary is missing, unreadable or malformed.
     Input,
-    /// The question makes no sense, on its own or for this input.
+    /// The request makes no sense, on its own or for this input.
     Usage,
     /// The report could not be written.
     Output,
@@ -22,11 +22,17 @@ pub enum ErrorKind {
     System,
 }
 
+/// The error of another library or of the operating system that led to one of ours.
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+enum Failure {
     /// What is wrong with an input, and where.
     #[error("{0}")]
     BadInput(String),
+    /// An input that another library could not read, in that library's words.
+    #[error("{0}")]
+    Unreadable(#[source] Cause),
     #[error("{0}")]
     BadUsage(String),
     #[error("cannot write {}: {source}", path.as_deref().unwrap_or(Path::new("the output")).display())]
@@ -36,80 +42,131 @@ enum Cause {
     },
     #[error("cannot {action}: {source}")]
     System { action: String, source: io::Error },
-    /// Another cause, and the input or the part of one that it is about.
+    /// Another failure, and the input or the part of one that it is about.
     #[error("{place}: {inner}")]
     Within { place: String, inner: Error },
+    /// Another failure, and the error that led to it.
+    #[error("{inner}: {source}")]
+    Caused { inner: Error, source: Cause },
+    /// Another failure, and advice that only makes sense on the command line.
+    #[error("{inner}")]
+    Hinted { inner: Error, hint: String },
 }
 
 /// A failure, with a message that names the file, the place and the cause.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(Box<Cause>);
+///
+/// If the operating system or another library reported the failure first,
+/// [`source`](std::error::Error::source) gives that error, for example an [`io::Error`].
+#[derive(Debug)]
+pub struct Error(Box<Failure>);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match &*self.0 {
+            Failure::Within { inner, .. } | Failure::Hinted { inner, .. } => inner.source(),
+            failure => failure.source(),
+        }
+    }
+}
 
 impl Error {
     /// Who or what is at fault.
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
-            Cause::BadInput(_) => ErrorKind::Input,
-            Cause::BadUsage(_) => ErrorKind::Usage,
-            Cause::Write { source, .. } if is_closed_pipe(source) => ErrorKind::ClosedPipe,
-            Cause::Write { .. } => ErrorKind::Output,
-            Cause::System { .. } => ErrorKind::System,
-            Cause::Within { inner, .. } => inner.kind(),
+            Failure::BadInput(_) | Failure::Unreadable(_) => ErrorKind::Input,
+            Failure::BadUsage(_) => ErrorKind::Usage,
+            Failure::Write { source, .. } if is_closed_pipe(source) => ErrorKind::ClosedPipe,
+            Failure::Write { .. } => ErrorKind::Output,
+            Failure::System { .. } => ErrorKind::System,
+            Failure::Within { inner, .. }
+            | Failure::Caused { inner, .. }
+            | Failure::Hinted { inner, .. } => inner.kind(),
         }
     }
 
-    pub(crate) fn input(message: impl fmt::Display) -> Self {
-        Self(Box::new(Cause::BadInput(message.to_string())))
+    /// A fault in an input that our own code found. For the error of another library, use
+    /// [`input_from`](Self::input_from) or [`caused_by`](Self::caused_by), which keep it.
+    pub(crate) fn input(message: impl Into<String>) -> Self {
+        Self(Box::new(Failure::BadInput(message.into())))
     }
 
-    pub(crate) fn usage(message: impl fmt::Display) -> Self {
-        Self(Box::new(Cause::BadUsage(message.to_string())))
+    /// A fault in an input, in the words of the library that found it.
+    pub(crate) fn input_from(cause: impl Into<Cause>) -> Self {
+        Self(Box::new(Failure::Unreadable(cause.into())))
+    }
+
+    /// A request that makes no sense. Below `cli`, the message names no flag: see
+    /// [`with_hint`](Self::with_hint).
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self(Box::new(Failure::BadUsage(message.into())))
     }
 
     /// A failure to open or read `path`.
-    pub(crate) fn unreadable(path: &Path, cause: impl fmt::Display) -> Self {
-        Self::input(cause).within(&path.display().to_string())
+    pub(crate) fn unreadable(path: &Path, cause: impl Into<Cause>) -> Self {
+        Self::input_from(cause).within(&path.display().to_string())
     }
 
     /// A failure to write `path`.
     pub(crate) fn unwritable(path: &Path, source: io::Error) -> Self {
-        Self(Box::new(Cause::Write {
-            path: Some(path.to_owned()),
-            source,
-        }))
+        let path = Some(path.to_owned());
+        Self(Box::new(Failure::Write { path, source }))
     }
 
-    /// A failure to write a report, by code that does not know where that goes. See [`writing_to`](Self::writing_to).
+    /// A failure to write a report, by code that does not know where that goes. See
+    /// [`writing_to`](Self::writing_to).
     pub(crate) fn output(source: io::Error) -> Self {
-        Self(Box::new(Cause::Write { path: None, source }))
+        Self(Box::new(Failure::Write { path: None, source }))
     }
 
     /// A failure to do `action`, which follows "cannot".
     pub(crate) fn system(action: impl fmt::Display, source: io::Error) -> Self {
-        Self(Box::new(Cause::System {
-            action: action.to_string(),
-            source,
-        }))
+        let action = action.to_string();
+        Self(Box::new(Failure::System { action, source }))
+    }
+
+    /// Adds `: CAUSE` to the message, and keeps `cause` as the error's source.
+    pub(crate) fn caused_by(self, cause: impl Into<Cause>) -> Self {
+        let (inner, source) = (self, cause.into());
+        Self(Box::new(Failure::Caused { inner, source }))
+    }
+
+    /// Adds advice that names a flag, such as "give --weight samples". A program that uses the
+    /// library has no flags, so the advice is not part of the message. The command prints it.
+    pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
+        let (inner, hint) = (self, hint.into());
+        Self(Box::new(Failure::Hinted { inner, hint }))
+    }
+
+    /// The message as the command prints it: followed by the [hint](Self::with_hint), if any.
+    pub(crate) fn message_with_hint(&self) -> String {
+        match &*self.0 {
+            Failure::Hinted { inner, hint } => format!("{}; {hint}", inner.message_with_hint()),
+            Failure::Within { place, inner } => format!("{place}: {}", inner.message_with_hint()),
+            failure => failure.to_string(),
+        }
     }
 
     /// Says which file a failure to write was about. Any other failure stays as it is.
     pub(crate) fn writing_to(mut self, file: &Path) -> Self {
-        if let Cause::Write {
-            path: path @ None, ..
-        } = &mut *self.0
-        {
-            *path = Some(file.to_owned());
+        if let Failure::Write { path, .. } = &mut *self.0 {
+            path.get_or_insert_with(|| file.to_owned());
         }
         self
     }
 
-    /// Puts the name of an input before the message, unless it is there or the failure was on the way out.
+    /// Puts the name of an input before the message, unless the name is there already or the
+    /// failure was in writing the report.
     pub(crate) fn within(self, place: &str) -> Self {
         match &*self.0 {
-            Cause::Write { .. } => self,
-            Cause::Within { place: named, .. } if named == place => self,
-            _ => Self(Box::new(Cause::Within {
+            Failure::Write { .. } => self,
+            Failure::Within { place: named, .. } if named == place => self,
+            _ => Self(Box::new(Failure::Within {
                 place: place.to_owned(),
                 inner: self,
             })),

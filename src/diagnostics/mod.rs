@@ -2,26 +2,25 @@
 //! only this folder words it.
 
 mod analysis;
-mod capture;
 mod comparing;
-mod emptiness;
+mod empty_reason;
 mod error;
 mod gap;
 mod java;
-mod names;
 mod perf;
 mod reading;
+mod record;
 mod report;
 mod sources;
 mod spans;
+mod symbols;
 mod warning;
 #[cfg(windows)]
 mod windows;
 
 pub(crate) use analysis::AnalysisNotice;
-pub(crate) use capture::{CaptureNotice, WhyNoTrace};
 pub(crate) use comparing::*;
-pub(crate) use emptiness::{Emptiness, Lack};
+pub(crate) use empty_reason::{EmptyReason, MissingData};
 pub use error::{Error, ErrorKind, Result};
 #[cfg_attr(
     not(target_os = "linux"),
@@ -29,12 +28,13 @@ pub use error::{Error, ErrorKind, Result};
 )]
 pub(crate) use gap::{CallLoss, Gap, HeapObstacle, ProcessName, Scope};
 pub(crate) use java::JavaNotice;
-pub(crate) use names::{NamesNotice, WhyUnnamed};
 pub(crate) use perf::PerfNotice;
 pub(crate) use reading::ReadingNotice;
+pub(crate) use record::{RecordNotice, WhyNoTrace};
 pub(crate) use report::ReportNotice;
 pub(crate) use sources::*;
 pub(crate) use spans::SpanNotice;
+pub(crate) use symbols::{SymbolNotice, WhyUnnamed};
 pub use warning::Warning;
 #[cfg(windows)]
 pub(crate) use windows::*;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use formats::text::FOLDED;
 pub(crate) use io::origin::{Origin, Progress};
-use io::source::Source;
+use io::source::ByteWindow;
 #[cfg(target_os = "linux")]
 pub(crate) use shared::binary::c_string;
 pub(crate) use unwind::*;
@@ -28,7 +28,7 @@ pub(crate) struct Format {
     pub name: &'static str,
     pub conventions: &'static Conventions,
     recognise: fn(head: &[u8]) -> bool,
-    read: fn(Reading<'_>) -> Result<()>,
+    read: fn(ReadContext<'_>) -> Result<()>,
 }
 
 /// The names of the formats that `trace record` writes, the last two through gdb.
@@ -39,8 +39,8 @@ pub(crate) const RECORDER_FORMATS: [&str; 3] = [
 ];
 
 /// All that a reader works with.
-struct Reading<'a> {
-    source: &'a mut Source,
+struct ReadContext<'a> {
+    source: &'a mut ByteWindow,
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     unwinder: &'a dyn Unwind,
@@ -54,7 +54,7 @@ struct Reading<'a> {
 pub(crate) struct Input {
     pub format: &'static Format,
     origin: Origin,
-    source: Source,
+    source: ByteWindow,
     file: Option<Arc<File>>,
     progress: Arc<Progress>,
     pack: Option<Arc<crate::model::PackedFiles>>,
@@ -96,7 +96,7 @@ impl Input {
         let path = self.origin.path();
         let file = self.file;
         let progress = &self.progress;
-        (self.format.read)(Reading {
+        (self.format.read)(ReadContext {
             source,
             catalog: &mut catalog,
             sink,

@@ -1,7 +1,7 @@
 //! Which format an input is in. Each needs evidence of its own: none is the fallback.
 
 use super::formats::{ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
-use super::io::source::Source;
+use super::io::source::ByteWindow;
 use super::{Format, foreign};
 use crate::diagnostics::{Error, Result};
 use crate::model::limits;
@@ -42,7 +42,7 @@ const SHAPED: &[Format] = &[pprof::FORMAT, text::PERF_SCRIPT, text::FOLDED];
 /// How much of an input a format is first shown.
 pub const HEAD_BYTES: usize = 128 << 10;
 
-pub fn recognise(source: &mut Source) -> Result<&'static Format> {
+pub fn recognise(source: &mut ByteWindow) -> Result<&'static Format> {
     let mut wanted = HEAD_BYTES;
     loop {
         let head = source.peek(wanted);

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{
-    Conventions, Decode, EventName, Frame, FrameId, Host, Interner, KindId, Locks, Module,
-    ModuleId, NamedFrame, Recorder, SiteId, StackId, Stacks, StrId, Strings, ThreadId, Unit, Value,
+    Conventions, Decode, EventName, FieldValue, Frame, FrameId, Host, Interner, KindId, Locks,
+    Module, ModuleId, NamedFrame, Recorder, SiteId, StackId, Stacks, StrId, Strings, ThreadId,
+    Unit,
 };
 use crate::diagnostics::{ReadingNotice, Result, Warning};
 
@@ -21,7 +22,7 @@ pub struct Thread {
 
 /// A kind of event: a tracepoint, a counter, or a column of a profile.
 #[derive(Debug, Clone, Default)]
-pub struct Kind {
+pub struct EventKind {
     pub name: String,
     /// The unit of its events' periods.
     pub unit: Unit,
@@ -38,7 +39,7 @@ pub struct Kind {
     pub side_band: bool,
 }
 
-impl Kind {
+impl EventKind {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -79,7 +80,7 @@ impl Kind {
             .unwrap_or_default()
     }
 
-    pub fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    pub fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         self.decoder
             .as_ref()
             .map(|decoder| decoder.fields(payload))
@@ -89,7 +90,7 @@ impl Kind {
 
 /// Allocations that are alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Site {
+pub struct AllocationSite {
     pub stack: StackId,
     pub thread: ThreadId,
     pub cpu: u32,
@@ -135,7 +136,7 @@ pub struct GuestSymbol {
 
 /// How often samples were taken, as an input that has no times may still say.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sampling {
+pub struct SamplingRate {
     /// What was counted between samples, and in which unit: `cpu` and `nanoseconds`, or `space` and `bytes`.
     pub name: String,
     pub unit: String,
@@ -158,10 +159,10 @@ pub struct Catalog {
     pub process_names: super::Map<u32, StrId>,
     /// Thread 0 is a thread like any other. Elsewhere it is the idle task, or stands for an unknown thread.
     pub tid_zero_is_ordinary: bool,
-    pub sites: Interner<Site>,
+    pub sites: Interner<AllocationSite>,
     pub locks: Locks,
     /// In the order declared, which is the order of preference.
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<EventKind>,
     /// The spans that some kind of event can end.
     pub closable_spans: Vec<StrId>,
     pub has_times: bool,
@@ -182,7 +183,7 @@ pub struct Catalog {
     /// For naming the frames whose addressing is a guest's.
     pub guest: Guest,
     pub host: Host,
-    pub sampling: Option<Sampling>,
+    pub sampling: Option<SamplingRate>,
     /// When an input whose events have no times began and ended, in nanoseconds since 1970, or from 0 if it says only
     /// how long it took.
     pub stated_time: Option<super::TimeRange>,
@@ -254,11 +255,11 @@ impl Catalog {
         ThreadId(self.threads.intern(thread))
     }
 
-    pub fn site(&mut self, site: Site) -> SiteId {
+    pub fn site(&mut self, site: AllocationSite) -> SiteId {
         SiteId(self.sites.intern(site))
     }
 
-    pub fn declare(&mut self, kind: Kind) -> KindId {
+    pub fn declare(&mut self, kind: EventKind) -> KindId {
         self.kinds.push(kind);
         KindId(self.kinds.len() as u32 - 1)
     }
@@ -289,7 +290,7 @@ impl Catalog {
     /// Whether each wake-up by a recorded Linux thread is there, so that a wait without one was ended by something else.
     pub fn records_wakes(&self) -> bool {
         let is_wake =
-            |kind: &Kind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");
+            |kind: &EventKind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");
         self.lost_events == 0 && self.kinds.iter().any(is_wake)
     }
 
@@ -307,4 +308,4 @@ impl Catalog {
 }
 
 super::index_by!(Catalog: ModuleId => modules: Module, FrameId => frames: Frame, ThreadId => threads: Thread,
-    SiteId => sites: Site, KindId => kinds: Kind);
+    SiteId => sites: AllocationSite, KindId => kinds: EventKind);

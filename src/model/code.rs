@@ -14,7 +14,7 @@ pub struct Declaration {
 
 /// All that makes a function one function.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Identity {
+pub struct FunctionIdentity {
     /// Demangled. For code without a symbol, what stands in for a name.
     pub name: StrId,
     /// The namespaces and classes around it, where its name lacks them.
@@ -28,7 +28,7 @@ pub struct Identity {
 
 /// What else is known of a function.
 #[derive(Debug, Clone, Default)]
-pub struct Details {
+pub struct FunctionDetails {
     /// What a table calls it in `name`: as a rule its name, but with a tier if a runtime wrote one into that.
     pub row_name: StrId,
     /// The first module that it was seen in.
@@ -58,7 +58,7 @@ impl Symbol {
 
 /// One function at a location, and how far it has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Line {
+pub struct FunctionLine {
     pub symbol: SymbolId,
     pub file: StrId,
     /// 0 when unknown.
@@ -66,12 +66,12 @@ pub struct Line {
     /// Whether it was inlined into the next function outwards.
     pub is_inlined: bool,
     /// Of the enclosing function, where stacks were walked by frame pointer.
-    pub framing: Framing,
+    pub framing: FramePointerUse,
 }
 
 /// What the unwind tables say of the frame pointer at an address.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum Framing {
+pub enum FramePointerUse {
     #[default]
     Unknown,
     /// It points at this function's frame.
@@ -103,20 +103,20 @@ impl Location {
 pub struct Code {
     pub strings: Strings,
     pub modules: Interner<Module>,
-    pub functions: Interner<Identity>,
+    pub functions: Interner<FunctionIdentity>,
     /// By function.
-    details: Vec<Details>,
+    details: Vec<FunctionDetails>,
     pub symbols: Interner<Symbol>,
     pub locations: Vec<Location>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<FunctionLine>,
 }
 
 impl Code {
     /// The function with this identity. `details` is called only if it is new.
     pub fn function(
         &mut self,
-        identity: Identity,
-        details: impl FnOnce(&mut Strings) -> Details,
+        identity: FunctionIdentity,
+        details: impl FnOnce(&mut Strings) -> FunctionDetails,
     ) -> FunctionId {
         let function = FunctionId(self.functions.intern(identity));
         if function.index() == self.details.len() {
@@ -129,19 +129,19 @@ impl Code {
         SymbolId(self.symbols.intern(symbol))
     }
 
-    pub fn details(&self, function: FunctionId) -> &Details {
+    pub fn details(&self, function: FunctionId) -> &FunctionDetails {
         &self.details[function.index()]
     }
 
     /// Innermost first.
-    pub fn lines_at(&self, location: LocationId) -> &[Line] {
+    pub fn lines_at(&self, location: LocationId) -> &[FunctionLine] {
         &self.lines[self[location].line_range()]
     }
 
     /// Takes in one function of `other`, or finds its equal.
     pub fn adopt_function(&mut self, other: &Self, function: FunctionId) -> FunctionId {
         let theirs = other[function];
-        let identity = Identity {
+        let identity = FunctionIdentity {
             name: self.adopt_string(other, theirs.name),
             scope: self.adopt_string(other, theirs.scope),
             home: self.adopt_string(other, theirs.home),
@@ -155,7 +155,7 @@ impl Code {
         let module = self.adopt_module(other, details.module);
         self.function(identity, |strings| {
             let mut adopt = |text: StrId| strings.intern(&other.strings[text]);
-            Details {
+            FunctionDetails {
                 module,
                 file: adopt(details.file),
                 row_name: adopt(details.row_name),
@@ -215,7 +215,7 @@ impl Code {
     }
 }
 
-impl Identity {
+impl FunctionIdentity {
     /// Whether this is what would be left of its namesake `other`, if some facts were not known.
     fn says_less_than(self, other: Self) -> bool {
         let fits = |ours: u32, theirs: u32| ours == 0 || ours == theirs;
@@ -230,5 +230,5 @@ impl Identity {
     }
 }
 
-super::index_by!(Code: ModuleId => modules: Module, FunctionId => functions: Identity, SymbolId => symbols: Symbol,
+super::index_by!(Code: ModuleId => modules: Module, FunctionId => functions: FunctionIdentity, SymbolId => symbols: Symbol,
     LocationId => locations: Location);

@@ -1,6 +1,6 @@
 //! Events, and the sinks that readers push them into.
 
-use super::{Catalog, KindId, LockId, LockSort, SiteId, StackId, StrId, ThreadId};
+use super::{Catalog, KindId, LockId, LockKind, SiteId, StackId, StrId, ThreadId};
 use crate::diagnostics::Result;
 
 /// The CPU of an event that does not say.
@@ -55,11 +55,11 @@ pub enum Meaning<'a> {
     Lasts(StrId, SpanClass),
     /// The thread is about to leave its CPU, for the thread `next` where the scheduler said so.
     Yield {
-        why: Leaving,
+        why: SwitchReason,
         next: Option<u64>,
     },
     /// The exact moment at which the thread left its CPU.
-    SwitchOut(Leaving),
+    SwitchOut(SwitchReason),
     SwitchIn,
     /// The thread has just been blocked for the event's period, in nanoseconds.
     Waited,
@@ -71,12 +71,12 @@ pub enum Meaning<'a> {
     /// The thread with this id was made runnable, by the event's thread or by an interrupt of it.
     Wake(u64),
     /// The same, where the input says which.
-    WakeFrom(Context, u64),
+    WakeFrom(CpuContext, u64),
     /// The thread is about to wait for a lock. The span called `call`, if any, begins.
     Await {
         call: Option<StrId>,
         lock: LockId,
-        sort: Option<LockSort>,
+        sort: Option<LockKind>,
     },
     /// The thread lets go of a lock, or signals it. The span called `call`, if any, begins.
     Release {
@@ -91,7 +91,7 @@ pub enum Meaning<'a> {
     Alloc {
         site: SiteId,
         address: Option<u64>,
-        layer: Layer,
+        layer: AllocationLayer,
     },
     Free(u64),
     /// One block of this site was freed.
@@ -108,14 +108,14 @@ pub enum Meaning<'a> {
 
 /// What a CPU was running when an event happened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Context {
+pub enum CpuContext {
     Thread,
     /// Deferred work of the kernel, which may follow an interrupt or be the thread's own, as for a local socket.
     SoftInterrupt,
     Interrupt,
 }
 
-impl Context {
+impl CpuContext {
     /// From the `common_flags` of a Linux tracepoint.
     pub fn of_trace_flags(flags: u8) -> Self {
         const HARD_OR_UNMASKABLE: u8 = 0x08 | 0x40;
@@ -130,7 +130,7 @@ impl Context {
 
 /// Why a thread leaves its CPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Leaving {
+pub enum SwitchReason {
     Blocked,
     Preempted,
     Dead,
@@ -160,7 +160,7 @@ impl SpanClass {
 
 /// Who logged an allocation, where both the entry point and the allocator below it can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Layer {
+pub enum AllocationLayer {
     Caller,
     Allocator,
     /// It was logged once.
@@ -177,12 +177,12 @@ pub struct HeapTotals {
     /// What it held when the whole heap was at its largest, if the input says.
     pub peak_blocks: u64,
     pub peak_bytes: u64,
-    pub moment: Moment,
+    pub moment: SnapshotPart,
 }
 
 /// What a line of [`HeapTotals`] is part of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Moment {
+pub enum SnapshotPart {
     /// Sums over the run. In an input with times, one sample of an allocation.
     #[default]
     Whole,
@@ -269,7 +269,7 @@ impl HeapLog {
             meaning: Meaning::Alloc {
                 site,
                 address,
-                layer: Layer::Both,
+                layer: AllocationLayer::Both,
             },
             ..Event::new(self.allocation, catalog[site].stack)
         };

@@ -91,7 +91,7 @@ impl Fingerprints {
 
     /// Says that `fingerprint` will soon be looked up.
     #[inline(always)]
-    pub fn expect(&self, fingerprint: Fingerprint) {
+    pub fn prefetch(&self, fingerprint: Fingerprint) {
         let home = self.home(fingerprint);
         prefetch(self.slots.get(home));
         prefetch(self.slots.get(home + 2));

@@ -17,9 +17,9 @@ pub fn blocks_per_sample(size: u64, interval: u64) -> f64 {
 
 /// Turns the counts of one site's sampled blocks into estimates.
 #[derive(Clone, Copy)]
-pub struct Scale(Option<f64>);
+pub struct SamplingScale(Option<f64>);
 
-impl Scale {
+impl SamplingScale {
     pub fn new(size: u64, interval: u64) -> Self {
         Self((interval != 0).then(|| blocks_per_sample(size, interval)))
     }

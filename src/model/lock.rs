@@ -14,12 +14,12 @@ pub struct Lock {
     pub pid: Option<u32>,
     pub address: u64,
     /// Where to look for its name, in case it is a global.
-    pub place: Option<DataPlace>,
+    pub place: Option<DataAddress>,
 }
 
 /// An address that may be in a module's data.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct DataPlace {
+pub struct DataAddress {
     pub module: ModuleId,
     /// In the terms of the module's frames, as if its code went on that far.
     pub address: u64,
@@ -27,7 +27,7 @@ pub struct DataPlace {
 
 /// What the way in which a thread waits shows a lock to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum LockSort {
+pub enum LockKind {
     Mutex,
     Condition,
     /// The end of another thread.

@@ -24,31 +24,37 @@ mod weight;
 
 pub(crate) use address_space::{AddressSpace, Mapping};
 pub(crate) use beside::beside;
-pub(crate) use catalog::{Catalog, Guest, GuestModule, GuestSymbol, Kind, Sampling, Site, Thread};
-pub(crate) use code::{Code, Declaration, Details, Framing, Identity, Line, Location, Symbol};
+pub(crate) use catalog::{
+    AllocationSite, Catalog, EventKind, Guest, GuestModule, GuestSymbol, SamplingRate, Thread,
+};
+pub(crate) use code::{
+    Code, Declaration, FramePointerUse, FunctionDetails, FunctionIdentity, FunctionLine, Location,
+    Symbol,
+};
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 pub(crate) use event::{
-    Context, Event, HeapCall, HeapLog, HeapTotals, Layer, Leaving, Meaning, Moment, NO_CPU, Needs,
-    Sink, SpanClass,
+    AllocationLayer, CpuContext, Event, HeapCall, HeapLog, HeapTotals, Meaning, NO_CPU, Needs,
+    Sink, SnapshotPart, SpanClass, SwitchReason,
 };
 pub(crate) use event_name::EventName;
 pub(crate) use fingerprint::{Fingerprint, Fingerprints};
 pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
-pub(crate) use heap::{MAPPING_ALLOCATOR, Scale, blocks_per_sample};
+pub(crate) use heap::{MAPPING_ALLOCATOR, SamplingScale, blocks_per_sample};
 pub(crate) use host::*;
 pub(crate) use intern::{
     FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId,
     StrId, Strings, SymbolId, ThreadId, ids, index_by,
 };
-pub(crate) use lock::{DataPlace, Lock, LockId, LockSort, Locks};
-pub(crate) use payload::{Decode, Value};
-pub(crate) use prefetch::{Delay, prefetch};
+pub(crate) use lock::{DataAddress, Lock, LockId, LockKind, Locks};
+pub(crate) use payload::{Decode, FieldValue};
+pub(crate) use prefetch::{PrefetchQueue, prefetch};
 pub(crate) use stacks::{
-    Callers, Cursor, Novelty, Part, STRETCH, StackQueue, Stacks, Summaries, Walker,
+    Callers, Deduplication, STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
+    StackWalker, Stacks,
 };
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
-pub(crate) use time::{SECOND, Slice, TimeRange, parse_decimal, parse_duration, seconds};
+pub(crate) use time::{SECOND, TimeRange, TimeSlice, parse_decimal, parse_duration, seconds};
 pub(crate) use weight::{Amount, Measure, Threshold, gcd};
 pub use weight::{Unit, Weight};
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 /// The value of one field.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Value<'a> {
+pub enum FieldValue<'a> {
     Int(i128),
     Float(f64),
     Bool(bool),
@@ -13,7 +13,7 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
 }
 
-impl Value<'_> {
+impl FieldValue<'_> {
     pub fn as_int(&self) -> Option<i128> {
         match *self {
             Self::Int(value) => Some(value),
@@ -23,7 +23,7 @@ impl Value<'_> {
     }
 }
 
-impl fmt::Display for Value<'_> {
+impl fmt::Display for FieldValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Int(value) => write!(f, "{value}"),
@@ -38,7 +38,7 @@ impl fmt::Display for Value<'_> {
     }
 }
 
-impl serde::Serialize for Value<'_> {
+impl serde::Serialize for FieldValue<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Int(value) => serializer.serialize_i128(*value),
@@ -52,17 +52,17 @@ impl serde::Serialize for Value<'_> {
 /// Makes sense of the payloads of one kind of event.
 pub trait Decode: fmt::Debug + Send + Sync {
     /// Every field, by name, in the order recorded.
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)>;
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)>;
 
     /// The payload as a listing shows it.
     fn describe(&self, payload: &[u8]) -> String;
 
     /// What the CPU was running, if the payload says.
-    fn context(&self, _payload: &[u8]) -> Option<super::Context> {
+    fn context(&self, _payload: &[u8]) -> Option<super::CpuContext> {
         None
     }
 
-    fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<Value<'a>> {
+    fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<FieldValue<'a>> {
         self.fields(payload)
             .into_iter()
             .find(|field| field.0 == name)

@@ -22,12 +22,12 @@ pub fn prefetch<T>(value: Option<&T>) {
 
 /// Holds each item back until sixteen more have come, by when what was prefetched for it has arrived.
 #[derive(Debug)]
-pub struct Delay<T> {
+pub struct PrefetchQueue<T> {
     items: [Option<T>; 16],
     next: usize,
 }
 
-impl<T> Default for Delay<T> {
+impl<T> Default for PrefetchQueue<T> {
     fn default() -> Self {
         Self {
             items: Default::default(),
@@ -36,7 +36,7 @@ impl<T> Default for Delay<T> {
     }
 }
 
-impl<T> Delay<T> {
+impl<T> PrefetchQueue<T> {
     /// Takes `item`, and gives the oldest one if it is due.
     #[inline(always)]
     pub fn pass(&mut self, item: T) -> Option<T> {

@@ -117,14 +117,14 @@ impl TimeBound {
 
 /// A slice of time as asked for, before the recording's extent is known.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Slice {
+pub struct TimeSlice {
     pub since: Option<TimeBound>,
     pub until: Option<TimeBound>,
     /// The length, where only one end is given.
     pub period: Option<u64>,
 }
 
-impl Slice {
+impl TimeSlice {
     pub fn is_whole(&self) -> bool {
         self.since.is_none() && self.until.is_none()
     }

@@ -1,7 +1,7 @@
 //! The thread and the group that each row of one input belongs to, and the sections that groups divide a profile into.
 
 use super::tables::GroupId;
-use super::{Group, Orientation, Profile, Shape, Tables, ThreadInfo, ThreadRef, Tree};
+use super::{Group, Orientation, Profile, ProfileTables, ThreadInfo, ThreadRef, Tree, TreeOptions};
 use crate::analysis::Row;
 use crate::model::{Catalog, Map, NO_CPU, Recorder, SharedTids, StrId, Strings, ThreadId};
 use crate::reports::top::{FunctionWeight, Relation};
@@ -55,9 +55,9 @@ impl<'p> Section<'p> {
     pub fn tree(&self, orientation: Orientation) -> Tree<'p> {
         self.profile.tree_of(
             self.samples.clone(),
-            &Shape {
+            &TreeOptions {
                 orientation,
-                ..Shape::default()
+                ..TreeOptions::default()
             },
         )
     }
@@ -84,7 +84,7 @@ impl Profile {
 }
 
 /// The group of each of the `values` of the label `key`.
-pub fn label_groups(tables: &mut Tables, key: &str, values: &Strings) -> Vec<GroupId> {
+pub fn label_groups(tables: &mut ProfileTables, key: &str, values: &Strings) -> Vec<GroupId> {
     let group = |value: u32| {
         let frame = match &values[StrId(value)] {
             "" => format!("[no {key}]"),
@@ -140,7 +140,7 @@ impl<'a> Grouper<'a> {
     }
 
     #[inline]
-    pub fn thread(&mut self, tables: &mut Tables, id: ThreadId) -> ThreadRef {
+    pub fn thread(&mut self, tables: &mut ProfileTables, id: ThreadId) -> ThreadRef {
         if let Some(known) = self.threads[id.index()] {
             return known;
         }
@@ -158,7 +158,7 @@ impl<'a> Grouper<'a> {
     }
 
     #[inline]
-    pub fn group(&mut self, tables: &mut Tables, row: &Row) -> GroupId {
+    pub fn group(&mut self, tables: &mut ProfileTables, row: &Row) -> GroupId {
         if let Some(only) = self.only_group {
             return only;
         }

@@ -12,33 +12,33 @@ mod view;
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use build::critical::{CriticalPath, PathLeg};
-pub(crate) use build::filter::{FrameLimit, Root, StackFilter, StackRules, Verdict};
+pub(crate) use build::critical::{CriticalPath, PathSegment};
+pub(crate) use build::filter::{FrameLimit, RootFunction, StackFilter, StackRules, StackVerdict};
 pub(crate) use frames::entries::{Entries, EntryId};
+pub(crate) use frames::format::FrameFormat;
+pub use frames::format::Granularity;
 pub(crate) use frames::matching::Matcher;
 pub use frames::pattern::Pattern;
 pub(crate) use frames::pattern::parse_suppressions;
-pub use frames::spelling::Granularity;
-pub(crate) use frames::spelling::Spelling;
-pub(crate) use frames::strip::Treatment;
-pub(crate) use frames::wait_reasons::Cause;
+pub(crate) use frames::strip::StripPolicy;
+pub(crate) use frames::wait_reasons::WaitReason;
 pub use groups::{Grouping, Section};
-use run::Run;
+use run::RunInfo;
 use tables::GroupId;
-pub(crate) use tables::{Group, NamedStackId, Tables, ThreadInfo, ThreadRef};
+pub(crate) use tables::{Group, NamedStackId, ProfileTables, ThreadInfo, ThreadRef};
 pub(crate) use tree::facet::{Facet, FacetValue};
-pub(crate) use tree::{Collapse, Shape};
+pub(crate) use tree::{Collapse, TreeOptions};
 pub use tree::{Orientation, ProfNode, Tree};
 pub use view::View;
 
 pub(crate) use crate::analysis::Sum;
-use crate::analysis::{HeapFacts, HeapRow, HeapUse};
+use crate::analysis::{HeapFacts, HeapRow, HeapUsage};
 use crate::diagnostics::{Error, Result, Scope, Warning};
-use crate::model::{Addressing, StrId, Summaries, TimeRange, Unit, Weight, limits, prefetch};
+use crate::model::{Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, limits, prefetch};
 
 /// Events that are alike, or one event, on a named stack.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Sample {
+pub(crate) struct SampleRow {
     pub stack: NamedStackId,
     pub group: GroupId,
     pub thread: ThreadRef,
@@ -54,7 +54,7 @@ pub(crate) struct Sample {
 
 /// A line of a source file.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Place<'p> {
+pub(crate) struct SourcePosition<'p> {
     pub file: &'p str,
     pub line: u32,
 }
@@ -68,7 +68,7 @@ pub(crate) struct Series {
     pub sampled: bool,
     /// Whether the events that it counts are the allocator's calls, whatever the weight.
     pub counts_heap_calls: bool,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<SampleRow>,
     /// For heap weights, one for each sample.
     pub heap: Arc<Vec<HeapRow>>,
     pub heap_facts: HeapFacts,
@@ -77,11 +77,11 @@ pub(crate) struct Series {
 /// What a [`View`] of a recording shows: a weight for each call stack.
 #[derive(Debug, Clone)]
 pub struct Profile {
-    pub(crate) tables: Tables,
+    pub(crate) tables: ProfileTables,
     pub(crate) series: Series,
     /// The stretch of time that it covers, if the input has times.
     pub(crate) extent: Option<TimeRange>,
-    pub(crate) run: Run,
+    pub(crate) run: RunInfo,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) why_empty: Option<String>,
     /// By entry. They are made when a report first asks for one.
@@ -89,12 +89,12 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub(crate) fn new(tables: Tables, series: Series) -> Self {
+    pub(crate) fn new(tables: ProfileTables, series: Series) -> Self {
         Self {
             tables,
             series,
             extent: None,
-            run: Run::default(),
+            run: RunInfo::default(),
             warnings: Vec::new(),
             why_empty: None,
             labels: OnceLock::new(),
@@ -184,18 +184,18 @@ impl Profile {
             .map(|_| &entries.texts[entries.facts(row).bare_name])
     }
 
-    pub(crate) fn cause_of(&self, row: EntryId) -> Option<Cause> {
+    pub(crate) fn cause_of(&self, row: EntryId) -> Option<WaitReason> {
         self.tables.entries.cause(row)
     }
 
     /// The line of a row, if the view keeps lines and it is known.
-    pub(crate) fn place_of(&self, row: EntryId) -> Option<Place<'_>> {
+    pub(crate) fn position_of(&self, row: EntryId) -> Option<SourcePosition<'_>> {
         let frame = self
             .tables
             .entries
             .frame(row)
             .filter(|frame| frame.line > 0)?;
-        Some(Place {
+        Some(SourcePosition {
             file: &self.tables.code.strings[frame.file],
             line: frame.line,
         })
@@ -205,7 +205,7 @@ impl Profile {
     pub(crate) fn shown_rows(&self) -> Vec<bool> {
         let is_heap = !self.series.heap.is_empty();
         let mut is_shown = vec![false; self.tables.entries.len()];
-        let mut visited = Summaries::new(&self.tables.stacks);
+        let mut visited = StackSummaries::new(&self.tables.stacks);
         for sample in self
             .series
             .samples
@@ -230,7 +230,7 @@ impl Profile {
             .collect()
     }
 
-    pub(crate) fn sample(&self, index: u32) -> &Sample {
+    pub(crate) fn sample(&self, index: u32) -> &SampleRow {
         &self.series.samples[index as usize]
     }
 
@@ -258,7 +258,7 @@ impl Profile {
         mut samples: Vec<u32>,
         is_wanted: impl Fn(EntryId) -> bool,
     ) -> Vec<u32> {
-        let mut summaries = Summaries::new(&self.tables.stacks);
+        let mut summaries = StackSummaries::new(&self.tables.stacks);
         let passes = |outer, frames: &[EntryId]| {
             outer
                 || frames
@@ -271,13 +271,13 @@ impl Profile {
 
     /// Says that the stacks of `samples` will be read in that order. To be called before each.
     #[inline]
-    pub(crate) fn expect(&self, samples: &[u32]) {
+    pub(crate) fn prefetch(&self, samples: &[u32]) {
         let sample = |ahead: usize| self.series.samples.get(*samples.get(ahead)? as usize);
         prefetch(sample(16));
         prefetch(sample(16).map(|sample| &sample.stack));
         self.tables
             .stacks
-            .expect(|ahead| Some(sample(ahead)?.stack));
+            .prefetch(|ahead| Some(sample(ahead)?.stack));
     }
 
     pub(crate) fn sum(&self, samples: &[u32]) -> Sum {
@@ -285,7 +285,7 @@ impl Profile {
     }
 }
 
-impl Sample {
+impl SampleRow {
     pub fn counts(&self) -> bool {
         self.hits > 0 || self.weight > 0
     }
@@ -313,12 +313,12 @@ impl Series {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.samples.iter().any(Sample::counts)
+        !self.samples.iter().any(SampleRow::counts)
     }
 
     /// Makes sure that no later sum can overflow, whichever samples it takes.
     pub fn check_sums(&self) -> Result<()> {
-        let add = |sum: Sum, one: &Sample| {
+        let add = |sum: Sum, one: &SampleRow| {
             Some(Sum {
                 weight: sum.weight.checked_add(one.weight)?,
                 hits: sum.hits.checked_add(one.hits)?,
@@ -329,7 +329,7 @@ impl Series {
         let heap = self
             .heap
             .iter()
-            .fold(HeapUse::default(), |sum, row| sum.plus(&row.used));
+            .fold(HeapUsage::default(), |sum, row| sum.plus(&row.used));
         total
             .filter(|_| !heap.has_overflowed())
             .map(drop)

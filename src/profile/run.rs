@@ -1,17 +1,17 @@
 //! When and how a profile's samples were taken, which exports keep.
 
-use crate::model::{Catalog, Sampling, TimeRange};
+use crate::model::{Catalog, SamplingRate, TimeRange};
 
 #[derive(Debug, Clone, Default)]
-pub struct Run {
+pub struct RunInfo {
     /// In nanoseconds since 1970, if an input says.
     pub started: Option<u64>,
     /// In nanoseconds. 0 when unknown.
     pub duration: u64,
-    pub sampling: Option<Sampling>,
+    pub sampling: Option<SamplingRate>,
 }
 
-impl Run {
+impl RunInfo {
     /// Of some inputs, each with the part of its time that is shown.
     pub fn of<'a>(inputs: impl Iterator<Item = (&'a Catalog, Option<TimeRange>)>) -> Self {
         let mut run = Self::default();

@@ -14,7 +14,7 @@ ids! {
     ThreadRef,
 }
 
-pub type NamedTable = Stacks<EntryId, NamedStackId>;
+pub type StackTable = Stacks<EntryId, NamedStackId>;
 
 /// A thread under one of its names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -51,19 +51,19 @@ pub struct Group {
 }
 
 #[derive(Debug, Clone)]
-pub struct Tables {
+pub struct ProfileTables {
     pub code: Arc<Code>,
     pub entries: Arc<Entries>,
     /// With each frame as the input spelt it. Two of them may be equal.
-    pub stacks: Arc<NamedTable>,
+    pub stacks: Arc<StackTable>,
     /// The names of threads, events and allocators.
     pub strings: Strings,
     pub threads: Interner<ThreadInfo>,
     pub groups: Interner<Group>,
 }
 
-impl Tables {
-    pub fn new(code: Arc<Code>, entries: Arc<Entries>, stacks: Arc<NamedTable>) -> Self {
+impl ProfileTables {
+    pub fn new(code: Arc<Code>, entries: Arc<Entries>, stacks: Arc<StackTable>) -> Self {
         Self {
             code,
             entries,
@@ -104,4 +104,4 @@ impl Tables {
     }
 }
 
-crate::model::index_by!(Tables: ThreadRef => threads: ThreadInfo, GroupId => groups: Group);
+crate::model::index_by!(ProfileTables: ThreadRef => threads: ThreadInfo, GroupId => groups: Group);

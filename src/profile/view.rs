@@ -1,9 +1,9 @@
 //! A question for a recording: what to count, which slice of it, and how to show its stacks.
 
-use super::build::filter::{Root, StackRules};
-use super::frames::spelling::Spelling;
+use super::build::filter::{RootFunction, StackRules};
+use super::frames::format::FrameFormat;
 use super::{Granularity, Grouping, Orientation, Pattern};
-use crate::analysis::{CensusQuestion, Detail, Linking, Question};
+use crate::analysis::{Detail, EventOptions, StatisticsRequest, WaitDetail};
 use crate::model::{TimeBound, Weight};
 use crate::recording::{Retain, Wanted};
 
@@ -12,10 +12,10 @@ use crate::recording::{Retain, Wanted};
 #[must_use]
 pub struct View {
     /// The grouping may need more detail than this has: see [`question`](Self::question).
-    pub(crate) events: Question,
+    pub(crate) events: EventOptions,
     pub(crate) grouping: Grouping,
     pub(crate) rules: StackRules,
-    pub(crate) spelling: Spelling,
+    pub(crate) frame_format: FrameFormat,
     /// A summary also measures every call and wait.
     pub(crate) times_spans: bool,
 }
@@ -118,7 +118,7 @@ impl View {
 
     /// Keeps the stacks through the function called `name`, as a tree in `orientation` that starts from it needs them.
     pub fn function(mut self, name: &str, orientation: Orientation) -> Self {
-        self.rules.root = Some(Root {
+        self.rules.root = Some(RootFunction {
             function: name.to_owned(),
             direction: orientation,
         });
@@ -141,19 +141,19 @@ impl View {
 
     /// Makes rows and nodes stand for something other than functions.
     pub fn by(mut self, granularity: Granularity) -> Self {
-        self.spelling.granularity = granularity;
+        self.frame_format.granularity = granularity;
         self
     }
 
     /// Whether inlined calls get frames of their own, as they do by default.
     pub fn inlined_frames(mut self, shown: bool) -> Self {
-        self.spelling.no_inline = !shown;
+        self.frame_format.no_inline = !shown;
         self
     }
 
     /// Whether functions of one name count as one, wherever they are.
     pub fn merge_names(mut self, chosen: bool) -> Self {
-        self.spelling.merge_names = chosen;
+        self.frame_format.merge_names = chosen;
         self
     }
 
@@ -172,14 +172,14 @@ impl View {
         self
     }
 
-    pub(crate) fn question(&self) -> Question {
+    pub(crate) fn event_options(&self) -> EventOptions {
         let asked = self.events.detail;
         let by_thread = matches!(
             self.grouping,
             Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command
         );
-        let linking = Linking {
-            causes: self.spelling.granularity == Granularity::Cause,
+        let linking = WaitDetail {
+            causes: self.frame_format.granularity == Granularity::Cause,
             ..asked.linking
         };
         let detail = Detail {
@@ -188,22 +188,22 @@ impl View {
             cpus: self.grouping == Grouping::Cpu || self.events.label.is_some(),
             ..asked
         };
-        Question {
+        EventOptions {
             detail,
             ..self.events.clone()
         }
     }
 
-    pub(crate) fn census_question(&self) -> CensusQuestion {
+    pub(crate) fn statistics_request(&self) -> StatisticsRequest {
         let filter = self.events.filter.clone();
-        CensusQuestion {
+        StatisticsRequest {
             is_timed: self.times_spans || filter.picks_spans(),
             filter,
         }
     }
 
     pub(crate) fn needs_debug_data(&self) -> bool {
-        self.spelling.needs_debug_data() || self.rules.goes_by_paths()
+        self.frame_format.needs_debug_data() || self.rules.goes_by_paths()
     }
 }
 
@@ -211,7 +211,7 @@ impl Retain {
     /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
     pub fn only(view: &View) -> Self {
         Self {
-            wanted: Wanted::Weights(view.question()),
+            wanted: Wanted::Weights(view.event_options()),
             debug_data: view.needs_debug_data(),
             ..Self::everything()
         }
@@ -219,7 +219,7 @@ impl Retain {
 
     /// Just enough for `view` itself.
     pub(crate) fn exactly(view: &View) -> Self {
-        let question = view.question();
+        let question = view.event_options();
         let is_one_sum = view.grouping == Grouping::None
             && question.detail == Detail::default()
             && !question.schedule;
@@ -241,7 +241,7 @@ impl Retain {
     pub fn summary(view: &View) -> Self {
         // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
         Self {
-            wanted: Wanted::Census(view.census_question()),
+            wanted: Wanted::Census(view.statistics_request()),
             debug_data: false,
             ..Self::everything()
         }

@@ -37,4 +37,4 @@ const GRACE: std::time::Duration = std::time::Duration::from_millis(200);
 
 /// Hears, as it happens, of each choice that the recorder makes.
 #[cfg(target_os = "linux")]
-pub type Tell<'a> = &'a mut (dyn FnMut(crate::diagnostics::CaptureNotice) + Send);
+pub type Tell<'a> = &'a mut (dyn FnMut(crate::diagnostics::RecordNotice) + Send);

@@ -11,7 +11,7 @@ use super::linux::target::{Subject, Target, Until};
 use super::linux::{inherited, runtimes};
 use super::observer::Observer;
 use super::{Tell, heap};
-use crate::diagnostics::{CaptureNotice, Error, Result};
+use crate::diagnostics::{Error, RecordNotice, Result};
 
 /// How callers are found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -144,9 +144,9 @@ fn open_events(
         {
             let is_heap = settings.heap.is_some();
             tell(if is_heap {
-                CaptureNotice::HeapWithoutEvents { why }
+                RecordNotice::HeapWithoutEvents { why }
             } else {
-                CaptureNotice::SamplingWithPtrace { why }
+                RecordNotice::SamplingWithPtrace { why }
             });
             Ok(None)
         }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::input::{Origin, Progress};
-use crate::symbols::NameOptions;
+use crate::symbols::SymbolOptions;
 
 /// The files or bytes that make up a [`Recording`](crate::Recording), and where to find names for their addresses.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Inputs {
     pub(crate) origins: Vec<Origin>,
-    pub(crate) names: NameOptions,
+    pub(crate) names: SymbolOptions,
     pub(crate) progress: Arc<Progress>,
 }
 
@@ -19,7 +19,7 @@ impl Inputs {
     pub(crate) fn of(origins: Vec<Origin>) -> Self {
         Self {
             origins,
-            names: NameOptions::default(),
+            names: SymbolOptions::default(),
             progress: Arc::default(),
         }
     }

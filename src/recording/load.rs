@@ -2,14 +2,14 @@
 
 use rayon::prelude::*;
 
-use super::log::Log;
-use super::merge::{Loaded, Merger};
-use super::{Inputs, Kept, Reading, Recording, Retain, Source, UnnamedModule, Wanted};
-use crate::analysis::Feed;
+use super::log::EventLog;
+use super::merge::{InputMerger, LoadedInput};
+use super::{FileEvents, Inputs, Kept, Recording, Retain, Source, UnnamedModule, Wanted};
+use crate::analysis::EventSource;
 use crate::diagnostics::Result;
 use crate::input::Origin;
 use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, StackId, Strings};
-use crate::symbols::{Locator, NameOptions, Namer};
+use crate::symbols::{Locator, SymbolOptions, Symbolizer};
 
 /// Up to this many inputs, each gets its own warnings about its stacks.
 const MOST_KEPT_APART: usize = 32;
@@ -49,7 +49,7 @@ pub(crate) fn load_each<T: Send>(
 }
 
 fn locator_for(inputs: &Inputs, retain: &Retain) -> Result<Locator> {
-    Locator::new(NameOptions {
+    Locator::new(SymbolOptions {
         reads_debug_data: retain.debug_data,
         ..inputs.names.clone()
     })
@@ -64,7 +64,8 @@ fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recor
     let load_one = |origin: &Origin| {
         load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()))
     };
-    let mut merger = Merger::new(retain.pools_inputs && inputs.origins.len() > MOST_KEPT_APART);
+    let mut merger =
+        InputMerger::new(retain.pools_inputs && inputs.origins.len() > MOST_KEPT_APART);
     // A few at a time, so that memory follows what the inputs have in common rather than their number.
     for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {
         let loaded: Vec<_> = match batch {
@@ -83,17 +84,17 @@ fn load_input(
     origin: &Origin,
     locator: &Locator,
     retain: &Retain,
-) -> Result<Loaded> {
+) -> Result<LoadedInput> {
     let wanted = &retain.wanted;
     let is_read_twice = match wanted {
         Wanted::Events => false,
         Wanted::Weights(question) => question.needs_preview(),
         Wanted::Census(question) => question.filter.slice.needs_end(),
     };
-    let mut reading = Reading::open(origin, locator, &inputs.progress, is_read_twice)?;
+    let mut reading = FileEvents::open(origin, locator, &inputs.progress, is_read_twice)?;
     let mut kept = match wanted {
         Wanted::Events => {
-            let mut log = Log::new(retain.fields);
+            let mut log = EventLog::new(retain.fields);
             reading.play(&mut log)?;
             Kept::Events(log)
         }
@@ -101,7 +102,7 @@ fn load_input(
         Wanted::Census(question) => Kept::Census(Box::new(question.answer(&mut reading)?)),
     };
     let mut warnings = reading.unused_binaries();
-    let Reading {
+    let FileEvents {
         format,
         mut catalog,
         ..
@@ -116,7 +117,7 @@ fn load_input(
         // Memory is at its highest while stacks are named, and only events refer to sites.
         catalog.sites = Interner::default();
     }
-    let mut namer = Namer::new(locator, origin.path());
+    let mut namer = Symbolizer::new(locator, origin.path());
     name_stacks(&mut namer, &catalog, &is_used)?;
     let lock_names = catalog
         .locks
@@ -144,7 +145,7 @@ fn load_input(
     catalog.frames = Interner::default();
     catalog.frame_strings = Strings::default();
     let stacks = std::mem::take(&mut catalog.stacks).map(|frame| LocationId(frame.0));
-    Ok(Loaded {
+    Ok(LoadedInput {
         source,
         code: namer.code,
         stacks,
@@ -152,7 +153,7 @@ fn load_input(
 }
 
 /// Names the frames of each stack that `is_used`.
-fn name_stacks(namer: &mut Namer<'_>, catalog: &Catalog, is_used: &[bool]) -> Result<()> {
+fn name_stacks(namer: &mut Symbolizer<'_>, catalog: &Catalog, is_used: &[bool]) -> Result<()> {
     let used = (0..)
         .map(StackId)
         .zip(is_used)
@@ -166,7 +167,7 @@ fn name_stacks(namer: &mut Namer<'_>, catalog: &Catalog, is_used: &[bool]) -> Re
 }
 
 /// Notes which modules have code without names, and why, while the binaries are still at hand.
-fn note_unnamed(source: &mut Source, namer: &Namer<'_>) {
+fn note_unnamed(source: &mut Source, namer: &Symbolizer<'_>) {
     let code = &namer.code;
     let mut by_module = Map::default();
     for location in &code.locations {

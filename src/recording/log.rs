@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::analysis::Feed;
+use crate::analysis::EventSource;
 use crate::diagnostics::Result;
 use crate::model::{
     Catalog, Conventions, Event, HeapCall, HeapLog, HeapTotals, Interner, KindId, Meaning, Needs,
@@ -53,7 +53,7 @@ struct Run {
 
 /// In time order.
 #[derive(Debug, Default)]
-pub struct Log {
+pub struct EventLog {
     keeps_payloads: bool,
     rows: Vec<Row>,
     contexts: Interner<Context>,
@@ -64,7 +64,7 @@ pub struct Log {
     calls: Vec<HeapCall>,
 }
 
-impl Log {
+impl EventLog {
     pub fn new(keeps_payloads: bool) -> Self {
         Self {
             keeps_payloads,
@@ -125,7 +125,7 @@ fn keep(meaning: Meaning<'_>) -> KeptMeaning {
     })
 }
 
-impl Sink for Log {
+impl Sink for EventLog {
     fn needs(&self) -> Needs {
         Needs {
             stacks: true,
@@ -183,17 +183,17 @@ impl Sink for Log {
 
 /// A log as a feed.
 pub struct Replay<'a> {
-    log: &'a Log,
+    log: &'a EventLog,
     catalog: &'a Catalog,
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(log: &'a Log, catalog: &'a Catalog) -> Self {
+    pub fn new(log: &'a EventLog, catalog: &'a Catalog) -> Self {
         Self { log, catalog }
     }
 }
 
-impl Feed for Replay<'_> {
+impl EventSource for Replay<'_> {
     fn conventions(&self) -> &'static Conventions {
         self.catalog.conventions
     }

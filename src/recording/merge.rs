@@ -6,19 +6,19 @@ use super::pool::Pool;
 use super::{Memo, Recording, Retain, Source};
 use crate::diagnostics::Result;
 use crate::model::{
-    Code, FunctionId, Line, Location, LocationId, Map, ModuleId, Site, StackId, Stacks, Symbol,
-    SymbolId,
+    AllocationSite, Code, FunctionId, FunctionLine, Location, LocationId, Map, ModuleId, StackId,
+    Stacks, Symbol, SymbolId,
 };
 
 /// One input, with tables of its own.
-pub struct Loaded {
+pub struct LoadedInput {
     pub source: Source,
     pub code: Code,
     pub stacks: Stacks<LocationId>,
 }
 
 #[derive(Default)]
-pub struct Merger {
+pub struct InputMerger {
     code: Code,
     stacks: Stacks<LocationId>,
     sources: Vec<Source>,
@@ -32,10 +32,10 @@ pub struct Merger {
 struct LocationKey {
     module: ModuleId,
     address: u64,
-    lines: Vec<Line>,
+    lines: Vec<FunctionLine>,
 }
 
-impl Merger {
+impl InputMerger {
     pub fn new(pools_inputs: bool) -> Self {
         Self {
             pools: pools_inputs.then(Vec::new),
@@ -45,11 +45,11 @@ impl Merger {
 
     pub fn add(
         &mut self,
-        Loaded {
+        LoadedInput {
             mut source,
             code,
             stacks,
-        }: Loaded,
+        }: LoadedInput,
     ) -> Result<()> {
         // The first input's tables become the recording's, so that a single input is never copied.
         if self.sources.is_empty() {
@@ -138,7 +138,7 @@ impl Merger {
             .map(|module| code.adopt_module(other, module))
             .collect();
         let adopt = |theirs: &Location| {
-            let adopt_line = |line: &Line| Line {
+            let adopt_line = |line: &FunctionLine| FunctionLine {
                 symbol: symbols[line.symbol.index()],
                 file: code.adopt_string(other, line.file),
                 ..*line
@@ -190,7 +190,7 @@ impl Source {
         for site in std::mem::take(&mut self.catalog.sites).iter() {
             let mut stack = site.stack;
             renumber(&mut stack)?;
-            self.catalog.sites.push(Site { stack, ..*site });
+            self.catalog.sites.push(AllocationSite { stack, ..*site });
         }
         self.kept.visit_stacks(renumber)
     }

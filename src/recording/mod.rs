@@ -15,12 +15,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use inputs::Inputs;
 pub use load::load;
 pub(crate) use load::load_each;
-use log::{Log, Replay};
-pub(crate) use reading::Reading;
+use log::{EventLog, Replay};
+pub(crate) use reading::FileEvents;
 pub use retain::Retain;
 pub(crate) use retain::Wanted;
 
-use crate::analysis::{Answer, Census, CensusQuestion, Question};
+use crate::analysis::{Aggregate, EventOptions, Statistics, StatisticsRequest};
 use crate::diagnostics::{Error, Result, Warning, WhyUnnamed};
 use crate::model::{Catalog, Code, LocationId, Map, SharedTids, StackId, Stacks, SymbolId};
 
@@ -68,9 +68,9 @@ pub(crate) struct UnnamedModule {
 /// What is left of an input's events.
 #[derive(Debug)]
 enum Kept {
-    Events(Log),
-    Answer(Box<Answer>),
-    Census(Box<Census>),
+    Events(EventLog),
+    Answer(Box<Aggregate>),
+    Census(Box<Statistics>),
 }
 
 impl Kept {
@@ -93,11 +93,11 @@ impl Recording {
     }
 
     /// The weights of one of this recording's sources.
-    pub(crate) fn answer<'a>(
+    pub(crate) fn aggregate<'a>(
         &self,
         source: &'a Source,
-        question: &Question,
-    ) -> Result<Cow<'a, Answer>> {
+        question: &EventOptions,
+    ) -> Result<Cow<'a, Aggregate>> {
         match (&source.kept, &self.retain.wanted) {
             (Kept::Events(log), _) => question
                 .answer(&mut Replay::new(log, &source.catalog))
@@ -110,11 +110,11 @@ impl Recording {
     }
 
     /// What one of this recording's sources holds.
-    pub(crate) fn census<'a>(
+    pub(crate) fn statistics<'a>(
         &self,
         source: &'a Source,
-        question: &CensusQuestion,
-    ) -> Result<Cow<'a, Census>> {
+        question: &StatisticsRequest,
+    ) -> Result<Cow<'a, Statistics>> {
         match (&source.kept, &self.retain.wanted) {
             (Kept::Events(log), _) => question
                 .answer(&mut Replay::new(log, &source.catalog))

@@ -1,7 +1,7 @@
 //! Adds up the weights of many like inputs, so that memory follows their distinct stacks rather than their number.
 
 use super::{Kept, Source};
-use crate::analysis::{Answer, Purpose, Row};
+use crate::analysis::{Aggregate, Row, StackPurpose};
 use crate::diagnostics::Result;
 use crate::model::{KindId, Map, StackId, StrId, limits};
 
@@ -64,13 +64,13 @@ impl Pool {
 }
 
 /// Its answer, if the rows of that refer to nothing of its own but kinds.
-fn plain_sums(source: &Source) -> Option<&Answer> {
+fn plain_sums(source: &Source) -> Option<&Aggregate> {
     let Kept::Answer(answer) = &source.kept else {
         return None;
     };
     let rows = &answer.weighed.rows;
     let is_plain = |row: &Row| row.name == StrId::default() && !row.is_span;
-    (answer.purpose == Purpose::Events && !rows.is_empty() && rows.iter().all(is_plain))
+    (answer.purpose == StackPurpose::Events && !rows.is_empty() && rows.iter().all(is_plain))
         .then_some(answer)
 }
 

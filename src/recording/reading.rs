@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::analysis::Feed;
-use crate::diagnostics::{NamesNotice, Result, Warning};
+use crate::analysis::EventSource;
+use crate::diagnostics::{Result, SymbolNotice, Warning};
 use crate::input::{Format, Input, Origin, Progress};
 use crate::model::{Catalog, Conventions, Sink};
 use crate::symbols::Locator;
 use crate::unwind::Unwinder;
 
-pub struct Reading<'a> {
+pub struct FileEvents<'a> {
     locator: &'a Locator,
     origin: Origin,
     progress: &'a Arc<Progress>,
@@ -20,7 +20,7 @@ pub struct Reading<'a> {
     pub catalog: Catalog,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> FileEvents<'a> {
     /// If it is to be read `twice`, a pipe is first copied to a temporary file.
     pub fn open(
         origin: &Origin,
@@ -50,7 +50,7 @@ impl<'a> Reading<'a> {
         let unused = self.locator.unused(&self.catalog.modules).into_iter();
         unused
             .map(|path| {
-                NamesNotice::UnusedBinary {
+                SymbolNotice::UnusedBinary {
                     path: path.to_owned(),
                 }
                 .into()
@@ -59,7 +59,7 @@ impl<'a> Reading<'a> {
     }
 }
 
-impl Feed for Reading<'_> {
+impl EventSource for FileEvents<'_> {
     fn conventions(&self) -> &'static Conventions {
         self.format.conventions
     }

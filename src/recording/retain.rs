@@ -1,6 +1,6 @@
 //! How much of its inputs a recording keeps.
 
-use crate::analysis::{CensusQuestion, Question};
+use crate::analysis::{EventOptions, StatisticsRequest};
 
 /// How much [`load`](crate::load) keeps.
 ///
@@ -21,8 +21,8 @@ pub struct Retain {
 #[derive(Debug, Clone)]
 pub(crate) enum Wanted {
     Events,
-    Weights(Question),
-    Census(CensusQuestion),
+    Weights(EventOptions),
+    Census(StatisticsRequest),
 }
 
 impl Retain {

@@ -10,7 +10,7 @@ use crate::diagnostics::{Result, Warning};
 use crate::model::{Amount, Unit};
 use crate::profile::Profile;
 use crate::reports::annotate::lines::FunctionLines;
-use crate::reports::annotate::{Annotation, Brevity, Row, RowKind, SourceLine};
+use crate::reports::annotate::{Annotation, Brevity, ListingRow, RowKind, SourceLine};
 
 /// Generated and minified sources have lines that would fill a screen.
 const LONGEST_LINE: usize = 240;
@@ -47,7 +47,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A row's self weight, total weight and share of `whole`. Each is empty if it is zero.
-pub fn figures(row: &Row, whole: u64, unit: &Unit) -> [String; 3] {
+pub fn figures(row: &ListingRow, whole: u64, unit: &Unit) -> [String; 3] {
     let amount = |weight| {
         if weight == 0 {
             String::new()
@@ -215,7 +215,7 @@ impl Report<'_> {
 
 fn write_rows(
     out: &mut dyn Write,
-    rows: &[Row],
+    rows: &[ListingRow],
     whole: u64,
     unit: &Unit,
     paint: Paint,

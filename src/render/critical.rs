@@ -7,14 +7,14 @@ use super::{kinds_of, object, streamed, write_json};
 use crate::analysis::Phase;
 use crate::diagnostics::{Result, counted};
 use crate::model::seconds;
-use crate::profile::{Cause, CriticalPath, PathLeg};
-use crate::reports::waits::critical_digest::Stretch;
+use crate::profile::{CriticalPath, PathSegment, WaitReason};
+use crate::reports::waits::critical_digest::SegmentRun;
 
 /// How many threads the summary has, and how many causes for each.
 const THREADS: usize = 6;
 const CAUSES: usize = 3;
 
-fn state(leg: &PathLeg) -> &'static str {
+fn state(leg: &PathSegment) -> &'static str {
     match leg.phase {
         Phase::Running | Phase::Unsampled => "running",
         Phase::Ready => "ready",
@@ -23,12 +23,12 @@ fn state(leg: &PathLeg) -> &'static str {
     }
 }
 
-fn doing(path: &CriticalPath, leg: &PathLeg) -> String {
+fn doing(path: &CriticalPath, leg: &PathSegment) -> String {
     let what = leg
         .row
         .map_or(leg.cause.name(), |row| path.profile.label(row));
     match (leg.phase, &leg.woken_by) {
-        (Phase::Unknown, _) if leg.cause != Cause::Unknown => {
+        (Phase::Unknown, _) if leg.cause != WaitReason::Unknown => {
             format!("unknown: what ended the wait for {what}")
         }
         (Phase::Waiting, Some(waker)) => format!("{what}, woken by {waker}"),
@@ -59,7 +59,7 @@ pub fn write_text(
     } else {
         path.stretches()
     };
-    let row = |stretch: &Stretch<'_>| {
+    let row = |stretch: &SegmentRun<'_>| {
         let what = match stretch.main {
             Some(leg) => format!("{}: {}", path.thread_title(leg.thread), doing(path, leg)),
             None => format!(
@@ -164,7 +164,7 @@ pub fn write_json_path(out: &mut dyn Write, path: &CriticalPath) -> Result<()> {
     let profile = &path.profile;
     let legs = path.legs.iter().map(|leg| {
         let thread = &path.threads[leg.thread];
-        let place = leg.row.and_then(|row| profile.place_of(row));
+        let place = leg.row.and_then(|row| profile.position_of(row));
         object! {
             start_ns: leg.time.start,
             end_ns: leg.time.end,

@@ -9,15 +9,15 @@ use super::text::{clean, quantity_with_unit};
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
 use crate::profile::{Orientation, Profile};
-use crate::reports::folded::{Order, Wording};
+use crate::reports::folded::{FoldedOrder, FrameText};
 
 /// What to fold, and how.
 #[derive(Debug, Clone, Copy)]
 pub struct Folding {
     pub orientation: Orientation,
-    pub order: Order,
+    pub order: FoldedOrder,
     /// Of folded text. A picture always has labels.
-    pub wording: Wording,
+    pub wording: FrameText,
     /// Stacks with less are left out.
     pub floor: Sum,
 }
@@ -26,8 +26,8 @@ impl Default for Folding {
     fn default() -> Self {
         Self {
             orientation: Orientation::CallersFirst,
-            order: Order::Text,
-            wording: Wording::Names,
+            order: FoldedOrder::Text,
+            wording: FrameText::Names,
             floor: Sum::default(),
         }
     }
@@ -68,11 +68,11 @@ pub fn write_svg(
     look: &Look,
 ) -> Result<()> {
     let mut lines = Lines::default();
-    if folding.order == Order::Time {
+    if folding.order == FoldedOrder::Time {
         let folded = profile.folded(
             folding.orientation,
-            Order::Time,
-            Wording::Labels,
+            FoldedOrder::Time,
+            FrameText::Labels,
             &svg::frame_text,
         );
         folded.each_line(|stack, samples| -> Result<()> {

@@ -6,11 +6,11 @@ use super::text::{clean, csv_field, milliseconds};
 use super::{Syntax, kinds_of, object, packet};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Meaning, NO_CPU, Recorder, seconds};
-use crate::reports::listing::{Entry, Listed};
+use crate::reports::listing::{ListedItem, ListedLine};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
-    pub listed: Listed,
+    pub listed: ListedItem,
     pub syntax: Syntax,
     pub header: bool,
     pub backtraces: bool,
@@ -25,16 +25,16 @@ impl Layout {
     pub fn opening(&self) -> String {
         match (self.syntax, self.listed) {
             (Syntax::Json, _) => "{\"events\":[".to_owned(),
-            (_, Listed::Loads(_)) => String::new(),
+            (_, ListedItem::Loads(_)) => String::new(),
             _ if !self.header => String::new(),
-            (Syntax::Csv, Listed::Wakeups) => {
+            (Syntax::Csv, ListedItem::Wakeups) => {
                 "thread,thread_name,cpu,time_ns,latency_ns,wait_ns,backtrace\n".to_owned()
             }
-            (Syntax::Csv, Listed::Spans) => {
+            (Syntax::Csv, ListedItem::Spans) => {
                 "thread,thread_name,cpu,time_ns,duration_ns,name,text,backtrace\n".to_owned()
             }
             (Syntax::Csv, _) => "thread,thread_name,cpu,time_ns,name,text,backtrace\n".to_owned(),
-            (Syntax::Text, Listed::Wakeups) => format!(
+            (Syntax::Text, ListedItem::Wakeups) => format!(
                 "{:<18} {:<15} {:>3} {:>20} {:>13} {:>9} BACKTRACE\n",
                 "THREAD", "THREAD-NAME", "CPU", "TIMESTAMP[s]", "WAKEUP[ms]", "WAIT[ms]"
             ),
@@ -60,7 +60,7 @@ impl Layout {
         Ok(())
     }
 
-    pub fn write(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> Result<()> {
+    pub fn write(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> Result<()> {
         let loads = |width| {
             entry.loads.iter().map(move |load| {
                 format!(
@@ -71,13 +71,13 @@ impl Layout {
         };
         match (self.syntax, self.listed) {
             (Syntax::Json, _) => self.write_json(line, entry).map_err(std::io::Error::from)?,
-            (Syntax::Csv, Listed::Loads(_)) => writeln!(
+            (Syntax::Csv, ListedItem::Loads(_)) => writeln!(
                 line,
                 "{:>12},{}",
                 seconds(entry.time),
                 loads(0).collect::<Vec<_>>().join(",")
             )?,
-            (Syntax::Text, Listed::Loads(_)) => writeln!(
+            (Syntax::Text, ListedItem::Loads(_)) => writeln!(
                 line,
                 "{:<20}{}",
                 format!("{:>12}", seconds(entry.time)),
@@ -89,7 +89,7 @@ impl Layout {
         Ok(())
     }
 
-    fn describe(&self, entry: &Entry<'_>) -> String {
+    fn describe(&self, entry: &ListedLine<'_>) -> String {
         let plain = || {
             entry
                 .kind
@@ -107,10 +107,10 @@ impl Layout {
         }
     }
 
-    fn write_text(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> std::io::Result<()> {
+    fn write_text(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> std::io::Result<()> {
         match (entry.recorder, self.listed) {
             (Recorder::Osv, _) => write!(line, "{:#018x}", entry.thread.id)?,
-            (_, Listed::Wakeups) => write!(line, "{:<18}", entry.thread.id)?,
+            (_, ListedItem::Wakeups) => write!(line, "{:<18}", entry.thread.id)?,
             _ => write!(line, "{:>7}", entry.thread.id)?,
         }
         write!(line, " {:<15} ", clean(entry.thread_name))?;
@@ -123,13 +123,13 @@ impl Layout {
         let name = clean(entry.name);
         let length = || milliseconds(entry.duration);
         match self.listed {
-            Listed::Wakeups => write!(
+            ListedItem::Wakeups => write!(
                 line,
                 "{cpu:>3} {time:>20} {:>13.6} {:>9} ",
                 entry.latency as f64 / 1e6,
                 length()
             )?,
-            Listed::Spans => write!(
+            ListedItem::Spans => write!(
                 line,
                 "{cpu:>2} {time:>20} {:>7} {name:<20} {}",
                 length(),
@@ -152,7 +152,7 @@ impl Layout {
         writeln!(line)
     }
 
-    fn write_csv(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> std::io::Result<()> {
+    fn write_csv(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> std::io::Result<()> {
         let cpu = if entry.cpu == NO_CPU {
             String::new()
         } else {
@@ -168,8 +168,8 @@ impl Layout {
         let name = csv_field(entry.name);
         let text = csv_field(&self.describe(entry));
         match self.listed {
-            Listed::Wakeups => write!(line, "{},{}", entry.latency, entry.duration)?,
-            Listed::Spans => write!(line, "{},{name},{text}", entry.duration)?,
+            ListedItem::Wakeups => write!(line, "{},{}", entry.latency, entry.duration)?,
+            ListedItem::Spans => write!(line, "{},{name},{text}", entry.duration)?,
             _ => write!(line, "{name},{text}")?,
         }
         let frames = entry
@@ -180,9 +180,9 @@ impl Layout {
         writeln!(line, ",{}", csv_field(&frames.unwrap_or_default()))
     }
 
-    fn write_json(&self, line: &mut Vec<u8>, entry: &Entry<'_>) -> serde_json::Result<()> {
+    fn write_json(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> serde_json::Result<()> {
         use serde::ser::{SerializeMap, Serializer};
-        if let Listed::Loads(_) = self.listed {
+        if let ListedItem::Loads(_) = self.listed {
             return serde_json::to_writer(
                 line,
                 &object! { time_ns: entry.time, loads: entry.loads },
@@ -195,7 +195,7 @@ impl Layout {
         map.serialize_entry("thread_name", entry.thread_name)?;
         map.serialize_entry("pid", &entry.thread.pid)?;
         map.serialize_entry("cpu", &Some(entry.cpu).filter(|&cpu| cpu != NO_CPU))?;
-        if self.listed == Listed::Wakeups {
+        if self.listed == ListedItem::Wakeups {
             map.serialize_entry("latency_ns", &entry.latency)?;
             map.serialize_entry("wait_ns", &entry.duration)?;
         } else {
@@ -212,7 +212,7 @@ impl Layout {
                     .collect::<std::collections::BTreeMap<_, _>>(),
             )?;
         }
-        if self.listed == Listed::Spans {
+        if self.listed == ListedItem::Spans {
             map.serialize_entry("duration_ns", &entry.duration)?;
         }
         if self.backtraces {

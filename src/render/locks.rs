@@ -5,8 +5,8 @@ use std::io::Write;
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, write_json};
 use crate::diagnostics::{Result, counted};
-use crate::profile::Cause;
-use crate::reports::waits::locks::{LockReport, LockWaits, Party};
+use crate::profile::WaitReason;
+use crate::reports::waits::locks::{LockReport, LockStack, LockWaits};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -23,11 +23,11 @@ fn shown(report: &LockReport, limits: Limits) -> impl Iterator<Item = &LockWaits
     kinds(report).flat_map(move |locks| locks.iter().take(limits.locks))
 }
 
-fn heading(cause: Cause) -> &'static str {
+fn heading(cause: WaitReason) -> &'static str {
     match cause {
-        Cause::Mutex => "Mutexes",
-        Cause::Condition => "Conditions, where threads as a rule have nothing to do",
-        Cause::Join => "Joins",
+        WaitReason::Mutex => "Mutexes",
+        WaitReason::Condition => "Conditions, where threads as a rule have nothing to do",
+        WaitReason::Join => "Joins",
         _ => "Futexes that may be mutexes or conditions",
     }
 }
@@ -41,7 +41,7 @@ pub fn write_text(
     if report
         .locks
         .first()
-        .is_some_and(|lock| !matches!(lock.cause, Cause::Mutex | Cause::Futex))
+        .is_some_and(|lock| !matches!(lock.cause, WaitReason::Mutex | WaitReason::Futex))
     {
         writeln!(out, "No thread waited for a mutex.\n")?;
     }
@@ -84,7 +84,7 @@ pub fn write_text(
                 paint.heat(share, cells[..3].join("  ")),
                 paint.name(share, &cells[3])
             )?;
-            let released = if lock.cause == Cause::Mutex {
+            let released = if lock.cause == WaitReason::Mutex {
                 "released"
             } else {
                 "woken"
@@ -132,7 +132,7 @@ fn write_parties(
     report: &LockReport,
     lock: &LockWaits,
     verb: &str,
-    parties: &[Party],
+    parties: &[LockStack],
     most: usize,
 ) -> Result<()> {
     for party in parties.iter().take(most) {
@@ -155,9 +155,9 @@ fn write_parties(
 
 pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
     let profile = &report.profile;
-    let party = |party: &Party| {
+    let party = |party: &LockStack| {
         let own = party.own.map(|at| party.frames[at]);
-        let place = own.and_then(|own| profile.place_of(own));
+        let place = own.and_then(|own| profile.position_of(own));
         object! {
             function: own.map(|own| profile.name(own)),
             module: own.and_then(|own| report.module_of(own)),
@@ -169,7 +169,7 @@ pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits
             waits: party.sum.hits,
         }
     };
-    let parties = |all: &[Party]| {
+    let parties = |all: &[LockStack]| {
         all.iter()
             .take(limits.stacks)
             .map(party)

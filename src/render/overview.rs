@@ -6,7 +6,7 @@ use super::text::{Paint, clean, duration, percent, quantity, quantity_with_unit}
 use super::{kinds_of, not_seen, object, write_json};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
-use crate::reports::overview::{Finding, HotLine, Overview, Step, Topic};
+use crate::reports::overview::{Finding, HotLine, NextCommand, Overview, Topic};
 use crate::reports::waits::processes::brief_command;
 use crate::ui::command_line::{CommandLine, quoted};
 
@@ -27,7 +27,7 @@ fn fitted(text: &str, width: usize) -> String {
     }
 }
 
-fn command(step: &Step, line: &CommandLine) -> String {
+fn command(step: &NextCommand, line: &CommandLine) -> String {
     let own = step.words.iter().map(|word| quoted(word));
     ["trace".to_owned()]
         .into_iter()

@@ -5,17 +5,17 @@ use std::io::Write;
 use super::text::{Paint, aligned, clean, csv_field, duration, percent};
 use super::{kinds_of, object, streamed, write_json};
 use crate::diagnostics::Result;
-use crate::reports::waits::processes::{Process, Processes, brief_command};
+use crate::reports::waits::processes::{ProcessRow, ProcessTree, brief_command};
 
 const DEEPEST_INDENT: usize = 12;
 
 /// How many threads ran in a bin, on average.
-fn running(report: &Processes, bin: usize, nanoseconds: u64) -> f64 {
+fn running(report: &ProcessTree, bin: usize, nanoseconds: u64) -> f64 {
     let end = report.bins.start_of(bin + 1).min(report.extent.end);
     nanoseconds as f64 / end.saturating_sub(report.bins.start_of(bin)).max(1) as f64
 }
 
-fn bar(report: &Processes, process: &Process) -> String {
+fn bar(report: &ProcessTree, process: &ProcessRow) -> String {
     let first = report.bins.index(process.time.start);
     let last = report.bins.index(process.time.end);
     let mark = |bin: usize| match process
@@ -33,15 +33,15 @@ fn bar(report: &Processes, process: &Process) -> String {
 
 pub fn write_text(
     out: &mut dyn Write,
-    report: &Processes,
-    shown: &[&Process],
+    report: &ProcessTree,
+    shown: &[&ProcessRow],
     wide: bool,
     paint: Paint,
 ) -> Result<()> {
     if report.all.is_empty() {
         return Ok(());
     }
-    let command = |process: &Process| {
+    let command = |process: &ProcessRow| {
         if wide {
             process.command.clone()
         } else {
@@ -50,7 +50,7 @@ pub fn write_text(
     };
     write_heading(out, report, &command, paint)?;
     let elapsed = report.extent.length();
-    let row = |process: &&Process| {
+    let row = |process: &&ProcessRow| {
         [
             if process.is_address {
                 format!("{:#x}", process.pid)
@@ -124,8 +124,8 @@ pub fn write_text(
 
 fn write_heading(
     out: &mut dyn Write,
-    report: &Processes,
-    command: &dyn Fn(&Process) -> String,
+    report: &ProcessTree,
+    command: &dyn Fn(&ProcessRow) -> String,
     paint: Paint,
 ) -> Result<()> {
     let count = match (report.all.len(), report.all[0].is_address) {
@@ -159,8 +159,8 @@ fn write_heading(
 
 pub fn write_json_processes(
     out: &mut dyn Write,
-    report: &Processes,
-    shown: &[&Process],
+    report: &ProcessTree,
+    shown: &[&ProcessRow],
 ) -> Result<()> {
     let processes = shown.iter().map(|process| {
         object! {
@@ -188,9 +188,9 @@ pub fn write_json_processes(
     write_json(out, &all)
 }
 
-pub fn write_csv(out: &mut dyn Write, shown: &[&Process]) -> Result<()> {
+pub fn write_csv(out: &mut dyn Write, shown: &[&ProcessRow]) -> Result<()> {
     writeln!(out, "pid,parent,start_ns,end_ns,cpu_ns,command")?;
-    for Process {
+    for ProcessRow {
         pid,
         parent,
         time,

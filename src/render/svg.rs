@@ -5,7 +5,7 @@ use std::io::Write;
 use super::text::clean;
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
-use crate::profile::{Collapse, Group, Orientation, ProfNode, Profile, Shape, Tree};
+use crate::profile::{Collapse, Group, Orientation, ProfNode, Profile, Tree, TreeOptions};
 
 /// The share of the width below which a frame is not drawn.
 pub const NARROWEST: f64 = 0.0001;
@@ -47,11 +47,11 @@ pub fn trees<'p>(
     orientation: Orientation,
     keep: &dyn Fn(Sum, Sum, bool) -> bool,
 ) -> Vec<(&'p Group, Tree<'p>)> {
-    let shape = Shape {
+    let shape = TreeOptions {
         orientation,
         collapse: Collapse::Equal,
         keep,
-        ..Shape::default()
+        ..TreeOptions::default()
     };
     let mut trees: Vec<_> = profile
         .sections()

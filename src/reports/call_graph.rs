@@ -4,19 +4,19 @@ use std::sync::{Arc, OnceLock};
 
 use crate::diagnostics::Result;
 use crate::model::{Map, Module, StrId};
-use crate::profile::tables::NamedTable;
-use crate::profile::{Entries, EntryId, NamedStackId, Profile, Sample, ThreadInfo};
+use crate::profile::tables::StackTable;
+use crate::profile::{Entries, EntryId, NamedStackId, Profile, SampleRow, ThreadInfo};
 
 /// One function calling another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Call {
+pub(crate) struct CallEdge {
     pub caller: EntryId,
     pub callee: EntryId,
 }
 
 /// A frame as an export describes it. Whatever is unknown is empty or 0.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Described<'p> {
+pub(crate) struct ExportedFrame<'p> {
     pub name: &'p str,
     pub module: Option<&'p Module>,
     pub file: &'p str,
@@ -28,7 +28,7 @@ pub(crate) struct Described<'p> {
     pub declared_line: u32,
 }
 
-impl<'p> Described<'p> {
+impl<'p> ExportedFrame<'p> {
     pub fn module_path(&self) -> &'p str {
         self.module.map_or("", |module| &module.path)
     }
@@ -39,11 +39,11 @@ impl Profile {
     pub(crate) fn settle_stacks(&mut self) -> Result<()> {
         let Self { tables, series, .. } = self;
         if series.heap.is_empty() {
-            series.samples.retain(Sample::counts);
+            series.samples.retain(SampleRow::counts);
         }
         let mut entries = Entries::empty(tables.entries.spelling);
         let mut adopted = vec![None; tables.entries.len()];
-        let mut distinct = NamedTable::default();
+        let mut distinct = StackTable::default();
         let mut known = Map::default();
         for sample in &mut series.samples {
             let key = (sample.stack, sample.group);
@@ -70,19 +70,19 @@ impl Profile {
     }
 
     /// By entry.
-    pub(crate) fn described_frames(&self) -> Vec<Described<'_>> {
+    pub(crate) fn described_frames(&self) -> Vec<ExportedFrame<'_>> {
         let code = &self.tables.code;
         let entries = &self.tables.entries;
         let describe = |id: EntryId| {
             let name = entries.name(id);
             let Some(frame) = entries.frame(id) else {
-                return Described {
+                return ExportedFrame {
                     name,
-                    ..Described::default()
+                    ..ExportedFrame::default()
                 };
             };
             let declared = code[frame.function].declared;
-            Described {
+            ExportedFrame {
                 name,
                 module: Some(&code[frame.module]),
                 file: &code.strings[frame.file],
@@ -106,12 +106,12 @@ impl Profile {
     }
 
     /// Each call, with the weight of the stacks that have it.
-    pub(crate) fn calls(&self) -> Vec<(Call, u64)> {
-        let mut calls: Map<Call, (u64, Option<NamedStackId>)> = Map::default();
+    pub(crate) fn calls(&self) -> Vec<(CallEdge, u64)> {
+        let mut calls: Map<CallEdge, (u64, Option<NamedStackId>)> = Map::default();
         for (stack, weight) in self.stack_weights() {
             for pair in self.tables.stack(stack).windows(2) {
                 let (sum, last_stack) = calls
-                    .entry(Call {
+                    .entry(CallEdge {
                         caller: pair[1],
                         callee: pair[0],
                     })

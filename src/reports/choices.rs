@@ -3,19 +3,19 @@
 use rayon::prelude::*;
 
 use crate::analysis::counter::Sum;
-use crate::analysis::{Answer, Question};
-use crate::model::{Kind, Unit, Weight};
+use crate::analysis::{Aggregate, EventOptions};
+use crate::model::{EventKind, Unit, Weight};
 use crate::profile::View;
 use crate::recording::Recording;
 
 /// A weight, and the one kind of event that it counts if there are several which do not add up.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Choice {
+pub struct WeightChoice {
     pub weight: Weight,
     pub event: Option<String>,
 }
 
-impl Choice {
+impl WeightChoice {
     pub fn label(&self) -> String {
         match (&self.event, &self.weight) {
             (Some(event), Weight::Period) => event.clone(),
@@ -57,7 +57,7 @@ impl Recording {
         not(feature = "explore"),
         allow(dead_code, reason = "the page has looked at the heap already")
     )]
-    pub(crate) fn choices(&self, view: &View) -> Vec<Choice> {
+    pub(crate) fn choices(&self, view: &View) -> Vec<WeightChoice> {
         let of_heap = view
             .clone()
             .wakers(false)
@@ -68,7 +68,7 @@ impl Recording {
             .iter()
             .any(|source| source.catalog.conventions.offers(&Weight::Requested));
         let heap = if has_heap {
-            self.answers(&of_heap.question())
+            self.answers(&of_heap.event_options())
         } else {
             Vec::new()
         };
@@ -76,7 +76,7 @@ impl Recording {
     }
 
     /// The same, from the `heap` of each source, whatever its weight.
-    pub(crate) fn choices_given(&self, view: &View, heap: &[&Answer]) -> Vec<Choice> {
+    pub(crate) fn choices_given(&self, view: &View, heap: &[&Aggregate]) -> Vec<WeightChoice> {
         let view = &view.clone().wakers(false).critical(false);
         let is_offered = |weight: &Weight| {
             self.sources
@@ -99,7 +99,7 @@ impl Recording {
             let counts = of_events
                 .iter()
                 .filter(|weight| matches!(weight, Weight::Period | Weight::Samples));
-            candidates.extend(counts.map(|weight| Choice {
+            candidates.extend(counts.map(|weight| WeightChoice {
                 weight: weight.clone(),
                 event: event.clone(),
             }));
@@ -107,7 +107,7 @@ impl Recording {
         let others = of_events
             .into_iter()
             .filter(|weight| !matches!(weight, Weight::Period | Weight::Samples));
-        candidates.extend(others.map(|weight| Choice {
+        candidates.extend(others.map(|weight| WeightChoice {
             weight,
             event: None,
         }));
@@ -131,19 +131,19 @@ impl Recording {
         choices
     }
 
-    fn answers(&self, question: &Question) -> Vec<Answer> {
+    fn answers(&self, question: &EventOptions) -> Vec<Aggregate> {
         let answers = self
             .sources
             .iter()
-            .filter_map(|source| self.answer(source, question).ok());
+            .filter_map(|source| self.aggregate(source, question).ok());
         answers
             .map(std::borrow::Cow::into_owned)
             .filter(|answer| !answer.weighed.rows.is_empty())
             .collect()
     }
 
-    fn outcome(&self, choice: &Choice, view: &View) -> Option<Outcome> {
-        let answers = self.answers(&choice.of(view).question());
+    fn outcome(&self, choice: &WeightChoice, view: &View) -> Option<Outcome> {
+        let answers = self.answers(&choice.of(view).event_options());
         let rows = || answers.iter().flat_map(|answer| &answer.weighed.rows);
         let unit = answers.first()?.weighed.unit.clone();
         let counts_columns = self
@@ -165,8 +165,8 @@ impl Recording {
     }
 
     /// One look at the heap tells of all its weights. No leaks are worth showing too, unlike no waste.
-    fn heap_choices(weights: Vec<Weight>, answers: &[&Answer]) -> Vec<Choice> {
-        let has_something = |answer: &Answer, weight: &Weight| match weight {
+    fn heap_choices(weights: Vec<Weight>, answers: &[&Aggregate]) -> Vec<WeightChoice> {
+        let has_something = |answer: &Aggregate, weight: &Weight| match weight {
             _ if answer.heap_rows.is_empty() || !answer.heap_facts.can_tell(weight) => false,
             Weight::Allocated => answer.heap_facts.has_given_sizes,
             Weight::Leaked | Weight::Live => true,
@@ -179,7 +179,7 @@ impl Recording {
             .into_iter()
             .filter(|weight| answers.iter().any(|answer| has_something(answer, weight)));
         offered
-            .map(|weight| Choice {
+            .map(|weight| WeightChoice {
                 weight,
                 event: None,
             })
@@ -187,12 +187,12 @@ impl Recording {
     }
 
     /// The choice to open on, if `view` would add a sampler's ticks to other tracepoints: those ticks alone.
-    pub(crate) fn choice_of_ticks(&self, view: &View) -> Option<Choice> {
-        let question = view.question();
+    pub(crate) fn choice_of_ticks(&self, view: &View) -> Option<WeightChoice> {
+        let question = view.event_options();
         let weight = question.weight_for(self.sources.first()?.catalog.conventions);
         let counts_events =
             matches!(weight, Weight::Samples | Weight::Period) && !question.schedule;
-        Some(Choice {
+        Some(WeightChoice {
             weight,
             event: Some(
                 self.ticks_among_tracepoints(view)
@@ -220,7 +220,7 @@ impl Recording {
         if let Some(ticks) = self.ticks_among_tracepoints(view) {
             return vec![Some(ticks)];
         }
-        let mut kinds: Vec<&Kind> = Vec::new();
+        let mut kinds: Vec<&EventKind> = Vec::new();
         for catalog in self
             .sources
             .iter()

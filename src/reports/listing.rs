@@ -1,18 +1,20 @@
 //! Reports with a line for each event, span or wake-up. Lines are handed over as the input is read, so no recording is
 //! kept, but events and stacks are picked just as a view picks them.
 
-use crate::analysis::{Analysis, Loads, Outcome, Player, Selection, Span, Spans, Wakeup, Wakeups};
-use crate::diagnostics::{Emptiness, Error, Lack, ReportNotice, Result, Warning};
-use crate::model::{
-    Catalog, Event, Kind, LocationId, Map, Meaning, Needs, Recorder, StackId, Thread, ThreadId,
+use crate::analysis::{
+    Analysis, Driver, EventSelector, RunQueueLengths, RunReport, Span, Spans, Wakeup, Wakeups,
 };
-use crate::profile::{Entries, EntryId, Matcher, StackFilter, Treatment, Verdict, View};
-use crate::recording::{Inputs, Reading};
-use crate::symbols::{Locator, NameOptions, Namer};
+use crate::diagnostics::{EmptyReason, Error, MissingData, ReportNotice, Result, Warning};
+use crate::model::{
+    Catalog, Event, EventKind, LocationId, Map, Meaning, Needs, Recorder, StackId, Thread, ThreadId,
+};
+use crate::profile::{Entries, EntryId, Matcher, StackFilter, StackVerdict, StripPolicy, View};
+use crate::recording::{FileEvents, Inputs};
+use crate::symbols::{Locator, SymbolOptions, Symbolizer};
 
 /// What gets a line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Listed {
+pub(crate) enum ListedItem {
     Events,
     Spans,
     Wakeups,
@@ -23,14 +25,14 @@ pub(crate) enum Listed {
 }
 
 /// One line of a listing.
-pub(crate) struct Entry<'a> {
+pub(crate) struct ListedLine<'a> {
     pub thread: Thread,
     pub thread_name: &'a str,
     pub recorder: Recorder,
     pub cpu: u32,
     pub time: u64,
     pub name: &'a str,
-    pub kind: Option<&'a Kind>,
+    pub kind: Option<&'a EventKind>,
     pub payload: &'a [u8],
     pub meaning: Meaning<'a>,
     /// Of a span, or of the wait that a wake-up ends.
@@ -43,11 +45,11 @@ pub(crate) struct Entry<'a> {
 }
 
 /// Takes one line.
-pub(crate) type Emit<'a> = &'a mut dyn FnMut(&Entry<'_>) -> Result<()>;
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(&ListedLine<'_>) -> Result<()>;
 
 /// What is left to be said once all the lines have gone.
 #[derive(Default)]
-pub(crate) struct Afterword {
+pub(crate) struct ListingOutcome {
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
 }
@@ -56,26 +58,26 @@ pub(crate) struct Afterword {
 #[derive(Clone, Copy)]
 pub(crate) struct Listing<'a> {
     pub view: &'a View,
-    pub listed: Listed,
+    pub listed: ListedItem,
     pub backtraces: bool,
 }
 
 impl Listing<'_> {
     /// Hands each line to `emit`, input by input.
-    pub fn run(self, inputs: &Inputs, emit: Emit<'_>) -> Result<Afterword> {
+    pub fn run(self, inputs: &Inputs, emit: Emit<'_>) -> Result<ListingOutcome> {
         self.check()?;
         let filter = &self.view.events.filter;
-        let locator = Locator::new(NameOptions {
+        let locator = Locator::new(SymbolOptions {
             reads_debug_data: self.view.needs_debug_data(),
             ..inputs.names.clone()
         })?;
-        let mut afterword = Afterword::default();
+        let mut afterword = ListingOutcome::default();
         let mut empty = Vec::new();
         let mut has_calls = false;
         for origin in &inputs.origins {
             let name = origin.name();
             let mut reading =
-                Reading::open(origin, &locator, &inputs.progress, filter.slice.needs_end())?;
+                FileEvents::open(origin, &locator, &inputs.progress, filter.slice.needs_end())?;
             let needs_stacks = self.backtraces || self.view.rules.picks_stacks();
             let backtraces =
                 needs_stacks.then(|| Backtraces::new(self.view, &locator, origin.path()));
@@ -89,9 +91,9 @@ impl Listing<'_> {
                 state: State::new(self.listed),
                 outlet,
             };
-            let (catalog, mut selection) = Player::new(&mut reading, filter).run(&mut lister)?;
+            let (catalog, mut selection) = Driver::new(&mut reading, filter).run(&mut lister)?;
             let more = lister.finish(catalog, &mut selection)?;
-            let outcome = Outcome::new(catalog, &selection);
+            let outcome = RunReport::new(catalog, &selection);
             if lister.outlet.count == 0 {
                 empty.push(outcome.explain_emptiness(&name, &lister.why_empty(catalog)));
             }
@@ -126,12 +128,12 @@ impl Listing<'_> {
     pub fn check(self) -> Result<()> {
         let filter = &self.view.events.filter;
         filter.slice.check()?;
-        let shows_stacks = self.backtraces && !matches!(self.listed, Listed::Loads(_));
+        let shows_stacks = self.backtraces && !matches!(self.listed, ListedItem::Loads(_));
         let fault = match self.listed {
-            Listed::Loads(_) | Listed::Packets if filter.picks_spans() => {
+            ListedItem::Loads(_) | ListedItem::Packets if filter.picks_spans() => {
                 "--slower-than and --pair pick calls and waits, which this command does not list"
             }
-            Listed::Wakeups if !filter.pairs.is_empty() => {
+            ListedItem::Wakeups if !filter.pairs.is_empty() => {
                 "--pair declares calls, and wake-ups end waits"
             }
             _ if self.view.rules.changes_stacks() && !shows_stacks => {
@@ -153,7 +155,7 @@ enum State {
 
 /// The lengths of the run queues.
 struct Queues {
-    loads: Loads,
+    loads: RunQueueLengths,
     /// Some loads were known, but not yet those of all the CPUs expected.
     lacks_cpus: bool,
 }
@@ -169,16 +171,16 @@ impl Queues {
 }
 
 impl State {
-    fn new(listed: Listed) -> Self {
+    fn new(listed: ListedItem) -> Self {
         match listed {
-            Listed::Events => Self::Events,
-            Listed::Spans => Self::Spans(Box::new(Spans::keeping_payloads())),
-            Listed::Wakeups => Self::Wakeups(Box::default()),
-            Listed::Loads(cpus) => Self::Loads(Queues {
-                loads: Loads::new(cpus),
+            ListedItem::Events => Self::Events,
+            ListedItem::Spans => Self::Spans(Box::new(Spans::keeping_payloads())),
+            ListedItem::Wakeups => Self::Wakeups(Box::default()),
+            ListedItem::Loads(cpus) => Self::Loads(Queues {
+                loads: RunQueueLengths::new(cpus),
                 lacks_cpus: false,
             }),
-            Listed::Packets => Self::Packets,
+            ListedItem::Packets => Self::Packets,
         }
     }
 }
@@ -199,7 +201,7 @@ impl Analysis for Lister<'_> {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         let Self { state, outlet } = self;
@@ -224,13 +226,13 @@ impl Analysis for Lister<'_> {
             return Ok(());
         };
         let kind = &catalog[event.kind];
-        let entry = Entry {
+        let entry = ListedLine {
             name: &kind.name,
             kind: Some(kind),
             payload: event.payload,
             meaning: event.meaning,
             loads,
-            ..Entry::new(catalog, event.thread, event.cpu, event.time)
+            ..ListedLine::new(catalog, event.thread, event.cpu, event.time)
         };
         outlet.send(catalog, entry, event.stack)
     }
@@ -241,7 +243,7 @@ impl Lister<'_> {
     fn finish(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
     ) -> Result<Option<Warning>> {
         match &mut self.state {
             State::Spans(spans) => {
@@ -260,7 +262,7 @@ impl Lister<'_> {
         Ok(None)
     }
 
-    fn why_empty(&self, catalog: &Catalog) -> Emptiness {
+    fn why_empty(&self, catalog: &Catalog) -> EmptyReason {
         let lack = match self.state {
             _ if self
                 .outlet
@@ -268,22 +270,22 @@ impl Lister<'_> {
                 .as_ref()
                 .is_some_and(|all| all.is_filtered) =>
             {
-                return Emptiness::NoStackPasses;
+                return EmptyReason::NoStackPasses;
             }
-            State::Events => return Emptiness::NoEventPicked,
-            State::Spans(_) => Lack::Pairs,
-            State::Wakeups(_) => Lack::Wakeups,
+            State::Events => return EmptyReason::NoEventPicked,
+            State::Spans(_) => MissingData::Pairs,
+            State::Wakeups(_) => MissingData::Wakeups,
             State::Loads(Queues {
                 lacks_cpus: true, ..
-            }) => return Emptiness::TooFewCpus,
-            State::Loads(_) => Lack::Loads,
-            State::Packets => Lack::Packets,
+            }) => return EmptyReason::TooFewCpus,
+            State::Loads(_) => MissingData::Loads,
+            State::Packets => MissingData::Packets,
         };
-        Emptiness::Lacks(lack, catalog.conventions.recorder)
+        EmptyReason::Lacks(lack, catalog.conventions.recorder)
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ListedLine<'a> {
     fn new(catalog: &'a Catalog, thread: ThreadId, cpu: u32, time: u64) -> Self {
         Self {
             thread: catalog[thread],
@@ -315,12 +317,12 @@ struct Outlet<'a> {
 impl Outlet<'_> {
     fn span(&mut self, catalog: &Catalog, span: &Span) -> Result<()> {
         self.has_calls |= !span.switched;
-        let entry = Entry {
+        let entry = ListedLine {
             name: span.name(catalog),
             kind: Some(&catalog[span.kind]).filter(|_| !span.switched),
             payload: &span.payload,
             duration: span.time.length(),
-            ..Entry::new(catalog, span.thread, span.cpu, span.time.start)
+            ..ListedLine::new(catalog, span.thread, span.cpu, span.time.start)
         };
         self.send(catalog, entry, span.stack)
     }
@@ -336,16 +338,16 @@ impl Outlet<'_> {
         } = wakeup;
         self.send(
             catalog,
-            Entry {
+            ListedLine {
                 duration: wait,
                 latency,
-                ..Entry::new(catalog, thread, cpu, time)
+                ..ListedLine::new(catalog, thread, cpu, time)
             },
             stack,
         )
     }
 
-    fn send(&mut self, catalog: &Catalog, entry: Entry<'_>, stack: StackId) -> Result<()> {
+    fn send(&mut self, catalog: &Catalog, entry: ListedLine<'_>, stack: StackId) -> Result<()> {
         let mut backtrace = None;
         if let Some(backtraces) = &mut self.backtraces {
             let Some(names) = backtraces.names(catalog, stack)? else {
@@ -354,13 +356,13 @@ impl Outlet<'_> {
             backtrace = Some(names).filter(|_| catalog.stacks.depth(stack) > 0);
         }
         self.count += 1;
-        (self.emit)(&Entry { backtrace, ..entry })
+        (self.emit)(&ListedLine { backtrace, ..entry })
     }
 }
 
 /// Names and filters stacks as they come, each distinct one once.
 struct Backtraces<'a> {
-    namer: Namer<'a>,
+    namer: Symbolizer<'a>,
     entries: Entries,
     filter: StackFilter<'a>,
     strips: bool,
@@ -372,8 +374,8 @@ struct Backtraces<'a> {
 impl<'a> Backtraces<'a> {
     fn new(view: &'a View, locator: &'a Locator, recording: Option<&'a std::path::Path>) -> Self {
         Self {
-            namer: Namer::new(locator, recording),
-            entries: Entries::new(view.spelling),
+            namer: Symbolizer::new(locator, recording),
+            entries: Entries::new(view.frame_format),
             filter: StackFilter::new(&view.rules, None),
             strips: !view.rules.no_strip && !locator.options.no_names,
             known: Map::default(),
@@ -399,7 +401,7 @@ impl<'a> Backtraces<'a> {
             self.namer.resolve(catalog, frames.clone())?;
         }
         let code = &self.namer.code;
-        let treatment = Treatment::of_events(catalog.conventions.stripping, self.strips);
+        let treatment = StripPolicy::of_events(catalog.conventions.stripping, self.strips);
         let locations: Vec<_> = frames.map(|frame| LocationId(frame.0)).collect();
         let mut shown = Vec::new();
         for location in treatment
@@ -415,7 +417,7 @@ impl<'a> Backtraces<'a> {
             code,
             entries: &self.entries,
         });
-        if self.filter.judge(&shown) != Verdict::Kept {
+        if self.filter.judge(&shown) != StackVerdict::Kept {
             return Ok(None);
         }
         self.filter.rewrite(&mut shown);

@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::annotate::SourceFinder;
-use crate::analysis::Feed;
-use crate::diagnostics::{Error, NamesNotice, Result, Warning, WhyUnnamed};
+use crate::analysis::EventSource;
+use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::input::Origin;
 use crate::model::{
     Catalog, Code, Event, FrameId, HeapCall, HeapLog, Manifest, Map, ModuleId, Needs, PackedFiles,
     Sink, StrId,
 };
-use crate::recording::{Inputs, Reading};
-pub(crate) use crate::symbols::Role;
-use crate::symbols::{Gathered, Locator, Namer};
+use crate::recording::{FileEvents, Inputs};
+pub(crate) use crate::symbols::FileRole;
+use crate::symbols::{Locator, PackFiles, Symbolizer};
 
 /// All that goes into a pack.
 pub struct Pack {
     /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
     recording: Vec<RecordingFile>,
-    gathered: Gathered,
+    gathered: PackFiles,
     /// As the recording and its debug data have them, each with the path of a binary that it went into.
     source_paths: BTreeMap<String, PathBuf>,
     /// The source files that have been added.
@@ -41,8 +41,8 @@ struct RecordingFile {
 }
 
 /// One file of a pack, for telling the user.
-pub struct Listed<'a> {
-    pub role: Role,
+pub struct PackMember<'a> {
+    pub role: FileRole,
     pub origin: &'a str,
     pub size: u64,
 }
@@ -72,19 +72,19 @@ impl Pack {
     pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
         let origin = origin.rereadable()?;
         let locator = Locator::new(inputs.names.clone())?;
-        let mut reading = Reading::open(&origin, &locator, &inputs.progress, false)?;
+        let mut reading = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
         reading.play(&mut StacksOnly)?;
         let catalog = &reading.catalog;
         if catalog.host.pack.is_some() {
             return Err(Error::input("it is a pack already").within(&origin.name()));
         }
-        let mut namer = Namer::new(&locator, origin.path());
+        let mut namer = Symbolizer::new(&locator, origin.path());
         namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
         for place in catalog.locks.all.iter().filter_map(|lock| lock.place) {
             namer.data_name(catalog, place);
         }
-        let recording =
-            recording_files(&origin).map_err(|error| Error::input(error).within(&origin.name()))?;
+        let recording = recording_files(&origin)
+            .map_err(|error| Error::input_from(error).within(&origin.name()))?;
         let warnings = catalog
             .warnings
             .iter()
@@ -126,7 +126,7 @@ impl Pack {
                 .ok();
             if !found.is_vouched_for && recorded.is_some() && changed > recorded {
                 self.warnings.push(
-                    NamesNotice::NewerSource {
+                    SymbolNotice::NewerSource {
                         path: found.path.clone(),
                     }
                     .into(),
@@ -135,14 +135,14 @@ impl Pack {
             self.sources.push(found.path.clone());
             self.gathered.add(
                 PackedFiles::key(PackedFiles::SOURCES, path),
-                Role::Source,
+                FileRole::Source,
                 found.path,
                 found.bytes,
             );
         }
         if missing > 0 || self.source_paths.is_empty() {
             self.warnings.push(
-                NamesNotice::UnpackedSources {
+                SymbolNotice::UnpackedSources {
                     missing,
                     all: self.source_paths.len() as u64,
                 }
@@ -169,14 +169,14 @@ impl Pack {
     }
 
     /// By role, and then by origin.
-    pub fn contents(&self) -> Vec<Listed<'_>> {
-        let recording = self.recording.iter().map(|one| Listed {
-            role: Role::Recording,
+    pub fn contents(&self) -> Vec<PackMember<'_>> {
+        let recording = self.recording.iter().map(|one| PackMember {
+            role: FileRole::Recording,
             origin: &one.origin,
             size: one.size,
         });
         let pieces = self.gathered.pieces.values();
-        let pieces = pieces.map(|piece| Listed {
+        let pieces = pieces.map(|piece| PackMember {
             role: piece.role,
             origin: &piece.origin,
             size: piece.bytes.len() as u64,
@@ -281,7 +281,7 @@ fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
 }
 
 /// Warnings about the modules whose names cannot be packed.
-fn missing_names(namer: &Namer<'_>, catalog: &Catalog) -> Vec<Warning> {
+fn missing_names(namer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
     let code = &namer.code;
     let locations = code
         .locations
@@ -302,9 +302,9 @@ fn missing_names(namer: &Namer<'_>, catalog: &Catalog) -> Vec<Warning> {
         ) || why.is_mismatch();
         let module = catalog[module].placeholder();
         let notice = if is_absent {
-            NamesNotice::UnpackedBinary { module, why }
+            SymbolNotice::UnpackedBinary { module, why }
         } else {
-            NamesNotice::UnpackedNames { module, why }
+            SymbolNotice::UnpackedNames { module, why }
         };
         if !notices.contains(&notice) {
             notices.push(notice);

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Census, Latencies};
+use crate::analysis::{Latencies, Statistics};
 use crate::diagnostics::{Error, Result, Warning};
-use crate::model::{LocationId, Recorder, SharedTids, Summaries, ThreadKey, TimeRange};
+use crate::model::{LocationId, Recorder, SharedTids, StackSummaries, ThreadKey, TimeRange};
 use crate::profile::View;
-use crate::profile::build::health::{Health, UnnamedShare, UnnamedShares, WalkCheck};
+use crate::profile::build::health::{StackHealth, UnnamedShare, UnnamedShares, WalkCheck};
 use crate::recording::{Recording, Source};
 
 /// What a [`Recording`] holds, and how far it can be trusted.
@@ -26,7 +26,7 @@ pub struct Summary {
     pub(crate) lost_events: u64,
     pub(crate) cut_stacks: u64,
     pub(crate) is_cut_short: bool,
-    pub(crate) health: Health,
+    pub(crate) health: StackHealth,
     pub(crate) warnings: Vec<Warning>,
 }
 
@@ -43,7 +43,7 @@ impl Recording {
             ));
         }
         view.events.filter.slice.check()?;
-        let question = view.census_question();
+        let question = view.statistics_request();
         let is_osv = self
             .sources
             .iter()
@@ -63,14 +63,14 @@ impl Recording {
             lost_events: 0,
             cut_stacks: 0,
             is_cut_short: false,
-            health: Health::default(),
+            health: StackHealth::default(),
             warnings: Vec::new(),
         };
         let walk_check = WalkCheck::new(&self.code);
         let shared_tids = self.shared_tids();
         for source in &self.sources {
             let census = self
-                .census(source, &question)
+                .statistics(source, &question)
                 .map_err(|error| error.within(&source.name))?;
             let health = self.health(source, &census, &walk_check);
             let broken_walks = health.walks.warning_for(self, census.rows.iter());
@@ -82,9 +82,9 @@ impl Recording {
         Ok(summary)
     }
 
-    fn health(&self, source: &Source, census: &Census, walk_check: &WalkCheck) -> Health {
+    fn health(&self, source: &Source, census: &Statistics, walk_check: &WalkCheck) -> StackHealth {
         let mut unnamed = UnnamedShares::default();
-        let mut lacking = Summaries::new(&self.stacks);
+        let mut lacking = StackSummaries::new(&self.stacks);
         let module_at = |&location: &LocationId| {
             let enclosing = self
                 .code
@@ -93,7 +93,7 @@ impl Recording {
                 .filter(|line| self.code[line.symbol].is_unnamed())?;
             source.unnamed_symbols.get(&enclosing.symbol).copied()
         };
-        let mut health = Health::default();
+        let mut health = StackHealth::default();
         let mut gathered = Vec::new();
         for row in census
             .rows
@@ -117,7 +117,7 @@ impl Recording {
             });
             unnamed.add(modules, row.hits);
         }
-        Health {
+        StackHealth {
             unnamed: unnamed.finish(source),
             ..health
         }
@@ -181,10 +181,10 @@ impl Summary {
     fn add(
         &mut self,
         source: &Source,
-        Census {
+        Statistics {
             counts, outcome, ..
-        }: &Census,
-        health: Health,
+        }: &Statistics,
+        health: StackHealth,
         shared_tids: &SharedTids,
     ) {
         let catalog = &source.catalog;

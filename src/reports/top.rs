@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::analysis::counter::Sum;
-use crate::profile::{Cause, EntryId, Granularity, Matcher, Profile};
+use crate::profile::{EntryId, Granularity, Matcher, Profile, WaitReason};
 
 /// What a row of a table stands for. Whatever is unknown is empty or 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub(crate) struct Heading<'p> {
     pub module: &'p str,
     pub file: &'p str,
     pub line: u32,
-    pub cause: Option<Cause>,
+    pub cause: Option<WaitReason>,
 }
 
 /// The weight in a function, and that under it.
@@ -59,7 +59,7 @@ impl<'p> FunctionWeight<'p> {
 
     /// In a table by cause, what the time went on, such as `mutex`, `sleep` or `disk`.
     pub fn cause(&self) -> Option<&'static str> {
-        self.heading.cause.map(Cause::name)
+        self.heading.cause.map(WaitReason::name)
     }
 
     /// The weight of the stacks in which it is the innermost function.
@@ -201,7 +201,7 @@ impl Profile {
         let mut counted_in = vec![u32::MAX; all.len()];
         let mut rows = Vec::new();
         for (at, &index) in samples.iter().enumerate() {
-            self.expect(&samples[at..]);
+            self.prefetch(&samples[at..]);
             let sum = self.sample(index).sum();
             let stack = self.tables.gather_rows(self.sample(index).stack, &mut rows);
             // Frames come innermost first, so a function is innermost, if at all, the first time that it is seen.

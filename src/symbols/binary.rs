@@ -11,7 +11,7 @@ use super::formats::table::{Alias, SymbolTable};
 use super::formats::{pdb, pe, plt, unwind_entries};
 use super::locate::search;
 use super::locate::search::DebugFile;
-use super::{NameOptions, Place};
+use super::{ResolvedFrame, SymbolOptions};
 use crate::model::limits;
 
 pub struct Binary {
@@ -37,13 +37,13 @@ impl From<ObjectFile> for Binary {
 }
 
 impl Binary {
-    pub fn debug_file(&self, options: &NameOptions) -> Option<&DebugFile> {
+    pub fn debug_file(&self, options: &SymbolOptions) -> Option<&DebugFile> {
         self.debug_file
             .get_or_init(|| search::debug_file(&self.file, options))
             .as_ref()
     }
 
-    pub fn table(&self, options: &NameOptions) -> &SymbolTable {
+    pub fn table(&self, options: &SymbolOptions) -> &SymbolTable {
         self.table.get_or_init(|| {
             let mut table = SymbolTable::default();
             let Some(object) = self.file.object() else {
@@ -74,7 +74,7 @@ impl Binary {
     }
 
     /// The global variable that holds `address`, as linked, and how far into it that is.
-    pub fn variable(&self, address: u64, options: &NameOptions) -> Option<(&str, u64)> {
+    pub fn variable(&self, address: u64, options: &SymbolOptions) -> Option<(&str, u64)> {
         if !self.file.image.contains(&address) {
             return None;
         }
@@ -103,7 +103,7 @@ impl Binary {
     }
 
     /// The places at each of `addresses`, which are as linked. An address without a name or a line has none.
-    pub fn lookup(&self, addresses: &[u64], options: &NameOptions) -> Vec<Vec<Place>> {
+    pub fn lookup(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
         let table = self.table(options);
         // Debug data is slow to read, so unless it was asked for it only names what the table cannot.
         let needs_debug_data = |address: u64| {
@@ -128,7 +128,7 @@ impl Binary {
                 let enclosing = places.pop().unwrap_or_default();
                 // Most addresses have one place, and a list would grow to hold four.
                 places.reserve_exact(1);
-                places.push(Place {
+                places.push(ResolvedFrame {
                     file: enclosing.file,
                     line: enclosing.line,
                     declared: enclosing.declared,
@@ -141,7 +141,7 @@ impl Binary {
     }
 
     /// The addresses from `address` on that are sure to have the same places as it has.
-    pub fn alike_from(&self, address: u64, options: &NameOptions) -> Range<u64> {
+    pub fn alike_from(&self, address: u64, options: &SymbolOptions) -> Range<u64> {
         let table = self.table(options);
         let stretch = if options.reads_debug_data {
             None
@@ -173,7 +173,7 @@ impl Binary {
         Some(&self.dwarf.get()?.as_ref()?.data)
     }
 
-    fn debug_places(&self, addresses: &[u64], options: &NameOptions) -> Vec<Vec<Place>> {
+    fn debug_places(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
         if addresses.is_empty() {
             return Vec::new();
         }
@@ -186,7 +186,7 @@ impl Binary {
         found.unwrap_or_default()
     }
 
-    pub(super) fn dwarf_index(&self, options: &NameOptions) -> Option<&DwarfIndex> {
+    pub(super) fn dwarf_index(&self, options: &SymbolOptions) -> Option<&DwarfIndex> {
         let DebugFile::Dwarf(path, bytes) = self.debug_file(options)? else {
             return None;
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::binary::Binary;
 use super::locate::search::DebugFile;
-use super::{Locator, NameOptions, Place, Position, guest};
+use super::{LineAndColumn, Locator, ResolvedFrame, SymbolOptions, guest};
 use crate::diagnostics::WhyUnnamed;
 use crate::model::{Addressing, Catalog, Module};
 
@@ -14,7 +14,7 @@ use crate::model::{Addressing, Catalog, Module};
 #[derive(Clone)]
 pub struct Image {
     binary: Arc<Binary>,
-    options: NameOptions,
+    options: SymbolOptions,
 }
 
 impl Locator {
@@ -34,7 +34,7 @@ impl Locator {
         };
         Ok(Image {
             binary,
-            options: NameOptions {
+            options: SymbolOptions {
                 reads_debug_data: true,
                 ..locator.options.clone()
             },
@@ -66,12 +66,12 @@ impl Image {
     }
 
     /// The places at each address, innermost first.
-    pub fn places(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+    pub fn places(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         self.binary.lookup(addresses, &self.options)
     }
 
     /// The lines and columns of `file` that the code at `addresses` was compiled from. Only DWARF has these.
-    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<Position> {
+    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
         self.binary
             .dwarf_index(&self.options)
             .map(|index| index.positions(addresses, file))

@@ -16,22 +16,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use demangle::demangle;
-pub(crate) use formats::dwarf::Position;
+pub(crate) use formats::dwarf::LineAndColumn;
 #[cfg(target_os = "linux")]
 pub(crate) use formats::kernel::{running_kernel_build_id, running_kernel_symbols};
 pub(crate) use image::Image;
-pub(crate) use locate::cache::Cache;
-pub(crate) use locate::gather::{Gathered, Role};
+pub(crate) use locate::cache::BuildIdCache;
+pub(crate) use locate::gather::{FileRole, PackFiles};
 pub(crate) use locate::locator::Locator;
 pub(crate) use shorten::shorten;
-pub(crate) use symbolizer::Namer;
+pub(crate) use symbolizer::Symbolizer;
 
 use crate::input::Progress;
 use crate::model::PackedFiles;
 
 /// Where to find names, and how much to find out.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct NameOptions {
+pub(crate) struct SymbolOptions {
     /// Binaries given by the user, which come before any that the recording points to.
     pub executables: Vec<PathBuf>,
     /// An OSv kernel to use, if it exists and the user gave none.
@@ -57,7 +57,7 @@ pub(crate) struct NameOptions {
 
 /// One function at an address. A lookup gives these innermost first; all but the last are inlined.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Place {
+pub(crate) struct ResolvedFrame {
     /// Possibly mangled. Empty when unknown, as is `file`.
     pub name: String,
     pub file: String,
@@ -78,7 +78,7 @@ pub(crate) struct Declared {
     pub scope: String,
 }
 
-impl Place {
+impl ResolvedFrame {
     fn named(name: &str) -> Self {
         Self {
             name: name.to_owned(),

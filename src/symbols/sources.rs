@@ -10,11 +10,11 @@ use super::formats::kernel;
 use super::formats::kernel::Kallsyms;
 use super::guest::GuestNames;
 use super::locate::pdb_search;
-use super::{Gathered, Locator, Place};
+use super::{Locator, PackFiles, ResolvedFrame};
 use crate::diagnostics::{Result, Warning, WhyUnnamed};
 use crate::model::{
-    Addressing, AttachmentKind, Catalog, DataPlace, Frame, Framing, Map, Module, ModuleId,
-    ReplacedFile,
+    Addressing, AttachmentKind, Catalog, DataAddress, Frame, FramePointerUse, Map, Module,
+    ModuleId, ReplacedFile,
 };
 use crate::unwind::UnwindTables;
 
@@ -36,19 +36,19 @@ pub struct Found {
     /// As linked, where a binary says what that is.
     pub address: u64,
     /// Innermost first. Never empty, though the one place may have no name. Neighbours in one function may share them.
-    pub places: Arc<Vec<Place>>,
-    pub framing: Framing,
+    pub places: Arc<Vec<ResolvedFrame>>,
+    pub framing: FramePointerUse,
 }
 
 impl Found {
-    fn new(address: u64, mut places: Vec<Place>) -> Self {
+    fn new(address: u64, mut places: Vec<ResolvedFrame>) -> Self {
         if places.is_empty() {
-            places = vec![Place::default()];
+            places = vec![ResolvedFrame::default()];
         }
         Self {
             address,
             places: Arc::new(places),
-            framing: Framing::Unknown,
+            framing: FramePointerUse::Unknown,
         }
     }
 }
@@ -139,7 +139,7 @@ impl<'a> Sources<'a> {
     /// What is at each of `addresses` in a module that has been [opened](Self::open).
     pub fn look_up(&self, catalog: &Catalog, id: ModuleId, addresses: &[u64]) -> Vec<Found> {
         let module = &catalog[id];
-        let each = |place_at: &dyn Fn(u64) -> Option<Place>| {
+        let each = |place_at: &dyn Fn(u64) -> Option<ResolvedFrame>| {
             addresses
                 .iter()
                 .map(|&address| Found::new(address, Vec::from_iter(place_at(address))))
@@ -223,10 +223,12 @@ impl<'a> Sources<'a> {
                 Found {
                     address,
                     places: Arc::clone(&latest),
-                    framing: Framing::Unknown,
+                    framing: FramePointerUse::Unknown,
                 }
             }
-            None if is_the_image => Found::new(recorded, vec![Place::named("[outside the image]")]),
+            None if is_the_image => {
+                Found::new(recorded, vec![ResolvedFrame::named("[outside the image]")])
+            }
             None => Found::new(recorded, Vec::new()),
         };
         addresses.iter().zip(linked).map(found).collect()
@@ -248,8 +250,8 @@ impl<'a> Sources<'a> {
     }
 
     /// The files behind every module that has been opened. `recording` is where the recording goes in the pack.
-    pub fn gather(&self, catalog: &Catalog, recording: &str) -> Gathered {
-        let mut gathered = Gathered::default();
+    pub fn gather(&self, catalog: &Catalog, recording: &str) -> PackFiles {
+        let mut gathered = PackFiles::default();
         let mut sources: Vec<_> = self.by_module.iter().collect();
         sources.sort_by_key(|(id, _)| **id);
         for (&id, source) in sources {
@@ -304,7 +306,7 @@ impl<'a> Sources<'a> {
     }
 
     /// The variable that holds a place in a module that has been opened, and how far into it that is.
-    pub fn variable(&self, place: DataPlace) -> Option<(&str, u64)> {
+    pub fn variable(&self, place: DataAddress) -> Option<(&str, u64)> {
         let options = &self.locator.options;
         match self.by_module.get(&place.module)? {
             Source::Binary(binary) => {
@@ -346,11 +348,14 @@ impl<'a> Sources<'a> {
 }
 
 /// Code without a name is told apart by where its function starts.
-fn with_start(mut places: Vec<Place>, function_start: impl FnOnce() -> Option<u64>) -> Vec<Place> {
+fn with_start(
+    mut places: Vec<ResolvedFrame>,
+    function_start: impl FnOnce() -> Option<u64>,
+) -> Vec<ResolvedFrame> {
     match places.last_mut() {
-        None => places.push(Place {
+        None => places.push(ResolvedFrame {
             start: function_start(),
-            ..Place::default()
+            ..ResolvedFrame::default()
         }),
         Some(enclosing) if enclosing.name.is_empty() => enclosing.start = function_start(),
         Some(_) => {}

@@ -11,15 +11,16 @@ use super::demangle::demangle;
 use super::guest::GuestNames;
 use super::runtime_names::{RuntimeName, inlined_methods};
 use super::sources::{Found, Sources};
-use super::{Gathered, Locator, Place};
+use super::{Locator, PackFiles, ResolvedFrame};
 use crate::diagnostics::{Result, Warning, WhyUnnamed};
 use crate::model::{
-    Addressing, Catalog, Code, DataPlace, Declaration, Details, Frame, FrameId, Framing, Identity,
-    Line, Location, Map, ModuleId, NamedFrame, StrId, Symbol, SymbolId,
+    Addressing, Catalog, Code, DataAddress, Declaration, Frame, FrameId, FramePointerUse,
+    FunctionDetails, FunctionIdentity, FunctionLine, Location, Map, ModuleId, NamedFrame, StrId,
+    Symbol, SymbolId,
 };
 
 /// Fills a [`Code`] in which each location and module has the number of its frame or module in the catalog.
-pub struct Namer<'a> {
+pub struct Symbolizer<'a> {
     sources: Sources<'a>,
     needs_symbols_file: bool,
     pub code: Code,
@@ -57,7 +58,7 @@ struct Batch {
     frames: Vec<FrameId>,
 }
 
-impl<'a> Namer<'a> {
+impl<'a> Symbolizer<'a> {
     pub fn new(locator: &'a Locator, recording: Option<&'a Path>) -> Self {
         Self {
             sources: Sources::new(locator, recording),
@@ -160,12 +161,12 @@ impl<'a> Namer<'a> {
     }
 
     /// The files that have given names so far, for a pack whose recording is at `recording`.
-    pub fn gather(&self, catalog: &Catalog, recording: &str) -> Gathered {
+    pub fn gather(&self, catalog: &Catalog, recording: &str) -> PackFiles {
         self.sources.gather(catalog, recording)
     }
 
     /// The global variable that holds `place`, as `name` or `name+0x28`.
-    pub fn data_name(&mut self, catalog: &Catalog, place: DataPlace) -> Option<String> {
+    pub fn data_name(&mut self, catalog: &Catalog, place: DataAddress) -> Option<String> {
         self.sources.open(catalog, place.module, &[]).ok()?;
         let (name, offset) = self.sources.variable(place)?;
         let name = demangle(name);
@@ -231,11 +232,11 @@ impl<'a> Namer<'a> {
             let is_inlined = named.inlined || depth + 1 < names.len();
             self.add_line(
                 sighting,
-                Line {
+                FunctionLine {
                     file,
                     number: named.line,
                     is_inlined,
-                    ..Line::default()
+                    ..FunctionLine::default()
                 },
                 &[],
             );
@@ -263,12 +264,12 @@ impl<'a> Namer<'a> {
             let sighting = self.sighting(module, found.address, place);
             let file = self.code.strings.intern(&place.file);
             let is_inlined = depth + 1 < found.places.len();
-            let line = Line {
+            let line = FunctionLine {
                 file,
                 number: place.line,
                 is_inlined,
                 framing: found.framing,
-                ..Line::default()
+                ..FunctionLine::default()
             };
             self.add_line(sighting, line, &place.aliases);
         }
@@ -276,7 +277,7 @@ impl<'a> Namer<'a> {
     }
 
     /// The same `lines` if they have this framing, and otherwise copies that do.
-    fn with_framing(&mut self, lines: Range<u32>, framing: Framing) -> Range<u32> {
+    fn with_framing(&mut self, lines: Range<u32>, framing: FramePointerUse) -> Range<u32> {
         let all = &mut self.code.lines;
         if all[lines.start as usize].framing == framing {
             return lines;
@@ -289,7 +290,7 @@ impl<'a> Namer<'a> {
         first as u32..all.len() as u32
     }
 
-    fn sighting(&mut self, module: ModuleId, address: u64, place: &Place) -> Sighting {
+    fn sighting(&mut self, module: ModuleId, address: u64, place: &ResolvedFrame) -> Sighting {
         let strings = &mut self.code.strings;
         let mut sighting = Sighting {
             module,
@@ -322,7 +323,7 @@ impl<'a> Namer<'a> {
     }
 
     /// Adds `line`, with its symbol, and with the place in its name if it has no other.
-    fn add_line(&mut self, sighting: Sighting, mut line: Line, aliases: &[String]) {
+    fn add_line(&mut self, sighting: Sighting, mut line: FunctionLine, aliases: &[String]) {
         line.symbol = match self.known.get(&sighting) {
             Some(&symbol) => symbol,
             None => self.new_symbol(sighting, line.file, aliases),
@@ -351,7 +352,7 @@ impl<'a> Namer<'a> {
             start,
         } = sighting;
         let name = self.name_of(sighting);
-        let mut identity = Identity {
+        let mut identity = FunctionIdentity {
             name,
             scope,
             home: self.homes[module.index()],
@@ -373,7 +374,7 @@ impl<'a> Namer<'a> {
             }
             row_name = if parts.varies { identity.name } else { name };
         }
-        let function = self.code.function(identity, |strings| Details {
+        let function = self.code.function(identity, |strings| FunctionDetails {
             row_name,
             module,
             file: Some(identity.declared.file)

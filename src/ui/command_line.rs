@@ -4,8 +4,8 @@
     allow(dead_code, reason = "only the explorer uses all of it")
 )]
 
-use crate::model::{Slice, TimeBound, seconds};
-use crate::reports::choices::Choice;
+use crate::model::{TimeBound, TimeSlice, seconds};
+use crate::reports::choices::WeightChoice;
 
 /// One flag, by its long name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,8 +63,8 @@ impl CommandLine {
         }
     }
 
-    /// Does to the flags what [`Choice::of`] does to a view.
-    pub fn set_choice(&mut self, choice: &Choice) {
+    /// Does to the flags what [`WeightChoice::of`] does to a view.
+    pub fn set_choice(&mut self, choice: &WeightChoice) {
         self.remove(&["weight"]);
         self.add("weight", choice.weight.to_string());
         if let Some(event) = &choice.event {
@@ -76,7 +76,7 @@ impl CommandLine {
         }
     }
 
-    pub fn add_slice(&mut self, slice: Slice) {
+    pub fn add_slice(&mut self, slice: TimeSlice) {
         if let Some(since) = slice.since {
             self.add("since", spelt_bound(since));
         }

@@ -7,7 +7,7 @@ use gimli::{CfaRule, Register, RegisterRule};
 use super::UnwindTables;
 use super::tables::Row;
 use crate::input::Cpu;
-use crate::model::Framing;
+use crate::model::FramePointerUse;
 
 /// What nearly every row of the tables comes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,11 +92,11 @@ impl Plain {
     }
 }
 
-pub fn framing(cpu: Cpu, row: &Row<'_>) -> Framing {
+pub fn framing(cpu: Cpu, row: &Row<'_>) -> FramePointerUse {
     match Rule::of(cpu, row) {
         Rule::Plain(Plain {
             is_from_fp: true, ..
-        }) => Framing::Own,
+        }) => FramePointerUse::Own,
         // Between the two instructions that make a frame, and after the one that ends it.
         Rule::Plain(
             Plain { saved_fp: None, .. }
@@ -105,9 +105,9 @@ pub fn framing(cpu: Cpu, row: &Row<'_>) -> Framing {
                 offset: 8 | 16,
                 ..
             },
-        ) => Framing::Callers,
-        Rule::Plain(_) => Framing::Clobbered,
-        _ => Framing::Unknown,
+        ) => FramePointerUse::Callers,
+        Rule::Plain(_) => FramePointerUse::Clobbered,
+        _ => FramePointerUse::Unknown,
     }
 }
 

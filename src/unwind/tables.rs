@@ -16,8 +16,8 @@ use object::{Architecture, Object, ObjectSection, ObjectSymbol};
 use super::rule::Rule;
 use super::{instructions, rule};
 use crate::input::Cpu;
-use crate::model::{Addressing, Framing};
-use crate::symbols::NameOptions;
+use crate::model::{Addressing, FramePointerUse};
+use crate::symbols::SymbolOptions;
 use crate::symbols::binary::Binary;
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::{kernel, plt};
@@ -53,7 +53,7 @@ struct Entries {
 
 struct FileTables {
     binary: Arc<Binary>,
-    options: NameOptions,
+    options: SymbolOptions,
     cpu: Cpu,
     bases: BaseAddresses,
     eh_frame: Entries,
@@ -86,7 +86,7 @@ impl UnwindTables {
         Self::new(None)
     }
 
-    pub(crate) fn of(binary: Arc<Binary>, options: &NameOptions) -> Self {
+    pub(crate) fn of(binary: Arc<Binary>, options: &SymbolOptions) -> Self {
         Self::new(FileTables::new(binary, options))
     }
 
@@ -124,7 +124,7 @@ impl UnwindTables {
     }
 
     /// What the frame pointer is at each of `addresses`, which are as linked. Sorted ones share the most work.
-    pub(crate) fn framings(&self, addresses: &[u64]) -> Vec<Framing> {
+    pub(crate) fn framings(&self, addresses: &[u64]) -> Vec<FramePointerUse> {
         let mut framings = Vec::with_capacity(addresses.len());
         // AArch64's tables go by the stack pointer even where there is a frame pointer.
         let file = self.file.as_ref().filter(|file| file.cpu == Cpu::X86_64);
@@ -143,7 +143,7 @@ impl UnwindTables {
                 });
             }
             if framings.len() == known {
-                framings.push(Framing::Unknown);
+                framings.push(FramePointerUse::Unknown);
             }
         }
         framings
@@ -204,14 +204,14 @@ impl UnwindTables {
     /// The tables of the binary at `path`.
     pub fn open(path: &Path) -> std::io::Result<Self> {
         let file = ObjectFile::open(path, None).map_err(std::io::Error::other)?;
-        Ok(Self::of(Arc::new(file.into()), &NameOptions::default()))
+        Ok(Self::of(Arc::new(file.into()), &SymbolOptions::default()))
     }
 
     /// Those of the vdso that the running kernel gives each 64-bit process.
     pub fn own_vdso() -> Option<Self> {
         Some(Self::of(
             Arc::new(kernel::running_vdso()?.into()),
-            &NameOptions::default(),
+            &SymbolOptions::default(),
         ))
     }
 
@@ -227,7 +227,7 @@ impl UnwindTables {
 type Visit<'a> = dyn FnMut(&Row<'_>) -> bool + 'a;
 
 impl FileTables {
-    fn new(binary: Arc<Binary>, options: &NameOptions) -> Option<Self> {
+    fn new(binary: Arc<Binary>, options: &SymbolOptions) -> Option<Self> {
         let cpu = match binary.file.arch {
             Architecture::X86_64 => Cpu::X86_64,
             Architecture::Aarch64 => Cpu::Aarch64,

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::history::{BlockSize, Cohort, HeapHistory};
-use super::{Cell, Heap, NONE, sample_interval, scale_of};
-use crate::analysis::{AllocatorModel, HeapFacts, HeapRow, HeapUse, ResidentPeak, Row, Selection};
+use super::{Cell, HeapAggregator, NONE, sample_interval, scale_of};
+use crate::analysis::{
+    AllocatorModel, EventSelector, HeapFacts, HeapRow, HeapUsage, ResidentPeak, Row,
+};
 use crate::diagnostics::{AnalysisNotice, Warning};
-use crate::model::{Catalog, Layer, MAPPING_ALLOCATOR, Site};
+use crate::model::{AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR};
 
 /// What became of an input's allocations.
 pub struct HeapResult {
@@ -17,7 +19,7 @@ pub struct HeapResult {
     pub warnings: Vec<Warning>,
 }
 
-impl Heap {
+impl HeapAggregator {
     /// Leaves one cell for each site, and returns what the cells were.
     fn fold_cells(&mut self) -> Vec<Cohort> {
         let mut places = vec![NONE; self.sites.len()];
@@ -57,7 +59,7 @@ impl Heap {
     pub fn finish(
         mut self,
         catalog: &Catalog,
-        selection: &Selection<'_>,
+        selection: &EventSelector<'_>,
         model: Option<AllocatorModel>,
     ) -> HeapResult {
         self.close_accounts();
@@ -75,7 +77,7 @@ impl Heap {
             self.bins.map_or(0, |bins| bins.count),
             self.level.live_bytes,
         );
-        let given_size = |site: &Site| {
+        let given_size = |site: &AllocationSite| {
             site.allocated
                 .or(model.map(|model| model.usable_size(site.requested)))
                 .unwrap_or(0)
@@ -126,7 +128,7 @@ impl Heap {
         } = self;
         drop((sites, ledger));
         let describe = |index: u32, cell: &Cell| {
-            let Site {
+            let AllocationSite {
                 stack,
                 thread,
                 cpu,
@@ -140,7 +142,7 @@ impl Heap {
             let bytes = |blocks: u64| scale.bytes(blocks, size);
             let leaked_blocks = cell.open + cell.abandoned;
             let live_blocks = leaked_blocks + cell.freed_after_slice;
-            let used = HeapUse {
+            let used = HeapUsage {
                 allocations: scale.blocks(cell.allocations),
                 temporary: if facts.sample_interval.is_some() {
                     0
@@ -216,7 +218,7 @@ impl Heap {
     }
 
     fn warnings(&self, catalog: &Catalog, doubtful: u64) -> Vec<Warning> {
-        if self.ignored == Layer::Caller || !catalog.has_frees {
+        if self.ignored == AllocationLayer::Caller || !catalog.has_frees {
             return Vec::new();
         }
         let notices = [

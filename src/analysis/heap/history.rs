@@ -1,6 +1,6 @@
 //! When a heap's blocks came and went. This takes a tenth of the memory of a row for each site in each bin.
 
-use crate::analysis::HeapUse;
+use crate::analysis::HeapUsage;
 
 /// The blocks that one site allocated in one bin.
 #[derive(Debug, Clone, Copy)]
@@ -55,8 +55,8 @@ impl HeapHistory {
 
     /// Without a peak, which is of the whole time. Where the log is of samples, blocks are not scaled up as bytes are.
     #[inline]
-    pub fn used(&self, cohort: &Cohort) -> HeapUse {
-        HeapUse {
+    pub fn used(&self, cohort: &Cohort) -> HeapUsage {
+        HeapUsage {
             allocations: cohort.allocations,
             temporary: cohort.temporary,
             requested: self.bytes(cohort, cohort.allocations),
@@ -65,7 +65,7 @@ impl HeapHistory {
                 .saturating_mul(self.sizes[cohort.site as usize].given),
             leaked: self.bytes(cohort, cohort.leaked),
             live: self.bytes(cohort, cohort.live),
-            ..HeapUse::default()
+            ..HeapUsage::default()
         }
     }
 

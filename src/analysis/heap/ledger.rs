@@ -7,7 +7,7 @@ use crate::model::{HeapCall, SiteId, prefetch};
 
 /// What has happened to a site since its account was opened.
 #[derive(Clone, Copy)]
-pub struct Account {
+pub struct SiteCounters {
     size: u32,
     /// Blocks not yet freed, including those that the account was opened with.
     pub open: u32,
@@ -15,7 +15,7 @@ pub struct Account {
     counts: u64,
 }
 
-impl Account {
+impl SiteCounters {
     pub fn allocations(self) -> u64 {
         self.counts & u64::from(u32::MAX)
     }
@@ -25,7 +25,7 @@ impl Account {
     }
 }
 
-const CLOSED: Account = Account {
+const CLOSED: SiteCounters = SiteCounters {
     size: u32::MAX,
     open: 0,
     counts: 0,
@@ -35,7 +35,7 @@ const MOST: u32 = 1 << 30;
 
 /// The heap as a whole.
 #[derive(Default)]
-pub struct Level {
+pub struct HeapLevel {
     pub live_bytes: u64,
     pub peak_bytes: u64,
     /// The address or site of the latest allocation, until it is freed.
@@ -43,15 +43,15 @@ pub struct Level {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct HeapLedger {
     /// By site.
-    accounts: Vec<Account>,
+    accounts: Vec<SiteCounters>,
     /// The sites whose accounts may be open.
     opened: Vec<SiteId>,
     calls: usize,
 }
 
-impl Ledger {
+impl HeapLedger {
     /// Opens an account that takes over `open` blocks, unless the site has one or its numbers are too large.
     pub fn open(&mut self, site: SiteId, size: u64, open: u64) -> bool {
         self.accounts
@@ -59,7 +59,7 @@ impl Ledger {
         let is_possible =
             self.accounts[site.index()].size == CLOSED.size && size.max(open) < MOST.into();
         if is_possible {
-            self.accounts[site.index()] = Account {
+            self.accounts[site.index()] = SiteCounters {
                 size: size as u32,
                 open: open as u32,
                 ..CLOSED
@@ -70,7 +70,7 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn close(&mut self, site: SiteId) -> Option<Account> {
+    pub fn close(&mut self, site: SiteId) -> Option<SiteCounters> {
         let account = self
             .accounts
             .get_mut(site.index())
@@ -92,7 +92,7 @@ impl Ledger {
     /// Counts calls, up to one that has no account, frees a block that its account lacks, or would take the live
     /// bytes above `ceiling`.
     #[inline(never)]
-    pub fn count(&mut self, level: &mut Level, ceiling: u64, calls: &[HeapCall]) -> usize {
+    pub fn count(&mut self, level: &mut HeapLevel, ceiling: u64, calls: &[HeapCall]) -> usize {
         const AHEAD: usize = 16;
         let mut room = (ceiling - level.live_bytes) as i64;
         // The call that would make the newest block a temporary one.

@@ -12,14 +12,14 @@ use std::hint::select_unpredictable;
 
 pub use closing::HeapResult;
 use history::Release;
-use ledger::{Ledger, Level};
+use ledger::{HeapLedger, HeapLevel};
 use snapshots::Snapshots;
 
-use super::{Analysis, Bins, Selection};
+use super::{Analysis, Bins, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{
-    Catalog, Event, HeapCall, KindId, Layer, MAPPING_ALLOCATOR, Map, Meaning, Needs, Scale, Site,
-    SiteId, Value,
+    AllocationLayer, AllocationSite, Catalog, Event, FieldValue, HeapCall, KindId,
+    MAPPING_ALLOCATOR, Map, Meaning, Needs, SamplingScale, SiteId,
 };
 
 const NONE: u32 = u32::MAX;
@@ -58,9 +58,9 @@ struct SiteState {
     before_slice: u64,
 }
 
-pub struct Heap {
+pub struct HeapAggregator {
     /// The layer whose events are not counted.
-    ignored: Layer,
+    ignored: AllocationLayer,
     bins: Option<Bins>,
     /// When the latest bin ends.
     bin_end: u64,
@@ -74,9 +74,9 @@ pub struct Heap {
     cells: Vec<Cell>,
     /// By address: the block's cell, if it is counted, and when it was allocated.
     blocks: Map<u64, (u32, u64)>,
-    level: Level,
+    level: HeapLevel,
     /// Has the latest counts of some sites, which their open cells lack until the accounts are closed.
-    ledger: Ledger,
+    ledger: HeapLedger,
     peaks: u64,
     timeline: Vec<u64>,
     releases: Vec<Release>,
@@ -85,7 +85,7 @@ pub struct Heap {
     lost_frees: u64,
 }
 
-impl Analysis for Heap {
+impl Analysis for HeapAggregator {
     fn needs(&self) -> Needs {
         Needs {
             stacks: true,
@@ -97,7 +97,7 @@ impl Analysis for Heap {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         if event.time >= self.bin_end {
@@ -148,14 +148,14 @@ impl Analysis for Heap {
     }
 }
 
-impl Heap {
+impl HeapAggregator {
     /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
-    pub fn new(layer: Layer, bins: Option<Bins>, keeps_history: bool) -> Self {
+    pub fn new(layer: AllocationLayer, bins: Option<Bins>, keeps_history: bool) -> Self {
         Self {
-            ignored: if layer == Layer::Allocator {
-                Layer::Caller
+            ignored: if layer == AllocationLayer::Allocator {
+                AllocationLayer::Caller
             } else {
-                Layer::Allocator
+                AllocationLayer::Allocator
             },
             bins,
             bin_end: if bins.is_some() { 0 } else { u64::MAX },
@@ -165,8 +165,8 @@ impl Heap {
             by_process: Map::default(),
             cells: Vec::new(),
             blocks: Map::default(),
-            level: Level::default(),
-            ledger: Ledger::default(),
+            level: HeapLevel::default(),
+            ledger: HeapLedger::default(),
             peaks: 0,
             timeline: Vec::new(),
             releases: Vec::new(),
@@ -229,7 +229,7 @@ impl Heap {
     fn allocate(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
         site: SiteId,
         address: Option<u64>,
@@ -285,7 +285,7 @@ impl Heap {
     }
 
     #[cold]
-    fn learn_sites(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) {
+    fn learn_sites(&mut self, catalog: &Catalog, selection: &mut EventSelector<'_>) {
         for (id, site) in (self.sites.len() as u32..)
             .map(SiteId)
             .zip(&catalog.sites[self.sites.len()..])
@@ -352,7 +352,7 @@ impl Heap {
     }
 
     #[inline]
-    fn free_newest(&mut self, site: SiteId, time: u64, selection: &Selection<'_>) {
+    fn free_newest(&mut self, site: SiteId, time: u64, selection: &EventSelector<'_>) {
         self.close_account(site);
         let Some(state) = self.sites.get_mut(site.index()) else {
             self.unmatched_frees += 1;
@@ -379,7 +379,7 @@ impl Heap {
     }
 
     #[inline]
-    fn release(&mut self, index: u32, block: u64, time: u64, selection: &Selection<'_>) {
+    fn release(&mut self, index: u32, block: u64, time: u64, selection: &EventSelector<'_>) {
         let is_temporary = self
             .level
             .newest_block
@@ -440,10 +440,10 @@ fn sample_interval(catalog: &Catalog) -> u64 {
         .map_or(0, |sampling| sampling.period)
 }
 
-fn scale_of(catalog: &Catalog, site: SiteId) -> Scale {
+fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
     let site = &catalog[site];
     let is_mapping = &catalog.strings[site.allocator] == MAPPING_ALLOCATOR;
-    Scale::new(
+    SamplingScale::new(
         site.requested,
         if is_mapping {
             0
@@ -456,15 +456,17 @@ fn scale_of(catalog: &Catalog, site: SiteId) -> Scale {
 /// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.
 fn meets_condition(
     catalog: &Catalog,
-    selection: &mut Selection<'_>,
+    selection: &mut EventSelector<'_>,
     event: &Event<'_>,
-    site: &Site,
+    site: &AllocationSite,
 ) -> bool {
     let mut fields = catalog[event.kind].fields(event.payload);
-    fields.extend(["size", "len", "req_len"].map(|name| (name, Value::Int(site.requested.into()))));
+    fields.extend(
+        ["size", "len", "req_len"].map(|name| (name, FieldValue::Int(site.requested.into()))),
+    );
     fields.extend(
         site.allocated
-            .map(|given| ("alloc_len", Value::Int(given.into()))),
+            .map(|given| ("alloc_len", FieldValue::Int(given.into()))),
     );
     selection.judge(&fields) == Some(true)
 }

@@ -1,8 +1,10 @@
 //! Heaps that are known by sums rather than by calls: one snapshot, a series of them, or samples of allocations.
 
 use super::HeapResult;
-use crate::analysis::{Bins, HeapRow, HeapUse, Row, Selection};
-use crate::model::{Catalog, Event, HeapTotals, KindId, Map, Moment, StackId, ThreadId, Value};
+use crate::analysis::{Bins, EventSelector, HeapRow, HeapUsage, Row};
+use crate::model::{
+    Catalog, Event, FieldValue, HeapTotals, KindId, Map, SnapshotPart, StackId, ThreadId,
+};
 
 /// What some stack held in one snapshot of a series.
 #[derive(Clone, Copy)]
@@ -54,7 +56,7 @@ impl Snapshots {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
         totals: &HeapTotals,
     ) {
@@ -70,7 +72,7 @@ impl Snapshots {
             return;
         }
         let bin = self.bins.map_or(0, |bins| bins.index(time));
-        if totals.moment == Moment::Level {
+        if totals.moment == SnapshotPart::Level {
             return self.start_snapshot(bin, totals.live_bytes);
         }
         let size = totals
@@ -81,7 +83,7 @@ impl Snapshots {
             && selection.wants_place(catalog, thread, cpu)
             && (selection.filter.condition.is_none() || {
                 let mut fields = catalog[kind].fields(event.payload);
-                fields.extend(size.map(|size| ("size", Value::Int(size.into()))));
+                fields.extend(size.map(|size| ("size", FieldValue::Int(size.into()))));
                 selection.judge(&fields) == Some(true)
             });
         if !is_picked {
@@ -95,7 +97,7 @@ impl Snapshots {
             time: self.bins.map_or(0, |bins| bins.start_of(bin)),
             ..Row::default()
         };
-        let used = HeapUse {
+        let used = HeapUsage {
             allocations: totals.allocations,
             requested: totals.bytes,
             allocated: totals.bytes,
@@ -105,11 +107,11 @@ impl Snapshots {
             live_blocks: totals.live_blocks,
             peak: totals.peak_bytes,
             peak_blocks: totals.peak_blocks,
-            ..HeapUse::default()
+            ..HeapUsage::default()
         };
         self.has_peaks |= totals.peak_bytes > 0;
         match totals.moment {
-            Moment::InSeries => self.current.push(Holding {
+            SnapshotPart::InSeries => self.current.push(Holding {
                 row,
                 bytes: totals.live_bytes,
             }),
@@ -143,7 +145,7 @@ impl Snapshots {
         self.uses.push(heap);
     }
 
-    fn add_sample(&mut self, alike: Alike, row: Row, used: HeapUse) {
+    fn add_sample(&mut self, alike: Alike, row: Row, used: HeapUsage) {
         // That a block stayed live is an event of another kind, just after its allocation. Both belong in one row, or a
         // report by bytes requested would say that none of them leaked.
         let place = (alike.stack, alike.thread);
@@ -160,7 +162,7 @@ impl Snapshots {
         }
         let heap = &mut self.uses[index];
         heap.used = heap.used.plus(&used);
-        let HeapUse {
+        let HeapUsage {
             requested,
             allocations,
             live,
@@ -226,19 +228,19 @@ impl Snapshots {
             self.push(
                 row,
                 HeapRow {
-                    used: HeapUse {
+                    used: HeapUsage {
                         peak: bytes,
-                        ..HeapUse::default()
+                        ..HeapUsage::default()
                     },
                     ..HeapRow::default()
                 },
             );
         }
         for Holding { row, bytes } in std::mem::take(&mut self.latest) {
-            let used = HeapUse {
+            let used = HeapUsage {
                 live: bytes,
                 leaked: bytes,
-                ..HeapUse::default()
+                ..HeapUsage::default()
             };
             match at_peak.get(&row.stack) {
                 Some(&index) => self.uses[index].used = self.uses[index].used.plus(&used),
@@ -254,7 +256,7 @@ impl Snapshots {
         if self.rows.is_empty() {
             return result;
         }
-        let any = |test: fn(&HeapUse) -> bool| self.uses.iter().any(|heap| test(&heap.used));
+        let any = |test: fn(&HeapUsage) -> bool| self.uses.iter().any(|heap| test(&heap.used));
         let facts = &mut result.facts;
         facts.has_calls = false;
         facts.has_totals = any(|used| used.allocations > 0);

@@ -7,7 +7,7 @@ use crate::model::{StrId, Weight};
 
 /// What became of some allocations. Bytes are those asked for unless the name says otherwise.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct HeapUse {
+pub struct HeapUsage {
     pub allocations: u64,
     pub temporary: u64,
     pub requested: u64,
@@ -23,7 +23,7 @@ pub struct HeapUse {
     pub suppressed: u64,
 }
 
-impl HeapUse {
+impl HeapUsage {
     pub fn wasted(&self) -> u64 {
         self.allocated.saturating_sub(self.requested)
     }
@@ -92,7 +92,7 @@ impl HeapUse {
 /// The allocations of one site, in one bin of time where there are bins.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapRow {
-    pub used: HeapUse,
+    pub used: HeapUsage,
     /// The size of each block, asked for and given. A snapshot has neither, and shows the mean.
     pub size: u64,
     pub given_size: u64,

@@ -1,24 +1,24 @@
 //! Gives each stack its weight, for every weight that is not about the heap.
 
 use super::parallelism::Parallelism;
-use crate::analysis::counter::Tally;
-use crate::analysis::field_labels::Labeller;
+use crate::analysis::counter::StackCounter;
+use crate::analysis::field_labels::FieldLabels;
 use crate::analysis::waits::idle::Idle;
-use crate::analysis::waits::links::{Link, LinkTally, Linked, Phase};
+use crate::analysis::waits::links::{AttributedWait, Phase, WaitCounter, WaitKey};
 use crate::analysis::waits::nesting::Nesting;
-use crate::analysis::{Analysis, Detail, Linking, Row, Selection, Span, Spans};
+use crate::analysis::{Analysis, Detail, EventSelector, Row, Span, Spans, WaitDetail};
 use crate::diagnostics::{AnalysisNotice, Error, Result, Warning};
 use crate::model::{
-    Catalog, Clock, Event, Kind, KindId, Meaning, Needs, SECOND, Set, SpanClass, Strings,
+    Catalog, Clock, Event, EventKind, KindId, Meaning, Needs, SECOND, Set, SpanClass, Strings,
     TimeRange, Unit, Weight,
 };
 
 /// Stacks with weights, before they have names.
 #[derive(Debug, Clone)]
-pub struct Weighed {
+pub struct WeightedRows {
     pub rows: Vec<Row>,
     /// Where they were asked for, one for each of the first rows. The rest are of threads that were running.
-    pub links: Vec<Linked>,
+    pub links: Vec<AttributedWait>,
     /// In a view by label, its values.
     pub labels: Option<Strings>,
     pub weight: Weight,
@@ -30,24 +30,24 @@ pub struct Weighed {
     pub warnings: Vec<Warning>,
 }
 
-pub struct Weigher {
+pub struct EventAggregator {
     weight: Weight,
-    tally: Tally,
+    tally: StackCounter,
     /// Plain waits, which stand in for locks where no lock was traced.
-    fallback: Tally,
+    fallback: StackCounter,
     /// These two take the waits instead, where their ties are wanted.
-    linked: LinkTally,
-    linked_fallback: LinkTally,
-    linking: Linking,
+    linked: WaitCounter,
+    linked_fallback: WaitCounter,
+    linking: WaitDetail,
     spans: Spans,
     nesting: Nesting,
     keeps_spans_whole: bool,
-    labeller: Option<Labeller>,
+    labeller: Option<FieldLabels>,
     idle: Idle,
     parallelism: Parallelism,
 }
 
-impl Analysis for Weigher {
+impl Analysis for EventAggregator {
     fn needs(&self) -> Needs {
         Needs {
             stacks: true,
@@ -63,7 +63,7 @@ impl Analysis for Weigher {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         let &Event {
@@ -113,19 +113,19 @@ impl Analysis for Weigher {
     }
 }
 
-impl Weigher {
+impl EventAggregator {
     pub fn new(weight: Weight, detail: Detail, label: Option<&str>) -> Self {
         Self {
             weight,
-            tally: Tally::new(detail),
-            fallback: Tally::new(detail),
-            linked: LinkTally::new(detail),
-            linked_fallback: LinkTally::new(detail),
+            tally: StackCounter::new(detail),
+            fallback: StackCounter::new(detail),
+            linked: WaitCounter::new(detail),
+            linked_fallback: WaitCounter::new(detail),
             linking: detail.linking,
             spans: Spans::new(detail.linking.is_wanted(), label.is_some()),
             nesting: Nesting::default(),
             keeps_spans_whole: detail.whole_spans,
-            labeller: label.map(Labeller::new),
+            labeller: label.map(FieldLabels::new),
             idle: Idle::default(),
             parallelism: Parallelism::default(),
         }
@@ -136,7 +136,7 @@ impl Weigher {
     fn other_event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<u64> {
         match (&self.weight, &catalog[event.kind]) {
@@ -177,7 +177,7 @@ impl Weigher {
         self.parallelism.share(catalog, event, nanoseconds)
     }
 
-    fn add(&mut self, catalog: &Catalog, selection: &Selection<'_>, mut span: Span) {
+    fn add(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, mut span: Span) {
         let is_fallback = match (&self.weight, span.class) {
             (Weight::Duration, _) if !span.switched || selection.filter.event.is_some() => false,
             (Weight::Period, _)
@@ -211,7 +211,11 @@ impl Weigher {
         }
     }
 
-    pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Result<Weighed> {
+    pub fn finish(
+        mut self,
+        catalog: &Catalog,
+        selection: &mut EventSelector<'_>,
+    ) -> Result<WeightedRows> {
         let mut spans = self.spans.finish(catalog, selection);
         Nesting::sort(&mut spans);
         for span in spans {
@@ -222,7 +226,7 @@ impl Weigher {
         self.idle.finish(catalog, selection, |wait: &Span, part| {
             add_span(&mut self.tally, wait, range.clip(part))
         });
-        let mut weighed = Weighed::empty(self.weight, Unit::NANOSECONDS);
+        let mut weighed = WeightedRows::empty(self.weight, Unit::NANOSECONDS);
         let mut rows = self.tally.finish()?;
         if weighed.weight == Weight::Lock && rows.is_empty() && self.linked.rows.is_empty() {
             rows = self.fallback.finish()?;
@@ -230,7 +234,7 @@ impl Weigher {
             weighed.through = (!self.linking.locks).then_some("futex");
         } else if self.linking.locks {
             // The sleeps inside the calls that were timed must not count again.
-            let lock_of = |link: &Link| link.lock.map(|used| used.lock);
+            let lock_of = |link: &WaitKey| link.lock.map(|used| used.lock);
             let timed: Set<_> = self
                 .linked
                 .links
@@ -304,26 +308,26 @@ fn span_row(span: &Span, part: TimeRange) -> Row {
     }
 }
 
-fn add_span(tally: &mut Tally, span: &Span, part: Option<TimeRange>) {
+fn add_span(tally: &mut StackCounter, span: &Span, part: Option<TimeRange>) {
     if let Some(part) = part {
         tally.add(span_row(span, part));
     }
 }
 
-fn add_tied(tally: &mut LinkTally, span: &Span, mut part: TimeRange, linking: Linking) {
+fn add_tied(tally: &mut WaitCounter, span: &Span, mut part: TimeRange, linking: WaitDetail) {
     if span.class == SpanClass::Preempted {
         return tally.add(
             span_row(span, part),
-            Link {
+            WaitKey {
                 phase: Phase::Ready,
-                ..Link::default()
+                ..WaitKey::default()
             },
         );
     }
     let ties = span.ties.as_deref().copied().unwrap_or_default();
-    let link = Link {
+    let link = WaitKey {
         holder: ties.holder.filter(|_| linking.locks),
-        ..Link::of(Phase::Waiting, ties)
+        ..WaitKey::of(Phase::Waiting, ties)
     };
     if let Some(waking) = ties
         .waking
@@ -338,7 +342,7 @@ fn add_tied(tally: &mut LinkTally, span: &Span, mut part: TimeRange, linking: Li
                 hits: 0,
                 ..span_row(span, ready)
             },
-            Link {
+            WaitKey {
                 phase: Phase::Ready,
                 ..link
             },
@@ -349,7 +353,7 @@ fn add_tied(tally: &mut LinkTally, span: &Span, mut part: TimeRange, linking: Li
 }
 
 /// The nanoseconds that a sample stands for, if its kind can tell.
-pub fn time_on_cpu(kind: &Kind, period: u64) -> Option<u64> {
+pub fn time_on_cpu(kind: &EventKind, period: u64) -> Option<u64> {
     if kind.unit == Unit::NANOSECONDS {
         Some(period)
     } else {
@@ -357,7 +361,7 @@ pub fn time_on_cpu(kind: &Kind, period: u64) -> Option<u64> {
     }
 }
 
-impl Weighed {
+impl WeightedRows {
     pub fn empty(weight: Weight, unit: Unit) -> Self {
         Self {
             rows: Vec::new(),
@@ -372,7 +376,7 @@ impl Weighed {
     }
 
     /// The link of the row with this index.
-    pub fn link(&self, row: usize) -> Link {
+    pub fn link(&self, row: usize) -> WaitKey {
         self.links
             .get(row)
             .map(|linked| linked.link)
@@ -380,13 +384,13 @@ impl Weighed {
     }
 
     /// Events of different kinds measure different things, so only one kind is kept unless the user chose.
-    fn settle_kind(&mut self, catalog: &Catalog, selection: &Selection<'_>) -> Result<()> {
+    fn settle_kind(&mut self, catalog: &Catalog, selection: &EventSelector<'_>) -> Result<()> {
         let declared = (0..).map(KindId).zip(&selection.counts);
         let present: Vec<_> = declared
             .filter(|(_, count)| **count > 0)
             .map(|(id, &count)| (id, &catalog[id], count))
             .collect();
-        let is_candidate = |id, kind: &Kind| match &self.weight {
+        let is_candidate = |id, kind: &EventKind| match &self.weight {
             Weight::Column(name) => kind.answers_to(name),
             // A span may have been picked by its own name.
             _ => {

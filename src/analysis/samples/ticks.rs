@@ -1,17 +1,17 @@
 //! The ticks of OSv's sampler, among the other tracepoints of a trace. Only the ticks say where time went: the rest
 //! count how often something was called.
 
-use super::aggregator::Weighed;
-use crate::analysis::{Row, Selection};
+use super::aggregator::WeightedRows;
+use crate::analysis::{EventSelector, Row};
 use crate::diagnostics::AnalysisNotice;
 use crate::model::{Catalog, Recorder, Weight};
 
-impl Weighed {
+impl WeightedRows {
     /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and says what has been counted.
     pub(crate) fn settle_ticks(
         &mut self,
         catalog: &Catalog,
-        selection: &Selection<'_>,
+        selection: &EventSelector<'_>,
         prefers_ticks: bool,
     ) {
         if catalog.conventions.recorder != Recorder::Osv

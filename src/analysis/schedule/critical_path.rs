@@ -1,7 +1,7 @@
 //! The chain of work and waiting that set the elapsed time, found by walking back from its end.
 
 use super::waiters::Waiters;
-use super::{Birth, Moment, Pause, PauseKind, Schedule, TrackId};
+use super::{Pause, PauseKind, Schedule, ThreadStart, TrackId, TrackTime};
 use crate::analysis::waits::attribution::Waker;
 use crate::analysis::waits::links::Phase;
 use crate::model::{Catalog, TimeRange};
@@ -12,16 +12,16 @@ const EXITS_TRIED: usize = 16;
 const LONGEST_DEATH: u64 = 50_000_000;
 
 /// What only the names on a stack can tell.
-pub trait Judge {
+pub trait WaitClassifier {
     /// Whether the waker's thread itself did the waking, rather than an interrupt of it.
     fn is_own_act(&mut self, waker: &Waker) -> bool;
 
-    fn need(&mut self, pause: &Pause) -> Need;
+    fn need(&mut self, pause: &Pause) -> WaitDependency;
 }
 
 /// What a wait needs in order to end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub enum WaitDependency {
     /// Only time to pass, or a device.
     Nobody,
     /// The end of another process, or of another thread of its own.
@@ -32,7 +32,7 @@ pub enum Need {
     Somebody,
 }
 
-impl Need {
+impl WaitDependency {
     /// Whether the thread set off what it waits for, as with a sleep. Otherwise it may be idle, waiting for a request.
     fn is_self_imposed(self) -> bool {
         matches!(self, Self::Nobody | Self::ChildExit | Self::ThreadExit)
@@ -41,7 +41,7 @@ impl Need {
 
 /// A stretch of the path on one thread.
 #[derive(Debug, Clone, Copy)]
-pub struct Leg<'s> {
+pub struct Segment<'s> {
     pub track: TrackId,
     pub time: TimeRange,
     pub phase: Phase,
@@ -53,8 +53,8 @@ pub struct Leg<'s> {
 pub fn critical_path<'s>(
     schedule: &'s Schedule,
     catalog: &Catalog,
-    judge: &mut dyn Judge,
-) -> Vec<Leg<'s>> {
+    judge: &mut dyn WaitClassifier,
+) -> Vec<Segment<'s>> {
     let (track, range) = match schedule.slowest_call {
         Some(call) => (
             Some(call.track),
@@ -70,7 +70,7 @@ pub fn critical_path<'s>(
         .zip(&schedule.tracks)
         .filter(|(_, track)| track.has_ended);
     let mut exits: Vec<_> = ended
-        .map(|(track, life)| Moment {
+        .map(|(track, life)| TrackTime {
             track,
             time: life.seen.end,
         })
@@ -88,7 +88,7 @@ pub fn critical_path<'s>(
             .map(|track| track.pauses.len())
             .collect(),
         start: range.start,
-        at: Moment {
+        at: TrackTime {
             track,
             time: range.end,
         },
@@ -125,17 +125,17 @@ fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
 struct Walk<'s, 'w> {
     schedule: &'s Schedule,
     catalog: &'w Catalog,
-    judge: &'w mut dyn Judge,
+    judge: &'w mut dyn WaitClassifier,
     /// In the order of time.
-    exits: Vec<Moment>,
+    exits: Vec<TrackTime>,
     records_wakes: bool,
     /// By track, how many of its pauses lie ahead of the walk. Each step lowers one, so the walk ends.
     unvisited: Vec<usize>,
     start: u64,
-    at: Moment,
+    at: TrackTime,
     waiters: Waiters,
     /// Latest first.
-    legs: Vec<Leg<'s>>,
+    legs: Vec<Segment<'s>>,
 }
 
 impl<'s> Walk<'s, '_> {
@@ -146,7 +146,7 @@ impl<'s> Walk<'s, '_> {
             end: self.at.time,
         };
         if time.length() > 0 {
-            self.legs.push(Leg {
+            self.legs.push(Segment {
                 track: self.at.track,
                 time,
                 phase,
@@ -186,7 +186,7 @@ impl<'s> Walk<'s, '_> {
     /// Leaves a thread in `pause` for the thread that ended that.
     fn follow(&mut self, pause: &Pause, waker: TrackId) {
         self.waiters.add(
-            Moment {
+            TrackTime {
                 track: self.at.track,
                 time: pause.time.start,
             },
@@ -209,7 +209,7 @@ impl<'s> Walk<'s, '_> {
         let rousing = track
             .rousing
             .filter(|rousing| self.judge.is_own_act(&rousing.waking.waker));
-        let roused = rousing.map(|rousing| Birth {
+        let roused = rousing.map(|rousing| ThreadStart {
             parent: rousing.waker,
             time: rousing.waking.time,
         });
@@ -252,7 +252,7 @@ impl<'s> Walk<'s, '_> {
             return self.follow(pause, exit.track);
         }
         let is_explained =
-            pause.ties.waking.is_some() || need == Need::Nobody || self.records_wakes;
+            pause.ties.waking.is_some() || need == WaitDependency::Nobody || self.records_wakes;
         let phase = if is_explained {
             Phase::Waiting
         } else {
@@ -266,22 +266,22 @@ impl<'s> Walk<'s, '_> {
     }
 
     /// The last thread to end during a wait for one. The wake-up is often missing, as a dying thread is not traced.
-    fn awaited_exit(&self, pause: &Pause, need: Need) -> Option<Moment> {
+    fn awaited_exit(&self, pause: &Pause, need: WaitDependency) -> Option<TrackTime> {
         let pid = |track: TrackId| self.catalog[self.schedule[track].thread].pid;
         let own = pid(self.at.track);
-        let is_awaited = |exit: &&Moment| match need {
-            Need::ThreadExit => exit.track != self.at.track && pid(exit.track) == own,
-            Need::ChildExit => {
+        let is_awaited = |exit: &&TrackTime| match need {
+            WaitDependency::ThreadExit => exit.track != self.at.track && pid(exit.track) == own,
+            WaitDependency::ChildExit => {
                 pid(exit.track) != own
                     && self.schedule[exit.track]
                         .birth
                         .is_none_or(|birth| pid(birth.parent) == own)
             }
-            Need::Message => {
+            WaitDependency::Message => {
                 let is_recent = self.at.time - exit.time < LONGEST_DEATH;
                 is_recent && pause.ties.waking.is_none() && pid(exit.track) != own
             }
-            Need::Nobody | Need::Somebody => false,
+            WaitDependency::Nobody | WaitDependency::Somebody => false,
         };
         // A wait that goes on past the end of the slice was not ended by an exit within it.
         let is_over = (pause.time.end <= self.at.time && !pause.ties.is_unended)

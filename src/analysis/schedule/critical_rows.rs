@@ -1,9 +1,9 @@
 //! A critical path as weights on stacks, so that any view can show it.
 
-use super::critical_path::Leg;
-use super::{PauseKind, Schedule, Spot, Tick, TrackId};
-use crate::analysis::samples::aggregator::Weighed;
-use crate::analysis::waits::links::{Link, LinkTally, Phase};
+use super::critical_path::Segment;
+use super::{CpuSample, PauseKind, Schedule, ThreadLocation, TrackId};
+use crate::analysis::samples::aggregator::WeightedRows;
+use crate::analysis::waits::links::{Phase, WaitCounter, WaitKey};
 use crate::analysis::{Detail, Row};
 use crate::model::{Catalog, Map, NO_CPU, SpanClass, Unit, Weight};
 
@@ -18,20 +18,20 @@ pub const CRITICAL_WEIGHTS: [Weight; 5] = [
 
 /// The running time of one thread on the path, and the samples that fell in it.
 struct Work<'s> {
-    first: Leg<'s>,
+    first: Segment<'s>,
     nanoseconds: u64,
-    ticks: Vec<&'s Tick>,
+    ticks: Vec<&'s CpuSample>,
 }
 
 /// Under [`Weight::Wall`] the rows add up to the length of the path.
 pub fn weigh_path(
     schedule: &Schedule,
     catalog: &Catalog,
-    legs: &[Leg<'_>],
+    legs: &[Segment<'_>],
     weight: Weight,
     detail: Detail,
-) -> Weighed {
-    let mut tally = LinkTally::new(detail);
+) -> WeightedRows {
+    let mut tally = WaitCounter::new(detail);
     let mut unit = if weight == Weight::Samples {
         Unit::SAMPLES
     } else {
@@ -53,7 +53,7 @@ pub fn weigh_path(
             work[place].ticks.extend(ticks_in(schedule, leg));
         } else if counts_pause(&weight, leg) {
             let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
-            let link = Link::of(leg.phase, ties);
+            let link = WaitKey::of(leg.phase, ties);
             tally.add(span_row(schedule, leg, leg.time.length()), link);
         }
     }
@@ -63,26 +63,26 @@ pub fn weigh_path(
             Weight::Samples => one
                 .ticks
                 .iter()
-                .for_each(|tick| tally.add(tick_row(tick, 1), Link::default())),
+                .for_each(|tick| tally.add(tick_row(tick, 1), WaitKey::default())),
             Weight::Period => {
                 for tick in &one.ticks {
                     unit = catalog[tick.spot.kind].unit.clone();
-                    tally.add(tick_row(tick, tick.period), Link::default());
+                    tally.add(tick_row(tick, tick.period), WaitKey::default());
                 }
             }
             _ => {}
         }
     }
     let sampled = work.iter().any(|one| !one.ticks.is_empty());
-    Weighed {
+    WeightedRows {
         rows: tally.rows,
         links: tally.links,
         sampled,
-        ..Weighed::empty(weight, unit)
+        ..WeightedRows::empty(weight, unit)
     }
 }
 
-fn counts_pause(weight: &Weight, leg: &Leg<'_>) -> bool {
+fn counts_pause(weight: &Weight, leg: &Segment<'_>) -> bool {
     match weight {
         Weight::Wall => true,
         Weight::OffCpu => leg.pause.is_some(),
@@ -93,14 +93,14 @@ fn counts_pause(weight: &Weight, leg: &Leg<'_>) -> bool {
     }
 }
 
-fn ticks_in<'s>(schedule: &'s Schedule, leg: &Leg<'_>) -> &'s [Tick] {
+fn ticks_in<'s>(schedule: &'s Schedule, leg: &Segment<'_>) -> &'s [CpuSample] {
     let ticks = &schedule[leg.track].ticks;
     let from = &ticks[ticks.partition_point(|tick| tick.time < leg.time.start)..];
     &from[..from.partition_point(|tick| tick.time < leg.time.end)]
 }
 
 /// Divides a thread's time among its samples. Most legs are too short to have a sample each.
-fn share_out(schedule: &Schedule, work: &Work<'_>, tally: &mut LinkTally) {
+fn share_out(schedule: &Schedule, work: &Work<'_>, tally: &mut WaitCounter) {
     if work.ticks.is_empty() {
         let row = Row {
             is_span: false,
@@ -108,26 +108,29 @@ fn share_out(schedule: &Schedule, work: &Work<'_>, tally: &mut LinkTally) {
         };
         return tally.add(
             row,
-            Link {
+            WaitKey {
                 phase: Phase::Unsampled,
-                ..Link::default()
+                ..WaitKey::default()
             },
         );
     }
-    let size = |tick: &Tick| u128::from(tick.period.max(1));
+    let size = |tick: &CpuSample| u128::from(tick.period.max(1));
     let whole: u128 = work.ticks.iter().map(|tick| size(tick)).sum();
     let mut so_far = 0;
     let mut given = 0;
     for tick in &work.ticks {
         so_far += size(tick);
         let due = (u128::from(work.nanoseconds).saturating_mul(so_far) / whole) as u64;
-        tally.add(tick_row(tick, due.saturating_sub(given)), Link::default());
+        tally.add(
+            tick_row(tick, due.saturating_sub(given)),
+            WaitKey::default(),
+        );
         given = due;
     }
 }
 
-fn tick_row(tick: &Tick, weight: u64) -> Row {
-    let Spot {
+fn tick_row(tick: &CpuSample, weight: u64) -> Row {
+    let ThreadLocation {
         stack,
         kind,
         thread,
@@ -145,13 +148,13 @@ fn tick_row(tick: &Tick, weight: u64) -> Row {
     }
 }
 
-fn span_row(schedule: &Schedule, leg: &Leg<'_>, weight: u64) -> Row {
-    let nowhere = Spot {
+fn span_row(schedule: &Schedule, leg: &Segment<'_>, weight: u64) -> Row {
+    let nowhere = ThreadLocation {
         thread: schedule[leg.track].thread,
         cpu: NO_CPU,
-        ..Spot::default()
+        ..ThreadLocation::default()
     };
-    let Spot {
+    let ThreadLocation {
         stack,
         kind,
         thread,

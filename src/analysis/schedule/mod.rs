@@ -6,13 +6,13 @@ pub(crate) mod run_queues;
 mod waiters;
 
 use super::samples::aggregator::time_on_cpu;
-use super::waits::attribution::{Ties, Waking};
+use super::waits::attribution::{WaitAttribution, Waking};
 use super::waits::spans::SpanFinder;
-use super::{Analysis, Selection, Span, Spans};
+use super::{Analysis, EventSelector, Span, Spans};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{
-    Catalog, Event, KindId, Leaving, Map, Meaning, Needs, SpanClass, StackId, ThreadId, TimeRange,
-    ids,
+    Catalog, Event, KindId, Map, Meaning, Needs, SpanClass, StackId, SwitchReason, ThreadId,
+    TimeRange, ids,
 };
 
 ids! {
@@ -22,7 +22,7 @@ ids! {
 
 /// The place of a sample or of a pause.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Spot {
+pub struct ThreadLocation {
     pub stack: StackId,
     pub kind: KindId,
     pub thread: ThreadId,
@@ -30,15 +30,15 @@ pub struct Spot {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Tick {
-    pub spot: Spot,
+pub struct CpuSample {
+    pub spot: ThreadLocation,
     pub time: u64,
     pub period: u64,
 }
 
 /// A time on one track. They are ordered by time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment {
+pub struct TrackTime {
     pub time: u64,
     pub track: TrackId,
 }
@@ -54,23 +54,23 @@ pub enum PauseKind {
 /// A time for which a thread did not run, or is not known to have run.
 #[derive(Debug, Clone, Copy)]
 pub struct Pause {
-    pub spot: Spot,
+    pub spot: ThreadLocation,
     pub time: TimeRange,
     pub kind: PauseKind,
-    pub ties: Ties,
+    pub ties: WaitAttribution,
     /// The track of the waker's thread, if that has one.
     pub waker: Option<TrackId>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Birth {
+pub struct ThreadStart {
     pub parent: TrackId,
     pub time: u64,
 }
 
 /// The wake-up of a thread that had not been seen before.
 #[derive(Debug, Clone, Copy)]
-pub struct Rousing {
+pub struct FirstWakeup {
     pub waking: Waking,
     pub waker: TrackId,
 }
@@ -79,8 +79,8 @@ pub struct Rousing {
 pub struct Track {
     /// Under its last name.
     pub thread: ThreadId,
-    pub birth: Option<Birth>,
-    pub rousing: Option<Rousing>,
+    pub birth: Option<ThreadStart>,
+    pub rousing: Option<FirstWakeup>,
     /// From its first event to its last.
     pub seen: TimeRange,
     pub has_ended: bool,
@@ -88,12 +88,12 @@ pub struct Track {
     pub is_picked: bool,
     /// Both in the order of time.
     pub pauses: Vec<Pause>,
-    pub ticks: Vec<Tick>,
+    pub ticks: Vec<CpuSample>,
 }
 
 /// The slowest of the calls or waits that the user picked.
 #[derive(Debug, Clone, Copy)]
-pub struct Call {
+pub struct SlowestCall {
     pub track: TrackId,
     pub time: TimeRange,
 }
@@ -104,7 +104,7 @@ pub struct Schedule {
     pub tracks: Vec<Track>,
     /// The part of the input's time that the slice covers.
     pub extent: TimeRange,
-    pub slowest_call: Option<Call>,
+    pub slowest_call: Option<SlowestCall>,
     /// Whether every time that a thread took or left a CPU is known.
     pub has_switches: bool,
     /// Whether any wake-up was recorded, and any thread's end.
@@ -140,16 +140,16 @@ impl Track {
         // A thread that has neither waited nor resumed since then may have gone silent because it is blocked.
         if self.last_resumed() < complete_from {
             self.pauses.push(Pause {
-                spot: Spot {
+                spot: ThreadLocation {
                     thread: self.thread,
-                    ..Spot::default()
+                    ..ThreadLocation::default()
                 },
                 time: TimeRange {
                     start: self.seen.end.max(self.last_resumed()),
                     end,
                 },
                 kind: PauseKind::Lost,
-                ties: Ties::default(),
+                ties: WaitAttribution::default(),
                 waker: None,
             });
         }
@@ -216,22 +216,22 @@ impl std::ops::Index<TrackId> for Schedule {
 }
 
 /// Makes a [`Schedule`].
-pub struct Scheduler {
+pub struct ScheduleBuilder {
     finder: SpanFinder,
     /// Only if the user picked calls.
     calls: Option<Spans>,
-    slowest_call: Option<Call>,
+    slowest_call: Option<SlowestCall>,
     tracks: Vec<Track>,
     /// By thread id, its latest track, and its start if that has not been seen to run yet.
     latest: Map<u64, TrackId>,
-    births: Map<u64, Birth>,
-    rousings: Map<u64, Rousing>,
+    births: Map<u64, ThreadStart>,
+    rousings: Map<u64, FirstWakeup>,
     /// By thread id, its latest wake-up.
     wakings: Map<u64, Waking>,
     has_wakes: bool,
 }
 
-impl Analysis for Scheduler {
+impl Analysis for ScheduleBuilder {
     fn needs(&self) -> Needs {
         Needs {
             stacks: true,
@@ -242,7 +242,7 @@ impl Analysis for Scheduler {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         let is_wake = matches!(event.meaning, Meaning::Wake(_) | Meaning::WakeFrom(..));
@@ -274,7 +274,7 @@ impl Analysis for Scheduler {
     }
 }
 
-impl Scheduler {
+impl ScheduleBuilder {
     pub fn new(picks_calls: bool) -> Self {
         Self {
             finder: SpanFinder::with_ties(),
@@ -305,8 +305,8 @@ impl Scheduler {
                     period,
                     ..
                 } = event;
-                track.ticks.push(Tick {
-                    spot: Spot {
+                track.ticks.push(CpuSample {
+                    spot: ThreadLocation {
                         stack,
                         kind,
                         thread,
@@ -318,12 +318,13 @@ impl Scheduler {
             }
             Meaning::ThreadEnd
             | Meaning::Yield {
-                why: Leaving::Dead, ..
+                why: SwitchReason::Dead,
+                ..
             } => track.has_ended = true,
             Meaning::Wake(woken) | Meaning::WakeFrom(_, woken)
                 if !self.latest.contains_key(&woken) =>
             {
-                self.rousings.entry(woken).or_insert(Rousing {
+                self.rousings.entry(woken).or_insert(FirstWakeup {
                     waking: Waking::by(event),
                     waker: own,
                 });
@@ -336,7 +337,7 @@ impl Scheduler {
                     .is_some_and(|known| !self.tracks[known.index()].has_ended);
                 if !is_known {
                     self.latest.remove(&child);
-                    self.births.entry(child).or_insert(Birth {
+                    self.births.entry(child).or_insert(ThreadStart {
                         parent: own,
                         time: event.time,
                     });
@@ -378,7 +379,7 @@ impl Scheduler {
             time,
             ..
         } = span;
-        let spot = Spot {
+        let spot = ThreadLocation {
             stack,
             kind,
             thread,
@@ -420,16 +421,16 @@ impl Scheduler {
             start: track.last_resumed(),
             end: time,
         };
-        let ties = Ties {
+        let ties = WaitAttribution {
             waking: self
                 .wakings
                 .remove(&id)
                 .filter(|waking| waking.time > time.start),
-            ..Ties::default()
+            ..WaitAttribution::default()
         };
         self.push_pause(
             catalog,
-            Spot {
+            ThreadLocation {
                 stack,
                 kind,
                 thread,
@@ -444,10 +445,10 @@ impl Scheduler {
     fn push_pause(
         &mut self,
         catalog: &Catalog,
-        spot: Spot,
+        spot: ThreadLocation,
         time: TimeRange,
         kind: PauseKind,
-        ties: Ties,
+        ties: WaitAttribution,
     ) {
         let track_of = |thread: ThreadId| self.latest.get(&catalog[thread].id).copied();
         let Some(own) = track_of(spot.thread) else {
@@ -469,7 +470,7 @@ impl Scheduler {
         });
     }
 
-    fn offer_call(&mut self, catalog: &Catalog, selection: &Selection<'_>, call: &Span) {
+    fn offer_call(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, call: &Span) {
         let has_only_waits = selection.filter.pairs.is_empty() && catalog.closable_spans.is_empty();
         let is_call = !call.switched || selection.filter.event.is_some() || has_only_waits;
         let is_slowest = self
@@ -478,7 +479,7 @@ impl Scheduler {
         if is_call && is_slowest && call.class != SpanClass::Idle {
             let track = self.latest.get(&catalog[call.thread].id);
             self.slowest_call = track
-                .map(|&track| Call {
+                .map(|&track| SlowestCall {
                     track,
                     time: call.time,
                 })
@@ -486,7 +487,7 @@ impl Scheduler {
         }
     }
 
-    pub fn finish(mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Schedule {
+    pub fn finish(mut self, catalog: &Catalog, selection: &mut EventSelector<'_>) -> Schedule {
         for span in self.finder.finish(catalog, selection.end) {
             self.add_pause(catalog, &span);
         }

@@ -3,13 +3,13 @@
 use crate::diagnostics::{Error, Result};
 use crate::model::{Event, Meaning, limits};
 
-pub struct Loads {
+pub struct RunQueueLengths {
     /// How many CPUs the user says there are.
     cpus: Option<u32>,
     by_cpu: Vec<Option<u64>>,
 }
 
-impl Loads {
+impl RunQueueLengths {
     pub fn new(cpus: Option<u32>) -> Self {
         Self {
             cpus: cpus.filter(|&cpus| cpus > 0),

@@ -6,16 +6,16 @@
 
 use std::collections::BinaryHeap;
 
-use super::{Moment, PauseKind, Schedule};
+use super::{PauseKind, Schedule, TrackTime};
 use crate::model::TimeRange;
 
 /// Each by the moment at which it stopped running, the latest first.
 #[derive(Default)]
-pub struct Waiters(BinaryHeap<Moment>);
+pub struct Waiters(BinaryHeap<TrackTime>);
 
 impl Waiters {
     /// Adds a thread that began to wait at `since`, and that the walk leaves at the time `now`.
-    pub fn add(&mut self, since: Moment, now: u64) {
+    pub fn add(&mut self, since: TrackTime, now: u64) {
         self.forget_later_than(now);
         self.0.push(since);
     }
@@ -28,7 +28,7 @@ impl Waiters {
     }
 
     /// Takes out the waiter that ran last during `idle`, if any ran then, and says when that was.
-    pub fn take_requester(&mut self, schedule: &Schedule, idle: TimeRange) -> Option<Moment> {
+    pub fn take_requester(&mut self, schedule: &Schedule, idle: TimeRange) -> Option<TrackTime> {
         // A fast device answers before the thread that asked has begun to wait.
         while let Some(waiter) = self
             .0
@@ -39,7 +39,7 @@ impl Waiters {
             self.0.pop();
             self.0.extend(last_runnable(
                 schedule,
-                Moment {
+                TrackTime {
                     time: idle.end,
                     ..waiter
                 },
@@ -51,7 +51,7 @@ impl Waiters {
 }
 
 /// The latest moment up to `limit` at which its thread was not blocked, unless it had not been seen by then.
-fn last_runnable(schedule: &Schedule, limit: Moment) -> Option<Moment> {
+fn last_runnable(schedule: &Schedule, limit: TrackTime) -> Option<TrackTime> {
     let track = &schedule[limit.track];
     let earlier = &track.pauses[..track
         .pauses
@@ -60,5 +60,5 @@ fn last_runnable(schedule: &Schedule, limit: Moment) -> Option<Moment> {
         .last()
         .filter(|pause| pause.kind != PauseKind::Preempted && pause.time.end > limit.time);
     let time = blocked.map_or(limit.time, |pause| pause.time.start);
-    (time >= track.seen.start).then_some(Moment { time, ..limit })
+    (time >= track.seen.start).then_some(TrackTime { time, ..limit })
 }

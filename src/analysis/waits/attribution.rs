@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::analysis::Span;
 use crate::model::{
-    Catalog, Context, Event, LockId, LockSort, Map, Meaning, SpanClass, StackId, ThreadId,
+    Catalog, CpuContext, Event, LockId, LockKind, Map, Meaning, SpanClass, StackId, ThreadId,
 };
 
 /// A thread can be woken while it is still on its way to sleep, this many nanoseconds before it is seen to wait.
@@ -19,7 +19,7 @@ const HANDOVERS_KEPT: usize = 32;
 pub struct Waker {
     pub thread: ThreadId,
     pub stack: StackId,
-    pub context: Option<Context>,
+    pub context: Option<CpuContext>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +34,7 @@ impl Waking {
         let context = match event.meaning {
             Meaning::Wake(_) => None,
             Meaning::WakeFrom(context, _) => Some(context),
-            _ => Some(Context::Thread),
+            _ => Some(CpuContext::Thread),
         };
         Self {
             waker: Waker {
@@ -51,12 +51,12 @@ impl Waking {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LockUse {
     pub lock: LockId,
-    pub sort: Option<LockSort>,
+    pub sort: Option<LockKind>,
 }
 
 /// What is known of a wait beyond its own stack.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Ties {
+pub struct WaitAttribution {
     pub waking: Option<Waking>,
     pub lock: Option<LockUse>,
     /// Of those who handed the lock on during the wait, the one who had kept it longest.
@@ -85,7 +85,7 @@ struct ThreadState {
 }
 
 #[derive(Default)]
-pub struct Tier {
+pub struct WaitAttributor {
     /// By thread id.
     threads: Map<u64, ThreadState>,
     /// The latest of each lock, which stands in where wake-ups were not recorded.
@@ -94,7 +94,7 @@ pub struct Tier {
     handovers: Map<LockId, VecDeque<Waking>>,
 }
 
-impl Tier {
+impl WaitAttributor {
     /// Sees every event, after any span that it ends has been [tied](Self::tie).
     pub fn event(&mut self, catalog: &Catalog, event: &Event<'_>) {
         let id = catalog[event.thread].id;
@@ -183,9 +183,9 @@ impl Tier {
     }
 
     /// What is known of a span that has just ended, or that never did.
-    pub fn tie(&mut self, catalog: &Catalog, span: &Span) -> Ties {
+    pub fn tie(&mut self, catalog: &Catalog, span: &Span) -> WaitAttribution {
         let Some(state) = self.threads.get_mut(&catalog[span.thread].id) else {
-            return Ties::default();
+            return WaitAttribution::default();
         };
         let is_inside = |waking: &Waking| waking.time >= span.time.start;
         let mut ties = match span.class {
@@ -198,18 +198,18 @@ impl Tier {
                 let awaited = state
                     .awaited
                     .filter(|awaited| awaited.since == span.time.start);
-                Ties {
+                WaitAttribution {
                     waking,
                     lock: awaited.map(|awaited| awaited.lock),
-                    ..Ties::default()
+                    ..WaitAttribution::default()
                 }
             }
             SpanClass::Preempted => {
                 state.is_waiting = false;
                 state.first = None;
-                return Ties::default();
+                return WaitAttribution::default();
             }
-            SpanClass::Call | SpanClass::Idle => return Ties::default(),
+            SpanClass::Call | SpanClass::Idle => return WaitAttribution::default(),
         };
         let release = ties
             .lock
@@ -242,7 +242,7 @@ impl ThreadState {
         }
     }
 
-    fn end_wait(&mut self, span: &Span) -> Ties {
+    fn end_wait(&mut self, span: &Span) -> WaitAttribution {
         let early = self
             .early
             .take()
@@ -254,10 +254,10 @@ impl ThreadState {
             awaited.has_slept = true;
             awaited.lock
         });
-        Ties {
+        WaitAttribution {
             waking: self.effective,
             lock,
-            ..Ties::default()
+            ..WaitAttribution::default()
         }
     }
 }

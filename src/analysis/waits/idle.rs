@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::slow_tail::SlowTail;
-use crate::analysis::{Selection, Span};
+use crate::analysis::{EventSelector, Span};
 use crate::model::{Catalog, Event, Map, Meaning, Set, SpanClass, ThreadId, TimeRange};
 
 /// Takes a wait, and a part of it during which its CPU was idle.
@@ -91,7 +91,7 @@ impl Idle {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
         mut charge: impl Charge,
     ) {
@@ -145,7 +145,7 @@ impl Idle {
 
     fn end_wait(
         &mut self,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         mut wait: Wait,
         end: u64,
         charge: &mut impl Charge,
@@ -166,7 +166,7 @@ impl Idle {
     pub fn finish(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         mut charge: impl Charge,
     ) {
         let end = selection.end;

@@ -1,12 +1,12 @@
 //! Sums of waits that keep their locks and their wakers apart.
 
-use super::attribution::{LockUse, Ties, Waker};
-use crate::analysis::{Detail, Row, Times};
+use super::attribution::{LockUse, WaitAttribution, Waker};
+use crate::analysis::{Detail, Row, TimeDetail};
 use crate::model::{KindId, Map, SpanClass, StackId, ThreadId};
 
 /// What a report wants to know of waits, beyond their stacks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Linking {
+pub struct WaitDetail {
     pub wakers: bool,
     /// The time from a wake-up until the thread runs is counted apart.
     pub causes: bool,
@@ -14,7 +14,7 @@ pub struct Linking {
     pub locks: bool,
 }
 
-impl Linking {
+impl WaitDetail {
     pub fn is_wanted(self) -> bool {
         self != Self::default()
     }
@@ -36,7 +36,7 @@ pub enum Phase {
 
 /// What a row's time was spent on, and who ended it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Link {
+pub struct WaitKey {
     pub phase: Phase,
     pub waker: Option<Waker>,
     pub lock: Option<LockUse>,
@@ -45,8 +45,8 @@ pub struct Link {
     pub is_unended: bool,
 }
 
-impl Link {
-    pub fn of(phase: Phase, ties: Ties) -> Self {
+impl WaitKey {
+    pub fn of(phase: Phase, ties: WaitAttribution) -> Self {
         let waker = ties.waking.map(|waking| waking.waker);
         Self {
             phase,
@@ -64,8 +64,8 @@ impl Link {
 
 /// The link of one row, and the longest of its spans.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Linked {
-    pub link: Link,
+pub struct AttributedWait {
+    pub link: WaitKey,
     pub longest: u64,
 }
 
@@ -76,18 +76,18 @@ struct Key {
     thread: ThreadId,
     cpu: u32,
     switch: Option<SpanClass>,
-    link: Link,
+    link: WaitKey,
 }
 
-pub struct LinkTally {
+pub struct WaitCounter {
     detail: Detail,
     pub rows: Vec<Row>,
     /// One for each row.
-    pub links: Vec<Linked>,
+    pub links: Vec<AttributedWait>,
     places: Map<Key, usize>,
 }
 
-impl LinkTally {
+impl WaitCounter {
     pub fn new(detail: Detail) -> Self {
         Self {
             detail,
@@ -97,9 +97,9 @@ impl LinkTally {
         }
     }
 
-    pub fn add(&mut self, mut row: Row, link: Link) {
+    pub fn add(&mut self, mut row: Row, link: WaitKey) {
         let mut place = self.rows.len();
-        if self.detail.times == Times::Summed {
+        if self.detail.times == TimeDetail::Summed {
             row.thread = if self.detail.threads {
                 row.thread
             } else {
@@ -132,7 +132,7 @@ impl LinkTally {
                 weight: 0,
                 ..row
             });
-            self.links.push(Linked { link, longest: 0 });
+            self.links.push(AttributedWait { link, longest: 0 });
         }
         let sum = &mut self.rows[place];
         sum.hits = sum.hits.saturating_add(row.hits);
@@ -141,7 +141,7 @@ impl LinkTally {
     }
 
     /// Takes the rows of `other` whose links are wanted.
-    pub fn absorb(&mut self, other: Self, is_wanted: impl Fn(&Link) -> bool) {
+    pub fn absorb(&mut self, other: Self, is_wanted: impl Fn(&WaitKey) -> bool) {
         for (row, linked) in other
             .rows
             .into_iter()

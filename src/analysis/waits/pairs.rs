@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::analysis::{Selection, Span};
+use crate::analysis::{EventSelector, Span};
 use crate::diagnostics::{Error, Result};
 use crate::model::{Catalog, Clock, Event, Map, Meaning, Set, SpanClass, StrId};
 
@@ -60,7 +60,7 @@ impl Pairer {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         let mut ring_start = 0;

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::spans::SpanName;
-use crate::analysis::Selection;
+use crate::analysis::EventSelector;
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, SECOND, parse_decimal, parse_duration};
 
@@ -57,7 +57,7 @@ impl<T> SlowTail<T> {
     #[inline]
     pub fn offer(
         &mut self,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         name: SpanName,
         length: u64,
         item: T,
@@ -74,7 +74,7 @@ impl<T> SlowTail<T> {
     }
 
     /// Those that were held and have turned out to be slow enough, in the order offered.
-    pub fn finish(&mut self, selection: &Selection<'_>) -> Vec<T> {
+    pub fn finish(&mut self, selection: &EventSelector<'_>) -> Vec<T> {
         let Some(SlowerThan::Percentile(fraction)) = selection.filter.slower_than else {
             return Vec::new();
         };

@@ -1,10 +1,10 @@
 //! Stretches of time that a thread spent in a call or off its CPU, and the choice among them.
 
-use super::attribution::{Tier, Ties};
+use super::attribution::{WaitAttribution, WaitAttributor};
 use super::pairs::Pairer;
 use super::slow_tail::SlowTail;
 use super::switches::Switches;
-use crate::analysis::Selection;
+use crate::analysis::EventSelector;
 use crate::diagnostics::Warning;
 use crate::model::{Catalog, Event, KindId, SpanClass, StackId, StrId, ThreadId, TimeRange};
 
@@ -27,7 +27,7 @@ pub struct Span {
     /// Whether its fields meet the user's condition; `None` while no event of the span had them.
     pub verdict: Option<bool>,
     /// Only where they were asked for.
-    pub ties: Option<Box<Ties>>,
+    pub ties: Option<Box<WaitAttribution>>,
 }
 
 impl Span {
@@ -114,13 +114,13 @@ pub enum SpanName {
 pub(crate) struct SpanFinder {
     pairer: Pairer,
     switches: Switches,
-    tier: Option<Tier>,
+    tier: Option<WaitAttributor>,
 }
 
 impl SpanFinder {
     pub fn with_ties() -> Self {
         Self {
-            tier: Some(Tier::default()),
+            tier: Some(WaitAttributor::default()),
             ..Self::default()
         }
     }
@@ -130,7 +130,7 @@ impl SpanFinder {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         let switched = self.switches.event(catalog, selection, event);
@@ -151,7 +151,7 @@ impl SpanFinder {
         if let Some(tier) = &mut self.tier {
             for span in &mut open {
                 let ties = tier.tie(catalog, span);
-                span.ties = Some(Box::new(Ties {
+                span.ties = Some(Box::new(WaitAttribution {
                     is_unended: ties.waking.is_none(),
                     ..ties
                 }));
@@ -210,7 +210,7 @@ impl Spans {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         let span = self.finder.event(catalog, selection, event)?;
@@ -220,7 +220,7 @@ impl Spans {
     fn pick(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         span: Span,
     ) -> Option<Span> {
         if selection.range.clip(span.time).is_none() || !selection.wants_span(catalog, &span) {
@@ -231,7 +231,7 @@ impl Spans {
     }
 
     /// The picked spans that have not been handed on: those still open, and those held back.
-    pub fn finish(&mut self, catalog: &Catalog, selection: &mut Selection<'_>) -> Vec<Span> {
+    pub fn finish(&mut self, catalog: &Catalog, selection: &mut EventSelector<'_>) -> Vec<Span> {
         let open = self.finder.finish(catalog, selection.end);
         let pick = |span: Span| self.pick(catalog, selection, span);
         let mut spans: Vec<_> = open.into_iter().filter_map(pick).collect();

@@ -1,8 +1,8 @@
 //! Time off the CPU, from context switches.
 
-use crate::analysis::{Selection, Span};
+use crate::analysis::{EventSelector, Span};
 use crate::diagnostics::{AnalysisNotice, Warning};
-use crate::model::{Catalog, Event, Leaving, Map, Meaning, SpanClass, StrId, TimeRange};
+use crate::model::{Catalog, Event, Map, Meaning, SpanClass, StrId, SwitchReason, TimeRange};
 
 #[derive(Default)]
 struct ThreadState {
@@ -23,8 +23,8 @@ pub struct Switches {
     missed: u64,
 }
 
-fn class_of(why: Leaving) -> SpanClass {
-    if why == Leaving::Preempted {
+fn class_of(why: SwitchReason) -> SpanClass {
+    if why == SwitchReason::Preempted {
         SpanClass::Preempted
     } else {
         SpanClass::Wait
@@ -36,7 +36,7 @@ impl Switches {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         match event.meaning {
@@ -87,7 +87,7 @@ impl Switches {
         };
         let resumes = match event.meaning {
             Meaning::Yield { why, next } => {
-                state.ended = why == Leaving::Dead;
+                state.ended = why == SwitchReason::Dead;
                 if self.exact {
                     state.leaving = Some(open(why));
                 } else if state

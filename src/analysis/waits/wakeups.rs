@@ -2,7 +2,7 @@
 
 use super::slow_tail::SlowTail;
 use super::spans::SpanFinder;
-use crate::analysis::{Selection, Span};
+use crate::analysis::{EventSelector, Span};
 use crate::model::{Catalog, Clock, Event, KindId, Map, Meaning, SpanClass, StackId, ThreadId};
 
 /// A thread running again after a wait.
@@ -35,7 +35,7 @@ impl Wakeups {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut Selection<'_>,
+        selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Wakeup> {
         if let Meaning::Wake(thread) | Meaning::WakeFrom(_, thread) = event.meaning {
@@ -87,7 +87,7 @@ impl Wakeups {
     }
 
     /// The slow tail, where a percentile picks it.
-    pub fn finish(&mut self, selection: &Selection<'_>) -> Vec<Wakeup> {
+    pub fn finish(&mut self, selection: &EventSelector<'_>) -> Vec<Wakeup> {
         self.slow.finish(selection)
     }
 }

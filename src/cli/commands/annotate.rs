@@ -53,7 +53,7 @@ impl Args {
         self.take_function();
         let mut query = self.common.query()?;
         query.view.events.prefers_ticks = true;
-        let spelling = &mut query.view.spelling;
+        let spelling = &mut query.view.frame_format;
         if spelling.show_address && !self.asm {
             return Err(Error::usage(
                 "addresses are those of instructions; show them with --asm",
@@ -79,7 +79,7 @@ impl Args {
         for function in self.choose(&profile, &mut notices) {
             let mut annotation = annotator.annotate(profile.lines_of(function.row, &places));
             if self.asm {
-                annotator.add_instructions(&mut annotation, !query.view.spelling.no_inline);
+                annotator.add_instructions(&mut annotation, !query.view.frame_format.no_inline);
             }
             for warning in &annotation.warnings {
                 if !notices.contains(warning) {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use crate::cli::console::Console;
 use crate::diagnostics::{Error, Result, counted};
 use crate::render::text::{bytes, clean};
-use crate::symbols::Cache;
+use crate::symbols::BuildIdCache;
 
 #[derive(clap::Args)]
 #[command(
@@ -22,9 +22,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, _: &mut Console) -> Result<()> {
-        let cache = Cache::locate()
+        let cache = BuildIdCache::locate()
             .ok_or_else(|| Error::usage("there is no home folder; set PERF_BUILDID_DIR"))?;
-        let cap = Cache::cap().map_err(Error::usage)?;
+        let cap = BuildIdCache::cap().map_err(|error| Error::usage(error.to_string()))?;
         let entries = cache
             .entries()
             .map_err(|error| Error::unreadable(cache.root(), error))?;

@@ -1,6 +1,6 @@
 //! `trace convert`.
 
-use crate::analysis::Times;
+use crate::analysis::TimeDetail;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
@@ -117,13 +117,13 @@ pub fn convert(
             "this build leaves out Parquet; install trace with --features parquet",
         ));
     }
-    query.view.spelling.whole = matches!(format, Pprof | PerfScript | Parquet);
+    query.view.frame_format.whole = matches!(format, Pprof | PerfScript | Parquet);
     query.view.events.detail.threads = format == Pprof;
     query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript | Parquet)
     {
-        Times::Exact
+        TimeDetail::Exact
     } else {
-        Times::Summed
+        TimeDetail::Summed
     };
     let mut profiles = with_progress(&query.inputs.progress, || match format {
         Chrome => load(&query.inputs, Retain::everything())?.view_with_spans(&query.view),
@@ -137,7 +137,7 @@ pub fn convert(
         profiles.iter_mut().try_for_each(Profile::settle_stacks)?;
     }
     let profile = &profiles[0];
-    if query.view.spelling.whole && profile.unit().decimals() > 0 {
+    if query.view.frame_format.whole && profile.unit().decimals() > 0 {
         console.note(ReportNotice::WeightsMultiplied {
             factor: 10u64.pow(profile.unit().decimals()),
         });

@@ -30,7 +30,10 @@ impl Args {
         use crate::ui::explore::{Explorer, Start};
 
         let view = self.weighing.apply(self.choice.view()?)?;
-        if view.spelling.show_file || view.spelling.show_line || view.spelling.show_address {
+        if view.frame_format.show_file
+            || view.frame_format.show_line
+            || view.frame_format.show_address
+        {
             return Err(Error::usage(
                 "the explorer shows places in its source pane, so it takes no -F, -L or -A",
             ));

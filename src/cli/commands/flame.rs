@@ -1,17 +1,17 @@
 //! `trace flame`.
 
 use super::pruning::Pruning;
-use crate::analysis::{Binning, Times};
+use crate::analysis::{Binning, TimeDetail};
 use crate::cli::console::Console;
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::diagnostics::{Error, ReportNotice, Result};
-use crate::profile::{FrameLimit, Orientation, Root};
+use crate::profile::{FrameLimit, Orientation, RootFunction};
 use crate::render::flame;
 use crate::render::flame::Folding;
 use crate::render::svg::Look;
-use crate::reports::folded::{Order, Wording};
+use crate::reports::folded::{FoldedOrder, FrameText};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -102,7 +102,7 @@ impl Args {
         }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);
-        query.view.rules.root = self.function.map(|function| Root {
+        query.view.rules.root = self.function.map(|function| RootFunction {
             function,
             direction: orientation,
         });
@@ -111,7 +111,7 @@ impl Args {
             direction: orientation,
         });
         if self.flame_chart {
-            query.view.events.detail.times = Times::Exact;
+            query.view.events.detail.times = TimeDetail::Exact;
             query.view.events.heap.binning = Some(Binning::AtMost(2000));
         }
         let profile = console.profile(&query)?;
@@ -124,14 +124,14 @@ impl Args {
             .pruning
             .floor(&profile, profile.sum(&profile.counted()))?;
         let order = if self.flame_chart {
-            Order::Time
+            FoldedOrder::Time
         } else {
-            Order::Text
+            FoldedOrder::Text
         };
         let wording = if self.labels {
-            Wording::Labels
+            FrameText::Labels
         } else {
-            Wording::Names
+            FrameText::Names
         };
         let folding = Folding {
             orientation,

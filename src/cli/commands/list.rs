@@ -10,7 +10,7 @@ use crate::diagnostics::Result;
 use crate::profile::query::Query;
 use crate::render::Syntax;
 use crate::render::listing::Layout;
-use crate::reports::listing::{Entry, Listed, Listing};
+use crate::reports::listing::{ListedItem, ListedLine, Listing};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -69,40 +69,42 @@ pub struct Load {
 
 impl Plain {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        self.common.run(console, Listed::Events, None, self.tcpdump)
+        self.common
+            .run(console, ListedItem::Events, None, self.tcpdump)
     }
 }
 
 impl Timed {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        self.common.run(console, Listed::Spans, self.sort, false)
+        self.common
+            .run(console, ListedItem::Spans, self.sort, false)
     }
 }
 
 impl Load {
     pub fn run(self, console: &mut Console) -> Result<()> {
         self.common
-            .run(console, Listed::Loads(self.cpus), None, false)
+            .run(console, ListedItem::Loads(self.cpus), None, false)
     }
 }
 
 impl Common {
     pub fn run_wakeups(self, console: &mut Console) -> Result<()> {
-        self.run(console, Listed::Wakeups, None, false)
+        self.run(console, ListedItem::Wakeups, None, false)
     }
 
     fn run(
         self,
         console: &mut Console,
-        mut listed: Listed,
+        mut listed: ListedItem,
         sort: Option<Sort>,
         decode_packets: bool,
     ) -> Result<()> {
         let syntax = self.output.format(self.format)?;
         let mut view = self.choice.view()?;
-        view.events.filter.by_prefix = listed == Listed::Events;
-        if listed == Listed::Events && view.events.filter.picks_spans() {
-            listed = Listed::Spans;
+        view.events.filter.by_prefix = listed == ListedItem::Events;
+        if listed == ListedItem::Events && view.events.filter.picks_spans() {
+            listed = ListedItem::Spans;
         }
         Listing {
             view: &view,
@@ -165,7 +167,7 @@ fn write_listing(
         listed: layout.listed,
         backtraces: layout.backtraces,
     };
-    let afterword = listing.run(&query.inputs, &mut |entry: &Entry<'_>| {
+    let afterword = listing.run(&query.inputs, &mut |entry: &ListedLine<'_>| {
         let start = text.len();
         layout.write(&mut text, entry)?;
         let bytes = start..text.len();

@@ -13,7 +13,9 @@ use crate::cli::options::{Choice, Common, Files};
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::model::{Threshold, Unit, Weight};
-use crate::profile::{Collapse, Facet, Grouping, Orientation, Profile, Root, Shape, Tree};
+use crate::profile::{
+    Collapse, Facet, Grouping, Orientation, Profile, RootFunction, Tree, TreeOptions,
+};
 use crate::render::text::quantity_with_unit;
 use crate::render::{Syntax, memory};
 
@@ -147,7 +149,7 @@ impl Args {
         query.view.events.heap.always = true;
         query.view.events.heap.binning =
             self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
-        query.view.rules.root = self.function.take().map(|function| Root {
+        query.view.rules.root = self.function.take().map(|function| RootFunction {
             function,
             direction: orientation,
         });
@@ -161,13 +163,13 @@ impl Args {
         console.heed(&profile);
         let keep = &|sum: Sum, _, _| sum.reaches(floor);
         let most_levels = self.pruning.most_levels();
-        let shape = Shape {
+        let shape = TreeOptions {
             orientation,
             collapse: Collapse::Equal,
             facets: &facets,
             most_levels,
             keep,
-            ..Shape::default()
+            ..TreeOptions::default()
         };
         let mut tree = profile.tree_of(profile.counted(), &shape);
         self.sort
@@ -338,12 +340,12 @@ impl Analyzer {
                 .is_none_or(|least| sum.hits as f64 >= least.of(group.hits, &Unit::SAMPLES)),
         };
         let most_frames = Some(self.max_levels).filter(|&levels| levels > 0);
-        let shape = Shape {
+        let shape = TreeOptions {
             collapse: Collapse::OnlyChild,
             facets: &facets,
             most_frames,
             keep,
-            ..Shape::default()
+            ..TreeOptions::default()
         };
         let mut tree = profile.tree_of(profile.counted(), &shape);
         sort_groups(&mut tree, self.sort);

@@ -15,7 +15,7 @@ use crate::diagnostics::{Error, Result};
 use crate::render::text::bytes;
 use crate::reports::annotate::SourceFinder;
 use crate::reports::pack::Pack;
-use crate::symbols::locate::gather::Role;
+use crate::symbols::locate::gather::FileRole;
 
 #[derive(clap::Args)]
 #[command(
@@ -114,7 +114,7 @@ impl Args {
         self.output.spare_files(pack.files_used())?;
         let mut originals = pack
             .originals()
-            .map_err(|error| Error::input(error).within(&origin.name()))?;
+            .map_err(|error| Error::input_from(error).within(&origin.name()))?;
         // A stream is packed from a temporary copy, which lacks its mode. A pipe is its owner's alone.
         originals.extend(match origin.path() {
             Some(path) => path.metadata().ok(),
@@ -136,11 +136,11 @@ impl Args {
 fn tell_contents(console: &Console, pack: &Pack) {
     for listed in pack.contents() {
         let role = match listed.role {
-            Role::Recording => "recording",
-            Role::Binary => "binary",
-            Role::DebugData => "debug data",
-            Role::Names => "names",
-            Role::Source => "source",
+            FileRole::Recording => "recording",
+            FileRole::Binary => "binary",
+            FileRole::DebugData => "debug data",
+            FileRole::Names => "names",
+            FileRole::Source => "source",
         };
         console.say(
             "packed",

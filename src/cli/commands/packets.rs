@@ -12,7 +12,7 @@ use crate::model::{Meaning, beside};
 use crate::profile::query::Query;
 use crate::recording::Inputs;
 use crate::render::pcap;
-use crate::reports::listing::{Afterword, Listed, Listing};
+use crate::reports::listing::{ListedItem, Listing, ListingOutcome};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,12 +24,12 @@ pub struct Args {
     events: Events,
 }
 
-fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<Afterword> {
+fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<ListingOutcome> {
     // The header waits for the first packet, so that an unreadable input writes nothing.
     let mut has_header = false;
     let listing = Listing {
         view: &query.view,
-        listed: Listed::Packets,
+        listed: ListedItem::Packets,
         backtraces: false,
     };
     let afterword = listing.run(&query.inputs, &mut |entry| {

@@ -7,7 +7,7 @@ use crate::cli::options::Common;
 use crate::cli::output::Medium;
 use crate::diagnostics::{ReportNotice, Result};
 use crate::model::Weight;
-use crate::profile::{Collapse, Orientation, Root, Section, Shape};
+use crate::profile::{Collapse, Orientation, RootFunction, Section, TreeOptions};
 use crate::render::{Syntax, tree};
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ impl Args {
         let mut query = self.common.query()?;
         query.view.events.weight = query.view.events.weight.or(preset);
         query.view = self.group_by.apply(query.view);
-        query.view.rules.root = self.function.map(|function| Root {
+        query.view.rules.root = self.function.map(|function| RootFunction {
             function,
             direction: orientation,
         });
@@ -53,12 +53,12 @@ impl Args {
             };
             let keep = &|sum: crate::analysis::counter::Sum, _, _| sum.reaches(floor);
             let most_levels = self.pruning.most_levels();
-            let shape = Shape {
+            let shape = TreeOptions {
                 orientation,
                 collapse,
                 most_levels,
                 keep,
-                ..Shape::default()
+                ..TreeOptions::default()
             };
             trees.push((
                 group,

@@ -48,7 +48,7 @@ impl Args {
             ));
         }
         let query = self.common.query()?;
-        if self.sources && !query.view.spelling.is_plain() {
+        if self.sources && !query.view.frame_format.is_plain() {
             return Err(Error::usage(
                 "with -F, -L or -A the names have the places, so the page has no lines for --sources",
             ));

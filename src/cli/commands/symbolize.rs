@@ -8,9 +8,9 @@ use crate::cli::names::Names;
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{Error, Result};
 use crate::input::Origin;
-use crate::profile::Spelling;
+use crate::profile::FrameFormat;
 use crate::render::text::clean;
-use crate::symbols::{Locator, Place};
+use crate::symbols::{Locator, ResolvedFrame};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,7 +65,7 @@ impl Args {
 
 struct Symbolizer {
     locator: Locator,
-    spelling: Spelling,
+    spelling: FrameFormat,
 }
 
 /// Answers whenever the input pauses, so that another program can ask and wait.
@@ -99,8 +99,8 @@ fn answer_input(out: &mut dyn Write, names: &Symbolizer) -> Result<()> {
 fn answer(out: &mut dyn Write, names: &Symbolizer, addresses: &[u64]) -> Result<()> {
     for (address, mut places) in addresses.iter().zip(names.locator.lookup_given(addresses)) {
         writeln!(out, "{address:#018x}")?;
-        places.resize_with(places.len().max(1), Place::default);
-        for Place {
+        places.resize_with(places.len().max(1), ResolvedFrame::default);
+        for ResolvedFrame {
             name, file, line, ..
         } in &places[if names.spelling.no_inline {
             places.len() - 1

@@ -65,7 +65,7 @@ impl Args {
         } else {
             self.group_by.apply(query.view)
         };
-        query.view.spelling.granularity = self.by;
+        query.view.frame_format.granularity = self.by;
         query.view.rules.library_callers = self.libc;
         if self.side_by_side {
             return self.compare_events(console, &query, syntax);

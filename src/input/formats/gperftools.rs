@@ -5,8 +5,8 @@ use nom::number::Endianness::{self, Big, Little};
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::binary::unsigned;
 use crate::input::shared::maps;
-use crate::input::{Format, Reading};
-use crate::model::{AddressSpace, Catalog, Conventions, Event, Kind, Map, Unit, base_name};
+use crate::input::{Format, ReadContext};
+use crate::model::{AddressSpace, Catalog, Conventions, Event, EventKind, Map, Unit, base_name};
 
 pub const FORMAT: Format = Format {
     name: "gperftools CPU profile",
@@ -154,12 +154,12 @@ fn may_handle_signals(address: u64, catalog: &Catalog, space: &AddressSpace) -> 
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let bytes = source.rest()?;
     let Header {
@@ -183,7 +183,7 @@ fn read(
         }
     };
     let space = maps::address_space(catalog, &String::from_utf8_lossy(map), source.offset())?;
-    let kind = catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS));
+    let kind = catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS));
     let period = period_microseconds.saturating_mul(1000);
     drop_signal_frames(&mut samples, catalog, &space);
     for Sample { count, addresses } in samples {

@@ -3,23 +3,23 @@
 use std::io::{self, Read};
 
 use super::ahead::Ahead;
-use super::source::Source;
+use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
 use crate::model::limits;
 
 /// The recording inside `source`, and whether anything had to be removed.
-pub fn unwrap(mut source: Source) -> Result<(Source, bool)> {
+pub fn unwrap(mut source: ByteWindow) -> Result<(ByteWindow, bool)> {
     for layer in 0..=limits::WRAPPERS {
         source = match *source.peek(8) {
             [0x1f, 0x8b, ..] => unpacked("gzip", flate2::read::MultiGzDecoder::new(source)),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => unzstd(source)?,
-            [0xff, 0xfe, ..] => Source::new(Utf16::new(source, u16::from_le_bytes)),
-            [0xfe, 0xff, ..] => Source::new(Utf16::new(source, u16::from_be_bytes)),
+            [0xff, 0xfe, ..] => ByteWindow::new(Utf16::new(source, u16::from_le_bytes)),
+            [0xfe, 0xff, ..] => ByteWindow::new(Utf16::new(source, u16::from_be_bytes)),
             [9..=126, 0, 9..=126, 0, 9..=126, 0, 9..=126, 0, ..] => {
-                Source::new(Utf16::new(source, u16::from_le_bytes))
+                ByteWindow::new(Utf16::new(source, u16::from_le_bytes))
             }
             [0, 9..=126, 0, 9..=126, 0, 9..=126, 0, 9..=126, ..] => {
-                Source::new(Utf16::new(source, u16::from_be_bytes))
+                ByteWindow::new(Utf16::new(source, u16::from_be_bytes))
             }
             _ => {
                 while source.peek(3).starts_with(b"\xef\xbb\xbf") {
@@ -36,10 +36,10 @@ pub fn unwrap(mut source: Source) -> Result<(Source, bool)> {
 }
 
 #[cfg(feature = "zstd")]
-fn unzstd(source: Source) -> Result<Source> {
+fn unzstd(source: ByteWindow) -> Result<ByteWindow> {
     Ok(unpacked(
         "zstd",
-        zstd::Decoder::new(source).map_err(Error::input)?,
+        zstd::Decoder::new(source).map_err(Error::input_from)?,
     ))
 }
 
@@ -50,8 +50,8 @@ fn unzstd(_: Source) -> Result<Source> {
     ))
 }
 
-fn unpacked(codec: &'static str, decoder: impl Read + Send + 'static) -> Source {
-    Source::ahead(Ahead::spawn(decoder, move |error, total| {
+fn unpacked(codec: &'static str, decoder: impl Read + Send + 'static) -> ByteWindow {
+    ByteWindow::ahead(Ahead::spawn(decoder, move |error, total| {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => {
                 format!("the {codec} stream is truncated after {total} unpacked bytes")
@@ -65,13 +65,13 @@ fn unpacked(codec: &'static str, decoder: impl Read + Send + 'static) -> Source 
 
 /// UTF-16 as UTF-8, which is what PowerShell's `>` makes of a command's output.
 struct Utf16 {
-    source: Source,
+    source: ByteWindow,
     unit: fn([u8; 2]) -> u16,
     text: io::Cursor<Vec<u8>>,
 }
 
 impl Utf16 {
-    fn new(source: Source, unit: fn([u8; 2]) -> u16) -> Self {
+    fn new(source: ByteWindow, unit: fn([u8; 2]) -> u16) -> Self {
         Self {
             source,
             unit,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::source::Source;
+use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
 
 /// How far reading has come, for another thread to show.
@@ -67,22 +67,27 @@ impl Origin {
     }
 
     /// The bytes, and the file that they come from if it can be read at any offset.
-    pub(crate) fn open(&self, progress: &Arc<Progress>) -> Result<(Source, Option<Arc<File>>)> {
+    pub(crate) fn open(&self, progress: &Arc<Progress>) -> Result<(ByteWindow, Option<Arc<File>>)> {
         let file = match self {
-            Self::Stdin => return Ok((Source::new(Counted(io::stdin(), progress.clone())), None)),
+            Self::Stdin => {
+                return Ok((
+                    ByteWindow::new(Counted(io::stdin(), progress.clone())),
+                    None,
+                ));
+            }
             Self::Bytes(_, bytes) => {
-                return Ok((Source::new(io::Cursor::new(bytes.clone())), None));
+                return Ok((ByteWindow::new(io::Cursor::new(bytes.clone())), None));
             }
             Self::Spooled(_, file) => file.clone(),
             // `perf record --threads` writes a folder.
             Self::Path(path) if path.is_dir() => {
                 Arc::new(File::open(path.join("data")).map_err(|_| refusal_of_folder(path))?)
             }
-            Self::Path(path) => Arc::new(File::open(path).map_err(Error::input)?),
+            Self::Path(path) => Arc::new(File::open(path).map_err(Error::input_from)?),
         };
-        let about = file.metadata().map_err(Error::input)?;
+        let about = file.metadata().map_err(Error::input_from)?;
         if !about.is_file() {
-            return Ok((Source::new(Counted(file, progress.clone())), None));
+            return Ok((ByteWindow::new(Counted(file, progress.clone())), None));
         }
         progress.total.fetch_add(about.len(), Relaxed);
         Ok((file_source(&file, 0, progress), Some(file)))
@@ -112,7 +117,7 @@ pub(crate) fn no_room(error: io::Error) -> Error {
 }
 
 /// Copies the rest of `source` to a file that vanishes when it is closed.
-pub(crate) fn spool(source: &mut Source) -> Result<Arc<File>> {
+pub(crate) fn spool(source: &mut ByteWindow) -> Result<Arc<File>> {
     let mut file = tempfile::tempfile().map_err(no_room)?;
     while !source.peek(1).is_empty() {
         file.write_all(source.window()).map_err(no_room)?;
@@ -122,9 +127,9 @@ pub(crate) fn spool(source: &mut Source) -> Result<Arc<File>> {
 }
 
 /// The bytes of a regular file from `position` on. Many of these can share the file.
-pub(crate) fn file_source(file: &Arc<File>, position: u64, progress: &Arc<Progress>) -> Source {
+pub(crate) fn file_source(file: &Arc<File>, position: u64, progress: &Arc<Progress>) -> ByteWindow {
     let length = file.metadata().map_or(0, |about| about.len());
-    Source::new(Counted(
+    ByteWindow::new(Counted(
         FileAt {
             file: file.clone(),
             position,

@@ -14,7 +14,7 @@ use memmap2::Mmap;
 
 use super::decompress::unwrap;
 use super::origin::{Origin, Progress, file_source, no_room};
-use super::source::Source;
+use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
 use crate::model::{Manifest, Map, PackedFile, PackedFiles};
 
@@ -54,7 +54,7 @@ pub fn is_pack(head: &[u8]) -> bool {
 }
 
 /// Copies the pack in `source` to two temporary files without names: one for its recording, and one for the rest.
-pub fn unpack(source: &mut Source, supply: Supply<'_>, name: &str) -> Result<Unpacked> {
+pub fn unpack(source: &mut ByteWindow, supply: Supply<'_>, name: &str) -> Result<Unpacked> {
     let outcome = read_archive(source, supply, name);
     // A checksum comes last.
     source.skip(u64::MAX);
@@ -70,7 +70,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 
 /// Keeps tar from reading a name of any length into memory.
 struct Rationed<'a> {
-    source: &'a mut Source,
+    source: &'a mut ByteWindow,
     allowance: &'a Cell<u64>,
 }
 
@@ -88,7 +88,7 @@ impl Read for Rationed<'_> {
     }
 }
 
-fn read_archive(source: &mut Source, supply: Supply<'_>, name: &str) -> Result<Unpacked> {
+fn read_archive(source: &mut ByteWindow, supply: Supply<'_>, name: &str) -> Result<Unpacked> {
     let allowance = Cell::new(LARGEST_HEADERS);
     let mut archive = tar::Archive::new(Rationed {
         source,
@@ -175,7 +175,8 @@ impl<'a> Store<'a> {
         let key = PackedFiles::key("", path);
         match self.supply {
             Supply::File(pack) => {
-                let room = FREE_ROOM + ROOM_PER_BYTE * pack.metadata().map_err(Error::input)?.len();
+                let room =
+                    FREE_ROOM + ROOM_PER_BYTE * pack.metadata().map_err(Error::input_from)?.len();
                 if start.saturating_add(size) > room {
                     let pack = pack.clone();
                     self.index.insert(

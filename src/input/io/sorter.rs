@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use bytemuck::Pod;
 
 use super::origin::file_source;
-use super::source::Source;
+use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
 
 /// How much is sorted in memory at a time, while as much again is being read.
@@ -188,7 +188,7 @@ impl<T: Pod + Ord + Send> Sorter<T> {
 }
 
 struct RunReader {
-    source: Source,
+    source: ByteWindow,
     left: usize,
 }
 

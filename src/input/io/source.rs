@@ -16,7 +16,7 @@ enum Supply {
 
 /// Buffered bytes. A failed read ends the stream and is kept as its [`damage`](Self::damage), so that readers report
 /// what came before it.
-pub struct Source {
+pub struct ByteWindow {
     supply: Supply,
     buffer: Vec<u8>,
     start: usize,
@@ -35,7 +35,7 @@ pub struct Line<'a> {
     pub ended: bool,
 }
 
-impl Source {
+impl ByteWindow {
     pub fn new(reader: impl Read + Send + 'static) -> Self {
         Self::of(Supply::Direct(Box::new(reader)), vec![0; WINDOW_BYTES])
     }
@@ -257,7 +257,7 @@ pub fn too_long(offset: u64) -> Error {
 }
 
 /// Lets a decoder read from a source. Damage below the decoder reaches it as an error.
-impl Read for Source {
+impl Read for ByteWindow {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.peek(1).len().min(into.len());
         if count == 0

@@ -1,7 +1,7 @@
 //! Stacks that an input gives as a tree, in which each call names its caller. Each call is stored once.
 
 use crate::diagnostics::{Error, Result};
-use crate::model::{Callers, Catalog, FrameId, Novelty, StackId};
+use crate::model::{Callers, Catalog, Deduplication, FrameId, StackId};
 
 struct Call {
     /// `None` for a root that is no function.
@@ -63,7 +63,9 @@ impl CallTree {
         frames: &[FrameId],
     ) -> Result<StackId> {
         let callers = self.path(catalog, self.get(call)?.caller)?;
-        catalog.stacks.add(frames, callers, Novelty::MaybeKnown)
+        catalog
+            .stacks
+            .add(frames, callers, Deduplication::MaybeKnown)
     }
 
     fn path(&mut self, catalog: &mut Catalog, innermost: Option<usize>) -> Result<Callers> {
@@ -86,7 +88,7 @@ impl CallTree {
             if let Some(frame) = self.calls[number].frame {
                 path = catalog
                     .stacks
-                    .add_callers(&[frame], path, Novelty::MaybeKnown)?;
+                    .add_callers(&[frame], path, Deduplication::MaybeKnown)?;
             }
             self.calls[number].path = Some(path);
         }

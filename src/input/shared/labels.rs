@@ -1,6 +1,6 @@
 //! A payload of named values, for formats whose events carry labels rather than bytes of their own.
 
-use crate::model::{Decode, Value};
+use crate::model::{Decode, FieldValue};
 
 /// Ends each name and each value. UTF-8 never has this byte.
 const END: u8 = 0xff;
@@ -27,16 +27,16 @@ fn pairs(payload: &[u8]) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// Text that is just how a number prints is that number.
-fn value(text: &str) -> Value<'_> {
+fn value(text: &str) -> FieldValue<'_> {
     let number = text
         .parse::<i128>()
         .ok()
         .filter(|number| number.to_string() == text);
-    number.map_or(Value::Text(text.into()), Value::Int)
+    number.map_or(FieldValue::Text(text.into()), FieldValue::Int)
 }
 
 impl Decode for Labels {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         pairs(payload)
             .map(|(name, text)| (name, value(text)))
             .collect()

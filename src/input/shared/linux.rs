@@ -2,8 +2,9 @@
 
 use crate::diagnostics::{PerfNotice, Scope, Warning};
 use crate::model::{
-    Addressing, AttachmentKind, Catalog, Event, EventName, Kind, KindId, Layer, Leaving, Map,
-    Meaning, Module, Site, SpanClass, StrId, Unit, Value, Weight,
+    Addressing, AllocationLayer, AllocationSite, AttachmentKind, Catalog, Event, EventKind,
+    EventName, FieldValue, KindId, Map, Meaning, Module, SpanClass, StrId, SwitchReason, Unit,
+    Weight,
 };
 
 /// The module that the kernel's own code is in.
@@ -67,7 +68,7 @@ pub fn user_module(path: &str) -> Module {
 }
 
 impl Translator {
-    pub fn declare(&mut self, catalog: &mut Catalog, kind: Kind) -> KindId {
+    pub fn declare(&mut self, catalog: &mut Catalog, kind: EventKind) -> KindId {
         let parts = EventName::parse(&kind.name);
         let name = parts.bare;
         let (group, event) = parts.group_and_event();
@@ -127,7 +128,7 @@ impl Translator {
     pub fn side_band(&mut self, catalog: &mut Catalog) -> KindId {
         *self
             .side_band
-            .get_or_insert_with(|| catalog.declare(Kind::side_band("context switch")))
+            .get_or_insert_with(|| catalog.declare(EventKind::side_band("context switch")))
     }
 
     /// Sets the meaning of a plain event, if its kind gives it one.
@@ -180,7 +181,7 @@ impl Translator {
             Role::Fork => Meaning::Fork(number("child_pid")? as u64),
             Role::Exit => Meaning::ThreadEnd,
             Role::ContextSwitch => Meaning::Yield {
-                why: Leaving::Blocked,
+                why: SwitchReason::Blocked,
                 next: None,
             },
             Role::Wake { is_early } if is_early || !self.has_waking => {
@@ -196,7 +197,7 @@ impl Translator {
                 let &Event {
                     stack, thread, cpu, ..
                 } = event;
-                let site = catalog.site(Site {
+                let site = catalog.site(AllocationSite {
                     stack,
                     thread,
                     cpu,
@@ -208,7 +209,7 @@ impl Translator {
                 Meaning::Alloc {
                     site,
                     address,
-                    layer: Layer::Both,
+                    layer: AllocationLayer::Both,
                 }
             }
         })
@@ -283,12 +284,14 @@ impl Translator {
     }
 }
 
-fn leaving(state: Option<Value<'_>>) -> Leaving {
+fn leaving(state: Option<FieldValue<'_>>) -> SwitchReason {
     match state {
-        Some(Value::Int(bits)) if bits & 0xff == 0 => Leaving::Preempted,
-        Some(Value::Int(bits)) if bits & 0x30 != 0 => Leaving::Dead,
-        Some(Value::Text(letters)) if letters.starts_with('R') => Leaving::Preempted,
-        Some(Value::Text(letters)) if letters.starts_with(['X', 'Z', 'x']) => Leaving::Dead,
-        _ => Leaving::Blocked,
+        Some(FieldValue::Int(bits)) if bits & 0xff == 0 => SwitchReason::Preempted,
+        Some(FieldValue::Int(bits)) if bits & 0x30 != 0 => SwitchReason::Dead,
+        Some(FieldValue::Text(letters)) if letters.starts_with('R') => SwitchReason::Preempted,
+        Some(FieldValue::Text(letters)) if letters.starts_with(['X', 'Z', 'x']) => {
+            SwitchReason::Dead
+        }
+        _ => SwitchReason::Blocked,
     }
 }

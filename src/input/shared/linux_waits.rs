@@ -1,6 +1,6 @@
 //! What Linux's wake-ups and futex calls say of who waits for whom.
 
-use crate::model::{Catalog, Event, Lock, LockSort, Meaning, SpanClass, StrId};
+use crate::model::{Catalog, Event, Lock, LockKind, Meaning, SpanClass, StrId};
 
 const OPERATION_BITS: i128 = 0x7f;
 const PRIVATE: i128 = 0x80;
@@ -76,11 +76,11 @@ pub fn futex(catalog: &mut Catalog, event: &Event<'_>, call: StrId) -> Meaning<'
     }
     let expected = argument("val", "args.2").map(|value| value & 0xffff_ffff);
     let sort = match (operation, expected) {
-        (LOCK_PI | LOCK_PI2, _) | (WAIT, Some(CONTENDED)) => Some(LockSort::Mutex),
-        (WAIT_REQUEUE_PI, _) => Some(LockSort::Condition),
+        (LOCK_PI | LOCK_PI2, _) | (WAIT, Some(CONTENDED)) => Some(LockKind::Mutex),
+        (WAIT_REQUEUE_PI, _) => Some(LockKind::Condition),
         // The kernel clears a thread's id when it ends, and wakes that address as a shared one.
         (_, Some(id)) if flags & PRIVATE == 0 && id > CONTENDED && id < MOST_THREAD_IDS => {
-            Some(LockSort::Join)
+            Some(LockKind::Join)
         }
         _ => None,
     };

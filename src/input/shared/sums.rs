@@ -1,7 +1,7 @@
 //! Weights that may have fractions, summed by stack and then given as whole numbers of the largest unit that is exact.
 
 use crate::diagnostics::{Error, Result};
-use crate::model::{Catalog, Event, Kind, Measure, Sink, StackId, Unit, parse_decimal};
+use crate::model::{Catalog, Event, EventKind, Measure, Sink, StackId, Unit, parse_decimal};
 
 const MOST_DECIMALS: u32 = 9;
 
@@ -52,10 +52,10 @@ impl Sums {
     }
 
     /// Declares `kind`, and sends an event of it for each stack. A whole weight in samples is that many samples.
-    pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, kind: Kind) -> Result<()> {
+    pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, kind: EventKind) -> Result<()> {
         let decimals = decimals(self.0.iter().map(|sum| sum.billionths));
         let is_count = decimals == 0 && kind.unit.measure == Measure::Samples;
-        let kind = catalog.declare(Kind {
+        let kind = catalog.declare(EventKind {
             unit: Unit {
                 decimals,
                 ..kind.unit

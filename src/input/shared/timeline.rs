@@ -4,7 +4,7 @@
 use crate::diagnostics::{Result, SpanNotice};
 use crate::input::io::sorter::Sorter;
 use crate::model::{
-    Callers, Catalog, Event, Frame, FrameId, KindId, Map, Meaning, Novelty, Sink, SpanClass,
+    Callers, Catalog, Deduplication, Event, Frame, FrameId, KindId, Map, Meaning, Sink, SpanClass,
     StackId, StrId, ThreadId, Unit,
 };
 
@@ -155,12 +155,12 @@ impl From<FrameId> for Callee {
 
 impl Path {
     fn new(catalog: &mut Catalog, frame: FrameId, name: StrId, callers: Callers) -> Result<Self> {
-        let stack = catalog.stacks.add(&[frame], callers, Novelty::New)?;
+        let stack = catalog.stacks.add(&[frame], callers, Deduplication::New)?;
         Ok(Self {
             stack,
             callers: catalog
                 .stacks
-                .add_callers(&[frame], callers, Novelty::New)?,
+                .add_callers(&[frame], callers, Deduplication::New)?,
             name,
         })
     }
@@ -199,11 +199,11 @@ impl Timeline {
             let callers = frames.strip_prefix(&[frame]).unwrap_or(&frames);
             let callers = match callers {
                 [] => Callers::default(),
-                _ => {
-                    catalog
-                        .stacks
-                        .add_callers(callers, Callers::default(), Novelty::MaybeKnown)?
-                }
+                _ => catalog.stacks.add_callers(
+                    callers,
+                    Callers::default(),
+                    Deduplication::MaybeKnown,
+                )?,
             };
             let name = span_name(catalog, frame);
             path = Some(Path::new(catalog, frame, name, callers)?);

@@ -5,9 +5,9 @@ use bytemuck::NoUninit;
 use super::{Link, Stacks};
 use crate::model::{Id, prefetch};
 
-/// How far a [`Walker`] has come in one stack.
+/// How far a [`StackWalker`] has come in one stack.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Cursor {
+pub struct StackCursor {
     /// What is left of the part in hand. It is empty only at the end of the stack.
     start: u32,
     end: u32,
@@ -15,7 +15,7 @@ pub struct Cursor {
     next: u32,
 }
 
-impl Cursor {
+impl StackCursor {
     #[inline]
     pub fn is_done(self) -> bool {
         self.start == self.end
@@ -27,13 +27,13 @@ const OWN: u32 = 1 << 31;
 
 /// Makes and moves the cursors of one table of stacks, which each call is given.
 #[derive(Debug)]
-pub struct Walker {
+pub struct StackWalker {
     from_outermost: bool,
     /// Parts know only their callers. So for the way inwards, this has the parts of each cursor's stack.
     ways: Vec<u32>,
 }
 
-impl Walker {
+impl StackWalker {
     pub fn new(from_outermost: bool) -> Self {
         Self {
             from_outermost,
@@ -43,9 +43,9 @@ impl Walker {
 
     /// A cursor before the first frame of `stack`.
     #[inline]
-    pub fn start<T: NoUninit, I: Id>(&mut self, stacks: &Stacks<T, I>, stack: I) -> Cursor {
+    pub fn start<T: NoUninit, I: Id>(&mut self, stacks: &Stacks<T, I>, stack: I) -> StackCursor {
         let own = stacks.stacks.all[stack.position()];
-        let mut cursor = Cursor {
+        let mut cursor = StackCursor {
             start: own.start,
             end: own.end,
             next: own.callers.number,
@@ -59,7 +59,7 @@ impl Walker {
                 callers = stacks.callers.all[callers.index()].callers;
             }
             self.ways[first..].reverse();
-            cursor = Cursor {
+            cursor = StackCursor {
                 start: 0,
                 end: 0,
                 next: first as u32,
@@ -73,7 +73,11 @@ impl Walker {
 
     /// The next frame, which the cursor then passes.
     #[inline(always)]
-    pub fn advance<T: NoUninit, I>(&self, stacks: &Stacks<T, I>, cursor: &mut Cursor) -> Option<T> {
+    pub fn advance<T: NoUninit, I>(
+        &self,
+        stacks: &Stacks<T, I>,
+        cursor: &mut StackCursor,
+    ) -> Option<T> {
         if cursor.is_done() {
             return None;
         }
@@ -87,7 +91,7 @@ impl Walker {
     pub fn take<T: NoUninit, I>(
         &self,
         stacks: &Stacks<T, I>,
-        cursor: &mut Cursor,
+        cursor: &mut StackCursor,
         count: u32,
         mut take: impl FnMut(T),
     ) -> u32 {
@@ -111,7 +115,7 @@ impl Walker {
 
     /// Passes some frames of the part in hand.
     #[inline(always)]
-    fn pass<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut Cursor, count: u32) {
+    fn pass<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut StackCursor, count: u32) {
         if self.from_outermost {
             cursor.end -= count;
         } else {
@@ -124,7 +128,7 @@ impl Walker {
 
     /// Says that the cursor will soon advance.
     #[inline(always)]
-    pub fn expect<T, I>(&self, stacks: &Stacks<T, I>, cursor: Cursor) {
+    pub fn prefetch<T, I>(&self, stacks: &Stacks<T, I>, cursor: StackCursor) {
         prefetch(stacks.frames.get(self.place(cursor)));
         if self.from_outermost {
             prefetch(self.ways.get(cursor.next as usize));
@@ -134,7 +138,7 @@ impl Walker {
     }
 
     #[inline(always)]
-    fn place(&self, cursor: Cursor) -> usize {
+    fn place(&self, cursor: StackCursor) -> usize {
         if self.from_outermost {
             cursor.end.wrapping_sub(1) as usize
         } else {
@@ -144,8 +148,8 @@ impl Walker {
 
     /// Callers always have frames, so only the last part can be empty.
     #[inline(always)]
-    fn enter_next_part<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut Cursor) {
-        let enter = |link: Link, next: u32| Cursor {
+    fn enter_next_part<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut StackCursor) {
+        let enter = |link: Link, next: u32| StackCursor {
             start: link.start,
             end: link.end,
             next,
@@ -155,7 +159,7 @@ impl Walker {
             enter(link, link.callers.number)
         } else {
             match self.ways[cursor.next as usize] {
-                0 => Cursor::default(),
+                0 => StackCursor::default(),
                 part if part & OWN != 0 => enter(stacks.stacks.all[(part & !OWN) as usize], 0),
                 part => enter(stacks.callers.all[part as usize], cursor.next + 1),
             }

@@ -8,9 +8,9 @@ mod summaries;
 use std::marker::PhantomData;
 
 use bytemuck::NoUninit;
-pub use cursor::{Cursor, Walker};
+pub use cursor::{StackCursor, StackWalker};
 pub use queue::StackQueue;
-pub use summaries::Summaries;
+pub use summaries::StackSummaries;
 
 use super::{Fingerprint, Fingerprints, Id, StackId, limits, prefetch};
 use crate::diagnostics::Result;
@@ -40,19 +40,19 @@ impl Callers {
 
 /// Whether to look for an equal stack before adding one. Equal ones do no harm, and not looking is much faster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Novelty {
+pub enum Deduplication {
     New,
     MaybeKnown,
 }
 
 /// Some frames, innermost first, and the callers outside them.
 #[derive(Debug, Clone, Copy)]
-pub struct Part<'a, T> {
+pub struct StackPart<'a, T> {
     pub frames: &'a [T],
     pub callers: Callers,
 }
 
-/// A [`Part`] as it is kept.
+/// A [`StackPart`] as it is kept.
 #[derive(Debug, Clone, Copy, Default)]
 struct Link {
     start: u32,
@@ -79,7 +79,7 @@ pub struct Stacks<T, I = StackId> {
     id: PhantomData<I>,
 }
 
-impl<T: NoUninit> Part<'_, T> {
+impl<T: NoUninit> StackPart<'_, T> {
     #[inline]
     fn fingerprint(self) -> Fingerprint {
         let callers = u64::from(self.callers.number);
@@ -117,7 +117,7 @@ impl Default for Links {
     fn default() -> Self {
         let mut known = Fingerprints::default();
         known.number(
-            Part::<u8> {
+            StackPart::<u8> {
                 frames: &[],
                 callers: Callers::default(),
             }
@@ -148,7 +148,7 @@ impl Links {
     }
 
     #[inline]
-    fn push<T: Copy>(&mut self, part: Part<'_, T>, all_frames: &mut Vec<T>) -> Result<u32> {
+    fn push<T: Copy>(&mut self, part: StackPart<'_, T>, all_frames: &mut Vec<T>) -> Result<u32> {
         let start = all_frames.len() as u32;
         let length = all_frames.len() + part.frames.len();
         if length > all_frames.capacity() {
@@ -183,9 +183,14 @@ impl<T, I> Default for Stacks<T, I> {
 impl<T: NoUninit> Stacks<T> {
     /// Adds the stack that has `frames`, innermost first, and then `callers`.
     #[inline]
-    pub fn add(&mut self, frames: &[T], callers: Callers, novelty: Novelty) -> Result<StackId> {
+    pub fn add(
+        &mut self,
+        frames: &[T],
+        callers: Callers,
+        novelty: Deduplication,
+    ) -> Result<StackId> {
         limits::check_depth(frames.len() + callers.depth())?;
-        self.insert(Part { frames, callers }, novelty)
+        self.insert(StackPart { frames, callers }, novelty)
     }
 
     /// Adds the outer part of stacks to come: `frames`, and then `callers`.
@@ -194,16 +199,16 @@ impl<T: NoUninit> Stacks<T> {
         &mut self,
         frames: &[T],
         callers: Callers,
-        novelty: Novelty,
+        novelty: Deduplication,
     ) -> Result<Callers> {
         limits::check_depth(frames.len() + callers.depth())?;
-        self.insert_callers(Part { frames, callers }, novelty)
+        self.insert_callers(StackPart { frames, callers }, novelty)
     }
 
     /// Adds the stack that has just `frames`, innermost first.
     #[inline]
     pub fn add_whole(&mut self, frames: &[T]) -> Result<StackId> {
-        self.add(frames, Callers::default(), Novelty::MaybeKnown)
+        self.add(frames, Callers::default(), Deduplication::MaybeKnown)
     }
 
     /// Empties `queue`, and gives its stacks in order.
@@ -215,10 +220,10 @@ impl<T: NoUninit> Stacks<T> {
 
 impl<T: NoUninit, I: Id> Stacks<T, I> {
     #[inline]
-    pub fn insert(&mut self, stack: Part<'_, T>, novelty: Novelty) -> Result<I> {
+    pub fn insert(&mut self, stack: StackPart<'_, T>, novelty: Deduplication) -> Result<I> {
         match novelty {
-            Novelty::New => self.push(stack),
-            Novelty::MaybeKnown => self.intern(stack),
+            Deduplication::New => self.push(stack),
+            Deduplication::MaybeKnown => self.intern(stack),
         }
     }
 
@@ -226,22 +231,26 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     #[inline]
     pub fn insert_whole(&mut self, frames: &[T]) -> Result<I> {
         self.insert(
-            Part {
+            StackPart {
                 frames,
                 callers: Callers::default(),
             },
-            Novelty::MaybeKnown,
+            Deduplication::MaybeKnown,
         )
     }
 
     #[inline]
-    pub fn insert_callers(&mut self, part: Part<'_, T>, novelty: Novelty) -> Result<Callers> {
+    pub fn insert_callers(
+        &mut self,
+        part: StackPart<'_, T>,
+        novelty: Deduplication,
+    ) -> Result<Callers> {
         if part.frames.is_empty() {
             return Ok(part.callers);
         }
         let known = match novelty {
-            Novelty::New => None,
-            Novelty::MaybeKnown => self.callers.find_or_reserve(part.fingerprint(), 0),
+            Deduplication::New => None,
+            Deduplication::MaybeKnown => self.callers.find_or_reserve(part.fingerprint(), 0),
         };
         let number = known.map_or_else(|| self.callers.push(part, &mut self.frames), Ok)?;
         Ok(Callers {
@@ -251,7 +260,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     }
 
     #[inline]
-    fn push(&mut self, stack: Part<'_, T>) -> Result<I> {
+    fn push(&mut self, stack: StackPart<'_, T>) -> Result<I> {
         self.total_frames += stack.depth();
         limits::check_total_frames(self.total_frames)?;
         self.stacks
@@ -260,29 +269,29 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     }
 
     #[inline]
-    fn intern(&mut self, stack: Part<'_, T>) -> Result<I> {
+    fn intern(&mut self, stack: StackPart<'_, T>) -> Result<I> {
         match self.stacks.find_or_reserve(stack.fingerprint(), 0) {
             Some(known) => Ok(I::from_number(known)),
             None => self.push_sharing(stack, stack.stretches()),
         }
     }
 
-    /// Adds a stack that shares what it can of its [`stretches`](Part::stretches).
+    /// Adds a stack that shares what it can of its [`stretches`](StackPart::stretches).
     #[inline]
     fn push_sharing(
         &mut self,
-        mut stack: Part<'_, T>,
+        mut stack: StackPart<'_, T>,
         stretches: impl Iterator<Item = Fingerprint>,
     ) -> Result<I> {
         for fingerprint in stretches {
             let (frames, stretch) = stack.frames.split_at(stack.frames.len() - STRETCH);
-            let stretch = Part {
+            let stretch = StackPart {
                 frames: stretch,
                 ..stack
             };
             let known = self.callers.find_or_reserve(fingerprint, 0);
             let number = known.map_or_else(|| self.callers.push(stretch, &mut self.frames), Ok)?;
-            stack = Part {
+            stack = StackPart {
                 frames,
                 callers: Callers {
                     number,
@@ -367,8 +376,8 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     }
 
     #[inline]
-    fn part(&self, link: Link) -> Part<'_, T> {
-        Part {
+    fn part(&self, link: Link) -> StackPart<'_, T> {
+        StackPart {
             frames: &self.frames[link.start as usize..link.end as usize],
             callers: link.callers,
         }
@@ -376,13 +385,13 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
 
     /// The innermost part of a stack.
     #[inline]
-    pub fn own_part(&self, stack: I) -> Part<'_, T> {
+    pub fn own_part(&self, stack: I) -> StackPart<'_, T> {
         self.part(self.stacks.all[stack.position()])
     }
 
     /// The innermost part of some callers.
     #[inline]
-    pub fn part_of(&self, callers: Callers) -> Part<'_, T> {
+    pub fn part_of(&self, callers: Callers) -> StackPart<'_, T> {
         self.part(self.callers.all[callers.index()])
     }
 
@@ -395,7 +404,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     #[inline]
     pub fn parts(&self, stack: I) -> impl Iterator<Item = &[T]> + Clone {
         let outer =
-            |part: &Part<'_, T>| (part.callers.depth > 0).then(|| self.part_of(part.callers));
+            |part: &StackPart<'_, T>| (part.callers.depth > 0).then(|| self.part_of(part.callers));
         std::iter::successors(Some(self.own_part(stack)), outer).map(|part| part.frames)
     }
 
@@ -425,7 +434,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     /// Says which stacks will be read next: `coming(n)` is the one that is `n` ahead. Each step of the way to a stack's
     /// frames is asked for once the step before has arrived.
     #[inline]
-    pub fn expect(&self, coming: impl Fn(usize) -> Option<I>) {
+    pub fn prefetch(&self, coming: impl Fn(usize) -> Option<I>) {
         let link = |ahead: usize| self.stacks.all.get(coming(ahead)?.position());
         let outer = |link: &Link| self.callers.all.get(link.callers.index());
         prefetch(link(9));

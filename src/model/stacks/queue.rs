@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::NoUninit;
 
-use super::{Callers, Part, Stacks};
+use super::{Callers, StackPart, Stacks};
 use crate::diagnostics::Result;
 use crate::model::{Fingerprint, Id};
 
@@ -37,7 +37,7 @@ struct NewStack {
 
 impl<T: NoUninit> StackQueue<T> {
     #[inline]
-    pub fn push(&mut self, stack: Part<'_, T>) {
+    pub fn push(&mut self, stack: StackPart<'_, T>) {
         self.frames.extend_from_slice(stack.frames);
         self.stacks.push(Waiting {
             end: self.frames.len(),
@@ -50,7 +50,7 @@ impl<T: NoUninit> StackQueue<T> {
     /// Pushes the stack that has just `frames`.
     #[inline]
     pub fn push_whole(&mut self, frames: &[T]) {
-        self.push(Part {
+        self.push(StackPart {
             frames,
             callers: Callers::default(),
         });
@@ -83,7 +83,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         ) in queue.stacks.iter().enumerate()
         {
             if let Some(later) = queue.stacks.get(index + AHEAD) {
-                self.stacks.known.expect(later.fingerprint);
+                self.stacks.known.prefetch(later.fingerprint);
             }
             let known = self.stacks.find_or_reserve(fingerprint, queue.new.len());
             ids.push(I::from_number(
@@ -91,13 +91,13 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
             ));
             if known.is_none() {
                 let first_stretch = queue.stretches.len();
-                for stretch in (Part {
+                for stretch in (StackPart {
                     frames: &queue.frames[start..end],
                     callers,
                 })
                 .stretches()
                 {
-                    self.callers.known.expect(stretch);
+                    self.callers.known.prefetch(stretch);
                     queue.stretches.push(stretch);
                 }
                 queue.new.push(NewStack {
@@ -115,7 +115,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         } in queue.new.drain(..)
         {
             self.push_sharing(
-                Part {
+                StackPart {
                     frames: &queue.frames[frames],
                     callers,
                 },

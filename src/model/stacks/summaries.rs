@@ -9,14 +9,14 @@ use crate::model::{Id, prefetch};
 
 /// The default of `S` is the summary of no frames. Each call takes the same `add`, which gives the summary of some
 /// frames, innermost first, and of the callers whose summary it gets.
-pub struct Summaries<'a, T, I, S> {
+pub struct StackSummaries<'a, T, I, S> {
     stacks: &'a Stacks<T, I>,
     /// By callers.
     known: Vec<Option<S>>,
     unknown: Vec<Callers>,
 }
 
-impl<'a, T: NoUninit, I: Id, S: Copy + Default> Summaries<'a, T, I, S> {
+impl<'a, T: NoUninit, I: Id, S: Copy + Default> StackSummaries<'a, T, I, S> {
     pub fn new(stacks: &'a Stacks<T, I>) -> Self {
         let mut known = vec![None; stacks.callers.all.len()];
         known[0] = Some(S::default());
@@ -29,7 +29,7 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> Summaries<'a, T, I, S> {
 
     /// Says that the stacks after this one will be asked about in turn.
     #[inline]
-    pub fn expect_after(&self, stack: I) {
+    pub fn prefetch_after(&self, stack: I) {
         let callers = |ahead: usize| {
             Some(
                 self.stacks
@@ -51,7 +51,7 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> Summaries<'a, T, I, S> {
 
     #[inline]
     pub fn of(&mut self, stack: I, mut add: impl FnMut(S, &[T]) -> S) -> S {
-        self.expect_after(stack);
+        self.prefetch_after(stack);
         let own = self.stacks.own_part(stack);
         let Ok(outer) = self.of_callers(own.callers, |outer, frames| {
             Ok::<_, Infallible>(add(outer, frames))

@@ -4,16 +4,18 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::critical;
-use super::merger::Merger;
-use super::shaping::{Shaped, Weights};
+use super::merger::SampleMerger;
+use super::shaping::{SourceWeights, ViewStacks};
 use super::suppression::Suppressor;
-use crate::analysis::{Answer, HeapRow, Purpose, Question, Row, Sum, Times};
-use crate::diagnostics::{AnalysisNotice, Emptiness, Error, Lack, ReportNotice, Result, Warning};
+use crate::analysis::{Aggregate, EventOptions, HeapRow, Row, StackPurpose, Sum, TimeDetail};
+use crate::diagnostics::{
+    AnalysisNotice, EmptyReason, Error, MissingData, ReportNotice, Result, Warning,
+};
 use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, beside};
-use crate::profile::frames::classifier::Insight;
+use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::groups::{Grouper, label_groups};
 use crate::profile::tables::NamedStackId;
-use crate::profile::{Grouping, Profile, Run, Sample, Series, Tables, View};
+use crate::profile::{Grouping, Profile, ProfileTables, RunInfo, SampleRow, Series, View};
 use crate::recording::{Recording, not_retained};
 
 /// Rows.
@@ -30,42 +32,52 @@ impl Recording {
     }
 
     /// One for each source.
-    pub(crate) fn answer_each(&self, view: &View) -> Result<Vec<Cow<'_, Answer>>> {
+    pub(crate) fn answer_each(&self, view: &View) -> Result<Vec<Cow<'_, Aggregate>>> {
         view.events.filter.slice.check()?;
         if view.needs_debug_data() && !self.retain.debug_data {
             return Err(not_retained());
         }
-        let question = view.question();
+        let question = view.event_options();
         if question.schedule && self.sources.len() > 1 {
             return Err(Error::usage(
                 "threads can be followed through one recording only; give one file",
             ));
         }
         let answer = |source| {
-            self.answer(source, &question)
+            self.aggregate(source, &question)
                 .map_err(|error| error.within(&source.name))
         };
         self.sources.iter().map(answer).collect()
     }
 
-    pub(crate) fn profile_of(&self, view: &View, answers: &[Cow<'_, Answer>]) -> Result<Assembled> {
+    pub(crate) fn profile_of(
+        &self,
+        view: &View,
+        answers: &[Cow<'_, Aggregate>],
+    ) -> Result<Assembled> {
         if !view.rules.suppressions.is_empty()
             && answers
                 .iter()
-                .all(|answer| answer.purpose == Purpose::Events)
+                .all(|answer| answer.purpose == StackPurpose::Events)
         {
             return Err(Error::usage(
                 "--suppress leaves out leaks, so it needs a weight of the heap, such as leaked",
             ));
         }
-        let weigh_path =
-            || critical::weigh(&answers[0], &self.sources[0], view, &mut Insight::new(self));
+        let weigh_path = || {
+            critical::weigh(
+                &answers[0],
+                &self.sources[0],
+                view,
+                &mut StackClassifier::new(self),
+            )
+        };
         let on_path = view.events.schedule.then(weigh_path).flatten();
         let strips = self.has_names && !view.rules.no_strip;
         let mut treatments = Vec::new();
         let mut all = Vec::new();
         for (index, (source, answer)) in self.sources.iter().zip(answers).enumerate() {
-            all.push(Weights::new(
+            all.push(SourceWeights::new(
                 index,
                 source,
                 on_path.as_ref().unwrap_or(answer),
@@ -73,13 +85,13 @@ impl Recording {
                 &mut treatments,
             ));
         }
-        let shaped = Shaped::new(self, view, &all, &treatments)?;
+        let shaped = ViewStacks::new(self, view, &all, &treatments)?;
         let mut assembly = Assembly::new(self, view, &shaped, &all)?;
         let mut origins = Vec::new();
         for weights in &all {
             assembly.add(weights)?;
             if view.events.detail.linking.locks {
-                origins.extend(shaped.kept(weights).map(|(row, ..)| Origin {
+                origins.extend(shaped.kept(weights).map(|(row, ..)| SampleOrigin {
                     source: weights.index,
                     row,
                 }));
@@ -95,11 +107,11 @@ impl Recording {
 pub(crate) struct Assembled {
     pub profile: Profile,
     /// In a view of locks, one for each sample.
-    pub origins: Vec<Origin>,
+    pub origins: Vec<SampleOrigin>,
 }
 
 /// The row that a sample was made from.
-pub(crate) struct Origin {
+pub(crate) struct SampleOrigin {
     pub source: usize,
     pub row: usize,
 }
@@ -107,11 +119,11 @@ pub(crate) struct Origin {
 struct Assembly<'a> {
     recording: &'a Recording,
     view: &'a View,
-    shaped: &'a Shaped,
+    shaped: &'a ViewStacks,
     shared_tids: SharedTids,
-    tables: Tables,
+    tables: ProfileTables,
     series: Series,
-    merger: Merger,
+    merger: SampleMerger,
     warnings: Vec<Warning>,
     /// For each source that gave nothing, why.
     empty: Vec<String>,
@@ -119,11 +131,11 @@ struct Assembly<'a> {
     sampled_event: Option<&'a str>,
 }
 
-impl Shaped {
+impl ViewStacks {
     /// The rows of a source that are shown, each with its index and its stack.
     fn kept<'s>(
         &'s self,
-        weights: &'s Weights<'s>,
+        weights: &'s SourceWeights<'s>,
     ) -> impl Iterator<Item = (usize, &'s Row, NamedStackId)> {
         let rows = weights.rows().iter().zip(self.fates(weights)).enumerate();
         rows.filter_map(|(index, (row, fate))| Some((index, row, self.shown(fate.stack?)?)))
@@ -134,8 +146,8 @@ impl<'a> Assembly<'a> {
     fn new(
         recording: &'a Recording,
         view: &'a View,
-        shaped: &'a Shaped,
-        all: &[Weights<'_>],
+        shaped: &'a ViewStacks,
+        all: &[SourceWeights<'_>],
     ) -> Result<Self> {
         let contributing: Vec<_> = all
             .iter()
@@ -151,9 +163,9 @@ impl<'a> Assembly<'a> {
             series.sampled |= later.answer.weighed.sampled;
         }
         let detail = view.events.detail;
-        let merges = detail.times == Times::Summed
+        let merges = detail.times == TimeDetail::Summed
             && !detail.linking.locks
-            && first.purpose == Purpose::Events;
+            && first.purpose == StackPurpose::Events;
         let most_samples = all
             .iter()
             .map(|weights| weights.rows().len())
@@ -164,21 +176,21 @@ impl<'a> Assembly<'a> {
             view,
             shaped,
             shared_tids: recording.shared_tids(),
-            tables: Tables::new(
+            tables: ProfileTables::new(
                 recording.code.clone(),
                 shaped.entries.clone(),
                 shaped.stacks.clone(),
             ),
             series,
-            merger: Merger::new(merges, most_samples),
+            merger: SampleMerger::new(merges, most_samples),
             warnings: Vec::new(),
             empty: Vec::new(),
             sampled_event: None,
         })
     }
 
-    fn add(&mut self, weights: &Weights<'a>) -> Result<()> {
-        let Weights { source, answer, .. } = *weights;
+    fn add(&mut self, weights: &SourceWeights<'a>) -> Result<()> {
+        let SourceWeights { source, answer, .. } = *weights;
         let mut warnings = [
             &answer.outcome.warnings[..],
             &source.warnings,
@@ -190,7 +202,7 @@ impl<'a> Assembly<'a> {
         self.series.counts_heap_calls |=
             source.catalog.has_frees && weights.rows().first().is_some_and(is_heap_call);
         let first_heap_row = self.series.heap.len();
-        if answer.purpose != Purpose::Events {
+        if answer.purpose != StackPurpose::Events {
             warnings.extend(self.add_heap_rows(weights));
         }
         let Self {
@@ -204,7 +216,7 @@ impl<'a> Assembly<'a> {
         };
         let has_weight = has_weight?;
         warnings.extend(doubts);
-        let Question {
+        let EventOptions {
             detail,
             schedule,
             label,
@@ -265,8 +277,8 @@ impl<'a> Assembly<'a> {
     }
 
     /// Returns whether any of them counts for something.
-    fn add_samples(&mut self, weights: &Weights<'_>, first_heap_row: usize) -> Result<bool> {
-        let Weights { source, answer, .. } = *weights;
+    fn add_samples(&mut self, weights: &SourceWeights<'_>, first_heap_row: usize) -> Result<bool> {
+        let SourceWeights { source, answer, .. } = *weights;
         let catalog = &source.catalog;
         let tables = &mut self.tables;
         let mut grouper =
@@ -301,7 +313,7 @@ impl<'a> Assembly<'a> {
                 None if row.name == StrId::default() => kind_names[row.kind.index()],
                 None => tables.strings.intern(&catalog.strings[row.name]),
             };
-            let sample = Sample {
+            let sample = SampleRow {
                 stack,
                 group: by_label.as_ref().map_or_else(
                     || grouper.group(tables, row),
@@ -322,7 +334,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// Adds one for each row that is shown. Returns a note on the leaks that were suppressed.
-    fn add_heap_rows(&mut self, weights: &Weights<'_>) -> Option<Warning> {
+    fn add_heap_rows(&mut self, weights: &SourceWeights<'_>) -> Option<Warning> {
         let catalog = &weights.source.catalog;
         let own = &weights.answer.heap_rows;
         let suppressor = Suppressor::new(self.recording, self.view, catalog);
@@ -359,7 +371,7 @@ impl<'a> Assembly<'a> {
         suppressor.notice(bytes, &self.series.weight)
     }
 
-    fn note_mixed_events(&mut self, weights: &Weights<'a>) {
+    fn note_mixed_events(&mut self, weights: &SourceWeights<'a>) {
         let Some((_, row, _)) = self
             .shaped
             .kept(weights)
@@ -381,14 +393,14 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    fn why_empty(&self, weights: &Weights<'_>) -> Emptiness {
+    fn why_empty(&self, weights: &SourceWeights<'_>) -> EmptyReason {
         let has_stacks = || self.shaped.fates(weights).map(|fate| fate.stack.is_some());
         if self.shaped.is_filtered && has_stacks().any(|has_stack| has_stack) {
-            Emptiness::NoStackPasses
+            EmptyReason::NoStackPasses
         } else if !self.view.events.detail.linking.locks && has_stacks().any(|has_stack| !has_stack)
         {
-            Emptiness::Lacks(
-                Lack::Backtraces,
+            EmptyReason::Lacks(
+                MissingData::Backtraces,
                 weights.source.catalog.conventions.recorder,
             )
         } else {
@@ -396,7 +408,7 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    fn finish(self, all: &[Weights<'_>]) -> Result<Profile> {
+    fn finish(self, all: &[SourceWeights<'_>]) -> Result<Profile> {
         let Self {
             tables,
             mut series,
@@ -423,7 +435,7 @@ impl<'a> Assembly<'a> {
             .iter()
             .filter_map(|weights| weights.answer.outcome.extent)
             .reduce(TimeRange::hull);
-        let run = Run::of(
+        let run = RunInfo::of(
             all.iter()
                 .map(|weights| (&weights.source.catalog, weights.answer.outcome.extent)),
         );

@@ -2,22 +2,24 @@
 
 use super::health;
 use super::health::{UnnamedShare, UnnamedShares, Walks};
-use super::shaping::{Shaped, Weights};
-use crate::analysis::Purpose;
+use super::shaping::{SourceWeights, ViewStacks};
+use crate::analysis::StackPurpose;
 use crate::diagnostics::Warning;
-use crate::model::Summaries;
+use crate::model::StackSummaries;
 use crate::profile::EntryId;
 use crate::recording::Recording;
 
-impl Shaped {
+impl ViewStacks {
     /// Warnings about frames without names, and about walks that look broken.
     pub(crate) fn check_stacks(
         &self,
         recording: &Recording,
-        weights: &Weights<'_>,
+        weights: &SourceWeights<'_>,
     ) -> Vec<Warning> {
         let mut warnings = health::warnings(self.unnamed_shares(weights));
-        if weights.answer.purpose == Purpose::Events && weights.source.catalog.frame_pointer_walk {
+        if weights.answer.purpose == StackPurpose::Events
+            && weights.source.catalog.frame_pointer_walk
+        {
             let mut walks = Walks::default();
             for (row, fate) in weights
                 .rows()
@@ -32,7 +34,7 @@ impl Shaped {
         warnings
     }
 
-    fn unnamed_shares(&self, weights: &Weights<'_>) -> Vec<UnnamedShare> {
+    fn unnamed_shares(&self, weights: &SourceWeights<'_>) -> Vec<UnnamedShare> {
         let source = weights.source;
         if source.unnamed_symbols.is_empty() {
             return Vec::new();
@@ -46,7 +48,7 @@ impl Shaped {
         };
         let modules: Vec<_> = named.entries.ids().map(module_of).collect();
         let mut shares = UnnamedShares::default();
-        let mut lacking = Summaries::new(&named.stacks);
+        let mut lacking = StackSummaries::new(&named.stacks);
         // By named stack.
         let mut sets = vec![None; named.stacks.len()];
         for (row, fate) in weights.rows().iter().zip(self.fates(weights)) {

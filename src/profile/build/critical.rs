@@ -2,20 +2,20 @@
 
 use super::joins::{unseen_waker, waker_name};
 use crate::analysis::{
-    Answer, Judge, Leg, Link, Need, Pause, Phase, Schedule, Times, Waker, Waking, critical_path,
-    weigh_path,
+    Aggregate, Pause, Phase, Schedule, Segment, TimeDetail, WaitClassifier, WaitDependency,
+    WaitKey, Waker, Waking, critical_path, weigh_path,
 };
 use crate::diagnostics::{AnalysisNotice, Error, Result};
 use crate::model::{Catalog, Map, Recorder, ThreadId, TimeRange, Weight};
-use crate::profile::frames::classifier::{Insight, WakeSource};
-use crate::profile::frames::wait_reasons::Cause;
+use crate::profile::frames::classifier::{StackClassifier, WakeSource};
+use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::{EntryId, Granularity, Profile, View};
 use crate::recording::{Recording, Source};
 
 /// The chain of work and waiting that set the elapsed time.
 pub(crate) struct CriticalPath {
     /// In the order of time, with no gaps.
-    pub legs: Vec<PathLeg>,
+    pub legs: Vec<PathSegment>,
     pub threads: Vec<PathThread>,
     /// The same time by cause and by thread.
     pub profile: Profile,
@@ -29,12 +29,12 @@ pub(crate) struct PathThread {
     pub command: Option<String>,
 }
 
-pub(crate) struct PathLeg {
+pub(crate) struct PathSegment {
     pub time: TimeRange,
     /// An index into the path's threads.
     pub thread: usize,
     pub phase: Phase,
-    pub cause: Cause,
+    pub cause: WaitReason,
     /// The profile's row that has most of it. A short run may have no sample.
     pub row: Option<EntryId>,
     pub woken_by: Option<Box<str>>,
@@ -47,23 +47,27 @@ impl CriticalPath {
 }
 
 struct NameJudge<'a, 'r> {
-    insight: &'a mut Insight<'r>,
+    insight: &'a mut StackClassifier<'r>,
     catalog: &'a Catalog,
 }
 
-impl Judge for NameJudge<'_, '_> {
+impl WaitClassifier for NameJudge<'_, '_> {
     fn is_own_act(&mut self, waker: &Waker) -> bool {
         self.insight.wake_source(self.catalog, waker) == WakeSource::Thread
     }
 
-    fn need(&mut self, pause: &Pause) -> Need {
-        let link = Link::of(Phase::Waiting, pause.ties);
+    fn need(&mut self, pause: &Pause) -> WaitDependency {
+        let link = WaitKey::of(Phase::Waiting, pause.ties);
         match self.insight.cause(pause.spot.stack, &link) {
-            Cause::Sleep | Cause::Disk | Cause::PageFault | Cause::Terminal => Need::Nobody,
-            Cause::Child => Need::ChildExit,
-            Cause::Join => Need::ThreadExit,
-            Cause::PipeOrSocket | Cause::ReadOrWrite | Cause::Signal => Need::Message,
-            _ => Need::Somebody,
+            WaitReason::Sleep | WaitReason::Disk | WaitReason::PageFault | WaitReason::Terminal => {
+                WaitDependency::Nobody
+            }
+            WaitReason::Child => WaitDependency::ChildExit,
+            WaitReason::Join => WaitDependency::ThreadExit,
+            WaitReason::PipeOrSocket | WaitReason::ReadOrWrite | WaitReason::Signal => {
+                WaitDependency::Message
+            }
+            _ => WaitDependency::Somebody,
         }
     }
 }
@@ -72,8 +76,8 @@ fn legs_of<'s>(
     schedule: &'s Schedule,
     source: &Source,
     view: &View,
-    insight: &mut Insight<'_>,
-) -> Vec<Leg<'s>> {
+    insight: &mut StackClassifier<'_>,
+) -> Vec<Segment<'s>> {
     let lacks_call = view.events.filter.picks_calls() && schedule.slowest_call.is_none();
     if lacks_call || !schedule.has_pauses() {
         return Vec::new();
@@ -90,11 +94,11 @@ fn legs_of<'s>(
 
 /// The weights on the critical path of an answer that has a schedule.
 pub(crate) fn weigh(
-    answer: &Answer,
+    answer: &Aggregate,
     source: &Source,
     view: &View,
-    insight: &mut Insight<'_>,
-) -> Option<Answer> {
+    insight: &mut StackClassifier<'_>,
+) -> Option<Aggregate> {
     let schedule = answer.schedule.as_ref()?;
     let catalog = &source.catalog;
     let legs = legs_of(schedule, source, view, insight);
@@ -103,7 +107,7 @@ pub(crate) fn weigh(
         catalog,
         &legs,
         answer.weighed.weight.clone(),
-        view.question().detail,
+        view.event_options().detail,
     );
     weighed.warnings.extend(schedule.warning.clone());
     if !schedule.has_wakes
@@ -124,7 +128,7 @@ pub(crate) fn weigh(
         .map(|leg| leg.time)
         .reduce(TimeRange::hull)
         .or(outcome.extent);
-    Some(Answer {
+    Some(Aggregate {
         weighed,
         purpose: answer.purpose,
         heap_rows: answer.heap_rows.clone(),
@@ -142,7 +146,7 @@ impl View {
             .critical(true)
             .weight(Weight::Wall)
             .by(Granularity::Cause);
-        view.events.detail.times = Times::Exact;
+        view.events.detail.times = TimeDetail::Exact;
         view
     }
 }
@@ -155,7 +159,7 @@ impl Recording {
             ));
         }
         let answers = self.answer_each(view)?;
-        let mut insight = Insight::new(self);
+        let mut insight = StackClassifier::new(self);
         let source = &self.sources[0];
         let legs = answers[0]
             .schedule
@@ -179,8 +183,8 @@ impl CriticalPath {
         &mut self,
         schedule: &Schedule,
         catalog: &Catalog,
-        legs: &[Leg<'_>],
-        insight: &mut Insight<'_>,
+        legs: &[Segment<'_>],
+        insight: &mut StackClassifier<'_>,
     ) {
         let mut samples = self.profile.counted();
         samples.sort_by_key(|&index| self.profile.sample(index).time);
@@ -199,7 +203,7 @@ impl CriticalPath {
             let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
             let cause = insight.cause(
                 leg.pause.map(|pause| pause.spot.stack).unwrap_or_default(),
-                &Link::of(leg.phase, ties),
+                &WaitKey::of(leg.phase, ties),
             );
             let woken_by = match ties.waking {
                 Some(Waking { waker, .. }) => {
@@ -208,7 +212,7 @@ impl CriticalPath {
                 None if leg.phase != Phase::Waiting || ties.is_unended => None,
                 None => unseen_waker(cause, records_wakes).map(Box::from),
             };
-            self.legs.push(PathLeg {
+            self.legs.push(PathSegment {
                 time: leg.time,
                 thread,
                 phase: leg.phase,

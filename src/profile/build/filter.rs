@@ -1,10 +1,10 @@
 //! The user's choice of stacks and of frames. Every report and every listing goes through this one filter.
 
-use crate::model::{StrId, Summaries};
+use crate::model::{StackSummaries, StrId};
 use crate::profile::frames::entries::{EntryId, KinId};
 use crate::profile::frames::matching::Matcher;
 use crate::profile::frames::provenance;
-use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::profile::tables::{NamedStackId, StackTable};
 use crate::profile::{Orientation, Pattern};
 
 /// What the user wants done to stacks.
@@ -20,7 +20,7 @@ pub struct StackRules {
     pub mine: bool,
     pub collapse_modules: bool,
     pub collapse_recursion: bool,
-    pub root: Option<Root>,
+    pub root: Option<RootFunction>,
     pub most_frames: Option<FrameLimit>,
     /// Charge time in system libraries to the two nearest callers outside them.
     pub library_callers: bool,
@@ -29,7 +29,7 @@ pub struct StackRules {
 
 /// Keep the stacks through a function, from it onwards.
 #[derive(Debug, Clone)]
-pub struct Root {
+pub struct RootFunction {
     pub function: String,
     pub direction: Orientation,
 }
@@ -188,16 +188,16 @@ impl<'a> StackFilter<'a> {
         self.marks[id.index()] & mark != 0
     }
 
-    pub fn judge(&self, stack: &[EntryId]) -> Verdict {
+    pub fn judge(&self, stack: &[EntryId]) -> StackVerdict {
         self.verdict(self.add_marks(0, stack))
     }
 
     /// The same for any stacks of one table.
     pub fn judge_of<'s>(
         &'s self,
-        stacks: &'s NamedTable,
-    ) -> impl FnMut(NamedStackId) -> Verdict + 's {
-        let mut summaries = Summaries::new(stacks);
+        stacks: &'s StackTable,
+    ) -> impl FnMut(NamedStackId) -> StackVerdict + 's {
+        let mut summaries = StackSummaries::new(stacks);
         move |stack| {
             self.verdict(summaries.of(stack, |outer, frames| self.add_marks(outer, frames)))
         }
@@ -209,15 +209,15 @@ impl<'a> StackFilter<'a> {
             .fold(marks, |all, id| all | self.marks[id.index()])
     }
 
-    fn verdict(&self, marks: Marks) -> Verdict {
+    fn verdict(&self, marks: Marks) -> StackVerdict {
         let is_unfocused = !self.rules.focus.is_empty() && marks & FOCUSED == 0;
         let lacks_root = self.rules.root.is_some() && marks & ROOT == 0;
         if self.through.is_some() && marks & REQUIRED == 0 {
-            Verdict::NotOfTheWeight
+            StackVerdict::NotOfTheWeight
         } else if is_unfocused || lacks_root || marks & IGNORED != 0 {
-            Verdict::TurnedAway
+            StackVerdict::TurnedAway
         } else {
-            Verdict::Kept
+            StackVerdict::Kept
         }
     }
 
@@ -318,7 +318,7 @@ impl<'a> StackFilter<'a> {
 
 /// What becomes of a stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum StackVerdict {
     Kept,
     /// By the user's filters.
     TurnedAway,

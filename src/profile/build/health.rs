@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::analysis::Row;
-use crate::diagnostics::{NamesNotice, Warning, WhyUnnamed};
-use crate::model::{Code, Framing, Interner, Location, LocationId, Map, ModuleId, limits};
+use crate::diagnostics::{SymbolNotice, Warning, WhyUnnamed};
+use crate::model::{Code, FramePointerUse, Interner, Location, LocationId, Map, ModuleId, limits};
 use crate::recording::{Recording, Source};
 
 /// One module with frames that have no names.
@@ -19,7 +19,7 @@ pub struct UnnamedShare {
 
 impl UnnamedShare {
     pub fn warning(&self) -> Warning {
-        NamesNotice::UnnamedFrames {
+        SymbolNotice::UnnamedFrames {
             module: self.module.clone(),
             percent: self.percent,
             why: self.reason.clone(),
@@ -121,7 +121,7 @@ pub fn warnings(mut shares: Vec<UnnamedShare>) -> Vec<Warning> {
     let mut warnings: Vec<_> = shares[..shown].iter().map(UnnamedShare::warning).collect();
     if shares.len() > shown {
         warnings.push(
-            NamesNotice::MoreUnnamedModules {
+            SymbolNotice::MoreUnnamedModules {
                 count: (shares.len() - shown) as u64,
             }
             .into(),
@@ -143,9 +143,9 @@ enum Step {
 
 /// The innermost three steps of a walk, in two bits each, with the first lowest. The default is no steps.
 #[derive(Clone, Copy, Default)]
-pub struct Walk(u8);
+pub struct RecentSteps(u8);
 
-impl Walk {
+impl RecentSteps {
     /// Whether it ends after a frame or two, or wanders outside every mapping.
     #[inline]
     pub fn is_short(self) -> bool {
@@ -192,35 +192,35 @@ impl WalkCheck {
 
     /// The walk through `locations`, innermost first, that goes on as `outer`.
     #[inline]
-    pub fn inside(&self, outer: Walk, locations: &[LocationId]) -> Walk {
+    pub fn inside(&self, outer: RecentSteps, locations: &[LocationId]) -> RecentSteps {
         let mut steps = 0;
         let mut bits = 0;
         for location in self.walked(locations).take(3) {
             steps |= (self.steps[location.index()] as u8) << bits;
             bits += 2;
         }
-        Walk((steps | outer.0 << bits) & 0b11_11_11)
+        RecentSteps((steps | outer.0 << bits) & 0b11_11_11)
     }
 
-    /// As [`Walk::is_short`], for a whole stack.
+    /// As [`RecentSteps::is_short`], for a whole stack.
     pub fn is_short(&self, stack: &[LocationId]) -> bool {
-        self.inside(Walk::default(), stack).is_short()
+        self.inside(RecentSteps::default(), stack).is_short()
     }
 
     /// Whether the function sampled had made no frame, so that the walk left its caller out.
     pub fn hides_caller(&self, code: &Code, stack: &[LocationId]) -> bool {
         self.walked(stack)
             .next()
-            .is_some_and(|leaf| framing(code, leaf) == Framing::Callers)
+            .is_some_and(|leaf| framing(code, leaf) == FramePointerUse::Callers)
     }
 
     /// The module whose code is known to have led a short walk astray.
     fn culprit(&self, code: &Code, stack: &[LocationId]) -> Option<ModuleId> {
         // A leaf that leaves the frame pointer alone does no such harm, but a caller that does was built without any.
         let is_at_fault = |&(depth, location): &(usize, LocationId)| match framing(code, location) {
-            Framing::Clobbered => true,
-            Framing::Callers => depth > 0,
-            Framing::Own | Framing::Unknown => false,
+            FramePointerUse::Clobbered => true,
+            FramePointerUse::Callers => depth > 0,
+            FramePointerUse::Own | FramePointerUse::Unknown => false,
         };
         self.walked(stack)
             .take(2)
@@ -230,10 +230,10 @@ impl WalkCheck {
     }
 }
 
-fn framing(code: &Code, location: LocationId) -> Framing {
+fn framing(code: &Code, location: LocationId) -> FramePointerUse {
     code.lines_at(location)
         .last()
-        .map_or(Framing::Unknown, |line| line.framing)
+        .map_or(FramePointerUse::Unknown, |line| line.framing)
 }
 
 /// Counts of events, by how the walks of their stacks went.
@@ -279,13 +279,13 @@ impl Walks {
             .into_iter()
             .find(|&(_, hits)| hits > self.broken_walks / 2)
             .map(|(name, _)| name.to_owned());
-        Some(NamesNotice::BrokenWalks { percent, culprit }.into())
+        Some(SymbolNotice::BrokenWalks { percent, culprit }.into())
     }
 }
 
 /// What `summary` says of some inputs' stacks.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Health {
+pub struct StackHealth {
     #[serde(flatten)]
     pub walks: Walks,
     /// Events in a function that had made no frame, whose caller a walk by frame pointer leaves out.
@@ -294,7 +294,7 @@ pub struct Health {
     pub unnamed: Vec<UnnamedShare>,
 }
 
-impl Health {
+impl StackHealth {
     /// Adds another input's. A module's share becomes that of both inputs together.
     pub fn merge(&mut self, mut other: Self) {
         let all = self

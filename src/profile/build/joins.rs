@@ -1,21 +1,21 @@
 //! Continues the stack of each wait with what is known of it: its cause, and the stack that woke it.
 
-use super::naming::{Fate, NamedStacks};
-use super::shaping::Weights;
-use crate::analysis::{Link, Linking, Phase, Row, Waker};
+use super::naming::{StackOutcome, SymbolizedStacks};
+use super::shaping::SourceWeights;
+use crate::analysis::{Phase, Row, WaitDetail, WaitKey, Waker};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Map};
-use crate::profile::frames::classifier::{Insight, WakeSource};
+use crate::profile::frames::classifier::{StackClassifier, WakeSource};
 use crate::profile::frames::entries::{Entries, EntryId, Marker};
-use crate::profile::frames::wait_reasons::Cause;
-use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::profile::frames::wait_reasons::WaitReason;
+use crate::profile::tables::{NamedStackId, StackTable};
 
 /// Stacks in which frames that are not code mark what follows. Innermost first, one is: the waker's frames,
 /// [`Marker::Waker`], [`Marker::Cause`], and the waiter's frames. Each part is there only if it was asked for.
 pub struct Joined {
-    pub named: NamedStacks,
+    pub named: SymbolizedStacks,
     /// By source, and then by row.
-    pub fates: Vec<Vec<Fate>>,
+    pub fates: Vec<Vec<StackOutcome>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,20 +29,20 @@ struct Parts {
 }
 
 pub struct Joiner<'a, 'r> {
-    named: &'a NamedStacks,
-    insight: &'a mut Insight<'r>,
-    linking: Linking,
+    named: &'a SymbolizedStacks,
+    insight: &'a mut StackClassifier<'r>,
+    linking: WaitDetail,
     is_critical: bool,
     entries: Entries,
-    stacks: NamedTable,
+    stacks: StackTable,
     known: Map<Parts, NamedStackId>,
 }
 
 impl<'a, 'r> Joiner<'a, 'r> {
     pub fn new(
-        named: &'a NamedStacks,
-        insight: &'a mut Insight<'r>,
-        linking: Linking,
+        named: &'a SymbolizedStacks,
+        insight: &'a mut StackClassifier<'r>,
+        linking: WaitDetail,
         is_critical: bool,
     ) -> Self {
         Self {
@@ -51,12 +51,12 @@ impl<'a, 'r> Joiner<'a, 'r> {
             linking,
             is_critical,
             entries: Entries::clone(&named.entries),
-            stacks: NamedTable::default(),
+            stacks: StackTable::default(),
             known: Map::default(),
         }
     }
 
-    pub fn join(mut self, all: &[Weights<'_>]) -> Result<Joined> {
+    pub fn join(mut self, all: &[SourceWeights<'_>]) -> Result<Joined> {
         let mut fates = Vec::new();
         for weights in all {
             let rows = weights.rows().iter().enumerate();
@@ -64,11 +64,16 @@ impl<'a, 'r> Joiner<'a, 'r> {
                 .map(|(index, row)| self.fate(weights, row, &weights.answer.weighed.link(index)));
             fates.push(own.collect::<Result<_>>()?);
         }
-        let named = NamedStacks::made_of(self.entries, self.stacks);
+        let named = SymbolizedStacks::made_of(self.entries, self.stacks);
         Ok(Joined { named, fates })
     }
 
-    fn fate(&mut self, weights: &Weights<'_>, row: &Row, link: &Link) -> Result<Fate> {
+    fn fate(
+        &mut self,
+        weights: &SourceWeights<'_>,
+        row: &Row,
+        link: &WaitKey,
+    ) -> Result<StackOutcome> {
         let fates = self.named.fates(weights.treatment(row));
         let plain = fates[row.stack.index()];
         let cause = self.insight.cause(row.stack, link);
@@ -79,7 +84,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
             plain.stack.is_some() || self.is_critical
         };
         if !is_counted {
-            return Ok(Fate {
+            return Ok(StackOutcome {
                 stack: None,
                 ..plain
             });
@@ -96,7 +101,10 @@ impl<'a, 'r> Joiner<'a, 'r> {
             link.phase == Phase::Waiting || (link.phase == Phase::Ready && link.waker.is_some());
         if self.linking.wakers && has_waited {
             let catalog = &weights.source.catalog;
-            let waker = link.holder.filter(|_| cause == Cause::Mutex).or(link.waker);
+            let waker = link
+                .holder
+                .filter(|_| cause == WaitReason::Mutex)
+                .or(link.waker);
             let source = waker.map(|waker| self.insight.wake_source(catalog, &waker));
             let text = match waker.zip(source) {
                 Some((waker, source)) => {
@@ -112,13 +120,13 @@ impl<'a, 'r> Joiner<'a, 'r> {
             parts.waker = waker.and_then(|waker| fates[waker.stack.index()].stack);
             parts.is_interrupt = matches!(source, Some(WakeSource::Timer | WakeSource::Interrupt));
         }
-        Ok(Fate {
+        Ok(StackOutcome {
             stack: Some(self.stack_of(parts)?),
             ..plain
         })
     }
 
-    fn cause_marker(&mut self, cause: Cause, phase: Phase) -> Option<EntryId> {
+    fn cause_marker(&mut self, cause: WaitReason, phase: Phase) -> Option<EntryId> {
         let text = match phase {
             _ if self.linking.causes || self.linking.locks => format!("[{cause}]"),
             Phase::Ready if self.is_critical => format!("[{cause}]"),
@@ -184,12 +192,12 @@ pub fn waker_name(catalog: &Catalog, waker: Waker, source: WakeSource) -> String
 }
 
 /// What ended a wait that no recorded thread did. The kernel tells of such a wake-up only by chance.
-pub fn unseen_waker(cause: Cause, records_wakes: bool) -> Option<&'static str> {
+pub fn unseen_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static str> {
     records_wakes.then_some(match cause {
-        Cause::Sleep => "a timer",
-        Cause::Disk => "an interrupt",
-        Cause::Join => "the end of a thread",
-        Cause::Child => "the end of a child",
+        WaitReason::Sleep => "a timer",
+        WaitReason::Disk => "an interrupt",
+        WaitReason::Join => "the end of a thread",
+        WaitReason::Child => "the end of a child",
         _ => "a timer, an interrupt or something outside the recording",
     })
 }
@@ -198,7 +206,7 @@ pub fn unseen_waker(cause: Cause, records_wakes: bool) -> Option<&'static str> {
 pub struct Halves<'s> {
     pub waker: &'s [EntryId],
     pub woken_by: Option<EntryId>,
-    pub cause: Option<Cause>,
+    pub cause: Option<WaitReason>,
     pub waiter: &'s [EntryId],
 }
 
@@ -223,7 +231,11 @@ impl<'s> Halves<'s> {
 }
 
 /// Reduces a joined stack to the frame to blame, with its cause, and to the frame that woke it.
-pub fn blame(stack: &[EntryId], entries: &mut Entries, insight: &mut Insight<'_>) -> Vec<EntryId> {
+pub fn blame(
+    stack: &[EntryId],
+    entries: &mut Entries,
+    insight: &mut StackClassifier<'_>,
+) -> Vec<EntryId> {
     let halves = Halves::of(entries, stack);
     let mut own = |frames: &[EntryId]| {
         let functions = frames
@@ -236,7 +248,7 @@ pub fn blame(stack: &[EntryId], entries: &mut Entries, insight: &mut Insight<'_>
     let blamed = entries.with_cause(
         insight.code(),
         waiter,
-        halves.cause.unwrap_or(Cause::Unknown),
+        halves.cause.unwrap_or(WaitReason::Unknown),
     );
     waker
         .into_iter()

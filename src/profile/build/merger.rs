@@ -1,26 +1,26 @@
 //! Adds up samples that nothing tells apart. Stacks that differ only in their addresses are one stack once named.
 
-use crate::model::{Delay, prefetch};
-use crate::profile::Sample;
+use crate::model::{PrefetchQueue, prefetch};
+use crate::profile::SampleRow;
 
-pub(crate) struct Merger {
-    samples: Vec<Sample>,
+pub(crate) struct SampleMerger {
+    samples: Vec<SampleRow>,
     /// By stack, its latest sample. `None` if samples have times, and so must stay apart.
     latest: Option<Vec<u32>>,
-    waiting: Delay<Sample>,
+    waiting: PrefetchQueue<SampleRow>,
 }
 
-impl Merger {
+impl SampleMerger {
     pub fn new(merges: bool, most_samples: usize) -> Self {
         Self {
             samples: Vec::with_capacity(most_samples),
             latest: merges.then(Vec::new),
-            waiting: Delay::default(),
+            waiting: PrefetchQueue::default(),
         }
     }
 
     #[inline]
-    pub fn push(&mut self, sample: Sample) {
+    pub fn push(&mut self, sample: SampleRow) {
         let Some(latest) = &self.latest else {
             return self.samples.push(sample);
         };
@@ -38,10 +38,10 @@ impl Merger {
 
     /// Adds a sample to the one before it on the same stack, if they are alike.
     #[inline]
-    fn merge(&mut self, sample: Sample) {
+    fn merge(&mut self, sample: SampleRow) {
         let latest = self.latest.get_or_insert_default();
         latest.resize(latest.len().max(sample.stack.index() + 1), u32::MAX);
-        let key = |one: &Sample| (one.group, one.thread, one.cpu, one.name, one.is_span);
+        let key = |one: &SampleRow| (one.group, one.thread, one.cpu, one.name, one.is_span);
         if let Some(known) = self.samples.get_mut(latest[sample.stack.index()] as usize)
             && key(known) == key(&sample)
             && let Some(sums) = known
@@ -56,7 +56,7 @@ impl Merger {
         }
     }
 
-    pub fn finish(mut self) -> Vec<Sample> {
+    pub fn finish(mut self) -> Vec<SampleRow> {
         self.waiting.drain().for_each(|sample| self.merge(sample));
         self.samples
     }

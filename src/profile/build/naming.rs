@@ -3,20 +3,22 @@
 
 use std::sync::Arc;
 
-use super::health::{Walk, WalkCheck};
-use crate::analysis::Purpose;
+use super::health::{RecentSteps, WalkCheck};
+use crate::analysis::StackPurpose;
 use crate::diagnostics::Result;
-use crate::model::{Callers, Code, LocationId, Novelty, Part, StackId, StackQueue, Summaries};
+use crate::model::{
+    Callers, Code, Deduplication, LocationId, StackId, StackPart, StackQueue, StackSummaries,
+};
 use crate::profile::frames::entries::{Entries, EntryId};
-use crate::profile::frames::spelling::Spelling;
+use crate::profile::frames::format::FrameFormat;
 use crate::profile::frames::strip;
-use crate::profile::frames::strip::{Marks, Treatment};
-use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::profile::frames::strip::{FrameFlags, StripPolicy};
+use crate::profile::tables::{NamedStackId, StackTable};
 use crate::recording::Recording;
 
 /// What became of a recorded stack.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Fate {
+pub struct StackOutcome {
     /// `None` if it was not wanted, or has nothing to show.
     pub stack: Option<NamedStackId>,
     pub has_frames: bool,
@@ -26,24 +28,24 @@ pub struct Fate {
 
 /// The stacks of a recording under one spelling. Views that differ in anything else share these.
 #[derive(Debug)]
-pub struct NamedStacks {
-    pub treatments: Vec<Treatment>,
+pub struct SymbolizedStacks {
+    pub treatments: Vec<StripPolicy>,
     pub entries: Arc<Entries>,
-    pub stacks: Arc<NamedTable>,
+    pub stacks: Arc<StackTable>,
     /// By treatment, and then by recorded stack.
-    fates: Vec<Vec<Fate>>,
+    fates: Vec<Vec<StackOutcome>>,
 }
 
-impl NamedStacks {
+impl SymbolizedStacks {
     /// Names each stack that `is_wanted` under each of `treatments`, which it gets as an index.
     pub fn new(
         recording: &Recording,
-        spelling: Spelling,
-        treatments: &[Treatment],
+        spelling: FrameFormat,
+        treatments: &[StripPolicy],
         is_wanted: impl Fn(usize, StackId) -> bool,
     ) -> Result<Self> {
         let mut entries = Entries::new(spelling);
-        let mut stacks = NamedTable::default();
+        let mut stacks = StackTable::default();
         let mut fates = Vec::new();
         for (index, &treatment) in treatments.iter().enumerate() {
             let slots = Slots::new(&recording.code, &mut entries, treatment);
@@ -63,7 +65,7 @@ impl NamedStacks {
     }
 
     /// Stacks that were made from others, and so have no fates of their own.
-    pub fn made_of(entries: Entries, stacks: NamedTable) -> Self {
+    pub fn made_of(entries: Entries, stacks: StackTable) -> Self {
         Self {
             treatments: Vec::new(),
             entries: Arc::new(entries),
@@ -73,7 +75,7 @@ impl NamedStacks {
     }
 
     /// By recorded stack, its fate under the treatment with this index.
-    pub fn fates(&self, treatment: usize) -> &[Fate] {
+    pub fn fates(&self, treatment: usize) -> &[StackOutcome] {
         &self.fates[treatment]
     }
 }
@@ -85,25 +87,25 @@ struct Slot {
     first: u32,
     count: u16,
     /// Of all its entries.
-    marks: Marks,
+    marks: FrameFlags,
 }
 
 /// What all locations come to under one treatment.
 struct Slots {
-    treatment: Treatment,
+    treatment: StripPolicy,
     /// By location.
     slots: Vec<Slot>,
     /// Innermost first.
     long: Vec<EntryId>,
     /// By entry.
-    marks: Vec<Marks>,
+    marks: Vec<FrameFlags>,
     walk_check: WalkCheck,
     /// Whether stacks that differ as recorded are worth comparing once they are named.
-    novelty: Novelty,
+    novelty: Deduplication,
 }
 
 impl Slots {
-    fn new(code: &Code, entries: &mut Entries, treatment: Treatment) -> Self {
+    fn new(code: &Code, entries: &mut Entries, treatment: StripPolicy) -> Self {
         let spelling = entries.spelling;
         let mut marks = Vec::new();
         let mut slots = Vec::with_capacity(code.locations.len());
@@ -134,11 +136,11 @@ impl Slots {
             slots.push(slot);
         }
         // The rows of a heap stay apart whatever their stacks are.
-        let is_worth_merging = may_coincide && treatment.purpose == Purpose::Events;
+        let is_worth_merging = may_coincide && treatment.purpose == StackPurpose::Events;
         let novelty = if is_worth_merging {
-            Novelty::MaybeKnown
+            Deduplication::MaybeKnown
         } else {
-            Novelty::New
+            Deduplication::New
         };
         Self {
             treatment,
@@ -152,7 +154,7 @@ impl Slots {
 
     /// Appends the entries at `locations`, and returns all their marks.
     #[inline]
-    fn expand(&self, locations: &[LocationId], entries: &mut Vec<EntryId>) -> Marks {
+    fn expand(&self, locations: &[LocationId], entries: &mut Vec<EntryId>) -> FrameFlags {
         let mut marks = 0;
         for location in locations {
             let slot = self.slots[location.index()];
@@ -172,17 +174,17 @@ impl Slots {
 struct Outer {
     /// Not made if they have frames that may be stripped.
     named: Callers,
-    marks: Marks,
-    walk: Walk,
+    marks: FrameFlags,
+    walk: RecentSteps,
 }
 
 struct StackNamer<'a> {
     recording: &'a Recording,
     slots: &'a Slots,
-    table: &'a mut NamedTable,
-    outer: Summaries<'a, LocationId, StackId, Outer>,
+    table: &'a mut StackTable,
+    outer: StackSummaries<'a, LocationId, StackId, Outer>,
     /// By recorded stack.
-    fates: Vec<Fate>,
+    fates: Vec<StackOutcome>,
     queue: StackQueue<EntryId>,
     /// What the stacks in the queue were recorded as.
     queued: Vec<StackId>,
@@ -192,13 +194,13 @@ struct StackNamer<'a> {
 }
 
 impl<'a> StackNamer<'a> {
-    fn new(recording: &'a Recording, slots: &'a Slots, table: &'a mut NamedTable) -> Self {
+    fn new(recording: &'a Recording, slots: &'a Slots, table: &'a mut StackTable) -> Self {
         Self {
             recording,
             slots,
             table,
-            outer: Summaries::new(&recording.stacks),
-            fates: vec![Fate::default(); recording.stacks.len()],
+            outer: StackSummaries::new(&recording.stacks),
+            fates: vec![StackOutcome::default(); recording.stacks.len()],
             queue: StackQueue::default(),
             queued: Vec::new(),
             own_entries: Vec::new(),
@@ -206,7 +208,7 @@ impl<'a> StackNamer<'a> {
         }
     }
 
-    fn name_all(mut self, wanted: impl Iterator<Item = StackId>) -> Result<Vec<Fate>> {
+    fn name_all(mut self, wanted: impl Iterator<Item = StackId>) -> Result<Vec<StackOutcome>> {
         for stack in wanted {
             self.name(stack)?;
             if self.queue.is_full() {
@@ -222,10 +224,10 @@ impl<'a> StackNamer<'a> {
         let Self {
             recording, slots, ..
         } = *self;
-        self.outer.expect_after(recorded);
+        self.outer.prefetch_after(recorded);
         let own = recording.stacks.own_part(recorded);
         let outer = self.outer(own.callers)?;
-        let mut fate = Fate {
+        let mut fate = StackOutcome {
             stack: None,
             has_frames: !own.frames.is_empty() || own.callers.depth() > 0,
             is_short_walk: slots.walk_check.inside(outer.walk, own.frames).is_short(),
@@ -248,11 +250,14 @@ impl<'a> StackNamer<'a> {
         };
         match (shown, slots.novelty) {
             (None, _) => {}
-            (Some(frames), Novelty::New) => {
-                fate.stack = Some(self.table.insert(Part { frames, callers }, Novelty::New)?)
+            (Some(frames), Deduplication::New) => {
+                fate.stack = Some(
+                    self.table
+                        .insert(StackPart { frames, callers }, Deduplication::New)?,
+                )
             }
-            (Some(frames), Novelty::MaybeKnown) => {
-                self.queue.push(Part { frames, callers });
+            (Some(frames), Deduplication::MaybeKnown) => {
+                self.queue.push(StackPart { frames, callers });
                 self.queued.push(recorded);
             }
         }
@@ -274,7 +279,7 @@ impl<'a> StackNamer<'a> {
             let mut named = Callers::default();
             if !slots.treatment.may_strip(marks) {
                 named = table.insert_callers(
-                    Part {
+                    StackPart {
                         frames: entries,
                         callers: outer.named,
                     },

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use crate::analysis::Times;
+use crate::analysis::TimeDetail;
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
-use crate::model::{Callers, Novelty, Part, Slice, TimeBound, TimeRange, Weight};
-use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::model::{Callers, Deduplication, StackPart, TimeBound, TimeRange, TimeSlice, Weight};
+use crate::profile::tables::{NamedStackId, StackTable};
 use crate::profile::{
-    Entries, Matcher, Profile, Sample, Series, StackFilter, StackRules, Verdict, View,
+    Entries, Matcher, Profile, SampleRow, Series, StackFilter, StackRules, StackVerdict, View,
 };
 use crate::recording::Recording;
 
@@ -24,9 +24,9 @@ impl Recording {
     /// The samples of `view`, at any time, in any thread and on any stack. `None` if it counts something else.
     pub(crate) fn all_samples(&self, view: &View) -> Option<AllSamples> {
         let mut wide = view.clone();
-        wide.events.filter.slice = Slice::default();
+        wide.events.filter.slice = TimeSlice::default();
         wide.events.filter.threads.clear();
-        wide.events.detail.times = Times::Exact;
+        wide.events.detail.times = TimeDetail::Exact;
         wide.events.detail.threads = true;
         wide.rules = StackRules {
             no_strip: view.rules.no_strip,
@@ -52,7 +52,7 @@ impl AllSamples {
     }
 
     /// The samples that `view` picks. It must differ from the first only in its slice, its threads and its rules.
-    pub fn picked(&self, view: &View) -> Option<impl Iterator<Item = &Sample>> {
+    pub fn picked(&self, view: &View) -> Option<impl Iterator<Item = &SampleRow>> {
         let tables = &self.profile.tables;
         let range = self.range(view.events.filter.slice)?;
         let ids = &view.events.filter.threads;
@@ -72,11 +72,13 @@ impl AllSamples {
         let stacks: Vec<_> = match &filter {
             Some(filter) => {
                 let verdicts = tables.stacks.ids().map(filter.judge_of(&tables.stacks));
-                verdicts.map(|verdict| verdict == Verdict::Kept).collect()
+                verdicts
+                    .map(|verdict| verdict == StackVerdict::Kept)
+                    .collect()
             }
             None => vec![true; tables.stacks.len()],
         };
-        let is_picked = move |sample: &&Sample| {
+        let is_picked = move |sample: &&SampleRow| {
             range.contains(sample.time)
                 && threads[sample.thread.index()]
                 && stacks[sample.stack.index()]
@@ -86,7 +88,7 @@ impl AllSamples {
             .then(|| self.profile.series.samples.iter().filter(is_picked))
     }
 
-    fn range(&self, slice: Slice) -> Option<TimeRange> {
+    fn range(&self, slice: TimeSlice) -> Option<TimeRange> {
         let is_from_start = [slice.since, slice.until]
             .iter()
             .any(|end| matches!(end, Some(TimeBound::AfterStart(_))));
@@ -115,13 +117,17 @@ impl AllSamples {
         let mut sums = vec![Sum::default(); all.tables.stacks.len()];
         self.picked(view)?
             .for_each(|sample| sums[sample.stack.index()] += sample.sum());
-        let sample = |(stack, sum): (u32, Sum)| Sample {
+        let sample = |(stack, sum): (u32, Sum)| SampleRow {
             stack: NamedStackId(stack),
             hits: sum.hits,
             weight: sum.weight,
-            ..Sample::default()
+            ..SampleRow::default()
         };
-        let mut samples: Vec<_> = (0..).zip(sums).map(sample).filter(Sample::counts).collect();
+        let mut samples: Vec<_> = (0..)
+            .zip(sums)
+            .map(sample)
+            .filter(SampleRow::counts)
+            .collect();
         let mut tables = all.tables.clone();
         if view.rules.changes_stacks() {
             tables.stacks = Arc::new(self.rewritten(&view.rules, &mut samples).ok()?);
@@ -139,9 +145,9 @@ impl AllSamples {
     }
 
     /// Gives each sample a stack of its own. Some may be equal, which no figure minds, and finding out takes time.
-    fn rewritten(&self, rules: &StackRules, samples: &mut [Sample]) -> Result<NamedTable> {
+    fn rewritten(&self, rules: &StackRules, samples: &mut [SampleRow]) -> Result<StackTable> {
         let mut filter = self.filter(rules);
-        let mut stacks = NamedTable::default();
+        let mut stacks = StackTable::default();
         let mut frames = Vec::new();
         for sample in samples {
             self.profile.tables.stacks.gather(sample.stack, &mut frames);
@@ -150,11 +156,11 @@ impl AllSamples {
                 frames.push(Entries::HIDDEN);
             }
             sample.stack = stacks.insert(
-                Part {
+                StackPart {
                     frames: &frames,
                     callers: Callers::default(),
                 },
-                Novelty::New,
+                Deduplication::New,
             )?;
         }
         Ok(stacks)

@@ -2,46 +2,46 @@
 
 use std::sync::Arc;
 
-use super::filter::{StackFilter, Verdict};
+use super::filter::{StackFilter, StackVerdict};
 use super::joins::{Joined, Joiner, blame};
-use super::naming::{Fate, NamedStacks};
-use crate::analysis::{Answer, Row};
+use super::naming::{StackOutcome, SymbolizedStacks};
+use crate::analysis::{Aggregate, Row};
 use crate::diagnostics::Result;
 use crate::model::StackQueue;
 use crate::profile::View;
-use crate::profile::frames::classifier::Insight;
+use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::entries::{Entries, EntryId};
+use crate::profile::frames::format::FrameFormat;
 use crate::profile::frames::labels;
 use crate::profile::frames::matching::Matcher;
-use crate::profile::frames::spelling::Spelling;
-use crate::profile::frames::strip::Treatment;
-use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::profile::frames::strip::StripPolicy;
+use crate::profile::tables::{NamedStackId, StackTable};
 use crate::recording::{Recording, Source, Wanted};
 
 /// One source's weights.
-pub struct Weights<'a> {
+pub struct SourceWeights<'a> {
     /// Its place among the sources.
     pub index: usize,
     pub source: &'a Source,
-    pub answer: &'a Answer,
+    pub answer: &'a Aggregate,
     /// As its catalog says.
     pub records_wakes: bool,
     /// By kind of event, an index into the view's treatments.
     treatments: Vec<usize>,
 }
 
-impl<'a> Weights<'a> {
+impl<'a> SourceWeights<'a> {
     /// Adds the treatments that its stacks need to `all`.
     pub fn new(
         index: usize,
         source: &'a Source,
-        answer: &'a Answer,
+        answer: &'a Aggregate,
         strips: bool,
-        all: &mut Vec<Treatment>,
+        all: &mut Vec<StripPolicy>,
     ) -> Self {
         let stripping = source.catalog.conventions.stripping;
         let mut index_of = |from_timer| {
-            let treatment = Treatment {
+            let treatment = StripPolicy {
                 stripping,
                 purpose: answer.purpose,
                 from_timer,
@@ -81,41 +81,41 @@ impl<'a> Weights<'a> {
 /// What a stack is boiled down to, once the user's filters are done with it.
 enum Reduction<'r> {
     None,
-    Cause(Insight<'r>),
+    Cause(StackClassifier<'r>),
     LibraryCallers { labels: Vec<Box<str>>, waits: bool },
 }
 
-pub struct Shaped {
-    pub named: Arc<NamedStacks>,
+pub struct ViewStacks {
+    pub named: Arc<SymbolizedStacks>,
     pub entries: Arc<Entries>,
-    pub stacks: Arc<NamedTable>,
+    pub stacks: Arc<StackTable>,
     /// By source and by row, where a row's stack depends on more than what was recorded on it.
-    joined: Option<Vec<Vec<Fate>>>,
+    joined: Option<Vec<Vec<StackOutcome>>>,
     /// By named stack, which of `stacks` it has become. `None` where no filter is at work.
     filtered: Option<Vec<Option<NamedStackId>>>,
     /// Whether the user's filters turned any stack away.
     pub is_filtered: bool,
 }
 
-impl Shaped {
+impl ViewStacks {
     pub fn new(
         recording: &Recording,
         view: &View,
-        all: &[Weights<'_>],
-        treatments: &[Treatment],
+        all: &[SourceWeights<'_>],
+        treatments: &[StripPolicy],
     ) -> Result<Self> {
         let merges_names = all
             .iter()
             .all(|one| one.source.catalog.conventions.merges_names);
-        let spelling = Spelling {
-            merge_names: view.spelling.merge_names || merges_names,
-            ..view.spelling
+        let spelling = FrameFormat {
+            merge_names: view.frame_format.merge_names || merges_names,
+            ..view.frame_format
         };
         let mut named = name(recording, spelling, all, treatments)?;
-        let question = view.question();
+        let question = view.event_options();
         let linking = question.detail.linking;
         let mut insight =
-            (linking.is_wanted() || question.schedule).then(|| Insight::new(recording));
+            (linking.is_wanted() || question.schedule).then(|| StackClassifier::new(recording));
         let mut joined = None;
         if let Some(insight) = &mut insight {
             let Joined { named: made, fates } =
@@ -165,7 +165,10 @@ impl Shaped {
 
     /// One for each row.
     #[inline]
-    pub fn fates<'s>(&'s self, weights: &'s Weights<'_>) -> impl Iterator<Item = Fate> {
+    pub fn fates<'s>(
+        &'s self,
+        weights: &'s SourceWeights<'_>,
+    ) -> impl Iterator<Item = StackOutcome> {
         let joined = self.joined.as_ref().map(|joined| &joined[weights.index]);
         weights
             .rows()
@@ -186,7 +189,7 @@ impl Shaped {
     }
 
     /// The named stacks that have rows and pass the filter, in order.
-    fn pick(&mut self, filter: &StackFilter<'_>, all: &[Weights<'_>]) -> Vec<NamedStackId> {
+    fn pick(&mut self, filter: &StackFilter<'_>, all: &[SourceWeights<'_>]) -> Vec<NamedStackId> {
         let mut filtered = vec![None; self.named.stacks.len()];
         for weights in all {
             for stack in self.fates(weights).filter_map(|fate| fate.stack) {
@@ -197,8 +200,8 @@ impl Shaped {
         for slot in &mut filtered {
             let Some(stack) = *slot else { continue };
             let verdict = judge(stack);
-            self.is_filtered |= verdict == Verdict::TurnedAway;
-            *slot = slot.filter(|_| verdict == Verdict::Kept);
+            self.is_filtered |= verdict == StackVerdict::TurnedAway;
+            *slot = slot.filter(|_| verdict == StackVerdict::Kept);
         }
         self.filtered
             .insert(filtered)
@@ -214,7 +217,7 @@ impl Shaped {
         mut reduction: Reduction<'_>,
         kept: &[NamedStackId],
     ) -> Result<()> {
-        let mut stacks = NamedTable::default();
+        let mut stacks = StackTable::default();
         let mut queue = StackQueue::default();
         let mut numbers = Vec::with_capacity(kept.len());
         let mut frames = Vec::new();
@@ -265,16 +268,16 @@ fn callers_text(callers: &[EntryId], labels: &[Box<str>]) -> String {
 /// A recording that can be asked again names all its stacks, and remembers them. Any other names those that have rows.
 fn name(
     recording: &Recording,
-    spelling: Spelling,
-    all: &[Weights<'_>],
-    treatments: &[Treatment],
-) -> Result<Arc<NamedStacks>> {
+    spelling: FrameFormat,
+    all: &[SourceWeights<'_>],
+    treatments: &[StripPolicy],
+) -> Result<Arc<SymbolizedStacks>> {
     if let Wanted::Events = recording.retain.wanted {
         return recording.memo.get_or_make(
-            |known: &NamedStacks| {
+            |known: &SymbolizedStacks| {
                 known.entries.spelling == spelling && known.treatments == treatments
             },
-            || NamedStacks::new(recording, spelling, treatments, |_, _| true),
+            || SymbolizedStacks::new(recording, spelling, treatments, |_, _| true),
         );
     }
     let mut is_wanted = vec![vec![false; recording.stacks.len()]; treatments.len()];
@@ -289,7 +292,7 @@ fn name(
                 .for_each(|waker| is_wanted[weights.treatment(row)][waker.stack.index()] = true);
         }
     }
-    NamedStacks::new(recording, spelling, treatments, |treatment, stack| {
+    SymbolizedStacks::new(recording, spelling, treatments, |treatment, stack| {
         is_wanted[treatment][stack.index()]
     })
     .map(Arc::new)

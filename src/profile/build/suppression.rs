@@ -1,7 +1,7 @@
 //! Which leaks are to be left out: those whose stacks have a function, a module or a source file that a pattern matches.
 
 use crate::diagnostics::{AnalysisNotice, ReadingNotice, Warning};
-use crate::model::{Catalog, Code, Line, Location, Set, StackId, Weight};
+use crate::model::{Catalog, Code, FunctionLine, Location, Set, StackId, Weight};
 use crate::profile::{Pattern, View};
 use crate::recording::Recording;
 
@@ -30,7 +30,7 @@ fn matched_locations(code: &Code, patterns: &[Pattern]) -> Vec<bool> {
         .collect();
     // Many lines share each name and each file.
     let mut by_string = vec![None; code.strings.len()];
-    let mut has_match = |line: &Line| {
+    let mut has_match = |line: &FunctionLine| {
         let symbol = code[line.symbol];
         let mut texts = [symbol.name, line.file]
             .into_iter()

@@ -1,10 +1,10 @@
 //! Reads a stack as a person would: what it waited for, in whose code, and who woke it.
 
-use super::wait_reasons::{Cause, Clue, WakeClue};
+use super::wait_reasons::{WaitHint, WaitReason, WakerHint};
 use super::{provenance, strip, wait_reasons};
-use crate::analysis::{Link, Phase, Waker};
+use crate::analysis::{Phase, WaitKey, Waker};
 use crate::model::{
-    Addressing, Catalog, Code, Context, FunctionId, GuestModule, LockSort, Map, StackId,
+    Addressing, Catalog, Code, CpuContext, FunctionId, GuestModule, LockKind, Map, StackId,
 };
 use crate::recording::Recording;
 
@@ -21,8 +21,8 @@ enum Owner {
 #[derive(Debug, Clone, Copy)]
 struct Nature {
     owner: Owner,
-    clue: Option<Clue>,
-    wake_clue: Option<WakeClue>,
+    clue: Option<WaitHint>,
+    wake_clue: Option<WakerHint>,
     has_name: bool,
 }
 
@@ -39,15 +39,15 @@ pub enum WakeSource {
 }
 
 /// Works each thing out once.
-pub struct Insight<'r> {
+pub struct StackClassifier<'r> {
     recording: &'r Recording,
     /// By function.
     natures: Vec<Option<Nature>>,
-    causes: Map<StackId, Cause>,
-    sources: Map<(StackId, Option<Context>), WakeSource>,
+    causes: Map<StackId, WaitReason>,
+    sources: Map<(StackId, Option<CpuContext>), WakeSource>,
 }
 
-impl<'r> Insight<'r> {
+impl<'r> StackClassifier<'r> {
     pub fn new(recording: &'r Recording) -> Self {
         let natures = vec![None; recording.code.functions.len()];
         Self {
@@ -82,30 +82,30 @@ impl<'r> Insight<'r> {
     }
 
     /// What the time of a row with this stack and link went on.
-    pub fn cause(&mut self, stack: StackId, link: &Link) -> Cause {
+    pub fn cause(&mut self, stack: StackId, link: &WaitKey) -> WaitReason {
         let by_names = match link.phase {
-            Phase::Running | Phase::Unsampled => return Cause::Running,
-            Phase::Ready => return Cause::Ready,
+            Phase::Running | Phase::Unsampled => return WaitReason::Running,
+            Phase::Ready => return WaitReason::Ready,
             Phase::Waiting | Phase::Unknown => self.cause_by_names(stack),
         };
         match (by_names, link.lock) {
-            (Cause::Futex | Cause::Unknown, Some(used)) => match used.sort {
-                Some(LockSort::Mutex) => Cause::Mutex,
-                Some(LockSort::Condition) => Cause::Condition,
-                Some(LockSort::Join) => Cause::Join,
-                None => Cause::Futex,
+            (WaitReason::Futex | WaitReason::Unknown, Some(used)) => match used.sort {
+                Some(LockKind::Mutex) => WaitReason::Mutex,
+                Some(LockKind::Condition) => WaitReason::Condition,
+                Some(LockKind::Join) => WaitReason::Join,
+                None => WaitReason::Futex,
             },
-            (Cause::Unknown, None)
+            (WaitReason::Unknown, None)
                 if link.phase == Phase::Waiting || stack != StackId::default() =>
             {
-                Cause::Blocked
+                WaitReason::Blocked
             }
             _ => by_names,
         }
     }
 
     /// `Blocked` if the kernel's frames show a wait of no kind that we know, and `Unknown` if there are none.
-    fn cause_by_names(&mut self, stack: StackId) -> Cause {
+    fn cause_by_names(&mut self, stack: StackId) -> WaitReason {
         if let Some(&known) = self.causes.get(&stack) {
             return known;
         }
@@ -121,9 +121,9 @@ impl<'r> Insight<'r> {
         let sees_kernel = inside().any(|nature| nature.owner == Owner::Kernel && nature.has_name);
         let cause = best.map_or(
             if sees_kernel {
-                Cause::Blocked
+                WaitReason::Blocked
             } else {
-                Cause::Unknown
+                WaitReason::Unknown
             },
             |clue| clue.cause,
         );
@@ -145,7 +145,7 @@ impl<'r> Insight<'r> {
     }
 
     pub fn is_interrupt_entry(&mut self, function: FunctionId) -> bool {
-        self.nature(function).wake_clue == Some(WakeClue::InterruptEntry)
+        self.nature(function).wake_clue == Some(WakerHint::InterruptEntry)
     }
 
     pub fn wake_source(&mut self, catalog: &Catalog, waker: &Waker) -> WakeSource {
@@ -168,14 +168,14 @@ impl<'r> Insight<'r> {
     }
 }
 
-fn source_by_names(natures: &[Nature], context: Option<Context>) -> WakeSource {
+fn source_by_names(natures: &[Nature], context: Option<CpuContext>) -> WakeSource {
     let has = |clue| natures.iter().any(|nature| nature.wake_clue == Some(clue));
     match context {
-        Some(Context::Thread) => WakeSource::Thread,
-        _ if has(WakeClue::Timer) => WakeSource::Timer,
-        _ if has(WakeClue::InterruptEntry) => WakeSource::Interrupt,
-        Some(Context::SoftInterrupt) if has(WakeClue::OwnSoftWork) => WakeSource::Thread,
-        Some(Context::SoftInterrupt | Context::Interrupt) => WakeSource::Interrupt,
+        Some(CpuContext::Thread) => WakeSource::Thread,
+        _ if has(WakerHint::Timer) => WakeSource::Timer,
+        _ if has(WakerHint::InterruptEntry) => WakeSource::Interrupt,
+        Some(CpuContext::SoftInterrupt) if has(WakerHint::OwnSoftWork) => WakeSource::Thread,
+        Some(CpuContext::SoftInterrupt | CpuContext::Interrupt) => WakeSource::Interrupt,
         // An interrupt would be among the innermost frames.
         None if natures.first().is_some_and(|nature| nature.has_name) => WakeSource::Thread,
         None => WakeSource::Unsure,

@@ -1,10 +1,10 @@
 //! Frames as one view shows them: which lines of code are the same frame, and which frames are the same row.
 
-use super::spelling::{Granularity, Spelling, Whereabouts};
-use super::wait_reasons::Cause;
+use super::format::{FrameFormat, FramePosition, Granularity};
+use super::wait_reasons::WaitReason;
 use crate::model::{
-    Code, FunctionId, Identity, Interner, Line, Location, Map, ModuleId, StrId, Strings, SymbolId,
-    base_name, ids,
+    Code, FunctionId, FunctionIdentity, FunctionLine, Interner, Location, Map, ModuleId, StrId,
+    Strings, SymbolId, base_name, ids,
 };
 
 ids! {
@@ -16,7 +16,7 @@ ids! {
 
 /// A frame of the program. Whatever the spelling does not keep is empty. The strings are the code's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Frame {
+pub struct CodeFrame {
     pub function: FunctionId,
     /// One of the function's spellings.
     pub name: StrId,
@@ -26,37 +26,37 @@ pub struct Frame {
     pub address: u64,
     pub is_inlined: bool,
     /// In a view by cause, what the time that is charged to it went on.
-    pub cause: Option<Cause>,
+    pub cause: Option<WaitReason>,
 }
 
 /// What an entry that is not code says of the stack that it is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {
     /// What the frames outside it spent their time on.
-    Cause(Cause),
+    Cause(WaitReason),
     /// The frames inside it woke those outside it.
     Waker,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Entry {
-    Code(Frame),
+    Code(CodeFrame),
     /// Something that is not code, such as a group, as one of the entries' own texts.
     Text(StrId),
 }
 
 /// What tells a function from the others in a view.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Kin {
+pub struct FunctionKey {
     /// One of the entries' own texts.
     pub name: StrId,
     /// Without its name. Empty if names are merged, and for what is not code.
-    pub identity: Identity,
+    pub identity: FunctionIdentity,
 }
 
 /// What follows from an entry. The strings are the entries' own.
 #[derive(Debug, Clone, Copy)]
-pub struct Facts {
+pub struct EntryInfo {
     /// Its name without a place, as filters see it.
     pub bare_name: StrId,
     /// As folded text gives it.
@@ -82,11 +82,11 @@ struct RowKey {
 
 #[derive(Debug, Clone)]
 pub struct Entries {
-    pub spelling: Spelling,
+    pub spelling: FrameFormat,
     pub texts: Strings,
     entries: Interner<Entry>,
-    facts: Vec<Facts>,
-    kins: Interner<Kin>,
+    facts: Vec<EntryInfo>,
+    kins: Interner<FunctionKey>,
     rows: Map<RowKey, EntryId>,
     /// By symbol, while the spelling is plain.
     by_symbol: Vec<Option<EntryId>>,
@@ -99,7 +99,7 @@ impl Entries {
     pub const UNKNOWN: EntryId = EntryId(0);
     pub const HIDDEN: EntryId = EntryId(1);
 
-    pub fn new(spelling: Spelling) -> Self {
+    pub fn new(spelling: FrameFormat) -> Self {
         let mut entries = Self::empty(spelling);
         entries.text("[unknown]");
         entries.text("[hidden]");
@@ -107,7 +107,7 @@ impl Entries {
     }
 
     /// Without even the entries that stand for no frames.
-    pub fn empty(spelling: Spelling) -> Self {
+    pub fn empty(spelling: FrameFormat) -> Self {
         Self {
             spelling,
             texts: Strings::default(),
@@ -129,7 +129,7 @@ impl Entries {
     }
 
     #[inline]
-    pub fn facts(&self, id: EntryId) -> &Facts {
+    pub fn facts(&self, id: EntryId) -> &EntryInfo {
         &self.facts[id.index()]
     }
 
@@ -143,7 +143,7 @@ impl Entries {
         }
     }
 
-    pub fn kin(&self, id: EntryId) -> Kin {
+    pub fn kin(&self, id: EntryId) -> FunctionKey {
         self.kins[self.facts(id).kin.index()]
     }
 
@@ -152,7 +152,7 @@ impl Entries {
     }
 
     /// `None` if it is not code.
-    pub fn frame(&self, id: EntryId) -> Option<Frame> {
+    pub fn frame(&self, id: EntryId) -> Option<CodeFrame> {
         match self.entries[id.index()] {
             Entry::Code(frame) => Some(frame),
             Entry::Text(_) => None,
@@ -173,12 +173,12 @@ impl Entries {
         let name = self.texts.intern(text);
         let id = EntryId(self.entries.intern(Entry::Text(name)));
         if id.index() == self.facts.len() {
-            let kin = KinId(self.kins.intern(Kin {
+            let kin = KinId(self.kins.intern(FunctionKey {
                 name,
-                identity: Identity::default(),
+                identity: FunctionIdentity::default(),
             }));
             let row = self.row(id, kin, name);
-            self.facts.push(Facts {
+            self.facts.push(EntryInfo {
                 bare_name: name,
                 name,
                 row_name: name,
@@ -199,17 +199,22 @@ impl Entries {
     }
 
     /// The entry for time that went on `cause` at the frame `blamed`.
-    pub fn with_cause(&mut self, code: &Code, blamed: Option<EntryId>, cause: Cause) -> EntryId {
+    pub fn with_cause(
+        &mut self,
+        code: &Code,
+        blamed: Option<EntryId>,
+        cause: WaitReason,
+    ) -> EntryId {
         let Some((id, mut frame)) = blamed.and_then(|id| Some((id, self.frame(id)?))) else {
             return self.marker(cause.name(), Marker::Cause(cause));
         };
         // A thread waits at one line, but runs and is preempted all over a function.
-        if matches!(cause, Cause::Running | Cause::Ready) {
+        if matches!(cause, WaitReason::Running | WaitReason::Ready) {
             frame.line = 0;
         }
         self.add(
             code,
-            Frame {
+            CodeFrame {
                 cause: Some(cause),
                 ..frame
             },
@@ -218,7 +223,7 @@ impl Entries {
     }
 
     /// What a row of a view by cause stands for.
-    pub fn cause(&self, id: EntryId) -> Option<Cause> {
+    pub fn cause(&self, id: EntryId) -> Option<WaitReason> {
         match self.facts(id).marker {
             Some(Marker::Cause(cause)) => Some(cause),
             _ => self.frame(id)?.cause,
@@ -227,7 +232,7 @@ impl Entries {
 
     /// The entry for one of the lines at `location`.
     #[inline]
-    pub fn of_line(&mut self, code: &Code, location: &Location, line: &Line) -> EntryId {
+    pub fn of_line(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
         let id = match self.by_symbol.get(line.symbol.index()) {
             Some(&Some(known)) => known,
             _ => self.look_up(code, location, line),
@@ -237,7 +242,7 @@ impl Entries {
         id
     }
 
-    fn look_up(&mut self, code: &Code, location: &Location, line: &Line) -> EntryId {
+    fn look_up(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
         let spelling = self.spelling;
         let symbol = code[line.symbol];
         let name = if spelling.no_demangle && !symbol.is_unnamed() {
@@ -245,7 +250,7 @@ impl Entries {
         } else {
             symbol.name
         };
-        let frame = Frame {
+        let frame = CodeFrame {
             function: symbol.function,
             name,
             module: if spelling.keeps_module() {
@@ -286,7 +291,7 @@ impl Entries {
         code: &Code,
         other: &Self,
         id: EntryId,
-        translate: impl FnOnce(Frame) -> Frame,
+        translate: impl FnOnce(CodeFrame) -> CodeFrame,
     ) -> EntryId {
         let Some(frame) = other.frame(id) else {
             return self.text(other.name(id));
@@ -298,7 +303,7 @@ impl Entries {
         adopted
     }
 
-    fn add(&mut self, code: &Code, frame: Frame, unnamed: Option<SymbolId>) -> EntryId {
+    fn add(&mut self, code: &Code, frame: CodeFrame, unnamed: Option<SymbolId>) -> EntryId {
         let id = EntryId(self.entries.intern(Entry::Code(frame)));
         if id.index() < self.facts.len() {
             return id;
@@ -315,13 +320,13 @@ impl Entries {
         let kin_name = spelt(identity.name);
         let bare_row_name = spelt(code.details(frame.function).row_name);
         let identity = if spelling.merge_names {
-            Identity::default()
+            FunctionIdentity::default()
         } else {
             identity
         };
-        let kin = KinId(self.kins.intern(Kin {
+        let kin = KinId(self.kins.intern(FunctionKey {
             name: kin_name,
-            identity: Identity {
+            identity: FunctionIdentity {
                 name: StrId::default(),
                 ..identity
             },
@@ -334,7 +339,7 @@ impl Entries {
         } else {
             self.row(id, kin, row_text)
         };
-        self.facts.push(Facts {
+        self.facts.push(EntryInfo {
             bare_name,
             name,
             row_name,
@@ -348,7 +353,7 @@ impl Entries {
     }
 
     /// The text of a frame whose function is called `name`.
-    fn placed(&mut self, code: &Code, frame: Frame, name: StrId) -> StrId {
+    fn placed(&mut self, code: &Code, frame: CodeFrame, name: StrId) -> StrId {
         let module = &code[frame.module];
         let text = match self.spelling.granularity {
             _ if self.spelling.is_plain() => return name,
@@ -377,9 +382,9 @@ impl Entries {
     }
 }
 
-impl Frame {
-    pub fn whereabouts(self, code: &Code) -> Whereabouts<'_> {
-        Whereabouts {
+impl CodeFrame {
+    pub fn whereabouts(self, code: &Code) -> FramePosition<'_> {
+        FramePosition {
             file: &code.strings[self.file],
             line: self.line,
             address: self.address,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::entries::{Entries, EntryId, KinId};
-use crate::model::{Code, Identity, Map, StrId, base_name};
+use crate::model::{Code, FunctionIdentity, Map, StrId, base_name};
 
 /// How much of a declaration's place is shown.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,13 +53,13 @@ const STEPS: [fn(Qualifiers) -> Qualifiers; 6] = [
 ];
 
 /// A function that is to get a label.
-pub struct Subject<'a> {
+pub struct LabelledFunction<'a> {
     code: &'a Code,
     base: Cow<'a, str>,
-    identity: Identity,
+    identity: FunctionIdentity,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> LabelledFunction<'a> {
     pub fn of(code: &'a Code, entries: &'a Entries, id: EntryId) -> Self {
         let kin = entries.kin(id);
         let name = &entries.texts[kin.name];
@@ -86,7 +86,7 @@ impl<'a> Subject<'a> {
     }
 
     fn label(&self, qualifiers: Qualifiers) -> Cow<'_, str> {
-        let Identity {
+        let FunctionIdentity {
             scope,
             home,
             declared,
@@ -165,11 +165,14 @@ fn plainest<'a>(name: &'a str, aliases: impl Iterator<Item = &'a str>) -> &'a st
 /// By entry, the label of each that `is_shown`. The rest are empty.
 pub fn labels(code: &Code, entries: &Entries, is_shown: &[bool]) -> Vec<Box<str>> {
     let shown = || entries.ids().filter(|id| is_shown[id.index()]);
-    let mut subjects: Map<KinId, (Subject<'_>, Qualifiers)> = Map::default();
+    let mut subjects: Map<KinId, (LabelledFunction<'_>, Qualifiers)> = Map::default();
     for id in shown().filter(|_| entries.spelling.has_functions()) {
-        subjects
-            .entry(entries.facts(id).kin)
-            .or_insert_with(|| (Subject::of(code, entries, id), Qualifiers::default()));
+        subjects.entry(entries.facts(id).kin).or_insert_with(|| {
+            (
+                LabelledFunction::of(code, entries, id),
+                Qualifiers::default(),
+            )
+        });
     }
     let mut by_name: Map<&str, Vec<KinId>> = Map::default();
     for (&kin, (subject, _)) in &subjects {
@@ -202,7 +205,7 @@ pub fn labels(code: &Code, entries: &Entries, is_shown: &[bool]) -> Vec<Box<str>
 fn split(
     namesakes: Vec<KinId>,
     step: fn(Qualifiers) -> Qualifiers,
-    subjects: &mut Map<KinId, (Subject<'_>, Qualifiers)>,
+    subjects: &mut Map<KinId, (LabelledFunction<'_>, Qualifiers)>,
 ) -> Vec<Vec<KinId>> {
     let mut by_label: Map<String, Vec<KinId>> = Map::default();
     for &kin in &namesakes {

@@ -1,7 +1,7 @@
 //! Which functions the user means. Every flag that names one goes by a name, a label or any alias.
 
 use super::entries::{Entries, EntryId};
-use super::labels::Subject;
+use super::labels::LabelledFunction;
 use super::pattern::Pattern;
 use crate::model::Code;
 
@@ -21,7 +21,7 @@ impl Matcher<'_> {
             .map_or(&[][..], |frame| &code.details(frame.function).aliases);
         test(name)
             || aliases.iter().any(|&alias| test(&code.strings[alias]))
-            || Subject::of(code, entries, id)
+            || LabelledFunction::of(code, entries, id)
                 .possible_labels(with_brackets)
                 .any(|label| label != name && test(&label))
     }

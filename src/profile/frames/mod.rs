@@ -2,10 +2,10 @@
 
 pub(crate) mod classifier;
 pub(crate) mod entries;
+pub(crate) mod format;
 pub(crate) mod labels;
 pub(crate) mod matching;
 pub(crate) mod pattern;
 pub(crate) mod provenance;
-pub(crate) mod spelling;
 pub(crate) mod strip;
 pub(crate) mod wait_reasons;

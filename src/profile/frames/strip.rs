@@ -1,48 +1,48 @@
 //! Frames that belong to the tracer or the allocator rather than to the program.
 
 use super::entries::{Entries, EntryId};
-use super::spelling::Spelling;
-use crate::analysis::Purpose;
-use crate::model::{Code, Line, Location, LocationId, Stripping, base_name};
+use super::format::FrameFormat;
+use crate::analysis::StackPurpose;
+use crate::model::{Code, FunctionLine, Location, LocationId, Stripping, base_name};
 
 /// What a frame is, as a set of bits.
-pub type Marks = u16;
+pub type FrameFlags = u16;
 
-const INTERRUPT_ENTRY: Marks = 1;
-const INTERRUPT: Marks = 1 << 1;
-const TIMER_FIRED: Marks = 1 << 2;
-const INVOKE: Marks = 1 << 3;
-const THREAD_MAIN: Marks = 1 << 4;
-const MALLOC: Marks = 1 << 5;
+const INTERRUPT_ENTRY: FrameFlags = 1;
+const INTERRUPT: FrameFlags = 1 << 1;
+const TIMER_FIRED: FrameFlags = 1 << 2;
+const INVOKE: FrameFlags = 1 << 3;
+const THREAD_MAIN: FrameFlags = 1 << 4;
+const MALLOC: FrameFlags = 1 << 5;
 /// An allocator's entry point, inside which all is the allocator's.
-const ALLOCATOR: Marks = 1 << 6;
+const ALLOCATOR: FrameFlags = 1 << 6;
 /// Any code of an allocator's or a heap profiler's library. These also wrap calls such as `dlopen` and
 /// `pthread_create`, inside which the program goes on.
-const ALLOCATOR_LIBRARY: Marks = 1 << 7;
+const ALLOCATOR_LIBRARY: FrameFlags = 1 << 7;
 /// Where a signal's handler returns to. The handler is the program's, even if it has interrupted the allocator.
-const SIGNAL_RETURN: Marks = 1 << 8;
+const SIGNAL_RETURN: FrameFlags = 1 << 8;
 /// A profiler's wrapper around a function of the C library.
-const HOOK: Marks = 1 << 9;
+const HOOK: FrameFlags = 1 << 9;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
 
 /// What is to be stripped from some stacks, which follows from their reader's rules and from what they are the stacks of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Treatment {
+pub struct StripPolicy {
     pub stripping: Stripping,
-    pub purpose: Purpose,
+    pub purpose: StackPurpose,
     /// They begin inside the timer interrupt that took them.
     pub from_timer: bool,
     /// False if the user wants every frame.
     pub strips: bool,
 }
 
-impl Treatment {
+impl StripPolicy {
     pub fn of_events(stripping: Stripping, strips: bool) -> Self {
         Self {
             stripping,
-            purpose: Purpose::Events,
+            purpose: StackPurpose::Events,
             from_timer: false,
             strips,
         }
@@ -69,9 +69,9 @@ impl Treatment {
         self,
         code: &'a Code,
         location: &Location,
-        spelling: Spelling,
-    ) -> impl Iterator<Item = &'a Line> + use<'a> {
-        let is_left_out = move |line: &Line| {
+        spelling: FrameFormat,
+    ) -> impl Iterator<Item = &'a FunctionLine> + use<'a> {
+        let is_left_out = move |line: &FunctionLine| {
             (spelling.no_inline && line.is_inlined)
                 || (self.strips_tracer() && is_logging(code, line))
         };
@@ -82,12 +82,12 @@ impl Treatment {
 
     /// Whether [`strip`](Self::strip) could change a stack with these marks.
     #[inline]
-    pub fn may_strip(self, marks: Marks) -> bool {
+    pub fn may_strip(self, marks: FrameFlags) -> bool {
         self.strips && marks != 0
     }
 
     /// Leaves the program's own frames. `marks` are by entry.
-    pub fn strip(self, stack: &mut Vec<EntryId>, marks: &[Marks]) {
+    pub fn strip(self, stack: &mut Vec<EntryId>, marks: &[FrameFlags]) {
         let mut stack = Marked { stack, marks };
         if self.strips_tracer() {
             stack.strip_tracer(self.from_timer);
@@ -96,27 +96,27 @@ impl Treatment {
             stack.remove(HOOK);
         }
         match self.purpose {
-            Purpose::Events => {}
-            Purpose::Allocations => {
+            StackPurpose::Events => {}
+            StackPurpose::Allocations => {
                 stack.strip_allocator(ALLOCATOR, ALLOCATOR | ALLOCATOR_LIBRARY);
                 stack.root_at_malloc();
             }
-            Purpose::AllocatorCalls => stack.strip_allocator(MALLOC, 0),
+            StackPurpose::AllocatorCalls => stack.strip_allocator(MALLOC, 0),
         }
     }
 
     /// The stack of an event that has no frames left, if such an event counts.
     pub fn in_place_of_no_frames(self) -> Option<&'static [EntryId]> {
         match (self.purpose, self.stripping) {
-            (Purpose::Events, Stripping::OsvTracer) => None,
-            (Purpose::AllocatorCalls, _) => Some(&[]),
+            (StackPurpose::Events, Stripping::OsvTracer) => None,
+            (StackPurpose::AllocatorCalls, _) => Some(&[]),
             _ => Some(&[Entries::UNKNOWN]),
         }
     }
 }
 
 /// Whether a line is of the code that records a tracepoint.
-pub fn is_logging(code: &Code, line: &Line) -> bool {
+pub fn is_logging(code: &Code, line: &FunctionLine) -> bool {
     let name = &code.strings[code[line.symbol].name];
     let is_helper =
         || line.is_inlined || matches!(name, "_FUN" | "operator()" | "log" | "trace_slow_path");
@@ -126,7 +126,7 @@ pub fn is_logging(code: &Code, line: &Line) -> bool {
 }
 
 /// The marks of an entry that matter under `treatment`.
-pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatment) -> Marks {
+pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: StripPolicy) -> FrameFlags {
     let Some(frame) = entries.frame(id) else {
         return 0;
     };
@@ -147,7 +147,7 @@ pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatmen
         marks |= HOOK;
     }
     let module = &code[code.details(frame.function).module];
-    if treatment.purpose != Purpose::Events {
+    if treatment.purpose != StackPurpose::Events {
         marks |= if is_allocator(name) { ALLOCATOR } else { 0 };
         marks |= if is_allocator_library(&module.path) {
             ALLOCATOR_LIBRARY
@@ -166,15 +166,15 @@ pub fn marks_of(code: &Code, entries: &Entries, id: EntryId, treatment: Treatmen
 /// A stack that is being stripped, and the marks of all entries.
 struct Marked<'a> {
     stack: &'a mut Vec<EntryId>,
-    marks: &'a [Marks],
+    marks: &'a [FrameFlags],
 }
 
 impl Marked<'_> {
-    fn has(&self, id: EntryId, mark: Marks) -> bool {
+    fn has(&self, id: EntryId, mark: FrameFlags) -> bool {
         self.marks[id.index()] & mark != 0
     }
 
-    fn find(&self, mark: Marks) -> Option<usize> {
+    fn find(&self, mark: FrameFlags) -> Option<usize> {
         self.stack.iter().position(|&id| self.has(id, mark))
     }
 
@@ -193,12 +193,12 @@ impl Marked<'_> {
         self.remove(INVOKE);
     }
 
-    fn remove(&mut self, mark: Marks) {
+    fn remove(&mut self, mark: FrameFlags) {
         self.stack.retain(|id| self.marks[id.index()] & mark == 0);
     }
 
     /// Drops everything through the first frame with `entry`, if there is one, and then the frames with `also`.
-    fn strip_allocator(&mut self, entry: Marks, also: Marks) {
+    fn strip_allocator(&mut self, entry: FrameFlags, also: FrameFlags) {
         let near_top = self.stack.iter().take(ALLOCATOR_DEPTH);
         let first = near_top
             .take_while(|&&id| !self.has(id, SIGNAL_RETURN))

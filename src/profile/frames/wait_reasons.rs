@@ -4,7 +4,7 @@ use std::fmt;
 
 /// What a thread's time went on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Cause {
+pub enum WaitReason {
     Mutex,
     Condition,
     Join,
@@ -26,7 +26,7 @@ pub enum Cause {
     Unknown,
 }
 
-impl Cause {
+impl WaitReason {
     pub fn name(self) -> &'static str {
         match self {
             Self::Mutex => "mutex",
@@ -70,7 +70,7 @@ impl Cause {
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
@@ -78,7 +78,7 @@ impl fmt::Display for Cause {
 
 /// How far a clue is to be trusted over the others on its stack. Of equals, the innermost decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
+pub enum Confidence {
     /// Many kinds of wait pass through it.
     Vague,
     /// What the program called.
@@ -93,138 +93,158 @@ pub enum Rank {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Clue {
-    pub cause: Cause,
-    pub rank: Rank,
+pub struct WaitHint {
+    pub cause: WaitReason,
+    pub rank: Confidence,
 }
 
 /// Names with spaces between them. A `*` stands for anything, and leading underscores are ignored.
 type Names = &'static str;
 
-const LINUX: [(Rank, Cause, Names); 9] = [
+const LINUX: [(Confidence, WaitReason, Names); 9] = [
     (
-        Rank::Fault,
-        Cause::PageFault,
+        Confidence::Fault,
+        WaitReason::PageFault,
         "handle_mm_fault do_user_addr_fault *exc_page_fault do_page_fault do_mem_abort",
     ),
     (
-        Rank::Kernel,
-        Cause::Child,
+        Confidence::Kernel,
+        WaitReason::Child,
         "do_wait kernel_wait4 kernel_waitid kernel_clone do_fork",
     ),
     (
-        Rank::Kernel,
-        Cause::Sleep,
+        Confidence::Kernel,
+        WaitReason::Sleep,
         "do_nanosleep hrtimer_nanosleep*",
     ),
     (
-        Rank::Kernel,
-        Cause::PipeOrSocket,
+        Confidence::Kernel,
+        WaitReason::PipeOrSocket,
         "*pipe_read *pipe_write pipe_wait* wait_for_partner unix_stream_* unix_wait_for_peer sk_wait_data \
          sk_stream_wait_* sock_recvmsg sock_sendmsg sock_read_iter sock_write_iter skb_wait_for_more_packets \
          inet_csk_accept do_accept sys_connect ep_poll do_epoll_wait do_sys_poll do_select eventfd_read",
     ),
-    (Rank::Kernel, Cause::Terminal, "n_tty_read n_tty_write"),
     (
-        Rank::Kernel,
-        Cause::Disk,
+        Confidence::Kernel,
+        WaitReason::Terminal,
+        "n_tty_read n_tty_write",
+    ),
+    (
+        Confidence::Kernel,
+        WaitReason::Disk,
         "io_schedule* folio_wait_* wait_on_page_* submit_bio_wait vfs_fsync* ksys_sync balance_dirty_pages* \
          filemap_read iomap_dio_rw blk_* jbd2_* ext4_* xfs_* xlog_* btrfs_* f2fs_* nfs_* fuse_*",
     ),
     (
-        Rank::Kernel,
-        Cause::FileLock,
+        Confidence::Kernel,
+        WaitReason::FileLock,
         "locks_lock_inode_wait fcntl_setlk flock_lock_inode_wait",
     ),
     (
-        Rank::Kernel,
-        Cause::Signal,
+        Confidence::Kernel,
+        WaitReason::Signal,
         "do_sigtimedwait sigsuspend *sys_pause do_signal_stop signalfd_read",
     ),
-    (Rank::Vague, Cause::Futex, "futex_* do_futex *sys_futex"),
+    (
+        Confidence::Vague,
+        WaitReason::Futex,
+        "futex_* do_futex *sys_futex",
+    ),
 ];
 
 /// Functions of C libraries and of runtimes that are in no namespace.
-const PLAIN: [(Rank, Cause, Names); 12] = [
+const PLAIN: [(Confidence, WaitReason, Names); 12] = [
     (
-        Rank::Compound,
-        Cause::Mutex,
+        Confidence::Compound,
+        WaitReason::Mutex,
         "take_gil PyMutex_Lock* PyMutex_LockTimed",
     ),
     (
-        Rank::Primitive,
-        Cause::Mutex,
+        Confidence::Primitive,
+        WaitReason::Mutex,
         "lll_lock_wait* lll_mutex_lock* pthread_mutex_*lock* pthread_rwlock_*lock* mtx_lock mtx_timedlock \
          gthread_mutex_lock pthread_once_slow cxa_guard_acquire",
     ),
     (
-        Rank::Primitive,
-        Cause::Condition,
+        Confidence::Primitive,
+        WaitReason::Condition,
         "pthread_cond_*wait* pthread_barrier_wait cnd_wait cnd_timedwait sem_*wait new_sem_wait* gomp_*barrier_wait*",
     ),
-    (Rank::Primitive, Cause::Join, "pthread_*join* thrd_join"),
     (
-        Rank::Call,
-        Cause::Child,
+        Confidence::Primitive,
+        WaitReason::Join,
+        "pthread_*join* thrd_join",
+    ),
+    (
+        Confidence::Call,
+        WaitReason::Child,
         "wait waitpid waitid wait3 wait4 vfork posix_spawn*",
     ),
     (
-        Rank::Call,
-        Cause::Sleep,
+        Confidence::Call,
+        WaitReason::Sleep,
         "sleep usleep nanosleep clock_nanosleep thrd_sleep",
     ),
     (
-        Rank::Call,
-        Cause::PipeOrSocket,
+        Confidence::Call,
+        WaitReason::PipeOrSocket,
         "recv recvfrom recvmsg recvmmsg send sendto sendmsg accept accept4 connect poll ppoll select pselect \
          epoll_wait epoll_pwait* sbwait",
     ),
     (
-        Rank::Call,
-        Cause::Disk,
+        Confidence::Call,
+        WaitReason::Disk,
         "fsync fdatasync msync sync syncfs pread* pwrite* bio_wait",
     ),
-    (Rank::Call, Cause::FileLock, "flock lockf"),
+    (Confidence::Call, WaitReason::FileLock, "flock lockf"),
     (
-        Rank::Call,
-        Cause::Signal,
+        Confidence::Call,
+        WaitReason::Signal,
         "pause sigwait* sigtimedwait sigsuspend",
     ),
-    (Rank::Call, Cause::ReadOrWrite, "read readv write writev"),
-    (Rank::Vague, Cause::Futex, "futex_*"),
+    (
+        Confidence::Call,
+        WaitReason::ReadOrWrite,
+        "read readv write writev",
+    ),
+    (Confidence::Vague, WaitReason::Futex, "futex_*"),
 ];
 
 /// Parts of the names of functions in namespaces: Rust's, C++'s, Java's and OSv's.
-const SCOPED: [(Rank, Cause, Names); 8] = [
-    (Rank::Fault, Cause::PageFault, "mmu::vm_fault"),
-    (Rank::Compound, Cause::PipeOrSocket, "pipe_buffer::"),
+const SCOPED: [(Confidence, WaitReason, Names); 8] = [
+    (Confidence::Fault, WaitReason::PageFault, "mmu::vm_fault"),
     (
-        Rank::Compound,
-        Cause::Mutex,
+        Confidence::Compound,
+        WaitReason::PipeOrSocket,
+        "pipe_buffer::",
+    ),
+    (
+        Confidence::Compound,
+        WaitReason::Mutex,
         "ObjectMonitor::enter ObjectMonitor::EnterI RawMutex::lock_slow RawRwLock::lock_",
     ),
     (
-        Rank::Primitive,
-        Cause::Mutex,
+        Confidence::Primitive,
+        WaitReason::Mutex,
         "Mutex::lock_contended RwLock::read_contended RwLock::write_contended lockfree::mutex::lock rwlock::",
     ),
     (
-        Rank::Primitive,
-        Cause::Condition,
+        Confidence::Primitive,
+        WaitReason::Condition,
         "Condvar::wait Parker::park std::thread::park std::sync::mpmc:: std::condition_variable::wait \
          __atomic_futex_unsigned_base:: condvar::wait waitqueue::wait semaphore::wait",
     ),
     (
-        Rank::Primitive,
-        Cause::Join,
+        Confidence::Primitive,
+        WaitReason::Join,
         "std::thread::join Thread::join sched::thread::join",
     ),
     (
-        Rank::Call,
-        Cause::Sleep,
+        Confidence::Call,
+        WaitReason::Sleep,
         "sched::thread::sleep std::thread::sleep",
     ),
-    (Rank::Vague, Cause::Futex, "futex::futex_wait"),
+    (Confidence::Vague, WaitReason::Futex, "futex::futex_wait"),
 ];
 
 /// What lies between a program and its waits where all is one binary, as in OSv or a static program.
@@ -260,19 +280,22 @@ fn fits(name: &str, pattern: &str) -> bool {
     }
 }
 
-fn look_up(table: &[(Rank, Cause, Names)], is_match: impl Fn(Names) -> bool) -> Option<Clue> {
+fn look_up(
+    table: &[(Confidence, WaitReason, Names)],
+    is_match: impl Fn(Names) -> bool,
+) -> Option<WaitHint> {
     table
         .iter()
         .find(|(_, _, names)| is_match(names))
-        .map(|&(rank, cause, _)| Clue { cause, rank })
+        .map(|&(rank, cause, _)| WaitHint { cause, rank })
 }
 
-pub fn in_linux(name: &str) -> Option<Clue> {
+pub fn in_linux(name: &str) -> Option<WaitHint> {
     look_up(&LINUX, |names| is_among(name, names))
 }
 
 /// `name` has its namespaces before it.
-pub fn in_library(name: &str) -> Option<Clue> {
+pub fn in_library(name: &str) -> Option<WaitHint> {
     if !name.contains("::") {
         return look_up(&PLAIN, |names| is_among(name, names));
     }
@@ -290,17 +313,17 @@ pub fn is_plumbing(name: &str) -> bool {
 
 /// What a function on a waker's stack shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WakeClue {
+pub enum WakerHint {
     InterruptEntry,
     Timer,
     OwnSoftWork,
 }
 
-pub fn of_waker(name: &str) -> Option<WakeClue> {
+pub fn of_waker(name: &str) -> Option<WakerHint> {
     let table = [
-        (WakeClue::InterruptEntry, INTERRUPT_ENTRIES),
-        (WakeClue::Timer, TIMERS),
-        (WakeClue::OwnSoftWork, OWN_SOFT_WORK),
+        (WakerHint::InterruptEntry, INTERRUPT_ENTRIES),
+        (WakerHint::Timer, TIMERS),
+        (WakerHint::OwnSoftWork, OWN_SOFT_WORK),
     ];
     table
         .into_iter()

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::paths::{END, Passed, Paths};
 use crate::analysis::counter::Sum;
-use crate::model::{Cursor, Walker};
-use crate::profile::{Collapse, EntryId, Shape};
+use crate::model::{StackCursor, StackWalker};
+use crate::profile::{Collapse, EntryId, TreeOptions};
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
@@ -33,7 +33,7 @@ pub struct Grown {
 #[derive(Clone, Copy)]
 struct Item {
     sum: Sum,
-    cursor: Cursor,
+    cursor: StackCursor,
     sample: u32,
     /// Its branch, while its node is being split.
     branch: u32,
@@ -58,8 +58,8 @@ struct Bud {
 
 struct Grower<'a, 'p> {
     paths: &'a Paths<'p>,
-    shape: &'a Shape<'a>,
-    walker: Walker,
+    shape: &'a TreeOptions<'a>,
+    walker: StackWalker,
     nodes: Vec<Node>,
     steps: Vec<u32>,
     items: Vec<Item>,
@@ -73,7 +73,7 @@ struct Grower<'a, 'p> {
     children: Vec<(u32, Node)>,
 }
 
-pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &Shape<'_>) -> Grown {
+pub fn grow(paths: &Paths<'_>, samples: &[u32], shape: &TreeOptions<'_>) -> Grown {
     let profile = paths.profile;
     let mut walker = shape.orientation.walker();
     let item = |&index: &u32| {
@@ -192,7 +192,7 @@ impl Grower<'_, '_> {
                 return passed;
             }
             if let Some(later) = items.get(index + 16) {
-                walker.expect(&tables.stacks, later.cursor);
+                walker.prefetch(&tables.stacks, later.cursor);
             }
             let mut cursor = item.cursor;
             let same = shared
@@ -235,7 +235,7 @@ impl Grower<'_, '_> {
         // Keys are fetched in a loop of their own, so that many can be on their way from memory at once.
         for index in 0..items.len() {
             if let Some(later) = items.get(index + 16) {
-                walker.expect(&paths.profile.tables.stacks, later.cursor);
+                walker.prefetch(&paths.profile.tables.stacks, later.cursor);
             }
             let item = &mut items[index];
             item.branch = paths.next_key(item.sample, passed, walker, &mut item.cursor);

@@ -8,9 +8,9 @@ use grow::{Grown, Node, grow};
 use paths::{Paths, Step};
 
 use super::{Facet, FacetValue, Profile};
-use crate::analysis::HeapUse;
+use crate::analysis::HeapUsage;
 use crate::analysis::counter::Sum;
-use crate::model::{Delay, Walker, prefetch};
+use crate::model::{PrefetchQueue, StackWalker, prefetch};
 
 /// Which end of the stacks is next to a tree's root.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,8 +33,8 @@ impl Orientation {
     }
 
     /// What steps through stacks from this end.
-    pub(crate) fn walker(self) -> Walker {
-        Walker::new(self == Self::CallersFirst)
+    pub(crate) fn walker(self) -> StackWalker {
+        StackWalker::new(self == Self::CallersFirst)
     }
 }
 
@@ -51,7 +51,7 @@ pub(crate) enum Collapse {
 
 /// How to build a tree.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape<'a> {
+pub(crate) struct TreeOptions<'a> {
     pub orientation: Orientation,
     pub collapse: Collapse,
     /// What to branch on, in order.
@@ -62,7 +62,7 @@ pub(crate) struct Shape<'a> {
     pub keep: &'a dyn Fn(Sum, Sum, bool) -> bool,
 }
 
-impl Default for Shape<'_> {
+impl Default for TreeOptions<'_> {
     fn default() -> Self {
         Self {
             orientation: Orientation::default(),
@@ -92,14 +92,14 @@ impl Profile {
     pub fn tree(&self, orientation: Orientation) -> Tree<'_> {
         self.tree_of(
             self.counted(),
-            &Shape {
+            &TreeOptions {
                 orientation,
-                ..Shape::default()
+                ..TreeOptions::default()
             },
         )
     }
 
-    pub(crate) fn tree_of(&self, samples: Vec<u32>, shape: &Shape<'_>) -> Tree<'_> {
+    pub(crate) fn tree_of(&self, samples: Vec<u32>, shape: &TreeOptions<'_>) -> Tree<'_> {
         let paths = Paths::new(self, shape);
         let Grown {
             nodes,
@@ -135,14 +135,14 @@ impl<'p> Tree<'p> {
     }
 
     /// What became of the allocations under each node, by its [`index`](ProfNode::index). Each is added up once.
-    pub(crate) fn heap_uses(&self) -> Vec<HeapUse> {
-        let mut uses = vec![HeapUse::default(); self.nodes.len()];
+    pub(crate) fn heap_uses(&self) -> Vec<HeapUsage> {
+        let mut uses = vec![HeapUsage::default(); self.nodes.len()];
         for node in (0..self.nodes.len() as u32)
             .rev()
             .map(|index| ProfNode { tree: self, index })
         {
             let rows = &self.profile().series.heap;
-            let mut waiting = Delay::default();
+            let mut waiting = PrefetchQueue::default();
             let due = node
                 .own_samples()
                 .map(|index| &rows[index as usize].used)
@@ -151,7 +151,7 @@ impl<'p> Tree<'p> {
                     prefetch(Some(&used.suppressed));
                     waiting.pass(used)
                 });
-            let own = due.fold(HeapUse::default(), |sum, used| sum.plus(used));
+            let own = due.fold(HeapUsage::default(), |sum, used| sum.plus(used));
             let own = waiting.drain().fold(own, |sum, used| sum.plus(used));
             uses[node.index()] = node
                 .children()

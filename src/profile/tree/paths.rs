@@ -1,7 +1,7 @@
 //! The way from a tree's root to each sample: facets and frames, in the order asked for.
 
-use crate::model::{Cursor, Map, Walker};
-use crate::profile::{EntryId, Facet, FacetValue, Profile, Shape};
+use crate::model::{Map, StackCursor, StackWalker};
+use crate::profile::{EntryId, Facet, FacetValue, Profile, TreeOptions};
 
 /// One step on the way from the root to a node.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +49,7 @@ pub struct Passed {
 pub const END: u32 = u32::MAX;
 
 impl<'p> Paths<'p> {
-    pub fn new(profile: &'p Profile, shape: &Shape<'_>) -> Self {
+    pub fn new(profile: &'p Profile, shape: &TreeOptions<'_>) -> Self {
         let stack_at = shape
             .facets
             .iter()
@@ -89,8 +89,8 @@ impl<'p> Paths<'p> {
         &self,
         sample: u32,
         passed: Passed,
-        walker: &Walker,
-        cursor: &mut Cursor,
+        walker: &StackWalker,
+        cursor: &mut StackCursor,
     ) -> u32 {
         let tables = &self.profile.tables;
         if self.frames_left(passed) > 0

@@ -50,13 +50,13 @@ pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(),
         })?;
     let status = wait(gdb).map_err(|error| early(Error::system("wait for gdb", error)))?;
     if is_interrupted() {
-        return Err(early(Error::input(WhyNoTrace::Interrupted)));
+        return Err(early(Error::input(WhyNoTrace::Interrupted.to_string())));
     }
     let said = String::from_utf8_lossy(&std::fs::read(&log).unwrap_or_default()).into_owned();
     let has_saved = status.success() && draft.is_file();
     // gdb goes on after a command fails. Without a guest it reads the kernel's file, and saves a trace with no events.
     if let Some(why) = diagnose(&said).or_else(|| (!has_saved).then_some(WhyNoTrace::Unknown)) {
-        return Err(Failure(Error::input(why), said));
+        return Err(Failure(Error::input(why.to_string()), said));
     }
     std::fs::rename(&draft, target).map_err(unwritable)?;
     let names = draft.with_extension("symbols");

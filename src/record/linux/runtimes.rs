@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use super::helper_files::HelperFile;
 use super::target::{Launch, Variable};
-use crate::diagnostics::CaptureNotice;
+use crate::diagnostics::RecordNotice;
 use crate::model::base_name;
 use crate::record::Tell;
 
@@ -130,7 +130,7 @@ fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool 
         name: "TRACE_NODE",
         value: std::process::id().to_string().into(),
     });
-    tell(CaptureNotice::RuntimeFlagsSet {
+    tell(RecordNotice::RuntimeFlagsSet {
         runtime: "node",
         flags: NODE_FLAGS.join(" "),
     });
@@ -174,7 +174,7 @@ fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
         flags.push(JAVA_LOCK);
     }
     launch.words.splice(1..1, flags.iter().map(OsString::from));
-    tell(CaptureNotice::RuntimeFlagsSet {
+    tell(RecordNotice::RuntimeFlagsSet {
         runtime: "Java",
         flags: flags.join(" "),
     });
@@ -182,7 +182,7 @@ fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
 }
 
 /// What to suggest, if the binary at `path` is a runtime and it gave no names.
-pub fn advice(path: &str) -> Option<CaptureNotice> {
+pub fn advice(path: &str) -> Option<RecordNotice> {
     let name = base_name(path).trim_start_matches("lib");
     let python_minor = name.strip_prefix("python3.").and_then(|rest| {
         rest.split(|letter: char| !letter.is_ascii_digit())
@@ -202,5 +202,5 @@ pub fn advice(path: &str) -> Option<CaptureNotice> {
         _ if python_minor >= Some(12) => ("Python", "PYTHONPERFSUPPORT=1"),
         _ => return None,
     };
-    Some(CaptureNotice::RuntimeWithoutNames { runtime, switch })
+    Some(RecordNotice::RuntimeWithoutNames { runtime, switch })
 }

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 
 use super::procfs::is_running;
 use super::{inherited, procfs};
-use crate::diagnostics::{CaptureNotice, Error, Gap, ProcessName, Result};
+use crate::diagnostics::{Error, Gap, ProcessName, RecordNotice, Result};
 use crate::record::{GRACE, Tell};
 
 /// What to record, with all that descends from it.
@@ -274,7 +274,7 @@ impl Target {
             return Some(left);
         }
         if self.follows_daemons && !std::mem::replace(&mut aftermath.is_announced, true) {
-            tell(CaptureNotice::FollowingDescendants {
+            tell(RecordNotice::FollowingDescendants {
                 processes: aftermath.running.clone(),
             });
         }
@@ -289,7 +289,7 @@ impl Target {
             .map(|aftermath| aftermath.running.clone())
             .filter(|all| !all.is_empty())?;
         if self.follows_daemons {
-            tell(CaptureNotice::LeftRunning { processes });
+            tell(RecordNotice::LeftRunning { processes });
             return None;
         }
         Some(Gap::StillRunning { processes })

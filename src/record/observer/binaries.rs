@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use crate::diagnostics::CaptureNotice;
+use crate::diagnostics::RecordNotice;
 use crate::model::{AddressSpace, Map, ModuleId};
 use crate::record::Tell;
 use crate::record::linux::procfs;
 use crate::record::records::{Mapping, Task};
-use crate::symbols::Cache;
+use crate::symbols::BuildIdCache;
 use crate::symbols::formats::build_id;
 use crate::unwind::UnwindTables;
 
@@ -217,8 +217,8 @@ impl Binaries {
 
     /// Puts each sampled binary in the cache.
     pub fn keep(&self, tell: Tell<'_>) {
-        let Some(cache) = Cache::locate() else {
-            return tell(CaptureNotice::NoCache);
+        let Some(cache) = BuildIdCache::locate() else {
+            return tell(RecordNotice::NoCache);
         };
         let mut failures = Vec::new();
         let mut note = |what: &str, outcome: std::io::Result<()>| {
@@ -241,7 +241,7 @@ impl Binaries {
         }
         note("the limit on its size", cache.trim());
         if !failures.is_empty() {
-            tell(CaptureNotice::NotCached { failures });
+            tell(RecordNotice::NotCached { failures });
         }
     }
 }

@@ -40,7 +40,7 @@ impl Overlap {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::capture::records::{Stamp, Task};
+    use crate::record::records::{Stamp, Task};
 
     #[test]
     fn each_thread_is_heard_through_one_set_of_events() {

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use super::event_names::{Wanted, is_software};
 use super::tracefs::Tracefs;
 use super::{event_names, open};
-use crate::diagnostics::{CaptureNotice, Error, Result};
+use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::record::linux::procfs;
 use crate::record::records::{EventKind, REGISTER_MASK, Rate, Stacks};
 use crate::record::sampler::{Settings, Walk};
@@ -270,11 +270,11 @@ impl Plan {
             }
         }
         if !sees_kernel {
-            tell(CaptureNotice::WaitsWithoutStacks);
+            tell(RecordNotice::WaitsWithoutStacks);
         } else if tracefs.is_none() {
-            tell(CaptureNotice::WaitsWithoutCauses);
+            tell(RecordNotice::WaitsWithoutCauses);
         } else if !missing.is_empty() {
-            tell(CaptureNotice::MissingTracepoints {
+            tell(RecordNotice::MissingTracepoints {
                 names: missing.join(", "),
             });
         }
@@ -373,7 +373,7 @@ fn limit_rate(kind: &mut EventKind, tell: Tell<'_>) {
     if let (Rate::Frequency(hertz), Some(most)) = (kind.rate, most)
         && hertz > most
     {
-        tell(CaptureNotice::RateLimited { frequency: most });
+        tell(RecordNotice::RateLimited { frequency: most });
         kind.rate = Rate::Frequency(most);
     }
 }

@@ -12,7 +12,7 @@ use super::overlap::Overlap;
 use super::plan::Purpose;
 use super::watch::Watch;
 use super::{Sampler, blocked, plan};
-use crate::diagnostics::{CaptureNotice, Gap, Result};
+use crate::diagnostics::{Gap, RecordNotice, Result};
 use crate::record::Tell;
 use crate::record::heap::Collector;
 use crate::record::linux::clock::now;
@@ -112,7 +112,7 @@ impl Sampler {
             sleeper.add_records(&self.plan, start, &mut pump.batch.seen);
         }
         if without_stacks > 0 {
-            tell(CaptureNotice::SleepersWithoutStacks {
+            tell(RecordNotice::SleepersWithoutStacks {
                 count: without_stacks,
             });
         }

@@ -13,7 +13,7 @@ use super::tree::Tree;
 use super::unwind::{Reach, Snapshot, unwind};
 use super::{Settings, tree};
 use crate::diagnostics::{
-    CaptureNotice, Gap, ProcessName, Result, Unsampleable, Warning, WindowsNotice,
+    Gap, ProcessName, RecordNotice, Result, Unsampleable, Warning, WindowsNotice,
 };
 use crate::model::{SECOND, Set, base_name};
 use crate::record::GRACE;
@@ -112,7 +112,7 @@ pub fn run(
             }
             if is_daemon && !std::mem::replace(&mut is_announced, true) {
                 tell(
-                    CaptureNotice::FollowingDescendants {
+                    RecordNotice::FollowingDescendants {
                         processes: family.names(),
                     }
                     .into(),
@@ -157,7 +157,7 @@ pub fn run(
     match family.names() {
         processes if processes.is_empty() || roots_ended_at.is_none() => {}
         processes if settings.follows_daemons => {
-            tell(CaptureNotice::LeftRunning { processes }.into())
+            tell(RecordNotice::LeftRunning { processes }.into())
         }
         processes => sampler.writer.add_gap(Gap::StillRunning { processes }),
     }

@@ -9,7 +9,7 @@ use crate::diagnostics::Result;
 use crate::model::Unit;
 use crate::render::text::csv_field;
 use crate::render::{kinds_of, not_seen, object, write_json};
-use crate::reports::diff::{Change, Delta, Offender, Outcome, Verdict};
+use crate::reports::diff::{Change, Delta, GateOutcome, GateVerdict, Offender};
 
 fn figures(delta: Delta, unit: &Unit) -> impl Serialize {
     object! {
@@ -45,7 +45,7 @@ fn rows<'a>(changes: &'a [Change<'_>], unit: &'a Unit) -> Vec<impl Serialize> {
     changes.iter().map(row).collect()
 }
 
-fn budget<'a>(Verdict { outcome, runs }: &Verdict<'a>) -> impl Serialize + use<'a> {
+fn budget<'a>(GateVerdict { outcome, runs }: &GateVerdict<'a>) -> impl Serialize + use<'a> {
     let name = |offender: &Offender<'a>| match offender {
         Offender::Elapsed(_) => "Elapsed",
         Offender::Total(..) => "All",
@@ -53,12 +53,12 @@ fn budget<'a>(Verdict { outcome, runs }: &Verdict<'a>) -> impl Serialize + use<'
     };
     object! {
         verdict: match outcome {
-            Outcome::Within => "within",
-            Outcome::Over(_) => "over",
-            Outcome::Unproved(_) | Outcome::Incomplete => "undecided",
+            GateOutcome::Within => "within",
+            GateOutcome::Over(_) => "over",
+            GateOutcome::Unproved(_) | GateOutcome::Incomplete => "undecided",
         },
-        offenders: if let Outcome::Over(offenders) = outcome { offenders.iter().map(name).collect() } else { Vec::new() },
-        runs_needed: runs.needed().filter(|_| !matches!(outcome, Outcome::Over(_))),
+        offenders: if let GateOutcome::Over(offenders) = outcome { offenders.iter().map(name).collect() } else { Vec::new() },
+        runs_needed: runs.needed().filter(|_| !matches!(outcome, GateOutcome::Over(_))),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::render::svg;
 use crate::render::svg::{Lines, Look};
 use crate::render::text::{clean, quantity_with_unit};
 use crate::reports::diff::Comparison;
-use crate::reports::folded::{Order, Wording};
+use crate::reports::folded::{FoldedOrder, FrameText};
 
 pub fn write_folded(
     out: &mut dyn Write,
@@ -25,8 +25,8 @@ pub fn write_folded(
     };
     let folded = profile.folded(
         Orientation::CallersFirst,
-        Order::Text,
-        Wording::Names,
+        FoldedOrder::Text,
+        FrameText::Names,
         &spell,
     );
     folded.each_line(|stack, samples| {

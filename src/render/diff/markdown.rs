@@ -5,7 +5,7 @@ use std::io::Write;
 use super::report::{Report, Scale, relative};
 use crate::diagnostics::Result;
 use crate::render::text::clean;
-use crate::reports::diff::{Delta, Outcome};
+use crate::reports::diff::{Delta, GateOutcome};
 
 /// `text` as a code span, in which nothing is markup, a mention or a link.
 fn code(text: &str) -> String {
@@ -35,13 +35,13 @@ fn plain(text: &str) -> String {
 pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
     if let Some(verdict) = &report.verdict {
         let (heading, offenders) = match &verdict.outcome {
-            Outcome::Within => ("Within budget.", &[][..]),
-            Outcome::Over(offenders) => ("Over budget.", &offenders[..]),
-            Outcome::Unproved(offenders) => (
+            GateOutcome::Within => ("Within budget.", &[][..]),
+            GateOutcome::Over(offenders) => ("Over budget.", &offenders[..]),
+            GateOutcome::Unproved(offenders) => (
                 "Could not tell: this is over budget as measured, but not proved.",
                 &offenders[..],
             ),
-            Outcome::Incomplete => (
+            GateOutcome::Incomplete => (
                 "Could not tell whether this is within budget, as a recording is incomplete.",
                 &[][..],
             ),

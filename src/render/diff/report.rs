@@ -3,7 +3,7 @@
 use crate::diagnostics::{Warning, counted};
 use crate::model::{Measure, Unit, Weight};
 use crate::render::text::{clean, percent, quantity};
-use crate::reports::diff::{Change, Comparison, Delta, Offender, Timing, Verdict};
+use crate::reports::diff::{Change, Comparison, Delta, GateVerdict, Offender, Timing};
 
 /// A comparison, and all that is to be said of it.
 pub struct Report<'a> {
@@ -17,7 +17,7 @@ pub struct Report<'a> {
     /// Whether it is of two separate runs, whose spread is unknown.
     pub is_two_runs: bool,
     /// If there is a budget.
-    pub verdict: Option<Verdict<'a>>,
+    pub verdict: Option<GateVerdict<'a>>,
     pub warnings: Vec<Warning>,
 }
 

@@ -8,7 +8,7 @@ use crate::diagnostics::{Error, Result};
 use crate::model::pprof::{Label, Line, Location, Mapping, ValueType};
 use crate::model::{Interner, Map, Slices, StrId, Strings, Unit, Weight, pprof};
 use crate::profile::{EntryId, NamedStackId, Profile};
-use crate::reports::call_graph::Described;
+use crate::reports::call_graph::ExportedFrame;
 use crate::symbols::formats::build_id;
 
 /// The name and unit of each column. The last is the weight.
@@ -178,7 +178,7 @@ struct MappingKey {
 
 fn describe_locations(
     file: &mut pprof::Profile,
-    frames: &[Described<'_>],
+    frames: &[ExportedFrame<'_>],
     locations: &Slices<EntryId>,
     strings: &mut Strings,
 ) {

@@ -6,12 +6,12 @@ use crate::diagnostics::Result;
 use crate::model::{NO_CPU, Unit, Weight, seconds};
 use crate::profile::Profile;
 use crate::render::text::clean;
-use crate::reports::call_graph::Described;
+use crate::reports::call_graph::ExportedFrame;
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
     let unit = profile.unit();
-    let line = |frame: &Described<'_>| {
+    let line = |frame: &ExportedFrame<'_>| {
         let module = match frame.module_path() {
             _ if frame.is_inlined => "inlined",
             "" => "[unknown]",

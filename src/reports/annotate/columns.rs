@@ -5,7 +5,7 @@
 //! rows point into the middle of a word, at blanks, or past the end of a line.
 
 use super::texts::Text;
-use crate::symbols::{Image, Position};
+use crate::symbols::{Image, LineAndColumn};
 
 /// Functions beyond this many add time and hardly any evidence.
 const MOST_FUNCTIONS: usize = 64;
@@ -34,7 +34,7 @@ pub fn first_misfit(image: &Image, file: &str, addresses: &[u64], text: &Text) -
         })
 }
 
-fn fits(text: &Text, position: Position) -> bool {
+fn fits(text: &Text, position: LineAndColumn) -> bool {
     text.line(position.line)
         .is_some_and(|line| is_edge_of_token(line, position.column))
 }

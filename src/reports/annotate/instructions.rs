@@ -10,7 +10,7 @@ use super::lines::{AddressWeight, FunctionLines};
 use super::targets::Targets;
 use crate::diagnostics::WhyNoCode;
 use crate::model::{Map, Set, base_name};
-use crate::symbols::{Image, Place, demangle, shorten};
+use crate::symbols::{Image, ResolvedFrame, demangle, shorten};
 
 /// How far from an address a function is looked for, where only debug data says where it is.
 const REACH: u64 = 1 << 14;
@@ -149,7 +149,7 @@ impl Lister<'_> {
     }
 
     /// An instruction with nothing but its place, unless that is not in the function.
-    fn placed(&mut self, places: &[Place]) -> Option<Instruction> {
+    fn placed(&mut self, places: &[ResolvedFrame]) -> Option<Instruction> {
         if self.function.spellings.is_empty() {
             return Some(Instruction::default());
         }
@@ -185,7 +185,7 @@ impl Lister<'_> {
         })
     }
 
-    fn is_the_function(&mut self, place: &Place) -> bool {
+    fn is_the_function(&mut self, place: &ResolvedFrame) -> bool {
         // Lambdas have one name, and differ in where they are declared.
         let is_declared_alike = |line: u32| {
             line == 0

@@ -1,6 +1,6 @@
 //! An annotation as rows, which the command prints and the explorer scrolls through.
 
-use super::lines::{LineWeight, Weights};
+use super::lines::{LineWeight, SelfAndTotal};
 use super::{Annotation, Excerpt, Instruction, SourceLine};
 use crate::diagnostics::counted;
 use crate::model::{Map, base_name};
@@ -27,7 +27,7 @@ pub enum RowKind {
 }
 
 #[derive(Debug, Clone)]
-pub struct Row {
+pub struct ListingRow {
     pub kind: RowKind,
     pub own: u64,
     pub total: u64,
@@ -37,7 +37,7 @@ pub struct Row {
     pub text: String,
 }
 
-impl Row {
+impl ListingRow {
     fn remark(kind: RowKind, text: String) -> Self {
         Self {
             kind,
@@ -61,7 +61,7 @@ pub enum Brevity {
 
 impl Annotation {
     /// With the instructions, if it has any.
-    pub fn rows(&self, brevity: Brevity) -> Vec<Row> {
+    pub fn rows(&self, brevity: Brevity) -> Vec<ListingRow> {
         if self.instructions.is_empty() {
             self.source_rows(brevity)
         } else {
@@ -69,7 +69,7 @@ impl Annotation {
         }
     }
 
-    fn source_rows(&self, brevity: Brevity) -> Vec<Row> {
+    fn source_rows(&self, brevity: Brevity) -> Vec<ListingRow> {
         let is_long = self
             .files
             .iter()
@@ -95,7 +95,7 @@ impl Annotation {
                 }
                 for (index, adjacent) in run.items.chunk_by(is_followed_by).enumerate() {
                     if index > 0 {
-                        rows.push(Row::remark(RowKind::Gap, "...".to_owned()));
+                        rows.push(ListingRow::remark(RowKind::Gap, "...".to_owned()));
                     }
                     for line in adjacent {
                         self.add_line(line, &mut rows);
@@ -130,7 +130,7 @@ impl Annotation {
         is_shown
     }
 
-    fn add_line(&self, line: &SourceLine, rows: &mut Vec<Row>) {
+    fn add_line(&self, line: &SourceLine, rows: &mut Vec<ListingRow>) {
         let LineWeight {
             number,
             weights,
@@ -142,7 +142,7 @@ impl Annotation {
             _ => (number.to_string(), line.text.clone().unwrap_or_default()),
         };
         let indent = text[..text.len() - text.trim_start().len()].to_owned();
-        rows.push(Row {
+        rows.push(ListingRow {
             kind: RowKind::Source,
             own: weights.own,
             total: weights.total,
@@ -160,15 +160,15 @@ impl Annotation {
                 "calls"
             };
             let text = format!("{indent}└ {verb} {}", callee.label);
-            rows.push(Row {
+            rows.push(ListingRow {
                 total: callee.total,
-                ..Row::remark(RowKind::Callee(callee.row), text)
+                ..ListingRow::remark(RowKind::Callee(callee.row), text)
             });
         }
     }
 
     /// The instructions in the order of their addresses, under the lines that they come from.
-    fn instruction_rows(&self, brevity: Brevity) -> Vec<Row> {
+    fn instruction_rows(&self, brevity: Brevity) -> Vec<ListingRow> {
         let is_long = self.instructions.len() > SHORT;
         let totals: Vec<u64> = self
             .instructions
@@ -191,7 +191,7 @@ impl Annotation {
         };
         for run in runs(&self.instructions, &is_shown) {
             if !run.is_shown {
-                let weights = |one: &Instruction| Weights {
+                let weights = |one: &Instruction| SelfAndTotal {
                     own: one.own,
                     inlined: 0,
                     total: one.total,
@@ -212,10 +212,10 @@ impl Annotation {
 }
 
 impl Excerpt {
-    fn heading(&self) -> Option<Row> {
+    fn heading(&self) -> Option<ListingRow> {
         let text = self.found_at.as_ref().unwrap_or(&self.file);
         let has_lines = self.lines.iter().any(|line| line.weight.number > 0);
-        has_lines.then(|| Row::remark(RowKind::Heading, text.clone()))
+        has_lines.then(|| ListingRow::remark(RowKind::Heading, text.clone()))
     }
 }
 
@@ -245,7 +245,7 @@ fn is_followed_by(line: &SourceLine, next: &SourceLine) -> bool {
 }
 
 /// Totals are not added, since under recursion a stack is in several.
-fn gap(left_out: impl ExactSizeIterator<Item = Weights> + Clone, noun: &str) -> Row {
+fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str) -> ListingRow {
     let count = left_out.len() as u64;
     let with_weight = left_out.clone().filter(|weights| weights.total > 0).count();
     let cool = if with_weight > 0 {
@@ -254,18 +254,18 @@ fn gap(left_out: impl ExactSizeIterator<Item = Weights> + Clone, noun: &str) -> 
         String::new()
     };
     let own = left_out.map(|weights| weights.own).sum();
-    Row {
+    ListingRow {
         own,
-        ..Row::remark(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
+        ..ListingRow::remark(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
     }
 }
 
 struct Interleaver<'a> {
     /// By file and line. A line that comes up again shows its weights only once.
-    unshown: Map<(&'a str, u32), Weights>,
+    unshown: Map<(&'a str, u32), SelfAndTotal>,
     main_file: &'a str,
     host: &'a str,
-    rows: Vec<Row>,
+    rows: Vec<ListingRow>,
 }
 
 impl<'a> Interleaver<'a> {
@@ -285,12 +285,12 @@ impl<'a> Interleaver<'a> {
             } else {
                 format!("inlined into {host}")
             };
-            self.rows.push(Row::remark(RowKind::Heading, text));
+            self.rows.push(ListingRow::remark(RowKind::Heading, text));
         }
         let on_same_line = previous
             .filter(|previous| !is_new_copy && previous.line == *line && previous.file == *file);
         if on_same_line.is_none() && *line > 0 {
-            let Weights { own, total, .. } = self
+            let SelfAndTotal { own, total, .. } = self
                 .unshown
                 .remove(&(file.as_str(), *line))
                 .unwrap_or_default();
@@ -300,7 +300,7 @@ impl<'a> Interleaver<'a> {
             } else {
                 format!("{}: {source}", base_name(file))
             };
-            self.rows.push(Row {
+            self.rows.push(ListingRow {
                 kind: RowKind::Source,
                 own,
                 total,
@@ -317,13 +317,13 @@ impl<'a> Interleaver<'a> {
                 .map_or("└ its own code".to_owned(), |code| {
                     format!("└ inlines {code}")
                 });
-            self.rows.push(Row::remark(RowKind::Inlined, text));
+            self.rows.push(ListingRow::remark(RowKind::Inlined, text));
         }
         let arrival = if instruction.is_jumped_to { '>' } else { ' ' };
         let departure = instruction
             .jumps_to
             .map_or(' ', |target| if target <= *address { '↑' } else { '↓' });
-        self.rows.push(Row {
+        self.rows.push(ListingRow {
             kind: RowKind::Instruction,
             own: instruction.own,
             total: instruction.total,

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use crate::model::{Interner, Map, ModuleId, Set, StrId};
-use crate::profile::frames::entries::Frame;
-use crate::profile::frames::spelling::Spelling;
+use crate::profile::frames::entries::CodeFrame;
+use crate::profile::frames::format::FrameFormat;
 use crate::profile::{EntryId, Profile, View};
 use crate::reports::top::FunctionWeight;
 use crate::symbols::shorten;
@@ -18,7 +18,7 @@ pub struct FunctionLines {
     /// Where it is declared. Empty and 0 when unknown.
     pub file: String,
     pub line: u32,
-    pub weights: Weights,
+    pub weights: SelfAndTotal,
     /// Those of the declaring file first, in order. The weight that has no line comes last.
     pub lines: Vec<LineWeight>,
     /// In order.
@@ -39,7 +39,7 @@ pub struct FunctionLines {
 
 /// A stack counts once in each, however often it passes through.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Weights {
+pub struct SelfAndTotal {
     /// In the function's own code, as a table of functions counts it.
     pub own: u64,
     /// In code that was inlined here.
@@ -53,7 +53,7 @@ pub struct LineWeight {
     /// Empty when unknown, as `number` is 0.
     pub file: String,
     pub number: u32,
-    pub weights: Weights,
+    pub weights: SelfAndTotal,
     /// Heaviest first.
     pub callees: Vec<Callee>,
 }
@@ -73,16 +73,16 @@ pub struct AddressWeight {
     pub module: ModuleId,
     /// A caller's is the last byte of its call.
     pub address: u64,
-    pub weights: Weights,
+    pub weights: SelfAndTotal,
 }
 
 impl View {
     /// The same view with each frame's line and address kept, which [`Profile::lines_of`] needs.
     pub(crate) fn with_places(&self) -> Self {
         Self {
-            spelling: Spelling {
+            frame_format: FrameFormat {
                 whole: true,
-                ..self.spelling
+                ..self.frame_format
             },
             ..self.clone()
         }
@@ -92,7 +92,7 @@ impl View {
 /// Sums to which each sample adds only once.
 #[derive(Clone, Copy, Default)]
 struct Tally {
-    weights: Weights,
+    weights: SelfAndTotal,
     counted: Option<u32>,
 }
 
@@ -167,7 +167,7 @@ struct Gatherer<'p> {
 impl<'p> Gatherer<'p> {
     fn new(functions: &Profile, places: &'p Profile, row: EntryId) -> Self {
         let plain = &functions.tables.entries;
-        let key = |frame: Frame| (frame.function, frame.name);
+        let key = |frame: CodeFrame| (frame.function, frame.name);
         let rows: Map<_, _> = plain
             .ids()
             .filter_map(|id| Some((key(plain.frame(id)?), plain.facts(id).row)))

@@ -20,8 +20,8 @@ use std::collections::BTreeMap;
 
 use binaries::Binaries;
 pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
-pub(crate) use layout::{Brevity, Row, RowKind};
-use lines::{AddressWeight, FunctionLines, LineWeight, Weights, is_same_file};
+pub(crate) use layout::{Brevity, ListingRow, RowKind};
+use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal, is_same_file};
 use texts::Texts;
 
 use crate::diagnostics::{Result, SourceNotice, Warning, WhyNoCode};
@@ -220,7 +220,7 @@ impl<'r> Annotator<'r> {
         let within = AddressWeight {
             module,
             address: 0,
-            weights: Weights::default(),
+            weights: SelfAndTotal::default(),
         };
         let function = FunctionLines {
             addresses: vec![within],

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::pairing::{Pairs, pair_functions};
 use crate::diagnostics::Result;
-use crate::model::{Code, FunctionId, Identity, Map, StrId};
-use crate::profile::frames::entries::{Entries, EntryId, Frame};
+use crate::model::{Code, FunctionId, FunctionIdentity, Map, StrId};
+use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
 use crate::profile::tables::{GroupId, NamedStackId, ThreadRef};
-use crate::profile::{Profile, Sample, Tables, ThreadInfo, rescaled};
+use crate::profile::{Profile, ProfileTables, SampleRow, ThreadInfo, rescaled};
 
 /// The samples of `before`, and then those of `after`.
 pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
@@ -22,7 +22,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     let later = &after.tables;
     let (code, translations) = translate(&tables, later);
     let mut entries = Entries::new(tables.entries.spelling);
-    let mut adopt_all = |side: &Tables, frames: &[Frame]| -> Vec<EntryId> {
+    let mut adopt_all = |side: &ProfileTables, frames: &[CodeFrame]| -> Vec<EntryId> {
         side.entries
             .ids()
             .map(|id| entries.adopt(&code, &side.entries, id, |_| frames[id.index()]))
@@ -70,7 +70,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
         .map(|group| GroupId(tables.groups.intern(group.clone())))
         .collect();
     for sample in &after.series.samples {
-        series.samples.push(Sample {
+        series.samples.push(SampleRow {
             stack: NamedStackId(first_later_stack + sample.stack.0),
             group: groups[sample.group.index()],
             thread: threads[sample.thread.index()],
@@ -104,8 +104,8 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
 }
 
 /// Code that holds both sides' functions, and for each side and each of its entries, its frame in that code.
-fn translate(before: &Tables, after: &Tables) -> (Arc<Code>, [Vec<Frame>; 2]) {
-    let frames = |side: &Tables| {
+fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<CodeFrame>; 2]) {
+    let frames = |side: &ProfileTables| {
         side.entries
             .ids()
             .map(|id| side.entries.frame(id).unwrap_or_default())
@@ -167,7 +167,7 @@ fn translate(before: &Tables, after: &Tables) -> (Arc<Code>, [Vec<Frame>; 2]) {
 
 /// Gives the earlier `frames` the files and lines that they would have in the later build, so that a line is compared
 /// with itself even if its function has moved, or was built in another folder.
-fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut [Frame]) {
+fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut [CodeFrame]) {
     let later_selves: Map<_, _> = pairs
         .iter()
         .map(|(&later, &earlier)| (earlier, later))
@@ -201,7 +201,7 @@ fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut 
 fn whole_module(code: &mut Code, function: FunctionId) -> FunctionId {
     let details = code.details(function).clone();
     code.function(
-        Identity {
+        FunctionIdentity {
             start: None,
             ..code[function]
         },

@@ -1,6 +1,6 @@
 //! Whether a comparison is within a budget.
 
-use super::sampling::Sampling;
+use super::sampling::SamplingNoise;
 use super::spread::Spread;
 use super::{Change, Comparison, Delta, TOTAL_RISK, spread};
 use crate::diagnostics::Result;
@@ -25,7 +25,7 @@ pub enum Offender<'p> {
 }
 
 #[derive(Debug, Clone)]
-pub enum Outcome<'p> {
+pub enum GateOutcome<'p> {
     Within,
     Over(Vec<Offender<'p>>),
     /// These are over the budget as measured, but chance or the machine could explain that.
@@ -45,8 +45,8 @@ pub enum Runs {
 }
 
 #[derive(Debug, Clone)]
-pub struct Verdict<'p> {
-    pub outcome: Outcome<'p>,
+pub struct GateVerdict<'p> {
+    pub outcome: GateOutcome<'p>,
     pub runs: Runs,
 }
 
@@ -135,7 +135,7 @@ impl Comparison {
         timing: Option<Timing>,
         limit: &Threshold,
         gate: Gate,
-    ) -> Result<Verdict<'p>> {
+    ) -> Result<GateVerdict<'p>> {
         limit.check(self.unit())?;
         let timing = timing.filter(|timing| timing.is_judged);
         let mut findings = Findings::default();
@@ -154,12 +154,12 @@ impl Comparison {
             runs = runs.and(self.judge_functions(changes, limit, &mut findings));
         }
         let outcome = match findings {
-            Findings { proved, .. } if !proved.is_empty() => Outcome::Over(proved),
-            Findings { unproved, .. } if !unproved.is_empty() => Outcome::Unproved(unproved),
-            _ if self.profile.is_incomplete() => Outcome::Incomplete,
-            _ => Outcome::Within,
+            Findings { proved, .. } if !proved.is_empty() => GateOutcome::Over(proved),
+            Findings { unproved, .. } if !unproved.is_empty() => GateOutcome::Unproved(unproved),
+            _ if self.profile.is_incomplete() => GateOutcome::Incomplete,
+            _ => GateOutcome::Within,
         };
-        Ok(Verdict {
+        Ok(GateVerdict {
             outcome,
             runs: if findings.is_conclusive {
                 Runs::Enough
@@ -208,7 +208,7 @@ impl Comparison {
             return runs;
         }
         let is_proved = if self.is_one_run_of_sampled_time() {
-            let sampling = Sampling::of(self);
+            let sampling = SamplingNoise::of(self);
             let mut parts = changes
                 .iter()
                 .flat_map(|change| [change.verdict, change.total]);
@@ -247,7 +247,7 @@ impl Comparison {
             }
             Threshold::Absolute(..) => 0.0,
         };
-        let sampling = Sampling::of(self);
+        let sampling = SamplingNoise::of(self);
         let mut runs = Runs::Enough;
         for &change in changes.iter().filter(|change| !change.is_moved) {
             let delta = change.verdict;

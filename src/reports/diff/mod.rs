@@ -9,13 +9,13 @@ mod spread;
 
 pub use changes::Change;
 use combine::combine;
-pub(crate) use gate::{Gate, Offender, Outcome, Runs, Timing, Verdict};
+pub(crate) use gate::{Gate, GateOutcome, GateVerdict, Offender, Runs, Timing};
 use spread::Spread;
 
 use crate::analysis::counter::Sum;
 use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{Map, Unit, gcd};
-use crate::profile::{EntryId, Profile, Sample};
+use crate::profile::{EntryId, Profile, SampleRow};
 
 /// The chance that the interval of a total misses the truth.
 const TOTAL_RISK: f64 = 0.01;
@@ -162,7 +162,7 @@ impl Comparison {
         // Combining may have changed the unit.
         let mut start = 0;
         for run in &mut runs {
-            let samples: &[Sample] = &profile.series.samples[start..run.end as usize];
+            let samples: &[SampleRow] = &profile.series.samples[start..run.end as usize];
             run.total = samples.iter().map(|one| one.weight).sum();
             run.step = samples.iter().fold(0, |step, one| gcd(step, one.weight));
             start = run.end as usize;

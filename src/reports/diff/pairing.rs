@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Code, FunctionId, Map, Set, base_name};
-use crate::profile::Tables;
+use crate::profile::ProfileTables;
 
 /// One side's function, in terms that can be compared with the other's.
 #[derive(Clone, Copy)]
@@ -49,8 +49,11 @@ fn homes(code: &Code) -> Set<&str> {
 }
 
 /// Each function of `tables` that has a name, once, with that name.
-fn candidates<'a>(tables: &'a Tables, other_homes: &Set<&str>) -> Vec<(&'a str, Candidate<'a>)> {
-    let Tables { code, entries, .. } = tables;
+fn candidates<'a>(
+    tables: &'a ProfileTables,
+    other_homes: &Set<&str>,
+) -> Vec<(&'a str, Candidate<'a>)> {
+    let ProfileTables { code, entries, .. } = tables;
     let named = entries.ids().filter(|&id| {
         entries.facts(id).unnamed.is_none() || entries.kin(id).identity.start.is_none()
     });
@@ -79,7 +82,7 @@ fn candidates<'a>(tables: &'a Tables, other_homes: &Set<&str>) -> Vec<(&'a str, 
     functions.into_iter().map(candidate).collect()
 }
 
-pub fn pair_functions(before: &Tables, after: &Tables) -> Pairs {
+pub fn pair_functions(before: &ProfileTables, after: &ProfileTables) -> Pairs {
     let mut by_name: Map<&str, Sides<'_>> = Map::default();
     for (name, candidate) in candidates(before, &homes(&after.code)) {
         by_name.entry(name).or_default().before.push(candidate);

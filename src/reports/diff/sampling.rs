@@ -3,7 +3,7 @@
 use super::{Comparison, Delta};
 
 /// The sampling noise of a comparison. Each figure is by side.
-pub struct Sampling {
+pub struct SamplingNoise {
     totals: [f64; 2],
     /// The variance that each unit of a mean weight has.
     variances: [f64; 2],
@@ -13,7 +13,7 @@ pub struct Sampling {
     bar: f64,
 }
 
-impl Sampling {
+impl SamplingNoise {
     pub fn of(comparison: &Comparison) -> Self {
         let Comparison { scale, bar, .. } = *comparison;
         Self {
@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     fn growth(part: [u64; 2], totals: [f64; 2]) -> f64 {
-        let sampling = Sampling {
+        let sampling = SamplingNoise {
             totals,
             variances: [1.0; 2],
             scale: 1.0,

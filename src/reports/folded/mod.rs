@@ -10,7 +10,7 @@ use crate::profile::{EntryId, Orientation, Profile};
 
 /// How folded lines are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum FoldedOrder {
     /// As `LC_ALL=C sort` would, with equal stacks merged.
     Text,
     /// By group and then time, with equal neighbours merged.
@@ -19,7 +19,7 @@ pub(crate) enum Order {
 
 /// Which text a frame gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wording {
+pub(crate) enum FrameText {
     /// Its name as the input spelt it, which is what other tools match on.
     Names,
     Labels,
@@ -52,8 +52,8 @@ impl Profile {
     pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
         let folded = self.folded(
             Orientation::CallersFirst,
-            Order::Text,
-            Wording::Names,
+            FoldedOrder::Text,
+            FrameText::Names,
             &|name| name.to_owned(),
         );
         folded.each_line(|stack, samples| {
@@ -66,13 +66,13 @@ impl Profile {
     pub(crate) fn folded(
         &self,
         orientation: Orientation,
-        order: Order,
-        wording: Wording,
+        order: FoldedOrder,
+        wording: FrameText,
         spell: &dyn Fn(&str) -> String,
     ) -> Folded<'_> {
         let tables = &self.tables;
         let text = |id| {
-            if wording == Wording::Labels {
+            if wording == FrameText::Labels {
                 self.label(tables.row(id))
             } else {
                 tables.entries.name(id)
@@ -91,10 +91,10 @@ impl Profile {
             samples: self.counted(),
         };
         match order {
-            Order::Time => folded
+            FoldedOrder::Time => folded
                 .samples
                 .sort_by_key(|&index| (self.sample(index).group, self.sample(index).time)),
-            Order::Text => {
+            FoldedOrder::Text => {
                 let mut sorter =
                     StackSorter::new(&tables.stacks, orientation, folded.samples.len());
                 for &index in &folded.samples {
@@ -148,7 +148,7 @@ impl Folded<'_> {
         let mut frames = Vec::new();
         let mut first = 0;
         for (at, &sample) in self.samples.iter().enumerate() {
-            self.profile.expect(&self.samples[at..]);
+            self.profile.prefetch(&self.samples[at..]);
             self.gather(sample, &mut frames);
             let is_same = |(a, b): &(&EntryId, &EntryId)| {
                 a == b || self.ranks[a.index()].inside == self.ranks[b.index()].inside

@@ -5,9 +5,9 @@
 
 use rayon::prelude::*;
 
-use crate::model::{Cursor, Walker};
+use crate::model::{StackCursor, StackWalker};
 use crate::profile::Orientation;
-use crate::profile::tables::{NamedStackId, NamedTable};
+use crate::profile::tables::{NamedStackId, StackTable};
 
 /// With fewer stacks than this, a second thread costs more than it saves.
 const WORTH_A_THREAD: usize = 4096;
@@ -23,26 +23,26 @@ pub struct Rank {
 #[derive(Clone, Copy)]
 struct Item {
     key: u128,
-    cursor: Cursor,
+    cursor: StackCursor,
     tag: u32,
 }
 
 pub struct StackSorter<'a> {
-    stacks: &'a NamedTable,
-    walker: Walker,
+    stacks: &'a StackTable,
+    walker: StackWalker,
     items: Vec<Item>,
 }
 
 struct Keys<'a> {
-    stacks: &'a NamedTable,
-    walker: &'a Walker,
+    stacks: &'a StackTable,
+    walker: &'a StackWalker,
     ranks: &'a [Rank],
     bits_per_rank: u32,
 }
 
 impl<'a> StackSorter<'a> {
     /// `count` stacks are to come.
-    pub fn new(stacks: &'a NamedTable, orientation: Orientation, count: usize) -> Self {
+    pub fn new(stacks: &'a StackTable, orientation: Orientation, count: usize) -> Self {
         Self {
             stacks,
             walker: orientation.walker(),
@@ -109,7 +109,7 @@ impl Keys<'_> {
         let ranks_per_key = u128::BITS / bits;
         for index in 0..items.len() {
             if let Some(later) = items.get(index + 8) {
-                self.walker.expect(self.stacks, later.cursor);
+                self.walker.prefetch(self.stacks, later.cursor);
             }
             let item = &mut items[index];
             let mut cursor = item.cursor;

@@ -1,6 +1,6 @@
 //! What became of some allocations, as far as the input can tell.
 
-use crate::analysis::HeapUse;
+use crate::analysis::HeapUsage;
 use crate::model::Weight;
 use crate::profile::Profile;
 
@@ -40,7 +40,7 @@ impl Profile {
             .then(|| self.heap_figures(self.whole_heap_use()))
     }
 
-    pub(crate) fn heap_figures(&self, used: HeapUse) -> HeapFigures {
+    pub(crate) fn heap_figures(&self, used: HeapUsage) -> HeapFigures {
         let facts = &self.series.heap_facts;
         HeapFigures {
             allocations: facts.has_totals.then_some(used.allocations),
@@ -59,16 +59,16 @@ impl Profile {
     }
 
     /// What became of the allocations in `samples`.
-    pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUse {
-        samples.iter().fold(HeapUse::default(), |sum, &index| {
+    pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUsage {
+        samples.iter().fold(HeapUsage::default(), |sum, &index| {
             sum.plus(&self.series.heap[index as usize].used)
         })
     }
 
-    pub(crate) fn whole_heap_use(&self) -> HeapUse {
+    pub(crate) fn whole_heap_use(&self) -> HeapUsage {
         self.series
             .heap
             .iter()
-            .fold(HeapUse::default(), |sum, row| sum.plus(&row.used))
+            .fold(HeapUsage::default(), |sum, row| sum.plus(&row.used))
     }
 }

@@ -180,7 +180,7 @@ impl Survey<'_, '_> {
 
     fn suggest_lines(&mut self, blamed: &Blamed, flags: &[&str], purpose: &'static str) {
         // With -F, -L or -A a label is of a place, and `annotate` takes a function.
-        if !self.view.spelling.is_plain() {
+        if !self.view.frame_format.is_plain() {
             return;
         }
         if let Some(first) = blamed

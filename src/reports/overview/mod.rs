@@ -18,7 +18,7 @@ pub(crate) struct Overview {
     /// The command line that was recorded, if the input says.
     pub command: Option<String>,
     pub topics: Vec<Topic>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<NextCommand>,
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
 }
@@ -52,7 +52,7 @@ pub(crate) struct HotLine {
 }
 
 /// A command to try next.
-pub(crate) struct Step {
+pub(crate) struct NextCommand {
     /// Its name and its own arguments, without the files.
     pub words: Vec<String>,
     pub purpose: &'static str,
@@ -237,7 +237,7 @@ impl Survey<'_, '_> {
     }
 
     fn suggest(&mut self, words: &[&str], purpose: &'static str) {
-        self.overview.steps.push(Step {
+        self.overview.steps.push(NextCommand {
             words: words.iter().map(|&word| word.to_owned()).collect(),
             purpose,
         });

@@ -3,7 +3,7 @@
 use super::{Finding, Survey, Topic};
 use crate::diagnostics::{Result, counted};
 use crate::model::{Unit, Weight};
-use crate::profile::{Cause, Granularity, Profile};
+use crate::profile::{Granularity, Profile, WaitReason};
 use crate::reports::top::FunctionWeight;
 use crate::reports::waits::locks::{LockReport, LockWaits};
 use crate::reports::waits::processes::brief_command;
@@ -42,7 +42,8 @@ impl Survey<'_, '_> {
 
     fn locks(&mut self, on_cpu: u64) -> Result<()> {
         let report = self.recording.locks(&self.view.clone().for_locks())?;
-        let is_contended = |lock: &&LockWaits| matches!(lock.cause, Cause::Mutex | Cause::Futex);
+        let is_contended =
+            |lock: &&LockWaits| matches!(lock.cause, WaitReason::Mutex | WaitReason::Futex);
         let total = report
             .locks
             .iter()
@@ -167,8 +168,11 @@ impl Survey<'_, '_> {
 fn causes(profile: &Profile) -> Vec<Finding> {
     let mut rows = profile.functions();
     rows.retain(|row| row.self_weight() >= profile.total() / SMALL_PART);
-    let is_idle =
-        |row: &FunctionWeight<'_>| profile.cause_of(row.row).is_some_and(Cause::is_idleness);
+    let is_idle = |row: &FunctionWeight<'_>| {
+        profile
+            .cause_of(row.row)
+            .is_some_and(WaitReason::is_idleness)
+    };
     let (idle, mut held_up): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
     held_up.truncate(CAUSES - idle.len().min(2));
     let finding = |row: FunctionWeight<'_>| Finding {

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use crate::model::{Interner, ModuleId, Set, StrId};
-use crate::profile::frames::entries::{Entries, EntryId, Frame};
+use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
 use crate::profile::frames::labels;
 use crate::profile::{
-    Granularity, Matcher, NamedStackId, Orientation, Profile, Spelling, StackFilter, StackRules,
+    FrameFormat, Granularity, Matcher, NamedStackId, Orientation, Profile, StackFilter, StackRules,
 };
 use crate::reports::folded::ordering::{Rank, StackSorter};
 
 /// What a table has a row for.
-pub struct OutlinedFunction {
+pub struct SerialisedFunction {
     pub label: String,
     /// Equal for those that `--collapse-recursion` takes for one.
     pub kin: u32,
@@ -24,41 +24,41 @@ pub struct OutlinedFunction {
 
 /// A line of a function. The file is empty and the line 0 if it has none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Site {
+pub struct SerialisedLine {
     pub function: u32,
     pub file: StrId,
     pub line: u32,
 }
 
-pub struct OutlinedNode {
+pub struct SerialisedNode {
     /// How many levels it is above where a child of the node before it would be.
     pub ascent: u32,
     pub site: u32,
 }
 
 /// Callers first, and each node before its children. The first is the root.
-pub struct OutlinedTree {
-    pub nodes: Vec<OutlinedNode>,
+pub struct SerialisedTree {
+    pub nodes: Vec<SerialisedNode>,
     /// By stack, the node at which it ends.
     pub ends: Vec<u32>,
 }
 
-pub struct Outline {
+pub struct SerialisedTrees {
     /// The first three are the root, and what stands for no frames and for hidden ones.
-    pub functions: Vec<OutlinedFunction>,
+    pub functions: Vec<SerialisedFunction>,
     /// The first is the root's.
-    pub sites: Interner<Site>,
-    pub trees: Vec<OutlinedTree>,
+    pub sites: Interner<SerialisedLine>,
+    pub trees: Vec<SerialisedTree>,
     /// By profile. Those that have the same stacks share one.
     pub tree_of: Vec<usize>,
 }
 
-impl Outline {
+impl SerialisedTrees {
     /// `profiles` are views of one recording with one spelling. If they are `by_line`, functions take in their lines.
     pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
         let spelling = profiles[0].tables.entries.spelling;
         let spelling = if by_line {
-            Spelling {
+            FrameFormat {
                 granularity: Granularity::Function,
                 ..spelling
             }
@@ -79,7 +79,7 @@ impl Outline {
         ] {
             builder.functions.intern(first);
         }
-        builder.sites.intern(Site::default());
+        builder.sites.intern(SerialisedLine::default());
         let mut trees = Vec::new();
         let mut tree_of: Vec<usize> = Vec::new();
         for (index, profile) in profiles.iter().enumerate() {
@@ -115,12 +115,12 @@ struct Builder {
     /// Rows of the entries, numbered in order of first use, which compresses best.
     functions: Interner<EntryId>,
     markers: Set<u32>,
-    sites: Interner<Site>,
+    sites: Interner<SerialisedLine>,
 }
 
 impl Builder {
     /// `profiles` have the same stacks.
-    fn tree(&mut self, profiles: &[&Profile]) -> OutlinedTree {
+    fn tree(&mut self, profiles: &[&Profile]) -> SerialisedTree {
         let first = profiles[0];
         let tables = &first.tables;
         let samples = profiles.iter().flat_map(|profile| &profile.series.samples);
@@ -136,8 +136,8 @@ impl Builder {
         };
         let stacks = sorter.sorted(&tables.entries.ids().map(rank).collect::<Vec<_>>());
         let mut sites = vec![None; tables.entries.len()];
-        let mut tree = OutlinedTree {
-            nodes: vec![OutlinedNode { ascent: 0, site: 0 }],
+        let mut tree = SerialisedTree {
+            nodes: vec![SerialisedNode { ascent: 0, site: 0 }],
             ends: vec![0; is_used.len()],
         };
         let mut rows = Vec::new();
@@ -145,7 +145,7 @@ impl Builder {
         for (index, &stack) in stacks.iter().enumerate() {
             tables
                 .stacks
-                .expect(|ahead| stacks.get(index + ahead).copied().map(NamedStackId));
+                .prefetch(|ahead| stacks.get(index + ahead).copied().map(NamedStackId));
             let stack = NamedStackId(stack);
             let from_root = tables.gather_rows(stack, &mut rows).iter().rev();
             let shared = from_root
@@ -156,7 +156,7 @@ impl Builder {
             let mut ascent = (previous.len() - shared) as u32;
             for &row in from_root.skip(shared) {
                 let site = *sites[row.index()].get_or_insert_with(|| self.site(first, row));
-                tree.nodes.push(OutlinedNode {
+                tree.nodes.push(SerialisedNode {
                     ascent: std::mem::take(&mut ascent),
                     site,
                 });
@@ -171,9 +171,9 @@ impl Builder {
     fn site(&mut self, profile: &Profile, row: EntryId) -> u32 {
         let theirs = &profile.tables.entries;
         let by_line = self.by_line;
-        let as_function = |frame: Frame| {
+        let as_function = |frame: CodeFrame| {
             if by_line {
-                Frame {
+                CodeFrame {
                     file: StrId::default(),
                     line: 0,
                     ..frame
@@ -192,14 +192,14 @@ impl Builder {
             .frame(row)
             .filter(|frame| by_line && frame.line > 0)
             .unwrap_or_default();
-        self.sites.intern(Site {
+        self.sites.intern(SerialisedLine {
             function,
             file: frame.file,
             line: frame.line,
         })
     }
 
-    fn functions(&self, profile: &Profile) -> Vec<OutlinedFunction> {
+    fn functions(&self, profile: &Profile) -> Vec<SerialisedFunction> {
         let code = &profile.tables.code;
         let entries = &self.entries;
         let mut is_shown = vec![false; entries.len()];
@@ -217,7 +217,7 @@ impl Builder {
             let mut kept = vec![row];
             filter.rewrite(&mut kept);
             let is_marker = self.markers.contains(&number);
-            OutlinedFunction {
+            SerialisedFunction {
                 label: labels[row.index()].to_string(),
                 kin: entries.facts(row).kin.0,
                 is_mine: is_marker || !kept.is_empty(),

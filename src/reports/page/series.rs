@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{Answer, Binning, SlowerThan, Times};
+use crate::analysis::{Aggregate, Binning, SlowerThan, TimeDetail};
 use crate::diagnostics::{ReportNotice, Result, Warning};
 use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
 use crate::profile::frames::entries::Marker;
 use crate::profile::{Granularity, Profile, View};
 use crate::recording::Recording;
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 
 /// All that a page is made from.
 #[derive(Default)]
-pub struct Survey {
+pub struct ReportData {
     /// The page opens on the first.
-    pub offers: Vec<Offer>,
+    pub offers: Vec<PageSeries>,
     pub spans: Vec<TimedSpan>,
     pub span_names: Vec<String>,
     /// The last name of each thread.
@@ -30,11 +30,11 @@ pub struct Survey {
 
 /// One weight, with the time and the thread of each sample.
 #[derive(Clone)]
-pub struct Offer {
-    pub choice: Choice,
+pub struct PageSeries {
+    pub choice: WeightChoice,
     pub has_wakers: bool,
     pub profile: Arc<Profile>,
-    pub measure: Measure,
+    pub measure: SeriesValues,
     pub unit: Unit,
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
@@ -45,7 +45,7 @@ pub struct Offer {
 
 /// Where in a profile an offer's weights are. One profile serves several.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Measure {
+pub enum SeriesValues {
     Weight,
     Hits,
     Heap,
@@ -60,13 +60,13 @@ pub struct TimedSpan {
     pub name: u32,
 }
 
-impl Offer {
+impl PageSeries {
     /// With the profile's own weights.
-    pub fn of(choice: Choice, profile: Arc<Profile>) -> Self {
+    pub fn of(choice: WeightChoice, profile: Arc<Profile>) -> Self {
         Self {
             choice,
             has_wakers: false,
-            measure: Measure::Weight,
+            measure: SeriesValues::Weight,
             unit: profile.unit().clone(),
             warnings: profile.warnings.clone(),
             why_empty: profile.why_empty.clone(),
@@ -79,10 +79,10 @@ impl Offer {
     pub fn weight(&self, sample: usize) -> u64 {
         let series = &self.profile.series;
         match self.measure {
-            Measure::Weight => series.samples[sample].weight,
-            Measure::Hits => series.samples[sample].hits,
-            Measure::Heap if self.why_empty.is_some() => 0,
-            Measure::Heap => series.heap[sample].used.weigh(&self.choice.weight).weight,
+            SeriesValues::Weight => series.samples[sample].weight,
+            SeriesValues::Hits => series.samples[sample].hits,
+            SeriesValues::Heap if self.why_empty.is_some() => 0,
+            SeriesValues::Heap => series.heap[sample].used.weigh(&self.choice.weight).weight,
         }
     }
 }
@@ -94,14 +94,14 @@ struct Surveyor<'a> {
     view: View,
     /// The view of the heap, and its answer for each source. One pass over the events serves all the heap's weights.
     heap_view: View,
-    heap: Vec<Cow<'a, Answer>>,
-    offers: Vec<Offer>,
+    heap: Vec<Cow<'a, Aggregate>>,
+    offers: Vec<PageSeries>,
 }
 
 impl Recording {
     /// `view` under each weight that has something to show, its own first.
-    pub(crate) fn survey(&self, view: &View) -> Result<Survey> {
-        let has_lines = view.spelling.is_plain();
+    pub(crate) fn survey(&self, view: &View) -> Result<ReportData> {
+        let has_lines = view.frame_format.is_plain();
         let mut detailed = if has_lines {
             view.clone().by(Granularity::Line)
         } else {
@@ -112,7 +112,7 @@ impl Recording {
         let mut heap_view = detailed.clone().weight(Weight::Requested);
         // Each input would have bins of its own.
         heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
-        let question = view.question();
+        let question = view.event_options();
         let own_weights = || {
             self.sources
                 .iter()
@@ -126,7 +126,7 @@ impl Recording {
             .iter()
             .any(|source| source.catalog.conventions.offers(&Weight::Requested));
         let is_heap_possible =
-            !question.schedule && heap_view.question().check(&Weight::Requested).is_ok();
+            !question.schedule && heap_view.event_options().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
             self.answer_each(&heap_view)?
         } else {
@@ -155,7 +155,7 @@ impl Recording {
         } else {
             self.choices_given(view, &heaps)
         };
-        let is_own = |choice: &Choice| match &weight {
+        let is_own = |choice: &WeightChoice| match &weight {
             Weight::Column(name) => {
                 choice.weight == Weight::Period && choice.event.as_ref() == Some(name)
             }
@@ -166,7 +166,7 @@ impl Recording {
             None if has_own || choices.is_empty() => {
                 choices.insert(
                     0,
-                    self.choice_of_ticks(view).unwrap_or(Choice {
+                    self.choice_of_ticks(view).unwrap_or(WeightChoice {
                         weight,
                         event: None,
                     }),
@@ -190,7 +190,7 @@ impl Recording {
             .iter()
             .flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
         let shared_tids = self.shared_tids();
-        let mut survey = Survey {
+        let mut survey = ReportData {
             offers: surveyor.offers,
             thread_names: threads
                 .map(|(one, source)| {
@@ -207,19 +207,19 @@ impl Recording {
             has_lines,
             extent,
             picks_spans_by_rank: picks_by_rank(view),
-            ..Survey::default()
+            ..ReportData::default()
         };
         self.add_spans(view, &mut survey);
         Ok(survey)
     }
 
     /// Those that a timed summary measures.
-    fn add_spans(&self, view: &View, survey: &mut Survey) {
+    fn add_spans(&self, view: &View, survey: &mut ReportData) {
         let shared_tids = self.shared_tids();
         let mut names = crate::model::Interner::default();
         let mut timed = View::new();
         timed.events.filter = view.events.filter.clone();
-        timed.events.detail.times = Times::Exact;
+        timed.events.detail.times = TimeDetail::Exact;
         timed.events.detail.whole_spans = true;
         let mut off_cpu = timed.clone().weight(Weight::OffCpu);
         off_cpu.events.filter.pairs.clear();
@@ -239,7 +239,7 @@ impl Recording {
                 .iter()
                 .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
             {
-                let Ok(answer) = self.answer(source, &view.question()) else {
+                let Ok(answer) = self.aggregate(source, &view.event_options()) else {
                     continue;
                 };
                 let catalog = &source.catalog;
@@ -298,11 +298,11 @@ fn picks_by_rank(view: &View) -> bool {
 }
 
 impl Surveyor<'_> {
-    fn add(&mut self, choice: &Choice, needs_wakers: bool) -> Result<()> {
+    fn add(&mut self, choice: &WeightChoice, needs_wakers: bool) -> Result<()> {
         if choice.weight.is_heap() {
             return self.add_heap(choice);
         }
-        let has_same_events = |offer: &&Offer| {
+        let has_same_events = |offer: &&PageSeries| {
             offer.choice.weight == Weight::Period && offer.choice.event == choice.event
         };
         let periods = self
@@ -311,9 +311,9 @@ impl Surveyor<'_> {
             .find(has_same_events)
             .filter(|offer| !offer.unit.is_fractional_count());
         if let Some(periods) = periods.filter(|_| choice.weight == Weight::Samples) {
-            let offer = Offer {
+            let offer = PageSeries {
                 choice: choice.clone(),
-                measure: Measure::Hits,
+                measure: SeriesValues::Hits,
                 unit: Unit::SAMPLES,
                 ..periods.clone()
             };
@@ -321,7 +321,7 @@ impl Surveyor<'_> {
             return Ok(());
         }
         let plain = self.of_events(choice, false)?;
-        let woken = Choice::counts_waits(&choice.weight)
+        let woken = WeightChoice::counts_waits(&choice.weight)
             .then(|| self.of_events(choice, true))
             .transpose()?;
         let mut offers = vec![plain];
@@ -333,26 +333,30 @@ impl Surveyor<'_> {
         Ok(())
     }
 
-    fn of_events(&self, choice: &Choice, has_wakers: bool) -> Result<Offer> {
+    fn of_events(&self, choice: &WeightChoice, has_wakers: bool) -> Result<PageSeries> {
         let mut view = choice.of(&self.view).wakers(has_wakers);
         // Each input would have bins of its own.
         let may_bin = self.recording.sources.len() == 1 && !has_wakers;
-        view.events.detail.times = if may_bin { Times::Binned } else { Times::Exact };
+        view.events.detail.times = if may_bin {
+            TimeDetail::Binned
+        } else {
+            TimeDetail::Exact
+        };
         let is_sum = !view.events.schedule && !picks_by_rank(&view);
-        Ok(Offer {
+        Ok(PageSeries {
             has_wakers,
             follows_time: is_sum,
             follows_threads: is_sum,
-            ..Offer::of(choice.clone(), Arc::new(self.recording.view(&view)?))
+            ..PageSeries::of(choice.clone(), Arc::new(self.recording.view(&view)?))
         })
     }
 
-    fn add_heap(&mut self, choice: &Choice) -> Result<()> {
+    fn add_heap(&mut self, choice: &WeightChoice) -> Result<()> {
         let weight = &choice.weight;
         let known = self
             .offers
             .iter()
-            .find(|offer| offer.measure == Measure::Heap)
+            .find(|offer| offer.measure == SeriesValues::Heap)
             .map(|offer| offer.profile.clone());
         let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
         let facts = &profile.series.heap_facts;
@@ -363,12 +367,12 @@ impl Surveyor<'_> {
             Weight::Allocations => facts.sample_interval.is_none(),
             _ => true,
         };
-        let mut offer = Offer {
-            measure: Measure::Heap,
+        let mut offer = PageSeries {
+            measure: SeriesValues::Heap,
             unit: Unit::of_heap(weight),
             follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
             follows_threads: *weight != Weight::Peak,
-            ..Offer::of(choice.clone(), profile.clone())
+            ..PageSeries::of(choice.clone(), profile.clone())
         };
         // Leaks have notes of their own. So has a weight that comes to nothing, and any after the first that did.
         let is_nothing = profile
@@ -392,7 +396,7 @@ impl Surveyor<'_> {
 
     fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
         let view = self.heap_view.clone().weight(weight.clone());
-        let question = view.question();
+        let question = view.event_options();
         if self.heap.is_empty() {
             return self.recording.view(&view);
         }

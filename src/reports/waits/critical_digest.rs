@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::processes::brief_command;
 use crate::analysis::Phase;
 use crate::model::{Map, TimeRange};
-use crate::profile::{CriticalPath, EntryId, PathLeg};
+use crate::profile::{CriticalPath, EntryId, PathSegment};
 
 /// A leg that is shorter than this part of the path is taken together with its neighbours.
 const SMALL_PART: u64 = 100;
@@ -26,11 +26,11 @@ pub(crate) struct Part {
 }
 
 /// Legs that follow one another.
-pub(crate) struct Stretch<'p> {
+pub(crate) struct SegmentRun<'p> {
     pub time: TimeRange,
     pub legs: usize,
     /// One that stands for them, if they are on one thread and long enough to matter.
-    pub main: Option<&'p PathLeg>,
+    pub main: Option<&'p PathSegment>,
 }
 
 impl CriticalPath {
@@ -87,10 +87,10 @@ impl CriticalPath {
         shares
     }
 
-    pub fn each_leg(&self) -> Vec<Stretch<'_>> {
+    pub fn each_leg(&self) -> Vec<SegmentRun<'_>> {
         self.legs
             .iter()
-            .map(|leg| Stretch {
+            .map(|leg| SegmentRun {
                 time: leg.time,
                 legs: 1,
                 main: Some(leg),
@@ -99,12 +99,12 @@ impl CriticalPath {
     }
 
     /// They cover the path. A thread's turns on and off a busy CPU are one, and only a long wait stands alone.
-    pub fn stretches(&self) -> Vec<Stretch<'_>> {
+    pub fn stretches(&self) -> Vec<SegmentRun<'_>> {
         let small = self.elapsed() / SMALL_PART;
-        let stands_alone = |leg: &PathLeg| {
+        let stands_alone = |leg: &PathSegment| {
             matches!(leg.phase, Phase::Waiting | Phase::Unknown) && leg.time.length() >= small
         };
-        let mut stretches: Vec<Stretch<'_>> = Vec::new();
+        let mut stretches: Vec<SegmentRun<'_>> = Vec::new();
         for legs in self
             .legs
             .chunk_by(|a, b| a.thread == b.thread && !stands_alone(a) && !stands_alone(b))
@@ -120,7 +120,7 @@ impl CriticalPath {
                     last.time.end = time.end;
                     last.legs += legs.len();
                 }
-                _ => stretches.push(Stretch {
+                _ => stretches.push(SegmentRun {
                     time,
                     legs: legs.len(),
                     main,
@@ -132,7 +132,7 @@ impl CriticalPath {
 }
 
 /// A leg of what the most time went on. Time without a CPU says little of what the thread was there to do.
-fn main_leg(legs: &[PathLeg]) -> Option<&PathLeg> {
+fn main_leg(legs: &[PathSegment]) -> Option<&PathSegment> {
     let mut times: Map<Option<EntryId>, u64> = Map::default();
     for leg in legs {
         *times.entry(leg.row).or_default() += leg.time.length();

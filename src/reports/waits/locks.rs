@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use crate::analysis::counter::Sum;
-use crate::analysis::{Linking, Times};
+use crate::analysis::{TimeDetail, WaitDetail};
 use crate::diagnostics::{AnalysisNotice, Result};
 use crate::model::{Lock, LockId, Map, Weight, base_name};
-use crate::profile::build::assemble::{Assembled, Origin};
+use crate::profile::build::assemble::{Assembled, SampleOrigin};
 use crate::profile::build::joins::Halves;
-use crate::profile::frames::classifier::Insight;
-use crate::profile::frames::wait_reasons::Cause;
+use crate::profile::frames::classifier::StackClassifier;
+use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::{Entries, EntryId, Profile, View};
 use crate::recording::Recording;
 
@@ -26,19 +26,19 @@ pub(crate) struct LockWaits {
     pub symbol: Option<String>,
     pub address: Option<u64>,
     pub pid: Option<u32>,
-    pub cause: Cause,
+    pub cause: WaitReason,
     pub sum: Sum,
     pub longest: u64,
     /// How many waits were still going on at the end of the recording.
     pub unended: u64,
     /// Both by falling wait.
-    pub waiters: Vec<Party>,
-    pub releasers: Vec<Party>,
+    pub waiters: Vec<LockStack>,
+    pub releasers: Vec<LockStack>,
 }
 
 /// One stack that waited for a lock, or that ended waits for it.
 #[derive(Clone)]
-pub(crate) struct Party {
+pub(crate) struct LockStack {
     /// Innermost first.
     pub frames: Vec<EntryId>,
     /// Where the user's own code begins in them.
@@ -56,7 +56,7 @@ enum Key {
         address: u64,
     },
     TakenAt {
-        cause: Cause,
+        cause: WaitReason,
         frame: Option<EntryId>,
     },
 }
@@ -68,7 +68,7 @@ struct Tally {
     unended: u64,
     /// The first that was seen of those that share its key.
     lock: LockId,
-    causes: std::collections::BTreeMap<Cause, u64>,
+    causes: std::collections::BTreeMap<WaitReason, u64>,
     waiters: Parties,
     releasers: Parties,
 }
@@ -76,7 +76,7 @@ struct Tally {
 /// In order of first appearance.
 #[derive(Default)]
 struct Parties {
-    all: Vec<Party>,
+    all: Vec<LockStack>,
     places: Map<(Vec<EntryId>, Option<EntryId>), usize>,
 }
 
@@ -87,7 +87,7 @@ struct Trimmed<'p> {
 }
 
 impl<'p> Trimmed<'p> {
-    fn of(frames: &'p [EntryId], entries: &Entries, insight: &mut Insight<'_>) -> Self {
+    fn of(frames: &'p [EntryId], entries: &Entries, insight: &mut StackClassifier<'_>) -> Self {
         let functions = frames
             .iter()
             .map(|&id| entries.frame(id).map(|frame| frame.function));
@@ -110,7 +110,7 @@ impl Parties {
             .entry((frames[own.unwrap_or(0)..].to_vec(), woken_by))
             .or_insert(self.all.len());
         if place == self.all.len() {
-            self.all.push(Party {
+            self.all.push(LockStack {
                 frames: frames.to_vec(),
                 own,
                 woken_by,
@@ -120,7 +120,7 @@ impl Parties {
         self.all[place].sum += sum;
     }
 
-    fn sorted(mut self) -> Vec<Party> {
+    fn sorted(mut self) -> Vec<LockStack> {
         self.all.sort_by_key(|party| Reverse(party.sum));
         self.all
     }
@@ -128,7 +128,7 @@ impl Parties {
 
 impl LockReport {
     /// A party as its thread, its place in the user's code, and the nearest callers of that.
-    pub fn whereabouts(&self, party: &Party) -> String {
+    pub fn whereabouts(&self, party: &LockStack) -> String {
         const CALLERS: usize = 3;
         let mut parts = Vec::from_iter(self.waker_of(party).map(|waker| format!("by {waker}")));
         if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
@@ -156,7 +156,7 @@ impl LockReport {
         let label = self.profile.label_with_module(frame);
         match self
             .profile
-            .place_of(frame)
+            .position_of(frame)
             .filter(|place| !label.contains(&format!(":{}", place.line)))
         {
             Some(place) => format!("{label} {}:{}", base_name(place.file), place.line),
@@ -164,7 +164,7 @@ impl LockReport {
         }
     }
 
-    pub fn waker_of(&self, party: &Party) -> Option<&str> {
+    pub fn waker_of(&self, party: &LockStack) -> Option<&str> {
         self.profile
             .name(party.woken_by?)
             .strip_prefix("[woken by ")?
@@ -176,12 +176,12 @@ impl View {
     /// The view that [`Recording::locks`] takes.
     pub(crate) fn for_locks(self) -> Self {
         let mut view = self.weight(Weight::Lock).with_places();
-        view.events.detail.linking = Linking {
+        view.events.detail.linking = WaitDetail {
             wakers: true,
             locks: true,
             causes: false,
         };
-        view.events.detail.times = Times::Summed;
+        view.events.detail.times = TimeDetail::Summed;
         view
     }
 }
@@ -194,14 +194,14 @@ impl Recording {
             origins,
         } = self.profile_of(view, &answers)?;
         let entries = &profile.tables.entries;
-        let mut insight = Insight::new(self);
+        let mut insight = StackClassifier::new(self);
         let mut keys = Vec::new();
         let mut tallies: Map<Key, Tally> = Map::default();
-        for (sample, &Origin { source, row }) in profile.series.samples.iter().zip(&origins) {
+        for (sample, &SampleOrigin { source, row }) in profile.series.samples.iter().zip(&origins) {
             let linked = answers[source].weighed.links[row];
             let stack = profile.tables.stack(sample.stack);
             let halves = Halves::of(entries, &stack);
-            let cause = halves.cause.unwrap_or(Cause::Futex);
+            let cause = halves.cause.unwrap_or(WaitReason::Futex);
             let waiter = Trimmed::of(halves.waiter, entries, &mut insight);
             let used = linked.link.lock.map(|used| used.lock);
             let key = match used.map(|lock| self.sources[source].catalog.locks.all[lock.index()]) {
@@ -211,7 +211,7 @@ impl Recording {
                         .waiter
                         .iter()
                         .any(|&frame| entries.name(frame).contains("pthread_cond"));
-                    let is_pair = has_two_words && cause == Cause::Condition;
+                    let is_pair = has_two_words && cause == WaitReason::Condition;
                     Key::Known {
                         source,
                         pid,
@@ -264,13 +264,13 @@ impl Recording {
         let telling = tally
             .causes
             .iter()
-            .max_by_key(|&(&cause, &weight)| (cause != Cause::Futex, weight));
+            .max_by_key(|&(&cause, &weight)| (cause != WaitReason::Futex, weight));
         let mut lock = LockWaits {
             name: String::new(),
             symbol: None,
             address: None,
             pid: None,
-            cause: telling.map_or(Cause::Futex, |(&cause, _)| cause),
+            cause: telling.map_or(WaitReason::Futex, |(&cause, _)| cause),
             sum: tally.sum,
             longest: tally.longest,
             unended: tally.unended,
@@ -301,11 +301,11 @@ impl Recording {
 }
 
 /// Time on a mutex is lost, while time on a condition is as a rule a thread with nothing to do.
-fn place_in_report(cause: Cause) -> u8 {
+fn place_in_report(cause: WaitReason) -> u8 {
     match cause {
-        Cause::Mutex => 0,
-        Cause::Futex => 1,
-        Cause::Condition => 2,
+        WaitReason::Mutex => 0,
+        WaitReason::Futex => 1,
+        WaitReason::Condition => 2,
         _ => 3,
     }
 }

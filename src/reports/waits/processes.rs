@@ -1,14 +1,14 @@
 //! The tree of processes, with the time that each took and how many ran at once.
 
 use crate::analysis::{Bins, Schedule, Track, TrackId, time_on_cpu};
-use crate::diagnostics::{AnalysisNotice, Emptiness, Error, Lack, Result, Warning};
+use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result, Warning};
 use crate::model::{Catalog, Map, Recorder, TimeRange, base_name, limits};
 use crate::profile::View;
 use crate::recording::Recording;
 
-pub(crate) struct Processes {
+pub(crate) struct ProcessTree {
     /// Each parent before its children, and those in the order of their starts.
-    pub all: Vec<Process>,
+    pub all: Vec<ProcessRow>,
     pub extent: TimeRange,
     pub bins: Bins,
     /// By bin, the nanoseconds that threads ran. Empty if the input cannot tell.
@@ -17,7 +17,7 @@ pub(crate) struct Processes {
     pub why_empty: Option<String>,
 }
 
-pub(crate) struct Process {
+pub(crate) struct ProcessRow {
     /// Where the input has no processes, each thread stands for one.
     pub pid: u64,
     pub parent: Option<u64>,
@@ -41,7 +41,7 @@ struct Family {
 
 impl Recording {
     /// `view` must be one for a critical path. Time is divided into at most `bins`.
-    pub(crate) fn processes(&self, view: &View, bins: u64) -> Result<Processes> {
+    pub(crate) fn processes(&self, view: &View, bins: u64) -> Result<ProcessTree> {
         if view.events.filter.picks_calls() {
             return Err(Error::usage(
                 "-t, --where, --pair and --slower-than pick events, and do not apply to processes",
@@ -55,7 +55,7 @@ impl Recording {
             .schedule
             .as_ref()
             .ok_or_else(crate::recording::not_retained)?;
-        let mut report = Processes::of(schedule, catalog, Bins::at_most(bins, schedule.extent));
+        let mut report = ProcessTree::of(schedule, catalog, Bins::at_most(bins, schedule.extent));
         if report.cpu() == Some(u64::MAX) {
             return Err(limits::too_heavy().within(&source.name));
         }
@@ -68,14 +68,14 @@ impl Recording {
             .map(|warning| warning.within(&source.name))
             .collect();
         if report.all.is_empty() {
-            let lacking = Emptiness::Lacks(Lack::Lives, catalog.conventions.recorder);
+            let lacking = EmptyReason::Lacks(MissingData::Lives, catalog.conventions.recorder);
             report.why_empty = Some(answer.outcome.explain_emptiness(&source.name, &lacking));
         }
         Ok(report)
     }
 }
 
-impl Processes {
+impl ProcessTree {
     fn of(schedule: &Schedule, catalog: &Catalog, bins: Bins) -> Self {
         let families = if catalog.has_times {
             families(schedule, catalog)
@@ -114,11 +114,13 @@ impl Processes {
             let parent = families[family]
                 .parent
                 .map(|parent| id_of(catalog, &schedule[families[parent].tracks[0]]));
-            let shown = measure.process(&families[family]).map(|process| Process {
-                depth,
-                parent,
-                ..process
-            });
+            let shown = measure
+                .process(&families[family])
+                .map(|process| ProcessRow {
+                    depth,
+                    parent,
+                    ..process
+                });
             let depth = depth + usize::from(shown.is_some());
             to_visit.extend(
                 children[family]
@@ -145,7 +147,7 @@ impl Processes {
     }
 
     /// The `count` that lived longest, in the order of the tree.
-    pub fn longest_lived(&self, count: usize) -> Vec<&Process> {
+    pub fn longest_lived(&self, count: usize) -> Vec<&ProcessRow> {
         let mut places: Vec<_> = (0..self.all.len()).collect();
         places.sort_by_key(|&place| std::cmp::Reverse(self.all[place].time.length()));
         places.truncate(count);
@@ -153,7 +155,7 @@ impl Processes {
         places.into_iter().map(|place| &self.all[place]).collect()
     }
 
-    pub fn busiest(&self) -> Option<&Process> {
+    pub fn busiest(&self) -> Option<&ProcessRow> {
         self.all
             .iter()
             .filter(|process| process.cpu.is_some())
@@ -212,7 +214,7 @@ struct Measure<'a> {
 
 impl Measure<'_> {
     /// `None` if none of its threads is picked and alive in the slice.
-    fn process(&self, family: &Family) -> Option<Process> {
+    fn process(&self, family: &Family) -> Option<ProcessRow> {
         let Self {
             schedule,
             catalog,
@@ -261,7 +263,7 @@ impl Measure<'_> {
         let command_line = catalog[main]
             .pid
             .and_then(|pid| catalog.host.command_line(pid));
-        Some(Process {
+        Some(ProcessRow {
             pid,
             parent: None,
             is_address: catalog.conventions.recorder == Recorder::Osv,

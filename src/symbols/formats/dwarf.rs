@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::declarations::{Declarations, Slice};
 use crate::model::base_name;
 use crate::symbols::mapped::Bytes;
-use crate::symbols::{NameOptions, Place};
+use crate::symbols::{ResolvedFrame, SymbolOptions};
 
 /// What addr2line reads. The rest, such as location lists, is never decompressed.
 const USED: [SectionId; 12] = [
@@ -95,7 +95,7 @@ pub struct DebugData {
     pub package: Option<Sections>,
     /// Where else to look for `.dwo` files.
     pub directories: Vec<PathBuf>,
-    pub options: NameOptions,
+    pub options: SymbolOptions,
     /// Those that lookups have read.
     pub split_units: Mutex<Vec<SplitUnit>>,
 }
@@ -137,7 +137,7 @@ self_cell::self_cell!(
 
 /// A place in a source file. Both count from 1, and the column is 0 if it is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
+pub struct LineAndColumn {
     pub line: u32,
     pub column: u32,
 }
@@ -157,7 +157,7 @@ impl DwarfIndex {
     }
 
     /// The places at each of `addresses`. Sorted addresses share the most work.
-    pub fn lookup(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+    pub fn lookup(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         const SMALLEST_SHARE: usize = 256;
         let share = addresses
             .len()
@@ -173,7 +173,7 @@ impl DwarfIndex {
     }
 
     /// The rows of the line table for `addresses` that are in `file`.
-    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<Position> {
+    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
         let read = |_: &Owned, parsed: &mut Parsed<'_>| {
             let rows = parsed
                 .context
@@ -184,7 +184,7 @@ impl DwarfIndex {
                 .map(|(_, _, row)| row)
                 .filter(|row| row.file == Some(file));
             rows.filter_map(|row| {
-                Some(Position {
+                Some(LineAndColumn {
                     line: row.line?,
                     column: row.column.unwrap_or(0),
                 })
@@ -195,7 +195,7 @@ impl DwarfIndex {
             .unwrap_or_default()
     }
 
-    fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+    fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         let places = self.with_reader(|reader| {
             reader.with_dependent_mut(|owned, parsed| {
                 addresses
@@ -252,7 +252,7 @@ fn places_at<'a>(
     owned: &'a Owned,
     parsed: &mut Parsed<'a>,
     address: u64,
-) -> gimli::Result<Vec<Place>> {
+) -> gimli::Result<Vec<ResolvedFrame>> {
     let Parsed {
         context,
         package,
@@ -266,7 +266,7 @@ fn places_at<'a>(
     let unit = complete(context.find_dwarf_and_unit(address), load_unit);
     let mut places = Vec::new();
     while let Some(frame) = frames.next()? {
-        let mut place = Place::default();
+        let mut place = ResolvedFrame::default();
         if let Some(function) = frame.function {
             place.name = function.name.to_string_lossy().into_owned();
         }

@@ -9,7 +9,7 @@ use crate::input::formats::perf::Words;
 use crate::input::{JitLog, Placement};
 use crate::model::{AttachmentKind, Host, Map, Module, base_name};
 use crate::symbols::mapped::Bytes;
-use crate::symbols::{NameOptions, Place};
+use crate::symbols::{ResolvedFrame, SymbolOptions};
 
 const MAGIC: u32 = 0x4a69_5444;
 const LOAD: u32 = 0;
@@ -153,7 +153,7 @@ impl Parser {
 impl JitDump {
     /// The dump that process `pid` mapped as `module`.
     pub fn find(
-        options: &NameOptions,
+        options: &SymbolOptions,
         host: &Host,
         recording: Option<&Path>,
         module: &Module,
@@ -233,7 +233,7 @@ impl JitDump {
     }
 
     /// What is at an offset in the file.
-    pub fn place(&self, offset: u64) -> Option<Place> {
+    pub fn place(&self, offset: u64) -> Option<ResolvedFrame> {
         let text =
             |range: &Range<usize>| String::from_utf8_lossy(&self.bytes[range.clone()]).into_owned();
         let earlier = &self.functions[..self
@@ -242,9 +242,9 @@ impl JitDump {
         let function = earlier
             .last()
             .filter(|function| function.code.contains(&offset))?;
-        let mut place = Place {
+        let mut place = ResolvedFrame {
             name: text(&function.name),
-            ..Place::default()
+            ..ResolvedFrame::default()
         };
         let lines = &self.lines[function.lines.clone()];
         let reached = lines

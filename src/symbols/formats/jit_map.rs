@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::{AddressSpace, Addressing, AttachmentKind, Catalog, Mapping};
 use crate::symbols::runtime_names::inlined_methods;
-use crate::symbols::{NameOptions, Place};
+use crate::symbols::{ResolvedFrame, SymbolOptions};
 
 pub struct JitMap {
     /// Each with the index of its name.
@@ -43,20 +43,20 @@ impl JitMap {
     }
 
     /// Innermost first.
-    pub fn places(&self, address: u64) -> Vec<Place> {
+    pub fn places(&self, address: u64) -> Vec<ResolvedFrame> {
         let name = self
             .ranges
             .find(address)
             .map(|range| &self.names[range.module]);
         name.into_iter()
             .flat_map(|name| inlined_methods(name))
-            .map(Place::named)
+            .map(ResolvedFrame::named)
             .collect()
     }
 
     /// The map of process `pid`, which ran code at `addresses`.
     pub fn find(
-        options: &NameOptions,
+        options: &SymbolOptions,
         catalog: &Catalog,
         recording: Option<&Path>,
         pid: u32,

@@ -9,7 +9,7 @@ use super::object_file::ObjectFile;
 use super::table::{Alias, SymbolTable};
 use crate::diagnostics::WhyUnnamed;
 use crate::model::{AttachmentKind, Host, Module, Set};
-use crate::symbols::NameOptions;
+use crate::symbols::SymbolOptions;
 use crate::symbols::binary::Binary;
 use crate::symbols::mapped::read_text;
 
@@ -148,7 +148,7 @@ fn is_from_earlier_boot(path: &Path) -> bool {
 /// Modules are at other addresses after each boot, so those that the recording holds itself come before any that are
 /// known only by build. The running kernel's serve only if it is that kernel.
 pub fn kallsyms(
-    options: &NameOptions,
+    options: &SymbolOptions,
     build_id: &[u8],
     host: &Host,
     recording: Option<&Path>,

@@ -11,7 +11,7 @@ use pdb_addr2line::pdb::{
 use pdb_addr2line::{ContextPdbData, FunctionFrames};
 
 use crate::model::{Map, Set};
-use crate::symbols::Place;
+use crate::symbols::ResolvedFrame;
 use crate::symbols::mapped::Bytes;
 
 /// What a database knows of its image, which is enough to stand in for it. Addresses count from the image's base.
@@ -78,7 +78,7 @@ pub fn layout(file: &Bytes) -> Option<Layout> {
 }
 
 /// The places at each address, in an image linked at `base`.
-pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Place>>> {
+pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<ResolvedFrame>>> {
     let data = ContextPdbData::try_from_pdb(open(file)?).ok()?;
     let context = data.make_context().ok()?;
     let frames_at = |&address: &u64| {
@@ -103,11 +103,11 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
                 name
             }
         };
-        let place = |frame: pdb_addr2line::Frame<'_>| Place {
+        let place = |frame: pdb_addr2line::Frame<'_>| ResolvedFrame {
             name: frame.function.map(spell).unwrap_or_default(),
             file: frame.file.unwrap_or_default().into_owned(),
             line: frame.line.unwrap_or(0),
-            ..Place::default()
+            ..ResolvedFrame::default()
         };
         let mut places: Vec<_> = function.frames.into_iter().map(place).collect();
         if let Some(enclosing) = places.last_mut() {
@@ -124,7 +124,7 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Plac
 }
 
 /// Static functions may share a name, and then only their addresses tell them apart.
-fn keep_starts_of_namesakes(found: &mut [Vec<Place>]) {
+fn keep_starts_of_namesakes(found: &mut [Vec<ResolvedFrame>]) {
     let mut starts: Map<String, Set<Option<u64>>> = Map::default();
     for enclosing in found.iter().filter_map(|places| places.last()) {
         starts

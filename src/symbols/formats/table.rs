@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SectionKind, SymbolKind};
 
 use crate::model::Set;
-use crate::symbols::Place;
+use crate::symbols::ResolvedFrame;
 
 #[derive(Debug, Clone, Copy)]
 struct Entry {
@@ -223,7 +223,7 @@ impl SymbolTable {
     }
 
     /// All that the table knows of the function that holds `address`.
-    pub fn place(&self, address: u64) -> Option<Place> {
+    pub fn place(&self, address: u64) -> Option<ResolvedFrame> {
         let (name, start) = self.find(address)?;
         let later = &self.aliases[self.aliases.partition_point(|alias| alias.start < start)..];
         let aliases = later
@@ -232,14 +232,14 @@ impl SymbolTable {
             .map(|alias| self.name(alias));
         // Once their hashes are gone, the closures of one function have one name.
         let is_closure = || name.contains("$u7b$$u7b$closure$u7d$$u7d$17h");
-        Some(Place {
+        Some(ResolvedFrame {
             start: (self.has_namesake(name) || is_closure()).then_some(start),
             aliases: aliases
                 .filter(|alias| *alias != name)
                 .take(MOST_ALIASES)
                 .map(str::to_owned)
                 .collect(),
-            ..Place::named(name)
+            ..ResolvedFrame::named(name)
         })
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::diagnostics::{NamesNotice, WhyUnnamed};
+use crate::diagnostics::{SymbolNotice, WhyUnnamed};
 use crate::model::{Addressing, Catalog, Guest, GuestModule, Module, base_name};
 use crate::symbols::binary::Binary;
-use crate::symbols::{Locator, NameOptions, Place};
+use crate::symbols::{Locator, ResolvedFrame, SymbolOptions};
 
 /// Where OSv starts to load shared objects.
 const FIRST_SHARED_OBJECT: u64 = 0x1000_0000_0000;
@@ -20,14 +20,14 @@ pub struct Loaded {
 
 impl Loaded {
     /// The places at each of the guest's `addresses`, with lines and inlined functions.
-    pub fn lookup(&self, addresses: &[u64], options: &NameOptions) -> Vec<Vec<Place>> {
+    pub fn lookup(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
         let linked: Vec<_> = addresses
             .iter()
             .map(|address| address.wrapping_sub(self.base))
             .collect();
         self.binary.lookup(
             &linked,
-            &NameOptions {
+            &SymbolOptions {
                 reads_debug_data: true,
                 ..options.clone()
             },
@@ -94,11 +94,11 @@ pub fn image(
 }
 
 /// Notes on the shared objects that the user gave and that have no known place in the guest.
-pub fn unused(locator: &Locator, guest: &Guest) -> Vec<NamesNotice> {
+pub fn unused(locator: &Locator, guest: &Guest) -> Vec<SymbolNotice> {
     let unplaced = unlisted(locator, guest).filter(|binary| is_shared_object(binary));
     let lists_modules = !guest.modules.is_empty();
     unplaced
-        .map(|binary| NamesNotice::UnplacedGuestBinary {
+        .map(|binary| SymbolNotice::UnplacedGuestBinary {
             path: binary.file.path.clone(),
             lists_modules,
         })

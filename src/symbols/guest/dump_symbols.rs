@@ -1,7 +1,7 @@
 //! The symbols that a dump has for one module: those that the module exports, as the running kernel listed them.
 
 use crate::model::{Guest, Map, Module};
-use crate::symbols::Place;
+use crate::symbols::ResolvedFrame;
 use crate::symbols::formats::table::{Alias, SymbolTable};
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl DumpSymbols {
         }
     }
 
-    pub fn place(&self, guest: &Guest, address: u64) -> Option<Place> {
+    pub fn place(&self, guest: &Guest, address: u64) -> Option<ResolvedFrame> {
         let (name, start) = self.table.find(address)?;
         let symbol = self
             .with_lines
@@ -59,10 +59,10 @@ impl DumpSymbols {
             .flat_map(|symbol| &symbol.lines)
             .filter(|line| u64::from(line.0) <= address - start);
         let line = lines.max_by_key(|line| line.0).map_or(0, |line| line.1);
-        Some(Place {
+        Some(ResolvedFrame {
             file: symbol.map(|symbol| symbol.file.clone()).unwrap_or_default(),
             line,
-            ..Place::named(name)
+            ..ResolvedFrame::named(name)
         })
     }
 }

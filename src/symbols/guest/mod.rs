@@ -13,8 +13,8 @@ use dump_symbols::DumpSymbols;
 use same_build::Mismatch;
 use symbols_file::SymbolsFile;
 
-use super::{Gathered, Locator, NameOptions, Place, Role};
-use crate::diagnostics::{NamesNotice, Result, WhyUnnamed};
+use super::{FileRole, Locator, PackFiles, ResolvedFrame, SymbolOptions};
+use crate::diagnostics::{Result, SymbolNotice, WhyUnnamed};
 use crate::model::{Catalog, Frame, Guest, GuestModule, ModuleId, base_name};
 
 /// The sources of names for one module.
@@ -24,7 +24,7 @@ pub struct GuestNames {
     dump_symbols: DumpSymbols,
     /// The files that are passed over.
     mismatches: Vec<Mismatch>,
-    unused: Vec<NamesNotice>,
+    unused: Vec<SymbolNotice>,
     why_unnamed: WhyUnnamed,
 }
 
@@ -62,7 +62,7 @@ impl GuestNames {
 
     /// The guest itself wrote a dump's symbols, and gdb wrote the `.symbols` file while the guest ran. A binary on disk
     /// may have been linked again since, and a `.symbols` file may be left over from an earlier trace of the same name.
-    fn drop_other_builds(&mut self, guest: &Guest, frames: &[u64], options: &NameOptions) {
+    fn drop_other_builds(&mut self, guest: &Guest, frames: &[u64], options: &SymbolOptions) {
         let Self {
             binaries,
             symbols_file,
@@ -94,7 +94,7 @@ impl GuestNames {
         &self,
         guest: &Guest,
         module_path: &str,
-        options: &NameOptions,
+        options: &SymbolOptions,
     ) -> WhyUnnamed {
         let other_build = self.mismatches.iter().find(|mismatch| mismatch.is_binary);
         match (module_path, self.binaries.first(), other_build) {
@@ -125,7 +125,7 @@ impl GuestNames {
         self.why_unnamed.clone()
     }
 
-    pub fn notices(&self) -> impl Iterator<Item = NamesNotice> {
+    pub fn notices(&self) -> impl Iterator<Item = SymbolNotice> {
         self.mismatches
             .iter()
             .map(Mismatch::notice)
@@ -140,7 +140,7 @@ impl GuestNames {
     }
 
     /// `recording` is where the trace goes in the pack.
-    pub fn gather(&self, locator: &Locator, recording: &str, gathered: &mut Gathered) {
+    pub fn gather(&self, locator: &Locator, recording: &str, gathered: &mut PackFiles) {
         for Loaded { module, binary, .. } in &self.binaries {
             match module {
                 Some(module) => gathered.add_module(locator, module, binary),
@@ -151,7 +151,7 @@ impl GuestNames {
             let key = format!("{recording}.symbols");
             gathered.add(
                 key.clone(),
-                Role::Names,
+                FileRole::Names,
                 base_name(&key),
                 file.text.clone().into_bytes(),
             );
@@ -159,8 +159,14 @@ impl GuestNames {
     }
 
     /// The places at each address, from the first source that has a name for it.
-    pub fn lookup(&self, locator: &Locator, guest: &Guest, addresses: &[u64]) -> Vec<Vec<Place>> {
-        let is_named = |places: &Vec<Place>| places.iter().any(|place| !place.name.is_empty());
+    pub fn lookup(
+        &self,
+        locator: &Locator,
+        guest: &Guest,
+        addresses: &[u64],
+    ) -> Vec<Vec<ResolvedFrame>> {
+        let is_named =
+            |places: &Vec<ResolvedFrame>| places.iter().any(|place| !place.name.is_empty());
         let mut found = vec![Vec::new(); addresses.len()];
         for loaded in &self.binaries {
             let open: Vec<_> = (0..addresses.len())
@@ -203,7 +209,7 @@ impl GuestNames {
     }
 
     /// The variable that holds `address`, and how far into it that is.
-    pub fn variable(&self, address: u64, options: &NameOptions) -> Option<(&str, u64)> {
+    pub fn variable(&self, address: u64, options: &SymbolOptions) -> Option<(&str, u64)> {
         self.binaries.iter().find_map(|loaded| {
             loaded
                 .binary

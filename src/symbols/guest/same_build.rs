@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::binaries::Loaded;
 use super::dump_symbols::DumpSymbols;
 use super::symbols_file::SymbolsFile;
-use crate::diagnostics::NamesNotice;
+use crate::diagnostics::SymbolNotice;
 use crate::model::{Guest, Module, base_name};
-use crate::symbols::{NameOptions, Place, demangle, shorten};
+use crate::symbols::{ResolvedFrame, SymbolOptions, demangle, shorten};
 
 const DUMP_SYMBOLS: &str = "the dump's own symbols";
 
@@ -29,12 +29,12 @@ pub struct Mismatch {
 }
 
 impl Mismatch {
-    pub fn notice(&self) -> NamesNotice {
+    pub fn notice(&self) -> SymbolNotice {
         let Tally {
             differing,
             compared,
         } = self.tally;
-        NamesNotice::OtherGuestBuild {
+        SymbolNotice::OtherGuestBuild {
             path: self.path.clone(),
             witness: self.witness.clone(),
             differing,
@@ -110,7 +110,7 @@ pub fn check_binary(
     dump: &DumpSymbols,
     file: Option<&SymbolsFile>,
     frames: &[u64],
-    options: &NameOptions,
+    options: &SymbolOptions,
 ) -> Option<Mismatch> {
     if dump.table.is_empty() {
         check_against_file(loaded, file?, frames, options)
@@ -123,13 +123,13 @@ fn check_against_dump(
     loaded: &Loaded,
     dump: &DumpSymbols,
     frames: &[u64],
-    options: &NameOptions,
+    options: &SymbolOptions,
 ) -> Option<Mismatch> {
     let path = &loaded.binary.file.path;
     let table = loaded.binary.table(options);
     if table.is_empty() {
         let places = frames.iter().zip(loaded.lookup(frames, options));
-        let agrees = |(&address, places): (&u64, Vec<Place>)| {
+        let agrees = |(&address, places): (&u64, Vec<ResolvedFrame>)| {
             Some(is_same_function(
                 enclosing(&places)?,
                 &dump.table.place(address)?,
@@ -150,7 +150,7 @@ fn check_against_file(
     loaded: &Loaded,
     file: &SymbolsFile,
     frames: &[u64],
-    options: &NameOptions,
+    options: &SymbolOptions,
 ) -> Option<Mismatch> {
     // A file that lacks some of this trace's addresses may be another trace's, and then its other lines prove nothing.
     let (listed, unlisted): (Vec<u64>, Vec<u64>) =
@@ -194,20 +194,20 @@ fn check_against_file(
 }
 
 /// `None` unless both have a line. gdb gives that of the innermost inlined function.
-fn is_same_line(listed: &Place, places: &[Place]) -> Option<bool> {
+fn is_same_line(listed: &ResolvedFrame, places: &[ResolvedFrame]) -> Option<bool> {
     places
         .first()
         .filter(|place| place.line > 0 && listed.line > 0)
         .map(|place| place.line == listed.line)
 }
 
-fn enclosing(places: &[Place]) -> Option<&Place> {
+fn enclosing(places: &[ResolvedFrame]) -> Option<&ResolvedFrame> {
     places.last().filter(|place| !place.name.is_empty())
 }
 
 /// gdb, the guest and debug data each spell a name in their own way, so only the function's own identifier is compared.
-fn is_same_function(a: &Place, b: &Place) -> bool {
-    let identifiers = |place: &Place| -> Vec<_> {
+fn is_same_function(a: &ResolvedFrame, b: &ResolvedFrame) -> bool {
+    let identifiers = |place: &ResolvedFrame| -> Vec<_> {
         [&place.name]
             .into_iter()
             .chain(&place.aliases)

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::diagnostics::{Error, Result};
-use crate::symbols::{NameOptions, Place};
+use crate::symbols::{ResolvedFrame, SymbolOptions};
 
 pub struct SymbolsFile {
     pub path: PathBuf,
     pub text: String,
     /// `None` for an address that gdb could not name.
-    places: BTreeMap<u64, Option<Place>>,
+    places: BTreeMap<u64, Option<ResolvedFrame>>,
 }
 
 impl SymbolsFile {
     /// The file of the trace at `recording`. Its absence is an error only if it is to be the only source of names.
-    pub fn beside(recording: Option<&Path>, options: &NameOptions) -> Result<Option<Self>> {
+    pub fn beside(recording: Option<&Path>, options: &SymbolOptions) -> Result<Option<Self>> {
         let path =
             recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
         match (
@@ -38,7 +38,7 @@ impl SymbolsFile {
         }
     }
 
-    pub fn place(&self, address: u64) -> Option<&Place> {
+    pub fn place(&self, address: u64) -> Option<&ResolvedFrame> {
         self.places.get(&address)?.as_ref()
     }
 
@@ -48,7 +48,7 @@ impl SymbolsFile {
     }
 
     /// The addresses that have names, rising.
-    pub fn named(&self) -> impl Iterator<Item = (u64, &Place)> {
+    pub fn named(&self) -> impl Iterator<Item = (u64, &ResolvedFrame)> {
         self.places
             .iter()
             .filter_map(|(&address, place)| Some((address, place.as_ref()?)))
@@ -60,7 +60,7 @@ impl SymbolsFile {
 }
 
 /// `ADDRESS FILE LINE NAME`.
-fn parse_line(line: &str) -> Option<(u64, Option<Place>)> {
+fn parse_line(line: &str) -> Option<(u64, Option<ResolvedFrame>)> {
     let (address, rest) = line.trim().split_once(' ')?;
     let address = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;
     // The file is not quoted and may have spaces, so it runs up to the first word that can be a line.
@@ -77,10 +77,10 @@ fn parse_line(line: &str) -> Option<(u64, Option<Place>)> {
     } else {
         file
     };
-    let place = Place {
+    let place = ResolvedFrame {
         file: file.to_owned(),
         line: number,
-        ..Place::named(name)
+        ..ResolvedFrame::named(name)
     };
     Some((
         address,

@@ -14,7 +14,7 @@ use crate::symbols::mapped::Bytes;
 
 /// What a file is to its recording.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
+pub enum FileRole {
     Recording,
     Binary,
     DebugData,
@@ -23,14 +23,14 @@ pub enum Role {
 }
 
 pub struct Piece {
-    pub role: Role,
+    pub role: FileRole,
     /// Where it came from, for people.
     pub origin: String,
     pub bytes: Bytes,
 }
 
 #[derive(Default)]
-pub struct Gathered {
+pub struct PackFiles {
     /// By path in the pack.
     pub pieces: BTreeMap<String, Piece>,
     /// As in the pack's manifest.
@@ -47,11 +47,11 @@ fn debug_file_by_id(build_id: &[u8]) -> Option<String> {
         .map(|path| in_root(Path::new(search::SYSTEM_DEBUG_FILES).join(path)))
 }
 
-impl Gathered {
+impl PackFiles {
     pub fn add(
         &mut self,
         key: String,
-        role: Role,
+        role: FileRole,
         origin: impl AsRef<Path>,
         bytes: impl Into<Bytes>,
     ) {
@@ -65,7 +65,7 @@ impl Gathered {
 
     /// Adds a file at the path that it had on the recorded machine.
     pub(crate) fn add_names(&mut self, path: &str, bytes: impl Into<Bytes>) {
-        self.add(in_root(path), Role::Names, path, bytes);
+        self.add(in_root(path), FileRole::Names, path, bytes);
     }
 
     /// Adds the binary of `module`, with the debug data that has been read for it.
@@ -110,14 +110,14 @@ impl Gathered {
     /// `home` is where the reader will take the binary to be, when it looks for files beside it.
     fn add_binary(&mut self, locator: &Locator, binary: &Binary, key: String, home: &str) {
         let file = &binary.file;
-        self.add(key, Role::Binary, &file.home, file.bytes.clone());
+        self.add(key, FileRole::Binary, &file.home, file.bytes.clone());
         let beside = |name: &str| PackedFiles::key("", &format!("{home}/../{}", base_name(name)));
         match binary.debug_file(&locator.options) {
             Some(DebugFile::Dwarf(path, bytes)) if *path != file.path => {
                 let by_name = || beside(&search::debug_link_name(file));
                 self.add(
                     debug_file_by_id(&file.build_id).unwrap_or_else(by_name),
-                    Role::DebugData,
+                    FileRole::DebugData,
                     path,
                     bytes.clone(),
                 );
@@ -126,7 +126,7 @@ impl Gathered {
                 let name = PathBuf::from(base_name(home)).with_extension("pdb");
                 self.add(
                     beside(&name.to_string_lossy()),
-                    Role::DebugData,
+                    FileRole::DebugData,
                     &name,
                     bytes.clone(),
                 );
@@ -141,7 +141,7 @@ impl Gathered {
         {
             self.add(
                 key,
-                Role::DebugData,
+                FileRole::DebugData,
                 &supplement.path,
                 supplement.file.clone(),
             );
@@ -149,7 +149,7 @@ impl Gathered {
         if let Some(package) = &data.package {
             self.add(
                 format!("{home}.dwp"),
-                Role::DebugData,
+                FileRole::DebugData,
                 &package.path,
                 package.file.clone(),
             );
@@ -157,7 +157,7 @@ impl Gathered {
         for unit in data.split_units_read() {
             self.add(
                 in_root(&unit.recorded_path),
-                Role::DebugData,
+                FileRole::DebugData,
                 &unit.recorded_path,
                 unit.file,
             );
@@ -170,7 +170,7 @@ impl Gathered {
         if !excerpt.is_empty() {
             self.add(
                 in_root(kernel::KALLSYMS),
-                Role::Names,
+                FileRole::Names,
                 "the sampled part of kallsyms",
                 excerpt.into_bytes(),
             );

@@ -6,17 +6,17 @@ use std::time::{Duration, SystemTime};
 
 use super::debuginfod::{Artifact, Servers};
 use super::pdb_search;
-use crate::diagnostics::{Error, NamesNotice, Result, Warning, WhyUnnamed};
+use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::model::{Addressing, Catalog, Host, Map, Module, PackedFiles, ReplacedFile, base_name};
 use crate::symbols::binary::Binary;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::{build_id, kernel};
-use crate::symbols::{NameOptions, Place};
+use crate::symbols::{ResolvedFrame, SymbolOptions};
 
 /// Every binary opened so far, shared by all inputs and threads.
 pub struct Locator {
-    pub options: NameOptions,
+    pub options: SymbolOptions,
     /// Those that the user named, in order.
     pub(crate) given: Vec<Arc<Binary>>,
     opened: Mutex<Map<PathBuf, Result<Arc<Binary>, String>>>,
@@ -28,7 +28,7 @@ pub struct Locator {
 
 impl Locator {
     /// Fails if anything that the user named is missing.
-    pub fn new(mut options: NameOptions) -> Result<Self> {
+    pub fn new(mut options: SymbolOptions) -> Result<Self> {
         options.servers = options
             .downloads
             .clone()
@@ -126,7 +126,7 @@ impl Locator {
     }
 
     /// The places at each of `addresses`, as linked, in the first of the user's binaries that knows them.
-    pub fn lookup_given(&self, addresses: &[u64]) -> Vec<Vec<Place>> {
+    pub fn lookup_given(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         let mut found = vec![Vec::new(); addresses.len()];
         for binary in self.given.iter().rev() {
             let places = binary
@@ -221,7 +221,7 @@ impl Locator {
         paths.dedup();
         paths
             .into_iter()
-            .map(|path| NamesNotice::StalePdb { path }.into())
+            .map(|path| SymbolNotice::StalePdb { path }.into())
             .collect()
     }
 
@@ -347,11 +347,11 @@ impl Locator {
     }
 }
 
-fn open_binary(path: &Path, options: &NameOptions) -> Result<Arc<Binary>, String> {
+fn open_binary(path: &Path, options: &SymbolOptions) -> Result<Arc<Binary>, String> {
     open_file(path, options).map(|file| Arc::new(file.into()))
 }
 
-fn open_file(path: &Path, options: &NameOptions) -> Result<ObjectFile, String> {
+fn open_file(path: &Path, options: &SymbolOptions) -> Result<ObjectFile, String> {
     ObjectFile::parse(
         path,
         options.read(path).map_err(|error| error.to_string())?,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use object::Object;
 
 use crate::model::{Module, base_name};
-use crate::symbols::NameOptions;
+use crate::symbols::SymbolOptions;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::pdb;
@@ -34,14 +34,14 @@ fn recorded_path(object: &object::File<'_>) -> Option<String> {
 }
 
 /// The name of the PDB that `binary` was linked with, if that cannot be found.
-pub fn missing_name(binary: &ObjectFile, options: &NameOptions) -> Option<String> {
+pub fn missing_name(binary: &ObjectFile, options: &SymbolOptions) -> Option<String> {
     let recorded = recorded_path(&binary.object()?)?;
     (!matches!(search(binary, options)?, Outcome::Found(_)))
         .then(|| base_name(&recorded).to_owned())
 }
 
 /// Looks for the PDB of `binary`, unless it was linked without one.
-pub fn search(binary: &ObjectFile, options: &NameOptions) -> Option<Outcome> {
+pub fn search(binary: &ObjectFile, options: &SymbolOptions) -> Option<Outcome> {
     let Some(object) = binary.object() else {
         return Some(Outcome::Found(binary.bytes.clone()));
     };
@@ -95,7 +95,11 @@ pub fn search(binary: &ObjectFile, options: &NameOptions) -> Option<Outcome> {
 
 /// What else may stand for a module that was recorded on Windows: its file under a name in another case, and then a PDB
 /// alone, which has all but the instructions.
-pub fn stand_ins(module: &Module, options: &NameOptions, recording: Option<&Path>) -> Vec<PathBuf> {
+pub fn stand_ins(
+    module: &Module,
+    options: &SymbolOptions,
+    recording: Option<&Path>,
+) -> Vec<PathBuf> {
     if !module.path.contains('\\') {
         return Vec::new();
     }
@@ -148,7 +152,7 @@ pub fn stand_ins(module: &Module, options: &NameOptions, recording: Option<&Path
 }
 
 /// The user's folders, and then those of `_NT_SYMBOL_PATH`.
-fn symbol_folders(options: &NameOptions) -> Vec<PathBuf> {
+fn symbol_folders(options: &SymbolOptions) -> Vec<PathBuf> {
     let variable = std::env::var("_NT_SYMBOL_PATH")
         .ok()
         .filter(|_| options.symfs.is_none())

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use crate::model::{Cursor, Map, Walker};
-use crate::profile::{EntryId, Orientation, Profile, Sample};
+use crate::model::{Map, StackCursor, StackWalker};
+use crate::profile::{EntryId, Orientation, Profile, SampleRow};
 
 /// Stands for the way from the root to a node, in the tree of any selection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -39,14 +39,14 @@ pub struct Node {
 #[derive(Clone, Copy)]
 struct Weighted {
     /// Past the frames of the deepest node that it has reached.
-    cursor: Cursor,
+    cursor: StackCursor,
     /// Where it goes on to, while that node is being split.
     next: EntryId,
     weight: u64,
 }
 
 pub struct Calls {
-    walker: Walker,
+    walker: StackWalker,
     nodes: Vec<Node>,
     /// Each node's lie together.
     stacks: Vec<Weighted>,
@@ -77,7 +77,7 @@ impl Calls {
             .iter()
             .filter(|sample| sample.counts());
         let mut walker = orientation.walker();
-        let weighted = |sample: &Sample| Weighted {
+        let weighted = |sample: &SampleRow| Weighted {
             cursor: walker.start(&profile.tables.stacks, sample.stack),
             next: EntryId::default(),
             weight: sample.weight,

@@ -11,7 +11,7 @@ use super::names::elided;
 use super::position::{Pane, Selection};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::diagnostics::{Warning, counted};
-use crate::model::{Slice, base_name};
+use crate::model::{TimeSlice, base_name};
 use crate::render::annotate::summary;
 use crate::render::text::{clean, percent, quantity_with_unit};
 use crate::ui::command_line::CommandLine;
@@ -134,7 +134,7 @@ impl Explorer<'_> {
         let mut filters = CommandLine::default();
         Selection {
             choice: None,
-            slice: Slice::default(),
+            slice: TimeSlice::default(),
             ..selection.clone()
         }
         .spell(&mut filters);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Explorer;
 use super::position::Pane;
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 use crate::ui::command_line::{CommandLine, quoted};
 
 impl Explorer<'_> {
@@ -18,7 +18,7 @@ impl Explorer<'_> {
         let label = position.function.map_or("", |row| self.figures.label(row));
         match position.pane {
             Pane::Causes => {
-                line.set_choice(&Choice {
+                line.set_choice(&WeightChoice {
                     weight: self.figures.profile.weight().clone(),
                     event: None,
                 });

@@ -10,7 +10,7 @@ use super::timeline::Timeline;
 use crate::diagnostics::Result;
 use crate::model::Map;
 use crate::profile::{EntryId, Matcher, Orientation, Profile};
-use crate::reports::annotate::{Annotation, Row};
+use crate::reports::annotate::{Annotation, ListingRow};
 use crate::reports::top::{FunctionWeight, Relation};
 
 /// A row of a table.
@@ -38,7 +38,7 @@ pub struct Cause {
 
 pub struct Listing {
     pub annotation: Annotation,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ListingRow>,
 }
 
 pub struct Figures {

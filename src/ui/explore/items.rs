@@ -8,7 +8,7 @@ use super::figures::{Cause, Listing, Weighed};
 use super::position::Pane;
 use crate::model::Set;
 use crate::profile::{EntryId, Profile};
-use crate::reports::annotate::{Row, RowKind};
+use crate::reports::annotate::{ListingRow, RowKind};
 
 /// The tree starts open along its heaviest way, while that has one part in this many of the weight.
 const OPEN_PARTS: u64 = 10;
@@ -45,7 +45,7 @@ impl Item {
         }
     }
 
-    pub fn row(&self) -> Option<&Row> {
+    pub fn row(&self) -> Option<&ListingRow> {
         if let Self::Code(listing, index) = self {
             listing.rows.get(*index)
         } else {

@@ -8,10 +8,10 @@ use super::items::Item;
 use super::popups::Popup;
 use super::position::{Direction, Pane, Selection};
 use super::timeline::Ends;
-use crate::model::Slice;
+use crate::model::TimeSlice;
 use crate::render::text::{clean, percent, quantity_with_unit};
 use crate::reports::annotate::RowKind;
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 
 /// How far source scrolls sideways at a time.
 const SHIFT: usize = 8;
@@ -101,7 +101,7 @@ impl Explorer<'_> {
             KeyCode::Char('X') => self.filter(|selection, pattern| selection.ignore.push(pattern)),
             KeyCode::Char('m') => self.select(|selection| selection.mine ^= true),
             KeyCode::Char('R') => self.select(|selection| selection.collapse_recursion ^= true),
-            KeyCode::Char('=') => self.select(|selection| selection.slice = Slice::default()),
+            KeyCode::Char('=') => self.select(|selection| selection.slice = TimeSlice::default()),
             KeyCode::Char('0') => {
                 self.select(|selection| {
                     *selection = Selection {
@@ -254,14 +254,14 @@ impl Explorer<'_> {
     }
 
     /// The present choice if it counts waits, or else the first that does.
-    fn choice_of_waits(&mut self) -> Option<Choice> {
-        let present = Choice {
+    fn choice_of_waits(&mut self) -> Option<WeightChoice> {
+        let present = WeightChoice {
             weight: self.figures.profile.weight().clone(),
             event: None,
         };
         let found = std::iter::once(&present)
             .chain(&self.library.choices)
-            .find(|one| Choice::counts_waits(&one.weight));
+            .find(|one| WeightChoice::counts_waits(&one.weight));
         let found = found.cloned();
         if found.is_none() {
             self.tell("This recording has no waits");

@@ -7,12 +7,12 @@ use super::figures::{Cause, Figures, Listing, Weighed};
 use super::position::Selection;
 use super::timeline::Timeline;
 use crate::diagnostics::Result;
-use crate::model::{Map, Slice, ThreadKey, TimeRange};
+use crate::model::{Map, ThreadKey, TimeRange, TimeSlice};
 use crate::profile::build::narrowing::AllSamples;
-use crate::profile::{EntryId, Granularity, Profile, Sample, View};
+use crate::profile::{EntryId, Granularity, Profile, SampleRow, View};
 use crate::recording::Recording;
 use crate::reports::annotate::{Annotator, Brevity};
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 use crate::reports::top::FunctionWeight;
 
 /// Each may be as large as the recording's stacks.
@@ -29,7 +29,7 @@ pub struct ThreadWeight {
 
 /// The samples under one choice of weight. They are gathered in the background, or by whoever needs them first.
 struct Store {
-    choice: Option<Choice>,
+    choice: Option<WeightChoice>,
     has_places: bool,
     view: View,
     samples: OnceLock<Option<AllSamples>>,
@@ -47,7 +47,7 @@ pub struct Library<'a> {
     recording: &'a Arc<Recording>,
     base: View,
     /// What can be counted, in any thread and at any time.
-    pub choices: Vec<Choice>,
+    pub choices: Vec<WeightChoice>,
     /// All of the recording's time, if it has times.
     extent: Option<TimeRange>,
     stores: Arc<Vec<Store>>,
@@ -65,7 +65,7 @@ impl<'a> Library<'a> {
                 .map_or_else(|| base.clone(), |choice| choice.of(&base)),
         )?;
         let mut wide = base.clone();
-        wide.events.filter.slice = Slice::default();
+        wide.events.filter.slice = TimeSlice::default();
         wide.events.filter.threads.clear();
         let choices = recording.choices(&wide);
         let extent = if first.slice.is_whole() {
@@ -78,7 +78,7 @@ impl<'a> Library<'a> {
             .iter()
             .all(|source| source.catalog.has_times);
         let extent = extent.filter(|extent| has_times && extent.length() > 1);
-        let store = |choice: Option<&Choice>, has_places: bool| {
+        let store = |choice: Option<&WeightChoice>, has_places: bool| {
             let view = choice.map_or_else(|| base.clone(), |choice| choice.of(&base));
             let view = if has_places { view.with_places() } else { view };
             Store {
@@ -201,7 +201,7 @@ impl<'a> Library<'a> {
     fn by_thread<'p>(
         &self,
         profile: &Profile,
-        samples: impl Iterator<Item = &'p Sample>,
+        samples: impl Iterator<Item = &'p SampleRow>,
     ) -> Vec<ThreadWeight> {
         let mut weights = vec![0; profile.tables.threads.len()];
         samples.for_each(|sample| weights[sample.thread.index()] += sample.weight);
@@ -282,7 +282,7 @@ impl<'a> Library<'a> {
         let places = places.as_ref().map_err(ToString::to_string)?;
         let mut annotation = annotator.annotate(figures.profile.lines_of(function, places));
         if with_instructions {
-            annotator.add_instructions(&mut annotation, !self.base.spelling.no_inline);
+            annotator.add_instructions(&mut annotation, !self.base.frame_format.no_inline);
         }
         let listing = Rc::new(Listing {
             rows: annotation.rows(Brevity::Whole),

@@ -13,7 +13,7 @@ use super::position::Pane;
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::render::annotate::{figures, printable};
 use crate::render::text::{clean, percent, quantity};
-use crate::reports::annotate::{Row, RowKind};
+use crate::reports::annotate::{ListingRow, RowKind};
 
 /// The width of `1023.99 KiB`, less the rare fourth digit.
 const AMOUNT_WIDTH: usize = 10;
@@ -250,7 +250,7 @@ impl Explorer<'_> {
         self.labelled(line, row.weighed, PLAIN, columns)
     }
 
-    fn code_line(&self, row: &Row, columns: &Columns) -> Line<'static> {
+    fn code_line(&self, row: &ListingRow, columns: &Columns) -> Line<'static> {
         let Columns {
             amount,
             place,
@@ -282,7 +282,7 @@ impl Explorer<'_> {
         ])
     }
 
-    pub(super) fn is_found(&self, row: &Row) -> bool {
+    pub(super) fn is_found(&self, row: &ListingRow) -> bool {
         let search = &self.position.search;
         !search.is_empty() && row.text.to_lowercase().contains(&search.to_lowercase())
     }

@@ -36,7 +36,7 @@ use crate::diagnostics::{Result, Warning};
 use crate::profile::{EntryId, View};
 use crate::recording::{Inputs, Recording};
 use crate::reports::annotate::{Annotator, SourceOptions};
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 
 /// What an explorer starts from.
 pub(crate) struct Start<'a> {
@@ -169,7 +169,7 @@ impl<'a> Explorer<'a> {
     }
 
     fn counts_waits(&self) -> bool {
-        Choice::counts_waits(self.figures.profile.weight())
+        WeightChoice::counts_waits(self.figures.profile.weight())
     }
 
     /// Those that have something to show of this weight.

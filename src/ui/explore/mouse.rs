@@ -6,7 +6,7 @@ use ratatui::layout::{Position, Rect};
 use super::Explorer;
 use super::position::{Direction, Pane};
 use super::timeline::Timeline;
-use crate::model::{Slice, TimeRange};
+use crate::model::{TimeRange, TimeSlice};
 
 const WHEEL_ROWS: usize = 3;
 
@@ -101,7 +101,7 @@ impl Explorer<'_> {
         };
         let range = Drag { to: column, ..drag }.range(&timeline, self.areas.timeline);
         let slice = if drag.from == column || range.length() == 0 {
-            Slice::default()
+            TimeSlice::default()
         } else {
             timeline.slice(range)
         };

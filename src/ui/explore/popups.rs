@@ -10,7 +10,7 @@ use super::Explorer;
 use super::position::{Pane, Selection};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::render::text::{clean, percent, quantity};
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 
 const KEYS: &str = "\
 1 to 6, tab    table, tree, flame graph, callers, source, causes of waits
@@ -134,11 +134,11 @@ impl Explorer<'_> {
 
     pub(super) fn show_weights(&mut self) {
         let selection = &self.position.selection;
-        let option = |choice: &Choice| MenuOption {
+        let option = |choice: &WeightChoice| MenuOption {
             text: choice.label(),
             effect: Selection {
                 choice: Some(choice.clone()),
-                wakers: selection.wakers && Choice::counts_waits(&choice.weight),
+                wakers: selection.wakers && WeightChoice::counts_waits(&choice.weight),
                 ..selection.clone()
             },
             thread: None,

@@ -2,9 +2,9 @@
 
 use super::calls::PathHash;
 use crate::diagnostics::Result;
-use crate::model::{Set, Slice, Weight};
+use crate::model::{Set, TimeSlice, Weight};
 use crate::profile::{EntryId, Pattern, View};
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 use crate::ui::command_line::CommandLine;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Pane {
 
     /// The table that says the most of a weight. The function that was running when a wait began is always the same.
     pub fn first_for(weight: &Weight) -> Self {
-        if Choice::counts_waits(weight) && *weight != Weight::Wall {
+        if WeightChoice::counts_waits(weight) && *weight != Weight::Wall {
             Self::Causes
         } else {
             Self::Table
@@ -61,8 +61,8 @@ pub enum Direction {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Selection {
     /// `None` leaves it to the command line.
-    pub choice: Option<Choice>,
-    pub slice: Slice,
+    pub choice: Option<WeightChoice>,
+    pub slice: TimeSlice,
     pub threads: Vec<String>,
     pub focus: Vec<String>,
     pub ignore: Vec<String>,

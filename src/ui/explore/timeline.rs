@@ -7,9 +7,9 @@ use ratatui::layout::Rect;
 
 use super::position::Selection;
 use super::theme::{FAINT, PLAIN, Theme};
-use crate::analysis::{Binning, Bins, Times};
-use crate::model::{Slice, TimeBound, TimeRange, Weight};
-use crate::profile::{Profile, Sample, View};
+use crate::analysis::{Binning, Bins, TimeDetail};
+use crate::model::{TimeBound, TimeRange, TimeSlice, Weight};
+use crate::profile::{Profile, SampleRow, View};
 use crate::recording::Recording;
 use crate::ui::command_line::short_seconds;
 
@@ -70,7 +70,7 @@ impl Timeline {
     }
 
     /// `samples` have their times.
-    pub fn fill<'p>(&self, samples: impl Iterator<Item = &'p Sample>) {
+    pub fn fill<'p>(&self, samples: impl Iterator<Item = &'p SampleRow>) {
         self.heights.get_or_init(|| heights(samples, self.bins));
     }
 
@@ -84,7 +84,7 @@ impl Timeline {
         {
             view.events.heap.binning = Some(Binning::AtMost(HEAP_BINS));
         } else {
-            view.events.detail.times = Times::Binned;
+            view.events.detail.times = TimeDetail::Binned;
         }
         let of_profile = move |profile: Profile| match profile.series.heap_facts.bins {
             Some(heap_bins) => heap_heights(&profile, heap_bins, bins),
@@ -106,12 +106,12 @@ impl Timeline {
     }
 
     /// An end that is the recording's own is left open.
-    pub fn slice(&self, range: TimeRange) -> Slice {
+    pub fn slice(&self, range: TimeRange) -> TimeSlice {
         let bound = |time: u64| match self.has_one_start {
             true => TimeBound::AfterStart(time - self.extent.start),
             false => TimeBound::At(time),
         };
-        Slice {
+        TimeSlice {
             since: (range.start > self.extent.start).then(|| bound(range.start)),
             until: (range.end < self.extent.end).then(|| bound(range.end.max(self.extent.start))),
             period: None,
@@ -119,7 +119,7 @@ impl Timeline {
     }
 
     /// The part of the recording that `slice` covers.
-    pub fn range(&self, slice: Slice) -> TimeRange {
+    pub fn range(&self, slice: TimeSlice) -> TimeRange {
         let range = slice.resolve(self.extent.start, self.extent.end - 1);
         let start = range.start.clamp(self.extent.start, self.extent.end);
         TimeRange {
@@ -129,7 +129,7 @@ impl Timeline {
     }
 
     /// `slice` with some of its ends one step later or earlier. It stays as it is if nothing would be left.
-    pub fn moved(&self, slice: Slice, ends: Ends, is_later: bool) -> Slice {
+    pub fn moved(&self, slice: TimeSlice, ends: Ends, is_later: bool) -> TimeSlice {
         let TimeRange {
             start: first,
             end: last,
@@ -218,7 +218,7 @@ impl Timeline {
     }
 }
 
-fn heights<'p>(samples: impl Iterator<Item = &'p Sample>, bins: Bins) -> Vec<f64> {
+fn heights<'p>(samples: impl Iterator<Item = &'p SampleRow>, bins: Bins) -> Vec<f64> {
     let mut heights = vec![0.0; bins.count];
     for sample in samples {
         bins.share(sample.time, sample.weight, sample.is_span, |bin, weight| {

@@ -1,7 +1,7 @@
 //! What a page says of itself, and the pieces from which it puts together the command for its view.
 
 use crate::render::object;
-use crate::reports::page::series::Offer;
+use crate::reports::page::series::PageSeries;
 use crate::ui::command_line::CommandLine;
 
 /// Flags that the page can replace with a choice of its own.
@@ -41,7 +41,7 @@ impl About {
     }
 
     /// The files and the flags for one series, or for a comparison.
-    pub(super) fn words_for(&self, offer: Option<&Offer>) -> Vec<String> {
+    pub(super) fn words_for(&self, offer: Option<&PageSeries>) -> Vec<String> {
         let mut line = self.typed.clone();
         line.remove(&[&SLICE[..], &THREADS, &SOURCES].concat());
         if let Some(offer) = offer {

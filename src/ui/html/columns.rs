@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::rows::Row;
 use crate::model::{Interner, Map, ThreadKey, gcd};
 use crate::profile::Profile;
-use crate::reports::page::serialised_tree::{Outline, OutlinedTree};
+use crate::reports::page::serialised_tree::{SerialisedTree, SerialisedTrees};
 use crate::reports::page::series::TimedSpan;
 
 /// Where a column's bytes start, how many numbers it has, and what each is multiplied by.
@@ -49,7 +49,7 @@ impl Columns {
 
     /// A site has few callees, so each node gives its place among those that its parent's site has had so far. One that
     /// is new there comes from a second column.
-    pub fn add_tree(&mut self, tree: &OutlinedTree, outline: &Outline) -> Places {
+    pub fn add_tree(&mut self, tree: &SerialisedTree, outline: &SerialisedTrees) -> Places {
         let mut ranks: Map<(u32, u32), u32> = Map::default();
         let mut counts = vec![0; outline.sites.len()];
         let mut path = vec![0];
@@ -83,7 +83,7 @@ impl Columns {
 
     pub fn add_sites(
         &mut self,
-        outline: &Outline,
+        outline: &SerialisedTrees,
         file_number: impl Fn(usize) -> u64 + Clone,
     ) -> Places {
         Places::from([

@@ -18,10 +18,10 @@ use crate::diagnostics::{Result, Warning};
 use crate::model::{Interner, Map, ModuleId, StrId, ThreadKey};
 use crate::render::object;
 use crate::render::text::{clean, duration};
-use crate::reports::choices::Choice;
+use crate::reports::choices::WeightChoice;
 use crate::reports::diff::Comparison;
-use crate::reports::page::serialised_tree::Outline;
-use crate::reports::page::series::{Offer, Survey};
+use crate::reports::page::serialised_tree::SerialisedTrees;
+use crate::reports::page::series::{PageSeries, ReportData};
 
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
@@ -56,24 +56,24 @@ pub type ReadLines<'a> = &'a mut dyn FnMut(&str, ModuleId, &[u32]) -> BTreeMap<u
 pub fn write_report(
     out: &mut dyn Write,
     about: &About,
-    survey: &Survey,
+    survey: &ReportData,
     read_lines: Option<ReadLines<'_>>,
 ) -> Result<()> {
     Page::new(about, survey, None).write(out, read_lines)
 }
 
 pub fn write_diff(out: &mut dyn Write, about: &About, comparison: &Comparison) -> Result<()> {
-    let choice = Choice {
+    let choice = WeightChoice {
         weight: comparison.profile.weight().clone(),
         event: None,
     };
-    let mut offer = Offer::of(choice, Arc::new(comparison.profile.clone()));
+    let mut offer = PageSeries::of(choice, Arc::new(comparison.profile.clone()));
     offer.warnings = comparison.warnings().to_vec();
     Page::new(
         about,
-        &Survey {
+        &ReportData {
             offers: vec![offer],
-            ..Survey::default()
+            ..ReportData::default()
         },
         Some(comparison),
     )
@@ -82,9 +82,9 @@ pub fn write_diff(out: &mut dyn Write, about: &About, comparison: &Comparison) -
 
 struct Page<'a> {
     about: &'a About,
-    survey: &'a Survey,
+    survey: &'a ReportData,
     comparison: Option<&'a Comparison>,
-    outline: Outline,
+    outline: SerialisedTrees,
 }
 
 /// The rows of every offer, and the steps of time that they are in.
@@ -96,13 +96,13 @@ struct Encoded {
 }
 
 impl<'a> Page<'a> {
-    fn new(about: &'a About, survey: &'a Survey, comparison: Option<&'a Comparison>) -> Self {
+    fn new(about: &'a About, survey: &'a ReportData, comparison: Option<&'a Comparison>) -> Self {
         let profiles: Vec<_> = survey.offers.iter().map(|offer| &*offer.profile).collect();
         Self {
             about,
             survey,
             comparison,
-            outline: Outline::of(&profiles, survey.has_lines),
+            outline: SerialisedTrees::of(&profiles, survey.has_lines),
         }
     }
 

@@ -6,8 +6,8 @@ use crate::analysis::{Bins, Cohort};
 use crate::model::Weight;
 use crate::profile::ThreadRef;
 use crate::reports::diff::Comparison;
-use crate::reports::page::serialised_tree::OutlinedTree;
-use crate::reports::page::series::Offer;
+use crate::reports::page::serialised_tree::SerialisedTree;
+use crate::reports::page::series::PageSeries;
 
 /// Beyond this many, the spans of a series are shared out among the steps of time.
 pub const MOST_SPANS: usize = 300_000;
@@ -32,8 +32,8 @@ pub struct Row {
 
 /// In time order.
 pub fn rows(
-    offer: &Offer,
-    tree: &OutlinedTree,
+    offer: &PageSeries,
+    tree: &SerialisedTree,
     bins: Option<Bins>,
     comparison: Option<&Comparison>,
 ) -> Vec<Row> {
@@ -112,7 +112,7 @@ pub fn rows(
 
 /// Adds the rows of each site that has a key. `steps` has, by bin of the heap, the step of the page that holds it.
 fn add_history(
-    offer: &Offer,
+    offer: &PageSeries,
     by_site: &[Option<Key>],
     steps: &[u32],
     width: u64,

@@ -14,9 +14,9 @@ use crate::cli::options::{Choice, Weighing, origin};
 use crate::cli::output::{Medium, Output};
 use crate::cli::recall::about_page;
 use crate::diagnostics::{Error, ReportNotice, Result};
-use crate::model::{Slice, Threshold, Weight};
+use crate::model::{Threshold, TimeSlice, Weight};
 use crate::profile::query::Query;
-use crate::profile::{Collapse, Orientation, Profile, Shape, Tree};
+use crate::profile::{Collapse, Orientation, Profile, Tree, TreeOptions};
 use crate::render::diff;
 use crate::reports::diff::Comparison;
 
@@ -45,10 +45,10 @@ pub struct Args {
     versus: Vec<PathBuf>,
     /// The earlier slice, such as 1s..2s, +1s..+2s or ..50%
     #[arg(long, value_name = "FROM..TO", value_parser = slice, allow_hyphen_values = true)]
-    before: Option<Slice>,
+    before: Option<TimeSlice>,
     /// The later slice
     #[arg(long, value_name = "FROM..TO", value_parser = slice, allow_hyphen_values = true)]
-    after: Option<Slice>,
+    after: Option<TimeSlice>,
     #[command(flatten)]
     judging: Judging,
     /// Show a tree: the same as --format tree
@@ -73,7 +73,7 @@ pub struct Args {
     choice: Choice,
 }
 
-fn slice(text: &str) -> Result<Slice> {
+fn slice(text: &str) -> Result<TimeSlice> {
     let (since, until) = text
         .split_once("..")
         .ok_or_else(|| Error::usage("write two times with .. between them"))?;
@@ -83,7 +83,7 @@ fn slice(text: &str) -> Result<Slice> {
             .map(str::parse)
             .transpose()
     };
-    let slice = Slice {
+    let slice = TimeSlice {
         since: bound(since)?,
         until: bound(until)?,
         period: None,
@@ -236,11 +236,11 @@ impl Args {
         let least = min_weight.of(profile.total(), profile.unit());
         let orientation = Orientation::callers_first_if(self.caller_oriented);
         let keep = &|sum: Sum, _, _| sum.weight as f64 >= least;
-        let shape = Shape {
+        let shape = TreeOptions {
             orientation,
             collapse: Collapse::Equal,
             keep,
-            ..Shape::default()
+            ..TreeOptions::default()
         };
         let mut tree = profile.tree_of(profile.counted(), &shape);
         tree.sort_by_key(|node| -comparison.delta_of(node.samples()).change().abs());
@@ -248,7 +248,7 @@ impl Args {
     }
 
     fn sides(&self, query: &Query) -> Result<[Profile; 2]> {
-        let side = |origin: usize, slice: Option<Slice>, weight: Option<Weight>| {
+        let side = |origin: usize, slice: Option<TimeSlice>, weight: Option<Weight>| {
             let mut side = query.clone();
             side.inputs.origins = vec![query.inputs.origins[origin].clone()];
             side.view.events.weight = side.view.events.weight.or(weight);

@@ -9,7 +9,7 @@ use crate::profile::{Granularity, Orientation, Profile, View};
 use crate::recording::{Recording, Retain, load_each};
 use crate::render::diff::Report;
 use crate::render::text::clean;
-use crate::reports::diff::{Change, Comparison, Gate, Outcome, Runs, Timing, Verdict};
+use crate::reports::diff::{Change, Comparison, Gate, GateOutcome, GateVerdict, Runs, Timing};
 
 /// The change of the total that runs should be able to show, where no budget says.
 const NOTABLE_PERCENT: f64 = 5.0;
@@ -167,7 +167,11 @@ impl Judging {
     }
 
     /// If there is a budget.
-    fn verdict<'a>(&self, study: &Study, changes: &[Change<'a>]) -> Result<Option<Verdict<'a>>> {
+    fn verdict<'a>(
+        &self,
+        study: &Study,
+        changes: &[Change<'a>],
+    ) -> Result<Option<GateVerdict<'a>>> {
         let gate = self.gate(study.functions.run_counts().is_some());
         self.fail_above
             .as_ref()
@@ -225,31 +229,31 @@ impl Judging {
         console.warn(report.warnings.iter().cloned());
         let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
         match report.verdict.as_ref().map(|verdict| &verdict.outcome) {
-            Some(Outcome::Over(offenders)) => {
+            Some(GateOutcome::Over(offenders)) => {
                 console.fail_budget(offenders.iter().map(offence).collect())
             }
-            Some(Outcome::Unproved(offenders)) => {
+            Some(GateOutcome::Unproved(offenders)) => {
                 for line in offenders.iter().map(offence) {
                     console
                         .doubt_budget(format!("{line} is over the budget, but that is not proved"));
                 }
             }
-            Some(Outcome::Incomplete) => console.mark_gate_incomplete(),
-            Some(Outcome::Within) | None => {}
+            Some(GateOutcome::Incomplete) => console.mark_gate_incomplete(),
+            Some(GateOutcome::Within) | None => {}
         }
         Ok(report)
     }
 }
 
 /// Why the runs may not be enough for what is asked of them.
-fn doubt(study: &Study, verdict: Option<&Verdict<'_>>) -> Option<ComparingNotice> {
+fn doubt(study: &Study, verdict: Option<&GateVerdict<'_>>) -> Option<ComparingNotice> {
     let comparison = &study.functions;
     let Some(run_counts) = comparison.run_counts() else {
         return match verdict?.outcome {
-            Outcome::Unproved(_) if comparison.is_one_run_of_sampled_time() => {
+            GateOutcome::Unproved(_) if comparison.is_one_run_of_sampled_time() => {
                 Some(ComparingNotice::NoGrownShare)
             }
-            Outcome::Unproved(_) => Some(ComparingNotice::WithinSamplingNoise),
+            GateOutcome::Unproved(_) => Some(ComparingNotice::WithinSamplingNoise),
             _ => study.is_two_runs.then_some(ComparingNotice::OneRunASide),
         };
     };
@@ -258,11 +262,11 @@ fn doubt(study: &Study, verdict: Option<&Verdict<'_>>) -> Option<ComparingNotice
     }
     match verdict {
         Some(
-            Verdict {
-                outcome: Outcome::Over(_),
+            GateVerdict {
+                outcome: GateOutcome::Over(_),
                 ..
             }
-            | Verdict {
+            | GateVerdict {
                 runs: Runs::Enough, ..
             },
         ) => None,

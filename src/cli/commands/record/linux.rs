@@ -7,7 +7,7 @@ use super::{Args, CallGraph, Finished, Sampler};
 use crate::cli::commands::convert::{Format, convert};
 use crate::cli::console::Console;
 use crate::cli::output::{Medium, Output};
-use crate::diagnostics::{CaptureNotice, Error, Result};
+use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::model::Threshold;
 use crate::profile::query::Query;
 use crate::record::linux::target;
@@ -113,7 +113,7 @@ impl Args {
         let settings = self.settings()?;
         let draft = self.draft(console, path)?;
         keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
-        let mut tell = |notice: CaptureNotice| self.tell(console, notice.into());
+        let mut tell = |notice: RecordNotice| self.tell(console, notice.into());
         let Attempt { target, elapsed } =
             sampler::record(subject, &settings, draft.file(), &mut tell)
                 .map_err(|error| error.writing_to(path))?;
@@ -142,7 +142,7 @@ impl Args {
         )?;
         let elapsed = started.elapsed();
         if !outcome.has_positions && !self.locate.is_empty() {
-            console.note(CaptureNotice::NoSourcePositions);
+            console.note(RecordNotice::NoSourcePositions);
         }
         if Format::of(&output) == Some(Format::Pprof) {
             let samples = Query::bytes("gdb's samples", outcome.json);

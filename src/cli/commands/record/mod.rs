@@ -16,7 +16,7 @@ use owo_colors::Style;
 use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::replacement::Replacement;
-use crate::diagnostics::{CaptureNotice, Error, ErrorKind, Result, Warning};
+use crate::diagnostics::{Error, ErrorKind, RecordNotice, Result, Warning};
 use crate::input::Origin;
 use crate::model::{SECOND, Threshold, Unit, parse_duration};
 
@@ -302,7 +302,7 @@ impl Args {
             console.say(
                 "note:",
                 Style::new().cyan(),
-                Warning::from(CaptureNotice::Unfinished { path }).message(),
+                Warning::from(RecordNotice::Unfinished { path }).message(),
             );
         }
         Replacement::visible(path)
@@ -322,7 +322,7 @@ impl Args {
                 let kept = (error.kind() == ErrorKind::Output)
                     .then(|| draft.keep_unfinished())
                     .flatten();
-                console.warn(kept.map(|path| CaptureNotice::PartlyWritten { path }.into()));
+                console.warn(kept.map(|path| RecordNotice::PartlyWritten { path }.into()));
                 return Err(error.writing_to(path));
             }
         };

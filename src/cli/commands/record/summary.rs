@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Args;
 use crate::cli::console::{Console, with_progress};
-use crate::diagnostics::{CaptureNotice, Result, Warning, counted};
+use crate::diagnostics::{RecordNotice, Result, Warning, counted};
 use crate::model::Weight;
 use crate::profile::Profile;
 use crate::profile::query::Query;
@@ -21,7 +21,7 @@ impl Args {
     pub(super) fn summarise(&self, console: &mut Console, path: &Path) {
         match self.summary(console, path) {
             Ok(text) => drop(std::io::stderr().write_all(&text)),
-            Err(error) => console.note(CaptureNotice::NoSummary {
+            Err(error) => console.note(RecordNotice::NoSummary {
                 why: error.to_string(),
             }),
         }

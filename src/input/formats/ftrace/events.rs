@@ -10,12 +10,12 @@ use super::losses::Losses;
 use super::stack;
 use super::stack::Frames;
 use crate::diagnostics::{ReadingNotice, Result};
-use crate::input::Reading;
+use crate::input::ReadContext;
 use crate::input::formats::text::{BadLines, TextFields};
 use crate::input::shared::linux::Translator;
 use crate::model::{
-    Catalog, Context, Event, FrameId, Kind, KindId, Map, Meaning, Sink, Slices, Thread, ThreadId,
-    limits,
+    Catalog, CpuContext, Event, EventKind, FrameId, KindId, Map, Meaning, Sink, Slices, Thread,
+    ThreadId, limits,
 };
 
 /// No more events of other CPUs come between an event and its stack.
@@ -37,7 +37,7 @@ struct Waiting {
     time: u64,
     thread: ThreadId,
     ring: Ring,
-    context: Option<Context>,
+    context: Option<CpuContext>,
     payload: Vec<u8>,
     frames: Vec<FrameId>,
     /// Until then its frames are only those that its own line names.
@@ -291,9 +291,9 @@ impl Reader<'_> {
     fn kind(&mut self) -> KindId {
         *self.kinds.entry_ref(&self.name[..]).or_insert_with(|| {
             let name = String::from_utf8_lossy(&self.name);
-            let kind = Kind {
+            let kind = EventKind {
                 decoder: Some(Arc::new(TextFields)),
-                ..Kind::new(format!("{}{name}", group_of(&name)))
+                ..EventKind::new(format!("{}{name}", group_of(&name)))
             };
             self.translator.declare(self.catalog, kind)
         })
@@ -348,12 +348,12 @@ impl Reader<'_> {
 }
 
 pub fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     catalog.has_times = true;
     catalog.kinds_add_up = true;

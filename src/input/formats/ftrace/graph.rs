@@ -7,11 +7,11 @@ use super::losses::Losses;
 use super::stack;
 use super::stack::Frames;
 use crate::diagnostics::{ReadingNotice, Result};
-use crate::input::Reading;
+use crate::input::ReadContext;
 use crate::input::formats::text::BadLines;
 use crate::input::shared::expansion;
 use crate::input::shared::timeline::{Item, Shape, Timeline};
-use crate::model::{Catalog, FrameId, Kind, KindId, Map, Thread, ThreadId, Unit, limits};
+use crate::model::{Catalog, EventKind, FrameId, KindId, Map, Thread, ThreadId, Unit, limits};
 
 struct Call {
     frame: FrameId,
@@ -186,17 +186,17 @@ impl Reader<'_> {
 }
 
 pub fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut reader = Reader {
-        kind: catalog.declare(Kind {
+        kind: catalog.declare(EventKind {
             unit: Unit::NANOSECONDS,
-            ..Kind::new("call")
+            ..EventKind::new("call")
         }),
         catalog,
         frames: Frames::default(),

@@ -2,7 +2,7 @@
 //! may be left out. `trace-cmd report` prints the buffer, which is the name of an instance or of one of several files.
 
 use crate::input::formats::text::decimal;
-use crate::model::{Context, SECOND};
+use crate::model::{CpuContext, SECOND};
 
 /// The kernel cuts the name of a task to this many bytes.
 const LONGEST_TASK_NAME: usize = 15;
@@ -39,7 +39,7 @@ pub struct EventLine<'a> {
     pub task: Task<'a>,
     pub process: Option<u32>,
     pub cpu: u32,
-    pub context: Option<Context>,
+    pub context: Option<CpuContext>,
     pub time: u64,
     /// Whether the clock is one that only counts, such as `counter` or `x86-tsc`.
     pub is_counted: bool,
@@ -81,14 +81,17 @@ fn buffer_and_task(text: &[u8]) -> Option<(&[u8], Task<'_>)> {
 ///
 /// The context is the third flag. Real-time kernels with lazy preemption put `L` or `.` there and the context fourth.
 /// Elsewhere the fourth is a depth in hex, which is never one of the letters of a context.
-fn context_of(flags: &[u8]) -> Option<Context> {
+fn context_of(flags: &[u8]) -> Option<CpuContext> {
     let of_letter = |letter: &u8| match letter {
-        b'h' | b'H' | b'z' | b'Z' => Some(Context::Interrupt),
-        b's' => Some(Context::SoftInterrupt),
+        b'h' | b'H' | b'z' | b'Z' => Some(CpuContext::Interrupt),
+        b's' => Some(CpuContext::SoftInterrupt),
         _ => None,
     };
     match flags.get(2)? {
-        b'.' | b'L' => flags.get(3).and_then(of_letter).or(Some(Context::Thread)),
+        b'.' | b'L' => flags
+            .get(3)
+            .and_then(of_letter)
+            .or(Some(CpuContext::Thread)),
         third => of_letter(third),
     }
 }

@@ -17,9 +17,9 @@ use super::pprof::SampleLabels;
 use super::text::{BadLines, content_lines, decimal, hex};
 use crate::diagnostics::Result;
 use crate::input::shared::labels::Labels;
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Addressing, Catalog, Conventions, Event, Frame, Kind, KindId, Module, Sink, StackId, Unit,
+    Addressing, Catalog, Conventions, Event, EventKind, Frame, KindId, Module, Sink, StackId, Unit,
     limits,
 };
 
@@ -178,22 +178,25 @@ impl Reader<'_> {
             Heading::Counts { name, total } => {
                 // Every goroutine or thread is counted, so there is no sampling noise.
                 Profile::Counts {
-                    kind: self.column(Kind {
+                    kind: self.column(EventKind {
                         unit: Unit::named(name),
-                        ..Kind::new(name)
+                        ..EventKind::new(name)
                     })?,
                     unlisted: total,
                 }
             }
             Heading::Contention => Profile::Contention(Contention::new(
-                self.column(Kind::sampled("delay", Unit::NANOSECONDS))?,
-                self.column(Kind::sampled("contentions", Unit::named("contentions")))?,
+                self.column(EventKind::sampled("delay", Unit::NANOSECONDS))?,
+                self.column(EventKind::sampled(
+                    "contentions",
+                    Unit::named("contentions"),
+                ))?,
             )),
         })
     }
 
     /// Profiles that were joined into one file share the columns that they have in common.
-    fn column(&mut self, column: Kind) -> Result<KindId> {
+    fn column(&mut self, column: EventKind) -> Result<KindId> {
         if let Some(known) = self
             .catalog
             .kinds
@@ -203,7 +206,7 @@ impl Reader<'_> {
             return Ok(KindId(known as u32));
         }
         limits::check_count(self.catalog.kinds.len() + 1, limits::COLUMNS, "columns")?;
-        Ok(self.catalog.declare(Kind {
+        Ok(self.catalog.declare(EventKind {
             decoder: Some(Arc::new(Labels)),
             is_column: true,
             ..column
@@ -275,12 +278,12 @@ impl Reader<'_> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut reader = Reader {
         catalog,

@@ -11,11 +11,11 @@ use crate::diagnostics::{Error, Result};
 use crate::input::formats::text::{BadLines, hex};
 use crate::input::io::relay::relay;
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    AddressSpace, Addressing, Callers, Catalog, Conventions, Declaration, Frame, FrameId, HeapCall,
-    HeapLog, Mapping, Meaning, Module, NO_CPU, NamedFrame, Novelty, Sink, Site, SiteId, StackId,
-    StrId, limits,
+    AddressSpace, Addressing, AllocationSite, Callers, Catalog, Conventions, Declaration,
+    Deduplication, Frame, FrameId, HeapCall, HeapLog, Mapping, Meaning, Module, NO_CPU, NamedFrame,
+    Sink, SiteId, StackId, StrId, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -129,12 +129,12 @@ struct Reader<'a> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let version = version(source.window()).unwrap_or(0);
     if !(1..=3).contains(&version) {
@@ -273,11 +273,11 @@ impl Reader<'_> {
                     return Ok(None);
                 };
                 let stack = self.stack(node as usize)?;
-                let site = Site {
+                let site = AllocationSite {
                     stack,
                     requested,
                     cpu: NO_CPU,
-                    ..Site::default()
+                    ..AllocationSite::default()
                 };
                 if letter == b'a' {
                     // So a kind's number is its site's.
@@ -423,11 +423,13 @@ impl Reader<'_> {
         let mut callers = nodes[at].shared;
         for stretch in outer.rchunks(SHARED_NODES) {
             gather(stretch, nodes, places, frames)?;
-            callers = catalog.stacks.add_callers(frames, callers, Novelty::New)?;
+            callers = catalog
+                .stacks
+                .add_callers(frames, callers, Deduplication::New)?;
             nodes[stretch[0] as usize].shared = callers;
         }
         gather(own, nodes, places, frames)?;
-        nodes[node].stack = catalog.stacks.add(frames, callers, Novelty::New)?;
+        nodes[node].stack = catalog.stacks.add(frames, callers, Deduplication::New)?;
         Ok(nodes[node].stack)
     }
 }

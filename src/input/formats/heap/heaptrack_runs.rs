@@ -3,7 +3,7 @@
 use super::call_lines::CallLines;
 use crate::diagnostics::Result;
 use crate::input::io::relay::Exchange;
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::model::HeapCall;
 
 const RUN_BYTES: usize = 256 << 10;
@@ -50,7 +50,7 @@ impl Run {
 }
 
 /// Fills runs for as long as they are wanted. A raw log has addresses in its calls, so they stay lines.
-pub fn split(source: &mut Source, is_raw: bool, exchange: Exchange<'_, Run>) -> Result<()> {
+pub fn split(source: &mut ByteWindow, is_raw: bool, exchange: Exchange<'_, Run>) -> Result<()> {
     let mut run = Run::default();
     let mut call_lines = CallLines::new();
     let mut kinds = 0;

@@ -3,10 +3,10 @@
 use super::massif_text::{Parser, Snapshot};
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::formats::text::content_lines;
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Catalog, Conventions, Event, HeapTotals, Kind, KindId, Meaning, Moment, SECOND, Sink, StackId,
-    Unit, limits,
+    Catalog, Conventions, Event, EventKind, HeapTotals, KindId, Meaning, SECOND, Sink,
+    SnapshotPart, StackId, Unit, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -65,11 +65,11 @@ impl Series<'_> {
         if !snapshot.held.is_empty() {
             self.largest_with_tree = self.largest_with_tree.max(snapshot.bytes);
         }
-        let level = (Moment::Level, StackId::default(), snapshot.bytes);
+        let level = (SnapshotPart::Level, StackId::default(), snapshot.bytes);
         let stacks = snapshot
             .held
             .iter()
-            .map(|&(stack, bytes)| (Moment::InSeries, stack, bytes));
+            .map(|&(stack, bytes)| (SnapshotPart::InSeries, stack, bytes));
         for (moment, stack, live_bytes) in [level].into_iter().chain(stacks) {
             let totals = HeapTotals {
                 live_bytes,
@@ -121,18 +121,18 @@ impl Series<'_> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     catalog.has_times = true;
     catalog.has_frees = true;
-    let kind = catalog.declare(Kind {
+    let kind = catalog.declare(EventKind {
         unit: Unit::BYTES,
-        ..Kind::new("snapshot")
+        ..EventKind::new("snapshot")
     });
     let mut series = Series {
         sink,

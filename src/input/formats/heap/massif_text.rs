@@ -4,7 +4,7 @@
 use super::massif_tree::{Effort, NodeLine, Tree};
 use crate::diagnostics::Result;
 use crate::input::formats::text::{BadLines, decimal};
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::input::shared::expansion;
 use crate::input::shared::sums::billionths;
 use crate::model::{Catalog, StackId};
@@ -55,7 +55,11 @@ fn follows_tree(line: &str) -> bool {
 
 impl Parser {
     /// The next whole snapshot, or `None` at the end of the text.
-    pub fn next(&mut self, source: &mut Source, catalog: &mut Catalog) -> Result<Option<Snapshot>> {
+    pub fn next(
+        &mut self,
+        source: &mut ByteWindow,
+        catalog: &mut Catalog,
+    ) -> Result<Option<Snapshot>> {
         while let Some(line) = source.next_line()? {
             let text = String::from_utf8_lossy(line.text.trim_ascii_end());
             self.last_line = line.number;

@@ -22,7 +22,8 @@ pub use xtree::FORMAT as XTREE;
 
 use crate::diagnostics::Result;
 use crate::model::{
-    Catalog, Decode, Event, HeapLog, HeapTotals, Kind, KindId, Meaning, Sink, StackId, Unit, Value,
+    Catalog, Decode, Event, EventKind, FieldValue, HeapLog, HeapTotals, KindId, Meaning, Sink,
+    StackId, Unit,
 };
 
 /// The payload of a call: one number with a name.
@@ -30,10 +31,10 @@ use crate::model::{
 struct Number(&'static str);
 
 impl Decode for Number {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         payload
             .first_chunk()
-            .map(|&word| (self.0, Value::Int(u64::from_le_bytes(word).into())))
+            .map(|&word| (self.0, FieldValue::Int(u64::from_le_bytes(word).into())))
             .into_iter()
             .collect()
     }
@@ -53,12 +54,12 @@ impl Decode for Number {
 /// Declares the events of a log of calls. A free is known by its address if `by_address`, and otherwise by its size.
 fn declare_calls(catalog: &mut Catalog, by_address: bool) -> HeapLog {
     catalog.has_frees = true;
-    let with_number = |name, field| Kind {
+    let with_number = |name, field| EventKind {
         decoder: Some(Arc::new(Number(field))),
-        ..Kind::new(name)
+        ..EventKind::new(name)
     };
     HeapLog {
-        allocation: catalog.declare(Kind {
+        allocation: catalog.declare(EventKind {
             unit: Unit::BYTES,
             ..with_number("malloc", "len")
         }),

@@ -3,10 +3,10 @@
 use super::declare_calls;
 use crate::diagnostics::Result;
 use crate::input::formats::text::{BadLines, hex};
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Addressing, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU, NamedFrame, Site,
-    StackId,
+    Addressing, AllocationSite, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU,
+    NamedFrame, StackId,
 };
 
 pub const FORMAT: Format = Format {
@@ -81,12 +81,12 @@ fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let calls = declare_calls(catalog, true);
     let mut bad_lines = BadLines::default();
@@ -122,11 +122,11 @@ fn read(
                     let frame = caller_frame(catalog, caller).map(|frame| catalog.frame(frame));
                     stacks.insert(caller.to_owned(), catalog.stack(frame.as_slice())?);
                 }
-                let site = catalog.site(Site {
+                let site = catalog.site(AllocationSite {
                     stack: stacks[caller],
                     requested,
                     cpu: NO_CPU,
-                    ..Site::default()
+                    ..AllocationSite::default()
                 });
                 calls.allocate(sink, catalog, site, Some(address))?;
             }

@@ -6,8 +6,8 @@ use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::formats::go;
 use crate::input::formats::text::{BadLines, decimal, hex};
 use crate::input::shared::{expansion, maps};
-use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, HeapTotals, Kind, StackId, Unit, limits};
+use crate::input::{Format, ReadContext};
+use crate::model::{Catalog, Conventions, EventKind, HeapTotals, StackId, Unit, limits};
 
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
@@ -193,12 +193,12 @@ impl Body {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let symbols = if symbol_section::is_at(source.window()) {
         Some(Symbols::read(source, catalog)?)
@@ -259,10 +259,10 @@ fn read(
         });
     }
     catalog.has_frees = true;
-    let kind = catalog.declare(Kind {
+    let kind = catalog.declare(EventKind {
         sampled,
         unit: Unit::BYTES,
-        ..Kind::new("in use")
+        ..EventKind::new("in use")
     });
     let space = maps::address_space(catalog, &memory_map.unwrap_or_default(), source.offset())?;
     for Row {

@@ -2,7 +2,7 @@
 
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::text::hex;
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::model::{AddressSpace, Catalog, Frame, FrameId, Map, NamedFrame, StackId, limits};
 
 /// No compiler inlines more deeply.
@@ -19,7 +19,7 @@ pub struct Symbols(Map<u64, Vec<FrameId>>);
 
 impl Symbols {
     /// Reads lines of `ADDRESS NAME`, up to and including the heading of the profile.
-    pub fn read(source: &mut Source, catalog: &mut Catalog) -> Result<Self> {
+    pub fn read(source: &mut ByteWindow, catalog: &mut Catalog) -> Result<Self> {
         let mut symbols = Map::default();
         while let Some(line) = source.next_line()? {
             let text = String::from_utf8_lossy(line.text.trim_ascii());

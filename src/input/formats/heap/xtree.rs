@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::massif_text::Parser;
 use crate::diagnostics::{Error, Result};
-use crate::input::{Format, Reading};
-use crate::model::{Conventions, Event, HeapTotals, Kind, StackId, Unit, limits};
+use crate::input::{Format, ReadContext};
+use crate::model::{Conventions, Event, EventKind, HeapTotals, StackId, Unit, limits};
 
 pub const FORMAT: Format = Format {
     name: "valgrind xtree",
@@ -23,12 +23,12 @@ pub const FORMAT: Format = Format {
 const MEASURES: [&str; 6] = ["curB", "curBk", "totB", "totBk", "totFdB", "totFdBk"];
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut parser = Parser::default();
     let mut by_stack = BTreeMap::<StackId, [u64; MEASURES.len()]>::new();
@@ -54,13 +54,13 @@ fn read(
         ));
     }
     catalog.has_frees = true;
-    let in_use = catalog.declare(Kind {
+    let in_use = catalog.declare(EventKind {
         unit: Unit::BYTES,
-        ..Kind::new("in use")
+        ..EventKind::new("in use")
     });
-    let freed = catalog.declare(Kind {
+    let freed = catalog.declare(EventKind {
         unit: Unit::BYTES,
-        ..Kind::new("freed")
+        ..EventKind::new("freed")
     });
     for (
         stack,

@@ -13,7 +13,7 @@ use crate::diagnostics::{JavaNotice, Result};
 use crate::input::io::sorter::Sorter;
 use crate::input::shared::labels;
 use crate::input::shared::labels::Labels;
-use crate::model::{Catalog, Kind, KindId, Map, Sink, StackId, ThreadId, Unit};
+use crate::model::{Catalog, EventKind, KindId, Map, Sink, StackId, ThreadId, Unit};
 
 /// Where the fields of one class of event are among its values.
 pub struct Plan {
@@ -84,11 +84,11 @@ impl Events {
         let role = Role::of(KindId(self.kinds.len() as u32));
         *self.kinds.entry_ref(name).or_insert_with(|| {
             let decoder = Some(Arc::new(Labels) as _);
-            catalog.declare(Kind {
+            catalog.declare(EventKind {
                 unit: role.unit(),
                 sampled: role.is_sampled(),
                 decoder,
-                ..Kind::new(name)
+                ..EventKind::new(name)
             })
         })
     }

@@ -23,7 +23,7 @@ use schema::Schema;
 use crate::diagnostics::{Error, JavaNotice, Result};
 use crate::input::shared::expansion;
 use crate::input::shared::expansion::JoinedNames;
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{Catalog, Conventions, Map};
 
 pub const FORMAT: Format = Format {
@@ -156,12 +156,12 @@ fn read_chunk(
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     catalog.has_times = true;
     catalog.host.epoch_offset = Some(0);

@@ -7,8 +7,8 @@ use super::roles::{CPU_TIME, ROLES, Role};
 use crate::diagnostics::{JavaNotice, Result, Scope, Warning};
 use crate::input::io::sorter::Sorter;
 use crate::model::{
-    Catalog, Event, HeapTotals, Kind, KindId, Layer, Lock, LockSort, Meaning, NO_CPU, Set, Sink,
-    Site, SpanClass, StackId, StrId, ThreadId,
+    AllocationLayer, AllocationSite, Catalog, Event, EventKind, HeapTotals, KindId, Lock, LockKind,
+    Meaning, NO_CPU, Set, Sink, SpanClass, StackId, StrId, ThreadId,
 };
 
 /// async-profiler follows no more sampled objects than this at one time, and ignores further ones.
@@ -124,7 +124,7 @@ impl Sender {
             first_samples,
             lost_samples,
             batches,
-            awaiting: catalog.declare(Kind::side_band("lock")),
+            awaiting: catalog.declare(EventKind::side_band("lock")),
         })
     }
 
@@ -204,17 +204,17 @@ impl Sender {
             Role::LiveObject => event.meaning = Meaning::Heap(&live),
             Role::Malloc if self.lacks_native_frees => event.meaning = Meaning::Heap(&allocated),
             Role::Malloc => {
-                let site = catalog.site(Site {
+                let site = catalog.site(AllocationSite {
                     stack,
                     thread,
                     cpu: NO_CPU,
                     requested: period,
-                    ..Site::default()
+                    ..AllocationSite::default()
                 });
                 event.meaning = Meaning::Alloc {
                     site,
                     address: Some(address),
-                    layer: Layer::Both,
+                    layer: AllocationLayer::Both,
                 };
             }
             Role::Free => event.meaning = Meaning::Free(address),
@@ -227,7 +227,7 @@ impl Sender {
                 let meaning = Meaning::Await {
                     call: None,
                     lock,
-                    sort: Some(LockSort::Mutex),
+                    sort: Some(LockKind::Mutex),
                 };
                 sink.event(
                     catalog,

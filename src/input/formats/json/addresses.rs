@@ -4,8 +4,8 @@ use super::keys::has_top_key;
 use super::whole::{parse, text};
 use crate::diagnostics::Result;
 use crate::input::shared::maps;
-use crate::input::{Format, Reading};
-use crate::model::{Conventions, Event, Kind, Unit};
+use crate::input::{Format, ReadContext};
+use crate::model::{Conventions, Event, EventKind, Unit};
 
 pub const FORMAT: Format = Format {
     name: "JSON of addresses and maps",
@@ -25,15 +25,15 @@ struct Profile {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let profile: Profile = parse(&text(source)?)?;
-    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
     let space = maps::address_space(catalog, &profile.maps, source.offset())?;
     catalog.frame_pointer_walk = true;
     for addresses in &profile.samples {

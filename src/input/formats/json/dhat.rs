@@ -6,8 +6,8 @@ use super::table::entry;
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::heap::{send_totals, valgrind};
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, Event, HeapTotals, Kind, NamedFrame, StackId, Unit};
+use crate::input::{Format, ReadContext};
+use crate::model::{Catalog, Conventions, Event, EventKind, HeapTotals, NamedFrame, StackId, Unit};
 
 pub const FORMAT: Format = Format {
     name: "DHAT",
@@ -98,12 +98,12 @@ fn stack(catalog: &mut Catalog, table: &[NamedFrame], point: &Point) -> Result<S
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let file = File::parse(&mut Stream::new(source))?;
     let table: Vec<_> = file
@@ -113,18 +113,18 @@ fn read(
         .collect();
     catalog.has_frees = file.has_lifetimes;
     let unit = Unit::named(file.unit.as_deref().unwrap_or("bytes"));
-    let kind = catalog.declare(Kind {
+    let kind = catalog.declare(EventKind {
         unit,
-        ..Kind::new(if file.has_lifetimes {
+        ..EventKind::new(if file.has_lifetimes {
             "in use"
         } else {
             &file.mode
         })
     });
     let [read, written] = ["read", "written"].map(|name| {
-        catalog.declare(Kind {
+        catalog.declare(EventKind {
             unit: Unit::BYTES,
-            ..Kind::new(name)
+            ..EventKind::new(name)
         })
     });
     for point in &file.points {

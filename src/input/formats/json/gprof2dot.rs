@@ -8,9 +8,10 @@ use super::whole::{parse, text};
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
 use crate::input::shared::sums::{Sums, billionths};
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Addressing, Catalog, Conventions, Frame, FrameId, Kind, Map, Module, NamedFrame, StackId, Unit,
+    Addressing, Catalog, Conventions, EventKind, Frame, FrameId, Map, Module, NamedFrame, StackId,
+    Unit,
 };
 
 pub const FORMAT: Format = Format {
@@ -82,12 +83,12 @@ impl Function {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let text = text(source)?;
     let profile: Profile<'_> = parse(&text)?;
@@ -132,7 +133,7 @@ fn read(
     sums.send(
         catalog,
         sink,
-        Kind::sampled(
+        EventKind::sampled(
             "cost",
             Unit::named(profile.unit.as_deref().unwrap_or("cost")),
         ),

@@ -4,8 +4,8 @@ use super::keys::has_top_key;
 use super::whole::{parse, text};
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::formats::text::hex;
-use crate::input::{Format, Reading};
-use crate::model::{Addressing, Conventions, Event, Frame, Kind, Module, Unit};
+use crate::input::{Format, ReadContext};
+use crate::model::{Addressing, Conventions, Event, EventKind, Frame, Module, Unit};
 
 pub const FORMAT: Format = Format {
     name: "host_profile reply",
@@ -31,13 +31,13 @@ struct Reply {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         path,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let reply: Reply = parse(&text(source)?)?;
     if reply.ok == Some(false) {
@@ -57,7 +57,7 @@ fn read(
     let top = reply
         .top
         .ok_or_else(|| Error::input("not a reply to host_profile: it has no `top`"))?;
-    let kind = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
+    let kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
     let module = catalog.module(Module::new("", Addressing::ImageOffset));
     let mut rows = Vec::new();
     for (index, (offset, count)) in top.iter().enumerate() {

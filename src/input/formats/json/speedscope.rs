@@ -10,10 +10,10 @@ use crate::input::shared::call_tree::CallTree;
 use crate::input::shared::sums::billionths;
 use crate::input::shared::timeline::{Item, Shape, Timeline};
 use crate::input::shared::{expansion, sums};
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Catalog, Conventions, Declaration, Event, Frame, FrameId, Kind, KindId, Measure, NamedFrame,
-    Sink, Slices, StackId, Thread, ThreadId, Unit, limits,
+    Catalog, Conventions, Declaration, Event, EventKind, Frame, FrameId, KindId, Measure,
+    NamedFrame, Sink, Slices, StackId, Thread, ThreadId, Unit, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -245,9 +245,9 @@ impl Reader<'_> {
         };
         match self.catalog.kinds.iter().position(|kind| kind.name == name) {
             Some(index) => KindId(index as u32),
-            None => self.catalog.declare(Kind {
+            None => self.catalog.declare(EventKind {
                 is_column: !self.catalog.has_times,
-                ..Kind::sampled(name, unit.clone())
+                ..EventKind::sampled(name, unit.clone())
             }),
         }
     }
@@ -397,12 +397,12 @@ fn frame(catalog: &mut Catalog, listed: &ListedFrame) -> FrameId {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let file = File::parse(&mut Stream::new(source))?;
     // The values of a sampled profile only lay its samples end to end.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::diagnostics::{Error, Result};
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::model::limits;
 
 /// Text is decoded this much at a time.
@@ -16,7 +16,7 @@ const STEP_BYTES: usize = 256 << 10;
 const OVERSHOOT_BYTES: usize = 3 * STEP_BYTES;
 
 pub struct Stream<'s> {
-    source: &'s mut Source,
+    source: &'s mut ByteWindow,
     text: String,
     /// How much of `text` has been parsed.
     at: usize,
@@ -99,7 +99,7 @@ fn position(text: &str, error: &serde_json::Error) -> usize {
 struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
 
 impl<'s> Stream<'s> {
-    pub fn new(source: &'s mut Source) -> Self {
+    pub fn new(source: &'s mut ByteWindow) -> Self {
         Self {
             source,
             text: String::new(),

@@ -6,8 +6,8 @@ use super::v8_calls::{Calls, Node};
 use super::v8_nested::Nested;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, Event, Kind, Sink, Unit};
+use crate::input::{Format, ReadContext};
+use crate::model::{Catalog, Conventions, Event, EventKind, Sink, Unit};
 
 pub const FORMAT: Format = Format {
     name: "V8 CPU profile",
@@ -92,7 +92,7 @@ impl Profile {
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let kind = catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS));
+        let kind = catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS));
         let nanoseconds = |microseconds: &f64| (microseconds * 1000.0) as u64;
         // V8's samples can be slightly out of order. Each lasts until the next.
         let mut samples: Vec<_> = self
@@ -127,7 +127,7 @@ impl Profile {
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let kind = catalog.declare(Kind::sampled("cpu", Unit::SAMPLES));
+        let kind = catalog.declare(EventKind::sampled("cpu", Unit::SAMPLES));
         if let Some(samples) = self.samples.as_ref().filter(|samples| !samples.is_empty()) {
             for &id in samples {
                 let stack = calls.next_stack(catalog, id)?;
@@ -167,12 +167,12 @@ fn hits_by_line(node: &Node) -> Vec<(Option<u32>, u64)> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let profile = Profile::parse(&mut Stream::new(source))?;
     let mut calls = Calls::default();

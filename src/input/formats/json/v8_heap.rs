@@ -7,8 +7,8 @@ use super::v8_nested::Nested;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::formats::heap::send_totals;
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
-use crate::model::{Conventions, HeapTotals, Kind, Unit};
+use crate::input::{Format, ReadContext};
+use crate::model::{Conventions, EventKind, HeapTotals, Unit};
 
 pub const FORMAT: Format = Format {
     name: "V8 heap profile",
@@ -18,12 +18,12 @@ pub const FORMAT: Format = Format {
 };
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut stream = Stream::new(source);
     let mut tree = Nested::default();
@@ -39,7 +39,7 @@ fn read(
     calls.add(catalog, &tree.nodes)?;
     catalog.has_frees = true;
     catalog.warn(ReadingNotice::SampledHeap);
-    let kind = catalog.declare(Kind::sampled("in use", Unit::BYTES));
+    let kind = catalog.declare(EventKind::sampled("in use", Unit::BYTES));
     for (node, &size) in tree
         .nodes
         .iter()

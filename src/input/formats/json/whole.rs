@@ -2,7 +2,7 @@
 
 use super::stream::Stream;
 use crate::diagnostics::{Error, Result};
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 
 /// The error gives the line and column.
 pub fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
@@ -19,6 +19,6 @@ pub fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
 }
 
 /// The rest of `source`, with U+FFFD for whatever is not UTF-8.
-pub fn text(source: &mut Source) -> Result<String> {
+pub fn text(source: &mut ByteWindow) -> Result<String> {
     Stream::new(source).into_text()
 }

@@ -7,7 +7,7 @@ use nom::{IResult, Parser};
 use super::translate::Translator;
 use super::{HEAD_BYTES, Record, Signature, Tracepoint};
 use crate::diagnostics::{Error, Result};
-use crate::input::Reading;
+use crate::input::ReadContext;
 use crate::input::shared::binary::unsigned;
 use crate::model::{Guest, GuestModule, GuestSymbol, Map};
 
@@ -27,12 +27,12 @@ pub struct Dump<'a> {
 }
 
 pub fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let bytes = source.rest()?;
     let dump = Dump::parse(&bytes)?;

@@ -6,7 +6,7 @@ use nom::combinator::opt;
 use nom::sequence::preceded;
 use nom::{IResult, Parser};
 
-use crate::model::Value;
+use crate::model::FieldValue;
 
 #[derive(Debug)]
 struct Conversion {
@@ -82,7 +82,7 @@ impl Template {
     }
 
     /// Arguments without a conversion follow the text, so that none is lost.
-    pub fn fill(&self, values: &[Value<'_>]) -> String {
+    pub fn fill(&self, values: &[FieldValue<'_>]) -> String {
         let mut out = String::new();
         let mut values = values.iter();
         for (text, conversion) in &self.pieces {
@@ -99,8 +99,8 @@ impl Template {
 }
 
 impl Conversion {
-    fn apply(&self, value: &Value<'_>) -> String {
-        let float = if let Value::Float(float) = *value {
+    fn apply(&self, value: &FieldValue<'_>) -> String {
+        let float = if let FieldValue::Float(float) = *value {
             Some(float)
         } else {
             None
@@ -218,16 +218,16 @@ mod tests {
     #[test]
     fn conversions_match_python() {
         let cases = [
-            ("%x", Value::Int(-1), "-1"),
-            ("%#06x", Value::Int(255), "0x00ff"),
-            ("%0o", Value::Int(8), "10"),
-            ("%-4d|", Value::Int(7), "7   |"),
-            ("%s", Value::Bool(true), "True"),
-            ("%g", Value::Float(1234567.0), "1.23457e+06"),
-            ("%g", Value::Float(0.0001), "0.0001"),
-            ("%.2f%%", Value::Float(-0.125), "-0.12%"),
-            ("%s", Value::Bytes(&[0, 254]), "{00 fe}"),
-            ("100% z", Value::Int(3), "100% z 3"),
+            ("%x", FieldValue::Int(-1), "-1"),
+            ("%#06x", FieldValue::Int(255), "0x00ff"),
+            ("%0o", FieldValue::Int(8), "10"),
+            ("%-4d|", FieldValue::Int(7), "7   |"),
+            ("%s", FieldValue::Bool(true), "True"),
+            ("%g", FieldValue::Float(1234567.0), "1.23457e+06"),
+            ("%g", FieldValue::Float(0.0001), "0.0001"),
+            ("%.2f%%", FieldValue::Float(-0.125), "-0.12%"),
+            ("%s", FieldValue::Bytes(&[0, 254]), "{00 fe}"),
+            ("100% z", FieldValue::Int(3), "100% z 3"),
         ];
         for (format, value, expected) in cases {
             assert_eq!(Template::parse(format).fill(&[value]), expected, "{format}");

@@ -5,7 +5,7 @@ use nom::number::Endianness;
 use super::Tracepoint;
 use super::printf::Template;
 use crate::input::shared::binary::{signed, unsigned};
-use crate::model::{Decode, Value};
+use crate::model::{Decode, FieldValue};
 
 const STRING_BYTES: usize = 50;
 
@@ -95,18 +95,20 @@ impl Signature {
         Some(at)
     }
 
-    pub fn values<'a>(&self, payload: &'a [u8]) -> Vec<Value<'a>> {
+    pub fn values<'a>(&self, payload: &'a [u8]) -> Vec<FieldValue<'a>> {
         let mut values = Vec::with_capacity(self.letters.len());
         self.walk(payload, |letter, _, bytes| {
             values.push(match letter {
-                b'c' => Value::Text(String::from_utf8_lossy(bytes)),
-                b'?' => Value::Bool(bytes[0] != 0),
-                b'b' | b'h' | b'i' | b'q' => Value::Int(signed(bytes, self.order).into()),
-                b'f' => Value::Float(f32::from_bits(unsigned(bytes, self.order) as u32).into()),
-                b'd' => Value::Float(f64::from_bits(unsigned(bytes, self.order))),
-                b'p' => Value::Text(String::from_utf8_lossy(&bytes[1..string_end(bytes)])),
-                b'*' => Value::Bytes(&bytes[2..]),
-                _ => Value::Int(unsigned(bytes, self.order).into()),
+                b'c' => FieldValue::Text(String::from_utf8_lossy(bytes)),
+                b'?' => FieldValue::Bool(bytes[0] != 0),
+                b'b' | b'h' | b'i' | b'q' => FieldValue::Int(signed(bytes, self.order).into()),
+                b'f' => {
+                    FieldValue::Float(f32::from_bits(unsigned(bytes, self.order) as u32).into())
+                }
+                b'd' => FieldValue::Float(f64::from_bits(unsigned(bytes, self.order))),
+                b'p' => FieldValue::Text(String::from_utf8_lossy(&bytes[1..string_end(bytes)])),
+                b'*' => FieldValue::Bytes(&bytes[2..]),
+                _ => FieldValue::Int(unsigned(bytes, self.order).into()),
             });
         });
         values
@@ -172,7 +174,7 @@ impl Arguments {
 }
 
 impl Decode for Arguments {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         self.names
             .iter()
             .map(String::as_str)

@@ -7,16 +7,16 @@ use super::signature::{Arguments, Signature};
 use super::{Record, Tracepoint, thread_name};
 use crate::diagnostics::Result;
 use crate::model::{
-    Callers, Catalog, DataPlace, Event, Fingerprint, Fingerprints, Frame, Guest, Kind, KindId,
-    Layer, Lock, LockId, LockSort, Map, Meaning, NO_CPU, Novelty, Set, Sink, Site, SpanClass,
-    StackId, StrId, Thread, ThreadId, Value,
+    AllocationLayer, AllocationSite, Callers, Catalog, DataAddress, Deduplication, Event,
+    EventKind, FieldValue, Fingerprint, Fingerprints, Frame, Guest, KindId, Lock, LockId, LockKind,
+    Map, Meaning, NO_CPU, Set, Sink, SpanClass, StackId, StrId, Thread, ThreadId,
 };
 
 #[derive(Clone, Copy)]
 enum Role {
     Fixed(Meaning<'static>),
     /// A wait for the lock that is the first argument, with the span that it begins.
-    Await(LockSort, Option<StrId>),
+    Await(LockKind, Option<StrId>),
     Release(Option<StrId>),
     Wake,
     Load,
@@ -56,7 +56,7 @@ pub struct Translator<'a> {
     latest_thread: Option<([u8; 24], ThreadId)>,
     has_malloc: bool,
     /// What an allocator said of blocks that `malloc` has not returned yet.
-    reserved: Map<u64, Site>,
+    reserved: Map<u64, AllocationSite>,
     rings: Vec<RingUse>,
 }
 
@@ -82,11 +82,11 @@ impl<'a> Translator<'a> {
             let name = tracepoint.name.as_str();
             let is_tick = name == "sampler_tick";
             let decoder = Some(Arc::new(Arguments::new(tracepoint)) as _);
-            let kind = catalog.declare(Kind {
+            let kind = catalog.declare(EventKind {
                 decoder,
                 sampled: is_tick,
                 from_timer: is_tick,
-                ..Kind::new(name)
+                ..EventKind::new(name)
             });
             let role = match name {
                 "sched_wake" => Role::Wake,
@@ -150,11 +150,11 @@ impl<'a> Translator<'a> {
             _ => {
                 event.meaning = self.meaning(
                     record,
-                    Site {
+                    AllocationSite {
                         stack,
                         thread,
                         cpu,
-                        ..Site::default()
+                        ..AllocationSite::default()
                     },
                 )
             }
@@ -208,11 +208,11 @@ impl<'a> Translator<'a> {
             .collect();
         self.catalog
             .stacks
-            .add(&frames, Callers::default(), Novelty::New)
+            .add(&frames, Callers::default(), Deduplication::New)
             .inspect(|&stack| self.stacks.push(stack))
     }
 
-    fn meaning<'r>(&mut self, record: &Record<'r>, here: Site) -> Meaning<'r> {
+    fn meaning<'r>(&mut self, record: &Record<'r>, here: AllocationSite) -> Meaning<'r> {
         let Declared {
             role, signature, ..
         } = &self.declared[record.tracepoint];
@@ -246,18 +246,18 @@ impl<'a> Translator<'a> {
                 let allocator = below.allocator;
                 let allocated = below.allocated;
                 (
-                    Site {
+                    AllocationSite {
                         requested,
                         alignment: third,
                         allocator,
                         allocated,
                         ..here
                     },
-                    Layer::Caller,
+                    AllocationLayer::Caller,
                 )
             }
             Role::Allocator(allocator) => {
-                let site = Site {
+                let site = AllocationSite {
                     requested,
                     allocated: Some(third),
                     alignment: fourth,
@@ -270,9 +270,9 @@ impl<'a> Translator<'a> {
                 (
                     site,
                     if self.has_malloc {
-                        Layer::Allocator
+                        AllocationLayer::Allocator
                     } else {
-                        Layer::Both
+                        AllocationLayer::Both
                     },
                 )
             }
@@ -285,7 +285,7 @@ impl<'a> Translator<'a> {
     }
 
     fn lock(&mut self, address: u64) -> LockId {
-        let place = DataPlace {
+        let place = DataAddress {
             module: self.modules.at(address),
             address,
         };
@@ -332,8 +332,8 @@ fn role_of_edge(name: &str, edge: Meaning<'static>) -> Role {
         _ => return Role::Fixed(edge),
     };
     match name {
-        "mutex_lock_wait" => Role::Await(LockSort::Mutex, call),
-        "condvar_wait" if call.is_none() => Role::Await(LockSort::Condition, None),
+        "mutex_lock_wait" => Role::Await(LockKind::Mutex, call),
+        "condvar_wait" if call.is_none() => Role::Await(LockKind::Condition, None),
         "mutex_unlock" | "condvar_wake_one" | "condvar_wake_all" => Role::Release(call),
         _ => Role::Fixed(edge),
     }
@@ -366,8 +366,8 @@ fn span_edge(catalog: &mut Catalog, name: &str, exist: impl Fn(&str) -> bool) ->
     Meaning::Enter(span, class(name))
 }
 
-fn packet<'r>(protocol: u64, values: &[Value<'r>], repeat: bool) -> Meaning<'r> {
-    let Some(&Value::Bytes(bytes)) = values.get(1) else {
+fn packet<'r>(protocol: u64, values: &[FieldValue<'r>], repeat: bool) -> Meaning<'r> {
+    let Some(&FieldValue::Bytes(bytes)) = values.get(1) else {
         return Meaning::Plain;
     };
     // The numbers are the BSD network stack's NETISR_* protocols.

@@ -8,18 +8,18 @@ use nom::{IResult, Parser};
 use super::translate::Translator;
 use super::{Signature, Tracepoint, v3_events};
 use crate::diagnostics::{Error, Result};
-use crate::input::Reading;
+use crate::input::ReadContext;
 use crate::input::io::relay::relay;
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::model::Guest;
 
 pub fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let tracepoints = table(source)?;
     let mut translator = Translator::new(catalog, sink, &tracepoints, Guest::default());
@@ -33,7 +33,7 @@ pub fn read(
     Ok(())
 }
 
-fn table(source: &mut Source) -> Result<Vec<Tracepoint>> {
+fn table(source: &mut ByteWindow) -> Result<Vec<Tracepoint>> {
     let count = take(source, |input| {
         (le_i32, le_u64).map(|(_version, count)| count).parse(input)
     })?;
@@ -65,7 +65,7 @@ fn text(input: &[u8]) -> IResult<&[u8], String> {
 }
 
 /// Runs a streaming parser, reading more until it has enough.
-fn take<T>(source: &mut Source, parser: impl Fn(&[u8]) -> IResult<&[u8], T>) -> Result<T> {
+fn take<T>(source: &mut ByteWindow, parser: impl Fn(&[u8]) -> IResult<&[u8], T>) -> Result<T> {
     loop {
         if let Ok((rest, value)) = parser(source.window()) {
             source.consume(source.window().len() - rest.len());

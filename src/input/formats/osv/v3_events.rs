@@ -5,7 +5,7 @@ use nom::number::Endianness::Little;
 use super::{HEAD_BYTES, Record, Tracepoint};
 use crate::diagnostics::Result;
 use crate::input::io::relay::Exchange;
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::input::shared::binary::unsigned;
 use crate::model::{Map, limits};
 
@@ -52,7 +52,7 @@ impl Run {
 
 /// Fills runs and hands them to `exchange`, for as long as that gives one back to fill. Returns why the file ended early.
 pub fn split(
-    source: &mut Source,
+    source: &mut ByteWindow,
     tracepoints: &[Tracepoint],
     exchange: Exchange<'_, Run>,
 ) -> Option<String> {

@@ -21,7 +21,7 @@ fn slot(owner: u32, address: u64) -> usize {
 
 impl AddressCache {
     #[inline(always)]
-    pub fn expect(&self, owner: u32, address: u64) {
+    pub fn prefetch(&self, owner: u32, address: u64) {
         prefetch(self.0.get(slot(owner, address)));
     }
 

@@ -9,7 +9,7 @@ use super::machine::{Machine, Space, Versions};
 use super::markers::{Context, FIRST_MARKER, is_marked_cut};
 use super::words::numbers;
 use crate::diagnostics::Result;
-use crate::model::{Callers, Catalog, FrameId, Interner, Novelty, StackId, limits, prefetch};
+use crate::model::{Callers, Catalog, Deduplication, FrameId, Interner, StackId, limits, prefetch};
 
 /// The address spaces that the addresses of one sample may be in.
 #[derive(Clone, Copy)]
@@ -36,11 +36,11 @@ struct Built<T> {
 }
 
 impl<T> Built<T> {
-    fn novelty(&self) -> Novelty {
+    fn novelty(&self) -> Deduplication {
         if self.versions == Versions::default() {
-            Novelty::New
+            Deduplication::New
         } else {
-            Novelty::MaybeKnown
+            Deduplication::MaybeKnown
         }
     }
 }
@@ -95,7 +95,7 @@ impl Chains {
         // Few addresses are new, so this leaves little to wait for.
         for word in numbers(words) {
             self.recent
-                .expect(Context::User as u32, word.wrapping_sub(1));
+                .prefetch(Context::User as u32, word.wrapping_sub(1));
         }
         let mut rest = &words[..];
         for stretch in stretches {
@@ -148,7 +148,7 @@ impl Chains {
 
     /// Says that the stack of `chain` will be asked for in a while.
     #[inline(always)]
-    pub fn expect(&self, chain: u32) {
+    pub fn prefetch(&self, chain: u32) {
         prefetch(self.stacks.get(chain as usize));
     }
 
@@ -182,7 +182,7 @@ impl Chains {
         let chain = chain as usize;
         // Chains were numbered as they were read, so the next ones are likely to be built soon.
         if let Some(later) = self.heads.get(chain + 8) {
-            cache.expect(spaces.all[later.context as usize].version, later.address);
+            cache.prefetch(spaces.all[later.context as usize].version, later.address);
             prefetch(self.links.get(later.tail as usize));
         }
         if let Some(link) = self

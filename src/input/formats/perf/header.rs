@@ -78,7 +78,7 @@ fn is_kernel_module(path: &str) -> bool {
 
 impl Header {
     pub fn read(file: &Arc<File>, progress: &Arc<Progress>) -> Result<Self> {
-        let length = file.metadata().map_err(Error::input)?.len();
+        let length = file.metadata().map_err(Error::input_from)?.len();
         let section = |offset: u64, size: u64| {
             let fits = offset.checked_add(size).is_some_and(|end| end <= length)
                 && size <= limits::WHOLE_FILE_BYTES as u64;

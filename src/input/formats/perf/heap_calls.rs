@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::address_cache::AddressCache;
 use super::machine::Machine;
-use crate::diagnostics::{CaptureNotice, Error, Result};
+use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::input::shared::linux::Translator;
 use crate::model::{
-    Catalog, Decode, Event, HeapCall, HeapLog, Kind, KindId, Layer, MAPPING_ALLOCATOR, Meaning,
-    NO_CPU, Sampling, Sink, Site, SiteId, StackId, ThreadId, Unit, Value, blocks_per_sample,
+    AllocationLayer, AllocationSite, Catalog, Decode, Event, EventKind, FieldValue, HeapCall,
+    HeapLog, KindId, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingRate, Sink, SiteId, StackId,
+    ThreadId, Unit, blocks_per_sample,
 };
 
 /// The name of the event whose samples carry the packets.
@@ -56,10 +57,10 @@ const FUNCTIONS: [&str; 6] = [
 struct Length;
 
 impl Decode for Length {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         payload
             .first_chunk()
-            .map(|&word| ("len", Value::Int(u64::from_le_bytes(word).into())))
+            .map(|&word| ("len", FieldValue::Int(u64::from_le_bytes(word).into())))
             .into_iter()
             .collect()
     }
@@ -150,11 +151,11 @@ impl HeapCalls {
         catalog.has_frees = true;
         catalog.has_times = true;
         let mut declare = |allocation: &str, free: &str| {
-            let kind = |name| Kind {
+            let kind = |name| EventKind {
                 decoder: Some(Arc::new(Length)),
-                ..Kind::new(name)
+                ..EventKind::new(name)
             };
-            let allocation = catalog.declare(Kind {
+            let allocation = catalog.declare(EventKind {
                 unit: Unit::BYTES,
                 ..kind(allocation)
             });
@@ -167,7 +168,7 @@ impl HeapCalls {
         Self {
             blocks: declare("malloc", "free"),
             mappings: declare(MAPPING_ALLOCATOR, "munmap"),
-            carrier: translator.declare(catalog, Kind::side_band(EVENT)),
+            carrier: translator.declare(catalog, EventKind::side_band(EVENT)),
             interval: 0,
             stacks: Vec::new(),
             sites: Vec::new(),
@@ -214,14 +215,14 @@ impl HeapCalls {
         if self.stacks.is_empty() && interval != 0 {
             self.interval = interval;
             around.catalog.kinds[self.blocks.allocation.index()].sampled = true;
-            around.catalog.sampling = Some(Sampling {
+            around.catalog.sampling = Some(SamplingRate {
                 name: "space".into(),
                 unit: "bytes".into(),
                 period: interval,
             });
             around
                 .catalog
-                .warn(CaptureNotice::HeapIsSampled { interval });
+                .warn(RecordNotice::HeapIsSampled { interval });
         }
         let storage = heading.next()?;
         let length = usize::try_from(heading.next()?).map_err(|_| Fault::Damage)?;
@@ -332,7 +333,7 @@ impl HeapCalls {
         let requested = steps.next()?;
         let allocated = Some(steps.next()?).filter(|&given| given != 0);
         let allocator = catalog.strings.intern(function);
-        let site = Site {
+        let site = AllocationSite {
             stack,
             thread: self.thread,
             cpu: NO_CPU,
@@ -379,7 +380,7 @@ impl HeapCalls {
         around: &mut Surroundings<'_>,
     ) -> Result<()> {
         let site = call.site();
-        let Site {
+        let AllocationSite {
             stack, requested, ..
         } = around.catalog[site];
         let event = if call.is_free() {
@@ -396,7 +397,7 @@ impl HeapCalls {
             let meaning = Meaning::Alloc {
                 site,
                 address: None,
-                layer: Layer::Both,
+                layer: AllocationLayer::Both,
             };
             Event {
                 period,
@@ -418,7 +419,7 @@ impl HeapCalls {
 
     pub fn finish(self, catalog: &mut Catalog) {
         if self.cut_stacks > 0 {
-            catalog.warn(CaptureNotice::HeapStacksCut {
+            catalog.warn(RecordNotice::HeapStacksCut {
                 count: self.cut_stacks,
                 all: self.stacks.len() as u64,
             });

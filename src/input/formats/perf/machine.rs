@@ -13,7 +13,7 @@ use crate::diagnostics::{Error, Result};
 use crate::input::Unwind;
 use crate::input::shared::binary::c_string;
 use crate::model::{
-    AddressSpace, Addressing, Catalog, DataPlace, Frame, FrameId, Map, Mapping, Module, ModuleId,
+    AddressSpace, Addressing, Catalog, DataAddress, Frame, FrameId, Map, Mapping, Module, ModuleId,
     NamedFrame, Set, StrId, Thread, ThreadId, limits,
 };
 
@@ -141,7 +141,7 @@ impl Machine {
     }
 
     /// An address of process `pid` in terms of the nearest code below it, after which a binary has its data.
-    pub fn data_place(&self, pid: u32, address: u64) -> Option<DataPlace> {
+    pub fn data_place(&self, pid: u32, address: u64) -> Option<DataAddress> {
         /// Between the two lie at most its constants, its relocated data and the gaps around them.
         const MOST_BETWEEN: usize = 8;
         let mut below = self
@@ -150,7 +150,7 @@ impl Machine {
             .at_or_below(address)
             .take(MOST_BETWEEN);
         let code = below.find(|mapping| self.code.contains(&CodeBase::of(mapping)))?;
-        Some(DataPlace {
+        Some(DataAddress {
             module: code.module,
             address: code.relative(address),
         })

@@ -42,8 +42,8 @@ pub(crate) use words::Words;
 
 use crate::diagnostics::{Error, Result};
 use crate::input::io::origin::{file_source, spool};
-use crate::input::io::source::Source;
-use crate::input::{Format, Progress, Reading};
+use crate::input::io::source::ByteWindow;
+use crate::input::{Format, Progress, ReadContext};
 use crate::model::{Catalog, Conventions, PackedFiles, beside};
 
 pub const FORMAT: Format = Format {
@@ -87,7 +87,7 @@ pub(crate) mod record {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
@@ -95,7 +95,7 @@ fn read(
         path,
         file,
         progress,
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let (header, file) = match source.peek(16) {
         [b'2', ..] => {
@@ -174,7 +174,7 @@ fn part_of_folder(
     path: Option<&Path>,
     catalog: &Catalog,
     progress: &Arc<Progress>,
-) -> Result<Option<Source>> {
+) -> Result<Option<ByteWindow>> {
     struct Packed(Arc<PackedFiles>, String);
     impl AsRef<[u8]> for Packed {
         fn as_ref(&self) -> &[u8] {
@@ -185,7 +185,7 @@ fn part_of_folder(
         let key = PackedFiles::key(PackedFiles::RECORDING, name);
         return match (pack.index.contains_key(&key), pack.get(&key)) {
             (false, _) => Ok(None),
-            (true, Some(_)) => Ok(Some(Source::new(std::io::Cursor::new(Packed(
+            (true, Some(_)) => Ok(Some(ByteWindow::new(std::io::Cursor::new(Packed(
                 pack.clone(),
                 key,
             ))))),

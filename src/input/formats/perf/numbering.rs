@@ -30,12 +30,12 @@ pub struct Numbering {
 impl Numbering {
     /// Prepares for a chain that starts with a marker and an address.
     #[inline(always)]
-    pub fn expect<'a>(&self, item: usize, chain: &'a [u8]) -> Option<Unnumbered<'a>> {
+    pub fn prefetch<'a>(&self, item: usize, chain: &'a [u8]) -> Option<Unnumbered<'a>> {
         let mut words = numbers(chain);
         let (marker, first) = words.next().zip(words.next())?;
         let tail = &chain[16..];
         let of_tail = Fingerprint::of(tail).with(marker);
-        self.chains.expect(of_tail.with(first));
+        self.chains.prefetch(of_tail.with(first));
         Some(Unnumbered {
             item,
             marker,
@@ -52,7 +52,7 @@ impl Numbering {
             let known = self.chains.len();
             chunk.items[one.item].chain = self.chains.number(one.of_tail.with(one.first));
             if self.chains.len() > known {
-                self.tails.expect(one.of_tail);
+                self.tails.prefetch(one.of_tail);
                 unknown.push(one);
             }
         }

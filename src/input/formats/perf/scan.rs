@@ -103,7 +103,7 @@ impl Scanner {
                 && !attr.has_link_register()
                 && is_self_contained(&sample);
             if is_numbered {
-                unnumbered.extend(self.numbering.expect(chunk.items.len(), sample.chain));
+                unnumbered.extend(self.numbering.prefetch(chunk.items.len(), sample.chain));
             }
             let Stamp { pid, tid, cpu, .. } = sample.stamp;
             let own_time = time_of(attr, sample.stamp);

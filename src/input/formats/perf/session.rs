@@ -17,8 +17,8 @@ use crate::diagnostics::{Error, Gap, PerfNotice, Result, Warning};
 use crate::input::Unwind;
 use crate::input::shared::linux::{Translator, period_unit};
 use crate::model::{
-    AttachmentKind, Catalog, Event, Kind, KindId, Leaving, Map, Meaning, NO_CPU, Sink, StackId,
-    Unit,
+    AttachmentKind, Catalog, Event, EventKind, KindId, Map, Meaning, NO_CPU, Sink, StackId,
+    SwitchReason, Unit,
 };
 
 /// How many records ahead memory is asked for.
@@ -121,7 +121,7 @@ impl<'a> Session<'a> {
     fn take_unwound(&mut self, batch: Batch<'_>, mut unwound: Vec<UserPart>) -> Result<()> {
         for index in 0..batch.len() {
             if let Some(stacks) = self.stacks.as_ref().filter(|_| index + AHEAD < batch.len()) {
-                stacks.chains.expect(batch.item(index + AHEAD).chain);
+                stacks.chains.prefetch(batch.item(index + AHEAD).chain);
             }
             let item = batch.item(index);
             if item.kept == BRIEF {
@@ -233,12 +233,12 @@ impl<'a> Session<'a> {
             let frequency = (attr.is_frequency
                 && unit.as_ref().is_some_and(|unit| unit.name() == "cycles"))
             .then_some(attr.rate);
-            let kind = Kind {
+            let kind = EventKind {
                 unit: unit.unwrap_or_default(),
                 sampled,
                 frequency,
                 decoder: layout.map(|layout| layout.clone() as _),
-                ..Kind::new(name)
+                ..EventKind::new(name)
             };
             self.kinds.push(self.translator.declare(catalog, kind));
             self.machine.keeps_ended |= attr.is_bpf_output();
@@ -468,8 +468,8 @@ impl<'a> Session<'a> {
         }
         let meaning = match (record.kind, record.misc >> 13 & 3) {
             (record::EXIT, _) => Meaning::ThreadEnd,
-            (_, 0b01) => Meaning::SwitchOut(Leaving::Blocked),
-            (_, 0b11) => Meaning::SwitchOut(Leaving::Preempted),
+            (_, 0b01) => Meaning::SwitchOut(SwitchReason::Blocked),
+            (_, 0b11) => Meaning::SwitchOut(SwitchReason::Preempted),
             // `trace record` ends with a return to no CPU for each thread that was still blocked.
             _ if attr.has_cpus() && stamp.cpu == NO_CPU => Meaning::Plain,
             _ => Meaning::SwitchIn,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::record;
 use super::words::{Record, Words};
 use crate::diagnostics::{Error, Result};
-use crate::input::io::source::Source;
+use crate::input::io::source::ByteWindow;
 use crate::model::limits;
 
 /// Little enough to stay in the CPU's cache between the read and the parse.
@@ -23,7 +23,7 @@ pub trait Take: FnMut(Block<'_>) {}
 impl<T: FnMut(Block<'_>)> Take for T {}
 
 pub struct Stream<'a> {
-    source: &'a mut Source,
+    source: &'a mut ByteWindow,
     /// Empty, or ` of FILE`, for messages.
     name: String,
     /// Where in the file the unfinished record starts, and where the data ends if that is known.
@@ -61,7 +61,7 @@ fn record_length(bytes: &[u8]) -> Result<Option<usize>, String> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(source: &'a mut Source, name: String, offset: u64, size: Option<u64>) -> Self {
+    pub fn new(source: &'a mut ByteWindow, name: String, offset: u64, size: Option<u64>) -> Self {
         let end = size.map(|size| offset.saturating_add(size));
         Self {
             source,
@@ -183,7 +183,7 @@ impl Unpacker {
         use zstd::stream::raw::{Decoder, Operation};
         let decoder = match &mut self.decoder {
             Some(decoder) => decoder,
-            none => none.insert(Decoder::new().map_err(Error::input)?),
+            none => none.insert(Decoder::new().map_err(Error::input_from)?),
         };
         self.scratch.resize(BLOCK_BYTES, 0);
         loop {

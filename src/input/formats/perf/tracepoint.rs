@@ -7,7 +7,7 @@ use nom::number::complete::{le_u32, le_u64};
 use nom::{IResult, Parser};
 
 use crate::input::shared::binary::{c_string, signed, unsigned};
-use crate::model::{Context, Decode, Value};
+use crate::model::{CpuContext, Decode, FieldValue};
 
 #[derive(Debug)]
 pub struct Layout {
@@ -162,7 +162,7 @@ impl Field {
         }])
     }
 
-    fn value<'a>(&self, payload: &'a [u8]) -> Option<Value<'a>> {
+    fn value<'a>(&self, payload: &'a [u8]) -> Option<FieldValue<'a>> {
         // An array without a size runs to the end.
         let end = if self.size == 0 {
             payload.len()
@@ -171,10 +171,10 @@ impl Field {
         };
         let bytes = payload.get(self.offset..end)?;
         Some(match self.shape {
-            Shape::Signed => Value::Int(signed(bytes, Little).into()),
-            Shape::Unsigned | Shape::Address => Value::Int(unsigned(bytes, Little).into()),
-            Shape::Text => Value::Text(c_string(bytes)),
-            Shape::Bytes => Value::Bytes(bytes),
+            Shape::Signed => FieldValue::Int(signed(bytes, Little).into()),
+            Shape::Unsigned | Shape::Address => FieldValue::Int(unsigned(bytes, Little).into()),
+            Shape::Text => FieldValue::Text(c_string(bytes)),
+            Shape::Bytes => FieldValue::Bytes(bytes),
             Shape::Elsewhere {
                 is_relative,
                 is_text,
@@ -183,9 +183,9 @@ impl Field {
                     unsigned(&bytes[..2], Little) as usize + if is_relative { end } else { 0 };
                 let bytes = payload.get(start..start + unsigned(&bytes[2..], Little) as usize)?;
                 if is_text {
-                    Value::Text(c_string(bytes))
+                    FieldValue::Text(c_string(bytes))
                 } else {
-                    Value::Bytes(bytes)
+                    FieldValue::Bytes(bytes)
                 }
             }
         })
@@ -193,23 +193,23 @@ impl Field {
 }
 
 impl Decode for Layout {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         self.fields
             .iter()
             .filter_map(|field| Some((field.name.as_str(), field.value(payload)?)))
             .collect()
     }
 
-    fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<Value<'a>> {
+    fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<FieldValue<'a>> {
         self.fields
             .iter()
             .find(|field| field.name == name)?
             .value(payload)
     }
 
-    fn context(&self, payload: &[u8]) -> Option<Context> {
+    fn context(&self, payload: &[u8]) -> Option<CpuContext> {
         // Every payload starts with its type, in two bytes, and then `common_flags`.
-        payload.get(2).copied().map(Context::of_trace_flags)
+        payload.get(2).copied().map(CpuContext::of_trace_flags)
     }
 
     fn describe(&self, payload: &[u8]) -> String {
@@ -218,7 +218,7 @@ impl Decode for Layout {
             .iter()
             .filter(|field| field.name != "__syscall_nr")
             .filter_map(|field| match field.value(payload)? {
-                Value::Int(address) if field.shape == Shape::Address => {
+                FieldValue::Int(address) if field.shape == Shape::Address => {
                     Some(format!("{}={address:#x}", field.name))
                 }
                 value => Some(format!("{}={value}", field.name)),

@@ -12,9 +12,9 @@ use tables::Tables;
 
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::pprof::Sample;
-use crate::model::{Conventions, Event, HeapTotals, Kind, Meaning, limits};
+use crate::model::{Conventions, Event, EventKind, HeapTotals, Meaning, limits};
 
 pub const FORMAT: Format = Format {
     name: "pprof",
@@ -45,12 +45,12 @@ fn check_values(sample: &Sample, columns: usize) -> Result<()> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let bytes = source.whole()?;
     let size = bytes.len() as u64;
@@ -67,7 +67,7 @@ fn read(
     ]
     .map(|wanted| names.iter().position(|&(name, _)| name == wanted));
     let heap_kind =
-        (heap[1].or(heap[3]).is_some()).then(|| catalog.declare(Kind::side_band("heap")));
+        (heap[1].or(heap[3]).is_some()).then(|| catalog.declare(EventKind::side_band("heap")));
     // A report on the heap keeps a row for each sample, where others keep one for each stack.
     if heap_kind.is_some() && sink.needs().heap {
         limits::check_heap_records(file.samples.count)?;

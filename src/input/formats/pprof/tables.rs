@@ -8,7 +8,7 @@ use super::file::File;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::labels::Labels;
 use crate::model::pprof::{Profile, Sample};
-use crate::model::{Catalog, Kind, KindId, Sampling, TimeRange, Unit};
+use crate::model::{Catalog, EventKind, KindId, SamplingRate, TimeRange, Unit};
 
 pub struct Column {
     pub index: usize,
@@ -28,7 +28,7 @@ impl Column {
         }
         *self.decrease.get_or_insert_with(|| {
             let kind = catalog[self.kind].clone();
-            catalog.declare(Kind {
+            catalog.declare(EventKind {
                 name: format!("{}_decrease", kind.name),
                 ..kind
             })
@@ -108,10 +108,10 @@ impl<'p> Tables<'p> {
                 .position(|&(name, _)| name == "samples")
                 .filter(|_| index == default)
                 .or((0..=index).rev().find(is_count));
-            let kind = catalog.declare(Kind {
+            let kind = catalog.declare(EventKind {
                 decoder: Some(Arc::new(Labels)),
                 is_column: true,
-                ..Kind::sampled(name, unit)
+                ..EventKind::sampled(name, unit)
             });
             Column {
                 index,
@@ -133,7 +133,7 @@ impl<'p> Tables<'p> {
             end: start.saturating_add(number(self.profile.duration_nanos)),
         });
         if let Some(counted) = self.profile.period_type {
-            catalog.sampling = Some(Sampling {
+            catalog.sampling = Some(SamplingRate {
                 name: self.string(counted.name)?.to_owned(),
                 unit: self.string(counted.unit)?.to_owned(),
                 period: number(self.profile.period),

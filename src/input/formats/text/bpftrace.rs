@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use super::script_line::FrameLine;
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::diagnostics::{Error, Result};
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Map, NamedFrame, Unit, limits,
+    Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Map, NamedFrame, Unit, limits,
 };
 
 pub const FORMAT: Format = Format {
@@ -179,12 +179,12 @@ impl Entry {
 
 /// Each map is a kind of event.
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut kinds = Map::<Vec<u8>, KindId>::default();
     let mut bad_lines = BadLines::default();
@@ -194,8 +194,12 @@ fn read(
     while let Some(line) = source.next_line()? {
         let mut text = line.text.trim_ascii_end();
         if let Some((name, rest)) = map_start(text) {
-            let declare =
-                || catalog.declare(Kind::sampled(String::from_utf8_lossy(name), Unit::SAMPLES));
+            let declare = || {
+                catalog.declare(EventKind::sampled(
+                    String::from_utf8_lossy(name),
+                    Unit::SAMPLES,
+                ))
+            };
             let kind = *kinds.entry_ref(name).or_insert_with(declare);
             if let Some(unfinished) = open.replace(Entry::new(kind, line.number)) {
                 bad_lines.add(unfinished.first_line);

@@ -5,7 +5,7 @@ use std::sync::mpsc::sync_channel;
 use std::sync::{Mutex, PoisonError};
 
 use crate::diagnostics::Result;
-use crate::input::io::source::{Source, too_long};
+use crate::input::io::source::{ByteWindow, too_long};
 use crate::model::limits;
 
 /// A chunk stays in the cache of the core that reads and then parses it.
@@ -23,7 +23,7 @@ pub trait Worker: Send {
 }
 
 struct Feed<'a> {
-    source: &'a mut Source,
+    source: &'a mut ByteWindow,
     /// The start of the next chunk.
     carried: Vec<u8>,
     chunks: u64,
@@ -66,7 +66,7 @@ impl Feed<'_> {
 
 /// Gives `take` each chunk's result, in order, with the number of the worker that made it.
 pub fn parse<W: Worker>(
-    source: &mut Source,
+    source: &mut ByteWindow,
     new_worker: impl Fn() -> W,
     mut take: impl FnMut(usize, W::Parsed) -> Result<()>,
 ) -> Result<()> {

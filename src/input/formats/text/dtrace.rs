@@ -3,8 +3,10 @@
 
 use super::{BadLines, content_lines, decimal, hex, printed_frame};
 use crate::diagnostics::{Error, Result};
-use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Sink, Unit, limits};
+use crate::input::{Format, ReadContext};
+use crate::model::{
+    Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Sink, Unit, limits,
+};
 
 pub const FORMAT: Format = Format {
     name: "DTrace stacks",
@@ -236,15 +238,15 @@ fn spaced_once(text: &[u8]) -> String {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut reader = Reader {
-        kind: catalog.declare(Kind::sampled("samples", Unit::SAMPLES)),
+        kind: catalog.declare(EventKind::sampled("samples", Unit::SAMPLES)),
         catalog,
         sink,
         frames: Vec::new(),

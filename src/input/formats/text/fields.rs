@@ -1,29 +1,29 @@
 //! The fields of a payload that is already text, as the kernel and perf print them.
 
 use super::hex;
-use crate::model::{Decode, Value};
+use crate::model::{Decode, FieldValue};
 
 /// Reads `a=1 b=two words`, `fd: 0x3, count: 0x10`, and the few other shapes that common tracepoints have.
 #[derive(Debug)]
 pub struct TextFields;
 
-fn value(text: &str) -> Value<'_> {
+fn value(text: &str) -> FieldValue<'_> {
     let number = match text {
         "(nil)" => Some(0),
         _ if text.starts_with("0x") => hex(text.as_bytes()).map(i128::from),
         _ => text.parse().ok(),
     };
-    number.map_or(Value::Text(text.into()), Value::Int)
+    number.map_or(FieldValue::Text(text.into()), FieldValue::Int)
 }
 
 /// `NR 12 (0, c, ...)` and `NR 12 = 0`.
-fn raw_syscall(text: &str) -> Option<Vec<(&str, Value<'_>)>> {
+fn raw_syscall(text: &str) -> Option<Vec<(&str, FieldValue<'_>)>> {
     const NAMES: [&str; 6] = ["args.0", "args.1", "args.2", "args.3", "args.4", "args.5"];
     let (number, rest) = text.strip_prefix("NR ")?.split_once(' ')?;
     let arguments = rest
         .trim_matches(['(', ')'])
         .split(", ")
-        .map_while(|word| Some(Value::Int(hex(word.as_bytes())?.into())));
+        .map_while(|word| Some(FieldValue::Int(hex(word.as_bytes())?.into())));
     let result = rest.strip_prefix("= ").map(|result| ("ret", value(result)));
     Some(
         [("id", value(number))]
@@ -35,13 +35,13 @@ fn raw_syscall(text: &str) -> Option<Vec<(&str, Value<'_>)>> {
 }
 
 /// The short forms of the scheduler's events: `a:1 [120] S ==> b:2 [120]` and `b:2 [120] CPU:003`.
-fn scheduler(text: &str) -> Option<Vec<(&str, Value<'_>)>> {
-    fn task(text: &str) -> Option<(Value<'_>, Value<'_>, &str)> {
+fn scheduler(text: &str) -> Option<Vec<(&str, FieldValue<'_>)>> {
+    fn task(text: &str) -> Option<(FieldValue<'_>, FieldValue<'_>, &str)> {
         let (task, rest) = text.rsplit_once(" [")?;
         let (name, pid) = task.rsplit_once(':')?;
         Some((
-            Value::Text(name.into()),
-            Value::Int(pid.parse().ok()?),
+            FieldValue::Text(name.into()),
+            FieldValue::Int(pid.parse().ok()?),
             rest.split_once(']')?.1.trim(),
         ))
     }
@@ -55,14 +55,14 @@ fn scheduler(text: &str) -> Option<Vec<(&str, Value<'_>)>> {
     Some(vec![
         ("prev_comm", name),
         ("prev_pid", pid),
-        ("prev_state", Value::Text(state.into())),
+        ("prev_state", FieldValue::Text(state.into())),
         ("next_comm", next_name),
         ("next_pid", next_pid),
     ])
 }
 
 /// A value runs up to the next word that starts with a name and `=` or `: `.
-fn pairs(text: &str) -> Vec<(&str, Value<'_>)> {
+fn pairs(text: &str) -> Vec<(&str, FieldValue<'_>)> {
     let word_starts = [0]
         .into_iter()
         .chain(text.match_indices(' ').map(|(at, _)| at + 1));
@@ -88,7 +88,7 @@ fn pairs(text: &str) -> Vec<(&str, Value<'_>)> {
 }
 
 impl Decode for TextFields {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         let text = payload
             .utf8_chunks()
             .next()
@@ -97,7 +97,7 @@ impl Decode for TextFields {
         let result = || {
             Some(vec![(
                 "ret",
-                Value::Int((hex(payload).filter(|_| text.starts_with("0x"))? as i64).into()),
+                FieldValue::Int((hex(payload).filter(|_| text.starts_with("0x"))? as i64).into()),
             )])
         };
         raw_syscall(text)

@@ -5,8 +5,8 @@ use super::{BadLines, chunks, content_lines};
 use crate::diagnostics::Result;
 use crate::input::recognition::HEAD_BYTES;
 use crate::input::shared::sums::{Sums, billionths};
-use crate::input::{Format, Reading};
-use crate::model::{Conventions, FrameId, Kind, Slices, StackQueue, Unit, limits};
+use crate::input::{Format, ReadContext};
+use crate::model::{Conventions, EventKind, FrameId, Slices, StackQueue, Unit, limits};
 
 pub const FORMAT: Format = Format {
     name: "folded stacks",
@@ -134,12 +134,12 @@ fn pieces(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let two_values = |line: &[u8]| {
         split_value(line)
@@ -201,7 +201,7 @@ fn read(
     } else {
         &["samples"]
     };
-    sums.into_iter()
-        .zip(columns)
-        .try_for_each(|(sums, name)| sums.send(catalog, sink, Kind::sampled(*name, Unit::SAMPLES)))
+    sums.into_iter().zip(columns).try_for_each(|(sums, name)| {
+        sums.send(catalog, sink, EventKind::sampled(*name, Unit::SAMPLES))
+    })
 }

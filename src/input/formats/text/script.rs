@@ -8,10 +8,11 @@ use super::script_worker::{Entry, Parsed, ScriptWorker};
 use super::{BadLines, TextFields, chunks, content_lines, decimal};
 use crate::diagnostics::Result;
 use crate::input::shared::linux::{KERNEL, Translator, period_unit, user_module};
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::{
-    Addressing, Catalog, Conventions, Event, Frame, FrameId, Kind, KindId, Leaving, Map, Meaning,
-    Module, NO_CPU, NamedFrame, Sink, StackId, StackQueue, Thread, ThreadId, Unit, Weight,
+    Addressing, Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Map, Meaning,
+    Module, NO_CPU, NamedFrame, Sink, StackId, StackQueue, SwitchReason, Thread, ThreadId, Unit,
+    Weight,
 };
 
 pub const FORMAT: Format = Format {
@@ -25,12 +26,12 @@ pub const FORMAT: Format = Format {
 const USUAL_DEPTH_LIMIT: usize = 127;
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let head = source.window();
     let mut wanted = source.window().len();
@@ -300,12 +301,12 @@ impl Reader {
             || text.rsplit(':').next().is_some_and(|tail| tail.len() <= 3);
         let kind = self.translator.declare(
             catalog,
-            Kind {
+            EventKind {
                 unit,
                 sampled,
                 is_column: Weight::from(&*text).is_timed(),
                 decoder: Some(Arc::new(TextFields)),
-                ..Kind::new(text)
+                ..EventKind::new(text)
             },
         );
         self.kinds.insert(name.to_vec(), kind);
@@ -369,10 +370,10 @@ impl Fork {
 fn side_band(catalog: &mut Catalog, record: &[u8], rest: &[u8]) -> Option<Meaning<'static>> {
     match record {
         b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT preempt") => {
-            Some(Meaning::SwitchOut(Leaving::Preempted))
+            Some(Meaning::SwitchOut(SwitchReason::Preempted))
         }
         b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT") => {
-            Some(Meaning::SwitchOut(Leaving::Blocked))
+            Some(Meaning::SwitchOut(SwitchReason::Blocked))
         }
         b"SWITCH" | b"SWITCH_CPU_WIDE" => Some(Meaning::SwitchIn),
         b"LOST" => {

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 const MARK: &str = "kept-by-trace";
 const DEFAULT_CAP_MIB: u64 = 2048;
 
-pub struct Cache {
+pub struct BuildIdCache {
     root: PathBuf,
 }
 
@@ -29,7 +29,7 @@ pub struct CacheEntry {
     folder: PathBuf,
 }
 
-impl Cache {
+impl BuildIdCache {
     /// `None` for a user without a home.
     pub fn locate() -> Option<Self> {
         let chosen = std::env::var_os("PERF_BUILDID_DIR")

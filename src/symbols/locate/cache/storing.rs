@@ -5,15 +5,15 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Cache, MARK};
-use crate::symbols::NameOptions;
+use super::{BuildIdCache, MARK};
+use crate::symbols::SymbolOptions;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::{build_id, kernel};
 use crate::symbols::locate::search;
 use crate::symbols::locate::search::{DebugFile, by_build_id};
 
-impl Cache {
+impl BuildIdCache {
     /// Keeps the binary at `readable_at`, which a process knew as `recorded_path`, and any debug file beside it.
     pub fn store_binary(
         &self,
@@ -124,7 +124,7 @@ fn own_debug_file(copy: &Path, recorded_path: &str) -> Option<PathBuf> {
         home: recorded_path.into(),
         ..ObjectFile::open(copy, None).ok()?
     };
-    match search::debug_file(&binary, &NameOptions::default())? {
+    match search::debug_file(&binary, &SymbolOptions::default())? {
         DebugFile::Dwarf(path, _)
             if path != binary.path && !path.starts_with(search::SYSTEM_DEBUG_FILES) =>
         {

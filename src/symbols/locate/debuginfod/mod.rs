@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::diagnostics::{Error, NamesNotice, Result};
+use crate::diagnostics::{Error, Result, SymbolNotice};
 use crate::input::Progress;
 use crate::symbols::formats::build_id::hex;
 
@@ -63,7 +63,7 @@ pub struct Servers {
 struct Trouble {
     /// Servers that did not answer, and are not asked again.
     given_up: Vec<String>,
-    untold: Vec<NamesNotice>,
+    untold: Vec<SymbolNotice>,
 }
 
 /// Why a request gave no file.
@@ -166,12 +166,12 @@ impl Servers {
                 Err(Miss::NotThere) => {}
                 Err(Miss::BadReply(cause)) => trouble()
                     .untold
-                    .push(NamesNotice::FailedDownload { url, cause }),
+                    .push(SymbolNotice::FailedDownload { url, cause }),
                 Err(Miss::Unreachable(cause)) => {
                     let mut trouble = trouble();
                     if !trouble.given_up.contains(server) {
                         trouble.given_up.push(server.clone());
-                        trouble.untold.push(NamesNotice::FailedDownload {
+                        trouble.untold.push(SymbolNotice::FailedDownload {
                             url: server.clone(),
                             cause,
                         });
@@ -221,7 +221,7 @@ impl Servers {
     }
 
     /// What has gone wrong since the last call.
-    pub fn take_notices(&self) -> Vec<NamesNotice> {
+    pub fn take_notices(&self) -> Vec<SymbolNotice> {
         std::mem::take(
             &mut self
                 .trouble

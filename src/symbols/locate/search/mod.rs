@@ -10,7 +10,7 @@ pub use paths::{SYSTEM_DEBUG_FILES, by_build_id};
 use super::debuginfod::Artifact;
 use super::pdb_search;
 use crate::model::base_name;
-use crate::symbols::NameOptions;
+use crate::symbols::SymbolOptions;
 use crate::symbols::formats::dwarf::{DebugData, Sections};
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::mapped::Bytes;
@@ -22,7 +22,7 @@ pub enum DebugFile {
 }
 
 /// The folder that really holds `path`, and then the user's folders.
-fn neighbourhood(path: &Path, options: &NameOptions) -> Vec<PathBuf> {
+fn neighbourhood(path: &Path, options: &SymbolOptions) -> Vec<PathBuf> {
     let homes = [Some(path.to_owned()), path.canonicalize().ok()];
     homes
         .iter()
@@ -53,7 +53,7 @@ pub fn debug_link_name(binary: &ObjectFile) -> String {
     })
 }
 
-pub fn debug_file(binary: &ObjectFile, options: &NameOptions) -> Option<DebugFile> {
+pub fn debug_file(binary: &ObjectFile, options: &SymbolOptions) -> Option<DebugFile> {
     // Beside a PDB, any DWARF is only that of some library that was linked in.
     if let Some(pdb_search::Outcome::Found(bytes)) = pdb_search::search(binary, options) {
         return Some(DebugFile::Pdb(bytes));
@@ -137,7 +137,7 @@ fn supplement_link(bytes: &Bytes) -> Option<SupplementLink> {
 }
 
 /// The file that `link`, in the debug file at `path`, refers to.
-fn supplement(link: &SupplementLink, path: &Path, options: &NameOptions) -> Option<Sections> {
+fn supplement(link: &SupplementLink, path: &Path, options: &SymbolOptions) -> Option<Sections> {
     let mut paths = options.debug_files(&link.id);
     paths.push(options.rooted(&link.name));
     for folder in neighbourhood(path, options) {
@@ -165,7 +165,7 @@ pub fn dwarf(
     binary: &ObjectFile,
     path: &Path,
     bytes: &Bytes,
-    options: &NameOptions,
+    options: &SymbolOptions,
 ) -> Option<DebugData> {
     let directories = neighbourhood(&binary.home, options);
     let package_name = format!("{}.dwp", binary.home.file_name()?.to_string_lossy());

@@ -8,7 +8,7 @@ use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::thin_slices;
 use crate::symbols::locate::debuginfod::Artifact;
 use crate::symbols::mapped::Bytes;
-use crate::symbols::{Cache, NameOptions, mapped};
+use crate::symbols::{BuildIdCache, SymbolOptions, mapped};
 
 pub const SYSTEM_DEBUG_FILES: &str = "/usr/lib/debug";
 
@@ -22,7 +22,7 @@ pub fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
     )
 }
 
-impl NameOptions {
+impl SymbolOptions {
     /// The file at `path`, which may lie in a pack.
     pub(in crate::symbols) fn read(&self, path: &Path) -> std::io::Result<Bytes> {
         match self
@@ -111,7 +111,7 @@ impl NameOptions {
 
     /// What perf's build-id cache and the user's folders keep for `build_id`. perf names its copies by `role`.
     pub(in crate::symbols) fn cached(&self, build_id: &[u8], role: &str) -> Vec<PathBuf> {
-        let home = || Cache::locate().map(|cache| cache.root().to_owned());
+        let home = || BuildIdCache::locate().map(|cache| cache.root().to_owned());
         let cache = self
             .symfs
             .as_ref()

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::raw::{Event, Raw};
-use crate::model::{Decode, Value};
+use crate::model::{Decode, FieldValue};
 
 /// Ends each part. UTF-8 never has this byte.
 const END: u8 = 0xff;
@@ -39,7 +39,7 @@ impl<'a> serde::de::Visitor<'a> for Entries<'a> {
 #[derive(Debug)]
 pub struct Arguments;
 
-fn add_entries<'a>(json: &'a str, level: usize, fields: &mut Vec<(&'a str, Value<'a>)>) {
+fn add_entries<'a>(json: &'a str, level: usize, fields: &mut Vec<(&'a str, FieldValue<'a>)>) {
     let entries = serde::Deserializer::deserialize_map(
         &mut serde_json::Deserializer::from_str(json),
         Entries(Vec::new()),
@@ -53,32 +53,34 @@ fn add_entries<'a>(json: &'a str, level: usize, fields: &mut Vec<(&'a str, Value
     }
 }
 
-fn value(raw: Raw<'_>) -> Value<'_> {
+fn value(raw: Raw<'_>) -> FieldValue<'_> {
     let json = raw.json();
     if json.starts_with(['"', '[', '{']) {
-        return Value::Text(raw.text());
+        return FieldValue::Text(raw.text());
     }
     match serde_json::from_str(json) {
-        Ok(Json::Bool(truth)) => Value::Bool(truth),
+        Ok(Json::Bool(truth)) => FieldValue::Bool(truth),
         _ => json
             .parse()
-            .map(Value::Int)
-            .or_else(|_| json.parse().map(Value::Float))
-            .unwrap_or(Value::Text(json.into())),
+            .map(FieldValue::Int)
+            .or_else(|_| json.parse().map(FieldValue::Float))
+            .unwrap_or(FieldValue::Text(json.into())),
     }
 }
 
 impl Decode for Arguments {
-    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, Value<'a>)> {
+    fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         let mut parts = payload
             .split(|&byte| byte == END)
             .map(|part| std::str::from_utf8(part).unwrap_or_default());
         let mut fields = Vec::new();
         let [name, category] = [(); 2].map(|()| Raw(parts.next().unwrap_or_default()));
         fields.extend(
-            (!name.json().is_empty()).then(|| ("name", Value::Text(name.name_in(category)))),
+            (!name.json().is_empty()).then(|| ("name", FieldValue::Text(name.name_in(category)))),
         );
-        fields.extend((!category.json().is_empty()).then(|| ("cat", Value::Text(category.text()))));
+        fields.extend(
+            (!category.json().is_empty()).then(|| ("cat", FieldValue::Text(category.text()))),
+        );
         parts.for_each(|json| add_entries(json, 1, &mut fields));
         fields
     }

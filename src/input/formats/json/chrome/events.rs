@@ -14,7 +14,9 @@ use super::stacks::{OwnStacks, StackNumber};
 use super::tracks::Tracks;
 use crate::diagnostics::{Result, SpanNotice};
 use crate::input::shared::timeline::{CallSite, Item, Shape, Timeline};
-use crate::model::{Catalog, FrameId, Interner, Kind, KindId, Map, Sink, Slices, TimeRange, Unit};
+use crate::model::{
+    Catalog, EventKind, FrameId, Interner, KindId, Map, Sink, Slices, TimeRange, Unit,
+};
 
 /// In the order in which a report prefers them.
 #[derive(Clone, Copy)]
@@ -87,13 +89,13 @@ impl<'c> Events<'c> {
     pub fn new(catalog: &'c mut Catalog, keeps_payloads: bool) -> Self {
         catalog.has_times = true;
         catalog.tid_zero_is_ordinary = true;
-        let with_arguments = |name, unit| Kind {
+        let with_arguments = |name, unit| EventKind {
             unit,
             decoder: Some(Arc::new(Arguments)),
-            ..Kind::new(name)
+            ..EventKind::new(name)
         };
         let kinds = Kinds {
-            cpu: catalog.declare(Kind::sampled("cpu", Unit::NANOSECONDS)),
+            cpu: catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS)),
             span: catalog.declare(with_arguments("span", Unit::NANOSECONDS)),
             asynchronous: catalog.declare(with_arguments("async", Unit::NANOSECONDS)),
             instant: catalog.declare(with_arguments("instant", Unit::SAMPLES)),

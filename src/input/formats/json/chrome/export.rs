@@ -3,7 +3,7 @@
 use super::raw::Event;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::timeline::{Item, Shape, Timeline};
-use crate::model::{Catalog, FrameId, Kind, KindId, Map, SECOND, Unit, Weight, parse_decimal};
+use crate::model::{Catalog, EventKind, FrameId, KindId, Map, SECOND, Unit, Weight, parse_decimal};
 
 /// Version 2 added `pid`, `tid` and `origin_seconds`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 1..=2;
@@ -83,10 +83,10 @@ impl KnownSeries {
             };
             let sampled = !Weight::from(weight.as_str()).is_timed();
             (
-                catalog.declare(Kind {
+                catalog.declare(EventKind {
                     is_column: true,
                     sampled,
-                    ..Kind::sampled(weight, unit)
+                    ..EventKind::sampled(weight, unit)
                 }),
                 decimals,
             )

@@ -21,7 +21,7 @@ use super::keys::{has_top_key, is_array_of_objects, starts_value};
 use super::stream::{Miss, Parsed, Stream};
 use crate::diagnostics::Result;
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
+use crate::input::{Format, ReadContext};
 use crate::model::Conventions;
 
 pub const FORMAT: Format = Format {
@@ -38,12 +38,12 @@ fn recognise(head: &[u8]) -> bool {
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut events = Events::new(catalog, sink.reads_payloads());
     let mut stream = Stream::new(source);

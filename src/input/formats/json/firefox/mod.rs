@@ -10,8 +10,8 @@ use super::keys::{has_key, has_top_key};
 use super::stream::Stream;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
-use crate::input::{Format, Reading};
-use crate::model::{Catalog, Conventions, Event, Kind, Sink, Unit};
+use crate::input::{Format, ReadContext};
+use crate::model::{Catalog, Conventions, Event, EventKind, Sink, Unit};
 
 pub const FORMAT: Format = Format {
     name: "Firefox profile",
@@ -107,9 +107,9 @@ fn samples(catalog: &mut Catalog, profiles: &[Profile]) -> Result<Vec<Sample>> {
 
 fn send(catalog: &mut Catalog, sink: &mut dyn Sink, samples: &[Sample]) -> Result<()> {
     catalog.has_times = true;
-    let counted = catalog.declare(Kind::sampled("samples", Unit::SAMPLES));
-    let timed = catalog.declare(Kind::sampled("time", Unit::NANOSECONDS));
-    let sized = catalog.declare(Kind::sampled("bytes", Unit::BYTES));
+    let counted = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
+    let timed = catalog.declare(EventKind::sampled("time", Unit::NANOSECONDS));
+    let sized = catalog.declare(EventKind::sampled("bytes", Unit::BYTES));
     for &Sample {
         time,
         thread,
@@ -145,12 +145,12 @@ fn send(catalog: &mut Catalog, sink: &mut dyn Sink, samples: &[Sample]) -> Resul
 }
 
 fn read(
-    Reading {
+    ReadContext {
         source,
         catalog,
         sink,
         ..
-    }: Reading<'_>,
+    }: ReadContext<'_>,
 ) -> Result<()> {
     let mut stream = Stream::new(source);
     let mut profiles = Vec::new();

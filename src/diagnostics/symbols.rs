@@ -11,7 +11,7 @@ const COPY_KALLSYMS: &str =
 
 notices! {
     /// What naming has to say of an input's stacks.
-    NamesNotice {
+    SymbolNotice {
         Warning "unnamed_frames" UnnamedFrames { module: String, percent: f64, why: WhyUnnamed } =>
             format!("{percent:.1}% of stacks have unnamed frames in {module}: {why}"),
         Warning "unnamed_frames" MoreUnnamedModules { count: u64 } =>

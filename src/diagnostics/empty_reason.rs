@@ -12,7 +12,7 @@ const SWITCHES: &str = "perf record -g -e context-switches/period=1/ --switch-ev
 
 /// Why nothing was counted.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Emptiness {
+pub enum EmptyReason {
     NoSuchEvent(String),
     OutsideSlice {
         first: u64,
@@ -36,12 +36,12 @@ pub enum Emptiness {
     NoIdleTime,
     TooFewCpus,
     /// The events that the report needs were not recorded.
-    Lacks(Lack, Recorder),
+    Lacks(MissingData, Recorder),
 }
 
 /// Events that a recorder can be asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lack {
+pub enum MissingData {
     Backtraces,
     Allocations,
     Frees,
@@ -65,7 +65,7 @@ struct Cure {
     linux: Option<&'static str>,
 }
 
-impl Lack {
+impl MissingData {
     fn cure(self) -> Cure {
         let cure = |lack, osv, linux| Cure { lack, osv, linux };
         match self {
@@ -137,7 +137,7 @@ impl Lack {
     }
 }
 
-impl Emptiness {
+impl EmptyReason {
     /// The whole explanation for the input called `name`, which holds `events`, each a name and a count.
     pub fn explain(&self, name: &str, events: &[(String, u64)]) -> String {
         if events.is_empty() {
@@ -154,7 +154,7 @@ impl Emptiness {
     }
 }
 
-impl fmt::Display for Emptiness {
+impl fmt::Display for EmptyReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoSuchEvent(name) => write!(f, "there is no event called '{name}'"),

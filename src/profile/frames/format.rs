@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use super::wait_reasons::Cause;
+use super::wait_reasons::WaitReason;
 use crate::model::base_name;
 use crate::symbols::{demangle, shorten};
 
@@ -27,7 +27,7 @@ pub enum Granularity {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Spelling {
+pub struct FrameFormat {
     pub granularity: Granularity,
     pub show_file: bool,
     pub show_line: bool,
@@ -43,14 +43,14 @@ pub struct Spelling {
 
 /// Where a frame is, as far as its text may say.
 #[derive(Clone, Copy)]
-pub struct Whereabouts<'a> {
+pub struct FramePosition<'a> {
     pub file: &'a str,
     pub line: u32,
     pub address: u64,
-    pub cause: Option<Cause>,
+    pub cause: Option<WaitReason>,
 }
 
-impl Spelling {
+impl FrameFormat {
     pub fn keeps_file(&self) -> bool {
         self.whole
             || self.show_file
@@ -110,12 +110,12 @@ impl Spelling {
     pub fn decorate<'a>(
         &self,
         name: &'a str,
-        Whereabouts {
+        FramePosition {
             file,
             line,
             address,
             cause,
-        }: Whereabouts<'_>,
+        }: FramePosition<'_>,
     ) -> Cow<'a, str> {
         let is_address = name.starts_with("0x");
         match self.granularity {

@@ -11,7 +11,7 @@ use super::{counted, listed, notices};
 
 notices! {
     /// Something that a recording will lack, or a choice that the recorder made.
-    CaptureNotice {
+    RecordNotice {
         Note "rate_limited" RateLimited { frequency: u32 } =>
             format!("sampling at {frequency} Hz, which is the kernel's limit, kernel.perf_event_max_sample_rate"),
         Note "waits_without_stacks" WaitsWithoutStacks =>
