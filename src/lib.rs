@@ -60,7 +60,8 @@ pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub use model::{TimeBound, Unit, Weight};
 pub use profile::query::Query;
 pub use profile::{
-    Granularity, Grouping, Orientation, Pattern, ProfNode, Profile, Section, Tree, View,
+    Granularity, Grouping, Orientation, Pattern, ProfNode, Profile, Sample, Section, StackFrame,
+    Tree, View,
 };
 pub use recording::{Inputs, Recording, Retain, load};
 pub use reports::diff::changes::Change;

@@ -9,11 +9,68 @@ use crate::model::{
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Detail {
     pub threads: bool,
-    pub cpus: bool,
+    pub split: Split,
     pub times: TimeDetail,
     /// A span that others lie in keeps their time too, so that its length is known. Weights then do not add up.
     pub whole_spans: bool,
     pub linking: super::WaitDetail,
+}
+
+/// Which further field of a row keeps it apart from others. A view has one grouping, so it never
+/// needs both, and that keeps the key of a row small.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Split {
+    #[default]
+    None,
+    ByCpu,
+    ByLabel,
+}
+
+impl Detail {
+    /// `row` without the thread and the CPU, unless the view keeps those apart.
+    #[inline(always)]
+    pub fn coarsen(self, row: Row) -> Row {
+        Row {
+            thread: if self.threads {
+                row.thread
+            } else {
+                ThreadId::default()
+            },
+            cpu: if self.split == Split::ByCpu {
+                row.cpu
+            } else {
+                0
+            },
+            ..row
+        }
+    }
+
+    /// What tells `row` from the other rows of its stack.
+    #[inline(always)]
+    pub fn key(self, row: &Row) -> RowKey {
+        RowKey {
+            kind: row.kind,
+            thread: if self.threads {
+                row.thread
+            } else {
+                ThreadId::default()
+            },
+            split: match self.split {
+                Split::None => 0,
+                Split::ByCpu => row.cpu,
+                Split::ByLabel => row.label.0,
+            },
+        }
+    }
+}
+
+/// Rows of one stack that have the same key are added up.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RowKey {
+    kind: KindId,
+    thread: ThreadId,
+    /// The value of the field that [`Split`] names.
+    split: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,8 +118,9 @@ pub struct Row {
     pub stack: StackId,
     pub kind: KindId,
     pub thread: ThreadId,
-    /// A view by label has no use for this, and keeps the number of the label's value here.
     pub cpu: u32,
+    /// In a view by label, the label's value, as an id in [`labels`](super::WeightedRows::labels).
+    pub label: StrId,
     /// The span's name, where that is not the kind's.
     pub name: StrId,
     /// For a span between context switches, why the thread was off its CPU.
@@ -146,7 +204,7 @@ const STACKS_IN_CACHE: usize = 4096;
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 struct Running {
-    key: (KindId, ThreadId, u32),
+    key: RowKey,
     row: u32,
     hits: u64,
     weight: u64,
@@ -154,7 +212,11 @@ struct Running {
 
 impl Running {
     const NONE: Self = Self {
-        key: (KindId(u32::MAX), ThreadId(0), 0),
+        key: RowKey {
+            kind: KindId(u32::MAX),
+            thread: ThreadId(0),
+            split: 0,
+        },
         row: u32::MAX,
         hits: 0,
         weight: 0,
@@ -166,7 +228,7 @@ pub struct StackCounter {
     rows: Vec<Row>,
     /// By stack. Most stacks only ever have one row, so rows are hashed only once another takes their turn.
     running: Vec<Running>,
-    places: Map<(StackId, (KindId, ThreadId, u32)), u32>,
+    places: Map<(StackId, RowKey), u32>,
     waiting: PrefetchQueue<Row>,
     bin_at: usize,
     overflowed: bool,
@@ -201,22 +263,13 @@ impl StackCounter {
 
     #[inline(always)]
     fn sum(&mut self, row: Row) {
-        let thread = if self.detail.threads {
-            row.thread
-        } else {
-            ThreadId::default()
-        };
-        let key = (row.kind, thread, if self.detail.cpus { row.cpu } else { 0 });
+        let key = self.detail.key(&row);
         if self
             .running
             .get(row.stack.index())
             .is_none_or(|running| running.key != key)
         {
-            self.switch_row(Row {
-                thread,
-                cpu: key.2,
-                ..row
-            });
+            self.switch_row(self.detail.coarsen(row), key);
         }
         let running = &mut self.running[row.stack.index()];
         let (weight, overflowed) = running.weight.overflowing_add(row.weight);
@@ -226,11 +279,10 @@ impl StackCounter {
     }
 
     #[inline(never)]
-    fn switch_row(&mut self, row: Row) {
+    fn switch_row(&mut self, row: Row, key: RowKey) {
         self.running
             .resize(self.running.len().max(row.stack.index() + 1), Running::NONE);
         let running = &mut self.running[row.stack.index()];
-        let key = (row.kind, row.thread, row.cpu);
         let mut known = None;
         if let Some(last) = self.rows.get_mut(running.row as usize) {
             last.hits = running.hits;
@@ -288,7 +340,7 @@ impl StackCounter {
             let mut hits = row.hits;
             bins.share(row.time, row.weight, row.is_span, |bin, weight| {
                 let place = *places
-                    .entry((row.stack, row.kind, row.thread, bin))
+                    .entry((row.stack, row.kind, row.thread, row.label, bin))
                     .or_insert_with(|| {
                         self.rows.push(Row {
                             hits: 0,

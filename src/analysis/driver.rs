@@ -1,6 +1,6 @@
 //! Runs an analysis over an input's events, whether they come from its file or were kept.
 
-use super::select::FilteredSink;
+use super::selector::FilteredSink;
 use super::{Analysis, EventFilter, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Conventions, Event, HeapCall, Needs, Sink, TimeRange};

@@ -1,6 +1,6 @@
 //! Numbers the values that events have in one field, for a view that is grouped by it.
 
-use crate::model::{Catalog, KindId, Strings};
+use crate::model::{Catalog, KindId, StrId, Strings};
 
 pub struct FieldLabels {
     key: String,
@@ -16,14 +16,14 @@ impl FieldLabels {
         }
     }
 
+    /// The id in `values` of the value that this payload has.
     #[inline(never)]
-    pub fn number(&mut self, catalog: &Catalog, kind: KindId, payload: &[u8]) -> u32 {
+    pub fn intern(&mut self, catalog: &Catalog, kind: KindId, payload: &[u8]) -> StrId {
         let value = catalog[kind]
             .decoder
             .as_ref()
             .and_then(|decoder| decoder.field(payload, &self.key));
         self.values
             .intern(&value.map(|value| value.to_string()).unwrap_or_default())
-            .0
     }
 }

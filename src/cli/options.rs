@@ -270,7 +270,7 @@ impl Weighing {
         view = view.wakers(self.wakers).critical(self.critical);
         view.events.heap.model = self.allocator;
         if let Some(weight) = &self.weight {
-            view.events.check(weight)?;
+            view.check_weight(weight)?;
         }
         for path in &self.suppress {
             let patterns = crate::input::read_text(path).and_then(|text| parse_suppressions(&text));

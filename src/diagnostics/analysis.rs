@@ -9,8 +9,10 @@ const RECORD_BOTH: &str =
 notices! {
     /// What an analysis has to say of its result.
     AnalysisNotice {
-        Note "other_events" OtherEvents { shown: String, others: Vec<String> } =>
-            format!("showing {shown}; choose another with -t, or see all with `top --side-by-side`: {}", others.join(", ")),
+        Note "other_events" OtherEvents { shown: String, others: Vec<(String, u64)> } => format!(
+            "showing {shown}; choose another with -t, or see all with `top --side-by-side`: {}",
+            Vec::from_iter(others.iter().map(|(name, count)| format!("{name} ({count})"))).join(", ")
+        ),
         Note "other_events" OnlyTicks =>
             "showing sampler_tick, which says where time went; choose another tracepoint with -t, or see all with \
              `top --side-by-side`",
@@ -27,7 +29,7 @@ notices! {
         Warning "partial_wall_time" NoTimeOnCpu =>
             format!("it has no timed CPU samples, so this is only the time off the CPU; {RECORD_BOTH}"),
         Warning "partial_wall_time" NoTimeOffCpu => format!(
-            "it has no context switches that were picked, so this is only the time that was sampled; {RECORD_BOTH}"
+            "no context switches match these filters, so this is only the time that was sampled; {RECORD_BOTH}"
         ),
         Warning "unended_waits" UnendedWaits { missed: u64, all: u64, has_switch_records: bool } => format!(
             "{missed} of {all} waits have no recorded end and are left out; {}",

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Warning, counted, listed};
+use super::{counted, listed};
 
 /// A part of the program that is missing from a recording.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,7 +132,7 @@ pub enum Scope {
 
 impl Gap {
     /// The `kind` of its warning.
-    fn kind(&self) -> &'static str {
+    pub(super) fn kind(&self) -> &'static str {
         match self {
             Self::StillRunning { .. } => "still_running",
             Self::ProcessesNotRecorded { .. } => "child_left_out",
@@ -147,7 +147,7 @@ impl Gap {
         }
     }
 
-    fn scope(&self) -> Scope {
+    pub(super) fn scope(&self) -> Scope {
         match self {
             Self::StillRunning { .. }
             | Self::ProcessesNotRecorded { .. }
@@ -255,12 +255,6 @@ impl std::fmt::Display for Gap {
                 f.write_str("a part of the program was not recorded; a newer trace says which")
             }
         }
-    }
-}
-
-impl From<Gap> for Warning {
-    fn from(gap: Gap) -> Self {
-        Self::of_gap(gap.kind(), gap.scope(), gap)
     }
 }
 

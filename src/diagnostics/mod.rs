@@ -7,6 +7,7 @@ mod empty_reason;
 mod error;
 mod gap;
 mod java;
+mod notice;
 mod perf;
 mod reading;
 mod record;
@@ -28,6 +29,7 @@ pub use error::{Error, ErrorKind, Result};
 )]
 pub(crate) use gap::{CallLoss, Gap, HeapObstacle, ProcessName, Scope};
 pub(crate) use java::JavaNotice;
+use notice::notices;
 pub(crate) use perf::PerfNotice;
 pub(crate) use reading::ReadingNotice;
 pub(crate) use record::{RecordNotice, WhyNoTrace};
@@ -53,31 +55,3 @@ fn listed(items: &[String]) -> String {
         all => format!("{} and {} more", items[..SHOWN].join(", "), all - SHOWN),
     }
 }
-
-/// Defines an enum of things to tell the user. Each line gives a [severity](warning::Severity), the kind that JSON shows, the variant with
-/// its values, and the wording.
-macro_rules! notices {
-    (
-        $(#[$doc:meta])*
-        $name:ident {
-            $($severity:ident $kind:literal $variant:ident $({ $($field:ident: $type:ty),* })? => $wording:expr),* $(,)?
-        }
-    ) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq)]
-        pub enum $name {
-            $($variant $({ $($field: $type),* })?),*
-        }
-
-        impl From<$name> for crate::diagnostics::Warning {
-            fn from(notice: $name) -> Self {
-                match notice {
-                    $($name::$variant $({ $($field),* })? => {
-                        Self::new(crate::diagnostics::warning::Severity::$severity, $kind, String::from($wording))
-                    })*
-                }
-            }
-        }
-    };
-}
-use notices;

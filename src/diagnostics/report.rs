@@ -20,6 +20,8 @@ notices! {
             "nodes under 0.1% of the weight are left out of the tree; --min-weight 0 shows them",
         Note "no_such_function" NoSuchFunction { name: String } =>
             format!("no function is called '{name}'; give its whole name, as `trace top --focus '{name}'` shows it"),
+        Note "unmatched_filter" UnmatchedFilter { flag: &'static str, noun: &'static str, value: String } =>
+            format!("{flag} '{value}' matches no {noun} in this report"),
         Note "no_such_pair" NoDeclaredCalls =>
             "no entry and exit pairs were found for --pair; it takes two events by the names that `trace list` shows",
         Note "no_system_library" NoSystemLibrary => "no sample is in a system library",

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::notice::NoticeValue;
 use super::{WhyUnnamed, counted, listed, notices};
 
 notices! {
@@ -69,4 +70,10 @@ pub enum WhyNoCode {
     NotThere(PathBuf),
     #[error("this build of trace lacks the feature `asm`")]
     NoDisassembler,
+}
+
+impl NoticeValue for WhyNoCode {
+    fn has_same_subject(&self, other: &Self) -> bool {
+        self == other
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::notice::NoticeValue;
 use super::{counted, notices};
 
 const NEEDS_NO_FRAME_POINTERS: &str =
@@ -174,5 +175,12 @@ impl WhyUnnamed {
 impl serde::Serialize for WhyUnnamed {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl NoticeValue for WhyUnnamed {
+    /// The paths in a reason may hold a process id, which differs from one run to the next.
+    fn has_same_subject(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
     }
 }

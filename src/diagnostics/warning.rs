@@ -1,31 +1,96 @@
-//! A notice once it has been worded.
+//! A notice of any kind, with its values, its text, and the input that it is about.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::gap::{Gap, Scope};
-
-/// How much a [`Warning`] matters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Severity {
-    /// It explains a choice, or is too small to change an answer.
-    Note,
-    /// The report may mislead, so `--strict` fails.
-    Warning,
-    /// Events are missing from the input, so `--strict` fails and no budget can pass.
-    Incomplete,
-}
+use super::notice::Severity;
+use super::{AnalysisNotice, ReportNotice, SymbolNotice};
 
 /// Something a reader of the report should know, with what to do about it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Warning {
+    /// The values that the message was made from. Code goes by these, and never by the text.
+    notice: Arc<Notice>,
     severity: Severity,
     kind: &'static str,
     message: String,
     /// The figures that lack something, if it is about missing events.
     scope: Option<Scope>,
-    /// Its values, if the recording stored it.
-    gap: Option<Box<Gap>>,
 }
+
+/// Defines [`Notice`] with a variant for each enum of notices, and lets each become a [`Warning`].
+macro_rules! all_notices {
+    ($($(#[$condition:meta])* $variant:ident($name:ty),)*) => {
+        #[derive(Debug)]
+        enum Notice {
+            $($(#[$condition])* $variant($name),)*
+            /// A part of the program that the recorder knew that it missed.
+            Gap(Gap),
+        }
+
+        impl Notice {
+            fn has_same_subject(&self, other: &Self) -> bool {
+                match (self, other) {
+                    $(
+                        $(#[$condition])*
+                        (Self::$variant(ours), Self::$variant(theirs)) => ours.has_same_subject(theirs),
+                    )*
+                    _ => false,
+                }
+            }
+        }
+
+        $(
+            $(#[$condition])*
+            impl From<$name> for Warning {
+                fn from(notice: $name) -> Self {
+                    let (severity, kind, message) = notice.describe();
+                    let scope = (severity == Severity::Incomplete).then_some(Scope::Everything);
+                    let notice = Arc::new(Notice::$variant(notice));
+                    Self { notice, severity, kind, message, scope }
+                }
+            }
+        )*
+    };
+}
+
+all_notices! {
+    Analysis(AnalysisNotice),
+    Comparing(super::ComparingNotice),
+    Java(super::JavaNotice),
+    Perf(super::PerfNotice),
+    Reading(super::ReadingNotice),
+    Record(super::RecordNotice),
+    Report(ReportNotice),
+    Source(super::SourceNotice),
+    Span(super::SpanNotice),
+    Symbol(SymbolNotice),
+    #[cfg(windows)]
+    Windows(super::WindowsNotice),
+}
+
+impl From<Gap> for Warning {
+    fn from(gap: Gap) -> Self {
+        Self {
+            severity: Severity::Incomplete,
+            kind: gap.kind(),
+            message: gap.to_string(),
+            scope: Some(gap.scope()),
+            notice: Arc::new(Notice::Gap(gap)),
+        }
+    }
+}
+
+/// Two warnings are equal if a reader could not tell them apart.
+impl PartialEq for Warning {
+    fn eq(&self, other: &Self) -> bool {
+        (self.severity, self.kind, self.scope) == (other.severity, other.kind, other.scope)
+            && self.message == other.message
+    }
+}
+
+impl Eq for Warning {}
 
 impl Warning {
     /// The text, which starts with the name of the input that it is about.
@@ -44,8 +109,32 @@ impl Warning {
         self.severity == Severity::Note
     }
 
+    /// Whether it says that the input has other kinds of event than the one that is counted.
     pub(crate) fn is_about_other_events(&self) -> bool {
-        self.kind == "other_events"
+        use AnalysisNotice::{OnlyTicks, OtherEvents};
+        matches!(
+            *self.notice,
+            Notice::Analysis(OtherEvents { .. } | OnlyTicks)
+        )
+    }
+
+    pub(crate) fn is_about_unmatched_filter(&self) -> bool {
+        matches!(
+            *self.notice,
+            Notice::Report(ReportNotice::UnmatchedFilter { .. })
+        )
+    }
+
+    /// Whether, in another run of the same program, this says what `earlier` did but for its
+    /// figures. That holds only for notes and for missing symbols, which are about the program.
+    /// Any other warning is about damage to one run, and the reader needs to see each.
+    pub(crate) fn repeats(&self, earlier: &Self) -> bool {
+        use SymbolNotice::{MoreUnnamedModules, UnnamedFrames};
+        let lacks_symbols = matches!(
+            *self.notice,
+            Notice::Symbol(UnnamedFrames { .. } | MoreUnnamedModules { .. })
+        );
+        (self.is_note() || lacks_symbols) && self.notice.has_same_subject(&earlier.notice)
     }
 
     /// The figures that lack something, if this is about a part of the program that is missing from the input.
@@ -55,28 +144,9 @@ impl Warning {
 
     /// The stored gap that it words, if any.
     pub(crate) fn gap(&self) -> Option<&Gap> {
-        self.gap.as_deref()
-    }
-
-    pub(super) fn new(severity: Severity, kind: &'static str, message: String) -> Self {
-        let scope = (severity == Severity::Incomplete).then_some(Scope::Everything);
-        Self {
-            severity,
-            kind,
-            message,
-            scope,
-            gap: None,
-        }
-    }
-
-    pub(super) fn of_gap(kind: &'static str, scope: Scope, gap: Gap) -> Self {
-        let message = gap.to_string();
-        Self {
-            severity: Severity::Incomplete,
-            kind,
-            message,
-            scope: Some(scope),
-            gap: Some(gap.into()),
+        match &*self.notice {
+            Notice::Gap(gap) => Some(gap),
+            _ => None,
         }
     }
 
@@ -93,7 +163,11 @@ impl Warning {
         if count.saturating_mul(100) >= all {
             self
         } else {
-            Self::new(Severity::Note, self.kind, self.message)
+            Self {
+                severity: Severity::Note,
+                scope: None,
+                ..self
+            }
         }
     }
 
@@ -115,5 +189,41 @@ impl fmt::Display for Warning {
 impl serde::Serialize for Warning {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnostics::WhyUnnamed;
+
+    fn unnamed(input: &str, module: &str, percent: f64) -> Warning {
+        let (module, why) = (module.to_owned(), WhyUnnamed::NoProgram);
+        Warning::from(SymbolNotice::UnnamedFrames {
+            module,
+            percent,
+            why,
+        })
+        .within(input)
+    }
+
+    #[test]
+    fn runs_that_differ_only_in_figures_repeat_a_warning() {
+        assert!(unnamed("b.data", "libz.so", 12.5).repeats(&unnamed("a.data", "libz.so", 3.0)));
+    }
+
+    #[test]
+    fn modules_whose_names_differ_only_in_digits_each_keep_their_warning() {
+        assert!(!unnamed("a.data", "libssl3.so", 5.0).repeats(&unnamed(
+            "a.data",
+            "libssl1.so",
+            5.0
+        )));
+    }
+
+    #[test]
+    fn damage_to_one_run_is_never_a_repeat() {
+        let lost = |count| Warning::from(AnalysisNotice::LostFrees { count });
+        assert!(!lost(1).repeats(&lost(2)));
     }
 }

@@ -55,7 +55,7 @@ pub(crate) use stacks::{
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, TimeRange, TimeSlice, parse_decimal, parse_duration, seconds};
-pub(crate) use weight::{Amount, Measure, Threshold, gcd};
+pub(crate) use weight::{Amount, EventWeight, HeapWeight, Measure, Threshold, WeightFamily, gcd};
 pub use weight::{Unit, Weight};
 
 /// A hash map with a fast hasher. Its order varies between runs, so it is never printed in order.

@@ -63,26 +63,6 @@ impl<'p> Section<'p> {
     }
 }
 
-impl Profile {
-    /// One for each group that has any weight, heaviest first.
-    pub fn sections(&self) -> Vec<Section<'_>> {
-        let section = |group| Section {
-            profile: self,
-            group,
-            samples: Vec::new(),
-        };
-        let mut sections: Vec<_> = self.tables.groups.iter().map(section).collect();
-        for index in self.counted() {
-            sections[self.sample(index).group.index()]
-                .samples
-                .push(index);
-        }
-        sections.retain(|section| !section.samples.is_empty());
-        sections.sort_by_cached_key(|section| std::cmp::Reverse(self.sum(&section.samples)));
-        sections
-    }
-}
-
 /// The group of each of the `values` of the label `key`.
 pub fn label_groups(tables: &mut ProfileTables, key: &str, values: &Strings) -> Vec<GroupId> {
     let group = |value: u32| {

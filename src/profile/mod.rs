@@ -5,6 +5,7 @@ pub(crate) mod frames;
 mod groups;
 pub(crate) mod query;
 mod run;
+mod samples;
 pub(crate) mod tables;
 mod tree;
 mod view;
@@ -12,7 +13,6 @@ mod view;
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use build::critical::{CriticalPath, PathSegment};
 pub(crate) use build::filter::{FrameLimit, RootFunction, StackFilter, StackRules, StackVerdict};
 pub(crate) use frames::entries::{Entries, EntryId};
 pub(crate) use frames::format::FrameFormat;
@@ -24,6 +24,7 @@ pub(crate) use frames::strip::StripPolicy;
 pub(crate) use frames::wait_reasons::WaitReason;
 pub use groups::{Grouping, Section};
 use run::RunInfo;
+pub use samples::{Sample, StackFrame};
 use tables::GroupId;
 pub(crate) use tables::{Group, NamedStackId, ProfileTables, ThreadInfo, ThreadRef};
 pub(crate) use tree::facet::{Facet, FacetValue};
@@ -144,6 +145,47 @@ impl Profile {
     /// If nothing was counted, why not, and what the input does hold.
     pub fn why_empty(&self) -> Option<&str> {
         self.why_empty.as_deref()
+    }
+
+    /// Each call stack that has any weight, with its frames.
+    ///
+    /// ```
+    /// let profile = trace::Query::file("samples/perf.data").run()?;
+    /// let in_token = profile.samples().filter(|sample| {
+    ///     sample.frames().next().is_some_and(|frame| frame.name() == "read_token")
+    /// });
+    /// assert_eq!(in_token.map(|sample| sample.hits()).sum::<u64>(), 475);
+    /// # Ok::<(), trace::Error>(())
+    /// ```
+    pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> {
+        let sample = |index| Sample {
+            profile: self,
+            index,
+        };
+        self.counted().into_iter().map(sample)
+    }
+
+    /// One for each group that has any weight, heaviest first.
+    pub fn sections(&self) -> Vec<Section<'_>> {
+        let section = |group| Section {
+            profile: self,
+            group,
+            samples: Vec::new(),
+        };
+        let mut sections: Vec<_> = self.tables.groups.iter().map(section).collect();
+        for index in self.counted() {
+            sections[self.sample(index).group.index()]
+                .samples
+                .push(index);
+        }
+        sections.retain(|section| !section.samples.is_empty());
+        sections.sort_by_cached_key(|section| std::cmp::Reverse(self.sum(&section.samples)));
+        sections
+    }
+
+    /// The name, the label and the source position of a row.
+    pub(crate) fn describe(&self, row: EntryId) -> StackFrame<'_> {
+        StackFrame::of(self, row)
     }
 
     /// What scripts know a row by. Namesakes have the same.
@@ -343,4 +385,23 @@ pub(crate) fn rescaled(weight: u64, factor: u64) -> Result<u64> {
     weight
         .checked_mul(factor)
         .ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))
+}
+
+/// For a report that shows several profiles: keeps the note that a filter matched nothing only if
+/// it matched nothing in any of them.
+pub(crate) fn keep_shared_filter_notes(profiles: &mut [Profile]) {
+    let shown = || {
+        profiles
+            .iter()
+            .filter(|profile| profile.why_empty.is_none())
+    };
+    let is_shared = |note: &Warning| shown().all(|profile| profile.warnings.contains(note));
+    let notes = shown().flat_map(|profile| &profile.warnings);
+    let unshared = notes.filter(|note| note.is_about_unmatched_filter() && !is_shared(note));
+    let unshared: Vec<_> = unshared.cloned().collect();
+    for profile in profiles {
+        profile
+            .warnings
+            .retain(|warning| !unshared.contains(warning));
+    }
 }

@@ -19,6 +19,20 @@ pub struct Query {
 }
 
 impl Query {
+    /// Asks any `view` of any `inputs`. The other methods are shorthands for the usual ones.
+    ///
+    /// ```
+    /// use trace::{Inputs, Query, View};
+    ///
+    /// let view = View::new().focus("parse_record".parse()?);
+    /// let profile = Query::new(Inputs::file("samples/perf.data"), view).run()?;
+    /// assert_eq!(profile.hits(), 591);
+    /// # Ok::<(), trace::Error>(())
+    /// ```
+    pub fn new(inputs: Inputs, view: View) -> Self {
+        Self { inputs, view }
+    }
+
     /// Reads the recording at `path`. Its format is recognised by content, and it may be compressed.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self {

@@ -3,7 +3,8 @@
 use super::build::filter::{RootFunction, StackRules};
 use super::frames::format::FrameFormat;
 use super::{Granularity, Grouping, Orientation, Pattern};
-use crate::analysis::{Detail, EventOptions, StatisticsRequest, WaitDetail};
+use crate::analysis::{Detail, EventOptions, Request, Split, StatisticsRequest, WaitDetail};
+use crate::diagnostics::Result;
 use crate::model::{TimeBound, Weight};
 use crate::recording::{Retain, Wanted};
 
@@ -11,8 +12,10 @@ use crate::recording::{Retain, Wanted};
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct View {
-    /// The grouping may need more detail than this has: see [`question`](Self::question).
+    /// The grouping may need more detail than this has: see [`request`](Self::request).
     pub(crate) events: EventOptions,
+    /// Count only what is on the critical path.
+    pub(crate) critical_path: bool,
     pub(crate) grouping: Grouping,
     pub(crate) rules: StackRules,
     pub(crate) frame_format: FrameFormat,
@@ -168,11 +171,12 @@ impl View {
     /// It is walked back from the end of the slice or, if an [event](Self::event) is named, of its slowest call. A choice
     /// of threads or processes then says where the walk starts.
     pub fn critical(mut self, chosen: bool) -> Self {
-        self.events.schedule = chosen;
+        self.critical_path = chosen;
         self
     }
 
-    pub(crate) fn event_options(&self) -> EventOptions {
+    /// What the analysis has to give, with as much detail as the grouping needs.
+    pub(crate) fn request(&self) -> Request {
         let asked = self.events.detail;
         let by_thread = matches!(
             self.grouping,
@@ -185,13 +189,29 @@ impl View {
         let detail = Detail {
             linking,
             threads: asked.threads || by_thread,
-            cpus: self.grouping == Grouping::Cpu || self.events.label.is_some(),
+            split: match (self.grouping, &self.events.label) {
+                (_, Some(_)) => Split::ByLabel,
+                (Grouping::Cpu, None) => Split::ByCpu,
+                (_, None) => Split::None,
+            },
             ..asked
         };
-        EventOptions {
+        self.request_with(EventOptions {
             detail,
             ..self.events.clone()
+        })
+    }
+
+    fn request_with(&self, options: EventOptions) -> Request {
+        match self.critical_path {
+            true => Request::Schedule(options),
+            false => Request::Weights(options),
         }
+    }
+
+    /// Refuses the options for events that would make no difference under `weight`.
+    pub(crate) fn check_weight(&self, weight: &Weight) -> Result<()> {
+        self.request_with(self.events.clone()).check(weight)
     }
 
     pub(crate) fn statistics_request(&self) -> StatisticsRequest {
@@ -211,7 +231,7 @@ impl Retain {
     /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
     pub fn only(view: &View) -> Self {
         Self {
-            wanted: Wanted::Weights(view.event_options()),
+            wanted: Wanted::Result(view.request()),
             debug_data: view.needs_debug_data(),
             ..Self::everything()
         }
@@ -219,10 +239,8 @@ impl Retain {
 
     /// Just enough for `view` itself.
     pub(crate) fn exactly(view: &View) -> Self {
-        let question = view.event_options();
         let is_one_sum = view.grouping == Grouping::None
-            && question.detail == Detail::default()
-            && !question.schedule;
+            && matches!(view.request(), Request::Weights(options) if options.detail == Detail::default());
         Self {
             pools_inputs: is_one_sum,
             ..Self::only(view)
@@ -241,7 +259,7 @@ impl Retain {
     pub fn summary(view: &View) -> Self {
         // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
         Self {
-            wanted: Wanted::Census(view.statistics_request()),
+            wanted: Wanted::Statistics(view.statistics_request()),
             debug_data: false,
             ..Self::everything()
         }

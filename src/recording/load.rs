@@ -58,8 +58,8 @@ fn locator_for(inputs: &Inputs, retain: &Retain) -> Result<Locator> {
 fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recording> {
     match &retain.wanted {
         Wanted::Events => {}
-        Wanted::Weights(question) => question.filter.slice.check()?,
-        Wanted::Census(question) => question.filter.slice.check()?,
+        Wanted::Result(request) => request.options().filter.slice.check()?,
+        Wanted::Statistics(question) => question.filter.slice.check()?,
     }
     let load_one = |origin: &Origin| {
         load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()))
@@ -88,8 +88,8 @@ fn load_input(
     let wanted = &retain.wanted;
     let is_read_twice = match wanted {
         Wanted::Events => false,
-        Wanted::Weights(question) => question.needs_preview(),
-        Wanted::Census(question) => question.filter.slice.needs_end(),
+        Wanted::Result(request) => request.needs_preview(),
+        Wanted::Statistics(question) => question.filter.slice.needs_end(),
     };
     let mut reading = FileEvents::open(origin, locator, &inputs.progress, is_read_twice)?;
     let mut kept = match wanted {
@@ -98,8 +98,8 @@ fn load_input(
             reading.play(&mut log)?;
             Kept::Events(log)
         }
-        Wanted::Weights(question) => Kept::Answer(Box::new(question.answer(&mut reading)?)),
-        Wanted::Census(question) => Kept::Census(Box::new(question.answer(&mut reading)?)),
+        Wanted::Result(request) => Kept::Result(Box::new(request.run(&mut reading)?)),
+        Wanted::Statistics(question) => Kept::Statistics(Box::new(question.answer(&mut reading)?)),
     };
     let mut warnings = reading.unused_binaries();
     let FileEvents {

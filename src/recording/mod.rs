@@ -20,9 +20,9 @@ pub(crate) use reading::FileEvents;
 pub use retain::Retain;
 pub(crate) use retain::Wanted;
 
-use crate::analysis::{Aggregate, EventOptions, Statistics, StatisticsRequest};
+use crate::analysis::{AnalysisResult, Request, Statistics, StatisticsRequest};
 use crate::diagnostics::{Error, Result, Warning, WhyUnnamed};
-use crate::model::{Catalog, Code, LocationId, Map, SharedTids, StackId, Stacks, SymbolId};
+use crate::model::{Catalog, Code, LocationId, Map, SharedTids, StackId, Stacks, SymbolId, Weight};
 
 /// What some inputs hold, with every address named. [`load`] makes one, and [`view`](Self::view) asks it questions,
 /// as often as you like, from any thread, and with no I/O.
@@ -69,8 +69,8 @@ pub(crate) struct UnnamedModule {
 #[derive(Debug)]
 enum Kept {
     Events(EventLog),
-    Answer(Box<Aggregate>),
-    Census(Box<Statistics>),
+    Result(Box<AnalysisResult>),
+    Statistics(Box<Statistics>),
 }
 
 impl Kept {
@@ -78,8 +78,8 @@ impl Kept {
     fn visit_stacks(&mut self, mut visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
         match self {
             Self::Events(log) => log.renumber_stacks(visit),
-            Self::Answer(answer) => answer.visit_stacks(visit),
-            Self::Census(census) => census
+            Self::Result(result) => result.aggregate.visit_stacks(visit),
+            Self::Statistics(census) => census
                 .rows
                 .iter_mut()
                 .try_for_each(|row| visit(&mut row.stack)),
@@ -92,21 +92,28 @@ impl Recording {
         SharedTids::among(self.sources.iter().map(|source| &source.catalog))
     }
 
-    /// The weights of one of this recording's sources.
-    pub(crate) fn aggregate<'a>(
+    /// Runs `request` on the events of one source, or gives the result that was kept in their place.
+    pub(crate) fn analyse<'a>(
         &self,
         source: &'a Source,
-        question: &EventOptions,
-    ) -> Result<Cow<'a, Aggregate>> {
+        request: &Request,
+    ) -> Result<Cow<'a, AnalysisResult>> {
         match (&source.kept, &self.retain.wanted) {
-            (Kept::Events(log), _) => question
-                .answer(&mut Replay::new(log, &source.catalog))
+            (Kept::Events(log), _) => request
+                .run(&mut Replay::new(log, &source.catalog))
                 .map(Cow::Owned),
-            (Kept::Answer(answer), Wanted::Weights(asked)) if asked == question => {
-                Ok(Cow::Borrowed(answer))
+            (Kept::Result(result), Wanted::Result(asked)) if asked == request => {
+                Ok(Cow::Borrowed(result))
             }
             _ => Err(not_retained()),
         }
+    }
+
+    /// Whether the format of any source can give `weight`.
+    pub(crate) fn offers(&self, weight: &Weight) -> bool {
+        self.sources
+            .iter()
+            .any(|source| source.catalog.conventions.offers(weight))
     }
 
     /// What one of this recording's sources holds.
@@ -119,7 +126,7 @@ impl Recording {
             (Kept::Events(log), _) => question
                 .answer(&mut Replay::new(log, &source.catalog))
                 .map(Cow::Owned),
-            (Kept::Census(census), Wanted::Census(asked)) if asked == question => {
+            (Kept::Statistics(census), Wanted::Statistics(asked)) if asked == question => {
                 Ok(Cow::Borrowed(census))
             }
             _ => Err(not_retained()),

@@ -1,7 +1,7 @@
 //! Adds up the weights of many like inputs, so that memory follows their distinct stacks rather than their number.
 
 use super::{Kept, Source};
-use crate::analysis::{Aggregate, Row, StackPurpose};
+use crate::analysis::{Aggregate, Row, WeightedRows};
 use crate::diagnostics::Result;
 use crate::model::{KindId, Map, StackId, StrId, limits};
 
@@ -14,7 +14,7 @@ pub struct Pool {
 impl Pool {
     /// `None` unless `source`, which has this index, has only plain sums.
     pub fn of(index: usize, source: &Source) -> Option<Self> {
-        let rows = plain_sums(source)?.weighed.rows.iter().enumerate();
+        let rows = plain_sums(source)?.rows.iter().enumerate();
         Some(Self {
             source: index,
             places: rows
@@ -26,13 +26,12 @@ impl Pool {
     /// Moves the rows of `other` to `own`, if every view would treat the two alike. Returns whether it did.
     pub fn take(&mut self, own: &mut Source, other: &mut Source) -> Result<bool> {
         let is_alike = are_alike(own, other);
-        let (true, Kept::Answer(ours), Kept::Answer(theirs)) =
-            (is_alike, &mut own.kept, &mut other.kept)
+        let (true, Some(ours), Some(theirs)) = (is_alike, event_rows(own), event_rows(other))
         else {
             return Ok(false);
         };
-        let rows = &mut ours.weighed.rows;
-        for row in std::mem::take(&mut theirs.weighed.rows) {
+        let rows = &mut ours.rows;
+        for row in std::mem::take(&mut theirs.rows) {
             let place = *self.places.entry((row.stack, row.kind)).or_insert_with(|| {
                 rows.push(Row {
                     hits: 0,
@@ -63,22 +62,32 @@ impl Pool {
     }
 }
 
-/// Its answer, if the rows of that refer to nothing of its own but kinds.
-fn plain_sums(source: &Source) -> Option<&Aggregate> {
-    let Kept::Answer(answer) = &source.kept else {
+fn event_rows(source: &mut Source) -> Option<&mut WeightedRows> {
+    let Kept::Result(result) = &mut source.kept else {
         return None;
     };
-    let rows = &answer.weighed.rows;
+    let Aggregate::Events(weighted) = &mut result.aggregate else {
+        return None;
+    };
+    Some(weighted)
+}
+
+/// The rows of `source`, if they refer to none of its own tables but that of the kinds of event.
+fn plain_sums(source: &Source) -> Option<&WeightedRows> {
+    let Kept::Result(result) = &source.kept else {
+        return None;
+    };
+    let Aggregate::Events(weighted) = &result.aggregate else {
+        return None;
+    };
     let is_plain = |row: &Row| row.name == StrId::default() && !row.is_span;
-    (answer.purpose == StackPurpose::Events && !rows.is_empty() && rows.iter().all(is_plain))
-        .then_some(answer)
+    (!weighted.rows.is_empty() && weighted.rows.iter().all(is_plain)).then_some(weighted)
 }
 
 fn are_alike(one: &Source, other: &Source) -> bool {
     let Some((ours, theirs)) = plain_sums(one).zip(plain_sums(other)) else {
         return false;
     };
-    let [ours, theirs] = [ours, theirs].map(|answer| &answer.weighed);
     let [our_kinds, their_kinds] =
         [one, other].map(|source| source.catalog.kinds.iter().map(|kind| &kind.name));
     // A warning about the wrong binary must name the input that it is about.

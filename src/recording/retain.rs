@@ -1,6 +1,6 @@
 //! How much of its inputs a recording keeps.
 
-use crate::analysis::{EventOptions, StatisticsRequest};
+use crate::analysis::{Request, StatisticsRequest};
 
 /// How much [`load`](crate::load) keeps.
 ///
@@ -20,9 +20,12 @@ pub struct Retain {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Wanted {
+    /// Every event.
     Events,
-    Weights(EventOptions),
-    Census(StatisticsRequest),
+    /// Only the result of this request.
+    Result(Request),
+    /// Only the counts that a summary shows.
+    Statistics(StatisticsRequest),
 }
 
 impl Retain {

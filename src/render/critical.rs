@@ -7,8 +7,9 @@ use super::{kinds_of, object, streamed, write_json};
 use crate::analysis::Phase;
 use crate::diagnostics::{Result, counted};
 use crate::model::seconds;
-use crate::profile::{CriticalPath, PathSegment, WaitReason};
+use crate::profile::WaitReason;
 use crate::reports::waits::critical_digest::SegmentRun;
+use crate::reports::waits::critical_path::{CriticalPath, PathSegment};
 
 /// How many threads the summary has, and how many causes for each.
 const THREADS: usize = 6;

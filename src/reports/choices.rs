@@ -1,9 +1,11 @@
 //! What a recording can count, for the explorer and the page, whose readers choose.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
 
 use crate::analysis::counter::Sum;
-use crate::analysis::{Aggregate, EventOptions};
+use crate::analysis::{Aggregate, AnalysisResult, Request};
 use crate::model::{EventKind, Unit, Weight};
 use crate::profile::View;
 use crate::recording::Recording;
@@ -22,14 +24,6 @@ impl WeightChoice {
             (Some(event), weight) => format!("{event} {weight}"),
             (None, weight) => weight.to_string(),
         }
-    }
-
-    /// Whether it counts waits, which have causes and wakers.
-    pub fn counts_waits(weight: &Weight) -> bool {
-        matches!(
-            weight,
-            Weight::Wait | Weight::OffCpu | Weight::Wall | Weight::Lock
-        )
     }
 
     /// `view` with this choice, and without the options that only another weight can honour.
@@ -63,31 +57,23 @@ impl Recording {
             .wakers(false)
             .critical(false)
             .weight(Weight::Requested);
-        let has_heap = self
-            .sources
-            .iter()
-            .any(|source| source.catalog.conventions.offers(&Weight::Requested));
-        let heap = if has_heap {
-            self.answers(&of_heap.event_options())
-        } else {
-            Vec::new()
+        let results = match self.offers(&Weight::Requested) {
+            true => self.results_with_rows(&of_heap.request()),
+            false => Vec::new(),
         };
-        self.choices_given(view, &heap.iter().collect::<Vec<_>>())
+        self.choices_given(view, &results)
     }
 
-    /// The same, from the `heap` of each source, whatever its weight.
-    pub(crate) fn choices_given(&self, view: &View, heap: &[&Aggregate]) -> Vec<WeightChoice> {
+    /// Each choice that has something to show, for a caller that has run the heap analysis already.
+    /// `heap` is its result on each source, under any weight of the heap.
+    pub(crate) fn choices_given(
+        &self,
+        view: &View,
+        heap: &[Cow<'_, AnalysisResult>],
+    ) -> Vec<WeightChoice> {
         let view = &view.clone().wakers(false).critical(false);
-        let is_offered = |weight: &Weight| {
-            self.sources
-                .iter()
-                .any(|source| source.catalog.conventions.offers(weight))
-        };
-        let mut weights: Vec<_> = Weight::NAMED
-            .into_iter()
-            .map(|named| named.1)
-            .filter(is_offered)
-            .collect();
+        let offered = Weight::ALL.iter().filter(|weight| self.offers(weight));
+        let mut weights: Vec<_> = offered.cloned().collect();
         let own = self
             .sources
             .first()
@@ -96,9 +82,7 @@ impl Recording {
         let (of_heap, of_events): (Vec<_>, Vec<_>) = weights.into_iter().partition(Weight::is_heap);
         let mut candidates = Vec::new();
         for event in self.event_names(view) {
-            let counts = of_events
-                .iter()
-                .filter(|weight| matches!(weight, Weight::Period | Weight::Samples));
+            let counts = of_events.iter().filter(|weight| weight.counts_events());
             candidates.extend(counts.map(|weight| WeightChoice {
                 weight: weight.clone(),
                 event: event.clone(),
@@ -106,7 +90,7 @@ impl Recording {
         }
         let others = of_events
             .into_iter()
-            .filter(|weight| !matches!(weight, Weight::Period | Weight::Samples));
+            .filter(|weight| !weight.counts_events());
         candidates.extend(others.map(|weight| WeightChoice {
             weight,
             event: None,
@@ -131,31 +115,37 @@ impl Recording {
         choices
     }
 
-    fn answers(&self, question: &EventOptions) -> Vec<Aggregate> {
-        let answers = self
+    /// The result of `request` on each source that it fits and in which it finds anything.
+    fn results_with_rows(&self, request: &Request) -> Vec<Cow<'_, AnalysisResult>> {
+        let results = self
             .sources
             .iter()
-            .filter_map(|source| self.aggregate(source, question).ok());
-        answers
-            .map(std::borrow::Cow::into_owned)
-            .filter(|answer| !answer.weighed.rows.is_empty())
-            .collect()
+            .filter_map(|source| self.analyse(source, request).ok());
+        let has_rows = |result: &AnalysisResult| {
+            result
+                .aggregate
+                .weighted_rows()
+                .is_some_and(|weighted| !weighted.rows.is_empty())
+        };
+        results.filter(|result| has_rows(result)).collect()
     }
 
     fn outcome(&self, choice: &WeightChoice, view: &View) -> Option<Outcome> {
-        let answers = self.answers(&choice.of(view).event_options());
-        let rows = || answers.iter().flat_map(|answer| &answer.weighed.rows);
-        let unit = answers.first()?.weighed.unit.clone();
+        let results = self.results_with_rows(&choice.of(view).request());
+        let weighted = || {
+            results
+                .iter()
+                .filter_map(|result| result.aggregate.weighted_rows())
+        };
+        let rows = || weighted().flat_map(|weighted| &weighted.rows);
+        let unit = weighted().next()?.unit.clone();
         let counts_columns = self
             .sources
             .iter()
             .any(|source| source.catalog.kinds.iter().any(|kind| kind.is_column));
         // Without waits, wall time is CPU time under another name. A column has no samples to count.
-        let is_idle = match choice.weight {
-            Weight::Wall => !rows().any(|row| row.is_span),
-            Weight::Samples => counts_columns,
-            _ => false,
-        };
+        let is_idle = (choice.weight == Weight::Wall && !rows().any(|row| row.is_span))
+            || (choice.weight == Weight::Samples && counts_columns);
         let add = |sum: Sum, row: &crate::analysis::Row| Sum {
             weight: sum.weight.saturating_add(row.weight),
             hits: sum.hits.saturating_add(row.hits),
@@ -164,20 +154,15 @@ impl Recording {
         (sum.weight > 0 && !is_idle).then_some(Outcome { sum, unit })
     }
 
-    /// One look at the heap tells of all its weights. No leaks are worth showing too, unlike no waste.
-    fn heap_choices(weights: Vec<Weight>, answers: &[&Aggregate]) -> Vec<WeightChoice> {
-        let has_something = |answer: &Aggregate, weight: &Weight| match weight {
-            _ if answer.heap_rows.is_empty() || !answer.heap_facts.can_tell(weight) => false,
-            Weight::Allocated => answer.heap_facts.has_given_sizes,
-            Weight::Leaked | Weight::Live => true,
-            _ => answer
-                .heap_rows
-                .iter()
-                .any(|row| row.used.weigh(weight).weight > 0),
-        };
+    /// Those of the heap's `weights` that are worth offering in some source.
+    fn heap_choices(
+        weights: Vec<Weight>,
+        results: &[Cow<'_, AnalysisResult>],
+    ) -> Vec<WeightChoice> {
+        let is_worth = |result: &AnalysisResult, weight: &Weight| matches!(&result.aggregate, Aggregate::Heap(heap) if heap.facts.is_worth_offering(weight, &heap.usage));
         let offered = weights
             .into_iter()
-            .filter(|weight| answers.iter().any(|answer| has_something(answer, weight)));
+            .filter(|weight| results.iter().any(|result| is_worth(result, weight)));
         offered
             .map(|weight| WeightChoice {
                 weight,
@@ -188,10 +173,10 @@ impl Recording {
 
     /// The choice to open on, if `view` would add a sampler's ticks to other tracepoints: those ticks alone.
     pub(crate) fn choice_of_ticks(&self, view: &View) -> Option<WeightChoice> {
-        let question = view.event_options();
-        let weight = question.weight_for(self.sources.first()?.catalog.conventions);
-        let counts_events =
-            matches!(weight, Weight::Samples | Weight::Period) && !question.schedule;
+        let weight = view
+            .request()
+            .weight_for(self.sources.first()?.catalog.conventions);
+        let counts_events = weight.counts_events() && !view.critical_path;
         Some(WeightChoice {
             weight,
             event: Some(

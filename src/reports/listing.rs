@@ -74,6 +74,8 @@ impl Listing<'_> {
         let mut afterword = ListingOutcome::default();
         let mut empty = Vec::new();
         let mut has_calls = false;
+        let mut runs = Vec::new();
+        let mut unmatched: Option<Vec<Warning>> = None;
         for origin in &inputs.origins {
             let name = origin.name();
             let mut reading =
@@ -104,19 +106,33 @@ impl Listing<'_> {
                 .iter()
                 .flat_map(|backtraces| backtraces.namer.notices(catalog));
             let of_names: Vec<_> = of_names.collect();
+            if let Some(backtraces) = &lister.outlet.backtraces {
+                let own = backtraces.unmatched();
+                unmatched
+                    .get_or_insert_with(|| own.clone())
+                    .retain(|note| own.contains(note));
+            }
             let warnings = outcome
                 .warnings
-                .into_iter()
+                .iter()
+                .cloned()
                 .chain(reading.unused_binaries())
                 .chain(more)
                 .chain(of_names);
             afterword
                 .warnings
                 .extend(warnings.map(|warning| warning.within(&name)));
+            runs.push(outcome);
         }
         if empty.len() == inputs.origins.len() {
             afterword.why_empty = Some(empty.join("\n"));
-        } else if !filter.pairs.is_empty() && !has_calls {
+            return Ok(afterword);
+        }
+        afterword
+            .warnings
+            .extend(RunReport::unmatched_filters(&runs));
+        afterword.warnings.extend(unmatched.into_iter().flatten());
+        if !filter.pairs.is_empty() && !has_calls {
             afterword
                 .warnings
                 .push(ReportNotice::NoDeclaredCalls.into());
@@ -129,19 +145,22 @@ impl Listing<'_> {
         let filter = &self.view.events.filter;
         filter.slice.check()?;
         let shows_stacks = self.backtraces && !matches!(self.listed, ListedItem::Loads(_));
-        let fault = match self.listed {
-            ListedItem::Loads(_) | ListedItem::Packets if filter.picks_spans() => {
-                "--slower-than and --pair pick calls and waits, which this command does not list"
-            }
-            ListedItem::Wakeups if !filter.pairs.is_empty() => {
-                "--pair declares calls, and wake-ups end waits"
-            }
-            _ if self.view.rules.changes_stacks() && !shows_stacks => {
-                "hiding and collapsing frames changes stacks, so it needs a listing that shows them with -b"
-            }
+        let (fault, hint) = match self.listed {
+            ListedItem::Loads(_) | ListedItem::Packets if filter.picks_spans() => (
+                "this listing has no calls or waits to pick from",
+                "leave out --slower-than and --pair",
+            ),
+            ListedItem::Wakeups if !filter.pairs.is_empty() => (
+                "a pair of events declares calls, and wake-ups end waits",
+                "leave out --pair",
+            ),
+            _ if self.view.rules.changes_stacks() && !shows_stacks => (
+                "hiding and collapsing frames changes stacks, so it needs a listing that shows them",
+                "add -b",
+            ),
             _ => return Ok(()),
         };
-        Err(Error::usage(fault))
+        Err(Error::usage(fault).with_hint(hint))
     }
 }
 
@@ -381,6 +400,15 @@ impl<'a> Backtraces<'a> {
             known: Map::default(),
             is_filtered: false,
         }
+    }
+
+    /// A note on each pattern that has matched no frame so far.
+    fn unmatched(&self) -> Vec<Warning> {
+        let matcher = Matcher {
+            code: &self.namer.code,
+            entries: &self.entries,
+        };
+        self.filter.unmatched(matcher, |_| true)
     }
 
     /// Innermost first, unless the stack is turned away.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::top::FunctionWeight;
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, Weight};
-use crate::profile::{EntryId, Profile, View};
+use crate::profile::{EntryId, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
 
 pub(crate) struct SideBySide {
@@ -24,15 +24,16 @@ pub(crate) struct EventRow<'p> {
 impl Recording {
     /// The event that `view` names, if any, comes first, and then a sampler's ticks. The recording must have kept all its events.
     pub(crate) fn side_by_side(&self, view: &View) -> Result<SideBySide> {
-        if view.events.schedule
-            || !matches!(
-                view.events.weight,
-                None | Some(Weight::Samples | Weight::Period)
-            )
+        if view.critical_path
+            || !view
+                .events
+                .weight
+                .as_ref()
+                .is_none_or(Weight::counts_events)
         {
-            return Err(Error::usage(
-                "--side-by-side counts each event's own samples or periods",
-            ));
+            let error =
+                Error::usage("events side by side are counted by their own samples or periods");
+            return Err(error.with_hint("--side-by-side takes no other weight, and not --critical"));
         }
         let mut kinds: Vec<_> = self
             .sources
@@ -63,6 +64,7 @@ impl Recording {
             all.names.push(chosen.unwrap_or_default().to_owned());
             all.profiles.push(self.view(view)?);
         }
+        keep_shared_filter_notes(&mut all.profiles);
         Ok(all)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Latencies, Statistics};
+use crate::analysis::{Latencies, RunReport, Statistics};
 use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{LocationId, Recorder, SharedTids, StackSummaries, ThreadKey, TimeRange};
 use crate::profile::View;
@@ -68,17 +68,20 @@ impl Recording {
         };
         let walk_check = WalkCheck::new(&self.code);
         let shared_tids = self.shared_tids();
+        let mut runs = Vec::new();
         for source in &self.sources {
             let census = self
                 .statistics(source, &question)
                 .map_err(|error| error.within(&source.name))?;
             let health = self.health(source, &census, &walk_check);
+            runs.push(census.outcome.clone());
             let broken_walks = health.walks.warning_for(self, census.rows.iter());
             summary.add(source, &census, health, &shared_tids);
             summary
                 .warnings
                 .extend(broken_walks.map(|warning| warning.within(&source.name)));
         }
+        summary.warnings.extend(RunReport::unmatched_filters(&runs));
         Ok(summary)
     }
 

@@ -3,18 +3,7 @@
 use rayon::prelude::*;
 
 use crate::analysis::counter::Sum;
-use crate::profile::{EntryId, Granularity, Matcher, Profile, WaitReason};
-
-/// What a row of a table stands for. Whatever is unknown is empty or 0.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Heading<'p> {
-    pub name: &'p str,
-    pub label: &'p str,
-    pub module: &'p str,
-    pub file: &'p str,
-    pub line: u32,
-    pub cause: Option<WaitReason>,
-}
+use crate::profile::{EntryId, Matcher, Profile, StackFrame, WaitReason};
 
 /// The weight in a function, and that under it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,7 +15,7 @@ pub(crate) struct Sums {
 /// One row of [`Profile::functions`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FunctionWeight<'p> {
-    heading: Heading<'p>,
+    frame: StackFrame<'p>,
     pub(crate) row: EntryId,
     sums: Sums,
 }
@@ -34,32 +23,32 @@ pub struct FunctionWeight<'p> {
 impl<'p> FunctionWeight<'p> {
     /// The function's name, which its namesakes have too.
     pub fn name(&self) -> &'p str {
-        self.heading.name
+        self.frame.name
     }
 
     /// What to show people: the name as a programmer would write it, with the least that tells it from its namesakes.
     pub fn label(&self) -> &'p str {
-        self.heading.label
+        self.frame.label
     }
 
     /// The name of the binary that it is in, if that is known.
     pub fn module(&self) -> Option<&'p str> {
-        Some(self.heading.module).filter(|module| !module.is_empty())
+        self.frame.module()
     }
 
     /// The source file that declares it, if that is known.
     pub fn file(&self) -> Option<&'p str> {
-        Some(self.heading.file).filter(|file| !file.is_empty())
+        self.frame.file()
     }
 
     /// The line that declares it or, in a table of lines, the row's own.
     pub fn line(&self) -> Option<u32> {
-        Some(self.heading.line).filter(|&line| line > 0)
+        self.frame.line()
     }
 
     /// In a table by cause, what the time went on, such as `mutex`, `sleep` or `disk`.
     pub fn cause(&self) -> Option<&'static str> {
-        self.heading.cause.map(WaitReason::name)
+        self.frame.cause.map(WaitReason::name)
     }
 
     /// The weight of the stacks in which it is the innermost function.
@@ -106,37 +95,6 @@ impl Profile {
         rows
     }
 
-    pub(crate) fn heading(&self, row: EntryId) -> Heading<'_> {
-        let code = &self.tables.code;
-        let entries = &self.tables.entries;
-        let mut heading = Heading {
-            name: self.name(row),
-            label: self.label(row),
-            cause: entries.cause(row),
-            ..Heading::default()
-        };
-        let Some(frame) = entries.frame(row) else {
-            return heading;
-        };
-        let identity = code[frame.function];
-        let granularity = entries.spelling.granularity;
-        if granularity != Granularity::File {
-            heading.module = &code.strings[identity.home];
-        }
-        if entries.spelling.has_functions() {
-            heading.file = &code.strings[code.details(frame.function).file];
-            heading.line = if entries.spelling.keeps_line() {
-                frame.line
-            } else {
-                identity.declared.line
-            };
-        }
-        if entries.spelling.keeps_file() && granularity != Granularity::Module {
-            heading.file = &code.strings[frame.file];
-        }
-        heading
-    }
-
     /// The functions in `samples`, by falling self weight, then total weight, then name.
     pub(crate) fn table(&self, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionWeight<'_>> {
         let extra = if matches!(relation, Relation::Calling(_)) {
@@ -146,16 +104,16 @@ impl Profile {
         };
         let weighed = |(row, sums): (EntryId, Sums)| {
             let is_extra = row.index() == self.tables.entries.len();
-            let heading = if is_extra {
-                Heading {
+            let frame = if is_extra {
+                StackFrame {
                     name: extra,
                     label: extra,
-                    ..Heading::default()
+                    ..StackFrame::default()
                 }
             } else {
-                self.heading(row)
+                self.describe(row)
             };
-            FunctionWeight { heading, row, sums }
+            FunctionWeight { frame, row, sums }
         };
         let sums = (0..)
             .map(EntryId)

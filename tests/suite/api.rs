@@ -136,3 +136,75 @@ fn a_recording_that_kept_one_view_refuses_another() {
         ErrorKind::Usage
     );
 }
+
+#[test]
+fn samples_give_the_stacks_that_folded_text_has() {
+    let view = View::new()
+        .weight(Weight::Samples)
+        .group_by(Grouping::ThreadName);
+    let profile = Query::new(Inputs::file(root().join("samples/perf.data")), view)
+        .run()
+        .unwrap();
+    let mut stacks = crate::support::Stacks::new();
+    for sample in profile.samples() {
+        let mut names: Vec<_> = sample.frames().map(|frame| frame.name()).collect();
+        names.push(sample.section());
+        names.reverse();
+        *stacks.entry(names.join(";")).or_default() += sample.weight() as f64;
+    }
+    let folded = crate::support::trace("flame -w samples -g thread-name samples/perf.data");
+    assert_eq!(stacks, folded.stacks());
+
+    let mut frames = profile.samples().flat_map(|sample| sample.frames());
+    let token = frames.find(|frame| frame.name() == "read_token").unwrap();
+    assert_eq!((token.module(), token.line()), (Some("demo"), Some(32)));
+    assert!(token.file().unwrap().ends_with("demo.c"));
+}
+
+#[test]
+fn an_error_keeps_its_cause() {
+    let error = Query::file("no-such-file").run().unwrap_err();
+    let cause = std::error::Error::source(&error).unwrap();
+    let kind = cause
+        .downcast_ref::<std::io::Error>()
+        .map(std::io::Error::kind);
+    assert_eq!(kind, Some(std::io::ErrorKind::NotFound));
+    assert!(error.to_string().starts_with("no-such-file: "), "{error}");
+}
+
+#[test]
+fn errors_name_flags_only_on_the_command_line() {
+    let inputs = Inputs::file(root().join("samples/perf.data"));
+    let mistakes = [
+        (
+            View::new().weight(Weight::Samples).wakers(true),
+            "-w samples --wakers",
+            "--wakers",
+        ),
+        (
+            View::new().critical(true).cpu(0),
+            "--critical --cpu 0",
+            "--cpu",
+        ),
+        (
+            View::new().weight(Weight::Leaked).group_by_label("a"),
+            "-w leaked -g label:a",
+            "--group-by",
+        ),
+    ];
+    for (view, flags, named) in mistakes {
+        let message = Query::new(inputs.clone(), view)
+            .run()
+            .unwrap_err()
+            .to_string();
+        assert!(!message.contains("--"), "{message}");
+        crate::support::trace(&format!("top {flags} samples/perf.data")).fails(2, named);
+    }
+    let mixed = Query::file(root().join("samples/perf.data"))
+        .and_file(root().join("samples/heaptrack.zst"));
+    let message = mixed.run().unwrap_err().to_string();
+    assert!(
+        message.contains("one input counts") && !message.contains("--"),
+        "{message}"
+    );
+}

@@ -243,3 +243,86 @@ fn a_flag_that_would_change_nothing_says_so() {
             .says(&format!("{flag} changes nothing here"));
     }
 }
+
+#[test]
+fn a_filter_that_matches_nothing_gets_a_note_and_changes_nothing() {
+    let filters = [
+        ("", "--hide nosuch", "--hide 'nosuch' matches no function"),
+        (
+            "",
+            "--ignore /^nosuch$/",
+            "--ignore '/^nosuch$/' matches no function",
+        ),
+        (
+            "",
+            "--hide-in nosuch",
+            "--hide-in 'nosuch' matches no module or source file",
+        ),
+        (
+            "--focus read_token",
+            "--focus nosuch",
+            "--focus 'nosuch' matches no function",
+        ),
+        (
+            "--only-in demo",
+            "--only-in nosuch",
+            "--only-in 'nosuch' matches no module",
+        ),
+        (
+            "--thread parser",
+            "--thread nosuch",
+            "--thread 'nosuch' matches no thread",
+        ),
+        ("--pid demo", "--pid 1", "--pid '1' matches no process"),
+    ];
+    let halves = "diff --before ..50% --after 50%..";
+    for command in [
+        "top",
+        "prof",
+        "flame",
+        "list -b",
+        "top --side-by-side",
+        halves,
+    ] {
+        for (matching, mistaken, note) in filters {
+            let plain = trace(&format!("{command} {matching} samples/perf.data")).ok();
+            assert!(
+                !plain.err.contains("matches no"),
+                "{command} {matching}: {}",
+                plain.err
+            );
+            let noted = trace(&format!(
+                "{command} --strict {matching} {mistaken} samples/perf.data"
+            ));
+            assert_eq!(noted.ok().says(note).out, plain.out, "{command} {mistaken}");
+        }
+    }
+    trace("top --cpu 0,9 samples/sched.trace")
+        .ok()
+        .says("--cpu '9' matches no event");
+    trace("summary --thread parser --thread nosuch samples/perf.data")
+        .ok()
+        .says("'nosuch' matches no thread");
+}
+
+#[test]
+fn a_filter_that_matches_anywhere_in_a_report_gets_no_note() {
+    for command in [
+        // This function runs only in the second half.
+        "diff --before ..30% --after 30%.. --hide merge_runs samples/perf.data",
+        "top --thread parser samples/perf.data samples/waits.data",
+        // The overview adds patterns of its own.
+        "overview samples/heaptrack.zst",
+        "overview samples/cpu.trace",
+    ] {
+        let run = trace(command).ok();
+        assert!(!(run.err + &run.out).contains("matches no"), "{command}");
+    }
+    let run = trace("overview --hide nosuch samples/waits.data").ok();
+    assert_eq!(
+        (run.err + &run.out)
+            .matches("'nosuch' matches no function")
+            .count(),
+        1
+    );
+}

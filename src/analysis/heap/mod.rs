@@ -7,6 +7,7 @@ pub(crate) mod resident;
 pub(crate) mod size_classes;
 mod snapshots;
 pub(crate) mod usage;
+pub(crate) mod weights;
 
 use std::hint::select_unpredictable;
 

@@ -1,9 +1,12 @@
-//! The results of following a heap.
+//! What became of the blocks of each allocation site, and what each weight of the heap makes of
+//! that. Every decision that depends on which of those weights is counted is in this file.
+#![warn(clippy::wildcard_enum_match_arm)]
 
 use std::sync::Arc;
 
 use crate::analysis::{AllocatorModel, Bins, HeapHistory, ResidentPeak, Sum};
-use crate::model::{StrId, Weight};
+use crate::diagnostics::{EmptyReason, MissingData};
+use crate::model::{HeapWeight, Recorder, StrId, Weight};
 
 /// What became of some allocations. Bytes are those asked for unless the name says otherwise.
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,20 +35,23 @@ impl HeapUsage {
         self.wasted() as f64 * 100.0 / self.allocated.max(1) as f64
     }
 
-    /// `weight`, with the number of blocks behind it.
+    /// The value of `weight`, with the number of blocks behind it as its hits. A weight that is
+    /// not the heap's has none.
     pub fn weigh(&self, weight: &Weight) -> Sum {
         let sum = |hits, weight| Sum { weight, hits };
-        match weight {
-            Weight::Allocations => sum(self.allocations, self.allocations),
-            Weight::Temporary => sum(self.temporary, self.temporary),
-            Weight::Allocated => sum(self.allocations, self.allocated),
-            Weight::Leaked => sum(self.leaked_blocks, self.leaked),
-            Weight::Live => sum(self.live_blocks, self.live),
-            Weight::Peak => sum(self.peak_blocks, self.peak),
-            Weight::Wasted if self.wasted() == 0 => Sum::default(),
-            Weight::Wasted => sum(self.allocations, self.wasted()),
-            _ => sum(self.allocations, self.requested),
-        }
+        weight
+            .of_heap()
+            .map_or_else(Sum::default, |weight| match weight {
+                HeapWeight::Allocations => sum(self.allocations, self.allocations),
+                HeapWeight::Temporary => sum(self.temporary, self.temporary),
+                HeapWeight::Requested => sum(self.allocations, self.requested),
+                HeapWeight::Allocated => sum(self.allocations, self.allocated),
+                HeapWeight::Leaked => sum(self.leaked_blocks, self.leaked),
+                HeapWeight::Live => sum(self.live_blocks, self.live),
+                HeapWeight::Peak => sum(self.peak_blocks, self.peak),
+                HeapWeight::Wasted if self.wasted() == 0 => Sum::default(),
+                HeapWeight::Wasted => sum(self.allocations, self.wasted()),
+            })
     }
 
     /// Whether a sum has stuck at the largest number. The sums that are not listed are never larger than these.
@@ -131,14 +137,74 @@ pub struct HeapFacts {
 }
 
 impl HeapFacts {
+    /// Whether the input has what it takes to count `weight`.
     pub fn can_tell(&self, weight: &Weight) -> bool {
-        match weight {
-            Weight::Leaked | Weight::Live => self.has_frees,
-            Weight::Peak => self.has_peaks,
-            Weight::Temporary => self.has_frees && self.has_calls && self.sample_interval.is_none(),
-            Weight::Wasted => self.has_given_sizes,
-            _ => self.has_totals,
+        weight.of_heap().is_some_and(|weight| match weight {
+            HeapWeight::Allocations | HeapWeight::Requested | HeapWeight::Allocated => {
+                self.has_totals
+            }
+            HeapWeight::Leaked | HeapWeight::Live => self.has_frees,
+            HeapWeight::Peak => self.has_peaks,
+            HeapWeight::Temporary => {
+                self.has_frees && self.has_calls && self.sample_interval.is_none()
+            }
+            HeapWeight::Wasted => self.has_given_sizes,
+        })
+    }
+
+    /// Why `weight` came to nothing, in an input that does have allocations.
+    pub fn why_nothing(&self, weight: &Weight, recorder: Recorder) -> EmptyReason {
+        let not_in_snapshot = EmptyReason::NotInSnapshot(weight.clone());
+        let no_frees = EmptyReason::Lacks(MissingData::Frees, recorder);
+        let Some(lacking) = weight.of_heap().filter(|_| !self.can_tell(weight)) else {
+            return match *weight == Weight::Peak && !self.has_frees {
+                true => no_frees,
+                false => EmptyReason::NoBlockCounts(weight.clone()),
+            };
+        };
+        match lacking {
+            HeapWeight::Wasted if self.has_calls => EmptyReason::NoGivenSizes,
+            HeapWeight::Wasted => not_in_snapshot,
+            HeapWeight::Peak | HeapWeight::Temporary if !self.has_calls => not_in_snapshot,
+            HeapWeight::Peak | HeapWeight::Temporary if !self.has_frees => no_frees,
+            HeapWeight::Leaked | HeapWeight::Live => no_frees,
+            HeapWeight::Temporary => EmptyReason::HeapIsSampled,
+            HeapWeight::Allocations
+            | HeapWeight::Requested
+            | HeapWeight::Allocated
+            | HeapWeight::Peak => EmptyReason::OnlyLiveBlocks,
         }
+    }
+
+    /// Whether the explorer and the page should offer `weight`, given the input's `rows`.
+    pub fn is_worth_offering(&self, weight: &Weight, rows: &[HeapRow]) -> bool {
+        let is_worth = |counted| match counted {
+            // Without usable sizes it would be `requested` under another name.
+            HeapWeight::Allocated => self.has_given_sizes,
+            // These are offered even when they are zero, since finding no leak is an answer.
+            HeapWeight::Leaked | HeapWeight::Live => true,
+            HeapWeight::Allocations
+            | HeapWeight::Temporary
+            | HeapWeight::Requested
+            | HeapWeight::Peak
+            | HeapWeight::Wasted => rows.iter().any(|row| row.used.weigh(weight).weight > 0),
+        };
+        !rows.is_empty() && self.can_tell(weight) && weight.of_heap().is_some_and(is_worth)
+    }
+
+    /// Whether the weight of any range of time can be added up from the heap's history, so that
+    /// the page can show a range without running the analysis again.
+    pub fn adds_up_over_time(&self, weight: &Weight) -> bool {
+        weight.of_heap().is_some_and(|weight| match weight {
+            HeapWeight::Peak => false,
+            HeapWeight::Live | HeapWeight::Leaked => self.has_calls,
+            // In a sampled heap, each site's estimate is rounded.
+            HeapWeight::Allocations => self.sample_interval.is_none(),
+            HeapWeight::Temporary
+            | HeapWeight::Requested
+            | HeapWeight::Allocated
+            | HeapWeight::Wasted => true,
+        })
     }
 
     /// Of several inputs, only what all of them can tell is known.

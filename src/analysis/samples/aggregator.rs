@@ -1,37 +1,26 @@
-//! Gives each stack its weight, for every weight that is not about the heap.
+//! Gives each stack its weight, for every weight that is not about the heap. Every decision that depends on
+//! which of those weights is counted is in this file.
+#![warn(clippy::wildcard_enum_match_arm)]
 
 use super::parallelism::Parallelism;
 use crate::analysis::counter::StackCounter;
 use crate::analysis::field_labels::FieldLabels;
 use crate::analysis::waits::idle::Idle;
-use crate::analysis::waits::links::{AttributedWait, Phase, WaitCounter, WaitKey};
+use crate::analysis::waits::links::{Phase, WaitCounter, WaitKey};
 use crate::analysis::waits::nesting::Nesting;
-use crate::analysis::{Analysis, Detail, EventSelector, Row, Span, Spans, WaitDetail};
-use crate::diagnostics::{AnalysisNotice, Error, Result, Warning};
-use crate::model::{
-    Catalog, Clock, Event, EventKind, KindId, Meaning, Needs, SECOND, Set, SpanClass, Strings,
-    TimeRange, Unit, Weight,
+use crate::analysis::{
+    Analysis, Detail, EventSelector, Row, Span, Spans, WaitDetail, WeightedRows,
 };
-
-/// Stacks with weights, before they have names.
-#[derive(Debug, Clone)]
-pub struct WeightedRows {
-    pub rows: Vec<Row>,
-    /// Where they were asked for, one for each of the first rows. The rest are of threads that were running.
-    pub links: Vec<AttributedWait>,
-    /// In a view by label, its values.
-    pub labels: Option<Strings>,
-    pub weight: Weight,
-    pub unit: Unit,
-    /// Whether the weights are estimates from samples, and so vary by chance.
-    pub sampled: bool,
-    /// Only stacks with a function whose name contains this belong to the weight.
-    pub through: Option<&'static str>,
-    pub warnings: Vec<Warning>,
-}
+use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result};
+use crate::model::{
+    Catalog, Clock, Event, EventKind, EventWeight, KindId, Meaning, Needs, SECOND, Set, SpanClass,
+    StrId, TimeRange, Unit, Weight,
+};
 
 pub struct EventAggregator {
     weight: Weight,
+    /// The same weight, in the form that the matches here cover.
+    counted: EventWeight,
     tally: StackCounter,
     /// Plain waits, which stand in for locks where no lock was traced.
     fallback: StackCounter,
@@ -45,6 +34,15 @@ pub struct EventAggregator {
     labeller: Option<FieldLabels>,
     idle: Idle,
     parallelism: Parallelism,
+}
+
+/// What a span is to the weight that is counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SpanRole {
+    Counted,
+    /// A plain wait, which counts as a wait for a lock only if no lock was traced.
+    Fallback,
+    Ignored,
 }
 
 impl Analysis for EventAggregator {
@@ -75,13 +73,22 @@ impl Analysis for EventAggregator {
             count: hits,
             ..
         } = event;
-        let point = match &self.weight {
-            Weight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
-            Weight::Samples | Weight::Period if !matches!(event.meaning, Meaning::Lasts(..)) => {
+        let point = match self.counted {
+            EventWeight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
+            EventWeight::Samples | EventWeight::Period
+                if !matches!(event.meaning, Meaning::Lasts(..)) =>
+            {
                 Some(event.period)
             }
+            EventWeight::Touched | EventWeight::Column => catalog[kind]
+                .answers_to(self.weight.name())
+                .then_some(event.period),
             // Most events are plain samples, which neither start nor end anything.
-            Weight::Duration | Weight::Wait | Weight::OffCpu | Weight::Lock | Weight::Idle
+            EventWeight::Duration
+            | EventWeight::Wait
+            | EventWeight::OffCpu
+            | EventWeight::Lock
+            | EventWeight::Idle
                 if matches!(event.meaning, Meaning::Plain)
                     && catalog.conventions.clock == Clock::Shared
                     && !catalog[kind].is_column
@@ -89,19 +96,26 @@ impl Analysis for EventAggregator {
             {
                 None
             }
-            _ => self.other_event(catalog, selection, event),
+            EventWeight::Samples
+            | EventWeight::Period
+            | EventWeight::Duration
+            | EventWeight::Wait
+            | EventWeight::OffCpu
+            | EventWeight::Wall
+            | EventWeight::Lock
+            | EventWeight::Idle
+            | EventWeight::Latency => self.other_event(catalog, selection, event),
         };
         if let Some(weight) = point
             && selection.wants(catalog, event)
         {
-            let cpu = self.labeller.as_mut().map_or(cpu, |labeller| {
-                labeller.number(catalog, kind, event.payload)
-            });
+            let label = self.label_of(catalog, kind, event.payload);
             self.tally.add(Row {
                 stack,
                 kind,
                 thread,
                 cpu,
+                label,
                 hits,
                 weight,
                 time,
@@ -114,9 +128,10 @@ impl Analysis for EventAggregator {
 }
 
 impl EventAggregator {
-    pub fn new(weight: Weight, detail: Detail, label: Option<&str>) -> Self {
+    pub fn new(weight: Weight, counted: EventWeight, detail: Detail, label: Option<&str>) -> Self {
         Self {
             weight,
+            counted,
             tally: StackCounter::new(detail),
             fallback: StackCounter::new(detail),
             linked: WaitCounter::new(detail),
@@ -131,6 +146,15 @@ impl EventAggregator {
         }
     }
 
+    /// The value that an event has in the field that the view is grouped by, if there is one.
+    #[inline(always)]
+    fn label_of(&mut self, catalog: &Catalog, kind: KindId, payload: &[u8]) -> StrId {
+        let labels = self.labeller.as_mut();
+        labels.map_or(StrId::default(), |labels| {
+            labels.intern(catalog, kind, payload)
+        })
+    }
+
     /// Counts the span that `event` ends, and returns its own weight if it has one: a column's value, or time on the CPU.
     #[inline(never)]
     fn other_event(
@@ -139,18 +163,15 @@ impl EventAggregator {
         selection: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<u64> {
-        match (&self.weight, &catalog[event.kind]) {
-            (Weight::Column(name), kind) => return kind.answers_to(name).then_some(event.period),
-            (weight, kind) if kind.is_column => {
-                let is_counted = kind.name == weight.to_string() && !selection.filter.picks_spans();
-                return is_counted.then_some(event.period);
-            }
-            _ => {}
+        let kind = &catalog[event.kind];
+        if kind.is_column {
+            let is_counted = kind.name == self.weight.name() && !selection.filter.picks_spans();
+            return is_counted.then_some(event.period);
         }
-        if self.weight == Weight::Latency {
+        if self.counted == EventWeight::Latency {
             return self.latency(catalog, event);
         }
-        if self.weight == Weight::Idle {
+        if self.counted == EventWeight::Idle {
             let range = selection.range;
             self.idle
                 .event(catalog, selection, event, |wait: &Span, part| {
@@ -159,7 +180,7 @@ impl EventAggregator {
         } else if let Some(span) = self.spans.event(catalog, selection, event) {
             self.add(catalog, selection, span);
         }
-        let is_running = self.weight == Weight::Wall
+        let is_running = self.counted == EventWeight::Wall
             && matches!(event.meaning, Meaning::Plain)
             && selection.filter.slower_than.is_none();
         is_running
@@ -177,45 +198,60 @@ impl EventAggregator {
         self.parallelism.share(catalog, event, nanoseconds)
     }
 
-    fn add(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, mut span: Span) {
-        let is_fallback = match (&self.weight, span.class) {
-            (Weight::Duration, _) if !span.switched || selection.filter.event.is_some() => false,
-            (Weight::Period, _)
-            | (Weight::Wait | Weight::OffCpu | Weight::Wall, SpanClass::Lock)
-                if span.is_whole =>
-            {
-                false
+    /// Whether the weight counts `span`, and how.
+    fn role_of(&self, span: &Span, selection: &EventSelector<'_>) -> SpanRole {
+        let is = |class| span.class == class;
+        // One event that gives both its start and its length, as in JFR, is a wait of its thread.
+        let is_blocked = is(SpanClass::Wait) || (is(SpanClass::Lock) && span.is_whole);
+        let is_counted = match self.counted {
+            EventWeight::Duration => !span.switched || selection.filter.event.is_some(),
+            EventWeight::Period => span.is_whole,
+            EventWeight::Wait => is_blocked,
+            EventWeight::OffCpu | EventWeight::Wall => is_blocked || is(SpanClass::Preempted),
+            EventWeight::Lock if is(SpanClass::Wait) && (span.switched || self.linking.locks) => {
+                return SpanRole::Fallback;
             }
-            (Weight::Wait | Weight::OffCpu | Weight::Wall, SpanClass::Wait)
-            | (Weight::OffCpu | Weight::Wall, SpanClass::Preempted)
-            | (Weight::Lock, SpanClass::Lock) => false,
-            (Weight::Lock, SpanClass::Wait) if span.switched || self.linking.locks => true,
-            _ => return,
+            EventWeight::Lock => is(SpanClass::Lock),
+            EventWeight::Samples
+            | EventWeight::Idle
+            | EventWeight::Latency
+            | EventWeight::Touched
+            | EventWeight::Column => false,
         };
-        let Some(part) = selection.range.clip(span.time) else {
-            return;
-        };
-        if let Some(labeller) = &mut self.labeller {
-            span.cpu = labeller.number(catalog, span.kind, &span.payload);
-        }
-        let span = &span;
-        match (span.ties.is_some(), is_fallback) {
-            _ if span.nests() && !self.keeps_spans_whole => {
-                self.nesting
-                    .add(span_row(span, part), part, |piece| self.tally.add(piece))
-            }
-            (false, false) => self.tally.add(span_row(span, part)),
-            (false, true) => self.fallback.add(span_row(span, part)),
-            (true, false) => add_tied(&mut self.linked, span, part, self.linking),
-            (true, true) => add_tied(&mut self.linked_fallback, span, part, self.linking),
+        if is_counted {
+            SpanRole::Counted
+        } else {
+            SpanRole::Ignored
         }
     }
 
+    fn add(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, span: Span) {
+        let role = self.role_of(&span, selection);
+        let part = selection.range.clip(span.time);
+        let Some(part) = part.filter(|_| role != SpanRole::Ignored) else {
+            return;
+        };
+        let row = Row {
+            label: self.label_of(catalog, span.kind, &span.payload),
+            ..span_row(&span, part)
+        };
+        match (span.ties.is_some(), role == SpanRole::Fallback) {
+            _ if span.nests() && !self.keeps_spans_whole => {
+                self.nesting.add(row, part, |piece| self.tally.add(piece))
+            }
+            (false, false) => self.tally.add(row),
+            (false, true) => self.fallback.add(row),
+            (true, false) => add_attributed(&mut self.linked, &span, row, self.linking),
+            (true, true) => add_attributed(&mut self.linked_fallback, &span, row, self.linking),
+        }
+    }
+
+    /// The rows, and what the input must lack if none of them turns out to count.
     pub fn finish(
         mut self,
         catalog: &Catalog,
         selection: &mut EventSelector<'_>,
-    ) -> Result<WeightedRows> {
+    ) -> Result<(WeightedRows, EmptyReason)> {
         let mut spans = self.spans.finish(catalog, selection);
         Nesting::sort(&mut spans);
         for span in spans {
@@ -253,34 +289,68 @@ impl EventAggregator {
             [self.linked.rows, rows].concat()
         };
         let has_columns = catalog.kinds.iter().any(|kind| kind.is_column);
-        match weighed.weight {
-            _ if weighed.weight.is_timed() && has_columns => weighed.sampled = true,
-            Weight::Latency if has_columns => {
+        let mut lacking = why_nothing(self.counted, catalog);
+        match self.counted {
+            EventWeight::Samples
+            | EventWeight::Period
+            | EventWeight::Touched
+            | EventWeight::Column => weighed.settle_kind(catalog, selection)?,
+            // A pprof file may have a column that is called "latency".
+            EventWeight::Latency if has_columns => {
                 weighed.weight = Weight::Column(Weight::Latency.to_string());
                 weighed.settle_kind(catalog, selection)?;
+                lacking = EmptyReason::NoEvents;
             }
-            Weight::Latency => {
+            EventWeight::Latency => {
                 weighed.keep_one_clock(catalog);
-                let is_estimated = self.parallelism.is_estimated() && !weighed.rows.is_empty();
-                weighed
-                    .warnings
-                    .extend(is_estimated.then(|| AnalysisNotice::EstimatedParallelism.into()));
+                if self.parallelism.is_estimated() && !weighed.rows.is_empty() {
+                    weighed
+                        .warnings
+                        .push(AnalysisNotice::EstimatedParallelism.into());
+                }
             }
-            Weight::Wall if selection.filter.slower_than.is_none() => {
+            EventWeight::Wall if !has_columns && selection.filter.slower_than.is_none() => {
                 weighed.settle_wall_time(catalog)
             }
-            Weight::Samples | Weight::Period | Weight::Column(_) => {
-                weighed.settle_kind(catalog, selection)?
-            }
-            _ => {}
+            EventWeight::Duration
+            | EventWeight::Wait
+            | EventWeight::OffCpu
+            | EventWeight::Wall
+            | EventWeight::Lock
+            | EventWeight::Idle => weighed.sampled = has_columns,
         }
-        if matches!(weighed.weight, Weight::Wait | Weight::OffCpu | Weight::Wall)
-            || weighed.through.is_some()
-            || self.linking.locks
-        {
+        let counts_switches = match self.counted == EventWeight::Lock {
+            true => weighed.through.is_some() || self.linking.locks,
+            false => weighed.weight.counts_waits(),
+        };
+        if counts_switches {
             weighed.warnings.extend(self.spans.warning());
         }
-        Ok(weighed)
+        Ok((weighed, lacking))
+    }
+}
+
+/// What an input must lack if `weight` comes to nothing in it.
+fn why_nothing(weight: EventWeight, catalog: &Catalog) -> EmptyReason {
+    let lacks = |missing| EmptyReason::Lacks(missing, catalog.conventions.recorder);
+    let samples_wall_time = catalog
+        .kinds
+        .iter()
+        .any(|kind| kind.answers_to("wall-clock"));
+    match weight {
+        EventWeight::Wait | EventWeight::OffCpu if samples_wall_time => {
+            EmptyReason::WaitsAreSampled
+        }
+        EventWeight::Wait | EventWeight::OffCpu => lacks(MissingData::Waits),
+        EventWeight::Wall => lacks(MissingData::WallTime),
+        EventWeight::Latency => lacks(MissingData::TimedSamples),
+        EventWeight::Lock => lacks(MissingData::Locks),
+        EventWeight::Idle if !catalog.conventions.offers(&Weight::Idle) => EmptyReason::NoIdleTime,
+        EventWeight::Idle => lacks(MissingData::IdleTime),
+        EventWeight::Duration => lacks(MissingData::Pairs),
+        EventWeight::Samples | EventWeight::Period | EventWeight::Touched | EventWeight::Column => {
+            EmptyReason::NoEvents
+        }
     }
 }
 
@@ -299,6 +369,7 @@ fn span_row(span: &Span, part: TimeRange) -> Row {
         kind,
         thread,
         cpu,
+        label: StrId::default(),
         name,
         switch,
         is_span: true,
@@ -314,42 +385,45 @@ fn add_span(tally: &mut StackCounter, span: &Span, part: Option<TimeRange>) {
     }
 }
 
-fn add_tied(tally: &mut WaitCounter, span: &Span, mut part: TimeRange, linking: WaitDetail) {
+/// Adds a wait, of which `row` is the part in the slice, with its lock and its waker. In a view by
+/// wait reason, the time from the wake-up until the thread ran again is a row of its own.
+fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: Row, detail: WaitDetail) {
     if span.class == SpanClass::Preempted {
-        return tally.add(
-            span_row(span, part),
+        return counter.add(
+            row,
             WaitKey {
                 phase: Phase::Ready,
                 ..WaitKey::default()
             },
         );
     }
-    let ties = span.ties.as_deref().copied().unwrap_or_default();
-    let link = WaitKey {
-        holder: ties.holder.filter(|_| linking.locks),
-        ..WaitKey::of(Phase::Waiting, ties)
+    let attribution = span.ties.as_deref().copied().unwrap_or_default();
+    let key = WaitKey {
+        holder: attribution.holder.filter(|_| detail.locks),
+        ..WaitKey::of(Phase::Waiting, attribution)
     };
-    if let Some(waking) = ties
+    let end = row.time + row.weight;
+    if let Some(waking) = attribution
         .waking
-        .filter(|waking| linking.causes && waking.time < part.end)
+        .filter(|waking| detail.causes && waking.time < end)
     {
-        let ready = TimeRange {
-            start: waking.time.max(part.start),
-            end: part.end,
+        let time = waking.time.max(row.time);
+        let ready = Row {
+            hits: 0,
+            time,
+            weight: end - time,
+            ..row
         };
-        tally.add(
-            Row {
-                hits: 0,
-                ..span_row(span, ready)
-            },
+        counter.add(
+            ready,
             WaitKey {
                 phase: Phase::Ready,
-                ..link
+                ..key
             },
         );
-        part.end = ready.start;
+        row.weight = time - row.time;
     }
-    tally.add(span_row(span, part), link);
+    counter.add(row, key);
 }
 
 /// The nanoseconds that a sample stands for, if its kind can tell.
@@ -362,27 +436,6 @@ pub fn time_on_cpu(kind: &EventKind, period: u64) -> Option<u64> {
 }
 
 impl WeightedRows {
-    pub fn empty(weight: Weight, unit: Unit) -> Self {
-        Self {
-            rows: Vec::new(),
-            links: Vec::new(),
-            labels: None,
-            weight,
-            unit,
-            sampled: false,
-            through: None,
-            warnings: Vec::new(),
-        }
-    }
-
-    /// The link of the row with this index.
-    pub fn link(&self, row: usize) -> WaitKey {
-        self.links
-            .get(row)
-            .map(|linked| linked.link)
-            .unwrap_or_default()
-    }
-
     /// Events of different kinds measure different things, so only one kind is kept unless the user chose.
     fn settle_kind(&mut self, catalog: &Catalog, selection: &EventSelector<'_>) -> Result<()> {
         let declared = (0..).map(KindId).zip(&selection.counts);
@@ -390,24 +443,21 @@ impl WeightedRows {
             .filter(|(_, count)| **count > 0)
             .map(|(id, &count)| (id, &catalog[id], count))
             .collect();
-        let is_candidate = |id, kind: &EventKind| match &self.weight {
-            Weight::Column(name) => kind.answers_to(name),
+        let is_candidate = |id, kind: &EventKind| match self.weight.event_name() {
+            Some(name) => kind.answers_to(name),
             // A span may have been picked by its own name.
-            _ => {
+            None => {
                 selection.wants_kind(id)
                     || self.rows.iter().any(|row| row.is_span && row.kind == id)
             }
         };
         let Some(&(_, kind, _)) = present.iter().find(|(id, kind, _)| is_candidate(*id, kind))
         else {
-            if let Weight::Column(name) = &self.weight
+            if let Some(name) = self.weight.event_name()
                 && !catalog.kinds.iter().any(|kind| kind.answers_to(name))
             {
-                let known: Vec<_> = Weight::NAMED
-                    .iter()
-                    .map(|named| named.0)
-                    .chain(present.iter().map(|p| p.1.name.as_str()))
-                    .collect();
+                let mut known = Weight::names(|weight| weight.event_name().is_none());
+                known.extend(present.iter().map(|(_, kind, _)| kind.name.as_str()));
                 return Err(Error::usage(format!(
                     "it has no weight called '{name}'; choose from {}",
                     known.join(", ")
@@ -416,13 +466,12 @@ impl WeightedRows {
             self.unit = Unit::SAMPLES;
             return Ok(());
         };
-        let user_chose =
-            selection.filter.event.is_some() || matches!(self.weight, Weight::Column(_));
+        let user_chose = selection.filter.event.is_some() || self.weight.event_name().is_some();
         let others = present
             .iter()
             .filter(|other| other.1.family() != kind.family());
         let others: Vec<_> = others
-            .map(|(_, kind, count)| format!("{} ({count})", kind.name))
+            .map(|(_, kind, count)| (kind.name.clone(), *count))
             .collect();
         if !catalog.kinds_add_up && !user_chose && !others.is_empty() {
             self.rows

@@ -1,10 +1,9 @@
 //! The ticks of OSv's sampler, among the other tracepoints of a trace. Only the ticks say where time went: the rest
 //! count how often something was called.
 
-use super::aggregator::WeightedRows;
-use crate::analysis::{EventSelector, Row};
+use crate::analysis::{EventSelector, Row, WeightedRows};
 use crate::diagnostics::AnalysisNotice;
-use crate::model::{Catalog, Recorder, Weight};
+use crate::model::{Catalog, Recorder};
 
 impl WeightedRows {
     /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and says what has been counted.
@@ -14,9 +13,7 @@ impl WeightedRows {
         selection: &EventSelector<'_>,
         prefers_ticks: bool,
     ) {
-        if catalog.conventions.recorder != Recorder::Osv
-            || !matches!(self.weight, Weight::Samples | Weight::Period)
-        {
+        if catalog.conventions.recorder != Recorder::Osv || !self.weight.counts_events() {
             return;
         }
         let is_tick = |row: &Row| catalog[row.kind].from_timer;

@@ -2,19 +2,9 @@
 
 use super::critical_path::Segment;
 use super::{CpuSample, PauseKind, Schedule, ThreadLocation, TrackId};
-use crate::analysis::samples::aggregator::WeightedRows;
 use crate::analysis::waits::links::{Phase, WaitCounter, WaitKey};
-use crate::analysis::{Detail, Row};
-use crate::model::{Catalog, Map, NO_CPU, SpanClass, Unit, Weight};
-
-/// The weights that a critical path can have.
-pub const CRITICAL_WEIGHTS: [Weight; 5] = [
-    Weight::Wall,
-    Weight::OffCpu,
-    Weight::Wait,
-    Weight::Samples,
-    Weight::Period,
-];
+use crate::analysis::{Detail, Row, WeightedRows};
+use crate::model::{Catalog, EventWeight, Map, NO_CPU, SpanClass, Unit, Weight, WeightFamily};
 
 /// The running time of one thread on the path, and the samples that fell in it.
 struct Work<'s> {
@@ -31,6 +21,7 @@ pub fn weigh_path(
     weight: Weight,
     detail: Detail,
 ) -> WeightedRows {
+    let (running, stopped) = parts_counted_by(&weight);
     let mut tally = WaitCounter::new(detail);
     let mut unit = if weight == Weight::Samples {
         Unit::SAMPLES
@@ -51,26 +42,27 @@ pub fn weigh_path(
             }
             work[place].nanoseconds += leg.time.length();
             work[place].ticks.extend(ticks_in(schedule, leg));
-        } else if counts_pause(&weight, leg) {
+        } else if stopped.counts(leg) {
             let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
             let link = WaitKey::of(leg.phase, ties);
             tally.add(span_row(schedule, leg, leg.time.length()), link);
         }
     }
     for one in &work {
-        match weight {
-            Weight::Wall => share_out(schedule, one, &mut tally),
-            Weight::Samples => one
-                .ticks
-                .iter()
-                .for_each(|tick| tally.add(tick_row(tick, 1), WaitKey::default())),
-            Weight::Period => {
+        match running {
+            Running::Nothing => {}
+            Running::Time => share_out(schedule, one, &mut tally),
+            Running::Samples => {
+                for tick in &one.ticks {
+                    tally.add(tick_row(tick, 1), WaitKey::default());
+                }
+            }
+            Running::Periods => {
                 for tick in &one.ticks {
                     unit = catalog[tick.spot.kind].unit.clone();
                     tally.add(tick_row(tick, tick.period), WaitKey::default());
                 }
             }
-            _ => {}
         }
     }
     let sampled = work.iter().any(|one| !one.ticks.is_empty());
@@ -82,14 +74,56 @@ pub fn weigh_path(
     }
 }
 
-fn counts_pause(weight: &Weight, leg: &Segment<'_>) -> bool {
-    match weight {
-        Weight::Wall => true,
-        Weight::OffCpu => leg.pause.is_some(),
-        Weight::Wait => leg
-            .pause
-            .is_some_and(|pause| pause.kind != PauseKind::Preempted),
-        _ => false,
+/// What a weight counts of the time for which the path's threads ran.
+#[derive(Clone, Copy)]
+enum Running {
+    Nothing,
+    Time,
+    Samples,
+    Periods,
+}
+
+/// What a weight counts of the time for which the path's threads did not run.
+#[derive(Clone, Copy)]
+enum Stopped {
+    Nothing,
+    Blocked,
+    /// Blocked or preempted.
+    OffCpu,
+    /// Also the time that the recording cannot explain.
+    Everything,
+}
+
+fn parts_counted_by(weight: &Weight) -> (Running, Stopped) {
+    match weight.family() {
+        WeightFamily::Events(EventWeight::Wall) => (Running::Time, Stopped::Everything),
+        WeightFamily::Events(EventWeight::OffCpu) => (Running::Nothing, Stopped::OffCpu),
+        WeightFamily::Events(EventWeight::Wait) => (Running::Nothing, Stopped::Blocked),
+        WeightFamily::Events(EventWeight::Samples) => (Running::Samples, Stopped::Nothing),
+        WeightFamily::Events(EventWeight::Period) => (Running::Periods, Stopped::Nothing),
+        // A request for one of these is refused, since the table of weights does not allow it.
+        WeightFamily::Heap(_)
+        | WeightFamily::Events(
+            EventWeight::Duration
+            | EventWeight::Lock
+            | EventWeight::Idle
+            | EventWeight::Latency
+            | EventWeight::Touched
+            | EventWeight::Column,
+        ) => (Running::Nothing, Stopped::Nothing),
+    }
+}
+
+impl Stopped {
+    fn counts(self, segment: &Segment<'_>) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Blocked => segment
+                .pause
+                .is_some_and(|pause| pause.kind != PauseKind::Preempted),
+            Self::OffCpu => segment.pause.is_some(),
+            Self::Everything => true,
+        }
     }
 }
 

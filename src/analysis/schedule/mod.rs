@@ -8,8 +8,10 @@ mod waiters;
 use super::samples::aggregator::time_on_cpu;
 use super::waits::attribution::{WaitAttribution, Waking};
 use super::waits::spans::SpanFinder;
-use super::{Analysis, EventSelector, Span, Spans};
-use crate::diagnostics::{Result, Warning};
+use super::{
+    Aggregate, Analysis, AnalysisResult, Driver, EventFilter, EventSelector, RunReport, Span, Spans,
+};
+use crate::diagnostics::{EmptyReason, MissingData, Result, Warning};
 use crate::model::{
     Catalog, Event, KindId, Map, Meaning, Needs, SpanClass, StackId, SwitchReason, ThreadId,
     TimeRange, ids,
@@ -546,4 +548,21 @@ impl ScheduleBuilder {
             .map(|kind| Some(kind.family()) == family)
             .collect()
     }
+}
+
+/// Plays the events of an input, and keeps when each thread ran and waited.
+pub fn build_schedule(driver: Driver<'_>, filter: &EventFilter) -> Result<AnalysisResult> {
+    let picks_calls = filter.picks_calls();
+    let mut builder = ScheduleBuilder::new(picks_calls);
+    let (catalog, mut selector) = driver.run(&mut builder)?;
+    let schedule = builder.finish(catalog, &mut selector);
+    let missing = match picks_calls && schedule.has_pauses() {
+        true => MissingData::Pairs,
+        false => MissingData::Schedule,
+    };
+    Ok(AnalysisResult {
+        aggregate: Aggregate::Schedule(schedule),
+        run: RunReport::new(catalog, &selector),
+        lacking: EmptyReason::Lacks(missing, catalog.conventions.recorder),
+    })
 }

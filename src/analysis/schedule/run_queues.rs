@@ -23,9 +23,8 @@ impl RunQueueLengths {
             return Ok(None);
         };
         if let Some(cpus) = self.cpus.filter(|&cpus| cpu >= cpus) {
-            return Err(Error::usage(format!(
-                "it has a CPU with id {cpu}, but --cpus says that there are only {cpus}"
-            )));
+            let error = format!("it has a CPU with id {cpu}, but only {cpus} CPUs are expected");
+            return Err(Error::usage(error).with_hint("give the right number with --cpus"));
         }
         if self.by_cpu.len() <= cpu as usize {
             self.by_cpu.resize(cpu as usize + 1, None);

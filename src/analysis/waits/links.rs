@@ -1,8 +1,9 @@
 //! Sums of waits that keep their locks and their wakers apart.
 
 use super::attribution::{LockUse, WaitAttribution, Waker};
+use crate::analysis::counter::RowKey;
 use crate::analysis::{Detail, Row, TimeDetail};
-use crate::model::{KindId, Map, SpanClass, StackId, ThreadId};
+use crate::model::{Map, SpanClass, StackId};
 
 /// What a report wants to know of waits, beyond their stacks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -72,9 +73,7 @@ pub struct AttributedWait {
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     stack: StackId,
-    kind: KindId,
-    thread: ThreadId,
-    cpu: u32,
+    row: RowKey,
     switch: Option<SpanClass>,
     link: WaitKey,
 }
@@ -100,31 +99,14 @@ impl WaitCounter {
     pub fn add(&mut self, mut row: Row, link: WaitKey) {
         let mut place = self.rows.len();
         if self.detail.times == TimeDetail::Summed {
-            row.thread = if self.detail.threads {
-                row.thread
-            } else {
-                ThreadId::default()
+            row = self.detail.coarsen(row);
+            let key = Key {
+                stack: row.stack,
+                row: self.detail.key(&row),
+                switch: row.switch,
+                link,
             };
-            row.cpu = if self.detail.cpus { row.cpu } else { 0 };
-            let Row {
-                stack,
-                kind,
-                thread,
-                cpu,
-                switch,
-                ..
-            } = row;
-            place = *self
-                .places
-                .entry(Key {
-                    stack,
-                    kind,
-                    thread,
-                    cpu,
-                    switch,
-                    link,
-                })
-                .or_insert(place);
+            place = *self.places.entry(key).or_insert(place);
         }
         if place == self.rows.len() {
             self.rows.push(Row {

@@ -194,7 +194,7 @@ impl Args {
         let Some(weight) = &self.weighing.weight else {
             return Ok(());
         };
-        let is_of_memory = weight.is_heap() || *weight == Weight::from("touched");
+        let is_of_memory = weight.is_memory();
         if is_of_memory == self.heap {
             return Ok(());
         }

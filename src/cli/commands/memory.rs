@@ -131,11 +131,7 @@ impl Args {
             .as_ref()
             .filter(|weight| !weight.is_heap())
         {
-            let heap: Vec<_> = Weight::NAMED
-                .iter()
-                .filter(|named| named.1.is_heap())
-                .map(|named| named.0)
-                .collect();
+            let heap: Vec<_> = Weight::names(Weight::is_heap);
             return Err(Error::usage(format!(
                 "'{weight}' is not a weight of the heap; choose from {}",
                 heap.join(", ")

@@ -52,8 +52,9 @@ pub fn period_unit(name: &str) -> Unit {
         bare if bare.starts_with("sched:sched_stat_") => Unit::NANOSECONDS,
         // `trace convert` names events after weights.
         bare if Weight::from(bare).is_timed() => Unit::NANOSECONDS,
-        bare if Weight::from(bare).is_heap() => Unit::of_heap(&bare.into()),
-        "touched" => Unit::BYTES,
+        bare if Weight::from(bare).is_memory() => {
+            Weight::from(bare).fixed_unit().unwrap_or(Unit::BYTES)
+        }
         "cpu-cycles" => Unit::named("cycles"),
         bare => Unit::named(bare),
     }

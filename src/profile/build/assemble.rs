@@ -5,9 +5,13 @@ use std::sync::Arc;
 
 use super::critical;
 use super::merger::SampleMerger;
-use super::shaping::{SourceWeights, ViewStacks};
+use super::shaping::ViewStacks;
+use super::source_weights::SourceWeights;
 use super::suppression::Suppressor;
-use crate::analysis::{Aggregate, EventOptions, HeapRow, Row, StackPurpose, Sum, TimeDetail};
+use crate::analysis::{
+    Aggregate, AnalysisResult, AttributedWait, HeapFacts, HeapRow, HeapWeights, Row, RunReport,
+    Sum, TimeDetail,
+};
 use crate::diagnostics::{
     AnalysisNotice, EmptyReason, Error, MissingData, ReportNotice, Result, Warning,
 };
@@ -18,7 +22,7 @@ use crate::profile::tables::NamedStackId;
 use crate::profile::{Grouping, Profile, ProfileTables, RunInfo, SampleRow, Series, View};
 use crate::recording::{Recording, not_retained};
 
-/// Rows.
+/// Below this many rows, starting a thread costs more than it saves.
 const WORTH_A_THREAD: usize = 1 << 14;
 
 impl Recording {
@@ -28,78 +32,75 @@ impl Recording {
     ///
     /// If the view does not fit the inputs, or the recording was loaded for another view only.
     pub fn view(&self, view: &View) -> Result<Profile> {
-        Ok(self.profile_of(view, &self.answer_each(view)?)?.profile)
+        Ok(self.profile_of(view, &self.analyse_each(view)?)?.profile)
     }
 
-    /// One for each source.
-    pub(crate) fn answer_each(&self, view: &View) -> Result<Vec<Cow<'_, Aggregate>>> {
+    /// The result of the view's request on each source, in their order.
+    pub(crate) fn analyse_each(&self, view: &View) -> Result<Vec<Cow<'_, AnalysisResult>>> {
         view.events.filter.slice.check()?;
         if view.needs_debug_data() && !self.retain.debug_data {
             return Err(not_retained());
         }
-        let question = view.event_options();
-        if question.schedule && self.sources.len() > 1 {
+        if view.critical_path && self.sources.len() > 1 {
             return Err(Error::usage(
                 "threads can be followed through one recording only; give one file",
             ));
         }
-        let answer = |source| {
-            self.aggregate(source, &question)
+        let request = view.request();
+        let analyse = |source| {
+            self.analyse(source, &request)
                 .map_err(|error| error.within(&source.name))
         };
-        self.sources.iter().map(answer).collect()
+        self.sources.iter().map(analyse).collect()
     }
 
+    /// Makes a profile of `results`, which has one for each source.
     pub(crate) fn profile_of(
         &self,
         view: &View,
-        answers: &[Cow<'_, Aggregate>],
+        results: &[Cow<'_, AnalysisResult>],
     ) -> Result<Assembled> {
-        if !view.rules.suppressions.is_empty()
-            && answers
-                .iter()
-                .all(|answer| answer.purpose == StackPurpose::Events)
-        {
-            return Err(Error::usage(
-                "--suppress leaves out leaks, so it needs a weight of the heap, such as leaked",
-            ));
+        let has_heap = results
+            .iter()
+            .any(|result| matches!(result.aggregate, Aggregate::Heap(_)));
+        if !view.rules.suppressions.is_empty() && !has_heap {
+            let error =
+                "suppressions leave out leaks, so they need a weight of the heap, such as leaked";
+            return Err(
+                Error::usage(error).with_hint("give one with --weight, or leave out --suppress")
+            );
         }
-        let weigh_path = || {
-            critical::weigh(
-                &answers[0],
-                &self.sources[0],
-                view,
-                &mut StackClassifier::new(self),
-            )
-        };
-        let on_path = view.events.schedule.then(weigh_path).flatten();
         let strips = self.has_names && !view.rules.no_strip;
-        let mut treatments = Vec::new();
+        let mut policies = Vec::new();
         let mut all = Vec::new();
-        for (index, (source, answer)) in self.sources.iter().zip(answers).enumerate() {
+        for (index, (source, result)) in self.sources.iter().zip(results).enumerate() {
+            let weigh_path = |schedule: &_| {
+                critical::weigh(schedule, source, view, &mut StackClassifier::new(self))
+            };
             all.push(SourceWeights::new(
                 index,
                 source,
-                on_path.as_ref().unwrap_or(answer),
+                result,
+                weigh_path,
                 strips,
-                &mut treatments,
+                &mut policies,
             ));
         }
-        let shaped = ViewStacks::new(self, view, &all, &treatments)?;
+        let shaped = ViewStacks::new(self, view, &all, &policies)?;
         let mut assembly = Assembly::new(self, view, &shaped, &all)?;
-        let mut origins = Vec::new();
+        let mut waits = Vec::new();
         for weights in &all {
             assembly.add(weights)?;
             if view.events.detail.linking.locks {
-                origins.extend(shaped.kept(weights).map(|(row, ..)| SampleOrigin {
+                waits.extend(shaped.kept(weights).map(|(row, ..)| SampleOrigin {
                     source: weights.index,
-                    row,
+                    wait: weights.weighted.links[row],
                 }));
             }
         }
         Ok(Assembled {
             profile: assembly.finish(&all)?,
-            origins,
+            origins: waits,
         })
     }
 }
@@ -110,10 +111,10 @@ pub(crate) struct Assembled {
     pub origins: Vec<SampleOrigin>,
 }
 
-/// The row that a sample was made from.
+/// The source that a sample comes from, and the lock and the waker of its wait.
 pub(crate) struct SampleOrigin {
     pub source: usize,
-    pub row: usize,
+    pub wait: AttributedWait,
 }
 
 struct Assembly<'a> {
@@ -153,19 +154,23 @@ impl<'a> Assembly<'a> {
             .iter()
             .filter(|weights| shaped.kept(weights).next().is_some())
             .collect();
-        let first = contributing.first().copied().unwrap_or(&all[0]).answer;
-        let mut series = Series::new(first.weighed.weight.clone(), first.weighed.unit.clone());
-        series.heap_facts = first.heap_facts.clone();
-        series.sampled = first.weighed.sampled;
+        let first = contributing.first().copied().unwrap_or(&all[0]);
+        let heap_facts = |weights: &SourceWeights<'_>| {
+            weights
+                .heap
+                .map_or_else(HeapFacts::default, |heap| heap.facts.clone())
+        };
+        let mut series = Series::new(first.weighted.weight.clone(), first.weighted.unit.clone());
+        series.heap_facts = heap_facts(first);
+        series.sampled = first.weighted.sampled;
         for later in contributing.iter().skip(1) {
-            series.unit = series.unit.shared_with(&later.answer.weighed.unit)?;
-            series.heap_facts.merge(&later.answer.heap_facts);
-            series.sampled |= later.answer.weighed.sampled;
+            series.unit = series.unit.shared_with(&later.weighted.unit)?;
+            series.heap_facts.merge(&heap_facts(later));
+            series.sampled |= later.weighted.sampled;
         }
         let detail = view.events.detail;
-        let merges = detail.times == TimeDetail::Summed
-            && !detail.linking.locks
-            && first.purpose == StackPurpose::Events;
+        let merges =
+            detail.times == TimeDetail::Summed && !detail.linking.locks && first.heap.is_none();
         let most_samples = all
             .iter()
             .map(|weights| weights.rows().len())
@@ -190,11 +195,11 @@ impl<'a> Assembly<'a> {
     }
 
     fn add(&mut self, weights: &SourceWeights<'a>) -> Result<()> {
-        let SourceWeights { source, answer, .. } = *weights;
+        let source = weights.source;
         let mut warnings = [
-            &answer.outcome.warnings[..],
+            &weights.result.run.warnings[..],
             &source.warnings,
-            &answer.weighed.warnings,
+            &weights.weighted.warnings,
         ]
         .concat();
         let is_heap_call =
@@ -202,8 +207,8 @@ impl<'a> Assembly<'a> {
         self.series.counts_heap_calls |=
             source.catalog.has_frees && weights.rows().first().is_some_and(is_heap_call);
         let first_heap_row = self.series.heap.len();
-        if answer.purpose != StackPurpose::Events {
-            warnings.extend(self.add_heap_rows(weights));
+        if let Some(heap) = weights.heap {
+            warnings.extend(self.add_heap_rows(weights, heap));
         }
         let Self {
             shaped, recording, ..
@@ -216,21 +221,15 @@ impl<'a> Assembly<'a> {
         };
         let has_weight = has_weight?;
         warnings.extend(doubts);
-        let EventOptions {
-            detail,
-            schedule,
-            label,
-            ..
-        } = &self.view.events;
         let lacks_wakers = || {
-            answer
-                .weighed
+            weights
+                .weighted
                 .links
                 .iter()
                 .all(|linked| linked.link.waker.is_none())
         };
-        if detail.linking.wakers
-            && !schedule
+        if self.view.events.detail.linking.wakers
+            && !self.view.critical_path
             && has_weight
             && !source.catalog.records_wakes()
             && lacks_wakers()
@@ -242,9 +241,9 @@ impl<'a> Assembly<'a> {
                 .into(),
             );
         }
-        if let Some(key) = label.clone().filter(|_| {
-            answer
-                .weighed
+        if let Some(key) = self.view.events.label.clone().filter(|_| {
+            weights
+                .weighted
                 .labels
                 .as_ref()
                 .is_some_and(|all| all.len() <= 1)
@@ -268,8 +267,9 @@ impl<'a> Assembly<'a> {
             self.note_mixed_events(weights);
         } else if !source.is_pooled {
             self.empty.push(
-                answer
-                    .outcome
+                weights
+                    .result
+                    .run
                     .explain_emptiness(&source.name, &self.why_empty(weights)),
             );
         }
@@ -278,7 +278,7 @@ impl<'a> Assembly<'a> {
 
     /// Returns whether any of them counts for something.
     fn add_samples(&mut self, weights: &SourceWeights<'_>, first_heap_row: usize) -> Result<bool> {
-        let SourceWeights { source, answer, .. } = *weights;
+        let source = weights.source;
         let catalog = &source.catalog;
         let tables = &mut self.tables;
         let mut grouper =
@@ -293,15 +293,17 @@ impl<'a> Assembly<'a> {
             .events
             .label
             .as_deref()
-            .zip(answer.weighed.labels.as_ref());
+            .zip(weights.weighted.labels.as_ref());
         let by_label = labelled.map(|(key, values)| label_groups(tables, key, values));
-        let factor = answer.weighed.unit.factor_to(&self.series.unit);
-        let can_tell = answer.heap_facts.can_tell(&answer.weighed.weight);
+        let factor = weights.weighted.unit.factor_to(&self.series.unit);
+        let can_tell = weights
+            .heap
+            .is_some_and(|heap| heap.facts.can_tell(&weights.weighted.weight));
         let mut heap_rows = self.series.heap[first_heap_row..].iter();
         let mut has_weight = false;
         for (_, row, stack) in self.shaped.kept(weights) {
             let sum = match heap_rows.next() {
-                Some(heap) if can_tell => heap.used.weigh(&answer.weighed.weight),
+                Some(heap) if can_tell => heap.used.weigh(&weights.weighted.weight),
                 Some(_) => Sum::default(),
                 None => Sum {
                     weight: crate::profile::rescaled(row.weight, factor)?,
@@ -317,10 +319,10 @@ impl<'a> Assembly<'a> {
                 stack,
                 group: by_label.as_ref().map_or_else(
                     || grouper.group(tables, row),
-                    |groups| groups[row.cpu as usize],
+                    |groups| groups[row.label.index()],
                 ),
                 thread: grouper.thread(tables, row.thread),
-                cpu: if by_label.is_some() { NO_CPU } else { row.cpu },
+                cpu: row.cpu,
                 name,
                 is_span: row.is_span,
                 hits: sum.hits,
@@ -334,9 +336,13 @@ impl<'a> Assembly<'a> {
     }
 
     /// Adds one for each row that is shown. Returns a note on the leaks that were suppressed.
-    fn add_heap_rows(&mut self, weights: &SourceWeights<'_>) -> Option<Warning> {
+    fn add_heap_rows(
+        &mut self,
+        weights: &SourceWeights<'_>,
+        heap: &HeapWeights,
+    ) -> Option<Warning> {
         let catalog = &weights.source.catalog;
-        let own = &weights.answer.heap_rows;
+        let own = &heap.usage;
         let suppressor = Suppressor::new(self.recording, self.view, catalog);
         let is_suppressed = |row: &Row, heap: &HeapRow| {
             (heap.used.leaked_blocks > 0 || heap.used.leaked > 0) && suppressor.matches(row.stack)
@@ -376,7 +382,7 @@ impl<'a> Assembly<'a> {
             .shaped
             .kept(weights)
             .next()
-            .filter(|_| weights.answer.weighed.sampled)
+            .filter(|_| weights.weighted.sampled)
         else {
             return;
         };
@@ -404,7 +410,7 @@ impl<'a> Assembly<'a> {
                 weights.source.catalog.conventions.recorder,
             )
         } else {
-            weights.answer.lacking.clone()
+            weights.result.lacking.clone()
         }
     }
 
@@ -414,6 +420,7 @@ impl<'a> Assembly<'a> {
             mut series,
             merger,
             mut warnings,
+            shaped,
             empty,
             ..
         } = self;
@@ -428,16 +435,20 @@ impl<'a> Assembly<'a> {
                     .into_iter()
                     .map(|reason| ReportNotice::Empty { reason }.into()),
             );
+            // An empty profile needs none of these, since it says which filter is to blame.
+            let runs = all.iter().map(|weights| &weights.result.run);
+            warnings.extend(RunReport::unmatched_filters(runs));
+            warnings.extend(shaped.unmatched.iter().cloned());
         }
         let mut said = crate::model::Set::default();
         warnings.retain(|warning| said.insert(warning.message().to_owned()));
         let extent = all
             .iter()
-            .filter_map(|weights| weights.answer.outcome.extent)
+            .filter_map(|weights| weights.extent)
             .reduce(TimeRange::hull);
         let run = RunInfo::of(
             all.iter()
-                .map(|weights| (&weights.source.catalog, weights.answer.outcome.extent)),
+                .map(|weights| (&weights.source.catalog, weights.extent)),
         );
         Ok(Profile {
             extent,

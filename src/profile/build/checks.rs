@@ -2,8 +2,8 @@
 
 use super::health;
 use super::health::{UnnamedShare, UnnamedShares, Walks};
-use super::shaping::{SourceWeights, ViewStacks};
-use crate::analysis::StackPurpose;
+use super::shaping::ViewStacks;
+use super::source_weights::SourceWeights;
 use crate::diagnostics::Warning;
 use crate::model::StackSummaries;
 use crate::profile::EntryId;
@@ -17,9 +17,7 @@ impl ViewStacks {
         weights: &SourceWeights<'_>,
     ) -> Vec<Warning> {
         let mut warnings = health::warnings(self.unnamed_shares(weights));
-        if weights.answer.purpose == StackPurpose::Events
-            && weights.source.catalog.frame_pointer_walk
-        {
+        if weights.heap.is_none() && weights.source.catalog.frame_pointer_walk {
             let mut walks = Walks::default();
             for (row, fate) in weights
                 .rows()

@@ -1,5 +1,6 @@
 //! The user's choice of stacks and of frames. Every report and every listing goes through this one filter.
 
+use crate::diagnostics::{ReportNotice, Warning};
 use crate::model::{StackSummaries, StrId};
 use crate::profile::frames::entries::{EntryId, KinId};
 use crate::profile::frames::matching::Matcher;
@@ -57,6 +58,28 @@ impl StackRules {
             || self.library_callers
     }
 
+    /// The lists of patterns that the user can get wrong.
+    fn pattern_lists(&self) -> [PatternList<'_>; 5] {
+        let list = |flag, patterns, target| PatternList {
+            flag,
+            patterns,
+            target,
+        };
+        [
+            list("--focus", &self.focus[..], PatternTarget::Function),
+            list("--ignore", &self.ignore, PatternTarget::Function),
+            list("--hide", &self.hide, PatternTarget::Function),
+            list("--hide-in", &self.hide_in, PatternTarget::Path),
+            list("--only-in", &self.only_in, PatternTarget::Path),
+        ]
+    }
+
+    pub fn has_patterns(&self) -> bool {
+        self.pattern_lists()
+            .iter()
+            .any(|list| !list.patterns.is_empty())
+    }
+
     fn hides_frames(&self) -> bool {
         !self.hide.is_empty() || self.goes_by_paths()
     }
@@ -64,6 +87,20 @@ impl StackRules {
     pub fn goes_by_paths(&self) -> bool {
         !self.hide_in.is_empty() || !self.only_in.is_empty() || self.mine
     }
+}
+
+/// The patterns that were given with one flag.
+struct PatternList<'a> {
+    flag: &'static str,
+    patterns: &'a [Pattern],
+    target: PatternTarget,
+}
+
+#[derive(Clone, Copy)]
+enum PatternTarget {
+    Function,
+    /// The path of a function's module or of its source file.
+    Path,
 }
 
 /// What the rules make of an entry, as a set of bits.
@@ -138,20 +175,7 @@ impl<'a> StackFilter<'a> {
         let Matcher { code, entries } = matcher;
         let rules = self.rules;
         let function = entries.frame(id).map(|frame| frame.function);
-        let paths = function.map_or(["", ""], |function| {
-            let details = code.details(function);
-            [
-                code[details.module].file_path(),
-                &code.strings[details.file],
-            ]
-        });
-        let is_in = |patterns: &[Pattern]| {
-            patterns.iter().any(|pattern| {
-                paths
-                    .iter()
-                    .any(|path| !path.is_empty() && pattern.matches(path))
-            })
-        };
+        let is_in = |patterns| matcher.is_in_any(id, patterns);
         let is_marker = entries.facts(id).marker.is_some();
         let is_hidden = matcher.matches_any(id, &rules.hide)
             || is_in(&rules.hide_in)
@@ -174,7 +198,7 @@ impl<'a> StackFilter<'a> {
             ),
             (
                 SYSTEM_LIBRARY,
-                rules.library_callers && provenance::is_system_library(paths[0]),
+                rules.library_callers && provenance::is_system_library(matcher.paths(id)[0]),
             ),
         ];
         marks
@@ -182,6 +206,41 @@ impl<'a> StackFilter<'a> {
             .filter(|&(_, is_set)| is_set)
             .map(|(mark, _)| mark)
             .sum()
+    }
+
+    /// A note on each of the user's patterns that matches none of the entries that `is_present`.
+    /// A mistyped pattern would otherwise leave a report that only looks filtered.
+    pub fn unmatched(
+        &self,
+        matcher: Matcher<'_>,
+        is_present: impl Fn(EntryId) -> bool,
+    ) -> Vec<Warning> {
+        let mut notes = Vec::new();
+        for PatternList {
+            flag,
+            patterns,
+            target,
+        } in self.rules.pattern_lists()
+        {
+            for pattern in patterns.iter().filter(|pattern| !pattern.is_built_in()) {
+                let alone = std::slice::from_ref(pattern);
+                let mut present = matcher.entries.ids().filter(|&id| is_present(id));
+                let (is_matched, noun) = match target {
+                    PatternTarget::Function => {
+                        (present.any(|id| matcher.matches_any(id, alone)), "function")
+                    }
+                    PatternTarget::Path => (
+                        present.any(|id| matcher.is_in_any(id, alone)),
+                        "module or source file",
+                    ),
+                };
+                if !is_matched {
+                    let value = pattern.to_string();
+                    notes.push(ReportNotice::UnmatchedFilter { flag, noun, value }.into());
+                }
+            }
+        }
+        notes
     }
 
     fn has(&self, id: EntryId, mark: Marks) -> bool {

@@ -1,7 +1,7 @@
 //! Continues the stack of each wait with what is known of it: its cause, and the stack that woke it.
 
 use super::naming::{StackOutcome, SymbolizedStacks};
-use super::shaping::SourceWeights;
+use super::source_weights::SourceWeights;
 use crate::analysis::{Phase, Row, WaitDetail, WaitKey, Waker};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Map};
@@ -60,8 +60,8 @@ impl<'a, 'r> Joiner<'a, 'r> {
         let mut fates = Vec::new();
         for weights in all {
             let rows = weights.rows().iter().enumerate();
-            let own = rows
-                .map(|(index, row)| self.fate(weights, row, &weights.answer.weighed.link(index)));
+            let own =
+                rows.map(|(index, row)| self.fate(weights, row, &weights.weighted.link(index)));
             fates.push(own.collect::<Result<_>>()?);
         }
         let named = SymbolizedStacks::made_of(self.entries, self.stacks);
@@ -74,7 +74,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
         row: &Row,
         link: &WaitKey,
     ) -> Result<StackOutcome> {
-        let fates = self.named.fates(weights.treatment(row));
+        let fates = self.named.fates(weights.policy(row));
         let plain = fates[row.stack.index()];
         let cause = self.insight.cause(row.stack, link);
         // Every leg of a path counts, as does every wait for a lock, with a stack or without.

@@ -10,4 +10,5 @@ mod merger;
 mod naming;
 pub(crate) mod narrowing;
 mod shaping;
+mod source_weights;
 mod suppression;

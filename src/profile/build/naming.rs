@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use super::health::{RecentSteps, WalkCheck};
-use crate::analysis::StackPurpose;
 use crate::diagnostics::Result;
 use crate::model::{
     Callers, Code, Deduplication, LocationId, StackId, StackPart, StackQueue, StackSummaries,
@@ -12,7 +11,7 @@ use crate::model::{
 use crate::profile::frames::entries::{Entries, EntryId};
 use crate::profile::frames::format::FrameFormat;
 use crate::profile::frames::strip;
-use crate::profile::frames::strip::{FrameFlags, StripPolicy};
+use crate::profile::frames::strip::{FrameFlags, StackPurpose, StripPolicy};
 use crate::profile::tables::{NamedStackId, StackTable};
 use crate::recording::Recording;
 

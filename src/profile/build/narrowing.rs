@@ -36,8 +36,8 @@ impl Recording {
         let are_sums = self
             .sources
             .iter()
-            .all(|source| is_sum(wide.events.weight_for(source.catalog.conventions)));
-        let profile = (are_sums && !view.events.schedule).then(|| self.view(&wide).ok())??;
+            .all(|source| is_sum(wide.request().weight_for(source.catalog.conventions)));
+        let profile = (are_sums && !view.critical_path).then(|| self.view(&wide).ok())??;
         Some(AllSamples {
             profile,
             has_one_start: self.sources.len() == 1,

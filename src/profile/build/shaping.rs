@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::filter::{StackFilter, StackVerdict};
 use super::joins::{Joined, Joiner, blame};
 use super::naming::{StackOutcome, SymbolizedStacks};
-use crate::analysis::{Aggregate, Row};
-use crate::diagnostics::Result;
-use crate::model::StackQueue;
+use super::source_weights::SourceWeights;
+use crate::diagnostics::{Result, Warning};
+use crate::model::{StackQueue, StackSummaries};
 use crate::profile::View;
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::entries::{Entries, EntryId};
@@ -16,67 +16,7 @@ use crate::profile::frames::labels;
 use crate::profile::frames::matching::Matcher;
 use crate::profile::frames::strip::StripPolicy;
 use crate::profile::tables::{NamedStackId, StackTable};
-use crate::recording::{Recording, Source, Wanted};
-
-/// One source's weights.
-pub struct SourceWeights<'a> {
-    /// Its place among the sources.
-    pub index: usize,
-    pub source: &'a Source,
-    pub answer: &'a Aggregate,
-    /// As its catalog says.
-    pub records_wakes: bool,
-    /// By kind of event, an index into the view's treatments.
-    treatments: Vec<usize>,
-}
-
-impl<'a> SourceWeights<'a> {
-    /// Adds the treatments that its stacks need to `all`.
-    pub fn new(
-        index: usize,
-        source: &'a Source,
-        answer: &'a Aggregate,
-        strips: bool,
-        all: &mut Vec<StripPolicy>,
-    ) -> Self {
-        let stripping = source.catalog.conventions.stripping;
-        let mut index_of = |from_timer| {
-            let treatment = StripPolicy {
-                stripping,
-                purpose: answer.purpose,
-                from_timer,
-                strips,
-            };
-            all.iter()
-                .position(|&known| known == treatment)
-                .unwrap_or_else(|| {
-                    all.push(treatment);
-                    all.len() - 1
-                })
-        };
-        let treatments = source
-            .catalog
-            .kinds
-            .iter()
-            .map(|kind| index_of(kind.from_timer))
-            .collect();
-        Self {
-            index,
-            source,
-            answer,
-            records_wakes: source.catalog.records_wakes(),
-            treatments,
-        }
-    }
-
-    pub fn rows(&self) -> &'a [Row] {
-        &self.answer.weighed.rows
-    }
-
-    pub fn treatment(&self, row: &Row) -> usize {
-        self.treatments[row.kind.index()]
-    }
-}
+use crate::recording::{Recording, Wanted};
 
 /// What a stack is boiled down to, once the user's filters are done with it.
 enum Reduction<'r> {
@@ -95,6 +35,8 @@ pub struct ViewStacks {
     filtered: Option<Vec<Option<NamedStackId>>>,
     /// Whether the user's filters turned any stack away.
     pub is_filtered: bool,
+    /// A note on each of the user's patterns that matches no frame of any row.
+    pub unmatched: Vec<Warning>,
 }
 
 impl ViewStacks {
@@ -112,14 +54,13 @@ impl ViewStacks {
             ..view.frame_format
         };
         let mut named = name(recording, spelling, all, treatments)?;
-        let question = view.event_options();
-        let linking = question.detail.linking;
+        let linking = view.request().options().detail.linking;
         let mut insight =
-            (linking.is_wanted() || question.schedule).then(|| StackClassifier::new(recording));
+            (linking.is_wanted() || view.critical_path).then(|| StackClassifier::new(recording));
         let mut joined = None;
         if let Some(insight) = &mut insight {
             let Joined { named: made, fates } =
-                Joiner::new(&named, insight, linking, question.schedule).join(all)?;
+                Joiner::new(&named, insight, linking, view.critical_path).join(all)?;
             named = Arc::new(made);
             joined = Some(fates);
         }
@@ -130,13 +71,11 @@ impl ViewStacks {
             joined,
             filtered: None,
             is_filtered: false,
+            unmatched: Vec::new(),
         };
-        let through = all.iter().find_map(|one| {
-            one.answer
-                .weighed
-                .through
-                .filter(|_| !one.rows().is_empty())
-        });
+        let through = all
+            .iter()
+            .find_map(|one| one.weighted.through.filter(|_| !one.rows().is_empty()));
         let mut filter = StackFilter::new(&view.rules, through);
         if filter.is_idle() && !linking.causes {
             return Ok(shaped);
@@ -145,6 +84,14 @@ impl ViewStacks {
             code: &recording.code,
             entries: &shaped.entries,
         });
+        if view.rules.has_patterns() {
+            let is_present = shaped.present_entries(all);
+            let matcher = Matcher {
+                code: &recording.code,
+                entries: &shaped.entries,
+            };
+            shaped.unmatched = filter.unmatched(matcher, |id| is_present[id.index()]);
+        }
         let kept = shaped.pick(&filter, all);
         let reduction = match insight {
             Some(insight) if linking.causes => Reduction::Cause(insight),
@@ -154,7 +101,7 @@ impl ViewStacks {
                     &shaped.entries,
                     &vec![true; shaped.entries.len()],
                 ),
-                waits: all.iter().any(|one| one.answer.weighed.weight.is_timed()),
+                waits: all.iter().any(|one| one.weighted.weight.is_timed()),
             },
             _ if view.rules.changes_stacks() => Reduction::None,
             _ => return Ok(shaped),
@@ -176,7 +123,7 @@ impl ViewStacks {
             .enumerate()
             .map(move |(index, row)| match joined {
                 Some(joined) => joined[index],
-                None => self.named.fates(weights.treatment(row))[row.stack.index()],
+                None => self.named.fates(weights.policy(row))[row.stack.index()],
             })
     }
 
@@ -186,6 +133,22 @@ impl ViewStacks {
         self.filtered
             .as_ref()
             .map_or(Some(named), |filtered| filtered[named.index()])
+    }
+
+    /// For each entry, whether it is on the stack of some row, before any filter is applied.
+    fn present_entries(&self, all: &[SourceWeights<'_>]) -> Vec<bool> {
+        let mut is_present = vec![false; self.named.entries.len()];
+        let mut visited = StackSummaries::new(&self.named.stacks);
+        for weights in all {
+            for stack in self.fates(weights).filter_map(|outcome| outcome.stack) {
+                visited.of(stack, |(), frames| {
+                    frames
+                        .iter()
+                        .for_each(|frame| is_present[frame.index()] = true);
+                });
+            }
+        }
+        is_present
     }
 
     /// The named stacks that have rows and pass the filter, in order.
@@ -283,13 +246,13 @@ fn name(
     let mut is_wanted = vec![vec![false; recording.stacks.len()]; treatments.len()];
     for weights in all {
         for row in weights.rows() {
-            is_wanted[weights.treatment(row)][row.stack.index()] = true;
+            is_wanted[weights.policy(row)][row.stack.index()] = true;
         }
-        for (row, linked) in weights.rows().iter().zip(&weights.answer.weighed.links) {
+        for (row, linked) in weights.rows().iter().zip(&weights.weighted.links) {
             linked
                 .link
                 .wakers()
-                .for_each(|waker| is_wanted[weights.treatment(row)][waker.stack.index()] = true);
+                .for_each(|waker| is_wanted[weights.policy(row)][waker.stack.index()] = true);
         }
     }
     SymbolizedStacks::new(recording, spelling, treatments, |treatment, stack| {

@@ -32,6 +32,23 @@ impl Matcher<'_> {
         })
     }
 
+    /// The paths of an entry's module and of its source file. Each is empty if it is not known.
+    pub fn paths(&self, id: EntryId) -> [&str; 2] {
+        self.entries.frame(id).map_or(["", ""], |frame| {
+            let details = self.code.details(frame.function);
+            [
+                self.code[details.module].file_path(),
+                &self.code.strings[details.file],
+            ]
+        })
+    }
+
+    /// Whether one of `patterns` matches the path of the entry's module or of its source file.
+    pub fn is_in_any(&self, id: EntryId, patterns: &[Pattern]) -> bool {
+        let mut known = self.paths(id).into_iter().filter(|path| !path.is_empty());
+        known.any(|path| patterns.iter().any(|pattern| pattern.matches(path)))
+    }
+
     /// The entries of the functions called `name`. If there are none, of those that have parameters after that name.
     pub fn called(&self, name: &str) -> Vec<EntryId> {
         let is_called = |id: &EntryId| {

@@ -2,7 +2,6 @@
 
 use super::entries::{Entries, EntryId};
 use super::format::FrameFormat;
-use crate::analysis::StackPurpose;
 use crate::model::{Code, FunctionLine, Location, LocationId, Stripping, base_name};
 
 /// What a frame is, as a set of bits.
@@ -26,6 +25,15 @@ const HOOK: FrameFlags = 1 << 9;
 
 /// An allocator's entry point is near the top of the stack. One further down has called back into the program.
 const ALLOCATOR_DEPTH: usize = 24;
+
+/// What some stacks are the stacks of, which decides what is stripped from them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StackPurpose {
+    Events,
+    Allocations,
+    /// Allocations as `trace.py` shows them: stripped through `malloc` and no further.
+    AllocatorCalls,
+}
 
 /// What is to be stripped from some stacks, which follows from their reader's rules and from what they are the stacks of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -53,10 +53,10 @@ impl SourceOptions {
                 .map_err(|error| Error::unreadable(path, error))?;
         }
         match self.folders.iter().find(|folder| !folder.is_dir()) {
-            Some(file) => Err(Error::usage(format!(
-                "--source takes a folder, and {} is not one",
-                file.display()
-            ))),
+            Some(file) => {
+                let error = Error::usage(format!("{} is not a folder", file.display()));
+                Err(error.with_hint("--source takes a folder"))
+            }
             None => Ok(()),
         }
     }

@@ -371,7 +371,7 @@ impl Profile {
     pub(crate) fn lines_of(&self, row: EntryId, places: &Self) -> FunctionLines {
         let mut gatherer = Gatherer::new(self, places, row);
         gatherer.gather();
-        let heading = self.heading(row);
+        let heading = self.describe(row);
         let strings = &self.tables.code.strings;
         FunctionLines {
             name: heading.name.to_owned(),

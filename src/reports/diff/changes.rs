@@ -3,13 +3,13 @@
 use super::{Comparison, Delta};
 use crate::analysis::counter::Sum;
 use crate::model::{Map, Set};
-use crate::profile::EntryId;
-use crate::reports::top::{Heading, Relation};
+use crate::profile::{EntryId, StackFrame};
+use crate::reports::top::Relation;
 
 /// What happened to one function.
 #[derive(Debug, Clone, Copy)]
 pub struct Change<'p> {
-    pub(crate) heading: Heading<'p>,
+    pub(crate) heading: StackFrame<'p>,
     pub(crate) row: EntryId,
     pub(crate) own: Delta,
     pub(crate) total: Delta,
@@ -126,7 +126,7 @@ impl Comparison {
             };
             let own = delta(|run| &run.own);
             Change {
-                heading: self.profile.heading(row),
+                heading: self.profile.describe(row),
                 row,
                 own,
                 total: delta(|run| &run.total),

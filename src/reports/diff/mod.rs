@@ -15,7 +15,7 @@ use spread::Spread;
 use crate::analysis::counter::Sum;
 use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{Map, Unit, gcd};
-use crate::profile::{EntryId, Profile, SampleRow};
+use crate::profile::{EntryId, Profile, SampleRow, keep_shared_filter_notes};
 
 /// The chance that the interval of a total misses the truth.
 const TOTAL_RISK: f64 = 0.01;
@@ -147,6 +147,9 @@ impl Comparison {
 
     fn combined(before: Vec<Profile>, after: Vec<Profile>) -> Result<Self> {
         let runs_before = before.len();
+        let mut before: Vec<_> = before.into_iter().chain(after).collect();
+        keep_shared_filter_notes(&mut before);
+        let after = before.split_off(runs_before);
         let mut end = 0;
         let outline = |run: &Profile| {
             end += run.series.samples.len() as u32;
@@ -356,23 +359,15 @@ impl Comparison {
     }
 }
 
-/// The runs as one profile. A remark on their code that differs only in its figures is kept once.
+/// The runs of one side as one profile. A note that each run has, with other figures, is kept once.
 fn one_side(runs: Vec<Profile>) -> Result<Profile> {
     let mut runs = runs.into_iter();
     let first = runs
         .next()
         .ok_or_else(|| Error::usage("each side of a comparison needs at least one run"))?;
     runs.try_fold(first, |all, mut run| {
-        let is_repeat = |warning: &Warning| {
-            let gist =
-                |warning: &Warning| warning.message().replace(|c: char| c.is_ascii_digit(), "");
-            let is_about_code = warning.is_note() || warning.kind() == "unnamed_frames";
-            is_about_code
-                && all
-                    .warnings
-                    .iter()
-                    .any(|earlier| gist(earlier) == gist(warning))
-        };
+        let is_repeat =
+            |warning: &Warning| all.warnings.iter().any(|earlier| warning.repeats(earlier));
         run.warnings.retain(|warning| !is_repeat(warning));
         combine(all, run)
     })

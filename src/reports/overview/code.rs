@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{Finding, HotLine, Survey, mostly_waited};
 use crate::diagnostics::Result;
 use crate::model::{Measure, Weight};
-use crate::profile::{Entries, EntryId, Profile, View};
+use crate::profile::{Entries, EntryId, Pattern, Profile, View};
 use crate::reports::top::FunctionWeight;
 
 const FUNCTIONS: usize = 5;
@@ -35,10 +35,10 @@ impl Survey<'_, '_> {
             return Ok(());
         }
         self.heed(whole);
-        let what = match (whole.weight(), &whole.unit().measure) {
-            (Weight::Duration, _) => "Time in calls".to_owned(),
-            (_, Measure::Nanoseconds) if whole.series.sampled => "Sampled time".to_owned(),
-            (_, Measure::Nanoseconds) => "Time".to_owned(),
+        let what = match whole.unit().measure {
+            _ if *whole.weight() == Weight::Duration => "Time in calls".to_owned(),
+            Measure::Nanoseconds if whole.series.sampled => "Sampled time".to_owned(),
+            Measure::Nanoseconds => "Time".to_owned(),
             _ => capitalised(whole.unit().name()),
         };
         let what = if self.has_idle_tasks() {
@@ -102,7 +102,7 @@ impl Survey<'_, '_> {
     }
 
     pub(super) fn heap(&mut self) -> Result<()> {
-        if !self.offers(&Weight::Requested) {
+        if !self.recording.offers(&Weight::Requested) {
             return Ok(());
         }
         let requested = self
@@ -148,7 +148,11 @@ impl Survey<'_, '_> {
         command: &[&str],
     ) -> Result<()> {
         let name = weight.to_string();
-        let view = self.view.clone().weight(weight).hide(WRAPPERS.parse()?);
+        let view = self
+            .view
+            .clone()
+            .weight(weight)
+            .hide(Pattern::built_in(WRAPPERS)?);
         let whole = self.recording.view(&view)?;
         self.heed(&whole);
         if whole.total() == 0 {

@@ -6,8 +6,8 @@ mod waits;
 use super::annotate::Annotator;
 use super::summary::Summary;
 use crate::diagnostics::{Result, Warning};
-use crate::model::{Measure, Set, ThreadId, Unit, Weight};
-use crate::profile::{Profile, View};
+use crate::model::{Measure, Set, ThreadId, Unit};
+use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
 
 /// Where OSv and Linux keep a CPU that has nothing to do.
@@ -60,6 +60,8 @@ pub(crate) struct NextCommand {
 
 /// An overview in the making.
 struct Survey<'a, 'r> {
+    /// Whether the warnings of any profile that is not empty have been kept yet.
+    has_heeded: bool,
     recording: &'r Recording,
     view: &'a View,
     annotator: &'a mut Annotator<'r>,
@@ -86,6 +88,7 @@ impl Overview {
             why_empty: None,
         };
         let mut survey = Survey {
+            has_heeded: false,
             recording,
             view,
             annotator,
@@ -185,7 +188,7 @@ impl Survey<'_, '_> {
             None => self.view.clone(),
         };
         Ok(if self.has_idle_tasks() {
-            view.ignore(IDLE_LOOPS.parse()?)
+            view.ignore(Pattern::built_in(IDLE_LOOPS)?)
         } else {
             view
         })
@@ -198,31 +201,28 @@ impl Survey<'_, '_> {
         })
     }
 
-    fn offers(&self, weight: &Weight) -> bool {
-        self.recording
-            .sources
-            .iter()
-            .any(|source| source.catalog.conventions.offers(weight))
-    }
-
     /// Keeps the warnings of a profile that findings come from.
     fn heed(&mut self, profile: &Profile) {
-        // The heading lists the kinds of event.
-        for warning in profile
-            .warnings()
-            .iter()
-            .filter(|warning| !warning.is_about_other_events())
-        {
-            // Each weight has its own share of one fault, and one line about it is enough.
-            if !self
-                .overview
-                .warnings
-                .iter()
-                .any(|known| known.kind() == warning.kind())
-            {
-                self.overview.warnings.push(warning.clone());
+        let known = &mut self.overview.warnings;
+        let has_findings = profile.why_empty().is_none();
+        // A filter has matched nothing only if it did so in every profile.
+        if has_findings {
+            known.retain(|note| {
+                !note.is_about_unmatched_filter() || profile.warnings().contains(note)
+            });
+        }
+        for warning in profile.warnings() {
+            let is_new = match warning.is_about_unmatched_filter() {
+                true => !self.has_heeded,
+                // Each weight has its own share of one fault, and one line about it is enough.
+                false => !known.iter().any(|known| known.kind() == warning.kind()),
+            };
+            // The heading lists the kinds of event already.
+            if is_new && !warning.is_about_other_events() {
+                known.push(warning.clone());
             }
         }
+        self.has_heeded |= has_findings;
     }
 
     fn add(&mut self, kind: &'static str, title: &str, profile: &Profile, findings: Vec<Finding>) {

@@ -17,7 +17,7 @@ const SMALL_PART: u64 = 100;
 impl Survey<'_, '_> {
     /// `on_cpu` is how long threads were sampled running, if that is known.
     pub(super) fn waits(&mut self, on_cpu: u64) -> Result<()> {
-        if !self.offers(&Weight::Wait) {
+        if !self.recording.offers(&Weight::Wait) {
             return Ok(());
         }
         let by_cause = self

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{Aggregate, Binning, SlowerThan, TimeDetail};
+use crate::analysis::{Aggregate, AnalysisResult, Binning, SlowerThan, TimeDetail};
 use crate::diagnostics::{ReportNotice, Result, Warning};
 use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
 use crate::profile::frames::entries::Marker;
-use crate::profile::{Granularity, Profile, View};
+use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
 use crate::reports::choices::WeightChoice;
 
@@ -94,7 +94,7 @@ struct Surveyor<'a> {
     view: View,
     /// The view of the heap, and its answer for each source. One pass over the events serves all the heap's weights.
     heap_view: View,
-    heap: Vec<Cow<'a, Aggregate>>,
+    heap: Vec<Cow<'a, AnalysisResult>>,
     offers: Vec<PageSeries>,
 }
 
@@ -112,54 +112,55 @@ impl Recording {
         let mut heap_view = detailed.clone().weight(Weight::Requested);
         // Each input would have bins of its own.
         heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
-        let question = view.event_options();
+        let request = view.request();
         let own_weights = || {
             self.sources
                 .iter()
-                .map(|source| question.weight_for(source.catalog.conventions))
+                .map(|source| request.weight_for(source.catalog.conventions))
         };
         // The page refuses what the command line would.
-        own_weights().try_for_each(|weight| question.check(&weight))?;
+        own_weights().try_for_each(|weight| request.check(&weight))?;
         let opens_on_heap = own_weights().all(|weight| weight.is_heap());
-        let has_heap = self
-            .sources
-            .iter()
-            .any(|source| source.catalog.conventions.offers(&Weight::Requested));
+        let has_heap = self.offers(&Weight::Requested);
         let is_heap_possible =
-            !question.schedule && heap_view.event_options().check(&Weight::Requested).is_ok();
+            !view.critical_path && heap_view.request().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
-            self.answer_each(&heap_view)?
+            self.analyse_each(&heap_view)?
         } else {
             Vec::new()
         };
         let of_events = if opens_on_heap {
             Vec::new()
         } else {
-            self.answer_each(view)?
+            self.analyse_each(view)?
         };
         let own = if opens_on_heap { &heap } else { &of_events };
         let asked = view.events.weight.clone().filter(Weight::is_heap);
+        let own_rows = || {
+            own.iter()
+                .filter_map(|result| result.aggregate.weighted_rows())
+        };
+        // An analysis may settle on another weight than it was asked for, as in a heap snapshot.
+        let settled = own_rows().next().map(|weighted| weighted.weight.clone());
         let weight = asked
-            .or(own.first().map(|answer| answer.weighed.weight.clone()))
+            .or(settled)
+            .or(own_weights().next())
             .unwrap_or(Weight::Samples);
-        let has_own = view.events.weight.is_some()
-            || own.iter().any(|answer| !answer.weighed.rows.is_empty());
+        let has_own =
+            view.events.weight.is_some() || own_rows().any(|weighted| !weighted.rows.is_empty());
         let extent = own
             .iter()
-            .filter_map(|answer| answer.outcome.extent)
+            .filter_map(|result| result.run.extent)
             .reduce(TimeRange::hull);
         drop(of_events);
-        let heaps: Vec<_> = heap.iter().map(|answer| &**answer).collect();
-        let mut choices = if question.schedule {
+        let mut choices = if view.critical_path {
             Vec::new()
         } else {
-            self.choices_given(view, &heaps)
+            self.choices_given(view, &heap)
         };
-        let is_own = |choice: &WeightChoice| match &weight {
-            Weight::Column(name) => {
-                choice.weight == Weight::Period && choice.event.as_ref() == Some(name)
-            }
-            _ => choice.weight == weight,
+        let is_own = |choice: &WeightChoice| match weight.event_name() {
+            Some(name) => choice.weight == Weight::Period && choice.event.as_deref() == Some(name),
+            None => choice.weight == weight,
         };
         match choices.iter().position(is_own) {
             Some(index) => choices[..=index].rotate_right(1),
@@ -239,12 +240,16 @@ impl Recording {
                 .iter()
                 .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
             {
-                let Ok(answer) = self.aggregate(source, &view.event_options()) else {
+                let result = self.analyse(source, &view.request());
+                let Some(weighted) = result
+                    .as_ref()
+                    .ok()
+                    .and_then(|result| result.aggregate.weighted_rows())
+                else {
                     continue;
                 };
                 let catalog = &source.catalog;
-                for row in answer
-                    .weighed
+                for row in weighted
                     .rows
                     .iter()
                     .filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
@@ -274,11 +279,8 @@ impl Recording {
         let mut profiles = vec![self.view(view)?];
         if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
             for weight in [Weight::Duration, Weight::OffCpu] {
-                let is_offered = self
-                    .sources
-                    .iter()
-                    .any(|source| source.catalog.conventions.offers(&weight));
-                if is_offered && view.events.check(&weight).is_ok() {
+                let is_offered = self.offers(&weight);
+                if is_offered && view.check_weight(&weight).is_ok() {
                     profiles.push(self.view(&view.clone().weight(weight))?);
                 }
             }
@@ -286,6 +288,7 @@ impl Recording {
         if profiles.iter().any(|profile| profile.why_empty.is_none()) {
             profiles.retain(|profile| profile.why_empty.is_none());
         }
+        keep_shared_filter_notes(&mut profiles);
         Ok(profiles)
     }
 }
@@ -321,7 +324,9 @@ impl Surveyor<'_> {
             return Ok(());
         }
         let plain = self.of_events(choice, false)?;
-        let woken = WeightChoice::counts_waits(&choice.weight)
+        let woken = choice
+            .weight
+            .counts_waits()
             .then(|| self.of_events(choice, true))
             .transpose()?;
         let mut offers = vec![plain];
@@ -342,7 +347,7 @@ impl Surveyor<'_> {
         } else {
             TimeDetail::Exact
         };
-        let is_sum = !view.events.schedule && !picks_by_rank(&view);
+        let is_sum = !view.critical_path && !picks_by_rank(&view);
         Ok(PageSeries {
             has_wakers,
             follows_time: is_sum,
@@ -360,16 +365,10 @@ impl Surveyor<'_> {
             .map(|offer| offer.profile.clone());
         let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
         let facts = &profile.series.heap_facts;
-        let is_sum_over_time = match weight {
-            Weight::Peak => false,
-            Weight::Live | Weight::Leaked => facts.has_calls,
-            // Each site's estimate is rounded.
-            Weight::Allocations => facts.sample_interval.is_none(),
-            _ => true,
-        };
+        let is_sum_over_time = facts.adds_up_over_time(weight);
         let mut offer = PageSeries {
             measure: SeriesValues::Heap,
-            unit: Unit::of_heap(weight),
+            unit: weight.fixed_unit().unwrap_or(Unit::BYTES),
             follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
             follows_threads: *weight != Weight::Peak,
             ..PageSeries::of(choice.clone(), profile.clone())
@@ -396,7 +395,6 @@ impl Surveyor<'_> {
 
     fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
         let view = self.heap_view.clone().weight(weight.clone());
-        let question = view.event_options();
         if self.heap.is_empty() {
             return self.recording.view(&view);
         }
@@ -404,12 +402,11 @@ impl Surveyor<'_> {
             .heap
             .iter()
             .zip(&self.recording.sources)
-            .map(|(answer, source)| {
-                if answer.weighed.weight == *weight {
-                    Cow::Borrowed(&**answer)
-                } else {
-                    Cow::Owned(question.reweigh(answer, weight, &source.catalog))
+            .map(|(result, source)| match &result.aggregate {
+                Aggregate::Heap(heap) if heap.weighted.weight != *weight => {
+                    Cow::Owned(heap.reweigh(weight, &source.catalog, &result.run))
                 }
+                _ => Cow::Borrowed(&**result),
             });
         Ok(self
             .recording

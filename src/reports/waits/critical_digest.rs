@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::critical_path::{CriticalPath, PathSegment};
 use super::processes::brief_command;
 use crate::analysis::Phase;
 use crate::model::{Map, TimeRange};
-use crate::profile::{CriticalPath, EntryId, PathSegment};
+use crate::profile::EntryId;
 
 /// A leg that is shorter than this part of the path is taken together with its neighbours.
 const SMALL_PART: u64 = 100;

@@ -149,7 +149,7 @@ impl LockReport {
 
     /// The module of a frame's function, if that is known.
     pub fn module_of(&self, frame: EntryId) -> Option<&str> {
-        Some(self.profile.heading(frame).module).filter(|module| !module.is_empty())
+        Some(self.profile.describe(frame).module).filter(|module| !module.is_empty())
     }
 
     fn with_line(&self, frame: EntryId) -> String {
@@ -188,17 +188,23 @@ impl View {
 
 impl Recording {
     pub(crate) fn locks(&self, view: &View) -> Result<LockReport> {
-        let answers = self.answer_each(view)?;
+        let results = self.analyse_each(view)?;
         let Assembled {
             mut profile,
             origins,
-        } = self.profile_of(view, &answers)?;
+        } = self.profile_of(view, &results)?;
         let entries = &profile.tables.entries;
         let mut insight = StackClassifier::new(self);
         let mut keys = Vec::new();
         let mut tallies: Map<Key, Tally> = Map::default();
-        for (sample, &SampleOrigin { source, row }) in profile.series.samples.iter().zip(&origins) {
-            let linked = answers[source].weighed.links[row];
+        for (
+            sample,
+            &SampleOrigin {
+                source,
+                wait: linked,
+            },
+        ) in profile.series.samples.iter().zip(&origins)
+        {
             let stack = profile.tables.stack(sample.stack);
             let halves = Halves::of(entries, &stack);
             let cause = halves.cause.unwrap_or(WaitReason::Futex);

@@ -1,5 +1,6 @@
 //! Who held whom up: contended locks, the critical path, and the tree of processes.
 
 pub(crate) mod critical_digest;
+pub(crate) mod critical_path;
 pub(crate) mod locks;
 pub(crate) mod processes;

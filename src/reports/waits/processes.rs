@@ -1,6 +1,8 @@
 //! The tree of processes, with the time that each took and how many ran at once.
 
-use crate::analysis::{Bins, Schedule, Track, TrackId, time_on_cpu};
+use crate::analysis::{
+    Aggregate, AnalysisResult, Bins, RunReport, Schedule, Track, TrackId, time_on_cpu,
+};
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result, Warning};
 use crate::model::{Catalog, Map, Recorder, TimeRange, base_name, limits};
 use crate::profile::View;
@@ -43,23 +45,25 @@ impl Recording {
     /// `view` must be one for a critical path. Time is divided into at most `bins`.
     pub(crate) fn processes(&self, view: &View, bins: u64) -> Result<ProcessTree> {
         if view.events.filter.picks_calls() {
-            return Err(Error::usage(
-                "-t, --where, --pair and --slower-than pick events, and do not apply to processes",
-            ));
+            let error = Error::usage("a choice of events does not apply to the tree of processes");
+            return Err(error.with_hint("leave out -t, --where, --pair and --slower-than"));
         }
-        let answers = self.answer_each(view)?;
-        let answer = &answers[0];
+        let results = self.analyse_each(view)?;
+        let AnalysisResult {
+            aggregate: Aggregate::Schedule(schedule),
+            run,
+            ..
+        } = &*results[0]
+        else {
+            return Err(crate::recording::not_retained());
+        };
         let source = &self.sources[0];
         let catalog = &source.catalog;
-        let schedule = answer
-            .schedule
-            .as_ref()
-            .ok_or_else(crate::recording::not_retained)?;
         let mut report = ProcessTree::of(schedule, catalog, Bins::at_most(bins, schedule.extent));
         if report.cpu() == Some(u64::MAX) {
             return Err(limits::too_heavy().within(&source.name));
         }
-        let mut warnings = answer.outcome.warnings.clone();
+        let mut warnings = run.warnings.clone();
         if !schedule.has_switches && !report.busy.is_empty() {
             warnings.push(AnalysisNotice::SampledCpuTime.into());
         }
@@ -69,7 +73,9 @@ impl Recording {
             .collect();
         if report.all.is_empty() {
             let lacking = EmptyReason::Lacks(MissingData::Lives, catalog.conventions.recorder);
-            report.why_empty = Some(answer.outcome.explain_emptiness(&source.name, &lacking));
+            report.why_empty = Some(run.explain_emptiness(&source.name, &lacking));
+        } else {
+            report.warnings.extend(RunReport::unmatched_filters([run]));
         }
         Ok(report)
     }

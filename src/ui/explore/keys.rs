@@ -261,7 +261,7 @@ impl Explorer<'_> {
         };
         let found = std::iter::once(&present)
             .chain(&self.library.choices)
-            .find(|one| WeightChoice::counts_waits(&one.weight));
+            .find(|one| one.weight.counts_waits());
         let found = found.cloned();
         if found.is_none() {
             self.tell("This recording has no waits");

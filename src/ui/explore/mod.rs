@@ -36,7 +36,6 @@ use crate::diagnostics::{Result, Warning};
 use crate::profile::{EntryId, View};
 use crate::recording::{Inputs, Recording};
 use crate::reports::annotate::{Annotator, SourceOptions};
-use crate::reports::choices::WeightChoice;
 
 /// What an explorer starts from.
 pub(crate) struct Start<'a> {
@@ -169,7 +168,7 @@ impl<'a> Explorer<'a> {
     }
 
     fn counts_waits(&self) -> bool {
-        WeightChoice::counts_waits(self.figures.profile.weight())
+        self.figures.profile.weight().counts_waits()
     }
 
     /// Those that have something to show of this weight.

@@ -138,7 +138,7 @@ impl Explorer<'_> {
             text: choice.label(),
             effect: Selection {
                 choice: Some(choice.clone()),
-                wakers: selection.wakers && WeightChoice::counts_waits(&choice.weight),
+                wakers: selection.wakers && choice.weight.counts_waits(),
                 ..selection.clone()
             },
             thread: None,

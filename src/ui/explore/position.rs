@@ -40,7 +40,7 @@ impl Pane {
 
     /// The table that says the most of a weight. The function that was running when a wait began is always the same.
     pub fn first_for(weight: &Weight) -> Self {
-        if WeightChoice::counts_waits(weight) && *weight != Weight::Wall {
+        if weight.counts_waits() && *weight != Weight::Wall {
             Self::Causes
         } else {
             Self::Table
@@ -95,7 +95,7 @@ impl Selection {
             mine: view.rules.mine,
             collapse_recursion: view.rules.collapse_recursion,
             wakers: view.events.detail.linking.wakers,
-            critical: view.events.schedule,
+            critical: view.critical_path,
         }
     }
 

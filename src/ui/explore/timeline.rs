@@ -77,11 +77,11 @@ impl Timeline {
     pub fn fill_later(&self, recording: Arc<Recording>, mut view: View) {
         let filled = Arc::clone(&self.heights);
         let bins = self.bins;
-        if recording
-            .sources
-            .iter()
-            .any(|source| view.events.weight_for(source.catalog.conventions).is_heap())
-        {
+        if recording.sources.iter().any(|source| {
+            view.request()
+                .weight_for(source.catalog.conventions)
+                .is_heap()
+        }) {
             view.events.heap.binning = Some(Binning::AtMost(HEAP_BINS));
         } else {
             view.events.detail.times = TimeDetail::Binned;

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{EventSelector, HeapFacts};
-use crate::diagnostics::{EmptyReason, MissingData, ReadingNotice, Warning};
-use crate::model::{Catalog, KindId, NO_CPU, TimeRange, Weight};
+use super::EventSelector;
+use crate::diagnostics::{EmptyReason, ReadingNotice, ReportNotice, Warning};
+use crate::model::{Catalog, KindId, NO_CPU, TimeRange};
 
 #[derive(Debug, Clone)]
 pub struct RunReport {
@@ -13,6 +13,8 @@ pub struct RunReport {
     pub warnings: Vec<Warning>,
     /// A reason for finding nothing that lies in the user's choice of events.
     bad_choice: Option<EmptyReason>,
+    /// A note on each thread, process and CPU of the filter that this input does not have.
+    unmatched: Vec<ReportNotice>,
     /// How many events of each kind the input holds, most first.
     events: Vec<(String, u64)>,
 }
@@ -39,8 +41,17 @@ impl RunReport {
             extent: (catalog.has_times && selection.first.is_some()).then(|| selection.extent()),
             warnings,
             bad_choice: bad_choice(catalog, selection),
+            unmatched: selection.unmatched(catalog),
             events,
         }
+    }
+
+    /// A note on each thread, process and CPU of the filter that none of the inputs has.
+    pub fn unmatched_filters<'a>(runs: impl IntoIterator<Item = &'a Self>) -> Vec<Warning> {
+        let mut runs = runs.into_iter();
+        let mut notes = runs.next().map_or(Vec::new(), |run| run.unmatched.clone());
+        runs.for_each(|run| notes.retain(|note| run.unmatched.contains(note)));
+        notes.into_iter().map(Warning::from).collect()
     }
 
     /// Why the input called `name` gave nothing: the user's choice of events if that is to blame, and else `otherwise`.
@@ -92,50 +103,4 @@ fn bad_choice(catalog: &Catalog, selection: &EventSelector<'_>) -> Option<EmptyR
         _ if filter.slower_than.is_some() && selection.saw_span => EmptyReason::NothingSlowEnough,
         _ => return None,
     })
-}
-
-/// What `weight` needs that the input may lack. `heap` is what its allocations told, if it has any.
-pub fn what_is_lacking(
-    weight: &Weight,
-    catalog: &Catalog,
-    heap: Option<&HeapFacts>,
-) -> EmptyReason {
-    let lack = match (weight, heap) {
-        (Weight::Wait | Weight::OffCpu, _)
-            if catalog
-                .kinds
-                .iter()
-                .any(|kind| kind.answers_to("wall-clock")) =>
-        {
-            return EmptyReason::WaitsAreSampled;
-        }
-        (Weight::Wasted, Some(facts)) if facts.has_calls && !facts.has_given_sizes => {
-            return EmptyReason::NoGivenSizes;
-        }
-        (Weight::Peak | Weight::Temporary | Weight::Wasted, Some(facts))
-            if !facts.has_calls && !facts.can_tell(weight) =>
-        {
-            return EmptyReason::NotInSnapshot(weight.clone());
-        }
-        (Weight::Leaked | Weight::Live | Weight::Peak | Weight::Temporary, Some(facts))
-            if !facts.has_frees =>
-        {
-            MissingData::Frees
-        }
-        (Weight::Temporary, Some(facts)) if facts.sample_interval.is_some() => {
-            return EmptyReason::HeapIsSampled;
-        }
-        (_, Some(facts)) if !facts.can_tell(weight) => return EmptyReason::OnlyLiveBlocks,
-        (_, Some(_)) => return EmptyReason::NoBlockCounts(weight.clone()),
-        _ if weight.is_heap() => MissingData::Allocations,
-        (Weight::Wait | Weight::OffCpu, _) => MissingData::Waits,
-        (Weight::Wall, _) => MissingData::WallTime,
-        (Weight::Latency, _) => MissingData::TimedSamples,
-        (Weight::Lock, _) => MissingData::Locks,
-        (Weight::Idle, _) if !catalog.conventions.offers(weight) => return EmptyReason::NoIdleTime,
-        (Weight::Idle, _) => MissingData::IdleTime,
-        (Weight::Duration, _) => MissingData::Pairs,
-        _ => return EmptyReason::NoEvents,
-    };
-    EmptyReason::Lacks(lack, catalog.conventions.recorder)
 }

@@ -1,7 +1,7 @@
 //! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
 
 use super::{Condition, Pair, SlowerThan, Span};
-use crate::diagnostics::{Error, Result};
+use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::{
     Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Sink,
     ThreadId, TimeRange, TimeSlice,
@@ -143,6 +143,8 @@ pub struct EventSelector<'f> {
     has_switches: bool,
     kinds: Vec<KindChoice>,
     threads: Vec<bool>,
+    /// For each CPU of the filter, whether any event or span was on it.
+    seen_cpus: Vec<bool>,
 }
 
 impl<'f> EventSelector<'f> {
@@ -165,6 +167,7 @@ impl<'f> EventSelector<'f> {
             has_switches: false,
             kinds: Vec::new(),
             threads: Vec::new(),
+            seen_cpus: vec![false; filter.cpus.len()],
         }
     }
 
@@ -268,46 +271,47 @@ impl<'f> EventSelector<'f> {
             self.threads
                 .push(self.picks_thread(catalog, ThreadId(self.threads.len() as u32)));
         }
-        let is_picked = self.threads[thread.index()]
-            && (self.filter.cpus.is_empty() || self.filter.cpus.contains(&cpu));
+        let mut is_on_cpu = self.filter.cpus.is_empty();
+        for (&wanted, is_seen) in self.filter.cpus.iter().zip(&mut self.seen_cpus) {
+            *is_seen |= wanted == cpu;
+            is_on_cpu |= wanted == cpu;
+        }
+        let is_picked = self.threads[thread.index()] && is_on_cpu;
         self.saw_picked_place = self.saw_picked_place || is_picked;
         self.latest_cpu = cpu;
         is_picked
     }
 
     fn picks_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
-        let thread = catalog[id];
-        let number = |text: &str| {
-            text.strip_prefix("0x")
-                .map_or(text.parse(), |hex| u64::from_str_radix(hex, 16))
-                .ok()
-        };
-        let has_id = |wanted: &str| match wanted.split_once('/') {
-            Some((pid, tid)) => {
-                number(tid) == Some(thread.id)
-                    && number(pid).is_some_and(|pid| thread.pid.map(u64::from) == Some(pid))
-            }
-            None => number(wanted) == Some(thread.id),
-        };
-        let is_thread = |wanted: &String| has_id(wanted) || catalog.thread_name(id) == wanted;
-        let pid = thread.pid.map_or(thread.id, u64::from);
-        let is_process = |wanted: &String| match number(wanted) {
-            Some(wanted) => thread.pid.is_some() && wanted == pid,
-            None if let Some(&name) =
-                thread.pid.and_then(|pid| catalog.process_names.get(&pid)) =>
-            {
-                catalog.strings[name] == **wanted
-            }
-            // Later names are left aside, so that a second look at the events finds what the first did.
-            None => catalog.threads[..=id.index()]
-                .iter()
-                .any(|main| main.id == pid && catalog.strings[main.name] == **wanted),
-        };
         let EventFilter {
             threads, processes, ..
         } = self.filter;
-        (threads.is_empty() || threads.iter().any(is_thread))
-            && (processes.is_empty() || processes.iter().any(is_process))
+        (threads.is_empty() || threads.iter().any(|wanted| is_thread(catalog, id, wanted)))
+            && (processes.is_empty()
+                || processes
+                    .iter()
+                    .any(|wanted| is_in_process(catalog, id, wanted)))
+    }
+
+    /// A note on each thread, process and CPU of the filter that matched nothing in the input.
+    pub fn unmatched(&self, catalog: &Catalog) -> Vec<ReportNotice> {
+        let ids = || (0..catalog.threads.len() as u32).map(ThreadId);
+        let note = |flag, noun, value: String| ReportNotice::UnmatchedFilter { flag, noun, value };
+        let mut notes = Vec::new();
+        for wanted in &self.filter.threads {
+            if !ids().any(|id| is_thread(catalog, id, wanted)) {
+                notes.push(note("--thread", "thread", wanted.clone()));
+            }
+        }
+        for wanted in &self.filter.processes {
+            if !ids().any(|id| is_in_process(catalog, id, wanted)) {
+                notes.push(note("--pid", "process", wanted.clone()));
+            }
+        }
+        let cpus = self.filter.cpus.iter().zip(&self.seen_cpus);
+        let unseen = cpus.filter(|(_, is_seen)| !**is_seen);
+        notes.extend(unseen.map(|(cpu, _)| note("--cpu", "event", cpu.to_string())));
+        notes
     }
 
     /// Whether the event's fields meet the condition, or `None` if it lacks them.
@@ -327,5 +331,43 @@ impl<'f> EventSelector<'f> {
             .map_or(Some(true), |condition| condition.holds(fields));
         self.condition_applied |= verdict.is_some();
         verdict
+    }
+}
+
+/// An id in decimal, or in hexadecimal as OSv's threads have it.
+fn parse_id(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// Whether `wanted` is the thread's name, its id, or its `PID/TID`.
+fn is_thread(catalog: &Catalog, id: ThreadId, wanted: &str) -> bool {
+    let thread = catalog[id];
+    let has_id = match wanted.split_once('/') {
+        Some((pid, tid)) => {
+            parse_id(tid) == Some(thread.id)
+                && parse_id(pid).is_some_and(|pid| thread.pid.map(u64::from) == Some(pid))
+        }
+        None => parse_id(wanted) == Some(thread.id),
+    };
+    has_id || catalog.thread_name(id) == wanted
+}
+
+/// Whether `wanted` is the id or the name of the thread's process.
+fn is_in_process(catalog: &Catalog, id: ThreadId, wanted: &str) -> bool {
+    let thread = catalog[id];
+    let pid = thread.pid.map_or(thread.id, u64::from);
+    match parse_id(wanted) {
+        Some(wanted) => thread.pid.is_some() && wanted == pid,
+        None if let Some(&name) = thread.pid.and_then(|pid| catalog.process_names.get(&pid)) => {
+            catalog.strings[name] == *wanted
+        }
+        // Names that the main thread takes later are left aside, so that a second pass over the
+        // events picks what the first did.
+        None => catalog.threads[..=id.index()]
+            .iter()
+            .any(|main| main.id == pid && catalog.strings[main.name] == *wanted),
     }
 }

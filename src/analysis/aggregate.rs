@@ -1,0 +1,45 @@
+//! What the analysis of one input gives.
+
+use super::{HeapWeights, RunReport, Schedule, WeightedRows};
+use crate::diagnostics::{EmptyReason, Result};
+use crate::model::StackId;
+
+/// The result of running a [`Request`](super::Request) on one input.
+#[derive(Debug, Clone)]
+pub struct AnalysisResult {
+    pub aggregate: Aggregate,
+    pub run: RunReport,
+    /// What the input must lack, if the aggregate turns out to have nothing to show.
+    pub lacking: EmptyReason,
+}
+
+/// What an analysis made of the events. Its stacks are still the recorded ones, without symbols.
+#[derive(Debug, Clone)]
+pub enum Aggregate {
+    /// Sums of samples or of spans, by stack.
+    Events(WeightedRows),
+    /// What became of the blocks of each allocation site.
+    Heap(HeapWeights),
+    /// When each thread ran and waited.
+    Schedule(Schedule),
+}
+
+impl Aggregate {
+    /// Its rows. A schedule has none until a critical path has been found in it.
+    pub fn weighted_rows(&self) -> Option<&WeightedRows> {
+        match self {
+            Self::Events(weighted) | Self::Heap(HeapWeights { weighted, .. }) => Some(weighted),
+            Self::Schedule(_) => None,
+        }
+    }
+
+    /// Calls `visit` with every stack id in it, so that the ids can be listed or renumbered.
+    pub fn visit_stacks(&mut self, visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Events(weighted) | Self::Heap(HeapWeights { weighted, .. }) => {
+                weighted.visit_stacks(visit)
+            }
+            Self::Schedule(schedule) => schedule.visit_stacks(visit),
+        }
+    }
+}

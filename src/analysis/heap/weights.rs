@@ -1,0 +1,165 @@
+//! Runs the heap analysis, and puts one of the heap's weights on its rows.
+
+use std::sync::Arc;
+
+use super::size_classes::AllocatorModel;
+use super::usage::{HeapFacts, HeapRow};
+use super::{HeapAggregator, HeapResult};
+use crate::analysis::{Aggregate, AnalysisResult, Bins, Driver, RunReport, WeightedRows};
+use crate::diagnostics::{AnalysisNotice, EmptyReason, MissingData, Result, Warning};
+use crate::model::{AllocationLayer, Catalog, Unit, Weight};
+
+/// The options of a view that only the heap analysis reads.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HeapOptions {
+    /// Count allocations by default, whatever the input's own weight is.
+    pub always: bool,
+    /// Take OSv's allocations from the allocators below `malloc`, as `trace.py` does.
+    pub from_allocators: bool,
+    /// The allocator whose size classes stand in for usable sizes that were not recorded.
+    pub model: Option<AllocatorModel>,
+    /// Follow the live bytes through time, in these bins.
+    pub binning: Option<Binning>,
+}
+
+/// How to divide a heap's time into bins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Binning {
+    /// A row for each site in each of at most this many bins.
+    AtMost(u64),
+    /// One row for each site, and a [history](super::history) in at most this many bins.
+    History(u64),
+    /// One row for each site, and a history in bins of a round width, as fine as the size of the
+    /// input allows.
+    RoundHistory,
+}
+
+/// One input's heap, with a row for each allocation site.
+#[derive(Debug, Clone)]
+pub struct HeapWeights {
+    /// The rows under the weight that was asked for.
+    pub weighted: WeightedRows,
+    /// For each of those rows, its figures under every weight of the heap.
+    pub usage: Arc<Vec<HeapRow>>,
+    pub facts: HeapFacts,
+    /// Whose calls the stacks are of, which decides how many frames are stripped from them.
+    pub layer: AllocationLayer,
+    /// The model that was asked for. `facts` has it only if it was needed.
+    asked_model: Option<AllocatorModel>,
+}
+
+/// Matches the frees of an input with its allocations. `is_default` says that the user did not
+/// choose `weight`, so that another may take its place in a snapshot that cannot give it.
+pub fn weigh_heap(
+    mut driver: Driver<'_>,
+    mut weight: Weight,
+    is_default: bool,
+    options: HeapOptions,
+) -> Result<AnalysisResult> {
+    let bins = options
+        .binning
+        .map(|binning| bins_for(binning, &mut driver));
+    let bins = bins.transpose()?;
+    let keeps_history = matches!(
+        options.binning,
+        Some(Binning::History(_) | Binning::RoundHistory)
+    );
+    let layer = match options.from_allocators {
+        true => AllocationLayer::Allocator,
+        false => AllocationLayer::Caller,
+    };
+    let mut aggregator = HeapAggregator::new(layer, bins, keeps_history);
+    let (catalog, selector) = driver.run(&mut aggregator)?;
+    let HeapResult {
+        rows,
+        uses,
+        facts,
+        warnings,
+    } = aggregator.finish(catalog, &selector, options.model);
+    if (is_default || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
+        weight = if facts.has_peaks {
+            Weight::Peak
+        } else {
+            Weight::Live
+        };
+    }
+    let heap = HeapWeights {
+        weighted: WeightedRows {
+            sampled: rows.iter().any(|row| catalog[row.kind].sampled),
+            rows,
+            warnings,
+            ..WeightedRows::empty(weight.clone(), Unit::BYTES)
+        },
+        usage: Arc::new(uses),
+        facts,
+        layer,
+        asked_model: options.model,
+    };
+    Ok(heap.into_result(weight, catalog, RunReport::new(catalog, &selector)))
+}
+
+fn bins_for(binning: Binning, driver: &mut Driver<'_>) -> Result<Bins> {
+    /// Each site may have a cohort in each bin, and each cohort takes time and memory.
+    const MAX_COHORTS: u64 = 500_000;
+    let preview = driver.preview()?;
+    Ok(match binning {
+        Binning::AtMost(count) | Binning::History(count) => Bins::at_most(count, preview.extent),
+        Binning::RoundHistory => {
+            let max_bins = match preview.events <= MAX_COHORTS {
+                true => u64::MAX,
+                false => MAX_COHORTS / preview.sites.max(1) as u64,
+            };
+            Bins::round_to(max_bins.clamp(100, 2000), preview.extent)
+        }
+    })
+}
+
+impl HeapWeights {
+    /// This heap under another of the heap's weights. It takes no pass over the events.
+    pub fn reweigh(&self, weight: &Weight, catalog: &Catalog, run: &RunReport) -> AnalysisResult {
+        let old_note = self.note_on_sizes();
+        let mut heap = self.clone();
+        heap.weighted
+            .warnings
+            .retain(|warning| Some(warning) != old_note.as_ref());
+        heap.into_result(weight.clone(), catalog, run.clone())
+    }
+
+    fn into_result(mut self, weight: Weight, catalog: &Catalog, run: RunReport) -> AnalysisResult {
+        for (row, site) in self.weighted.rows.iter_mut().zip(self.usage.iter()) {
+            row.weight = site.used.weigh(&weight).weight;
+        }
+        let lacking = match self.usage.is_empty() {
+            true => EmptyReason::Lacks(MissingData::Allocations, catalog.conventions.recorder),
+            false => self
+                .facts
+                .why_nothing(&weight, catalog.conventions.recorder),
+        };
+        self.weighted.unit = weight.fixed_unit().unwrap_or(Unit::BYTES);
+        self.weighted.weight = weight;
+        self.weighted.warnings.extend(self.note_on_sizes());
+        AnalysisResult {
+            aggregate: Aggregate::Heap(self),
+            run,
+            lacking,
+        }
+    }
+
+    /// Says where the usable sizes of blocks came from, if that is not what a reader would assume.
+    fn note_on_sizes(&self) -> Option<Warning> {
+        let facts = &self.facts;
+        let notice = match (facts.model, self.asked_model) {
+            _ if self.usage.is_empty() => return None,
+            (Some(model), _) => AnalysisNotice::ModelledSizes {
+                allocator: model.name(),
+            },
+            (None, Some(_)) if facts.has_given_sizes => AnalysisNotice::SizesAreKnown,
+            (None, Some(_)) => AnalysisNotice::SnapshotHasNoSizes,
+            _ if self.weighted.weight == Weight::Allocated && !facts.has_given_sizes => {
+                AnalysisNotice::OnlySizesAskedFor
+            }
+            _ => return None,
+        };
+        Some(notice.into())
+    }
+}

@@ -1,0 +1,83 @@
+//! Limits on weights, as users write them.
+
+use std::str::FromStr;
+
+use super::unit::{Measure, Unit};
+use crate::diagnostics::{Error, Result};
+use crate::model::{parse_decimal, parse_duration};
+
+/// A limit as a user writes it: `5%`, `20`, `1MiB` or `3ms`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Threshold {
+    Percent(f64),
+    /// The amount in billionths, so that a fraction is exact, and its unit if the user gave one.
+    Absolute(u128, Option<Measure>),
+}
+
+impl FromStr for Threshold {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const BILLION: u64 = 1_000_000_000;
+        let number = text.trim_end_matches(|letter: char| letter.is_alphabetic() || letter == '%');
+        let bytes = |size: u64| {
+            Some(Self::Absolute(
+                parse_decimal(number.trim(), BILLION)?.checked_mul(size.into())?,
+                Some(Measure::Bytes),
+            ))
+        };
+        let parsed = match &text[number.len()..] {
+            "%" => parse_decimal(number, BILLION)
+                .map(|billionths| Self::Percent(billionths as f64 / 1e9)),
+            "" => parse_decimal(number, BILLION).map(|billionths| Self::Absolute(billionths, None)),
+            "B" => bytes(1),
+            "kB" | "KB" => bytes(1_000),
+            "MB" => bytes(1_000_000),
+            "GB" => bytes(BILLION),
+            "K" | "k" | "KiB" => bytes(1 << 10),
+            "M" | "MiB" => bytes(1 << 20),
+            "G" | "GiB" => bytes(1 << 30),
+            _ => parse_duration(text, 1).ok().map(|nanos| {
+                Self::Absolute(
+                    u128::from(nanos) * u128::from(BILLION),
+                    Some(Measure::Nanoseconds),
+                )
+            }),
+        };
+        parsed.ok_or_else(|| {
+            Error::usage(format!(
+                "'{text}' is not an amount; write one like 20, 5%, 3ms or 1MiB"
+            ))
+        })
+    }
+}
+
+impl Threshold {
+    /// Refuses, say, a limit in bytes on a weight in nanoseconds.
+    pub fn check(&self, unit: &Unit) -> Result<()> {
+        match self {
+            Self::Absolute(_, Some(measure)) if *measure != unit.measure => {
+                let given = Unit {
+                    measure: measure.clone(),
+                    decimals: 0,
+                };
+                Err(Error::usage(format!(
+                    "the limit is in {}, but the weight is in {}",
+                    given.name(),
+                    unit.name()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The limit as a weight in `unit`, where 100% is `whole`.
+    pub fn of(&self, whole: u64, unit: &Unit) -> f64 {
+        match *self {
+            Self::Percent(percent) => whole as f64 * percent / 100.0,
+            Self::Absolute(billionths, _) => {
+                (billionths / 10u128.pow(9 - unit.decimals.min(9))) as f64
+            }
+        }
+    }
+}

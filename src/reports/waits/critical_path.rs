@@ -1,0 +1,151 @@
+//! The critical path of a recording as a list of segments, each with its thread and wait reason.
+
+use crate::analysis::{Aggregate, Phase, Schedule, Segment, TimeDetail, WaitKey, Waking};
+use crate::diagnostics::{Error, Result};
+use crate::model::{Catalog, Map, Recorder, ThreadId, TimeRange, Weight};
+use crate::profile::build::critical::segments_of;
+use crate::profile::build::joins::{unseen_waker, waker_name};
+use crate::profile::frames::classifier::StackClassifier;
+use crate::profile::{EntryId, Granularity, Profile, View, WaitReason};
+use crate::recording::Recording;
+
+/// The chain of work and waiting that set the elapsed time.
+pub(crate) struct CriticalPath {
+    /// In the order of time, with no gaps.
+    pub legs: Vec<PathSegment>,
+    pub threads: Vec<PathThread>,
+    /// The same time by cause and by thread.
+    pub profile: Profile,
+}
+
+pub(crate) struct PathThread {
+    pub id: u64,
+    pub pid: Option<u32>,
+    pub is_address: bool,
+    pub name: String,
+    pub command: Option<String>,
+}
+
+pub(crate) struct PathSegment {
+    pub time: TimeRange,
+    /// An index into the path's threads.
+    pub thread: usize,
+    pub phase: Phase,
+    pub cause: WaitReason,
+    /// The profile's row that has most of it. A short run may have no sample.
+    pub row: Option<EntryId>,
+    pub woken_by: Option<Box<str>>,
+}
+
+impl CriticalPath {
+    pub fn elapsed(&self) -> u64 {
+        self.legs.iter().map(|leg| leg.time.length()).sum()
+    }
+}
+
+impl View {
+    /// The view that [`Recording::critical_path`] takes.
+    pub(crate) fn for_critical_path(self) -> Self {
+        let mut view = self
+            .critical(true)
+            .weight(Weight::Wall)
+            .by(Granularity::Cause);
+        view.events.detail.times = TimeDetail::Exact;
+        view
+    }
+}
+
+impl Recording {
+    pub(crate) fn critical_path(&self, view: &View) -> Result<CriticalPath> {
+        if view.rules.picks_stacks() {
+            let error =
+                "the segments of a path add up to its length, so none can be left out by its stack";
+            return Err(Error::usage(error).with_hint("--focus and --ignore do not apply"));
+        }
+        let results = self.analyse_each(view)?;
+        let profile = self.profile_of(view, &results)?.profile;
+        let mut path = CriticalPath {
+            legs: Vec::new(),
+            threads: Vec::new(),
+            profile,
+        };
+        if let Aggregate::Schedule(schedule) = &results[0].aggregate {
+            let source = &self.sources[0];
+            let mut classifier = StackClassifier::new(self);
+            let segments = segments_of(schedule, source, view, &mut classifier);
+            path.describe(schedule, &source.catalog, &segments, &mut classifier);
+        }
+        Ok(path)
+    }
+}
+
+impl CriticalPath {
+    fn describe(
+        &mut self,
+        schedule: &Schedule,
+        catalog: &Catalog,
+        legs: &[Segment<'_>],
+        insight: &mut StackClassifier<'_>,
+    ) {
+        let mut samples = self.profile.counted();
+        samples.sort_by_key(|&index| self.profile.sample(index).time);
+        let mut later = &samples[..];
+        let mut places = Map::default();
+        let records_wakes = catalog.records_wakes();
+        for leg in legs {
+            let count =
+                later.partition_point(|&index| self.profile.sample(index).time < leg.time.end);
+            let own = later.split_off(..count).unwrap_or_default();
+            let thread = *places.entry(leg.track).or_insert_with(|| {
+                self.threads
+                    .push(PathThread::of(catalog, schedule[leg.track].thread));
+                self.threads.len() - 1
+            });
+            let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
+            let cause = insight.cause(
+                leg.pause.map(|pause| pause.spot.stack).unwrap_or_default(),
+                &WaitKey::of(leg.phase, ties),
+            );
+            let woken_by = match ties.waking {
+                Some(Waking { waker, .. }) => {
+                    Some(waker_name(catalog, waker, insight.wake_source(catalog, &waker)).into())
+                }
+                None if leg.phase != Phase::Waiting || ties.is_unended => None,
+                None => unseen_waker(cause, records_wakes).map(Box::from),
+            };
+            self.legs.push(PathSegment {
+                time: leg.time,
+                thread,
+                phase: leg.phase,
+                woken_by,
+                cause,
+                row: self.heaviest_row(own),
+            });
+        }
+    }
+
+    fn heaviest_row(&self, samples: &[u32]) -> Option<EntryId> {
+        let mut weights = std::collections::BTreeMap::new();
+        for &index in samples {
+            let row = self.profile.rows_of(index).last()?;
+            *weights.entry(row).or_insert(0) += self.profile.sample(index).weight;
+        }
+        weights
+            .into_iter()
+            .max_by_key(|&(_, weight)| weight)
+            .map(|(row, _)| row)
+    }
+}
+
+impl PathThread {
+    pub(crate) fn of(catalog: &Catalog, id: ThreadId) -> Self {
+        let thread = catalog[id];
+        Self {
+            id: thread.id,
+            pid: thread.pid,
+            is_address: catalog.conventions.recorder == Recorder::Osv,
+            name: catalog.thread_name(id).to_owned(),
+            command: thread.pid.and_then(|pid| catalog.host.command_line(pid)),
+        }
+    }
+}
