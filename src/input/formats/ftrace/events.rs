@@ -1,4 +1,8 @@
-//! Events, each with the stack traces that follow it on its CPU.
+//! Reads ftrace's events, and attaches to each the stack traces that follow it.
+//!
+//! A stack trace is logged as a separate entry after its event, and entries of other CPUs may come
+//! between the two. So events wait in a queue, and each is sent, in the order of the file, once a
+//! later event on its CPU shows that its stack is complete.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,9 +10,9 @@ use std::sync::Arc;
 use memchr::memmem;
 
 use super::line::EventLine;
-use super::losses::Losses;
+use super::losses::LossTracker;
 use super::stack;
-use super::stack::Frames;
+use super::stack::FrameCache;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::ReadContext;
 use crate::input::formats::text::{BadLines, TextFields};
@@ -18,44 +22,49 @@ use crate::model::{
     ThreadId, limits,
 };
 
-/// No more events of other CPUs come between an event and its stack.
-const MOST_WAITING: usize = 1024;
-const MOST_WAITING_FRAMES: usize = 16 * limits::STACK_DEPTH;
+/// How many events may wait for a stack trace. No more events of other CPUs than this come between
+/// an event and its stack.
+const MAX_PENDING_EVENTS: usize = 1024;
+/// Bounds the memory that the stack traces of all pending events take.
+const MAX_PENDING_FRAMES: usize = 16 * limits::STACK_DEPTH;
 
-/// One CPU's part of one buffer. A stack trace follows its event there, whatever other rings log in between.
+/// Identifies one CPU's ring buffer in one ftrace instance. A stack trace directly follows its
+/// event in that ring, whatever other rings log in between.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Ring {
-    /// 0 for the top-level buffer.
+struct RingBufferId {
+    /// The number of the instance's name, or 0 for the top-level buffer.
     buffer: u32,
     cpu: u32,
 }
 
-/// An event whose stack may be yet to come.
+/// An event that has been parsed but not sent, because its stack trace may still follow.
 #[derive(Default)]
-struct Waiting {
+struct PendingEvent {
     kind: KindId,
     time: u64,
     thread: ThreadId,
-    ring: Ring,
+    ring: RingBufferId,
     context: Option<CpuContext>,
     payload: Vec<u8>,
     frames: Vec<FrameId>,
-    /// Until then its frames are only those that its own line names.
+    /// Whether `frames` come from a stack trace. Until one is read, they are only those that the
+    /// event's own line names.
     has_trace: bool,
-    /// The stack traces that have begun after it.
-    marks: Vec<Side>,
+    /// The sides of the stack for which a trace has begun after this event.
+    traces_begun: Vec<StackSide>,
 }
 
-/// Which part of a stack a trace is of.
+/// Whether a stack trace covers the kernel's part of a stack or the user's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+enum StackSide {
     Kernel,
     User,
 }
 
-impl Side {
-    /// The side of the stack trace that an event's text begins, if it begins one.
-    fn of_mark(text: &[u8]) -> Option<Self> {
+impl StackSide {
+    /// The side of the stack trace that an entry with this text begins, or `None` for any other
+    /// entry.
+    fn of_trace_heading(text: &[u8]) -> Option<Self> {
         if text.starts_with(b"<stack trace") || text.starts_with(b"kernel_stack:") {
             Some(Self::Kernel)
         } else if text.starts_with(b"<user stack trace") || text.starts_with(b"user_stack:") {
@@ -67,54 +76,64 @@ impl Side {
 }
 
 /// The stack trace that is being read.
-struct Trace {
-    /// The index of its event among those that wait.
+struct OpenStackTrace {
+    /// The index of its event in the queue of pending events.
     event: usize,
     has_frame: bool,
 }
 
-struct Reader<'a> {
+/// The state of reading one file of ftrace events.
+struct FtraceEventReader<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     translator: Translator,
+    /// The kind of each event name seen so far.
     kinds: Map<Vec<u8>, KindId>,
-    /// By id, each under its latest name.
+    /// The thread for each task id, under the task's latest name.
     threads: Map<u32, ThreadId>,
-    frames: Frames,
-    waiting: VecDeque<Waiting>,
-    /// How many frames the stack traces of those that wait have in all.
-    waiting_frames: usize,
-    /// How many events have been sent, which is the number of the first that waits.
+    frames: FrameCache,
+    /// The events that have not been sent yet, oldest first.
+    pending: VecDeque<PendingEvent>,
+    /// The total number of frames in the stack traces of the pending events.
+    pending_frames: usize,
+    /// How many events have been sent. Events are numbered from 0, so this is also the number of
+    /// the oldest pending one.
     sent: usize,
-    /// By ring, the number of its latest event.
-    latest: Map<Ring, usize>,
+    /// The number of the latest event in each ring buffer.
+    latest: Map<RingBufferId, usize>,
+    /// Numbers the names of ftrace instances.
     buffers: Slices<u8>,
-    /// trace-cmd prints a buffer's name once for a mark of dropped events and the event that follows it.
-    buffer_of_mark: Option<u32>,
-    trace: Option<Trace>,
-    /// Its buffers serve again.
-    spare: Waiting,
+    /// The buffer named by a "DROPPED" marker on the previous line. trace-cmd prints the name only
+    /// once for the marker and the event that follows it.
+    buffer_of_drop_marker: Option<u32>,
+    trace: Option<OpenStackTrace>,
+    /// The last event sent, kept so that its allocations can be reused.
+    spare: PendingEvent,
+    /// The name of the event being parsed.
     name: Vec<u8>,
-    has_counted_clock: bool,
+    /// Whether any timestamp came from a clock that counts ticks rather than time.
+    has_counter_clock: bool,
 }
 
-/// The group that a tracepoint is in, which the text leaves out. Only those that have a meaning need theirs.
-fn group_of(name: &str) -> &'static str {
+/// The `group:` prefix of a tracepoint's full name, which ftrace's text leaves out. It is restored
+/// only for the tracepoints that an analysis looks for.
+fn tracepoint_group(name: &str) -> &'static str {
     match name {
         "sys_enter" | "sys_exit" => "raw_syscalls:",
         _ if name.starts_with("sys_enter_") || name.starts_with("sys_exit_") => "syscalls:",
         _ if name.starts_with("sched_") => "sched:",
-        _ if is_of_kernel_heap(name.as_bytes()) => "kmem:",
+        _ if is_kmem_event(name.as_bytes()) => "kmem:",
         _ => "",
     }
 }
 
-fn is_of_kernel_heap(name: &[u8]) -> bool {
+fn is_kmem_event(name: &[u8]) -> bool {
     name.starts_with(b"kmalloc") || name == b"kfree" || name.starts_with(b"kmem_cache_")
 }
 
-/// Appends `text`, with `0x` before each number that follows `mark`. The kernel prints those in hex without saying so.
-fn mark_hex(payload: &mut Vec<u8>, text: &[u8], mark: &[u8]) {
+/// Appends `text` to `payload`, with `0x` before each number that follows `mark`. The kernel prints
+/// those numbers in hex without saying so.
+fn append_with_hex_prefixes(payload: &mut Vec<u8>, text: &[u8], mark: &[u8]) {
     let mut start = 0;
     for at in memmem::find_iter(text, mark).map(|at| at + mark.len()) {
         let digits = text[at..]
@@ -129,35 +148,35 @@ fn mark_hex(payload: &mut Vec<u8>, text: &[u8], mark: &[u8]) {
     payload.extend(&text[start..]);
 }
 
-impl Reader<'_> {
-    /// `None` if the line is malformed.
-    fn take(&mut self, text: &[u8], losses: &mut Losses) -> Result<Option<()>> {
-        if let Some(frame) = stack::frame_text(text) {
-            return self.take_frame(frame).map(Some);
+impl FtraceEventReader<'_> {
+    /// Reads one line that is not a comment. Returns `None` if the line is malformed.
+    fn read_line(&mut self, text: &[u8], losses: &mut LossTracker) -> Result<Option<()>> {
+        if let Some(frame) = stack::frame_line_text(text) {
+            return self.read_frame(frame).map(Some);
         }
         self.trace = None;
         let Some(line) = EventLine::parse(text) else {
             let buffer = losses
-                .take_after_buffer(self.catalog, text)
+                .read_after_buffer_name(self.catalog, text)
                 .map(|name| self.buffer(name));
-            self.buffer_of_mark = buffer.filter(|_| text.ends_with(b"DROPPED]"));
+            self.buffer_of_drop_marker = buffer.filter(|_| text.ends_with(b"DROPPED]"));
             return Ok(buffer.map(drop));
         };
         let buffer = self
-            .buffer_of_mark
+            .buffer_of_drop_marker
             .take()
             .unwrap_or_else(|| self.buffer(line.buffer));
-        let ring = Ring {
+        let ring = RingBufferId {
             buffer,
             cpu: line.cpu,
         };
-        losses.saw(self.catalog, line.time);
-        self.has_counted_clock |= line.is_counted;
-        if let Some(side) = Side::of_mark(line.rest) {
+        losses.note_event_time(self.catalog, line.time);
+        self.has_counter_clock |= line.is_counter_clock;
+        if let Some(side) = StackSide::of_trace_heading(line.rest) {
             self.trace = self.begin_trace(ring, side);
             return Ok(Some(()));
         }
-        let mut event = Waiting {
+        let mut event = PendingEvent {
             time: line.time,
             ring,
             context: line.context,
@@ -166,18 +185,21 @@ impl Reader<'_> {
         };
         event.payload.clear();
         event.frames.clear();
-        event.marks.clear();
+        event.traces_begun.clear();
         event.thread = self.thread(&line);
-        self.describe(&mut event, line.rest);
+        self.parse_event_text(&mut event, line.rest);
         event.kind = self.kind();
-        self.latest.insert(ring, self.sent + self.waiting.len());
-        self.waiting.push_back(event);
-        while self.waiting.len() > MOST_WAITING || self.latest[&self.waiting[0].ring] != self.sent {
-            self.send_first()?;
+        self.latest.insert(ring, self.sent + self.pending.len());
+        self.pending.push_back(event);
+        while self.pending.len() > MAX_PENDING_EVENTS
+            || self.latest[&self.pending[0].ring] != self.sent
+        {
+            self.send_oldest()?;
         }
         Ok(Some(()))
     }
 
+    /// The number of the ftrace instance with this name, as in [`RingBufferId::buffer`].
     fn buffer(&mut self, name: &[u8]) -> u32 {
         if name.is_empty() {
             0
@@ -186,47 +208,51 @@ impl Reader<'_> {
         }
     }
 
-    /// `None` if it belongs to no event. The text may start with the stack of one that was overwritten.
-    fn begin_trace(&mut self, ring: Ring, side: Side) -> Option<Trace> {
+    /// Starts a stack trace for the latest event in `ring`. Returns `None` if the trace belongs to
+    /// no event: the file may start with the stack of an event that was overwritten.
+    fn begin_trace(&mut self, ring: RingBufferId, side: StackSide) -> Option<OpenStackTrace> {
         let event = self.latest.get(&ring)?.checked_sub(self.sent)?;
-        let marks = &mut self.waiting.get_mut(event)?.marks;
-        // A second one is a trigger's copy of the first, or is of an event that was interrupted or lost.
-        if marks.contains(&side) {
+        let traces_begun = &mut self.pending.get_mut(event)?.traces_begun;
+        // A second trace of the same side is either a trigger's copy of the first, or belongs to an
+        // event that was interrupted or lost.
+        if traces_begun.contains(&side) {
             return None;
         }
-        marks.push(side);
-        Some(Trace {
+        traces_begun.push(side);
+        Some(OpenStackTrace {
             event,
             has_frame: false,
         })
     }
 
-    fn take_frame(&mut self, text: &[u8]) -> Result<()> {
+    /// Adds a frame to the open stack trace. Frames of a trace that has no event are ignored.
+    fn read_frame(&mut self, text: &[u8]) -> Result<()> {
         let Some(trace) = &mut self.trace else {
             return Ok(());
         };
-        let event = &mut self.waiting[trace.event];
+        let event = &mut self.pending[trace.event];
         if !event.has_trace {
             event.has_trace = true;
             event.frames.clear();
         }
-        if !event.frames.is_empty() || !stack::is_logging(text) {
+        if !event.frames.is_empty() || !stack::is_tracing_function(text) {
             event
                 .frames
                 .push(self.frames.get(self.catalog, text, !trace.has_frame));
             trace.has_frame = true;
-            self.waiting_frames += 1;
+            self.pending_frames += 1;
         }
         limits::check_count(
-            self.waiting_frames,
-            MOST_WAITING_FRAMES,
+            self.pending_frames,
+            MAX_PENDING_FRAMES,
             "frames in the stacks of its latest events",
         )?;
         limits::check_depth(event.frames.len())
     }
 
-    /// Sets the event's payload and the frames that its line names, and leaves its name in `name`.
-    fn describe(&mut self, event: &mut Waiting, rest: &[u8]) {
+    /// Parses the text after the timestamp. Sets the event's payload and the frames that the line
+    /// itself names, and leaves the event's name in `self.name`.
+    fn parse_event_text(&mut self, event: &mut PendingEvent, rest: &[u8]) {
         let (word, after) = rest.split_at(
             rest.iter()
                 .position(|byte| b" (:".contains(byte))
@@ -250,9 +276,9 @@ impl Reader<'_> {
                     .take(2)
                     .for_each(add_frame);
             }
-            (_, Some(fields)) if is_of_kernel_heap(word) => {
+            (_, Some(fields)) if is_kmem_event(word) => {
                 self.name.extend(word);
-                mark_hex(&mut event.payload, fields, b"ptr=");
+                append_with_hex_prefixes(&mut event.payload, fields, b"ptr=");
                 let site = memmem::find(fields, b"call_site=")
                     .map(|at| &fields[at + "call_site=".len()..]);
                 site.and_then(|site| site.split(|&byte| byte == b' ').next())
@@ -275,7 +301,7 @@ impl Reader<'_> {
             }
             (Some(call), _) if let Some(arguments) = after.strip_prefix(b"(") => {
                 self.name.extend([&b"sys_enter_"[..], call].concat());
-                mark_hex(
+                append_with_hex_prefixes(
                     &mut event.payload,
                     arguments.strip_suffix(b")").unwrap_or(arguments),
                     b": ",
@@ -288,17 +314,19 @@ impl Reader<'_> {
         }
     }
 
+    /// The kind of the event named in `self.name`, which is declared on first use.
     fn kind(&mut self) -> KindId {
         *self.kinds.entry_ref(&self.name[..]).or_insert_with(|| {
             let name = String::from_utf8_lossy(&self.name);
             let kind = EventKind {
                 decoder: Some(Arc::new(TextFields)),
-                ..EventKind::new(format!("{}{name}", group_of(&name)))
+                ..EventKind::new(format!("{}{name}", tracepoint_group(&name)))
             };
             self.translator.declare(self.catalog, kind)
         })
     }
 
+    /// The thread that logged `line`. A task that has changed its name becomes a new thread.
     fn thread(&mut self, line: &EventLine<'_>) -> ThreadId {
         let known = self.threads.entry(line.task.id).or_default();
         let is_renamed = !line.task.name.is_empty()
@@ -314,20 +342,20 @@ impl Reader<'_> {
         *known
     }
 
-    fn send_first(&mut self) -> Result<()> {
-        let Some(waiting) = self.waiting.pop_front() else {
+    fn send_oldest(&mut self) -> Result<()> {
+        let Some(pending) = self.pending.pop_front() else {
             return Ok(());
         };
-        let Waiting {
+        let PendingEvent {
             kind,
             time,
             thread,
-            ring: Ring { cpu, .. },
+            ring: RingBufferId { cpu, .. },
             context,
             ref payload,
             ref frames,
             ..
-        } = waiting;
+        } = pending;
         let mut event = Event {
             time,
             thread,
@@ -341,12 +369,13 @@ impl Reader<'_> {
         }
         self.sink.event(self.catalog, &event)?;
         self.sent += 1;
-        self.waiting_frames -= if waiting.has_trace { frames.len() } else { 0 };
-        self.spare = waiting;
+        self.pending_frames -= if pending.has_trace { frames.len() } else { 0 };
+        self.spare = pending;
         Ok(())
     }
 }
 
+/// Reads a file of ftrace events.
 pub fn read(
     ReadContext {
         source,
@@ -357,50 +386,51 @@ pub fn read(
 ) -> Result<()> {
     catalog.has_times = true;
     catalog.kinds_add_up = true;
-    let mut reader = Reader {
+    let mut reader = FtraceEventReader {
         catalog,
         sink,
         translator: Translator::default(),
         kinds: Map::default(),
         threads: Map::default(),
-        frames: Frames::default(),
-        waiting: VecDeque::new(),
-        waiting_frames: 0,
+        frames: FrameCache::default(),
+        pending: VecDeque::new(),
+        pending_frames: 0,
         sent: 0,
         latest: Map::default(),
         buffers: Slices::default(),
-        buffer_of_mark: None,
+        buffer_of_drop_marker: None,
         trace: None,
-        spare: Waiting::default(),
+        spare: PendingEvent::default(),
         name: Vec::new(),
-        has_counted_clock: false,
+        has_counter_clock: false,
     };
-    let mut losses = Losses::default();
+    let mut losses = LossTracker::default();
     let mut bad_lines = BadLines::default();
     let mut last_line = None;
     while let Some(line) = source.next_line()? {
-        if !losses.take(reader.catalog, line.text) && reader.take(line.text, &mut losses)?.is_none()
+        if !losses.read_line(reader.catalog, line.text)
+            && reader.read_line(line.text, &mut losses)?.is_none()
         {
             bad_lines.add(line.number);
         }
         last_line = (!line.ended).then_some(line.number);
     }
-    while !reader.waiting.is_empty() {
-        reader.send_first()?;
+    while !reader.pending.is_empty() {
+        reader.send_oldest()?;
     }
-    let Reader {
+    let FtraceEventReader {
         translator,
-        has_counted_clock,
+        has_counter_clock,
         ..
     } = reader;
     if let Some(number) = last_line {
         catalog.warn(ReadingNotice::UnendedLine { number });
     }
-    if has_counted_clock {
+    if has_counter_clock {
         catalog.warn(ReadingNotice::ClockCounts { what: "tick" });
     }
     bad_lines.report(catalog, "an ftrace event");
-    // The translator's advice on lost events is for perf.
+    // The translator would give advice on lost events that only suits perf, so hide them from it.
     let lost = std::mem::take(&mut catalog.lost_events);
     translator.finish(catalog);
     catalog.lost_events = lost;

@@ -1,11 +1,13 @@
-//! The calls of the `function_graph` tracer, as spans. Its durations are exact to the nanosecond but its times are not,
-//! if it prints any, so callees are laid end to end from the start of their caller.
+//! Reads the calls of the `function_graph` tracer as spans.
+//!
+//! The tracer's durations are exact to the nanosecond, but its timestamps are coarser, if it prints
+//! any. So callees are laid end to end from the start of their caller.
 
-use super::graph_line::{GraphLine, Step};
-use super::line::Task;
-use super::losses::Losses;
+use super::graph_line::{GraphLine, GraphStep};
+use super::line::FtraceTask;
+use super::losses::LossTracker;
 use super::stack;
-use super::stack::Frames;
+use super::stack::FrameCache;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::ReadContext;
 use crate::input::formats::text::BadLines;
@@ -13,54 +15,62 @@ use crate::input::shared::expansion;
 use crate::input::shared::timeline::{Item, Shape, Timeline};
 use crate::model::{Catalog, EventKind, FrameId, KindId, Map, Thread, ThreadId, Unit, limits};
 
-struct Call {
+/// A function that has been entered and has not returned yet.
+struct OpenGraphCall {
     frame: FrameId,
+    /// The indentation of its line, which the line of its closing brace repeats.
     indent: usize,
     start: u64,
+    /// Its line number, which puts a caller outside a callee that has the same times.
     rank: i64,
 }
 
 /// The calls of one task.
 #[derive(Default)]
-struct Track {
+struct TaskTrack {
     thread: ThreadId,
-    open: Vec<Call>,
-    /// Where the next call starts.
+    open: Vec<OpenGraphCall>,
+    /// The time at which the next call starts, in nanoseconds.
     time: u64,
 }
 
-/// Each CPU has an idle task, and all have the id 0.
+/// Identifies a task. Each CPU has its own idle task, and all of those have the id 0.
 #[derive(PartialEq, Eq, Hash)]
-enum Owner {
-    Task(u32),
+enum TaskKey {
+    FtraceTask(u32),
     Idle { cpu: u32 },
 }
 
-struct Reader<'a> {
+/// The state of reading one function graph.
+struct FunctionGraphReader<'a> {
     catalog: &'a mut Catalog,
     kind: KindId,
-    frames: Frames,
+    frames: FrameCache,
     timeline: Timeline,
-    tracks: Vec<Track>,
-    by_owner: Map<Owner, usize>,
-    /// By CPU, the track that runs there, for lines that do not name their task.
+    tracks: Vec<TaskTrack>,
+    /// The index in `tracks` of each task.
+    track_by_task: Map<TaskKey, usize>,
+    /// The track that is running on each CPU, for lines that do not name their task.
     running: Map<u32, usize>,
+    /// The number of calls whose return is missing.
     unended: u64,
+    /// The number of returns whose call is missing.
     unbegun: u64,
 }
 
-impl Reader<'_> {
-    /// The track of a task. One that is new to us takes over `unnamed` if that is given.
-    fn track_of(&mut self, task: Task<'_>, cpu: u32, unnamed: Option<usize>) -> usize {
-        let owner = if task.id == 0 {
-            Owner::Idle { cpu }
+impl FunctionGraphReader<'_> {
+    /// The index of a task's track. A task seen for the first time takes over the track `unnamed`,
+    /// if given, which holds the calls on its CPU from before any task was named.
+    fn track_of(&mut self, task: FtraceTask<'_>, cpu: u32, unnamed: Option<usize>) -> usize {
+        let key = if task.id == 0 {
+            TaskKey::Idle { cpu }
         } else {
-            Owner::Task(task.id)
+            TaskKey::FtraceTask(task.id)
         };
-        *self.by_owner.entry(owner).or_insert_with(|| {
+        *self.track_by_task.entry(key).or_insert_with(|| {
             let track = unnamed.unwrap_or(self.tracks.len());
             self.tracks
-                .resize_with(self.tracks.len().max(track + 1), Track::default);
+                .resize_with(self.tracks.len().max(track + 1), TaskTrack::default);
             let name = self.catalog.strings.intern_lossy(task.name);
             // Spans nest by thread, so each idle task is given a process of its own.
             let pid = (task.id == 0).then_some(cpu);
@@ -73,22 +83,25 @@ impl Reader<'_> {
         })
     }
 
+    /// The index of the track that is running on `cpu`. Until a context switch names the task, that
+    /// is a placeholder named after the CPU.
     fn running_on(&mut self, cpu: u32) -> usize {
         *self.running.entry(cpu).or_insert_with(|| {
             let name = self.catalog.strings.intern(&format!("CPU {cpu}"));
-            self.tracks.push(Track {
+            self.tracks.push(TaskTrack {
                 thread: self.catalog.thread(Thread {
                     id: 0,
                     pid: None,
                     name,
                 }),
-                ..Track::default()
+                ..TaskTrack::default()
             });
             self.tracks.len() - 1
         })
     }
 
-    fn take(&mut self, line: &GraphLine<'_>, rank: i64) -> Result<()> {
+    /// Applies one line to its task's open calls. `rank` is the line's number.
+    fn read_line(&mut self, line: &GraphLine<'_>, rank: i64) -> Result<()> {
         let &GraphLine {
             time,
             cpu,
@@ -98,8 +111,8 @@ impl Reader<'_> {
             step,
         } = line;
         let name = match step {
-            Step::Other => return Ok(()),
-            Step::Switch { from, to } => {
+            GraphStep::Other => return Ok(()),
+            GraphStep::Switch { from, to } => {
                 let unnamed = self
                     .running
                     .get(&cpu)
@@ -110,31 +123,31 @@ impl Reader<'_> {
                 self.running.insert(cpu, next);
                 return Ok(());
             }
-            Step::Enter(name) | Step::Leaf(name) => Some(name),
-            Step::Leave => None,
+            GraphStep::Enter(name) | GraphStep::Leaf(name) => Some(name),
+            GraphStep::Leave => None,
         };
         let track = match task {
             Some(task) => self.track_of(task, cpu, None),
             None => self.running_on(cpu),
         };
-        // The ends of deeper calls were lost.
-        self.abandon(track, if name.is_some() { indent } else { indent + 1 })?;
-        let own = &mut self.tracks[track];
+        // Calls that are still open at this depth or deeper have lost their returns.
+        self.close_unended(track, if name.is_some() { indent } else { indent + 1 })?;
+        let calls = &mut self.tracks[track];
         if let Some(name) = name {
-            if own.open.is_empty() {
-                own.time = own.time.max(time.unwrap_or(0));
+            if calls.open.is_empty() {
+                calls.time = calls.time.max(time.unwrap_or(0));
             }
-            own.open.push(Call {
+            calls.open.push(OpenGraphCall {
                 frame: self.frames.get(self.catalog, name, true),
                 indent,
-                start: own.time,
+                start: calls.time,
                 rank,
             });
-            limits::check_depth(own.open.len())?;
+            limits::check_depth(calls.open.len())?;
         }
         match step {
-            Step::Enter(_) => Ok(()),
-            _ if own.open.last().is_some_and(|call| call.indent == indent) => {
+            GraphStep::Enter(_) => Ok(()),
+            _ if calls.open.last().is_some_and(|call| call.indent == indent) => {
                 self.close(track, duration.unwrap_or(0))
             }
             _ => {
@@ -144,13 +157,15 @@ impl Reader<'_> {
         }
     }
 
+    /// Whether a track is still the placeholder that [`Self::running_on`] made.
     fn is_unnamed(&self, track: usize) -> bool {
         let thread = self.catalog[self.tracks[track].thread];
         thread.id == 0 && thread.pid.is_none()
     }
 
-    /// Ends the calls that are indented this far or further, with only the time of their callees.
-    fn abandon(&mut self, track: usize, indent: usize) -> Result<()> {
+    /// Closes the open calls that are indented by `indent` or more. Their durations are unknown, so
+    /// each gets only the time of its callees.
+    fn close_unended(&mut self, track: usize, indent: usize) -> Result<()> {
         while self.tracks[track]
             .open
             .last()
@@ -162,19 +177,21 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Ends a track's innermost call. It lasts `duration` nanoseconds, or as long as its callees if
+    /// that is longer.
     fn close(&mut self, track: usize, duration: u64) -> Result<()> {
-        let own = &mut self.tracks[track];
-        let Some(Call {
+        let calls = &mut self.tracks[track];
+        let Some(OpenGraphCall {
             frame, start, rank, ..
-        }) = own.open.pop()
+        }) = calls.open.pop()
         else {
             return Ok(());
         };
-        own.time = own.time.max(start.saturating_add(duration));
+        calls.time = calls.time.max(start.saturating_add(duration));
         self.timeline.push(
             Item {
                 time: start,
-                length: own.time - start,
+                length: calls.time - start,
                 rank,
                 track,
                 kind: self.kind,
@@ -185,6 +202,7 @@ impl Reader<'_> {
     }
 }
 
+/// Reads the output of the `function_graph` tracer.
 pub fn read(
     ReadContext {
         source,
@@ -193,29 +211,31 @@ pub fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let mut reader = Reader {
+    let mut reader = FunctionGraphReader {
         kind: catalog.declare(EventKind {
             unit: Unit::NANOSECONDS,
             ..EventKind::new("call")
         }),
         catalog,
-        frames: Frames::default(),
+        frames: FrameCache::default(),
         timeline: Timeline::default(),
         tracks: Vec::new(),
-        by_owner: Map::default(),
+        track_by_task: Map::default(),
         running: Map::default(),
         unended: 0,
         unbegun: 0,
     };
-    let mut losses = Losses::default();
+    let mut losses = LossTracker::default();
     let mut bad_lines = BadLines::default();
     while let Some(line) = source.next_line()? {
-        if losses.take(reader.catalog, line.text) || stack::frame_text(line.text).is_some() {
+        if losses.read_line(reader.catalog, line.text)
+            || stack::frame_line_text(line.text).is_some()
+        {
             continue;
         }
         let Some(parsed) = GraphLine::parse(line.text) else {
             if losses
-                .take_after_buffer(reader.catalog, line.text)
+                .read_after_buffer_name(reader.catalog, line.text)
                 .is_none()
             {
                 bad_lines.add(line.number);
@@ -223,10 +243,10 @@ pub fn read(
             continue;
         };
         reader.catalog.has_times |= parsed.time.is_some();
-        reader.take(&parsed, line.number as i64)?;
+        reader.read_line(&parsed, line.number as i64)?;
     }
-    (0..reader.tracks.len()).try_for_each(|track| reader.abandon(track, 0))?;
-    let Reader {
+    (0..reader.tracks.len()).try_for_each(|track| reader.close_unended(track, 0))?;
+    let FunctionGraphReader {
         timeline,
         tracks,
         unended,

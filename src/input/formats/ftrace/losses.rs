@@ -1,4 +1,4 @@
-//! The lines that are not events: headings, and marks where events are missing.
+//! Reads the lines that are not events: headers, and markers of lost events.
 
 use super::line::split_buffer;
 use crate::diagnostics::ReadingNotice;
@@ -12,23 +12,25 @@ pub fn is_preamble(line: &[u8]) -> bool {
         || (line.starts_with(b"CPU ") && line.ends_with(b" is empty"))
 }
 
-/// Whether a line is `CPU:0 [LOST 12 EVENTS]`, or trace-cmd's `CPU:0 [12 EVENTS DROPPED]`. The number may be left out.
+/// Whether a line is `CPU:0 [LOST 12 EVENTS]`, or trace-cmd's `CPU:0 [12 EVENTS DROPPED]`. The
+/// number may be left out.
 fn is_loss(line: &[u8]) -> bool {
     line.starts_with(b"CPU:") && memchr::memmem::find(line, b"EVENTS").is_some()
 }
 
-/// What the lines that are not events say of events that are missing.
+/// Collects what headers and markers say about events that are missing from the file.
 #[derive(Default)]
-pub struct Losses {
-    /// How many the header says were overwritten.
+pub struct LossTracker {
+    /// How many events the header says were overwritten in the ring buffer.
     overwritten: u64,
-    /// A CPU's oldest event that was not overwritten comes next.
+    /// Set by `##### CPU N buffer started ####`: the next event is the oldest of that CPU that was
+    /// not overwritten.
     is_buffer_starting: bool,
 }
 
-impl Losses {
-    /// Whether the line is a comment or a mark, and so has been dealt with.
-    pub fn take(&mut self, catalog: &mut Catalog, line: &[u8]) -> bool {
+impl LossTracker {
+    /// Reads a blank line, a comment or a marker. Returns false for any other line.
+    pub fn read_line(&mut self, catalog: &mut Catalog, line: &[u8]) -> bool {
         let mut numbers = line
             .split(|byte| !byte.is_ascii_digit())
             .filter_map(decimal);
@@ -47,24 +49,26 @@ impl Losses {
         true
     }
 
-    /// Takes a mark or a preamble that trace-cmd printed after the name of a buffer, or after the blanks that stand for
-    /// the top-level one, and returns that name. `None` if the line is neither.
-    pub fn take_after_buffer<'a>(
+    /// Reads a marker or a preamble that trace-cmd printed after the name of a buffer, or after the
+    /// blanks that stand for the top-level buffer. Returns that name, or `None` if the line is
+    /// neither.
+    pub fn read_after_buffer_name<'a>(
         &mut self,
         catalog: &mut Catalog,
         line: &'a [u8],
     ) -> Option<&'a [u8]> {
         let (buffer, rest) = split_buffer(line).unwrap_or((b"", line.trim_ascii_start()));
-        ((is_loss(rest) || is_preamble(rest)) && self.take(catalog, rest)).then_some(buffer)
+        ((is_loss(rest) || is_preamble(rest)) && self.read_line(catalog, rest)).then_some(buffer)
     }
 
-    /// Sees the time of each event.
-    pub fn saw(&mut self, catalog: &mut Catalog, time: u64) {
+    /// Must be called for each event, to find the time from which every CPU's events are present.
+    pub fn note_event_time(&mut self, catalog: &mut Catalog, time: u64) {
         if std::mem::take(&mut self.is_buffer_starting) {
             catalog.complete_from = Some(time);
         }
     }
 
+    /// Warns of the events that were lost or overwritten, if there are any.
     pub fn report(&self, catalog: &mut Catalog) {
         if let count @ 1.. = catalog.lost_events.saturating_add(self.overwritten) {
             catalog.warn(ReadingNotice::LostKernelEvents { count });

@@ -4,15 +4,16 @@ use crate::input::formats::text::hex;
 use crate::input::shared::linux::{KERNEL, user_module};
 use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, Slices};
 
-/// What follows the arrow, if this is a frame's line.
-pub fn frame_text(line: &[u8]) -> Option<&[u8]> {
+/// The text after the `=>`, or `None` if the line is not a frame.
+pub fn frame_line_text(line: &[u8]) -> Option<&[u8]> {
     line.trim_ascii()
         .strip_prefix(b"=>")
         .map(<[u8]>::trim_ascii)
 }
 
-/// Whether a function only logs the event. These are innermost in a stack.
-pub fn is_logging(text: &[u8]) -> bool {
+/// Whether a frame belongs to the tracing code that logged the event. Such frames are the innermost
+/// of a stack, and are dropped.
+pub fn is_tracing_function(text: &[u8]) -> bool {
     const STARTS: [&str; 12] = [
         "trace_syscall_",
         "event_hist_trigger",
@@ -32,15 +33,17 @@ pub fn is_logging(text: &[u8]) -> bool {
         .any(|start| text.starts_with(start.as_bytes()))
 }
 
-/// Parses each distinct frame once.
+/// Turns the text of frames into ids, and parses each distinct text only once.
 #[derive(Default)]
-pub struct Frames {
+pub struct FrameCache {
     texts: Slices<u8>,
+    /// The parsed frames, indexed by the number of their text in `texts`.
     frames: Vec<Frame>,
 }
 
-impl Frames {
-    /// All frames but the first of a stack are where a call returns to.
+impl FrameCache {
+    /// The id of the frame that `text` describes. Unless it `is_first` in its stack, an address is
+    /// a return address, and is moved back by one byte into the call.
     pub fn get(&mut self, catalog: &mut Catalog, text: &[u8], is_first: bool) -> FrameId {
         let number = self.texts.intern(text) as usize;
         if number == self.frames.len() {
@@ -57,8 +60,9 @@ impl Frames {
     }
 }
 
-/// `name+0x1f/0x80 [module] <address>` with any of the last three left out, trace-cmd's `name (address)`, or a user's
-/// `/path[+0x1f]` or `<address>`.
+/// Parses a frame. The kernel prints `name+0x1f/0x80 [module] <address>`, where any of the last
+/// three may be left out, and trace-cmd prints `name (address)`. A user frame is `/path[+0x1f]` or
+/// `<address>`.
 fn parse(catalog: &mut Catalog, text: &str) -> Frame {
     if let Some((path, rest)) = text.rsplit_once("[+0x") {
         // The offset is from the start of the mapping, which the text does not place in the file.

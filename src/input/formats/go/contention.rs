@@ -1,28 +1,35 @@
-//! The sums of a mutex or block profile, and how they become nanoseconds and counts.
+//! Sums the records of a mutex or block profile, and converts cycles to nanoseconds.
 
 use std::collections::BTreeMap;
 
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::model::{Catalog, Event, KindId, SECOND, Sink, StackId, limits};
 
+/// The time spent waiting on one stack, in CPU cycles, and the number of waits.
 #[derive(Clone, Copy, Default)]
-struct Sum {
+struct ContentionSum {
     cycles: u64,
     count: u64,
 }
 
-pub struct Contention {
+/// A mutex or block profile that is being read. Its records are held until the end, because only
+/// all of them together show whether they still need scaling: see [`Self::add`].
+pub struct ContentionProfile {
     delay: KindId,
     contentions: KindId,
     cycles_per_second: u64,
-    /// One contention of a mutex in so many was sampled. A block profile has no such setting.
+    /// The sampling period: one mutex contention in this many was recorded. A block profile has no
+    /// such setting.
     period: u64,
-    /// Whether some record is not a multiple of the period.
+    /// Whether some record is not a multiple of the period, which shows that Go has not scaled
+    /// them.
     is_unscaled: bool,
-    sums: BTreeMap<StackId, Sum>,
+    sums: BTreeMap<StackId, ContentionSum>,
 }
 
-impl Contention {
+impl ContentionProfile {
+    /// `delay` and `contentions` are the kinds of event for the time waited and the number of
+    /// waits.
     pub fn new(delay: KindId, contentions: KindId) -> Self {
         Self {
             delay,
@@ -34,19 +41,23 @@ impl Contention {
         }
     }
 
-    /// Takes one of the lines before the records. `None` if its key is not known.
+    /// Applies one of the `key=value` lines before the records. Returns `None` for an unknown key.
     pub fn set(&mut self, key: &str, value: u64) -> Option<()> {
         match key {
             "cycles/second" => self.cycles_per_second = value,
-            // It is 0 if sampling had been turned off again by the time that the profile was written.
+            // It is 0 if sampling had been turned off again by the time that the profile was
+            // written.
             "sampling period" => self.period = value.max(1),
             _ => return None,
         }
         Some(())
     }
 
-    /// Since 1.20, Go multiplies both figures of a sample by the period as it takes it. Before that its text had the
-    /// bare samples. Nothing states the version, but bare counts and cycles are hardly ever all multiples of the period.
+    /// Adds one record.
+    ///
+    /// Since version 1.20, Go multiplies a sample's cycles and count by the period as it takes the
+    /// sample. Earlier versions wrote them unscaled. The file does not state the version, but
+    /// unscaled counts and cycles are hardly ever all multiples of the period.
     pub fn add(&mut self, stack: StackId, cycles: u64, count: u64) -> Result<()> {
         self.is_unscaled |=
             !cycles.is_multiple_of(self.period) || !count.is_multiple_of(self.period);
@@ -59,6 +70,7 @@ impl Contention {
         Ok(())
     }
 
+    /// Sends two events for each stack: its delay in nanoseconds, and its number of contentions.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink) -> Result<()> {
         let scale = if self.is_unscaled { self.period } else { 1 };
         if self.is_unscaled {
@@ -67,7 +79,7 @@ impl Contention {
             });
         }
         for (stack, sum) in self.sums {
-            let scaled = |figure: u64| figure.checked_mul(scale).ok_or_else(limits::too_heavy);
+            let scaled = |value: u64| value.checked_mul(scale).ok_or_else(limits::too_heavy);
             let count = scaled(sum.count)?;
             let nanoseconds = (u128::from(scaled(sum.cycles)?) * u128::from(SECOND))
                 .checked_div(self.cycles_per_second.into())

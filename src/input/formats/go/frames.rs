@@ -4,19 +4,21 @@ use crate::diagnostics::Result;
 use crate::input::formats::text::hex;
 use crate::model::{Catalog, Frame, NamedFrame, StackId, limits};
 
-/// `# ADDRESS NAME+OFFSET FILE:LINE` with tabs between the columns, or the address alone if Go has no name for it.
+/// One frame's line: `# ADDRESS NAME+OFFSET FILE:LINE` with tabs between the columns, or the
+/// address alone if Go has no name for it.
 #[derive(Default)]
-pub struct FrameLine<'a> {
+pub struct GoFrameLine<'a> {
     /// One byte before the return address that the record has.
     address: u64,
     name: &'a str,
-    /// From the start of the function that was compiled, which for an inlined frame is the one around it.
+    /// The offset from the start of the compiled function. For an inlined frame, that is the
+    /// function that it was inlined into.
     offset: u64,
     file: &'a str,
     line: u32,
 }
 
-impl<'a> FrameLine<'a> {
+impl<'a> GoFrameLine<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let text = text.strip_prefix('#')?.trim_ascii().strip_prefix("0x")?;
         let (address, rest) = split_word(text);
@@ -29,8 +31,8 @@ impl<'a> FrameLine<'a> {
         }
         // Both names and paths may have spaces.
         let (name, rest) = rest.split_once("+0x")?;
-        let (offset, place) = split_word(rest);
-        let (file, line) = place.rsplit_once(':')?;
+        let (offset, position) = split_word(rest);
+        let (file, line) = position.rsplit_once(':')?;
         Some(Self {
             address,
             name,
@@ -48,11 +50,11 @@ fn split_word(text: &str) -> (&str, &str) {
 
 /// The frames of one record, each with the address at which its compiled function starts.
 #[derive(Default)]
-pub struct Frames(Vec<(NamedFrame, u64)>);
+pub struct GoFrames(Vec<(NamedFrame, u64)>);
 
-impl Frames {
-    pub fn push(&mut self, catalog: &mut Catalog, frame: &FrameLine<'_>) -> Result<()> {
-        let &FrameLine { address, line, .. } = frame;
+impl GoFrames {
+    pub fn push(&mut self, catalog: &mut Catalog, frame: &GoFrameLine<'_>) -> Result<()> {
+        let &GoFrameLine { address, line, .. } = frame;
         let [name, file] = [frame.name, frame.file].map(|text| catalog.frame_strings.intern(text));
         let named = NamedFrame {
             name,
@@ -69,7 +71,7 @@ impl Frames {
         self.0.last().map(|(frame, _)| frame.address)
     }
 
-    /// Empties the list, and returns its stack. `None` if it was empty.
+    /// Empties the list, and returns the stack of its frames, or `None` if it had none.
     pub fn take_stack(&mut self, catalog: &mut Catalog) -> Result<Option<StackId>> {
         if self.0.is_empty() {
             return Ok(None);
@@ -77,14 +79,15 @@ impl Frames {
         // Go pads the stacks of threads with zeros.
         self.0.retain(|(frame, _)| frame.address != 0);
         let mut ids = Vec::with_capacity(self.0.len());
-        // Of the frames in one compiled function, the outermost is that function. Others of its name are its recursion.
+        // Among the frames of one compiled function, the outermost is that function and the rest
+        // were inlined, except that frames with its own name are recursive calls.
         for run in self
             .0
             .chunk_by(|(_, inner_start), (_, outer_start)| inner_start == outer_start)
         {
-            let host = run[run.len() - 1].0.name;
+            let outer_function = run[run.len() - 1].0.name;
             let frames = run.iter().map(|&(frame, _)| NamedFrame {
-                inlined: frame.name != host,
+                inlined: frame.name != outer_function,
                 ..frame
             });
             ids.extend(frames.map(|frame| catalog.frame(Frame::Named(frame))));

@@ -1,6 +1,7 @@
-//! The labels of a record in a goroutine profile: `{"key":"value", "key":"value"}`, quoted as Go's `%q` does.
+//! Parses the labels of a record in a goroutine profile: `{"key":"value", "key":"value"}`, quoted
+//! as by Go's `%q`.
 
-/// The keys and the values. `None` if the text is malformed.
+/// Returns each key with its value, or `None` if the text is malformed.
 pub fn parse(text: &str) -> Option<Vec<(String, String)>> {
     let mut rest = text.strip_prefix('{')?;
     let mut labels = Vec::new();
@@ -15,28 +16,28 @@ pub fn parse(text: &str) -> Option<Vec<(String, String)>> {
 
 /// Takes the string literal that `rest` starts with, and returns its value.
 fn take_quoted(rest: &mut &str) -> Option<String> {
-    let mut letters = rest.strip_prefix('"')?.chars();
+    let mut chars = rest.strip_prefix('"')?.chars();
     let mut value = String::new();
     loop {
-        match letters.next()? {
+        match chars.next()? {
             '"' => break,
-            '\\' => value.push(take_escaped(&mut letters)?),
-            letter => value.push(letter),
+            '\\' => value.push(take_escaped(&mut chars)?),
+            character => value.push(character),
         }
     }
-    *rest = letters.as_str();
+    *rest = chars.as_str();
     Some(value)
 }
 
-/// Takes what follows a backslash.
-fn take_escaped(letters: &mut std::str::Chars<'_>) -> Option<char> {
-    let letter = letters.next()?;
+/// Consumes the escape sequence after a backslash, and returns the character that it stands for.
+fn take_escaped(chars: &mut std::str::Chars<'_>) -> Option<char> {
+    let character = chars.next()?;
     let mut number = |digits| {
         (0..digits).try_fold(0, |number, _| {
-            Some(number << 4 | letters.next()?.to_digit(16)?)
+            Some(number << 4 | chars.next()?.to_digit(16)?)
         })
     };
-    match letter {
+    match character {
         'a' => Some('\x07'),
         'b' => Some('\x08'),
         'f' => Some('\x0c'),

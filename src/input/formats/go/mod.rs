@@ -1,8 +1,20 @@
-//! The text that Go writes for its goroutine, threadcreate, mutex and block profiles with `debug=1`. It is given the
-//! columns and labels that the same profile has as protobuf.
+//! Reads the text that Go writes for its goroutine, threadcreate, mutex and block profiles with
+//! `debug=1`. The result has the columns and labels that the same profile has as protobuf.
 //!
-//! After a heading, each record is a line of figures and return addresses, a line of labels if it has any, a line for
-//! each frame, and a blank line.
+//! ```text
+//! goroutine profile: total 11
+//! 3 @ 0x47dc2e 0x4158ee 0x415432 0x4dc755 0x4dc756 0x4842a1
+//! # labels: {"pool":"a"}
+//! #   0x4dc754    main.receive+0x14   ./contend.go:14
+//! #   0x4dc755    main.idle+0x15      ./contend.go:17
+//! ```
+//!
+//! After the heading, each record is a line of counts and return addresses, a line of labels if it
+//! has any, a line for each frame, and a blank line.
+//!
+//! This file reads headings and records. `frames` and `labels` parse the lines that start with `#`,
+//! and `contention` sums and scales mutex and block profiles. Go's heap profile has gperftools'
+//! layout, and is read in `heap`.
 
 mod contention;
 mod frames;
@@ -10,8 +22,8 @@ mod labels;
 
 use std::sync::Arc;
 
-use contention::Contention;
-pub use frames::{FrameLine, Frames};
+use contention::ContentionProfile;
+pub use frames::{GoFrameLine, GoFrames};
 
 use super::pprof::SampleLabels;
 use super::text::{BadLines, content_lines, decimal, hex};
@@ -28,22 +40,21 @@ pub const FORMAT: Format = Format {
     recognise: |head| {
         content_lines(head)
             .next()
-            .is_some_and(|line| Heading::parse(String::from_utf8_lossy(line).trim()).is_some())
+            .is_some_and(|line| GoHeading::parse(String::from_utf8_lossy(line).trim()).is_some())
     },
     read,
     conventions: &Conventions::COSTS,
 };
 
-enum Heading<'a> {
+/// The line that starts a profile.
+enum GoHeading<'a> {
     /// `NAME profile: total COUNT`. A program may define profiles of its own, under any name.
-    Counts {
-        name: &'a str,
-        total: u64,
-    },
+    Counts { name: &'a str, total: u64 },
+    /// `--- mutex:`, or `--- contention:` for a block profile.
     Contention,
 }
 
-impl<'a> Heading<'a> {
+impl<'a> GoHeading<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         if matches!(line, "--- mutex:" | "--- contention:") {
             return Some(Self::Contention);
@@ -57,35 +68,38 @@ impl<'a> Heading<'a> {
 }
 
 /// The profile that the latest heading began.
-enum Profile {
-    /// `unlisted` is what the records so far leave of the heading's total.
+enum OpenProfile {
+    /// A profile that counts goroutines, threads or the like. `unlisted` is the heading's total,
+    /// less the counts of the records read so far.
     Counts {
         kind: KindId,
         unlisted: u64,
     },
-    Contention(Contention),
+    Contention(ContentionProfile),
 }
 
-/// `COUNT @ ADDRESS...`, or `CYCLES COUNT @ ADDRESS...` in a profile of contention.
-struct Record {
+/// The first line of a record: `COUNT @ ADDRESS...`, or `CYCLES COUNT @ ADDRESS...` in a mutex or
+/// block profile.
+struct GoRecord {
+    /// Its line number, for messages.
     line: u64,
     cycles: u64,
     count: u64,
     addresses: Vec<u64>,
 }
 
-impl Record {
-    fn parse(text: &str, line: u64, profile: &Profile) -> Option<Self> {
-        let (figures, addresses) = text.split_once('@')?;
-        let mut figures = figures
+impl GoRecord {
+    fn parse(text: &str, line: u64, profile: &OpenProfile) -> Option<Self> {
+        let (numbers, addresses) = text.split_once('@')?;
+        let mut numbers = numbers
             .split_ascii_whitespace()
             .map(|word| decimal(word.as_bytes()));
-        let cycles = if matches!(profile, Profile::Contention(_)) {
-            figures.next()??
+        let cycles = if matches!(profile, OpenProfile::Contention(_)) {
+            numbers.next()??
         } else {
             0
         };
-        let count = figures.next()??;
+        let count = numbers.next()??;
         // One address past the limit is enough for the stack to be refused.
         let addresses = addresses
             .split_ascii_whitespace()
@@ -93,7 +107,7 @@ impl Record {
         let addresses = addresses
             .map(|word| hex(word.as_bytes()))
             .collect::<Option<_>>()?;
-        figures.next().is_none().then_some(Self {
+        numbers.next().is_none().then_some(Self {
             line,
             cycles,
             count,
@@ -102,7 +116,7 @@ impl Record {
     }
 
     /// The stack of the addresses alone, for a record under which no frames are listed.
-    fn unnamed_stack(&self, catalog: &mut Catalog) -> Result<StackId> {
+    fn address_stack(&self, catalog: &mut Catalog) -> Result<StackId> {
         let module = catalog.module(Module::new("", Addressing::Linked));
         let in_calls = self
             .addresses
@@ -115,24 +129,25 @@ impl Record {
     }
 }
 
-struct Reader<'a> {
+/// The state of reading one file, which may hold several profiles.
+struct GoTextReader<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
-    profile: Option<Profile>,
+    profile: Option<OpenProfile>,
     /// The record that is being read, with its frames and labels so far.
-    record: Option<Record>,
-    frames: Frames,
+    record: Option<GoRecord>,
+    frames: GoFrames,
     labels: SampleLabels,
-    /// Whether the latest whole record had no frames listed.
+    /// Whether the latest complete record had no frames listed under it.
     lists_no_frames: bool,
 }
 
-impl Reader<'_> {
-    /// `None` if the line is malformed.
-    fn take(&mut self, text: &str, line: u64) -> Result<Option<()>> {
+impl GoTextReader<'_> {
+    /// Reads one line, whose number is `line`. Returns `None` if it is malformed.
+    fn read_line(&mut self, text: &str, line: u64) -> Result<Option<()>> {
         if text.starts_with('#') {
             return if self.record.is_some() {
-                self.take_detail(text)
+                self.read_label_or_frame(text)
             } else {
                 Ok(Some(()))
             };
@@ -141,26 +156,26 @@ impl Reader<'_> {
         if text.is_empty() {
             return Ok(Some(()));
         }
-        if let Some(heading) = Heading::parse(text) {
+        if let Some(heading) = GoHeading::parse(text) {
             self.end_profile(line)?;
             self.profile = Some(self.begin_profile(&heading)?);
             return Ok(Some(()));
         }
         Ok(match (&mut self.profile, text.split_once('=')) {
-            (Some(Profile::Contention(contention)), Some((key, value))) => {
+            (Some(OpenProfile::Contention(contention)), Some((key, value))) => {
                 decimal(value.trim().as_bytes()).and_then(|value| contention.set(key.trim(), value))
             }
             (Some(profile), _) => {
-                Record::parse(text, line, profile).map(|record| self.record = Some(record))
+                GoRecord::parse(text, line, profile).map(|record| self.record = Some(record))
             }
             (None, _) => None,
         })
     }
 
-    /// Takes a line of labels or a frame. `None` if it is neither.
-    fn take_detail(&mut self, text: &str) -> Result<Option<()>> {
+    /// Reads a line of labels or a frame. Returns `None` if it is neither.
+    fn read_label_or_frame(&mut self, text: &str) -> Result<Option<()>> {
         let Some(list) = text.strip_prefix("# labels: ") else {
-            return FrameLine::parse(text)
+            return GoFrameLine::parse(text)
                 .map(|frame| self.frames.push(self.catalog, &frame))
                 .transpose();
         };
@@ -173,11 +188,11 @@ impl Reader<'_> {
             .map(Some)
     }
 
-    fn begin_profile(&mut self, heading: &Heading<'_>) -> Result<Profile> {
+    fn begin_profile(&mut self, heading: &GoHeading<'_>) -> Result<OpenProfile> {
         Ok(match *heading {
-            Heading::Counts { name, total } => {
+            GoHeading::Counts { name, total } => {
                 // Every goroutine or thread is counted, so there is no sampling noise.
-                Profile::Counts {
+                OpenProfile::Counts {
                     kind: self.column(EventKind {
                         unit: Unit::named(name),
                         ..EventKind::new(name)
@@ -185,7 +200,7 @@ impl Reader<'_> {
                     unlisted: total,
                 }
             }
-            Heading::Contention => Profile::Contention(Contention::new(
+            GoHeading::Contention => OpenProfile::Contention(ContentionProfile::new(
                 self.column(EventKind::sampled("delay", Unit::NANOSECONDS))?,
                 self.column(EventKind::sampled(
                     "contentions",
@@ -195,7 +210,8 @@ impl Reader<'_> {
         })
     }
 
-    /// Profiles that were joined into one file share the columns that they have in common.
+    /// Declares a column, or finds the one of that name. Profiles that were concatenated into one
+    /// file share the columns that they have in common.
     fn column(&mut self, column: EventKind) -> Result<KindId> {
         if let Some(known) = self
             .catalog
@@ -213,17 +229,18 @@ impl Reader<'_> {
         }))
     }
 
+    /// Sends the record that is being read, if any, or adds it to its contention profile.
     fn end_record(&mut self) -> Result<()> {
         let (Some(record), Some(profile)) = (self.record.take(), &mut self.profile) else {
             return Ok(());
         };
         let listed = self.frames.take_stack(self.catalog)?;
         self.lists_no_frames = listed.is_none();
-        let stack = listed.map_or_else(|| record.unnamed_stack(self.catalog), Ok)?;
-        let Record { cycles, count, .. } = record;
+        let stack = listed.map_or_else(|| record.address_stack(self.catalog), Ok)?;
+        let GoRecord { cycles, count, .. } = record;
         match profile {
-            Profile::Contention(contention) => contention.add(stack, cycles, count)?,
-            Profile::Counts { kind, unlisted } => {
+            OpenProfile::Contention(contention) => contention.add(stack, cycles, count)?,
+            OpenProfile::Counts { kind, unlisted } => {
                 *unlisted = unlisted.saturating_sub(count);
                 let thread = self.catalog.thread(self.labels.thread);
                 let event = Event {
@@ -245,10 +262,14 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Finishes the open profile at line number `line`, and warns if its records fall short of its
+    /// total.
     fn end_profile(&mut self, line: u64) -> Result<()> {
         match self.profile.take() {
-            Some(Profile::Contention(contention)) => contention.send(self.catalog, self.sink)?,
-            Some(Profile::Counts {
+            Some(OpenProfile::Contention(contention)) => {
+                contention.send(self.catalog, self.sink)?
+            }
+            Some(OpenProfile::Counts {
                 unlisted: unlisted @ 1..,
                 ..
             }) if !self.catalog.cut_short => {
@@ -261,9 +282,10 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Whether a record is whole although the text ends before its blank line, which a shell or an editor may remove.
-    /// Its frames must then have come to the last address, or to the one before `runtime.goexit`, which is not listed.
-    fn is_whole(&self, record: &Record) -> bool {
+    /// Whether the last record is complete although the text ends before its blank line, which a
+    /// shell or an editor may remove. Its frames must then reach the last address, or the one
+    /// before that, since `runtime.goexit` is not listed.
+    fn is_complete(&self, record: &GoRecord) -> bool {
         self.frames
             .outermost_address()
             .map_or(self.lists_no_frames, |outermost| {
@@ -285,12 +307,12 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let mut reader = Reader {
+    let mut reader = GoTextReader {
         catalog,
         sink,
         profile: None,
         record: None,
-        frames: Frames::default(),
+        frames: GoFrames::default(),
         labels: SampleLabels::default(),
         lists_no_frames: false,
     };
@@ -300,12 +322,12 @@ fn read(
         last_line = line.number;
         let text = String::from_utf8_lossy(line.text.trim_ascii());
         let taken = reader
-            .take(&text, last_line)
+            .read_line(&text, last_line)
             .map_err(|error| error.within(&format!("line {last_line}")))?;
         if taken.is_none() && line.ended {
             bad_lines.add(last_line);
         } else if !line.ended && !text.is_empty() && (taken.is_none() || !text.starts_with('#')) {
-            // Figures or addresses that are cut would pass for others.
+            // A truncated number or address would be mistaken for a different one.
             reader.record = None;
             reader
                 .catalog
@@ -315,7 +337,7 @@ fn read(
     if let Some(record) = reader
         .record
         .as_ref()
-        .filter(|record| !reader.is_whole(record))
+        .filter(|record| !reader.is_complete(record))
     {
         reader.catalog.cut(format!(
             "truncated inside the record at line {}",

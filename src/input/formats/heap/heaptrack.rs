@@ -1,12 +1,26 @@
-//! heaptrack's log, before or after `heaptrack_interpret` has named its addresses.
+//! Reads heaptrack's log, either raw or after `heaptrack_interpret` has symbolized it.
 //!
-//! Each line is a letter and then numbers in hex. Strings, places and stack nodes are numbered from 1 as they are
-//! declared, and kinds of allocation from 0.
+//! Each line is a letter and then numbers in hex. An interpreted log looks like this:
+//!
+//! ```text
+//! v 10400 3                the versions of heaptrack and of the file format
+//! s 13 /opt/demo/bin/leaky a string, after its length
+//! i 7f55ac31eb33 8 c d 79  an instruction pointer: address, module, function, file, line
+//! t 2 1                    a node of the tree of stacks: instruction pointer, caller node
+//! a 18 9                   an allocation site: size, node
+//! + 1                      an allocation at site 1
+//! - 1                      a free of a block from site 1
+//! c 13                     the time, in milliseconds
+//! ```
+//!
+//! Strings, instruction pointers and nodes are numbered from 1 as they are declared, and sites from
+//! 0. A raw log has `m` lines for its modules in place of `s`, `i` and `a` lines. Its nodes hold
+//! addresses, and its calls are `+ SIZE NODE ADDRESS` and `- ADDRESS`.
 
 use std::ops::Range;
 
-use super::heaptrack_runs::Piece;
-use super::{declare_calls, heaptrack_runs};
+use super::heaptrack_batches::BatchPart;
+use super::{declare_calls, heaptrack_batches};
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::text::{BadLines, hex};
 use crate::input::io::relay::relay;
@@ -25,8 +39,9 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-/// What the C library and GLib allocate once and keep, as heaptrack lists it. Its list also has `dl_open_worker`, but
-/// that would hide whatever a plugin's constructors leak.
+/// The functions in which the C library and GLib allocate once and never free, from heaptrack's own
+/// list of leak suppressions. That list also has `dl_open_worker`, but that would hide whatever a
+/// plugin's constructors leak.
 const BUILT_IN_SUPPRESSIONS: [&str; 6] = [
     "__nss_module_allocate",
     "__gconv_read_conf",
@@ -38,7 +53,7 @@ const BUILT_IN_SUPPRESSIONS: [&str; 6] = [
 
 /// The version of the file's layout, from `v PROGRAM_VERSION FILE_VERSION`.
 fn version(head: &[u8]) -> Option<u64> {
-    let mut numbers = Numbers(
+    let mut numbers = HexFields(
         head.trim_ascii_start()
             .strip_prefix(b"v ")?
             .split(|&byte| byte == b'\n')
@@ -51,10 +66,10 @@ fn version(head: &[u8]) -> Option<u64> {
         .and(numbers.next())
 }
 
-/// The numbers at the start of a line.
-struct Numbers<'a>(&'a [u8]);
+/// The unread fields of a line. As an iterator, it yields numbers until a field is not hex.
+struct HexFields<'a>(&'a [u8]);
 
-impl Iterator for Numbers<'_> {
+impl Iterator for HexFields<'_> {
     type Item = u64;
 
     #[inline]
@@ -70,8 +85,9 @@ impl Iterator for Numbers<'_> {
     }
 }
 
-impl<'a> Numbers<'a> {
-    /// A string, which has its length before it from version 3 on.
+impl<'a> HexFields<'a> {
+    /// Consumes a string, which has its length before it from version 3 on. If it `is_last` on the
+    /// line, it takes all the rest.
     fn string(&mut self, version: u64, is_last: bool) -> Option<&'a [u8]> {
         let word = self
             .0
@@ -83,7 +99,8 @@ impl<'a> Numbers<'a> {
         } else {
             word.unwrap_or(self.0.len())
         };
-        // A string with invalid bytes may have been re-encoded since, and the rest of the line is still the string.
+        // A string with invalid bytes may have been re-encoded since, and the rest of the line is
+        // still the string.
         let text = self
             .0
             .split_off(..if is_last { self.0.len() } else { length })?;
@@ -92,38 +109,49 @@ impl<'a> Numbers<'a> {
     }
 }
 
-/// A call in the tree of all stacks.
-struct Node {
+/// A `t` line: one node in the tree of all stacks.
+struct TraceNode {
+    /// The range of [`HeaptrackReader::frames`] at this node's address. Inlining makes it several.
     frames: Range<u32>,
+    /// The index of the calling node, or 0 at the root.
     caller: u32,
-    /// The whole stack that ends here, and the same as the callers of others. The default until needed.
+    /// The stack whose innermost node is this one, or the default until that is first needed.
     stack: StackId,
-    shared: Callers,
+    /// The frames from here to the root, stored so that deeper stacks can share them. It is only
+    /// set on nodes at the end of a segment.
+    as_callers: Callers,
 }
 
-/// Stacks share their frames in stretches of this many nodes.
-const SHARED_NODES: usize = 6;
+/// Stacks share their outer frames in segments of this many nodes.
+const NODES_PER_SEGMENT: usize = 6;
 
-struct Reader<'a> {
+/// The state of reading one heaptrack log.
+struct HeaptrackReader<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     calls: HeapLog,
     version: u64,
+    /// Whether the log has not been through `heaptrack_interpret`.
     is_raw: bool,
     wants_stacks: bool,
+    /// The string of each `s` line, by its number.
     strings: Vec<StrId>,
-    /// Each place is some of `frames`, innermost first.
-    places: Vec<Range<u32>>,
+    /// The range of `frames` for each `i` line, by its number. Each range is innermost first.
+    ip_frames: Vec<Range<u32>>,
     frames: Vec<FrameId>,
-    nodes: Vec<Node>,
-    /// Buffers that are used again and again: of nodes, and of their frames.
-    path: (Vec<u32>, Vec<FrameId>),
+    /// The node of each `t` line, by its number. Node 0 is the empty stack.
+    nodes: Vec<TraceNode>,
+    /// Buffers that [`Self::stack`] reuses: one of node indexes and one of frames.
+    scratch: (Vec<u32>, Vec<FrameId>),
+    /// The path of the executable, in a raw log.
     program: String,
     space: AddressSpace,
+    /// Whether the `# strings:` line that closes an interpreted log has been seen.
     has_trailer: bool,
+    /// How many lines have been read.
     lines: u64,
     bad_lines: BadLines,
-    /// Why the rest is not read.
+    /// The message about a damaged declaration, after which all lines are ignored.
     damage: Option<String>,
     ends_inside_line: bool,
 }
@@ -150,24 +178,24 @@ fn read(
     catalog
         .suppressions
         .extend(BUILT_IN_SUPPRESSIONS.map(str::to_owned));
-    let mut reader = Reader {
+    let mut reader = HeaptrackReader {
         calls: declare_calls(catalog, is_raw),
-        // The place 0 is an address that heaptrack could not place.
+        // Instruction pointer 0 stands for an address that heaptrack could not resolve.
         frames: vec![catalog.frame(Frame::UNKNOWN)],
-        places: Vec::from_iter(std::iter::once(0..1)),
+        ip_frames: Vec::from_iter(std::iter::once(0..1)),
         catalog,
         wants_stacks: sink.needs().stacks,
         sink,
         version,
         is_raw,
         strings: vec![StrId::default()],
-        nodes: vec![Node {
+        nodes: vec![TraceNode {
             frames: 0..0,
             caller: 0,
             stack: StackId::default(),
-            shared: Callers::default(),
+            as_callers: Callers::default(),
         }],
-        path: (Vec::new(), Vec::new()),
+        scratch: (Vec::new(), Vec::new()),
         program: String::new(),
         space: AddressSpace::default(),
         has_trailer: false,
@@ -178,10 +206,10 @@ fn read(
     };
     let split = relay(
         16,
-        |exchange| heaptrack_runs::split(source, is_raw, exchange),
-        |run| run.each(|piece| reader.take(piece)),
+        |exchange| heaptrack_batches::split(source, is_raw, exchange),
+        |batch| batch.for_each_part(|part| reader.read_part(part)),
     )?;
-    let Reader {
+    let HeaptrackReader {
         has_trailer,
         lines: number,
         bad_lines,
@@ -189,7 +217,8 @@ fn read(
         ends_inside_line,
         ..
     } = reader;
-    // What follows damage is passed over to its end, so that warnings do not depend on timing. It cannot fail the read.
+    // After damage the input is still read to its end, so that warnings do not depend on timing. An
+    // error in that part must not fail the read.
     if damage.is_none() {
         split?;
     }
@@ -208,30 +237,33 @@ fn read(
     expansion::check(catalog, source.offset())
 }
 
-impl Reader<'_> {
+impl HeaptrackReader<'_> {
     #[inline]
-    fn take(&mut self, piece: Piece<'_>) -> Result<()> {
-        match piece {
+    fn read_part(&mut self, part: BatchPart<'_>) -> Result<()> {
+        match part {
             _ if self.damage.is_some() => Ok(()),
-            Piece::Line { text, ended } => self.take_line(text.trim_ascii_end(), ended),
-            Piece::Calls(calls) => {
+            BatchPart::Line { text, ended } => self.read_line(text.trim_ascii_end(), ended),
+            BatchPart::Calls(calls) => {
                 self.lines += calls.len() as u64;
                 self.calls.send_calls(self.sink, self.catalog, calls)
             }
         }
     }
 
-    fn take_line(&mut self, line: &[u8], ended: bool) -> Result<()> {
+    /// Reads one line, and notes any damage. `ended` says whether it had a line ending.
+    fn read_line(&mut self, line: &[u8], ended: bool) -> Result<()> {
         self.lines += 1;
         let number = self.lines;
         if !ended && !line.starts_with(b"#") && !line.starts_with(b"R ") && !line.is_empty() {
             self.ends_inside_line = true;
-        } else if self.line(line)?.is_none() {
-            // Later lines refer to these by their position, so nothing after a lost one can be trusted.
+        } else if self.parse_line(line)?.is_none() {
+            // Later lines refer to these declarations by position, so nothing after a lost one can
+            // be trusted.
             match line[0] {
                 b's' | b'i' | b't' | b'a' => {
                     self.damage = Some(format!(
-                        "damaged at line {number}, which is malformed or refers to something undeclared"
+                        "damaged at line {number}, which is malformed or refers to \
+                         something undeclared"
                     ))
                 }
                 _ => self.bad_lines.add(number),
@@ -240,23 +272,24 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {
+    /// Sends the `+` or `-` of an interpreted log. Returns `None` if no site has that index.
+    fn send_call(&mut self, sign: u8, index: usize) -> Result<Option<()>> {
         let call = (index < self.catalog.sites.len())
             .then(|| HeapCall::new(SiteId(index as u32), sign == b'-'));
         call.map(|call| self.calls.send_calls(self.sink, self.catalog, &[call]))
             .transpose()
     }
 
-    /// `None` if the line is malformed.
-    fn line(&mut self, line: &[u8]) -> Result<Option<()>> {
+    /// Applies one line. Returns `None` if it is malformed.
+    fn parse_line(&mut self, line: &[u8]) -> Result<Option<()>> {
         let Some((&letter, rest)) = line.split_first() else {
             return Ok(Some(()));
         };
-        let mut numbers = Numbers(rest.strip_prefix(b" ").unwrap_or(rest));
+        let mut numbers = HexFields(rest.strip_prefix(b" ").unwrap_or(rest));
         match (letter, self.is_raw) {
             (b'+' | b'-', false) => numbers
                 .next()
-                .map_or(Ok(None), |index| self.call(letter, index as usize)),
+                .map_or(Ok(None), |index| self.send_call(letter, index as usize)),
             (b'-', true) => numbers
                 .next()
                 .map(|address| {
@@ -280,7 +313,8 @@ impl Reader<'_> {
                     ..AllocationSite::default()
                 };
                 if letter == b'a' {
-                    // So a kind's number is its site's.
+                    // Pushed rather than interned, so that the id of a site is heaptrack's index
+                    // for it.
                     self.catalog.sites.push(site);
                     return Ok(Some(()));
                 }
@@ -297,16 +331,17 @@ impl Reader<'_> {
         }
     }
 
-    fn declare(&mut self, letter: u8, mut numbers: Numbers<'_>) -> Option<()> {
+    /// Applies a line that is neither a call nor a site. Returns `None` if it is malformed.
+    fn declare(&mut self, letter: u8, mut numbers: HexFields<'_>) -> Option<()> {
         match letter {
             b's' => self.strings.push(
                 self.catalog
                     .frame_strings
                     .intern_lossy(numbers.string(self.version, true)?),
             ),
-            b'i' => self.place(numbers)?,
+            b'i' => self.declare_ip(numbers)?,
             b't' => {
-                let place = numbers.next()?;
+                let ip = numbers.next()?;
                 let caller = numbers
                     .next()
                     .filter(|&caller| caller < self.nodes.len() as u64)?;
@@ -314,15 +349,15 @@ impl Reader<'_> {
                 if self.is_raw {
                     // heaptrack has already moved the address back into the call.
                     self.frames
-                        .push(self.catalog.frame(self.space.frame(place, false)));
+                        .push(self.catalog.frame(self.space.frame(ip, false)));
                 } else {
-                    frames = self.places.get(usize::try_from(place).ok()?)?.clone();
+                    frames = self.ip_frames.get(usize::try_from(ip).ok()?)?.clone();
                 }
-                self.nodes.push(Node {
+                self.nodes.push(TraceNode {
                     frames,
                     caller: caller as u32,
                     stack: StackId::default(),
-                    shared: Callers::default(),
+                    as_callers: Callers::default(),
                 });
             }
             b'c' => self.calls.time = numbers.next()?.checked_mul(1_000_000)?.max(self.calls.time),
@@ -330,7 +365,7 @@ impl Reader<'_> {
                 self.program =
                     String::from_utf8_lossy(numbers.string(self.version, true)?).into_owned()
             }
-            b'm' => self.module(numbers)?,
+            b'm' => self.declare_module(numbers)?,
             b'S' => self.catalog.suppressions.extend(
                 std::str::from_utf8(numbers.0)
                     .ok()?
@@ -344,8 +379,9 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// `ADDRESS MODULE`, and then `FUNCTION FILE LINE` for each frame there, as far as they are known.
-    fn place(&mut self, mut numbers: Numbers<'_>) -> Option<()> {
+    /// Reads an `i` line: `ADDRESS MODULE`, and then `FUNCTION FILE LINE` for each frame at that
+    /// address, as far as they are known.
+    fn declare_ip(&mut self, mut numbers: HexFields<'_>) -> Option<()> {
         let string = |index: Option<u64>| {
             self.strings
                 .get(usize::try_from(index.unwrap_or(0)).ok()?)
@@ -374,12 +410,13 @@ impl Reader<'_> {
             };
             self.frames.push(self.catalog.frame(Frame::Named(frame)));
         }
-        self.places.push(start as u32..self.frames.len() as u32);
+        self.ip_frames.push(start as u32..self.frames.len() as u32);
         Some(())
     }
 
-    /// `PATH BASE`, and then `ADDRESS SIZE` for each segment. The path `x` is the program, and `-` starts a new list.
-    fn module(&mut self, mut numbers: Numbers<'_>) -> Option<()> {
+    /// Reads an `m` line: `PATH BASE`, and then `ADDRESS SIZE` for each segment. The path `x`
+    /// stands for the program, and `-` starts a new list of modules.
+    fn declare_module(&mut self, mut numbers: HexFields<'_>) -> Option<()> {
         let path = String::from_utf8_lossy(numbers.string(self.version, false)?);
         if path == "-" {
             self.space = AddressSpace::default();
@@ -402,51 +439,53 @@ impl Reader<'_> {
         Some(())
     }
 
+    /// The stack whose innermost node is `node`. It walks towards the root only as far as the first
+    /// segment that is already stored, and stores the whole segments that it passed.
     fn stack(&mut self, node: usize) -> Result<StackId> {
         if node == 0 || !self.wants_stacks || self.nodes[node].stack != StackId::default() {
             return Ok(self.nodes[node].stack);
         }
         let Self {
             nodes,
-            frames: places,
-            path: (path, frames),
+            frames: all_frames,
+            scratch: (path, frames),
             catalog,
             ..
         } = self;
         path.clear();
         let mut at = node;
-        while at != 0 && nodes[at].shared == Callers::default() {
+        while at != 0 && nodes[at].as_callers == Callers::default() {
             path.push(at as u32);
             at = nodes[at].caller as usize;
         }
-        let (own, outer) = path.split_at(path.len() % SHARED_NODES);
-        let mut callers = nodes[at].shared;
-        for stretch in outer.rchunks(SHARED_NODES) {
-            gather(stretch, nodes, places, frames)?;
+        let (own, outer) = path.split_at(path.len() % NODES_PER_SEGMENT);
+        let mut callers = nodes[at].as_callers;
+        for segment in outer.rchunks(NODES_PER_SEGMENT) {
+            collect_frames(segment, nodes, all_frames, frames)?;
             callers = catalog
                 .stacks
                 .add_callers(frames, callers, Deduplication::New)?;
-            nodes[stretch[0] as usize].shared = callers;
+            nodes[segment[0] as usize].as_callers = callers;
         }
-        gather(own, nodes, places, frames)?;
+        collect_frames(own, nodes, all_frames, frames)?;
         nodes[node].stack = catalog.stacks.add(frames, callers, Deduplication::New)?;
         Ok(nodes[node].stack)
     }
 }
 
-/// Fills `frames` with those of a stretch of nodes.
-fn gather(
-    stretch: &[u32],
-    nodes: &[Node],
-    places: &[FrameId],
+/// Replaces `frames` with the frames of the nodes in `segment`.
+fn collect_frames(
+    segment: &[u32],
+    nodes: &[TraceNode],
+    all_frames: &[FrameId],
     frames: &mut Vec<FrameId>,
 ) -> Result<()> {
     frames.clear();
-    stretch
+    segment
         .iter()
         .map(|&at| &nodes[at as usize].frames)
         .try_for_each(|own| {
-            frames.extend(&places[own.start as usize..own.end as usize]);
+            frames.extend(&all_frames[own.start as usize..own.end as usize]);
             limits::check_depth(frames.len())
         })
 }

@@ -1,6 +1,7 @@
-//! Snapshots of the bytes in use, from valgrind's massif and from `heaptrack_print --print-massif`.
+//! Reads a series of heap snapshots, from valgrind's massif or `heaptrack_print --print-massif`,
+//! and sends them as events. `massif_text` shows the format.
 
-use super::massif_text::{Parser, Snapshot};
+use super::massif_text::{MassifParser, MassifSnapshot};
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::formats::text::content_lines;
 use crate::input::{Format, ReadContext};
@@ -25,7 +26,7 @@ fn recognise(head: &[u8]) -> bool {
     }
 }
 
-/// The nanoseconds that one `time_unit` is shown as. Notes it if that is not a unit of time.
+/// The number of nanoseconds that one `time_unit` is shown as. Warns if it is not a unit of time.
 fn nanoseconds_in(unit: &str, catalog: &mut Catalog) -> u64 {
     let what = match unit {
         "s" => return SECOND,
@@ -38,36 +39,39 @@ fn nanoseconds_in(unit: &str, catalog: &mut Catalog) -> u64 {
     1
 }
 
-/// Sends snapshots as events, and keeps what there is to say about those that lack stacks.
-struct Series<'a> {
+/// Sends snapshots as events, and tracks those without stacks in order to warn of them.
+struct SnapshotSender<'a> {
     sink: &'a mut dyn Sink,
     kind: KindId,
-    /// Of the latest snapshot, in nanoseconds.
+    /// The time of the latest snapshot, in nanoseconds.
     time: u64,
     /// The bytes of the latest snapshot, if it had no tree.
     last_without_tree: Option<u64>,
+    /// The size in bytes of the largest snapshot.
     largest: u64,
+    /// The size in bytes of the largest snapshot that had a tree.
     largest_with_tree: u64,
 }
 
-impl Series<'_> {
+impl SnapshotSender<'_> {
+    /// Sends one event for the size of the heap, and one for each stack in the snapshot's tree.
     fn send(
         &mut self,
         catalog: &Catalog,
-        snapshot: &Snapshot,
+        snapshot: &MassifSnapshot,
         unit_nanoseconds: u64,
     ) -> Result<()> {
         let nanoseconds =
             snapshot.time.saturating_mul(unit_nanoseconds.into()) / u128::from(SECOND);
         self.time = self.time.max(nanoseconds.try_into().unwrap_or(u64::MAX));
-        self.last_without_tree = snapshot.held.is_empty().then_some(snapshot.bytes);
+        self.last_without_tree = snapshot.stack_bytes.is_empty().then_some(snapshot.bytes);
         self.largest = self.largest.max(snapshot.bytes);
-        if !snapshot.held.is_empty() {
+        if !snapshot.stack_bytes.is_empty() {
             self.largest_with_tree = self.largest_with_tree.max(snapshot.bytes);
         }
         let level = (SnapshotPart::Level, StackId::default(), snapshot.bytes);
         let stacks = snapshot
-            .held
+            .stack_bytes
             .iter()
             .map(|&(stack, bytes)| (SnapshotPart::InSeries, stack, bytes));
         for (moment, stack, live_bytes) in [level].into_iter().chain(stacks) {
@@ -94,8 +98,9 @@ impl Series<'_> {
         Ok(())
     }
 
-    /// Says which figures come from another snapshot than the one that they should, for lack of stacks.
-    fn note_missing_stacks(
+    /// Warns if the peak or the end is reported from another snapshot than the right one, because
+    /// the right one has no stacks.
+    fn warn_of_missing_stacks(
         &self,
         catalog: &mut Catalog,
         has_stacks: bool,
@@ -134,7 +139,7 @@ fn read(
         unit: Unit::BYTES,
         ..EventKind::new("snapshot")
     });
-    let mut series = Series {
+    let mut sender = SnapshotSender {
         sink,
         kind,
         time: 0,
@@ -142,36 +147,36 @@ fn read(
         largest: 0,
         largest_with_tree: 0,
     };
-    let mut parser = Parser::default();
+    let mut parser = MassifParser::default();
     let mut unit = None;
     let mut has_stacks = false;
     // Snapshots wait until their unit of time is known, and until one has stacks.
-    let mut waiting = Vec::new();
-    let mut waiting_records = 0;
+    let mut pending = Vec::new();
+    let mut pending_records = 0;
     loop {
         let snapshot = parser.next(source, catalog)?;
         unit = unit.or_else(|| Some(nanoseconds_in(parser.header.time_unit.as_ref()?, catalog)));
         let Some(snapshot) = snapshot else { break };
         has_stacks |= snapshot
-            .held
+            .stack_bytes
             .iter()
             .any(|&(stack, _)| stack != StackId::default());
-        waiting_records += snapshot.held.len().max(1);
-        limits::check_heap_records(waiting_records)?;
-        waiting.push(snapshot);
+        pending_records += snapshot.stack_bytes.len().max(1);
+        limits::check_heap_records(pending_records)?;
+        pending.push(snapshot);
         if let Some(unit) = unit.filter(|_| has_stacks) {
-            waiting
+            pending
                 .drain(..)
-                .try_for_each(|snapshot| series.send(catalog, &snapshot, unit))?;
-            waiting_records = 0;
+                .try_for_each(|snapshot| sender.send(catalog, &snapshot, unit))?;
+            pending_records = 0;
         }
     }
-    for mut snapshot in waiting {
+    for mut snapshot in pending {
         // Without any stacks, the sizes of the snapshots are all that there is to show.
         if !has_stacks {
-            snapshot.held = vec![(StackId::default(), snapshot.bytes)];
+            snapshot.stack_bytes = vec![(StackId::default(), snapshot.bytes)];
         }
-        series.send(catalog, &snapshot, unit.unwrap_or(SECOND))?;
+        sender.send(catalog, &snapshot, unit.unwrap_or(SECOND))?;
     }
     parser.finish(catalog)?;
     if !catalog.cut_short && unit.is_none() {
@@ -181,7 +186,7 @@ fn read(
         ));
     }
     if !catalog.cut_short {
-        series.note_missing_stacks(catalog, has_stacks, parser.header.is_from_heaptrack());
+        sender.warn_of_missing_stacks(catalog, has_stacks, parser.header.is_from_heaptrack());
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! The trees in massif's format, whose root is the allocator and whose children are callers.
+//! Turns a tree in massif's format into stacks. The root is the allocator, and a node's children
+//! are its callers.
 
 use super::valgrind;
 use crate::diagnostics::Result;
@@ -32,35 +33,38 @@ impl<'a> NodeLine<'a> {
 /// A node whose callers are still being listed.
 struct OpenNode {
     callers_left: u64,
-    /// Those that no caller has accounted for yet.
+    /// The node's bytes that no caller has accounted for yet.
     bytes: u64,
 }
 
-/// How much work the trees have been. A short line can stand for a stack of any depth, and for the same one again.
+/// Counts the frames that the trees have expanded to, and the bytes read, so that the first can be
+/// limited by the second. A short line can stand for a stack of any depth, again and again.
 #[derive(Default)]
-pub struct Effort {
+pub struct ExpansionCounter {
     frames: u64,
     pub input_bytes: u64,
 }
 
 /// A tree, as far as it has been read.
 #[derive(Default)]
-pub struct Tree {
+pub struct MassifTree {
     /// The text of the root, which says what the tree measures.
     pub title: String,
+    /// The path from the root to the latest node.
     open: Vec<OpenNode>,
-    /// Of the open nodes but the root.
+    /// The frames of the open nodes other than the root, innermost first.
     frames: Vec<NamedFrame>,
-    /// Of those of the frames that have been in a stack. A frame's id depends on the one after it.
+    /// The ids of as many of `frames` as have been used in a stack. Whether a frame is inlined
+    /// depends on the next one, so its id is dropped when that one is.
     ids: Vec<FrameId>,
-    /// The stacks whose nodes have ended, each with the amount that none of its callers has.
-    pub held: Vec<(StackId, u64)>,
+    /// The stack of each node that has ended, with the bytes that none of its callers accounts for.
+    pub stack_bytes: Vec<(StackId, u64)>,
 }
 
-impl Tree {
+impl MassifTree {
     /// Whether the root and all of its callers have been read.
-    pub fn is_whole(&self) -> bool {
-        self.open.is_empty() && !self.held.is_empty()
+    pub fn is_complete(&self) -> bool {
+        self.open.is_empty() && !self.stack_bytes.is_empty()
     }
 
     /// Whether the callers that have been read account for all of the root.
@@ -68,23 +72,26 @@ impl Tree {
         !self.open.is_empty() && self.open.iter().all(|node| node.bytes == 0)
     }
 
+    /// Adds the node of one line, and ends the nodes that it completes.
     pub fn add(
         &mut self,
         catalog: &mut Catalog,
         line: &NodeLine<'_>,
-        effort: &mut Effort,
+        expansion_counter: &mut ExpansionCounter,
     ) -> Result<()> {
-        // heaptrack counts callers that hold nothing without listing them, so the indent can end a node early.
+        // heaptrack counts callers that hold nothing without listing them, so the indent can end a
+        // node early.
         if line.indent > 0 {
-            self.end_nodes_from(line.indent, catalog, effort)?;
+            self.end_nodes_from(line.indent, catalog, expansion_counter)?;
         }
         if let Some(callee) = self.open.last_mut() {
             callee.callers_left = callee.callers_left.saturating_sub(1);
             callee.bytes = callee.bytes.saturating_sub(line.bytes);
-            let is_rest = line.frame.starts_with("in ") && line.frame.contains("threshold");
+            let is_below_threshold =
+                line.frame.starts_with("in ") && line.frame.contains("threshold");
             self.frames.push(valgrind::frame(
                 catalog,
-                if is_rest {
+                if is_below_threshold {
                     "[below the threshold]"
                 } else {
                     line.frame
@@ -99,7 +106,11 @@ impl Tree {
             bytes: line.bytes,
         });
         let unfinished = self.open.iter().rposition(|node| node.callers_left > 0);
-        self.end_nodes_from(unfinished.map_or(0, |depth| depth + 1), catalog, effort)
+        self.end_nodes_from(
+            unfinished.map_or(0, |depth| depth + 1),
+            catalog,
+            expansion_counter,
+        )
     }
 
     /// Ends the open nodes that are at `depth` or deeper, where the root is at 0.
@@ -107,18 +118,21 @@ impl Tree {
         &mut self,
         depth: usize,
         catalog: &mut Catalog,
-        effort: &mut Effort,
+        expansion_counter: &mut ExpansionCounter,
     ) -> Result<()> {
         while self.open.len() > depth
             && let Some(node) = self.open.pop()
         {
-            // An empty heap still has a row, which tells it from a snapshot without a tree.
-            if node.bytes > 0 || (self.open.is_empty() && self.held.is_empty()) {
-                effort.frames += self.frames.len() as u64;
-                expansion::check_frame_count(effort.frames, effort.input_bytes)?;
+            // An empty heap still gets an entry, which tells it from a snapshot without a tree.
+            if node.bytes > 0 || (self.open.is_empty() && self.stack_bytes.is_empty()) {
+                expansion_counter.frames += self.frames.len() as u64;
+                expansion::check_frame_count(
+                    expansion_counter.frames,
+                    expansion_counter.input_bytes,
+                )?;
                 let stack = self.stack(catalog)?;
-                self.held.push((stack, node.bytes));
-                limits::check_heap_records(self.held.len())?;
+                self.stack_bytes.push((stack, node.bytes));
+                limits::check_heap_records(self.stack_bytes.len())?;
             }
             self.frames.pop();
             self.ids.truncate(self.frames.len().saturating_sub(1));

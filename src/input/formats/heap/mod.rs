@@ -1,23 +1,36 @@
-//! What Linux's heap profilers write: logs of every call, and snapshots of sums.
+//! Reads what Linux's heap profilers write.
+//!
+//! A log lists every allocation and free:
+//!
+//! - `heaptrack` reads heaptrack's log. For speed, `heaptrack_batches` splits it on a second
+//!   thread, and `heaptrack_calls` parses its commonest lines there.
+//! - `mtrace` reads glibc's `mtrace` log.
+//!
+//! A profile only has totals for each stack:
+//!
+//! - `heap_profile` reads those of jemalloc, gperftools and Go, and `symbol_section` the symbols
+//!   that may precede them.
+//! - `massif` and `xtree` read two of valgrind's reports. They share a syntax, which `massif_text`
+//!   and `massif_tree` parse, with `valgrind` for the frames.
 
-mod call_lines;
+mod heap_profile;
 mod heaptrack;
-mod heaptrack_runs;
+mod heaptrack_batches;
+mod heaptrack_calls;
 mod massif;
 mod massif_text;
 mod massif_tree;
 mod mtrace;
-mod snapshot;
 mod symbol_section;
 pub(crate) mod valgrind;
 mod xtree;
 
 use std::sync::Arc;
 
+pub use heap_profile::{GPERFTOOLS, JEMALLOC};
 pub use heaptrack::FORMAT as HEAPTRACK;
 pub use massif::FORMAT as MASSIF;
 pub use mtrace::FORMAT as MTRACE;
-pub use snapshot::{GPERFTOOLS, JEMALLOC};
 pub use xtree::FORMAT as XTREE;
 
 use crate::diagnostics::Result;
@@ -26,11 +39,11 @@ use crate::model::{
     StackId, Unit,
 };
 
-/// The payload of a call: one number with a name.
+/// Decodes the payload of a call, which is one number. It holds the name of that field.
 #[derive(Debug)]
-struct Number(&'static str);
+struct NumberField(&'static str);
 
-impl Decode for Number {
+impl Decode for NumberField {
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         payload
             .first_chunk()
@@ -51,11 +64,12 @@ impl Decode for Number {
     }
 }
 
-/// Declares the events of a log of calls. A free is known by its address if `by_address`, and otherwise by its size.
+/// Declares the `malloc` and `free` events of a log. A free carries the block's address if
+/// `by_address`, and otherwise its size.
 fn declare_calls(catalog: &mut Catalog, by_address: bool) -> HeapLog {
     catalog.has_frees = true;
     let with_number = |name, field| EventKind {
-        decoder: Some(Arc::new(Number(field))),
+        decoder: Some(Arc::new(NumberField(field))),
         ..EventKind::new(name)
     };
     HeapLog {
@@ -68,7 +82,8 @@ fn declare_calls(catalog: &mut Catalog, by_address: bool) -> HeapLog {
     }
 }
 
-/// Sends one stack's line of a snapshot. As a plain event, it counts what is in use.
+/// Sends the heap totals of one stack. In a report that is not about the heap, the event counts as
+/// the blocks and bytes in use.
 pub fn send_totals(
     catalog: &Catalog,
     sink: &mut dyn Sink,

@@ -1,4 +1,13 @@
-//! glibc's `mtrace` log: `@ CALLER + ADDRESS SIZE` and `@ CALLER - ADDRESS`, with `>` and `<` for `realloc`'s halves.
+//! Reads glibc's `mtrace` log, which has a line for each call, with one frame of its stack:
+//!
+//! ```text
+//! = Start
+//! @ /opt/demo/bin/leaky:[0x12da] + 0x55d3b7ba72a0 0x18
+//! @ /opt/demo/bin/leaky:[0x12f6] - 0x55d3b7ba72a0
+//! ```
+//!
+//! `+ ADDRESS SIZE` is an allocation and `- ADDRESS` a free. A `realloc` is a `<` for the old block
+//! and a `>` for the new one, or a `!` if it failed.
 
 use super::declare_calls;
 use crate::diagnostics::Result;
@@ -16,14 +25,15 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-struct Call<'a> {
+/// One line of the log.
+struct MtraceCall<'a> {
     caller: &'a str,
     sign: char,
     address: u64,
     size: Option<u64>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> MtraceCall<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let (caller, rest) = match line.strip_prefix("@ ") {
             Some(rest) => rest.rsplit_once("] ")?,
@@ -48,7 +58,8 @@ impl<'a> Call<'a> {
     }
 }
 
-/// `PATH:(SYMBOL+OFFSET)[ADDRESS`. From glibc 2.34 on, the address counts from where the file was loaded.
+/// Parses a caller, `PATH:(SYMBOL+OFFSET)[ADDRESS`, whose closing bracket has been removed. From
+/// glibc 2.34 on, the address is relative to where the file was loaded.
 fn caller_frame(catalog: &mut Catalog, caller: &str) -> Option<Frame> {
     let (place, address) = caller.rsplit_once('[')?;
     let (path, symbol) = place
@@ -96,23 +107,23 @@ fn read(
         if text.is_empty() || text.starts_with('=') {
             continue;
         }
-        match Call::parse(&text) {
-            // A failed call.
+        match MtraceCall::parse(&text) {
+            // A call that failed, or a free of a null pointer.
             Some(
-                Call { sign: '!', .. }
-                | Call {
+                MtraceCall { sign: '!', .. }
+                | MtraceCall {
                     sign: '+' | '-',
                     address: 0,
                     ..
                 },
             ) => {}
-            Some(Call {
+            Some(MtraceCall {
                 sign: '-' | '<',
                 address,
                 size: None,
                 ..
             }) => calls.free(sink, catalog, Meaning::Free(address), address)?,
-            Some(Call {
+            Some(MtraceCall {
                 caller,
                 sign: '+' | '>',
                 address,

@@ -1,23 +1,25 @@
-//! The names that `jeprof --raw` and gperftools' `pprof --raw` put before a profile, so that it needs no binary.
+//! Reads the symbols that `jeprof --raw` and gperftools' `pprof --raw` put before a profile, so
+//! that it needs no binary. They are lines of `ADDRESS NAME`, between `--- symbol` and `--- heap`.
 
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::text::hex;
 use crate::input::io::source::ByteWindow;
 use crate::model::{AddressSpace, Catalog, Frame, FrameId, Map, NamedFrame, StackId, limits};
 
-/// No compiler inlines more deeply.
-const MOST_FUNCTIONS_AT_ADDRESS: usize = 256;
+/// Bounds the inlined functions at one address. No compiler inlines more deeply.
+const MAX_FUNCTIONS_AT_ADDRESS: usize = 256;
 
-pub fn is_at(head: &[u8]) -> bool {
+/// Whether `head` starts with a symbol section.
+pub fn is_at_start(head: &[u8]) -> bool {
     head.trim_ascii_start()
         .strip_prefix(b"--- symbol")
         .is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_whitespace))
 }
 
-/// By address, the frames there, innermost first.
-pub struct Symbols(Map<u64, Vec<FrameId>>);
+/// The frames at each address, innermost first.
+pub struct SymbolSection(Map<u64, Vec<FrameId>>);
 
-impl Symbols {
+impl SymbolSection {
     /// Reads lines of `ADDRESS NAME`, up to and including the heading of the profile.
     pub fn read(source: &mut ByteWindow, catalog: &mut Catalog) -> Result<Self> {
         let mut symbols = Map::default();
@@ -28,8 +30,8 @@ impl Symbols {
                 Some(("---", "heap" | "growth")) => break,
                 Some(("---", _)) => {
                     return Err(Error::input(
-                        "this is a CPU or contention profile from `pprof --raw`, which trace does not read; give the \
-                         profile that it was made from",
+                        "this is a CPU or contention profile from `pprof --raw`, which trace \
+                         does not read; give the profile that it was made from",
                     ));
                 }
                 Some((address, names)) => {
@@ -43,7 +45,8 @@ impl Symbols {
         Ok(Self(symbols))
     }
 
-    /// The first address is listed as it is, and the others one byte earlier. Any that is not is left to be looked up.
+    /// The stack of `addresses`. The section lists a stack's first address as it is, and the others
+    /// one byte earlier. An address that it does not list is left for the symbolizer.
     pub fn stack(
         &self,
         catalog: &mut Catalog,
@@ -72,14 +75,15 @@ impl Symbols {
     }
 }
 
-/// `names` are joined by `--`, outermost first. An address that had no name is listed as itself, or as `??`.
+/// The frames at `address`, innermost first. `names` are joined by `--`, outermost first. An
+/// address that had no name is listed as itself, or as `??`.
 fn frames(catalog: &mut Catalog, address: u64, names: &str) -> Vec<FrameId> {
-    let is_joint = |&at: &usize| !names[..at].ends_with("operator");
+    let is_separator = |&at: &usize| !names[..at].ends_with("operator");
     let ends = names
         .match_indices("--")
         .map(|(at, _)| at)
-        .filter(is_joint)
-        .take(MOST_FUNCTIONS_AT_ADDRESS);
+        .filter(is_separator)
+        .take(MAX_FUNCTIONS_AT_ADDRESS);
     let mut frames = Vec::new();
     let mut start = 0;
     for end in ends.chain([names.len()]) {

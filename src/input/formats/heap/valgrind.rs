@@ -1,11 +1,12 @@
-//! Frames as valgrind's tools print them, and dhat-rs and heaptrack after them.
+//! Parses frames as valgrind's tools print them. dhat-rs and heaptrack imitate that style.
 
 use crate::diagnostics::Result;
 use crate::input::formats::text::hex;
 use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, StackId};
 
-/// `0x1091A4: leak (heap.c:7)`, with a column after the line from dhat-rs, or `0x48417B4: malloc (in /lib/libc.so)`.
-/// heaptrack leaves out the `in`, and writes `(???)` if it knows neither a file nor a module.
+/// Parses `0x1091A4: leak (heap.c:7)` or `0x48417B4: malloc (in /lib/libc.so)`. dhat-rs adds a
+/// column after the line. heaptrack leaves out the `in`, and writes `(???)` if it knows neither a
+/// file nor a module.
 pub fn frame(catalog: &mut Catalog, text: &str) -> NamedFrame {
     let addressed = text
         .split_once(": ")
@@ -46,6 +47,7 @@ pub fn frame(catalog: &mut Catalog, text: &str) -> NamedFrame {
     frame
 }
 
+/// Splits a trailing `:NUMBER` off `text`.
 fn split_number(text: &str) -> Option<(&str, u32)> {
     let (rest, digits) = text.rsplit_once(':')?;
     Some((rest, digits.parse().ok()?))
@@ -59,7 +61,8 @@ pub fn stack(catalog: &mut Catalog, frames: &[NamedFrame]) -> Result<StackId> {
     catalog.stack(&ids)
 }
 
-/// One of a stack's `frames`. A frame with the address of the next, which is another, was inlined there.
+/// The id of `frames[depth]`. It is marked as inlined if its caller is a different frame at the
+/// same address.
 pub fn frame_at(catalog: &mut Catalog, frames: &[NamedFrame], depth: usize) -> FrameId {
     let frame = frames[depth];
     let is_host = |outer: &NamedFrame| outer.address == frame.address && *outer != frame;

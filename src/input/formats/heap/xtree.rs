@@ -1,9 +1,10 @@
-//! valgrind's `--xtree-memory` report in massif's format. Its snapshots are not moments in time: each has the tree of
-//! one measure, and all are of the same moment. `allocs` gives the first two measures, and `full` all six.
+//! Reads valgrind's `--xtree-memory` report in massif's format. Its snapshots are not a series in
+//! time: all are of the same moment, and each has the tree of one measure. `allocs` gives the first
+//! two of [`MEASURES`], and `full` all six.
 
 use std::collections::BTreeMap;
 
-use super::massif_text::Parser;
+use super::massif_text::MassifParser;
 use crate::diagnostics::{Error, Result};
 use crate::input::{Format, ReadContext};
 use crate::model::{Conventions, Event, EventKind, HeapTotals, StackId, Unit, limits};
@@ -18,8 +19,8 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-/// The first words of the trees' roots, in the order written: bytes and blocks that are in use, that were ever allocated,
-/// and that were freed. What was freed is on the stack that freed it.
+/// The first word of each tree's root, in the order written: the bytes and blocks in use, ever
+/// allocated, and freed. Freed memory is charged to the stack that freed it.
 const MEASURES: [&str; 6] = ["curB", "curBk", "totB", "totBk", "totFdB", "totFdBk"];
 
 fn read(
@@ -30,16 +31,22 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let mut parser = Parser::default();
+    let mut parser = MassifParser::default();
     let mut by_stack = BTreeMap::<StackId, [u64; MEASURES.len()]>::new();
     let mut trees = 0;
     while let Some(snapshot) = parser.next(source, catalog)? {
         let name = snapshot.title.split(' ').next().unwrap_or_default();
-        let measure = MEASURES.iter().position(|&known| known == name).ok_or_else(|| {
-            let (line, known) = (parser.last_line, MEASURES.join(", "));
-            Error::input(format!("the tree that ends at line {line} measures '{name:.40}', which is none of {known}"))
-        })?;
-        for (stack, amount) in snapshot.held {
+        let measure = MEASURES
+            .iter()
+            .position(|&known| known == name)
+            .ok_or_else(|| {
+                let (line, known) = (parser.last_line, MEASURES.join(", "));
+                Error::input(format!(
+                    "the tree that ends at line {line} measures '{name:.40}', \
+                     which is none of {known}"
+                ))
+            })?;
+        for (stack, amount) in snapshot.stack_bytes {
             let sum = &mut by_stack.entry(stack).or_default()[measure];
             *sum = sum.checked_add(amount).ok_or_else(limits::too_heavy)?;
         }

@@ -1,7 +1,25 @@
-//! Heap profiles from jemalloc, gperftools and Go: for each stack, the blocks and bytes in use and ever allocated.
+//! Reads the text heap profiles of jemalloc, gperftools and Go. For each stack they give the blocks
+//! and bytes in use, and in brackets those ever allocated. gperftools and Go write:
+//!
+//! ```text
+//! heap profile:    147:    53054 [  1183:  4352486] @ heapprofile
+//!     25:    25000 [    50:    50000] @ 0x55a678e1135a 0x55a678e1112c
+//! ```
+//!
+//! jemalloc puts the stack first, and then the totals for all threads and for each:
+//!
+//! ```text
+//! heap_v2/1
+//! @ 0x7f616c6a2630 0x7f616c6a2d21
+//!   t*: 1: 8192 [7: 16256]
+//!   t0: 1: 8192 [7: 16256]
+//! ```
+//!
+//! The memory map follows, after `MAPPED_LIBRARIES:`. Go lists symbolized frames under each record
+//! instead.
 
 use super::symbol_section;
-use super::symbol_section::Symbols;
+use super::symbol_section::SymbolSection;
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::formats::go;
 use crate::input::formats::text::{BadLines, decimal, hex};
@@ -12,7 +30,7 @@ use crate::model::{Catalog, Conventions, EventKind, HeapTotals, StackId, Unit, l
 pub const JEMALLOC: Format = Format {
     name: "jemalloc heap profile",
     recognise: |head| {
-        head.trim_ascii_start().starts_with(b"heap_v2/") || symbol_section::is_at(head)
+        head.trim_ascii_start().starts_with(b"heap_v2/") || symbol_section::is_at_start(head)
     },
     read,
     conventions: &Conventions::HEAP,
@@ -25,17 +43,18 @@ pub const GPERFTOOLS: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-/// What the first line says.
-struct Header {
-    /// One allocation in every so many bytes was sampled. 0 or 1 if all were counted.
+/// What the first line of a profile says.
+struct HeapProfileHeader {
+    /// The mean number of bytes between samples, or 0 or 1 if every allocation was counted.
     interval: u64,
-    /// Go writes names in place of a memory map.
+    /// Whether Go wrote the profile, and so lists frames in place of a memory map.
     is_go: bool,
-    /// tcmalloc's samples are all of blocks in use, and it prints their sums a second time as all that was allocated.
+    /// Whether the totals in brackets must be ignored. tcmalloc only samples blocks in use, and
+    /// prints their totals a second time as if they were all that was allocated.
     repeats_live: bool,
 }
 
-impl Header {
+impl HeapProfileHeader {
     fn parse(text: &str) -> Option<Self> {
         if !text.starts_with("heap_v2/") && !text.starts_with("heap profile:") {
             return None;
@@ -47,7 +66,7 @@ impl Header {
         let go_interval = after("@ heap/").map(|twice| twice / 2);
         let sums = text
             .strip_prefix("heap profile:")
-            .and_then(|rest| totals(rest, 0));
+            .and_then(|rest| parse_totals(rest, 0));
         Some(Self {
             interval: after("v2/").or(go_interval).unwrap_or(0),
             is_go: go_interval.is_some(),
@@ -57,8 +76,9 @@ impl Header {
     }
 }
 
-/// `BLOCKS: BYTES [BLOCKS: BYTES]`, in use and then in all. One allocation in every `interval` bytes was sampled.
-fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
+/// Parses `BLOCKS: BYTES [BLOCKS: BYTES]`, in use and then ever allocated, and scales the numbers
+/// up for sampling once in every `interval` bytes.
+fn parse_totals(text: &str, interval: u64) -> Option<HeapTotals> {
     let mut numbers = text
         .split([' ', ':', '[', ']'])
         .filter(|word| !word.is_empty())
@@ -66,7 +86,8 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
     let mut pair = || {
         let blocks = numbers.next()??;
         let bytes = numbers.next()??;
-        // The chance that a block of the mean size was sampled, where samples are a Poisson process over bytes.
+        // The chance that a block of the mean size was sampled, where samples are a Poisson process
+        // over bytes.
         let chance = if interval > 1 && blocks > 0 && bytes > 0 {
             -(-(bytes as f64) / blocks as f64 / interval as f64).exp_m1()
         } else {
@@ -88,39 +109,44 @@ fn totals(text: &str, interval: u64) -> Option<HeapTotals> {
     })
 }
 
-/// One address past the limit is enough for the stack to be refused.
-fn addresses(list: &str) -> Option<Vec<u64>> {
+/// Parses a list of addresses in hex. It stops one past the limit on depth, which is enough for the
+/// stack to be refused.
+fn parse_addresses(list: &str) -> Option<Vec<u64>> {
     list.split_ascii_whitespace()
         .take(limits::STACK_DEPTH + 1)
         .map(|word| hex(word.as_bytes()))
         .collect()
 }
 
-struct Row {
+/// The totals of one stack, whose addresses have not been assigned to modules yet.
+struct StackRecord {
     totals: HeapTotals,
     addresses: Vec<u64>,
-    /// The stack of the frames that Go lists after the row.
-    named: Option<StackId>,
+    /// The stack of the frames that Go lists under the record.
+    go_stack: Option<StackId>,
 }
 
-struct Body {
-    header: Header,
-    rows: Vec<Row>,
-    /// How many addresses the rows have in all. They are kept until the memory map, which comes last, has been read.
+/// Collects the lines that follow the header.
+struct HeapProfileParser {
+    header: HeapProfileHeader,
+    records: Vec<StackRecord>,
+    /// The total number of addresses in the records, for the limit on memory. They are all kept
+    /// until the memory map, which comes last, has been read.
     addresses: usize,
-    /// The frames that Go has listed since the latest row.
-    go_frames: go::Frames,
-    /// jemalloc has the stack first, and then a line for all threads and one for each.
+    /// The frames that Go has listed since the latest record.
+    go_frames: go::GoFrames,
+    /// A stack of jemalloc's whose `t*:` line has not come yet.
     stack_before_sums: Option<Vec<u64>>,
+    /// The text of the memory map, once its heading has been seen.
     memory_map: Option<String>,
 }
 
-impl Body {
-    fn new(header: Header) -> Self {
-        let go_frames = go::Frames::default();
+impl HeapProfileParser {
+    fn new(header: HeapProfileHeader) -> Self {
+        let go_frames = go::GoFrames::default();
         Self {
             header,
-            rows: Vec::new(),
+            records: Vec::new(),
             addresses: 0,
             go_frames,
             stack_before_sums: None,
@@ -128,12 +154,12 @@ impl Body {
         }
     }
 
-    /// `None` if the line is malformed.
-    fn take(&mut self, catalog: &mut Catalog, text: &str) -> Result<Option<()>> {
+    /// Reads one line. Returns `None` if it is malformed.
+    fn read_line(&mut self, catalog: &mut Catalog, text: &str) -> Result<Option<()>> {
         if self.header.is_go
-            && let Some(frame) = go::FrameLine::parse(text)
+            && let Some(frame) = go::GoFrameLine::parse(text)
         {
-            return if self.rows.is_empty() {
+            return if self.records.is_empty() {
                 Ok(None)
             } else {
                 self.go_frames.push(catalog, &frame).map(Some)
@@ -145,36 +171,37 @@ impl Body {
         } else if text.contains("MAPPED_LIBRARIES:") || text.contains("--- Memory map: ---") {
             self.memory_map = Some(String::new());
         } else if !text.is_empty() && !text.starts_with('#') {
-            return Ok(self.take_row(text));
+            return Ok(self.read_record(text));
         }
         Ok(Some(()))
     }
 
-    /// Gives the latest row the frames that Go has listed after it, if any.
+    /// Gives the latest record the frames that Go has listed under it, if any.
     fn end_go_frames(&mut self, catalog: &mut Catalog) -> Result<()> {
-        if let Some((row, stack)) = self
-            .rows
+        if let Some((record, stack)) = self
+            .records
             .last_mut()
             .zip(self.go_frames.take_stack(catalog)?)
         {
-            row.named.get_or_insert(stack);
+            record.go_stack.get_or_insert(stack);
         }
         Ok(())
     }
 
-    fn take_row(&mut self, text: &str) -> Option<()> {
+    /// Reads a record, or one of jemalloc's lines for it. Returns `None` if the line is malformed.
+    fn read_record(&mut self, text: &str) -> Option<()> {
         let (sums, addresses) = match text.split_once('@') {
             Some(("", stack)) => {
-                self.stack_before_sums = Some(addresses(stack)?);
+                self.stack_before_sums = Some(parse_addresses(stack)?);
                 return Some(());
             }
-            Some((sums, stack)) => (sums, addresses(stack)?),
+            Some((sums, stack)) => (sums, parse_addresses(stack)?),
             None => match (text.strip_prefix("t*:"), self.stack_before_sums.take()) {
                 (Some(sums), Some(stack)) => (sums, stack),
                 _ => return text.starts_with(['t', 'f']).then_some(()),
             },
         };
-        let mut totals = totals(sums, self.header.interval)?;
+        let mut totals = parse_totals(sums, self.header.interval)?;
         if self.header.repeats_live {
             totals = HeapTotals {
                 allocations: 0,
@@ -183,10 +210,10 @@ impl Body {
             };
         }
         self.addresses += addresses.len();
-        self.rows.push(Row {
+        self.records.push(StackRecord {
             totals,
             addresses,
-            named: None,
+            go_stack: None,
         });
         Some(())
     }
@@ -200,54 +227,54 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let symbols = if symbol_section::is_at(source.window()) {
-        Some(Symbols::read(source, catalog)?)
+    let symbols = if symbol_section::is_at_start(source.window()) {
+        Some(SymbolSection::read(source, catalog)?)
     } else {
         None
     };
-    let mut body: Option<Body> = None;
+    let mut parser: Option<HeapProfileParser> = None;
     let mut bad_lines = BadLines::default();
     let mut last_line = 0;
     while let Some(line) = source.next_line()? {
         let text = String::from_utf8_lossy(line.text.trim_ascii());
         last_line = line.number;
-        match &mut body {
-            // A stack that is cut would pass for another.
-            Some(Body {
+        match &mut parser {
+            // A truncated stack would be mistaken for a different one.
+            Some(HeapProfileParser {
                 memory_map: None,
                 header,
                 ..
             }) if !line.ended && !header.is_go && text.contains('@') => {}
-            Some(body) => {
-                if body.take(catalog, &text)?.is_none() {
+            Some(parser) => {
+                if parser.read_line(catalog, &text)?.is_none() {
                     bad_lines.add(line.number);
                 }
-                limits::check_heap_records(body.rows.len())?;
+                limits::check_heap_records(parser.records.len())?;
                 limits::check_count(
-                    body.addresses,
+                    parser.addresses,
                     limits::HEAP_ADDRESSES,
                     "frames in a heap profile",
                 )?;
             }
             None if text.is_empty() => {}
             None => {
-                let header = Header::parse(&text).ok_or_else(|| {
+                let header = HeapProfileHeader::parse(&text).ok_or_else(|| {
                     Error::input(format!("line {last_line} does not start a heap profile"))
                 })?;
-                body = Some(Body::new(header));
+                parser = Some(HeapProfileParser::new(header));
             }
         }
     }
-    let mut body = body.ok_or_else(|| {
+    let mut parser = parser.ok_or_else(|| {
         Error::input(format!("truncated at line {last_line}, before the profile"))
     })?;
-    body.end_go_frames(catalog)?;
-    let Body {
+    parser.end_go_frames(catalog)?;
+    let HeapProfileParser {
         header,
-        rows,
+        records,
         memory_map,
         ..
-    } = body;
+    } = parser;
     bad_lines.report(catalog, "a heap profile");
     if memory_map.is_none() && !header.is_go {
         catalog.warn(ReadingNotice::NoMemoryMap { last_line });
@@ -265,14 +292,14 @@ fn read(
         ..EventKind::new("in use")
     });
     let space = maps::address_space(catalog, &memory_map.unwrap_or_default(), source.offset())?;
-    for Row {
+    for StackRecord {
         totals,
         addresses,
-        named,
-    } in &rows
+        go_stack,
+    } in &records
     {
         let stack = match &symbols {
-            _ if let Some(stack) = named => *stack,
+            _ if let Some(stack) = go_stack => *stack,
             Some(symbols) => symbols.stack(catalog, &space, addresses)?,
             None => maps::stack(catalog, &space, addresses, false)?,
         };
