@@ -1,4 +1,4 @@
-//! The header of a chunk: its size, where its declarations are, and its clock.
+//! The header of a chunk: its size, where its metadata event is, and its clock.
 
 use nom::number::Endianness::Big;
 
@@ -11,19 +11,19 @@ pub const HEADER_BYTES: usize = 68;
 
 /// Turns a chunk's ticks into nanoseconds since 1970.
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub struct ChunkClock {
     start: u64,
     start_ticks: i64,
     nanoseconds_per_tick: f64,
 }
 
-impl Clock {
+impl ChunkClock {
     fn nanoseconds(self, ticks: i64) -> i64 {
         (ticks as f64 * self.nanoseconds_per_tick) as i64
     }
 
     /// The nanoseconds in a duration, or 0 if it is negative.
-    pub fn length(self, ticks: i64) -> u64 {
+    pub fn duration(self, ticks: i64) -> u64 {
         self.nanoseconds(ticks).max(0) as u64
     }
 
@@ -33,16 +33,20 @@ impl Clock {
     }
 }
 
-pub struct Header {
+/// The start of a chunk, which is [`HEADER_BYTES`] long and big-endian.
+pub struct ChunkHeader {
+    /// The size of the chunk in bytes, including this header.
     pub size: usize,
-    /// Where in the chunk its latest declarations are.
+    /// The offset in the chunk of its latest metadata event.
     pub metadata: usize,
-    pub clock: Clock,
-    /// In nanoseconds since 1970.
+    pub clock: ChunkClock,
+    /// The time that the chunk covers, in nanoseconds since 1970.
     pub time: TimeRange,
 }
 
-impl Header {
+impl ChunkHeader {
+    /// Parses the header that `bytes` start with. `offset` is its position in the file, for
+    /// messages.
     pub fn parse(bytes: &[u8], offset: u64) -> Result<Self> {
         let number = |at: usize, size: usize| unsigned(&bytes[at..at + size], Big);
         if !bytes.starts_with(MAGIC) {
@@ -79,7 +83,7 @@ impl Header {
                 "a JFR file without compressed integers, which trace does not read",
             ));
         }
-        let clock = Clock {
+        let clock = ChunkClock {
             start: number(32, 8),
             start_ticks: number(48, 8) as i64,
             nanoseconds_per_tick: 1e9 / number(56, 8) as f64,

@@ -1,7 +1,9 @@
-//! The names of the classes that the JVM generates for lambdas and method handles, which it calls hidden classes.
+//! The names of the classes that the JVM generates for lambdas and method handles, which it calls
+//! hidden classes.
 //!
-//! It makes each name unique with an address or an identity hash, and up to JDK 20 it numbers lambdas in the order in
-//! which they are first used. All of that differs from run to run, so it is dropped:
+//! It makes each name unique with an address or an identity hash, and up to JDK 20 it numbers
+//! lambdas in the order in which they are first used. All of that differs from run to run, so it is
+//! dropped:
 //!
 //! | Written by | Name |
 //! |---|---|
@@ -11,8 +13,8 @@
 //! | Perf maps, and JFR in JDK 25 | `Demo$$Lambda/0x00007f41540420d0` |
 //! | JVMTI agents such as async-profiler | `Demo$$Lambda.0x00007f41540420d0` |
 //!
-//! The lambdas of one class then share a name. These frames only pass a call on, to a method such as
-//! `Demo.lambda$main$0`, which tells them apart.
+//! The lambdas of one class then share a name. These frames only pass a call on, to a method such
+//! as `Demo.lambda$main$0`, which tells them apart.
 
 const SEPARATORS: [char; 3] = ['/', '.', '+'];
 const LAMBDA: &str = "$$Lambda";
@@ -30,11 +32,12 @@ pub fn stable_class_name(class: &str) -> &str {
     start.map_or(class, |start| without_lambda_number(&class[..start]))
 }
 
-/// A frame's name without what differs between runs, if it is a method of a hidden class. Tools write the rest of such
-/// a name in many ways, as in `void Demo$$Lambda/0x…0d0.run()` and `LDemo$$Lambda$1/18319;::run`.
+/// A frame's name without what differs between runs, or `None` if it is not a method of a hidden
+/// class. Tools write the rest of such a name in many ways, as in `void Demo$$Lambda/0x…0d0.run()`
+/// and `LDemo$$Lambda$1/18319;::run`.
 ///
-/// It may be the name of anything else, where a number after a dot or a slash is common. So the class must be one that
-/// the JDK is known to generate, or the number must be an address of full width.
+/// `name` may come from any language, and a number after a dot or a slash is common. So the class
+/// must be one that the JDK is known to generate, or the number must be an address of full width.
 pub fn stable_method_name(name: &str) -> Option<String> {
     const ADDRESS_LENGTH: usize = "/0x00007f41540420d0".len();
     name.match_indices(SEPARATORS).find_map(|(start, _)| {
@@ -75,4 +78,32 @@ fn is_generated_by_jdk(class: &str) -> bool {
         .trim_end_matches(|letter: char| letter.is_ascii_uppercase())
         .ends_with("LambdaForm$");
     is_method_handle || class.ends_with(LAMBDA) || class.ends_with("InjectedInvoker")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_jdk_gives_a_lambda_the_same_stable_name() {
+        for suffix in [
+            "$14/1831932724",
+            "$14+0x00007f41540420d0/346224929",
+            "+0x00007f41540420d0/346224929",
+            "/0x00007f41540420d0",
+            ".0x00007f41540420d0",
+        ] {
+            let class = format!("Demo$$Lambda{suffix}");
+            assert_eq!(stable_class_name(&class), "Demo$$Lambda");
+            let method = stable_method_name(&format!("{class}.run"));
+            assert_eq!(method.as_deref(), Some("Demo$$Lambda.run"), "{class}");
+        }
+    }
+
+    #[test]
+    fn numbers_in_other_names_are_kept() {
+        for name in ["main.func1.2.run", "copy.part.0.cold", "lib/0x1f.run"] {
+            assert_eq!(stable_method_name(name), None, "{name}");
+        }
+    }
 }

@@ -2,67 +2,75 @@
 
 use crate::model::{KindId, Unit};
 
-/// What a kind of event is.
+/// How the events of one class are weighted and interpreted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum EventRole {
     /// A sample that does not say how much time it stands for.
     Sample,
-    /// A sample of a thread's CPU time, in Java or in native code, with the time that it stands for.
+    /// A sample of a thread's CPU time, in Java or in native code, with the time that it stands
+    /// for.
     CpuTime,
     /// A count of CPU-time samples whose stacks could not be taken.
     LostCpuTime,
     /// One wall-clock sample, or a batch of those that a thread slept through.
     WallBatch,
-    /// A sample of the Java heap, which stands for the bytes in this field.
+    /// A sample of the Java heap, taken when a thread-local allocation buffer (TLAB) is refilled or
+    /// bypassed. It stands for the bytes in the field with this name.
     BufferAllocation(&'static str),
-    /// A sample of the Java heap, which stands for all that its thread has allocated since its previous one.
+    /// A sample of the Java heap, which stands for all that its thread has allocated since its
+    /// previous one.
     AllocationSample,
     /// A sampled object that had not been collected when the recording ended.
     LiveObject,
+    /// A native allocation, from async-profiler.
     Malloc,
+    /// A native free, from async-profiler.
     Free,
     /// A wait for a Java monitor or for a pthread lock.
     Lock,
-    /// On a lock, or on anything else.
+    /// A parked thread, which may be waiting for a lock or for anything else.
     Park,
+    /// Any other wait with a duration: `Object.wait`, a sleep, or I/O.
     Wait,
+    /// An event that only counts as one occurrence on its stack.
     Other,
 }
 
-/// In the order in which a report prefers them. They are declared first, so a kind's id is its index here.
-pub const ROLES: [(&str, Role); 20] = [
-    ("jdk.CPUTimeSample", Role::CpuTime),
-    ("jdk.CPUTimeSamplesLost", Role::LostCpuTime),
-    ("jdk.ExecutionSample", Role::Sample),
-    ("profiler.WallClockSample", Role::WallBatch),
-    ("jdk.NativeMethodSample", Role::Sample),
+/// The classes of event that have a role, in the order in which a report prefers them. They are
+/// declared first, so a kind's id is its index here.
+pub const ROLES: [(&str, EventRole); 20] = [
+    ("jdk.CPUTimeSample", EventRole::CpuTime),
+    ("jdk.CPUTimeSamplesLost", EventRole::LostCpuTime),
+    ("jdk.ExecutionSample", EventRole::Sample),
+    ("profiler.WallClockSample", EventRole::WallBatch),
+    ("jdk.NativeMethodSample", EventRole::Sample),
     (
         "jdk.ObjectAllocationInNewTLAB",
-        Role::BufferAllocation("tlabSize"),
+        EventRole::BufferAllocation("tlabSize"),
     ),
     (
         "jdk.ObjectAllocationOutsideTLAB",
-        Role::BufferAllocation("allocationSize"),
+        EventRole::BufferAllocation("allocationSize"),
     ),
-    ("jdk.ObjectAllocationSample", Role::AllocationSample),
-    ("profiler.LiveObject", Role::LiveObject),
-    ("profiler.Malloc", Role::Malloc),
-    ("profiler.Free", Role::Free),
-    ("jdk.JavaMonitorEnter", Role::Lock),
-    ("profiler.NativeLock", Role::Lock),
-    ("jdk.ThreadPark", Role::Park),
-    ("jdk.JavaMonitorWait", Role::Wait),
-    ("jdk.ThreadSleep", Role::Wait),
-    ("jdk.SocketRead", Role::Wait),
-    ("jdk.SocketWrite", Role::Wait),
-    ("jdk.FileRead", Role::Wait),
-    ("jdk.FileWrite", Role::Wait),
+    ("jdk.ObjectAllocationSample", EventRole::AllocationSample),
+    ("profiler.LiveObject", EventRole::LiveObject),
+    ("profiler.Malloc", EventRole::Malloc),
+    ("profiler.Free", EventRole::Free),
+    ("jdk.JavaMonitorEnter", EventRole::Lock),
+    ("profiler.NativeLock", EventRole::Lock),
+    ("jdk.ThreadPark", EventRole::Park),
+    ("jdk.JavaMonitorWait", EventRole::Wait),
+    ("jdk.ThreadSleep", EventRole::Wait),
+    ("jdk.SocketRead", EventRole::Wait),
+    ("jdk.SocketWrite", EventRole::Wait),
+    ("jdk.FileRead", EventRole::Wait),
+    ("jdk.FileWrite", EventRole::Wait),
 ];
 
 /// The kind of `jdk.CPUTimeSample`.
 pub const CPU_TIME: KindId = KindId(0);
 
-impl Role {
+impl EventRole {
     pub fn of(kind: KindId) -> Self {
         ROLES
             .get(kind.index())
@@ -82,7 +90,8 @@ impl Role {
         }
     }
 
-    /// The field with an event's cost in the role's unit, where a time is in ticks. Without one, an event counts as 1.
+    /// The field with an event's cost in the role's unit, where a time is in ticks. Without one, an
+    /// event counts as 1.
     pub fn cost_field(self) -> Option<&'static str> {
         Some(match self {
             Self::CpuTime => "samplingPeriod",
@@ -109,7 +118,8 @@ impl Role {
     }
 }
 
-/// Whether a thread that parks on an object of this class waits for a lock, rather than for work or a result.
+/// Whether a thread that parks on an object of this class waits for a lock, rather than for work or
+/// a result.
 pub fn is_lock_class(name: &str) -> bool {
     let locks = [
         "locks.ReentrantLock",

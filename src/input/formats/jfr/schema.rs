@@ -1,17 +1,19 @@
-//! The types that a chunk declares, by which all its events and constants are laid out.
+//! Parses a chunk's metadata event, which declares the classes of all its events and constants, and
+//! decodes values by those declarations.
 
 use std::rc::Rc;
 
-use super::cursor::{Cursor, LONGEST_TEXT, Text};
+use super::cursor::{JfrCursor, JfrString, MAX_STRING_BYTES};
 use crate::model::Map;
 
-/// Neither declarations nor values nest more deeply.
-const MOST_LEVELS: usize = 8;
-const MOST_FIELDS: usize = 256;
+/// How deeply the metadata's elements, and inline values, may nest. It bounds the recursion.
+const MAX_NESTING: usize = 8;
+/// The most fields that a class may have.
+const MAX_FIELDS: usize = 256;
 
 /// How a value is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
+pub enum JfrEncoding {
     Boolean,
     Byte,
     Int,
@@ -21,24 +23,26 @@ pub enum Layout {
     Text,
     /// The key of a constant of this class.
     Key(u64),
-    /// The fields of this class.
+    /// The fields of this class, written in place.
     Inline(u64),
 }
 
-pub struct Field {
+/// One field of a class.
+pub struct JfrField {
     /// Shared, since any number of fields may have one long name.
     pub name: Rc<str>,
-    pub layout: Layout,
+    pub layout: JfrEncoding,
     pub is_array: bool,
 }
 
-pub struct Class {
+/// A type of event or constant. Its values are written field by field, in this order.
+pub struct JfrClass {
     pub name: Rc<str>,
-    pub fields: Vec<Field>,
+    pub fields: Vec<JfrField>,
 }
 
-impl Class {
-    /// Where a field is among its values.
+impl JfrClass {
+    /// The index of the field with this name, which is also the index of its value.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| &*field.name == name)
     }
@@ -46,7 +50,7 @@ impl Class {
 
 /// A field's value, which is decoded no further than it must be to find the next.
 #[derive(Clone, Copy)]
-pub enum Datum<'a> {
+pub enum JfrValue<'a> {
     Boolean(bool),
     Int(i64),
     Float(f64),
@@ -54,14 +58,15 @@ pub enum Datum<'a> {
         class: u64,
         key: u64,
     },
-    Text(Cursor<'a>),
+    /// A string, which the cursor is at.
+    Text(JfrCursor<'a>),
     /// An array or an inline object.
-    Compound(Cursor<'a>),
+    Compound(JfrCursor<'a>),
 }
 
-impl Datum<'_> {
-    /// A number that is not negative.
-    pub fn amount(self) -> Option<u64> {
+impl JfrValue<'_> {
+    /// The value, if it is an integer that is not negative.
+    pub fn as_unsigned(self) -> Option<u64> {
         if let Self::Int(number) = self {
             number.try_into().ok()
         } else {
@@ -70,19 +75,20 @@ impl Datum<'_> {
     }
 }
 
-/// An element of the declarations, which are a tree like XML.
-struct Element {
+/// An element of the metadata, which is a tree like XML. Its texts are indexes into the metadata's
+/// table of strings.
+struct MetadataElement {
     name: usize,
-    /// Indexes of strings.
+    /// The key and the value of each attribute.
     attributes: Vec<[usize; 2]>,
-    children: Vec<Element>,
+    children: Vec<MetadataElement>,
 }
 
-impl Element {
-    fn parse(cursor: &mut Cursor<'_>, level: usize) -> Option<Self> {
-        let name = cursor.number().filter(|_| level < MOST_LEVELS)? as usize;
+impl MetadataElement {
+    fn parse(cursor: &mut JfrCursor<'_>, level: usize) -> Option<Self> {
+        let name = cursor.varint().filter(|_| level < MAX_NESTING)? as usize;
         let attributes = (0..cursor.count()?)
-            .map(|_| Some([cursor.number()? as usize, cursor.number()? as usize]));
+            .map(|_| Some([cursor.varint()? as usize, cursor.varint()? as usize]));
         let attributes = attributes.collect::<Option<_>>()?;
         let children = (0..cursor.count()?)
             .map(|_| Self::parse(cursor, level + 1))
@@ -101,7 +107,7 @@ impl Element {
             .find(|&&[key, _]| strings.get(key).is_some_and(|key| &**key == name))?;
         strings
             .get(*value)
-            .filter(|value| value.len() <= LONGEST_TEXT)
+            .filter(|value| value.len() <= MAX_STRING_BYTES)
     }
 
     fn children<'e>(
@@ -115,20 +121,21 @@ impl Element {
     }
 }
 
-pub struct Schema {
-    /// By id.
-    pub classes: Map<u64, Class>,
-    /// By id, how each class is written where it is not by key.
-    layouts: Map<u64, Layout>,
+/// The classes that one chunk declares.
+pub struct JfrSchema {
+    /// The classes, by their ids.
+    pub classes: Map<u64, JfrClass>,
+    /// How a value of each class is written when it is not a key into a pool, by class id.
+    layouts: Map<u64, JfrEncoding>,
 }
 
-impl Schema {
-    /// From the contents of a metadata event.
-    pub fn parse(mut cursor: Cursor<'_>) -> Option<Self> {
-        // Its time, duration and id.
-        (0..3).try_for_each(|_| cursor.number().map(drop))?;
+impl JfrSchema {
+    /// Parses the contents of a metadata event. Returns `None` if it is malformed.
+    pub fn parse(mut cursor: JfrCursor<'_>) -> Option<Self> {
+        // Skip the event's time, duration and id.
+        (0..3).try_for_each(|_| cursor.varint().map(drop))?;
         let own = |text| {
-            if let Text::Own(text) = text {
+            if let JfrString::Inline(text) = text {
                 Some(Rc::from(text))
             } else {
                 None
@@ -137,30 +144,31 @@ impl Schema {
         let strings: &[Rc<str>] = &(0..cursor.count()?)
             .map(|_| own(cursor.text()?))
             .collect::<Option<Vec<_>>>()?;
-        let root = Element::parse(&mut cursor, 0)?;
+        let root = MetadataElement::parse(&mut cursor, 0)?;
         let declared = root
             .children(strings, "metadata")
             .flat_map(|metadata| metadata.children(strings, "class"));
-        let id_in = |element: &Element, name| element.attribute(strings, name)?.parse::<u64>().ok();
+        let id_in =
+            |element: &MetadataElement, name| element.attribute(strings, name)?.parse::<u64>().ok();
         let mut layouts = Map::default();
         for class in declared.clone() {
             let id = id_in(class, "id")?;
             layouts.insert(
                 id,
-                primitive(class.attribute(strings, "name")?).unwrap_or(Layout::Inline(id)),
+                primitive(class.attribute(strings, "name")?).unwrap_or(JfrEncoding::Inline(id)),
             );
         }
-        let field = |field: &Element| {
+        let field = |field: &MetadataElement| {
             let class = id_in(field, "class")?;
             let has = |name, wanted: &str| {
                 field
                     .attribute(strings, name)
                     .is_some_and(|value| &**value == wanted)
             };
-            Some(Field {
+            Some(JfrField {
                 name: field.attribute(strings, "name")?.clone(),
                 layout: if has("constantPool", "true") {
-                    Layout::Key(class)
+                    JfrEncoding::Key(class)
                 } else {
                     *layouts.get(&class)?
                 },
@@ -175,24 +183,24 @@ impl Schema {
                 .collect::<Option<_>>()?;
             let name = class
                 .attribute(strings, "name")
-                .filter(|_| fields.len() <= MOST_FIELDS)?
+                .filter(|_| fields.len() <= MAX_FIELDS)?
                 .clone();
-            classes.insert(id_in(class, "id")?, Class { name, fields });
+            classes.insert(id_in(class, "id")?, JfrClass { name, fields });
         }
         Some(Self { classes, layouts })
     }
 
-    pub fn layout(&self, class: u64) -> Option<Layout> {
+    pub fn layout(&self, class: u64) -> Option<JfrEncoding> {
         self.layouts.get(&class).copied()
     }
 
-    /// Fills `values` with one for each field of `class`.
+    /// Reads one value for each field of `class`, replacing the contents of `values`.
     #[inline]
     pub fn read_fields<'a>(
         &self,
-        class: &Class,
-        cursor: &mut Cursor<'a>,
-        values: &mut Vec<Datum<'a>>,
+        class: &JfrClass,
+        cursor: &mut JfrCursor<'a>,
+        values: &mut Vec<JfrValue<'a>>,
     ) -> Option<()> {
         values.clear();
         for field in &class.fields {
@@ -204,64 +212,68 @@ impl Schema {
     #[inline]
     fn read_field<'a>(
         &self,
-        field: &Field,
-        cursor: &mut Cursor<'a>,
+        field: &JfrField,
+        cursor: &mut JfrCursor<'a>,
         level: usize,
-    ) -> Option<Datum<'a>> {
+    ) -> Option<JfrValue<'a>> {
         if !field.is_array {
             return self.read(field.layout, cursor, level);
         }
         let start = *cursor;
         (0..cursor.count()?).try_for_each(|_| self.read(field.layout, cursor, level).map(drop))?;
-        Some(Datum::Compound(start))
+        Some(JfrValue::Compound(start))
     }
 
+    /// Reads one value, which is nested inside `level` others.
     pub fn read<'a>(
         &self,
-        layout: Layout,
-        cursor: &mut Cursor<'a>,
+        layout: JfrEncoding,
+        cursor: &mut JfrCursor<'a>,
         level: usize,
-    ) -> Option<Datum<'a>> {
+    ) -> Option<JfrValue<'a>> {
         let start = *cursor;
         Some(match layout {
-            Layout::Boolean => Datum::Boolean(cursor.byte()? != 0),
-            Layout::Byte => Datum::Int((cursor.byte()? as i8).into()),
-            Layout::Int => Datum::Int((cursor.number()? as i32).into()),
-            Layout::Long => Datum::Int(cursor.number()? as i64),
-            Layout::Float => {
-                Datum::Float(f32::from_be_bytes(cursor.bytes(4)?.try_into().ok()?).into())
+            JfrEncoding::Boolean => JfrValue::Boolean(cursor.byte()? != 0),
+            JfrEncoding::Byte => JfrValue::Int((cursor.byte()? as i8).into()),
+            JfrEncoding::Int => JfrValue::Int((cursor.varint()? as i32).into()),
+            JfrEncoding::Long => JfrValue::Int(cursor.varint()? as i64),
+            JfrEncoding::Float => {
+                JfrValue::Float(f32::from_be_bytes(cursor.bytes(4)?.try_into().ok()?).into())
             }
-            Layout::Double => Datum::Float(f64::from_be_bytes(cursor.bytes(8)?.try_into().ok()?)),
-            Layout::Text => cursor.skip_text().map(|()| Datum::Text(start))?,
-            Layout::Key(class) => Datum::Key {
+            JfrEncoding::Double => {
+                JfrValue::Float(f64::from_be_bytes(cursor.bytes(8)?.try_into().ok()?))
+            }
+            JfrEncoding::Text => cursor.skip_text().map(|()| JfrValue::Text(start))?,
+            JfrEncoding::Key(class) => JfrValue::Key {
                 class,
-                key: cursor.number()?,
+                key: cursor.varint()?,
             },
-            Layout::Inline(class) => {
-                // Every value takes some bytes, so the work is bounded by those.
+            JfrEncoding::Inline(class) => {
+                // A class without fields is refused, so that every value takes some bytes, and the
+                // size of the input bounds the work.
                 let class = self
                     .classes
                     .get(&class)
-                    .filter(|class| level < MOST_LEVELS && !class.fields.is_empty())?;
+                    .filter(|class| level < MAX_NESTING && !class.fields.is_empty())?;
                 class
                     .fields
                     .iter()
                     .try_for_each(|field| self.read_field(field, cursor, level + 1).map(drop))?;
-                Datum::Compound(start)
+                JfrValue::Compound(start)
             }
         })
     }
 }
 
-fn primitive(name: &str) -> Option<Layout> {
+fn primitive(name: &str) -> Option<JfrEncoding> {
     Some(match name {
-        "boolean" => Layout::Boolean,
-        "byte" => Layout::Byte,
-        "char" | "short" | "int" => Layout::Int,
-        "long" => Layout::Long,
-        "float" => Layout::Float,
-        "double" => Layout::Double,
-        "java.lang.String" => Layout::Text,
+        "boolean" => JfrEncoding::Boolean,
+        "byte" => JfrEncoding::Byte,
+        "char" | "short" | "int" => JfrEncoding::Int,
+        "long" => JfrEncoding::Long,
+        "float" => JfrEncoding::Float,
+        "double" => JfrEncoding::Double,
+        "java.lang.String" => JfrEncoding::Text,
         _ => return None,
     })
 }

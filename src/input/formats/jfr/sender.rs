@@ -1,9 +1,10 @@
-//! Tells a sink what JFR's events mean, which for some depends on what else the whole input holds.
+//! Sends the collected events to the sink, each with its meaning. For some events, that depends on
+//! what else the whole input holds.
 
-use super::batches::Batches;
-use super::events::Record;
+use super::batches::WallBatchSpreader;
 use super::first_samples::FirstSamples;
-use super::roles::{CPU_TIME, ROLES, Role};
+use super::record::JfrRecord;
+use super::roles::{CPU_TIME, EventRole, ROLES};
 use crate::diagnostics::{JavaNotice, Result, Scope, Warning};
 use crate::input::io::sorter::Sorter;
 use crate::model::{
@@ -12,53 +13,58 @@ use crate::model::{
 };
 
 /// async-profiler follows no more sampled objects than this at one time, and ignores further ones.
-const MOST_LIVE_OBJECTS: u64 = 1024;
+const MAX_LIVE_OBJECTS: u64 = 1024;
 
 /// A number of events, and the sum of their periods.
 #[derive(Clone, Copy, Default)]
-struct Total {
+struct KindTotal {
     events: u64,
     period: u64,
 }
 
-/// What is known once all events have been read.
+/// Totals over all the events, which the sender needs before it sends the first.
 #[derive(Default)]
-pub struct Statistics {
-    /// By kind, for those that have a role.
-    totals: [Total; ROLES.len()],
-    /// async-profiler lists a recording's live objects together, in its last chunk.
+pub struct JfrTotals {
+    /// The total of each kind that has a role, indexed like [`ROLES`].
+    by_kind: [KindTotal; ROLES.len()],
+    /// The live objects in the current chunk. async-profiler lists all of a recording's together,
+    /// in its last chunk.
     live_objects_in_chunk: u64,
+    /// Whether some recording reached [`MAX_LIVE_OBJECTS`].
     has_full_live_table: bool,
     pub first_samples: FirstSamples,
 }
 
-impl Statistics {
+impl JfrTotals {
     pub fn start_chunk(&mut self) {
         self.live_objects_in_chunk = 0;
     }
 
-    pub fn add(&mut self, record: &Record) {
-        let Some(total) = self.totals.get_mut(record.kind as usize) else {
+    pub fn add(&mut self, record: &JfrRecord) {
+        let Some(total) = self.by_kind.get_mut(record.kind as usize) else {
             return;
         };
         total.events += 1;
         total.period = total.period.saturating_add(record.period);
-        self.live_objects_in_chunk += u64::from(Role::of(KindId(record.kind)) == Role::LiveObject);
-        self.has_full_live_table |= self.live_objects_in_chunk >= MOST_LIVE_OBJECTS;
+        self.live_objects_in_chunk +=
+            u64::from(EventRole::of(KindId(record.kind)) == EventRole::LiveObject);
+        self.has_full_live_table |= self.live_objects_in_chunk >= MAX_LIVE_OBJECTS;
     }
 
-    fn total(&self, wanted: Role) -> Total {
+    /// The total of the first kind that has the role `wanted`.
+    fn total(&self, wanted: EventRole) -> KindTotal {
         ROLES
             .iter()
             .position(|&(_, role)| role == wanted)
-            .map(|index| self.totals[index])
+            .map(|index| self.by_kind[index])
             .unwrap_or_default()
     }
 
-    fn has(&self, is_wanted: impl Fn(Role) -> bool) -> bool {
+    /// Whether there is any event whose role `is_wanted`.
+    fn has(&self, is_wanted: impl Fn(EventRole) -> bool) -> bool {
         ROLES
             .iter()
-            .zip(&self.totals)
+            .zip(&self.by_kind)
             .any(|(&(_, role), total)| is_wanted(role) && total.events > 0)
     }
 }
@@ -67,51 +73,57 @@ impl Statistics {
 #[derive(Clone, Copy)]
 struct LostSamples {
     stack: StackId,
-    /// The mean period of the samples that were kept. A lost one's own is not recorded, and the period that was asked
-    /// for is too short where the kernel's timer is coarser.
+    /// The mean period of the samples that were kept. A lost one's own is not recorded, and the
+    /// period that was asked for is too short where the kernel's timer is coarser.
     period: u64,
 }
 
-pub struct Sender {
-    /// Both sorts of allocation sample stand for all the bytes, so only one may count as the heap.
+/// Turns sorted records into events.
+pub struct JfrSender {
+    /// Whether there are TLAB samples. Those and `jdk.ObjectAllocationSample` each stand for all
+    /// the bytes allocated, so only one of the two may count as the heap.
     has_buffer_samples: bool,
-    /// Live objects are known but calls of `free` are not, so native blocks must not pass for live.
+    /// Whether live Java objects are recorded but calls of `free` are not. Native blocks must then
+    /// not be taken for live.
     lacks_native_frees: bool,
-    /// By number, the allocation samples whose weights reach back to before the recording.
+    /// The sequence numbers of the allocation samples whose weights reach back to before the
+    /// recording.
     first_samples: Set<u64>,
     lost_samples: Option<LostSamples>,
-    batches: Batches,
-    awaiting: KindId,
+    batches: WallBatchSpreader,
+    /// The kind of the side-band event that says which lock a thread waits for.
+    lock_wait_kind: KindId,
 }
 
-impl Sender {
-    /// Also warns of what the figures will lack. `is_for_heap` says whether the heap's are wanted.
+impl JfrSender {
+    /// Prepares to send, and warns of what the results will lack. `is_for_heap` says whether the
+    /// report is about the heap.
     pub fn new(
         catalog: &mut Catalog,
-        statistics: Statistics,
+        totals: JfrTotals,
         is_for_heap: bool,
         input_bytes: u64,
     ) -> Result<Self> {
-        let has_frees = statistics.has(|role| role == Role::Free);
-        let has_live_objects = statistics.has(|role| role == Role::LiveObject);
-        let has_buffer_samples = statistics.has(|role| matches!(role, Role::BufferAllocation(_)));
+        let has_frees = totals.has(|role| role == EventRole::Free);
+        let has_live_objects = totals.has(|role| role == EventRole::LiveObject);
+        let has_buffer_samples = totals.has(|role| matches!(role, EventRole::BufferAllocation(_)));
         catalog.has_frees = has_frees || has_live_objects;
-        let lost_samples = account_for_lost_samples(catalog, &statistics)?;
-        let wall = statistics.total(Role::WallBatch);
-        let batches = Batches::new(wall.events, wall.period, input_bytes);
+        let lost_samples = account_for_lost_samples(catalog, &totals)?;
+        let wall = totals.total(EventRole::WallBatch);
+        let batches = WallBatchSpreader::new(wall.events, wall.period, input_bytes);
         if batches.step > 1 {
             catalog.warn(JavaNotice::CoarseWallSamples { step: batches.step });
         }
-        if is_for_heap && statistics.has(Role::is_of_java_heap) {
+        if is_for_heap && totals.has(EventRole::is_of_java_heap) {
             catalog.warn(JavaNotice::SampledJavaHeap);
         }
-        if is_for_heap && statistics.has_full_live_table {
+        if is_for_heap && totals.has_full_live_table {
             let notice = JavaNotice::TooManyLiveObjects {
-                limit: MOST_LIVE_OBJECTS,
+                limit: MAX_LIVE_OBJECTS,
             };
             catalog.warn(Warning::from(notice).limited_to(Scope::Heap));
         }
-        let (first_samples, bytes) = statistics.first_samples.finish();
+        let (first_samples, bytes) = totals.first_samples.finish();
         if is_for_heap && !has_buffer_samples && bytes > 0 {
             catalog.warn(JavaNotice::EarlierAllocations {
                 samples: first_samples.len() as u64,
@@ -124,7 +136,7 @@ impl Sender {
             first_samples,
             lost_samples,
             batches,
-            awaiting: catalog.declare(EventKind::side_band("lock")),
+            lock_wait_kind: catalog.declare(EventKind::side_band("lock")),
         })
     }
 
@@ -132,7 +144,7 @@ impl Sender {
         mut self,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
-        records: Sorter<Record>,
+        records: Sorter<JfrRecord>,
     ) -> Result<()> {
         records.drain(|record, payload| {
             self.batches
@@ -147,10 +159,10 @@ impl Sender {
         &mut self,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
-        record: Record,
+        record: JfrRecord,
         payload: &[u8],
     ) -> Result<()> {
-        let Record {
+        let JfrRecord {
             time,
             period,
             address,
@@ -176,8 +188,8 @@ impl Sender {
             live_bytes: period,
             ..HeapTotals::default()
         };
-        match Role::of(kind) {
-            Role::LostCpuTime => {
+        match EventRole::of(kind) {
+            EventRole::LostCpuTime => {
                 let Some(lost) = self.lost_samples.filter(|_| period > 0) else {
                     return Ok(());
                 };
@@ -190,20 +202,22 @@ impl Sender {
                     ..event
                 };
             }
-            Role::WallBatch => {
+            EventRole::WallBatch => {
                 self.batches.add(record, payload);
                 return Ok(());
             }
-            Role::AllocationSample if self.first_samples.contains(&record.number) => {
+            EventRole::AllocationSample if self.first_samples.contains(&record.number) => {
                 event.period = 0
             }
-            Role::AllocationSample if self.has_buffer_samples => {}
-            Role::AllocationSample | Role::BufferAllocation(_) => {
+            EventRole::AllocationSample if self.has_buffer_samples => {}
+            EventRole::AllocationSample | EventRole::BufferAllocation(_) => {
                 event.meaning = Meaning::Heap(&allocated)
             }
-            Role::LiveObject => event.meaning = Meaning::Heap(&live),
-            Role::Malloc if self.lacks_native_frees => event.meaning = Meaning::Heap(&allocated),
-            Role::Malloc => {
+            EventRole::LiveObject => event.meaning = Meaning::Heap(&live),
+            EventRole::Malloc if self.lacks_native_frees => {
+                event.meaning = Meaning::Heap(&allocated)
+            }
+            EventRole::Malloc => {
                 let site = catalog.site(AllocationSite {
                     stack,
                     thread,
@@ -217,8 +231,8 @@ impl Sender {
                     layer: AllocationLayer::Both,
                 };
             }
-            Role::Free => event.meaning = Meaning::Free(address),
-            Role::Lock | Role::Park if record.is_lock != 0 => {
+            EventRole::Free => event.meaning = Meaning::Free(address),
+            EventRole::Lock | EventRole::Park if record.is_lock != 0 => {
                 let lock = catalog.locks.add(Lock {
                     pid: None,
                     address,
@@ -232,7 +246,7 @@ impl Sender {
                 sink.event(
                     catalog,
                     &Event {
-                        kind: self.awaiting,
+                        kind: self.lock_wait_kind,
                         payload: &[],
                         meaning,
                         ..event
@@ -240,25 +254,26 @@ impl Sender {
                 )?;
                 event.meaning = Meaning::Lasts(StrId::default(), SpanClass::Lock);
             }
-            Role::Lock | Role::Park | Role::Wait => {
+            EventRole::Lock | EventRole::Park | EventRole::Wait => {
                 event.meaning = Meaning::Lasts(StrId::default(), SpanClass::Wait)
             }
-            Role::Sample | Role::CpuTime | Role::Other => {}
+            EventRole::Sample | EventRole::CpuTime | EventRole::Other => {}
         }
         sink.event(catalog, &event)
     }
 }
 
-/// Warns of lost CPU-time samples. Returns what stands in for them, unless no sample was kept to tell their period.
+/// Warns of lost CPU-time samples. Returns what stands in for them, unless no sample was kept to
+/// tell their period.
 fn account_for_lost_samples(
     catalog: &mut Catalog,
-    statistics: &Statistics,
+    totals: &JfrTotals,
 ) -> Result<Option<LostSamples>> {
-    let lost = statistics.total(Role::LostCpuTime).period;
+    let lost = totals.total(EventRole::LostCpuTime).period;
     if lost == 0 {
         return Ok(None);
     }
-    let kept = statistics.total(Role::CpuTime);
+    let kept = totals.total(EventRole::CpuTime);
     catalog.lost_events = catalog.lost_events.saturating_add(lost);
     let notice = JavaNotice::LostCpuTimeSamples {
         lost,
