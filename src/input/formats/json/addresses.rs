@@ -1,4 +1,8 @@
-//! Stacks of raw addresses, with the text of `/proc/PID/maps` to place them.
+//! Reads stacks of raw addresses, with the text of `/proc/PID/maps` to assign them to modules:
+//!
+//! ```text
+//! {"exe": "/bin/demo", "maps": "00400000-00401000 r-xp ...", "samples": [[4198694, 4198801]]}
+//! ```
 
 use super::keys::has_top_key;
 use super::whole::{parse, text};
@@ -17,10 +21,11 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COUNTS,
 };
 
+/// The parts of the file that we use.
 #[derive(serde::Deserialize)]
-struct Profile {
+struct AddressStacks {
     maps: String,
-    /// Each innermost first.
+    /// The addresses of each sample, innermost first.
     samples: Vec<Vec<u64>>,
 }
 
@@ -32,7 +37,7 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let profile: Profile = parse(&text(source)?)?;
+    let profile: AddressStacks = parse(&text(source)?)?;
     let kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
     let space = maps::address_space(catalog, &profile.maps, source.offset())?;
     catalog.frame_pointer_walk = true;

@@ -1,8 +1,15 @@
-//! DHAT's JSON, from valgrind and from dhat-rs: for each stack, what it allocated, held at the peak, and held at the end.
+//! Reads DHAT's JSON, from valgrind and from dhat-rs. For each stack it says what was allocated,
+//! what was held at the peak, and what was held at the end:
+//!
+//! ```text
+//! {"dhatFileVersion": 2, "mode": "heap", "bklt": true,
+//!  "pps": [{"tb": 3000, "tbk": 3, "gb": 3000, "gbk": 3, "eb": 0, "ebk": 0, "fs": [1]}],
+//!  "ftbl": ["[root]", "0x1091A4: leak (heap.c:7)"]}
+//! ```
 
 use super::keys::has_top_key;
-use super::stream::Stream;
-use super::table::entry;
+use super::stream::JsonStream;
+use super::table::table_entry;
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::heap::{send_totals, valgrind};
 use crate::input::shared::expansion;
@@ -18,7 +25,8 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-/// The modes that count copied bytes, or whatever the program chooses, rather than blocks with lifetimes.
+/// The modes that count copied bytes, or whatever the program chooses, rather than blocks with
+/// lifetimes.
 pub const COUNTS: Format = Format {
     name: "DHAT's counts",
     recognise: |head| has_top_key(head, "dhatFileVersion", ""),
@@ -28,10 +36,10 @@ pub const COUNTS: Format = Format {
 
 const VERSION: u64 = 2;
 
-/// A stack's bytes and blocks.
+/// The totals of one stack, which DHAT calls a program point.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-struct Point {
+struct DhatProgramPoint {
     #[serde(rename = "tb")]
     bytes: u64,
     #[serde(rename = "tbk")]
@@ -48,23 +56,25 @@ struct Point {
     read_bytes: u64,
     #[serde(rename = "wb")]
     written_bytes: u64,
-    /// Indexes of frames, innermost first.
+    /// Indexes into the table of frames, innermost first.
     #[serde(rename = "fs")]
     frames: Vec<usize>,
 }
 
+/// The parts of a DHAT file that we use.
 #[derive(Default)]
-struct File {
+struct DhatFile {
     mode: String,
+    /// Whether it tracks blocks from allocation to free, and so describes a heap.
     has_lifetimes: bool,
-    /// What it calls bytes, in a mode that counts something else.
+    /// The name of the unit, in a mode that counts something other than bytes.
     unit: Option<String>,
-    points: Vec<Point>,
+    points: Vec<DhatProgramPoint>,
     frames: Vec<String>,
 }
 
-impl File {
-    fn parse(stream: &mut Stream<'_>) -> Result<Self> {
+impl DhatFile {
+    fn parse(stream: &mut JsonStream<'_>) -> Result<Self> {
         let mut file = Self::default();
         stream.expect(b'{')?;
         while let Some(key) = stream.next_key()? {
@@ -80,7 +90,7 @@ impl File {
                 "mode" => file.mode = stream.value()?,
                 "bklt" => file.has_lifetimes = stream.value()?,
                 "bsu" => file.unit = stream.value()?,
-                "pps" => file.points = stream.list(Stream::value)?,
+                "pps" => file.points = stream.list(JsonStream::value)?,
                 "ftbl" => file.frames = stream.value()?,
                 _ => stream.skip_value()?,
             }
@@ -89,8 +99,8 @@ impl File {
     }
 }
 
-fn stack(catalog: &mut Catalog, table: &[NamedFrame], point: &Point) -> Result<StackId> {
-    let frame = |&index: &usize| entry("frame", table, index).copied();
+fn stack(catalog: &mut Catalog, table: &[NamedFrame], point: &DhatProgramPoint) -> Result<StackId> {
+    let frame = |&index: &usize| table_entry("frame", table, index).copied();
     valgrind::stack(
         catalog,
         &point.frames.iter().map(frame).collect::<Result<Vec<_>>>()?,
@@ -105,7 +115,7 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let file = File::parse(&mut Stream::new(source))?;
+    let file = DhatFile::parse(&mut JsonStream::new(source))?;
     let table: Vec<_> = file
         .frames
         .iter()

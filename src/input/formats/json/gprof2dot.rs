@@ -1,9 +1,14 @@
-//! gprof2dot's JSON: a list of functions, and events whose call chains index it.
+//! Reads gprof2dot's JSON: a list of functions, and events whose call chains index that list.
+//!
+//! ```text
+//! {"functions": [{"name": "main"}, {"name": "work", "module": "demo"}],
+//!  "events": [{"callchain": [1, 0], "cost": [0.25]}]}
+//! ```
 
 use serde_json::value::RawValue;
 
 use super::keys::{has_key, has_top_key};
-use super::table::entry;
+use super::table::table_entry;
 use super::whole::{parse, text};
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
@@ -25,33 +30,36 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COSTS,
 };
 
+/// The top-level object of the file.
 #[derive(serde::Deserialize)]
-struct Profile<'a> {
-    functions: Vec<Function>,
+struct Gprof2dotFile<'a> {
+    functions: Vec<Gprof2dotFunction>,
     #[serde(borrow)]
-    events: Vec<Sample<'a>>,
-    /// Not gprof2dot's, which ignores it: the unit of the costs.
+    events: Vec<Gprof2dotEvent<'a>>,
+    /// The unit of the costs. This is an extension, which gprof2dot itself ignores.
     unit: Option<String>,
 }
 
+/// An entry of `functions`.
 #[derive(serde::Deserialize)]
-struct Function {
+struct Gprof2dotFunction {
     name: String,
     module: Option<String>,
 }
 
+/// An entry of `events`: a stack and its cost.
 #[derive(serde::Deserialize)]
-struct Sample<'a> {
-    /// Innermost first.
+struct Gprof2dotEvent<'a> {
+    /// Indexes into the functions, innermost first.
     callchain: Vec<usize>,
     #[serde(borrow)]
     cost: Vec<&'a RawValue>,
 }
 
-impl Sample<'_> {
-    /// `frames` are by function.
+impl Gprof2dotEvent<'_> {
+    /// The event's stack. `frames` has the frame of each function.
     fn stack(&self, catalog: &mut Catalog, frames: &[FrameId]) -> Result<StackId> {
-        let frame = |&index: &usize| entry("function", frames, index).copied();
+        let frame = |&index: &usize| table_entry("function", frames, index).copied();
         catalog.stack(
             &self
                 .callchain
@@ -61,7 +69,7 @@ impl Sample<'_> {
         )
     }
 
-    /// In billionths.
+    /// The event's first cost, in billionths of the unit.
     fn cost(&self) -> Result<u128> {
         let cost = self
             .cost
@@ -71,9 +79,10 @@ impl Sample<'_> {
     }
 }
 
-impl Function {
-    /// dmdprof puts `LINE:COLUMN` in the name and the file in the module, or a negative line and a function.
-    fn position(&self) -> Option<i64> {
+impl Gprof2dotFunction {
+    /// The line number, if dmdprof wrote this function. It puts `LINE:COLUMN` in the name and the
+    /// file in the module, or else a negative line in the name and a function in the module.
+    fn dmdprof_line(&self) -> Option<i64> {
         let (line, column) = self
             .name
             .split_once(':')
@@ -91,7 +100,8 @@ fn read(
     }: ReadContext<'_>,
 ) -> Result<()> {
     let text = text(source)?;
-    let profile: Profile<'_> = parse(&text)?;
+    let profile: Gprof2dotFile<'_> = parse(&text)?;
+    // For each name: the first module that has it, and whether any other does.
     let mut modules_of = Map::default();
     for function in &profile.functions {
         let (first, has_others) = modules_of
@@ -103,7 +113,7 @@ fn read(
     for function in &profile.functions {
         let name = &function.name;
         let module = function.module.as_deref().unwrap_or_default();
-        let (label, module, file, line) = match function.position() {
+        let (label, module, file, line) = match function.dmdprof_line() {
             Some(line @ 1..) => (format!("{module}:{name}"), "", module, line as u32),
             Some(_) => (module.to_owned(), "", "", 0),
             // A name alone need not be unique.

@@ -1,4 +1,10 @@
-//! A reply to `host_profile`: a histogram of program counters, as offsets from where the program was loaded.
+//! Reads a program's reply to a `host_profile` request on its debug port. It is a histogram of
+//! program counters, as offsets from where the program was loaded:
+//!
+//! ```text
+//! {"ok": true, "seq": 1000, "samples": 120, "unbinned": 0,
+//!  "top": [["0x1156", 51], ["0x10F5", 48]]}
+//! ```
 
 use super::keys::has_top_key;
 use super::whole::{parse, text};
@@ -18,15 +24,20 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COUNTS,
 };
 
+/// The JSON object that the program sends back, whether it answers or refuses.
 #[derive(serde::Deserialize)]
-struct Reply {
+struct HostProfileReply {
     ok: Option<bool>,
     error: Option<String>,
     supported: Option<Box<serde_json::value::RawValue>>,
+    /// The total number of samples, including those that `top` leaves out.
     samples: Option<u64>,
+    /// The samples that the program did not put in its histogram.
     #[serde(default)]
     unbinned: u64,
+    /// The hottest offsets, in hex, each with its number of samples.
     top: Option<Vec<(String, u64)>>,
+    /// What a later request passes as `since`, to get only newer samples.
     seq: Option<u64>,
 }
 
@@ -39,7 +50,7 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let reply: Reply = parse(&text(source)?)?;
+    let reply: HostProfileReply = parse(&text(source)?)?;
     if reply.ok == Some(false) {
         return Err(Error::input(format!(
             "the program refused the request: {}",

@@ -1,25 +1,28 @@
-//! What the start of some JSON says of it, without parsing it.
+//! Looks for keys in the first bytes of a JSON file, to recognise its format without parsing it.
 
+/// Whether `head` starts like a JSON object.
 pub fn is_object(head: &[u8]) -> bool {
     head.trim_ascii_start()
         .strip_prefix(b"{")
         .is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b'}') | None))
 }
 
+/// Whether `head` starts like a JSON array whose first element is an object.
 pub fn is_array_of_objects(head: &[u8]) -> bool {
     head.trim_ascii_start()
         .strip_prefix(b"[")
         .is_some_and(is_object)
 }
 
-/// Whether `head` starts an object, and has `key` with a value that starts with `value`.
+/// Whether `head` starts an object, and has `key` at any depth with a value that starts with
+/// `value`.
 pub fn has_key(head: &[u8], key: &str, value: &str) -> bool {
     let key = format!("\"{key}\"");
     let has_value = |at: usize| starts_value(&head[at + key.len()..], value);
     is_object(head) && memchr::memmem::find_iter(head, &key).any(has_value)
 }
 
-/// As [`has_key`], for a key of the outermost object alone.
+/// Whether the outermost object in `head` has `key`, with a value that starts with `value`.
 pub fn has_top_key(head: &[u8], key: &str, value: &str) -> bool {
     if !has_key(head, key, value) {
         return false;

@@ -1,4 +1,12 @@
-//! Profiles and traces in JSON, told apart by their keys.
+//! Reads the profiles and traces that are written as JSON. They are told apart by their keys.
+//!
+//! Each format has a file or a folder, whose header shows an example: `addresses`, `chrome`,
+//! `dhat`, `firefox`, `gprof2dot`, `host_profile`, `speedscope`, `v8` and `v8_heap`. They share:
+//!
+//! - `keys`, which finds keys in the first bytes, to recognise a format;
+//! - `stream`, which walks a large file value by value, and `whole`, which parses a file at once;
+//! - `table`, which looks up an index that a file gives;
+//! - `v8_calls` and `v8_nested`, which hold V8's call trees.
 
 mod addresses;
 mod chrome;

@@ -1,10 +1,22 @@
-//! speedscope's own format: frames, and profiles that each list samples or the moments at which frames open and close.
+//! Reads speedscope's own format: a table of frames, and profiles that refer to it by index.
+//!
+//! ```text
+//! {"shared": {"frames": [{"name": "main"}, {"name": "work"}]},
+//!  "profiles": [
+//!    {"type": "sampled", "unit": "none", "samples": [[0, 1]], "weights": [3]},
+//!    {"type": "evented", "unit": "seconds",
+//!     "events": [{"type": "O", "frame": 0, "at": 0}, {"type": "C", "frame": 0, "at": 2}]}]}
+//! ```
+//!
+//! A sampled profile lists stacks with weights, and an evented one the moments at which frames open
+//! and close. Each profile becomes a thread. Values are held as billionths of the profile's unit,
+//! so that decimal fractions add up exactly.
 
 use serde_json::value::RawValue;
 
 use super::keys::{has_key, has_top_key};
-use super::stream::{Parsed, Stream};
-use super::table::entry;
+use super::stream::{JsonStream, ParsedJson};
+use super::table::table_entry;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::call_tree::CallTree;
 use crate::input::shared::sums::billionths;
@@ -32,20 +44,23 @@ pub const FORMAT: Format = Format {
 
 const BILLION: u128 = 1_000_000_000;
 
+/// The file's `shared` object.
 #[derive(Default, serde::Deserialize)]
-struct Shared {
-    frames: Vec<ListedFrame>,
+struct SpeedscopeShared {
+    frames: Vec<SpeedscopeFrame>,
 }
 
+/// An entry of `shared.frames`.
 #[derive(serde::Deserialize)]
-struct ListedFrame {
+struct SpeedscopeFrame {
     name: String,
     file: Option<String>,
     line: Option<i64>,
 }
 
+/// An event as it is written. Its type is `O` to open a frame, or `C` to close it.
 #[derive(serde::Deserialize)]
-struct ListedEdge<'a> {
+struct SpeedscopeEvent<'a> {
     #[serde(rename = "type")]
     side: char,
     frame: u32,
@@ -53,47 +68,50 @@ struct ListedEdge<'a> {
     at: &'a RawValue,
 }
 
-struct Edge {
+/// The opening or closing of a frame, with its time parsed.
+struct FrameEdge {
     opens: bool,
     frame: u32,
-    /// In billionths of the profile's unit, as are all values here.
+    /// When it happened, in billionths of the profile's unit.
     at: u128,
 }
 
 /// A frame from its opening to its closing.
-struct Call {
+struct SpeedscopeCall {
     frame: u32,
-    /// An index into the calls.
+    /// The index of the enclosing call in the same list.
     caller: Option<usize>,
     start: u128,
     length: u128,
 }
 
+/// One profile. A sampled one has `samples` and `weights`, and an evented one has `edges`.
 #[derive(Default)]
-struct Profile {
+struct SpeedscopeProfile {
     name: String,
     unit: String,
-    /// Numbers of lists of frames.
+    /// The stack of each sample, as its number in [`SpeedscopeInput::lists`].
     samples: Vec<u32>,
     weights: Vec<u128>,
-    edges: Vec<Edge>,
+    edges: Vec<FrameEdge>,
 }
 
+/// A whole file, parsed but not yet checked.
 #[derive(Default)]
-struct File {
-    shared: Shared,
-    profiles: Vec<Profile>,
-    /// Outermost first.
+struct SpeedscopeInput {
+    shared: SpeedscopeShared,
+    profiles: Vec<SpeedscopeProfile>,
+    /// The distinct stacks of all samples, as lists of frame indexes, outermost first.
     lists: Slices<u32>,
 }
 
-fn amount(value: &RawValue) -> Result<u128> {
+fn parse_billionths(value: &RawValue) -> Result<u128> {
     billionths(value.get().as_bytes())
         .ok_or_else(|| Error::input(format!("{:.40} is negative or not a number", value.get())))
 }
 
-impl File {
-    fn parse(stream: &mut Stream<'_>) -> Result<Self> {
+impl SpeedscopeInput {
+    fn parse(stream: &mut JsonStream<'_>) -> Result<Self> {
         let mut file = Self::default();
         stream.expect(b'{')?;
         while let Some(key) = stream.next_key()? {
@@ -106,8 +124,8 @@ impl File {
         stream.expect_end().map(|()| file)
     }
 
-    fn parse_profile(&mut self, stream: &mut Stream<'_>) -> Result<Profile> {
-        let mut profile = Profile::default();
+    fn parse_profile(&mut self, stream: &mut JsonStream<'_>) -> Result<SpeedscopeProfile> {
+        let mut profile = SpeedscopeProfile::default();
         stream.expect(b'{')?;
         while let Some(key) = stream.next_key()? {
             match key.as_str() {
@@ -117,32 +135,35 @@ impl File {
                     "sampled" | "evented" => {}
                     other => {
                         return Err(Error::input(format!(
-                            "a speedscope profile of the type '{other:.40}'; sampled and evented are known"
+                            "a speedscope profile of the type '{other:.40}'; \
+                             sampled and evented are known"
                         )));
                     }
                 },
                 "samples" => {
-                    let sample = |stream: &mut Stream<'_>| {
+                    let sample = |stream: &mut JsonStream<'_>| {
                         Ok(self.lists.intern(&stream.value::<Vec<u32>>()?))
                     };
                     profile.samples = stream.list(sample)?;
                 }
                 "weights" => {
                     profile.weights = stream.list(|stream| {
-                        stream.with_value(|ahead| ahead.parse().map(|parsed| parsed.map(amount)))?
+                        stream.parse_value_with(|unread| {
+                            unread.parse().map(|parsed| parsed.map(parse_billionths))
+                        })?
                     })?;
                 }
                 "events" => {
-                    let edge = |ListedEdge { side, frame, at }: ListedEdge<'_>| {
-                        amount(at).map(|at| Edge {
+                    let edge = |SpeedscopeEvent { side, frame, at }: SpeedscopeEvent<'_>| {
+                        parse_billionths(at).map(|at| FrameEdge {
                             opens: side == 'O',
                             frame,
                             at,
                         })
                     };
                     profile.edges = stream.list(|stream| {
-                        stream.with_value(|ahead| {
-                            ahead.parse().map(|parsed: Parsed<_>| parsed.map(edge))
+                        stream.parse_value_with(|unread| {
+                            unread.parse().map(|parsed: ParsedJson<_>| parsed.map(edge))
                         })?
                     })?;
                 }
@@ -153,7 +174,7 @@ impl File {
     }
 }
 
-impl Profile {
+impl SpeedscopeProfile {
     /// The unit of its weights, and what its values are multiplied by to be in that.
     fn unit(&self) -> Result<(Unit, u128)> {
         Ok(match self.unit.as_str() {
@@ -171,13 +192,13 @@ impl Profile {
         })
     }
 
-    /// Callers come first.
-    fn calls(&self) -> Result<Vec<Call>> {
-        let mut calls: Vec<Call> = Vec::new();
+    /// Pairs the edges into calls. A caller comes before its callees in the result.
+    fn calls(&self) -> Result<Vec<SpeedscopeCall>> {
+        let mut calls: Vec<SpeedscopeCall> = Vec::new();
         let mut innermost = None;
         let mut latest = 0;
-        for (number, &Edge { opens, frame, at }) in self.edges.iter().enumerate() {
-            let open: Option<&mut Call> = innermost.map(|index| &mut calls[index]);
+        for (number, &FrameEdge { opens, frame, at }) in self.edges.iter().enumerate() {
+            let open: Option<&mut SpeedscopeCall> = innermost.map(|index| &mut calls[index]);
             if at < latest {
                 return Err(Error::input(format!(
                     "events[{number}] is earlier than the one before it"
@@ -185,7 +206,7 @@ impl Profile {
             }
             latest = at;
             if opens {
-                calls.push(Call {
+                calls.push(SpeedscopeCall {
                     frame,
                     caller: innermost,
                     start: at,
@@ -212,31 +233,36 @@ impl Profile {
 }
 
 /// Weight on a stack, in billionths of its kind's unit.
-struct Weighed {
+struct WeightedStack {
     kind: KindId,
     thread: ThreadId,
     stack: StackId,
     weight: u128,
 }
 
-struct Reader<'a> {
+/// Turns the profiles of a parsed file into events.
+struct SpeedscopeReader<'a> {
     catalog: &'a mut Catalog,
+    /// The id of each of the file's frames.
     frames: Vec<FrameId>,
-    /// By list of frames.
+    /// The stack of each of [`SpeedscopeInput::lists`].
     stacks: Vec<StackId>,
-    weighed: Vec<Weighed>,
+    /// The weights of a file that has no timeline. They are held until all are known, since they
+    /// decide how many decimal places their unit needs.
+    weighted: Vec<WeightedStack>,
     timeline: Timeline,
-    /// By profile.
+    /// The thread of each profile.
     threads: Vec<ThreadId>,
+    /// Yields rising ranks, so that a caller stays outside a callee with the same times.
     ranks: std::ops::RangeFrom<i64>,
 }
 
-impl Reader<'_> {
+impl SpeedscopeReader<'_> {
     fn frame(&self, index: u32) -> Result<FrameId> {
-        entry("frame", &self.frames, index as usize).copied()
+        table_entry("frame", &self.frames, index as usize).copied()
     }
 
-    /// Profiles of one unit add up.
+    /// The kind of event for a unit. Profiles with the same unit share one, and so add up.
     fn kind(&mut self, unit: Unit) -> KindId {
         let name = if unit.measure == Measure::Nanoseconds {
             "duration"
@@ -252,10 +278,11 @@ impl Reader<'_> {
         }
     }
 
-    fn add(&mut self, profile: &Profile) -> Result<()> {
+    /// Adds one profile, as spans if the file has a timeline and otherwise as weighted stacks.
+    fn add(&mut self, profile: &SpeedscopeProfile) -> Result<()> {
         let (unit, scale) = profile.unit()?;
         let is_time = unit == Unit::NANOSECONDS;
-        // Times are whole nanoseconds.
+        // Times are rounded to whole nanoseconds.
         let scaled = |value: u128| {
             let value = value.saturating_mul(scale);
             if is_time {
@@ -281,7 +308,7 @@ impl Reader<'_> {
             )));
         }
         for (&list, &weight) in profile.samples.iter().zip(&profile.weights) {
-            self.weighed.push(Weighed {
+            self.weighted.push(WeightedStack {
                 kind,
                 thread,
                 stack: self.stacks[list as usize],
@@ -290,7 +317,7 @@ impl Reader<'_> {
         }
         let calls = profile.calls()?;
         if !self.catalog.has_times {
-            return self.add_own_weights(&calls, |stack, weight| Weighed {
+            return self.add_self_weights(&calls, |stack, weight| WeightedStack {
                 kind,
                 thread,
                 stack,
@@ -317,11 +344,11 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Gives each call what its callees do not cover.
-    fn add_own_weights(
+    /// Gives each call's stack the part of its length that its callees do not cover.
+    fn add_self_weights(
         &mut self,
-        calls: &[Call],
-        weighed: impl Fn(StackId, u128) -> Weighed,
+        calls: &[SpeedscopeCall],
+        weighted: impl Fn(StackId, u128) -> WeightedStack,
     ) -> Result<()> {
         let mut tree = CallTree::default();
         let mut own: Vec<_> = calls.iter().map(|call| call.length).collect();
@@ -333,25 +360,25 @@ impl Reader<'_> {
         }
         for (index, weight) in own.into_iter().enumerate() {
             let stack = tree.stack(self.catalog, index)?;
-            self.weighed.push(weighed(stack, weight));
+            self.weighted.push(weighted(stack, weight));
         }
         Ok(())
     }
 
     fn send(self, sink: &mut dyn Sink) -> Result<()> {
         let Self {
-            catalog, weighed, ..
+            catalog, weighted, ..
         } = self;
         for (kind, id) in catalog.kinds.iter_mut().zip((0..).map(KindId)) {
-            let own = weighed.iter().filter(|weighed| weighed.kind == id);
-            kind.unit.decimals = sums::decimals(own.map(|weighed| weighed.weight));
+            let own = weighted.iter().filter(|weighted| weighted.kind == id);
+            kind.unit.decimals = sums::decimals(own.map(|weighted| weighted.weight));
         }
-        for &Weighed {
+        for &WeightedStack {
             kind,
             thread,
             stack,
             weight,
-        } in weighed.iter().filter(|weighed| weighed.weight > 0)
+        } in weighted.iter().filter(|weighted| weighted.weight > 0)
         {
             let period = sums::whole(weight, &catalog[kind].unit)?;
             let count = if catalog[kind].unit == Unit::SAMPLES {
@@ -373,7 +400,7 @@ impl Reader<'_> {
     }
 }
 
-fn frame(catalog: &mut Catalog, listed: &ListedFrame) -> FrameId {
+fn frame(catalog: &mut Catalog, listed: &SpeedscopeFrame) -> FrameId {
     let name = catalog.frame_strings.intern(&listed.name);
     let file = catalog
         .frame_strings
@@ -404,12 +431,13 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let file = File::parse(&mut Stream::new(source))?;
-    // The values of a sampled profile only lay its samples end to end.
-    let is_timed =
-        |profile: &Profile| profile.samples.is_empty() && profile.unit.ends_with("seconds");
+    let file = SpeedscopeInput::parse(&mut JsonStream::new(source))?;
+    // A sampled profile has no real times: its weights only lay its samples end to end.
+    let is_timed = |profile: &SpeedscopeProfile| {
+        profile.samples.is_empty() && profile.unit.ends_with("seconds")
+    };
     catalog.has_times = file.profiles.iter().all(is_timed);
-    let mut reader = Reader {
+    let mut reader = SpeedscopeReader {
         frames: file
             .shared
             .frames
@@ -418,7 +446,7 @@ fn read(
             .collect(),
         catalog,
         stacks: Vec::new(),
-        weighed: Vec::new(),
+        weighted: Vec::new(),
         timeline: Timeline::default(),
         threads: Vec::new(),
         ranks: 0..,

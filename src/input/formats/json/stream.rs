@@ -1,5 +1,5 @@
-//! Walks JSON that is too large or too deep to parse at once. The caller steps through the outer objects and arrays,
-//! and serde parses each value inside them.
+//! Walks JSON that is too large or too deep to parse at once. The caller steps through the outer
+//! objects and arrays, and serde parses each value inside them.
 
 use std::borrow::Cow;
 
@@ -10,83 +10,93 @@ use crate::diagnostics::{Error, Result};
 use crate::input::io::source::ByteWindow;
 use crate::model::limits;
 
-/// Text is decoded this much at a time.
-const STEP_BYTES: usize = 256 << 10;
-/// How far one step can go past the length that was wanted, since each invalid byte becomes three.
-const OVERSHOOT_BYTES: usize = 3 * STEP_BYTES;
+/// How many bytes are decoded as UTF-8 at a time.
+const REFILL_BYTES: usize = 256 << 10;
+/// How far a refill can go past the length that was wanted, since each invalid byte becomes three.
+const OVERSHOOT_BYTES: usize = 3 * REFILL_BYTES;
 
-pub struct Stream<'s> {
+/// A position in a JSON input, of which only a window is in memory.
+///
+/// To read an object, call `expect(b'{')`, and then `next_key` until it returns `None`, consuming
+/// one value after each key. For an array, use `list`, or `expect(b'[')` and `has_element`.
+pub struct JsonStream<'s> {
     source: &'s mut ByteWindow,
+    /// The window: input that has been decoded as UTF-8.
     text: String,
     /// How much of `text` has been parsed.
     at: usize,
     has_failed: bool,
 }
 
-/// The text from a value on, which may end before the value does.
+/// The text from the start of a value to the end of the window, which may come before the end of
+/// the value.
 #[derive(Clone, Copy)]
-pub struct Ahead<'t> {
+pub struct UnreadJson<'t> {
     text: &'t str,
+    /// Whether the input ends where `text` does.
     is_last: bool,
 }
 
 /// Why a value was not parsed.
-pub enum Miss {
+pub enum ParseMiss {
+    /// The window ends inside the value.
     NeedsMore,
     Malformed(serde_json::Error),
     /// It is not valid JSON, but may be repaired once more of it has been read.
     MalformedUnlessMore(serde_json::Error),
 }
 
-/// A value, and how long its text is.
-pub struct Parsed<T> {
+/// A value, and the number of bytes of text that it was parsed from.
+pub struct ParsedJson<T> {
     pub value: T,
     pub length: usize,
 }
 
-impl<T> Parsed<T> {
+impl<T> ParsedJson<T> {
     #[inline]
-    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Parsed<U> {
-        Parsed {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> ParsedJson<U> {
+        ParsedJson {
             value: convert(self.value),
             length: self.length,
         }
     }
 }
 
-impl<'t> Ahead<'t> {
+impl<'t> UnreadJson<'t> {
     pub fn text(self) -> &'t str {
         self.text
     }
 
+    /// Parses the value that the text starts with, using serde.
     #[inline]
-    pub fn parse<T: Deserialize<'t>>(self) -> Result<Parsed<T>, Miss> {
+    pub fn parse<T: Deserialize<'t>>(self) -> Result<ParsedJson<T>, ParseMiss> {
         let mut values = serde_json::Deserializer::from_str(self.text).into_iter();
         match values.next() {
             // A number that reaches the end may go on.
             Some(Ok(value)) if self.is_last || values.byte_offset() < self.text.len() => {
-                Ok(Parsed {
+                Ok(ParsedJson {
                     value,
                     length: values.byte_offset(),
                 })
             }
             Some(Err(error)) if !error.is_eof() && !self.ends_in_number(&error) => {
-                Err(Miss::Malformed(error))
+                Err(ParseMiss::Malformed(error))
             }
-            _ => Err(Miss::NeedsMore),
+            _ => Err(ParseMiss::NeedsMore),
         }
     }
 
-    /// serde calls a number that it skips invalid, rather than cut, if the text ends after its sign or its point.
+    /// Whether `error` only means that the window ends inside a number. When serde skips a number
+    /// that ends after its sign or its point, it calls it invalid rather than truncated.
     #[cold]
     fn ends_in_number(self, error: &serde_json::Error) -> bool {
         self.text.ends_with(['-', '+', '.', 'e', 'E'])
-            && position(self.text, error) + 1 >= self.text.len()
+            && error_offset(self.text, error) + 1 >= self.text.len()
     }
 }
 
 /// The offset in `text` of an error in it.
-fn position(text: &str, error: &serde_json::Error) -> usize {
+fn error_offset(text: &str, error: &serde_json::Error) -> usize {
     let lines_before: usize = text
         .split_inclusive('\n')
         .take(error.line().saturating_sub(1))
@@ -95,10 +105,11 @@ fn position(text: &str, error: &serde_json::Error) -> usize {
     lines_before + error.column().saturating_sub(1)
 }
 
+/// The key of an object's entry.
 #[derive(Deserialize)]
-struct Key<'t>(#[serde(borrow)] Cow<'t, str>);
+struct JsonKey<'t>(#[serde(borrow)] Cow<'t, str>);
 
-impl<'s> Stream<'s> {
+impl<'s> JsonStream<'s> {
     pub fn new(source: &'s mut ByteWindow) -> Self {
         Self {
             source,
@@ -115,14 +126,15 @@ impl<'s> Stream<'s> {
             .saturating_sub((self.text.len() - self.at) as u64)
     }
 
-    /// Adds about `count` bytes to the text that is left to parse. Returns false if there are no more.
+    /// Adds about `count` bytes to the text that is left to parse. Returns false if there are no
+    /// more.
     fn refill(&mut self, count: usize) -> bool {
         self.text.drain(..std::mem::take(&mut self.at));
         let before = self.text.len();
         while self.text.len() < before + count {
             let window = self.source.peek(8);
-            let window = &window[..window.len().min(STEP_BYTES)];
-            // A character may go on in the next window.
+            let window = &window[..window.len().min(REFILL_BYTES)];
+            // Leave a character that is not ASCII for the next window, where it may continue.
             let continuation = window
                 .iter()
                 .rev()
@@ -149,7 +161,8 @@ impl<'s> Stream<'s> {
         self.text.len() > before
     }
 
-    /// Doubles the text of a value that has not ended yet, up to the limit. Returns false if there is no more.
+    /// Doubles the text of a value that has not ended yet, up to the limit. Returns false if there
+    /// is no more.
     #[cold]
     fn extend_value(&mut self) -> Result<bool> {
         self.text.drain(..std::mem::take(&mut self.at));
@@ -161,7 +174,7 @@ impl<'s> Stream<'s> {
             )));
         }
         let count = length
-            .max(STEP_BYTES)
+            .max(REFILL_BYTES)
             .min(limits::WHOLE_FILE_BYTES + 1 - length);
         // Left to itself, the string would double past the limit.
         self.text.reserve_exact(count + OVERSHOOT_BYTES);
@@ -184,7 +197,7 @@ impl<'s> Stream<'s> {
                 Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
                 Some(&byte) => return Some(byte),
                 None => {
-                    if !self.refill(STEP_BYTES) {
+                    if !self.refill(REFILL_BYTES) {
                         return None;
                     }
                 }
@@ -240,17 +253,18 @@ impl<'s> Stream<'s> {
         Ok(!self.skip_byte(closer))
     }
 
-    /// The next key of the object that is open, after which comes its value. If there is none, steps out of the object.
+    /// The next key of the object that is open, after which comes its value. If there is none,
+    /// steps out of the object.
     pub fn next_key(&mut self) -> Result<Option<String>> {
         if !self.has_more(b'}')? {
             return Ok(None);
         }
-        let key = self.with_value(|ahead| {
-            let Parsed {
-                value: Key(key),
+        let key = self.parse_value_with(|unread| {
+            let ParsedJson {
+                value: JsonKey(key),
                 length,
-            } = ahead.parse()?;
-            Ok(Parsed {
+            } = unread.parse()?;
+            Ok(ParsedJson {
                 value: key.into_owned(),
                 length,
             })
@@ -259,39 +273,41 @@ impl<'s> Stream<'s> {
         Ok(Some(key))
     }
 
-    /// Steps over the next value, which `take` parses and may borrow from. It is called again if it needs more text.
+    /// Consumes the next value, which `take` parses and may borrow from. If `take` needs more text,
+    /// it is called again with a longer window.
     #[inline]
-    pub fn with_value<T>(
+    pub fn parse_value_with<T>(
         &mut self,
-        mut take: impl FnMut(Ahead<'_>) -> Result<Parsed<T>, Miss>,
+        mut take: impl FnMut(UnreadJson<'_>) -> Result<ParsedJson<T>, ParseMiss>,
     ) -> Result<T> {
         let mut is_last = false;
         loop {
             let text = &self.text[self.at..];
-            match take(Ahead { text, is_last }) {
-                Ok(Parsed { value, length }) => {
+            match take(UnreadJson { text, is_last }) {
+                Ok(ParsedJson { value, length }) => {
                     self.at += length;
                     return Ok(value);
                 }
-                Err(Miss::NeedsMore | Miss::MalformedUnlessMore(_)) if !is_last => {
+                Err(ParseMiss::NeedsMore | ParseMiss::MalformedUnlessMore(_)) if !is_last => {
                     is_last = !self.extend_value()?
                 }
-                Err(Miss::NeedsMore) => return Err(self.truncated()),
-                Err(Miss::Malformed(error) | Miss::MalformedUnlessMore(error)) => {
+                Err(ParseMiss::NeedsMore) => return Err(self.truncated()),
+                Err(ParseMiss::Malformed(error) | ParseMiss::MalformedUnlessMore(error)) => {
                     // serde counts lines and columns from the start of the value.
                     let message = error.to_string();
                     let cause = message
                         .rsplit_once(" at line ")
                         .map_or(&*message, |(cause, _)| cause);
-                    let further = position(text, &error);
-                    return Err(self.malformed(further, cause));
+                    let distance = error_offset(text, &error);
+                    return Err(self.malformed(distance, cause));
                 }
             }
         }
     }
 
+    /// Consumes the next value, and parses it with serde.
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.with_value(|ahead| ahead.parse())
+        self.parse_value_with(|unread| unread.parse())
     }
 
     pub fn skip_value(&mut self) -> Result<()> {
@@ -306,16 +322,17 @@ impl<'s> Stream<'s> {
         }
     }
 
-    /// Whether the JSON itself has been found cut or malformed, rather than past a limit.
+    /// Whether the JSON itself was found to be truncated or malformed, rather than over a limit.
     pub fn has_failed(&self) -> bool {
         self.has_failed
     }
 
-    fn malformed(&mut self, further: usize, cause: impl std::fmt::Display) -> Error {
+    /// The error for malformed JSON at `distance` bytes past the current position.
+    fn malformed(&mut self, distance: usize, cause: impl std::fmt::Display) -> Error {
         self.has_failed = true;
         Error::input(format!(
             "malformed JSON at offset {}: {cause}",
-            self.offset() + further as u64
+            self.offset() + distance as u64
         ))
     }
 
@@ -326,5 +343,45 @@ impl<'s> Stream<'s> {
             || format!("truncated JSON: it ends at offset {end}"),
             str::to_owned,
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_never_taken_for_complete_or_malformed_when_the_window_cuts_it() {
+        for value in [
+            "-12.5e+3",
+            r#"{"a": [1.5, -2E-1, true, null], "b": "x\u00e9\"y"}"#,
+        ] {
+            let text = format!("{value},");
+            let parse = |end| {
+                UnreadJson {
+                    text: &text[..end],
+                    is_last: false,
+                }
+                .parse::<IgnoredAny>()
+            };
+            for end in 0..text.len() {
+                assert!(
+                    matches!(parse(end), Err(ParseMiss::NeedsMore)),
+                    "{}",
+                    &text[..end]
+                );
+            }
+            assert!(parse(text.len()).is_ok_and(|parsed| parsed.length == value.len()));
+        }
+    }
+
+    #[test]
+    fn characters_survive_the_boundaries_between_refills() {
+        for padding in 0..4 {
+            let text = "x".repeat(padding) + &"\u{1d11e}".repeat(REFILL_BYTES / 2);
+            let mut source = ByteWindow::new(std::io::Cursor::new(format!("\"{text}\"")));
+            let read: String = JsonStream::new(&mut source).value().unwrap();
+            assert!(read == text, "with {padding} bytes of padding");
+        }
     }
 }

@@ -1,9 +1,18 @@
-//! V8's `.cpuprofile`, from Node and Chrome: a tree of calls, and for each sample the node that was running.
+//! Reads V8's `.cpuprofile`, from Node and Chrome: a tree of calls, and for each sample the node
+//! that was running and the microseconds since the previous sample.
+//!
+//! ```text
+//! {"nodes": [{"id": 1, "callFrame": {"functionName": "(root)"}, "children": [2]},
+//!            {"id": 2, "callFrame": {"functionName": "work", "url": "a.js"}, "hitCount": 2}],
+//!  "startTime": 0, "endTime": 3000, "samples": [2, 2], "timeDeltas": [1000, 1000]}
+//! ```
+//!
+//! Older files have a nested tree under `head`, which `v8_nested` reads.
 
 use super::keys::{has_key, has_top_key};
-use super::stream::Stream;
-use super::v8_calls::{Calls, Node};
-use super::v8_nested::Nested;
+use super::stream::JsonStream;
+use super::v8_calls::{V8CallTree, V8Node};
+use super::v8_nested::NestedV8Tree;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
 use crate::input::{Format, ReadContext};
@@ -21,18 +30,19 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COUNTS,
 };
 
-/// Times are in microseconds.
+/// A parsed `.cpuprofile`. Times are in microseconds.
 #[derive(Default)]
-struct Profile {
-    nodes: Vec<Node>,
+struct V8CpuProfile {
+    nodes: Vec<V8Node>,
     end_time: f64,
+    /// The id of the node that was running in each sample, if the file lists its samples.
     samples: Option<Vec<i64>>,
-    /// By sample.
+    /// The time of each sample.
     times: Vec<f64>,
 }
 
-impl Profile {
-    fn parse(stream: &mut Stream<'_>) -> Result<Self> {
+impl V8CpuProfile {
+    fn parse(stream: &mut JsonStream<'_>) -> Result<Self> {
         let mut profile = Self::default();
         let mut time = 0.0;
         let mut deltas: Vec<f64> = Vec::new();
@@ -42,7 +52,7 @@ impl Profile {
             match key.as_str() {
                 "nodes" => profile.nodes = stream.value()?,
                 "head" => {
-                    profile.nodes = Nested::read(stream)?.nodes;
+                    profile.nodes = NestedV8Tree::read(stream)?.nodes;
                     is_nested = true;
                 }
                 "startTime" => time = stream.value()?,
@@ -66,8 +76,8 @@ impl Profile {
             time += delta;
             profile.times.push(time);
         }
-        // DevTools adds a timestamp for the end of the last sample, and once saved that too. It is finer than the
-        // `endTime` of those files, which may be in whole seconds.
+        // DevTools adds a timestamp for the end of the last sample, and once saved that too. It is
+        // finer than the `endTime` of those files, which may be in whole seconds.
         if profile
             .samples
             .as_ref()
@@ -86,9 +96,10 @@ impl Profile {
                 .is_some_and(|samples| samples.len() == self.times.len())
     }
 
+    /// Sends each sample with its time, weighted by the time until the next.
     fn send_timed(
         &self,
-        calls: &mut Calls,
+        calls: &mut V8CallTree,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
     ) -> Result<()> {
@@ -121,9 +132,10 @@ impl Profile {
         Ok(())
     }
 
+    /// Sends a profile that has no times: its list of samples, or else each node's hit count.
     fn send_counts(
         &self,
-        calls: &mut Calls,
+        calls: &mut V8CallTree,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
     ) -> Result<()> {
@@ -152,8 +164,9 @@ impl Profile {
     }
 }
 
-/// A node's samples on each line, where the file has no list of samples.
-fn hits_by_line(node: &Node) -> Vec<(Option<u32>, u64)> {
+/// Splits a node's hit count by line, for a file without a list of samples. The hits that have no
+/// line come last, under `None`.
+fn hits_by_line(node: &V8Node) -> Vec<(Option<u32>, u64)> {
     let mut counts = Vec::new();
     let mut left = node.hit_count;
     for position in &node.position_ticks {
@@ -174,8 +187,8 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let profile = Profile::parse(&mut Stream::new(source))?;
-    let mut calls = Calls::default();
+    let profile = V8CpuProfile::parse(&mut JsonStream::new(source))?;
+    let mut calls = V8CallTree::default();
     calls.add(catalog, &profile.nodes)?;
     catalog.has_times = profile.has_times();
     if catalog.has_times {

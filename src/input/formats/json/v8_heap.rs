@@ -1,9 +1,15 @@
-//! V8's `.heapprofile`: a tree of calls, each with an estimate of the bytes in use that it allocated.
+//! Reads V8's `.heapprofile`: a tree of calls, each with an estimate of the live bytes that it
+//! allocated.
+//!
+//! ```text
+//! {"head": {"callFrame": {"functionName": "(root)"}, "selfSize": 0, "children": [
+//!   {"callFrame": {"functionName": "load"}, "selfSize": 524288, "children": []}]}}
+//! ```
 
 use super::keys::{has_key, has_top_key};
-use super::stream::Stream;
-use super::v8_calls::Calls;
-use super::v8_nested::Nested;
+use super::stream::JsonStream;
+use super::v8_calls::V8CallTree;
+use super::v8_nested::NestedV8Tree;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::formats::heap::send_totals;
 use crate::input::shared::expansion;
@@ -25,17 +31,17 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let mut stream = Stream::new(source);
-    let mut tree = Nested::default();
+    let mut stream = JsonStream::new(source);
+    let mut tree = NestedV8Tree::default();
     stream.expect(b'{')?;
     while let Some(key) = stream.next_key()? {
         match key.as_str() {
-            "head" => tree = Nested::read(&mut stream)?,
+            "head" => tree = NestedV8Tree::read(&mut stream)?,
             _ => stream.skip_value()?,
         }
     }
     stream.expect_end()?;
-    let mut calls = Calls::default();
+    let mut calls = V8CallTree::default();
     calls.add(catalog, &tree.nodes)?;
     catalog.has_frees = true;
     catalog.warn(ReadingNotice::SampledHeap);

@@ -1,21 +1,22 @@
-//! V8's calls as one nested object, as in heap profiles and in CPU profiles from before 2016. It nests as deeply as the
-//! program did, so it is walked without recursion.
+//! V8's calls as one nested object, as in heap profiles and in CPU profiles from before 2016. It
+//! nests as deeply as the program did, so it is walked without recursion.
 
-use super::stream::Stream;
-use super::v8_calls::Node;
+use super::stream::JsonStream;
+use super::v8_calls::V8Node;
 use crate::diagnostics::Result;
 use crate::model::limits;
 
+/// A nested tree, flattened into the list of nodes that newer profiles have.
 #[derive(Default)]
-pub struct Nested {
-    pub nodes: Vec<Node>,
-    /// By node, in a heap profile: the bytes in use that it allocated itself.
+pub struct NestedV8Tree {
+    pub nodes: Vec<V8Node>,
+    /// In a heap profile, the live bytes that each of `nodes` allocated itself.
     pub sizes: Vec<f64>,
 }
 
-impl Nested {
+impl NestedV8Tree {
     /// Reads the object that `stream` is at. Nodes that have no id get a negative one.
-    pub fn read(stream: &mut Stream<'_>) -> Result<Self> {
+    pub fn read(stream: &mut JsonStream<'_>) -> Result<Self> {
         let mut nested = Self::default();
         let mut open = vec![nested.start_node(stream)?];
         while let Some(&index) = open.last() {
@@ -44,18 +45,18 @@ impl Nested {
         Ok(nested)
     }
 
-    fn start_node(&mut self, stream: &mut Stream<'_>) -> Result<usize> {
+    fn start_node(&mut self, stream: &mut JsonStream<'_>) -> Result<usize> {
         stream.expect(b'{')?;
         let index = self.nodes.len();
-        self.nodes.push(Node {
+        self.nodes.push(V8Node {
             id: -1 - index as i64,
-            ..Node::default()
+            ..V8Node::default()
         });
         self.sizes.push(0.0);
         Ok(index)
     }
 
-    fn read_field(&mut self, stream: &mut Stream<'_>, index: usize, key: &str) -> Result<()> {
+    fn read_field(&mut self, stream: &mut JsonStream<'_>, index: usize, key: &str) -> Result<()> {
         let node = &mut self.nodes[index];
         // Outside a `callFrame`, lines and columns count from 1.
         let from_zero = |number: i64| Some(number.saturating_sub(1));

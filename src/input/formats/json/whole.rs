@@ -1,24 +1,22 @@
-//! JSON that is parsed at once.
+//! Parses JSON that is small enough to hold in memory at once.
 
-use super::stream::Stream;
+use super::stream::JsonStream;
 use crate::diagnostics::{Error, Result};
 use crate::input::io::source::ByteWindow;
 
-/// The error gives the line and column.
+/// Parses `text` with serde. An error gives the line and column.
 pub fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
-        Error::input(format!(
-            "{} JSON: {error}",
-            if error.is_eof() {
-                "truncated"
-            } else {
-                "malformed"
-            }
-        ))
+        let fault = if error.is_eof() {
+            "truncated"
+        } else {
+            "malformed"
+        };
+        Error::input(format!("{fault} JSON")).caused_by(error)
     })
 }
 
 /// The rest of `source`, with U+FFFD for whatever is not UTF-8.
 pub fn text(source: &mut ByteWindow) -> Result<String> {
-    Stream::new(source).into_text()
+    JsonStream::new(source).into_text()
 }

@@ -1,5 +1,5 @@
-//! The top level of a pprof file. Its tables stay in the file's bytes, and their entries are decoded one at a time:
-//! decoded, an entry can take twenty times the room.
+//! The top level of a pprof file. Its tables stay in the file's bytes, and their entries are
+//! decoded one at a time, because a decoded entry can take twenty times the memory.
 
 use std::ops::Range;
 
@@ -10,14 +10,17 @@ use crate::diagnostics::{Error, Result};
 use crate::model::limits;
 use crate::model::pprof::Profile;
 
-/// The start of a top-level field.
-pub struct Field {
+/// The key and the length that start a top-level protobuf field.
+pub struct FieldHeader {
+    /// The field's number in `profile.proto`.
     pub number: u64,
     header_bytes: usize,
     content_bytes: u64,
 }
 
-impl Field {
+impl FieldHeader {
+    /// Parses the header that `bytes` start with. Returns `None` if it is incomplete, or if its
+    /// wire type is not one that a profile has for that number.
     #[inline]
     pub fn at(bytes: &[u8]) -> Option<Self> {
         let mut rest = bytes;
@@ -25,6 +28,7 @@ impl Field {
         let value = decode_varint(&mut rest).ok()?;
         let number = key >> 3;
         let content_bytes = match (number, key & 7) {
+            // Wire type 2 is a length and that many bytes, and 0 is a varint.
             (1..=6 | 11 | 13 | 16..=63, 2) => value,
             (7..=10 | 12..=63, 0) => 0,
             _ => return None,
@@ -36,7 +40,8 @@ impl Field {
         })
     }
 
-    /// Its content in `bytes`, which it starts, and what follows that. `None` if they end inside it.
+    /// Splits `bytes`, which start with this header, into the field's content and what follows it.
+    /// Returns `None` if they end inside the field.
     #[inline]
     pub fn split<'a>(&self, bytes: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
         bytes[self.header_bytes..].split_at_checked(usize::try_from(self.content_bytes).ok()?)
@@ -44,40 +49,42 @@ impl Field {
 }
 
 /// One entry of a table, not yet decoded.
-pub struct Entry<'a> {
+pub struct EncodedEntry<'a> {
     /// Where its content starts in the file.
     pub offset: usize,
     pub content: &'a [u8],
 }
 
-impl Entry<'_> {
-    /// Decodes it in place of `message`, whose buffers serve again.
+impl EncodedEntry<'_> {
+    /// Decodes the entry into `message`, reusing its allocations.
     #[inline]
     pub fn decode_into(&self, message: &mut impl Message) -> Result<()> {
         message.clear();
         message
             .merge(self.content)
-            .map_err(|error| malformed(self.offset, &error))
+            .map_err(|error| malformed(self.offset, error))
     }
 }
 
-fn malformed(offset: usize, error: &prost::DecodeError) -> Error {
-    Error::input(format!("malformed protobuf at offset {offset}: {error}"))
+fn malformed(offset: usize, error: prost::DecodeError) -> Error {
+    Error::input(format!("malformed protobuf at offset {offset}")).caused_by(error)
 }
 
-/// The top-level fields that have one number.
-pub struct Table<'a> {
+/// A repeated top-level field, such as the samples, whose entries are still encoded.
+pub struct EncodedTable<'a> {
     file: &'a [u8],
     number: u64,
-    /// What its entries are called, and how many there may be.
+    /// What messages call its entries.
     name: &'static str,
+    /// The most entries that it may have.
     limit: usize,
-    /// From the start of the first to the end of the last. Other fields may lie between them.
+    /// The bytes from the start of the first entry to the end of the last. Other fields may lie
+    /// between entries.
     extent: Range<usize>,
     pub count: usize,
 }
 
-impl<'a> Table<'a> {
+impl<'a> EncodedTable<'a> {
     fn add(&mut self, field: Range<usize>) -> Result<()> {
         self.extent = if self.count == 0 {
             field
@@ -88,15 +95,15 @@ impl<'a> Table<'a> {
         limits::check_count(self.count, self.limit, self.name)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
+    pub fn entries(&self) -> impl Iterator<Item = EncodedEntry<'a>> {
         let mut rest = &self.file[self.extent.clone()];
         std::iter::from_fn(move || {
             loop {
-                let field = Field::at(rest)?;
+                let field = FieldHeader::at(rest)?;
                 let content;
                 (content, rest) = field.split(rest)?;
                 if field.number == self.number {
-                    return Some(Entry {
+                    return Some(EncodedEntry {
                         offset: self.extent.end - rest.len() - content.len(),
                         content,
                     });
@@ -106,20 +113,22 @@ impl<'a> Table<'a> {
     }
 }
 
-pub struct File<'a> {
-    /// All but the tables that follow.
+/// A pprof file whose large tables have been located but not decoded.
+pub struct PprofFile<'a> {
+    /// Every field other than the five tables below, decoded.
     pub profile: Profile,
-    pub samples: Table<'a>,
-    pub mappings: Table<'a>,
-    pub locations: Table<'a>,
-    pub functions: Table<'a>,
-    pub strings: Table<'a>,
+    pub samples: EncodedTable<'a>,
+    pub mappings: EncodedTable<'a>,
+    pub locations: EncodedTable<'a>,
+    pub functions: EncodedTable<'a>,
+    pub strings: EncodedTable<'a>,
 }
 
-impl<'a> File<'a> {
-    /// Finds the tables in `bytes`, and checks them against the limits before anything is allocated for them.
+impl<'a> PprofFile<'a> {
+    /// Finds the tables in `bytes`, and checks them against the limits before anything is allocated
+    /// for them.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let table = |number, name, limit| Table {
+        let table = |number, name, limit| EncodedTable {
             file: bytes,
             number,
             name,
@@ -144,7 +153,7 @@ impl<'a> File<'a> {
             } else {
                 profile
                     .merge(&bytes[at..end])
-                    .map_err(|error| malformed(at, &error))?;
+                    .map_err(|error| malformed(at, error))?;
                 other_fields += 1;
                 limits::check_count(profile.sample_type.len(), limits::COLUMNS, "columns")?;
                 limits::check_count(
@@ -175,7 +184,7 @@ fn checked_field(bytes: &[u8], at: usize) -> Result<(u64, usize)> {
     } else {
         "malformed"
     };
-    let field = Field::at(&bytes[at..])
+    let field = FieldHeader::at(&bytes[at..])
         .ok_or_else(|| Error::input(format!("{cause} protobuf at offset {at}")))?;
     let (content, rest) = field.split(&bytes[at..]).ok_or_else(|| {
         Error::input(format!(

@@ -1,14 +1,22 @@
-//! pprof's protobuf. Each column of values is a kind of event, and labels are its fields.
+//! Reads pprof's protobuf, `profile.proto`.
+//!
+//! A profile names its columns of values, such as `samples` and `cpu`. Each sample has one value
+//! for each column, a list of location ids, and labels. A location is an address with the functions
+//! and lines at it, and all text is an index into a table of strings. Each column becomes a kind of
+//! event, and labels become the fields of events.
+//!
+//! `file` finds the tables without decoding them. `tables` interprets strings, columns and labels,
+//! with `sample_labels`, and `stacks` turns locations into stacks. This file sends the samples.
 
 mod file;
 mod sample_labels;
 mod stacks;
 mod tables;
 
-use file::{Field, File};
+use file::{FieldHeader, PprofFile};
 pub use sample_labels::SampleLabels;
-use stacks::Stacks;
-use tables::Tables;
+use stacks::PprofStacks;
+use tables::PprofTables;
 
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::expansion;
@@ -23,17 +31,19 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COLUMNS,
 };
 
-/// The format has no magic number, so the first fields must be well formed, and the bytes must not be text.
+/// The format has no magic number, so the first fields must be well formed, and the bytes must not
+/// be text.
 fn recognise(head: &[u8]) -> bool {
     let mut rest = head;
     let mut fields = 0;
-    while let Some(field) = Field::at(rest).filter(|field| field.number <= 15 && fields < 8) {
+    while let Some(field) = FieldHeader::at(rest).filter(|field| field.number <= 15 && fields < 8) {
         rest = field.split(rest).unwrap_or_default().1;
         fields += 1;
     }
     (fields == 8 || (fields > 1 && rest.len() < 2)) && head.iter().take(256).any(|&byte| byte < 9)
 }
 
+/// Fails unless the sample has one value for each column.
 fn check_values(sample: &Sample, columns: usize) -> Result<()> {
     if sample.value.len() != columns {
         return Err(Error::input(format!(
@@ -54,25 +64,25 @@ fn read(
 ) -> Result<()> {
     let bytes = source.whole()?;
     let size = bytes.len() as u64;
-    let file = File::parse(&bytes)?;
-    let tables = Tables::new(&file);
-    let mut columns = tables.columns(catalog)?;
-    let mut stacks = Stacks::new(&file, &tables, catalog)?;
-    let names = tables.names()?;
-    let heap = [
+    let file = PprofFile::parse(&bytes)?;
+    let tables = PprofTables::new(&file);
+    let mut columns = tables.declare_columns(catalog)?;
+    let mut stacks = PprofStacks::new(&file, &tables, catalog)?;
+    let names = tables.column_names()?;
+    let heap_columns = [
         "alloc_objects",
         "alloc_space",
         "inuse_objects",
         "inuse_space",
     ]
     .map(|wanted| names.iter().position(|&(name, _)| name == wanted));
-    let heap_kind =
-        (heap[1].or(heap[3]).is_some()).then(|| catalog.declare(EventKind::side_band("heap")));
-    // A report on the heap keeps a row for each sample, where others keep one for each stack.
+    let heap_kind = (heap_columns[1].or(heap_columns[3]).is_some())
+        .then(|| catalog.declare(EventKind::side_band("heap")));
+    // A report on the heap keeps a row for each sample, whereas others keep one for each stack.
     if heap_kind.is_some() && sink.needs().heap {
         limits::check_heap_records(file.samples.count)?;
     }
-    catalog.has_frees = heap[3].is_some();
+    catalog.has_frees = heap_columns[3].is_some();
     tables.describe_run(catalog)?;
     let mut sample = Sample::default();
     let mut labels = SampleLabels::default();
@@ -122,9 +132,10 @@ fn read(
             )?;
         }
         if let Some(kind) = heap_kind {
+            // A difference of profiles has negative values, which the heap's totals leave out.
             let growth = |index: usize| values[index].try_into().unwrap_or(0);
             let [allocations, bytes, live_blocks, live_bytes] =
-                heap.map(|index| index.map_or(0, growth));
+                heap_columns.map(|index| index.map_or(0, growth));
             let totals = HeapTotals {
                 allocations,
                 bytes,

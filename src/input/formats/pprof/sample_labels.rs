@@ -4,11 +4,12 @@ use crate::diagnostics::{Error, Result};
 use crate::input::shared::labels;
 use crate::model::{Catalog, Thread, limits};
 
+/// Collects the labels of one sample.
 #[derive(Default)]
 pub struct SampleLabels {
-    /// All of them, as the fields of an event.
+    /// All the labels, encoded as the fields of an event.
     pub payload: Vec<u8>,
-    /// The thread that some of them name.
+    /// The thread that labels such as `tid` and `thread_name` describe.
     pub thread: Thread,
 }
 
@@ -18,6 +19,7 @@ impl SampleLabels {
         self.thread = Thread::default();
     }
 
+    /// Adds a label. Spaces in its key become underscores.
     pub fn add(&mut self, catalog: &mut Catalog, key: &str, value: &str) -> Result<()> {
         if self.payload.len() + key.len() + value.len() > limits::LABEL_BYTES {
             let limit = limits::LABEL_BYTES;

@@ -1,11 +1,12 @@
-//! The stacks of a pprof file. Strings, functions, locations and whole stacks are shared, and each is worked on once.
+//! The stacks of a pprof file. Strings, functions, locations and whole stacks are shared, and each
+//! is worked on once.
 
 use std::ops::Range;
 
 use regex_lite::{Regex, RegexBuilder};
 
-use super::file::File;
-use super::tables::Tables;
+use super::file::PprofFile;
+use super::tables::PprofTables;
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::formats::text::hex;
 use crate::input::shared::linux::user_module;
@@ -15,33 +16,37 @@ use crate::model::{
     NamedFrame, StackId, StrId, limits,
 };
 
-/// No longer text is a path, a build id, or a name that a writer would mark as its own.
-const LONGEST_NAME: usize = 4096;
+/// The longest path or build id that is accepted, and the longest name that `drop_frames` is
+/// matched against.
+const MAX_NAME_BYTES: usize = 4096;
 
 /// The frames of a location.
-struct Place {
-    /// Its part of the frames of all locations, innermost first.
+struct LocationFrames {
+    /// The range of [`PprofStacks::frames`] that it has, innermost first.
     frames: Range<u32>,
-    /// How many of the first frames are the profiler's, or inside one that is.
+    /// How many of its innermost frames match `drop_frames`, or were inlined into one that does.
     dropped: u32,
 }
 
-/// A function's strings, as the catalog has them.
+/// A function, with its strings interned in the catalog.
 #[derive(Clone, Copy)]
-struct Named {
+struct PprofFunctionInfo {
     name: StrId,
     file: StrId,
     start_line: u32,
+    /// Whether its name matches `drop_frames` and not `keep_frames`.
     is_dropped: bool,
 }
 
-/// `drop_frames` and `keep_frames`.
-struct Dropping {
+/// A profile's `drop_frames` and `keep_frames` patterns, by which the writer asks for its own
+/// frames, and all that they call, to be removed.
+struct DropFramesRule {
     drop: Regex,
     keep: Option<Regex>,
 }
 
-impl Dropping {
+impl DropFramesRule {
+    /// Compiles the patterns, each to match a whole name. Returns `None` if `drop` is empty.
     fn new(drop: &str, keep: &str) -> Result<Option<Self>, regex_lite::Error> {
         let whole = |pattern: &str| {
             let compile = || {
@@ -60,7 +65,7 @@ impl Dropping {
         }))
     }
 
-    /// Names are matched without their parameters.
+    /// Whether the function `name` is to be dropped. It is matched without its parameters.
     fn drops(&self, name: &str) -> bool {
         let name = name.strip_prefix('.').unwrap_or(name);
         let opens_parameters = |&at: &usize| {
@@ -72,23 +77,31 @@ impl Dropping {
             .map(|(at, _)| at)
             .find(opens_parameters);
         let name = &name[..end.unwrap_or(name.len())];
-        name.len() <= LONGEST_NAME
+        name.len() <= MAX_NAME_BYTES
             && self.drop.is_match(name)
             && !self.keep.as_ref().is_some_and(|keep| keep.is_match(name))
     }
 }
 
-pub struct Stacks {
-    /// By location id.
-    places: Map<u64, Place>,
+/// Turns the location ids of samples into stacks.
+pub struct PprofStacks {
+    /// The frames of each location, by its id.
+    locations: Map<u64, LocationFrames>,
+    /// The frames of all locations, one location after another.
     frames: Vec<FrameId>,
-    /// Numbers the distinct lists of location ids, for `stacks`.
+    /// Numbers the distinct lists of location ids.
     lists: Fingerprints,
+    /// The stack of each list, indexed by its number in `lists`.
     stacks: Vec<StackId>,
 }
 
-impl Stacks {
-    pub fn new(file: &File<'_>, tables: &Tables<'_>, catalog: &mut Catalog) -> Result<Self> {
+impl PprofStacks {
+    /// Decodes all the functions, mappings and locations.
+    pub fn new(
+        file: &PprofFile<'_>,
+        tables: &PprofTables<'_>,
+        catalog: &mut Catalog,
+    ) -> Result<Self> {
         let functions = functions(file, tables, catalog)?;
         let mut mappings = Map::default();
         let mut mapping = Mapping::default();
@@ -96,7 +109,7 @@ impl Stacks {
             entry.decode_into(&mut mapping)?;
             mappings.insert(mapping.id, (mapping, module(tables, catalog, &mapping)?));
         }
-        let mut places = Map::default();
+        let mut locations = Map::default();
         let mut frames = Vec::new();
         let mut location = Location::default();
         let mut lines = 0;
@@ -104,15 +117,16 @@ impl Stacks {
             entry.decode_into(&mut location)?;
             lines += location.line.len();
             limits::check_count(lines, limits::PPROF_LINES, "lines in its locations")?;
-            // As in pprof's own decoder, an id that no mapping has means that the location has none.
+            // As in pprof's own decoder, an id that no mapping has means that the location has
+            // none.
             let mapping = mappings.get(&location.mapping_id).copied();
-            places.insert(
+            locations.insert(
                 location.id,
-                place(catalog, &location, mapping, &functions, &mut frames)?,
+                append_location_frames(catalog, &location, mapping, &functions, &mut frames)?,
             );
         }
         Ok(Self {
-            places,
+            locations,
             frames,
             lists: Fingerprints::default(),
             stacks: Vec::new(),
@@ -128,24 +142,29 @@ impl Stacks {
             return Ok(stack);
         }
         limits::check_depth(ids.len())?;
-        let place = |id| {
-            self.places
+        let location = |id| {
+            self.locations
                 .get(id)
                 .ok_or_else(|| Error::input(format!("location {id} is out of range")))
         };
-        let places: Vec<_> = ids.iter().map(place).collect::<Result<_>>()?;
+        let locations: Vec<_> = ids.iter().map(location).collect::<Result<_>>()?;
         // The outermost frames stay even if they match, so that no stack is dropped whole.
-        let first_own = places
+        let outermost_kept = locations
             .iter()
-            .rposition(|place| place.dropped == 0)
+            .rposition(|location| location.dropped == 0)
             .unwrap_or(0);
-        let cut = places[..first_own]
+        let cut = locations[..outermost_kept]
             .iter()
-            .rposition(|place| place.dropped > 0);
+            .rposition(|location| location.dropped > 0);
         let mut frames = Vec::new();
-        for (index, place) in places.iter().enumerate().skip(cut.unwrap_or(0)) {
-            let start = place.frames.start + if Some(index) == cut { place.dropped } else { 0 };
-            frames.extend(&self.frames[start as usize..place.frames.end as usize]);
+        for (index, location) in locations.iter().enumerate().skip(cut.unwrap_or(0)) {
+            let start = location.frames.start
+                + if Some(index) == cut {
+                    location.dropped
+                } else {
+                    0
+                };
+            frames.extend(&self.frames[start as usize..location.frames.end as usize]);
             limits::check_depth(frames.len())?;
         }
         let stack = catalog.stack(&frames)?;
@@ -154,31 +173,31 @@ impl Stacks {
     }
 }
 
-/// By id.
+/// Decodes the functions, and returns them by id.
 fn functions(
-    file: &File<'_>,
-    tables: &Tables<'_>,
+    file: &PprofFile<'_>,
+    tables: &PprofTables<'_>,
     catalog: &mut Catalog,
-) -> Result<Map<u64, Named>> {
+) -> Result<Map<u64, PprofFunctionInfo>> {
     let profile = tables.profile;
-    let dropping = Dropping::new(
+    let drop_rule = DropFramesRule::new(
         tables.string(profile.drop_frames)?,
         tables.string(profile.keep_frames)?,
     );
-    let dropping = dropping.unwrap_or_else(|error| {
+    let drop_rule = drop_rule.unwrap_or_else(|error| {
         catalog.warn(ReadingNotice::BadDropFrames {
             cause: error.to_string(),
         });
         None
     });
-    let mut adopted = Map::<i64, StrId>::default();
-    let mut adopt = |index: i64| -> Result<StrId> {
+    let mut interned = Map::<i64, StrId>::default();
+    let mut intern = |index: i64| -> Result<StrId> {
         let text = tables.string(index)?;
-        Ok(*adopted
+        Ok(*interned
             .entry(index)
             .or_insert_with(|| catalog.frame_strings.intern(text)))
     };
-    let mut verdicts = Map::<i64, bool>::default();
+    let mut drop_cache = Map::<i64, bool>::default();
     let mut named = |function: &Function| {
         let name = if function.name == 0 {
             function.system_name
@@ -186,15 +205,15 @@ fn functions(
             function.name
         };
         let text = tables.string(name)?;
-        let is_dropped = dropping
+        let is_dropped = drop_rule
             .as_ref()
-            .is_some_and(|rule| *verdicts.entry(name).or_insert_with(|| rule.drops(text)));
+            .is_some_and(|rule| *drop_cache.entry(name).or_insert_with(|| rule.drops(text)));
         let start_line = function.start_line.try_into().unwrap_or(0);
         Ok((
             function.id,
-            Named {
-                name: adopt(name)?,
-                file: adopt(function.filename)?,
+            PprofFunctionInfo {
+                name: intern(name)?,
+                file: intern(function.filename)?,
                 start_line,
                 is_dropped,
             },
@@ -211,12 +230,13 @@ fn functions(
         .collect()
 }
 
-fn module(tables: &Tables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Result<ModuleId> {
+/// Declares the module of a mapping.
+fn module(tables: &PprofTables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Result<ModuleId> {
     let digits = tables.string(mapping.build_id)?;
     let path = tables.string(mapping.filename)?;
-    if path.len().max(digits.len()) > LONGEST_NAME {
+    if path.len().max(digits.len()) > MAX_NAME_BYTES {
         return Err(Error::input(format!(
-            "mapping {} has a name longer than the limit of {LONGEST_NAME} bytes",
+            "mapping {} has a name longer than the limit of {MAX_NAME_BYTES} bytes",
             mapping.id
         )));
     }
@@ -232,13 +252,13 @@ fn module(tables: &Tables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Resu
 }
 
 /// Appends the frames of a location to `frames`.
-fn place(
+fn append_location_frames(
     catalog: &mut Catalog,
     location: &Location,
     mapping: Option<(Mapping, ModuleId)>,
-    functions: &Map<u64, Named>,
+    functions: &Map<u64, PprofFunctionInfo>,
     frames: &mut Vec<FrameId>,
-) -> Result<Place> {
+) -> Result<LocationFrames> {
     let module = mapping.map(|(_, module)| module).unwrap_or_default();
     let start = frames.len();
     let mut dropped = 0;
@@ -283,7 +303,7 @@ fn place(
             dropped = depth as u32;
         }
     }
-    Ok(Place {
+    Ok(LocationFrames {
         frames: start as u32..frames.len() as u32,
         dropped,
     })

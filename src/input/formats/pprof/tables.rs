@@ -1,27 +1,32 @@
-//! What a pprof file says through its strings: its columns, its labels, and when it was taken.
+//! Interprets the parts of a pprof file that refer to its string table: its columns, its labels,
+//! and when and how it was taken.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::SampleLabels;
-use super::file::File;
+use super::file::PprofFile;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::labels::Labels;
 use crate::model::pprof::{Profile, Sample};
 use crate::model::{Catalog, EventKind, KindId, SamplingRate, TimeRange, Unit};
 
-pub struct Column {
+/// One of the profile's `sample_type`s, and the kind of event that it became.
+pub struct PprofColumn {
+    /// Its position among a sample's values.
     pub index: usize,
     pub kind: KindId,
     /// The kind of its negative values, once there has been one.
     pub decrease: Option<KindId>,
-    /// What its values are multiplied by to be in the kind's unit, and the column that counts its events.
+    /// What its values are multiplied by to be in the kind's unit.
     pub scale: u64,
+    /// The index of the column that says how many events a value stands for.
     pub counted_by: Option<usize>,
 }
 
-impl Column {
-    /// Weights are never negative, so what shrank in a difference of profiles is a column of its own.
+impl PprofColumn {
+    /// The kind of event for one value. Weights are never negative, so what shrank in a difference
+    /// of profiles goes into a column of its own.
     pub fn kind_of(&mut self, catalog: &mut Catalog, value: i64) -> KindId {
         if value >= 0 {
             return self.kind;
@@ -36,13 +41,14 @@ impl Column {
     }
 }
 
-pub struct Tables<'p> {
+/// A profile's top-level fields, with its string table decoded.
+pub struct PprofTables<'p> {
     pub profile: &'p Profile,
     strings: Vec<Cow<'p, str>>,
 }
 
-impl<'p> Tables<'p> {
-    pub fn new(file: &'p File<'_>) -> Self {
+impl<'p> PprofTables<'p> {
+    pub fn new(file: &'p PprofFile<'_>) -> Self {
         let mut strings = Vec::with_capacity(file.strings.count);
         strings.extend(
             file.strings
@@ -55,6 +61,7 @@ impl<'p> Tables<'p> {
         }
     }
 
+    /// The entry of the string table at `index`.
     pub fn string(&self, index: i64) -> Result<&str> {
         let count = self.strings.len();
         let found = usize::try_from(index)
@@ -68,7 +75,7 @@ impl<'p> Tables<'p> {
     }
 
     /// Each column's name and unit.
-    pub fn names(&self) -> Result<Vec<(&str, &str)>> {
+    pub fn column_names(&self) -> Result<Vec<(&str, &str)>> {
         let columns = &self.profile.sample_type;
         columns
             .iter()
@@ -77,8 +84,8 @@ impl<'p> Tables<'p> {
     }
 
     /// Declares the columns, the default one first.
-    pub fn columns(&self, catalog: &mut Catalog) -> Result<Vec<Column>> {
-        let names = self.names()?;
+    pub fn declare_columns(&self, catalog: &mut Catalog) -> Result<Vec<PprofColumn>> {
+        let names = self.column_names()?;
         let default = self.string(self.profile.default_sample_type)?;
         let last = names
             .len()
@@ -89,7 +96,8 @@ impl<'p> Tables<'p> {
             .position(|(name, _)| *name == default)
             .unwrap_or(last);
         let is_count = |index: &usize| matches!(names[*index].1, "count" | "samples");
-        // A column that only counts samples is what `--weight samples` gives anyway.
+        // A column that only counts samples is left out, since the `samples` weight gives that
+        // anyway.
         let others =
             (0..names.len()).filter(|&index| index != default && names[index].0 != "samples");
         let column = |index: usize| {
@@ -113,7 +121,7 @@ impl<'p> Tables<'p> {
                 is_column: true,
                 ..EventKind::sampled(name, unit)
             });
-            Column {
+            PprofColumn {
                 index,
                 kind,
                 decrease: None,
@@ -142,7 +150,7 @@ impl<'p> Tables<'p> {
         Ok(())
     }
 
-    /// Puts a sample's labels in place of what `labels` has.
+    /// Replaces the contents of `labels` with those of `sample`.
     pub fn labels(
         &self,
         catalog: &mut Catalog,

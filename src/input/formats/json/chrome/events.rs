@@ -1,26 +1,28 @@
-//! Sorts trace events by their phases, and sends them once all are known.
+//! Dispatches each trace event by its phase (`ph`), and sends the results once all have been read.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use super::args;
-use super::args::Arguments;
-use super::brackets::{Bracket, Brackets, Edge, MOST_SEARCHED, MOST_SEARCHED_BY_ID, Paired};
-use super::export::{Description, KnownSeries};
+use super::args::ArgumentsDecoder;
+use super::export::{SeriesDescription, SeriesKinds};
 use super::producers::{is_clang_header, is_summary};
-use super::profiles::Profiles;
-use super::raw::Event;
-use super::stacks::{OwnStacks, StackNumber};
-use super::tracks::Tracks;
+use super::profiles::EmbeddedProfiles;
+use super::raw_event::ChromeEvent;
+use super::span_pairing::{
+    EdgeKind, MAX_SEARCHED_BY_ID, MAX_SEARCHED_ON_THREAD, PairedSpan, SpanEdge, SpanPairer,
+};
+use super::stacks::{EventStackId, EventStacks};
+use super::tracks::ChromeTracks;
 use crate::diagnostics::{Result, SpanNotice};
 use crate::input::shared::timeline::{CallSite, Item, Shape, Timeline};
 use crate::model::{
     Catalog, EventKind, FrameId, Interner, KindId, Map, Sink, Slices, TimeRange, Unit,
 };
 
-/// In the order in which a report prefers them.
+/// The kinds of event that a Chrome trace yields, in the order in which a report prefers them.
 #[derive(Clone, Copy)]
-struct Kinds {
+struct ChromeKinds {
     cpu: KindId,
     span: KindId,
     /// Spans that belong to no thread, and may overlap.
@@ -28,21 +30,26 @@ struct Kinds {
     instant: KindId,
 }
 
+/// The arguments of a `process_name` or `thread_name` event.
 #[derive(serde::Deserialize)]
-struct Metadata {
+struct MetadataArguments {
     name: String,
-    series: Option<Description>,
+    series: Option<SeriesDescription>,
 }
 
-/// Whether a writer lists a span before those inside it, or after them as clang does. It decides which of two spans
-/// with equal times is the outer one.
+/// Guesses whether the writer lists a span before those inside it, or after them as clang does.
+/// That decides which of two spans with equal times is the outer one.
 #[derive(Default)]
-struct Listing {
+struct NestingOrder {
+    /// The track and the times of the previous span.
     latest: Option<(usize, TimeRange)>,
+    /// How many spans enclosed the one before them, less how many lay inside it.
     inner_first: i64,
 }
 
-impl Listing {
+impl NestingOrder {
+    /// Counts one span as evidence, and returns its rank: of spans with equal times, the lowest
+    /// rank is outermost. `number` is its sequence number in the file.
     fn rank(&mut self, track: usize, span: TimeRange, number: i64) -> i64 {
         if let Some((_, latest)) = self
             .latest
@@ -60,41 +67,50 @@ impl Listing {
     }
 }
 
-pub struct Events<'c> {
+/// Collects the events of one trace. Nothing can be sent before the end, since events come in any
+/// order, and thread names and `stackFrames` may come last.
+pub struct ChromeEventCollector<'c> {
     pub catalog: &'c mut Catalog,
-    pub stacks: OwnStacks,
+    pub stacks: EventStacks,
     /// The stack and the name of each distinct event that has a stack of its own.
-    sites: Interner<(StackNumber, FrameId)>,
-    profiles: Profiles,
-    kinds: Kinds,
-    tracks: Tracks,
-    series: KnownSeries,
+    sites: Interner<(EventStackId, FrameId)>,
+    profiles: EmbeddedProfiles,
+    kinds: ChromeKinds,
+    tracks: ChromeTracks,
+    series: SeriesKinds,
     timeline: Timeline,
-    brackets: Brackets,
-    asynchronous: Brackets,
-    /// By track, the beginnings of clang's headers that have not ended yet, each with its payload.
-    open_headers: Map<usize, Vec<(Bracket, Vec<u8>)>>,
-    /// Names as they are written, and the frame of each.
+    /// The edges of spans that nest on a thread.
+    thread_spans: SpanPairer,
+    /// The edges of asynchronous spans, which pair by id.
+    asynchronous: SpanPairer,
+    /// For each track, the beginnings of clang's header spans that have not ended yet, each with
+    /// its payload.
+    open_headers: Map<usize, Vec<(SpanEdge, Vec<u8>)>>,
+    /// Numbers the distinct names, as they are written in the JSON.
     names: Slices<u8>,
+    /// The frame of each name, indexed by its number in `names`.
     frames: Vec<FrameId>,
-    listing: Listing,
+    nesting_order: NestingOrder,
     hasher: foldhash::quality::FixedState,
     count: i64,
+    /// The latest time in the trace, at which spans that never end are closed.
     last_time: u64,
+    /// How many events were skipped because they lack a time or have malformed arguments.
     unusable: u64,
+    /// Whether the sink reads payloads. If not, they are left empty to save memory.
     keeps_payloads: bool,
 }
 
-impl<'c> Events<'c> {
+impl<'c> ChromeEventCollector<'c> {
     pub fn new(catalog: &'c mut Catalog, keeps_payloads: bool) -> Self {
         catalog.has_times = true;
         catalog.tid_zero_is_ordinary = true;
         let with_arguments = |name, unit| EventKind {
             unit,
-            decoder: Some(Arc::new(Arguments)),
+            decoder: Some(Arc::new(ArgumentsDecoder)),
             ..EventKind::new(name)
         };
-        let kinds = Kinds {
+        let kinds = ChromeKinds {
             cpu: catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS)),
             span: catalog.declare(with_arguments("span", Unit::NANOSECONDS)),
             asynchronous: catalog.declare(with_arguments("async", Unit::NANOSECONDS)),
@@ -102,19 +118,19 @@ impl<'c> Events<'c> {
         };
         Self {
             catalog,
-            stacks: OwnStacks::default(),
+            stacks: EventStacks::default(),
             sites: Interner::default(),
-            profiles: Profiles::default(),
+            profiles: EmbeddedProfiles::default(),
             kinds,
-            tracks: Tracks::default(),
-            series: KnownSeries::default(),
+            tracks: ChromeTracks::default(),
+            series: SeriesKinds::default(),
             timeline: Timeline::default(),
-            brackets: Brackets::default(),
-            asynchronous: Brackets::default(),
+            thread_spans: SpanPairer::default(),
+            asynchronous: SpanPairer::default(),
             open_headers: Map::default(),
             names: Slices::default(),
             frames: Vec::new(),
-            listing: Listing::default(),
+            nesting_order: NestingOrder::default(),
             hasher: foldhash::quality::FixedState::default(),
             count: 0,
             last_time: 0,
@@ -123,49 +139,54 @@ impl<'c> Events<'c> {
         }
     }
 
-    /// How many events there have been.
+    /// How many elements of `traceEvents` have been read.
     pub fn count(&self) -> i64 {
         self.count
     }
 
+    /// Adds one element of `traceEvents`.
     #[inline]
-    pub fn take(&mut self, event: &Event<'_>) -> Result<()> {
+    pub fn add(&mut self, event: &ChromeEvent<'_>) -> Result<()> {
         self.count += 1;
-        let taken = match (event.ph.bare(), event.name.bare()) {
-            ("M", _) => self.take_metadata(event).map(Some)?,
+        let added = match (event.ph.unquoted(), event.name.unquoted()) {
+            ("M", _) => self.add_metadata(event).map(Some)?,
             ("P", "Profile" | "ProfileChunk") | ("I" | "i", "CpuProfile") => {
-                self.profiles.take(event, self.tracks.of(event), self.count)
+                self.profiles
+                    .add(event, self.tracks.index_of(event), self.count)
             }
-            ("P", _) if self.stacks.number(event).is_some() => self.take_sample(event).map(Some)?,
+            ("P", _) if self.stacks.intern(event).is_some() => self.add_sample(event).map(Some)?,
             ("X", _) if is_summary(event) => Some(()),
             (phase @ ("X" | "B" | "E" | "b" | "e" | "S" | "F" | "I" | "i" | "R" | "n"), _) => {
-                self.take_timed(phase, event)?
+                self.add_timed(phase, event)?
             }
             // Counters, flows, objects and the like have no stacks.
             _ => Some(()),
         };
-        self.unusable += u64::from(taken.is_none());
+        self.unusable += u64::from(added.is_none());
         Ok(())
     }
 
-    pub fn take_sample(&mut self, event: &Event<'_>) -> Result<()> {
-        match event.ts.nanoseconds().zip(self.stacks.number(event)) {
-            Some((time, stack)) => self
-                .profiles
-                .take_listed(self.tracks.of(event), time, stack),
+    /// Adds a single sample: a `P` event with a stack, or an element of the top-level `samples`.
+    pub fn add_sample(&mut self, event: &ChromeEvent<'_>) -> Result<()> {
+        match event.ts.nanoseconds().zip(self.stacks.intern(event)) {
+            Some((time, stack)) => {
+                self.profiles
+                    .add_listed(self.tracks.index_of(event), time, stack)
+            }
             None => self.unusable += 1,
         }
         Ok(())
     }
 
-    fn take_metadata(&mut self, event: &Event<'_>) -> Result<()> {
-        let Ok(Metadata { name, series }) = serde_json::from_str(event.args.json()) else {
+    /// Applies an `M` event that names a process or a thread.
+    fn add_metadata(&mut self, event: &ChromeEvent<'_>) -> Result<()> {
+        let Ok(MetadataArguments { name, series }) = serde_json::from_str(event.args.json()) else {
             return Ok(());
         };
-        match event.name.bare() {
+        match event.name.unquoted() {
             "process_name" => self.tracks.name_process(event, name),
             "thread_name" => {
-                let track = self.tracks.of(event);
+                let track = self.tracks.index_of(event);
                 let track = &mut self.tracks.all[track];
                 track.series = series
                     .as_ref()
@@ -178,11 +199,12 @@ impl<'c> Events<'c> {
         Ok(())
     }
 
+    /// The frame that stands for an event's name.
     #[inline]
-    fn frame(&mut self, event: &Event<'_>) -> FrameId {
+    fn frame(&mut self, event: &ChromeEvent<'_>) -> FrameId {
         let number = self.names.intern(event.name.json().as_bytes()) as usize;
         if number == self.frames.len() {
-            let name = event.name.name_in(event.cat);
+            let name = event.name.event_name(event.cat);
             self.frames
                 .push(
                     self.catalog
@@ -192,9 +214,9 @@ impl<'c> Events<'c> {
         self.frames[number]
     }
 
-    /// `None` if it has no time that can be used.
+    /// Adds a span, an edge of one, or an instant. Returns `None` if the event cannot be used.
     #[inline]
-    fn take_timed(&mut self, phase: &str, event: &Event<'_>) -> Result<Option<()>> {
+    fn add_timed(&mut self, phase: &str, event: &ChromeEvent<'_>) -> Result<Option<()>> {
         let Some(time) = event.ts.nanoseconds() else {
             return Ok(None);
         };
@@ -205,7 +227,7 @@ impl<'c> Events<'c> {
         };
         let end = time.saturating_add(length.unwrap_or(0));
         self.last_time = self.last_time.max(end);
-        let track = self.tracks.of(event);
+        let track = self.tracks.index_of(event);
         let frame = self.frame(event);
         let number = self.count;
         let payload = args::payload(event);
@@ -216,7 +238,7 @@ impl<'c> Events<'c> {
         };
         let site = self
             .stacks
-            .number(event)
+            .intern(event)
             .map(|stack| CallSite(self.sites.intern((stack, frame))));
         let shape = site.map_or(Shape::Call(frame), Shape::CallAt);
         let item = Item {
@@ -227,19 +249,19 @@ impl<'c> Events<'c> {
             kind: self.kinds.span,
             shape,
         };
-        let begin = Bracket {
+        let begin = SpanEdge {
             time,
             number,
             scope: track as u64,
             track,
             frame,
             site,
-            edge: Edge::Begin,
+            edge: EdgeKind::Begin,
         };
-        let edge = if event.name.bare().is_empty() {
-            Edge::NamelessEnd
+        let edge = if event.name.unquoted().is_empty() {
+            EdgeKind::NamelessEnd
         } else {
-            Edge::End
+            EdgeKind::End
         };
         let arguments = [if self.keeps_payloads {
             event.args.json().as_bytes()
@@ -252,20 +274,23 @@ impl<'c> Events<'c> {
             }
             "X" if length.is_some() => {
                 let rank = self
-                    .listing
+                    .nesting_order
                     .rank(track, TimeRange { start: time, end }, number);
                 self.timeline.push(Item { rank, ..item }, payload)
             }
-            // It was still running when the trace was written, and nothing can end it.
-            "X" => self.brackets.push(
-                Bracket {
+            // A complete event without a duration was still running when the trace was written. It
+            // gets a scope in which nothing can end it.
+            "X" => self.thread_spans.push(
+                SpanEdge {
                     scope: u64::MAX,
                     ..begin
                 },
                 payload,
             ),
-            "B" => self.brackets.push(begin, payload),
-            "E" => self.brackets.push(Bracket { edge, ..begin }, &arguments),
+            "B" => self.thread_spans.push(begin, payload),
+            "E" => self
+                .thread_spans
+                .push(SpanEdge { edge, ..begin }, &arguments),
             "b" if is_clang_header(event) => {
                 self.open_headers
                     .entry(track)
@@ -273,16 +298,16 @@ impl<'c> Events<'c> {
                     .push((begin, payload.concat()));
                 Ok(())
             }
-            "e" if is_clang_header(event) => self.end_header(Bracket { edge, ..begin }),
+            "e" if is_clang_header(event) => self.end_header(SpanEdge { edge, ..begin }),
             "b" | "S" => self.asynchronous.push(
-                Bracket {
+                SpanEdge {
                     scope: self.scope(event),
                     ..begin
                 },
                 payload,
             ),
             "e" | "F" => self.asynchronous.push(
-                Bracket {
+                SpanEdge {
                     scope: self.scope(event),
                     edge,
                     ..begin
@@ -304,18 +329,20 @@ impl<'c> Events<'c> {
         .map(Some)
     }
 
-    /// All headers have the same name and id, and several may begin in one microsecond. So their edges pair in the
-    /// order of the file, where clang writes each end straight after its beginning, and not in the order of time.
-    fn end_header(&mut self, end: Bracket) -> Result<()> {
+    /// Ends one of clang's header spans. They all have the same name and id, and several may begin
+    /// in one microsecond. So their edges pair in the order of the file, where clang writes each
+    /// end straight after its beginning, and not in the order of time.
+    fn end_header(&mut self, end: SpanEdge) -> Result<()> {
         let Some((begin, payload)) = self.open_headers.get_mut(&end.track).and_then(Vec::pop)
         else {
-            return self.brackets.push(end, &[]);
+            return self.thread_spans.push(end, &[]);
         };
-        let Bracket {
+        let SpanEdge {
             time, track, frame, ..
         } = begin;
         let length = end.time.saturating_sub(time);
-        // A header ends after those that it includes, so of two with equal times the later in the file is outer.
+        // A header ends after those that it includes, so of two with equal times the later in the
+        // file is outer.
         let item = Item {
             time,
             length,
@@ -327,29 +354,31 @@ impl<'c> Events<'c> {
         self.timeline.push(item, &[&payload])
     }
 
-    /// What the two edges of an asynchronous span share. An id holds in every process, unless it is `id2.local`.
-    fn scope(&self, event: &Event<'_>) -> u64 {
+    /// A hash of what the two edges of an asynchronous span share. An id is global to all
+    /// processes, unless it is `id2.local`.
+    fn scope(&self, event: &ChromeEvent<'_>) -> u64 {
         let (is_local, id) = match event.id2.json().split_once(':') {
             Some((key, value)) => (
                 key.contains("local"),
                 value.trim_end_matches('}').trim_ascii().trim_matches('"'),
             ),
-            None => (event.id.json().is_empty(), event.id.bare()),
+            None => (event.id.json().is_empty(), event.id.unquoted()),
         };
         self.hasher.hash_one((
-            is_local.then(|| event.pid.bare()),
-            event.cat.bare(),
-            event.scope.bare(),
+            is_local.then(|| event.pid.unquoted()),
+            event.cat.unquoted(),
+            event.scope.unquoted(),
             id,
         ))
     }
 
+    /// Pairs the edges, resolves the stacks, and sends everything in order of time.
     pub fn send(self, sink: &mut dyn Sink) -> Result<()> {
         let Self {
             catalog,
             kinds,
             mut timeline,
-            mut brackets,
+            mut thread_spans,
             last_time,
             ..
         } = self;
@@ -359,10 +388,10 @@ impl<'c> Events<'c> {
             timeline.add_site(catalog, callers, frame)?;
         }
         for (begin, payload) in self.open_headers.into_values().flatten() {
-            brackets.push(begin, &[&payload])?;
+            thread_spans.push(begin, &[&payload])?;
         }
-        let item = |span: &Paired<'_>, kind, shape| {
-            let &Paired {
+        let item = |span: &PairedSpan<'_>, kind, shape| {
+            let &PairedSpan {
                 time,
                 length,
                 number,
@@ -379,12 +408,13 @@ impl<'c> Events<'c> {
             }
         };
         let processes = self.tracks.processes();
-        let unpaired = brackets.pair(last_time, &processes, MOST_SEARCHED, |span| {
-            let shape = span.site.map_or(Shape::Call(span.frame), Shape::CallAt);
-            timeline.push(item(&span, kinds.span, shape), &span.payload)
-        })?;
+        let unpaired =
+            thread_spans.pair(last_time, &processes, MAX_SEARCHED_ON_THREAD, |span| {
+                let shape = span.site.map_or(Shape::Call(span.frame), Shape::CallAt);
+                timeline.push(item(&span, kinds.span, shape), &span.payload)
+            })?;
         self.asynchronous
-            .pair(last_time, &processes, MOST_SEARCHED_BY_ID, |span| {
+            .pair(last_time, &processes, MAX_SEARCHED_BY_ID, |span| {
                 let own = span.site.and_then(|site| timeline.stack_at(site));
                 let shape = Shape::Sample(own.map_or_else(|| catalog.stack(&[span.frame]), Ok)?);
                 timeline.push(item(&span, kinds.asynchronous, shape), &span.payload)

@@ -1,17 +1,19 @@
-//! What `trace convert` adds to a Chrome trace so that its weights can be read back.
+//! Reads back what `trace convert` adds to a Chrome trace to preserve its weights. Each track of
+//! such an export holds a series: one weight of one thread.
 
-use super::raw::Event;
+use super::raw_event::ChromeEvent;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::timeline::{Item, Shape, Timeline};
 use crate::model::{Catalog, EventKind, FrameId, KindId, Map, SECOND, Unit, Weight, parse_decimal};
 
-/// Version 2 added `pid`, `tid` and `origin_seconds`.
+/// The known versions of the export. Version 2 added `pid`, `tid` and `origin_seconds`.
 const VERSIONS: std::ops::RangeInclusive<u32> = 1..=2;
-const MOST_DECIMALS: u32 = 9;
+/// The most decimal places that a series' weights may have.
+const MAX_DECIMALS: u32 = 9;
 
 /// What a track counts, from the arguments of its `thread_name`.
 #[derive(serde::Deserialize)]
-pub struct Description {
+pub struct SeriesDescription {
     version: u32,
     #[serde(default)]
     weight: String,
@@ -21,40 +23,49 @@ pub struct Description {
     decimals: u32,
     #[serde(default)]
     pub thread: String,
-    /// Those of the thread. A thread can have several tracks, so the track's own `tid` is only its number.
+    /// The real ids of the thread. A thread can have several tracks, so the `tid` of the track's
+    /// events only numbers the track.
     pid: Option<u32>,
     tid: Option<u64>,
-    /// What has been taken off the times of the track's slices.
+    /// The seconds that were subtracted from the times of the track's slices.
     #[serde(default)]
     origin_seconds: u64,
 }
 
+/// How to read the slices of one exported track.
 #[derive(Clone, Copy)]
-pub struct Series {
+pub struct ExportedSeries {
     kind: KindId,
     decimals: u32,
-    /// In nanoseconds.
+    /// What to add to the times of its slices, in nanoseconds.
     origin: u64,
     /// The process and the id of the thread, if the export has them.
     pub ids: Option<(Option<u32>, u64)>,
 }
 
+/// The arguments of an exported slice, which has one of these two.
 #[derive(serde::Deserialize)]
-struct Arguments<'a> {
-    /// Of a frame of a flame chart, without its callees.
+struct SliceArguments<'a> {
+    /// The self weight of a frame in a flame chart.
     #[serde(borrow, default)]
-    own: super::raw::Raw<'a>,
-    /// Of a span, innermost first.
+    own: super::raw_event::RawJson<'a>,
+    /// The stack of a span, innermost first.
     stack: Option<Vec<String>>,
 }
 
-/// By weight, the kind that its tracks share and the decimals of that.
+/// The kind of event for each weight's name, with its decimal places. Tracks of the same weight
+/// share a kind.
 #[derive(Default)]
-pub struct KnownSeries(Map<String, (KindId, u32)>);
+pub struct SeriesKinds(Map<String, (KindId, u32)>);
 
-impl KnownSeries {
-    pub fn declare(&mut self, catalog: &mut Catalog, description: &Description) -> Result<Series> {
-        let &Description {
+impl SeriesKinds {
+    /// Checks a track's description, and declares the kind of its weight if that is new.
+    pub fn declare(
+        &mut self,
+        catalog: &mut Catalog,
+        description: &SeriesDescription,
+    ) -> Result<ExportedSeries> {
+        let &SeriesDescription {
             version,
             ref weight,
             ref unit,
@@ -67,12 +78,13 @@ impl KnownSeries {
         if !VERSIONS.contains(&version) {
             let (oldest, newest) = VERSIONS.into_inner();
             return Err(Error::input(format!(
-                "a Chrome trace from trace's export of version {version}; versions {oldest} to {newest} are known"
+                "a Chrome trace from trace's export of version {version}; \
+                 versions {oldest} to {newest} are known"
             )));
         }
         let origin = origin_seconds
             .checked_mul(SECOND)
-            .filter(|_| decimals <= MOST_DECIMALS);
+            .filter(|_| decimals <= MAX_DECIMALS);
         let origin = origin.ok_or_else(|| {
             Error::input("the `decimals` or `origin_seconds` of a series is out of range")
         })?;
@@ -91,7 +103,7 @@ impl KnownSeries {
                 decimals,
             )
         });
-        Ok(Series {
+        Ok(ExportedSeries {
             kind,
             decimals,
             origin,
@@ -100,17 +112,17 @@ impl KnownSeries {
     }
 }
 
-impl Series {
+impl ExportedSeries {
     /// Adds a slice of this series. `None` if its arguments are not what an export has.
     pub fn add(
         self,
         catalog: &mut Catalog,
         timeline: &mut Timeline,
-        event: &Event<'_>,
+        event: &ChromeEvent<'_>,
         item: Item,
         frame: FrameId,
     ) -> Result<Option<()>> {
-        let Ok(Arguments { own, stack }) = serde_json::from_str(event.args.json()) else {
+        let Ok(SliceArguments { own, stack }) = serde_json::from_str(event.args.json()) else {
             return Ok(None);
         };
         let item = Item {

@@ -1,35 +1,43 @@
-//! Several profilers can sample one thread at the same time, as when a page calls `console.profile()` while DevTools
-//! records. Each moment of a thread counts once.
+//! Several profilers can sample one thread at the same time, as when a page calls
+//! `console.profile()` while DevTools records. Each moment of a thread counts once.
 
 use std::collections::BTreeMap;
 
-use super::profiles::Sample;
+use crate::model::StackId;
 
-/// The samples of profiles that are added in order of preference.
-#[derive(Default)]
-pub struct Coverage {
-    pub samples: Vec<Sample>,
-    /// How many were taken at a time that a preferred profile covers.
-    pub dropped: u64,
-    /// By track and start, the end of each stretch of time that `samples` cover. No two overlap.
-    stretches: BTreeMap<(usize, u64), u64>,
+/// A sample that lasts until the next one of its thread. Its time and length are in nanoseconds.
+pub struct TrackSample {
+    pub track: usize,
+    pub time: u64,
+    pub length: u64,
+    pub stack: StackId,
 }
 
-impl Coverage {
-    /// Adds the samples of one profile, in order of track and time, where no earlier profile has any.
-    pub fn add(&mut self, profile: Vec<Sample>) {
+/// Merges profiles, which are added in order of preference, so that no two samples overlap.
+#[derive(Default)]
+pub struct SampleCoverage {
+    pub samples: Vec<TrackSample>,
+    /// How many samples were dropped because a preferred profile covers their time.
+    pub dropped: u64,
+    /// The intervals that `samples` cover: a map from track and start to end. No two overlap.
+    covered: BTreeMap<(usize, u64), u64>,
+}
+
+impl SampleCoverage {
+    /// Adds the samples of one profile, which must be sorted by track and time. A sample that
+    /// starts in a covered interval is dropped, and one that runs into such an interval is
+    /// shortened.
+    pub fn add(&mut self, profile: Vec<TrackSample>) {
         let mut added: Vec<((usize, u64), u64)> = Vec::new();
         for mut sample in profile {
-            let Sample { track, time, .. } = sample;
-            let before = self.stretches.range((track, 0)..=(track, time)).next_back();
+            let TrackSample { track, time, .. } = sample;
+            let before = self.covered.range((track, 0)..=(track, time)).next_back();
             if before.is_some_and(|(_, &end)| time < end) {
                 self.dropped += 1;
                 continue;
             }
-            if let Some((&(_, next), _)) = self
-                .stretches
-                .range((track, time)..=(track, u64::MAX))
-                .next()
+            if let Some((&(_, next), _)) =
+                self.covered.range((track, time)..=(track, u64::MAX)).next()
             {
                 sample.length = sample.length.min(next - time);
             }
@@ -43,6 +51,39 @@ impl Coverage {
             }
             self.samples.push(sample);
         }
-        self.stretches.extend(added);
+        self.covered.extend(added);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_profile_only_fills_the_gaps_of_its_own_track() {
+        let profile = |samples: &[(usize, u64, u64)]| {
+            let sample = |&(track, time, length)| TrackSample {
+                track,
+                time,
+                length,
+                stack: StackId::default(),
+            };
+            samples.iter().map(sample).collect()
+        };
+        let mut coverage = SampleCoverage::default();
+        coverage.add(profile(&[(0, 10, 5), (0, 15, 5)]));
+        coverage.add(profile(&[
+            (0, 4, 8),
+            (0, 12, 7),
+            (0, 19, 1),
+            (0, 20, 8),
+            (1, 12, 8),
+        ]));
+        let added: Vec<_> = coverage.samples[2..]
+            .iter()
+            .map(|sample| (sample.track, sample.time, sample.length))
+            .collect();
+        assert_eq!(added, [(0, 4, 6), (0, 20, 8), (1, 12, 8)]);
+        assert_eq!(coverage.dropped, 2);
     }
 }

@@ -1,38 +1,40 @@
-//! Samples inside a trace: V8's CPU profiles, whole or in chunks, and single samples such as Hermes writes.
+//! Samples inside a trace: V8's CPU profiles, whole or in chunks, and single samples such as Hermes
+//! writes.
 
 use std::collections::BTreeMap;
 
-use super::overlap::Coverage;
-use super::raw::Event;
-use super::stacks::{Resolved, StackNumber};
+use super::overlap::{SampleCoverage, TrackSample};
+use super::raw_event::ChromeEvent;
+use super::stacks::{EventStackId, EventStackResolver};
 use crate::diagnostics::{Result, SpanNotice};
-use crate::input::formats::json::v8_calls::{CallFrame, Calls, Node};
-use crate::model::{Catalog, Set, StackId};
+use crate::input::formats::json::v8_calls::{V8CallFrame, V8CallTree, V8Node};
+use crate::model::{Catalog, Set};
 
+/// The arguments of a `Profile`, `ProfileChunk` or `CpuProfile` event.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-struct Arguments {
-    data: Data,
+struct ProfileArguments {
+    data: ProfileData,
 }
 
 /// A whole profile or a part of one. Times are in microseconds.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Data {
+struct ProfileData {
     start_time: Option<f64>,
     end_time: Option<f64>,
-    nodes: Vec<Node>,
+    nodes: Vec<V8Node>,
     samples: Vec<i64>,
     time_deltas: Vec<f64>,
-    /// By sample, the line that was running, or 0.
+    /// The line that was running in each sample, or 0.
     lines: Vec<i64>,
-    cpu_profile: Option<Box<Data>>,
+    cpu_profile: Option<Box<ProfileData>>,
     source: Option<String>,
 }
 
 /// Who started a profile, in the order in which DevTools prefers them where a thread has several.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Starter {
+enum ProfileSource {
     /// The browser, for the trace itself.
     Internal,
     /// `console.profile()`, or a debugger.
@@ -41,54 +43,51 @@ enum Starter {
     Other,
 }
 
-struct Tick {
+/// One sample of a V8 profile. Its time is in microseconds from the profile's start.
+struct V8Tick {
     time: f64,
     node: i64,
     line: u32,
 }
 
+/// One V8 CPU profile, assembled from its chunks. Times are in microseconds.
 #[derive(Default)]
-struct Profile {
-    /// Chunks are written by another thread than the one that was sampled.
+struct EmbeddedProfile {
+    /// The track that was sampled. It comes from the `Profile` event if there is one, because
+    /// chunks are written by another thread.
     track: Option<usize>,
-    starter: Starter,
-    /// The place in the file of its first event.
+    source: ProfileSource,
+    /// The sequence number in the file of its first event.
     number: i64,
-    /// The time of its `Profile` event, on the trace's clock. V8's own start and end may be on another.
+    /// The time of its `Profile` event, on the trace's clock. V8's own start and end may be on
+    /// another.
     placed_at: Option<f64>,
     start_time: Option<f64>,
-    /// It began no later than this, since a chunk is written after its samples.
+    /// The latest time at which it can have begun, given that a chunk is written after its samples.
     latest_start: Option<f64>,
     end_time: f64,
-    nodes: Vec<Node>,
-    /// With times from the start.
-    ticks: Vec<Tick>,
+    nodes: Vec<V8Node>,
+    ticks: Vec<V8Tick>,
 }
 
-/// It lasts until the next of its thread.
-pub struct Sample {
-    pub track: usize,
-    pub time: u64,
-    pub length: u64,
-    pub stack: StackId,
-}
-
+/// A sample that is an event of its own, outside any V8 profile.
 struct ListedSample {
     track: usize,
     time: u64,
-    stack: StackNumber,
+    stack: EventStackId,
 }
 
+/// Collects all the samples in a trace.
 #[derive(Default)]
-pub struct Profiles {
-    /// By process and id.
-    v8: BTreeMap<(String, String), Profile>,
+pub struct EmbeddedProfiles {
+    /// V8's profiles, by process and profile id.
+    v8: BTreeMap<(String, String), EmbeddedProfile>,
     listed: Vec<ListedSample>,
 }
 
-impl Profile {
-    /// `written` is the time of the event that holds `data`.
-    fn add(&mut self, mut data: Data, written: Option<f64>) {
+impl EmbeddedProfile {
+    /// Adds a chunk or a whole profile. `written` is the time of the event that holds `data`.
+    fn add(&mut self, mut data: ProfileData, written: Option<f64>) {
         if let Some(inner) = data.cpu_profile.take() {
             let inner = *inner;
             data.start_time = data.start_time.or(inner.start_time);
@@ -99,10 +98,10 @@ impl Profile {
         }
         self.start_time = data.start_time.or(self.start_time);
         self.end_time = data.end_time.unwrap_or(self.end_time);
-        self.starter = match data.source.as_deref() {
-            Some("Internal") => Starter::Internal,
-            Some("Inspector") => Starter::Inspector,
-            _ => self.starter,
+        self.source = match data.source.as_deref() {
+            Some("Internal") => ProfileSource::Internal,
+            Some("Inspector") => ProfileSource::Inspector,
+            _ => self.source,
         };
         self.nodes.extend(data.nodes);
         let mut time = self.ticks.last().map_or(0.0, |tick| tick.time);
@@ -113,14 +112,15 @@ impl Profile {
                 .get(index)
                 .and_then(|&line| line.try_into().ok())
                 .unwrap_or(0);
-            self.ticks.push(Tick { time, node, line });
+            self.ticks.push(V8Tick { time, node, line });
         }
         if let Some(start) = written.map(|written| (written - time).max(0.0)) {
             self.latest_start = Some(self.latest_start.map_or(start, |known| known.min(start)));
         }
     }
 
-    /// A trace that was trimmed, or whose buffer filled, lacks some chunks. Returns how many nodes had to be made up.
+    /// Adds an `[unknown]` node for each that is referred to but missing, and returns how many that
+    /// was. A trace that was trimmed, or whose buffer filled, lacks some chunks.
     fn replace_lost_nodes(&mut self) -> u64 {
         let mut known: Set<_> = self.nodes.iter().map(|node| node.id).collect();
         self.nodes
@@ -132,21 +132,22 @@ impl Profile {
             .filter_map(|node| node.parent)
             .chain(self.ticks.iter().map(|tick| tick.node));
         let lost: Vec<_> = wanted.filter(|&id| known.insert(id)).collect();
-        let unknown = || CallFrame {
+        let unknown = || V8CallFrame {
             function_name: "[unknown]".to_owned(),
-            ..CallFrame::default()
+            ..V8CallFrame::default()
         };
-        self.nodes.extend(lost.iter().map(|&id| Node {
+        self.nodes.extend(lost.iter().map(|&id| V8Node {
             id,
             call_frame: unknown(),
-            ..Node::default()
+            ..V8Node::default()
         }));
         lost.len() as u64
     }
 
-    fn samples(&self, catalog: &mut Catalog) -> Result<Vec<Sample>> {
+    /// The profile's samples, on the trace's clock and in order of time.
+    fn samples(&self, catalog: &mut Catalog) -> Result<Vec<TrackSample>> {
         let nanoseconds = |microseconds: f64| (microseconds * 1000.0).round() as u64;
-        let mut calls = Calls::default();
+        let mut calls = V8CallTree::default();
         calls.add(catalog, &self.nodes)?;
         // A profile that was running when the trace began has chunks, but no start.
         let start_time = self
@@ -158,21 +159,21 @@ impl Profile {
             self.end_time - own_start + start_time
         });
         let mut samples = Vec::new();
-        for &Tick { time, node, line } in &self.ticks {
+        for &V8Tick { time, node, line } in &self.ticks {
             let stack = if line > 0 {
                 calls.stack_at(catalog, node, Some(line))?
             } else {
                 calls.next_stack(catalog, node)?
             };
             let time = nanoseconds(start_time + time);
-            samples.push(Sample {
+            samples.push(TrackSample {
                 track: self.track.unwrap_or(0),
                 time,
                 length: 0,
                 stack,
             });
         }
-        measure(&mut samples, nanoseconds(end_time));
+        set_lengths(&mut samples, nanoseconds(end_time));
         // If the last chunks are lost, the time that they covered is not the last sample's.
         if let Some((last, others)) = samples.split_last_mut() {
             last.length = last.length.min(
@@ -187,8 +188,8 @@ impl Profile {
     }
 }
 
-/// Gives each sample the time until the next of its track, or else until `end`.
-fn measure(samples: &mut [Sample], end: u64) {
+/// Sorts the samples, and makes each last until the next of its track, or else until `end`.
+fn set_lengths(samples: &mut [TrackSample], end: u64) {
     samples.sort_by_key(|sample| (sample.track, sample.time));
     for index in 0..samples.len() {
         let next = samples
@@ -199,25 +200,26 @@ fn measure(samples: &mut [Sample], end: u64) {
     }
 }
 
-impl Profiles {
-    /// Takes a `Profile`, a `ProfileChunk` or a `CpuProfile`, the `number`th event. `None` if its arguments are malformed.
-    pub fn take(&mut self, event: &Event<'_>, track: usize, number: i64) -> Option<()> {
+impl EmbeddedProfiles {
+    /// Adds a `Profile`, `ProfileChunk` or `CpuProfile` event, whose sequence number is `number`.
+    /// Returns `None` if its arguments are malformed.
+    pub fn add(&mut self, event: &ChromeEvent<'_>, track: usize, number: i64) -> Option<()> {
         let json = if event.args.json().is_empty() {
             "null"
         } else {
             event.args.json()
         };
-        let arguments = serde_json::from_str::<Option<Arguments>>(json).ok()?;
-        let name = event.name.bare();
+        let arguments = serde_json::from_str::<Option<ProfileArguments>>(json).ok()?;
+        let name = event.name.unquoted();
         let id = if name == "CpuProfile" {
             format!("#{number}")
         } else {
-            [event.id.bare(), event.id2.bare()].concat()
+            [event.id.unquoted(), event.id2.unquoted()].concat()
         };
-        let key = (event.pid.bare().to_owned(), id);
-        let profile = self.v8.entry(key).or_insert_with(|| Profile {
+        let key = (event.pid.unquoted().to_owned(), id);
+        let profile = self.v8.entry(key).or_insert_with(|| EmbeddedProfile {
             number,
-            ..Profile::default()
+            ..EmbeddedProfile::default()
         });
         if name != "ProfileChunk" || profile.track.is_none() {
             profile.track = Some(track);
@@ -231,31 +233,37 @@ impl Profiles {
         Some(())
     }
 
-    pub fn take_listed(&mut self, track: usize, time: u64, stack: StackNumber) {
+    pub fn add_listed(&mut self, track: usize, time: u64, stack: EventStackId) {
         self.listed.push(ListedSample { track, time, stack });
     }
 
+    /// The samples of all profiles, with each moment of a thread counted once.
     pub fn samples(
         mut self,
         catalog: &mut Catalog,
-        stacks: &mut Resolved<'_>,
-    ) -> Result<Vec<Sample>> {
-        if let count @ 1.. = self.v8.values_mut().map(Profile::replace_lost_nodes).sum() {
+        stacks: &mut EventStackResolver<'_>,
+    ) -> Result<Vec<TrackSample>> {
+        if let count @ 1.. = self
+            .v8
+            .values_mut()
+            .map(EmbeddedProfile::replace_lost_nodes)
+            .sum()
+        {
             catalog.warn(SpanNotice::MissingNodes { count });
         }
         let mut listed = Vec::new();
         for &ListedSample { track, time, stack } in &self.listed {
-            listed.push(Sample {
+            listed.push(TrackSample {
                 track,
                 time,
                 length: 0,
                 stack: stacks.require(catalog, stack)?,
             });
         }
-        measure(&mut listed, 0);
+        set_lengths(&mut listed, 0);
         let mut profiles: Vec<_> = self.v8.iter().collect();
-        profiles.sort_by_key(|(_, profile)| (profile.starter, profile.number));
-        let mut coverage = Coverage::default();
+        profiles.sort_by_key(|(_, profile)| (profile.source, profile.number));
+        let mut coverage = SampleCoverage::default();
         for ((_, id), profile) in profiles {
             coverage.add(
                 profile

@@ -1,36 +1,44 @@
-//! The threads of a trace. Ids may be strings, and names may come at the end.
+//! The tracks of a trace: one for each distinct pair of `pid` and `tid`. Those may be strings, and
+//! their names may come at the end, so tracks only become threads once all is read.
 
-use super::export::Series;
-use super::raw::Event;
+use super::export::ExportedSeries;
+use super::raw_event::ChromeEvent;
 use crate::model::{Catalog, Map, Slices, Thread, ThreadId};
 
 /// Ids that are strings get numbers from here on, above any that a system gives out.
-const FIRST_MADE_UP_ID: u32 = 1 << 31;
+const FIRST_SYNTHETIC_ID: u32 = 1 << 31;
 
+/// The `pid` and `tid` that some events share, as text, and what the metadata says of them.
 #[derive(Default)]
-pub struct Track {
+pub struct ChromeTrack {
     process: String,
     thread: String,
     pub name: Option<String>,
-    /// What it holds, if `trace convert` wrote it.
-    pub series: Option<Series>,
+    /// The series that the track holds, if `trace convert` wrote it.
+    pub series: Option<ExportedSeries>,
 }
 
+/// Numbers tracks in the order in which they first appear.
 #[derive(Default)]
-pub struct Tracks {
+pub struct ChromeTracks {
+    /// The key of each track: its `pid`, a zero byte, and its `tid`.
     keys: Slices<u8>,
-    /// The key and the number of the latest event's track. Writers list long runs of one thread's events.
+    /// The key of the latest event's track, whose index is `latest`. This saves most lookups, since
+    /// writers list long runs of one thread's events.
     key: Vec<u8>,
     latest: usize,
-    pub all: Vec<Track>,
+    pub all: Vec<ChromeTrack>,
     process_names: Map<String, String>,
 }
 
-impl Tracks {
-    /// The number of an event's track.
+impl ChromeTracks {
+    /// The index in `all` of an event's track, which is added if it is new.
     #[inline]
-    pub fn of(&mut self, event: &Event<'_>) -> usize {
-        let (pid, tid) = (event.pid.bare().as_bytes(), event.tid.bare().as_bytes());
+    pub fn index_of(&mut self, event: &ChromeEvent<'_>) -> usize {
+        let (pid, tid) = (
+            event.pid.unquoted().as_bytes(),
+            event.tid.unquoted().as_bytes(),
+        );
         if matches!(self.key.strip_prefix(pid), Some([0, rest @ ..]) if rest == tid) {
             return self.latest;
         }
@@ -41,20 +49,20 @@ impl Tracks {
         let track = self.keys.intern(&self.key) as usize;
         self.latest = track;
         if track == self.all.len() {
-            self.all.push(Track {
+            self.all.push(ChromeTrack {
                 process: event.pid.text().into(),
                 thread: event.tid.text().into(),
-                ..Track::default()
+                ..ChromeTrack::default()
             });
         }
         track
     }
 
-    pub fn name_process(&mut self, event: &Event<'_>, name: String) {
+    pub fn name_process(&mut self, event: &ChromeEvent<'_>, name: String) {
         self.process_names.insert(event.pid.text().into(), name);
     }
 
-    /// By track, a number that only the tracks of its process have.
+    /// For each track, a number that identifies its process.
     pub fn processes(&self) -> Vec<u32> {
         let mut known = Slices::default();
         self.all
@@ -63,22 +71,23 @@ impl Tracks {
             .collect()
     }
 
-    /// By track.
+    /// Declares a thread for each track, and returns them in the order of the tracks.
     pub fn threads(&self, catalog: &mut Catalog) -> Vec<ThreadId> {
-        let mut made_up = Slices::default();
-        let mut make_up = |id: &str| FIRST_MADE_UP_ID.saturating_add(made_up.intern(id.as_bytes()));
+        let mut synthetic_ids = Slices::default();
+        let mut synthetic_id =
+            |id: &str| FIRST_SYNTHETIC_ID.saturating_add(synthetic_ids.intern(id.as_bytes()));
         let mut threads = Vec::new();
         for track in &self.all {
             let pid = (!track.process.is_empty()).then(|| {
                 track
                     .process
                     .parse()
-                    .unwrap_or_else(|_| make_up(&track.process))
+                    .unwrap_or_else(|_| synthetic_id(&track.process))
             });
             let id = track
                 .thread
                 .parse()
-                .unwrap_or_else(|_| make_up(&track.thread).into());
+                .unwrap_or_else(|_| synthetic_id(&track.thread).into());
             let (pid, id) = track
                 .series
                 .and_then(|series| series.ids)
@@ -106,7 +115,7 @@ impl Tracks {
     }
 }
 
-/// An id that is no number is a name.
+/// An id that is not a number also serves as a name.
 fn as_name(id: &str) -> Option<&str> {
     Some(id).filter(|id| !id.is_empty() && id.parse::<i128>().is_err())
 }

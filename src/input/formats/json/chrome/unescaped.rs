@@ -1,16 +1,17 @@
-//! Repairs strings that were written without escaping. PyTorch's Kineto prints names and paths between quotes as they
-//! are, so its traces may hold raw backslashes, newlines, control bytes and quotes. Only a value that serde has refused
-//! comes here.
+//! Repairs strings that were written without escaping. PyTorch's Kineto prints names and paths
+//! between quotes as they are, so its traces may hold raw backslashes, newlines, control bytes and
+//! quotes. Only a value that serde has refused comes here.
 
 use std::fmt::Write;
 
 use serde::de::IgnoredAny;
 
-use crate::input::formats::json::stream::{Miss, Parsed};
+use crate::input::formats::json::stream::{ParseMiss, ParsedJson};
 
 /// A longer value is not repaired, which bounds the search for its end.
-const MOST_BYTES: usize = 1 << 20;
-/// A crash leaves whole blocks of zeros in a file. Those are damage, even if they start and end inside strings.
+const MAX_REPAIRED_BYTES: usize = 1 << 20;
+/// A crash leaves whole blocks of zeros in a file. Those are damage, even if they start and end
+/// inside strings.
 const ZEROED: &str = "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 /// The keys that can follow an event's name.
 const EVENT_KEYS: [&str; 8] = ["pid", "tid", "ts", "dur", "ph", "cat", "args", "name"];
@@ -24,31 +25,33 @@ enum NameEnd {
     NextKey,
 }
 
-enum Failure {
+/// Why a value could not be rewritten.
+enum RepairFailure {
     NeedsMore,
     Damaged,
 }
 
-/// Valid JSON for the value that `text` starts with. `refusal` is why serde did not take it, and is returned if the
-/// strings are not the cause.
+/// Returns valid JSON for the value that `text` starts with. `serde_error` is why serde refused the
+/// value, and is returned if its strings are not the cause.
 #[cold]
-pub fn repair(text: &str, refusal: serde_json::Error) -> Result<Parsed<String>, Miss> {
-    let searched = &text[..text.floor_char_boundary(MOST_BYTES)];
+pub fn repair(text: &str, serde_error: serde_json::Error) -> Result<ParsedJson<String>, ParseMiss> {
+    let searched = &text[..text.floor_char_boundary(MAX_REPAIRED_BYTES)];
     for name_end in [NameEnd::Quote, NameEnd::NextKey] {
         match rewrite(searched, name_end) {
             Ok(repaired) if serde_json::from_str::<IgnoredAny>(&repaired.value).is_ok() => {
                 return Ok(repaired);
             }
-            Err(Failure::NeedsMore) if text.len() < MOST_BYTES => {
-                return Err(Miss::MalformedUnlessMore(refusal));
+            Err(RepairFailure::NeedsMore) if text.len() < MAX_REPAIRED_BYTES => {
+                return Err(ParseMiss::MalformedUnlessMore(serde_error));
             }
             _ => {}
         }
     }
-    Err(Miss::Malformed(refusal))
+    Err(ParseMiss::Malformed(serde_error))
 }
 
-fn rewrite(text: &str, name_end: NameEnd) -> Result<Parsed<String>, Failure> {
+/// Copies the value that `text` starts with, escaping the contents of each string.
+fn rewrite(text: &str, name_end: NameEnd) -> Result<ParsedJson<String>, RepairFailure> {
     let mut json = String::new();
     let mut rest = text;
     let mut depth = 0usize;
@@ -56,13 +59,13 @@ fn rewrite(text: &str, name_end: NameEnd) -> Result<Parsed<String>, Failure> {
     loop {
         let at = rest
             .find(['"', '{', '[', '}', ']'])
-            .ok_or(Failure::NeedsMore)?;
+            .ok_or(RepairFailure::NeedsMore)?;
         let (head, tail) = rest.split_at(at + 1);
         json.push_str(head);
         rest = tail;
         match head.as_bytes()[at] {
             b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.checked_sub(1).ok_or(Failure::Damaged)?,
+            b'}' | b']' => depth = depth.checked_sub(1).ok_or(RepairFailure::Damaged)?,
             _ => {
                 let is_verbatim = is_name && name_end == NameEnd::NextKey;
                 let length = if is_verbatim {
@@ -76,16 +79,16 @@ fn rewrite(text: &str, name_end: NameEnd) -> Result<Parsed<String>, Failure> {
                     .trim_ascii_start()
                     .chars()
                     .next()
-                    .ok_or(Failure::NeedsMore)?;
+                    .ok_or(RepairFailure::NeedsMore)?;
                 if !matches!(next, ',' | ':' | '}' | ']') || content.contains(ZEROED) {
-                    return Err(Failure::Damaged);
+                    return Err(RepairFailure::Damaged);
                 }
                 is_name = depth == 1 && content == "name" && next == ':';
                 push_string(&mut json, content, is_verbatim);
             }
         }
         if depth == 0 {
-            return Ok(Parsed {
+            return Ok(ParsedJson {
                 value: json,
                 length: text.len() - rest.len(),
             });
@@ -93,8 +96,8 @@ fn rewrite(text: &str, name_end: NameEnd) -> Result<Parsed<String>, Failure> {
     }
 }
 
-/// `text` starts after the opening quote.
-fn string_length(text: &str) -> Result<usize, Failure> {
+/// The length of a string's content, where `text` starts after the opening quote.
+fn string_length(text: &str) -> Result<usize, RepairFailure> {
     let is_escaped = |at: usize| {
         text[..at]
             .bytes()
@@ -106,12 +109,13 @@ fn string_length(text: &str) -> Result<usize, Failure> {
     };
     memchr::memchr_iter(b'"', text.as_bytes())
         .find(|&at| !is_escaped(at))
-        .ok_or(Failure::NeedsMore)
+        .ok_or(RepairFailure::NeedsMore)
 }
 
-/// `text` starts after the opening quote. The first key must follow the name directly, so that a name whose end was
-/// lost never swallows the rest of its event, or the next one.
-fn name_length(text: &str) -> Result<usize, Failure> {
+/// The length of an event's name, taken to end before the next key. `text` starts after the opening
+/// quote. The first key must follow the name directly, so that a name whose end was lost never
+/// swallows the rest of its event, or the next one.
+fn name_length(text: &str) -> Result<usize, RepairFailure> {
     let starts_key = |&at: &usize| {
         let is_key = |key: &&str| {
             text[at + 1..]
@@ -122,16 +126,16 @@ fn name_length(text: &str) -> Result<usize, Failure> {
     };
     let key = memchr::memchr_iter(b'"', text.as_bytes())
         .find(starts_key)
-        .ok_or(Failure::NeedsMore)?;
+        .ok_or(RepairFailure::NeedsMore)?;
     let name = text[..key]
         .trim_ascii_end()
         .strip_suffix(',')
         .and_then(|rest| rest.strip_suffix('"'));
-    name.map(str::len).ok_or(Failure::Damaged)
+    name.map(str::len).ok_or(RepairFailure::Damaged)
 }
 
-/// Adds a string's content and its closing quote. One bad escape shows that its writer escapes no backslash, so the
-/// `\n` of `demo\new.py` is no newline either.
+/// Adds a string's content and its closing quote. One bad escape shows that its writer escapes no
+/// backslash, so the `\n` of `demo\new.py` is no newline either.
 fn push_string(json: &mut String, content: &str, is_verbatim: bool) {
     let has_raw_backslashes = is_verbatim || !has_valid_escapes(content);
     let mut characters = content.chars().peekable();

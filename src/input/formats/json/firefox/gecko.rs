@@ -1,28 +1,38 @@
-//! Gecko's own form: tables as rows with a schema, in which a frame is a string.
+//! Reads the raw form that Firefox's engine, Gecko, writes. A table is a list of rows with a schema
+//! that names the columns, and a frame is a string:
+//!
+//! ```text
+//! "stackTable": {"schema": {"prefix": 0, "frame": 1}, "data": [[null, 0], [0, 1]]}
+//! ```
 
 use serde_json::value::RawValue;
 
-use super::parts::{Identity, Library, Profile, Sample, WeightType, table};
+use super::common::{
+    FirefoxLibrary, FirefoxProfile, FirefoxSample, FirefoxThreadInfo, WeightType, parse_table,
+};
 use crate::diagnostics::{Error, Result};
-use crate::input::formats::json::table::entry;
+use crate::input::formats::json::table::table_entry;
 use crate::input::formats::text::hex;
 use crate::input::shared::call_tree::CallTree;
 use crate::model::{AddressSpace, Catalog, Declaration, Frame, Map, Mapping, NamedFrame};
 
+/// The known values of `meta.version`.
 pub const VERSIONS: std::ops::RangeInclusive<u32> = 5..=36;
 
+/// A table whose rows are arrays.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-struct Table {
-    /// By name, where a column is in each row.
+struct GeckoTable {
+    /// The index of each column in a row, by the column's name.
     schema: std::collections::BTreeMap<String, usize>,
-    data: Vec<Vec<Cell>>,
+    data: Vec<Vec<GeckoCell>>,
 }
 
-/// A number. The columns that hold anything else are not needed, and so take no memory.
-struct Cell(Option<f64>);
+/// One value in a row, if it is a number. No column that holds anything else is needed, so such
+/// values are not kept.
+struct GeckoCell(Option<f64>);
 
-impl<'de> serde::Deserialize<'de> for Cell {
+impl<'de> serde::Deserialize<'de> for GeckoCell {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(
             <&RawValue>::deserialize(deserializer)?.get().parse().ok(),
@@ -30,29 +40,31 @@ impl<'de> serde::Deserialize<'de> for Cell {
     }
 }
 
-impl Table {
-    /// By row. A row may end before its last columns.
+impl GeckoTable {
+    /// The value of the named column in each row. A row may end before its last columns.
     fn column(&self, name: &str) -> impl Iterator<Item = Option<f64>> {
         let column = self.schema.get(name).copied();
         self.data.iter().map(move |row| row.get(column?)?.0)
     }
 
+    /// The values of a column that holds indexes into another table.
     fn indexes(&self, name: &str) -> impl Iterator<Item = Option<usize>> {
         self.column(name)
             .map(|number| number.map(|number| number as usize))
     }
 }
 
+/// One thread, with its own tables.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Thread {
+struct GeckoThread {
     name: String,
     process_name: Option<String>,
     pid: Option<Box<RawValue>>,
     tid: Option<Box<RawValue>>,
-    samples: Table,
-    stack_table: Table,
-    frame_table: Table,
+    samples: GeckoTable,
+    stack_table: GeckoTable,
+    frame_table: GeckoTable,
     string_table: Vec<String>,
 }
 
@@ -62,8 +74,8 @@ fn split_number(text: &str) -> Option<(&str, u32)> {
     Some((rest, digits.parse().ok()?))
 }
 
-/// The function of a script, as `name (url:line:column)` or without its name, and with the script's id after it in
-/// later versions.
+/// Parses the frame of a script's function: `name (url:line:column)`, or the same without a name.
+/// Later versions add the script's id in brackets. Returns `None` for any other text.
 fn script_frame(catalog: &mut Catalog, location: &str) -> Option<NamedFrame> {
     let location = location
         .strip_suffix(']')
@@ -79,7 +91,7 @@ fn script_frame(catalog: &mut Catalog, location: &str) -> Option<NamedFrame> {
     let (rest, last) = split_number(place)?;
     let (url, line, column) =
         split_number(rest).map_or((rest, last, 0), |(url, line)| (url, line, last));
-    // A module comes after the loaders that it went through.
+    // The URL of a module comes after those of the loaders that it went through.
     let file = catalog
         .frame_strings
         .intern(url.rsplit(" -> ").next().unwrap_or(url));
@@ -93,14 +105,14 @@ fn script_frame(catalog: &mut Catalog, location: &str) -> Option<NamedFrame> {
     })
 }
 
-/// What a string stands for as a frame.
+/// A frame's `location` string, parsed: a native address, or a script's function or a label.
 #[derive(Clone, Copy)]
-enum Location {
+enum GeckoLocation {
     Address(u64),
     Named(NamedFrame),
 }
 
-impl Location {
+impl GeckoLocation {
     fn parse(catalog: &mut Catalog, text: &str) -> Self {
         if let Some(address) = hex(text.as_bytes()).filter(|_| text.starts_with("0x")) {
             return Self::Address(address);
@@ -113,12 +125,12 @@ impl Location {
     }
 }
 
-impl Thread {
+impl GeckoThread {
     fn add_samples(
         self,
         catalog: &mut Catalog,
         space: &AddressSpace,
-        samples: &mut Vec<Sample>,
+        samples: &mut Vec<FirefoxSample>,
     ) -> Result<()> {
         let mut locations = Map::default();
         let mut frames = Vec::new();
@@ -128,13 +140,13 @@ impl Thread {
             .zip(self.frame_table.column("line"))
         {
             let string = string.ok_or_else(|| Error::input("a frame has no location"))?;
-            let text = entry("string", &self.string_table, string)?;
+            let text = table_entry("string", &self.string_table, string)?;
             frames.push(
                 match *locations
                     .entry(string)
-                    .or_insert_with(|| Location::parse(catalog, text))
+                    .or_insert_with(|| GeckoLocation::parse(catalog, text))
                 {
-                    Location::Named(named) => Location::Named(NamedFrame {
+                    GeckoLocation::Named(named) => GeckoLocation::Named(NamedFrame {
                         line: line.map_or(named.line, |line| line as u32),
                         ..named
                     }),
@@ -143,17 +155,19 @@ impl Thread {
             );
         }
         let frame = |catalog: &mut Catalog, location, is_return| match location {
-            Location::Address(address) => catalog.frame(space.frame(address, is_return)),
-            Location::Named(named) => catalog.frame(Frame::Named(named)),
+            GeckoLocation::Address(address) => catalog.frame(space.frame(address, is_return)),
+            GeckoLocation::Named(named) => catalog.frame(Frame::Named(named)),
         };
         let mut calls = CallTree::default();
+        // The tree holds frames as callers, whose addresses are return addresses. The innermost
+        // frame of a sample is not one, so it is made again from its location.
         let mut innermost = Vec::new();
         for (index, caller) in self
             .stack_table
             .indexes("frame")
             .zip(self.stack_table.indexes("prefix"))
         {
-            let location = *entry(
+            let location = *table_entry(
                 "frame",
                 &frames,
                 index.ok_or_else(|| Error::input("a stack has no frame"))?,
@@ -166,21 +180,24 @@ impl Thread {
             process_name,
             pid,
             tid,
-            samples: own,
+            samples: sample_table,
             ..
         } = self;
-        let thread = Identity {
+        let thread = FirefoxThreadInfo {
             name,
             process_name,
             pid,
             tid,
         }
         .thread(catalog);
-        for (call, time) in own.indexes("stack").zip(own.column("time")) {
+        for (call, time) in sample_table
+            .indexes("stack")
+            .zip(sample_table.column("time"))
+        {
             let Some(call) = call else { continue };
-            let running = frame(catalog, *entry("stack", &innermost, call)?, false);
+            let running = frame(catalog, *table_entry("stack", &innermost, call)?, false);
             let stack = calls.stack_with(catalog, call, &[running])?;
-            samples.push(Sample {
+            samples.push(FirefoxSample {
                 time: time.unwrap_or(0.0),
                 thread,
                 stack,
@@ -192,13 +209,14 @@ impl Thread {
     }
 }
 
+/// Appends the samples of every thread of one process.
 pub fn add_samples(
     catalog: &mut Catalog,
-    profile: &Profile,
-    samples: &mut Vec<Sample>,
+    profile: &FirefoxProfile,
+    samples: &mut Vec<FirefoxSample>,
 ) -> Result<()> {
     let mut space = AddressSpace::default();
-    for library in table::<Vec<Library>>("libs", profile.libraries.as_deref())? {
+    for library in parse_table::<Vec<FirefoxLibrary>>("libs", profile.libraries.as_deref())? {
         space.map(Mapping {
             start: library.start,
             end: library.end,
@@ -208,7 +226,7 @@ pub fn add_samples(
     }
     for (number, raw) in profile.threads.iter().enumerate() {
         let place = format!("threads[{number}]");
-        table::<Thread>(&place, Some(raw))?
+        parse_table::<GeckoThread>(&place, Some(raw))?
             .add_samples(catalog, &space, samples)
             .map_err(|error| error.within(&place))?;
     }

@@ -1,13 +1,26 @@
-//! The Firefox Profiler's JSON: the processed form, which samply writes and the profiler saves, and Gecko's own.
+//! Reads the Firefox Profiler's JSON.
+//!
+//! A sample is an index into a table of stacks. Each stack is a frame and the index of its caller's
+//! stack, which the format calls its prefix:
+//!
+//! ```text
+//! {"meta": {"interval": 1, "version": 24, "preprocessedProfileVersion": 49}, "libs": [...],
+//!  "threads": [{"samples": {"stack": [1], "time": [0.5]},
+//!               "stackTable": {"frame": [0, 1], "prefix": [null, 0]}, ...}]}
+//! ```
+//!
+//! There are two forms. `processed` reads the one above, which samply writes and the profiler
+//! saves. `gecko` reads the raw form that Firefox itself writes. `common` has the types that they
+//! share.
 
+mod common;
 mod gecko;
-mod parts;
 mod processed;
 
-use parts::{Profile, Sample, WeightType};
+use common::{FirefoxProfile, FirefoxSample, WeightType};
 
 use super::keys::{has_key, has_top_key};
-use super::stream::Stream;
+use super::stream::JsonStream;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
 use crate::input::{Format, ReadContext};
@@ -30,24 +43,28 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COSTS,
 };
 
-/// Processes lie inside their parents no deeper than this.
-const MOST_LEVELS: usize = 8;
+/// How deeply processes may be nested inside their parents. It bounds the recursion.
+const MAX_PROCESS_NESTING: usize = 8;
 
 /// Adds the profile that `stream` is at, after those inside it.
-fn parse(stream: &mut Stream<'_>, profiles: &mut Vec<Profile>, level: usize) -> Result<()> {
-    if level > MOST_LEVELS {
+fn parse(
+    stream: &mut JsonStream<'_>,
+    profiles: &mut Vec<FirefoxProfile>,
+    level: usize,
+) -> Result<()> {
+    if level > MAX_PROCESS_NESTING {
         return Err(Error::input(format!(
-            "its processes nest deeper than the limit of {MOST_LEVELS}"
+            "its processes nest deeper than the limit of {MAX_PROCESS_NESTING}"
         )));
     }
-    let mut profile = Profile::default();
+    let mut profile = FirefoxProfile::default();
     stream.expect(b'{')?;
     while let Some(key) = stream.next_key()? {
         match key.as_str() {
             "meta" => profile.meta = stream.value()?,
             "libs" => profile.libraries = stream.value()?,
             "shared" => profile.shared = stream.value()?,
-            "threads" => profile.threads = stream.list(Stream::value)?,
+            "threads" => profile.threads = stream.list(JsonStream::value)?,
             "profile" => parse(stream, profiles, level + 1)?,
             "processes" => drop(stream.list(|stream| parse(stream, profiles, level + 1))?),
             _ => stream.skip_value()?,
@@ -57,6 +74,7 @@ fn parse(stream: &mut Stream<'_>, profiles: &mut Vec<Profile>, level: usize) -> 
     Ok(())
 }
 
+/// Fails unless `version` is `known`. `form` is "processed" or "raw", for the message.
 fn check_version(form: &str, version: u32, known: std::ops::RangeInclusive<u32>) -> Result<()> {
     if known.contains(&version) {
         return Ok(());
@@ -68,12 +86,13 @@ fn check_version(form: &str, version: u32, known: std::ops::RangeInclusive<u32>)
     };
     let (oldest, newest) = known.into_inner();
     Err(Error::input(format!(
-        "a {form} Firefox profile of version {version}; versions {oldest} to {newest} are known{advice}"
+        "a {form} Firefox profile of version {version}; \
+         versions {oldest} to {newest} are known{advice}"
     )))
 }
 
 /// The samples of all the profiles, on the clock of the one that started first.
-fn samples(catalog: &mut Catalog, profiles: &[Profile]) -> Result<Vec<Sample>> {
+fn samples(catalog: &mut Catalog, profiles: &[FirefoxProfile]) -> Result<Vec<FirefoxSample>> {
     let metas = || {
         profiles
             .iter()
@@ -105,12 +124,12 @@ fn samples(catalog: &mut Catalog, profiles: &[Profile]) -> Result<Vec<Sample>> {
     Ok(samples)
 }
 
-fn send(catalog: &mut Catalog, sink: &mut dyn Sink, samples: &[Sample]) -> Result<()> {
+fn send(catalog: &mut Catalog, sink: &mut dyn Sink, samples: &[FirefoxSample]) -> Result<()> {
     catalog.has_times = true;
-    let counted = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
-    let timed = catalog.declare(EventKind::sampled("time", Unit::NANOSECONDS));
-    let sized = catalog.declare(EventKind::sampled("bytes", Unit::BYTES));
-    for &Sample {
+    let samples_kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
+    let time_kind = catalog.declare(EventKind::sampled("time", Unit::NANOSECONDS));
+    let bytes_kind = catalog.declare(EventKind::sampled("bytes", Unit::BYTES));
+    for &FirefoxSample {
         time,
         thread,
         stack,
@@ -124,11 +143,11 @@ fn send(catalog: &mut Catalog, sink: &mut dyn Sink, samples: &[Sample]) -> Resul
             ));
         }
         let (kind, period) = match weight_type {
-            WeightType::Samples => (counted, weight.round() as u64),
-            WeightType::TracingMs => (timed, (weight * 1e6).round() as u64),
-            WeightType::Bytes => (sized, weight.round() as u64),
+            WeightType::Samples => (samples_kind, weight.round() as u64),
+            WeightType::TracingMs => (time_kind, (weight * 1e6).round() as u64),
+            WeightType::Bytes => (bytes_kind, weight.round() as u64),
         };
-        let count = if kind == counted { period } else { 1 };
+        let count = if kind == samples_kind { period } else { 1 };
         let time = (time * 1e6).round() as u64;
         sink.event(
             catalog,
@@ -152,7 +171,7 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let mut stream = Stream::new(source);
+    let mut stream = JsonStream::new(source);
     let mut profiles = Vec::new();
     parse(&mut stream, &mut profiles, 0)?;
     stream.expect_end()?;

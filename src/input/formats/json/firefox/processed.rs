@@ -1,26 +1,30 @@
-//! The processed form: tables as objects of columns. Later versions have moved more and more of them from each thread
-//! to `shared`.
+//! Reads the processed form, in which a table is an object with an array for each column. Later
+//! versions have moved more and more tables from each thread to `shared`.
 
 use serde_json::value::RawValue;
 
-use super::parts::{Identity, Library, Profile, Sample, WeightType, table};
+use super::common::{
+    FirefoxLibrary, FirefoxProfile, FirefoxSample, FirefoxThreadInfo, WeightType, parse_table,
+};
 use crate::diagnostics::Result;
-use crate::input::formats::json::table::entry;
+use crate::input::formats::json::table::table_entry;
 use crate::input::formats::text::hex;
 use crate::input::shared::call_tree::CallTree;
 use crate::model::{Catalog, Declaration, Frame, FrameId, ModuleId, NamedFrame, StrId};
 
+/// The known values of `meta.preprocessedProfileVersion`.
 pub const VERSIONS: std::ops::RangeInclusive<u32> = 24..=70;
 
 /// A column of indexes or other numbers, in which null or -1 means none.
 #[derive(Default, serde::Deserialize)]
-struct Column(Vec<Option<i64>>);
+struct IndexColumn(Vec<Option<i64>>);
 
-impl Column {
+impl IndexColumn {
     fn get(&self, row: usize) -> Option<usize> {
         (*self.0.get(row)?)?.try_into().ok()
     }
 
+    /// The value in `row` as a line number or the like, or 0 if there is none.
     fn number(&self, row: usize) -> u32 {
         self.get(row)
             .and_then(|number| number.try_into().ok())
@@ -28,87 +32,96 @@ impl Column {
     }
 }
 
+/// Each row is a stack: a frame, and the stack of its caller.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct StackTable {
+struct FirefoxStackTable {
     frame: Vec<usize>,
-    prefix: Column,
+    prefix: IndexColumn,
     /// From version 66: how many rows earlier the caller is, or 0.
     prefix_offset: Vec<usize>,
 }
 
+/// Each row is a frame: a function, and a position in it.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct FrameTable {
+struct FirefoxFrameTable {
     func: Vec<usize>,
-    address: Column,
-    inline_depth: Column,
-    line: Column,
-    /// From version 70.
-    lib: Column,
+    address: IndexColumn,
+    inline_depth: IndexColumn,
+    line: IndexColumn,
+    /// The index of the frame's library, from version 70. Before that, its function's resource has
+    /// it.
+    lib: IndexColumn,
 }
 
+/// Each row is a function. Names are indexes into the strings.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct FunctionTable {
+struct FirefoxFunctionTable {
     name: Vec<usize>,
-    resource: Column,
-    file_name: Column,
+    resource: IndexColumn,
+    file_name: IndexColumn,
     /// From version 58, in place of the file's name.
-    source: Column,
-    line_number: Column,
-    column_number: Column,
+    source: IndexColumn,
+    line_number: IndexColumn,
+    column_number: IndexColumn,
 }
 
+/// Each row is something that functions come from, such as a library.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-struct ResourceTable {
-    lib: Column,
+struct FirefoxResourceTable {
+    lib: IndexColumn,
 }
 
+/// Each row is a source file.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-struct SourceTable {
-    filename: Column,
+struct FirefoxSourceTable {
+    filename: IndexColumn,
 }
 
+/// Each row is a sample. Times are in milliseconds, given either outright or as deltas.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct SampleTable {
-    stack: Column,
+struct FirefoxSampleTable {
+    stack: IndexColumn,
     time: Vec<f64>,
     time_deltas: Vec<f64>,
     weight: Option<Vec<f64>>,
     weight_type: WeightType,
 }
 
-/// A thread, or `shared`.
+/// The tables of one thread, or those in `shared`. Which of the two has a table depends on the
+/// version.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Tables {
+struct FirefoxTables {
     name: String,
     process_name: Option<String>,
     pid: Option<Box<RawValue>>,
     tid: Option<Box<RawValue>>,
-    samples: SampleTable,
-    libs: Option<Vec<Library>>,
+    samples: FirefoxSampleTable,
+    libs: Option<Vec<FirefoxLibrary>>,
     string_array: Option<Vec<String>>,
-    sources: SourceTable,
-    stack_table: Option<StackTable>,
-    frame_table: FrameTable,
-    func_table: FunctionTable,
-    resource_table: ResourceTable,
+    sources: FirefoxSourceTable,
+    stack_table: Option<FirefoxStackTable>,
+    frame_table: FirefoxFrameTable,
+    func_table: FirefoxFunctionTable,
+    resource_table: FirefoxResourceTable,
 }
 
-/// What frames refer to.
+/// The lists that frames index, each taken from the thread or else from `shared`.
 #[derive(Clone, Copy)]
-struct Context<'a> {
+struct FrameLookups<'a> {
     strings: &'a [StrId],
     modules: &'a [ModuleId],
-    sources: &'a SourceTable,
+    sources: &'a FirefoxSourceTable,
 }
 
-impl Tables {
+impl FirefoxTables {
+    /// Interns the strings, if these tables have their own.
     fn strings(&self, catalog: &mut Catalog) -> Option<Vec<StrId>> {
         Some(
             self.string_array
@@ -119,17 +132,23 @@ impl Tables {
         )
     }
 
-    fn frame(&self, catalog: &mut Catalog, context: Context<'_>, row: usize) -> Result<FrameId> {
+    /// The frame in one row of the frame table.
+    fn frame(
+        &self,
+        catalog: &mut Catalog,
+        lookups: FrameLookups<'_>,
+        row: usize,
+    ) -> Result<FrameId> {
         let Self {
             frame_table: frames,
             func_table: functions,
             ..
         } = self;
         let function = frames.func[row];
-        let name = *entry(
+        let name = *table_entry(
             "string",
-            context.strings,
-            *entry("function", &functions.name, function)?,
+            lookups.strings,
+            *table_entry("function", &functions.name, function)?,
         )?;
         let library = frames.lib.get(row).or_else(|| {
             self.resource_table
@@ -137,7 +156,7 @@ impl Tables {
                 .get(functions.resource.get(function)?)
         });
         let module = library
-            .map(|library| entry("library", context.modules, library).copied())
+            .map(|library| table_entry("library", lookups.modules, library).copied())
             .transpose()?;
         let address = frames.address.get(row).map(|address| address as u64);
         // Until a profile has been symbolicated, a function is called by its address.
@@ -149,13 +168,13 @@ impl Tables {
             )));
         }
         let file = functions.file_name.get(function).or_else(|| {
-            context
+            lookups
                 .sources
                 .filename
                 .get(functions.source.get(function)?)
         });
         let file = file.map_or(Ok(StrId::default()), |file| {
-            entry("string", context.strings, file).copied()
+            table_entry("string", lookups.strings, file).copied()
         })?;
         let declared = Declaration {
             file,
@@ -179,12 +198,12 @@ impl Tables {
         })))
     }
 
-    /// The stacks, if these tables have them.
-    fn calls(&self, catalog: &mut Catalog, context: Context<'_>) -> Result<Option<CallTree>> {
+    /// The stack table as a tree, if these tables have one.
+    fn calls(&self, catalog: &mut Catalog, lookups: FrameLookups<'_>) -> Result<Option<CallTree>> {
         let Some(stacks) = &self.stack_table else {
             return Ok(None);
         };
-        let frames = (0..self.frame_table.func.len()).map(|row| self.frame(catalog, context, row));
+        let frames = (0..self.frame_table.func.len()).map(|row| self.frame(catalog, lookups, row));
         let frames: Vec<_> = frames.collect::<Result<_>>()?;
         let mut tree = CallTree::default();
         for (row, &frame) in stacks.frame.iter().enumerate() {
@@ -194,7 +213,7 @@ impl Tables {
                 .filter(|&&offset| offset > 0)
                 .map(|offset| row.wrapping_sub(*offset));
             tree.push(
-                Some(*entry("frame", &frames, frame)?),
+                Some(*table_entry("frame", &frames, frame)?),
                 by_offset.or(stacks.prefix.get(row)),
             );
         }
@@ -205,17 +224,17 @@ impl Tables {
         self,
         catalog: &mut Catalog,
         calls: &mut CallTree,
-        samples: &mut Vec<Sample>,
+        samples: &mut Vec<FirefoxSample>,
     ) -> Result<()> {
         let Self {
             name,
             process_name,
             pid,
             tid,
-            samples: own,
+            samples: sample_table,
             ..
         } = self;
-        let thread = Identity {
+        let thread = FirefoxThreadInfo {
             name,
             process_name,
             pid,
@@ -223,22 +242,22 @@ impl Tables {
         }
         .thread(catalog);
         let mut time = 0.0;
-        for row in 0..own.stack.0.len() {
-            time = match own.time_deltas.get(row) {
+        for row in 0..sample_table.stack.0.len() {
+            time = match sample_table.time_deltas.get(row) {
                 Some(delta) => time + delta,
-                None => *entry("the time of sample", &own.time, row)?,
+                None => *table_entry("the time of sample", &sample_table.time, row)?,
             };
-            let weight = own.weight.as_ref().map_or(Ok(&1.0), |weights| {
-                entry("the weight of sample", weights, row)
+            let weight = sample_table.weight.as_ref().map_or(Ok(&1.0), |weights| {
+                table_entry("the weight of sample", weights, row)
             })?;
-            if let Some(call) = own.stack.get(row) {
+            if let Some(call) = sample_table.stack.get(row) {
                 let stack = calls.stack(catalog, call)?;
-                samples.push(Sample {
+                samples.push(FirefoxSample {
                     time,
                     thread,
                     stack,
                     weight: *weight,
-                    weight_type: own.weight_type,
+                    weight_type: sample_table.weight_type,
                 });
             }
         }
@@ -246,45 +265,46 @@ impl Tables {
     }
 }
 
-fn modules(catalog: &mut Catalog, libraries: &[Library]) -> Vec<ModuleId> {
+fn modules(catalog: &mut Catalog, libraries: &[FirefoxLibrary]) -> Vec<ModuleId> {
     libraries
         .iter()
         .map(|library| library.module(catalog))
         .collect()
 }
 
+/// Appends the samples of every thread.
 pub fn add_samples(
     catalog: &mut Catalog,
-    profile: &Profile,
-    samples: &mut Vec<Sample>,
+    profile: &FirefoxProfile,
+    samples: &mut Vec<FirefoxSample>,
 ) -> Result<()> {
-    let shared: Tables = table("shared", profile.shared.as_deref())?;
+    let shared: FirefoxTables = parse_table("shared", profile.shared.as_deref())?;
     let shared_modules = modules(
         catalog,
-        &table::<Vec<Library>>("libs", profile.libraries.as_deref())?,
+        &parse_table::<Vec<FirefoxLibrary>>("libs", profile.libraries.as_deref())?,
     );
     let shared_strings = shared.strings(catalog).unwrap_or_default();
-    let context = Context {
+    let lookups = FrameLookups {
         strings: &shared_strings,
         modules: &shared_modules,
         sources: &shared.sources,
     };
-    let mut shared_calls = shared.calls(catalog, context)?.unwrap_or_default();
+    let mut shared_calls = shared.calls(catalog, lookups)?.unwrap_or_default();
     for (number, raw) in profile.threads.iter().enumerate() {
         let place = format!("threads[{number}]");
-        let thread: Tables = table(&place, Some(raw))?;
+        let thread: FirefoxTables = parse_table(&place, Some(raw))?;
         let strings = thread.strings(catalog);
         let modules = thread
             .libs
             .as_ref()
             .map(|libraries| modules(catalog, libraries));
-        let context = Context {
-            strings: strings.as_deref().unwrap_or(context.strings),
-            modules: modules.as_deref().unwrap_or(context.modules),
-            ..context
+        let lookups = FrameLookups {
+            strings: strings.as_deref().unwrap_or(lookups.strings),
+            modules: modules.as_deref().unwrap_or(lookups.modules),
+            ..lookups
         };
         let mut calls = thread
-            .calls(catalog, context)
+            .calls(catalog, lookups)
             .map_err(|error| error.within(&place))?;
         thread
             .add_samples(

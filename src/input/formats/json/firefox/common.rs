@@ -1,4 +1,4 @@
-//! What the two forms have in common.
+//! The types that the processed form and Gecko's raw form have in common.
 
 use serde_json::value::RawValue;
 
@@ -7,36 +7,39 @@ use crate::input::formats::json::whole::parse;
 use crate::input::formats::text::hex;
 use crate::model::{Addressing, Catalog, Module, ModuleId, StackId, Thread, ThreadId};
 
+/// A profile's `meta` object.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Meta {
+pub struct FirefoxMeta {
     pub version: u32,
+    /// The version of the processed form. It is absent in the raw form.
     pub preprocessed_profile_version: Option<u32>,
-    /// In milliseconds since 1970.
+    /// When the profile started, in milliseconds since 1970.
     pub start_time: f64,
 }
 
+/// An entry of `libs`: an executable or a shared library.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Library {
+pub struct FirefoxLibrary {
     name: String,
     path: String,
     code_id: Option<String>,
-    /// Where it was mapped, in Gecko's form.
+    /// Where the library was mapped. Only the raw form has these three.
     pub start: u64,
     pub end: u64,
     pub offset: u64,
 }
 
-impl Library {
-    /// The module, in which addresses count from where its image starts.
+impl FirefoxLibrary {
+    /// Declares the library as a module whose addresses are relative to the start of its image.
     pub fn module(&self, catalog: &mut Catalog) -> ModuleId {
         let path = if self.path.is_empty() {
             &self.name
         } else {
             &self.path
         };
-        // On Windows this is a time and a size, rather than the id of a build.
+        // On Windows the code id is a timestamp and a size, which is shorter and is not a build id.
         let digits = self
             .code_id
             .as_deref()
@@ -54,16 +57,17 @@ impl Library {
     }
 }
 
-/// What both forms say of a thread beside its tables.
-pub struct Identity {
+/// The names and ids of a thread, which both forms give in the same way.
+pub struct FirefoxThreadInfo {
     pub name: String,
     pub process_name: Option<String>,
-    /// Numbers or strings. samply tells the uses of one id apart as `12.1`.
+    /// The ids are numbers or strings. samply writes `12.1` for a later use of the id 12.
     pub pid: Option<Box<RawValue>>,
     pub tid: Option<Box<RawValue>>,
 }
 
-impl Identity {
+impl FirefoxThreadInfo {
+    /// Declares the thread, and names its process.
     pub fn thread(&self, catalog: &mut Catalog) -> ThreadId {
         let number = |id: &Option<Box<RawValue>>| {
             id.as_ref()?
@@ -96,8 +100,9 @@ pub enum WeightType {
     Bytes,
 }
 
-pub struct Sample {
-    /// In milliseconds.
+/// One sample from either form, held until those of all threads can be sorted by time.
+pub struct FirefoxSample {
+    /// When it was taken, in milliseconds.
     pub time: f64,
     pub thread: ThreadId,
     pub stack: StackId,
@@ -105,17 +110,18 @@ pub struct Sample {
     pub weight_type: WeightType,
 }
 
-/// One process, or all of them in the processed form. Its tables stay text until the version says how to read them.
+/// One process, or all of them in the processed form. Its tables stay text until the version says
+/// how to read them.
 #[derive(Default)]
-pub struct Profile {
-    pub meta: Option<Meta>,
+pub struct FirefoxProfile {
+    pub meta: Option<FirefoxMeta>,
     pub libraries: Option<Box<RawValue>>,
     pub shared: Option<Box<RawValue>>,
     pub threads: Vec<Box<RawValue>>,
 }
 
-/// A table that may be absent.
-pub fn table<T: Default + serde::de::DeserializeOwned>(
+/// Parses a table, or returns an empty one if it is absent. `name` is for the error message.
+pub fn parse_table<T: Default + serde::de::DeserializeOwned>(
     name: &str,
     raw: Option<&RawValue>,
 ) -> Result<T> {

@@ -1,17 +1,18 @@
-//! Reads an event that is written plainly, as nearly all are, at several times serde's speed. Whatever else there is,
-//! malformed text included, is left to serde.
+//! A fast parser for the simple JSON that nearly all events are written in, at several times
+//! serde's speed. It accepts objects, strings without escapes, and numbers without a sign or an
+//! exponent. Anything else, including malformed text, is left to serde.
 
-use super::raw::{Event, Raw};
-use crate::input::formats::json::stream::Parsed;
+use super::raw_event::{ChromeEvent, RawJson};
+use crate::input::formats::json::stream::ParsedJson;
 
-/// Arguments that nest deeper are not plain.
-const MOST_LEVELS: usize = 3;
+/// Arguments that nest more deeply than this are left to serde.
+const MAX_NESTING: usize = 3;
 
-/// The event that `text` starts with.
+/// Parses the event that `text` starts with, or returns `None` to leave it to serde.
 #[inline]
-pub fn event(text: &str) -> Option<Parsed<Event<'_>>> {
-    let mut event = Event::default();
-    let mut cursor = Cursor { text, at: 0 };
+pub fn event(text: &str) -> Option<ParsedJson<ChromeEvent<'_>>> {
+    let mut event = ChromeEvent::default();
+    let mut cursor = FastPathCursor { text, at: 0 };
     cursor.object(0, |key, value| {
         let field = match key.as_bytes() {
             b"name" => &mut event.name,
@@ -30,23 +31,25 @@ pub fn event(text: &str) -> Option<Parsed<Event<'_>>> {
             b"args" => &mut event.args,
             _ => return Some(()),
         };
-        std::mem::replace(field, Raw(value))
+        // A repeated key is left to serde, which refuses it.
+        std::mem::replace(field, RawJson(value))
             .0
             .is_empty()
             .then_some(())
     })?;
-    Some(Parsed {
+    Some(ParsedJson {
         value: event,
         length: cursor.at,
     })
 }
 
-struct Cursor<'a> {
+/// A position in the text of an event. Each method returns `None` if the text is not simple.
+struct FastPathCursor<'a> {
     text: &'a str,
     at: usize,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> FastPathCursor<'a> {
     #[inline(always)]
     fn peek(&self) -> Option<u8> {
         self.text.as_bytes().get(self.at).copied()
@@ -54,7 +57,7 @@ impl<'a> Cursor<'a> {
 
     /// Steps over `wanted`, and over a space after it.
     #[inline(always)]
-    fn mark(&mut self, wanted: u8) -> Option<()> {
+    fn skip_punctuation(&mut self, wanted: u8) -> Option<()> {
         (self.peek()? == wanted).then_some(())?;
         self.at += 1;
         self.at += usize::from(self.peek()? == b' ');
@@ -68,18 +71,18 @@ impl<'a> Cursor<'a> {
         level: usize,
         mut take: impl FnMut(&'a str, &'a str) -> Option<()>,
     ) -> Option<()> {
-        self.mark(b'{')?;
+        self.skip_punctuation(b'{')?;
         let mut is_first = true;
         while self.peek()? != b'}' {
             if !std::mem::take(&mut is_first) {
-                self.mark(b',')?;
+                self.skip_punctuation(b',')?;
             }
             let key = self.string()?;
-            self.mark(b':')?;
+            self.skip_punctuation(b':')?;
             let start = self.at;
             match self.peek()? {
                 b'"' => self.string().map(drop),
-                b'{' if level < MOST_LEVELS => self.skip_object(level + 1),
+                b'{' if level < MAX_NESTING => self.skip_object(level + 1),
                 _ => self.skip_number(),
             }?;
             take(key, self.text.get(start..self.at)?)?;
@@ -92,7 +95,7 @@ impl<'a> Cursor<'a> {
         self.object(level, |_, _| Some(()))
     }
 
-    /// One without escapes.
+    /// Reads a string that has no escapes, and returns it without its quotes.
     #[inline(always)]
     fn string(&mut self) -> Option<&'a str> {
         (self.peek()? == b'"').then_some(())?;
@@ -106,7 +109,7 @@ impl<'a> Cursor<'a> {
         self.text.get(start..start + length)
     }
 
-    /// One without a sign or an exponent.
+    /// Steps over a number that has no sign and no exponent.
     #[inline(always)]
     fn skip_number(&mut self) -> Option<()> {
         let starts_with_zero = self.peek()? == b'0';
@@ -132,7 +135,7 @@ impl<'a> Cursor<'a> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn whatever_is_plain_is_what_serde_reads() {
+    fn the_fast_path_agrees_with_serde_wherever_it_accepts() {
         let whole = r#"{"ts": 10.5,"tid":0,"name":"é b","x":7,"args":{"a":{},"b": "c"},"id":"1"}"#;
         assert_eq!(
             super::event(whole).unwrap().value.args.0,
