@@ -1,34 +1,40 @@
-//! Annotated functions as text, JSON and CSV.
+//! Functions annotated with the weight of each source line or instruction, as text, JSON and CSV.
 
 use std::io::Write;
 
 use owo_colors::Style;
 
-use super::text::{Paint, aligned, clean, csv_field, percent, quantity, quantity_with_unit};
-use super::{kinds_of, object, write_json};
+use super::envelope::JsonEnvelope;
+use super::object;
+use super::table::{Columns, HexCell, Table, known_line, known_text};
+use super::text::{Paint, clean, percent, quantity, quantity_with_unit};
+use super::text_table::{GUTTER, start_table};
 use crate::diagnostics::{Result, Warning};
-use crate::model::{Amount, Unit};
+use crate::model::Unit;
 use crate::profile::Profile;
 use crate::reports::annotate::lines::FunctionLines;
-use crate::reports::annotate::{Annotation, Brevity, ListingRow, RowKind, SourceLine};
+use crate::reports::annotate::{Annotation, Brevity, Instruction, ListingRow, RowKind, SourceLine};
 
-/// Generated and minified sources have lines that would fill a screen.
-const LONGEST_LINE: usize = 240;
+/// A source line is cut after this many columns, since generated and minified sources have lines
+/// that would fill a screen.
+const MAX_LINE_WIDTH: usize = 240;
 const TAB_WIDTH: usize = 4;
 
-/// What a report has to show.
+/// The annotated functions to write, with the profile that their weights come from.
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub annotations: &'a [Annotation],
+    /// Whether disassembly was asked for.
     pub has_instructions: bool,
 }
 
-/// A row's text, safe to print and with its tabs as spaces.
+/// Makes a line of source safe to print: escapes it, expands its tabs, and cuts it if it is too
+/// long.
 pub fn printable(text: &str) -> String {
     let mut line = String::new();
     let mut width = 0;
     for letter in clean(text).chars() {
-        if width >= LONGEST_LINE {
+        if width >= MAX_LINE_WIDTH {
             line.push('…');
             break;
         }
@@ -46,8 +52,9 @@ pub fn printable(text: &str) -> String {
     line
 }
 
-/// A row's self weight, total weight and share of `whole`. Each is empty if it is zero.
-pub fn figures(row: &ListingRow, whole: u64, unit: &Unit) -> [String; 3] {
+/// A row's self weight, its total weight, and that as a share of `function_total`. Each is empty if
+/// it is zero.
+pub fn figures(row: &ListingRow, function_total: u64, unit: &Unit) -> [String; 3] {
     let amount = |weight| {
         if weight == 0 {
             String::new()
@@ -58,12 +65,13 @@ pub fn figures(row: &ListingRow, whole: u64, unit: &Unit) -> [String; 3] {
     let share = if row.total == 0 {
         String::new()
     } else {
-        format!("{:.1}%", percent(row.total, whole))
+        format!("{:.1}%", percent(row.total, function_total))
     };
     [amount(row.own), amount(row.total), share]
 }
 
-/// What a function weighs, in words.
+/// Describes a function's total weight in words, with how much is in its own code and in inlined
+/// code.
 pub fn summary(function: &FunctionLines, profile: &Profile) -> String {
     let weights = function.weights;
     let amount = |weight| quantity_with_unit(weight, profile.unit());
@@ -85,10 +93,10 @@ impl Report<'_> {
     pub fn write_text(&self, out: &mut dyn Write, brevity: Brevity, paint: Paint) -> Result<()> {
         for (index, annotation) in self.annotations.iter().enumerate() {
             let function = &annotation.function;
-            let space = if index > 0 { "\n" } else { "" };
+            let separator = if index > 0 { "\n" } else { "" };
             writeln!(
                 out,
-                "{space}{}: {}",
+                "{separator}{}: {}",
                 paint.bold(clean(&function.label)),
                 summary(function, self.profile)
             )?;
@@ -104,142 +112,127 @@ impl Report<'_> {
         Ok(())
     }
 
+    /// Every source line, with the function that it is in.
     fn lines(&self) -> impl Iterator<Item = (&FunctionLines, &SourceLine)> {
         self.annotations.iter().flat_map(|annotation| {
-            annotation
-                .files
-                .iter()
-                .flat_map(|excerpt| &excerpt.lines)
-                .map(|line| (&annotation.function, line))
+            let lines = annotation.files.iter().flat_map(|excerpt| &excerpt.lines);
+            lines.map(|line| (&annotation.function, line))
+        })
+    }
+
+    /// Every instruction, with the function that it is in.
+    fn instructions(&self) -> impl Iterator<Item = (&FunctionLines, &Instruction)> {
+        self.annotations.iter().flat_map(|annotation| {
+            let instructions = annotation.instructions.iter();
+            instructions.map(|instruction| (&annotation.function, instruction))
         })
     }
 
     pub fn write_json(&self, out: &mut dyn Write, warnings: &[Warning]) -> Result<()> {
         let unit = self.profile.unit();
-        let known = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
-        let number = |line: u32| Some(line).filter(|&line| line > 0);
         let functions = self
             .annotations
             .iter()
-            .map(|Annotation { function, .. }| JsonFunction {
-                name: &function.name,
-                label: &function.label,
-                module: known(&function.module),
-                file: known(&function.file),
-                line: number(function.line),
-                own: unit.amount(function.weights.own),
-                inlined: unit.amount(function.weights.inlined),
-                total: unit.amount(function.weights.total),
-            });
-        let lines = self
-            .lines()
-            .map(|(function, SourceLine { weight: line, text })| JsonLine {
-                function: &function.label,
-                file: known(&line.file),
-                line: number(line.number),
-                own: unit.amount(line.weights.own),
-                inlined: unit.amount(line.weights.inlined),
-                total: unit.amount(line.weights.total),
-                text: text.as_deref(),
-                callees: Vec::from_iter(line.callees.iter().map(|callee| JsonCallee {
-                    label: &callee.label,
-                    is_inlined: callee.is_inlined,
-                    total: unit.amount(callee.total),
-                })),
-            });
-        let instructions = self.annotations.iter().flat_map(|annotation| {
-            annotation
-                .instructions
-                .iter()
-                .map(|instruction| JsonInstruction {
-                    function: &annotation.function.label,
-                    address: instruction.address,
-                    text: instruction.text.as_deref(),
-                    own: unit.amount(instruction.own),
-                    total: unit.amount(instruction.total),
-                    file: known(&instruction.file),
-                    line: number(instruction.line),
-                    jumps_to: instruction.jumps_to,
-                })
-        });
-        let report = object! {
-            weight: self.profile.weight().to_string(),
-            unit: unit.name(),
-            total: unit.amount(self.profile.total()),
-            functions: functions.collect::<Vec<_>>(),
-            lines: lines.collect::<Vec<_>>(),
-            instructions: self.has_instructions.then(|| instructions.collect::<Vec<_>>()),
-            warnings: warnings,
-            warning_kinds: kinds_of(warnings),
-        };
-        write_json(out, &report)
+            .map(|annotation| &annotation.function);
+        let function_table = Table::new(|columns| function_columns(columns, unit));
+        let line_table = Table::new(|columns| line_columns(columns, unit));
+        let instruction_table = Table::new(|columns| instruction_columns(columns, unit));
+        let instructions = self.has_instructions.then(|| self.instructions());
+        JsonEnvelope::open(out)?
+            .weight_and_unit(self.profile)?
+            .field("total", unit.amount(self.profile.total()))?
+            .table("functions", &function_table, functions)?
+            .table("lines", &line_table, self.lines())?
+            .optional_table("instructions", &instruction_table, instructions)?
+            .finish(warnings)
     }
 
-    /// A row for each line, or for each instruction if there are those.
+    /// Writes a row for each instruction if those were asked for, and otherwise for each line.
     pub fn write_csv(&self, out: &mut dyn Write) -> Result<()> {
         let unit = self.profile.unit();
-        let field = |text: &Option<String>| csv_field(text.as_deref().unwrap_or_default());
-        if !self.has_instructions {
-            writeln!(out, "function,file,line,self,total,text")?;
-            for (function, SourceLine { weight: line, text }) in self.lines() {
-                let [label, file] = [&function.label, &line.file].map(|text| csv_field(text));
-                let [own, total] =
-                    [line.weights.own, line.weights.total].map(|weight| unit.amount(weight));
-                writeln!(
-                    out,
-                    "{label},{file},{},{own},{total},{}",
-                    line.number,
-                    field(text)
-                )?;
-            }
-            return Ok(());
+        if self.has_instructions {
+            Table::new(|columns| instruction_columns(columns, unit))
+                .write_csv(out, self.instructions())
+        } else {
+            Table::new(|columns| line_columns(columns, unit)).write_csv(out, self.lines())
         }
-        writeln!(out, "function,file,line,self,total,text,address")?;
-        for annotation in self.annotations {
-            for one in &annotation.instructions {
-                let [label, file] =
-                    [&annotation.function.label, &one.file].map(|text| csv_field(text));
-                let [own, total] = [one.own, one.total].map(|weight| unit.amount(weight));
-                writeln!(
-                    out,
-                    "{label},{file},{},{own},{total},{},{:#x}",
-                    one.line,
-                    field(&one.text),
-                    one.address
-                )?;
-            }
-        }
-        Ok(())
     }
 }
 
+fn function_columns(columns: &mut Columns<&FunctionLines>, unit: &Unit) {
+    columns.json("name", |function| &function.name);
+    columns.json("label", |function| &function.label);
+    columns.json("module", |function| known_text(&function.module));
+    columns.json("file", |function| known_text(&function.file));
+    columns.json("line", |function| known_line(function.line));
+    columns.json("self", |function| unit.amount(function.weights.own));
+    columns.json("inlined", |function| unit.amount(function.weights.inlined));
+    columns.json("total", |function| unit.amount(function.weights.total));
+}
+
+fn line_columns(columns: &mut Columns<(&FunctionLines, &SourceLine)>, unit: &Unit) {
+    columns.both("function", |(function, _)| &function.label);
+    columns.both("file", |(_, line)| known_text(&line.weight.file));
+    // An unknown line is 0 in CSV, and null in JSON.
+    columns.csv("line", |(_, line)| line.weight.number);
+    columns.json("line", |(_, line)| known_line(line.weight.number));
+    columns.both("self", |(_, line)| unit.amount(line.weight.weights.own));
+    columns.json("inlined", |(_, line)| {
+        unit.amount(line.weight.weights.inlined)
+    });
+    columns.both("total", |(_, line)| unit.amount(line.weight.weights.total));
+    columns.both("text", |(_, line)| &line.text);
+    columns.json("callees", |(_, line)| {
+        let callees = line.weight.callees.iter().map(|callee| {
+            object! {
+                label: &callee.label,
+                is_inlined: callee.is_inlined,
+                total: unit.amount(callee.total),
+            }
+        });
+        callees.collect::<Vec<_>>()
+    });
+}
+
+/// In CSV, an instruction has the columns of a source line, and then its address.
+fn instruction_columns(columns: &mut Columns<(&FunctionLines, &Instruction)>, unit: &Unit) {
+    columns.both("function", |(function, _)| &function.label);
+    columns.csv("file", |(_, instruction)| &instruction.file);
+    columns.csv("line", |(_, instruction)| instruction.line);
+    columns.json("address", |(_, instruction)| instruction.address);
+    columns.json("text", |(_, instruction)| &instruction.text);
+    columns.both("self", |(_, instruction)| unit.amount(instruction.own));
+    columns.both("total", |(_, instruction)| unit.amount(instruction.total));
+    columns.csv("text", |(_, instruction)| &instruction.text);
+    columns.csv("address", |(_, instruction)| HexCell(instruction.address));
+    columns.json("file", |(_, instruction)| known_text(&instruction.file));
+    columns.json("line", |(_, instruction)| known_line(instruction.line));
+    columns.json("jumps_to", |(_, instruction)| instruction.jumps_to);
+}
+
+/// Writes one function's listing as an aligned table.
 fn write_rows(
     out: &mut dyn Write,
     rows: &[ListingRow],
-    whole: u64,
+    function_total: u64,
     unit: &Unit,
     paint: Paint,
 ) -> Result<()> {
     let cells = rows.iter().map(|row| {
-        let [own, total, share] = figures(row, whole, unit);
+        let [own, total, share] = figures(row, function_total, unit);
         [own, total, share, row.place.clone(), printable(&row.text)]
     });
+    // A heading in the first row becomes the title of the last column.
     let (title, skipped) = match rows.first() {
         Some(first) if first.kind == RowKind::Heading => (printable(&first.text), 1),
         _ => (String::new(), 0),
     };
-    let header = ["self", "total", "share", "line", &title].map(String::from);
-    let cells: Vec<_> = std::iter::once(header).chain(cells.skip(skipped)).collect();
-    let mut lines = aligned(&cells);
-    writeln!(
-        out,
-        "\n{}",
-        paint.dim(lines.next().unwrap_or_default().join("  ").trim_end())
-    )?;
-    for (cells, row) in lines.zip(&rows[skipped..]) {
-        let share = percent(row.total, whole);
-        let figures = cells[..3].join("  ");
-        let [.., place, text] = &cells;
+    let header = ["self", "total", "share", "line", &title];
+    let lines = start_table(out, header, cells.skip(skipped), paint)?;
+    for (cells, row) in lines.iter().zip(&rows[skipped..]) {
+        let share = percent(row.total, function_total);
+        let figures = cells[..3].join(GUTTER);
+        let [.., place, text] = cells;
         let line = match row.kind {
             RowKind::Source => {
                 format!(
@@ -257,55 +250,9 @@ fn write_rows(
                     paint.dim(place)
                 )
             }
-            _ => paint.dim(cells.join("  ")),
+            _ => paint.dim(cells.join(GUTTER)),
         };
         writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
-}
-
-#[derive(serde::Serialize)]
-struct JsonFunction<'a> {
-    name: &'a str,
-    label: &'a str,
-    module: Option<String>,
-    file: Option<String>,
-    line: Option<u32>,
-    #[serde(rename = "self")]
-    own: Amount,
-    inlined: Amount,
-    total: Amount,
-}
-
-#[derive(serde::Serialize)]
-struct JsonLine<'a> {
-    function: &'a str,
-    file: Option<String>,
-    line: Option<u32>,
-    #[serde(rename = "self")]
-    own: Amount,
-    inlined: Amount,
-    total: Amount,
-    text: Option<&'a str>,
-    callees: Vec<JsonCallee<'a>>,
-}
-
-#[derive(serde::Serialize)]
-struct JsonCallee<'a> {
-    label: &'a str,
-    is_inlined: bool,
-    total: Amount,
-}
-
-#[derive(serde::Serialize)]
-struct JsonInstruction<'a> {
-    function: &'a str,
-    address: u64,
-    text: Option<&'a str>,
-    #[serde(rename = "self")]
-    own: Amount,
-    total: Amount,
-    file: Option<String>,
-    line: Option<u32>,
-    jumps_to: Option<u64>,
 }

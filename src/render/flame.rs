@@ -1,24 +1,22 @@
-//! Flame graphs: folded stacks as text, and the lines that the SVG is drawn from.
+//! The flame graph of one profile, as folded stacks or as SVG.
 
 use std::io::Write;
 
-use super::svg;
-use super::svg::Lines;
-pub use super::svg::Look;
+use super::svg::{self, FlameLines, Look};
 use super::text::{clean, quantity_with_unit};
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
 use crate::profile::{Orientation, Profile};
 use crate::reports::folded::{FoldedOrder, FrameText};
 
-/// What to fold, and how.
+/// Which stacks go into a flame graph, and in what form.
 #[derive(Debug, Clone, Copy)]
 pub struct Folding {
     pub orientation: Orientation,
     pub order: FoldedOrder,
-    /// Of folded text. A picture always has labels.
+    /// Whether folded text has names or labels. An SVG always has labels.
     pub wording: FrameText,
-    /// Stacks with less are left out.
+    /// Stacks with less weight or fewer hits than this are left out.
     pub floor: Sum,
 }
 
@@ -33,21 +31,25 @@ impl Default for Folding {
     }
 }
 
-/// Names stay byte for byte unless `for_terminal`, since other tools match on them. Returns the number of lines.
+/// A frame's name in folded text. It is escaped only for a terminal, since other tools match on
+/// the exact bytes.
+pub(super) fn folded_name(name: &str, for_terminal: bool) -> String {
+    if for_terminal {
+        clean(name).into_owned()
+    } else {
+        name.to_owned()
+    }
+}
+
+/// Writes a line of `frame;frame;frame WEIGHT` for each stack, and returns the number of lines.
 pub fn write_folded(
     out: &mut dyn Write,
     profile: &Profile,
     folding: Folding,
     for_terminal: bool,
 ) -> Result<u64> {
-    let spell = |name: &str| {
-        if for_terminal {
-            clean(name).into_owned()
-        } else {
-            name.to_owned()
-        }
-    };
-    let folded = profile.folded(folding.orientation, folding.order, folding.wording, &spell);
+    let escape = |name: &str| folded_name(name, for_terminal);
+    let folded = profile.folded(folding.orientation, folding.order, folding.wording, &escape);
     let mut lines = 0;
     folded.each_line(|stack, samples| {
         let sum = profile.sum(samples);
@@ -61,19 +63,20 @@ pub fn write_folded(
     Ok(lines)
 }
 
+/// Draws a flame graph, or a flame chart if the order is by time.
 pub fn write_svg(
     out: &mut dyn Write,
     profile: &Profile,
     folding: Folding,
     look: &Look,
 ) -> Result<()> {
-    let mut lines = Lines::default();
+    let mut lines = FlameLines::default();
     if folding.order == FoldedOrder::Time {
         let folded = profile.folded(
             folding.orientation,
             FoldedOrder::Time,
             FrameText::Labels,
-            &svg::frame_text,
+            &svg::escape_frame,
         );
         folded.each_line(|stack, samples| -> Result<()> {
             lines.push(
@@ -84,9 +87,9 @@ pub fn write_svg(
             Ok(())
         })?;
     } else {
-        let least_weight = (profile.total() as f64 * svg::NARROWEST) as u64;
-        for (group, tree) in svg::trees(profile, folding.orientation, &|sum, _, _| {
-            sum.weight >= least_weight && sum.reaches(folding.floor)
+        let min_weight = (profile.total() as f64 * svg::MIN_FRAME_WIDTH) as u64;
+        for (group, tree) in svg::sorted_trees(profile, folding.orientation, &|sum, _, _| {
+            sum.weight >= min_weight && sum.reaches(folding.floor)
         }) {
             lines.push_tree(group, &tree, |node| (node.weight(), None));
         }

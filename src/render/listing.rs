@@ -1,39 +1,49 @@
-//! One line for each event, span, wake-up or load: in `trace.py`'s layout, or as JSON or CSV.
+//! Listings with a line for each event, span, wake-up or change in CPU load: as text in the layout
+//! of OSv's `trace.py`, or as JSON or CSV.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
-use super::text::{clean, csv_field, milliseconds};
-use super::{Syntax, kinds_of, object, packet};
+use super::Syntax;
+use super::envelope::JsonEnvelope;
+use super::network::tcpdump;
+use super::table::{Columns, Table};
+use super::text::{clean, milliseconds};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Meaning, NO_CPU, Recorder, seconds};
 use crate::reports::listing::{ListedItem, ListedLine};
 
+/// How to write a listing. A listing is streamed, and the caller may sort its lines, so it is
+/// written in pieces: [`opening`](Self::opening), then [`separator`](Self::separator) and
+/// [`write`](Self::write) for each line, and then [`write_closing`](Self::write_closing).
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
     pub listed: ListedItem,
     pub syntax: Syntax,
+    /// Whether to start with the names of the columns, where the format has them.
     pub header: bool,
+    /// Whether to show each event's stack.
     pub backtraces: bool,
-    /// One frame on each line.
+    /// Whether text has each frame of a stack on its own line.
     pub multiline: bool,
-    /// Show packets and TCP states as tcpdump would.
+    /// Whether to show packets as tcpdump would, and TCP states by name.
     pub decode_packets: bool,
 }
 
 impl Layout {
-    /// What comes before the first line.
+    /// The text before the first line: a header, or the start of the JSON object.
     pub fn opening(&self) -> String {
         match (self.syntax, self.listed) {
             (Syntax::Json, _) => "{\"events\":[".to_owned(),
             (_, ListedItem::Loads(_)) => String::new(),
             _ if !self.header => String::new(),
-            (Syntax::Csv, ListedItem::Wakeups) => {
-                "thread,thread_name,cpu,time_ns,latency_ns,wait_ns,backtrace\n".to_owned()
+            (Syntax::Csv, _) => {
+                let mut header = Vec::new();
+                let table = Table::new(|columns| self.event_columns(columns));
+                // A header is only text, and writing text to memory cannot fail.
+                let _ = table.push_csv_header(&mut header);
+                String::from_utf8_lossy(&header).into_owned()
             }
-            (Syntax::Csv, ListedItem::Spans) => {
-                "thread,thread_name,cpu,time_ns,duration_ns,name,text,backtrace\n".to_owned()
-            }
-            (Syntax::Csv, _) => "thread,thread_name,cpu,time_ns,name,text,backtrace\n".to_owned(),
             (Syntax::Text, ListedItem::Wakeups) => format!(
                 "{:<18} {:<15} {:>3} {:>20} {:>13} {:>9} BACKTRACE\n",
                 "THREAD", "THREAD-NAME", "CPU", "TIMESTAMP[s]", "WAKEUP[ms]", "WAIT[ms]"
@@ -42,7 +52,8 @@ impl Layout {
         }
     }
 
-    /// What goes before a line.
+    /// The bytes before a line. They are not part of the line, since sorting changes which is
+    /// first.
     pub fn separator(&self, is_first: bool) -> &'static [u8] {
         match (self.syntax, is_first) {
             (Syntax::Json, true) => b"\n",
@@ -51,45 +62,31 @@ impl Layout {
         }
     }
 
+    /// Ends a JSON listing with its warnings. The other formats have no ending.
     pub fn write_closing(&self, out: &mut dyn Write, warnings: &[Warning]) -> Result<()> {
         if self.syntax == Syntax::Json {
-            let texts = serde_json::json!(warnings);
-            let kinds = serde_json::json!(kinds_of(warnings));
-            writeln!(out, "\n],\"warnings\":{texts},\"warning_kinds\":{kinds}}}")?;
+            out.write_all(b"\n]")?;
+            JsonEnvelope::resume(out).finish(warnings)?;
         }
         Ok(())
     }
 
+    /// Appends `entry` to `line`, which may already hold earlier lines.
     pub fn write(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> Result<()> {
-        let loads = |width| {
-            entry.loads.iter().map(move |load| {
-                format!(
-                    "{:>width$}",
-                    load.map(|n| n.to_string()).unwrap_or_default()
-                )
-            })
-        };
+        let table = Table::new(|columns| match self.listed {
+            ListedItem::Loads(_) => load_columns(columns, entry.loads.len()),
+            _ => self.event_columns(columns),
+        });
         match (self.syntax, self.listed) {
-            (Syntax::Json, _) => self.write_json(line, entry).map_err(std::io::Error::from)?,
-            (Syntax::Csv, ListedItem::Loads(_)) => writeln!(
-                line,
-                "{:>12},{}",
-                seconds(entry.time),
-                loads(0).collect::<Vec<_>>().join(",")
-            )?,
-            (Syntax::Text, ListedItem::Loads(_)) => writeln!(
-                line,
-                "{:<20}{}",
-                format!("{:>12}", seconds(entry.time)),
-                loads(3).collect::<String>()
-            )?,
-            (Syntax::Csv, _) => self.write_csv(line, entry)?,
-            (Syntax::Text, _) => self.write_text(line, entry)?,
+            (Syntax::Json, _) => table.push_json_row(line, entry),
+            (Syntax::Csv, _) => table.push_csv_row(line, entry),
+            (Syntax::Text, ListedItem::Loads(_)) => Ok(write_loads_text(line, entry)?),
+            (Syntax::Text, _) => Ok(self.write_text(line, entry)?),
         }
-        Ok(())
     }
 
-    fn describe(&self, entry: &ListedLine<'_>) -> String {
+    /// An event's payload as text.
+    fn payload_text(&self, entry: &ListedLine<'_>) -> String {
         let plain = || {
             entry
                 .kind
@@ -99,9 +96,9 @@ impl Layout {
         match entry.meaning {
             Meaning::Packet {
                 ether_type, bytes, ..
-            } if self.decode_packets => packet::describe(ether_type, bytes),
+            } if self.decode_packets => tcpdump::describe(ether_type, bytes),
             _ if self.decode_packets && entry.name == "tcp_state" => {
-                packet::name_tcp_states(plain())
+                tcpdump::name_tcp_states(plain())
             }
             _ => plain(),
         }
@@ -133,12 +130,12 @@ impl Layout {
                 line,
                 "{cpu:>2} {time:>20} {:>7} {name:<20} {}",
                 length(),
-                clean(&self.describe(entry))
+                clean(&self.payload_text(entry))
             )?,
             _ => write!(
                 line,
                 "{cpu:>2} {time:>19} {name:<20} {}",
-                clean(&self.describe(entry))
+                clean(&self.payload_text(entry))
             )?,
         }
         if let Some(frames) = entry.backtrace.as_ref().filter(|_| self.backtraces) {
@@ -152,72 +149,63 @@ impl Layout {
         writeln!(line)
     }
 
-    fn write_csv(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> std::io::Result<()> {
-        let cpu = if entry.cpu == NO_CPU {
-            String::new()
-        } else {
-            entry.cpu.to_string()
-        };
-        write!(
-            line,
-            "{},{},{cpu},{},",
-            entry.thread.id,
-            csv_field(entry.thread_name),
-            entry.time
-        )?;
-        let name = csv_field(entry.name);
-        let text = csv_field(&self.describe(entry));
-        match self.listed {
-            ListedItem::Wakeups => write!(line, "{},{}", entry.latency, entry.duration)?,
-            ListedItem::Spans => write!(line, "{},{name},{text}", entry.duration)?,
-            _ => write!(line, "{name},{text}")?,
+    /// Declares the columns of a listing of events, spans or wake-ups.
+    fn event_columns(&self, columns: &mut Columns<&ListedLine<'_>>) {
+        let is_span = self.listed == ListedItem::Spans;
+        columns.json("time_ns", |entry| entry.time);
+        columns.both("thread", |entry| entry.thread.id);
+        columns.both("thread_name", |entry| entry.thread_name);
+        columns.json("pid", |entry| entry.thread.pid);
+        columns.both("cpu", |entry| Some(entry.cpu).filter(|&cpu| cpu != NO_CPU));
+        columns.csv("time_ns", |entry| entry.time);
+        if is_span {
+            columns.csv("duration_ns", |entry| entry.duration);
         }
-        let frames = entry
-            .backtrace
-            .as_ref()
-            .filter(|_| self.backtraces)
-            .map(|frames| frames.join(";"));
-        writeln!(line, ",{}", csv_field(&frames.unwrap_or_default()))
-    }
-
-    fn write_json(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> serde_json::Result<()> {
-        use serde::ser::{SerializeMap, Serializer};
-        if let ListedItem::Loads(_) = self.listed {
-            return serde_json::to_writer(
-                line,
-                &object! { time_ns: entry.time, loads: entry.loads },
-            );
-        }
-        let mut serializer = serde_json::Serializer::new(line);
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("time_ns", &entry.time)?;
-        map.serialize_entry("thread", &entry.thread.id)?;
-        map.serialize_entry("thread_name", entry.thread_name)?;
-        map.serialize_entry("pid", &entry.thread.pid)?;
-        map.serialize_entry("cpu", &Some(entry.cpu).filter(|&cpu| cpu != NO_CPU))?;
         if self.listed == ListedItem::Wakeups {
-            map.serialize_entry("latency_ns", &entry.latency)?;
-            map.serialize_entry("wait_ns", &entry.duration)?;
+            columns.both("latency_ns", |entry| entry.latency);
+            columns.both("wait_ns", |entry| entry.duration);
         } else {
-            let fields = entry
-                .kind
-                .map(|kind| kind.fields(entry.payload))
-                .unwrap_or_default();
-            map.serialize_entry("name", entry.name)?;
-            map.serialize_entry("text", &self.describe(entry))?;
-            map.serialize_entry(
-                "fields",
-                &fields
-                    .into_iter()
-                    .collect::<std::collections::BTreeMap<_, _>>(),
-            )?;
+            columns.both("name", |entry| entry.name);
+            columns.both("text", |entry| self.payload_text(entry));
+            columns.json("fields", |entry| {
+                let fields = entry.kind.map(|kind| kind.fields(entry.payload));
+                BTreeMap::from_iter(fields.unwrap_or_default())
+            });
         }
-        if self.listed == ListedItem::Spans {
-            map.serialize_entry("duration_ns", &entry.duration)?;
+        if is_span {
+            columns.json("duration_ns", |entry| entry.duration);
         }
+        // CSV has this column even when it is empty.
+        columns.csv("backtrace", |entry| {
+            let frames = entry.backtrace.as_ref().filter(|_| self.backtraces);
+            frames.map(|frames| frames.join(";"))
+        });
         if self.backtraces {
-            map.serialize_entry("backtrace", entry.backtrace.as_deref().unwrap_or_default())?;
+            columns.json("backtrace", |entry| {
+                entry.backtrace.as_deref().unwrap_or_default()
+            });
         }
-        map.end()
     }
+}
+
+/// Declares the columns of a listing of the run queues' lengths. In CSV it has no header, and the
+/// number of `cpus` can grow from one line to the next.
+fn load_columns(columns: &mut Columns<&ListedLine<'_>>, cpus: usize) {
+    columns.json("time_ns", |entry| entry.time);
+    columns.json("loads", |entry| entry.loads);
+    columns.csv("time", |entry| format!("{:>12}", seconds(entry.time)));
+    for cpu in 0..cpus {
+        columns.csv(cpu, |entry| entry.loads[cpu]);
+    }
+}
+
+fn write_loads_text(line: &mut Vec<u8>, entry: &ListedLine<'_>) -> std::io::Result<()> {
+    write!(line, "{:<20}", format!("{:>12}", seconds(entry.time)))?;
+    for load in entry.loads {
+        match load {
+            Some(load) => write!(line, "{load:>3}")?,
+            None => write!(line, "   ")?,
+        }
+    }
+    writeln!(line)
 }

@@ -1,22 +1,28 @@
-//! Heap reports: totals, trees of allocations, and live bytes over time.
+//! Heap reports: totals, resident memory, trees of allocations, and live bytes over time.
 
 use std::io::Write;
 
-use super::text::{Paint, bytes, clean, csv_field, duration, percent};
-use super::tree::{chain, draw, figures, labels, names, numbered};
-use super::{kinds_of, not_seen, object, streamed, write_json};
+use super::envelope::JsonEnvelope;
+use super::object;
+use super::table::{Columns, Table};
+use super::text::{Paint, bytes, clean, duration, percent};
+use super::tree::{
+    NumberedNode, draw, frame_labels, frame_names, node_figures, numbered_nodes, painted_labels,
+};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::Weight;
 use crate::profile::{Profile, Tree};
 use crate::reports::heap::figures::HeapFigures;
 use crate::reports::heap::growth::Growth;
 
+/// Writes the totals of the whole heap, one on each line. Those that the input cannot tell are left
+/// out.
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let all = profile.heap_figures(profile.whole_heap_use());
+    let heap = profile.heap_figures(profile.whole_heap_use());
     let facts = &profile.series.heap_facts;
-    let exact = |count: u64| match facts.sample_interval {
+    let size_text = |count: u64| match facts.sample_interval {
         Some(_) if count == 0 => "none sampled".to_owned(),
-        // Twice the most that the standard error can be.
+        // The margin is twice the most that the standard error of a sampled size can be.
         Some(interval) => {
             format!(
                 "about {} (±{:.0}%)",
@@ -32,7 +38,7 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
     } else {
         ""
     };
-    let temporary = all
+    let temporary = heap
         .temporary_allocations
         .map(|count| format!(", of which {count} temporary"))
         .unwrap_or_default();
@@ -41,46 +47,48 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         .map(|model| format!(", by a model of {}", model.name()))
         .unwrap_or_default();
     let share = percent(
-        all.wasted_bytes.unwrap_or(0),
-        all.allocated_bytes.unwrap_or(0),
+        heap.wasted_bytes.unwrap_or(0),
+        heap.allocated_bytes.unwrap_or(0),
     );
-    let blocks = all
+    let blocks = heap
         .leaked_blocks
         .map(|count| format!(" in {}", counted(count, "block")))
         .unwrap_or_default();
     let lines = [
         (
             "allocations",
-            all.allocations
+            heap.allocations
                 .map(|count| format!("{about}{count}{temporary}")),
         ),
-        ("requested", all.requested_bytes.map(exact)),
+        ("requested", heap.requested_bytes.map(size_text)),
         (
             "allocated",
-            all.allocated_bytes.map(|count| exact(count) + &model),
+            heap.allocated_bytes.map(|count| size_text(count) + &model),
         ),
         (
             "wasted",
-            all.wasted_bytes
-                .map(|count| format!("{}, {share:.1}% of allocated{model}", exact(count))),
+            heap.wasted_bytes
+                .map(|count| format!("{}, {share:.1}% of allocated{model}", size_text(count))),
         ),
-        ("peak", all.peak_bytes.map(exact)),
+        ("peak", heap.peak_bytes.map(size_text)),
         (
             "live at end",
-            all.live_bytes
+            heap.live_bytes
                 .filter(|&live| {
-                    live != all.leaked_bytes.unwrap_or(0) + all.suppressed_bytes.unwrap_or(0)
+                    live != heap.leaked_bytes.unwrap_or(0) + heap.suppressed_bytes.unwrap_or(0)
                 })
-                .map(exact),
+                .map(size_text),
         ),
         (
             if facts.has_calls { "leaked" } else { "in use" },
-            all.leaked_bytes
-                .map(|count| format!("{}{blocks}", exact(count))),
+            heap.leaked_bytes
+                .map(|count| format!("{}{blocks}", size_text(count))),
         ),
         (
             "suppressed",
-            all.suppressed_bytes.filter(|&count| count > 0).map(exact),
+            heap.suppressed_bytes
+                .filter(|&count| count > 0)
+                .map(size_text),
         ),
     ];
     for (name, value) in lines {
@@ -99,11 +107,13 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
     write_resident(out, profile, paint)
 }
 
-/// The most that was in memory, and what it was, if the recorder noted that.
+/// Writes the peak of resident memory and what it was made of, if the recorder measured that.
 pub fn write_resident(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
     let Some(peak) = profile.series.heap_facts.resident else {
         return Ok(());
     };
+    // The recorder only polls resident memory, while the kernel keeps the true peak. The two are
+    // both shown if they differ by more than a tenth.
     let is_missed = peak.kernel_peak_bytes / 11 > peak.bytes / 10;
     let missed = if is_missed {
         format!(
@@ -150,6 +160,8 @@ pub fn write_resident(out: &mut dyn Write, profile: &Profile, paint: Paint) -> R
     Ok(part("shared", Some(peak.shared_bytes), "shared memory")?)
 }
 
+/// Draws a tree of allocations. Beside its own weight, each node shows its requested, leaked and
+/// wasted bytes.
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
     let profile = tree.profile();
     let uses = tree.heap_uses();
@@ -159,12 +171,12 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
         paint.dim(format_args!("By {}:", profile.weight()))
     )?;
     draw(out, tree, &|node| {
-        let all = profile.heap_figures(uses[node.index()]);
-        let (main, share) = figures(profile, node, tree.root());
+        let heap = profile.heap_figures(uses[node.index()]);
+        let (main, share) = node_figures(profile, node, tree.root());
         let others = [
-            (Weight::Requested, all.requested_bytes),
-            (Weight::Leaked, all.leaked_bytes),
-            (Weight::Wasted, all.wasted_bytes),
+            (Weight::Requested, heap.requested_bytes),
+            (Weight::Leaked, heap.leaked_bytes),
+            (Weight::Wasted, heap.wasted_bytes),
         ];
         let others = others
             .into_iter()
@@ -179,19 +191,21 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
         };
         format!(
             "{}{others} {}",
-            paint.heat(share, main + ")"),
-            chain(node, paint, share)
+            paint.heat(share, main),
+            painted_labels(node, paint, share)
         )
     })
 }
 
-/// The layout of `trace.py memory-analyzer`.
+/// Draws a tree of allocations in the layout of OSv's `trace.py memory-analyzer`.
 pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
     let uses = tree.heap_uses();
     draw(out, tree, &|node| {
         if node.depth() > 0 && node.facet().is_none() {
             let share = percent(node.hits(), node.base().hits);
-            let names: Vec<_> = labels(node).map(|label| paint.name(share, label)).collect();
+            let names: Vec<_> = frame_labels(node)
+                .map(|label| paint.name(share, label))
+                .collect();
             return format!(
                 "{} {}",
                 paint.heat(share, format_args!("({share:.2}% #{})", node.hits())),
@@ -217,120 +231,101 @@ pub fn write_json_report(
     tree: &Tree<'_>,
     growth: Option<&[Growth]>,
 ) -> Result<()> {
-    #[derive(serde::Serialize)]
-    struct Node<'a> {
-        id: usize,
-        parent: Option<usize>,
-        name: &'a str,
-        label: &'a str,
-        /// The frames that collapsed into the node, after its name.
-        chain: Vec<&'a str>,
-        weight: u64,
-        hits: u64,
-        #[serde(flatten)]
-        figures: HeapFigures,
-    }
     let profile = tree.profile();
-    let facts = &tree.profile().series.heap_facts;
-    let uses = tree.heap_uses();
-    let nodes = numbered(tree, 0).map(|(id, parent, node)| {
-        let chain = names(node).skip(1).collect();
-        let figures = profile.heap_figures(uses[node.index()]);
-        Node {
-            id,
-            parent,
-            name: node.name(),
-            label: node.label(),
-            chain,
-            weight: node.weight(),
-            hits: node.hits(),
-            figures,
-        }
-    });
+    let facts = &profile.series.heap_facts;
     let timeline = growth.zip(facts.bins).map(|(growth, bins)| {
         let sites = growth.iter().map(|site| {
             let stack: Vec<_> = site.stack.iter().map(|&row| profile.name(row)).collect();
             object! { stack: stack, keeps_growing: site.keeps_growing, live_bytes: &site.live }
         });
-        object! { start_ns: bins.start, bin_ns: bins.width, live_bytes: &facts.timeline, sites: sites.collect::<Vec<_>>() }
+        object! {
+            start_ns: bins.start,
+            bin_ns: bins.width,
+            live_bytes: &facts.timeline,
+            sites: sites.collect::<Vec<_>>(),
+        }
     });
-    let report = object! {
-        weight: profile.weight().to_string(),
-        unit: profile.unit().name(),
-        totals: profile.heap_figures(profile.whole_heap_use()),
-        allocator_model: facts.model,
-        sample_interval_bytes: facts.sample_interval,
-        resident: facts.resident,
-        timeline: timeline,
-        nodes: streamed(nodes),
-        not_seen: not_seen(profile.warnings()),
-        warnings: profile.warnings(),
-        warning_kinds: kinds_of(profile.warnings()),
-    };
-    write_json(out, &report)
+    JsonEnvelope::open(out)?
+        .weight_and_unit(profile)?
+        .field("totals", profile.heap_figures(profile.whole_heap_use()))?
+        .field("allocator_model", facts.model)?
+        .field("sample_interval_bytes", facts.sample_interval)?
+        .field("resident", facts.resident)?
+        .field("timeline", timeline)?
+        .table("nodes", &Table::new(node_columns), node_rows(tree))?
+        .gaps(profile.warnings())?
+        .finish(profile.warnings())
 }
 
 pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
-    writeln!(
-        out,
-        "id,parent,name,weight,hits,allocations,requested_bytes,allocated_bytes,wasted_bytes,leaked_bytes,peak_bytes"
-    )?;
-    let uses = tree.heap_uses();
-    for (id, parent, node) in numbered(tree, 0) {
-        let all = tree.profile().heap_figures(uses[node.index()]);
-        let field = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
-        let more = [
-            all.allocations,
-            all.requested_bytes,
-            all.allocated_bytes,
-            all.wasted_bytes,
-            all.leaked_bytes,
-            all.peak_bytes,
-        ];
-        let parent = field(parent.map(|id| id as u64));
-        let name = csv_field(&names(node).collect::<Vec<_>>().join(";"));
-        writeln!(
-            out,
-            "{id},{parent},{name},{},{},{}",
-            node.weight(),
-            node.hits(),
-            more.map(field).join(",")
-        )?;
-    }
-    Ok(())
+    Table::new(node_columns).write_csv(out, node_rows(tree))
 }
 
-/// One row of a bar chart that is `rows` high, counting from the bottom.
+/// Each node of `tree`, with the figures of the allocations under it.
+fn node_rows<'t>(tree: &'t Tree<'t>) -> impl Iterator<Item = (NumberedNode<'t>, HeapFigures)> {
+    let uses = tree.heap_uses();
+    numbered_nodes(tree, 0)
+        .map(move |row| (row, tree.profile().heap_figures(uses[row.node.index()])))
+}
+
+fn node_columns(columns: &mut Columns<(NumberedNode<'_>, HeapFigures)>) {
+    columns.both("id", |(row, _)| row.id);
+    columns.both("parent", |(row, _)| row.parent);
+    // The frames that were collapsed into a node are part of its name in CSV, and its `chain` in
+    // JSON.
+    columns.csv("name", |(row, _)| {
+        Vec::from_iter(frame_names(row.node)).join(";")
+    });
+    columns.json("name", |(row, _)| row.node.name());
+    columns.json("label", |(row, _)| row.node.label());
+    columns.json("chain", |(row, _)| {
+        Vec::from_iter(frame_names(row.node).skip(1))
+    });
+    columns.both("weight", |(row, _)| row.node.weight());
+    columns.both("hits", |(row, _)| row.node.hits());
+    columns.json_flattened(|(_, heap)| heap);
+    columns.csv("allocations", |(_, heap)| heap.allocations);
+    columns.csv("requested_bytes", |(_, heap)| heap.requested_bytes);
+    columns.csv("allocated_bytes", |(_, heap)| heap.allocated_bytes);
+    columns.csv("wasted_bytes", |(_, heap)| heap.wasted_bytes);
+    columns.csv("leaked_bytes", |(_, heap)| heap.leaked_bytes);
+    columns.csv("peak_bytes", |(_, heap)| heap.peak_bytes);
+}
+
+/// Draws one line of a bar chart of `values` that is `rows` lines high. `row` counts from the
+/// bottom.
 fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
-    let most = values.iter().copied().max().unwrap_or(0).max(1);
+    let highest = values.iter().copied().max().unwrap_or(0).max(1);
     let bar = |&value: &u64| {
-        let eighths = (u128::from(value) * u128::from(rows * 8)).div_ceil(most.into()) as u64;
+        let eighths = (u128::from(value) * u128::from(rows * 8)).div_ceil(highest.into()) as u64;
         [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
             [eighths.saturating_sub(row * 8).min(8) as usize]
     };
     values.iter().map(bar).collect()
 }
 
+/// Draws a chart of live bytes over time, and a one-line chart for each allocation site in
+/// `growth`.
 pub fn write_timeline(
     out: &mut dyn Write,
     profile: &Profile,
     growth: &[Growth],
     paint: Paint,
 ) -> Result<()> {
-    const ROWS: u64 = 8;
+    const CHART_HEIGHT: u64 = 8;
     let facts = &profile.series.heap_facts;
     let values = &facts.timeline;
     let length = profile.extent.map_or(0, |extent| extent.length() - 1);
     writeln!(out, "\n{}", paint.bold("Live bytes over time:"))?;
-    for row in (0..ROWS).rev() {
+    for row in (0..CHART_HEIGHT).rev() {
         let top = values
             .iter()
             .max()
-            .filter(|_| row + 1 == ROWS)
-            .map(|&most| bytes(most));
+            .filter(|_| row + 1 == CHART_HEIGHT)
+            .map(|&highest| bytes(highest));
         let bars = paint.with(
             owo_colors::Style::new().green(),
-            chart_row(values, row, ROWS),
+            chart_row(values, row, CHART_HEIGHT),
         );
         writeln!(out, "{:>12} |{bars}", top.unwrap_or_default())?;
     }

@@ -1,25 +1,31 @@
-//! An overview as one screen of text, and as JSON.
+//! The overview of a recording, as text that fits one screen, and as JSON.
 
 use std::io::Write;
 
+use super::envelope::JsonEnvelope;
+use super::json::{object, streamed};
 use super::text::{Paint, clean, duration, percent, quantity, quantity_with_unit};
-use super::{kinds_of, not_seen, object, write_json};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
 use crate::reports::overview::{Finding, HotLine, NextCommand, Overview, Topic};
 use crate::reports::waits::processes::brief_command;
 use crate::ui::command_line::{CommandLine, quoted};
 
-/// The size of the screen. Warnings, which follow on standard error, take some of its height.
+/// The lines of the screen that an overview must fit. The warnings, which follow on standard error,
+/// take some of them.
 const HEIGHT: usize = 40;
+/// The columns of the screen that an overview must fit.
 const WIDTH: usize = 120;
-const MOST_STEPS: usize = 6;
-/// The warnings that follow have every gap in full.
-const MOST_GAPS: usize = 4;
-const KINDS_OF_EVENT: usize = 3;
+/// The text suggests at most this many commands to run next.
+const MAX_COMMANDS: usize = 6;
+/// The heading lists at most this many gaps. The warnings that follow have every gap in full.
+const MAX_GAPS: usize = 4;
+/// The heading names at most this many kinds of event, and counts the others.
+const MAX_EVENT_KINDS: usize = 3;
 
-/// `text` as one line that fits in `width`.
-fn fitted(text: &str, width: usize) -> String {
+/// Escapes `text` and makes it one line of at most `width` characters, which ends in `...` if it
+/// was cut.
+fn truncated(text: &str, width: usize) -> String {
     let text = clean(text).replace('\t', " ");
     match text.char_indices().nth(width.saturating_sub(3)) {
         Some((end, _)) if text.chars().count() > width => format!("{}...", &text[..end]),
@@ -27,17 +33,20 @@ fn fitted(text: &str, width: usize) -> String {
     }
 }
 
-fn command(step: &NextCommand, line: &CommandLine) -> String {
-    let own = step.words.iter().map(|word| quoted(word));
+/// A suggested command, quoted for a shell, with the flags and files of the user's own command
+/// line.
+fn command_text(next: &NextCommand, line: &CommandLine) -> String {
+    let arguments = next.words.iter().map(|word| quoted(word));
     ["trace".to_owned()]
         .into_iter()
-        .chain(own)
+        .chain(arguments)
         .chain(line.words())
         .collect::<Vec<_>>()
         .join(" ")
 }
 
-fn heading(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String> {
+/// The first lines of an overview: what was recorded, its events, and whether it can be trusted.
+fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String> {
     let summary = &overview.summary;
     let name = if let [file] = &line.files[..] {
         file.clone()
@@ -59,10 +68,10 @@ fn heading(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String>
     kinds.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let mut events: Vec<_> = kinds
         .iter()
-        .take(KINDS_OF_EVENT)
+        .take(MAX_EVENT_KINDS)
         .map(|(name, count)| format!("{count} {name}"))
         .collect();
-    if let others @ 1.. = kinds.len().saturating_sub(KINDS_OF_EVENT) {
+    if let others @ 1.. = kinds.len().saturating_sub(MAX_EVENT_KINDS) {
         events.push(counted(others as u64, "other kind"));
     }
     let events = if events.is_empty() {
@@ -71,47 +80,50 @@ fn heading(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String>
         events.join(", ")
     };
 
-    let mut faults: Vec<_> = overview
+    let mut problems: Vec<_> = overview
         .warnings
         .iter()
-        .filter(|one| !one.is_note())
-        .map(|one| one.kind().replace('_', " "))
+        .filter(|warning| !warning.is_note())
+        .map(|warning| warning.kind().replace('_', " "))
         .collect();
-    faults.dedup();
+    problems.dedup();
     let trust = match overview.is_trusted() {
         true => "no sign of lost events, broken stacks or missing names".to_owned(),
         false => format!(
             "take care ({}); the warnings say what to do",
-            faults.join(", ")
+            problems.join(", ")
         ),
     };
     let mut lines = vec![
-        paint.bold(fitted(&first, WIDTH)),
-        fitted(&format!("Events: {events}"), WIDTH),
-        fitted(&format!("Trust: {trust}"), WIDTH),
+        paint.bold(truncated(&first, WIDTH)),
+        truncated(&format!("Events: {events}"), WIDTH),
+        truncated(&format!("Trust: {trust}"), WIDTH),
     ];
     let gaps = overview
         .warnings
         .iter()
         .filter_map(Warning::gap)
-        .take(MOST_GAPS);
-    lines.extend(gaps.map(|gap| fitted(&format!("Not seen: {gap}"), WIDTH)));
+        .take(MAX_GAPS);
+    lines.extend(gaps.map(|gap| truncated(&format!("Not seen: {gap}"), WIDTH)));
     lines
 }
 
+/// A finding's line, with as many of its callers as fit, and then its hottest source lines and
+/// other details.
 fn finding_lines(topic: &Topic, finding: &Finding, paint: Paint) -> Vec<String> {
+    /// The width of the figures before a finding's label.
     const INDENT: usize = 21;
     let share = percent(finding.weight, topic.total);
     let figures = format!("{share:6.1}% {:>11}", quantity(finding.weight, &topic.unit));
-    let label = fitted(&finding.label, WIDTH - INDENT);
+    let label = truncated(&finding.label, WIDTH - INDENT);
     let callers: String = finding
         .callers
         .iter()
-        .map(|caller| format!(" <- {}", fitted(caller, 40)))
+        .map(|caller| format!(" <- {}", truncated(caller, 40)))
         .collect();
     let room = WIDTH - INDENT - label.chars().count();
     let callers = if room > 12 {
-        fitted(&callers, room)
+        truncated(&callers, room)
     } else {
         String::new()
     };
@@ -144,34 +156,36 @@ fn finding_lines(topic: &Topic, finding: &Finding, paint: Paint) -> Vec<String> 
         format!(
             "{:INDENT$}  {}",
             "",
-            fitted(text.trim_end(), WIDTH - INDENT - 2)
+            truncated(text.trim_end(), WIDTH - INDENT - 2)
         )
     }));
     lines
 }
 
 /// A topic's heading, and the lines of each of its findings.
-struct Block {
+struct TopicText {
     heading: String,
     findings: Vec<Vec<String>>,
 }
 
-impl Block {
+impl TopicText {
+    /// The number of lines, including the heading and the blank line before it.
     fn height(&self) -> usize {
         2 + self.findings.iter().map(Vec::len).sum::<usize>()
     }
 }
 
-/// Drops the least of what the tallest topics have, and then whole topics from the end.
-fn cut_to_fit(blocks: &mut Vec<Block>, height: usize) {
-    while blocks.iter().map(Block::height).sum::<usize>() > height {
-        match blocks
+/// Makes `topics` fit in `height` lines. It drops the last finding of the tallest topic while any
+/// has more than one, and then whole topics from the end.
+fn cut_to_fit(topics: &mut Vec<TopicText>, height: usize) {
+    while topics.iter().map(TopicText::height).sum::<usize>() > height {
+        match topics
             .iter_mut()
-            .filter(|block| block.findings.len() > 1)
-            .max_by_key(|block| block.height())
+            .filter(|topic| topic.findings.len() > 1)
+            .max_by_key(|topic| topic.height())
         {
             Some(tallest) => drop(tallest.findings.pop()),
-            None => drop(blocks.pop()),
+            None => drop(topics.pop()),
         }
     }
 }
@@ -182,7 +196,7 @@ pub fn write_text(
     line: &CommandLine,
     paint: Paint,
 ) -> Result<()> {
-    let block = |topic: &Topic| {
+    let topic_text = |topic: &Topic| {
         let total = match topic.total {
             0 if overview
                 .warnings
@@ -201,21 +215,22 @@ pub fn write_text(
             .findings
             .iter()
             .map(|finding| finding_lines(topic, finding, paint));
-        Block {
+        TopicText {
             heading: format!("{}: {total}", paint.bold(clean(&topic.title))),
             findings: findings.collect(),
         }
     };
-    let mut lines = heading(overview, line, paint);
-    let mut steps: Vec<_> = overview.steps.iter().collect();
-    // The last is the way to all the rest.
-    if steps.len() > MOST_STEPS {
-        steps.drain(MOST_STEPS - 1..steps.len() - 1);
+    let mut lines = heading_lines(overview, line, paint);
+    let mut next_commands: Vec<_> = overview.steps.iter().collect();
+    // The last command is always kept, since it leads to all that the overview leaves out.
+    if next_commands.len() > MAX_COMMANDS {
+        next_commands.drain(MAX_COMMANDS - 1..next_commands.len() - 1);
     }
-    let mut blocks: Vec<_> = overview.topics.iter().map(block).collect();
-    let taken = lines.len() + 2 + steps.len() + overview.warnings.len().min(HEIGHT / 8);
-    cut_to_fit(&mut blocks, HEIGHT - taken);
-    for Block { heading, findings } in blocks {
+    let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
+    let fixed_height =
+        lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
+    cut_to_fit(&mut topics, HEIGHT - fixed_height);
+    for TopicText { heading, findings } in topics {
         lines.extend(
             [String::new(), heading]
                 .into_iter()
@@ -223,17 +238,17 @@ pub fn write_text(
         );
     }
     lines.extend([String::new(), paint.bold("Next")]);
-    let commands: Vec<_> = steps
+    let commands: Vec<_> = next_commands
         .iter()
-        .map(|step| clean(&command(step, line)).into_owned())
+        .map(|next| clean(&command_text(next, line)).into_owned())
         .collect();
     let width = commands
         .iter()
         .map(|command| command.chars().count())
         .filter(|&width| width < WIDTH * 2 / 3)
         .max();
-    for (command, step) in commands.iter().zip(steps) {
-        let purpose = paint.dim(format_args!("# {}", step.purpose));
+    for (command, next) in commands.iter().zip(next_commands) {
+        let purpose = paint.dim(format_args!("# {}", next.purpose));
         lines.push(format!("  {command:0$}  {purpose}", width.unwrap_or(0)));
     }
     Ok(writeln!(out, "{}", lines.join("\n"))?)
@@ -247,7 +262,12 @@ pub fn write_json_overview(
     let topics = overview.topics.iter().map(|topic| {
         let findings = topic.findings.iter().map(|finding| {
             let lines = finding.lines.iter().map(|line| {
-                object! { file: &line.file, line: line.line, weight: topic.unit.amount(line.weight), text: &line.text }
+                object! {
+                    file: &line.file,
+                    line: line.line,
+                    weight: topic.unit.amount(line.weight),
+                    text: &line.text,
+                }
             });
             object! {
                 label: &finding.label,
@@ -268,24 +288,21 @@ pub fn write_json_overview(
     let commands = overview
         .steps
         .iter()
-        .map(|step| object! { command: command(step, line), purpose: step.purpose });
+        .map(|next| object! { command: command_text(next, line), purpose: next.purpose });
     let events = overview
         .summary
         .event_counts()
         .map(|(name, count)| object! { name: name, count: count });
-    let report = object! {
-        files: &line.files,
-        formats: overview.summary.formats(),
-        command: &overview.command,
-        duration_ns: overview.length(),
-        threads: overview.thread_count(),
-        events: events.collect::<Vec<_>>(),
-        trusted: overview.is_trusted(),
-        topics: topics.collect::<Vec<_>>(),
-        commands: commands.collect::<Vec<_>>(),
-        not_seen: not_seen(&overview.warnings),
-        warnings: &overview.warnings,
-        warning_kinds: kinds_of(&overview.warnings),
-    };
-    write_json(out, &report)
+    JsonEnvelope::open(out)?
+        .field("files", &line.files)?
+        .field("formats", overview.summary.formats())?
+        .field("command", &overview.command)?
+        .field("duration_ns", overview.length())?
+        .field("threads", overview.thread_count())?
+        .field("events", streamed(events))?
+        .field("trusted", overview.is_trusted())?
+        .field("topics", streamed(topics))?
+        .field("commands", streamed(commands))?
+        .gaps(&overview.warnings)?
+        .finish(&overview.warnings)
 }

@@ -2,16 +2,18 @@
 
 use std::io::Write;
 
-use super::text::{Paint, clean, csv_field, percent, quantity};
-use super::{kinds_of, object, write_json};
+use super::envelope::JsonEnvelope;
+use super::json::{object, streamed};
+use super::table::{self, Columns};
+use super::text::{Paint, clean, percent, quantity};
+use super::text_table::{MAX_COLUMN_WIDTH, write_omitted};
 use crate::diagnostics::Result;
+use crate::model::Amount;
 use crate::profile::Profile;
 use crate::reports::side_by_side::{EventRow, SideBySide};
 use crate::reports::top::FunctionWeight;
 
-/// An event's name may be of any length, and the formatter panics on a width beyond 16 bits.
-const WIDEST: usize = 200;
-
+/// The functions to show, each with its weights under every event of a recording.
 pub struct Table<'a> {
     pub events: &'a SideBySide,
     pub rows: Vec<EventRow<'a>>,
@@ -19,16 +21,17 @@ pub struct Table<'a> {
     pub omitted: usize,
 }
 
-fn own(function: &Option<FunctionWeight<'_>>) -> u64 {
+fn self_weight(function: &Option<FunctionWeight<'_>>) -> u64 {
     function.map_or(0, |function| function.self_weight())
 }
 
-fn total(function: &Option<FunctionWeight<'_>>) -> u64 {
+fn total_weight(function: &Option<FunctionWeight<'_>>) -> u64 {
     function.map_or(0, |function| function.total_weight())
 }
 
 impl Table<'_> {
-    /// There is room for one weight for each event: the self weight, or the total.
+    /// Text has room for only one weight for each event. That is the self weight, or with
+    /// `shows_totals` the total weight.
     pub fn write_text(&self, out: &mut dyn Write, shows_totals: bool, paint: Paint) -> Result<()> {
         let SideBySide { names, profiles } = self.events;
         if self.rows.is_empty() {
@@ -41,7 +44,12 @@ impl Table<'_> {
                 percent(weight, profile.total())
             )
         };
-        let weight = if shows_totals { total } else { own };
+        let weight = if shows_totals {
+            total_weight
+        } else {
+            self_weight
+        };
+        // The first two lines have the names of the events and their totals.
         let mut lines: Vec<Vec<String>> =
             vec![names.iter().map(|name| clean(name).into_owned()).collect()];
         lines.push(
@@ -55,7 +63,7 @@ impl Table<'_> {
                 row.weights
                     .iter()
                     .zip(profiles)
-                    .map(|(one, profile)| cell(weight(one), profile))
+                    .map(|(function, profile)| cell(weight(function), profile))
                     .collect(),
             );
         }
@@ -67,7 +75,7 @@ impl Table<'_> {
                 .unwrap_or(0)
         };
         let widths: Vec<_> = (0..names.len())
-            .map(|column| width(column).min(WIDEST))
+            .map(|column| width(column).min(MAX_COLUMN_WIDTH))
             .collect();
         let joined = |cells: &[String]| -> String {
             cells
@@ -96,76 +104,62 @@ impl Table<'_> {
                 paint.name(share, row.function.label())
             )?;
         }
-        if self.omitted > 0 {
-            writeln!(
-                out,
-                "{}",
-                paint.dim(format_args!(
-                    "... and {} more; --top 0 shows all",
-                    self.omitted
-                ))
-            )?;
-        }
-        Ok(())
+        write_omitted(out, self.omitted, "more", paint)
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> Result<()> {
-        #[derive(serde::Serialize)]
-        struct Weights {
-            #[serde(rename = "self")]
-            own: crate::model::Amount,
-            total: crate::model::Amount,
-        }
         let SideBySide { names, profiles } = self.events;
         let events = names.iter().zip(profiles).map(|(name, profile)| {
-            object! { name: name, unit: profile.unit().name(), total: profile.unit().amount(profile.total()) }
-        });
-        let rows = self.rows.iter().map(|EventRow { function, weights }| {
-            let weights = weights.iter().zip(profiles).map(|(one, profile)| Weights {
-                own: profile.unit().amount(own(one)),
-                total: profile.unit().amount(total(one)),
-            });
-            object! {
-                name: function.name(),
-                label: function.label(),
-                module: function.module(),
-                file: function.file(),
-                line: function.line(),
-                events: weights.collect::<Vec<_>>(),
-            }
+            let unit = profile.unit();
+            object! { name: name, unit: unit.name(), total: unit.amount(profile.total()) }
         });
         let warnings: Vec<_> = profiles
             .iter()
             .flat_map(Profile::warnings)
             .cloned()
             .collect();
-        let report = object! {
-            events: events.collect::<Vec<_>>(),
-            rows: rows.collect::<Vec<_>>(),
-            warning_kinds: kinds_of(&warnings),
-            warnings: warnings,
-        };
-        write_json(out, &report)
+        let functions = table::Table::new(|columns| function_columns(columns, self.events));
+        JsonEnvelope::open(out)?
+            .field("events", streamed(events))?
+            .table("rows", &functions, &self.rows)?
+            .finish_with_kinds_first(&warnings)
     }
 
     pub fn write_csv(&self, out: &mut dyn Write) -> Result<()> {
-        let SideBySide { names, profiles } = self.events;
-        let headings = names
-            .iter()
-            .flat_map(|name| ["self", "total"].map(|what| csv_field(&format!("{name} {what}"))));
-        writeln!(out, "name,{}", headings.collect::<Vec<_>>().join(","))?;
-        for row in &self.rows {
-            write!(out, "{}", csv_field(row.function.name()))?;
-            for (one, profile) in row.weights.iter().zip(profiles) {
-                write!(
-                    out,
-                    ",{},{}",
-                    profile.unit().amount(own(one)),
-                    profile.unit().amount(total(one))
-                )?;
-            }
-            writeln!(out)?;
+        table::Table::new(|columns| function_columns(columns, self.events))
+            .write_csv(out, &self.rows)
+    }
+}
+
+/// A function's weights under one event.
+#[derive(serde::Serialize)]
+struct EventWeights {
+    #[serde(rename = "self")]
+    own: Amount,
+    total: Amount,
+}
+
+/// CSV has two columns for each event, where JSON has one array of them all.
+fn function_columns(columns: &mut Columns<&EventRow<'_>>, events: &SideBySide) {
+    let weights = |row: &EventRow<'_>, event: usize| {
+        let unit = events.profiles[event].unit();
+        EventWeights {
+            own: unit.amount(self_weight(&row.weights[event])),
+            total: unit.amount(total_weight(&row.weights[event])),
         }
-        Ok(())
+    };
+    columns.both("name", |row| row.function.name());
+    columns.json("label", |row| row.function.label());
+    columns.json("module", |row| row.function.module());
+    columns.json("file", |row| row.function.file());
+    columns.json("line", |row| row.function.line());
+    columns.json("events", |row| {
+        Vec::from_iter((0..events.names.len()).map(|event| weights(row, event)))
+    });
+    for (event, name) in events.names.iter().enumerate() {
+        columns.csv(format_args!("{name} self"), |row| weights(row, event).own);
+        columns.csv(format_args!("{name} total"), |row| {
+            weights(row, event).total
+        });
     }
 }

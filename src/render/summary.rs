@@ -1,9 +1,13 @@
-//! What an input holds and how healthy it is. For OSv traces the text is `trace.py`'s.
+//! What an input holds and how far its stacks can be trusted, as text, JSON and CSV. For an OSv
+//! trace, the text is that of OSv's `trace.py summary`.
 
 use std::io::Write;
 
-use super::text::{Paint, clean, csv_field, duration, milliseconds, percent};
-use super::{kinds_of, not_seen, object, write_json};
+use super::envelope::JsonEnvelope;
+use super::json::{object, streamed};
+use super::table::{Columns, Table};
+use super::text::{Paint, clean, duration, milliseconds, percent};
+use super::text_table::MAX_COLUMN_WIDTH;
 use crate::analysis::Latencies;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Recorder, seconds};
@@ -77,18 +81,20 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
     Ok(writeln!(out)?)
 }
 
+/// Writes a line for each part of the program that the recorder says it missed.
 fn write_gaps(out: &mut dyn Write, summary: &Summary) -> Result<()> {
     let mut gaps = summary.warnings.iter().filter_map(Warning::gap);
     Ok(gaps.try_for_each(|gap| writeln!(out, "\nNot seen: {}", clean(&gap.to_string())))?)
 }
 
+/// Writes a titled table of names and counts. The names must already be escaped.
 fn write_counts(out: &mut dyn Write, title: &str, counts: Vec<(String, u64)>) -> Result<()> {
     let width = counts
         .iter()
         .map(|(name, _)| name.chars().count())
         .max()
         .unwrap_or(0)
-        .min(200);
+        .min(MAX_COLUMN_WIDTH);
     writeln!(
         out,
         "\n{title}\n\n  {:<width$} {:>8}\n  {:<width$} {:>8}",
@@ -99,6 +105,7 @@ fn write_counts(out: &mut dyn Write, title: &str, counts: Vec<(String, u64)>) ->
         .try_for_each(|(name, count)| writeln!(out, "  {name:<width$} {count:>8}"))?)
 }
 
+/// Writes the percentiles of the lengths of each kind of span, in milliseconds.
 fn write_latencies(out: &mut dyn Write, title: &str, latencies: &Latencies) -> Result<()> {
     writeln!(out, "\n{title}\n")?;
     if latencies.iter().next().is_none() {
@@ -118,22 +125,23 @@ fn write_latencies(out: &mut dyn Write, title: &str, latencies: &Latencies) -> R
         &["-----", "---", "---", "---", "---", "-----", "---"],
         "-----",
     )?;
-    for (name, lengths) in latencies.iter() {
-        let cells: Vec<_> = [lengths.len().to_string()]
+    for spans in latency_rows(latencies) {
+        let cells: Vec<_> = [spans.count.to_string()]
             .into_iter()
-            .chain(Latencies::percentiles(lengths).map(milliseconds))
+            .chain(spans.percentiles.map(milliseconds))
             .collect();
         row(
-            &clean(name),
+            &clean(spans.name),
             &cells.iter().map(String::as_str).collect::<Vec<_>>(),
-            &milliseconds(Latencies::total(lengths)),
+            &milliseconds(spans.total),
         )?;
     }
     Ok(())
 }
 
+/// Writes the threads that have the most events.
 fn write_threads(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
-    const SHOWN: usize = 10;
+    const MAX_THREADS: usize = 10;
     let mut threads: Vec<_> = summary
         .threads
         .iter()
@@ -142,13 +150,15 @@ fn write_threads(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result
     threads.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let title = match threads.len() {
         0 => return Ok(()),
-        1..=SHOWN => "Threads:".to_owned(),
-        all => format!("The busiest {SHOWN} of {all} threads:"),
+        1..=MAX_THREADS => "Threads:".to_owned(),
+        all => format!("The busiest {MAX_THREADS} of {all} threads:"),
     };
-    threads.truncate(SHOWN);
+    threads.truncate(MAX_THREADS);
     write_counts(out, &paint.bold(title), threads)
 }
 
+/// Writes the signs of a damaged recording: lost events, truncated or broken stacks, and frames
+/// without symbols.
 fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
     let health = &summary.health;
     let of_stacks = |count| {
@@ -217,54 +227,73 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
 }
 
 pub fn write_json_summary(out: &mut dyn Write, summary: &Summary) -> Result<()> {
-    let latencies = summary.latencies.iter().flat_map(Latencies::iter).map(|(name, lengths)| {
-        let [min, p50, p90, p99, p999, max] = Latencies::percentiles(lengths);
-        object! { name: name, count: lengths.len(), min_ns: min, p50_ns: p50, p90_ns: p90, p99_ns: p99, p999_ns: p999, max_ns: max, total_ns: Latencies::total(lengths) }
+    let cpus = summary.cpus.iter().map(|(cpu, time)| {
+        object! { cpu: cpu, start_ns: time.start, end_ns: time.end }
     });
-    let report = object! {
-        formats: &summary.formats,
-        samples: summary.events(),
-        start_ns: summary.time.map(|time| time.start),
-        end_ns: summary.time.map(|time| time.end),
-        cpus: summary.cpus.iter().map(|(cpu, time)| object! { cpu: cpu, start_ns: time.start, end_ns: time.end }).collect::<Vec<_>>(),
-        events: summary.kinds.iter().map(|(name, count)| object! { name: name, count: count }).collect::<Vec<_>>(),
-        threads: summary.threads.iter().map(|((key, name), count)| object! { id: key.id, pid: key.pid, name: name, count: count }).collect::<Vec<_>>(),
-        timed: summary.latencies.is_some().then(|| latencies.collect::<Vec<_>>()),
-        cut_short: summary.is_cut_short,
-        lost_events: summary.lost_events,
-        cut_stacks: summary.cut_stacks,
-        stacks: &summary.health,
-        not_seen: not_seen(&summary.warnings),
-        warnings: &summary.warnings,
-        warning_kinds: kinds_of(&summary.warnings),
-    };
-    write_json(out, &report)
+    let threads = summary.threads.iter().map(|((key, name), count)| {
+        object! { id: key.id, pid: key.pid, name: name, count: count }
+    });
+    let latencies = summary.latencies.as_ref().map(latency_rows);
+    JsonEnvelope::open(out)?
+        .field("formats", &summary.formats)?
+        .field("samples", summary.events())?
+        .field("start_ns", summary.time.map(|time| time.start))?
+        .field("end_ns", summary.time.map(|time| time.end))?
+        .field("cpus", streamed(cpus))?
+        .table("events", &Table::new(event_columns), event_rows(summary))?
+        .field("threads", streamed(threads))?
+        .optional_table("timed", &Table::new(latency_columns), latencies)?
+        .field("cut_short", summary.is_cut_short)?
+        .field("lost_events", summary.lost_events)?
+        .field("cut_stacks", summary.cut_stacks)?
+        .field("stacks", &summary.health)?
+        .gaps(&summary.warnings)?
+        .finish(&summary.warnings)
 }
 
-/// The table of spans if they were measured, and otherwise that of events.
+/// Writes the latencies of spans if they were measured, and otherwise the counts of events.
 pub fn write_csv(out: &mut dyn Write, summary: &Summary) -> Result<()> {
-    let Some(latencies) = &summary.latencies else {
-        writeln!(out, "name,count")?;
-        return Ok(summary
-            .kinds
-            .iter()
-            .try_for_each(|(name, count)| writeln!(out, "{},{count}", csv_field(name)))?);
-    };
-    writeln!(
-        out,
-        "name,count,min_ns,p50_ns,p90_ns,p99_ns,p999_ns,max_ns,total_ns"
-    )?;
-    for (name, lengths) in latencies.iter() {
-        let percentiles = Latencies::percentiles(lengths)
-            .map(|length| length.to_string())
-            .join(",");
-        writeln!(
-            out,
-            "{},{},{percentiles},{}",
-            csv_field(name),
-            lengths.len(),
-            Latencies::total(lengths)
-        )?;
+    match &summary.latencies {
+        Some(latencies) => Table::new(latency_columns).write_csv(out, latency_rows(latencies)),
+        None => Table::new(event_columns).write_csv(out, event_rows(summary)),
     }
-    Ok(())
+}
+
+/// The name of each kind of event, with the number of such events.
+fn event_rows(summary: &Summary) -> impl Iterator<Item = (&str, u64)> {
+    summary.kinds.iter().map(|(name, &count)| (&**name, count))
+}
+
+fn event_columns(columns: &mut Columns<(&str, u64)>) {
+    columns.both("name", |(name, _)| name);
+    columns.both("count", |(_, count)| count);
+}
+
+/// The distribution of the lengths of the spans that have one name, in nanoseconds.
+#[derive(Clone, Copy)]
+struct LatencyRow<'a> {
+    name: &'a str,
+    count: usize,
+    /// The minimum, the 50th, 90th, 99th and 99.9th percentiles, and the maximum.
+    percentiles: [u64; 6],
+    total: u64,
+}
+
+fn latency_rows(latencies: &Latencies) -> impl Iterator<Item = LatencyRow<'_>> {
+    latencies.iter().map(|(name, lengths)| LatencyRow {
+        name,
+        count: lengths.len(),
+        percentiles: Latencies::percentiles(lengths),
+        total: Latencies::total(lengths),
+    })
+}
+
+fn latency_columns(columns: &mut Columns<LatencyRow<'_>>) {
+    columns.both("name", |row| row.name);
+    columns.both("count", |row| row.count);
+    let names = ["min_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "max_ns"];
+    for (index, name) in names.into_iter().enumerate() {
+        columns.both(name, |row| row.percentiles[index]);
+    }
+    columns.both("total_ns", |row| row.total);
 }

@@ -1,4 +1,5 @@
-//! Flame graphs as SVG, drawn by inferno from lines that are safe for its parser.
+//! Flame graphs as SVG. The inferno crate draws them, and it takes only folded text, so this file
+//! makes lines that its parser reads back as they were meant.
 
 use std::io::Write;
 
@@ -7,10 +8,10 @@ use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
 use crate::profile::{Collapse, Group, Orientation, ProfNode, Profile, Tree, TreeOptions};
 
-/// The share of the width below which a frame is not drawn.
-pub const NARROWEST: f64 = 0.0001;
+/// A frame that is narrower than this fraction of the graph is not drawn.
+pub const MIN_FRAME_WIDTH: f64 = 0.0001;
 
-/// How a flame graph looks.
+/// The title, direction and size of a flame graph.
 #[derive(Debug, Clone, Default)]
 #[cfg_attr(
     not(feature = "svg"),
@@ -18,15 +19,16 @@ pub const NARROWEST: f64 = 0.0001;
 )]
 pub struct Look {
     pub title: String,
-    /// The root is at the top.
+    /// Whether the root is at the top, with the stacks hanging from it.
     pub icicle: bool,
-    /// In pixels. Without one the graph fills its window.
+    /// The width in pixels. Without one, the graph fills its window.
     pub width: Option<usize>,
 }
 
-/// A name as inferno will read it back. It takes a last word that is a number for a count, a leading `#` for a
-/// comment and `_[k]` for a mark, and it trims lines, so such names get an invisible character.
-pub fn frame_text(name: &str) -> String {
+/// Escapes a name so that inferno reads it back as one frame. inferno takes a last word that is a
+/// number for a count and a leading `#` for a comment, and it trims lines, so such names get a
+/// zero-width space.
+pub fn escape_frame(name: &str) -> String {
     let name = clean(name).replace(';', ":");
     let ends_in_number = name
         .rsplit(' ')
@@ -41,13 +43,14 @@ pub fn frame_text(name: &str) -> String {
     format!("{before}{name}{}", if is_misread { "\u{200b}" } else { "" })
 }
 
-/// A tree for each group, with groups and children in the order of their names.
-pub fn trees<'p>(
+/// Builds a tree for each group, with groups and children in the order of their names. `keep`
+/// prunes nodes, as in [`TreeOptions`].
+pub fn sorted_trees<'p>(
     profile: &'p Profile,
     orientation: Orientation,
     keep: &dyn Fn(Sum, Sum, bool) -> bool,
 ) -> Vec<(&'p Group, Tree<'p>)> {
-    let shape = TreeOptions {
+    let options = TreeOptions {
         orientation,
         collapse: Collapse::Equal,
         keep,
@@ -56,7 +59,7 @@ pub fn trees<'p>(
     let mut trees: Vec<_> = profile
         .sections()
         .into_iter()
-        .map(|one| (one.group, profile.tree_of(one.samples, &shape)))
+        .map(|section| (section.group, profile.tree_of(section.samples, &options)))
         .collect();
     trees.sort_by_key(|(group, _)| &group.frame);
     trees
@@ -65,47 +68,53 @@ pub fn trees<'p>(
     trees
 }
 
-/// Folded lines, from left to right.
+/// The folded lines that inferno draws, in the graph's order from left to right.
 #[derive(Default)]
-pub struct Lines {
+pub struct FlameLines {
     texts: Vec<String>,
+    /// Whether this is a differential flame graph, whose lines have two values.
     has_changes: bool,
 }
 
-impl Lines {
-    /// Adds `width` to a stack. `change` colours its last frame.
+impl FlameLines {
+    /// Adds a line that gives `stack` a self weight of `width`. In a differential graph, `change`
+    /// sets the colour of its last frame.
     pub fn push(&mut self, stack: &str, change: Option<i128>, width: u64) {
-        // inferno colours a frame by the difference of its line's two values, taken as signed numbers.
+        // inferno colours a frame by the difference between its line's two values. It takes them as
+        // signed numbers, so the subtraction may wrap.
         let before = change.map(|change| format!(" {}", width.wrapping_sub(change as u64)));
         self.has_changes |= change.is_some();
         self.texts
             .push(format!("{stack}{} {width}", before.unwrap_or_default()));
     }
 
-    /// Adds a line for each node. `measure` gives its width and its change, both with its children.
+    /// Adds a line for each node of `tree`. `measure` gives a node's width and its change, both
+    /// including its children.
     pub fn push_tree(
         &mut self,
         group: &Group,
         tree: &Tree<'_>,
         measure: impl Fn(ProfNode<'_>) -> (u64, Option<i128>),
     ) {
-        let mut stack = frame_text(&group.frame);
-        let mut ends = Vec::new();
+        let mut stack = escape_frame(&group.frame);
+        // For each ancestor of the current node, the length of `stack` up to its last frame.
+        let mut prefix_lengths = Vec::new();
         for node in tree.walk() {
-            ends.truncate(node.depth());
-            stack.truncate(ends.last().copied().unwrap_or(stack.len()));
+            prefix_lengths.truncate(node.depth());
+            stack.truncate(prefix_lengths.last().copied().unwrap_or(stack.len()));
             let (width, change) = measure(node);
             for step in node.steps() {
                 if !stack.is_empty() {
-                    // Each frame of a chain needs a line of its own to get the colour.
-                    if change.is_some() && ends.last() != Some(&stack.len()) {
+                    // Only a line's last frame gets a colour, so each frame of a collapsed chain
+                    // needs a line of its own.
+                    if change.is_some() && prefix_lengths.last() != Some(&stack.len()) {
                         self.push(&stack, change, 0);
                     }
                     stack.push(';');
                 }
-                stack.push_str(&frame_text(step.label()));
+                stack.push_str(&escape_frame(step.label()));
             }
-            ends.push(stack.len());
+            prefix_lengths.push(stack.len());
             let own = width.saturating_sub(node.children().map(|child| measure(child).0).sum());
             match stack.as_str() {
                 "" if own > 0 => self.push("[too narrow to draw]", change.map(|_| 0), own),
@@ -132,24 +141,27 @@ impl Lines {
         options.count_name = clean(profile.unit().name()).into_owned();
         options.factor = profile.unit().amount(1).to_f64();
         options.image_width = look.width;
-        options.min_width = NARROWEST * 100.0;
+        options.min_width = MIN_FRAME_WIDTH * 100.0;
         options.direction = if look.icicle {
             Direction::Inverted
         } else {
             Direction::Straight
         };
         options.text_truncate_direction = TextTruncateDirection::Right;
-        options.colors = Palette::Basic(match profile.weight() {
-            weight if weight.is_heap() => BasicPalette::Mem,
-            weight if weight.is_timed() => BasicPalette::Io,
-            _ => BasicPalette::Hot,
+        options.colors = Palette::Basic(if profile.weight().is_heap() {
+            BasicPalette::Mem
+        } else if profile.weight().is_timed() {
+            BasicPalette::Io
+        } else {
+            BasicPalette::Hot
         });
         options.deterministic = true;
-        // Neighbours that did not change have the same colour.
+        // Neighbours that did not change have the same colour, so they need an outline.
         if self.has_changes {
             options.stroke_color = StrokeColor::Color(Color::new(200, 200, 200));
         }
-        // In this mode inferno keeps our order, reversed. Its own sort would split `a` around `a::b`.
+        // In this mode inferno keeps the order of the lines, but reversed. Its own sort would put
+        // `a::b` between `a` and `a;c`, and so draw `a` in two pieces.
         options.flame_chart = true;
         if self.texts.is_empty() || profile.total() == 0 {
             return Err(crate::diagnostics::Error::input(
@@ -168,5 +180,21 @@ impl Lines {
         Err(crate::diagnostics::Error::usage(
             "this build leaves out SVG; pipe folded stacks to a flame graph tool",
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_inferno_would_misread_are_changed() {
+        for name in ["", "main", "sha256", "operator new", "a#b"] {
+            assert_eq!(escape_frame(name), name);
+        }
+        assert_eq!(escape_frame("[u8; 4]"), "[u8: 4]");
+        assert_eq!(escape_frame("worker 1.5"), "worker 1.5\u{200b}");
+        assert_eq!(escape_frame("# a"), "\u{200b}# a");
+        assert_eq!(escape_frame(" a "), "\u{200b} a \u{200b}");
     }
 }

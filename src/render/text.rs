@@ -1,4 +1,4 @@
-//! Names, numbers and colours as text for people.
+//! Formats names, numbers and colours for people to read.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -7,50 +7,41 @@ use owo_colors::{OwoColorize, Style};
 
 use crate::model::{Measure, Unit};
 
-/// `text` with its control characters spelt out, so that it can neither drive a terminal nor break a line.
+/// Escapes the control characters in `text`, so that it can neither drive a terminal nor break a
+/// line. Tabs stay. The characters that reorder bidirectional text, and the two that XML forbids,
+/// are escaped too.
 pub fn clean(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
         (c.is_control() && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(c, '\u{fffe}' | '\u{ffff}')
     };
     if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(is_unsafe) {
         return text.into();
     }
-    let spell = |c: char| match c {
+    let escape = |c: char| match c {
         '\n' => "\\n".to_owned(),
         '\r' => "\\r".to_owned(),
         '\0'..='\u{ff}' if is_unsafe(c) => format!("\\x{:02x}", u32::from(c)),
         _ if is_unsafe(c) => c.escape_unicode().to_string(),
         _ => c.to_string(),
     };
-    text.chars().map(spell).collect::<String>().into()
+    text.chars().map(escape).collect::<String>().into()
 }
 
-/// One CSV field. Text that a spreadsheet would run as a formula gets a `'` before it.
-pub fn csv_field(text: &str) -> String {
-    let text = clean(text);
-    let guard = if text.starts_with(['=', '+', '-', '@', '\t']) {
-        "'"
-    } else {
-        ""
-    };
-    if text.contains([',', '"']) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
-    } else {
-        format!("{guard}{text}")
-    }
-}
-
-fn scaled(value: u64, steps: &[(u64, &str)]) -> Option<String> {
-    steps
+/// `value` to two decimals, in the first of `units` that is no larger than it. Each unit is a size
+/// and a name, and the largest comes first.
+fn scaled(value: u64, units: &[(u64, &str)]) -> Option<String> {
+    units
         .iter()
-        .find(|step| value >= step.0)
+        .find(|(size, _)| value >= *size)
         .map(|(size, name)| format!("{:.2} {name}", value as f64 / *size as f64))
 }
 
+/// A length of time in the largest unit that fits, such as `1.50 ms`.
 pub fn duration(nanoseconds: u64) -> String {
     const S: u64 = 1_000_000_000;
-    let steps = [
+    let units = [
         (3600 * S, "h"),
         (60 * S, "m"),
         (S, "s"),
@@ -58,24 +49,26 @@ pub fn duration(nanoseconds: u64) -> String {
         (1_000, "us"),
         (1, "ns"),
     ];
-    scaled(nanoseconds, &steps).unwrap_or_else(|| "0".to_owned())
+    scaled(nanoseconds, &units).unwrap_or_else(|| "0".to_owned())
 }
 
+/// A length of time as a bare number of milliseconds, to three decimals.
 pub fn milliseconds(nanoseconds: u64) -> String {
     format!("{:.3}", nanoseconds as f64 / 1e6)
 }
 
+/// A size in the largest binary unit that fits, such as `1.50 KiB`.
 pub fn bytes(count: u64) -> String {
-    let steps = [
+    let units = [
         (1 << 40, "TiB"),
         (1 << 30, "GiB"),
         (1 << 20, "MiB"),
         (1 << 10, "KiB"),
     ];
-    scaled(count, &steps).unwrap_or_else(|| format!("{count} B"))
+    scaled(count, &units).unwrap_or_else(|| format!("{count} B"))
 }
 
-/// A weight, rounded to suit its unit.
+/// A weight as a rounded time or size if it is one of those, and otherwise as an exact number.
 pub fn quantity(weight: u64, unit: &Unit) -> String {
     match (&unit.measure, unit.decimals) {
         (Measure::Nanoseconds, 0) => duration(weight),
@@ -84,7 +77,7 @@ pub fn quantity(weight: u64, unit: &Unit) -> String {
     }
 }
 
-/// Like [`quantity`], but never a bare number.
+/// Like [`quantity`], but a bare number is followed by the unit's name.
 pub fn quantity_with_unit(weight: u64, unit: &Unit) -> String {
     match quantity(weight, unit) {
         text if text.contains(' ') => text,
@@ -92,6 +85,7 @@ pub fn quantity_with_unit(weight: u64, unit: &Unit) -> String {
     }
 }
 
+/// `part` as a percentage of `whole`, or 0 if `whole` is 0.
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 {
         0.0
@@ -100,7 +94,7 @@ pub fn percent(part: u64, whole: u64) -> f64 {
     }
 }
 
-/// Styles text, or leaves it alone when the output is not for a colour terminal.
+/// Styles text with terminal escapes if it holds `true`, and otherwise leaves the text alone.
 #[derive(Debug, Clone, Copy)]
 pub struct Paint(pub bool);
 
@@ -121,7 +115,7 @@ impl Paint {
         self.with(Style::new().dimmed(), text)
     }
 
-    /// The larger the share, the more it stands out.
+    /// Styles `text` so that it stands out more, the larger its share is.
     pub fn heat(self, percent: f64, text: impl Display) -> String {
         let style = match percent {
             20.0.. => Style::new().red().bold(),
@@ -132,7 +126,7 @@ impl Paint {
         self.with(style, text)
     }
 
-    /// A function's name, bold on a hot path.
+    /// Escapes a function's name, and makes it bold if its share puts it on a hot path.
     pub fn name(self, percent: f64, name: &str) -> String {
         if percent >= 20.0 {
             self.bold(clean(name))
@@ -142,17 +136,22 @@ impl Paint {
     }
 }
 
-/// Rows with every column but the last aligned to the right.
-pub fn aligned<const N: usize>(rows: &[[String; N]]) -> impl Iterator<Item = [String; N]> {
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; N] =
-        std::array::from_fn(|column| if column + 1 < N { width(column) } else { 0 });
-    rows.iter().map(move |row| {
-        std::array::from_fn(|column| format!("{:>1$}", row[column], widths[column]))
-    })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_character_but_tab_survives() {
+        for letter in ('\0'..='\u{ff}').filter(|&letter| letter != '\t') {
+            let text = format!("é{letter}");
+            assert!(!clean(&text).contains(char::is_control), "{letter:?}");
+            assert_eq!(clean(&text) == text, !letter.is_control(), "{letter:?}");
+        }
+    }
+
+    #[test]
+    fn a_unit_starts_at_exactly_its_size() {
+        assert_eq!([1023, 1024].map(bytes), ["1023 B", "1.00 KiB"]);
+        assert_eq!([0, 999, 1000].map(duration), ["0", "999.00 ns", "1.00 us"]);
+    }
 }

@@ -1,18 +1,22 @@
-//! Tables of functions as text, JSON and CSV.
+//! Flat tables of functions with their self and total weights, as text, JSON and CSV.
 
 use std::io::Write;
 
-use super::text::{Paint, aligned, clean, csv_field, percent, quantity, quantity_with_unit};
-use super::{kinds_of, object, write_json};
+use super::envelope::JsonEnvelope;
+use super::table::{self, Columns, PercentCell};
+use super::text::{Paint, clean, percent, quantity, quantity_with_unit};
+use super::text_table::{GUTTER, start_table, write_group_title, write_omitted};
 use crate::diagnostics::Result;
 use crate::model::Unit;
 use crate::profile::Profile;
 use crate::reports::top::FunctionWeight;
 
-/// One table. The first of a report has no title, and covers what the others divide.
+/// The functions of a whole profile, or of one group of it, such as a thread. The writers take a
+/// list of these, in which the first is the whole profile's, with no title, and any others are the
+/// groups'.
 pub struct Table<'p> {
     pub title: String,
-    /// What its shares are of.
+    /// The weight that counts as 100% in this table.
     pub total: u64,
     pub rows: Vec<FunctionWeight<'p>>,
     /// How many rows were cut from the end.
@@ -26,26 +30,21 @@ pub fn write_text(
     paint: Paint,
 ) -> Result<()> {
     let unit = profile.unit();
-    let all = profile.total();
+    let profile_total = profile.total();
     writeln!(
         out,
         "{} in all ({})",
-        paint.bold(quantity_with_unit(all, unit)),
+        paint.bold(quantity_with_unit(profile_total, unit)),
         clean(&profile.weight().to_string())
     )?;
-    for table in tables.iter().skip(usize::from(tables.len() > 1)) {
+    for table in groups_or_whole(tables) {
         if !table.title.is_empty() {
-            let whole = quantity_with_unit(table.total, unit);
-            let whole = if table.total == all {
-                String::new()
-            } else {
-                format!(": {whole}, {:.2}%", percent(table.total, all))
-            };
-            write!(
-                out,
-                "\n{}\n",
-                paint.bold(format_args!("=== {}{whole} ===", clean(&table.title)))
-            )?;
+            let mut title = clean(&table.title).into_owned();
+            if table.total != profile_total {
+                let weight = quantity_with_unit(table.total, unit);
+                title += &format!(": {weight}, {:.2}%", percent(table.total, profile_total));
+            }
+            write_group_title(out, title, paint)?;
         }
         let share = |weight| percent(weight, table.total);
         let cells = table.rows.iter().map(|row| {
@@ -58,66 +57,52 @@ pub fn write_text(
                 String::new(),
             ]
         });
-        let cells: Vec<_> = [["self", "self%", "total", "total%", "name"].map(String::from)]
-            .into_iter()
-            .chain(cells)
-            .collect();
-        let mut lines = aligned(&cells);
-        writeln!(
-            out,
-            "\n{}",
-            paint.dim(lines.next().unwrap_or_default().join("  "))
-        )?;
-        for (cells, row) in lines.zip(&table.rows) {
+        let header = ["self", "self%", "total", "total%", "name"];
+        let lines = start_table(out, header, cells, paint)?;
+        for (cells, row) in lines.iter().zip(&table.rows) {
             let [own, total] = [row.self_weight(), row.total_weight()].map(share);
-            let left = paint.heat(own, cells[..2].join("  "));
-            let right = paint.heat(total, cells[2..4].join("  "));
-            writeln!(
-                out,
-                "{left}  {right}  {}",
-                paint.name(own, &profile.label_with_module(row.row))
-            )?;
+            let painted = [
+                paint.heat(own, cells[..2].join(GUTTER)),
+                paint.heat(total, cells[2..4].join(GUTTER)),
+                paint.name(own, &profile.label_with_module(row.row)),
+            ];
+            writeln!(out, "{}", painted.join(GUTTER))?;
         }
-        if table.omitted > 0 {
-            writeln!(
-                out,
-                "{}",
-                paint.dim(format_args!(
-                    "... and {} more; --top 0 shows all",
-                    table.omitted
-                ))
-            )?;
-        }
+        write_omitted(out, table.omitted, "more", paint)?;
     }
     Ok(())
 }
 
-#[derive(serde::Serialize)]
-struct JsonRow<'a> {
-    name: &'a str,
-    label: &'a str,
-    module: Option<&'a str>,
-    file: Option<&'a str>,
-    line: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<&'a str>,
-    #[serde(rename = "self")]
-    own: crate::model::Amount,
-    total: crate::model::Amount,
+/// The tables that text and CSV show: those of the groups if there are any, and otherwise that of
+/// the whole profile.
+fn groups_or_whole<'a, 'p>(tables: &'a [Table<'p>]) -> &'a [Table<'p>] {
+    &tables[usize::from(tables.len() > 1)..]
 }
 
-fn json_rows<'a>(table: &'a Table<'_>, unit: &Unit) -> Vec<JsonRow<'a>> {
-    let row = |row: &'a FunctionWeight<'_>| JsonRow {
-        name: row.name(),
-        label: row.label(),
-        module: row.module(),
-        file: row.file(),
-        line: row.line(),
-        cause: row.cause(),
-        own: unit.amount(row.self_weight()),
-        total: unit.amount(row.total_weight()),
-    };
-    table.rows.iter().map(row).collect()
+/// A row of CSV or JSON: a function, and the table that it is in.
+type FunctionRow<'a> = (&'a FunctionWeight<'a>, &'a Table<'a>);
+
+fn function_rows<'a>(table: &'a Table<'a>) -> impl Iterator<Item = FunctionRow<'a>> {
+    table.rows.iter().map(move |function| (function, table))
+}
+
+fn function_columns(columns: &mut Columns<FunctionRow<'_>>, unit: &Unit) {
+    columns.both("name", |(function, _)| function.name());
+    columns.json("label", |(function, _)| function.label());
+    columns.json("module", |(function, _)| function.module());
+    columns.json("file", |(function, _)| function.file());
+    columns.json("line", |(function, _)| function.line());
+    columns.json_if_some("cause", |(function, _)| function.cause());
+    columns.both("self", |(function, _)| unit.amount(function.self_weight()));
+    columns.both("total", |(function, _)| {
+        unit.amount(function.total_weight())
+    });
+    columns.csv("self_percent", |(function, table)| {
+        PercentCell(percent(function.self_weight(), table.total))
+    });
+    columns.csv("total_percent", |(function, table)| {
+        PercentCell(percent(function.total_weight(), table.total))
+    });
 }
 
 pub fn write_json_tables(
@@ -126,44 +111,29 @@ pub fn write_json_tables(
     tables: &[Table<'_>],
 ) -> Result<()> {
     let unit = profile.unit();
-    let groups = tables[1..]
-        .iter()
-        .map(|table| object! { name: &table.title, total: unit.amount(table.total), rows: json_rows(table, unit) });
-    let report = object! {
-        weight: profile.weight().to_string(),
-        unit: unit.name(),
-        total: unit.amount(profile.total()),
-        rows: json_rows(&tables[0], unit),
-        groups: groups.collect::<Vec<_>>(),
-        warnings: profile.warnings(),
-        warning_kinds: kinds_of(profile.warnings()),
-    };
-    write_json(out, &report)
+    let functions = table::Table::new(|columns| function_columns(columns, unit));
+    JsonEnvelope::open(out)?
+        .weight_and_unit(profile)?
+        .field("total", unit.amount(profile.total()))?
+        .table("rows", &functions, function_rows(&tables[0]))?
+        .sections("groups", &tables[1..], |group, table| {
+            group
+                .field("name", &table.title)?
+                .field("total", unit.amount(table.total))?
+                .table("rows", &functions, function_rows(table))
+        })?
+        .finish(profile.warnings())
 }
 
 pub fn write_csv(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>]) -> Result<()> {
-    let is_grouped = tables.len() > 1;
-    writeln!(
-        out,
-        "name,self,total,self_percent,total_percent{}",
-        if is_grouped { ",group" } else { "" }
-    )?;
-    for table in tables.iter().skip(usize::from(is_grouped)) {
-        let group = if is_grouped {
-            format!(",{}", csv_field(&table.title))
-        } else {
-            String::new()
-        };
-        for row in &table.rows {
-            let weights = [row.self_weight(), row.total_weight()];
-            let [own, total] = weights.map(|w| profile.unit().amount(w));
-            let [own_share, total_share] = weights.map(|w| percent(w, table.total));
-            writeln!(
-                out,
-                "{},{own},{total},{own_share:.2},{total_share:.2}{group}",
-                csv_field(row.name())
-            )?;
+    let functions = table::Table::new(|columns| {
+        function_columns(columns, profile.unit());
+        if tables.len() > 1 {
+            columns.csv("group", |(_, table)| &table.title);
         }
-    }
-    Ok(())
+    });
+    let rows = groups_or_whole(tables)
+        .iter()
+        .flat_map(|table| function_rows(table));
+    functions.write_csv(out, rows)
 }

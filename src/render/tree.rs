@@ -1,16 +1,19 @@
-//! Call trees: drawn in `trace.py`'s layout, or listed flat as JSON and CSV.
+//! Call trees, drawn in the layout of OSv's `trace.py`, or listed flat as JSON and CSV.
 
 use std::fmt;
 use std::io::Write;
 
 use termtree::GlyphPalette;
 
-use super::text::{Paint, clean, csv_field, percent, quantity};
-use super::{kinds_of, object, streamed, write_json};
+use super::envelope::JsonEnvelope;
+use super::table::{Columns, Table, known_text};
+use super::text::{Paint, clean, percent, quantity};
+use super::text_table::write_group_title;
 use crate::diagnostics::Result;
 use crate::model::{Measure, Unit, Weight};
 use crate::profile::{Group, ProfNode, Profile, Tree};
 
+/// The ASCII branches that `trace.py` draws.
 const BRANCHES: GlyphPalette = GlyphPalette {
     middle_item: " |",
     last_item: " \\",
@@ -19,15 +22,17 @@ const BRANCHES: GlyphPalette = GlyphPalette {
     last_skip: "  ",
     skip_indent: "   ",
 };
+/// The glyphs of the blank line between two siblings, which has no branch of its own.
 const SPACER: GlyphPalette = GlyphPalette {
     item_indent: "   ",
     ..BRANCHES
 };
 
-/// A node's text, made only as it is printed. Without a node it is the blank line between siblings.
-struct Label<'a>(Option<ProfNode<'a>>, &'a dyn Fn(ProfNode<'a>) -> String);
+/// A node, and the function that makes its text when it is printed, so that the text of a whole
+/// tree is never in memory. Without a node it is the blank line between siblings.
+struct LazyNodeText<'a>(Option<ProfNode<'a>>, &'a dyn Fn(ProfNode<'a>) -> String);
 
-impl fmt::Display for Label<'_> {
+impl fmt::Display for LazyNodeText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.map_or(Ok(()), |node| f.write_str(&self.1(node)))
     }
@@ -39,15 +44,16 @@ pub fn draw<'a>(
     tree: &'a Tree<'a>,
     label: &'a dyn Fn(ProfNode<'a>) -> String,
 ) -> Result<()> {
-    // The drawings from the root down to the latest node, each not yet attached to its parent.
-    let mut open: Vec<termtree::Tree<Label<'a>>> = Vec::new();
-    let close_to = |open: &mut Vec<termtree::Tree<Label<'a>>>, depth: usize| {
+    // The subtrees from the root down to the latest node. Each is attached to its parent only once
+    // it is complete.
+    let mut open: Vec<termtree::Tree<LazyNodeText<'a>>> = Vec::new();
+    let close_to = |open: &mut Vec<termtree::Tree<LazyNodeText<'a>>>, depth: usize| {
         while open.len() > depth.max(1) {
             let (Some(child), Some(parent)) = (open.pop(), open.last_mut()) else {
                 break;
             };
             if !parent.leaves.is_empty() {
-                parent.push(termtree::Tree::new(Label(None, label)).with_glyphs(SPACER));
+                parent.push(termtree::Tree::new(LazyNodeText(None, label)).with_glyphs(SPACER));
             }
             parent.push(child);
         }
@@ -55,160 +61,153 @@ pub fn draw<'a>(
     for node in tree.walk() {
         close_to(&mut open, node.depth());
         open.push(
-            termtree::Tree::new(Label(Some(node), label))
+            termtree::Tree::new(LazyNodeText(Some(node), label))
                 .with_multiline(true)
                 .with_glyphs(BRANCHES),
         );
     }
     close_to(&mut open, 1);
     let written = open.iter().try_for_each(|root| write!(out, "{root}"));
-    // Dropping a drawing whole would recurse as deep as the tree.
-    while let Some(mut drawing) = open.pop() {
-        open.append(&mut drawing.leaves);
+    // Dropping a `termtree::Tree` whole would recurse as deep as the tree is.
+    while let Some(mut subtree) = open.pop() {
+        open.append(&mut subtree.leaves);
     }
     Ok(written?)
 }
 
-/// A node's names: its own and then those that collapsed into it.
-pub fn names<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
+/// The names of a node's frames: its own, and then those of the chain of frames that was collapsed
+/// into it. The root starts with "All".
+pub fn frame_names<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
     (node.depth() == 0)
         .then_some("All")
         .into_iter()
         .chain(node.steps().map(|step| step.name()))
 }
 
-/// The same, as people read them.
-pub fn labels<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
+/// The labels of a node's frames, in the order of [`frame_names`]. A label is a name as people read
+/// it, with what tells it from other functions of that name.
+pub fn frame_labels<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
     (node.depth() == 0)
         .then_some("All")
         .into_iter()
         .chain(node.steps().map(|step| step.label()))
 }
 
-/// A node's labels, one on each line, coloured by its `share`.
-pub fn chain(node: ProfNode<'_>, paint: Paint, share: f64) -> String {
-    labels(node)
+/// A node's labels, one on each line, styled by its `share` in percent.
+pub fn painted_labels(node: ProfNode<'_>, paint: Paint, share: f64) -> String {
+    frame_labels(node)
         .map(|label| paint.name(share, label))
         .collect::<Vec<_>>()
         .join("\n ")
 }
 
-/// `WEIGHT (SHARE%, #HITS` for a node, with the bracket left open, and the share as a number.
-pub fn figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (String, f64) {
-    let is_hits = *profile.unit() == Unit::SAMPLES
+/// A node's `WEIGHT (SHARE%, #HITS)` as text, and its share of `root` in percent. The weight is
+/// left out where it would only repeat the hits.
+pub fn node_figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (String, f64) {
+    let weight_is_hits = *profile.unit() == Unit::SAMPLES
         || matches!(profile.weight(), Weight::Allocations | Weight::Temporary);
     let share = if root.weight() == 0 {
         percent(node.hits(), root.hits())
     } else {
         percent(node.weight(), root.weight())
     };
-    let shows_weight = !is_hits && (root.weight() > 0 || profile.unit().measure == Measure::Bytes);
+    let shows_weight =
+        !weight_is_hits && (root.weight() > 0 || profile.unit().measure == Measure::Bytes);
     let weight = if shows_weight {
         quantity(node.weight(), profile.unit()) + " "
     } else {
         String::new()
     };
-    (format!("{weight}({share:.2}%, #{}", node.hits()), share)
+    (format!("{weight}({share:.2}%, #{})", node.hits()), share)
 }
 
-/// A group with its tree, unless the whole of that was pruned.
+/// A group of a profile with its tree, which is `None` if all of it was pruned.
 pub type GroupTree<'p> = (&'p Group, Option<Tree<'p>>);
 
 pub fn write_text(out: &mut dyn Write, trees: &[GroupTree<'_>], paint: Paint) -> Result<()> {
     for (group, tree) in trees {
         if !group.title.is_empty() {
-            writeln!(
-                out,
-                "\n{}\n",
-                paint.bold(format_args!("=== {} ===", clean(&group.title)))
-            )?;
+            write_group_title(out, clean(&group.title), paint)?;
+            writeln!(out)?;
         }
         let Some(tree) = tree else { continue };
         draw(out, tree, &|node| {
-            let (figures, share) = figures(tree.profile(), node, tree.root());
+            let (figures, share) = node_figures(tree.profile(), node, tree.root());
             format!(
                 "{} {}",
-                paint.heat(share, figures + ")"),
-                chain(node, paint, share)
+                paint.heat(share, figures),
+                painted_labels(node, paint, share)
             )
         })?;
     }
     Ok(())
 }
 
-/// Every node with its number and its parent's, counting from `first`. A parent comes before its children.
-pub fn numbered<'t>(
+/// A node of a tree that is listed flat, with the numbers that link it to its parent.
+#[derive(Clone, Copy)]
+pub(super) struct NumberedNode<'t> {
+    pub id: usize,
+    pub parent: Option<usize>,
+    pub node: ProfNode<'t>,
+}
+
+/// Numbers the nodes of `tree`, starting from `first_id`. A parent comes before its children.
+pub(super) fn numbered_nodes<'t>(
     tree: &'t Tree<'t>,
-    first: usize,
-) -> impl Iterator<Item = (usize, Option<usize>, ProfNode<'t>)> {
-    let mut path = Vec::new();
-    (first..).zip(tree.walk()).map(move |(id, node)| {
-        path.truncate(node.depth());
-        let parent = path.last().copied();
-        path.push(id);
-        (id, parent, node)
+    first_id: usize,
+) -> impl Iterator<Item = NumberedNode<'t>> {
+    let mut ancestors = Vec::new();
+    (first_id..).zip(tree.walk()).map(move |(id, node)| {
+        ancestors.truncate(node.depth());
+        let parent = ancestors.last().copied();
+        ancestors.push(id);
+        NumberedNode { id, parent, node }
     })
 }
 
-fn all_numbered<'t>(
+/// The nodes of every group's tree, numbered in one sequence so that their ids are unique.
+fn node_rows<'t>(
     trees: &'t [GroupTree<'t>],
-) -> impl Iterator<Item = (&'t Group, (usize, Option<usize>, ProfNode<'t>))> {
+) -> impl Iterator<Item = (NumberedNode<'t>, &'t Group)> {
     let trees = trees
         .iter()
         .filter_map(|(group, tree)| Some((*group, tree.as_ref()?)));
-    let firsts = trees.clone().scan(0, |next, (_, tree)| {
+    let first_ids = trees.clone().scan(0, |next, (_, tree)| {
         Some(std::mem::replace(next, *next + tree.walk().count()))
     });
-    trees
-        .zip(firsts)
-        .flat_map(|((group, tree), first)| numbered(tree, first).map(move |node| (group, node)))
+    trees.zip(first_ids).flat_map(|((group, tree), first_id)| {
+        numbered_nodes(tree, first_id).map(move |node| (node, group))
+    })
 }
 
-/// Nodes are a flat list, because readers of JSON recurse on nesting.
+fn node_columns(columns: &mut Columns<(NumberedNode<'_>, &Group)>, unit: &Unit) {
+    columns.both("id", |(row, _)| row.id);
+    columns.both("parent", |(row, _)| row.parent);
+    columns.both("depth", |(row, _)| row.node.depth());
+    columns.both("group", |(_, group)| known_text(&group.frame));
+    columns.both("name", |(row, _)| row.node.name());
+    columns.json("label", |(row, _)| row.node.label());
+    columns.both("weight", |(row, _)| unit.amount(row.node.weight()));
+    columns.both("hits", |(row, _)| row.node.hits());
+}
+
+/// Writes the nodes as a flat list. JSON parsers recurse on nesting, and a call tree can be deeper
+/// than they allow.
 pub fn write_json_nodes(
     out: &mut dyn Write,
     profile: &Profile,
     trees: &[GroupTree<'_>],
 ) -> Result<()> {
     let unit = profile.unit();
-    let nodes = all_numbered(trees).map(|(group, (id, parent, node))| {
-        let group = Some(&group.frame).filter(|frame| !frame.is_empty());
-        object! {
-            id: id,
-            parent: parent,
-            depth: node.depth(),
-            group: group,
-            name: node.name(),
-            label: node.label(),
-            weight: unit.amount(node.weight()),
-            hits: node.hits(),
-        }
-    });
-    let report = object! {
-        weight: profile.weight().to_string(),
-        unit: unit.name(),
-        total: unit.amount(profile.total()),
-        hits: profile.hits(),
-        nodes: streamed(nodes),
-        warnings: profile.warnings(),
-        warning_kinds: kinds_of(profile.warnings()),
-    };
-    write_json(out, &report)
+    let nodes = Table::new(|columns| node_columns(columns, unit));
+    JsonEnvelope::open(out)?
+        .weight_and_unit(profile)?
+        .field("total", unit.amount(profile.total()))?
+        .field("hits", profile.hits())?
+        .table("nodes", &nodes, node_rows(trees))?
+        .finish(profile.warnings())
 }
 
 pub fn write_csv(out: &mut dyn Write, profile: &Profile, trees: &[GroupTree<'_>]) -> Result<()> {
-    writeln!(out, "id,parent,depth,group,name,weight,hits")?;
-    for (group, (id, parent, node)) in all_numbered(trees) {
-        let parent = parent.map(|id| id.to_string()).unwrap_or_default();
-        let weight = profile.unit().amount(node.weight());
-        let group = csv_field(&group.frame);
-        let name = csv_field(node.name());
-        writeln!(
-            out,
-            "{id},{parent},{},{group},{name},{weight},{}",
-            node.depth(),
-            node.hits()
-        )?;
-    }
-    Ok(())
+    Table::new(|columns| node_columns(columns, profile.unit())).write_csv(out, node_rows(trees))
 }

@@ -1,33 +1,28 @@
-//! A comparison as a flame graph: folded text with two columns, and SVG.
+//! A comparison as a differential flame graph: folded stacks with two weights, or SVG.
 
 use std::io::Write;
 
 use crate::diagnostics::Result;
 use crate::profile::Orientation;
-use crate::render::svg;
-use crate::render::svg::{Lines, Look};
-use crate::render::text::{clean, quantity_with_unit};
+use crate::render::flame::folded_name;
+use crate::render::svg::{self, FlameLines, Look};
+use crate::render::text::quantity_with_unit;
 use crate::reports::diff::Comparison;
 use crate::reports::folded::{FoldedOrder, FrameText};
 
+/// Writes a line of `frame;frame;frame BEFORE AFTER` for each stack.
 pub fn write_folded(
     out: &mut dyn Write,
     comparison: &Comparison,
     for_terminal: bool,
 ) -> Result<()> {
     let profile = &comparison.profile;
-    let spell = |name: &str| {
-        if for_terminal {
-            clean(name).into_owned()
-        } else {
-            name.to_owned()
-        }
-    };
+    let escape = |name: &str| folded_name(name, for_terminal);
     let folded = profile.folded(
         Orientation::CallersFirst,
         FoldedOrder::Text,
         FrameText::Names,
-        &spell,
+        &escape,
     );
     folded.each_line(|stack, samples| {
         let delta = comparison.delta_of(samples);
@@ -41,14 +36,15 @@ pub fn write_folded(
     })
 }
 
-/// Widths are the later side's. A frame's colour is the change in it and all that it calls; noise stays white.
+/// Draws the flame graph of the later side. A frame's colour shows the change in its total weight,
+/// and it stays white if that change is noise.
 pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> Result<()> {
     let profile = &comparison.profile;
     let total = comparison.total();
-    let mut lines = Lines::default();
-    let least_weight = (total.after as f64 * svg::NARROWEST) as u64;
-    for (group, tree) in svg::trees(profile, Orientation::CallersFirst, &|sum, _, _| {
-        sum.weight >= least_weight
+    let mut lines = FlameLines::default();
+    let min_weight = (total.after as f64 * svg::MIN_FRAME_WIDTH) as u64;
+    for (group, tree) in svg::sorted_trees(profile, Orientation::CallersFirst, &|sum, _, _| {
+        sum.weight >= min_weight
     }) {
         lines.push_tree(group, &tree, |node| {
             let delta = comparison.delta_of(node.samples());
@@ -64,6 +60,9 @@ pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> R
         out,
         profile,
         look,
-        &format!("All: {before} to {after}. Widths are after; red grew, blue shrank, white is within noise"),
+        &format!(
+            "All: {before} to {after}. Widths are after; red grew, \
+             blue shrank, white is within noise"
+        ),
     )
 }

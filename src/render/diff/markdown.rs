@@ -2,26 +2,29 @@
 
 use std::io::Write;
 
-use super::report::{Report, Scale, relative};
+use super::report::{AmountFormat, Report, percent_change};
 use crate::diagnostics::Result;
 use crate::render::text::clean;
 use crate::reports::diff::{Delta, GateOutcome};
 
-/// `text` as a code span, in which nothing is markup, a mention or a link.
-fn code(text: &str) -> String {
+/// Makes `text` a code span, in which nothing is markup, a mention or a link. The fence is longer
+/// than any run of backticks in the text.
+fn code_span(text: &str) -> String {
     let text = clean(text);
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
     let padding = if text.contains('`') { " " } else { "" };
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-/// In a table, a bar ends a cell even within a code span, unless one backslash is before it.
+/// Makes `text` a code span for a table. There a `|` ends the cell even within a code span, unless
+/// exactly one backslash is before it.
 fn code_cell(text: &str) -> String {
-    code(&text.replace("\\|", "\\ |")).replace('|', "\\|")
+    code_span(&text.replace("\\|", "\\ |")).replace('|', "\\|")
 }
 
-/// Two tildes on a line would strike out what is between them.
-fn plain(text: &str) -> String {
+/// Escapes the characters that Markdown gives a meaning. Those include `~`, our mark for noise,
+/// since two on a line would strike out what is between them.
+fn escape_markdown(text: &str) -> String {
     let escape = |c: char| {
         if "\\`*_[]<>|~@#&".contains(c) {
             format!("\\{c}")
@@ -48,7 +51,7 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
         };
         writeln!(out, "**{heading}**\n")?;
         for offender in offenders {
-            writeln!(out, "- {}", report.offence(offender, code))?;
+            writeln!(out, "- {}", report.offence(offender, code_span))?;
         }
         if !offenders.is_empty() {
             writeln!(out)?;
@@ -58,36 +61,40 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
         writeln!(
             out,
             "- Before: {}\n- After: {}\n",
-            code(before),
-            code(after)
+            code_span(before),
+            code_span(after)
         )?;
     }
-    let figures = |scale: Scale<'_>, delta: Delta| {
+    let figures = |scale: AmountFormat<'_>, delta: Delta| {
         let interval = scale
             .interval(delta)
             .map(|text| format!(" ({text})"))
             .unwrap_or_default();
-        let percent = relative(delta) + &interval;
+        let percent = percent_change(delta) + &interval;
         [
             scale.amount(delta.before),
             scale.amount(delta.after),
             scale.change(delta),
             percent,
         ]
-        .map(|cell| plain(&cell))
+        .map(|cell| escape_markdown(&cell))
     };
     let header = |what: &str| {
         format!("| {what} | Before | After | Change | % | |\n|---|--:|--:|--:|--:|---|")
     };
     writeln!(out, "{}", header(""))?;
     for headline in report.headlines() {
-        let finding = if report.comparison.run_counts().is_some() {
-            headline.finding()
+        let conclusion = if report.comparison.run_counts().is_some() {
+            headline.conclusion()
         } else {
             ""
         };
         let cells = figures(headline.scale, headline.delta).join(" | ");
-        writeln!(out, "| {} | {cells} | {finding} |", plain(&headline.what))?;
+        writeln!(
+            out,
+            "| {} | {cells} | {conclusion} |",
+            escape_markdown(&headline.what)
+        )?;
     }
     for (what, rows) in [("Name", &report.changes), ("Line", &report.lines)] {
         if !rows.is_empty() {
@@ -103,9 +110,22 @@ pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
             )?;
         }
     }
-    writeln!(out, "\n{}", plain(&report.legend()))?;
+    writeln!(out, "\n{}", escape_markdown(&report.legend()))?;
     for warning in report.warnings.iter().filter(|warning| !warning.is_note()) {
-        writeln!(out, "\nWarning: {}", code(warning.message()))?;
+        writeln!(out, "\nWarning: {}", code_span(warning.message()))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_code_span_or_its_cell() {
+        assert_eq!(code_span("f<T>"), "`f<T>`");
+        assert_eq!(code_span("a``b`"), "``` a``b` ```");
+        assert_eq!(code_cell("operator||"), r"`operator\|\|`");
+        assert_eq!(code_cell(r"a\|b"), r"`a\ \|b`");
+    }
 }

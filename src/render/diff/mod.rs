@@ -1,13 +1,13 @@
-//! Comparisons as a table, Markdown, a tree, JSON, CSV, two-column folded text and SVG.
+//! A comparison of two profiles as a table, a tree, Markdown, JSON, CSV, folded stacks or SVG.
 
-mod data;
 mod flame;
+mod json_csv;
 mod markdown;
 mod report;
 mod terminal;
 
-pub use data::{write_csv, write_json_changes};
 pub use flame::{write_folded, write_svg};
+pub use json_csv::{write_csv, write_json_changes};
 pub use markdown::write_markdown;
 pub use report::Report;
 pub use terminal::{write_table, write_tree};

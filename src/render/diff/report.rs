@@ -1,34 +1,37 @@
-//! A comparison's report, and the words for its figures that every format for people shares.
+//! What a report on a comparison holds, and the wording that its text and Markdown forms share.
 
 use crate::diagnostics::{Warning, counted};
 use crate::model::{Measure, Unit, Weight};
 use crate::render::text::{clean, percent, quantity};
 use crate::reports::diff::{Change, Comparison, Delta, GateVerdict, Offender, Timing};
 
-/// A comparison, and all that is to be said of it.
+/// A comparison, with everything that its report shows.
 pub struct Report<'a> {
     pub comparison: &'a Comparison,
+    /// The functions to show.
     pub changes: Vec<Change<'a>>,
-    /// The lines behind the functions that changed.
+    /// The source lines that account for the changes in those functions.
     pub lines: Vec<Change<'a>>,
-    /// What was run on each side and how long that took, if we ran it.
+    /// The commands before and after, if `trace` ran them itself.
     pub commands: Option<&'a [String; 2]>,
+    /// The elapsed times of those commands.
     pub timing: Option<Timing>,
-    /// Whether it is of two separate runs, whose spread is unknown.
+    /// Whether each side is one separate run, so that the spread between runs is unknown.
     pub is_two_runs: bool,
-    /// If there is a budget.
+    /// How the comparison stands against its budget, if it was given one.
     pub verdict: Option<GateVerdict<'a>>,
     pub warnings: Vec<Warning>,
 }
 
-/// How to show amounts: in a unit, or as shares of a total when the sides were normalised.
+/// How to show the weights of a comparison: in their unit, or as shares if it was normalised.
 #[derive(Clone, Copy)]
-pub(super) struct Scale<'a> {
+pub(super) struct AmountFormat<'a> {
     unit: &'a Unit,
+    /// The weight that counts as 100%, if shares are shown.
     share_of: Option<u64>,
 }
 
-impl<'a> Scale<'a> {
+impl<'a> AmountFormat<'a> {
     fn of(unit: &'a Unit) -> Self {
         Self {
             unit,
@@ -61,7 +64,7 @@ impl<'a> Scale<'a> {
         )
     }
 
-    /// What the true change lies between: in percent, unless there was nothing before.
+    /// The confidence interval of the change. It is in percent, unless the weight before was zero.
     pub(super) fn interval(&self, delta: Delta) -> Option<String> {
         let bound = |change: i128| match delta.before {
             0 => self.amount(u64::try_from(change).unwrap_or(u64::MAX)),
@@ -72,7 +75,7 @@ impl<'a> Scale<'a> {
             .map(|range| format!("{} to {}", bound(*range.start()), bound(*range.end())))
     }
 
-    /// `BEFORE -> AFTER (CHANGE, PERCENT)`, with the interval if there is one.
+    /// Formats a change as `BEFORE -> AFTER (CHANGE, PERCENT)`, with its interval if it has one.
     pub(super) fn sentence(&self, delta: Delta) -> String {
         let before = self.amount(delta.before);
         let after = self.amount(delta.after);
@@ -83,12 +86,13 @@ impl<'a> Scale<'a> {
         format!(
             "{before} -> {after} ({}, {}{interval})",
             self.change(delta),
-            relative(delta)
+            percent_change(delta)
         )
     }
 }
 
-pub(super) fn relative(delta: Delta) -> String {
+/// A change as a percentage of the weight before, or "new" if that was zero.
+pub(super) fn percent_change(delta: Delta) -> String {
     match delta.percent() {
         Some(percent) => format!("{percent:+.1}%"),
         None if delta.after > 0 => "new".to_owned(),
@@ -96,16 +100,16 @@ pub(super) fn relative(delta: Delta) -> String {
     }
 }
 
-/// One of the figures that head a report.
+/// One of the figures at the top of a report: the elapsed time or the total weight.
 pub(super) struct Headline<'a> {
     pub what: String,
     pub delta: Delta,
-    pub scale: Scale<'a>,
+    pub scale: AmountFormat<'a>,
 }
 
 impl Headline<'_> {
-    /// For several runs, what they show in a word or two.
-    pub(super) fn finding(&self) -> &'static str {
+    /// What a comparison of several runs a side shows about this figure, in a few words.
+    pub(super) fn conclusion(&self) -> &'static str {
         let is_time = self.scale.unit.measure == Measure::Nanoseconds;
         match self.delta.change() {
             _ if self.delta.margin.is_none() => "too few runs",
@@ -120,12 +124,12 @@ impl Headline<'_> {
 }
 
 impl Report<'_> {
-    pub(super) fn scale(&self) -> Scale<'_> {
+    pub(super) fn scale(&self) -> AmountFormat<'_> {
         let share_of = self
             .comparison
             .is_normalized()
             .then(|| self.comparison.total().after);
-        Scale {
+        AmountFormat {
             unit: self.comparison.unit(),
             share_of,
         }
@@ -145,17 +149,17 @@ impl Report<'_> {
         let total = Headline {
             what,
             delta: self.comparison.total(),
-            scale: Scale::of(profile.unit()),
+            scale: AmountFormat::of(profile.unit()),
         };
         let elapsed = self.timing.map(|timing| Headline {
             what: "Elapsed".to_owned(),
             delta: timing.delta(),
-            scale: Scale::of(&Unit::NANOSECONDS),
+            scale: AmountFormat::of(&Unit::NANOSECONDS),
         });
         elapsed.into_iter().chain([total]).collect()
     }
 
-    /// How to read the figures.
+    /// The sentences that say what the figures are, and what counts as noise.
     pub(super) fn legend(&self) -> String {
         let is_sampled = self.comparison.profile.series.sampled;
         let runs = self.comparison.run_counts();
@@ -166,7 +170,8 @@ impl Report<'_> {
         };
         let noise = match runs {
             Some([before, after]) => format!(
-                "Means of {} before and {after} after. ~ marks a change that is within the spread between runs.",
+                "Means of {} before and {after} after. ~ marks a change that is within the \
+                 spread between runs.",
                 counted(before as u64, "run")
             ),
             None if is_sampled => "~ marks a change that is within sampling noise.".to_owned(),
@@ -179,6 +184,8 @@ impl Report<'_> {
         format!("{shares}{noise}{caveat}")
     }
 
+    /// The note beside a function's row: "moved" if its weight only went to or came from another
+    /// function, "noise" if chance explains all its changes, or nothing.
     pub(super) fn remark(&self, change: &Change<'_>) -> &'static str {
         let can_be_noise =
             self.comparison.profile.series.sampled || self.comparison.run_counts().is_some();
@@ -194,13 +201,14 @@ impl Report<'_> {
         }
     }
 
-    /// What went over the budget. `name` gives a function's label as it is to be shown.
+    /// Describes something that went over the budget. `name` escapes a function's label for the
+    /// output format.
     pub fn offence(&self, offender: &Offender<'_>, name: impl Fn(&str) -> String) -> String {
         let scale = self.scale();
         match offender {
             Offender::Elapsed(delta) => format!(
                 "Elapsed: {}",
-                Scale::of(&Unit::NANOSECONDS).sentence(*delta)
+                AmountFormat::of(&Unit::NANOSECONDS).sentence(*delta)
             ),
             Offender::Function(change) => format!(
                 "{}: {}",

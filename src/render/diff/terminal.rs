@@ -4,15 +4,17 @@ use std::io::Write;
 
 use owo_colors::Style;
 
-use super::report::{Report, relative};
+use super::report::{Report, percent_change};
 use crate::diagnostics::Result;
 use crate::profile::Tree;
-use crate::render::text::{Paint, aligned, clean};
-use crate::render::tree::{chain, draw};
+use crate::render::text::{Paint, clean};
+use crate::render::text_table::{GUTTER, aligned};
+use crate::render::tree::{draw, painted_labels};
 use crate::reports::diff::Delta;
 use crate::reports::diff::changes::Change;
 
-fn tinted(paint: Paint, delta: Delta, text: String) -> String {
+/// Colours `text` red for growth and blue for shrinkage, or dims it if the change is noise.
+fn paint_change(paint: Paint, delta: Delta, text: String) -> String {
     let style = match delta.change() {
         _ if delta.is_noise => Style::new().dimmed(),
         0.. => Style::new().red().bold(),
@@ -21,6 +23,7 @@ fn tinted(paint: Paint, delta: Delta, text: String) -> String {
     paint.with(style, text)
 }
 
+/// Writes the commands, the overall changes and the legend.
 fn write_heading(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Result<()> {
     if let Some([before, after]) = report.commands {
         writeln!(out, "Before: {}\nAfter:  {}\n", clean(before), clean(after))?;
@@ -28,13 +31,13 @@ fn write_heading(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Resu
     for headline in report.headlines() {
         let mut text = headline.scale.sentence(headline.delta);
         if report.comparison.run_counts().is_some() {
-            text = format!("{text}: {}", headline.finding());
+            text = format!("{text}: {}", headline.conclusion());
         }
         writeln!(
             out,
             "{}: {}",
             headline.what,
-            tinted(paint, headline.delta, text)
+            paint_change(paint, headline.delta, text)
         )?;
     }
     Ok(writeln!(out, "{}\n", paint.dim(report.legend()))?)
@@ -50,6 +53,7 @@ pub fn write_table(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Re
     Ok(())
 }
 
+/// Writes a table of changes in self and total weight. `what` is the title of the column of names.
 fn write_rows(
     out: &mut dyn Write,
     report: &Report<'_>,
@@ -57,7 +61,7 @@ fn write_rows(
     what: &str,
     paint: Paint,
 ) -> Result<()> {
-    const INTERVAL: usize = 4;
+    const INTERVAL_COLUMN: usize = 4;
     let scale = report.scale();
     let header = [
         "self before",
@@ -78,7 +82,7 @@ fn write_rows(
             scale.amount(own.before),
             scale.amount(own.after),
             scale.change(own),
-            relative(own),
+            percent_change(own),
             scale.interval(own).unwrap_or_default(),
             scale.amount(total.before),
             scale.amount(total.after),
@@ -88,10 +92,12 @@ fn write_rows(
         ]
     });
     let cells: Vec<_> = [header].into_iter().chain(cells).collect();
-    let own_columns = INTERVAL + usize::from(rows.iter().any(|change| change.own.margin.is_some()));
+    // The column of intervals is left out unless some row has one.
+    let own_columns =
+        INTERVAL_COLUMN + usize::from(rows.iter().any(|change| change.own.margin.is_some()));
     for (index, cells) in aligned(&cells).enumerate() {
-        let own = cells[..own_columns].join("  ");
-        let total = cells[INTERVAL + 1..9].join("  ");
+        let own = cells[..own_columns].join(GUTTER);
+        let total = cells[INTERVAL_COLUMN + 1..9].join(GUTTER);
         let name = &cells[9];
         match index.checked_sub(1).map(|index| &rows[index]) {
             None => writeln!(out, "{}", paint.dim(format_args!("{own}  {total}  {name}")))?,
@@ -99,8 +105,8 @@ fn write_rows(
                 writeln!(
                     out,
                     "{}  {}  {name}",
-                    tinted(paint, change.own, own),
-                    tinted(paint, change.total, total)
+                    paint_change(paint, change.own, own),
+                    paint_change(paint, change.total, total)
                 )?;
             }
         }
@@ -127,8 +133,8 @@ pub fn write_tree(
         );
         format!(
             "{} {}",
-            tinted(paint, delta, figures),
-            chain(node, paint, 0.0)
+            paint_change(paint, delta, figures),
+            painted_labels(node, paint, 0.0)
         )
     })
 }

@@ -1,4 +1,5 @@
-//! Chrome's trace events, for Perfetto: a track of spans for each thread, and a flame chart of its samples.
+//! Writes Chrome's trace event format, for Perfetto. Each thread gets one track with its spans, and
+//! another with a flame chart of its samples.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -7,32 +8,39 @@ use super::thread_title;
 use crate::diagnostics::Result;
 use crate::model::{Amount, SECOND, TimeRange, Unit};
 use crate::profile::{EntryId, Profile, ThreadInfo};
-use crate::render::object;
+use crate::render::json::{object, write_value};
 
-/// Of the `series` of each track. `input/json/chrome/export.rs` reads this version and all earlier ones.
-const VERSION: u32 = 2;
+/// The version of the `series` object of each track. `input/formats/json/chrome/export.rs` reads
+/// this version and all earlier ones.
+const SERIES_VERSION: u32 = 2;
 
-/// Viewers read microseconds into doubles, which hold each nanosecond of a time below this, about six days, with room
-/// to spare. Times since 1970 are rounded to 250 ns there, and Perfetto drops the slices that then cross.
-const EXACT_NANOSECONDS: u64 = 1 << 49;
+/// Viewers read microseconds into doubles, which hold every nanosecond of a time below this, about
+/// six days, with room to spare. A time since 1970 would be rounded to 250 ns, and Perfetto drops
+/// the slices that then overlap.
+const MAX_EXACT_NANOSECONDS: u64 = 1 << 49;
 
-struct Writer<'a> {
+/// Writes the items of the `traceEvents` array, one track after another.
+struct ChromeTraceWriter<'a> {
     out: &'a mut dyn Write,
+    /// Whether no event has been written yet.
     is_first: bool,
-    /// What is taken off each time.
+    /// The seconds that are subtracted from every time, to keep it below [`MAX_EXACT_NANOSECONDS`].
     origin_seconds: u64,
-    /// The process and number of the current track.
+    /// The process of the current track.
     pid: u32,
+    /// The number of the current track. It is not the thread's id, since a thread can have several
+    /// tracks.
     tid: u32,
 }
 
 /// A frame of a flame chart that has not ended yet.
-struct Open {
+struct OpenFrame {
     entry: EntryId,
+    /// When the frame began, in nanoseconds.
     since: u64,
-    /// Of the samples before it.
+    /// The weight of the track's samples before the frame began.
     weight_before: u64,
-    /// Of the samples in which it is innermost.
+    /// The frame's self weight: that of the samples in which it is innermost.
     own_weight: u64,
 }
 
@@ -44,17 +52,18 @@ fn microseconds(nanoseconds: u64) -> Amount {
     .amount(nanoseconds)
 }
 
-impl Writer<'_> {
+impl ChromeTraceWriter<'_> {
     fn event(&mut self, event: impl serde::Serialize) -> Result<()> {
         self.out.write_all(if std::mem::take(&mut self.is_first) {
             b"\n"
         } else {
             b",\n"
         })?;
-        Ok(serde_json::to_writer(&mut *self.out, &event).map_err(std::io::Error::from)?)
+        write_value(self.out, &event)
     }
 
-    /// `series` is for reading the track back, since the lengths of its slices need not be their weights.
+    /// Starts a track by writing its name. That event also has a `series` object, which lets
+    /// `trace` read the track back, since the lengths of its slices need not be their weights.
     fn start_track(
         &mut self,
         profile: &Profile,
@@ -65,7 +74,7 @@ impl Writer<'_> {
         self.tid += 1;
         let unit = profile.unit();
         let series = object! {
-            version: VERSION,
+            version: SERIES_VERSION,
             weight: profile.weight().to_string(),
             unit: unit.name(),
             decimals: unit.decimals(),
@@ -74,12 +83,14 @@ impl Writer<'_> {
             tid: thread.id,
             origin_seconds: self.origin_seconds,
         };
-        let args = object! { name: format!("{}: {contents}", thread_title(profile, thread)), series: series };
+        let title = format!("{}: {contents}", thread_title(profile, thread));
+        let args = object! { name: title, series: series };
         self.event(
             object! { ph: "M", name: "thread_name", pid: self.pid, tid: self.tid, args: args },
         )
     }
 
+    /// Writes a complete event, which Perfetto calls a slice, on the current track.
     fn slice(
         &mut self,
         category: &str,
@@ -89,12 +100,21 @@ impl Writer<'_> {
     ) -> Result<()> {
         let ts = microseconds(time.start.saturating_sub(self.origin_seconds * SECOND));
         let dur = microseconds(time.length());
-        self.event(
-            object! { ph: "X", cat: category, name: name, pid: self.pid, tid: self.tid, ts: ts, dur: dur, args: args },
-        )
+        self.event(object! {
+            ph: "X",
+            cat: category,
+            name: name,
+            pid: self.pid,
+            tid: self.tid,
+            ts: ts,
+            dur: dur,
+            args: args,
+        })
     }
 
-    /// Each sample is as long as its weight if that is a time, and otherwise as the usual gap between samples.
+    /// Writes `samples`, which are in time order, as nested slices. A frame that neighbouring
+    /// samples share is one slice. A sample lasts as long as its weight if that is a time, and
+    /// otherwise as the median gap between samples.
     fn flame_chart(&mut self, profile: &Profile, samples: &[u32]) -> Result<()> {
         let time = |index: u32| profile.sample(index).time;
         let mut gaps: Vec<_> = samples
@@ -102,11 +122,12 @@ impl Writer<'_> {
             .map(|pair| time(pair[1]) - time(pair[0]))
             .collect();
         gaps.sort_unstable();
-        let usual_gap = gaps.get(gaps.len() / 2).copied().filter(|&gap| gap > 0);
-        // Outermost first.
-        let mut open = Vec::<Open>::new();
+        let median_gap = gaps.get(gaps.len() / 2).copied().filter(|&gap| gap > 0);
+        // The frames of the previous sample, outermost first.
+        let mut open = Vec::<OpenFrame>::new();
         let mut end = 0u64;
         let mut weight = 0;
+        // A last step without a sample ends the frames that are still open.
         for (position, sample) in samples
             .iter()
             .map(|&index| Some(profile.sample(index)))
@@ -117,12 +138,12 @@ impl Writer<'_> {
             let next_gap = samples
                 .get(position + 1)
                 .map(|&next| time(next) - time(samples[position]));
-            let length = match usual_gap {
+            let length = match median_gap {
                 _ if *profile.unit() == Unit::NANOSECONDS => own,
-                Some(usual) => usual.min(next_gap.unwrap_or(usual)).max(1),
+                Some(median) => median.min(next_gap.unwrap_or(median)).max(1),
                 None => own.saturating_mul(1000),
             };
-            // A timer's jitter is no pause.
+            // A gap of up to half a sample is taken for the timer's jitter, and is closed.
             let start = sample
                 .map(|sample| sample.time)
                 .filter(|&time| time > end.saturating_add(length / 2))
@@ -152,7 +173,7 @@ impl Writer<'_> {
                 )?;
             }
             let opened = stack.iter().rev().skip(shared);
-            open.extend(opened.map(|&entry| Open {
+            open.extend(opened.map(|&entry| OpenFrame {
                 entry,
                 since: start,
                 weight_before: weight,
@@ -168,7 +189,8 @@ impl Writer<'_> {
     }
 }
 
-/// 0 if the times are exact as they are. Otherwise the second in which the first sample is.
+/// The seconds to subtract from every time: 0 if the times are exact as they are, and otherwise the
+/// second of the first sample.
 fn origin_seconds(profiles: &[Profile]) -> u64 {
     let samples = profiles
         .iter()
@@ -177,14 +199,14 @@ fn origin_seconds(profiles: &[Profile]) -> u64 {
     samples
         .map(|sample| sample.time)
         .min()
-        .filter(|&first| first >= EXACT_NANOSECONDS)
+        .filter(|&first| first >= MAX_EXACT_NANOSECONDS)
         .unwrap_or(0)
         / SECOND
 }
 
 pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
     write!(out, "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[")?;
-    let mut writer = Writer {
+    let mut writer = ChromeTraceWriter {
         out,
         is_first: true,
         origin_seconds: origin_seconds(profiles),

@@ -1,4 +1,4 @@
-//! A call graph for Graphviz.
+//! Writes a call graph in Graphviz's DOT language.
 
 use std::io::Write;
 
@@ -6,20 +6,27 @@ use crate::diagnostics::Result;
 use crate::profile::Profile;
 use crate::render::text::{clean, percent, quantity, quantity_with_unit};
 
-/// `text` for a quoted string, in which Graphviz reads escapes and entities.
-fn quoted(text: &str) -> String {
+/// Escapes `text` for a quoted string, in which Graphviz reads both backslash escapes and HTML
+/// entities.
+fn escape(text: &str) -> String {
     clean(text)
         .replace('\\', "\\\\")
         .replace('"', "\\\"")
         .replace('&', "&amp;")
 }
 
-/// Functions that weigh less than `least` are left out, as are calls that weigh less than a fifth of it.
-pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
+/// Writes the graph. Functions whose total weight is below `min_weight` are left out, as are calls
+/// below a fifth of it.
+pub fn write(out: &mut dyn Write, profile: &Profile, min_weight: u64) -> Result<()> {
+    /// A name is wrapped into lines of this many characters.
     const LINE_CHARS: usize = 48;
+    /// A node shows at most this many lines of its name.
+    const MAX_LABEL_LINES: usize = 4;
+    /// A node's tooltip has at most this many lines' worth of its name.
+    const MAX_TOOLTIP_LINES: usize = 80;
     let total = profile.total();
     let unit = profile.unit();
-    let figure = |weight| {
+    let weight_text = |weight| {
         format!(
             "{} ({:.2}%)",
             quantity(weight, unit),
@@ -34,32 +41,42 @@ pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
     writeln!(
         out,
         "digraph calls {{\n  graph [label=\"{}\", labelloc=t, fontname=Helvetica];",
-        quoted(&title)
+        escape(&title)
     )?;
     writeln!(
         out,
-        "  node [shape=box, style=\"filled,rounded\", fontname=Helvetica];\n  edge [fontname=Helvetica, fontsize=10];"
+        "  node [shape=box, style=\"filled,rounded\", fontname=Helvetica];\n  \
+         edge [fontname=Helvetica, fontsize=10];"
     )?;
     let mut is_shown = vec![false; profile.tables.entries.len()];
     for row in profile
         .functions()
         .iter()
-        .filter(|row| row.total_weight() >= least)
+        .filter(|row| row.total_weight() >= min_weight)
     {
         is_shown[row.row.index()] = true;
-        let letters: Vec<_> = row.label().chars().take(LINE_CHARS * 80).collect();
+        let letters: Vec<_> = row
+            .label()
+            .chars()
+            .take(LINE_CHARS * MAX_TOOLTIP_LINES)
+            .collect();
         let lines: Vec<_> = letters
             .chunks(LINE_CHARS)
-            .map(|line| quoted(&line.iter().collect::<String>()))
+            .map(|line| escape(&line.iter().collect::<String>()))
             .collect();
         let label = format!(
             "{}{}",
-            lines[..lines.len().min(4)].join("\\n"),
-            if lines.len() > 4 { "..." } else { "" }
+            lines[..lines.len().min(MAX_LABEL_LINES)].join("\\n"),
+            if lines.len() > MAX_LABEL_LINES {
+                "..."
+            } else {
+                ""
+            }
         );
-        let own = figure(row.self_weight());
-        let all = figure(row.total_weight());
+        let own = weight_text(row.self_weight());
+        let inclusive = weight_text(row.total_weight());
         let heat = percent(row.total_weight(), total) / 100.0;
+        // Hue, saturation and value, from pale yellow for a cold function to red for a hot one.
         let colour = format!(
             "{:.3} {:.3} 1.0",
             0.14 * (1.0 - heat),
@@ -67,7 +84,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
         );
         writeln!(
             out,
-            "  f{} [label=\"{label}\\nself {own}\\ntotal {all}\", tooltip=\"{}\", fillcolor=\"{colour}\"];",
+            "  f{} [label=\"{label}\\nself {own}\\ntotal {inclusive}\", \
+             tooltip=\"{}\", fillcolor=\"{colour}\"];",
             row.row.0,
             lines.concat()
         )?;
@@ -75,12 +93,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile, least: u64) -> Result<()> {
     for (call, weight) in profile.calls() {
         let caller = call.caller.index();
         let callee = call.callee.index();
-        if is_shown[caller] && is_shown[callee] && weight >= least / 5 {
+        if is_shown[caller] && is_shown[callee] && weight >= min_weight / 5 {
             let width = 0.5 + percent(weight, total) / 20.0;
             writeln!(
                 out,
                 "  f{caller} -> f{callee} [label=\"{}\", penwidth={width:.2}];",
-                figure(weight)
+                weight_text(weight)
             )?;
         }
     }

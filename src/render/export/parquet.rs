@@ -1,4 +1,5 @@
-//! Events, stacks and frames as three Parquet tables.
+//! Writes a profile as three Parquet tables, for SQL. An event refers to its stack by `stack_id`,
+//! and the stacks table has a row for each frame of each stack, which refers to it by `frame_id`.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -13,16 +14,18 @@ use crate::diagnostics::{Error, Result};
 use crate::model::{Map, NO_CPU};
 use crate::profile::{NamedStackId, Profile};
 
+/// The names of the tables, in the order of the files that [`write`] takes.
 pub const TABLES: [&str; 3] = ["events", "stacks", "frames"];
-const GROUP_ROWS: usize = 1 << 20;
+const ROWS_PER_GROUP: usize = 1 << 20;
 
-/// A column, as its value in each row. Numbers and texts may be null.
-enum Column<'a> {
+/// A column, as a function from a row's index to its value. `None` and empty text are written as
+/// null.
+enum ParquetColumn<'a> {
     Number(&'a dyn Fn(usize) -> Option<u64>),
     Text(&'a dyn Fn(usize) -> &'a str),
     Flag(&'a dyn Fn(usize) -> bool),
 }
-use Column::{Flag, Number, Text};
+use ParquetColumn::{Flag, Number, Text};
 
 /// Writes the [`TABLES`] to `files`.
 pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
@@ -62,37 +65,37 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
         ("hits", Number(&|row| Some(sample(row).hits))),
         ("weight", Number(&|row| Some(sample(row).weight))),
     ];
-    let mut steps = Vec::new();
+    let mut stack_rows = Vec::new();
     for stack in 0..tables.stacks.len() as u32 {
         let entries = (0u32..).zip(tables.stacks.frames(NamedStackId(stack)));
-        steps.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
+        stack_rows.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
     }
-    let described = profile.described_frames();
+    let exported_frames = profile.described_frames();
     let stacks = [
-        ("stack_id", Number(&|row| Some(steps[row][0].into()))),
-        ("depth", Number(&|row| Some(steps[row][1].into()))),
-        ("frame_id", Number(&|row| Some(steps[row][2].into()))),
+        ("stack_id", Number(&|row| Some(stack_rows[row][0].into()))),
+        ("depth", Number(&|row| Some(stack_rows[row][1].into()))),
+        ("frame_id", Number(&|row| Some(stack_rows[row][2].into()))),
     ];
     let frames = [
         ("frame_id", Number(&|row| Some(row as u64))),
-        ("name", Text(&|row| described[row].name)),
-        ("file", Text(&|row| described[row].file)),
+        ("name", Text(&|row| exported_frames[row].name)),
+        ("file", Text(&|row| exported_frames[row].file)),
         (
             "line",
-            Number(&|row| Some(described[row].line.into()).filter(|&line| line > 0)),
+            Number(&|row| Some(exported_frames[row].line.into()).filter(|&line| line > 0)),
         ),
-        ("module", Text(&|row| described[row].module_path())),
-        ("address", Number(&|row| Some(described[row].address))),
-        ("inlined", Flag(&|row| described[row].is_inlined)),
+        ("module", Text(&|row| exported_frames[row].module_path())),
+        ("address", Number(&|row| Some(exported_frames[row].address))),
+        ("inlined", Flag(&|row| exported_frames[row].is_inlined)),
     ];
-    let all = [
+    let contents = [
         (&events[..], samples.len()),
-        (&stacks, steps.len()),
-        (&frames, described.len()),
+        (&stacks, stack_rows.len()),
+        (&frames, exported_frames.len()),
     ];
     let written = files
         .into_iter()
-        .zip(all)
+        .zip(contents)
         .try_for_each(|(file, (columns, rows))| write_table(file, profile, columns, rows));
     written.map_err(|error| Error::output(std::io::Error::other(error)))
 }
@@ -100,10 +103,10 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
 fn write_table(
     file: &File,
     profile: &Profile,
-    columns: &[(&str, Column<'_>)],
+    columns: &[(&str, ParquetColumn<'_>)],
     rows: usize,
 ) -> parquet::errors::Result<()> {
-    let field = |(name, column): &(&str, Column<'_>)| match column {
+    let field = |(name, column): &(&str, ParquetColumn<'_>)| match column {
         Number(_) if *name == "address" => format!("optional int64 {name} (INTEGER(64, false));"),
         Number(_) => format!("optional int64 {name};"),
         Text(_) => format!("optional binary {name} (STRING);"),
@@ -113,21 +116,21 @@ fn write_table(
         "message table {{ {} }}",
         columns.iter().map(field).collect::<String>()
     ))?;
-    let about = [
+    let metadata = [
         ("weight", profile.weight().to_string()),
         ("unit", profile.unit().name().to_owned()),
     ]
     .map(|(key, value)| KeyValue::new(key.to_owned(), value));
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
-        .set_key_value_metadata(Some(about.into()));
+        .set_key_value_metadata(Some(metadata.into()));
     let mut writer =
         SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?;
     // Rows that have the same text share one copy of it.
     let mut texts: Map<&str, ByteArray> = Map::default();
     for range in (0..rows)
-        .step_by(GROUP_ROWS)
-        .map(|start| start..rows.min(start + GROUP_ROWS))
+        .step_by(ROWS_PER_GROUP)
+        .map(|start| start..rows.min(start + ROWS_PER_GROUP))
     {
         let mut group = writer.next_row_group()?;
         for (_, column) in columns {
@@ -136,8 +139,9 @@ fn write_table(
             };
             match column {
                 Number(value) => {
-                    let (values, levels) =
-                        with_levels(rows.map(|row| value(row).map(|number| number as i64)));
+                    let (values, levels) = with_definition_levels(
+                        rows.map(|row| value(row).map(|number| number as i64)),
+                    );
                     chunk
                         .typed::<Int64Type>()
                         .write_batch(&values, Some(&levels), None)?
@@ -145,7 +149,7 @@ fn write_table(
                 Text(value) => {
                     let mut shared =
                         |text| texts.entry(text).or_insert_with(|| text.into()).clone();
-                    let (values, levels) = with_levels(
+                    let (values, levels) = with_definition_levels(
                         rows.map(value)
                             .map(|text| (!text.is_empty()).then(|| shared(text))),
                     );
@@ -166,8 +170,9 @@ fn write_table(
     writer.close().map(drop)
 }
 
-/// The values that are not null, and for each row whether it has one.
-fn with_levels<T>(cells: impl Iterator<Item = Option<T>>) -> (Vec<T>, Vec<i16>) {
+/// Splits a nullable column as Parquet stores it: the values that are not null, and for each row a
+/// definition level, which is 1 if it has a value.
+fn with_definition_levels<T>(cells: impl Iterator<Item = Option<T>>) -> (Vec<T>, Vec<i16>) {
     let mut levels = Vec::new();
     let mut values = Vec::new();
     for cell in cells {

@@ -1,4 +1,4 @@
-//! pprof's protobuf, compressed with gzip as its readers expect.
+//! Writes pprof's protobuf format, compressed with gzip as its readers expect.
 
 use std::io::Write;
 
@@ -11,8 +11,8 @@ use crate::profile::{EntryId, NamedStackId, Profile};
 use crate::reports::call_graph::ExportedFrame;
 use crate::symbols::formats::build_id;
 
-/// The name and unit of each column. The last is the weight.
-fn columns(profile: &Profile) -> Vec<(String, &str)> {
+/// The name and unit of each of a sample's values. The last is the profile's weight.
+fn sample_types(profile: &Profile) -> Vec<(String, &str)> {
     let unit = profile.unit();
     let facts = &profile.series.heap_facts;
     let mut columns = Vec::new();
@@ -25,24 +25,27 @@ fn columns(profile: &Profile) -> Vec<(String, &str)> {
     if unit.measure != Unit::SAMPLES.measure {
         columns.push(("samples", "count"));
     }
-    let is_physical = [Unit::NANOSECONDS, Unit::BYTES].contains(unit);
-    let name = match profile.weight() {
-        Weight::Period if *unit == Unit::NANOSECONDS => "cpu".to_owned(),
-        Weight::Period | Weight::Samples => unit.name().to_owned(),
-        // The name of a pprof file's own column stays, since only one column is written.
-        weight => weight.to_string(),
+    let is_pprof_unit = [Unit::NANOSECONDS, Unit::BYTES].contains(unit);
+    let weight = profile.weight();
+    let name = if *weight == Weight::Period && *unit == Unit::NANOSECONDS {
+        "cpu".to_owned()
+    } else if matches!(weight, Weight::Period | Weight::Samples) {
+        unit.name().to_owned()
+    } else {
+        // A column of a pprof input keeps its name too, since its other columns are not written.
+        weight.to_string()
     };
-    let own = (name, if is_physical { unit.name() } else { "count" });
+    let weight_type = (name, if is_pprof_unit { unit.name() } else { "count" });
     columns
         .into_iter()
         .map(|(name, unit)| (name.to_owned(), unit))
-        .chain([own])
+        .chain([weight_type])
         .collect()
 }
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
-    let columns = columns(profile);
+    let columns = sample_types(profile);
     let mut strings: Strings = tables.strings.clone();
     let mut text = |text: &str| i64::from(strings.intern(text).0);
     let mut file = pprof::Profile::default();
@@ -60,21 +63,23 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         .iter()
         .any(|thread| thread.is_id_shared)
         .then(|| text("pid"));
-    describe_run(&mut file, profile, &mut strings);
+    add_times_and_period(&mut file, profile, &mut strings);
     let frames = profile.described_frames();
 
-    // A location is a function with those that are inlined into it there.
+    // In pprof, a location is one real frame together with the frames that are inlined into it.
+    // Ids start at 1, since 0 means none.
     let mut locations = Slices::default();
     let mut location_ids = |stack: NamedStackId| -> Vec<u64> {
         let stack = tables.stacks.to_vec(stack);
-        let places = stack.split_inclusive(|entry| !frames[entry.index()].is_inlined);
-        places
-            .map(|place| u64::from(locations.intern(place)) + 1)
+        stack
+            .split_inclusive(|entry| !frames[entry.index()].is_inlined)
+            .map(|location| u64::from(locations.intern(location)) + 1)
             .collect()
     };
-    let mut places = Map::default();
+    // Samples with the same stack and thread are summed. This has the index of each such sum.
+    let mut sample_indices = Map::default();
     for (index, sample) in profile.series.samples.iter().enumerate() {
-        let place = *places
+        let sample_index = *sample_indices
             .entry((sample.stack, sample.thread))
             .or_insert_with(|| {
                 let thread = tables[sample.thread];
@@ -112,7 +117,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             .get(index)
             .map(|row| row.used)
             .unwrap_or_default();
-        for (at, (sum, (name, _))) in file.sample[place]
+        for (at, (sum, (name, _))) in file.sample[sample_index]
             .value
             .iter_mut()
             .zip(&columns)
@@ -131,29 +136,30 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
                 .ok_or_else(|| Error::input("a weight is more than pprof's 63 bits can hold"))?;
         }
     }
-    describe_locations(&mut file, &frames, &locations, &mut strings);
+    add_locations(&mut file, &frames, &locations, &mut strings);
     file.string_table = (0..strings.len() as u32)
         .map(|id| strings[StrId(id)].into())
         .collect();
-    let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-    packed.write_all(&file.encode_to_vec())?;
-    packed.finish()?;
+    let mut gzip = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+    gzip.write_all(&file.encode_to_vec())?;
+    gzip.finish()?;
     Ok(())
 }
 
-fn describe_run(file: &mut pprof::Profile, profile: &Profile, strings: &mut Strings) {
+/// Fills in when the recording began, how long it took, and its sampling period.
+fn add_times_and_period(file: &mut pprof::Profile, profile: &Profile, strings: &mut Strings) {
     let run = &profile.run;
     let signed = |number: u64| i64::try_from(number).unwrap_or(0);
     file.time_nanos = run.started.map_or(0, signed);
     file.duration_nanos = signed(run.duration);
     let mut text = |text: &str| i64::from(strings.intern(text).0);
     // pprof merges only profiles with the same kind of period, so there is always one.
-    let own = file.sample_type.last().copied();
+    let weight_type = file.sample_type.last().copied();
     let stated = run.sampling.as_ref().map(|stated| ValueType {
         name: text(&stated.name),
         unit: text(&stated.unit),
     });
-    file.period_type = stated.or(own);
+    file.period_type = stated.or(weight_type);
     file.period = match &run.sampling {
         Some(stated) => signed(stated.period),
         None if *profile.weight() == Weight::Period => {
@@ -163,20 +169,24 @@ fn describe_run(file: &mut pprof::Profile, profile: &Profile, strings: &mut Stri
     };
 }
 
+/// What tells one entry of pprof's function table from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct FunctionKey {
+struct PprofFunctionKey {
     name: StrId,
     file: StrId,
     start_line: u32,
 }
 
+/// What tells one entry of pprof's table of mappings, or binaries, from another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct MappingKey {
+struct PprofMappingKey {
     path: StrId,
     build_id: StrId,
 }
 
-fn describe_locations(
+/// Fills in the tables of locations, functions and mappings. Each of `locations` lists its frames
+/// from the innermost, as indices into `frames`.
+fn add_locations(
     file: &mut pprof::Profile,
     frames: &[ExportedFrame<'_>],
     locations: &Slices<EntryId>,
@@ -194,13 +204,14 @@ fn describe_locations(
             .iter()
             .map(|entry| &frames[entry.index()])
         {
-            // pprof has one file for a function and its lines.
+            // pprof has one file for a function and its lines, so the line of a declaration in
+            // another file cannot be given.
             let start_line = if frame.file == frame.declared_file {
                 frame.declared_line
             } else {
                 0
             };
-            let function = FunctionKey {
+            let function = PprofFunctionKey {
                 name: strings.intern(frame.name),
                 file: strings.intern(frame.file),
                 start_line,
@@ -219,7 +230,7 @@ fn describe_locations(
                 .module
                 .map(|module| build_id::hex(&module.build_id))
                 .unwrap_or_default();
-            let mapping = MappingKey {
+            let mapping = PprofMappingKey {
                 path: strings.intern(outer.module_path()),
                 build_id: strings.intern(&build_id),
             };
@@ -229,7 +240,7 @@ fn describe_locations(
         file.location.push(location);
     }
     // Without a system name, pprof does not shorten a name as it would a mangled one.
-    let function = |(id, key): (u64, &FunctionKey)| pprof::Function {
+    let function = |(id, key): (u64, &PprofFunctionKey)| pprof::Function {
         id,
         name: key.name.0.into(),
         system_name: 0,
@@ -237,7 +248,7 @@ fn describe_locations(
         start_line: key.start_line.into(),
     };
     file.function = (1..).zip(functions.iter()).map(function).collect();
-    let mapping = |(id, key): (u64, &MappingKey)| Mapping {
+    let mapping = |(id, key): (u64, &PprofMappingKey)| Mapping {
         id,
         memory_limit: u64::MAX,
         filename: key.path.0.into(),

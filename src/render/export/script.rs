@@ -1,4 +1,4 @@
-//! Text as `perf script` prints it, with every name resolved.
+//! Writes samples as the text that `perf script` prints, with every frame symbolised.
 
 use std::io::Write;
 
@@ -8,16 +8,33 @@ use crate::profile::Profile;
 use crate::render::text::clean;
 use crate::reports::call_graph::ExportedFrame;
 
+/// The event name to give every sample. It is all that tells a parser the unit of the weights.
+fn event_name(profile: &Profile) -> String {
+    let (weight, unit) = (profile.weight(), profile.unit());
+    // The names of these weights do not say what they count.
+    let is_named_by_unit = matches!(weight, Weight::Period | Weight::Column(_));
+    if unit.measure == Unit::SAMPLES.measure {
+        "samples".to_owned()
+    } else if !is_named_by_unit {
+        weight.to_string()
+    } else if *unit == Unit::NANOSECONDS {
+        "cpu-clock".to_owned()
+    } else {
+        unit.name().replace(' ', "-")
+    }
+}
+
 pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
-    let unit = profile.unit();
-    let line = |frame: &ExportedFrame<'_>| {
+    let event = event_name(profile);
+    let frame_line = |frame: &ExportedFrame<'_>| {
         let module = match frame.module_path() {
             _ if frame.is_inlined => "inlined",
             "" => "[unknown]",
             path => path,
         };
-        // Readers take an offset off the name, so there is always one to take.
+        // Parsers strip an offset from the end of a name. Without one, they could strip a part of
+        // the name itself.
         format!(
             "\t{:16x} {}+0x0 ({})\n",
             frame.address,
@@ -25,13 +42,14 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             clean(module)
         )
     };
-    let lines: Vec<_> = profile.described_frames().iter().map(line).collect();
+    let lines: Vec<_> = profile.described_frames().iter().map(frame_line).collect();
     let mut samples = profile.counted();
     samples.sort_by_key(|&index| profile.sample(index).time);
     for index in samples {
         let sample = profile.sample(index);
         let thread = tables[sample.thread];
-        // An OSv thread's address is no thread id.
+        // OSv identifies a thread by its address, which is not a valid thread id, so such threads
+        // are numbered instead.
         let tid = if thread.is_address {
             u64::from(sample.thread.0) + 1
         } else {
@@ -45,15 +63,6 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             String::new()
         } else {
             format!(" [{:03}]", sample.cpu)
-        };
-        // The event's name is what tells a reader the unit.
-        let event = match profile.weight() {
-            _ if unit.measure == Unit::SAMPLES.measure => "samples".to_owned(),
-            Weight::Period | Weight::Column(_) if *unit == Unit::NANOSECONDS => {
-                "cpu-clock".to_owned()
-            }
-            Weight::Period | Weight::Column(_) => unit.name().replace(' ', "-"),
-            weight => weight.to_string(),
         };
         writeln!(
             out,

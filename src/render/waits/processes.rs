@@ -1,27 +1,38 @@
-//! The tree of processes as text with bars in time, and as JSON and CSV.
+//! The tree of processes, as text with a timeline for each process, and as JSON and CSV.
 
 use std::io::Write;
 
-use super::text::{Paint, aligned, clean, csv_field, duration, percent};
-use super::{kinds_of, object, streamed, write_json};
 use crate::diagnostics::Result;
+use crate::render::envelope::JsonEnvelope;
+use crate::render::json::{object, streamed};
+use crate::render::table::{Columns, Table};
+use crate::render::text::{Paint, clean, duration, percent};
+use crate::render::text_table::{GUTTER, start_table, write_omitted};
 use crate::reports::waits::processes::{ProcessRow, ProcessTree, brief_command};
 
-const DEEPEST_INDENT: usize = 12;
+/// A command is indented by its depth in the tree, up to this many spaces.
+const MAX_INDENT: usize = 12;
 
-/// How many threads ran in a bin, on average.
-fn running(report: &ProcessTree, bin: usize, nanoseconds: u64) -> f64 {
-    let end = report.bins.start_of(bin + 1).min(report.extent.end);
-    nanoseconds as f64 / end.saturating_sub(report.bins.start_of(bin)).max(1) as f64
+/// When a bin of the timeline ends. The last one may be cut short by the end of the report.
+fn bin_end(report: &ProcessTree, bin: usize) -> u64 {
+    report.bins.start_of(bin + 1).min(report.extent.end)
 }
 
-fn bar(report: &ProcessTree, process: &ProcessRow) -> String {
+/// How many threads were running on average in a bin that has `cpu_nanoseconds` of CPU time.
+fn mean_running(report: &ProcessTree, bin: usize, cpu_nanoseconds: u64) -> f64 {
+    let length = bin_end(report, bin).saturating_sub(report.bins.start_of(bin));
+    cpu_nanoseconds as f64 / length.max(1) as f64
+}
+
+/// One character for each bin of time, which shows whether `process` was alive then and how much it
+/// ran.
+fn timeline(report: &ProcessTree, process: &ProcessRow) -> String {
     let first = report.bins.index(process.time.start);
     let last = report.bins.index(process.time.end);
     let mark = |bin: usize| match process
         .busy
         .get(bin.wrapping_sub(first))
-        .map(|&busy| running(report, bin, busy))
+        .map(|&busy| mean_running(report, bin, busy))
     {
         _ if bin < first || bin > last => ' ',
         Some(0.5..) => '#',
@@ -31,6 +42,8 @@ fn bar(report: &ProcessTree, process: &ProcessRow) -> String {
     (0..report.bins.count).map(mark).collect()
 }
 
+/// Writes a row for each of `shown`, which are some of the processes of `report`. With `wide`,
+/// command lines are not shortened.
 pub fn write_text(
     out: &mut dyn Write,
     report: &ProcessTree,
@@ -63,10 +76,10 @@ pub fn write_text(
             ),
             duration(process.time.length()),
             process.cpu.map_or("?".to_owned(), duration),
-            format!("|{}|", bar(report, process)),
+            format!("|{}|", timeline(report, process)),
             format!(
                 "{}{}",
-                " ".repeat(process.depth.min(DEEPEST_INDENT)),
+                " ".repeat(process.depth.min(MAX_INDENT)),
                 command(process)
             ),
         ]
@@ -76,11 +89,10 @@ pub fn write_text(
     } else {
         "# running  + some  - waiting"
     };
-    let mut cells = vec![["pid", "start", "elapsed", "cpu", legend, "command"].map(String::from)];
-    cells.extend(shown.iter().map(row));
+    let mut cells: Vec<_> = shown.iter().map(row).collect();
     if !report.busy.is_empty() {
         let digit = |(bin, &busy)| {
-            char::from_digit(running(report, bin, busy).round() as u32, 10).unwrap_or('*')
+            char::from_digit(mean_running(report, bin, busy).round() as u32, 10).unwrap_or('*')
         };
         let digits = format!(
             "|{}|",
@@ -93,35 +105,23 @@ pub fn write_text(
         );
         cells.push(["", "", "", "", &digits, "threads running at once"].map(String::from));
     }
-    let mut lines = aligned(&cells);
-    writeln!(
-        out,
-        "\n{}",
-        paint.dim(lines.next().unwrap_or_default().join("  "))
-    )?;
-    for (index, cells) in lines.enumerate() {
+    let header = ["pid", "start", "elapsed", "cpu", legend, "command"];
+    for (index, cells) in start_table(out, header, cells, paint)?.iter().enumerate() {
         let share = shown
             .get(index)
             .map_or(0.0, |process| percent(process.cpu.unwrap_or(0), elapsed));
+        // A share of at least 1% keeps the timeline of an idle process from being dimmed.
         writeln!(
             out,
             "{}  {}",
-            paint.heat(share.max(1.0), cells[..5].join("  ")),
+            paint.heat(share.max(1.0), cells[..5].join(GUTTER)),
             paint.name(share, &cells[5])
         )?;
     }
-    if let omitted @ 1.. = report.all.len() - shown.len() {
-        writeln!(
-            out,
-            "{}",
-            paint.dim(format_args!(
-                "... and {omitted} shorter ones; --top 0 shows all"
-            ))
-        )?;
-    }
-    Ok(())
+    write_omitted(out, report.all.len() - shown.len(), "shorter ones", paint)
 }
 
+/// Writes the number of processes, the elapsed and CPU times, and which process used most CPU.
 fn write_heading(
     out: &mut dyn Write,
     report: &ProcessTree,
@@ -145,12 +145,12 @@ fn write_heading(
         percent(cpu, elapsed) / 100.0
     )?;
     if let Some(busiest) = report.busiest().filter(|_| report.all.len() > 1) {
-        let own = busiest.cpu.unwrap_or(0);
+        let its_cpu = busiest.cpu.unwrap_or(0);
         writeln!(
             out,
             "The most, {} ({:.0}%): {}",
-            duration(own),
-            percent(own, cpu),
+            duration(its_cpu),
+            percent(its_cpu, cpu),
             clean(&command(busiest))
         )?;
     }
@@ -162,52 +162,32 @@ pub fn write_json_processes(
     report: &ProcessTree,
     shown: &[&ProcessRow],
 ) -> Result<()> {
-    let processes = shown.iter().map(|process| {
-        object! {
-            pid: process.pid,
-            parent: process.parent,
-            command: &process.command,
-            start_ns: process.time.start,
-            end_ns: process.time.end,
-            cpu_ns: process.cpu,
-            threads: process.threads,
-        }
-    });
     let parallelism = report.busy.iter().enumerate().map(|(bin, &busy)| {
-        let end = report.bins.start_of(bin + 1).min(report.extent.end);
-        object! { start_ns: report.bins.start_of(bin), end_ns: end, cpu_ns: busy }
+        object! { start_ns: report.bins.start_of(bin), end_ns: bin_end(report, bin), cpu_ns: busy }
     });
-    let all = object! {
-        elapsed_ns: report.extent.length(),
-        cpu_ns: report.cpu(),
-        processes: streamed(processes),
-        parallelism: streamed(parallelism),
-        warnings: &report.warnings,
-        warning_kinds: kinds_of(&report.warnings),
-    };
-    write_json(out, &all)
+    JsonEnvelope::open(out)?
+        .field("elapsed_ns", report.extent.length())?
+        .field("cpu_ns", report.cpu())?
+        .table(
+            "processes",
+            &Table::new(process_columns),
+            shown.iter().copied(),
+        )?
+        .field("parallelism", streamed(parallelism))?
+        .finish(&report.warnings)
 }
 
 pub fn write_csv(out: &mut dyn Write, shown: &[&ProcessRow]) -> Result<()> {
-    writeln!(out, "pid,parent,start_ns,end_ns,cpu_ns,command")?;
-    for ProcessRow {
-        pid,
-        parent,
-        time,
-        cpu,
-        command,
-        ..
-    } in shown
-    {
-        let [parent, cpu] =
-            [parent, cpu].map(|number| number.map(|number| number.to_string()).unwrap_or_default());
-        writeln!(
-            out,
-            "{pid},{parent},{},{},{cpu},{}",
-            time.start,
-            time.end,
-            csv_field(command)
-        )?;
-    }
-    Ok(())
+    Table::new(process_columns).write_csv(out, shown.iter().copied())
+}
+
+fn process_columns(columns: &mut Columns<&ProcessRow>) {
+    columns.both("pid", |process| process.pid);
+    columns.both("parent", |process| process.parent);
+    columns.json("command", |process| &process.command);
+    columns.both("start_ns", |process| process.time.start);
+    columns.both("end_ns", |process| process.time.end);
+    columns.both("cpu_ns", |process| process.cpu);
+    columns.json("threads", |process| process.threads);
+    columns.csv("command", |process| &process.command);
 }

@@ -1,4 +1,4 @@
-//! Network frames in one line each, in the manner of `tcpdump -nn -t`.
+//! Describes an Ethernet frame in one line, in the manner of `tcpdump -nn -t`.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -9,30 +9,33 @@ use etherparse::{
 
 use super::pcap;
 
-/// What an IP header says of its packet.
-struct Ip {
+/// The fields that IPv4 and IPv6 headers have in common.
+struct IpSummary {
     family: &'static str,
     from: IpAddr,
     to: IpAddr,
-    /// Of the payload, as declared, since the tracer keeps only the start of a packet.
+    /// The length of the payload as the header states it, since the tracer keeps only the start of
+    /// a packet.
     length: usize,
     protocol: IpNumber,
 }
 
+/// Describes a packet. `ether_type` is given if `bytes` lack the Ethernet header. `[|ether]` is
+/// tcpdump's mark for a frame that is too short to read.
 pub fn describe(ether_type: Option<u16>, bytes: &[u8]) -> String {
-    let frame = pcap::frame(ether_type, bytes);
+    let frame = pcap::ethernet_frame(ether_type, bytes);
     let Ok(packet) = LaxSlicedPacket::from_ethernet(&frame) else {
         return "[|ether]".to_owned();
     };
     let ip = match &packet.net {
-        Some(LaxNetSlice::Ipv4(ip)) => Ip {
+        Some(LaxNetSlice::Ipv4(ip)) => IpSummary {
             family: "IP",
             from: ip.header().source_addr().into(),
             to: ip.header().destination_addr().into(),
             length: usize::from(ip.header().total_len()).saturating_sub(ip.header().slice().len()),
             protocol: ip.payload().ip_number,
         },
-        Some(LaxNetSlice::Ipv6(ip)) => Ip {
+        Some(LaxNetSlice::Ipv6(ip)) => IpSummary {
             family: "IP6",
             from: ip.header().source_addr().into(),
             to: ip.header().destination_addr().into(),
@@ -44,7 +47,7 @@ pub fn describe(ether_type: Option<u16>, bytes: &[u8]) -> String {
             return format!(
                 "ARP, {}, length {}",
                 describe_arp(arp),
-                frame.len() - pcap::ETHERNET_HEADER
+                frame.len() - pcap::ETHERNET_HEADER_SIZE
             );
         }
         None => {
@@ -71,49 +74,50 @@ fn describe_arp(arp: &ArpPacketSlice<'_>) -> String {
             .collect::<Vec<_>>()
             .join(":")
     };
-    let known = Some(arp.target_hw_addr()).filter(|bytes| bytes.iter().any(|&byte| byte != 0));
-    let known = known
+    let target_hardware =
+        Some(arp.target_hw_addr()).filter(|bytes| bytes.iter().any(|&byte| byte != 0));
+    let target_hardware = target_hardware
         .map(|bytes| format!(" ({})", hardware(bytes)))
         .unwrap_or_default();
     match arp.operation().0 {
-        1 => format!("Request who-has {target}{known} tell {sender}"),
+        1 => format!("Request who-has {target}{target_hardware} tell {sender}"),
         2 => format!("Reply {sender} is-at {}", hardware(arp.sender_hw_addr())),
         other => format!("operation {other}"),
     }
 }
 
 fn describe_ip(
-    Ip {
+    IpSummary {
         family,
         from,
         to,
         length,
         protocol,
-    }: Ip,
+    }: IpSummary,
     transport: Option<&TransportSlice<'_>>,
 ) -> String {
-    let ends =
+    let endpoints =
         |source: u16, destination: u16| format!("{family} {from}.{source} > {to}.{destination}");
     match transport {
         Some(TransportSlice::Tcp(tcp)) => {
             format!(
                 "{}: {}",
-                ends(tcp.source_port(), tcp.destination_port()),
+                endpoints(tcp.source_port(), tcp.destination_port()),
                 describe_tcp(tcp, length.saturating_sub(tcp.header_len()))
             )
         }
         Some(TransportSlice::Udp(udp)) => {
             format!(
                 "{}: UDP, length {}",
-                ends(udp.source_port(), udp.destination_port()),
+                endpoints(udp.source_port(), udp.destination_port()),
                 udp.length().saturating_sub(8)
             )
         }
         Some(TransportSlice::Icmpv4(icmp)) => {
             let [a, b, c, d] = icmp.bytes5to8();
-            let echo = |way| {
+            let echo = |direction| {
                 format!(
-                    "echo {way}, id {}, seq {}",
+                    "echo {direction}, id {}, seq {}",
                     u16::from_be_bytes([a, b]),
                     u16::from_be_bytes([c, d])
                 )
@@ -136,6 +140,7 @@ fn describe_ip(
     }
 }
 
+/// Describes a TCP segment that has `length` bytes of data.
 fn describe_tcp(tcp: &TcpSlice<'_>, length: usize) -> String {
     let bits = [
         tcp.fin(),
@@ -173,7 +178,7 @@ fn describe_tcp(tcp: &TcpSlice<'_>, length: usize) -> String {
     if tcp.urg() {
         parts.push(format!("urg {}", tcp.urgent_pointer()));
     }
-    let options = name_options(tcp);
+    let options = describe_tcp_options(tcp);
     if !options.is_empty() {
         parts.push(format!("options [{}]", options.join(",")));
     }
@@ -181,7 +186,7 @@ fn describe_tcp(tcp: &TcpSlice<'_>, length: usize) -> String {
     parts.join(", ")
 }
 
-fn name_options(tcp: &TcpSlice<'_>) -> Vec<String> {
+fn describe_tcp_options(tcp: &TcpSlice<'_>) -> Vec<String> {
     const END_OF_LIST: u8 = 0;
     let mut options = tcp.options_iterator();
     let mut named = Vec::new();
@@ -211,7 +216,8 @@ fn name_options(tcp: &TcpSlice<'_>) -> Vec<String> {
     named
 }
 
-/// `text` with the numbers in its last `A -> B` replaced by the names of those TCP states.
+/// Replaces the numbers in the last `A -> B` of `text` with the names of those TCP states. Text
+/// that does not end so stays as it is.
 pub fn name_tcp_states(text: String) -> String {
     const STATES: [&str; 11] = [
         "CLOSED",
@@ -241,4 +247,17 @@ pub fn name_tcp_states(text: String) -> String {
         ))
     });
     named.unwrap_or(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_pair_of_states_is_named() {
+        let named = |text: &str| name_tcp_states(text.to_owned());
+        assert_eq!(named("1 -> 2, 10 -> 0"), "1 -> 2, TIME_WAIT -> CLOSED");
+        assert_eq!(named("tp=0x10, 4 -> 11"), "tp=0x10, ESTABLISHED -> Unknown");
+        assert_eq!(named("4 -> x"), "4 -> x");
+    }
 }
