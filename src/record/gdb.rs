@@ -1,4 +1,5 @@
-//! Samples a compiler or an interpreter under gdb, by the source that it is working on. `gdb_sampler.py` does the work.
+//! Samples a compiler or an interpreter under gdb, and attributes each sample to the source file
+//! that the program is processing. `gdb_sampler.py` does the work inside gdb.
 
 use std::process::Command;
 use std::time::Duration;
@@ -9,17 +10,22 @@ use crate::model::SECOND;
 
 const SCRIPT: &str = include_str!("gdb_sampler.py");
 
-/// gdb gets a log for its own output, and keeps our standard streams as 7, 8 and 9 to hand to the command.
+/// The shell line that starts gdb. gdb's own output goes to a log, and it keeps our standard
+/// streams as descriptors 7, 8 and 9 to hand to the command.
 const LAUNCH: &str = r#"exec gdb -nx -batch -x "$0" 7<&0 8>&1 9>&2 </dev/null >"$1" 2>&1"#;
 
-/// The samples as gprof2dot JSON, the command's exit status, and whether any frame had a position.
+/// The result of a run under gdb.
 pub struct Outcome {
+    /// The samples, in gprof2dot's JSON format.
     pub json: Vec<u8>,
+    /// The command's exit status, as a shell would give it.
     pub status: u8,
+    /// Whether any frame had a source position. If none did, the locators matched nothing.
     pub has_positions: bool,
 }
 
-/// `locators` are each the members that hold a file, a line and perhaps a column.
+/// Samples `subject` under gdb at `frequency` Hz. Each of `locators` names the members of a
+/// function's argument that hold a file, a line and perhaps a column.
 pub fn record(
     subject: &Subject,
     locators: &[Vec<String>],
@@ -29,7 +35,8 @@ pub fn record(
 ) -> Result<Outcome> {
     let no_scratch = |error: std::io::Error| {
         Error::input(format!(
-            "cannot write gdb's script in the temporary folder {}: {}; set TMPDIR to a folder that you can write in",
+            "cannot write gdb's script in the temporary folder {}: {}; set TMPDIR to a folder \
+             that you can write in",
             std::env::temp_dir().display(),
             error.kind()
         ))
@@ -64,15 +71,15 @@ pub fn record(
     });
     std::fs::write(&script, SCRIPT).map_err(no_scratch)?;
     let mut launch = Command::new("/bin/sh");
-    super::linux::inherited::hand_down(&mut launch, true);
+    super::linux::inherited::restore_in_child(&mut launch, true);
     let launched = launch
         .args(["-c", LAUNCH])
         .args([&script, &log])
         .env("TRACE_GDB_SETTINGS", settings.to_string())
         .spawn();
     let mut gdb = launched
-        .map_err(|error| Error::input(format!("cannot run /bin/sh, which starts gdb: {error}")))?;
-    let mut was_told = false;
+        .map_err(|error| Error::input("cannot run /bin/sh, which starts gdb").caused_by(error))?;
+    let mut is_stop_requested = false;
     let ended = loop {
         if let Some(status) = gdb
             .try_wait()
@@ -80,24 +87,27 @@ pub fn record(
         {
             break status;
         }
-        if interruption().is_some() && !was_told {
-            was_told = true;
-            // The script looks for this file between samples. A signal could break into gdb at any point.
+        if interruption().is_some() && !is_stop_requested {
+            is_stop_requested = true;
+            // The script looks for this file between samples. A signal could break into gdb at any
+            // point.
             std::fs::write(result.with_extension("stop"), "").map_err(no_scratch)?;
         }
         std::thread::sleep(Duration::from_millis(10));
     };
     let Ok(json) = std::fs::read(&result) else {
-        let said = last_line(&std::fs::read(&log).unwrap_or_default());
+        let cause = last_line(&std::fs::read(&log).unwrap_or_default());
         return Err(Error::input(match ended.code() {
             Some(126 | 127) => {
                 "cannot run gdb: it was not found; install it, with its Python support".to_owned()
             }
             _ => format!(
-                "gdb could not sample the program: {said}; check the program, and that gdb has Python and may use ptrace"
+                "gdb could not sample the program: {cause}; check the program, and that gdb has \
+                 Python and may use ptrace"
             ),
         }));
     };
+    /// The members that the script adds to gprof2dot's format.
     #[derive(serde::Deserialize)]
     struct Extras {
         status: u8,
@@ -107,7 +117,7 @@ pub fn record(
         status,
         has_positions,
     } = serde_json::from_slice(&json)
-        .map_err(|error| Error::input(format!("gdb's samples are garbled: {error}")))?;
+        .map_err(|error| Error::input("gdb's samples are garbled").caused_by(error))?;
     Ok(Outcome {
         json,
         status,
@@ -115,7 +125,7 @@ pub fn record(
     })
 }
 
-/// The cause of a failure, which gdb and Python both print last.
+/// The last line of gdb's log. Both gdb and Python print the cause of a failure last.
 fn last_line(log: &[u8]) -> String {
     let text = String::from_utf8_lossy(log);
     text.lines()

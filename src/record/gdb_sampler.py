@@ -1,4 +1,8 @@
-"""Runs inside gdb: stops a program at intervals, and notes which source positions its frames are working on."""
+"""The sampler behind `trace record --gdb`, which runs inside gdb.
+
+It stops a program at intervals, and notes the source positions that its frames are working on.
+gdb.rs passes the settings in the environment, and reads the result as gprof2dot JSON.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +21,12 @@ import gdb
 
 SETTINGS: dict[str, Any] = json.loads(os.environ["TRACE_GDB_SETTINGS"])
 RESULT = Path(SETTINGS["result"])
-# Ignored by default, so one that is still pending when gdb lets go does no harm.
+# The signal that stops the program for a sample. It is ignored by default, so one that is still
+# pending when gdb detaches does no harm.
 TICK = signal.SIGWINCH
 
 # A frame as gprof2dot has it: a function's name and no module, or LINE:COLUMN and a file.
-Entry = tuple[str, str]
+Frame = tuple[str, str]
 
 
 def member(value: gdb.Value, path: list[str]) -> gdb.Value:
@@ -51,8 +56,11 @@ def arguments(frame: gdb.Frame) -> list[gdb.Symbol]:
     return [symbol for symbol in block if symbol.is_argument]
 
 
-def position(frame: gdb.Frame) -> Entry | None:
-    """The position in the first argument that has a locator's members, or that a locator starts by naming."""
+def position(frame: gdb.Frame) -> Frame | None:
+    """The source position in the first of a frame's arguments that a locator fits.
+
+    A locator's paths may start with the argument's own name, or directly with its members.
+    """
     for symbol in arguments(frame):
         for locator in SETTINGS["locators"]:
             paths = [part.replace("->", ".").split(".") for part in locator]
@@ -66,10 +74,13 @@ def position(frame: gdb.Frame) -> Entry | None:
     return None
 
 
-def stack() -> list[Entry]:
-    """Innermost first: the positions, with equal neighbours merged, and then the functions outside them."""
-    positions: list[Entry] = []
-    outer: list[Entry] = []
+def stack() -> list[Frame]:
+    """The current stack, innermost first.
+
+    It has the source positions, with equal neighbours merged, and then the functions outside them.
+    """
+    positions: list[Frame] = []
+    outer: list[Frame] = []
     frame: gdb.Frame | None = gdb.newest_frame()
     with contextlib.suppress(gdb.error):
         while frame is not None:
@@ -85,7 +96,7 @@ def stack() -> list[Entry]:
 
 
 def start() -> None:
-    """Leaves the program stopped under gdb."""
+    """Starts the program or attaches to it, and leaves it stopped."""
     for command in ("set confirm off", "set pagination off", "handle all nostop noprint pass"):
         gdb.execute(command)
     gdb.execute(f"handle {TICK.name} stop nopass")
@@ -103,7 +114,7 @@ def start() -> None:
 
 
 def run_for_a_period(pid: int) -> bool:
-    """Whether the program ran and was stopped by the tick, rather than ending or being interrupted."""
+    """Runs the program until the next tick. Returns false if it ended or was interrupted."""
 
     def tick() -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -117,7 +128,7 @@ def run_for_a_period(pid: int) -> bool:
 
 
 def exit_status() -> int:
-    """As a shell would give it; 0 if the program is still running."""
+    """The program's exit status as a shell would give it, or 0 if it is still running."""
     for name, base in (("_exitcode", 0), ("_exitsignal", 128)):
         value = gdb.convenience_variable(name)
         if value is not None:
@@ -129,21 +140,21 @@ def main() -> None:
     """Samples until the program or the time ends, or the user interrupts."""
     start()
     deadline = time.monotonic() + (SETTINGS["duration_s"] or float("inf"))
-    entries: dict[Entry, int] = {}
+    frame_ids: dict[Frame, int] = {}
     events = []
     with contextlib.suppress(KeyboardInterrupt):
         while time.monotonic() < deadline and not RESULT.with_suffix(".stop").exists():
             if not run_for_a_period(gdb.selected_inferior().pid):
                 break
-            chain = [entries.setdefault(entry, len(entries)) for entry in stack()]
+            chain = [frame_ids.setdefault(frame, len(frame_ids)) for frame in stack()]
             events.append({"callchain": chain, "cost": [SETTINGS["period_ns"]]})
     profile = {
         "version": 0,
         "unit": "nanoseconds",
-        "functions": [{"name": name, "module": file} if file else {"name": name} for name, file in entries],
+        "functions": [{"name": name, "module": file} if file else {"name": name} for name, file in frame_ids],
         "events": events,
         "status": exit_status(),
-        "has_positions": any(file for _, file in entries),
+        "has_positions": any(file for _, file in frame_ids),
     }
     RESULT.write_text(json.dumps(profile), encoding="utf-8")
 

@@ -1,6 +1,32 @@
-//! Getting a recording: by sampling a process, or from a running OSv guest or game.
+//! Makes recordings: by sampling a process, or by fetching what a running OSv guest or game has
+//! collected.
 //!
-//! On Linux, a `sampler` and the `heap` hand their `records` to the `observer`, and that hands them to the `writer`.
+//! Every sampler produces the same [`records`], and one [`writer`] stores them as a standard
+//! perf.data. On Linux they pass through the `observer`, which unwinds stacks and identifies
+//! binaries. With `--heap`, the heap collector first merges the allocator's calls into them.
+//!
+//! ```text
+//! perf_events --+--> (heap) --> observer --> writer --> perf.data
+//! ptrace -------+-------------------^          ^
+//! windows -------------------------------------+
+//! ```
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sampler` | The entry point on Linux. It picks a sampler and runs it. Start reading here. |
+//! | `settings` | What the user asked that sampler for. |
+//! | `perf_events` | The usual sampler, on `perf_event_open`. |
+//! | `ptrace` | Samples by stopping threads: for `--wall`, and where perf events are forbidden. |
+//! | `heap` | `--heap`: a preloaded library, and the collector that reads its ring buffer. |
+//! | `linux` | What those share: the target processes, `/proc`, registers and the clock. |
+//! | `observer` | Tracks each process's mappings, unwinds stack copies and keeps binaries. |
+//! | `windows` | The sampler for Windows, with its own unwinder. |
+//! | `records` | The types that all samplers produce. |
+//! | `writer` | Encodes those records as perf.data. |
+//! | `gdb` | `--gdb`: samples a compiler by the source that it is compiling. It writes JSON. |
+//! | `fetch` | Copies an existing trace or histogram out of an OSv guest or a game. |
+//!
+//! One rule shapes all of this code: the recorded program must behave as it would alone.
 
 pub(crate) mod fetch;
 #[cfg(target_os = "linux")]
@@ -22,6 +48,8 @@ mod ptrace;
 pub(crate) mod records;
 #[cfg(target_os = "linux")]
 pub(crate) mod sampler;
+#[cfg(target_os = "linux")]
+mod settings;
 #[cfg(all(windows, target_arch = "x86_64"))]
 pub(crate) mod windows;
 #[allow(
@@ -30,11 +58,12 @@ pub(crate) mod windows;
 )]
 pub(crate) mod writer;
 
-/// How long descendants may outlive the command before they count as daemons. A helper often ends only once it has seen
-/// its parent go.
+/// How long descendants may outlive the command before they count as daemons. A helper process
+/// often exits only once it has noticed that its parent is gone.
 #[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
-const GRACE: std::time::Duration = std::time::Duration::from_millis(200);
+const DAEMON_GRACE_PERIOD: std::time::Duration = std::time::Duration::from_millis(200);
 
-/// Hears, as it happens, of each choice that the recorder makes.
+/// A callback for notices to the user, such as a fall back to ptrace. It is called at once, since a
+/// recording may run for a long time.
 #[cfg(target_os = "linux")]
-pub type Tell<'a> = &'a mut (dyn FnMut(crate::diagnostics::RecordNotice) + Send);
+pub type Notify<'a> = &'a mut (dyn FnMut(crate::diagnostics::RecordNotice) + Send);

@@ -1,63 +1,27 @@
-//! Samples a Linux process: through the kernel's perf events, or else by stopping its threads.
+//! The entry point for recording on Linux. It uses the kernel's perf events where it may, and
+//! otherwise stops threads with ptrace.
 //!
-//! Either sampler hands its records to an `observer`, which works out stacks and binaries and passes them to the writer.
+//! Either sampler hands its records to an [`Observer`], which unwinds stacks, identifies binaries
+//! and passes the result to the writer.
 
 use std::fs::File;
 use std::time::Duration;
 
-use super::heap::Collector;
+use super::heap::HeapCollector;
 use super::linux::clock::now;
-use super::linux::target::{Subject, Target, Until};
+use super::linux::target::{Subject, Target};
 use super::linux::{inherited, runtimes};
 use super::observer::Observer;
-use super::{Tell, heap};
+pub use super::settings::{Settings, Walk};
+use super::{Notify, heap};
 use crate::diagnostics::{Error, RecordNotice, Result};
 
-/// How callers are found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Walk {
-    /// Unwind a copy of the stack at once. Without a size, the copy is as large as the buffers allow.
-    Unwind(Option<u32>),
-    FramePointers,
-    /// Store a copy of this many bytes, to unwind later.
-    Dwarf(u32),
-}
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    /// The events to sample, by perf's names. With none, the CPU's clock.
-    pub events: Vec<String>,
-    pub frequency: u32,
-    pub until: Until,
-    pub walk: Walk,
-    pub depth: Option<u16>,
-    pub busiest: Option<usize>,
-    pub off_cpu: bool,
-    /// Sample threads that sleep, too.
-    pub wall: bool,
-    /// Record calls to the allocator: one in this many bytes, or all for 0. The CPU is then sampled only on request.
-    pub heap: Option<u64>,
-    /// Whether each sampler may be used.
-    pub may_use_events: bool,
-    pub may_use_stops: bool,
-    /// Keep the sampled binaries in the cache.
-    pub fills_cache: bool,
-    /// Give a runtime the flags that make it name the code that it generates.
-    pub sets_runtime_flags: bool,
-}
-
-impl Settings {
-    /// Whether it asks for anything that only perf events can give.
-    pub fn needs_events(&self) -> bool {
-        !self.events.is_empty() || (self.heap.is_some() && self.off_cpu)
-    }
-}
-
-/// A recording that was at least begun.
+/// A recording that was started, whether or not it then succeeded. The caller needs the target in
+/// both cases, to wait for the command.
 pub struct Attempt {
-    /// A command may still be running: [`Target::finish`] sees to that.
+    /// The recorded processes. A command may still be running: [`Target::finish`] waits for it.
     pub target: Target,
-    /// How long it was recorded for.
+    /// How long the target was recorded for, or why the recording failed.
     pub elapsed: Result<Duration>,
 }
 
@@ -66,26 +30,29 @@ pub fn record(
     subject: &Subject,
     settings: &Settings,
     out: &File,
-    tell: Tell<'_>,
+    notify: Notify<'_>,
 ) -> Result<Attempt> {
     let mut subject = subject.clone();
     let causes_maps = match &mut subject {
         Subject::Command(launch) if settings.sets_runtime_flags => {
-            runtimes::set_flags(launch, tell)
+            runtimes::set_flags(launch, notify)
         }
         _ => false,
     };
-    inherited::allow_many_files();
-    let events = open_events(&subject, settings, tell)?;
+    inherited::raise_open_file_limit();
+    let events = open_events(&subject, settings, notify)?;
     let kinds = match &events {
         Some(sampler) => sampler.kinds(),
-        None if settings.heap.is_some() => vec![heap::carrier()],
-        None => vec![super::ptrace::stops::kind(settings)],
+        None if settings.heap.is_some() => vec![heap::heap_event()],
+        None => vec![super::ptrace::sampler::kind(settings)],
     };
     let mut heap = match (&mut subject, settings.heap) {
-        (Subject::Command(launch), Some(interval)) => {
-            Some(Collector::new(launch, &kinds, interval, events.is_none())?)
-        }
+        (Subject::Command(launch), Some(interval)) => Some(HeapCollector::new(
+            launch,
+            &kinds,
+            interval,
+            events.is_none(),
+        )?),
         _ => None,
     };
     let mut observer = Observer::new(
@@ -102,9 +69,9 @@ pub fn record(
         heap.set_root(target.roots[0]);
     }
     let outcome = match (&events, &mut heap) {
-        (Some(sampler), heap) => sampler.run(&mut target, &mut observer, heap.as_mut(), tell),
-        (None, Some(heap)) => heap::run_unaided(&mut target, heap, &mut observer, tell),
-        (None, None) => super::ptrace::stops::run(&mut target, settings, &mut observer, tell),
+        (Some(sampler), heap) => sampler.run(&mut target, &mut observer, heap.as_mut(), notify),
+        (None, Some(heap)) => heap::record_by_polling(&mut target, heap, &mut observer, notify),
+        (None, None) => super::ptrace::sampler::run(&mut target, settings, &mut observer, notify),
     };
     let elapsed = target.elapsed();
     // If it is the recorder that failed, the command runs on to its own end.
@@ -113,14 +80,14 @@ pub fn record(
             heap.finish(&mut observer, now())?;
         }
         target
-            .left_behind(tell)
+            .report_daemons(notify)
             .into_iter()
             .for_each(|gap| observer.add_gap(gap));
         target.ask_to_end();
-        if observer.awaits_names() {
+        if observer.awaits_jit_symbols() {
             target.ends_within(Duration::from_secs(3));
         }
-        observer.finish(settings.busiest, settings.fills_cache, tell)
+        observer.finish(settings.busiest, settings.fills_cache, notify)
     });
     Ok(Attempt {
         target,
@@ -128,29 +95,29 @@ pub fn record(
     })
 }
 
-/// `None` where it falls to ptrace.
+/// Opens the perf events. Returns `None` if the recording is to do without them.
 fn open_events(
     subject: &Subject,
     settings: &Settings,
-    tell: Tell<'_>,
-) -> Result<Option<super::perf_events::Sampler>> {
+    notify: Notify<'_>,
+) -> Result<Option<super::perf_events::PerfSampler>> {
     if !settings.may_use_events || settings.wall {
         return Ok(None);
     }
-    match super::perf_events::Sampler::open(subject, settings, tell) {
+    match super::perf_events::PerfSampler::open(subject, settings, notify) {
         Ok(sampler) => Ok(Some(sampler)),
-        Err(super::perf_events::Refusal::Forbidden(why))
+        Err(super::perf_events::OpenFailure::Forbidden(why))
             if settings.may_use_stops && !settings.needs_events() =>
         {
             let is_heap = settings.heap.is_some();
-            tell(if is_heap {
+            notify(if is_heap {
                 RecordNotice::HeapWithoutEvents { why }
             } else {
                 RecordNotice::SamplingWithPtrace { why }
             });
             Ok(None)
         }
-        Err(super::perf_events::Refusal::Forbidden(why)) => Err(Error::input(why)),
-        Err(super::perf_events::Refusal::Impossible(error)) => Err(error),
+        Err(super::perf_events::OpenFailure::Forbidden(why)) => Err(Error::input(why)),
+        Err(super::perf_events::OpenFailure::Impossible(error)) => Err(error),
     }
 }

@@ -18,11 +18,14 @@ use crate::input::Progress;
 use crate::model::limits;
 use crate::platform::http;
 
+/// Where to download from, and with which TLS settings.
 pub struct Request {
     pub url: String,
-    /// The client's certificate and private key, and the authority to trust.
+    /// The files of the client's certificate and of its private key.
     pub identity: Option<(PathBuf, PathBuf)>,
+    /// The file of the certificate authority to trust.
     pub authority: Option<PathBuf>,
+    /// Whether the server's certificate is checked.
     pub verifies: bool,
     /// The longest that the server may be silent.
     pub timeout: Duration,
@@ -48,6 +51,7 @@ fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
     Ok(found)
 }
 
+/// Loads a client certificate and its private key, and checks that they belong together.
 fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert> {
     let text = pem_file(key)?;
     let chain = certificates(certificate)?;
@@ -55,11 +59,16 @@ fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result
     let private = PrivateKey::from_pem(&text).map_err(|_| no_key())?;
     let same = PrivateKeyDer::from_pem_slice(&text).map_err(|_| no_key())?;
     // ureq panics on a pair that rustls refuses.
-    CertifiedKey::from_der(chain.iter().map(|one| one.der().to_vec().into()).collect(), same, provider).map_err(|error| {
+    CertifiedKey::from_der(
+        chain.iter().map(|one| one.der().to_vec().into()).collect(),
+        same,
+        provider,
+    )
+    .map_err(|error| {
         let [certificate, key] = [certificate, key].map(Path::display);
-        Error::input(format!(
-            "cannot use {certificate} with {key}: {error}; give an X.509 version 3 certificate and the key that it was made for"
-        ))
+        Error::input(format!("cannot use {certificate} with {key}"))
+            .caused_by(error)
+            .with_hint("give an X.509 version 3 certificate and the key that it was made for")
     })?;
     Ok(ClientCert::new_with_certs(&chain, private))
 }
@@ -90,7 +99,8 @@ impl Request {
         let url = self.url.clone();
         let shared = progress.clone();
         let (send, blocks) = sync_channel(16);
-        // On a thread of its own, silence at any stage can be timed, while a slow but steady transfer goes on.
+        // The transfer has its own thread so that silence at any stage can time out, while a slow
+        // but steady transfer goes on.
         std::thread::spawn(move || {
             transfer(&agent, &url, &shared, &send)
                 .unwrap_or_else(|fault| drop(send.send(Err(fault))))
@@ -121,6 +131,7 @@ impl Request {
     }
 }
 
+/// Makes the request and sends the reply's body in blocks. An error is a message with advice.
 fn transfer(
     agent: &ureq::Agent,
     url: &str,
@@ -132,12 +143,12 @@ fn transfer(
         let is_about_tls = ["ertificate", "tls", "alert"]
             .iter()
             .any(|word| text.contains(word));
-        let cure = if is_about_tls {
+        let advice = if is_about_tls {
             "check --cacert, --cert and --key"
         } else {
             "check --url, and that the guest runs the httpserver module"
         };
-        format!("{text}; {cure}")
+        format!("{text}; {advice}")
     };
     let mut reply = agent.get(url).call().map_err(|error| explain(&error))?;
     if reply.status() != 200 {

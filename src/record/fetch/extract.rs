@@ -1,4 +1,5 @@
-//! Has gdb copy the trace buffers out of a running OSv guest, with the commands that OSv adds to gdb.
+//! Has gdb copy the trace buffers out of a running OSv guest, with the commands that OSv adds to
+//! gdb.
 
 use std::fs::File;
 use std::path::Path;
@@ -14,11 +15,12 @@ const OSV_SCRIPT: &str = "scripts/loader.py";
 /// How long gdb gets to detach from the guest, which stays paused if gdb is killed.
 const TIME_TO_DETACH: Duration = Duration::from_secs(5);
 
-/// Why there is no trace, and all that gdb said.
+/// Why no trace was saved, and all of gdb's output.
 pub struct Failure(pub Error, pub String);
 
-/// Saves the trace as `target`, and its names as `target.symbols`. Files that are there stay unless this succeeds.
-/// It gives up, and leaves nothing behind, once a signal has been [caught](crate::platform::signals::catch_interrupts).
+/// Saves the trace as `target`, and its symbols as `target.symbols`. Existing files are replaced
+/// only on success. It gives up, and leaves nothing behind, once a signal has been
+/// [caught](crate::platform::signals::catch_interrupts).
 pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(), Failure> {
     let early = |error| Failure(error, String::new());
     let unwritable = |error: std::io::Error| early(Error::unwritable(target, error.kind().into()));
@@ -44,19 +46,23 @@ pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(),
         .stderr(output)
         .spawn()
         .map_err(|error| {
-            early(Error::input(format!(
-                "cannot run gdb: {error}; install it, or use `trace download`"
-            )))
+            early(
+                Error::input("cannot run gdb")
+                    .caused_by(error)
+                    .with_hint("install it, or use `trace download`"),
+            )
         })?;
     let status = wait(gdb).map_err(|error| early(Error::system("wait for gdb", error)))?;
     if is_interrupted() {
         return Err(early(Error::input(WhyNoTrace::Interrupted.to_string())));
     }
-    let said = String::from_utf8_lossy(&std::fs::read(&log).unwrap_or_default()).into_owned();
+    let gdb_output = String::from_utf8_lossy(&std::fs::read(&log).unwrap_or_default()).into_owned();
     let has_saved = status.success() && draft.is_file();
-    // gdb goes on after a command fails. Without a guest it reads the kernel's file, and saves a trace with no events.
-    if let Some(why) = diagnose(&said).or_else(|| (!has_saved).then_some(WhyNoTrace::Unknown)) {
-        return Err(Failure(Error::input(why.to_string()), said));
+    // gdb goes on after a command fails. Without a guest it reads the kernel's file, and saves a
+    // trace with no events.
+    if let Some(why) = diagnose(&gdb_output).or_else(|| (!has_saved).then_some(WhyNoTrace::Unknown))
+    {
+        return Err(Failure(Error::input(why.to_string()), gdb_output));
     }
     std::fs::rename(&draft, target).map_err(unwritable)?;
     let names = draft.with_extension("symbols");
@@ -74,7 +80,8 @@ fn gdb_command(kernel: &Path, remote: Option<&str>, draft: &Path) -> Command {
     // gdb loads OSv's commands only if it is told to trust their folder.
     gdb.arg(kernel)
         .args(["-batch", "-iex", "set auto-load safe-path ."]);
-    // Those commands, `conn` among them, evaluate C++. gdb would take the language of the code where the guest stops.
+    // Those commands, `conn` among them, evaluate C++. gdb would take the language of the code
+    // where the guest stops.
     for command in [
         "set language c++",
         &connect,
@@ -83,7 +90,7 @@ fn gdb_command(kernel: &Path, remote: Option<&str>, draft: &Path) -> Command {
     ] {
         gdb.args(["-ex", command]);
     }
-    // Its messages are recognised in English.
+    // `diagnose` recognises gdb's messages only in English.
     gdb.env("LANGUAGE", "C").stdin(Stdio::null());
     gdb
 }
@@ -97,7 +104,8 @@ fn wait(mut gdb: Child) -> std::io::Result<ExitStatus> {
         }
         match asked_at {
             None if is_interrupted() => {
-                // SAFETY: the call takes no pointers, and the id is still gdb's since it has not been reaped.
+                // SAFETY: the call takes no pointers, and the id is still gdb's since it has not
+                // been reaped.
                 #[cfg(unix)]
                 unsafe {
                     libc::kill(gdb.id() as libc::pid_t, libc::SIGTERM)
@@ -111,8 +119,8 @@ fn wait(mut gdb: Child) -> std::io::Result<ExitStatus> {
     }
 }
 
-/// The first thing that went wrong, going by what gdb and OSv's script `said`.
-fn diagnose(said: &str) -> Option<WhyNoTrace> {
+/// The first thing that went wrong, going by the output of gdb and of OSv's script.
+fn diagnose(gdb_output: &str) -> Option<WhyNoTrace> {
     const NO_CONNECTION: [&str; 8] = [
         "Connection refused",
         "Connection timed out",
@@ -123,17 +131,21 @@ fn diagnose(said: &str) -> Option<WhyNoTrace> {
         "Remote connection closed",
         "Remote communication error",
     ];
-    if said.contains("Undefined command: \"osv\"") {
+    if gdb_output.contains("Undefined command: \"osv\"") {
         let is_in_osv_folder = Path::new(OSV_SCRIPT).is_file();
         Some(if is_in_osv_folder {
             WhyNoTrace::ScriptNotLoaded
         } else {
             WhyNoTrace::WrongFolder
         })
-    } else if NO_CONNECTION.iter().any(|message| said.contains(message)) {
+    } else if NO_CONNECTION
+        .iter()
+        .any(|message| gdb_output.contains(message))
+    {
         Some(WhyNoTrace::NoGuest)
     } else {
-        said.contains("Could not find any trace data")
+        gdb_output
+            .contains("Could not find any trace data")
             .then_some(WhyNoTrace::NotTracing)
     }
 }

@@ -8,12 +8,14 @@ use crate::diagnostics::{Error, Result};
 use crate::model::{SECOND, parse_duration};
 
 /// A real reply has at most 400 rows, in about 10 KiB.
-const MOST_REPLY_BYTES: usize = 1 << 20;
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// The parameters that the `host_profile` command takes.
 const KEYS: [&str; 8] = [
     "frames", "since", "pass", "top", "frame_lo", "frame_hi", "phase", "callers",
 ];
 
-/// The reply from `tcp://HOST:PORT?KEY=NUMBER&...`. The key `timeout` is ours, and bounds the whole exchange.
+/// The reply from `tcp://HOST:PORT?KEY=NUMBER&...`. The key `timeout` is ours, and bounds the whole
+/// exchange.
 pub fn ask(url: &str) -> Result<Vec<u8>> {
     let place = url.trim_start_matches("tcp://");
     let (address, parameters) = place.split_once('?').unwrap_or((place, ""));
@@ -48,18 +50,23 @@ pub fn ask(url: &str) -> Result<Vec<u8>> {
         earlier.or_else(|_| TcpStream::connect_timeout(&address, timeout))
     });
     let stream = connected.map_err(|error| {
-        Error::input(format!(
-            "cannot connect: {error}; check that the program is running with its debug port on"
-        ))
+        Error::input("cannot connect")
+            .caused_by(error)
+            .with_hint("check that the program is running with its debug port on")
     })?;
-    let reply = exchange(stream, &format!("{request}\n"), deadline).map_err(|error| match error.kind() {
+    let reply = exchange(stream, &format!("{request}\n"), deadline).map_err(|error| match error
+        .kind()
+    {
         ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::input(format!(
-            "timed out after {timeout:?} without a whole reply; resume the program, or add timeout=30s"
+            "timed out after {timeout:?} without a whole reply; resume the program, or add \
+             timeout=30s"
         )),
-        _ => Error::input(format!("the connection failed: {error}; check that this is the program's debug port")),
+        _ => Error::input("the connection failed")
+            .caused_by(error)
+            .with_hint("check that this is the program's debug port"),
     })?;
     let fault = match serde_json::from_slice::<serde_json::Value>(&reply) {
-        _ if reply.len() > MOST_REPLY_BYTES => "is larger than the limit of 1 MiB".to_owned(),
+        _ if reply.len() > MAX_REPLY_BYTES => "is larger than the limit of 1 MiB".to_owned(),
         _ if reply.is_empty() => "is empty".to_owned(),
         Ok(value) if value.get("ok").is_some() => return Ok(reply),
         Ok(_) => "is JSON, but not host_profile's".to_owned(),
@@ -75,7 +82,7 @@ fn exchange(mut stream: TcpStream, request: &str, deadline: Instant) -> std::io:
     stream.write_all(request.as_bytes())?;
     let mut reply = Vec::new();
     let mut block = [0; 1 << 14];
-    while reply.len() <= MOST_REPLY_BYTES {
+    while reply.len() <= MAX_REPLY_BYTES {
         let left = deadline
             .checked_duration_since(Instant::now())
             .filter(|left| !left.is_zero());

@@ -1,4 +1,4 @@
-//! What an executable's file tells of whether its heap can be recorded.
+//! Inspects an executable's file to tell whether its heap can be recorded.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +10,8 @@ use object::{Architecture, Endianness, FileKind, Object, ObjectSymbol};
 use super::protocol::SANITIZERS;
 use crate::diagnostics::{Error, HeapObstacle, Result};
 
-/// The entry points of well-known allocators. Others are found by the memory that they hold: see `unexplained`.
+/// The entry points of well-known allocators. Others are found by the memory that they hold: see
+/// `unexplained`.
 const ALLOCATORS: [&str; 9] = [
     "malloc",
     "je_malloc",
@@ -23,17 +24,20 @@ const ALLOCATORS: [&str; 9] = [
     "runtime.mallocgc",
 ];
 
+/// What an executable's headers and symbols say about recording its heap.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Executable {
+pub struct ExecutableInfo {
+    /// Why the library cannot be preloaded into it, if it cannot.
     pub obstacle: Option<HeapObstacle>,
-    /// An allocator's function that it defines itself.
+    /// An allocator's entry point that the executable defines itself, and that we cannot hook.
     pub own_allocator: Option<&'static str>,
-    /// It is ld.so, which loads the library for the program that it is given, or only lists libraries, as for `ldd`.
+    /// Whether it is ld.so. That preloads the library for the program that it is given, or only
+    /// lists libraries, as it does for `ldd`.
     pub is_loader: bool,
 }
 
-impl Executable {
-    /// A script, or a file that cannot be read, tells nothing.
+impl ExecutableInfo {
+    /// Inspects `file`. A script or an unreadable file gives the default, which has no obstacle.
     pub fn inspect(file: &File) -> Self {
         let Some(bytes) = map(file) else {
             return Self::default();
@@ -54,10 +58,11 @@ impl Executable {
             let is_defined = |known: &&str| known.as_bytes() == name && symbol.is_definition();
             own_allocator = own_allocator.or_else(|| ALLOCATORS.into_iter().find(is_defined));
         }
-        let changes_identity = file.metadata().is_ok_and(|about| {
-            (about.mode() & libc::S_ISUID != 0 && about.uid() != nix::unistd::getuid().as_raw())
-                || (about.mode() & libc::S_ISGID != 0
-                    && about.gid() != nix::unistd::getgid().as_raw())
+        let changes_identity = file.metadata().is_ok_and(|metadata| {
+            (metadata.mode() & libc::S_ISUID != 0
+                && metadata.uid() != nix::unistd::getuid().as_raw())
+                || (metadata.mode() & libc::S_ISGID != 0
+                    && metadata.gid() != nix::unistd::getgid().as_raw())
         });
         let loader = elf
             .elf_program_headers()
@@ -102,10 +107,11 @@ fn map(file: &File) -> Option<memmap2::Mmap> {
 pub fn check_command(path: &Path) -> Result<()> {
     match File::open(path)
         .ok()
-        .and_then(|file| Executable::inspect(&file).obstacle)
+        .and_then(|file| ExecutableInfo::inspect(&file).obstacle)
     {
         Some(obstacle) => Err(Error::input(format!(
-            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows where any program first touches memory",
+            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows where any \
+             program first touches memory",
             path.display()
         ))),
         None => Ok(()),

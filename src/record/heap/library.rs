@@ -1,4 +1,4 @@
-//! Gets the preloaded library into a command.
+//! Writes the embedded preload library to disk, and adds it to a command's `LD_PRELOAD`.
 
 use std::ffi::OsString;
 use std::io;
@@ -6,23 +6,24 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::protocol::VARIABLE;
+use super::protocol::RING_VARIABLE;
 use crate::diagnostics::{Error, Result};
 use crate::model::base_name;
 use crate::record::linux::helper_files::HelperFile;
-use crate::record::linux::target::{Launch, Variable};
+use crate::record::linux::target::{EnvVariable, Launch};
 
 const FILE: HelperFile = HelperFile {
     stem: "libtrace-heap",
     extension: "so",
-    // Empty where build.rs could not make it.
+    // The library is empty on targets for which build.rs cannot build it.
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")),
     is_code: true,
 };
 
-/// The library as a file.
-pub struct Library {
+/// The preload library's file on disk.
+pub struct PreloadLibrary {
     path: PathBuf,
+    /// The temporary folder that holds it, if no permanent one could be used.
     _folder: Option<TempDir>,
 }
 
@@ -31,13 +32,14 @@ pub fn is_library(path: &str) -> bool {
     base_name(path).starts_with(FILE.stem)
 }
 
-impl Library {
-    /// Puts it in a folder that lasts, or else in a temporary one. The library takes itself out of `LD_PRELOAD` once the
-    /// recording is over.
+impl PreloadLibrary {
+    /// Writes the library to a permanent folder, or else to a temporary one. The latter is safe
+    /// because the library removes itself from `LD_PRELOAD` once the recording is over.
     pub fn install() -> Result<Self> {
         if FILE.bytes.is_empty() {
             return Err(Error::usage(
-                "--heap works on x86-64 with glibc only; here, record with heaptrack and read its file",
+                "--heap works on x86-64 with glibc only; here, record with heaptrack and read \
+                 its file",
             ));
         }
         if let Ok(path) = FILE.install() {
@@ -55,24 +57,24 @@ impl Library {
         };
         in_temporary_folder().map_err(|error: io::Error| {
             Error::input(format!(
-                "cannot write the library that --heap preloads ({error}); set XDG_CACHE_HOME or TMPDIR to a folder where \
-                 you can write and run files"
+                "cannot write the library that --heap preloads ({error}); set XDG_CACHE_HOME or \
+                 TMPDIR to a folder where you can write and run files"
             ))
         })
     }
 
-    /// `setup` tells the library where the ring is.
+    /// Makes `launch` preload the library. `setup` tells the library where the ring is.
     pub fn preload(&self, launch: &mut Launch, setup: OsString) {
         let mut libraries = OsString::from(&self.path);
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
             libraries.extend([":".into(), others]);
         }
-        launch.environment.push(Variable {
+        launch.environment.push(EnvVariable {
             name: "LD_PRELOAD",
             value: libraries,
         });
-        launch.environment.push(Variable {
-            name: VARIABLE,
+        launch.environment.push(EnvVariable {
+            name: RING_VARIABLE,
             value: setup,
         });
     }

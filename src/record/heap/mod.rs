@@ -1,106 +1,111 @@
-//! Records a program's calls to its allocator. The library in `preload` notes them in a ring that all the processes
-//! share, and a [`Collector`] merges those with the kernel's records, in time order.
+//! Records a program's calls to its allocator, for `--heap`.
+//!
+//! The library in `preload/` runs inside each recorded process, and writes the calls to a ring
+//! buffer that all of them share. [`protocol`] explains that ring. A [`HeapCollector`] reads it,
+//! and merges the calls with the kernel's records in time order:
+//!
+//! 1. `ring_reader` yields the entries, and `tsc_clock` gives them times.
+//! 2. `new_writer` and `programs` work out which process wrote each. Without perf events, `polling`
+//!    does that from `/proc`.
+//! 3. `process` reassembles stacks, and `live_allocations` matches frees with their blocks.
+//! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
+//!
+//! A heap profile that silently misses a part of the program misleads. So `programs` reports each
+//! program that ran without the library, and `unexplained` finds allocators that no hook sees.
 
-mod books;
-mod cycles;
 mod executable;
 mod library;
-mod newcomer;
+mod live_allocations;
+mod new_writer;
+mod output;
 mod packets;
+mod polling;
 mod process;
 mod programs;
 #[allow(dead_code, reason = "part of it is the library's")]
 mod protocol;
 mod ring_reader;
 mod shared_ring;
-mod unaided;
+mod tsc_clock;
 mod unexplained;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cycles::CycleClock;
-use library::Library;
-use newcomer::Newcomer;
-use packets::Packets;
-use process::{Anchor, Heritage, Process};
-use programs::{Programs, obstacle_of};
+use library::PreloadLibrary;
+use new_writer::NewWriter;
+use output::PacketOutput;
+pub use output::heap_event;
+use packets::PacketEncoder;
+pub use polling::record_by_polling;
+use process::{InheritedState, PidAnchor, RecordedProcess};
+use programs::{ProgramTracker, obstacle_of};
 use protocol::kind;
-use ring_reader::{Entry, RingReader};
+use ring_reader::{RingEntry, RingReader};
 use shared_ring::SharedRing;
-pub use unaided::run_unaided;
-use unexplained::{Explanation, Footprint, Unexplained};
+use tsc_clock::TscClock;
+use unexplained::{Footprint, RecordedMemory, UnexplainedBytes};
 
 use super::linux::target::Launch;
 use super::linux::{procfs, registers};
 use super::observer::Observer;
-use super::records::{EventKind, Rate, Record, Sample, Stacks, Stamp, Task};
+use super::records::{EventSpec, RecordStamp, SamplerRecord, TaskId};
 use crate::diagnostics::{CallLoss, Error, Gap, Result};
 use crate::input::c_string;
 use crate::input::formats::perf::heap_calls::EVENT;
 use crate::model::Map;
 
-/// The kind of the samples that carry calls.
-pub fn carrier() -> EventKind {
-    const DUMMY: u64 = 9;
-    EventKind {
-        config: DUMMY,
-        rate: Rate::Period(1),
-        has_payload: true,
-        ..EventKind::timer(EVENT, 0, Stacks::None)
-    }
-}
-
-pub struct Collector {
+/// Reads the ring and passes its calls on to an [`Observer`], in time order with the kernel's
+/// records.
+pub struct HeapCollector {
     ring: SharedRing,
     reader: RingReader,
-    clock: CycleClock,
-    _library: Library,
+    clock: TscClock,
+    _library: PreloadLibrary,
+    /// The mean number of bytes between samples, or 0 if every call is recorded.
     interval: u64,
-    /// There are no perf events, so all that is known of processes comes from the ring and from `/proc`.
-    is_unaided: bool,
-    /// The kind of the samples that say where memory was touched, if there are any.
-    touches: Option<usize>,
-    out: Outlet,
-    programs: Programs,
-    /// The processes that have written, by their writers' numbers, and those numbers by pid.
-    processes: Map<u32, Box<Process>>,
-    numbers: Map<u32, u32>,
-    /// By number, what writers that have ended left to their children. A daemon writes only after its parent has gone.
-    bequests: BTreeMap<u32, Heritage>,
+    /// Whether there are no perf events, so that all we know of processes comes from the ring and
+    /// from `/proc`.
+    polls_procfs: bool,
+    /// The index of the page-fault event that says where memory was touched, if there is one.
+    fault_event: Option<usize>,
+    out: PacketOutput,
+    programs: ProgramTracker,
+    /// The processes that have written to the ring, by writer number.
+    processes: Map<u32, Box<RecordedProcess>>,
+    /// The writer number of each of those processes, by pid.
+    writer_numbers: Map<u32, u32>,
+    /// By writer number, what writers that have ended pass on to their forks. It must outlive them,
+    /// since a daemon may first write after its parent has gone.
+    ended_writers: BTreeMap<u32, InheritedState>,
     /// The last process that was found to be in a pid namespace other than ours.
-    latest_in_namespace: Option<Anchor>,
-    /// By program, the most memory that no block explained in any of its processes.
-    unexplained: BTreeMap<String, Unexplained>,
-    /// Calls whose process is not known.
-    strays: u64,
+    latest_in_namespace: Option<PidAnchor>,
+    /// By program name, the largest unexplained memory in any of its processes.
+    unexplained: BTreeMap<String, UnexplainedBytes>,
+    /// How many calls came from a writer whose process could not be identified.
+    unattributed_calls: u64,
 }
 
-struct Outlet {
-    packets: Packets,
-    kind: usize,
-    root: u32,
-}
-
-/// Why a process's books are closed.
+/// Why a process's allocations stop being tracked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Closing {
-    /// Its blocks go with its old program, and are no leaks.
+enum CloseReason {
+    /// It called `exec`. Its blocks vanish with the old program, and are not leaks.
     Exec,
     Exit,
-    /// It runs on, but the recording ends.
+    /// The recording ends while the process runs on.
     EndOfRecording,
 }
 
-impl Collector {
-    /// Readies `launch`. `kinds` are those of the recording, and `interval` is 0 to record every call.
+impl HeapCollector {
+    /// Creates the ring, and makes `launch` preload the library. `kinds` are the recording's
+    /// events. `interval` is the mean number of bytes between samples, or 0 to record every call.
     pub fn new(
         launch: &mut Launch,
-        kinds: &[EventKind],
+        kinds: &[EventSpec],
         interval: u64,
-        is_unaided: bool,
+        polls_procfs: bool,
     ) -> Result<Self> {
-        let library = Library::install()?;
+        let library = PreloadLibrary::install()?;
         launch
             .program()
             .as_deref()
@@ -112,7 +117,7 @@ impl Collector {
             )
         })?;
         ring.interval.store(interval, Relaxed);
-        ring.is_unaided.store(is_unaided.into(), Relaxed);
+        ring.polls_procfs.store(polls_procfs.into(), Relaxed);
         library.preload(launch, ring.setup.clone());
         let kind = kinds
             .iter()
@@ -121,32 +126,33 @@ impl Collector {
         Ok(Self {
             ring,
             reader: RingReader::default(),
-            clock: CycleClock::new(),
+            clock: TscClock::new(),
             _library: library,
             interval,
-            is_unaided,
-            touches: kinds.iter().position(|kind| kind.has_address),
-            out: Outlet {
-                packets: Packets::new(interval),
+            polls_procfs,
+            fault_event: kinds.iter().position(|kind| kind.has_address),
+            out: PacketOutput {
+                packets: PacketEncoder::new(interval),
                 kind,
                 root: 0,
             },
-            programs: Programs::default(),
+            programs: ProgramTracker::default(),
             processes: Map::default(),
-            numbers: Map::default(),
-            bequests: BTreeMap::new(),
+            writer_numbers: Map::default(),
+            ended_writers: BTreeMap::new(),
             latest_in_namespace: None,
             unexplained: BTreeMap::new(),
-            strays: 0,
+            unattributed_calls: 0,
         })
     }
 
+    /// Sets the pid of the command, once it has started.
     pub fn set_root(&mut self, pid: u32) {
         self.out.root = pid;
     }
 
-    /// Whether the ring can fill within milliseconds.
-    pub fn is_urgent(&self) -> bool {
+    /// Whether every call is recorded, so that the ring can fill within milliseconds.
+    pub fn needs_frequent_reads(&self) -> bool {
         self.interval == 0
     }
 
@@ -156,71 +162,77 @@ impl Collector {
         self.ring.cycles.0.store(self.clock.refresh(), Relaxed);
     }
 
-    /// Passes on the calls that were made by `time`, and makes room for more.
+    /// Passes on the calls that were made by `time`, and frees their slots in the ring.
     pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.catch_up(observer, time)?;
-        self.reader.give_back(&self.ring);
+        self.reader.publish_tail(&self.ring);
         Ok(())
     }
 
-    /// Passes on the calls that came before a record of the kernel's, and then the record.
+    /// Passes on the calls that came before a kernel record, and then the record itself. Page
+    /// faults in the ring are dropped, since they are our doing.
     pub fn take(
         &mut self,
         observer: &mut Observer<'_>,
-        stamp: Stamp,
-        record: &Record<'_>,
+        stamp: RecordStamp,
+        record: &SamplerRecord<'_>,
     ) -> Result<()> {
         self.catch_up(observer, stamp.time)?;
         let pid = stamp.task.pid;
         let process = self
-            .numbers
+            .writer_numbers
             .get(&pid)
             .and_then(|number| self.processes.get_mut(number));
         match (*record, process) {
-            (Record::Sample(sample), Some(process)) if Some(sample.kind) == self.touches => {
+            (SamplerRecord::Sample(sample), Some(process))
+                if Some(sample.kind) == self.fault_event =>
+            {
                 if process.is_in_ring(sample.address) {
                     return Ok(());
                 }
-                if !process.books.touch(sample.address, sample.period) {
+                if !process.allocations.touch(sample.address, sample.period) {
                     let sp = sample.copy.map(|copy| copy.registers[registers::SP]);
                     process
-                        .heritage
+                        .inherited
                         .footprint
                         .touch(sample.address, sample.period, sp);
                 }
             }
-            (Record::Resident(size), Some(process)) => {
-                let share = process.books.share(self.touches.is_some());
-                let in_mappings = if self.touches.is_some() {
-                    share.mappings
+            (SamplerRecord::Resident(size), Some(process)) => {
+                let residency = process.allocations.residency(self.fault_event.is_some());
+                let in_mappings = if self.fault_event.is_some() {
+                    residency.mappings
                 } else {
                     0
                 };
                 process
-                    .heritage
+                    .inherited
                     .footprint
                     .note_anonymous(size.anonymous.saturating_sub(in_mappings));
-                return observer.take(stamp, &Record::ResidentHeap(process.own_size(size), share));
+                return observer.take(
+                    stamp,
+                    &SamplerRecord::ResidentHeap(process.without_ring(size), residency),
+                );
             }
-            (Record::Start { parent }, _) => self.programs.start_thread(stamp.task, parent),
-            (Record::Map(mapping), _) => self.programs.map(stamp.task, &mapping),
+            (SamplerRecord::Start { parent }, _) => self.programs.start_thread(stamp.task, parent),
+            (SamplerRecord::Map(mapping), _) => self.programs.map(stamp.task, &mapping),
             (
-                Record::Name {
+                SamplerRecord::Name {
                     name,
                     is_exec: true,
                 },
                 _,
             ) => {
                 let ordinal = self.programs.ordinal(pid);
-                self.close(observer, stamp, Closing::Exec)?;
+                self.close(observer, stamp, CloseReason::Exec)?;
                 self.programs.exec(pid, name, stamp.time, ordinal);
             }
-            (Record::End { .. }, process) => {
+            (SamplerRecord::End { .. }, process) => {
                 if let Some(process) = process {
                     process.threads.remove(&stamp.task.tid);
                 }
                 if self.programs.end_thread(stamp.task) {
-                    self.close(observer, stamp, Closing::Exit)?;
+                    self.close(observer, stamp, CloseReason::Exit)?;
                 }
             }
             _ => {}
@@ -230,8 +242,9 @@ impl Collector {
 
     /// Passes on the calls that were made by `time`.
     fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
-        /// A few microseconds, which is less than the recording tells apart.
-        const LONGEST_RUN_CYCLES: u64 = 8192;
+        /// Calls within this many cycles share one time. It is a few microseconds, which is below
+        /// the recording's resolution.
+        const MAX_RUN_CYCLES: u64 = 8192;
         let later = self.clock.after(time);
         while let Some(first) = self
             .reader
@@ -241,7 +254,7 @@ impl Collector {
             let number = first.writer.number();
             let run_time = self.clock.time(first.cycles).min(time);
             if !self.processes.contains_key(&number) {
-                self.admit(observer, &first, run_time)?;
+                self.register_writer(observer, &first, run_time)?;
             }
             let Some(process) = self
                 .processes
@@ -252,23 +265,27 @@ impl Collector {
                 self.reader.advance(&self.ring);
                 continue;
             };
-            let own_tid = first.tag.tid;
+            let namespace_tid = first.tag.tid;
             // Without the kernel's records, a thread that has ended cannot be looked up.
             let is_same_namespace =
-                self.is_unaided && process.pid == process.heritage.anchor.own_pid;
+                self.polls_procfs && process.pid == process.inherited.anchor.namespace_pid;
             let find_thread = || {
                 if is_same_namespace {
-                    own_tid
+                    namespace_tid
                 } else {
-                    self.programs.thread(process.pid, own_tid)
+                    self.programs.thread(process.pid, namespace_tid)
                 }
             };
-            let task = Task {
+            let task = TaskId {
                 pid: process.pid,
-                tid: *process.threads.entry(own_tid).or_insert_with(find_thread),
+                tid: *process
+                    .threads
+                    .entry(namespace_tid)
+                    .or_insert_with(find_thread),
             };
-            // A thread mostly makes many calls in a row, which share all of the above.
-            let run_cycles = LONGEST_RUN_CYCLES.min(later.start.wrapping_sub(first.cycles));
+            // A thread usually makes many calls in a row, so the process, thread and time are
+            // looked up once for the whole run.
+            let run_cycles = MAX_RUN_CYCLES.min(later.start.wrapping_sub(first.cycles));
             let ring = &*self.ring;
             let mut entry = first;
             loop {
@@ -283,7 +300,7 @@ impl Collector {
                 let Some(next) = self.reader.peek(ring) else {
                     break;
                 };
-                let is_same_thread = next.writer == first.writer && next.tag.tid == own_tid;
+                let is_same_thread = next.writer == first.writer && next.tag.tid == namespace_tid;
                 if !is_same_thread
                     || next.tag.kind >= kind::START
                     || next.cycles.wrapping_sub(first.cycles) >= run_cycles
@@ -298,8 +315,8 @@ impl Collector {
         Ok(())
     }
 
-    /// Takes an entry that is no call, or whose process is not known.
-    fn take_note(&mut self, entry: &Entry) {
+    /// Handles an entry that is a note and not a call, or whose process is not known.
+    fn take_note(&mut self, entry: &RingEntry) {
         let [code, first, second, _] = entry.words;
         let name = || c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
         match entry.tag.kind {
@@ -309,7 +326,7 @@ impl Collector {
                     .get(&entry.writer.number())
                     .and_then(|one| self.programs.get(one.pid));
                 let name = program.map_or("a program".to_owned(), |program| program.name.clone());
-                self.programs.note_unseen(name, obstacle_of(code));
+                self.programs.note_unrecorded(name, obstacle_of(code));
             }
             kind::LEFT_OUT => self.programs.note_left_out(name(), obstacle_of(code)),
             kind::EXPECTED | kind::ARRIVED => self
@@ -325,169 +342,195 @@ impl Collector {
                 .processes
                 .get_mut(&entry.writer.number())
                 .into_iter()
-                .for_each(|one| one.take_last_look()),
+                .for_each(|one| one.measure_resident()),
             kind::START | kind::STACK | kind::FRAMES => {}
-            _ => self.strays += 1,
+            _ => self.unattributed_calls += 1,
         }
     }
 
-    /// Opens books for the writer of `entry`, which is its first, if its process can be told.
+    /// Identifies the process behind a new writer, from its first `entry`, and starts to track it.
+    /// If no process matches, nothing is registered.
     #[cold]
-    fn admit(&mut self, observer: &mut Observer<'_>, entry: &Entry, time: u64) -> Result<()> {
-        let Entry {
+    fn register_writer(
+        &mut self,
+        observer: &mut Observer<'_>,
+        entry: &RingEntry,
+        time: u64,
+    ) -> Result<()> {
+        let RingEntry {
             writer, tag, words, ..
         } = *entry;
-        // Its books are closed already, so it was taken for another process.
-        if self.bequests.contains_key(&writer.number()) {
+        // This writer has been closed already, so it was mistaken for another process.
+        if self.ended_writers.contains_key(&writer.number()) {
             return Ok(());
         }
-        let heritage = if tag.kind == kind::START {
+        let inherited = if tag.kind == kind::START {
             let [library, ring, statics, loaded_bytes] = words;
             let footprint = Footprint::new(statics, loaded_bytes);
-            Heritage {
+            InheritedState {
                 library: Some(library),
                 ring: Some(ring),
-                anchor: Anchor::default(),
+                anchor: PidAnchor::default(),
                 footprint,
             }
         } else {
             let parent = self
                 .processes
                 .get(&writer.parent())
-                .map(|parent| parent.bequest());
+                .map(|parent| parent.state_for_child());
             parent
-                .or_else(|| self.bequests.get(&writer.parent()).cloned())
+                .or_else(|| self.ended_writers.get(&writer.parent()).cloned())
                 .unwrap_or_default()
         };
         // A namespace numbers its threads and processes in the order in which they start.
         let anchor = self
             .latest_in_namespace
             .filter(|_| tag.kind == kind::START)
-            .unwrap_or(heritage.anchor);
+            .unwrap_or(inherited.anchor);
         let likely_ordinal = anchor
             .ordinal
-            .wrapping_add(tag.tid.wrapping_sub(anchor.own_pid));
-        let newcomer = Newcomer::new(writer, tag.tid, &heritage);
-        let pid = match self.is_unaided {
-            true => Some(self.admit_unaided(observer, &newcomer, tag.kind == kind::START, time)?),
+            .wrapping_add(tag.tid.wrapping_sub(anchor.namespace_pid));
+        let new_writer = NewWriter::new(writer, tag.tid, &inherited);
+        let pid = match self.polls_procfs {
+            true => Some(self.register_by_polling(
+                observer,
+                &new_writer,
+                tag.kind == kind::START,
+                time,
+            )?),
             false => self
                 .programs
-                .identify(&newcomer, &self.ring, likely_ordinal),
+                .identify(&new_writer, &self.ring, likely_ordinal),
         };
         let Some(pid) = pid else { return Ok(()) };
-        self.programs.give_writer(pid);
-        let own_pid = if pid == tag.tid {
+        self.programs.mark_has_writer(pid);
+        let namespace_pid = if pid == tag.tid {
             pid
         } else {
-            procfs::own_pid(pid)
-                .filter(|&own_pid| own_pid != 0)
+            procfs::namespace_pid(pid)
+                .filter(|&namespace_pid| namespace_pid != 0)
                 .unwrap_or(tag.tid)
         };
-        let anchor = Anchor {
+        let anchor = PidAnchor {
             pid,
-            own_pid,
+            namespace_pid,
             ordinal: self.programs.ordinal(pid),
         };
         self.latest_in_namespace = Some(anchor)
-            .filter(|_| pid != own_pid)
+            .filter(|_| pid != namespace_pid)
             .or(self.latest_in_namespace);
-        let mut process = Process::new(pid, writer, Heritage { anchor, ..heritage }, self.interval);
-        if newcomer.has_id_of_parent() {
+        let mut process = RecordedProcess::new(
+            pid,
+            writer,
+            InheritedState {
+                anchor,
+                ..inherited
+            },
+            self.interval,
+        );
+        if new_writer.has_id_of_parent() {
             process.threads.insert(tag.tid, pid);
         }
         self.processes.insert(writer.number(), process.into());
-        self.numbers.insert(pid, writer.number());
+        self.writer_numbers.insert(pid, writer.number());
         Ok(())
     }
 
-    /// Closes the books of the program that a process was running until the time of `stamp`.
-    fn close(&mut self, observer: &mut Observer<'_>, stamp: Stamp, closing: Closing) -> Result<()> {
-        /// A fork that has not written by the time that so many later writers have ended is matched by its pid alone.
-        const MOST_BEQUESTS: usize = 1 << 16;
+    /// Stops tracking the program that a process ran until the time of `stamp`, and checks it for
+    /// unexplained memory.
+    fn close(
+        &mut self,
+        observer: &mut Observer<'_>,
+        stamp: RecordStamp,
+        reason: CloseReason,
+    ) -> Result<()> {
+        /// A fork that has not written by the time that this many later writers have ended is
+        /// matched by its pid alone.
+        const MAX_ENDED_WRITERS: usize = 1 << 16;
         let pid = stamp.task.pid;
         let process = self
-            .numbers
+            .writer_numbers
             .remove(&pid)
             .and_then(|number| self.processes.remove(&number));
         let program = self.programs.end(
             pid,
             process
                 .as_ref()
-                .is_some_and(|process| process.books.has_seen_malloc()),
+                .is_some_and(|process| process.allocations.has_seen_malloc()),
         );
         let Some(process) = process else {
             return Ok(());
         };
-        self.bequests
-            .insert(process.writer.number(), process.bequest());
-        if self.bequests.len() > MOST_BEQUESTS {
-            self.bequests.pop_first();
+        self.ended_writers
+            .insert(process.writer.number(), process.state_for_child());
+        if self.ended_writers.len() > MAX_ENDED_WRITERS {
+            self.ended_writers.pop_first();
         }
-        if let Some(program) = program.filter(|_| closing != Closing::Exec) {
-            let (mapped, touched) = process.books.private_mappings();
-            let explanation = Explanation {
-                heap_bound: process.books.heap_bound(),
+        if let Some(program) = program.filter(|_| reason != CloseReason::Exec) {
+            let (mapped, touched) = process.allocations.private_mappings();
+            let explanation = RecordedMemory {
+                heap_bound: process.allocations.heap_bound(),
                 mapped,
-                mapped_and_touched: self.touches.map(|_| touched),
-                most_threads: program.most_threads.max(process.threads.len() as u32),
+                mapped_and_touched: self.fault_event.map(|_| touched),
+                max_threads: program.max_threads.max(process.threads.len() as u32),
                 interval: self.interval,
             };
-            if let Some(found) = process.heritage.footprint.unexplained(&explanation) {
+            if let Some(found) = process.inherited.footprint.unexplained(&explanation) {
                 let most = self.unexplained.entry(program.name).or_insert(found);
                 *most = found.max(*most);
             }
         }
-        if process.books.is_sampled() {
+        if process.allocations.is_sampled() {
             process
-                .books
+                .allocations
                 .live_addresses()
-                .for_each(|address| process.unmark(&self.ring, address));
+                .for_each(|address| process.release_sampled(&self.ring, address));
         }
-        match closing {
-            Closing::Exec => {
-                for site in process.books.into_live_sites() {
+        match reason {
+            CloseReason::Exec => {
+                for site in process.allocations.into_live_sites() {
                     self.out
-                        .enter(observer, Task::main(pid), stamp.time)?
+                        .enter(observer, TaskId::main(pid), stamp.time)?
                         .free(site);
                 }
             }
-            Closing::Exit if pid != self.out.root => self
+            CloseReason::Exit if pid != self.out.root => self
                 .out
-                .enter(observer, Task::main(pid), stamp.time)?
+                .enter(observer, TaskId::main(pid), stamp.time)?
                 .end_process(),
-            Closing::Exit | Closing::EndOfRecording => {}
+            CloseReason::Exit | CloseReason::EndOfRecording => {}
         }
         self.out.flush(observer)
     }
 
-    /// Lets go of the processes that are still running, and stores what was not seen.
+    /// Closes the processes that are still running, and stores a gap for all that was not recorded.
     pub fn finish(mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.processes
             .values_mut()
-            .for_each(|process| process.take_last_look());
-        for pid in Vec::from_iter(self.numbers.keys().copied()) {
+            .for_each(|process| process.measure_resident());
+        for pid in Vec::from_iter(self.writer_numbers.keys().copied()) {
             self.close(
                 observer,
-                Stamp::new(Task::main(pid), time),
-                Closing::EndOfRecording,
+                RecordStamp::new(TaskId::main(pid), time),
+                CloseReason::EndOfRecording,
             )?;
         }
         self.programs.end_all(time);
-        if self.is_unaided {
-            self.programs.trust_notes();
+        if self.polls_procfs {
+            self.programs.add_gaps_from_notes();
         }
         let losses = [
             (self.ring.dropped.0.load(Relaxed), CallLoss::RecorderStalled),
             (self.ring.reentered.0.load(Relaxed), CallLoss::Reentered),
-            (self.strays, CallLoss::UnknownProcess),
+            (self.unattributed_calls, CallLoss::UnknownProcess),
         ];
         let losses = losses.into_iter().filter(|&(calls, _)| calls > 0);
         losses.for_each(|(calls, cause)| observer.add_gap(Gap::HeapCallsLost { calls, cause }));
-        // Dropped calls are reason enough for memory that no block explains.
+        // If calls were dropped, that already explains any memory beyond the recorded blocks.
         if self.ring.dropped.0.load(Relaxed) == 0 {
             self.unexplained
                 .retain(|program, _| !self.programs.has_gap(program));
-            for (program, Unexplained { bytes, is_mapped }) in self.unexplained {
+            for (program, UnexplainedBytes { bytes, is_mapped }) in self.unexplained {
                 observer.add_gap(Gap::UnexplainedMemory {
                     program,
                     bytes,
@@ -499,38 +542,5 @@ impl Collector {
             .into_gaps()
             .for_each(|gap| observer.add_gap(gap));
         Ok(())
-    }
-}
-
-impl Outlet {
-    /// The packet to put the next step of `thread` in.
-    #[inline]
-    fn enter(
-        &mut self,
-        observer: &mut Observer<'_>,
-        thread: Task,
-        time: u64,
-    ) -> Result<&mut Packets> {
-        if self.packets.is_full() {
-            self.flush(observer)?;
-        }
-        self.packets.enter(thread, time);
-        Ok(&mut self.packets)
-    }
-
-    fn flush(&mut self, observer: &mut Observer<'_>) -> Result<()> {
-        let stamp = Stamp::new(Task::main(self.root), self.packets.start());
-        let Some(payload) = self.packets.take() else {
-            return Ok(());
-        };
-        observer.take(
-            stamp,
-            &Record::Sample(Sample {
-                kind: self.kind,
-                period: 1,
-                payload,
-                ..Sample::default()
-            }),
-        )
     }
 }

@@ -1,40 +1,52 @@
-//! Packs calls to the allocator into the payloads of samples. `input::perf::heap_calls` reads them, and gives the layout.
+//! Encodes calls to the allocator as packets, which become the payloads of samples.
+//! [`heap_calls`](crate::input::formats::perf::heap_calls) reads them, and documents the layout.
 
 use flate2::{Compress, Compression, FlushCompress, Status};
 
 use crate::input::formats::perf::heap_calls::{DEFLATED, PLAIN, VERSION, step};
-use crate::record::records::Task;
+use crate::record::records::TaskId;
 
 /// A packet is full at this size, which leaves room for the deepest stack.
 const FULL_BYTES: usize = 36 << 10;
 /// A smaller packet is not worth compressing.
 const LARGE_BYTES: usize = 1 << 10;
-/// Times are kept to within this, so that calls come in runs.
+/// Times are rounded to this many nanoseconds, so that most calls need no time of their own.
 const TICK_NS: u64 = 10_000;
 
-/// Allocations that are alike.
+/// An allocation site: what a group of identical allocations have in common.
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct PacketSite {
+    /// The number that [`PacketEncoder::add_stack`] gave.
     pub stack: u32,
+    /// One of [`function`](super::protocol::function).
     pub function: u8,
+    /// The base-2 logarithm of the requested alignment, or 0.
     pub alignment: u8,
     pub requested: u64,
-    pub given: u64,
+    /// The usable size, as `malloc_usable_size` gives it, or 0 if it is unknown.
+    pub usable: u64,
 }
 
-pub struct Packets {
+/// Builds one packet at a time. A packet is a list of steps, such as "allocate at site 3".
+pub struct PacketEncoder {
     interval: u64,
+    /// The encoded steps of the unfinished packet.
     steps: Vec<u8>,
-    /// The time of the first step in `steps`, and that which they have come to.
+    /// The time of the first step in `steps`.
     start: u64,
+    /// The time that the steps have advanced to.
     time: u64,
-    thread: Option<Task>,
+    /// The thread that the latest steps belong to.
+    thread: Option<TaskId>,
+    /// How many stacks have been defined, which is the number of the next. Sites are numbered
+    /// likewise.
     stacks: u32,
     sites: u32,
     compressor: Compress,
     packet: Vec<u8>,
 }
 
+/// Appends `number` as a LEB128 varint.
 #[inline]
 fn put(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
@@ -44,7 +56,7 @@ fn put(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
-impl Packets {
+impl PacketEncoder {
     pub fn new(interval: u64) -> Self {
         Self {
             interval,
@@ -63,19 +75,19 @@ impl Packets {
         self.steps.len() >= FULL_BYTES
     }
 
-    /// The time that the packet in the making will have.
+    /// The time of the unfinished packet's first step.
     pub fn start(&self) -> u64 {
         self.start
     }
 
-    /// No later step is taken to be earlier than this.
+    /// Advances the clock, so that no later step gets a time before `time`.
     pub fn pass(&mut self, time: u64) {
         self.time = self.time.max(time);
     }
 
-    /// Says who takes the next steps, and when.
+    /// Sets the thread and the time of the steps that follow.
     #[inline]
-    pub fn enter(&mut self, thread: Task, time: u64) {
+    pub fn enter(&mut self, thread: TaskId, time: u64) {
         if self.steps.is_empty() {
             self.pass(time);
             self.start = self.time;
@@ -106,9 +118,10 @@ impl Packets {
         put(&mut self.steps, u64::from(site) << 2 | step::FREE);
     }
 
-    /// Returns its number.
-    pub fn add_stack(&mut self, frames: &[u64], is_cut: bool) -> u32 {
-        self.step(step::STACK, &[is_cut.into(), frames.len() as u64]);
+    /// Defines a stack, and returns its number. Each address is stored as a zigzag-encoded
+    /// difference from the one before.
+    pub fn add_stack(&mut self, frames: &[u64], is_truncated: bool) -> u32 {
+        self.step(step::STACK, &[is_truncated.into(), frames.len() as u64]);
         let mut last = 0;
         for &frame in frames {
             let change = frame.wrapping_sub(last) as i64;
@@ -119,8 +132,8 @@ impl Packets {
         self.stacks - 1
     }
 
-    /// Returns its number.
-    pub fn add_site(&mut self, site: Site) -> u32 {
+    /// Defines an allocation site, and returns its number.
+    pub fn add_site(&mut self, site: PacketSite) -> u32 {
         self.step(
             step::SITE,
             &[
@@ -128,7 +141,7 @@ impl Packets {
                 site.function.into(),
                 site.alignment.into(),
                 site.requested,
-                site.given,
+                site.usable,
             ],
         );
         self.sites += 1;
@@ -139,7 +152,7 @@ impl Packets {
         self.step(step::PROCESS_END, &[]);
     }
 
-    /// The payload that holds the steps since the last call, if there are any.
+    /// Finishes the packet and returns it, or `None` if it has no steps.
     pub fn take(&mut self) -> Option<&[u8]> {
         if self.steps.is_empty() {
             return None;

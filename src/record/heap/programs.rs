@@ -1,62 +1,71 @@
-//! The independent account of a heap recording: every program that ran, and whether its heap was recorded.
+//! Tracks every program that runs during a heap recording, and whether its heap was recorded.
 //!
-//! The kernel tells of each fork and exec, and the library only of the programs that it got into. This matches the two. It
-//! gives each writer of the ring its pid, and each program that never wrote its cause.
+//! The kernel reports each fork and exec, while the library reports only from the programs that
+//! loaded it. Matching the two gives each writer of the ring its pid, and finds each program that
+//! never wrote, with the reason.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
-use super::executable::{Executable, is_allocator};
+use super::executable::{ExecutableInfo, is_allocator};
 use super::library::is_library;
-use super::newcomer::Newcomer;
-use super::protocol::{Ring, obstacle};
+use super::new_writer::NewWriter;
+use super::protocol::{HeapRing, obstacle};
 use crate::diagnostics::{Gap, HeapObstacle};
 use crate::model::{Map, SECOND};
 use crate::record::linux::procfs;
-use crate::record::observer::files_behind;
-use crate::record::records::{Mapping, Task};
+use crate::record::observer::open_mapped_files;
+use crate::record::records::{MmapRecord, TaskId};
 
+/// The programs that are running, and what went unrecorded in those that have ended.
 #[derive(Default)]
-pub struct Programs {
-    /// By pid.
-    running: Map<u32, Program>,
-    /// The process of each thread that runs.
+pub struct ProgramTracker {
+    /// The program that each live process runs, by pid.
+    running: Map<u32, RunningProgram>,
+    /// The pid of each live thread, by thread id.
     processes: Map<u32, u32>,
-    /// By path and build id or inode, since a build runs the same few thousands of times.
-    executables: Map<(String, Vec<u8>, u64), Executable>,
-    /// By name, why the library says that a program was started without it.
+    /// Inspected executables, by path, build id and inode. A build runs the same few programs
+    /// thousands of times.
+    executables: Map<(String, Vec<u8>, u64), ExecutableInfo>,
+    /// By program name, the library's reason for starting that program without itself.
     left_out: Map<String, HeapObstacle>,
-    /// By name, how many were to start with it and have not. Only without the kernel's records.
+    /// By program name, how many were announced with the library and have not reported in. It is
+    /// used only without perf events.
     expected: BTreeMap<String, u64>,
+    /// How many threads and processes have started so far.
     started: u32,
-    unseen: BTreeMap<HeapObstacle, BTreeSet<String>>,
-    /// Programs, each with the function that it defines.
+    /// The names of the programs whose heaps were not recorded, by cause.
+    unrecorded: BTreeMap<HeapObstacle, BTreeSet<String>>,
+    /// The programs that link an allocator in, each with the entry point that shows it.
     own_allocators: BTreeSet<(String, &'static str)>,
 }
 
 /// What one process runs.
+/// One program in one process, from its fork or `exec` until it exits or calls `exec` again.
 #[derive(Clone, Default)]
-pub struct Program {
+pub struct RunningProgram {
     pub name: String,
     /// When it was started, or first seen.
     since: u64,
     threads: u32,
-    pub most_threads: u32,
-    /// It is a copy of its parent, and so writes nothing unless it allocates.
+    pub max_threads: u32,
+    /// Whether it is a fork that has not called `exec`. Such a process writes nothing unless it
+    /// allocates, so its silence is no gap.
     is_fork: bool,
     /// `None` until its first mapping, which is that of the executable.
-    executable: Option<Executable>,
+    executable: Option<ExecutableInfo>,
     /// Where the library's code is, if it has been loaded.
     library: Option<std::ops::Range<u64>>,
     has_writer: bool,
     /// The process that it was forked from.
     parent: u32,
-    /// It has begun to load a plug-in that would call an allocator which it brings along.
+    /// Whether it has begun to load a plug-in that would call its own allocator, if it brings one.
     has_isolated_plugin: bool,
     /// How many threads and processes of the recording had started before this process.
     ordinal: u32,
 }
 
+/// Decodes one of the protocol's [`obstacle`] codes.
 pub fn obstacle_of(code: u64) -> HeapObstacle {
     match code {
         obstacle::SANITIZER => HeapObstacle::Sanitizer,
@@ -69,8 +78,8 @@ pub fn obstacle_of(code: u64) -> HeapObstacle {
     }
 }
 
-impl Programs {
-    pub fn get(&self, pid: u32) -> Option<&Program> {
+impl ProgramTracker {
+    pub fn get(&self, pid: u32) -> Option<&RunningProgram> {
         self.running.get(&pid)
     }
 
@@ -78,15 +87,16 @@ impl Programs {
         self.running.keys().copied()
     }
 
-    pub fn start_thread(&mut self, task: Task, parent: Task) {
+    /// Notes a new thread. If it is in a new process, that starts as a copy of its parent.
+    pub fn start_thread(&mut self, task: TaskId, parent: TaskId) {
         self.started = self.started.wrapping_add(1);
         if task.pid != parent.pid {
             let inherited = self.running.get(&parent.pid).cloned().unwrap_or_default();
             self.running.insert(
                 task.pid,
-                Program {
+                RunningProgram {
                     threads: 0,
-                    most_threads: 0,
+                    max_threads: 0,
                     is_fork: true,
                     has_writer: false,
                     parent: parent.pid,
@@ -97,12 +107,13 @@ impl Programs {
         }
         let program = self.running.entry(task.pid).or_default();
         program.threads += 1;
-        program.most_threads = program.most_threads.max(program.threads);
+        program.max_threads = program.max_threads.max(program.threads);
         self.processes.insert(task.tid, task.pid);
     }
 
-    /// Says whether that was the last of its process, which must then be [ended](Self::end).
-    pub fn end_thread(&mut self, task: Task) -> bool {
+    /// Notes a thread's exit. Returns whether it was the last of its process, which must then be
+    /// [ended](Self::end).
+    pub fn end_thread(&mut self, task: TaskId) -> bool {
         self.processes.remove(&task.tid);
         self.running.get_mut(&task.pid).is_none_or(|program| {
             program.threads = program.threads.saturating_sub(1);
@@ -114,34 +125,36 @@ impl Programs {
         self.running.get(&pid).map_or(0, |program| program.ordinal)
     }
 
-    /// The process's old program must have been [ended](Self::end). It keeps its `ordinal`.
+    /// Notes an `exec`. The old program must have been [ended](Self::end), and the process keeps
+    /// its `ordinal`.
     pub fn exec(&mut self, pid: u32, name: &str, since: u64, ordinal: u32) {
         self.running.insert(
             pid,
-            Program {
+            RunningProgram {
                 name: name.to_owned(),
                 since,
                 ordinal,
                 threads: 1,
-                most_threads: 1,
-                ..Program::default()
+                max_threads: 1,
+                ..RunningProgram::default()
             },
         );
         self.processes.insert(pid, pid);
     }
 
-    pub fn map(&mut self, task: Task, mapping: &Mapping<'_>) {
+    /// Notes a mapping of code, which may be the executable, our library, or a plug-in's allocator.
+    pub fn map(&mut self, task: TaskId, mapping: &MmapRecord<'_>) {
         let Some(program) = self.running.get_mut(&task.pid).filter(|_| mapping.is_code) else {
             return;
         };
         if program.has_isolated_plugin
-            && files_behind(task, mapping)
+            && open_mapped_files(task, mapping)
                 .next()
                 .as_ref()
                 .is_some_and(is_allocator)
         {
             let name = program.name.clone();
-            self.note_unseen(name, HeapObstacle::PluginAllocator);
+            self.note_unrecorded(name, HeapObstacle::PluginAllocator);
         } else if is_library(mapping.path) {
             program.library = Some(mapping.start..mapping.start.saturating_add(mapping.length));
         } else if program.executable.is_none()
@@ -149,10 +162,10 @@ impl Programs {
             && !mapping.path.starts_with("//")
         {
             let inspect = || {
-                files_behind(task, mapping)
+                open_mapped_files(task, mapping)
                     .next()
                     .as_ref()
-                    .map(Executable::inspect)
+                    .map(ExecutableInfo::inspect)
                     .unwrap_or_default()
             };
             let key = (
@@ -164,15 +177,17 @@ impl Programs {
         }
     }
 
-    /// As [`exec`](Self::exec) and [`map`](Self::map), for a process that the kernel has not told of.
+    /// Learns from `/proc` what [`exec`](Self::exec) and [`map`](Self::map) learn from the kernel's
+    /// records.
     pub fn look_up(&mut self, pid: u32, time: u64) {
-        let task = Task::main(pid);
+        let task = TaskId::main(pid);
         let name = procfs::name_of(pid).name;
         let lacks_library = || {
             procfs::read(task, "maps")
                 .is_some_and(|maps| !maps.is_empty() && !maps.lines().any(is_library))
         };
-        // The list stops short, with no error, if the process ends while it is read. A second reading is then empty.
+        // The list stops short, with no error, if the process ends while it is read. A second
+        // reading is then empty.
         let may_have_library = !(lacks_library() && lacks_library());
         let earlier = self
             .running
@@ -182,19 +197,20 @@ impl Programs {
             File::open(procfs::path(task, "exe"))
                 .ok()
                 .as_ref()
-                .map(Executable::inspect)
+                .map(ExecutableInfo::inspect)
         };
-        let program = Program {
+        let program = RunningProgram {
             since: earlier.as_ref().map_or(time, |earlier| earlier.since),
             threads: 1,
-            most_threads: 1,
-            // It may be a fork or be about to write if it has the library, or has not yet had time to load that.
+            max_threads: 1,
+            // Its silence is excused if it has the library, or has not yet had time to load that:
+            // it may be a fork, or be about to write.
             is_fork: may_have_library || earlier.is_none(),
             executable: earlier
                 .and_then(|earlier| earlier.executable)
                 .or_else(inspect),
             name,
-            ..Program::default()
+            ..RunningProgram::default()
         };
         self.running.insert(pid, program);
     }
@@ -212,6 +228,7 @@ impl Programs {
         self.running.entry(pid).or_default().has_isolated_plugin = true;
     }
 
+    /// Counts a program that is about to start with the library, or that has now done so.
     pub fn note_expected(&mut self, name: String, has_arrived: bool) {
         // `ldd` runs the loader only to list libraries.
         if name.starts_with("ld-linux") {
@@ -225,15 +242,21 @@ impl Programs {
         };
     }
 
-    pub fn note_unseen(&mut self, name: String, obstacle: HeapObstacle) {
-        self.unseen.entry(obstacle).or_default().insert(name);
+    pub fn note_unrecorded(&mut self, name: String, obstacle: HeapObstacle) {
+        self.unrecorded.entry(obstacle).or_default().insert(name);
     }
 
-    /// The process that a new writer is, going by the kernel's records, if it can be told.
+    /// Finds the pid of a new writer with the help of the kernel's records, if it can.
     ///
-    /// It is among the few that have the library at the writer's address and no writer yet. Their memory decides while it
-    /// can be read. After that the thread's id does, and last how near a process is to `likely_ordinal`.
-    pub fn identify(&self, newcomer: &Newcomer, ring: &Ring, likely_ordinal: u32) -> Option<u32> {
+    /// The candidates are the few processes that have the library at the writer's address and no
+    /// writer yet. Their memory decides while it can be read. Failing that the thread id decides,
+    /// and last of all how near a process's ordinal is to `likely_ordinal`.
+    pub fn identify(
+        &self,
+        new_writer: &NewWriter,
+        ring: &HeapRing,
+        likely_ordinal: u32,
+    ) -> Option<u32> {
         let may_be = |pid: &u32| {
             self.running.get(pid).is_some_and(|program| {
                 let has_library = |address| {
@@ -242,11 +265,11 @@ impl Programs {
                         .as_ref()
                         .is_some_and(|code| code.contains(&address))
                 };
-                !program.has_writer && newcomer.library.is_none_or(has_library)
+                !program.has_writer && new_writer.library.is_none_or(has_library)
             })
         };
-        let by_id = self.processes.get(&newcomer.tid).copied().filter(may_be);
-        if let Some(pid) = by_id.filter(|_| newcomer.may_share_our_ids()) {
+        let by_id = self.processes.get(&new_writer.tid).copied().filter(may_be);
+        if let Some(pid) = by_id.filter(|_| new_writer.may_share_our_ids()) {
             // A child that came of a raw `clone` writes under its parent's id.
             let children = self
                 .running
@@ -254,42 +277,45 @@ impl Programs {
                 .filter(|(_, program)| program.parent == pid)
                 .map(|(&child, _)| child);
             let candidates = std::iter::once(pid).chain(children.filter(may_be));
-            return newcomer.likeliest(candidates, ring, |_| ());
+            return new_writer.likeliest(candidates, ring, |_| ());
         }
         let mut candidates: Vec<_> = self
             .pids()
             .filter(may_be)
-            .filter(|_| newcomer.library.is_some())
+            .filter(|_| new_writer.library.is_some())
             .collect();
         candidates.sort_by_cached_key(|&pid| self.ordinal(pid).abs_diff(likely_ordinal));
-        newcomer.likeliest(candidates, ring, |pid| {
-            let has_thread = newcomer.has_thread_in(pid);
-            // Only a process that is still there afterwards is known to have other ids. One that is being reaped shows 0.
+        new_writer.likeliest(candidates, ring, |pid| {
+            let has_thread = new_writer.has_thread_in(pid);
+            // Only a process that is still there afterwards is known to have other ids. One that is
+            // being reaped shows 0.
             let has_other_ids = !has_thread
-                && !newcomer.has_id_of_parent()
-                && procfs::own_pid(pid).is_some_and(|own_pid| own_pid != 0);
+                && !new_writer.has_id_of_parent()
+                && procfs::namespace_pid(pid).is_some_and(|namespace_pid| namespace_pid != 0);
             (!has_thread, has_other_ids)
         })
     }
 
-    pub fn give_writer(&mut self, pid: u32) {
+    pub fn mark_has_writer(&mut self, pid: u32) {
         self.running.entry(pid).or_default().has_writer = true;
     }
 
-    /// Our id for the thread that process `pid` knows as `tid`. One that cannot be found counts as its first.
+    /// Our id for the thread that process `pid` knows as `tid`. A thread that cannot be found
+    /// counts as the main thread.
     pub fn thread(&self, pid: u32, tid: u32) -> u32 {
         if self.processes.get(&tid) == Some(&pid) {
             tid
         } else {
-            procfs::thread_known_as(pid, tid).unwrap_or(pid)
+            procfs::find_namespaced_tid(pid, tid).unwrap_or(pid)
         }
     }
 
-    /// Closes the account of the program that a process has been running. `calls_malloc` says whether any call to that
-    /// was recorded in it.
-    pub fn end(&mut self, pid: u32, calls_malloc: bool) -> Option<Program> {
+    /// Stops tracking the program in process `pid`, and notes a gap if its heap was not recorded.
+    /// `calls_malloc` says whether any call to `malloc` was recorded in it.
+    pub fn end(&mut self, pid: u32, calls_malloc: bool) -> Option<RunningProgram> {
         let program = self.running.remove(&pid)?;
-        // Without one it never ran, or it is setuid, which the kernel stops telling of. That has a gap of its own.
+        // A program with no executable never ran, or is setuid, in which case the kernel stops
+        // reporting on it. That has a gap of its own.
         let Some(executable) = program
             .executable
             .filter(|executable| !program.is_fork && !executable.is_loader)
@@ -305,7 +331,7 @@ impl Programs {
                 .obstacle
                 .or(loaded)
                 .or(self.left_out.get(&program.name).copied());
-            self.note_unseen(program.name.clone(), cause.unwrap_or(HeapObstacle::Unknown));
+            self.note_unrecorded(program.name.clone(), cause.unwrap_or(HeapObstacle::Unknown));
         // A program's own `malloc` may be a wrapper that passes the calls on.
         } else if let Some(function) = executable
             .own_allocator
@@ -317,11 +343,12 @@ impl Programs {
         Some(program)
     }
 
-    /// At the end of the recording, closes the account of each program that has had the time to write by then.
+    /// Ends the programs that still run at the end of the recording, except those too young to have
+    /// written.
     pub fn end_all(&mut self, time: u64) {
-        const LONGEST_START: u64 = SECOND / 10;
+        const MAX_STARTUP_NS: u64 = SECOND / 10;
         self.running
-            .retain(|_, program| time.saturating_sub(program.since) > LONGEST_START);
+            .retain(|_, program| time.saturating_sub(program.since) > MAX_STARTUP_NS);
         for pid in Vec::from_iter(self.pids()) {
             self.end(pid, false);
         }
@@ -330,11 +357,14 @@ impl Programs {
     /// Whether a gap already says why blocks of `program` were not seen.
     pub fn has_gap(&self, program: &str) -> bool {
         self.own_allocators.iter().any(|(name, _)| name == program)
-            || self.unseen.values().any(|names| names.contains(program))
+            || self
+                .unrecorded
+                .values()
+                .any(|names| names.contains(program))
     }
 
-    /// Goes by what the library said at each `exec`, for want of the kernel's records.
-    pub fn trust_notes(&mut self) {
+    /// Adds gaps from the library's notes at each `exec`, for when there are no kernel records.
+    pub fn add_gaps_from_notes(&mut self) {
         let missing = std::mem::take(&mut self.expected)
             .into_iter()
             .filter(|&(_, count)| count > 0);
@@ -343,21 +373,21 @@ impl Programs {
             .chain(missing.map(|(name, _)| (name, HeapObstacle::Unknown)))
         {
             if !self.has_gap(&name) {
-                self.note_unseen(name, obstacle);
+                self.note_unrecorded(name, obstacle);
             }
         }
     }
 
     pub fn into_gaps(self) -> impl Iterator<Item = Gap> {
-        let unseen = self
-            .unseen
+        let unrecorded = self
+            .unrecorded
             .into_iter()
             .map(|(cause, names)| Gap::HeapNotRecorded {
                 programs: Vec::from_iter(names),
                 cause,
             });
         let own = self.own_allocators.into_iter();
-        unseen.chain(own.map(|(program, function)| Gap::OwnAllocator {
+        unrecorded.chain(own.map(|(program, function)| Gap::OwnAllocator {
             program,
             function: function.to_owned(),
         }))

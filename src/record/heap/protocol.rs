@@ -1,80 +1,135 @@
-//! What the preloaded library and the recorder say to each other. Both are built from this file, and nothing in it is
-//! stored, so it needs no version.
+//! The shared-memory ring buffer through which the preloaded library sends calls to the recorder.
+//! Both sides are built from this file and nothing in it is stored, so it needs no version.
 //!
-//! All processes of a recording write to one [`Ring`] in shared memory. A program maps it once, as it starts. A forked
-//! child inherits the mapping, so it needs no system call, descriptor or memory of its own to be recorded.
+//! All threads of all recorded processes write to one [`HeapRing`], and the recorder is its only
+//! reader. A program maps the ring once, as it starts. A forked child inherits the mapping, so it
+//! needs no system call, descriptor or memory of its own to be recorded.
 //!
-//! A thread reserves a slot by moving `head`, fills it, and stores its tag last. The recorder reads the slots in order and
-//! moves `tail`. A thread can be stopped or killed between reserving and filling, and that must not hold up the other
-//! processes. So the recorder passes over such a slot, sets its bit in `skipped`, and looks at it again later:
+//! # Positions and slots
+//!
+//! Entries have *positions* that count up for ever. Position `p` is stored in slot `p % SLOTS`, on
+//! *lap* `p / SLOTS`. `head` is the next position to write, and the recorder has finished with all
+//! before `tail`. The ring is full when `head` is `SLOTS` ahead of `tail`.
+//!
+//! A writer (`RingSender::put` in `preload/ring.rs`) takes no lock:
+//!
+//! 1. It *reserves* a position, by advancing `head` with a compare-and-swap.
+//! 2. It fills the slot.
+//! 3. It *publishes* the slot, by storing the [`SlotTag`] last. The tag includes the lap, so what
+//!    an earlier lap left in the slot does not pass for a new entry.
+//!
+//! A thread can be preempted, stopped or killed between steps 1 and 3, and that must not hold up
+//! the other processes. So the reader (`ring_reader.rs`) never waits. It takes such a slot out of
+//! use by setting its bit in `skipped`, moves on, and looks at the slot again in each round.
+//!
+//! # Example
+//!
+//! Take a ring of 4 slots, with writers A and B. `A0` is A's entry for position 0, `?` is a slot
+//! that is reserved but not published, and brackets mark a slot whose `skipped` bit is set.
 //!
 //! ```text
-//! position   6        7          8        ...   7 + SLOTS
-//! slot       filled   reserved   filled         the same slot as 7
-//! recorder   reads    sets bit   reads          passes over it, and clears the bit if 7 has been read since
-//! writers                                       see the bit, and reserve the next position instead
+//!                                                  slot 0   1   2   3   head  tail
+//! 1. A reserves 0, and is stopped                       ?   .   .   .     1     0
+//! 2. B writes 1 and 2                                   ?   B1  B2  .     3     0
+//! 3. The reader skips 0, and reads B1 and B2           [?]  .   .   .     3     3
+//! 4. B writes 3. It sees the bit at 4, so it
+//!    leaves that position empty, and writes 5          [?]  B5  .   B3    6     3
+//! 5. The reader reads B3, passes 4, and reads B5       [?]  .   .   .     6     6
+//! 6. A resumes, and publishes 0                        [A0] .   .   .     6     6
+//! 7. B writes 6                                        [A0] .   B6  .     7     6
+//! 8. The reader reads the late A0 first, then B6       [.]  .   .   .     7     7
+//! 9. B writes 7, leaves 8 empty, and writes 9          [.]  B9  .   B7   10     7
+//! 10. The reader reads B7, clears the bit as it
+//!     passes 8, and reads B9                            .   .   .   .    10    10
 //! ```
 //!
-//! Reading a slot late is sound, because its call has not returned, so no later call can depend on it.
+//! The bit is what keeps B from overwriting A's slot in step 4. It is cleared only as the reader
+//! passes a position that writers have already left empty (step 10), so both sides always agree on
+//! which positions hold entries. Had A been killed, the ring would have gone on with one slot
+//! fewer.
+//!
+//! Reading A0 after B5 is sound. A's call had not returned when B wrote, so none of those calls can
+//! depend on it: none can free the block that A is allocating, for example.
+//!
+//! # When the ring is full
+//!
+//! A writer waits for `tail` to move. If it does not move in time, the writer sets `stalled_at`,
+//! and all writers then drop their calls, counting them in `dropped`, until it does. If the
+//! recorder dies, the kernel marks the `recorder` futex, and writers stop for good.
 
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
-/// Holds the ring's [`token`](Ring::token), and then paths at which the ring may be opened, each after a colon.
-pub const VARIABLE: &str = "TRACE_HEAP";
+/// The environment variable that tells the library where the ring is. It holds the ring's
+/// [`token`](HeapRing::token), and then the paths at which the ring may be opened, each after a
+/// colon.
+pub const RING_VARIABLE: &str = "TRACE_HEAP";
 
-pub const MOST_FRAMES: usize = 2048;
-/// A larger ring would count against the 8 MiB that an ordinary user's `mlockall` may lock.
+/// The most frames that are recorded of one stack.
+pub const MAX_FRAMES: usize = 2048;
+/// The number of slots. A larger ring would take too much of the 8 MiB that an ordinary user's
+/// `mlockall` may lock.
 pub const SLOTS: u64 = 1 << 15;
 pub const TOKEN_BYTES: usize = 32;
-/// Less memory than this outside all blocks is ordinary: an interpreter's first arenas, or a buffer.
-pub const LEAST_UNEXPLAINED: u64 = 4 << 20;
+/// Less memory than this outside all blocks is ordinary: an interpreter's first arenas, or a
+/// buffer.
+pub const MIN_UNEXPLAINED_BYTES: u64 = 4 << 20;
 
-/// A number in a cache line of its own.
+/// A counter in a cache line of its own, so that updating it does not slow access to its
+/// neighbours.
 #[repr(C, align(64))]
-pub struct Counter(pub AtomicU64);
+pub struct PaddedCounter(pub AtomicU64);
 
-/// Any recorded process can write anything here, so neither side takes its contents for more than numbers.
+/// The layout of the shared memory. Any recorded process can write anything here, so neither side
+/// trusts its contents as pointers or lengths.
 #[repr(C)]
-pub struct Ring {
+pub struct HeapRing {
     /// Random hexadecimal digits, which tell this file from any other that a path may lead to.
     pub token: [AtomicU64; TOKEN_BYTES / 8],
     /// The mean number of bytes from one sample to the next, or 0 to record every call.
     pub interval: AtomicU64,
-    /// Not 0 if the recorder has no perf events. It then learns of libraries from `/proc` alone, so a process must not get
-    /// ahead of it with a new one.
-    pub is_unaided: AtomicU32,
-    /// How far a process's [`Writer`] is kept from the address of code that its [`START`](kind::START) gives.
+    /// Not 0 if the recorder has no perf events. It then learns of libraries from `/proc` alone, so
+    /// a process that uses a new library must wait until the recorder has caught up.
+    pub polls_procfs: AtomicU32,
+    /// The distance from the code address in a process's [`START`](kind::START) entry to where that
+    /// process keeps its [`WriterId`].
     pub writer_offset: AtomicU64,
-    /// A robust futex that the recorder holds. The kernel marks it when the recorder lets go or is killed.
+    /// A robust futex that the recorder holds. The kernel marks it when the recorder finishes or is
+    /// killed.
     pub recorder: AtomicU32,
-    pub head: Counter,
-    pub tail: Counter,
-    /// The number that the latest process took. See [`Writer`].
-    pub processes: Counter,
-    /// The recorder's latest reading of the time-stamp counter, for processes that may no longer read it themselves.
-    pub cycles: Counter,
-    /// One more than the `tail` at which some process gave up waiting for room. Until that moves, nobody waits.
-    pub stalled_at: Counter,
-    /// Calls that were dropped for want of room.
-    pub dropped: Counter,
-    /// Calls that came from inside the allocator, and could not be told from the allocator's own.
-    pub reentered: Counter,
-    /// A bit for each slot that is out of use.
+    /// The next position that a writer will reserve.
+    pub head: PaddedCounter,
+    /// The first position that the recorder has not yet released.
+    pub tail: PaddedCounter,
+    /// The number that the latest process took. See [`WriterId`].
+    pub processes: PaddedCounter,
+    /// The recorder's latest reading of the time-stamp counter, for processes that may no longer
+    /// read it themselves.
+    pub cycles: PaddedCounter,
+    /// One more than the `tail` at which some process gave up waiting for room. Until that moves,
+    /// nobody waits.
+    pub stalled_at: PaddedCounter,
+    /// How many calls were dropped because the ring was full.
+    pub dropped: PaddedCounter,
+    /// How many calls were made while inside an allocator, and could not be told from the
+    /// allocator's own.
+    pub reentered: PaddedCounter,
+    /// A bit for each slot that is out of use, because a writer reserved it and had not published
+    /// it in time.
     pub skipped: [AtomicU64; SLOTS as usize / 64],
-    /// When sampling, how many sampled blocks are live among those that share each [`mark`](Self::mark). The library adds
-    /// and the recorder subtracts. A free whose mark is 0 is of no interest.
-    marks: [AtomicU16; 1 << 16],
-    pub slots: [Slot; SLOTS as usize],
+    /// A counting filter over the live sampled blocks. See [`sampled_count`](Self::sampled_count).
+    sampled_counts: [AtomicU16; 1 << 16],
+    pub slots: [RingSlot; SLOTS as usize],
 }
 
-impl Ring {
+impl HeapRing {
+    /// Whether the recorder has finished or died.
     pub fn is_closed(&self) -> bool {
         const FUTEX_OWNER_DIED: u32 = 1 << 30;
         self.recorder.load(Ordering::Relaxed) & FUTEX_OWNER_DIED != 0
     }
 
     #[inline(always)]
-    pub fn slot(&self, position: u64) -> &Slot {
+    pub fn slot(&self, position: u64) -> &RingSlot {
         &self.slots[(position % SLOTS) as usize]
     }
 
@@ -93,29 +148,39 @@ impl Ring {
         word.load(Ordering::Acquire) & bit != 0
     }
 
+    /// When sampling, how many live sampled blocks hash to the same counter as this address. The
+    /// library increments it, and the recorder decrements it. A free whose counter is 0 cannot be
+    /// of a sampled block, so it is not sent.
     #[inline(always)]
-    pub fn mark(&self, writer: Writer, address: u64) -> &AtomicU16 {
-        &self.marks[((address ^ writer.0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize]
+    pub fn sampled_count(&self, writer: WriterId, address: u64) -> &AtomicU16 {
+        &self.sampled_counts
+            [((address ^ writer.0).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize]
     }
 }
 
+/// One entry of the ring.
 #[repr(C)]
-pub struct Slot {
+pub struct RingSlot {
+    /// A packed [`SlotTag`]. Storing it publishes the slot.
     pub tag: AtomicU64,
+    /// The [`WriterId`] of the process that wrote it.
     pub writer: AtomicU64,
-    /// The time-stamp counter. Unlike the clocks, it needs no system call, and neither a time namespace nor libfaketime
-    /// changes it.
+    /// The time-stamp counter. Unlike the clocks, it needs no system call, and neither a time
+    /// namespace nor libfaketime changes it.
     pub cycles: AtomicU64,
+    /// The entry's data, whose meaning depends on its [`kind`].
     pub words: [AtomicU64; 4],
 }
 
-/// One program in one process: a number of its own, and that of the nearest ancestor that it was forked from.
+/// Identifies one program in one process. It holds a number of its own, and the number of the
+/// nearest ancestor that it was forked from.
 ///
-/// A pid would not do, as it takes a system call to learn and means something else in each pid namespace.
+/// A pid would not do, as it takes a system call to learn and means something else in each pid
+/// namespace.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Writer(pub u64);
+pub struct WriterId(pub u64);
 
-impl Writer {
+impl WriterId {
     pub fn new(number: u32, parent: u32) -> Self {
         Self(u64::from(parent) << 32 | u64::from(number))
     }
@@ -124,49 +189,57 @@ impl Writer {
         self.0 as u32
     }
 
-    /// 0 after an `exec`.
+    /// The number of the writer that it was forked from, or 0 after an `exec`.
     pub fn parent(self) -> u32 {
         (self.0 >> 32) as u32
     }
 }
 
-/// What a slot's words are. No kind is 0, which is that of an empty slot.
+/// The kinds of entry, each with the meaning of its slot's words. No kind is 0, which marks an
+/// empty slot.
 pub mod kind {
-    /// The address, the stack's hash, the size asked for and the size given.
+    /// An allocation: the address, the stack's hash, the requested size and the usable size.
     pub const ALLOCATE: u8 = 1;
-    /// The address.
+    /// A free: the address.
     pub const FREE: u8 = 2;
-    /// The hash, the number of frames, and whether they stop short of the thread's start.
+    /// The start of a new stack: its hash, the number of frames, and whether it is truncated.
     pub const STACK: u8 = 3;
-    /// The hash of a stack that this thread has begun, and its next three return addresses, innermost first.
+    /// More of a stack that this thread has begun: its hash and the next three return addresses,
+    /// innermost first.
     pub const FRAMES: u8 = 4;
-    /// The address, the stack's hash, the length, and the flags that `mmap` was given.
+    /// An anonymous `mmap`: the address, the stack's hash, the length and the flags.
     pub const MAP: u8 = 5;
-    /// The address and the length.
+    /// A `munmap`: the address and the length.
     pub const UNMAP: u8 = 6;
-    /// The address, the stack's hash and the length of what the thread's last `MOVE` became.
+    /// The new range of an `mremap`, after the thread's `MOVE`: the address, the stack's hash and
+    /// the length.
     pub const REMAP: u8 = 7;
-    /// As `UNMAP`, of a range that is about to be mapped again.
+    /// The old range of an `mremap`: the address and the length.
     pub const MOVE: u8 = 8;
     /// This and the kinds after it are notes rather than calls.
     ///
-    /// A program has started: an address in the library's code, the address of the ring, that of the executable's static
-    /// variables, and the bytes of data that the loader may have written to.
+    /// A program has started: an address in the library's code, the address of the ring, that of
+    /// the executable's static variables, and the bytes of data that the loader may have written
+    /// to.
     pub const START: u8 = 9;
     /// This program is not recorded in full: an [`obstacle`](super::obstacle).
     pub const OBSTACLE: u8 = 10;
-    /// A program is about to be started without the library: an obstacle, and the first 15 bytes of its file's name.
+    /// A program is about to be started without the library: an obstacle, and the first 15 bytes of
+    /// its file's name.
     pub const LEFT_OUT: u8 = 11;
     /// The process is about to end, and waits until this has been read.
     pub const ENDING: u8 = 12;
     /// A plug-in is about to be loaded that looks for `malloc` in its own libraries first.
     pub const ISOLATED_PLUGIN: u8 = 13;
-    /// Where the kernel does not tell of it: a program is about to be started, and one has started with the library. The
+    /// A program is about to be started with the library. It is sent only without perf events. The
     /// second and third words are the name, as for `LEFT_OUT`.
     pub const EXPECTED: u8 = 14;
+    /// A program that was `EXPECTED` has started with the library. It has the same words.
     pub const ARRIVED: u8 = 15;
 }
 
+/// Codes for the reasons why a program's heap is not recorded. See `HeapObstacle` for their
+/// meanings.
 pub mod obstacle {
     pub const SANITIZER: u64 = 1;
     pub const NOT_REDIRECTED: u64 = 2;
@@ -176,7 +249,8 @@ pub mod obstacle {
     pub const SECCOMP: u64 = 6;
 }
 
-/// The functions that the runtimes of sanitizers define. Such a runtime replaces the allocator and checks its callers.
+/// The functions that the runtimes of sanitizers define. Such a runtime replaces the allocator and
+/// checks its callers.
 pub const SANITIZERS: [&str; 5] = [
     "__asan_init",
     "__lsan_init",
@@ -185,7 +259,8 @@ pub const SANITIZERS: [&str; 5] = [
     "__hwasan_init",
 ];
 
-/// The call that made a block. Recordings store these numbers.
+/// Codes for the function that allocated a block. Recordings store these numbers, so they must not
+/// change.
 pub mod function {
     pub const MALLOC: u8 = 0;
     pub const CALLOC: u8 = 1;
@@ -195,18 +270,21 @@ pub mod function {
     pub const MMAP: u8 = 5;
 }
 
+/// The header of an entry. It packs into one word, so that a single store can publish the slot.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Tag {
+pub struct SlotTag {
     pub kind: u8,
     pub function: u8,
-    /// The alignment asked for is 2 to this power, or unknown for 0.
+    /// The base-2 logarithm of the requested alignment, or 0 if that is unknown.
     pub alignment: u8,
-    /// As the C library has it. That is the id in the process's own pid namespace, or the parent's after a raw `clone`.
+    /// The thread id that the C library holds. That is the id in the process's own pid namespace,
+    /// or the parent's after a raw `clone`.
     pub tid: u32,
 }
 
-impl Tag {
-    /// Tells a slot's contents from those of the time before around the ring.
+impl SlotTag {
+    /// How often the ring has wrapped by `position`, modulo 256. It tells a new entry from the one
+    /// that the previous lap left in the slot.
     fn lap(position: u64) -> u8 {
         (position / SLOTS) as u8
     }

@@ -1,46 +1,54 @@
-//! Reads the ring's slots in order, without ever waiting for a writer. `protocol` says how that works.
+//! The recorder's end of the heap ring. It reads the slots in order, and never waits for a writer.
+//! [`protocol`](super::protocol) explains how, with an example.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
-use super::protocol::{Ring, SLOTS, Tag, Writer};
+use super::protocol::{HeapRing, SLOTS, SlotTag, WriterId};
 use crate::model::Set;
 
-/// What a slot held.
+/// A copy of a published slot, with its position.
 #[derive(Clone, Copy)]
-pub struct Entry {
-    pub tag: Tag,
-    pub writer: Writer,
+pub struct RingEntry {
+    pub tag: SlotTag,
+    pub writer: WriterId,
     pub cycles: u64,
     pub words: [u64; 4],
     pub position: u64,
 }
 
+/// The reader's position in the ring, and the slots that it has had to skip.
+///
+/// A skipped slot goes through `unfilled`, `late` and `recovered`, in that order, before it is used
+/// again.
 #[derive(Default)]
 pub struct RingReader {
-    /// The position of the next slot to read, and the ring's head as of the last [`refresh`](Self::refresh).
+    /// The position of the next slot to read.
     next: u64,
+    /// The ring's head as of the last [`refresh`](Self::refresh). Reading stops there.
     end: u64,
     /// Positions that were reserved but not filled when their turn came.
     unfilled: Vec<u64>,
-    /// Those of them that have been filled since.
+    /// Positions from `unfilled` that have since been published. They are read before any others.
     late: VecDeque<u64>,
-    /// Slots that are out of use, but that no writer has any more.
+    /// The indices of skipped slots whose late entries have been read. Each goes back into use when
+    /// the reader next passes it.
     recovered: Set<u64>,
 }
 
+/// The entry at `position`, if it has been published.
 #[inline(always)]
-fn entry_at(ring: &Ring, position: u64) -> Option<Entry> {
+fn entry_at(ring: &HeapRing, position: u64) -> Option<RingEntry> {
     let slot = ring.slot(position);
-    let tag = Tag::unpack(slot.tag.load(Ordering::Acquire), position)?;
+    let tag = SlotTag::unpack(slot.tag.load(Ordering::Acquire), position)?;
     let [writer, cycles] = [&slot.writer, &slot.cycles].map(|word| word.load(Ordering::Relaxed));
     let words = slot
         .words
         .each_ref()
         .map(|word| word.load(Ordering::Relaxed));
-    Some(Entry {
+    Some(RingEntry {
         tag,
-        writer: Writer(writer),
+        writer: WriterId(writer),
         cycles,
         words,
         position,
@@ -49,8 +57,9 @@ fn entry_at(ring: &Ring, position: u64) -> Option<Entry> {
 
 impl RingReader {
     /// Takes in what has been written since the last call.
-    pub fn refresh(&mut self, ring: &Ring) {
-        // The head is read first. A call that depends on a late one then finds that filled.
+    pub fn refresh(&mut self, ring: &HeapRing) {
+        // The head must be read before the skipped slots are checked. If any call before this head
+        // depends on a late entry, that entry is then sure to be found.
         self.end = ring
             .head
             .0
@@ -64,7 +73,7 @@ impl RingReader {
 
     /// The next entry, if there is one.
     #[inline(always)]
-    pub fn peek(&mut self, ring: &Ring) -> Option<Entry> {
+    pub fn peek(&mut self, ring: &HeapRing) -> Option<RingEntry> {
         loop {
             let position = self
                 .late
@@ -74,32 +83,35 @@ impl RingReader {
             let is_in_use = position != self.next || !ring.is_skipped(position);
             match entry_at(ring, position) {
                 Some(entry) if is_in_use => return Some(entry),
-                _ => self.pass_over(ring),
+                _ => self.skip_slot(ring),
             }
         }
     }
 
     /// Moves on from the entry that [`peek`](Self::peek) gave.
     #[inline(always)]
-    pub fn advance(&mut self, ring: &Ring) {
+    pub fn advance(&mut self, ring: &HeapRing) {
         if let Some(position) = self.late.pop_front() {
-            // After enough laps, the old tag would pass for a new one.
+            // Clear the tag. Its lap has 8 bits, so after 256 laps it would pass for a new one.
             ring.slot(position).tag.store(0, Ordering::Relaxed);
             self.recovered.insert(position % SLOTS);
             return;
         }
         self.next += 1;
-        // Doing this for every slot would keep taking its cache line from the program.
+        // Publishing after every slot would keep taking the tail's cache line from the program.
         if self.next.is_multiple_of(1024) {
-            self.give_back(ring);
+            self.publish_tail(ring);
         }
     }
 
+    /// Moves past a position that has no entry. Its slot is taken out of use if a writer still has
+    /// it, or put back into use if its late entry has been read.
     #[cold]
-    fn pass_over(&mut self, ring: &Ring) {
+    fn skip_slot(&mut self, ring: &HeapRing) {
         let (word, bit) = ring.skip_bit(self.next);
         if !self.late.is_empty() {
-            // Only a process that scribbles on the ring can empty a slot again.
+            // A late entry has become unpublished again, which only a process that corrupts the
+            // ring can cause. It is dropped.
         } else if !ring.is_skipped(self.next) {
             word.fetch_or(bit, Ordering::Release);
             self.unfilled.push(self.next);
@@ -109,8 +121,8 @@ impl RingReader {
         self.advance(ring);
     }
 
-    /// Lets the processes use the slots that have been read.
-    pub fn give_back(&self, ring: &Ring) {
+    /// Lets writers reuse the slots that have been read.
+    pub fn publish_tail(&self, ring: &HeapRing) {
         ring.tail.0.store(self.next, Ordering::Release);
     }
 }
@@ -121,30 +133,75 @@ mod tests {
     use super::super::shared_ring::SharedRing;
     use super::*;
 
-    /// As the library does it.
-    fn reserve(ring: &Ring) -> u64 {
+    /// Reserves a position as the library does.
+    fn reserve(ring: &HeapRing) -> u64 {
         std::iter::repeat_with(|| ring.head.0.fetch_add(1, Ordering::Relaxed))
             .find(|&head| !ring.is_skipped(head))
             .unwrap()
     }
 
-    fn fill(ring: &Ring, position: u64, number: u64) {
+    fn fill(ring: &HeapRing, position: u64, number: u64) {
         ring.slot(position).words[0].store(number, Ordering::Relaxed);
         ring.slot(position).tag.store(
-            Tag {
+            SlotTag {
                 kind: kind::FREE,
-                ..Tag::default()
+                ..SlotTag::default()
             }
             .pack(position),
             Ordering::Release,
         );
     }
 
-    fn read(reader: &mut RingReader, ring: &Ring) -> Vec<u64> {
+    fn read(reader: &mut RingReader, ring: &HeapRing) -> Vec<u64> {
         reader.refresh(ring);
         std::iter::from_fn(|| reader.peek(ring).inspect(|_| reader.advance(ring)))
             .map(|entry| entry.words[0])
             .collect()
+    }
+
+    /// Writers reserve and publish in a seeded random order, over several laps of the ring.
+    #[test]
+    fn every_published_entry_is_read_once_in_the_next_round() {
+        let ring = SharedRing::new().unwrap();
+        let mut reader = RingReader::default();
+        let mut state = 1u64;
+        let mut random = |bound: u64| {
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
+            (state >> 33) % bound
+        };
+        let mut reserved = Vec::new();
+        let mut published = Vec::new();
+        let mut late_entries = 0;
+        for _ in 0..4 * SLOTS {
+            let position = reserve(&ring);
+            if random(2000) == 0 {
+                reserved.push(position);
+            } else {
+                fill(&ring, position, position);
+                published.push(position);
+            }
+            if !reserved.is_empty() && random(3000) == 0 {
+                let late = reserved.swap_remove(random(reserved.len() as u64) as usize);
+                fill(&ring, late, late);
+                published.push(late);
+                late_entries += 1;
+            }
+            if random(500) == 0 {
+                published.sort_unstable();
+                assert_eq!(read(&mut reader, &ring), std::mem::take(&mut published));
+            }
+        }
+        assert!(late_entries > 10);
+    }
+
+    #[test]
+    fn an_entry_from_the_previous_lap_is_not_read_again() {
+        let ring = SharedRing::new().unwrap();
+        fill(&ring, 5, 1);
+        assert!(entry_at(&ring, 5).is_some());
+        assert!(entry_at(&ring, 5 + SLOTS).is_none());
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Makes the shared memory that the recorded processes write to.
 //!
-//! It is a file, since that is what a new program can still reach after it has lost its descriptors, its network
-//! namespace and its user. Anyone who knows the file's name may open it. The name is random, the folder cannot be listed,
-//! and only the recorded processes have the name, in their environment.
+//! It is a file, since that is what a new program can still reach after it has lost its
+//! descriptors, its network namespace and its user. Anyone who knows the file's name may open it.
+//! The name is random, the folder cannot be listed, and only the recorded processes have the name,
+//! in their environment.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -21,13 +22,15 @@ use std::time::Duration;
 use memmap2::MmapRaw;
 use tempfile::TempDir;
 
-use super::protocol::Ring;
+use super::protocol::HeapRing;
 
 const FOLDER_PREFIX: &str = "trace-heap-ring-";
 
+/// Owns the ring's file and mapping. Dropping it tells the writers that the recording is over.
 pub struct SharedRing {
-    memory: Arc<Memory>,
-    /// The value of the protocol's variable.
+    memory: Arc<RingMapping>,
+    /// The value for [`RING_VARIABLE`](super::protocol::RING_VARIABLE): the token, and the paths to
+    /// the file.
     pub setup: OsString,
     /// The thread that holds the ring's futex, until this end of its channel is dropped.
     holder: Option<(Sender<()>, JoinHandle<()>)>,
@@ -36,23 +39,24 @@ pub struct SharedRing {
     _folder: (TempDir, File),
 }
 
-struct Memory(MmapRaw);
+/// The mapped file, viewed as a [`HeapRing`].
+struct RingMapping(MmapRaw);
 
-impl Deref for Memory {
-    type Target = Ring;
+impl Deref for RingMapping {
+    type Target = HeapRing;
 
     #[inline(always)]
-    fn deref(&self) -> &Ring {
+    fn deref(&self) -> &HeapRing {
         // SAFETY: the mapping is aligned and as large as a ring, which holds only atomic numbers.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }
 
 impl Deref for SharedRing {
-    type Target = Ring;
+    type Target = HeapRing;
 
     #[inline(always)]
-    fn deref(&self) -> &Ring {
+    fn deref(&self) -> &HeapRing {
         &self.memory
     }
 }
@@ -81,9 +85,9 @@ impl SharedRing {
             .open(&path)?;
         file.set_permissions(PermissionsExt::from_mode(0o666))?;
         // A page for which there was no room would kill the program that first wrote to it.
-        nix::fcntl::posix_fallocate(&file, 0, size_of::<Ring>() as _)?;
+        nix::fcntl::posix_fallocate(&file, 0, size_of::<HeapRing>() as _)?;
         file.write_all_at(token.as_bytes(), 0)?;
-        let memory = Arc::new(Memory(MmapRaw::map_raw(&file)?));
+        let memory = Arc::new(RingMapping(MmapRaw::map_raw(&file)?));
 
         // The second path serves a child that has a `/dev` or a `/tmp` of its own.
         let mut setup = OsString::from(token + ":");
@@ -114,15 +118,15 @@ impl Drop for SharedRing {
     }
 }
 
-/// Starts a thread that owns the ring's robust futex. The kernel marks that when the thread ends, even by SIGKILL, so a
-/// program learns without a system call that nobody reads any more.
+/// Starts a thread that owns the ring's robust futex. The kernel marks that when the thread ends,
+/// even by SIGKILL, so a program learns without a system call that nobody reads any more.
 ///
 /// A robust `pthread_mutex_t` would keep pointers of ours in memory that the program can write to.
-fn hold_futex(memory: Arc<Memory>) -> io::Result<(Sender<()>, JoinHandle<()>)> {
+fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<()>, JoinHandle<()>)> {
     /// The kernel's `robust_list_head`, and the one entry of its circular list.
     #[repr(C)]
     #[derive(Default)]
-    struct List {
+    struct RobustList {
         first: usize,
         futex_offset: usize,
         pending: usize,
@@ -132,20 +136,20 @@ fn hold_futex(memory: Arc<Memory>) -> io::Result<(Sender<()>, JoinHandle<()>)> {
     let (started, has_started) = channel::<()>();
     let thread = std::thread::Builder::new().spawn(move || {
         // The kernel reads the list after the thread's own code has ended.
-        let list: &mut List = Box::leak(Box::default());
+        let list: &mut RobustList = Box::leak(Box::default());
         list.first = &raw const list.entry as usize;
         list.entry = &raw const *list as usize;
         list.futex_offset = (memory.recorder.as_ptr() as usize).wrapping_sub(list.first);
         memory
             .recorder
             .store(nix::unistd::gettid().as_raw() as u32, Ordering::Relaxed);
-        // SAFETY: the list lasts for good, the ring is unmapped only after this thread is joined, and the thread takes no
-        // robust mutex of the C library's.
+        // SAFETY: the list lasts for good, the ring is unmapped only after this thread is joined,
+        // and the thread takes no robust mutex of the C library's.
         unsafe {
             libc::syscall(
                 libc::SYS_set_robust_list,
                 &raw const *list,
-                std::mem::offset_of!(List, entry),
+                std::mem::offset_of!(RobustList, entry),
             )
         };
         drop(started);
@@ -157,14 +161,15 @@ fn hold_futex(memory: Arc<Memory>) -> io::Result<(Sender<()>, JoinHandle<()>)> {
 
 /// Removes the rings that killed recorders of this user have left, since they hold memory.
 fn remove_abandoned(parent: &Path) {
-    /// A younger folder may be about to be locked.
+    /// The age at which an unlocked folder counts as abandoned. A younger one may be about to be
+    /// locked.
     const OLD: Duration = Duration::from_secs(10);
     let is_abandoned = |path: &PathBuf| {
-        let is_ours_and_old = path.symlink_metadata().is_ok_and(|about| {
-            let is_old = about
+        let is_ours_and_old = path.symlink_metadata().is_ok_and(|metadata| {
+            let is_old = metadata
                 .modified()
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > OLD));
-            about.is_dir() && about.uid() == nix::unistd::geteuid().as_raw() && is_old
+            metadata.is_dir() && metadata.uid() == nix::unistd::geteuid().as_raw() && is_old
         });
         is_ours_and_old && File::open(path).is_ok_and(|folder| folder.try_lock().is_ok())
     };

@@ -1,4 +1,5 @@
-//! The clock that Linux's records are on.
+//! The clock that records are stamped with on Linux: the kernel's `CLOCK_MONOTONIC`, outside any
+//! time namespace.
 
 use std::sync::LazyLock;
 
@@ -7,7 +8,7 @@ use syscalls::{Sysno, syscall};
 use crate::model::SECOND;
 use crate::record::records::Moment;
 
-/// Not through the C library, which libfaketime replaces.
+/// Reads a clock by a raw system call, since libfaketime replaces the C library's function.
 fn nanoseconds(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec::default();
     // SAFETY: the call only writes the time.
@@ -32,7 +33,7 @@ pub fn now() -> u64 {
     nanoseconds(libc::CLOCK_MONOTONIC).wrapping_sub_signed(*OFFSET)
 }
 
-/// This moment, by the calendar too.
+/// The current time, both as calendar time and on the clock of the records.
 pub fn moment() -> Moment {
     Moment {
         since_1970: nanoseconds(libc::CLOCK_REALTIME),

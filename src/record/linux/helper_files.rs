@@ -1,7 +1,7 @@
 //! Files of ours that a recorded program loads: the library of `--heap`, and a script for node.
 //!
-//! Its environment names them, and it hands that on. So they must be there for as long as any descendant runs, and for
-//! whichever user that has become.
+//! Its environment names them, and it hands that on. So they must be there for as long as any
+//! descendant runs, and for whichever user that has become.
 
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -12,6 +12,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 /// Where root's files go, since a program that gives up its rights cannot look into root's home.
 const SYSTEM_CACHE: &str = "/var/cache/trace";
 
+/// A file that is embedded in our binary, and written to disk when a program needs it.
 pub struct HelperFile {
     pub stem: &'static str,
     pub extension: &'static str,
@@ -21,7 +22,7 @@ pub struct HelperFile {
 }
 
 impl HelperFile {
-    /// Puts it in a folder that lasts, unless it is there already, and returns its path.
+    /// Writes the file to a permanent folder, unless it is there already, and returns its path.
     pub fn install(&self) -> io::Result<PathBuf> {
         let home = std::env::home_dir().map(|home| home.join(".cache"));
         let cache = std::env::var_os("XDG_CACHE_HOME")
@@ -37,7 +38,7 @@ impl HelperFile {
         own
     }
 
-    /// Puts it in `folder`, under a name that only this content has.
+    /// Writes the file to `folder`, under a name that includes a hash of its content.
     pub fn write_in(&self, folder: &Path) -> io::Result<PathBuf> {
         if folder
             .as_os_str()
@@ -74,7 +75,7 @@ fn is_public(path: &Path) -> bool {
     let is_open = |folder: &Path| {
         folder
             .metadata()
-            .is_ok_and(|about| about.mode() & 0o001 != 0)
+            .is_ok_and(|metadata| metadata.mode() & 0o001 != 0)
     };
     path.canonicalize().is_ok_and(|real| {
         path.ancestors()

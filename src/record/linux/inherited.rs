@@ -1,7 +1,9 @@
-//! What the recorder inherited from its caller, which the recorded command must inherit in its turn.
+//! What the recorder inherited from its caller, which the recorded command must inherit in its
+//! turn.
 //!
-//! Rust's runtime ignores SIGPIPE and opens closed standard streams before `main`. The recorder then catches Ctrl-C, waits
-//! for its children and raises its limit on open files. None of that may show in the command.
+//! Rust's runtime ignores SIGPIPE and opens closed standard streams before `main`. The recorder
+//! then catches Ctrl-C, waits for its children and raises its limit on open files. None of that may
+//! show in the command.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -10,11 +12,13 @@ use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 
-/// The kernel's `sigaction`, which starts with the handler. The C library's own function refuses two of the signals.
-type Action = [usize; 4];
+/// The kernel's `sigaction`, which starts with the handler. The C library's own function refuses
+/// two of the signals.
+type KernelSigaction = [usize; 4];
 const SIGNALS: std::ops::RangeInclusive<libc::c_int> = 1..=64;
 const MASK_BYTES: usize = size_of::<u64>();
 
+/// The state of signals, limits and streams that the recorder was started with.
 #[derive(Clone, Copy)]
 struct Inherited {
     /// A bit for each signal, starting with the signal 1.
@@ -38,13 +42,13 @@ static BEFORE_MAIN: extern "C" fn() = {
 impl Inherited {
     fn now() -> Self {
         let is_ignored = |&signal: &libc::c_int| {
-            let mut action = Action::default();
+            let mut action = KernelSigaction::default();
             // SAFETY: with no new action, the call only fills in the current one.
             unsafe {
                 libc::syscall(
                     libc::SYS_rt_sigaction,
                     signal,
-                    null::<Action>(),
+                    null::<KernelSigaction>(),
                     &raw mut action,
                     MASK_BYTES,
                 )
@@ -78,7 +82,7 @@ impl Inherited {
     /// Makes only system calls, so it may run between `fork` and `exec`.
     fn restore(&self, keeps_streams: bool) {
         for signal in SIGNALS {
-            let action: Action = [
+            let action: KernelSigaction = [
                 if self.ignored >> (signal - 1) & 1 == 1 {
                     libc::SIG_IGN
                 } else {
@@ -94,7 +98,7 @@ impl Inherited {
                     libc::SYS_rt_sigaction,
                     signal,
                     &raw const action,
-                    null::<Action>(),
+                    null::<KernelSigaction>(),
                     MASK_BYTES,
                 )
             };
@@ -115,14 +119,16 @@ impl Inherited {
         for stream in
             (0..3).filter(|&stream| self.closed_streams[stream as usize] && !keeps_streams)
         {
-            // SAFETY: this is a child's copy of the descriptor, and nothing uses it before the `exec`.
+            // SAFETY: this is a child's copy of the descriptor, and nothing uses it before the
+            // `exec`.
             unsafe { libc::close(stream) };
         }
     }
 }
 
-/// Has `command` start as it would from our caller. With `keeps_streams`, its standard streams stay as they are set.
-pub fn hand_down(command: &mut Command, keeps_streams: bool) {
+/// Makes `command` start with the state that we inherited. With `keeps_streams`, standard streams
+/// that were closed for us are left open for it.
+pub fn restore_in_child(command: &mut Command, keeps_streams: bool) {
     // This use also keeps the linker from leaving the constructor out.
     (*std::hint::black_box(&BEFORE_MAIN))();
     let Some(&inherited) = INHERITED.get() else {
@@ -137,8 +143,9 @@ pub fn hand_down(command: &mut Command, keeps_streams: bool) {
     }
 }
 
-/// Each thread needs an event on each CPU, and each binary stays open, which soon passes the usual soft limit.
-pub fn allow_many_files() {
+/// Raises the soft limit on open files to the hard one. Each thread needs an event on each CPU, and
+/// each binary stays open, which soon passes the usual limit.
+pub fn raise_open_file_limit() {
     getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
         .ok();

@@ -1,4 +1,5 @@
-//! What `/proc` says of a process. A process that has ended, or that we may not look at, gives nothing.
+//! What `/proc` says of a process. A process that has ended, or that we may not look at, gives
+//! nothing.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -7,21 +8,22 @@ use std::path::{Path, PathBuf};
 use crate::diagnostics::ProcessName;
 use crate::input::shared::maps::MapsLine;
 use crate::model::SECOND;
-use crate::record::records::{Resident, Task};
+use crate::record::records::{ResidentSize, TaskId};
 
 /// What `/proc/PID/task/TID/stat` says.
-pub struct Status {
+pub struct TaskStat {
     pub name: String,
     pub state: char,
     pub parent: u32,
     threads: u32,
-    /// In the kernel's ticks: its own, and that of the children that its process has waited for.
+    /// The task's own CPU time, in clock ticks.
     cpu_time: u64,
+    /// The CPU time of the children that its process has waited for, in clock ticks.
     cpu_time_of_children: u64,
 }
 
-impl Status {
-    pub fn of(task: Task) -> Option<Self> {
+impl TaskStat {
+    pub fn of(task: TaskId) -> Option<Self> {
         Self::parse(&read(task, "stat")?)
     }
 
@@ -47,12 +49,12 @@ impl Status {
     }
 }
 
-pub fn path(task: Task, name: &str) -> PathBuf {
+pub fn path(task: TaskId, name: &str) -> PathBuf {
     format!("/proc/{}/task/{}/{name}", task.pid, task.tid).into()
 }
 
-/// One of a thread's files.
-pub fn read(task: Task, name: &str) -> Option<String> {
+/// Reads the file `name` in a thread's `/proc` folder.
+pub fn read(task: TaskId, name: &str) -> Option<String> {
     std::fs::read(path(task, name))
         .ok()
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -66,7 +68,8 @@ pub fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
         .map(str::trim)
 }
 
-pub fn kernel_setting(name: &str) -> Option<String> {
+/// The value of the sysctl `kernel.NAME`.
+pub fn kernel_sysctl(name: &str) -> Option<String> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
         .ok()
         .map(|text| text.trim().to_owned())
@@ -85,15 +88,15 @@ fn ids_in(folder: &str) -> Vec<u32> {
         .collect()
 }
 
-pub fn threads(pid: u32) -> Vec<Task> {
+pub fn threads(pid: u32) -> Vec<TaskId> {
     ids_in(&format!("/proc/{pid}/task"))
         .into_iter()
-        .map(|tid| Task { pid, tid })
+        .map(|tid| TaskId { pid, tid })
         .collect()
 }
 
 /// The processes that `threads`, which are all those of `pid`, have started.
-pub fn children(pid: u32, threads: &[Task]) -> Vec<u32> {
+pub fn children(pid: u32, threads: &[TaskId]) -> Vec<u32> {
     if Path::new("/proc/thread-self/children").exists() {
         let lists: String = threads
             .iter()
@@ -124,7 +127,7 @@ pub fn with_descendants(mut roots: Vec<u32>) -> BTreeSet<u32> {
 
 pub fn descends_from(pid: u32, ancestor: u32) -> bool {
     let parent_of = |&pid: &u32| {
-        Status::of(Task::main(pid))
+        TaskStat::of(TaskId::main(pid))
             .map(|status| status.parent)
             .filter(|&parent| parent != 0)
     };
@@ -134,34 +137,36 @@ pub fn descends_from(pid: u32, ancestor: u32) -> bool {
 pub fn name_of(pid: u32) -> ProcessName {
     ProcessName {
         pid,
-        name: Status::of(Task::main(pid)).map_or("a process".to_owned(), |status| status.name),
+        name: TaskStat::of(TaskId::main(pid)).map_or("a process".to_owned(), |status| status.name),
     }
 }
 
-pub fn processes_where(is_wanted: impl Fn(&Status) -> bool) -> Vec<u32> {
+pub fn processes_where(is_wanted: impl Fn(&TaskStat) -> bool) -> Vec<u32> {
     let mut pids = ids_in("/proc");
-    pids.retain(|&pid| Status::of(Task::main(pid)).is_some_and(|status| is_wanted(&status)));
+    pids.retain(|&pid| TaskStat::of(TaskId::main(pid)).is_some_and(|status| is_wanted(&status)));
     pids
 }
 
 /// A process runs on after its first thread has ended, for as long as it has others.
 pub fn is_running(pid: u32) -> bool {
     let seems_to_run = || {
-        Status::of(Task::main(pid)).is_some_and(|status| !status.has_ended() || status.threads > 1)
+        TaskStat::of(TaskId::main(pid))
+            .is_some_and(|status| !status.has_ended() || status.threads > 1)
     };
-    // A thread that calls `exec` takes the place of the first, and a look at that moment can find only the dead one.
+    // A thread that calls `exec` takes the place of the first, and a look at that moment can find
+    // only the dead one.
     seems_to_run() || seems_to_run()
 }
 
-/// Its words, each with a zero after it. A process has none while `exec` is under way.
+/// A process's arguments, each with a zero byte after it. It has none while `exec` is under way.
 pub fn command_line(pid: u32) -> Option<Vec<u8>> {
     std::fs::read(format!("/proc/{pid}/cmdline"))
         .ok()
         .filter(|words| !words.is_empty())
 }
 
-pub fn resident(pid: u32) -> Option<Resident> {
-    let status = read(Task::main(pid), "status")?;
+pub fn resident(pid: u32) -> Option<ResidentSize> {
+    let status = read(TaskId::main(pid), "status")?;
     let bytes = |key| {
         Some(
             field(&status, key)?
@@ -171,7 +176,7 @@ pub fn resident(pid: u32) -> Option<Resident> {
                 << 10,
         )
     };
-    Some(Resident {
+    Some(ResidentSize {
         anonymous: bytes("RssAnon")?,
         files: bytes("RssFile")?,
         shared: bytes("RssShmem")?,
@@ -182,7 +187,7 @@ pub fn resident(pid: u32) -> Option<Resident> {
 /// Each mapping of a process, with the bytes of anonymous memory that are resident in it.
 pub fn anonymous_memory(pid: u32) -> Vec<(Range<u64>, u64)> {
     let mut mappings: Vec<(Range<u64>, u64)> = Vec::new();
-    for line in read(Task::main(pid), "smaps").unwrap_or_default().lines() {
+    for line in read(TaskId::main(pid), "smaps").unwrap_or_default().lines() {
         match field(line, "Anonymous")
             .and_then(|size| size.strip_suffix(" kB")?.parse::<u64>().ok())
         {
@@ -199,17 +204,17 @@ pub fn anonymous_memory(pid: u32) -> Vec<(Range<u64>, u64)> {
 
 /// The process that has the thread `tid`.
 pub fn process_of(tid: u32) -> Option<u32> {
-    field(&read(Task::main(tid), "status")?, "Tgid")?
+    field(&read(TaskId::main(tid), "status")?, "Tgid")?
         .parse()
         .ok()
 }
 
-/// The id that a process knows itself by, which differs from ours for it inside a container.
-pub fn own_pid(pid: u32) -> Option<u32> {
-    own_id(Task::main(pid))
+/// A process's id in its own pid namespace, which differs from ours for it inside a container.
+pub fn namespace_pid(pid: u32) -> Option<u32> {
+    namespace_id(TaskId::main(pid))
 }
 
-fn own_id(task: Task) -> Option<u32> {
+fn namespace_id(task: TaskId) -> Option<u32> {
     field(&read(task, "status")?, "NSpid")?
         .split_whitespace()
         .next_back()?
@@ -217,17 +222,17 @@ fn own_id(task: Task) -> Option<u32> {
         .ok()
 }
 
-/// Our id for the thread that process `pid` knows as `own_tid`.
-pub fn thread_known_as(pid: u32, own_tid: u32) -> Option<u32> {
+/// Our id for the thread that process `pid` knows as `namespace_tid`.
+pub fn find_namespaced_tid(pid: u32, namespace_tid: u32) -> Option<u32> {
     threads(pid)
         .into_iter()
-        .rfind(|&task| own_id(task) == Some(own_tid))
+        .rfind(|&task| namespace_id(task) == Some(namespace_tid))
         .map(|task| task.tid)
 }
 
-/// `None` if the process's mappings may not be read.
+/// Whether a process has `address` mapped, or `None` if its mappings may not be read.
 pub fn has_mapping_at(pid: u32, address: u64) -> Option<bool> {
-    let maps = read(Task::main(pid), "maps")?;
+    let maps = read(TaskId::main(pid), "maps")?;
     Some(
         maps.lines()
             .filter_map(MapsLine::parse)
@@ -235,22 +240,22 @@ pub fn has_mapping_at(pid: u32, address: u64) -> Option<bool> {
     )
 }
 
-fn nanoseconds_a_tick() -> u64 {
+fn nanoseconds_per_tick() -> u64 {
     // SAFETY: `sysconf` takes no pointers.
     SECOND / unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u64
 }
 
-/// The nanoseconds that a thread has spent on a CPU. They are exact while it is off it, if the kernel keeps the
-/// scheduler's statistics, and otherwise move in steps of 10 ms.
-pub fn cpu_time(task: Task) -> Option<u64> {
+/// The nanoseconds that a thread has spent on a CPU. They are exact while it is off it, if the
+/// kernel keeps the scheduler's statistics, and otherwise move in steps of 10 ms.
+pub fn cpu_time(task: TaskId) -> Option<u64> {
     let exact = read(task, "schedstat")
         .and_then(|text| text.split(' ').next()?.parse().ok())
         .filter(|&time| time > 0);
-    exact.or_else(|| Some(Status::of(task)?.cpu_time * nanoseconds_a_tick()))
+    exact.or_else(|| Some(TaskStat::of(task)?.cpu_time * nanoseconds_per_tick()))
 }
 
 /// How often a thread has been put on a CPU.
-pub fn runs(task: Task) -> Option<u64> {
+pub fn run_count(task: TaskId) -> Option<u64> {
     read(task, "schedstat")?
         .split_whitespace()
         .nth(2)?
@@ -259,19 +264,19 @@ pub fn runs(task: Task) -> Option<u64> {
 }
 
 /// How often a thread has gone to sleep.
-pub fn sleeps(task: Task) -> Option<u64> {
+pub fn sleep_count(task: TaskId) -> Option<u64> {
     field(&read(task, "status")?, "voluntary_ctxt_switches")?
         .parse()
         .ok()
 }
 
-/// The nanoseconds that a process has spent on a CPU, with its threads that have ended and the children that it has
-/// waited for.
+/// The nanoseconds that a process has spent on a CPU, with its threads that have ended and the
+/// children that it has waited for.
 pub fn cpu_time_with_children(pid: u32) -> Option<u64> {
-    let status = Status::parse(&String::from_utf8_lossy(
+    let status = TaskStat::parse(&String::from_utf8_lossy(
         &std::fs::read(format!("/proc/{pid}/stat")).ok()?,
     ))?;
-    Some((status.cpu_time + status.cpu_time_of_children) * nanoseconds_a_tick())
+    Some((status.cpu_time + status.cpu_time_of_children) * nanoseconds_per_tick())
 }
 
 /// The CPUs that are online. A virtual machine may have room for a hundred more.
@@ -305,8 +310,8 @@ fn cpu_list(list: &str) -> Option<Vec<u32>> {
 }
 
 /// Whether the process of `task` has a live thread besides it.
-pub fn has_other_threads(task: Task) -> bool {
-    let is_alive = |other| Status::of(other).is_some_and(|status| !status.has_ended());
+pub fn has_other_threads(task: TaskId) -> bool {
+    let is_alive = |other| TaskStat::of(other).is_some_and(|status| !status.has_ended());
     threads(task.pid)
         .into_iter()
         .any(|other| other != task && is_alive(other))

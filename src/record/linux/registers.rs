@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use super::procfs;
 use crate::input::{Cpu, UNKNOWN_FRAME_POINTER};
-use crate::record::records::{REGISTER_MASK, Task};
+use crate::record::records::{REGISTER_MASK, TaskId};
 
 /// This machine's processor, if its stacks can be unwound.
 pub const CPU: Option<Cpu> = if cfg!(target_arch = "x86_64") {
@@ -18,16 +18,18 @@ pub const CPU: Option<Cpu> = if cfg!(target_arch = "x86_64") {
     None
 };
 
+// The number of registers in a sample, and the indices of those that unwinding starts from.
 pub const COUNT: usize = REGISTER_MASK.count_ones() as usize;
 pub const PC: usize = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
 pub const SP: usize = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
 pub const FP: usize = if cfg!(target_arch = "aarch64") { 29 } else { 6 };
 
-pub type Registers = [u64; COUNT];
+pub type UserRegisters = [u64; COUNT];
 
-/// Those of a thread that we have stopped, and whether it is on its way out of a system call.
+/// The registers of a thread that we have stopped, and whether it is on its way out of a system
+/// call.
 #[cfg(target_arch = "x86_64")]
-pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
+pub fn read(thread: Pid) -> nix::Result<(UserRegisters, bool)> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let low = [
         r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.eflags, r.cs, r.ss,
@@ -43,9 +45,9 @@ pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
     Ok((all, r.orig_rax as i64 >= 0))
 }
 
-/// Those of a thread that we have stopped.
+/// The registers of a thread that we have stopped. It is never reported to be in a system call.
 #[cfg(target_arch = "aarch64")]
-pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
+pub fn read(thread: Pid) -> nix::Result<(UserRegisters, bool)> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let mut all = [0; COUNT];
     all[..SP].copy_from_slice(&r.regs);
@@ -55,12 +57,13 @@ pub fn read(thread: Pid) -> nix::Result<(Registers, bool)> {
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub fn read(_: Pid) -> nix::Result<(Registers, bool)> {
+pub fn read(_: Pid) -> nix::Result<(UserRegisters, bool)> {
     Err(nix::errno::Errno::ENOSYS)
 }
 
-/// Whether the call that a stopped thread is in was about to sleep. Its result is then `EINTR`, or a request to restart.
-pub fn is_interrupted(registers: &Registers) -> bool {
+/// Whether the call that a stopped thread is in was about to sleep. Its result is then `EINTR`, or
+/// a request to restart.
+pub fn is_interrupted(registers: &UserRegisters) -> bool {
     const RESULT: usize = 0;
     matches!(
         registers[RESULT].wrapping_neg() as i32,
@@ -68,6 +71,7 @@ pub fn is_interrupted(registers: &Registers) -> bool {
     )
 }
 
+/// Whether the frame pointer is known. It is not for a thread that was read without being stopped.
 pub fn has_frame_pointer(registers: &[u64]) -> bool {
     registers[FP] != UNKNOWN_FRAME_POINTER
 }
@@ -79,14 +83,14 @@ pub fn are_32_bit(registers: &[u64]) -> bool {
 }
 
 /// The memory of a thread that is not running.
-pub struct Memory(Option<File>);
+pub struct ProcessMemory(Option<File>);
 
-impl Memory {
-    pub fn of(task: Task) -> Self {
+impl ProcessMemory {
+    pub fn of(task: TaskId) -> Self {
         Self(File::open(procfs::path(task, "mem")).ok())
     }
 
-    /// Up to `most` bytes, as far as they are mapped.
+    /// Reads up to `most` bytes at `address`, as far as they are mapped.
     pub fn read(&self, address: u64, most: usize) -> Vec<u8> {
         let mut bytes = vec![0; most];
         let length = self
@@ -98,8 +102,9 @@ impl Memory {
     }
 }
 
-/// The chain of frame pointers, of at most `depth` frames. `read` gives the bytes of a given number at an address.
-pub fn follow_frames(
+/// The chain of frame pointers, of at most `depth` frames. `read` gives the bytes of a given number
+/// at an address.
+pub fn follow_frame_pointers(
     registers: &[u64],
     depth: usize,
     read: impl Fn(u64, usize) -> Vec<u8>,
@@ -113,7 +118,8 @@ pub fn follow_frames(
     let mut chain = vec![registers[PC]];
     let mut frame = registers[FP];
     let mut floor = registers[SP];
-    // A frame holds its caller's frame and its return address, and callers are further up the stack.
+    // A frame holds its caller's frame and its return address, and callers are further up the
+    // stack.
     while chain.len() < depth && frame >= floor {
         let record = read(frame, 2 * word);
         if record.len() < 2 * word {

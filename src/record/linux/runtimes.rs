@@ -1,4 +1,4 @@
-//! The switches that make node, Java and Python name the functions that they run.
+//! The flags that make node, Java and Python write symbols for the code that they generate.
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -6,16 +6,16 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::helper_files::HelperFile;
-use super::target::{Launch, Variable};
+use super::target::{EnvVariable, Launch};
 use crate::diagnostics::RecordNotice;
 use crate::model::base_name;
-use crate::record::Tell;
+use crate::record::Notify;
 
-// node_preload.cjs has the same words, and says why there are two ways to give them.
+// node_preload.cjs has the same flags, and says why there are two ways to pass them.
 const NODE_FLAGS: [&str; 2] = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
 const NODE_LOG_FLAGS: [&str; 2] = ["--no-logfile-per-isolate", "--logfile=+"];
-/// How the user's flags start that ours would disturb.
-const NODE_FLAGS_THAT_RULE_US_OUT: [&str; 9] = [
+/// Prefixes of the user's flags that ours would disturb. With any of these, we add none.
+const CONFLICTING_NODE_FLAGS: [&str; 9] = [
     "--prof-",
     "--perf-",
     "--log",
@@ -41,18 +41,18 @@ const JAVA_LOCK: &str = "-XX:-UnlockDiagnosticVMOptions";
 /// The variables from which a JVM takes further options.
 const JAVA_VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
 
-/// Gives the switches to a command that is node, a script of node's or Java. Python's lowers how deep a program may
-/// recurse, so that one is only ever suggested.
+/// Adds the flags to a command that is node, a node script or Java. Python's flag lowers how deep a
+/// program may recurse, so that one is only ever suggested.
 ///
 /// Returns whether the runtime now writes a `perf-PID.map` that the user has not asked for.
-pub fn set_flags(launch: &mut Launch, tell: Tell<'_>) -> bool {
+pub fn set_flags(launch: &mut Launch, notify: Notify<'_>) -> bool {
     let Some(program) = launch.program() else {
         return false;
     };
     match program.file_name().and_then(|name| name.to_str()) {
-        Some("java") => set_java_flags(launch, &program, tell),
-        Some("node" | "nodejs") => set_node_flags(launch, false, tell),
-        _ => is_node_script(&program) && set_node_flags(launch, true, tell),
+        Some("java") => set_java_flags(launch, &program, notify),
+        Some("node" | "nodejs") => set_node_flags(launch, false, notify),
+        _ => is_node_script(&program) && set_node_flags(launch, true, notify),
     }
 }
 
@@ -74,7 +74,7 @@ fn is_node_script(program: &Path) -> bool {
         .is_some_and(|word| matches!(base_name(word), "node" | "nodejs"))
 }
 
-/// `words`, and those of the `variables` that hold more of them.
+/// All of a runtime's options: `words`, and those in the environment `variables`.
 fn options(words: &[OsString], variables: &[&str]) -> Vec<String> {
     let values = variables.iter().filter_map(|name| std::env::var(name).ok());
     let of_variables = values.flat_map(|value| {
@@ -90,12 +90,12 @@ fn options(words: &[OsString], variables: &[&str]) -> Vec<String> {
         .collect()
 }
 
-/// A script of ours runs first, and takes the flags out of `process.execArgv`. Programs hand that to workers, which refuse
-/// them.
-fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool {
-    let rules_us_out = |word: &String| {
+/// Adds node's flags. A script of ours runs first and removes them from `process.execArgv`, because
+/// programs hand that to workers, which refuse them.
+fn set_node_flags(launch: &mut Launch, is_script: bool, notify: Notify<'_>) -> bool {
+    let conflicts = |word: &String| {
         word == "--prof"
-            || NODE_FLAGS_THAT_RULE_US_OUT
+            || CONFLICTING_NODE_FLAGS
                 .iter()
                 .any(|start| word.starts_with(start))
     };
@@ -103,7 +103,7 @@ fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool 
         if is_script { &[] } else { &launch.words },
         &["NODE_OPTIONS"],
     );
-    if own_flags.iter().any(rules_us_out) || (is_script && tempfile::tempfile_in(".").is_err()) {
+    if own_flags.iter().any(conflicts) || (is_script && tempfile::tempfile_in(".").is_err()) {
         return false;
     }
     let Ok(preload) = NODE_PRELOAD.install() else {
@@ -116,7 +116,7 @@ fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool 
     ]));
     if is_script {
         flags.extend(std::env::var_os("NODE_OPTIONS"));
-        launch.environment.push(Variable {
+        launch.environment.push(EnvVariable {
             name: "NODE_OPTIONS",
             value: flags.join(" ".as_ref()),
         });
@@ -126,19 +126,20 @@ fn set_node_flags(launch: &mut Launch, is_script: bool, tell: Tell<'_>) -> bool 
             flags.into_iter().chain(NODE_LOG_FLAGS.map(OsString::from)),
         );
     }
-    launch.environment.push(Variable {
+    launch.environment.push(EnvVariable {
         name: "TRACE_NODE",
         value: std::process::id().to_string().into(),
     });
-    tell(RecordNotice::RuntimeFlagsSet {
+    notify(RecordNotice::RuntimeFlagsSet {
         runtime: "node",
         flags: NODE_FLAGS.join(" "),
     });
     true
 }
 
-/// Asks the JVM which flags it knows. To have it ignore unknown ones would hide the user's own mistakes too.
-fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
+/// Adds those of Java's flags that a trial run of the JVM accepts. To have it ignore unknown flags
+/// would hide the user's own mistakes too.
+fn set_java_flags(launch: &mut Launch, java: &Path, notify: Notify<'_>) -> bool {
     let accepts = |flags: &&[&str]| {
         let mut trial = Command::new(java);
         // The JVM checks the flags, prints its version and ends without starting.
@@ -148,7 +149,7 @@ fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        // An agent among these must not run twice.
+        // Those variables may name a Java agent, which must not run twice.
         JAVA_VARIABLES
             .iter()
             .fold(&mut trial, |trial, name| trial.env_remove(name))
@@ -166,7 +167,8 @@ fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
         Some(flags) => flags.to_vec(),
         None => return false,
     };
-    // A diagnostic flag that the user has not unlocked must still be an error. The variables are read before our flags.
+    // A diagnostic flag that the user has not unlocked must still be an error. The variables are
+    // read before our flags.
     let may_unlock = |word: &String| {
         word == JAVA_UNLOCK || word.starts_with('@') || word.starts_with("-XX:VMOptionsFile")
     };
@@ -174,14 +176,14 @@ fn set_java_flags(launch: &mut Launch, java: &Path, tell: Tell<'_>) -> bool {
         flags.push(JAVA_LOCK);
     }
     launch.words.splice(1..1, flags.iter().map(OsString::from));
-    tell(RecordNotice::RuntimeFlagsSet {
+    notify(RecordNotice::RuntimeFlagsSet {
         runtime: "Java",
         flags: flags.join(" "),
     });
     flags.contains(&JAVA_MAP) && !given.iter().any(|word| word == JAVA_MAP)
 }
 
-/// What to suggest, if the binary at `path` is a runtime and it gave no names.
+/// Advice on getting symbols for generated code, if the binary at `path` is a known runtime.
 pub fn advice(path: &str) -> Option<RecordNotice> {
     let name = base_name(path).trim_start_matches("lib");
     let python_minor = name.strip_prefix("python3.").and_then(|rest| {
@@ -197,7 +199,8 @@ pub fn advice(path: &str) -> Option<RecordNotice> {
         ),
         "jvm" => (
             "Java",
-            "JAVA_TOOL_OPTIONS='-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer'",
+            "JAVA_TOOL_OPTIONS='-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit \
+             -XX:+PreserveFramePointer'",
         ),
         _ if python_minor >= Some(12) => ("Python", "PYTHONPERFSUPPORT=1"),
         _ => return None,

@@ -15,9 +15,9 @@ use nix::unistd::Pid;
 use super::procfs::is_running;
 use super::{inherited, procfs};
 use crate::diagnostics::{Error, Gap, ProcessName, RecordNotice, Result};
-use crate::record::{GRACE, Tell};
+use crate::record::{DAEMON_GRACE_PERIOD, Notify};
 
-/// What to record, with all that descends from it.
+/// What to record: a command to start, or running processes. Their descendants are recorded too.
 #[derive(Debug, Clone)]
 pub enum Subject {
     Command(Launch),
@@ -29,14 +29,15 @@ pub enum Subject {
 pub struct Launch {
     /// A program and its arguments.
     pub words: Vec<OsString>,
-    /// What it gets beyond our own environment.
-    pub environment: Vec<Variable>,
-    /// It gets no input, and its output is thrown away. Otherwise it has our standard streams.
+    /// The variables that it gets on top of our own environment.
+    pub environment: Vec<EnvVariable>,
+    /// Whether it gets no input and its output is thrown away. Otherwise it has our standard
+    /// streams.
     pub is_quiet: bool,
 }
 
 #[derive(Debug, Clone)]
-pub struct Variable {
+pub struct EnvVariable {
     pub name: &'static str,
     pub value: OsString,
 }
@@ -77,15 +78,15 @@ impl Launch {
         if self.is_quiet {
             command.stdin(Stdio::null()).stdout(Stdio::null());
         }
-        inherited::hand_down(&mut command, self.is_quiet);
-        // If whoever started us ignored this signal, the kernel would throw the command's exit status away.
+        inherited::restore_in_child(&mut command, self.is_quiet);
+        // If whoever started us ignored this signal, the kernel would throw the command's exit
+        // status away.
         // SAFETY: no handler is set.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.ok();
         command.spawn().map_err(|error| {
-            Error::input(format!(
-                "cannot run {}: {error}; check its path and its permissions",
-                self.words[0].display()
-            ))
+            Error::input(format!("cannot run {}", self.words[0].display()))
+                .caused_by(error)
+                .with_hint("check its path and its permissions")
         })
     }
 }
@@ -116,33 +117,33 @@ pub fn processes_named(name: &str) -> Result<Vec<u32>> {
 }
 
 impl Subject {
-    /// Starts the command, or takes hold of the processes.
+    /// Starts the command, or opens handles on the running processes.
     ///
-    /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and not init's. Without
-    /// perf events there is no other way to find a daemon.
+    /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and
+    /// not init's. Without perf events there is no other way to find a daemon.
     pub fn start(&self, until: Until, adopts_orphans: bool) -> Result<Target> {
         let started = Instant::now();
         let mut child = None;
-        let mut strangers = None;
+        let mut earlier_children = None;
         let roots = match self {
             Self::Processes(pids) => pids.clone(),
             Self::Command(launch) => {
                 let adopts = prctl::set_child_subreaper(adopts_orphans).is_ok() && adopts_orphans;
-                strangers = adopts.then(procfs::own_children);
+                earlier_children = adopts.then(procfs::own_children);
                 vec![child.insert(launch.spawn()?).id()]
             }
         };
         Ok(Target {
-            running: roots.iter().map(|&pid| (pid, handle_on(pid))).collect(),
+            running: roots.iter().map(|&pid| (pid, pidfd_open(pid))).collect(),
             roots,
             child,
-            strangers,
+            earlier_children,
             started,
             deadline: until
                 .duration
                 .and_then(|duration| Instant::now().checked_add(duration)),
             follows_daemons: until.follows_daemons,
-            aftermath: None,
+            after_roots: None,
             was_ended: false,
             passed_on: None,
         })
@@ -150,37 +151,42 @@ impl Subject {
 }
 
 /// A descriptor that becomes readable when the process ends. Linux has had them since 5.3.
-pub fn handle_on(pid: u32) -> Option<OwnedFd> {
+pub fn pidfd_open(pid: u32) -> Option<OwnedFd> {
     // SAFETY: the call takes no pointers.
     let descriptor = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
     // SAFETY: the descriptor is new, so nothing else owns it.
     (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
 }
 
+/// The processes that are being recorded. It decides when the recording ends, and then ends a
+/// command that we started.
 pub struct Target {
     /// The command, or the processes that were asked for.
     pub roots: Vec<u32>,
-    /// Those of them that have not ended, each with its [handle](handle_on).
+    /// The roots that have not ended, each with its [pidfd](pidfd_open).
     running: Vec<(u32, Option<OwnedFd>)>,
     child: Option<Child>,
     /// If we adopt orphans, the children that we had before the command.
-    strangers: Option<Vec<u32>>,
+    earlier_children: Option<Vec<u32>>,
     started: Instant,
     deadline: Option<Instant>,
     follows_daemons: bool,
-    aftermath: Option<Aftermath>,
+    /// `None` while any root runs.
+    after_roots: Option<AfterRootsEnded>,
+    /// Whether we ended the command ourselves, so that its exit status means nothing.
     was_ended: bool,
     /// The last interruption that the command was given.
     passed_on: Option<Signal>,
 }
 
-/// What is left once the roots have ended.
-struct Aftermath {
+/// The state of the descendants once the roots have ended.
+struct AfterRootsEnded {
     since: Instant,
-    /// The descendants that still ran at the last look.
+    /// The descendants that were still running at the last check.
     running: Vec<ProcessName>,
-    /// If none did, all that were known then.
+    /// If none was running, all the processes that were known at that check.
     ended: Option<BTreeSet<u32>>,
+    /// Whether the user has been told that daemons are being followed.
     is_announced: bool,
 }
 
@@ -199,24 +205,26 @@ impl Target {
 
     /// Whether only descendants are left.
     pub fn have_roots_ended(&self) -> bool {
-        self.aftermath.is_some()
+        self.after_roots.is_some()
     }
 
     /// How long the roots ran while they were recorded.
     pub fn elapsed(&self) -> Duration {
-        self.aftermath
+        self.after_roots
             .as_ref()
-            .map_or_else(Instant::now, |aftermath| aftermath.since)
+            .map_or_else(Instant::now, |after_roots| after_roots.since)
             - self.started
     }
 
-    /// The running orphans that we have adopted. Those that have ended are reaped, as init would do.
+    /// The running orphans that we have adopted. Those that have ended are reaped, as init would
+    /// do.
     pub fn orphans(&self) -> Vec<u32> {
-        let Some(strangers) = &self.strangers else {
+        let Some(earlier_children) = &self.earlier_children else {
             return Vec::new();
         };
         loop {
-            let is_orphan = |pid: &u32| !strangers.contains(pid) && Some(*pid) != self.command();
+            let is_orphan =
+                |pid: &u32| !earlier_children.contains(pid) && Some(*pid) != self.command();
             let orphans = procfs::own_children().into_iter().filter(is_orphan);
             let (running, ended): (Vec<_>, Vec<_>) = orphans.partition(|&pid| is_running(pid));
             let reap = |&pid: &u32| waitpid(Pid::from_raw(pid as i32), Some(WaitPidFlag::WNOHANG));
@@ -233,15 +241,15 @@ impl Target {
         }
     }
 
-    /// How much longer the recording may go on, up to `most`. `None` once it should end.
+    /// How much longer the recording may go on, up to `most`, or `None` once it should end.
     ///
-    /// `family` has the processes that the sampler knows of. Once the [roots have ended](Self::have_roots_ended), it must
-    /// look for new ones between each two calls.
+    /// `family` lists the processes that the sampler knows of. Once the [roots have
+    /// ended](Self::have_roots_ended), the sampler must look for new processes between calls.
     pub fn time_left(
         &mut self,
         most: Duration,
         family: impl Iterator<Item = u32>,
-        tell: Tell<'_>,
+        notify: Notify<'_>,
     ) -> Option<Duration> {
         let left = self.deadline.map_or(Some(most), |deadline| {
             deadline.checked_duration_since(Instant::now())
@@ -251,45 +259,47 @@ impl Target {
         if !self.running.is_empty() {
             return Some(left);
         }
-        let aftermath = self.aftermath.get_or_insert_with(|| Aftermath {
+        let after_roots = self.after_roots.get_or_insert_with(|| AfterRootsEnded {
             since: Instant::now(),
             ended: None,
             running: Vec::new(),
             is_announced: false,
         });
         let family: BTreeSet<u32> = family.collect();
-        aftermath.running = family
+        after_roots.running = family
             .iter()
             .filter(|&&pid| is_running(pid))
             .map(|&pid| procfs::name_of(pid))
             .collect();
-        let ended_before = aftermath.ended.take();
-        if aftermath.running.is_empty() {
-            // A process may fork just before it ends, so the sampler must have looked once more since each was found dead.
+        let ended_before = after_roots.ended.take();
+        if after_roots.running.is_empty() {
+            // A process may fork just before it ends, so the sampler must have looked once more
+            // since each was found dead.
             let is_over = ended_before.is_some_and(|before| family.is_subset(&before));
-            aftermath.ended = Some(family);
+            after_roots.ended = Some(family);
             return (!is_over).then_some(Duration::ZERO);
         }
-        if aftermath.since.elapsed() < GRACE {
+        if after_roots.since.elapsed() < DAEMON_GRACE_PERIOD {
             return Some(left);
         }
-        if self.follows_daemons && !std::mem::replace(&mut aftermath.is_announced, true) {
-            tell(RecordNotice::FollowingDescendants {
-                processes: aftermath.running.clone(),
+        if self.follows_daemons && !std::mem::replace(&mut after_roots.is_announced, true) {
+            notify(RecordNotice::FollowingDescendants {
+                processes: after_roots.running.clone(),
             });
         }
         self.follows_daemons.then_some(left)
     }
 
-    /// Says which daemons the recording leaves behind. They are a gap in it, unless the user chose when it was to end.
-    pub fn left_behind(&self, tell: Tell<'_>) -> Option<Gap> {
+    /// Reports the daemons that still run as the recording ends. They are a gap in it, unless they
+    /// were being followed and the user chose when to stop.
+    pub fn report_daemons(&self, notify: Notify<'_>) -> Option<Gap> {
         let processes = self
-            .aftermath
+            .after_roots
             .as_ref()
-            .map(|aftermath| aftermath.running.clone())
+            .map(|after_roots| after_roots.running.clone())
             .filter(|all| !all.is_empty())?;
         if self.follows_daemons {
-            tell(RecordNotice::LeftRunning { processes });
+            notify(RecordNotice::LeftRunning { processes });
             return None;
         }
         Some(Gap::StillRunning { processes })
@@ -298,13 +308,13 @@ impl Target {
     /// Whether the command ends within `time`.
     pub fn ends_within(&self, time: Duration) -> bool {
         let deadline = Instant::now() + time;
-        let runs = || self.command().is_some_and(is_running);
-        while runs() && Instant::now() < deadline {
+        let is_alive = || self.command().is_some_and(is_running);
+        while is_alive() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));
             // The command may be waiting for one of these to be gone.
             self.orphans();
         }
-        !runs()
+        !is_alive()
     }
 
     fn signal(&self, signal: Signal) -> bool {

@@ -1,5 +1,6 @@
-//! The files that recorded processes run, held open from the moment that they are mapped. A file may then be rebuilt or
-//! removed, or its container may end, and we still unwind with and keep the one that ran.
+//! The files that recorded processes run, held open from the moment that they are mapped. A file
+//! may then be rebuilt or removed, or its container may end, and we still unwind with and keep the
+//! one that ran.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -9,33 +10,37 @@ use std::time::SystemTime;
 
 use crate::diagnostics::RecordNotice;
 use crate::model::{AddressSpace, Map, ModuleId};
-use crate::record::Tell;
+use crate::record::Notify;
 use crate::record::linux::procfs;
-use crate::record::records::{Mapping, Task};
+use crate::record::records::{MmapRecord, TaskId};
 use crate::symbols::BuildIdCache;
 use crate::symbols::formats::build_id;
 use crate::unwind::UnwindTables;
 
 const VDSO: &str = "[vdso]";
 
-pub struct Binaries {
-    /// By module.
-    all: Vec<Binary>,
-    by_identity: Map<Identity, ModuleId>,
+/// Every binary that any recorded process has mapped.
+pub struct MappedBinaries {
+    /// The binaries, indexed by `ModuleId`.
+    all: Vec<MappedBinary>,
+    by_identity: Map<BinaryKey, ModuleId>,
 }
 
-struct Binary {
-    /// As the process that first mapped it knew it.
+/// One executable or library, with its unwind tables.
+struct MappedBinary {
+    /// Its path in the process that first mapped it.
     path: String,
     file: Option<File>,
-    /// When the file had last been written to, as we opened it.
+    /// The file's modification time when we opened it.
     written: Option<SystemTime>,
     tables: Option<UnwindTables>,
+    /// Whether any stack goes through it.
     is_sampled: bool,
 }
 
+/// Identifies a binary's content: by build id, or else by inode and change time.
 #[derive(PartialEq, Eq, Hash)]
-enum Identity {
+enum BinaryKey {
     BuildId(Vec<u8>),
     File {
         device: u64,
@@ -49,7 +54,10 @@ pub fn path_of(file: &File) -> PathBuf {
 }
 
 /// The regular files that may be the one behind `mapping`, best first.
-pub fn files_behind(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = File> + use<> {
+pub fn open_mapped_files(
+    task: TaskId,
+    mapping: &MmapRecord<'_>,
+) -> impl Iterator<Item = File> + use<> {
     let end = mapping.start.saturating_add(mapping.length);
     let paths = [
         procfs::path(task, "root").join(mapping.path.trim_start_matches('/')),
@@ -62,7 +70,7 @@ pub fn files_behind(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = F
     let inode = mapping.inode;
     let is_it = move |path: &PathBuf| {
         path.metadata()
-            .is_ok_and(|about| about.is_file() && (inode == 0 || about.ino() == inode))
+            .is_ok_and(|metadata| metadata.is_file() && (inode == 0 || metadata.ino() == inode))
     };
     paths
         .into_iter()
@@ -71,11 +79,13 @@ pub fn files_behind(task: Task, mapping: &Mapping<'_>) -> impl Iterator<Item = F
 }
 
 fn last_written(file: &File) -> Option<SystemTime> {
-    file.metadata().and_then(|about| about.modified()).ok()
+    file.metadata()
+        .and_then(|metadata| metadata.modified())
+        .ok()
 }
 
-impl Binary {
-    fn open(file: File, mapping: &Mapping<'_>) -> Option<Self> {
+impl MappedBinary {
+    fn open(file: File, mapping: &MmapRecord<'_>) -> Option<Self> {
         let written = last_written(&file);
         let tables = UnwindTables::open(&path_of(&file)).ok()?;
         Some(Self {
@@ -87,18 +97,19 @@ impl Binary {
         })
     }
 
-    /// Linkers replace a file, but `cp` writes over the very one that we hold.
+    /// Whether the file is unchanged since we opened it. Linkers replace a file, but `cp` writes
+    /// over the very one that we hold.
     fn is_intact(&self) -> bool {
         self.file.as_ref().and_then(last_written) == self.written
     }
 
-    /// Empty without one.
+    /// The build id, which is empty if there is none.
     fn build_id(&self) -> &[u8] {
         self.tables.as_ref().map_or(&[], UnwindTables::build_id)
     }
 }
 
-impl Binaries {
+impl MappedBinaries {
     /// Code that a runtime generated.
     pub const GENERATED: ModuleId = ModuleId(0);
     const VDSO: ModuleId = ModuleId(1);
@@ -106,8 +117,8 @@ impl Binaries {
     const MISSING: ModuleId = ModuleId(2);
 
     pub fn new() -> Self {
-        super::shrinking::read_zeros_past_the_end();
-        let binary = |path: &str, tables| Binary {
+        super::sigbus::read_zeros_past_the_end();
+        let binary = |path: &str, tables| MappedBinary {
             path: path.to_owned(),
             file: None,
             written: None,
@@ -126,10 +137,10 @@ impl Binaries {
     }
 
     /// The module of the code that `task` has mapped.
-    pub fn identify(&mut self, task: Task, mapping: &Mapping<'_>) -> ModuleId {
+    pub fn identify(&mut self, task: TaskId, mapping: &MmapRecord<'_>) -> ModuleId {
         let is_anonymous = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "["];
         match mapping.path {
-            // A 32-bit process has another than ours.
+            // A 32-bit process has a different vdso from ours.
             VDSO if mapping.start >> 32 == 0 => Self::MISSING,
             VDSO => Self::VDSO,
             path if is_anonymous.iter().any(|start| path.starts_with(start)) => Self::GENERATED,
@@ -140,46 +151,48 @@ impl Binaries {
         }
     }
 
-    fn open(&mut self, task: Task, mapping: &Mapping<'_>) -> Option<ModuleId> {
+    /// Finds or opens the binary behind `mapping`. One that has been overwritten is opened again.
+    fn open(&mut self, task: TaskId, mapping: &MmapRecord<'_>) -> Option<ModuleId> {
         if mapping.build_id.is_empty() {
-            return files_behind(task, mapping).find_map(|file| self.add_by_inode(file, mapping));
+            return open_mapped_files(task, mapping)
+                .find_map(|file| self.add_by_inode(file, mapping));
         }
-        let identity = Identity::BuildId(mapping.build_id.to_vec());
+        let identity = BinaryKey::BuildId(mapping.build_id.to_vec());
         let known = self.by_identity.get(&identity).copied();
         if known.is_some_and(|module| self.all[module.index()].is_intact()) {
             return known;
         }
         let mut binaries =
-            files_behind(task, mapping).filter_map(|file| Binary::open(file, mapping));
+            open_mapped_files(task, mapping).filter_map(|file| MappedBinary::open(file, mapping));
         let binary =
             binaries.find(|binary| build_id::is_same(mapping.build_id, binary.build_id()))?;
         let Some(module) = known else {
             return Some(self.add(identity, binary));
         };
         let overwritten = &mut self.all[module.index()];
-        *overwritten = Binary {
+        *overwritten = MappedBinary {
             is_sampled: overwritten.is_sampled,
             ..binary
         };
         Some(module)
     }
 
-    /// For a mapping of which the kernel gave no build id.
-    fn add_by_inode(&mut self, file: File, mapping: &Mapping<'_>) -> Option<ModuleId> {
-        let about = file.metadata().ok()?;
-        let changed = [about.ctime(), about.ctime_nsec()];
-        let identity = Identity::File {
-            device: about.dev(),
-            inode: about.ino(),
+    /// Finds or adds the binary for a mapping of which the kernel gave no build id.
+    fn add_by_inode(&mut self, file: File, mapping: &MmapRecord<'_>) -> Option<ModuleId> {
+        let metadata = file.metadata().ok()?;
+        let changed = [metadata.ctime(), metadata.ctime_nsec()];
+        let identity = BinaryKey::File {
+            device: metadata.dev(),
+            inode: metadata.ino(),
             changed,
         };
         match self.by_identity.get(&identity) {
             Some(&module) => Some(module),
-            None => Some(self.add(identity, Binary::open(file, mapping)?)),
+            None => Some(self.add(identity, MappedBinary::open(file, mapping)?)),
         }
     }
 
-    fn add(&mut self, identity: Identity, binary: Binary) -> ModuleId {
+    fn add(&mut self, identity: BinaryKey, binary: MappedBinary) -> ModuleId {
         let module = ModuleId(self.all.len() as u32);
         self.by_identity.insert(identity, module);
         self.all.push(binary);
@@ -215,10 +228,10 @@ impl Binaries {
             .map(|binary| &*binary.path)
     }
 
-    /// Puts each sampled binary in the cache.
-    pub fn keep(&self, tell: Tell<'_>) {
+    /// Copies each sampled binary into the build-id cache.
+    pub fn store_in_cache(&self, notify: Notify<'_>) {
         let Some(cache) = BuildIdCache::locate() else {
-            return tell(RecordNotice::NoCache);
+            return notify(RecordNotice::NoCache);
         };
         let mut failures = Vec::new();
         let mut note = |what: &str, outcome: std::io::Result<()>| {
@@ -241,7 +254,7 @@ impl Binaries {
         }
         note("the limit on its size", cache.trim());
         if !failures.is_empty() {
-            tell(RecordNotice::NotCached { failures });
+            notify(RecordNotice::NotCached { failures });
         }
     }
 }

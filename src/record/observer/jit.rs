@@ -1,20 +1,21 @@
-//! The files in which a runtime names the code that it generates. They lie in a temporary folder under a number that is
-//! soon used again, so they go into the recording.
+//! The files in which a runtime writes symbols for the code that it generates. They lie in a
+//! temporary folder under a pid that is soon reused, so they are copied into the recording.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::binaries::{files_behind, path_of};
+use super::binaries::{open_mapped_files, path_of};
 use crate::diagnostics::Result;
 use crate::model::base_name;
 use crate::record::linux::procfs;
-use crate::record::records::{Mapping, Record, Stamp, Task};
-use crate::record::writer::Writer;
+use crate::record::records::{MmapRecord, RecordStamp, SamplerRecord, TaskId};
+use crate::record::writer::PerfDataWriter;
 
 /// A larger file is left where it is, and read from there.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
+/// One process's `perf-PID.map` and jitdump.
 #[derive(Default)]
 pub struct JitFiles {
     map: Option<PerfMap>,
@@ -25,7 +26,7 @@ pub struct JitFiles {
 struct PerfMap {
     /// Its own `/tmp`, which outlasts a container for as long as it is open.
     folder: Option<File>,
-    own_pid: u32,
+    namespace_pid: u32,
 }
 
 pub fn is_dump(path: &str) -> bool {
@@ -35,41 +36,49 @@ pub fn is_dump(path: &str) -> bool {
 }
 
 impl JitFiles {
-    pub fn expect_map(&mut self, task: Task) {
+    /// Notes where the process would write its map, while its `/tmp` can still be opened.
+    pub fn expect_map(&mut self, task: TaskId) {
         self.map.get_or_insert_with(|| PerfMap {
             folder: File::open(procfs::path(task, "root/tmp")).ok(),
-            own_pid: procfs::own_pid(task.pid).unwrap_or(task.pid),
+            namespace_pid: procfs::namespace_pid(task.pid).unwrap_or(task.pid),
         });
     }
 
-    /// A runtime maps its jitdump as code just to make it known.
-    pub fn open_dump(&mut self, task: Task, mapping: &Mapping<'_>) {
-        self.dump = files_behind(task, mapping).next();
+    /// Opens the jitdump behind `mapping`. A runtime maps that file as code just to make it known.
+    pub fn open_dump(&mut self, task: TaskId, mapping: &MmapRecord<'_>) {
+        self.dump = open_mapped_files(task, mapping).next();
     }
 
-    /// Writes those that exist, and says whether any does. With `removes_map`, the map is then in the recording alone.
-    pub fn attach(self, pid: u32, writer: &mut Writer<'_>, removes_map: bool) -> Result<bool> {
-        let stamp = Stamp::new(Task::main(pid), 0);
+    /// Copies the files that exist into the recording, and returns whether any does. With
+    /// `removes_map`, the map is then deleted.
+    pub fn attach(
+        self,
+        pid: u32,
+        writer: &mut PerfDataWriter<'_>,
+        removes_map: bool,
+    ) -> Result<bool> {
+        let stamp = RecordStamp::new(TaskId::main(pid), 0);
         let path = self.map.as_ref().map(|map| {
             let folder = map.folder.as_ref().map_or("/tmp".into(), path_of);
-            folder.join(format!("perf-{}.map", map.own_pid))
+            folder.join(format!("perf-{}.map", map.namespace_pid))
         });
         let map = path.as_deref().and_then(open_plain);
-        let has_names = map.is_some() || self.dump.is_some();
+        let has_symbols = map.is_some() || self.dump.is_some();
         if let Some(text) = map.and_then(contents) {
-            writer.write(stamp, &Record::JitMap(&text))?;
+            writer.write(stamp, &SamplerRecord::JitMap(&text))?;
             if let Some(path) = path.filter(|_| removes_map) {
                 std::fs::remove_file(path).ok();
             }
         }
         if let Some(bytes) = self.dump.and_then(contents) {
-            writer.write(stamp, &Record::JitDump(&bytes))?;
+            writer.write(stamp, &SamplerRecord::JitDump(&bytes))?;
         }
-        Ok(has_names)
+        Ok(has_symbols)
     }
 }
 
-/// Anyone may write to `/tmp`, so a link there could lead us to a file that is not theirs to read, or a pipe hold us up.
+/// Opens a file without following a link or blocking. Anyone may write to `/tmp`, so a link there
+/// could lead to a file that its maker may not read, and a pipe could hang us.
 fn open_plain(path: &Path) -> Option<File> {
     use std::os::unix::fs::OpenOptionsExt;
     File::options()
@@ -82,8 +91,8 @@ fn open_plain(path: &Path) -> Option<File> {
 fn contents(file: File) -> Option<Vec<u8>> {
     file.metadata()
         .ok()
-        .filter(|about| about.is_file() && about.len() <= MOST_BYTES)?;
+        .filter(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES)?;
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+    file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

@@ -1,25 +1,26 @@
-//! Stands between a sampler and the writer. It follows what each process has mapped, gives each binary its build id, and
-//! turns stack copies into call chains.
+//! Stands between a sampler and the writer. It follows what each process has mapped, gives each
+//! binary its build id, and turns stack copies into call chains.
 
 mod binaries;
 mod jit;
-mod shrinking;
+mod sigbus;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::BufRead;
 
-use binaries::Binaries;
-pub use binaries::files_behind;
+use binaries::MappedBinaries;
+pub use binaries::open_mapped_files;
 use jit::JitFiles;
 
-use super::Tell;
-use super::linux::procfs::Status;
+use super::Notify;
+use super::linux::procfs::TaskStat;
 use super::linux::{clock, procfs, registers, runtimes};
 use super::records::{
-    EventKind, Host, Mapping, REGISTER_MASK, Record, Sample, StackCopy, Stacks, Stamp, Switch, Task,
+    ContextSwitch, EventSpec, Host, MmapRecord, REGISTER_MASK, RecordStamp, SampleRecord,
+    SamplerRecord, StackCopy, StackFormat, TaskId,
 };
-use super::writer::{Contents, Writer};
+use super::writer::{PerfDataWriter, RecordingLayout};
 use crate::diagnostics::{Gap, ProcessName, Result};
 use crate::input::shared::maps::MapsLine;
 use crate::input::{UserState, Walk, WalkEnd};
@@ -31,32 +32,37 @@ use crate::unwind::{continue_by_frame_pointers, walk_stack};
 /// The symbol by which readers tell where the kernel was.
 const KERNEL_START: &str = "_stext";
 
+/// Takes a sampler's records in time order, completes them, and passes them to the writer.
 pub struct Observer<'a> {
-    writer: Writer<'a>,
-    /// By kind of event.
-    stacks: Vec<Stacks>,
+    writer: PerfDataWriter<'a>,
+    /// The stack format of each event, by its index.
+    stacks: Vec<StackFormat>,
+    /// The most frames to keep of a stack.
     depth: usize,
-    processes: BTreeMap<u32, Process>,
-    binaries: Binaries,
+    processes: BTreeMap<u32, ObservedProcess>,
+    binaries: MappedBinaries,
+    /// Scratch space for unwinding, which is reused for each sample, as `chain` is.
     walk: Walk,
     chain: Vec<u64>,
     /// The threads that are off the CPU.
-    waiting: BTreeSet<Task>,
-    /// Where the kernel's code starts, if this user may know, and the addresses in it that samples have.
+    waiting: BTreeSet<TaskId>,
+    /// Where the kernel's code starts, if this user may know.
     kernel_start: Option<u64>,
+    /// The kernel addresses in samples, whose symbols go into the recording.
     kernel_addresses: Set<u64>,
-    /// Processes that the kernel stopped telling of at their `exec`.
+    /// Processes that gained privileges at `exec`, so that the kernel stopped reporting on them.
     privileged: Vec<ProcessName>,
-    has_jit_names: bool,
-    /// Runtimes write their maps only because we asked them to.
+    has_jit_symbols: bool,
+    /// Whether runtimes write their maps only because we asked them to, so that we clean up.
     removes_jit_maps: bool,
-    /// No sampler tells of threads and mappings.
+    /// Whether threads and mappings must be read from `/proc`, because no sampler reports them.
     reads_proc: bool,
 }
 
+/// What the observer tracks of one live process.
 #[derive(Default)]
-struct Process {
-    /// Its code.
+struct ObservedProcess {
+    /// Its executable mappings.
     space: AddressSpace,
     threads: BTreeSet<u32>,
     jit: Option<JitFiles>,
@@ -67,59 +73,62 @@ struct Process {
 impl<'a> Observer<'a> {
     pub fn new(
         out: &'a File,
-        kinds: Vec<EventKind>,
+        kinds: Vec<EventSpec>,
         has_switches: bool,
         depth: Option<u16>,
     ) -> Result<Self> {
         let stacks = kinds.iter().map(|kind| kind.stacks).collect();
-        let sees_kernel = kinds.iter().any(|kind| kind.sees_kernel);
-        let mut writer = Writer::new(
+        let includes_kernel = kinds.iter().any(|kind| kind.includes_kernel);
+        let mut writer = PerfDataWriter::new(
             out,
-            Contents {
+            RecordingLayout {
                 kinds,
                 has_switches,
                 host: host(),
             },
         )?;
-        let kernel_start = sees_kernel.then(kernel_start).flatten();
+        let kernel_start = includes_kernel.then(kernel_start).flatten();
         if let Some(start) = kernel_start {
             let build_id = running_kernel_build_id().unwrap_or_default();
             let path = &format!("[kernel.kallsyms]{KERNEL_START}");
-            let kernel = Mapping {
+            let kernel = MmapRecord {
                 start,
                 length: !start,
                 offset: start,
                 path,
                 build_id: &build_id,
-                ..Mapping::default()
+                ..MmapRecord::default()
             };
-            writer.write(Stamp::new(Task::default(), 0), &Record::MapKernel(kernel))?;
+            writer.write(
+                RecordStamp::new(TaskId::default(), 0),
+                &SamplerRecord::MapKernel(kernel),
+            )?;
         }
         Ok(Self {
             writer,
             stacks,
             depth: depth.map_or(usize::MAX, usize::from),
             processes: BTreeMap::new(),
-            binaries: Binaries::new(),
+            binaries: MappedBinaries::new(),
             walk: Walk::default(),
             chain: Vec::new(),
             waiting: BTreeSet::new(),
             kernel_start,
             kernel_addresses: Set::default(),
             privileged: Vec::new(),
-            has_jit_names: false,
+            has_jit_symbols: false,
             removes_jit_maps: false,
             reads_proc: false,
         })
     }
 
     /// Takes the next record, in time order.
-    pub fn take(&mut self, stamp: Stamp, record: &Record<'_>) -> Result<()> {
-        let Task { pid, tid } = stamp.task;
+    pub fn take(&mut self, stamp: RecordStamp, record: &SamplerRecord<'_>) -> Result<()> {
+        let TaskId { pid, tid } = stamp.task;
         match *record {
-            Record::Sample(ref sample) => return self.sample(stamp, sample),
-            Record::Map(ref mapping) => return self.map(stamp, mapping),
-            Record::Name { name, is_exec } => {
+            SamplerRecord::Sample(ref sample) => return self.sample(stamp, sample),
+            SamplerRecord::Map(ref mapping) => return self.map(stamp, mapping),
+            SamplerRecord::Name { name, is_exec } => {
                 let process = self.processes.entry(pid).or_default();
                 if is_exec {
                     process.space = AddressSpace::default();
@@ -128,7 +137,7 @@ impl<'a> Observer<'a> {
                 }
                 process.threads.insert(tid);
             }
-            Record::Start { parent } => {
+            SamplerRecord::Start { parent } => {
                 if parent.pid != pid {
                     let space = self
                         .processes
@@ -138,18 +147,19 @@ impl<'a> Observer<'a> {
                     self.forget_process(pid)?;
                     self.processes.insert(
                         pid,
-                        Process {
+                        ObservedProcess {
                             space,
-                            ..Process::default()
+                            ..ObservedProcess::default()
                         },
                     );
                 }
                 self.processes.entry(pid).or_default().threads.insert(tid);
             }
-            Record::End { .. } => {
+            SamplerRecord::End { .. } => {
                 self.waiting.remove(&stamp.task);
                 if let Some(process) = self.processes.get_mut(&pid) {
-                    // The kernel takes its events away from a process that gains rights, before that maps its program.
+                    // The kernel takes its events away from a process that gains rights, before
+                    // that maps its program.
                     self.privileged.extend(
                         process
                             .starting
@@ -166,23 +176,26 @@ impl<'a> Observer<'a> {
                     }
                 }
             }
-            Record::Switch(Switch::In) => drop(self.waiting.remove(&stamp.task)),
-            Record::Switch(_) => drop(self.waiting.insert(stamp.task)),
+            SamplerRecord::Switch(ContextSwitch::In) => drop(self.waiting.remove(&stamp.task)),
+            SamplerRecord::Switch(_) => drop(self.waiting.insert(stamp.task)),
             _ => {}
         }
         self.writer.write(stamp, record)
     }
 
-    /// Ends every wait at `time`. A reader could otherwise follow one only as far as the last event, and in a deadlock
-    /// there are none.
+    /// Ends every wait at `time`. A reader could otherwise follow one only as far as the last
+    /// event, and in a deadlock there are none.
     pub fn end_waits(&mut self, time: u64) -> Result<()> {
         for task in std::mem::take(&mut self.waiting) {
-            self.writer
-                .write(Stamp::new(task, time), &Record::Switch(Switch::In))?;
+            self.writer.write(
+                RecordStamp::new(task, time),
+                &SamplerRecord::Switch(ContextSwitch::In),
+            )?;
         }
         Ok(())
     }
 
+    /// Marks the end of one pass of the sampler. See [`PerfDataWriter::end_round`].
     pub fn end_round(&mut self) -> Result<()> {
         self.writer.end_round()
     }
@@ -197,30 +210,31 @@ impl<'a> Observer<'a> {
         self.removes_jit_maps = true;
     }
 
+    /// Drops a process that has ended or been replaced, and stores its JIT symbols.
     pub fn forget_process(&mut self, pid: u32) -> Result<()> {
         if let Some(files) = self.processes.remove(&pid).and_then(|process| process.jit) {
-            self.has_jit_names |= files.attach(pid, &mut self.writer, self.removes_jit_maps)?;
+            self.has_jit_symbols |= files.attach(pid, &mut self.writer, self.removes_jit_maps)?;
         }
         Ok(())
     }
 
-    fn map(&mut self, stamp: Stamp, mapping: &Mapping<'_>) -> Result<()> {
+    fn map(&mut self, stamp: RecordStamp, mapping: &MmapRecord<'_>) -> Result<()> {
         let process = self.processes.entry(stamp.task.pid).or_default();
         process.starting = None;
         if !mapping.is_code {
-            return self.writer.write(stamp, &Record::Map(*mapping));
+            return self.writer.write(stamp, &SamplerRecord::Map(*mapping));
         }
         if jit::is_dump(mapping.path) {
             process
                 .jit
                 .get_or_insert_default()
                 .open_dump(stamp.task, mapping);
-            return self.writer.write(stamp, &Record::Map(*mapping));
+            return self.writer.write(stamp, &SamplerRecord::Map(*mapping));
         }
         let module = self.binaries.identify(stamp.task, mapping);
         // A runtime with our flags opens its map even if it never generates code.
         let has_our_flags = self.removes_jit_maps && runtimes::advice(mapping.path).is_some();
-        if has_our_flags || (module == Binaries::GENERATED && mapping.path != "[vsyscall]") {
+        if has_our_flags || (module == MappedBinaries::GENERATED && mapping.path != "[vsyscall]") {
             process.jit.get_or_insert_default().expect_map(stamp.task);
         }
         let end = mapping.start.saturating_add(mapping.length);
@@ -237,29 +251,30 @@ impl<'a> Observer<'a> {
         };
         self.writer.write(
             stamp,
-            &Record::Map(Mapping {
+            &SamplerRecord::Map(MmapRecord {
                 build_id,
                 ..*mapping
             }),
         )
     }
 
-    /// Takes what `/proc` says that a process has mapped, unless that is in `known`, the text from the last call.
-    pub fn take_maps(&mut self, stamp: Stamp, known: &mut String) -> Result<()> {
+    /// Records the mappings in a process's `/proc` maps, apart from those in `known`, which is the
+    /// text from the last call and is updated.
+    pub fn read_maps(&mut self, stamp: RecordStamp, known: &mut String) -> Result<()> {
         let text = procfs::read(stamp.task, "maps").unwrap_or_default();
         let old: BTreeSet<_> = known.lines().collect();
         // perf finds unwinding tables through the mappings of a file's data.
         let wants_data = self
             .stacks
             .iter()
-            .any(|stacks| matches!(stacks, Stacks::Copied(_)));
+            .any(|stacks| matches!(stacks, StackFormat::Copied(_)));
         for line in text
             .lines()
             .filter(|line| !old.contains(line))
             .filter_map(MapsLine::parse)
         {
             if line.is_code || (wants_data && line.path.starts_with('/')) {
-                let mapping = Mapping {
+                let mapping = MmapRecord {
                     start: line.start,
                     length: line.end - line.start,
                     offset: line.offset,
@@ -285,7 +300,8 @@ impl<'a> Observer<'a> {
             .is_some_and(|process| process.space.find(address).is_some())
     }
 
-    /// How a walk of `copy`, from a thread of process `pid`, would end as things stand.
+    /// Unwinds `copy`, from a thread of process `pid`, with the mappings known so far, and returns
+    /// only how the walk ends.
     pub fn walk_end(&mut self, pid: u32, copy: StackCopy<'_>) -> Option<WalkEnd> {
         walk_stack(
             &user_state(copy)?,
@@ -296,7 +312,8 @@ impl<'a> Observer<'a> {
         Some(self.walk.end)
     }
 
-    fn sample(&mut self, stamp: Stamp, sample: &Sample<'_>) -> Result<()> {
+    /// Unwinds a sample's stack copy if it has one, and writes the sample.
+    fn sample(&mut self, stamp: RecordStamp, sample: &SampleRecord<'_>) -> Result<()> {
         self.kernel_addresses.extend(
             sample
                 .kernel
@@ -305,10 +322,11 @@ impl<'a> Observer<'a> {
                 .filter(|&address| address >> 63 == 1),
         );
         let Some(process) = self.processes.get(&stamp.task.pid) else {
-            // A thread of ours was woken from outside the recording, and that program's stack is none of our business.
+            // A thread of ours was woken from outside the recording, and that program's stack is
+            // none of our business.
             return self.writer.write(
                 stamp,
-                &Record::Sample(Sample {
+                &SamplerRecord::Sample(SampleRecord {
                     user: &[],
                     copy: None,
                     ..*sample
@@ -318,70 +336,73 @@ impl<'a> Observer<'a> {
         let space = &process.space;
         let tables_of = |module| self.binaries.tables(module);
         self.chain.clear();
-        let mut is_cut = sample.is_cut;
+        let mut is_truncated = sample.is_truncated;
         match sample.copy.map(|copy| user_state(copy).ok_or(copy)) {
             None => self.chain.extend(sample.user),
             Some(Ok(state)) => {
                 walk_stack(&state, space, tables_of, &mut self.walk);
                 continue_by_frame_pointers(&state, sample.user, space, tables_of, &mut self.walk);
                 self.chain.extend(self.walk.addresses());
-                is_cut = !self.walk.end.is_whole();
+                is_truncated = !self.walk.end.is_whole();
             }
             Some(Err(copy)) => {
                 self.chain = follow_frames_in(copy);
-                is_cut = true;
+                is_truncated = true;
             }
         }
         self.binaries
             .mark_sampled(space, self.chain.iter().copied().chain([sample.pc]));
-        // A copy that is stored as it is was walked only to learn which binaries the reader will need.
-        if matches!(self.stacks[sample.kind], Stacks::Copied(_)) || sample.copy.is_none() {
-            return self.writer.write(stamp, &Record::Sample(*sample));
+        // A copy that is stored as it is was walked only to learn which binaries the reader will
+        // need.
+        if matches!(self.stacks[sample.kind], StackFormat::Copied(_)) || sample.copy.is_none() {
+            return self.writer.write(stamp, &SamplerRecord::Sample(*sample));
         }
         let user = &self.chain[..self.chain.len().min(self.depth)];
-        is_cut |= user.len() < self.chain.len();
+        is_truncated |= user.len() < self.chain.len();
         self.writer.write(
             stamp,
-            &Record::Sample(Sample {
+            &SamplerRecord::Sample(SampleRecord {
                 user,
-                is_cut,
+                is_truncated,
                 copy: None,
                 ..*sample
             }),
         )
     }
 
-    /// From now on, [`see_stack`](Self::see_stack) looks up the threads and the code that it does not know.
+    /// From now on, [`note_stack`](Self::note_stack) looks up the threads and the code that it does
+    /// not know.
     pub fn read_changes_from_proc(&mut self) {
         self.reads_proc = true;
     }
 
-    /// Takes note of a stack that goes into the recording in some other way than as a sample's.
-    pub fn see_stack(&mut self, stamp: Stamp, frames: &[u64]) -> Result<()> {
-        let Task { pid, tid } = stamp.task;
+    /// Notes a stack that is stored outside any sample, as a heap call's is, so that its thread and
+    /// binaries are recorded too.
+    pub fn note_stack(&mut self, stamp: RecordStamp, frames: &[u64]) -> Result<()> {
+        let TaskId { pid, tid } = stamp.task;
         if self.reads_proc
             && !self
                 .processes
                 .get(&pid)
                 .is_some_and(|process| process.threads.contains(&tid))
         {
-            let status = Status::of(stamp.task).or_else(|| Status::of(Task::main(pid)));
+            let status = TaskStat::of(stamp.task).or_else(|| TaskStat::of(TaskId::main(pid)));
             self.take(
                 stamp,
-                &Record::Name {
+                &SamplerRecord::Name {
                     name: &status.map(|status| status.name).unwrap_or_default(),
                     is_exec: false,
                 },
             )?;
         }
         if self.reads_proc && !frames.iter().all(|&address| self.has_code_at(pid, address)) {
-            let alive = if Status::of(stamp.task).is_some() {
+            let alive = if TaskStat::of(stamp.task).is_some() {
                 stamp.task
             } else {
-                Task::main(pid)
+                TaskId::main(pid)
             };
-            self.take_maps(
-                Stamp {
+            self.read_maps(
+                RecordStamp {
                     task: alive,
                     ..stamp
                 },
@@ -395,12 +416,13 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// Whether some process generates code, which it may name only as it exits.
-    pub fn awaits_names(&self) -> bool {
+    /// Whether some process generates code, whose symbols it may write only as it exits.
+    pub fn awaits_jit_symbols(&self) -> bool {
         self.processes.values().any(|process| process.jit.is_some())
     }
 
-    /// The names go into the recording, since modules and BPF programs are elsewhere after the next boot.
+    /// Stores the symbols of the sampled kernel addresses, since modules and BPF programs are
+    /// elsewhere after the next boot.
     fn keep_kernel_symbols(&mut self) -> Result<()> {
         let Some(start) = self
             .kernel_start
@@ -419,44 +441,45 @@ impl<'a> Observer<'a> {
             return Ok(());
         };
         self.writer.write(
-            Stamp::new(Task::default(), 0),
-            &Record::KernelSymbols(symbols.as_bytes()),
+            RecordStamp::new(TaskId::default(), 0),
+            &SamplerRecord::KernelSymbols(symbols.as_bytes()),
         )
     }
 
-    /// Completes the file, and then the cache. With `busiest`, only that many threads keep their samples.
+    /// Completes the file, and then the cache. With `busiest`, only that many threads keep their
+    /// samples.
     pub fn finish(
         mut self,
         busiest: Option<usize>,
         fills_cache: bool,
-        tell: Tell<'_>,
+        notify: Notify<'_>,
     ) -> Result<()> {
         while let Some(&pid) = self.processes.keys().next() {
             self.forget_process(pid)?;
         }
         self.keep_kernel_symbols()?;
         if !self.privileged.is_empty() {
-            let cause = "the kernel lets nobody follow a setuid, setgid or unreadable program from its start; run the \
-                         command as that program's owner";
+            let cause = "the kernel lets nobody follow a setuid, setgid or unreadable program \
+             from its start; run the command as that program's owner";
             self.writer.add_gap(Gap::ProcessesNotRecorded {
                 processes: self.privileged,
                 cause: cause.to_owned(),
             });
         }
         self.writer.finish(busiest)?;
-        if !self.has_jit_names
+        if !self.has_jit_symbols
             && let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice)
         {
-            tell(advice);
+            notify(advice);
         }
         if fills_cache {
-            self.binaries.keep(tell);
+            self.binaries.store_in_cache(notify);
         }
         Ok(())
     }
 }
 
-/// `None` for code that we have no unwinder for.
+/// The unwinder's view of `copy`, or `None` for code that we have no unwinder for.
 fn user_state(copy: StackCopy<'_>) -> Option<UserState<'_>> {
     let cpu = registers::CPU.filter(|_| !registers::are_32_bit(copy.registers))?;
     UserState::from_perf(
@@ -467,13 +490,13 @@ fn user_state(copy: StackCopy<'_>) -> Option<UserState<'_>> {
     )
 }
 
-/// For code that we have no unwinder for.
+/// Follows frame pointers within `copy`, for code that we have no unwinder for.
 fn follow_frames_in(copy: StackCopy<'_>) -> Vec<u64> {
     let read = |address: u64, size: usize| {
         let start = usize::try_from(address.checked_sub(copy.registers[registers::SP])?).ok()?;
         Some(copy.stack.get(start..)?.get(..size)?.to_vec())
     };
-    registers::follow_frames(copy.registers, usize::MAX, |address, size| {
+    registers::follow_frame_pointers(copy.registers, usize::MAX, |address, size| {
         read(address, size).unwrap_or_default()
     })
 }
@@ -489,7 +512,7 @@ fn kernel_start() -> Option<u64> {
 
 fn host() -> Host {
     Host {
-        release: procfs::kernel_setting("osrelease").unwrap_or_default(),
+        release: procfs::kernel_sysctl("osrelease").unwrap_or_default(),
         clock: Some(clock::moment()),
         command: std::env::args_os()
             .map(|word| word.to_string_lossy().into_owned())

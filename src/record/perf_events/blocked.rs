@@ -1,91 +1,101 @@
-//! Threads that are blocked already when a recording begins. The kernel says nothing of one until it wakes, and the one
-//! that never does is often the very one that is wanted.
+//! Threads that are blocked already when a recording begins. The kernel says nothing of one until
+//! it wakes, and the one that never does is often the very one that is wanted.
 
 use std::time::{Duration, Instant};
 
-use super::decode::{OwnedSample, Seen, What};
+use super::decode::{OwnedRecord, OwnedSample, RecordBody};
 use super::plan;
-use super::plan::Plan;
-use super::tracefs::Payload;
-use crate::record::linux::procfs::Status;
-use crate::record::linux::registers::{Memory, Registers};
+use super::plan::EventPlan;
+use super::tracefs::PayloadBuilder;
+use crate::record::linux::procfs::TaskStat;
+use crate::record::linux::registers::{ProcessMemory, UserRegisters};
 use crate::record::linux::{procfs, registers};
 use crate::record::ptrace::system_call::SystemCall;
 use crate::record::ptrace::tracer;
-use crate::record::ptrace::tracer::Stop;
-use crate::record::records::{Record, Stacks, Stamp, Switch, Task};
+use crate::record::ptrace::tracer::StoppedThread;
+use crate::record::records::{ContextSwitch, RecordStamp, SamplerRecord, StackFormat, TaskId};
 
 const COPY_BYTES: usize = 256 << 10;
-/// How long threads get to stop, and then to go back to sleep.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long threads get to stop. They get a quarter of this to go back to sleep.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Sleeper {
-    task: Task,
-    status: Status,
+/// A thread that was found blocked, with a copy of its stack if that could be read.
+pub struct BlockedThread {
+    task: TaskId,
+    status: TaskStat,
     call: Option<SystemCall>,
-    registers: Option<Registers>,
+    registers: Option<UserRegisters>,
     stack: Vec<u8>,
+    /// Its count of voluntary context switches, which changes if it wakes and sleeps again.
     switches: Option<u64>,
 }
 
-/// Those of `threads` that are asleep.
-pub fn find(threads: impl Iterator<Item = Task>) -> Vec<Sleeper> {
-    let mut sleepers: Vec<_> = threads.filter_map(Sleeper::of).collect();
+/// Finds those of `threads` that are blocked, and copies their stacks. A thread is briefly stopped
+/// for its full registers only if it cannot notice that.
+pub fn find(threads: impl Iterator<Item = TaskId>) -> Vec<BlockedThread> {
+    let mut blocked_threads: Vec<_> = threads.filter_map(BlockedThread::of).collect();
     tracer::trace(None, |tracer| {
-        for sleeper in sleepers.iter().filter(|sleeper| sleeper.may_be_stopped()) {
-            tracer.ask_to_stop(sleeper.task).ok();
+        for thread in blocked_threads
+            .iter()
+            .filter(|thread| thread.may_be_stopped())
+        {
+            tracer.ask_to_stop(thread.task).ok();
         }
         let started = Instant::now();
-        while let Some(nap) = tracer.patience().filter(|_| started.elapsed() < PATIENCE) {
-            tracer.nap(nap);
+        while let Some(sleep) = tracer
+            .poll_delay()
+            .filter(|_| started.elapsed() < STOP_TIMEOUT)
+        {
+            tracer.sleep(sleep);
             tracer.collect(
-                |Stop {
+                |StoppedThread {
                      task, registers, ..
                  }| {
-                    sleepers
+                    blocked_threads
                         .iter_mut()
-                        .filter(|sleeper| sleeper.task == task)
-                        .for_each(|sleeper| sleeper.copy(registers));
+                        .filter(|thread| thread.task == task)
+                        .for_each(|thread| thread.copy(registers));
                 },
             );
         }
     });
     let started = Instant::now();
-    for sleeper in &mut sleepers {
-        // One that was stopped has to run to get back into its call. A thread that has moved on gets no long wait.
+    for thread in &mut blocked_threads {
+        // One that was stopped has to run to get back into its call. A thread that has moved on
+        // gets no long wait.
         let is_on_its_way =
-            || Status::of(sleeper.task).is_some_and(|status| matches!(status.state, 'R' | 't'));
-        let before = sleeper.switches;
+            || TaskStat::of(thread.task).is_some_and(|status| matches!(status.state, 'R' | 't'));
+        let before = thread.switches;
         while is_on_its_way()
-            && started.elapsed() < PATIENCE / 4
-            && procfs::sleeps(sleeper.task) <= before.map(|count| count + 1)
+            && started.elapsed() < STOP_TIMEOUT / 4
+            && procfs::sleep_count(thread.task) <= before.map(|count| count + 1)
         {
             std::thread::sleep(Duration::from_millis(1));
         }
-        sleeper.switches = procfs::sleeps(sleeper.task);
+        thread.switches = procfs::sleep_count(thread.task);
     }
-    sleepers
+    blocked_threads
 }
 
-impl Sleeper {
-    fn of(task: Task) -> Option<Self> {
-        let status = Status::of(task).filter(Status::is_asleep)?;
-        let mut sleeper = Self {
+impl BlockedThread {
+    fn of(task: TaskId) -> Option<Self> {
+        let status = TaskStat::of(task).filter(TaskStat::is_asleep)?;
+        let mut thread = Self {
             task,
             status,
             call: SystemCall::of(task),
             registers: None,
             stack: Vec::new(),
-            switches: procfs::sleeps(task),
+            switches: procfs::sleep_count(task),
         };
-        if let Some(registers) = sleeper.call.as_ref().map(SystemCall::registers) {
-            sleeper.copy(registers);
+        if let Some(registers) = thread.call.as_ref().map(SystemCall::registers) {
+            thread.copy(registers);
         }
-        Some(sleeper)
+        Some(thread)
     }
 
-    fn copy(&mut self, registers: Registers) {
-        self.stack = Memory::of(self.task).read(registers[registers::SP], COPY_BYTES);
+    fn copy(&mut self, registers: UserRegisters) {
+        self.stack = ProcessMemory::of(self.task).read(registers[registers::SP], COPY_BYTES);
         self.registers = Some(registers);
     }
 
@@ -94,34 +104,35 @@ impl Sleeper {
             && self
                 .call
                 .as_ref()
-                .is_some_and(|call| call.resumes_unnoticed(self.task))
+                .is_some_and(|call| call.restarts_transparently(self.task))
     }
 
     pub fn has_stack(&self) -> bool {
         self.registers.is_some()
     }
 
-    /// Whether it is still in the sleep that it was found in. Of one that is not, the kernel tells.
-    pub fn has_not_stirred(&self) -> bool {
-        let is_in_place = |registers: Registers| {
+    /// Whether it is still in the sleep that it was found in. If it is not, the kernel reports on
+    /// it.
+    pub fn is_still_blocked(&self) -> bool {
+        let is_in_place = |registers: UserRegisters| {
             SystemCall::of(self.task).is_some_and(|call| call.sp == registers[registers::SP])
         };
-        Status::of(self.task).is_some_and(|status| status.is_asleep())
+        TaskStat::of(self.task).is_some_and(|status| status.is_asleep())
             && self.registers.is_none_or(is_in_place)
-            && procfs::sleeps(self.task) == self.switches
+            && procfs::sleep_count(self.task) == self.switches
     }
 
     /// Adds what the kernel would have recorded had the thread blocked at `time`.
-    pub fn add_records(self, plan: &Plan, time: u64, seen: &mut Vec<Seen>) {
-        let stamp = Stamp::new(self.task, time);
+    pub fn add_records(self, plan: &EventPlan, time: u64, records: &mut Vec<OwnedRecord>) {
+        let stamp = RecordStamp::new(self.task, time);
         let pc = self
             .registers
             .map_or(0, |registers| registers[registers::PC]);
-        let payload = |kind: usize| plan.kinds[kind].format.as_deref().map(Payload::new);
+        let payload = |kind: usize| plan.kinds[kind].format.as_deref().map(PayloadBuilder::new);
         let mut add = |sample: OwnedSample| {
-            seen.push(Seen {
+            records.push(OwnedRecord {
                 stamp,
-                what: What::Sample(sample.into()),
+                body: RecordBody::Sample(sample.into()),
             })
         };
 
@@ -167,13 +178,14 @@ impl Sleeper {
                 sample.payload = payload.bytes;
             }
             match (self.registers, plan.kinds[kind].stacks) {
-                (Some(registers), Stacks::FramePointers(depth))
+                (Some(registers), StackFormat::FramePointers(depth))
                     if registers::has_frame_pointer(&registers) =>
                 {
-                    let memory = Memory::of(self.task);
-                    sample.user = registers::follow_frames(&registers, depth.into(), |at, size| {
-                        memory.read(at, size)
-                    });
+                    let memory = ProcessMemory::of(self.task);
+                    sample.user =
+                        registers::follow_frame_pointers(&registers, depth.into(), |at, size| {
+                            memory.read(at, size)
+                        });
                 }
                 (Some(registers), _) => {
                     sample.registers = registers.to_vec();
@@ -183,9 +195,9 @@ impl Sleeper {
             }
             add(sample);
         }
-        seen.push(Seen {
+        records.push(OwnedRecord {
             stamp,
-            what: What::Plain(Record::Switch(Switch::Blocked)),
+            body: RecordBody::Plain(SamplerRecord::Switch(ContextSwitch::Blocked)),
         });
     }
 }

@@ -1,30 +1,40 @@
-//! The kernel's records, taken out of its buffers to be looked at later.
+//! Decodes the kernel's records into owned values, so that their room in its buffers can be reused
+//! at once.
 
 use perf_event_open_sys::bindings as sys;
 
-use super::plan::{Event, Purpose};
+use super::plan::{EventPurpose, PlannedEvent};
 use crate::input::c_string;
 use crate::input::formats::perf::record;
 use crate::model::Map;
 use crate::record::linux::procfs::page_bytes;
 use crate::record::linux::registers;
-use crate::record::records::{Mapping, Record, Sample, StackCopy, Stamp, Switch, Task};
+use crate::record::records::{
+    ContextSwitch, MmapRecord, RecordStamp, SampleRecord, SamplerRecord, StackCopy, TaskId,
+};
 
-/// A [`Record`] that owns its parts.
-pub struct Seen {
-    pub stamp: Stamp,
-    pub what: What,
+/// A stamp and a [`SamplerRecord`] that owns its data, and so can be queued and sorted.
+pub struct OwnedRecord {
+    pub stamp: RecordStamp,
+    pub body: RecordBody,
 }
 
-pub enum What {
-    Plain(Record<'static>),
+/// The content of an [`OwnedRecord`].
+pub enum RecordBody {
+    /// A record that borrows nothing.
+    Plain(SamplerRecord<'static>),
     Sample(Box<OwnedSample>),
-    Name { name: String, is_exec: bool },
+    Name {
+        name: String,
+        is_exec: bool,
+    },
     Map(Box<OwnedMapping>),
     Command(Vec<u8>),
+    /// A record that has been withdrawn, and is skipped.
     Nothing,
 }
 
+/// The owned form of [`SampleRecord`].
 #[derive(Default)]
 pub struct OwnedSample {
     pub kind: usize,
@@ -38,17 +48,19 @@ pub struct OwnedSample {
     pub stack: Vec<u8>,
 }
 
+/// The owned form of [`MmapRecord`].
 pub struct OwnedMapping {
-    place: Mapping<'static>,
+    header: MmapRecord<'static>,
     path: String,
     build_id: Vec<u8>,
 }
 
-impl Seen {
-    pub fn record(&self) -> Option<Record<'_>> {
-        Some(match &self.what {
-            What::Plain(record) => *record,
-            What::Sample(sample) => Record::Sample(Sample {
+impl OwnedRecord {
+    /// Borrows it as a record, unless it has been withdrawn.
+    pub fn record(&self) -> Option<SamplerRecord<'_>> {
+        Some(match &self.body {
+            RecordBody::Plain(record) => *record,
+            RecordBody::Sample(sample) => SamplerRecord::Sample(SampleRecord {
                 kind: sample.kind,
                 period: sample.period,
                 pc: sample.pc,
@@ -60,26 +72,26 @@ impl Seen {
                     registers: &sample.registers,
                     stack: &sample.stack,
                 }),
-                ..Sample::default()
+                ..SampleRecord::default()
             }),
-            What::Name { name, is_exec } => Record::Name {
+            RecordBody::Name { name, is_exec } => SamplerRecord::Name {
                 name,
                 is_exec: *is_exec,
             },
-            What::Map(owned) => Record::Map(Mapping {
+            RecordBody::Map(owned) => SamplerRecord::Map(MmapRecord {
                 path: &owned.path,
                 build_id: &owned.build_id,
-                ..owned.place
+                ..owned.header
             }),
-            What::Command(words) => Record::Command(words),
-            What::Nothing => return None,
+            RecordBody::Command(words) => SamplerRecord::Command(words),
+            RecordBody::Nothing => return None,
         })
     }
 
-    /// Roughly, the memory that it takes.
+    /// Roughly how much memory it takes, for limiting the backlog.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
-            + if let What::Sample(sample) = &self.what {
+            + if let RecordBody::Sample(sample) = &self.body {
                 sample.stack.len() + 512
             } else {
                 0
@@ -87,9 +99,10 @@ impl Seen {
     }
 }
 
-struct Fields<'a>(&'a [u8]);
+/// Reads the fields of a kernel record in order.
+struct FieldReader<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> FieldReader<'a> {
     fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(count).ok()?)
     }
@@ -112,15 +125,16 @@ impl<'a> Fields<'a> {
         )
     }
 
-    fn task(&mut self) -> Option<Task> {
-        Some(Task {
+    fn task(&mut self) -> Option<TaskId> {
+        Some(TaskId {
             pid: self.u32()?,
             tid: self.u32()?,
         })
     }
 
-    /// `address` is filled from the field that a sample may have in the middle.
-    fn stamp(&mut self, address: Option<&mut u64>) -> Option<Stamp> {
+    /// Reads the thread, time and CPU. A sample may have a data address among them, which goes into
+    /// `address`.
+    fn stamp(&mut self, address: Option<&mut u64>) -> Option<RecordStamp> {
         let task = self.task()?;
         let time = self.u64()?;
         if let Some(address) = address {
@@ -128,94 +142,95 @@ impl<'a> Fields<'a> {
         }
         let cpu = self.u32()?;
         let _reserved = self.u32()?;
-        Some(Stamp { task, time, cpu })
+        Some(RecordStamp { task, time, cpu })
     }
 }
 
 /// An event that has been opened, for the thread `owner` and all that descend from it.
-pub struct Opened {
-    pub event: Event,
+pub struct OpenedEvent {
+    pub event: PlannedEvent,
     pub owner: u32,
 }
 
-/// The record, and the owner of its event if that is known. `events` are by id. `None` for a record that is of no use.
-pub fn decode(events: &Map<u64, Opened>, bytes: &[u8]) -> Option<(Seen, Option<u32>)> {
+/// Decodes one record, and returns it with the owner of its event if that is known. `events` are by
+/// event id. A record that is of no use gives `None`.
+pub fn decode(events: &Map<u64, OpenedEvent>, bytes: &[u8]) -> Option<(OwnedRecord, Option<u32>)> {
     const STAMP_BYTES: usize = 32;
-    let mut fields = Fields(bytes);
+    let mut fields = FieldReader(bytes);
     let kind = fields.u32()?;
     let misc = u32::from(u16::from_ne_bytes(*fields.bytes(4)?.first_chunk()?));
     if kind == record::SAMPLE {
         let opened = events.get(&fields.u64()?)?;
         return Some((sample(&opened.event, fields)?, Some(opened.owner)));
     }
-    let mut trailer = Fields(
+    let mut trailer = FieldReader(
         fields
             .0
             .split_off(fields.0.len().checked_sub(STAMP_BYTES)?..)?,
     );
     let mut stamp = trailer.stamp(None)?;
     let owner = events.get(&trailer.u64()?).map(|opened| opened.owner);
-    let what = match kind {
+    let body = match kind {
         record::COMM => {
             stamp.task = fields.task()?;
-            What::Name {
+            RecordBody::Name {
                 name: c_string(fields.0).into_owned(),
                 is_exec: misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0,
             }
         }
-        record::MMAP2 => What::Map(mapping(misc, fields)?.into()),
+        record::MMAP2 => RecordBody::Map(mapping(misc, fields)?.into()),
         record::FORK | record::EXIT => {
             let [pid, parent_pid, tid, parent_tid] =
                 [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
-            stamp.task = Task { pid, tid };
-            let parent = Task {
+            stamp.task = TaskId { pid, tid };
+            let parent = TaskId {
                 pid: parent_pid,
                 tid: parent_tid,
             };
-            What::Plain(if kind == record::FORK {
-                Record::Start { parent }
+            RecordBody::Plain(if kind == record::FORK {
+                SamplerRecord::Start { parent }
             } else {
-                Record::End { parent }
+                SamplerRecord::End { parent }
             })
         }
-        record::SWITCH => What::Plain(Record::Switch(match misc {
-            _ if misc & sys::PERF_RECORD_MISC_SWITCH_OUT == 0 => Switch::In,
-            _ if misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT == 0 => Switch::Blocked,
-            _ => Switch::Preempted,
+        record::SWITCH => RecordBody::Plain(SamplerRecord::Switch(match misc {
+            _ if misc & sys::PERF_RECORD_MISC_SWITCH_OUT == 0 => ContextSwitch::In,
+            _ if misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT == 0 => ContextSwitch::Blocked,
+            _ => ContextSwitch::Preempted,
         })),
-        record::LOST => What::Plain(Record::Lost(fields.words(2)?.last()?)),
-        record::THROTTLE => What::Plain(Record::Throttled),
+        record::LOST => RecordBody::Plain(SamplerRecord::Lost(fields.words(2)?.last()?)),
+        record::THROTTLE => RecordBody::Plain(SamplerRecord::Throttled),
         _ => return None,
     };
-    Some((Seen { stamp, what }, owner))
+    Some((OwnedRecord { stamp, body }, owner))
 }
 
-fn mapping(misc: u32, mut fields: Fields<'_>) -> Option<OwnedMapping> {
+fn mapping(misc: u32, mut fields: FieldReader<'_>) -> Option<OwnedMapping> {
     let _task = fields.task()?;
-    let mut place = Mapping {
+    let mut header = MmapRecord {
         start: fields.u64()?,
         length: fields.u64()?,
         offset: fields.u64()?,
-        ..Mapping::default()
+        ..MmapRecord::default()
     };
     let identity = fields.bytes(24)?;
-    place.is_code = fields.u32()? & libc::PROT_EXEC as u32 != 0;
+    header.is_code = fields.u32()? & libc::PROT_EXEC as u32 != 0;
     let _flags = fields.u32()?;
     let mut build_id = Vec::new();
     if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
         build_id.extend(identity[4..].get(..identity[0].into())?);
     } else {
-        place.inode = Fields(&identity[8..]).u64()?;
+        header.inode = FieldReader(&identity[8..]).u64()?;
     }
     let path = c_string(fields.0).into_owned();
-    (place.is_code || !path.starts_with("//")).then_some(OwnedMapping {
-        place,
+    (header.is_code || !path.starts_with("//")).then_some(OwnedMapping {
+        header,
         path,
         build_id,
     })
 }
 
-fn sample(event: &Event, mut fields: Fields<'_>) -> Option<Seen> {
+fn sample(event: &PlannedEvent, mut fields: FieldReader<'_>) -> Option<OwnedRecord> {
     let has = |field: u32| event.attr.sample_type & u64::from(field) != 0;
     let mut sample = Box::new(OwnedSample::default());
     if has(sys::PERF_SAMPLE_IP) {
@@ -250,7 +265,7 @@ fn sample(event: &Event, mut fields: Fields<'_>) -> Option<Seen> {
             sample.registers = fields.words(registers::COUNT as u64)?.collect();
         }
         if let size @ 1.. = fields.u64()? {
-            let mut copy = Fields(fields.bytes(size)?);
+            let mut copy = FieldReader(fields.bytes(size)?);
             sample.stack = copy.bytes(fields.u64()?)?.to_vec();
         }
     }
@@ -266,19 +281,20 @@ fn sample(event: &Event, mut fields: Fields<'_>) -> Option<Seen> {
                 .period
                 .saturating_mul(if page == 0 { page_bytes() as u64 } else { page });
     }
-    let what = match event.purpose {
-        Purpose::Samples(kind) => {
+    let body = match event.purpose {
+        EventPurpose::Samples(kind) => {
             sample.kind = kind;
-            What::Sample(sample)
+            RecordBody::Sample(sample)
         }
-        _ => What::Command(arguments(&sample)?),
+        _ => RecordBody::Command(arguments(&sample)?),
     };
-    Some(Seen { stamp, what })
+    Some(OwnedRecord { stamp, body })
 }
 
-/// A new program's stack starts with the number of its arguments and pointers to them, and they follow in a row.
+/// Extracts the command line from a sample taken at `exec`. A new program's stack starts with
+/// `argc` and `argv`, and the strings lie one after another.
 fn arguments(sample: &OwnedSample) -> Option<Vec<u8>> {
-    let mut fields = Fields(&sample.stack);
+    let mut fields = FieldReader(&sample.stack);
     let count = usize::try_from(fields.u64()?).ok()?;
     let first = fields
         .u64()?

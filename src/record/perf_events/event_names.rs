@@ -1,12 +1,13 @@
-//! Events by the names that perf gives them.
+//! Parses event names as perf spells them, such as `cycles:u` or `sched:sched_switch`.
 
 use perf_event_open_sys::bindings as sys;
 
 use super::tracefs;
 use super::tracefs::Tracefs;
 use crate::diagnostics::{Error, Result};
-use crate::record::records::{EventKind, Rate, Stacks};
+use crate::record::records::{EventRate, EventSpec, StackFormat};
 
+// Values of `perf_event_attr.type`.
 pub const HARDWARE: u32 = 0;
 pub const CACHE: u32 = 3;
 const RAW: u32 = 4;
@@ -56,70 +57,71 @@ const CACHE_COUNTS: [[&str; 2]; 3] = [
 
 /// An event that the user or the recorder asks for.
 #[derive(Debug, Clone)]
-pub struct Wanted {
-    pub kind: EventKind,
-    pub sees_user: bool,
-    /// Whether its name says where to count, so that the kernel may not be left out in silence.
-    pub is_placed: bool,
+pub struct RequestedEvent {
+    pub kind: EventSpec,
+    pub includes_user: bool,
+    /// Whether its name has `:u` or `:k`, in which case the kernel may not be left out silently.
+    pub has_modifier: bool,
 }
 
-/// The events that `text` names: `NAME`, then perhaps `/period=N/` or `/freq=HZ/`, then perhaps `:u` or `:k`.
-pub fn parse(text: &str, frequency: u32) -> Result<Vec<Wanted>> {
+/// The events that `text` names: `NAME`, then perhaps `/period=N/` or `/freq=HZ/`, then perhaps
+/// `:u` or `:k`.
+pub fn parse(text: &str, frequency: u32) -> Result<Vec<RequestedEvent>> {
     let mut parts = text.splitn(3, '/');
     let first = parts.next().unwrap_or_default();
     let rate = parts.next().map(|term| rate(text, term)).transpose()?;
-    let is_places = |places: &str| matches!(places, "u" | "k" | "uk" | "ku");
-    let (name, places) = match parts.next() {
-        Some(places) => (first, places.trim_start_matches(':')),
+    let is_modifiers = |modifiers: &str| matches!(modifiers, "u" | "k" | "uk" | "ku");
+    let (name, modifiers) = match parts.next() {
+        Some(modifiers) => (first, modifiers.trim_start_matches(':')),
         None => first
             .rsplit_once(':')
             .filter(|(name, _)| counter(name).is_some())
             .unwrap_or((first, "")),
     };
-    if !places.is_empty() && !is_places(places) {
+    if !modifiers.is_empty() && !is_modifiers(modifiers) {
         return Err(Error::usage(format!(
             "{text}: the only modifiers are :u for user code and :k for the kernel"
         )));
     }
     let mut kinds = match (counter(name), name.split_once(':')) {
-        (Some(Counter { source, config }), _) => {
-            let name = if places.is_empty() {
+        (Some(CounterId { source, config }), _) => {
+            let name = if modifiers.is_empty() {
                 name.to_owned()
             } else {
-                format!("{name}:{places}")
+                format!("{name}:{modifiers}")
             };
-            vec![EventKind {
+            vec![EventSpec {
                 source,
                 config,
-                ..EventKind::timer(&name, frequency, Stacks::Unwound)
+                ..EventSpec::timer(&name, frequency, StackFormat::Unwound)
             }]
         }
         (None, Some((group, pattern))) => tracepoints(group, pattern)?,
         (None, None) => {
             return Err(Error::usage(format!(
-                "no event is called {name}; try cpu-clock, page-faults, touched, cycles, cache-misses, or a tracepoint such as \
-                 syscalls:sys_enter_write"
+                "no event is called {name}; try cpu-clock, page-faults, touched, cycles, \
+                 cache-misses, or a tracepoint such as syscalls:sys_enter_write"
             )));
         }
     };
     for kind in &mut kinds {
-        kind.sees_kernel = places != "u";
+        kind.includes_kernel = modifiers != "u";
         // A wait has its stack only if every switch is sampled.
         let is_switch = is_software(kind, sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
         kind.has_address = name == TOUCHED;
         kind.rate = match rate {
             Some(rate) => rate,
-            None if is_switch => Rate::Period(1),
-            None if kind.has_address => Rate::Period(16),
+            None if is_switch => EventRate::Period(1),
+            None if kind.has_address => EventRate::Period(16),
             None => kind.rate,
         };
     }
     Ok(kinds
         .into_iter()
-        .map(|kind| Wanted {
+        .map(|kind| RequestedEvent {
             kind,
-            sees_user: places != "k",
-            is_placed: !places.is_empty(),
+            includes_user: modifiers != "k",
+            has_modifier: !modifiers.is_empty(),
         })
         .collect())
 }
@@ -129,27 +131,27 @@ pub fn has_own_rate(text: &str) -> bool {
     const ASKED: u32 = 0;
     parse(text, ASKED).is_ok_and(|all| {
         all.iter()
-            .all(|wanted| wanted.kind.rate != Rate::Frequency(ASKED))
+            .all(|wanted| wanted.kind.rate != EventRate::Frequency(ASKED))
     })
 }
 
 /// Whether `kind` is the software event with this number.
-pub fn is_software(kind: &EventKind, number: u32) -> bool {
-    kind.source == EventKind::SOFTWARE && kind.config == u64::from(number)
+pub fn is_software(kind: &EventSpec, number: u32) -> bool {
+    kind.source == EventSpec::SOFTWARE && kind.config == u64::from(number)
 }
 
-fn rate(text: &str, term: &str) -> Result<Rate> {
+fn rate(text: &str, term: &str) -> Result<EventRate> {
     let rate = match term.split_once('=') {
         Some(("period", events)) => events
             .parse()
             .ok()
             .filter(|events| (1..1 << 63).contains(events))
-            .map(Rate::Period),
+            .map(EventRate::Period),
         Some(("freq", hertz)) => hertz
             .parse()
             .ok()
             .filter(|&hertz| hertz > 0)
-            .map(Rate::Frequency),
+            .map(EventRate::Frequency),
         _ => None,
     };
     rate.ok_or_else(|| {
@@ -159,17 +161,19 @@ fn rate(text: &str, term: &str) -> Result<Rate> {
     })
 }
 
-struct Counter {
+/// The `type` and `config` that select an event in `perf_event_open`.
+struct CounterId {
     source: u32,
     config: u64,
 }
 
-fn counter(name: &str) -> Option<Counter> {
+/// Looks up a hardware, software, cache or raw event by name.
+fn counter(name: &str) -> Option<CounterId> {
     let listed = |source, names: &[&[&str]]| {
         names
             .iter()
             .position(|aliases| aliases.contains(&name))
-            .map(|index| Counter {
+            .map(|index| CounterId {
                 source,
                 config: index as u64,
             })
@@ -180,24 +184,24 @@ fn counter(name: &str) -> Option<Counter> {
             .as_flattened()
             .iter()
             .position(|count| *count == &name[CACHES[cache].len()..])?;
-        Some(Counter {
+        Some(CounterId {
             source: CACHE,
             config: (cache | (count / 2) << 8 | (count % 2) << 16) as u64,
         })
     };
     let raw = || {
-        Some(Counter {
+        Some(CounterId {
             source: RAW,
             config: u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?,
         })
     };
     listed(HARDWARE, &HARDWARE_NAMES)
-        .or(listed(EventKind::SOFTWARE, &SOFTWARE_NAMES))
+        .or(listed(EventSpec::SOFTWARE, &SOFTWARE_NAMES))
         .or_else(cache)
         .or_else(raw)
 }
 
-fn tracepoints(group: &str, pattern: &str) -> Result<Vec<EventKind>> {
+fn tracepoints(group: &str, pattern: &str) -> Result<Vec<EventSpec>> {
     let tracefs = Tracefs::open().ok_or_else(|| {
         Error::input(format!(
             "{group}:{pattern}: tracepoints need root, or the right to read /sys/kernel/tracing"
@@ -210,22 +214,23 @@ fn tracepoints(group: &str, pattern: &str) -> Result<Vec<EventKind>> {
         .collect();
     if kinds.is_empty() {
         return Err(Error::usage(format!(
-            "this kernel has no tracepoint {group}:{pattern}; /sys/kernel/tracing/available_events lists those that it has"
+            "this kernel has no tracepoint {group}:{pattern}; \
+             /sys/kernel/tracing/available_events lists those that it has"
         )));
     }
     Ok(kinds)
 }
 
-/// Every hit of the tracepoint `name`, if the kernel has it.
-pub fn tracepoint(tracefs: &Tracefs, name: &str) -> Option<EventKind> {
+/// An event that samples every hit of the tracepoint `name`, if the kernel has it.
+pub fn tracepoint(tracefs: &Tracefs, name: &str) -> Option<EventSpec> {
     let format = tracefs.format(name)?;
-    Some(EventKind {
+    Some(EventSpec {
         name: name.to_owned(),
-        source: EventKind::TRACEPOINT,
+        source: EventSpec::TRACEPOINT,
         config: tracefs::id(&format)?,
-        rate: Rate::Period(1),
-        sees_kernel: true,
-        stacks: Stacks::Unwound,
+        rate: EventRate::Period(1),
+        includes_kernel: true,
+        stacks: StackFormat::Unwound,
         has_address: false,
         has_payload: true,
         format: Some(format),

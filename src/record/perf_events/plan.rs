@@ -1,16 +1,17 @@
-//! Which events to ask the kernel for, as far as this user may.
+//! Decides which events to ask the kernel for, within what this user is allowed.
 
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
-use super::event_names::{Wanted, is_software};
+use super::event_names;
+use super::event_names::{RequestedEvent, is_software};
+use super::syscall::open;
 use super::tracefs::Tracefs;
-use super::{event_names, open};
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::record::linux::procfs;
-use crate::record::records::{EventKind, REGISTER_MASK, Rate, Stacks};
-use crate::record::sampler::{Settings, Walk};
-use crate::record::{Tell, heap};
+use crate::record::records::{EventRate, EventSpec, REGISTER_MASK, StackFormat};
+use crate::record::settings::{Settings, Walk};
+use crate::record::{Notify, heap};
 
 pub const SWITCH: &str = "sched:sched_switch";
 pub const WAKING: &str = "sched:sched_waking";
@@ -20,31 +21,36 @@ pub const PLAIN_SWITCH: &str = "context-switches";
 const EXEC: &str = "sched:sched_process_exec";
 
 /// The most of a stack that leaves room in a record for its other fields.
-const LARGEST_COPY: u32 = 63 << 10;
-/// For events that can come a hundred thousand times a second.
-const SMALL_COPY: u32 = 16 << 10;
+const MAX_COPY_BYTES: u32 = 63 << 10;
+/// The size of a stack copy for events that can come a hundred thousand times a second.
+const SMALL_COPY_BYTES: u32 = 16 << 10;
 
-/// What the samples of an event are for.
+/// Why an event is opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// They go into the recording, as the kind with this index.
+pub enum EventPurpose {
+    /// Its samples go into the recording, as those of the event with this index.
     Samples(usize),
-    /// Each has a new program's stack, which holds its command line.
+    /// Each of its samples has a new program's stack, from which the command line is read.
     Arguments,
-    /// It has none, but tells of threads and mappings.
+    /// It has no samples, but reports forks, exits, names and mappings.
     Changes,
+    /// It has no samples, but reports context switches.
     Switches,
 }
 
+/// An event to open for each thread on each CPU.
 #[derive(Clone, Copy)]
-pub struct Event {
+pub struct PlannedEvent {
     pub attr: perf_event_attr,
-    pub purpose: Purpose,
+    pub purpose: EventPurpose,
 }
 
-pub struct Plan {
-    pub kinds: Vec<EventKind>,
-    pub events: Vec<Event>,
+/// The events of a recording.
+pub struct EventPlan {
+    /// The events as the recording will describe them.
+    pub kinds: Vec<EventSpec>,
+    /// The events as the kernel is asked for them, including those that only serve the recorder.
+    pub events: Vec<PlannedEvent>,
 }
 
 /// An event that yields no samples, with what all of ours have in common.
@@ -69,16 +75,16 @@ pub fn dummy() -> perf_event_attr {
     attr
 }
 
-/// Whether the kernel takes a dummy event after `change`.
+/// Probes for a feature or a permission: whether the kernel accepts a dummy event after `change`.
 fn allows(change: impl FnOnce(&mut perf_event_attr)) -> bool {
     let mut attr = dummy();
     change(&mut attr);
     open(&attr, 0, -1).is_ok()
 }
 
-impl Plan {
-    pub fn new(settings: &Settings, is_attached: bool, tell: Tell<'_>) -> Result<Self> {
-        let sees_kernel = allows(|attr| attr.set_exclude_kernel(0));
+impl EventPlan {
+    pub fn new(settings: &Settings, is_attached: bool, notify: Notify<'_>) -> Result<Self> {
+        let includes_kernel = allows(|attr| attr.set_exclude_kernel(0));
         let mut plan = Self {
             kinds: Vec::new(),
             events: Vec::new(),
@@ -89,22 +95,23 @@ impl Plan {
         }
         names
             .iter()
-            .try_for_each(|name| plan.add_named(settings, name, sees_kernel, tell))?;
+            .try_for_each(|name| plan.add_named(settings, name, includes_kernel, notify))?;
         if settings.heap.is_some() {
-            plan.kinds.push(heap::carrier());
+            plan.kinds.push(heap::heap_event());
             if !plan.kinds.iter().any(|kind| kind.has_address) {
-                plan.add_named(settings, event_names::TOUCHED, sees_kernel, tell)?;
+                plan.add_named(settings, event_names::TOUCHED, includes_kernel, notify)?;
             }
         }
         if settings.off_cpu {
-            plan.add_waits(settings, sees_kernel, is_attached, tell)?;
+            plan.add_waits(settings, includes_kernel, is_attached, notify)?;
         }
         plan.add_changes(settings);
         // Since Linux 6.0 an event can say how many records it lost, even if none follows them.
         let counts_losses = allows(|attr| attr.read_format = sys::PERF_FORMAT_LOST.into());
         for event in &mut plan.events {
             event.attr.set_inherit(1);
-            // A command inherits our own thread's events, which wake up when it calls exec, and so never for us.
+            // A command inherits our own thread's events, which wake up when it calls exec, and so
+            // never for us.
             event.attr.set_enable_on_exec((!is_attached).into());
             event.attr.read_format = if counts_losses {
                 sys::PERF_FORMAT_LOST.into()
@@ -123,14 +130,14 @@ impl Plan {
         &mut self,
         settings: &Settings,
         name: &str,
-        sees_kernel: bool,
-        tell: Tell<'_>,
+        includes_kernel: bool,
+        notify: Notify<'_>,
     ) -> Result<()> {
         for mut wanted in event_names::parse(name, settings.frequency)? {
-            if wanted.kind.sees_kernel && !sees_kernel {
+            if wanted.kind.includes_kernel && !includes_kernel {
                 keep_to_user_code(&mut wanted)?;
             }
-            limit_rate(&mut wanted.kind, tell);
+            limit_rate(&mut wanted.kind, notify);
             if self
                 .index_of(&wanted.kind.name)
                 .is_some_and(|index| self.kinds[index].rate != wanted.kind.rate)
@@ -140,12 +147,12 @@ impl Plan {
                     wanted.kind.name
                 )));
             }
-            self.add(settings, wanted.kind, wanted.sees_user);
+            self.add(settings, wanted.kind, wanted.includes_user);
         }
         Ok(())
     }
 
-    fn add(&mut self, settings: &Settings, mut kind: EventKind, sees_user: bool) {
+    fn add(&mut self, settings: &Settings, mut kind: EventSpec, includes_user: bool) {
         if self.index_of(&kind.name).is_some() {
             return;
         }
@@ -154,18 +161,19 @@ impl Plan {
             config: kind.config,
             ..dummy()
         };
-        attr.set_exclude_kernel((!kind.sees_kernel).into());
-        attr.set_exclude_user((!sees_user).into());
+        attr.set_exclude_kernel((!kind.includes_kernel).into());
+        attr.set_exclude_user((!includes_user).into());
         let mut fields = sys::PERF_SAMPLE_IP;
         match kind.rate {
-            Rate::Frequency(hertz) => {
+            EventRate::Frequency(hertz) => {
                 attr.set_freq(1);
                 attr.__bindgen_anon_1.sample_freq = hertz.into();
             }
-            Rate::Period(events) => attr.__bindgen_anon_1.sample_period = events,
+            EventRate::Period(events) => attr.__bindgen_anon_1.sample_period = events,
         }
-        // Asked for its periods, a software event with a fixed one is sampled every time.
-        if matches!(kind.rate, Rate::Frequency(_) | Rate::Period(1)) {
+        // With `PERF_SAMPLE_PERIOD`, the kernel samples a fixed-period software event at every
+        // occurrence.
+        if matches!(kind.rate, EventRate::Frequency(_) | EventRate::Period(1)) {
             fields |= sys::PERF_SAMPLE_PERIOD;
         }
         if kind.has_payload {
@@ -182,16 +190,17 @@ impl Plan {
                     0
                 };
         }
-        if kind.stacks != Stacks::None {
-            // The kernel's handling of a fault is the same for every stack, and would hide the code that touched the page.
-            attr.set_exclude_callchain_kernel((!kind.sees_kernel || kind.has_address).into());
+        if kind.stacks != StackFormat::None {
+            // The kernel's handling of a fault is the same for every stack, and would hide the code
+            // that touched the page.
+            attr.set_exclude_callchain_kernel((!kind.includes_kernel || kind.has_address).into());
             fields |= sys::PERF_SAMPLE_CALLCHAIN;
             match settings.walk {
                 Walk::Unwind(bytes) => {
                     let default = match kind.rate {
-                        Rate::Frequency(_) => LARGEST_COPY,
-                        Rate::Period(1) => SMALL_COPY,
-                        Rate::Period(_) => 2 * SMALL_COPY,
+                        EventRate::Frequency(_) => MAX_COPY_BYTES,
+                        EventRate::Period(1) => SMALL_COPY_BYTES,
+                        EventRate::Period(_) => 2 * SMALL_COPY_BYTES,
                     };
                     copy_stacks(&mut attr, bytes.unwrap_or(default));
                     // Frame pointers can lead on where the copy ends.
@@ -199,49 +208,50 @@ impl Plan {
                 }
                 Walk::Dwarf(bytes) => {
                     copy_stacks(&mut attr, bytes);
-                    kind.stacks = Stacks::Copied(bytes);
+                    kind.stacks = StackFormat::Copied(bytes);
                 }
                 Walk::FramePointers => {
-                    let limit = procfs::kernel_setting("perf_event_max_stack")
+                    let limit = procfs::kernel_sysctl("perf_event_max_stack")
                         .and_then(|text| text.parse().ok());
                     attr.sample_max_stack = settings.depth.unwrap_or(0);
-                    kind.stacks = Stacks::FramePointers(settings.depth.or(limit).unwrap_or(127));
+                    kind.stacks =
+                        StackFormat::FramePointers(settings.depth.or(limit).unwrap_or(127));
                 }
             }
         }
         attr.sample_type |= u64::from(fields);
-        self.events.push(Event {
+        self.events.push(PlannedEvent {
             attr,
-            purpose: Purpose::Samples(self.kinds.len()),
+            purpose: EventPurpose::Samples(self.kinds.len()),
         });
         self.kinds.push(kind);
     }
 
-    /// Adds what says where threads wait, on what, and who wakes them.
+    /// Adds the events for `--off-cpu`, which show where threads wait, on what, and who wakes them.
     fn add_waits(
         &mut self,
         settings: &Settings,
-        sees_kernel: bool,
+        includes_kernel: bool,
         is_attached: bool,
-        tell: Tell<'_>,
+        notify: Notify<'_>,
     ) -> Result<()> {
         let mut switches = dummy();
         switches.set_context_switch(1);
-        self.events.push(Event {
+        self.events.push(PlannedEvent {
             attr: switches,
-            purpose: Purpose::Switches,
+            purpose: EventPurpose::Switches,
         });
 
-        let tracefs = Tracefs::open().filter(|_| sees_kernel && may_read_payloads());
+        let tracefs = Tracefs::open().filter(|_| includes_kernel && may_read_payloads());
         let tracepoint = |name| event_names::tracepoint(tracefs.as_ref()?, name);
         let mut missing = Vec::new();
         for (name, stacks) in [
-            (SWITCH, Stacks::Unwound),
-            (WAKING, Stacks::Unwound),
-            (FUTEX, Stacks::None),
+            (SWITCH, StackFormat::Unwound),
+            (WAKING, StackFormat::Unwound),
+            (FUTEX, StackFormat::None),
         ] {
             match tracepoint(name) {
-                Some(kind) => self.add(settings, EventKind { stacks, ..kind }, true),
+                Some(kind) => self.add(settings, EventSpec { stacks, ..kind }, true),
                 None => missing.push(name),
             }
         }
@@ -253,34 +263,36 @@ impl Plan {
             };
             attr.set_exclude_kernel(0);
             attr.__bindgen_anon_1.sample_period = 1;
-            copy_stacks(&mut attr, LARGEST_COPY);
-            self.events.push(Event {
+            copy_stacks(&mut attr, MAX_COPY_BYTES);
+            self.events.push(PlannedEvent {
                 attr,
-                purpose: Purpose::Arguments,
+                purpose: EventPurpose::Arguments,
             });
         }
-        // Even where it cannot be opened, this is the kind of the samples of threads that were blocked already.
-        if missing.contains(&SWITCH) && (sees_kernel || is_attached) {
+        // Even where it cannot be opened, the recording needs this event for the samples of threads
+        // that were blocked already.
+        if missing.contains(&SWITCH) && (includes_kernel || is_attached) {
             let opened = self.events.len();
             for wanted in event_names::parse(PLAIN_SWITCH, settings.frequency)? {
                 self.add(settings, wanted.kind, true);
             }
-            if !sees_kernel {
+            if !includes_kernel {
                 self.events.truncate(opened);
             }
         }
-        if !sees_kernel {
-            tell(RecordNotice::WaitsWithoutStacks);
+        if !includes_kernel {
+            notify(RecordNotice::WaitsWithoutStacks);
         } else if tracefs.is_none() {
-            tell(RecordNotice::WaitsWithoutCauses);
+            notify(RecordNotice::WaitsWithoutCauses);
         } else if !missing.is_empty() {
-            tell(RecordNotice::MissingTracepoints {
+            notify(RecordNotice::MissingTracepoints {
                 names: missing.join(", "),
             });
         }
         Ok(())
     }
 
+    /// Adds the event that reports forks, exits, names and mappings.
     fn add_changes(&mut self, settings: &Settings) {
         let mut attr = dummy();
         attr.set_mmap(1);
@@ -292,9 +304,9 @@ impl Plan {
         attr.set_mmap_data(matches!(settings.walk, Walk::Dwarf(_)).into());
         // Since Linux 5.12 the kernel reads the id from the very file that is mapped.
         attr.set_build_id(allows(|attr| attr.set_build_id(1)).into());
-        self.events.push(Event {
+        self.events.push(PlannedEvent {
             attr,
-            purpose: Purpose::Changes,
+            purpose: EventPurpose::Changes,
         });
     }
 
@@ -312,18 +324,19 @@ impl Plan {
         }
     }
 
-    /// Shrinks copies whose size was left to us, until a buffer of `bytes` lasts while the recorder waits for a CPU.
+    /// Shrinks copies whose size was left to us, until a buffer of `bytes` lasts while the recorder
+    /// waits for a CPU.
     pub fn fit_copies(&mut self, settings: &Settings, bytes: usize) {
         const BUFFERS_A_SECOND: usize = 25;
         if settings.walk != Walk::Unwind(None) {
             return;
         }
         let fitting = bytes * BUFFERS_A_SECOND / settings.frequency as usize;
-        let most = fitting.clamp(8 << 10, LARGEST_COPY as usize) as u32 / 8 * 8;
+        let most = fitting.clamp(8 << 10, MAX_COPY_BYTES as usize) as u32 / 8 * 8;
         for event in self
             .events
             .iter_mut()
-            .filter(|event| matches!(event.purpose, Purpose::Samples(_)))
+            .filter(|event| matches!(event.purpose, EventPurpose::Samples(_)))
         {
             event.attr.sample_stack_user = event.attr.sample_stack_user.min(most);
         }
@@ -337,43 +350,47 @@ fn copy_stacks(attr: &mut perf_event_attr, bytes: u32) {
     attr.set_exclude_callchain_user(1);
 }
 
-/// The scheduler's fields need more than the kernel's addresses do: the same rights as the records of namespaces, or
-/// else no paranoia at all.
+/// Whether we may read the fields of the scheduler's tracepoints. That takes more than seeing
+/// kernel addresses does: the same rights as namespace records, or a negative
+/// `perf_event_paranoid`.
 fn may_read_payloads() -> bool {
     let mut attr = dummy();
     attr.set_namespaces(1);
     !matches!(open(&attr, 0, -1), Err(Errno::EACCES | Errno::EPERM))
-        || procfs::kernel_setting("perf_event_paranoid").is_some_and(|level| level.starts_with('-'))
+        || procfs::kernel_sysctl("perf_event_paranoid").is_some_and(|level| level.starts_with('-'))
 }
 
-/// For a user who may not see the kernel.
-fn keep_to_user_code(wanted: &mut Wanted) -> Result<()> {
+/// Restricts an event to user code, for a user who may not sample the kernel. It fails if the event
+/// would then be meaningless.
+fn keep_to_user_code(wanted: &mut RequestedEvent) -> Result<()> {
     let kind = &mut wanted.kind;
     let is_the_schedulers = is_software(kind, sys::PERF_COUNT_SW_CONTEXT_SWITCHES)
         || is_software(kind, sys::PERF_COUNT_SW_CPU_MIGRATIONS);
     // System calls and probes in programs count as user code.
     let is_the_kernels =
         kind.has_payload && !kind.name.starts_with("syscalls:") && !kind.name.starts_with("probe_");
-    if wanted.is_placed || is_the_schedulers || is_the_kernels {
+    if wanted.has_modifier || is_the_schedulers || is_the_kernels {
         return Err(Error::input(format!(
-            "{} happens in the kernel, which needs root, or kernel.perf_event_paranoid of 1 or less",
+            "{} happens in the kernel, which needs root, or kernel.perf_event_paranoid of 1 or \
+             less",
             kind.name
         )));
     }
-    kind.sees_kernel = false;
+    kind.includes_kernel = false;
     if !kind.has_payload {
         kind.name += ":u";
     }
     Ok(())
 }
 
-fn limit_rate(kind: &mut EventKind, tell: Tell<'_>) {
+/// Lowers the event's frequency to the kernel's limit, and tells the user if it does.
+fn limit_rate(kind: &mut EventSpec, notify: Notify<'_>) {
     let most =
-        procfs::kernel_setting("perf_event_max_sample_rate").and_then(|text| text.parse().ok());
-    if let (Rate::Frequency(hertz), Some(most)) = (kind.rate, most)
+        procfs::kernel_sysctl("perf_event_max_sample_rate").and_then(|text| text.parse().ok());
+    if let (EventRate::Frequency(hertz), Some(most)) = (kind.rate, most)
         && hertz > most
     {
-        tell(RecordNotice::RateLimited { frequency: most });
-        kind.rate = Rate::Frequency(most);
+        notify(RecordNotice::RateLimited { frequency: most });
+        kind.rate = EventRate::Frequency(most);
     }
 }

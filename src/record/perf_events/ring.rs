@@ -9,15 +9,16 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use crate::record::linux::procfs::page_bytes;
 
 /// A page of control fields, and then the records.
-pub struct Ring {
-    /// An event that yields nothing itself, and that lasts however the recorded threads come and go.
+pub struct PerfRing {
+    /// A dummy event that owns the buffer, so that it lasts however the recorded threads come and
+    /// go.
     owner: OwnedFd,
     memory: MmapRaw,
     page: usize,
 }
 
-impl Ring {
-    /// `bytes` is a power of two.
+impl PerfRing {
+    /// Maps a buffer of `bytes`, which is a power of two.
     pub fn map(owner: OwnedFd, bytes: usize) -> std::io::Result<Self> {
         let page = page_bytes();
         let memory = MmapOptions::new()
@@ -34,13 +35,15 @@ impl Ring {
         self.owner.as_fd()
     }
 
+    /// The ring's head or tail, by its offset in the control page.
     fn position(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the offset is that of an aligned 64-bit field in the first page, which lives as long as `self`, and
-        // which the kernel too only reads and writes whole.
+        // SAFETY: the offset is that of an aligned 64-bit field in the first page, which lives as
+        // long as `self`, and which the kernel too only reads and writes whole.
         unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 
-    /// Shows `take` each record that has been written since the last call, and gives its room back.
+    /// Calls `take` with each record that has been written since the last call, and gives its room
+    /// back.
     pub fn drain(&self, mut take: impl FnMut(&[u8])) {
         let head = self
             .position(std::mem::offset_of!(perf_event_mmap_page, data_head))
@@ -51,7 +54,8 @@ impl Ring {
         let piece = |at: u64, most: usize| {
             let start = (at % size as u64) as usize;
             let length = most.min((head - at) as usize).min(size - start);
-            // SAFETY: the bytes lie inside the mapping, and the kernel leaves those between tail and head alone.
+            // SAFETY: the bytes lie inside the mapping, and the kernel leaves those between tail
+            // and head alone.
             unsafe {
                 std::slice::from_raw_parts(self.memory.as_ptr().add(self.page + start), length)
             }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+/// Access to the `events` folder of tracefs.
 pub struct Tracefs {
     events: PathBuf,
     /// Keeps a mount of our own alive.
@@ -10,7 +11,7 @@ pub struct Tracefs {
 }
 
 impl Tracefs {
-    /// `None` if this user may not read it.
+    /// Finds or mounts tracefs. `None` if this user may not read it.
     pub fn open() -> Option<Self> {
         let mounted = [
             "/sys/kernel/tracing/events",
@@ -36,7 +37,8 @@ impl Tracefs {
         std::fs::read_to_string(self.events.join(group).join(event).join("format")).ok()
     }
 
-    /// The names of the tracepoints of `group` that `pattern` matches, in which `*` stands for any text.
+    /// The names of the tracepoints of `group` that `pattern` matches, in which `*` stands for any
+    /// text.
     pub fn matching(&self, group: &str, pattern: &str) -> Vec<String> {
         let pattern = format!("^{}$", regex_lite::escape(pattern).replace(r"\*", ".*"));
         let Ok(pattern) = regex_lite::Regex::new(&pattern) else {
@@ -61,7 +63,8 @@ impl Tracefs {
     }
 }
 
-/// Where tracefs is not mounted, root can have a mount that is attached nowhere, and that ends with its descriptor.
+/// Where tracefs is not mounted, root can have a mount that is attached nowhere, and that ends with
+/// its descriptor.
 fn detached_mount() -> Option<OwnedFd> {
     const CLOSE_ON_EXEC: u32 = 1;
     const CREATE: u32 = 6;
@@ -69,7 +72,8 @@ fn detached_mount() -> Option<OwnedFd> {
     let own = |descriptor: libc::c_long| {
         (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
     };
-    // SAFETY: the only pointers are to a string with a zero at its end, or null where the calls want that.
+    // SAFETY: the only pointers are to a string with a zero at its end, or null where the calls
+    // want that.
     unsafe {
         let context = own(libc::syscall(
             libc::SYS_fsopen,
@@ -103,19 +107,21 @@ pub fn id(format: &str) -> Option<u64> {
         .ok()
 }
 
-/// Makes up the fields of a tracepoint that did not fire. Those that are not set are zero.
-pub struct Payload<'a> {
+/// Builds the payload of a tracepoint that did not really fire. Fields that are not set are zero.
+pub struct PayloadBuilder<'a> {
     format: &'a str,
     pub bytes: Vec<u8>,
 }
 
-struct Field<'a> {
+/// A field of a tracepoint, and where it lies in the payload.
+struct TracepointField<'a> {
     name: &'a str,
-    place: std::ops::Range<usize>,
+    range: std::ops::Range<usize>,
 }
 
-/// From lines such as `field:char comm[16]; offset:8; size:16; signed:0;`.
-fn fields(format: &str) -> impl Iterator<Item = Field<'_>> {
+/// Parses the fields of a format file, from lines such as `field:char comm[16]; offset:8; size:16;
+/// signed:0;`.
+fn fields(format: &str) -> impl Iterator<Item = TracepointField<'_>> {
     format.lines().filter_map(|line| {
         let mut parts = line
             .trim()
@@ -125,17 +131,17 @@ fn fields(format: &str) -> impl Iterator<Item = Field<'_>> {
         let name = parts.next()?.rsplit([' ', '*']).next()?.split('[').next()?;
         let offset: usize = parts.next()?.strip_prefix("offset:")?.parse().ok()?;
         let size: usize = parts.next()?.strip_prefix("size:")?.parse().ok()?;
-        Some(Field {
+        Some(TracepointField {
             name,
-            place: offset..offset + size,
+            range: offset..offset + size,
         })
     })
 }
 
-impl<'a> Payload<'a> {
+impl<'a> PayloadBuilder<'a> {
     pub fn new(format: &'a str) -> Self {
         let size = fields(format)
-            .map(|field| field.place.end)
+            .map(|field| field.range.end)
             .max()
             .unwrap_or(0);
         let mut payload = Self {
@@ -152,7 +158,7 @@ impl<'a> Payload<'a> {
 
     pub fn set(&mut self, name: &str, value: &[u8]) {
         if let Some(field) = fields(self.format).find(|field| field.name == name) {
-            self.bytes[field.place]
+            self.bytes[field.range]
                 .iter_mut()
                 .zip(value)
                 .for_each(|(slot, &byte)| *slot = byte);

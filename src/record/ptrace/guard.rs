@@ -1,10 +1,12 @@
-//! Keeps the threads that hold the program's threads running when the recorder is stopped.
+//! Keeps our tracing threads running when the recorder is stopped.
 //!
-//! SIGSTOP cannot be caught. If it came while a thread of the program was stopped for a sample, that thread would stay
-//! stopped until the recorder went on. But a thread that is itself traced obeys its tracer rather than the signal. So a
-//! small child process traces our threads, and does nothing but let them go on.
+//! SIGSTOP cannot be caught. If it came while a thread of the program was stopped for a sample,
+//! that thread would stay stopped until the recorder went on. But a thread that is itself traced
+//! obeys its tracer rather than the signal. So a small child process traces our threads, and does
+//! nothing but let them go on.
 //!
-//! The sampling could not simply move to that child: under Yama, only an ancestor may trace the program.
+//! The sampling could not simply move to that child: under Yama, only an ancestor may trace the
+//! program.
 
 use std::io::Read;
 use std::os::fd::AsRawFd;
@@ -13,10 +15,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork};
 
-/// The child. Where it may not trace us, as under a debugger, it ends at once.
-pub struct Guard(Pid);
+/// The child process that traces our threads. Where it may not, as under a debugger, it ends at
+/// once.
+pub struct StopGuard(Pid);
 
-impl Guard {
+impl StopGuard {
+    /// Starts the child, and waits until it traces `threads`.
     pub fn over(threads: &[Pid]) -> Option<Self> {
         let (mut is_ready, ready) = std::io::pipe().ok()?;
         let (may_start, start) = std::io::pipe().ok()?;
@@ -43,7 +47,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         kill(self.0, Signal::SIGKILL)
             .and_then(|()| waitpid(self.0, None))
@@ -53,7 +57,8 @@ impl Drop for Guard {
 
 /// The child's whole life. It closes `ready` once it traces `threads`, and ends when they have.
 fn keep_running(threads: &[Pid], ready: libc::c_int) -> ! {
-    // SAFETY: these calls read and write only local variables, and this process uses none of its descriptors.
+    // SAFETY: these calls read and write only local variables, and this process uses none of its
+    // descriptors.
     unsafe {
         // Neither the terminal's signals nor the recorder's handlers are for this process.
         libc::setsid();
@@ -68,7 +73,8 @@ fn keep_running(threads: &[Pid], ready: libc::c_int) -> ! {
         libc::close(ready);
         let mut status = 0;
         while let thread @ 1.. = libc::waitpid(-1, &raw mut status, libc::__WALL) {
-            // A signal on its way to the thread is passed on. A stop of the whole process has an event's number instead.
+            // A signal on its way to the thread is passed on. A stop of the whole process has an
+            // event's number instead.
             let signal = if status >> 16 == 0 {
                 libc::WSTOPSIG(status)
             } else {

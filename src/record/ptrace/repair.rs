@@ -7,16 +7,19 @@ use nix::unistd::Pid;
 
 use super::system_call::{is_sandboxed, name_of};
 use super::transfer::Transfer;
-use crate::record::records::Task;
+use crate::record::records::TaskId;
 
-/// What the kernel leaves in place of a result, to restart the call unless a signal's handler runs first.
+/// What the kernel leaves in place of a result, to restart the call unless a signal's handler runs
+/// first.
 const RESTART_UNLESS_HANDLED: i64 = -514;
-/// The same, but through `restart_syscall`, with the time that was left.
+/// What the kernel leaves in place of a result, to resume the call through `restart_syscall` with
+/// the time that was left.
 const RESTART_WITH_TIME_LEFT: i64 = -516;
 const CODE_SEGMENT_64: u64 = 0x33;
 
-/// Whether a call that has failed with `EINTR` has done nothing, and so may be made again. These are the calls that
-/// signal(7) lists as failing after a stop, even where the program has no handler.
+/// Whether a call that has failed with `EINTR` has done nothing, and so may be made again. These
+/// are the calls that signal(7) lists as failing after a stop, even where the program has no
+/// handler.
 fn may_be_repeated(number: libc::c_long) -> bool {
     let name = name_of(number);
     let families = [
@@ -39,8 +42,9 @@ fn may_be_repeated(number: libc::c_long) -> bool {
     families.iter().any(|family| name.starts_with(family)) || others.contains(&name)
 }
 
-/// Repairs the call of a stopped thread. Returns false while that takes longer, with what is left in `transfer`.
-pub fn finish_call(task: Task, transfer: &mut Option<Transfer>) -> bool {
+/// Repairs the call of a stopped thread. Returns false while that takes longer, with what is left
+/// in `transfer`.
+pub fn finish_call(task: TaskId, transfer: &mut Option<Transfer>) -> bool {
     let thread = Pid::from_raw(task.tid as i32);
     let Some(r) = ptrace::getregs(thread)
         .ok()
@@ -59,7 +63,8 @@ pub fn finish_call(task: Task, transfer: &mut Option<Transfer>) -> bool {
         .ok()
     };
     let (number, result) = (r.orig_rax as i64, r.rax as i64);
-    // A seccomp filter that allows a sleep need not allow `restart_syscall`. The thread has only just begun this one.
+    // A seccomp filter that allows a sleep need not allow `restart_syscall`. The thread has only
+    // just begun this one.
     if (result == -i64::from(libc::EINTR) && may_be_repeated(number))
         || (result == RESTART_WITH_TIME_LEFT && is_sandboxed(task))
     {

@@ -1,13 +1,14 @@
-//! The system call that a thread sleeps in, and whether the program could tell if we interrupted it.
+//! The system call that a thread sleeps in, and whether the program could tell if we interrupted
+//! it.
 
 use std::sync::LazyLock;
 
 use syscalls::Sysno;
 
 use crate::input::UNKNOWN_FRAME_POINTER;
-use crate::record::linux::registers::Registers;
+use crate::record::linux::registers::UserRegisters;
 use crate::record::linux::{procfs, registers};
-use crate::record::records::Task;
+use crate::record::records::TaskId;
 
 /// What `/proc` shows of a blocked thread, without disturbing it.
 pub struct SystemCall {
@@ -26,9 +27,9 @@ pub fn name_of(number: libc::c_long) -> &'static str {
 }
 
 /// Whether a thread has a seccomp filter beyond any that we have too, as all in a container do.
-pub fn is_sandboxed(task: Task) -> bool {
-    static OURS: LazyLock<String> = LazyLock::new(|| filters(Task::main(std::process::id())));
-    fn filters(task: Task) -> String {
+pub fn is_sandboxed(task: TaskId) -> bool {
+    static OURS: LazyLock<String> = LazyLock::new(|| filters(TaskId::main(std::process::id())));
+    fn filters(task: TaskId) -> String {
         procfs::read(task, "status")
             .unwrap_or_default()
             .lines()
@@ -40,7 +41,7 @@ pub fn is_sandboxed(task: Task) -> bool {
 
 impl SystemCall {
     /// `None` if the thread is running, or we may not trace it.
-    pub fn of(task: Task) -> Option<Self> {
+    pub fn of(task: TaskId) -> Option<Self> {
         let text = procfs::read(task, "syscall")?;
         let mut words = text.split_whitespace();
         let number = words.next()?.parse().ok()?;
@@ -57,8 +58,9 @@ impl SystemCall {
         })
     }
 
-    /// The two registers that it shows. Unwinding often needs the frame pointer too, which only a stop reveals.
-    pub fn registers(&self) -> Registers {
+    /// The two registers that `/proc` shows. Unwinding often needs the frame pointer too, which
+    /// only a stop reveals.
+    pub fn registers(&self) -> UserRegisters {
         let mut registers = [0; registers::COUNT];
         registers[registers::SP] = self.sp;
         registers[registers::PC] = self.pc;
@@ -66,8 +68,9 @@ impl SystemCall {
         registers
     }
 
-    /// Whether the program cannot tell if the call is interrupted. Others, such as `epoll_wait`, would fail or end early.
-    pub fn resumes_unnoticed(&self, task: Task) -> bool {
+    /// Whether the call resumes after a stop without the program noticing. Other calls, such as
+    /// `epoll_wait`, would fail or end early.
+    pub fn restarts_transparently(&self, task: TaskId) -> bool {
         let is_on_pipe = || {
             let file = self
                 .arguments

@@ -1,15 +1,19 @@
-//! Stops threads with ptrace, each for one look, in such a way that neither side can be left waiting for the other.
+//! Stops threads with ptrace, each for one sample, in such a way that neither side can be left
+//! waiting for the other.
 //!
-//! A thread is seized, looked at and let go at once, so its signals reach it as usual. No stop signal is ever sent, so if
-//! we die, the kernel resumes whatever we held. These things can go wrong in between:
+//! A thread is seized, read and detached at once, so its signals reach it as usual. No stop signal
+//! is ever sent, so if we die, the kernel resumes whatever we held. These things can go wrong in
+//! between:
 //!
-//! - A seized thread that is killed stays a zombie until we reap it, and its process can neither exit nor `exec` until
-//!   then. So a thread is forgotten only once it is let go or reaped.
-//! - Seizing waits for an `exec` in the same process, which may itself be waiting for us to reap. So a second thread of
-//!   ours reaps too.
-//! - A seized thread that calls `exec` takes the id of its process, and must be let go under that.
-//! - The recorder is stopped. A [`Guard`] keeps both of our threads running.
-//! - A running thread is in a call such as `epoll_wait` or `write` when it stops. `repair` makes up for that.
+//! - A seized thread that is killed stays a zombie until we reap it, and its process can neither
+//!   exit nor `exec` until then. So a thread is forgotten only once it is detached or reaped.
+//! - Seizing waits for an `exec` in the same process, which may itself be waiting for us to reap.
+//!   So a second thread of ours reaps too.
+//! - A seized thread that calls `exec` takes the id of its process, and must be detached under
+//!   that.
+//! - The recorder is stopped. A [`StopGuard`] keeps both of our threads running.
+//! - A running thread is in a call such as `epoll_wait` or `write` when it stops. `repair` makes up
+//!   for that.
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -19,45 +23,48 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::{Pid, gettid};
 
-use super::guard::Guard;
+use super::guard::StopGuard;
 #[cfg(target_arch = "x86_64")]
 use super::repair::finish_call;
 use super::transfer::Transfer;
 use crate::record::linux::registers;
-use crate::record::linux::registers::Registers;
-use crate::record::records::Task;
+use crate::record::linux::registers::UserRegisters;
+use crate::record::records::TaskId;
 
 const REAPING_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A thread that has been asked to stop.
-struct Held {
-    task: Task,
+struct SeizedThread {
+    task: TaskId,
     since: Instant,
     /// What is left of a call that its stop has cut short.
     transfer: Option<Transfer>,
 }
 
+/// Stops threads and detaches from them again. [`trace`] provides one.
 pub struct Tracer<'a> {
-    held: Vec<Held>,
+    held: Vec<SeizedThread>,
     reaper: &'a Reaper,
     guard: Option<u32>,
 }
 
 /// A thread that has stopped.
-pub struct Stop {
-    pub task: Task,
-    pub registers: Registers,
+pub struct StoppedThread {
+    pub task: TaskId,
+    pub registers: UserRegisters,
     /// Whether it is on its way out of a system call.
     pub is_in_call: bool,
 }
 
+/// What the tracing thread shares with the thread that reaps seized threads that have died.
 struct Reaper {
     seized: Mutex<BTreeSet<u32>>,
     /// The command that we started. Its exit status is left for whoever waits for it.
     command: Option<u32>,
 }
 
-/// Runs `work` with a tracer, and then lets go of everything.
+/// Runs `work` with a tracer, and then detaches from every thread. `command` is the pid of a child
+/// that must not be reaped here.
 pub fn trace<T: Send>(command: Option<u32>, work: impl FnOnce(&mut Tracer<'_>) -> T + Send) -> T {
     let reaper = Reaper {
         seized: Mutex::default(),
@@ -68,7 +75,8 @@ pub fn trace<T: Send>(command: Option<u32>, work: impl FnOnce(&mut Tracer<'_>) -
     let (announce, announced) = channel();
     let (start, started) = channel();
     let announce_reaper = announce.clone();
-    // Both are threads of their own, so that the main one still obeys a stop.
+    // Tracing and reaping each get a new thread, so that the main thread is not guarded and still
+    // obeys SIGSTOP.
     std::thread::scope(|scope| {
         // The kernel lets go of whatever a thread is still tracing when that thread ends.
         let thread = scope.spawn(move || {
@@ -80,22 +88,23 @@ pub fn trace<T: Send>(command: Option<u32>, work: impl FnOnce(&mut Tracer<'_>) -
                 guard: started.recv().ok().flatten(),
             };
             let result = work(&mut tracer);
-            tracer.let_go();
+            tracer.detach_all();
             result
         });
         scope.spawn(move || {
             announce_reaper.send(gettid()).ok();
             while finished.recv_timeout(REAPING_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                // With the lock held, none of these can be let go and seized again, to stop just as it is reaped.
+                // With the lock held, none of these can be let go and seized again, to stop just as
+                // it is reaped.
                 for &tid in reaper.seized().iter() {
-                    if progress(tid, libc::WNOWAIT) == Progress::Dead {
+                    if wait_state(tid, libc::WNOWAIT) == WaitState::Dead {
                         reaper.reap(tid);
                     }
                 }
             }
         });
-        let guard = Guard::over(&Vec::from_iter(announced.iter().take(2)));
-        start.send(guard.as_ref().map(Guard::pid)).ok();
+        let guard = StopGuard::over(&Vec::from_iter(announced.iter().take(2)));
+        start.send(guard.as_ref().map(StopGuard::pid)).ok();
         thread
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -109,14 +118,14 @@ impl Reaper {
 
     fn reap(&self, tid: u32) {
         if Some(tid) != self.command {
-            progress(tid, 0);
+            wait_state(tid, 0);
         }
     }
 }
 
 /// What has become of a thread that was asked to stop.
 #[derive(PartialEq, Eq)]
-enum Progress {
+enum WaitState {
     Running,
     /// With the signal that it was about to get, if that is what stopped it.
     Stopped(i32),
@@ -125,23 +134,26 @@ enum Progress {
     Gone,
 }
 
-fn progress(tid: u32, flags: i32) -> Progress {
+/// Asks `waitid` for the state of a seized thread, without blocking. Without `WNOWAIT` among
+/// `flags`, a dead thread is reaped.
+fn wait_state(tid: u32, flags: i32) -> WaitState {
     let flags = flags | libc::WEXITED | libc::WNOHANG | libc::__WALL;
-    // SAFETY: a `siginfo_t` may be all zeros, `waitid` only writes to it, and it always fills in the fields read.
+    // SAFETY: a `siginfo_t` may be all zeros, `waitid` only writes to it, and it always fills in
+    // the fields read.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         if libc::waitid(libc::P_PID, tid, &raw mut info, flags) != 0 {
-            return Progress::Gone;
+            return WaitState::Gone;
         }
         match info.si_code {
-            _ if info.si_pid() == 0 => Progress::Running,
+            _ if info.si_pid() == 0 => WaitState::Running,
             // Above the signal is the kind of ptrace event, of which a plain signal has none.
-            libc::CLD_TRAPPED => Progress::Stopped(if info.si_status() >> 8 == 0 {
+            libc::CLD_TRAPPED => WaitState::Stopped(if info.si_status() >> 8 == 0 {
                 info.si_status()
             } else {
                 0
             }),
-            _ => Progress::Dead,
+            _ => WaitState::Dead,
         }
     }
 }
@@ -151,29 +163,30 @@ fn thread(tid: u32) -> Pid {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn finish_call(_: Task, _: &mut Option<Transfer>) -> bool {
+fn finish_call(_: TaskId, _: &mut Option<Transfer>) -> bool {
     true
 }
 
 impl Tracer<'_> {
-    /// The pid of the [`Guard`], which is a child of ours but no part of the program.
+    /// The pid of the [`StopGuard`], which is a child of ours but no part of the program.
     pub fn guard(&self) -> Option<u32> {
         self.guard
     }
 
-    pub fn holds(&self, task: Task) -> bool {
+    /// Whether `task` has been asked to stop, and has not been detached yet.
+    pub fn holds(&self, task: TaskId) -> bool {
         self.held.iter().any(|held| held.task == task)
     }
 
-    /// How long to leave it before the next [`collect`](Self::collect), if any thread is yet to stop. One in an
-    /// uninterruptible sleep may take any time.
-    pub fn patience(&self) -> Option<Duration> {
+    /// How long to wait before the next [`collect`](Self::collect), or `None` if no thread is yet
+    /// to stop. The delay grows, since a thread in an uninterruptible sleep may take any time.
+    pub fn poll_delay(&self) -> Option<Duration> {
         let youngest = self.held.iter().map(|held| held.since).max()?;
         Some((youngest.elapsed() / 8).max(Duration::from_micros(50)))
     }
 
     /// Sleeps for `longest`, or until a transfer can go on.
-    pub fn nap(&self, longest: Duration) {
+    pub fn sleep(&self, longest: Duration) {
         let transfers = self.held.iter().filter_map(|held| held.transfer.as_ref());
         nix::poll::ppoll(
             &mut transfers.map(Transfer::readiness).collect::<Vec<_>>(),
@@ -183,7 +196,7 @@ impl Tracer<'_> {
         .ok();
     }
 
-    pub fn ask_to_stop(&mut self, task: Task) -> nix::Result<()> {
+    pub fn ask_to_stop(&mut self, task: TaskId) -> nix::Result<()> {
         ptrace::seize(thread(task.tid), ptrace::Options::empty())?;
         // If this fails the thread has died or changed its id, which `collect` finds out.
         ptrace::interrupt(thread(task.tid)).ok();
@@ -191,61 +204,64 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call to repair.
-    fn let_go(&mut self) {
-        const LONGEST: Duration = Duration::from_millis(200);
+    /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call
+    /// to repair.
+    fn detach_all(&mut self) {
+        const MAX_WAIT: Duration = Duration::from_millis(200);
         let started = Instant::now();
-        while let Some(nap) = self.patience().filter(|_| started.elapsed() < LONGEST) {
-            self.nap(nap.min(LONGEST));
+        while let Some(sleep) = self.poll_delay().filter(|_| started.elapsed() < MAX_WAIT) {
+            self.sleep(sleep.min(MAX_WAIT));
             self.collect(drop);
         }
     }
 
-    fn hold(&mut self, task: Task) {
+    fn hold(&mut self, task: TaskId) {
         self.reaper.seized().insert(task.tid);
         self.held.retain(|held| held.task != task);
-        self.held.push(Held {
+        self.held.push(SeizedThread {
             task,
             since: Instant::now(),
             transfer: None,
         });
     }
 
-    /// Shows `look` each thread that has stopped, and lets go of it.
-    pub fn collect(&mut self, mut look: impl FnMut(Stop)) {
+    /// Calls `on_stop` with each thread that has stopped, and then detaches from it.
+    pub fn collect(&mut self, mut on_stop: impl FnMut(StoppedThread)) {
         let mut renamed = Vec::new();
         let reaper = self.reaper;
         self.held.retain_mut(|held| {
             let task = held.task;
             let done_before = held.transfer.as_ref().map(|transfer| transfer.done);
-            // Without the second flag, our command would be taken for a thread that this one still traces.
-            let is_done = match progress(task.tid, libc::WNOWAIT | libc::__WNOTHREAD) {
-                Progress::Running => false,
-                Progress::Stopped(0) if !finish_call(task, &mut held.transfer) => {
+            // Without the second flag, our command would be taken for a thread that this one still
+            // traces.
+            let is_done = match wait_state(task.tid, libc::WNOWAIT | libc::__WNOTHREAD) {
+                WaitState::Running => false,
+                WaitState::Stopped(0) if !finish_call(task, &mut held.transfer) => {
                     if held.transfer.as_ref().map(|transfer| transfer.done) != done_before {
                         held.since = Instant::now();
                     }
                     false
                 }
-                Progress::Stopped(signal) => {
+                WaitState::Stopped(signal) => {
                     if let Ok((registers, is_in_call)) = registers::read(thread(task.tid)) {
-                        look(Stop {
+                        on_stop(StoppedThread {
                             task,
                             registers,
                             is_in_call,
                         });
                     }
-                    // SAFETY: this request reads no memory: its last argument is the signal to deliver.
+                    // SAFETY: this request reads no memory: its last argument is the signal to
+                    // deliver.
                     unsafe {
                         libc::ptrace(libc::PTRACE_DETACH, task.tid, 0usize, signal as usize) == 0
                     }
                 }
-                Progress::Dead => {
+                WaitState::Dead => {
                     reaper.reap(task.tid);
                     true
                 }
-                Progress::Gone => {
-                    renamed.push(Task::main(task.pid));
+                WaitState::Gone => {
+                    renamed.push(TaskId::main(task.pid));
                     true
                 }
             };

@@ -1,10 +1,12 @@
 //! Completes a read or a write that our stop has cut short.
 //!
-//! A thread that is copying a large block in the kernel counts as running, and a stop makes its call return what it has
-//! done so far. Alone, the call would have done it all, and many programs count on that: `dd` would write a short file.
+//! A thread that is copying a large block in the kernel counts as running, and a stop makes its
+//! call return what it has done so far. Alone, the call would have done it all, and many programs
+//! count on that: `dd` would write a short file.
 //!
-//! So the thread stays stopped while we transfer the rest through our own descriptor for its file. The result in its
-//! register is brought up to date after each turn. If we are killed, it goes on with a count that is short but true.
+//! So the thread stays stopped while we transfer the rest through our own descriptor for its file.
+//! The result in its register is brought up to date after each turn. If we are killed, it goes on
+//! with a count that is short but true.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -20,24 +22,25 @@ use nix::sys::socket::{self, MsgFlags, SockType, sockopt};
 
 use super::system_call::name_of;
 use crate::record::linux::procfs;
-use crate::record::linux::registers::Memory;
-use crate::record::linux::target::handle_on;
-use crate::record::records::Task;
+use crate::record::linux::registers::ProcessMemory;
+use crate::record::linux::target::pidfd_open;
+use crate::record::records::TaskId;
 
-/// As much as a pipe holds.
+/// How much is transferred at a time, which is as much as a pipe holds.
 const PIECE_BYTES: u64 = 64 << 10;
-/// The other threads get no samples during a turn.
-const TURN: Duration = Duration::from_micros(500);
+/// How long one turn of transferring may take. The other threads get no samples during it.
+const TIME_SLICE: Duration = Duration::from_micros(500);
 /// The most that Linux transfers in one call, and the most buffers that it takes.
-const MOST_BYTES: u64 = 0x7fff_f000;
-const MOST_BUFFERS: u64 = 1024;
+const MAX_BYTES: u64 = 0x7fff_f000;
+const MAX_BUFFERS: u64 = 1024;
 /// Devices that always give all that is asked for.
-const ENDLESS: [&str; 3] = ["/dev/zero", "/dev/urandom", "/dev/random"];
+const ENDLESS_DEVICES: [&str; 3] = ["/dev/zero", "/dev/urandom", "/dev/random"];
 
+/// The remainder of a read or a write, which we carry out on a stopped thread's behalf.
 pub struct Transfer {
-    task: Task,
+    task: TaskId,
     memory: File,
-    channel: Channel,
+    channel: TransferChannel,
     is_write: bool,
     /// When we last looked for a signal.
     checked: Instant,
@@ -47,16 +50,17 @@ pub struct Transfer {
     pub done: u64,
 }
 
-enum Channel {
-    /// Opened anew, so that it does not block.
+/// Our own descriptor for the file that the thread reads or writes.
+enum TransferChannel {
+    /// A file that we have opened anew, so that it does not block.
     File(File),
-    /// Shared with the program, so each call must say that it is not to block.
+    /// A socket that is shared with the program, so each call must say that it is not to block.
     Socket(OwnedFd),
 }
 
 /// The pairs of an address and a length in an array of `iovec`.
-fn buffers(task: Task, address: u64, count: u64) -> Vec<[u64; 2]> {
-    let bytes = Memory::of(task).read(address, 16 * count.min(MOST_BUFFERS) as usize);
+fn buffers(task: TaskId, address: u64, count: u64) -> Vec<[u64; 2]> {
+    let bytes = ProcessMemory::of(task).read(address, 16 * count.min(MAX_BUFFERS) as usize);
     bytes
         .as_chunks::<16>()
         .0
@@ -66,10 +70,10 @@ fn buffers(task: Task, address: u64, count: u64) -> Vec<[u64; 2]> {
 }
 
 impl Transfer {
-    /// What is left of the call with this `number` and these `arguments`, which has returned `done`. `None` if it is
-    /// complete, or would have been short anyway.
+    /// What is left of the call with this `number` and these `arguments`, which has returned
+    /// `done`. `None` if it is complete, or would have been short anyway.
     pub fn of(
-        task: Task,
+        task: TaskId,
         number: libc::c_long,
         [first, second, third, fourth]: [u64; 4],
         done: u64,
@@ -104,8 +108,8 @@ impl Transfer {
             return None;
         }
         let channel = match name {
-            "getrandom" => Channel::File(File::open("/dev/urandom").ok()?),
-            _ => Channel::of(task, first as i32, is_write, waits_for_all)?,
+            "getrandom" => TransferChannel::File(File::open("/dev/urandom").ok()?),
+            _ => TransferChannel::of(task, first as i32, is_write, waits_for_all)?,
         };
         let memory = File::options()
             .read(true)
@@ -123,11 +127,11 @@ impl Transfer {
         })
     }
 
-    /// Transfers what it can in a short turn. Returns false once the call should return: it is complete, the other end has
-    /// failed, or the program has a signal.
+    /// Transfers what it can in a short turn. Returns false once the call should return: it is
+    /// complete, the other end has failed, or the program has a signal.
     pub fn advance(&mut self) -> bool {
         let started = Instant::now();
-        while started.elapsed() < TURN {
+        while started.elapsed() < TIME_SLICE {
             let Some(buffer) = self.rest.front_mut() else {
                 return false;
             };
@@ -135,7 +139,7 @@ impl Transfer {
                 buffer.start,
                 (buffer.end - buffer.start)
                     .min(PIECE_BYTES)
-                    .min(MOST_BYTES.saturating_sub(self.done)),
+                    .min(MAX_BYTES.saturating_sub(self.done)),
             );
             let mut piece = vec![0; length as usize];
             let moved = match self.is_write {
@@ -159,8 +163,8 @@ impl Transfer {
                 Ok(0) | Err(_) => return false,
             }
         }
-        // The look costs as much as a piece does.
-        let is_due = self.checked.elapsed() >= TURN;
+        // Checking for a signal costs as much as transferring a piece does.
+        let is_due = self.checked.elapsed() >= TIME_SLICE;
         if is_due {
             self.checked = Instant::now();
         }
@@ -180,8 +184,8 @@ impl Transfer {
     }
 }
 
-/// Whether a signal waits for the thread that it has not blocked.
-fn has_signal(task: Task) -> bool {
+/// Whether the thread has a pending signal that it neither blocks nor ignores.
+fn has_signal(task: TaskId) -> bool {
     let status = procfs::read(task, "status").unwrap_or_default();
     let set = |key| {
         procfs::field(&status, key)
@@ -195,12 +199,16 @@ fn has_signal(task: Task) -> bool {
     (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") & !ignored != 0
 }
 
-impl Channel {
+impl TransferChannel {
     /// Our own way to the thread's `descriptor`, if a call on that would have gone on to its end.
-    fn of(task: Task, descriptor: i32, is_write: bool, waits_for_all: bool) -> Option<Self> {
+    fn of(task: TaskId, descriptor: i32, is_write: bool, waits_for_all: bool) -> Option<Self> {
         let path = procfs::path(task, &format!("fd/{descriptor}"));
         let target = path.read_link().ok()?;
-        if !is_write && ENDLESS.iter().any(|&device| target.as_os_str() == device) {
+        if !is_write
+            && ENDLESS_DEVICES
+                .iter()
+                .any(|&device| target.as_os_str() == device)
+        {
             return File::open(path).ok().map(Self::File);
         }
         let about =
@@ -217,8 +225,9 @@ impl Channel {
                 .ok()
                 .map(Self::File);
         }
-        let process = handle_on(task.pid).filter(|_| kind.is_socket())?;
-        // SAFETY: the call takes no pointers, and the descriptor that it gives is new, so nothing else owns it.
+        let process = pidfd_open(task.pid).filter(|_| kind.is_socket())?;
+        // SAFETY: the call takes no pointers, and the descriptor that it gives is new, so nothing
+        // else owns it.
         let socket = unsafe {
             let copy = libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0);
             // Only options that every socket has are asked of it.
@@ -229,9 +238,10 @@ impl Channel {
         } else {
             socket.read_timeout()
         };
-        let is_patient = socket::getsockopt(&socket, sockopt::SockType) == Ok(SockType::Stream)
+        let blocks_until_done = socket::getsockopt(&socket, sockopt::SockType)
+            == Ok(SockType::Stream)
             && timeout.ok()?.is_none();
-        is_patient.then(|| Self::Socket(socket.into()))
+        blocks_until_done.then(|| Self::Socket(socket.into()))
     }
 
     fn as_fd(&self) -> BorrowedFd<'_> {

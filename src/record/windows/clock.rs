@@ -7,8 +7,9 @@ use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::Threading::{GetCurrentThread, GetThreadTimes};
 use windows_sys::Win32::System::WindowsProgramming::QueryThreadCycleTime;
 
-use super::thread::Thread;
+use super::thread::ThreadHandle;
 
+/// The means by which threads' CPU time is read.
 #[derive(Clone, Copy)]
 pub enum CpuClock {
     /// Windows counts the time stamp counter's cycles at each context switch.
@@ -37,8 +38,8 @@ impl CpuClock {
         }
     }
 
-    /// In nanoseconds since the thread began.
-    pub fn read(self, thread: &Thread) -> Option<u64> {
+    /// The nanoseconds of CPU time that `thread` has used since it began.
+    pub fn read(self, thread: &ThreadHandle) -> Option<u64> {
         match self {
             Self::Cycles { nanoseconds_each } => {
                 let mut cycles = 0;

@@ -1,4 +1,5 @@
-//! A program or a DLL as another process has loaded it. It is read from there, since its file may have been replaced.
+//! A program or a DLL as another process has loaded it. It is read from there, since its file may
+//! have been replaced.
 
 use std::ops::Range;
 
@@ -6,17 +7,17 @@ use object::LittleEndian as LE;
 use object::pe::{self, ImageDebugDirectory, ImageDosHeader, ImageNtHeaders64};
 use object::read::pe::{DataDirectories, ExportTable, ImageNtHeaders};
 
-use super::ledger::Activity;
-use super::process::Process;
+use super::cpu_budget::Activity;
+use super::process::ProcessHandle;
 use crate::model::{Map, base_name};
 
 const PAGE_BYTES: usize = 4096;
 /// No table of a real image comes near this.
-const MOST_TABLE_BYTES: usize = 1 << 28;
+const MAX_TABLE_BYTES: usize = 1 << 28;
 /// Each system call has a function of this size, which does nothing else.
 const STUB_BYTES: u32 = 32;
-/// How the names start of the system calls that are there to block.
-const WAITS: [&str; 8] = [
+/// Prefixes of the names of the system calls whose purpose is to block.
+const WAIT_CALL_PREFIXES: [&str; 8] = [
     "NtWaitFor",
     "NtDelayExecution",
     "NtSignalAndWait",
@@ -27,8 +28,8 @@ const WAITS: [&str; 8] = [
     "NtUserMsgWait",
 ];
 
-/// Addresses within an image count from its base.
-pub struct Image {
+/// A PE image in another process. Its 32-bit addresses are relative to `base`.
+pub struct LoadedImage {
     pub base: u64,
     pub size: u32,
     pub path: String,
@@ -37,32 +38,34 @@ pub struct Image {
     pub code: Vec<CodeSection>,
     /// The contents of `.pdata`: for each function, its bounds and where its unwinding codes are.
     pub functions: Vec<u8>,
-    /// By rising address.
-    system_calls: Vec<Stub>,
-    /// By number, those that have been read.
+    /// The stubs of its system calls, sorted by address.
+    system_calls: Vec<SyscallStub>,
+    /// The pages that have been read so far, by page number.
     pages: Map<u32, Vec<u8>>,
 }
 
+/// An executable section of an image.
 pub struct CodeSection {
     pub addresses: Range<u32>,
     pub file_offset: u32,
 }
 
-struct Stub {
+/// The function through which one system call enters the kernel.
+struct SyscallStub {
     start: u32,
     activity: Activity,
 }
 
 /// Reads whole tables of an image.
-struct Tables<'a> {
-    process: &'a Process,
+struct ImageTables<'a> {
+    process: &'a ProcessHandle,
     base: u64,
     directories: DataDirectories<'a>,
 }
 
-impl Tables<'_> {
+impl ImageTables<'_> {
     fn bytes(&self, address: u32, size: u32) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; Some(size as usize).filter(|&size| size <= MOST_TABLE_BYTES)?];
+        let mut bytes = vec![0; Some(size as usize).filter(|&size| size <= MAX_TABLE_BYTES)?];
         self.process
             .read(self.base + u64::from(address), &mut bytes)
             .map(|()| bytes)
@@ -90,7 +93,7 @@ impl Tables<'_> {
         ))
     }
 
-    fn system_calls(&self) -> Option<Vec<Stub>> {
+    fn system_calls(&self) -> Option<Vec<SyscallStub>> {
         let (address, size) = self
             .directories
             .get(pe::IMAGE_DIRECTORY_ENTRY_EXPORT)?
@@ -99,13 +102,15 @@ impl Tables<'_> {
         let exports = ExportTable::parse(&directory, address).ok()?;
         let stub = |(name, index)| {
             let name = str::from_utf8(exports.name_from_pointer(name).ok()?).ok()?;
-            let is_wait = WAITS.iter().any(|start| name.starts_with(start));
+            let is_wait = WAIT_CALL_PREFIXES
+                .iter()
+                .any(|start| name.starts_with(start));
             let activity = if is_wait {
                 Activity::Wait
             } else {
                 Activity::SystemCall
             };
-            name.starts_with("Nt").then_some(Stub {
+            name.starts_with("Nt").then_some(SyscallStub {
                 start: exports.address_by_index(index).ok()?,
                 activity,
             })
@@ -116,8 +121,8 @@ impl Tables<'_> {
     }
 }
 
-impl Image {
-    pub fn read(process: &Process, base: u64, path: String) -> Option<Self> {
+impl LoadedImage {
+    pub fn read(process: &ProcessHandle, base: u64, path: String) -> Option<Self> {
         let mut page = vec![0; PAGE_BYTES];
         process.read(base, &mut page)?;
         let mut offset = ImageDosHeader::parse(&*page)
@@ -137,7 +142,7 @@ impl Image {
                 file_offset: section.pointer_to_raw_data.get(LE),
             })
         };
-        let tables = Tables {
+        let tables = ImageTables {
             process,
             base,
             directories,
@@ -178,6 +183,7 @@ impl Image {
             .any(|section| section.addresses.contains(&address))
     }
 
+    /// What a thread that was suspended at `address` was probably doing.
     pub fn activity(&self, address: u32) -> Activity {
         let before = &self.system_calls[..self
             .system_calls
@@ -189,7 +195,7 @@ impl Image {
     }
 
     /// The `count` bytes at `address`, or as many as can be read.
-    pub fn bytes(&mut self, process: &Process, address: u32, count: usize) -> Vec<u8> {
+    pub fn bytes(&mut self, process: &ProcessHandle, address: u32, count: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(count);
         let mut skipped = address as usize % PAGE_BYTES;
         for number in address / PAGE_BYTES as u32..self.size.div_ceil(PAGE_BYTES as u32) {

@@ -1,11 +1,13 @@
-//! Samples a process on x86-64 Windows, by suspending each of its threads for as long as it takes to copy its stack.
+//! Samples a process on x86-64 Windows, by suspending each of its threads for as long as it takes
+//! to copy its stack.
 
 mod clock;
+mod code_map;
+mod cpu_budget;
 mod image;
-mod ledger;
 mod process;
 mod sampler;
-mod space;
+mod settings;
 mod target;
 mod thread;
 mod tree;
@@ -14,50 +16,44 @@ mod unwind;
 use std::fs::File;
 use std::time::Duration;
 
+pub use settings::Settings;
 pub use target::{Subject, Target, processes_named};
 
-use super::records::{EventKind, Host, Stacks};
-use super::writer::{Contents, Writer};
+use super::records::{EventSpec, Host, StackFormat};
+use super::writer::{PerfDataWriter, RecordingLayout};
 use crate::diagnostics::{Result, Warning};
 
-#[derive(Debug, Clone, Copy)]
-pub struct Settings {
-    pub frequency: u32,
-    pub duration: Option<Duration>,
-    /// Whether the recording goes on after the command has ended, for as long as any descendant runs.
-    pub follows_daemons: bool,
-    /// The most frames to keep of a stack.
-    pub depth: Option<u16>,
-    pub busiest: Option<usize>,
-    /// Sample threads that sleep, too.
-    pub wall: bool,
-}
-
-/// Records `target` into `out`, and returns how long its roots ran. `tell` hears at once of each choice that is made.
+/// Records `target` into `out`, and returns how long its roots ran. `notify` is called at once with
+/// each notice for the user.
 ///
-/// A command may still be running when this returns, with or without an error: [`Target::finish`] sees to that.
+/// A command may still be running when this returns, with or without an error: [`Target::finish`]
+/// deals with that.
 pub fn record(
     target: &Target,
     settings: &Settings,
     host: Host,
     out: &File,
-    tell: &mut dyn FnMut(Warning),
+    notify: &mut dyn FnMut(Warning),
 ) -> Result<Duration> {
     let name = if settings.wall {
         "wall-clock"
     } else {
         "cpu-clock:u"
     };
-    let kinds = vec![EventKind::timer(name, settings.frequency, Stacks::Unwound)];
-    let mut writer = Writer::new(
+    let kinds = vec![EventSpec::timer(
+        name,
+        settings.frequency,
+        StackFormat::Unwound,
+    )];
+    let mut writer = PerfDataWriter::new(
         out,
-        Contents {
+        RecordingLayout {
             kinds,
             has_switches: false,
             host,
         },
     )?;
-    let elapsed = sampler::run(target, settings, &mut writer, tell)?;
+    let elapsed = sampler::run(target, settings, &mut writer, notify)?;
     writer.finish(settings.busiest)?;
     Ok(elapsed)
 }

@@ -28,15 +28,16 @@ use windows_sys::Win32::System::Threading::{
 use crate::diagnostics::Unsampleable;
 
 /// The longest path that Windows has, in UTF-16 units.
-const LONGEST_PATH: usize = 1 << 15;
+const MAX_PATH_UNITS: usize = 1 << 15;
 
-pub struct Process {
+/// A process that has been opened for sampling.
+pub struct ProcessHandle {
     pub id: u32,
     handle: OwnedHandle,
 }
 
-/// Pages that are in use and alike.
-pub struct Region {
+/// A run of committed pages with the same attributes, as `VirtualQueryEx` reports it.
+pub struct MemoryRegion {
     pub addresses: Range<u64>,
     /// The start of the whole reservation, which for an image is where it was loaded.
     pub base: u64,
@@ -56,23 +57,23 @@ fn open_handle(id: u32, rights: u32) -> io::Result<OwnedHandle> {
     }
 }
 
+/// Whether it is a protected process, which even an administrator may not read.
 fn is_protected(id: u32) -> bool {
+    type AnyFunction = unsafe extern "system" fn() -> isize;
     type GetProcessInformation = unsafe extern "system" fn(HANDLE, i32, *mut c_void, u32) -> i32;
     let Ok(handle) = open_handle(id, PROCESS_QUERY_LIMITED_INFORMATION) else {
         return false;
     };
     let mut level = PROTECTION_LEVEL_NONE;
-    // SAFETY: the names end with zeros. The function, which wine lacks, has that type, and for this class it writes
-    // one 32-bit level.
+    // SAFETY: the names end with zeros. The function, which wine lacks, has that type, and for this
+    // class it writes one 32-bit level.
     unsafe {
         let kernel = GetModuleHandleW(windows_sys::w!("kernel32.dll"));
         let Some(function) = GetProcAddress(kernel, windows_sys::s!("GetProcessInformation"))
         else {
             return false;
         };
-        let ask = std::mem::transmute::<unsafe extern "system" fn() -> isize, GetProcessInformation>(
-            function,
-        );
+        let ask = std::mem::transmute::<AnyFunction, GetProcessInformation>(function);
         ask(
             handle.as_raw_handle(),
             ProcessProtectionLevelInfo,
@@ -106,16 +107,18 @@ pub fn ends_within(handle: &OwnedHandle, time: Duration) -> bool {
     unsafe { WaitForSingleObject(handle.as_raw_handle(), time.as_millis() as u32) != WAIT_TIMEOUT }
 }
 
-/// The text that `fill` writes, given a buffer and its length. It returns how much it wrote, or 0 if it failed.
+/// The text that `fill` writes, given a buffer and its length. It returns how much it wrote, or 0
+/// if it failed.
 fn wide_text(fill: impl FnOnce(*mut u16, u32) -> u32) -> Option<String> {
-    let mut buffer = vec![0; LONGEST_PATH];
-    let length = fill(buffer.as_mut_ptr(), LONGEST_PATH as u32) as usize;
+    let mut buffer = vec![0; MAX_PATH_UNITS];
+    let length = fill(buffer.as_mut_ptr(), MAX_PATH_UNITS as u32) as usize;
     let text = String::from_utf16_lossy(buffer.get(..length)?);
     Some(text.trim_end_matches('\0').to_owned()).filter(|text| !text.is_empty())
 }
 
-impl Process {
-    /// Asks only for the right to look, which any user has over their own programs.
+impl ProcessHandle {
+    /// Opens a process with only the rights to query and read it, which any user has over their own
+    /// programs.
     pub fn open(id: u32) -> Result<Self, Unsampleable> {
         let refusal = |error: io::Error| match error.raw_os_error().map(|code| code as u32) {
             Some(ERROR_INVALID_PARAMETER) => Unsampleable::NotRunning,
@@ -178,7 +181,8 @@ impl Process {
         })
     }
 
-    /// The kernel's name for the file at `address`. It has no drive letter, but takes only one call to find.
+    /// The kernel's name for the file at `address`. It has no drive letter, but takes only one call
+    /// to find.
     pub fn mapped_file(&self, address: u64) -> Option<String> {
         // SAFETY: the buffer has that length, and the address is one only in the other process.
         wide_text(|buffer, length| unsafe {
@@ -187,7 +191,7 @@ impl Process {
     }
 
     /// The pages from that of `address` upwards, unless nothing is there.
-    pub fn region(&self, address: u64) -> Option<Region> {
+    pub fn region(&self, address: u64) -> Option<MemoryRegion> {
         const EXECUTABLE: u32 =
             PAGE_EXECUTE | PAGE_EXECUTE_READ | PAGE_EXECUTE_READWRITE | PAGE_EXECUTE_WRITECOPY;
         let mut about = MEMORY_BASIC_INFORMATION::default();
@@ -201,7 +205,7 @@ impl Process {
             )
         };
         let start = about.BaseAddress as u64;
-        (size > 0 && about.State == MEM_COMMIT).then(|| Region {
+        (size > 0 && about.State == MEM_COMMIT).then(|| MemoryRegion {
             addresses: start..start + about.RegionSize as u64,
             base: about.AllocationBase as u64,
             is_image: about.Type == MEM_IMAGE,

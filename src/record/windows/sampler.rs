@@ -1,117 +1,121 @@
-//! The rounds of sampling: which threads to look at, and what to write of each.
+//! The sampling loop. In each round it picks the threads to suspend, and writes a sample of each.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::clock::CpuClock;
-use super::ledger::{Activity, Ledger};
-use super::process::Process;
-use super::space::{Home, Space};
+use super::code_map::{CodeMap, CodeOwner};
+use super::cpu_budget::{Activity, CpuBudget};
+use super::process::ProcessHandle;
+use super::settings::Settings;
 use super::target::Target;
-use super::thread::{Thread, Urgency};
-use super::tree::Tree;
-use super::unwind::{Reach, Snapshot, unwind};
-use super::{Settings, tree};
+use super::thread::{PriorityBoost, ThreadHandle};
+use super::tree;
+use super::tree::DescendantTracker;
+use super::unwind::{StackSnapshot, UnwindEnd, unwind};
 use crate::diagnostics::{
     Gap, ProcessName, RecordNotice, Result, Unsampleable, Warning, WindowsNotice,
 };
 use crate::model::{SECOND, Set, base_name};
-use crate::record::GRACE;
-use crate::record::records::{Record, Sample, Stamp, Task};
-use crate::record::writer::Writer;
+use crate::record::DAEMON_GRACE_PERIOD;
+use crate::record::records::{RecordStamp, SampleRecord, SamplerRecord, TaskId};
+use crate::record::writer::PerfDataWriter;
 
 /// How often to look for new processes and for what has ended, and to bring the file up to date.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(20);
-/// How long a thread's name is trusted, once the thread is that old. A young one is about to be named.
+const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a thread's name is trusted, once the thread is that old. A young one is about to be
+/// named.
 const NAME_LIFETIME: u64 = SECOND / 10;
 /// A record of perf.data holds about this many frames.
-const MOST_FRAMES: u16 = 8000;
+const MAX_FRAMES: u16 = 8000;
 
 /// A process, and all that is known of it.
-struct Member {
-    process: Rc<Process>,
+struct SampledProcess {
+    process: Rc<ProcessHandle>,
     /// What its threads are called unless they have names.
     program: String,
-    space: Space,
+    code_map: CodeMap,
     /// Oldest first. The last stays even when it has ended, since new threads are found from it.
-    threads: Vec<Watched>,
+    threads: Vec<SampledThread>,
 }
 
-struct Watched {
-    thread: Thread,
-    ledger: Ledger,
+/// A thread, and all that is known of it.
+struct SampledThread {
+    thread: ThreadHandle,
+    budget: CpuBudget,
     found_at: u64,
-    /// As last written.
+    /// Its name, as last written to the recording.
     name: String,
     name_read_at: u64,
 }
 
-/// What a snapshot counts for.
-struct Worth {
+/// The nanoseconds that a snapshot stands for, and whether the thread was blocked.
+struct SampleWeight {
     period: u64,
     is_asleep: bool,
 }
 
 /// Takes samples, one thread at a time.
-struct Sampler<'a, 'f> {
+struct SuspendSampler<'a, 'f> {
     settings: &'a Settings,
-    writer: &'a mut Writer<'f>,
+    writer: &'a mut PerfDataWriter<'f>,
     clock: CpuClock,
     started: Instant,
     /// The nanoseconds between the last round and this one.
     interval: u64,
-    snapshot: Snapshot,
+    snapshot: StackSnapshot,
     chain: Vec<u64>,
 }
 
 /// The processes that are being sampled.
-struct Family {
-    members: Vec<Member>,
-    /// The ids that the last survey listed, whether or not they could be opened.
+struct SampledProcesses {
+    members: Vec<SampledProcess>,
+    /// The ids that the last scan listed, whether or not they could be opened.
     listed: Set<u32>,
-    /// Has the descendants that are in no job of ours.
-    tree: Tree,
+    /// Finds the descendants that are in no job of ours.
+    tree: DescendantTracker,
 }
 
+/// Samples `target` until the recording should end, and returns how long its roots ran.
 pub fn run(
     target: &Target,
     settings: &Settings,
-    writer: &mut Writer<'_>,
-    tell: &mut dyn FnMut(Warning),
+    writer: &mut PerfDataWriter<'_>,
+    notify: &mut dyn FnMut(Warning),
 ) -> Result<Duration> {
-    let _urgency = Urgency::new();
+    let _priority = PriorityBoost::new();
     let clock = CpuClock::new();
     let started = Instant::now();
-    let mut sampler = Sampler {
+    let mut sampler = SuspendSampler {
         settings,
         writer,
         clock,
         started,
         interval: 0,
-        snapshot: Snapshot::default(),
+        snapshot: StackSnapshot::default(),
         chain: Vec::new(),
     };
-    let mut family = Family::new(&target.roots);
+    let mut family = SampledProcesses::new(&target.roots);
     let tick = Duration::from_nanos(SECOND / u64::from(settings.frequency));
     let end = settings.duration.unwrap_or(Duration::MAX);
     let mut last_round = Duration::ZERO;
     let mut next_round = tick;
-    let mut next_survey = Duration::ZERO;
+    let mut next_scan = Duration::ZERO;
     let mut rounds = 0u64;
     let mut roots_ended_at = None;
     let mut is_announced = false;
     while started.elapsed() < end && !crate::platform::signals::is_interrupted() {
         if roots_ended_at.is_none() && target.have_roots_ended() {
             roots_ended_at = Some(started.elapsed());
-            family.survey(target, &mut sampler, true);
+            family.scan(target, &mut sampler, true);
         }
         if let Some(since) = roots_ended_at {
-            let is_daemon = started.elapsed() - since >= GRACE;
+            let is_daemon = started.elapsed() - since >= DAEMON_GRACE_PERIOD;
             if family.members.is_empty() || (is_daemon && !settings.follows_daemons) {
                 break;
             }
             if is_daemon && !std::mem::replace(&mut is_announced, true) {
-                tell(
+                notify(
                     RecordNotice::FollowingDescendants {
                         processes: family.names(),
                     }
@@ -119,10 +123,10 @@ pub fn run(
                 );
             }
         }
-        if started.elapsed() >= next_survey {
-            family.survey(target, &mut sampler, false);
+        if started.elapsed() >= next_scan {
+            family.scan(target, &mut sampler, false);
             sampler.writer.end_round()?;
-            next_survey = started.elapsed() + SURVEY_INTERVAL;
+            next_scan = started.elapsed() + SCAN_INTERVAL;
         }
         let now = started.elapsed();
         if now >= next_round {
@@ -138,7 +142,7 @@ pub fn run(
         }
         std::thread::sleep(
             next_round
-                .min(next_survey)
+                .min(next_scan)
                 .min(end)
                 .saturating_sub(started.elapsed()),
         );
@@ -146,7 +150,7 @@ pub fn run(
     let seconds = started.elapsed().as_secs_f64();
     let achieved = (rounds as f64 / seconds) as u32;
     if seconds >= 0.5 && rounds >= 10 && achieved < settings.frequency / 2 {
-        tell(
+        notify(
             WindowsNotice::FewerRounds {
                 achieved,
                 asked: settings.frequency,
@@ -157,20 +161,20 @@ pub fn run(
     match family.names() {
         processes if processes.is_empty() || roots_ended_at.is_none() => {}
         processes if settings.follows_daemons => {
-            tell(RecordNotice::LeftRunning { processes }.into())
+            notify(RecordNotice::LeftRunning { processes }.into())
         }
         processes => sampler.writer.add_gap(Gap::StillRunning { processes }),
     }
     Ok(roots_ended_at.unwrap_or(started.elapsed()))
 }
 
-impl Family {
-    fn new(roots: &[Rc<Process>]) -> Self {
+impl SampledProcesses {
+    fn new(roots: &[Rc<ProcessHandle>]) -> Self {
         let ids = || roots.iter().map(|root| root.id);
         Self {
-            members: roots.iter().cloned().map(Member::new).collect(),
+            members: roots.iter().cloned().map(SampledProcess::new).collect(),
             listed: ids().collect(),
-            tree: Tree::new(ids()),
+            tree: DescendantTracker::new(ids()),
         }
     }
 
@@ -184,16 +188,22 @@ impl Family {
             .collect()
     }
 
-    /// With `is_urgent`, it also looks at once for the descendants that are in no job of ours.
-    fn survey(&mut self, target: &Target, sampler: &mut Sampler<'_, '_>, is_urgent: bool) {
+    /// Finds the processes and threads that have come and gone. With `forces_listing`, it also
+    /// looks at once for the descendants that are in no job of ours.
+    fn scan(
+        &mut self,
+        target: &Target,
+        sampler: &mut SuspendSampler<'_, '_>,
+        forces_listing: bool,
+    ) {
         let ids: Set<u32> = target
             .in_job()
             .into_iter()
-            .chain(self.tree.members(is_urgent))
+            .chain(self.tree.members(forces_listing))
             .collect();
         for &pid in ids.difference(&self.listed) {
-            match Process::open(pid) {
-                Ok(process) => self.members.push(Member::new(Rc::new(process))),
+            match ProcessHandle::open(pid) {
+                Ok(process) => self.members.push(SampledProcess::new(Rc::new(process))),
                 Err(Unsampleable::NotRunning) => {}
                 Err(why) => {
                     let listed = tree::list()
@@ -214,38 +224,39 @@ impl Family {
             .into_iter()
             .chain(self.members.iter().map(|member| member.process.id))
             .collect();
-        // The console's host is a child of the command, and lives for as long as we are attached to the console.
+        // The console's host is a child of the command, and lives for as long as we are attached to
+        // the console.
         self.members
             .retain(|member| !member.program.eq_ignore_ascii_case("conhost.exe"));
         for member in &mut self.members {
             member.find_threads(sampler);
             let newest = member.threads.pop();
-            member.threads.retain(|watched| !watched.thread.has_ended());
+            member.threads.retain(|sampled| !sampled.thread.has_ended());
             member.threads.extend(newest);
         }
     }
 }
 
-impl Member {
-    fn new(process: Rc<Process>) -> Self {
+impl SampledProcess {
+    fn new(process: Rc<ProcessHandle>) -> Self {
         let program = base_name(&process.program().unwrap_or_default()).to_owned();
         Self {
             process,
             program,
-            space: Space::default(),
+            code_map: CodeMap::default(),
             threads: Vec::new(),
         }
     }
 
-    fn find_threads(&mut self, sampler: &Sampler<'_, '_>) {
+    fn find_threads(&mut self, sampler: &SuspendSampler<'_, '_>) {
         while let Some(thread) =
-            Thread::after(&self.process, self.threads.last().map(|last| &last.thread))
+            ThreadHandle::after(&self.process, self.threads.last().map(|last| &last.thread))
         {
             let now = sampler.now();
-            let ledger = Ledger::new(sampler.clock.read(&thread).unwrap_or(0), now);
-            self.threads.push(Watched {
+            let budget = CpuBudget::new(sampler.clock.read(&thread).unwrap_or(0), now);
+            self.threads.push(SampledThread {
                 thread,
-                ledger,
+                budget,
                 found_at: now,
                 name: String::new(),
                 name_read_at: 0,
@@ -254,7 +265,7 @@ impl Member {
     }
 }
 
-impl Watched {
+impl SampledThread {
     /// Its name, if that is not the one last written.
     fn new_name(&mut self, program: &str, now: u64) -> Option<&str> {
         let is_settled = self.name_read_at >= self.found_at + NAME_LIFETIME;
@@ -271,86 +282,94 @@ impl Watched {
     }
 }
 
-impl Sampler<'_, '_> {
-    /// Time 0 is for records that precede everything.
+impl SuspendSampler<'_, '_> {
+    /// The nanoseconds since the start, plus 1, since time 0 is for records that precede
+    /// everything.
     fn now(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64 + 1
     }
 
-    fn sample_process(&mut self, member: &mut Member) -> Result<()> {
+    fn sample_process(&mut self, member: &mut SampledProcess) -> Result<()> {
         member.find_threads(self);
-        let Member {
+        let SampledProcess {
             process,
             program,
-            space,
+            code_map,
             threads,
         } = member;
-        for watched in threads {
-            let Some(Worth { period, is_asleep }) = self.look_at(watched, process, space) else {
+        for sampled in threads {
+            let Some(SampleWeight { period, is_asleep }) =
+                self.snapshot_thread(sampled, process, code_map)
+            else {
                 continue;
             };
-            let depth = self.settings.depth.unwrap_or(MOST_FRAMES).into();
-            let is_cut =
-                unwind(&self.snapshot, process, space, depth, &mut self.chain) == Reach::Cut;
-            // Its memory went before the tables could be read.
-            if is_cut && watched.thread.has_ended() {
+            let depth = self.settings.depth.unwrap_or(MAX_FRAMES).into();
+            let is_truncated = unwind(&self.snapshot, process, code_map, depth, &mut self.chain)
+                == UnwindEnd::Truncated;
+            // The process's memory went away before its unwind tables could be read.
+            if is_truncated && sampled.thread.has_ended() {
                 continue;
             }
-            let task = Task {
+            let task = TaskId {
                 pid: process.id,
-                tid: watched.thread.id,
+                tid: sampled.thread.id,
             };
             let time = self.now();
-            for finding in space.take_news() {
-                self.writer
-                    .write(Stamp::new(task, time), &Record::Map(finding.mapping()))?;
-            }
-            if let Some(name) = watched.new_name(program, time) {
+            for range in code_map.take_new_ranges() {
                 self.writer.write(
-                    Stamp::new(task, time),
-                    &Record::Name {
+                    RecordStamp::new(task, time),
+                    &SamplerRecord::Map(range.mapping()),
+                )?;
+            }
+            if let Some(name) = sampled.new_name(program, time) {
+                self.writer.write(
+                    RecordStamp::new(task, time),
+                    &SamplerRecord::Name {
                         name,
                         is_exec: false,
                     },
                 )?;
             }
-            let sample = Sample {
+            let sample = SampleRecord {
                 period,
                 user: &self.chain,
-                is_cut,
+                is_truncated,
                 is_asleep,
-                ..Sample::default()
+                ..SampleRecord::default()
             };
-            self.writer
-                .write(Stamp::new(task, time + 1), &Record::Sample(sample))?;
+            self.writer.write(
+                RecordStamp::new(task, time + 1),
+                &SamplerRecord::Sample(sample),
+            )?;
         }
         Ok(())
     }
 
-    /// Takes a snapshot of a thread that may count, and returns its worth if it does.
-    fn look_at(
+    /// Takes a snapshot of a thread if it may be due a sample, and returns the sample's weight if
+    /// it is.
+    fn snapshot_thread(
         &mut self,
-        watched: &mut Watched,
-        process: &Process,
-        space: &mut Space,
-    ) -> Option<Worth> {
+        sampled: &mut SampledThread,
+        process: &ProcessHandle,
+        code_map: &mut CodeMap,
+    ) -> Option<SampleWeight> {
         let now = self.now();
-        let may_run = watched
-            .ledger
-            .is_worth_a_look(self.clock.read(&watched.thread)?, now);
+        let may_run = sampled
+            .budget
+            .should_suspend(self.clock.read(&sampled.thread)?, now);
         if !may_run && !self.settings.wall {
             return None;
         }
-        watched.thread.copy(process, &mut self.snapshot)?;
-        space.begin_sample();
-        let activity = match space.home(process, self.snapshot.pc) {
-            Home::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
-            Home::Generated => Activity::Code,
+        sampled.thread.copy(process, &mut self.snapshot)?;
+        code_map.begin_sample();
+        let activity = match code_map.owner_of(process, self.snapshot.pc) {
+            CodeOwner::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
+            CodeOwner::Generated => Activity::Code,
             // The process is only starting, or is ending.
-            Home::Unknown => return None,
+            CodeOwner::Unknown => return None,
         };
         let cpu_time = if may_run {
-            watched.ledger.charge(activity, self.interval, now)
+            sampled.budget.charge(activity, self.interval, now)
         } else {
             None
         };
@@ -359,7 +378,7 @@ impl Sampler<'_, '_> {
         } else {
             cpu_time?
         };
-        Some(Worth {
+        Some(SampleWeight {
             period,
             is_asleep: cpu_time.is_none(),
         })

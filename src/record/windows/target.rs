@@ -16,15 +16,15 @@ use windows_sys::Win32::System::JobObjects::{
     TerminateJobObject,
 };
 
-use super::process::Process;
-use super::thread::Thread;
+use super::process::ProcessHandle;
+use super::thread::ThreadHandle;
 use super::tree;
 use crate::diagnostics::{Error, Result, Unsampleable};
 
 /// What shells give for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 /// How long a command has to answer the Ctrl-C that it got with us.
-const GRACE: Duration = Duration::from_secs(1);
+const INTERRUPT_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// What to record.
 #[derive(Debug, Clone)]
@@ -37,11 +37,12 @@ pub enum Subject {
     Processes(Vec<u32>),
 }
 
+/// The processes that are being recorded.
 pub struct Target {
     /// The command, or the processes that were asked for.
-    pub roots: Vec<Rc<Process>>,
+    pub roots: Vec<Rc<ProcessHandle>>,
     child: Option<Child>,
-    /// Holds a command and all that it starts.
+    /// A job object that holds a command and all that it starts.
     job: Option<OwnedHandle>,
 }
 
@@ -52,7 +53,8 @@ pub fn processes_named(name: &str) -> Result<Vec<u32>> {
         .ok_or_else(|| Unsampleable::NotRunning.of(name))
 }
 
-/// `program` as cmd would find it, which looks in the current folder first. Rust's own search leaves that out.
+/// `program` as cmd would find it, which looks in the current folder first. Rust's own search
+/// leaves that out.
 fn in_current_folder(program: &OsString) -> Option<OsString> {
     let is_bare = Path::new(program).components().count() == 1;
     let path = Path::new(".").join(program);
@@ -64,13 +66,14 @@ fn in_current_folder(program: &OsString) -> Option<OsString> {
         .map(Into::into)
 }
 
-/// A new job that holds `child`. Without one, its children are found late, and are not ended with it.
+/// A new job that holds `child`. Without one, its children are found late, and are not ended with
+/// it.
 fn job_with(child: &Child) -> Option<OwnedHandle> {
     // A launcher that asks for its child to leave the job would otherwise fail to start it.
     let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
     limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_BREAKAWAY_OK;
-    // SAFETY: both pointers may be null, a handle that is not null is new and ours to close, the limits have the size that is
-    // given, and the child's handle is open.
+    // SAFETY: both pointers may be null, a handle that is not null is new and ours to close, the
+    // limits have the size that is given, and the child's handle is open.
     unsafe {
         let handle = Some(CreateJobObjectW(null(), null())).filter(|handle| !handle.is_null())?;
         let job = OwnedHandle::from_raw_handle(handle);
@@ -101,10 +104,10 @@ impl Target {
         }
     }
 
-    fn attach(id: u32) -> Result<Rc<Process>> {
+    fn attach(id: u32) -> Result<Rc<ProcessHandle>> {
         let refuse = |why: Unsampleable| why.of(&format!("process {id}"));
-        let process = Process::open(id).map_err(refuse)?;
-        match Thread::after(&process, None) {
+        let process = ProcessHandle::open(id).map_err(refuse)?;
+        match ThreadHandle::after(&process, None) {
             _ if process.has_ended() => Err(refuse(Unsampleable::NotRunning)),
             None => Err(refuse(Unsampleable::Denied)),
             Some(_) => Ok(Rc::new(process)),
@@ -115,7 +118,8 @@ impl Target {
         let name = words[0].to_string_lossy();
         let mut command = Command::new(in_current_folder(&words[0]).as_ref().unwrap_or(&words[0]));
         match &words[1..] {
-            // With /s, cmd takes all between the outer quotes as it stands, and would not understand escaped ones.
+            // With /s, cmd takes all between the outer quotes as it stands, and would not
+            // understand escaped ones.
             [strip, run, line] if words[0] == "cmd" && strip == "/s" && run == "/c" => command
                 .args([strip, run])
                 .raw_arg(format!("\"{}\"", line.display())),
@@ -128,12 +132,12 @@ impl Target {
             .spawn()
             .map_err(|error| match is_32_bit(&words[0]) {
                 true => Unsampleable::ThirtyTwoBit.of(&name),
-                false => Error::input(format!(
-                    "cannot run {name}: {error}; check its path and its permissions"
-                )),
+                false => Error::input(format!("cannot run {name}"))
+                    .caused_by(error)
+                    .with_hint("check its path and its permissions"),
             })?;
         let job = job_with(&child);
-        match Process::open(child.id()) {
+        match ProcessHandle::open(child.id()) {
             Ok(process) => Ok(Self {
                 roots: vec![Rc::new(process)],
                 child: Some(child),
@@ -153,7 +157,7 @@ impl Target {
     /// The ids of the processes in a command's job: its own, and those of whatever it has started.
     pub fn in_job(&self) -> Vec<u32> {
         #[repr(C)]
-        struct List {
+        struct JobProcessIdList {
             assigned: u32,
             listed: u32,
             ids: [usize; 1024],
@@ -161,13 +165,14 @@ impl Target {
         let Some(job) = &self.job else {
             return Vec::new();
         };
-        let mut list = List {
+        let mut list = JobProcessIdList {
             assigned: 0,
             listed: 0,
             ids: [0; _],
         };
-        let size = size_of::<List>() as u32;
-        // SAFETY: the handle is open, and the list has that size and the layout that this class needs.
+        let size = size_of::<JobProcessIdList>() as u32;
+        // SAFETY: the handle is open, and the list has that size and the layout that this class
+        // needs.
         unsafe {
             let into = (&raw mut list).cast();
             QueryInformationJobObject(
@@ -185,15 +190,17 @@ impl Target {
             .collect()
     }
 
-    /// Waits for a command that we started, and returns the status to exit with. Any other process is left alone.
+    /// Waits for a command that we started, and returns the status to exit with. Any other process
+    /// is left alone.
     ///
-    /// A command that outlives `--duration` is ended, which is no failure of its own. One that outlives Ctrl-C is not.
+    /// A command that outlives `--duration` is ended, which is no failure of its own. One that
+    /// outlives Ctrl-C is not.
     pub fn finish(self) -> u8 {
         let Some((mut child, command)) = self.child.zip(self.roots.first()) else {
             return 0;
         };
         if crate::platform::signals::is_interrupted() {
-            command.ends_within(GRACE);
+            command.ends_within(INTERRUPT_GRACE_PERIOD);
             return INTERRUPTED;
         }
         if !command.has_ended() {

@@ -15,15 +15,16 @@ use windows_sys::Win32::System::Threading::{
     THREAD_QUERY_LIMITED_INFORMATION, THREAD_SUSPEND_RESUME, THREAD_SYNCHRONIZE,
 };
 
-use super::process::{Process, ends_within};
-use super::unwind::Snapshot;
+use super::process::{ProcessHandle, ends_within};
+use super::unwind::StackSnapshot;
 
 /// The whole of a stack of the usual size.
-const MOST_STACK_BYTES: u64 = 1 << 20;
+const MAX_STACK_BYTES: u64 = 1 << 20;
 
 #[link(name = "ntdll", kind = "raw-dylib")]
 unsafe extern "system" {
-    /// Lists one process's threads, oldest first. Toolhelp lists the whole system's, which takes milliseconds.
+    /// Lists one process's threads, oldest first. Toolhelp lists the whole system's, which takes
+    /// milliseconds.
     fn NtGetNextThread(
         process: HANDLE,
         last: HANDLE,
@@ -34,7 +35,8 @@ unsafe extern "system" {
     ) -> i32;
 }
 
-pub struct Thread {
+/// A thread that has been opened for sampling.
+pub struct ThreadHandle {
     pub id: u32,
     handle: OwnedHandle,
     /// The part of its stack that is known to be in use.
@@ -73,15 +75,17 @@ impl Drop for Suspension<'_> {
     }
 }
 
-impl Thread {
-    /// The first thread that was started after `last`, which may have ended. Threads that are denied to us are left out.
-    pub fn after(process: &Process, last: Option<&Self>) -> Option<Self> {
+impl ThreadHandle {
+    /// The first thread that was started after `last`, which may have ended. Threads that we may
+    /// not open are left out.
+    pub fn after(process: &ProcessHandle, last: Option<&Self>) -> Option<Self> {
         let rights = THREAD_SUSPEND_RESUME
             | THREAD_GET_CONTEXT
             | THREAD_QUERY_LIMITED_INFORMATION
             | THREAD_SYNCHRONIZE;
         let mut next = null_mut();
-        // SAFETY: the handles are open or null, and on success `next` is a new handle that is ours to close.
+        // SAFETY: the handles are open or null, and on success `next` is a new handle that is ours
+        // to close.
         unsafe {
             let status = NtGetNextThread(
                 process.raw(),
@@ -110,7 +114,8 @@ impl Thread {
     /// What the program called it with `SetThreadDescription`.
     pub fn name(&self) -> Option<String> {
         let mut text = null_mut();
-        // SAFETY: on success, `text` ends with a zero and is ours to free, which is done once it has been copied.
+        // SAFETY: on success, `text` ends with a zero and is ours to free, which is done once it
+        // has been copied.
         let name = unsafe {
             if GetThreadDescription(self.raw(), &raw mut text) < 0 || text.is_null() {
                 return None;
@@ -124,7 +129,7 @@ impl Thread {
     }
 
     /// Copies its registers and its stack. It is suspended for that and for nothing else.
-    pub fn copy(&mut self, process: &Process, into: &mut Snapshot) -> Option<()> {
+    pub fn copy(&mut self, process: &ProcessHandle, into: &mut StackSnapshot) -> Option<()> {
         let suspension = Suspension::new(&self.handle)?;
         let context = suspension.context()?;
         // A stack grows, and a thread that runs fibers has many.
@@ -137,7 +142,7 @@ impl Thread {
             self.stack
                 .end
                 .saturating_sub(context.Rsp)
-                .min(MOST_STACK_BYTES) as usize,
+                .min(MAX_STACK_BYTES) as usize,
             0,
         );
         let copied = process.read(context.Rsp, &mut into.stack);
@@ -174,13 +179,13 @@ impl Thread {
     }
 }
 
-/// While this lives, our own thread has the highest priority that needs no rights: whatever delays it also delays the
-/// thread that it has suspended.
-pub struct Urgency {
+/// While this lives, our own thread has the highest priority that needs no rights: whatever delays
+/// it also delays the thread that it has suspended.
+pub struct PriorityBoost {
     usual_priority: i32,
 }
 
-impl Urgency {
+impl PriorityBoost {
     pub fn new() -> Self {
         // SAFETY: these calls take only the current thread's handle, which is always valid.
         unsafe {
@@ -191,9 +196,9 @@ impl Urgency {
     }
 }
 
-impl Drop for Urgency {
+impl Drop for PriorityBoost {
     fn drop(&mut self) {
-        // SAFETY: as in `new`.
+        // SAFETY: the call takes only the current thread's handle, which is always valid.
         unsafe { SetThreadPriority(GetCurrentThread(), self.usual_priority) };
     }
 }

@@ -15,14 +15,15 @@ use crate::model::Map;
 /// Listing the processes takes milliseconds, during which nothing is sampled.
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Listed {
+/// One process in a Toolhelp snapshot.
+pub struct ListedProcess {
     pub id: u32,
     parent: u32,
     pub program: String,
 }
 
 /// All processes but the recorder.
-pub fn list() -> Result<Vec<Listed>> {
+pub fn list() -> Result<Vec<ListedProcess>> {
     // SAFETY: the call takes no pointer, and a valid handle is new and ours to close.
     let snapshot = unsafe {
         match CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0) {
@@ -50,12 +51,12 @@ pub fn list() -> Result<Vec<Listed>> {
                 .next()
                 .unwrap_or_default(),
         );
-        all.push(Listed {
+        all.push(ListedProcess {
             id: entry.th32ProcessID,
             parent: entry.th32ParentProcessID,
             program,
         });
-        // SAFETY: as above.
+        // SAFETY: the handle is open, and the entry gives its own size.
         has_entry = unsafe { Process32NextW(snapshot.as_raw_handle(), &raw mut entry) };
     }
     all.retain(|process| process.id != std::process::id());
@@ -65,7 +66,7 @@ pub fn list() -> Result<Vec<Listed>> {
 /// The ids of the processes whose program is called `name`, with or without `.exe`.
 pub fn running(name: &str) -> Result<Vec<u32>> {
     let wanted = name.to_lowercase();
-    let is_wanted = |process: &Listed| {
+    let is_wanted = |process: &ListedProcess| {
         let program = process.program.to_lowercase();
         program == wanted || program.strip_suffix(".exe") == Some(&wanted)
     };
@@ -76,14 +77,14 @@ pub fn running(name: &str) -> Result<Vec<u32>> {
         .collect())
 }
 
-/// Some processes and their descendants.
-pub struct Tree {
-    /// By id, when each was created, as of the last listing.
+/// Keeps track of some processes and their descendants, by listing all processes now and then.
+pub struct DescendantTracker {
+    /// The creation time of each member, by process id, as of the last listing.
     members: Map<u32, u64>,
     listed_at: Option<Instant>,
 }
 
-impl Tree {
+impl DescendantTracker {
     pub fn new(roots: impl Iterator<Item = u32>) -> Self {
         Self {
             members: roots
@@ -93,9 +94,9 @@ impl Tree {
         }
     }
 
-    /// The members as of a recent listing, or with `is_urgent` of a new one.
-    pub fn members(&mut self, is_urgent: bool) -> impl Iterator<Item = u32> {
-        if is_urgent
+    /// The members as of a recent listing, or with `forces_listing` of a new one.
+    pub fn members(&mut self, forces_listing: bool) -> impl Iterator<Item = u32> {
+        if forces_listing
             || self
                 .listed_at
                 .is_none_or(|time| time.elapsed() >= LISTING_INTERVAL)
@@ -106,12 +107,12 @@ impl Tree {
         self.members.keys().copied()
     }
 
-    /// Windows keeps a parent's id after that has ended, and uses ids again. So a child must be younger than its parent, and
-    /// a member is forgotten once it has ended.
-    fn update(&mut self, all: &[Listed]) {
+    /// Windows keeps a parent's id after that has ended, and uses ids again. So a child must be
+    /// younger than its parent, and a member is forgotten once it has ended.
+    fn update(&mut self, all: &[ListedProcess]) {
         self.members
             .retain(|&id, &mut created| creation_time(id).is_none_or(|time| time == created));
-        let new_child = |members: &Map<u32, u64>, process: &Listed| {
+        let new_child = |members: &Map<u32, u64>, process: &ListedProcess| {
             let parent_created = *members
                 .get(&process.parent)
                 .filter(|_| !members.contains_key(&process.id))?;

@@ -1,41 +1,43 @@
-//! Finds the callers in a copy of a stack, by the tables that x86-64 Windows has for every function that makes a call.
+//! Finds the callers in a copy of a stack, by the tables that x86-64 Windows has for every function
+//! that makes a call.
 
 use pe_unwind_info::x86_64::{
     FunctionEpilogInstruction, FunctionTableEntries, Register, RuntimeFunction, UnwindInfo,
     UnwindInfoTrailer, UnwindOperation,
 };
 
-use super::image::Image;
-use super::process::Process;
-use super::space::{Home, Space};
+use super::code_map::{CodeMap, CodeOwner};
+use super::image::LoadedImage;
+use super::process::ProcessHandle;
 
-/// A header, 255 codes and a link to another function's.
-const MOST_INFO_BYTES: usize = 4 + 2 * 256 + 12;
-/// Enough to pop every register and leave.
-const MOST_EPILOG_BYTES: usize = 40;
-const MOST_LINKS: usize = 32;
+/// The largest `UNWIND_INFO`: a header, 255 codes and a link to another function's.
+const MAX_INFO_BYTES: usize = 4 + 2 * 256 + 12;
+/// The longest epilog, which pops every register and leaves.
+const MAX_EPILOG_BYTES: usize = 40;
+const MAX_CHAINED_INFOS: usize = 32;
 const SP: usize = Register::RSP as usize;
 
-/// A thread at one moment.
+/// A thread's registers and stack, as copied while it was suspended.
 #[derive(Default)]
-pub struct Snapshot {
+pub struct StackSnapshot {
     pub pc: u64,
-    /// In the processor's own order.
+    /// The general registers, in the order in which x86-64 numbers them.
     pub registers: [u64; 16],
-    /// From the stack pointer upwards.
+    /// The bytes of the stack, from the stack pointer upwards.
     pub stack: Vec<u8>,
 }
 
+/// Whether unwinding reached the thread's outermost frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum UnwindEnd {
     ThreadStart,
-    Cut,
+    Truncated,
 }
 
-/// The registers of one frame after another.
-struct Walk<'a> {
-    snapshot: &'a Snapshot,
-    process: &'a Process,
+/// The registers of the frame that unwinding has reached.
+struct UnwindState<'a> {
+    snapshot: &'a StackSnapshot,
+    process: &'a ProcessHandle,
     registers: [u64; 16],
     pc: u64,
     /// Whether `pc` is a return address, rather than where the thread was stopped or faulted.
@@ -44,13 +46,13 @@ struct Walk<'a> {
 
 /// Puts the program counter and then each return address in `chain`, to at most `depth` in all.
 pub fn unwind(
-    snapshot: &Snapshot,
-    process: &Process,
-    space: &mut Space,
+    snapshot: &StackSnapshot,
+    process: &ProcessHandle,
+    code_map: &mut CodeMap,
     depth: usize,
     chain: &mut Vec<u64>,
-) -> Reach {
-    let mut walk = Walk {
+) -> UnwindEnd {
+    let mut walk = UnwindState {
         snapshot,
         process,
         registers: snapshot.registers,
@@ -59,9 +61,9 @@ pub fn unwind(
     };
     chain.clear();
     while chain.len() < depth {
-        let image = match space.home(process, walk.address()) {
-            Home::Image(image) => image,
-            Home::Unknown if !chain.is_empty() => break,
+        let image = match code_map.owner_of(process, walk.address()) {
+            CodeOwner::Image(image) => image,
+            CodeOwner::Unknown if !chain.is_empty() => break,
             _ => {
                 chain.push(walk.pc);
                 break;
@@ -75,23 +77,24 @@ pub fn unwind(
         if walk.pc == 0 {
             // Elsewhere, a zero is what a function without tables happened to have on its stack.
             return if image.starts_threads() {
-                Reach::ThreadStart
+                UnwindEnd::ThreadStart
             } else {
-                Reach::Cut
+                UnwindEnd::Truncated
             };
         }
     }
-    Reach::Cut
+    UnwindEnd::Truncated
 }
 
-fn function_at(image: &Image, address: u32) -> Option<RuntimeFunction> {
+fn function_at(image: &LoadedImage, address: u32) -> Option<RuntimeFunction> {
     FunctionTableEntries::parse(&image.functions)
         .lookup(address)
         .copied()
 }
 
-impl Walk<'_> {
-    /// An address within the instruction that the frame is at. A call that never returns may be its function's last.
+impl UnwindState<'_> {
+    /// An address within the instruction that the frame is at. A call that never returns may be its
+    /// function's last.
     fn address(&self) -> u64 {
         self.pc - u64::from(self.has_called)
     }
@@ -115,7 +118,8 @@ impl Walk<'_> {
         Some(())
     }
 
-    fn leave_function(&mut self, image: &mut Image) -> Option<()> {
+    /// Unwinds one frame, whose code is in `image`.
+    fn leave_function(&mut self, image: &mut LoadedImage) -> Option<()> {
         let address = (self.address() - image.base) as u32;
         let Some(function) = function_at(image, address) else {
             // Only a function that makes no call and leaves the stack alone may have no entry.
@@ -140,18 +144,19 @@ impl Walk<'_> {
         )
     }
 
-    /// Undoes the first `progress` bytes of the function's prolog, and all of those that it is a continuation of.
+    /// Undoes the first `progress` bytes of the function's prolog, and all of those that it is a
+    /// continuation of.
     fn undo_prolog(
         &mut self,
-        image: &mut Image,
+        image: &mut LoadedImage,
         mut function: RuntimeFunction,
         mut progress: u32,
     ) -> Option<()> {
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_CHAINED_INFOS {
             let bytes = image.bytes(
                 self.process,
                 function.unwind_info_address.get(),
-                MOST_INFO_BYTES,
+                MAX_INFO_BYTES,
             );
             let info = UnwindInfo::parse(&bytes)?;
             let is_done = |end: u8| u32::from(end) <= progress;
@@ -207,9 +212,10 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// The registers still to be popped, if the function has begun to leave. The tables say nothing of that.
-    fn rest_of_epilog(&self, image: &mut Image, address: u32) -> Option<Vec<Register>> {
-        let bytes = image.bytes(self.process, address, MOST_EPILOG_BYTES);
+    /// The registers still to be popped, if the function has begun to leave. The tables say nothing
+    /// of that.
+    fn rest_of_epilog(&self, image: &mut LoadedImage, address: u32) -> Option<Vec<Register>> {
+        let bytes = image.bytes(self.process, address, MAX_EPILOG_BYTES);
         let mut rest = &bytes[..];
         let mut popped = Vec::new();
         while let Ok(Some((FunctionEpilogInstruction::Pop(register), after))) =
@@ -219,7 +225,8 @@ impl Walk<'_> {
             rest = after;
         }
         let jump = match *rest {
-            // A return; a tail call through an import; and one through a register, which has a prefix to mark it.
+            // A return; a tail call through an import; and one through a register, which has a
+            // prefix to mark it.
             [0xc3 | 0xc2, ..] | [0xf3 | 0xf2, 0xc3, ..] | [0xff, 0x25, ..] => return Some(popped),
             [0x48..=0x4f, 0xff, operand, ..] if operand & 0x38 == 0x20 => return Some(popped),
             [0xeb, distance, ..] => 2 + i32::from(distance as i8),
@@ -231,8 +238,9 @@ impl Walk<'_> {
         is_tail_call.then_some(popped)
     }
 
-    /// Whether the code at `address` expects to be called, as opposed to carrying on in a frame that is already there.
-    fn is_entry_point(&self, image: &mut Image, address: u32) -> bool {
+    /// Whether the code at `address` expects to be called, as opposed to carrying on in a frame
+    /// that is already there.
+    fn is_entry_point(&self, image: &mut LoadedImage, address: u32) -> bool {
         let Some(function) = function_at(image, address) else {
             return true;
         };
@@ -242,7 +250,7 @@ impl Walk<'_> {
         let bytes = image.bytes(
             self.process,
             function.unwind_info_address.get(),
-            MOST_INFO_BYTES,
+            MAX_INFO_BYTES,
         );
         UnwindInfo::parse(&bytes).is_some_and(|info| {
             let is_chained = matches!(

@@ -1,17 +1,18 @@
 //! The pieces that perf.data is made of, in this machine's byte order.
 
 /// A record's size has 16 bits, and is a multiple of eight.
-pub const MOST_RECORD_BYTES: usize = 65_528;
+pub const MAX_RECORD_BYTES: usize = 65_528;
 
-pub trait Put {
+/// Appends perf.data's kinds of field to a buffer.
+pub trait PutFields {
     fn put_u32(&mut self, number: u32);
     fn put_u64(&mut self, number: u64);
     fn put_words(&mut self, numbers: &[u64]);
-    /// `text` with at least one zero after it, in a multiple of eight bytes.
+    /// Appends `text` with at least one zero after it, in a multiple of eight bytes.
     fn put_padded(&mut self, text: &str);
-    /// The same, after its length.
+    /// Appends the padded length of `text`, and then the padded text.
     fn put_counted(&mut self, text: &str);
-    /// A record, whose body `fill` appends.
+    /// Appends a record, whose body `fill` writes. A record that turns out too large is dropped.
     fn put_record(&mut self, kind: u32, misc: u16, fill: impl FnOnce(&mut Self));
 }
 
@@ -19,7 +20,7 @@ fn padded_length(text: &str) -> usize {
     (text.len() + 1).next_multiple_of(8)
 }
 
-impl Put for Vec<u8> {
+impl PutFields for Vec<u8> {
     fn put_u32(&mut self, number: u32) {
         self.extend(number.to_ne_bytes());
     }

@@ -1,9 +1,10 @@
-//! Kinds of event and records, as `linux/perf_event.h` lays them out.
+//! Encodes event attributes and records, as `linux/perf_event.h` lays them out.
 
-use super::bytes::{MOST_RECORD_BYTES, Put};
+use super::bytes::{MAX_RECORD_BYTES, PutFields};
 use crate::input::formats::perf::record;
 use crate::record::records::{
-    EventKind, Mapping, REGISTER_MASK, Rate, Sample, Stacks, Stamp, Switch, Task,
+    ContextSwitch, EventRate, EventSpec, MmapRecord, REGISTER_MASK, RecordStamp, SampleRecord,
+    StackFormat, TaskId,
 };
 
 /// The size that has every field we set, and that perf has read since Linux 4.8.
@@ -12,15 +13,17 @@ pub const CLOCK_MONOTONIC: u32 = 1;
 
 pub const MISC_KERNEL: u16 = 1;
 pub const MISC_USER: u16 = 2;
-/// What this bit says depends on the record: a mapping is of data, a name comes from `exec`, a switch is outwards.
-const MISC_FIRST: u16 = 1 << 13;
-/// A mapping has a build id, or a thread was preempted.
-const MISC_SECOND: u16 = 1 << 14;
+/// The meaning of this bit of `misc` depends on the record: a mapping is of data, a name comes from
+/// `exec`, or a thread is switched out.
+const MISC_BIT_13: u16 = 1 << 13;
+/// The meaning of this bit depends on the record too: a mapping has a build id, or a thread was
+/// preempted.
+const MISC_BIT_14: u16 = 1 << 14;
 
 const CONTEXT_KERNEL: u64 = -128i64 as u64;
 const CONTEXT_USER: u64 = -512i64 as u64;
 
-/// The fields of a sample, by their bits.
+/// The `PERF_SAMPLE_` bits, which say what fields a sample has.
 mod field {
     pub const IP: u64 = 1;
     pub const TID: u64 = 1 << 1;
@@ -51,36 +54,40 @@ mod flag {
     pub const CONTEXT_SWITCH: u64 = 1 << 26;
 }
 
-/// The id in the file of the kind with this index.
+/// The id in the file of the event with this index.
 pub fn id_of(kind: usize) -> u64 {
     kind as u64 + 1
 }
 
-/// The `perf_event_attr` of the kind with this index. The first one owns the records that are not samples.
-pub fn attr(index: usize, kind: &EventKind, has_switches: bool) -> Vec<u8> {
+/// The `perf_event_attr` of the event with this index. The first event owns the records that are
+/// not samples.
+pub fn attr(index: usize, kind: &EventSpec, has_switches: bool) -> Vec<u8> {
     let when = |condition: bool, bits: u64| if condition { bits } else { 0 };
     let copied = match kind.stacks {
-        Stacks::Copied(bytes) => bytes,
+        StackFormat::Copied(bytes) => bytes,
         _ => 0,
     };
-    let most_frames = match kind.stacks {
-        Stacks::FramePointers(frames) => frames,
-        Stacks::Unwound => u16::MAX,
-        Stacks::None | Stacks::Copied(_) => 0,
+    let max_frames = match kind.stacks {
+        StackFormat::FramePointers(frames) => frames,
+        StackFormat::Unwound => u16::MAX,
+        StackFormat::None | StackFormat::Copied(_) => 0,
     };
     let rate = match kind.rate {
-        Rate::Frequency(hertz) => hertz.into(),
-        Rate::Period(events) => events,
+        EventRate::Frequency(hertz) => hertz.into(),
+        EventRate::Period(events) => events,
     };
     let fields =
         (field::IDENTIFIER | field::IP | field::TID | field::TIME | field::CPU | field::PERIOD)
             | when(kind.has_address, field::ADDR)
-            | when(kind.stacks != Stacks::None, field::CALLCHAIN)
+            | when(kind.stacks != StackFormat::None, field::CALLCHAIN)
             | when(kind.has_payload, field::RAW)
             | when(copied > 0, field::REGS_USER | field::STACK_USER);
     let flags = (flag::INHERIT | flag::SAMPLE_ID_ALL | flag::USE_CLOCKID)
-        | when(!kind.sees_kernel, flag::EXCLUDE_KERNEL)
-        | when(matches!(kind.rate, Rate::Frequency(_)), flag::FREQUENCY)
+        | when(!kind.includes_kernel, flag::EXCLUDE_KERNEL)
+        | when(
+            matches!(kind.rate, EventRate::Frequency(_)),
+            flag::FREQUENCY,
+        )
         | when(copied > 0, flag::EXCLUDE_CALLCHAIN_USER)
         | when(
             index == 0,
@@ -93,25 +100,26 @@ pub fn attr(index: usize, kind: &EventKind, has_switches: bool) -> Vec<u8> {
     out.put_words(&[kind.config, rate, fields, 0, flags]);
     out.resize(80, 0);
     out.put_u64(when(copied > 0, REGISTER_MASK));
-    // A size without the field for the copy tells our reader that the chains were unwound from copies.
-    out.put_u32(if kind.stacks == Stacks::Unwound {
+    // A size without the field for the copy tells our reader that the chains were unwound from
+    // copies.
+    out.put_u32(if kind.stacks == StackFormat::Unwound {
         8
     } else {
         copied
     });
     out.put_u32(CLOCK_MONOTONIC);
     out.resize(108, 0);
-    out.extend(most_frames.to_ne_bytes());
+    out.extend(max_frames.to_ne_bytes());
     out.resize(ATTR_BYTES, 0);
     out
 }
 
-fn put_task(out: &mut Vec<u8>, task: Task) {
+fn put_task(out: &mut Vec<u8>, task: TaskId) {
     out.put_u32(task.pid);
     out.put_u32(task.tid);
 }
 
-fn put_cpu(out: &mut Vec<u8>, stamp: Stamp) {
+fn put_cpu(out: &mut Vec<u8>, stamp: RecordStamp) {
     out.put_u32(stamp.cpu);
     out.put_u32(0);
 }
@@ -121,7 +129,7 @@ fn side_band(
     out: &mut Vec<u8>,
     kind: u32,
     misc: u16,
-    stamp: Stamp,
+    stamp: RecordStamp,
     fill: impl FnOnce(&mut Vec<u8>),
 ) {
     out.put_record(kind, misc, |out| {
@@ -133,14 +141,14 @@ fn side_band(
     });
 }
 
-pub fn sample(out: &mut Vec<u8>, stamp: Stamp, kind: &EventKind, sample: &Sample<'_>) {
+pub fn sample(out: &mut Vec<u8>, stamp: RecordStamp, kind: &EventSpec, sample: &SampleRecord<'_>) {
     let pc = sample
         .kernel
         .first()
         .or(sample.user.first())
         .copied()
         .unwrap_or(sample.pc);
-    let is_in_kernel = !sample.kernel.is_empty() || (kind.sees_kernel && pc >> 63 == 1);
+    let is_in_kernel = !sample.kernel.is_empty() || (kind.includes_kernel && pc >> 63 == 1);
     let start = out.len();
     out.put_record(
         record::SAMPLE,
@@ -154,7 +162,7 @@ pub fn sample(out: &mut Vec<u8>, stamp: Stamp, kind: &EventKind, sample: &Sample
             }
             put_cpu(out, stamp);
             out.put_u64(sample.period);
-            if kind.stacks != Stacks::None {
+            if kind.stacks != StackFormat::None {
                 put_chain(out, sample);
             }
             if kind.has_payload {
@@ -163,44 +171,46 @@ pub fn sample(out: &mut Vec<u8>, stamp: Stamp, kind: &EventKind, sample: &Sample
                 out.extend_from_slice(sample.payload);
                 out.resize(out.len() + size - sample.payload.len(), 0);
             }
-            if let Stacks::Copied(_) = kind.stacks {
+            if let StackFormat::Copied(_) = kind.stacks {
                 put_copy(out, sample, start);
             }
         },
     );
 }
 
-/// A chain that was cut ends with a second marker of user code and no address, which perf passes over.
-fn put_chain(out: &mut Vec<u8>, sample: &Sample<'_>) {
+/// Appends a sample's call chain. A truncated chain ends with a second `PERF_CONTEXT_USER` marker
+/// and no address, which perf ignores.
+fn put_chain(out: &mut Vec<u8>, sample: &SampleRecord<'_>) {
     const OTHER_FIELDS_BYTES: usize = 128;
-    let room = (MOST_RECORD_BYTES - OTHER_FIELDS_BYTES).saturating_sub(sample.payload.len()) / 8;
+    let room = (MAX_RECORD_BYTES - OTHER_FIELDS_BYTES).saturating_sub(sample.payload.len()) / 8;
     let user = &sample.user[..sample
         .user
         .len()
         .min(room.saturating_sub(sample.kernel.len()))];
-    let is_cut = !user.is_empty() && (sample.is_cut || user.len() < sample.user.len());
+    let is_truncated = !user.is_empty() && (sample.is_truncated || user.len() < sample.user.len());
     let marked = |part: &[u64]| part.len() + usize::from(!part.is_empty());
-    out.put_u64((marked(sample.kernel) + marked(user) + usize::from(is_cut)) as u64);
+    out.put_u64((marked(sample.kernel) + marked(user) + usize::from(is_truncated)) as u64);
     for (marker, part) in [(CONTEXT_KERNEL, sample.kernel), (CONTEXT_USER, user)] {
         if !part.is_empty() {
             out.put_u64(marker);
             out.put_words(part);
         }
     }
-    if is_cut {
+    if is_truncated {
         out.put_u64(CONTEXT_USER);
     }
 }
 
-/// `start` is where the record begins in `out`.
-fn put_copy(out: &mut Vec<u8>, sample: &Sample<'_>, start: usize) {
+/// Appends a sample's registers and as much of its stack as fits. `start` is where the record
+/// begins in `out`.
+fn put_copy(out: &mut Vec<u8>, sample: &SampleRecord<'_>, start: usize) {
     const ABI_64: u64 = 2;
     let Some(copy) = sample.copy else {
         return out.put_words(&[0, 0]);
     };
     out.put_u64(ABI_64);
     out.put_words(copy.registers);
-    let room = MOST_RECORD_BYTES.saturating_sub(out.len() - start + 16);
+    let room = MAX_RECORD_BYTES.saturating_sub(out.len() - start + 16);
     let size = copy.stack.len().min(room) / 8 * 8;
     out.put_u64(size as u64);
     if size > 0 {
@@ -209,11 +219,11 @@ fn put_copy(out: &mut Vec<u8>, sample: &Sample<'_>, start: usize) {
     }
 }
 
-pub fn name(out: &mut Vec<u8>, stamp: Stamp, name: &str, is_exec: bool) {
+pub fn name(out: &mut Vec<u8>, stamp: RecordStamp, name: &str, is_exec: bool) {
     side_band(
         out,
         record::COMM,
-        if is_exec { MISC_FIRST } else { 0 },
+        if is_exec { MISC_BIT_13 } else { 0 },
         stamp,
         |out| {
             put_task(out, stamp.task);
@@ -223,18 +233,18 @@ pub fn name(out: &mut Vec<u8>, stamp: Stamp, name: &str, is_exec: bool) {
 }
 
 /// The part of a build id that perf.data has room for.
-pub fn kept_id<'a>(mapping: &Mapping<'a>) -> &'a [u8] {
+pub fn truncated_build_id<'a>(mapping: &MmapRecord<'a>) -> &'a [u8] {
     &mapping.build_id[..mapping.build_id.len().min(20)]
 }
 
-pub fn mapping(out: &mut Vec<u8>, stamp: Stamp, mapping: &Mapping<'_>) {
+pub fn mapping(out: &mut Vec<u8>, stamp: RecordStamp, mapping: &MmapRecord<'_>) {
     const READ: u32 = 1;
     const EXECUTE: u32 = 4;
     const PRIVATE: u32 = 2;
-    let id = kept_id(mapping);
+    let id = truncated_build_id(mapping);
     let misc = MISC_USER
-        | if mapping.is_code { 0 } else { MISC_FIRST }
-        | if id.is_empty() { 0 } else { MISC_SECOND };
+        | if mapping.is_code { 0 } else { MISC_BIT_13 }
+        | if id.is_empty() { 0 } else { MISC_BIT_14 };
     side_band(out, record::MMAP2, misc, stamp, |out| {
         put_task(out, stamp.task);
         out.put_words(&[mapping.start, mapping.length, mapping.offset]);
@@ -255,9 +265,9 @@ pub fn mapping(out: &mut Vec<u8>, stamp: Stamp, mapping: &Mapping<'_>) {
     });
 }
 
-pub fn kernel_mapping(out: &mut Vec<u8>, time: u64, mapping: &Mapping<'_>) {
-    let stamp = Stamp::new(
-        Task {
+pub fn kernel_mapping(out: &mut Vec<u8>, time: u64, mapping: &MmapRecord<'_>) {
+    let stamp = RecordStamp::new(
+        TaskId {
             pid: u32::MAX,
             tid: 0,
         },
@@ -270,8 +280,8 @@ pub fn kernel_mapping(out: &mut Vec<u8>, time: u64, mapping: &Mapping<'_>) {
     });
 }
 
-/// `kind` is that of a fork or of an exit.
-pub fn start_or_end(out: &mut Vec<u8>, kind: u32, stamp: Stamp, parent: Task) {
+/// Appends a fork or an exit, as `kind` says.
+pub fn start_or_end(out: &mut Vec<u8>, kind: u32, stamp: RecordStamp, parent: TaskId) {
     side_band(out, kind, 0, stamp, |out| {
         for id in [stamp.task.pid, parent.pid, stamp.task.tid, parent.tid] {
             out.put_u32(id);
@@ -280,22 +290,22 @@ pub fn start_or_end(out: &mut Vec<u8>, kind: u32, stamp: Stamp, parent: Task) {
     });
 }
 
-pub fn switch(out: &mut Vec<u8>, stamp: Stamp, switch: Switch) {
+pub fn switch(out: &mut Vec<u8>, stamp: RecordStamp, switch: ContextSwitch) {
     let misc = match switch {
-        Switch::In => 0,
-        Switch::Blocked => MISC_FIRST,
-        Switch::Preempted => MISC_FIRST | MISC_SECOND,
+        ContextSwitch::In => 0,
+        ContextSwitch::Blocked => MISC_BIT_13,
+        ContextSwitch::Preempted => MISC_BIT_13 | MISC_BIT_14,
     };
     side_band(out, record::SWITCH, misc, stamp, |_| {});
 }
 
-pub fn lost(out: &mut Vec<u8>, stamp: Stamp, count: u64) {
+pub fn lost(out: &mut Vec<u8>, stamp: RecordStamp, count: u64) {
     side_band(out, record::LOST, 0, stamp, |out| {
         out.put_words(&[id_of(0), count])
     });
 }
 
-pub fn throttled(out: &mut Vec<u8>, stamp: Stamp) {
+pub fn throttled(out: &mut Vec<u8>, stamp: RecordStamp) {
     side_band(out, record::THROTTLE, 0, stamp, |out| {
         out.put_words(&[stamp.time, id_of(0), id_of(0)])
     });

@@ -1,4 +1,13 @@
 //! Writes the records of any sampler as a standard perf.data.
+//!
+//! The file stays readable if the recorder is killed or the disk fills up. It is laid out so:
+//!
+//! ```text
+//! header | event attributes | ids | copies of sections | failure note | records | sections
+//! ```
+//!
+//! The header gets the size of the records, and the feature sections are appended, only when the
+//! file is finished. Until then, readers use the copies.
 
 mod busiest;
 mod bytes;
@@ -11,60 +20,63 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 
-use bytes::{MOST_RECORD_BYTES, Put};
+use bytes::{MAX_RECORD_BYTES, PutFields};
 use encode::ATTR_BYTES;
-use sections::{BuildIds, Sections};
+use sections::{BuildIds, FeatureSections};
 
-use super::records::{EventKind, HeapShare, Host, Record, Resident, Stamp};
+use super::records::{EventSpec, HeapResidency, Host, RecordStamp, ResidentSize, SamplerRecord};
 use crate::diagnostics::{Error, Gap, Result};
 use crate::input::formats::perf::{ATTACHMENT_MARK, encode_attachments, feature, record};
 use crate::model::{Attachment, AttachmentKind};
 
 const HEADER_BYTES: u64 = 104;
 const RECORD_HEADER_BYTES: usize = 8;
-/// An event's description, and where its ids are.
-const ENTRY_BYTES: u64 = ATTR_BYTES as u64 + 16;
+/// The size of one entry in the table of events: its attributes, and where its ids are.
+const ATTR_ENTRY_BYTES: u64 = ATTR_BYTES as u64 + 16;
 const BUFFER_BYTES: usize = 1 << 16;
-/// The room before the data for the one gap that cannot be appended: that nothing more could be written.
+/// The room before the data for the one gap that cannot be appended: that nothing more could be
+/// written.
 const FAILURE_NOTE_BYTES: usize = 256;
 
 /// What a recording will hold.
-pub struct Contents {
-    /// At least one. Reports show the first by default.
-    pub kinds: Vec<EventKind>,
+pub struct RecordingLayout {
+    /// The sampled events, of which there is at least one. Reports show the first by default.
+    pub kinds: Vec<EventSpec>,
     pub has_switches: bool,
     pub host: Host,
 }
 
-pub struct Writer<'a> {
-    /// Open for reading too.
+/// Writes one recording. Call [`finish`](Self::finish) to complete it.
+pub struct PerfDataWriter<'a> {
+    /// The output, which must be open for reading too.
     file: &'a File,
-    kinds: Vec<EventKind>,
+    kinds: Vec<EventSpec>,
     /// Records that are not yet in the file.
     buffer: Vec<u8>,
-    /// Where the records are that it has.
+    /// The range of the file that holds the records written so far.
     data: Range<u64>,
     is_round_empty: bool,
-    sections: Sections,
+    sections: FeatureSections,
     build_ids: BuildIds,
-    /// Those that wait for the sections.
+    /// The attachments that will be written with the sections.
     attachments: Vec<Attachment>,
     gaps: Vec<Gap>,
     /// Where the room for a [`failure_note`] is.
     failure_note_at: u64,
-    /// By thread, the periods of the samples of the first kind that found it awake.
-    work: BTreeMap<u32, u64>,
+    /// By thread id, the total period of the first event's samples that found the thread awake.
+    awake_periods: BTreeMap<u32, u64>,
 }
 
-impl<'a> Writer<'a> {
-    /// Until it is finished the file says that it has no data, which readers know as a recorder that was killed.
+impl<'a> PerfDataWriter<'a> {
+    /// Writes the start of the file. Until it is finished, its header says that it has no data,
+    /// which readers recognise as a recorder that was killed.
     pub fn new(
         mut file: &'a File,
-        Contents {
+        RecordingLayout {
             kinds,
             has_switches,
             host,
-        }: Contents,
+        }: RecordingLayout,
     ) -> Result<Self> {
         let attrs: Vec<_> = kinds
             .iter()
@@ -73,17 +85,17 @@ impl<'a> Writer<'a> {
             .collect();
         let sections = sections::opening(&kinds, &attrs, &host);
         let count = kinds.len() as u64;
-        let ids_at = HEADER_BYTES + count * ENTRY_BYTES;
+        let ids_at = HEADER_BYTES + count * ATTR_ENTRY_BYTES;
         let ids_end = ids_at + 8 * count;
 
-        let mut out = header(count, ids_end..ids_end, &Sections::new());
+        let mut out = header(count, ids_end..ids_end, &FeatureSections::new());
         for (index, attr) in (0..).zip(&attrs) {
             out.extend(attr);
             out.put_words(&[ids_at + 8 * index, 8]);
         }
         (0..kinds.len()).for_each(|index| out.put_u64(encode::id_of(index)));
-        // An unfinished file has no sections, so its data starts with copies of them. A finished one starts after these,
-        // and a reader comes back to them if that loses its end.
+        // An unfinished file has no sections, so its data starts with copies of them. A finished
+        // one starts after these, and a reader comes back to them if that loses its end.
         for (&bit, bytes) in &sections {
             out.put_record(record::HEADER_FEATURE, 0, |out| {
                 out.put_u64(bit);
@@ -104,12 +116,13 @@ impl<'a> Writer<'a> {
             attachments: Vec::new(),
             gaps: Vec::new(),
             failure_note_at,
-            work: BTreeMap::new(),
+            awake_periods: BTreeMap::new(),
         })
     }
 
-    /// Records may come out of time order, but none may be older than the end of the round before the last.
-    pub fn write(&mut self, stamp: Stamp, record: &Record<'_>) -> Result<()> {
+    /// Appends a record. Records may come out of time order, but none may be older than the end of
+    /// the round before the last.
+    pub fn write(&mut self, stamp: RecordStamp, record: &SamplerRecord<'_>) -> Result<()> {
         let out = &mut self.buffer;
         let before = out.len();
         let mut attachment = None;
@@ -122,29 +135,35 @@ impl<'a> Writer<'a> {
             });
         };
         match *record {
-            Record::Sample(ref sample) => {
+            SamplerRecord::Sample(ref sample) => {
                 encode::sample(out, stamp, &self.kinds[sample.kind], sample);
                 if sample.kind == 0 {
-                    let work = self.work.entry(stamp.task.tid).or_default();
-                    *work = work.saturating_add(if sample.is_asleep { 0 } else { sample.period });
+                    let awake_periods = self.awake_periods.entry(stamp.task.tid).or_default();
+                    *awake_periods = awake_periods.saturating_add(if sample.is_asleep {
+                        0
+                    } else {
+                        sample.period
+                    });
                 }
             }
-            Record::Name { name, is_exec } => encode::name(out, stamp, name, is_exec),
-            Record::Map(ref mapping) => {
+            SamplerRecord::Name { name, is_exec } => encode::name(out, stamp, name, is_exec),
+            SamplerRecord::Map(ref mapping) => {
                 encode::mapping(out, stamp, mapping);
                 self.build_ids.add_user(mapping);
             }
-            Record::MapKernel(ref mapping) => {
+            SamplerRecord::MapKernel(ref mapping) => {
                 encode::kernel_mapping(out, stamp.time, mapping);
                 self.build_ids.add_kernel(mapping);
             }
-            Record::Start { parent } => encode::start_or_end(out, record::FORK, stamp, parent),
-            Record::End { parent } => encode::start_or_end(out, record::EXIT, stamp, parent),
-            Record::Switch(switch) => encode::switch(out, stamp, switch),
-            Record::Lost(count) => encode::lost(out, stamp, count),
-            Record::Throttled => encode::throttled(out, stamp),
-            Record::Command(words) => attach(AttachmentKind::CommandLine, words),
-            Record::Resident(Resident {
+            SamplerRecord::Start { parent } => {
+                encode::start_or_end(out, record::FORK, stamp, parent)
+            }
+            SamplerRecord::End { parent } => encode::start_or_end(out, record::EXIT, stamp, parent),
+            SamplerRecord::Switch(switch) => encode::switch(out, stamp, switch),
+            SamplerRecord::Lost(count) => encode::lost(out, stamp, count),
+            SamplerRecord::Throttled => encode::throttled(out, stamp),
+            SamplerRecord::Command(words) => attach(AttachmentKind::CommandLine, words),
+            SamplerRecord::Resident(ResidentSize {
                 anonymous,
                 files,
                 shared,
@@ -157,14 +176,14 @@ impl<'a> Writer<'a> {
                         .as_flattened(),
                 );
             }
-            Record::ResidentHeap(
-                Resident {
+            SamplerRecord::ResidentHeap(
+                ResidentSize {
                     anonymous,
                     files,
                     shared,
                     peak,
                 },
-                HeapShare { blocks, mappings },
+                HeapResidency { blocks, mappings },
             ) => {
                 let numbers = [anonymous, files, shared, peak, blocks, mappings];
                 attach(
@@ -172,9 +191,9 @@ impl<'a> Writer<'a> {
                     numbers.map(u64::to_le_bytes).as_flattened(),
                 );
             }
-            Record::JitMap(text) => attach(AttachmentKind::PerfMap, text),
-            Record::JitDump(bytes) => attach(AttachmentKind::JitDump, bytes),
-            Record::KernelSymbols(text) => attach(AttachmentKind::KernelSymbols, text),
+            SamplerRecord::JitMap(text) => attach(AttachmentKind::PerfMap, text),
+            SamplerRecord::JitDump(bytes) => attach(AttachmentKind::JitDump, bytes),
+            SamplerRecord::KernelSymbols(text) => attach(AttachmentKind::KernelSymbols, text),
         }
         self.is_round_empty &= out.len() == before;
         attachment
@@ -187,15 +206,16 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// A note on a process goes among the data if it fits in a record, so that it survives the loss of the file's end.
-    /// Names are known only after the samples that need them, and wait for the sections.
+    /// Stores an attachment. A command line or a size goes among the records if it fits in one, so
+    /// that it survives the loss of the file's end. Symbols are known only after the samples that
+    /// need them, and wait for the sections.
     fn attach(&mut self, attachment: Attachment) {
         let body = encode_attachments(std::slice::from_ref(&attachment));
-        let is_note = matches!(
+        let is_inline = matches!(
             attachment.kind,
             AttachmentKind::CommandLine | AttachmentKind::Resident
         );
-        if is_note && RECORD_HEADER_BYTES + body.len() <= MOST_RECORD_BYTES {
+        if is_inline && RECORD_HEADER_BYTES + body.len() <= MAX_RECORD_BYTES {
             self.buffer
                 .put_record(record::ATTACHMENT, ATTACHMENT_MARK, |out| out.extend(body));
         } else {
@@ -203,8 +223,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Marks the end of one pass over all that is being sampled, which lets readers sort as they go, and brings the file
-    /// up to date.
+    /// Marks the end of one pass over all that is being sampled, which lets readers sort as they
+    /// go, and brings the file up to date.
     pub fn end_round(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_round_empty, true) {
             self.buffer.put_record(record::FINISHED_ROUND, 0, |_| {});
@@ -219,8 +239,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Says in the file why it ends here. That needs no new room on the disk, and if it fails all the same, readers still
-    /// know the file as unfinished.
+    /// Says in the file why it ends here. That needs no new room on the disk, and if it fails all
+    /// the same, readers still know the file as unfinished.
     fn note_failure(&mut self, error: std::io::Error) -> Error {
         let note = failure_note(&[Gap::WriteFailed {
             cause: error.kind().to_string(),
@@ -250,7 +270,7 @@ impl<'a> Writer<'a> {
             self.data.end = busiest::keep(
                 self.file,
                 self.data.clone(),
-                &busiest::threads(&self.work, count),
+                &busiest::threads(&self.awake_periods, count),
             )?;
         }
         self.build_ids.add_to(&mut self.sections);
@@ -262,23 +282,25 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Appends the feature sections, and rewrites the header to say that the file is finished.
     fn write_sections(&mut self) -> std::io::Result<()> {
         let attachments = encode_attachments(&self.attachments);
-        // The names of generated code exist nowhere else, so they must not be lost with the file's end.
+        // The names of generated code exist nowhere else, so they must not be lost with the file's
+        // end.
         let is_jit = |one: &Attachment| {
             matches!(one.kind, AttachmentKind::PerfMap | AttachmentKind::JitDump)
         };
-        let early_place = self
+        let early_location = self
             .attachments
             .iter()
             .any(is_jit)
             .then_some([self.data.start, attachments.len() as u64]);
-        if early_place.is_some() {
+        if early_location.is_some() {
             self.data = insert::before(self.file, self.data.clone(), &attachments)?;
         }
         self.sections.insert(
             feature::ATTACHMENTS,
-            if early_place.is_some() {
+            if early_location.is_some() {
                 Vec::new()
             } else {
                 attachments
@@ -288,7 +310,7 @@ impl<'a> Writer<'a> {
         let mut at = self.data.end + 16 * self.sections.len() as u64;
         for (&bit, bytes) in &self.sections {
             table.put_words(
-                &early_place
+                &early_location
                     .filter(|_| bit == feature::ATTACHMENTS)
                     .unwrap_or([at, bytes.len() as u64]),
             );
@@ -308,10 +330,10 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// `gaps` as JSON, with spaces after it up to `least_bytes`.
-fn gap_list(gaps: &[Gap], least_bytes: usize) -> Attachment {
+/// `gaps` as JSON, with spaces after it up to `min_bytes`.
+fn gap_list(gaps: &[Gap], min_bytes: usize) -> Attachment {
     let mut bytes = serde_json::to_vec(gaps).expect("a gap holds only numbers and text");
-    bytes.resize(bytes.len().max(least_bytes), b' ');
+    bytes.resize(bytes.len().max(min_bytes), b' ');
     Attachment {
         pid: 0,
         time: 0,
@@ -330,14 +352,19 @@ fn failure_note(gaps: &[Gap]) -> Vec<u8> {
     out
 }
 
-fn header(kinds: u64, data: Range<u64>, sections: &Sections) -> Vec<u8> {
+/// The `perf_file_header` for a file with `kinds` events, whose records lie in `data`.
+fn header(kinds: u64, data: Range<u64>, sections: &FeatureSections) -> Vec<u8> {
     let mut bits = [0; 4];
     for bit in sections.keys() {
         bits[*bit as usize / 64] |= 1 << (bit % 64);
     }
     let mut out = Vec::new();
-    out.put_words(&[u64::from_le_bytes(*b"PERFILE2"), HEADER_BYTES, ENTRY_BYTES]);
-    out.put_words(&[HEADER_BYTES, ENTRY_BYTES * kinds]);
+    out.put_words(&[
+        u64::from_le_bytes(*b"PERFILE2"),
+        HEADER_BYTES,
+        ATTR_ENTRY_BYTES,
+    ]);
+    out.put_words(&[HEADER_BYTES, ATTR_ENTRY_BYTES * kinds]);
     out.put_words(&[data.start, data.end - data.start]);
     // The table of event types, which perf no longer uses.
     out.put_words(&[0, 0]);

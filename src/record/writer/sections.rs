@@ -1,23 +1,25 @@
-//! The sections after the data, which describe the events, the machine, its binaries and its processes.
+//! The sections after the data, which describe the events, the machine, its binaries and its
+//! processes.
 
 use std::collections::BTreeMap;
 
-use super::bytes::Put;
+use super::bytes::PutFields;
 use super::encode;
 use super::encode::{ATTR_BYTES, CLOCK_MONOTONIC, MISC_KERNEL, MISC_USER};
 use crate::input::formats::perf::feature::{
     ARCH, BUILD_ID, CLOCK_DATA, EVENT_DESC, OS_RELEASE, TRACING_DATA,
 };
-use crate::record::records::{EventKind, Host, Mapping};
+use crate::record::records::{EventSpec, Host, MmapRecord};
 
-/// Sections, by their bit in the header.
-pub type Sections = BTreeMap<u64, Vec<u8>>;
+/// The bytes of each feature section, by its bit in the header.
+pub type FeatureSections = BTreeMap<u64, Vec<u8>>;
 
 const COMMAND_LINE: u64 = 11;
 
-/// The sections that are known before the first record. `attrs` are those of `kinds`.
-pub fn opening(kinds: &[EventKind], attrs: &[Vec<u8>], host: &Host) -> Sections {
-    let mut sections = Sections::new();
+/// The sections that are known before the first record. `attrs` are the encoded attributes of
+/// `kinds`.
+pub fn opening(kinds: &[EventSpec], attrs: &[Vec<u8>], host: &Host) -> FeatureSections {
+    let mut sections = FeatureSections::new();
     sections
         .entry(OS_RELEASE)
         .or_default()
@@ -57,8 +59,9 @@ pub fn opening(kinds: &[EventKind], attrs: &[Vec<u8>], host: &Host) -> Sections 
 }
 
 /// The tracepoints' formats, in the container that perf shares with trace-cmd.
-fn tracing_data(kinds: &[EventKind]) -> Vec<u8> {
-    // This describes the pages of ftrace's own buffer, which perf.data has none of. Readers want it all the same.
+fn tracing_data(kinds: &[EventSpec]) -> Vec<u8> {
+    // This describes the pages of ftrace's own buffer, which perf.data has none of. Readers want it
+    // all the same.
     const HEADER_PAGE: &str = "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
         \tfield: local_t commit;\toffset:8;\tsize:8;\tsigned:1;\n\
         \tfield: int overwrite;\toffset:8;\tsize:1;\tsigned:1;\n\
@@ -99,22 +102,23 @@ fn tracing_data(kinds: &[EventKind]) -> Vec<u8> {
     out
 }
 
-/// The build id of each path that was mapped. A path that stood for several builds keeps the last; each mapping has
-/// its own as well.
+/// The build id of each path that was mapped. A path that stood for several builds keeps the last;
+/// each mapping has its own as well.
 #[derive(Default)]
 pub struct BuildIds(BTreeMap<String, BuildId>);
 
+/// A build id, and the `misc` bits that say whether it is the kernel's or a program's.
 struct BuildId {
     bytes: Vec<u8>,
     misc: u16,
 }
 
 impl BuildIds {
-    pub fn add_user(&mut self, mapping: &Mapping<'_>) {
+    pub fn add_user(&mut self, mapping: &MmapRecord<'_>) {
         self.add(mapping.path, mapping, MISC_USER);
     }
 
-    pub fn add_kernel(&mut self, mapping: &Mapping<'_>) {
+    pub fn add_kernel(&mut self, mapping: &MmapRecord<'_>) {
         // The kernel's mapping has the name of a symbol after its own.
         self.add(
             mapping.path.split_inclusive(']').next().unwrap_or_default(),
@@ -123,19 +127,19 @@ impl BuildIds {
         );
     }
 
-    fn add(&mut self, path: &str, mapping: &Mapping<'_>, misc: u16) {
+    fn add(&mut self, path: &str, mapping: &MmapRecord<'_>, misc: u16) {
         if !mapping.build_id.is_empty() {
             self.0.insert(
                 path.to_owned(),
                 BuildId {
-                    bytes: encode::kept_id(mapping).to_vec(),
+                    bytes: encode::truncated_build_id(mapping).to_vec(),
                     misc,
                 },
             );
         }
     }
 
-    pub fn add_to(&self, sections: &mut Sections) {
+    pub fn add_to(&self, sections: &mut FeatureSections) {
         const HAS_SIZE: u16 = 1 << 15;
         let out = sections.entry(BUILD_ID).or_default();
         for (path, id) in &self.0 {

@@ -1,44 +1,52 @@
 //! The hooks on the allocators' functions.
 //!
-//! A program can have several allocators at once: glibc's, one that it links or preloads, and a wrapper around that. Each
-//! library that defines `malloc` gets a set of hooks of its own, so every call still goes where it would have gone.
+//! A program can have several allocators at once: glibc's, one that it links or preloads, and a
+//! wrapper around that. Each library that defines `malloc` gets a set of hooks of its own, so every
+//! call still goes where it would have gone.
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::exports::{Call, Decision, Export, through_trampoline};
-use crate::objects::{self, Object};
+use crate::exports::{Decision, ExportedFunction, SavedCall, through_trampoline};
+use crate::objects::{self, LinkMap};
 use crate::protocol::function;
-use crate::record::{self, Request};
-use crate::thread::{self, Thread};
-use crate::unwind::{self, Caller};
-use crate::{Block, PAGE, start};
+use crate::record::{self, AllocationRequest};
+use crate::thread::{self, ThreadLocals};
+use crate::unwind::{self, NestedCaller};
+use crate::{BlockPointer, PAGE};
 
-pub const MOST_ALLOCATORS: usize = 4;
+/// How many allocator libraries can be hooked. Each needs its own copy of every hook.
+pub const MAX_ALLOCATORS: usize = 4;
 
+/// Defines `AllocatorFunction` from a list of symbol names, each with the hook that serves it.
 macro_rules! functions {
     ($($name:ident: $hook:ident $(::<$flag:literal>)?,)*) => {
         #[derive(Clone, Copy)]
-        #[allow(non_camel_case_types, reason = "these are the names of C's functions, and C++'s mangled ones")]
-        pub enum Function { $($name),* }
+        #[allow(non_camel_case_types, reason = "these are the names of C's functions, and C++'s \
+         mangled ones")]
+        pub enum AllocatorFunction { $($name),* }
 
-        impl Function {
-            pub const ALL: [Self; [$(Function::$name),*].len()] = [$(Self::$name),*];
+        impl AllocatorFunction {
+            pub const ALL: [Self; [$(AllocatorFunction::$name),*].len()] = [$(Self::$name),*];
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$name => stringify!($name)),* }
             }
 
             fn hook<const A: usize>(self) -> usize {
-                match self { $(Self::$name => $hook::<A, { Function::$name as usize } $(, $flag)?> as *const () as usize),* }
+                match self {
+                    $(Self::$name => $hook::<A, { AllocatorFunction::$name as usize } $(, $flag)?>
+                        as *const () as usize),*
+                }
             }
         }
     };
 }
 
-// Only the first nine are exported. glibc and the C++ libraries define the rest in terms of those, where we see them, and
-// where a program's own `malloc` gets them too. An allocator that defines them itself has them redirected.
+// Only the first nine are exported. glibc and the C++ libraries define the rest in terms of those,
+// where we see them, and where a program's own `malloc` gets them too. An allocator that defines
+// them itself has them redirected.
 functions! {
     malloc: malloc,
     calloc: calloc,
@@ -75,9 +83,10 @@ functions! {
     _ZdaPvSt11align_val_tRKSt9nothrow_t: delete,
 }
 
-impl Function {
-    fn export(self) -> Option<Export> {
-        Export::ALL
+impl AllocatorFunction {
+    /// Our exported function of the same name, if there is one.
+    fn export(self) -> Option<ExportedFunction> {
+        ExportedFunction::ALL
             .into_iter()
             .find(|export| export.name() == self.name())
     }
@@ -85,16 +94,17 @@ impl Function {
 
 /// A library that defines `malloc`.
 pub struct Allocator {
-    /// Its own definition of each function, or 0.
-    functions: [AtomicUsize; Function::ALL.len()],
+    /// The address of its own definition of each function, or 0. The index is an
+    /// [`AllocatorFunction`].
+    functions: [AtomicUsize; AllocatorFunction::ALL.len()],
     /// Its `malloc_usable_size`, or 0.
     usable_size: AtomicUsize,
     /// Its first address, and the one after its last.
     extent: [AtomicUsize; 2],
 }
 
-/// In the order of [`libraries`].
-static ALLOCATORS: [Allocator; MOST_ALLOCATORS] = [const {
+/// The hooked allocators, in the order of [`libraries`].
+static ALLOCATORS: [Allocator; MAX_ALLOCATORS] = [const {
     Allocator {
         functions: [const { AtomicUsize::new(0) }; _],
         usable_size: AtomicUsize::new(0),
@@ -102,16 +112,17 @@ static ALLOCATORS: [Allocator; MOST_ALLOCATORS] = [const {
     }
 }; _];
 
-/// The libraries that define `malloc`. An executable that does is not among them: it calls its own directly, and to see
-/// only the calls from other libraries would make leaks of the blocks that it frees.
-pub fn libraries() -> impl Iterator<Item = &'static Object> {
+/// The libraries that define `malloc`. An executable that does is not among them: it calls its own
+/// directly, and to see only the calls from other libraries would make leaks of the blocks that it
+/// frees.
+pub fn libraries() -> impl Iterator<Item = &'static LinkMap> {
     objects::all()
         .skip(1)
         .filter(|object| !object.is_this_library() && object.symbol("malloc").is_some())
 }
 
 /// Notes each allocator's functions, and sends the exports to the hooks.
-pub fn install(c_library: &Object) {
+pub fn install(c_library: &LinkMap) {
     for (index, (library, allocator)) in libraries().zip(&ALLOCATORS).enumerate() {
         allocator.usable_size.store(
             library.address_of("malloc_usable_size").unwrap_or(0),
@@ -120,9 +131,9 @@ pub fn install(c_library: &Object) {
         let range = library.range();
         allocator.extent[0].store(range.start, Ordering::Relaxed);
         allocator.extent[1].store(range.end, Ordering::Relaxed);
-        let is_later = start::later_objects().any(|object| object.is(library));
+        let is_later = objects::later_objects().any(|object| object.is(library));
         let has_more = !library.is(c_library) && library.symbol("free").is_some();
-        for function in Function::ALL {
+        for function in AllocatorFunction::ALL {
             let export = function.export();
             let real = library
                 .address_of(function.name())
@@ -135,12 +146,13 @@ pub fn install(c_library: &Object) {
     }
 }
 
-fn hook(allocator: usize, function: Function) -> usize {
-    let hooks: [fn(Function) -> usize; MOST_ALLOCATORS] = [
-        Function::hook::<0>,
-        Function::hook::<1>,
-        Function::hook::<2>,
-        Function::hook::<3>,
+/// The address of the hook for `function` of the allocator with this index.
+fn hook(allocator: usize, function: AllocatorFunction) -> usize {
+    let hooks: [fn(AllocatorFunction) -> usize; MAX_ALLOCATORS] = [
+        AllocatorFunction::hook::<0>,
+        AllocatorFunction::hook::<1>,
+        AllocatorFunction::hook::<2>,
+        AllocatorFunction::hook::<3>,
     ];
     hooks[allocator](function)
 }
@@ -153,14 +165,16 @@ pub struct Redirection {
     pub is_exported: bool,
 }
 
-/// `None` if the allocator with this index has no such function that we hook.
-pub fn redirection(allocator: usize, function: Function) -> Option<Redirection> {
+/// How to redirect `function` of the allocator with this index, or `None` if we hook no such
+/// function in it.
+pub fn redirection(allocator: usize, function: AllocatorFunction) -> Option<Redirection> {
     let real =
         Some(ALLOCATORS.get(allocator)?.functions[function as usize].load(Ordering::Relaxed))
             .filter(|&real| real != 0)?;
-    // Code may compare the addresses that it gets for one function in two ways.
+    // Use the export's address where there is one, since code may look a function up in two ways
+    // and compare the addresses.
     let export = function.export().filter(|export| export.next() == real);
-    let hook = export.map_or_else(|| hook(allocator, function), Export::address);
+    let hook = export.map_or_else(|| hook(allocator, function), ExportedFunction::address);
     Some(Redirection {
         real,
         hook,
@@ -189,58 +203,66 @@ impl Allocator {
     ///
     /// It defines the function, and these are arguments that the function may be called with.
     #[inline(always)]
-    unsafe fn call(&self, function: usize, first: usize, second: usize, third: usize) -> Block {
-        type Function = unsafe extern "C" fn(usize, usize, usize) -> Block;
+    unsafe fn call(
+        &self,
+        function: usize,
+        first: usize,
+        second: usize,
+        third: usize,
+    ) -> BlockPointer {
+        type Signature = unsafe extern "C" fn(usize, usize, usize) -> BlockPointer;
         // SAFETY: each takes at most three words, ignores any further ones, and does not throw.
         unsafe {
-            core::mem::transmute::<usize, Function>(
+            core::mem::transmute::<usize, Signature>(
                 self.functions[function].load(Ordering::Relaxed),
             )(first, second, third)
         }
     }
 
-    /// The size of a block, or 0 if the allocator does not say.
+    /// The usable size of a block, or 0 if the allocator does not say.
     ///
     /// # Safety
     ///
     /// The block is this allocator's, and live.
     #[inline(always)]
-    pub unsafe fn usable_size(&self, thread: &Thread, block: Block) -> usize {
-        type Function = Option<unsafe extern "C" fn(Block) -> usize>;
+    pub unsafe fn usable_size(&self, thread: &ThreadLocals, block: BlockPointer) -> usize {
+        type Signature = Option<unsafe extern "C" fn(BlockPointer) -> usize>;
         // SAFETY: the address is 0, or that of a function of this type.
         let function = unsafe {
-            core::mem::transmute::<usize, Function>(self.usable_size.load(Ordering::Relaxed))
+            core::mem::transmute::<usize, Signature>(self.usable_size.load(Ordering::Relaxed))
         };
         // tcmalloc allocates the first time that it is asked.
-        // SAFETY: the caller's block.
         function.map_or(0, |usable_size| {
+            // SAFETY: the block is this allocator's and live, as the caller promised.
             inside_allocator(thread, || unsafe { usable_size(block) })
         })
     }
 }
 
-/// Runs `call`, which goes into an allocator, and leaves a mark by which the allocator's own calls are known.
+/// Runs `call`, which enters an allocator. Meanwhile the thread is marked, so that the allocator's
+/// own calls to hooked functions can be recognised.
 #[inline(always)]
-fn inside_allocator<T>(thread: &Thread, call: impl FnOnce() -> T) -> T {
+fn inside_allocator<T>(thread: &ThreadLocals, call: impl FnOnce() -> T) -> T {
     let outer = thread.hook_frame.replace(unwind::stack_pointer());
     let result = call();
     thread.hook_frame.set(outer);
     result
 }
 
-/// Whether an allocator is calling its own entry points, or another allocator's, for a call that is being recorded.
+/// Whether an allocator is calling its own entry points, or another allocator's, for a call that is
+/// being recorded.
 #[inline(always)]
-pub fn is_nested(thread: &Thread) -> bool {
+pub fn is_nested(thread: &ThreadLocals) -> bool {
     #[cold]
     #[inline(never)]
-    fn ask_the_stack(thread: &Thread, own_frame: u64) -> bool {
+    fn check_by_unwinding(thread: &ThreadLocals, own_frame: u64) -> bool {
         match unwind::caller_within(thread.hook_frame.get(), own_frame) {
-            Caller::Hook => return true,
+            NestedCaller::Hook => return true,
             // The handler has interrupted the allocator, and its calls are the program's.
-            Caller::SignalHandler => {}
-            // A handler has jumped out of the allocator.
-            Caller::Program => thread.hook_frame.set(0),
-            Caller::Unknown { last_address } => {
+            NestedCaller::SignalHandler => {}
+            // A signal handler has left the allocator by `longjmp`, so the mark is stale.
+            NestedCaller::Program => thread.hook_frame.set(0),
+            NestedCaller::Unknown { last_address } => {
                 if !has_code_at(last_address as usize) {
                     record::count_reentered();
                 }
@@ -249,16 +271,20 @@ pub fn is_nested(thread: &Thread) -> bool {
         }
         false
     }
-    thread.hook_frame.get() != 0 && ask_the_stack(thread, unwind::stack_pointer())
+    thread.hook_frame.get() != 0 && check_by_unwinding(thread, unwind::stack_pointer())
 }
 
-/// Has `call` make a block, and records that.
+/// Runs `call` to allocate a block, and records the block if it is sampled.
 ///
 /// # Safety
 ///
 /// `call` returns null, or a new block of `allocator`.
 #[inline(always)]
-unsafe fn allocate(allocator: &Allocator, request: Request, call: impl FnOnce() -> Block) -> Block {
+unsafe fn allocate(
+    allocator: &Allocator,
+    request: AllocationRequest,
+    call: impl FnOnce() -> BlockPointer,
+) -> BlockPointer {
     let thread = thread::current();
     if is_nested(thread) {
         return call();
@@ -271,7 +297,7 @@ unsafe fn allocate(allocator: &Allocator, request: Request, call: impl FnOnce() 
     block
 }
 
-/// As [`allocate`], for a `call` that also frees `block`.
+/// Runs `call` to resize `block`, and records that as a free and an allocation.
 ///
 /// # Safety
 ///
@@ -279,17 +305,18 @@ unsafe fn allocate(allocator: &Allocator, request: Request, call: impl FnOnce() 
 #[inline(always)]
 unsafe fn resize(
     allocator: &Allocator,
-    block: Block,
+    block: BlockPointer,
     size: usize,
-    call: impl FnOnce() -> Block,
-) -> Block {
+    call: impl FnOnce() -> BlockPointer,
+) -> BlockPointer {
     let thread = thread::current();
     if is_nested(thread) {
         return call();
     }
     let is_freed = record::free(block);
     let moved = inside_allocator(thread, call);
-    // SAFETY: the result is a live block of the allocator. Without one, the old block lives on, and is recorded anew.
+    // SAFETY: the result is a live block of the allocator. Without one, the old block lives on, and
+    // is recorded anew.
     unsafe {
         let (live, size) = match moved.is_null() {
             false => (moved, size),
@@ -301,36 +328,44 @@ unsafe fn resize(
                 thread,
                 allocator,
                 live,
-                Request::new(function::REALLOC, size),
+                AllocationRequest::new(function::REALLOC, size),
             );
         }
     }
     moved
 }
 
-// The hooks. `A` is the allocator and `F` the function. Each is as safe to call as the function that it stands for, and
-// is only ever installed for one that the allocator defines.
+// The hooks. `A` is the allocator and `F` the function. Each is as safe to call as the function
+// that it stands for, and is only ever installed for one that the allocator defines.
 
-unsafe extern "C" fn malloc<const A: usize, const F: usize>(size: usize) -> Block {
+unsafe extern "C" fn malloc<const A: usize, const F: usize>(size: usize) -> BlockPointer {
     let allocator = &ALLOCATORS[A];
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     unsafe {
-        allocate(allocator, Request::new(function::MALLOC, size), || {
-            allocator.call(F, size, 0, 0)
-        })
+        allocate(
+            allocator,
+            AllocationRequest::new(function::MALLOC, size),
+            || allocator.call(F, size, 0, 0),
+        )
     }
 }
 
-unsafe extern "C" fn calloc<const A: usize, const F: usize>(count: usize, size: usize) -> Block {
+unsafe extern "C" fn calloc<const A: usize, const F: usize>(
+    count: usize,
+    size: usize,
+) -> BlockPointer {
     let allocator = &ALLOCATORS[A];
-    let request = Request::new(function::CALLOC, count.saturating_mul(size));
-    // SAFETY: the caller's arguments.
+    let request = AllocationRequest::new(function::CALLOC, count.saturating_mul(size));
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     unsafe { allocate(allocator, request, || allocator.call(F, count, size, 0)) }
 }
 
-unsafe extern "C" fn realloc<const A: usize, const F: usize>(block: Block, size: usize) -> Block {
+unsafe extern "C" fn realloc<const A: usize, const F: usize>(
+    block: BlockPointer,
+    size: usize,
+) -> BlockPointer {
     let allocator = &ALLOCATORS[A];
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     unsafe {
         resize(allocator, block, size, || {
             allocator.call(F, block as usize, size, 0)
@@ -339,12 +374,12 @@ unsafe extern "C" fn realloc<const A: usize, const F: usize>(block: Block, size:
 }
 
 unsafe extern "C" fn reallocarray<const A: usize, const F: usize>(
-    block: Block,
+    block: BlockPointer,
     count: usize,
     size: usize,
-) -> Block {
+) -> BlockPointer {
     let allocator = &ALLOCATORS[A];
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     unsafe {
         resize(allocator, block, count.saturating_mul(size), || {
             allocator.call(F, block as usize, count, size)
@@ -354,12 +389,12 @@ unsafe extern "C" fn reallocarray<const A: usize, const F: usize>(
 
 /// A free is recorded first, since another thread may get the address as soon as it is done.
 unsafe extern "C" fn free<const A: usize, const F: usize>(
-    block: Block,
+    block: BlockPointer,
     second: usize,
     third: usize,
 ) {
     let thread = thread::current();
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     let call = || unsafe { ALLOCATORS[A].call(F, block as usize, second, third) };
     if is_nested(thread) {
         call();
@@ -369,29 +404,36 @@ unsafe extern "C" fn free<const A: usize, const F: usize>(
     }
 }
 
-/// The hook of `new` takes its block from `malloc`, and an allocator may check that such a block goes back through `free`.
+/// The hook of `new` takes its block from `malloc`, and an allocator may check that such a block
+/// goes back through `free`.
 unsafe extern "C" fn delete<const A: usize, const F: usize>(
-    block: Block,
+    block: BlockPointer,
     second: usize,
     third: usize,
 ) {
-    // SAFETY: the caller's block. An allocator without a `free` of its own has none of the operators hooked.
-    unsafe { free::<A, { Function::free as usize }>(block, second, third) }
+    // SAFETY: the caller's block. An allocator without a `free` of its own has none of the
+    // operators hooked.
+    unsafe { free::<A, { AllocatorFunction::free as usize }>(block, second, third) }
 }
 
 unsafe extern "C" fn posix_memalign<const A: usize, const F: usize>(
-    out: *mut Block,
+    out: *mut BlockPointer,
     alignment: usize,
     size: usize,
 ) -> c_int {
     let allocator = &ALLOCATORS[A];
     let mut status = 0;
-    // SAFETY: the caller's arguments. A call that succeeds has written its block to `out`.
+    // SAFETY: the program's arguments go unchanged to the function that it called. A call that
+    // succeeds has written its block to `out`.
     unsafe {
-        allocate(allocator, Request::aligned(size, alignment), || {
-            status = allocator.call(F, out as usize, alignment, size) as c_int;
-            if status == 0 { *out } else { null_mut() }
-        });
+        allocate(
+            allocator,
+            AllocationRequest::aligned(size, alignment),
+            || {
+                status = allocator.call(F, out as usize, alignment, size) as c_int;
+                if status == 0 { *out } else { null_mut() }
+            },
+        );
     }
     status
 }
@@ -399,21 +441,23 @@ unsafe extern "C" fn posix_memalign<const A: usize, const F: usize>(
 unsafe extern "C" fn memalign<const A: usize, const F: usize>(
     alignment: usize,
     size: usize,
-) -> Block {
+) -> BlockPointer {
     let allocator = &ALLOCATORS[A];
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     unsafe {
-        allocate(allocator, Request::aligned(size, alignment), || {
-            allocator.call(F, alignment, size, 0)
-        })
+        allocate(
+            allocator,
+            AllocationRequest::aligned(size, alignment),
+            || allocator.call(F, alignment, size, 0),
+        )
     }
 }
 
-unsafe extern "C" fn valloc<const A: usize, const F: usize>(size: usize) -> Block {
+unsafe extern "C" fn valloc<const A: usize, const F: usize>(size: usize) -> BlockPointer {
     let allocator = &ALLOCATORS[A];
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     unsafe {
-        allocate(allocator, Request::aligned(size, PAGE), || {
+        allocate(allocator, AllocationRequest::aligned(size, PAGE), || {
             allocator.call(F, size, 0, 0)
         })
     }
@@ -424,16 +468,17 @@ unsafe extern "C" fn new<const A: usize, const F: usize, const IS_ALIGNED: bool>
     through_trampoline!(decide_new::<A, F, IS_ALIGNED>)
 }
 
-/// The real operator may call the program's new-handler and throw, and no exception may pass through our frames. So the
-/// block comes from the allocator's `malloc`, and only when that fails does the call jump to the operator.
+/// The real operator may call the program's new-handler and throw, and no exception may pass
+/// through our frames. So the block comes from the allocator's `malloc`, and only when that fails
+/// does the call jump to the operator.
 unsafe extern "C" fn decide_new<const A: usize, const F: usize, const IS_ALIGNED: bool>(
-    call: *const Call,
+    call: *const SavedCall,
 ) -> Decision {
     let allocator = &ALLOCATORS[A];
     let address_of = |function: usize| allocator.functions[function].load(Ordering::Relaxed);
     // SAFETY: the trampoline's call.
     let [size, alignment, ..] = unsafe { (*call).arguments };
-    let request = Request {
+    let request = AllocationRequest {
         function: function::NEW,
         size,
         alignment: if IS_ALIGNED { alignment } else { 0 },
@@ -441,9 +486,14 @@ unsafe extern "C" fn decide_new<const A: usize, const F: usize, const IS_ALIGNED
     // SAFETY: every allocator has `malloc`, and `memalign` is checked for. Both take any numbers.
     let block = unsafe {
         allocate(allocator, request, || match IS_ALIGNED {
-            false => allocator.call(Function::malloc as usize, size.max(1), 0, 0),
-            true if address_of(Function::memalign as usize) == 0 => null_mut(),
-            true => allocator.call(Function::memalign as usize, alignment, size.max(1), 0),
+            false => allocator.call(AllocatorFunction::malloc as usize, size.max(1), 0, 0),
+            true if address_of(AllocatorFunction::memalign as usize) == 0 => null_mut(),
+            true => allocator.call(
+                AllocatorFunction::memalign as usize,
+                alignment,
+                size.max(1),
+                0,
+            ),
         })
     };
     if block.is_null() {

@@ -1,21 +1,23 @@
-//! The functions that the library exports. Each is only a jump, to a hook of ours or straight to the definition that the
-//! program would have had. So where nothing is recorded, as under a sanitizer, no frame of ours is ever seen.
+//! The functions that the library exports. Each is only a jump, to a hook of ours or straight to
+//! the definition that the program would have had. So where nothing is recorded, as under a
+//! sanitizer, no frame of ours is ever seen.
 
 use core::arch::naked_asm;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{start, system};
+use crate::{objects, start, system};
 
-/// A call as the [`trampoline`] has saved it. Any further arguments follow it on the stack.
+/// A call's registers, as the [`trampoline`] has saved them. Any further arguments follow on the
+/// stack.
 #[repr(C)]
-pub struct Call {
+pub struct SavedCall {
     pub arguments: [usize; 6],
     /// A variadic function is told in this register how many vector registers hold arguments.
     rax: usize,
     pub return_address: usize,
 }
 
-impl Call {
+impl SavedCall {
     /// An argument of a variadic function.
     ///
     /// # Safety
@@ -33,7 +35,7 @@ impl Call {
     }
 }
 
-/// How a call that went through the [`trampoline`] goes on.
+/// A hook's answer to the [`trampoline`]: return a result to the program, or jump to a function.
 #[repr(C)]
 pub struct Decision {
     result: usize,
@@ -48,7 +50,8 @@ impl Decision {
         }
     }
 
-    /// The call goes to `function` as if the program had made it itself. That may throw, fork or switch stacks.
+    /// The call goes to `function` as if the program had made it itself. That may throw, fork or
+    /// switch stacks.
     pub fn jumping_to(function: usize) -> Self {
         Self {
             result: 0,
@@ -57,7 +60,8 @@ impl Decision {
     }
 }
 
-/// Asks the function in `r11`, which takes a `*const Call`, for a [`Decision`], and carries that out.
+/// Saves a call's arguments, asks the function in `r11` for a [`Decision`], and carries that out.
+/// That function takes a `*const SavedCall`. A jump leaves no frame of ours on the stack.
 #[unsafe(naked)]
 pub unsafe extern "C" fn trampoline() {
     naked_asm!(
@@ -97,7 +101,7 @@ macro_rules! through_trampoline {
 pub(crate) use through_trampoline;
 
 /// The address of a function that has `$decide` decide each of its calls.
-macro_rules! deciding {
+macro_rules! hook_address {
     ($decide:path) => {{
         #[unsafe(naked)]
         unsafe extern "C" fn hook() {
@@ -106,16 +110,17 @@ macro_rules! deciding {
         hook as *const () as usize
     }};
 }
-pub(crate) use deciding;
+pub(crate) use hook_address;
 
+/// Defines each exported function as a jump through `TARGETS`, and an enum that lists them.
 macro_rules! exports {
     ($($name:ident)*) => {
         #[derive(Clone, Copy, PartialEq, Eq)]
         #[allow(non_camel_case_types, reason = "these are C's names")]
-        pub enum Export { $($name),* }
+        pub enum ExportedFunction { $($name),* }
 
-        impl Export {
-            pub const ALL: [Self; [$(Export::$name),*].len()] = [$(Self::$name),*];
+        impl ExportedFunction {
+            pub const ALL: [Self; [$(ExportedFunction::$name),*].len()] = [$(Self::$name),*];
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$name => stringify!($name)),* }
@@ -144,8 +149,8 @@ macro_rules! exports {
                     "jmp {trampoline}",
                     ".cfi_endproc",
                     targets = sym TARGETS,
-                    offset = const Export::$name as usize * size_of::<usize>(),
-                    first_call = sym first_call::<{ Export::$name as usize }>,
+                    offset = const ExportedFunction::$name as usize * size_of::<usize>(),
+                    first_call = sym first_call::<{ ExportedFunction::$name as usize }>,
                     trampoline = sym trampoline,
                 )
             }
@@ -161,11 +166,11 @@ exports! {
 }
 
 /// Where each export jumps to, or 0 before the library has started.
-static TARGETS: [AtomicUsize; Export::ALL.len()] = [const { AtomicUsize::new(0) }; _];
-/// The definition of each that comes after ours.
-static NEXT: [AtomicUsize; Export::ALL.len()] = [const { AtomicUsize::new(0) }; _];
+static TARGETS: [AtomicUsize; ExportedFunction::ALL.len()] = [const { AtomicUsize::new(0) }; _];
+/// For each export, the definition that comes after ours in the loader's search order.
+static NEXT: [AtomicUsize; ExportedFunction::ALL.len()] = [const { AtomicUsize::new(0) }; _];
 
-impl Export {
+impl ExportedFunction {
     /// The function that the program would have called without us.
     #[inline(always)]
     pub fn next(self) -> usize {
@@ -174,19 +179,22 @@ impl Export {
             .unwrap_or_else(|| self.look_up())
     }
 
-    /// 0 if no library defines it yet. Before glibc 2.34, `dlopen` and its like may come only with a plug-in.
+    /// Searches for the next definition, and returns 0 if no library has one yet. Before glibc
+    /// 2.34, `dlopen` and its like may come only with a plug-in.
     #[cold]
     pub fn look_up(self) -> usize {
-        start::later_objects()
+        objects::later_objects()
             .find_map(|object| object.address_of(self.name()))
             .unwrap_or(0)
     }
 
+    /// Notes the next definition, and makes the export jump straight to it.
     pub fn pass_on_to(self, next: usize) {
         NEXT[self as usize].store(next, Ordering::Relaxed);
         self.send_to(next);
     }
 
+    /// Makes the export jump to `hook`.
     pub fn send_to(self, hook: usize) {
         TARGETS[self as usize].store(hook, Ordering::Release);
     }
@@ -198,17 +206,19 @@ impl Export {
     /// These are the arguments that it wants.
     pub unsafe fn call_next(self, [a, b, c, d, e, f]: [usize; 6]) -> usize {
         // Being variadic, this also suits a function that is.
-        type Function = unsafe extern "C" fn(usize, ...) -> usize;
-        // SAFETY: each takes at most six words in registers, and ignores those that it does not need.
-        unsafe { core::mem::transmute::<usize, Function>(self.next())(a, b, c, d, e, f) }
+        type Signature = unsafe extern "C" fn(usize, ...) -> usize;
+        // SAFETY: each takes at most six words in registers, and ignores those that it does not
+        // need.
+        unsafe { core::mem::transmute::<usize, Signature>(self.next())(a, b, c, d, e, f) }
     }
 }
 
-/// The loader allocates before it runs any library's constructor.
-extern "C" fn first_call<const EXPORT: usize>(_: *const Call) -> Decision {
+/// Handles a call to an export that has no target yet, by starting the library. The loader
+/// allocates before it runs any library's constructor.
+extern "C" fn first_call<const EXPORT: usize>(_: *const SavedCall) -> Decision {
     start::bind();
     match TARGETS[EXPORT].load(Ordering::Acquire) {
-        0 => Some(Export::ALL[EXPORT].next())
+        0 => Some(ExportedFunction::ALL[EXPORT].next())
             .filter(|&next| next != 0)
             .map_or_else(|| system::abort(), Decision::jumping_to),
         target => Decision::jumping_to(target),

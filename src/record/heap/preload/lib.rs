@@ -1,24 +1,24 @@
-//! The library that `trace record --heap` preloads into a program, on x86-64 Linux with glibc. build.rs builds it alone,
-//! with no other crate.
+//! The library that `trace record --heap` preloads into a program, on x86-64 Linux with glibc.
+//! build.rs builds it alone, with no other crate.
 //!
-//! It stands in for the allocator's functions, passes each call on, and notes it in a ring that the recorder reads. The
-//! program must behave as it does alone, so the library keeps to these rules:
+//! It stands in for the allocator's functions, passes each call on, and notes it in a ring that the
+//! recorder reads. The program must behave as it does alone, so the library keeps to these rules:
 //!
-//! - It calls no function by name, since the program may have replaced any. It takes no lock, allocates nothing, holds no
-//!   descriptor and leaves `errno` alone.
-//! - While it starts, it makes only system calls that the loader or `malloc` makes. After that it records with none. It
-//!   uses `futex` to wait for room and to test an address, and not even that if the program's seccomp filter forbids it.
+//! - It calls no function by name, since the program may have replaced any. It takes no lock,
+//!   allocates nothing, holds no descriptor and leaves `errno` alone.
+//! - While it starts, it makes only system calls that the loader or `malloc` makes. After that it
+//!   records with none. It uses `futex` to wait for room and to test an address, and not even that
+//!   if the program's seccomp filter forbids it.
 //! - Before an `exec`, it may open two files, as the loader is about to.
 //! - It reads a stack only where it knows that memory is there.
 //! - No frame of its own is on the stack when C++ throws.
 #![no_std]
 
 mod allocator;
-mod ending;
+mod at_exit;
+mod eh_frame;
 mod exec;
 mod exports;
-mod filter;
-mod frames;
 mod mappings;
 mod objects;
 #[allow(dead_code, reason = "part of it is the recorder's")]
@@ -28,13 +28,15 @@ mod record;
 mod redirect;
 mod ring;
 mod sandbox;
+mod seccomp_filter;
 mod stack;
 mod start;
 mod system;
 mod thread;
 mod unwind;
 
-type Block = *mut core::ffi::c_void;
+/// The address of a heap block, as `malloc` returns it.
+type BlockPointer = *mut core::ffi::c_void;
 
 const PAGE: usize = 4096;
 

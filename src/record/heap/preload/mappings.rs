@@ -2,36 +2,41 @@
 //!
 //! Each takes the trampoline's call, whose arguments are those of the C function.
 
-use crate::exports::{Call, Decision, Export, deciding};
+use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::protocol::kind;
-use crate::{PAGE, allocator, ending, record, thread, unwind};
+use crate::{PAGE, allocator, at_exit, record, thread, unwind};
 
 const FAILED: usize = usize::MAX;
 
 pub fn install() {
-    Export::mmap.send_to(deciding!(mmap::<false>));
-    Export::mmap64.send_to(deciding!(mmap::<true>));
-    Export::munmap.send_to(deciding!(munmap));
-    Export::mremap.send_to(deciding!(mremap));
-    Export::dlopen.send_to(deciding!(dlopen));
-    Export::dlmopen.send_to(deciding!(dlmopen));
-    Export::dlclose.send_to(deciding!(dlclose));
+    ExportedFunction::mmap.send_to(hook_address!(mmap::<false>));
+    ExportedFunction::mmap64.send_to(hook_address!(mmap::<true>));
+    ExportedFunction::munmap.send_to(hook_address!(munmap));
+    ExportedFunction::mremap.send_to(hook_address!(mremap));
+    ExportedFunction::dlopen.send_to(hook_address!(dlopen));
+    ExportedFunction::dlmopen.send_to(hook_address!(dlmopen));
+    ExportedFunction::dlclose.send_to(hook_address!(dlclose));
 }
 
-/// An allocator's own mappings hold blocks that are recorded by themselves.
-fn is_the_programs(call: &Call) -> bool {
+/// Whether the program made this call itself. An allocator's own mappings are not recorded, since
+/// the blocks in them are.
+fn is_the_programs(call: &SavedCall) -> bool {
     !allocator::has_code_at(call.return_address) && !allocator::is_nested(thread::current())
 }
 
-unsafe extern "C" fn mmap<const IS_64: bool>(call: &Call) -> Decision {
+unsafe extern "C" fn mmap<const IS_64: bool>(call: &SavedCall) -> Decision {
     const FIXED: usize = 0x10;
     const ANONYMOUS: usize = 0x20;
-    let export = if IS_64 { Export::mmap64 } else { Export::mmap };
+    let export = if IS_64 {
+        ExportedFunction::mmap64
+    } else {
+        ExportedFunction::mmap
+    };
     let [_, length, _, flags, ..] = call.arguments;
-    // SAFETY: the caller's arguments.
+    // SAFETY: the program's arguments go unchanged to the function that it called.
     let mapped = unsafe { export.call_next(call.arguments) };
     if mapped != FAILED && flags & ANONYMOUS != 0 && is_the_programs(call) {
-        ending::note_room(length);
+        at_exit::note_own_memory(length);
         record::mapping(mapped, length, flags as u32);
     } else if mapped != FAILED && flags & FIXED != 0 {
         record::unmapping(mapped, length);
@@ -39,46 +44,48 @@ unsafe extern "C" fn mmap<const IS_64: bool>(call: &Call) -> Decision {
     Decision::returning(mapped)
 }
 
-extern "C" fn munmap(call: &Call) -> Decision {
+extern "C" fn munmap(call: &SavedCall) -> Decision {
     let [address, length, ..] = call.arguments;
     if address.is_multiple_of(PAGE) {
         record::unmapping(address, length);
     }
-    Decision::jumping_to(Export::munmap.next())
+    Decision::jumping_to(ExportedFunction::munmap.next())
 }
 
-unsafe extern "C" fn mremap(call: &Call) -> Decision {
+unsafe extern "C" fn mremap(call: &SavedCall) -> Decision {
     let [old, old_length, length, ..] = call.arguments;
-    // SAFETY: the caller's arguments.
-    let moved = unsafe { Export::mremap.call_next(call.arguments) };
+    // SAFETY: the program's arguments go unchanged to the function that it called.
+    let moved = unsafe { ExportedFunction::mremap.call_next(call.arguments) };
     if moved != FAILED && is_the_programs(call) {
         record::remapping(old, old_length, moved, length);
     }
     Decision::returning(moved)
 }
 
-/// The loader goes by the return address for where to search, so these two must jump.
-extern "C" fn dlopen(call: &Call) -> Decision {
+/// The loader picks its search path by the return address, so this hook and that of `dlmopen` must
+/// jump to the real function and not call it.
+extern "C" fn dlopen(call: &SavedCall) -> Decision {
     const DEEPBIND: usize = 8;
     if call.arguments[1] & DEEPBIND != 0 {
         note_isolated_plugin();
     }
-    Decision::jumping_to(Export::dlopen.next())
+    Decision::jumping_to(ExportedFunction::dlopen.next())
 }
 
-extern "C" fn dlmopen(_: &Call) -> Decision {
+extern "C" fn dlmopen(_: &SavedCall) -> Decision {
     note_isolated_plugin();
-    Decision::jumping_to(Export::dlmopen.next())
+    Decision::jumping_to(ExportedFunction::dlmopen.next())
 }
 
 fn note_isolated_plugin() {
     record::note(kind::ISOLATED_PLUGIN, [0; 4]);
 }
 
-/// Another library may come to lie where this one was. A destructor that throws ends the program before any unwinding.
-unsafe extern "C" fn dlclose(call: &Call) -> Decision {
+/// Clears the unwind caches, since another library may be loaded where this one was. It is safe to
+/// call the real function: a destructor that throws ends the program before any unwinding.
+unsafe extern "C" fn dlclose(call: &SavedCall) -> Decision {
     // SAFETY: the caller's handle.
-    let status = unsafe { Export::dlclose.call_next(call.arguments) };
-    unwind::forget_code();
+    let status = unsafe { ExportedFunction::dlclose.call_next(call.arguments) };
+    unwind::invalidate_caches();
     Decision::returning(status)
 }

@@ -1,44 +1,47 @@
 //! The executable and the libraries that the loader has mapped, and their dynamic symbols.
 //!
-//! `dlsym` cannot be used for this. It may call `malloc`, it changes what `dlerror` says, and sanitizers replace it.
+//! `dlsym` cannot be used for this. It may call `malloc`, it changes what `dlerror` says, and
+//! sanitizers replace it.
 
 use core::arch::asm;
 use core::ffi::{CStr, c_char, c_int};
 use core::ops::Range;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-/// The public part of C's `link_map`. Only the loader's own are ever seen, and those that it maps at the start stay for good.
-/// So the tables that they point to are as sound as the loader takes them to be.
+/// The public part of C's `link_map`. Only the loader's own are ever seen, and those that it maps
+/// at the start stay for good. So the tables that they point to are as sound as the loader takes
+/// them to be.
 #[repr(C)]
-pub struct Object {
+pub struct LinkMap {
     pub bias: usize,
     name: AtomicPtr<c_char>,
     /// Pairs of a tag and a value, up to the tag 0.
     dynamic: *const [usize; 2],
-    next: Option<&'static Object>,
+    next: Option<&'static LinkMap>,
 }
 
-/// `Elf64_Sym`.
+/// One entry of the dynamic symbol table, laid out as `Elf64_Sym`.
 #[repr(C)]
-pub struct Symbol {
-    /// From the lowest bits up: the offset of its name in 32, its type in 4, 12 more, and its section in 16.
-    pub about: AtomicUsize,
+pub struct ElfSymbol {
+    /// From the lowest bits up: the offset of its name in 32, its type in 4, 12 more, and its
+    /// section in 16.
+    pub info: AtomicUsize,
     pub value: AtomicUsize,
     size: usize,
 }
 
-/// `Elf64_Rela`.
+/// One dynamic relocation, laid out as `Elf64_Rela`.
 #[repr(C)]
-pub struct Relocation {
+pub struct ElfRelocation {
     pub offset: usize,
     pub kind: u32,
     pub symbol: u32,
     addend: isize,
 }
 
-/// `Elf64_Phdr`.
+/// One program header, laid out as `Elf64_Phdr`.
 #[repr(C)]
-pub struct Segment {
+pub struct ElfSegment {
     pub kind: u32,
     pub flags: u32,
     offset: usize,
@@ -49,7 +52,7 @@ pub struct Segment {
     alignment: usize,
 }
 
-impl Segment {
+impl ElfSegment {
     pub const LOAD: u32 = 1;
     const DYNAMIC: u32 = 2;
     pub const EH_FRAME: u32 = 0x6474_e550;
@@ -63,6 +66,7 @@ impl Segment {
     }
 }
 
+/// The `DT_` tags of the dynamic section.
 mod tag {
     pub const PLT_RELOCATIONS_SIZE: usize = 2;
     pub const HASH: usize = 4;
@@ -76,17 +80,18 @@ mod tag {
     pub const RELATIVE_COUNT: usize = 0x6fff_fff9;
 }
 
-/// In the order in which the loader searches them, which starts with the executable.
-pub fn all() -> impl Iterator<Item = &'static Object> {
+/// The loaded objects, in the order in which the loader searches them. The executable is first.
+pub fn all() -> impl Iterator<Item = &'static LinkMap> {
     /// The start of C's `r_debug`.
     #[repr(C)]
     struct Rendezvous {
         version: c_int,
-        first: Option<&'static Object>,
+        first: Option<&'static LinkMap>,
     }
     let of_glibc: *const Rendezvous;
     let of_musl: *const *const Rendezvous;
-    // SAFETY: the symbols are weak, so each is null or the loader's. A child of the program may well use musl.
+    // SAFETY: the symbols are weak, so each is null or the loader's. A child of the program may
+    // well use musl.
     let rendezvous = unsafe {
         asm!(
             ".weak _r_debug", "mov {}, qword ptr [rip + _r_debug@GOTPCREL]",
@@ -101,8 +106,13 @@ pub fn all() -> impl Iterator<Item = &'static Object> {
     )
 }
 
+/// The libraries that the loader searches after this one.
+pub fn later_objects() -> impl Iterator<Item = &'static LinkMap> {
+    all().skip_while(|object| !object.is_this_library()).skip(1)
+}
+
 /// The first object that defines `name`.
-pub fn defining(name: &str) -> Option<&'static Object> {
+pub fn defining(name: &str) -> Option<&'static LinkMap> {
     all().find(|object| object.symbol(name).is_some())
 }
 
@@ -111,7 +121,7 @@ pub fn address_of(name: &str) -> Option<usize> {
     all().find_map(|object| object.address_of(name))
 }
 
-impl Object {
+impl LinkMap {
     pub fn is(&self, other: &Self) -> bool {
         core::ptr::eq(self, other)
     }
@@ -123,17 +133,19 @@ impl Object {
         self.dynamic == &raw const _DYNAMIC
     }
 
-    /// As the loader was given it.
+    /// The object's path, as the loader was given it.
     pub fn path(&self) -> &'static CStr {
         // SAFETY: the loader's names are C strings.
         unsafe { CStr::from_ptr(self.name.load(Ordering::Relaxed)) }
     }
 
-    /// Makes those who go through the list of libraries pass over this one, as they do over the nameless vdso.
+    /// Blanks the object's name. Code that goes through the list of libraries then ignores it, as
+    /// it does the nameless vdso.
     pub fn hide(&self) {
         self.name.store(c"".as_ptr().cast_mut(), Ordering::Relaxed);
     }
 
+    /// The value of the dynamic section's entry with this tag.
     fn value(&self, wanted: usize) -> Option<usize> {
         // SAFETY: the section is read only as far as its last entry.
         let entries = (0..)
@@ -144,9 +156,17 @@ impl Object {
             .map(|[_, value]| value)
     }
 
+    /// The address of the table that the dynamic section's entry with this tag points to.
     fn table<T>(&self, tag: usize) -> Option<*const T> {
         // glibc adds the bias in place where the section can be written to, and musl never does.
-        self.value(tag).map(|address| if address < self.bias { address + self.bias } else { address } as *const T)
+        self.value(tag).map(|address| {
+            let absolute = if address < self.bias {
+                address + self.bias
+            } else {
+                address
+            };
+            absolute as *const T
+        })
     }
 
     /// The symbol with this index, and its name.
@@ -154,15 +174,15 @@ impl Object {
     /// # Safety
     ///
     /// The index comes from one of this object's own tables.
-    pub unsafe fn symbol_at(&self, index: u32) -> Option<(&'static Symbol, &'static [u8])> {
+    pub unsafe fn symbol_at(&self, index: u32) -> Option<(&'static ElfSymbol, &'static [u8])> {
         // SAFETY: the object has that symbol, and its name is an offset among the strings.
         unsafe {
-            let symbol = &*self.table::<Symbol>(tag::SYMBOLS)?.add(index as usize);
+            let symbol = &*self.table::<ElfSymbol>(tag::SYMBOLS)?.add(index as usize);
             Some((
                 symbol,
                 CStr::from_ptr(
                     self.table::<c_char>(tag::STRINGS)?
-                        .add(symbol.about() as u32 as usize),
+                        .add(symbol.info() as u32 as usize),
                 )
                 .to_bytes(),
             ))
@@ -171,7 +191,8 @@ impl Object {
 
     /// The indices of the symbols that may be called `name`.
     fn candidates(&self, name: &str) -> Option<Range<u32>> {
-        // SAFETY: each hash table gives the lengths of its own parts, and each chain ends with an odd number.
+        // SAFETY: each hash table gives the lengths of its own parts, and each chain ends with an
+        // odd number.
         unsafe {
             let Some(table) = self.table::<[u32; 4]>(tag::GNU_HASH) else {
                 let [_buckets, symbols] = *self.table::<[u32; 2]>(tag::HASH)?;
@@ -199,14 +220,14 @@ impl Object {
         }
     }
 
-    /// The definition of `name`. Of several versions it is the default one.
-    pub fn symbol(&self, name: &str) -> Option<&'static Symbol> {
+    /// The object's definition of `name`. If there are several versions, this is the default one.
+    pub fn symbol(&self, name: &str) -> Option<&'static ElfSymbol> {
         const NOT_THE_DEFAULT: u16 = 1 << 15;
         let definitions = self.candidates(name)?.filter_map(|index| {
             // SAFETY: the index is from the hash table, and there is a version for each symbol.
             unsafe {
                 let (symbol, own_name) = self.symbol_at(index)?;
-                (symbol.about() >> 48 != 0 && own_name == name.as_bytes()).then(|| {
+                (symbol.info() >> 48 != 0 && own_name == name.as_bytes()).then(|| {
                     (
                         symbol,
                         self.table::<u16>(tag::VERSIONS)
@@ -233,12 +254,12 @@ impl Object {
         }())
     }
 
-    /// Those that refer to a symbol.
-    pub fn relocations(&self) -> impl Iterator<Item = &'static Relocation> {
-        let list = |start, size| match self.table::<Relocation>(start).zip(self.value(size)) {
+    /// The object's relocations that refer to a symbol.
+    pub fn relocations(&self) -> impl Iterator<Item = &'static ElfRelocation> {
+        let list = |start, size| match self.table::<ElfRelocation>(start).zip(self.value(size)) {
             // SAFETY: the object has that many bytes of them.
             Some((first, bytes)) => unsafe {
-                core::slice::from_raw_parts(first, bytes / size_of::<Relocation>())
+                core::slice::from_raw_parts(first, bytes / size_of::<ElfRelocation>())
             },
             None => &[],
         };
@@ -252,48 +273,49 @@ impl Object {
             .filter(|one| one.symbol != 0)
     }
 
-    /// Empty until [`use_c_library`] has been called.
-    pub fn segments(&self) -> &'static [Segment] {
-        let is_its_section = |bias, segment: &Segment| {
-            segment.kind == Segment::DYNAMIC && segment.range(bias).start == self.dynamic as usize
+    /// The object's program headers. They are empty until [`use_c_library`] has been called.
+    pub fn segments(&self) -> &'static [ElfSegment] {
+        let is_its_section = |bias, segment: &ElfSegment| {
+            segment.kind == ElfSegment::DYNAMIC
+                && segment.range(bias).start == self.dynamic as usize
         };
-        let is_it = |bias, segments: &[Segment]| {
+        let is_it = |bias, segments: &[ElfSegment]| {
             segments.iter().any(|segment| is_its_section(bias, segment))
         };
         find_segments(&is_it).map_or(&[], |(_, segments)| segments)
     }
 
-    /// From its first address to its last.
+    /// The addresses that the object occupies.
     pub fn range(&self) -> Range<usize> {
         extent(self.bias, self.segments())
     }
 }
 
-impl Symbol {
+impl ElfSymbol {
     const TYPE: usize = 0xf << 32;
     const FUNCTION: usize = 2 << 32;
     const INDIRECT: usize = 10 << 32;
 
-    fn about(&self) -> usize {
-        self.about.load(Ordering::Relaxed)
+    fn info(&self) -> usize {
+        self.info.load(Ordering::Relaxed)
     }
 
     /// Whether it is an IFUNC.
     fn is_indirect(&self) -> bool {
-        self.about() & Self::TYPE == Self::INDIRECT
+        self.info() & Self::TYPE == Self::INDIRECT
     }
 
-    /// Its first word, were it a plain function.
-    pub fn about_as_function(&self) -> usize {
-        self.about() & !Self::TYPE | Self::FUNCTION
+    /// The symbol's first word, with its type changed to that of a plain function.
+    pub fn info_as_function(&self) -> usize {
+        self.info() & !Self::TYPE | Self::FUNCTION
     }
 }
 
 /// The addresses from the first loaded segment to the last.
-pub fn extent(bias: usize, segments: &[Segment]) -> Range<usize> {
+pub fn extent(bias: usize, segments: &[ElfSegment]) -> Range<usize> {
     let loaded = segments
         .iter()
-        .filter(|segment| segment.kind == Segment::LOAD)
+        .filter(|segment| segment.kind == ElfSegment::LOAD)
         .map(|segment| segment.range(bias));
     loaded
         .reduce(|first, last| first.start..last.end)
@@ -303,32 +325,33 @@ pub fn extent(bias: usize, segments: &[Segment]) -> Range<usize> {
 /// glibc's own `dl_iterate_phdr`.
 static ITERATE: AtomicUsize = AtomicUsize::new(0);
 
-pub fn use_c_library(c_library: &Object) {
+pub fn use_c_library(c_library: &LinkMap) {
     ITERATE.store(
         c_library.address_of("dl_iterate_phdr").unwrap_or(0),
         Ordering::Relaxed,
     );
 }
 
-/// The bias and the segments of the first library that `is_wanted`. They last for as long as it stays loaded.
+/// The bias and the segments of the first library that `is_wanted`. They last for as long as it
+/// stays loaded.
 pub fn find_segments(
-    is_wanted: &dyn Fn(usize, &[Segment]) -> bool,
-) -> Option<(usize, &'static [Segment])> {
+    is_wanted: &dyn Fn(usize, &[ElfSegment]) -> bool,
+) -> Option<(usize, &'static [ElfSegment])> {
     /// The start of C's `dl_phdr_info`.
     #[repr(C)]
-    struct Library {
+    struct PhdrInfo {
         bias: usize,
         name: usize,
-        segments: *const Segment,
+        segments: *const ElfSegment,
         count: u16,
     }
     struct Search<'a> {
-        is_wanted: &'a dyn Fn(usize, &[Segment]) -> bool,
-        found: Option<(usize, &'static [Segment])>,
+        is_wanted: &'a dyn Fn(usize, &[ElfSegment]) -> bool,
+        found: Option<(usize, &'static [ElfSegment])>,
     }
-    type Visit = unsafe extern "C" fn(&Library, usize, *mut Search<'_>) -> c_int;
-    type Iterate = unsafe extern "C" fn(Visit, *mut Search<'_>) -> c_int;
-    unsafe extern "C" fn visit(library: &Library, _: usize, search: *mut Search<'_>) -> c_int {
+    type PhdrCallback = unsafe extern "C" fn(&PhdrInfo, usize, *mut Search<'_>) -> c_int;
+    type Iterate = unsafe extern "C" fn(PhdrCallback, *mut Search<'_>) -> c_int;
+    unsafe extern "C" fn visit(library: &PhdrInfo, _: usize, search: *mut Search<'_>) -> c_int {
         // SAFETY: the loader gives that many segments, and hands our own pointer back.
         let (segments, search) = unsafe {
             (

@@ -4,21 +4,22 @@ use core::ops::ControlFlow;
 use core::sync::atomic::Ordering;
 
 use crate::allocator::Allocator;
-use crate::protocol::{Tag, function, kind};
-use crate::ring::{self, PROCESS, Sender};
-use crate::thread::{self, Thread};
-use crate::unwind::{self, Frame, Registers};
-use crate::{Block, sandbox};
+use crate::protocol::{SlotTag, function, kind};
+use crate::ring::{self, PROCESS, RingSender};
+use crate::thread::{self, ThreadLocals};
+use crate::unwind::{self, UnwindRegisters, UnwoundFrame};
+use crate::{BlockPointer, sandbox};
 
+/// What the program asked an allocator for.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct AllocationRequest {
     pub function: u8,
     pub size: usize,
     /// 0 if none was asked for.
     pub alignment: usize,
 }
 
-impl Request {
+impl AllocationRequest {
     pub fn new(function: u8, size: usize) -> Self {
         Self {
             function,
@@ -36,10 +37,10 @@ impl Request {
     }
 }
 
-fn tag(kind: u8) -> Tag {
-    Tag {
+fn tag(kind: u8) -> SlotTag {
+    SlotTag {
         kind,
-        ..Tag::default()
+        ..SlotTag::default()
     }
 }
 
@@ -50,7 +51,8 @@ pub fn note(kind: u8, words: [u64; 4]) {
     }
 }
 
-/// A note about the program with this path, which the recorder knows by the name that the kernel gives its process.
+/// A note about the program with this path, which the recorder knows by the name that the kernel
+/// gives its process.
 pub fn note_program(kind: u8, program: &[u8], obstacle: u64) {
     let name = program
         .rsplit(|&byte| byte == b'/')
@@ -72,9 +74,10 @@ pub fn count_reentered() {
     }
 }
 
-/// Whether a block that reached the thread's sample point is a sample. A thread's first block reaches a point that was
-/// never drawn.
-fn is_sample(thread: &Thread, sender: Sender, size: usize) -> bool {
+/// Decides whether a block that reached the thread's sample point is a sample, and draws the next
+/// point. A thread starts with a point of 0 that was never drawn, so its first block is tested
+/// again against a real one.
+fn is_sample(thread: &ThreadLocals, sender: RingSender, size: usize) -> bool {
     let is_first = thread.random.get() == 0;
     // A forked child would otherwise draw the same points as its parent.
     if thread.writer.replace(sender.writer.0) != sender.writer.0 {
@@ -92,42 +95,50 @@ fn is_sample(thread: &Thread, sender: Sender, size: usize) -> bool {
     true
 }
 
+/// Records an allocation that has reached the thread's sample point.
+///
 /// # Safety
 ///
 /// `block` is a live block of `allocator`.
 #[inline(never)]
-pub unsafe fn allocation(thread: &Thread, allocator: &Allocator, block: Block, request: Request) {
+pub unsafe fn allocation(
+    thread: &ThreadLocals,
+    allocator: &Allocator,
+    block: BlockPointer,
+    request: AllocationRequest,
+) {
     let Some(sender) = ring::sender() else { return };
     let is_sampling = ring::interval() != 0;
     if is_sampling && !is_sample(thread, sender, request.size) {
         return;
     }
     // SAFETY: as the caller promised.
-    let given = unsafe { allocator.usable_size(thread, block) };
+    let usable = unsafe { allocator.usable_size(thread, block) };
     let stack = stack(thread, sender);
     let alignment = request.alignment.checked_ilog2().unwrap_or(0) as u8;
-    let tag = Tag {
+    let tag = SlotTag {
         function: request.function,
         alignment,
         ..tag(kind::ALLOCATE)
     };
     if sender.put_call(
         tag,
-        [block as u64, stack, request.size as u64, given as u64],
+        [block as u64, stack, request.size as u64, usable as u64],
     ) && is_sampling
     {
         sender
             .ring
-            .mark(sender.writer, block as u64)
+            .sampled_count(sender.writer, block as u64)
             .fetch_add(1, Ordering::Relaxed);
     }
 }
 
-/// Says whether the free was put in the ring.
+/// Records a free, unless the block cannot have been sampled. Returns whether it was put in the
+/// ring.
 #[inline(always)]
-pub fn free(block: Block) -> bool {
+pub fn free(block: BlockPointer) -> bool {
     #[inline(never)]
-    fn put_free(sender: Sender, address: u64) -> bool {
+    fn put_free(sender: RingSender, address: u64) -> bool {
         sender.put_call(tag(kind::FREE), [address, 0, 0, 0])
     }
     let address = block as u64;
@@ -137,7 +148,7 @@ pub fn free(block: Block) -> bool {
     let may_be_known = ring::interval() == 0
         || sender
             .ring
-            .mark(sender.writer, address)
+            .sampled_count(sender.writer, address)
             .load(Ordering::Relaxed)
             != 0;
     may_be_known && put_free(sender, address)
@@ -169,11 +180,16 @@ pub fn remapping(old: usize, old_length: usize, address: usize, length: usize) {
     }
 }
 
-/// Shows `visit` each return address outside this library, innermost first. Returns whether they reach the thread's start.
+/// Calls `visit` with each return address outside this library, innermost first. Returns whether
+/// the stack is complete.
 #[inline(always)]
-fn return_addresses(thread: &Thread, start: Registers, mut visit: impl FnMut(u64)) -> bool {
+fn return_addresses(
+    thread: &ThreadLocals,
+    start: UnwindRegisters,
+    mut visit: impl FnMut(u64),
+) -> bool {
     let own_code = unwind::own_code();
-    unwind::walk(thread, start, |Frame { pc, is_signal, .. }| {
+    unwind::walk(thread, start, |UnwoundFrame { pc, is_signal, .. }| {
         if !own_code.contains(&pc) {
             // No call comes before the return address of a handler, and readers look one byte back.
             visit(pc + u64::from(is_signal));
@@ -182,10 +198,11 @@ fn return_addresses(thread: &Thread, start: Registers, mut visit: impl FnMut(u64
     })
 }
 
-/// The hash of the caller's stack, which the recorder has been sent by the time that this returns.
+/// Returns the hash of the caller's stack. The frames are sent first, unless the recorder has them
+/// already.
 #[inline(always)]
-fn stack(thread: &Thread, sender: Sender) -> u64 {
-    let start = Registers::here();
+fn stack(thread: &ThreadLocals, sender: RingSender) -> u64 {
+    let start = UnwindRegisters::here();
     let mut hash = unwind::generation();
     let mut count = 0;
     let is_whole = return_addresses(thread, start, |address| {
@@ -193,7 +210,7 @@ fn stack(thread: &Thread, sender: Sender) -> u64 {
         hash = product as u64 ^ (product >> 64) as u64;
         count += 1;
     });
-    // 0 is an empty place in the table.
+    // 0 marks an empty entry in the table of sent stacks.
     let hash = hash.max(1);
     let places = &PROCESS.stacks[hash as usize % PROCESS.stacks.len()];
     if places
@@ -206,10 +223,15 @@ fn stack(thread: &Thread, sender: Sender) -> u64 {
     hash
 }
 
-/// Walks the stack again rather than keep its frames, for which a small stack might have no room. Returns whether all of
-/// it was sent.
+/// Walks the stack again rather than keep its frames, for which a small stack might have no room.
+/// Returns whether all of it was sent.
 #[inline(never)]
-fn send_stack(thread: &Thread, sender: Sender, start: Registers, heading: [u64; 4]) -> bool {
+fn send_stack(
+    thread: &ThreadLocals,
+    sender: RingSender,
+    start: UnwindRegisters,
+    heading: [u64; 4],
+) -> bool {
     let [hash, count, ..] = heading;
     let mut is_sent = sender.put(tag(kind::STACK), heading);
     let mut words = [hash, 0, 0, 0];
@@ -221,7 +243,7 @@ fn send_stack(thread: &Thread, sender: Sender, start: Registers, heading: [u64; 
             is_sent = is_sent && sender.put(tag(kind::FRAMES), words);
         }
     });
-    if thread.met_library.take() && ring::is_unaided() {
+    if thread.found_new_library.take() && ring::polls_procfs() {
         sender.wait_until_read();
     }
     is_sent && added == count

@@ -1,39 +1,48 @@
-//! This process's end of the ring that it shares with the recorder.
+//! The writing end of the heap ring, inside a recorded process.
+//!
+//! [`RingSender::put`] reserves, fills and publishes one slot. `protocol.rs` explains those steps
+//! and the reader's part in them, with an example.
 
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
-use crate::protocol::{Ring, SLOTS, TOKEN_BYTES, Tag, Writer};
+use crate::protocol::{HeapRing, SLOTS, SlotTag, TOKEN_BYTES, WriterId};
 use crate::system::{
-    self, File, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE,
+    self, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE, RawFile,
 };
 use crate::{sandbox, thread};
 
-const NAP_NS: u64 = 200_000;
-/// How long a thread waits for a recorder that reads nothing, before calls are dropped. A complete log is worth waiting
-/// for, but sampling is left on in production.
-const PATIENCE_NS: u64 = 10_000_000_000;
-const PATIENCE_WHEN_SAMPLING_NS: u64 = 50_000_000;
+/// How long a waiting thread sleeps between checks on the recorder.
+const POLL_INTERVAL_NS: u64 = 200_000;
+/// How long a thread waits for a recorder that reads nothing, before calls are dropped. A record of
+/// every call is worth a long wait.
+const STALL_TIMEOUT_NS: u64 = 10_000_000_000;
+/// The timeout when sampling. It is short, because sampling is left on in production.
+const SAMPLING_STALL_TIMEOUT_NS: u64 = 50_000_000;
 
-/// The kernel zeroes this in a forked child, however it was forked. That is how a child knows that it is a new process.
+/// The state that a forked child must not inherit. The kernel zeroes it in the child
+/// (`MADV_WIPEONFORK`), however that was forked, which is how a child knows that it is a new
+/// process.
 #[repr(C, align(4096))]
-pub struct Process {
-    /// Its [`Writer`], or 0 until it first writes. The recorder reads this to learn which process a writer is.
+pub struct ProcessState {
+    /// Its [`WriterId`], or 0 until it first writes. The recorder reads this to learn which process
+    /// a writer is.
     pub writer: AtomicU64,
     /// The bytes that it has in static variables and has mapped itself.
     pub own_bytes: AtomicU64,
-    /// Hashes of stacks that the recorder has been sent. One that is pushed out is sent again.
+    /// A two-way set-associative cache of the hashes of stacks that have been sent. A stack that is
+    /// evicted is sent again.
     pub stacks: [[AtomicU64; 2]; 1 << 15],
 }
 
-pub static PROCESS: Process = Process {
+pub static PROCESS: ProcessState = ProcessState {
     writer: AtomicU64::new(0),
     own_bytes: AtomicU64::new(0),
     stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15],
 };
 
 /// Null while nothing is recorded.
-static RING: AtomicPtr<Ring> = AtomicPtr::new(null_mut());
+static RING: AtomicPtr<HeapRing> = AtomicPtr::new(null_mut());
 /// The ring's token and interval, as they were when it was opened.
 static TOKEN: [AtomicU64; TOKEN_BYTES / 8] = [const { AtomicU64::new(0) }; _];
 static INTERVAL: AtomicU64 = AtomicU64::new(0);
@@ -41,19 +50,19 @@ static INTERVAL: AtomicU64 = AtomicU64::new(0);
 static LATEST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
 /// Maps the ring that `setup`, the value of the protocol's variable, names.
-pub fn open(setup: &[u8]) -> Option<&'static Ring> {
+pub fn open(setup: &[u8]) -> Option<&'static HeapRing> {
     let mut parts = setup.split(|&byte| byte == b':');
     let token: [u8; TOKEN_BYTES] = parts.next()?.try_into().ok()?;
-    let mut files = parts.filter_map(|path| File::open(&[path], File::READ_WRITE).ok());
+    let mut files = parts.filter_map(|path| RawFile::open(&[path], RawFile::READ_WRITE).ok());
     let file = files.find(|file| file.start() == Some(token))?;
-    // SAFETY: the advice is about our own memory. The mapping is new and is never unmapped, the file with the token is as
-    // large as a ring, and a ring holds only atomic numbers.
+    // SAFETY: the advice is about our own memory. The mapping is new and is never unmapped, the
+    // file with the token is as large as a ring, and a ring holds only atomic numbers.
     let ring = unsafe {
         system::call(
             system::MADVISE,
             [
                 &raw const PROCESS as usize,
-                size_of::<Process>(),
+                size_of::<ProcessState>(),
                 MADV_WIPEONFORK,
             ],
         )
@@ -62,7 +71,7 @@ pub fn open(setup: &[u8]) -> Option<&'static Ring> {
             system::MMAP,
             [
                 0,
-                size_of::<Ring>(),
+                size_of::<HeapRing>(),
                 PROT_READ | PROT_WRITE,
                 MAP_SHARED,
                 file.0,
@@ -70,8 +79,12 @@ pub fn open(setup: &[u8]) -> Option<&'static Ring> {
             ],
         )
         .ok()?;
-        system::call(system::MADVISE, [address, size_of::<Ring>(), MADV_DONTDUMP]).ok();
-        &*(address as *const Ring)
+        system::call(
+            system::MADVISE,
+            [address, size_of::<HeapRing>(), MADV_DONTDUMP],
+        )
+        .ok();
+        &*(address as *const HeapRing)
     };
     TOKEN
         .iter()
@@ -97,8 +110,9 @@ pub fn is_open() -> bool {
     mapped().is_some_and(|ring| !ring.is_closed())
 }
 
-pub fn is_unaided() -> bool {
-    mapped().is_some_and(|ring| ring.is_unaided.load(Ordering::Relaxed) != 0)
+/// Whether the recorder has no perf events, and so learns of processes from `/proc` alone.
+pub fn polls_procfs() -> bool {
+    mapped().is_some_and(|ring| ring.polls_procfs.load(Ordering::Relaxed) != 0)
 }
 
 /// The mean bytes between samples, or 0 if every call is recorded.
@@ -108,34 +122,35 @@ pub fn interval() -> u64 {
 }
 
 #[inline(always)]
-fn mapped() -> Option<&'static Ring> {
+fn mapped() -> Option<&'static HeapRing> {
     // SAFETY: that is null or the address of the ring, which is never unmapped.
     unsafe { RING.load(Ordering::Acquire).as_ref() }
 }
 
-/// The ring, and who this process is in it.
+/// A handle for writing to the ring as this process.
 #[derive(Clone, Copy)]
-pub struct Sender {
-    pub ring: &'static Ring,
-    pub writer: Writer,
+pub struct RingSender {
+    pub ring: &'static HeapRing,
+    pub writer: WriterId,
 }
 
-/// `None` in a process that has written nothing so far, and so has nothing to free.
+/// The sender of a process that has written before. A process that has not has no recorded block to
+/// free.
 #[inline(always)]
-pub fn existing_sender() -> Option<Sender> {
-    let writer = Writer(PROCESS.writer.load(Ordering::Relaxed));
+pub fn existing_sender() -> Option<RingSender> {
+    let writer = WriterId(PROCESS.writer.load(Ordering::Relaxed));
     mapped()
         .filter(|_| writer.0 != 0)
-        .map(|ring| Sender { ring, writer })
+        .map(|ring| RingSender { ring, writer })
 }
 
-/// `None` if nothing is recorded.
+/// This process's sender, which takes a writer number on first use. `None` if nothing is recorded.
 #[inline(always)]
-pub fn sender() -> Option<Sender> {
+pub fn sender() -> Option<RingSender> {
     #[cold]
-    fn take_number() -> Option<Sender> {
+    fn take_number() -> Option<RingSender> {
         let number = (mapped()?.processes.0.fetch_add(1, Ordering::Relaxed) as u32).wrapping_add(1);
-        let writer = Writer::new(number, LATEST_NUMBER.load(Ordering::Relaxed));
+        let writer = WriterId::new(number, LATEST_NUMBER.load(Ordering::Relaxed));
         if PROCESS
             .writer
             .compare_exchange(0, writer.0, Ordering::Relaxed, Ordering::Relaxed)
@@ -148,10 +163,11 @@ pub fn sender() -> Option<Sender> {
     existing_sender().or_else(take_number)
 }
 
-impl Sender {
-    /// Fills a slot, and returns false if there was no room for it. It holds nothing that a signal's handler could need.
+impl RingSender {
+    /// Writes one entry, and returns false if the ring stayed full. It holds no lock, so a signal
+    /// handler may interrupt it and write too.
     #[inline(always)]
-    pub fn put(self, tag: Tag, words: [u64; 4]) -> bool {
+    pub fn put(self, tag: SlotTag, words: [u64; 4]) -> bool {
         let ring = self.ring;
         let (position, cycles) = loop {
             let head = ring.head.0.load(Ordering::Relaxed);
@@ -162,9 +178,11 @@ impl Sender {
                 }
                 return false;
             }
-            // The recorder may clear the bit as soon as `head` has passed it.
+            // Read the bit before reserving, since the recorder may clear it as soon as `head` has
+            // passed this position.
             let is_skipped = ring.is_skipped(head);
-            // A time that was read later could hold up the earlier calls of others, which lie behind this slot.
+            // Read the time before reserving too. The recorder stops at the first entry that is too
+            // new, so a later time here could hold up earlier calls in the slots after this one.
             let cycles = sandbox::cycles(ring);
             let moved = ring.head.0.compare_exchange_weak(
                 head,
@@ -184,7 +202,7 @@ impl Sender {
             .zip(words)
             .for_each(|(place, word)| place.store(word, Ordering::Relaxed));
         slot.tag.store(
-            Tag {
+            SlotTag {
                 tid: thread::id(),
                 ..tag
             }
@@ -194,9 +212,9 @@ impl Sender {
         true
     }
 
-    /// As [`put`](Self::put), for a call that must be counted if it is dropped.
+    /// Writes an entry like [`put`](Self::put), and counts it as a lost call if it is dropped.
     #[inline(always)]
-    pub fn put_call(self, tag: Tag, words: [u64; 4]) -> bool {
+    pub fn put_call(self, tag: SlotTag, words: [u64; 4]) -> bool {
         let is_put = self.put(tag, words);
         if !is_put {
             self.ring.dropped.0.fetch_add(1, Ordering::Relaxed);
@@ -204,16 +222,17 @@ impl Sender {
         is_put
     }
 
-    /// Waits until the recorder has moved on from `tail`. Returns false if it has stalled, or is gone.
+    /// Waits until the recorder has moved on from `tail`. Returns false if it has stalled, or is
+    /// gone.
     #[cold]
     fn wait_for_recorder(self, tail: u64) -> bool {
         let ring = self.ring;
-        let patience = if interval() == 0 {
-            PATIENCE_NS
+        let timeout = if interval() == 0 {
+            STALL_TIMEOUT_NS
         } else {
-            PATIENCE_WHEN_SAMPLING_NS
+            SAMPLING_STALL_TIMEOUT_NS
         };
-        for _ in 0..patience / NAP_NS {
+        for _ in 0..timeout / POLL_INTERVAL_NS {
             if ring.is_closed() {
                 RING.store(null_mut(), Ordering::Release);
                 return false;
@@ -224,7 +243,7 @@ impl Sender {
             if ring.stalled_at.0.load(Ordering::Relaxed) == tail.wrapping_add(1) {
                 return false;
             }
-            nap();
+            pause();
         }
         ring.stalled_at
             .0
@@ -245,13 +264,13 @@ impl Sender {
     }
 }
 
-/// Lets about [`NAP_NS`] pass.
-fn nap() {
+/// Lets about [`POLL_INTERVAL_NS`] pass.
+fn pause() {
     /// The instruction takes from a few to some tens of nanoseconds, by the processor.
     const PAUSE_NS: u64 = 20;
     if sandbox::allows_futex() {
-        system::sleep(NAP_NS);
+        system::sleep(POLL_INTERVAL_NS);
     } else {
-        (0..NAP_NS / PAUSE_NS).for_each(|_| core::hint::spin_loop());
+        (0..POLL_INTERVAL_NS / PAUSE_NS).for_each(|_| core::hint::spin_loop());
     }
 }

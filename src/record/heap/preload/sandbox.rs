@@ -1,25 +1,26 @@
-//! Notices when the program restricts itself. From then on, it and its forks make only those of our few system calls that
-//! its seccomp filter lets pass.
+//! Notices when the program restricts itself with seccomp. From then on, it and its forks make only
+//! those of our few system calls that the filter allows.
 //!
-//! A filter that is installed by an inline system call goes unnoticed. That is why the only call that recording ever makes
-//! is `futex`, which `malloc` needs too.
+//! A filter that is installed by an inline system call goes unnoticed. That is why the only call
+//! that recording ever makes is `futex`, which `malloc` needs too.
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::PAGE;
-use crate::exports::{Call, Decision, Export, deciding};
-use crate::filter::{self, Instruction, Verdict};
-use crate::protocol::{Ring, TOKEN_BYTES};
-use crate::system::{self, File};
+use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
+use crate::protocol::{HeapRing, TOKEN_BYTES};
+use crate::seccomp_filter::{self, BpfInstruction, SeccompVerdict};
+use crate::system::{self, RawFile};
 
 static FORBIDS_FUTEX: AtomicBool = AtomicBool::new(false);
 static FORBIDS_STARTING: AtomicBool = AtomicBool::new(false);
-/// The last reading of the time-stamp counter before the program had it made a fault to read, or 0.
+/// The last reading of the time-stamp counter before the program disabled it, or 0 while it may be
+/// read.
 static LAST_CYCLES: AtomicU64 = AtomicU64::new(0);
 
 pub fn install() {
-    Export::prctl.send_to(deciding!(prctl));
-    Export::syscall.send_to(deciding!(syscall));
+    ExportedFunction::prctl.send_to(hook_address!(prctl));
+    ExportedFunction::syscall.send_to(hook_address!(syscall));
 }
 
 pub fn allows_futex() -> bool {
@@ -33,7 +34,7 @@ pub fn allows_starting() -> bool {
 
 /// The time-stamp counter, or the recorder's latest reading of it.
 #[inline(always)]
-pub fn cycles(ring: &Ring) -> u64 {
+pub fn cycles(ring: &HeapRing) -> u64 {
     match LAST_CYCLES.load(Ordering::Relaxed) {
         0 => read_counter(),
         last => last.max(ring.cycles.0.load(Ordering::Relaxed)),
@@ -42,10 +43,12 @@ pub fn cycles(ring: &Ring) -> u64 {
 
 #[inline(always)]
 fn read_counter() -> u64 {
-    // SAFETY: every x86-64 processor has this counter, and the loader has read it in this process already.
+    // SAFETY: every x86-64 processor has this counter, and the loader has read it in this process
+    // already.
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// Stops reading the time-stamp counter, since that is about to fault.
 fn give_up_counter() {
     if LAST_CYCLES.load(Ordering::Relaxed) == 0 {
         LAST_CYCLES.store(read_counter(), Ordering::Relaxed);
@@ -59,25 +62,28 @@ fn note_strict_mode() {
     give_up_counter();
 }
 
+/// Tries a filter that is about to be installed on each system call that the library makes.
+///
 /// # Safety
 ///
-/// `program` is null, as when libseccomp only asks whether filters exist, or the address of a `sock_fprog`.
+/// `program` is null, as when libseccomp only asks whether filters exist, or the address of a
+/// `sock_fprog`.
 unsafe fn note_filter(program: usize) {
     #[repr(C)]
-    struct Program {
+    struct SockFprog {
         count: u16,
-        instructions: *const Instruction,
+        instructions: *const BpfInstruction,
     }
     const ADDRESS: usize = 0x7f00_0000_0000;
     const DESCRIPTOR: usize = 3;
     const STARTING: [(usize, [usize; 4]); 9] = [
         (
             system::OPENAT,
-            [File::WORKING_FOLDER, ADDRESS, File::READ, 0],
+            [RawFile::WORKING_FOLDER, ADDRESS, RawFile::READ, 0],
         ),
         (
             system::OPENAT,
-            [File::WORKING_FOLDER, ADDRESS, File::READ_WRITE, 0],
+            [RawFile::WORKING_FOLDER, ADDRESS, RawFile::READ_WRITE, 0],
         ),
         (system::PREAD, [DESCRIPTOR, ADDRESS, TOKEN_BYTES, 0]),
         (system::CLOSE, [DESCRIPTOR, 0, 0, 0]),
@@ -85,7 +91,7 @@ unsafe fn note_filter(program: usize) {
             system::MMAP,
             [
                 0,
-                size_of::<Ring>(),
+                size_of::<HeapRing>(),
                 system::PROT_READ | system::PROT_WRITE,
                 system::MAP_SHARED,
             ],
@@ -96,7 +102,7 @@ unsafe fn note_filter(program: usize) {
             system::MPROTECT,
             [ADDRESS, PAGE, system::PROT_READ | system::PROT_WRITE, 0],
         ),
-        // The new program will not know of the filter.
+        // `futex` is needed at start-up too, since the new program will not know of the filter.
         (
             system::FUTEX,
             [ADDRESS, system::FUTEX_WAIT_PRIVATE, 0, ADDRESS],
@@ -104,7 +110,7 @@ unsafe fn note_filter(program: usize) {
     ];
     // SAFETY: as the caller promised, and the program has that many instructions.
     let filter = unsafe {
-        let Some(program) = (program as *const Program)
+        let Some(program) = (program as *const SockFprog)
             .as_ref()
             .filter(|program| !program.instructions.is_null())
         else {
@@ -113,11 +119,13 @@ unsafe fn note_filter(program: usize) {
         core::slice::from_raw_parts(program.instructions, program.count.into())
     };
     let verdicts @ [.., of_futex] =
-        STARTING.map(|(number, arguments)| filter::verdict(filter, number, arguments));
-    FORBIDS_FUTEX.fetch_or(of_futex != Verdict::Allowed, Ordering::Relaxed);
-    FORBIDS_STARTING.fetch_or(verdicts.contains(&Verdict::Fatal), Ordering::Relaxed);
+        STARTING.map(|(number, arguments)| seccomp_filter::verdict(filter, number, arguments));
+    FORBIDS_FUTEX.fetch_or(of_futex != SeccompVerdict::Allowed, Ordering::Relaxed);
+    FORBIDS_STARTING.fetch_or(verdicts.contains(&SeccompVerdict::Fatal), Ordering::Relaxed);
 }
 
+/// Notes a `prctl` that turns on seccomp or turns off the time-stamp counter.
+///
 /// # Safety
 ///
 /// These are the arguments of a call to `prctl`.
@@ -136,14 +144,14 @@ unsafe fn note_prctl(option: usize, value: usize, program: usize) {
     }
 }
 
-unsafe extern "C" fn prctl(call: &Call) -> Decision {
+unsafe extern "C" fn prctl(call: &SavedCall) -> Decision {
     let [option, value, third, ..] = call.arguments;
     // SAFETY: the caller's arguments.
     unsafe { note_prctl(option, value, third) };
-    Decision::jumping_to(Export::prctl.next())
+    Decision::jumping_to(ExportedFunction::prctl.next())
 }
 
-unsafe extern "C" fn syscall(call: &Call) -> Decision {
+unsafe extern "C" fn syscall(call: &SavedCall) -> Decision {
     const PRCTL: u32 = 157;
     const SECCOMP: u32 = 317;
     const SET_MODE_STRICT: u32 = 0;
@@ -153,11 +161,12 @@ unsafe extern "C" fn syscall(call: &Call) -> Decision {
     unsafe {
         match (number as u32, first as u32, second as u32) {
             (PRCTL, ..) => note_prctl(first, second, third),
-            // libseccomp asks for strict mode with a bad flag, only to learn whether the call exists.
+            // libseccomp asks for strict mode with a bad flag, only to learn whether the call
+            // exists.
             (SECCOMP, SET_MODE_STRICT, 0) => note_strict_mode(),
             (SECCOMP, SET_MODE_FILTER, _) => note_filter(third),
             _ => {}
         }
     }
-    Decision::jumping_to(Export::syscall.next())
+    Decision::jumping_to(ExportedFunction::syscall.next())
 }

@@ -1,12 +1,13 @@
 //! Reads the running thread's stack, and only where memory is known to be.
 //!
-//! Unwinding tables can be wrong, as they are in some hand-written assembly, and a coroutine's stack can end without
-//! saying so. Either would send a walk that trusted them into unmapped memory, and crash the program.
+//! Unwinding tables can be wrong, as they are in some hand-written assembly, and a coroutine's
+//! stack can end without saying so. Either would send a walk that trusted them into unmapped
+//! memory, and crash the program.
 
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::thread::{self, Thread};
+use crate::thread::{self, ThreadLocals};
 use crate::{PAGE, sandbox, system};
 
 /// Linux maps nothing else within this distance below the main thread's stack.
@@ -18,14 +19,15 @@ pub fn set_end_of_main_stack(address: u64) {
     END_OF_MAIN_STACK.store(address, Ordering::Relaxed);
 }
 
-/// The addresses from which a word is known to be readable: `count` of them, from `start`.
+/// Reads words of a stack. It knows that a word can be read at each of the `count` addresses from
+/// `start`, and asks the kernel about any other.
 #[derive(Clone, Copy)]
-pub struct Stack {
+pub struct StackReader {
     start: u64,
     count: u64,
 }
 
-impl Stack {
+impl StackReader {
     #[inline(always)]
     fn over(memory: Range<u64>) -> Self {
         Self {
@@ -34,10 +36,11 @@ impl Stack {
         }
     }
 
-    /// From `sp`, the stack pointer of a live frame, to the end of its stack. On a stack that the program made itself, for
-    /// a coroutine or a signal's handler, only the rest of the page is known.
+    /// A reader for the range from `sp`, the stack pointer of a live frame, to the end of its
+    /// stack. On a stack that the program made itself, for a coroutine or a signal handler, only
+    /// the rest of the page is known.
     #[inline(always)]
-    pub fn from(thread: &Thread, sp: u64) -> Self {
+    pub fn from(thread: &ThreadLocals, sp: u64) -> Self {
         let main_end = END_OF_MAIN_STACK.load(Ordering::Relaxed);
         if main_end.wrapping_sub(sp) < MAIN_STACK_GAP {
             return Self::over(sp..main_end);

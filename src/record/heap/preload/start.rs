@@ -1,16 +1,17 @@
-//! What happens once in each program, before it has a second thread.
+//! The library's start-up, which runs once in each program, before that has a second thread.
 
 use core::ffi::c_char;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::exports::Export;
-use crate::objects::{self, Object, Segment};
+use crate::exports::ExportedFunction;
+use crate::objects::{self, ElfSegment, LinkMap};
 use crate::protocol::{self, kind, obstacle};
-use crate::system::Strings;
-use crate::{allocator, ending, exec, frames, mappings, record, redirect, ring, sandbox, stack};
+use crate::system::CStringList;
+use crate::{allocator, at_exit, eh_frame, exec, mappings, record, redirect, ring, sandbox, stack};
 
-/// The library is linked with `-z initfirst`, so this runs before any other constructor, a sanitizer's included.
+/// The library is linked with `-z initfirst`, so this runs before any other constructor, a
+/// sanitizer's included.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = constructor;
@@ -26,19 +27,12 @@ extern "C" fn constructor() {
     }
 }
 
-/// The libraries that the loader searches after this one.
-pub fn later_objects() -> impl Iterator<Item = &'static Object> {
-    objects::all()
-        .skip_while(|object| !object.is_this_library())
-        .skip(1)
-}
-
 /// Gives each export its target, and announces the program to the recorder.
 pub fn bind() {
     if IS_BOUND.swap(true, Ordering::Relaxed) {
         return;
     }
-    for export in Export::ALL {
+    for export in ExportedFunction::ALL {
         export.pass_on_to(export.look_up());
     }
     let Some(this_library) = objects::all().find(|object| object.is_this_library()) else {
@@ -58,18 +52,18 @@ pub fn bind() {
     let Some(stack_end) = objects::address_of("__libc_stack_end") else {
         return;
     };
-    // SAFETY: the loader's variable points to `argc`, which `argv`, a null pointer and the environment follow. The C
-    // library's own `environ` is not set yet.
+    // SAFETY: the loader's variable points to `argc`, which `argv`, a null pointer and the
+    // environment follow. The C library's own `environ` is not set yet.
     let (arguments, environment) = unsafe {
         let arguments = *(stack_end as *const *const usize);
         (
             arguments,
-            Strings::new(arguments.add(*arguments + 2).cast::<*const c_char>()),
+            CStringList::new(arguments.add(*arguments + 2).cast::<*const c_char>()),
         )
     };
     objects::use_c_library(c_library);
     let Some(ring) = environment
-        .variable(protocol::VARIABLE)
+        .variable(protocol::RING_VARIABLE)
         .and_then(ring::open)
     else {
         return;
@@ -89,35 +83,36 @@ pub fn bind() {
             loaded_bytes as u64,
         ],
     );
-    if ring::is_unaided() {
+    if ring::polls_procfs() {
         // SAFETY: the auxiliary vector follows the environment.
         let program = unsafe { environment.executed_path() };
         record::note_program(kind::ARRIVED, program, 0);
-        // The recorder reads our mappings meanwhile.
+        // Wait while the recorder reads our mappings from `/proc`.
         ring::sender()
             .into_iter()
-            .for_each(ring::Sender::wait_until_read);
+            .for_each(ring::RingSender::wait_until_read);
     }
     if is_sanitized {
         return record::note(kind::OBSTACLE, [obstacle::SANITIZER, 0, 0, 0]);
     }
     stack::set_end_of_main_stack(arguments as u64);
-    frames::use_loader();
+    eh_frame::use_loader();
     allocator::install(c_library);
     mappings::install();
-    ending::install(statics.len());
+    at_exit::install(statics.len());
     sandbox::install();
     exec::install(path);
     IS_HOOKED.store(true, Ordering::Relaxed);
 }
 
-/// Where the executable's zeroed variables are, and how many bytes of initialised data all the objects have.
+/// Where the executable's zeroed variables are, and how many bytes of initialised data all the
+/// objects have.
 fn data_of_objects() -> (Range<usize>, usize) {
-    let data = |object: &'static Object| {
+    let data = |object: &'static LinkMap| {
         object
             .segments()
             .iter()
-            .filter(|one| one.kind == Segment::LOAD && one.flags & Segment::WRITABLE != 0)
+            .filter(|one| one.kind == ElfSegment::LOAD && one.flags & ElfSegment::WRITABLE != 0)
     };
     let executable = objects::all().next();
     let statics = executable.and_then(|executable| {

@@ -1,5 +1,5 @@
-//! What the C library would otherwise provide. Its own functions would set `errno`, could cancel the thread, and may have
-//! been replaced by the program or by another preloaded library.
+//! What the C library would otherwise provide. Its own functions would set `errno`, could cancel
+//! the thread, and may have been replaced by the program or by another preloaded library.
 
 use core::arch::{asm, global_asm};
 use core::ffi::{CStr, c_char};
@@ -20,7 +20,8 @@ pub const MAP_SHARED: usize = 1;
 pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
 
-// The compiler calls these for copies and comparisons. They are hidden, so the program keeps its own.
+// The compiler calls these for copies and comparisons. They are hidden, so the program keeps its
+// own.
 global_asm!(
     ".macro trace_heap_function name",
     ".globl \\name; .hidden \\name; .type \\name, @function; \\name: .cfi_startproc",
@@ -44,14 +45,16 @@ pub fn abort() -> ! {
 ///
 /// # Safety
 ///
-/// Any pointers among `given` are as the call wants them, and what it does to memory harms nothing in use.
+/// Any pointers among `arguments` are as the call wants them, and what it does to memory harms
+/// nothing in use.
 pub unsafe fn call<const COUNT: usize>(
     number: usize,
-    given: [usize; COUNT],
+    arguments: [usize; COUNT],
 ) -> Result<usize, usize> {
-    let argument = |index: usize| given.get(index).copied().unwrap_or(0);
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: usize;
-    // SAFETY: the kernel changes no other registers, and only the memory that the caller vouches for.
+    // SAFETY: the kernel changes no other registers, and only the memory that the caller vouches
+    // for.
     unsafe {
         asm!(
             "syscall",
@@ -91,7 +94,7 @@ pub fn sleep(nanoseconds: u64) {
 /// Whether the page that starts at `page` can be read, which `futex` tells without a fault.
 pub fn is_readable(page: u64) -> bool {
     const UNLIKELY_VALUE: usize = 0x9e37_79b9;
-    const OTHER_VALUE: usize = 11;
+    const EAGAIN: usize = 11;
     let no_time = [0u64; 2];
     // SAFETY: the kernel checks the address, and only reads it and the time.
     let outcome = unsafe {
@@ -105,24 +108,25 @@ pub fn is_readable(page: u64) -> bool {
             ],
         )
     };
-    outcome == Err(OTHER_VALUE)
+    outcome == Err(EAGAIN)
 }
 
 /// An open file, which is closed when this is dropped.
-pub struct File(pub usize);
+pub struct RawFile(pub usize);
 
-impl File {
+impl RawFile {
     pub const WORKING_FOLDER: usize = -100isize as usize;
     /// `O_NOCTTY`, `O_NONBLOCK` and `O_CLOEXEC`.
     pub const READ: usize = 0o400 | 0o4000 | 0o2_000_000;
     pub const READ_WRITE: usize = Self::READ | 2;
 
-    /// Opens the path that `parts` make up. Whatever is there, that neither blocks nor gives the process a terminal.
+    /// Opens the path that `parts` make up. Whatever is there, that neither blocks nor gives the
+    /// process a terminal.
     #[inline(never)]
     pub fn open(parts: &[&[u8]], access: usize) -> Result<Self, usize> {
         const NAME_TOO_LONG: usize = 36;
-        let mut room = [0; 1024];
-        let path = join(&mut room, parts).ok_or(NAME_TOO_LONG)?;
+        let mut buffer = [0; 1024];
+        let path = join(&mut buffer, parts).ok_or(NAME_TOO_LONG)?;
         // SAFETY: the path ends with a zero.
         unsafe { call(OPENAT, [Self::WORKING_FOLDER, path as usize, access]) }.map(Self)
     }
@@ -136,30 +140,31 @@ impl File {
     }
 }
 
-impl Drop for File {
+impl Drop for RawFile {
     fn drop(&mut self) {
         // SAFETY: the descriptor is ours.
         unsafe { call(CLOSE, [self.0]) }.ok();
     }
 }
 
-/// Puts `parts` and a zero in `room`, if they fit, and returns that C string.
-pub fn join(room: &mut [u8], parts: &[&[u8]]) -> Option<*const c_char> {
-    let mut rest = &mut *room;
+/// Puts `parts` and a zero in `buffer`, if they fit, and returns that C string.
+pub fn join(buffer: &mut [u8], parts: &[&[u8]]) -> Option<*const c_char> {
+    let mut rest = &mut *buffer;
     for part in parts.iter().chain([&&b"\0"[..]]) {
         rest.split_off_mut(..part.len())?.copy_from_slice(part);
     }
-    Some(room.as_ptr().cast())
+    Some(buffer.as_ptr().cast())
 }
 
 /// A list of C strings that ends with a null pointer, as `argv` and `envp` are.
 #[derive(Clone, Copy)]
-pub struct Strings(*const *const c_char);
+pub struct CStringList(*const *const c_char);
 
-impl Strings {
+impl CStringList {
     /// # Safety
     ///
-    /// `list` is null or such a list, and nothing changes it while the result or its strings are in use.
+    /// `list` is null or such a list, and nothing changes it while the result or its strings are in
+    /// use.
     pub unsafe fn new(list: *const *const c_char) -> Self {
         Self(list)
     }
@@ -176,7 +181,8 @@ impl Strings {
     ///
     /// # Safety
     ///
-    /// This is the environment that the kernel put on the stack, which pairs of a type and a value follow.
+    /// This is the environment that the kernel put on the stack, which pairs of a type and a value
+    /// follow.
     pub unsafe fn executed_path(self) -> &'static [u8] {
         const AT_EXECFN: usize = 31;
         // SAFETY: the pairs are read up to the type 0, and the value of this type is a C string.

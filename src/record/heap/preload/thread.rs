@@ -1,28 +1,30 @@
-//! What each thread keeps for itself.
+//! The library's thread-local state, and what it reads from glibc's thread control block.
 
 use core::arch::{asm, global_asm};
 use core::cell::Cell;
 
 use crate::PAGE;
 
-/// Starts as all zeros.
+/// One thread's state. It starts as all zeros.
 #[repr(C)]
-pub struct Thread {
+pub struct ThreadLocals {
     /// Bytes still to be allocated before the next sample. Stays at 0 where every call is recorded.
     pub until_sample: Cell<u64>,
+    /// The state of the random number generator that draws sample points.
     pub random: Cell<u64>,
     /// The writer that `random` was seeded for.
     pub writer: Cell<u64>,
     /// The stack pointer of the hook that has called into an allocator, or 0 if none has.
     pub hook_frame: Cell<u64>,
-    /// The lowest address of the stack that the C library gave it. It is 0 before that is looked up, and all ones for none.
+    /// The lowest address of the stack that the C library gave the thread. It is 0 before that is
+    /// looked up, and `u64::MAX` if there is none.
     pub stack_start: Cell<u64>,
-    /// Its last walk of the stack met a library that no walk had met before.
-    pub met_library: Cell<bool>,
+    /// Whether unwinding has come across a new library since the thread last sent a stack.
+    pub found_new_library: Cell<bool>,
 }
 
-// Rust's own thread-locals go through `__tls_get_addr` in a shared library, which can call `malloc`. This has a fixed
-// place beside the thread pointer.
+// Rust's own thread-locals go through `__tls_get_addr` in a shared library, which can call
+// `malloc`. This has a fixed place beside the thread pointer.
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
     ".balign 8",
@@ -30,13 +32,14 @@ global_asm!(
     ".hidden trace_heap_thread",
     "trace_heap_thread: .zero {size}",
     ".popsection",
-    size = const size_of::<Thread>(),
+    size = const size_of::<ThreadLocals>(),
 );
 
 #[inline(always)]
-pub fn current() -> &'static Thread {
-    let thread: *const Thread;
-    // SAFETY: that is the address of this thread's copy, which lasts as long as the thread. Cells keep it from others.
+pub fn current() -> &'static ThreadLocals {
+    let thread: *const ThreadLocals;
+    // SAFETY: that is the address of this thread's copy, which lasts as long as the thread. Cells
+    // keep it from others.
     unsafe {
         asm!(
             "mov {0}, qword ptr fs:[0]",
@@ -48,7 +51,8 @@ pub fn current() -> &'static Thread {
     }
 }
 
-/// glibc's `struct pthread` has the thread's id here, after a header that is a fixed part of the ABI and two links.
+/// glibc's `struct pthread` has the thread's id here, after a header that is a fixed part of the
+/// ABI and two links.
 const ID_OFFSET: usize = 0x2d0;
 /// No version of that structure is shorter than this.
 const CONTROL_BLOCK_BYTES: usize = 0x800;
@@ -62,17 +66,19 @@ pub fn control_block() -> u64 {
     address
 }
 
-/// The thread's id, without a system call. The kernel writes it there at each `fork` and `pthread_create`.
+/// The thread's id, without a system call. The kernel writes it there at each `fork` and
+/// `pthread_create`.
 #[inline(always)]
 pub fn id() -> u32 {
     // SAFETY: that is a field of this thread's control block.
     unsafe { ((control_block() as usize + ID_OFFSET) as *const u32).read_volatile() }
 }
 
-/// Where the memory starts that glibc gave this thread for its stack. The control block is at its end.
+/// Where the memory starts that glibc gave this thread for its stack. The control block is at its
+/// end.
 ///
-/// The block has that address and the size side by side, at an offset that differs between versions. They are known by
-/// their values. The main thread has none.
+/// The block has that address and the size side by side, at an offset that differs between
+/// versions. They are known by their values. The main thread has none.
 #[cold]
 pub fn start_of_stack() -> Option<u64> {
     let block = control_block();
@@ -81,9 +87,9 @@ pub fn start_of_stack() -> Option<u64> {
     let ends_with_block = |&(start, size): &(u64, u64)| {
         (1..block).contains(&start)
             && size < 1 << 40
-            && (start + size)
-                .checked_sub(block)
-                .is_some_and(|room| (CONTROL_BLOCK_BYTES as u64..2 * PAGE as u64).contains(&room))
+            && (start + size).checked_sub(block).is_some_and(|distance| {
+                (CONTROL_BLOCK_BYTES as u64..2 * PAGE as u64).contains(&distance)
+            })
     };
     let pairs = (ID_OFFSET..CONTROL_BLOCK_BYTES - 8)
         .step_by(8)
@@ -95,7 +101,7 @@ pub fn start_of_stack() -> Option<u64> {
         .map(|(start, _)| start)
 }
 
-impl Thread {
+impl ThreadLocals {
     /// Whether a block of `size` bytes reaches the next sample. An empty one counts as a byte.
     #[inline(always)]
     pub fn passes_sample_point(&self, size: usize) -> bool {
@@ -104,7 +110,8 @@ impl Thread {
         left == 0
     }
 
-    /// Draws the distance to the next sample, which is exponential, so that samples form a Poisson process.
+    /// Draws the distance to the next sample, which is exponential, so that samples form a Poisson
+    /// process.
     pub fn draw_sample_point(&self, mean: u64) {
         // SplitMix64.
         self.random
@@ -118,7 +125,8 @@ impl Thread {
     }
 }
 
-/// The natural one, to seven places. `core` has none, and the program may not have loaded libm.
+/// The natural logarithm, to seven places. `core` has none, and the program may not have loaded
+/// libm.
 fn logarithm(number: f64) -> f64 {
     let exponent = (number.to_bits() >> 52) as i64 - 1023;
     let fraction = f64::from_bits(number.to_bits() & ((1 << 52) - 1) | 1023 << 52);

@@ -1,17 +1,19 @@
-//! Walks this thread's own stack. The rule for each return address is worked out once, and then costs one look-up.
+//! Walks this thread's own stack. The rule for each return address is worked out once, and then
+//! costs one look-up.
 
 use core::arch::asm;
 use core::ops::{ControlFlow, Range};
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::frames::{self, Base, Rule};
-use crate::protocol::MOST_FRAMES;
-use crate::stack::Stack;
-use crate::thread::{self, Thread};
+use crate::eh_frame::{self, CfaBase, UnwindRule};
+use crate::protocol::MAX_FRAMES;
+use crate::stack::StackReader;
+use crate::thread::{self, ThreadLocals};
 
 const BUCKET_BITS: u32 = 14;
 const RULE_BITS: u32 = 31;
-/// User addresses have 47 bits. An entry holds those that its bucket does not imply, and then the rule.
+/// A four-way set-associative cache of unwind rules, by address. User addresses have 47 bits. An
+/// entry holds those that its bucket does not imply, and then the packed rule.
 static RULES: [[AtomicU64; 4]; 1 << BUCKET_BITS] =
     [const { [const { AtomicU64::new(0) }; 4] }; 1 << BUCKET_BITS];
 static GENERATION: AtomicU64 = AtomicU64::new(0x243f_6a88_85a3_08d3);
@@ -25,16 +27,18 @@ pub fn own_code() -> Range<u64> {
     &raw const __ehdr_start as u64..&raw const RULES as u64
 }
 
-/// Differs whenever the same addresses may have come to mean other code.
+/// A seed for stack hashes, which changes whenever the same addresses may have come to mean other
+/// code.
 #[inline(always)]
 pub fn generation() -> u64 {
     GENERATION.load(Ordering::Relaxed)
 }
 
-pub fn forget_code() {
+/// Forgets all that is cached by code address, after a library has been unloaded.
+pub fn invalidate_caches() {
     GENERATION.fetch_add(0x9e37_79b9_7f4a_7c15, Ordering::Relaxed);
-    frames::forget_libraries();
-    // A page that is only read takes no memory.
+    eh_frame::forget_libraries();
+    // Clear only the entries in use. Writing to the others would make their pages resident.
     for entry in RULES
         .as_flattened()
         .iter()
@@ -44,24 +48,26 @@ pub fn forget_code() {
     }
 }
 
-fn pack(rule: Rule) -> u64 {
+/// Packs a rule into [`RULE_BITS`] bits. One that does not fit becomes unknown.
+fn pack(rule: UnwindRule) -> u64 {
     let fits = (rule.offset | rule.saved_fp).is_multiple_of(8)
         && rule.offset / 8 < 1 << 20
         && rule.saved_fp / 8 < 1 << 8;
     if fits {
         rule.base as u64 | (rule.saved_fp / 8) << 3 | (rule.offset / 8) << 11
     } else {
-        Base::Unknown as u64
+        CfaBase::Unknown as u64
     }
 }
 
 #[inline(always)]
-fn unpack(entry: u64) -> Rule {
+fn unpack(entry: u64) -> UnwindRule {
     // A `match` would cost a second look-up for each frame.
     // SAFETY: the bases are numbered from 0, and the last is `Unknown`.
-    let base =
-        unsafe { core::mem::transmute::<u8, Base>((entry as u8 & 7).min(Base::Unknown as u8)) };
-    Rule {
+    let base = unsafe {
+        core::mem::transmute::<u8, CfaBase>((entry as u8 & 7).min(CfaBase::Unknown as u8))
+    };
+    UnwindRule {
         base,
         saved_fp: (entry >> 3 & 0xff) * 8,
         offset: (entry >> 11 & 0xf_ffff) * 8,
@@ -69,7 +75,7 @@ fn unpack(entry: u64) -> Rule {
 }
 
 #[inline(always)]
-fn rule_at(pc: u64) -> Rule {
+fn rule_at(pc: u64) -> UnwindRule {
     let bucket = &RULES[(pc ^ pc >> BUCKET_BITS) as usize % RULES.len()];
     for entry in bucket {
         let entry = entry.load(Ordering::Relaxed);
@@ -77,14 +83,14 @@ fn rule_at(pc: u64) -> Rule {
             return unpack(entry);
         }
     }
-    unpack(learn(pc, bucket))
+    unpack(compute_and_cache(pc, bucket))
 }
 
 #[cold]
 #[inline(never)]
-fn learn(pc: u64, bucket: &[AtomicU64; 4]) -> u64 {
-    let Some(rule) = frames::rule_at(pc) else {
-        return Base::Unknown as u64;
+fn compute_and_cache(pc: u64, bucket: &[AtomicU64; 4]) -> u64 {
+    let Some(rule) = eh_frame::rule_at(pc) else {
+        return CfaBase::Unknown as u64;
     };
     let entry = pc >> BUCKET_BITS << RULE_BITS | pack(rule);
     let free = bucket
@@ -97,21 +103,22 @@ fn learn(pc: u64, bucket: &[AtomicU64; 4]) -> u64 {
 
 /// The registers that unwinding needs.
 #[derive(Clone, Copy)]
-pub struct Registers {
-    /// Just past an instruction, as a return address is.
+pub struct UnwindRegisters {
+    /// An address just past an instruction, as a return address is.
     pc: u64,
     sp: u64,
     fp: u64,
 }
 
-impl Registers {
-    /// In the calling function, and of use until that returns.
+impl UnwindRegisters {
+    /// The registers in the calling function. They are valid until that returns.
     #[inline(always)]
     pub fn here() -> Self {
         let pc;
         let sp;
         let fp;
-        // SAFETY: this only copies registers. They are named, lest the frame pointer be chosen for an output.
+        // SAFETY: this only copies registers. They are named, lest the frame pointer be chosen for
+        // an output.
         unsafe {
             asm!(
                 "lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
@@ -127,40 +134,42 @@ impl Registers {
 #[inline(always)]
 pub fn stack_pointer() -> u64 {
     let sp;
-    // SAFETY: this only copies a register. Without `nostack`, the function's frame is set up by then.
+    // SAFETY: this only copies a register. Without `nostack`, the function's frame is set up by
+    // then.
     unsafe { asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags)) };
     sp
 }
 
 /// A call that has not returned.
-pub struct Frame {
+pub struct UnwoundFrame {
     /// Its return address.
     pub pc: u64,
     sp: u64,
-    /// Whether that is the code to which a signal's handler returns.
+    /// Whether `pc` is in the trampoline to which a signal handler returns.
     pub is_signal: bool,
 }
 
-/// Shows `visit` each frame, innermost first, until it breaks off. Returns whether it reached the thread's start.
+/// Calls `visit` with each frame, innermost first, until it breaks off. Returns whether the walk
+/// reached the thread's outermost frame.
 #[inline(always)]
 pub fn walk(
-    thread: &Thread,
-    start: Registers,
-    mut visit: impl FnMut(Frame) -> ControlFlow<()>,
+    thread: &ThreadLocals,
+    start: UnwindRegisters,
+    mut visit: impl FnMut(UnwoundFrame) -> ControlFlow<()>,
 ) -> bool {
-    let mut stack = Stack::from(thread, start.sp);
+    let mut stack = StackReader::from(thread, start.sp);
     let mut registers = start;
-    for _ in 0..MOST_FRAMES {
-        let Registers { pc, sp, .. } = registers;
+    for _ in 0..MAX_FRAMES {
+        let UnwindRegisters { pc, sp, .. } = registers;
         // The table of rules has room for 47 bits, and takes an entry of 0 for an empty one.
         if !(2..1 << (47 - BUCKET_BITS)).contains(&(pc >> BUCKET_BITS)) {
             return pc == 0;
         }
         let rule = rule_at(pc - 1);
-        if visit(Frame {
+        if visit(UnwoundFrame {
             pc,
             sp,
-            is_signal: rule.base == Base::Signal,
+            is_signal: rule.base == CfaBase::Signal,
         })
         .is_break()
         {
@@ -168,7 +177,7 @@ pub fn walk(
         }
         match step(&mut stack, registers, rule) {
             Some(caller) => registers = caller,
-            None => return rule.base == Base::Outermost,
+            None => return rule.base == CfaBase::Outermost,
         }
     }
     false
@@ -176,72 +185,79 @@ pub fn walk(
 
 /// The registers of the caller, if there is one and it can be found.
 #[inline(always)]
-fn step(stack: &mut Stack, registers: Registers, rule: Rule) -> Option<Registers> {
-    let Registers { sp, mut fp, .. } = registers;
-    if !matches!(rule.base, Base::StackPointer | Base::FramePointer) {
-        return if rule.base == Base::Outermost {
+fn step(
+    stack: &mut StackReader,
+    registers: UnwindRegisters,
+    rule: UnwindRule,
+) -> Option<UnwindRegisters> {
+    let UnwindRegisters { sp, mut fp, .. } = registers;
+    if !matches!(rule.base, CfaBase::StackPointer | CfaBase::FramePointer) {
+        return if rule.base == CfaBase::Outermost {
             None
         } else {
             rare_step(*stack, registers, rule)
         };
     }
-    let frame_end = if rule.base == Base::StackPointer {
+    let cfa = if rule.base == CfaBase::StackPointer {
         sp
     } else {
         fp
     }
     .wrapping_add(rule.offset);
-    if frame_end <= sp {
+    if cfa <= sp {
         return None;
     }
     // A signal can come in an epilogue, whose rows go on naming the slot that it has popped.
-    let saved_fp = frame_end.wrapping_sub(rule.saved_fp);
+    let saved_fp = cfa.wrapping_sub(rule.saved_fp);
     if rule.saved_fp != 0 && saved_fp >= sp {
         fp = stack.read(saved_fp)?;
     }
-    Some(Registers {
-        pc: stack.read(frame_end.wrapping_sub(8))?,
-        sp: frame_end,
+    Some(UnwindRegisters {
+        pc: stack.read(cfa.wrapping_sub(8))?,
+        sp: cfa,
         fp,
     })
 }
 
+/// Unwinds a frame that realigns the stack or belongs to a signal. It is kept out of the hot loop.
 #[cold]
 #[inline(never)]
 fn rare_step(
-    mut stack: Stack,
-    Registers { sp, fp, .. }: Registers,
-    rule: Rule,
-) -> Option<Registers> {
+    mut stack: StackReader,
+    UnwindRegisters { sp, fp, .. }: UnwindRegisters,
+    rule: UnwindRule,
+) -> Option<UnwindRegisters> {
     /// Where the kernel puts the interrupted registers, in the frame of a signal.
     const SIGNAL_FP: u64 = 120;
     const SIGNAL_SP: u64 = 160;
     const SIGNAL_PC: u64 = 168;
     match rule.base {
-        Base::Realigned => {
-            let frame_end = stack
+        CfaBase::Realigned => {
+            let cfa = stack
                 .read(fp.wrapping_sub(rule.offset))
                 .filter(|&end| end > sp)?;
-            Some(Registers {
-                pc: stack.read(frame_end - 8)?,
-                sp: frame_end,
+            Some(UnwindRegisters {
+                pc: stack.read(cfa - 8)?,
+                sp: cfa,
                 fp: stack.read(fp)?,
             })
         }
-        Base::Signal => {
+        CfaBase::Signal => {
             let mut saved = |offset: u64| stack.read(sp.wrapping_add(offset));
-            Some(Registers {
+            Some(UnwindRegisters {
                 pc: saved(SIGNAL_PC)?.wrapping_add(1),
                 fp: saved(SIGNAL_FP)?,
                 sp: saved(SIGNAL_SP)?,
             })
         }
-        Base::StackPointer | Base::FramePointer | Base::Outermost | Base::Unknown => None,
+        CfaBase::StackPointer | CfaBase::FramePointer | CfaBase::Outermost | CfaBase::Unknown => {
+            None
+        }
     }
 }
 
 /// Who has called a hook while an earlier hook of the thread has not returned.
-pub enum Caller {
+pub enum NestedCaller {
     /// The allocator that the earlier hook called.
     Hook,
     SignalHandler,
@@ -253,16 +269,17 @@ pub enum Caller {
     },
 }
 
-/// `outer` and `own` are the stack pointers of the earlier hook and of the one that asks.
-pub fn caller_within(outer: u64, own: u64) -> Caller {
+/// Unwinds to find out who called a nested hook. `outer` and `own` are the stack pointers of the
+/// earlier hook and of the one that asks.
+pub fn caller_within(outer: u64, own: u64) -> NestedCaller {
     let mut found = None;
     let mut last_address = 0;
-    let is_whole = walk(thread::current(), Registers::here(), |frame| {
+    let is_whole = walk(thread::current(), UnwindRegisters::here(), |frame| {
         last_address = frame.pc;
         if frame.is_signal {
-            found = Some(Caller::SignalHandler);
+            found = Some(NestedCaller::SignalHandler);
         } else if frame.sp == outer && outer > own && own_code().contains(&frame.pc) {
-            found = Some(Caller::Hook);
+            found = Some(NestedCaller::Hook);
         }
         if found.is_some() {
             ControlFlow::Break(())
@@ -271,8 +288,8 @@ pub fn caller_within(outer: u64, own: u64) -> Caller {
         }
     });
     found.unwrap_or(if is_whole {
-        Caller::Program
+        NestedCaller::Program
     } else {
-        Caller::Unknown { last_address }
+        NestedCaller::Unknown { last_address }
     })
 }

@@ -1,51 +1,60 @@
-//! Finds the rule for an address in the `.eh_frame` of a loaded library, as far as x86-64 code needs.
+//! Finds the unwind rule for an address in the `.eh_frame` of a loaded library, as far as x86-64
+//! code needs.
 //!
-//! libgcc's unwinder would parse the tables anew for every frame, and gimli cannot be had in a library that build.rs makes.
+//! libgcc's unwinder would parse the tables anew for every frame, and gimli is not available to a
+//! library that build.rs compiles alone.
 
 use core::ffi::c_int;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::objects::{self, Segment};
+use crate::objects::{self, ElfSegment};
 use crate::thread;
 
+// DWARF's numbers for the registers.
 const FP: u64 = 6;
 const SP: u64 = 7;
 const RETURN_ADDRESS: u64 = 16;
 
-/// How to find the end of a frame, just below which is its return address.
+/// How to find a frame's canonical frame address (CFA). The return address lies just below it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Base {
-    /// The offset above that register.
+pub enum CfaBase {
+    /// The CFA is the stack pointer plus the rule's offset.
     StackPointer,
+    /// The CFA is the frame pointer plus the rule's offset.
     FramePointer,
-    /// It is stored at the offset below the frame pointer, in a function that realigns the stack.
+    /// The CFA is stored at the offset below the frame pointer, in a function that realigns the
+    /// stack.
     Realigned,
-    /// This is the code that a signal's handler returns to.
+    /// The frame is the trampoline that a signal handler returns to.
     Signal,
+    /// The frame is the thread's first, and has no caller.
     Outermost,
     Unknown,
 }
 
+/// How to get from a frame to its caller's, at one address.
 #[derive(Clone, Copy)]
-pub struct Rule {
-    pub base: Base,
+pub struct UnwindRule {
+    pub base: CfaBase,
     pub offset: u64,
-    /// How far below the frame's end the caller's frame pointer is, or 0 if the register still has it.
+    /// How far below the CFA the caller's frame pointer is saved, or 0 if the register still holds
+    /// it.
     pub saved_fp: u64,
 }
 
-/// Reads a library's tables, and nothing outside that library whatever lengths and offsets they give.
+/// Reads a library's tables, and nothing outside that library whatever lengths and offsets they
+/// give.
 #[derive(Clone, Copy)]
-struct Reader {
+struct EhFrameReader {
     at: usize,
     /// The library's first address, and the one after its last.
     start: usize,
     end: usize,
 }
 
-impl Reader {
+impl EhFrameReader {
     /// # Safety
     ///
     /// `library` stays mapped while this and the readers that are made from it are in use.
@@ -119,11 +128,12 @@ impl Reader {
     }
 }
 
-/// The libraries that walks have met, by the addresses of their tables.
+/// The libraries that unwinding has seen, by the addresses of their tables. It is a direct-mapped
+/// cache, so a library may be taken for new more than once.
 static LIBRARIES: [AtomicUsize; 509] = [const { AtomicUsize::new(0) }; 509];
 
-/// Says whether the library with this table is new.
-fn meet(index: usize) -> bool {
+/// Notes the library whose `.eh_frame_hdr` is at `index`, and returns whether it is new.
+fn mark_seen(index: usize) -> bool {
     LIBRARIES[index % LIBRARIES.len()].swap(index, Ordering::Relaxed) != index
 }
 
@@ -133,30 +143,33 @@ pub fn forget_libraries() {
         .for_each(|library| library.store(0, Ordering::Relaxed));
 }
 
-/// `None` for an address outside every library.
-pub fn rule_at(pc: u64) -> Option<Rule> {
+/// The unwind rule for `pc`, or `None` for an address outside every library.
+pub fn rule_at(pc: u64) -> Option<UnwindRule> {
     let index = index_of(pc as usize).filter(|index| index.at != 0)?;
-    if meet(index.at) {
-        thread::current().met_library.set(true);
+    if mark_seen(index.at) {
+        thread::current().found_new_library.set(true);
     }
-    Some(rule_in(index, pc).unwrap_or(Rule {
-        base: Base::Unknown,
+    Some(rule_in(index, pc).unwrap_or(UnwindRule {
+        base: CfaBase::Unknown,
         offset: 0,
         saved_fp: 0,
     }))
 }
 
-/// `_dl_find_object`, which glibc has had since 2.35, or 0. Unlike the older way to find a library, it takes no lock.
+/// `_dl_find_object`, which glibc has had since 2.35, or 0. Unlike the older way to find a library,
+/// it takes no lock.
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
+/// Prepares for unwinding, by finding the loader's lookup function and the executable's extent.
 pub fn use_loader() {
-    // The recorder has seen the libraries that the program starts with, so no fork need wait for it.
+    // The recorder has seen the libraries that the program starts with, so no fork need wait for
+    // it.
     for object in objects::all() {
         let indices = object
             .segments()
             .iter()
-            .filter(|segment| segment.kind == Segment::EH_FRAME);
-        indices.for_each(|index| _ = meet(index.range(object.bias).start));
+            .filter(|segment| segment.kind == ElfSegment::EH_FRAME);
+        indices.for_each(|index| _ = mark_seen(index.range(object.bias).start));
     }
     FIND_OBJECT.store(
         objects::address_of("_dl_find_object").unwrap_or(0),
@@ -170,7 +183,7 @@ pub fn use_loader() {
 }
 
 /// The `.eh_frame_hdr` of the library that holds `pc`. Its address is 0 if the library has none.
-fn index_of(pc: usize) -> Option<Reader> {
+fn index_of(pc: usize) -> Option<EhFrameReader> {
     type FindObject = unsafe extern "C" fn(usize, *mut [usize; 12]) -> c_int;
     // SAFETY: the address is 0, or that of a function of this type.
     let find_object = unsafe {
@@ -190,17 +203,18 @@ fn index_of(pc: usize) -> Option<Reader> {
         })?;
         let index = segments
             .iter()
-            .find(|segment| segment.kind == Segment::EH_FRAME)?;
+            .find(|segment| segment.kind == ElfSegment::EH_FRAME)?;
         (index.range(bias).start, objects::extent(bias, segments))
     };
-    // For an executable with gaps between its segments, the loader gives only the one that has `pc`.
+    // For an executable with gaps between its segments, the loader gives only the one that has
+    // `pc`.
     let library = if library.contains(&index) {
         library
     } else {
         executable()
     };
     // SAFETY: a library is not unloaded while a thread has a call into it.
-    Some(unsafe { Reader::new(index, library) })
+    Some(unsafe { EhFrameReader::new(index, library) })
 }
 
 /// The addresses of the executable.
@@ -210,29 +224,29 @@ fn executable() -> Range<usize> {
     EXECUTABLE[0].load(Ordering::Relaxed)..EXECUTABLE[1].load(Ordering::Relaxed)
 }
 
-/// What the entries of several functions share.
-struct Common {
+/// A Common Information Entry: the part of `.eh_frame` that several functions' entries share.
+struct Cie {
     code_factor: u64,
     data_factor: i64,
     encoding: u8,
     is_signal: bool,
-    instructions: Reader,
+    instructions: EhFrameReader,
     end: usize,
 }
 
-impl Common {
-    fn read(mut reader: Reader) -> Option<Self> {
+impl Cie {
+    fn read(mut reader: EhFrameReader) -> Option<Self> {
         let end = reader.u32()? as usize + reader.at;
         let _id_and_version: [u8; 5] = reader.bytes()?;
-        let mut letters = reader;
+        let mut augmentation = reader;
         while reader.byte()? != 0 {}
         let code_factor = reader.unsigned()?;
         let data_factor = reader.signed()?;
-        if reader.unsigned()? != RETURN_ADDRESS || letters.byte()? != b'z' {
+        if reader.unsigned()? != RETURN_ADDRESS || augmentation.byte()? != b'z' {
             return None;
         }
         let mut data = reader.block()?;
-        let mut common = Self {
+        let mut cie = Self {
             code_factor,
             data_factor,
             encoding: 0,
@@ -241,10 +255,10 @@ impl Common {
             end,
         };
         loop {
-            match letters.byte()? {
-                0 => return Some(common),
-                b'R' => common.encoding = data.byte()?,
-                b'S' => common.is_signal = true,
+            match augmentation.byte()? {
+                0 => return Some(cie),
+                b'R' => cie.encoding = data.byte()?,
+                b'S' => cie.is_signal = true,
                 b'L' => _ = data.byte()?,
                 b'P' => {
                     let encoding = data.byte()?;
@@ -256,9 +270,10 @@ impl Common {
     }
 }
 
-/// The start of the last function that starts at or before `pc`, and its entry.
-fn nearest_entry(index: Reader, pc: u64) -> Option<(u64, Reader)> {
-    /// A version, and the encodings that every linker uses: of a pointer, a count, and a table of offsets.
+/// The start of the last function that starts at or before `pc`, and its Frame Description Entry.
+fn nearest_fde(index: EhFrameReader, pc: u64) -> Option<(u64, EhFrameReader)> {
+    /// A version, and the encodings that every linker uses: of a pointer, a count, and a table of
+    /// offsets.
     const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
     let mut table = index;
     if table.bytes()? != USUAL_INDEX {
@@ -282,54 +297,57 @@ fn nearest_entry(index: Reader, pc: u64) -> Option<(u64, Reader)> {
     Some((address(row, 0)? as u64, index.moved_to(address(row, 1)?)))
 }
 
-fn rule_in(index: Reader, pc: u64) -> Option<Rule> {
-    let (start, mut reader) = nearest_entry(index, pc)?;
+/// Evaluates the call frame information for `pc`, in the library whose `.eh_frame_hdr` is `index`.
+fn rule_in(index: EhFrameReader, pc: u64) -> Option<UnwindRule> {
+    let (start, mut reader) = nearest_fde(index, pc)?;
     let end = reader.u32()? as usize + reader.at;
     let pointer_at = reader.at;
-    let common = Common::read(index.moved_to(pointer_at.wrapping_sub(reader.u32()? as usize)))?;
-    let _start = reader.encoded(common.encoding)?;
+    let cie = Cie::read(index.moved_to(pointer_at.wrapping_sub(reader.u32()? as usize)))?;
+    let _start = reader.encoded(cie.encoding)?;
     let distance = pc - start;
-    if distance >= reader.encoded(common.encoding)? {
+    if distance >= reader.encoded(cie.encoding)? {
         return None;
     }
-    if common.is_signal {
-        return Some(Rule {
-            base: Base::Signal,
+    if cie.is_signal {
+        return Some(UnwindRule {
+            base: CfaBase::Signal,
             offset: 0,
             saved_fp: 0,
         });
     }
     reader.block()?;
-    let mut row = Row::default();
-    row.follow(common.instructions, common.end, &common, u64::MAX)?;
-    row.follow(reader, end, &common, distance)?;
+    let mut row = CfiRow::default();
+    row.follow(cie.instructions, cie.end, &cie, u64::MAX)?;
+    row.follow(reader, end, &cie, distance)?;
     row.rule()
 }
 
+/// One row of DWARF's call frame table, with only the columns that we need.
 #[derive(Clone, Copy, Default)]
-struct Row {
-    /// The frame ends at this offset from this register, or at the address that is stored there.
+struct CfiRow {
+    /// The CFA is at `offset` from this register. With `is_stored`, it is the value stored there.
     register: u64,
     offset: i64,
     is_stored: bool,
-    fp: Saved,
-    return_address: Saved,
+    fp: RegisterRule,
+    return_address: RegisterRule,
 }
 
+/// Where the caller's value of a register is.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Saved {
+enum RegisterRule {
     #[default]
     Unchanged,
     Undefined,
-    /// At this offset from the frame's end.
+    /// At this offset from the CFA.
     At(i64),
     /// Where the frame pointer points.
     AtFramePointer,
     Elsewhere,
 }
 
-impl Row {
-    fn save(&mut self, register: u64, saved: Saved) {
+impl CfiRow {
+    fn save(&mut self, register: u64, saved: RegisterRule) {
         match register {
             FP => self.fp = saved,
             RETURN_ADDRESS => self.return_address = saved,
@@ -351,9 +369,9 @@ impl Row {
     /// Follows the `DW_CFA` instructions before `end` as far as `distance` bytes into the function.
     fn follow(
         &mut self,
-        mut reader: Reader,
+        mut reader: EhFrameReader,
         end: usize,
-        common: &Common,
+        cie: &Cie,
         distance: u64,
     ) -> Option<()> {
         const FRAME_POINTER_PLUS: u8 = 0x76;
@@ -362,14 +380,14 @@ impl Row {
         let mut remembered = [first; 4];
         let mut depth = 0;
         let mut steps = 0;
-        while reader.at < end && steps * common.code_factor <= distance {
+        while reader.at < end && steps * cie.code_factor <= distance {
             let code = reader.byte()?;
             let small = u64::from(code & 0x3f);
             match code {
                 0x40..=0x7f => steps += small,
                 0x80..=0xbf => self.save(
                     small,
-                    Saved::At(reader.unsigned()? as i64 * common.data_factor),
+                    RegisterRule::At(reader.unsigned()? as i64 * cie.data_factor),
                 ),
                 0xc0..=0xff => self.restore(small, &first),
                 0x00 => {}
@@ -378,17 +396,17 @@ impl Row {
                 0x04 => steps += u64::from(reader.u32()?),
                 0x05 => self.save(
                     reader.unsigned()?,
-                    Saved::At(reader.unsigned()? as i64 * common.data_factor),
+                    RegisterRule::At(reader.unsigned()? as i64 * cie.data_factor),
                 ),
                 0x11 => self.save(
                     reader.unsigned()?,
-                    Saved::At(reader.signed()? * common.data_factor),
+                    RegisterRule::At(reader.signed()? * cie.data_factor),
                 ),
                 0x06 => self.restore(reader.unsigned()?, &first),
-                0x07 => self.save(reader.unsigned()?, Saved::Undefined),
-                0x08 => self.save(reader.unsigned()?, Saved::Unchanged),
+                0x07 => self.save(reader.unsigned()?, RegisterRule::Undefined),
+                0x08 => self.save(reader.unsigned()?, RegisterRule::Unchanged),
                 0x09 | 0x14 | 0x15 => {
-                    self.save(reader.unsigned()?, Saved::Elsewhere);
+                    self.save(reader.unsigned()?, RegisterRule::Elsewhere);
                     reader.unsigned()?;
                 }
                 0x0a => {
@@ -404,12 +422,12 @@ impl Row {
                     self.is_stored = false;
                     match code {
                         0x0c => self.offset = reader.unsigned()? as i64,
-                        0x12 => self.offset = reader.signed()? * common.data_factor,
+                        0x12 => self.offset = reader.signed()? * cie.data_factor,
                         _ => {}
                     }
                 }
                 0x0e => self.offset = reader.unsigned()? as i64,
-                0x13 => self.offset = reader.signed()? * common.data_factor,
+                0x13 => self.offset = reader.signed()? * cie.data_factor,
                 0x0f => {
                     let mut expression = reader.block()?;
                     let is_from_fp = expression.byte()? == FRAME_POINTER_PLUS;
@@ -426,9 +444,9 @@ impl Row {
                     self.save(
                         register,
                         if is_at_fp {
-                            Saved::AtFramePointer
+                            RegisterRule::AtFramePointer
                         } else {
-                            Saved::Elsewhere
+                            RegisterRule::Elsewhere
                         },
                     );
                 }
@@ -439,28 +457,29 @@ impl Row {
         Some(())
     }
 
-    fn rule(&self) -> Option<Rule> {
+    /// Reduces the row to an [`UnwindRule`], if it has one of the shapes that compilers emit.
+    fn rule(&self) -> Option<UnwindRule> {
         let rule = |base, offset: i64, saved_fp: i64| {
-            Some(Rule {
+            Some(UnwindRule {
                 base,
                 offset: offset.try_into().ok()?,
                 saved_fp: saved_fp.try_into().ok()?,
             })
         };
         let base = match (self.return_address, self.register) {
-            (Saved::Undefined, _) => return rule(Base::Outermost, 0, 0),
-            (Saved::At(-8), FP) if self.is_stored => {
-                return rule(Base::Realigned, -self.offset, 0)
-                    .filter(|_| self.fp == Saved::AtFramePointer);
+            (RegisterRule::Undefined, _) => return rule(CfaBase::Outermost, 0, 0),
+            (RegisterRule::At(-8), FP) if self.is_stored => {
+                return rule(CfaBase::Realigned, -self.offset, 0)
+                    .filter(|_| self.fp == RegisterRule::AtFramePointer);
             }
-            (Saved::At(-8), FP) => Base::FramePointer,
-            (Saved::At(-8), SP) => Base::StackPointer,
+            (RegisterRule::At(-8), FP) => CfaBase::FramePointer,
+            (RegisterRule::At(-8), SP) => CfaBase::StackPointer,
             _ => return None,
         };
         match self.fp {
-            Saved::Unchanged | Saved::Undefined => rule(base, self.offset, 0),
-            Saved::At(offset) => rule(base, self.offset, -offset),
-            Saved::AtFramePointer | Saved::Elsewhere => None,
+            RegisterRule::Unchanged | RegisterRule::Undefined => rule(base, self.offset, 0),
+            RegisterRule::At(offset) => rule(base, self.offset, -offset),
+            RegisterRule::AtFramePointer | RegisterRule::Elsewhere => None,
         }
     }
 }

@@ -2,62 +2,67 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::decode::{Seen, What};
+use super::decode::{OwnedRecord, RecordBody};
 use crate::model::SECOND;
 use crate::record::linux::clock::now;
 use crate::record::linux::procfs;
-use crate::record::linux::sizes::Sizes;
-use crate::record::records::{Record, Stamp, Task};
+use crate::record::linux::rss::RssTracker;
+use crate::record::records::{RecordStamp, SamplerRecord, TaskId};
 
 const SIZE_INTERVAL: u64 = SECOND / 100;
 /// How long `exec` may take to set up a command line.
-const LONGEST_EXEC: u64 = SECOND;
+const MAX_EXEC_NS: u64 = SECOND;
 
 /// Follows processes by the kernel's records of them.
 #[derive(Default)]
-pub struct Watch {
+pub struct ProcessWatch {
     alive: BTreeSet<u32>,
-    /// Those that were found to be gone after the last pass, and whose children may be in the next.
+    /// The processes that were found to be gone after the last pass. Their children may show up in
+    /// the next.
     just_ended: BTreeSet<u32>,
     /// By process, the time of its latest `exec`, until its command line is known.
     execs: BTreeMap<u32, u64>,
-    /// Command lines that hold only if no further `exec` turns out to have come before they were read.
-    unconfirmed: BTreeMap<u32, Reading>,
-    sizes: Sizes,
+    /// By pid, command lines that are valid only if no further `exec` turns out to have come before
+    /// they were read.
+    unconfirmed: BTreeMap<u32, CommandLineRead>,
+    sizes: RssTracker,
+    /// The time at which sizes are next read.
     next_sizing: u64,
 }
 
-struct Reading {
+/// A command line from `/proc`, with the times of its `exec` and of our reading it.
+struct CommandLineRead {
     exec_at: u64,
     read_at: u64,
     words: Vec<u8>,
 }
 
-impl Watch {
+impl ProcessWatch {
     /// Whether a command line is awaited, and so the next call should come soon.
     pub fn is_waiting(&self) -> bool {
         !self.execs.is_empty()
     }
 
-    /// Those that run, and some that have lately ended.
+    /// The processes that are running, and some that have just ended.
     pub fn processes(&self) -> impl Iterator<Item = u32> {
         self.alive.union(&self.just_ended).copied()
     }
 
-    /// Starts on a process that was running already.
-    pub fn adopt(&mut self, pid: u32, seen: &mut Vec<Seen>) {
+    /// Starts to watch a process that was running already.
+    pub fn adopt(&mut self, pid: u32, records: &mut Vec<OwnedRecord>) {
         self.alive.insert(pid);
-        seen.extend(procfs::command_line(pid).map(|words| command(pid, 0, words)));
+        records.extend(procfs::command_line(pid).map(|words| command(pid, 0, words)));
     }
 
-    /// Takes note of `seen`, the records of one pass over the buffers in time order, and adds to them.
-    pub fn follow(&mut self, seen: &mut Vec<Seen>) {
+    /// Follows `records`, which are one pass over the buffers in time order, and adds command lines
+    /// and sizes to them.
+    pub fn follow(&mut self, records: &mut Vec<OwnedRecord>) {
         let mut commands = Vec::new();
-        for one in seen.iter_mut() {
-            let Stamp { task, time, .. } = one.stamp;
-            match &one.what {
-                What::Plain(Record::Start { .. }) => drop(self.alive.insert(task.pid)),
-                What::Name { is_exec: true, .. } => {
+        for owned in records.iter_mut() {
+            let RecordStamp { task, time, .. } = owned.stamp;
+            match &owned.body {
+                RecordBody::Plain(SamplerRecord::Start { .. }) => drop(self.alive.insert(task.pid)),
+                RecordBody::Name { is_exec: true, .. } => {
                     self.alive.insert(task.pid);
                     self.execs.insert(task.pid, time);
                     let earlier = self
@@ -68,15 +73,16 @@ impl Watch {
                         earlier.map(|reading| command(task.pid, reading.exec_at, reading.words)),
                     );
                 }
-                // The kernel's own copy of the arguments, which cannot be too late.
-                What::Command(_) => {
+                // The kernel's copy of the arguments was taken at the `exec`, so it wins over one
+                // from `/proc`.
+                RecordBody::Command(_) => {
                     let exec_at = self
                         .unconfirmed
                         .remove(&task.pid)
                         .map(|reading| reading.exec_at);
                     match self.execs.remove(&task.pid).or(exec_at) {
-                        Some(exec_at) => one.stamp.time = exec_at,
-                        None => one.what = What::Nothing,
+                        Some(exec_at) => owned.stamp.time = exec_at,
+                        None => owned.body = RecordBody::Nothing,
                     }
                 }
                 _ => {}
@@ -85,19 +91,19 @@ impl Watch {
         let confirmed = std::mem::take(&mut self.unconfirmed).into_iter();
         commands
             .extend(confirmed.map(|(pid, reading)| command(pid, reading.exec_at, reading.words)));
-        seen.append(&mut commands);
+        records.append(&mut commands);
         self.read_commands();
-        self.read_sizes(seen);
+        self.read_sizes(records);
     }
 
     fn read_commands(&mut self) {
         self.execs.retain(|&pid, &mut exec_at| {
             let Some(words) = procfs::command_line(pid) else {
-                return now().saturating_sub(exec_at) < LONGEST_EXEC;
+                return now().saturating_sub(exec_at) < MAX_EXEC_NS;
             };
             self.unconfirmed.insert(
                 pid,
-                Reading {
+                CommandLineRead {
                     exec_at,
                     read_at: now(),
                     words,
@@ -107,7 +113,7 @@ impl Watch {
         });
     }
 
-    fn read_sizes(&mut self, seen: &mut Vec<Seen>) {
+    fn read_sizes(&mut self, records: &mut Vec<OwnedRecord>) {
         let time = now();
         self.just_ended.clear();
         if time < self.next_sizing {
@@ -115,10 +121,10 @@ impl Watch {
         }
         self.alive.retain(|&pid| {
             let size = self.sizes.if_changed(pid);
-            let stamp = Stamp::new(Task::main(pid), now());
-            seen.extend(size.map(|size| Seen {
+            let stamp = RecordStamp::new(TaskId::main(pid), now());
+            records.extend(size.map(|size| OwnedRecord {
                 stamp,
-                what: What::Plain(Record::Resident(size)),
+                body: RecordBody::Plain(SamplerRecord::Resident(size)),
             }));
             let is_there = procfs::path(stamp.task, "").exists();
             self.just_ended.extend((!is_there).then_some(pid));
@@ -129,9 +135,9 @@ impl Watch {
     }
 }
 
-fn command(pid: u32, time: u64, words: Vec<u8>) -> Seen {
-    Seen {
-        stamp: Stamp::new(Task::main(pid), time),
-        what: What::Command(words),
+fn command(pid: u32, time: u64, words: Vec<u8>) -> OwnedRecord {
+    OwnedRecord {
+        stamp: RecordStamp::new(TaskId::main(pid), time),
+        body: RecordBody::Command(words),
     }
 }

@@ -1,55 +1,60 @@
-//! What code a process has at an address. Modules are found as stacks lead to them, so none is missed or looked up late.
+//! What code a process has at an address. Modules are found as stacks lead to them, so none is
+//! missed or looked up late.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::image::Image;
-use super::process::Process;
+use super::image::LoadedImage;
+use super::process::ProcessHandle;
 use crate::model::base_name;
-use crate::record::records::Mapping;
+use crate::record::records::MmapRecord;
 
+/// The executable memory of one process, as far as samples have led to it.
 #[derive(Default)]
-pub struct Space {
-    /// By base.
-    modules: BTreeMap<u64, Module>,
+pub struct CodeMap {
+    /// The loaded images, by base address.
+    modules: BTreeMap<u64, LoadedModule>,
     generated: Vec<Range<u64>>,
-    /// What the recording has yet to be told of.
-    news: Vec<Finding>,
+    /// The ranges that have yet to be written to the recording.
+    new_ranges: Vec<CodeRange>,
     /// Counts the samples, so that a module is checked once for each.
     sample: u64,
 }
 
-struct Module {
-    image: Image,
-    /// For a DLL that could be unloaded and have another take its place, the kernel's name for its file.
+/// A loaded image, with what is needed to notice that it has been unloaded.
+struct LoadedModule {
+    image: LoadedImage,
+    /// For a DLL that could be unloaded and have another take its place, the kernel's name for its
+    /// file.
     file: Option<String>,
     checked_for_sample: u64,
 }
 
-/// A run of code.
-pub struct Finding {
+/// A range of code that has been found, and that becomes a mapping in the recording.
+pub struct CodeRange {
     addresses: Range<u64>,
     file_offset: u64,
     path: String,
     build_id: Vec<u8>,
 }
 
-impl Finding {
-    pub fn mapping(&self) -> Mapping<'_> {
-        Mapping {
+impl CodeRange {
+    pub fn mapping(&self) -> MmapRecord<'_> {
+        MmapRecord {
             start: self.addresses.start,
             length: self.addresses.end - self.addresses.start,
             offset: self.file_offset,
             is_code: true,
             path: &self.path,
             build_id: &self.build_id,
-            ..Mapping::default()
+            ..MmapRecord::default()
         }
     }
 }
 
-pub enum Home<'a> {
-    Image(&'a mut Image),
+/// What an address of code belongs to.
+pub enum CodeOwner<'a> {
+    Image(&'a mut LoadedImage),
     /// Code that the program made as it ran.
     Generated,
     /// Data, nothing at all, or an image that the loader has not listed yet.
@@ -62,16 +67,17 @@ fn stays_loaded(path: &str) -> bool {
         || ["ntdll.dll", "kernel32.dll", "kernelbase.dll"].contains(&name.as_str())
 }
 
-impl Space {
+impl CodeMap {
     pub fn begin_sample(&mut self) {
         self.sample += 1;
     }
 
-    pub fn take_news(&mut self) -> Vec<Finding> {
-        std::mem::take(&mut self.news)
+    pub fn take_new_ranges(&mut self) -> Vec<CodeRange> {
+        std::mem::take(&mut self.new_ranges)
     }
 
-    pub fn home(&mut self, process: &Process, address: u64) -> Home<'_> {
+    /// Finds what `address` belongs to, and asks the process if it is in no known module.
+    pub fn owner_of(&mut self, process: &ProcessHandle, address: u64) -> CodeOwner<'_> {
         let base = match self.known_base(process, address) {
             Some(base) => base,
             None => match process.region(address).filter(|region| region.is_code) {
@@ -81,19 +87,19 @@ impl Space {
                 }
                 Some(region) => {
                     self.add_generated(region.addresses);
-                    return Home::Generated;
+                    return CodeOwner::Generated;
                 }
-                None => return Home::Unknown,
+                None => return CodeOwner::Unknown,
             },
         };
         let image = self.modules.get_mut(&base).map(|module| &mut module.image);
         image
             .filter(|image| image.is_code((address - base) as u32))
-            .map_or(Home::Unknown, Home::Image)
+            .map_or(CodeOwner::Unknown, CodeOwner::Image)
     }
 
     /// The base of the module that was found at `address` before, if it is still there.
-    fn known_base(&mut self, process: &Process, address: u64) -> Option<u64> {
+    fn known_base(&mut self, process: &ProcessHandle, address: u64) -> Option<u64> {
         let (&base, module) = self.modules.range_mut(..=address).next_back()?;
         if address - base >= module.image.size.into() {
             return None;
@@ -107,21 +113,22 @@ impl Space {
         Some(base)
     }
 
-    fn add_module(&mut self, process: &Process, base: u64) {
+    fn add_module(&mut self, process: &ProcessHandle, base: u64) {
         let Some(image) = process
             .module_path(base)
-            .and_then(|path| Image::read(process, base, path))
+            .and_then(|path| LoadedImage::read(process, base, path))
         else {
             return;
         };
         self.forget(&(base..base + u64::from(image.size)));
-        self.news.extend(image.code.iter().map(|section| Finding {
-            addresses: base + u64::from(section.addresses.start)
-                ..base + u64::from(section.addresses.end),
-            file_offset: section.file_offset.into(),
-            path: image.path.clone(),
-            build_id: image.build_id.clone(),
-        }));
+        self.new_ranges
+            .extend(image.code.iter().map(|section| CodeRange {
+                addresses: base + u64::from(section.addresses.start)
+                    ..base + u64::from(section.addresses.end),
+                file_offset: section.file_offset.into(),
+                path: image.path.clone(),
+                build_id: image.build_id.clone(),
+            }));
         let file = if stays_loaded(&image.path) {
             None
         } else {
@@ -129,7 +136,7 @@ impl Space {
         };
         self.modules.insert(
             base,
-            Module {
+            LoadedModule {
                 image,
                 file,
                 checked_for_sample: self.sample,
@@ -145,7 +152,7 @@ impl Space {
         {
             self.forget(&addresses);
             self.generated.push(addresses.clone());
-            self.news.push(Finding {
+            self.new_ranges.push(CodeRange {
                 addresses,
                 file_offset: 0,
                 path: "//anon".to_owned(),

@@ -1,0 +1,124 @@
+//! The evidence for working out which process a new writer of the ring is.
+//!
+//! A forked child makes no system call for us, so it cannot report its pid. Its entries carry the
+//! thread id that its C library holds, which is unreliable in three ways: in another pid namespace
+//! it differs from our id for the thread, after a raw `clone` it is the parent's, and the thread
+//! may have ended by the time that the entry is read.
+//!
+//! But each process keeps its [`WriterId`] at a known address, so a live one can be identified for
+//! certain by reading its memory. Ids decide only where that memory is gone or may not be read.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::process::{InheritedState, PidAnchor};
+use super::protocol::{HeapRing, WriterId};
+use crate::record::linux::procfs;
+use crate::record::records::TaskId;
+
+/// A writer whose first entry has been read, but whose process is not known yet.
+pub struct NewWriter {
+    pub writer: WriterId,
+    /// The thread of its first entry, as its C library has it.
+    pub tid: u32,
+    /// An address in the library's code. It is unknown only if the program's `START` entry was
+    /// dropped.
+    pub library: Option<u64>,
+    /// The nearest ancestor that has written, if it is a fork.
+    pub parent: PidAnchor,
+}
+
+/// The result of reading a process's memory where the library keeps its [`WriterId`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriterProbe {
+    ThisWriter,
+    SomethingElse,
+    /// The address is not mapped: the process has ended, or has started another program.
+    Nothing,
+    /// The memory may not be read: the process is not dumpable or is another user's, or Yama
+    /// forbids it.
+    Forbidden,
+}
+
+impl WriterProbe {
+    /// Checks whether process `pid` holds `writer`. `library` is the address of code from which the
+    /// location is computed.
+    pub fn in_process(pid: u32, ring: &HeapRing, library: Option<u64>, writer: WriterId) -> Self {
+        let Some(library) = library else {
+            return Self::Nothing;
+        };
+        let address = library.wrapping_add(ring.writer_offset.load(Relaxed));
+        // Reading a zombie's memory is denied too, so check that it runs. Yama denies the memory
+        // but not the list of mappings, which can still rule the process out.
+        let may_be_mapped =
+            || procfs::is_running(pid) && procfs::has_mapping_at(pid, address) != Some(false);
+        let mut word = [0; 8];
+        match File::open(procfs::path(TaskId::main(pid), "mem"))
+            .and_then(|file| file.read_exact_at(&mut word, address))
+        {
+            Ok(()) if u64::from_ne_bytes(word) == writer.0 => Self::ThisWriter,
+            Ok(()) => Self::SomethingElse,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && may_be_mapped() => {
+                Self::Forbidden
+            }
+            Err(_) => Self::Nothing,
+        }
+    }
+}
+
+impl NewWriter {
+    pub fn new(writer: WriterId, tid: u32, inherited: &InheritedState) -> Self {
+        Self {
+            writer,
+            tid,
+            library: inherited.library,
+            parent: inherited.anchor,
+        }
+    }
+
+    /// Checks whether process `pid` holds this writer's id in its memory.
+    pub fn probe(&self, pid: u32, ring: &HeapRing) -> WriterProbe {
+        WriterProbe::in_process(pid, ring, self.library, self.writer)
+    }
+
+    /// Picks the first of `candidates` that holds this writer. Failing that, a process whose memory
+    /// cannot be read beats one that holds something else, and among equals the first with the
+    /// lowest `rank` wins.
+    pub fn likeliest<D: Ord>(
+        &self,
+        candidates: impl IntoIterator<Item = u32>,
+        ring: &HeapRing,
+        rank: impl Fn(u32) -> D,
+    ) -> Option<u32> {
+        let mut others = Vec::new();
+        for pid in candidates {
+            match self.probe(pid, ring) {
+                WriterProbe::ThisWriter => return Some(pid),
+                probe => others.push((pid, probe == WriterProbe::SomethingElse)),
+            }
+        }
+        others
+            .into_iter()
+            .min_by_key(|&(pid, holds_another)| (holds_another, rank(pid)))
+            .map(|(pid, _)| pid)
+    }
+
+    /// Whether process `pid` has a thread that it knows by this writer's id.
+    pub fn has_thread_in(&self, pid: u32) -> bool {
+        procfs::find_namespaced_tid(pid, self.tid).is_some()
+    }
+
+    /// Whether its parent is in our pid namespace, so that its thread id probably means the same to
+    /// us.
+    pub fn may_share_our_ids(&self) -> bool {
+        self.parent.pid == self.parent.namespace_pid
+    }
+
+    /// Whether it carries its parent's pid as its thread id, as it does after a raw `clone` by the
+    /// parent's first thread.
+    pub fn has_id_of_parent(&self) -> bool {
+        self.tid == self.parent.namespace_pid
+    }
+}
