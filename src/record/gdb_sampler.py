@@ -26,7 +26,7 @@ RESULT = Path(SETTINGS["result"])
 TICK = signal.SIGWINCH
 
 # A frame as gprof2dot has it: a function's name and no module, or LINE:COLUMN and a file.
-Frame = tuple[str, str]
+ProfileFrame = tuple[str, str]
 
 
 def member(value: gdb.Value, path: list[str]) -> gdb.Value:
@@ -56,7 +56,7 @@ def arguments(frame: gdb.Frame) -> list[gdb.Symbol]:
     return [symbol for symbol in block if symbol.is_argument]
 
 
-def position(frame: gdb.Frame) -> Frame | None:
+def position(frame: gdb.Frame) -> ProfileFrame | None:
     """The source position in the first of a frame's arguments that a locator fits.
 
     A locator's paths may start with the argument's own name, or directly with its members.
@@ -74,13 +74,13 @@ def position(frame: gdb.Frame) -> Frame | None:
     return None
 
 
-def stack() -> list[Frame]:
+def stack() -> list[ProfileFrame]:
     """The current stack, innermost first.
 
     It has the source positions, with equal neighbours merged, and then the functions outside them.
     """
-    positions: list[Frame] = []
-    outer: list[Frame] = []
+    positions: list[ProfileFrame] = []
+    outer: list[ProfileFrame] = []
     frame: gdb.Frame | None = gdb.newest_frame()
     with contextlib.suppress(gdb.error):
         while frame is not None:
@@ -140,7 +140,7 @@ def main() -> None:
     """Samples until the program or the time ends, or the user interrupts."""
     start()
     deadline = time.monotonic() + (SETTINGS["duration_s"] or float("inf"))
-    frame_ids: dict[Frame, int] = {}
+    frame_ids: dict[ProfileFrame, int] = {}
     events = []
     with contextlib.suppress(KeyboardInterrupt):
         while time.monotonic() < deadline and not RESULT.with_suffix(".stop").exists():

@@ -6,11 +6,6 @@
 //!   over.
 //! - It is put back where a start script has replaced `LD_PRELOAD` with an allocator.
 //!
-//! - The library is taken out where the loader could not load it and would say so on the program's
-//!   standard error. That is in a chroot and in a 32-bit program. So it is where a seccomp filter
-//!   would punish its start, and once the recording is over.
-//! - It is put back where a start script has replaced `LD_PRELOAD` with an allocator.
-//!
 //! These may run between `vfork` and `exec`, in the parent's memory, so they change only copies on
 //! the stack.
 
