@@ -1,6 +1,8 @@
-//! From bytes to events: open, decompress, recognise the format by content, and read.
+//! Turns bytes into events: opens an input, decompresses it, recognises its format by its content,
+//! and reads it.
 //!
-//! A new format is a module with a [`Format`], and a line in [`recognition`].
+//! To add a format, write a module under [`formats`] that defines a [`Format`], and list that in
+//! [`recognition`].
 
 mod foreign;
 pub(crate) mod formats;
@@ -23,56 +25,71 @@ pub(crate) use unwind::*;
 use crate::diagnostics::{Error, Result};
 use crate::model::{Catalog, Conventions, Sink};
 
-/// A kind of file that we can read.
+/// The least that a format's `recognise` is shown of an input. A shorter head is the whole input.
+const HEAD_BYTES: usize = 128 << 10;
+
+/// A file format that we can read.
 pub(crate) struct Format {
+    /// The name that messages and reports give it.
     pub name: &'static str,
+    /// How its events are to be weighed and its stacks shown.
     pub conventions: &'static Conventions,
+    /// Whether an input that starts with `head`, after decompression, is in this format.
     recognise: fn(head: &[u8]) -> bool,
+    /// Reads the input from its start, and sends its events to the sink.
     read: fn(ReadContext<'_>) -> Result<()>,
 }
 
-/// The names of the formats that `trace record` writes, the last two through gdb.
+/// The names of the formats that `trace record` writes. It writes the last two when it samples
+/// through gdb.
 pub(crate) const RECORDER_FORMATS: [&str; 3] = [
     formats::perf::FORMAT.name,
     formats::json::GPROF2DOT.name,
     formats::pprof::FORMAT.name,
 ];
 
-/// All that a reader works with.
+/// Everything that a format's reader is given.
 struct ReadContext<'a> {
+    /// The decompressed input, with nothing consumed yet.
     source: &'a mut ByteWindow,
+    /// The tables of stacks, threads and strings that the reader fills and its events refer to.
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     unwinder: &'a dyn Unwind,
+    /// The input's path, if it has one, for finding the files beside it.
     path: Option<&'a Path>,
-    /// The file itself, if `source` is its very bytes and it can be read at any offset.
+    /// The file behind `source`, if it is not compressed and can be read at any offset.
     file: Option<Arc<File>>,
     progress: &'a Arc<Progress>,
 }
 
-/// An input whose format is known.
+/// An open input whose format has been recognised.
 pub(crate) struct Input {
     pub format: &'static Format,
     origin: Origin,
     source: ByteWindow,
+    /// The file behind `source`, if it is not compressed and can be read at any offset.
     file: Option<Arc<File>>,
     progress: Arc<Progress>,
+    /// The binaries and other files that came with the recording, if the input is a pack.
     pack: Option<Arc<crate::model::PackedFiles>>,
 }
 
 impl Input {
+    /// Opens `origin` and recognises its format. If it is a pack, the recording inside is opened.
     pub fn open(origin: &Origin, progress: &Arc<Progress>) -> Result<Self> {
         let open = || {
             let (source, mut file) = origin.open(progress)?;
-            let (mut source, mut was_wrapped) = io::decompress::unwrap(source)?;
+            let (mut source, mut was_compressed) = io::decompress::decode(source)?;
             let mut packed = None;
             if io::pack::is_pack(source.peek(io::pack::HEAD_BYTES)) {
-                let supply = file
-                    .as_ref()
-                    .map_or(io::pack::Supply::Pipe(progress), io::pack::Supply::File);
+                let supply = file.as_ref().map_or(
+                    io::pack::PackSupply::Pipe(progress),
+                    io::pack::PackSupply::File,
+                );
                 let unpacked = io::pack::unpack(&mut source, supply, &origin.name())?;
                 (source, file) = unpacked.recording.open(progress)?;
-                (source, was_wrapped) = io::decompress::unwrap(source)?;
+                (source, was_compressed) = io::decompress::decode(source)?;
                 packed = Some(unpacked.files);
             }
             let format = recognition::recognise(&mut source)?;
@@ -80,7 +97,7 @@ impl Input {
                 format,
                 origin: origin.clone(),
                 source,
-                file: file.filter(|_| !was_wrapped),
+                file: file.filter(|_| !was_compressed),
                 progress: progress.clone(),
                 pack: packed,
             })
@@ -113,9 +130,10 @@ impl Input {
     }
 }
 
-/// The name of the format that `origin` is in, if it is one that we read. Only its start is looked at.
+/// The name of the format that `origin` is in, if it is one that we read. Only the start of the
+/// input is examined.
 pub(crate) fn format_of(origin: &Origin) -> Option<&'static str> {
-    let (mut source, _) = io::decompress::unwrap(origin.open(&Arc::default()).ok()?.0).ok()?;
+    let (mut source, _) = io::decompress::decode(origin.open(&Arc::default()).ok()?.0).ok()?;
     if io::pack::is_pack(source.peek(io::pack::HEAD_BYTES)) {
         return Some("a pack");
     }
@@ -124,15 +142,19 @@ pub(crate) fn format_of(origin: &Origin) -> Option<&'static str> {
         .map(|format| format.name)
 }
 
-/// A small text file that a user wrote, in whatever encoding it was saved.
+/// Reads a small text file that a user wrote. It may be UTF-8, or UTF-16 with a byte order mark,
+/// and may be compressed. Invalid bytes become U+FFFD.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let (source, _) = Origin::Path(path.to_owned()).open(&Arc::default())?;
-    let bytes = io::decompress::unwrap(source)?.0.whole()?;
+    let bytes = io::decompress::decode(source)?.0.whole()?;
+    recognition::check_encoding(&bytes)?;
     recognition::check_line_endings(&bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Standard input as UTF-8, whatever encoding it is in.
+/// Standard input as a stream of text, decompressed and decoded as for [`read_text`].
 pub(crate) fn stdin_text() -> Result<impl std::io::Read> {
-    Ok(io::decompress::unwrap(Origin::Stdin.open(&Arc::default())?.0)?.0)
+    let (mut source, _) = io::decompress::decode(Origin::Stdin.open(&Arc::default())?.0)?;
+    recognition::check_encoding(source.peek(8))?;
+    Ok(source)
 }

@@ -1,10 +1,14 @@
-//! Stack copies and what unwinding makes of them, and what a reader needs from whoever can open the recorded binaries.
+//! The interface between readers and the unwinder.
+//!
+//! A sample from `perf record --call-graph dwarf` has a thread's registers and a copy of the top of
+//! its stack, in place of a call chain. Unwinding that takes the recorded binaries, which `input`
+//! does not open, so readers are given an [`Unwind`] that does.
 
 use std::ops::Range;
 
 use crate::model::{AddressSpace, Catalog, Module, ModuleId};
 
-/// A processor whose stacks can be unwound.
+/// A processor architecture whose stacks can be unwound.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cpu {
     X86_64,
@@ -12,7 +16,7 @@ pub enum Cpu {
 }
 
 impl Cpu {
-    /// The stack pointer. Registers have DWARF's numbers throughout.
+    /// The DWARF register number of the stack pointer.
     #[inline]
     pub const fn sp(self) -> u16 {
         match self {
@@ -21,7 +25,7 @@ impl Cpu {
         }
     }
 
-    /// The frame pointer.
+    /// The DWARF register number of the frame pointer.
     #[inline]
     pub const fn fp(self) -> u16 {
         match self {
@@ -30,7 +34,7 @@ impl Cpu {
         }
     }
 
-    /// The program counter.
+    /// The DWARF register number of the program counter.
     #[inline]
     pub const fn pc(self) -> u16 {
         match self {
@@ -39,7 +43,8 @@ impl Cpu {
         }
     }
 
-    /// The register that perf's `asm/perf_regs.h` gives this bit, if unwinding has a use for it.
+    /// The DWARF number of the register that has this bit in perf's `asm/perf_regs.h`, if unwinding
+    /// has a use for it.
     fn register_of_perf(self, bit: u16) -> Option<u16> {
         match (self, bit) {
             (Self::X86_64, 0..=8) => Some([0, 3, 2, 1, 4, 5, 6, 7, 16][usize::from(bit)]),
@@ -50,17 +55,18 @@ impl Cpu {
     }
 }
 
-/// Stands for the frame pointer of a thread that was read while it slept, which shows only its stack pointer.
+/// A placeholder for the frame pointer of a thread that was sampled while it slept. Such a thread
+/// shows its stack pointer, but not its frame pointer.
 pub const UNKNOWN_FRAME_POINTER: u64 = u64::MAX - 14;
 
-/// AArch64's link register.
+/// The DWARF number of AArch64's link register, in which a call leaves its return address.
 pub const LINK_REGISTER: u16 = 30;
 
-/// The general registers of one frame, as far as they are known.
+/// The values of the general registers in one frame, indexed by DWARF register number.
 #[derive(Debug, Clone, Copy)]
 pub struct Registers {
     values: [u64; Self::COUNT as usize],
-    /// A bit for each.
+    /// Bit N is set if the value of register N is known.
     known: u64,
 }
 
@@ -74,6 +80,7 @@ impl Default for Registers {
 }
 
 impl Registers {
+    /// How many registers there is room for. Higher numbers are never known.
     pub const COUNT: u16 = 33;
 
     #[inline]
@@ -84,6 +91,7 @@ impl Registers {
             .filter(|_| self.known >> register & 1 == 1)
     }
 
+    /// Gives a register a value, or with `None` marks it as unknown.
     #[inline]
     pub fn set(&mut self, register: u16, value: Option<u64>) {
         if let Some(slot) = self.values.get_mut(usize::from(register)) {
@@ -105,8 +113,8 @@ pub struct UserState<'a> {
 }
 
 impl<'a> UserState<'a> {
-    /// From registers as perf records them: one of `values` for each bit of `mask`. `None` without the program counter
-    /// or the stack pointer.
+    /// Builds the state from registers as perf records them: one of `values` for each set bit of
+    /// `mask`. Returns `None` if the program counter or the stack pointer is missing.
     pub fn from_perf(
         cpu: Cpu,
         mask: u64,
@@ -129,45 +137,46 @@ impl<'a> UserState<'a> {
     }
 }
 
-/// One call that had not returned.
+/// One frame of an unwound stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct WalkedFrame {
-    /// The program counter in the first frame, and a return address in the others. Where a signal left an exact
-    /// address, this is one more, since readers of call chains look one byte back.
+    /// The program counter in the first frame, and a return address in the others. Where a signal
+    /// left an exact address, this is one more, since readers of call chains look one byte back.
     pub address: u64,
     /// The stack pointer at that address.
     pub sp: u64,
 }
 
-/// Why a walk went no further.
+/// Why unwinding stopped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum WalkEnd {
     /// The outermost frame says that it has no caller.
     ThreadStart,
-    /// The copy ended, and the rest is from an earlier stack of the thread.
+    /// The copy ended, and `--stitch` took the other callers from an earlier stack of the thread.
     Joined,
     /// The copy ended before the stack did.
     CopyEnded,
-    /// The way on is in a binary that is not at hand.
+    /// The next step needs the unwind tables of a binary that was not found.
     NoBinary(ModuleId),
-    /// Neither tables nor a frame pointer lead to a caller.
+    /// Neither unwind tables nor a frame pointer lead to a caller.
     #[default]
     Lost,
 }
 
 impl WalkEnd {
+    /// Whether the stack reaches the start of its thread.
     pub fn is_whole(self) -> bool {
         matches!(self, Self::ThreadStart | Self::Joined)
     }
 }
 
-/// A user stack, recovered from its copy.
+/// A user stack that has been unwound from its copy.
 #[derive(Debug, Clone, Default)]
 pub struct Walk {
-    /// Innermost first.
+    /// The frames, innermost first.
     pub frames: Vec<WalkedFrame>,
     pub end: WalkEnd,
-    /// The frame pointer in the last frame.
+    /// The frame pointer in the outermost frame that was reached.
     pub last_frame_pointer: Option<u64>,
 }
 
@@ -178,15 +187,16 @@ impl Walk {
     }
 }
 
-/// Where a runtime put its generated code, and when.
+/// Where a runtime put its generated code and when, as its jitdump file tells.
 #[derive(Debug, Default)]
 pub struct JitLog {
-    /// In the order logged.
+    /// The pieces of code, in the order in which they were logged.
     pub placements: Vec<Placement>,
     /// Whether times are a processor's counter, rather than nanoseconds on the monotonic clock.
     pub has_counter_times: bool,
 }
 
+/// One piece of generated code, and the time from which it was at its addresses.
 #[derive(Debug)]
 pub struct Placement {
     pub time: u64,
@@ -197,6 +207,7 @@ pub struct Placement {
 
 /// Recovers call chains with the help of the recorded binaries.
 pub trait Unwind: Sync {
+    /// Unwinds `state`, from a process whose mappings are `space`, into `walk`.
     fn unwind(
         &self,
         catalog: &Catalog,
@@ -205,7 +216,8 @@ pub trait Unwind: Sync {
         walk: &mut Walk,
     );
 
-    /// The return address in `link`, AArch64's link register, if the code at `pc` has not saved it in a frame.
+    /// The return address in `link`, AArch64's link register, if the code at `pc` has not saved it
+    /// in a frame.
     fn caller_in_register(
         &self,
         catalog: &Catalog,
@@ -214,10 +226,10 @@ pub trait Unwind: Sync {
         link: u64,
     ) -> Option<u64>;
 
-    /// Whether a binary for `module` is at hand.
+    /// Whether a binary for `module` can be found.
     fn has_binary(&self, catalog: &Catalog, module: &Module) -> bool;
 
-    /// What the jitdump file that process `pid` mapped as `module` says, if it is at hand.
+    /// Reads the jitdump file that process `pid` mapped as `module`, if it can be found.
     fn jit_log(&self, catalog: &Catalog, module: &Module, pid: u32) -> Option<JitLog>;
 
     /// Whether stacks that are deeper than their copies are to be completed from earlier ones.

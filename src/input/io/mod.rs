@@ -1,9 +1,10 @@
-//! Opening, decompressing and buffering an input, before its format matters.
+//! Opens, decompresses and buffers an input, whatever its format, and helps readers with threads
+//! and sorting.
 
-mod ahead;
 pub(crate) mod decompress;
 pub(crate) mod origin;
 pub(crate) mod pack;
+mod read_ahead;
 pub(crate) mod relay;
 pub(crate) mod sorter;
 pub(crate) mod source;

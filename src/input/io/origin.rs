@@ -10,11 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
 
-/// How far reading has come, for another thread to show.
+/// How many bytes of the inputs have been read, for another thread to show.
 #[derive(Debug, Default)]
 pub struct Progress {
+    /// The bytes read so far, before decompression.
     pub done: AtomicU64,
-    /// Of the inputs whose size is known.
+    /// The sum of the sizes of those inputs whose size is known.
     pub total: AtomicU64,
 }
 
@@ -23,12 +24,15 @@ pub struct Progress {
 pub enum Origin {
     Path(PathBuf),
     Stdin,
-    /// A stream that was copied to a temporary file, under its own name, so that it can be read again.
+    /// A stream that was copied to a temporary file so that it can be read again, with the name of
+    /// the original.
     Spooled(String, Arc<File>),
+    /// A name, and a recording that is already in memory.
     Bytes(String, Arc<[u8]>),
 }
 
 impl Origin {
+    /// What messages call this input.
     pub fn name(&self) -> String {
         match self {
             Self::Path(path) => path.display().to_string(),
@@ -45,12 +49,13 @@ impl Origin {
         }
     }
 
-    /// An origin with the same bytes that can be opened many times.
+    /// An origin with the same bytes that can be opened many times. A pipe is copied to a temporary
+    /// file for that.
     pub fn rereadable(&self) -> Result<Self> {
         let once_only = match self {
             Self::Path(path) => path
                 .metadata()
-                .is_ok_and(|about| !about.is_file() && !about.is_dir()),
+                .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()),
             Self::Stdin => true,
             Self::Spooled(..) | Self::Bytes(..) => false,
         };
@@ -66,12 +71,12 @@ impl Origin {
         ))
     }
 
-    /// The bytes, and the file that they come from if it can be read at any offset.
+    /// Opens the input. Returns its bytes, and also its file if that can be read at any offset.
     pub(crate) fn open(&self, progress: &Arc<Progress>) -> Result<(ByteWindow, Option<Arc<File>>)> {
         let file = match self {
             Self::Stdin => {
                 return Ok((
-                    ByteWindow::new(Counted(io::stdin(), progress.clone())),
+                    ByteWindow::new(ProgressReader(io::stdin(), progress.clone())),
                     None,
                 ));
             }
@@ -81,32 +86,35 @@ impl Origin {
             Self::Spooled(_, file) => file.clone(),
             // `perf record --threads` writes a folder.
             Self::Path(path) if path.is_dir() => {
-                Arc::new(File::open(path.join("data")).map_err(|_| refusal_of_folder(path))?)
+                Arc::new(File::open(path.join("data")).map_err(|_| folder_error(path))?)
             }
             Self::Path(path) => Arc::new(File::open(path).map_err(Error::input_from)?),
         };
-        let about = file.metadata().map_err(Error::input_from)?;
-        if !about.is_file() {
-            return Ok((ByteWindow::new(Counted(file, progress.clone())), None));
+        let metadata = file.metadata().map_err(Error::input_from)?;
+        if !metadata.is_file() {
+            return Ok((
+                ByteWindow::new(ProgressReader(file, progress.clone())),
+                None,
+            ));
         }
-        progress.total.fetch_add(about.len(), Relaxed);
+        progress.total.fetch_add(metadata.len(), Relaxed);
         Ok((file_source(&file, 0, progress), Some(file)))
     }
 }
 
-/// The refusal of a folder that perf did not write.
-fn refusal_of_folder(path: &Path) -> Error {
+/// The error for a folder that has no `data` file from perf.
+fn folder_error(path: &Path) -> Error {
     if path.join("form.template").exists() {
         return Error::input(
-            "this is a recording from Instruments, which trace does not read; export it with `xctrace export`, and \
-             convert that with inferno-collapse-xctrace",
+            "this is a recording from Instruments, which trace does not read; export it with \
+             `xctrace export`, and convert that with inferno-collapse-xctrace",
         );
     }
     Error::input("is a folder, and not one that perf wrote")
 }
 
-/// The failure to write a temporary copy of an input.
-pub(crate) fn no_room(error: io::Error) -> Error {
+/// The error for a failure to write a temporary copy of an input.
+pub(crate) fn temp_file_error(error: io::Error) -> Error {
     Error::system(
         format_args!(
             "keep a temporary copy in {}",
@@ -118,19 +126,20 @@ pub(crate) fn no_room(error: io::Error) -> Error {
 
 /// Copies the rest of `source` to a file that vanishes when it is closed.
 pub(crate) fn spool(source: &mut ByteWindow) -> Result<Arc<File>> {
-    let mut file = tempfile::tempfile().map_err(no_room)?;
+    let mut file = tempfile::tempfile().map_err(temp_file_error)?;
     while !source.peek(1).is_empty() {
-        file.write_all(source.window()).map_err(no_room)?;
+        file.write_all(source.window()).map_err(temp_file_error)?;
         source.consume(source.window().len());
     }
     Ok(Arc::new(file))
 }
 
-/// The bytes of a regular file from `position` on. Many of these can share the file.
+/// The bytes of a regular file from `position` on. Each window keeps its own position, so many can
+/// share the file.
 pub(crate) fn file_source(file: &Arc<File>, position: u64, progress: &Arc<Progress>) -> ByteWindow {
-    let length = file.metadata().map_or(0, |about| about.len());
-    ByteWindow::new(Counted(
-        FileAt {
+    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    ByteWindow::new(ProgressReader(
+        PositionedReader {
             file: file.clone(),
             position,
             length,
@@ -139,11 +148,12 @@ pub(crate) fn file_source(file: &Arc<File>, position: u64, progress: &Arc<Progre
     ))
 }
 
-/// Fills `into` with bytes that have been read from `file` before.
+/// Fills `into` with the bytes at `position`. They have been read before, so it is an error if the
+/// file no longer has them.
 pub(crate) fn read_again(file: &File, mut position: u64, mut into: &mut [u8]) -> Result<()> {
     while !into.is_empty() {
         let count = read_at(file, position, into)
-            .map_err(|error| Error::input(format!("at offset {position}: {error}")))?;
+            .map_err(|error| Error::input(format!("at offset {position}")).caused_by(error))?;
         if count == 0 {
             return Err(Error::input(format!(
                 "the file was truncated before offset {position} as it was read"
@@ -162,13 +172,15 @@ fn read_at(file: &File, position: u64, into: &mut [u8]) -> io::Result<usize> {
     return std::os::windows::fs::FileExt::seek_read(file, into, position);
 }
 
-struct FileAt {
+/// Reads a shared file from a position of its own, and notices if the file shrinks meanwhile.
+struct PositionedReader {
     file: Arc<File>,
     position: u64,
+    /// The file's length when it was opened, which is 0 for the files in `/proc`.
     length: u64,
 }
 
-impl Read for FileAt {
+impl Read for PositionedReader {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.position > self.length && self.length > 0 {
             return Ok(0);
@@ -185,9 +197,10 @@ impl Read for FileAt {
     }
 }
 
-struct Counted<R>(R, Arc<Progress>);
+/// Adds the bytes that pass through it to the count of those read.
+struct ProgressReader<R>(R, Arc<Progress>);
 
-impl<R: Read> Read for Counted<R> {
+impl<R: Read> Read for ProgressReader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(into)?;
         self.1.done.fetch_add(count as u64, Relaxed);

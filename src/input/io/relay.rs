@@ -1,14 +1,17 @@
-//! Splits a reader's work between two threads: one fills buffers, and the other takes them in order.
+//! Splits a reader's work between two threads: one fills buffers, and the other takes them in
+//! order.
 
 use std::sync::mpsc::{channel, sync_channel};
 
 use crate::diagnostics::Result;
 use crate::model::beside;
 
-/// Takes a full buffer and gives one to fill, with its old contents. `None` if no more are wanted.
+/// Hands over a full buffer, and returns one to fill next, which still has its old contents.
+/// Returns `None` once no more are wanted.
 pub type Exchange<'a, T> = &'a mut dyn FnMut(T) -> Option<T>;
 
-/// Runs `fill` on a new thread, at most `ahead` buffers before `take`, and returns what it does.
+/// Runs `fill` on a new thread, and gives each buffer that it fills to `take` on this one. `fill`
+/// gets at most `ahead` buffers in front. Returns the result of `fill`, unless `take` fails.
 #[inline]
 pub fn relay<T: Default + Send, R: Send>(
     ahead: usize,

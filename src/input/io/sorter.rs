@@ -1,4 +1,5 @@
-//! Puts records in order with bounded memory: sorted runs go to a temporary file, and are merged from there.
+//! An external merge sort, which puts any number of records in order with bounded memory. Sorted
+//! runs are written to a temporary file, and merged from there.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,44 +15,49 @@ use super::origin::file_source;
 use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
 
-/// How much is sorted in memory at a time, while as much again is being read.
+/// How many bytes are sorted in memory at a time. As many again are collected meanwhile.
 const RUN_BYTES: usize = 32 << 20;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
-/// A record in memory, and where its payload is.
-struct Held<T> {
+/// A record in memory, and where its payload is in [`RunBuffer::payloads`].
+struct BufferedRecord<T> {
     record: T,
     start: u32,
     length: u32,
 }
 
-/// Sorted records in the file.
-struct Run {
+/// A sorted run in the temporary file. Each record there is followed by the length of its payload,
+/// and then by the payload.
+struct SpilledRun {
     offset: u64,
     count: usize,
 }
 
-/// Records in memory.
-struct Pile<T> {
-    held: Vec<Held<T>>,
+/// The records of one run, while they are in memory.
+struct RunBuffer<T> {
+    records: Vec<BufferedRecord<T>>,
     payloads: Vec<u8>,
 }
 
-/// Records of one size, each with a payload of any. No two records may be equal.
+/// Sorts records of a fixed size, each of which has a payload of any size. No two records may be
+/// equal.
 pub struct Sorter<T> {
+    /// The size at which a run is written out. Tests make it small.
     run_bytes: usize,
-    pile: Pile<T>,
-    /// The thread that sorts and writes the latest run, and then gives its pile back empty.
-    writer: Option<JoinHandle<io::Result<Pile<T>>>>,
+    /// The run that is being collected.
+    buffer: RunBuffer<T>,
+    /// The thread that sorts and writes the previous run, and then returns its buffer empty.
+    writer: Option<JoinHandle<io::Result<RunBuffer<T>>>>,
+    /// The temporary file, once a run has been written.
     file: Option<Arc<File>>,
     file_length: u64,
-    runs: Vec<Run>,
+    runs: Vec<SpilledRun>,
 }
 
-impl<T> Default for Pile<T> {
+impl<T> Default for RunBuffer<T> {
     fn default() -> Self {
         Self {
-            held: Vec::new(),
+            records: Vec::new(),
             payloads: Vec::new(),
         }
     }
@@ -61,7 +67,7 @@ impl<T> Default for Sorter<T> {
     fn default() -> Self {
         Self {
             run_bytes: RUN_BYTES,
-            pile: Pile::default(),
+            buffer: RunBuffer::default(),
             writer: None,
             file: None,
             file_length: 0,
@@ -70,26 +76,29 @@ impl<T> Default for Sorter<T> {
     }
 }
 
-fn failed(error: io::Error) -> Error {
+/// The error for a failure to write or read the temporary file.
+fn spill_error(error: io::Error) -> Error {
     Error::system(
         format_args!("sort its events in {}", std::env::temp_dir().display()),
         error,
     )
 }
 
-impl<T: Pod + Ord> Pile<T> {
-    /// Events are nearly in order, of which the stable sort makes good use.
+impl<T: Pod + Ord> RunBuffer<T> {
+    /// Sorts the records, and gives each with its payload. Events arrive nearly in order, which the
+    /// stable sort makes good use of.
     fn sorted(&mut self) -> impl Iterator<Item = (T, &[u8])> {
-        self.held.sort_by_key(|held| held.record);
-        self.held.iter().map(|held| {
+        self.records.sort_by_key(|records| records.record);
+        self.records.iter().map(|records| {
             (
-                held.record,
-                &self.payloads[held.start as usize..][..held.length as usize],
+                records.record,
+                &self.payloads[records.start as usize..][..records.length as usize],
             )
         })
     }
 
-    fn empty_into(mut self, file: &File) -> io::Result<Self> {
+    /// Appends the records to `file` in order, and returns the emptied buffer.
+    fn write_run(mut self, file: &File) -> io::Result<Self> {
         let mut out = BufWriter::with_capacity(1 << 20, file);
         for (record, payload) in self.sorted() {
             out.write_all(bytemuck::bytes_of(&record))?;
@@ -97,32 +106,33 @@ impl<T: Pod + Ord> Pile<T> {
             out.write_all(payload)?;
         }
         out.flush()?;
-        self.held.clear();
+        self.records.clear();
         self.payloads.clear();
         Ok(self)
     }
 }
 
 impl<T: Pod + Ord + Send> Sorter<T> {
-    /// The payload is the `parts` end to end.
+    /// Adds a record whose payload is all of `parts`, end to end.
     #[inline]
     pub fn push(&mut self, record: T, parts: &[&[u8]]) -> Result<()> {
-        let Pile { held, payloads } = &mut self.pile;
+        let RunBuffer { records, payloads } = &mut self.buffer;
         let start = payloads.len();
         parts
             .iter()
             .for_each(|part| payloads.extend_from_slice(part));
-        held.push(Held {
+        records.push(BufferedRecord {
             record,
             start: start as u32,
             length: (payloads.len() - start) as u32,
         });
-        if payloads.len() + held.len() * size_of::<Held<T>>() >= self.run_bytes {
-            self.start_run().map_err(failed)?;
+        if payloads.len() + records.len() * size_of::<BufferedRecord<T>>() >= self.run_bytes {
+            self.start_run().map_err(spill_error)?;
         }
         Ok(())
     }
 
+    /// Hands the buffer to a new writer thread, once the previous one has finished.
     #[cold]
     fn start_run(&mut self) -> io::Result<()> {
         let file = match &self.file {
@@ -130,40 +140,41 @@ impl<T: Pod + Ord + Send> Sorter<T> {
             None => self.file.insert(Arc::new(tempfile::tempfile()?)).clone(),
         };
         let spare = self.finish_run()?;
-        let full = std::mem::replace(&mut self.pile, spare);
-        self.runs.push(Run {
+        let full = std::mem::replace(&mut self.buffer, spare);
+        self.runs.push(SpilledRun {
             offset: self.file_length,
-            count: full.held.len(),
+            count: full.records.len(),
         });
         self.file_length +=
-            (full.held.len() * (size_of::<T>() + LENGTH_BYTES) + full.payloads.len()) as u64;
-        self.writer = Some(std::thread::Builder::new().spawn(move || full.empty_into(&file))?);
+            (full.records.len() * (size_of::<T>() + LENGTH_BYTES) + full.payloads.len()) as u64;
+        self.writer = Some(std::thread::Builder::new().spawn(move || full.write_run(&file))?);
         Ok(())
     }
 
-    fn finish_run(&mut self) -> io::Result<Pile<T>> {
+    /// Waits for the writer thread, if there is one, and returns an empty buffer.
+    fn finish_run(&mut self) -> io::Result<RunBuffer<T>> {
         let Some(writer) = self.writer.take() else {
-            return Ok(Pile::default());
+            return Ok(RunBuffer::default());
         };
         writer
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// Gives `take` every record with its payload, least first.
+    /// Gives `take` every record with its payload, in ascending order.
     pub fn drain(mut self, mut take: impl FnMut(T, &[u8]) -> Result<()>) -> Result<()> {
         let Some(file) = self.file.clone() else {
             return self
-                .pile
+                .buffer
                 .sorted()
                 .try_for_each(|(record, payload)| take(record, payload));
         };
         self.start_run()
             .and_then(|()| self.finish_run())
-            .map_err(failed)?;
+            .map_err(spill_error)?;
         let runs = std::mem::take(&mut self.runs);
         drop(self);
-        let open = |run: &Run| RunReader {
+        let open = |run: &SpilledRun| RunReader {
             source: file_source(&file, run.offset, &Arc::default()),
             left: run.count,
         };
@@ -187,8 +198,10 @@ impl<T: Pod + Ord + Send> Sorter<T> {
     }
 }
 
+/// Reads one run back from the temporary file.
 struct RunReader {
     source: ByteWindow,
+    /// How many records have not been read yet.
     left: usize,
 }
 
@@ -197,10 +210,10 @@ impl RunReader {
         self.source
             .peek(count)
             .get(..count)
-            .ok_or_else(|| failed(io::ErrorKind::UnexpectedEof.into()))
+            .ok_or_else(|| spill_error(io::ErrorKind::UnexpectedEof.into()))
     }
 
-    /// The next record, after which come the length of its payload and that.
+    /// Reads the next record, and stops before the length of its payload.
     fn record<T: Pod>(&mut self) -> Result<Option<T>> {
         if self.left == 0 {
             return Ok(None);

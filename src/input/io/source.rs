@@ -1,35 +1,46 @@
-//! A window that slides over a stream of bytes.
+//! A buffered window that slides over a stream of bytes. Every reader gets its input through one.
 
 use std::io::{self, Read};
 
-use super::ahead::{Ahead, HEADROOM};
+use super::read_ahead::{HEADROOM, ReadAhead};
 use crate::diagnostics::{Error, Result};
 use crate::model::limits;
 
-/// Small enough to stay in the CPU's cache between the read and the parse.
+/// The usual size of the buffer: small enough to stay in the CPU's cache between the read and the
+/// parse.
 const WINDOW_BYTES: usize = 256 << 10;
 
-enum Supply {
+/// Where a window gets more bytes.
+enum ByteSupply {
+    /// A reader that is called on this thread.
     Direct(Box<dyn Read + Send>),
-    Ahead(Ahead),
+    /// Blocks that another thread has decompressed.
+    ReadAhead(ReadAhead),
 }
 
-/// Buffered bytes. A failed read ends the stream and is kept as its [`damage`](Self::damage), so that readers report
-/// what came before it.
+/// A buffered stream, whose reader can [`peek`](Self::peek) at any number of bytes before it
+/// [consumes](Self::consume) them.
+///
+/// A failed read is not returned as an error. It ends the stream and is kept as its
+/// [`damage`](Self::damage), so that the events before it are still reported.
 pub struct ByteWindow {
-    supply: Supply,
+    supply: ByteSupply,
     buffer: Vec<u8>,
+    /// The window is `buffer[start..end]`.
     start: usize,
     end: usize,
+    /// How many bytes have been consumed.
     offset: u64,
+    /// How many lines [`next_line`](Self::next_line) has returned.
     line: u64,
     ended: bool,
     damage: Option<String>,
 }
 
 /// One line of text, without its line ending.
-pub struct Line<'a> {
+pub struct TextLine<'a> {
     pub text: &'a [u8],
+    /// The line's number, counted from 1.
     pub number: u64,
     /// False for a last line that has no line ending, and so may have been cut.
     pub ended: bool,
@@ -37,14 +48,15 @@ pub struct Line<'a> {
 
 impl ByteWindow {
     pub fn new(reader: impl Read + Send + 'static) -> Self {
-        Self::of(Supply::Direct(Box::new(reader)), vec![0; WINDOW_BYTES])
+        Self::of(ByteSupply::Direct(Box::new(reader)), vec![0; WINDOW_BYTES])
     }
 
-    pub fn ahead(ahead: Ahead) -> Self {
-        Self::of(Supply::Ahead(ahead), Vec::new())
+    /// A window on the blocks that another thread produces.
+    pub fn ahead(ahead: ReadAhead) -> Self {
+        Self::of(ByteSupply::ReadAhead(ahead), Vec::new())
     }
 
-    fn of(supply: Supply, buffer: Vec<u8>) -> Self {
+    fn of(supply: ByteSupply, buffer: Vec<u8>) -> Self {
         Self {
             supply,
             buffer,
@@ -55,6 +67,12 @@ impl ByteWindow {
             ended: false,
             damage: None,
         }
+    }
+
+    /// The rest of the stream, as a reader that bypasses the window once that is empty. Another
+    /// window on top of it then costs no extra copy.
+    pub fn unbuffered(self) -> impl Read + Send {
+        Unbuffered(self)
     }
 
     /// The bytes that are buffered and not yet consumed.
@@ -68,6 +86,7 @@ impl ByteWindow {
         self.offset
     }
 
+    /// Drops `count` bytes from the front of the window, which must have that many.
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.start += count;
@@ -82,7 +101,7 @@ impl ByteWindow {
     /// Lengthens the window. Returns false at the end of the stream.
     pub fn refill(&mut self) -> bool {
         let kept = self.end - self.start;
-        let next = if let Supply::Ahead(ahead) = &self.supply {
+        let next = if let ByteSupply::ReadAhead(ahead) = &self.supply {
             Some(ahead)
         } else {
             None
@@ -125,8 +144,10 @@ impl ByteWindow {
         !self.ended
     }
 
+    /// Reads once from a direct supply, bypassing the window. Returns 0 at the end of the stream,
+    /// and for any other supply.
     fn read_directly(&mut self, into: &mut [u8]) -> usize {
-        while let (Supply::Direct(reader), false) = (&mut self.supply, self.ended) {
+        while let (ByteSupply::Direct(reader), false) = (&mut self.supply, self.ended) {
             match reader.read(into) {
                 Ok(0) => {}
                 Ok(count) => return count,
@@ -138,14 +159,16 @@ impl ByteWindow {
         0
     }
 
-    /// The window, made at least `count` bytes long unless the stream ends first. Memory follows the bytes that
-    /// really arrive, so `count` may come from the input.
+    /// The window, extended to at least `count` bytes unless the stream ends first. Memory grows
+    /// only with the bytes that really arrive, so `count` may be an unchecked number from the
+    /// input.
     pub fn peek(&mut self, count: usize) -> &[u8] {
         while self.end - self.start < count && self.refill() {}
         self.window()
     }
 
-    /// Fills `into`, bypassing the window where it can. Fewer bytes mean that the stream has ended.
+    /// Fills `into`, bypassing the window where it can. Returns the number of bytes, which is short
+    /// only if the stream has ended.
     pub fn fill(&mut self, into: &mut [u8]) -> usize {
         let mut filled = 0;
         while filled < into.len() {
@@ -155,8 +178,8 @@ impl ByteWindow {
             filled += count;
             match self.supply {
                 _ if filled == into.len() || self.ended => break,
-                Supply::Ahead(_) => drop(self.refill()),
-                Supply::Direct(_) => {
+                ByteSupply::ReadAhead(_) => drop(self.refill()),
+                ByteSupply::Direct(_) => {
                     let count = self.read_directly(&mut into[filled..]);
                     filled += count;
                     self.offset += count as u64;
@@ -178,7 +201,7 @@ impl ByteWindow {
         }
     }
 
-    /// All that is left, for formats that cannot be read in pieces.
+    /// Reads all that is left into memory, for formats that cannot be parsed in pieces.
     pub fn rest(&mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         loop {
@@ -202,7 +225,8 @@ impl ByteWindow {
         }
     }
 
-    /// Like [`rest`](Self::rest), for formats of which a part is worth nothing.
+    /// Reads all that is left into memory, and fails if the stream was damaged. This is for formats
+    /// of which a part is worth nothing.
     pub fn whole(&mut self) -> Result<Vec<u8>> {
         let bytes = self.rest()?;
         match self.damage.take() {
@@ -213,7 +237,8 @@ impl ByteWindow {
         }
     }
 
-    pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
+    /// Consumes and returns the next line, which may end in LF or CRLF.
+    pub fn next_line(&mut self) -> Result<Option<TextLine<'_>>> {
         let length = self.line_length()?;
         if length == 0 {
             return Ok(None);
@@ -223,13 +248,15 @@ impl ByteWindow {
         let line = &self.buffer[self.start - length..self.start];
         let text = line.strip_suffix(b"\n").unwrap_or(line);
         let ended = text.len() < line.len();
-        Ok(Some(Line {
+        Ok(Some(TextLine {
             text: text.strip_suffix(b"\r").unwrap_or(text),
             number: self.line,
             ended,
         }))
     }
 
+    /// Buffers the next line, and returns its length with its ending. That is 0 at the end of the
+    /// stream.
     fn line_length(&mut self) -> Result<usize> {
         let mut searched = 0;
         loop {
@@ -248,7 +275,7 @@ impl ByteWindow {
     }
 }
 
-/// The refusal of a line or record that has no end in sight.
+/// The error for a line or a record, starting at `offset`, that is over the limit on length.
 pub fn too_long(offset: u64) -> Error {
     Error::input(format!(
         "the text at offset {offset} is longer than the limit of {} MiB",
@@ -256,7 +283,7 @@ pub fn too_long(offset: u64) -> Error {
     ))
 }
 
-/// Lets a decoder read from a source. Damage below the decoder reaches it as an error.
+/// Lets a decoder read from a window. Damage to the stream reaches the decoder as an error.
 impl Read for ByteWindow {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.peek(1).len().min(into.len());
@@ -268,5 +295,55 @@ impl Read for ByteWindow {
         into[..count].copy_from_slice(&self.window()[..count]);
         self.consume(count);
         Ok(count)
+    }
+}
+
+/// See [`ByteWindow::unbuffered`].
+struct Unbuffered(ByteWindow);
+
+impl Read for Unbuffered {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if self.0.window().is_empty()
+            && !into.is_empty()
+            && let count @ 1.. = self.0.read_directly(into)
+        {
+            return Ok(count);
+        }
+        self.0.read(into)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives its bytes and then fails.
+    struct Failing(&'static [u8]);
+
+    impl Read for Failing {
+        fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+            match self.0.read(&mut into[..2])? {
+                0 => Err(io::Error::other("bad disk")),
+                count => Ok(count),
+            }
+        }
+    }
+
+    #[test]
+    fn lines_before_a_failure_are_kept_through_two_windows() {
+        let mut inner = ByteWindow::new(Failing(b"one\r\n\ntwo"));
+        inner.peek(3);
+        let mut source = ByteWindow::new(inner.unbuffered());
+        let mut lines = Vec::new();
+        while let Some(line) = source.next_line().unwrap() {
+            lines.push((line.number, line.text.to_vec(), line.ended));
+        }
+        let expected = [
+            (1, b"one".to_vec(), true),
+            (2, Vec::new(), true),
+            (3, b"two".to_vec(), false),
+        ];
+        assert_eq!(lines, expected);
+        assert_eq!(source.damage(), Some("bad disk"));
     }
 }

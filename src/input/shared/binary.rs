@@ -2,7 +2,7 @@
 
 use nom::number::Endianness;
 
-/// The number in `bytes`, of which there are at most eight.
+/// The unsigned integer in `bytes`, of which there are at most eight.
 #[inline]
 pub fn unsigned(bytes: &[u8], order: Endianness) -> u64 {
     let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);

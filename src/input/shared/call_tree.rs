@@ -1,27 +1,31 @@
-//! Stacks that an input gives as a tree, in which each call names its caller. Each call is stored once.
+//! Builds stacks from an input that gives them as a tree, in which each call names its caller. Each
+//! call is stored once, however many stacks pass through it.
 
 use crate::diagnostics::{Error, Result};
 use crate::model::{Callers, Catalog, Deduplication, FrameId, StackId};
 
-struct Call {
-    /// `None` for a root that is no function.
+/// One node of the tree.
+struct CallNode {
+    /// The function that was called. It is `None` for a root that is no function.
     frame: Option<FrameId>,
+    /// The number of the parent node.
     caller: Option<usize>,
-    /// This call and all those outside it, once they have been needed.
+    /// This call and all its callers in the stack table, cached when first needed.
     path: Option<Callers>,
+    /// The stack that ends in this call, cached when first needed.
     stack: Option<StackId>,
 }
 
-/// Calls, numbered from 0 as they are added.
+/// A tree of calls, which are numbered from 0 in the order in which they are added.
 #[derive(Default)]
 pub struct CallTree {
-    calls: Vec<Call>,
+    calls: Vec<CallNode>,
 }
 
 impl CallTree {
-    /// Returns the call's number. Its caller may be added later.
+    /// Adds a call, and returns its number. Its caller may be added later.
     pub fn push(&mut self, frame: Option<FrameId>, caller: Option<usize>) -> usize {
-        self.calls.push(Call {
+        self.calls.push(CallNode {
             frame,
             caller,
             path: None,
@@ -30,12 +34,12 @@ impl CallTree {
         self.calls.len() - 1
     }
 
-    /// Returns the caller that it had.
+    /// Makes `caller` the parent of `call`, and returns the parent that it had before.
     pub fn set_caller(&mut self, call: usize, caller: usize) -> Option<usize> {
         self.calls[call].caller.replace(caller)
     }
 
-    fn get(&self, call: usize) -> Result<&Call> {
+    fn get(&self, call: usize) -> Result<&CallNode> {
         let count = self.calls.len();
         self.calls.get(call).ok_or_else(|| {
             Error::input(format!(
@@ -46,7 +50,7 @@ impl CallTree {
 
     /// The stack that ends in `call`.
     pub fn stack(&mut self, catalog: &mut Catalog, call: usize) -> Result<StackId> {
-        let &Call { frame, stack, .. } = self.get(call)?;
+        let &CallNode { frame, stack, .. } = self.get(call)?;
         if let Some(stack) = stack {
             return Ok(stack);
         }
@@ -68,6 +72,8 @@ impl CallTree {
             .add(frames, callers, Deduplication::MaybeKnown)
     }
 
+    /// Adds the call `innermost` and its callers to the stack table, as far as they are not there
+    /// yet.
     fn path(&mut self, catalog: &mut Catalog, innermost: Option<usize>) -> Result<Callers> {
         let mut unknown = Vec::new();
         let mut path = Callers::default();

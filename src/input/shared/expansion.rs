@@ -1,5 +1,8 @@
-//! Formats that share frames and names among stacks can describe far more than they have bytes. Every later stage
-//! pays for all of it, so it is bounded by the size of the input.
+//! Limits on how much a small input may expand to.
+//!
+//! A format that shares frames and names among its stacks can describe far more than it has bytes.
+//! Every later stage pays for the expanded size, so that is bounded in proportion to the size of
+//! the input.
 
 use crate::diagnostics::{Error, Result};
 use crate::model::{Catalog, Frame, StackId, limits};
@@ -9,7 +12,8 @@ pub fn check_frames(catalog: &Catalog, bytes: u64) -> Result<()> {
     check_frame_count(catalog.stacks.total_frames() as u64, bytes)
 }
 
-/// The same for `count` frames that a reader has gone through, where it cannot tell a known stack without doing so.
+/// Refuses `count` frames if that is more than an input of `bytes` may hold. This is for readers
+/// that have to go through a stack's frames even to find that it is a known one.
 pub fn check_frame_count(count: u64, bytes: u64) -> Result<()> {
     let limit =
         limits::EXPANDED_FRAMES.saturating_add(bytes.saturating_mul(limits::EXPANSION_PER_BYTE));
@@ -37,16 +41,19 @@ fn too_much_text(what: &str, limit: u64, bytes: u64) -> Error {
     ))
 }
 
-/// The names that a reader has put together from shared parts. Unlike repeated text, they are all kept in memory.
+/// Limits the total length of the names that a reader has put together from shared parts. They have
+/// a limit of their own because, unlike repeated text, they are all kept in memory.
 #[derive(Default)]
 pub struct JoinedNames {
+    /// The total length of the names so far, in bytes.
     pub length: u64,
     /// How much of the input has been read.
     pub input_bytes: u64,
 }
 
 impl JoinedNames {
-    /// Their length may come to this, and then [`limits::EXPANSION_PER_BYTE`] more for each byte of the input.
+    /// The limit is this many bytes, and [`limits::EXPANSION_PER_BYTE`] more for each byte of the
+    /// input.
     const FREE_BYTES: u64 = 32 << 20;
 
     fn limit(&self) -> u64 {
@@ -57,6 +64,7 @@ impl JoinedNames {
         self.length > self.limit()
     }
 
+    /// Refuses names that are over the limit. `what` says in the message what they are.
     pub fn check(&self, what: &str) -> Result<()> {
         if self.are_too_long() {
             return Err(too_much_text(what, self.limit(), self.input_bytes));
@@ -65,7 +73,8 @@ impl JoinedNames {
     }
 }
 
-/// Checks the frames and the very long names of all the stacks, once an input of `bytes` has been read.
+/// Refuses stacks that have too many frames, or that repeat very long names too often, for an input
+/// of `bytes`. Readers call it once they have read all their stacks.
 pub fn check(catalog: &Catalog, bytes: u64) -> Result<()> {
     check_frames(catalog, bytes)?;
     let long_name = |frame: &Frame| match frame {

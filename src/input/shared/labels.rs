@@ -5,7 +5,7 @@ use crate::model::{Decode, FieldValue};
 /// Ends each name and each value. UTF-8 never has this byte.
 const END: u8 = 0xff;
 
-/// Decodes what [`push`] wrote.
+/// Decodes a payload that [`push`] wrote.
 #[derive(Debug)]
 pub struct Labels;
 
@@ -26,7 +26,7 @@ fn pairs(payload: &[u8]) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || texts.next().zip(texts.next()))
 }
 
-/// Text that is just how a number prints is that number.
+/// Takes `text` as an integer if it is exactly how that integer prints, so that `007` stays text.
 fn value(text: &str) -> FieldValue<'_> {
     let number = text
         .parse::<i128>()

@@ -1,4 +1,5 @@
-//! What Linux's events mean, whether they come from perf.data or from `perf script` text.
+//! Gives Linux's tracepoints and probes their meaning, such as a context switch or an allocation.
+//! The readers of perf.data, `perf script` text and ftrace text share it.
 
 use crate::diagnostics::{PerfNotice, Scope, Warning};
 use crate::model::{
@@ -10,38 +11,51 @@ use crate::model::{
 /// The module that the kernel's own code is in.
 pub const KERNEL: &str = "[kernel.kallsyms]";
 
+/// What the events of one kind mean, as decided once from the kind's name.
 #[derive(Clone, Copy)]
-enum Role {
+enum LinuxEventRole {
+    /// A sample, or an event that is only counted.
     Plain,
+    /// A probe on the entry to the function with this name.
     Enter(StrId),
+    /// A probe on the return from the function with this name.
     Leave(StrId),
-    /// A system call's entry or exit, by name if the tracepoint is its own and otherwise by number.
+    /// The entry to a system call. It has the call's name if the tracepoint is for that call alone.
+    /// Otherwise each event has the call's number.
     SyscallEnter(Option<StrId>),
+    /// The return from a system call, which is named as for its entry.
     SyscallExit(Option<StrId>),
+    /// The `sched_switch` tracepoint, which says why the thread left and which is next.
     SchedSwitch,
+    /// perf's `context-switches` counter, which says neither.
     ContextSwitch,
     /// What `perf record --off-cpu` writes for each wait, or each sum of waits.
     OffCpuTime,
     Fork,
     Exit,
-    /// `sched_waking` is earlier than `sched_wakeup`, and so is used where there are both.
+    /// A wake-up. `sched_waking` fires earlier than `sched_wakeup`, and so is used where a
+    /// recording has both.
     Wake {
         is_early: bool,
     },
+    /// An allocation by the kernel's allocator with this name.
     Alloc(StrId),
     Free,
 }
 
-/// Gives meanings to the events of one input.
+/// Gives meanings to the Linux events of one input.
 #[derive(Default)]
 pub struct Translator {
-    roles: Vec<Role>,
+    /// The role of each kind of event, indexed by [`KindId`].
+    roles: Vec<LinuxEventRole>,
     has_raw_syscalls: bool,
     has_raw_exits: bool,
     has_waking: bool,
+    /// The names of the system calls that have been seen, by number.
     syscalls: Map<i128, StrId>,
+    /// The kind of switch, fork and exit records, once it has been declared.
     side_band: Option<KindId>,
-    /// How many have been explained.
+    /// How many events have been translated.
     pub events: u64,
 }
 
@@ -59,7 +73,8 @@ pub fn period_unit(name: &str) -> Unit {
     }
 }
 
-/// The module at a recorded `path` in a user process.
+/// The module at a recorded `path` in a user process. perf gives generated code the path
+/// `/tmp/perf-PID.map`.
 pub fn user_module(path: &str) -> Module {
     let pid = path
         .strip_prefix("/tmp/perf-")
@@ -68,63 +83,72 @@ pub fn user_module(path: &str) -> Module {
 }
 
 impl Translator {
+    /// Adds `kind` to the catalog, and decides from its name what its events mean.
     pub fn declare(&mut self, catalog: &mut Catalog, kind: EventKind) -> KindId {
         let parts = EventName::parse(&kind.name);
         let name = parts.bare;
         let (group, event) = parts.group_and_event();
         let mut intern = |name: &str| catalog.strings.intern(name);
         let role = match (group, event) {
-            ("sched", "sched_switch") => Role::SchedSwitch,
-            ("sched", "sched_waking" | "sched_wakeup") => Role::Wake {
+            ("sched", "sched_switch") => LinuxEventRole::SchedSwitch,
+            ("sched", "sched_waking" | "sched_wakeup") => LinuxEventRole::Wake {
                 is_early: event == "sched_waking",
             },
-            ("sched", "sched_process_fork") => Role::Fork,
-            ("sched", "sched_process_exit") => Role::Exit,
-            ("", "offcpu-time") => Role::OffCpuTime,
-            ("", "context-switches" | "cs") => Role::ContextSwitch,
-            ("raw_syscalls", "sys_enter") => Role::SyscallEnter(None),
-            ("raw_syscalls", "sys_exit") => Role::SyscallExit(None),
+            ("sched", "sched_process_fork") => LinuxEventRole::Fork,
+            ("sched", "sched_process_exit") => LinuxEventRole::Exit,
+            ("", "offcpu-time") => LinuxEventRole::OffCpuTime,
+            ("", "context-switches" | "cs") => LinuxEventRole::ContextSwitch,
+            ("raw_syscalls", "sys_enter") => LinuxEventRole::SyscallEnter(None),
+            ("raw_syscalls", "sys_exit") => LinuxEventRole::SyscallExit(None),
             ("syscalls", _) if let Some(call) = event.strip_prefix("sys_enter_") => {
-                Role::SyscallEnter(Some(intern(call)))
+                LinuxEventRole::SyscallEnter(Some(intern(call)))
             }
             ("syscalls", _) if let Some(call) = event.strip_prefix("sys_exit_") => {
-                Role::SyscallExit(Some(intern(call)))
+                LinuxEventRole::SyscallExit(Some(intern(call)))
             }
-            ("kmem", "kmalloc" | "kmalloc_node") => Role::Alloc(intern("kmalloc")),
+            ("kmem", "kmalloc" | "kmalloc_node") => LinuxEventRole::Alloc(intern("kmalloc")),
             ("kmem", "kmem_cache_alloc" | "kmem_cache_alloc_node") => {
-                Role::Alloc(intern("kmem_cache"))
+                LinuxEventRole::Alloc(intern("kmem_cache"))
             }
-            ("kmem", "kfree" | "kmem_cache_free") => Role::Free,
-            _ if let Some(entry) = name.strip_suffix("__return") => Role::Leave(intern(entry)),
-            _ if group.contains("probe") => Role::Enter(intern(name)),
-            _ => Role::Plain,
+            ("kmem", "kfree" | "kmem_cache_free") => LinuxEventRole::Free,
+            _ if let Some(entry) = name.strip_suffix("__return") => {
+                LinuxEventRole::Leave(intern(entry))
+            }
+            _ if group.contains("probe") => LinuxEventRole::Enter(intern(name)),
+            _ => LinuxEventRole::Plain,
         };
         match role {
-            Role::Leave(span) | Role::SyscallExit(Some(span)) => catalog.closable_spans.push(span),
-            Role::SyscallEnter(None) => self.has_raw_syscalls = true,
-            Role::SyscallExit(None) => self.has_raw_exits = true,
-            Role::Wake { is_early } => self.has_waking |= is_early,
-            Role::Free => catalog.has_frees = true,
+            LinuxEventRole::Leave(span) | LinuxEventRole::SyscallExit(Some(span)) => {
+                catalog.closable_spans.push(span)
+            }
+            LinuxEventRole::SyscallEnter(None) => self.has_raw_syscalls = true,
+            LinuxEventRole::SyscallExit(None) => self.has_raw_exits = true,
+            LinuxEventRole::Wake { is_early } => self.has_waking |= is_early,
+            LinuxEventRole::Free => catalog.has_frees = true,
             _ => {}
         }
-        self.roles.resize(catalog.kinds.len(), Role::Plain);
+        self.roles
+            .resize(catalog.kinds.len(), LinuxEventRole::Plain);
         self.roles.push(role);
         catalog.declare(kind)
     }
 
-    /// Says that a probe in a group of the user's own naming has a `__return` twin.
+    /// Makes an event the entry to a function if there is a `__return` probe with its name. This
+    /// finds the probes in groups that the user named, which [`declare`](Self::declare) cannot tell
+    /// from other events.
     pub fn pair_probes(&mut self, catalog: &mut Catalog) {
         for (role, kind) in self.roles.iter_mut().zip(&catalog.kinds) {
             let is_this =
                 |span: &&StrId| &catalog.strings[**span] == EventName::parse(&kind.name).bare;
-            if let (Role::Plain, Some(&span)) = (*role, catalog.closable_spans.iter().find(is_this))
+            if let (LinuxEventRole::Plain, Some(&span)) =
+                (*role, catalog.closable_spans.iter().find(is_this))
             {
-                *role = Role::Enter(span);
+                *role = LinuxEventRole::Enter(span);
             }
         }
     }
 
-    /// The kind of switch and exit records.
+    /// The kind for side-band records, which are not samples: switches, forks and exits.
     pub fn side_band(&mut self, catalog: &mut Catalog) -> KindId {
         *self
             .side_band
@@ -136,16 +160,17 @@ impl Translator {
     pub fn explain(&mut self, catalog: &mut Catalog, event: &mut Event<'_>) {
         self.events += 1;
         let role = self.roles[event.kind.index()];
-        if !matches!(role, Role::Plain) {
+        if !matches!(role, LinuxEventRole::Plain) {
             event.meaning = self
                 .interpret(role, catalog, event)
                 .unwrap_or(Meaning::Plain);
         }
     }
 
+    /// The meaning of an event with `role`. Returns `None` if it has none, or lacks a needed field.
     fn interpret(
         &mut self,
-        role: Role,
+        role: LinuxEventRole,
         catalog: &mut Catalog,
         event: &Event<'_>,
     ) -> Option<Meaning<'static>> {
@@ -153,18 +178,20 @@ impl Translator {
         let field = |name| decoder.as_ref()?.field(event.payload, name);
         let number = |name| field(name)?.as_int();
         Some(match role {
-            Role::Plain => return None,
-            Role::Enter(span) => Meaning::Enter(span, SpanClass::Call),
-            Role::Leave(span) => Meaning::Leave(span, SpanClass::Call),
-            // The raw tracepoints see every call, which must not count twice.
-            Role::SyscallEnter(Some(_)) | Role::SyscallExit(Some(_)) if self.has_raw_syscalls => {
+            LinuxEventRole::Plain => return None,
+            LinuxEventRole::Enter(span) => Meaning::Enter(span, SpanClass::Call),
+            LinuxEventRole::Leave(span) => Meaning::Leave(span, SpanClass::Call),
+            // `raw_syscalls` logs every call too, and a call must not count twice.
+            LinuxEventRole::SyscallEnter(Some(_)) | LinuxEventRole::SyscallExit(Some(_))
+                if self.has_raw_syscalls =>
+            {
                 return None;
             }
-            Role::SyscallExit(call) => Meaning::Leave(
+            LinuxEventRole::SyscallExit(call) => Meaning::Leave(
                 call.or_else(|| Some(self.syscall(catalog, number("id")?)))?,
                 SpanClass::Call,
             ),
-            Role::SyscallEnter(call) => {
+            LinuxEventRole::SyscallEnter(call) => {
                 let call = call.or_else(|| Some(self.syscall(catalog, number("id")?)))?;
                 match &catalog.strings[call] {
                     "exit" | "exit_group" | "rt_sigreturn" => return None,
@@ -173,24 +200,26 @@ impl Translator {
                     _ => Meaning::Enter(call, SpanClass::Call),
                 }
             }
-            Role::SchedSwitch => Meaning::Yield {
-                why: leaving(field("prev_state")),
+            LinuxEventRole::SchedSwitch => Meaning::Yield {
+                why: switch_reason(field("prev_state")),
                 next: number("next_pid").map(|pid| pid as u64),
             },
-            Role::OffCpuTime => Meaning::Waited,
-            Role::Fork => Meaning::Fork(number("child_pid")? as u64),
-            Role::Exit => Meaning::ThreadEnd,
-            Role::ContextSwitch => Meaning::Yield {
+            LinuxEventRole::OffCpuTime => Meaning::Waited,
+            LinuxEventRole::Fork => Meaning::Fork(number("child_pid")? as u64),
+            LinuxEventRole::Exit => Meaning::ThreadEnd,
+            LinuxEventRole::ContextSwitch => Meaning::Yield {
                 why: SwitchReason::Blocked,
                 next: None,
             },
-            Role::Wake { is_early } if is_early || !self.has_waking => {
+            LinuxEventRole::Wake { is_early } if is_early || !self.has_waking => {
                 super::linux_waits::wake(catalog, event)?
             }
-            Role::Wake { .. } => return None,
+            LinuxEventRole::Wake { .. } => return None,
             // Addresses up to 16 are NULL and the kernel's mark for an empty block.
-            Role::Free => Meaning::Free(number("ptr").filter(|&address| address > 16)? as u64),
-            Role::Alloc(allocator) => {
+            LinuxEventRole::Free => {
+                Meaning::Free(number("ptr").filter(|&address| address > 16)? as u64)
+            }
+            LinuxEventRole::Alloc(allocator) => {
                 let address = Some(number("ptr").filter(|&address| address > 16)? as u64);
                 let requested = number("bytes_req")? as u64;
                 let allocated = number("bytes_alloc").map(|size| size as u64);
@@ -215,7 +244,8 @@ impl Translator {
         })
     }
 
-    /// The name of a system call on the recorded machine, which is taken to be x86-64 if the input does not say.
+    /// The name of a system call on the recorded machine, which is taken to be x86-64 if the input
+    /// does not say.
     fn syscall(&mut self, catalog: &mut Catalog, number: i128) -> StrId {
         *self.syscalls.entry(number).or_insert_with(|| {
             let name =
@@ -244,7 +274,7 @@ impl Translator {
         })
     }
 
-    /// Counts and tells of `count` stacks that reached the kernel's limit of `depth` frames.
+    /// Warns of `count` stacks that were truncated at the kernel's limit of `depth` frames.
     pub fn note_cut_stacks(&self, catalog: &mut Catalog, count: u64, depth: usize) {
         if count > 0 {
             catalog.cut_stacks += count;
@@ -264,10 +294,14 @@ impl Translator {
             catalog.warn(PerfNotice::AssumedProcessor);
         }
         if let count @ 1.. = catalog.lost_events {
-            // One event fewer hardly changes a sample, but in a log it may be the free that matters.
-            // A recorder that lists its gaps has put any loss of the heap's calls there.
+            // A lost event hardly changes a sampled profile, but in a full log it may be the free
+            // that matters.
+            // A recorder that lists its gaps has reported any loss of heap calls there.
             let lists_gaps = catalog.host.attached(0, AttachmentKind::Gaps).is_some();
-            let is_sample = self.roles.iter().all(|role| matches!(role, Role::Plain))
+            let is_sample = self
+                .roles
+                .iter()
+                .all(|role| matches!(role, LinuxEventRole::Plain))
                 && (lists_gaps || !catalog.has_frees);
             let notice = PerfNotice::LostEvents { count };
             let warning = if is_sample {
@@ -284,7 +318,9 @@ impl Translator {
     }
 }
 
-fn leaving(state: Option<FieldValue<'_>>) -> SwitchReason {
+/// Why a thread left its CPU, from the `prev_state` of a `sched_switch`. That is a set of bits in
+/// perf.data, and letters in text.
+fn switch_reason(state: Option<FieldValue<'_>>) -> SwitchReason {
     match state {
         Some(FieldValue::Int(bits)) if bits & 0xff == 0 => SwitchReason::Preempted,
         Some(FieldValue::Int(bits)) if bits & 0x30 != 0 => SwitchReason::Dead,

@@ -1,10 +1,13 @@
-//! What Linux's wake-ups and futex calls say of who waits for whom.
+//! Interprets Linux's wake-ups and futex calls, which tell who waits for whom.
 
 use crate::model::{Catalog, Event, Lock, LockKind, Meaning, SpanClass, StrId};
 
+/// The bits of `futex`'s second argument that hold the operation. The rest are flags.
 const OPERATION_BITS: i128 = 0x7f;
+/// `FUTEX_PRIVATE_FLAG`: the futex is not shared with other processes.
 const PRIVATE: i128 = 0x80;
 
+// The operations, as `linux/futex.h` numbers them.
 const WAIT: i128 = 0;
 const WAKE: i128 = 1;
 const REQUEUE: i128 = 3;
@@ -17,9 +20,10 @@ const WAKE_BITSET: i128 = 10;
 const WAIT_REQUEUE_PI: i128 = 11;
 const LOCK_PI2: i128 = 13;
 
-/// What glibc's mutex holds while someone waits for it.
+/// The value of a glibc mutex while some thread waits for it.
 const CONTENDED: i128 = 2;
-const MOST_THREAD_IDS: i128 = 1 << 22;
+/// Linux's thread ids are below this.
+const MAX_THREAD_IDS: i128 = 1 << 22;
 
 /// The meaning of a `sched_waking` or a `sched_wakeup`.
 pub fn wake(catalog: &Catalog, event: &Event<'_>) -> Option<Meaning<'static>> {
@@ -38,7 +42,7 @@ pub fn wake(catalog: &Catalog, event: &Event<'_>) -> Option<Meaning<'static>> {
 pub fn futex(catalog: &mut Catalog, event: &Event<'_>, call: StrId) -> Meaning<'static> {
     let decoder = catalog[event.kind].decoder.clone();
     let number = |name| decoder.as_ref()?.field(event.payload, name)?.as_int();
-    // The call's own tracepoint names its arguments, and the one for all calls numbers them.
+    // `sys_enter_futex` names its arguments, and `raw_syscalls:sys_enter` numbers them.
     let argument = |name, numbered| number(name).or_else(|| number(numbered));
     let Some(flags) = argument("op", "args.1") else {
         return Meaning::Enter(call, SpanClass::Lock);
@@ -79,7 +83,7 @@ pub fn futex(catalog: &mut Catalog, event: &Event<'_>, call: StrId) -> Meaning<'
         (LOCK_PI | LOCK_PI2, _) | (WAIT, Some(CONTENDED)) => Some(LockKind::Mutex),
         (WAIT_REQUEUE_PI, _) => Some(LockKind::Condition),
         // The kernel clears a thread's id when it ends, and wakes that address as a shared one.
-        (_, Some(id)) if flags & PRIVATE == 0 && id > CONTENDED && id < MOST_THREAD_IDS => {
+        (_, Some(id)) if flags & PRIVATE == 0 && id > CONTENDED && id < MAX_THREAD_IDS => {
             Some(LockKind::Join)
         }
         _ => None,

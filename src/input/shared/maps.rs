@@ -1,14 +1,15 @@
-//! The text of `/proc/PID/maps`, which several formats carry to place their addresses.
+//! Parses the text of `/proc/PID/maps`, which several formats include to say which file each
+//! address is in.
 
 use super::expansion::JoinedNames;
 use super::linux::user_module;
+use super::text::hex;
 use crate::diagnostics::Result;
-use crate::input::formats::text::hex;
 use crate::model::{AddressSpace, Catalog, Map, Mapping, Module, StackId};
 
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH_BYTES: usize = 4096;
 
-/// One line: `START-END PERMISSIONS OFFSET DEVICE INODE PATH`.
+/// One line of a maps file: `START-END PERMISSIONS OFFSET DEVICE INODE PATH`.
 pub struct MapsLine<'a> {
     pub start: u64,
     pub end: u64,
@@ -46,7 +47,8 @@ impl<'a> MapsLine<'a> {
     }
 }
 
-/// The short form of a line that pprof also takes: `START-END: PATH`, perhaps with `(@OFFSET)` after it.
+/// The short form of a line that pprof also takes: `START-END: PATH`, perhaps with `(@OFFSET)`
+/// after it.
 fn parse_short(line: &str) -> Option<MapsLine<'_>> {
     let mut words = line.split_ascii_whitespace();
     let range = words.next()?;
@@ -67,7 +69,9 @@ fn parse_short(line: &str) -> Option<MapsLine<'_>> {
     })
 }
 
-/// The files that `text` maps. A line such as `build=/src` abbreviates a folder for those after it.
+/// The address space that the lines of `text` describe. A line such as `build=/src` lets later
+/// paths start with `$build`. `input_bytes` is the size of the input, which limits how long the
+/// expanded paths may be.
 pub fn address_space(catalog: &mut Catalog, text: &str, input_bytes: u64) -> Result<AddressSpace> {
     let mut paths = JoinedNames {
         length: 0,
@@ -88,7 +92,7 @@ pub fn address_space(catalog: &mut Catalog, text: &str, input_bytes: u64) -> Res
             folders.extend(
                 line.trim()
                     .split_once('=')
-                    .filter(|(_, folder)| folder.len() <= LONGEST_PATH),
+                    .filter(|(_, folder)| folder.len() <= MAX_PATH_BYTES),
             );
             continue;
         };
@@ -115,7 +119,8 @@ pub fn address_space(catalog: &mut Catalog, text: &str, input_bytes: u64) -> Res
     Ok(space)
 }
 
-/// The stack of `addresses`, innermost first. All are return addresses, but for the first if it is a `program_counter`.
+/// The stack of `addresses`, innermost first. They are all return addresses, except that the first
+/// is exact if `program_counter` is set.
 pub fn stack(
     catalog: &mut Catalog,
     space: &AddressSpace,

@@ -8,4 +8,6 @@ pub(crate) mod linux;
 mod linux_waits;
 pub(crate) mod maps;
 pub(crate) mod sums;
+pub(crate) mod text;
+pub(crate) mod text_fields;
 pub(crate) mod timeline;

@@ -1,5 +1,8 @@
-//! Spans and moments that an input lists in any order. They are put in order of time, and a span's stack is the spans
-//! that it lies in on its track.
+//! Turns spans and instants, which an input may list in any order, into events with stacks.
+//!
+//! They are sorted by time, and the stack of each is the spans that enclose it on its track. A
+//! track is a thread, or something that the input treats like one. If `a` lasts from 0 to 10 and
+//! `b` from 2 to 5, then `b` gets the stack `a;b`.
 
 use crate::diagnostics::{Result, SpanNotice};
 use crate::input::io::sorter::Sorter;
@@ -8,59 +11,67 @@ use crate::model::{
     StackId, StrId, ThreadId, Unit,
 };
 
-/// A span may end this many nanoseconds after the one that it is in, since writers round starts and lengths apart.
-const ROUNDING: u64 = 1000;
+/// A span may end this long after the one that encloses it and still count as inside, since writers
+/// round starts and lengths separately.
+const ROUNDING_NANOSECONDS: u64 = 1000;
 
-/// A name with a stack of its own, numbered from 0 in the order of [`Timeline::add_site`].
+/// A span's name together with a stack that the input gave for it. Sites are numbered from 0, in
+/// the order of the calls to [`Timeline::add_site`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CallSite(pub u32);
 
-/// What an [`Item`] is.
+/// Whether an [`Item`] is a span, an instant or a sample, and where its stack comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
-    /// A call inside whichever are open.
+    /// A span, whose callers are the spans that are open at its start.
     Call(FrameId),
-    /// The same, but its period is its weight, and is in its payload rather than its length.
+    /// A span that nests like a call, but whose weight is not its length. The weight is the first
+    /// eight bytes of its payload.
     WeighedCall(FrameId),
-    /// A moment inside whichever calls are open.
+    /// An instant, whose callers are the spans that are open at its time.
     Instant(FrameId),
-    /// An event with a stack of its own, whose length is its period.
+    /// An event with a stack of its own. The item's length is its period.
     Sample(StackId),
-    /// A call that keeps its whole length where others cross it: one that starts inside it is cut at its end.
+    /// A span that keeps its whole length where others cross it. A span that starts inside it is
+    /// clipped at its end.
     Boundary(FrameId),
-    /// A call whose callers are those of its site, whichever calls are open.
+    /// A span whose callers are those of its site, whichever spans are open.
     CallAt(CallSite),
-    /// A moment whose callers are those of its site.
+    /// An instant whose callers are those of its site.
     InstantAt(CallSite),
 }
 
-/// Something on a track.
+/// A span, an instant or a sample on a track.
 #[derive(Debug, Clone, Copy)]
 pub struct Item {
+    /// When it starts, in nanoseconds.
     pub time: u64,
     pub length: u64,
-    /// Of calls with equal times and lengths, the one with the lowest rank is outermost. No two items have one rank.
+    /// Breaks ties: of spans with equal times and lengths, the one with the lowest rank is
+    /// outermost. No two items may have the same rank.
     pub rank: i64,
+    /// An index into the threads that [`Timeline::send`] is given.
     pub track: usize,
     pub kind: KindId,
     pub shape: Shape,
 }
 
-/// An item as plain bytes, which order as items are due.
+/// An [`Item`] as plain bytes for the sorter. Its fields are in the order of the sort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct Record {
+struct SortableItem {
     time: u64,
-    /// The complement of the length, so that the longest is first.
-    shortness: u64,
+    /// The bitwise complement of the length, so that a span sorts before those inside it.
+    inverted_length: u64,
     rank: i64,
     track: u32,
     kind: u32,
     shape: u32,
+    /// The frame, stack or site that the shape holds.
     id: u32,
 }
 
-impl From<Item> for Record {
+impl From<Item> for SortableItem {
     fn from(
         Item {
             time,
@@ -82,7 +93,7 @@ impl From<Item> for Record {
         };
         Self {
             time,
-            shortness: !length,
+            inverted_length: !length,
             rank,
             track: track as u32,
             kind: kind.0,
@@ -92,17 +103,17 @@ impl From<Item> for Record {
     }
 }
 
-impl From<Record> for Item {
+impl From<SortableItem> for Item {
     fn from(
-        Record {
+        SortableItem {
             time,
-            shortness,
+            inverted_length,
             rank,
             track,
             kind,
             shape,
             id,
-        }: Record,
+        }: SortableItem,
     ) -> Self {
         let shape = match shape {
             0 => Shape::Call(FrameId(id)),
@@ -115,7 +126,7 @@ impl From<Record> for Item {
         };
         Self {
             time,
-            length: !shortness,
+            length: !inverted_length,
             rank,
             track: track as usize,
             kind: KindId(kind),
@@ -124,36 +135,39 @@ impl From<Record> for Item {
     }
 }
 
-/// A path of calls.
+/// A span with all the spans that enclose it.
 #[derive(Clone, Copy, Default)]
-struct Path {
+struct CallPath {
+    /// The path as the stack of the span's own event.
     stack: StackId,
+    /// The path as the callers of the spans inside it.
     callers: Callers,
-    /// Of the innermost call.
+    /// The name of the innermost span.
     name: StrId,
 }
 
-struct OpenCall {
-    path: Path,
+/// A span that has started, and may not have ended yet.
+struct OpenSpan {
+    path: CallPath,
     end: u64,
     /// Whether it ends at the end of a [`Shape::Boundary`].
     is_boundary: bool,
 }
 
-/// The frame of a call or a moment, and its path if that does not come from the calls that are open.
+/// The frame of a span or an instant, and its path if that does not come from the open spans.
 #[derive(Clone, Copy)]
-struct Callee {
+struct SpanCallee {
     frame: FrameId,
-    path: Option<Path>,
+    path: Option<CallPath>,
 }
 
-impl From<FrameId> for Callee {
+impl From<FrameId> for SpanCallee {
     fn from(frame: FrameId) -> Self {
         Self { frame, path: None }
     }
 }
 
-impl Path {
+impl CallPath {
     fn new(catalog: &mut Catalog, frame: FrameId, name: StrId, callers: Callers) -> Result<Self> {
         let stack = catalog.stacks.add(&[frame], callers, Deduplication::New)?;
         Ok(Self {
@@ -166,6 +180,7 @@ impl Path {
     }
 }
 
+/// The name of `frame`, as a string of the table that holds the names of spans.
 fn span_name(catalog: &mut Catalog, frame: FrameId) -> StrId {
     match catalog[frame] {
         Frame::Named(named) => catalog.strings.intern(&catalog.frame_strings[named.name]),
@@ -173,10 +188,12 @@ fn span_name(catalog: &mut Catalog, frame: FrameId) -> StrId {
     }
 }
 
+/// Collects the items of an input, and sends them in time order once all are known.
 #[derive(Default)]
 pub struct Timeline {
-    sorter: Sorter<Record>,
-    sites: Vec<Callee>,
+    sorter: Sorter<SortableItem>,
+    /// The frame and the path of each [`CallSite`].
+    sites: Vec<SpanCallee>,
 }
 
 impl Timeline {
@@ -185,7 +202,8 @@ impl Timeline {
         self.sorter.push(item.into(), payload)
     }
 
-    /// Adds the next [`CallSite`]: `frame`, called from `stack`. Without a stack it nests as any other call does.
+    /// Adds the next [`CallSite`]: `frame`, called from `stack`. Without a stack it nests as any
+    /// other call does.
     pub fn add_site(
         &mut self,
         catalog: &mut Catalog,
@@ -206,9 +224,9 @@ impl Timeline {
                 )?,
             };
             let name = span_name(catalog, frame);
-            path = Some(Path::new(catalog, frame, name, callers)?);
+            path = Some(CallPath::new(catalog, frame, name, callers)?);
         }
-        self.sites.push(Callee { frame, path });
+        self.sites.push(SpanCallee { frame, path });
         Ok(())
     }
 
@@ -217,21 +235,21 @@ impl Timeline {
         self.sites[site.0 as usize].path.map(|path| path.stack)
     }
 
-    /// Sends an event for each item. `threads` are by track.
+    /// Sends an event for each item, in time order. `threads` has the thread of each track.
     pub fn send(
         self,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
         threads: &[ThreadId],
     ) -> Result<()> {
-        let mut sender = Sender {
+        let mut nester = SpanNester {
             sites: self.sites,
             paths: Map::default(),
             names: Map::default(),
             open: Vec::new(),
             overlaps: 0,
         };
-        sender.open.resize_with(threads.len(), Vec::new);
+        nester.open.resize_with(threads.len(), Vec::new);
         self.sorter.drain(|record, payload| {
             let item = Item::from(record);
             let event = Event {
@@ -240,31 +258,34 @@ impl Timeline {
                 payload,
                 ..Event::new(item.kind, StackId::default())
             };
-            match sender.complete(catalog, &item, event)? {
+            match nester.complete(catalog, &item, event)? {
                 Some(event) => sink.event(catalog, &event),
                 None => Ok(()),
             }
         })?;
-        if sender.overlaps > 0 {
+        if nester.overlaps > 0 {
             catalog.warn(SpanNotice::OverlappingSpans {
-                count: sender.overlaps,
+                count: nester.overlaps,
             });
         }
         Ok(())
     }
 }
 
-struct Sender {
-    sites: Vec<Callee>,
-    paths: Map<(StackId, FrameId), Path>,
-    /// Of each frame, as a span's.
+/// Follows which spans are open on each track, as the items go by in time order.
+struct SpanNester {
+    sites: Vec<SpanCallee>,
+    /// The path that results from entering a frame inside a stack.
+    paths: Map<(StackId, FrameId), CallPath>,
+    /// Caches [`span_name`] for each frame.
     names: Map<FrameId, StrId>,
-    /// By track, outermost first.
-    open: Vec<Vec<OpenCall>>,
+    /// The open spans of each track, outermost first.
+    open: Vec<Vec<OpenSpan>>,
+    /// How many times a span started inside another and ended after it.
     overlaps: u64,
 }
 
-impl Sender {
+impl SpanNester {
     /// Gives an item's event its stack, weight and meaning. `None` if it has nothing to count.
     #[inline]
     fn complete<'a>(
@@ -312,7 +333,7 @@ impl Sender {
                 })
             }
             _ => {
-                let OpenCall { path, end, .. } = *self.enter(catalog, item, callee)?;
+                let OpenSpan { path, end, .. } = *self.enter(catalog, item, callee)?;
                 let meaning = Meaning::Lasts(path.name, SpanClass::Call);
                 Some(Event {
                     stack: path.stack,
@@ -324,19 +345,29 @@ impl Sender {
         })
     }
 
+    /// Opens the span of `item`. An open span that would end before it is closed, unless the new
+    /// span is clipped to fit: at a boundary, or where the excess is only rounding.
     #[inline]
-    fn enter(&mut self, catalog: &mut Catalog, item: &Item, callee: Callee) -> Result<&OpenCall> {
+    fn enter(
+        &mut self,
+        catalog: &mut Catalog,
+        item: &Item,
+        callee: SpanCallee,
+    ) -> Result<&OpenSpan> {
         let mut end = item.time.saturating_add(item.length);
         let may_be_cut = !matches!(item.shape, Shape::Boundary(_));
         let open = &mut self.open[item.track];
         while let Some(outer) = open.last().filter(|outer| outer.end < end) {
             if may_be_cut && outer.end > item.time {
                 let excess = end - outer.end;
-                if outer.is_boundary || (excess <= ROUNDING && outer.end - item.time > excess) {
+                if outer.is_boundary
+                    || (excess <= ROUNDING_NANOSECONDS && outer.end - item.time > excess)
+                {
                     end = outer.end;
                     break;
                 }
-                self.overlaps += u64::from(outer.end > item.time.saturating_add(ROUNDING));
+                self.overlaps +=
+                    u64::from(outer.end > item.time.saturating_add(ROUNDING_NANOSECONDS));
             }
             open.pop();
         }
@@ -346,7 +377,7 @@ impl Sender {
                 .is_some_and(|outer| outer.is_boundary && outer.end == end);
         let path = self.path_to(catalog, item, callee)?;
         let open = &mut self.open[item.track];
-        open.push(OpenCall {
+        open.push(OpenSpan {
             path,
             end,
             is_boundary,
@@ -354,14 +385,15 @@ impl Sender {
         Ok(&open[open.len() - 1])
     }
 
-    /// The callee's own path, or else the calls that are open at an item's time and then its frame.
+    /// Closes the spans that have ended by the time of `item`, and returns the callee's path: its
+    /// own if it has one, or else the open spans and then its frame.
     #[inline]
     fn path_to(
         &mut self,
         catalog: &mut Catalog,
         item: &Item,
-        Callee { frame, path }: Callee,
-    ) -> Result<Path> {
+        SpanCallee { frame, path }: SpanCallee,
+    ) -> Result<CallPath> {
         let open = &mut self.open[item.track];
         while open.pop_if(|call| call.end <= item.time).is_some() {}
         if let Some(path) = path {
@@ -375,7 +407,7 @@ impl Sender {
             .names
             .entry(frame)
             .or_insert_with(|| span_name(catalog, frame));
-        let path = Path::new(catalog, frame, name, outer.callers)?;
+        let path = CallPath::new(catalog, frame, name, outer.callers)?;
         self.paths.insert((outer.stack, frame), path);
         Ok(path)
     }

@@ -4,11 +4,12 @@ use std::io::Write;
 use std::sync::Arc;
 
 use super::DUMP;
-use super::dump::Dump;
+use super::dump::OsvDump;
 use crate::diagnostics::{Error, ReadingNotice, Result, Warning};
 use crate::input::{Input, Origin};
 
-/// Writes the dump at `origin` to `out`, and returns what was wrong with it.
+/// Writes the dump at `origin` to `out` as a version-3 file. Returns a warning for each part of the
+/// dump that could not be read.
 pub fn dump_to_v3(origin: &Origin, out: &mut dyn Write) -> Result<Vec<Warning>> {
     let mut input = Input::open(origin, &Arc::default())?;
     let name = origin.name();
@@ -20,7 +21,7 @@ pub fn dump_to_v3(origin: &Origin, out: &mut dyn Write) -> Result<Vec<Warning>> 
         .within(&name));
     }
     let bytes = input.source.rest().map_err(|error| error.within(&name))?;
-    let dump = Dump::parse(&bytes).map_err(|error| error.within(&name))?;
+    let dump = OsvDump::parse(&bytes).map_err(|error| error.within(&name))?;
     out.write_all(&3i32.to_le_bytes())?;
     out.write_all(&(dump.tracepoints.len() as u64).to_le_bytes())?;
     for tracepoint in &dump.tracepoints {

@@ -1,11 +1,12 @@
-//! The kernel's own dump: tagged chunks of tracepoints, modules, symbols and each CPU's events.
+//! Reads the dump that OSv's kernel writes: tagged chunks that hold the tracepoints, the modules,
+//! the symbols and each CPU's ring buffer of events.
 
 use nom::bytes::complete::take;
 use nom::number::Endianness;
 use nom::{IResult, Parser};
 
-use super::translate::Translator;
-use super::{HEAD_BYTES, Record, Signature, Tracepoint};
+use super::translate::OsvTranslator;
+use super::{OsvRecord, OsvTracepoint, PayloadSignature, RECORD_HEAD_BYTES};
 use crate::diagnostics::{Error, Result};
 use crate::input::ReadContext;
 use crate::input::shared::binary::unsigned;
@@ -14,14 +15,15 @@ use crate::model::{Guest, GuestModule, GuestSymbol, Map};
 /// The flag of an ELF section that is loaded into memory.
 const SHF_ALLOC: u64 = 2;
 
-/// A parsed dump. Its size is bounded by the guest's rings, so it is held whole.
-pub struct Dump<'a> {
-    /// Those that have events.
-    pub tracepoints: Vec<Tracepoint>,
-    /// Of all CPUs, by time.
-    pub records: Vec<Record<'a>>,
+/// A parsed dump. Its size is bounded by the guest's ring buffers, so all of it is kept in memory.
+pub struct OsvDump<'a> {
+    /// The tracepoints that have events.
+    pub tracepoints: Vec<OsvTracepoint>,
+    /// The events of all CPUs, in time order.
+    pub records: Vec<OsvRecord<'a>>,
     /// Where and why parts could not be read.
     pub damage: Vec<String>,
+    /// The guest's modules and symbols.
     guest: Guest,
     cpus: usize,
 }
@@ -35,9 +37,9 @@ pub fn read(
     }: ReadContext<'_>,
 ) -> Result<()> {
     let bytes = source.rest()?;
-    let dump = Dump::parse(&bytes)?;
+    let dump = OsvDump::parse(&bytes)?;
     dump.damage.iter().for_each(|damage| catalog.cut(damage));
-    let mut translator = Translator::new(catalog, sink, &dump.tracepoints, dump.guest);
+    let mut translator = OsvTranslator::new(catalog, sink, &dump.tracepoints, dump.guest);
     dump.records
         .iter()
         .try_for_each(|record| translator.push(record))?;
@@ -45,25 +47,29 @@ pub fn read(
     Ok(())
 }
 
-/// Parsers for one file, in which every number is aligned to its own size, counted from the file's start.
+/// Makes the parsers for one dump. Every number in it is aligned to its own size, counted from the
+/// start of the file.
 #[derive(Clone, Copy)]
-struct Layout {
+struct DumpParser {
+    /// The address of the file's first byte in memory, from which offsets are worked out.
     start: usize,
     order: Endianness,
 }
 
-type Parsed<'a, T> = IResult<&'a [u8], T>;
+/// The input that is left, and what was parsed.
+type ParseResult<'a, T> = IResult<&'a [u8], T>;
 
-impl Layout {
+impl DumpParser {
     fn offset(self, input: &[u8]) -> usize {
         input.as_ptr().addr() - self.start
     }
 
+    /// Skips the padding up to the next multiple of `size` in the file.
     fn align(self, input: &[u8], size: usize) -> &[u8] {
         &input[(self.offset(input).wrapping_neg() % size).min(input.len())..]
     }
 
-    fn number<'a>(self, size: usize) -> impl Fn(&'a [u8]) -> Parsed<'a, u64> + Copy {
+    fn number<'a>(self, size: usize) -> impl Fn(&'a [u8]) -> ParseResult<'a, u64> + Copy {
         move |input| {
             take(size)
                 .map(|bytes| unsigned(bytes, self.order))
@@ -71,7 +77,7 @@ impl Layout {
         }
     }
 
-    fn text<'a>(self) -> impl Fn(&'a [u8]) -> Parsed<'a, String> + Copy {
+    fn text<'a>(self) -> impl Fn(&'a [u8]) -> ParseResult<'a, String> + Copy {
         move |input| {
             self.number(2)
                 .flat_map(take)
@@ -80,11 +86,12 @@ impl Layout {
         }
     }
 
-    /// A count and that many items. The list grows as items parse, so the count is never trusted.
+    /// Parses a count and that many items. The list grows as items parse, so a damaged count cannot
+    /// ask for much memory.
     fn list<'a, T>(
         self,
         mut item: impl Parser<&'a [u8], Output = T, Error = nom::error::Error<&'a [u8]>>,
-    ) -> impl FnMut(&'a [u8]) -> Parsed<'a, Vec<T>> {
+    ) -> impl FnMut(&'a [u8]) -> ParseResult<'a, Vec<T>> {
         move |input| {
             let (mut input, count) = self.number(4)(input)?;
             let mut items = Vec::new();
@@ -97,12 +104,16 @@ impl Layout {
         }
     }
 
-    /// The slots in a backtrace, and each tracepoint's key, name, format and signature letters.
+    /// Parses the `TRCD` chunk: the number of slots in a backtrace, and each tracepoint's key,
+    /// name, format and signature letters.
     #[expect(
         clippy::type_complexity,
         reason = "the tuple is taken apart by the only caller"
     )]
-    fn tracepoints(self, body: &[u8]) -> Parsed<'_, (u64, Vec<(u64, String, String, Vec<u8>)>)> {
+    fn tracepoints(
+        self,
+        body: &[u8],
+    ) -> ParseResult<'_, (u64, Vec<(u64, String, String, Vec<u8>)>)> {
         let text = self.text();
         let letters = self.list((text, self.number(1)).map(|(_name, letter)| letter as u8));
         let tracepoint = (self.number(8), text, text, text, text, letters)
@@ -110,7 +121,8 @@ impl Layout {
         (self.number(4), self.list(tracepoint)).parse(body)
     }
 
-    fn modules(self, body: &[u8]) -> Parsed<'_, Vec<GuestModule>> {
+    /// Parses the `MODS` chunk, which lists the loaded ELF files.
+    fn modules(self, body: &[u8]) -> ParseResult<'_, Vec<GuestModule>> {
         let word = self.number(4);
         let long = self.number(8);
         let section = (self.text(), word, word, long, long, long, long).map(
@@ -120,7 +132,8 @@ impl Layout {
         );
         let module =
             (self.text(), long, long, self.list(section)).map(|(path, base, size, sections)| {
-                // An executable that is not position-independent has the base 0, far below its first section.
+                // An executable that is not position-independent has the base 0, far below its
+                // first section.
                 let first_section = sections.into_iter().flatten().min().unwrap_or(0);
                 let path = if path.is_empty() {
                     GuestModule::KERNEL.to_owned()
@@ -136,7 +149,8 @@ impl Layout {
         self.list(module)(body)
     }
 
-    fn symbols(self, body: &[u8]) -> Parsed<'_, Vec<GuestSymbol>> {
+    /// Parses a `SYMB` chunk, which lists functions with their source lines.
+    fn symbols(self, body: &[u8]) -> ParseResult<'_, Vec<GuestSymbol>> {
         let word = self.number(4);
         let long = self.number(8);
         let lines = self
@@ -154,27 +168,30 @@ impl Layout {
     }
 }
 
-/// The tracepoints declared so far.
+/// The tracepoints that the dump has declared so far.
 #[derive(Default)]
-struct Declarations {
+struct DeclaredTracepoints {
+    /// How many addresses a backtrace has room for.
     slots: usize,
-    /// With each one's place in [`Dump::tracepoints`], once it has an event.
-    by_key: Map<u64, (Result<Tracepoint, String>, Option<usize>)>,
+    /// Each tracepoint, or why its signature is unreadable, and its index in
+    /// [`OsvDump::tracepoints`] once it has an event.
+    by_key: Map<u64, (Result<OsvTracepoint, String>, Option<usize>)>,
 }
 
-impl<'a> Dump<'a> {
+impl<'a> OsvDump<'a> {
+    /// Parses a whole dump. Damage is an error only if no event can be read.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let order = if bytes.starts_with(b"OSVT") {
             Endianness::Big
         } else {
             Endianness::Little
         };
-        let layout = Layout {
+        let parser = DumpParser {
             start: bytes.as_ptr().addr(),
             order,
         };
-        let word = layout.number(4);
-        let long = layout.number(8);
+        let word = parser.number(4);
+        let long = parser.number(8);
         let (mut input, (_tag, length, mark, version)) =
             (word, long, word, word).parse(bytes).map_err(|_| {
                 Error::input(format!(
@@ -196,29 +213,31 @@ impl<'a> Dump<'a> {
             guest: Guest::default(),
             cpus: 0,
         };
-        let mut declarations = Declarations::default();
+        let mut declarations = DeclaredTracepoints::default();
         let mut rings = Vec::new();
-        while let Ok((rest, (tag, size))) = (word, long).parse(layout.align(input, 8)) {
+        while let Ok((rest, (tag, size))) = (word, long).parse(parser.align(input, 8)) {
             let (body, after) = rest.split_at(size.min(rest.len() as u64) as usize);
             input = after;
             let tag = (tag as u32).to_be_bytes();
             let parsed = match &tag {
-                b"TRCD" => layout.tracepoints(body).map(|(_, (slots, declared))| {
+                b"TRCD" => parser.tracepoints(body).map(|(_, (slots, declared))| {
                     declarations.slots = slots as usize;
                     for (key, name, format, letters) in declared {
-                        let point = Signature::parse(&letters, order).map(|signature| Tracepoint {
-                            key,
-                            name,
-                            signature,
-                            format,
+                        let point = PayloadSignature::parse(&letters, order).map(|signature| {
+                            OsvTracepoint {
+                                key,
+                                name,
+                                signature,
+                                format,
+                            }
                         });
                         declarations.by_key.insert(key, (point, None));
                     }
                 }),
-                b"MODS" => layout
+                b"MODS" => parser
                     .modules(body)
                     .map(|(_, modules)| dump.guest.modules.extend(modules)),
-                b"SYMB" => layout
+                b"SYMB" => parser
                     .symbols(body)
                     .map(|(_, symbols)| dump.guest.symbols.extend(symbols)),
                 b"TRCS" => {
@@ -229,7 +248,7 @@ impl<'a> Dump<'a> {
             };
             if parsed.is_err() || size > body.len() as u64 {
                 let tag = tag.escape_ascii();
-                let at = layout.offset(body) - 16;
+                let at = parser.offset(body) - 16;
                 dump.damage.push(format!(
                     "the {tag} chunk at offset {at} is truncated or damaged"
                 ));
@@ -244,38 +263,42 @@ impl<'a> Dump<'a> {
         }
         dump.cpus = rings.len();
         for ring in rings {
-            if let Err(damage) = dump.read_ring(layout, &mut declarations, ring) {
+            if let Err(damage) = dump.read_ring(parser, &mut declarations, ring) {
                 dump.damage.push(damage);
             }
         }
         if let (Some(damage), true) = (dump.damage.first(), dump.records.is_empty()) {
             return Err(Error::input(format!("{damage}, before any event")));
         }
-        dump.records.sort_by_key(Record::time);
+        dump.records.sort_by_key(OsvRecord::time);
         Ok(dump)
     }
 
+    /// Adds the records of one CPU's ring buffer, up to any damage, which the error describes.
     fn read_ring(
         &mut self,
-        layout: Layout,
-        declarations: &mut Declarations,
+        parser: DumpParser,
+        declarations: &mut DeclaredTracepoints,
         mut ring: &'a [u8],
     ) -> Result<(), String> {
         while !ring.is_empty() {
-            let at = layout.offset(ring);
+            let at = parser.offset(ring);
             let cut = || format!("truncated inside the event at offset {at}");
-            let (head, rest) = ring.split_first_chunk::<HEAD_BYTES>().ok_or_else(cut)?;
+            let (head, rest) = ring
+                .split_first_chunk::<RECORD_HEAD_BYTES>()
+                .ok_or_else(cut)?;
             let (flags, rest) = rest.split_first_chunk::<4>().ok_or_else(cut)?;
-            let key = unsigned(&head[..8], layout.order);
-            let (declared, place) = declarations.by_key.get_mut(&key).ok_or_else(|| {
+            let key = unsigned(&head[..8], parser.order);
+            let (declared, index) = declarations.by_key.get_mut(&key).ok_or_else(|| {
                 format!("damaged at offset {at}: no tracepoint has the key {key:#x}")
             })?;
             let declared = declared
                 .as_ref()
                 .map_err(|cause| format!("cannot read the event at offset {at}: {cause}"))?;
-            // The flag is a C bit-field, which starts from the other end of the byte on a big-endian machine.
+            // The flag is a C bit-field, which starts from the other end of the byte on a
+            // big-endian machine.
             let has_backtrace = flags[0]
-                & if layout.order == Endianness::Big {
+                & if parser.order == Endianness::Big {
                     0x80
                 } else {
                     1
@@ -292,18 +315,18 @@ impl<'a> Dump<'a> {
                 .take_while(|word| *word != [0; 8])
                 .count();
             let payload = declared.signature.payload(rest).ok_or_else(cut)?;
-            let tracepoint = *place.get_or_insert_with(|| {
+            let tracepoint = *index.get_or_insert_with(|| {
                 self.tracepoints.push(declared.clone());
                 self.tracepoints.len() - 1
             });
-            self.records.push(Record {
+            self.records.push(OsvRecord {
                 tracepoint,
                 head,
                 backtrace: &slots[..depth * 8],
                 payload,
-                order: layout.order,
+                order: parser.order,
             });
-            ring = layout.align(&rest[payload.len()..], 8);
+            ring = parser.align(&rest[payload.len()..], 8);
         }
         Ok(())
     }

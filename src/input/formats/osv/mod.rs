@@ -1,4 +1,7 @@
-//! OSv tracepoint logs: the version-3 file that gdb extracts, and the dump that the kernel serves.
+//! Reads the tracepoint logs of the OSv unikernel, in both formats: the version-3 file that gdb
+//! extracts, and the dump that the kernel serves.
+//!
+//! `v3` and `dump` split their files into [`OsvRecord`]s, and `translate` turns those into events.
 
 mod convert;
 mod dump;
@@ -11,7 +14,7 @@ mod v3_events;
 
 pub use convert::dump_to_v3;
 use nom::number::Endianness;
-use signature::Signature;
+use signature::PayloadSignature;
 
 use crate::input::Format;
 use crate::input::shared::binary::unsigned;
@@ -33,34 +36,39 @@ pub const DUMP: Format = Format {
 
 /// A tracepoint as its file declares it.
 #[derive(Debug, Clone)]
-struct Tracepoint {
+struct OsvTracepoint {
+    /// The number by which records refer to it.
     key: u64,
     name: String,
-    signature: Signature,
+    signature: PayloadSignature,
+    /// The printf-style format of its arguments.
     format: String,
 }
 
-/// The bytes that both formats start an event with: key, thread, thread name, time and CPU.
-const HEAD_BYTES: usize = 44;
+/// The size of the fields that start a record in both formats: the tracepoint's key, the thread,
+/// the thread's name, the time and the CPU.
+const RECORD_HEAD_BYTES: usize = 44;
 
-/// One event, still in the file's bytes.
+/// One event, as slices of the file's bytes.
 #[derive(Clone, Copy)]
-struct Record<'a> {
-    /// Its place in the tracepoint table.
+struct OsvRecord<'a> {
+    /// An index into the table of tracepoints.
     tracepoint: usize,
-    head: &'a [u8; HEAD_BYTES],
+    head: &'a [u8; RECORD_HEAD_BYTES],
     /// Return addresses, innermost first, none of them zero.
     backtrace: &'a [u8],
     payload: &'a [u8],
     order: Endianness,
 }
 
-impl Record<'_> {
+impl OsvRecord<'_> {
     #[inline]
     fn thread(&self) -> u64 {
         unsigned(&self.head[8..16], self.order)
     }
 
+    /// The name in a thread's name field. After its first zero byte, the field holds parts of
+    /// earlier names.
     fn thread_name(&self) -> &[u8] {
         thread_name(&self.head[16..32])
     }

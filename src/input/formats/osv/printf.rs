@@ -1,4 +1,5 @@
-//! Tracepoint formats. As with Python's `%`, the argument decides the value and the conversion only its style.
+//! Prints a tracepoint's arguments by its printf-style format. As with Python's `%` operator, the
+//! argument's type decides the value, and the conversion only its style.
 
 use nom::bytes::complete::{take_while, take_while_m_n};
 use nom::character::complete::{char, one_of};
@@ -8,22 +9,26 @@ use nom::{IResult, Parser};
 
 use crate::model::FieldValue;
 
+/// One conversion, such as `%-8.3f`.
 #[derive(Debug)]
-struct Conversion {
+struct PrintfConversion {
     flags: String,
     width: usize,
     precision: Option<usize>,
+    /// The conversion's letter.
     style: char,
 }
 
-/// A format, as conversions that each follow some literal text.
+/// A parsed format.
 #[derive(Debug)]
-pub struct Template {
-    pieces: Vec<(String, Conversion)>,
+pub struct PrintfTemplate {
+    /// Each conversion, with the literal text before it.
+    pieces: Vec<(String, PrintfConversion)>,
+    /// The literal text after the last conversion.
     tail: String,
 }
 
-fn conversion(input: &str) -> IResult<&str, Conversion> {
+fn conversion(input: &str) -> IResult<&str, PrintfConversion> {
     // Three digits keep a format from asking for gigabytes of padding.
     let number = || {
         take_while_m_n(0, 3, |c: char| c.is_ascii_digit())
@@ -39,7 +44,7 @@ fn conversion(input: &str) -> IResult<&str, Conversion> {
         length,
         one_of("diuoxXeEfFgGcsrp"),
     )
-        .map(|(_, flags, width, precision, _, style)| Conversion {
+        .map(|(_, flags, width, precision, _, style)| PrintfConversion {
             flags: str::to_owned(flags),
             width,
             precision,
@@ -48,8 +53,8 @@ fn conversion(input: &str) -> IResult<&str, Conversion> {
         .parse(input)
 }
 
-impl Template {
-    /// Whatever is not a conversion stays as text.
+impl PrintfTemplate {
+    /// Parses `format`. Whatever is not a valid conversion stays as literal text.
     pub fn parse(mut format: &str) -> Self {
         let mut pieces = Vec::new();
         let mut text = String::new();
@@ -81,7 +86,8 @@ impl Template {
             .filter(|word| !word.is_empty())
     }
 
-    /// Arguments without a conversion follow the text, so that none is lost.
+    /// Prints `values` by the format. Those that have no conversion follow the text, so that none
+    /// is lost.
     pub fn fill(&self, values: &[FieldValue<'_>]) -> String {
         let mut out = String::new();
         let mut values = values.iter();
@@ -98,7 +104,7 @@ impl Template {
     }
 }
 
-impl Conversion {
+impl PrintfConversion {
     fn apply(&self, value: &FieldValue<'_>) -> String {
         let float = if let FieldValue::Float(float) = *value {
             Some(float)
@@ -184,6 +190,7 @@ impl Conversion {
         self.signed(value.is_sign_negative() && !value.is_nan(), "", &digits)
     }
 
+    /// Puts a sign and a base's `prefix` before `digits`, and pads the number to the width.
     fn signed(&self, negative: bool, prefix: &str, digits: &str) -> String {
         let sign = if negative {
             "-"
@@ -230,7 +237,11 @@ mod tests {
             ("100% z", FieldValue::Int(3), "100% z 3"),
         ];
         for (format, value, expected) in cases {
-            assert_eq!(Template::parse(format).fill(&[value]), expected, "{format}");
+            assert_eq!(
+                PrintfTemplate::parse(format).fill(&[value]),
+                expected,
+                "{format}"
+            );
         }
     }
 }

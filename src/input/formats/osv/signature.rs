@@ -1,25 +1,29 @@
-//! The layout of a tracepoint's payload.
+//! Decodes a tracepoint's payload by its signature, which has a letter for the type of each
+//! argument.
 
 use nom::number::Endianness;
 
-use super::Tracepoint;
-use super::printf::Template;
+use super::OsvTracepoint;
+use super::printf::PrintfTemplate;
 use crate::input::shared::binary::{signed, unsigned};
 use crate::model::{Decode, FieldValue};
 
+/// The size of a string argument: a length byte, and room for the characters.
 const STRING_BYTES: usize = 50;
 
-/// One letter for each argument.
+/// The types of a tracepoint's arguments.
 #[derive(Debug, Clone)]
-pub struct Signature {
+pub struct PayloadSignature {
+    /// One letter for each argument, as in Python's `struct` module. `*` is a blob: a 16-bit count
+    /// and that many bytes.
     letters: Vec<u8>,
     /// The payload's size, unless a blob makes it vary.
     fixed_size: Option<usize>,
     order: Endianness,
 }
 
-/// Size and alignment. A blob's size is that of its count.
-fn shape(letter: u8) -> Option<(usize, usize)> {
+/// The size and the alignment of an argument, in bytes. For a blob, they are those of its count.
+fn size_and_alignment(letter: u8) -> Option<(usize, usize)> {
     Some(match letter {
         b'c' | b'b' | b'B' | b'?' => (1, 1),
         b'h' | b'H' | b'*' => (2, 2),
@@ -30,15 +34,15 @@ fn shape(letter: u8) -> Option<(usize, usize)> {
     })
 }
 
-impl Signature {
-    /// Takes both spellings of a string, `p` and `50p`.
+impl PayloadSignature {
+    /// Parses a signature. A string may be spelled `p` or `50p`.
     pub fn parse(text: &[u8], order: Endianness) -> Result<Self, String> {
         let letters = String::from_utf8_lossy(text)
             .replace("50p", "p")
             .into_bytes();
         let mut size = 0usize;
         for &letter in &letters {
-            let (bytes, alignment) = shape(letter).ok_or_else(|| {
+            let (bytes, alignment) = size_and_alignment(letter).ok_or_else(|| {
                 format!(
                     "its signature has the unknown letter '{}'",
                     letter.escape_ascii()
@@ -83,7 +87,7 @@ impl Signature {
     ) -> Option<usize> {
         let mut at = 0usize;
         for &letter in &self.letters {
-            let (mut size, alignment) = shape(letter)?;
+            let (mut size, alignment) = size_and_alignment(letter)?;
             // Alignments are powers of two, which spares a division.
             at = (at + alignment - 1) & !(alignment - 1);
             if letter == b'*' {
@@ -95,6 +99,7 @@ impl Signature {
         Some(at)
     }
 
+    /// The value of each argument in `payload`.
     pub fn values<'a>(&self, payload: &'a [u8]) -> Vec<FieldValue<'a>> {
         let mut values = Vec::with_capacity(self.letters.len());
         self.walk(payload, |letter, _, bytes| {
@@ -144,21 +149,22 @@ impl Signature {
     }
 }
 
+/// Where the characters end in a string argument, whose first byte is their count.
 fn string_end(field: &[u8]) -> usize {
     (1 + usize::from(field[0])).min(STRING_BYTES)
 }
 
 /// Decodes payloads by a signature, and names and prints the arguments by a format.
 #[derive(Debug)]
-pub struct Arguments {
-    signature: Signature,
-    template: Template,
+pub struct ArgumentDecoder {
+    signature: PayloadSignature,
+    template: PrintfTemplate,
     names: Vec<String>,
 }
 
-impl Arguments {
-    pub fn new(tracepoint: &Tracepoint) -> Self {
-        let template = Template::parse(&tracepoint.format);
+impl ArgumentDecoder {
+    pub fn new(tracepoint: &OsvTracepoint) -> Self {
+        let template = PrintfTemplate::parse(&tracepoint.format);
         let name = |index| {
             template
                 .label(index)
@@ -173,7 +179,7 @@ impl Arguments {
     }
 }
 
-impl Decode for Arguments {
+impl Decode for ArgumentDecoder {
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         self.names
             .iter()

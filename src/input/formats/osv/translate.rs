@@ -1,10 +1,10 @@
-//! Turns OSv records into events: what each tracepoint means, whichever file it came from.
+//! Turns OSv's records into events. What each tracepoint means is decided here, for both formats.
 
 use std::sync::Arc;
 
-use super::modules::Modules;
-use super::signature::{Arguments, Signature};
-use super::{Record, Tracepoint, thread_name};
+use super::modules::ModuleRanges;
+use super::signature::{ArgumentDecoder, PayloadSignature};
+use super::{OsvRecord, OsvTracepoint, thread_name};
 use crate::diagnostics::Result;
 use crate::model::{
     AllocationLayer, AllocationSite, Callers, Catalog, DataAddress, Deduplication, Event,
@@ -12,60 +12,71 @@ use crate::model::{
     Map, Meaning, NO_CPU, Set, Sink, SpanClass, StackId, StrId, Thread, ThreadId,
 };
 
+/// What the events of one tracepoint mean, as decided once from its name.
 #[derive(Clone, Copy)]
-enum Role {
+enum OsvRole {
+    /// A meaning that does not depend on the arguments.
     Fixed(Meaning<'static>),
     /// A wait for the lock that is the first argument, with the span that it begins.
     Await(LockKind, Option<StrId>),
+    /// The release of the lock that is the first argument, with the span that it begins.
     Release(Option<StrId>),
     Wake,
+    /// A report of the length of a CPU's run queue.
     Load,
     Malloc,
-    /// One of the allocators below `malloc`, by name.
+    /// An allocation by one of the allocators below `malloc`, which has this name.
     Allocator(StrId),
     Free,
+    /// A network packet. With `repeat`, another tracepoint has logged it already.
     Packet {
         repeat: bool,
     },
 }
 
-struct Declared {
+/// What is needed to translate the records of one tracepoint.
+struct TracepointInfo {
     kind: KindId,
-    role: Role,
-    signature: Signature,
+    role: OsvRole,
+    signature: PayloadSignature,
 }
 
-/// How much of its ring a CPU's events must have filled.
+/// How much of a CPU's ring buffer its events must have filled, and the time of the first one.
 #[derive(Clone, Copy, Default)]
 struct RingUse {
     first_time: u64,
     bytes: u64,
 }
 
-pub struct Translator<'a> {
+/// Turns the records of one file, in time order, into events.
+pub struct OsvTranslator<'a> {
     pub catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
-    declared: Vec<Declared>,
-    modules: Modules,
-    /// Backtraces, numbered, and by that number their stacks.
+    /// One for each tracepoint, indexed as records refer to them.
+    declared: Vec<TracepointInfo>,
+    modules: ModuleRanges,
+    /// Numbers the distinct backtraces.
     chains: Fingerprints,
+    /// The stack of each backtrace, indexed by its number.
     stacks: Vec<StackId>,
     wants_stacks: bool,
-    /// By a record's bytes of thread address and name.
+    /// The threads, by the bytes of a record that hold the thread's address and name.
     threads: Map<[u8; 24], ThreadId>,
+    /// The thread of the previous record, which is usually that of the next one too.
     latest_thread: Option<([u8; 24], ThreadId)>,
     has_malloc: bool,
-    /// What an allocator said of blocks that `malloc` has not returned yet.
+    /// The blocks that an allocator has logged and `malloc` has not returned yet, by address.
     reserved: Map<u64, AllocationSite>,
+    /// The use of each CPU's ring buffer, indexed by CPU.
     rings: Vec<RingUse>,
 }
 
-impl<'a> Translator<'a> {
-    /// `tracepoints` are those that have events.
+impl<'a> OsvTranslator<'a> {
+    /// Declares a kind of event for each of `tracepoints`, which must be those that have events.
     pub fn new(
         catalog: &'a mut Catalog,
         sink: &'a mut dyn Sink,
-        tracepoints: &[Tracepoint],
+        tracepoints: &[OsvTracepoint],
         guest: Guest,
     ) -> Self {
         let names: Set<&str> = tracepoints
@@ -73,7 +84,7 @@ impl<'a> Translator<'a> {
             .map(|tracepoint| tracepoint.name.as_str())
             .collect();
         let needs = sink.needs();
-        let modules = Modules::new(catalog, &guest.modules);
+        let modules = ModuleRanges::new(catalog, &guest.modules);
         catalog.guest = guest;
         catalog.has_times = true;
         catalog.kinds_add_up = true;
@@ -81,7 +92,7 @@ impl<'a> Translator<'a> {
         let declared = tracepoints.iter().map(|tracepoint| {
             let name = tracepoint.name.as_str();
             let is_tick = name == "sampler_tick";
-            let decoder = Some(Arc::new(Arguments::new(tracepoint)) as _);
+            let decoder = Some(Arc::new(ArgumentDecoder::new(tracepoint)) as _);
             let kind = catalog.declare(EventKind {
                 decoder,
                 sampled: is_tick,
@@ -89,20 +100,20 @@ impl<'a> Translator<'a> {
                 ..EventKind::new(name)
             });
             let role = match name {
-                "sched_wake" => Role::Wake,
-                "sched_load" => Role::Load,
-                "memory_malloc" if needs.heap => Role::Malloc,
-                "memory_free" if needs.heap => Role::Free,
+                "sched_wake" => OsvRole::Wake,
+                "sched_load" => OsvRole::Load,
+                "memory_malloc" if needs.heap => OsvRole::Malloc,
+                "memory_free" if needs.heap => OsvRole::Free,
                 "memory_malloc_mempool" | "memory_malloc_page" | "memory_malloc_large"
                     if needs.heap =>
                 {
-                    Role::Allocator(catalog.strings.intern(&name["memory_malloc_".len()..]))
+                    OsvRole::Allocator(catalog.strings.intern(&name["memory_malloc_".len()..]))
                 }
-                "net_packet_in" | "net_packet_out" => Role::Packet { repeat: false },
-                "net_packet_handling" => Role::Packet { repeat: true },
+                "net_packet_in" | "net_packet_out" => OsvRole::Packet { repeat: false },
+                "net_packet_handling" => OsvRole::Packet { repeat: true },
                 _ => role_of_edge(name, span_edge(catalog, name, |name| names.contains(name))),
             };
-            Declared {
+            TracepointInfo {
                 kind,
                 role,
                 signature: tracepoint.signature.clone(),
@@ -126,7 +137,7 @@ impl<'a> Translator<'a> {
 
     /// Sends the event of a record.
     #[inline(always)]
-    pub fn push(&mut self, record: &Record<'_>) -> Result<()> {
+    pub fn push(&mut self, record: &OsvRecord<'_>) -> Result<()> {
         let time = record.time();
         let cpu = record.cpu();
         let payload = record.payload;
@@ -146,7 +157,7 @@ impl<'a> Translator<'a> {
             ..Event::new(declared.kind, stack)
         };
         match &declared.role {
-            Role::Fixed(meaning) => event.meaning = *meaning,
+            OsvRole::Fixed(meaning) => event.meaning = *meaning,
             _ => {
                 event.meaning = self.meaning(
                     record,
@@ -163,7 +174,7 @@ impl<'a> Translator<'a> {
     }
 
     #[inline(always)]
-    fn thread(&mut self, record: &Record<'_>) -> ThreadId {
+    fn thread(&mut self, record: &OsvRecord<'_>) -> ThreadId {
         let key: &[u8; 24] = record.head[8..].first_chunk().unwrap_or(&[0; 24]);
         match &self.latest_thread {
             Some((latest, thread)) if latest == key => *thread,
@@ -186,7 +197,7 @@ impl<'a> Translator<'a> {
     }
 
     #[inline(always)]
-    fn stack(&mut self, record: &Record<'_>) -> Result<StackId> {
+    fn stack(&mut self, record: &OsvRecord<'_>) -> Result<StackId> {
         match self
             .stacks
             .get(self.chains.number(Fingerprint::of(record.backtrace)) as usize)
@@ -197,7 +208,7 @@ impl<'a> Translator<'a> {
     }
 
     #[cold]
-    fn new_stack(&mut self, record: &Record<'_>) -> Result<StackId> {
+    fn new_stack(&mut self, record: &OsvRecord<'_>) -> Result<StackId> {
         let frame = |address: u64| Frame::Address {
             module: self.modules.at(address - 1),
             address: address - 1,
@@ -212,36 +223,37 @@ impl<'a> Translator<'a> {
             .inspect(|&stack| self.stacks.push(stack))
     }
 
-    fn meaning<'r>(&mut self, record: &Record<'r>, here: AllocationSite) -> Meaning<'r> {
-        let Declared {
+    /// The meaning of a record whose arguments matter. `here` has its stack, thread and CPU.
+    fn meaning<'r>(&mut self, record: &OsvRecord<'r>, here: AllocationSite) -> Meaning<'r> {
+        let TracepointInfo {
             role, signature, ..
         } = &self.declared[record.tracepoint];
         let [first, requested, third, fourth] = signature.numbers(record.payload);
         let (site, layer) = match *role {
-            Role::Fixed(meaning) => return meaning,
-            Role::Await(sort, call) => {
+            OsvRole::Fixed(meaning) => return meaning,
+            OsvRole::Await(sort, call) => {
                 return Meaning::Await {
                     call,
                     lock: self.lock(first),
                     sort: Some(sort),
                 };
             }
-            Role::Release(call) => {
+            OsvRole::Release(call) => {
                 return Meaning::Release {
                     call,
                     lock: self.lock(first),
                     has_callers: here.stack != StackId::default(),
                 };
             }
-            Role::Wake => return Meaning::Wake(first),
-            Role::Load => return Meaning::Load(first),
-            Role::Packet { repeat } => {
+            OsvRole::Wake => return Meaning::Wake(first),
+            OsvRole::Load => return Meaning::Load(first),
+            OsvRole::Packet { repeat } => {
                 return packet(first, &signature.values(record.payload), repeat);
             }
             // A failed malloc, or free(NULL).
             _ if first == 0 => return Meaning::Plain,
-            Role::Free => return Meaning::Free(first),
-            Role::Malloc => {
+            OsvRole::Free => return Meaning::Free(first),
+            OsvRole::Malloc => {
                 let below = self.reserved.remove(&first).unwrap_or_default();
                 let allocator = below.allocator;
                 let allocated = below.allocated;
@@ -256,7 +268,7 @@ impl<'a> Translator<'a> {
                     AllocationLayer::Caller,
                 )
             }
-            Role::Allocator(allocator) => {
+            OsvRole::Allocator(allocator) => {
                 let site = AllocationSite {
                     requested,
                     allocated: Some(third),
@@ -296,10 +308,11 @@ impl<'a> Translator<'a> {
         })
     }
 
+    /// Adds the bytes that `record` took in the guest to the use of its CPU's ring buffer.
     #[inline]
-    fn measure_ring(&mut self, record: &Record<'_>, time: u64, cpu: u32) {
-        const MOST_CPUS: u32 = 64;
-        if cpu < MOST_CPUS && cpu != NO_CPU {
+    fn measure_ring(&mut self, record: &OsvRecord<'_>, time: u64, cpu: u32) {
+        const MAX_CPUS: u32 = 64;
+        if cpu < MAX_CPUS && cpu != NO_CPU {
             if self.rings.len() <= cpu as usize {
                 self.rings.resize(cpu as usize + 1, RingUse::default());
             }
@@ -312,7 +325,9 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// Nothing in a file marks a wrapped ring: the only sign is that a CPU's events nearly fill it.
+    /// Notes the time from which the log is complete, if a ring buffer has wrapped and so lost its
+    /// oldest events. Nothing in a file marks that: the only sign is that a CPU's events nearly
+    /// fill its buffer. `cpus` is the number of CPUs, if the file gives it.
     pub fn finish(self, cpus: Option<usize>) {
         let cpus = cpus.unwrap_or(0).max(self.rings.len());
         let capacity = 4096 * (1024 / cpus.next_power_of_two()).max(256) as u64;
@@ -325,21 +340,22 @@ impl<'a> Translator<'a> {
 }
 
 /// The role of a tracepoint that may begin or end a span, and may be about a lock too.
-fn role_of_edge(name: &str, edge: Meaning<'static>) -> Role {
+fn role_of_edge(name: &str, edge: Meaning<'static>) -> OsvRole {
     let call = match edge {
         Meaning::Plain => None,
         Meaning::Enter(span, _) => Some(span),
-        _ => return Role::Fixed(edge),
+        _ => return OsvRole::Fixed(edge),
     };
     match name {
-        "mutex_lock_wait" => Role::Await(LockKind::Mutex, call),
-        "condvar_wait" if call.is_none() => Role::Await(LockKind::Condition, None),
-        "mutex_unlock" | "condvar_wake_one" | "condvar_wake_all" => Role::Release(call),
-        _ => Role::Fixed(edge),
+        "mutex_lock_wait" => OsvRole::Await(LockKind::Mutex, call),
+        "condvar_wait" if call.is_none() => OsvRole::Await(LockKind::Condition, None),
+        "mutex_unlock" | "condvar_wake_one" | "condvar_wake_all" => OsvRole::Release(call),
+        _ => OsvRole::Fixed(edge),
     }
 }
 
-/// Whether a tracepoint begins or ends a span, going by its name and the other names that `exist`.
+/// Whether the tracepoint `name` begins or ends a span. `NAME_ret` and `NAME_err` end the span that
+/// `NAME` begins. `exist` says whether the file has a tracepoint with some name.
 fn span_edge(catalog: &mut Catalog, name: &str, exist: impl Fn(&str) -> bool) -> Meaning<'static> {
     let class = |span: &str| match span {
         "sched_wait" => SpanClass::Wait,
@@ -366,6 +382,7 @@ fn span_edge(catalog: &mut Catalog, name: &str, exist: impl Fn(&str) -> bool) ->
     Meaning::Enter(span, class(name))
 }
 
+/// The meaning of a network tracepoint, whose second argument is the packet.
 fn packet<'r>(protocol: u64, values: &[FieldValue<'r>], repeat: bool) -> Meaning<'r> {
     let Some(&FieldValue::Bytes(bytes)) = values.get(1) else {
         return Meaning::Plain;
@@ -378,7 +395,8 @@ fn packet<'r>(protocol: u64, values: &[FieldValue<'r>], repeat: bool) -> Meaning
         4 | 7 => Some(0x0806),
         8 => Some(0x8137),
         10 => Some(0x86dd),
-        // IEEE's type for local experiments: the bytes are kept, and nothing pretends to decode them.
+        // IEEE's type for local experiments: the bytes are kept, and nothing pretends to decode
+        // them.
         _ => Some(0x88b5),
     };
     Meaning::Packet {

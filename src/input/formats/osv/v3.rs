@@ -1,12 +1,13 @@
-//! The version-3 file: a tracepoint table, then events in time order up to the end.
+//! Reads OSv's version-3 file: a table of tracepoints, and then events in time order up to the end
+//! of the file.
 
 use nom::multi::length_data;
 use nom::number::Endianness::Little;
 use nom::number::streaming::{le_i32, le_u16, le_u64};
 use nom::{IResult, Parser};
 
-use super::translate::Translator;
-use super::{Signature, Tracepoint, v3_events};
+use super::translate::OsvTranslator;
+use super::{OsvTracepoint, PayloadSignature, v3_events};
 use crate::diagnostics::{Error, Result};
 use crate::input::ReadContext;
 use crate::input::io::relay::relay;
@@ -22,18 +23,19 @@ pub fn read(
     }: ReadContext<'_>,
 ) -> Result<()> {
     let tracepoints = table(source)?;
-    let mut translator = Translator::new(catalog, sink, &tracepoints, Guest::default());
+    let mut translator = OsvTranslator::new(catalog, sink, &tracepoints, Guest::default());
     let cut = relay(
         4,
         |exchange| v3_events::split(source, &tracepoints, exchange),
-        |run| run.each(|record| translator.push(record)),
+        |block| block.each(|record| translator.push(record)),
     )?;
     cut.into_iter().for_each(|cut| translator.catalog.cut(cut));
     translator.finish(None);
     Ok(())
 }
 
-fn table(source: &mut ByteWindow) -> Result<Vec<Tracepoint>> {
+/// Reads the version and the table of tracepoints that start the file.
+fn table(source: &mut ByteWindow) -> Result<Vec<OsvTracepoint>> {
     let count = take(source, |input| {
         (le_i32, le_u64).map(|(_version, count)| count).parse(input)
     })?;
@@ -47,8 +49,8 @@ fn table(source: &mut ByteWindow) -> Result<Vec<Tracepoint>> {
         if name.is_empty() {
             return Err(damaged("it has no name".to_owned()));
         }
-        let signature = Signature::parse(signature.as_bytes(), Little).map_err(damaged)?;
-        tracepoints.push(Tracepoint {
+        let signature = PayloadSignature::parse(signature.as_bytes(), Little).map_err(damaged)?;
+        tracepoints.push(OsvTracepoint {
             key,
             name,
             signature,

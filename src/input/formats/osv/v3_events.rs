@@ -1,44 +1,46 @@
-//! Finds where each event of a version-3 file ends, on a thread of its own.
+//! Splits a version-3 file into events, on a thread of its own. An event does not give its length,
+//! so its backtrace and its payload have to be measured.
 
 use nom::number::Endianness::Little;
 
-use super::{HEAD_BYTES, Record, Tracepoint};
+use super::{OsvRecord, OsvTracepoint, RECORD_HEAD_BYTES};
 use crate::diagnostics::Result;
 use crate::input::io::relay::Exchange;
 use crate::input::io::source::ByteWindow;
 use crate::input::shared::binary::unsigned;
 use crate::model::{Map, limits};
 
-const RUN_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 128 << 10;
 
-/// Whole events, end to end.
+/// Some whole events, end to end, and the extent of each.
 #[derive(Default)]
-pub struct Run {
+pub struct EventBlock {
     bytes: Vec<u8>,
-    shapes: Vec<Shape>,
+    extents: Vec<EventExtent>,
 }
 
-struct Shape {
+/// An event's index in the table of tracepoints, and the sizes of its variable parts.
+struct EventExtent {
     tracepoint: u32,
     backtrace_bytes: u32,
     payload_bytes: u32,
 }
 
-impl Run {
+impl EventBlock {
     /// Hands each event to `take`.
     #[inline(always)]
-    pub fn each(&self, mut take: impl FnMut(&Record<'_>) -> Result<()>) -> Result<()> {
+    pub fn each(&self, mut take: impl FnMut(&OsvRecord<'_>) -> Result<()>) -> Result<()> {
         let mut rest = &self.bytes[..];
-        for shape in &self.shapes {
+        for extent in &self.extents {
             let Some((head, body)) = rest.split_first_chunk() else {
                 break;
             };
-            let (backtrace, after) = body.split_at(shape.backtrace_bytes as usize);
-            let payload = shape.payload_bytes as usize;
-            let tracepoint = shape.tracepoint as usize;
+            let (backtrace, after) = body.split_at(extent.backtrace_bytes as usize);
+            let payload = extent.payload_bytes as usize;
+            let tracepoint = extent.tracepoint as usize;
             let payload = &after[8..][..payload];
             rest = &after[8 + payload.len()..];
-            take(&Record {
+            take(&OsvRecord {
                 tracepoint,
                 head,
                 backtrace,
@@ -50,28 +52,29 @@ impl Run {
     }
 }
 
-/// Fills runs and hands them to `exchange`, for as long as that gives one back to fill. Returns why the file ended early.
+/// Fills blocks and hands them to `exchange`, for as long as that returns one to fill. Returns why
+/// the file ended early, if it did.
 pub fn split(
     source: &mut ByteWindow,
-    tracepoints: &[Tracepoint],
-    exchange: Exchange<'_, Run>,
+    tracepoints: &[OsvTracepoint],
+    exchange: Exchange<'_, EventBlock>,
 ) -> Option<String> {
     let by_key: Map<u64, usize> = tracepoints
         .iter()
         .enumerate()
         .map(|(index, point)| (point.key, index))
         .collect();
-    let mut run = Run::default();
+    let mut block = EventBlock::default();
     let mut unfinished = Vec::new();
     loop {
-        let room = unfinished.len() + RUN_BYTES.max(unfinished.len());
-        run.bytes.resize(run.bytes.len().max(room), 0);
-        run.bytes[..unfinished.len()].copy_from_slice(&unfinished);
-        let length = unfinished.len() + source.fill(&mut run.bytes[unfinished.len()..room]);
-        let mut rest = &run.bytes[..length];
-        run.shapes.clear();
+        let room = unfinished.len() + BLOCK_BYTES.max(unfinished.len());
+        block.bytes.resize(block.bytes.len().max(room), 0);
+        block.bytes[..unfinished.len()].copy_from_slice(&unfinished);
+        let length = unfinished.len() + source.fill(&mut block.bytes[unfinished.len()..room]);
+        let mut rest = &block.bytes[..length];
+        block.extents.clear();
         let unknown_key = loop {
-            let Some((head, body)) = rest.split_first_chunk::<HEAD_BYTES>() else {
+            let Some((head, body)) = rest.split_first_chunk::<RECORD_HEAD_BYTES>() else {
                 break None;
             };
             let key = unsigned(&head[..8], Little);
@@ -91,7 +94,7 @@ pub fn split(
             let Some(payload) = tracepoints[tracepoint].signature.payload(after) else {
                 break None;
             };
-            run.shapes.push(Shape {
+            block.extents.push(EventExtent {
                 tracepoint: tracepoint as u32,
                 backtrace_bytes: backtrace.len() as u32,
                 payload_bytes: payload.len() as u32,
@@ -99,7 +102,7 @@ pub fn split(
             rest = &after[payload.len()..];
         };
         rest.clone_into(&mut unfinished);
-        run = exchange(run)?;
+        block = exchange(block)?;
         let at = source.offset() - unfinished.len() as u64;
         if let Some(key) = unknown_key {
             return Some(format!(

@@ -1,82 +1,93 @@
-//! What the thread that reads perf.data hands to the one that makes events of it.
+//! The unit of work that the scanning thread hands to the thread that makes events.
 
 use std::ops::Range;
 
-use super::markers::Context;
-use super::words::Record;
+use super::layout::markers::ChainContext;
+use super::layout::words::PerfRecord;
 
-/// The records of one block.
+/// The records of one block of the file.
 #[derive(Default)]
-pub struct Chunk {
-    /// By time.
-    pub items: Vec<Item>,
-    /// For the items that are not brief.
-    pub kept: Vec<Kept>,
+pub struct RecordChunk {
+    /// A summary of each record, sorted by time.
+    pub items: Vec<RecordSummary>,
+    /// The records for which a summary is not enough.
+    pub kept: Vec<StoredRecord>,
+    /// The bytes of the `kept` records, end to end.
     pub bytes: Vec<u8>,
     pub new_chains: NewChains,
-    /// If a round ended here: no record of a later chunk is older than this.
+    /// Set if a round ended in this chunk: no record of a later chunk is older than this time.
     pub safe_time: Option<u64>,
 }
 
-/// Call chains that have not been seen before, and the stretches of them that have not. Both take the next numbers.
+/// The call chains and the segments of chains that were first seen in a chunk. Both are numbered
+/// across the whole recording, and these take the next numbers in turn.
 #[derive(Default)]
 pub struct NewChains {
-    pub heads: Vec<Head>,
-    pub stretches: Vec<Stretch>,
-    /// Those of all the stretches, end to end.
+    /// One for each new chain.
+    pub heads: Vec<ChainHead>,
+    pub segments: Vec<ChainSegment>,
+    /// The words of all the new segments, end to end.
     pub words: Vec<u8>,
 }
 
-/// Some words of a chain, which go on in an earlier stretch. A tail, which is all of a chain but its first address,
-/// is known by its first stretch.
+/// A run of words of a call chain, which continues in an earlier segment towards the outermost
+/// frame. Chains that have the same outer frames share those segments.
+///
+/// A chain's *tail* is all of it after its first address, and is known by the number of its
+/// innermost segment.
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct ChainSegment {
+    /// How many bytes of [`NewChains::words`] it has.
     pub bytes: u32,
-    /// The latest marker before its first word.
+    /// The context marker that is in force at its first word.
     pub marker: u64,
-    /// Its first word follows that marker at once, and so is no return address.
+    /// Whether its first word comes straight after that marker. It is then an exact address, and
+    /// not a return address.
     pub follows_marker: bool,
-    /// [`NO_STRETCH`] for the outermost.
+    /// The number of the segment that has its callers, or [`NO_SEGMENT`] for the outermost.
     pub outer: u32,
 }
 
-pub const NO_STRETCH: u32 = u32::MAX;
+pub const NO_SEGMENT: u32 = u32::MAX;
 
-/// A chain, as its first address and its tail.
+/// A call chain, as its first address and the number of its tail.
 #[derive(Clone, Copy)]
-pub struct Head {
+pub struct ChainHead {
     pub address: u64,
-    pub context: Context,
+    pub context: ChainContext,
     pub tail: u32,
 }
 
-/// A record. A usual sample says no more than this, and is called brief: its bytes need not be kept. Of any other
-/// record, this has only the time and the chain.
+/// The fields of a record that the usual sample needs. For such a sample nothing else is kept. Any
+/// other record is stored whole as well, and only `time`, `chain` and `kept` are used here.
 #[derive(Clone, Copy, Default)]
-pub struct Item {
+pub struct RecordSummary {
     pub time: u64,
     pub period: u64,
     pub pid: u32,
     pub tid: u32,
     pub cpu: u32,
+    /// The index of the sample's event among the attributes.
     pub attr: u32,
-    /// As in [`Record`], or [`NO_CHAIN`].
+    /// The number of the sample's call chain, as in [`PerfRecord::chain`], or [`NO_CHAIN`].
     pub chain: u32,
-    /// Which of its chunk's kept records it is, or [`BRIEF`].
+    /// An index into [`RecordChunk::kept`], or [`SUMMARY_ONLY`].
     pub kept: u32,
 }
 
 pub const NO_CHAIN: u32 = u32::MAX;
-pub const BRIEF: u32 = u32::MAX;
+pub const SUMMARY_ONLY: u32 = u32::MAX;
 
-pub struct Kept {
-    /// Of its chunk's bytes.
+/// A record whose bytes are kept in its chunk.
+pub struct StoredRecord {
+    /// Where it is in [`RecordChunk::bytes`].
     pub range: Range<u32>,
-    /// If the record has been kept without that.
+    /// Where its stack copy is, if that was left in the file.
     pub stack: Option<StackInFile>,
 }
 
-/// A sample's copy of a stack. It is read again when its turn comes, which is faster than holding it in memory.
+/// Where a sample's stack copy is in the file. It is read again when the sample's turn comes, which
+/// is faster than holding it in memory.
 #[derive(Clone, Copy)]
 pub struct StackInFile {
     pub offset: u64,
@@ -84,19 +95,20 @@ pub struct StackInFile {
     pub is_copy_full: bool,
 }
 
-impl Chunk {
-    /// The record of one of its items, unless that is brief.
+impl RecordChunk {
+    /// The whole record of one of this chunk's items, unless only its summary was kept.
     #[inline]
-    pub fn record(&self, item: &Item) -> Option<Record<'_>> {
+    pub fn record(&self, item: &RecordSummary) -> Option<PerfRecord<'_>> {
         let Range { start, end } = self.kept.get(item.kept as usize)?.range;
         let chain = Some(item.chain).filter(|&chain| chain != NO_CHAIN);
-        Some(Record {
+        Some(PerfRecord {
             chain,
-            ..Record::new(&self.bytes[start as usize..end as usize])
+            ..PerfRecord::new(&self.bytes[start as usize..end as usize])
         })
     }
 
-    /// Keeps a record, and returns its number. A `stack` takes the place of whatever followed `record`.
+    /// Stores a record, and returns its index. With a `stack`, `record` is a sample up to its stack
+    /// copy, and an empty copy is appended so that it still parses.
     pub fn keep(&mut self, record: &[u8], stack: Option<StackInFile>) -> u32 {
         const EMPTY_STACK: [u8; 8] = [0; 8];
         let start = self.bytes.len() as u32;
@@ -104,14 +116,14 @@ impl Chunk {
         if stack.is_some() {
             self.bytes.extend(EMPTY_STACK);
         }
-        self.kept.push(Kept {
+        self.kept.push(StoredRecord {
             range: start..self.bytes.len() as u32,
             stack,
         });
         self.kept.len() as u32 - 1
     }
 
-    /// About how much memory it holds.
+    /// About how many bytes of memory the chunk takes.
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + size_of_val(&self.items[..])
@@ -119,7 +131,8 @@ impl Chunk {
             + self.bytes.len()
     }
 
-    /// That and the stacks that it has left in the file: a measure of the work that it holds.
+    /// The chunk's size together with the stack copies that it left in the file, as a measure of
+    /// the work that it will take.
     pub fn work(&self) -> usize {
         self.size()
             + self
@@ -130,13 +143,13 @@ impl Chunk {
                 .sum::<usize>()
     }
 
-    /// Makes it ready to be filled again.
+    /// Empties the chunk so that it can be filled again, and keeps its memory.
     pub fn clear(&mut self) {
         self.items.clear();
         self.kept.clear();
         self.bytes.clear();
         self.new_chains.heads.clear();
-        self.new_chains.stretches.clear();
+        self.new_chains.segments.clear();
         self.new_chains.words.clear();
         self.safe_time = None;
     }

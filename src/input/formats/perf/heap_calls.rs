@@ -1,11 +1,15 @@
-//! The calls to an allocator that `trace record --heap` packs into the payloads of samples. As samples of their own, they
-//! would take fifty times the room. docs/recording-format.md gives the layout.
+//! Decodes the allocator calls that `trace record --heap` packs into the payloads of samples. As
+//! samples of their own, they would take fifty times the room.
+//!
+//! Each payload is a *packet*: a short header and a series of *steps*, all in LEB128. A step is an
+//! allocation, a free, or a definition that later steps refer to. docs/recording-format.md gives
+//! the layout.
 
 use std::io::Read;
 use std::sync::Arc;
 
-use super::address_cache::AddressCache;
-use super::machine::Machine;
+use super::machine::MachineState;
+use super::machine::address_cache::AddressCache;
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::input::shared::linux::Translator;
 use crate::model::{
@@ -16,33 +20,42 @@ use crate::model::{
 
 /// The name of the event whose samples carry the packets.
 pub const EVENT: &str = "trace-heap";
+/// The version of the layout of packets.
 pub const VERSION: u64 = 1;
-/// How the steps of a packet are stored.
+/// In a packet's header, says that its steps are not compressed.
 pub const PLAIN: u64 = 0;
+/// In a packet's header, says that its steps are compressed with deflate.
 pub const DEFLATED: u64 = 1;
-const MOST_STEP_BYTES: u64 = 1 << 16;
+/// The most that the steps of one packet may decompress to.
+const MAX_STEP_BYTES: u64 = 1 << 16;
 
-/// A step starts with a number whose low two bits say what the rest of it is.
+/// The codes of steps. A step starts with a number whose low two bits are one of the first four
+/// codes, and say what its other bits are.
 pub mod step {
-    /// The number of a site.
+    /// An allocation. The other bits are the number of its site.
     pub const ALLOCATE: u64 = 0;
+    /// A free. The other bits are the number of the site that allocated the block.
     pub const FREE: u64 = 1;
-    /// Nanoseconds that pass.
+    /// Time passes. The other bits are the nanoseconds.
     pub const WAIT: u64 = 2;
-    /// One of the codes below, after which come further numbers.
+    /// The other bits are one of the codes below, and further numbers follow.
     #[cfg_attr(
         not(target_os = "linux"),
         allow(dead_code, reason = "a reader takes it by elimination")
     )]
     pub const OTHER: u64 = 3;
 
+    /// Gives the process and the thread that make the next calls.
     pub const THREAD: u64 = 0;
+    /// Defines the next stack.
     pub const STACK: u64 = 1;
+    /// Defines the next site: a stack, a function, an alignment and a size.
     pub const SITE: u64 = 2;
+    /// The current process has ended.
     pub const PROCESS_END: u64 = 3;
 }
 
-/// By the numbers that sites give.
+/// The allocating functions, indexed by the number that a site gives.
 const FUNCTIONS: [&str; 6] = [
     "malloc",
     "calloc",
@@ -52,11 +65,11 @@ const FUNCTIONS: [&str; 6] = [
     MAPPING_ALLOCATOR,
 ];
 
-/// The payload of a call: the size of its block.
+/// Decodes the payload of a call's event, which is the size of its block.
 #[derive(Debug)]
-struct Length;
+struct BlockSizeDecoder;
 
-impl Decode for Length {
+impl Decode for BlockSizeDecoder {
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         payload
             .first_chunk()
@@ -75,15 +88,22 @@ impl Decode for Length {
     }
 }
 
-pub struct HeapCalls {
+/// Turns the packets of a recording into events. Stacks and sites are numbered across packets, so
+/// it must see all of them in order.
+pub struct HeapCallDecoder {
     /// The kind of the samples that carry packets.
     pub carrier: KindId,
+    /// The kinds of event for `malloc` and its relatives, and for `free`.
     blocks: HeapLog,
+    /// The kinds of event for `mmap` and `munmap`.
     mappings: HeapLog,
+    /// The mean number of bytes between sampled allocations, or 0 if all were logged.
     interval: u64,
-    /// By their numbers in the recording.
+    /// The stacks, indexed by their numbers in the recording.
     stacks: Vec<StackId>,
-    sites: Vec<Known>,
+    /// The sites, indexed by their numbers in the recording.
+    sites: Vec<DeclaredSite>,
+    /// How many of the stacks the recorder marked as truncated.
     cut_stacks: u64,
     cache: AddressCache,
     /// Calls by one thread at one time, which have not been sent yet.
@@ -94,65 +114,69 @@ pub struct HeapCalls {
     is_damaged: bool,
 }
 
+/// An allocation site that a step has defined.
 #[derive(Clone, Copy)]
-struct Known {
+struct DeclaredSite {
     site: SiteId,
     is_mapping: bool,
 }
 
-/// Where calls go, and what gives their addresses a meaning.
-pub struct Surroundings<'a> {
+/// The sink that calls go to, and the state that gives their addresses a meaning.
+pub struct HeapContext<'a> {
     pub catalog: &'a mut Catalog,
-    pub machine: &'a mut Machine,
+    pub machine: &'a mut MachineState,
     pub sink: &'a mut dyn Sink,
 }
 
 /// Why a packet was not read to its end.
-enum Fault {
+enum PacketError {
+    /// The packet is malformed. The events before the damage still count.
     Damage,
+    /// A failure that ends the reading of the whole input.
     Other(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for PacketError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-/// Numbers in LEB128.
-struct Numbers<'a>(&'a [u8]);
+/// Reads unsigned LEB128 numbers from the front of a slice.
+struct Leb128Reader<'a>(&'a [u8]);
 
-impl Numbers<'_> {
+impl Leb128Reader<'_> {
     #[inline(always)]
-    fn next(&mut self) -> Result<u64, Fault> {
+    fn next(&mut self) -> Result<u64, PacketError> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
-            let &byte = self.0.split_off_first().ok_or(Fault::Damage)?;
+            let &byte = self.0.split_off_first().ok_or(PacketError::Damage)?;
             number |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 return Ok(number);
             }
         }
-        Err(Fault::Damage)
+        Err(PacketError::Damage)
     }
 }
 
-fn item<T: Copy>(items: &[T], number: u64) -> Result<T, Fault> {
+/// The item that a packet refers to by `number`. A number that is out of range is damage.
+fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
     usize::try_from(number)
         .ok()
         .and_then(|index| items.get(index))
         .copied()
-        .ok_or(Fault::Damage)
+        .ok_or(PacketError::Damage)
 }
 
-impl HeapCalls {
-    /// Declares the kinds of the calls.
+impl HeapCallDecoder {
+    /// Declares the kinds of event for the calls, and for the samples that carry them.
     pub fn new(catalog: &mut Catalog, translator: &mut Translator) -> Self {
         catalog.has_frees = true;
         catalog.has_times = true;
         let mut declare = |allocation: &str, free: &str| {
             let kind = |name| EventKind {
-                decoder: Some(Arc::new(Length)),
+                decoder: Some(Arc::new(BlockSizeDecoder)),
                 ..EventKind::new(name)
             };
             let allocation = catalog.declare(EventKind {
@@ -182,72 +206,76 @@ impl HeapCalls {
         }
     }
 
-    /// Takes the payload of a sample from `time`.
-    pub fn take(&mut self, payload: &[u8], time: u64, mut around: Surroundings<'_>) -> Result<()> {
+    /// Sends the calls in a packet, which is the payload of a sample at `time`.
+    pub fn take(&mut self, payload: &[u8], time: u64, mut context: HeapContext<'_>) -> Result<()> {
         // Later packets would count their stacks and sites from a wrong number.
         if self.is_damaged {
             return Ok(());
         }
         self.time = self.time.max(time);
-        match self.read_packet(payload, &mut around) {
-            Err(Fault::Other(error)) => return Err(error),
-            Err(Fault::Damage) => {
+        match self.read_packet(payload, &mut context) {
+            Err(PacketError::Other(error)) => return Err(error),
+            Err(PacketError::Damage) => {
                 self.is_damaged = true;
-                around.catalog.cut(format_args!(
+                context.catalog.cut(format_args!(
                     "the heap's calls are damaged from the time {time} ns"
                 ));
             }
             Ok(()) => {}
         }
-        self.send_run(&mut around)
+        self.send_run(&mut context)
     }
 
-    fn read_packet(&mut self, payload: &[u8], around: &mut Surroundings<'_>) -> Result<(), Fault> {
-        let mut heading = Numbers(payload);
-        let version = heading.next()?;
+    fn read_packet(
+        &mut self,
+        payload: &[u8],
+        context: &mut HeapContext<'_>,
+    ) -> Result<(), PacketError> {
+        let mut packet = Leb128Reader(payload);
+        let version = packet.next()?;
         if version != VERSION && self.stacks.is_empty() {
             return Err(Error::input(format!(
                 "its heap is in version {version} of the format; a newer trace reads that"
             ))
             .into());
         }
-        let interval = heading.next()?;
+        let interval = packet.next()?;
         if self.stacks.is_empty() && interval != 0 {
             self.interval = interval;
-            around.catalog.kinds[self.blocks.allocation.index()].sampled = true;
-            around.catalog.sampling = Some(SamplingRate {
+            context.catalog.kinds[self.blocks.allocation.index()].sampled = true;
+            context.catalog.sampling = Some(SamplingRate {
                 name: "space".into(),
                 unit: "bytes".into(),
                 period: interval,
             });
-            around
+            context
                 .catalog
                 .warn(RecordNotice::HeapIsSampled { interval });
         }
-        let storage = heading.next()?;
-        let length = usize::try_from(heading.next()?).map_err(|_| Fault::Damage)?;
-        let body = heading
+        let storage = packet.next()?;
+        let length = usize::try_from(packet.next()?).map_err(|_| PacketError::Damage)?;
+        let body = packet
             .0
             .get(..length)
             .filter(|_| version == VERSION && interval == self.interval)
-            .ok_or(Fault::Damage)?;
+            .ok_or(PacketError::Damage)?;
         let mut inflated = Vec::new();
-        let mut steps = Numbers(match storage {
+        let mut steps = Leb128Reader(match storage {
             PLAIN => body,
             DEFLATED => {
                 let mut inflater =
-                    flate2::bufread::DeflateDecoder::new(body).take(MOST_STEP_BYTES + 1);
+                    flate2::bufread::DeflateDecoder::new(body).take(MAX_STEP_BYTES + 1);
                 inflater
                     .read_to_end(&mut inflated)
                     .ok()
-                    .filter(|&size| size as u64 <= MOST_STEP_BYTES)
-                    .ok_or(Fault::Damage)?;
+                    .filter(|&size| size as u64 <= MAX_STEP_BYTES)
+                    .ok_or(PacketError::Damage)?;
                 &inflated
             }
-            _ => return Err(Fault::Damage),
+            _ => return Err(PacketError::Damage),
         });
         while !steps.0.is_empty() {
-            self.read_step(&mut steps, around)?;
+            self.read_step(&mut steps, context)?;
         }
         Ok(())
     }
@@ -255,36 +283,37 @@ impl HeapCalls {
     #[inline(always)]
     fn read_step(
         &mut self,
-        steps: &mut Numbers<'_>,
-        around: &mut Surroundings<'_>,
-    ) -> Result<(), Fault> {
+        steps: &mut Leb128Reader<'_>,
+        context: &mut HeapContext<'_>,
+    ) -> Result<(), PacketError> {
         let number = steps.next()?;
         match (number & 3, number >> 2) {
             (kind @ (step::ALLOCATE | step::FREE), site) => {
-                let known = item(&self.sites, site)?;
-                let call = HeapCall::new(known.site, kind == step::FREE);
-                if known.is_mapping {
-                    self.send_run(around)?;
-                    self.send(self.mappings, call, 0, around)?;
+                let declared = look_up(&self.sites, site)?;
+                let call = HeapCall::new(declared.site, kind == step::FREE);
+                if declared.is_mapping {
+                    self.send_run(context)?;
+                    self.send(self.mappings, call, 0, context)?;
                 } else {
                     self.run.push(call);
                 }
             }
             (step::WAIT, nanoseconds) => {
-                self.send_run(around)?;
+                self.send_run(context)?;
                 self.time = self.time.saturating_add(nanoseconds);
             }
             (_, step::THREAD) => {
-                self.send_run(around)?;
+                self.send_run(context)?;
                 self.pid = steps.next()? as u32;
-                self.thread = around
-                    .machine
-                    .thread(around.catalog, self.pid, steps.next()? as u32);
+                self.thread =
+                    context
+                        .machine
+                        .thread(context.catalog, self.pid, steps.next()? as u32);
             }
-            (_, step::STACK) => self.read_stack(steps, around)?,
-            (_, step::SITE) => self.read_site(steps, around.catalog)?,
+            (_, step::STACK) => self.read_stack(steps, context)?,
+            (_, step::SITE) => self.read_site(steps, context.catalog)?,
             (_, step::PROCESS_END) => {
-                self.send_run(around)?;
+                self.send_run(context)?;
                 let event = Event::new(self.carrier, StackId::default());
                 let event = Event {
                     time: self.time,
@@ -292,43 +321,49 @@ impl HeapCalls {
                     meaning: Meaning::ProcessEnd,
                     ..event
                 };
-                around.sink.event(around.catalog, &event)?;
+                context.sink.event(context.catalog, &event)?;
             }
-            _ => return Err(Fault::Damage),
+            _ => return Err(PacketError::Damage),
         }
         Ok(())
     }
 
+    /// Reads the definition of a stack. Each return address is stored as its difference from the
+    /// one before, in zigzag encoding.
     fn read_stack(
         &mut self,
-        steps: &mut Numbers<'_>,
-        around: &mut Surroundings<'_>,
-    ) -> Result<(), Fault> {
+        steps: &mut Leb128Reader<'_>,
+        context: &mut HeapContext<'_>,
+    ) -> Result<(), PacketError> {
         self.cut_stacks += u64::from(steps.next()? != 0);
-        let space = around.machine.space(Some(self.pid));
+        let space = context.machine.space(Some(self.pid));
         let mut frames = Vec::new();
         let mut address = 0u64;
         for _ in 0..steps.next()? {
             let change = steps.next()?;
             address = address.wrapping_add(change >> 1 ^ (change & 1).wrapping_neg());
-            frames.push(around.machine.frame(
-                around.catalog,
+            frames.push(context.machine.frame(
+                context.catalog,
                 &mut self.cache,
                 space,
                 address.saturating_sub(1),
             ));
         }
-        self.stacks.push(around.catalog.stack(&frames)?);
+        self.stacks.push(context.catalog.stack(&frames)?);
         Ok(())
     }
 
-    fn read_site(&mut self, steps: &mut Numbers<'_>, catalog: &mut Catalog) -> Result<(), Fault> {
-        let stack = item(&self.stacks, steps.next()?)?;
-        let function = item(&FUNCTIONS, steps.next()?)?;
+    fn read_site(
+        &mut self,
+        steps: &mut Leb128Reader<'_>,
+        catalog: &mut Catalog,
+    ) -> Result<(), PacketError> {
+        let stack = look_up(&self.stacks, steps.next()?)?;
+        let function = look_up(&FUNCTIONS, steps.next()?)?;
         let alignment = match steps.next()? {
             0 => 0,
             power @ 1..64 => 1 << power,
-            _ => return Err(Fault::Damage),
+            _ => return Err(PacketError::Damage),
         };
         let requested = steps.next()?;
         let allocated = Some(steps.next()?).filter(|&given| given != 0);
@@ -342,15 +377,16 @@ impl HeapCalls {
             allocated,
             alignment,
         };
-        self.sites.push(Known {
+        self.sites.push(DeclaredSite {
             site: catalog.site(site),
             is_mapping: function == MAPPING_ALLOCATOR,
         });
         Ok(())
     }
 
-    /// Sends the calls in a run where the sink takes them so. A sample's event has a weight of its own, so it never is.
-    fn send_run(&mut self, around: &mut Surroundings<'_>) -> Result<()> {
+    /// Sends the calls that have gathered, in bulk as far as the sink takes them so. Sampled calls
+    /// always go one by one, since each has a weight of its own.
+    fn send_run(&mut self, context: &mut HeapContext<'_>) -> Result<()> {
         let log = HeapLog {
             time: self.time,
             ..self.blocks
@@ -358,31 +394,33 @@ impl HeapCalls {
         let mut calls = &self.run[..];
         while !calls.is_empty() {
             let taken = if self.interval == 0 {
-                around.sink.heap_calls(log, calls)
+                context.sink.heap_calls(log, calls)
             } else {
                 0
             };
             calls = &calls[taken..];
             if let Some(&call) = calls.split_off_first() {
-                self.send(log, call, self.interval, around)?;
+                self.send(log, call, self.interval, context)?;
             }
         }
         self.run.clear();
         Ok(())
     }
 
+    /// Sends one call as an event. If `interval` is not 0, an allocation is scaled up to the bytes
+    /// that its sample stands for.
     #[inline]
     fn send(
         &self,
         log: HeapLog,
         call: HeapCall,
         interval: u64,
-        around: &mut Surroundings<'_>,
+        context: &mut HeapContext<'_>,
     ) -> Result<()> {
         let site = call.site();
         let AllocationSite {
             stack, requested, ..
-        } = around.catalog[site];
+        } = context.catalog[site];
         let event = if call.is_free() {
             Event {
                 meaning: Meaning::FreeAt(site),
@@ -406,8 +444,8 @@ impl HeapCalls {
             }
         };
         let payload = requested.to_le_bytes();
-        around.sink.event(
-            around.catalog,
+        context.sink.event(
+            context.catalog,
             &Event {
                 time: self.time,
                 thread: self.thread,

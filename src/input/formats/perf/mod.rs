@@ -1,44 +1,48 @@
-//! perf.data: as a file, as a pipe, and as the folder that `perf record --threads` writes.
+//! Reads perf.data: as a file, as a pipe, and as the folder that `perf record --threads` writes.
 //!
-//! One thread reads records and numbers their call chains (`stream`, `scan`), while another puts them in time order and
-//! turns them into events (`order`, `session`).
+//! Records pass through a pipeline of two threads:
+//!
+//! ```text
+//! scanning thread   scan::stream      cuts the data into whole records, and decompresses them
+//!                   scan              finds each record's time
+//!                   scan::numbering   gives equal call chains the same number
+//!       |
+//!       |  chunk      one block's records; emptied chunks go back to be filled again
+//!       v
+//! calling thread    order             puts the records in time order
+//!                   events            turns each record into events, with the help of
+//!                     machine         the threads and mappings at that time
+//!                     stacks          call chains and stack copies, as stacks of frames
+//!                     heap_calls      the allocations that `trace record --heap` packs
+//! ```
+//!
+//! The first thread does all that does not depend on the order of records, while their bytes are in
+//! its cache. The rest has to wait for the sort, because what an address means depends on the
+//! mappings at the time of its sample. Both threads parse with `layout`, which describes the
+//! structures in the file.
 
-mod address_cache;
-mod attachments;
-mod attr;
-mod chains;
 mod chunk;
-mod copies;
-mod cuts;
-mod deferred;
-mod header;
+mod events;
 pub(crate) mod heap_calls;
-mod jit;
+mod layout;
 mod machine;
-mod mappings;
-mod markers;
-mod numbering;
 mod order;
 mod scan;
-mod session;
 mod stacks;
-mod stitch;
-mod stream;
-mod tracepoint;
-mod words;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{channel, sync_channel};
 
-pub(crate) use attachments::{MARK as ATTACHMENT_MARK, encode_attachments};
-use header::Header;
-pub(crate) use header::feature;
-use order::Sorter;
-use scan::Link;
-use session::Session;
-use stream::Stream;
-pub(crate) use words::Words;
+use events::EventBuilder;
+pub(crate) use layout::attachments::{MARK as ATTACHMENT_MARK, encode_attachments};
+use layout::header::PerfHeader;
+pub(crate) use layout::header::feature;
+pub(crate) use layout::record;
+pub(crate) use layout::words::Words;
+use order::RecordSorter;
+use scan::ChunkChannels;
+use scan::stream::RecordStream;
 
 use crate::diagnostics::{Error, Result};
 use crate::input::io::origin::{file_source, spool};
@@ -56,35 +60,6 @@ pub const FORMAT: Format = Format {
     read,
     conventions: &Conventions::LINUX_EVENTS,
 };
-
-/// The types of record, as `linux/perf_event.h` and perf's `event.h` number them.
-pub(crate) mod record {
-    pub const MMAP: u32 = 1;
-    pub const LOST: u32 = 2;
-    pub const COMM: u32 = 3;
-    pub const EXIT: u32 = 4;
-    pub const THROTTLE: u32 = 5;
-    pub const FORK: u32 = 7;
-    pub const SAMPLE: u32 = 9;
-    pub const MMAP2: u32 = 10;
-    pub const LOST_SAMPLES: u32 = 13;
-    pub const SWITCH: u32 = 14;
-    pub const SWITCH_CPU_WIDE: u32 = 15;
-    pub const KSYMBOL: u32 = 17;
-    pub const CALLCHAIN_DEFERRED: u32 = 22;
-    /// From here on, records are perf's own and have no sample id.
-    pub const HEADER_ATTR: u32 = 64;
-    /// perf's obsolete `HEADER_EVENT_TYPE`, which it passes over. `trace record` puts attachments in it.
-    pub const ATTACHMENT: u32 = 65;
-    pub const HEADER_TRACING_DATA: u32 = 66;
-    pub const HEADER_BUILD_ID: u32 = 67;
-    pub const FINISHED_ROUND: u32 = 68;
-    pub const AUXTRACE: u32 = 71;
-    pub const EVENT_UPDATE: u32 = 78;
-    pub const HEADER_FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
-    pub const COMPRESSED2: u32 = 83;
-}
 
 fn read(
     ReadContext {
@@ -110,12 +85,13 @@ fn read(
         }
         [_, _, _, _, _, _, _, _, 16, 0, 0, 0, 0, 0, 0, 0, ..] => {
             source.consume(16);
-            (Header::default(), None)
+            (PerfHeader::default(), None)
         }
         _ => {
-            // The names of events and the build ids come after the data, so a stream has to be kept.
+            // The names of events and the build ids come after the data, so a file that arrives on
+            // a pipe is copied to a temporary one.
             let file = file.map_or_else(|| spool(source), Ok)?;
-            (Header::read(&file, progress)?, Some(file))
+            (PerfHeader::read(&file, progress)?, Some(file))
         }
     };
     let mut sources = Vec::from_iter(
@@ -134,33 +110,33 @@ fn read(
     }
     let mut sources = sources.iter_mut();
     let mut streams = vec![match sources.next() {
-        Some(data) => Stream::new(data, String::new(), header.data_offset, header.data_size),
-        None => Stream::new(source, String::new(), 16, None),
+        Some(data) => RecordStream::new(data, String::new(), header.data_offset, header.data_size),
+        None => RecordStream::new(source, String::new(), 16, None),
     }];
     streams[0].is_rereadable = file.is_some();
     streams.extend(
         sources
             .zip(names)
-            .map(|(source, name)| Stream::new(source, format!(" of {name}"), 0, None)),
+            .map(|(source, name)| RecordStream::new(source, format!(" of {name}"), 0, None)),
     );
     let attrs = header.attrs.clone();
     let damage = header.damage.clone();
     let wants_stacks = sink.needs().stacks;
-    let mut session = Session::new(catalog, sink, unwinder, header, file.as_deref());
-    // The reader may be about a round ahead.
+    let mut builder = EventBuilder::new(catalog, sink, unwinder, header, file.as_deref());
+    // The channel's capacity lets the scanning thread get about one round ahead.
     let (full, received) = sync_channel(32);
     let (give_back, spent) = channel();
-    let read = move || scan::scan(streams, attrs, wants_stacks, Link { full, spent });
+    let read = move || scan::scan(streams, attrs, wants_stacks, ChunkChannels { full, spent });
     let (cuts, outcome) = beside(read, || {
-        let mut sorter = Sorter::new(give_back);
+        let mut sorter = RecordSorter::new(give_back);
         for chunk in received {
-            session.add_chains(&chunk.new_chains)?;
-            sorter.add(chunk, |batch| session.take(batch))?;
+            builder.add_chains(&chunk.new_chains)?;
+            sorter.add(chunk, |batch| builder.take(batch))?;
         }
-        sorter.finish(|batch| session.take(batch))
+        sorter.finish(|batch| builder.take(batch))
     });
     let cuts = outcome.and(cuts)?;
-    session.finish()?;
+    builder.finish()?;
     match (cuts.is_empty(), damage) {
         (true, Some(damage)) => catalog.cut(damage),
         _ => cuts.into_iter().for_each(|cut| catalog.cut(cut)),
@@ -168,15 +144,17 @@ fn read(
     Ok(())
 }
 
-/// One of the files that `perf record --threads` writes beside the one at `path`, if it is there.
+/// Opens `name`, one of the files that `perf record --threads` writes beside the one at `path`. It
+/// is taken from the pack if there is one. Returns `None` if there is no such file.
 fn part_of_folder(
     name: &str,
     path: Option<&Path>,
     catalog: &Catalog,
     progress: &Arc<Progress>,
 ) -> Result<Option<ByteWindow>> {
-    struct Packed(Arc<PackedFiles>, String);
-    impl AsRef<[u8]> for Packed {
+    /// Lets a cursor read the member of a pack that has this key.
+    struct PackMemberBytes(Arc<PackedFiles>, String);
+    impl AsRef<[u8]> for PackMemberBytes {
         fn as_ref(&self) -> &[u8] {
             self.0.get(&self.1).unwrap_or_default()
         }
@@ -185,10 +163,9 @@ fn part_of_folder(
         let key = PackedFiles::key(PackedFiles::RECORDING, name);
         return match (pack.index.contains_key(&key), pack.get(&key)) {
             (false, _) => Ok(None),
-            (true, Some(_)) => Ok(Some(ByteWindow::new(std::io::Cursor::new(Packed(
-                pack.clone(),
-                key,
-            ))))),
+            (true, Some(_)) => Ok(Some(ByteWindow::new(std::io::Cursor::new(
+                PackMemberBytes(pack.clone(), key),
+            )))),
             (true, None) => Err(Error::input(format!(
                 "{name} could not be copied out of the pack"
             ))),
@@ -208,7 +185,7 @@ fn part_of_folder(
         return Ok(None);
     }
     let file = std::fs::File::open(folder.join(name))
-        .map_err(|error| Error::input(format!("{name}: {error}")))?;
+        .map_err(|error| Error::input(name).caused_by(error))?;
     progress.total.fetch_add(
         file.metadata().map_or(0, |about| about.len()),
         std::sync::atomic::Ordering::Relaxed,

@@ -1,10 +1,12 @@
-//! Stacks with counts, as bpftrace prints its maps: `@name[KEY, KEY]: COUNT`, where a stack takes a line for each frame.
+//! Reads stacks with counts as bpftrace prints its maps: `@name[KEY, KEY]: COUNT`. A key that is a
+//! stack takes a line for each frame.
 
 use std::collections::VecDeque;
 
-use super::script_line::FrameLine;
-use super::{BadLines, content_lines, decimal, hex, printed_frame};
+use super::printed_frames::{printed_frame, without_offset};
+use super::script_line::ScriptFrame;
 use crate::diagnostics::{Error, Result};
+use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
 use crate::input::{Format, ReadContext};
 use crate::model::{
     Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Map, NamedFrame, Unit, limits,
@@ -53,7 +55,7 @@ fn enters_kernel(catalog: &Catalog, frame: FrameId) -> bool {
     matches!(catalog[frame], Frame::Named(named) if is_entry(named))
 }
 
-/// A line of a stack, in any of bpftrace's modes.
+/// Parses one line of a stack, in any of bpftrace's stack modes.
 fn frame(catalog: &mut Catalog, line: &[u8]) -> NamedFrame {
     // In raw mode nothing says where an address lies, so it is its own name.
     if let Some(address) = hex(line).filter(|_| !line.starts_with(b"0x")) {
@@ -65,12 +67,12 @@ fn frame(catalog: &mut Catalog, line: &[u8]) -> NamedFrame {
     }
     // In perf mode, a frame is as `perf script` prints it.
     if line.starts_with(b"\t")
-        && let Some(FrameLine {
+        && let Some(ScriptFrame {
             symbol: Some(symbol),
             module,
             inlined,
             ..
-        }) = FrameLine::parse(line)
+        }) = ScriptFrame::parse(line)
     {
         return NamedFrame {
             inlined,
@@ -79,36 +81,37 @@ fn frame(catalog: &mut Catalog, line: &[u8]) -> NamedFrame {
     }
     let whole = line.trim_ascii();
     let text = whole.strip_prefix(b"[inlined] ").unwrap_or(whole);
-    let place = Place::after_symbol(text).unwrap_or(Place {
+    let source_position = SymbolWithSource::after_symbol(text).unwrap_or(SymbolWithSource {
         symbol: text,
         file: b"",
         line: 0,
     });
     NamedFrame {
-        file: catalog.frame_strings.intern_lossy(place.file),
-        line: place.line,
+        file: catalog.frame_strings.intern_lossy(source_position.file),
+        line: source_position.line,
         inlined: text.len() < whole.len(),
-        ..printed_frame(catalog, b"", place.symbol)
+        ..printed_frame(catalog, b"", source_position.symbol)
     }
 }
 
-/// `SYMBOL+OFFSET@FILE:LINE`, which bpftrace prints where there is debug data.
-struct Place<'a> {
+/// A frame in the form `SYMBOL+OFFSET@FILE:LINE`, which bpftrace prints where there is debug info.
+struct SymbolWithSource<'a> {
     symbol: &'a [u8],
     file: &'a [u8],
     line: u32,
 }
 
-impl<'a> Place<'a> {
+impl<'a> SymbolWithSource<'a> {
     fn after_symbol(text: &'a [u8]) -> Option<Self> {
         let colon = memchr::memrchr(b':', text)?;
         let line = decimal(&text[colon + 1..])?.try_into().ok()?;
-        // A symbol can have a version after an `@`, and a path can have one too. The offset tells which is which.
+        // A symbol can have a version after an `@`, and a path can have one too. The offset tells
+        // which is which.
         let mut at = memchr::memchr(b'@', &text[..colon])?;
         let mut previous = 0;
         for sign in memchr::memchr_iter(b'@', &text[..colon]) {
             let part = &text[previous..sign];
-            if super::without_offset(part, true).len() < part.len() {
+            if without_offset(part, true).len() < part.len() {
                 at = sign;
                 break;
             }
@@ -122,21 +125,22 @@ impl<'a> Place<'a> {
     }
 }
 
-/// One key of a map and its value, as far as they have been read.
-struct Entry {
+/// One entry of a map, as far as it has been read.
+struct BpftraceEntry {
     kind: KindId,
     first_line: u64,
-    /// Of the stack that is being read.
+    /// The frames of the stack that is being read, innermost first.
     frames: Vec<FrameId>,
     /// The earlier stacks of the key, innermost first.
     stacks: VecDeque<Vec<FrameId>>,
-    /// The parts of the key that are not stacks, such as a command's name. They become the outermost frames.
+    /// The parts of the key that are not stacks, such as a command's name. They become the
+    /// outermost frames.
     roots: Vec<FrameId>,
     /// How many frames and roots it has in all.
     depth: usize,
 }
 
-impl Entry {
+impl BpftraceEntry {
     fn new(kind: KindId, first_line: u64) -> Self {
         Self {
             kind,
@@ -154,9 +158,9 @@ impl Entry {
         limits::check_depth(self.depth)
     }
 
-    /// Takes the text between stacks.
+    /// Ends the current stack, and takes the other keys in `text`, which lies between two stacks.
     fn add_keys(&mut self, catalog: &mut Catalog, text: &[u8]) -> Result<()> {
-        // The kernel's stack is the innermost, whichever comes first.
+        // The kernel's stack is the innermost, wherever it comes among the keys.
         let stack = std::mem::take(&mut self.frames);
         match stack.last() {
             Some(&last) if enters_kernel(catalog, last) => self.stacks.push_front(stack),
@@ -177,7 +181,7 @@ impl Entry {
     }
 }
 
-/// Each map is a kind of event.
+/// Reads every map. Each becomes a kind of event with the map's name.
 fn read(
     ReadContext {
         source,
@@ -188,7 +192,7 @@ fn read(
 ) -> Result<()> {
     let mut kinds = Map::<Vec<u8>, KindId>::default();
     let mut bad_lines = BadLines::default();
-    let mut open: Option<Entry> = None;
+    let mut open: Option<BpftraceEntry> = None;
     let mut has_counts = false;
     let mut has_other_values = false;
     while let Some(line) = source.next_line()? {
@@ -201,7 +205,7 @@ fn read(
                 ))
             };
             let kind = *kinds.entry_ref(name).or_insert_with(declare);
-            if let Some(unfinished) = open.replace(Entry::new(kind, line.number)) {
+            if let Some(unfinished) = open.replace(BpftraceEntry::new(kind, line.number)) {
                 bad_lines.add(unfinished.first_line);
             }
             text = rest;
@@ -248,7 +252,8 @@ fn read(
     }
     if has_other_values && !has_counts {
         return Err(Error::input(
-            "its bpftrace maps hold histograms or statistics, which trace does not read; aggregate with count() or sum()",
+            "its bpftrace maps hold histograms or statistics, which trace does not read; \
+             aggregate with count() or sum()",
         ));
     }
     if let Some(entry) = open {

@@ -1,4 +1,5 @@
-//! Parses text on several threads, in chunks that end between records, and hands the results over in order.
+//! Parses text on several threads, in chunks that end between records, and hands the results over
+//! in order.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::sync_channel;
@@ -8,31 +9,39 @@ use crate::diagnostics::Result;
 use crate::input::io::source::{ByteWindow, too_long};
 use crate::model::limits;
 
-/// A chunk stays in the cache of the core that reads and then parses it.
+/// The usual size of a chunk: small enough to stay in the cache of the core that reads and then
+/// parses it.
 const CHUNK_BYTES: usize = 256 << 10;
-const MOST_WORKERS: usize = 8;
+const MAX_WORKERS: usize = 8;
 
-/// Parses chunks on one thread. It may remember what it has already sent.
-pub trait Worker: Send {
-    type Parsed: Send;
+/// Parses chunks on one worker thread. It may keep state between chunks, such as the names that it
+/// has already sent.
+pub trait ChunkParser: Send {
+    type Output: Send;
 
     /// Where the last record that starts in `text` starts. `text` may end inside a line.
     fn last_record(&self, text: &[u8]) -> Option<usize>;
 
-    fn parse(&mut self, chunk: &[u8]) -> Self::Parsed;
+    fn parse(&mut self, chunk: &[u8]) -> Self::Output;
 }
 
-struct Feed<'a> {
+/// Cuts the input into chunks that end between records. The workers take turns with it.
+struct ChunkSplitter<'a> {
     source: &'a mut ByteWindow,
-    /// The start of the next chunk.
+    /// The bytes that were read after the end of the last chunk, with which the next one starts.
     carried: Vec<u8>,
+    /// How many chunks have been handed out.
     chunks: u64,
     has_ended: bool,
 }
 
-impl Feed<'_> {
-    /// Fills `buffer`, and returns the chunk's number and length.
-    fn next(&mut self, buffer: &mut Vec<u8>, worker: &impl Worker) -> Option<(u64, Result<usize>)> {
+impl ChunkSplitter<'_> {
+    /// Reads the next chunk into `buffer`, and returns its number, counted from 1, and its length.
+    fn next(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        worker: &impl ChunkParser,
+    ) -> Option<(u64, Result<usize>)> {
         if self.has_ended {
             return None;
         }
@@ -64,19 +73,20 @@ impl Feed<'_> {
     }
 }
 
-/// Gives `take` each chunk's result, in order, with the number of the worker that made it.
-pub fn parse<W: Worker>(
+/// Parses all of `source`. `take` gets the result of each chunk in the order of the input, with the
+/// index of the worker that parsed it.
+pub fn parse<W: ChunkParser>(
     source: &mut ByteWindow,
     new_worker: impl Fn() -> W,
-    mut take: impl FnMut(usize, W::Parsed) -> Result<()>,
+    mut take: impl FnMut(usize, W::Output) -> Result<()>,
 ) -> Result<()> {
     let is_small = source.peek(CHUNK_BYTES).len() < CHUNK_BYTES;
     let workers = if is_small {
         1
     } else {
-        rayon::current_num_threads().min(MOST_WORKERS)
+        rayon::current_num_threads().min(MAX_WORKERS)
     };
-    let feed = &Mutex::new(Feed {
+    let splitter = &Mutex::new(ChunkSplitter {
         source,
         carried: Vec::new(),
         chunks: 0,
@@ -90,7 +100,7 @@ pub fn parse<W: Worker>(
             let mut buffer = Vec::new();
             scope.spawn(move || {
                 loop {
-                    let next = feed
+                    let next = splitter
                         .lock()
                         .unwrap_or_else(PoisonError::into_inner)
                         .next(&mut buffer, &worker);

@@ -1,8 +1,10 @@
-//! Stacks with counts, as DTrace prints its aggregations: frames as ``module`function+offset``, and then the count.
-//! Other keys come on a line before the frames, or on the count's.
+//! Reads stacks with counts as DTrace prints its aggregations: a line for each frame, as
+//! ``module`function+offset``, and then the count. Other keys come on a line before the frames, or
+//! on the line of the count.
 
-use super::{BadLines, content_lines, decimal, hex, printed_frame};
+use super::printed_frames::printed_frame;
 use crate::diagnostics::{Error, Result};
+use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
 use crate::input::{Format, ReadContext};
 use crate::model::{
     Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Sink, Unit, limits,
@@ -15,12 +17,14 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COUNTS,
 };
 
-/// A count, or a key of 64 bits, fills this column. A narrower number is a key, such as a pid.
+/// The width of the column that a count, or a key of 64 bits, is printed in. A number in a narrower
+/// column is a key, such as a pid.
 const COUNT_WIDTH: usize = 17;
 
-enum Line<'a> {
+/// What one line of the output is, as far as the line alone can tell.
+enum DtraceLine<'a> {
     Blank,
-    /// One of DTrace's own, or the probe that printed the aggregation.
+    /// A message from DTrace itself, or the name of the probe that printed the aggregation.
     Message,
     Frame {
         module: &'a [u8],
@@ -35,7 +39,7 @@ enum Line<'a> {
     Keys,
 }
 
-impl<'a> Line<'a> {
+impl<'a> DtraceLine<'a> {
     fn parse(line: &'a [u8]) -> Self {
         let text = line.trim_ascii();
         let indent = line
@@ -45,7 +49,7 @@ impl<'a> Line<'a> {
         if text.is_empty() {
             return Self::Blank;
         }
-        // `CPU ID FUNCTION:NAME`.
+        // A probe that fired is printed as `CPU ID FUNCTION:NAME`.
         let numbers = text
             .split(|&byte| byte == b' ')
             .filter(|word| !word.is_empty())
@@ -89,23 +93,24 @@ fn is_address(text: &[u8]) -> bool {
     text.starts_with(b"0x") && hex(text).is_some()
 }
 
-/// A module and a symbol. In prose, a backquote starts a word.
+/// Splits a frame at its backquote into a module and a symbol. A backquote that starts a word is a
+/// quotation mark in prose.
 fn split_frame(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let at = memchr::memchr(b'`', text)?;
     (at > 0 && text[at - 1] != b' ' && at + 1 < text.len()).then(|| (&text[..at], &text[at + 1..]))
 }
 
-/// It takes frames that end in a count, of which one has a module or is an address.
+/// Looks for frames followed by a count. At least one frame must have a module or be an address.
 fn recognise(head: &[u8]) -> bool {
     let mut has_sure_frame = false;
     for line in content_lines(head).take(2000) {
-        match Line::parse(line) {
-            Line::Frame { module, symbol } => {
+        match DtraceLine::parse(line) {
+            DtraceLine::Frame { module, symbol } => {
                 let has_module =
                     !module.is_empty() && !module.contains(&b' ') && !symbol.contains(&b'`');
                 has_sure_frame |= has_module || (is_address(symbol) && line.starts_with(b"      "));
             }
-            Line::Number { keys, is_wide, .. }
+            DtraceLine::Number { keys, is_wide, .. }
                 if has_sure_frame && (is_wide || keys.is_empty()) =>
             {
                 return true;
@@ -116,45 +121,53 @@ fn recognise(head: &[u8]) -> bool {
     false
 }
 
-/// A number alone in the count's column, with no frames before it: a key, or the count of an empty stack.
+/// A number alone in the count's column, with no frames before it. It is either a key or the count
+/// of an empty stack, and only the lines after it tell which.
 struct LoneNumber {
     number: u64,
-    /// Each stack starts with a line break, so a blank line comes before the count of an empty one, and after it.
+    /// Whether blank lines surround it. DTrace starts each stack with a line break, so they do
+    /// surround the count of an empty one.
     is_set_apart: bool,
 }
 
-struct Reader<'a> {
+/// Collects the lines of each entry of an aggregation, and sends an event at its count.
+struct DtraceReader<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     kind: KindId,
+    /// The frames of the stack that is being read, innermost first.
     frames: Vec<FrameId>,
     /// The line of keys before the frames, as the outermost frame, and the line's number.
     root: Option<(FrameId, u64)>,
+    /// A number whose role is not known yet.
     lone: Option<LoneNumber>,
     follows_blank: bool,
     bad_lines: BadLines,
 }
 
-impl Reader<'_> {
+impl DtraceReader<'_> {
+    /// Takes the next line of the input.
     fn take(&mut self, text: &[u8], line_number: u64) -> Result<()> {
-        let line = Line::parse(text);
+        let line = DtraceLine::parse(text);
         match line {
-            Line::Blank | Line::Message => {}
-            Line::Frame { module, symbol } => {
+            DtraceLine::Blank | DtraceLine::Message => {}
+            DtraceLine::Frame { module, symbol } => {
                 if let Some(lone) = self.lone.as_mut().filter(|_| self.frames.is_empty()) {
                     lone.is_set_apart &= self.follows_blank;
                 }
                 self.add_frame(module, symbol);
             }
-            Line::Number { keys, number, .. } if !self.frames.is_empty() => {
+            DtraceLine::Number { keys, number, .. } if !self.frames.is_empty() => {
                 self.send(keys, number)?
             }
-            // A function as the only key.
-            Line::Number { keys, number, .. } if let Some((module, symbol)) = split_frame(keys) => {
+            // The only key is a function, which is on the line of its count.
+            DtraceLine::Number { keys, number, .. }
+                if let Some((module, symbol)) = split_frame(keys) =>
+            {
                 self.add_frame(module, symbol);
                 self.send(b"", number)?;
             }
-            Line::Number {
+            DtraceLine::Number {
                 keys: [],
                 number,
                 is_wide: true,
@@ -176,12 +189,12 @@ impl Reader<'_> {
                     });
                 }
             },
-            Line::Number {
+            DtraceLine::Number {
                 keys: [],
                 number,
                 is_wide: true,
             } => self.send(b"", number)?,
-            Line::Number { .. } | Line::Keys => {
+            DtraceLine::Number { .. } | DtraceLine::Keys => {
                 let root = self.catalog.named_frame(&spaced_once(text));
                 // No stack came after the earlier keys.
                 if let Some((_, number)) = self.root.replace((root, line_number)) {
@@ -189,7 +202,7 @@ impl Reader<'_> {
                 }
             }
         }
-        self.follows_blank = matches!(line, Line::Blank | Line::Message);
+        self.follows_blank = matches!(line, DtraceLine::Blank | DtraceLine::Message);
         limits::check_depth(self.frames.len())
     }
 
@@ -205,7 +218,7 @@ impl Reader<'_> {
             frames.push(self.catalog.named_frame(&spaced_once(keys)));
         }
         match self.lone.take() {
-            // Counts come in rising order.
+            // DTrace prints counts in rising order, so a larger number must have been a key.
             Some(lone) if lone.is_set_apart && lone.number <= count => {
                 self.send_stack(&[], lone.number)?
             }
@@ -229,7 +242,7 @@ impl Reader<'_> {
     }
 }
 
-/// Columns of keys, with one space between them.
+/// The columns of keys in `text`, with one space between them.
 fn spaced_once(text: &[u8]) -> String {
     String::from_utf8_lossy(text)
         .split_ascii_whitespace()
@@ -245,7 +258,7 @@ fn read(
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
-    let mut reader = Reader {
+    let mut reader = DtraceReader {
         kind: catalog.declare(EventKind::sampled("samples", Unit::SAMPLES)),
         catalog,
         sink,
@@ -260,8 +273,8 @@ fn read(
     while let Some(line) = source.next_line()? {
         if histogram.find(line.text).is_some() {
             return Err(Error::input(format!(
-                "line {} starts DTrace's histogram from quantize(), which trace does not read; aggregate stacks with \
-                 count() or sum()",
+                "line {} starts DTrace's histogram from quantize(), which trace does not read; \
+                 aggregate stacks with count() or sum()",
                 line.number
             )));
         }

@@ -1,11 +1,12 @@
-//! Folded stacks: `outer;inner VALUE` on each line, or two values for a comparison.
+//! Reads folded stacks, the input of FlameGraph: `outer;inner VALUE` on each line, or two values
+//! for a comparison.
 
-use super::chunks::Worker;
-use super::{BadLines, chunks, content_lines};
+use super::chunks;
+use super::chunks::ChunkParser;
 use crate::diagnostics::Result;
-use crate::input::recognition::HEAD_BYTES;
 use crate::input::shared::sums::{Sums, billionths};
-use crate::input::{Format, ReadContext};
+use crate::input::shared::text::{BadLines, content_lines};
+use crate::input::{Format, HEAD_BYTES, ReadContext};
 use crate::model::{Conventions, EventKind, FrameId, Slices, StackQueue, Unit, limits};
 
 pub const FORMAT: Format = Format {
@@ -15,14 +16,14 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::COUNTS,
 };
 
-/// A line without its last word, and that word as a weight.
+/// Splits off the last word of a line as a weight, in billionths.
 fn split_value(line: &[u8]) -> Option<(&[u8], u128)> {
     let line = line.trim_ascii_end();
     let at = line.iter().rposition(|byte| matches!(byte, b' ' | b'\t'))?;
     Some((line[..at].trim_ascii_end(), billionths(&line[at + 1..])?))
 }
 
-/// The first lines that are whole, or the only line.
+/// The first lines of content in `head`, without a last one that `head` may have cut short.
 fn first_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     let whole = if head.len() < HEAD_BYTES {
         head
@@ -41,7 +42,8 @@ fn recognise(head: &[u8]) -> bool {
     if all == 0 || !is_text {
         return false;
     }
-    // Lines that end in a number are common in other text. In code and prose, a space follows each `;`.
+    // Lines that end in a number are common in other text. In code and prose, a space follows each
+    // `;`.
     let is_stack = |line: &&[u8]| {
         line.windows(2)
             .any(|pair| pair[0] == b';' && pair[1] != b' ')
@@ -65,30 +67,35 @@ fn recognise(head: &[u8]) -> bool {
     good.filter(is_name).count() == all
 }
 
+/// Parses chunks of folded stacks, and numbers the names in them.
 struct FoldedWorker {
     has_two_values: bool,
+    /// The names that this worker has seen. Its chunks refer to them by index.
     names: Slices<u8>,
 }
 
+/// The stacks of one chunk, in terms of its worker's numbers for names.
 #[derive(Default)]
-struct Parsed {
+struct FoldedChunk {
+    /// The names that the worker first saw in this chunk, which have its next numbers.
     new_names: Vec<Vec<u8>>,
     /// For each line, where its frames end in `frames`, and its values from the last backwards.
     stacks: Vec<(usize, [u128; 2])>,
+    /// The frames of all the stacks, end to end. Each stack has its outermost first.
     frames: Vec<u32>,
     lines: u64,
     bad_lines: BadLines,
 }
 
-impl Worker for FoldedWorker {
-    type Parsed = Parsed;
+impl ChunkParser for FoldedWorker {
+    type Output = FoldedChunk;
 
     fn last_record(&self, text: &[u8]) -> Option<usize> {
         memchr::memrchr(b'\n', text).map(|at| at + 1)
     }
 
-    fn parse(&mut self, chunk: &[u8]) -> Parsed {
-        let mut parsed = Parsed::default();
+    fn parse(&mut self, chunk: &[u8]) -> FoldedChunk {
+        let mut parsed = FoldedChunk::default();
         let known = self.names.len();
         for line in pieces(chunk.strip_suffix(b"\n").unwrap_or(chunk), b'\n') {
             parsed.lines += 1;
@@ -125,7 +132,7 @@ impl Worker for FoldedWorker {
     }
 }
 
-/// Like `split`, but with a vectorised search.
+/// Splits `text` at each `separator`, with a vectorised search that `slice::split` lacks.
 fn pieces(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let ends = memchr::memchr_iter(separator, text).chain([text.len()]);
     ends.scan(0, |start, end| {
@@ -146,10 +153,10 @@ fn read(
             .and_then(|(rest, _)| split_value(rest))
             .is_some()
     };
-    // In a single line, a name that ends in a number is as likely.
+    // A single line that ends in two numbers is as likely to have a name that ends in a number.
     let has_two_values =
         first_lines(source.window()).all(two_values) && first_lines(source.window()).count() > 1;
-    // By worker, and then by the worker's number for a name.
+    // The frame of each name, indexed by worker and then by the worker's number for the name.
     let mut names: Vec<Vec<FrameId>> = Vec::new();
     let mut stack = Vec::new();
     let mut queue = StackQueue::default();

@@ -1,48 +1,54 @@
-//! The distinct lines that a worker has seen, each with the one that followed it last time.
+//! A cache of the distinct lines that a worker has seen, each with the line that followed it last
+//! time.
 //!
-//! A function mostly has the same caller, and comparing with that line is faster than finding the end of the next one
-//! and hashing it. All that is known of a line lies just before its text, so that one trip to memory fetches both.
+//! A function mostly has the same caller as before, and comparing the input with that line is
+//! faster than finding the end of the next line and hashing it. All that is known of a line is
+//! stored just before its text, so that one cache miss fetches both.
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-/// Where a line's header is.
+/// A cached line, as the offset of its header in [`LineCache::records`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct LineId(u32);
 
+/// What is stored before the text of a line.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct Header {
-    /// Where that line's header is, or [`NONE`].
+struct CachedLineHeader {
+    /// The [`LineId`] of the line that followed this one last time, or [`NONE`].
     follower: u32,
-    /// Or [`NONE`].
+    /// The worker's number for the frame on this line, or [`NONE`] if it has none.
     frame: u32,
+    /// The length of the text, in bytes.
     length: u32,
 }
 
 const NONE: u32 = u32::MAX;
 
+/// The lines that a worker has seen, which can be found by their text or by their predecessor.
 #[derive(Default)]
-pub struct KnownLines {
-    /// A header and then a text, for each line.
+pub struct LineCache {
+    /// The header and then the text of each line, end to end.
     records: Vec<u8>,
     table: HashTable<LineId>,
     hasher: RandomState,
 }
 
 #[inline(always)]
-fn header(records: &[u8], line: LineId) -> Header {
-    bytemuck::pod_read_unaligned(&records[line.0 as usize..][..size_of::<Header>()])
+fn header(records: &[u8], line: LineId) -> CachedLineHeader {
+    bytemuck::pod_read_unaligned(&records[line.0 as usize..][..size_of::<CachedLineHeader>()])
 }
 
 #[inline(always)]
 fn text(records: &[u8], line: LineId) -> &[u8] {
-    &records[line.0 as usize + size_of::<Header>()..][..header(records, line).length as usize]
+    &records[line.0 as usize + size_of::<CachedLineHeader>()..]
+        [..header(records, line).length as usize]
 }
 
-impl KnownLines {
+impl LineCache {
     #[inline]
     pub fn find(&self, wanted: &[u8]) -> Option<LineId> {
         self.table
@@ -60,7 +66,7 @@ impl KnownLines {
             hasher,
         } = self;
         let line = LineId(records.len() as u32);
-        let header = Header {
+        let header = CachedLineHeader {
             follower: NONE,
             frame: frame.unwrap_or(NONE),
             length: new.len() as u32,
@@ -83,6 +89,7 @@ impl KnownLines {
         Some(header(&self.records, line).frame).filter(|&frame| frame != NONE)
     }
 
+    /// The line that came after `line` last time.
     #[inline(always)]
     pub fn follower(&self, line: LineId) -> Option<LineId> {
         Some(header(&self.records, line).follower)
@@ -92,15 +99,15 @@ impl KnownLines {
 
     #[inline(always)]
     pub fn set_follower(&mut self, line: LineId, follower: LineId) {
-        let changed = Header {
+        let changed = CachedLineHeader {
             follower: follower.0,
             ..header(&self.records, line)
         };
-        self.records[line.0 as usize..][..size_of::<Header>()]
+        self.records[line.0 as usize..][..size_of::<CachedLineHeader>()]
             .copy_from_slice(bytemuck::bytes_of(&changed));
     }
 
-    /// How much memory they take.
+    /// How many bytes the lines and their headers take.
     pub fn size(&self) -> usize {
         self.records.len()
     }

@@ -1,13 +1,19 @@
-//! `perf script` text: recognises its shape, and turns what the workers parse into events.
+//! Reads the output of `perf script`.
+//!
+//! `script_shape` finds which columns the text has. Worker threads (`script_worker`) parse chunks
+//! of it, using the line parsers in `script_line`. This file turns their results into events, in
+//! the order of the input.
 
 use std::sync::Arc;
 
-use super::script_line::{Anchor, FrameLine, Heading};
+use super::chunks;
+use super::script_line::{HeadingAnchor, SampleHeading, ScriptFrame};
 use super::script_shape::anchor;
-use super::script_worker::{Entry, Parsed, ScriptWorker};
-use super::{BadLines, TextFields, chunks, content_lines, decimal};
+use super::script_worker::{ScriptChunk, ScriptSample, ScriptWorker};
 use crate::diagnostics::Result;
 use crate::input::shared::linux::{KERNEL, Translator, period_unit, user_module};
+use crate::input::shared::text::{BadLines, content_lines, decimal};
+use crate::input::shared::text_fields::TextFields;
 use crate::input::{Format, ReadContext};
 use crate::model::{
     Addressing, Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Map, Meaning,
@@ -22,7 +28,8 @@ pub const FORMAT: Format = Format {
     conventions: &Conventions::LINUX_EVENTS,
 };
 
-/// The kernel's default limit on a call chain. The text does not say which was in force.
+/// The kernel's default limit on the depth of a call chain. The text does not say which limit was
+/// in force.
 const USUAL_DEPTH_LIMIT: usize = 127;
 
 fn read(
@@ -51,24 +58,25 @@ fn read(
         found = anchor(source.window());
         wanted *= 2;
     }
-    let anchor = found.unwrap_or(Anchor::Time);
+    let anchor = found.unwrap_or(HeadingAnchor::Time);
     let whole_lines = &source.window()[..memchr::memrchr(b'\n', source.window()).unwrap_or(0)];
     let headings = content_lines(whole_lines)
         .filter(|line| !line.starts_with(b"\t"))
-        .filter_map(|line| Heading::parse(line, anchor, true));
-    // A few lines may be perf's own messages.
+        .filter_map(|line| SampleHeading::parse(line, anchor, true));
+    // The text has a column of thread ids if nine headings in ten do. The rest may be perf's own
+    // messages.
     let without_ids = headings
-        .filter(|heading| anchor != Anchor::Bare || !heading.comm.contains(&b':'))
+        .filter(|heading| anchor != HeadingAnchor::Bare || !heading.comm.contains(&b':'))
         .take(200)
         .map(|heading| heading.tid.is_none());
     let (lacking, all) = without_ids.fold((0, 0), |(lacking, all), lacks| {
         (lacking + usize::from(lacks), all + 1)
     });
     let has_ids = lacking * 10 <= all;
-    catalog.has_times = anchor == Anchor::Time;
-    let mut reader = Reader {
+    catalog.has_times = anchor == HeadingAnchor::Time;
+    let mut reader = ScriptReader {
         wants_stacks: sink.needs().stacks,
-        ..Reader::default()
+        ..ScriptReader::default()
     };
     chunks::parse(
         source,
@@ -91,31 +99,41 @@ fn read(
     Ok(())
 }
 
+/// Turns parsed chunks into events.
 #[derive(Default)]
-struct Reader {
+struct ScriptReader {
     wants_stacks: bool,
     translator: Translator,
-    /// By worker, and then by the worker's number for a line.
+    /// The frame of each line, indexed by worker and then by the worker's number for the frame.
     frames: Vec<Vec<FrameId>>,
-    /// Some frames depend on their neighbours: bare addresses, and those marked as inlined.
+    /// Whether any frame so far depends on its neighbours in a stack, as bare addresses and frames
+    /// marked as inlined do.
     needs_context: bool,
+    /// The kind of each event, by its name.
     kinds: Map<Vec<u8>, KindId>,
+    /// The latest thread with each pid and tid.
     threads: Map<(Option<u32>, Option<u32>), ThreadId>,
+    /// A scratch buffer for the frames of one stack.
     stack: Vec<FrameId>,
+    /// The stacks of the current chunk, which are added to the stack table together.
     queue: StackQueue<FrameId>,
+    /// How many lines the earlier chunks had.
     lines: u64,
     bad_lines: BadLines,
+    /// The depth of the deepest stack so far.
     deepest: usize,
+    /// How many stacks had exactly [`USUAL_DEPTH_LIMIT`] frames.
     at_usual_limit: u64,
 }
 
-impl Reader {
+impl ScriptReader {
+    /// Sends the events of the next chunk, which the worker with the index `worker` parsed.
     fn take(
         &mut self,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
         worker: usize,
-        parsed: Parsed,
+        parsed: ScriptChunk,
     ) -> Result<()> {
         self.frames
             .resize_with(self.frames.len().max(worker + 1), Vec::new);
@@ -127,7 +145,7 @@ impl Reader {
             self.frames[worker].push(frame);
         }
         let is_sample =
-            |entry: &&Entry| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
+            |entry: &&ScriptSample| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
         for entry in parsed.entries.iter().filter(is_sample) {
             self.queue_stack(catalog, worker, &parsed.frames[entry.frames.clone()]);
         }
@@ -135,14 +153,14 @@ impl Reader {
         for entry in &parsed.entries {
             let name = &parsed.text[entry.event.clone()];
             let payload = &parsed.text[entry.payload.clone()];
-            let Heading {
+            let SampleHeading {
                 cpu, time, period, ..
             } = entry.numbers;
             let thread = self.thread(catalog, entry, &parsed.text[entry.comm.clone()]);
             let cpu = cpu.unwrap_or(NO_CPU);
             let time = time.unwrap_or(0);
             if let Some(record) = name.strip_prefix(b"PERF_RECORD_") {
-                if let Some(fork) = Fork::parse(record) {
+                if let Some(fork) = ForkLine::parse(record) {
                     let event = Event::new(self.translator.side_band(catalog), StackId::default());
                     let thread = self.parent(catalog, &fork, thread);
                     sink.event(
@@ -197,14 +215,14 @@ impl Reader {
         Ok(())
     }
 
-    fn frame(&mut self, catalog: &mut Catalog, line: &FrameLine) -> FrameId {
+    fn frame(&mut self, catalog: &mut Catalog, line: &ScriptFrame) -> FrameId {
         let path = String::from_utf8_lossy(line.module.as_deref().unwrap_or_default());
         let module = catalog.module(match &line.symbol {
             _ if path == KERNEL => Module::new(KERNEL, Addressing::Kernel),
             None if !path.is_empty() && line.offset.is_some() => user_module(&path),
             _ => Module::new(path, Addressing::Opaque),
         });
-        let &FrameLine {
+        let &ScriptFrame {
             address, inlined, ..
         } = line;
         self.needs_context |= inlined || line.symbol.is_none();
@@ -228,6 +246,8 @@ impl Reader {
         }))
     }
 
+    /// Queues the stack whose frames have the worker's `numbers`, innermost first. A return address
+    /// is moved back into its call, and an inlined frame gets its module.
     fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) {
         self.deepest = self.deepest.max(numbers.len());
         self.at_usual_limit += u64::from(numbers.len() == USUAL_DEPTH_LIMIT);
@@ -254,10 +274,12 @@ impl Reader {
                         address: address.saturating_sub(1),
                     }
                 }
-                // perf calls the enclosing function inlined too, when its name in DWARF is not its symbol's.
+                // perf calls the enclosing function inlined too, when its name in DWARF is not its
+                // symbol's.
                 Frame::Named(named) if named.inlined => {
                     match catalog[*self.stack.get(at + 1).unwrap_or(&self.stack[at])] {
-                        // An inlined frame's line does not name its module, which is that of the frame around it.
+                        // An inlined frame's line does not name its module, which is that of the
+                        // frame around it.
                         Frame::Named(outer)
                             if outer.address == named.address && at + 1 < self.stack.len() =>
                         {
@@ -279,6 +301,7 @@ impl Reader {
         self.queue.push_whole(&self.stack);
     }
 
+    /// The kind of the event called `name`, which is declared when it is first seen.
     fn kind(&mut self, catalog: &mut Catalog, name: &[u8], period: Option<u64>) -> KindId {
         if let Some(&kind) = self.kinds.get(name) {
             return kind;
@@ -313,8 +336,9 @@ impl Reader {
         kind
     }
 
-    fn thread(&mut self, catalog: &mut Catalog, entry: &Entry, comm: &[u8]) -> ThreadId {
-        let Heading { pid, tid, .. } = entry.numbers;
+    /// The thread of a sample. A change of name, as after `exec`, makes a new one.
+    fn thread(&mut self, catalog: &mut Catalog, entry: &ScriptSample, comm: &[u8]) -> ThreadId {
+        let SampleHeading { pid, tid, .. } = entry.numbers;
         let known = self.threads.entry((pid, tid)).or_default();
         if *known == ThreadId::default() || catalog.thread_name(*known).as_bytes() != comm {
             let name = catalog.strings.intern_lossy(comm);
@@ -327,8 +351,9 @@ impl Reader {
         *known
     }
 
-    /// perf may print a fork under the child, which has its parent's name.
-    fn parent(&self, catalog: &mut Catalog, fork: &Fork, printed: ThreadId) -> ThreadId {
+    /// The thread that made a fork. perf may print the record under the child, which then still has
+    /// its parent's name.
+    fn parent(&self, catalog: &mut Catalog, fork: &ForkLine, printed: ThreadId) -> ThreadId {
         let printed = catalog[printed];
         let pid = printed.pid.map(|_| fork.parent_pid);
         let known = self.threads.get(&(pid, Some(fork.parent))).copied();
@@ -342,14 +367,14 @@ impl Reader {
     }
 }
 
-/// `FORK(PID:TID):(PID:TID)`, the child and then its parent.
-struct Fork {
+/// The ids in `FORK(PID:TID):(PID:TID)`, which gives the child and then its parent.
+struct ForkLine {
     child: u64,
     parent_pid: u32,
     parent: u32,
 }
 
-impl Fork {
+impl ForkLine {
     fn parse(record: &[u8]) -> Option<Self> {
         let ids = record
             .strip_prefix(b"FORK")?
@@ -366,7 +391,8 @@ impl Fork {
     }
 }
 
-/// What a `PERF_RECORD_` line means to an analysis, if anything.
+/// What a `PERF_RECORD_` line means to an analysis, if anything. A count of lost events is added to
+/// the catalog.
 fn side_band(catalog: &mut Catalog, record: &[u8], rest: &[u8]) -> Option<Meaning<'static>> {
     match record {
         b"SWITCH" | b"SWITCH_CPU_WIDE" if rest.starts_with(b"OUT preempt") => {

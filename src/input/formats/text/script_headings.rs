@@ -1,38 +1,42 @@
-//! Remembers recent headings of `perf script` text. Most differ from one of them only in their time.
+//! Caches the latest headings of `perf script` text. Most headings differ from one of them only in
+//! their time, and so need not be parsed again.
 
 use std::ops::Range;
 
-use super::script_line::{Heading, time};
+use super::script_line::{SampleHeading, time};
 
+/// A line, and what it was parsed to.
 #[derive(Default)]
-struct Known {
+struct CachedHeading {
     line: Vec<u8>,
-    numbers: Heading<'static>,
-    /// Where the time, the thread's name and the event are.
+    numbers: SampleHeading<'static>,
+    /// Where the time, the thread's name and the event are in `line`.
     parts: [Range<usize>; 3],
 }
 
+/// The last few distinct headings, which are replaced in turn.
 #[derive(Default)]
 pub struct RecentHeadings {
-    known: [Known; 8],
+    known: [CachedHeading; 8],
     next: usize,
 }
 
 impl RecentHeadings {
+    /// The heading that `line` is, if it differs from a cached one only in its time.
     #[inline]
-    pub fn find<'a>(&self, line: &'a [u8]) -> Option<Heading<'a>> {
-        let is_alike = |Known {
+    pub fn find<'a>(&self, line: &'a [u8]) -> Option<SampleHeading<'a>> {
+        let is_alike = |CachedHeading {
                             line: other,
                             parts: [time, ..],
                             ..
-                        }: &&Known| {
+                        }: &&CachedHeading| {
             other.len() == line.len()
                 && other[..time.start] == line[..time.start]
                 && other[time.end..] == line[time.end..]
         };
         let known = self.known.iter().find(is_alike)?;
         let [time_word, comm, event] = known.parts.clone().map(|part| &line[part]);
-        Some(Heading {
+        Some(SampleHeading {
             time: Some(time(time_word)?),
             time_word,
             comm,
@@ -41,9 +45,10 @@ impl RecentHeadings {
         })
     }
 
-    /// `heading` is what `line` was parsed to. One with a payload or a frame is unlikely to come again.
-    pub fn remember(&mut self, line: &[u8], heading: &Heading<'_>) {
-        let &Heading {
+    /// Caches `heading`, which `line` was parsed to. One with a payload or a frame is left out,
+    /// since it is unlikely to come again.
+    pub fn remember(&mut self, line: &[u8], heading: &SampleHeading<'_>) {
+        let &SampleHeading {
             time_word,
             comm,
             event,

@@ -1,16 +1,21 @@
-//! The lines of `perf script` text. Its columns are the user's choice, and names may hold anything.
+//! Parses single lines of `perf script` text. The user chooses its columns, and names may hold any
+//! character, so much is told from the widths that perf pads columns to.
 
-use super::{decimal, hex, without_offset};
+use super::printed_frames::without_offset;
+use crate::input::shared::text::{decimal, hex};
 use crate::model::SECOND;
 
-/// The line that starts a sample: `COMM PID/TID [CPU] TIME: PERIOD EVENT: REST`, with any of them left out.
+/// The line that starts a sample: `COMM PID/TID [CPU] TIME: PERIOD EVENT: REST`. Any of the columns
+/// may be left out.
 #[derive(Debug, Default, Clone, Copy)]
-pub struct Heading<'a> {
+pub struct SampleHeading<'a> {
     pub comm: &'a [u8],
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     pub cpu: Option<u32>,
+    /// The time in nanoseconds.
     pub time: Option<u64>,
+    /// The time as it was printed, with its colon.
     pub time_word: &'a [u8],
     pub period: Option<u64>,
     pub event: &'a [u8],
@@ -19,24 +24,27 @@ pub struct Heading<'a> {
     pub frame: &'a [u8],
 }
 
-/// What every heading of one text has, which tells a heading from a line that merely looks like one.
+/// The column that every heading of a text has. It tells a heading from a line that merely looks
+/// like one, and the other columns are found from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Anchor {
+pub enum HeadingAnchor {
+    /// A time, such as `12.345678:`.
     Time,
+    /// An event's name with a colon, in a text without times.
     Event,
-    /// Neither: any line that is not a frame is a heading.
+    /// Headings have neither a time nor an event, so any line that is not a frame is one.
     Bare,
-    /// There are no headings, and a blank line or each line is a sample.
+    /// There are no headings. Samples are parted by blank lines, or each line is a sample.
     Absent,
 }
 
-/// simpleperf parts its columns with tabs.
+/// Whether `byte` separates columns. perf uses spaces, and simpleperf tabs.
 #[inline]
 fn is_gap(byte: &u8) -> bool {
     matches!(byte, b' ' | b'\t')
 }
 
-/// Each word, with where it starts.
+/// Each word of `line`, with the index at which it starts.
 fn words(line: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut end = 0;
     std::iter::from_fn(move || {
@@ -49,12 +57,13 @@ fn words(line: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     })
 }
 
-/// The last word, and what is before it with the spaces still on.
+/// Splits `text` before its last word. The first part keeps its trailing spaces.
 fn last_word(text: &[u8]) -> (&[u8], &[u8]) {
     let text = text.trim_ascii_end();
     text.split_at(text.iter().rposition(is_gap).map_or(0, |at| at + 1))
 }
 
+/// Parses `SECONDS.FRACTION:` into nanoseconds.
 pub fn time(word: &[u8]) -> Option<u64> {
     let word = word.strip_suffix(b":")?;
     let (whole, fraction) = word.split_at(word.iter().position(|&byte| byte == b'.')?);
@@ -64,7 +73,7 @@ pub fn time(word: &[u8]) -> Option<u64> {
         .checked_add(decimal(&fraction[1..])? * scale)
 }
 
-/// perf prints an unknown id or CPU as -1.
+/// Parses a process id, a thread id or a CPU. perf prints an unknown one as -1.
 fn id(word: &[u8]) -> Option<u32> {
     if word == b"-1" || word == b"-01" {
         Some(u32::MAX)
@@ -86,15 +95,16 @@ fn frame_start(text: &[u8]) -> Option<usize> {
     words(text).filter(is_column).last().map(|(at, _)| at)
 }
 
-impl<'a> Heading<'a> {
-    /// Unless the text `has_ids`, a number at the end of a thread's name is part of it.
-    pub fn parse(line: &'a [u8], anchor: Anchor, has_ids: bool) -> Option<Self> {
+impl<'a> SampleHeading<'a> {
+    /// Parses `line` as a heading, if it has the `anchor` column. Unless the text `has_ids`, a
+    /// number at the end of a thread's name is part of the name.
+    pub fn parse(line: &'a [u8], anchor: HeadingAnchor, has_ids: bool) -> Option<Self> {
         let mut heading = Self::default();
         let is_event = |word: &[u8]| {
             (word.len() > 1 && word.ends_with(b":")) || word.starts_with(b"PERF_RECORD_")
         };
         let (mut left, mut right) = match anchor {
-            Anchor::Time => {
+            HeadingAnchor::Time => {
                 let ends = memchr::memchr_iter(b':', line)
                     .filter(|&at| line.get(at + 1).is_none_or(is_gap));
                 let (at, word, nanoseconds) = ends
@@ -104,15 +114,15 @@ impl<'a> Heading<'a> {
                 heading.time_word = word;
                 (&line[..at], &line[at + word.len()..])
             }
-            Anchor::Event => line.split_at(words(line).find(|(_, word)| is_event(word))?.0),
-            Anchor::Bare => line.split_at(
+            HeadingAnchor::Event => line.split_at(words(line).find(|(_, word)| is_event(word))?.0),
+            HeadingAnchor::Bare => line.split_at(
                 frame_start(line).map_or(line.len(), |at| line[..at].trim_ascii_end().len()),
             ),
-            Anchor::Absent => return None,
+            HeadingAnchor::Absent => return None,
         };
         // A period fills a column of ten, and so can be told from a thread id or an address.
         let (before, word) = last_word(left);
-        if anchor != Anchor::Time
+        if anchor != HeadingAnchor::Time
             && left.trim_ascii_end().len() - before.trim_ascii_end().len()
                 > 10 - usize::from(before.trim_ascii().is_empty())
         {
@@ -126,7 +136,7 @@ impl<'a> Heading<'a> {
         let mut ahead = words(right);
         match (ahead.next(), ahead.next()) {
             (Some((at, word)), next)
-                if anchor == Anchor::Time
+                if anchor == HeadingAnchor::Time
                     && (at + word.len() < 16 || next.is_some_and(|next| is_event(next.1))) =>
             {
                 heading.period = decimal(word);
@@ -142,7 +152,8 @@ impl<'a> Heading<'a> {
             heading.event = word.strip_suffix(b":").unwrap_or(word);
             right = &right[at + word.len()..];
         }
-        // Where spaces have been squeezed, a counter's frame is still the first thing after its name.
+        // Where spaces have been squeezed, a counter's frame is still the first thing after its
+        // name.
         let squeezed = || {
             words(right).next().filter(|(_, word)| {
                 hex(word).is_some() && right.ends_with(b")") && heading.period.is_some()
@@ -157,8 +168,8 @@ impl<'a> Heading<'a> {
         Some(heading)
     }
 
-    /// The heading without its text.
-    pub fn numbers(&self) -> Heading<'static> {
+    /// A copy with only the numeric columns, which does not borrow the line.
+    pub fn numbers(&self) -> SampleHeading<'static> {
         let &Self {
             pid,
             tid,
@@ -167,13 +178,13 @@ impl<'a> Heading<'a> {
             period,
             ..
         } = self;
-        Heading {
+        SampleHeading {
             pid,
             tid,
             cpu,
             time,
             period,
-            ..Heading::default()
+            ..SampleHeading::default()
         }
     }
 
@@ -226,9 +237,10 @@ impl<'a> Heading<'a> {
     }
 }
 
-/// A line of a call chain: `ADDRESS SYMBOL+OFFSET (MODULE)`, with either of the last two left out.
+/// A line of a call chain: `ADDRESS SYMBOL+OFFSET (MODULE)`. The symbol or the module may be left
+/// out.
 #[derive(Debug, Clone, Default)]
-pub struct FrameLine {
+pub struct ScriptFrame {
     pub address: u64,
     /// The offset into the module's file, where that is known.
     pub offset: Option<u64>,
@@ -240,7 +252,8 @@ pub struct FrameLine {
     pub inlined: bool,
 }
 
-/// Where the bracket opens that `text` ends by closing, if it holds a module rather than a function's parameters.
+/// The index of the parenthesis that opens the module at the end of `text`. Returns `None` if the
+/// last parentheses hold a function's parameters.
 fn module_start(text: &[u8]) -> Option<usize> {
     let mut depth = 0i64;
     let balanced = text.strip_suffix(b")")?.iter().rposition(|&byte| {
@@ -261,7 +274,8 @@ fn module_start(text: &[u8]) -> Option<usize> {
         .or_else(|| memchr::memmem::rfind(text, b" (/").map(|at| at + 1))
 }
 
-/// `line` without the columns that perf prints after a sample's frames: its instruction and its registers.
+/// `line` without the columns that perf prints after a sample's frames: its instruction and its
+/// registers.
 pub fn without_trailer(line: &[u8]) -> &[u8] {
     let starts = [&b" insn: "[..], b" ilen: ", b" ABI:"]
         .into_iter()
@@ -269,7 +283,7 @@ pub fn without_trailer(line: &[u8]) -> &[u8] {
     &line[..starts.min().unwrap_or(line.len())]
 }
 
-impl FrameLine {
+impl ScriptFrame {
     pub fn parse(line: &[u8]) -> Option<Self> {
         let line = without_trailer(line).trim_ascii();
         let (address, rest) = line.split_at(
@@ -306,7 +320,8 @@ impl FrameLine {
         Some(frame)
     }
 
-    /// A line of a call chain. There, versions of perf that cannot print an offset apart print it as the address.
+    /// Parses a line of a call chain. Versions of perf that cannot print the file offset separately
+    /// print it there in place of the address, so a small address is taken as an offset.
     pub fn parse_in_chain(line: &[u8]) -> Option<Self> {
         Self::parse(line).map(|frame| Self {
             offset: frame
@@ -316,14 +331,16 @@ impl FrameLine {
         })
     }
 
-    /// A line of a call chain that has lost its indent. It needs more than a short number to be taken for one.
+    /// Parses a line of a call chain that has lost its indent. Other text can start with a short
+    /// number too, so it needs a module, or a symbol and a long address.
     pub fn parse_unindented(line: &[u8]) -> Option<Self> {
         Self::parse_in_chain(line).filter(|frame| {
             frame.module.is_some() || (frame.symbol.is_some() && frame.address > 0xfffff)
         })
     }
 
-    /// This frame with the `FILE:LINE` of the line after it. Where perf knew none, that is `MODULE[ADDRESS]` or `??:0`.
+    /// This frame with the `FILE:LINE` on `line`, which follows the frame's own line. Where perf
+    /// knew no source, it prints `MODULE[ADDRESS]` or `??:0`.
     pub fn with_source(&self, line: &[u8]) -> Option<Self> {
         let whole = line.trim_ascii();
         let place = whole.strip_suffix(b" (inlined)").unwrap_or(whole);

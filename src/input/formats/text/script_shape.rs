@@ -1,18 +1,20 @@
-//! Whether a text is `perf script`'s, and which columns it has. Much other text has numbers and words that end in
-//! colons, so it takes a whole sample of the right shape, and most of the other lines must fit too.
+//! Decides whether a text is the output of `perf script`, and which columns it has.
+//!
+//! Much other text has numbers and words that end in colons. So there must be one whole sample of
+//! the right shape, and at least half of the lines from there on must fit too.
 
-use super::content_lines;
-use super::script_line::{Anchor, FrameLine, Heading};
+use super::script_line::{HeadingAnchor, SampleHeading, ScriptFrame};
+use crate::input::shared::text::content_lines;
 
-/// Some lines of perf's own messages may come before the first sample.
+/// The first sample must be within this many lines. perf's own messages may come before it.
 const LINES_TO_FIRST_SAMPLE: usize = 40;
-const LINES_JUDGED: usize = 200;
+const LINES_CHECKED: usize = 200;
 
-/// The shape of the first sample, if this is such text.
-pub fn anchor(head: &[u8]) -> Option<Anchor> {
+/// The column that marks the headings in `head`, or `None` if it is not `perf script` text.
+pub fn anchor(head: &[u8]) -> Option<HeadingAnchor> {
     let lines: Vec<_> = content_lines(head)
         .filter(|line| !line.starts_with(b"PERF_RECORD_"))
-        .take(LINES_JUDGED)
+        .take(LINES_CHECKED)
         .collect();
     if lines
         .iter()
@@ -28,13 +30,14 @@ pub fn anchor(head: &[u8]) -> Option<Anchor> {
         let fits = |line: &&[u8]| frame_in_chain(line).is_some() || line.starts_with(b"  ");
         let has_only_frames =
             is_surely_frame(lines[0]) && lines[0].len() > 16 && lines.iter().all(fits);
-        return has_only_frames.then_some(Anchor::Absent);
+        return has_only_frames.then_some(HeadingAnchor::Absent);
     };
-    // Source lines, registers and the like are indented. Without a time, nearly any line parses as a heading.
+    // Source lines, registers and the like are indented. Without a time, nearly any line parses as
+    // a heading.
     let fits = |&at: &usize| {
         let line = lines[at];
         let is_heading = match anchor {
-            Anchor::Time => Heading::parse(line, anchor, true).is_some(),
+            HeadingAnchor::Time => SampleHeading::parse(line, anchor, true).is_some(),
             _ => sample_at(at).is_some(),
         };
         line[0].is_ascii_whitespace()
@@ -46,8 +49,9 @@ pub fn anchor(head: &[u8]) -> Option<Anchor> {
     (rest.clone().filter(fits).count() * 2 >= rest.len()).then_some(anchor)
 }
 
-/// What `line` has, if it is surely the heading of a sample.
-fn anchor_of_sample(line: &[u8], next: Option<&[u8]>) -> Option<Anchor> {
+/// The column that marks `line` as a heading, if it surely starts a sample. `next` is the line
+/// after it.
+fn anchor_of_sample(line: &[u8], next: Option<&[u8]>) -> Option<HeadingAnchor> {
     if line.starts_with(b"\t") || line.contains(&0) {
         return None;
     }
@@ -55,8 +59,8 @@ fn anchor_of_sample(line: &[u8], next: Option<&[u8]>) -> Option<Anchor> {
     let chain = next.filter(|next| {
         frame_in_chain(next).is_some() && (next.starts_with(b"\t") || !is_indented_frame(line))
     });
-    let is_sample = |&anchor: &Anchor| {
-        let Some(heading) = Heading::parse(line, anchor, true) else {
+    let is_sample = |&anchor: &HeadingAnchor| {
+        let Some(heading) = SampleHeading::parse(line, anchor, true) else {
             return false;
         };
         let has_more =
@@ -65,20 +69,25 @@ fn anchor_of_sample(line: &[u8], next: Option<&[u8]>) -> Option<Anchor> {
             return true;
         }
         match (anchor, chain) {
-            (Anchor::Time, Some(_)) => true,
-            (Anchor::Time, None) => is_surely_heading(&heading),
-            (Anchor::Event, Some(frame)) => is_surely_frame(frame),
+            (HeadingAnchor::Time, Some(_)) => true,
+            (HeadingAnchor::Time, None) => is_surely_heading(&heading),
+            (HeadingAnchor::Event, Some(frame)) => is_surely_frame(frame),
             (_, Some(frame)) => is_surely_frame(frame) && frame[0].is_ascii_whitespace(),
             (_, None) => false,
         }
     };
-    [Anchor::Time, Anchor::Event, Anchor::Bare]
-        .into_iter()
-        .find(is_sample)
+    [
+        HeadingAnchor::Time,
+        HeadingAnchor::Event,
+        HeadingAnchor::Bare,
+    ]
+    .into_iter()
+    .find(is_sample)
 }
 
-/// Beside its time, a heading without frames needs an event, and a thread, a period or the event's group.
-fn is_surely_heading(heading: &Heading<'_>) -> bool {
+/// Whether a heading without frames is convincing. Besides its time it needs an event, and two of
+/// these: a time to the microsecond, a thread id, a period, and a group in the event's name.
+fn is_surely_heading(heading: &SampleHeading<'_>) -> bool {
     let has_microseconds = heading
         .time_word
         .split(|&byte| byte == b'.')
@@ -93,11 +102,12 @@ fn is_surely_heading(heading: &Heading<'_>) -> bool {
     !heading.event.is_empty() && signs.into_iter().filter(|&sign| sign).count() >= 2
 }
 
-fn frame_in_chain(line: &[u8]) -> Option<FrameLine> {
+/// Parses `line`, which must not be empty, if it could be a frame of a call chain.
+fn frame_in_chain(line: &[u8]) -> Option<ScriptFrame> {
     if !line[0].is_ascii_whitespace() {
-        return FrameLine::parse_unindented(line);
+        return ScriptFrame::parse_unindented(line);
     }
-    FrameLine::parse(line)
+    ScriptFrame::parse(line)
         .filter(|frame| frame.symbol.is_some() || frame.module.is_some() || line.len() == 17)
 }
 
@@ -105,7 +115,8 @@ fn is_indented_frame(line: &[u8]) -> bool {
     line[0].is_ascii_whitespace() && frame_in_chain(line).is_some()
 }
 
-/// A count and a word can pass for a frame. A real one has its module, or its address after a tab or in perf's column.
+/// Whether `line` can only be a frame, which a count and a word could otherwise pass for. A real
+/// frame has its module, or has its address after a tab or in perf's column.
 fn is_surely_frame(line: &[u8]) -> bool {
     let indent = line
         .iter()
@@ -123,13 +134,14 @@ fn is_surely_frame(line: &[u8]) -> bool {
         || (indent + digits >= 16 && is_address(&line[indent..][..digits]))
 }
 
-/// The same for the one frame in a heading, which a count in a wide column can pass for.
+/// Whether `text`, the end of a heading, can only be the frame of a sample without a call chain. A
+/// count in a wide column could otherwise pass for one.
 fn is_surely_frame_column(text: &[u8]) -> bool {
     let digits = text
         .split(u8::is_ascii_whitespace)
         .next()
         .unwrap_or_default();
-    FrameLine::parse(text).is_some_and(|frame| {
+    ScriptFrame::parse(text).is_some_and(|frame| {
         frame
             .module
             .as_deref()
@@ -139,12 +151,14 @@ fn is_surely_frame_column(text: &[u8]) -> bool {
     })
 }
 
-/// Whether what a frame has in parentheses is a path or a name such as `[vdso]`, rather than a remark such as `(0.0%)`.
+/// Whether what a frame has in parentheses is a path or a name such as `[vdso]`, rather than a
+/// remark such as `(0.0%)`.
 fn is_module(text: &[u8]) -> bool {
     text.is_empty() || text.contains(&b'/') || text[0] == b'['
 }
 
-/// No code lies in the first pages of memory.
+/// Whether `digits` look like an address as perf prints it. That is in lower case and not short,
+/// since no code lies in the first pages of memory.
 fn is_address(digits: &[u8]) -> bool {
     digits.len() >= 5
         && digits.iter().any(u8::is_ascii_digit)

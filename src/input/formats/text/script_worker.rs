@@ -1,55 +1,66 @@
-//! Parses chunks of `perf script` text. Nearly every frame line has been seen before, so each is parsed once.
+//! Parses chunks of `perf script` text on a worker thread. Nearly every frame line has been seen
+//! before, so each distinct line is parsed once and then known by a number.
 
 use std::ops::Range;
 
-use super::BadLines;
-use super::chunks::Worker;
-use super::known_lines::{KnownLines, LineId};
+use super::chunks::ChunkParser;
+use super::known_lines::{LineCache, LineId};
 use super::script_headings::RecentHeadings;
-use super::script_line::{Anchor, FrameLine, Heading, without_trailer};
+use super::script_line::{HeadingAnchor, SampleHeading, ScriptFrame, without_trailer};
+use crate::input::shared::text::BadLines;
 
-/// Past this a worker forgets its lines, so that a text in which none repeats cannot fill the memory.
-const MOST_REMEMBERED_BYTES: usize = 64 << 20;
+/// Past this size a worker empties its cache of lines, so that a text in which none repeats cannot
+/// fill the memory.
+const MAX_CACHED_BYTES: usize = 64 << 20;
 
-/// One heading, with its text as ranges of [`Parsed::text`] and its frames as a range of [`Parsed::frames`].
+/// One sample or `PERF_RECORD_` line. Its strings are ranges of [`ScriptChunk::text`], and its
+/// frames are a range of [`ScriptChunk::frames`].
 #[derive(Default)]
-pub struct Entry {
-    pub numbers: Heading<'static>,
+pub struct ScriptSample {
+    pub numbers: SampleHeading<'static>,
     pub comm: Range<usize>,
     pub event: Range<usize>,
     pub payload: Range<usize>,
     pub frames: Range<usize>,
+    /// Whether its frames are on lines of their own, rather than in its heading.
     pub has_chain: bool,
 }
 
+/// The samples of one chunk, in terms of its worker's numbers for frames.
 #[derive(Default)]
-pub struct Parsed {
-    /// The worker has started numbering its frames afresh.
+pub struct ScriptChunk {
+    /// Whether the worker emptied its cache before this chunk, and numbers frames from 0 again.
     pub is_reset: bool,
-    /// What the worker's next numbers stand for.
-    pub new_frames: Vec<FrameLine>,
-    pub entries: Vec<Entry>,
+    /// The frames that the worker first saw in this chunk, which have its next numbers.
+    pub new_frames: Vec<ScriptFrame>,
+    pub entries: Vec<ScriptSample>,
+    /// The frames of all the samples, end to end. Each sample has its innermost first.
     pub frames: Vec<u32>,
+    /// The thread names, event names and payloads of all the samples, end to end.
     pub text: Vec<u8>,
     pub lines: u64,
     pub bad_lines: BadLines,
-    /// The text ends inside its last sample, which is left out.
+    /// Whether the text ends inside its last sample, which is then left out.
     pub is_cut: bool,
 }
 
+/// The state that one worker thread keeps from chunk to chunk.
 pub struct ScriptWorker {
-    anchor: Anchor,
+    anchor: HeadingAnchor,
+    /// Whether headings have a column of thread ids.
     has_ids: bool,
     headings: RecentHeadings,
-    /// Lines with their endings. A source line has the number of its frame before it.
-    lines: KnownLines,
-    frames: Vec<FrameLine>,
-    /// By frame, whether its line has no indent.
+    /// The lines seen so far, with their endings. A `FILE:LINE` line is cached with the number of
+    /// its frame in front, since it means another frame after each.
+    lines: LineCache,
+    /// The frames that have been parsed, indexed by their numbers.
+    frames: Vec<ScriptFrame>,
+    /// For each frame, whether its line has no indent.
     is_unindented: Vec<bool>,
 }
 
-impl Worker for ScriptWorker {
-    type Parsed = Parsed;
+impl ChunkParser for ScriptWorker {
+    type Output = ScriptChunk;
 
     fn last_record(&self, text: &[u8]) -> Option<usize> {
         let mut end = memchr::memrchr(b'\n', text)?;
@@ -57,8 +68,9 @@ impl Worker for ScriptWorker {
             let start = memchr::memrchr(b'\n', &text[..end])? + 1;
             let line = text[start..end].trim_ascii_end();
             let starts_sample = match self.anchor {
-                Anchor::Absent => {
-                    line.is_empty() || (line.starts_with(b" ") && FrameLine::parse(line).is_some())
+                HeadingAnchor::Absent => {
+                    line.is_empty()
+                        || (line.starts_with(b" ") && ScriptFrame::parse(line).is_some())
                 }
                 _ => self.heading(line).is_some(),
             };
@@ -69,10 +81,10 @@ impl Worker for ScriptWorker {
         }
     }
 
-    fn parse(&mut self, mut rest: &[u8]) -> Parsed {
-        let mut parsed = Parsed {
-            is_reset: self.lines.size() > MOST_REMEMBERED_BYTES,
-            ..Parsed::default()
+    fn parse(&mut self, mut rest: &[u8]) -> ScriptChunk {
+        let mut parsed = ScriptChunk {
+            is_reset: self.lines.size() > MAX_CACHED_BYTES,
+            ..ScriptChunk::default()
         };
         if parsed.is_reset {
             *self = Self::new(self.anchor, self.has_ids);
@@ -83,6 +95,7 @@ impl Worker for ScriptWorker {
         let mut is_open = false;
         while !rest.is_empty() {
             parsed.lines += 1;
+            // The fast path: this line is the one that followed the previous line last time.
             if let Some(guess) = previous.and_then(|previous| self.lines.follower(previous))
                 && let Some(after) = rest.strip_prefix(self.lines.text(guess))
             {
@@ -115,20 +128,21 @@ impl Worker for ScriptWorker {
 }
 
 impl ScriptWorker {
-    pub fn new(anchor: Anchor, has_ids: bool) -> Self {
+    pub fn new(anchor: HeadingAnchor, has_ids: bool) -> Self {
         Self {
             anchor,
             has_ids,
             headings: RecentHeadings::default(),
-            lines: KnownLines::default(),
+            lines: LineCache::default(),
             frames: Vec::new(),
             is_unindented: Vec::new(),
         }
     }
 
-    fn heading<'a>(&self, line: &'a [u8]) -> Option<Heading<'a>> {
+    /// Parses `line` if it is a heading.
+    fn heading<'a>(&self, line: &'a [u8]) -> Option<SampleHeading<'a>> {
         let is_indented = line.starts_with(b" ");
-        let heading = Heading::parse(line, self.anchor, self.has_ids)
+        let heading = SampleHeading::parse(line, self.anchor, self.has_ids)
             .filter(|_| !line.is_empty() && !line.starts_with(b"\t") && !line.starts_with(b"#"))?;
         // Only a sample without a call chain has spaces before its name, and it has a frame after.
         let is_whole = if heading.comm.is_empty() {
@@ -136,16 +150,17 @@ impl ScriptWorker {
         } else {
             !heading.frame.is_empty()
         };
-        (self.anchor == Anchor::Time
+        (self.anchor == HeadingAnchor::Time
             || !is_indented
             || is_whole
-            || (self.anchor == Anchor::Event && heading.tid.is_some()))
+            || (self.anchor == HeadingAnchor::Event && heading.tid.is_some()))
         .then_some(heading)
     }
 
-    /// The line that `key` is. `parse` gives its frame, if it is one.
+    /// Finds or adds `key` in the cache of lines. For a new line, `parse` gives its frame if it has
+    /// one.
     #[inline]
-    fn intern(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<FrameLine>) -> LineId {
+    fn intern(&mut self, key: &[u8], parse: impl FnOnce(&Self) -> Option<ScriptFrame>) -> LineId {
         self.lines.find(key).unwrap_or_else(|| {
             let number = parse(self).map(|frame| {
                 self.frames.push(frame);
@@ -162,21 +177,27 @@ impl ScriptWorker {
     fn number(
         &mut self,
         key: &[u8],
-        parse: impl FnOnce(&Self) -> Option<FrameLine>,
+        parse: impl FnOnce(&Self) -> Option<ScriptFrame>,
     ) -> Option<u32> {
         let line = self.intern(key, parse);
         self.lines.frame(line)
     }
 
     /// Whether the last line was a frame without an indent, so that the next may well be another.
-    fn is_in_unindented_chain(&self, parsed: &Parsed) -> bool {
+    fn is_in_unindented_chain(&self, parsed: &ScriptChunk) -> bool {
         let is_unindented = |&frame: &u32| self.is_unindented[frame as usize];
         parsed.entries.last().is_some_and(|entry| entry.has_chain)
             && parsed.frames.last().is_some_and(is_unindented)
     }
 
-    /// Takes one line, and returns it if it is a frame of a call chain.
-    fn line(&mut self, whole: &[u8], is_open: &mut bool, parsed: &mut Parsed) -> Option<LineId> {
+    /// Takes one line, with its ending, and returns it if it is a frame of a call chain. `is_open`
+    /// says whether there is a sample that frames can be added to.
+    fn line(
+        &mut self,
+        whole: &[u8],
+        is_open: &mut bool,
+        parsed: &mut ScriptChunk,
+    ) -> Option<LineId> {
         let line = whole.trim_ascii_end();
         let is_last = !whole.ends_with(b"\n");
         let start = parsed.frames.len();
@@ -195,7 +216,7 @@ impl ScriptWorker {
                 let is_indent = whole.starts_with(b"\t")
                     || (has_chain && line.is_empty() && whole.starts_with(b" "));
                 parsed.is_cut |= is_last && is_indent && !parsed.entries.is_empty();
-                *is_open &= self.anchor != Anchor::Absent;
+                *is_open &= self.anchor != HeadingAnchor::Absent;
                 return None;
             }
             let known = self.headings.find(line);
@@ -218,7 +239,7 @@ impl ScriptWorker {
                                 && !line.ends_with(b")")
                                 && !heading.frame.is_empty())
                     });
-                parsed.entries.push(Entry {
+                parsed.entries.push(ScriptSample {
                     numbers,
                     comm,
                     event,
@@ -229,7 +250,7 @@ impl ScriptWorker {
                 parsed.frames.extend(
                     Some(heading.frame)
                         .filter(|frame| !frame.is_empty())
-                        .and_then(|frame| self.number(frame, |_| FrameLine::parse(frame))),
+                        .and_then(|frame| self.number(frame, |_| ScriptFrame::parse(frame))),
                 );
                 *is_open = true;
                 return None;
@@ -251,18 +272,18 @@ impl ScriptWorker {
             }
         }
         let known = self.intern(whole, |_| match line[0] {
-            b'\t' => FrameLine::parse_in_chain(line),
-            b' ' => FrameLine::parse(line),
-            _ => FrameLine::parse_unindented(line),
+            b'\t' => ScriptFrame::parse_in_chain(line),
+            b' ' => ScriptFrame::parse(line),
+            _ => ScriptFrame::parse_unindented(line),
         });
         let frame = self.lines.frame(known);
         if frame.is_some()
-            && self.anchor == Anchor::Absent
+            && self.anchor == HeadingAnchor::Absent
             && (!*is_open || !whole.starts_with(b"\t"))
         {
-            parsed.entries.push(Entry {
+            parsed.entries.push(ScriptSample {
                 frames: start..start,
-                ..Entry::default()
+                ..ScriptSample::default()
             });
             *is_open = true;
         }
@@ -276,9 +297,9 @@ impl ScriptWorker {
             {
                 // An unfinished line that is not indented would have started another sample.
                 if !line[0].is_ascii_whitespace() && !self.is_in_unindented_chain(parsed) {
-                    parsed.entries.push(Entry {
+                    parsed.entries.push(ScriptSample {
                         frames: start..start,
-                        ..Entry::default()
+                        ..ScriptSample::default()
                     });
                 }
                 parsed.is_cut = true;
@@ -290,11 +311,12 @@ impl ScriptWorker {
                 parsed.frames.push(frame);
                 // Without headings, a line that has no tab is a sample of its own.
                 return Some(known)
-                    .filter(|_| self.anchor != Anchor::Absent || whole.starts_with(b"\t"));
+                    .filter(|_| self.anchor != HeadingAnchor::Absent || whole.starts_with(b"\t"));
             }
             _ => {
                 parsed.bad_lines.add(parsed.lines);
-                // After a blank line this was a heading, and its frames are not the previous sample's.
+                // After a blank line this was a heading, and its frames are not the previous
+                // sample's.
                 *is_open &= line[0].is_ascii_whitespace();
             }
         }

@@ -1,5 +1,5 @@
-//! What a recording says about itself: its events, its machine and its binaries. In a file this lies around the data;
-//! in a pipe it comes as records.
+//! Parses what a recording says about itself: its events, its machine and its binaries. In a file
+//! this lies before and after the data. In a pipe it comes as records.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -9,10 +9,11 @@ use nom::multi::length_data;
 use nom::number::complete::{le_u32, le_u64};
 use nom::{IResult, Parser};
 
-use super::attr::{Attr, Attrs};
-use super::tracepoint::{Layout, layouts};
-use super::words::{Record, Words, numbers};
-use super::{attachments, record};
+use super::attachments;
+use super::attr::{EventAttr, EventAttrs};
+use super::record;
+use super::tracepoint::{TracepointFormat, layouts};
+use super::words::{PerfRecord, Words, numbers};
 use crate::diagnostics::{Error, Result};
 use crate::input::Progress;
 use crate::input::io::origin::file_source;
@@ -20,7 +21,7 @@ use crate::input::shared::binary::c_string;
 use crate::input::shared::linux::KERNEL;
 use crate::model::{Attachment, Map, limits};
 
-/// The optional sections, by their bit in the header.
+/// The optional sections after the data, by their bit in the header's bitmap of features.
 pub(crate) mod feature {
     pub const TRACING_DATA: u64 = 1;
     pub const BUILD_ID: u64 = 2;
@@ -29,32 +30,36 @@ pub(crate) mod feature {
     pub const EVENT_DESC: u64 = 12;
     pub const DIR_FORMAT: u64 = 24;
     pub const CLOCK_DATA: u64 = 29;
-    /// Our own, far from those of perf and of simpleperf.
+    /// The section that `trace record` adds. Its bit is far from those of perf and of simpleperf.
     pub const ATTACHMENTS: u64 = 250;
 }
 
 const FILE_HEADER_BYTES: u64 = 104;
 
+/// All that is known of a recording apart from its data.
 #[derive(Default)]
-pub struct Header {
-    pub attrs: Attrs,
+pub struct PerfHeader {
+    pub attrs: EventAttrs,
     pub data_offset: u64,
-    /// Unknown if the recorder did not live to write it.
+    /// The size of the data in bytes. It is `None` if the recorder did not live to write it.
     pub data_size: Option<u64>,
+    /// Whether more records are in other files beside this one, from `perf record --threads`.
     pub is_folder: bool,
     pub arch: String,
     pub release: String,
-    /// From the recording's clock to nanoseconds since 1970.
+    /// What to add to the recording's times to get nanoseconds since 1970.
     pub epoch_offset: Option<u64>,
+    /// The build id of each binary, by its path.
     pub build_ids: Map<String, Vec<u8>>,
-    /// By tracepoint id.
-    pub layouts: Map<u64, Arc<Layout>>,
+    /// The format of each tracepoint, by its id.
+    pub layouts: Map<u64, Arc<TracepointFormat>>,
     pub attachments: Vec<Attachment>,
     pub has_unreadable_attachments: bool,
-    /// What is missing around the data.
+    /// Says what is missing around the data, if the file is truncated or unfinished.
     pub damage: Option<String>,
 }
 
+/// Parses a string as perf stores it: a 32-bit length, and that many bytes padded with zeros.
 fn string(input: &[u8]) -> IResult<&[u8], String> {
     length_data(le_u32)
         .map(|bytes| c_string(bytes).into_owned())
@@ -62,10 +67,10 @@ fn string(input: &[u8]) -> IResult<&[u8], String> {
 }
 
 /// Takes the whole records off the start of `bytes`.
-fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = Record<'a>> {
+fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = PerfRecord<'a>> {
     std::iter::from_fn(move || {
-        let (_, _, size) = Record::header(bytes).filter(|header| header.2 >= 8)?;
-        bytes.split_off(..size).map(Record::new)
+        let (_, _, size) = PerfRecord::header(bytes).filter(|header| header.2 >= 8)?;
+        bytes.split_off(..size).map(PerfRecord::new)
     })
 }
 
@@ -76,7 +81,8 @@ fn is_kernel_module(path: &str) -> bool {
         || path.starts_with("bpf_")
 }
 
-impl Header {
+impl PerfHeader {
+    /// Reads the header of a file that is not in the layout for pipes, and its feature sections.
     pub fn read(file: &Arc<File>, progress: &Arc<Progress>) -> Result<Self> {
         let length = file.metadata().map_err(Error::input_from)?.len();
         let section = |offset: u64, size: u64| {
@@ -96,7 +102,8 @@ impl Header {
             [2, 3, 4, 5, 6].map(word);
         if !(80..=4096).contains(&attr_size) || attrs_size < attr_size {
             return Err(Error::input(format!(
-                "the header is damaged: it has {attrs_size} bytes of events, each of {attr_size} bytes"
+                "the header is damaged: it has {attrs_size} bytes of events, each of {attr_size} \
+                 bytes"
             )));
         }
         let mut header = Self {
@@ -117,7 +124,7 @@ impl Header {
                 .checked_sub(size)
                 .ok_or_else(|| cut("the events' ids"))?;
             header.attrs.add(
-                Attr::parse(attr),
+                EventAttr::parse(attr),
                 &section(offset, size).ok_or_else(|| cut("an event's ids"))?,
             );
             tables_end = tables_end.max(offset + size);
@@ -150,23 +157,26 @@ impl Header {
             }
         }
         if !is_whole {
-            // `trace record` leaves copies of the sections between the table of events and the data.
+            // `trace record` leaves copies of the sections between the table of events and the
+            // data.
             let copies = data_offset
                 .checked_sub(tables_end)
                 .and_then(|size| section(tables_end, size));
             let mut rest = copies.as_deref().unwrap_or_default();
             records(&mut rest).for_each(|record| header.take_record(&record));
-            // Its attachments may follow them. Their version does not parse as a record.
+            // The attachments may follow those copies. They start with a version that does not
+            // parse as a record, so the loop above stops there.
             attachments::decode(rest, &mut header.attachments);
             header.damage = Some(format!(
-                "truncated at offset {length}, after the samples, so event names and build ids may be missing"
+                "truncated at offset {length}, after the samples, so event names and build ids \
+                 may be missing"
             ));
         }
         Ok(header)
     }
 
     /// Takes one of the records that stand for the header in a pipe.
-    pub fn take_record(&mut self, record: &Record<'_>) {
+    pub fn take_record(&mut self, record: &PerfRecord<'_>) {
         let mut words = Words(record.body);
         match record.kind {
             record::HEADER_ATTR => self.attrs.add_record(record.body),
@@ -180,7 +190,8 @@ impl Header {
                 .into_iter()
                 .for_each(|feature| self.take_feature(feature, words.0)),
             record::HEADER_TRACING_DATA => {
-                // The record is 12 or 16 bytes long, as perf's versions pad it, and the data follows.
+                // The record is 12 or 16 bytes long, as perf's versions pad it, and the data
+                // follows.
                 let start = record
                     .body
                     .iter()
@@ -206,13 +217,15 @@ impl Header {
         }
     }
 
+    /// Takes the contents of one feature section. Those of no use here are ignored.
     fn take_feature(&mut self, feature: u64, mut bytes: &[u8]) {
         let text = || string(bytes).map(|(_, text)| text).unwrap_or_default();
         match feature {
             feature::OS_RELEASE => self.release = text(),
             feature::ARCH => self.arch = text(),
             feature::CLOCK_DATA => {
-                // A version and the clock's id, and then one moment as the time of day and as that clock had it.
+                // A version and the clock's id, and then one moment as the time of day and as that
+                // clock had it.
                 let mut moments = numbers(bytes).skip(1);
                 self.epoch_offset = moments
                     .next()
@@ -234,6 +247,7 @@ impl Header {
         }
     }
 
+    /// Gives the events their names, from the `EVENT_DESC` section.
     fn take_names<'a>(&mut self, input: &'a [u8]) -> IResult<&'a [u8], ()> {
         let (mut rest, (count, attr_size)) = (le_u32, le_u32).parse(input)?;
         for position in 0..count as usize {
@@ -254,7 +268,7 @@ impl Header {
         Ok((rest, ()))
     }
 
-    fn take_build_id(&mut self, record: &Record<'_>) {
+    fn take_build_id(&mut self, record: &PerfRecord<'_>) {
         const HAS_SIZE: u16 = 1 << 15;
         if let Some((id, path)) = record
             .body
@@ -267,7 +281,8 @@ impl Header {
                 usize::from(id[20]).min(20)
             };
             let path = c_string(path);
-            // perf lists the kernel under the path of its image, if it found one. Only modules are told by their paths.
+            // perf lists the kernel under the path of its image, if it found one. So any path in
+            // the kernel that is not a module's stands for the kernel itself.
             let is_kernel =
                 record.is_in_kernel() && !path.starts_with('[') && !is_kernel_module(&path);
             self.build_ids.insert(

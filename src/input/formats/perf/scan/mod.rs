@@ -1,55 +1,65 @@
-//! Does what can be done to records as they are read, while their bytes are in the cache: finds their times, and numbers
-//! their call chains.
+//! The scanning thread. It does what can be done to records in the order of the file, while their
+//! bytes are in the cache: it finds their times, and numbers their call chains.
+
+mod numbering;
+pub mod stream;
 
 use std::sync::mpsc::{Receiver, SyncSender};
 
-use super::attr::{Attr, Attrs, Sample, Stamp};
-use super::chunk::{BRIEF, Chunk, Item, NO_CHAIN, StackInFile};
-use super::markers::is_self_contained;
-use super::numbering::{Numbering, Unnumbered};
-use super::record;
-use super::stream::{Block, Stream};
-use super::words::Record;
+use super::chunk::{NO_CHAIN, RecordChunk, RecordSummary, SUMMARY_ONLY, StackInFile};
+use super::layout::attr::{EventAttr, EventAttrs, PerfSample, SampleId};
+use super::layout::markers::is_self_contained;
+use super::layout::record;
+use super::layout::words::PerfRecord;
 use crate::diagnostics::Result;
+use numbering::{ChainNumbering, UnnumberedChain};
+use stream::{RecordBlock, RecordStream};
 
-/// The two ends at which the other thread is reached.
-pub struct Link {
-    pub full: SyncSender<Chunk>,
-    pub spent: Receiver<Chunk>,
+/// The scanning thread's ends of the channels to the thread that makes events.
+pub struct ChunkChannels {
+    /// Takes the chunks that have been filled.
+    pub full: SyncSender<RecordChunk>,
+    /// Brings emptied chunks back, so that their memory is used again.
+    pub spent: Receiver<RecordChunk>,
 }
 
+/// Turns blocks of records into chunks.
 #[derive(Default)]
-struct Scanner {
-    attrs: Attrs,
+struct RecordScanner {
+    attrs: EventAttrs,
     wants_stacks: bool,
+    /// Whether the end of a round gives a safe time. It does not if there are several streams.
     has_rounds: bool,
-    numbering: Numbering,
-    /// The latest time of any record, and what that was when the last round ended.
+    numbering: ChainNumbering,
+    /// The latest time of any record so far.
     latest: u64,
+    /// What `latest` was when the last round ended.
     latest_by_last_round: u64,
+    /// The time of the previous record.
     previous: u64,
-    /// `None` once the other thread wants no more.
-    link: Option<Link>,
+    /// The channels, or `None` once the other thread wants no more chunks.
+    channels: Option<ChunkChannels>,
 }
 
-/// Sends every record of `streams`, for as long as they are wanted. Returns why streams ended early.
+/// Sends every record of `streams`, for as long as the other thread wants them. Returns a message
+/// for each stream that ended early.
 pub fn scan(
-    mut streams: Vec<Stream<'_>>,
-    attrs: Attrs,
+    mut streams: Vec<RecordStream<'_>>,
+    attrs: EventAttrs,
     wants_stacks: bool,
-    link: Link,
+    channels: ChunkChannels,
 ) -> Result<Vec<String>> {
     let has_rounds = streams.len() == 1;
-    let mut scanner = Scanner {
+    let mut scanner = RecordScanner {
         attrs,
         wants_stacks,
         has_rounds,
-        link: Some(link),
-        ..Scanner::default()
+        channels: Some(channels),
+        ..RecordScanner::default()
     };
     let mut reached = vec![0; streams.len()];
     // The stream that is furthest behind goes next, so that all of them pass through time together.
-    while scanner.link.is_some()
+    while scanner.channels.is_some()
         && let Some(next) = (0..streams.len())
             .filter(|&at| !streams[at].has_ended)
             .min_by_key(|&at| reached[at])
@@ -63,12 +73,13 @@ pub fn scan(
         .collect())
 }
 
-impl Scanner {
-    fn add(&mut self, block: Block<'_>) {
-        let Some(link) = self.link.as_ref().filter(|_| !block.records.is_empty()) else {
+impl RecordScanner {
+    /// Makes a chunk of `block`, and sends it.
+    fn add(&mut self, block: RecordBlock<'_>) {
+        let Some(channels) = self.channels.as_ref().filter(|_| !block.records.is_empty()) else {
             return;
         };
-        let mut chunk = link.spent.try_recv().unwrap_or_default();
+        let mut chunk = channels.spent.try_recv().unwrap_or_default();
         chunk.items.reserve(block.records.len());
         let mut unnumbered = Vec::with_capacity(block.records.len());
         for range in block.records {
@@ -80,19 +91,21 @@ impl Scanner {
         if !chunk.items.is_sorted_by_key(|item| item.time) {
             chunk.items.sort_by_key(|item| item.time);
         }
-        self.link.take_if(|link| link.full.send(chunk).is_err());
+        self.channels
+            .take_if(|channels| channels.full.send(chunk).is_err());
     }
 
-    /// `offset` is where the record can be read again.
+    /// Adds the record in `bytes` to `chunk`. `offset` is where it is in the file, if it can be
+    /// read again. A call chain that can be numbered is added to `unnumbered`.
     #[inline(always)]
     fn add_record<'a>(
         &mut self,
         bytes: &'a [u8],
         offset: Option<u64>,
-        chunk: &mut Chunk,
-        unnumbered: &mut Vec<Unnumbered<'a>>,
+        chunk: &mut RecordChunk,
+        unnumbered: &mut Vec<UnnumberedChain<'a>>,
     ) {
-        let record = Record::new(bytes);
+        let record = PerfRecord::new(bytes);
         if record.kind == record::SAMPLE
             && let Some(index) = self.attrs.owner(&record)
             && let attr = &self.attrs.all[index]
@@ -105,20 +118,20 @@ impl Scanner {
             if is_numbered {
                 unnumbered.extend(self.numbering.prefetch(chunk.items.len(), sample.chain));
             }
-            let Stamp { pid, tid, cpu, .. } = sample.stamp;
-            let own_time = time_of(attr, sample.stamp);
-            let is_brief = (is_numbered || !self.wants_stacks)
+            let SampleId { pid, tid, cpu, .. } = sample.sample_id;
+            let own_time = time_of(attr, sample.sample_id);
+            let is_summary_only = (is_numbered || !self.wants_stacks)
                 && own_time.is_some()
                 && sample.raw.is_empty()
                 && !attr.reads_counters()
                 && !self.attrs.defers_chains;
-            let kept = if is_brief {
-                BRIEF
+            let kept = if is_summary_only {
+                SUMMARY_ONLY
             } else {
                 keep_sample(bytes, &sample, offset, chunk)
             };
-            let time = self.pass(own_time);
-            chunk.items.push(Item {
+            let time = self.advance_time(own_time);
+            chunk.items.push(RecordSummary {
                 time,
                 period: sample.period,
                 pid,
@@ -133,15 +146,16 @@ impl Scanner {
         }
     }
 
+    /// Adds a record that is not a well-formed sample.
     #[inline(never)]
-    fn add_other(&mut self, bytes: &[u8], chunk: &mut Chunk) {
-        let record = Record::new(bytes);
+    fn add_other(&mut self, bytes: &[u8], chunk: &mut RecordChunk) {
+        let record = PerfRecord::new(bytes);
         let own_time = match record.kind {
             record::FINISHED_ROUND => {
                 chunk.safe_time = self.end_round();
                 return;
             }
-            // From here on the records are perf's own, and have no time.
+            // The types from this one up are perf's own. They have no time, and sort first.
             record::HEADER_ATTR.. => {
                 if record.kind == record::HEADER_ATTR {
                     self.attrs.add_record(record.body);
@@ -154,42 +168,49 @@ impl Scanner {
                     .attrs
                     .owner(&record)
                     .map(|index| &self.attrs.all[index]);
-                attr.and_then(|attr| time_of(attr, attr.stamp(record.body)?))
+                attr.and_then(|attr| time_of(attr, attr.sample_id(record.body)?))
             }
         };
         let kept = chunk.keep(bytes, None);
-        chunk.items.push(Item {
-            time: self.pass(own_time),
+        chunk.items.push(RecordSummary {
+            time: self.advance_time(own_time),
             chain: NO_CHAIN,
             kept,
-            ..Item::default()
+            ..RecordSummary::default()
         });
     }
 
-    /// The time of the next record, which is that of the one before if it has none of its own.
+    /// Returns the time to sort the next record by: its own, or else that of the record before it.
     #[inline(always)]
-    fn pass(&mut self, own_time: Option<u64>) -> u64 {
+    fn advance_time(&mut self, own_time: Option<u64>) -> u64 {
         self.previous = own_time.unwrap_or(self.previous);
         self.latest = self.latest.max(self.previous);
         self.previous
     }
 
-    /// Every buffer has been emptied once more, so nothing that is still to come is older than the round before.
+    /// Notes the end of a round, and returns the safe time. Every buffer has been drained once
+    /// more, so nothing that is still to come is older than the records of the round before.
     fn end_round(&mut self) -> Option<u64> {
         let safe = std::mem::replace(&mut self.latest_by_last_round, self.latest);
         self.has_rounds.then_some(safe)
     }
 }
 
-/// `perf record --off-cpu` writes its sums with times that are not times.
+/// The time of a record, if it has a real one. `perf record --off-cpu` writes its sums with huge
+/// placeholders for times.
 #[inline(always)]
-fn time_of(attr: &Attr, stamp: Stamp) -> Option<u64> {
-    Some(stamp.time).filter(|&time| attr.has_times() && time < u64::MAX << 32)
+fn time_of(attr: &EventAttr, sample_id: SampleId) -> Option<u64> {
+    Some(sample_id.time).filter(|&time| attr.has_times() && time < u64::MAX << 32)
 }
 
 /// Keeps the sample in `bytes`, without its copy of a stack if that can be read again at `offset`.
 #[inline(always)]
-fn keep_sample(bytes: &[u8], sample: &Sample<'_>, offset: Option<u64>, chunk: &mut Chunk) -> u32 {
+fn keep_sample(
+    bytes: &[u8],
+    sample: &PerfSample<'_>,
+    offset: Option<u64>,
+    chunk: &mut RecordChunk,
+) -> u32 {
     let start = sample
         .stack
         .first()

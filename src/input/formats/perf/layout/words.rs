@@ -1,6 +1,6 @@
 //! A cursor over a record's bytes, for the loops that run once for each sample.
 
-/// Little-endian numbers from the front of a slice. Each read gives `None` past the end.
+/// Reads little-endian numbers from the front of a slice. Each read gives `None` past the end.
 #[derive(Clone, Copy)]
 pub struct Words<'a>(pub &'a [u8]);
 
@@ -22,7 +22,7 @@ impl<'a> Words<'a> {
         self.array().map(u32::from_le_bytes)
     }
 
-    /// `count` items of `size` bytes.
+    /// Takes the bytes of `count` items of `size` bytes each.
     #[inline]
     pub fn items(&mut self, count: u64, size: usize) -> Option<&'a [u8]> {
         self.0
@@ -40,17 +40,20 @@ pub fn numbers(bytes: &[u8]) -> impl DoubleEndedIterator<Item = u64> + Clone {
         .map(|&word| u64::from_le_bytes(word))
 }
 
-/// A record, split at its header.
+/// A record of any type, split into the fields of its header and its body.
 #[derive(Clone, Copy)]
-pub struct Record<'a> {
+pub struct PerfRecord<'a> {
+    /// The type, which is one of the constants in [`record`](super::record).
     pub kind: u32,
+    /// The header's flags, whose meaning depends on the type.
     pub misc: u16,
     pub body: &'a [u8],
-    /// For a sample whose call chain says all there is to say of its stack: a number that equal chains share.
+    /// A number that equal call chains share. Only a sample whose stack follows from its chain
+    /// alone has one.
     pub chain: Option<u32>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> PerfRecord<'a> {
     /// The type, flags and size in the header that `bytes` starts with.
     #[inline]
     pub fn header(bytes: &[u8]) -> Option<(u32, u16, usize)> {
@@ -58,7 +61,7 @@ impl<'a> Record<'a> {
         Some((word as u32, (word >> 32) as u16, (word >> 48) as usize))
     }
 
-    /// `bytes` is one record with whatever trails it.
+    /// Splits `bytes`, which are one record and any data that trails it.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         let (kind, misc, _) = Self::header(bytes).unwrap_or_default();
@@ -70,6 +73,7 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Whether the record's CPU mode is `PERF_RECORD_MISC_KERNEL`.
     pub fn is_in_kernel(&self) -> bool {
         self.misc & 7 == 1
     }

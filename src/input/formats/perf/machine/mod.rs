@@ -1,14 +1,16 @@
-//! The recorded machine as it changes: its threads' names, and what each process has mapped.
+//! Follows the state of the recorded machine through time: the names of its threads, and what each
+//! process has mapped.
+
+pub mod address_cache;
+mod jit;
+mod mappings;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::address_cache::AddressCache;
-use super::header::Header;
-use super::jit::{Schedule, Timing};
-use super::mappings::Mapped;
-use super::words::{Record, Words};
-use super::{mappings, record};
+use super::layout::header::PerfHeader;
+use super::layout::record;
+use super::layout::words::{PerfRecord, Words};
 use crate::diagnostics::{Error, Result};
 use crate::input::Unwind;
 use crate::input::shared::binary::c_string;
@@ -16,83 +18,105 @@ use crate::model::{
     AddressSpace, Addressing, Catalog, DataAddress, Frame, FrameId, Map, Mapping, Module, ModuleId,
     NamedFrame, Set, StrId, Thread, ThreadId, limits,
 };
+use address_cache::AddressCache;
+use jit::{JitClock, JitSchedule};
+use mappings::NewMapping;
 
-/// An address space at one moment.
+/// An address space at one moment, with a version that lets caches tell when it has changed.
 #[derive(Clone, Default)]
-pub struct Space {
+pub struct VersionedSpace {
+    /// The mappings, which a forked process shares with its parent until either changes them.
     pub mappings: Arc<AddressSpace>,
-    /// The functions of a jitdump, which lie over anonymous mappings however often those are made anew.
+    /// The functions of a jitdump. They are kept apart because they lie over anonymous mappings,
+    /// however often the runtime maps those again.
     generated: Option<Arc<AddressSpace>>,
-    /// Changes with the mappings, so that caches can tell. Only a space with no mappings has the version 0, and
-    /// none has the highest.
+    /// Changes whenever the mappings do. Only a space with no mappings has the version 0, and none
+    /// has [`SpaceVersions::NEVER`].
     pub version: u32,
 }
 
-/// Those of the kernel's space and of a process's. The default is that of no spaces.
+/// The versions of the kernel's space and of one process's space. A call chain resolves to the same
+/// stack as long as both are unchanged. The default matches no real spaces.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Versions([u32; 2]);
+pub struct SpaceVersions([u32; 2]);
 
-impl Versions {
+impl SpaceVersions {
+    /// A version that no space has.
     pub const NEVER: u32 = u32::MAX;
 
     #[inline(always)]
-    pub fn of(kernel: &Space, user: &Space) -> Self {
+    pub fn of(kernel: &VersionedSpace, user: &VersionedSpace) -> Self {
         Self([kernel.version, user.version])
     }
 }
 
-impl Default for Versions {
+impl Default for SpaceVersions {
     fn default() -> Self {
         Self([Self::NEVER; 2])
     }
 }
 
-/// What a sample needs to know of its thread.
+/// What a sample needs to know of its thread: its id in the catalog, and the versions of its
+/// spaces.
 #[derive(Clone, Copy, Default)]
-pub struct Task {
+pub struct ThreadView {
     pub thread: ThreadId,
-    pub versions: Versions,
+    pub versions: SpaceVersions,
 }
 
-/// A task as it was after so many changes to the machine.
+/// A cached [`ThreadView`], which holds until the machine next changes.
 #[derive(Clone, Copy, Default)]
-struct RecentTask {
+struct CachedThreadView {
+    /// The pid and the tid.
     ids: [u32; 2],
+    /// The value of [`MachineState::changes`] when it was cached. It is `None` in an empty slot.
     changes: Option<u64>,
-    task: Task,
+    task: ThreadView,
 }
 
+/// The threads and address spaces of the recorded machine, as of the latest record.
 #[derive(Default)]
-pub struct Machine {
-    /// By the low bits of the thread's id.
-    recent: [RecentTask; 32],
+pub struct MachineState {
+    /// The latest threads, indexed by the low bits of the tid.
+    recent: [CachedThreadView; 32],
+    /// Counts the changes to the machine, each of which makes `recent` stale.
     changes: u64,
-    kernel: Space,
-    /// By pid. One that has none yet gets `nowhere`.
-    processes: Map<u32, Space>,
-    nowhere: Space,
+    kernel: VersionedSpace,
+    /// The space of each process, by pid.
+    processes: Map<u32, VersionedSpace>,
+    /// Stands for the space of a process that has mapped nothing yet.
+    empty_space: VersionedSpace,
+    /// The latest version that was given to a space.
     versions: u32,
+    /// The current thread with each tid.
     threads: Map<u32, ThreadId>,
-    /// The threads that have not ended, by process.
+    /// The pid and the tid of each thread that has not ended.
     alive: BTreeSet<(u32, u32)>,
-    /// The processes that have none left, oldest first, and how many mappings they hold.
-    ended: VecDeque<Ended>,
+    /// The processes whose threads have all ended, oldest first.
+    ended: VecDeque<EndedProcess>,
+    /// How many mappings the `ended` processes hold.
     ended_mappings: usize,
-    /// Whether samples of a process may come at any time after its end, as the sums of `perf record --off-cpu` do.
+    /// Whether samples of a process may come at any time after its end, as the sums of `perf record
+    /// --off-cpu` do.
     pub keeps_ended: bool,
-    /// At least the number of mappings that are held, and that number when they were last counted.
+    /// An upper bound on the number of mappings in all processes.
     held: usize,
+    /// The exact number of mappings when they were last counted.
     counted: usize,
-    /// Whether [`data_place`](Self::data_place) may be asked for, and then where files' code has been mapped.
-    pub places_data: bool,
+    /// Whether [`data_address`](Self::data_address) may be called, so that `code` must be filled.
+    pub locates_data: bool,
+    /// Where the code of files has been mapped.
     code: Set<CodeBase>,
+    /// The jitdump files that have been read.
     jit_dumps: Set<ModuleId>,
-    schedule: Schedule,
-    /// Code that the kernel generated, such as BPF programs, each in a module of its own.
+    schedule: JitSchedule,
+    /// The names of code that the kernel generated, such as BPF programs. Each has a module of its
+    /// own.
     generated: Map<ModuleId, StrId>,
 }
 
-/// Where the start of a file would be, going by a mapping of its code.
+/// A module and its load address: where the start of its file would be, going by a mapping of its
+/// code.
 #[derive(PartialEq, Eq, Hash)]
 struct CodeBase {
     module: ModuleId,
@@ -108,21 +132,25 @@ impl CodeBase {
     }
 }
 
-struct Ended {
+/// A process that has exited, and whose mappings are still kept.
+struct EndedProcess {
     pid: u32,
     /// Tells its space from that of a later process with the same pid.
     version: u32,
+    /// How many mappings it holds.
     mappings: usize,
 }
 
-const MISC_FORK_IS_MADE_UP: u16 = 1 << 13;
+/// `PERF_RECORD_MISC_FORK_EXEC`, which perf sets on the forks that it synthesizes for processes
+/// that were already running. Those do not inherit their parent's mappings.
+const MISC_FORK_IS_SYNTHESIZED: u16 = 1 << 13;
 
-impl Machine {
-    /// The kernel's space, or that of a process.
+impl MachineState {
+    /// The space of the process `pid`, or the kernel's for `None`.
     #[inline]
-    pub fn space(&self, pid: Option<u32>) -> &Space {
+    pub fn space(&self, pid: Option<u32>) -> &VersionedSpace {
         pid.map_or(&self.kernel, |pid| {
-            self.processes.get(&pid).unwrap_or(&self.nowhere)
+            self.processes.get(&pid).unwrap_or(&self.empty_space)
         })
     }
 
@@ -132,7 +160,7 @@ impl Machine {
         &self,
         catalog: &mut Catalog,
         cache: &mut AddressCache,
-        space: &Space,
+        space: &VersionedSpace,
         address: u64,
     ) -> FrameId {
         FrameId(cache.number(space.version, address, || {
@@ -140,15 +168,18 @@ impl Machine {
         }))
     }
 
-    /// An address of process `pid` in terms of the nearest code below it, after which a binary has its data.
-    pub fn data_place(&self, pid: u32, address: u64) -> Option<DataAddress> {
-        /// Between the two lie at most its constants, its relocated data and the gaps around them.
-        const MOST_BETWEEN: usize = 8;
+    /// Locates a data address of process `pid` in a binary, so that a lock there can be named. The
+    /// binary is that of the nearest code below the address, since a binary's data follows its
+    /// code.
+    pub fn data_address(&self, pid: u32, address: u64) -> Option<DataAddress> {
+        /// How many mappings are searched. Between a binary's code and its data lie at most its
+        /// constants, its relocated data and the gaps around them.
+        const MAX_MAPPINGS_BETWEEN: usize = 8;
         let mut below = self
             .space(Some(pid))
             .mappings
             .at_or_below(address)
-            .take(MOST_BETWEEN);
+            .take(MAX_MAPPINGS_BETWEEN);
         let code = below.find(|mapping| self.code.contains(&CodeBase::of(mapping)))?;
         Some(DataAddress {
             module: code.module,
@@ -156,7 +187,7 @@ impl Machine {
         })
     }
 
-    fn find_frame(&self, space: &Space, address: u64) -> Frame {
+    fn find_frame(&self, space: &VersionedSpace, address: u64) -> Frame {
         let generated = space
             .generated
             .as_ref()
@@ -173,16 +204,17 @@ impl Machine {
         self.generated.get(&frame.module()).map_or(frame, named)
     }
 
+    /// The thread `tid` and the versions of its spaces, from a small cache.
     #[inline(always)]
-    pub fn task(&mut self, catalog: &mut Catalog, pid: u32, tid: u32) -> Task {
+    pub fn task(&mut self, catalog: &mut Catalog, pid: u32, tid: u32) -> ThreadView {
         let slot = tid as usize % self.recent.len();
         if self.recent[slot].ids != [pid, tid] || self.recent[slot].changes != Some(self.changes) {
             let thread = self.thread(catalog, pid, tid);
-            let task = Task {
+            let task = ThreadView {
                 thread,
-                versions: Versions::of(&self.kernel, self.space(Some(pid))),
+                versions: SpaceVersions::of(&self.kernel, self.space(Some(pid))),
             };
-            self.recent[slot] = RecentTask {
+            self.recent[slot] = CachedThreadView {
                 ids: [pid, tid],
                 changes: Some(self.changes),
                 task,
@@ -191,6 +223,7 @@ impl Machine {
         self.recent[slot].task
     }
 
+    /// The current thread with this tid. One that no record has named is called `:TID`, as in perf.
     #[inline]
     pub fn thread(&mut self, catalog: &mut Catalog, pid: u32, tid: u32) -> ThreadId {
         match self.threads.get(&tid) {
@@ -207,6 +240,7 @@ impl Machine {
         }
     }
 
+    /// Gives the thread `tid` a name, and returns its new id in the catalog.
     fn name(&mut self, catalog: &mut Catalog, pid: u32, tid: u32, name: StrId) -> ThreadId {
         let thread = catalog.thread(Thread {
             id: tid.into(),
@@ -218,24 +252,24 @@ impl Machine {
         thread
     }
 
-    /// Samples of a process follow its exit for as long as the kernel takes to clear it away, so its mappings are
-    /// forgotten only when memory calls for it.
+    /// Notes that a thread has exited. Samples of a process go on after its exit, for as long as
+    /// the kernel takes to tear it down, so its mappings are dropped only when memory calls for it.
     pub fn end_thread(&mut self, pid: u32, tid: u32) {
-        const MOST_ENDED_MAPPINGS: usize = 1 << 18;
+        const MAX_ENDED_MAPPINGS: usize = 1 << 18;
         self.changes += 1;
         self.alive.remove(&(pid, tid));
         if self.keeps_ended || self.is_alive(pid) {
             return;
         }
         let space = self.space(Some(pid));
-        let ended = Ended {
+        let ended = EndedProcess {
             pid,
             version: space.version,
             mappings: space.mappings.len().max(1),
         };
         self.ended_mappings += ended.mappings;
         self.ended.push_back(ended);
-        while self.ended_mappings > MOST_ENDED_MAPPINGS
+        while self.ended_mappings > MAX_ENDED_MAPPINGS
             && self.ended.len() > 256
             && let Some(oldest) = self.ended.pop_front()
         {
@@ -254,7 +288,8 @@ impl Machine {
             .is_some()
     }
 
-    /// Each fork can copy all of a process's mappings, so a small file could otherwise fill the memory.
+    /// Refuses a recording whose processes have too many mappings at once. Each fork can copy all
+    /// of a process's mappings, so a small file could otherwise fill the memory.
     pub fn check_size(&mut self) -> Result<()> {
         // Counting takes a pass over every process, so it waits for some growth.
         if self.held <= limits::MAPPINGS.max(self.counted + limits::MAPPINGS / 64) {
@@ -286,10 +321,16 @@ impl Machine {
     #[cold]
     fn place_next(&mut self) {
         if let Some((pid, mapping)) = self.schedule.take_next() {
-            Arc::make_mut(self.changing(Some(pid)).generated.get_or_insert_default()).map(mapping);
+            Arc::make_mut(
+                self.space_to_change(Some(pid))
+                    .generated
+                    .get_or_insert_default(),
+            )
+            .map(mapping);
         }
     }
 
+    /// Whether records of this type change the threads' names or the mappings.
     pub fn is_changed_by(kind: u32) -> bool {
         matches!(
             kind,
@@ -301,8 +342,8 @@ impl Machine {
     pub fn apply(
         &mut self,
         catalog: &mut Catalog,
-        record: &Record<'_>,
-        header: &Header,
+        record: &PerfRecord<'_>,
+        header: &PerfHeader,
         binaries: &dyn Unwind,
     ) -> Option<()> {
         self.changes += 1;
@@ -323,7 +364,7 @@ impl Machine {
                     Some(&parent) => drop(self.name(catalog, pid, tid, catalog[parent].name)),
                     None => drop(self.threads.remove(&tid)),
                 }
-                if pid != parent_pid && record.misc & MISC_FORK_IS_MADE_UP == 0 {
+                if pid != parent_pid && record.misc & MISC_FORK_IS_SYNTHESIZED == 0 {
                     self.processes
                         .insert(pid, self.space(Some(parent_pid)).clone());
                 }
@@ -347,13 +388,13 @@ impl Machine {
                 );
             }
             _ => {
-                let Mapped {
+                let NewMapping {
                     pid,
                     mapping,
                     is_code_of_file,
                 } = mappings::read(catalog, record, &header.build_ids, binaries)?;
                 self.map(pid, mapping);
-                if is_code_of_file && self.places_data {
+                if is_code_of_file && self.locates_data {
                     self.code.insert(CodeBase::of(&mapping));
                 }
                 if let Addressing::JitDump(pid) = catalog[mapping.module].addressing
@@ -361,34 +402,37 @@ impl Machine {
                     && let Some(log) = binaries.jit_log(catalog, &catalog[mapping.module], pid)
                 {
                     let attr = &header.attrs.all[header.attrs.owner(record)?];
-                    let mapped_at = attr.stamp(record.body).map_or(0, |stamp| stamp.time);
+                    let mapped_at = attr
+                        .sample_id(record.body)
+                        .map_or(0, |sample_id| sample_id.time);
                     let timing = if attr.is_monotonic {
-                        Timing::SameClock
+                        JitClock::SameClock
                     } else {
-                        Timing::MappedAt(mapped_at)
+                        JitClock::MappedAt(mapped_at)
                     };
                     let generated = self.schedule.add(catalog, pid, mapping.module, log, timing);
-                    self.changing(Some(pid)).generated = Some(Arc::new(generated));
+                    self.space_to_change(Some(pid)).generated = Some(Arc::new(generated));
                 }
             }
         }
         Some(())
     }
 
+    /// Adds a mapping to the process `pid`, or to the kernel for `None`.
     fn map(&mut self, pid: Option<u32>, mapping: Mapping) {
-        let mappings = &mut self.changing(pid).mappings;
+        let mappings = &mut self.space_to_change(pid).mappings;
         let copied = if Arc::strong_count(mappings) > 1 {
             mappings.len()
         } else {
             0
         };
         Arc::make_mut(mappings).map(mapping);
-        // It may have cut another in two.
+        // The new mapping may also have split another in two.
         self.held += copied + 2;
     }
 
-    /// A space that is about to change.
-    fn changing(&mut self, pid: Option<u32>) -> &mut Space {
+    /// Gives a space a new version, and returns it to be changed.
+    fn space_to_change(&mut self, pid: Option<u32>) -> &mut VersionedSpace {
         self.changes += 1;
         let space = pid.map_or(&mut self.kernel, |pid| {
             self.processes.entry(pid).or_default()

@@ -1,7 +1,9 @@
-//! The section that `trace record` adds to perf.data, which perf skips. Records among the data have the same layout.
+//! Encodes and decodes the section of attachments that `trace record` adds to perf.data, and that
+//! perf skips. An attachment record among the data has the same layout.
 //!
-//! It is a 64-bit version and then entries. Each has a 32-bit kind and pid, a 64-bit time and length, and its bytes,
-//! padded with zeros to a multiple of eight. All numbers are little-endian.
+//! The section is a 64-bit version and then entries. Each entry has a 32-bit kind and pid, a 64-bit
+//! time and length, and its bytes, padded with zeros to a multiple of eight. All numbers are
+//! little-endian.
 
 use super::words::Words;
 use crate::model::{Attachment, AttachmentKind};
@@ -10,6 +12,7 @@ const VERSION: u64 = 1;
 /// The `misc` field of a record that holds attachments.
 pub const MARK: u16 = 250;
 
+/// The bytes of a section, or of a record's body, that holds `attachments`.
 pub fn encode_attachments(attachments: &[Attachment]) -> Vec<u8> {
     let mut section = VERSION.to_le_bytes().to_vec();
     for attachment in attachments {
@@ -23,7 +26,8 @@ pub fn encode_attachments(attachments: &[Attachment]) -> Vec<u8> {
     section
 }
 
-/// Adds the entries of the kinds that we know to `attachments`. `None` if the section is damaged or of a later version.
+/// Adds the entries of the kinds that we know to `attachments`. `None` if the section is damaged or
+/// of a later version.
 pub fn decode(section: &[u8], attachments: &mut Vec<Attachment>) -> Option<()> {
     let mut words = Words(section);
     words.u64().filter(|&version| version == VERSION)?;

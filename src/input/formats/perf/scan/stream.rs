@@ -1,49 +1,58 @@
-//! One run of records, read in blocks that hold only whole records, with compressed ones unpacked.
+//! Reads a stream of records in blocks that hold only whole records, and decompresses those of
+//! `perf record -z`.
 
 use std::ops::Range;
 
-use super::record;
-use super::words::{Record, Words};
 use crate::diagnostics::{Error, Result};
+use crate::input::formats::perf::layout::record;
+use crate::input::formats::perf::layout::words::{PerfRecord, Words};
 use crate::input::io::source::ByteWindow;
 use crate::model::limits;
 
-/// Little enough to stay in the CPU's cache between the read and the parse.
+/// The usual size of a block: small enough to stay in the CPU's cache between the read and the
+/// parse.
 const BLOCK_BYTES: usize = 256 << 10;
 
 /// Some whole records.
-pub struct Block<'a> {
+pub struct RecordBlock<'a> {
     pub bytes: &'a [u8],
+    /// Where each record is in `bytes`.
     pub records: &'a [Range<usize>],
     /// Where `bytes` start in a file that can be read again.
     pub offset: Option<u64>,
 }
 
-pub trait Take: FnMut(Block<'_>) {}
-impl<T: FnMut(Block<'_>)> Take for T {}
+/// A function that is given each block.
+pub trait TakeBlock: FnMut(RecordBlock<'_>) {}
+impl<T: FnMut(RecordBlock<'_>)> TakeBlock for T {}
 
-pub struct Stream<'a> {
+/// The data of a file or a pipe, or one of the files of a `perf record --threads` folder.
+pub struct RecordStream<'a> {
     source: &'a mut ByteWindow,
-    /// Empty, or ` of FILE`, for messages.
+    /// Words that follow an offset in messages: ` of FILE` for a file of a folder, or nothing.
     name: String,
-    /// Where in the file the unfinished record starts, and where the data ends if that is known.
+    /// Where in the file the next record starts.
     offset: u64,
+    /// Where in the file the data ends, if that is known.
     end: Option<u64>,
-    /// It starts with the bytes of the unfinished record, of which there are this many.
+    /// The current block. Between blocks, it starts with the part of the next record that has been
+    /// read.
     buffer: Vec<u8>,
+    /// How many bytes of the next record have been read.
     unfinished: usize,
-    unpacker: Unpacker,
+    unpacker: RecordDecompressor,
     /// Whether its file can be read again at any offset.
     pub is_rereadable: bool,
     pub has_ended: bool,
-    /// Why it ended early.
+    /// Why the stream ended early, if it did.
     pub cut: Option<String>,
 }
 
-/// The length of the record that `bytes` starts with, or `None` if that is not known yet.
+/// The length of the record that `bytes` starts with, including any tracing data that trails it. It
+/// is `None` if more bytes are needed to tell. The error describes an impossible header.
 #[inline]
 fn record_length(bytes: &[u8]) -> Result<Option<usize>, String> {
-    let Some((kind, _, size)) = Record::header(bytes) else {
+    let Some((kind, _, size)) = PerfRecord::header(bytes) else {
         return Ok(None);
     };
     if size < 8 || kind == 0 || kind > 0xffff {
@@ -60,7 +69,9 @@ fn record_length(bytes: &[u8]) -> Result<Option<usize>, String> {
     }
 }
 
-impl<'a> Stream<'a> {
+impl<'a> RecordStream<'a> {
+    /// A stream whose `source` is at `offset` in its file, and has `size` bytes of records if that
+    /// is known.
     pub fn new(source: &'a mut ByteWindow, name: String, offset: u64, size: Option<u64>) -> Self {
         let end = size.map(|size| offset.saturating_add(size));
         Self {
@@ -71,14 +82,14 @@ impl<'a> Stream<'a> {
             buffer: Vec::new(),
             unfinished: 0,
             is_rereadable: false,
-            unpacker: Unpacker::default(),
+            unpacker: RecordDecompressor::default(),
             has_ended: false,
             cut: None,
         }
     }
 
     /// Reads one more block, and hands its records to `take`.
-    pub fn advance(&mut self, take: &mut impl Take) -> Result<()> {
+    pub fn advance(&mut self, take: &mut impl TakeBlock) -> Result<()> {
         let left = self.end.map_or(u64::MAX, |end| {
             end.saturating_sub(self.offset + self.unfinished as u64)
         });
@@ -95,7 +106,7 @@ impl<'a> Stream<'a> {
                 Ok(Some(size)) if at + size <= length => size,
                 Ok(_) => break,
                 Err(cause) => {
-                    take(Block {
+                    take(RecordBlock {
                         bytes: block,
                         records: &records,
                         offset,
@@ -103,11 +114,11 @@ impl<'a> Stream<'a> {
                     return self.damaged(at, &cause);
                 }
             };
-            let Record { kind, body, .. } = Record::new(&block[at..at + size]);
+            let PerfRecord { kind, body, .. } = PerfRecord::new(&block[at..at + size]);
             let mut words = Words(body);
             match kind {
                 record::COMPRESSED | record::COMPRESSED2 => {
-                    take(Block {
+                    take(RecordBlock {
                         bytes: block,
                         records: &records,
                         offset,
@@ -122,7 +133,8 @@ impl<'a> Stream<'a> {
                         return self.damaged(at, &cause);
                     }
                 }
-                // A processor's own trace follows, which can be of any size.
+                // A hardware trace, such as Intel PT's, follows this record. It can be of any size,
+                // and is skipped.
                 record::AUXTRACE => {
                     at = at.saturating_add(words.u64().unwrap_or(0).min(1 << 48) as usize)
                 }
@@ -130,7 +142,7 @@ impl<'a> Stream<'a> {
             }
             at += size;
         }
-        take(Block {
+        take(RecordBlock {
             bytes: block,
             records: &records,
             offset,
@@ -155,6 +167,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
+    /// Ends the stream because of damage at index `at` of the current block.
     fn damaged(&mut self, at: usize, cause: &str) -> Result<()> {
         self.has_ended = true;
         self.cut = Some(format!(
@@ -166,20 +179,27 @@ impl<'a> Stream<'a> {
     }
 }
 
-/// All of a stream's compressed records are one zstd stream, and a record inside it may span two of them.
+/// Decompresses the `COMPRESSED` records of a stream. Together they are one zstd stream, and a
+/// record inside that may span two of them.
 #[derive(Default)]
-struct Unpacker {
+struct RecordDecompressor {
     #[cfg(feature = "zstd")]
     decoder: Option<zstd::stream::raw::Decoder<'static>>,
     #[cfg(feature = "zstd")]
     scratch: Vec<u8>,
+    /// The start of a record whose end is in the next compressed record.
     unfinished: Vec<u8>,
 }
 
-impl Unpacker {
-    /// The inner error is damage, after which what came before still counts.
+impl RecordDecompressor {
+    /// Decompresses the body of one record, and gives `take` the records inside. The inner error
+    /// describes damage, before which the records still count.
     #[cfg(feature = "zstd")]
-    fn unpack(&mut self, mut packed: &[u8], take: &mut impl Take) -> Result<Result<(), String>> {
+    fn unpack(
+        &mut self,
+        mut packed: &[u8],
+        take: &mut impl TakeBlock,
+    ) -> Result<Result<(), String>> {
         use zstd::stream::raw::{Decoder, Operation};
         let decoder = match &mut self.decoder {
             Some(decoder) => decoder,
@@ -206,7 +226,7 @@ impl Unpacker {
                     end => break end.err(),
                 }
             };
-            take(Block {
+            take(RecordBlock {
                 bytes: &block,
                 records: &records,
                 offset: None,
@@ -222,7 +242,7 @@ impl Unpacker {
     }
 
     #[cfg(not(feature = "zstd"))]
-    fn unpack(&mut self, _: &[u8], _: &mut impl Take) -> Result<Result<(), String>> {
+    fn unpack(&mut self, _: &[u8], _: &mut impl TakeBlock) -> Result<Result<(), String>> {
         Err(Error::input(
             "its records are compressed with zstd, which this build leaves out; record without -z",
         ))

@@ -1,9 +1,11 @@
-//! The fields of a payload that is already text, as the kernel and perf print them.
+//! Decodes the fields of a tracepoint whose payload is already text, as the kernel and perf print
+//! it.
 
-use super::hex;
+use super::text::hex;
 use crate::model::{Decode, FieldValue};
 
-/// Reads `a=1 b=two words`, `fd: 0x3, count: 0x10`, and the few other shapes that common tracepoints have.
+/// Reads `a=1 b=two words`, `fd: 0x3, count: 0x10`, and the few other shapes that common
+/// tracepoints have.
 #[derive(Debug)]
 pub struct TextFields;
 
@@ -16,7 +18,8 @@ fn value(text: &str) -> FieldValue<'_> {
     number.map_or(FieldValue::Text(text.into()), FieldValue::Int)
 }
 
-/// `NR 12 (0, c, ...)` and `NR 12 = 0`.
+/// Parses the payloads of `raw_syscalls`: `NR 12 (0, c, ...)` for an entry, and `NR 12 = 0` for an
+/// exit.
 fn raw_syscall(text: &str) -> Option<Vec<(&str, FieldValue<'_>)>> {
     const NAMES: [&str; 6] = ["args.0", "args.1", "args.2", "args.3", "args.4", "args.5"];
     let (number, rest) = text.strip_prefix("NR ")?.split_once(' ')?;
@@ -34,7 +37,8 @@ fn raw_syscall(text: &str) -> Option<Vec<(&str, FieldValue<'_>)>> {
     )
 }
 
-/// The short forms of the scheduler's events: `a:1 [120] S ==> b:2 [120]` and `b:2 [120] CPU:003`.
+/// Parses the short forms of the scheduler's events: `a:1 [120] S ==> b:2 [120]` for a switch, and
+/// `b:2 [120] CPU:003` for a wake-up.
 fn scheduler(text: &str) -> Option<Vec<(&str, FieldValue<'_>)>> {
     fn task(text: &str) -> Option<(FieldValue<'_>, FieldValue<'_>, &str)> {
         let (task, rest) = text.rsplit_once(" [")?;
@@ -61,7 +65,8 @@ fn scheduler(text: &str) -> Option<Vec<(&str, FieldValue<'_>)>> {
     ])
 }
 
-/// A value runs up to the next word that starts with a name and `=` or `: `.
+/// Parses `name=value` and `name: value` pairs. A value may have spaces, and runs up to the next
+/// word that starts such a pair.
 fn pairs(text: &str) -> Vec<(&str, FieldValue<'_>)> {
     let word_starts = [0]
         .into_iter()

@@ -1,8 +1,8 @@
-//! Which module a record of a new mapping stands for.
+//! Parses `MMAP` and `MMAP2` records, and decides which module each one maps.
 
-use super::record;
-use super::words::{Record, Words};
 use crate::input::Unwind;
+use crate::input::formats::perf::layout::record;
+use crate::input::formats::perf::layout::words::{PerfRecord, Words};
 use crate::input::shared::binary::c_string;
 use crate::input::shared::linux::{KERNEL, user_module};
 use crate::model::{Addressing, Catalog, Map, Mapping, Module, base_name};
@@ -10,20 +10,22 @@ use crate::model::{Addressing, Catalog, Map, Mapping, Module, base_name};
 const MISC_MMAP_DATA: u16 = 1 << 13;
 const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 
-/// A new mapping, in the kernel if it has no process.
-pub struct Mapped {
+/// A new mapping.
+pub struct NewMapping {
+    /// The process that has it, or `None` for the kernel.
     pub pid: Option<u32>,
     pub mapping: Mapping,
+    /// Whether it is executable and backed by a file.
     pub is_code_of_file: bool,
 }
 
 /// Reads an `MMAP` or `MMAP2` record. `None` if it is malformed.
 pub fn read(
     catalog: &mut Catalog,
-    record: &Record<'_>,
+    record: &PerfRecord<'_>,
     build_ids: &Map<String, Vec<u8>>,
     binaries: &dyn Unwind,
-) -> Option<Mapped> {
+) -> Option<NewMapping> {
     let mut words = Words(record.body);
     let pid = words.u32()?;
     let _tid = words.u32()?;
@@ -66,7 +68,7 @@ pub fn read(
         .or(build_ids.get(recorded_as).map(Vec::as_slice))
         .unwrap_or_default()
         .to_vec();
-    // Runtimes put generated code in such files, and loaders whole binaries.
+    // A memfd may hold a runtime's generated code, or a whole binary that a loader put there.
     if module.memfd_name().is_some()
         && module.build_id.is_empty()
         && !binaries.has_binary(catalog, &module)
@@ -91,13 +93,14 @@ pub fn read(
         offset,
         module: catalog.module(module),
     };
-    Some(Mapped {
+    Some(NewMapping {
         pid,
         mapping,
         is_code_of_file: is_code && is_file,
     })
 }
 
+/// Whether `path` is one of the kernel's names for memory that no file backs.
 fn is_anonymous(path: &str) -> bool {
     [
         "//anon",
@@ -113,7 +116,8 @@ fn is_anonymous(path: &str) -> bool {
     .any(|start| path.starts_with(start))
 }
 
-/// A runtime maps its `jit-PID.dump` only so that a recording will say where that is. Some add to the pid.
+/// Whether `path` is a `jit-PID.dump`, which a runtime maps only so that a recording will say where
+/// the file is. Some runtimes add more text after the pid.
 fn is_jit_dump(path: &str) -> bool {
     let middle = base_name(path)
         .strip_prefix("jit-")

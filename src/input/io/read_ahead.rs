@@ -3,20 +3,24 @@
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-/// Free room at the front of a block, where the end of the one before can go so that the block need not be copied.
+/// Free bytes at the front of each block. The unconsumed end of the previous block is copied there,
+/// which is cheaper than appending the new block to it.
 pub const HEADROOM: usize = 16 << 10;
 const BLOCK_BYTES: usize = 256 << 10;
 
-/// A buffer, and where its bytes end. They start after the headroom.
-pub type Block = (Vec<u8>, usize);
+/// A buffer, and the index at which its data ends. The data starts at [`HEADROOM`].
+pub type ReadAheadBlock = (Vec<u8>, usize);
 
-pub struct Ahead {
-    full: Receiver<io::Result<Block>>,
+/// The receiving end of a thread that reads a stream in blocks.
+pub struct ReadAhead {
+    full: Receiver<io::Result<ReadAheadBlock>>,
+    /// Returns buffers to the thread, which fills them again.
     spent: SyncSender<Vec<u8>>,
 }
 
-impl Ahead {
-    /// `explain` words a failure, given how many bytes came before it.
+impl ReadAhead {
+    /// Starts reading `reader` on a new thread. `explain` writes the message for a failure, given
+    /// how many bytes were read before it.
     pub fn spawn(
         mut reader: impl Read + Send + 'static,
         explain: impl Fn(io::Error, u64) -> String + Send + 'static,
@@ -46,11 +50,12 @@ impl Ahead {
         Self { full, spent }
     }
 
-    /// `None` at the end.
-    pub fn next(&self) -> io::Result<Option<Block>> {
+    /// Waits for the next block. Returns `None` at the end of the stream.
+    pub fn next(&self) -> io::Result<Option<ReadAheadBlock>> {
         self.full.recv().ok().transpose()
     }
 
+    /// Offers a buffer to the thread for reuse.
     pub fn give_back(&self, buffer: Vec<u8>) {
         // A buffer that is not taken back is simply freed.
         self.spent.try_send(buffer).ok();

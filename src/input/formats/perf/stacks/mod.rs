@@ -1,58 +1,60 @@
-//! From a sample's call chain, branch records or stack copy to a stack of frames.
+//! Builds a sample's stack of frames from its call chain, its branch records or its stack copy.
 
-use super::address_cache::AddressCache;
-use super::attr::{Attr, Sample};
-use super::chains::Chains;
-use super::cuts::Cuts;
-use super::machine::{Machine, Space, Versions};
-use super::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
-use super::stitch::Stitcher;
-use super::words::{Record, numbers};
+mod chains;
+pub mod copies;
+pub mod deferred;
+mod stitch;
+mod truncation;
+pub mod user_part;
+
+use super::layout::attr::{EventAttr, PerfSample};
+use super::layout::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
+use super::layout::words::{PerfRecord, numbers};
+use super::machine::address_cache::AddressCache;
+use super::machine::{MachineState, SpaceVersions, VersionedSpace};
 use crate::diagnostics::Result;
-use crate::input::{LINK_REGISTER, Unwind, Walk};
+use crate::input::{LINK_REGISTER, Unwind};
 use crate::model::{Catalog, FrameId, StackId};
+use chains::ChainTable;
+use stitch::StackStitcher;
+use truncation::TruncationCounts;
+use user_part::UserPart;
 
-/// The user's frames of a sample, where they are not in its own chain.
-#[derive(Default)]
-pub enum UserPart {
-    #[default]
-    None,
-    /// From a later record.
-    Deferred(Vec<u64>),
-    Walked(Walk),
-    /// A copy that we cannot unwind.
-    Foreign,
-}
-
+/// Makes the stacks of a recording's samples, and counts those that are truncated.
 pub struct StackBuilder<'a> {
-    pub chains: Chains,
+    /// The call chains that the scanning thread numbered.
+    pub chains: ChainTable,
     unwinder: &'a dyn Unwind,
-    pub stitcher: Option<Stitcher>,
+    /// Completes truncated stacks, if `--stitch` was given.
+    pub stitcher: Option<StackStitcher>,
+    /// The frame at each recent address, by the version of its space.
     cache: AddressCache,
+    /// A scratch buffer for the frames of one stack, innermost first.
     frames: Vec<FrameId>,
-    cuts: Cuts,
+    truncations: TruncationCounts,
 }
 
 impl<'a> StackBuilder<'a> {
     pub fn new(unwinder: &'a dyn Unwind) -> Self {
         Self {
-            chains: Chains::default(),
+            chains: ChainTable::default(),
             unwinder,
-            stitcher: unwinder.stitches().then(Stitcher::default),
+            stitcher: unwinder.stitches().then(StackStitcher::default),
             cache: AddressCache::default(),
             frames: Vec::new(),
-            cuts: Cuts::default(),
+            truncations: TruncationCounts::default(),
         }
     }
 
-    /// The stack of a sample in the process `pid` whose chain has a number. `versions` are those of its spaces.
+    /// The stack of a sample whose call chain has a number. `versions` are those of the spaces of
+    /// its process, `pid`.
     #[inline(always)]
     pub fn numbered(
         &mut self,
         catalog: &mut Catalog,
-        machine: &Machine,
-        attr: &Attr,
-        (pid, versions): (u32, Versions),
+        machine: &MachineState,
+        attr: &EventAttr,
+        (pid, versions): (u32, SpaceVersions),
         chain: u32,
     ) -> Result<StackId> {
         let found = match self.chains.known(chain, versions) {
@@ -61,32 +63,34 @@ impl<'a> StackBuilder<'a> {
                 .chains
                 .build(catalog, machine, &mut self.cache, pid, chain)?,
         };
-        self.cuts
+        self.truncations
             .count_chain(attr, found.depth.into(), found.is_marked_cut);
         Ok(found.stack)
     }
 
+    /// The stack of any sample that was stored whole. `user_part` has the user frames that are not
+    /// in its own chain.
     #[inline]
     pub fn stack(
         &mut self,
         catalog: &mut Catalog,
-        machine: &Machine,
-        (attr, record): (&Attr, &Record<'_>),
-        sample: &Sample<'_>,
+        machine: &MachineState,
+        (attr, record): (&EventAttr, &PerfRecord<'_>),
+        sample: &PerfSample<'_>,
         mut user_part: UserPart,
     ) -> Result<StackId> {
         if let Some(chain) = record.chain {
-            let pid = sample.stamp.pid;
-            let versions = Versions::of(machine.space(None), machine.space(Some(pid)));
+            let pid = sample.sample_id.pid;
+            let versions = SpaceVersions::of(machine.space(None), machine.space(Some(pid)));
             return self.numbered(catalog, machine, attr, (pid, versions), chain);
         }
         if let (Some(stitcher), UserPart::Walked(walk)) = (&mut self.stitcher, &mut user_part) {
-            stitcher.join(sample.stamp.tid, walk);
+            stitcher.join(sample.sample_id.tid, walk);
         }
         let depth = self.build(catalog, machine, (attr, record), sample, &user_part);
-        self.cuts
+        self.truncations
             .count_chain(attr, depth, is_marked_cut(sample.chain));
-        self.cuts.count_user_part(attr, &user_part);
+        self.truncations.count_user_part(attr, &user_part);
         catalog.stack(&self.frames)
     }
 
@@ -94,14 +98,14 @@ impl<'a> StackBuilder<'a> {
     fn build(
         &mut self,
         catalog: &mut Catalog,
-        machine: &Machine,
-        (attr, record): (&Attr, &Record<'_>),
-        sample: &Sample<'_>,
+        machine: &MachineState,
+        (attr, record): (&EventAttr, &PerfRecord<'_>),
+        sample: &PerfSample<'_>,
         user_part: &UserPart,
     ) -> usize {
         let in_kernel = record.is_in_kernel();
         let has_user_part = matches!(user_part, UserPart::Deferred(_) | UserPart::Walked(_));
-        let user = machine.space(Some(sample.stamp.pid));
+        let user = machine.space(Some(sample.sample_id.pid));
         let kernel = machine.space(None);
         let foreign = machine.space(Some(u32::MAX));
         let own = if in_kernel { kernel } else { user };
@@ -115,12 +119,12 @@ impl<'a> StackBuilder<'a> {
                 .count();
             // Branch records replace all of the user part but its first address.
             let is_user = std::ptr::eq(space, user);
-            let most = if is_user && !sample.calls.is_empty() {
+            let limit = if is_user && !sample.calls.is_empty() {
                 1
             } else {
                 count
             };
-            let addresses = numbers(&rest[..8 * count.min(most)]);
+            let addresses = numbers(&rest[..8 * count.min(limit)]);
             if is_user && attr.has_link_register() {
                 self.push_with_link((catalog, machine), attr, sample, addresses);
             } else {
@@ -160,15 +164,16 @@ impl<'a> StackBuilder<'a> {
         depth
     }
 
-    /// Appends a user chain from AArch64, where a function that has made no frame has its caller in a register.
+    /// Appends a user chain from AArch64, where a function that has made no frame has its caller in
+    /// a register.
     fn push_with_link(
         &mut self,
-        (catalog, machine): (&mut Catalog, &Machine),
-        attr: &Attr,
-        sample: &Sample<'_>,
+        (catalog, machine): (&mut Catalog, &MachineState),
+        attr: &EventAttr,
+        sample: &PerfSample<'_>,
         mut addresses: impl Iterator<Item = u64> + Clone,
     ) {
-        let space = machine.space(Some(sample.stamp.pid));
+        let space = machine.space(Some(sample.sample_id.pid));
         let Some(leaf) = addresses.next() else { return };
         let position = (attr.register_mask & ((1 << LINK_REGISTER) - 1)).count_ones();
         let link = numbers(sample.registers).nth(position as usize);
@@ -176,7 +181,8 @@ impl<'a> StackBuilder<'a> {
             self.unwinder
                 .caller_in_register(catalog, &space.mappings, leaf, link)
         });
-        // Tables may lag a few instructions behind a prologue, and then the chain has the caller already.
+        // Unwind tables may lag a few instructions behind a prologue, and then the chain has the
+        // caller already.
         let caller = caller.filter(|&caller| addresses.clone().next() != Some(caller));
         self.push(
             (catalog, machine),
@@ -186,12 +192,13 @@ impl<'a> StackBuilder<'a> {
         );
     }
 
-    /// Appends the frames at `addresses`, of which all are return addresses but the first `exact` ones.
+    /// Appends the frames at `addresses`. The first `exact` of them are taken as they are. The rest
+    /// are return addresses, and are moved back by one byte, into their calls.
     #[inline(always)]
     fn push(
         &mut self,
-        (catalog, machine): (&mut Catalog, &Machine),
-        space: &Space,
+        (catalog, machine): (&mut Catalog, &MachineState),
+        space: &VersionedSpace,
         addresses: impl Iterator<Item = u64>,
         exact: usize,
     ) {
@@ -203,7 +210,8 @@ impl<'a> StackBuilder<'a> {
             }));
     }
 
+    /// Warns of the stacks that were truncated.
     pub fn finish(self, catalog: &mut Catalog) {
-        self.cuts.report(catalog, self.stitcher.is_some());
+        self.truncations.report(catalog, self.stitcher.is_some());
     }
 }

@@ -1,34 +1,40 @@
-//! `--stitch`: guesses the callers of stacks that are deeper than their copies from the same thread's earlier ones. Equal
-//! addresses do not prove equal callers, so this is never done unasked.
+//! Implements `--stitch`, which guesses the missing callers of a stack that is deeper than its copy
+//! from the same thread's earlier stacks. Equal addresses do not prove equal callers, so this is
+//! never done unasked.
 
 use crate::input::{Walk, WalkEnd, WalkedFrame};
 use crate::model::{Map, Set};
 
-/// How many of a cut stack's outermost frames must be where an earlier stack had them, unless it has fewer.
+/// How many of a cut stack's outermost frames must be where an earlier stack had them, unless it
+/// has fewer.
 const FRAMES_TO_MATCH: usize = 2;
-/// Beyond this many doubtful frames, a thread's stacks are no longer joined at all.
-const MOST_DOUBTFUL: usize = 1 << 16;
+/// Once a thread has this many ambiguous frames, its stacks are no longer joined at all.
+const MAX_AMBIGUOUS: usize = 1 << 16;
 
+/// What a thread's earlier stacks have shown.
 #[derive(Default)]
-struct Thread {
-    /// The callers in its latest whole stack that no sample has contradicted since, outermost first.
+struct ThreadHistory {
+    /// The callers in its latest whole stack that no sample has contradicted since, outermost
+    /// first.
     known: Vec<WalkedFrame>,
-    /// Frames that had one caller in a sample and another in the next. Finding one of these in place proves nothing.
-    doubtful: Set<WalkedFrame>,
+    /// Frames that had one caller in a sample and another in the next. Finding one of these in
+    /// place proves nothing.
+    ambiguous: Set<WalkedFrame>,
 }
 
-/// Joins a cut stack to an earlier one where both have the same return addresses at the same stack addresses, and the
-/// thread has never been seen to reach those frames by two ways.
+/// Joins a cut stack to an earlier one where both have the same return addresses at the same stack
+/// addresses, and the thread has never been seen to reach those frames by two ways.
 #[derive(Default)]
-pub struct Stitcher {
-    threads: Map<u32, Thread>,
+pub struct StackStitcher {
+    threads: Map<u32, ThreadHistory>,
 }
 
-impl Stitcher {
-    /// Learns from `walk`, and completes it if it is cut and can be. Each thread's walks must come in time order.
+impl StackStitcher {
+    /// Learns from `walk`, and completes it if it is cut and can be. Each thread's walks must come
+    /// in time order.
     pub fn join(&mut self, thread: u32, walk: &mut Walk) {
         let thread = self.threads.entry(thread).or_default();
-        thread.note_doubts(walk);
+        thread.note_ambiguities(walk);
         if walk.end == WalkEnd::CopyEnded
             && let Some(count) = thread.likely_callers(walk)
         {
@@ -47,20 +53,23 @@ impl Stitcher {
         }
     }
 
-    /// For a thread that has ended, or has called `exec`.
+    /// Drops what is known of a thread that has ended.
     pub fn forget(&mut self, thread: u32) {
         self.threads.remove(&thread);
     }
 }
 
-impl Thread {
+impl ThreadHistory {
+    /// The index of `frame` among the known callers, if it is there with the same stack pointer.
     fn position(&self, frame: WalkedFrame) -> Option<usize> {
         let position = self.known.partition_point(|known| known.sp > frame.sp);
         (self.known.get(position) == Some(&frame)).then_some(position)
     }
 
-    fn note_doubts(&mut self, walk: &Walk) {
-        // Both stacks are in the order of their addresses, so one pass finds the frames that they share.
+    /// Marks the frames of `walk` that are known with another caller as ambiguous.
+    fn note_ambiguities(&mut self, walk: &Walk) {
+        // Both stacks are in the order of their addresses, so one pass finds the frames that they
+        // share.
         let mut position = 0;
         for pair in walk.frames.windows(2).skip(1).rev() {
             while self
@@ -73,9 +82,9 @@ impl Thread {
             let is_shared = position > 0 && self.known.get(position) == Some(&pair[0]);
             if is_shared
                 && self.known[position - 1] != pair[1]
-                && self.doubtful.len() < MOST_DOUBTFUL
+                && self.ambiguous.len() < MAX_AMBIGUOUS
             {
-                self.doubtful.insert(pair[0]);
+                self.ambiguous.insert(pair[0]);
             }
         }
     }
@@ -90,10 +99,10 @@ impl Thread {
             .zip(&self.known[position..])
             .take_while(|(ours, known)| ours == known);
         let is_matched = matched.count() >= FRAMES_TO_MATCH.min(callers.len());
-        let is_doubtful = self.doubtful.len() >= MOST_DOUBTFUL
+        let is_ambiguous = self.ambiguous.len() >= MAX_AMBIGUOUS
             || self.known[..=position]
                 .iter()
-                .any(|frame| self.doubtful.contains(frame));
-        (is_matched && !is_doubtful).then_some(position)
+                .any(|frame| self.ambiguous.contains(frame));
+        (is_matched && !is_ambiguous).then_some(position)
     }
 }

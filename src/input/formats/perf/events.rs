@@ -1,18 +1,19 @@
-//! Turns records, in time order, into events.
+//! Turns perf's records, once they are in time order, into events.
 
 use std::fs::File;
 
-use super::attr::{Attr, Sample, Stamp};
-use super::chunk::{BRIEF, Item, NewChains};
-use super::copies::Copies;
-use super::deferred::Deferred;
-use super::header::Header;
-use super::heap_calls::{HeapCalls, Surroundings};
-use super::machine::{Machine, Task};
-use super::order::Batch;
-use super::stacks::{StackBuilder, UserPart};
-use super::words::{Record, Words};
-use super::{heap_calls, record};
+use super::chunk::{NewChains, RecordSummary, SUMMARY_ONLY};
+use super::heap_calls::{self, HeapCallDecoder, HeapContext};
+use super::layout::attr::{EventAttr, PerfSample, SampleId};
+use super::layout::header::PerfHeader;
+use super::layout::record;
+use super::layout::words::{PerfRecord, Words};
+use super::machine::{MachineState, ThreadView};
+use super::order::SortedBatch;
+use super::stacks::StackBuilder;
+use super::stacks::copies::CopyUnwinder;
+use super::stacks::deferred::DeferredChains;
+use super::stacks::user_part::UserPart;
 use crate::diagnostics::{Error, Gap, PerfNotice, Result, Warning};
 use crate::input::Unwind;
 use crate::input::shared::linux::{Translator, period_unit};
@@ -21,41 +22,50 @@ use crate::model::{
     SwitchReason, Unit,
 };
 
-/// How many records ahead memory is asked for.
-const AHEAD: usize = 16;
-/// How many walks of stacks are held at once.
-const MOST_UNWOUND: usize = 1 << 14;
+/// How many records ahead the stack of a call chain is prefetched.
+const PREFETCH_DISTANCE: usize = 16;
+/// The most samples that are unwound in one go, which bounds the memory for their stacks.
+const MAX_UNWOUND: usize = 1 << 14;
+/// `PERF_TYPE_TRACEPOINT`, the source of an event that is a tracepoint.
 const TRACEPOINT: u32 = 2;
 
-pub struct Session<'a> {
+/// Follows a recording record by record, and sends its events to the sink.
+pub struct EventBuilder<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     unwinder: &'a dyn Unwind,
-    header: Header,
-    /// Where records came from, if they can be read again.
+    header: PerfHeader,
+    /// The file that the records came from, if stack copies can be read from it again.
     file: Option<&'a File>,
-    machine: Machine,
+    machine: MachineState,
+    /// Builds the samples' stacks. It is `None` if the sink has no use for them.
     stacks: Option<StackBuilder<'a>>,
     translator: Translator,
-    /// By attribute.
+    /// The kind of each event that has been declared, indexed like the header's attributes.
     kinds: Vec<KindId>,
-    /// By id, and by thread where each thread counts for itself: a counter's last value.
+    /// The last value of each counter, by its id and its thread. The thread is 0 unless each thread
+    /// counts for itself.
     counters: Map<(u64, u32), u64>,
-    deferred: Deferred,
-    heap: Option<HeapCalls>,
+    deferred: DeferredChains,
+    /// The decoder of heap calls, if the recording has them.
+    heap: Option<HeapCallDecoder>,
+    /// The time of the latest sample that had a real one.
     latest: u64,
-    /// Losses as the buffers and as the events report them, which newer versions of perf both write.
+    /// The lost events as counted by `LOST` records and by `LOST_SAMPLES` records. Newer versions
+    /// of perf write both for the same losses.
     lost: [u64; 2],
+    /// How many times the kernel throttled sampling.
     throttled: u64,
+    /// How many records could not be parsed.
     malformed: u64,
 }
 
-impl<'a> Session<'a> {
+impl<'a> EventBuilder<'a> {
     pub fn new(
         catalog: &'a mut Catalog,
         sink: &'a mut dyn Sink,
         unwinder: &'a dyn Unwind,
-        header: Header,
+        header: PerfHeader,
         file: Option<&'a File>,
     ) -> Self {
         Self {
@@ -65,11 +75,11 @@ impl<'a> Session<'a> {
             unwinder,
             header,
             file,
-            machine: Machine::default(),
+            machine: MachineState::default(),
             translator: Translator::default(),
             kinds: Vec::new(),
             counters: Map::default(),
-            deferred: Deferred::default(),
+            deferred: DeferredChains::default(),
             heap: None,
             latest: 0,
             lost: [0; 2],
@@ -78,32 +88,35 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Takes the call chains that a chunk introduces. This must come before its records are taken.
     pub fn add_chains(&mut self, new: &NewChains) -> Result<()> {
         self.stacks
             .iter_mut()
             .try_for_each(|stacks| stacks.chains.add(new))
     }
 
-    pub fn take(&mut self, mut batch: Batch<'_>) -> Result<()> {
+    /// Sends the events of a batch. If samples have stack copies, the batch is split at each change
+    /// to the machine, and the copies of each part are unwound in parallel.
+    pub fn take(&mut self, mut batch: SortedBatch<'_>) -> Result<()> {
         while batch.len() > 0 {
             let changes = |&index: &usize| {
                 batch.kind(index) >= record::HEADER_ATTR
-                    || Machine::is_changed_by(batch.kind(index))
+                    || MachineState::is_changed_by(batch.kind(index))
             };
             let copies_stacks =
-                self.stacks.is_some() && self.header.attrs.all.iter().any(Attr::copies_stacks);
+                self.stacks.is_some() && self.header.attrs.all.iter().any(EventAttr::copies_stacks);
             // Until the machine next changes, stack copies can be unwound in any order.
-            let most = batch.len().min(if copies_stacks {
-                MOST_UNWOUND
+            let limit = batch.len().min(if copies_stacks {
+                MAX_UNWOUND
             } else {
                 usize::MAX
             });
             let change = if copies_stacks || self.kinds.is_empty() {
-                (0..most).find(changes)
+                (0..limit).find(changes)
             } else {
                 None
             };
-            let part = batch.split_off_first(change.map_or(most, |at| at + 1));
+            let part = batch.split_off_first(change.map_or(limit, |at| at + 1));
             if part.kind(0) < record::HEADER_ATTR {
                 self.declare_kinds();
             }
@@ -117,15 +130,22 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// `unwound` is empty, or has one for each record.
-    fn take_unwound(&mut self, batch: Batch<'_>, mut unwound: Vec<UserPart>) -> Result<()> {
+    /// Sends the events of records whose stack copies have been unwound. `unwound` has an entry for
+    /// each record, or is empty if there are no copies.
+    fn take_unwound(&mut self, batch: SortedBatch<'_>, mut unwound: Vec<UserPart>) -> Result<()> {
         for index in 0..batch.len() {
-            if let Some(stacks) = self.stacks.as_ref().filter(|_| index + AHEAD < batch.len()) {
-                stacks.chains.prefetch(batch.item(index + AHEAD).chain);
+            if let Some(stacks) = self
+                .stacks
+                .as_ref()
+                .filter(|_| index + PREFETCH_DISTANCE < batch.len())
+            {
+                stacks
+                    .chains
+                    .prefetch(batch.item(index + PREFETCH_DISTANCE).chain);
             }
             let item = batch.item(index);
-            if item.kept == BRIEF {
-                self.brief_sample(item)?;
+            if item.kept == SUMMARY_ONLY {
+                self.summarised_sample(item)?;
             } else if let Some(record) = batch.record(index) {
                 self.admit(
                     &record,
@@ -139,10 +159,11 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    /// Sends the event of a sample that has only a summary. This is the hot path.
     #[inline(always)]
-    fn brief_sample(
+    fn summarised_sample(
         &mut self,
-        &Item {
+        &RecordSummary {
             time,
             period,
             pid,
@@ -151,7 +172,7 @@ impl<'a> Session<'a> {
             attr,
             chain,
             ..
-        }: &Item,
+        }: &RecordSummary,
     ) -> Result<()> {
         let Some((&kind, attr)) = self
             .kinds
@@ -162,7 +183,7 @@ impl<'a> Session<'a> {
             return Ok(());
         };
         self.machine.advance_to(time);
-        let Task { thread, versions } = self.machine.task(self.catalog, pid, tid);
+        let ThreadView { thread, versions } = self.machine.task(self.catalog, pid, tid);
         let stack = match &mut self.stacks {
             Some(stacks) => {
                 stacks.numbered(self.catalog, &self.machine, attr, (pid, versions), chain)?
@@ -181,7 +202,7 @@ impl<'a> Session<'a> {
         self.sink.event(self.catalog, &event)
     }
 
-    fn copies(&self) -> Copies<'_> {
+    fn copies(&self) -> CopyUnwinder<'_> {
         let Self {
             catalog,
             machine,
@@ -190,7 +211,7 @@ impl<'a> Session<'a> {
             file,
             ..
         } = self;
-        Copies {
+        CopyUnwinder {
             catalog,
             machine,
             unwinder: *unwinder,
@@ -222,7 +243,7 @@ impl<'a> Session<'a> {
             if name == heap_calls::EVENT {
                 self.kinds.push(
                     self.heap
-                        .insert(HeapCalls::new(catalog, &mut self.translator))
+                        .insert(HeapCallDecoder::new(catalog, &mut self.translator))
                         .carrier,
                 );
                 continue;
@@ -242,7 +263,7 @@ impl<'a> Session<'a> {
             };
             self.kinds.push(self.translator.declare(catalog, kind));
             self.machine.keeps_ended |= attr.is_bpf_output();
-            self.machine.places_data |=
+            self.machine.locates_data |=
                 layout.is_some_and(|layout| layout.name.contains("sys_enter"));
             catalog.host.has_stack_copies |= attr.copies_stacks();
             catalog.has_times |= attr.has_times();
@@ -251,9 +272,10 @@ impl<'a> Session<'a> {
         self.translator.pair_probes(catalog);
     }
 
-    /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to come.
+    /// Handles a record, unless it must wait its turn behind a sample whose user stack is still to
+    /// come.
     #[inline(never)]
-    fn admit(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+    fn admit(&mut self, record: &PerfRecord<'_>, user_part: UserPart) -> Result<()> {
         if self.deferred.keeps(&self.header.attrs, record) {
             self.release(false)
         } else {
@@ -261,6 +283,8 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Handles the records that no longer wait for a deferred user stack. With `at_end`, none
+    /// waits.
     fn release(&mut self, at_end: bool) -> Result<()> {
         while let Some((waiting, user_part)) = self.deferred.next_ready(at_end) {
             self.handle(
@@ -275,8 +299,9 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    /// Acts on a record of any type, whose turn has come.
     #[inline]
-    fn handle(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+    fn handle(&mut self, record: &PerfRecord<'_>, user_part: UserPart) -> Result<()> {
         let mut words = Words(record.body);
         let understood = match record.kind {
             record::SAMPLE => return self.sample(record, user_part),
@@ -287,7 +312,8 @@ impl<'a> Session<'a> {
                 .u64()
                 .and(words.u64())
                 .map(|count| self.lost[0] = self.lost[0].saturating_add(count)),
-            // With this flag, a filter dropped them on purpose.
+            // With `PERF_RECORD_MISC_LOST_SAMPLES_BPF`, a BPF filter dropped the samples on
+            // purpose.
             record::LOST_SAMPLES if record.misc & 1 << 15 != 0 => Some(()),
             record::LOST_SAMPLES => words
                 .u64()
@@ -301,7 +327,7 @@ impl<'a> Session<'a> {
                 self.machine
                     .apply(self.catalog, record, &self.header, self.unwinder)
             }
-            kind if Machine::is_changed_by(kind) => {
+            kind if MachineState::is_changed_by(kind) => {
                 self.machine
                     .apply(self.catalog, record, &self.header, self.unwinder)
             }
@@ -314,8 +340,10 @@ impl<'a> Session<'a> {
         self.machine.check_size()
     }
 
+    /// Sends the events of a sample that was stored whole: one, or one for each counter that was
+    /// read with it and has advanced.
     #[inline]
-    fn sample(&mut self, record: &Record<'_>, user_part: UserPart) -> Result<()> {
+    fn sample(&mut self, record: &PerfRecord<'_>, user_part: UserPart) -> Result<()> {
         let attrs = &self.header.attrs;
         let parsed = attrs.owner(record).and_then(|index| {
             Some((
@@ -329,13 +357,13 @@ impl<'a> Session<'a> {
             return Ok(());
         };
         if let Some(heap) = self.heap.as_mut().filter(|heap| heap.carrier == kind) {
-            self.machine.advance_to(sample.stamp.time);
-            let around = Surroundings {
+            self.machine.advance_to(sample.sample_id.time);
+            let context = HeapContext {
                 catalog: self.catalog,
                 machine: &mut self.machine,
                 sink: self.sink,
             };
-            return heap.take(sample.raw, sample.stamp.time, around);
+            return heap.take(sample.raw, sample.sample_id.time, context);
         }
         let mut record = *record;
         if attr.is_bpf_output()
@@ -345,8 +373,8 @@ impl<'a> Session<'a> {
             self.malformed += u64::from(sample.unpack_off_cpu().is_none());
             record.chain = None;
         }
-        let Sample {
-            stamp,
+        let PerfSample {
+            sample_id,
             period,
             raw: payload,
             ..
@@ -361,9 +389,9 @@ impl<'a> Session<'a> {
                 .map(|caller| (caller as u64).saturating_sub(1))
                 .or(sample.ip);
         }
-        // `perf record --off-cpu` writes its sums last, with times that are not times.
-        self.latest = if stamp.time < u64::MAX << 32 {
-            stamp.time
+        // `perf record --off-cpu` writes its sums last, with placeholders for their times.
+        self.latest = if sample_id.time < u64::MAX << 32 {
+            sample_id.time
         } else {
             self.latest
         };
@@ -378,11 +406,13 @@ impl<'a> Session<'a> {
             )?,
             None => StackId::default(),
         };
-        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
+        let thread = self
+            .machine
+            .thread(self.catalog, sample_id.pid, sample_id.tid);
         let mut event = Event {
             time: self.latest,
             thread,
-            cpu: stamp.cpu,
+            cpu: sample_id.cpu,
             period,
             payload,
             ..Event::new(kind, stack)
@@ -391,7 +421,7 @@ impl<'a> Session<'a> {
             let known_locks = self.catalog.locks.all.len();
             self.translator.explain(self.catalog, &mut event);
             for lock in &mut self.catalog.locks.all[known_locks..] {
-                lock.place = self.machine.data_place(stamp.pid, lock.address);
+                lock.place = self.machine.data_address(sample_id.pid, lock.address);
             }
             self.sink.event(self.catalog, &event)
         };
@@ -401,7 +431,7 @@ impl<'a> Session<'a> {
         for (id, total) in sample.counters() {
             let last = self
                 .counters
-                .entry((id, if attr.is_inherited { stamp.tid } else { 0 }))
+                .entry((id, if attr.is_inherited { sample_id.tid } else { 0 }))
                 .or_default();
             event.period = total.saturating_sub(std::mem::replace(last, total));
             if let Some(&kind) = attrs
@@ -415,21 +445,22 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Tells of a new thread, unless perf made the record up for one that was already there.
-    fn fork(&mut self, record: &Record<'_>) -> Result<()> {
+    /// Sends an event for a new thread, unless perf synthesized the record for a thread that was
+    /// already there. Such a record has the time 0.
+    fn fork(&mut self, record: &PerfRecord<'_>) -> Result<()> {
         let mut words = Words(record.body);
         let [_, Some(parent_pid), Some(child), Some(parent)] = [(); 4].map(|()| words.u32()) else {
             return Ok(());
         };
         let attrs = &self.header.attrs;
-        let stamp = attrs
+        let sample_id = attrs
             .owner(record)
-            .and_then(|index| attrs.all[index].stamp(record.body));
-        let Some(Stamp {
+            .and_then(|index| attrs.all[index].sample_id(record.body));
+        let Some(SampleId {
             time: time @ 1..,
             cpu,
             ..
-        }) = stamp
+        }) = sample_id
         else {
             return Ok(());
         };
@@ -448,22 +479,23 @@ impl<'a> Session<'a> {
         )
     }
 
-    fn side_band(&mut self, record: &Record<'_>) -> Result<()> {
+    /// Sends the event of a context switch or of a thread's exit.
+    fn side_band(&mut self, record: &PerfRecord<'_>) -> Result<()> {
         let attrs = &self.header.attrs;
         let Some(attr) = attrs.owner(record).map(|index| &attrs.all[index]) else {
             return Ok(());
         };
-        let Some(stamp) = attr.stamp(record.body) else {
+        let Some(sample_id) = attr.sample_id(record.body) else {
             return Ok(());
         };
         if record.kind == record::EXIT {
-            self.machine.end_thread(stamp.pid, stamp.tid);
+            self.machine.end_thread(sample_id.pid, sample_id.tid);
             if let Some(stitcher) = self
                 .stacks
                 .as_mut()
                 .and_then(|stacks| stacks.stitcher.as_mut())
             {
-                stitcher.forget(stamp.tid);
+                stitcher.forget(sample_id.tid);
             }
         }
         let meaning = match (record.kind, record.misc >> 13 & 3) {
@@ -471,23 +503,26 @@ impl<'a> Session<'a> {
             (_, 0b01) => Meaning::SwitchOut(SwitchReason::Blocked),
             (_, 0b11) => Meaning::SwitchOut(SwitchReason::Preempted),
             // `trace record` ends with a return to no CPU for each thread that was still blocked.
-            _ if attr.has_cpus() && stamp.cpu == NO_CPU => Meaning::Plain,
+            _ if attr.has_cpus() && sample_id.cpu == NO_CPU => Meaning::Plain,
             _ => Meaning::SwitchIn,
         };
         let kind = self.translator.side_band(self.catalog);
-        let thread = self.machine.thread(self.catalog, stamp.pid, stamp.tid);
+        let thread = self
+            .machine
+            .thread(self.catalog, sample_id.pid, sample_id.tid);
         self.sink.event(
             self.catalog,
             &Event {
-                time: stamp.time,
+                time: sample_id.time,
                 thread,
-                cpu: stamp.cpu,
+                cpu: sample_id.cpu,
                 meaning,
                 ..Event::new(kind, StackId::default())
             },
         )
     }
 
+    /// Handles the records that still wait, and warns of all that was lost, truncated or damaged.
     pub fn finish(mut self) -> Result<()> {
         self.release(true)?;
         if self.header.attrs.all.is_empty() {
@@ -530,7 +565,8 @@ impl<'a> Session<'a> {
             .into_iter()
             .for_each(|stacks| stacks.finish(self.catalog));
         if let times @ 1.. = self.throttled {
-            // Each time costs the samples of the rest of a scheduler tick, which are some ten at the rates that cause it.
+            // Each throttling loses the samples of the rest of a scheduler tick, which are about
+            // ten at the rates that cause it.
             self.catalog.warn(
                 Warning::from(PerfNotice::Throttled { times })
                     .affecting(times.saturating_mul(10), samples),

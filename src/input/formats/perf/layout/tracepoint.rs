@@ -1,4 +1,4 @@
-//! The layouts of tracepoint payloads, from the format files that a recording carries.
+//! Decodes the payloads of tracepoints, by the tracefs `format` files that a recording carries.
 
 use nom::bytes::complete::{tag, take, take_till};
 use nom::multi::length_data;
@@ -9,54 +9,68 @@ use nom::{IResult, Parser};
 use crate::input::shared::binary::{c_string, signed, unsigned};
 use crate::model::{CpuContext, Decode, FieldValue};
 
+/// The layout of one tracepoint's payload.
 #[derive(Debug)]
-pub struct Layout {
+pub struct TracepointFormat {
     pub id: u64,
-    /// As `group:event`.
+    /// The tracepoint's name, as `group:event`.
     pub name: String,
-    fields: Vec<Field>,
+    /// Its fields, without the `common_` ones that every tracepoint has.
+    fields: Vec<PayloadField>,
 }
 
+/// One field of a payload. Its offset and its size are in bytes.
 #[derive(Debug, Clone)]
-struct Field {
+struct PayloadField {
     name: String,
     offset: usize,
     size: usize,
-    shape: Shape,
+    field_type: FieldType,
 }
 
+/// How the bytes of a field are read and shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum FieldType {
     Signed,
     Unsigned,
+    /// An unsigned number that is shown in hexadecimal.
     Address,
     Text,
     Bytes,
-    /// A length and an offset, counted from the payload's start or from the field's end.
-    Elsewhere {
+    /// A `__data_loc` or `__rel_loc` field, which holds the offset and the length of its data. The
+    /// offset counts from the start of the payload, or if relative from the end of the field.
+    Dynamic {
         is_relative: bool,
         is_text: bool,
     },
 }
 
-/// Every layout up to any damage in the tracing data.
-pub fn layouts(input: &[u8]) -> Vec<Layout> {
+/// Parses the formats in perf's tracing data, up to any damage.
+pub fn layouts(input: &[u8]) -> Vec<TracepointFormat> {
     fn name(input: &[u8]) -> IResult<&[u8], &[u8]> {
         (take_till(|byte| byte == 0), take(1usize))
             .map(|(name, _)| name)
             .parse(input)
     }
-    fn group<'a>(input: &'a [u8], group: &str, found: &mut Vec<Layout>) -> IResult<&'a [u8], ()> {
+    fn group<'a>(
+        input: &'a [u8],
+        group: &str,
+        found: &mut Vec<TracepointFormat>,
+    ) -> IResult<&'a [u8], ()> {
         let (mut rest, count) = le_u32(input)?;
         for _ in 0..count {
             let (after, text) = length_data(le_u64).parse(rest)?;
-            found.extend(Layout::parse(group, &String::from_utf8_lossy(text)));
+            found.extend(TracepointFormat::parse(
+                group,
+                &String::from_utf8_lossy(text),
+            ));
             rest = after;
         }
         Ok((rest, ()))
     }
-    fn all<'a>(input: &'a [u8], found: &mut Vec<Layout>) -> IResult<&'a [u8], ()> {
-        // The magic, a version, the machine's byte order and sizes, and the layouts of ftrace's own headers.
+    fn all<'a>(input: &'a [u8], found: &mut Vec<TracepointFormat>) -> IResult<&'a [u8], ()> {
+        // The magic, a version, the machine's byte order and sizes, and the layouts of ftrace's own
+        // headers.
         let file = || (name, length_data(le_u64));
         let (rest, _) = (
             tag(&b"\x17\x08Dtracing"[..]),
@@ -78,7 +92,7 @@ pub fn layouts(input: &[u8]) -> Vec<Layout> {
     found
 }
 
-impl Layout {
+impl TracepointFormat {
     fn parse(group: &str, text: &str) -> Option<Self> {
         let value = |key| {
             text.lines()
@@ -87,7 +101,7 @@ impl Layout {
         };
         let fields = text
             .lines()
-            .filter_map(|line| Field::parse(line.trim().strip_prefix("field:")?))
+            .filter_map(|line| PayloadField::parse(line.trim().strip_prefix("field:")?))
             .flatten();
         let fields = fields
             .filter(|field| !field.name.starts_with("common_"))
@@ -100,8 +114,9 @@ impl Layout {
     }
 }
 
-impl Field {
-    /// `char comm[16]; offset:8; size:16; signed:0;`. A short array of numbers becomes `name.0`, `name.1` and so on.
+impl PayloadField {
+    /// Parses a declaration such as `char comm[16]; offset:8; size:16; signed:0;`. A short array of
+    /// numbers becomes several fields: `name.0`, `name.1` and so on.
     fn parse(line: &str) -> Option<Vec<Self>> {
         let mut parts = line.split(';').map(str::trim);
         let declaration = parts.next()?;
@@ -124,21 +139,21 @@ impl Field {
         let is_text = kind.contains("char") && !head.contains('*');
         let is_number = |size| matches!(size, 1 | 2 | 4 | 8);
         let numeric = match name {
-            _ if head.contains('*') => Shape::Address,
+            _ if head.contains('*') => FieldType::Address,
             "call_site" | "ip" | "parent_ip" | "addr" | "address" | "gfp_flags" | "args"
-            | "__probe_ip" | "__probe_func" | "__probe_ret_ip" => Shape::Address,
-            _ if is_signed => Shape::Signed,
-            _ => Shape::Unsigned,
+            | "__probe_ip" | "__probe_func" | "__probe_ret_ip" => FieldType::Address,
+            _ if is_signed => FieldType::Signed,
+            _ => FieldType::Unsigned,
         };
-        let shape = match count.map(|count| count.parse::<usize>().unwrap_or(0)) {
+        let field_type = match count.map(|count| count.parse::<usize>().unwrap_or(0)) {
             _ if size == 4 && (kind.starts_with("__data_loc") || kind.starts_with("__rel_loc")) => {
-                Shape::Elsewhere {
+                FieldType::Dynamic {
                     is_relative: kind.starts_with("__rel_loc"),
                     is_text,
                 }
             }
             None if is_number(size) => numeric,
-            Some(_) if is_text => Shape::Text,
+            Some(_) if is_text => FieldType::Text,
             Some(count @ 1..=8) if size / count > 1 && is_number(size / count) => {
                 let size = size / count;
                 return Some(
@@ -147,18 +162,18 @@ impl Field {
                             name: format!("{name}.{at}"),
                             offset: offset + at * size,
                             size,
-                            shape: numeric,
+                            field_type: numeric,
                         })
                         .collect(),
                 );
             }
-            _ => Shape::Bytes,
+            _ => FieldType::Bytes,
         };
         Some(vec![Self {
             name: name.to_owned(),
             offset,
             size,
-            shape,
+            field_type,
         }])
     }
 
@@ -170,12 +185,14 @@ impl Field {
             self.offset + self.size
         };
         let bytes = payload.get(self.offset..end)?;
-        Some(match self.shape {
-            Shape::Signed => FieldValue::Int(signed(bytes, Little).into()),
-            Shape::Unsigned | Shape::Address => FieldValue::Int(unsigned(bytes, Little).into()),
-            Shape::Text => FieldValue::Text(c_string(bytes)),
-            Shape::Bytes => FieldValue::Bytes(bytes),
-            Shape::Elsewhere {
+        Some(match self.field_type {
+            FieldType::Signed => FieldValue::Int(signed(bytes, Little).into()),
+            FieldType::Unsigned | FieldType::Address => {
+                FieldValue::Int(unsigned(bytes, Little).into())
+            }
+            FieldType::Text => FieldValue::Text(c_string(bytes)),
+            FieldType::Bytes => FieldValue::Bytes(bytes),
+            FieldType::Dynamic {
                 is_relative,
                 is_text,
             } => {
@@ -192,7 +209,7 @@ impl Field {
     }
 }
 
-impl Decode for Layout {
+impl Decode for TracepointFormat {
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         self.fields
             .iter()
@@ -218,7 +235,7 @@ impl Decode for Layout {
             .iter()
             .filter(|field| field.name != "__syscall_nr")
             .filter_map(|field| match field.value(payload)? {
-                FieldValue::Int(address) if field.shape == Shape::Address => {
+                FieldValue::Int(address) if field.field_type == FieldType::Address => {
                     Some(format!("{}={address:#x}", field.name))
                 }
                 value => Some(format!("{}={value}", field.name)),

@@ -1,42 +1,50 @@
-//! Counts the stacks that do not reach their thread's start, by cause.
+//! Counts the stacks that do not reach the start of their thread, by cause.
 
-use super::attr::Attr;
-use super::stacks::UserPart;
+use super::user_part::UserPart;
 use crate::diagnostics::{PerfNotice, Warning};
 use crate::input::WalkEnd;
+use crate::input::formats::perf::layout::attr::EventAttr;
 use crate::model::Catalog;
 
+/// How many stacks were truncated for each cause.
 #[derive(Default)]
-pub struct Cuts {
+pub struct TruncationCounts {
+    /// How many stacks there were, truncated or not.
     all: u64,
-    /// Chains that reached the kernel's limit, and that limit.
+    /// The chains that reached the kernel's limit, which is `depth_limit` frames.
     at_depth_limit: u64,
     depth_limit: usize,
+    /// The chains that the recorder unwound itself and marked as truncated.
     marked_by_recorder: u64,
-    /// Stacks that are deeper than their copies, and the size of those.
+    /// The stacks that were deeper than their copies, which had `copy_size` bytes.
     past_copy: u64,
     copy_size: usize,
+    /// The stacks whose unwinding stopped at a binary that was not found.
     at_missing_binary: u64,
+    /// The stacks in which neither unwind tables nor a frame pointer led further.
     lost: u64,
+    /// The stack copies that could not be unwound at all.
     foreign: u64,
+    /// Whether any sample's event copies stacks.
     has_copies: bool,
 }
 
-impl Cuts {
+impl TruncationCounts {
     /// Counts a sample whose chain has `depth` addresses.
     #[inline]
-    pub fn count_chain(&mut self, attr: &Attr, depth: usize, is_marked_cut: bool) {
+    pub fn count_chain(&mut self, attr: &EventAttr, depth: usize, is_marked_cut: bool) {
         self.all += 1;
-        if depth >= attr.most_frames {
+        if depth >= attr.max_frames {
             self.at_depth_limit += 1;
-            self.depth_limit = attr.most_frames;
+            self.depth_limit = attr.max_frames;
         }
         if is_marked_cut && attr.was_unwound() {
             self.marked_by_recorder += 1;
         }
     }
 
-    pub fn count_user_part(&mut self, attr: &Attr, part: &UserPart) {
+    /// Counts how the unwinding of a sample's stack copy ended.
+    pub fn count_user_part(&mut self, attr: &EventAttr, part: &UserPart) {
         self.has_copies |= attr.copies_stacks();
         match part {
             UserPart::None | UserPart::Deferred(_) => {}
@@ -53,6 +61,7 @@ impl Cuts {
         }
     }
 
+    /// Gives a warning for each cause that occurred.
     pub fn report(self, catalog: &mut Catalog, was_stitched: bool) {
         let Self {
             all,

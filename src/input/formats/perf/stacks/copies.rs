@@ -1,36 +1,37 @@
-//! Unwinds the copies of stacks that samples have.
+//! Unwinds the stack copies of samples, as `perf record --call-graph dwarf` takes them.
 
 use std::fs::File;
 
 use rayon::prelude::*;
 
-use super::attr::{Attr, Attrs, Sample};
-use super::machine::Machine;
-use super::order::Batch;
-use super::record;
-use super::stacks::UserPart;
-use super::words::numbers;
+use super::user_part::UserPart;
 use crate::diagnostics::Result;
+use crate::input::formats::perf::layout::attr::{EventAttr, EventAttrs, PerfSample};
+use crate::input::formats::perf::layout::record;
+use crate::input::formats::perf::layout::words::numbers;
+use crate::input::formats::perf::machine::MachineState;
+use crate::input::formats::perf::order::SortedBatch;
 use crate::input::io::origin::read_again;
 use crate::input::{Cpu, Unwind, UserState, Walk, WalkEnd};
 use crate::model::Catalog;
 
-/// All that unwinding needs, while the machine does not change.
-pub struct Copies<'a> {
+/// All that unwinding needs. It borrows the machine, so the mappings cannot change meanwhile.
+pub struct CopyUnwinder<'a> {
     pub catalog: &'a Catalog,
-    pub machine: &'a Machine,
+    pub machine: &'a MachineState,
     pub unwinder: &'a dyn Unwind,
-    pub attrs: &'a Attrs,
-    /// Where the copies are that have not been kept.
+    pub attrs: &'a EventAttrs,
+    /// The file from which to read the copies that were not kept in memory.
     pub file: Option<&'a File>,
 }
 
-impl Copies<'_> {
-    /// One for each record.
-    pub fn unwind_all(&self, batch: Batch<'_>) -> Result<Vec<UserPart>> {
-        const WORTH_A_THREAD: usize = 32;
+impl CopyUnwinder<'_> {
+    /// Unwinds the samples of `batch`, in parallel if there are many. The result has an entry for
+    /// each record.
+    pub fn unwind_all(&self, batch: SortedBatch<'_>) -> Result<Vec<UserPart>> {
+        const MIN_SAMPLES_PER_THREAD: usize = 32;
         let all = 0..batch.len();
-        if all.len() < 4 * WORTH_A_THREAD {
+        if all.len() < 4 * MIN_SAMPLES_PER_THREAD {
             let mut buffer = Vec::new();
             return all
                 .map(|index| self.unwind(batch, index, &mut buffer))
@@ -38,12 +39,19 @@ impl Copies<'_> {
         }
         let unwind = |buffer: &mut Vec<u8>, index| self.unwind(batch, index, buffer);
         all.into_par_iter()
-            .with_min_len(WORTH_A_THREAD)
+            .with_min_len(MIN_SAMPLES_PER_THREAD)
             .map_init(Vec::new, unwind)
             .collect()
     }
 
-    fn unwind(&self, batch: Batch<'_>, index: usize, buffer: &mut Vec<u8>) -> Result<UserPart> {
+    /// Unwinds the record at `index`, if it is a sample with a stack copy. A copy that was left in
+    /// the file is read into `buffer`.
+    fn unwind(
+        &self,
+        batch: SortedBatch<'_>,
+        index: usize,
+        buffer: &mut Vec<u8>,
+    ) -> Result<UserPart> {
         let parsed = batch
             .record(index)
             .filter(|record| record.kind == record::SAMPLE)
@@ -68,14 +76,15 @@ impl Copies<'_> {
         Ok(self.walk(attr, &sample))
     }
 
-    fn walk(&self, attr: &Attr, sample: &Sample<'_>) -> UserPart {
+    fn walk(&self, attr: &EventAttr, sample: &PerfSample<'_>) -> UserPart {
         let Self {
             catalog,
             machine,
             unwinder,
             ..
         } = self;
-        // A recording that was cut short does not name its processor, but only AArch64's registers go past bit 31.
+        // A recording that was cut short does not name its processor, but only AArch64's registers
+        // go past bit 31.
         let cpu = match (catalog.host.arch.as_str(), attr.register_mask >> 32) {
             ("x86_64", _) | ("", 0) => Some(Cpu::X86_64),
             ("aarch64" | "arm64" | "", _) => Some(Cpu::Aarch64),
@@ -102,12 +111,13 @@ impl Copies<'_> {
         };
         unwinder.unwind(
             catalog,
-            &machine.space(Some(sample.stamp.pid)).mappings,
+            &machine.space(Some(sample.sample_id.pid)).mappings,
             &state,
             &mut walk,
         );
         if walk.end == WalkEnd::CopyEnded && !sample.is_copy_full {
-            // The kernel copied all that there was.
+            // The kernel copied all the stack that there was, so a larger copy would not have
+            // helped.
             walk.end = WalkEnd::Lost;
         }
         UserPart::Walked(walk)

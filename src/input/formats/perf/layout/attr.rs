@@ -1,11 +1,13 @@
-//! The description of each recorded event, and the layout of its samples that follows from it.
+//! Parses `perf_event_attr`, the description of a recorded event, and the samples whose layout it
+//! decides.
 
 use super::record;
-use super::words::{Record, Words, numbers};
+use super::words::{PerfRecord, Words, numbers};
 use crate::input::LINK_REGISTER;
 use crate::input::shared::binary::unsigned;
 use crate::model::{Map, NO_CPU};
 
+// The `PERF_SAMPLE_*` bits of `sample_type`, which say which fields a sample has.
 const IP: u64 = 1;
 const TID: u64 = 1 << 1;
 const TIME: u64 = 1 << 2;
@@ -24,39 +26,44 @@ const IDENTIFIER: u64 = 1 << 16;
 
 /// The parts of a `perf_event_attr` that a reader needs.
 #[derive(Debug, Clone, Default)]
-pub struct Attr {
+pub struct EventAttr {
+    /// The event's name, which the recording gives elsewhere, if at all.
     pub name: Option<String>,
+    /// The `type` field: 0 for hardware, 1 for software, 2 for a tracepoint, and so on.
     pub source: u32,
+    /// Which event of that source it is. For a tracepoint, this is its id.
     pub config: u64,
-    /// A period, or samples a second if `is_frequency`.
+    /// The sampling period, or the samples per second if `is_frequency`.
     pub rate: u64,
     pub is_frequency: bool,
     pub is_inherited: bool,
-    /// User call chains come in records of their own, once the thread returns to user code.
+    /// Whether user call chains come in records of their own, once the thread returns to user code.
     pub defers_chains: bool,
     /// Whether times are on the monotonic clock, rather than on perf's own.
     pub is_monotonic: bool,
+    /// Whether records other than samples end in a [`SampleId`].
     has_sample_ids: bool,
     sample_type: u64,
     read_format: u64,
     branch_type: u64,
+    /// Which user registers a sample has, with a bit for each as in `asm/perf_regs.h`.
     pub register_mask: u64,
     /// How many bytes of a stack were to be copied.
     pub copy_size: usize,
     /// How many frames the kernel puts in a chain at most.
-    pub most_frames: usize,
+    pub max_frames: usize,
 }
 
-/// What every record can say of where and when it happened.
+/// Where and when a record was logged: the kernel's `sample_id`. In the default, all is unknown.
 #[derive(Debug, Clone, Copy)]
-pub struct Stamp {
+pub struct SampleId {
     pub pid: u32,
     pub tid: u32,
     pub time: u64,
     pub cpu: u32,
 }
 
-impl Default for Stamp {
+impl Default for SampleId {
     fn default() -> Self {
         Self {
             pid: u32::MAX,
@@ -67,33 +74,38 @@ impl Default for Stamp {
     }
 }
 
-/// A sample. What it does not have is empty.
+/// A parsed `PERF_RECORD_SAMPLE`. The fields that its event does not record are empty.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sample<'a> {
-    pub stamp: Stamp,
+pub struct PerfSample<'a> {
+    pub sample_id: SampleId,
     pub ip: Option<u64>,
     pub period: u64,
-    /// Counter values, each at the start of an item of `counter_size` bytes that has its id at `counter_id_at`.
+    /// Counter values, each at the start of an item of `counter_size` bytes that has its id at
+    /// `counter_id_at`.
     counters: &'a [u8],
     counter_size: usize,
     counter_id_at: usize,
+    /// The call chain, innermost first: 64-bit addresses and context markers.
     pub chain: &'a [u8],
+    /// The payload, such as the fields of a tracepoint.
     pub raw: &'a [u8],
-    /// Branch records, if they are a call stack.
+    /// The branch records, if they are a call stack, as with `--call-graph lbr`.
     pub calls: &'a [u8],
     /// The user registers of a 64-bit process.
     pub registers: &'a [u8],
+    /// The copy of the top of the user stack.
     pub stack: &'a [u8],
     /// Whether the copy took all the room that it had, so that the stack may go on.
     pub is_copy_full: bool,
 }
 
-impl Sample<'_> {
-    /// Newer versions of `perf record --off-cpu` put a wait's thread, length and stack in the payload.
+impl PerfSample<'_> {
+    /// Takes a wait's thread, length and stack out of the payload, where newer versions of `perf
+    /// record --off-cpu` put them. Returns `None` if the payload is too short.
     pub fn unpack_off_cpu(&mut self) -> Option<()> {
         let mut words = Words(std::mem::take(&mut self.raw));
-        self.stamp.pid = words.u32()?;
-        self.stamp.tid = words.u32()?;
+        self.sample_id.pid = words.u32()?;
+        self.sample_id.tid = words.u32()?;
         self.period = words.u64()?;
         words
             .u64()
@@ -115,8 +127,9 @@ impl Sample<'_> {
     }
 }
 
-impl Attr {
-    /// Older writers have shorter structures; what they lack reads as zero.
+impl EventAttr {
+    /// Parses a `perf_event_attr`. Older writers have a shorter structure, and what they lack reads
+    /// as zero.
     pub fn parse(bytes: &[u8]) -> Self {
         let number = |at: usize, size: usize| {
             bytes
@@ -138,13 +151,13 @@ impl Attr {
             read_format: number(32, 8),
             branch_type: number(72, 8),
             register_mask: number(80, 8),
-            most_frames: Some(number(108, 2) as usize)
+            max_frames: Some(number(108, 2) as usize)
                 .filter(|&most| most > 0)
                 .unwrap_or(127),
             copy_size: number(88, 4) as usize,
         };
         if attr.was_unwound() {
-            attr.most_frames = usize::MAX;
+            attr.max_frames = usize::MAX;
         }
         attr
     }
@@ -176,17 +189,18 @@ impl Attr {
         self.has(STACK_USER)
     }
 
-    /// Whether the recorder made chains of the stack copies, which it then left out.
+    /// Whether the recorder unwound the stack copies itself, and stored call chains in their place.
     pub fn was_unwound(&self) -> bool {
         self.copy_size > 0 && self.has(CALLCHAIN) && !self.has(STACK_USER)
     }
 
     /// Whether the kernel followed frame pointers through user code.
     pub fn walks_frame_pointers(&self) -> bool {
-        self.has(CALLCHAIN) && self.copy_size == 0 && !self.copies_stacks() && self.most_frames > 3
+        self.has(CALLCHAIN) && self.copy_size == 0 && !self.copies_stacks() && self.max_frames > 3
     }
 
-    /// Whether samples have AArch64's link register beside such a chain, as perf asks for there.
+    /// Whether samples have AArch64's link register beside a chain of frame pointers. perf asks for
+    /// it there, to find the caller of a function that has made no frame.
     #[inline]
     pub fn has_link_register(&self) -> bool {
         self.has(REGS_USER)
@@ -194,6 +208,7 @@ impl Attr {
             && self.walks_frame_pointers()
     }
 
+    /// Whether this is `PERF_COUNT_SW_BPF_OUTPUT`, the event that `perf record --off-cpu` uses.
     pub fn is_bpf_output(&self) -> bool {
         (self.source, self.config) == (1, 10)
     }
@@ -231,16 +246,17 @@ impl Attr {
         )
     }
 
-    /// Reads a sample up to its stack copy. The fields after that are of no use here.
+    /// Parses the body of a sample, up to its stack copy. The fields after that are of no use here.
+    /// Returns `None` if the body is too short.
     #[inline(always)]
-    pub fn sample<'a>(&self, body: &'a [u8]) -> Option<Sample<'a>> {
+    pub fn sample<'a>(&self, body: &'a [u8]) -> Option<PerfSample<'a>> {
         let mut words = Words(body);
-        let mut sample = Sample::default();
+        let mut sample = PerfSample::default();
         words.items(self.count(IDENTIFIER) as u64, 8)?;
         if self.has(IP) {
             sample.ip = Some(words.u64()?);
         }
-        sample.stamp = self.read_stamp(&mut words, ADDR | ID | STREAM_ID)?;
+        sample.sample_id = self.read_sample_id(&mut words, ADDR | ID | STREAM_ID)?;
         sample.period = if self.has(PERIOD) {
             words.u64()?
         } else if self.is_frequency {
@@ -291,29 +307,31 @@ impl Attr {
         Some(sample)
     }
 
-    /// `between` are the fields that lie between the time and the CPU.
+    /// Reads the ids, the time and the CPU. `between` has the bits of the fields that may lie
+    /// between the time and the CPU, which differ between samples and other records.
     #[inline]
-    fn read_stamp(&self, words: &mut Words<'_>, between: u64) -> Option<Stamp> {
-        let mut stamp = Stamp::default();
+    fn read_sample_id(&self, words: &mut Words<'_>, between: u64) -> Option<SampleId> {
+        let mut sample_id = SampleId::default();
         if self.has(TID) {
-            stamp.pid = words.u32()?;
-            stamp.tid = words.u32()?;
+            sample_id.pid = words.u32()?;
+            sample_id.tid = words.u32()?;
         }
         if self.has(TIME) {
-            stamp.time = words.u64()?;
+            sample_id.time = words.u64()?;
         }
         words.items(self.count(between) as u64, 8)?;
         if self.has(CPU) {
-            stamp.cpu = words.u64()? as u32;
+            sample_id.cpu = words.u64()? as u32;
         }
-        Some(stamp)
+        Some(sample_id)
     }
 
-    fn read_counters<'a>(&self, words: &mut Words<'a>, sample: &mut Sample<'a>) -> Option<()> {
+    fn read_counters<'a>(&self, words: &mut Words<'a>, sample: &mut PerfSample<'a>) -> Option<()> {
         let [enabled, running, id, is_group, lost] =
             [0, 1, 2, 3, 4].map(|bit| (self.read_format >> bit & 1) as usize);
         let count = if is_group == 1 { words.u64()? } else { 1 };
-        // A group has its two times before all the values; a single counter has them between its value and its id.
+        // A group has its two times before all the values; a single counter has them between its
+        // value and its id.
         let inner_times = (enabled + running) * (1 - is_group);
         words.items(((enabled + running) * is_group) as u64, 8)?;
         sample.counter_size = 8 * (1 + inner_times + id + lost);
@@ -324,10 +342,10 @@ impl Attr {
         Some(())
     }
 
-    /// The stamp that trails a record other than a sample.
-    pub fn stamp(&self, body: &[u8]) -> Option<Stamp> {
+    /// The [`SampleId`] at the end of a record other than a sample, if it has one.
+    pub fn sample_id(&self, body: &[u8]) -> Option<SampleId> {
         let size = 8 * self.count(TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER);
-        self.read_stamp(
+        self.read_sample_id(
             &mut Words(
                 &body[body
                     .len()
@@ -339,17 +357,20 @@ impl Attr {
     }
 }
 
-/// All the events of a recording.
+/// The attributes of all the events of a recording.
 #[derive(Debug, Clone, Default)]
-pub struct Attrs {
-    pub all: Vec<Attr>,
-    /// Whether any of them does.
+pub struct EventAttrs {
+    pub all: Vec<EventAttr>,
+    /// Whether any of the events defers its user call chains.
     pub defers_chains: bool,
+    /// An index into `all` for each id that the kernel gave an event. An event has an id for each
+    /// CPU or thread that it was opened on.
     by_id: Map<u64, usize>,
 }
 
-impl Attrs {
-    pub fn add(&mut self, attr: Attr, ids: &[u8]) {
+impl EventAttrs {
+    /// Adds an event. `ids` are its 64-bit ids, end to end.
+    pub fn add(&mut self, attr: EventAttr, ids: &[u8]) {
         self.by_id
             .extend(numbers(ids).map(|id| (id, self.all.len())));
         self.defers_chains |= attr.defers_chains;
@@ -360,16 +381,17 @@ impl Attrs {
     pub fn add_record(&mut self, body: &[u8]) {
         let size = Words(body).u64().map_or(0, |word| (word >> 32) as usize);
         let (attr, ids) = body.split_at(size.max(64).min(body.len()));
-        self.add(Attr::parse(attr), ids);
+        self.add(EventAttr::parse(attr), ids);
     }
 
     pub fn index_of(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied()
     }
 
-    /// Which event a record belongs to. perf makes sure that all of them keep the id in the same place.
+    /// The index of the event that a record belongs to. perf makes sure that all events keep the id
+    /// in the same place.
     #[inline]
-    pub fn owner(&self, record: &Record<'_>) -> Option<usize> {
+    pub fn owner(&self, record: &PerfRecord<'_>) -> Option<usize> {
         let first = self.all.first()?;
         if self.all.len() == 1 || !first.has(ID | IDENTIFIER) {
             return Some(0);
@@ -384,7 +406,7 @@ impl Attrs {
         if record.kind == record::SAMPLE {
             return self.index_of(numbers(record.body).nth(before(IP | TID | TIME | ADDR))?);
         }
-        // Records that perf makes up have the id 0, and the first event's layout.
+        // Records that perf synthesizes have the id 0, and the first event's layout.
         numbers(record.body)
             .nth_back(before(STREAM_ID | CPU))
             .and_then(|id| self.index_of(id))
