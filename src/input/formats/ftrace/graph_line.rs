@@ -4,7 +4,7 @@
 //! out. trace-cmd prints an event's usual columns, and then the duration and the call.
 
 use super::line::{EventLine, FtraceTask, parse_seconds};
-use crate::input::formats::text::decimal;
+use crate::input::shared::text::decimal;
 use crate::model::parse_decimal;
 
 /// What one line of a function graph does to the stack.

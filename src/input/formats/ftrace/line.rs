@@ -4,7 +4,7 @@
 //! flags may be left out. Only `trace-cmd report` prints the buffer, which is the name of an ftrace
 //! instance or of one of several files.
 
-use crate::input::formats::text::decimal;
+use crate::input::shared::text::decimal;
 use crate::model::{CpuContext, SECOND};
 
 /// The kernel cuts the name of a task to this many bytes.

@@ -2,7 +2,7 @@
 
 use super::line::split_buffer;
 use crate::diagnostics::ReadingNotice;
-use crate::input::formats::text::decimal;
+use crate::input::shared::text::decimal;
 use crate::model::Catalog;
 
 /// Whether a line is one that trace-cmd prints before the events.

@@ -34,7 +34,7 @@ use graph_line::GraphLine;
 use line::EventLine;
 use losses::is_preamble;
 
-use super::text::content_lines;
+use crate::input::shared::text::content_lines;
 use crate::input::Format;
 use crate::model::Conventions;
 

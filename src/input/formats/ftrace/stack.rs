@@ -1,6 +1,6 @@
 //! The frames of ftrace's stack traces, each of which is a line that starts with `=>`.
 
-use crate::input::formats::text::hex;
+use crate::input::shared::text::hex;
 use crate::input::shared::linux::{KERNEL, user_module};
 use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, Slices};
 

@@ -1,7 +1,7 @@
 //! The frames that Go lists under each record of a profile in text, innermost first.
 
 use crate::diagnostics::Result;
-use crate::input::formats::text::hex;
+use crate::input::shared::text::hex;
 use crate::model::{Catalog, Frame, NamedFrame, StackId, limits};
 
 /// One frame's line: `# ADDRESS NAME+OFFSET FILE:LINE` with tabs between the columns, or the

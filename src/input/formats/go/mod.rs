@@ -26,7 +26,7 @@ use contention::ContentionProfile;
 pub use frames::{GoFrameLine, GoFrames};
 
 use super::pprof::SampleLabels;
-use super::text::{BadLines, content_lines, decimal, hex};
+use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
 use crate::diagnostics::Result;
 use crate::input::shared::labels::Labels;
 use crate::input::{Format, ReadContext};

@@ -22,7 +22,7 @@ use super::symbol_section;
 use super::symbol_section::SymbolSection;
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::formats::go;
-use crate::input::formats::text::{BadLines, decimal, hex};
+use crate::input::shared::text::{BadLines, decimal, hex};
 use crate::input::shared::{expansion, maps};
 use crate::input::{Format, ReadContext};
 use crate::model::{Catalog, Conventions, EventKind, HeapTotals, StackId, Unit, limits};

@@ -22,7 +22,7 @@ use std::ops::Range;
 use super::heaptrack_batches::BatchPart;
 use super::{declare_calls, heaptrack_batches};
 use crate::diagnostics::{Error, Result};
-use crate::input::formats::text::{BadLines, hex};
+use crate::input::shared::text::{BadLines, hex};
 use crate::input::io::relay::relay;
 use crate::input::shared::expansion;
 use crate::input::{Format, ReadContext};

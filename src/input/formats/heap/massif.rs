@@ -3,7 +3,7 @@
 
 use super::massif_text::{MassifParser, MassifSnapshot};
 use crate::diagnostics::{ReadingNotice, Result};
-use crate::input::formats::text::content_lines;
+use crate::input::shared::text::content_lines;
 use crate::input::{Format, ReadContext};
 use crate::model::{
     Catalog, Conventions, Event, EventKind, HeapTotals, KindId, Meaning, SECOND, Sink,

@@ -16,7 +16,7 @@
 
 use super::massif_tree::{ExpansionCounter, MassifTree, NodeLine};
 use crate::diagnostics::Result;
-use crate::input::formats::text::{BadLines, decimal};
+use crate::input::shared::text::{BadLines, decimal};
 use crate::input::io::source::ByteWindow;
 use crate::input::shared::expansion;
 use crate::input::shared::sums::billionths;

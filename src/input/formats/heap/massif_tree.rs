@@ -3,7 +3,7 @@
 
 use super::valgrind;
 use crate::diagnostics::Result;
-use crate::input::formats::text::decimal;
+use crate::input::shared::text::decimal;
 use crate::input::shared::expansion;
 use crate::model::{Catalog, FrameId, NamedFrame, StackId, limits};
 

@@ -11,7 +11,7 @@
 
 use super::declare_calls;
 use crate::diagnostics::Result;
-use crate::input::formats::text::{BadLines, hex};
+use crate::input::shared::text::{BadLines, hex};
 use crate::input::{Format, ReadContext};
 use crate::model::{
     Addressing, AllocationSite, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU,

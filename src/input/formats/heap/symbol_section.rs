@@ -2,7 +2,7 @@
 //! that it needs no binary. They are lines of `ADDRESS NAME`, between `--- symbol` and `--- heap`.
 
 use crate::diagnostics::{Error, Result};
-use crate::input::formats::text::hex;
+use crate::input::shared::text::hex;
 use crate::input::io::source::ByteWindow;
 use crate::model::{AddressSpace, Catalog, Frame, FrameId, Map, NamedFrame, StackId, limits};
 

@@ -1,7 +1,7 @@
 //! Parses frames as valgrind's tools print them. dhat-rs and heaptrack imitate that style.
 
 use crate::diagnostics::Result;
-use crate::input::formats::text::hex;
+use crate::input::shared::text::hex;
 use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, StackId};
 
 /// Parses `0x1091A4: leak (heap.c:7)` or `0x48417B4: malloc (in /lib/libc.so)`. dhat-rs adds a

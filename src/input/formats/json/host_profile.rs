@@ -9,7 +9,7 @@
 use super::keys::has_top_key;
 use super::whole::{parse, text};
 use crate::diagnostics::{Error, ReadingNotice, Result};
-use crate::input::formats::text::hex;
+use crate::input::shared::text::hex;
 use crate::input::{Format, ReadContext};
 use crate::model::{Addressing, Conventions, Event, EventKind, Frame, Module, Unit};
 

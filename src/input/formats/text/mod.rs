@@ -16,6 +16,3 @@ pub use bpftrace::FORMAT as BPFTRACE;
 pub use dtrace::FORMAT as DTRACE;
 pub use folded::FORMAT as FOLDED;
 pub use script::FORMAT as PERF_SCRIPT;
-
-pub use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
-pub use crate::input::shared::text_fields::TextFields;

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use crate::diagnostics::Result;
 use crate::input::formats::json::whole::parse;
-use crate::input::formats::text::hex;
+use crate::input::shared::text::hex;
 use crate::model::{Addressing, Catalog, Module, ModuleId, StackId, Thread, ThreadId};
 
 /// A profile's `meta` object.
