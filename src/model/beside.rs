@@ -1,7 +1,9 @@
-//! Two jobs at once, where one of them may block or must stay on this thread.
+//! Runs two jobs at once on plain threads, for when one may block or must stay on this thread.
 
-/// Runs `there` on a new thread and `here` on this one. What `here` owns is dropped before `there` is waited for, so a
-/// channel's end that moves into it lets `there` finish.
+/// Runs `there` on a new thread and `here` on this one, and returns both results.
+///
+/// Whatever `here` owns is dropped before the other thread is joined. So moving one end of a
+/// channel into `here` lets `there` finish.
 #[inline]
 pub fn beside<A: Send, B>(there: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {

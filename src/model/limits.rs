@@ -1,80 +1,93 @@
-//! Bounds on what an input may ask of us. `docs/limits.md` states them for users.
+//! Limits that keep a damaged or hostile input from taking unbounded memory or time.
+//! `docs/limits.md` states them for users.
 
-/// Frames in one stack.
+use crate::diagnostics::{Error, Result};
+
+/// The most frames in one stack.
 pub const STACK_DEPTH: usize = 1 << 20;
-/// Bytes in one line of text, or in one sample of `perf script` text.
+/// The most bytes in one line of text, or in one sample of `perf script` text.
 pub const LINE_BYTES: usize = 64 << 20;
-/// Bytes, after decompression, of a format that must be read whole.
+/// The most bytes, after decompression, in a format that must be read whole.
 pub const WHOLE_FILE_BYTES: usize = 1 << 30;
-/// Layers of gzip, zstd or UTF-16 around a recording.
+/// The most layers of gzip, zstd or UTF-16 around a recording.
 pub const WRAPPERS: usize = 4;
-/// Frames in all the distinct stacks of one input together. Formats that share stack prefixes can describe far more
-/// frames than they have bytes.
+/// The most frames in all the distinct stacks of one input together. Formats that share stack
+/// prefixes can describe far more frames than they have bytes.
 pub const TOTAL_FRAMES: usize = 1 << 28;
-/// In a format that shares frames or names among stacks: the frames of all its distinct stacks, and the text that it
-/// repeats, may come to these and then [`EXPANSION_PER_BYTE`] more for each byte of the input.
+/// The base allowance for the frames of all distinct stacks, in a format that shares frames among
+/// stacks.
 pub const EXPANDED_FRAMES: u64 = 1 << 25;
+/// The base allowance for repeated text, in a format that shares names among stacks.
 pub const EXPANDED_TEXT_BYTES: u64 = 1 << 30;
+/// How much the allowances for expanded frames and text grow with each byte of the input.
 pub const EXPANSION_PER_BYTE: u64 = 16;
 /// A name longer than this counts as repeated text each time that it is in a stack.
 pub const LONG_NAME_BYTES: usize = 1 << 14;
-/// Modules without names that one stack counts towards, from its outermost frame.
+/// The most modules without symbols that one stack is counted against, starting from its outermost
+/// frame.
 pub const UNNAMED_MODULES: usize = 256;
 /// The highest CPU number that gets a column of its own.
 pub const CPUS: u32 = 1 << 16;
-/// Memory mappings of all the recorded processes that are alive at one time.
+/// The most memory mappings that all the recorded processes may have at one time.
 pub const MAPPINGS: usize = 1 << 22;
-/// Columns of values in a pprof file, and bytes in the labels of one of its samples.
+/// The most columns of values in a pprof file.
 pub const COLUMNS: usize = 256;
+/// The most bytes in the labels of one pprof sample.
 pub const LABEL_BYTES: usize = 1 << 16;
-/// Entries in one table of a pprof file, such as its strings or its locations. An entry of two bytes in the file takes
-/// tens of bytes in memory.
+/// The most entries in one table of a pprof file, such as its strings or its locations. An entry of
+/// two bytes in the file takes tens of bytes in memory.
 pub const PPROF_ENTRIES: usize = 1 << 23;
+/// The most mappings in a pprof file.
 pub const PPROF_MAPPINGS: usize = 1 << 20;
-/// Lines in all the locations of a pprof file, which have one for each inlined function.
+/// The most lines in all the locations of a pprof file. A location has one for each inlined
+/// function.
 pub const PPROF_LINES: usize = 1 << 24;
-/// Samples and their labels are not kept, so these two limits are higher and only bound the time.
+/// The most samples in a pprof file. They are not kept in memory, so this only bounds the time.
 pub const PPROF_SAMPLES: usize = 1 << 25;
+/// The most labels in a pprof file. They are not kept in memory, so this only bounds the time.
 pub const PPROF_LABELS: usize = 1 << 26;
-/// Bytes in one entry of a pprof file, which is decoded whole. The deepest stack fits, even with ids of 64 bits.
+/// The most bytes in one entry of a pprof file, which is decoded whole. The deepest stack fits,
+/// even with ids of 64 bits.
 pub const PPROF_ENTRY_BYTES: usize = 16 << 20;
-/// Records of a heap profile that are kept at one time, each of which is a stack with its sums.
+/// The most records of a heap profile that are kept at one time. Each is a stack with its sums.
 pub const HEAP_RECORDS: usize = 1 << 22;
-/// Addresses in all the records of a heap profile in text, which wait for the memory map at its end.
+/// The most addresses in all the records of a text heap profile. They have to be kept until the
+/// memory map at the end of the file has been read.
 pub const HEAP_ADDRESSES: usize = 1 << 26;
 
-/// Refuses a `count` of `what` that is above `limit`.
+/// Fails if `count` is above `limit`. `what` is a plural noun for the message.
 #[inline]
-pub fn check_count(count: usize, limit: usize, what: &str) -> crate::diagnostics::Result<()> {
+pub fn check_count(count: usize, limit: usize, what: &str) -> Result<()> {
     if count > limit {
-        return Err(crate::diagnostics::Error::input(format!(
+        return Err(Error::input(format!(
             "it has more than the limit of {limit} {what}"
         )));
     }
     Ok(())
 }
 
-/// Refuses more than [`HEAP_RECORDS`].
+/// Fails if a heap profile has too many records.
 #[inline]
-pub fn check_heap_records(count: usize) -> crate::diagnostics::Result<()> {
+pub fn check_heap_records(count: usize) -> Result<()> {
     check_count(count, HEAP_RECORDS, "records in a heap profile")
 }
 
-/// Refuses more than [`TOTAL_FRAMES`].
+/// Fails if the stacks of an input have too many frames in all.
 #[inline]
-pub fn check_total_frames(count: usize) -> crate::diagnostics::Result<()> {
+pub fn check_total_frames(count: usize) -> Result<()> {
     if count > TOTAL_FRAMES {
-        return Err(crate::diagnostics::Error::input(format!(
+        return Err(Error::input(format!(
             "its stacks hold more than the limit of {TOTAL_FRAMES} frames"
         )));
     }
     Ok(())
 }
 
+/// Fails if a stack is too deep.
 #[inline]
-pub fn check_depth(depth: usize) -> crate::diagnostics::Result<()> {
+pub fn check_depth(depth: usize) -> Result<()> {
     if depth > STACK_DEPTH {
-        return Err(crate::diagnostics::Error::input(format!(
+        return Err(Error::input(format!(
             "a stack is deeper than the limit of {STACK_DEPTH} frames"
         )));
     }
@@ -82,6 +95,6 @@ pub fn check_depth(depth: usize) -> crate::diagnostics::Result<()> {
 }
 
 /// The error for weights whose sum overflows.
-pub fn too_heavy() -> crate::diagnostics::Error {
-    crate::diagnostics::Error::input("the weights add up to more than 64 bits can hold")
+pub fn too_heavy() -> Error {
+    Error::input("the weights add up to more than 64 bits can hold")
 }

@@ -1,56 +1,70 @@
-//! The vocabulary that every other layer shares: ids, interned tables, events, times, weights and diagnostics.
+//! The data model that every other layer shares. Start here.
+//!
+//! A reader turns its input into a stream of [`Event`]s, and pushes them into a [`Sink`]. An event
+//! is small, because it holds only ids. The tables behind those ids are in the input's [`Catalog`]:
+//!
+//! ```text
+//! Event.kind   -> EventKind                  what the input calls it, and its unit
+//! Event.thread -> Thread                     tid, pid and name
+//! Event.stack  -> Stacks -> Frame -> Module  addresses as recorded, innermost first
+//! ```
+//!
+//! An analysis sums events into a [`Weight`] for each stack. Only then is each distinct frame
+//! symbolized, into the tables of a [`Code`]:
+//!
+//! ```text
+//! Frame -> Location -> FunctionLine (one more for each inlined call) -> Symbol -> FunctionIdentity
+//! ```
+//!
+//! | Module | What it has |
+//! |---|---|
+//! | `event`, `sink` | Events, their kinds and meanings, and the trait that receives them |
+//! | `catalog`, `host`, `conventions` | What is known of one input, its machine and its recorder |
+//! | `stacks` | The table of call stacks |
+//! | `code` | Modules, frames, functions and source lines |
+//! | `tables` | Ids, interning, fingerprints and prefetching |
+//! | `time`, `weight`, `threads` | What reports slice, sum and group by |
+//! | `limits` | How much an input may ask for |
 
-mod address_space;
 pub(crate) mod beside;
 mod catalog;
 mod code;
 mod conventions;
 mod event;
-mod event_name;
-mod fingerprint;
-mod frame;
-mod heap;
 mod host;
-mod intern;
 pub(crate) mod limits;
-mod lock;
-mod payload;
 pub(crate) mod pprof;
-pub(crate) mod prefetch;
+#[cfg(test)]
+pub(crate) mod random;
+mod sink;
 mod stacks;
+mod tables;
 mod threads;
 mod time;
 mod weight;
 
-pub(crate) use address_space::{AddressSpace, Mapping};
 pub(crate) use beside::beside;
-pub(crate) use catalog::{
-    AllocationSite, Catalog, EventKind, Guest, GuestModule, GuestSymbol, SamplingRate, Thread,
-};
+pub(crate) use catalog::{AllocationSite, Catalog, SamplingRate, Thread};
 pub(crate) use code::{
-    Code, Declaration, FramePointerUse, FunctionDetails, FunctionIdentity, FunctionLine, Location,
-    Symbol,
+    AddressSpace, Addressing, Code, Declaration, Frame, FramePointerUse, FunctionDetails,
+    FunctionIdentity, FunctionLine, Location, Mapping, Module, NamedFrame, Symbol, base_name,
 };
 pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
 pub(crate) use event::{
-    AllocationLayer, CpuContext, Event, HeapCall, HeapLog, HeapTotals, Meaning, NO_CPU, Needs,
-    Sink, SnapshotPart, SpanClass, SwitchReason,
+    AllocationLayer, CpuContext, DataAddress, Decode, Event, EventKind, EventName, FieldValue,
+    HeapTotals, Lock, LockId, LockKind, Locks, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingScale,
+    SnapshotPart, SpanClass, SwitchReason, blocks_per_sample,
 };
-pub(crate) use event_name::EventName;
-pub(crate) use fingerprint::{Fingerprint, Fingerprints};
-pub(crate) use frame::{Addressing, Frame, Module, NamedFrame, base_name};
-pub(crate) use heap::{MAPPING_ALLOCATOR, SamplingScale, blocks_per_sample};
 pub(crate) use host::*;
-pub(crate) use intern::{
-    FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId, SiteId, Slices, StackId,
-    StrId, Strings, SymbolId, ThreadId, ids, index_by,
-};
-pub(crate) use lock::{DataAddress, Lock, LockId, LockKind, Locks};
-pub(crate) use payload::{Decode, FieldValue};
-pub(crate) use prefetch::{PrefetchQueue, prefetch};
+pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink};
 pub(crate) use stacks::{
     Callers, Deduplication, STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
     StackWalker, Stacks,
+};
+pub(crate) use tables::{
+    Fingerprint, Fingerprints, FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId,
+    PrefetchQueue, SiteId, Slices, StackId, StrId, Strings, SymbolId, ThreadId, ids, index_by,
+    prefetch,
 };
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
@@ -58,6 +72,7 @@ pub(crate) use time::{SECOND, TimeRange, TimeSlice, parse_decimal, parse_duratio
 pub(crate) use weight::{Amount, Measure, Threshold, gcd};
 pub use weight::{Unit, Weight};
 
-/// A hash map with a fast hasher. Its order varies between runs, so it is never printed in order.
+/// A hash map with a fast hasher. Its order varies between runs, so sort before printing.
 pub(crate) type Map<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
+/// A hash set with a fast hasher. Its order varies between runs, so sort before printing.
 pub(crate) type Set<T> = hashbrown::HashSet<T, foldhash::fast::RandomState>;

@@ -1,4 +1,6 @@
-//! The messages of pprof's `profile.proto`, which both its reader and its writer use. Names are indexes of strings.
+//! The messages of pprof's `profile.proto`, shared by the reader and the writer of that format.
+//!
+//! A field that holds text in principle is an index into the profile's `string_table`.
 
 use prost::Message;
 
@@ -16,7 +18,8 @@ pub struct Profile {
     pub function: Vec<Function>,
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub string_table: Vec<Vec<u8>>,
-    /// Regular expressions. A function that matches the first and not the second is the profiler's, as are its callees.
+    /// A regular expression. A function that matches it and not `keep_frames` belongs to the
+    /// profiler, and is dropped along with its callees.
     #[prost(int64, tag = "7")]
     pub drop_frames: i64,
     #[prost(int64, tag = "8")]
@@ -33,6 +36,7 @@ pub struct Profile {
     pub default_sample_type: i64,
 }
 
+/// The name and unit of one column of sample values.
 #[derive(Clone, Copy, Message)]
 pub struct ValueType {
     #[prost(int64, tag = "1")]
@@ -41,6 +45,7 @@ pub struct ValueType {
     pub unit: i64,
 }
 
+/// A stack, with one value for each of the profile's sample types.
 #[derive(Clone, Message)]
 pub struct Sample {
     /// Innermost first.
@@ -52,6 +57,7 @@ pub struct Sample {
     pub label: Vec<Label>,
 }
 
+/// A key with a text or a number, such as the thread of a sample.
 #[derive(Clone, Copy, Message)]
 pub struct Label {
     #[prost(int64, tag = "1")]
@@ -62,6 +68,7 @@ pub struct Label {
     pub number: i64,
 }
 
+/// A binary, and where it was mapped.
 #[derive(Clone, Copy, Message)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
@@ -80,6 +87,7 @@ pub struct Mapping {
     pub has_functions: bool,
 }
 
+/// An address, with the functions and lines that it resolves to.
 #[derive(Clone, Message)]
 pub struct Location {
     #[prost(uint64, tag = "1")]

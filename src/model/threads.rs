@@ -1,11 +1,12 @@
 //! What tells one thread from another in a report.
 //!
-//! A system gives each thread an id of its own, so that is usually enough. But the writers of Chrome traces often
-//! number the threads of each process from 0 or 1, and inputs from several machines or containers repeat ids too.
+//! A system gives each thread an id of its own, so that is usually enough. But the writers of
+//! Chrome traces often number the threads of each process from 0 or 1, and inputs from several
+//! machines or containers repeat ids too.
 
 use super::{Catalog, Map, Set, Thread};
 
-/// A thread under all of its names.
+/// Identifies a thread in a report, whatever names it had.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadKey {
     pub id: u64,
@@ -14,7 +15,8 @@ pub struct ThreadKey {
 }
 
 impl ThreadKey {
-    /// `TID`, or `PID/TID` as perf prints it. An id that is an address, as in OSv, is in hex.
+    /// Formats it as `TID`, or as `PID/TID` like perf. An id that is an address, as in OSv, is in
+    /// hex.
     pub fn text(self, is_address: bool) -> String {
         match self.pid {
             _ if is_address => format!("{:#x}", self.id),
@@ -28,6 +30,7 @@ impl ThreadKey {
 pub struct SharedTids(Set<u64>);
 
 impl SharedTids {
+    /// Finds the shared ids among the threads of all these inputs.
     pub fn among<'c>(catalogs: impl Iterator<Item = &'c Catalog>) -> Self {
         let mut first_pids = Map::default();
         let mut shared = Set::default();
@@ -48,6 +51,7 @@ impl SharedTids {
         Self(shared)
     }
 
+    /// The key of `thread`, which includes its pid only if its id is ambiguous.
     pub fn key(&self, thread: Thread) -> ThreadKey {
         ThreadKey {
             id: thread.id,

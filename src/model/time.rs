@@ -1,4 +1,5 @@
-//! Times and slices of time, parsed exactly.
+//! Times, durations and slices of time. They are whole nanoseconds, and are parsed without floating
+//! point so that no digit is lost.
 
 use std::str::FromStr;
 
@@ -7,12 +8,13 @@ use crate::diagnostics::{Error, Result};
 /// Nanoseconds in a second.
 pub const SECOND: u64 = 1_000_000_000;
 
-/// A time in seconds, with all nine decimals.
+/// Formats a time as seconds with all nine decimals.
 pub fn seconds(nanoseconds: u64) -> String {
     format!("{}.{:09}", nanoseconds / SECOND, nanoseconds % SECOND)
 }
 
-/// `text`, a decimal such as `12.5` or `1e-3`, times `scale`, to the nearest whole number.
+/// Parses a decimal such as `12.5` or `1e-3`, multiplies it by `scale`, and rounds to the nearest
+/// whole number. `None` if it is malformed, negative or too large.
 pub fn parse_decimal(text: &str, scale: u64) -> Option<u128> {
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, i32::from(exponent.parse::<i16>().ok()?)),
@@ -42,7 +44,8 @@ pub fn parse_decimal(text: &str, scale: u64) -> Option<u128> {
     }
 }
 
-/// Nanoseconds in `text`, such as `1.5ms`. A bare number counts in units of `bare` nanoseconds.
+/// Parses a duration such as `1.5ms` into nanoseconds. A number without a unit is multiplied by
+/// `bare`.
 pub fn parse_duration(text: &str, bare: u64) -> Result<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = match &text[number.len()..] {
@@ -65,8 +68,8 @@ pub fn parse_duration(text: &str, bare: u64) -> Result<u64> {
 
 /// One end of a slice of time.
 ///
-/// It parses from what `--since` and `--until` take: `12.5s` or `12.5` on the recording's clock, `+2s` from the first
-/// event, `-500ms` from the last, or `25%` of the way between them.
+/// It parses from what `--since` and `--until` take: `12.5s` or `12.5` on the recording's clock,
+/// `+2s` from the first event, `-500ms` from the last, or `25%` of the way between them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeBound {
@@ -101,6 +104,7 @@ impl FromStr for TimeBound {
 }
 
 impl TimeBound {
+    /// The time on the recording's clock, given the times of its first and last events.
     fn resolve(self, first: u64, last: u64) -> u64 {
         match self {
             Self::At(time) => time,
@@ -120,42 +124,52 @@ impl TimeBound {
 pub struct TimeSlice {
     pub since: Option<TimeBound>,
     pub until: Option<TimeBound>,
-    /// The length, where only one end is given.
+    /// Its length in nanoseconds, if only one end is given.
     pub period: Option<u64>,
 }
 
 impl TimeSlice {
+    /// Whether the slice is the whole recording.
     pub fn is_whole(&self) -> bool {
         self.since.is_none() && self.until.is_none()
     }
 
-    /// Whether the time of the last event must be known first.
+    /// Whether resolving the slice needs the time of the last event.
     pub fn needs_end(&self) -> bool {
         [self.since, self.until]
             .iter()
             .any(|end| matches!(end, Some(TimeBound::BeforeEnd(_) | TimeBound::Along(_))))
     }
 
+    /// Fails if the ends and the length contradict each other, whatever the recording.
     pub fn check(&self) -> Result<()> {
         use TimeBound::{AfterStart, Along, At, BeforeEnd};
-        let fault = match (self.since, self.until, self.period) {
-            (Some(_), Some(_), Some(_)) => {
-                "--period cannot be used when both --since and --until are given"
-            }
-            (None, None, Some(_)) => "--period needs --since or --until to count from",
+        let (message, hint) = match (self.since, self.until, self.period) {
+            (Some(_), Some(_), Some(_)) => (
+                "a slice of time cannot have a length as well as both ends",
+                "--period cannot be used when both --since and --until are given",
+            ),
+            (None, None, Some(_)) => (
+                "the slice of time has a length but no start or end",
+                "--period needs --since or --until to count from",
+            ),
             (Some(At(a)), Some(At(b)), _)
             | (Some(AfterStart(a)), Some(AfterStart(b)), _)
             | (Some(Along(a)), Some(Along(b)), _)
             | (Some(BeforeEnd(b)), Some(BeforeEnd(a)), _)
                 if a > b =>
             {
-                "the slice ends before it begins: --until is earlier than --since"
+                (
+                    "the slice ends before it begins",
+                    "--until is earlier than --since",
+                )
             }
             _ => return Ok(()),
         };
-        Err(Error::usage(fault))
+        Err(Error::usage(message).with_hint(hint))
     }
 
+    /// The times that the slice covers, given those of the recording's first and last events.
     pub fn resolve(&self, first: u64, last: u64) -> TimeRange {
         let [since, until] =
             [self.since, self.until].map(|end| end.map(|end| end.resolve(first, last)));
@@ -186,7 +200,7 @@ impl TimeRange {
         self.end.saturating_sub(self.start)
     }
 
-    /// The least range that covers both.
+    /// The smallest range that covers both.
     pub fn hull(self, other: Self) -> Self {
         Self {
             start: self.start.min(other.start),
@@ -194,12 +208,100 @@ impl TimeRange {
         }
     }
 
-    /// The part of `span` inside this range. A span without length counts as a point.
+    /// The part of `span` that is inside this range, if any. An empty span counts as a point.
     pub fn clip(&self, span: Self) -> Option<Self> {
         let part = Self {
             start: self.start.max(span.start),
             end: self.end.min(span.end),
         };
         (part.start < part.end || self.contains(span.start)).then_some(part)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::random::SeededRandom;
+
+    fn slice(since: &str, until: &str, period: Option<u64>) -> TimeSlice {
+        let bound = |text: &str| (!text.is_empty()).then(|| text.parse().unwrap());
+        TimeSlice {
+            since: bound(since),
+            until: bound(until),
+            period,
+        }
+    }
+
+    #[test]
+    fn a_printed_time_parses_back_to_the_nanosecond() {
+        let mut random = SeededRandom(1);
+        for _ in 0..1000 {
+            let time = random.below(u64::MAX) >> random.below(64);
+            assert_eq!(parse_duration(&seconds(time), SECOND).unwrap(), time);
+        }
+    }
+
+    #[test]
+    fn durations_take_units_and_round_to_nearest() {
+        for (text, nanoseconds) in [
+            ("1.5ms", 1_500_000),
+            ("2 µs", 2000),
+            ("1e-3s", 1_000_000),
+            (".5m", 30 * SECOND),
+            ("1.5", 2),
+            ("1.49", 1),
+        ] {
+            assert_eq!(parse_duration(text, 1).unwrap(), nanoseconds, "{text}");
+        }
+        for text in [
+            "",
+            ".",
+            "ms",
+            "-1s",
+            "1d",
+            "1.2.3",
+            "1e30s",
+            "18446744073709551616",
+        ] {
+            assert!(parse_duration(text, 1).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn slices_resolve_against_the_first_and_last_events() {
+        for (slice, expected) in [
+            (slice("+10ns", "-9ns", None), 110..190),
+            (slice("25%", "100%", None), 125..200),
+            (slice("150ns", "", Some(20)), 150..170),
+            (slice("", "150ns", Some(20)), 130..150),
+            (slice("", "", None), 0..u64::MAX),
+        ] {
+            let range = slice.resolve(100, 199);
+            assert_eq!(range.start..range.end, expected, "{slice:?}");
+        }
+    }
+
+    #[test]
+    fn a_contradictory_slice_names_flags_only_in_its_hint() {
+        assert!(slice("-2s", "-1s", None).check().is_ok());
+        for slice in [
+            slice("1s", "2s", Some(1)),
+            slice("", "", Some(1)),
+            slice("2s", "1s", None),
+            slice("-1s", "-2s", None),
+        ] {
+            let error = slice.check().unwrap_err();
+            assert!(!error.to_string().contains("--"), "{error}");
+            assert!(error.message_with_hint().contains("--since"), "{error}");
+        }
+    }
+
+    #[test]
+    fn clipping_keeps_a_point_inside_and_drops_a_span_that_only_touches() {
+        let range = |start, end| TimeRange { start, end };
+        let clip = |start, end| range(10, 20).clip(range(start, end));
+        assert_eq!(clip(5, 15), Some(range(10, 15)));
+        assert_eq!(clip(10, 10), Some(range(10, 10)));
+        assert_eq!([clip(5, 10), clip(20, 20), clip(20, 25)], [None; 3]);
     }
 }

@@ -1,46 +1,51 @@
 //! What a recording says of the machine that made it.
 
+mod guest;
 mod packed;
 
 use std::sync::Arc;
 
+pub use guest::{Guest, GuestModule, GuestSymbol};
 pub use packed::{Manifest, PackedFile, PackedFiles, ReplacedFile};
 
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]
 pub struct Host {
-    /// As `uname -m` and `uname -r` print them; empty when unknown.
+    /// As `uname -m` prints it. Empty when unknown.
     pub arch: String,
+    /// The kernel's release, as `uname -r` prints it. Empty when unknown.
     pub release: String,
-    /// A kernel symbol and where it was, which changes with every boot.
+    /// The name and run-time address of one kernel symbol. It shows where the kernel was loaded,
+    /// which changes with every boot.
     pub kernel_anchor: Option<(String, u64)>,
     /// What to add to the time of an event to get nanoseconds since 1970, if the input says.
     pub epoch_offset: Option<u64>,
-    /// Its samples hold copies of their threads' stack memory.
+    /// The samples hold copies of their threads' stack memory, for DWARF unwinding.
     pub has_stack_copies: bool,
-    /// Its files, if the recording came in a pack.
+    /// The machine's files, if the recording came in a pack.
     pub pack: Option<Arc<PackedFiles>>,
-    /// By pid, and then by time.
+    /// Sorted by pid, and then by time.
     attachments: Vec<Attachment>,
 }
 
-/// Something about a process that the recorder kept, since it would be gone when the recording is read.
+/// Data about a process that the recorder saved in the recording, because it would be gone by the
+/// time that the recording is read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attachment {
-    /// As in the samples.
+    /// The pid as the samples have it.
     pub pid: u32,
-    /// From when it holds; 0 for the whole recording.
+    /// The time from which it is valid, or 0 for the whole recording.
     pub time: u64,
     pub kind: AttachmentKind,
     pub bytes: Vec<u8>,
 }
 
-/// What an [`Attachment`] is. Files store these numbers.
+/// What an [`Attachment`] holds. Files store these numbers, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AttachmentKind {
-    /// Words that each end in a zero, as in `/proc/PID/cmdline`.
+    /// Arguments that each end in a zero byte, as in `/proc/PID/cmdline`.
     CommandLine = 1,
-    /// Four 64-bit numbers of resident bytes: anonymous, of files, shared, and the most so far.
+    /// Four 64-bit counts of resident bytes: anonymous, file-backed, shared, and the peak so far.
     Resident = 2,
     /// The text of `perf-PID.map`.
     PerfMap = 3,
@@ -70,7 +75,7 @@ impl Host {
             .sort_by_key(|attachment| (attachment.pid, attachment.time));
     }
 
-    /// Those of all processes, by pid and then by time.
+    /// The attachments of all processes, sorted by pid and then by time.
     pub fn attachments(&self) -> &[Attachment] {
         &self.attachments
     }
@@ -95,7 +100,7 @@ impl Host {
             .get(&PackedFiles::key(PackedFiles::SOURCES, path))
     }
 
-    /// The words of a process's last `exec`, with spaces between them.
+    /// The arguments of a process's last `exec`, with spaces between them.
     pub fn command_line(&self, pid: u32) -> Option<String> {
         let words = String::from_utf8_lossy(self.attached(pid, AttachmentKind::CommandLine)?);
         Some(words.trim_end_matches('\0').replace('\0', " ")).filter(|line| !line.is_empty())

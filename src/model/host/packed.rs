@@ -1,7 +1,8 @@
 //! The layout of a pack, and the files of one that has been opened.
 //!
-//! A pack is a tar archive: its [`Manifest`], and then the folders below. None of it is ever written out under its own
-//! name, so no path in it can lead anywhere.
+//! A pack bundles a recording with the binaries and sources that are needed to read it on another
+//! machine. It is a tar archive: a [`Manifest`], and then the folders that [`PackedFiles`] names.
+//! No member is ever extracted under its own name, so a hostile path in it can do no harm.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,18 +13,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Map;
 
-/// The first file of a pack.
+/// The first file of a pack, in JSON, which says what the others are.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Manifest {
     pub version: u32,
-    /// Where in the pack the recording is. For a folder that perf wrote, its file `data`.
+    /// The path of the recording in the pack. For a folder that perf wrote, it is that of the file
+    /// `data`.
     pub recording: String,
-    /// Where in the pack the binaries are that were given with `-e`, in order.
+    /// The paths in the pack of the binaries that were given with `-e`, in order.
     pub executables: Vec<String>,
-    /// Modules without a build id whose files had been replaced, which no file of the same path may stand for.
+    /// The modules without a build id whose files had been replaced since they ran. A file at the
+    /// same path must not be used to symbolize them.
     pub replaced: Vec<ReplacedFile>,
 }
 
+/// The recorded path and inode of a module whose file has since been replaced.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplacedFile {
     pub path: String,
@@ -38,14 +42,16 @@ impl Manifest {
 /// All the files of a pack but its recording.
 #[derive(Debug)]
 pub struct PackedFiles {
-    /// The pack's own path. Its files count as lying under that, as if it were a folder.
+    /// The pack's own path. Its files are addressed as if that were a folder that holds them.
     pub base: PathBuf,
     pub manifest: Manifest,
+    /// The bytes of the files that have been copied out of the archive.
     pub contents: Arc<Mmap>,
-    /// By [`key`](Self::key).
+    /// Where each file is, by its [`key`](Self::key).
     pub index: Map<String, PackedFile>,
 }
 
+/// Copies one file out of the archive.
 type Unpack = Box<dyn FnOnce() -> Option<Arc<Mmap>> + Send>;
 
 /// Where the bytes of one file of a pack are.
@@ -53,7 +59,8 @@ type Unpack = Box<dyn FnOnce() -> Option<Arc<Mmap>> + Send>;
 pub enum PackedFile {
     /// In this part of [`PackedFiles::contents`].
     Copied(Range<usize>),
-    /// Still in the archive, until they are first asked for. `None` if they could not be copied then.
+    /// Still in the archive, until they are first asked for. `None` if they could not be copied
+    /// then.
     OnDemand(LazyLock<Option<Arc<Mmap>>, Unpack>),
 }
 
@@ -64,16 +71,17 @@ impl PackedFile {
 }
 
 impl PackedFiles {
-    /// The recording, and what lay beside it.
+    /// The folder for the recording, and the files that lay beside it.
     pub const RECORDING: &str = "recording";
-    /// Binaries and debug data, as `--symfs` expects them.
+    /// The folder for binaries and debug data, laid out as `--symfs` expects.
     pub const ROOT: &str = "root";
-    /// Binaries that were given with `-e`.
+    /// The folder for binaries that were given with `-e`.
     pub const GIVEN: &str = "given";
-    /// Source files, by the paths that the recording has for them.
+    /// The folder for source files, under the paths that the recording has for them.
     pub const SOURCES: &str = "sources";
 
-    /// Where a path from any system goes in one of a pack's folders.
+    /// The path inside a pack for `path` in `folder`. `path` may be from any operating system, and
+    /// `..` in it cannot leave the folder.
     pub fn key(folder: &str, path: &str) -> String {
         let mut parts = Vec::new();
         for part in path.split(['/', '\\']) {
@@ -100,11 +108,12 @@ impl PackedFiles {
         ))
     }
 
+    /// The contents of the file with this key.
     pub fn get(&self, key: &str) -> Option<&[u8]> {
         self.find(key).map(|(map, range)| &map[range])
     }
 
-    /// The mapping that holds a file, and its place there.
+    /// The memory map that holds a file, and the file's range in it.
     pub fn find(&self, key: &str) -> Option<(&Arc<Mmap>, Range<usize>)> {
         match self.index.get(key)? {
             PackedFile::Copied(range) => Some((&self.contents, range.clone())),

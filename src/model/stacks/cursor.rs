@@ -1,43 +1,50 @@
-//! Steps through many stacks side by side, from either end, without a copy of their frames.
+//! Steps through many stacks side by side, from either end, without copying their frames.
+//!
+//! There is one small [`StackCursor`] for each stack, and one [`StackWalker`] for them all.
 
 use bytemuck::NoUninit;
 
-use super::{Link, Stacks};
+use super::{Stacks, StoredPart};
 use crate::model::{Id, prefetch};
 
 /// How far a [`StackWalker`] has come in one stack.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StackCursor {
-    /// What is left of the part in hand. It is empty only at the end of the stack.
+    /// `start..end` is the unread range of the current part, in [`Stacks::frames`]. It is empty
+    /// only at the end of the stack.
     start: u32,
     end: u32,
-    /// Outwards, the number of the callers that follow. Inwards, a place in the walker's `ways`. 0 if nothing follows.
+    /// The part that follows, or 0 if none does. Walking outwards this is the number of the
+    /// callers, and walking inwards it is an index into [`StackWalker::inward_paths`].
     next: u32,
 }
 
 impl StackCursor {
+    /// Whether every frame of the stack has been read.
     #[inline]
     pub fn is_done(self) -> bool {
         self.start == self.end
     }
 }
 
-/// Marks the number of a stack among those of callers.
-const OWN: u32 = 1 << 31;
+/// Set in an element of [`StackWalker::inward_paths`] that is the number of a stack, not of
+/// callers.
+const IS_STACK: u32 = 1 << 31;
 
-/// Makes and moves the cursors of one table of stacks, which each call is given.
+/// Creates and advances cursors over one table of stacks. Every call must be given that table.
 #[derive(Debug)]
 pub struct StackWalker {
     from_outermost: bool,
-    /// Parts know only their callers. So for the way inwards, this has the parts of each cursor's stack.
-    ways: Vec<u32>,
+    /// For walking inwards: the parts of each cursor's stack, outermost first. They have to be
+    /// listed, since a part links only to its callers.
+    inward_paths: Vec<u32>,
 }
 
 impl StackWalker {
     pub fn new(from_outermost: bool) -> Self {
         Self {
             from_outermost,
-            ways: vec![0],
+            inward_paths: vec![0],
         }
     }
 
@@ -51,14 +58,14 @@ impl StackWalker {
             next: own.callers.number,
         };
         if self.from_outermost && own.callers.depth > 0 {
-            let first = self.ways.len();
-            self.ways.push(stack.position() as u32 | OWN);
+            let first = self.inward_paths.len();
+            self.inward_paths.push(stack.position() as u32 | IS_STACK);
             let mut callers = own.callers;
             while callers.depth > 0 {
-                self.ways.push(callers.number);
+                self.inward_paths.push(callers.number);
                 callers = stacks.callers.all[callers.index()].callers;
             }
-            self.ways[first..].reverse();
+            self.inward_paths[first..].reverse();
             cursor = StackCursor {
                 start: 0,
                 end: 0,
@@ -71,7 +78,7 @@ impl StackWalker {
         cursor
     }
 
-    /// The next frame, which the cursor then passes.
+    /// Returns the next frame, and moves the cursor past it.
     #[inline(always)]
     pub fn advance<T: NoUninit, I>(
         &self,
@@ -81,12 +88,13 @@ impl StackWalker {
         if cursor.is_done() {
             return None;
         }
-        let frame = stacks.frames[self.place(*cursor)];
-        self.pass(stacks, cursor, 1);
+        let frame = stacks.frames[self.frame_index(*cursor)];
+        self.skip(stacks, cursor, 1);
         Some(frame)
     }
 
-    /// Shows `take` the next `count` frames, or as many as there are, and passes them. Returns how many that was.
+    /// Calls `take` with up to `count` frames, and moves the cursor past them. Returns how many
+    /// there were.
     #[inline(always)]
     pub fn take<T: NoUninit, I>(
         &self,
@@ -108,14 +116,14 @@ impl StackWalker {
                 part[..step].iter().for_each(|&frame| take(frame));
             }
             left -= step as u32;
-            self.pass(stacks, cursor, step as u32);
+            self.skip(stacks, cursor, step as u32);
         }
         count - left
     }
 
-    /// Passes some frames of the part in hand.
+    /// Moves the cursor past `count` frames, which must all be in the current part.
     #[inline(always)]
-    fn pass<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut StackCursor, count: u32) {
+    fn skip<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut StackCursor, count: u32) {
         if self.from_outermost {
             cursor.end -= count;
         } else {
@@ -126,19 +134,20 @@ impl StackWalker {
         }
     }
 
-    /// Says that the cursor will soon advance.
+    /// Prefetches what the next `advance` of this cursor will read.
     #[inline(always)]
     pub fn prefetch<T, I>(&self, stacks: &Stacks<T, I>, cursor: StackCursor) {
-        prefetch(stacks.frames.get(self.place(cursor)));
+        prefetch(stacks.frames.get(self.frame_index(cursor)));
         if self.from_outermost {
-            prefetch(self.ways.get(cursor.next as usize));
+            prefetch(self.inward_paths.get(cursor.next as usize));
         } else {
             prefetch(stacks.callers.all.get(cursor.next as usize));
         }
     }
 
+    /// The index in [`Stacks::frames`] of the cursor's next frame.
     #[inline(always)]
-    fn place(&self, cursor: StackCursor) -> usize {
+    fn frame_index(&self, cursor: StackCursor) -> usize {
         if self.from_outermost {
             cursor.end.wrapping_sub(1) as usize
         } else {
@@ -146,21 +155,24 @@ impl StackWalker {
         }
     }
 
-    /// Callers always have frames, so only the last part can be empty.
+    /// Moves the cursor to the start of the next part. Callers always have frames, so only the last
+    /// part can be empty.
     #[inline(always)]
     fn enter_next_part<T, I>(&self, stacks: &Stacks<T, I>, cursor: &mut StackCursor) {
-        let enter = |link: Link, next: u32| StackCursor {
-            start: link.start,
-            end: link.end,
+        let enter = |stored: StoredPart, next: u32| StackCursor {
+            start: stored.start,
+            end: stored.end,
             next,
         };
         *cursor = if !self.from_outermost {
-            let link = stacks.callers.all[cursor.next as usize];
-            enter(link, link.callers.number)
+            let stored = stacks.callers.all[cursor.next as usize];
+            enter(stored, stored.callers.number)
         } else {
-            match self.ways[cursor.next as usize] {
+            match self.inward_paths[cursor.next as usize] {
                 0 => StackCursor::default(),
-                part if part & OWN != 0 => enter(stacks.stacks.all[(part & !OWN) as usize], 0),
+                part if part & IS_STACK != 0 => {
+                    enter(stacks.stacks.all[(part & !IS_STACK) as usize], 0)
+                }
                 part => enter(stacks.callers.all[part as usize], cursor.next + 1),
             }
         };

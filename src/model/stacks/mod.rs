@@ -1,9 +1,57 @@
-//! Call stacks. Most differ from another only in their innermost frames, so a stack is a few frames of its own and then
-//! callers that it may share. Fresh memory costs as much as parsing, so no stage keeps whole stacks.
+//! The stack table, which stores call stacks so that they share their outer frames.
+//!
+//! A recording has many distinct stacks, and most differ from another only in their innermost
+//! frames. Touching fresh memory costs as much as parsing, so no stage keeps whole stacks. A stack
+//! is stored as a *part*: a few frames of its own, innermost first, and a link to its [`Callers`].
+//! The callers are a part too, which links to further callers, and so on out to the root. This is
+//! the usual tree of stack prefixes, except that a node holds a run of frames and not just one, so
+//! reading a stack follows few links.
+//!
+//! # Example
+//!
+//! These calls store `main > parse > lex` and `main > parse > emit > alloc`:
+//!
+//! ```text
+//! let outer = stacks.add_callers(&[parse, main], Callers::default(), New)?;
+//! stacks.add(&[lex], outer, New)?;            // stack 1
+//! stacks.add(&[alloc, emit], outer, New)?;    // stack 2
+//!
+//!              0      1     2    3      4
+//! frames:    [ parse, main, lex, alloc, emit ]
+//!
+//!              frames  callers
+//! callers 0:   0..0    0         no callers
+//! callers 1:   0..2    0         parse, main
+//! stack 0:     0..0    0         the empty stack
+//! stack 1:     2..3    1         lex, and then callers 1
+//! stack 2:     3..5    1         alloc, emit, and then callers 1
+//! ```
+//!
+//! # Stacks that arrive whole
+//!
+//! A reader whose format is a tree knows what is shared, and says so as above. Other formats give
+//! each stack whole, and [`Stacks::add_whole`] finds the sharing. It cuts the stack into
+//! *stretches* of eight frames, from the outermost, and looks each up by [`Fingerprint`]. It
+//! reuses the stretches that it finds, and stores at most one new one, so that stacks which share
+//! nothing cost little more than their frames. Take stacks of 20 frames whose outer 16 are equal:
+//!
+//! ```text
+//! the first stores     stretch A, and 12 frames of its own
+//! the second stores    stretch B inside A, and 4 frames of its own
+//! the others store     4 frames of their own
+//! ```
+//!
+//! # Equal stacks can have different ids
+//!
+//! A stack is found again only if it is added with the same split into frames and callers, and
+//! with [`Deduplication::MaybeKnown`] both times. So equal ids mean equal frames, but code that
+//! needs the converse must compare the frames.
 
 mod cursor;
 mod queue;
 mod summaries;
+#[cfg(test)]
+mod tests;
 
 use std::marker::PhantomData;
 
@@ -15,13 +63,17 @@ pub use summaries::StackSummaries;
 use super::{Fingerprint, Fingerprints, Id, StackId, limits, prefetch};
 use crate::diagnostics::Result;
 
-/// Whole stacks share their callers in stretches of this many frames, counted from the outermost.
+/// The length of a stretch: the unit in which stacks that are added whole share their callers.
+/// Stretches are counted from the outermost frame.
 pub const STRETCH: usize = 8;
 
-/// The outer frames of some stacks. The default is none.
+/// A handle to a chain of outer frames that several stacks can share. The default is the empty
+/// chain.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Callers {
+    /// The index of the chain's innermost part in [`Stacks::callers`].
     number: u32,
+    /// The number of frames in the whole chain.
     depth: u32,
 }
 
@@ -31,17 +83,20 @@ impl Callers {
         self.number as usize
     }
 
-    /// How many frames they have.
+    /// The number of frames in the whole chain.
     #[inline]
     pub fn depth(self) -> usize {
         self.depth as usize
     }
 }
 
-/// Whether to look for an equal stack before adding one. Equal ones do no harm, and not looking is much faster.
+/// Whether to look for an equal stack before adding one. Duplicates do no harm, and not looking is
+/// much faster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Deduplication {
+    /// Add it without looking. Later lookups will not find it either.
     New,
+    /// Reuse an equal one, if that was also added this way.
     MaybeKnown,
 }
 
@@ -52,34 +107,43 @@ pub struct StackPart<'a, T> {
     pub callers: Callers,
 }
 
-/// A [`StackPart`] as it is kept.
+/// A [`StackPart`] as it is stored: its frames are `start..end` of [`Stacks::frames`].
 #[derive(Debug, Clone, Copy, Default)]
-struct Link {
+struct StoredPart {
     start: u32,
     end: u32,
     callers: Callers,
 }
 
-/// The first has no frames.
+/// A numbered list of parts. Part 0 has no frames.
 #[derive(Debug, Clone)]
-struct Links {
-    all: Vec<Link>,
+struct PartTable {
+    all: Vec<StoredPart>,
+    /// The index in `all` of each part that was added with deduplication.
     known: Fingerprints,
 }
 
-/// Stacks of frames, locations or entries. The one with the default id is empty.
+/// A table of call stacks. The comment at the top of this file explains its layout.
+///
+/// `T` is the id of a frame, which differs from stage to stage: a recorded frame, a symbolized
+/// location, or a frame of a view. `I` is the id of a stack, and its default is the empty stack.
 #[derive(Debug, Clone)]
 pub struct Stacks<T, I = StackId> {
-    /// Those of all parts, end to end.
+    /// The frames of all parts, end to end.
     frames: Vec<T>,
-    stacks: Links,
-    callers: Links,
-    /// The depths of all stacks, which is what a report on them may cost.
+    /// The innermost part of each stack, indexed by stack id.
+    stacks: PartTable,
+    /// The shared outer parts, indexed by [`Callers::number`].
+    callers: PartTable,
+    /// The sum of the depths of all stacks. It is limited, since a report may have to visit that
+    /// many frames however few are stored.
     total_frames: usize,
     id: PhantomData<I>,
 }
 
 impl<T: NoUninit> StackPart<'_, T> {
+    /// Identifies these frames under these callers. A single four-byte frame fits in one number
+    /// with its callers, and needs no hashing.
     #[inline]
     fn fingerprint(self) -> Fingerprint {
         let callers = u64::from(self.callers.number);
@@ -91,7 +155,9 @@ impl<T: NoUninit> StackPart<'_, T> {
         }
     }
 
-    /// For a whole stack, those of the stretches that it could share, from the outermost. Each is also of all before it.
+    /// The fingerprints of the stretches that a whole stack could share, outermost first. Each
+    /// covers its stretch and all those outside it. The innermost frame is never shared, and a
+    /// stack that already has callers has no stretches.
     #[inline]
     fn stretches(self) -> impl Iterator<Item = Fingerprint> {
         let shareable = self
@@ -102,7 +168,7 @@ impl<T: NoUninit> StackPart<'_, T> {
         shareable
             .rchunks_exact(STRETCH)
             .scan(Fingerprint::default(), |outer, stretch| {
-                *outer = Fingerprint::of(bytemuck::cast_slice(stretch)).with_all_of(*outer);
+                *outer = Fingerprint::of(bytemuck::cast_slice(stretch)).followed_by(*outer);
                 Some(*outer)
             })
     }
@@ -113,7 +179,7 @@ impl<T: NoUninit> StackPart<'_, T> {
     }
 }
 
-impl Default for Links {
+impl Default for PartTable {
     fn default() -> Self {
         let mut known = Fingerprints::default();
         known.number(
@@ -124,41 +190,44 @@ impl Default for Links {
             .fingerprint(),
         );
         Self {
-            all: vec![Link::default()],
+            all: vec![StoredPart::default()],
             known,
         }
     }
 }
 
-/// Grows the table of frames to a power of two, as the limit is. Plain doubling could ask for nearly twice the limit.
+/// Grows `frames` to hold `length`, rounded up to a power of two. The limit is a power of two as
+/// well, whereas plain doubling could ask for nearly twice the limit.
 #[cold]
-fn make_room<T>(frames: &mut Vec<T>, length: usize) -> Result<()> {
+fn reserve_frames<T>(frames: &mut Vec<T>, length: usize) -> Result<()> {
     limits::check_total_frames(length)?;
     frames.reserve_exact(length.next_power_of_two() - frames.len());
     Ok(())
 }
 
-impl Links {
-    /// The number of the part with this fingerprint. If there is none, it stands for the next that is pushed
-    /// after the `reserved` ones.
+impl PartTable {
+    /// Returns the number of the part with this fingerprint. If there is none, this assigns the
+    /// fingerprint the next free number, and the caller must push that part. `reserved` is how many
+    /// earlier reservations have yet to be pushed.
     #[inline]
     fn find_or_reserve(&mut self, fingerprint: Fingerprint, reserved: usize) -> Option<u32> {
         let next = (self.all.len() + reserved) as u32;
         Some(self.known.number_or(fingerprint, next)).filter(|&known| known < next)
     }
 
+    /// Stores `part` without looking for an equal one, and returns its number.
     #[inline]
     fn push<T: Copy>(&mut self, part: StackPart<'_, T>, all_frames: &mut Vec<T>) -> Result<u32> {
         let start = all_frames.len() as u32;
         let length = all_frames.len() + part.frames.len();
         if length > all_frames.capacity() {
-            make_room(all_frames, length)?;
+            reserve_frames(all_frames, length)?;
         }
         match part.frames {
             &[only] => all_frames.push(only),
             frames => all_frames.extend_from_slice(frames),
         }
-        self.all.push(Link {
+        self.all.push(StoredPart {
             start,
             end: all_frames.len() as u32,
             callers: part.callers,
@@ -171,38 +240,34 @@ impl<T, I> Default for Stacks<T, I> {
     fn default() -> Self {
         Self {
             frames: Vec::new(),
-            stacks: Links::default(),
-            callers: Links::default(),
+            stacks: PartTable::default(),
+            callers: PartTable::default(),
             total_frames: 0,
             id: PhantomData,
         }
     }
 }
 
-/// What readers add is checked against the limit on a stack's depth.
+/// The `add` methods are for readers. They are the `insert` methods with a check of the limit on a
+/// stack's depth.
 impl<T: NoUninit> Stacks<T> {
     /// Adds the stack that has `frames`, innermost first, and then `callers`.
     #[inline]
-    pub fn add(
-        &mut self,
-        frames: &[T],
-        callers: Callers,
-        novelty: Deduplication,
-    ) -> Result<StackId> {
+    pub fn add(&mut self, frames: &[T], callers: Callers, dedup: Deduplication) -> Result<StackId> {
         limits::check_depth(frames.len() + callers.depth())?;
-        self.insert(StackPart { frames, callers }, novelty)
+        self.insert(StackPart { frames, callers }, dedup)
     }
 
-    /// Adds the outer part of stacks to come: `frames`, and then `callers`.
+    /// Adds a chain of outer frames for later stacks to share: `frames`, and then `callers`.
     #[inline]
     pub fn add_callers(
         &mut self,
         frames: &[T],
         callers: Callers,
-        novelty: Deduplication,
+        dedup: Deduplication,
     ) -> Result<Callers> {
         limits::check_depth(frames.len() + callers.depth())?;
-        self.insert_callers(StackPart { frames, callers }, novelty)
+        self.insert_callers(StackPart { frames, callers }, dedup)
     }
 
     /// Adds the stack that has just `frames`, innermost first.
@@ -211,7 +276,7 @@ impl<T: NoUninit> Stacks<T> {
         self.add(frames, Callers::default(), Deduplication::MaybeKnown)
     }
 
-    /// Empties `queue`, and gives its stacks in order.
+    /// Adds the stacks in `queue` and empties it. Returns their ids in order.
     pub fn add_all(&mut self, queue: &mut StackQueue<T>) -> Result<Vec<StackId>> {
         limits::check_depth(queue.deepest())?;
         self.insert_all(queue)
@@ -219,15 +284,16 @@ impl<T: NoUninit> Stacks<T> {
 }
 
 impl<T: NoUninit, I: Id> Stacks<T, I> {
+    /// Adds a stack, and returns its id.
     #[inline]
-    pub fn insert(&mut self, stack: StackPart<'_, T>, novelty: Deduplication) -> Result<I> {
-        match novelty {
+    pub fn insert(&mut self, stack: StackPart<'_, T>, dedup: Deduplication) -> Result<I> {
+        match dedup {
             Deduplication::New => self.push(stack),
             Deduplication::MaybeKnown => self.intern(stack),
         }
     }
 
-    /// The stack that has just `frames`. It is the same each time.
+    /// Adds the stack that has just `frames`, innermost first. Equal frames give the same id.
     #[inline]
     pub fn insert_whole(&mut self, frames: &[T]) -> Result<I> {
         self.insert(
@@ -239,16 +305,17 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         )
     }
 
+    /// Adds a chain of outer frames for later stacks to share.
     #[inline]
     pub fn insert_callers(
         &mut self,
         part: StackPart<'_, T>,
-        novelty: Deduplication,
+        dedup: Deduplication,
     ) -> Result<Callers> {
         if part.frames.is_empty() {
             return Ok(part.callers);
         }
-        let known = match novelty {
+        let known = match dedup {
             Deduplication::New => None,
             Deduplication::MaybeKnown => self.callers.find_or_reserve(part.fingerprint(), 0),
         };
@@ -276,7 +343,8 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         }
     }
 
-    /// Adds a stack that shares what it can of its [`stretches`](StackPart::stretches).
+    /// Adds a new stack, and shares as many of its [`stretches`](StackPart::stretches) as are
+    /// already stored.
     #[inline]
     fn push_sharing(
         &mut self,
@@ -298,7 +366,8 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
                     depth: stretch.depth() as u32,
                 },
             };
-            // Only one new stretch is added, so that stacks which share nothing cost little more than their frames.
+            // Only one new stretch is added, so that stacks which share nothing cost little more
+            // than their frames.
             if known.is_none() {
                 break;
             }
@@ -306,8 +375,8 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         self.push(stack)
     }
 
-    /// The same stacks with `convert` applied to each frame. Equal ones will not be found again unless that keeps the
-    /// frames' numbers.
+    /// Converts the table by applying `convert` to each frame. The fingerprints are kept, so
+    /// deduplication goes on working only if `convert` keeps each frame's number.
     pub fn map<U>(self, convert: impl Fn(T) -> U) -> Stacks<U, I> {
         let Self {
             frames,
@@ -325,19 +394,20 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         }
     }
 
-    /// Adds all the stacks of `other` in their order, with `convert` applied to each frame.
+    /// Adds all the stacks of `other`, with `convert` applied to each frame. Their ids go up by the
+    /// earlier [`len`](Self::len), and they are not deduplicated.
     pub fn append(&mut self, other: &Self, convert: impl Fn(T) -> T) -> Result<()> {
         let length = self.frames.len() + other.frames.len();
         self.total_frames += other.total_frames;
         limits::check_total_frames(self.total_frames)?;
-        make_room(&mut self.frames, length)?;
+        reserve_frames(&mut self.frames, length)?;
         let first_frame = self.frames.len() as u32;
         let first_callers = self.callers.all.len() as u32;
-        let moved = |&Link {
+        let moved = |&StoredPart {
                          start,
                          end,
                          callers,
-                     }: &Link| Link {
+                     }: &StoredPart| StoredPart {
             start: start + first_frame,
             end: end + first_frame,
             callers: Callers {
@@ -356,12 +426,14 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         Ok(())
     }
 
-    /// Frees the tables in which equal stacks are looked for, so that these will not be found again.
+    /// Frees the lookup tables to save memory. Stacks added later are no longer matched with the
+    /// ones already here.
     pub fn seal(&mut self) {
         self.stacks.known = Fingerprints::default();
         self.callers.known = Fingerprints::default();
     }
 
+    /// The number of stacks, including the empty one.
     pub fn len(&self) -> usize {
         self.stacks.all.len()
     }
@@ -376,20 +448,20 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     }
 
     #[inline]
-    fn part(&self, link: Link) -> StackPart<'_, T> {
+    fn part(&self, stored: StoredPart) -> StackPart<'_, T> {
         StackPart {
-            frames: &self.frames[link.start as usize..link.end as usize],
-            callers: link.callers,
+            frames: &self.frames[stored.start as usize..stored.end as usize],
+            callers: stored.callers,
         }
     }
 
-    /// The innermost part of a stack.
+    /// The innermost part of a stack: the frames that it does not share, and its callers.
     #[inline]
     pub fn own_part(&self, stack: I) -> StackPart<'_, T> {
         self.part(self.stacks.all[stack.position()])
     }
 
-    /// The innermost part of some callers.
+    /// The innermost part of a chain of callers.
     #[inline]
     pub fn part_of(&self, callers: Callers) -> StackPart<'_, T> {
         self.part(self.callers.all[callers.index()])
@@ -400,7 +472,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         self.own_part(stack).depth()
     }
 
-    /// The frames of each part, innermost first.
+    /// The frames of a stack as one slice for each part, innermost first.
     #[inline]
     pub fn parts(&self, stack: I) -> impl Iterator<Item = &[T]> + Clone {
         let outer =
@@ -408,13 +480,13 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         std::iter::successors(Some(self.own_part(stack)), outer).map(|part| part.frames)
     }
 
-    /// Innermost first.
+    /// The frames of a stack, innermost first.
     #[inline]
     pub fn frames(&self, stack: I) -> impl Iterator<Item = T> + Clone {
         self.parts(stack).flatten().copied()
     }
 
-    /// The same, in place of what `buffer` has.
+    /// Replaces the contents of `buffer` with the frames of a stack, innermost first.
     #[inline]
     pub fn gather<'b>(&self, stack: I, buffer: &'b mut Vec<T>) -> &'b [T] {
         buffer.clear();
@@ -424,28 +496,29 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         buffer
     }
 
-    /// The same as a list.
+    /// The frames of a stack as a new vector, innermost first.
     pub fn to_vec(&self, stack: I) -> Vec<T> {
         let mut frames = Vec::new();
         self.gather(stack, &mut frames);
         frames
     }
 
-    /// Says which stacks will be read next: `coming(n)` is the one that is `n` ahead. Each step of the way to a stack's
-    /// frames is asked for once the step before has arrived.
+    /// Prefetches the stacks that a loop will read next. `coming(n)` is the stack `n` iterations
+    /// ahead. Reaching a stack's frames takes three dependent loads, so each is started three
+    /// iterations after the one that it depends on.
     #[inline]
     pub fn prefetch(&self, coming: impl Fn(usize) -> Option<I>) {
-        let link = |ahead: usize| self.stacks.all.get(coming(ahead)?.position());
-        let outer = |link: &Link| self.callers.all.get(link.callers.index());
-        prefetch(link(9));
-        if let Some(link) = link(6) {
-            prefetch(self.frames.get(link.start as usize));
-            prefetch(self.frames.get(link.end as usize));
-            prefetch(outer(link));
+        let stored = |ahead: usize| self.stacks.all.get(coming(ahead)?.position());
+        let outer = |stored: &StoredPart| self.callers.all.get(stored.callers.index());
+        prefetch(stored(9));
+        if let Some(stored) = stored(6) {
+            prefetch(self.frames.get(stored.start as usize));
+            prefetch(self.frames.get(stored.end as usize));
+            prefetch(outer(stored));
         }
-        if let Some(link) = link(3).and_then(outer) {
-            prefetch(self.frames.get(link.start as usize));
-            prefetch(outer(link));
+        if let Some(stored) = stored(3).and_then(outer) {
+            prefetch(self.frames.get(stored.start as usize));
+            prefetch(outer(stored));
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Stacks that wait to be added together. Their places in the table can then be asked for ahead, which is several
-//! times faster than adding them one by one.
+//! Adds stacks in batches. Their slots in the lookup tables can then be prefetched, which is
+//! several times faster than adding them one by one.
 
 use std::ops::Range;
 
@@ -9,25 +9,29 @@ use super::{Callers, StackPart, Stacks};
 use crate::diagnostics::Result;
 use crate::model::{Fingerprint, Id};
 
+/// Stacks that are waiting for [`Stacks::insert_all`].
 #[derive(Debug, Default)]
 pub struct StackQueue<T> {
+    /// The own frames of all the queued stacks, end to end.
     frames: Vec<T>,
-    stacks: Vec<Waiting>,
+    stacks: Vec<QueuedStack>,
+    /// The depth of the deepest queued stack.
     deepest: usize,
-    /// Buffers that are used again and again.
+    /// Scratch space for `insert_all`, like `stretches`. It is kept to save allocations.
     new: Vec<NewStack>,
     stretches: Vec<Fingerprint>,
 }
 
 #[derive(Debug)]
-struct Waiting {
-    /// Where its own frames end.
+struct QueuedStack {
+    /// Where its own frames end in [`StackQueue::frames`]. They start where the previous stack's
+    /// end.
     end: usize,
     callers: Callers,
     fingerprint: Fingerprint,
 }
 
-/// A stack that has its number, but has not been added yet.
+/// A stack that has been given its id, but has not been stored yet. The ranges index the queue.
 #[derive(Debug)]
 struct NewStack {
     frames: Range<usize>,
@@ -39,7 +43,7 @@ impl<T: NoUninit> StackQueue<T> {
     #[inline]
     pub fn push(&mut self, stack: StackPart<'_, T>) {
         self.frames.extend_from_slice(stack.frames);
-        self.stacks.push(Waiting {
+        self.stacks.push(QueuedStack {
             end: self.frames.len(),
             callers: stack.callers,
             fingerprint: stack.fingerprint(),
@@ -56,7 +60,7 @@ impl<T: NoUninit> StackQueue<T> {
         });
     }
 
-    /// Whether enough is waiting. Much more would not stay in the CPU's cache.
+    /// Whether it is time to add the batch. A much larger one would not stay in the CPU's cache.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.frames.len() + self.stacks.len() >= 4096
@@ -68,21 +72,24 @@ impl<T: NoUninit> StackQueue<T> {
 }
 
 impl<T: NoUninit, I: Id> Stacks<T, I> {
-    /// Empties `queue`, and gives its stacks in order.
+    /// Adds the stacks in `queue` and empties it. Returns their ids in order.
+    ///
+    /// The first pass assigns the ids and prefetches the stretches of new stacks. The second pass
+    /// stores those stacks.
     pub fn insert_all(&mut self, queue: &mut StackQueue<T>) -> Result<Vec<I>> {
-        const AHEAD: usize = 12;
+        const PREFETCH_DISTANCE: usize = 12;
         let mut ids = Vec::with_capacity(queue.stacks.len());
         let mut start = 0;
         for (
             index,
-            &Waiting {
+            &QueuedStack {
                 end,
                 callers,
                 fingerprint,
             },
         ) in queue.stacks.iter().enumerate()
         {
-            if let Some(later) = queue.stacks.get(index + AHEAD) {
+            if let Some(later) = queue.stacks.get(index + PREFETCH_DISTANCE) {
                 self.stacks.known.prefetch(later.fingerprint);
             }
             let known = self.stacks.find_or_reserve(fingerprint, queue.new.len());

@@ -1,4 +1,4 @@
-//! Something about each stack that follows from its frames, worked out once for the callers that stacks share.
+//! Folds a function over the frames of many stacks, visiting shared callers only once.
 
 use std::convert::Infallible;
 
@@ -7,12 +7,17 @@ use bytemuck::NoUninit;
 use super::{Callers, Stacks};
 use crate::model::{Id, prefetch};
 
-/// The default of `S` is the summary of no frames. Each call takes the same `add`, which gives the summary of some
-/// frames, innermost first, and of the callers whose summary it gets.
+/// Computes a summary `S` of each stack, such as whether it contains some function, and caches the
+/// summaries of shared callers.
+///
+/// `S::default()` must be the summary of no frames. Every call must pass the same function `add`.
+/// It takes the summary of some callers and the frames inside them, innermost first, and returns
+/// the summary of both.
 pub struct StackSummaries<'a, T, I, S> {
     stacks: &'a Stacks<T, I>,
-    /// By callers.
+    /// The cached summaries, indexed by the number of the callers.
     known: Vec<Option<S>>,
+    /// Scratch space: the callers whose summaries are being computed, innermost first.
     unknown: Vec<Callers>,
 }
 
@@ -27,7 +32,7 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> StackSummaries<'a, T, I, S> {
         }
     }
 
-    /// Says that the stacks after this one will be asked about in turn.
+    /// Prefetches for the stacks whose ids follow this one, for a loop over all stacks in order.
     #[inline]
     pub fn prefetch_after(&self, stack: I) {
         let callers = |ahead: usize| {
@@ -41,7 +46,8 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> StackSummaries<'a, T, I, S> {
             )
         };
         prefetch(callers(12).and_then(|callers| self.known.get(callers)));
-        // Callers that are still unknown are new, and so are read in turn too. Those outside them are not.
+        // Callers without a summary are new, so they too are read in order. The callers outside
+        // them are read at random, and are the ones to prefetch.
         let outer = callers(6).filter(|&callers| self.known[callers].is_none());
         prefetch(outer.and_then(|callers| {
             self.known
@@ -49,6 +55,7 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> StackSummaries<'a, T, I, S> {
         }));
     }
 
+    /// The summary of a whole stack.
     #[inline]
     pub fn of(&mut self, stack: I, mut add: impl FnMut(S, &[T]) -> S) -> S {
         self.prefetch_after(stack);
@@ -59,6 +66,7 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> StackSummaries<'a, T, I, S> {
         add(outer, own.frames)
     }
 
+    /// The summary of a chain of callers. Here `add` may fail.
     #[inline]
     pub fn of_callers<E>(
         &mut self,
@@ -67,12 +75,13 @@ impl<'a, T: NoUninit, I: Id, S: Copy + Default> StackSummaries<'a, T, I, S> {
     ) -> Result<S, E> {
         match self.known[callers.index()] {
             Some(known) => Ok(known),
-            None => self.work_out(callers, add),
+            None => self.compute_missing(callers, add),
         }
     }
 
+    /// Walks outwards to the nearest cached summary, and then computes and caches the rest.
     #[inline(never)]
-    fn work_out<E>(
+    fn compute_missing<E>(
         &mut self,
         mut callers: Callers,
         mut add: impl FnMut(S, &[T]) -> Result<S, E>,

@@ -1,35 +1,40 @@
-//! The program's code, once its addresses have been looked up: modules, functions and locations.
+//! The program's code: recorded frames, and the functions and lines that they resolve to.
+//!
+//! A reader produces [`Frame`]s, most of which are a [`Module`] and an address. The symbolizer
+//! turns each into a [`Location`] in a [`Code`]. As in pprof, a location has one [`FunctionLine`]
+//! for the function that contains the address, and one for each function inlined there. A line
+//! refers to a [`Symbol`], and several symbols may belong to one function.
+
+mod address_space;
+mod frame;
 
 use std::ops::Range;
 
-use super::{FunctionId, Interner, LocationId, Map, Module, ModuleId, StrId, Strings, SymbolId};
+pub use address_space::{AddressSpace, Mapping};
+pub use frame::{Addressing, Declaration, Frame, Module, NamedFrame, base_name};
 
-/// Where a function is declared. The file is empty if that is not known, and a number is 0.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Declaration {
-    pub file: StrId,
-    pub line: u32,
-    pub column: u32,
-}
+use super::{FunctionId, Interner, LocationId, Map, ModuleId, StrId, Strings, SymbolId};
 
-/// All that makes a function one function.
+/// What tells one function from another. Frames with equal identities are one function in a report.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct FunctionIdentity {
-    /// Demangled. For code without a symbol, what stands in for a name.
+    /// The demangled name, or a placeholder for code without a symbol.
     pub name: StrId,
-    /// The namespaces and classes around it, where its name lacks them.
+    /// The namespaces and classes around it, if its name lacks them.
     pub scope: StrId,
-    /// What its module is called, which is the same on any machine and in any process. Empty when unknown.
+    /// The name of its module, which is the same on any machine and in any process. Empty when
+    /// unknown.
     pub home: StrId,
     pub declared: Declaration,
-    /// Its first address as linked, where neither a name nor a declaration tells it from others.
+    /// Its first address as linked, if neither its name nor its declaration tells it from others.
     pub start: Option<u64>,
 }
 
-/// What else is known of a function.
+/// The facts about a function that are not part of its [`FunctionIdentity`].
 #[derive(Debug, Clone, Default)]
 pub struct FunctionDetails {
-    /// What a table calls it in `name`: as a rule its name, but with a tier if a runtime wrote one into that.
+    /// The name in the `name` column of a table. It is the function's name, but keeps the compiler
+    /// tier if a JIT runtime wrote one into the symbol.
     pub row_name: StrId,
     /// The first module that it was seen in.
     pub module: ModuleId,
@@ -40,13 +45,16 @@ pub struct FunctionDetails {
     pub aliases: Vec<StrId>,
 }
 
-/// One spelling of a function. The instances of a generic function have one each, as do the tiers of a compiled one.
+/// One of the names under which a function appears. Each instance of a generic function has its
+/// own, as does each tier of a JIT-compiled one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Symbol {
     pub function: FunctionId,
-    /// As the linker or the input has it. Empty for code without a symbol.
+    /// The name as the linker or the input has it, possibly mangled. Empty for code without a
+    /// symbol.
     pub linker_name: StrId,
-    /// The same, demangled. Unlike the function's name, it keeps a tier or a place that the input wrote into it.
+    /// The demangled `linker_name`. Unlike the function's name, it keeps a tier or a source
+    /// position that the input wrote into it.
     pub name: StrId,
 }
 
@@ -56,20 +64,22 @@ impl Symbol {
     }
 }
 
-/// One function at a location, and how far it has come.
+/// One function at a [`Location`], and the source line that it is executing there.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct FunctionLine {
     pub symbol: SymbolId,
     pub file: StrId,
-    /// 0 when unknown.
+    /// The line number, or 0 when unknown.
     pub number: u32,
     /// Whether it was inlined into the next function outwards.
     pub is_inlined: bool,
-    /// Of the enclosing function, where stacks were walked by frame pointer.
+    /// How the enclosing function uses the frame pointer. It is known only if stacks were walked by
+    /// frame pointer.
     pub framing: FramePointerUse,
 }
 
-/// What the unwind tables say of the frame pointer at an address.
+/// What the unwind tables say about the frame pointer at an address. It shows whether a walk by
+/// frame pointer from there can be trusted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum FramePointerUse {
     #[default]
@@ -86,9 +96,10 @@ pub enum FramePointerUse {
 #[derive(Debug, Clone, Default)]
 pub struct Location {
     pub module: ModuleId,
-    /// As linked, if the binary was found, and otherwise as recorded. 0 when unknown.
+    /// The address as linked if the binary was found, and otherwise as recorded. 0 when unknown.
     pub address: u64,
-    /// Its part of [`Code::lines`], innermost first. Empty if it was not looked up, as no stack that was kept has it.
+    /// Its range of [`Code::lines`], innermost first. It is empty if the location was not
+    /// symbolized, because no stack that was kept contains it.
     pub lines: Range<u32>,
 }
 
@@ -98,21 +109,23 @@ impl Location {
     }
 }
 
-/// The code that some stacks pass through.
+/// The symbolized code that a set of stacks passes through. Index it with an id to get the value.
 #[derive(Debug, Clone, Default)]
 pub struct Code {
     pub strings: Strings,
     pub modules: Interner<Module>,
     pub functions: Interner<FunctionIdentity>,
-    /// By function.
+    /// Indexed by [`FunctionId`].
     details: Vec<FunctionDetails>,
     pub symbols: Interner<Symbol>,
+    /// Indexed by [`LocationId`].
     pub locations: Vec<Location>,
+    /// The lines of all locations, end to end.
     pub lines: Vec<FunctionLine>,
 }
 
 impl Code {
-    /// The function with this identity. `details` is called only if it is new.
+    /// Interns the function with this identity. `details` is called only if it is new.
     pub fn function(
         &mut self,
         identity: FunctionIdentity,
@@ -133,12 +146,12 @@ impl Code {
         &self.details[function.index()]
     }
 
-    /// Innermost first.
+    /// The functions and lines at a location, innermost first.
     pub fn lines_at(&self, location: LocationId) -> &[FunctionLine] {
         &self.lines[self[location].line_range()]
     }
 
-    /// Takes in one function of `other`, or finds its equal.
+    /// Copies a function from `other`, unless an equal one is here, and returns its id here.
     pub fn adopt_function(&mut self, other: &Self, function: FunctionId) -> FunctionId {
         let theirs = other[function];
         let identity = FunctionIdentity {
@@ -164,49 +177,53 @@ impl Code {
         })
     }
 
+    /// Copies a string from `other`, and returns its id here.
     pub fn adopt_string(&mut self, other: &Self, text: StrId) -> StrId {
         self.strings.intern(&other.strings[text])
     }
 
+    /// Copies a module from `other`, and returns its id here.
     pub fn adopt_module(&mut self, other: &Self, module: ModuleId) -> ModuleId {
         ModuleId(self.modules.intern(other[module].clone()))
     }
 
-    /// Makes a function whose module or declaration is unknown the same as its namesake, if only one could be meant.
-    /// Inputs say more of some frames than of others, and that is no reason for two rows.
+    /// Merges each function whose module or declaration is unknown into the better-known function
+    /// of the same name, if there is only one. Inputs say more about some frames than about others,
+    /// and that should not split a function into two rows.
     pub fn unite_partly_known_functions(&mut self) {
-        /// More namesakes than this are left apart, which keeps the work linear.
-        const MOST_NAMESAKES: usize = 32;
+        /// If more functions than this share a name they are left apart, which keeps the work
+        /// linear.
+        const MAX_SAME_NAME: usize = 32;
         let mut by_name: Map<StrId, Vec<FunctionId>> = Map::default();
         for (function, identity) in (0..).map(FunctionId).zip(self.functions.iter()) {
             by_name.entry(identity.name).or_default().push(function);
         }
-        let mut united: Map<FunctionId, FunctionId> = Map::default();
-        for namesakes in by_name
+        let mut merged: Map<FunctionId, FunctionId> = Map::default();
+        for same_name in by_name
             .values()
-            .filter(|namesakes| (2..=MOST_NAMESAKES).contains(&namesakes.len()))
+            .filter(|same_name| (2..=MAX_SAME_NAME).contains(&same_name.len()))
         {
             let is_best_known = |&one: &FunctionId| {
-                !namesakes
+                !same_name
                     .iter()
-                    .any(|&other| self[one].says_less_than(self[other]))
+                    .any(|&other| self[one].is_less_specific_than(self[other]))
             };
-            let best_known: Vec<_> = namesakes.iter().copied().filter(is_best_known).collect();
-            for &function in namesakes {
-                let mut meant = best_known
+            let best_known: Vec<_> = same_name.iter().copied().filter(is_best_known).collect();
+            for &function in same_name {
+                let mut candidates = best_known
                     .iter()
-                    .filter(|&&other| self[function].says_less_than(self[other]));
-                if let (Some(&only), None) = (meant.next(), meant.next()) {
-                    united.insert(function, only);
+                    .filter(|&&other| self[function].is_less_specific_than(self[other]));
+                if let (Some(&only), None) = (candidates.next(), candidates.next()) {
+                    merged.insert(function, only);
                 }
             }
         }
-        if united.is_empty() {
+        if merged.is_empty() {
             return;
         }
-        // Symbols keep their numbers, so two may now be equal.
+        // Symbols must keep their ids, so they are pushed and not interned: two may now be equal.
         for mut symbol in std::mem::take(&mut self.symbols).iter().copied() {
-            symbol.function = united
+            symbol.function = merged
                 .get(&symbol.function)
                 .copied()
                 .unwrap_or(symbol.function);
@@ -216,8 +233,8 @@ impl Code {
 }
 
 impl FunctionIdentity {
-    /// Whether this is what would be left of its namesake `other`, if some facts were not known.
-    fn says_less_than(self, other: Self) -> bool {
+    /// Whether this could be `other`, a function of the same name, with some facts missing.
+    fn is_less_specific_than(self, other: Self) -> bool {
         let fits = |ours: u32, theirs: u32| ours == 0 || ours == theirs;
         self != other
             && self.start.is_none()
@@ -230,5 +247,9 @@ impl FunctionIdentity {
     }
 }
 
-super::index_by!(Code: ModuleId => modules: Module, FunctionId => functions: FunctionIdentity, SymbolId => symbols: Symbol,
-    LocationId => locations: Location);
+super::index_by!(Code:
+    ModuleId => modules: Module,
+    FunctionId => functions: FunctionIdentity,
+    SymbolId => symbols: Symbol,
+    LocationId => locations: Location
+);

@@ -1,16 +1,18 @@
-//! The parts of an event's name, as perf writes it: `group:event`, `event/terms/`, `pmu/event,terms/` and `:modifiers`.
+//! Parses the names of events as perf writes them: `group:event`, `event/terms/` or
+//! `pmu/event,terms/`, each with optional `:modifiers`.
 
 /// An event's name, taken apart.
 #[derive(Debug, Clone, Copy)]
 pub struct EventName<'a> {
     whole: &'a str,
-    /// Without its terms, its modifiers and the unit that counts it: `cycles` or `sched:sched_switch`.
+    /// The name without its PMU, terms and modifiers: `cycles` or `sched:sched_switch`.
     pub bare: &'a str,
-    /// The unit that counts it, such as `cpu_core`. Empty if the name does not say.
-    counter_unit: &'a str,
+    /// The performance monitoring unit that counts it, such as `cpu_core`. Empty if the name does
+    /// not say.
+    pmu: &'a str,
 }
 
-/// As `perf list` documents them.
+/// The letters that are event modifiers, as `perf list` documents them.
 const MODIFIERS: &[u8] = b"ukhIGHpPSDWebRX";
 
 fn without_modifiers(name: &str) -> &str {
@@ -37,32 +39,34 @@ impl<'a> EventName<'a> {
             Self {
                 whole,
                 bare: without_modifiers(head),
-                counter_unit: "",
+                pmu: "",
             }
         } else {
             Self {
                 whole,
                 bare: without_modifiers(first_term),
-                counter_unit: head,
+                pmu: head,
             }
         }
     }
 
-    /// A tracepoint's group, which is empty for a counter, and the rest.
+    /// Splits `sched:sched_switch` at the colon. A counter's group is empty.
     pub fn group_and_event(&self) -> (&'a str, &'a str) {
         self.bare.split_once(':').unwrap_or(("", self.bare))
     }
 
-    /// Whether a user who writes `wanted` means this event. All but the event itself may be left out.
+    /// Whether a user who asks for `wanted` means this event. The user may leave out the group,
+    /// PMU, terms and modifiers, or give just the PMU.
     pub fn answers_to(&self, wanted: &str) -> bool {
-        let is_its_unit = !self.counter_unit.is_empty() && self.counter_unit == wanted;
+        let is_its_pmu = !self.pmu.is_empty() && self.pmu == wanted;
         // Java's events are in packages, as `jdk.ExecutionSample` is.
         let unqualified = self.whole.rsplit('.').next().unwrap_or_default();
-        is_its_unit
+        is_its_pmu
             || [self.whole, self.bare, self.group_and_event().1, unqualified].contains(&wanted)
     }
 
-    /// The name without the type of core. On a hybrid processor, perf records one event once for each type.
+    /// The name without the type of core. On a hybrid processor, perf records one event once for
+    /// each type.
     pub fn family(&self) -> &'a str {
         const CORES: [&str; 7] = [
             "cpu_core",
@@ -73,8 +77,8 @@ impl<'a> EventName<'a> {
             "armv9_",
             "apple_",
         ];
-        if CORES.iter().any(|core| self.counter_unit.starts_with(core)) {
-            &self.whole[self.counter_unit.len() + 1..]
+        if CORES.iter().any(|core| self.pmu.starts_with(core)) {
+            &self.whole[self.pmu.len() + 1..]
         } else {
             self.whole
         }

@@ -1,37 +1,38 @@
-//! Frames as recorded, and the modules that they point into.
+//! Frames as recorded, before symbolization, and the modules that they point into.
 
-use super::{Declaration, ModuleId, StrId};
+use crate::model::{ModuleId, StrId};
 
-/// What the addresses of a module's frames count from.
+/// What the addresses of a module's frames are relative to, which decides how to symbolize them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Addressing {
-    /// There is nothing to look them up in.
+    /// The addresses cannot be looked up in anything.
     #[default]
     Opaque,
     /// Offsets into the file.
     FileOffset,
-    /// Addresses as linked.
+    /// Addresses as linked: the virtual addresses that the file's symbol table uses.
     Linked,
     /// Offsets from where the image was loaded.
     ImageOffset,
     /// Run-time addresses in a Linux kernel or one of its modules.
     Kernel,
-    /// Run-time addresses in the generated code of this process.
+    /// Run-time addresses in the JIT-compiled code of the process with this pid.
     Jit(u32),
-    /// Offsets into the jitdump file of this process, which has a copy of all the code that it generated.
+    /// Offsets into the jitdump file of the process with this pid. That file has a copy of all the
+    /// code that the process generated.
     JitDump(u32),
     /// Run-time addresses in an OSv guest, whose kernel and applications share one address space.
     Guest,
 }
 
-/// A binary, or another home of code.
+/// An executable or a shared library, or other code such as the kernel's or a JIT compiler's.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Module {
-    /// As recorded. Empty when unknown; in brackets when it is no file.
+    /// The path as recorded. It is empty when unknown, and in brackets if it is no file: `[vdso]`.
     pub path: String,
     /// Empty when unknown.
     pub build_id: Vec<u8>,
-    /// Which file that path led to; 0 when unknown.
+    /// The inode that the path led to during the recording, or 0 when unknown.
     pub inode: u64,
     pub addressing: Addressing,
 }
@@ -55,7 +56,8 @@ impl Module {
         self.addressing == Addressing::Kernel || self.path.starts_with("[kernel")
     }
 
-    /// What its functions say that they are in. Generated code is alike in every process that runs it.
+    /// The name that reports show for the module. All JIT-compiled code gets one name, so that a
+    /// function is the same in every process that runs it.
     pub fn short_name(&self) -> &str {
         if self.is_generated_code() {
             "[generated code]"
@@ -64,19 +66,19 @@ impl Module {
         }
     }
 
-    /// perf calls such code by the file in which a runtime lists its names.
+    /// Whether this is JIT-compiled code. perf names such a module after its `perf-PID.map` file.
     pub fn is_generated_code(&self) -> bool {
         let name = base_name(&self.path);
         matches!(self.addressing, Addressing::Jit(_) | Addressing::JitDump(_))
             || (name.starts_with("perf-") && name.ends_with(".map"))
     }
 
-    /// The name that a process gave the file in memory that this is, if it is one.
+    /// The name that was passed to `memfd_create`, if the module is such an in-memory file.
     pub fn memfd_name(&self) -> Option<&str> {
         self.file_path().strip_prefix("/memfd:")
     }
 
-    /// What to call a frame of this module that has no name.
+    /// What to call a frame of this module that has no symbol, such as `[libc.so.6]`.
     pub fn placeholder(&self) -> String {
         match self.file_path() {
             "" => "[unknown]".to_owned(),
@@ -91,7 +93,16 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-/// A frame that came with its name. Its strings are the catalog's `frame_strings`.
+/// Where a function is declared in the source. An unknown file is empty, and an unknown line or
+/// column is 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Declaration {
+    pub file: StrId,
+    pub line: u32,
+    pub column: u32,
+}
+
+/// A frame that the input has already symbolized. Its strings are in the catalog's `frame_strings`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct NamedFrame {
     /// Possibly mangled. Empty when the input itself had no name for the frame.
@@ -103,14 +114,16 @@ pub struct NamedFrame {
     pub address: u64,
     /// Whether it was inlined into the next frame outwards.
     pub inlined: bool,
-    /// Where its function is declared, if the input says. `file` may be that of code inlined there.
+    /// Where its function is declared, if the input says. This can differ from `file`, which may be
+    /// that of inlined code.
     pub declared: Declaration,
 }
 
 /// One entry of a recorded stack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Frame {
-    /// A place to look up. A return address has already been moved one byte back, into its call.
+    /// An address to symbolize, in the module's [`Addressing`]. A return address has already been
+    /// moved back by one byte, into its call instruction.
     Address {
         module: ModuleId,
         address: u64,

@@ -1,13 +1,15 @@
-//! Asks for memory before it is needed. Large tables are read at random, and one miss of the CPU's cache costs more
-//! than all the other work on an event.
+//! Software prefetching. Large tables are read at random, and one cache miss costs more than all
+//! the other work on an event.
 
-/// Starts to load the line of the cache that `value` starts in.
+/// Starts to load the cache line in which `value` begins. It takes an `Option` so that the result
+/// of `slice.get(index)` can be passed as it is.
 #[inline(always)]
 pub fn prefetch<T>(value: Option<&T>) {
     #[cfg(target_arch = "x86_64")]
     if let Some(value) = value {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
+        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can
+        // see.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
     }
     #[cfg(target_arch = "aarch64")]
@@ -20,7 +22,8 @@ pub fn prefetch<T>(value: Option<&T>) {
     let _ = value;
 }
 
-/// Holds each item back until sixteen more have come, by when what was prefetched for it has arrived.
+/// Delays each item until sixteen more have been pushed. By then the memory that was prefetched for
+/// it has arrived.
 #[derive(Debug)]
 pub struct PrefetchQueue<T> {
     items: [Option<T>; 16],
@@ -37,14 +40,14 @@ impl<T> Default for PrefetchQueue<T> {
 }
 
 impl<T> PrefetchQueue<T> {
-    /// Takes `item`, and gives the oldest one if it is due.
+    /// Adds `item`, and returns the oldest one if the queue was full.
     #[inline(always)]
     pub fn pass(&mut self, item: T) -> Option<T> {
         self.next = self.next.wrapping_add(1);
         self.items[self.next % 16].replace(item)
     }
 
-    /// Gives all that is held, oldest first.
+    /// Removes all the items, oldest first.
     pub fn drain(&mut self) -> impl Iterator<Item = T> + use<T> {
         let Self { mut items, next } = std::mem::take(self);
         items.rotate_left(next.wrapping_add(1) % 16);

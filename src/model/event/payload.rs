@@ -1,9 +1,10 @@
-//! The fields that an event carries, which stay bytes until someone asks.
+//! The fields that an event carries, such as a tracepoint's arguments. They stay undecoded bytes
+//! until a filter or a listing asks for them.
 
 use std::borrow::Cow;
 use std::fmt;
 
-/// The value of one field.
+/// The value of one field of an event.
 #[derive(Debug, Clone, PartialEq)]
 pub enum FieldValue<'a> {
     Int(i128),
@@ -49,19 +50,20 @@ impl serde::Serialize for FieldValue<'_> {
     }
 }
 
-/// Makes sense of the payloads of one kind of event.
+/// Decodes the payloads of one kind of event. Each reader supplies its own.
 pub trait Decode: fmt::Debug + Send + Sync {
-    /// Every field, by name, in the order recorded.
+    /// Returns the name and value of every field, in the order recorded.
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)>;
 
-    /// The payload as a listing shows it.
+    /// Formats the payload as an event listing shows it.
     fn describe(&self, payload: &[u8]) -> String;
 
-    /// What the CPU was running, if the payload says.
+    /// Whether the event happened in a thread or in an interrupt, if the payload says.
     fn context(&self, _payload: &[u8]) -> Option<super::CpuContext> {
         None
     }
 
+    /// Returns the value of the field called `name`.
     fn field<'a>(&'a self, payload: &'a [u8], name: &str) -> Option<FieldValue<'a>> {
         self.fields(payload)
             .into_iter()

@@ -1,0 +1,24 @@
+//! Whether an event happened in a thread or in an interrupt.
+
+/// What a CPU was running when an event happened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum CpuContext {
+    Thread,
+    /// A softirq: deferred work of the kernel. It may follow a hardware interrupt, or be done on
+    /// behalf of the thread, as for a local socket.
+    SoftInterrupt,
+    Interrupt,
+}
+
+impl CpuContext {
+    /// Decodes the `common_flags` field of a Linux tracepoint.
+    pub fn of_trace_flags(flags: u8) -> Self {
+        const HARD_OR_UNMASKABLE: u8 = 0x08 | 0x40;
+        const SOFT: u8 = 0x10;
+        match flags {
+            _ if flags & HARD_OR_UNMASKABLE != 0 => Self::Interrupt,
+            _ if flags & SOFT != 0 => Self::SoftInterrupt,
+            _ => Self::Thread,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Events, the one form into which every reader turns its input.
+//!
+//! An [`Event`] has what all formats share: a time, a thread, a stack and a cost. Its [`EventKind`]
+//! says what the input calls it, and its [`Meaning`] says what analyses should make of it, so that
+//! they need not know any format.
+
+mod cpu_context;
+mod heap;
+mod kind;
+mod lock;
+mod name;
+mod payload;
+
+pub use cpu_context::CpuContext;
+pub use heap::{
+    AllocationLayer, HeapTotals, MAPPING_ALLOCATOR, SamplingScale, SnapshotPart, blocks_per_sample,
+};
+pub use kind::EventKind;
+pub use lock::{DataAddress, Lock, LockId, LockKind, Locks};
+pub use name::EventName;
+pub use payload::{Decode, FieldValue};
+
+use super::{KindId, SiteId, StackId, StrId, ThreadId};
+
+/// The CPU number of an event whose input does not say where it happened.
+pub const NO_CPU: u32 = u32::MAX;
+
+/// One thing that happened, such as a sample, a context switch or an allocation.
+///
+/// It borrows from the reader's buffer, and its ids refer to the input's `Catalog`.
+#[derive(Debug, Clone, Copy)]
+pub struct Event<'a> {
+    pub kind: KindId,
+    /// Nanoseconds on the recording's clock; 0 when it has none.
+    pub time: u64,
+    pub thread: ThreadId,
+    /// The number of the CPU, or [`NO_CPU`].
+    pub cpu: u32,
+    pub stack: StackId,
+    /// How many samples this stands for: more than one in formats that are already summed.
+    pub count: u64,
+    /// Its cost, in the [unit](EventKind::unit) of its kind, like the period of a perf sample.
+    pub period: u64,
+    /// Its undecoded fields, for the [decoder](EventKind::decoder) of its kind.
+    pub payload: &'a [u8],
+    pub meaning: Meaning<'a>,
+}
+
+impl Event<'_> {
+    /// One sample with nothing but a kind and a stack.
+    pub fn new(kind: KindId, stack: StackId) -> Self {
+        let thread = ThreadId::default();
+        let meaning = Meaning::Plain;
+        Self {
+            kind,
+            time: 0,
+            thread,
+            cpu: NO_CPU,
+            stack,
+            count: 1,
+            period: 1,
+            payload: &[],
+            meaning,
+        }
+    }
+}
+
+/// What an event tells the analyses, in terms that do not depend on the format.
+///
+/// A span is a named interval on one thread, such as a system call.
+#[derive(Debug, Clone, Copy)]
+pub enum Meaning<'a> {
+    /// Nothing more than its stack and its cost, as for a CPU sample.
+    Plain,
+    /// The span of this name begins.
+    Enter(StrId, SpanClass),
+    /// The latest open span of this name ends.
+    Leave(StrId, SpanClass),
+    /// A span of this name begins, and lasts for the event's period. The spans of calls nest on
+    /// each thread, and an outer one is sent before those inside it.
+    Lasts(StrId, SpanClass),
+    /// The scheduler is about to take the thread off its CPU. `next` is the id of the thread that
+    /// will run there, if the input says.
+    Yield {
+        why: SwitchReason,
+        next: Option<u64>,
+    },
+    /// The exact moment at which the thread left its CPU.
+    SwitchOut(SwitchReason),
+    /// The exact moment at which the thread got a CPU.
+    SwitchIn,
+    /// The thread has just been blocked for the event's period, in nanoseconds.
+    Waited,
+    /// The thread started the thread with this id, in its own process or in a new one.
+    Fork(u64),
+    /// The event's thread exited.
+    ThreadEnd,
+    /// The event's process is gone, and with it the blocks that it never freed.
+    ProcessEnd,
+    /// The thread with this id was made runnable, by the event's thread or by an interrupt of it.
+    Wake(u64),
+    /// The thread with this id was made runnable, and the input says whether the event's thread or
+    /// an interrupt did that.
+    WakeFrom(CpuContext, u64),
+    /// The thread is about to wait for a lock. The span called `call`, if any, begins.
+    Await {
+        call: Option<StrId>,
+        lock: LockId,
+        sort: Option<LockKind>,
+    },
+    /// The thread lets go of a lock, or signals it. The span called `call`, if any, begins.
+    Release {
+        call: Option<StrId>,
+        lock: LockId,
+        /// False if the event was recorded without a call chain, so that its stack names only the
+        /// system call.
+        has_callers: bool,
+    },
+    /// The number of threads in the run queue of the event's CPU.
+    Load(u64),
+    /// A block was allocated. A block without an address is known only by its site.
+    Alloc {
+        site: SiteId,
+        address: Option<u64>,
+        layer: AllocationLayer,
+    },
+    /// The block at this address was freed.
+    Free(u64),
+    /// One block from this site was freed. The input does not say which.
+    FreeAt(SiteId),
+    /// The totals that a heap profile or snapshot has for the event's stack.
+    Heap(&'a HeapTotals),
+    /// A network frame. If `ether_type` is given, `bytes` has no Ethernet header. `repeat` marks a
+    /// packet that an earlier event has logged already.
+    Packet {
+        ether_type: Option<u16>,
+        bytes: &'a [u8],
+        repeat: bool,
+    },
+}
+
+/// Why a thread leaves its CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SwitchReason {
+    Blocked,
+    Preempted,
+    Dead,
+}
+
+/// What the time in a span was spent on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SpanClass {
+    Call,
+    Wait,
+    Preempted,
+    Lock,
+    /// A CPU, rather than a thread, had nothing to do.
+    Idle,
+}
+
+impl SpanClass {
+    /// The name that reports give to a span of this class between two context switches.
+    pub fn off_cpu_name(self) -> &'static str {
+        if self == Self::Preempted {
+            "preempted"
+        } else {
+            "blocked"
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The interface between readers and analyses: a reader pushes each event into a [`Sink`].
+
+use super::{AllocationLayer, Catalog, Event, KindId, Meaning, SiteId, StackId};
+use crate::diagnostics::Result;
+
+/// An allocation or a free of a block that is known only by its site, packed into four bytes. The
+/// lowest bit is set for a free, and the rest is the [`SiteId`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HeapCall(u32);
+
+impl HeapCall {
+    /// Equal to no real call.
+    pub const NONE: Self = Self(u32::MAX);
+
+    #[inline(always)]
+    pub fn new(site: SiteId, is_free: bool) -> Self {
+        Self(site.0 << 1 | u32::from(is_free))
+    }
+
+    #[inline(always)]
+    pub fn site(self) -> SiteId {
+        SiteId(self.0 >> 1)
+    }
+
+    #[inline(always)]
+    pub fn is_free(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// Which of the costly parts of events a [`Sink`] uses. A reader may skip the others.
+#[derive(Debug, Clone, Copy)]
+pub struct Needs {
+    pub stacks: bool,
+    pub heap: bool,
+}
+
+/// Receives the events of one input, in time order.
+///
+/// Readers push and sinks decide: a reader never knows which report is wanted, and a sink never
+/// knows the format. Each analysis is a sink. An event is only borrowed, so a sink keeps what it
+/// needs. The catalog grows during reading, but always has the ids of the current event.
+pub trait Sink {
+    /// The costly parts of events that this sink uses.
+    fn needs(&self) -> Needs;
+
+    /// Whether this sink looks at the fields of events. If not, a reader that would have to keep
+    /// payloads in memory may leave them out.
+    fn reads_payloads(&self) -> bool {
+        true
+    }
+
+    /// Takes one event. An error stops the reader.
+    fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
+
+    /// Offers a batch of allocations and frees, and returns how many the sink took from the front.
+    /// The rest come as events. A heap log has millions of calls, and batches are several times
+    /// faster.
+    fn heap_calls(&mut self, _log: HeapLog, _calls: &[HeapCall]) -> usize {
+        0
+    }
+}
+
+/// What the events made from a log of allocator calls share: their two kinds, and the time that the
+/// reader has reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HeapLog {
+    pub allocation: KindId,
+    pub free: KindId,
+    pub time: u64,
+}
+
+impl HeapLog {
+    /// Sends an allocation event to `sink`. Its payload is the requested size.
+    #[inline]
+    pub fn allocate(
+        self,
+        sink: &mut dyn Sink,
+        catalog: &Catalog,
+        site: SiteId,
+        address: Option<u64>,
+    ) -> Result<()> {
+        let size = catalog[site].requested;
+        let event = Event {
+            time: self.time,
+            thread: catalog[site].thread,
+            period: size,
+            payload: &size.to_le_bytes(),
+            meaning: Meaning::Alloc {
+                site,
+                address,
+                layer: AllocationLayer::Both,
+            },
+            ..Event::new(self.allocation, catalog[site].stack)
+        };
+        sink.event(catalog, &event)
+    }
+
+    /// Sends a free, whose payload is `number`: the block's address or size.
+    #[inline]
+    pub fn free(
+        self,
+        sink: &mut dyn Sink,
+        catalog: &Catalog,
+        meaning: Meaning<'_>,
+        number: u64,
+    ) -> Result<()> {
+        let event = Event::new(self.free, StackId::default());
+        sink.event(
+            catalog,
+            &Event {
+                time: self.time,
+                payload: &number.to_le_bytes(),
+                meaning,
+                ..event
+            },
+        )
+    }
+
+    /// Sends calls on blocks that have no addresses: in batches where the sink accepts those, and
+    /// otherwise as single events.
+    pub fn send_calls(
+        self,
+        sink: &mut dyn Sink,
+        catalog: &Catalog,
+        mut calls: &[HeapCall],
+    ) -> Result<()> {
+        while let Some((call, rest)) = calls[sink.heap_calls(self, calls)..].split_first() {
+            let site = call.site();
+            if call.is_free() {
+                self.free(
+                    sink,
+                    catalog,
+                    Meaning::FreeAt(site),
+                    catalog[site].requested,
+                )?;
+            } else {
+                self.allocate(sink, catalog, site, None)?;
+            }
+            calls = rest;
+        }
+        Ok(())
+    }
+}
