@@ -1,10 +1,11 @@
-//! From linker names to the names in the source.
+//! Demangles C++, Rust and MSVC linker names.
 
 use std::borrow::Cow;
 
 use crate::input::formats::jfr::stable_method_name;
 
-/// `raw` as the source has it, without what a compiler or the JVM added to make it unique.
+/// Demangles `raw`, and drops what a compiler or the JVM added to make it unique. A name that is
+/// not mangled, or cannot be parsed, is otherwise left as it is.
 pub fn demangle(raw: &str) -> Cow<'_, str> {
     let is_llvm_tag =
         |tail: &str| !tail.is_empty() && tail.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -40,7 +41,8 @@ pub fn demangle(raw: &str) -> Cow<'_, str> {
         .map_or(Cow::Borrowed(raw), |name| Cow::Owned(name + suffix))
 }
 
-/// Tools that take a Rust name for C++ leave its hash and its `$LT$` escapes in place.
+/// Finishes a Rust name that another tool demangled as C++, which leaves the hash and the `$LT$`
+/// escapes in place.
 fn without_rust_hash(name: &str) -> Cow<'_, str> {
     let is_hash =
         |tail: &str| tail.len() == 16 && tail.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -57,14 +59,16 @@ fn without_rust_hash(name: &str) -> Cow<'_, str> {
 
 fn cpp(symbol: &str) -> Option<String> {
     let portable = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();
-    // The system's demangler recurses on the stack, so the longest names go to the one that has a depth limit.
+    // The system's demangler recurses on the stack, so the longest names go to the one that has a
+    // depth limit.
     if symbol.len() > 4096 {
         return portable();
     }
     system::demangle(symbol).or_else(portable)
 }
 
-/// libstdc++'s demangler spells names exactly as binutils and gdb do, so it is preferred where it is installed.
+/// libstdc++'s demangler spells names exactly as binutils and gdb do, so it is preferred where it
+/// is installed.
 #[cfg(target_os = "linux")]
 mod system {
     use std::ffi::{CStr, CString, c_char, c_int};
@@ -74,8 +78,9 @@ mod system {
         unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
 
     static DEMANGLE: LazyLock<Option<Demangle>> = LazyLock::new(|| {
-        // SAFETY: libstdc++'s initialisers only set up its own state. The symbol has the type that the Itanium C++
-        // ABI gives it, and the library is never unloaded, so the pointer stays valid.
+        // SAFETY: libstdc++'s initialisers only set up its own state. The symbol has the type that
+        // the Itanium C++ ABI gives it, and the library is never unloaded, so the pointer stays
+        // valid.
         unsafe {
             let library = Box::leak(Box::new(libloading::Library::new("libstdc++.so.6").ok()?));
             library
@@ -88,8 +93,8 @@ mod system {
     pub fn demangle(symbol: &str) -> Option<String> {
         let function = (*DEMANGLE)?;
         let symbol = CString::new(symbol).ok()?;
-        // SAFETY: the name is a C string. With no buffer given, the result is null or a C string from malloc, which
-        // is copied and then freed once.
+        // SAFETY: the name is a C string. With no buffer given, the result is null or a C string
+        // from malloc, which is copied and then freed once.
         unsafe {
             let result = function(
                 symbol.as_ptr(),

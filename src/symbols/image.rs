@@ -1,16 +1,16 @@
-//! A module's binary, opened for a report that shows its code.
+//! A module's binary, opened for a report that shows its source lines or instructions.
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::binary::Binary;
+use super::locate::binary::Binary;
 use super::locate::search::DebugFile;
 use super::{LineAndColumn, Locator, ResolvedFrame, SymbolOptions, guest};
 use crate::diagnostics::WhyUnnamed;
 use crate::model::{Addressing, Catalog, Module};
 
-/// All addresses are as linked.
+/// A binary with its debug data. All the addresses that its methods take and return are as linked.
 #[derive(Clone)]
 pub struct Image {
     binary: Arc<Binary>,
@@ -18,7 +18,8 @@ pub struct Image {
 }
 
 impl Locator {
-    /// The binary that named `address` in `module`, for the recording at `recording`.
+    /// Opens the binary that `address` in `module` was symbolized from. `recording` is the path of
+    /// the input.
     pub fn image(
         &self,
         module: &Module,
@@ -26,7 +27,7 @@ impl Locator {
         catalog: &Catalog,
         recording: Option<&Path>,
     ) -> Result<Image, WhyUnnamed> {
-        let locator = self.on(&catalog.host);
+        let locator = self.for_host(&catalog.host);
         let binary = if module.addressing == Addressing::Guest {
             guest::image(locator, catalog, module, address)?
         } else {
@@ -55,22 +56,23 @@ impl Image {
         self.binary.file.object()
     }
 
-    /// The linker's name and the addresses of the symbol that holds `address`.
+    /// The linker name and the address range of the symbol that contains `address`.
     pub fn symbol(&self, address: u64) -> Option<(&str, Range<u64>)> {
         self.binary.table(&self.options).find_range(address)
     }
 
-    /// The addresses of the entry in the unwinding tables that holds `address`.
+    /// The address range of the unwind table entry that contains `address`.
     pub fn unwind_entry(&self, address: u64) -> Option<Range<u64>> {
         self.binary.function_range(address)
     }
 
-    /// The places at each address, innermost first.
+    /// The functions and lines at each address, innermost first.
     pub fn places(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         self.binary.lookup(addresses, &self.options)
     }
 
-    /// The lines and columns of `file` that the code at `addresses` was compiled from. Only DWARF has these.
+    /// The lines and columns of `file` that the code at `addresses` was compiled from. Only DWARF
+    /// has these.
     pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
         self.binary
             .dwarf_index(&self.options)

@@ -1,15 +1,19 @@
-//! Binaries mapped into memory, of which a lookup touches only a little.
+//! Opens the files that hold symbols. Binaries are memory-mapped, since a lookup touches only a
+//! little of them.
 
 use std::fs::File;
+use std::io::Read;
 use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs_io::DecodeReaderBytes;
 use memmap2::Mmap;
 use object::{CompressionFormat, Object, ObjectSection};
 
 use crate::model::PackedFiles;
 
+/// The memory that a [`SharedBytes`] is part of.
 #[derive(Debug)]
 enum Backing {
     File(Mmap),
@@ -18,14 +22,14 @@ enum Backing {
     Packed(Arc<Mmap>),
 }
 
-/// A part of a mapped file or of a buffer, cheap to clone.
+/// A range of a mapped file or of a buffer. It is reference-counted, so it is cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Bytes {
+pub struct SharedBytes {
     backing: Arc<Backing>,
     range: Range<usize>,
 }
 
-impl From<Vec<u8>> for Bytes {
+impl From<Vec<u8>> for SharedBytes {
     fn from(bytes: Vec<u8>) -> Self {
         Self {
             range: 0..bytes.len(),
@@ -34,13 +38,13 @@ impl From<Vec<u8>> for Bytes {
     }
 }
 
-impl Default for Bytes {
+impl Default for SharedBytes {
     fn default() -> Self {
         Vec::new().into()
     }
 }
 
-impl Deref for Bytes {
+impl Deref for SharedBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -52,7 +56,8 @@ impl Deref for Bytes {
     }
 }
 
-/// Opens `path` only if it is a regular file: a recording can name a FIFO or a device, and opening one may block.
+/// Opens `path` only if it is a regular file: a recording can name a FIFO or a device, and opening
+/// one may block.
 pub fn open_regular(path: &Path) -> std::io::Result<File> {
     if !path.metadata()?.is_file() {
         return Err(std::io::Error::other("not a regular file"));
@@ -60,27 +65,20 @@ pub fn open_regular(path: &Path) -> std::io::Result<File> {
     File::open(path)
 }
 
-/// The text of a regular file, with U+FFFD for whatever is not UTF-8.
+/// Reads a regular file as text: UTF-8, unless a byte-order mark says UTF-16. Invalid bytes become
+/// U+FFFD.
 pub fn read_text(path: &Path) -> std::io::Result<String> {
     let mut bytes = Vec::new();
-    std::io::Read::read_to_end(&mut open_regular(path)?, &mut bytes)?;
-    if let [0xff, 0xfe, rest @ ..] = bytes.as_slice() {
-        return Ok(String::from_utf16_lossy(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&pair| u16::from_le_bytes(pair))
-                .collect::<Vec<_>>(),
-        ));
-    }
-    Ok(String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).into_owned())
+    DecodeReaderBytes::new(open_regular(path)?).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-impl Bytes {
+impl SharedBytes {
+    /// Maps the whole of a regular file.
     pub fn map(path: &Path) -> std::io::Result<Self> {
-        // SAFETY: the map is read-only and its bytes are parsed as untrusted. It stays valid unless the file is
-        // rewritten in place while we run; linkers and package managers replace binaries by unlinking or renaming.
+        // SAFETY: the map is read-only and its bytes are parsed as untrusted. It stays valid unless
+        // the file is rewritten in place while we run; linkers and package managers replace
+        // binaries by unlinking or renaming.
         let map = unsafe { Mmap::map(&open_regular(path)?) }?;
         Ok(Self {
             range: 0..map.len(),
@@ -96,6 +94,7 @@ impl Bytes {
         })
     }
 
+    /// A sub-range of these bytes. `None` if it is out of bounds.
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(offset.try_into().ok()?)?;
         let end = start
@@ -107,29 +106,30 @@ impl Bytes {
         })
     }
 
-    /// The contents of a section of `object`, which was parsed from these bytes, decompressed if need be.
+    /// The contents of a section of `object`, which was parsed from these bytes, decompressed if
+    /// need be.
     pub fn section(&self, object: &object::File<'_>, name: &str) -> Option<Self> {
         let gnu_name = || object.section_by_name(&name.replacen(".debug", ".zdebug", 1));
-        let place = object
+        let range = object
             .section_by_name(name)
             .or_else(gnu_name)?
             .compressed_file_range()
             .ok()?;
         let stored = self
-            .slice(place.offset, place.compressed_size)
+            .slice(range.offset, range.compressed_size)
             .filter(|stored| !stored.is_empty())?;
-        if place.format == CompressionFormat::None {
+        if range.format == CompressionFormat::None {
             return Some(stored);
         }
-        // No honest section shrinks this much, and the claimed size is allocated at once.
-        if place.uncompressed_size / 4096 > place.compressed_size {
+        // The claimed size is allocated at once, so refuse one that no real section could have.
+        if range.uncompressed_size / 4096 > range.compressed_size {
             return None;
         }
         let mut unpacked = Vec::new();
         unpacked
-            .try_reserve_exact(place.uncompressed_size.try_into().ok()?)
+            .try_reserve_exact(range.uncompressed_size.try_into().ok()?)
             .ok()?;
-        match place.format {
+        match range.format {
             CompressionFormat::Zlib => {
                 let mut decoder = flate2::Decompress::new(true);
                 decoder
@@ -146,5 +146,23 @@ impl Bytes {
             _ => return None,
         }
         Some(unpacked.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_is_decoded_by_its_byte_order_mark() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (bytes, text) in [
+            (&b"a\xc3\xa9"[..], "a\u{e9}"),
+            (b"\xef\xbb\xbfa\xc3\xa9", "a\u{e9}"),
+            (b"\xff\xfea\0\xe9\0", "a\u{e9}"),
+            (b"a\xe9", "a\u{fffd}"),
+            (b"", ""),
+        ] {
+            std::fs::write(file.path(), bytes).unwrap();
+            assert_eq!(super::read_text(file.path()).unwrap(), text, "{bytes:x?}");
+        }
     }
 }

@@ -1,6 +1,16 @@
-//! From a module and an address to functions, files and lines, or to the reason why there are none.
+//! Symbolization: from a module and an address to functions, files and lines, or to the reason why
+//! there are none.
+//!
+//! The [`Symbolizer`] groups an input's frames by module. For each module, `sources` chooses where
+//! its symbols come from: a binary, kallsyms, a JIT's map or dump, or the files of an OSv `guest`.
+//! The [`Locator`], in `locate`, finds binaries and their debug data and checks that they are of
+//! the build that ran. The parsers are in `formats`. A lookup returns [`ResolvedFrame`]s, which the
+//! symbolizer demangles and interns.
+//!
+//! An address *as linked* is the virtual address that the binary's own symbol table uses. Recorded
+//! addresses, such as file offsets, are converted to that before a lookup.
 
-pub(crate) mod binary;
+pub(crate) mod cfi;
 pub(crate) mod demangle;
 pub(crate) mod formats;
 mod guest;
@@ -29,48 +39,59 @@ pub(crate) use symbolizer::Symbolizer;
 use crate::input::Progress;
 use crate::model::PackedFiles;
 
-/// Where to find names, and how much to find out.
+/// Where to look for symbols, and how much detail to read.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SymbolOptions {
-    /// Binaries given by the user, which come before any that the recording points to.
+    /// Binaries given by the user, which take precedence over any that the recording points to.
     pub executables: Vec<PathBuf>,
     /// An OSv kernel to use, if it exists and the user gave none.
     pub default_kernel: Option<PathBuf>,
+    /// More folders to search for binaries, debug files and JIT maps.
     pub directories: Vec<PathBuf>,
-    /// The root under which recorded paths lie. With one, nothing else on this machine is consulted.
+    /// The root under which recorded paths lie, as for perf's `--symfs`. If it is set, this
+    /// machine's own files are not used in their place.
     pub symfs: Option<PathBuf>,
+    /// A copy of the recorded machine's `/proc/kallsyms`.
     pub kallsyms: Option<PathBuf>,
-    /// Which part of a fat Mach-O file to use.
+    /// Which architecture of a fat Mach-O file to use.
     pub arch: Option<String>,
+    /// Do not symbolize at all.
     pub no_names: bool,
+    /// For an OSv trace, use only the `.symbols` file beside it.
     pub symbols_file_only: bool,
-    /// Whether lines or inlined functions will be used. Otherwise symbol tables are enough, and much faster.
+    /// Whether lines or inlined functions are wanted. If not, symbol tables are enough, and are
+    /// much faster to read.
     pub reads_debug_data: bool,
-    /// Whether stacks that are deeper than their copies are completed from earlier ones.
+    /// Whether a stack that is deeper than its copy is completed from earlier samples.
     pub stitches: bool,
-    /// If debuginfod servers are to be asked, where their downloads show.
+    /// If debuginfod servers may be asked, the progress bar for their downloads.
     pub downloads: Option<Arc<Progress>>,
-    /// The [`Locator`] fills these in: the servers, and the pack that `symfs` lies in.
-    pub servers: Option<Arc<locate::debuginfod::Servers>>,
+    /// The debuginfod servers. The [`Locator`] fills this in.
+    pub servers: Option<Arc<locate::debuginfod::DebuginfodServers>>,
+    /// The pack that `symfs` lies in, if any. The [`Locator`] fills this in.
     pub pack: Option<Arc<PackedFiles>>,
 }
 
-/// One function at an address. A lookup gives these innermost first; all but the last are inlined.
+/// One function at an address, with its source line. A lookup returns these innermost first, and
+/// all but the last are inlined.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ResolvedFrame {
-    /// Possibly mangled. Empty when unknown, as is `file`.
+    /// Possibly mangled. Empty when unknown.
     pub name: String,
+    /// Empty when unknown.
     pub file: String,
+    /// 0 when unknown.
     pub line: u32,
-    pub declared: Option<Arc<Declared>>,
-    /// Where the function starts, if its name is missing or is not its alone.
+    pub declared: Option<Arc<ResolvedDeclaration>>,
+    /// The function's first address, if it has no name or shares its name with another function.
     pub start: Option<u64>,
+    /// The other symbols at the function's address.
     pub aliases: Vec<String>,
 }
 
 /// Where debug data says that a function is declared.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Declared {
+pub(crate) struct ResolvedDeclaration {
     pub file: String,
     pub line: u32,
     pub column: u32,
@@ -79,6 +100,7 @@ pub(crate) struct Declared {
 }
 
 impl ResolvedFrame {
+    /// A frame that has a name and nothing else.
     fn named(name: &str) -> Self {
         Self {
             name: name.to_owned(),

@@ -1,31 +1,36 @@
-//! Names that say more than which function it is: samplers of interpreters add a place, and compilers at run time a tier.
+//! Parses the frame names of language runtimes, which say more than which function it is.
+//!
+//! Samplers of interpreters add a source position, as in `parse (reader.py:3)`. JIT compilers add
+//! the tier that compiled the code, as in `JS:*parse`. Without parsing, each line and each tier
+//! would count as a function of its own.
 
-/// A name, taken apart.
+/// A runtime's frame name, taken apart.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RuntimeName<'a> {
     pub function: &'a str,
     pub file: &'a str,
     /// The line that was running, or 0.
     pub line: u32,
-    /// Where the function starts, or 0.
+    /// The line on which the function starts, or 0.
     pub declared_line: u32,
     pub declared_column: u32,
-    /// Whether the rest of the name changes from sample to sample, so that the whole cannot stand for the function.
+    /// Whether the rest of the name changes from sample to sample, so that the whole cannot stand
+    /// for the function.
     pub varies: bool,
 }
 
 impl<'a> RuntimeName<'a> {
-    /// `None` for a name that is just a name.
+    /// Returns `None` for an ordinary name, which has no position or tier in it.
     pub fn parse(name: &'a str) -> Option<Self> {
         v8(name)
             .or_else(|| tiered(name))
             .or_else(|| python_trampoline(name))
-            .or_else(|| with_place(name))
+            .or_else(|| with_position(name))
     }
 }
 
-/// The methods in a name that perf-map-agent joined with `->` as they were inlined, innermost first. Any other name is
-/// one.
+/// Splits a chain of inlined methods that perf-map-agent joined with `->`, innermost first. Any
+/// other name is returned whole.
 pub fn inlined_methods(name: &str) -> impl Iterator<Item = &str> {
     let is_method =
         |part: &str| (part.contains("::") || part.contains(";.")) && !part.ends_with("operator");
@@ -33,7 +38,7 @@ pub fn inlined_methods(name: &str) -> impl Iterator<Item = &str> {
     name.rsplitn(if is_joined { usize::MAX } else { 1 }, "->")
 }
 
-/// `text` without the `:12` at its end, and that number.
+/// Splits a trailing number, as in `file:12`, from the text before it.
 fn split_number(text: &str) -> Option<(&str, u32)> {
     let (rest, digits) = text.rsplit_once(':')?;
     Some((
@@ -42,7 +47,7 @@ fn split_number(text: &str) -> Option<(&str, u32)> {
     ))
 }
 
-/// `JS:*name file:line:column`, where the mark before the name is the tier.
+/// Parses V8's `JS:*name file:line:column`, where the mark before the name is the tier.
 fn v8(name: &str) -> Option<RuntimeName<'_>> {
     let (tag, rest) = name.split_once(':')?;
     if !matches!(
@@ -53,7 +58,7 @@ fn v8(name: &str) -> Option<RuntimeName<'_>> {
     }
     let rest = without_v8_mark(rest).or(Some(rest).filter(|rest| !rest.starts_with(':')))?;
     let Some((before, last)) = split_number(rest) else {
-        // WebAssembly has no place, and has the name of its compiler at the end.
+        // A WebAssembly function has no position, and ends in the name of its compiler.
         let function = ["-liftoff", "-turbofan"]
             .iter()
             .find_map(|tier| rest.strip_suffix(tier))
@@ -88,9 +93,10 @@ fn v8(name: &str) -> Option<RuntimeName<'_>> {
     })
 }
 
-/// What follows the mark of a tier: `~` for the interpreter, `^` for Sparkplug, `+` for Maglev, `*` for TurboFan, and
-/// in V8 8 and 9, `-` for code that contexts share. Optimised code has `o` before its mark if it was compiled for
-/// on-stack replacement, and `'` after it if it is specialised to its context.
+/// What follows the mark of a tier: `~` for the interpreter, `^` for Sparkplug, `+` for Maglev, `*`
+/// for TurboFan, and in V8 8 and 9, `-` for code that contexts share. Optimised code has `o` before
+/// its mark if it was compiled for on-stack replacement, and `'` after it if it is specialised to
+/// its context.
 fn without_v8_mark(name: &str) -> Option<&str> {
     let optimised = name
         .strip_prefix('o')
@@ -101,7 +107,8 @@ fn without_v8_mark(name: &str) -> Option<&str> {
         .or(name.strip_prefix(['~', '^', '-']))
 }
 
-/// async-profiler's marks for interpreted, inlined and compiled Java, and the tiers in .NET's perf maps.
+/// Parses async-profiler's marks for interpreted, inlined and compiled Java, and the tiers in
+/// .NET's perf maps.
 fn tiered(name: &str) -> Option<RuntimeName<'_>> {
     let (function, tier) = name.strip_suffix(']')?.rsplit_once('[')?;
     let function = match tier {
@@ -124,7 +131,7 @@ fn tiered(name: &str) -> Option<RuntimeName<'_>> {
     .filter(|_| !function.is_empty())
 }
 
-/// `py::name:file`, from `python -X perf`.
+/// Parses `py::name:file`, from `python -X perf`.
 fn python_trampoline(name: &str) -> Option<RuntimeName<'_>> {
     let (function, file) = name.strip_prefix("py::")?.split_once(':')?;
     Some(RuntimeName {
@@ -135,9 +142,9 @@ fn python_trampoline(name: &str) -> Option<RuntimeName<'_>> {
     .filter(|_| is_source(file) && !file.starts_with(':'))
 }
 
-/// py-spy's `name (file:line)` and `name (file)`, and rbspy's `name - file:line`.
-fn with_place(name: &str) -> Option<RuntimeName<'_>> {
-    let (function, place) = match name.strip_suffix(')') {
+/// Parses py-spy's `name (file:line)` and `name (file)`, and rbspy's `name - file:line`.
+fn with_position(name: &str) -> Option<RuntimeName<'_>> {
+    let (function, position) = match name.strip_suffix(')') {
         Some(open) => open.split_once(" (")?,
         None => name.split_once(" - ")?,
     };
@@ -146,7 +153,8 @@ fn with_place(name: &str) -> Option<RuntimeName<'_>> {
             .iter()
             .any(|ending| file.ends_with(ending))
     };
-    let (file, line) = split_number(place).or(Some((place, 0)).filter(|_| is_script(place)))?;
+    let (file, line) =
+        split_number(position).or(Some((position, 0)).filter(|_| is_script(position)))?;
     Some(RuntimeName {
         function,
         file,
@@ -170,7 +178,7 @@ mod tests {
     use super::RuntimeName;
 
     #[test]
-    fn places_and_tiers_come_apart() {
+    fn positions_and_tiers_come_apart() {
         let parts = |name| {
             RuntimeName::parse(name)
                 .map(|one| (one.function, one.file, one.line, one.declared_line))

@@ -17,7 +17,8 @@ fn bracketed(text: &str) -> Option<usize> {
     None
 }
 
-/// The length of the operator's name that `text` starts with, such as `operator<<` or `operator new[]`.
+/// The length of the operator's name that `text` starts with, such as `operator<<` or `operator
+/// new[]`.
 fn operator(text: &str) -> Option<usize> {
     let rest = text.strip_prefix("operator")?;
     let length = match rest.bytes().next()? {
@@ -30,6 +31,8 @@ fn operator(text: &str) -> Option<usize> {
     (length > 0).then_some("operator".len() + length)
 }
 
+/// Drops the template arguments, parameters and return type of a demangled name, so that `void
+/// ns::f<int>(int)` becomes `ns::f`. A name with an unclosed bracket is left as it is.
 pub fn shorten(name: &str) -> String {
     // Rust's `<Type as Trait>::method` becomes `Type::method`.
     let unqualified = bracketed(name)

@@ -1,4 +1,5 @@
-//! Turns the frames of one input into locations: each distinct frame once, and all of a module's together.
+//! Symbolizes the frames of one input. Each distinct frame is looked up once, and all the frames of
+//! a module are looked up together.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,9 +9,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::demangle::demangle;
-use super::guest::GuestNames;
+use super::guest::GuestSymbolizer;
 use super::runtime_names::{RuntimeName, inlined_methods};
-use super::sources::{Found, Sources};
+use super::sources::{ResolvedAddress, SymbolSources};
 use super::{Locator, PackFiles, ResolvedFrame};
 use crate::diagnostics::{Result, Warning, WhyUnnamed};
 use crate::model::{
@@ -19,30 +20,39 @@ use crate::model::{
     Symbol, SymbolId,
 };
 
-/// Fills a [`Code`] in which each location and module has the number of its frame or module in the catalog.
+/// Turns a catalog's frames into the locations of a [`Code`].
+///
+/// Ids carry over: each location has the same number as its frame in the catalog, and each module
+/// keeps its number. So stacks need no rewriting after symbolization.
 pub struct Symbolizer<'a> {
-    sources: Sources<'a>,
+    sources: SymbolSources<'a>,
+    /// Whether an OSv trace without its `.symbols` file is an error.
     needs_symbols_file: bool,
     pub code: Code,
-    /// By frame.
-    is_named: Vec<bool>,
-    /// By module, what its functions say that they are in.
-    homes: Vec<StrId>,
-    /// By short name, the first module to have it.
-    first_homes: Map<StrId, ModuleId>,
-    /// By linker's name.
+    /// Whether each frame has been symbolized, indexed by [`FrameId`].
+    is_symbolized: Vec<bool>,
+    /// The module name that goes into the identity of each module's functions, indexed by
+    /// [`ModuleId`]. It is the short name, or the whole path if another binary has that already.
+    module_names: Vec<StrId>,
+    /// The first module to have each short name.
+    first_with_name: Map<StrId, ModuleId>,
+    /// The demangled form of each linker name.
     demangled: Map<StrId, StrId>,
-    known: Map<Sighting, SymbolId>,
-    /// By the catalog's frame string: the same in the code, and the functions that it names, innermost first.
-    adopted: Map<StrId, StrId>,
+    /// The symbol made for each function seen so far.
+    symbols_by_key: Map<SymbolKey, SymbolId>,
+    /// The id in `code` of each of the catalog's frame strings.
+    copied_strings: Map<StrId, StrId>,
+    /// The functions that each of the catalog's frame names stands for, innermost first. A JIT's
+    /// name may hold a chain of inlined methods.
     split_names: Map<StrId, Arc<[StrId]>>,
-    /// The line that is written into a symbol's name.
+    /// The line number that a runtime wrote into a symbol's name, as in `parse (reader.py:3)`.
     named_lines: Map<SymbolId, u32>,
 }
 
-/// A function as an input or a binary gives it. The strings are the code's.
+/// A function as an input or a binary describes it, before its name is demangled and parsed. Its
+/// strings are those of the [`Code`].
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Sighting {
+struct SymbolKey {
     module: ModuleId,
     linker_name: StrId,
     scope: StrId,
@@ -51,44 +61,46 @@ struct Sighting {
 }
 
 /// The frames of one module that are to be looked up.
-struct Batch {
+struct ModuleBatch {
     module: ModuleId,
-    /// Rising.
+    /// In ascending order.
     addresses: Vec<u64>,
+    /// The frame at each of `addresses`.
     frames: Vec<FrameId>,
 }
 
 impl<'a> Symbolizer<'a> {
+    /// `recording` is the path of the input, if it is a file.
     pub fn new(locator: &'a Locator, recording: Option<&'a Path>) -> Self {
         Self {
-            sources: Sources::new(locator, recording),
+            sources: SymbolSources::new(locator, recording),
             needs_symbols_file: locator.options.symbols_file_only,
             code: Code::default(),
-            is_named: Vec::new(),
-            homes: Vec::new(),
-            first_homes: Map::default(),
+            is_symbolized: Vec::new(),
+            module_names: Vec::new(),
+            first_with_name: Map::default(),
             demangled: Map::default(),
-            known: Map::default(),
-            adopted: Map::default(),
+            symbols_by_key: Map::default(),
+            copied_strings: Map::default(),
             split_names: Map::default(),
             named_lines: Map::default(),
         }
     }
 
-    /// Names those of `frames` that have not been named yet.
+    /// Symbolizes those of `frames` that have not been symbolized yet.
     pub fn resolve(
         &mut self,
         catalog: &Catalog,
         frames: impl Iterator<Item = FrameId>,
     ) -> Result<()> {
-        self.learn_modules(catalog)?;
-        self.is_named.resize(catalog.frames.len(), false);
+        self.add_new_modules(catalog)?;
+        self.is_symbolized.resize(catalog.frames.len(), false);
         self.code
             .locations
             .resize(catalog.frames.len(), Location::default());
         let mut by_module: BTreeMap<ModuleId, Vec<(u64, FrameId)>> = BTreeMap::new();
         for id in frames {
-            if std::mem::replace(&mut self.is_named[id.index()], true) {
+            if std::mem::replace(&mut self.is_symbolized[id.index()], true) {
                 continue;
             }
             match catalog[id] {
@@ -103,13 +115,13 @@ impl<'a> Symbolizer<'a> {
             frames.sort_unstable();
             let (addresses, frames): (Vec<_>, _) = frames.into_iter().unzip();
             self.sources.open(catalog, module, &addresses)?;
-            batches.push(Batch {
+            batches.push(ModuleBatch {
                 module,
                 addresses,
                 frames,
             });
         }
-        let look_up = |batch: &Batch| {
+        let look_up = |batch: &ModuleBatch| {
             self.sources
                 .look_up(catalog, batch.module, &batch.addresses)
         };
@@ -126,10 +138,10 @@ impl<'a> Symbolizer<'a> {
         };
         for (batch, found) in batches.into_iter().zip(found) {
             let mut frames = batch.frames.into_iter();
-            for alike in found.chunk_by(|a, b| Arc::ptr_eq(&a.places, &b.places)) {
+            for alike in found.chunk_by(|a, b| Arc::ptr_eq(&a.frames, &b.frames)) {
                 let mut lines = self.add_lines(batch.module, &alike[0]);
                 for (found, id) in alike.iter().zip(&mut frames) {
-                    lines = self.with_framing(lines, found.framing);
+                    lines = self.with_frame_pointer_use(lines, found.frame_pointer_use);
                     let location = Location {
                         module: batch.module,
                         address: found.address,
@@ -142,33 +154,35 @@ impl<'a> Symbolizer<'a> {
         Ok(())
     }
 
-    /// What the user should know of the search for names so far.
+    /// The warnings and notes that the search for symbols has raised so far.
     pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
-        let of_guest = self.sources.guests().flat_map(GuestNames::notices);
+        let of_guest = self.sources.guests().flat_map(GuestSymbolizer::notices);
         let mut of_guest: Vec<_> = of_guest.map(Warning::from).collect();
         of_guest.sort_by(|a, b| a.message().cmp(b.message()));
         of_guest.dedup();
         [self.sources.notices(catalog), of_guest].concat()
     }
 
-    /// The files for an OSv guest that were passed over, because they are not of the build that ran.
+    /// The files for an OSv guest that were passed over, because they are not of the build that
+    /// ran.
     pub fn other_builds(&self) -> Vec<PathBuf> {
         self.sources
             .guests()
-            .flat_map(GuestNames::other_builds)
+            .flat_map(GuestSymbolizer::other_builds)
             .map(Path::to_owned)
             .collect()
     }
 
-    /// The files that have given names so far, for a pack whose recording is at `recording`.
+    /// The files that have supplied symbols so far, for a pack. `recording` is the path of the
+    /// recording inside the pack.
     pub fn gather(&self, catalog: &Catalog, recording: &str) -> PackFiles {
         self.sources.gather(catalog, recording)
     }
 
-    /// The global variable that holds `place`, as `name` or `name+0x28`.
-    pub fn data_name(&mut self, catalog: &Catalog, place: DataAddress) -> Option<String> {
-        self.sources.open(catalog, place.module, &[]).ok()?;
-        let (name, offset) = self.sources.variable(place)?;
+    /// The global variable at this address, as `name` or `name+0x28`.
+    pub fn data_name(&mut self, catalog: &Catalog, data: DataAddress) -> Option<String> {
+        self.sources.open(catalog, data.module, &[]).ok()?;
+        let (name, offset) = self.sources.variable(data)?;
         let name = demangle(name);
         Some(if offset == 0 {
             name.into_owned()
@@ -182,16 +196,19 @@ impl<'a> Symbolizer<'a> {
         self.sources.why_unnamed(catalog, module)
     }
 
-    fn learn_modules(&mut self, catalog: &Catalog) -> Result<()> {
-        for id in (self.homes.len()..catalog.modules.len()).map(|index| ModuleId(index as u32)) {
+    /// Copies the catalog's new modules into the code, and chooses their names.
+    fn add_new_modules(&mut self, catalog: &Catalog) -> Result<()> {
+        for id in
+            (self.module_names.len()..catalog.modules.len()).map(|index| ModuleId(index as u32))
+        {
             let module = &catalog[id];
             self.code.modules.intern(module.clone());
             let short_name = self.code.strings.intern(module.short_name());
-            let first = &catalog[*self.first_homes.entry(short_name).or_insert(id)];
+            let first = &catalog[*self.first_with_name.entry(short_name).or_insert(id)];
             let is_same = first.file_path() == module.file_path()
                 || module.is_generated_code()
                 || (!module.build_id.is_empty() && first.build_id == module.build_id);
-            self.homes.push(if is_same {
+            self.module_names.push(if is_same {
                 short_name
             } else {
                 self.code.strings.intern(module.file_path())
@@ -204,12 +221,13 @@ impl<'a> Symbolizer<'a> {
         Ok(())
     }
 
+    /// Adds the location of a frame that the input has already symbolized.
     fn add_named(&mut self, catalog: &Catalog, id: FrameId, named: NamedFrame) {
         let declared = Declaration {
-            file: self.adopt(catalog, named.declared.file),
+            file: self.copy_string(catalog, named.declared.file),
             ..named.declared
         };
-        let file = self.adopt(catalog, named.file);
+        let file = self.copy_string(catalog, named.file);
         let strings = &mut self.code.strings;
         let split = || {
             inlined_methods(&catalog.frame_strings[named.name])
@@ -223,15 +241,15 @@ impl<'a> Symbolizer<'a> {
             .clone();
         let first = self.code.lines.len() as u32;
         for (depth, &linker_name) in names.iter().enumerate() {
-            let sighting = Sighting {
+            let key = SymbolKey {
                 module: named.module,
                 linker_name,
                 declared,
-                ..Sighting::default()
+                ..SymbolKey::default()
             };
             let is_inlined = named.inlined || depth + 1 < names.len();
             self.add_line(
-                sighting,
+                key,
                 FunctionLine {
                     file,
                     number: named.line,
@@ -249,35 +267,41 @@ impl<'a> Symbolizer<'a> {
         };
     }
 
-    /// One of the catalog's frame strings as one of the code's. A long one that many frames share is read only once.
-    fn adopt(&mut self, catalog: &Catalog, text: StrId) -> StrId {
+    /// Copies one of the catalog's frame strings into the code. The result is cached, so that a
+    /// long string that many frames share is hashed only once.
+    fn copy_string(&mut self, catalog: &Catalog, text: StrId) -> StrId {
         *self
-            .adopted
+            .copied_strings
             .entry(text)
             .or_insert_with(|| self.code.strings.intern(&catalog.frame_strings[text]))
     }
 
-    /// Returns which of the code's lines they are.
-    fn add_lines(&mut self, module: ModuleId, found: &Found) -> Range<u32> {
+    /// Adds a line for each function at an address, and returns their range in [`Code::lines`].
+    fn add_lines(&mut self, module: ModuleId, found: &ResolvedAddress) -> Range<u32> {
         let first = self.code.lines.len() as u32;
-        for (depth, place) in found.places.iter().enumerate() {
-            let sighting = self.sighting(module, found.address, place);
-            let file = self.code.strings.intern(&place.file);
-            let is_inlined = depth + 1 < found.places.len();
+        for (depth, frame) in found.frames.iter().enumerate() {
+            let key = self.symbol_key(module, found.address, frame);
+            let file = self.code.strings.intern(&frame.file);
+            let is_inlined = depth + 1 < found.frames.len();
             let line = FunctionLine {
                 file,
-                number: place.line,
+                number: frame.line,
                 is_inlined,
-                framing: found.framing,
+                framing: found.frame_pointer_use,
                 ..FunctionLine::default()
             };
-            self.add_line(sighting, line, &place.aliases);
+            self.add_line(key, line, &frame.aliases);
         }
         first..self.code.lines.len() as u32
     }
 
-    /// The same `lines` if they have this framing, and otherwise copies that do.
-    fn with_framing(&mut self, lines: Range<u32>, framing: FramePointerUse) -> Range<u32> {
+    /// Returns `lines` if they already have this use of the frame pointer, and otherwise the range
+    /// of new copies that do.
+    fn with_frame_pointer_use(
+        &mut self,
+        lines: Range<u32>,
+        framing: FramePointerUse,
+    ) -> Range<u32> {
         let all = &mut self.code.lines;
         if all[lines.start as usize].framing == framing {
             return lines;
@@ -290,43 +314,45 @@ impl<'a> Symbolizer<'a> {
         first as u32..all.len() as u32
     }
 
-    fn sighting(&mut self, module: ModuleId, address: u64, place: &ResolvedFrame) -> Sighting {
+    /// Interns the facts that identify the function of a frame at `address`.
+    fn symbol_key(&mut self, module: ModuleId, address: u64, frame: &ResolvedFrame) -> SymbolKey {
         let strings = &mut self.code.strings;
-        let mut sighting = Sighting {
+        let mut key = SymbolKey {
             module,
-            linker_name: strings.intern(&place.name),
-            ..Sighting::default()
+            linker_name: strings.intern(&frame.name),
+            ..SymbolKey::default()
         };
-        if let Some(declared) = place
+        if let Some(declared) = frame
             .declared
             .as_deref()
             .filter(|declared| declared.line > 0)
         {
             let file = strings.intern(&declared.file);
-            sighting.declared = Declaration {
+            key.declared = Declaration {
                 file,
                 line: declared.line,
                 column: declared.column,
             };
             // A mangled name has its scope in it.
-            if !place.name.starts_with("_Z") {
-                sighting.scope = strings.intern(&declared.scope);
+            if !frame.name.starts_with("_Z") {
+                key.scope = strings.intern(&declared.scope);
             }
-        } else if place.name.is_empty()
+        } else if frame.name.is_empty()
             && self.code.modules[module.index()].addressing == Addressing::Guest
         {
-            sighting.start = Some(address);
+            key.start = Some(address);
         } else {
-            sighting.start = place.start;
+            key.start = frame.start;
         }
-        sighting
+        key
     }
 
-    /// Adds `line`, with its symbol, and with the place in its name if it has no other.
-    fn add_line(&mut self, sighting: Sighting, mut line: FunctionLine, aliases: &[String]) {
-        line.symbol = match self.known.get(&sighting) {
+    /// Adds `line` with the symbol of `key`. If it has no file, it takes the source position
+    /// that is written into the symbol's name, if any.
+    fn add_line(&mut self, key: SymbolKey, mut line: FunctionLine, aliases: &[String]) {
+        line.symbol = match self.symbols_by_key.get(&key) {
             Some(&symbol) => symbol,
-            None => self.new_symbol(sighting, line.file, aliases),
+            None => self.new_symbol(key, line.file, aliases),
         };
         if line.file == StrId::default()
             && let Some(&number) = self.named_lines.get(&line.symbol)
@@ -337,25 +363,22 @@ impl<'a> Symbolizer<'a> {
         self.code.lines.push(line);
     }
 
+    /// Creates the symbol for a function that is seen for the first time. `file_of_line` is used as
+    /// the function's file if its declaration is unknown.
     #[cold]
-    fn new_symbol(
-        &mut self,
-        sighting: Sighting,
-        file_of_line: StrId,
-        aliases: &[String],
-    ) -> SymbolId {
-        let Sighting {
+    fn new_symbol(&mut self, key: SymbolKey, file_of_line: StrId, aliases: &[String]) -> SymbolId {
+        let SymbolKey {
             module,
             linker_name,
             scope,
             declared,
             start,
-        } = sighting;
-        let name = self.name_of(sighting);
+        } = key;
+        let name = self.name_of(key);
         let mut identity = FunctionIdentity {
             name,
             scope,
-            home: self.homes[module.index()],
+            home: self.module_names[module.index()],
             declared,
             start,
         };
@@ -390,28 +413,25 @@ impl<'a> Symbolizer<'a> {
             linker_name,
             name,
         });
-        self.known.insert(sighting, symbol);
+        self.symbols_by_key.insert(key, symbol);
         self.named_lines
             .extend(parts.map(|parts| (symbol, parts.line.max(parts.declared_line))));
         symbol
     }
 
-    /// The demangled name, or what stands in for one.
-    fn name_of(&mut self, sighting: Sighting) -> StrId {
+    /// The demangled name, or a placeholder for code without a symbol.
+    fn name_of(&mut self, key: SymbolKey) -> StrId {
         let Code {
             strings, modules, ..
         } = &mut self.code;
-        if sighting.linker_name != StrId::default() {
-            return *self
-                .demangled
-                .entry(sighting.linker_name)
-                .or_insert_with(|| {
-                    let name = demangle(&strings[sighting.linker_name]).into_owned();
-                    strings.intern(&name)
-                });
+        if key.linker_name != StrId::default() {
+            return *self.demangled.entry(key.linker_name).or_insert_with(|| {
+                let name = demangle(&strings[key.linker_name]).into_owned();
+                strings.intern(&name)
+            });
         }
-        let module = &modules[sighting.module.index()];
-        match sighting.start {
+        let module = &modules[key.module.index()];
+        match key.start {
             Some(address) if module.addressing == Addressing::Guest => {
                 strings.intern(&format!("{address:#x}"))
             }

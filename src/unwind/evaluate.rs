@@ -1,56 +1,62 @@
-//! Recovers all of a caller's registers, from any row of the tables or from the kernel's record of a signal.
+//! The slow, general way to step to a caller. It recovers all the registers, from any row of
+//! call-frame information or from the kernel's signal frame.
 
 use gimli::{
     CfaRule, EvaluationResult, Expression, LittleEndian, Register, RegisterRule, UnwindExpression,
     Value,
 };
 
-use super::tables::{Row, Slice};
 use crate::input::{Cpu, Registers};
+use crate::symbols::cfi::{CfiRow, CfiSlice};
 
 /// Why a step to a caller failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
+pub enum StepError {
+    /// It needs stack memory beyond the end of the copy.
     PastCopy,
+    /// It needs a register whose value is not known.
     UnknownRegister,
-    Nonsense,
+    /// The rule or its result is impossible, so the walk has gone wrong.
+    Invalid,
 }
 
 /// The copied part of a stack.
 #[derive(Clone, Copy)]
-pub struct Memory<'a> {
+pub struct StackMemory<'a> {
+    /// The address of the first byte, which is the sampled stack pointer.
     pub start: u64,
     pub bytes: &'a [u8],
 }
 
-impl Memory<'_> {
+impl StackMemory<'_> {
+    /// Reads the 64-bit word at `address`.
     #[inline]
-    pub fn word(&self, address: u64) -> Result<u64, Fault> {
-        /// No stack is larger, so an address further on is no stack address.
-        const LARGEST_STACK: u64 = 1 << 30;
+    pub fn word(&self, address: u64) -> Result<u64, StepError> {
+        /// No stack is larger, so an address further on cannot be on this stack.
+        const MAX_STACK_BYTES: u64 = 1 << 30;
         let offset = address.wrapping_sub(self.start);
-        if offset >= LARGEST_STACK {
-            return Err(Fault::Nonsense);
+        if offset >= MAX_STACK_BYTES {
+            return Err(StepError::Invalid);
         }
         let word = self
             .bytes
             .get(offset as usize..)
             .and_then(<[u8]>::first_chunk);
         word.map(|&word| u64::from_le_bytes(word))
-            .ok_or(Fault::PastCopy)
+            .ok_or(StepError::PastCopy)
     }
 }
 
 /// A frame whose caller is wanted.
-pub struct Callee<'a> {
+pub struct CalleeFrame<'a> {
     pub cpu: Cpu,
     pub registers: &'a Registers,
-    pub memory: Memory<'a>,
+    pub memory: StackMemory<'a>,
 }
 
-impl Callee<'_> {
+impl CalleeFrame<'_> {
     /// The caller's registers, with the return address as the program counter.
-    pub fn caller(&self, row: &Row<'_>) -> Result<Registers, Fault> {
+    pub fn caller(&self, row: &CfiRow<'_>) -> Result<Registers, StepError> {
         let frame_address = match row.rules.cfa() {
             &CfaRule::RegisterAndOffset { register, offset } => {
                 self.register(register)?.wrapping_add_signed(offset)
@@ -66,29 +72,31 @@ impl Callee<'_> {
         {
             match self.restore(row, *register, rule, frame_address) {
                 Ok(value) => caller.set(register.0, Some(value)),
-                Err(fault) if *register == row.return_address || register.0 == self.cpu.sp() => {
-                    return Err(fault);
+                Err(error) if *register == row.return_address || register.0 == self.cpu.sp() => {
+                    return Err(error);
                 }
-                // An epilogue's rows go on naming the slots that it has popped, which lie below the copy.
-                Err(Fault::Nonsense)
+                // In an epilogue, rows still name the slots that have been popped, which lie below
+                // the copy. The register already has the caller's value.
+                Err(StepError::Invalid)
                     if matches!(rule, RegisterRule::Offset(_) | RegisterRule::Expression(_)) => {}
                 Err(_) => caller.set(register.0, None),
             }
         }
         let return_address = caller
             .get(row.return_address.0)
-            .ok_or(Fault::UnknownRegister)?;
+            .ok_or(StepError::UnknownRegister)?;
         caller.set(self.cpu.pc(), Some(return_address));
         Ok(caller)
     }
 
+    /// The caller's value of one register. `frame_address` is the canonical frame address (CFA).
     fn restore(
         &self,
-        row: &Row<'_>,
+        row: &CfiRow<'_>,
         register: Register,
         rule: &RegisterRule<usize>,
         frame_address: u64,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, StepError> {
         match rule {
             RegisterRule::SameValue => self.register(register),
             RegisterRule::Register(other) => self.register(*other),
@@ -96,41 +104,47 @@ impl Callee<'_> {
                 self.memory.word(frame_address.wrapping_add_signed(*offset))
             }
             RegisterRule::ValOffset(offset) => Ok(frame_address.wrapping_add_signed(*offset)),
-            RegisterRule::Expression(place) => {
+            RegisterRule::Expression(location) => {
                 self.memory
-                    .word(self.evaluate(row, place, Some(frame_address))?)
+                    .word(self.evaluate(row, location, Some(frame_address))?)
             }
             RegisterRule::ValExpression(value) => self.evaluate(row, value, Some(frame_address)),
             RegisterRule::Constant(value) => Ok(*value),
-            _ => Err(Fault::Nonsense),
+            _ => Err(StepError::Invalid),
         }
     }
 
-    fn register(&self, register: Register) -> Result<u64, Fault> {
-        self.registers.get(register.0).ok_or(Fault::UnknownRegister)
+    fn register(&self, register: Register) -> Result<u64, StepError> {
+        self.registers
+            .get(register.0)
+            .ok_or(StepError::UnknownRegister)
     }
 
+    /// Evaluates a DWARF expression, with `first` on its stack to start with.
     fn evaluate(
         &self,
-        row: &Row<'_>,
+        row: &CfiRow<'_>,
         expression: &UnwindExpression<usize>,
         first: Option<u64>,
-    ) -> Result<u64, Fault> {
-        /// Expressions can loop.
-        const MOST_STEPS: u32 = 256;
+    ) -> Result<u64, StepError> {
+        /// A bound on the operations of one expression, since expressions can loop.
+        const MAX_STEPS: u32 = 256;
         let bytes = row
             .section
             .get(expression.offset..)
             .and_then(|rest| rest.get(..expression.length));
-        let mut evaluation = Expression(Slice::new(bytes.ok_or(Fault::Nonsense)?, LittleEndian))
-            .evaluation(row.encoding);
-        evaluation.set_max_iterations(MOST_STEPS);
+        let mut evaluation = Expression(CfiSlice::new(
+            bytes.ok_or(StepError::Invalid)?,
+            LittleEndian,
+        ))
+        .evaluation(row.encoding);
+        evaluation.set_max_iterations(MAX_STEPS);
         if let Some(first) = first {
             evaluation.set_initial_value(first);
         }
         let mut state = evaluation.evaluate();
         loop {
-            state = match state.map_err(|_| Fault::Nonsense)? {
+            state = match state.map_err(|_| StepError::Invalid)? {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresRegister { register, .. } => {
                     evaluation.resume_with_register(Value::Generic(self.register(register)?))
@@ -143,18 +157,20 @@ impl Callee<'_> {
                     let value = self.memory.word(address)? & u64::MAX >> (64 - 8 * size);
                     evaluation.resume_with_memory(Value::Generic(value))
                 }
-                _ => return Err(Fault::Nonsense),
+                _ => return Err(StepError::Invalid),
             };
         }
         evaluation
             .value_result()
             .and_then(|value| value.to_u64(u64::MAX).ok())
-            .ok_or(Fault::Nonsense)
+            .ok_or(StepError::Invalid)
     }
 
-    /// The registers in the `ucontext` that Linux put on the stack before it called a signal handler.
-    pub fn interrupted(&self) -> Result<Registers, Fault> {
-        /// r8 to r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp and rip.
+    /// The registers in the `ucontext` that Linux put on the stack before it called a signal
+    /// handler.
+    pub fn interrupted(&self) -> Result<Registers, StepError> {
+        /// The DWARF numbers of the registers in the order that Linux saves them: r8 to r15, rdi,
+        /// rsi, rbp, rbx, rdx, rax, rcx, rsp and rip.
         const X86_64_ORDER: [u16; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
         let sp = self.register(Register(self.cpu.sp()))?;
         let mut registers = Registers::default();

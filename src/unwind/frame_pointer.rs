@@ -1,23 +1,26 @@
-//! What x86-64's frame pointers add where the tables alone do not get through.
+//! Uses x86-64's frame pointers where call-frame information alone cannot finish a walk.
 
 use super::UnwindTables;
-use super::evaluate::Memory;
-use super::rule::{Plain, Rule, with_cache};
+use super::evaluate::StackMemory;
+use super::rule_cache::with_cache;
 use crate::input::{Cpu, UserState, Walk, WalkEnd, WalkedFrame};
 use crate::model::{AddressSpace, ModuleId};
+use crate::symbols::cfi::{PlainRule, UnwindRule};
 
-/// The rule of a function that has made the usual frame: its caller's frame pointer, and above that the return address.
-const IN_FRAME: Rule = Rule::Plain(Plain {
+/// The rule of a function that has made the usual frame. Its frame pointer points at the saved
+/// frame pointer of its caller, and the return address is above that.
+const IN_FRAME: UnwindRule = UnwindRule::Plain(PlainRule {
     is_from_fp: true,
     offset: 16,
     saved_fp: Some(-16),
     return_address: Some(-8),
 });
 
-/// Continues a walk that reached the end of its copy with `chain`, which the kernel read by following frame pointers.
+/// Continues a walk that reached the end of its copy with `chain`, which the kernel read by
+/// following frame pointers.
 ///
-/// That chain is right only where the code keeps a frame pointer. So a return address is taken from it only for as long as
-/// the tables say that the function before it had made a frame.
+/// That chain is right only where the code keeps a frame pointer. So a return address is taken from
+/// it only for as long as the tables say that the function before it had made a frame.
 #[cfg_attr(
     not(target_os = "linux"),
     allow(dead_code, reason = "only the Linux recorder has both")
@@ -32,8 +35,9 @@ pub fn continue_by_frame_pointers<'t>(
     if walk.end != WalkEnd::CopyEnded || state.cpu != Cpu::X86_64 {
         return;
     }
-    // Recursion repeats return addresses, so the place in the chain is found by the addresses of the frames themselves.
-    let memory = Memory {
+    // Recursion repeats return addresses, so the position in the chain is found from the stack
+    // addresses of the frames.
+    let memory = StackMemory {
         start: state.sp,
         bytes: state.stack,
     };
@@ -70,16 +74,19 @@ pub fn continue_by_frame_pointers<'t>(
     }
 }
 
-/// Where the frame of a function is, if it is as large as its prologue makes it. `offset` is in the function's file, and
-/// `sp` is its stack pointer there. Also gives the offset at which the function starts.
+/// Works out a function's frame pointer from its stack pointer `sp`, assuming that its frame is as
+/// large as its prologue makes it. `offset` is where it is executing, in its file. Returns the
+/// frame pointer, and the offset at which the function starts.
 ///
-/// A function that calls `alloca`, or has pushed arguments, has more on the stack. So the caller must check the result.
+/// A function that calls `alloca`, or has pushed arguments, has more on the stack. So the caller
+/// must check the result.
 pub fn frame_by_prologue(tables: &UnwindTables, offset: u64, sp: u64) -> Option<(u64, u64)> {
     const PROLOGUE_BYTES: u64 = 64;
-    // The return address and the frame pointer are above the frame, and the other saved registers in it.
+    // The return address and the frame pointer are above the frame, and the other saved registers
+    // in it.
     let (distance, pushed) = tables.with_row(offset, |row| {
         (
-            row.into_function,
+            row.offset_in_function,
             row.rules.registers().count().saturating_sub(2),
         )
     })?;

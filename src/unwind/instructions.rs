@@ -12,20 +12,20 @@ pub fn returns_from_signal(cpu: Cpu, code: &[u8]) -> bool {
     }
 }
 
-/// An x86-64 call.
-pub enum Call {
-    /// With the distance from its end to its target.
+/// An x86-64 call instruction.
+pub enum CallInstruction {
+    /// It holds the distance from the end of the instruction to its target.
     Direct(i32),
     Indirect,
 }
 
 /// How many bytes [`call_ending`] looks at.
-pub const LONGEST_CALL: usize = 7;
+pub const MAX_CALL_BYTES: usize = 7;
 
-/// The call with which `code` ends, if it can be read as one.
-pub fn call_ending(code: &[u8; LONGEST_CALL]) -> Option<Call> {
+/// Decodes the call instruction with which `code` ends, if it can be read as one.
+pub fn call_ending(code: &[u8; MAX_CALL_BYTES]) -> Option<CallInstruction> {
     if let &[.., 0xe8, a, b, c, d] = code {
-        return Some(Call::Direct(i32::from_le_bytes([a, b, c, d])));
+        return Some(CallInstruction::Direct(i32::from_le_bytes([a, b, c, d])));
     }
     // The byte after the opcode says that it is a call, and how long its operand is.
     let is_indirect = matches!(
@@ -36,5 +36,5 @@ pub fn call_ending(code: &[u8; LONGEST_CALL]) -> Option<Call> {
             | [_, 0xff, 0x15 | 0x90..=0x93 | 0x95..=0x97, ..]
             | [0xff, 0x14 | 0x94, ..]
     );
-    is_indirect.then_some(Call::Indirect)
+    is_indirect.then_some(CallInstruction::Indirect)
 }

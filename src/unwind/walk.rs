@@ -1,16 +1,22 @@
-//! From one frame to the next, until the thread's start or the end of the copy.
+//! The unwinding loop, which steps from frame to frame until the thread's start or the end of the
+//! stack copy.
 
 use super::UnwindTables;
-use super::evaluate::{Callee, Fault, Memory};
+use super::evaluate::{CalleeFrame, StackMemory, StepError};
 use super::frame_pointer::frame_by_prologue;
-use super::instructions::{Call, LONGEST_CALL, call_ending};
-use super::rule::{Plain, Rule, RuleCache, with_cache};
+use super::instructions::{CallInstruction, MAX_CALL_BYTES, call_ending};
+use super::rule_cache::{RuleCache, with_cache};
 use crate::input::{
     Cpu, LINK_REGISTER, Registers, UNKNOWN_FRAME_POINTER, UserState, Walk, WalkEnd, WalkedFrame,
 };
 use crate::model::{AddressSpace, ModuleId, limits};
+use crate::symbols::cfi::{PlainRule, UnwindRule};
 
-/// Fills `walk` with the frames of `state`. `tables_of` gives `None` for a module whose binary is not at hand.
+/// Fills `walk` with the frames of `state`. `tables_of` returns `None` for a module whose binary
+/// cannot be found.
+///
+/// The first attempt tracks only the stack and frame pointers. If some frame needs another
+/// register, the walk is done again with all of them.
 pub fn walk_stack<'t>(
     state: &UserState<'_>,
     space: &AddressSpace,
@@ -18,12 +24,12 @@ pub fn walk_stack<'t>(
     walk: &mut Walk,
 ) {
     with_cache(|cache| {
-        let mut walker = Walker {
+        let mut walker = StackUnwinder {
             state,
             space,
             tables_of,
             cache,
-            memory: Memory {
+            memory: StackMemory {
                 start: state.sp,
                 bytes: state.stack,
             },
@@ -32,17 +38,17 @@ pub fn walk_stack<'t>(
             } else {
                 u64::MAX
             },
-            is_thorough: false,
+            restores_all_registers: false,
             last_fp: None,
         };
         let mut end = walker.run(&mut walk.frames);
-        if end == Err(Fault::UnknownRegister) {
-            walker.is_thorough = true;
+        if end == Err(StepError::UnknownRegister) {
+            walker.restores_all_registers = true;
             end = walker.run(&mut walk.frames);
         }
         walk.last_frame_pointer = walker.last_fp;
-        walk.end = end.unwrap_or_else(|fault| {
-            if fault == Fault::PastCopy {
+        walk.end = end.unwrap_or_else(|error| {
+            if error == StepError::PastCopy {
                 WalkEnd::CopyEnded
             } else {
                 WalkEnd::Lost
@@ -51,28 +57,31 @@ pub fn walk_stack<'t>(
     });
 }
 
-/// The bits of an AArch64 return address that are not its signature. Kernels have from 36 to 52, and put libraries at
-/// the top of whatever they have.
+/// The mask that strips the pointer authentication code from an AArch64 return address. Kernels use
+/// from 36 to 52 address bits, and map libraries at the top of that range, so the highest mapping
+/// shows how many.
 pub fn address_mask(space: &AddressSpace) -> u64 {
-    const FEWEST_BITS: u32 = 36;
-    u64::MAX >> (space.end().saturating_sub(1) | 1 << (FEWEST_BITS - 1)).leading_zeros()
+    const MIN_ADDRESS_BITS: u32 = 36;
+    u64::MAX >> (space.end().saturating_sub(1) | 1 << (MIN_ADDRESS_BITS - 1)).leading_zeros()
 }
 
-/// The registers that nearly every step makes do with.
+/// The few registers that are enough for nearly every step.
 #[derive(Clone, Copy)]
-struct Cursor {
+struct FrameRegisters {
     pc: u64,
     sp: u64,
     fp: Option<u64>,
-    /// Whether `pc` was interrupted, rather than being a return address.
+    /// Whether `pc` is an interrupted instruction. Otherwise it is a return address, and the call
+    /// is just before it.
     is_exact: bool,
-    /// AArch64's frame records may lie anywhere in their frames, so a step by frame pointer loses the stack pointer.
+    /// Whether `sp` is unreliable. AArch64's frame records may lie anywhere in their frames, so a
+    /// step by frame pointer loses the stack pointer.
     is_sp_guessed: bool,
 }
 
-impl Cursor {
-    fn of(cpu: Cpu, registers: &Registers, is_exact: bool) -> Result<Self, Fault> {
-        let known = |register| registers.get(register).ok_or(Fault::UnknownRegister);
+impl FrameRegisters {
+    fn of(cpu: Cpu, registers: &Registers, is_exact: bool) -> Result<Self, StepError> {
+        let known = |register| registers.get(register).ok_or(StepError::UnknownRegister);
         Ok(Self {
             pc: known(cpu.pc())?,
             sp: known(cpu.sp())?,
@@ -93,30 +102,35 @@ impl Cursor {
     }
 }
 
-struct Walker<'a, F> {
+/// The state of the walk of one sample.
+struct StackUnwinder<'a, F> {
     state: &'a UserState<'a>,
     space: &'a AddressSpace,
     tables_of: F,
     cache: &'a mut RuleCache,
-    memory: Memory<'a>,
+    memory: StackMemory<'a>,
+    /// The bits of a return address that are the address. See [`address_mask`].
     address_mask: u64,
-    /// Whether every step restores every register. That is slow, so it is done only once some frame has needed one.
-    is_thorough: bool,
+    /// Whether every step restores every register. That is slow, so it is done only once some frame
+    /// has needed one.
+    restores_all_registers: bool,
+    /// The frame pointer of the last frame that was reached.
     last_fp: Option<u64>,
 }
 
-impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
-    fn run(&mut self, frames: &mut Vec<WalkedFrame>) -> Result<WalkEnd, Fault> {
+impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
+    /// Walks from the sampled registers, and replaces the contents of `frames`.
+    fn run(&mut self, frames: &mut Vec<WalkedFrame>) -> Result<WalkEnd, StepError> {
         let cpu = self.state.cpu;
         frames.clear();
         frames.push(WalkedFrame {
             address: self.state.pc,
             sp: self.state.sp,
         });
-        // All those of the current frame, unless a quick step has left them behind.
+        // All the registers of the current frame, or `None` once a quick step has skipped them.
         let mut registers = Some(self.state.registers);
-        let mut cursor = Cursor::of(cpu, &self.state.registers, true)?;
-        let mut mapping = self.space.find(cursor.pc).ok_or(Fault::Nonsense)?;
+        let mut cursor = FrameRegisters::of(cpu, &self.state.registers, true)?;
+        let mut mapping = self.space.find(cursor.pc).ok_or(StepError::Invalid)?;
         let mut tables = (self.tables_of)(mapping.module);
         // Every frame but the first takes room on the stack, so a longer chain is a loop.
         for _ in 0..(self.memory.bytes.len() / 8 + 2).min(limits::STACK_DEPTH / 2) {
@@ -125,18 +139,20 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
             };
             let offset = mapping.relative(cursor.pc.wrapping_sub((!cursor.is_exact).into()));
             let rule = self.cache.rule(known, offset);
-            let is_signal = matches!(rule, Rule::Signal | Rule::BareSignal);
+            let is_signal = matches!(rule, UnwindRule::Signal | UnwindRule::SignalWithoutRow);
             if is_signal
                 && !cursor.is_exact
                 && let Some(restorer) = frames.last_mut()
             {
-                // No call comes before this return address, which is the start of a function.
+                // This return address is the start of a function, and follows no call. Adding 1
+                // cancels the step back into the call that is later applied to every return
+                // address.
                 restorer.address += 1;
             }
             if cursor.fp == Some(UNKNOWN_FRAME_POINTER)
                 && matches!(
                     rule,
-                    Rule::Plain(Plain {
+                    UnwindRule::Plain(PlainRule {
                         is_from_fp: true,
                         ..
                     })
@@ -146,9 +162,9 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
             }
             self.last_fp = cursor.fp;
             let mut caller = match rule {
-                Rule::Outermost => return Ok(WalkEnd::ThreadStart),
-                Rule::Plain(plain) if plain.is_from_fp || !cursor.is_sp_guessed => {
-                    if self.is_thorough && known.with_row(offset, |_| ()).is_some() {
+                UnwindRule::Outermost => return Ok(WalkEnd::ThreadStart),
+                UnwindRule::Plain(plain) if plain.is_from_fp || !cursor.is_sp_guessed => {
+                    if self.restores_all_registers && known.with_row(offset, |_| ()).is_some() {
                         self.general_step(cursor, &mut registers, rule, known, offset)?
                     } else {
                         let link = registers.as_ref().and_then(|all| all.get(LINK_REGISTER));
@@ -156,29 +172,30 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
                         self.plain_step(cursor, plain, link)?
                     }
                 }
-                Rule::Plain(_) | Rule::Uncovered => {
+                UnwindRule::Plain(_) | UnwindRule::NoRow => {
                     registers = None;
                     match self.step_without_tables(cursor, known)? {
                         Some(caller) => caller,
                         None => return Ok(WalkEnd::ThreadStart),
                     }
                 }
-                Rule::General | Rule::Signal | Rule::BareSignal => {
+                UnwindRule::General | UnwindRule::Signal | UnwindRule::SignalWithoutRow => {
                     self.general_step(cursor, &mut registers, rule, known, offset)?
                 }
             };
             caller.pc &= self.address_mask;
-            if caller.pc == 0 && rule != Rule::Uncovered {
+            if caller.pc == 0 && rule != UnwindRule::NoRow {
                 return Ok(WalkEnd::ThreadStart);
             }
-            // A handler may run on a stack of its own, and a leaf on AArch64 may use none.
+            // The stack pointer must grow with each step. The exceptions are a signal handler,
+            // which may run on its own stack, and a leaf on AArch64, which may use no stack.
             if !(is_signal || caller.sp > cursor.sp || (cursor.is_exact && caller.sp == cursor.sp))
             {
-                return Err(Fault::Nonsense);
+                return Err(StepError::Invalid);
             }
             let inside = caller.pc.wrapping_sub((!caller.is_exact).into());
             if !(mapping.start..mapping.end).contains(&inside) {
-                mapping = self.space.find(inside).ok_or(Fault::Nonsense)?;
+                mapping = self.space.find(inside).ok_or(StepError::Invalid)?;
                 tables = (self.tables_of)(mapping.module);
             }
             frames.push(WalkedFrame {
@@ -187,129 +204,149 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
             });
             cursor = caller;
         }
-        Err(Fault::Nonsense)
+        Err(StepError::Invalid)
     }
 
+    /// Steps to the caller by a simple rule. `link` is the link register, if it is known.
     #[inline]
-    fn plain_step(&self, cursor: Cursor, rule: Plain, link: Option<u64>) -> Result<Cursor, Fault> {
+    fn plain_step(
+        &self,
+        cursor: FrameRegisters,
+        rule: PlainRule,
+        link: Option<u64>,
+    ) -> Result<FrameRegisters, StepError> {
         let base = if rule.is_from_fp {
-            cursor.fp.ok_or(Fault::Nonsense)?
+            cursor.fp.ok_or(StepError::Invalid)?
         } else {
             cursor.sp
         };
         let sp = base.wrapping_add_signed(rule.offset.into());
-        let place = |offset: i16| sp.wrapping_add_signed(offset.into());
+        let location = |offset: i16| sp.wrapping_add_signed(offset.into());
         let pc = match rule.return_address {
-            Some(offset) => self.memory.word(place(offset))?,
+            Some(offset) => self.memory.word(location(offset))?,
             None => link
                 .filter(|_| cursor.is_exact && self.state.cpu == Cpu::Aarch64)
-                .ok_or(Fault::Nonsense)?,
+                .ok_or(StepError::Invalid)?,
         };
-        let fp = match rule.saved_fp.map(place) {
-            // An epilogue's rows go on naming the slot that it has popped.
+        let fp = match rule.saved_fp.map(location) {
+            // In an epilogue, rows still name the slot after it has been popped.
             Some(slot) if slot >= cursor.sp => Some(self.memory.word(slot)?),
             _ => cursor.fp,
         };
-        Ok(Cursor::returning_to(pc, sp, fp))
+        Ok(FrameRegisters::returning_to(pc, sp, fp))
     }
 
-    /// Leaves the caller's registers in `registers`.
+    /// Steps to the caller by evaluating the whole row, or by reading a signal frame. Leaves the
+    /// caller's registers in `registers`.
     #[cold]
     fn general_step(
         &self,
-        cursor: Cursor,
+        cursor: FrameRegisters,
         registers: &mut Option<Registers>,
-        rule: Rule,
+        rule: UnwindRule,
         tables: &UnwindTables,
         offset: u64,
-    ) -> Result<Cursor, Fault> {
+    ) -> Result<FrameRegisters, StepError> {
         let cpu = self.state.cpu;
         let mut own = registers.unwrap_or_default();
         own.set(cpu.pc(), Some(cursor.pc));
         own.set(cpu.sp(), Some(cursor.sp));
         own.set(cpu.fp(), cursor.fp);
-        let callee = Callee {
+        let callee = CalleeFrame {
             cpu,
             registers: &own,
             memory: self.memory,
         };
         let caller = match rule {
-            Rule::BareSignal => callee.interrupted()?,
+            UnwindRule::SignalWithoutRow => callee.interrupted()?,
             _ => tables
                 .with_row(offset, |row| callee.caller(row))
-                .ok_or(Fault::Nonsense)??,
+                .ok_or(StepError::Invalid)??,
         };
-        Cursor::of(
+        FrameRegisters::of(
             cpu,
             registers.insert(caller),
-            matches!(rule, Rule::Signal | Rule::BareSignal),
+            matches!(rule, UnwindRule::Signal | UnwindRule::SignalWithoutRow),
         )
     }
 
-    /// `None` at the thread's start.
+    /// Steps to the caller of code that has no usable row, as a rule by frame pointer. `None` at
+    /// the thread's start.
     fn step_without_tables(
         &self,
-        cursor: Cursor,
+        cursor: FrameRegisters,
         tables: &UnwindTables,
-    ) -> Result<Option<Cursor>, Fault> {
+    ) -> Result<Option<FrameRegisters>, StepError> {
         if let Some(caller) = self.caller_of_frameless(cursor, tables) {
             return Ok(Some(caller));
         }
-        let fp = cursor.fp.ok_or(Fault::Nonsense)?;
+        let fp = cursor.fp.ok_or(StepError::Invalid)?;
         if fp == 0 && !tables.is_generated() {
             return Ok(None);
         }
         if fp < cursor.sp || !fp.is_multiple_of(8) {
-            return Err(Fault::Nonsense);
+            return Err(StepError::Invalid);
         }
         let outer_fp = self.memory.word(fp)?;
         let pc = self.memory.word(fp.wrapping_add(8))?;
-        let caller = Cursor::returning_to(pc, fp.wrapping_add(16), Some(outer_fp));
-        Ok(Some(Cursor {
+        let caller = FrameRegisters::returning_to(pc, fp.wrapping_add(16), Some(outer_fp));
+        Ok(Some(FrameRegisters {
             is_sp_guessed: self.state.cpu == Cpu::Aarch64,
             ..caller
         }))
     }
 
-    /// The caller of x86-64 code that has neither tables nor a frame, where the stack shows it.
-    fn caller_of_frameless(&self, cursor: Cursor, tables: &UnwindTables) -> Option<Cursor> {
-        /// How far into a function it can be that has pushed nothing.
-        const LONGEST_LEAF: u64 = 1024;
+    /// The caller of x86-64 code that has neither tables nor a frame, if a plausible return address
+    /// is on top of the stack.
+    fn caller_of_frameless(
+        &self,
+        cursor: FrameRegisters,
+        tables: &UnwindTables,
+    ) -> Option<FrameRegisters> {
+        /// How many bytes into a function the code can be, and still be assumed to have pushed
+        /// nothing.
+        const MAX_LEAF_BYTES: u64 = 1024;
         if self.state.cpu != Cpu::X86_64 {
             return None;
         }
         let on_top = || self.return_at(cursor.sp).filter(|_| cursor.is_exact);
         let found = if tables.is_generated() {
-            // Until 3.14, `python -X perf` calls each function through a copy of `sub $8, %rsp; call *%rcx`.
-            let is_from_python =
-                |found: &Return<'_>| found.home.is_python() && cursor.fp != Some(cursor.sp);
+            // Until 3.14, `python -X perf` calls each function through a copy of `sub $8, %rsp;
+            // call *%rcx`.
+            let is_from_python = |found: &ReturnAddress<'_>| {
+                found.tables.is_python() && cursor.fp != Some(cursor.sp)
+            };
             on_top().filter(is_from_python).or_else(|| {
                 self.return_at(cursor.sp.wrapping_add(8))
                     .filter(is_from_python)
             })
         } else {
             on_top().filter(|found| match found.call {
-                Call::Indirect => true,
-                Call::Direct(distance) => {
+                CallInstruction::Indirect => true,
+                CallInstruction::Direct(distance) => {
                     let is_near = cursor
                         .pc
                         .wrapping_sub(found.pc.wrapping_add_signed(distance.into()))
-                        < LONGEST_LEAF;
+                        < MAX_LEAF_BYTES;
                     is_near
                         || found
-                            .home
+                            .tables
                             .is_stub(found.offset.wrapping_add_signed(distance.into()))
                 }
             })
         };
-        found.map(|found| Cursor::returning_to(found.pc, found.slot.wrapping_add(8), cursor.fp))
+        found.map(|found| {
+            FrameRegisters::returning_to(found.pc, found.slot.wrapping_add(8), cursor.fp)
+        })
     }
 
-    /// The frame pointer that the prologue of the function at `offset` leads to, if a call that fits lies above it.
+    /// Recovers a frame pointer that the sample lacks from the prologue of the function at
+    /// `offset`. The result is accepted only if the return address above it follows a call that
+    /// could lead to this function.
     #[cold]
     fn recover_frame_pointer(
         &self,
-        cursor: Cursor,
+        cursor: FrameRegisters,
         tables: &UnwindTables,
         offset: u64,
     ) -> Option<u64> {
@@ -317,40 +354,44 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> Walker<'_, F> {
             .filter(|_| self.state.cpu == Cpu::X86_64)?;
         let found = self.return_at(fp.wrapping_add(8))?;
         let fits = match found.call {
-            Call::Indirect => true,
-            Call::Direct(distance) => {
+            CallInstruction::Indirect => true,
+            CallInstruction::Direct(distance) => {
                 let target = found.offset.wrapping_add_signed(distance.into());
-                (found.home.id == tables.id && target == start) || found.home.is_stub(target)
+                (found.tables.id == tables.id && target == start) || found.tables.is_stub(target)
             }
         };
         fits.then_some(fp)
     }
 
-    fn return_at(&self, slot: u64) -> Option<Return<'t>> {
+    /// Reads the stack word at `slot`, if that is a return address.
+    fn return_at(&self, slot: u64) -> Option<ReturnAddress<'t>> {
         let pc = self.memory.word(slot).ok()?;
         let mapping = self.space.find(pc)?;
-        let home = (self.tables_of)(mapping.module)?;
+        let tables = (self.tables_of)(mapping.module)?;
         let offset = mapping.relative(pc);
         let call = call_ending(
-            home.code_from(offset.checked_sub(LONGEST_CALL as u64)?)
+            tables
+                .code_from(offset.checked_sub(MAX_CALL_BYTES as u64)?)
                 .first_chunk()?,
         )?;
-        Some(Return {
+        Some(ReturnAddress {
             slot,
             pc,
-            home,
+            tables,
             offset,
             call,
         })
     }
 }
 
-/// A word on the stack that points just past a call.
-struct Return<'t> {
+/// A return address: a word on the stack that points just past a call instruction.
+struct ReturnAddress<'t> {
+    /// The address of the word on the stack.
     slot: u64,
     pc: u64,
-    /// The binary that the call is in, and where `pc` is in its file.
-    home: &'t UnwindTables,
+    /// The tables of the binary that the call is in.
+    tables: &'t UnwindTables,
+    /// Where `pc` is in that binary's file.
     offset: u64,
-    call: Call,
+    call: CallInstruction,
 }

@@ -1,4 +1,4 @@
-//! What tells one build of a binary from another.
+//! Build ids, which tell one build of a binary from another.
 
 use object::Object;
 
@@ -12,7 +12,8 @@ pub fn of(object: &object::File<'_>) -> Vec<u8> {
         .unwrap_or_default()
 }
 
-/// Old versions of perf pad every id with zeros to 20 bytes, and all cut longer ones.
+/// Whether a recorded build id matches a file's. Old versions of perf pad every id with zeros to 20
+/// bytes, and all versions cut longer ones.
 pub fn is_same(recorded: &[u8], actual: &[u8]) -> bool {
     let shared = recorded.len().min(actual.len());
     shared > 0

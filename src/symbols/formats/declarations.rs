@@ -1,4 +1,5 @@
-//! Where DWARF says that a function is declared, and in which class. That is what tells it from its namesakes.
+//! Finds where DWARF says that a function is declared, and in which class. That is what tells it
+//! from other functions of the same name.
 
 use std::sync::Arc;
 
@@ -8,59 +9,66 @@ use gimli::{
 };
 
 use crate::model::Map;
-use crate::symbols::Declared;
+use crate::symbols::ResolvedDeclaration;
 
-pub type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
-type Entry<'a> = DebuggingInformationEntry<Slice<'a>>;
+pub type DwarfSlice<'a> = EndianSlice<'a, RunTimeEndian>;
+/// A debugging information entry (DIE).
+type Die<'a> = DebuggingInformationEntry<DwarfSlice<'a>>;
 
-/// An entry refers to its abstract origin, and that to its specification. A longer chain is a loop.
-const MOST_LINKS: usize = 8;
+/// The most references to follow from one entry. An entry refers to its abstract origin, and that
+/// to its specification, so a much longer chain must be a loop.
+const MAX_LINKS: usize = 8;
 
-/// The address of a parsed unit or of a file's DWARF, which stays where it is for as long as these caches do.
+/// Identifies a parsed unit or a file's DWARF by its address in memory, which does not change for
+/// as long as these caches live.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key(usize);
+struct AddressKey(usize);
 
-impl Key {
+impl AddressKey {
     fn of<T>(parsed: &T) -> Self {
         Self(std::ptr::from_ref(parsed).addr())
     }
 }
 
-/// An entry that others lie inside: a namespace, a class or a function.
-struct Scope {
+/// An entry that contains others: a namespace, a class or a function.
+struct DwarfScope {
     start: UnitOffset,
     end: UnitOffset,
+    /// The index of the enclosing scope in its unit's list.
     parent: Option<usize>,
 }
 
-/// What has been found out so far, for one reader.
+/// Looks up declarations for one DWARF reader, and caches what it has parsed.
 #[derive(Default)]
 pub struct Declarations<'a> {
-    known: Map<(Key, UnitOffset), Arc<Declared>>,
-    /// By file, where each of its units starts. Link-time optimisation and dwz leave references between them.
-    unit_starts: Map<Key, Vec<DebugInfoOffset>>,
-    units: Map<(Key, DebugInfoOffset), Arc<Unit<Slice<'a>>>>,
-    /// By unit, in the order that they start.
-    scopes: Map<Key, Vec<Scope>>,
+    /// The declaration of each entry, by unit and offset.
+    known: Map<(AddressKey, UnitOffset), Arc<ResolvedDeclaration>>,
+    /// Where the units of each file start. Link-time optimisation and dwz leave references from one
+    /// unit into another.
+    unit_starts: Map<AddressKey, Vec<DebugInfoOffset>>,
+    /// The units that such references have led to, by file and offset.
+    units: Map<(AddressKey, DebugInfoOffset), Arc<Unit<DwarfSlice<'a>>>>,
+    /// The scopes of each unit, sorted by their starts.
+    scopes: Map<AddressKey, Vec<DwarfScope>>,
 }
 
 impl<'a> Declarations<'a> {
     /// The declaration of the function or the inlined call at `offset`.
     pub fn of(
         &mut self,
-        unit: UnitRef<'_, Slice<'a>>,
+        unit: UnitRef<'_, DwarfSlice<'a>>,
         offset: UnitOffset,
-    ) -> Option<Arc<Declared>> {
-        self.find(unit, offset, MOST_LINKS)
+    ) -> Option<Arc<ResolvedDeclaration>> {
+        self.find(unit, offset, MAX_LINKS)
     }
 
     fn find(
         &mut self,
-        unit: UnitRef<'_, Slice<'a>>,
+        unit: UnitRef<'_, DwarfSlice<'a>>,
         offset: UnitOffset,
         links_left: usize,
-    ) -> Option<Arc<Declared>> {
-        let key = (Key::of(unit.unit), offset);
+    ) -> Option<Arc<ResolvedDeclaration>> {
+        let key = (AddressKey::of(unit.unit), offset);
         if let Some(known) = self.known.get(&key) {
             return Some(known.clone());
         }
@@ -70,12 +78,16 @@ impl<'a> Declarations<'a> {
             .or(entry.attr_value(gimli::DW_AT_specification));
         let inherited = match link {
             Some(link) => self.follow(unit, link, links_left.checked_sub(1)?)?,
-            None => Arc::new(self.surroundings(unit, &entry)),
+            None => Arc::new(self.enclosing_scopes(unit, &entry)),
         };
-        let has_own_place =
+        let has_own_position =
             entry.has_attr(gimli::DW_AT_decl_line) || entry.has_attr(gimli::DW_AT_decl_file);
-        let declared = if has_own_place {
-            Arc::new(placed(unit, &entry, Arc::unwrap_or_clone(inherited)))
+        let declared = if has_own_position {
+            Arc::new(with_own_position(
+                unit,
+                &entry,
+                Arc::unwrap_or_clone(inherited),
+            ))
         } else {
             inherited
         };
@@ -83,12 +95,13 @@ impl<'a> Declarations<'a> {
         Some(declared)
     }
 
+    /// The declaration of the entry that `link` refers to, which may be in another unit or file.
     fn follow(
         &mut self,
-        unit: UnitRef<'_, Slice<'a>>,
-        link: AttributeValue<Slice<'a>>,
+        unit: UnitRef<'_, DwarfSlice<'a>>,
+        link: AttributeValue<DwarfSlice<'a>>,
         links_left: usize,
-    ) -> Option<Arc<Declared>> {
+    ) -> Option<Arc<ResolvedDeclaration>> {
         let (dwarf, offset) = match link {
             AttributeValue::UnitRef(offset) => return self.find(unit, offset, links_left),
             AttributeValue::DebugInfoRef(offset) => (unit.dwarf, offset),
@@ -103,17 +116,21 @@ impl<'a> Declarations<'a> {
         )
     }
 
+    /// The unit that contains `offset`.
     fn unit_at(
         &mut self,
-        dwarf: &Dwarf<Slice<'a>>,
+        dwarf: &Dwarf<DwarfSlice<'a>>,
         offset: DebugInfoOffset,
-    ) -> Option<Arc<Unit<Slice<'a>>>> {
-        let starts = self.unit_starts.entry(Key::of(dwarf)).or_insert_with(|| {
-            let mut headers = dwarf.units();
-            std::iter::from_fn(|| headers.next().ok()??.debug_info_offset()).collect()
-        });
+    ) -> Option<Arc<Unit<DwarfSlice<'a>>>> {
+        let starts = self
+            .unit_starts
+            .entry(AddressKey::of(dwarf))
+            .or_insert_with(|| {
+                let mut headers = dwarf.units();
+                std::iter::from_fn(|| headers.next().ok()??.debug_info_offset()).collect()
+            });
         let start = *starts[..starts.partition_point(|&start| start <= offset)].last()?;
-        let key = (Key::of(dwarf), start);
+        let key = (AddressKey::of(dwarf), start);
         if !self.units.contains_key(&key) {
             self.units.insert(
                 key,
@@ -123,9 +140,15 @@ impl<'a> Declarations<'a> {
         self.units.get(&key).cloned()
     }
 
-    /// What the entries around a function say of it. A linker's name has the classes in it, so only others need this.
-    fn surroundings(&mut self, unit: UnitRef<'_, Slice<'a>>, entry: &Entry<'a>) -> Declared {
-        let mut declared = Declared::default();
+    /// What the enclosing entries say about a function: its scope, and for a lambda its position. A
+    /// linkage name already includes the scope, so that is filled in only for functions without
+    /// one.
+    fn enclosing_scopes(
+        &mut self,
+        unit: UnitRef<'_, DwarfSlice<'a>>,
+        entry: &Die<'a>,
+    ) -> ResolvedDeclaration {
+        let mut declared = ResolvedDeclaration::default();
         let has_linker_name = entry.has_attr(gimli::DW_AT_linkage_name)
             || entry.has_attr(gimli::DW_AT_MIPS_linkage_name);
         let is_complete = has_linker_name && entry.has_attr(gimli::DW_AT_decl_line);
@@ -134,7 +157,7 @@ impl<'a> Declarations<'a> {
         }
         let scopes = self
             .scopes
-            .entry(Key::of(unit.unit))
+            .entry(AddressKey::of(unit.unit))
             .or_insert_with(|| scopes_of(unit).unwrap_or_default());
         let nearest = scopes
             .partition_point(|scope| scope.start < entry.offset())
@@ -145,9 +168,9 @@ impl<'a> Declarations<'a> {
             .take_while(|scope| scope.tag() != gimli::DW_TAG_subprogram);
         let mut names = Vec::new();
         for (depth, scope) in around.enumerate() {
-            // GCC gives a lambda's place to its class, and none to its `operator()`.
+            // GCC gives a lambda's position to its class, and none to its `operator()`.
             if depth == 0 && scope.tag() != gimli::DW_TAG_namespace {
-                declared = placed(unit, &scope, declared);
+                declared = with_own_position(unit, &scope, declared);
             }
             match text(unit, scope.attr_value(gimli::DW_AT_name)) {
                 Some(name) if !name.starts_with('<') => names.push(name),
@@ -163,8 +186,12 @@ impl<'a> Declarations<'a> {
     }
 }
 
-/// `declared` with whatever parts of a place `entry` has of its own.
-fn placed<'a>(unit: UnitRef<'_, Slice<'a>>, entry: &Entry<'a>, mut declared: Declared) -> Declared {
+/// Overrides the file, line and column of `declared` with those that `entry` has.
+fn with_own_position<'a>(
+    unit: UnitRef<'_, DwarfSlice<'a>>,
+    entry: &Die<'a>,
+    mut declared: ResolvedDeclaration,
+) -> ResolvedDeclaration {
     let number = |name| u32::try_from(entry.attr(name)?.udata_value()?).ok();
     if let Some(AttributeValue::FileIndex(index)) = entry.attr_value(gimli::DW_AT_decl_file) {
         declared.file = file_path(unit, index).unwrap_or_default();
@@ -175,8 +202,8 @@ fn placed<'a>(unit: UnitRef<'_, Slice<'a>>, entry: &Entry<'a>, mut declared: Dec
 }
 
 fn text<'a>(
-    unit: UnitRef<'_, Slice<'a>>,
-    value: Option<AttributeValue<Slice<'a>>>,
+    unit: UnitRef<'_, DwarfSlice<'a>>,
+    value: Option<AttributeValue<DwarfSlice<'a>>>,
 ) -> Option<String> {
     Some(
         unit.attr_string(value?)
@@ -186,8 +213,9 @@ fn text<'a>(
     )
 }
 
-/// Without `.` and `..`, since each unit may reach one header by a way of its own.
-fn file_path(unit: UnitRef<'_, Slice<'_>>, index: u64) -> Option<String> {
+/// The path of file `index` in the unit's line table. `.` and `..` are resolved, since different
+/// units may reach the same header by different paths.
+fn file_path(unit: UnitRef<'_, DwarfSlice<'_>>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
     let pieces = [
@@ -210,7 +238,7 @@ fn file_path(unit: UnitRef<'_, Slice<'_>>, index: u64) -> Option<String> {
                 "." => {}
                 "" if position > 0 => {}
                 ".." if parts.last().is_some_and(|last| !matches!(*last, "" | "..")) => {
-                    drop(parts.pop())
+                    parts.pop();
                 }
                 _ => parts.push(part),
             }
@@ -219,7 +247,8 @@ fn file_path(unit: UnitRef<'_, Slice<'_>>, index: u64) -> Option<String> {
     Some(parts.join("/"))
 }
 
-fn is_c(unit: UnitRef<'_, Slice<'_>>) -> bool {
+/// Whether the unit is in C or assembly, which have no scopes.
+fn is_c(unit: UnitRef<'_, DwarfSlice<'_>>) -> bool {
     use gimli::{
         DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Mips_Assembler,
     };
@@ -238,7 +267,8 @@ fn is_c(unit: UnitRef<'_, Slice<'_>>) -> bool {
     }
 }
 
-fn scopes_of(unit: UnitRef<'_, Slice<'_>>) -> gimli::Result<Vec<Scope>> {
+/// Lists the scopes of a unit, in one pass over its entries.
+fn scopes_of(unit: UnitRef<'_, DwarfSlice<'_>>) -> gimli::Result<Vec<DwarfScope>> {
     use gimli::{
         DW_TAG_class_type, DW_TAG_namespace, DW_TAG_structure_type, DW_TAG_subprogram,
         DW_TAG_union_type,
@@ -250,7 +280,7 @@ fn scopes_of(unit: UnitRef<'_, Slice<'_>>) -> gimli::Result<Vec<Scope>> {
         DW_TAG_union_type,
         DW_TAG_subprogram,
     ];
-    let mut scopes: Vec<Scope> = Vec::new();
+    let mut scopes: Vec<DwarfScope> = Vec::new();
     // Each scope that has not ended, with its depth.
     let mut open: Vec<(usize, isize)> = Vec::new();
     let mut entries = unit.entries_raw(None)?;
@@ -265,7 +295,7 @@ fn scopes_of(unit: UnitRef<'_, Slice<'_>>) -> gimli::Result<Vec<Scope>> {
         };
         entries.skip_attributes(abbreviation.attributes())?;
         if abbreviation.has_children() && TAGS.contains(&abbreviation.tag()) {
-            scopes.push(Scope {
+            scopes.push(DwarfScope {
                 start,
                 end: UnitOffset(usize::MAX),
                 parent: open.last().map(|scope| scope.0),

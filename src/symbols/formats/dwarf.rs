@@ -1,4 +1,4 @@
-//! Inlined functions, files and lines from DWARF, wherever its parts are kept.
+//! Looks up inlined functions, files and lines in DWARF, including split DWARF and dwz supplements.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -9,13 +9,13 @@ use gimli::{Dwarf, DwarfPackage, RunTimeEndian, SectionId};
 use object::Object;
 use rayon::prelude::*;
 
-use super::declarations::{Declarations, Slice};
+use super::declarations::{Declarations, DwarfSlice};
 use crate::model::base_name;
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 use crate::symbols::{ResolvedFrame, SymbolOptions};
 
-/// What addr2line reads. The rest, such as location lists, is never decompressed.
-const USED: [SectionId; 12] = [
+/// The sections that addr2line reads. The rest, such as location lists, are never decompressed.
+const USED_SECTIONS: [SectionId; 12] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
     SectionId::DebugStr,
@@ -30,8 +30,9 @@ const USED: [SectionId; 12] = [
     SectionId::DebugTuIndex,
 ];
 
-/// Not read either, but a package's index is checked against their sizes.
-const INDEXED: [SectionId; 4] = [
+/// Sections that are not read, but are loaded for split DWARF because a package's index is checked
+/// against their sizes.
+const INDEXED_SECTIONS: [SectionId; 4] = [
     SectionId::DebugLoc,
     SectionId::DebugLocLists,
     SectionId::DebugMacinfo,
@@ -39,16 +40,19 @@ const INDEXED: [SectionId; 4] = [
 ];
 
 /// The DWARF sections of one file.
-pub struct Sections {
+pub struct DwarfSections {
     pub path: PathBuf,
-    pub file: Bytes,
-    parts: Vec<Option<Bytes>>,
+    pub file: SharedBytes,
+    /// The contents of each section, in the order of [`USED_SECTIONS`] and then
+    /// [`INDEXED_SECTIONS`].
+    parts: Vec<Option<SharedBytes>>,
     order: RunTimeEndian,
 }
 
-impl Sections {
-    /// `split` picks the `.dwo` sections. `None` if the file has no DWARF.
-    pub fn load(path: &Path, file: &Bytes, split: bool) -> Option<Self> {
+impl DwarfSections {
+    /// Loads the sections of `file`, or its `.dwo` sections if `split` is set. `None` if it has
+    /// none.
+    pub fn load(path: &Path, file: &SharedBytes, split: bool) -> Option<Self> {
         let object = object::File::parse(&**file).ok()?;
         let order = if object.is_little_endian() {
             RunTimeEndian::Little
@@ -62,9 +66,9 @@ impl Sections {
                 Some(id.name())
             }
         };
-        let parts: Vec<_> = USED
+        let parts: Vec<_> = USED_SECTIONS
             .iter()
-            .chain(INDEXED.iter().filter(|_| split))
+            .chain(INDEXED_SECTIONS.iter().filter(|_| split))
             .map(|&id| file.section(&object, name(id)?))
             .collect();
         parts.iter().any(Option::is_some).then(|| Self {
@@ -75,35 +79,37 @@ impl Sections {
         })
     }
 
-    fn get(&self, id: SectionId) -> gimli::Result<Slice<'_>> {
-        let part = USED
+    fn get(&self, id: SectionId) -> gimli::Result<DwarfSlice<'_>> {
+        let part = USED_SECTIONS
             .iter()
-            .chain(&INDEXED)
+            .chain(&INDEXED_SECTIONS)
             .position(|&used| used == id)
             .and_then(|index| self.parts.get(index)?.as_deref());
-        Ok(Slice::new(part.unwrap_or_default(), self.order))
+        Ok(DwarfSlice::new(part.unwrap_or_default(), self.order))
     }
 }
 
-/// A binary's DWARF.
+/// The DWARF of one binary, which may be spread over several files.
 pub struct DebugData {
-    pub main: Sections,
+    pub main: DwarfSections,
     /// What dwz moved to a file that many binaries share.
-    pub supplement: Option<Sections>,
+    pub supplement: Option<DwarfSections>,
+    /// The build id or checksum by which `main` refers to the supplement.
     pub supplement_id: Vec<u8>,
     /// Split units, gathered in a `.dwp` file.
-    pub package: Option<Sections>,
+    pub package: Option<DwarfSections>,
     /// Where else to look for `.dwo` files.
     pub directories: Vec<PathBuf>,
     pub options: SymbolOptions,
-    /// Those that lookups have read.
+    /// The `.dwo` files that lookups have read, which a pack must include.
     pub split_units: Mutex<Vec<SplitUnit>>,
 }
 
+/// A `.dwo` file, with the path that the binary has for it.
 #[derive(Clone)]
 pub struct SplitUnit {
     pub recorded_path: PathBuf,
-    pub file: Bytes,
+    pub file: SharedBytes,
 }
 
 impl DebugData {
@@ -115,37 +121,40 @@ impl DebugData {
     }
 }
 
-struct Owned {
+/// The bytes that a [`DwarfReader`] borrows from. `.dwo` files are added as they are needed.
+struct DwarfStorage {
     data: Arc<DebugData>,
-    split_units: typed_arena::Arena<Sections>,
+    split_units: typed_arena::Arena<DwarfSections>,
 }
 
-struct Parsed<'a> {
-    context: Context<Slice<'a>>,
-    package: Option<DwarfPackage<Slice<'a>>>,
+/// The caches of a [`DwarfReader`], which borrow from its [`DwarfStorage`].
+struct DwarfCaches<'a> {
+    context: Context<DwarfSlice<'a>>,
+    package: Option<DwarfPackage<DwarfSlice<'a>>>,
     declarations: Declarations<'a>,
 }
 
 self_cell::self_cell!(
     /// Parses units as they are needed and remembers them. One thread at a time can use it.
-    struct Reader {
-        owner: Owned,
+    struct DwarfReader {
+        owner: DwarfStorage,
         #[not_covariant]
-        dependent: Parsed,
+        dependent: DwarfCaches,
     }
 );
 
-/// A place in a source file. Both count from 1, and the column is 0 if it is unknown.
+/// A position in a source file. Both count from 1, and the column is 0 if it is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineAndColumn {
     pub line: u32,
     pub column: u32,
 }
 
-/// Looks addresses up, on as many threads as is worthwhile.
+/// Looks addresses up in DWARF, on as many threads as is worthwhile.
 pub struct DwarfIndex {
     pub data: Arc<DebugData>,
-    idle: Mutex<Vec<Reader>>,
+    /// The readers that no thread is using. They are kept for the units that they have parsed.
+    idle: Mutex<Vec<DwarfReader>>,
 }
 
 impl DwarfIndex {
@@ -156,26 +165,28 @@ impl DwarfIndex {
         }
     }
 
-    /// The places at each of `addresses`. Sorted addresses share the most work.
+    /// The frames at each of `addresses`, innermost first. It is fastest if the addresses are
+    /// sorted.
     pub fn lookup(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
-        const SMALLEST_SHARE: usize = 256;
-        let share = addresses
+        /// The fewest addresses that are worth giving to a thread.
+        const MIN_CHUNK: usize = 256;
+        let chunk = addresses
             .len()
             .div_ceil(rayon::current_num_threads() * 4)
-            .max(SMALLEST_SHARE);
-        if addresses.len() <= share {
+            .max(MIN_CHUNK);
+        if addresses.len() <= chunk {
             return self.lookup_serially(addresses);
         }
         addresses
-            .par_chunks(share)
-            .flat_map_iter(|share| self.lookup_serially(share))
+            .par_chunks(chunk)
+            .flat_map_iter(|chunk| self.lookup_serially(chunk))
             .collect()
     }
 
     /// The rows of the line table for `addresses` that are in `file`.
     pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
-        let read = |_: &Owned, parsed: &mut Parsed<'_>| {
-            let rows = parsed
+        let read = |_: &DwarfStorage, caches: &mut DwarfCaches<'_>| {
+            let rows = caches
                 .context
                 .find_location_range(addresses.start, addresses.end)
                 .into_iter()
@@ -196,19 +207,20 @@ impl DwarfIndex {
     }
 
     fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
-        let places = self.with_reader(|reader| {
-            reader.with_dependent_mut(|owned, parsed| {
+        let frames = self.with_reader(|reader| {
+            reader.with_dependent_mut(|storage, caches| {
                 addresses
                     .iter()
-                    .map(|&address| places_at(owned, parsed, address).unwrap_or_default())
+                    .map(|&address| frames_at(storage, caches, address).unwrap_or_default())
                     .collect()
             })
         });
-        places.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
+        frames.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
     }
 
-    /// Lends out a reader that no other thread is using. `None` if the DWARF is too damaged to open.
-    fn with_reader<T>(&self, work: impl FnOnce(&mut Reader) -> T) -> Option<T> {
+    /// Lends out a reader that no other thread is using. `None` if the DWARF is too damaged to
+    /// open.
+    fn with_reader<T>(&self, work: impl FnOnce(&mut DwarfReader) -> T) -> Option<T> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let spare = idle().pop();
         let mut reader = spare.or_else(|| self.new_reader().ok())?;
@@ -217,28 +229,28 @@ impl DwarfIndex {
         Some(result)
     }
 
-    fn new_reader(&self) -> gimli::Result<Reader> {
-        Reader::try_new(
-            Owned {
+    fn new_reader(&self) -> gimli::Result<DwarfReader> {
+        DwarfReader::try_new(
+            DwarfStorage {
                 data: self.data.clone(),
                 split_units: typed_arena::Arena::new(),
             },
-            |owned| {
+            |storage| {
                 let DebugData {
                     main,
                     supplement,
                     package,
                     ..
-                } = &*owned.data;
+                } = &*storage.data;
                 let mut dwarf = Dwarf::load(|id| main.get(id))?;
                 if let Some(supplement) = supplement {
                     dwarf.load_sup(|id| supplement.get(id))?;
                 }
                 dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
                 let package = package.as_ref().and_then(|p| {
-                    DwarfPackage::load(|id| p.get(id), Slice::new(&[], p.order)).ok()
+                    DwarfPackage::load(|id| p.get(id), DwarfSlice::new(&[], p.order)).ok()
                 });
-                Ok(Parsed {
+                Ok(DwarfCaches {
                     context: Context::from_dwarf(dwarf)?,
                     package,
                     declarations: Declarations::default(),
@@ -248,41 +260,43 @@ impl DwarfIndex {
     }
 }
 
-fn places_at<'a>(
-    owned: &'a Owned,
-    parsed: &mut Parsed<'a>,
+/// The frames at `address`, innermost first.
+fn frames_at<'a>(
+    storage: &'a DwarfStorage,
+    caches: &mut DwarfCaches<'a>,
     address: u64,
 ) -> gimli::Result<Vec<ResolvedFrame>> {
-    let Parsed {
+    let DwarfCaches {
         context,
         package,
         declarations,
-    } = parsed;
-    let load_unit =
-        |load: &SplitDwarfLoad<Slice<'a>>| split_unit(owned, package.as_ref(), load).map(Arc::new);
+    } = caches;
+    let load_unit = |load: &SplitDwarfLoad<DwarfSlice<'a>>| {
+        split_unit(storage, package.as_ref(), load).map(Arc::new)
+    };
     // addr2line looks at the range that ends one past the address.
     let address = address.min(u64::MAX - 1);
-    let mut frames = complete(context.find_frames(address), load_unit)?;
+    let mut dwarf_frames = complete(context.find_frames(address), load_unit)?;
     let unit = complete(context.find_dwarf_and_unit(address), load_unit);
-    let mut places = Vec::new();
-    while let Some(frame) = frames.next()? {
-        let mut place = ResolvedFrame::default();
-        if let Some(function) = frame.function {
-            place.name = function.name.to_string_lossy().into_owned();
+    let mut frames = Vec::new();
+    while let Some(dwarf_frame) = dwarf_frames.next()? {
+        let mut frame = ResolvedFrame::default();
+        if let Some(function) = dwarf_frame.function {
+            frame.name = function.name.to_string_lossy().into_owned();
         }
-        if let Some(location) = frame.location {
-            place.file = location.file.unwrap_or_default().to_owned();
-            place.line = location.line.unwrap_or(0);
+        if let Some(location) = dwarf_frame.location {
+            frame.file = location.file.unwrap_or_default().to_owned();
+            frame.line = location.line.unwrap_or(0);
         }
-        place.declared = unit
-            .zip(frame.dw_die_offset)
+        frame.declared = unit
+            .zip(dwarf_frame.dw_die_offset)
             .and_then(|(unit, offset)| declarations.of(unit, offset));
-        places.push(place);
+        frames.push(frame);
     }
-    Ok(places)
+    Ok(frames)
 }
 
-/// The result of a lookup, given each split unit that it asks for.
+/// Runs an addr2line lookup to its end, loading each split unit that it asks for.
 fn complete<L: LookupContinuation>(
     mut lookup: LookupResult<L>,
     load_unit: impl Fn(&SplitDwarfLoad<L::Buf>) -> Option<Arc<Dwarf<L::Buf>>>,
@@ -297,11 +311,13 @@ fn complete<L: LookupContinuation>(
     }
 }
 
+/// Finds the split unit that `load` asks for: in the `.dwp` package, or else in a `.dwo` file with
+/// the right id.
 fn split_unit<'a>(
-    owned: &'a Owned,
-    package: Option<&DwarfPackage<Slice<'a>>>,
-    load: &SplitDwarfLoad<Slice<'a>>,
-) -> Option<Dwarf<Slice<'a>>> {
+    storage: &'a DwarfStorage,
+    package: Option<&DwarfPackage<DwarfSlice<'a>>>,
+    load: &SplitDwarfLoad<DwarfSlice<'a>>,
+) -> Option<Dwarf<DwarfSlice<'a>>> {
     if let Some(unit) =
         package.and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?)
     {
@@ -315,32 +331,35 @@ fn split_unit<'a>(
             .unwrap_or_default(),
     )
     .join(&*name);
-    let options = &owned.data.options;
-    let nearby = owned.data.directories.iter().flat_map(|dir| {
+    let options = &storage.data.options;
+    let nearby = storage.data.directories.iter().flat_map(|dir| {
         [
             dir.join(name.trim_start_matches('/')),
             dir.join(base_name(&name)),
         ]
     });
-    nearby.chain([options.rooted(&recorded)]).find_map(|path| {
-        let sections =
-            &*owned
+    nearby
+        .chain([options.local_path(&recorded)])
+        .find_map(|path| {
+            let sections = &*storage.split_units.alloc(DwarfSections::load(
+                &path,
+                &options.read(&path).ok()?,
+                true,
+            )?);
+            let mut dwarf = Dwarf::load(|id| sections.get(id)).ok()?;
+            dwarf.make_dwo(&load.parent);
+            let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
+            id.filter(|&id| id == load.dwo_id)?;
+            let unit = SplitUnit {
+                recorded_path: recorded.clone(),
+                file: sections.file.clone(),
+            };
+            storage
+                .data
                 .split_units
-                .alloc(Sections::load(&path, &options.read(&path).ok()?, true)?);
-        let mut dwarf = Dwarf::load(|id| sections.get(id)).ok()?;
-        dwarf.make_dwo(&load.parent);
-        let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
-        id.filter(|&id| id == load.dwo_id)?;
-        let unit = SplitUnit {
-            recorded_path: recorded.clone(),
-            file: sections.file.clone(),
-        };
-        owned
-            .data
-            .split_units
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(unit);
-        Some(dwarf)
-    })
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(unit);
+            Some(dwarf)
+        })
 }

@@ -1,6 +1,8 @@
-//! `jit-PID.dump`, in which a runtime logs each function that it generates or moves, with its code and its lines.
+//! Reads `jit-PID.dump`, in which a runtime logs each function that it compiles or moves, with its
+//! code and its lines.
 //!
-//! A frame in such code has the offset of its instruction in this file, which stays the same wherever the code goes.
+//! The address of a frame in such code is the offset of its instruction in this file, which stays
+//! the same wherever the runtime moves the code.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -8,66 +10,79 @@ use std::path::{Path, PathBuf};
 use crate::input::formats::perf::Words;
 use crate::input::{JitLog, Placement};
 use crate::model::{AttachmentKind, Host, Map, Module, base_name};
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 use crate::symbols::{ResolvedFrame, SymbolOptions};
 
 const MAGIC: u32 = 0x4a69_5444;
+/// The record type `JIT_CODE_LOAD`.
 const LOAD: u32 = 0;
+/// The record type `JIT_CODE_MOVE`.
 const MOVE: u32 = 1;
+/// The record type `JIT_CODE_DEBUG_INFO`.
 const LINES: u32 = 2;
-/// The flag which says that times are the processor's own counter.
+/// The header flag which says that times are readings of the processor's own counter.
 const HAS_COUNTER_TIMES: u64 = 1;
-/// perf puts code behind an ELF header of this size, for which V8 and LLVM allow in the addresses of their lines.
+/// The size of the ELF header that perf puts before each function's code. V8 and LLVM add it to the
+/// addresses in their line tables to make up for that.
 const ELF_HEADER: u64 = 0x40;
 
-struct Function {
-    /// In the file.
+/// One compiled function.
+struct JitFunction {
+    /// The range of its code in the file.
     code: Range<u64>,
+    /// The range of its name in the file.
     name: Range<usize>,
-    /// Its part of the dump's `lines`, by rising offset.
+    /// Its range of [`JitDump::lines`], which is sorted by offset.
     lines: Range<usize>,
 }
 
-struct Line {
-    /// From the start of the function.
+/// One row of a function's line table.
+struct JitLine {
+    /// The offset of its first instruction from the start of the function.
     offset: u64,
     number: u32,
+    /// The range of its file's name in the dump.
     file: Range<usize>,
 }
 
+/// The parsed dump of one process.
 pub struct JitDump {
-    pub bytes: Bytes,
-    /// In the order of the file.
-    functions: Vec<Function>,
-    lines: Vec<Line>,
+    pub bytes: SharedBytes,
+    /// In the order of the file, and so sorted by `code`.
+    functions: Vec<JitFunction>,
+    lines: Vec<JitLine>,
+    /// What to subtract from the offset of each line: [`ELF_HEADER`] or 0.
     line_shift: u64,
+    /// Where in memory each function was, and from when.
     pub log: JitLog,
 }
 
 /// The state of a pass over the records.
 #[derive(Default)]
-struct Parser {
-    functions: Vec<Function>,
-    lines: Vec<Line>,
+struct JitDumpParser {
+    functions: Vec<JitFunction>,
+    lines: Vec<JitLine>,
     placements: Vec<Placement>,
-    /// By address, the lines of code that has yet to be loaded there.
-    announced: Map<u64, Range<usize>>,
-    /// By the runtime's number for it, where a function's code is in the file.
+    /// Line tables by code address, each waiting for the load record that follows it.
+    pending_lines: Map<u64, Range<usize>>,
+    /// The file offset of each function's code, by the runtime's index for the function.
     offsets: Map<u64, u64>,
 }
 
-/// The rest of one record.
-struct Body<'a> {
+/// The unread part of one record.
+struct JitRecordBody<'a> {
     words: Words<'a>,
     /// Where in the file it ends.
     end: usize,
 }
 
-impl Body<'_> {
+impl JitRecordBody<'_> {
+    /// The file offset of the next byte.
     fn position(&self) -> usize {
         self.end - self.words.0.len()
     }
 
+    /// Reads a string that ends in a zero byte, and returns its range in the file.
     fn text(&mut self) -> Option<Range<usize>> {
         let start = self.position();
         let length = memchr::memchr(0, self.words.0)?;
@@ -77,8 +92,9 @@ impl Body<'_> {
     }
 }
 
-impl Parser {
-    fn record(&mut self, kind: u32, time: u64, mut body: Body<'_>) -> Option<()> {
+impl JitDumpParser {
+    /// Reads one record. `None` if it is damaged, which ends the pass.
+    fn record(&mut self, kind: u32, time: u64, mut body: JitRecordBody<'_>) -> Option<()> {
         if kind == LINES {
             let first = self.lines.len();
             // Node 20 writes freed memory for the file names of some code, zeros and all.
@@ -99,8 +115,8 @@ impl Parser {
             let name = body.text()?;
             let offset = body.position() as u64;
             body.words.items(size, 1)?;
-            let lines = self.announced.remove(&start).unwrap_or_default();
-            self.functions.push(Function {
+            let lines = self.pending_lines.remove(&start).unwrap_or_default();
+            self.functions.push(JitFunction {
                 code: offset..offset + size,
                 name,
                 lines,
@@ -117,7 +133,8 @@ impl Parser {
         Some(())
     }
 
-    fn add_lines(&mut self, mut body: Body<'_>) -> Option<()> {
+    /// Reads a line table. `None` if it is damaged.
+    fn add_lines(&mut self, mut body: JitRecordBody<'_>) -> Option<()> {
         let start = body.words.u64()?;
         let first = self.lines.len();
         let mut file = 0..0;
@@ -134,7 +151,7 @@ impl Parser {
                 return None;
             }
             file = if is_same_file { file } else { named };
-            self.lines.push(Line {
+            self.lines.push(JitLine {
                 offset,
                 number,
                 file: file.clone(),
@@ -145,13 +162,13 @@ impl Parser {
             return None;
         }
         self.lines[first..].sort_by_key(|line| line.offset);
-        self.announced.insert(start, first..self.lines.len());
+        self.pending_lines.insert(start, first..self.lines.len());
         Some(())
     }
 }
 
 impl JitDump {
-    /// The dump that process `pid` mapped as `module`.
+    /// Finds the dump that process `pid` mapped as `module`.
     pub fn find(
         options: &SymbolOptions,
         host: &Host,
@@ -169,7 +186,7 @@ impl JitDump {
             .iter()
             .map(|folder| folder.join(name))
             .collect();
-        paths.push(options.rooted(path));
+        paths.push(options.local_path(path));
         paths.extend(recording.map(|recording| recording.with_file_name(name)));
         paths.extend(
             options
@@ -182,8 +199,8 @@ impl JitDump {
             .find_map(|path| Self::parse(options.read(path).ok()?))
     }
 
-    /// Takes the records before any damage, since a runtime that is killed leaves half of one.
-    fn parse(bytes: Bytes) -> Option<Self> {
+    /// Parses the records up to any damage, since a runtime that is killed leaves half of one.
+    fn parse(bytes: SharedBytes) -> Option<Self> {
         let mut header = Words(&bytes);
         header.u32().filter(|&magic| magic == MAGIC)?;
         let _version = header.u32()?;
@@ -191,7 +208,7 @@ impl JitDump {
         // The processor, padding, the pid, and a time that runtimes do not agree on.
         header.items(20, 1)?;
         let has_counter_times = header.u64()? & HAS_COUNTER_TIMES != 0;
-        let mut parser = Parser::default();
+        let mut parser = JitDumpParser::default();
         let mut next = || {
             let mut words = Words(bytes.get(position..)?);
             let kind = words.u32()?;
@@ -202,14 +219,14 @@ impl JitDump {
             parser.record(
                 kind,
                 time,
-                Body {
+                JitRecordBody {
                     words,
                     end: position,
                 },
             )
         };
         while next().is_some() {}
-        let Parser {
+        let JitDumpParser {
             functions,
             lines,
             placements,
@@ -232,8 +249,8 @@ impl JitDump {
         })
     }
 
-    /// What is at an offset in the file.
-    pub fn place(&self, offset: u64) -> Option<ResolvedFrame> {
+    /// The frame at an offset in the file.
+    pub fn frame_at(&self, offset: u64) -> Option<ResolvedFrame> {
         let text =
             |range: &Range<usize>| String::from_utf8_lossy(&self.bytes[range.clone()]).into_owned();
         let earlier = &self.functions[..self
@@ -242,7 +259,7 @@ impl JitDump {
         let function = earlier
             .last()
             .filter(|function| function.code.contains(&offset))?;
-        let mut place = ResolvedFrame {
+        let mut frame = ResolvedFrame {
             name: text(&function.name),
             ..ResolvedFrame::default()
         };
@@ -250,9 +267,9 @@ impl JitDump {
         let reached = lines
             .partition_point(|line| line.offset - self.line_shift <= offset - function.code.start);
         if let Some(line) = lines[..reached].last() {
-            place.file = text(&line.file);
-            place.line = line.number;
+            frame.file = text(&line.file);
+            frame.line = line.number;
         }
-        Some(place)
+        Some(frame)
     }
 }

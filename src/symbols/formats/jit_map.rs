@@ -1,4 +1,5 @@
-//! The names that a runtime lists for its generated code in `perf-PID.map`.
+//! Reads `perf-PID.map`, in which a runtime lists the address, size and name of each function that
+//! it compiles.
 
 use std::path::{Path, PathBuf};
 
@@ -6,15 +7,17 @@ use crate::model::{AddressSpace, Addressing, AttachmentKind, Catalog, Mapping};
 use crate::symbols::runtime_names::inlined_methods;
 use crate::symbols::{ResolvedFrame, SymbolOptions};
 
+/// The parsed map of one process.
 pub struct JitMap {
-    /// Each with the index of its name.
+    /// The address range of each function. In place of a module, each has an index into `names`.
     ranges: AddressSpace<usize>,
     names: Vec<String>,
+    /// The whole file, which is kept for packs and for comparing maps.
     pub text: String,
 }
 
 impl JitMap {
-    /// Runtimes only ever append, so where entries overlap the later one is the code that took the other's place.
+    /// Runtimes only ever append, so where entries overlap the later one has replaced the earlier.
     fn parse(text: String) -> Self {
         let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
         let mut ranges = AddressSpace::default();
@@ -42,8 +45,8 @@ impl JitMap {
         }
     }
 
-    /// Innermost first.
-    pub fn places(&self, address: u64) -> Vec<ResolvedFrame> {
+    /// The frames at `address`, innermost first.
+    pub fn frames_at(&self, address: u64) -> Vec<ResolvedFrame> {
         let name = self
             .ranges
             .find(address)
@@ -54,7 +57,8 @@ impl JitMap {
             .collect()
     }
 
-    /// The map of process `pid`, which ran code at `addresses`.
+    /// Finds the map of process `pid`, which ran code at `addresses`. The recording's own copy
+    /// comes first, then files beside it or in the user's folders, and then `/tmp`.
     pub fn find(
         options: &SymbolOptions,
         catalog: &Catalog,
@@ -71,7 +75,7 @@ impl JitMap {
             .into_iter()
             .chain(options.directories.iter().cloned())
             .collect();
-        folders.extend(options.symfs.as_ref().map(|_| options.rooted("/tmp")));
+        folders.extend(options.symfs.as_ref().map(|_| options.local_path("/tmp")));
         let name = map_name(pid);
         if let Some(map) = folders.iter().find_map(|folder| read(folder.join(&name))) {
             return Some(map);
@@ -82,7 +86,8 @@ impl JitMap {
                 return Some(map);
             }
         }
-        // In a container a process knows itself by another pid. Addresses are random, so those tell which map is its own.
+        // A process in a container names its map after the pid that it has there. Code addresses
+        // are randomised, so the map that covers them is its own.
         let is_taken = |pid| {
             catalog
                 .modules
@@ -106,6 +111,7 @@ impl JitMap {
             .then_some(first)
     }
 
+    /// Whether the map has more than half of `addresses`.
     fn covers_most(&self, addresses: &[u64]) -> bool {
         addresses
             .iter()
@@ -127,7 +133,8 @@ fn pid_of(name: &str) -> Option<u32> {
         .ok()
 }
 
-/// Where the process `pid` keeps its map, in its own root and under its own pid, if it has run since the recording.
+/// The path of the map of the live process `pid`, under its own root and its own pid. `None` if the
+/// process started after the recording, and so merely reuses the pid.
 fn in_running_process(pid: u32, recording: Option<&Path>) -> Option<PathBuf> {
     /// The unit of times in `/proc`.
     const TICKS_A_SECOND: f64 = 100.0;

@@ -1,21 +1,21 @@
-//! Names that Linux keeps outside any binary: the kernel's and the vdso's.
+//! Symbols that Linux keeps outside any file on disk: the kernel's, in kallsyms, and the vdso's.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::build_id;
 use super::object_file::ObjectFile;
-use super::table::{Alias, SymbolTable};
+use super::table::{AliasChoice, SymbolTable};
 use crate::diagnostics::WhyUnnamed;
 use crate::model::{AttachmentKind, Host, Module, Set};
 use crate::symbols::SymbolOptions;
-use crate::symbols::binary::Binary;
 use crate::symbols::mapped::read_text;
 
-/// The kernel's symbols, and how far the recorded kernel's addresses are above them.
+/// The kernel's function symbols, parsed from `/proc/kallsyms` or a copy of it.
 pub struct Kallsyms {
     pub table: SymbolTable,
+    /// How far the recorded kernel's addresses are above those in `table`. The kernel is loaded at
+    /// a random address on each boot.
     pub slide: u64,
     text: String,
     /// The symbol that `slide` was taken from, or empty.
@@ -24,7 +24,8 @@ pub struct Kallsyms {
 
 pub const KALLSYMS: &str = "/proc/kallsyms";
 
-/// The address, the type and the name in a line, and whether a module or a BPF program has the symbol.
+/// Parses a line into its address, type and name, and whether the symbol belongs to a kernel module
+/// or a BPF program.
 fn symbol(line: &str) -> Option<(u64, &str, &str, bool)> {
     let mut words = line.split_ascii_whitespace();
     let address = hex_number(words.next()?).filter(|&address| address != 0)?;
@@ -37,7 +38,8 @@ fn symbol(line: &str) -> Option<(u64, &str, &str, bool)> {
 }
 
 impl Kallsyms {
-    /// `anchor` is a symbol and where the recorded kernel had it. `None` if `text` has no function with an address.
+    /// `anchor` is a symbol and where the recorded kernel had it. `None` if `text` has no function
+    /// with an address.
     fn parse(text: String, anchor: Option<&(String, u64)>, may_be_same_boot: bool) -> Option<Self> {
         let symbols = || text.lines().filter_map(symbol);
         let found = anchor.and_then(|(anchor, recorded)| {
@@ -50,19 +52,20 @@ impl Kallsyms {
         let mut table = SymbolTable::default();
         for (address, kind, name, is_in_module) in symbols() {
             if matches!(kind, "t" | "T" | "w" | "W") && (knows_modules || !is_in_module) {
-                // No function is this long, so the last symbol of a module does not take what lies beyond.
+                // No function is this long, so the last symbol of a module does not take what lies
+                // beyond.
                 table.add_unsized(name, address, address.saturating_add(256 << 10));
             }
         }
         (!table.is_empty()).then(|| Self {
-            table: table.sorted(Alias::Last),
+            table: table.sorted(AliasChoice::Last),
             slide,
             text,
             anchor,
         })
     }
 
-    /// The lines that are enough to give `addresses`, as in the table, the same names.
+    /// The lines of the text that are needed to symbolize `addresses`, which are without the slide.
     pub fn excerpt(&self, addresses: &[u64]) -> String {
         let symbols = addresses
             .iter()
@@ -91,14 +94,17 @@ fn hex_number(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
 
+/// Whether this machine runs the same kernel release as `host`.
 fn runs_release(host: &Host) -> bool {
     read_text(Path::new("/proc/sys/kernel/osrelease"))
         .is_ok_and(|release| release.trim() == host.release)
 }
 
+/// The build id of the running kernel, from its ELF notes.
 pub fn running_kernel_build_id() -> Option<Vec<u8>> {
     let notes = std::fs::read("/sys/kernel/notes").ok()?;
-    // Each note has the lengths of its owner's name and of its contents, its type (3 for a build id), and those two.
+    // Each note has the lengths of its owner's name and of its contents, its type (3 for a build
+    // id), and those two.
     let type_and_owner = [&3u32.to_ne_bytes()[..], b"GNU\0"].concat();
     let (before, rest) = notes.split_at(memchr::memmem::find(&notes, &type_and_owner)?);
     let length = u32::from_ne_bytes(*before.last_chunk()?);
@@ -109,6 +115,7 @@ pub fn running_kernel_build_id() -> Option<Vec<u8>> {
     )
 }
 
+/// Whether this machine runs the kernel with the `recorded` build id.
 fn runs_build(recorded: &[u8]) -> bool {
     running_kernel_build_id().is_some_and(|running| build_id::is_same(recorded, &running))
 }
@@ -126,7 +133,8 @@ fn shows_addresses() -> bool {
     first_code.is_some_and(|line| !line.trim_start_matches('0').starts_with(' '))
 }
 
-/// Whether a file was last written before this machine booted, and so knows nothing of where modules are now.
+/// Whether a file was last written before this machine booted, and so knows nothing of where
+/// modules are now.
 fn is_from_earlier_boot(path: &Path) -> bool {
     let booted = || {
         let statistics = read_text(Path::new("/proc/stat")).ok()?;
@@ -143,10 +151,10 @@ fn is_from_earlier_boot(path: &Path) -> bool {
         .is_some_and(|(written, booted)| written < booted)
 }
 
-/// The symbols of the kernel with `build_id`, for the file at `recording`.
+/// Finds the symbols of the kernel with `build_id`, for the input at `recording`.
 ///
-/// Modules are at other addresses after each boot, so those that the recording holds itself come before any that are
-/// known only by build. The running kernel's serve only if it is that kernel.
+/// Kernel modules move on each boot, so symbols stored in the recording come before any that are
+/// found by build id. The running kernel's are used only if it is the recorded kernel.
 pub fn kallsyms(
     options: &SymbolOptions,
     build_id: &[u8],
@@ -172,10 +180,10 @@ pub fn kallsyms(
         is_running && is_from_earlier_boot(cached) && may_be_this_boot && shows_addresses()
     };
     let cached = options
-        .cached(build_id, "kallsyms")
+        .cache_paths(build_id, "kallsyms")
         .into_iter()
         .filter(|cached| !is_stale(cached));
-    let under_root = options.symfs.as_ref().map(|_| options.rooted(KALLSYMS));
+    let under_root = options.symfs.as_ref().map(|_| options.local_path(KALLSYMS));
     let stored = options
         .kallsyms
         .iter()
@@ -202,8 +210,8 @@ pub fn kallsyms(
     Ok(kallsyms)
 }
 
-/// The lines of the running kernel's symbols that name `addresses`, and the line of `anchor`. `None` if this user may
-/// not see them.
+/// The lines of `/proc/kallsyms` that cover `addresses`, and the line of `anchor`. `None` if this
+/// user may not see kernel addresses.
 #[cfg(target_os = "linux")]
 pub fn running_kernel_symbols(anchor: &(String, u64), addresses: &[u64]) -> Option<String> {
     Some(
@@ -231,13 +239,13 @@ pub fn running_vdso() -> Option<ObjectFile> {
     ObjectFile::parse(Path::new("[vdso]"), image.into(), None).ok()
 }
 
-/// The same, if it is the one recorded.
-pub fn own_vdso(module: &Module, host: &Host) -> Option<Arc<Binary>> {
+/// The vdso of this process, if it is the same as the recorded `module`.
+pub fn own_vdso(module: &Module, host: &Host) -> Option<ObjectFile> {
     let file = running_vdso()?;
     let is_same = if module.build_id.is_empty() {
         runs_release(host)
     } else {
         build_id::is_same(&module.build_id, &file.build_id)
     };
-    is_same.then(|| Arc::new(file.into()))
+    is_same.then_some(file)
 }

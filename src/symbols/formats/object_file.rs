@@ -9,39 +9,45 @@ use object::{
 };
 
 use super::{build_id, pdb};
+use crate::diagnostics::{Error, Result};
 use crate::model::Addressing;
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 
-pub(crate) struct Segment {
+/// A part of the file that is loaded: its addresses as linked, and its offsets in the file.
+pub(crate) struct LoadSegment {
     addresses: Range<u64>,
     offsets: Range<u64>,
 }
 
+/// A mapped binary, with the facts from its headers.
 pub struct ObjectFile {
     pub path: PathBuf,
-    /// Where it ran, if `path` is only a copy in a cache. Its debug files may lie beside that.
-    pub home: PathBuf,
-    pub bytes: Bytes,
-    /// The ELF build id or the Mach-O UUID; empty without one.
+    /// Where the binary was when it ran. It differs from `path` if that is a copy in a cache. Its
+    /// debug files may lie beside this.
+    pub original_path: PathBuf,
+    pub bytes: SharedBytes,
+    /// The ELF build id, the Mach-O UUID or the identity of the PDB. Empty without one.
     pub build_id: Vec<u8>,
     pub arch: Architecture,
     /// Whether it may be loaded anywhere, rather than at the addresses it was linked for.
     pub is_relocatable: bool,
     /// The addresses, as linked, from its load address to its end.
     pub image: Range<u64>,
-    pub(crate) segments: Vec<Segment>,
+    /// The executable segments come first.
+    pub(crate) segments: Vec<LoadSegment>,
 }
 
 impl ObjectFile {
-    pub fn open(path: &Path, arch: Option<&str>) -> Result<Self, String> {
+    pub fn open(path: &Path, arch: Option<&str>) -> Result<Self> {
         Self::parse(
             path,
-            Bytes::map(path).map_err(|error| error.to_string())?,
+            SharedBytes::map(path).map_err(Error::input_from)?,
             arch,
         )
     }
 
-    pub fn parse(path: &Path, bytes: Bytes, arch: Option<&str>) -> Result<Self, String> {
+    /// Parses the headers in `bytes`. `arch` picks one architecture from a fat Mach-O file.
+    pub fn parse(path: &Path, bytes: SharedBytes, arch: Option<&str>) -> Result<Self> {
         if let Some(layout) = pdb::layout(&bytes) {
             return Ok(Self::of_pdb(path, bytes, layout));
         }
@@ -51,15 +57,13 @@ impl ObjectFile {
             let wanted = arch.map(|arch| arch.replace("aarch64", "arm64"));
             slices.retain(|slice| Some(arch_name(slice.0)) == wanted);
             if slices.is_empty() {
-                return Err(format!(
-                    "it holds code for {}; choose one with --arch",
-                    all.join(" and ")
-                ));
+                let message = format!("it holds code for {}", all.join(" and "));
+                return Err(Error::input(message).with_hint("choose one with --arch"));
             }
         }
         let bytes = slices.into_iter().next().map_or(bytes, |slice| slice.1);
         let object = object::File::parse(&*bytes)
-            .map_err(|error| format!("not an ELF, PE or Mach-O binary ({error})"))?;
+            .map_err(|error| Error::input(format!("not an ELF, PE or Mach-O binary ({error})")))?;
         let loaded = || {
             object
                 .segments()
@@ -78,7 +82,7 @@ impl ObjectFile {
                 let addresses = start..start.saturating_add(segment.size());
                 (
                     !segment.permissions().executable(),
-                    Segment {
+                    LoadSegment {
                         addresses,
                         offsets: offset..offset.saturating_add(size),
                     },
@@ -89,7 +93,7 @@ impl ObjectFile {
         let segments: Vec<_> = segments.into_iter().map(|segment| segment.1).collect();
         Ok(Self {
             path: path.to_owned(),
-            home: path.to_owned(),
+            original_path: path.to_owned(),
             build_id: build_id::of(&object),
             arch: object.architecture(),
             is_relocatable: object.kind() != ObjectKind::Executable,
@@ -106,23 +110,23 @@ impl ObjectFile {
     /// A PDB that stands in for its image. It has no [`object`](Self::object).
     fn of_pdb(
         path: &Path,
-        bytes: Bytes,
-        pdb::Layout {
+        bytes: SharedBytes,
+        pdb::PdbLayout {
             build_id,
             arch,
             sections,
-        }: pdb::Layout,
+        }: pdb::PdbLayout,
     ) -> Self {
         let image = 0..sections
             .iter()
             .map(|section| section.addresses.end)
             .max()
             .unwrap_or(0);
-        let segment = |pdb::Section { addresses, offsets }| Segment { addresses, offsets };
+        let segment = |pdb::PdbSection { addresses, offsets }| LoadSegment { addresses, offsets };
         let segments = sections.into_iter().map(segment).collect();
         Self {
             path: path.to_owned(),
-            home: path.to_owned(),
+            original_path: path.to_owned(),
             bytes,
             build_id,
             arch,
@@ -136,7 +140,8 @@ impl ObjectFile {
         object::File::parse(&*self.bytes).ok()
     }
 
-    /// Whether it holds its code, as a file of debug data alone does not. File offsets mean nothing without it.
+    /// Whether the file holds its code, which a separate debug file does not. Recorded file offsets
+    /// cannot be resolved without it.
     pub fn has_code(&self) -> bool {
         self.object().is_none_or(|object| {
             object
@@ -145,7 +150,8 @@ impl ObjectFile {
         })
     }
 
-    /// What the linker would call a file offset, if the segment with the code went on that far.
+    /// Converts a file offset to an address as linked, as if the code segment went on that far.
+    /// This resolves the addresses of data, which are recorded relative to the code.
     pub fn linked_past_code(&self, offset: u64) -> Option<u64> {
         let code = self.segments.first()?;
         Some(
@@ -155,7 +161,7 @@ impl ObjectFile {
         )
     }
 
-    /// An address of a frame as the address that the linker gave it.
+    /// Converts the address of a frame to the address as linked. `None` if it is outside the file.
     pub fn linked(&self, address: u64, addressing: Addressing) -> Option<u64> {
         match addressing {
             Addressing::FileOffset => {
@@ -169,7 +175,8 @@ impl ObjectFile {
                     .checked_add(address - segment.offsets.start)
             }
             Addressing::ImageOffset => {
-                // Old versions of glibc log the absolute address, which in a fixed executable is the linked one.
+                // Old versions of glibc log the absolute address, which in a fixed executable is
+                // the linked one.
                 let absolute = Some(address)
                     .filter(|address| !self.is_relocatable && self.image.contains(address));
                 self.image
@@ -183,9 +190,9 @@ impl ObjectFile {
     }
 }
 
-/// The parts of a fat Mach-O file; none for any other file.
-pub fn thin_slices(bytes: &Bytes) -> Vec<(Architecture, Bytes)> {
-    fn parts(bytes: &Bytes, arches: &[impl FatArch]) -> Vec<(Architecture, Bytes)> {
+/// The single-architecture files inside a fat Mach-O file. Empty for any other file.
+pub fn thin_slices(bytes: &SharedBytes) -> Vec<(Architecture, SharedBytes)> {
+    fn parts(bytes: &SharedBytes, arches: &[impl FatArch]) -> Vec<(Architecture, SharedBytes)> {
         arches
             .iter()
             .filter_map(|arch| {

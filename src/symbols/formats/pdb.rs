@@ -1,4 +1,4 @@
-//! Functions, inlining and lines from Windows program databases.
+//! Looks up functions, inlining and lines in Windows program databases (PDBs).
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
@@ -12,24 +12,28 @@ use pdb_addr2line::{ContextPdbData, FunctionFrames};
 
 use crate::model::{Map, Set};
 use crate::symbols::ResolvedFrame;
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 
-/// What a database knows of its image, which is enough to stand in for it. Addresses count from the image's base.
-pub struct Layout {
+/// What a PDB knows about its image, which is enough to stand in for the image. Addresses are
+/// relative to the image's base.
+pub struct PdbLayout {
     pub build_id: Vec<u8>,
     pub arch: Architecture,
-    pub sections: Vec<Section>,
+    pub sections: Vec<PdbSection>,
 }
 
-pub struct Section {
+/// One section of the image.
+pub struct PdbSection {
     pub addresses: Range<u64>,
-    /// In the image's file.
+    /// Its range in the image's file.
     pub offsets: Range<u64>,
 }
 
-/// The build id that an image shares with its PDB: their GUID, given as an image stores it, and their age.
+/// The build id that an image shares with its PDB: their GUID, given as an image stores it, and
+/// their age.
 ///
-/// In hex, it starts with the GUID as Microsoft's tools print it, and as perf records it for a program under wine.
+/// In hex, it starts with the GUID as Microsoft's tools print it, and as perf records it for a
+/// program under wine.
 pub fn identity(mut guid: [u8; 16], age: u32) -> Vec<u8> {
     for field in [0..4, 4..6, 6..8] {
         guid[field].reverse();
@@ -37,18 +41,19 @@ pub fn identity(mut guid: [u8; 16], age: u32) -> Vec<u8> {
     [&guid[..], &age.to_be_bytes()].concat()
 }
 
-fn open(file: &Bytes) -> Option<PDB<'_, Cursor<&[u8]>>> {
+fn open(file: &SharedBytes) -> Option<PDB<'_, Cursor<&[u8]>>> {
     PDB::open(Cursor::new(
         Some(&**file).filter(|bytes| bytes.starts_with(b"Microsoft C/C++ MSF 7"))?,
     ))
     .ok()
 }
 
-/// The build id of the image that `file` describes, if it is a database.
-pub fn build_id(file: &Bytes) -> Option<Vec<u8>> {
+/// The build id of the image that `file` describes. `None` if `file` is not a PDB.
+pub fn build_id(file: &SharedBytes) -> Option<Vec<u8>> {
     let mut pdb = open(file)?;
     let information = pdb.pdb_information().ok()?;
-    // Tools that add to a database raise its own age, but not that of its debug data, which is the image's.
+    // Tools that add to a database raise its own age, but not that of its debug data, which is the
+    // image's.
     let age = pdb
         .debug_information()
         .ok()?
@@ -57,7 +62,7 @@ pub fn build_id(file: &Bytes) -> Option<Vec<u8>> {
     Some(identity(information.guid.to_bytes_le(), age))
 }
 
-pub fn layout(file: &Bytes) -> Option<Layout> {
+pub fn layout(file: &SharedBytes) -> Option<PdbLayout> {
     let mut pdb = open(file)?;
     let arch = match pdb.debug_information().ok()?.machine_type() {
         Ok(MachineType::Amd64) => Architecture::X86_64,
@@ -66,19 +71,19 @@ pub fn layout(file: &Bytes) -> Option<Layout> {
         _ => Architecture::Unknown,
     };
     let range = |start: u32, size: u32| start.into()..u64::from(start) + u64::from(size);
-    let sections = pdb.sections().ok()??.into_iter().map(|header| Section {
+    let sections = pdb.sections().ok()??.into_iter().map(|header| PdbSection {
         addresses: range(header.virtual_address, header.virtual_size),
         offsets: range(header.pointer_to_raw_data, header.size_of_raw_data),
     });
-    Some(Layout {
+    Some(PdbLayout {
         build_id: build_id(file)?,
         arch,
         sections: sections.collect(),
     })
 }
 
-/// The places at each address, in an image linked at `base`.
-pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<ResolvedFrame>>> {
+/// The frames at each address, innermost first, in an image linked at `base`.
+pub fn lookup(file: &SharedBytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<ResolvedFrame>>> {
     let data = ContextPdbData::try_from_pdb(open(file)?).ok()?;
     let context = data.make_context().ok()?;
     let frames_at = |&address: &u64| {
@@ -95,7 +100,7 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Reso
             .map(|function| function.start_rva),
     )
     .unwrap_or_default();
-    let places_of = |function: FunctionFrames<'_>| {
+    let frames_of = |function: FunctionFrames<'_>| {
         let spell = |name: String| {
             if plain.contains(&function.start_rva) {
                 without_parameters(name)
@@ -103,45 +108,46 @@ pub fn lookup(file: &Bytes, base: u64, addresses: &[u64]) -> Option<Vec<Vec<Reso
                 name
             }
         };
-        let place = |frame: pdb_addr2line::Frame<'_>| ResolvedFrame {
+        let convert = |frame: pdb_addr2line::Frame<'_>| ResolvedFrame {
             name: frame.function.map(spell).unwrap_or_default(),
             file: frame.file.unwrap_or_default().into_owned(),
             line: frame.line.unwrap_or(0),
             ..ResolvedFrame::default()
         };
-        let mut places: Vec<_> = function.frames.into_iter().map(place).collect();
-        if let Some(enclosing) = places.last_mut() {
+        let mut frames: Vec<_> = function.frames.into_iter().map(convert).collect();
+        if let Some(enclosing) = frames.last_mut() {
             enclosing.start = Some(base.wrapping_add(function.start_rva.into()));
         }
-        places
+        frames
     };
     let mut found: Vec<_> = functions
         .into_iter()
-        .map(|function| function.map(places_of).unwrap_or_default())
+        .map(|function| function.map(frames_of).unwrap_or_default())
         .collect();
-    keep_starts_of_namesakes(&mut found);
+    keep_only_ambiguous_starts(&mut found);
     Some(found)
 }
 
-/// Static functions may share a name, and then only their addresses tell them apart.
-fn keep_starts_of_namesakes(found: &mut [Vec<ResolvedFrame>]) {
+/// Clears the start address of each function whose name is unique. Static functions may share a
+/// name, and then only their addresses tell them apart.
+fn keep_only_ambiguous_starts(found: &mut [Vec<ResolvedFrame>]) {
     let mut starts: Map<String, Set<Option<u64>>> = Map::default();
-    for enclosing in found.iter().filter_map(|places| places.last()) {
+    for enclosing in found.iter().filter_map(|frames| frames.last()) {
         starts
             .entry_ref(&enclosing.name)
             .or_default()
             .insert(enclosing.start);
     }
-    for enclosing in found.iter_mut().filter_map(|places| places.last_mut()) {
+    for enclosing in found.iter_mut().filter_map(|frames| frames.last_mut()) {
         enclosing.start = enclosing
             .start
             .filter(|_| starts[&enclosing.name].len() > 1);
     }
 }
 
-/// Those of the functions at `starts` that are written in C or Rust. Only C++ tells functions apart by their
-/// parameters, and so has them in its names on other systems.
-fn plain_functions(file: &Bytes, starts: impl Iterator<Item = u32>) -> Option<Set<u32>> {
+/// Picks from `starts` the functions that are written in C or Rust, whose parameters are to be
+/// dropped. On other systems only C++ has parameters in its names, since only it has overloads.
+fn plain_functions(file: &SharedBytes, starts: impl Iterator<Item = u32>) -> Option<Set<u32>> {
     let starts: BTreeSet<_> = starts.collect();
     let mut pdb = open(file)?;
     let information = pdb.debug_information().ok()?;

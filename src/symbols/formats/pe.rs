@@ -1,4 +1,4 @@
-//! What a Windows program or DLL says of itself: which PDB is its own, and what it exports.
+//! Reads a Windows program or DLL: which PDB belongs to it, and which functions it exports.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use object::{Object, ObjectSection, SectionKind};
 pub use super::pdb::identity;
 use super::table::SymbolTable;
 
+/// The GUID and age of the image's PDB, which serve as its build id.
 pub(crate) fn build_id(object: &object::File<'_>) -> Option<Vec<u8>> {
     object
         .pdb_info()
@@ -15,9 +16,10 @@ pub(crate) fn build_id(object: &object::File<'_>) -> Option<Vec<u8>> {
         .map(|reference| identity(reference.guid(), reference.age()))
 }
 
-/// Adds the exported functions, each only as far as it is known to reach, since most functions are not exported.
+/// Adds the exported functions to `table`. Each covers only the addresses that it is known to
+/// reach, since the functions between exports have no symbols.
 ///
-/// `functions` are the bounds that the unwinding tables give, in order.
+/// `functions` are the address ranges from the unwind tables, sorted.
 pub(crate) fn add_exports(
     object: &object::File<'_>,
     functions: &[Range<u64>],
@@ -32,7 +34,7 @@ pub(crate) fn add_exports(
         .sections()
         .filter(|section| section.kind() == SectionKind::Text)
         .collect();
-    for Export { name, start } in exports.unwrap_or_default() {
+    for PeExport { name, start } in exports.unwrap_or_default() {
         let bytes_from = |section: &object::Section<'_, '_>| {
             let rest = section
                 .data()
@@ -40,14 +42,14 @@ pub(crate) fn add_exports(
                 .get(start.checked_sub(section.address())?.try_into().ok()?..)?;
             Some(length_before_padding(rest, start)).filter(|&length| length > 0)
         };
-        let Some(most_bytes) = code.iter().find_map(bytes_from) else {
+        let Some(max_bytes) = code.iter().find_map(bytes_from) else {
             continue;
         };
         match functions.get(functions.partition_point(|function| function.start < start)) {
             Some(own) if own.start == start => table.add(&name, start, own.end),
-            // A function that calls nothing has no entry.
+            // A leaf function has no entry in the unwind tables.
             next => {
-                let bound = start.saturating_add(most_bytes);
+                let bound = start.saturating_add(max_bytes);
                 table.add_unsized(
                     &name,
                     start,
@@ -58,13 +60,14 @@ pub(crate) fn add_exports(
     }
 }
 
-struct Export {
+/// An exported function.
+struct PeExport {
     name: String,
-    /// As linked.
+    /// Its address as linked.
     start: u64,
 }
 
-fn exports<Headers: ImageNtHeaders>(file: &PeFile<'_, Headers>) -> Option<Vec<Export>> {
+fn exports<Headers: ImageNtHeaders>(file: &PeFile<'_, Headers>) -> Option<Vec<PeExport>> {
     let table = file.export_table().ok()??;
     let export = |(name, index)| {
         let address = table
@@ -72,7 +75,7 @@ fn exports<Headers: ImageNtHeaders>(file: &PeFile<'_, Headers>) -> Option<Vec<Ex
             .ok()
             .filter(|&address| !table.is_forward(address))?;
         let name = String::from_utf8_lossy(table.name_from_pointer(name).ok()?).into_owned();
-        Some(Export {
+        Some(PeExport {
             name,
             start: file.relative_address_base().checked_add(address.into())?,
         })
@@ -80,12 +83,13 @@ fn exports<Headers: ImageNtHeaders>(file: &PeFile<'_, Headers>) -> Option<Vec<Ex
     Some(table.name_iter().filter_map(export).collect())
 }
 
-/// How many bytes of `code`, which is at `start`, come before the `int3`s with which a linker pads between functions.
+/// How many bytes of `code`, which is at `start`, come before the `int3`s with which a linker pads
+/// between functions.
 fn length_before_padding(code: &[u8], start: u64) -> u64 {
     const ALIGNMENT: u64 = 16;
-    /// Functions that call nothing are short.
-    const LONGEST: usize = 1 << 13;
-    let code = &code[..code.len().min(LONGEST)];
+    /// How far to look, in bytes. Only leaf functions are measured this way, and they are short.
+    const MAX_LEAF_BYTES: usize = 1 << 13;
+    let code = &code[..code.len().min(MAX_LEAF_BYTES)];
     let first_boundary = (ALIGNMENT - start % ALIGNMENT) as usize;
     let is_padded = |&end: &usize| matches!(code[..end], [.., 0xc3 | 0xcc, 0xcc]);
     (first_boundary..code.len())

@@ -1,4 +1,5 @@
-//! Names for the stubs through which an ELF file calls other libraries.
+//! Names the stubs of the procedure linkage table (PLT), through which an ELF file calls other
+//! libraries. They have no symbols of their own.
 
 use std::ops::Range;
 
@@ -6,12 +7,14 @@ use object::{
     Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
 };
 
-use super::table::{Alias, SymbolTable};
+use super::table::{AliasChoice, SymbolTable};
 use crate::model::Map;
 
+/// The sections that hold stubs.
 pub const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
-/// Adds `NAME@plt` for each stub, by following its jump to a slot and the slot's relocation to a name.
+/// Adds `NAME@plt` for each stub. The stub jumps through a slot of the global offset table, and the
+/// relocation of that slot gives the name.
 pub fn add_stubs(object: &object::File<'_>, table: &mut SymbolTable) {
     let (Some(relocations), Some(symbols)) =
         (object.dynamic_relocations(), object.dynamic_symbol_table())
@@ -36,7 +39,7 @@ pub fn add_stubs(object: &object::File<'_>, table: &mut SymbolTable) {
     let exported = std::cell::LazyCell::new(|| {
         let mut exported = SymbolTable::default();
         exported.add_object(object, object.dynamic_symbols());
-        exported.sorted(Alias::First)
+        exported.sorted(AliasChoice::First)
     });
     for (slot, relocation) in relocations {
         let Some(stubs) = stubs.get(&slot) else {
@@ -62,13 +65,16 @@ pub fn add_stubs(object: &object::File<'_>, table: &mut SymbolTable) {
     }
 }
 
-struct Stub {
+/// One stub of the PLT.
+struct PltStub {
     code: Range<u64>,
-    /// Where the address that it jumps to is kept.
+    /// The address of the slot that it jumps through.
     slot: u64,
 }
 
-fn x86_64_stubs(code: &[u8], address: u64) -> Vec<Stub> {
+/// Decodes the stubs in `code`, which is at `address`. They have 16 bytes each, or 8 if the first
+/// jump is followed by a two-byte `nop`.
+fn x86_64_stubs(code: &[u8], address: u64) -> Vec<PltStub> {
     let size = if code.get(6..8) == Some(&[0x66, 0x90]) {
         8
     } else {
@@ -76,7 +82,7 @@ fn x86_64_stubs(code: &[u8], address: u64) -> Vec<Stub> {
     };
     let stub = |(index, bytes): (usize, &[u8])| {
         let start = address.wrapping_add((index * size) as u64);
-        Some(Stub {
+        Some(PltStub {
             code: start..start.saturating_add(size as u64),
             slot: x86_64_slot(bytes, start)?,
         })
@@ -87,7 +93,7 @@ fn x86_64_stubs(code: &[u8], address: u64) -> Vec<Stub> {
         .collect()
 }
 
-/// `jmp *slot(%rip)`, perhaps after `endbr64` and a `bnd` prefix.
+/// Decodes `jmp *slot(%rip)`, perhaps after `endbr64` and a `bnd` prefix, and returns the slot.
 fn x86_64_slot(stub: &[u8], start: u64) -> Option<u64> {
     let jump = stub.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(stub);
     let operand = jump
@@ -98,9 +104,10 @@ fn x86_64_slot(stub: &[u8], start: u64) -> Option<u64> {
     Some(next.wrapping_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into()))
 }
 
-/// Each has `adrp x16, page` and `ldr x17, [x16, offset]`. Branch protection puts instructions before and after those,
-/// so a stub runs to the start of the next.
-fn aarch64_stubs(code: &[u8], address: u64) -> Vec<Stub> {
+/// Decodes the stubs in `code`, which is at `address`. Each has `adrp x16, page` and `ldr x17,
+/// [x16, offset]`. Branch protection puts instructions before and after those, so a stub is taken
+/// to run to the start of the next.
+fn aarch64_stubs(code: &[u8], address: u64) -> Vec<PltStub> {
     const BTI_C: u32 = 0xd503_245f;
     let words: Vec<_> = code
         .as_chunks()
@@ -109,7 +116,7 @@ fn aarch64_stubs(code: &[u8], address: u64) -> Vec<Stub> {
         .map(|&word| u32::from_le_bytes(word))
         .collect();
     let address_of = |index: usize| address.wrapping_add(4 * index as u64);
-    let mut stubs: Vec<Stub> = Vec::new();
+    let mut stubs: Vec<PltStub> = Vec::new();
     for (index, &[page, load]) in words.array_windows().enumerate() {
         if page & 0x9f00_001f != 0x9000_0010 || load & 0xffc0_03ff != 0xf940_0211 {
             continue;
@@ -121,7 +128,7 @@ fn aarch64_stubs(code: &[u8], address: u64) -> Vec<Stub> {
             previous.code.end = start;
         }
         let slot = page.wrapping_add(u64::from(load >> 10 & 0xfff) * 8);
-        stubs.push(Stub {
+        stubs.push(PltStub {
             code: start..address_of(words.len()),
             slot,
         });

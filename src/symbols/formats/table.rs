@@ -8,32 +8,39 @@ use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SectionKind, Sym
 use crate::model::Set;
 use crate::symbols::ResolvedFrame;
 
+/// One symbol, which covers `start..end`.
 #[derive(Debug, Clone, Copy)]
-struct Entry {
+struct SymbolRange {
     start: u64,
     end: u64,
-    /// Whether `end` was given, rather than being a bound.
+    /// Whether the symbol has a size. If not, `end` is only an upper bound.
     sized: bool,
+    /// The start and end of its name in [`SymbolTable::names`].
     name: (usize, usize),
-    /// The highest end of this and all earlier entries, which says when to stop looking for an enclosing one.
+    /// The highest end of this and all earlier sized symbols. It tells a backward search for an
+    /// enclosing symbol when to stop.
     reach: u64,
 }
 
-/// A linker that folds equal functions can give one address thousands of names.
-const MOST_ALIASES: usize = 16;
+/// The most aliases to report for a function. A linker that folds identical functions can give one
+/// address thousands of names.
+const MAX_ALIASES: usize = 16;
 
-/// Which of several names for one address to use.
+/// Which name to use if several symbols have the same address: the first or the last added.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Alias {
+pub enum AliasChoice {
     First,
     Last,
 }
 
+/// Maps addresses to symbols. Add the symbols, and call [`sorted`](Self::sorted) before any lookup.
 #[derive(Debug, Default)]
 pub struct SymbolTable {
-    entries: Vec<Entry>,
-    /// The other names of those entries, in the same order.
-    aliases: Vec<Entry>,
+    /// Sorted by start address. Symbols may nest.
+    entries: Vec<SymbolRange>,
+    /// The symbols that lost to another at the same address, also sorted.
+    aliases: Vec<SymbolRange>,
+    /// The names of all symbols, end to end.
     names: String,
     /// The hashes of the names that more than one entry has.
     shared_names: OnceLock<Set<u64>>,
@@ -43,7 +50,8 @@ fn hash(name: &str) -> u64 {
     foldhash::fast::FixedState::default().hash_one(name)
 }
 
-/// Whether `name` is one that Rust has made unique, so that all code under it is copies of one function.
+/// Whether `name` is one that Rust has made unique, so that all code under it is copies of one
+/// function.
 fn has_rust_hash(name: &str) -> bool {
     let ends_in_hash = name.ends_with('E')
         && name
@@ -70,7 +78,7 @@ impl SymbolTable {
         if start < end && !name.is_empty() {
             let at = self.names.len();
             self.names.push_str(name);
-            self.entries.push(Entry {
+            self.entries.push(SymbolRange {
                 start,
                 end,
                 sized,
@@ -80,7 +88,7 @@ impl SymbolTable {
         }
     }
 
-    /// Adds those of `symbols` that name code in `object`.
+    /// Adds those of `symbols` that are in the code sections of `object`.
     pub fn add_object<'d, 'f>(
         &mut self,
         object: &'f object::File<'d>,
@@ -127,10 +135,11 @@ impl SymbolTable {
         }
     }
 
-    /// Makes the table ready for lookups.
-    pub fn sorted(mut self, alias: Alias) -> Self {
+    /// Makes the table ready for lookups: sorts it, sets aliases aside, and ends each unsized
+    /// symbol where the next symbol starts.
+    pub fn sorted(mut self, alias: AliasChoice) -> Self {
         let mut listed = std::mem::take(&mut self.entries);
-        if alias == Alias::Last {
+        if alias == AliasChoice::Last {
             listed.reverse();
         }
         listed.sort_by_key(|entry| (entry.start, !entry.sized));
@@ -174,21 +183,22 @@ impl SymbolTable {
             .map(|(name, range)| (name, range.start))
     }
 
-    /// The same, with all its addresses.
+    /// The name and address range of the innermost symbol that holds `address`.
     pub fn find_range(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
-        const MOST_NESTED: usize = 64;
+        const MAX_NESTING: usize = 64;
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let mut near = before
             .iter()
             .rev()
-            .take(MOST_NESTED)
+            .take(MAX_NESTING)
             .take_while(|entry| entry.end.max(entry.reach) > address);
         near.find(|entry| address < entry.end)
             .map(|entry| (self.name(entry), entry.start..entry.end))
     }
 
-    /// The name of the symbol that holds `address`, and the addresses from there on that it is sure to hold too.
-    pub fn find_stretch(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
+    /// The name of the symbol that holds `address`, and the range from `address` on in which no
+    /// other symbol starts.
+    pub fn find_unbroken_range(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
         let (name, range) = self.find_range(address)?;
         let next = self
             .entries
@@ -199,16 +209,16 @@ impl SymbolTable {
         ))
     }
 
-    fn name(&self, entry: &Entry) -> &str {
+    fn name(&self, entry: &SymbolRange) -> &str {
         &self.names[entry.name.0..entry.name.1]
     }
 
-    /// Whether another function has this name too, as static ones may.
-    pub fn has_namesake(&self, name: &str) -> bool {
+    /// Whether more than one function has this name, as static functions may.
+    pub fn is_ambiguous(&self, name: &str) -> bool {
         let find_shared = || {
             let names = self.entries.iter().map(|entry| self.name(entry));
             let mut seen = Set::default();
-            // A library's stubs for one function are that one function.
+            // Several PLT stubs for one function all count as that function.
             let functions = names.filter(|name| !has_rust_hash(name) && !name.ends_with("@plt"));
             functions
                 .map(hash)
@@ -222,24 +232,71 @@ impl SymbolTable {
                 .contains(&hash(name))
     }
 
-    /// All that the table knows of the function that holds `address`.
-    pub fn place(&self, address: u64) -> Option<ResolvedFrame> {
+    /// The frame for `address`, with all that the table knows about its function.
+    pub fn frame_at(&self, address: u64) -> Option<ResolvedFrame> {
         let (name, start) = self.find(address)?;
         let later = &self.aliases[self.aliases.partition_point(|alias| alias.start < start)..];
         let aliases = later
             .iter()
             .take_while(|alias| alias.start == start)
             .map(|alias| self.name(alias));
-        // Once their hashes are gone, the closures of one function have one name.
+        // Demangling drops the hashes, which leaves all the closures of a function with one name.
         let is_closure = || name.contains("$u7b$$u7b$closure$u7d$$u7d$17h");
         Some(ResolvedFrame {
-            start: (self.has_namesake(name) || is_closure()).then_some(start),
+            start: (self.is_ambiguous(name) || is_closure()).then_some(start),
             aliases: aliases
                 .filter(|alias| *alias != name)
-                .take(MOST_ALIASES)
+                .take(MAX_ALIASES)
                 .map(str::to_owned)
                 .collect(),
             ..ResolvedFrame::named(name)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::random::SeededRandom;
+
+    #[test]
+    fn a_lookup_finds_the_containing_symbol_that_starts_last() {
+        for seed in 0..50 {
+            let mut random = SeededRandom(seed);
+            let mut table = SymbolTable::default();
+            let mut model = Vec::new();
+            for start in 0..60 {
+                if random.below(4) == 0 {
+                    let end = start + 1 + random.below(20);
+                    table.add(&format!("f{start}"), start, end);
+                    model.push(start..end);
+                }
+            }
+            let table = table.sorted(AliasChoice::First);
+            for address in 0..90 {
+                let expected = model.iter().rfind(|range| range.contains(&address));
+                let found = table.find_range(address).map(|(_, range)| range);
+                assert_eq!(found.as_ref(), expected, "seed {seed}, address {address}");
+                if let Some((_, mut range)) = table.find_unbroken_range(address) {
+                    assert!(range.all(|other| table.find(other) == table.find(address)));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn labels_and_aliases_are_not_functions_of_their_own() {
+        let mut table = SymbolTable::default();
+        table.add("function", 10, 20);
+        table.add("alias", 10, 20);
+        table.add_unsized("label", 15, 100);
+        table.add_unsized("assembly", 30, 100);
+        table.add("next", 40, 50);
+        let table = table.sorted(AliasChoice::First);
+        let frame = table.frame_at(16).unwrap();
+        assert_eq!(frame.name, "function");
+        assert_eq!(frame.aliases, ["alias"]);
+        assert_eq!(table.find_range(35), Some(("assembly", 30..40)));
+        assert_eq!([table.find(25), table.find(55)], [None; 2]);
     }
 }

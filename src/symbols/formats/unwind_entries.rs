@@ -1,4 +1,4 @@
-//! The bounds of functions, from the unwinding tables that even a stripped binary keeps.
+//! Finds where functions start and end from the unwind tables, which even a stripped binary keeps.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use object::{Architecture, Object, ObjectSection};
 
 use super::object_file::ObjectFile;
 
-/// The addresses of each function as linked, in order.
+/// The address range of each function as linked, sorted.
 pub fn of(file: &ObjectFile) -> Vec<Range<u64>> {
     let Some(object) = file.object() else {
         return Vec::new();
@@ -41,7 +41,8 @@ fn add_eh_frame(object: &object::File<'_>, entries: &mut Vec<Range<u64>>) {
     }
 }
 
-/// On x86-64 Windows, each entry is three offsets from the image's base: a start, an end and the unwinding codes.
+/// On x86-64 Windows, each entry is three offsets from the image's base: a start, an end and the
+/// unwinding codes.
 fn add_pdata(object: &object::File<'_>, entries: &mut Vec<Range<u64>>) {
     let section = object
         .section_by_name(".pdata")

@@ -4,22 +4,23 @@ use std::sync::Arc;
 
 use crate::diagnostics::{SymbolNotice, WhyUnnamed};
 use crate::model::{Addressing, Catalog, Guest, GuestModule, Module, base_name};
-use crate::symbols::binary::Binary;
+use crate::symbols::locate::binary::Binary;
 use crate::symbols::{Locator, ResolvedFrame, SymbolOptions};
 
 /// Where OSv starts to load shared objects.
 const FIRST_SHARED_OBJECT: u64 = 0x1000_0000_0000;
 
-/// A binary, and where its addresses start in the guest.
-pub struct Loaded {
+/// A binary, and where the guest loaded it.
+pub struct GuestBinary {
     /// `None` for a kernel.
     pub module: Option<Module>,
     pub binary: Arc<Binary>,
+    /// What to add to an address as linked to get the address in the guest.
     pub base: u64,
 }
 
-impl Loaded {
-    /// The places at each of the guest's `addresses`, with lines and inlined functions.
+impl GuestBinary {
+    /// The frames at each of the guest's `addresses`, with lines and inlined functions.
     pub fn lookup(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
         let linked: Vec<_> = addresses
             .iter()
@@ -35,8 +36,9 @@ impl Loaded {
     }
 }
 
-/// The binaries that may hold the code of `module`, which has no path if the trace does not list it.
-pub fn of(locator: &Locator, catalog: &Catalog, module: &Module) -> Vec<Loaded> {
+/// The binaries that may hold the code of `module`. A module that the trace does not list has an
+/// empty path.
+pub fn of(locator: &Locator, catalog: &Catalog, module: &Module) -> Vec<GuestBinary> {
     let guest = &catalog.guest;
     match applications(guest).find(|listed| listed.path == module.path) {
         Some(listed) => {
@@ -48,7 +50,7 @@ pub fn of(locator: &Locator, catalog: &Catalog, module: &Module) -> Vec<Loaded> 
             } else {
                 0
             };
-            vec![Loaded {
+            vec![GuestBinary {
                 module: Some(module.clone()),
                 base,
                 binary,
@@ -57,7 +59,7 @@ pub fn of(locator: &Locator, catalog: &Catalog, module: &Module) -> Vec<Loaded> 
         None if module.path.is_empty() && guest.modules.iter().any(is_kernel) => Vec::new(),
         None => kernels(locator, guest)
             .into_iter()
-            .map(|binary| Loaded {
+            .map(|binary| GuestBinary {
                 module: None,
                 binary,
                 base: 0,
@@ -66,7 +68,8 @@ pub fn of(locator: &Locator, catalog: &Catalog, module: &Module) -> Vec<Loaded> 
     }
 }
 
-/// The binary whose instructions ran at `address`, once the frames of `catalog` have been named.
+/// The binary whose instructions ran at `address`. The frames of `catalog` must have been
+/// symbolized, since that is what detects binaries of another build.
 pub fn image(
     locator: &Locator,
     catalog: &Catalog,
@@ -93,7 +96,7 @@ pub fn image(
     }
 }
 
-/// Notes on the shared objects that the user gave and that have no known place in the guest.
+/// Notes on the shared objects that the user gave and whose load addresses are unknown.
 pub fn unused(locator: &Locator, guest: &Guest) -> Vec<SymbolNotice> {
     let unplaced = unlisted(locator, guest).filter(|binary| is_shared_object(binary));
     let lists_modules = !guest.modules.is_empty();
@@ -109,6 +112,7 @@ fn is_kernel(module: &GuestModule) -> bool {
     module.path == GuestModule::KERNEL
 }
 
+/// The listed modules other than the kernel.
 fn applications(guest: &Guest) -> impl Iterator<Item = &GuestModule> {
     guest
         .modules
@@ -116,23 +120,26 @@ fn applications(guest: &Guest) -> impl Iterator<Item = &GuestModule> {
         .filter(|module| !is_kernel(module) && !base_name(&module.path).is_empty())
 }
 
-/// Whether it is linked at 0, so that its addresses mean nothing without the place where it was loaded.
+/// Whether it is linked at 0, so that its addresses mean nothing without the place where it was
+/// loaded.
 fn is_shared_object(binary: &Binary) -> bool {
     binary.file.is_relocatable && binary.file.image.start == 0 && !binary.file.image.is_empty()
 }
 
-/// The user's binaries that stand for none of the listed applications.
+/// The user's binaries that match none of the listed applications.
 fn unlisted<'a>(locator: &'a Locator, guest: &Guest) -> impl Iterator<Item = &'a Arc<Binary>> {
-    let given_for =
-        |listed: &GuestModule| locator.given_for(&Module::new(&listed.path, Addressing::Guest));
-    let listed: Vec<_> = applications(guest).filter_map(given_for).collect();
+    let user_binary_for = |listed: &GuestModule| {
+        locator.user_binary_for(&Module::new(&listed.path, Addressing::Guest))
+    };
+    let listed: Vec<_> = applications(guest).filter_map(user_binary_for).collect();
     locator
-        .given
+        .user_binaries
         .iter()
         .filter(move |binary| !listed.iter().any(|other| Arc::ptr_eq(other, binary)))
 }
 
-/// The user's binaries that ran at the addresses they were linked for, or else the kernel of OSv's build folder.
+/// The user's binaries that ran at the addresses they were linked for, or else the kernel of OSv's
+/// build folder.
 fn kernels(locator: &Locator, guest: &Guest) -> Vec<Arc<Binary>> {
     let mut kernels: Vec<_> = unlisted(locator, guest)
         .filter(|binary| !is_shared_object(binary))

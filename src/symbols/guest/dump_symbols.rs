@@ -1,18 +1,21 @@
-//! The symbols that a dump has for one module: those that the module exports, as the running kernel listed them.
+//! The symbols that a dump has for one module: those that the module exports, as the running kernel
+//! listed them.
 
 use crate::model::{Guest, Map, Module};
 use crate::symbols::ResolvedFrame;
-use crate::symbols::formats::table::{Alias, SymbolTable};
+use crate::symbols::formats::table::{AliasChoice, SymbolTable};
 
+/// The part of a dump's symbols that lies in one module.
 #[derive(Default)]
 pub struct DumpSymbols {
     pub table: SymbolTable,
-    /// Which of the dump's symbols has lines, by its address.
+    /// The index in [`Guest::symbols`] of each symbol that has a line table, by its address.
     with_lines: Map<u64, usize>,
 }
 
 impl DumpSymbols {
-    /// A module that the dump does not list gets them all, since a JIT's symbols lie outside every module.
+    /// Selects the symbols of `module`. A module that the dump does not list gets them all, since a
+    /// JIT's symbols lie outside every module.
     pub fn of(guest: &Guest, module: &Module) -> Self {
         let listed: Vec<_> = guest
             .modules
@@ -43,12 +46,12 @@ impl DumpSymbols {
             }
         }
         Self {
-            table: table.sorted(Alias::Last),
+            table: table.sorted(AliasChoice::Last),
             with_lines,
         }
     }
 
-    pub fn place(&self, guest: &Guest, address: u64) -> Option<ResolvedFrame> {
+    pub fn frame_at(&self, guest: &Guest, address: u64) -> Option<ResolvedFrame> {
         let (name, start) = self.table.find(address)?;
         let symbol = self
             .with_lines

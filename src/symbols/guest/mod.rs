@@ -1,4 +1,5 @@
-//! Names for an OSv guest: from binaries, from the `.symbols` file beside the trace, and from the dump itself.
+//! Symbolizes the code of an OSv guest. There are three sources, in order of preference: binaries,
+//! the `.symbols` file beside the trace, and the symbols in the dump itself.
 
 mod binaries;
 mod dump_symbols;
@@ -7,28 +8,30 @@ mod symbols_file;
 
 use std::path::Path;
 
-use binaries::Loaded;
+use binaries::GuestBinary;
 pub(super) use binaries::image;
 use dump_symbols::DumpSymbols;
-use same_build::Mismatch;
+use same_build::BuildMismatch;
 use symbols_file::SymbolsFile;
 
 use super::{FileRole, Locator, PackFiles, ResolvedFrame, SymbolOptions};
 use crate::diagnostics::{Result, SymbolNotice, WhyUnnamed};
 use crate::model::{Catalog, Frame, Guest, GuestModule, ModuleId, base_name};
 
-/// The sources of names for one module.
-pub struct GuestNames {
-    binaries: Vec<Loaded>,
+/// The sources of symbols for one module of the guest.
+pub struct GuestSymbolizer {
+    binaries: Vec<GuestBinary>,
     symbols_file: Option<SymbolsFile>,
     dump_symbols: DumpSymbols,
-    /// The files that are passed over.
-    mismatches: Vec<Mismatch>,
+    /// The files that are ignored, because they are not of the build that ran.
+    mismatches: Vec<BuildMismatch>,
+    /// Notes on the user's binaries whose load addresses in the guest are unknown.
     unused: Vec<SymbolNotice>,
+    /// The reason to give for any address of the module that no source knows.
     why_unnamed: WhyUnnamed,
 }
 
-impl GuestNames {
+impl GuestSymbolizer {
     pub fn new(
         locator: &Locator,
         catalog: &Catalog,
@@ -53,16 +56,19 @@ impl GuestNames {
         };
         names.dump_symbols = DumpSymbols::of(&catalog.guest, module);
         names.binaries = binaries::of(locator, catalog, module);
-        let frames: Vec<_> = catalog.frames.iter().filter_map(in_module).collect();
-        names.drop_other_builds(&catalog.guest, &frames, &locator.options);
+        let recorded: Vec<_> = catalog.frames.iter().filter_map(in_module).collect();
+        names.drop_other_builds(&catalog.guest, &recorded, &locator.options);
         names.unused = binaries::unused(locator, &catalog.guest);
         names.why_unnamed = names.explain_unnamed(&catalog.guest, &module.path, &locator.options);
         Ok(names)
     }
 
-    /// The guest itself wrote a dump's symbols, and gdb wrote the `.symbols` file while the guest ran. A binary on disk
-    /// may have been linked again since, and a `.symbols` file may be left over from an earlier trace of the same name.
-    fn drop_other_builds(&mut self, guest: &Guest, frames: &[u64], options: &SymbolOptions) {
+    /// Drops the sources that disagree with a more trustworthy one.
+    ///
+    /// The guest itself wrote a dump's symbols, and gdb wrote the `.symbols` file while the guest
+    /// ran. A binary on disk may have been linked again since, and a `.symbols` file may be left
+    /// over from an earlier trace of the same name.
+    fn drop_other_builds(&mut self, guest: &Guest, recorded: &[u64], options: &SymbolOptions) {
         let Self {
             binaries,
             symbols_file,
@@ -82,14 +88,15 @@ impl GuestNames {
                 loaded,
                 dump_symbols,
                 symbols_file.as_ref(),
-                frames,
+                recorded,
                 options,
             );
             mismatch.map(|mismatch| mismatches.push(mismatch)).is_none()
         });
     }
 
-    /// Advises `-e` only where that can name something more.
+    /// Chooses the reason for missing names. It is one that asks for a binary only if a binary
+    /// could supply more of them.
     fn explain_unnamed(
         &self,
         guest: &Guest,
@@ -128,7 +135,7 @@ impl GuestNames {
     pub fn notices(&self) -> impl Iterator<Item = SymbolNotice> {
         self.mismatches
             .iter()
-            .map(Mismatch::notice)
+            .map(BuildMismatch::notice)
             .chain(self.unused.iter().cloned())
     }
 
@@ -139,12 +146,12 @@ impl GuestNames {
             .map(|mismatch| mismatch.path.as_path())
     }
 
-    /// `recording` is where the trace goes in the pack.
+    /// Adds its files to a pack. `recording` is the path of the trace inside the pack.
     pub fn gather(&self, locator: &Locator, recording: &str, gathered: &mut PackFiles) {
-        for Loaded { module, binary, .. } in &self.binaries {
+        for GuestBinary { module, binary, .. } in &self.binaries {
             match module {
                 Some(module) => gathered.add_module(locator, module, binary),
-                None => gathered.add_given(locator, binary),
+                None => gathered.add_user_binary(locator, binary),
             }
         }
         if let Some(file) = &self.symbols_file {
@@ -158,7 +165,7 @@ impl GuestNames {
         }
     }
 
-    /// The places at each address, from the first source that has a name for it.
+    /// The frames at each address, from the first source that has a name for it.
     pub fn lookup(
         &self,
         locator: &Locator,
@@ -166,7 +173,7 @@ impl GuestNames {
         addresses: &[u64],
     ) -> Vec<Vec<ResolvedFrame>> {
         let is_named =
-            |places: &Vec<ResolvedFrame>| places.iter().any(|place| !place.name.is_empty());
+            |frames: &Vec<ResolvedFrame>| frames.iter().any(|frame| !frame.name.is_empty());
         let mut found = vec![Vec::new(); addresses.len()];
         for loaded in &self.binaries {
             let open: Vec<_> = (0..addresses.len())
@@ -175,40 +182,41 @@ impl GuestNames {
             let wanted: Vec<_> = open.iter().map(|&at| addresses[at]).collect();
             open.into_iter()
                 .zip(loaded.lookup(&wanted, &locator.options))
-                .for_each(|(at, places)| found[at] = places);
+                .for_each(|(at, frames)| found[at] = frames);
         }
-        for (places, &address) in found
+        for (frames, &address) in found
             .iter_mut()
             .zip(addresses)
-            .filter(|(places, _)| !is_named(places))
+            .filter(|(frames, _)| !is_named(frames))
         {
             let listed = self
                 .symbols_file
                 .as_ref()
-                .and_then(|file| file.place(address))
+                .and_then(|file| file.frame_at(address))
                 .cloned();
-            *places = listed
-                .or_else(|| self.dump_symbols.place(guest, address))
+            *frames = listed
+                .or_else(|| self.dump_symbols.frame_at(guest, address))
                 .into_iter()
                 .collect();
         }
-        for place in found.iter_mut().flatten() {
-            // `trace.py` knows each address by one name.
-            place.aliases.clear();
-            // Their template arguments are whole lambdas, which would make every wait a function of its own.
-            if place.name.contains("do_wait_until") {
-                let name = super::demangle(&place.name);
+        for frame in found.iter_mut().flatten() {
+            // OSv's own `trace.py` shows one name for each address.
+            frame.aliases.clear();
+            // The template arguments of `do_wait_until` are whole lambdas, which would make every
+            // wait a function of its own.
+            if frame.name.contains("do_wait_until") {
+                let name = super::demangle(&frame.name);
                 if name.starts_with("void sched::thread::do_wait_until<") {
-                    "sched::thread::do_wait_until".clone_into(&mut place.name);
+                    "sched::thread::do_wait_until".clone_into(&mut frame.name);
                 } else if name.starts_with("do_wait_until<") {
-                    "do_wait_until".clone_into(&mut place.name);
+                    "do_wait_until".clone_into(&mut frame.name);
                 }
             }
         }
         found
     }
 
-    /// The variable that holds `address`, and how far into it that is.
+    /// The name of the global variable at `address`, and the offset into it.
     pub fn variable(&self, address: u64, options: &SymbolOptions) -> Option<(&str, u64)> {
         self.binaries.iter().find_map(|loaded| {
             loaded

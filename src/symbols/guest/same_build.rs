@@ -1,9 +1,9 @@
-//! Tells whether a source of names is of the build that ran. OSv's traces have no build ids, so sources are compared
-//! with one another at the addresses that both of them name.
+//! Checks whether a source of symbols is of the build that ran. OSv's traces have no build ids, so
+//! sources are compared with one another at the addresses that both know.
 
 use std::path::{Path, PathBuf};
 
-use super::binaries::Loaded;
+use super::binaries::GuestBinary;
 use super::dump_symbols::DumpSymbols;
 use super::symbols_file::SymbolsFile;
 use crate::diagnostics::SymbolNotice;
@@ -12,28 +12,30 @@ use crate::symbols::{ResolvedFrame, SymbolOptions, demangle, shorten};
 
 const DUMP_SYMBOLS: &str = "the dump's own symbols";
 
-/// Debug data and a dump's exports may each lack the alias of a function that another source chose. Up to one address in
-/// this many may differ for that reason.
+/// Up to one address in this many may have different names in the same build. Debug data and a
+/// dump's exports may each lack the alias that another source chose for a function.
 const ALIASED_ONE_IN: usize = 10;
 
-/// An address of a trace is in the `.symbols` file of another build's trace by chance less often than once in this many.
+/// Fewer than one in this many of a trace's addresses are, by chance, also in the `.symbols` file
+/// of another build's trace.
 const COINCIDENCE_ONE_IN: usize = 100;
 
 /// A file that is not of the build that ran, and the evidence.
-pub struct Mismatch {
+pub struct BuildMismatch {
     pub path: PathBuf,
     /// False for a `.symbols` file.
     pub is_binary: bool,
+    /// The source that it was compared with, as the warning names it.
     witness: String,
-    tally: Tally,
+    comparison: Comparison,
 }
 
-impl Mismatch {
+impl BuildMismatch {
     pub fn notice(&self) -> SymbolNotice {
-        let Tally {
+        let Comparison {
             differing,
             compared,
-        } = self.tally;
+        } = self.comparison;
         SymbolNotice::OtherGuestBuild {
             path: self.path.clone(),
             witness: self.witness.clone(),
@@ -43,14 +45,14 @@ impl Mismatch {
     }
 }
 
-/// Counts of addresses.
+/// How many addresses two sources were compared at, and at how many they differ.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Comparison {
     compared: usize,
     differing: usize,
 }
 
-impl Tally {
+impl Comparison {
     fn of(agreements: impl Iterator<Item = bool>) -> Self {
         agreements.fold(
             Self::default(),
@@ -65,96 +67,104 @@ impl Tally {
         )
     }
 
+    /// How many names may differ within one build.
     fn allowance_for_aliases(self) -> usize {
         self.compared / ALIASED_ONE_IN
     }
 
-    /// gdb picks among the rows of a line table by rules of its own, so in one build up to a fifth of the lines differ.
-    /// Code that has moved has other lines nearly everywhere. A handful of addresses cannot tell the two apart.
+    /// How many lines may differ within one build.
+    ///
+    /// gdb picks among the rows of a line table by its own rules, so up to a fifth of the lines
+    /// differ anyway. Code that has moved has other lines nearly everywhere. A handful of addresses
+    /// cannot tell the two cases apart.
     fn allowance_for_lines(self) -> usize {
         (self.compared / 2).max(4)
     }
 
+    /// A mismatch for the file at `path`, if more than `allowed` addresses differ.
     fn mismatch(
         self,
         allowed: usize,
         path: &Path,
         is_binary: bool,
         witness: &str,
-    ) -> Option<Mismatch> {
-        (self.differing > allowed).then(|| Mismatch {
+    ) -> Option<BuildMismatch> {
+        (self.differing > allowed).then(|| BuildMismatch {
             path: path.to_owned(),
             is_binary,
             witness: witness.to_owned(),
-            tally: self,
+            comparison: self,
         })
     }
 }
 
-/// Checks a `.symbols` file that lies beside a dump.
-pub fn check_file(file: &SymbolsFile, guest: &Guest) -> Option<Mismatch> {
+/// Checks a `.symbols` file against the symbols of the dump that it lies beside.
+pub fn check_file(file: &SymbolsFile, guest: &Guest) -> Option<BuildMismatch> {
     let dump = DumpSymbols::of(guest, &Module::default());
-    let agrees = |(address, listed)| Some(is_same_function(listed, &dump.table.place(address)?));
-    let tally = Tally::of(file.named().filter_map(agrees));
-    tally.mismatch(
-        tally.allowance_for_aliases(),
+    let agrees = |(address, listed)| Some(is_same_function(listed, &dump.table.frame_at(address)?));
+    let comparison = Comparison::of(file.named().filter_map(agrees));
+    comparison.mismatch(
+        comparison.allowance_for_aliases(),
         &file.path,
         false,
         DUMP_SYMBOLS,
     )
 }
 
-/// `frames` are the addresses that the trace has in the binary's module, as far as it has been read.
+/// Checks a binary against the dump's symbols, or against the `.symbols` file if the dump has none.
+/// `recorded` are the addresses in the binary's module that the trace has had so far.
 pub fn check_binary(
-    loaded: &Loaded,
+    loaded: &GuestBinary,
     dump: &DumpSymbols,
     file: Option<&SymbolsFile>,
-    frames: &[u64],
+    recorded: &[u64],
     options: &SymbolOptions,
-) -> Option<Mismatch> {
+) -> Option<BuildMismatch> {
     if dump.table.is_empty() {
-        check_against_file(loaded, file?, frames, options)
+        check_against_file(loaded, file?, recorded, options)
     } else {
-        check_against_dump(loaded, dump, frames, options)
+        check_against_dump(loaded, dump, recorded, options)
     }
 }
 
 fn check_against_dump(
-    loaded: &Loaded,
+    loaded: &GuestBinary,
     dump: &DumpSymbols,
-    frames: &[u64],
+    recorded: &[u64],
     options: &SymbolOptions,
-) -> Option<Mismatch> {
+) -> Option<BuildMismatch> {
     let path = &loaded.binary.file.path;
     let table = loaded.binary.table(options);
     if table.is_empty() {
-        let places = frames.iter().zip(loaded.lookup(frames, options));
-        let agrees = |(&address, places): (&u64, Vec<ResolvedFrame>)| {
+        let frames = recorded.iter().zip(loaded.lookup(recorded, options));
+        let agrees = |(&address, frames): (&u64, Vec<ResolvedFrame>)| {
             Some(is_same_function(
-                enclosing(&places)?,
-                &dump.table.place(address)?,
+                enclosing(&frames)?,
+                &dump.table.frame_at(address)?,
             ))
         };
-        let tally = Tally::of(places.filter_map(agrees));
-        return tally.mismatch(tally.allowance_for_aliases(), path, true, DUMP_SYMBOLS);
+        let comparison = Comparison::of(frames.filter_map(agrees));
+        return comparison.mismatch(comparison.allowance_for_aliases(), path, true, DUMP_SYMBOLS);
     }
-    // Both tables are the linker's, so in one build each exported function starts at the same address in both.
+    // Both tables are the linker's, so in one build each exported function starts at the same
+    // address in both.
     let agrees = |start: u64| {
         let linked = start.checked_sub(loaded.base)?;
         Some(table.find(linked)?.1 == linked)
     };
-    Tally::of(dump.table.starts().filter_map(agrees)).mismatch(0, path, true, DUMP_SYMBOLS)
+    Comparison::of(dump.table.starts().filter_map(agrees)).mismatch(0, path, true, DUMP_SYMBOLS)
 }
 
 fn check_against_file(
-    loaded: &Loaded,
+    loaded: &GuestBinary,
     file: &SymbolsFile,
-    frames: &[u64],
+    recorded: &[u64],
     options: &SymbolOptions,
-) -> Option<Mismatch> {
-    // A file that lacks some of this trace's addresses may be another trace's, and then its other lines prove nothing.
+) -> Option<BuildMismatch> {
+    // A file that lacks some of this trace's addresses may be another trace's, and then its other
+    // lines prove nothing.
     let (listed, unlisted): (Vec<u64>, Vec<u64>) =
-        frames.iter().partition(|&&address| file.lists(address));
+        recorded.iter().partition(|&&address| file.lists(address));
     let addresses = if unlisted.is_empty() {
         file.named().map(|(address, _)| address).collect()
     } else {
@@ -165,25 +175,25 @@ fn check_against_file(
         addresses
             .iter()
             .zip(&found)
-            .filter_map(|(&address, places)| Some((file.place(address)?, places)))
+            .filter_map(|(&address, frames)| Some((file.frame_at(address)?, frames)))
     };
-    let names = Tally::of(pairs().filter_map(|(listed, places)| {
+    let names = Comparison::of(pairs().filter_map(|(listed, frames)| {
         // gdb may have chosen a label or an alias that the binary's table lacks.
-        let is_same_file = base_name(&places.first()?.file) == base_name(&listed.file);
+        let is_same_file = base_name(&frames.first()?.file) == base_name(&listed.file);
         Some(
-            is_same_function(enclosing(places)?, listed)
-                || (is_same_file && is_same_line(listed, places) == Some(true)),
+            is_same_function(enclosing(frames)?, listed)
+                || (is_same_file && is_same_line(listed, frames) == Some(true)),
         )
     }));
-    let lines = Tally::of(pairs().filter_map(|(listed, places)| is_same_line(listed, places)));
+    let lines = Comparison::of(pairs().filter_map(|(listed, frames)| is_same_line(listed, frames)));
     let for_aliases = if loaded.binary.table(options).is_empty() {
         names.allowance_for_aliases()
     } else {
         0
     };
-    let mismatch = |tally: Tally, allowed: usize| {
+    let mismatch = |comparison: Comparison, allowed: usize| {
         let by_chance = unlisted.len().div_ceil(COINCIDENCE_ONE_IN);
-        tally.mismatch(
+        comparison.mismatch(
             allowed + by_chance,
             &loaded.binary.file.path,
             true,
@@ -193,24 +203,27 @@ fn check_against_file(
     mismatch(names, for_aliases).or_else(|| mismatch(lines, lines.allowance_for_lines()))
 }
 
-/// `None` unless both have a line. gdb gives that of the innermost inlined function.
-fn is_same_line(listed: &ResolvedFrame, places: &[ResolvedFrame]) -> Option<bool> {
-    places
+/// Whether gdb's line agrees with the binary's. `None` unless both have one. gdb gives the line of
+/// the innermost inlined function.
+fn is_same_line(listed: &ResolvedFrame, frames: &[ResolvedFrame]) -> Option<bool> {
+    frames
         .first()
-        .filter(|place| place.line > 0 && listed.line > 0)
-        .map(|place| place.line == listed.line)
+        .filter(|frame| frame.line > 0 && listed.line > 0)
+        .map(|frame| frame.line == listed.line)
 }
 
-fn enclosing(places: &[ResolvedFrame]) -> Option<&ResolvedFrame> {
-    places.last().filter(|place| !place.name.is_empty())
+/// The outermost frame, which is the one that is not inlined, if it has a name.
+fn enclosing(frames: &[ResolvedFrame]) -> Option<&ResolvedFrame> {
+    frames.last().filter(|frame| !frame.name.is_empty())
 }
 
-/// gdb, the guest and debug data each spell a name in their own way, so only the function's own identifier is compared.
+/// gdb, the guest and debug data each spell a name in their own way, so only the function's own
+/// identifier is compared.
 fn is_same_function(a: &ResolvedFrame, b: &ResolvedFrame) -> bool {
-    let identifiers = |place: &ResolvedFrame| -> Vec<_> {
-        [&place.name]
+    let identifiers = |frame: &ResolvedFrame| -> Vec<_> {
+        [&frame.name]
             .into_iter()
-            .chain(&place.aliases)
+            .chain(&frame.aliases)
             .map(|name| identifier(name))
             .collect()
     };
@@ -218,7 +231,8 @@ fn is_same_function(a: &ResolvedFrame, b: &ResolvedFrame) -> bool {
     identifiers(a).iter().any(|one| of_b.contains(one))
 }
 
-/// A function's name without its scope, its parameters, or the mark of a clone such as `.part.0` or `[cold]`.
+/// A function's name without its scope, its parameters, or the mark of a clone such as `.part.0` or
+/// `[cold]`.
 fn identifier(name: &str) -> String {
     let short = shorten(&demangle(name));
     let last = short.rsplit("::").next().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! The `.symbols` file that gdb writes beside a trace, with a line for each address in the trace's backtraces.
+//! The `.symbols` file that gdb writes beside a trace, with a line for each address in the trace's
+//! backtraces.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,15 +7,18 @@ use std::path::{Path, PathBuf};
 use crate::diagnostics::{Error, Result};
 use crate::symbols::{ResolvedFrame, SymbolOptions};
 
+/// A parsed `.symbols` file.
 pub struct SymbolsFile {
     pub path: PathBuf,
+    /// The whole file, which is kept for packs.
     pub text: String,
-    /// `None` for an address that gdb could not name.
-    places: BTreeMap<u64, Option<ResolvedFrame>>,
+    /// The frame at each address, or `None` if gdb could not name it.
+    frames: BTreeMap<u64, Option<ResolvedFrame>>,
 }
 
 impl SymbolsFile {
-    /// The file of the trace at `recording`. Its absence is an error only if it is to be the only source of names.
+    /// Reads the file that belongs to the trace at `recording`. Its absence is an error only if it
+    /// is to be the only source of symbols.
     pub fn beside(recording: Option<&Path>, options: &SymbolOptions) -> Result<Option<Self>> {
         let path =
             recording.map(|recording| PathBuf::from(format!("{}.symbols", recording.display())));
@@ -24,34 +28,37 @@ impl SymbolsFile {
         ) {
             (Some((Ok(text), path)), _) => Ok(Some(Self {
                 path,
-                places: text.lines().filter_map(parse_line).collect(),
+                frames: text.lines().filter_map(parse_line).collect(),
                 text,
             })),
-            (Some((Err(error), path)), true) => Err(Error::input(format!(
-                "-S needs {}: {error}",
-                path.display()
-            ))),
+            (Some((Err(error), path)), true) => {
+                let message = format!("cannot read the symbols file {}", path.display());
+                Err(Error::input(message)
+                    .caused_by(error)
+                    .with_hint("-S needs it"))
+            }
             (None, true) => Err(Error::usage(
-                "-S reads FILE.symbols, so the trace must be a file",
-            )),
+                "the trace must be a file to have a symbols file beside it",
+            )
+            .with_hint("-S reads FILE.symbols")),
             (_, false) => Ok(None),
         }
     }
 
-    pub fn place(&self, address: u64) -> Option<&ResolvedFrame> {
-        self.places.get(&address)?.as_ref()
+    pub fn frame_at(&self, address: u64) -> Option<&ResolvedFrame> {
+        self.frames.get(&address)?.as_ref()
     }
 
     /// Whether it has a line for `address`, with a name or without.
     pub fn lists(&self, address: u64) -> bool {
-        self.places.contains_key(&address)
+        self.frames.contains_key(&address)
     }
 
-    /// The addresses that have names, rising.
+    /// The addresses that have names, in ascending order, with their frames.
     pub fn named(&self) -> impl Iterator<Item = (u64, &ResolvedFrame)> {
-        self.places
+        self.frames
             .iter()
-            .filter_map(|(&address, place)| Some((address, place.as_ref()?)))
+            .filter_map(|(&address, frame)| Some((address, frame.as_ref()?)))
     }
 
     pub fn has_names(&self) -> bool {
@@ -59,11 +66,12 @@ impl SymbolsFile {
     }
 }
 
-/// `ADDRESS FILE LINE NAME`.
+/// Parses `ADDRESS FILE LINE NAME`.
 fn parse_line(line: &str) -> Option<(u64, Option<ResolvedFrame>)> {
     let (address, rest) = line.trim().split_once(' ')?;
     let address = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;
-    // The file is not quoted and may have spaces, so it runs up to the first word that can be a line.
+    // The file is not quoted and may have spaces, so it runs up to the first word that can be a
+    // line.
     let with_line = |(at, _): (usize, &str)| {
         let (number, name) = rest[at + 1..].split_once(' ')?;
         Some((&rest[..at], number.parse().ok()?, name))
@@ -71,19 +79,20 @@ fn parse_line(line: &str) -> Option<(u64, Option<ResolvedFrame>)> {
     let without_line = rest.split_once(" <?> ").map(|(file, name)| (file, 0, name));
     let (file, number, name) =
         without_line.or_else(|| rest.match_indices(' ').find_map(with_line))?;
-    // If gdb has loaded only the kernel, OSv's script writes `NAME + 12 in section .text` in place of an unknown file.
+    // If gdb has loaded only the kernel, OSv's script writes `NAME + 12 in section .text` in place
+    // of an unknown file.
     let file = if file == "None" || file.contains(" in section ") {
         ""
     } else {
         file
     };
-    let place = ResolvedFrame {
+    let frame = ResolvedFrame {
         file: file.to_owned(),
         line: number,
         ..ResolvedFrame::named(name)
     };
     Some((
         address,
-        (!name.starts_with("No symbol matches")).then_some(place),
+        (!name.starts_with("No symbol matches")).then_some(frame),
     ))
 }

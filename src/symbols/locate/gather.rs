@@ -1,84 +1,96 @@
-//! Collects the files that named a recording's code, each under the path at which a pack's reader will look for it.
+//! Collects the files that a recording was symbolized from, each under the path at which the reader
+//! of a pack will look for it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::binary::Binary;
 use super::search;
 use super::search::{DebugFile, by_build_id};
 use crate::model::{Module, PackedFiles, ReplacedFile, base_name};
 use crate::symbols::Locator;
-use crate::symbols::binary::Binary;
 use crate::symbols::formats::kernel;
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 
-/// What a file is to its recording.
+/// Why a file is in a pack.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileRole {
     Recording,
     Binary,
     DebugData,
+    /// Symbols that are not in a binary, such as a JIT map or kallsyms.
     Names,
     Source,
 }
 
-pub struct Piece {
+/// One file to put into a pack.
+pub struct PackedContent {
     pub role: FileRole,
-    /// Where it came from, for people.
+    /// Where it came from, as shown to the user.
     pub origin: String,
-    pub bytes: Bytes,
+    pub bytes: SharedBytes,
 }
 
+/// The files to put into a pack, and what its manifest must say about them.
 #[derive(Default)]
 pub struct PackFiles {
-    /// By path in the pack.
-    pub pieces: BTreeMap<String, Piece>,
-    /// As in the pack's manifest.
+    /// The files, by their paths in the pack.
+    pub pieces: BTreeMap<String, PackedContent>,
+    /// The manifest's list of binaries that the user gave.
     pub executables: Vec<String>,
+    /// The manifest's list of modules whose files have been replaced.
     pub replaced: Vec<ReplacedFile>,
 }
 
+/// The path in a pack for a path on the recorded machine.
 fn in_root(path: impl AsRef<Path>) -> String {
     PackedFiles::key(PackedFiles::ROOT, &path.as_ref().to_string_lossy())
 }
 
+/// The path in a pack for the debug file with this build id.
 fn debug_file_by_id(build_id: &[u8]) -> Option<String> {
     by_build_id(build_id, ".debug")
         .map(|path| in_root(Path::new(search::SYSTEM_DEBUG_FILES).join(path)))
 }
 
 impl PackFiles {
+    /// Adds a file at the path `key` in the pack, unless that path is taken.
     pub fn add(
         &mut self,
         key: String,
         role: FileRole,
         origin: impl AsRef<Path>,
-        bytes: impl Into<Bytes>,
+        bytes: impl Into<SharedBytes>,
     ) {
         let origin = origin.as_ref().display().to_string();
-        self.pieces.entry(key).or_insert_with(|| Piece {
+        self.pieces.entry(key).or_insert_with(|| PackedContent {
             role,
             origin,
             bytes: bytes.into(),
         });
     }
 
-    /// Adds a file at the path that it had on the recorded machine.
-    pub(crate) fn add_names(&mut self, path: &str, bytes: impl Into<Bytes>) {
+    /// Adds a file of symbols at the path that it had on the recorded machine.
+    pub(crate) fn add_symbol_file(&mut self, path: &str, bytes: impl Into<SharedBytes>) {
         self.add(in_root(path), FileRole::Names, path, bytes);
     }
 
     /// Adds the binary of `module`, with the debug data that has been read for it.
     pub(crate) fn add_module(&mut self, locator: &Locator, module: &Module, binary: &Arc<Binary>) {
-        if locator.given.iter().any(|given| Arc::ptr_eq(given, binary)) {
-            return self.add_given(locator, binary);
+        if locator
+            .user_binaries
+            .iter()
+            .any(|given| Arc::ptr_eq(given, binary))
+        {
+            return self.add_user_binary(locator, binary);
         }
         let at_its_path = in_root(module.file_path());
         let is_taken = self
             .pieces
             .get(&at_its_path)
             .is_some_and(|other| *other.bytes != *binary.file.bytes);
-        // Two builds may have had one path.
+        // Two builds may have had the same path. The second is then stored by its build id.
         let by_id = by_build_id(&module.build_id, "/elf").filter(|_| is_taken);
         let key = by_id.map_or_else(
             || at_its_path.clone(),
@@ -88,12 +100,12 @@ impl PackFiles {
     }
 
     /// Adds a binary that the reader is to use as if it were given with `-e`.
-    pub(crate) fn add_given(&mut self, locator: &Locator, binary: &Arc<Binary>) {
+    pub(crate) fn add_user_binary(&mut self, locator: &Locator, binary: &Arc<Binary>) {
         let position = locator
-            .given
+            .user_binaries
             .iter()
             .position(|given| Arc::ptr_eq(given, binary))
-            .unwrap_or(locator.given.len());
+            .unwrap_or(locator.user_binaries.len());
         let name = binary
             .file
             .path
@@ -107,10 +119,16 @@ impl PackFiles {
         self.executables.dedup();
     }
 
-    /// `home` is where the reader will take the binary to be, when it looks for files beside it.
+    /// Adds a binary at `key`, and its debug files. `home` is the path that the reader will assume
+    /// for the binary when it looks for files beside it.
     fn add_binary(&mut self, locator: &Locator, binary: &Binary, key: String, home: &str) {
         let file = &binary.file;
-        self.add(key, FileRole::Binary, &file.home, file.bytes.clone());
+        self.add(
+            key,
+            FileRole::Binary,
+            &file.original_path,
+            file.bytes.clone(),
+        );
         let beside = |name: &str| PackedFiles::key("", &format!("{home}/../{}", base_name(name)));
         match binary.debug_file(&locator.options) {
             Some(DebugFile::Dwarf(path, bytes)) if *path != file.path => {
@@ -164,7 +182,7 @@ impl PackFiles {
         }
     }
 
-    /// Adds those of the kernel's symbols that name `addresses`.
+    /// Adds the kernel symbols that cover `addresses`.
     pub(crate) fn add_kallsyms(&mut self, kallsyms: &kernel::Kallsyms, addresses: &[u64]) {
         let excerpt = kallsyms.excerpt(addresses);
         if !excerpt.is_empty() {

@@ -4,35 +4,38 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use super::debuginfod::{Artifact, Servers};
+use super::binary::Binary;
+use super::debuginfod::{Artifact, DebuginfodServers};
 use super::pdb_search;
 use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::model::{Addressing, Catalog, Host, Map, Module, PackedFiles, ReplacedFile, base_name};
-use crate::symbols::binary::Binary;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::{build_id, kernel};
 use crate::symbols::{ResolvedFrame, SymbolOptions};
 
-/// Every binary opened so far, shared by all inputs and threads.
+/// Finds and opens binaries. It caches every one that it has opened, and is shared by all inputs
+/// and threads.
 pub struct Locator {
     pub options: SymbolOptions,
-    /// Those that the user named, in order.
-    pub(crate) given: Vec<Arc<Binary>>,
+    /// The binaries that the user named, in order.
+    pub(crate) user_binaries: Vec<Arc<Binary>>,
+    /// The result of opening each path that has been tried.
     opened: Mutex<Map<PathBuf, Result<Arc<Binary>, String>>>,
-    /// For a pack's locator, the path of its recording.
+    /// In the locator of a pack, the path of the pack's recording.
     packed_recording: Option<PathBuf>,
-    /// The locators of the packs seen so far, as a chain.
+    /// A linked list of the locators for the packs seen so far. It can grow while references to
+    /// earlier ones are held.
     next: OnceLock<Box<Locator>>,
 }
 
 impl Locator {
-    /// Fails if anything that the user named is missing.
+    /// Opens the user's binaries. Fails if any file or folder that the user named is missing.
     pub fn new(mut options: SymbolOptions) -> Result<Self> {
         options.servers = options
             .downloads
             .clone()
-            .map(Servers::from_environment)
+            .map(DebuginfodServers::from_environment)
             .transpose()?
             .map(Arc::new);
         for path in options
@@ -45,16 +48,16 @@ impl Locator {
                 .map_err(|error| Error::unreadable(path, error))?;
         }
         let open = |path: &PathBuf| {
-            open_binary(path, &options).map_err(|error| Error::unreadable(path, error))
+            open_binary(path, &options).map_err(|error| error.within(&path.display().to_string()))
         };
-        let given = options
+        let user_binaries = options
             .executables
             .iter()
             .map(open)
             .collect::<Result<_>>()?;
         Ok(Self {
             options,
-            given,
+            user_binaries,
             opened: Mutex::default(),
             packed_recording: None,
             next: OnceLock::new(),
@@ -62,7 +65,7 @@ impl Locator {
     }
 
     /// The locator for a recording made on `host`: this one, unless the recording came in a pack.
-    pub(crate) fn on(&self, host: &Host) -> &Self {
+    pub(crate) fn for_host(&self, host: &Host) -> &Self {
         let Some(pack) = &host.pack else { return self };
         let mut locator = self;
         while !locator
@@ -76,7 +79,7 @@ impl Locator {
         locator
     }
 
-    /// One that looks in `pack` and where the user says, and nowhere else on this machine.
+    /// A locator that looks in `pack` and where the user says, and nowhere else on this machine.
     fn for_pack(&self, pack: &Arc<PackedFiles>) -> Self {
         let mut options = self.options.clone();
         options
@@ -90,32 +93,32 @@ impl Locator {
             .executables
             .iter()
             .filter_map(|key| open_binary(&inside(key), &options).ok());
-        let given = self.given.iter().cloned().chain(packed).collect();
+        let user_binaries = self.user_binaries.iter().cloned().chain(packed).collect();
         let packed_recording = Some(inside(&pack.manifest.recording));
         Self {
             options,
-            given,
+            user_binaries,
             opened: Mutex::default(),
             packed_recording,
             next: OnceLock::new(),
         }
     }
 
-    /// The file beside which to look for names, for the input at `path`.
+    /// The file beside which to look for symbols, for the input at `path`.
     pub(crate) fn recording<'a>(&'a self, path: Option<&'a Path>) -> Option<&'a Path> {
         self.packed_recording.as_deref().or(path)
     }
 
-    /// What the user should know of the search for the names of `catalog`, once that is over.
+    /// The warnings from the search for the symbols of `catalog`. Call it once that is over.
     pub fn notices(&self, catalog: &Catalog) -> Vec<Warning> {
         [
-            self.on(&catalog.host).stale_pdbs(&catalog.modules),
+            self.for_host(&catalog.host).stale_pdbs(&catalog.modules),
             self.failed_downloads(),
         ]
         .concat()
     }
 
-    /// Those since the last call.
+    /// Warnings about the downloads that have failed since the last call.
     pub fn failed_downloads(&self) -> Vec<Warning> {
         self.options
             .servers
@@ -125,32 +128,34 @@ impl Locator {
             .collect()
     }
 
-    /// The places at each of `addresses`, as linked, in the first of the user's binaries that knows them.
+    /// The frames at each of `addresses`, as linked, from the first of the user's binaries that
+    /// knows the address.
     pub fn lookup_given(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         let mut found = vec![Vec::new(); addresses.len()];
-        for binary in self.given.iter().rev() {
-            let places = binary
+        for binary in self.user_binaries.iter().rev() {
+            let frames = binary
                 .lookup(addresses, &self.options)
                 .into_iter()
                 .zip(&mut found);
-            places
-                .filter(|(places, _)| !places.is_empty())
-                .for_each(|(places, slot)| *slot = places);
+            frames
+                .filter(|(frames, _)| !frames.is_empty())
+                .for_each(|(frames, slot)| *slot = frames);
         }
         found
     }
 
+    /// Opens the binary at `path`, or returns it from the cache. The error is a message.
     pub(crate) fn open(&self, path: &Path) -> Result<Arc<Binary>, String> {
         self.open_copy(path, path)
     }
 
-    /// Opens `path`, which is a copy of what was at `home`.
-    fn open_copy(&self, path: &Path, home: &Path) -> Result<Arc<Binary>, String> {
+    /// Opens `path`, which is a copy of the file that was at `original_path`.
+    fn open_copy(&self, path: &Path, original_path: &Path) -> Result<Arc<Binary>, String> {
         let open = || {
             Ok(Arc::new(
                 ObjectFile {
-                    home: home.to_owned(),
-                    ..open_file(path, &self.options)?
+                    original_path: original_path.to_owned(),
+                    ..open_file(path, &self.options).map_err(|error| error.message_with_hint())?
                 }
                 .into(),
             ))
@@ -164,23 +169,23 @@ impl Locator {
     }
 
     /// The user's binary for `module`, by build id or else by name.
-    pub(crate) fn given_for(&self, module: &Module) -> Option<&Arc<Binary>> {
+    pub(crate) fn user_binary_for(&self, module: &Module) -> Option<&Arc<Binary>> {
         let by_id = self
-            .given
+            .user_binaries
             .iter()
             .find(|binary| build_id::is_same(&module.build_id, &binary.file.build_id));
         let name = base_name(module.memfd_name().unwrap_or(module.file_path()));
         let is_the_image = name.is_empty() && module.memfd_name().is_none();
         by_id.or_else(|| {
-            self.given.iter().find(|binary| {
+            self.user_binaries.iter().find(|binary| {
                 is_the_image || binary.file.path.file_name().is_some_and(|own| own == name)
             })
         })
     }
 
-    /// The binaries that the user gave and that stand for none of `modules`.
+    /// The binaries that the user gave and that match none of `modules`.
     pub fn unused(&self, modules: &[Module]) -> Vec<&Path> {
-        // Those for an OSv guest have other rules, and notices of their own.
+        // The binaries of an OSv guest are matched by other rules, and have their own notices.
         if modules
             .iter()
             .any(|module| module.addressing == Addressing::Guest)
@@ -191,23 +196,24 @@ impl Locator {
             .iter()
             .filter(|module| module.addressing != Addressing::Opaque);
         let used: Vec<_> = real
-            .filter(|_| !self.given.is_empty())
-            .filter_map(|module| self.given_for(module))
+            .filter(|_| !self.user_binaries.is_empty())
+            .filter_map(|module| self.user_binary_for(module))
             .collect();
-        self.given
+        self.user_binaries
             .iter()
             .filter(|binary| !used.iter().any(|one| Arc::ptr_eq(one, binary)))
             .map(|binary| binary.file.path.as_path())
             .collect()
     }
 
-    /// Warnings about the PDBs that were passed over as another build's, for the binaries of `modules` that have been opened.
+    /// Warnings about PDBs that were ignored because they belong to another build, for the opened
+    /// binaries of `modules`.
     fn stale_pdbs(&self, modules: &[Module]) -> Vec<Warning> {
         let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let files = opened
             .values()
             .flatten()
-            .chain(&self.given)
+            .chain(&self.user_binaries)
             .map(|binary| &binary.file);
         let mut paths: Vec<_> = files
             .filter(|file| {
@@ -225,7 +231,10 @@ impl Locator {
             .collect()
     }
 
-    /// The binary that `module` stands for, in the recording at `recording` made on `host`.
+    /// Finds the binary of `module`, for the input at `recording` that was made on `host`.
+    ///
+    /// A binary that the user gave comes first. Otherwise the first candidate of the right build is
+    /// taken. If there is none, the error is about the first candidate that was rejected.
     pub(crate) fn find(
         &self,
         module: &Module,
@@ -233,8 +242,8 @@ impl Locator {
         recording: Option<&Path>,
     ) -> Result<Arc<Binary>, WhyUnnamed> {
         let path = module.file_path();
-        if let Some(binary) = self.given_for(module) {
-            return check(module, binary);
+        if let Some(binary) = self.user_binary_for(module) {
+            return check_build(module, binary);
         }
         if path == "[vdso]" {
             return self.vdso(module, host).ok_or(WhyUnnamed::OtherVdso);
@@ -258,11 +267,11 @@ impl Locator {
         {
             return Err(WhyUnnamed::Replaced(path.to_owned()));
         }
-        let recorded = self.options.rooted(path);
+        let recorded = self.options.local_path(path);
         let is_there = |candidate: &PathBuf| {
             self.options.is_file(candidate) || (*candidate == recorded && candidate.exists())
         };
-        let mut copies = self.options.cached(&module.build_id, "elf");
+        let mut copies = self.options.cache_paths(&module.build_id, "elf");
         copies.extend(Artifact::Executable.cached_path(&module.build_id));
         let download = std::iter::once_with(|| {
             self.options
@@ -282,16 +291,16 @@ impl Locator {
                     || is_other_file(&candidate, module.inode)
                     || changed_since(&candidate, recording)
             };
-            let home = if copies.contains(&candidate) {
+            let original_path = if copies.contains(&candidate) {
                 &recorded
             } else {
                 &candidate
             };
-            let outcome = match self.open_copy(&candidate, home) {
+            let outcome = match self.open_copy(&candidate, original_path) {
                 Ok(_) if is_unverified && is_replaced() => {
                     Err(WhyUnnamed::Replaced(path.to_owned()))
                 }
-                Ok(binary) => check(module, &binary),
+                Ok(binary) => check_build(module, &binary),
                 Err(cause) => Err(WhyUnnamed::Unreadable {
                     path: candidate,
                     cause,
@@ -304,12 +313,12 @@ impl Locator {
         }
         let could_ask_server = self.options.could_ask_server(&module.build_id);
         Err(failure.unwrap_or(WhyUnnamed::NotFound {
-            path: self.options.shown(&recorded),
+            path: self.options.display_path(&recorded),
             could_ask_server,
         }))
     }
 
-    /// Where a module's binary may be, best first.
+    /// The paths at which a module's binary may be, best first.
     fn candidates(&self, module: &Module, recording: Option<&Path>) -> Vec<PathBuf> {
         let options = &self.options;
         let path = module.file_path();
@@ -320,47 +329,48 @@ impl Locator {
         }
         // A guest's paths are never this machine's.
         if module.addressing != Addressing::Guest || options.symfs.is_some() {
-            candidates.push(options.rooted(path));
+            candidates.push(options.local_path(path));
         }
-        candidates.extend(options.cached(&module.build_id, "elf"));
+        candidates.extend(options.cache_paths(&module.build_id, "elf"));
         if !module.build_id.is_empty() && options.symfs.is_none() {
             candidates.extend(recording.map(|recording| recording.with_file_name(base_name(path))));
         }
         candidates.extend(options.debug_files(&module.build_id));
-        candidates.extend(pdb_search::stand_ins(module, options, recording));
+        candidates.extend(pdb_search::windows_candidates(module, options, recording));
         candidates
     }
 
+    /// The recorded vdso: from the pack, from the build-id cache, or else this process's own.
     fn vdso(&self, module: &Module, host: &Host) -> Option<Arc<Binary>> {
         let packed = self
             .options
             .pack
             .as_ref()
-            .map(|_| self.options.rooted(&module.path));
+            .map(|_| self.options.local_path(&module.path));
         let mut cached = packed
             .into_iter()
-            .chain(self.options.cached(&module.build_id, "vdso"));
+            .chain(self.options.cache_paths(&module.build_id, "vdso"));
         let own = || kernel::own_vdso(module, host).filter(|_| self.options.symfs.is_none());
         cached
-            .find_map(|path| check(module, &self.open(&path).ok()?).ok())
-            .or_else(own)
+            .find_map(|path| check_build(module, &self.open(&path).ok()?).ok())
+            .or_else(|| Some(Arc::new(own()?.into())))
     }
 }
 
-fn open_binary(path: &Path, options: &SymbolOptions) -> Result<Arc<Binary>, String> {
+fn open_binary(path: &Path, options: &SymbolOptions) -> Result<Arc<Binary>> {
     open_file(path, options).map(|file| Arc::new(file.into()))
 }
 
-fn open_file(path: &Path, options: &SymbolOptions) -> Result<ObjectFile, String> {
+fn open_file(path: &Path, options: &SymbolOptions) -> Result<ObjectFile> {
     ObjectFile::parse(
         path,
-        options.read(path).map_err(|error| error.to_string())?,
+        options.read(path).map_err(Error::input_from)?,
         options.arch.as_deref(),
     )
 }
 
-/// `binary`, if it can stand for `module`.
-fn check(module: &Module, binary: &Arc<Binary>) -> Result<Arc<Binary>, WhyUnnamed> {
+/// Returns `binary` if it has the build id of `module`, and can resolve its kind of address.
+fn check_build(module: &Module, binary: &Arc<Binary>) -> Result<Arc<Binary>, WhyUnnamed> {
     let file = &binary.file;
     if !module.build_id.is_empty() && !build_id::is_same(&module.build_id, &file.build_id) {
         let actual = if file.build_id.is_empty() {
@@ -380,6 +390,7 @@ fn check(module: &Module, binary: &Arc<Binary>) -> Result<Arc<Binary>, WhyUnname
     Ok(binary.clone())
 }
 
+/// Whether `binary` was modified after `recording` was.
 fn changed_since(binary: &Path, recording: Option<&Path>) -> bool {
     let modified = |path: &Path| -> Option<SystemTime> {
         path.metadata()

@@ -1,4 +1,4 @@
-//! Where the PDB of a Windows program or DLL may be, and whether what is there belongs to the same build.
+//! Finds the PDB of a Windows program or DLL, and checks that it belongs to the same build.
 
 use std::path::{Path, PathBuf};
 
@@ -9,16 +9,17 @@ use crate::symbols::SymbolOptions;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::pdb;
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 
-pub enum Outcome {
-    Found(Bytes),
-    /// A file has the name, but not the identity.
+/// The result of searching for a binary's PDB.
+pub enum PdbSearch {
+    Found(SharedBytes),
+    /// This file has the right name, but another GUID or age.
     OtherBuild(PathBuf),
     Missing,
 }
 
-impl Outcome {
+impl PdbSearch {
     pub fn other_build(self) -> Option<PathBuf> {
         match self {
             Self::OtherBuild(path) => Some(path),
@@ -33,17 +34,17 @@ fn recorded_path(object: &object::File<'_>) -> Option<String> {
     (!base_name(&path).is_empty()).then(|| path.into_owned())
 }
 
-/// The name of the PDB that `binary` was linked with, if that cannot be found.
+/// The name of the PDB that `binary` was linked with, if that PDB cannot be found.
 pub fn missing_name(binary: &ObjectFile, options: &SymbolOptions) -> Option<String> {
     let recorded = recorded_path(&binary.object()?)?;
-    (!matches!(search(binary, options)?, Outcome::Found(_)))
+    (!matches!(search(binary, options)?, PdbSearch::Found(_)))
         .then(|| base_name(&recorded).to_owned())
 }
 
-/// Looks for the PDB of `binary`, unless it was linked without one.
-pub fn search(binary: &ObjectFile, options: &SymbolOptions) -> Option<Outcome> {
+/// Looks for the PDB of `binary`. `None` if it was linked without one.
+pub fn search(binary: &ObjectFile, options: &SymbolOptions) -> Option<PdbSearch> {
     let Some(object) = binary.object() else {
-        return Some(Outcome::Found(binary.bytes.clone()));
+        return Some(PdbSearch::Found(binary.bytes.clone()));
     };
     let recorded = recorded_path(&object)?;
     let name = base_name(&recorded);
@@ -58,7 +59,7 @@ pub fn search(binary: &ObjectFile, options: &SymbolOptions) -> Option<Outcome> {
         .map(Path::to_owned)
         .collect();
     folders.extend(symbol_folders(options));
-    let mut paths = vec![options.rooted(&recorded)];
+    let mut paths = vec![options.local_path(&recorded)];
     for folder in &folders {
         paths.extend([
             folder.join(name),
@@ -66,36 +67,36 @@ pub fn search(binary: &ObjectFile, options: &SymbolOptions) -> Option<Outcome> {
             in_store(folder, name, &binary.build_id),
         ]);
     }
-    let is_namesake = |path: &PathBuf| has_name(path, name) || has_name(path, &own_name);
+    let has_expected_name = |path: &PathBuf| has_name(path, name) || has_name(path, &own_name);
     // Listing a folder is slow, and is needed only where the case of a name matters.
     let in_other_case = folders
         .iter()
         .flat_map(|folder| entries(folder))
-        .filter(is_namesake);
+        .filter(has_expected_name);
     let given = options
         .executables
         .iter()
         .filter(|path| is_pdb(path))
         .cloned();
 
-    let mut outcome = Outcome::Missing;
+    let mut outcome = PdbSearch::Missing;
     for path in given.chain(paths).chain(in_other_case) {
         let Ok(bytes) = options.read(&path) else {
             continue;
         };
         if pdb::build_id(&bytes).is_some_and(|id| id == binary.build_id) {
-            return Some(Outcome::Found(bytes));
+            return Some(PdbSearch::Found(bytes));
         }
-        if matches!(outcome, Outcome::Missing) && is_namesake(&path) {
-            outcome = Outcome::OtherBuild(path);
+        if matches!(outcome, PdbSearch::Missing) && has_expected_name(&path) {
+            outcome = PdbSearch::OtherBuild(path);
         }
     }
     Some(outcome)
 }
 
-/// What else may stand for a module that was recorded on Windows: its file under a name in another case, and then a PDB
-/// alone, which has all but the instructions.
-pub fn stand_ins(
+/// More candidates for the binary of a module that was recorded on Windows. First comes its file
+/// with the name in any case. Then comes a PDB alone, which has everything but the instructions.
+pub fn windows_candidates(
     module: &Module,
     options: &SymbolOptions,
     recording: Option<&Path>,
@@ -123,7 +124,7 @@ pub fn stand_ins(
     if module.build_id.is_empty() {
         return paths;
     }
-    // Only the image knows its PDB's name, so any may be the one.
+    // Only the missing image knows the name of its PDB, so every PDB has to be tried.
     let file_of = |entry: &PathBuf| match (entry.is_dir(), entry.parent(), entry.file_name()) {
         (true, Some(store), Some(name)) => {
             in_store(store, &name.to_string_lossy(), &module.build_id)
@@ -131,7 +132,7 @@ pub fn stand_ins(
         _ => entry.clone(),
     };
     let is_own = |path: &PathBuf| {
-        Bytes::map(path)
+        SharedBytes::map(path)
             .is_ok_and(|bytes| pdb::build_id(&bytes).is_some_and(|id| id == module.build_id))
     };
     paths.extend(
@@ -141,7 +142,7 @@ pub fn stand_ins(
             .map(file_of)
             .find(is_own),
     );
-    // One of another build is worth finding too, to say so.
+    // A PDB of another build is worth finding too, so that the user can be told.
     let usual_name = Path::new(name).with_extension("pdb");
     paths.extend(
         listed
@@ -179,14 +180,15 @@ fn local_folders(list: &str) -> impl Iterator<Item = PathBuf> {
         .map(PathBuf::from)
 }
 
-/// Where a symbol store, or a debugger's cache of one, keeps a PDB: under its name, and then its GUID and age.
+/// Where a symbol store, or a debugger's cache of one, keeps a PDB: under its name, and then its
+/// GUID and age.
 fn in_store(store: &Path, name: &str, build_id: &[u8]) -> PathBuf {
     let (guid, age) = build_id.split_at(build_id.len().min(16));
     let key = hex(guid) + hex(age).trim_start_matches('0');
     store.join(name).join(key.to_uppercase()).join(name)
 }
 
-/// In order, so that the same one is always taken.
+/// The paths in a folder, sorted so that the same file is always chosen.
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let listing = std::fs::read_dir(Path::new(".").join(folder))
         .into_iter()

@@ -1,7 +1,8 @@
-//! perf's build-id cache, in which the recorder keeps the binaries that it sampled.
+//! perf's build-id cache, `~/.debug`, in which the recorder keeps the binaries that it sampled.
 //!
-//! An entry is the folder `PATH/ID`, where `PATH` is where the binary was, and `.build-id/ab/cdef…` links to it. perf
-//! may keep entries of its own here, so ours have a mark, and no others are ever removed.
+//! An entry is the folder `PATH/ID`, where `PATH` is where the binary was, and `.build-id/ab/cdef…`
+//! links to it. perf may keep its own entries here. So ours have a marker file, and no others are
+//! ever removed.
 
 #[cfg(target_os = "linux")]
 mod storing;
@@ -10,41 +11,42 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// An empty file in each of our entries. It was last changed when a recording last needed the entry.
-const MARK: &str = "kept-by-trace";
+use super::search::build_id_cache_root;
+
+/// The name of an empty file in each of our entries. Its modification time is when a recording last
+/// needed the entry.
+const MARKER_FILE: &str = "kept-by-trace";
 const DEFAULT_CAP_MIB: u64 = 2048;
 
+/// The cache's folder, which need not exist yet.
 pub struct BuildIdCache {
     root: PathBuf,
 }
 
-/// One build of one binary.
+/// One build of one binary in the cache.
 pub struct CacheEntry {
+    /// In hex.
     pub build_id: String,
     /// Where the binary was, or its name in brackets.
     pub binary: String,
     pub bytes: u64,
     pub last_recorded: SystemTime,
+    /// Its symbolic link under `.build-id`, which leads to `folder`.
     link: PathBuf,
     folder: PathBuf,
 }
 
 impl BuildIdCache {
-    /// `None` for a user without a home.
+    /// The current user's cache. `None` if the user has no home folder and has named no other.
     pub fn locate() -> Option<Self> {
-        let chosen = std::env::var_os("PERF_BUILDID_DIR")
-            .filter(|folder| !folder.is_empty())
-            .map(PathBuf::from);
-        chosen
-            .or_else(|| Some(std::env::home_dir()?.join(".debug")))
-            .map(|root| Self { root })
+        build_id_cache_root().map(|root| Self { root })
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// How many bytes our entries may take.
+    /// The most bytes that our entries may take, which `TRACE_CACHE_MIB` sets.
     pub fn cap() -> io::Result<u64> {
         let Some(text) = std::env::var_os("TRACE_CACHE_MIB") else {
             return Ok(DEFAULT_CAP_MIB << 20);
@@ -84,6 +86,7 @@ impl BuildIdCache {
         Ok(entries)
     }
 
+    /// Deletes an entry, its link, and the folders that this leaves empty.
     pub fn remove(&self, entry: &CacheEntry) -> io::Result<()> {
         let root = self.root.canonicalize()?;
         // Another recorder may be trimming too.
@@ -108,7 +111,7 @@ impl CacheEntry {
     /// The entry that `link` leads to, if that is ours.
     fn at(root: &Path, link: PathBuf) -> Option<Self> {
         let folder = link.canonicalize().ok()?;
-        let last_recorded = folder.join(MARK).metadata().ok()?.modified().ok()?;
+        let last_recorded = folder.join(MARKER_FILE).metadata().ok()?.modified().ok()?;
         let binary = folder.strip_prefix(root).ok()?.parent()?.to_string_lossy();
         let files = folder.read_dir().ok()?.flatten();
         Some(Self {

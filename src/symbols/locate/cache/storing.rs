@@ -1,11 +1,11 @@
-//! Puts what was sampled into the cache, and keeps that within its size.
+//! Stores sampled binaries in the build-id cache, and keeps the cache within its size limit.
 
 use std::fs::File;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{BuildIdCache, MARK};
+use super::{BuildIdCache, MARKER_FILE};
 use crate::symbols::SymbolOptions;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::ObjectFile;
@@ -14,7 +14,8 @@ use crate::symbols::locate::search;
 use crate::symbols::locate::search::{DebugFile, by_build_id};
 
 impl BuildIdCache {
-    /// Keeps the binary at `readable_at`, which a process knew as `recorded_path`, and any debug file beside it.
+    /// Stores the binary at `readable_at`, which a process knew as `recorded_path`, and any debug
+    /// file beside it.
     pub fn store_binary(
         &self,
         recorded_path: &str,
@@ -45,7 +46,7 @@ impl BuildIdCache {
         Ok(())
     }
 
-    /// Keeps the running kernel's vdso.
+    /// Stores the running kernel's vdso.
     pub fn store_vdso(&self) -> io::Result<()> {
         let Some(vdso) = kernel::running_vdso().filter(|vdso| !vdso.build_id.is_empty()) else {
             return Ok(());
@@ -66,13 +67,13 @@ impl BuildIdCache {
         Ok(())
     }
 
-    /// The entry for a build, which is made if need be, and counts as just recorded.
+    /// The folder of the entry for a build. It is created if need be, and marked as just recorded.
     fn entry_folder(&self, recorded_path: &str, build_id: &[u8]) -> io::Result<PathBuf> {
         let link =
             by_build_id(build_id, "").ok_or_else(|| io::Error::other("it has no build id"))?;
         let link = self.root.join(link);
         if link.is_dir() {
-            if let Ok(mark) = File::options().write(true).open(link.join(MARK)) {
+            if let Ok(mark) = File::options().write(true).open(link.join(MARKER_FILE)) {
                 mark.set_modified(SystemTime::now())?;
             }
             return Ok(link);
@@ -88,7 +89,7 @@ impl BuildIdCache {
             .collect();
         let inside = inside.join(hex(build_id));
         std::fs::create_dir_all(self.root.join(&inside))?;
-        File::create(self.root.join(&inside).join(MARK))?;
+        File::create(self.root.join(&inside).join(MARKER_FILE))?;
         std::fs::create_dir_all(link.parent().unwrap_or(&self.root))?;
         if link.is_symlink() && !link.exists() {
             std::fs::remove_file(&link)?;
@@ -101,7 +102,8 @@ impl BuildIdCache {
     }
 }
 
-/// Has `write` make the file `role` of an entry, unless it is there. Returns whether it is new.
+/// Adds the file called `role` to an entry, unless it is there, and returns whether it was added.
+/// `write` fills a temporary file, which is then renamed so that no reader sees half of it.
 fn add_file(
     folder: &Path,
     role: &str,
@@ -118,10 +120,11 @@ fn add_file(
     Ok(true)
 }
 
-/// The debug file that the next build will replace along with the binary. The system's are kept by build id anyway.
+/// The binary's separate debug file, if the next build would replace it along with the binary. The
+/// system's debug files are left out, since they are already kept by build id.
 fn own_debug_file(copy: &Path, recorded_path: &str) -> Option<PathBuf> {
     let binary = ObjectFile {
-        home: recorded_path.into(),
+        original_path: recorded_path.into(),
         ..ObjectFile::open(copy, None).ok()?
     };
     match search::debug_file(&binary, &SymbolOptions::default())? {

@@ -1,4 +1,4 @@
-//! Asks debuginfod servers for files by build id, and keeps them where other clients do.
+//! A debuginfod client. It downloads files by build id into the cache that elfutils' client uses.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,7 +11,7 @@ use crate::symbols::formats::build_id::hex;
 #[cfg(feature = "download")]
 mod transfer;
 
-/// What a server may have for a build id.
+/// The kinds of file that a server may have for a build id.
 #[derive(Clone, Copy)]
 pub enum Artifact {
     Executable,
@@ -19,6 +19,7 @@ pub enum Artifact {
 }
 
 impl Artifact {
+    /// Its name in a URL and in the cache.
     fn name(self) -> &'static str {
         match self {
             Self::Executable => "executable",
@@ -26,7 +27,7 @@ impl Artifact {
         }
     }
 
-    /// Where every client on this machine keeps it.
+    /// Its path in the cache that all debuginfod clients on this machine share.
     pub fn cached_path(self, build_id: &[u8]) -> Option<PathBuf> {
         let folder = |name| {
             std::env::var_os(name)
@@ -44,38 +45,46 @@ impl Artifact {
 /// The limits on one request.
 #[derive(Debug, Clone, Copy)]
 #[cfg_attr(not(feature = "download"), allow(dead_code))]
-struct Limits {
+struct DownloadLimits {
+    /// The longest wait for the next bytes.
     silence: Duration,
+    /// The longest time for the whole transfer.
     time: Duration,
+    /// The largest file.
     bytes: u64,
 }
 
+/// The debuginfod servers to ask, in order.
 #[derive(Debug)]
 #[cfg_attr(not(feature = "download"), allow(dead_code))]
-pub struct Servers {
+pub struct DebuginfodServers {
     urls: Vec<String>,
-    limits: Limits,
+    limits: DownloadLimits,
     progress: Arc<Progress>,
-    trouble: Mutex<Trouble>,
+    failures: Mutex<ServerFailures>,
 }
 
+/// What has gone wrong with the servers so far.
 #[derive(Debug, Default)]
-struct Trouble {
+struct ServerFailures {
     /// Servers that did not answer, and are not asked again.
     given_up: Vec<String>,
-    untold: Vec<SymbolNotice>,
+    /// Warnings that have not been passed on to the user yet.
+    unreported: Vec<SymbolNotice>,
 }
 
 /// Why a request gave no file.
 #[cfg_attr(not(feature = "download"), allow(dead_code))]
-enum Miss {
+enum DownloadError {
+    /// The server does not have the file.
     NotThere,
-    /// This reply is of no use, but the next may be.
+    /// This reply is unusable for the reason given, but the server may be asked again.
     BadReply(String),
+    /// The server did not answer, and will not be asked again.
     Unreachable(String),
 }
 
-/// A setting that elfutils' client has too, for which 0 means no limit.
+/// Reads a limit from an environment variable. As for elfutils' client, 0 means no limit.
 fn limit(variable: &str, default: u64) -> Result<u64> {
     let Some(text) = std::env::var_os(variable).filter(|text| !text.is_empty()) else {
         return Ok(default);
@@ -92,7 +101,8 @@ fn limit(variable: &str, default: u64) -> Result<u64> {
     Ok(if number == 0 { u64::MAX } else { number })
 }
 
-/// The path in a `file:` URL, still percent-encoded. As for curl, the URL names no host, or this one.
+/// The path in a `file:` URL, still percent-encoded. As for curl, the URL names no host, or this
+/// one.
 fn file_path(url: &str) -> Option<&str> {
     let after = |start: &str| {
         let (head, path) = url.split_at_checked(start.len())?;
@@ -105,7 +115,8 @@ fn file_path(url: &str) -> Option<&str> {
         .or_else(|| after("file:").filter(|path| !path.starts_with("//")))
 }
 
-/// A word of `DEBUGINFOD_URLS` as the start of a URL. elfutils hands it to curl, for which `host:port` means HTTP.
+/// Turns a word of `DEBUGINFOD_URLS` into a base URL. elfutils hands the word to curl, for which
+/// `host:port` means HTTP.
 fn server_url(word: &str) -> String {
     let has_scheme = word.contains("://") || file_path(word).is_some();
     format!(
@@ -115,13 +126,14 @@ fn server_url(word: &str) -> String {
     )
 }
 
-impl Servers {
-    /// Those in `DEBUGINFOD_URLS`. Downloads add to `progress`.
+impl DebuginfodServers {
+    /// The servers in `DEBUGINFOD_URLS`. Downloads are counted in `progress`.
     pub fn from_environment(progress: Arc<Progress>) -> Result<Self> {
         if cfg!(not(feature = "download")) {
-            return Err(Error::usage(
-                "--debuginfod needs the feature `download`, which this build leaves out",
-            ));
+            return Err(
+                Error::usage("this build cannot download from debuginfod servers")
+                    .with_hint("--debuginfod needs the feature `download`"),
+            );
         }
         let list = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         // Words such as `ima:enforcing` may stand between the URLs.
@@ -130,11 +142,10 @@ impl Servers {
             .filter(|word| !word.starts_with("ima:"));
         let urls: Vec<_> = urls.map(server_url).collect();
         if urls.is_empty() {
-            return Err(Error::usage(
-                "--debuginfod needs the servers' URLs in DEBUGINFOD_URLS, with spaces between",
-            ));
+            return Err(Error::usage("DEBUGINFOD_URLS lists no servers")
+                .with_hint("--debuginfod needs their URLs there, with spaces between"));
         }
-        let limits = Limits {
+        let limits = DownloadLimits {
             silence: Duration::from_secs(limit("DEBUGINFOD_TIMEOUT", 30)?),
             time: Duration::from_secs(limit("DEBUGINFOD_MAXTIME", 600)?),
             bytes: limit("DEBUGINFOD_MAXSIZE", 8 << 30)?,
@@ -143,11 +154,12 @@ impl Servers {
             urls,
             limits,
             progress,
-            trouble: Mutex::default(),
+            failures: Mutex::default(),
         })
     }
 
-    /// Downloads a file into the cache, from the first server whose reply `is_right`, and says where it is.
+    /// Downloads a file into the cache, and returns its path there. The servers are tried in order
+    /// until `is_right` accepts a reply.
     pub fn fetch(
         &self,
         build_id: &[u8],
@@ -155,23 +167,23 @@ impl Servers {
         is_right: impl Fn(&std::path::Path) -> bool,
     ) -> Option<PathBuf> {
         let target = artifact.cached_path(build_id)?;
-        let trouble = || self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
+        let failures = || self.failures.lock().unwrap_or_else(PoisonError::into_inner);
         for server in &self.urls {
-            if trouble().given_up.contains(server) {
+            if failures().given_up.contains(server) {
                 continue;
             }
             let url = format!("{server}/buildid/{}/{}", hex(build_id), artifact.name());
             match self.download(&url, &target, &is_right) {
                 Ok(()) => return Some(target),
-                Err(Miss::NotThere) => {}
-                Err(Miss::BadReply(cause)) => trouble()
-                    .untold
+                Err(DownloadError::NotThere) => {}
+                Err(DownloadError::BadReply(cause)) => failures()
+                    .unreported
                     .push(SymbolNotice::FailedDownload { url, cause }),
-                Err(Miss::Unreachable(cause)) => {
-                    let mut trouble = trouble();
-                    if !trouble.given_up.contains(server) {
-                        trouble.given_up.push(server.clone());
-                        trouble.untold.push(SymbolNotice::FailedDownload {
+                Err(DownloadError::Unreachable(cause)) => {
+                    let mut failures = failures();
+                    if !failures.given_up.contains(server) {
+                        failures.given_up.push(server.clone());
+                        failures.unreported.push(SymbolNotice::FailedDownload {
                             url: server.clone(),
                             cause,
                         });
@@ -188,9 +200,9 @@ impl Servers {
         url: &str,
         target: &std::path::Path,
         is_right: &dyn Fn(&std::path::Path) -> bool,
-    ) -> Result<(), Miss> {
+    ) -> Result<(), DownloadError> {
         let unwritable =
-            |error| Miss::BadReply(format!("cannot write {}: {error}", target.display()));
+            |error| DownloadError::BadReply(format!("cannot write {}: {error}", target.display()));
         let folder = target.parent().unwrap_or(target);
         let cache = folder.parent().unwrap_or(folder);
         std::fs::create_dir_all(cache).map_err(unwritable)?;
@@ -199,7 +211,7 @@ impl Servers {
             std::io::Write::write_all(&mut draft, block).map_err(unwritable)
         })?;
         if !is_right(draft.path()) {
-            return Err(Miss::BadReply(
+            return Err(DownloadError::BadReply(
                 "the reply is not a file of that build".to_owned(),
             ));
         }
@@ -216,18 +228,18 @@ impl Servers {
         _: &str,
         _: &std::path::Path,
         _: &dyn Fn(&std::path::Path) -> bool,
-    ) -> Result<(), Miss> {
-        Err(Miss::NotThere)
+    ) -> Result<(), DownloadError> {
+        Err(DownloadError::NotThere)
     }
 
-    /// What has gone wrong since the last call.
+    /// Takes the warnings that have been raised since the last call.
     pub fn take_notices(&self) -> Vec<SymbolNotice> {
         std::mem::take(
             &mut self
-                .trouble
+                .failures
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
-                .untold,
+                .unreported,
         )
     }
 }

@@ -1,28 +1,30 @@
-//! The places where debug data is kept apart from its binary.
+//! Finds debug data that is kept apart from its binary: debug links, build-id folders, dSYM
+//! bundles, dwz supplements and `.dwp` packages.
 
 mod paths;
 
 use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection};
-pub use paths::{SYSTEM_DEBUG_FILES, by_build_id};
+pub use paths::{SYSTEM_DEBUG_FILES, build_id_cache_root, by_build_id};
 
 use super::debuginfod::Artifact;
 use super::pdb_search;
 use crate::model::base_name;
 use crate::symbols::SymbolOptions;
-use crate::symbols::formats::dwarf::{DebugData, Sections};
+use crate::symbols::formats::dwarf::{DebugData, DwarfSections};
 use crate::symbols::formats::object_file::ObjectFile;
-use crate::symbols::mapped::Bytes;
+use crate::symbols::mapped::SharedBytes;
 
 /// The file that holds a binary's debug data, which may be the binary itself.
 pub enum DebugFile {
-    Dwarf(PathBuf, Bytes),
-    Pdb(Bytes),
+    Dwarf(PathBuf, SharedBytes),
+    Pdb(SharedBytes),
 }
 
-/// The folder that really holds `path`, and then the user's folders.
-fn neighbourhood(path: &Path, options: &SymbolOptions) -> Vec<PathBuf> {
+/// The folders to search for a file's companions: its own, both as given and with links resolved,
+/// and then the user's.
+fn search_folders(path: &Path, options: &SymbolOptions) -> Vec<PathBuf> {
     let homes = [Some(path.to_owned()), path.canonicalize().ok()];
     homes
         .iter()
@@ -41,29 +43,35 @@ fn has_dwarf(object: &object::File<'_>) -> bool {
     })
 }
 
-/// What a binary says that its debug file is called, or what that usually is.
+/// The name in the binary's `.gnu_debuglink`, or else its own name with `.debug` added.
 pub fn debug_link_name(binary: &ObjectFile) -> String {
     let linked =
         || Some(String::from_utf8_lossy(binary.object()?.gnu_debuglink().ok()??.0).into_owned());
     linked().unwrap_or_else(|| {
         format!(
             "{}.debug",
-            binary.home.file_name().unwrap_or_default().display()
+            binary
+                .original_path
+                .file_name()
+                .unwrap_or_default()
+                .display()
         )
     })
 }
 
+/// Finds the file that holds the debug data of `binary`. A separate file must match by build id, or
+/// by the debug link's checksum if there is no build id.
 pub fn debug_file(binary: &ObjectFile, options: &SymbolOptions) -> Option<DebugFile> {
-    // Beside a PDB, any DWARF is only that of some library that was linked in.
-    if let Some(pdb_search::Outcome::Found(bytes)) = pdb_search::search(binary, options) {
+    // If there is a PDB, any DWARF in the binary covers only some library that was linked in.
+    if let Some(pdb_search::PdbSearch::Found(bytes)) = pdb_search::search(binary, options) {
         return Some(DebugFile::Pdb(bytes));
     }
     let object = binary.object()?;
     if has_dwarf(&object) {
         return Some(DebugFile::Dwarf(binary.path.clone(), binary.bytes.clone()));
     }
-    let near = neighbourhood(&binary.home, options);
-    let own_name = binary.home.file_name()?.to_string_lossy();
+    let near = search_folders(&binary.original_path, options);
+    let own_name = binary.original_path.file_name()?.to_string_lossy();
     let mut paths = options.debug_files(&binary.build_id);
     let link = object.gnu_debuglink().ok().flatten();
     let link_name = debug_link_name(binary);
@@ -74,7 +82,7 @@ pub fn debug_file(binary: &ObjectFile, options: &SymbolOptions) -> Option<DebugF
             .and_then(|root| dir.strip_prefix(root).ok())
             .unwrap_or(dir);
         let system = options
-            .rooted(SYSTEM_DEBUG_FILES)
+            .local_path(SYSTEM_DEBUG_FILES)
             .join(on_target.strip_prefix("/").unwrap_or(on_target));
         paths.extend(
             [dir.clone(), dir.join(".debug"), system].map(|dir| dir.join(base_name(&link_name))),
@@ -83,7 +91,7 @@ pub fn debug_file(binary: &ObjectFile, options: &SymbolOptions) -> Option<DebugF
             "{own_name}.dSYM/Contents/Resources/DWARF/{own_name}"
         )));
     }
-    let has_linked_checksum = |bytes: &Bytes| {
+    let has_linked_checksum = |bytes: &SharedBytes| {
         let mut checksum = flate2::Crc::new();
         checksum.update(bytes);
         link.is_some_and(|(_, expected)| checksum.sum() == expected)
@@ -98,21 +106,24 @@ pub fn debug_file(binary: &ObjectFile, options: &SymbolOptions) -> Option<DebugF
         .find_map(|path| {
             let bytes = match binary.build_id.as_slice() {
                 [] => options.read(&path).ok().filter(has_linked_checksum),
-                build_id => options.same_build(&path, build_id),
+                build_id => options.read_if_same_build(&path, build_id),
             };
             Some(DebugFile::Dwarf(path, bytes?))
         })
 }
 
-/// How a file names the one to which dwz moved what several files share.
+/// A debug file's reference to its supplement: the file into which dwz moved the DWARF that several
+/// files share.
 struct SupplementLink {
     name: String,
     /// A build id or a checksum.
     id: Vec<u8>,
+    /// Whether the file that holds this link is itself the supplement.
     is_the_supplement: bool,
 }
 
-fn supplement_link(bytes: &Bytes) -> Option<SupplementLink> {
+/// Reads the link from `.gnu_debugaltlink`, or from DWARF 5's `.debug_sup`.
+fn supplement_link(bytes: &SharedBytes) -> Option<SupplementLink> {
     use gimli::Reader;
     let object = object::File::parse(&**bytes).ok()?;
     let text = |name| String::from_utf8_lossy(name).into_owned();
@@ -136,17 +147,21 @@ fn supplement_link(bytes: &Bytes) -> Option<SupplementLink> {
     })
 }
 
-/// The file that `link`, in the debug file at `path`, refers to.
-fn supplement(link: &SupplementLink, path: &Path, options: &SymbolOptions) -> Option<Sections> {
+/// Finds the supplement that `link` refers to. `path` is the debug file that has the link.
+fn supplement(
+    link: &SupplementLink,
+    path: &Path,
+    options: &SymbolOptions,
+) -> Option<DwarfSections> {
     let mut paths = options.debug_files(&link.id);
-    paths.push(options.rooted(&link.name));
-    for folder in neighbourhood(path, options) {
+    paths.push(options.local_path(&link.name));
+    for folder in search_folders(path, options) {
         paths.extend([
             folder.join(link.name.trim_start_matches('/')),
             folder.join(base_name(&link.name)),
         ]);
     }
-    let has_same_checksum = |bytes: &Bytes| {
+    let has_same_checksum = |bytes: &SharedBytes| {
         supplement_link(bytes)
             .is_some_and(|its_own| its_own.is_the_supplement && its_own.id == link.id)
     };
@@ -154,30 +169,35 @@ fn supplement(link: &SupplementLink, path: &Path, options: &SymbolOptions) -> Op
         std::iter::once_with(|| options.downloaded(&link.id, Artifact::DebugData)).flatten();
     paths.into_iter().chain(download).find_map(|path| {
         let bytes = options
-            .same_build(&path, &link.id)
+            .read_if_same_build(&path, &link.id)
             .or_else(|| options.read(&path).ok().filter(has_same_checksum));
-        Sections::load(&path, &bytes?, false)
+        DwarfSections::load(&path, &bytes?, false)
     })
 }
 
-/// The DWARF in `bytes`, from the file at `path`, with whatever parts of it are kept elsewhere.
+/// Loads the DWARF in `bytes`, the contents of the file at `path`, and finds its supplement and its
+/// `.dwp` package.
 pub fn dwarf(
     binary: &ObjectFile,
     path: &Path,
-    bytes: &Bytes,
+    bytes: &SharedBytes,
     options: &SymbolOptions,
 ) -> Option<DebugData> {
-    let directories = neighbourhood(&binary.home, options);
-    let package_name = format!("{}.dwp", binary.home.file_name()?.to_string_lossy());
+    let directories = search_folders(&binary.original_path, options);
+    let package_name = format!(
+        "{}.dwp",
+        binary.original_path.file_name()?.to_string_lossy()
+    );
     let mut packages = directories.iter().map(|dir| dir.join(&package_name));
     let link = supplement_link(bytes);
     Some(DebugData {
-        main: Sections::load(path, bytes, false)?,
+        main: DwarfSections::load(path, bytes, false)?,
         supplement: link
             .as_ref()
             .and_then(|link| supplement(link, path, options)),
         supplement_id: link.map(|link| link.id).unwrap_or_default(),
-        package: packages.find_map(|path| Sections::load(&path, &options.read(&path).ok()?, true)),
+        package: packages
+            .find_map(|path| DwarfSections::load(&path, &options.read(&path).ok()?, true)),
         directories,
         options: options.clone(),
         split_units: Default::default(),

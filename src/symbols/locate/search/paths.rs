@@ -1,4 +1,5 @@
-//! Where a file of the recorded machine or of a build is here: under `--symfs`, in a pack, in a cache or on a server.
+//! Maps a recorded path or a build id to files that can be read here: under `--symfs`, in a pack,
+//! in a cache or on a server.
 
 use std::path::{Path, PathBuf};
 
@@ -7,12 +8,13 @@ use crate::symbols::formats::build_id;
 use crate::symbols::formats::build_id::hex;
 use crate::symbols::formats::object_file::thin_slices;
 use crate::symbols::locate::debuginfod::Artifact;
-use crate::symbols::mapped::Bytes;
-use crate::symbols::{BuildIdCache, SymbolOptions, mapped};
+use crate::symbols::mapped::SharedBytes;
+use crate::symbols::{SymbolOptions, mapped};
 
+/// Where Linux distributions install debug files.
 pub const SYSTEM_DEBUG_FILES: &str = "/usr/lib/debug";
 
-/// `.build-id/ab/cdef…`, with `suffix` added.
+/// The relative path `.build-id/ab/cdef…` with `suffix` added. `None` for an empty build id.
 pub fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
     let (first, rest) = build_id.split_at_checked(1)?;
     Some(
@@ -22,19 +24,28 @@ pub fn by_build_id(build_id: &[u8], suffix: &str) -> Option<PathBuf> {
     )
 }
 
+/// The folder of perf's build-id cache: `PERF_BUILDID_DIR`, or else `~/.debug`.
+pub fn build_id_cache_root() -> Option<PathBuf> {
+    std::env::var_os("PERF_BUILDID_DIR")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".debug")))
+}
+
 impl SymbolOptions {
-    /// The file at `path`, which may lie in a pack.
-    pub(in crate::symbols) fn read(&self, path: &Path) -> std::io::Result<Bytes> {
+    /// Maps the file at `path`, which may lie in a pack.
+    pub(in crate::symbols) fn read(&self, path: &Path) -> std::io::Result<SharedBytes> {
         match self
             .pack
             .as_ref()
-            .and_then(|pack| Some(Bytes::packed(pack, &pack.key_of(path)?)))
+            .and_then(|pack| Some(SharedBytes::packed(pack, &pack.key_of(path)?)))
         {
             Some(packed) => packed.ok_or_else(|| std::io::Error::other("it is not in the pack")),
-            None => Bytes::map(path),
+            None => SharedBytes::map(path),
         }
     }
 
+    /// Reads the text file at `path`, which may lie in a pack.
     pub(in crate::symbols) fn read_text(&self, path: &Path) -> std::io::Result<String> {
         if !self.is_packed(path) {
             return mapped::read_text(path);
@@ -57,7 +68,7 @@ impl SymbolOptions {
     }
 
     /// Where a path of the recorded machine is on this one.
-    pub(in crate::symbols) fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(in crate::symbols) fn local_path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         match (&self.pack, &self.symfs) {
             (Some(pack), _) => pack
@@ -68,8 +79,9 @@ impl SymbolOptions {
         }
     }
 
-    /// What to call a file in a message: one in a pack goes by the path that it was packed from.
-    pub(in crate::symbols) fn shown(&self, path: &Path) -> PathBuf {
+    /// The path to show for a file in a message. A file in a pack goes by the path that it was
+    /// packed from.
+    pub(in crate::symbols) fn display_path(&self, path: &Path) -> PathBuf {
         let inside = self
             .pack
             .as_ref()
@@ -82,13 +94,14 @@ impl SymbolOptions {
         cfg!(feature = "download") && self.servers.is_none() && !build_id.is_empty()
     }
 
-    /// What a debuginfod server has for a build, from an earlier download or else, if the user allows, from a new one.
+    /// A file from debuginfod for this build: an earlier download, or else a new one if the user
+    /// allows that.
     pub(in crate::symbols) fn downloaded(
         &self,
         build_id: &[u8],
         artifact: Artifact,
     ) -> Option<PathBuf> {
-        let is_right = |path: &Path| self.same_build(path, build_id).is_some();
+        let is_right = |path: &Path| self.read_if_same_build(path, build_id).is_some();
         let may_look = self.symfs.is_none() || self.servers.is_some();
         let earlier = artifact
             .cached_path(build_id)
@@ -97,7 +110,7 @@ impl SymbolOptions {
     }
 
     /// The file at `path`, or its part of a fat file, if it belongs to the build with this id.
-    pub(super) fn same_build(&self, path: &Path, build_id: &[u8]) -> Option<Bytes> {
+    pub(super) fn read_if_same_build(&self, path: &Path, build_id: &[u8]) -> Option<SharedBytes> {
         let bytes = self.read(path).ok()?;
         let mut parts = thin_slices(&bytes)
             .into_iter()
@@ -109,14 +122,14 @@ impl SymbolOptions {
         })
     }
 
-    /// What perf's build-id cache and the user's folders keep for `build_id`. perf names its copies by `role`.
-    pub(in crate::symbols) fn cached(&self, build_id: &[u8], role: &str) -> Vec<PathBuf> {
-        let home = || BuildIdCache::locate().map(|cache| cache.root().to_owned());
+    /// The paths at which the user's folders and perf's build-id cache may have a file for
+    /// `build_id`. `role` is perf's name for the file in an entry, such as `elf` or `debug`.
+    pub(in crate::symbols) fn cache_paths(&self, build_id: &[u8], role: &str) -> Vec<PathBuf> {
         let cache = self
             .symfs
             .as_ref()
             .map(|root| root.join(".debug"))
-            .or_else(home);
+            .or_else(build_id_cache_root);
         let entries = self
             .directories
             .iter()
@@ -127,17 +140,18 @@ impl SymbolOptions {
             .collect()
     }
 
-    /// The user's folders, then the system's, each with debug files by build id.
+    /// The paths at which the debug file for `build_id` may be: in the user's folders, in the
+    /// system's, and in the build-id cache.
     pub(in crate::symbols) fn debug_files(&self, build_id: &[u8]) -> Vec<PathBuf> {
         let roots = self
             .directories
             .iter()
             .cloned()
-            .chain([self.rooted(SYSTEM_DEBUG_FILES)]);
+            .chain([self.local_path(SYSTEM_DEBUG_FILES)]);
         let mut paths: Vec<_> = roots
             .filter_map(|root| Some(root.join(by_build_id(build_id, ".debug")?)))
             .collect();
-        paths.extend(self.cached(build_id, "debug"));
+        paths.extend(self.cache_paths(build_id, "debug"));
         paths
     }
 }

@@ -1,25 +1,30 @@
-//! An object file, and everything that names its addresses.
+//! A binary that has been found, with the symbol tables and debug data that are loaded for it.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use object::{BinaryFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::formats::dwarf::{DebugData, DwarfIndex};
-use super::formats::object_file::ObjectFile;
-use super::formats::table::{Alias, SymbolTable};
-use super::formats::{pdb, pe, plt, unwind_entries};
-use super::locate::search;
-use super::locate::search::DebugFile;
-use super::{ResolvedFrame, SymbolOptions};
+use super::search;
+use super::search::DebugFile;
 use crate::model::limits;
+use crate::symbols::formats::dwarf::{DebugData, DwarfIndex};
+use crate::symbols::formats::object_file::ObjectFile;
+use crate::symbols::formats::table::{AliasChoice, SymbolTable};
+use crate::symbols::formats::{pdb, pe, plt, unwind_entries};
+use crate::symbols::{ResolvedFrame, SymbolOptions};
 
+/// An object file and everything that symbolizes its addresses. Each part is found and parsed on
+/// first use, with the options of that call.
 pub struct Binary {
     pub file: ObjectFile,
     debug_file: OnceLock<Option<DebugFile>>,
+    /// The symbols of its functions.
     table: OnceLock<SymbolTable>,
+    /// The symbols of its global variables.
     variables: OnceLock<SymbolTable>,
     dwarf: OnceLock<Option<DwarfIndex>>,
+    /// The address range of each function in its unwind tables, sorted.
     unwind_entries: OnceLock<Vec<Range<u64>>>,
 }
 
@@ -37,12 +42,17 @@ impl From<ObjectFile> for Binary {
 }
 
 impl Binary {
+    /// The file that holds its debug data, which may be the binary itself.
     pub fn debug_file(&self, options: &SymbolOptions) -> Option<&DebugFile> {
         self.debug_file
             .get_or_init(|| search::debug_file(&self.file, options))
             .as_ref()
     }
 
+    /// The symbols of its functions.
+    ///
+    /// They come from its own symbol table. If that is stripped, they come from its debug file, or
+    /// else its MiniDebugInfo. Dynamic symbols and PLT stubs are always added.
     pub fn table(&self, options: &SymbolOptions) -> &SymbolTable {
         self.table.get_or_init(|| {
             let mut table = SymbolTable::default();
@@ -69,11 +79,11 @@ impl Binary {
                 pe::add_exports(&object, &unwind_entries::of(&self.file), &mut table);
             }
             plt::add_stubs(&object, &mut table);
-            table.sorted(Alias::First)
+            table.sorted(AliasChoice::First)
         })
     }
 
-    /// The global variable that holds `address`, as linked, and how far into it that is.
+    /// The name of the global variable at `address`, as linked, and the offset into it.
     pub fn variable(&self, address: u64, options: &SymbolOptions) -> Option<(&str, u64)> {
         if !self.file.image.contains(&address) {
             return None;
@@ -95,71 +105,74 @@ impl Binary {
                     table.add(symbol.name().unwrap_or_default(), symbol.address(), end);
                 }
             }
-            table.sorted(Alias::First)
+            table.sorted(AliasChoice::First)
         });
         variables
             .find(address)
             .map(|(name, start)| (name, address - start))
     }
 
-    /// The places at each of `addresses`, which are as linked. An address without a name or a line has none.
+    /// The frames at each of `addresses`, which are as linked. An address with neither a name nor a
+    /// line gets an empty list.
     pub fn lookup(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
         let table = self.table(options);
-        // Debug data is slow to read, so unless it was asked for it only names what the table cannot.
+        // Debug data is slow to read. Unless it was asked for, it is used only where the symbol
+        // table has no name or an ambiguous one.
         let needs_debug_data = |address: u64| {
             options.reads_debug_data
                 || table
                     .find(address)
-                    .is_none_or(|(name, _)| table.has_namesake(name))
+                    .is_none_or(|(name, _)| table.is_ambiguous(name))
         };
         let wanted: Vec<_> = addresses
             .iter()
             .copied()
             .filter(|&address| needs_debug_data(address))
             .collect();
-        let mut details = self.debug_places(&wanted, options).into_iter();
-        let places_at = |&address: &u64| {
-            let mut places = if needs_debug_data(address) {
+        let mut details = self.debug_frames(&wanted, options).into_iter();
+        let frames_at = |&address: &u64| {
+            let mut frames = if needs_debug_data(address) {
                 details.next().unwrap_or_default()
             } else {
                 Vec::new()
             };
-            if let Some(symbol) = table.place(address) {
-                let enclosing = places.pop().unwrap_or_default();
-                // Most addresses have one place, and a list would grow to hold four.
-                places.reserve_exact(1);
-                places.push(ResolvedFrame {
+            if let Some(symbol) = table.frame_at(address) {
+                let enclosing = frames.pop().unwrap_or_default();
+                // Most addresses have one frame, and a plain `push` would make room for four.
+                frames.reserve_exact(1);
+                frames.push(ResolvedFrame {
                     file: enclosing.file,
                     line: enclosing.line,
                     declared: enclosing.declared,
                     ..symbol
                 });
             }
-            places
+            frames
         };
-        addresses.iter().map(places_at).collect()
+        addresses.iter().map(frames_at).collect()
     }
 
-    /// The addresses from `address` on that are sure to have the same places as it has.
-    pub fn alike_from(&self, address: u64, options: &SymbolOptions) -> Range<u64> {
+    /// The range of addresses, starting at `address`, for which a lookup is sure to give the same
+    /// frames.
+    pub fn range_with_same_frames(&self, address: u64, options: &SymbolOptions) -> Range<u64> {
         let table = self.table(options);
         let stretch = if options.reads_debug_data {
             None
         } else {
-            table.find_stretch(address)
+            table.find_unbroken_range(address)
         };
         match stretch {
-            Some((name, range)) if !table.has_namesake(name) => range,
+            Some((name, range)) if !table.is_ambiguous(name) => range,
             _ => address..address.saturating_add(1),
         }
     }
 
-    /// Where the function that holds `address` starts, going by its entry in the unwinding tables.
+    /// The start of the function that contains `address`, according to the unwind tables.
     pub fn function_start(&self, address: u64) -> Option<u64> {
         self.function_range(address).map(|range| range.start)
     }
 
-    /// All the addresses of that entry.
+    /// The address range of the function that contains `address`, according to the unwind tables.
     pub fn function_range(&self, address: u64) -> Option<Range<u64>> {
         let entries = self
             .unwind_entries
@@ -168,12 +181,13 @@ impl Binary {
         nearest.contains(&address).then(|| nearest.clone())
     }
 
-    /// Its DWARF, if a lookup has needed that.
+    /// Its DWARF, if a lookup has already loaded that.
     pub fn loaded_debug_data(&self) -> Option<&DebugData> {
         Some(&self.dwarf.get()?.as_ref()?.data)
     }
 
-    fn debug_places(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
+    /// Looks `addresses` up in the DWARF or the PDB. The result is empty if there is neither.
+    fn debug_frames(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
         if addresses.is_empty() {
             return Vec::new();
         }
@@ -186,7 +200,7 @@ impl Binary {
         found.unwrap_or_default()
     }
 
-    pub(super) fn dwarf_index(&self, options: &SymbolOptions) -> Option<&DwarfIndex> {
+    pub fn dwarf_index(&self, options: &SymbolOptions) -> Option<&DwarfIndex> {
         let DebugFile::Dwarf(path, bytes) = self.debug_file(options)? else {
             return None;
         };
@@ -196,17 +210,19 @@ impl Binary {
     }
 }
 
-/// The small ELF file, with just a symbol table, that Fedora keeps in stripped binaries.
+/// Decompresses MiniDebugInfo: the small ELF file, with just a symbol table, that Fedora keeps
+/// inside stripped binaries.
 fn mini_debug_info(object: &object::File<'_>) -> Option<Vec<u8>> {
-    /// Real ones grow five to twenty times.
-    const MOST_GROWTH: usize = 256;
+    /// The highest compression ratio that is accepted. Real ones are from five to twenty.
+    const MAX_COMPRESSION_RATIO: usize = 256;
     let mut packed = object.section_by_name(".gnu_debugdata")?.data().ok()?;
-    // A slice refuses to be written past its end, and its pages cost nothing until they are written.
+    // A slice refuses to be written past its end, and its pages cost nothing until they are
+    // written.
     let mut unpacked = vec![
         0;
         packed
             .len()
-            .saturating_mul(MOST_GROWTH)
+            .saturating_mul(MAX_COMPRESSION_RATIO)
             .min(limits::WHOLE_FILE_BYTES)
     ];
     lzma_rs::xz_decompress(&mut packed, &mut &mut unpacked[..]).ok()?;
