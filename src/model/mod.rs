@@ -24,6 +24,7 @@
 //! | `code` | Modules, frames, functions and source lines |
 //! | `tables` | Ids, interning, fingerprints and prefetching |
 //! | `time`, `weight`, `threads` | What reports slice, sum and group by |
+//! | `pprof` | The messages of `profile.proto` |
 //! | `limits` | How much an input may ask for |
 
 pub(crate) mod beside;

@@ -20,6 +20,9 @@ use crate::model::{
     Symbol, SymbolId,
 };
 
+/// Below this many frames, looking modules up in parallel is not worth starting threads.
+const MIN_PARALLEL_FRAMES: usize = 64;
+
 /// Turns a catalog's frames into the locations of a [`Code`].
 ///
 /// Ids carry over: each location has the same number as its frame in the catalog, and each module
@@ -125,12 +128,8 @@ impl<'a> Symbolizer<'a> {
             self.sources
                 .look_up(catalog, batch.module, &batch.addresses)
         };
-        let is_small = batches.len() == 1
-            || batches
-                .iter()
-                .map(|batch| batch.frames.len())
-                .sum::<usize>()
-                < 64;
+        let frame_count: usize = batches.iter().map(|batch| batch.frames.len()).sum();
+        let is_small = batches.len() == 1 || frame_count < MIN_PARALLEL_FRAMES;
         let found: Vec<_> = if is_small {
             batches.iter().map(look_up).collect()
         } else {

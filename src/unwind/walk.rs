@@ -81,10 +81,10 @@ struct FrameRegisters {
 
 impl FrameRegisters {
     fn of(cpu: Cpu, registers: &Registers, is_exact: bool) -> Result<Self, StepError> {
-        let known = |register| registers.get(register).ok_or(StepError::UnknownRegister);
+        let current_tables = |register| registers.get(register).ok_or(StepError::UnknownRegister);
         Ok(Self {
-            pc: known(cpu.pc())?,
-            sp: known(cpu.sp())?,
+            pc: current_tables(cpu.pc())?,
+            sp: current_tables(cpu.sp())?,
             fp: registers.get(cpu.fp()),
             is_exact,
             is_sp_guessed: false,
@@ -129,19 +129,19 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         });
         // All the registers of the current frame, or `None` once a quick step has skipped them.
         let mut registers = Some(self.state.registers);
-        let mut cursor = FrameRegisters::of(cpu, &self.state.registers, true)?;
-        let mut mapping = self.space.find(cursor.pc).ok_or(StepError::Invalid)?;
+        let mut frame = FrameRegisters::of(cpu, &self.state.registers, true)?;
+        let mut mapping = self.space.find(frame.pc).ok_or(StepError::Invalid)?;
         let mut tables = (self.tables_of)(mapping.module);
         // Every frame but the first takes room on the stack, so a longer chain is a loop.
         for _ in 0..(self.memory.bytes.len() / 8 + 2).min(limits::STACK_DEPTH / 2) {
-            let Some(known) = tables else {
+            let Some(current_tables) = tables else {
                 return Ok(WalkEnd::NoBinary(mapping.module));
             };
-            let offset = mapping.relative(cursor.pc.wrapping_sub((!cursor.is_exact).into()));
-            let rule = self.cache.rule(known, offset);
+            let offset = mapping.relative(frame.pc.wrapping_sub((!frame.is_exact).into()));
+            let rule = self.cache.rule(current_tables, offset);
             let is_signal = matches!(rule, UnwindRule::Signal | UnwindRule::SignalWithoutRow);
             if is_signal
-                && !cursor.is_exact
+                && !frame.is_exact
                 && let Some(restorer) = frames.last_mut()
             {
                 // This return address is the start of a function, and follows no call. Adding 1
@@ -149,38 +149,34 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
                 // address.
                 restorer.address += 1;
             }
-            if cursor.fp == Some(UNKNOWN_FRAME_POINTER)
-                && matches!(
-                    rule,
-                    UnwindRule::Plain(PlainRule {
-                        is_from_fp: true,
-                        ..
-                    })
-                )
+            if frame.fp == Some(UNKNOWN_FRAME_POINTER)
+                && matches!(rule, UnwindRule::Plain(plain) if plain.is_from_fp)
             {
-                cursor.fp = self.recover_frame_pointer(cursor, known, offset);
+                frame.fp = self.recover_frame_pointer(frame, current_tables, offset);
             }
-            self.last_fp = cursor.fp;
+            self.last_fp = frame.fp;
             let mut caller = match rule {
                 UnwindRule::Outermost => return Ok(WalkEnd::ThreadStart),
-                UnwindRule::Plain(plain) if plain.is_from_fp || !cursor.is_sp_guessed => {
-                    if self.restores_all_registers && known.with_row(offset, |_| ()).is_some() {
-                        self.general_step(cursor, &mut registers, rule, known, offset)?
+                UnwindRule::Plain(plain) if plain.is_from_fp || !frame.is_sp_guessed => {
+                    if self.restores_all_registers
+                        && current_tables.with_row(offset, |_| ()).is_some()
+                    {
+                        self.general_step(frame, &mut registers, rule, current_tables, offset)?
                     } else {
                         let link = registers.as_ref().and_then(|all| all.get(LINK_REGISTER));
                         registers = None;
-                        self.plain_step(cursor, plain, link)?
+                        self.plain_step(frame, plain, link)?
                     }
                 }
                 UnwindRule::Plain(_) | UnwindRule::NoRow => {
                     registers = None;
-                    match self.step_without_tables(cursor, known)? {
+                    match self.step_without_tables(frame, current_tables)? {
                         Some(caller) => caller,
                         None => return Ok(WalkEnd::ThreadStart),
                     }
                 }
                 UnwindRule::General | UnwindRule::Signal | UnwindRule::SignalWithoutRow => {
-                    self.general_step(cursor, &mut registers, rule, known, offset)?
+                    self.general_step(frame, &mut registers, rule, current_tables, offset)?
                 }
             };
             caller.pc &= self.address_mask;
@@ -189,8 +185,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
             }
             // The stack pointer must grow with each step. The exceptions are a signal handler,
             // which may run on its own stack, and a leaf on AArch64, which may use no stack.
-            if !(is_signal || caller.sp > cursor.sp || (cursor.is_exact && caller.sp == cursor.sp))
-            {
+            if !(is_signal || caller.sp > frame.sp || (frame.is_exact && caller.sp == frame.sp)) {
                 return Err(StepError::Invalid);
             }
             let inside = caller.pc.wrapping_sub((!caller.is_exact).into());
@@ -202,7 +197,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
                 address: inside + 1,
                 sp: caller.sp,
             });
-            cursor = caller;
+            frame = caller;
         }
         Err(StepError::Invalid)
     }
@@ -211,27 +206,27 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     #[inline]
     fn plain_step(
         &self,
-        cursor: FrameRegisters,
+        frame: FrameRegisters,
         rule: PlainRule,
         link: Option<u64>,
     ) -> Result<FrameRegisters, StepError> {
         let base = if rule.is_from_fp {
-            cursor.fp.ok_or(StepError::Invalid)?
+            frame.fp.ok_or(StepError::Invalid)?
         } else {
-            cursor.sp
+            frame.sp
         };
         let sp = base.wrapping_add_signed(rule.offset.into());
         let location = |offset: i16| sp.wrapping_add_signed(offset.into());
         let pc = match rule.return_address {
             Some(offset) => self.memory.word(location(offset))?,
             None => link
-                .filter(|_| cursor.is_exact && self.state.cpu == Cpu::Aarch64)
+                .filter(|_| frame.is_exact && self.state.cpu == Cpu::Aarch64)
                 .ok_or(StepError::Invalid)?,
         };
         let fp = match rule.saved_fp.map(location) {
             // In an epilogue, rows still name the slot after it has been popped.
-            Some(slot) if slot >= cursor.sp => Some(self.memory.word(slot)?),
-            _ => cursor.fp,
+            Some(slot) if slot >= frame.sp => Some(self.memory.word(slot)?),
+            _ => frame.fp,
         };
         Ok(FrameRegisters::returning_to(pc, sp, fp))
     }
@@ -241,7 +236,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     #[cold]
     fn general_step(
         &self,
-        cursor: FrameRegisters,
+        frame: FrameRegisters,
         registers: &mut Option<Registers>,
         rule: UnwindRule,
         tables: &UnwindTables,
@@ -249,9 +244,9 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     ) -> Result<FrameRegisters, StepError> {
         let cpu = self.state.cpu;
         let mut own = registers.unwrap_or_default();
-        own.set(cpu.pc(), Some(cursor.pc));
-        own.set(cpu.sp(), Some(cursor.sp));
-        own.set(cpu.fp(), cursor.fp);
+        own.set(cpu.pc(), Some(frame.pc));
+        own.set(cpu.sp(), Some(frame.sp));
+        own.set(cpu.fp(), frame.fp);
         let callee = CalleeFrame {
             cpu,
             registers: &own,
@@ -274,17 +269,17 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     /// the thread's start.
     fn step_without_tables(
         &self,
-        cursor: FrameRegisters,
+        frame: FrameRegisters,
         tables: &UnwindTables,
     ) -> Result<Option<FrameRegisters>, StepError> {
-        if let Some(caller) = self.caller_of_frameless(cursor, tables) {
+        if let Some(caller) = self.caller_of_frameless(frame, tables) {
             return Ok(Some(caller));
         }
-        let fp = cursor.fp.ok_or(StepError::Invalid)?;
+        let fp = frame.fp.ok_or(StepError::Invalid)?;
         if fp == 0 && !tables.is_generated() {
             return Ok(None);
         }
-        if fp < cursor.sp || !fp.is_multiple_of(8) {
+        if fp < frame.sp || !fp.is_multiple_of(8) {
             return Err(StepError::Invalid);
         }
         let outer_fp = self.memory.word(fp)?;
@@ -300,7 +295,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     /// is on top of the stack.
     fn caller_of_frameless(
         &self,
-        cursor: FrameRegisters,
+        frame: FrameRegisters,
         tables: &UnwindTables,
     ) -> Option<FrameRegisters> {
         /// How many bytes into a function the code can be, and still be assumed to have pushed
@@ -309,22 +304,21 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         if self.state.cpu != Cpu::X86_64 {
             return None;
         }
-        let on_top = || self.return_at(cursor.sp).filter(|_| cursor.is_exact);
+        let on_top = || self.return_at(frame.sp).filter(|_| frame.is_exact);
         let found = if tables.is_generated() {
             // Until 3.14, `python -X perf` calls each function through a copy of `sub $8, %rsp;
             // call *%rcx`.
-            let is_from_python = |found: &ReturnAddress<'_>| {
-                found.tables.is_python() && cursor.fp != Some(cursor.sp)
-            };
+            let is_from_python =
+                |found: &ReturnAddress<'_>| found.tables.is_python() && frame.fp != Some(frame.sp);
             on_top().filter(is_from_python).or_else(|| {
-                self.return_at(cursor.sp.wrapping_add(8))
+                self.return_at(frame.sp.wrapping_add(8))
                     .filter(is_from_python)
             })
         } else {
             on_top().filter(|found| match found.call {
                 CallInstruction::Indirect => true,
                 CallInstruction::Direct(distance) => {
-                    let is_near = cursor
+                    let is_near = frame
                         .pc
                         .wrapping_sub(found.pc.wrapping_add_signed(distance.into()))
                         < MAX_LEAF_BYTES;
@@ -336,7 +330,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
             })
         };
         found.map(|found| {
-            FrameRegisters::returning_to(found.pc, found.slot.wrapping_add(8), cursor.fp)
+            FrameRegisters::returning_to(found.pc, found.slot.wrapping_add(8), frame.fp)
         })
     }
 
@@ -346,11 +340,11 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     #[cold]
     fn recover_frame_pointer(
         &self,
-        cursor: FrameRegisters,
+        frame: FrameRegisters,
         tables: &UnwindTables,
         offset: u64,
     ) -> Option<u64> {
-        let (fp, start) = frame_by_prologue(tables, offset, cursor.sp)
+        let (fp, start) = frame_by_prologue(tables, offset, frame.sp)
             .filter(|_| self.state.cpu == Cpu::X86_64)?;
         let found = self.return_at(fp.wrapping_add(8))?;
         let fits = match found.call {

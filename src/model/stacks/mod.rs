@@ -181,14 +181,12 @@ impl<T: NoUninit> StackPart<'_, T> {
 
 impl Default for PartTable {
     fn default() -> Self {
+        let empty = StackPart::<u8> {
+            frames: &[],
+            callers: Callers::default(),
+        };
         let mut known = Fingerprints::default();
-        known.number(
-            StackPart::<u8> {
-                frames: &[],
-                callers: Callers::default(),
-            }
-            .fingerprint(),
-        );
+        known.number(empty.fingerprint());
         Self {
             all: vec![StoredPart::default()],
             known,
@@ -403,21 +401,13 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         reserve_frames(&mut self.frames, length)?;
         let first_frame = self.frames.len() as u32;
         let first_callers = self.callers.all.len() as u32;
-        let moved = |&StoredPart {
-                         start,
-                         end,
-                         callers,
-                     }: &StoredPart| StoredPart {
-            start: start + first_frame,
-            end: end + first_frame,
-            callers: Callers {
-                number: if callers.depth > 0 {
-                    callers.number + first_callers
-                } else {
-                    0
-                },
-                ..callers
-            },
+        let moved = |&(mut part): &StoredPart| {
+            part.start += first_frame;
+            part.end += first_frame;
+            if part.callers.depth > 0 {
+                part.callers.number += first_callers;
+            }
+            part
         };
         self.frames
             .extend(other.frames.iter().copied().map(convert));

@@ -80,30 +80,22 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         const PREFETCH_DISTANCE: usize = 12;
         let mut ids = Vec::with_capacity(queue.stacks.len());
         let mut start = 0;
-        for (
-            index,
-            &QueuedStack {
-                end,
-                callers,
-                fingerprint,
-            },
-        ) in queue.stacks.iter().enumerate()
-        {
+        for (index, queued) in queue.stacks.iter().enumerate() {
+            let QueuedStack { end, callers, .. } = *queued;
             if let Some(later) = queue.stacks.get(index + PREFETCH_DISTANCE) {
                 self.stacks.known.prefetch(later.fingerprint);
             }
-            let known = self.stacks.find_or_reserve(fingerprint, queue.new.len());
+            let known = self
+                .stacks
+                .find_or_reserve(queued.fingerprint, queue.new.len());
             ids.push(I::from_number(
                 known.unwrap_or((self.len() + queue.new.len()) as u32),
             ));
             if known.is_none() {
                 let first_stretch = queue.stretches.len();
-                for stretch in (StackPart {
-                    frames: &queue.frames[start..end],
-                    callers,
-                })
-                .stretches()
-                {
+                let frames = &queue.frames[start..end];
+                let stack = StackPart { frames, callers };
+                for stretch in stack.stretches() {
                     self.callers.known.prefetch(stretch);
                     queue.stretches.push(stretch);
                 }
@@ -115,19 +107,12 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
             }
             start = end;
         }
-        for NewStack {
-            frames,
-            callers,
-            stretches,
-        } in queue.new.drain(..)
-        {
-            self.push_sharing(
-                StackPart {
-                    frames: &queue.frames[frames],
-                    callers,
-                },
-                queue.stretches[stretches].iter().copied(),
-            )?;
+        for new in queue.new.drain(..) {
+            let stack = StackPart {
+                frames: &queue.frames[new.frames],
+                callers: new.callers,
+            };
+            self.push_sharing(stack, queue.stretches[new.stretches].iter().copied())?;
         }
         queue.stretches.clear();
         queue.frames.clear();

@@ -16,7 +16,11 @@ pub fn prefetch<T>(value: Option<&T>) {
     if let Some(value) = value {
         // SAFETY: a prefetch changes nothing that a program can see.
         unsafe {
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags))
+            std::arch::asm!(
+                "prfm pldl1keep, [{}]",
+                in(reg) value,
+                options(nostack, readonly, preserves_flags)
+            )
         }
     }
     let _ = value;

@@ -22,9 +22,9 @@ const MAX_LINKS: usize = 8;
 /// Identifies a parsed unit or a file's DWARF by its address in memory, which does not change for
 /// as long as these caches live.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct AddressKey(usize);
+struct DwarfIdentity(usize);
 
-impl AddressKey {
+impl DwarfIdentity {
     fn of<T>(parsed: &T) -> Self {
         Self(std::ptr::from_ref(parsed).addr())
     }
@@ -40,19 +40,19 @@ struct DwarfScope {
 
 /// Looks up declarations for one DWARF reader, and caches what it has parsed.
 #[derive(Default)]
-pub struct Declarations<'a> {
+pub struct DeclarationCache<'a> {
     /// The declaration of each entry, by unit and offset.
-    known: Map<(AddressKey, UnitOffset), Arc<ResolvedDeclaration>>,
+    known: Map<(DwarfIdentity, UnitOffset), Arc<ResolvedDeclaration>>,
     /// Where the units of each file start. Link-time optimisation and dwz leave references from one
     /// unit into another.
-    unit_starts: Map<AddressKey, Vec<DebugInfoOffset>>,
+    unit_starts: Map<DwarfIdentity, Vec<DebugInfoOffset>>,
     /// The units that such references have led to, by file and offset.
-    units: Map<(AddressKey, DebugInfoOffset), Arc<Unit<DwarfSlice<'a>>>>,
+    units: Map<(DwarfIdentity, DebugInfoOffset), Arc<Unit<DwarfSlice<'a>>>>,
     /// The scopes of each unit, sorted by their starts.
-    scopes: Map<AddressKey, Vec<DwarfScope>>,
+    scopes: Map<DwarfIdentity, Vec<DwarfScope>>,
 }
 
-impl<'a> Declarations<'a> {
+impl<'a> DeclarationCache<'a> {
     /// The declaration of the function or the inlined call at `offset`.
     pub fn of(
         &mut self,
@@ -68,7 +68,7 @@ impl<'a> Declarations<'a> {
         offset: UnitOffset,
         links_left: usize,
     ) -> Option<Arc<ResolvedDeclaration>> {
-        let key = (AddressKey::of(unit.unit), offset);
+        let key = (DwarfIdentity::of(unit.unit), offset);
         if let Some(known) = self.known.get(&key) {
             return Some(known.clone());
         }
@@ -124,13 +124,13 @@ impl<'a> Declarations<'a> {
     ) -> Option<Arc<Unit<DwarfSlice<'a>>>> {
         let starts = self
             .unit_starts
-            .entry(AddressKey::of(dwarf))
+            .entry(DwarfIdentity::of(dwarf))
             .or_insert_with(|| {
                 let mut headers = dwarf.units();
                 std::iter::from_fn(|| headers.next().ok()??.debug_info_offset()).collect()
             });
         let start = *starts[..starts.partition_point(|&start| start <= offset)].last()?;
-        let key = (AddressKey::of(dwarf), start);
+        let key = (DwarfIdentity::of(dwarf), start);
         if !self.units.contains_key(&key) {
             self.units.insert(
                 key,
@@ -157,7 +157,7 @@ impl<'a> Declarations<'a> {
         }
         let scopes = self
             .scopes
-            .entry(AddressKey::of(unit.unit))
+            .entry(DwarfIdentity::of(unit.unit))
             .or_insert_with(|| scopes_of(unit).unwrap_or_default());
         let nearest = scopes
             .partition_point(|scope| scope.start < entry.offset())

@@ -9,7 +9,7 @@ use gimli::{Dwarf, DwarfPackage, RunTimeEndian, SectionId};
 use object::Object;
 use rayon::prelude::*;
 
-use super::declarations::{Declarations, DwarfSlice};
+use super::declarations::{DeclarationCache, DwarfSlice};
 use crate::model::base_name;
 use crate::symbols::mapped::SharedBytes;
 use crate::symbols::{ResolvedFrame, SymbolOptions};
@@ -131,7 +131,7 @@ struct DwarfStorage {
 struct DwarfCaches<'a> {
     context: Context<DwarfSlice<'a>>,
     package: Option<DwarfPackage<DwarfSlice<'a>>>,
-    declarations: Declarations<'a>,
+    declarations: DeclarationCache<'a>,
 }
 
 self_cell::self_cell!(
@@ -253,7 +253,7 @@ impl DwarfIndex {
                 Ok(DwarfCaches {
                     context: Context::from_dwarf(dwarf)?,
                     package,
-                    declarations: Declarations::default(),
+                    declarations: DeclarationCache::default(),
                 })
             },
         )

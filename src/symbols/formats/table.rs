@@ -185,6 +185,7 @@ impl SymbolTable {
 
     /// The name and address range of the innermost symbol that holds `address`.
     pub fn find_range(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
+        /// How many symbols to look back through for one that encloses the address.
         const MAX_NESTING: usize = 64;
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let mut near = before

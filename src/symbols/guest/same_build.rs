@@ -27,12 +27,12 @@ pub struct BuildMismatch {
     pub is_binary: bool,
     /// The source that it was compared with, as the warning names it.
     witness: String,
-    comparison: Comparison,
+    comparison: SourceComparison,
 }
 
 impl BuildMismatch {
     pub fn notice(&self) -> SymbolNotice {
-        let Comparison {
+        let SourceComparison {
             differing,
             compared,
         } = self.comparison;
@@ -47,24 +47,19 @@ impl BuildMismatch {
 
 /// How many addresses two sources were compared at, and at how many they differ.
 #[derive(Clone, Copy, Default)]
-struct Comparison {
+struct SourceComparison {
     compared: usize,
     differing: usize,
 }
 
-impl Comparison {
+impl SourceComparison {
     fn of(agreements: impl Iterator<Item = bool>) -> Self {
-        agreements.fold(
-            Self::default(),
-            |Self {
-                 compared,
-                 differing,
-             },
-             agrees| Self {
-                compared: compared + 1,
-                differing: differing + usize::from(!agrees),
-            },
-        )
+        let mut counts = Self::default();
+        for agrees in agreements {
+            counts.compared += 1;
+            counts.differing += usize::from(!agrees);
+        }
+        counts
     }
 
     /// How many names may differ within one build.
@@ -102,7 +97,7 @@ impl Comparison {
 pub fn check_file(file: &SymbolsFile, guest: &Guest) -> Option<BuildMismatch> {
     let dump = DumpSymbols::of(guest, &Module::default());
     let agrees = |(address, listed)| Some(is_same_function(listed, &dump.table.frame_at(address)?));
-    let comparison = Comparison::of(file.named().filter_map(agrees));
+    let comparison = SourceComparison::of(file.named().filter_map(agrees));
     comparison.mismatch(
         comparison.allowance_for_aliases(),
         &file.path,
@@ -143,7 +138,7 @@ fn check_against_dump(
                 &dump.table.frame_at(address)?,
             ))
         };
-        let comparison = Comparison::of(frames.filter_map(agrees));
+        let comparison = SourceComparison::of(frames.filter_map(agrees));
         return comparison.mismatch(comparison.allowance_for_aliases(), path, true, DUMP_SYMBOLS);
     }
     // Both tables are the linker's, so in one build each exported function starts at the same
@@ -152,7 +147,12 @@ fn check_against_dump(
         let linked = start.checked_sub(loaded.base)?;
         Some(table.find(linked)?.1 == linked)
     };
-    Comparison::of(dump.table.starts().filter_map(agrees)).mismatch(0, path, true, DUMP_SYMBOLS)
+    SourceComparison::of(dump.table.starts().filter_map(agrees)).mismatch(
+        0,
+        path,
+        true,
+        DUMP_SYMBOLS,
+    )
 }
 
 fn check_against_file(
@@ -177,7 +177,7 @@ fn check_against_file(
             .zip(&found)
             .filter_map(|(&address, frames)| Some((file.frame_at(address)?, frames)))
     };
-    let names = Comparison::of(pairs().filter_map(|(listed, frames)| {
+    let names = SourceComparison::of(pairs().filter_map(|(listed, frames)| {
         // gdb may have chosen a label or an alias that the binary's table lacks.
         let is_same_file = base_name(&frames.first()?.file) == base_name(&listed.file);
         Some(
@@ -185,13 +185,14 @@ fn check_against_file(
                 || (is_same_file && is_same_line(listed, frames) == Some(true)),
         )
     }));
-    let lines = Comparison::of(pairs().filter_map(|(listed, frames)| is_same_line(listed, frames)));
+    let lines =
+        SourceComparison::of(pairs().filter_map(|(listed, frames)| is_same_line(listed, frames)));
     let for_aliases = if loaded.binary.table(options).is_empty() {
         names.allowance_for_aliases()
     } else {
         0
     };
-    let mismatch = |comparison: Comparison, allowed: usize| {
+    let mismatch = |comparison: SourceComparison, allowed: usize| {
         let by_chance = unlisted.len().div_ceil(COINCIDENCE_ONE_IN);
         comparison.mismatch(
             allowed + by_chance,

@@ -119,9 +119,9 @@ impl PackFiles {
         self.executables.dedup();
     }
 
-    /// Adds a binary at `key`, and its debug files. `home` is the path that the reader will assume
-    /// for the binary when it looks for files beside it.
-    fn add_binary(&mut self, locator: &Locator, binary: &Binary, key: String, home: &str) {
+    /// Adds a binary at `key`, and its debug files. `assumed_path` is the path that the reader will
+    /// assume for the binary when it looks for files beside it.
+    fn add_binary(&mut self, locator: &Locator, binary: &Binary, key: String, assumed_path: &str) {
         let file = &binary.file;
         self.add(
             key,
@@ -129,7 +129,8 @@ impl PackFiles {
             &file.original_path,
             file.bytes.clone(),
         );
-        let beside = |name: &str| PackedFiles::key("", &format!("{home}/../{}", base_name(name)));
+        let beside =
+            |name: &str| PackedFiles::key("", &format!("{assumed_path}/../{}", base_name(name)));
         match binary.debug_file(&locator.options) {
             Some(DebugFile::Dwarf(path, bytes)) if *path != file.path => {
                 let by_name = || beside(&search::debug_link_name(file));
@@ -141,7 +142,7 @@ impl PackFiles {
                 );
             }
             Some(DebugFile::Pdb(bytes)) if file.object().is_some() => {
-                let name = PathBuf::from(base_name(home)).with_extension("pdb");
+                let name = PathBuf::from(base_name(assumed_path)).with_extension("pdb");
                 self.add(
                     beside(&name.to_string_lossy()),
                     FileRole::DebugData,
@@ -166,7 +167,7 @@ impl PackFiles {
         }
         if let Some(package) = &data.package {
             self.add(
-                format!("{home}.dwp"),
+                format!("{assumed_path}.dwp"),
                 FileRole::DebugData,
                 &package.path,
                 package.file.clone(),

@@ -51,8 +51,8 @@ pub fn search(binary: &ObjectFile, options: &SymbolOptions) -> Option<PdbSearch>
     let own_name = binary.path.with_extension("pdb");
     let own_name = own_name.file_name()?.to_string_lossy();
 
-    let homes = [Some(binary.path.clone()), binary.path.canonicalize().ok()];
-    let mut folders: Vec<_> = homes
+    let own_paths = [Some(binary.path.clone()), binary.path.canonicalize().ok()];
+    let mut folders: Vec<_> = own_paths
         .iter()
         .flatten()
         .filter_map(|path| path.parent())

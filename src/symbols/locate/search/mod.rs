@@ -25,8 +25,8 @@ pub enum DebugFile {
 /// The folders to search for a file's companions: its own, both as given and with links resolved,
 /// and then the user's.
 fn search_folders(path: &Path, options: &SymbolOptions) -> Vec<PathBuf> {
-    let homes = [Some(path.to_owned()), path.canonicalize().ok()];
-    homes
+    let own_paths = [Some(path.to_owned()), path.canonicalize().ok()];
+    own_paths
         .iter()
         .flatten()
         .filter_map(|path| path.parent())
