@@ -1,4 +1,4 @@
-//! What comes to light as events are turned into weights.
+//! Notices from the analyses that turn events into weights.
 
 use super::{counted, notices};
 use crate::model::Recorder;
@@ -7,7 +7,7 @@ const RECORD_BOTH: &str =
     "`perf record -e cpu-clock -e context-switches/period=1/ --switch-events -g` records both";
 
 notices! {
-    /// What an analysis has to say of its result.
+    /// A limitation of an analysis result, or a choice that the analysis made.
     AnalysisNotice {
         Note "other_events" OtherEvents { shown: String, others: Vec<(String, u64)> } => format!(
             "showing {shown}; choose another with -t, or see all with `top --side-by-side`: {}",

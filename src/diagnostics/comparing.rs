@@ -1,10 +1,10 @@
-//! What a comparison has to say of how far it can be trusted.
+//! Notices about how far a comparison can be trusted.
 
 use std::path::PathBuf;
 
 use super::notices;
 
-/// Enough to see most changes of a tenth on a quiet machine.
+/// This many runs on each side detect most changes of 10% on a quiet machine.
 const USUAL_RUNS: usize = 5;
 const MORE_RUNS: &str = "give several runs with --versus, or use `trace compare`";
 

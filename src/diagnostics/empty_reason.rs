@@ -1,4 +1,4 @@
-//! Why a report is empty, and what recording would fill it.
+//! Explains why a report is empty, and how to record the data that it needs.
 
 use std::fmt;
 
@@ -39,7 +39,7 @@ pub enum EmptyReason {
     Lacks(MissingData, Recorder),
 }
 
-/// Events that a recorder can be asked for.
+/// A kind of data that a report needs, and that a recorder can be asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MissingData {
     Backtraces,
@@ -58,7 +58,7 @@ pub enum MissingData {
     Packets,
 }
 
-/// What is lacking, with OSv's boot option for it and the Linux command, if there is one.
+/// A description of missing data, with the OSv boot option and any Linux command that records it.
 struct Cure {
     lack: &'static str,
     osv: &'static str,

@@ -1,4 +1,5 @@
-//! Failures. Whoever meets an I/O error says what was being done; only writers of reports may pass one on bare.
+//! The crate's error type. Code that meets an I/O error adds what it was doing. Only code that
+//! writes a report may pass one on with a bare `?`, since that is taken for a failure to write.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -16,7 +17,7 @@ pub enum ErrorKind {
     Usage,
     /// The report could not be written.
     Output,
-    /// Whoever was reading the report has stopped.
+    /// The reader of the output closed the pipe, as `head` does.
     ClosedPipe,
     /// The machine refused something else that was needed, such as a temporary file or a child process.
     System,
@@ -25,6 +26,7 @@ pub enum ErrorKind {
 /// The error of another library or of the operating system that led to one of ours.
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
+/// The contents of an [`Error`]. The last three variants wrap another error to add context.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     /// What is wrong with an input, and where.
@@ -53,7 +55,7 @@ enum Failure {
     Hinted { inner: Error, hint: String },
 }
 
-/// A failure, with a message that names the file, the place and the cause.
+/// A failure, with a message that names the file, the position in it and the cause.
 ///
 /// If the operating system or another library reported the failure first,
 /// [`source`](std::error::Error::source) gives that error, for example an [`io::Error`].

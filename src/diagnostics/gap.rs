@@ -1,4 +1,4 @@
-//! What a recorder knows that it did not see.
+//! Gaps: the parts of a program that the recorder knows it did not record.
 //!
 //! A recording stores its gaps as a JSON list, so that every later report can state them and no budget passes on a part
 //! of the program. The names of the variants and of their fields are therefore a stored format: add to them, and never
@@ -55,11 +55,12 @@ pub enum Gap {
         bytes: u64,
         is_mapped: bool,
     },
-    /// One that a later version wrote.
+    /// A kind of gap that a later version of trace wrote.
     #[serde(other)]
     Unknown,
 }
 
+/// A process as messages name it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessName {
     pub pid: u32,
@@ -122,7 +123,7 @@ pub enum CallLoss {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Everything,
-    /// Whatever is weighed by perf events or a timer, but not the log of the heap.
+    /// Every weight that comes from perf events or a timer, but not those from the heap log.
     Samples,
     /// The allocator's blocks and the program's own mappings.
     Heap,

@@ -3,7 +3,7 @@
 use super::{counted, notices};
 
 notices! {
-    /// What the JFR reader has to say of a recording.
+    /// A limitation that the JFR reader found in a recording.
     JavaNotice {
         Note "estimates" SampledJavaHeap =>
             "Java's allocations are sampled: bytes are estimates, and the number of allocations is that of the samples",

@@ -1,5 +1,8 @@
-//! Errors, which stop a report, and warnings, which qualify one. Code that finds something builds a typed value, and
-//! only this folder words it.
+//! Errors, which stop a report, and warnings, which qualify one.
+//!
+//! Code that finds something to warn about builds a typed notice, and the wording of every notice
+//! is in this folder (see `notice.rs`). An error is worded where it is raised, through the
+//! constructors in `error.rs`.
 
 mod analysis;
 mod comparing;
@@ -41,7 +44,7 @@ pub use warning::Warning;
 #[cfg(windows)]
 pub(crate) use windows::*;
 
-/// `1 stack` or `2 stacks`.
+/// A count with its noun, such as `1 stack` or `2 stacks`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

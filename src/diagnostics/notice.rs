@@ -1,4 +1,4 @@
-//! How the things to tell a user are declared: one line each, with its values and its wording.
+//! The `notices!` macro, which declares each message for the user with its values and wording.
 
 use std::path::PathBuf;
 
@@ -58,7 +58,7 @@ impl<A: NoticeValue, B: NoticeValue> NoticeValue for (A, B) {
     }
 }
 
-/// Defines an enum of things to tell the user. Each line gives a [`Severity`], the kind that JSON
+/// Defines an enum of messages for the user. Each entry gives a [`Severity`], the kind that JSON
 /// shows, the variant with its values, and the wording:
 ///
 /// ```text

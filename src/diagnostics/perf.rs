@@ -1,12 +1,12 @@
-//! What perf's recordings lack, in binary form or as text.
+//! Notices about Linux perf recordings, whether perf.data or `perf script` text.
 
 use super::{counted, notices};
 
-/// The most of a stack that fits in a sample.
+/// The largest stack copy that fits in a perf sample, in bytes.
 const LARGEST_COPY: usize = 65528;
 
 notices! {
-    /// What a reader has to say of a recording of Linux perf events.
+    /// A problem or limitation that a reader found in a recording of Linux perf events.
     PerfNotice {
         Incomplete "bad_records" BadRecords { count: u64 } =>
             format!("damaged: {} did not fit the layout declared, and had to be left out", counted(count, "record")),

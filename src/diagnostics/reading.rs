@@ -4,7 +4,7 @@ use super::{counted, notices};
 use crate::model::seconds;
 
 notices! {
-    /// What a reader has to say of an input.
+    /// A problem that a reader found in an input, or an assumption that it had to make.
     ReadingNotice {
         Incomplete "cut_short" CutShort { damage: String } => format!("{damage}; everything before that is reported"),
         Incomplete "bad_lines" BadLines { format: &'static str, count: u64, first: Vec<u64> } =>

@@ -1,4 +1,4 @@
-//! What a recorder has to say of the recording that it makes.
+//! Notices and errors from the commands that make recordings.
 #![cfg_attr(
     not(target_os = "linux"),
     allow(dead_code, reason = "most of these are Linux's samplers'")

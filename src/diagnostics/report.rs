@@ -1,4 +1,4 @@
-//! What a command has to say of the report that it writes.
+//! Notices from commands about the reports that they write.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,8 @@ notices! {
         Note "empty" Empty { reason: String } => reason,
         Note "not_written" NotWritten { path: PathBuf } => format!("{} was not written", path.display()),
         Note "written" WrotePage { path: PathBuf } => format!("wrote {}; open it in a browser", path.display()),
-        // Scripts that give such a flag have always had the right answer, so they must not start to fail.
+        // This is a note and not an error, because the report is still right, and scripts that pass
+        // such a flag must keep working.
         Note "idle_flag" IdleFlag { flag: &'static str, reason: &'static str } =>
             format!("{flag} changes nothing here: {reason}"),
         Note "all_pruned" TreePruned { hits: u64 } =>

@@ -1,4 +1,4 @@
-//! What is wrong with the source text or the code that a report shows.
+//! Notices about the source text and the disassembly in annotated listings.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use super::notice::NoticeValue;
 use super::{WhyUnnamed, counted, listed, notices};
 
 notices! {
-    /// What is wrong with the source text or the code that a report shows.
+    /// A reason that source text or instructions are missing, or may not match what ran.
     SourceNotice {
         Note "no_source" NotFound { file: String } =>
             format!("{file} was not found; give its folder with --source, or use --source-map FROM=TO"),

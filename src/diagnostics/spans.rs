@@ -3,7 +3,7 @@
 use super::{counted, notices};
 
 notices! {
-    /// What a reader has to say of a timeline.
+    /// A problem that a reader found in a timeline.
     SpanNotice {
         Note "unpaired_spans" UnpairedEdges { beginnings: u64, ends: u64 } => unpaired(beginnings, ends),
         Note "overlapping_spans" OverlappingSpans { count: u64 } => format!(

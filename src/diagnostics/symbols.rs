@@ -1,4 +1,4 @@
-//! Why frames have no names, and what else is wrong with stacks.
+//! Notices from symbolization: why frames have no names, and what else is wrong with stacks.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ const COPY_KALLSYMS: &str =
     "copy /proc/kallsyms from the recorded machine, as root, and give it with --kallsyms";
 
 notices! {
-    /// What naming has to say of an input's stacks.
+    /// A problem found while symbolizing an input's stacks, or while packing its symbols.
     SymbolNotice {
         Warning "unnamed_frames" UnnamedFrames { module: String, percent: f64, why: WhyUnnamed } =>
             format!("{percent:.1}% of stacks have unnamed frames in {module}: {why}"),
@@ -157,6 +157,7 @@ pub enum WhyUnnamed {
     RelocatedInGuest,
 }
 
+/// The advice to try debuginfod, where that could help.
 fn server_hint(could_help: bool) -> &'static str {
     if could_help {
         ", or try --debuginfod"

@@ -142,7 +142,7 @@ impl Warning {
         self.scope
     }
 
-    /// The stored gap that it words, if any.
+    /// The stored gap that this warning describes, if any.
     pub(crate) fn gap(&self) -> Option<&Gap> {
         match &*self.notice {
             Notice::Gap(gap) => Some(gap),
@@ -150,7 +150,8 @@ impl Warning {
         }
     }
 
-    /// For missing events that are known to leave all figures outside `scope` whole.
+    /// Narrows a warning about missing events, when figures outside `scope` are known to be
+    /// complete.
     pub(crate) fn limited_to(self, scope: Scope) -> Self {
         Self {
             scope: self.scope.and(Some(scope)),
@@ -158,7 +159,8 @@ impl Warning {
         }
     }
 
-    /// As a mere note if it concerns under one in a hundred of `all` samples, which moves no share by a whole point.
+    /// Downgrades the warning to a note if `count` is under 1% of `all` samples, which is too few
+    /// to move any share by a percentage point.
     pub(crate) fn affecting(self, count: u64, all: u64) -> Self {
         if count.saturating_mul(100) >= all {
             self

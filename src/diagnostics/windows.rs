@@ -1,4 +1,4 @@
-//! What the Windows sampler has to say.
+//! Notices and errors from the Windows sampler.
 
 use super::{Error, notices};
 

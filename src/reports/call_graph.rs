@@ -1,4 +1,5 @@
-//! What exports need beyond trees and tables: distinct stacks, and the calls between functions.
+//! The data that export formats need: distinct stacks, frame details, call edges and samples by
+//! thread.
 
 use std::sync::{Arc, OnceLock};
 
@@ -23,7 +24,7 @@ pub(crate) struct ExportedFrame<'p> {
     pub line: u32,
     pub address: u64,
     pub is_inlined: bool,
-    /// Where its function is declared.
+    /// With `declared_line`, where the frame's function is declared.
     pub declared_file: &'p str,
     pub declared_line: u32,
 }
@@ -35,7 +36,8 @@ impl<'p> ExportedFrame<'p> {
 }
 
 impl Profile {
-    /// Keeps only the samples that count, and only their stacks and entries, with each group as a root frame.
+    /// Prepares `profile` for export. It keeps only the samples that count, and only their stacks
+    /// and entries. Equal stacks are merged, and each group becomes a root frame.
     pub(crate) fn settle_stacks(&mut self) -> Result<()> {
         let Self { tables, series, .. } = self;
         if series.heap.is_empty() {
@@ -69,7 +71,7 @@ impl Profile {
         Ok(())
     }
 
-    /// By entry.
+    /// The details of every frame, indexed by entry id.
     pub(crate) fn described_frames(&self) -> Vec<ExportedFrame<'_>> {
         let code = &self.tables.code;
         let entries = &self.tables.entries;
@@ -105,7 +107,7 @@ impl Profile {
         (0..).map(NamedStackId).zip(weights)
     }
 
-    /// Each call, with the weight of the stacks that have it.
+    /// Each call edge with the weight of the stacks that contain it. A recursive stack counts once.
     pub(crate) fn calls(&self) -> Vec<(CallEdge, u64)> {
         let mut calls: Map<CallEdge, (u64, Option<NamedStackId>)> = Map::default();
         for (stack, weight) in self.stack_weights() {
@@ -129,7 +131,8 @@ impl Profile {
         calls
     }
 
-    /// The samples that count, by thread and then by time. A thread that was renamed has its last name.
+    /// The samples that count, grouped by thread and sorted by time. A thread that was renamed has
+    /// its last name.
     pub(crate) fn by_thread(&self) -> Vec<(ThreadInfo, Vec<u32>)> {
         let thread = |index: u32| self.tables[self.sample(index).thread];
         let key = |index: u32| {

@@ -1,4 +1,5 @@
-//! What a recording can count, for the explorer and the page, whose readers choose.
+//! Lists the weights that a recording has data for, which the explorer and the HTML page let the
+//! user choose between.
 
 use std::borrow::Cow;
 
@@ -10,7 +11,8 @@ use crate::model::{EventKind, Unit, Weight};
 use crate::profile::View;
 use crate::recording::Recording;
 
-/// A weight, and the one kind of event that it counts if there are several which do not add up.
+/// A weight that the user can choose. It also names an event if the recording has several kinds
+/// that cannot be added together.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WeightChoice {
     pub weight: Weight,
@@ -26,7 +28,7 @@ impl WeightChoice {
         }
     }
 
-    /// `view` with this choice, and without the options that only another weight can honour.
+    /// A copy of `view` with this choice applied, and without options that only suit other weights.
     pub fn of(&self, view: &View) -> View {
         let mut view = view.clone().weight(self.weight.clone());
         view.events.filter.event = self.event.clone().or(view.events.filter.event);
@@ -38,7 +40,7 @@ impl WeightChoice {
     }
 }
 
-/// What a choice comes to. Two that come to the same are one.
+/// The total of a choice. Choices with equal totals are duplicates, and only the first is listed.
 #[derive(PartialEq)]
 struct Outcome {
     sum: Sum,
@@ -46,7 +48,7 @@ struct Outcome {
 }
 
 impl Recording {
-    /// Each choice that has something to show among the events that `view` picks.
+    /// The choices that have something to show among the events that `view` selects.
     #[cfg_attr(
         not(feature = "explore"),
         allow(dead_code, reason = "the page has looked at the heap already")
@@ -115,7 +117,7 @@ impl Recording {
         choices
     }
 
-    /// The result of `request` on each source that it fits and in which it finds anything.
+    /// The result of `request` on each source that supports it and gives any rows.
     fn results_with_rows(&self, request: &Request) -> Vec<Cow<'_, AnalysisResult>> {
         let results = self
             .sources
@@ -130,6 +132,7 @@ impl Recording {
         results.filter(|result| has_rows(result)).collect()
     }
 
+    /// The total of `choice`, or `None` if it is zero or adds nothing to another weight.
     fn outcome(&self, choice: &WeightChoice, view: &View) -> Option<Outcome> {
         let results = self.results_with_rows(&choice.of(view).request());
         let weighted = || {
@@ -143,7 +146,8 @@ impl Recording {
             .sources
             .iter()
             .any(|source| source.catalog.kinds.iter().any(|kind| kind.is_column));
-        // Without waits, wall time is CPU time under another name. A column has no samples to count.
+        // Without waits, wall time only repeats CPU time. An input with columns of values has no
+        // samples to count.
         let is_idle = (choice.weight == Weight::Wall && !rows().any(|row| row.is_span))
             || (choice.weight == Weight::Samples && counts_columns);
         let add = |sum: Sum, row: &crate::analysis::Row| Sum {
@@ -171,7 +175,8 @@ impl Recording {
             .collect()
     }
 
-    /// The choice to open on, if `view` would add a sampler's ticks to other tracepoints: those ticks alone.
+    /// The choice that counts only the sampler's ticks, if `view` would otherwise add them to other
+    /// tracepoints. The explorer and the page open on it.
     pub(crate) fn choice_of_ticks(&self, view: &View) -> Option<WeightChoice> {
         let weight = view
             .request()

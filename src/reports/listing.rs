@@ -1,5 +1,5 @@
-//! Reports with a line for each event, span or wake-up. Lines are handed over as the input is read, so no recording is
-//! kept, but events and stacks are picked just as a view picks them.
+//! Reports with a line for each event, span or wake-up. Lines are emitted while the input is read,
+//! so no `Recording` is kept in memory, but events and stacks are filtered just as in any view.
 
 use crate::analysis::{
     Analysis, Driver, EventSelector, RunQueueLengths, RunReport, Span, Spans, Wakeup, Wakeups,
@@ -12,13 +12,13 @@ use crate::profile::{Entries, EntryId, Matcher, StackFilter, StackVerdict, Strip
 use crate::recording::{FileEvents, Inputs};
 use crate::symbols::{Locator, SymbolOptions, Symbolizer};
 
-/// What gets a line.
+/// What a listing has one line for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ListedItem {
     Events,
     Spans,
     Wakeups,
-    /// Changes in the length of a run queue, once this many CPUs have been heard from.
+    /// Changes in the length of a run queue, starting once this many CPUs have reported theirs.
     Loads(Option<u32>),
     /// Network frames, each once.
     Packets,
@@ -35,26 +35,28 @@ pub(crate) struct ListedLine<'a> {
     pub kind: Option<&'a EventKind>,
     pub payload: &'a [u8],
     pub meaning: Meaning<'a>,
-    /// Of a span, or of the wait that a wake-up ends.
+    /// The length in nanoseconds of a span, or of the wait that a wake-up ends.
     pub duration: u64,
-    /// From being woken to running.
+    /// The nanoseconds from a wake-up until the thread ran.
     pub latency: u64,
+    /// The length of each CPU's run queue, where it is known.
     pub loads: &'a [Option<u64>],
-    /// Innermost first. Present if backtraces were asked for and the event has one.
+    /// The names of the frames, innermost first, if backtraces were asked for and the event has
+    /// one.
     pub backtrace: Option<Vec<&'a str>>,
 }
 
-/// Takes one line.
+/// The callback that receives each line.
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(&ListedLine<'_>) -> Result<()>;
 
-/// What is left to be said once all the lines have gone.
+/// The warnings to print after the last line, and the explanation if there were no lines.
 #[derive(Default)]
 pub(crate) struct ListingOutcome {
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
 }
 
-/// What to list.
+/// A request for a listing.
 #[derive(Clone, Copy)]
 pub(crate) struct Listing<'a> {
     pub view: &'a View,
@@ -140,7 +142,7 @@ impl Listing<'_> {
         Ok(afterword)
     }
 
-    /// Refuses the choices that would make no difference.
+    /// Rejects options that would have no effect on this kind of listing.
     pub fn check(self) -> Result<()> {
         let filter = &self.view.events.filter;
         filter.slice.check()?;
@@ -164,6 +166,7 @@ impl Listing<'_> {
     }
 }
 
+/// What each kind of listing has to remember between events.
 enum State {
     Events,
     Spans(Box<Spans>),
@@ -175,7 +178,7 @@ enum State {
 /// The lengths of the run queues.
 struct Queues {
     loads: RunQueueLengths,
-    /// Some loads were known, but not yet those of all the CPUs expected.
+    /// Whether some lengths are known, but not yet those of all the expected CPUs.
     lacks_cpus: bool,
 }
 
@@ -204,6 +207,7 @@ impl State {
     }
 }
 
+/// The analysis that turns the events of one input into lines.
 struct Lister<'a> {
     state: State,
     outlet: Outlet<'a>,
@@ -258,7 +262,8 @@ impl Analysis for Lister<'_> {
 }
 
 impl Lister<'_> {
-    /// Sends the lines that had to wait for the end, and returns what is wrong with the spans.
+    /// Emits the lines that had to wait for the end of the input, and returns any warning about
+    /// spans.
     fn finish(
         &mut self,
         catalog: &Catalog,
@@ -324,10 +329,11 @@ impl<'a> ListedLine<'a> {
     }
 }
 
-/// Completes entries and hands them over.
+/// Adds a backtrace to each line and emits it, unless the stack filters reject it.
 struct Outlet<'a> {
     backtraces: Option<Backtraces<'a>>,
     emit: Emit<'a>,
+    /// How many lines have been emitted.
     count: u64,
     /// Whether any span was a call, as opposed to time off the CPU.
     has_calls: bool,
@@ -379,14 +385,16 @@ impl Outlet<'_> {
     }
 }
 
-/// Names and filters stacks as they come, each distinct one once.
+/// Symbolizes and filters stacks as they arrive, and caches the result for each distinct one.
 struct Backtraces<'a> {
     namer: Symbolizer<'a>,
     entries: Entries,
     filter: StackFilter<'a>,
+    /// Whether the input's rules for stripping frames are applied.
     strips: bool,
-    /// `None` for a stack that the filter turns away.
+    /// The frames to show for each stack seen, or `None` if the filters reject it.
     known: Map<StackId, Option<Box<[EntryId]>>>,
+    /// Whether the filters have rejected any stack.
     is_filtered: bool,
 }
 
@@ -411,7 +419,7 @@ impl<'a> Backtraces<'a> {
         self.filter.unmatched(matcher, |_| true)
     }
 
-    /// Innermost first, unless the stack is turned away.
+    /// The names of the frames of `stack`, innermost first, or `None` if the filters reject it.
     fn names(&mut self, catalog: &Catalog, stack: StackId) -> Result<Option<Vec<&str>>> {
         if !self.known.contains_key(&stack) {
             let shown = self.shape(catalog, stack)?;

@@ -1,4 +1,10 @@
-//! One module for each question that can be asked of a recording or a profile.
+//! The data of each report, computed from a `Recording` or a `Profile`. Nothing here prints:
+//! `render` and `ui` turn these values into text, JSON, CSV or pages.
+//!
+//! A report is built by its own constructor, such as `LockReport::new(recording, view)`, or by a
+//! free function, such as `top::functions(profile, samples, relation)`. Throughout, a "row" is the
+//! `EntryId` under which a table lists a frame, and a `u32` sample is an index into the profile's
+//! samples.
 
 pub(crate) mod annotate;
 pub(crate) mod call_graph;

@@ -1,4 +1,5 @@
-//! Makes one archive of a recording and all that its reports need. `model` has the layout, and `input` opens one.
+//! Builds a pack: a tar archive of a recording and every file that its reports need. `model`
+//! defines the layout, and `input` opens packs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
@@ -18,21 +19,25 @@ use crate::recording::{FileEvents, Inputs};
 pub(crate) use crate::symbols::FileRole;
 use crate::symbols::{Locator, PackFiles, Symbolizer};
 
-/// All that goes into a pack.
+/// The contents of a pack, ready to be written.
 pub struct Pack {
     /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
     recording: Vec<RecordingFile>,
+    /// The files that symbolization needs, and any sources that have been added.
     gathered: PackFiles,
-    /// As the recording and its debug data have them, each with the path of a binary that it went into.
+    /// The sampled source files as debug info names them, each with the path of a binary that it
+    /// was compiled into.
     source_paths: BTreeMap<String, PathBuf>,
     /// The source files that have been added.
     sources: Vec<PathBuf>,
     /// Whether the recording has copies of its threads' stack memory.
     pub has_stack_copies: bool,
-    /// What is wrong with the recording, and which names will be missing.
+    /// What is wrong with the recording, and which symbols the pack will lack.
     pub warnings: Vec<Warning>,
 }
 
+/// One open file of the recording. `key` is its path in the archive, and `origin` is where it came
+/// from.
 struct RecordingFile {
     key: String,
     origin: String,
@@ -40,14 +45,14 @@ struct RecordingFile {
     size: u64,
 }
 
-/// One file of a pack, for telling the user.
+/// One file of a pack, as it is listed for the user.
 pub struct PackMember<'a> {
     pub role: FileRole,
     pub origin: &'a str,
     pub size: u64,
 }
 
-/// Has a reader make every stack, and keeps no event.
+/// A sink that makes the reader build every stack, and discards the events.
 struct StacksOnly;
 
 impl Sink for StacksOnly {
@@ -68,7 +73,7 @@ impl Sink for StacksOnly {
 }
 
 impl Pack {
-    /// Reads and names `origin` as a report would, and notes every file that this takes.
+    /// Reads and symbolizes `origin` as a report would, and collects every file that this uses.
     pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
         let origin = origin.rereadable()?;
         let locator = Locator::new(inputs.names.clone())?;
@@ -118,7 +123,7 @@ impl Pack {
                 missing += 1;
                 continue;
             };
-            // A pack keeps no times, so its reader cannot notice this.
+            // A pack stores no modification times, so this can only be noticed now.
             let changed = found
                 .path
                 .metadata()
@@ -151,7 +156,7 @@ impl Pack {
         }
     }
 
-    /// Every file that went into it, and the sampled sources whether or not they did.
+    /// The path of every file in the pack, and of each sampled source whether or not it was added.
     pub fn files_used(&self) -> impl Iterator<Item = &Path> {
         let pieces = self.gathered.pieces.values().map(|piece| &piece.origin);
         pieces
@@ -168,7 +173,7 @@ impl Pack {
             .collect()
     }
 
-    /// By role, and then by origin.
+    /// The files of the pack, sorted by role and then by origin.
     pub fn contents(&self) -> Vec<PackMember<'_>> {
         let recording = self.recording.iter().map(|one| PackMember {
             role: FileRole::Recording,
@@ -193,7 +198,7 @@ impl Pack {
             let mut header = tar::Header::new_gnu();
             header.set_entry_type(tar::EntryType::Regular);
             header.set_size(size);
-            // Whoever unpacks it with tar may share it, but should not do so unawares.
+            // Extracted files are private to their owner, so that nobody shares them by accident.
             header.set_mode(0o600);
             header.set_uid(0);
             header.set_gid(0);
@@ -226,6 +231,7 @@ impl Pack {
     }
 }
 
+/// Opens the recording, and the `data.N` files beside it if perf wrote a folder.
 fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
     let describe = |name: &str, origin: String, file: Arc<std::fs::File>| {
         Ok(RecordingFile {
@@ -259,6 +265,7 @@ fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
         .collect()
 }
 
+/// Each source file that `code` refers to, with the path of a binary that it was compiled into.
 fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
     let mut modules = Map::default();
     for location in &code.locations {
@@ -280,7 +287,7 @@ fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
         .collect()
 }
 
-/// Warnings about the modules whose names cannot be packed.
+/// Warnings about the modules whose symbols cannot be packed.
 fn missing_names(namer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
     let code = &namer.code;
     let locations = code

@@ -8,21 +8,24 @@ use crate::model::{Map, Weight};
 use crate::profile::{EntryId, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
 
+/// One profile for each kind of event in a recording.
 pub(crate) struct SideBySide {
-    /// The events' names, and a profile for each.
+    /// The names of the events, in the order of `profiles`.
     pub names: Vec<String>,
     pub profiles: Vec<Profile>,
 }
 
+/// One function's weights under each event.
 pub(crate) struct EventRow<'p> {
-    /// As the first event that has it shows it.
+    /// The function as it appears under the first event that has it.
     pub function: FunctionWeight<'p>,
-    /// By event.
+    /// Indexed like `SideBySide::profiles`. `None` where the function has no weight.
     pub weights: Vec<Option<FunctionWeight<'p>>>,
 }
 
 impl Recording {
-    /// The event that `view` names, if any, comes first, and then a sampler's ticks. The recording must have kept all its events.
+    /// Makes a profile for each event. The event that `view` names comes first, and then the
+    /// timer's samples. The recording must have kept all its events.
     pub(crate) fn side_by_side(&self, view: &View) -> Result<SideBySide> {
         if view.critical_path
             || !view
@@ -60,7 +63,7 @@ impl Recording {
             }
         }
         if all.profiles.is_empty() {
-            // This says why there is nothing.
+            // An empty profile carries the explanation of why it is empty.
             all.names.push(chosen.unwrap_or_default().to_owned());
             all.profiles.push(self.view(view)?);
         }
@@ -77,7 +80,7 @@ impl SideBySide {
         }
     }
 
-    /// By falling weight under the first event, then under the second, and so on.
+    /// The functions by descending weight under the first event, then the second, and so on.
     pub fn rows(&self, by_total: bool) -> Vec<EventRow<'_>> {
         // Views of a recording that kept everything share their entries, so a row has one id in all of them.
         let mut places: Map<EntryId, usize> = Map::default();

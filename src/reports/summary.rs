@@ -1,4 +1,4 @@
-//! What some inputs hold, and how far they can be trusted.
+//! The summary report: event counts by kind, thread and CPU, and how complete the data is.
 
 use std::collections::BTreeMap;
 
@@ -13,17 +13,20 @@ use crate::recording::{Recording, Source};
 #[derive(Debug, Clone)]
 pub struct Summary {
     pub(crate) formats: Vec<&'static str>,
-    /// OSv's only if all the inputs are.
+    /// This is `Recorder::Osv` only if every input is from OSv.
     pub(crate) recorder: Recorder,
-    /// From the first event to the last.
+    /// The time from the first event to the last.
     pub(crate) time: Option<TimeRange>,
+    /// The time that the events of each CPU cover.
     pub(crate) cpus: BTreeMap<u32, TimeRange>,
-    /// Events by name, and by thread and name.
+    /// The number of events of each name.
     pub(crate) kinds: BTreeMap<String, u64>,
+    /// The number of events of each thread, under each name that the thread had.
     pub(crate) threads: BTreeMap<(ThreadKey, String), u64>,
-    /// If spans were measured.
+    /// The durations of spans, if the view asked for them.
     pub(crate) latencies: Option<Latencies>,
     pub(crate) lost_events: u64,
+    /// How many stacks were truncated.
     pub(crate) cut_stacks: u64,
     pub(crate) is_cut_short: bool,
     pub(crate) health: StackHealth,
@@ -85,6 +88,7 @@ impl Recording {
         Ok(summary)
     }
 
+    /// Measures how many of a source's stacks are broken or lack symbols.
     fn health(&self, source: &Source, census: &Statistics, walk_check: &WalkCheck) -> StackHealth {
         let mut unnamed = UnnamedShares::default();
         let mut lacking = StackSummaries::new(&self.stacks);

@@ -1,11 +1,11 @@
-//! Tables of functions, with the weight in each and the weight under each.
+//! Tables of functions with their self and total weights, as `trace top` shows them.
 
 use rayon::prelude::*;
 
 use crate::analysis::counter::Sum;
 use crate::profile::{EntryId, Matcher, Profile, StackFrame, WaitReason};
 
-/// The weight in a function, and that under it.
+/// A function's self weight (`own`) and total weight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Sums {
     pub own: Sum,
@@ -21,12 +21,13 @@ pub struct FunctionWeight<'p> {
 }
 
 impl<'p> FunctionWeight<'p> {
-    /// The function's name, which its namesakes have too.
+    /// The function's name. Different functions can have the same one.
     pub fn name(&self) -> &'p str {
         self.frame.name
     }
 
-    /// What to show people: the name as a programmer would write it, with the least that tells it from its namesakes.
+    /// The name to display: as a programmer would write it, with just enough added to tell it from
+    /// other functions of the same name.
     pub fn label(&self) -> &'p str {
         self.frame.label
     }
@@ -46,7 +47,7 @@ impl<'p> FunctionWeight<'p> {
         self.frame.line()
     }
 
-    /// In a table by cause, what the time went on, such as `mutex`, `sleep` or `disk`.
+    /// In a table by cause, the wait reason, such as `mutex`, `sleep` or `disk`.
     pub fn cause(&self) -> Option<&'static str> {
         self.frame.cause.map(WaitReason::name)
     }
@@ -66,9 +67,9 @@ impl<'p> FunctionWeight<'p> {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Relation<'a> {
     All,
-    /// Those that one of these rows calls directly. Its own time gets the row `[self]`.
+    /// The direct callees of these rows. Their self weight goes to an extra row, `[self]`.
     CalledBy(&'a [EntryId]),
-    /// Those that call one of these rows directly. Where nothing does, the row is `[root]`.
+    /// The direct callers of these rows. Stacks with no caller go to an extra row, `[root]`.
     Calling(&'a [EntryId]),
 }
 
@@ -78,7 +79,7 @@ impl Profile {
         self.table(&self.counted(), Relation::All)
     }
 
-    /// The rows that the user means by `name`.
+    /// The rows of the functions that match `name`, as the user typed it.
     pub(crate) fn rows_called(&self, name: &str) -> Vec<EntryId> {
         let entries = &self.tables.entries;
         let mut named = Matcher {
@@ -95,7 +96,7 @@ impl Profile {
         rows
     }
 
-    /// The functions in `samples`, by falling self weight, then total weight, then name.
+    /// The functions in `samples`, by descending self weight, then total weight, then name.
     pub(crate) fn table(&self, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionWeight<'_>> {
         let extra = if matches!(relation, Relation::Calling(_)) {
             "[root]"
@@ -128,7 +129,8 @@ impl Profile {
         rows
     }
 
-    /// By entry, and then once more for the extra row of a relation.
+    /// The weights of each function in `samples`, indexed by entry id. One more element at the end
+    /// holds the `[self]` or `[root]` row.
     pub(crate) fn function_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
         const WORTH_A_THREAD: usize = 1 << 14;
         if samples.len() < 2 * WORTH_A_THREAD {
@@ -153,6 +155,7 @@ impl Profile {
             .unwrap_or_default()
     }
 
+    /// Computes [`function_sums`] for one thread's share of the samples.
     fn part_of_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
         let extra = EntryId(self.tables.entries.len() as u32);
         let mut all = vec![Sums::default(); extra.index() + 1];

@@ -1,4 +1,4 @@
-//! The binaries of a recording, opened again for their code and their checksums.
+//! Reopens the binaries of a recording, to read their machine code and source checksums.
 
 use std::path::Path;
 
@@ -8,6 +8,7 @@ use crate::model::{Addressing, Host, Location, ModuleId};
 use crate::recording::{Inputs, Recording};
 use crate::symbols::{Image, Locator};
 
+/// Finds the binary behind each module of a recording.
 pub struct Binaries<'r> {
     recording: &'r Recording,
     inputs: &'r Inputs,
@@ -74,11 +75,12 @@ impl<'r> Binaries<'r> {
             .map(|source| &source.catalog.host)
     }
 
+    /// The contents of the source `file`, if an input is a pack that holds it.
     pub fn packed_source(&self, file: &str) -> Option<&'r [u8]> {
         self.hosts().find_map(|host| host.packed_source(file))
     }
 
-    /// The first of the recording's files.
+    /// The path of the first input that is a file.
     pub fn recording_path(&self) -> Option<&'r Path> {
         self.inputs.origins.iter().find_map(|origin| origin.path())
     }

@@ -1,4 +1,4 @@
-//! The checksums that DWARF 5 may keep of source files.
+//! Reads the MD5 checksums of source files that DWARF 5 line tables may hold.
 
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, DebugLineStr, EndianSlice, RunTimeEndian};
 use md5::{Digest, Md5};
@@ -10,7 +10,8 @@ use crate::symbols::Image;
 
 type Sum = [u8; 16];
 
-/// By the parts of a file's path, joined. A file that changed between two compilations has several.
+/// The source checksums of one binary, keyed by normalised path. A file that changed between two
+/// compilations has several.
 #[derive(Default)]
 pub struct Checksums(Map<String, Vec<Sum>>);
 
@@ -33,7 +34,8 @@ impl Checksums {
         sums
     }
 
-    /// The headers of version 5 stand alone, so no unit has to be parsed.
+    /// Reads each header in `.debug_line`. Version 5 headers are self-contained, so no compilation
+    /// unit has to be parsed.
     fn read(
         &mut self,
         section: &[u8],
@@ -74,7 +76,8 @@ impl Checksums {
         }
     }
 
-    /// Whether `bytes` are what was compiled as `file`, if that can be told. Other line endings move no line.
+    /// Whether `bytes` are what was compiled as `file`, or `None` if it has no checksum. A file
+    /// that differs only in its line endings matches, since its line numbers are the same.
     pub fn vouch_for(&self, file: &str, bytes: &[u8]) -> Option<bool> {
         let sums = self.0.get(&path_parts(file).join("/"))?;
         let lines = || {

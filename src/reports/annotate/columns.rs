@@ -7,10 +7,11 @@
 use super::texts::Text;
 use crate::symbols::{Image, LineAndColumn};
 
-/// Functions beyond this many add time and hardly any evidence.
+/// Checking more functions than this adds time and hardly any evidence.
 const MOST_FUNCTIONS: usize = 64;
 
-/// A line of `text` that cannot be what was compiled as `file`, going by the functions that hold `addresses`.
+/// A line number that shows `text` not to be what was compiled as `file`, if there is one. Only the
+/// functions that contain `addresses` are checked.
 pub fn first_misfit(image: &Image, file: &str, addresses: &[u64], text: &Text) -> Option<u32> {
     let mut functions: Vec<_> = addresses
         .iter()
@@ -39,7 +40,8 @@ fn fits(text: &Text, position: LineAndColumn) -> bool {
         .is_some_and(|line| is_edge_of_token(line, position.column))
 }
 
-/// The first column is 1, and 0 stands for the whole line.
+/// Whether `column` is at the start or end of a token. Columns count from 1, and 0 stands for the
+/// whole line.
 fn is_edge_of_token(line: &str, column: u32) -> bool {
     // Compilers do not agree on whether a column counts bytes or characters.
     let Some(index) = (column as usize).checked_sub(1).filter(|_| line.is_ascii()) else {

@@ -1,10 +1,11 @@
-//! Machine code as text, for x86 and AArch64.
+//! Disassembles x86 and AArch64 machine code.
 
 use iced_x86::{DecoderOptions, FlowControl, Formatter, IntelFormatter, OpKind};
 use object::Architecture;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
+/// One disassembled instruction. Its length is in bytes.
 pub struct Decoded {
     pub address: u64,
     pub length: u64,
@@ -18,11 +19,11 @@ pub enum Flow {
     Onwards,
     Jump(u64),
     Call(u64),
-    /// A call or a jump to the address that is kept at this one.
+    /// An indirect call or jump, through the pointer that is stored at this address.
     Through(u64),
 }
 
-/// The instructions of `code`, which starts at `address`. `None` for a processor that is not known.
+/// Disassembles `code`, which starts at `address`. Returns `None` for an unsupported architecture.
 pub fn decode(arch: Architecture, code: &[u8], address: u64) -> Option<Vec<Decoded>> {
     match arch {
         Architecture::X86_64 | Architecture::X86_64_X32 => Some(x86(64, code, address)),

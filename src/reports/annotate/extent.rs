@@ -1,4 +1,5 @@
-//! Which lines of a file belong to a function. Debug data says where one starts, and indentation where it ends.
+//! Works out which lines of a file belong to a function. Debug info only says where a function
+//! starts, so its end is inferred from the indentation.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +7,15 @@ use super::texts::Text;
 
 /// How many lines are shown around one that is not in the function's body, as a macro's or an included file's may be.
 const AROUND: u32 = 3;
-/// A body that goes on for this long after its last line with weight has been misjudged.
+/// The search for the end of a body stops this many lines after the last line with weight, since by
+/// then the indentation has been misread.
 const LONGEST_TAIL: u32 = 20_000;
 
-/// The lines of a function that is `declared` in this file, or else those around its lines with weight. In order.
-/// If it is declared at line 0, which stands for any, all that lies between those lines is taken to be its own.
+/// The line numbers to show, in ascending order, given the ascending lines that have weight.
+///
+/// If the function is `declared` at a line of this file, they are its whole body. Lines with weight
+/// outside the body get a few lines of context. `Some(0)` means that it is declared here at an
+/// unknown line, and then everything between the lines with weight is shown.
 pub fn lines_to_show(text: &Text, declared: Option<u32>, with_weight: &[u32]) -> Vec<u32> {
     let mut shown = BTreeSet::from_iter(with_weight.iter().copied());
     let last = with_weight

@@ -1,4 +1,4 @@
-//! Where the text of a recorded source file is on this machine.
+//! Finds a recorded source file on the local file system.
 
 use std::fs::File;
 use std::io::Read;
@@ -10,10 +10,11 @@ use super::rust_library::RustLibraries;
 use crate::diagnostics::{Error, Result, SourceNotice};
 use crate::recording::Inputs;
 
-/// Several times the largest amalgamations, such as SQLite's.
+/// The size limit for a source file. It is several times the largest amalgamations, such as
+/// SQLite's.
 const MOST_BYTES: u64 = 64 << 20;
 
-/// Says that what was recorded under one folder is now under another.
+/// A path substitution, written `FROM=TO`: files recorded under one folder are now under another.
 #[derive(Debug, Clone)]
 pub struct SourceMap {
     from: String,
@@ -34,6 +35,7 @@ impl FromStr for SourceMap {
     }
 }
 
+/// Where the user has said to look for source files.
 #[derive(Debug, Clone, Default)]
 pub struct SourceOptions {
     pub maps: Vec<SourceMap>,
@@ -62,13 +64,16 @@ impl SourceOptions {
     }
 }
 
+/// A source file that was found and read.
 pub struct FoundSource {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
-    /// It is known to be the text that was compiled, whenever it was written.
+    /// Whether it is known to be the text that was compiled, whatever its modification time.
     pub is_vouched_for: bool,
 }
 
+/// Looks for source files where the user said, at their recorded paths, beside their binaries, and
+/// in Rust toolchains.
 pub struct SourceFinder {
     options: SourceOptions,
     symfs: Option<PathBuf>,
@@ -84,7 +89,7 @@ impl SourceFinder {
         }
     }
 
-    /// The file that was recorded as `file`, and compiled into `binary`.
+    /// Finds and reads the file that was recorded as `file` and compiled into `binary`.
     pub fn read(&mut self, file: &str, binary: Option<&Path>) -> Result<FoundSource, SourceNotice> {
         let found = first_readable(
             file,
@@ -106,7 +111,8 @@ impl SourceFinder {
         found
     }
 
-    /// The same for a recording that came in a pack, whose paths mean nothing on this machine.
+    /// Reads `file` for a recording that came in a pack. Its paths are from another machine, so
+    /// only the user's folders are searched, and then the `packed` copy is used.
     pub fn read_packed(
         &self,
         file: &str,
@@ -121,7 +127,7 @@ impl SourceFinder {
             .or_else(|notice| packed.map(from_pack).ok_or(notice))
     }
 
-    /// Where the user's flags put it, best first.
+    /// The paths that the user's options give for `file`, best first.
     fn where_told(&self, file: &str) -> Vec<PathBuf> {
         let parts = path_parts(without_scheme(file));
         let mut candidates = Vec::new();
@@ -143,11 +149,12 @@ impl SourceFinder {
         candidates
     }
 
+    /// The paths to try by default: under the symfs, as recorded, and beside the binary.
     fn elsewhere(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
         let file = without_scheme(file);
         let parts = path_parts(file);
         let mut candidates = Vec::from_iter(self.symfs.iter().map(|root| under(root, &parts)));
-        // On Windows, even to look at such a path is to connect to another machine.
+        // Skip UNC paths: on Windows, even testing that one exists connects to another machine.
         if !file.starts_with(['/', '\\']) || !file[1..].starts_with(['/', '\\']) {
             candidates.push(file.into());
         }
@@ -162,9 +169,9 @@ fn without_scheme(file: &str) -> &str {
     file.strip_prefix("file://").unwrap_or(file)
 }
 
-/// The ends of a path, longest first.
+/// The suffixes of a path, longest first.
 fn tails<'a>(parts: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
-    // The toolchain's files have names such as `mod.rs`, which would be found in any project.
+    // Short suffixes of the standard library's paths, such as `mod.rs`, would match in any project.
     let last_start = if parts.first() == Some(&"rustc") {
         3
     } else {
@@ -199,7 +206,7 @@ fn first_readable(file: &str, candidates: Vec<PathBuf>) -> Result<FoundSource, S
     }))
 }
 
-/// No part can lead out of `folder`.
+/// Joins `parts` to `folder`, dropping any part that could lead out of it.
 fn under(folder: &Path, parts: &[&str]) -> PathBuf {
     let mut path = folder.to_owned();
     path.extend(
@@ -210,7 +217,8 @@ fn under(folder: &Path, parts: &[&str]) -> PathBuf {
     path
 }
 
-/// Paths come from the recording, so they may lead to a device, to a FIFO that blocks, or to a file without an end.
+/// Reads a regular file of limited size. The path comes from the recording, so it may lead to a
+/// device, to a FIFO that blocks, or to a file without an end.
 fn read_source(path: &Path) -> std::io::Result<Vec<u8>> {
     let about = path.metadata()?;
     if !about.is_file() {

@@ -1,4 +1,4 @@
-//! The instructions of a function's copies, each with its weight and its place in the source.
+//! Disassembles each copy of a function, and gives each instruction its weight and source position.
 
 use std::ops::Range;
 
@@ -12,12 +12,15 @@ use crate::diagnostics::WhyNoCode;
 use crate::model::{Map, Set, base_name};
 use crate::symbols::{Image, ResolvedFrame, demangle, shorten};
 
-/// How far from an address a function is looked for, where only debug data says where it is.
+/// How many bytes on each side of an address are searched for the bounds of its function, when only
+/// debug info says where the function is.
 const REACH: u64 = 1 << 14;
-/// A symbol without a size can seem to fill its section.
+/// The most code to disassemble for one function. A symbol without a size can seem to fill its
+/// section.
 const MOST_BYTES: u64 = 1 << 22;
 
-/// The instructions of `function` in each function of `image` that holds one of `sampled`, which are in order.
+/// The instructions of `function` within each machine-level function of `image` that contains one
+/// of the `sampled` addresses, which must be sorted.
 pub fn of(
     image: &Image,
     function: &FunctionLines,
@@ -55,7 +58,8 @@ pub fn of(
     Ok(all)
 }
 
-/// The addresses of the binary's function that holds `address`.
+/// The address range of the machine-level function that contains `address`. It comes from the
+/// symbol table, or else from the unwind tables, or else from debug info.
 fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
     let by_symbol = image.symbol(address).map(|(_, range)| range);
     by_symbol
@@ -78,22 +82,26 @@ fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
         })
 }
 
+/// Picks out the instructions that belong to one source function, which may have been inlined.
 struct Lister<'a> {
     image: &'a Image,
     function: &'a FunctionLines,
     inlining: bool,
     targets: Targets<'a>,
-    /// By the linker's name.
+    /// A cache keyed by mangled name.
     names: Map<String, Name>,
 }
 
+/// What is needed of a mangled name, so that it is demangled only once.
 struct Name {
     short: String,
+    /// Whether it names the annotated function.
     is_the_functions: bool,
 }
 
 impl Lister<'_> {
-    /// Those of `decoded` that are the function's. `None` if one of `sampled` is not among them.
+    /// The instructions in `decoded` that belong to the function. Returns `None` if one of the
+    /// `sampled` addresses is not among them.
     fn list(
         &mut self,
         decoded: &[Decoded],
@@ -148,7 +156,8 @@ impl Lister<'_> {
         left.is_empty().then_some(listed)
     }
 
-    /// An instruction with nothing but its place, unless that is not in the function.
+    /// An instruction with only its source position filled in, given the inline `frames` at its
+    /// address, innermost first. Returns `None` if the function is not among them.
     fn placed(&mut self, places: &[ResolvedFrame]) -> Option<Instruction> {
         if self.function.spellings.is_empty() {
             return Some(Instruction::default());

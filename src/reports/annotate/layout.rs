@@ -1,4 +1,4 @@
-//! An annotation as rows, which the command prints and the explorer scrolls through.
+//! Lays out an annotation as rows, which the command prints and the explorer scrolls through.
 
 use super::lines::{LineWeight, SelfAndTotal};
 use super::{Annotation, Excerpt, Instruction, SourceLine};
@@ -8,36 +8,39 @@ use crate::profile::EntryId;
 
 /// A listing of up to this many lines is shown whole.
 const SHORT: usize = 40;
-/// In a longer one, a line is hot from one part in this many of the function's weight.
+/// In a long listing, a line is hot if it has at least 1/200 of the function's total weight.
 const HOT_PARTS: u64 = 200;
 const MOST_CALLEES: usize = 4;
 
+/// What a row of an annotated listing shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowKind {
-    /// A file, or a copy of an inlined function.
+    /// The name of a file, or of the function that an inlined copy is in.
     Heading,
     Source,
-    /// What the line above calls, or what was inlined at it.
+    /// A function that the line above calls, or that was inlined there.
     Callee(EntryId),
-    /// Where the instructions below were inlined from.
+    /// The function and line that the instructions below were inlined from.
     Inlined,
     Instruction,
-    /// What was left out.
+    /// A placeholder for lines or instructions that were left out.
     Gap,
 }
 
+/// One row of an annotated listing, with its self weight (`own`) and total weight.
 #[derive(Debug, Clone)]
 pub struct ListingRow {
     pub kind: RowKind,
     pub own: u64,
     pub total: u64,
-    /// A line's number, or an address.
+    /// A line number or a hexadecimal address. It is empty in other rows.
     pub place: String,
-    /// As the input or the source file has it, so not yet safe to print.
+    /// The raw text from the input or the source file. It must be escaped before it is printed.
     pub text: String,
 }
 
 impl ListingRow {
+    /// A row with only text.
     fn remark(kind: RowKind, text: String) -> Self {
         Self {
             kind,
@@ -53,14 +56,15 @@ impl ListingRow {
 #[derive(Debug, Clone, Copy)]
 pub enum Brevity {
     Whole,
-    /// What is hot, with this many lines or instructions on either side.
+    /// Only the hot lines or instructions, with this many others on either side.
     Hot {
         context: usize,
     },
 }
 
 impl Annotation {
-    /// With the instructions, if it has any.
+    /// The rows of the listing: the disassembly if the annotation has one, and otherwise the
+    /// source.
     pub fn rows(&self, brevity: Brevity) -> Vec<ListingRow> {
         if self.instructions.is_empty() {
             self.source_rows(brevity)
@@ -110,7 +114,7 @@ impl Annotation {
         weight > 0 && weight >= self.function.weights.total / HOT_PARTS
     }
 
-    /// Which of some lines or instructions with these weights are shown.
+    /// Whether to show each line or instruction, given the total weight of each.
     fn shown(&self, totals: &[u64], brevity: Brevity) -> Vec<bool> {
         let Brevity::Hot { context } = brevity else {
             return vec![true; totals.len()];
@@ -123,7 +127,7 @@ impl Annotation {
                 is_shown[index.saturating_sub(context)..=end].fill(true);
             }
         }
-        // A gap takes a row itself.
+        // Hiding a single row saves nothing, since the gap takes a row itself.
         for index in 1..totals.len().saturating_sub(1) {
             is_shown[index] |= is_shown[index - 1] && is_shown[index + 1];
         }
@@ -219,7 +223,7 @@ impl Excerpt {
     }
 }
 
-/// Lines or instructions in a row, of which all are shown or none is.
+/// Consecutive lines or instructions that are all shown or all hidden.
 struct Run<'a, T> {
     items: &'a [T],
     is_shown: bool,
@@ -244,7 +248,8 @@ fn is_followed_by(line: &SourceLine, next: &SourceLine) -> bool {
     line.text.is_none() || line.weight.number.checked_add(1) == Some(next.weight.number)
 }
 
-/// Totals are not added, since under recursion a stack is in several.
+/// The row that stands for hidden lines or instructions. Only their self weights are summed, since
+/// under recursion one stack counts in the totals of several.
 fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str) -> ListingRow {
     let count = left_out.len() as u64;
     let with_weight = left_out.clone().filter(|weights| weights.total > 0).count();
@@ -260,10 +265,13 @@ fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str
     }
 }
 
+/// Puts source lines and headings between the instructions that they belong to.
 struct Interleaver<'a> {
-    /// By file and line. A line that comes up again shows its weights only once.
+    /// The weights of the lines not yet shown, by file and line. A line that comes up again shows
+    /// its weights only the first time.
     unshown: Map<(&'a str, u32), SelfAndTotal>,
     main_file: &'a str,
+    /// The function that the previous instruction was inlined into, or empty.
     host: &'a str,
     rows: Vec<ListingRow>,
 }

@@ -1,4 +1,4 @@
-//! The weight of one function, by its lines and by its addresses.
+//! Sums the weight of one function by source line and by address.
 
 use std::cmp::Reverse;
 
@@ -9,19 +9,21 @@ use crate::profile::{EntryId, Profile, View};
 use crate::reports::top::FunctionWeight;
 use crate::symbols::shorten;
 
-/// One function of a profile, with all its copies.
+/// The weights of one function's lines and addresses, summed over all its inlined and cloned
+/// copies.
 #[derive(Debug, Clone, Default)]
 pub struct FunctionLines {
     pub name: String,
     pub label: String,
     pub module: String,
-    /// Where it is declared. Empty and 0 when unknown.
+    /// With `line`, where the function is declared. They are empty and 0 when unknown.
     pub file: String,
     pub line: u32,
     pub weights: SelfAndTotal,
-    /// Those of the declaring file first, in order. The weight that has no line comes last.
+    /// The lines with weight, ordered by file and number, with the declaring file first. The weight
+    /// that has no line comes last.
     pub lines: Vec<LineWeight>,
-    /// In order.
+    /// The addresses with weight, ordered by module and address.
     pub addresses: Vec<AddressWeight>,
     /// Every demangled name that its code has. Empty for code without a symbol.
     #[cfg_attr(
@@ -29,7 +31,8 @@ pub struct FunctionLines {
         allow(dead_code, reason = "instructions are matched by it")
     )]
     pub spellings: Vec<String>,
-    /// The lines that declare it, of which there are several if namesakes were merged. 0 stands for any.
+    /// The lines that declare it. There are several if functions of the same name were merged, and
+    /// 0 matches any line.
     #[cfg_attr(
         not(feature = "asm"),
         allow(dead_code, reason = "instructions are matched by it")
@@ -37,47 +40,51 @@ pub struct FunctionLines {
     pub declarations: Vec<u32>,
 }
 
-/// A stack counts once in each, however often it passes through.
+/// The self and total weight of a function, line or address. A recursive stack counts only once in
+/// each field.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct SelfAndTotal {
-    /// In the function's own code, as a table of functions counts it.
+    /// The self weight, as the table of functions counts it.
     pub own: u64,
-    /// In code that was inlined here.
+    /// The self weight of the code that was inlined here.
     pub inlined: u64,
-    /// Those two, and all that was called.
+    /// The sum of `own`, `inlined` and the weight of everything called from here.
     pub total: u64,
 }
 
+/// The weights of one source line.
 #[derive(Debug, Clone, Default)]
 pub struct LineWeight {
-    /// Empty when unknown, as `number` is 0.
+    /// When the line is unknown, this is empty and `number` is 0.
     pub file: String,
     pub number: u32,
     pub weights: SelfAndTotal,
-    /// Heaviest first.
+    /// The functions that the line calls or inlines, heaviest first.
     pub callees: Vec<Callee>,
 }
 
 /// A function that a line calls, or that was inlined at it.
 #[derive(Debug, Clone)]
 pub struct Callee {
-    /// In the profile of functions.
+    /// The callee's row in the profile by function.
     pub row: EntryId,
     pub label: String,
     pub is_inlined: bool,
     pub total: u64,
 }
 
+/// The weights of one code address.
 #[derive(Debug, Clone, Copy)]
 pub struct AddressWeight {
     pub module: ModuleId,
-    /// A caller's is the last byte of its call.
+    /// In a calling frame, this is the last byte of the call instruction.
     pub address: u64,
     pub weights: SelfAndTotal,
 }
 
 impl View {
-    /// The same view with each frame's line and address kept, which [`Profile::lines_of`] needs.
+    /// A copy of `view` that keeps each frame's line and address, which [`FunctionLines::new`]
+    /// needs.
     pub(crate) fn with_places(&self) -> Self {
         Self {
             frame_format: FrameFormat {
@@ -89,23 +96,26 @@ impl View {
     }
 }
 
-/// Sums to which each sample adds only once.
+/// Sums weights so that each sample counts only once, however often its stack recurses.
 #[derive(Clone, Copy, Default)]
 struct Tally {
     weights: SelfAndTotal,
+    /// The last sample that was added.
     counted: Option<u32>,
 }
 
-/// How a frame stands to the code that was running.
+/// How a frame relates to the code that was running when the sample was taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
     Innermost,
+    /// The running code was inlined into this frame.
     AroundInlined,
     Caller,
 }
 
 impl Tally {
-    /// Frames come innermost first, so the first that counts for a sample has the closest standing.
+    /// Adds a sample unless it has been added. Frames are visited innermost first, so a recursive
+    /// sample is counted in the role of its innermost frame.
     fn add(&mut self, sample: u32, weight: u64, standing: Standing) {
         if self.counted.replace(sample) == Some(sample) {
             return;
@@ -138,21 +148,23 @@ struct CallKey {
     is_inlined: bool,
 }
 
-/// What an entry that keeps its place stands for.
+/// Maps an entry of the profile with positions to its function and its counters.
 #[derive(Clone, Copy, Default)]
 struct Placed {
-    /// In the profile of functions.
+    /// The entry's row in the profile by function.
     row: EntryId,
     is_inlined: bool,
-    /// For the function's own entries, indexes into the tallies.
+    /// With `address`, indexes into the counters. They are set only for the annotated function.
     line: u32,
     address: u32,
 }
 
+/// Sums the samples of the function in `row` by line, address and callee.
 struct Gatherer<'p> {
+    /// The profile that keeps each frame's line and address.
     places: &'p Profile,
     row: EntryId,
-    /// By entry of `places`.
+    /// Indexed by the entry ids of `positions`.
     placed: Vec<Placed>,
     line_keys: Interner<LineKey>,
     address_keys: Interner<AddressKey>,
@@ -361,13 +373,14 @@ pub fn path_parts(path: &str) -> Vec<&str> {
     parts
 }
 
-/// Debug data reaches one file by many ways.
+/// Whether two paths are equal once normalised. Debug info spells one file's path in many ways.
 pub fn is_same_file(one: &str, other: &str) -> bool {
     one == other || path_parts(one) == path_parts(other)
 }
 
 impl Profile {
-    /// The lines of the function in `row`. `places` is the profile of the same view [with places](View::with_places).
+    /// Sums the weights of the function in `row` of `profile`. `positions` is the profile of the
+    /// same view after [`with_positions`].
     pub(crate) fn lines_of(&self, row: EntryId, places: &Self) -> FunctionLines {
         let mut gatherer = Gatherer::new(self, places, row);
         gatherer.gather();
@@ -391,7 +404,8 @@ impl Profile {
         }
     }
 
-    /// Those of `functions` that the user means by `name`: whole, or else without its scope, arguments and suffix.
+    /// The `functions` that match `name` exactly or, if none does, that match it once their scope,
+    /// arguments and clone suffix are removed.
     pub(crate) fn functions_called<'p>(
         &self,
         functions: &[FunctionWeight<'p>],
@@ -413,7 +427,7 @@ impl Profile {
     }
 }
 
-/// What compilers add to the name of a function's specialised copy, or of its cold part.
+/// Whether `text` is what compilers append to the name of a specialised copy or a cold part.
 fn is_clone_suffix(text: &str) -> bool {
     [".isra", ".constprop", ".part", ".cold", ".lto_priv"]
         .iter()

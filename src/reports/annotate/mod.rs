@@ -1,4 +1,7 @@
-//! A function's weights, put beside its source text and its instructions.
+//! Annotates a function's source and disassembly with weights, as `perf annotate` does.
+//!
+//! `lines` sums the weights by line and address, the [`Annotator`] adds the source text and the
+//! instructions, and `layout` turns the result into rows.
 
 mod binaries;
 mod checksums;
@@ -28,13 +31,13 @@ use crate::diagnostics::{Result, SourceNotice, Warning, WhyNoCode};
 use crate::model::ModuleId;
 use crate::recording::{Inputs, Recording};
 
-/// One function, ready to be shown.
+/// One function with its weights, source text and instructions.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Annotation {
-    /// Its `lines` have moved to `files`.
+    /// The function. Its `lines` are empty, since they have been moved into `files`.
     pub function: FunctionLines,
     pub files: Vec<Excerpt>,
-    /// Empty unless they were asked for.
+    /// Empty until `Annotator::add_instructions` is called.
     pub instructions: Vec<Instruction>,
     pub warnings: Vec<Warning>,
 }
@@ -42,40 +45,44 @@ pub(crate) struct Annotation {
 /// The lines that a function has in one file.
 #[derive(Debug, Clone)]
 pub(crate) struct Excerpt {
-    /// As recorded.
+    /// The path as the recording or the debug info has it.
     pub file: String,
-    /// Where its text came from, if that was found.
+    /// The local path that the text was read from, if the file was found.
     pub found_at: Option<String>,
-    /// In order: those with weight, and if there is text, the rest of the function.
+    /// The lines with weight in ascending order, with the rest of the function if the text was
+    /// found.
     pub lines: Vec<SourceLine>,
 }
 
+/// A line's weights, and its text if the file was found.
 #[derive(Debug, Clone)]
 pub(crate) struct SourceLine {
     pub weight: LineWeight,
     pub text: Option<String>,
 }
 
+/// One machine instruction, with its weights and its source position.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Instruction {
-    /// As linked.
+    /// The address in the binary, before relocation.
     pub address: u64,
-    /// `None` if only its address is known.
+    /// The disassembly, or `None` if only the address is known.
     pub text: Option<String>,
     /// The weight of the samples that stopped at it, whichever function was inlined there.
     pub own: u64,
-    /// That, and the weight of what it called.
+    /// The weight in `own`, plus the weight of what the instruction called.
     pub total: u64,
     /// Where it jumps to, if that is in the same function.
     pub jumps_to: Option<u64>,
     pub is_jumped_to: bool,
     /// The function that this copy was inlined into. Empty if it was not.
     pub host: String,
-    /// Its place in the function that is annotated.
+    /// With `line`, the source position within the annotated function.
     pub file: String,
     pub line: u32,
+    /// The text of that source line.
     pub source: Option<String>,
-    /// The innermost function that was inlined there, with its place.
+    /// The innermost function that was inlined here, with its file and line.
     pub inlined: Option<String>,
 }
 
@@ -91,7 +98,7 @@ impl Instruction {
     }
 }
 
-/// Finds the sources and the binaries of one recording, each once.
+/// Annotates the functions of one recording, and caches the sources and binaries that it finds.
 pub(crate) struct Annotator<'r> {
     binaries: Binaries<'r>,
     texts: Texts,
@@ -114,7 +121,7 @@ impl<'r> Annotator<'r> {
         self.texts.paths()
     }
 
-    /// `function` with its source text.
+    /// Adds the source text to `function`.
     pub fn annotate(&mut self, mut function: FunctionLines) -> Annotation {
         let lines = std::mem::take(&mut function.lines);
         let mut annotation = Annotation {
@@ -138,6 +145,7 @@ impl<'r> Annotator<'r> {
         annotation
     }
 
+    /// Builds the excerpt of one file. `weighed` holds its lines with weight, and is not empty.
     fn excerpt(
         &mut self,
         function: &FunctionLines,
@@ -209,7 +217,8 @@ impl<'r> Annotator<'r> {
         }
     }
 
-    /// Some lines of a file that went into `module`, and those around them. What is wrong with it goes to `warnings`.
+    /// The text of the lines `numbers` and their neighbours, in a file that was compiled into
+    /// `module`. Any problem with the file is added to `warnings`.
     pub fn lines_around(
         &mut self,
         file: &str,
@@ -235,7 +244,8 @@ impl<'r> Annotator<'r> {
             .collect()
     }
 
-    /// Adds the instructions of every copy that has weight. With `inlining` off, inlined code counts as its host's.
+    /// Adds the disassembly of every copy of the function that has weight. If `inlining` is false,
+    /// inlined code counts as part of the function that it was inlined into.
     pub fn add_instructions(&mut self, annotation: &mut Annotation, inlining: bool) {
         let Annotation {
             function,

@@ -1,8 +1,9 @@
-//! The source of Rust's standard library, which debug data places under `/rustc/COMMIT`.
+//! Finds the source of Rust's standard library, which debug info records under `/rustc/COMMIT`.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+/// Where the `rust-src` component is, relative to a toolchain's root.
 const SOURCE: &str = "lib/rustlib/src/rust";
 
 struct Toolchain {
@@ -15,7 +16,8 @@ struct Toolchain {
 pub struct RustLibraries(Option<Vec<Toolchain>>);
 
 impl RustLibraries {
-    /// The folder that stands for `/rustc/COMMIT`. Another version's lines would be in other places.
+    /// The folder that corresponds to `/rustc/COMMIT`. The commit must match exactly, since another
+    /// version has different line numbers.
     pub fn of_commit(&mut self, commit: &str) -> Option<&Path> {
         let toolchains = self
             .0
@@ -27,7 +29,8 @@ impl RustLibraries {
     }
 }
 
-/// rustup's toolchains, and the folders above those of `PATH`, where a system's own would be.
+/// Possible roots of toolchains: rustup's, and the parent of each folder in `PATH`, which is where
+/// a system-wide toolchain would be.
 fn roots() -> Vec<PathBuf> {
     let in_home = || std::env::home_dir().map(|home| home.join(".rustup"));
     let rustup = std::env::var_os("RUSTUP_HOME")

@@ -1,4 +1,4 @@
-//! Names for the places that calls lead to, directly or through a table that the loader fills.
+//! Names the targets of calls, whether direct or through a GOT, an import table or a stub.
 
 use std::cell::OnceCell;
 
@@ -12,16 +12,17 @@ use object::{
 use crate::model::Map;
 use crate::symbols::{Image, demangle};
 
-/// What a slot or a stub stands for.
+/// What an import slot or a stub resolves to.
 enum Imported {
     Name(String),
     Address(u64),
 }
 
+/// Looks up the names of call targets in one binary.
 pub struct Targets<'a> {
     image: &'a Image,
     object: &'a object::File<'a>,
-    /// By the address of a slot or a stub.
+    /// Keyed by the address of a slot or a stub, and read on first use.
     imported: OnceCell<Map<u64, Imported>>,
 }
 
@@ -34,7 +35,7 @@ impl<'a> Targets<'a> {
         }
     }
 
-    /// The function that holds `address`.
+    /// The name of the function that contains `address`.
     pub fn at(&self, address: u64) -> Option<String> {
         if let Some((name, range)) = self.image.symbol(address) {
             let offset = if range.start == address {
@@ -62,7 +63,7 @@ impl<'a> Targets<'a> {
     fn imported(&self) -> &Map<u64, Imported> {
         self.imported.get_or_init(|| {
             let mut imported = Map::default();
-            // What was read before any damage still names calls.
+            // If a table is damaged, the entries read before the damage are still used.
             match self.object {
                 object::File::Pe64(file) => add_pe(file, &mut imported),
                 object::File::MachO64(file) => add_mach_o(file, &mut imported),

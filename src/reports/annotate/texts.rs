@@ -1,4 +1,4 @@
-//! The text of source files, and whether it is still what was compiled.
+//! Loads and caches source files, and checks that each is still the text that was compiled.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -13,13 +13,14 @@ use crate::diagnostics::{SourceNotice, Warning};
 use crate::model::{Map, ModuleId};
 use crate::symbols::Image;
 
-/// Files that were copied or checked out together get times this close, in any order.
+/// Files that were copied or checked out together get modification times this close, in any order.
 const SAME_MOMENT: Duration = Duration::from_millis(250);
 
+/// The contents of a source file, with an index of its lines.
 pub struct Text {
     pub path: PathBuf,
     text: String,
-    /// Where each line starts.
+    /// The byte offset at which each line starts.
     starts: Vec<usize>,
 }
 
@@ -36,24 +37,26 @@ impl Text {
         Self { path, text, starts }
     }
 
-    /// The first line is 1.
+    /// The line with this number, counting from 1, without its line ending.
     pub fn line(&self, number: u32) -> Option<&str> {
         let start = *self.starts.get(number.checked_sub(1)? as usize)?;
         self.text[start..].lines().next()
     }
 }
 
-/// What came of looking for one file.
+/// The result of looking for one source file: its text if found, and any problem with it.
 struct Outcome {
     text: Option<Rc<Text>>,
     notice: Option<SourceNotice>,
 }
 
+/// A cache of source files, so that each is found, read and checked only once.
 pub struct Texts {
     finder: SourceFinder,
-    /// By recorded path and binary.
+    /// Keyed by the recorded path of the source and the path of the binary that it was compiled
+    /// into.
     known: Map<(String, Option<PathBuf>), Outcome>,
-    /// By binary.
+    /// Keyed by the path of the binary.
     checksums: Map<PathBuf, Checksums>,
 }
 
@@ -66,7 +69,8 @@ impl Texts {
         }
     }
 
-    /// One of the files of `function`. What is wrong with it is added to `warnings`, unless it is there.
+    /// The text of `file`, which holds lines of `function`. Any problem with the file is added to
+    /// `warnings`, unless it is already there.
     pub fn get(
         &mut self,
         file: &str,
@@ -142,7 +146,9 @@ impl Texts {
         }
     }
 
-    /// Why `found` may not be the text that was compiled. `misfit` looks for a line that the debug data does not fit.
+    /// The reason, if any, to think that `found` is not the text that was compiled. The evidence is
+    /// tried from strongest to weakest: the checksum, the line table, and the modification time.
+    /// `misfit` looks for a line that does not match the line table.
     fn doubt(
         &mut self,
         file: &str,

@@ -1,4 +1,4 @@
-//! What happened to each function, and whether its work only moved.
+//! Computes each function's change, and detects work that only moved between functions.
 
 use super::{Comparison, Delta};
 use crate::analysis::counter::Sum;
@@ -6,25 +6,27 @@ use crate::model::{Map, Set};
 use crate::profile::{EntryId, StackFrame};
 use crate::reports::top::Relation;
 
-/// What happened to one function.
+/// How the weight of one function changed between the two sides of a [`Comparison`].
 #[derive(Debug, Clone, Copy)]
 pub struct Change<'p> {
     pub(crate) heading: StackFrame<'p>,
     pub(crate) row: EntryId,
     pub(crate) own: Delta,
     pub(crate) total: Delta,
-    /// What it is judged by: its self weight, or that with the code inlined into it if that changed more.
+    /// The change that the function is judged by: that of its self weight, or of its self weight
+    /// plus the code inlined into it if that changed more.
     pub(crate) verdict: Delta,
     pub(crate) is_moved: bool,
 }
 
 impl<'p> Change<'p> {
-    /// The function's name, which its namesakes have too.
+    /// The function's name. Different functions can have the same one.
     pub fn name(&self) -> &'p str {
         self.heading.name
     }
 
-    /// What to show people: the name, with the least that tells it from its namesakes.
+    /// The name to display, with just enough added to tell it from other functions of the same
+    /// name.
     pub fn label(&self) -> &'p str {
         self.heading.label
     }
@@ -45,21 +47,23 @@ impl<'p> Change<'p> {
         self.is_moved
     }
 
+    /// Whether the change is neither noise nor moved work.
     pub(crate) fn is_real(&self) -> bool {
         !self.verdict.is_noise && !self.is_moved
     }
 
+    /// Whether the function appears on only one side.
     fn is_one_sided(&self) -> bool {
         self.total.before == 0 || self.total.after == 0
     }
 }
 
-/// Real changes first, and larger changes before smaller ones.
+/// A sort key that puts significant changes first, and larger changes before smaller ones.
 fn rank(delta: &Delta) -> (bool, i128) {
     (delta.is_noise, -delta.change().abs())
 }
 
-/// One run's weights, by entry.
+/// The weights of each function in one run, indexed by entry id.
 struct RunSums {
     own: Vec<Sum>,
     total: Vec<Sum>,
@@ -69,7 +73,7 @@ struct RunSums {
 
 /// The functions that are gone or new, taken together.
 struct OneSided {
-    /// By run.
+    /// Their summed self weight in each run.
     own: Vec<Sum>,
     hosted: Vec<Sum>,
     /// The signs of their real changes.
@@ -149,7 +153,8 @@ impl Comparison {
         if self.is_repeated {
             self.mark_moves(&mut changes, &runs, &counted);
         }
-        // A function comes before what was inlined into it, which has the same change as its own.
+        // A function and the code inlined into it can have the same change. List the function
+        // first.
         changes.sort_by_key(|change| {
             (
                 !change.is_real(),
@@ -163,7 +168,8 @@ impl Comparison {
         changes
     }
 
-    /// The lines of the function called `name`, in a comparison by line, by the change in all that each leads to.
+    /// In a comparison by line, the lines of the function called `name`, ordered by the change in
+    /// their total weight.
     pub(crate) fn changes_in(&self, name: &str) -> Vec<Change<'_>> {
         let rows = self.profile.rows_called(name);
         let mut changes = self.changes();
@@ -175,7 +181,8 @@ impl Comparison {
         changes
     }
 
-    /// In a comparison by line, the lines that really changed and then the others of `functions` that did.
+    /// In a comparison by line, the lines that explain the real changes among `functions`. Such a
+    /// line changed significantly itself, or has at least a quarter of its function's change.
     pub(crate) fn lines_behind(&self, functions: &[Change<'_>]) -> Vec<Change<'_>> {
         let entries = &self.profile.tables.entries;
         let explains = |line: &Change<'_>| {
@@ -215,8 +222,9 @@ impl Comparison {
         }
     }
 
-    /// Work has moved if a relative changed the other way, and together they did not change. Inlining and outlining
-    /// move it between a caller and a callee, and renaming from functions that are gone to ones that are new.
+    /// Marks the changes that are only moved work: a related function changed the other way, and
+    /// their sum did not change. Inlining and outlining move work between a caller and a callee,
+    /// and renaming moves it from functions that are gone to ones that are new.
     fn mark_moves(&self, changes: &mut [Change<'_>], runs: &[RunSums], counted: &[u32]) {
         let real: Map<EntryId, Change<'_>> = changes
             .iter()
@@ -261,7 +269,8 @@ impl Comparison {
             }
             let net = self.delta(&sums);
             let is_mostly_offset = net.change().abs() * 2 < change.verdict.change().abs();
-            // What grew is excused by a greater saving too, but a saving that is left over is real.
+            // Growth also counts as moved if a larger saving offsets it, but a net saving is a real
+            // change.
             let is_outweighed = direction > 0 && net.change() <= 0;
             change.is_moved =
                 is_outweighed || (is_mostly_offset && (net.is_noise || net.change() == 0));

@@ -1,4 +1,5 @@
-//! Two profiles in one set of tables, so that a function of one is the same row as its counterpart in the other.
+//! Merges two profiles into one set of tables, so that a function and its counterpart in the other
+//! build share a row.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
 use crate::profile::tables::{GroupId, NamedStackId, ThreadRef};
 use crate::profile::{Profile, ProfileTables, SampleRow, ThreadInfo, rescaled};
 
-/// The samples of `before`, and then those of `after`.
+/// One profile with the samples of `before`, followed by those of `after`.
 pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     let Profile {
         mut tables,
@@ -103,7 +104,8 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     })
 }
 
-/// Code that holds both sides' functions, and for each side and each of its entries, its frame in that code.
+/// Builds a `Code` that holds the functions of both sides. Also returns each side's frames
+/// translated into it, indexed by that side's entry ids.
 fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<CodeFrame>; 2]) {
     let frames = |side: &ProfileTables| {
         side.entries

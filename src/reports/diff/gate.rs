@@ -1,4 +1,5 @@
-//! Whether a comparison is within a budget.
+//! Checks a comparison against a budget, which is a limit on growth, so that CI can fail on a
+//! regression.
 
 use super::sampling::SamplingNoise;
 use super::spread::Spread;
@@ -19,11 +20,12 @@ pub enum Gate {
 #[derive(Debug, Clone, Copy)]
 pub enum Offender<'p> {
     Elapsed(Delta),
-    /// With the function that has most to do with it.
+    /// The total, with the function that contributed most to its growth.
     Total(Delta, Option<Change<'p>>),
     Function(Change<'p>),
 }
 
+/// Whether a comparison is within its budget.
 #[derive(Debug, Clone)]
 pub enum GateOutcome<'p> {
     Within,
@@ -34,23 +36,24 @@ pub enum GateOutcome<'p> {
     Incomplete,
 }
 
-/// Whether there were runs enough to tell on which side of a limit a change lies.
+/// Whether there were enough runs to tell on which side of a limit a change lies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Runs {
     Enough,
-    /// With the number a side that would do, if that can be told.
+    /// `needed` is the number of runs on each side that would be enough, if it can be estimated.
     TooFew {
         needed: Option<usize>,
     },
 }
 
+/// The result of checking a budget, and whether more runs are needed to trust it.
 #[derive(Debug, Clone)]
 pub struct GateVerdict<'p> {
     pub outcome: GateOutcome<'p>,
     pub runs: Runs,
 }
 
-/// How long each run took, by the clock on the wall.
+/// The wall-clock time of the runs on each side.
 #[derive(Debug, Clone, Copy)]
 pub struct Timing {
     sides: [Spread; 2],
@@ -59,7 +62,7 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// From nanoseconds.
+    /// Takes the elapsed nanoseconds of each run, for the earlier side and then the later.
     pub fn new(sides: [&[u64]; 2], is_judged: bool) -> Self {
         let spread = |times: &[u64]| {
             Spread::of(
@@ -79,8 +82,8 @@ impl Timing {
 }
 
 impl Runs {
-    /// They are enough once `change` is clearly on one side of `limit`, or its interval is too narrow to hide a change
-    /// of that size.
+    /// The runs are enough once `change` is clearly on one side of `limit`, or once its interval is
+    /// too narrow to hide a change of that size.
     fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
         /// The top of a 90% interval is a one-sided 95% bound. Most comparisons are of unchanged code, and a pass
         /// needs fewer runs by this bound than by the 99% interval.
@@ -99,7 +102,7 @@ impl Runs {
         }
     }
 
-    /// Enough for both of two questions.
+    /// Combines two checks. The runs are enough only if they are enough for both.
     fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Enough, either) | (either, Self::Enough) => either,
@@ -118,12 +121,12 @@ impl Runs {
     }
 }
 
-/// What is over a budget, by whether that is proved.
+/// The violations of a budget, split by whether they are statistically significant.
 #[derive(Default)]
 struct Findings<'p> {
     proved: Vec<Offender<'p>>,
     unproved: Vec<Offender<'p>>,
-    /// Something is proved so clearly that further runs would not undo it.
+    /// Whether a violation is so clear that further runs would not undo it.
     is_conclusive: bool,
 }
 
@@ -140,7 +143,7 @@ impl Comparison {
         let timing = timing.filter(|timing| timing.is_judged);
         let mut findings = Findings::default();
         let mut runs = Runs::Enough;
-        // More CPU time that buys less waiting, as more threads do, is no regression.
+        // Extra CPU time that shortens the elapsed time, as more threads do, is not a regression.
         let is_sooner = timing
             .map(|timing| timing.delta())
             .is_some_and(|time| !time.is_noise && time.change() < 0);

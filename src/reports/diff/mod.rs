@@ -1,4 +1,10 @@
-//! Two profiles compared, or several runs of each, with what chance alone could explain marked as noise.
+//! Compares two profiles, or several runs of each, and marks the changes that chance alone could
+//! explain as noise.
+//!
+//! `pairing` matches the functions of the two builds, and `combine` merges all the runs into one
+//! profile. `changes` then computes each function's change, and `gate` checks those against a
+//! budget. Noise is judged by `spread` if there are several runs, and otherwise by `sampling`. A
+//! "side" is before or after, and a "risk" is a significance level.
 
 pub(crate) mod changes;
 mod combine;
@@ -17,13 +23,15 @@ use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{Map, Unit, gcd};
 use crate::profile::{EntryId, Profile, SampleRow, keep_shared_filter_notes};
 
-/// The chance that the interval of a total misses the truth.
+/// The significance level for a total: the chance that its confidence interval misses the true
+/// value.
 const TOTAL_RISK: f64 = 0.01;
-/// The chance that any function's does. Each has the part of this that it has of the weight, so there may be any number
-/// of them, and those that matter are judged most finely.
+/// The chance that the interval of any function misses its true value. It is divided among the
+/// functions in proportion to their weight, so it holds for any number of them, and the heaviest
+/// get the most sensitive test.
 const FUNCTIONS_RISK: f64 = 0.02;
-/// The risk for the total once the shares of functions have shown that the two sides do differ. The question is then
-/// no longer whether anything changed, which is what a false alarm gets wrong.
+/// The significance level for the total once the shares of functions have shown that the two sides
+/// differ. It can be looser, since reporting a change where there is none is no longer possible.
 const RISK_ONCE_DIFFERENT: f64 = 0.1;
 
 /// Two profiles compared. A function of one is paired with its counterpart in the other, even if its line has moved.
@@ -32,12 +40,15 @@ pub struct Comparison {
     /// The samples of every run, in order.
     pub(crate) profile: Profile,
     runs: Vec<Run>,
+    /// How many of `runs` belong to the earlier side. They come first.
     runs_before: usize,
     /// Whether noise is judged by the spread between runs, rather than by sampling alone.
     is_repeated: bool,
+    /// Whether shares of each run's total are compared, rather than amounts.
     is_normalized: bool,
-    /// With several runs, by row, how its share of the total changed, where that is real and large enough to matter.
-    /// A machine that speeds up or slows down leaves shares alone, so they show what amounts cannot.
+    /// With several runs, the change in each row's share of the total, where that is significant
+    /// and large enough to matter. A machine that speeds up or slows down leaves shares alone, so
+    /// they can prove changes that amounts cannot.
     shifts: Map<EntryId, i128>,
     /// What weights from before are multiplied by: 1, unless shares are compared.
     pub(crate) scale: f64,
@@ -45,18 +56,20 @@ pub struct Comparison {
     pub(crate) bar: f64,
 }
 
+/// One run's range of samples within the combined profile.
 #[derive(Debug, Clone, Copy)]
 struct Run {
     /// The index after that of its last sample.
     end: u32,
     is_sampled: bool,
     total: u64,
-    /// The greatest weight that divides all of its weights.
+    /// The greatest common divisor of its samples' weights.
     step: u64,
 }
 
 impl Run {
-    /// A count of samples varies as a Poisson count does: its variance is the count itself.
+    /// The variance that sampling gives to `sum`. A count of samples is taken to be Poisson
+    /// distributed, so its variance is the count itself.
     fn variance(&self, sum: Sum) -> f64 {
         let samples = sum.hits.min(sum.weight / self.step.max(1)).max(1);
         if self.is_sampled {
@@ -71,9 +84,9 @@ impl Run {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Delta {
-    /// When shares are compared, this has been scaled to the later total.
+    /// The earlier value. When shares are compared, it has been scaled to the later total.
     pub before: u64,
-    /// What it became.
+    /// The later value.
     pub after: u64,
     /// Whether chance alone could explain the difference.
     pub is_noise: bool,
@@ -82,7 +95,7 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// By how much it grew.
+    /// The later value minus the earlier one.
     pub fn change(&self) -> i128 {
         i128::from(self.after) - i128::from(self.before)
     }
@@ -92,7 +105,7 @@ impl Delta {
         (self.before > 0).then(|| self.change() as f64 * 100.0 / self.before as f64)
     }
 
-    /// The least and the most that the true change may be.
+    /// The confidence interval of the change, if there were enough runs to compute one.
     pub fn interval(&self) -> Option<std::ops::RangeInclusive<i128>> {
         let margin = i128::from(self.margin?);
         Some((self.change() - margin).max(-i128::from(self.before))..=self.change() + margin)
@@ -145,6 +158,7 @@ impl Comparison {
         })
     }
 
+    /// Merges the runs into one profile, with noise judged by sampling alone.
     fn combined(before: Vec<Profile>, after: Vec<Profile>) -> Result<Self> {
         let runs_before = before.len();
         let mut before: Vec<_> = before.into_iter().chain(after).collect();
@@ -229,15 +243,17 @@ impl Comparison {
         self.is_normalized
     }
 
+    /// The change in the summed weight of `samples`.
     pub(crate) fn delta_of(&self, samples: &[u32]) -> Delta {
         self.delta(&self.sums(samples))
     }
 
+    /// Whether a sample belongs to the later side.
     pub(crate) fn is_later(&self, sample: u32) -> bool {
         sample >= self.runs[self.runs_before - 1].end
     }
 
-    /// By side, the variance that sampling gives each unit of a mean weight.
+    /// For each side, the variance that sampling adds per unit of mean weight.
     pub(crate) fn variances(&self) -> [f64; 2] {
         let sums = self.sums(&self.profile.counted());
         [0, 1].map(|side| {
@@ -270,7 +286,7 @@ impl Comparison {
         }
     }
 
-    /// Divides what is listed by run.
+    /// Splits a slice with one element for each run into the earlier and the later side.
     fn sides<'a, T>(&self, by_run: &'a [T]) -> [&'a [T]; 2] {
         by_run.split_at(self.runs_before).into()
     }
@@ -280,7 +296,7 @@ impl Comparison {
             .map(|runs| runs.iter().map(|run| run.total as f64).sum::<f64>() / runs.len() as f64)
     }
 
-    /// By run.
+    /// The sum of `samples` within each run.
     fn sums(&self, samples: &[u32]) -> Vec<Sum> {
         let mut sums = vec![Sum::default(); self.runs.len()];
         for &index in samples {
@@ -290,12 +306,13 @@ impl Comparison {
         sums
     }
 
-    /// Of a part of the weight, which is given by run.
+    /// The change in a part of the weight, given that part's sum in each run.
     fn delta(&self, sums: &[Sum]) -> Delta {
         self.delta_at(sums, None)
     }
 
-    /// The same, at a given risk rather than the part's own.
+    /// The change in a part of the weight, at the significance level `risk`. By default the level
+    /// depends on the part's share of the total.
     fn delta_at(&self, sums: &[Sum], risk: Option<f64>) -> Delta {
         if !self.is_repeated {
             return self.single_delta(sums, self.scale);
@@ -330,6 +347,7 @@ impl Comparison {
         )
     }
 
+    /// The change between two single runs, with the earlier weight multiplied by `scale`.
     fn single_delta(&self, sums: &[Sum], scale: f64) -> Delta {
         let [before, after] = [sums[0], sums[1]];
         let deviation =

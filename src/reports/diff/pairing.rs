@@ -1,5 +1,5 @@
-//! Which function of a later recording is which of an earlier one. A rebuild moves lines and addresses, and may rename
-//! the binary.
+//! Matches the functions of a later recording to those of an earlier one. A rebuild moves lines and
+//! addresses, and may rename the binary, so ids cannot simply be compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,13 +11,14 @@ use crate::profile::ProfileTables;
 struct Candidate<'a> {
     function: FunctionId,
     scope: &'a str,
-    /// Empty unless the other side has a module of that name too.
+    /// The name of the function's module, or empty if the other side has no module of that name.
     home: &'a str,
     file: &'a str,
     position: Position,
     build_id: &'a [u8],
 }
 
+/// Where a function is declared and where its code starts, which orders those of the same name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     line: u32,
@@ -38,7 +39,7 @@ struct Sides<'a> {
     after: Vec<Candidate<'a>>,
 }
 
-/// By each later function that has one, its earlier self.
+/// Maps each function of the later side to its counterpart in the earlier one, if it has any.
 pub type Pairs = Map<FunctionId, FunctionId>;
 
 fn homes(code: &Code) -> Set<&str> {
@@ -82,6 +83,8 @@ fn candidates<'a>(
     functions.into_iter().map(candidate).collect()
 }
 
+/// Pairs functions of the same name: first within the same module, file and scope, and then any
+/// that is the only one left in its module on both sides.
 pub fn pair_functions(before: &ProfileTables, after: &ProfileTables) -> Pairs {
     let mut by_name: Map<&str, Sides<'_>> = Map::default();
     for (name, candidate) in candidates(before, &homes(&after.code)) {
@@ -115,6 +118,7 @@ pub fn pair_functions(before: &ProfileTables, after: &ProfileTables) -> Pairs {
 }
 
 impl<'a> Sides<'a> {
+    /// Splits both sides into groups with equal keys.
     fn divide<K: Ord>(self, key: impl Fn(&Candidate<'a>) -> K) -> impl Iterator<Item = Self> {
         let mut parts: BTreeMap<K, Self> = BTreeMap::new();
         for earlier in self.before {
@@ -126,7 +130,7 @@ impl<'a> Sides<'a> {
         parts.into_values()
     }
 
-    /// Pairs namesakes of one file, and leaves those that have no partner.
+    /// Pairs the functions of one name in one file, and leaves behind those that have no partner.
     fn pair_by_position(&mut self, pairs: &mut Pairs) {
         let Some((earlier, later)) = self.before.first().zip(self.after.first()) else {
             return;
@@ -176,8 +180,9 @@ impl<'a> Sides<'a> {
     }
 }
 
-/// Takes a partner out of `many` for each of `few` in turn. Both are in order. With N functions to spare, it is the
-/// nearest of the first N + 1 that are left, and of two that are as near, the first.
+/// Removes a partner from `many` for each of `few` in turn. Both must be sorted by position. If
+/// `many` has N more functions than `few`, the partner is the nearest by line among the first N + 1
+/// that remain. Ties go to the earlier one.
 fn take_nearest(many: &mut Vec<Candidate<'_>>, few: &[Candidate<'_>]) -> Vec<FunctionId> {
     let spare = many.len() - few.len();
     let place_of = |index: usize| Place {

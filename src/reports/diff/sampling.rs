@@ -1,11 +1,12 @@
-//! What the luck of sampling, and a machine that runs at another speed, can explain of a change.
+//! Estimates how much of a change can be explained by sampling noise, or by a machine that ran at a
+//! different speed.
 
 use super::{Comparison, Delta};
 
-/// The sampling noise of a comparison. Each figure is by side.
+/// The sampling noise of a comparison. Each array holds the earlier side and then the later.
 pub struct SamplingNoise {
     totals: [f64; 2],
-    /// The variance that each unit of a mean weight has.
+    /// The variance that sampling adds per unit of mean weight.
     variances: [f64; 2],
     /// What the earlier weights have been multiplied by.
     scale: f64,
@@ -48,7 +49,7 @@ impl SamplingNoise {
         after - before * slowdown.max(1.0)
     }
 
-    /// The two-proportion z-test.
+    /// Whether a part's share of the total grew significantly, by the two-proportion z-test.
     fn has_larger_share(&self, before: f64, after: f64) -> bool {
         let [total_before, total_after] = self.totals;
         if total_before == 0.0 || total_after == 0.0 {

@@ -1,18 +1,19 @@
-//! What the spread between runs says about a difference of means: Welch's t-test.
+//! Welch's t-test, which judges a difference of means by the variance between runs.
 
 use distrs::StudentsT;
 
-/// One quantity in each run of one side.
+/// The mean and variance of one quantity over the runs of one side.
 #[derive(Debug, Clone, Copy)]
 pub struct Spread {
     pub mean: f64,
-    /// Between one run and another.
+    /// The sample variance between runs.
     pub variance: f64,
     pub runs: usize,
 }
 
 impl Spread {
-    /// A few runs can agree by luck, so `least_variance` is what is known to be there whatever they show.
+    /// The spread of `values`, one for each run. A few runs can agree by luck, so the variance is
+    /// at least `least_variance`, which is known to be there whatever they show.
     pub fn of(values: &[f64], least_variance: f64) -> Self {
         let runs = values.len();
         let mean = values.iter().sum::<f64>() / runs as f64;
@@ -29,8 +30,9 @@ impl Spread {
     }
 }
 
-/// Half the width of an interval for the difference of the means, which misses the truth with the chance `risk`.
-/// One run has no spread, and so no interval.
+/// The half-width of the confidence interval for the difference of the means, at the significance
+/// level `risk`. The degrees of freedom are Welch–Satterthwaite's. Returns `None` if a side has
+/// only one run.
 pub fn margin(sides: [Spread; 2], risk: f64) -> Option<f64> {
     if sides.iter().any(|side| side.runs < 2) {
         return None;
@@ -46,7 +48,8 @@ pub fn margin(sides: [Spread; 2], risk: f64) -> Option<f64> {
     Some(StudentsT::ppf(1.0 - risk / 2.0, freedom) * variance.sqrt())
 }
 
-/// How many runs a side would be `enough`, if they varied as these do.
+/// The smallest larger number of runs on each side that satisfies `enough`, assuming the same
+/// variances. Returns `None` if a side has only one run, or if 10,000 would not do.
 pub fn runs_for(sides: [Spread; 2], enough: impl Fn([Spread; 2]) -> bool) -> Option<usize> {
     const MOST_RUNS: usize = 10_000;
     let taken = sides[0].runs.min(sides[1].runs);

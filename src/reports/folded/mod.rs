@@ -1,4 +1,5 @@
-//! The distinct stacks of a profile, in the order that folded text lists them.
+//! Folded stacks, the input format of flame graph tools: one line for each distinct stack, such as
+//! `main;parse;read 42`.
 
 pub(crate) mod ordering;
 
@@ -11,38 +12,41 @@ use crate::profile::{EntryId, Orientation, Profile};
 /// How folded lines are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FoldedOrder {
-    /// As `LC_ALL=C sort` would, with equal stacks merged.
+    /// Sorted as `LC_ALL=C sort` would, with equal stacks merged.
     Text,
-    /// By group and then time, with equal neighbours merged.
+    /// Sorted by group and then time, with equal neighbours merged.
     Time,
 }
 
 /// Which text a frame gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FrameText {
-    /// Its name as the input spelt it, which is what other tools match on.
+    /// The name as the input spelt it, which is what other tools match on.
     Names,
+    /// The label that tables show, which tells apart functions of the same name.
     Labels,
 }
 
-/// Stacks as lines of text.
+/// A profile's samples in the order of their folded lines, and the text of each frame.
 pub(crate) struct Folded<'p> {
     profile: &'p Profile,
     callers_first: bool,
-    /// By entry, and after the entries by group: its text, with `;` after it.
+    /// The text of each frame with `;` after it. The entries come first, indexed by id, and then
+    /// the groups.
     texts: Vec<String>,
-    /// For each of those. Equal texts rank equally.
+    /// The sort rank of each of `texts`. Equal texts have equal ranks.
     ranks: Vec<Rank>,
-    /// In order.
+    /// The samples in output order.
     samples: Vec<u32>,
 }
 
-/// The line in hand. The next mostly starts as it does, so that much of its text is kept.
+/// The line being written. The next one usually shares a long prefix with it, which is reused.
 #[derive(Default)]
 struct Line {
     text: Vec<u8>,
-    /// Indexes of texts, and where each ends.
+    /// The line's frames, as indexes into `Folded::texts`.
     frames: Vec<EntryId>,
+    /// The offset in `text` at which each frame ends.
     ends: Vec<usize>,
 }
 
@@ -62,7 +66,8 @@ impl Profile {
         })
     }
 
-    /// `spell` gives the text for a name; separators in it are then replaced.
+    /// Sorts the samples of `profile` for folding. `format_name` turns a frame's name into its
+    /// text, in which any `;` or line break is then replaced.
     pub(crate) fn folded(
         &self,
         orientation: Orientation,
@@ -111,7 +116,8 @@ impl Profile {
     }
 }
 
-/// By text: where it sorts when a frame follows, and when the value does.
+/// Ranks the texts in byte order, so that sorting stacks by rank sorts their lines. Each text is
+/// ranked twice, since it is followed by `;` inside a line and by a space at the end of one.
 fn ranks(texts: &[String]) -> Vec<Rank> {
     let bytes = |key: usize| {
         let text = texts[key / 2].as_bytes();
@@ -139,7 +145,8 @@ fn ranks(texts: &[String]) -> Vec<Rank> {
 }
 
 impl Folded<'_> {
-    /// Gives `take` each line's stack, with the space after it, and the samples that the line adds up.
+    /// Calls `take` with each line's stack, including the space after it, and the samples that the
+    /// line adds up.
     pub fn each_line<E>(
         &self,
         mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>,
@@ -199,7 +206,7 @@ impl Line {
         }
     }
 
-    /// A line without frames is not given.
+    /// Passes the line to `take`, unless it has no frames.
     #[inline]
     fn give<E>(
         &mut self,

@@ -1,7 +1,8 @@
 //! Sorts stacks by their frames.
 //!
-//! Comparing two stacks would go to memory for both each time. So the next few frames of each are packed into a number,
-//! the numbers are sorted, and only the stacks whose numbers are equal go on to the frames after.
+//! Comparing two stacks directly would fetch both from memory each time. So the ranks of the next
+//! few frames of each stack are packed into a 128-bit key, and the keys are sorted. Only stacks
+//! whose keys are equal go on to their next frames, as in a most-significant-digit radix sort.
 
 use rayon::prelude::*;
 
@@ -12,14 +13,16 @@ use crate::profile::tables::{NamedStackId, StackTable};
 /// With fewer stacks than this, a second thread costs more than it saves.
 const WORTH_A_THREAD: usize = 4096;
 
-/// Where a frame sorts. No rank is 0.
+/// A frame's position in the sort order. Ranks start at 1, since 0 pads the key of a short stack.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rank {
-    /// When another frame follows it, and when none does.
+    /// The rank when another frame follows.
     pub inside: u32,
+    /// The rank when the frame is the last of its stack.
     pub last: u32,
 }
 
+/// A stack being sorted: the key of its current frames, and a cursor at the frames after them.
 #[derive(Clone, Copy)]
 struct Item {
     key: u128,
@@ -27,12 +30,14 @@ struct Item {
     tag: u32,
 }
 
+/// Collects stacks, and then sorts them by the ranks of their frames.
 pub struct StackSorter<'a> {
     stacks: &'a StackTable,
     walker: StackWalker,
     items: Vec<Item>,
 }
 
+/// Packs the ranks of frames into sort keys.
 struct Keys<'a> {
     stacks: &'a StackTable,
     walker: &'a StackWalker,
@@ -41,7 +46,7 @@ struct Keys<'a> {
 }
 
 impl<'a> StackSorter<'a> {
-    /// `count` stacks are to come.
+    /// Makes a sorter with room for `count` stacks.
     pub fn new(stacks: &'a StackTable, orientation: Orientation, count: usize) -> Self {
         Self {
             stacks,
@@ -50,7 +55,8 @@ impl<'a> StackSorter<'a> {
         }
     }
 
-    /// `section` sorts before any frame does. `tag` is what the caller knows the stack by.
+    /// Adds a stack. Stacks are ordered by `section` first, and then by their frames. `tag` is what
+    /// [`sorted`](Self::sorted) returns for this stack.
     #[inline]
     pub fn push(&mut self, section: u32, stack: NamedStackId, tag: u32) {
         self.items.push(Item {
@@ -60,7 +66,8 @@ impl<'a> StackSorter<'a> {
         });
     }
 
-    /// The tags, in order. `ranks` are by entry. A stack comes before those that go on from it.
+    /// Returns the tags in sorted order. `ranks` is indexed by entry id. A stack comes before any
+    /// that extends it, provided that no `last` rank is above its `inside` rank.
     pub fn sorted(mut self, ranks: &[Rank]) -> Vec<u32> {
         let highest = ranks
             .iter()
@@ -130,7 +137,7 @@ impl Keys<'_> {
         }
     }
 
-    /// Sorts a run to the end, on this thread.
+    /// Finishes sorting a run of tied stacks on this thread. `waiting` is scratch space.
     fn finish<'i>(&self, run: &'i mut [Item], waiting: &mut Vec<&'i mut [Item]>) {
         waiting.push(run);
         while let Some(run) = waiting.pop() {
@@ -149,7 +156,7 @@ fn sort(items: &mut [Item]) {
     }
 }
 
-/// The runs of sorted items whose order is still open.
+/// The runs of sorted items that have equal keys and still have frames to compare.
 fn ties(items: &mut [Item]) -> impl Iterator<Item = &mut [Item]> {
     let runs = items.chunk_by_mut(|a, b| a.key == b.key);
     runs.filter(|run| run.len() > 1 && run.iter().any(|item| !item.cursor.is_done()))

@@ -1,34 +1,34 @@
-//! What became of some allocations, as far as the input can tell.
+//! Totals of allocated, leaked and live memory for a profile or a part of one.
 
 use crate::analysis::HeapUsage;
 use crate::model::Weight;
 use crate::profile::Profile;
 
-/// What became of some allocations. A figure that the input cannot tell is `None`.
+/// Totals for a set of allocations. A figure is `None` if the input lacks the data for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct HeapFigures {
     /// Calls to the allocator.
     pub allocations: Option<u64>,
-    /// Those whose blocks were freed before the next one.
+    /// Allocations that were freed before the next allocation.
     pub temporary_allocations: Option<u64>,
-    /// Bytes asked for.
+    /// The bytes that the program requested.
     pub requested_bytes: Option<u64>,
-    /// Bytes given.
+    /// The usable size of the blocks, as `malloc_usable_size` reports it.
     pub allocated_bytes: Option<u64>,
-    /// Bytes given beyond those asked for.
+    /// The usable bytes beyond those requested, which is internal fragmentation.
     pub wasted_bytes: Option<u64>,
     /// Blocks never freed.
     pub leaked_blocks: Option<u64>,
-    /// The bytes asked for in those.
+    /// The requested size of the leaked blocks.
     pub leaked_bytes: Option<u64>,
-    /// The bytes given for them.
+    /// The usable size of the leaked blocks.
     pub leaked_allocated_bytes: Option<u64>,
     /// Bytes that leaked but match a suppression, and so are not in the figures above.
     pub suppressed_bytes: Option<u64>,
-    /// Bytes held at the end of the slice.
+    /// The bytes that were live at the end of the selected time range.
     pub live_bytes: Option<u64>,
-    /// Bytes held at its high point.
+    /// The bytes that were live at the peak of the selected time range.
     pub peak_bytes: Option<u64>,
 }
 
@@ -40,6 +40,7 @@ impl Profile {
             .then(|| self.heap_figures(self.whole_heap_use()))
     }
 
+    /// The figures in `used` that the input of `profile` has the data for.
     pub(crate) fn heap_figures(&self, used: HeapUsage) -> HeapFigures {
         let facts = &self.series.heap_facts;
         HeapFigures {
@@ -58,13 +59,14 @@ impl Profile {
         }
     }
 
-    /// What became of the allocations in `samples`.
+    /// The summed heap usage of `samples`.
     pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUsage {
         samples.iter().fold(HeapUsage::default(), |sum, &index| {
             sum.plus(&self.series.heap[index as usize].used)
         })
     }
 
+    /// The summed heap usage of all the samples.
     pub(crate) fn whole_heap_use(&self) -> HeapUsage {
         self.series
             .heap

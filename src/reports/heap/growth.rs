@@ -6,31 +6,33 @@ use crate::analysis::Bins;
 use crate::model::{Fingerprint, Fingerprints};
 use crate::profile::{EntryId, Profile};
 
-/// One stack's live bytes.
+/// The live bytes of one allocating stack over time.
 #[derive(Debug)]
 pub(crate) struct Growth {
-    /// Innermost first.
+    /// The stack's frames, innermost first.
     pub stack: Vec<EntryId>,
-    /// At the end of each bin.
+    /// The live bytes at the end of each time bin.
     pub live: Vec<u64>,
-    /// Of the eighths of the time, at least three had a floor above all before them, and one of those was in the last two.
-    /// It also ended with more than it began with.
+    /// Whether it looks like a leak. The time is divided into eighths, and at least three of them
+    /// must have a minimum above that of every earlier one, including one of the last two. The
+    /// stack must also end with more live bytes than it began with.
     pub keeps_growing: bool,
 }
 
 /// The changes of one stack's live bytes.
 struct Course {
-    /// One that has the stack.
+    /// Any sample that has this stack.
     sample: u32,
     changes: Vec<Change>,
 }
 
+/// A change of live bytes within one time bin.
 struct Change {
     bin: u32,
     bytes: i64,
 }
 
-/// What ranks a stack. Of equals, the one that came first is higher.
+/// The sort key of a stack. Between otherwise equal stacks, the one seen first ranks higher.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rating {
     keeps_growing: bool,
@@ -39,7 +41,8 @@ struct Rating {
 }
 
 impl Profile {
-    /// The `most` stacks that keep growing, and the `most` largest others, each by falling high point.
+    /// Up to `most` stacks that keep growing, followed by up to `most` others. Each group is
+    /// ordered by descending peak.
     pub(crate) fn growth(&self, most: usize) -> Vec<Growth> {
         let Some(bins) = self.series.heap_facts.bins else {
             return Vec::new();
@@ -78,7 +81,7 @@ impl Profile {
             .collect()
     }
 
-    /// In order of first appearance.
+    /// The history of each distinct stack, in order of first appearance.
     fn courses(&self, bins: Bins) -> Vec<Course> {
         let history = &self.series.heap_facts.history;
         let mut courses = Vec::new();
@@ -118,7 +121,7 @@ impl Profile {
 }
 
 impl Course {
-    /// At the end of each bin.
+    /// The live bytes at the end of each time bin.
     fn live(&self, bins: Bins) -> Vec<u64> {
         let mut by_bin = vec![0i64; bins.count];
         for change in &self.changes {
@@ -132,7 +135,8 @@ impl Course {
     }
 }
 
-/// Churn has peaks but comes back down, so it is the lowest points that tell.
+/// Whether `live` rises steadily. Short-lived blocks make peaks that come back down, so this looks
+/// at the minimum of each eighth of the time.
 fn keeps_growing(live: &[u64]) -> bool {
     let mut highest_floor = 0;
     let mut rises = 0;

@@ -1,4 +1,4 @@
-//! The findings about code: where the time went and who holds the memory, down to lines.
+//! The overview's topics about code: which functions and lines use the time and hold the memory.
 
 use std::cmp::Reverse;
 
@@ -11,25 +11,27 @@ use crate::reports::top::FunctionWeight;
 const FUNCTIONS: usize = 5;
 const CALLERS: usize = 4;
 const LINES: usize = 2;
-/// A function or a line with less than this part of the whole is no finding, unless it is the first.
+/// A function or line with under 1/50 of the total is not reported, unless it is the heaviest.
 const SMALL_PART: u64 = 50;
 
-/// A program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`. It is their callers that are
-/// to blame. The allocator's own entry points have been stripped already. The call must be a word of the name, which
-/// it is not in `preallocate` or `dynamicAlloc`.
+/// Matches a program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`,
+/// which are hidden so that their callers get the weight. The allocator's own entry points have
+/// been stripped already. The call must be a whole word of the name, which it is not in
+/// `preallocate` or `dynamicAlloc`.
 const WRAPPERS: &str = concat!(
     r"/^(\w*([mMcC]alloc|Realloc|[sS]tr[nN]?[dD]up)|(\w*[^pP:])?realloc)",
     r"(z|n|array)?([A-Z0-9_]\w*)?(\(.*)?$/"
 );
 
-/// What one view says of the user's own code, or of all code where none is plainly the user's.
+/// The hottest functions of a view: those of the user's own code, or of all code if the user's own
+/// accounts for too little.
 struct Blamed {
     findings: Vec<Finding>,
     is_own_code: bool,
 }
 
 impl Survey<'_, '_> {
-    /// `whole` is the profile of `view`.
+    /// Adds the topics on hot functions. `whole` is the profile of `view`.
     pub(super) fn hot_code(&mut self, view: &View, whole: &Profile) -> Result<()> {
         if whole.why_empty().is_some() {
             return Ok(());
@@ -101,6 +103,7 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
+    /// Adds the topics on leaks, peak memory and allocation counts, as far as the input has them.
     pub(super) fn heap(&mut self) -> Result<()> {
         if !self.recording.offers(&Weight::Requested) {
             return Ok(());
@@ -140,6 +143,7 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
+    /// Adds the top allocating functions by `weight`, and suggests `command` unless it is empty.
     fn heap_topic(
         &mut self,
         kind: &'static str,
@@ -182,8 +186,9 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
+    /// Suggests `trace annotate` for the hottest function that has line information.
     fn suggest_lines(&mut self, blamed: &Blamed, flags: &[&str], purpose: &'static str) {
-        // With -F, -L or -A a label is of a place, and `annotate` takes a function.
+        // With -F, -L or -A a label names a file, line or address, but `annotate` takes a function.
         if !self.view.frame_format.is_plain() {
             return;
         }
@@ -204,10 +209,12 @@ impl Survey<'_, '_> {
         }
     }
 
+    /// Finds the hottest functions of `view`, whose profile is `whole`, and their hottest lines.
     fn blame(&mut self, view: &View, whole: &Profile) -> Result<Blamed> {
         let of_own_code = view.clone().mine(true);
         let own = self.recording.view(&of_own_code)?;
-        // Code that has no name, or that is on few stacks, tells the user less than the libraries do.
+        // If the user's code has no symbols, or is on few stacks, the libraries are more
+        // informative.
         let named = own
             .functions()
             .into_iter()
@@ -280,6 +287,7 @@ fn capitalised(word: &str) -> String {
         .collect()
 }
 
+/// The few functions with the most self weight.
 fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
     let mut functions = profile.functions();
     functions.retain(|function| function.self_weight() > 0 && function.row != Entries::HIDDEN);
@@ -303,7 +311,8 @@ fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
     }
 }
 
-/// Of the stacks that end in `row`, the first `count` callers on the heaviest way out. Recursion is passed over.
+/// The heaviest chain of up to `count` callers of `row`, innermost first, among the stacks in which
+/// it is the innermost function. Recursive calls are skipped.
 fn heaviest_callers(profile: &Profile, row: EntryId, count: usize) -> Vec<EntryId> {
     let mut samples = profile.counted();
     samples.retain(|&index| profile.rows_of(index).next() == Some(row));

@@ -1,4 +1,4 @@
-//! The few things in a recording that matter most, and the commands that go deeper.
+//! The overview report: the most important findings in a recording, and commands that show more.
 
 mod code;
 mod waits;
@@ -10,9 +10,10 @@ use crate::model::{Measure, Set, ThreadId, Unit};
 use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
 
-/// Where OSv and Linux keep a CPU that has nothing to do.
+/// The idle loops of OSv and Linux, whose samples are left out of the hot code.
 const IDLE_LOOPS: &str = r"/^(sched::cpu::idle\b|cpu_startup_entry$)/";
 
+/// A recording's summary, its main findings by topic, and the commands to try next.
 pub(crate) struct Overview {
     pub summary: Summary,
     /// The command line that was recorded, if the input says.
@@ -20,45 +21,51 @@ pub(crate) struct Overview {
     pub topics: Vec<Topic>,
     pub steps: Vec<NextCommand>,
     pub warnings: Vec<Warning>,
+    /// The explanation to show if there is no topic.
     pub why_empty: Option<String>,
 }
 
-/// Findings that are parts of one whole.
+/// A section of the overview. Its findings are parts of one total.
 pub(crate) struct Topic {
-    /// For scripts to go by.
+    /// A stable name for scripts to match, such as `hot_code` or `leaks`.
     pub kind: &'static str,
     pub title: String,
     pub unit: Unit,
     pub total: u64,
-    /// The most important first.
+    /// Ordered with the most important first.
     pub findings: Vec<Finding>,
 }
 
+/// One function, lock, thread or wait reason that accounts for much of a topic's total.
 #[derive(Default)]
 pub(crate) struct Finding {
     pub label: String,
     pub weight: u64,
-    /// Its heaviest chain of callers, innermost first.
+    /// The function's heaviest chain of callers, innermost first.
     pub callers: Vec<String>,
     pub lines: Vec<HotLine>,
+    /// Further lines of text, such as where a lock was waited for and released.
     pub details: Vec<String>,
 }
 
+/// A source line with much of a function's self weight.
 pub(crate) struct HotLine {
     pub file: String,
     pub line: u32,
     pub weight: u64,
+    /// The source text, unless it was not found or may have changed since the build.
     pub text: Option<String>,
 }
 
 /// A command to try next.
 pub(crate) struct NextCommand {
-    /// Its name and its own arguments, without the files.
+    /// The subcommand and its arguments, without the input files.
     pub words: Vec<String>,
     pub purpose: &'static str,
 }
 
-/// An overview in the making.
+/// Builds an overview by evaluating several views of one recording. `code.rs` and `waits.rs` each
+/// add their topics.
 struct Survey<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_heeded: bool,
@@ -69,7 +76,7 @@ struct Survey<'a, 'r> {
 }
 
 impl Overview {
-    /// `recording` must have kept everything.
+    /// Builds the overview. `recording` must have been loaded with `Retain::everything`.
     pub fn of<'r>(
         recording: &'r Recording,
         view: &View,
@@ -98,7 +105,7 @@ impl Overview {
         Ok(survey.overview)
     }
 
-    /// In nanoseconds, if the recording has times.
+    /// The time from the first event to the last in nanoseconds, if the recording has timestamps.
     pub fn length(&self) -> Option<u64> {
         self.summary.time().map(|time| time.end() - time.start())
     }
@@ -111,11 +118,13 @@ impl Overview {
             .len() as u64
     }
 
+    /// Whether every warning is only a note.
     pub fn is_trusted(&self) -> bool {
         self.warnings.iter().all(Warning::is_note)
     }
 }
 
+/// The first command line that the recording holds, if it has exactly one input.
 fn recorded_command(recording: &Recording) -> Option<String> {
     let [source] = &recording.sources[..] else {
         return None;
@@ -137,6 +146,7 @@ fn mostly_waited(sampled: &Profile) -> bool {
 }
 
 impl Survey<'_, '_> {
+    /// Adds the topics. Waits come before hot code if the program spent most of its time waiting.
     fn run(&mut self) -> Result<()> {
         let of_samples = self.sampled_view()?;
         let own = self.recording.view(&of_samples)?;
@@ -173,7 +183,8 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
-    /// Where events of all kinds are added by default, only those that a timer took say where the time went.
+    /// The view that shows where CPU time went. Some inputs add up events of all kinds by default,
+    /// so this picks the timer's samples alone, and it leaves out idle CPUs.
     fn sampled_view(&self) -> Result<View> {
         let mut kinds = self
             .recording
@@ -214,7 +225,8 @@ impl Survey<'_, '_> {
         for warning in profile.warnings() {
             let is_new = match warning.is_about_unmatched_filter() {
                 true => !self.has_heeded,
-                // Each weight has its own share of one fault, and one line about it is enough.
+                // One problem gives a warning with different figures under each weight. Keep only
+                // the first.
                 false => !known.iter().any(|known| known.kind() == warning.kind()),
             };
             // The heading lists the kinds of event already.

@@ -1,4 +1,5 @@
-//! The findings about waiting: its causes, the locks to blame, and what set the elapsed time.
+//! The overview's topics about waiting: wait reasons, contended locks, the critical path and the
+//! busiest processes.
 
 use super::{Finding, Survey, Topic};
 use crate::diagnostics::{Result, counted};
@@ -11,11 +12,11 @@ use crate::reports::waits::processes::brief_command;
 const CAUSES: usize = 5;
 const LOCKS: usize = 2;
 const THREADS: usize = 3;
-/// Less than this part of the whole is no finding.
+/// Anything under 1/100 of the total is not reported.
 const SMALL_PART: u64 = 100;
 
 impl Survey<'_, '_> {
-    /// `on_cpu` is how long threads were sampled running, if that is known.
+    /// Adds all the topics about waiting. `on_cpu` is the sampled CPU time, or 0 if it is unknown.
     pub(super) fn waits(&mut self, on_cpu: u64) -> Result<()> {
         if !self.recording.offers(&Weight::Wait) {
             return Ok(());
@@ -70,7 +71,8 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
-    /// Only a recording of one input, with all its stacks and CPUs, has a path.
+    /// Whether a critical path can be computed. That takes a single input, with no filter on its
+    /// stacks, CPUs or events.
     fn can_follow_threads(&self) -> bool {
         let filter = &self.view.events.filter;
         self.recording.sources.len() == 1
@@ -86,7 +88,8 @@ impl Survey<'_, '_> {
         let path = self
             .recording
             .critical_path(&self.view.clone().for_critical_path())?;
-        // Without wake-ups, it is little more than the life of one thread.
+        // Without wake-ups most of the path is unexplained, and it only shows one thread's
+        // lifetime.
         if path.legs.is_empty() || path.unknown() > path.elapsed() / 2 {
             return Ok(());
         }
@@ -153,6 +156,7 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
+    /// Adds a topic whose weights are nanoseconds.
     fn add_time(&mut self, kind: &'static str, title: String, total: u64, findings: Vec<Finding>) {
         self.overview.topics.push(Topic {
             kind,
@@ -164,7 +168,8 @@ impl Survey<'_, '_> {
     }
 }
 
-/// Threads that have nothing to do wait longest, so the waits that hold work up come first.
+/// The main wait reasons. Idle threads wait longest, so the waits that delay work are listed before
+/// theirs.
 fn causes(profile: &Profile) -> Vec<Finding> {
     let mut rows = profile.functions();
     rows.retain(|row| row.self_weight() >= profile.total() / SMALL_PART);

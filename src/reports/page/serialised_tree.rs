@@ -1,4 +1,8 @@
-//! The stacks of some profiles as whole call trees, in the form that a page carries.
+//! Serialises the stacks of profiles as complete call trees, for embedding in the HTML page.
+//!
+//! A tree is a list of nodes in preorder. In place of a parent, each node stores how many levels to
+//! climb before adding it as a child. The stacks `main;a;b` and `main;c` become the nodes `root,
+//! main, a, b, c` with the ascents `0, 0, 0, 0, 2`.
 
 use std::sync::Arc;
 
@@ -10,14 +14,14 @@ use crate::profile::{
 };
 use crate::reports::folded::ordering::{Rank, StackSorter};
 
-/// What a table has a row for.
+/// A function, or whatever else the page's table of functions has a row for.
 pub struct SerialisedFunction {
     pub label: String,
-    /// Equal for those that `--collapse-recursion` takes for one.
+    /// Functions that `--collapse-recursion` treats as one have the same value here.
     pub kin: u32,
     /// Whether `--mine` keeps it.
     pub is_mine: bool,
-    /// It is no code, and the frames after it are another thread's.
+    /// Whether this is a marker rather than code. The frames after it belong to another thread.
     pub is_marker: bool,
     pub module: ModuleId,
 }
@@ -25,36 +29,42 @@ pub struct SerialisedFunction {
 /// A line of a function. The file is empty and the line 0 if it has none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct SerialisedLine {
+    /// An index into `SerialisedTrees::functions`.
     pub function: u32,
     pub file: StrId,
     pub line: u32,
 }
 
+/// One node of a serialised call tree.
 pub struct SerialisedNode {
-    /// How many levels it is above where a child of the node before it would be.
+    /// How many levels to climb from the previous node to reach this one's parent. It is 0 for a
+    /// child of the previous node, and 1 for its sibling.
     pub ascent: u32,
+    /// An index into the lines of `SerialisedTrees`.
     pub site: u32,
 }
 
-/// Callers first, and each node before its children. The first is the root.
+/// A top-down call tree in preorder. The first node is the root.
 pub struct SerialisedTree {
     pub nodes: Vec<SerialisedNode>,
-    /// By stack, the node at which it ends.
+    /// The index of the node at which each stack ends, indexed by stack id.
     pub ends: Vec<u32>,
 }
 
+/// The call trees of several profiles, with the tables of functions and lines that they share.
 pub struct SerialisedTrees {
-    /// The first three are the root, and what stands for no frames and for hidden ones.
+    /// The first three are the root and the placeholders for unknown and for hidden frames.
     pub functions: Vec<SerialisedFunction>,
-    /// The first is the root's.
+    /// Every distinct line of a function. The first belongs to the root.
     pub sites: Interner<SerialisedLine>,
     pub trees: Vec<SerialisedTree>,
-    /// By profile. Those that have the same stacks share one.
+    /// For each profile, an index into `trees`. Profiles with the same stack table share a tree.
     pub tree_of: Vec<usize>,
 }
 
 impl SerialisedTrees {
-    /// `profiles` are views of one recording with one spelling. If they are `by_line`, functions take in their lines.
+    /// Serialises `profiles`, which must be views of one recording with the same frame format. If
+    /// their frames are lines, set `by_line` so that the lines of a function are grouped under it.
     pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
         let spelling = profiles[0].tables.entries.spelling;
         let spelling = if by_line {
@@ -108,18 +118,20 @@ impl SerialisedTrees {
     }
 }
 
+/// Numbers functions and lines across all the trees as it serialises them.
 struct Builder {
-    /// Of all the profiles, by function.
+    /// The entries of all the profiles, reduced to functions.
     entries: Entries,
     by_line: bool,
     /// Rows of the entries, numbered in order of first use, which compresses best.
     functions: Interner<EntryId>,
+    /// The numbers of the functions that are markers.
     markers: Set<u32>,
     sites: Interner<SerialisedLine>,
 }
 
 impl Builder {
-    /// `profiles` have the same stacks.
+    /// Serialises the stacks that any of `profiles` uses. They must share one stack table.
     fn tree(&mut self, profiles: &[&Profile]) -> SerialisedTree {
         let first = profiles[0];
         let tables = &first.tables;
@@ -161,13 +173,14 @@ impl Builder {
                     site,
                 });
             }
-            // A stack sorts before those that go on from it, so it ends at the latest node.
+            // A stack sorts before any that extends it, so it ends at the node added last.
             tree.ends[stack.index()] = tree.nodes.len() as u32 - 1;
             std::mem::swap(&mut previous, &mut rows);
         }
         tree
     }
 
+    /// Interns the function and line of `row`, and returns the line's index.
     fn site(&mut self, profile: &Profile, row: EntryId) -> u32 {
         let theirs = &profile.tables.entries;
         let by_line = self.by_line;

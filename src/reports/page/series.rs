@@ -1,4 +1,5 @@
-//! Every series that a recording can give, for a page that lets its reader choose.
+//! Computes every series that a recording can give, so that the HTML page can switch between
+//! weights without the recording.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,20 +12,21 @@ use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
 use crate::reports::choices::WeightChoice;
 
-/// All that a page is made from.
+/// The data that the HTML page is made from.
 #[derive(Default)]
 pub struct ReportData {
-    /// The page opens on the first.
+    /// The series that the reader can choose between. The page opens on the first.
     pub offers: Vec<PageSeries>,
     pub spans: Vec<TimedSpan>,
     pub span_names: Vec<String>,
-    /// The last name of each thread.
+    /// The most recent name of each thread.
     pub thread_names: Map<ThreadKey, String>,
+    /// Whether thread ids are addresses, as they are in OSv.
     pub ids_are_addresses: bool,
-    /// Offers are by line, so that the page can show both lines and functions.
+    /// Whether the series keep line numbers, so that the page can show both lines and functions.
     pub has_lines: bool,
     pub extent: Option<TimeRange>,
-    /// Which spans count depends on the range and the threads that are picked.
+    /// Whether spans are filtered by a percentile, which depends on the selected range and threads.
     pub picks_spans_by_rank: bool,
 }
 
@@ -38,12 +40,13 @@ pub struct PageSeries {
     pub unit: Unit,
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
-    /// Whether the weight of a range, and of some threads, is the sum of their samples. A peak, for one, is not.
+    /// Whether the weight of a time range is the sum of its samples. A peak, for one, is not.
     pub follows_time: bool,
+    /// Whether the weight of some threads is the sum of their samples.
     pub follows_threads: bool,
 }
 
-/// Where in a profile an offer's weights are. One profile serves several.
+/// Which values of a profile's samples a series shows. One profile can serve several series.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SeriesValues {
     Weight,
@@ -51,17 +54,17 @@ pub enum SeriesValues {
     Heap,
 }
 
-/// A call or a wait, with a stack or without.
+/// A call or a wait on the page's timeline. Its times are in nanoseconds.
 pub struct TimedSpan {
     pub time: u64,
     pub length: u64,
     pub thread: ThreadKey,
-    /// An index into the names.
+    /// An index into `ReportData::span_names`.
     pub name: u32,
 }
 
 impl PageSeries {
-    /// With the profile's own weights.
+    /// A series of the profile's own weights.
     pub fn of(choice: WeightChoice, profile: Arc<Profile>) -> Self {
         Self {
             choice,
@@ -76,6 +79,7 @@ impl PageSeries {
         }
     }
 
+    /// The value of the sample with this index.
     pub fn weight(&self, sample: usize) -> u64 {
         let series = &self.profile.series;
         match self.measure {
@@ -87,19 +91,21 @@ impl PageSeries {
     }
 }
 
-/// Makes the offers of one view.
+/// Builds the series of one view, sharing profiles between them where it can.
 struct Surveyor<'a> {
     recording: &'a Recording,
-    /// With what tells samples apart on a page.
+    /// The user's view, with the thread and line detail that the page needs.
     view: View,
-    /// The view of the heap, and its answer for each source. One pass over the events serves all the heap's weights.
+    /// The view behind all the heap's series.
     heap_view: View,
+    /// The result of `heap_view` for each source. One pass over the events serves every heap
+    /// weight.
     heap: Vec<Cow<'a, AnalysisResult>>,
     offers: Vec<PageSeries>,
 }
 
 impl Recording {
-    /// `view` under each weight that has something to show, its own first.
+    /// Evaluates `view` under each weight that has something to show, starting with its own.
     pub(crate) fn survey(&self, view: &View) -> Result<ReportData> {
         let has_lines = view.frame_format.is_plain();
         let mut detailed = if has_lines {
@@ -110,7 +116,7 @@ impl Recording {
         .wakers(false);
         detailed.events.detail.threads = true;
         let mut heap_view = detailed.clone().weight(Weight::Requested);
-        // Each input would have bins of its own.
+        // Several inputs cannot be binned, since each would have different bins.
         heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
         let request = view.request();
         let own_weights = || {
@@ -214,7 +220,7 @@ impl Recording {
         Ok(survey)
     }
 
-    /// Those that a timed summary measures.
+    /// Adds the calls and waits to `survey`. They are the spans that a timed summary measures.
     fn add_spans(&self, view: &View, survey: &mut ReportData) {
         let shared_tids = self.shared_tids();
         let mut names = crate::model::Interner::default();
@@ -224,7 +230,8 @@ impl Recording {
         timed.events.detail.whole_spans = true;
         let mut off_cpu = timed.clone().weight(Weight::OffCpu);
         off_cpu.events.filter.pairs.clear();
-        // Where an event is named, durations take in the time between context switches too.
+        // If the view names an event, its durations already include the time between context
+        // switches.
         let switches = timed
             .events
             .filter
@@ -274,7 +281,8 @@ impl Recording {
         survey.span_names = names.iter().map(|&name| name.to_owned()).collect();
     }
 
-    /// `view`, and then the calls and waits that it picks, unless it names its weight.
+    /// The profile of `view`, followed by profiles of the calls and waits that it selects, unless
+    /// the view names a weight. Empty profiles are dropped unless all are empty.
     pub(crate) fn view_with_spans(&self, view: &View) -> Result<Vec<Profile>> {
         let mut profiles = vec![self.view(view)?];
         if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
@@ -301,6 +309,8 @@ fn picks_by_rank(view: &View) -> bool {
 }
 
 impl Surveyor<'_> {
+    /// Adds the series for `choice`. A weight that counts waits may get a second one with wakers,
+    /// which comes first if `needs_wakers`.
     fn add(&mut self, choice: &WeightChoice, needs_wakers: bool) -> Result<()> {
         if choice.weight.is_heap() {
             return self.add_heap(choice);
@@ -340,7 +350,7 @@ impl Surveyor<'_> {
 
     fn of_events(&self, choice: &WeightChoice, has_wakers: bool) -> Result<PageSeries> {
         let mut view = choice.of(&self.view).wakers(has_wakers);
-        // Each input would have bins of its own.
+        // Several inputs cannot be binned, since each would have different bins.
         let may_bin = self.recording.sources.len() == 1 && !has_wakers;
         view.events.detail.times = if may_bin {
             TimeDetail::Binned
@@ -373,7 +383,8 @@ impl Surveyor<'_> {
             follows_threads: *weight != Weight::Peak,
             ..PageSeries::of(choice.clone(), profile.clone())
         };
-        // Leaks have notes of their own. So has a weight that comes to nothing, and any after the first that did.
+        // The shared profile's warnings were made for its own weight. They do not carry over to or
+        // from leaks, to a weight whose total is zero, or from a profile that was empty.
         let is_nothing = profile
             .series
             .heap
@@ -393,6 +404,7 @@ impl Surveyor<'_> {
         Ok(())
     }
 
+    /// The profile of one heap weight, reusing the analysis results if there are any.
     fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
         let view = self.heap_view.clone().weight(weight.clone());
         if self.heap.is_empty() {
@@ -415,6 +427,7 @@ impl Surveyor<'_> {
     }
 }
 
+/// Whether any wait in `profile` has a known waker.
 fn knows_wakers(profile: &Profile) -> bool {
     let entries = &profile.tables.entries;
     entries.ids().any(|id| {

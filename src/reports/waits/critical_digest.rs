@@ -1,4 +1,5 @@
-//! A critical path in few words: its time by thread and cause, and its legs with the short ones taken together.
+//! Summarises a critical path: its time by thread and wait reason, and its segments with the short
+//! ones merged.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use crate::analysis::Phase;
 use crate::model::{Map, TimeRange};
 use crate::profile::EntryId;
 
-/// A leg that is shorter than this part of the path is taken together with its neighbours.
+/// A segment shorter than 1/100 of the path is merged with its neighbours.
 const SMALL_PART: u64 = 100;
 
 /// One thread's time on the path.
@@ -17,25 +18,28 @@ pub(crate) struct Share {
     /// An index into the path's threads.
     pub thread: usize,
     pub time: u64,
-    /// Longest first.
+    /// What the time was spent on, longest first.
     pub parts: Vec<Part>,
 }
 
+/// The nanoseconds of a thread's share that went to one row of the path's profile.
 pub(crate) struct Part {
     pub row: EntryId,
     pub time: u64,
 }
 
-/// Legs that follow one another.
+/// Consecutive segments of the path, which are shown as one line.
 pub(crate) struct SegmentRun<'p> {
     pub time: TimeRange,
+    /// How many segments were merged.
     pub legs: usize,
-    /// One that stands for them, if they are on one thread and long enough to matter.
+    /// The segment that represents the run, if the run is on one thread and long enough to matter.
     pub main: Option<&'p PathSegment>,
 }
 
 impl CriticalPath {
-    /// One of its threads by its name, or by its command if the path has several processes.
+    /// The title of a thread: its name, or its command if the path has several processes, and its
+    /// id.
     pub fn thread_title(&self, index: usize) -> String {
         let thread = &self.threads[index];
         let command = thread
@@ -59,7 +63,7 @@ impl CriticalPath {
             .sum()
     }
 
-    /// Longest first.
+    /// Each thread's time on the path, longest first.
     pub fn shares(&self) -> Vec<Share> {
         let mut by_thread = vec![BTreeMap::new(); self.threads.len()];
         for index in self.profile.counted() {
@@ -88,6 +92,7 @@ impl CriticalPath {
         shares
     }
 
+    /// Every segment as a run of its own.
     pub fn each_leg(&self) -> Vec<SegmentRun<'_>> {
         self.legs
             .iter()
@@ -99,7 +104,8 @@ impl CriticalPath {
             .collect()
     }
 
-    /// They cover the path. A thread's turns on and off a busy CPU are one, and only a long wait stands alone.
+    /// The whole path as runs of merged segments. A thread's turns on and off a busy CPU are
+    /// merged, and only a long wait stays on its own.
     pub fn stretches(&self) -> Vec<SegmentRun<'_>> {
         let small = self.elapsed() / SMALL_PART;
         let stands_alone = |leg: &PathSegment| {
@@ -132,7 +138,8 @@ impl CriticalPath {
     }
 }
 
-/// A leg of what the most time went on. Time without a CPU says little of what the thread was there to do.
+/// A segment of the row that took the most time. Time spent waiting for a CPU says little about
+/// what the thread was doing, so other segments are preferred unless the thread hardly ran.
 fn main_leg(legs: &[PathSegment]) -> Option<&PathSegment> {
     let mut times: Map<Option<EntryId>, u64> = Map::default();
     for leg in legs {

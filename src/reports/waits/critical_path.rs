@@ -11,28 +11,32 @@ use crate::recording::Recording;
 
 /// The chain of work and waiting that set the elapsed time.
 pub(crate) struct CriticalPath {
-    /// In the order of time, with no gaps.
+    /// The segments in time order, with no gaps between them.
     pub legs: Vec<PathSegment>,
     pub threads: Vec<PathThread>,
-    /// The same time by cause and by thread.
+    /// A profile of the path's time, by wait reason and by thread.
     pub profile: Profile,
 }
 
+/// A thread that the critical path passes through.
 pub(crate) struct PathThread {
     pub id: u64,
     pub pid: Option<u32>,
+    /// Whether `id` is an address, as it is in OSv.
     pub is_address: bool,
     pub name: String,
     pub command: Option<String>,
 }
 
+/// A span of the critical path during which one thread stayed in one phase.
 pub(crate) struct PathSegment {
     pub time: TimeRange,
     /// An index into the path's threads.
     pub thread: usize,
     pub phase: Phase,
     pub cause: WaitReason,
-    /// The profile's row that has most of it. A short run may have no sample.
+    /// The row of the path's profile with most of the segment's time. A short run may have no
+    /// sample.
     pub row: Option<EntryId>,
     pub woken_by: Option<Box<str>>,
 }
@@ -44,7 +48,7 @@ impl CriticalPath {
 }
 
 impl View {
-    /// The view that [`Recording::critical_path`] takes.
+    /// Adapts `view` to what [`CriticalPath::new`] needs.
     pub(crate) fn for_critical_path(self) -> Self {
         let mut view = self
             .critical(true)
@@ -56,6 +60,7 @@ impl View {
 }
 
 impl Recording {
+    /// Computes the path. `view` must come from [`CriticalPath::view`].
     pub(crate) fn critical_path(&self, view: &View) -> Result<CriticalPath> {
         if view.rules.picks_stacks() {
             let error =
@@ -80,6 +85,7 @@ impl Recording {
 }
 
 impl CriticalPath {
+    /// Adds `segments` to the path, each with its thread, wait reason and waker.
     fn describe(
         &mut self,
         schedule: &Schedule,
@@ -124,6 +130,7 @@ impl CriticalPath {
         }
     }
 
+    /// The outermost frame that has the most weight among `samples`.
     fn heaviest_row(&self, samples: &[u32]) -> Option<EntryId> {
         let mut weights = std::collections::BTreeMap::new();
         for &index in samples {

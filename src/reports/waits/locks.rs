@@ -1,4 +1,5 @@
-//! Each lock that threads waited for, with who waited and who let go of it.
+//! The lock contention report: each lock that threads waited for, with the stacks that waited and
+//! the stacks that released it.
 
 use std::cmp::Reverse;
 
@@ -13,13 +14,15 @@ use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::{Entries, EntryId, Profile, View};
 use crate::recording::Recording;
 
+/// The locks that threads waited for in a recording.
 pub(crate) struct LockReport {
-    /// Mutexes first, and within a kind by falling wait.
+    /// Mutexes come first. Locks of one kind are ordered by descending wait time.
     pub locks: Vec<LockWaits>,
-    /// It has the frames' names, and the warnings.
+    /// The profile of the waits, which holds the frames' names and the warnings.
     pub profile: Profile,
 }
 
+/// All the waits for one lock. Times are in nanoseconds.
 pub(crate) struct LockWaits {
     /// Its symbol if it is a global, else its address, else where it is taken.
     pub name: String,
@@ -27,27 +30,30 @@ pub(crate) struct LockWaits {
     pub address: Option<u64>,
     pub pid: Option<u32>,
     pub cause: WaitReason,
+    /// The total wait time and the number of waits.
     pub sum: Sum,
     pub longest: u64,
     /// How many waits were still going on at the end of the recording.
     pub unended: u64,
-    /// Both by falling wait.
+    /// The stacks that waited, by descending wait time.
     pub waiters: Vec<LockStack>,
+    /// The stacks that ended the waits, by descending wait time.
     pub releasers: Vec<LockStack>,
 }
 
 /// One stack that waited for a lock, or that ended waits for it.
 #[derive(Clone)]
 pub(crate) struct LockStack {
-    /// Innermost first.
+    /// The frames, innermost first.
     pub frames: Vec<EntryId>,
-    /// Where the user's own code begins in them.
+    /// The index in `frames` of the innermost frame of the user's own code.
     pub own: Option<usize>,
-    /// For a releaser, the frame that says who it was.
+    /// For a releaser, the marker frame that names the waking thread.
     pub woken_by: Option<EntryId>,
     pub sum: Sum,
 }
 
+/// Identifies a lock: by its address if that was recorded, and otherwise by where it is taken.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Known {
@@ -61,22 +67,24 @@ enum Key {
     },
 }
 
+/// Accumulates the waits for one lock.
 #[derive(Default)]
 struct Tally {
     sum: Sum,
     longest: u64,
     unended: u64,
-    /// The first that was seen of those that share its key.
+    /// The first lock seen among those that have this key.
     lock: LockId,
     causes: std::collections::BTreeMap<WaitReason, u64>,
     waiters: Parties,
     releasers: Parties,
 }
 
-/// In order of first appearance.
+/// The distinct stacks that waited for a lock or released it, in order of first appearance.
 #[derive(Default)]
 struct Parties {
     all: Vec<LockStack>,
+    /// The index in `all` of each stack. Frames inside the user's innermost one are not in the key.
     places: Map<(Vec<EntryId>, Option<EntryId>), usize>,
 }
 
@@ -127,7 +135,8 @@ impl Parties {
 }
 
 impl LockReport {
-    /// A party as its thread, its place in the user's code, and the nearest callers of that.
+    /// Describes a stack in one line: its thread, its position in the user's code, and the nearest
+    /// callers.
     pub fn whereabouts(&self, party: &LockStack) -> String {
         const CALLERS: usize = 3;
         let mut parts = Vec::from_iter(self.waker_of(party).map(|waker| format!("by {waker}")));
@@ -164,6 +173,7 @@ impl LockReport {
         }
     }
 
+    /// The name of the thread that released the lock, if `stack` is a releaser.
     pub fn waker_of(&self, party: &LockStack) -> Option<&str> {
         self.profile
             .name(party.woken_by?)
@@ -173,7 +183,7 @@ impl LockReport {
 }
 
 impl View {
-    /// The view that [`Recording::locks`] takes.
+    /// Adapts `view` to what [`LockReport::new`] needs.
     pub(crate) fn for_locks(self) -> Self {
         let mut view = self.weight(Weight::Lock).with_places();
         view.events.detail.linking = WaitDetail {
@@ -187,6 +197,7 @@ impl View {
 }
 
 impl Recording {
+    /// Groups the recording's waits by lock. `view` must come from [`LockReport::view`].
     pub(crate) fn locks(&self, view: &View) -> Result<LockReport> {
         let results = self.analyse_each(view)?;
         let Assembled {
@@ -212,7 +223,7 @@ impl Recording {
             let used = linked.link.lock.map(|used| used.lock);
             let key = match used.map(|lock| self.sources[source].catalog.locks.all[lock.index()]) {
                 Some(Lock { pid, address, .. }) => {
-                    // One of glibc's conditions is waited on at two neighbouring words in turn.
+                    // glibc waits for a condition variable on two adjacent futex words in turn.
                     let has_two_words = halves
                         .waiter
                         .iter()
@@ -306,7 +317,8 @@ impl Recording {
     }
 }
 
-/// Time on a mutex is lost, while time on a condition is as a rule a thread with nothing to do.
+/// The order of the kinds of lock in the report. Waiting for a mutex is lost time, while a thread
+/// that waits on a condition variable usually has nothing to do.
 fn place_in_report(cause: WaitReason) -> u8 {
     match cause {
         WaitReason::Mutex => 0,

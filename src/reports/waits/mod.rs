@@ -1,4 +1,4 @@
-//! Who held whom up: contended locks, the critical path, and the tree of processes.
+//! Reports on waiting: contended locks, the critical path, and the tree of processes.
 
 pub(crate) mod critical_digest;
 pub(crate) mod critical_path;

@@ -8,41 +8,48 @@ use crate::model::{Catalog, Map, Recorder, TimeRange, base_name, limits};
 use crate::profile::View;
 use crate::recording::Recording;
 
+/// The processes of a recording, with their lifetimes and CPU use.
 pub(crate) struct ProcessTree {
-    /// Each parent before its children, and those in the order of their starts.
+    /// The processes in preorder: each parent before its children, which are ordered by start time.
     pub all: Vec<ProcessRow>,
     pub extent: TimeRange,
     pub bins: Bins,
-    /// By bin, the nanoseconds that threads ran. Empty if the input cannot tell.
+    /// The CPU time of all threads in each time bin, in nanoseconds. It is empty if that is
+    /// unknown.
     pub busy: Vec<u64>,
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
 }
 
+/// One process of the tree.
 pub(crate) struct ProcessRow {
     /// Where the input has no processes, each thread stands for one.
     pub pid: u64,
     pub parent: Option<u64>,
+    /// Whether `pid` is an address, as it is in OSv.
     pub is_address: bool,
     pub depth: usize,
     /// Its command line, or else its name.
     pub command: String,
     pub threads: usize,
     pub time: TimeRange,
+    /// The CPU time in nanoseconds, if it is known.
     pub cpu: Option<u64>,
-    /// By bin, from that of its start, the nanoseconds that its threads ran.
+    /// The CPU time in each time bin, in nanoseconds, starting with the bin in which it started.
     pub busy: Vec<u64>,
 }
 
 /// The tracks of one process.
 struct Family {
-    /// In the order in which they were first seen.
+    /// The tracks of its threads, in order of first appearance.
     tracks: Vec<TrackId>,
+    /// The index of the parent process in the same list.
     parent: Option<usize>,
 }
 
 impl Recording {
-    /// `view` must be one for a critical path. Time is divided into at most `bins`.
+    /// Builds the tree, dividing time into at most `bins`. `view` must ask for a critical path,
+    /// since that is the analysis which tracks threads.
     pub(crate) fn processes(&self, view: &View, bins: u64) -> Result<ProcessTree> {
         if view.events.filter.picks_calls() {
             let error = Error::usage("a choice of events does not apply to the tree of processes");
@@ -152,7 +159,7 @@ impl ProcessTree {
         }
     }
 
-    /// The `count` that lived longest, in the order of the tree.
+    /// The `count` processes that lived longest, in the order of the tree.
     pub fn longest_lived(&self, count: usize) -> Vec<&ProcessRow> {
         let mut places: Vec<_> = (0..self.all.len()).collect();
         places.sort_by_key(|&place| std::cmp::Reverse(self.all[place].time.length()));
@@ -168,6 +175,7 @@ impl ProcessTree {
             .max_by_key(|process| process.cpu)
     }
 
+    /// The total CPU time in nanoseconds, if it is known.
     pub fn cpu(&self) -> Option<u64> {
         self.all
             .iter()
@@ -175,17 +183,20 @@ impl ProcessTree {
     }
 }
 
+/// A process that the depth-first walk has yet to visit.
 struct Visit {
     family: usize,
     depth: usize,
 }
 
+/// The pid of a track's process, or the thread's id if the input has no processes.
 fn id_of(catalog: &Catalog, track: &Track) -> u64 {
     let thread = catalog[track.thread];
     thread.pid.map_or(thread.id, u64::from)
 }
 
-/// A parent's track is older than its child's, so a parent comes before its children.
+/// Groups the tracks by process. A parent's track is older than its child's, so a parent comes
+/// before its children.
 fn families(schedule: &Schedule, catalog: &Catalog) -> Vec<Family> {
     let mut families: Vec<Family> = Vec::new();
     let mut by_pid: Map<u64, usize> = Map::default();
@@ -211,6 +222,7 @@ fn families(schedule: &Schedule, catalog: &Catalog) -> Vec<Family> {
     families
 }
 
+/// Measures the lifetime and CPU time of processes.
 struct Measure<'a> {
     schedule: &'a Schedule,
     catalog: &'a Catalog,
@@ -219,7 +231,7 @@ struct Measure<'a> {
 }
 
 impl Measure<'_> {
-    /// `None` if none of its threads is picked and alive in the slice.
+    /// The row of a process, or `None` if no selected thread of it was alive in the time range.
     fn process(&self, family: &Family) -> Option<ProcessRow> {
         let Self {
             schedule,
@@ -289,6 +301,8 @@ impl Measure<'_> {
         self.schedule.has_switches || self.schedule.has_ends
     }
 
+    /// Calls `give` with a bin and nanoseconds for each piece of the track's CPU time within
+    /// `time`. That is exact if there are context switches, and otherwise estimated from samples.
     fn share_cpu(&self, track: &Track, time: TimeRange, mut give: impl FnMut(usize, u64)) {
         if self.schedule.has_switches {
             for run in track
@@ -312,7 +326,8 @@ impl Measure<'_> {
     }
 }
 
-/// A command line that fits a column. Of a long one, the names of files are what tell it from its like.
+/// Shortens a command line to fit a column. A long one keeps only the names of its files, since
+/// those are what tell similar commands apart.
 pub fn brief_command(command: &str) -> String {
     const COMMAND_WIDTH: usize = 60;
     let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
