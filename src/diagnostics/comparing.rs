@@ -18,22 +18,29 @@ fn advice(runs_needed: Option<usize>) -> String {
 notices! {
     /// Why a comparison may miss a change, or see one that is not there.
     ComparingNotice {
-        Note "one_run_a_side" OneRunASide => format!("one run a side cannot see differences between runs; {MORE_RUNS}"),
+        Note "one_run_a_side" OneRunASide =>
+            format!("one run a side cannot see differences between runs; {MORE_RUNS}"),
         Warning "one_run_a_side" NoGrownShare => format!(
-            "no function's share of the time grew clearly enough, so with one run a side a slower or busier machine \
-             could explain the growth; {MORE_RUNS}"
+            "no function's share of the time grew clearly enough, so with one run a side a slower \
+             or busier machine could explain the growth; {MORE_RUNS}"
         ),
         Warning "too_few_samples" WithinSamplingNoise =>
             "the growth is within the noise of sampling; record for longer, or sample more often",
         Warning "too_few_runs" NoSpread => format!(
-            "too few runs to tell: one run has no spread; each side needs at least 2, and {USUAL_RUNS} usually do"
+            "too few runs to tell: one run has no spread; each side needs at least 2, and \
+             {USUAL_RUNS} usually do"
         ),
-        Warning "too_few_runs" BudgetUndecided { runs_needed: Option<usize> } =>
-            format!("too few runs to tell growth of the budget's size from noise: {}", advice(runs_needed)),
-        Note "too_few_runs" ChangeUndecided { percent: f64, runs_needed: Option<usize> } =>
-            format!("too few runs to tell a change of {percent}% from noise: {}", advice(runs_needed)),
+        Warning "too_few_runs" BudgetUndecided { runs_needed: Option<usize> } => format!(
+            "too few runs to tell growth of the budget's size from noise: {}",
+            advice(runs_needed)
+        ),
+        Note "too_few_runs" ChangeUndecided { percent: f64, runs_needed: Option<usize> } => format!(
+            "too few runs to tell a change of {percent}% from noise: {}",
+            advice(runs_needed)
+        ),
         Warning "older_recordings" OlderRecordings { first: PathBuf } => format!(
-            "{} and those after it are left from an earlier comparison, and are no part of this one",
+            "{} and those after it are left from an earlier comparison, and are no part of this \
+             one",
             first.display()
         ),
         Note "kept_recordings" KeptRecordings { command: String } =>

@@ -14,26 +14,33 @@ const SWITCHES: &str = "perf record -g -e context-switches/period=1/ --switch-ev
 #[derive(Debug, Clone, PartialEq)]
 pub enum EmptyReason {
     NoSuchEvent(String),
+    /// No event is in the selected time range. These are the times of the first and the last.
     OutsideSlice {
         first: u64,
         last: u64,
     },
+    /// No event has the fields that the filter names.
     NoSuchFields,
+    /// No event is from the selected threads, processes or CPUs.
     NoSuchPlace {
         lacks_cpus: bool,
         threads: Vec<String>,
     },
     NothingSlowEnough,
+    /// The stack filters reject every stack.
     NoStackPasses,
     NoEventPicked,
     NoEvents,
     WaitsAreSampled,
+    /// The input has requested sizes but no usable sizes.
     NoGivenSizes,
+    /// The weight needs every call to the allocator, which a heap snapshot does not have.
     NotInSnapshot(Weight),
     OnlyLiveBlocks,
     HeapIsSampled,
     NoBlockCounts(Weight),
     NoIdleTime,
+    /// Fewer CPUs reported the length of their run queue than the listing waits for.
     TooFewCpus,
     /// The events that the report needs were not recorded.
     Lacks(MissingData, Recorder),
@@ -59,86 +66,92 @@ pub enum MissingData {
 }
 
 /// A description of missing data, with the OSv boot option and any Linux command that records it.
-struct Cure {
-    lack: &'static str,
+struct RecordingAdvice {
+    missing: &'static str,
     osv: &'static str,
     linux: Option<&'static str>,
 }
 
 impl MissingData {
-    fn cure(self) -> Cure {
-        let cure = |lack, osv, linux| Cure { lack, osv, linux };
+    fn advice(self) -> RecordingAdvice {
+        let advice = |missing, osv, linux| RecordingAdvice {
+            missing,
+            osv,
+            linux,
+        };
         match self {
-            Self::Backtraces => cure("its events have no backtraces", "--trace-backtrace", None),
-            Self::Allocations => cure(
+            Self::Backtraces => advice("its events have no backtraces", "--trace-backtrace", None),
+            Self::Allocations => advice(
                 "no allocations were found",
                 "--trace=memory_malloc*,memory_free",
                 Some("heaptrack PROGRAM"),
             ),
-            Self::Frees => cure(
+            Self::Frees => advice(
                 "no frees were recorded",
                 "--trace=memory_free",
                 Some("perf record -g -e kmem:kmalloc,kmem:kfree"),
             ),
-            Self::Waits => cure(
+            Self::Waits => advice(
                 "no waits were found",
                 "--trace=sched_wait,sched_wait_ret",
                 Some(OFF_CPU_OR_SWITCHES),
             ),
-            Self::WallTime => cure(
+            Self::WallTime => advice(
                 "no waits or timed samples were found",
                 "--trace=sched_wait,sched_wait_ret",
                 Some(OFF_CPU),
             ),
-            Self::TimedSamples => Cure {
-                lack: "no samples of time on the CPU were found",
+            Self::TimedSamples => RecordingAdvice {
+                missing: "no samples of time on the CPU were found",
                 osv: "--sampler=1000 and count samples",
                 linux: Some("trace record -- PROGRAM"),
             },
-            Self::Schedule => cure(
+            Self::Schedule => advice(
                 "no waits were found",
                 "--trace=sched_wait*,sched_wake",
                 Some(OFF_CPU),
             ),
-            Self::Lives => cure(
+            Self::Lives => advice(
                 "no threads with times were found",
                 "--trace=sched_wait*",
                 Some(OFF_CPU),
             ),
-            Self::Locks => cure(
+            Self::Locks => advice(
                 "no waits for locks were found",
                 "--trace=mutex_lock_wait,mutex_lock_wake",
                 Some(
-                    "trace record --off-cpu` or `perf record -g -e syscalls:sys_enter_futex,syscalls:sys_exit_futex",
+                    "trace record --off-cpu` or `perf record -g -e \
+                     syscalls:sys_enter_futex,syscalls:sys_exit_futex",
                 ),
             ),
-            Self::IdleTime => cure(
+            Self::IdleTime => advice(
                 "no idle time was found",
                 "--trace=sched_idle*,sched_wait*",
                 None,
             ),
-            Self::Pairs => cure(
+            Self::Pairs => advice(
                 "no entry and exit pairs were found (see --pair)",
                 "--trace=NAME,NAME_ret,NAME_err",
                 Some("perf record -g -e raw_syscalls:sys_enter,raw_syscalls:sys_exit"),
             ),
-            Self::Wakeups => cure(
+            Self::Wakeups => advice(
                 "no wake-ups were found",
                 "--trace=sched_wait*,sched_wake",
                 Some("perf record -a -e sched:sched_waking,sched:sched_switch"),
             ),
-            Self::Loads => cure(
+            Self::Loads => advice(
                 "no run queue lengths were found",
                 "--trace=sched_load",
                 None,
             ),
-            Self::Packets => cure("no packets were found", "--trace=net_packet*", None),
+            Self::Packets => advice("no packets were found", "--trace=net_packet*", None),
         }
     }
 }
 
 impl EmptyReason {
-    /// The whole explanation for the input called `name`, which holds `events`, each a name and a count.
+    /// The whole explanation for the input called `name`, which holds `events`, each a name and a
+    /// count.
     pub fn explain(&self, name: &str, events: &[(String, u64)]) -> String {
         if events.is_empty() {
             return format!("{name}: nothing to report: it holds no events");
@@ -160,50 +173,76 @@ impl fmt::Display for EmptyReason {
             Self::NoSuchEvent(name) => write!(f, "there is no event called '{name}'"),
             Self::OutsideSlice { first, last } => write!(
                 f,
-                "no event is in the slice: they run from {} to {} s, and +TIME counts from the first",
+                "no event is in the selected time range: they run from {} to {} s, and +TIME \
+                 counts from the first",
                 seconds(*first),
                 seconds(*last)
             ),
-            Self::NoSuchFields => {
-                f.write_str("no event has the fields that --where names; `trace list --format json` shows the fields")
-            }
-            Self::NoSuchPlace { lacks_cpus, threads } => write!(
+            Self::NoSuchFields => f.write_str(
+                "no event has the fields that --where names; `trace list --format json` shows the \
+                 fields",
+            ),
+            Self::NoSuchPlace {
+                lacks_cpus,
+                threads,
+            } => write!(
                 f,
-                "no event is from the threads, processes or CPUs picked; {}its threads are {}",
-                if *lacks_cpus { "it records no CPUs, and " } else { "" },
+                "no event is from the selected threads, processes or CPUs; {}its threads are {}",
+                if *lacks_cpus {
+                    "it records no CPUs, and "
+                } else {
+                    ""
+                },
                 listed(threads)
             ),
             Self::NothingSlowEnough => f.write_str(
-                "nothing that counts for this report was that slow; --weight duration counts calls, and --weight wait \
-                 waits",
+                "nothing that counts for this report was that slow; --weight duration counts \
+                 calls, and --weight wait waits",
             ),
             Self::NoStackPasses => f.write_str("no stack passes --function, --focus and --ignore"),
-            Self::NoEventPicked => f.write_str("no event was picked"),
+            Self::NoEventPicked => f.write_str("no event matches these filters"),
             Self::NoEvents => f.write_str("no events were found"),
-            Self::WaitsAreSampled => {
-                f.write_str("its samples do not tell waiting from running; --weight wall shows both")
-            }
+            Self::WaitsAreSampled => f.write_str(
+                "its samples do not tell waiting from running; --weight wall shows both",
+            ),
             Self::NoGivenSizes => f.write_str(
-                "it has only the sizes asked for; --allocator glibc, jemalloc, tcmalloc or mimalloc models the rest",
+                "it has only the sizes asked for; --allocator glibc, jemalloc, tcmalloc or \
+                 mimalloc estimates the usable sizes",
             ),
             Self::NotInSnapshot(weight) => {
-                write!(f, "a heap snapshot cannot tell what was {weight}; `heaptrack PROGRAM` records every call")
+                write!(
+                    f,
+                    "a heap snapshot cannot tell what was {weight}; `heaptrack PROGRAM` records \
+                     every call"
+                )
             }
-            Self::HeapIsSampled => {
-                f.write_str("a sampled heap cannot tell which blocks were temporary; record with --heap")
-            }
-            Self::OnlyLiveBlocks => f.write_str(
-                "this snapshot has only what is in use, so try --weight live; jemalloc adds the rest with \
-                 prof_accum:true",
+            Self::HeapIsSampled => f.write_str(
+                "a sampled heap cannot tell which blocks were temporary; record with --heap",
             ),
-            Self::NoBlockCounts(weight) => write!(f, "no allocation that was picked counts as {weight}"),
-            Self::NoIdleTime => write!(f, "idle time is known in OSv traces only; try --weight wait on `{SWITCHES}`"),
+            Self::OnlyLiveBlocks => f.write_str(
+                "this snapshot has only what is in use, so try --weight live; jemalloc adds the \
+                 rest with prof_accum:true",
+            ),
+            Self::NoBlockCounts(weight) => write!(
+                f,
+                "no allocation that matches these filters counts as {weight}"
+            ),
+            Self::NoIdleTime => write!(
+                f,
+                "idle time is known in OSv traces only; try --weight wait on `{SWITCHES}`"
+            ),
             Self::TooFewCpus => f.write_str("it has the loads of fewer CPUs than --cpus waits for"),
-            Self::Lacks(lack, recorder) => {
-                let Cure { lack, osv, linux } = lack.cure();
+            Self::Lacks(missing, recorder) => {
+                let RecordingAdvice {
+                    missing,
+                    osv,
+                    linux,
+                } = missing.advice();
                 match (recorder, linux) {
-                    (Recorder::Linux, Some(command)) => write!(f, "{lack}; `{command}` records them"),
-                    _ => write!(f, "{lack}; boot OSv with {osv}"),
+                    (Recorder::Linux, Some(command)) => {
+                        write!(f, "{missing}; `{command}` records them")
+                    }
+                    _ => write!(f, "{missing}; boot OSv with {osv}"),
                 }
             }
         }

@@ -19,25 +19,29 @@ pub enum ErrorKind {
     Output,
     /// The reader of the output closed the pipe, as `head` does.
     ClosedPipe,
-    /// The machine refused something else that was needed, such as a temporary file or a child process.
+    /// The machine refused something else that was needed, such as a temporary file or a child
+    /// process.
     System,
 }
 
 /// The error of another library or of the operating system that led to one of ours.
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The contents of an [`Error`]. The last three variants wrap another error to add context.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum ErrorDetail {
     /// What is wrong with an input, and where.
     #[error("{0}")]
     BadInput(String),
     /// An input that another library could not read, in that library's words.
     #[error("{0}")]
-    Unreadable(#[source] Cause),
+    Unreadable(#[source] BoxedError),
     #[error("{0}")]
     BadUsage(String),
-    #[error("cannot write {}: {source}", path.as_deref().unwrap_or(Path::new("the output")).display())]
+    #[error(
+        "cannot write {}: {source}",
+        path.as_deref().unwrap_or(Path::new("the output")).display()
+    )]
     Write {
         path: Option<PathBuf>,
         source: io::Error,
@@ -45,11 +49,11 @@ enum Failure {
     #[error("cannot {action}: {source}")]
     System { action: String, source: io::Error },
     /// Another failure, and the input or the part of one that it is about.
-    #[error("{place}: {inner}")]
-    Within { place: String, inner: Error },
+    #[error("{context}: {inner}")]
+    Within { context: String, inner: Error },
     /// Another failure, and the error that led to it.
     #[error("{inner}: {source}")]
-    Caused { inner: Error, source: Cause },
+    Caused { inner: Error, source: BoxedError },
     /// Another failure, and advice that only makes sense on the command line.
     #[error("{inner}")]
     Hinted { inner: Error, hint: String },
@@ -60,7 +64,7 @@ enum Failure {
 /// If the operating system or another library reported the failure first,
 /// [`source`](std::error::Error::source) gives that error, for example an [`io::Error`].
 #[derive(Debug)]
-pub struct Error(Box<Failure>);
+pub struct Error(Box<ErrorDetail>);
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -71,8 +75,8 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match &*self.0 {
-            Failure::Within { inner, .. } | Failure::Hinted { inner, .. } => inner.source(),
-            failure => failure.source(),
+            ErrorDetail::Within { inner, .. } | ErrorDetail::Hinted { inner, .. } => inner.source(),
+            detail => detail.source(),
         }
     }
 }
@@ -81,82 +85,84 @@ impl Error {
     /// Who or what is at fault.
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
-            Failure::BadInput(_) | Failure::Unreadable(_) => ErrorKind::Input,
-            Failure::BadUsage(_) => ErrorKind::Usage,
-            Failure::Write { source, .. } if is_closed_pipe(source) => ErrorKind::ClosedPipe,
-            Failure::Write { .. } => ErrorKind::Output,
-            Failure::System { .. } => ErrorKind::System,
-            Failure::Within { inner, .. }
-            | Failure::Caused { inner, .. }
-            | Failure::Hinted { inner, .. } => inner.kind(),
+            ErrorDetail::BadInput(_) | ErrorDetail::Unreadable(_) => ErrorKind::Input,
+            ErrorDetail::BadUsage(_) => ErrorKind::Usage,
+            ErrorDetail::Write { source, .. } if is_closed_pipe(source) => ErrorKind::ClosedPipe,
+            ErrorDetail::Write { .. } => ErrorKind::Output,
+            ErrorDetail::System { .. } => ErrorKind::System,
+            ErrorDetail::Within { inner, .. }
+            | ErrorDetail::Caused { inner, .. }
+            | ErrorDetail::Hinted { inner, .. } => inner.kind(),
         }
     }
 
     /// A fault in an input that our own code found. For the error of another library, use
     /// [`input_from`](Self::input_from) or [`caused_by`](Self::caused_by), which keep it.
     pub(crate) fn input(message: impl Into<String>) -> Self {
-        Self(Box::new(Failure::BadInput(message.into())))
+        Self(Box::new(ErrorDetail::BadInput(message.into())))
     }
 
     /// A fault in an input, in the words of the library that found it.
-    pub(crate) fn input_from(cause: impl Into<Cause>) -> Self {
-        Self(Box::new(Failure::Unreadable(cause.into())))
+    pub(crate) fn input_from(cause: impl Into<BoxedError>) -> Self {
+        Self(Box::new(ErrorDetail::Unreadable(cause.into())))
     }
 
     /// A request that makes no sense. Below `cli`, the message names no flag: see
     /// [`with_hint`](Self::with_hint).
     pub(crate) fn usage(message: impl Into<String>) -> Self {
-        Self(Box::new(Failure::BadUsage(message.into())))
+        Self(Box::new(ErrorDetail::BadUsage(message.into())))
     }
 
     /// A failure to open or read `path`.
-    pub(crate) fn unreadable(path: &Path, cause: impl Into<Cause>) -> Self {
+    pub(crate) fn unreadable(path: &Path, cause: impl Into<BoxedError>) -> Self {
         Self::input_from(cause).within(&path.display().to_string())
     }
 
     /// A failure to write `path`.
     pub(crate) fn unwritable(path: &Path, source: io::Error) -> Self {
         let path = Some(path.to_owned());
-        Self(Box::new(Failure::Write { path, source }))
+        Self(Box::new(ErrorDetail::Write { path, source }))
     }
 
     /// A failure to write a report, by code that does not know where that goes. See
     /// [`writing_to`](Self::writing_to).
     pub(crate) fn output(source: io::Error) -> Self {
-        Self(Box::new(Failure::Write { path: None, source }))
+        Self(Box::new(ErrorDetail::Write { path: None, source }))
     }
 
     /// A failure to do `action`, which follows "cannot".
     pub(crate) fn system(action: impl fmt::Display, source: io::Error) -> Self {
         let action = action.to_string();
-        Self(Box::new(Failure::System { action, source }))
+        Self(Box::new(ErrorDetail::System { action, source }))
     }
 
     /// Adds `: CAUSE` to the message, and keeps `cause` as the error's source.
-    pub(crate) fn caused_by(self, cause: impl Into<Cause>) -> Self {
+    pub(crate) fn caused_by(self, cause: impl Into<BoxedError>) -> Self {
         let (inner, source) = (self, cause.into());
-        Self(Box::new(Failure::Caused { inner, source }))
+        Self(Box::new(ErrorDetail::Caused { inner, source }))
     }
 
     /// Adds advice that names a flag, such as "give --weight samples". A program that uses the
     /// library has no flags, so the advice is not part of the message. The command prints it.
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
         let (inner, hint) = (self, hint.into());
-        Self(Box::new(Failure::Hinted { inner, hint }))
+        Self(Box::new(ErrorDetail::Hinted { inner, hint }))
     }
 
     /// The message as the command prints it: followed by the [hint](Self::with_hint), if any.
     pub(crate) fn message_with_hint(&self) -> String {
         match &*self.0 {
-            Failure::Hinted { inner, hint } => format!("{}; {hint}", inner.message_with_hint()),
-            Failure::Within { place, inner } => format!("{place}: {}", inner.message_with_hint()),
-            failure => failure.to_string(),
+            ErrorDetail::Hinted { inner, hint } => format!("{}; {hint}", inner.message_with_hint()),
+            ErrorDetail::Within { context, inner } => {
+                format!("{context}: {}", inner.message_with_hint())
+            }
+            detail => detail.to_string(),
         }
     }
 
     /// Says which file a failure to write was about. Any other failure stays as it is.
     pub(crate) fn writing_to(mut self, file: &Path) -> Self {
-        if let Failure::Write { path, .. } = &mut *self.0 {
+        if let ErrorDetail::Write { path, .. } = &mut *self.0 {
             path.get_or_insert_with(|| file.to_owned());
         }
         self
@@ -164,12 +170,12 @@ impl Error {
 
     /// Puts the name of an input before the message, unless the name is there already or the
     /// failure was in writing the report.
-    pub(crate) fn within(self, place: &str) -> Self {
+    pub(crate) fn within(self, context: &str) -> Self {
         match &*self.0 {
-            Failure::Write { .. } => self,
-            Failure::Within { place: named, .. } if named == place => self,
-            _ => Self(Box::new(Failure::Within {
-                place: place.to_owned(),
+            ErrorDetail::Write { .. } => self,
+            ErrorDetail::Within { context: named, .. } if named == context => self,
+            _ => Self(Box::new(ErrorDetail::Within {
+                context: context.to_owned(),
                 inner: self,
             })),
         }

@@ -1,8 +1,9 @@
 //! Gaps: the parts of a program that the recorder knows it did not record.
 //!
-//! A recording stores its gaps as a JSON list, so that every later report can state them and no budget passes on a part
-//! of the program. The names of the variants and of their fields are therefore a stored format: add to them, and never
-//! rename one. docs/recording-format.md lists them.
+//! A recording stores its gaps as a JSON list, so that every later report can state them and no
+//! budget passes on a part of the program. The names of the variants and of their fields are
+//! therefore a stored format: add to them, and never rename one. docs/recording-format.md lists
+//! them.
 
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +50,8 @@ pub enum Gap {
         program: String,
         function: String,
     },
-    /// Resident memory that no recorded block explains. `is_mapped` says that it is in the program's own mappings.
+    /// Resident memory that no recorded block explains. `is_mapped` says that it is in the
+    /// program's own mappings.
     UnexplainedMemory {
         program: String,
         bytes: u64,
@@ -90,7 +92,8 @@ pub enum HeapObstacle {
     #[error("it was started under a seccomp filter that would have killed the preloaded library")]
     Seccomp,
     #[error(
-        "it could not open or map the recorder's shared memory, as in a sandbox or under a tight `ulimit -v`"
+        "it could not open or map the recorder's shared memory, as in a sandbox or under a tight \
+         `ulimit -v`"
     )]
     RingUnreachable,
     #[error(
@@ -180,7 +183,8 @@ impl std::fmt::Display for Gap {
         match self {
             Self::StillRunning { processes } => write!(
                 f,
-                "the recording ended while {} still ran; `trace record --duration TIME` follows a daemon",
+                "the recording ended while {} still ran; `trace record --duration TIME` follows a \
+                 daemon",
                 process_list(processes)
             ),
             Self::ProcessesNotRecorded { processes, cause } => {
@@ -192,8 +196,8 @@ impl std::fmt::Display for Gap {
             }
             Self::UnsampledTime { nanoseconds } => write!(
                 f,
-                "{} ms of CPU time has no samples, as it went to processes and threads that ran too briefly for ptrace \
-                 to stop them; `trace record --sampler perf` sees those",
+                "{} ms of CPU time has no samples, as it went to processes and threads that ran \
+                 too briefly for ptrace to stop them; `trace record --sampler perf` sees those",
                 nanoseconds / 1_000_000
             ),
             Self::NewCpus { cpus } => write!(
@@ -203,14 +207,15 @@ impl std::fmt::Display for Gap {
             ),
             Self::ProcessRecordsLost { records } => write!(
                 f,
-                "the kernel dropped {} of forks and mappings while the recorder was stopped or starved, so processes and \
-                 names may be missing",
+                "the kernel dropped {} of forks and mappings while the recorder was stopped or \
+                 starved, so processes and names may be missing",
                 counted(*records, "record")
             ),
             Self::WriteFailed { cause } => {
                 write!(
                     f,
-                    "the rest of the run was not recorded, as the file could not be written ({cause})"
+                    "the rest of the run was not recorded, as the file could not be written \
+                     ({cause})"
                 )
             }
             Self::HeapNotRecorded { programs, cause } => {
@@ -234,8 +239,9 @@ impl std::fmt::Display for Gap {
             }
             Self::OwnAllocator { program, function } => write!(
                 f,
-                "{program} has an allocator of its own ({function}), whose blocks --heap cannot see; build it with the \
-                 system's, or go by `trace memory -t mmap` and `trace top --weight touched`"
+                "{program} has an allocator of its own ({function}), whose blocks --heap cannot \
+                 see; build it with the system's, or go by `trace memory -t mmap` and `trace top \
+                 --weight touched`"
             ),
             Self::UnexplainedMemory {
                 program,
@@ -243,11 +249,13 @@ impl std::fmt::Display for Gap {
                 is_mapped,
             } => write!(
                 f,
-                "{}{} MiB of {program}'s resident memory is in no recorded block, but in {}; {SEE_PAGES}",
+                "{}{} MiB of {program}'s resident memory is in no recorded block, but in {}; \
+                 {SEE_PAGES}",
                 if *is_mapped { "" } else { "at least " },
                 bytes >> 20,
                 if *is_mapped {
-                    "mappings that it made itself, as a linked-in allocator or a garbage collector does"
+                    "mappings that it made itself, as a linked-in allocator or a garbage collector \
+                     does"
                 } else {
                     "static variables, deep stacks or an allocator of its own"
                 }
@@ -265,7 +273,10 @@ mod tests {
 
     #[test]
     fn a_gap_or_a_cause_from_a_later_version_is_still_a_gap() {
-        let stored = r#"[{"gap":"gpu_time","nanoseconds":5},{"gap":"heap_not_recorded","programs":["a"],"cause":"new"}]"#;
+        let stored = r#"[
+            {"gap":"gpu_time","nanoseconds":5},
+            {"gap":"heap_not_recorded","programs":["a"],"cause":"new"}
+        ]"#;
         let gaps: Vec<Gap> = serde_json::from_str(stored).unwrap();
         let heap = Gap::HeapNotRecorded {
             programs: vec!["a".into()],

@@ -51,10 +51,14 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 
 /// The first few of `items`, and how many more there are.
 fn listed(items: &[String]) -> String {
-    const SHOWN: usize = 12;
+    const MAX_SHOWN: usize = 12;
     match items.len() {
         0 => "not named".to_owned(),
-        1..=SHOWN => items.join(", "),
-        all => format!("{} and {} more", items[..SHOWN].join(", "), all - SHOWN),
+        1..=MAX_SHOWN => items.join(", "),
+        all => format!(
+            "{} and {} more",
+            items[..MAX_SHOWN].join(", "),
+            all - MAX_SHOWN
+        ),
     }
 }

@@ -12,63 +12,77 @@ use super::{counted, listed, notices};
 notices! {
     /// Something that a recording will lack, or a choice that the recorder made.
     RecordNotice {
-        Note "rate_limited" RateLimited { frequency: u32 } =>
-            format!("sampling at {frequency} Hz, which is the kernel's limit, kernel.perf_event_max_sample_rate"),
+        Note "rate_limited" RateLimited { frequency: u32 } => format!(
+            "sampling at {frequency} Hz, which is the kernel's limit, \
+             kernel.perf_event_max_sample_rate"
+        ),
         Note "waits_without_stacks" WaitsWithoutStacks =>
-            "waits will have lengths but no stacks, wakers or locks, which need root; kernel.perf_event_paranoid=1 \
-             gives the stacks, and so does --wall",
+            "waits will have lengths but no stacks, wakers or locks, which need root; \
+             kernel.perf_event_paranoid=1 gives the stacks, and so does --wall",
         Note "waits_without_causes" WaitsWithoutCauses =>
-            "waits will have stacks but no wakers or locks, which need root, or a readable /sys/kernel/tracing and \
-             kernel.perf_event_paranoid=-1",
+            "waits will have stacks but no wakers or locks, which need root, or a readable \
+             /sys/kernel/tracing and kernel.perf_event_paranoid=-1",
         Note "missing_tracepoints" MissingTracepoints { names: String } =>
             format!("this kernel lacks {names}, so wakers or locks will be missing"),
-        Note "sleepers_without_stacks" SleepersWithoutStacks { count: u64 } =>
-            format!(
-                "{} blocked already will have no stack, which needs the right to trace the process: root, \
-                 CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0",
-                counted(count, "thread")
-            ),
+        Note "sleepers_without_stacks" SleepersWithoutStacks { count: u64 } => format!(
+            "{} blocked already will have no stack, since reading one needs the right to trace the \
+             process: root, CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0",
+            counted(count, "thread")
+        ),
         Note "other_sampler" SamplingWithPtrace { why: String } =>
             format!("{why}; sampling by briefly stopping each thread with ptrace instead"),
-        Note "heap_without_events" HeapWithoutEvents { why: String } =>
-            format!("{why}; the heap is recorded all the same, but --weight touched will have nothing"),
-        Note "following" FollowingDescendants { processes: Vec<ProcessName> } =>
-            format!("the recording goes on while {} runs; Ctrl-C ends it", process_list(&processes)),
+        Note "heap_without_events" HeapWithoutEvents { why: String } => format!(
+            "{why}; the heap is recorded all the same, but --weight touched will have nothing"
+        ),
+        Note "following" FollowingDescendants { processes: Vec<ProcessName> } => format!(
+            "the recording goes on while {} runs; Ctrl-C ends it",
+            process_list(&processes)
+        ),
         Note "left_running" LeftRunning { processes: Vec<ProcessName> } =>
             format!("the recording is over, and {} is left running", process_list(&processes)),
-        Note "heap_is_sampled" HeapIsSampled { interval: u64 } =>
-            format!(
-                "the heap was sampled once in {interval} bytes, so its figures are estimates: 19 times in 20, one of \
-                 {} MiB is within 10% and one of {} MiB within 2%; temporary blocks cannot be told",
-                (u128::from(interval) * 400).div_ceil(1 << 20),
-                (u128::from(interval) * 10_000).div_ceil(1 << 20)
-            ),
-        Note "heap_stacks_cut" HeapStacksCut { count: u64, all: u64 } =>
-            format!(
-                "{count} of the heap's {} stop short of their thread's start, at code without unwinding tables, such as \
-                 a runtime generates, or at 2048 frames",
-                counted(all, "stack")
-            ),
-        Note "runtime_flags" RuntimeFlagsSet { runtime: &'static str, flags: String } =>
-            format!("starting {runtime} with {flags}, so that its functions have names; --no-runtime-flags leaves it alone"),
-        Note "runtime_without_names" RuntimeWithoutNames { runtime: &'static str, switch: &'static str } =>
-            format!("to see the names of {runtime} functions, start the program with {switch} in its environment"),
+        Note "heap_is_sampled" HeapIsSampled { interval: u64 } => format!(
+            "the heap was sampled once in {interval} bytes, so its figures are estimates: 19 times \
+             in 20, one of {} MiB is within 10% and one of {} MiB within 2%; temporary blocks \
+             cannot be told",
+            (u128::from(interval) * 400).div_ceil(1 << 20),
+            (u128::from(interval) * 10_000).div_ceil(1 << 20)
+        ),
+        Note "heap_stacks_cut" HeapStacksCut { count: u64, all: u64 } => format!(
+            "{count} of the heap's {} stop short of their thread's start, at code without \
+             unwinding tables, such as a runtime generates, or at 2048 frames",
+            counted(all, "stack")
+        ),
+        Note "runtime_flags" RuntimeFlagsSet { runtime: &'static str, flags: String } => format!(
+            "starting {runtime} with {flags}, so that its functions have names; --no-runtime-flags \
+             leaves it alone"
+        ),
+        Note "runtime_without_names" RuntimeWithoutNames {
+            runtime: &'static str, switch: &'static str
+        } => format!(
+            "to see the names of {runtime} functions, start the program with {switch} in its \
+             environment"
+        ),
         Note "no_cache" NoCache =>
-            "no binaries were kept, as neither HOME nor PERF_BUILDID_DIR is set, so a rebuild will cost this recording \
-             its names",
-        Note "not_cached" NotCached { failures: Vec<String> } =>
-            format!("the cache could not keep {}; a rebuild will cost this recording those names", listed(&failures)),
-        Note "unfinished_recording" Unfinished { path: PathBuf } =>
-            format!(
-                "a recorder that was killed left {}; any command reads it as far as it goes, or it can be removed",
-                path.display()
-            ),
-        Warning "partly_written" PartlyWritten { path: PathBuf } =>
-            format!("what was recorded until the file could take no more is kept in {}", path.display()),
+            "no binaries were kept, as neither HOME nor PERF_BUILDID_DIR is set, so this recording \
+             will lose its symbols if they are rebuilt",
+        Note "not_cached" NotCached { failures: Vec<String> } => format!(
+            "the cache could not keep {}; this recording will lose those symbols after a rebuild",
+            listed(&failures)
+        ),
+        Note "unfinished_recording" Unfinished { path: PathBuf } => format!(
+            "a recorder that was killed left {}; any command reads it as far as it goes, or it can \
+             be removed",
+            path.display()
+        ),
+        Warning "partly_written" PartlyWritten { path: PathBuf } => format!(
+            "what was recorded until the file could take no more is kept in {}",
+            path.display()
+        ),
         Warning "no_summary" NoSummary { why: String } =>
             format!("the recording was saved, but cannot be summarised: {why}"),
         Warning "no_positions" NoSourcePositions =>
-            "no frame had an argument with those members; check --locate, and build the program with -g",
+            "no frame had an argument with those members; check --locate, and build the program \
+             with -g",
     }
 }
 
@@ -76,26 +90,30 @@ notices! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum WhyNoTrace {
     #[error(
-        "gdb lacks OSv's commands, since there is no scripts/loader.py here; run this in OSv's folder"
+        "gdb lacks OSv's commands, since there is no scripts/loader.py here; run this in OSv's \
+         folder"
     )]
     WrongFolder,
     #[error(
-        "gdb did not load OSv's commands from scripts/loader.py; it needs Python support, and a loader.elf that is not \
-         stripped"
+        "gdb did not load OSv's commands from scripts/loader.py; it needs Python support, and a \
+         loader.elf that is not stripped"
     )]
     ScriptNotLoaded,
     #[error(
-        "gdb cannot reach the guest; check that it is running, and give its gdb port with -r HOST:PORT"
+        "gdb cannot reach the guest; check that it is running, and give its gdb port with -r \
+         HOST:PORT"
     )]
     NoGuest,
     #[error(
-        "the guest has no trace buffers; boot it with --trace=PATTERN, which must match some tracepoint"
+        "the guest has no trace buffers; boot it with --trace=PATTERN, which must match some \
+         tracepoint"
     )]
     NotTracing,
     #[error("interrupted, so no trace was saved")]
     Interrupted,
     #[error(
-        "gdb saved no trace; its messages are above. Check that loader.elf is the kernel that the guest runs"
+        "gdb saved no trace; its messages are above. Check that loader.elf is the kernel that the \
+         guest runs"
     )]
     Unknown,
 }

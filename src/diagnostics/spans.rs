@@ -5,20 +5,26 @@ use super::{counted, notices};
 notices! {
     /// A problem that a reader found in a timeline.
     SpanNotice {
-        Note "unpaired_spans" UnpairedEdges { beginnings: u64, ends: u64 } => unpaired(beginnings, ends),
+        Note "unpaired_spans" UnpairedEdges { beginnings: u64, ends: u64 } =>
+            unpaired(beginnings, ends),
         Note "overlapping_spans" OverlappingSpans { count: u64 } => format!(
-            "{} started inside another on the same thread and ended after it, and so took over from it rather than \
-             nesting",
+            "{} started inside another on the same thread and ended after it, and so took over \
+             from it rather than nesting",
             counted(count, "span")
         ),
         Note "overlapping_profiles" OverlappingProfiles { count: u64 } => format!(
-            "several CPU profiles cover the same thread at the same time, so only one counts there, which leaves out {}",
+            "several CPU profiles cover the same thread at the same time, so only one counts \
+             there, which leaves out {}",
             counted(count, "sample")
         ),
-        Incomplete "bad_events" UnusableEvents { count: u64 } =>
-            format!("{} had no valid time or malformed arguments, and could not be counted", counted(count, "event")),
-        Warning "unknown_nodes" MissingNodes { count: u64 } =>
-            format!("{} that its CPU profile refers to are not in it, and are shown as [unknown]", counted(count, "call")),
+        Incomplete "bad_events" UnusableEvents { count: u64 } => format!(
+            "{} had no valid time or malformed arguments, and could not be counted",
+            counted(count, "event")
+        ),
+        Warning "unknown_nodes" MissingNodes { count: u64 } => format!(
+            "{} that its CPU profile refers to are not in it, and are shown as [unknown]",
+            counted(count, "call")
+        ),
     }
 }
 

@@ -34,7 +34,9 @@ macro_rules! all_notices {
                 match (self, other) {
                     $(
                         $(#[$condition])*
-                        (Self::$variant(ours), Self::$variant(theirs)) => ours.has_same_subject(theirs),
+                        (Self::$variant(ours), Self::$variant(theirs)) => {
+                            ours.has_same_subject(theirs)
+                        }
                     )*
                     _ => false,
                 }
@@ -98,13 +100,15 @@ impl Warning {
         &self.message
     }
 
-    /// What it is about, for a program to go by, such as `cut_short` or `unnamed_frames`. Unlike the text, a kind
-    /// does not change between releases. JSON reports list these in `warning_kinds`.
+    /// What it is about, for a program to go by, such as `cut_short` or `unnamed_frames`. Unlike
+    /// the text, a kind does not change between releases. JSON reports list these in
+    /// `warning_kinds`.
     pub fn kind(&self) -> &'static str {
         self.kind
     }
 
-    /// Whether this only explains a choice. Anything else means that the report is incomplete or may mislead.
+    /// Whether this only explains a choice. Anything else means that the report is incomplete or
+    /// may mislead.
     pub fn is_note(&self) -> bool {
         self.severity == Severity::Note
     }
@@ -137,7 +141,8 @@ impl Warning {
         (self.is_note() || lacks_symbols) && self.notice.has_same_subject(&earlier.notice)
     }
 
-    /// The figures that lack something, if this is about a part of the program that is missing from the input.
+    /// The figures that lack something, if this is about a part of the program that is missing from
+    /// the input.
     pub(crate) fn scope(&self) -> Option<Scope> {
         self.scope
     }

@@ -6,8 +6,8 @@ notices! {
     /// Something that a recording on Windows lacks.
     WindowsNotice {
         Note "rate_limited" FewerRounds { achieved: u32, asked: u32 } => format!(
-            "the sampler managed {achieved} rounds a second of the {asked} asked for; each sample is weighed by the \
-             time since the last"
+            "the sampler managed {achieved} rounds a second of the {asked} asked for; each sample \
+             is weighed by the time since the last"
         ),
     }
 }
@@ -24,12 +24,13 @@ pub enum Unsampleable {
     #[error("this machine only emulates x86-64, so its threads cannot be unwound")]
     OtherProcessor,
     #[error(
-        "it is a protected process, whose memory Windows lets no program read, even as an administrator"
+        "it is a protected process, whose memory Windows lets no program read, even as an \
+         administrator"
     )]
     Protected,
     #[error(
-        "access is denied; if it runs as an administrator or as another user, run trace the same way, and if \
-         anti-cheat or security software guards it, use a build without that"
+        "access is denied; if it runs as an administrator or as another user, run trace the same \
+         way, and if anti-cheat or security software guards it, use a build without that"
     )]
     Denied,
     #[error("{0}")]
