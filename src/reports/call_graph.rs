@@ -35,121 +35,119 @@ impl<'p> ExportedFrame<'p> {
     }
 }
 
-impl Profile {
-    /// Prepares `profile` for export. It keeps only the samples that count, and only their stacks
-    /// and entries. Equal stacks are merged, and each group becomes a root frame.
-    pub(crate) fn settle_stacks(&mut self) -> Result<()> {
-        let Self { tables, series, .. } = self;
-        if series.heap.is_empty() {
-            series.samples.retain(SampleRow::counts);
-        }
-        let mut entries = Entries::empty(tables.entries.spelling);
-        let mut adopted = vec![None; tables.entries.len()];
-        let mut distinct = StackTable::default();
-        let mut known = Map::default();
-        for sample in &mut series.samples {
-            let key = (sample.stack, sample.group);
-            if let Some(&settled) = known.get(&key) {
-                sample.stack = settled;
-                continue;
-            }
-            let adopt = |id: EntryId| {
-                let adopt = || entries.adopt(&tables.code, &tables.entries, id, |frame| frame);
-                *adopted[id.index()].get_or_insert_with(adopt)
-            };
-            let mut stack: Vec<_> = tables.stacks.frames(sample.stack).map(adopt).collect();
-            let root = &tables[sample.group].frame;
-            if !root.is_empty() {
-                stack.push(entries.text(root));
-            }
-            sample.stack = distinct.insert_whole(&stack)?;
-            known.insert(key, sample.stack);
-        }
-        tables.entries = Arc::new(entries);
-        tables.stacks = Arc::new(distinct);
-        self.labels = OnceLock::new();
-        Ok(())
+/// Prepares `profile` for export. It keeps only the samples that count, and only their stacks
+/// and entries. Equal stacks are merged, and each group becomes a root frame.
+pub(crate) fn settle_stacks(profile: &mut Profile) -> Result<()> {
+    let Profile { tables, series, .. } = profile;
+    if series.heap.is_empty() {
+        series.samples.retain(SampleRow::counts);
     }
+    let mut entries = Entries::empty(tables.entries.spelling);
+    let mut adopted = vec![None; tables.entries.len()];
+    let mut distinct = StackTable::default();
+    let mut known = Map::default();
+    for sample in &mut series.samples {
+        let key = (sample.stack, sample.group);
+        if let Some(&settled) = known.get(&key) {
+            sample.stack = settled;
+            continue;
+        }
+        let adopt = |id: EntryId| {
+            let adopt = || entries.adopt(&tables.code, &tables.entries, id, |frame| frame);
+            *adopted[id.index()].get_or_insert_with(adopt)
+        };
+        let mut stack: Vec<_> = tables.stacks.frames(sample.stack).map(adopt).collect();
+        let root = &tables[sample.group].frame;
+        if !root.is_empty() {
+            stack.push(entries.text(root));
+        }
+        sample.stack = distinct.insert_whole(&stack)?;
+        known.insert(key, sample.stack);
+    }
+    tables.entries = Arc::new(entries);
+    tables.stacks = Arc::new(distinct);
+    profile.labels = OnceLock::new();
+    Ok(())
+}
 
-    /// The details of every frame, indexed by entry id.
-    pub(crate) fn described_frames(&self) -> Vec<ExportedFrame<'_>> {
-        let code = &self.tables.code;
-        let entries = &self.tables.entries;
-        let describe = |id: EntryId| {
-            let name = entries.name(id);
-            let Some(frame) = entries.frame(id) else {
-                return ExportedFrame {
-                    name,
-                    ..ExportedFrame::default()
-                };
-            };
-            let declared = code[frame.function].declared;
-            ExportedFrame {
+/// The details of every frame, indexed by entry id.
+pub(crate) fn exported_frames(profile: &Profile) -> Vec<ExportedFrame<'_>> {
+    let code = &profile.tables.code;
+    let entries = &profile.tables.entries;
+    let describe = |id: EntryId| {
+        let name = entries.name(id);
+        let Some(frame) = entries.frame(id) else {
+            return ExportedFrame {
                 name,
-                module: Some(&code[frame.module]),
-                file: &code.strings[frame.file],
-                line: frame.line,
-                address: frame.address,
-                is_inlined: frame.is_inlined,
-                declared_file: &code.strings[declared.file],
-                declared_line: declared.line,
-            }
+                ..ExportedFrame::default()
+            };
         };
-        entries.ids().map(describe).collect()
-    }
-
-    /// Each stack with its total weight.
-    pub(crate) fn stack_weights(&self) -> impl Iterator<Item = (NamedStackId, u64)> {
-        let mut weights = vec![0; self.tables.stacks.len()];
-        for sample in &self.series.samples {
-            weights[sample.stack.index()] += sample.weight;
+        let declared = code[frame.function].declared;
+        ExportedFrame {
+            name,
+            module: Some(&code[frame.module]),
+            file: &code.strings[frame.file],
+            line: frame.line,
+            address: frame.address,
+            is_inlined: frame.is_inlined,
+            declared_file: &code.strings[declared.file],
+            declared_line: declared.line,
         }
-        (0..).map(NamedStackId).zip(weights)
-    }
+    };
+    entries.ids().map(describe).collect()
+}
 
-    /// Each call edge with the weight of the stacks that contain it. A recursive stack counts once.
-    pub(crate) fn calls(&self) -> Vec<(CallEdge, u64)> {
-        let mut calls: Map<CallEdge, (u64, Option<NamedStackId>)> = Map::default();
-        for (stack, weight) in self.stack_weights() {
-            for pair in self.tables.stack(stack).windows(2) {
-                let (sum, last_stack) = calls
-                    .entry(CallEdge {
-                        caller: pair[1],
-                        callee: pair[0],
-                    })
-                    .or_default();
-                if last_stack.replace(stack) != Some(stack) {
-                    *sum += weight;
-                }
+/// Each stack with its total weight.
+pub(crate) fn stack_weights(profile: &Profile) -> impl Iterator<Item = (NamedStackId, u64)> {
+    let mut weights = vec![0; profile.tables.stacks.len()];
+    for sample in &profile.series.samples {
+        weights[sample.stack.index()] += sample.weight;
+    }
+    (0..).map(NamedStackId).zip(weights)
+}
+
+/// Each call edge with the weight of the stacks that contain it. A recursive stack counts once.
+pub(crate) fn call_edges(profile: &Profile) -> Vec<(CallEdge, u64)> {
+    let mut calls: Map<CallEdge, (u64, Option<NamedStackId>)> = Map::default();
+    for (stack, weight) in stack_weights(profile) {
+        for pair in profile.tables.stack(stack).windows(2) {
+            let (sum, last_stack) = calls
+                .entry(CallEdge {
+                    caller: pair[1],
+                    callee: pair[0],
+                })
+                .or_default();
+            if last_stack.replace(stack) != Some(stack) {
+                *sum += weight;
             }
         }
-        let mut calls: Vec<_> = calls
-            .into_iter()
-            .map(|(call, (weight, _))| (call, weight))
-            .collect();
-        calls.sort_unstable();
-        calls
     }
+    let mut calls: Vec<_> = calls
+        .into_iter()
+        .map(|(call, (weight, _))| (call, weight))
+        .collect();
+    calls.sort_unstable();
+    calls
+}
 
-    /// The samples that count, grouped by thread and sorted by time. A thread that was renamed has
-    /// its last name.
-    pub(crate) fn by_thread(&self) -> Vec<(ThreadInfo, Vec<u32>)> {
-        let thread = |index: u32| self.tables[self.sample(index).thread];
-        let key = |index: u32| {
-            (
-                thread(index).key(),
-                if thread(index).id == 0 {
-                    thread(index).name
-                } else {
-                    StrId::default()
-                },
-            )
-        };
-        let mut samples = self.counted();
-        samples.sort_by_key(|&index| (key(index), self.sample(index).time));
-        samples
-            .chunk_by(|&a, &b| key(a) == key(b))
-            .map(|own| (thread(own[own.len() - 1]), own.to_vec()))
-            .collect()
-    }
+/// The samples that count, grouped by thread and sorted by time. A thread that was renamed has
+/// its last name.
+pub(crate) fn samples_by_thread(profile: &Profile) -> Vec<(ThreadInfo, Vec<u32>)> {
+    let thread = |index: u32| profile.tables[profile.sample(index).thread];
+    let key = |index: u32| {
+        (
+            thread(index).key(),
+            if thread(index).id == 0 {
+                thread(index).name
+            } else {
+                StrId::default()
+            },
+        )
+    };
+    let mut samples = profile.counted();
+    samples.sort_by_key(|&index| (key(index), profile.sample(index).time));
+    samples
+        .chunk_by(|&a, &b| key(a) == key(b))
+        .map(|own| (thread(own[own.len() - 1]), own.to_vec()))
+        .collect()
 }

@@ -42,198 +42,200 @@ impl WeightChoice {
 
 /// The total of a choice. Choices with equal totals are duplicates, and only the first is listed.
 #[derive(PartialEq)]
-struct Outcome {
+struct ChoiceTotal {
     sum: Sum,
     unit: Unit,
 }
 
-impl Recording {
-    /// The choices that have something to show among the events that `view` selects.
-    #[cfg_attr(
-        not(feature = "explore"),
-        allow(dead_code, reason = "the page has looked at the heap already")
-    )]
-    pub(crate) fn choices(&self, view: &View) -> Vec<WeightChoice> {
-        let of_heap = view
-            .clone()
-            .wakers(false)
-            .critical(false)
-            .weight(Weight::Requested);
-        let results = match self.offers(&Weight::Requested) {
-            true => self.results_with_rows(&of_heap.request()),
-            false => Vec::new(),
-        };
-        self.choices_given(view, &results)
-    }
+/// The choices that have something to show among the events that `view` selects.
+#[cfg_attr(
+    not(feature = "explore"),
+    allow(dead_code, reason = "the page has looked at the heap already")
+)]
+pub(crate) fn available(recording: &Recording, view: &View) -> Vec<WeightChoice> {
+    let of_heap = view
+        .clone()
+        .wakers(false)
+        .critical(false)
+        .weight(Weight::Requested);
+    let results = match recording.offers(&Weight::Requested) {
+        true => results_with_rows(recording, &of_heap.request()),
+        false => Vec::new(),
+    };
+    available_given_heap(recording, view, &results)
+}
 
-    /// Each choice that has something to show, for a caller that has run the heap analysis already.
-    /// `heap` is its result on each source, under any weight of the heap.
-    pub(crate) fn choices_given(
-        &self,
-        view: &View,
-        heap: &[Cow<'_, AnalysisResult>],
-    ) -> Vec<WeightChoice> {
-        let view = &view.clone().wakers(false).critical(false);
-        let offered = Weight::ALL.iter().filter(|weight| self.offers(weight));
-        let mut weights: Vec<_> = offered.cloned().collect();
-        let own = self
-            .sources
-            .first()
-            .map(|source| &source.catalog.conventions.default_weight);
-        weights.sort_by_key(|weight| Some(weight) != own);
-        let (of_heap, of_events): (Vec<_>, Vec<_>) = weights.into_iter().partition(Weight::is_heap);
-        let mut candidates = Vec::new();
-        for event in self.event_names(view) {
-            let counts = of_events.iter().filter(|weight| weight.counts_events());
-            candidates.extend(counts.map(|weight| WeightChoice {
-                weight: weight.clone(),
-                event: event.clone(),
-            }));
-        }
-        let others = of_events
-            .into_iter()
-            .filter(|weight| !weight.counts_events());
-        candidates.extend(others.map(|weight| WeightChoice {
+/// Each choice that has something to show, for a caller that has run the heap analysis already.
+/// `heap` is its result on each source, under any weight of the heap.
+pub(crate) fn available_given_heap(
+    recording: &Recording,
+    view: &View,
+    heap: &[Cow<'_, AnalysisResult>],
+) -> Vec<WeightChoice> {
+    let view = &view.clone().wakers(false).critical(false);
+    let offered = Weight::ALL.iter().filter(|weight| recording.offers(weight));
+    let mut weights: Vec<_> = offered.cloned().collect();
+    let own = recording
+        .sources
+        .first()
+        .map(|source| &source.catalog.conventions.default_weight);
+    weights.sort_by_key(|weight| Some(weight) != own);
+    let (of_heap, of_events): (Vec<_>, Vec<_>) = weights.into_iter().partition(Weight::is_heap);
+    let mut candidates = Vec::new();
+    for event in event_names(recording, view) {
+        let counts = of_events.iter().filter(|weight| weight.counts_events());
+        candidates.extend(counts.map(|weight| WeightChoice {
+            weight: weight.clone(),
+            event: event.clone(),
+        }));
+    }
+    let others = of_events
+        .into_iter()
+        .filter(|weight| !weight.counts_events());
+    candidates.extend(others.map(|weight| WeightChoice {
+        weight,
+        event: None,
+    }));
+    let totals: Vec<_> = candidates
+        .par_iter()
+        .map(|choice| total_of(recording, choice, view))
+        .collect();
+    let is_new = |index: usize| {
+        let is_like = |earlier: usize| {
+            totals[earlier] == totals[index]
+                && (candidates[index].event.is_none()
+                    || candidates[earlier].event == candidates[index].event)
+        };
+        totals[index].is_some() && !(0..index).any(is_like)
+    };
+    let mut choices: Vec<_> = (0..candidates.len())
+        .filter(|&at| is_new(at))
+        .map(|at| candidates[at].clone())
+        .collect();
+    choices.extend(heap_choices(of_heap, heap));
+    choices
+}
+
+/// The result of `request` on each source that supports it and gives any rows.
+fn results_with_rows<'p>(
+    recording: &'p Recording,
+    request: &Request,
+) -> Vec<Cow<'p, AnalysisResult>> {
+    let results = recording
+        .sources
+        .iter()
+        .filter_map(|source| recording.analyse(source, request).ok());
+    let has_rows = |result: &AnalysisResult| {
+        result
+            .aggregate
+            .weighted_rows()
+            .is_some_and(|weighted| !weighted.rows.is_empty())
+    };
+    results.filter(|result| has_rows(result)).collect()
+}
+
+/// The total of `choice`, or `None` if it is zero or adds nothing to another weight.
+fn total_of(recording: &Recording, choice: &WeightChoice, view: &View) -> Option<ChoiceTotal> {
+    let results = results_with_rows(recording, &choice.of(view).request());
+    let weighted = || {
+        results
+            .iter()
+            .filter_map(|result| result.aggregate.weighted_rows())
+    };
+    let rows = || weighted().flat_map(|weighted| &weighted.rows);
+    let unit = weighted().next()?.unit.clone();
+    let counts_columns = recording
+        .sources
+        .iter()
+        .any(|source| source.catalog.kinds.iter().any(|kind| kind.is_column));
+    // Without waits, wall time only repeats CPU time. An input with columns of values has no
+    // samples to count.
+    let is_redundant = (choice.weight == Weight::Wall && !rows().any(|row| row.is_span))
+        || (choice.weight == Weight::Samples && counts_columns);
+    let add = |sum: Sum, row: &crate::analysis::Row| Sum {
+        weight: sum.weight.saturating_add(row.weight),
+        hits: sum.hits.saturating_add(row.hits),
+    };
+    let sum = rows().fold(Sum::default(), add);
+    (sum.weight > 0 && !is_redundant).then_some(ChoiceTotal { sum, unit })
+}
+
+/// Those of the heap's `weights` that are worth offering in some source.
+fn heap_choices(weights: Vec<Weight>, results: &[Cow<'_, AnalysisResult>]) -> Vec<WeightChoice> {
+    let is_worth = |result: &AnalysisResult, weight: &Weight| {
+        matches!(
+            &result.aggregate,
+            Aggregate::Heap(heap) if heap.facts.is_worth_offering(weight, &heap.usage)
+        )
+    };
+    let offered = weights
+        .into_iter()
+        .filter(|weight| results.iter().any(|result| is_worth(result, weight)));
+    offered
+        .map(|weight| WeightChoice {
             weight,
             event: None,
-        }));
-        let outcomes: Vec<_> = candidates
-            .par_iter()
-            .map(|choice| self.outcome(choice, view))
-            .collect();
-        let is_new = |index: usize| {
-            let is_like = |earlier: usize| {
-                outcomes[earlier] == outcomes[index]
-                    && (candidates[index].event.is_none()
-                        || candidates[earlier].event == candidates[index].event)
-            };
-            outcomes[index].is_some() && !(0..index).any(is_like)
-        };
-        let mut choices: Vec<_> = (0..candidates.len())
-            .filter(|&at| is_new(at))
-            .map(|at| candidates[at].clone())
-            .collect();
-        choices.extend(Self::heap_choices(of_heap, heap));
-        choices
-    }
-
-    /// The result of `request` on each source that supports it and gives any rows.
-    fn results_with_rows(&self, request: &Request) -> Vec<Cow<'_, AnalysisResult>> {
-        let results = self
-            .sources
-            .iter()
-            .filter_map(|source| self.analyse(source, request).ok());
-        let has_rows = |result: &AnalysisResult| {
-            result
-                .aggregate
-                .weighted_rows()
-                .is_some_and(|weighted| !weighted.rows.is_empty())
-        };
-        results.filter(|result| has_rows(result)).collect()
-    }
-
-    /// The total of `choice`, or `None` if it is zero or adds nothing to another weight.
-    fn outcome(&self, choice: &WeightChoice, view: &View) -> Option<Outcome> {
-        let results = self.results_with_rows(&choice.of(view).request());
-        let weighted = || {
-            results
-                .iter()
-                .filter_map(|result| result.aggregate.weighted_rows())
-        };
-        let rows = || weighted().flat_map(|weighted| &weighted.rows);
-        let unit = weighted().next()?.unit.clone();
-        let counts_columns = self
-            .sources
-            .iter()
-            .any(|source| source.catalog.kinds.iter().any(|kind| kind.is_column));
-        // Without waits, wall time only repeats CPU time. An input with columns of values has no
-        // samples to count.
-        let is_idle = (choice.weight == Weight::Wall && !rows().any(|row| row.is_span))
-            || (choice.weight == Weight::Samples && counts_columns);
-        let add = |sum: Sum, row: &crate::analysis::Row| Sum {
-            weight: sum.weight.saturating_add(row.weight),
-            hits: sum.hits.saturating_add(row.hits),
-        };
-        let sum = rows().fold(Sum::default(), add);
-        (sum.weight > 0 && !is_idle).then_some(Outcome { sum, unit })
-    }
-
-    /// Those of the heap's `weights` that are worth offering in some source.
-    fn heap_choices(
-        weights: Vec<Weight>,
-        results: &[Cow<'_, AnalysisResult>],
-    ) -> Vec<WeightChoice> {
-        let is_worth = |result: &AnalysisResult, weight: &Weight| matches!(&result.aggregate, Aggregate::Heap(heap) if heap.facts.is_worth_offering(weight, &heap.usage));
-        let offered = weights
-            .into_iter()
-            .filter(|weight| results.iter().any(|result| is_worth(result, weight)));
-        offered
-            .map(|weight| WeightChoice {
-                weight,
-                event: None,
-            })
-            .collect()
-    }
-
-    /// The choice that counts only the sampler's ticks, if `view` would otherwise add them to other
-    /// tracepoints. The explorer and the page open on it.
-    pub(crate) fn choice_of_ticks(&self, view: &View) -> Option<WeightChoice> {
-        let weight = view
-            .request()
-            .weight_for(self.sources.first()?.catalog.conventions);
-        let counts_events = weight.counts_events() && !view.critical_path;
-        Some(WeightChoice {
-            weight,
-            event: Some(
-                self.ticks_among_tracepoints(view)
-                    .filter(|_| counts_events)?,
-            ),
         })
-    }
+        .collect()
+}
 
-    /// The name of the sampler's ticks, if every input has them, some has other events too, and `view` picks no event.
-    fn ticks_among_tracepoints(&self, view: &View) -> Option<String> {
-        let kinds = || self.sources.iter().map(|source| &source.catalog.kinds);
-        let ticks: Vec<_> = kinds()
-            .map(|kinds| kinds.iter().find(|kind| kind.from_timer))
-            .collect::<Option<_>>()?;
-        let is_mixed =
-            kinds().flatten().any(|kind| !kind.from_timer) && !view.events.filter.picks_calls();
-        ticks
-            .first()
-            .filter(|_| is_mixed)
-            .map(|kind| kind.name.clone())
-    }
+/// The choice that counts only the sampler's ticks, if `view` would otherwise add them to other
+/// tracepoints. The explorer and the page open on it.
+pub(crate) fn sampler_ticks(recording: &Recording, view: &View) -> Option<WeightChoice> {
+    let weight = view
+        .request()
+        .weight_for(recording.sources.first()?.catalog.conventions);
+    let counts_events = weight.counts_events() && !view.critical_path;
+    Some(WeightChoice {
+        weight,
+        event: Some(ticks_among_tracepoints(recording, view).filter(|_| counts_events)?),
+    })
+}
 
-    /// The names of the kinds of event that cannot be added together, or one `None` if there is no choice to make.
-    fn event_names(&self, view: &View) -> Vec<Option<String>> {
-        if let Some(ticks) = self.ticks_among_tracepoints(view) {
-            return vec![Some(ticks)];
-        }
-        let mut kinds: Vec<&EventKind> = Vec::new();
-        for catalog in self
-            .sources
+/// The name of the sampler's ticks, if every input has them, some has other events too, and `view`
+/// picks no event.
+fn ticks_among_tracepoints(recording: &Recording, view: &View) -> Option<String> {
+    let kinds = || recording.sources.iter().map(|source| &source.catalog.kinds);
+    let ticks: Vec<_> = kinds()
+        .map(|kinds| kinds.iter().find(|kind| kind.from_timer))
+        .collect::<Option<_>>()?;
+    let is_mixed =
+        kinds().flatten().any(|kind| !kind.from_timer) && !view.events.filter.picks_calls();
+    ticks
+        .first()
+        .filter(|_| is_mixed)
+        .map(|kind| kind.name.clone())
+}
+
+/// The names of the kinds of event that cannot be added together, or one `None` if there is no
+/// choice to make.
+fn event_names(recording: &Recording, view: &View) -> Vec<Option<String>> {
+    if let Some(ticks) = ticks_among_tracepoints(recording, view) {
+        return vec![Some(ticks)];
+    }
+    let mut kinds: Vec<&EventKind> = Vec::new();
+    for catalog in recording
+        .sources
+        .iter()
+        .map(|source| &source.catalog)
+        .filter(|catalog| !catalog.kinds_add_up)
+    {
+        for kind in catalog
+            .kinds
             .iter()
-            .map(|source| &source.catalog)
-            .filter(|catalog| !catalog.kinds_add_up)
+            .filter(|kind| view.events.filter.picks_kind(kind))
         {
-            for kind in catalog
-                .kinds
-                .iter()
-                .filter(|kind| view.events.filter.picks_kind(kind))
-            {
-                if !kinds.iter().any(|known| known.family() == kind.family()) {
-                    kinds.push(kind);
-                }
+            if !kinds.iter().any(|known| known.family() == kind.family()) {
+                kinds.push(kind);
             }
         }
-        if kinds.len() < 2 {
-            vec![None]
-        } else {
-            kinds
-                .into_iter()
-                .map(|kind| Some(kind.name.clone()))
-                .collect()
-        }
+    }
+    if kinds.len() < 2 {
+        vec![None]
+    } else {
+        kinds
+            .into_iter()
+            .map(|kind| Some(kind.name.clone()))
+            .collect()
     }
 }

@@ -7,6 +7,7 @@
 //! samples.
 
 pub(crate) mod annotate;
+mod api;
 pub(crate) mod call_graph;
 pub(crate) mod choices;
 pub(crate) mod diff;
@@ -16,6 +17,7 @@ pub(crate) mod listing;
 pub(crate) mod overview;
 pub(crate) mod pack;
 pub(crate) mod page;
+mod shims;
 pub(crate) mod side_by_side;
 pub(crate) mod summary;
 pub(crate) mod top;

@@ -24,7 +24,7 @@ pub struct Pack {
     /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
     recording: Vec<RecordingFile>,
     /// The files that symbolization needs, and any sources that have been added.
-    gathered: PackFiles,
+    files: PackFiles,
     /// The sampled source files as debug info names them, each with the path of a binary that it
     /// was compiled into.
     source_paths: BTreeMap<String, PathBuf>,
@@ -77,16 +77,16 @@ impl Pack {
     pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
         let origin = origin.rereadable()?;
         let locator = Locator::new(inputs.names.clone())?;
-        let mut reading = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
-        reading.play(&mut StacksOnly)?;
-        let catalog = &reading.catalog;
+        let mut events = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
+        events.play(&mut StacksOnly)?;
+        let catalog = &events.catalog;
         if catalog.host.pack.is_some() {
             return Err(Error::input("it is a pack already").within(&origin.name()));
         }
-        let mut namer = Symbolizer::new(&locator, origin.path());
-        namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
-        for place in catalog.locks.all.iter().filter_map(|lock| lock.place) {
-            namer.data_name(catalog, place);
+        let mut symbolizer = Symbolizer::new(&locator, origin.path());
+        symbolizer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
+        for address in catalog.locks.all.iter().filter_map(|lock| lock.place) {
+            symbolizer.data_name(catalog, address);
         }
         let recording = recording_files(&origin)
             .map_err(|error| Error::input_from(error).within(&origin.name()))?;
@@ -94,14 +94,14 @@ impl Pack {
             .warnings
             .iter()
             .cloned()
-            .chain(reading.unused_binaries());
+            .chain(events.unused_binaries());
         let warnings = warnings
-            .chain(namer.notices(catalog))
-            .chain(missing_names(&namer, catalog));
+            .chain(symbolizer.notices(catalog))
+            .chain(missing_names(&symbolizer, catalog));
         Ok(Self {
-            gathered: namer.gather(catalog, &recording[0].key),
+            files: symbolizer.gather(catalog, &recording[0].key),
             recording,
-            source_paths: source_paths(&namer.code),
+            source_paths: source_paths(&symbolizer.code),
             sources: Vec::new(),
             has_stack_copies: catalog.host.has_stack_copies,
             warnings: warnings
@@ -115,7 +115,7 @@ impl Pack {
         let recorded = self.recording[0]
             .file
             .metadata()
-            .and_then(|about| about.modified())
+            .and_then(|metadata| metadata.modified())
             .ok();
         let mut missing = 0;
         for (path, binary) in &self.source_paths {
@@ -127,9 +127,9 @@ impl Pack {
             let changed = found
                 .path
                 .metadata()
-                .and_then(|about| about.modified())
+                .and_then(|metadata| metadata.modified())
                 .ok();
-            if !found.is_vouched_for && recorded.is_some() && changed > recorded {
+            if !found.is_known_unchanged && recorded.is_some() && changed > recorded {
                 self.warnings.push(
                     SymbolNotice::NewerSource {
                         path: found.path.clone(),
@@ -138,7 +138,7 @@ impl Pack {
                 );
             }
             self.sources.push(found.path.clone());
-            self.gathered.add(
+            self.files.add(
                 PackedFiles::key(PackedFiles::SOURCES, path),
                 FileRole::Source,
                 found.path,
@@ -158,7 +158,7 @@ impl Pack {
 
     /// The path of every file in the pack, and of each sampled source whether or not it was added.
     pub fn files_used(&self) -> impl Iterator<Item = &Path> {
-        let pieces = self.gathered.pieces.values().map(|piece| &piece.origin);
+        let pieces = self.files.pieces.values().map(|piece| &piece.origin);
         pieces
             .chain(self.source_paths.keys())
             .map(Path::new)
@@ -180,7 +180,7 @@ impl Pack {
             origin: &one.origin,
             size: one.size,
         });
-        let pieces = self.gathered.pieces.values();
+        let pieces = self.files.pieces.values();
         let pieces = pieces.map(|piece| PackMember {
             role: piece.role,
             origin: &piece.origin,
@@ -191,7 +191,8 @@ impl Pack {
         all
     }
 
-    /// Writes the tar archive. It has no times and no owners, so the same files give the same bytes.
+    /// Writes the tar archive. It has no times and no owners, so the same files give the same
+    /// bytes.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let mut append = |key: &str, size: u64, bytes: &mut dyn Read| {
@@ -213,8 +214,8 @@ impl Pack {
         let manifest = serde_json::to_vec_pretty(&Manifest {
             version: Manifest::VERSION,
             recording: self.recording[0].key.clone(),
-            executables: self.gathered.executables.clone(),
-            replaced: self.gathered.replaced.clone(),
+            executables: self.files.executables.clone(),
+            replaced: self.files.replaced.clone(),
         })?;
         append(Manifest::NAME, manifest.len() as u64, &mut &manifest[..])?;
         for RecordingFile {
@@ -224,7 +225,7 @@ impl Pack {
             (&**file).rewind()?;
             append(key, *size, &mut &**file)?;
         }
-        for (key, piece) in &self.gathered.pieces {
+        for (key, piece) in &self.files.pieces {
             append(key, piece.bytes.len() as u64, &mut &*piece.bytes)?;
         }
         archive.finish()
@@ -288,8 +289,8 @@ fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
 }
 
 /// Warnings about the modules whose symbols cannot be packed.
-fn missing_names(namer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
-    let code = &namer.code;
+fn missing_names(symbolizer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
+    let code = &symbolizer.code;
     let locations = code
         .locations
         .iter()
@@ -302,7 +303,7 @@ fn missing_names(namer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
     let modules: BTreeSet<_> = unnamed.map(|location| location.module).collect();
     let mut notices = Vec::new();
     for module in modules {
-        let why = namer.why_unnamed(catalog, module);
+        let why = symbolizer.why_unnamed(catalog, module);
         let is_absent = matches!(
             why,
             WhyUnnamed::NotFound { .. } | WhyUnnamed::Unreadable { .. }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::top::FunctionWeight;
+use super::top::{self, FunctionWeight};
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, Weight};
 use crate::profile::{EntryId, Profile, View, keep_shared_filter_notes};
@@ -23,10 +23,10 @@ pub(crate) struct EventRow<'p> {
     pub weights: Vec<Option<FunctionWeight<'p>>>,
 }
 
-impl Recording {
+impl SideBySide {
     /// Makes a profile for each event. The event that `view` names comes first, and then the
     /// timer's samples. The recording must have kept all its events.
-    pub(crate) fn side_by_side(&self, view: &View) -> Result<SideBySide> {
+    pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
         if view.critical_path
             || !view
                 .events
@@ -38,7 +38,7 @@ impl Recording {
                 Error::usage("events side by side are counted by their own samples or periods");
             return Err(error.with_hint("--side-by-side takes no other weight, and not --critical"));
         }
-        let mut kinds: Vec<_> = self
+        let mut kinds: Vec<_> = recording
             .sources
             .iter()
             .flat_map(|source| &source.catalog.kinds)
@@ -58,21 +58,19 @@ impl Recording {
         if chosen.is_none_or(|name| kinds.iter().any(|kind| kind.answers_to(name))) {
             for name in kinds.iter().map(|kind| kind.family()) {
                 if !all.names.iter().any(|known| known == name) {
-                    all.add(name, self.view(&view.clone().event(name))?);
+                    all.add(name, recording.view(&view.clone().event(name))?);
                 }
             }
         }
         if all.profiles.is_empty() {
             // An empty profile carries the explanation of why it is empty.
             all.names.push(chosen.unwrap_or_default().to_owned());
-            all.profiles.push(self.view(view)?);
+            all.profiles.push(recording.view(view)?);
         }
         keep_shared_filter_notes(&mut all.profiles);
         Ok(all)
     }
-}
 
-impl SideBySide {
     fn add(&mut self, name: &str, profile: Profile) {
         if profile.why_empty().is_none() {
             self.names.push(name.to_owned());
@@ -82,19 +80,20 @@ impl SideBySide {
 
     /// The functions by descending weight under the first event, then the second, and so on.
     pub fn rows(&self, by_total: bool) -> Vec<EventRow<'_>> {
-        // Views of a recording that kept everything share their entries, so a row has one id in all of them.
-        let mut places: Map<EntryId, usize> = Map::default();
+        // Views of a recording that kept everything share their entries, so a row has one id in all
+        // of them.
+        let mut row_indexes: Map<EntryId, usize> = Map::default();
         let mut rows = Vec::new();
         for (column, profile) in self.profiles.iter().enumerate() {
-            for function in profile.functions() {
-                let place = *places.entry(function.row).or_insert(rows.len());
-                if place == rows.len() {
+            for function in top::all_functions(profile) {
+                let index = *row_indexes.entry(function.row).or_insert(rows.len());
+                if index == rows.len() {
                     rows.push(EventRow {
                         function,
                         weights: vec![None; self.profiles.len()],
                     });
                 }
-                rows[place].weights[column] = Some(function);
+                rows[index].weights[column] = Some(function);
             }
         }
         let weight = |one: &Option<FunctionWeight<'_>>| {

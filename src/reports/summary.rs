@@ -33,21 +33,17 @@ pub struct Summary {
     pub(crate) warnings: Vec<Warning>,
 }
 
-impl Recording {
-    /// Counts the events that `view` picks, whatever their weight.
-    ///
-    /// # Errors
-    ///
-    /// If the view picks stacks or frames, does not fit the inputs, or is not the one that the recording was loaded for.
-    pub fn summary(&self, view: &View) -> Result<Summary> {
+impl Summary {
+    /// Counts the events that `view` selects. See [`Recording::summary`].
+    pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
         if view.rules.picks_stacks() || view.rules.changes_stacks() {
             return Err(Error::usage(
                 "a summary counts events, so it cannot pick stacks or frames",
             ));
         }
         view.events.filter.slice.check()?;
-        let question = view.statistics_request();
-        let is_osv = self
+        let request = view.statistics_request();
+        let is_osv = recording
             .sources
             .iter()
             .all(|source| source.catalog.conventions.recorder == Recorder::Osv);
@@ -62,24 +58,24 @@ impl Recording {
             cpus: BTreeMap::new(),
             kinds: BTreeMap::new(),
             threads: BTreeMap::new(),
-            latencies: question.is_timed.then(Latencies::default),
+            latencies: request.is_timed.then(Latencies::default),
             lost_events: 0,
             cut_stacks: 0,
             is_cut_short: false,
             health: StackHealth::default(),
             warnings: Vec::new(),
         };
-        let walk_check = WalkCheck::new(&self.code);
-        let shared_tids = self.shared_tids();
+        let walk_check = WalkCheck::new(&recording.code);
+        let shared_tids = recording.shared_tids();
         let mut runs = Vec::new();
-        for source in &self.sources {
-            let census = self
-                .statistics(source, &question)
+        for source in &recording.sources {
+            let statistics = recording
+                .statistics(source, &request)
                 .map_err(|error| error.within(&source.name))?;
-            let health = self.health(source, &census, &walk_check);
-            runs.push(census.outcome.clone());
-            let broken_walks = health.walks.warning_for(self, census.rows.iter());
-            summary.add(source, &census, health, &shared_tids);
+            let health = stack_health(recording, source, &statistics, &walk_check);
+            runs.push(statistics.outcome.clone());
+            let broken_walks = health.walks.warning_for(recording, statistics.rows.iter());
+            summary.add(source, &statistics, health, &shared_tids);
             summary
                 .warnings
                 .extend(broken_walks.map(|warning| warning.within(&source.name)));
@@ -88,57 +84,6 @@ impl Recording {
         Ok(summary)
     }
 
-    /// Measures how many of a source's stacks are broken or lack symbols.
-    fn health(&self, source: &Source, census: &Statistics, walk_check: &WalkCheck) -> StackHealth {
-        let mut unnamed = UnnamedShares::default();
-        let mut lacking = StackSummaries::new(&self.stacks);
-        let module_at = |&location: &LocationId| {
-            let enclosing = self
-                .code
-                .lines_at(location)
-                .last()
-                .filter(|line| self.code[line.symbol].is_unnamed())?;
-            source.unnamed_symbols.get(&enclosing.symbol).copied()
-        };
-        let mut health = StackHealth::default();
-        let mut gathered = Vec::new();
-        for row in census
-            .rows
-            .iter()
-            .filter(|row| row.hits > 0 && self.stacks.depth(row.stack) > 0)
-        {
-            let locations = self.stacks.gather(row.stack, &mut gathered);
-            health.walks.add(
-                row.hits,
-                source.catalog.frame_pointer_walk && walk_check.is_short(locations),
-            );
-            if walk_check.hides_caller(&self.code, locations) {
-                health.hidden_callers = health.hidden_callers.saturating_add(row.hits);
-            }
-            health.deepest_stack = health.deepest_stack.max(locations.len());
-            let modules = lacking.of(row.stack, |set, locations| {
-                locations
-                    .iter()
-                    .filter_map(module_at)
-                    .fold(set, |set, module| unnamed.with(set, module))
-            });
-            unnamed.add(modules, row.hits);
-        }
-        StackHealth {
-            unnamed: unnamed.finish(source),
-            ..health
-        }
-    }
-}
-
-fn add_count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {
-    if count > 0 {
-        let sum = counts.entry(key).or_default();
-        *sum = sum.saturating_add(count);
-    }
-}
-
-impl Summary {
     /// The formats of the inputs, each once.
     pub fn formats(&self) -> &[&'static str] {
         &self.formats
@@ -158,14 +103,16 @@ impl Summary {
             .map(|(name, &count)| (name.as_str(), count))
     }
 
-    /// The id and name of each thread, with how many events it has. One that was renamed comes once for each name.
+    /// The id and name of each thread, with how many events it has. One that was renamed comes once
+    /// for each name.
     pub fn thread_counts(&self) -> impl Iterator<Item = (u64, &str, u64)> {
         self.threads
             .iter()
             .map(|((key, name), &count)| (key.id, name.as_str(), count))
     }
 
-    /// The times of the first and last events, in nanoseconds on the recording's clock, if it has one.
+    /// The times of the first and last events, in nanoseconds on the recording's clock, if it has
+    /// one.
     pub fn time(&self) -> Option<std::ops::RangeInclusive<u64>> {
         self.time.map(|time| time.start..=time.end)
     }
@@ -238,5 +185,59 @@ impl Summary {
         self.warnings
             .extend(warnings.map(|warning| warning.within(&source.name)));
         self.health.merge(health);
+    }
+}
+
+/// Measures how many of a source's stacks are broken or lack symbols.
+fn stack_health(
+    recording: &Recording,
+    source: &Source,
+    statistics: &Statistics,
+    walk_check: &WalkCheck,
+) -> StackHealth {
+    let mut unnamed = UnnamedShares::default();
+    let mut lacking = StackSummaries::new(&recording.stacks);
+    let module_at = |&location: &LocationId| {
+        let enclosing = recording
+            .code
+            .lines_at(location)
+            .last()
+            .filter(|line| recording.code[line.symbol].is_unnamed())?;
+        source.unnamed_symbols.get(&enclosing.symbol).copied()
+    };
+    let mut health = StackHealth::default();
+    let mut gathered = Vec::new();
+    for row in statistics
+        .rows
+        .iter()
+        .filter(|row| row.hits > 0 && recording.stacks.depth(row.stack) > 0)
+    {
+        let locations = recording.stacks.gather(row.stack, &mut gathered);
+        health.walks.add(
+            row.hits,
+            source.catalog.frame_pointer_walk && walk_check.is_short(locations),
+        );
+        if walk_check.hides_caller(&recording.code, locations) {
+            health.hidden_callers = health.hidden_callers.saturating_add(row.hits);
+        }
+        health.deepest_stack = health.deepest_stack.max(locations.len());
+        let modules = lacking.of(row.stack, |set, locations| {
+            locations
+                .iter()
+                .filter_map(module_at)
+                .fold(set, |set, module| unnamed.with(set, module))
+        });
+        unnamed.add(modules, row.hits);
+    }
+    StackHealth {
+        unnamed: unnamed.finish(source),
+        ..health
+    }
+}
+
+fn add_count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, count: u64) {
+    if count > 0 {
+        let sum = counts.entry(key).or_default();
+        *sum = sum.saturating_add(count);
     }
 }

@@ -7,7 +7,7 @@ use crate::profile::{EntryId, Matcher, Profile, StackFrame, WaitReason};
 
 /// A function's self weight (`own`) and total weight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Sums {
+pub(crate) struct FunctionSums {
     pub own: Sum,
     pub total: Sum,
 }
@@ -17,7 +17,7 @@ pub(crate) struct Sums {
 pub struct FunctionWeight<'p> {
     frame: StackFrame<'p>,
     pub(crate) row: EntryId,
-    sums: Sums,
+    sums: FunctionSums,
 }
 
 impl<'p> FunctionWeight<'p> {
@@ -73,123 +73,133 @@ pub(crate) enum Relation<'a> {
     Calling(&'a [EntryId]),
 }
 
-impl Profile {
-    /// Every function, by falling self weight.
-    pub fn functions(&self) -> Vec<FunctionWeight<'_>> {
-        self.table(&self.counted(), Relation::All)
-    }
+/// Every function of `profile`, by descending self weight.
+pub(crate) fn all_functions(profile: &Profile) -> Vec<FunctionWeight<'_>> {
+    functions(profile, &profile.counted(), Relation::All)
+}
 
-    /// The rows of the functions that match `name`, as the user typed it.
-    pub(crate) fn rows_called(&self, name: &str) -> Vec<EntryId> {
-        let entries = &self.tables.entries;
-        let mut named = Matcher {
-            code: &self.tables.code,
-            entries,
-        }
-        .called(name);
-        named.retain(|&id| entries.spelling.has_functions() || entries.name(id) == name);
-        let is_shown = self.shown_rows();
-        let mut rows: Vec<_> = named.into_iter().map(|id| entries.facts(id).row).collect();
-        rows.retain(|row| is_shown[row.index()]);
-        rows.sort_unstable();
-        rows.dedup();
-        rows
+/// The rows of the functions that match `name`, as the user typed it.
+pub(crate) fn rows_named(profile: &Profile, name: &str) -> Vec<EntryId> {
+    let entries = &profile.tables.entries;
+    let mut named = Matcher {
+        code: &profile.tables.code,
+        entries,
     }
+    .called(name);
+    named.retain(|&id| entries.spelling.has_functions() || entries.name(id) == name);
+    let is_shown = profile.shown_rows();
+    let mut rows: Vec<_> = named.into_iter().map(|id| entries.facts(id).row).collect();
+    rows.retain(|row| is_shown[row.index()]);
+    rows.sort_unstable();
+    rows.dedup();
+    rows
+}
 
-    /// The functions in `samples`, by descending self weight, then total weight, then name.
-    pub(crate) fn table(&self, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionWeight<'_>> {
-        let extra = if matches!(relation, Relation::Calling(_)) {
-            "[root]"
+/// The functions in `samples`, by descending self weight, then total weight, then name.
+pub(crate) fn functions<'p>(
+    profile: &'p Profile,
+    samples: &[u32],
+    relation: Relation<'_>,
+) -> Vec<FunctionWeight<'p>> {
+    let extra = if matches!(relation, Relation::Calling(_)) {
+        "[root]"
+    } else {
+        "[profile]"
+    };
+    let to_row = |(row, sums): (EntryId, FunctionSums)| {
+        let is_extra = row.index() == profile.tables.entries.len();
+        let frame = if is_extra {
+            StackFrame {
+                name: extra,
+                label: extra,
+                ..StackFrame::default()
+            }
         } else {
-            "[self]"
+            profile.describe(row)
         };
-        let weighed = |(row, sums): (EntryId, Sums)| {
-            let is_extra = row.index() == self.tables.entries.len();
-            let frame = if is_extra {
-                StackFrame {
-                    name: extra,
-                    label: extra,
-                    ..StackFrame::default()
-                }
-            } else {
-                self.describe(row)
-            };
-            FunctionWeight { frame, row, sums }
-        };
-        let sums = (0..)
-            .map(EntryId)
-            .zip(self.function_sums(samples, relation));
-        let mut rows: Vec<_> = sums
-            .filter(|(_, sums)| sums.total != Sum::default())
-            .map(weighed)
-            .collect();
-        let order =
-            |row: &FunctionWeight<'_>| std::cmp::Reverse((row.self_weight(), row.total_weight()));
-        rows.sort_by(|a, b| (order(a), a.name(), a.label()).cmp(&(order(b), b.name(), b.label())));
-        rows
-    }
+        FunctionWeight { frame, row, sums }
+    };
+    let sums = (0..)
+        .map(EntryId)
+        .zip(function_sums(profile, samples, relation));
+    let mut rows: Vec<_> = sums
+        .filter(|(_, sums)| sums.total != Sum::default())
+        .map(to_row)
+        .collect();
+    let order =
+        |row: &FunctionWeight<'_>| std::cmp::Reverse((row.self_weight(), row.total_weight()));
+    rows.sort_by(|a, b| (order(a), a.name(), a.label()).cmp(&(order(b), b.name(), b.label())));
+    rows
+}
 
-    /// The weights of each function in `samples`, indexed by entry id. One more element at the end
-    /// holds the `[self]` or `[root]` row.
-    pub(crate) fn function_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
-        const WORTH_A_THREAD: usize = 1 << 14;
-        if samples.len() < 2 * WORTH_A_THREAD {
-            return self.part_of_sums(samples, relation);
-        }
-        let parts = samples.par_chunks(
-            samples
-                .len()
-                .div_ceil(rayon::current_num_threads())
-                .max(WORTH_A_THREAD),
-        );
-        let add = |mut all: Vec<Sums>, part: Vec<Sums>| {
-            for (sums, more) in all.iter_mut().zip(part) {
-                sums.own += more.own;
-                sums.total += more.total;
-            }
-            all
-        };
-        parts
-            .map(|part| self.part_of_sums(part, relation))
-            .reduce_with(add)
-            .unwrap_or_default()
+/// The weights of each function in `samples`, indexed by entry id. One more element at the end
+/// holds the `[profile]` or `[root]` row.
+pub(crate) fn function_sums(
+    profile: &Profile,
+    samples: &[u32],
+    relation: Relation<'_>,
+) -> Vec<FunctionSums> {
+    /// Below this many samples, starting a thread costs more than it saves.
+    const MIN_SAMPLES_PER_THREAD: usize = 1 << 14;
+    if samples.len() < 2 * MIN_SAMPLES_PER_THREAD {
+        return part_of_sums(profile, samples, relation);
     }
-
-    /// Computes [`function_sums`] for one thread's share of the samples.
-    fn part_of_sums(&self, samples: &[u32], relation: Relation<'_>) -> Vec<Sums> {
-        let extra = EntryId(self.tables.entries.len() as u32);
-        let mut all = vec![Sums::default(); extra.index() + 1];
-        let mut counted_in = vec![u32::MAX; all.len()];
-        let mut rows = Vec::new();
-        for (at, &index) in samples.iter().enumerate() {
-            self.prefetch(&samples[at..]);
-            let sum = self.sample(index).sum();
-            let stack = self.tables.gather_rows(self.sample(index).stack, &mut rows);
-            // Frames come innermost first, so a function is innermost, if at all, the first time that it is seen.
-            let mut count = |row: EntryId, is_innermost: bool| {
-                if std::mem::replace(&mut counted_in[row.index()], index) != index {
-                    all[row.index()].total += sum;
-                    if is_innermost {
-                        all[row.index()].own += sum;
-                    }
-                }
-            };
-            for (at, &row) in stack.iter().enumerate() {
-                match relation {
-                    Relation::All => count(row, at == 0),
-                    Relation::CalledBy(callers) if callers.contains(&row) => {
-                        count(
-                            at.checked_sub(1).map_or(extra, |inner| stack[inner]),
-                            at <= 1,
-                        );
-                    }
-                    Relation::Calling(callees) if callees.contains(&row) => {
-                        count(stack.get(at + 1).copied().unwrap_or(extra), at == 0);
-                    }
-                    _ => {}
-                }
-            }
+    let parts = samples.par_chunks(
+        samples
+            .len()
+            .div_ceil(rayon::current_num_threads())
+            .max(MIN_SAMPLES_PER_THREAD),
+    );
+    let add = |mut all: Vec<FunctionSums>, part: Vec<FunctionSums>| {
+        for (sums, more) in all.iter_mut().zip(part) {
+            sums.own += more.own;
+            sums.total += more.total;
         }
         all
+    };
+    parts
+        .map(|part| part_of_sums(profile, part, relation))
+        .reduce_with(add)
+        .unwrap_or_default()
+}
+
+/// Computes [`function_sums`] for one thread's share of the samples.
+fn part_of_sums(profile: &Profile, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionSums> {
+    let extra = EntryId(profile.tables.entries.len() as u32);
+    let mut all = vec![FunctionSums::default(); extra.index() + 1];
+    let mut counted_in = vec![u32::MAX; all.len()];
+    let mut rows = Vec::new();
+    for (at, &index) in samples.iter().enumerate() {
+        profile.prefetch(&samples[at..]);
+        let sum = profile.sample(index).sum();
+        let stack = profile
+            .tables
+            .gather_rows(profile.sample(index).stack, &mut rows);
+        // Frames come innermost first, so a function is innermost, if at all, the first time that
+        // it is seen.
+        let mut count = |row: EntryId, is_innermost: bool| {
+            if std::mem::replace(&mut counted_in[row.index()], index) != index {
+                all[row.index()].total += sum;
+                if is_innermost {
+                    all[row.index()].own += sum;
+                }
+            }
+        };
+        for (at, &row) in stack.iter().enumerate() {
+            match relation {
+                Relation::All => count(row, at == 0),
+                Relation::CalledBy(callers) if callers.contains(&row) => {
+                    count(
+                        at.checked_sub(1).map_or(extra, |inner| stack[inner]),
+                        at <= 1,
+                    );
+                }
+                Relation::Calling(callees) if callees.contains(&row) => {
+                    count(stack.get(at + 1).copied().unwrap_or(extra), at == 0);
+                }
+                _ => {}
+            }
+        }
     }
+    all
 }

@@ -4,16 +4,16 @@ use gimli::{AttributeValue, DebugLine, DebugLineOffset, DebugLineStr, EndianSlic
 use md5::{Digest, Md5};
 use object::Object;
 
-use super::lines::path_parts;
+use super::paths::path_parts;
 use crate::model::Map;
 use crate::symbols::Image;
 
-type Sum = [u8; 16];
+type Md5Sum = [u8; 16];
 
 /// The source checksums of one binary, keyed by normalised path. A file that changed between two
 /// compilations has several.
 #[derive(Default)]
-pub struct Checksums(Map<String, Vec<Sum>>);
+pub struct Checksums(Map<String, Vec<Md5Sum>>);
 
 impl Checksums {
     pub fn of(image: &Image) -> Self {
@@ -78,7 +78,7 @@ impl Checksums {
 
     /// Whether `bytes` are what was compiled as `file`, or `None` if it has no checksum. A file
     /// that differs only in its line endings matches, since its line numbers are the same.
-    pub fn vouch_for(&self, file: &str, bytes: &[u8]) -> Option<bool> {
+    pub fn matches(&self, file: &str, bytes: &[u8]) -> Option<bool> {
         let sums = self.0.get(&path_parts(file).join("/"))?;
         let lines = || {
             bytes

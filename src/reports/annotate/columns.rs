@@ -1,18 +1,24 @@
 //! Checks a source file against the lines and columns in a binary's line table.
 //!
-//! gcc and rustc store no checksum of a source, and a file's time says nothing if it is another, older version. But each row
-//! of the line table points at the edge of a token in the text that was compiled. In a text whose lines have moved, most
-//! rows point into the middle of a word, at blanks, or past the end of a line.
+//! gcc and rustc store no checksum of a source, and a file's time says nothing if it is another,
+//! older version. But each row of the line table points at the edge of a token in the text that was
+//! compiled. In a text whose lines have moved, most rows point into the middle of a word, at
+//! blanks, or past the end of a line.
 
-use super::texts::Text;
+use super::source_text::SourceText;
 use crate::symbols::{Image, LineAndColumn};
 
 /// Checking more functions than this adds time and hardly any evidence.
-const MOST_FUNCTIONS: usize = 64;
+const MAX_FUNCTIONS: usize = 64;
 
 /// A line number that shows `text` not to be what was compiled as `file`, if there is one. Only the
 /// functions that contain `addresses` are checked.
-pub fn first_misfit(image: &Image, file: &str, addresses: &[u64], text: &Text) -> Option<u32> {
+pub fn first_mismatch(
+    image: &Image,
+    file: &str,
+    addresses: &[u64],
+    text: &SourceText,
+) -> Option<u32> {
     let mut functions: Vec<_> = addresses
         .iter()
         .filter_map(|&address| Some(image.symbol(address)?.1))
@@ -21,21 +27,22 @@ pub fn first_misfit(image: &Image, file: &str, addresses: &[u64], text: &Text) -
     functions.dedup();
     functions
         .into_iter()
-        .take(MOST_FUNCTIONS)
+        .take(MAX_FUNCTIONS)
         .find_map(|function| {
             let mut positions = image.positions(function, file);
             positions.sort();
             positions.dedup();
-            let misfits: Vec<_> = positions
+            let mismatches: Vec<_> = positions
                 .iter()
                 .filter(|position| !fits(text, **position))
                 .collect();
             // Compilers misplace a rare row, as around macros and inline assembly.
-            (misfits.len() >= 2 && misfits.len() * 10 >= positions.len()).then(|| misfits[0].line)
+            (mismatches.len() >= 2 && mismatches.len() * 10 >= positions.len())
+                .then(|| mismatches[0].line)
         })
 }
 
-fn fits(text: &Text, position: LineAndColumn) -> bool {
+fn fits(text: &SourceText, position: LineAndColumn) -> bool {
     text.line(position.line)
         .is_some_and(|line| is_edge_of_token(line, position.column))
 }

@@ -6,25 +6,25 @@ use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
 /// One disassembled instruction. Its length is in bytes.
-pub struct Decoded {
+pub struct DecodedInstruction {
     pub address: u64,
     pub length: u64,
     pub text: String,
-    pub flow: Flow,
+    pub flow: ControlFlow,
 }
 
 /// Where an instruction may go, other than to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
-    Onwards,
+pub enum ControlFlow {
+    Next,
     Jump(u64),
     Call(u64),
     /// An indirect call or jump, through the pointer that is stored at this address.
-    Through(u64),
+    Indirect(u64),
 }
 
 /// Disassembles `code`, which starts at `address`. Returns `None` for an unsupported architecture.
-pub fn decode(arch: Architecture, code: &[u8], address: u64) -> Option<Vec<Decoded>> {
+pub fn decode(arch: Architecture, code: &[u8], address: u64) -> Option<Vec<DecodedInstruction>> {
     match arch {
         Architecture::X86_64 | Architecture::X86_64_X32 => Some(x86(64, code, address)),
         Architecture::I386 => Some(x86(32, code, address)),
@@ -33,7 +33,7 @@ pub fn decode(arch: Architecture, code: &[u8], address: u64) -> Option<Vec<Decod
     }
 }
 
-fn x86(bits: u32, code: &[u8], address: u64) -> Vec<Decoded> {
+fn x86(bits: u32, code: &[u8], address: u64) -> Vec<DecodedInstruction> {
     let mut formatter = IntelFormatter::new();
     let options = formatter.options_mut();
     options.set_hex_prefix("0x");
@@ -50,16 +50,16 @@ fn x86(bits: u32, code: &[u8], address: u64) -> Vec<Decoded> {
             OpKind::NearBranch32 | OpKind::NearBranch64
         );
         let flow = match instruction.flow_control() {
-            FlowControl::Call if is_direct => Flow::Call(instruction.near_branch_target()),
-            _ if is_direct => Flow::Jump(instruction.near_branch_target()),
+            FlowControl::Call if is_direct => ControlFlow::Call(instruction.near_branch_target()),
+            _ if is_direct => ControlFlow::Jump(instruction.near_branch_target()),
             FlowControl::IndirectCall | FlowControl::IndirectBranch
                 if instruction.is_ip_rel_memory_operand() =>
             {
-                Flow::Through(instruction.ip_rel_memory_address())
+                ControlFlow::Indirect(instruction.ip_rel_memory_address())
             }
-            _ => Flow::Onwards,
+            _ => ControlFlow::Next,
         };
-        Decoded {
+        DecodedInstruction {
             address: instruction.ip(),
             length: instruction.len() as u64,
             text,
@@ -72,15 +72,15 @@ fn x86(bits: u32, code: &[u8], address: u64) -> Vec<Decoded> {
         .collect()
 }
 
-fn aarch64(code: &[u8], start: u64) -> Vec<Decoded> {
+fn aarch64(code: &[u8], start: u64) -> Vec<DecodedInstruction> {
     let decoder = InstDecoder::default();
     let describe = |(index, word): (usize, &[u8; 4])| {
         let address = start.wrapping_add(4 * index as u64);
-        let mut decoded = Decoded {
+        let mut decoded = DecodedInstruction {
             address,
             length: 4,
             text: String::new(),
-            flow: Flow::Onwards,
+            flow: ControlFlow::Next,
         };
         let Ok(instruction) = decoder.decode(&mut U8Reader::new(word)) else {
             decoded.text = format!(".inst {:#010x}", u32::from_le_bytes(*word));
@@ -101,10 +101,12 @@ fn aarch64(code: &[u8], start: u64) -> Vec<Decoded> {
                 .text
                 .replace(&operand.to_string(), &format!("{target:#x}"));
             decoded.flow = match instruction.opcode {
-                Opcode::BL => Flow::Call(target),
-                Opcode::B | Opcode::Bcc(_) | Opcode::BCcc(_) => Flow::Jump(target),
-                Opcode::CBZ | Opcode::CBNZ | Opcode::TBZ | Opcode::TBNZ => Flow::Jump(target),
-                _ => Flow::Onwards,
+                Opcode::BL => ControlFlow::Call(target),
+                Opcode::B | Opcode::Bcc(_) | Opcode::BCcc(_) => ControlFlow::Jump(target),
+                Opcode::CBZ | Opcode::CBNZ | Opcode::TBZ | Opcode::TBNZ => {
+                    ControlFlow::Jump(target)
+                }
+                _ => ControlFlow::Next,
             };
         }
         decoded

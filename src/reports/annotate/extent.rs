@@ -3,20 +3,21 @@
 
 use std::collections::BTreeSet;
 
-use super::texts::Text;
+use super::source_text::SourceText;
 
-/// How many lines are shown around one that is not in the function's body, as a macro's or an included file's may be.
-const AROUND: u32 = 3;
+/// How many lines are shown around one that is not in the function's body, as a macro's or an
+/// included file's may be.
+const CONTEXT_LINES: u32 = 3;
 /// The search for the end of a body stops this many lines after the last line with weight, since by
 /// then the indentation has been misread.
-const LONGEST_TAIL: u32 = 20_000;
+const MAX_TAIL_LINES: u32 = 20_000;
 
 /// The line numbers to show, in ascending order, given the ascending lines that have weight.
 ///
 /// If the function is `declared` at a line of this file, they are its whole body. Lines with weight
 /// outside the body get a few lines of context. `Some(0)` means that it is declared here at an
 /// unknown line, and then everything between the lines with weight is shown.
-pub fn lines_to_show(text: &Text, declared: Option<u32>, with_weight: &[u32]) -> Vec<u32> {
+pub fn lines_to_show(text: &SourceText, declared: Option<u32>, with_weight: &[u32]) -> Vec<u32> {
     let mut shown = BTreeSet::from_iter(with_weight.iter().copied());
     let last = with_weight
         .iter()
@@ -33,7 +34,7 @@ pub fn lines_to_show(text: &Text, declared: Option<u32>, with_weight: &[u32]) ->
         .iter()
         .filter(|number| !body.as_ref().is_some_and(|body| body.contains(number)))
     {
-        let around = number.saturating_sub(AROUND)..=number.saturating_add(AROUND);
+        let around = number.saturating_sub(CONTEXT_LINES)..=number.saturating_add(CONTEXT_LINES);
         shown.extend(around.filter(|&near| text.line(near).is_some()));
     }
     shown.extend(body.into_iter().flatten());
@@ -41,7 +42,7 @@ pub fn lines_to_show(text: &Text, declared: Option<u32>, with_weight: &[u32]) ->
 }
 
 /// The last line of a function that starts at `first` and reaches at least to `known`.
-fn end_of_body(text: &Text, first: u32, known: u32) -> u32 {
+fn end_of_body(text: &SourceText, first: u32, known: u32) -> u32 {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let outer = text.line(first).map_or(0, indent);
     let closes = |line: &str| {
@@ -51,7 +52,7 @@ fn end_of_body(text: &Text, first: u32, known: u32) -> u32 {
         return known;
     }
     let mut end = known;
-    for number in (known..known.saturating_add(LONGEST_TAIL)).skip(1) {
+    for number in (known..known.saturating_add(MAX_TAIL_LINES)).skip(1) {
         let Some(line) = text.line(number) else { break };
         let words = line.trim();
         let is_label = words
@@ -77,7 +78,7 @@ mod tests {
     fn a_body_ends_where_its_indentation_does() {
         let shown = |source: &str, declared, with_weight: &[u32]| {
             lines_to_show(
-                &Text::new("".into(), source.as_bytes()),
+                &SourceText::new("".into(), source.as_bytes()),
                 declared,
                 with_weight,
             )
@@ -91,5 +92,39 @@ mod tests {
         assert_eq!(shown(c, Some(0), &[1, 10]), Vec::from_iter(1..=10));
         let python = "class A:\n  def f():\n    a()\n\n    b()\n\n  def g():\n    c()\n";
         assert_eq!(shown(python, Some(2), &[3]), [2, 3, 4, 5]);
+    }
+
+    fn shown(lines: &[&str], declared: Option<u32>, with_weight: &[u32]) -> Vec<u32> {
+        let text = SourceText::new("".into(), lines.join("\n").as_bytes());
+        lines_to_show(&text, declared, with_weight)
+    }
+
+    #[test]
+    fn a_signature_over_several_lines_does_not_end_the_body() {
+        let rust = [
+            "fn f<T>(",
+            "    a: T,",
+            ") -> T",
+            "where",
+            "    T: Copy,",
+            "{",
+            "    a",
+            "}",
+            "fn g() {}",
+        ];
+        assert_eq!(shown(&rust, Some(1), &[1]), Vec::from_iter(1..=8));
+    }
+
+    #[test]
+    fn only_an_end_at_the_outer_indentation_closes_the_body() {
+        let ruby = ["def f", "  if a", "    b", "  end", "  c", "end", "  d"];
+        assert_eq!(shown(&ruby, Some(1), &[3]), Vec::from_iter(1..=6));
+    }
+
+    #[test]
+    fn a_line_before_the_body_gets_context_of_its_own() {
+        let mut c = vec!["int x;"; 9];
+        c.extend(["int f() {", "  MACRO();", "}", "int y;"]);
+        assert_eq!(shown(&c, Some(10), &[2, 11]), [1, 2, 3, 4, 5, 10, 11, 12]);
     }
 }

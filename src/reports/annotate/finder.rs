@@ -5,14 +5,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::lines::path_parts;
+use super::paths::path_parts;
 use super::rust_library::RustLibraries;
 use crate::diagnostics::{Error, Result, SourceNotice};
 use crate::recording::Inputs;
 
 /// The size limit for a source file. It is several times the largest amalgamations, such as
 /// SQLite's.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 /// A path substitution, written `FROM=TO`: files recorded under one folder are now under another.
 #[derive(Debug, Clone)]
@@ -69,7 +69,7 @@ pub struct FoundSource {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     /// Whether it is known to be the text that was compiled, whatever its modification time.
-    pub is_vouched_for: bool,
+    pub is_known_unchanged: bool,
 }
 
 /// Looks for source files where the user said, at their recorded paths, beside their binaries, and
@@ -93,7 +93,11 @@ impl SourceFinder {
     pub fn read(&mut self, file: &str, binary: Option<&Path>) -> Result<FoundSource, SourceNotice> {
         let found = first_readable(
             file,
-            [self.where_told(file), self.elsewhere(file, binary)].concat(),
+            [
+                self.user_candidates(file),
+                self.default_candidates(file, binary),
+            ]
+            .concat(),
         );
         if found.is_ok() {
             return found;
@@ -104,7 +108,7 @@ impl SourceFinder {
             let found = path.zip(bytes).map(|(path, bytes)| FoundSource {
                 path,
                 bytes,
-                is_vouched_for: true,
+                is_known_unchanged: true,
             });
             return found.ok_or(SourceNotice::NoRustSource);
         }
@@ -121,14 +125,14 @@ impl SourceFinder {
         let from_pack = |bytes: &[u8]| FoundSource {
             path: file.into(),
             bytes: bytes.to_vec(),
-            is_vouched_for: true,
+            is_known_unchanged: true,
         };
-        first_readable(file, self.where_told(file))
+        first_readable(file, self.user_candidates(file))
             .or_else(|notice| packed.map(from_pack).ok_or(notice))
     }
 
     /// The paths that the user's options give for `file`, best first.
-    fn where_told(&self, file: &str) -> Vec<PathBuf> {
+    fn user_candidates(&self, file: &str) -> Vec<PathBuf> {
         let parts = path_parts(without_scheme(file));
         let mut candidates = Vec::new();
         for map in &self.options.maps {
@@ -150,7 +154,7 @@ impl SourceFinder {
     }
 
     /// The paths to try by default: under the symfs, as recorded, and beside the binary.
-    fn elsewhere(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
+    fn default_candidates(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
         let file = without_scheme(file);
         let parts = path_parts(file);
         let mut candidates = Vec::from_iter(self.symfs.iter().map(|root| under(root, &parts)));
@@ -183,25 +187,25 @@ fn tails<'a>(parts: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
 }
 
 fn first_readable(file: &str, candidates: Vec<PathBuf>) -> Result<FoundSource, SourceNotice> {
-    let mut fault = None;
+    let mut failure = None;
     for path in candidates.into_iter().filter(|path| path.exists()) {
         match read_source(&path) {
             Ok(bytes) => {
                 return Ok(FoundSource {
                     path,
                     bytes,
-                    is_vouched_for: false,
+                    is_known_unchanged: false,
                 });
             }
             Err(error) => {
-                fault = fault.or(Some(SourceNotice::Unreadable {
+                failure = failure.or(Some(SourceNotice::Unreadable {
                     path,
                     cause: error.to_string(),
                 }))
             }
         }
     }
-    Err(fault.unwrap_or_else(|| SourceNotice::NotFound {
+    Err(failure.unwrap_or_else(|| SourceNotice::NotFound {
         file: file.to_owned(),
     }))
 }
@@ -220,19 +224,19 @@ fn under(folder: &Path, parts: &[&str]) -> PathBuf {
 /// Reads a regular file of limited size. The path comes from the recording, so it may lead to a
 /// device, to a FIFO that blocks, or to a file without an end.
 fn read_source(path: &Path) -> std::io::Result<Vec<u8>> {
-    let about = path.metadata()?;
-    if !about.is_file() {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));
     }
-    if about.len() > MOST_BYTES {
+    if metadata.len() > MAX_SOURCE_BYTES {
         return Err(std::io::Error::other(format!(
             "it is larger than {} MiB",
-            MOST_BYTES >> 20
+            MAX_SOURCE_BYTES >> 20
         )));
     }
     let mut bytes = Vec::new();
     File::open(path)?
-        .take(about.len())
+        .take(metadata.len())
         .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -5,19 +5,19 @@ use std::ops::Range;
 use object::{Object, ObjectSection};
 
 use super::Instruction;
-use super::decode::{Decoded, Flow, decode};
+use super::decode::{ControlFlow, DecodedInstruction, decode};
 use super::lines::{AddressWeight, FunctionLines};
-use super::targets::Targets;
+use super::targets::CallTargets;
 use crate::diagnostics::WhyNoCode;
 use crate::model::{Map, Set, base_name};
 use crate::symbols::{Image, ResolvedFrame, demangle, shorten};
 
 /// How many bytes on each side of an address are searched for the bounds of its function, when only
 /// debug info says where the function is.
-const REACH: u64 = 1 << 14;
+const SEARCH_BYTES: u64 = 1 << 14;
 /// The most code to disassemble for one function. A symbol without a size can seem to fill its
 /// section.
-const MOST_BYTES: u64 = 1 << 22;
+const MAX_FUNCTION_BYTES: u64 = 1 << 22;
 
 /// The instructions of `function` within each machine-level function of `image` that contains one
 /// of the `sampled` addresses, which must be sorted.
@@ -34,25 +34,25 @@ pub fn of(
         path: image.path().to_owned(),
         arch: format!("{arch:?}"),
     };
-    let mut lister = Lister {
+    let mut finder = InstructionFinder {
         image,
         function,
         inlining,
-        targets: Targets::new(image, &object),
+        targets: CallTargets::new(image, &object),
         names: Map::default(),
     };
     let mut all = Vec::new();
     let mut left = sampled;
     while let Some(first) = left.first() {
         let host = host_range(image, first.address).ok_or_else(not_there)?;
-        let size = (host.end - host.start).min(MOST_BYTES);
+        let size = (host.end - host.start).min(MAX_FUNCTION_BYTES);
         let code = object
             .sections()
             .find_map(|section| section.data_range(host.start, size).ok()?);
         let decoded =
             decode(arch, code.ok_or_else(not_there)?, host.start).ok_or_else(other_processor)?;
         let (inside, later) = left.split_at(left.partition_point(|one| one.address < host.end));
-        all.extend(lister.list(&decoded, &host, inside).ok_or_else(not_there)?);
+        all.extend(finder.list(&decoded, &host, inside).ok_or_else(not_there)?);
         left = later;
     }
     Ok(all)
@@ -65,13 +65,14 @@ fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
     by_symbol
         .or_else(|| image.unwind_entry(address))
         .or_else(|| {
-            let near: Vec<u64> =
-                (address.saturating_sub(REACH)..address.checked_add(REACH)?).collect();
-            let places = image.places(&near);
+            let near: Vec<u64> = (address.saturating_sub(SEARCH_BYTES)
+                ..address.checked_add(SEARCH_BYTES)?)
+                .collect();
+            let frames = image.places(&near);
             let host = |index: usize| {
-                places[index]
+                frames[index]
                     .last()
-                    .map(|place| &place.name)
+                    .map(|frame| &frame.name)
                     .filter(|name| !name.is_empty())
             };
             let at = (address - near[0]) as usize;
@@ -83,34 +84,34 @@ fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
 }
 
 /// Picks out the instructions that belong to one source function, which may have been inlined.
-struct Lister<'a> {
+struct InstructionFinder<'a> {
     image: &'a Image,
     function: &'a FunctionLines,
     inlining: bool,
-    targets: Targets<'a>,
+    targets: CallTargets<'a>,
     /// A cache keyed by mangled name.
-    names: Map<String, Name>,
+    names: Map<String, DemangledName>,
 }
 
 /// What is needed of a mangled name, so that it is demangled only once.
-struct Name {
+struct DemangledName {
     short: String,
     /// Whether it names the annotated function.
-    is_the_functions: bool,
+    is_annotated: bool,
 }
 
-impl Lister<'_> {
+impl InstructionFinder<'_> {
     /// The instructions in `decoded` that belong to the function. Returns `None` if one of the
     /// `sampled` addresses is not among them.
     fn list(
         &mut self,
-        decoded: &[Decoded],
+        decoded: &[DecodedInstruction],
         host: &Range<u64>,
         sampled: &[AddressWeight],
     ) -> Option<Vec<Instruction>> {
         let addresses: Vec<u64> = decoded.iter().map(|one| one.address).collect();
-        let jump = |one: &Decoded| {
-            if let Flow::Jump(target) = one.flow {
+        let jump = |one: &DecodedInstruction| {
+            if let ControlFlow::Jump(target) = one.flow {
                 Some(target)
             } else {
                 None
@@ -119,11 +120,11 @@ impl Lister<'_> {
         let jumped_to: Set<u64> = decoded.iter().filter_map(jump).collect();
         let mut listed = Vec::new();
         let mut left = sampled;
-        for (one, places) in decoded.iter().zip(self.image.places(&addresses)) {
+        for (one, frames) in decoded.iter().zip(self.image.places(&addresses)) {
             let end = one.address.saturating_add(one.length);
             let (here, later) = left.split_at(left.partition_point(|at| at.address < end));
             left = later;
-            let Some(mut instruction) = self.placed(&places) else {
+            let Some(mut instruction) = self.with_position(&frames) else {
                 if here.is_empty() {
                     continue;
                 } else {
@@ -142,10 +143,12 @@ impl Lister<'_> {
                 .map(|at| at.weights.total)
                 .fold(0, u64::saturating_add);
             let target = match one.flow {
-                Flow::Call(target) | Flow::Jump(target) if instruction.jumps_to.is_none() => {
+                ControlFlow::Call(target) | ControlFlow::Jump(target)
+                    if instruction.jumps_to.is_none() =>
+                {
                     self.targets.at(target)
                 }
-                Flow::Through(slot) => self.targets.through(slot),
+                ControlFlow::Indirect(slot) => self.targets.through_slot(slot),
                 _ => None,
             };
             instruction.text = Some(
@@ -158,18 +161,18 @@ impl Lister<'_> {
 
     /// An instruction with only its source position filled in, given the inline `frames` at its
     /// address, innermost first. Returns `None` if the function is not among them.
-    fn placed(&mut self, places: &[ResolvedFrame]) -> Option<Instruction> {
+    fn with_position(&mut self, frames: &[ResolvedFrame]) -> Option<Instruction> {
         if self.function.spellings.is_empty() {
             return Some(Instruction::default());
         }
         let first_shown = if self.inlining {
             0
         } else {
-            places.len().saturating_sub(1)
+            frames.len().saturating_sub(1)
         };
         let depth =
-            (first_shown..places.len()).find(|&depth| self.is_the_function(&places[depth]))?;
-        let innermost = &places[0];
+            (first_shown..frames.len()).find(|&depth| self.is_annotated_frame(&frames[depth]))?;
+        let innermost = &frames[0];
         let inlined = (depth > 0).then(|| {
             format!(
                 "{} {}:{}",
@@ -178,13 +181,13 @@ impl Lister<'_> {
                 innermost.line
             )
         });
-        let is_copy = depth + 1 < places.len();
+        let is_copy = depth + 1 < frames.len();
         let host = if is_copy {
-            self.name(&places[places.len() - 1].name).short.clone()
+            self.name(&frames[frames.len() - 1].name).short.clone()
         } else {
             String::new()
         };
-        let own = &places[depth];
+        let own = &frames[depth];
         Some(Instruction {
             host,
             file: own.file.clone(),
@@ -194,7 +197,7 @@ impl Lister<'_> {
         })
     }
 
-    fn is_the_function(&mut self, place: &ResolvedFrame) -> bool {
+    fn is_annotated_frame(&mut self, frame: &ResolvedFrame) -> bool {
         // Lambdas have one name, and differ in where they are declared.
         let is_declared_alike = |line: u32| {
             line == 0
@@ -204,24 +207,24 @@ impl Lister<'_> {
                     .iter()
                     .any(|own| [0, line].contains(own))
         };
-        place
+        frame
             .declared
             .as_ref()
             .is_none_or(|declared| is_declared_alike(declared.line))
-            && self.name(&place.name).is_the_functions
+            && self.name(&frame.name).is_annotated
     }
 
-    fn name(&mut self, linker_name: &str) -> &Name {
-        self.names.entry_ref(linker_name).or_insert_with(|| {
-            let name = demangle(linker_name);
-            let is_the_functions = self
+    fn name(&mut self, mangled: &str) -> &DemangledName {
+        self.names.entry_ref(mangled).or_insert_with(|| {
+            let name = demangle(mangled);
+            let is_annotated = self
                 .function
                 .spellings
                 .iter()
-                .any(|own| *own == name || own == linker_name);
-            Name {
+                .any(|own| *own == name || own == mangled);
+            DemangledName {
                 short: shorten(&name),
-                is_the_functions,
+                is_annotated,
             }
         })
     }

@@ -7,10 +7,10 @@ use crate::model::{Map, base_name};
 use crate::profile::EntryId;
 
 /// A listing of up to this many lines is shown whole.
-const SHORT: usize = 40;
+const MAX_SHORT_LINES: usize = 40;
 /// In a long listing, a line is hot if it has at least 1/200 of the function's total weight.
-const HOT_PARTS: u64 = 200;
-const MOST_CALLEES: usize = 4;
+const HOT_SHARE_DIVISOR: u64 = 200;
+const MAX_CALLEES: usize = 4;
 
 /// What a row of an annotated listing shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub struct ListingRow {
 
 impl ListingRow {
     /// A row with only text.
-    fn remark(kind: RowKind, text: String) -> Self {
+    fn text_only(kind: RowKind, text: String) -> Self {
         Self {
             kind,
             own: 0,
@@ -79,7 +79,7 @@ impl Annotation {
             .iter()
             .map(|excerpt| excerpt.lines.len())
             .sum::<usize>()
-            > SHORT;
+            > MAX_SHORT_LINES;
         let mut rows = Vec::new();
         for excerpt in &self.files {
             let totals: Vec<u64> = excerpt
@@ -99,7 +99,7 @@ impl Annotation {
                 }
                 for (index, adjacent) in run.items.chunk_by(is_followed_by).enumerate() {
                     if index > 0 {
-                        rows.push(ListingRow::remark(RowKind::Gap, "...".to_owned()));
+                        rows.push(ListingRow::text_only(RowKind::Gap, "...".to_owned()));
                     }
                     for line in adjacent {
                         self.add_line(line, &mut rows);
@@ -111,7 +111,7 @@ impl Annotation {
     }
 
     fn is_hot(&self, weight: u64) -> bool {
-        weight > 0 && weight >= self.function.weights.total / HOT_PARTS
+        weight > 0 && weight >= self.function.weights.total / HOT_SHARE_DIVISOR
     }
 
     /// Whether to show each line or instruction, given the total weight of each.
@@ -141,7 +141,7 @@ impl Annotation {
             callees,
             ..
         } = &line.weight;
-        let (place, text) = match number {
+        let (position, text) = match number {
             0 => (String::new(), "(no line is known)".to_owned()),
             _ => (number.to_string(), line.text.clone().unwrap_or_default()),
         };
@@ -150,13 +150,13 @@ impl Annotation {
             kind: RowKind::Source,
             own: weights.own,
             total: weights.total,
-            place,
+            place: position,
             text,
         });
         for callee in callees
             .iter()
             .filter(|callee| self.is_hot(callee.total))
-            .take(MOST_CALLEES)
+            .take(MAX_CALLEES)
         {
             let verb = if callee.is_inlined {
                 "inlines"
@@ -166,14 +166,14 @@ impl Annotation {
             let text = format!("{indent}└ {verb} {}", callee.label);
             rows.push(ListingRow {
                 total: callee.total,
-                ..ListingRow::remark(RowKind::Callee(callee.row), text)
+                ..ListingRow::text_only(RowKind::Callee(callee.row), text)
             });
         }
     }
 
     /// The instructions in the order of their addresses, under the lines that they come from.
     fn instruction_rows(&self, brevity: Brevity) -> Vec<ListingRow> {
-        let is_long = self.instructions.len() > SHORT;
+        let is_long = self.instructions.len() > MAX_SHORT_LINES;
         let totals: Vec<u64> = self
             .instructions
             .iter()
@@ -219,22 +219,22 @@ impl Excerpt {
     fn heading(&self) -> Option<ListingRow> {
         let text = self.found_at.as_ref().unwrap_or(&self.file);
         let has_lines = self.lines.iter().any(|line| line.weight.number > 0);
-        has_lines.then(|| ListingRow::remark(RowKind::Heading, text.clone()))
+        has_lines.then(|| ListingRow::text_only(RowKind::Heading, text.clone()))
     }
 }
 
 /// Consecutive lines or instructions that are all shown or all hidden.
-struct Run<'a, T> {
+struct VisibilityRun<'a, T> {
     items: &'a [T],
     is_shown: bool,
 }
 
-fn runs<'a, T>(items: &'a [T], is_shown: &[bool]) -> Vec<Run<'a, T>> {
+fn runs<'a, T>(items: &'a [T], is_shown: &[bool]) -> Vec<VisibilityRun<'a, T>> {
     let mut runs = Vec::new();
     let mut start = 0;
     for alike in is_shown.chunk_by(|a, b| a == b) {
         let end = start + alike.len();
-        runs.push(Run {
+        runs.push(VisibilityRun {
             items: &items[start..end],
             is_shown: alike[0],
         });
@@ -261,7 +261,7 @@ fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str
     let own = left_out.map(|weights| weights.own).sum();
     ListingRow {
         own,
-        ..ListingRow::remark(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
+        ..ListingRow::text_only(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
     }
 }
 
@@ -293,7 +293,8 @@ impl<'a> Interleaver<'a> {
             } else {
                 format!("inlined into {host}")
             };
-            self.rows.push(ListingRow::remark(RowKind::Heading, text));
+            self.rows
+                .push(ListingRow::text_only(RowKind::Heading, text));
         }
         let on_same_line = previous
             .filter(|previous| !is_new_copy && previous.line == *line && previous.file == *file);
@@ -325,7 +326,8 @@ impl<'a> Interleaver<'a> {
                 .map_or("└ its own code".to_owned(), |code| {
                     format!("└ inlines {code}")
                 });
-            self.rows.push(ListingRow::remark(RowKind::Inlined, text));
+            self.rows
+                .push(ListingRow::text_only(RowKind::Inlined, text));
         }
         let arrival = if instruction.is_jumped_to { '>' } else { ' ' };
         let departure = instruction

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
+use super::paths::is_same_file;
 use crate::model::{Interner, Map, ModuleId, Set, StrId};
 use crate::profile::frames::entries::CodeFrame;
 use crate::profile::frames::format::FrameFormat;
 use crate::profile::{EntryId, Profile, View};
-use crate::reports::top::FunctionWeight;
+use crate::reports::top::{self, FunctionWeight};
 use crate::symbols::shorten;
 
 /// The weights of one function's lines and addresses, summed over all its inlined and cloned
@@ -60,12 +61,12 @@ pub struct LineWeight {
     pub number: u32,
     pub weights: SelfAndTotal,
     /// The functions that the line calls or inlines, heaviest first.
-    pub callees: Vec<Callee>,
+    pub callees: Vec<LineCallee>,
 }
 
 /// A function that a line calls, or that was inlined at it.
 #[derive(Debug, Clone)]
-pub struct Callee {
+pub struct LineCallee {
     /// The callee's row in the profile by function.
     pub row: EntryId,
     pub label: String,
@@ -82,23 +83,21 @@ pub struct AddressWeight {
     pub weights: SelfAndTotal,
 }
 
-impl View {
-    /// A copy of `view` that keeps each frame's line and address, which [`FunctionLines::new`]
-    /// needs.
-    pub(crate) fn with_places(&self) -> Self {
-        Self {
-            frame_format: FrameFormat {
-                whole: true,
-                ..self.frame_format
-            },
-            ..self.clone()
-        }
+/// A copy of `view` that keeps each frame's line and address, which [`FunctionLines::new`]
+/// needs.
+pub(crate) fn with_positions(view: &View) -> View {
+    View {
+        frame_format: FrameFormat {
+            whole: true,
+            ..view.frame_format
+        },
+        ..view.clone()
     }
 }
 
 /// Sums weights so that each sample counts only once, however often its stack recurses.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct WeightCounter {
     weights: SelfAndTotal,
     /// The last sample that was added.
     counted: Option<u32>,
@@ -106,25 +105,25 @@ struct Tally {
 
 /// How a frame relates to the code that was running when the sample was taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum FrameRole {
     Innermost,
     /// The running code was inlined into this frame.
     AroundInlined,
     Caller,
 }
 
-impl Tally {
+impl WeightCounter {
     /// Adds a sample unless it has been added. Frames are visited innermost first, so a recursive
     /// sample is counted in the role of its innermost frame.
-    fn add(&mut self, sample: u32, weight: u64, standing: Standing) {
+    fn add(&mut self, sample: u32, weight: u64, role: FrameRole) {
         if self.counted.replace(sample) == Some(sample) {
             return;
         }
         self.weights.total += weight;
-        match standing {
-            Standing::Innermost => self.weights.own += weight,
-            Standing::AroundInlined => self.weights.inlined += weight,
-            Standing::Caller => {}
+        match role {
+            FrameRole::Innermost => self.weights.own += weight,
+            FrameRole::AroundInlined => self.weights.inlined += weight,
+            FrameRole::Caller => {}
         }
     }
 }
@@ -150,7 +149,7 @@ struct CallKey {
 
 /// Maps an entry of the profile with positions to its function and its counters.
 #[derive(Clone, Copy, Default)]
-struct Placed {
+struct EntrySlots {
     /// The entry's row in the profile by function.
     row: EntryId,
     is_inlined: bool,
@@ -160,24 +159,24 @@ struct Placed {
 }
 
 /// Sums the samples of the function in `row` by line, address and callee.
-struct Gatherer<'p> {
+struct LineAggregator<'p> {
     /// The profile that keeps each frame's line and address.
-    places: &'p Profile,
+    positions: &'p Profile,
     row: EntryId,
     /// Indexed by the entry ids of `positions`.
-    placed: Vec<Placed>,
+    slots: Vec<EntrySlots>,
     line_keys: Interner<LineKey>,
     address_keys: Interner<AddressKey>,
     spellings: Set<StrId>,
     declarations: Set<u32>,
-    function: Tally,
-    lines: Vec<Tally>,
-    addresses: Vec<Tally>,
-    calls: Map<CallKey, Tally>,
+    function: WeightCounter,
+    lines: Vec<WeightCounter>,
+    addresses: Vec<WeightCounter>,
+    calls: Map<CallKey, WeightCounter>,
 }
 
-impl<'p> Gatherer<'p> {
-    fn new(functions: &Profile, places: &'p Profile, row: EntryId) -> Self {
+impl<'p> LineAggregator<'p> {
+    fn new(functions: &Profile, positions: &'p Profile, row: EntryId) -> Self {
         let plain = &functions.tables.entries;
         let key = |frame: CodeFrame| (frame.function, frame.name);
         let rows: Map<_, _> = plain
@@ -188,23 +187,23 @@ impl<'p> Gatherer<'p> {
         let texts: Map<_, _> = texts
             .map(|id| (plain.name(id), plain.facts(id).row))
             .collect();
-        let entries = &places.tables.entries;
+        let entries = &positions.tables.entries;
         let mut line_keys = Interner::default();
         let mut address_keys = Interner::default();
         let mut spellings = Set::default();
         let mut declarations = Set::default();
-        let mut place = |id: EntryId| {
+        let mut slots_of = |id: EntryId| {
             let Some(frame) = entries.frame(id) else {
-                return Placed {
+                return EntrySlots {
                     row: texts.get(entries.name(id)).copied().unwrap_or_default(),
-                    ..Placed::default()
+                    ..EntrySlots::default()
                 };
             };
             let own_row = rows.get(&key(frame)).copied().unwrap_or_default();
-            let mut placed = Placed {
+            let mut slots = EntrySlots {
                 row: own_row,
                 is_inlined: frame.is_inlined,
-                ..Placed::default()
+                ..EntrySlots::default()
             };
             if own_row == row {
                 let file = if frame.line == 0 {
@@ -212,20 +211,20 @@ impl<'p> Gatherer<'p> {
                 } else {
                     frame.file
                 };
-                placed.line = line_keys.intern(LineKey {
+                slots.line = line_keys.intern(LineKey {
                     file,
                     number: frame.line,
                 });
-                placed.address = address_keys.intern(AddressKey {
+                slots.address = address_keys.intern(AddressKey {
                     module: frame.module,
                     address: frame.address,
                 });
                 spellings.extend(entries.facts(id).unnamed.is_none().then_some(frame.name));
-                declarations.insert(places.tables.code[frame.function].declared.line);
+                declarations.insert(positions.tables.code[frame.function].declared.line);
             }
-            placed
+            slots
         };
-        let placed = entries.ids().map(&mut place).collect();
+        let slots = entries.ids().map(&mut slots_of).collect();
         if line_keys.is_empty() {
             line_keys.intern(LineKey {
                 file: StrId::default(),
@@ -237,12 +236,12 @@ impl<'p> Gatherer<'p> {
             });
         }
         Self {
-            places,
+            positions,
             row,
-            placed,
-            function: Tally::default(),
-            lines: vec![Tally::default(); line_keys.len()],
-            addresses: vec![Tally::default(); address_keys.len()],
+            slots,
+            function: WeightCounter::default(),
+            lines: vec![WeightCounter::default(); line_keys.len()],
+            addresses: vec![WeightCounter::default(); address_keys.len()],
             calls: Map::default(),
             line_keys,
             address_keys,
@@ -251,61 +250,62 @@ impl<'p> Gatherer<'p> {
         }
     }
 
-    fn gather(&mut self) {
+    fn add_samples(&mut self) {
         let is_own: Vec<bool> = self
-            .placed
+            .slots
             .iter()
-            .map(|placed| placed.row == self.row)
+            .map(|slots| slots.row == self.row)
             .collect();
         for sample in self
-            .places
-            .passing_through(self.places.counted(), |row| is_own[row.index()])
+            .positions
+            .passing_through(self.positions.counted(), |row| is_own[row.index()])
         {
             self.add(sample, &is_own);
         }
     }
 
     fn add(&mut self, sample: u32, is_own: &[bool]) {
-        let weight = self.places.sample(sample).weight;
-        let stack = self.places.stack_of(sample);
+        let weight = self.positions.sample(sample).weight;
+        let stack = self.positions.stack_of(sample);
         let running = stack
             .iter()
-            .take_while(|id| self.placed[id.index()].is_inlined)
+            .take_while(|id| self.slots[id.index()].is_inlined)
             .count();
         for (depth, id) in stack
             .iter()
             .enumerate()
             .filter(|(_, id)| is_own[id.index()])
         {
-            let placed = self.placed[id.index()];
-            // A hidden frame may have been between the two, and then they are at different addresses.
+            let slots = self.slots[id.index()];
+            // A hidden frame may have been between the two, and then they are at different
+            // addresses.
             let shares_address = |inner: EntryId| self.address_of(inner) == self.address_of(*id);
-            let standing = match depth {
-                0 => Standing::Innermost,
-                _ if depth <= running && shares_address(stack[0]) => Standing::AroundInlined,
-                _ => Standing::Caller,
+            let role = match depth {
+                0 => FrameRole::Innermost,
+                _ if depth <= running && shares_address(stack[0]) => FrameRole::AroundInlined,
+                _ => FrameRole::Caller,
             };
             if let Some(&inner) = stack[..depth].last() {
-                let callee = self.placed[inner.index()];
+                let callee = self.slots[inner.index()];
                 let is_inlined = callee.is_inlined && shares_address(inner);
                 let key = CallKey {
-                    line: placed.line,
+                    line: slots.line,
                     callee: callee.row,
                     is_inlined,
                 };
                 self.calls
                     .entry(key)
                     .or_default()
-                    .add(sample, weight, Standing::Caller);
+                    .add(sample, weight, FrameRole::Caller);
             }
-            self.function.add(sample, weight, standing);
-            self.lines[placed.line as usize].add(sample, weight, standing);
-            self.addresses[placed.address as usize].add(sample, weight, standing);
+            self.function.add(sample, weight, role);
+            self.lines[slots.line as usize].add(sample, weight, role);
+            self.addresses[slots.address as usize].add(sample, weight, role);
         }
     }
 
     fn address_of(&self, id: EntryId) -> Option<u64> {
-        self.places
+        self.positions
             .tables
             .entries
             .frame(id)
@@ -313,20 +313,20 @@ impl<'p> Gatherer<'p> {
     }
 
     fn line_weights(&self, functions: &Profile, declaring_file: &str) -> Vec<LineWeight> {
-        let strings = &self.places.tables.code.strings;
-        let line = |(key, tally): (&LineKey, &Tally)| LineWeight {
+        let strings = &self.positions.tables.code.strings;
+        let line = |(key, counter): (&LineKey, &WeightCounter)| LineWeight {
             file: strings[key.file].to_owned(),
             number: key.number,
-            weights: tally.weights,
+            weights: counter.weights,
             callees: Vec::new(),
         };
         let mut lines: Vec<_> = self.line_keys.iter().zip(&self.lines).map(line).collect();
-        for (call, tally) in &self.calls {
-            lines[call.line as usize].callees.push(Callee {
+        for (call, counter) in &self.calls {
+            lines[call.line as usize].callees.push(LineCallee {
                 row: call.callee,
                 label: functions.label(call.callee).to_owned(),
                 is_inlined: call.is_inlined,
-                total: tally.weights.total,
+                total: counter.weights.total,
             });
         }
         lines.retain(|line| line.weights.total > 0);
@@ -346,13 +346,13 @@ impl<'p> Gatherer<'p> {
     }
 
     fn address_weights(&self) -> Vec<AddressWeight> {
-        let tallied = self.address_keys.iter().zip(&self.addresses);
-        let mut addresses: Vec<_> = tallied
-            .filter(|(key, tally)| key.address > 0 && tally.weights.total > 0)
-            .map(|(key, tally)| AddressWeight {
+        let counted = self.address_keys.iter().zip(&self.addresses);
+        let mut addresses: Vec<_> = counted
+            .filter(|(key, counter)| key.address > 0 && counter.weights.total > 0)
+            .map(|(key, counter)| AddressWeight {
                 module: key.module,
                 address: key.address,
-                weights: tally.weights,
+                weights: counter.weights,
             })
             .collect();
         addresses.sort_unstable_by_key(|one| (one.module, one.address));
@@ -360,71 +360,53 @@ impl<'p> Gatherer<'p> {
     }
 }
 
-/// The parts of a path that was recorded on any system, without `.` and with each `..` followed.
-pub fn path_parts(path: &str) -> Vec<&str> {
-    let mut parts = Vec::new();
-    for part in path.split(['/', '\\']) {
-        match part {
-            "" | "." => {}
-            ".." if parts.last().is_some_and(|last| *last != "..") => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    parts
-}
-
-/// Whether two paths are equal once normalised. Debug info spells one file's path in many ways.
-pub fn is_same_file(one: &str, other: &str) -> bool {
-    one == other || path_parts(one) == path_parts(other)
-}
-
-impl Profile {
+impl FunctionLines {
     /// Sums the weights of the function in `row` of `profile`. `positions` is the profile of the
     /// same view after [`with_positions`].
-    pub(crate) fn lines_of(&self, row: EntryId, places: &Self) -> FunctionLines {
-        let mut gatherer = Gatherer::new(self, places, row);
-        gatherer.gather();
-        let heading = self.describe(row);
-        let strings = &self.tables.code.strings;
+    pub(crate) fn new(profile: &Profile, row: EntryId, positions: &Profile) -> Self {
+        let mut aggregator = LineAggregator::new(profile, positions, row);
+        aggregator.add_samples();
+        let heading = profile.describe(row);
+        let strings = &profile.tables.code.strings;
         FunctionLines {
             name: heading.name.to_owned(),
             label: heading.label.to_owned(),
             module: heading.module.to_owned(),
             file: heading.file.to_owned(),
             line: heading.line,
-            weights: gatherer.function.weights,
-            lines: gatherer.line_weights(self, heading.file),
-            addresses: gatherer.address_weights(),
-            spellings: gatherer
+            weights: aggregator.function.weights,
+            lines: aggregator.line_weights(profile, heading.file),
+            addresses: aggregator.address_weights(),
+            spellings: aggregator
                 .spellings
                 .iter()
                 .map(|&name| strings[name].to_owned())
                 .collect(),
-            declarations: gatherer.declarations.into_iter().collect(),
+            declarations: aggregator.declarations.into_iter().collect(),
         }
     }
+}
 
-    /// The `functions` that match `name` exactly or, if none does, that match it once their scope,
-    /// arguments and clone suffix are removed.
-    pub(crate) fn functions_called<'p>(
-        &self,
-        functions: &[FunctionWeight<'p>],
-        name: &str,
-    ) -> Vec<FunctionWeight<'p>> {
-        let exact = self.rows_called(name);
-        let is_short_for = |label: &str| {
-            let short = shorten(label);
-            let starts = std::iter::once(0)
-                .chain(short.match_indices([':', '.', '/']).map(|(at, _)| at + 1));
-            let mut rests = starts.filter_map(|start| short[start..].strip_prefix(name));
-            rests.any(|rest| rest.is_empty() || rest.starts_with(" [") || is_clone_suffix(rest))
-        };
-        let is_meant = |function: &&FunctionWeight<'_>| match exact.is_empty() {
-            true => is_short_for(function.label()),
-            false => exact.contains(&function.row),
-        };
-        functions.iter().filter(is_meant).copied().collect()
-    }
+/// The `functions` that match `name` exactly or, if none does, that match it once their scope,
+/// arguments and clone suffix are removed.
+pub(crate) fn functions_named<'p>(
+    profile: &Profile,
+    functions: &[FunctionWeight<'p>],
+    name: &str,
+) -> Vec<FunctionWeight<'p>> {
+    let exact = top::rows_named(profile, name);
+    let is_short_for = |label: &str| {
+        let short = shorten(label);
+        let starts =
+            std::iter::once(0).chain(short.match_indices([':', '.', '/']).map(|(at, _)| at + 1));
+        let mut rests = starts.filter_map(|start| short[start..].strip_prefix(name));
+        rests.any(|rest| rest.is_empty() || rest.starts_with(" [") || is_clone_suffix(rest))
+    };
+    let is_meant = |function: &&FunctionWeight<'_>| match exact.is_empty() {
+        true => is_short_for(function.label()),
+        false => exact.contains(&function.row),
+    };
+    functions.iter().filter(is_meant).copied().collect()
 }
 
 /// Whether `text` is what compilers append to the name of a specialised copy or a cold part.

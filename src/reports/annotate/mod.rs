@@ -14,18 +14,21 @@ mod finder;
 mod instructions;
 mod layout;
 pub(crate) mod lines;
+mod paths;
 mod rust_library;
+mod source_cache;
+mod source_text;
 #[cfg(feature = "asm")]
 mod targets;
-mod texts;
 
 use std::collections::BTreeMap;
 
 use binaries::Binaries;
 pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
 pub(crate) use layout::{Brevity, ListingRow, RowKind};
-use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal, is_same_file};
-use texts::Texts;
+use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal};
+use paths::is_same_file;
+use source_cache::SourceCache;
 
 use crate::diagnostics::{Result, SourceNotice, Warning, WhyNoCode};
 use crate::model::ModuleId;
@@ -101,7 +104,7 @@ impl Instruction {
 /// Annotates the functions of one recording, and caches the sources and binaries that it finds.
 pub(crate) struct Annotator<'r> {
     binaries: Binaries<'r>,
-    texts: Texts,
+    sources: SourceCache,
 }
 
 impl<'r> Annotator<'r> {
@@ -112,13 +115,13 @@ impl<'r> Annotator<'r> {
     ) -> Result<Self> {
         Ok(Self {
             binaries: Binaries::new(recording, inputs)?,
-            texts: Texts::new(SourceFinder::new(options, inputs)),
+            sources: SourceCache::new(SourceFinder::new(options, inputs)),
         })
     }
 
     /// Every source file that has been read.
     pub fn files_read(&self) -> impl Iterator<Item = &std::path::Path> {
-        self.texts.paths()
+        self.sources.paths()
     }
 
     /// Adds the source text to `function`.
@@ -145,22 +148,22 @@ impl<'r> Annotator<'r> {
         annotation
     }
 
-    /// Builds the excerpt of one file. `weighed` holds its lines with weight, and is not empty.
+    /// Builds the excerpt of one file. `weighted` holds its lines with weight, and is not empty.
     fn excerpt(
         &mut self,
         function: &FunctionLines,
-        weighed: &[LineWeight],
+        weighted: &[LineWeight],
         warnings: &mut Vec<Warning>,
     ) -> Excerpt {
-        let file = weighed[0].file.clone();
-        let last = weighed[weighed.len() - 1].number;
+        let file = weighted[0].file.clone();
+        let last = weighted[weighted.len() - 1].number;
         let text = if last == 0 {
             None
         } else {
-            self.texts.get(&file, function, &self.binaries, warnings)
+            self.sources.get(&file, function, &self.binaries, warnings)
         };
         let Some(text) = text else {
-            let lines = weighed
+            let lines = weighted
                 .iter()
                 .map(|line| SourceLine {
                     weight: line.clone(),
@@ -181,7 +184,7 @@ impl<'r> Annotator<'r> {
                 }
                 .into(),
             );
-        } else if let Some(blank) = weighed.iter().find(|line| {
+        } else if let Some(blank) = weighted.iter().find(|line| {
             text.line(line.number)
                 .is_some_and(|text| text.trim().is_empty())
         }) {
@@ -194,10 +197,10 @@ impl<'r> Annotator<'r> {
             );
         }
         let declared = is_same_file(&file, &function.file).then_some(function.line);
-        let with_weight: Vec<u32> = weighed.iter().map(|line| line.number).collect();
+        let with_weight: Vec<u32> = weighted.iter().map(|line| line.number).collect();
         let line = |number: u32| SourceLine {
             weight: match with_weight.binary_search(&number) {
-                Ok(index) => weighed[index].clone(),
+                Ok(index) => weighted[index].clone(),
                 Err(_) => LineWeight {
                     file: file.clone(),
                     number,
@@ -235,7 +238,7 @@ impl<'r> Annotator<'r> {
             addresses: vec![within],
             ..FunctionLines::default()
         };
-        let Some(text) = self.texts.get(file, &function, &self.binaries, warnings) else {
+        let Some(text) = self.sources.get(file, &function, &self.binaries, warnings) else {
             return BTreeMap::new();
         };
         let shown = extent::lines_to_show(&text, None, numbers).into_iter();
@@ -253,7 +256,7 @@ impl<'r> Annotator<'r> {
             warnings,
             ..
         } = annotation;
-        let mut faults = Vec::from_iter(
+        let mut failures = Vec::from_iter(
             function
                 .addresses
                 .is_empty()
@@ -263,7 +266,7 @@ impl<'r> Annotator<'r> {
             match self.disassemble(function, sampled, inlining) {
                 Ok(found) => instructions.extend(found),
                 Err(why) => {
-                    faults.push(why);
+                    failures.push(why);
                     instructions.extend(sampled.iter().map(Instruction::without_text));
                 }
             }
@@ -275,13 +278,13 @@ impl<'r> Annotator<'r> {
             }
             .into()
         };
-        warnings.extend(faults.into_iter().map(notice));
+        warnings.extend(failures.into_iter().map(notice));
         for run in instructions
             .chunk_by_mut(|a, b| a.file == b.file)
             .filter(|run| !run[0].file.is_empty())
         {
             if let Some(text) = self
-                .texts
+                .sources
                 .get(&run[0].file, function, &self.binaries, warnings)
             {
                 run.iter_mut()

@@ -13,20 +13,20 @@ use crate::model::Map;
 use crate::symbols::{Image, demangle};
 
 /// What an import slot or a stub resolves to.
-enum Imported {
+enum ImportTarget {
     Name(String),
     Address(u64),
 }
 
 /// Looks up the names of call targets in one binary.
-pub struct Targets<'a> {
+pub struct CallTargets<'a> {
     image: &'a Image,
     object: &'a object::File<'a>,
     /// Keyed by the address of a slot or a stub, and read on first use.
-    imported: OnceCell<Map<u64, Imported>>,
+    imported: OnceCell<Map<u64, ImportTarget>>,
 }
 
-impl<'a> Targets<'a> {
+impl<'a> CallTargets<'a> {
     pub fn new(image: &'a Image, object: &'a object::File<'a>) -> Self {
         Self {
             image,
@@ -45,7 +45,7 @@ impl<'a> Targets<'a> {
             };
             return Some(format!("{}{offset}", demangle(name)));
         }
-        if let Some(Imported::Name(name)) = self.imported().get(&address) {
+        if let Some(ImportTarget::Name(name)) = self.imported().get(&address) {
             return Some(demangle(name).into_owned());
         }
         let outermost = self.image.places(&[address]).pop()?.pop()?;
@@ -53,14 +53,14 @@ impl<'a> Targets<'a> {
     }
 
     /// The function whose address the loader puts at `slot`.
-    pub fn through(&self, slot: u64) -> Option<String> {
+    pub fn through_slot(&self, slot: u64) -> Option<String> {
         match self.imported().get(&slot)? {
-            Imported::Name(name) => Some(demangle(name).into_owned()),
-            Imported::Address(address) => self.at(*address),
+            ImportTarget::Name(name) => Some(demangle(name).into_owned()),
+            ImportTarget::Address(address) => self.at(*address),
         }
     }
 
-    fn imported(&self) -> &Map<u64, Imported> {
+    fn imported(&self) -> &Map<u64, ImportTarget> {
         self.imported.get_or_init(|| {
             let mut imported = Map::default();
             // If a table is damaged, the entries read before the damage are still used.
@@ -74,21 +74,21 @@ impl<'a> Targets<'a> {
     }
 }
 
-fn add_elf(object: &object::File<'_>, imported: &mut Map<u64, Imported>) -> Option<()> {
+fn add_elf(object: &object::File<'_>, imported: &mut Map<u64, ImportTarget>) -> Option<()> {
     let symbols = object.dynamic_symbol_table()?;
     for (slot, relocation) in object.dynamic_relocations()? {
         let target = match relocation.target() {
             RelocationTarget::Symbol(index) => {
-                Imported::Name(symbols.symbol_by_index(index).ok()?.name().ok()?.into())
+                ImportTarget::Name(symbols.symbol_by_index(index).ok()?.name().ok()?.into())
             }
-            _ => Imported::Address(relocation.addend() as u64),
+            _ => ImportTarget::Address(relocation.addend() as u64),
         };
         imported.insert(slot, target);
     }
     Some(())
 }
 
-fn add_pe(file: &PeFile64<'_>, imported: &mut Map<u64, Imported>) -> Option<()> {
+fn add_pe(file: &PeFile64<'_>, imported: &mut Map<u64, ImportTarget>) -> Option<()> {
     type Headers = object::pe::ImageNtHeaders64;
     let table = file.import_table().ok()??;
     let mut libraries = table.descriptors().ok()?;
@@ -103,7 +103,7 @@ fn add_pe(file: &PeFile64<'_>, imported: &mut Map<u64, Imported>) -> Option<()> 
             if let Import::Name(_, name) = table.import::<Headers>(thunk).ok()? {
                 imported.insert(
                     slot,
-                    Imported::Name(String::from_utf8_lossy(name).into_owned()),
+                    ImportTarget::Name(String::from_utf8_lossy(name).into_owned()),
                 );
             }
             slot = slot.wrapping_add(8);
@@ -112,7 +112,7 @@ fn add_pe(file: &PeFile64<'_>, imported: &mut Map<u64, Imported>) -> Option<()> 
     Some(())
 }
 
-fn add_mach_o(file: &MachOFile64<'_>, imported: &mut Map<u64, Imported>) -> Option<()> {
+fn add_mach_o(file: &MachOFile64<'_>, imported: &mut Map<u64, ImportTarget>) -> Option<()> {
     let order = file.endian();
     let mut commands = file.macho_load_commands().ok()?;
     let dynamic = std::iter::from_fn(|| commands.next().ok()?)
@@ -132,7 +132,7 @@ fn add_mach_o(file: &MachOFile64<'_>, imported: &mut Map<u64, Imported>) -> Opti
             let address = section.address().wrapping_add(index * u64::from(step));
             imported.insert(
                 address,
-                Imported::Name(name.strip_prefix('_').unwrap_or(&name).to_owned()),
+                ImportTarget::Name(name.strip_prefix('_').unwrap_or(&name).to_owned()),
             );
         }
     }

@@ -4,7 +4,7 @@ use super::{Comparison, Delta};
 use crate::analysis::counter::Sum;
 use crate::model::{Map, Set};
 use crate::profile::{EntryId, StackFrame};
-use crate::reports::top::Relation;
+use crate::reports::top::{self, Relation};
 
 /// How the weight of one function changed between the two sides of a [`Comparison`].
 #[derive(Debug, Clone, Copy)]
@@ -41,8 +41,8 @@ impl<'p> Change<'p> {
         self.total
     }
 
-    /// Whether what it gained or lost only came from or went to another function, as through inlining or renaming.
-    /// This is only ever found [between several runs](Comparison::of_runs).
+    /// Whether what it gained or lost only came from or went to another function, as through
+    /// inlining or renaming. This is only ever found [between several runs](Comparison::of_runs).
     pub fn is_moved(&self) -> bool {
         self.is_moved
     }
@@ -67,7 +67,8 @@ fn rank(delta: &Delta) -> (bool, i128) {
 struct RunSums {
     own: Vec<Sum>,
     total: Vec<Sum>,
-    /// The samples whose machine code is its own: its self weight and that of what was inlined into it.
+    /// The samples whose machine code is its own: its self weight and that of what was inlined into
+    /// it.
     hosted: Vec<Sum>,
 }
 
@@ -113,7 +114,8 @@ impl Comparison {
             total.change().signum()
         };
         let change = |row: EntryId| {
-            // A share that moved the way the total did is the cause of that, and needs no more proof than the total.
+            // A share that moved the way the total did is the cause of that, and needs no more
+            // proof than the total.
             let is_cause = self
                 .shifts
                 .get(&row)
@@ -171,7 +173,7 @@ impl Comparison {
     /// In a comparison by line, the lines of the function called `name`, ordered by the change in
     /// their total weight.
     pub(crate) fn changes_in(&self, name: &str) -> Vec<Change<'_>> {
-        let rows = self.profile.rows_called(name);
+        let rows = top::rows_named(&self.profile, name);
         let mut changes = self.changes();
         changes.retain(|change| rows.contains(&change.row));
         for change in &mut changes {
@@ -214,7 +216,7 @@ impl Comparison {
                 hosted[host.index()] += self.profile.sample(index).sum();
             }
         }
-        let sums = self.profile.function_sums(samples, Relation::All);
+        let sums = top::function_sums(&self.profile, samples, Relation::All);
         RunSums {
             own: sums.iter().map(|sums| sums.own).collect(),
             total: sums.iter().map(|sums| sums.total).collect(),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::pairing::{Pairs, pair_functions};
+use super::pairing::{FunctionPairs, pair_functions};
 use crate::diagnostics::Result;
 use crate::model::{Code, FunctionId, FunctionIdentity, Map, StrId};
 use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
@@ -167,10 +167,15 @@ fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<
     (Arc::new(code), sides)
 }
 
-/// Gives the earlier `frames` the files and lines that they would have in the later build, so that a line is compared
-/// with itself even if its function has moved, or was built in another folder.
-fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut [CodeFrame]) {
-    let later_selves: Map<_, _> = pairs
+/// Gives the earlier `frames` the files and lines that they would have in the later build, so that
+/// a line is compared with itself even if its function has moved, or was built in another folder.
+fn follow_moves(
+    code: &mut Code,
+    later_code: &Code,
+    pairs: &FunctionPairs,
+    frames: &mut [CodeFrame],
+) {
+    let counterparts: Map<_, _> = pairs
         .iter()
         .map(|(&later, &earlier)| (earlier, later))
         .collect();
@@ -178,7 +183,7 @@ fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut 
         .iter_mut()
         .filter(|frame| frame.file != StrId::default() || frame.line > 0)
     {
-        let Some(&later) = later_selves.get(&frame.function) else {
+        let Some(&later) = counterparts.get(&frame.function) else {
             continue;
         };
         let has_file = frame.file != StrId::default();

@@ -32,7 +32,8 @@ pub enum GateOutcome<'p> {
     Over(Vec<Offender<'p>>),
     /// These are over the budget as measured, but chance or the machine could explain that.
     Unproved(Vec<Offender<'p>>),
-    /// Nothing that was recorded is over the budget, but a part of the program is missing from some run.
+    /// Nothing that was recorded is over the budget, but a part of the program is missing from some
+    /// run.
     Incomplete,
 }
 
@@ -85,8 +86,8 @@ impl Runs {
     /// The runs are enough once `change` is clearly on one side of `limit`, or once its interval is
     /// too narrow to hide a change of that size.
     fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
-        /// The top of a 90% interval is a one-sided 95% bound. Most comparisons are of unchanged code, and a pass
-        /// needs fewer runs by this bound than by the 99% interval.
+        /// The top of a 90% interval is a one-sided 95% bound. Most comparisons are of unchanged
+        /// code, and a pass needs fewer runs by this bound than by the 99% interval.
         const RISK_OF_PASS: f64 = 0.1;
         let is_clear = |sides: [Spread; 2]| {
             let is_within =
@@ -123,7 +124,7 @@ impl Runs {
 
 /// The violations of a budget, split by whether they are statistically significant.
 #[derive(Default)]
-struct Findings<'p> {
+struct Violations<'p> {
     proved: Vec<Offender<'p>>,
     unproved: Vec<Offender<'p>>,
     /// Whether a violation is so clear that further runs would not undo it.
@@ -141,30 +142,30 @@ impl Comparison {
     ) -> Result<GateVerdict<'p>> {
         limit.check(self.unit())?;
         let timing = timing.filter(|timing| timing.is_judged);
-        let mut findings = Findings::default();
+        let mut violations = Violations::default();
         let mut runs = Runs::Enough;
         // Extra CPU time that shortens the elapsed time, as more threads do, is not a regression.
         let is_sooner = timing
             .map(|timing| timing.delta())
             .is_some_and(|time| !time.is_noise && time.change() < 0);
         if !is_sooner && !self.is_normalized {
-            runs = self.judge_total(changes, limit, self.slack(timing), &mut findings);
+            runs = self.judge_total(changes, limit, self.slack(timing), &mut violations);
         }
         if let Some(timing) = timing {
-            runs = runs.and(judge_elapsed(timing, limit, &mut findings));
+            runs = runs.and(judge_elapsed(timing, limit, &mut violations));
         }
         if gate == Gate::Functions {
-            runs = runs.and(self.judge_functions(changes, limit, &mut findings));
+            runs = runs.and(self.judge_functions(changes, limit, &mut violations));
         }
-        let outcome = match findings {
-            Findings { proved, .. } if !proved.is_empty() => GateOutcome::Over(proved),
-            Findings { unproved, .. } if !unproved.is_empty() => GateOutcome::Unproved(unproved),
+        let outcome = match violations {
+            Violations { proved, .. } if !proved.is_empty() => GateOutcome::Over(proved),
+            Violations { unproved, .. } if !unproved.is_empty() => GateOutcome::Unproved(unproved),
             _ if self.profile.is_incomplete() => GateOutcome::Incomplete,
             _ => GateOutcome::Within,
         };
         Ok(GateVerdict {
             outcome,
-            runs: if findings.is_conclusive {
+            runs: if violations.is_conclusive {
                 Runs::Enough
             } else {
                 runs
@@ -172,15 +173,16 @@ impl Comparison {
         })
     }
 
-    /// Whether the runs were enough to show a change of the total by `percent`, in either direction.
+    /// Whether the runs were enough to show a change of the total by `percent`, in either
+    /// direction.
     pub(crate) fn runs_to_show(&self, percent: f64, timing: Option<Timing>) -> Runs {
         let total = self.total();
         let notable = (total.before as f64 * percent / 100.0).max(self.slack(timing));
         self.runs_for_total(total.change().abs() as f64, notable)
     }
 
-    /// How much unproved growth of the total counts as none. A command that hardly uses the CPU has one sample in some
-    /// runs and none in others, and its elapsed time is judged as well.
+    /// How much unproved growth of the total counts as none. A command that hardly uses the CPU has
+    /// one sample in some runs and none in others, and its elapsed time is judged as well.
     fn slack(&self, timing: Option<Timing>) -> f64 {
         if timing.is_some_and(|timing| timing.is_judged) {
             self.resolution()
@@ -201,7 +203,7 @@ impl Comparison {
         changes: &[Change<'p>],
         limit: &Threshold,
         slack: f64,
-        findings: &mut Findings<'p>,
+        violations: &mut Violations<'p>,
     ) -> Runs {
         let total = self.total();
         let growth = total.change() as f64;
@@ -226,13 +228,13 @@ impl Comparison {
             // The first of equals, which is a function rather than what was inlined into it.
             let culprit =
                 grown.min_by_key(|change| (change.verdict.is_noise, -change.verdict.change()));
-            findings.proved.push(Offender::Total(
+            violations.proved.push(Offender::Total(
                 total,
                 culprit.copied().filter(|_| self.is_repeated),
             ));
-            findings.is_conclusive |= runs == Runs::Enough;
+            violations.is_conclusive |= runs == Runs::Enough;
         } else if growth > slack {
-            findings.unproved.push(Offender::Total(total, None));
+            violations.unproved.push(Offender::Total(total, None));
         }
         runs
     }
@@ -241,7 +243,7 @@ impl Comparison {
         &self,
         changes: &[Change<'p>],
         limit: &Threshold,
-        findings: &mut Findings<'p>,
+        violations: &mut Violations<'p>,
     ) -> Runs {
         // Doubling a function that takes a thousandth of the time is no regression.
         let floor = match limit {
@@ -263,11 +265,12 @@ impl Comparison {
                 false => !delta.is_noise,
             };
             if is_proved {
-                findings.proved.push(Offender::Function(change));
-                findings.is_conclusive = true;
+                violations.proved.push(Offender::Function(change));
+                violations.is_conclusive = true;
             } else if !sampling.explains(delta) {
-                // Growth within sampling noise is left out, since among many functions some always show that much.
-                findings.unproved.push(Offender::Function(change));
+                // Growth within sampling noise is left out, since among many functions some always
+                // show that much.
+                violations.unproved.push(Offender::Function(change));
                 runs = if self.is_repeated {
                     Runs::TooFew { needed: None }
                 } else {
@@ -278,26 +281,26 @@ impl Comparison {
         runs
     }
 
-    /// Whether there is one run a side of sampled time. The speed of the machine then scales every figure by an unknown
-    /// factor, so only shares can prove growth.
+    /// Whether there is one run a side of sampled time. The speed of the machine then scales every
+    /// figure by an unknown factor, so only shares can prove growth.
     pub(crate) fn is_one_run_of_sampled_time(&self) -> bool {
         let is_sampled_time = self.profile.series.sampled && self.unit().follows_speed();
         is_sampled_time && !self.is_repeated && !self.is_normalized
     }
 }
 
-fn judge_elapsed(timing: Timing, limit: &Threshold, findings: &mut Findings<'_>) -> Runs {
+fn judge_elapsed(timing: Timing, limit: &Threshold, violations: &mut Violations<'_>) -> Runs {
     let elapsed = timing.delta();
     let allowed = limit.of(elapsed.before, &Unit::NANOSECONDS);
     let runs = Runs::for_change(elapsed.change() as f64, allowed, timing.sides, TOTAL_RISK);
     if elapsed.change() as f64 > allowed {
         let list = if elapsed.is_noise {
-            &mut findings.unproved
+            &mut violations.unproved
         } else {
-            &mut findings.proved
+            &mut violations.proved
         };
         list.push(Offender::Elapsed(elapsed));
-        findings.is_conclusive |= runs == Runs::Enough;
+        violations.is_conclusive |= runs == Runs::Enough;
     }
     runs
 }

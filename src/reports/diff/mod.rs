@@ -34,12 +34,13 @@ const FUNCTIONS_RISK: f64 = 0.02;
 /// differ. It can be looser, since reporting a change where there is none is no longer possible.
 const RISK_ONCE_DIFFERENT: f64 = 0.1;
 
-/// Two profiles compared. A function of one is paired with its counterpart in the other, even if its line has moved.
+/// Two profiles compared. A function of one is paired with its counterpart in the other, even if
+/// its line has moved.
 #[derive(Debug, Clone)]
 pub struct Comparison {
     /// The samples of every run, in order.
     pub(crate) profile: Profile,
-    runs: Vec<Run>,
+    runs: Vec<ComparedRun>,
     /// How many of `runs` belong to the earlier side. They come first.
     runs_before: usize,
     /// Whether noise is judged by the spread between runs, rather than by sampling alone.
@@ -58,7 +59,7 @@ pub struct Comparison {
 
 /// One run's range of samples within the combined profile.
 #[derive(Debug, Clone, Copy)]
-struct Run {
+struct ComparedRun {
     /// The index after that of its last sample.
     end: u32,
     is_sampled: bool,
@@ -67,7 +68,7 @@ struct Run {
     step: u64,
 }
 
-impl Run {
+impl ComparedRun {
     /// The variance that sampling gives to `sum`. A count of samples is taken to be Poisson
     /// distributed, so its variance is the count itself.
     fn variance(&self, sum: Sum) -> f64 {
@@ -124,7 +125,8 @@ impl Delta {
 }
 
 impl Comparison {
-    /// Compares the amounts in two profiles. Only the noise of sampling is allowed for, not that between runs.
+    /// Compares the amounts in two profiles. Only the noise of sampling is allowed for, not that
+    /// between runs.
     ///
     /// # Errors
     ///
@@ -133,8 +135,8 @@ impl Comparison {
         Self::combined(vec![before], vec![after])
     }
 
-    /// Compares the means of several runs a side, and judges noise by the spread between them. With only one run on a
-    /// side there is no spread, and every change counts as noise.
+    /// Compares the means of several runs a side, and judges noise by the spread between them. With
+    /// only one run on a side there is no spread, and every change counts as noise.
     ///
     /// # Errors
     ///
@@ -165,16 +167,16 @@ impl Comparison {
         keep_shared_filter_notes(&mut before);
         let after = before.split_off(runs_before);
         let mut end = 0;
-        let outline = |run: &Profile| {
+        let describe_run = |run: &Profile| {
             end += run.series.samples.len() as u32;
-            Run {
+            ComparedRun {
                 end,
                 is_sampled: run.series.sampled,
                 total: 0,
                 step: 0,
             }
         };
-        let mut runs: Vec<_> = before.iter().chain(&after).map(outline).collect();
+        let mut runs: Vec<_> = before.iter().chain(&after).map(describe_run).collect();
         let profile = combine(one_side(before)?, one_side(after)?)?;
         // Combining may have changed the unit.
         let mut start = 0;
@@ -189,7 +191,8 @@ impl Comparison {
             .into_iter()
             .filter(|&is_shown| is_shown)
             .count();
-        // One false alarm in a hundred comparisons, however many functions each has (Bonferroni's bound).
+        // One false alarm in a hundred comparisons, however many functions each has (Bonferroni's
+        // bound).
         let bar = (2.0 * (functions.max(1) as f64 / 0.01).ln()).sqrt();
         let shifts = Map::default();
         Ok(Self {
@@ -236,7 +239,7 @@ impl Comparison {
     /// The number of runs on each side, if noise is judged by their spread.
     pub(crate) fn run_counts(&self) -> Option<[usize; 2]> {
         self.is_repeated
-            .then(|| self.sides(&self.runs).map(<[Run]>::len))
+            .then(|| self.sides(&self.runs).map(<[ComparedRun]>::len))
     }
 
     pub(crate) fn is_normalized(&self) -> bool {
@@ -268,7 +271,8 @@ impl Comparison {
         })
     }
 
-    /// The weight of one sample, which is as finely as a sampled total is known however steady the runs are.
+    /// The weight of one sample, which is as finely as a sampled total is known however steady the
+    /// runs are.
     fn resolution(&self) -> f64 {
         let whole: Sum = self.sums(&self.profile.counted()).into_iter().sum();
         if self.profile.series.sampled {
@@ -318,9 +322,9 @@ impl Comparison {
             return self.single_delta(sums, self.scale);
         }
         /// Keeps the quantile finite.
-        const LEAST_RISK: f64 = 1e-9;
+        const MIN_RISK: f64 = 1e-9;
         let [earlier_total, later_total] = self.mean_totals();
-        let spread = |runs: &[Run], sums: &[Sum]| {
+        let spread = |runs: &[ComparedRun], sums: &[Sum]| {
             let mut values = Vec::new();
             let mut sampling_variance = 0.0;
             for (run, &sum) in runs.iter().zip(sums) {
@@ -331,7 +335,8 @@ impl Comparison {
                     1.0
                 };
                 values.push(sum.weight as f64 * scale);
-                // A timer fixes the number of samples, so the nearer a part is to the whole, the less it can vary.
+                // A timer fixes the number of samples, so the nearer a part is to the whole, the
+                // less it can vary.
                 let rest = (1.0 - sum.weight as f64 / total).max(1.0 / sum.hits.max(1) as f64);
                 sampling_variance += run.variance(sum) * rest * scale.powi(2);
             }
@@ -343,7 +348,7 @@ impl Comparison {
             / (earlier_total * self.scale + later_total).max(1.0);
         Delta::between(
             spreads,
-            risk.unwrap_or((FUNCTIONS_RISK * share).clamp(LEAST_RISK, TOTAL_RISK)),
+            risk.unwrap_or((FUNCTIONS_RISK * share).clamp(MIN_RISK, TOTAL_RISK)),
         )
     }
 
@@ -366,14 +371,14 @@ impl Comparison {
     }
 
     fn total_spreads(&self) -> [Spread; 2] {
-        let least_variance = self.resolution().powi(2) / 4.0;
+        let min_variance = self.resolution().powi(2) / 4.0;
         let totals: Vec<_> = self
             .sums(&self.profile.counted())
             .iter()
             .map(|sum| sum.weight as f64)
             .collect();
         self.sides(&totals)
-            .map(|values| Spread::of(values, least_variance))
+            .map(|values| Spread::of(values, min_variance))
     }
 }
 

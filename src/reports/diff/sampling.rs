@@ -34,13 +34,15 @@ impl SamplingNoise {
 
     /// How much of the growth of a `part` of the total no change of the machine's speed explains.
     ///
-    /// A slower machine stretches every function alike, so the rest of the program shows its speed. If a function went
-    /// from 100 to 300 while the rest went from 400 to 600, the machine explains 150 of the 300, and this returns the
-    /// other 150. It returns 0 unless both the part's amount and its share grew by more than noise.
+    /// A slower machine stretches every function alike, so the rest of the program shows its speed.
+    /// If a function went from 100 to 300 while the rest went from 400 to 600, the machine explains
+    /// 150 of the 300, and this returns the other 150. It returns 0 unless both the part's amount
+    /// and its share grew by more than noise.
     pub fn growth_beyond_machine(&self, part: Delta) -> f64 {
         let [before, after] = [part.before as f64, part.after as f64];
         let [total_before, total_after] = self.totals;
-        // A large saving elsewhere raises the share of all that stayed the same, so it proves nothing about those.
+        // A large saving elsewhere raises the share of all that stayed the same, so it proves
+        // nothing about those.
         let is_beside_saving = total_before - total_after > after - before;
         if part.is_noise || is_beside_saving || !self.has_larger_share(before, after) {
             return 0.0;

@@ -13,14 +13,14 @@ pub struct Spread {
 
 impl Spread {
     /// The spread of `values`, one for each run. A few runs can agree by luck, so the variance is
-    /// at least `least_variance`, which is known to be there whatever they show.
-    pub fn of(values: &[f64], least_variance: f64) -> Self {
+    /// at least `min_variance`, which is known to be there whatever they show.
+    pub fn of(values: &[f64], min_variance: f64) -> Self {
         let runs = values.len();
         let mean = values.iter().sum::<f64>() / runs as f64;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         Self {
             mean,
-            variance: (squares / (runs as f64 - 1.0).max(1.0)).max(least_variance),
+            variance: (squares / (runs as f64 - 1.0).max(1.0)).max(min_variance),
             runs,
         }
     }
@@ -51,9 +51,9 @@ pub fn margin(sides: [Spread; 2], risk: f64) -> Option<f64> {
 /// The smallest larger number of runs on each side that satisfies `enough`, assuming the same
 /// variances. Returns `None` if a side has only one run, or if 10,000 would not do.
 pub fn runs_for(sides: [Spread; 2], enough: impl Fn([Spread; 2]) -> bool) -> Option<usize> {
-    const MOST_RUNS: usize = 10_000;
+    const MAX_RUNS: usize = 10_000;
     let taken = sides[0].runs.min(sides[1].runs);
-    (taken + 1..=MOST_RUNS)
+    (taken + 1..=MAX_RUNS)
         .find(|&runs| enough(sides.map(|side| Spread { runs, ..side })))
         .filter(|_| taken >= 2)
 }
@@ -71,5 +71,50 @@ mod tests {
         assert!((margin([varied, steady], 0.01).unwrap() - 4.604 * 0.5f64.sqrt()).abs() < 1e-3);
         assert_eq!(margin([steady, steady], 0.01), Some(0.0));
         assert_eq!(margin([varied, Spread::of(&[3.0], 0.0)], 0.01), None);
+    }
+
+    /// Equal variances and n runs a side give 2n - 2 degrees of freedom.
+    #[test]
+    fn equal_sides_use_the_tabulated_t_value() {
+        for (runs, risk, t) in [
+            (2, 0.05, 4.303),
+            (3, 0.1, 2.132),
+            (6, 0.05, 2.228),
+            (16, 0.01, 2.750),
+        ] {
+            // This variance makes the standard error of the difference 1.
+            let side = Spread {
+                mean: 0.0,
+                variance: runs as f64 / 2.0,
+                runs,
+            };
+            let margin = margin([side, side], risk).unwrap();
+            assert!((margin - t).abs() < 1e-3, "{runs} runs: {margin}");
+        }
+    }
+
+    #[test]
+    fn the_variance_is_unbiased_and_never_below_the_minimum() {
+        let spread = Spread::of(&[2.0, 4.0, 9.0], 1.0);
+        assert_eq!((spread.mean, spread.variance), (5.0, 13.0));
+        assert_eq!(Spread::of(&[5.0, 5.0], 0.25).variance, 0.25);
+    }
+
+    /// With a variance of 1, the 95% margin is 0.999 for 9 runs a side (t = 2.120), and 0.940 for
+    /// 10 (t = 2.101).
+    #[test]
+    fn the_fewest_sufficient_runs_are_found() {
+        let sides = |runs| {
+            [Spread {
+                mean: 0.0,
+                variance: 1.0,
+                runs,
+            }; 2]
+        };
+        let within =
+            |limit: f64| move |sides| margin(sides, 0.05).is_some_and(|margin| margin <= limit);
+        assert_eq!(runs_for(sides(3), within(0.97)), Some(10));
+        assert_eq!(runs_for(sides(3), within(0.001)), None);
+        assert_eq!(runs_for(sides(1), within(0.97)), None);
     }
 }

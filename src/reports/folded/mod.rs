@@ -5,7 +5,7 @@ pub(crate) mod ordering;
 
 use std::io::{self, Write};
 
-use ordering::{Rank, StackSorter};
+use ordering::{FrameRank, StackSorter};
 
 use crate::profile::{EntryId, Orientation, Profile};
 
@@ -35,14 +35,14 @@ pub(crate) struct Folded<'p> {
     /// the groups.
     texts: Vec<String>,
     /// The sort rank of each of `texts`. Equal texts have equal ranks.
-    ranks: Vec<Rank>,
+    ranks: Vec<FrameRank>,
     /// The samples in output order.
     samples: Vec<u32>,
 }
 
 /// The line being written. The next one usually shares a long prefix with it, which is reused.
 #[derive(Default)]
-struct Line {
+struct LineBuffer {
     text: Vec<u8>,
     /// The line's frames, as indexes into `Folded::texts`.
     frames: Vec<EntryId>,
@@ -50,35 +50,39 @@ struct Line {
     ends: Vec<usize>,
 }
 
-impl Profile {
-    /// Writes folded stacks, the text that flame graph tools read: for each distinct stack, its functions from the
-    /// outermost inwards with `;` between them, a space, and its weight. A `;` in a name becomes `:`.
-    pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
-        let folded = self.folded(
-            Orientation::CallersFirst,
-            FoldedOrder::Text,
-            FrameText::Names,
-            &|name| name.to_owned(),
-        );
-        folded.each_line(|stack, samples| {
-            out.write_all(stack)?;
-            writeln!(out, "{}", self.unit().amount(self.sum(samples).weight))
-        })
-    }
+/// Writes `profile` as folded stacks, sorted by text, with the outermost frame first.
+pub(crate) fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
+    let folded = Folded::new(
+        profile,
+        Orientation::CallersFirst,
+        FoldedOrder::Text,
+        FrameText::Names,
+        &|name| name.to_owned(),
+    );
+    folded.each_line(|stack, samples| {
+        out.write_all(stack)?;
+        writeln!(
+            out,
+            "{}",
+            profile.unit().amount(profile.sum(samples).weight)
+        )
+    })
+}
 
+impl<'p> Folded<'p> {
     /// Sorts the samples of `profile` for folding. `format_name` turns a frame's name into its
     /// text, in which any `;` or line break is then replaced.
-    pub(crate) fn folded(
-        &self,
+    pub(crate) fn new(
+        profile: &'p Profile,
         orientation: Orientation,
         order: FoldedOrder,
-        wording: FrameText,
-        spell: &dyn Fn(&str) -> String,
-    ) -> Folded<'_> {
-        let tables = &self.tables;
+        frame_text: FrameText,
+        format_name: &dyn Fn(&str) -> String,
+    ) -> Self {
+        let tables = &profile.tables;
         let text = |id| {
-            if wording == FrameText::Labels {
-                self.label(tables.row(id))
+            if frame_text == FrameText::Labels {
+                profile.label(tables.row(id))
             } else {
                 tables.entries.name(id)
             }
@@ -86,26 +90,31 @@ impl Profile {
         let functions = tables.entries.ids().map(text);
         let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
         let texts: Vec<_> = names
-            .map(|name| spell(name).replace(';', ":").replace(['\n', '\r'], " ") + ";")
+            .map(|name| {
+                format_name(name)
+                    .replace(';', ":")
+                    .replace(['\n', '\r'], " ")
+                    + ";"
+            })
             .collect();
         let mut folded = Folded {
-            profile: self,
+            profile,
             callers_first: orientation == Orientation::CallersFirst,
             ranks: ranks(&texts),
             texts,
-            samples: self.counted(),
+            samples: profile.counted(),
         };
         match order {
             FoldedOrder::Time => folded
                 .samples
-                .sort_by_key(|&index| (self.sample(index).group, self.sample(index).time)),
+                .sort_by_key(|&index| (profile.sample(index).group, profile.sample(index).time)),
             FoldedOrder::Text => {
                 let mut sorter =
                     StackSorter::new(&tables.stacks, orientation, folded.samples.len());
                 for &index in &folded.samples {
                     sorter.push(
                         folded.ranks[folded.group_of(index).index()].inside,
-                        self.sample(index).stack,
+                        profile.sample(index).stack,
                         index,
                     );
                 }
@@ -114,44 +123,14 @@ impl Profile {
         }
         folded
     }
-}
 
-/// Ranks the texts in byte order, so that sorting stacks by rank sorts their lines. Each text is
-/// ranked twice, since it is followed by `;` inside a line and by a space at the end of one.
-fn ranks(texts: &[String]) -> Vec<Rank> {
-    let bytes = |key: usize| {
-        let text = texts[key / 2].as_bytes();
-        text[..text.len() - 1]
-            .iter()
-            .copied()
-            .chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
-    };
-    let compare = |a: usize, b: usize| {
-        // Nearly all pairs differ before the shorter one's separator, and slices compare faster than iterators.
-        let shared = texts[a / 2].len().min(texts[b / 2].len()) - 1;
-        let head = texts[a / 2].as_bytes()[..shared].cmp(&texts[b / 2].as_bytes()[..shared]);
-        head.then_with(|| bytes(a).skip(shared).cmp(bytes(b).skip(shared)))
-    };
-    let mut keys: Vec<_> = (0..texts.len() * 2).collect();
-    keys.sort_unstable_by(|&a, &b| compare(a, b));
-    let mut ranks = vec![Rank::default(); texts.len()];
-    for (rank, equal) in (1..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
-        for key in equal {
-            let Rank { inside, last } = &mut ranks[key / 2];
-            *(if key.is_multiple_of(2) { inside } else { last }) = rank;
-        }
-    }
-    ranks
-}
-
-impl Folded<'_> {
     /// Calls `take` with each line's stack, including the space after it, and the samples that the
     /// line adds up.
     pub fn each_line<E>(
         &self,
         mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut line = Line::default();
+        let mut line = LineBuffer::default();
         let mut frames = Vec::new();
         let mut first = 0;
         for (at, &sample) in self.samples.iter().enumerate() {
@@ -162,13 +141,13 @@ impl Folded<'_> {
             };
             let shared = line.frames.iter().zip(&frames).take_while(is_same).count();
             if shared < frames.len().max(line.frames.len()) {
-                line.give(&self.samples[first..at], &mut take)?;
+                line.emit(&self.samples[first..at], &mut take)?;
                 first = at;
                 std::mem::swap(&mut line.frames, &mut frames);
-                line.spell_from(shared, &self.texts);
+                line.rewrite_from(shared, &self.texts);
             }
         }
-        line.give(&self.samples[first..], &mut take)
+        line.emit(&self.samples[first..], &mut take)
     }
 
     /// Fills `frames` with the indexes of a sample's texts, in the order of its line.
@@ -194,10 +173,39 @@ impl Folded<'_> {
     }
 }
 
-impl Line {
+/// Ranks the texts in byte order, so that sorting stacks by rank sorts their lines. Each text is
+/// ranked twice, since it is followed by `;` inside a line and by a space at the end of one.
+fn ranks(texts: &[String]) -> Vec<FrameRank> {
+    let bytes = |key: usize| {
+        let text = texts[key / 2].as_bytes();
+        text[..text.len() - 1]
+            .iter()
+            .copied()
+            .chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
+    };
+    let compare = |a: usize, b: usize| {
+        // Nearly all pairs differ before the shorter one's separator, and slices compare faster
+        // than iterators.
+        let shared = texts[a / 2].len().min(texts[b / 2].len()) - 1;
+        let head = texts[a / 2].as_bytes()[..shared].cmp(&texts[b / 2].as_bytes()[..shared]);
+        head.then_with(|| bytes(a).skip(shared).cmp(bytes(b).skip(shared)))
+    };
+    let mut keys: Vec<_> = (0..texts.len() * 2).collect();
+    keys.sort_unstable_by(|&a, &b| compare(a, b));
+    let mut ranks = vec![FrameRank::default(); texts.len()];
+    for (rank, equal) in (1..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
+        for key in equal {
+            let FrameRank { inside, last } = &mut ranks[key / 2];
+            *(if key.is_multiple_of(2) { inside } else { last }) = rank;
+        }
+    }
+    ranks
+}
+
+impl LineBuffer {
     /// Brings the text up to date with the frames, of which the first `shared` have not changed.
     #[inline]
-    fn spell_from(&mut self, shared: usize, texts: &[String]) {
+    fn rewrite_from(&mut self, shared: usize, texts: &[String]) {
         self.ends.truncate(shared);
         self.text.truncate(self.ends.last().copied().unwrap_or(0));
         for frame in &self.frames[shared..] {
@@ -208,7 +216,7 @@ impl Line {
 
     /// Passes the line to `take`, unless it has no frames.
     #[inline]
-    fn give<E>(
+    fn emit<E>(
         &mut self,
         samples: &[u32],
         take: &mut impl FnMut(&[u8], &[u32]) -> Result<(), E>,

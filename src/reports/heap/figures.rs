@@ -32,17 +32,18 @@ pub struct HeapFigures {
     pub peak_bytes: Option<u64>,
 }
 
-impl Profile {
-    /// What became of the profile's allocations. `None` unless its weight is one of the heap's.
-    pub fn heap_totals(&self) -> Option<HeapFigures> {
-        self.weight()
-            .is_heap()
-            .then(|| self.heap_figures(self.whole_heap_use()))
-    }
+/// The totals of all of `profile`, or `None` unless it has a heap weight.
+pub(crate) fn totals(profile: &Profile) -> Option<HeapFigures> {
+    profile
+        .weight()
+        .is_heap()
+        .then(|| HeapFigures::new(profile, total_usage(profile)))
+}
 
+impl HeapFigures {
     /// The figures in `used` that the input of `profile` has the data for.
-    pub(crate) fn heap_figures(&self, used: HeapUsage) -> HeapFigures {
-        let facts = &self.series.heap_facts;
+    pub(crate) fn new(profile: &Profile, used: HeapUsage) -> Self {
+        let facts = &profile.series.heap_facts;
         HeapFigures {
             allocations: facts.has_totals.then_some(used.allocations),
             temporary_allocations: facts.can_tell(&Weight::Temporary).then_some(used.temporary),
@@ -58,19 +59,20 @@ impl Profile {
             peak_bytes: facts.has_peaks.then_some(used.peak),
         }
     }
+}
 
-    /// The summed heap usage of `samples`.
-    pub(crate) fn heap_use(&self, samples: &[u32]) -> HeapUsage {
-        samples.iter().fold(HeapUsage::default(), |sum, &index| {
-            sum.plus(&self.series.heap[index as usize].used)
-        })
-    }
+/// The summed heap usage of `samples`.
+pub(crate) fn usage_of(profile: &Profile, samples: &[u32]) -> HeapUsage {
+    samples.iter().fold(HeapUsage::default(), |sum, &index| {
+        sum.plus(&profile.series.heap[index as usize].used)
+    })
+}
 
-    /// The summed heap usage of all the samples.
-    pub(crate) fn whole_heap_use(&self) -> HeapUsage {
-        self.series
-            .heap
-            .iter()
-            .fold(HeapUsage::default(), |sum, row| sum.plus(&row.used))
-    }
+/// The summed heap usage of all the samples.
+pub(crate) fn total_usage(profile: &Profile) -> HeapUsage {
+    profile
+        .series
+        .heap
+        .iter()
+        .fold(HeapUsage::default(), |sum, row| sum.plus(&row.used))
 }

@@ -1,4 +1,5 @@
-//! How the live bytes of each allocating stack changed over time, which tells a leak from a cache that filled once.
+//! How the live bytes of each allocating stack changed over time, which tells a leak from a cache
+//! that filled once.
 
 use std::cmp::Reverse;
 
@@ -20,107 +21,104 @@ pub(crate) struct Growth {
 }
 
 /// The changes of one stack's live bytes.
-struct Course {
+struct StackHistory {
     /// Any sample that has this stack.
     sample: u32,
-    changes: Vec<Change>,
+    changes: Vec<LiveBytesChange>,
 }
 
 /// A change of live bytes within one time bin.
-struct Change {
+struct LiveBytesChange {
     bin: u32,
     bytes: i64,
 }
 
 /// The sort key of a stack. Between otherwise equal stacks, the one seen first ranks higher.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rating {
+struct GrowthRank {
     keeps_growing: bool,
-    high_point: u64,
-    course: Reverse<usize>,
+    peak: u64,
+    stack_index: Reverse<usize>,
 }
 
-impl Profile {
-    /// Up to `most` stacks that keep growing, followed by up to `most` others. Each group is
-    /// ordered by descending peak.
-    pub(crate) fn growth(&self, most: usize) -> Vec<Growth> {
-        let Some(bins) = self.series.heap_facts.bins else {
-            return Vec::new();
-        };
-        let courses = self.courses(bins);
-        let rate = |(index, course): (usize, &Course)| {
-            let live = course.live(bins);
-            let high_point = live.iter().copied().max().unwrap_or(0);
-            Rating {
-                keeps_growing: keeps_growing(&live),
-                high_point,
-                course: Reverse(index),
-            }
-        };
-        let changing = courses
-            .iter()
-            .enumerate()
-            .filter(|(_, course)| !course.changes.is_empty());
-        let mut ratings: Vec<_> = changing
-            .map(rate)
-            .filter(|rating| rating.high_point > 0)
-            .collect();
-        ratings.sort_unstable_by_key(|&rating| Reverse(rating));
-        let describe = |rating: &Rating| {
-            let course = &courses[rating.course.0];
-            Growth {
-                stack: self.stack_of(course.sample),
-                live: course.live(bins),
-                keeps_growing: rating.keeps_growing,
-            }
-        };
-        let alike = ratings.chunk_by(|a, b| a.keeps_growing == b.keeps_growing);
-        alike
-            .flat_map(|alike| alike.iter().take(most))
-            .map(describe)
-            .collect()
-    }
-
-    /// The history of each distinct stack, in order of first appearance.
-    fn courses(&self, bins: Bins) -> Vec<Course> {
-        let history = &self.series.heap_facts.history;
-        let mut courses = Vec::new();
-        let mut distinct = Fingerprints::default();
-        let mut rows = Vec::new();
-        let mut by_site = vec![None; history.sizes.len()];
-        for (index, heap) in (0..).zip(self.series.heap.iter()) {
-            let stack = self.tables.gather_rows(self.sample(index).stack, &mut rows);
-            let course = distinct.number(Fingerprint::of(bytemuck::cast_slice(stack))) as usize;
-            if course == courses.len() {
-                courses.push(Course {
-                    sample: index,
-                    changes: Vec::new(),
-                });
-            }
-            match heap.in_history {
-                Some(site) => by_site[site as usize] = Some(course),
-                None => {
-                    let bin = bins.index(self.sample(index).time) as u32;
-                    courses[course].changes.push(Change {
-                        bin,
-                        bytes: heap.growth,
-                    });
-                }
-            }
+/// Up to `most` stacks that keep growing, followed by up to `most` others. Each group is
+/// ordered by descending peak.
+pub(crate) fn top_stacks(profile: &Profile, most: usize) -> Vec<Growth> {
+    let Some(bins) = profile.series.heap_facts.bins else {
+        return Vec::new();
+    };
+    let stacks = histories(profile, bins);
+    let rank_of = |(index, stack): (usize, &StackHistory)| {
+        let live = stack.live(bins);
+        let peak = live.iter().copied().max().unwrap_or(0);
+        GrowthRank {
+            keeps_growing: keeps_growing(&live),
+            peak,
+            stack_index: Reverse(index),
         }
-        for change in history.changes() {
-            if let Some(course) = by_site[change.site as usize] {
-                courses[course].changes.push(Change {
-                    bin: change.bin,
-                    bytes: change.bytes,
+    };
+    let changing = stacks
+        .iter()
+        .enumerate()
+        .filter(|(_, stack)| !stack.changes.is_empty());
+    let mut ranks: Vec<_> = changing.map(rank_of).filter(|rank| rank.peak > 0).collect();
+    ranks.sort_unstable_by_key(|&rank| Reverse(rank));
+    let describe = |rank: &GrowthRank| {
+        let stack = &stacks[rank.stack_index.0];
+        Growth {
+            stack: profile.stack_of(stack.sample),
+            live: stack.live(bins),
+            keeps_growing: rank.keeps_growing,
+        }
+    };
+    let alike = ranks.chunk_by(|a, b| a.keeps_growing == b.keeps_growing);
+    alike
+        .flat_map(|alike| alike.iter().take(most))
+        .map(describe)
+        .collect()
+}
+
+/// The history of each distinct stack, in order of first appearance.
+fn histories(profile: &Profile, bins: Bins) -> Vec<StackHistory> {
+    let history = &profile.series.heap_facts.history;
+    let mut stacks = Vec::new();
+    let mut distinct = Fingerprints::default();
+    let mut rows = Vec::new();
+    let mut by_site = vec![None; history.sizes.len()];
+    for (index, heap) in (0..).zip(profile.series.heap.iter()) {
+        let stack = profile
+            .tables
+            .gather_rows(profile.sample(index).stack, &mut rows);
+        let stack_index = distinct.number(Fingerprint::of(bytemuck::cast_slice(stack))) as usize;
+        if stack_index == stacks.len() {
+            stacks.push(StackHistory {
+                sample: index,
+                changes: Vec::new(),
+            });
+        }
+        match heap.in_history {
+            Some(site) => by_site[site as usize] = Some(stack_index),
+            None => {
+                let bin = bins.index(profile.sample(index).time) as u32;
+                stacks[stack_index].changes.push(LiveBytesChange {
+                    bin,
+                    bytes: heap.growth,
                 });
             }
         }
-        courses
     }
+    for change in history.changes() {
+        if let Some(stack_index) = by_site[change.site as usize] {
+            stacks[stack_index].changes.push(LiveBytesChange {
+                bin: change.bin,
+                bytes: change.bytes,
+            });
+        }
+    }
+    stacks
 }
 
-impl Course {
+impl StackHistory {
     /// The live bytes at the end of each time bin.
     fn live(&self, bins: Bins) -> Vec<u64> {
         let mut by_bin = vec![0i64; bins.count];

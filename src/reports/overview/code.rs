@@ -2,41 +2,43 @@
 
 use std::cmp::Reverse;
 
-use super::{Finding, HotLine, Survey, mostly_waited};
+use super::{Finding, HotLine, OverviewBuilder, mostly_waited};
 use crate::diagnostics::Result;
 use crate::model::{Measure, Weight};
 use crate::profile::{Entries, EntryId, Pattern, Profile, View};
-use crate::reports::top::FunctionWeight;
+use crate::reports::annotate::lines::{FunctionLines, with_positions};
+use crate::reports::heap::figures;
+use crate::reports::top::{self, FunctionWeight};
 
-const FUNCTIONS: usize = 5;
-const CALLERS: usize = 4;
-const LINES: usize = 2;
+const MAX_FUNCTIONS: usize = 5;
+const MAX_CALLERS: usize = 4;
+const MAX_LINES: usize = 2;
 /// A function or line with under 1/50 of the total is not reported, unless it is the heaviest.
-const SMALL_PART: u64 = 50;
+const MIN_SHARE_DIVISOR: u64 = 50;
 
 /// Matches a program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`,
 /// which are hidden so that their callers get the weight. The allocator's own entry points have
 /// been stripped already. The call must be a whole word of the name, which it is not in
 /// `preallocate` or `dynamicAlloc`.
-const WRAPPERS: &str = concat!(
+const ALLOCATOR_WRAPPERS: &str = concat!(
     r"/^(\w*([mMcC]alloc|Realloc|[sS]tr[nN]?[dD]up)|(\w*[^pP:])?realloc)",
     r"(z|n|array)?([A-Z0-9_]\w*)?(\(.*)?$/"
 );
 
 /// The hottest functions of a view: those of the user's own code, or of all code if the user's own
 /// accounts for too little.
-struct Blamed {
+struct HotFunctions {
     findings: Vec<Finding>,
     is_own_code: bool,
 }
 
-impl Survey<'_, '_> {
+impl OverviewBuilder<'_, '_> {
     /// Adds the topics on hot functions. `whole` is the profile of `view`.
     pub(super) fn hot_code(&mut self, view: &View, whole: &Profile) -> Result<()> {
         if whole.why_empty().is_some() {
             return Ok(());
         }
-        self.heed(whole);
+        self.keep_warnings(whole);
         let what = match whole.unit().measure {
             _ if *whole.weight() == Weight::Duration => "Time in calls".to_owned(),
             Measure::Nanoseconds if whole.series.sampled => "Sampled time".to_owned(),
@@ -48,7 +50,7 @@ impl Survey<'_, '_> {
         } else {
             what
         };
-        let blamed = self.blame(view, whole)?;
+        let hot = self.hot_functions(view, whole)?;
         let event = view
             .events
             .filter
@@ -56,22 +58,22 @@ impl Survey<'_, '_> {
             .as_deref()
             .filter(|_| self.view.events.filter.event.is_none());
         let flags: Vec<_> = event.into_iter().flat_map(|event| ["-t", event]).collect();
-        self.suggest_lines(&blamed, &flags, "its hottest function, line by line");
+        self.suggest_lines(&hot, &flags, "its hottest function, line by line");
         self.suggest(
             &[&["flame", "-o", "flame.svg"], &flags[..]].concat(),
             "a flame graph",
         );
-        let shown: Vec<_> = blamed
+        let shown: Vec<_> = hot
             .findings
             .iter()
             .map(|finding| finding.label.clone())
             .collect();
-        if !blamed.is_own_code {
+        if !hot.is_own_code {
             self.add(
                 "hot_code",
                 &format!("{what} by function"),
                 whole,
-                blamed.findings,
+                hot.findings,
             );
             return Ok(());
         }
@@ -79,7 +81,7 @@ impl Survey<'_, '_> {
             "hot_code",
             &format!("{what} in your code and the libraries that it calls"),
             whole,
-            blamed.findings,
+            hot.findings,
         );
         let mut others = hottest(whole);
         others.retain(|function| {
@@ -111,13 +113,12 @@ impl Survey<'_, '_> {
         let requested = self
             .recording
             .view(&self.view.clone().weight(Weight::Requested))?;
-        let Some(totals) = requested
-            .heap_totals()
-            .filter(|_| !requested.series.heap.is_empty())
+        let Some(totals) =
+            figures::totals(&requested).filter(|_| !requested.series.heap.is_empty())
         else {
             return Ok(());
         };
-        self.heed(&requested);
+        self.keep_warnings(&requested);
         // A snapshot cannot tell a leak from a block that is in use.
         if totals.leaked_bytes.is_some() && requested.series.heap_facts.has_calls {
             self.heap_topic("leaks", "Leaked", Weight::Leaked, &["memory", "--leaks"])?;
@@ -156,21 +157,21 @@ impl Survey<'_, '_> {
             .view
             .clone()
             .weight(weight)
-            .hide(Pattern::built_in(WRAPPERS)?);
+            .hide(Pattern::built_in(ALLOCATOR_WRAPPERS)?);
         let whole = self.recording.view(&view)?;
-        self.heed(&whole);
+        self.keep_warnings(&whole);
         if whole.total() == 0 {
             self.add(kind, title, &whole, Vec::new());
             return Ok(());
         }
-        let blamed = self.blame(&view, &whole)?;
+        let hot = self.hot_functions(&view, &whole)?;
         if !self
             .overview
             .steps
             .iter()
             .any(|step| step.words.contains(&"--weight".to_owned()))
         {
-            self.suggest_lines(&blamed, &["--weight", &name], "the lines that allocated it");
+            self.suggest_lines(&hot, &["--weight", &name], "the lines that allocated it");
         }
         if !command.is_empty() {
             self.suggest(
@@ -182,17 +183,17 @@ impl Survey<'_, '_> {
                 },
             );
         }
-        self.add(kind, title, &whole, blamed.findings);
+        self.add(kind, title, &whole, hot.findings);
         Ok(())
     }
 
     /// Suggests `trace annotate` for the hottest function that has line information.
-    fn suggest_lines(&mut self, blamed: &Blamed, flags: &[&str], purpose: &'static str) {
+    fn suggest_lines(&mut self, hot: &HotFunctions, flags: &[&str], purpose: &'static str) {
         // With -F, -L or -A a label names a file, line or address, but `annotate` takes a function.
         if !self.view.frame_format.is_plain() {
             return;
         }
-        if let Some(first) = blamed
+        if let Some(first) = hot
             .findings
             .iter()
             .find(|finding| !finding.lines.is_empty())
@@ -210,13 +211,12 @@ impl Survey<'_, '_> {
     }
 
     /// Finds the hottest functions of `view`, whose profile is `whole`, and their hottest lines.
-    fn blame(&mut self, view: &View, whole: &Profile) -> Result<Blamed> {
+    fn hot_functions(&mut self, view: &View, whole: &Profile) -> Result<HotFunctions> {
         let of_own_code = view.clone().mine(true);
         let own = self.recording.view(&of_own_code)?;
         // If the user's code has no symbols, or is on few stacks, the libraries are more
         // informative.
-        let named = own
-            .functions()
+        let named = top::all_functions(&own)
             .into_iter()
             .filter(|function| !function.name().starts_with('['));
         let is_own_code =
@@ -228,27 +228,29 @@ impl Survey<'_, '_> {
         };
         let functions = hottest(profile);
         let has_lines = functions.iter().any(|function| function.file().is_some());
-        let places = has_lines
-            .then(|| self.recording.view(&view.with_places()))
+        let positions = has_lines
+            .then(|| self.recording.view(&with_positions(view)))
             .transpose()?;
         let mut findings = Vec::new();
         for function in &functions {
-            let lines = places
+            let lines = positions
                 .as_ref()
-                .map(|places| self.hot_lines(profile, places, function.row));
+                .map(|positions| self.hot_lines(profile, positions, function.row));
             findings.push(Finding {
                 lines: lines.unwrap_or_default(),
                 ..finding(profile, function)
             });
         }
-        Ok(Blamed {
+        Ok(HotFunctions {
             findings,
             is_own_code,
         })
     }
 
-    fn hot_lines(&mut self, profile: &Profile, places: &Profile, row: EntryId) -> Vec<HotLine> {
-        let annotation = self.annotator.annotate(profile.lines_of(row, places));
+    fn hot_lines(&mut self, profile: &Profile, positions: &Profile, row: EntryId) -> Vec<HotLine> {
+        let annotation = self
+            .annotator
+            .annotate(FunctionLines::new(profile, row, positions));
         // The text of a source that has changed since the build would point at the wrong statement.
         let is_text_true = annotation.warnings.iter().all(|warning| warning.is_note());
         let lines = annotation
@@ -270,9 +272,9 @@ impl Survey<'_, '_> {
         lines.sort_by_key(|line| Reverse(line.weight));
         let large = lines
             .iter()
-            .take_while(|line| line.weight >= profile.total() / SMALL_PART)
+            .take_while(|line| line.weight >= profile.total() / MIN_SHARE_DIVISOR)
             .count();
-        lines.truncate(large.clamp(1, LINES));
+        lines.truncate(large.clamp(1, MAX_LINES));
         lines
     }
 }
@@ -289,18 +291,18 @@ fn capitalised(word: &str) -> String {
 
 /// The few functions with the most self weight.
 fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
-    let mut functions = profile.functions();
+    let mut functions = top::all_functions(profile);
     functions.retain(|function| function.self_weight() > 0 && function.row != Entries::HIDDEN);
     let large = functions
         .iter()
-        .take_while(|function| function.self_weight() >= profile.total() / SMALL_PART)
+        .take_while(|function| function.self_weight() >= profile.total() / MIN_SHARE_DIVISOR)
         .count();
-    functions.truncate(large.clamp(1, FUNCTIONS));
+    functions.truncate(large.clamp(1, MAX_FUNCTIONS));
     functions
 }
 
 fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
-    let callers = heaviest_callers(profile, function.row, CALLERS).into_iter();
+    let callers = heaviest_callers(profile, function.row, MAX_CALLERS).into_iter();
     Finding {
         label: profile.label_with_module(function.row).into_owned(),
         weight: function.self_weight(),

@@ -66,9 +66,9 @@ pub(crate) struct NextCommand {
 
 /// Builds an overview by evaluating several views of one recording. `code.rs` and `waits.rs` each
 /// add their topics.
-struct Survey<'a, 'r> {
+struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
-    has_heeded: bool,
+    has_kept_warnings: bool,
     recording: &'r Recording,
     view: &'a View,
     annotator: &'a mut Annotator<'r>,
@@ -82,10 +82,13 @@ impl Overview {
         view: &View,
         annotator: &mut Annotator<'r>,
     ) -> Result<Self> {
-        let summary = recording.summary(&View {
-            events: view.events.clone(),
-            ..View::new()
-        })?;
+        let summary = Summary::new(
+            recording,
+            &View {
+                events: view.events.clone(),
+                ..View::new()
+            },
+        )?;
         let overview = Self {
             warnings: summary.warnings().to_vec(),
             summary,
@@ -94,15 +97,15 @@ impl Overview {
             steps: Vec::new(),
             why_empty: None,
         };
-        let mut survey = Survey {
-            has_heeded: false,
+        let mut builder = OverviewBuilder {
+            has_kept_warnings: false,
             recording,
             view,
             annotator,
             overview,
         };
-        survey.run()?;
-        Ok(survey.overview)
+        builder.run()?;
+        Ok(builder.overview)
     }
 
     /// The time from the first event to the last in nanoseconds, if the recording has timestamps.
@@ -145,7 +148,7 @@ fn mostly_waited(sampled: &Profile) -> bool {
             .is_some_and(|elapsed| sampled.total() < elapsed.length() / 4)
 }
 
-impl Survey<'_, '_> {
+impl OverviewBuilder<'_, '_> {
     /// Adds the topics. Waits come before hot code if the program spent most of its time waiting.
     fn run(&mut self) -> Result<()> {
         let of_samples = self.sampled_view()?;
@@ -213,7 +216,7 @@ impl Survey<'_, '_> {
     }
 
     /// Keeps the warnings of a profile that findings come from.
-    fn heed(&mut self, profile: &Profile) {
+    fn keep_warnings(&mut self, profile: &Profile) {
         let known = &mut self.overview.warnings;
         let has_findings = profile.why_empty().is_none();
         // A filter has matched nothing only if it did so in every profile.
@@ -224,7 +227,7 @@ impl Survey<'_, '_> {
         }
         for warning in profile.warnings() {
             let is_new = match warning.is_about_unmatched_filter() {
-                true => !self.has_heeded,
+                true => !self.has_kept_warnings,
                 // One problem gives a warning with different figures under each weight. Keep only
                 // the first.
                 false => !known.iter().any(|known| known.kind() == warning.kind()),
@@ -234,7 +237,7 @@ impl Survey<'_, '_> {
                 known.push(warning.clone());
             }
         }
-        self.has_heeded |= has_findings;
+        self.has_kept_warnings |= has_findings;
     }
 
     fn add(&mut self, kind: &'static str, title: &str, profile: &Profile, findings: Vec<Finding>) {

@@ -1,21 +1,22 @@
 //! The overview's topics about waiting: wait reasons, contended locks, the critical path and the
 //! busiest processes.
 
-use super::{Finding, Survey, Topic};
+use super::{Finding, OverviewBuilder, Topic};
 use crate::diagnostics::{Result, counted};
 use crate::model::{Unit, Weight};
 use crate::profile::{Granularity, Profile, WaitReason};
-use crate::reports::top::FunctionWeight;
+use crate::reports::top::{self, FunctionWeight};
+use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
-use crate::reports::waits::processes::brief_command;
+use crate::reports::waits::processes::{ProcessTree, brief_command};
 
-const CAUSES: usize = 5;
-const LOCKS: usize = 2;
-const THREADS: usize = 3;
+const MAX_WAIT_REASONS: usize = 5;
+const MAX_LOCKS: usize = 2;
+const MAX_THREADS: usize = 3;
 /// Anything under 1/100 of the total is not reported.
-const SMALL_PART: u64 = 100;
+const MIN_SHARE_DIVISOR: u64 = 100;
 
-impl Survey<'_, '_> {
+impl OverviewBuilder<'_, '_> {
     /// Adds all the topics about waiting. `on_cpu` is the sampled CPU time, or 0 if it is unknown.
     pub(super) fn waits(&mut self, on_cpu: u64) -> Result<()> {
         if !self.recording.offers(&Weight::Wait) {
@@ -28,13 +29,13 @@ impl Survey<'_, '_> {
             self.processes()?;
             return self.locks(on_cpu);
         }
-        self.heed(&by_cause);
+        self.keep_warnings(&by_cause);
         self.locks(on_cpu)?;
         self.add(
             "waits",
             "Waiting, by all threads together",
             &by_cause,
-            causes(&by_cause),
+            wait_reasons(&by_cause),
         );
         self.suggest(&["top", "--by", "cause"], "every cause of waiting");
         self.critical_path()?;
@@ -42,7 +43,7 @@ impl Survey<'_, '_> {
     }
 
     fn locks(&mut self, on_cpu: u64) -> Result<()> {
-        let report = self.recording.locks(&self.view.clone().for_locks())?;
+        let report = LockReport::new(self.recording, &LockReport::view(self.view.clone()))?;
         let is_contended =
             |lock: &&LockWaits| matches!(lock.cause, WaitReason::Mutex | WaitReason::Futex);
         let total = report
@@ -59,9 +60,9 @@ impl Survey<'_, '_> {
             .locks
             .iter()
             .filter(is_contended)
-            .filter(|lock| lock.sum.weight >= elapsed / SMALL_PART);
+            .filter(|lock| lock.sum.weight >= elapsed / MIN_SHARE_DIVISOR);
         let findings: Vec<_> = contended
-            .take(LOCKS)
+            .take(MAX_LOCKS)
             .map(|lock| lock_finding(&report, lock))
             .collect();
         if !findings.is_empty() {
@@ -85,9 +86,7 @@ impl Survey<'_, '_> {
         if !self.can_follow_threads() {
             return Ok(());
         }
-        let path = self
-            .recording
-            .critical_path(&self.view.clone().for_critical_path())?;
+        let path = CriticalPath::new(self.recording, &CriticalPath::view(self.view.clone()))?;
         // Without wake-ups most of the path is unexplained, and it only shows one thread's
         // lifetime.
         if path.legs.is_empty() || path.unknown() > path.elapsed() / 2 {
@@ -96,8 +95,8 @@ impl Survey<'_, '_> {
         let shares = path
             .shares()
             .into_iter()
-            .take(THREADS)
-            .filter(|share| share.time >= path.elapsed() / SMALL_PART);
+            .take(MAX_THREADS)
+            .filter(|share| share.time >= path.elapsed() / MIN_SHARE_DIVISOR);
         let findings = shares.map(|share| {
             let thread = path.thread_title(share.thread);
             let mostly = share
@@ -133,15 +132,13 @@ impl Survey<'_, '_> {
         if !self.can_follow_threads() || !self.recording.sources.iter().any(has_processes) {
             return Ok(());
         }
-        let report = self
-            .recording
-            .processes(&self.view.clone().critical(true), 1)?;
+        let report = ProcessTree::new(self.recording, &self.view.clone().critical(true), 1)?;
         let Some(cpu) = report.cpu().filter(|&cpu| cpu > 0 && report.all.len() > 1) else {
             return Ok(());
         };
         let mut all: Vec<_> = report.all.iter().collect();
         all.sort_by_key(|process| std::cmp::Reverse(process.cpu));
-        let findings = all.into_iter().take(THREADS).map(|process| Finding {
+        let findings = all.into_iter().take(MAX_THREADS).map(|process| Finding {
             label: format!("{} ({})", brief_command(&process.command), process.pid),
             weight: process.cpu.unwrap_or(0),
             ..Finding::default()
@@ -170,25 +167,25 @@ impl Survey<'_, '_> {
 
 /// The main wait reasons. Idle threads wait longest, so the waits that delay work are listed before
 /// theirs.
-fn causes(profile: &Profile) -> Vec<Finding> {
-    let mut rows = profile.functions();
-    rows.retain(|row| row.self_weight() >= profile.total() / SMALL_PART);
+fn wait_reasons(profile: &Profile) -> Vec<Finding> {
+    let mut rows = top::all_functions(profile);
+    rows.retain(|row| row.self_weight() >= profile.total() / MIN_SHARE_DIVISOR);
     let is_idle = |row: &FunctionWeight<'_>| {
         profile
             .cause_of(row.row)
             .is_some_and(WaitReason::is_idleness)
     };
-    let (idle, mut held_up): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
-    held_up.truncate(CAUSES - idle.len().min(2));
+    let (idle, mut blocking): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
+    blocking.truncate(MAX_WAIT_REASONS - idle.len().min(2));
     let finding = |row: FunctionWeight<'_>| Finding {
         label: row.label().to_owned(),
         weight: row.self_weight(),
         ..Finding::default()
     };
-    held_up
+    blocking
         .into_iter()
         .chain(idle)
-        .take(CAUSES)
+        .take(MAX_WAIT_REASONS)
         .map(finding)
         .collect()
 }
@@ -197,11 +194,11 @@ fn lock_finding(report: &LockReport, lock: &LockWaits) -> Finding {
     let waited = lock
         .waiters
         .first()
-        .map(|party| format!("waited {}", report.whereabouts(party)));
+        .map(|stack| format!("waited {}", report.whereabouts(stack)));
     let released = lock
         .releasers
         .first()
-        .map(|party| format!("released {}", report.whereabouts(party)));
+        .map(|stack| format!("released {}", report.whereabouts(stack)));
     let stuck = if lock.unended > 0 {
         format!(", of which {} never ended", lock.unended)
     } else {

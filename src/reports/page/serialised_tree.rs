@@ -12,7 +12,7 @@ use crate::profile::frames::labels;
 use crate::profile::{
     FrameFormat, Granularity, Matcher, NamedStackId, Orientation, Profile, StackFilter, StackRules,
 };
-use crate::reports::folded::ordering::{Rank, StackSorter};
+use crate::reports::folded::ordering::{FrameRank, StackSorter};
 
 /// A function, or whatever else the page's table of functions has a row for.
 pub struct SerialisedFunction {
@@ -66,30 +66,30 @@ impl SerialisedTrees {
     /// Serialises `profiles`, which must be views of one recording with the same frame format. If
     /// their frames are lines, set `by_line` so that the lines of a function are grouped under it.
     pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
-        let spelling = profiles[0].tables.entries.spelling;
-        let spelling = if by_line {
+        let frame_format = profiles[0].tables.entries.spelling;
+        let frame_format = if by_line {
             FrameFormat {
                 granularity: Granularity::Function,
-                ..spelling
+                ..frame_format
             }
         } else {
-            spelling
+            frame_format
         };
-        let mut builder = Builder {
-            entries: Entries::new(spelling),
+        let mut serialiser = TreeSerialiser {
+            entries: Entries::new(frame_format),
             by_line,
             functions: Interner::default(),
             markers: Set::default(),
             sites: Interner::default(),
         };
         for first in [
-            builder.entries.text("All"),
+            serialiser.entries.text("All"),
             Entries::UNKNOWN,
             Entries::HIDDEN,
         ] {
-            builder.functions.intern(first);
+            serialiser.functions.intern(first);
         }
-        builder.sites.intern(SerialisedLine::default());
+        serialiser.sites.intern(SerialisedLine::default());
         let mut trees = Vec::new();
         let mut tree_of: Vec<usize> = Vec::new();
         for (index, profile) in profiles.iter().enumerate() {
@@ -99,7 +99,7 @@ impl SerialisedTrees {
             tree_of.push(earlier.map_or(trees.len(), |earlier| tree_of[earlier]));
             if earlier.is_none() {
                 trees.push(
-                    builder.tree(
+                    serialiser.tree(
                         &profiles
                             .iter()
                             .copied()
@@ -110,8 +110,8 @@ impl SerialisedTrees {
             }
         }
         Self {
-            functions: builder.functions(profiles[0]),
-            sites: builder.sites,
+            functions: serialiser.functions(profiles[0]),
+            sites: serialiser.sites,
             trees,
             tree_of,
         }
@@ -119,7 +119,7 @@ impl SerialisedTrees {
 }
 
 /// Numbers functions and lines across all the trees as it serialises them.
-struct Builder {
+struct TreeSerialiser {
     /// The entries of all the profiles, reduced to functions.
     entries: Entries,
     by_line: bool,
@@ -130,7 +130,7 @@ struct Builder {
     sites: Interner<SerialisedLine>,
 }
 
-impl Builder {
+impl TreeSerialiser {
     /// Serialises the stacks that any of `profiles` uses. They must share one stack table.
     fn tree(&mut self, profiles: &[&Profile]) -> SerialisedTree {
         let first = profiles[0];
@@ -142,7 +142,7 @@ impl Builder {
         for stack in tables.stacks.ids().filter(|stack| is_used[stack.index()]) {
             sorter.push(0, stack, stack.0);
         }
-        let rank = |frame| Rank {
+        let rank = |frame| FrameRank {
             inside: tables.row(frame).0 + 1,
             last: tables.row(frame).0 + 1,
         };

@@ -10,7 +10,7 @@ use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
 use crate::profile::frames::entries::Marker;
 use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
-use crate::reports::choices::WeightChoice;
+use crate::reports::choices::{self, WeightChoice};
 
 /// The data that the HTML page is made from.
 #[derive(Default)]
@@ -92,7 +92,7 @@ impl PageSeries {
 }
 
 /// Builds the series of one view, sharing profiles between them where it can.
-struct Surveyor<'a> {
+struct SeriesBuilder<'a> {
     recording: &'a Recording,
     /// The user's view, with the thread and line detail that the page needs.
     view: View,
@@ -101,12 +101,12 @@ struct Surveyor<'a> {
     /// The result of `heap_view` for each source. One pass over the events serves every heap
     /// weight.
     heap: Vec<Cow<'a, AnalysisResult>>,
-    offers: Vec<PageSeries>,
+    all_series: Vec<PageSeries>,
 }
 
-impl Recording {
+impl ReportData {
     /// Evaluates `view` under each weight that has something to show, starting with its own.
-    pub(crate) fn survey(&self, view: &View) -> Result<ReportData> {
+    pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
         let has_lines = view.frame_format.is_plain();
         let mut detailed = if has_lines {
             view.clone().by(Granularity::Line)
@@ -117,28 +117,30 @@ impl Recording {
         detailed.events.detail.threads = true;
         let mut heap_view = detailed.clone().weight(Weight::Requested);
         // Several inputs cannot be binned, since each would have different bins.
-        heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
+        heap_view.events.heap.binning =
+            (recording.sources.len() == 1).then_some(Binning::RoundHistory);
         let request = view.request();
         let own_weights = || {
-            self.sources
+            recording
+                .sources
                 .iter()
                 .map(|source| request.weight_for(source.catalog.conventions))
         };
         // The page refuses what the command line would.
         own_weights().try_for_each(|weight| request.check(&weight))?;
         let opens_on_heap = own_weights().all(|weight| weight.is_heap());
-        let has_heap = self.offers(&Weight::Requested);
+        let has_heap = recording.offers(&Weight::Requested);
         let is_heap_possible =
             !view.critical_path && heap_view.request().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
-            self.analyse_each(&heap_view)?
+            recording.analyse_each(&heap_view)?
         } else {
             Vec::new()
         };
         let of_events = if opens_on_heap {
             Vec::new()
         } else {
-            self.analyse_each(view)?
+            recording.analyse_each(view)?
         };
         let own = if opens_on_heap { &heap } else { &of_events };
         let asked = view.events.weight.clone().filter(Weight::is_heap);
@@ -162,7 +164,7 @@ impl Recording {
         let mut choices = if view.critical_path {
             Vec::new()
         } else {
-            self.choices_given(view, &heap)
+            choices::available_given_heap(recording, view, &heap)
         };
         let is_own = |choice: &WeightChoice| match weight.event_name() {
             Some(name) => choice.weight == Weight::Period && choice.event.as_deref() == Some(name),
@@ -173,7 +175,7 @@ impl Recording {
             None if has_own || choices.is_empty() => {
                 choices.insert(
                     0,
-                    self.choice_of_ticks(view).unwrap_or(WeightChoice {
+                    choices::sampler_ticks(recording, view).unwrap_or(WeightChoice {
                         weight,
                         event: None,
                     }),
@@ -181,24 +183,24 @@ impl Recording {
             }
             None => {}
         }
-        let mut surveyor = Surveyor {
-            recording: self,
+        let mut builder = SeriesBuilder {
+            recording,
             view: detailed,
             heap_view,
             heap,
-            offers: Vec::new(),
+            all_series: Vec::new(),
         };
         let opens_on_wakers = view.events.detail.linking.wakers;
         for (index, choice) in choices.iter().enumerate() {
-            surveyor.add(choice, index == 0 && opens_on_wakers)?;
+            builder.add(choice, index == 0 && opens_on_wakers)?;
         }
-        let threads = self
+        let threads = recording
             .sources
             .iter()
             .flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
-        let shared_tids = self.shared_tids();
-        let mut survey = ReportData {
-            offers: surveyor.offers,
+        let shared_tids = recording.shared_tids();
+        let mut data = ReportData {
+            offers: builder.all_series,
             thread_names: threads
                 .map(|(one, source)| {
                     (
@@ -207,7 +209,7 @@ impl Recording {
                     )
                 })
                 .collect(),
-            ids_are_addresses: self
+            ids_are_addresses: recording
                 .sources
                 .iter()
                 .all(|source| source.catalog.conventions.recorder == Recorder::Osv),
@@ -216,89 +218,89 @@ impl Recording {
             picks_spans_by_rank: picks_by_rank(view),
             ..ReportData::default()
         };
-        self.add_spans(view, &mut survey);
-        Ok(survey)
+        add_spans(recording, view, &mut data);
+        Ok(data)
     }
+}
 
-    /// Adds the calls and waits to `survey`. They are the spans that a timed summary measures.
-    fn add_spans(&self, view: &View, survey: &mut ReportData) {
-        let shared_tids = self.shared_tids();
-        let mut names = crate::model::Interner::default();
-        let mut timed = View::new();
-        timed.events.filter = view.events.filter.clone();
-        timed.events.detail.times = TimeDetail::Exact;
-        timed.events.detail.whole_spans = true;
-        let mut off_cpu = timed.clone().weight(Weight::OffCpu);
-        off_cpu.events.filter.pairs.clear();
-        // If the view names an event, its durations already include the time between context
-        // switches.
-        let switches = timed
-            .events
-            .filter
-            .event
-            .is_none()
-            .then_some((off_cpu, true));
-        for (view, only_switches) in [(timed.weight(Weight::Duration), false)]
-            .into_iter()
-            .chain(switches)
+/// Adds the calls and waits to `data`. They are the spans that a timed summary measures.
+fn add_spans(recording: &Recording, view: &View, data: &mut ReportData) {
+    let shared_tids = recording.shared_tids();
+    let mut names = crate::model::Interner::default();
+    let mut timed = View::new();
+    timed.events.filter = view.events.filter.clone();
+    timed.events.detail.times = TimeDetail::Exact;
+    timed.events.detail.whole_spans = true;
+    let mut off_cpu = timed.clone().weight(Weight::OffCpu);
+    off_cpu.events.filter.pairs.clear();
+    // If the view names an event, its durations already include the time between context
+    // switches.
+    let switches = timed
+        .events
+        .filter
+        .event
+        .is_none()
+        .then_some((off_cpu, true));
+    for (view, only_switches) in [(timed.weight(Weight::Duration), false)]
+        .into_iter()
+        .chain(switches)
+    {
+        for source in recording
+            .sources
+            .iter()
+            .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
         {
-            for source in self
-                .sources
+            let result = recording.analyse(source, &view.request());
+            let Some(weighted) = result
+                .as_ref()
+                .ok()
+                .and_then(|result| result.aggregate.weighted_rows())
+            else {
+                continue;
+            };
+            let catalog = &source.catalog;
+            for row in weighted
+                .rows
                 .iter()
-                .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
+                .filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
             {
-                let result = self.analyse(source, &view.request());
-                let Some(weighted) = result
-                    .as_ref()
-                    .ok()
-                    .and_then(|result| result.aggregate.weighted_rows())
-                else {
-                    continue;
-                };
-                let catalog = &source.catalog;
-                for row in weighted
-                    .rows
-                    .iter()
-                    .filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
-                {
-                    let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
-                    let name = row
-                        .switch
-                        .map(|class| class.off_cpu_name())
-                        .or(own_name)
-                        .unwrap_or(&catalog[row.kind].name);
-                    let thread = shared_tids.key(catalog[row.thread]);
-                    survey.spans.push(TimedSpan {
-                        time: row.time,
-                        length: row.weight,
-                        thread,
-                        name: names.intern(name),
-                    });
-                }
+                let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
+                let name = row
+                    .switch
+                    .map(|class| class.off_cpu_name())
+                    .or(own_name)
+                    .unwrap_or(&catalog[row.kind].name);
+                let thread = shared_tids.key(catalog[row.thread]);
+                data.spans.push(TimedSpan {
+                    time: row.time,
+                    length: row.weight,
+                    thread,
+                    name: names.intern(name),
+                });
             }
         }
-        survey.spans.sort_by_key(|span| span.time);
-        survey.span_names = names.iter().map(|&name| name.to_owned()).collect();
     }
+    data.spans.sort_by_key(|span| span.time);
+    data.span_names = names.iter().map(|&name| name.to_owned()).collect();
+}
 
-    /// The profile of `view`, followed by profiles of the calls and waits that it selects, unless
-    /// the view names a weight. Empty profiles are dropped unless all are empty.
-    pub(crate) fn view_with_spans(&self, view: &View) -> Result<Vec<Profile>> {
-        let mut profiles = vec![self.view(view)?];
-        if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
-            for weight in [Weight::Duration, Weight::OffCpu] {
-                let is_offered = self.offers(&weight);
-                if is_offered && view.check_weight(&weight).is_ok() {
-                    profiles.push(self.view(&view.clone().weight(weight))?);
-                }
+/// The profile of `view`, followed by profiles of the calls and waits that it selects, unless
+/// the view names a weight. Empty profiles are dropped unless all are empty.
+pub(crate) fn profiles_with_spans(recording: &Recording, view: &View) -> Result<Vec<Profile>> {
+    let mut profiles = vec![recording.view(view)?];
+    if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
+        for weight in [Weight::Duration, Weight::OffCpu] {
+            let is_offered = recording.offers(&weight);
+            if is_offered && view.check_weight(&weight).is_ok() {
+                profiles.push(recording.view(&view.clone().weight(weight))?);
             }
         }
-        if profiles.iter().any(|profile| profile.why_empty.is_none()) {
-            profiles.retain(|profile| profile.why_empty.is_none());
-        }
-        keep_shared_filter_notes(&mut profiles);
-        Ok(profiles)
     }
+    if profiles.iter().any(|profile| profile.why_empty.is_none()) {
+        profiles.retain(|profile| profile.why_empty.is_none());
+    }
+    keep_shared_filter_notes(&mut profiles);
+    Ok(profiles)
 }
 
 fn picks_by_rank(view: &View) -> bool {
@@ -308,29 +310,29 @@ fn picks_by_rank(view: &View) -> bool {
     )
 }
 
-impl Surveyor<'_> {
+impl SeriesBuilder<'_> {
     /// Adds the series for `choice`. A weight that counts waits may get a second one with wakers,
     /// which comes first if `needs_wakers`.
     fn add(&mut self, choice: &WeightChoice, needs_wakers: bool) -> Result<()> {
         if choice.weight.is_heap() {
             return self.add_heap(choice);
         }
-        let has_same_events = |offer: &&PageSeries| {
-            offer.choice.weight == Weight::Period && offer.choice.event == choice.event
+        let has_same_events = |series: &&PageSeries| {
+            series.choice.weight == Weight::Period && series.choice.event == choice.event
         };
         let periods = self
-            .offers
+            .all_series
             .iter()
             .find(has_same_events)
-            .filter(|offer| !offer.unit.is_fractional_count());
+            .filter(|series| !series.unit.is_fractional_count());
         if let Some(periods) = periods.filter(|_| choice.weight == Weight::Samples) {
-            let offer = PageSeries {
+            let series = PageSeries {
                 choice: choice.clone(),
                 measure: SeriesValues::Hits,
                 unit: Unit::SAMPLES,
                 ..periods.clone()
             };
-            self.offers.push(offer);
+            self.all_series.push(series);
             return Ok(());
         }
         let plain = self.of_events(choice, false)?;
@@ -339,12 +341,12 @@ impl Surveyor<'_> {
             .counts_waits()
             .then(|| self.of_events(choice, true))
             .transpose()?;
-        let mut offers = vec![plain];
-        offers.extend(woken.filter(|offer| needs_wakers || knows_wakers(&offer.profile)));
+        let mut all_series = vec![plain];
+        all_series.extend(woken.filter(|series| needs_wakers || knows_wakers(&series.profile)));
         if needs_wakers {
-            offers.reverse();
+            all_series.reverse();
         }
-        self.offers.extend(offers);
+        self.all_series.extend(all_series);
         Ok(())
     }
 
@@ -369,14 +371,14 @@ impl Surveyor<'_> {
     fn add_heap(&mut self, choice: &WeightChoice) -> Result<()> {
         let weight = &choice.weight;
         let known = self
-            .offers
+            .all_series
             .iter()
-            .find(|offer| offer.measure == SeriesValues::Heap)
-            .map(|offer| offer.profile.clone());
+            .find(|series| series.measure == SeriesValues::Heap)
+            .map(|series| series.profile.clone());
         let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
         let facts = &profile.series.heap_facts;
         let is_sum_over_time = facts.adds_up_over_time(weight);
-        let mut offer = PageSeries {
+        let mut series = PageSeries {
             measure: SeriesValues::Heap,
             unit: weight.fixed_unit().unwrap_or(Unit::BYTES),
             follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
@@ -394,13 +396,13 @@ impl Surveyor<'_> {
             *weight == Weight::Leaked || *profile.weight() == Weight::Leaked || is_nothing;
         if profile.weight() != weight && (is_special || profile.why_empty.is_some()) {
             let own = self.heap_profile(weight)?;
-            offer.warnings = own.warnings;
-            offer.why_empty = own.why_empty;
+            series.warnings = own.warnings;
+            series.why_empty = own.why_empty;
         }
-        offer
+        series
             .warnings
             .extend((!facts.has_calls).then(|| ReportNotice::MeanSizes.into()));
-        self.offers.push(offer);
+        self.all_series.push(series);
         Ok(())
     }
 
@@ -410,7 +412,7 @@ impl Surveyor<'_> {
         if self.heap.is_empty() {
             return self.recording.view(&view);
         }
-        let answers = self
+        let results = self
             .heap
             .iter()
             .zip(&self.recording.sources)
@@ -422,7 +424,7 @@ impl Surveyor<'_> {
             });
         Ok(self
             .recording
-            .profile_of(&view, &answers.collect::<Vec<_>>())?
+            .profile_of(&view, &results.collect::<Vec<_>>())?
             .profile)
     }
 }

@@ -11,19 +11,19 @@ use crate::model::{Map, TimeRange};
 use crate::profile::EntryId;
 
 /// A segment shorter than 1/100 of the path is merged with its neighbours.
-const SMALL_PART: u64 = 100;
+const MIN_SHARE_DIVISOR: u64 = 100;
 
 /// One thread's time on the path.
-pub(crate) struct Share {
+pub(crate) struct ThreadShare {
     /// An index into the path's threads.
     pub thread: usize,
     pub time: u64,
     /// What the time was spent on, longest first.
-    pub parts: Vec<Part>,
+    pub parts: Vec<RowTime>,
 }
 
 /// The nanoseconds of a thread's share that went to one row of the path's profile.
-pub(crate) struct Part {
+pub(crate) struct RowTime {
     pub row: EntryId,
     pub time: u64,
 }
@@ -58,30 +58,31 @@ impl CriticalPath {
     pub fn unknown(&self) -> u64 {
         self.legs
             .iter()
-            .filter(|leg| leg.phase == Phase::Unknown)
-            .map(|leg| leg.time.length())
+            .filter(|segment| segment.phase == Phase::Unknown)
+            .map(|segment| segment.time.length())
             .sum()
     }
 
     /// Each thread's time on the path, longest first.
-    pub fn shares(&self) -> Vec<Share> {
+    pub fn shares(&self) -> Vec<ThreadShare> {
         let mut by_thread = vec![BTreeMap::new(); self.threads.len()];
         for index in self.profile.counted() {
             let sample = self.profile.sample(index);
-            let leg = self
-                .legs
-                .get(self.legs.partition_point(|leg| leg.time.end <= sample.time));
-            if let Some((leg, row)) = leg.zip(self.profile.rows_of(index).last()) {
-                *by_thread[leg.thread].entry(row).or_insert(0) += sample.weight;
+            let segment = self.legs.get(
+                self.legs
+                    .partition_point(|segment| segment.time.end <= sample.time),
+            );
+            if let Some((segment, row)) = segment.zip(self.profile.rows_of(index).last()) {
+                *by_thread[segment.thread].entry(row).or_insert(0) += sample.weight;
             }
         }
         let share = |(thread, rows): (usize, BTreeMap<EntryId, u64>)| {
             let mut parts: Vec<_> = rows
                 .into_iter()
-                .map(|(row, time)| Part { row, time })
+                .map(|(row, time)| RowTime { row, time })
                 .collect();
             parts.sort_by_key(|part| Reverse(part.time));
-            Share {
+            ThreadShare {
                 thread,
                 time: parts.iter().map(|part| part.time).sum(),
                 parts,
@@ -96,10 +97,10 @@ impl CriticalPath {
     pub fn each_leg(&self) -> Vec<SegmentRun<'_>> {
         self.legs
             .iter()
-            .map(|leg| SegmentRun {
-                time: leg.time,
+            .map(|segment| SegmentRun {
+                time: segment.time,
                 legs: 1,
-                main: Some(leg),
+                main: Some(segment),
             })
             .collect()
     }
@@ -107,54 +108,55 @@ impl CriticalPath {
     /// The whole path as runs of merged segments. A thread's turns on and off a busy CPU are
     /// merged, and only a long wait stays on its own.
     pub fn stretches(&self) -> Vec<SegmentRun<'_>> {
-        let small = self.elapsed() / SMALL_PART;
-        let stands_alone = |leg: &PathSegment| {
-            matches!(leg.phase, Phase::Waiting | Phase::Unknown) && leg.time.length() >= small
+        let small = self.elapsed() / MIN_SHARE_DIVISOR;
+        let stands_alone = |segment: &PathSegment| {
+            matches!(segment.phase, Phase::Waiting | Phase::Unknown)
+                && segment.time.length() >= small
         };
-        let mut stretches: Vec<SegmentRun<'_>> = Vec::new();
-        for legs in self
+        let mut runs: Vec<SegmentRun<'_>> = Vec::new();
+        for segments in self
             .legs
             .chunk_by(|a, b| a.thread == b.thread && !stands_alone(a) && !stands_alone(b))
         {
-            let time = legs[0].time.hull(legs[legs.len() - 1].time);
+            let time = segments[0].time.hull(segments[segments.len() - 1].time);
             let main = if time.length() >= small {
-                main_leg(legs)
+                main_segment(segments)
             } else {
                 None
             };
-            match stretches.last_mut() {
+            match runs.last_mut() {
                 Some(last) if last.main.is_none() && main.is_none() => {
                     last.time.end = time.end;
-                    last.legs += legs.len();
+                    last.legs += segments.len();
                 }
-                _ => stretches.push(SegmentRun {
+                _ => runs.push(SegmentRun {
                     time,
-                    legs: legs.len(),
+                    legs: segments.len(),
                     main,
                 }),
             }
         }
-        stretches
+        runs
     }
 }
 
 /// A segment of the row that took the most time. Time spent waiting for a CPU says little about
 /// what the thread was doing, so other segments are preferred unless the thread hardly ran.
-fn main_leg(legs: &[PathSegment]) -> Option<&PathSegment> {
+fn main_segment(segments: &[PathSegment]) -> Option<&PathSegment> {
     let mut times: Map<Option<EntryId>, u64> = Map::default();
-    for leg in legs {
-        *times.entry(leg.row).or_default() += leg.time.length();
+    for segment in segments {
+        *times.entry(segment.row).or_default() += segment.time.length();
     }
-    let running: u64 = legs
+    let running: u64 = segments
         .iter()
-        .filter(|leg| leg.phase == Phase::Running)
-        .map(|leg| leg.time.length())
+        .filter(|segment| segment.phase == Phase::Running)
+        .map(|segment| segment.time.length())
         .sum();
     let ran_much = running >= times.values().sum::<u64>() / 10;
-    legs.iter().max_by_key(|leg| {
+    segments.iter().max_by_key(|segment| {
         (
-            ran_much && leg.phase != Phase::Ready && leg.row.is_some(),
-            times[&leg.row],
+            ran_much && segment.phase != Phase::Ready && segment.row.is_some(),
+            times[&segment.row],
         )
     })
 }

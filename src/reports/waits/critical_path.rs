@@ -42,87 +42,84 @@ pub(crate) struct PathSegment {
 }
 
 impl CriticalPath {
-    pub fn elapsed(&self) -> u64 {
-        self.legs.iter().map(|leg| leg.time.length()).sum()
-    }
-}
-
-impl View {
     /// Adapts `view` to what [`CriticalPath::new`] needs.
-    pub(crate) fn for_critical_path(self) -> Self {
-        let mut view = self
+    pub(crate) fn view(view: View) -> View {
+        let mut view = view
             .critical(true)
             .weight(Weight::Wall)
             .by(Granularity::Cause);
         view.events.detail.times = TimeDetail::Exact;
         view
     }
-}
 
-impl Recording {
     /// Computes the path. `view` must come from [`CriticalPath::view`].
-    pub(crate) fn critical_path(&self, view: &View) -> Result<CriticalPath> {
+    pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
         if view.rules.picks_stacks() {
             let error =
                 "the segments of a path add up to its length, so none can be left out by its stack";
             return Err(Error::usage(error).with_hint("--focus and --ignore do not apply"));
         }
-        let results = self.analyse_each(view)?;
-        let profile = self.profile_of(view, &results)?.profile;
+        let results = recording.analyse_each(view)?;
+        let profile = recording.profile_of(view, &results)?.profile;
         let mut path = CriticalPath {
             legs: Vec::new(),
             threads: Vec::new(),
             profile,
         };
         if let Aggregate::Schedule(schedule) = &results[0].aggregate {
-            let source = &self.sources[0];
-            let mut classifier = StackClassifier::new(self);
+            let source = &recording.sources[0];
+            let mut classifier = StackClassifier::new(recording);
             let segments = segments_of(schedule, source, view, &mut classifier);
-            path.describe(schedule, &source.catalog, &segments, &mut classifier);
+            path.add_segments(schedule, &source.catalog, &segments, &mut classifier);
         }
         Ok(path)
     }
-}
 
-impl CriticalPath {
+    pub fn elapsed(&self) -> u64 {
+        self.legs.iter().map(|segment| segment.time.length()).sum()
+    }
+
     /// Adds `segments` to the path, each with its thread, wait reason and waker.
-    fn describe(
+    fn add_segments(
         &mut self,
         schedule: &Schedule,
         catalog: &Catalog,
-        legs: &[Segment<'_>],
-        insight: &mut StackClassifier<'_>,
+        segments: &[Segment<'_>],
+        classifier: &mut StackClassifier<'_>,
     ) {
         let mut samples = self.profile.counted();
         samples.sort_by_key(|&index| self.profile.sample(index).time);
         let mut later = &samples[..];
-        let mut places = Map::default();
+        let mut thread_indexes = Map::default();
         let records_wakes = catalog.records_wakes();
-        for leg in legs {
+        for segment in segments {
             let count =
-                later.partition_point(|&index| self.profile.sample(index).time < leg.time.end);
+                later.partition_point(|&index| self.profile.sample(index).time < segment.time.end);
             let own = later.split_off(..count).unwrap_or_default();
-            let thread = *places.entry(leg.track).or_insert_with(|| {
+            let thread = *thread_indexes.entry(segment.track).or_insert_with(|| {
                 self.threads
-                    .push(PathThread::of(catalog, schedule[leg.track].thread));
+                    .push(PathThread::of(catalog, schedule[segment.track].thread));
                 self.threads.len() - 1
             });
-            let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
-            let cause = insight.cause(
-                leg.pause.map(|pause| pause.spot.stack).unwrap_or_default(),
-                &WaitKey::of(leg.phase, ties),
+            let attribution = segment.pause.map(|pause| pause.ties).unwrap_or_default();
+            let cause = classifier.cause(
+                segment
+                    .pause
+                    .map(|pause| pause.spot.stack)
+                    .unwrap_or_default(),
+                &WaitKey::of(segment.phase, attribution),
             );
-            let woken_by = match ties.waking {
+            let woken_by = match attribution.waking {
                 Some(Waking { waker, .. }) => {
-                    Some(waker_name(catalog, waker, insight.wake_source(catalog, &waker)).into())
+                    Some(waker_name(catalog, waker, classifier.wake_source(catalog, &waker)).into())
                 }
-                None if leg.phase != Phase::Waiting || ties.is_unended => None,
+                None if segment.phase != Phase::Waiting || attribution.is_unended => None,
                 None => unseen_waker(cause, records_wakes).map(Box::from),
             };
             self.legs.push(PathSegment {
-                time: leg.time,
+                time: segment.time,
                 thread,
-                phase: leg.phase,
+                phase: segment.phase,
                 woken_by,
                 cause,
                 row: self.heaviest_row(own),

@@ -13,6 +13,7 @@ use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::{Entries, EntryId, Profile, View};
 use crate::recording::Recording;
+use crate::reports::annotate::lines::with_positions;
 
 /// The locks that threads waited for in a recording.
 pub(crate) struct LockReport {
@@ -55,7 +56,7 @@ pub(crate) struct LockStack {
 
 /// Identifies a lock: by its address if that was recorded, and otherwise by where it is taken.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
+enum LockKey {
     Known {
         source: usize,
         pid: Option<u32>,
@@ -69,40 +70,40 @@ enum Key {
 
 /// Accumulates the waits for one lock.
 #[derive(Default)]
-struct Tally {
+struct LockCounter {
     sum: Sum,
     longest: u64,
     unended: u64,
     /// The first lock seen among those that have this key.
     lock: LockId,
     causes: std::collections::BTreeMap<WaitReason, u64>,
-    waiters: Parties,
-    releasers: Parties,
+    waiters: LockStacks,
+    releasers: LockStacks,
 }
 
 /// The distinct stacks that waited for a lock or released it, in order of first appearance.
 #[derive(Default)]
-struct Parties {
+struct LockStacks {
     all: Vec<LockStack>,
     /// The index in `all` of each stack. Frames inside the user's innermost one are not in the key.
-    places: Map<(Vec<EntryId>, Option<EntryId>), usize>,
+    indexes: Map<(Vec<EntryId>, Option<EntryId>), usize>,
 }
 
 /// The part of a stack that is worth seeing: the user's code, and the one function that it called.
-struct Trimmed<'p> {
+struct TrimmedStack<'p> {
     frames: &'p [EntryId],
     own: Option<usize>,
 }
 
-impl<'p> Trimmed<'p> {
-    fn of(frames: &'p [EntryId], entries: &Entries, insight: &mut StackClassifier<'_>) -> Self {
+impl<'p> TrimmedStack<'p> {
+    fn of(frames: &'p [EntryId], entries: &Entries, classifier: &mut StackClassifier<'_>) -> Self {
         let functions = frames
             .iter()
             .map(|&id| entries.frame(id).map(|frame| frame.function));
-        let Some(own) = insight.own_frame(functions.clone()) else {
+        let Some(own) = classifier.own_frame(functions.clone()) else {
             return Self { frames, own: None };
         };
-        let outer = insight.own_frame(functions.rev()).unwrap_or(0);
+        let outer = classifier.own_frame(functions.rev()).unwrap_or(0);
         let inner = own.saturating_sub(1);
         Self {
             frames: &frames[inner..frames.len() - outer],
@@ -111,13 +112,18 @@ impl<'p> Trimmed<'p> {
     }
 }
 
-impl Parties {
-    fn add(&mut self, Trimmed { frames, own }: Trimmed<'_>, woken_by: Option<EntryId>, sum: Sum) {
-        let place = *self
-            .places
+impl LockStacks {
+    fn add(
+        &mut self,
+        TrimmedStack { frames, own }: TrimmedStack<'_>,
+        woken_by: Option<EntryId>,
+        sum: Sum,
+    ) {
+        let index = *self
+            .indexes
             .entry((frames[own.unwrap_or(0)..].to_vec(), woken_by))
             .or_insert(self.all.len());
-        if place == self.all.len() {
+        if index == self.all.len() {
             self.all.push(LockStack {
                 frames: frames.to_vec(),
                 own,
@@ -125,27 +131,115 @@ impl Parties {
                 sum: Sum::default(),
             });
         }
-        self.all[place].sum += sum;
+        self.all[index].sum += sum;
     }
 
     fn sorted(mut self) -> Vec<LockStack> {
-        self.all.sort_by_key(|party| Reverse(party.sum));
+        self.all.sort_by_key(|stack| Reverse(stack.sum));
         self.all
     }
 }
 
 impl LockReport {
+    /// Adapts `view` to what [`LockReport::new`] needs.
+    pub(crate) fn view(view: View) -> View {
+        let mut view = with_positions(&view.weight(Weight::Lock));
+        view.events.detail.linking = WaitDetail {
+            wakers: true,
+            locks: true,
+            causes: false,
+        };
+        view.events.detail.times = TimeDetail::Summed;
+        view
+    }
+
+    /// Groups the recording's waits by lock. `view` must come from [`LockReport::view`].
+    pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
+        let results = recording.analyse_each(view)?;
+        let Assembled {
+            mut profile,
+            origins,
+        } = recording.profile_of(view, &results)?;
+        let entries = &profile.tables.entries;
+        let mut classifier = StackClassifier::new(recording);
+        let mut keys = Vec::new();
+        let mut counters: Map<LockKey, LockCounter> = Map::default();
+        for (sample, &SampleOrigin { source, wait }) in profile.series.samples.iter().zip(&origins)
+        {
+            let stack = profile.tables.stack(sample.stack);
+            let halves = Halves::of(entries, &stack);
+            let cause = halves.cause.unwrap_or(WaitReason::Futex);
+            let waiter = TrimmedStack::of(halves.waiter, entries, &mut classifier);
+            let used = wait.link.lock.map(|used| used.lock);
+            let key =
+                match used.map(|lock| recording.sources[source].catalog.locks.all[lock.index()]) {
+                    Some(Lock { pid, address, .. }) => {
+                        // glibc waits for a condition variable on two adjacent futex words in turn.
+                        let has_two_words = halves
+                            .waiter
+                            .iter()
+                            .any(|&frame| entries.name(frame).contains("pthread_cond"));
+                        let is_pair = has_two_words && cause == WaitReason::Condition;
+                        LockKey::Known {
+                            source,
+                            pid,
+                            address: if is_pair { address & !7 } else { address },
+                        }
+                    }
+                    None => LockKey::TakenAt {
+                        cause,
+                        frame: waiter.own.map(|at| waiter.frames[at]),
+                    },
+                };
+            let counter = counters.entry(key).or_insert_with(|| {
+                keys.push(key);
+                LockCounter {
+                    lock: used.unwrap_or_default(),
+                    ..LockCounter::default()
+                }
+            });
+            counter.sum += sample.sum();
+            counter.longest = counter.longest.max(wait.longest);
+            counter.unended += if wait.link.is_unended { sample.hits } else { 0 };
+            *counter.causes.entry(cause).or_default() += sample.weight;
+            counter.waiters.add(waiter, None, sample.sum());
+            if wait.link.waker.is_some() {
+                counter.releasers.add(
+                    TrimmedStack::of(halves.waker, entries, &mut classifier),
+                    halves.woken_by,
+                    sample.sum(),
+                );
+            }
+        }
+        let described = keys.iter().filter_map(|key| {
+            Some(describe_lock(
+                recording,
+                &profile,
+                *key,
+                counters.remove(key)?,
+            ))
+        });
+        let mut locks: Vec<_> = described.collect();
+        locks.sort_by_key(|lock| (report_order(lock.cause), Reverse(lock.sum)));
+        if !locks.is_empty() && locks.iter().all(|lock| lock.address.is_none()) {
+            profile
+                .warnings
+                .push(AnalysisNotice::NoLockAddresses.into());
+        }
+        Ok(LockReport { locks, profile })
+    }
+
     /// Describes a stack in one line: its thread, its position in the user's code, and the nearest
     /// callers.
-    pub fn whereabouts(&self, party: &LockStack) -> String {
-        const CALLERS: usize = 3;
-        let mut parts = Vec::from_iter(self.waker_of(party).map(|waker| format!("by {waker}")));
-        if let Some((&own, callers)) = party.own.and_then(|own| party.frames[own..].split_first()) {
+    pub fn whereabouts(&self, stack: &LockStack) -> String {
+        const MAX_CALLERS: usize = 3;
+        let mut parts = Vec::from_iter(self.waker_of(stack).map(|waker| format!("by {waker}")));
+        if let Some((&own, callers)) = stack.own.and_then(|own| stack.frames[own..].split_first()) {
             parts.push(format!("in {}", self.with_line(own)));
             parts.extend(
                 callers
                     .iter()
-                    .take(CALLERS)
+                    .take(MAX_CALLERS)
                     .map(|&caller| format!("<- {}", self.profile.label_with_module(caller))),
             );
         }
@@ -166,160 +260,69 @@ impl LockReport {
         match self
             .profile
             .position_of(frame)
-            .filter(|place| !label.contains(&format!(":{}", place.line)))
+            .filter(|position| !label.contains(&format!(":{}", position.line)))
         {
-            Some(place) => format!("{label} {}:{}", base_name(place.file), place.line),
+            Some(position) => format!("{label} {}:{}", base_name(position.file), position.line),
             None => label.into_owned(),
         }
     }
 
     /// The name of the thread that released the lock, if `stack` is a releaser.
-    pub fn waker_of(&self, party: &LockStack) -> Option<&str> {
+    pub fn waker_of(&self, stack: &LockStack) -> Option<&str> {
         self.profile
-            .name(party.woken_by?)
+            .name(stack.woken_by?)
             .strip_prefix("[woken by ")?
             .strip_suffix(']')
     }
 }
 
-impl View {
-    /// Adapts `view` to what [`LockReport::new`] needs.
-    pub(crate) fn for_locks(self) -> Self {
-        let mut view = self.weight(Weight::Lock).with_places();
-        view.events.detail.linking = WaitDetail {
-            wakers: true,
-            locks: true,
-            causes: false,
-        };
-        view.events.detail.times = TimeDetail::Summed;
-        view
-    }
-}
-
-impl Recording {
-    /// Groups the recording's waits by lock. `view` must come from [`LockReport::view`].
-    pub(crate) fn locks(&self, view: &View) -> Result<LockReport> {
-        let results = self.analyse_each(view)?;
-        let Assembled {
-            mut profile,
-            origins,
-        } = self.profile_of(view, &results)?;
-        let entries = &profile.tables.entries;
-        let mut insight = StackClassifier::new(self);
-        let mut keys = Vec::new();
-        let mut tallies: Map<Key, Tally> = Map::default();
-        for (
-            sample,
-            &SampleOrigin {
-                source,
-                wait: linked,
-            },
-        ) in profile.series.samples.iter().zip(&origins)
-        {
-            let stack = profile.tables.stack(sample.stack);
-            let halves = Halves::of(entries, &stack);
-            let cause = halves.cause.unwrap_or(WaitReason::Futex);
-            let waiter = Trimmed::of(halves.waiter, entries, &mut insight);
-            let used = linked.link.lock.map(|used| used.lock);
-            let key = match used.map(|lock| self.sources[source].catalog.locks.all[lock.index()]) {
-                Some(Lock { pid, address, .. }) => {
-                    // glibc waits for a condition variable on two adjacent futex words in turn.
-                    let has_two_words = halves
-                        .waiter
-                        .iter()
-                        .any(|&frame| entries.name(frame).contains("pthread_cond"));
-                    let is_pair = has_two_words && cause == WaitReason::Condition;
-                    Key::Known {
-                        source,
-                        pid,
-                        address: if is_pair { address & !7 } else { address },
-                    }
-                }
-                None => Key::TakenAt {
-                    cause,
-                    frame: waiter.own.map(|at| waiter.frames[at]),
-                },
-            };
-            let tally = tallies.entry(key).or_insert_with(|| {
-                keys.push(key);
-                Tally {
-                    lock: used.unwrap_or_default(),
-                    ..Tally::default()
-                }
-            });
-            tally.sum += sample.sum();
-            tally.longest = tally.longest.max(linked.longest);
-            tally.unended += if linked.link.is_unended {
-                sample.hits
-            } else {
-                0
-            };
-            *tally.causes.entry(cause).or_default() += sample.weight;
-            tally.waiters.add(waiter, None, sample.sum());
-            if linked.link.waker.is_some() {
-                tally.releasers.add(
-                    Trimmed::of(halves.waker, entries, &mut insight),
-                    halves.woken_by,
-                    sample.sum(),
-                );
-            }
+fn describe_lock(
+    recording: &Recording,
+    profile: &Profile,
+    key: LockKey,
+    counter: LockCounter,
+) -> LockWaits {
+    let main_reason = counter
+        .causes
+        .iter()
+        .max_by_key(|&(&cause, &weight)| (cause != WaitReason::Futex, weight));
+    let mut lock = LockWaits {
+        name: String::new(),
+        symbol: None,
+        address: None,
+        pid: None,
+        cause: main_reason.map_or(WaitReason::Futex, |(&cause, _)| cause),
+        sum: counter.sum,
+        longest: counter.longest,
+        unended: counter.unended,
+        waiters: counter.waiters.sorted(),
+        releasers: counter.releasers.sorted(),
+    };
+    match key {
+        LockKey::Known { source, .. } => {
+            let source = &recording.sources[source];
+            let known = source.catalog.locks.all[counter.lock.index()];
+            lock.symbol = source.lock_names[counter.lock.index()].clone();
+            lock.name = lock
+                .symbol
+                .clone()
+                .unwrap_or_else(|| format!("{:#x}", known.address));
+            lock.address = Some(known.address);
+            lock.pid = known.pid;
         }
-        let described = keys
-            .iter()
-            .filter_map(|key| Some(self.describe_lock(&profile, *key, tallies.remove(key)?)));
-        let mut locks: Vec<_> = described.collect();
-        locks.sort_by_key(|lock| (place_in_report(lock.cause), Reverse(lock.sum)));
-        if !locks.is_empty() && locks.iter().all(|lock| lock.address.is_none()) {
-            profile
-                .warnings
-                .push(AnalysisNotice::NoLockAddresses.into());
+        LockKey::TakenAt { frame, .. } => {
+            lock.name = format!(
+                "[taken in {}]",
+                frame.map_or("unknown code", |frame| profile.label(frame))
+            );
         }
-        Ok(LockReport { locks, profile })
     }
-
-    fn describe_lock(&self, profile: &Profile, key: Key, tally: Tally) -> LockWaits {
-        let telling = tally
-            .causes
-            .iter()
-            .max_by_key(|&(&cause, &weight)| (cause != WaitReason::Futex, weight));
-        let mut lock = LockWaits {
-            name: String::new(),
-            symbol: None,
-            address: None,
-            pid: None,
-            cause: telling.map_or(WaitReason::Futex, |(&cause, _)| cause),
-            sum: tally.sum,
-            longest: tally.longest,
-            unended: tally.unended,
-            waiters: tally.waiters.sorted(),
-            releasers: tally.releasers.sorted(),
-        };
-        match key {
-            Key::Known { source, .. } => {
-                let source = &self.sources[source];
-                let known = source.catalog.locks.all[tally.lock.index()];
-                lock.symbol = source.lock_names[tally.lock.index()].clone();
-                lock.name = lock
-                    .symbol
-                    .clone()
-                    .unwrap_or_else(|| format!("{:#x}", known.address));
-                lock.address = Some(known.address);
-                lock.pid = known.pid;
-            }
-            Key::TakenAt { frame, .. } => {
-                lock.name = format!(
-                    "[taken in {}]",
-                    frame.map_or("unknown code", |frame| profile.label(frame))
-                );
-            }
-        }
-        lock
-    }
+    lock
 }
 
 /// The order of the kinds of lock in the report. Waiting for a mutex is lost time, while a thread
 /// that waits on a condition variable usually has nothing to do.
-fn place_in_report(cause: WaitReason) -> u8 {
+fn report_order(cause: WaitReason) -> u8 {
     match cause {
         WaitReason::Mutex => 0,
         WaitReason::Futex => 1,

@@ -40,22 +40,22 @@ pub(crate) struct ProcessRow {
 }
 
 /// The tracks of one process.
-struct Family {
+struct ProcessTracks {
     /// The tracks of its threads, in order of first appearance.
     tracks: Vec<TrackId>,
     /// The index of the parent process in the same list.
     parent: Option<usize>,
 }
 
-impl Recording {
+impl ProcessTree {
     /// Builds the tree, dividing time into at most `bins`. `view` must ask for a critical path,
     /// since that is the analysis which tracks threads.
-    pub(crate) fn processes(&self, view: &View, bins: u64) -> Result<ProcessTree> {
+    pub(crate) fn new(recording: &Recording, view: &View, bins: u64) -> Result<Self> {
         if view.events.filter.picks_calls() {
             let error = Error::usage("a choice of events does not apply to the tree of processes");
             return Err(error.with_hint("leave out -t, --where, --pair and --slower-than"));
         }
-        let results = self.analyse_each(view)?;
+        let results = recording.analyse_each(view)?;
         let AnalysisResult {
             aggregate: Aggregate::Schedule(schedule),
             run,
@@ -64,9 +64,10 @@ impl Recording {
         else {
             return Err(crate::recording::not_retained());
         };
-        let source = &self.sources[0];
+        let source = &recording.sources[0];
         let catalog = &source.catalog;
-        let mut report = ProcessTree::of(schedule, catalog, Bins::at_most(bins, schedule.extent));
+        let mut report =
+            Self::from_schedule(schedule, catalog, Bins::at_most(bins, schedule.extent));
         if report.cpu() == Some(u64::MAX) {
             return Err(limits::too_heavy().within(&source.name));
         }
@@ -86,24 +87,22 @@ impl Recording {
         }
         Ok(report)
     }
-}
 
-impl ProcessTree {
-    fn of(schedule: &Schedule, catalog: &Catalog, bins: Bins) -> Self {
-        let families = if catalog.has_times {
-            families(schedule, catalog)
+    fn from_schedule(schedule: &Schedule, catalog: &Catalog, bins: Bins) -> Self {
+        let processes = if catalog.has_times {
+            group_by_process(schedule, catalog)
         } else {
             Vec::new()
         };
-        let mut children = vec![Vec::new(); families.len()];
+        let mut children = vec![Vec::new(); processes.len()];
         let mut to_visit = Vec::new();
-        let mut by_start: Vec<_> = (0..families.len()).collect();
-        by_start.sort_by_key(|&index| schedule[families[index].tracks[0]].start());
+        let mut by_start: Vec<_> = (0..processes.len()).collect();
+        by_start.sort_by_key(|&index| schedule[processes[index].tracks[0]].start());
         for index in by_start.into_iter().rev() {
-            match families[index].parent {
+            match processes[index].parent {
                 Some(parent) => children[parent].push(index),
-                None => to_visit.push(Visit {
-                    family: index,
+                None => to_visit.push(PendingProcess {
+                    process_index: index,
                     depth: 0,
                 }),
             }
@@ -116,19 +115,23 @@ impl ProcessTree {
                 let kind = &catalog[tick.spot.kind];
                 time_on_cpu(kind, 1).is_some() && !kind.answers_to("wall-clock")
             });
-        let measure = Measure {
+        let meter = ProcessMeter {
             schedule,
             catalog,
             bins,
             knows_cpu: schedule.has_switches || has_ticks,
         };
         let mut all = Vec::new();
-        while let Some(Visit { family, depth }) = to_visit.pop() {
-            let parent = families[family]
+        while let Some(PendingProcess {
+            process_index,
+            depth,
+        }) = to_visit.pop()
+        {
+            let parent = processes[process_index]
                 .parent
-                .map(|parent| id_of(catalog, &schedule[families[parent].tracks[0]]));
-            let shown = measure
-                .process(&families[family])
+                .map(|parent| id_of(catalog, &schedule[processes[parent].tracks[0]]));
+            let shown = meter
+                .process(&processes[process_index])
                 .map(|process| ProcessRow {
                     depth,
                     parent,
@@ -136,13 +139,16 @@ impl ProcessTree {
                 });
             let depth = depth + usize::from(shown.is_some());
             to_visit.extend(
-                children[family]
+                children[process_index]
                     .iter()
-                    .map(|&family| Visit { family, depth }),
+                    .map(|&process_index| PendingProcess {
+                        process_index,
+                        depth,
+                    }),
             );
             all.extend(shown);
         }
-        let mut busy = vec![0u64; if measure.knows_cpu { bins.count } else { 0 }];
+        let mut busy = vec![0u64; if meter.knows_cpu { bins.count } else { 0 }];
         for process in &all {
             let from_start = busy.iter_mut().skip(bins.index(process.time.start));
             for (sum, &part) in from_start.zip(&process.busy) {
@@ -161,11 +167,11 @@ impl ProcessTree {
 
     /// The `count` processes that lived longest, in the order of the tree.
     pub fn longest_lived(&self, count: usize) -> Vec<&ProcessRow> {
-        let mut places: Vec<_> = (0..self.all.len()).collect();
-        places.sort_by_key(|&place| std::cmp::Reverse(self.all[place].time.length()));
-        places.truncate(count);
-        places.sort_unstable();
-        places.into_iter().map(|place| &self.all[place]).collect()
+        let mut indexes: Vec<_> = (0..self.all.len()).collect();
+        indexes.sort_by_key(|&index| std::cmp::Reverse(self.all[index].time.length()));
+        indexes.truncate(count);
+        indexes.sort_unstable();
+        indexes.into_iter().map(|index| &self.all[index]).collect()
     }
 
     pub fn busiest(&self) -> Option<&ProcessRow> {
@@ -184,8 +190,8 @@ impl ProcessTree {
 }
 
 /// A process that the depth-first walk has yet to visit.
-struct Visit {
-    family: usize,
+struct PendingProcess {
+    process_index: usize,
     depth: usize,
 }
 
@@ -197,49 +203,49 @@ fn id_of(catalog: &Catalog, track: &Track) -> u64 {
 
 /// Groups the tracks by process. A parent's track is older than its child's, so a parent comes
 /// before its children.
-fn families(schedule: &Schedule, catalog: &Catalog) -> Vec<Family> {
-    let mut families: Vec<Family> = Vec::new();
+fn group_by_process(schedule: &Schedule, catalog: &Catalog) -> Vec<ProcessTracks> {
+    let mut processes: Vec<ProcessTracks> = Vec::new();
     let mut by_pid: Map<u64, usize> = Map::default();
     let mut by_track = Vec::new();
     for (id, track) in (0..).map(TrackId).zip(&schedule.tracks) {
         let pid = id_of(catalog, track);
         let is_new_process = track.birth.is_some() && catalog[track.thread].id == pid;
-        let family = by_pid
+        let process_index = by_pid
             .get(&pid)
             .copied()
             .filter(|_| !is_new_process)
             .unwrap_or_else(|| {
-                families.push(Family {
+                processes.push(ProcessTracks {
                     tracks: Vec::new(),
                     parent: track.birth.map(|birth| by_track[birth.parent.index()]),
                 });
-                families.len() - 1
+                processes.len() - 1
             });
-        by_pid.insert(pid, family);
-        by_track.push(family);
-        families[family].tracks.push(id);
+        by_pid.insert(pid, process_index);
+        by_track.push(process_index);
+        processes[process_index].tracks.push(id);
     }
-    families
+    processes
 }
 
 /// Measures the lifetime and CPU time of processes.
-struct Measure<'a> {
+struct ProcessMeter<'a> {
     schedule: &'a Schedule,
     catalog: &'a Catalog,
     bins: Bins,
     knows_cpu: bool,
 }
 
-impl Measure<'_> {
+impl ProcessMeter<'_> {
     /// The row of a process, or `None` if no selected thread of it was alive in the time range.
-    fn process(&self, family: &Family) -> Option<ProcessRow> {
+    fn process(&self, process: &ProcessTracks) -> Option<ProcessRow> {
         let Self {
             schedule,
             catalog,
             bins,
             ..
         } = *self;
-        let all = || family.tracks.iter().map(|&id| &schedule[id]);
+        let all = || process.tracks.iter().map(|&id| &schedule[id]);
         let life = |track: &Track| {
             let end = if track.has_ended || !self.knows_ends() {
                 track.seen.end
@@ -268,7 +274,7 @@ impl Measure<'_> {
             }
         ];
         for track in tracks.iter().filter(|_| self.knows_cpu) {
-            self.share_cpu(track, time, |bin, nanoseconds| {
+            self.distribute_cpu(track, time, |bin, nanoseconds| {
                 let sum = &mut busy[bin - first_bin];
                 *sum = sum.saturating_add(nanoseconds);
             });
@@ -301,15 +307,15 @@ impl Measure<'_> {
         self.schedule.has_switches || self.schedule.has_ends
     }
 
-    /// Calls `give` with a bin and nanoseconds for each piece of the track's CPU time within
+    /// Calls `add` with a bin and nanoseconds for each piece of the track's CPU time within
     /// `time`. That is exact if there are context switches, and otherwise estimated from samples.
-    fn share_cpu(&self, track: &Track, time: TimeRange, mut give: impl FnMut(usize, u64)) {
+    fn distribute_cpu(&self, track: &Track, time: TimeRange, mut add: impl FnMut(usize, u64)) {
         if self.schedule.has_switches {
             for run in track
                 .runs(self.schedule.extent.end)
                 .filter_map(|run| time.clip(run))
             {
-                self.bins.share(run.start, run.length(), true, &mut give);
+                self.bins.share(run.start, run.length(), true, &mut add);
             }
             return;
         }
@@ -318,7 +324,7 @@ impl Measure<'_> {
             .iter()
             .filter(|tick| time.start <= tick.time && tick.time <= time.end)
         {
-            give(
+            add(
                 self.bins.index(tick.time),
                 time_on_cpu(&self.catalog[tick.spot.kind], tick.period).unwrap_or(0),
             );
@@ -329,12 +335,12 @@ impl Measure<'_> {
 /// Shortens a command line to fit a column. A long one keeps only the names of its files, since
 /// those are what tell similar commands apart.
 pub fn brief_command(command: &str) -> String {
-    const COMMAND_WIDTH: usize = 60;
+    const MAX_COMMAND_WIDTH: usize = 60;
     let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
     let mut text = format!("{} {arguments}", base_name(program))
         .trim_end()
         .to_owned();
-    if text.chars().count() > COMMAND_WIDTH {
+    if text.chars().count() > MAX_COMMAND_WIDTH {
         let is_file = |word: &&str| {
             !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=')
         };
@@ -343,7 +349,7 @@ pub fn brief_command(command: &str) -> String {
             .split(' ')
             .filter(is_file)
             .map(base_name)
-            .take(COMMAND_WIDTH)
+            .take(MAX_COMMAND_WIDTH)
         {
             if !files.contains(&name) {
                 files.push(name);
@@ -353,7 +359,7 @@ pub fn brief_command(command: &str) -> String {
             text = format!("{} ... {}", base_name(program), files.join(" "));
         }
     }
-    match text.char_indices().nth(COMMAND_WIDTH) {
+    match text.char_indices().nth(MAX_COMMAND_WIDTH) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
     }

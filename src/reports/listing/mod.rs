@@ -1,16 +1,20 @@
 //! Reports with a line for each event, span or wake-up. Lines are emitted while the input is read,
 //! so no `Recording` is kept in memory, but events and stacks are filtered just as in any view.
 
+mod backtraces;
+
+use backtraces::Backtraces;
+
 use crate::analysis::{
     Analysis, Driver, EventSelector, RunQueueLengths, RunReport, Span, Spans, Wakeup, Wakeups,
 };
 use crate::diagnostics::{EmptyReason, Error, MissingData, ReportNotice, Result, Warning};
 use crate::model::{
-    Catalog, Event, EventKind, LocationId, Map, Meaning, Needs, Recorder, StackId, Thread, ThreadId,
+    Catalog, Event, EventKind, Meaning, Needs, Recorder, StackId, Thread, ThreadId,
 };
-use crate::profile::{Entries, EntryId, Matcher, StackFilter, StackVerdict, StripPolicy, View};
+use crate::profile::View;
 use crate::recording::{FileEvents, Inputs};
-use crate::symbols::{Locator, SymbolOptions, Symbolizer};
+use crate::symbols::{Locator, SymbolOptions};
 
 /// What a listing has one line for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,73 +77,69 @@ impl Listing<'_> {
             reads_debug_data: self.view.needs_debug_data(),
             ..inputs.names.clone()
         })?;
-        let mut afterword = ListingOutcome::default();
+        let mut outcome = ListingOutcome::default();
         let mut empty = Vec::new();
         let mut has_calls = false;
         let mut runs = Vec::new();
         let mut unmatched: Option<Vec<Warning>> = None;
         for origin in &inputs.origins {
             let name = origin.name();
-            let mut reading =
+            let mut events =
                 FileEvents::open(origin, &locator, &inputs.progress, filter.slice.needs_end())?;
             let needs_stacks = self.backtraces || self.view.rules.picks_stacks();
             let backtraces =
                 needs_stacks.then(|| Backtraces::new(self.view, &locator, origin.path()));
-            let outlet = Outlet {
+            let emitter = LineEmitter {
                 backtraces,
                 emit,
                 count: 0,
                 has_calls: false,
             };
-            let mut lister = Lister {
-                state: State::new(self.listed),
-                outlet,
+            let mut analysis = ListingAnalysis {
+                state: ListingState::new(self.listed),
+                emitter,
             };
-            let (catalog, mut selection) = Driver::new(&mut reading, filter).run(&mut lister)?;
-            let more = lister.finish(catalog, &mut selection)?;
-            let outcome = RunReport::new(catalog, &selection);
-            if lister.outlet.count == 0 {
-                empty.push(outcome.explain_emptiness(&name, &lister.why_empty(catalog)));
+            let (catalog, mut selector) = Driver::new(&mut events, filter).run(&mut analysis)?;
+            let more = analysis.finish(catalog, &mut selector)?;
+            let run = RunReport::new(catalog, &selector);
+            if analysis.emitter.count == 0 {
+                empty.push(run.explain_emptiness(&name, &analysis.why_empty(catalog)));
             }
-            has_calls |= lister.outlet.has_calls;
-            let of_names = lister
-                .outlet
+            has_calls |= analysis.emitter.has_calls;
+            let symbol_warnings = analysis
+                .emitter
                 .backtraces
                 .iter()
-                .flat_map(|backtraces| backtraces.namer.notices(catalog));
-            let of_names: Vec<_> = of_names.collect();
-            if let Some(backtraces) = &lister.outlet.backtraces {
+                .flat_map(|backtraces| backtraces.symbolizer.notices(catalog));
+            let symbol_warnings: Vec<_> = symbol_warnings.collect();
+            if let Some(backtraces) = &analysis.emitter.backtraces {
                 let own = backtraces.unmatched();
                 unmatched
                     .get_or_insert_with(|| own.clone())
                     .retain(|note| own.contains(note));
             }
-            let warnings = outcome
+            let warnings = run
                 .warnings
                 .iter()
                 .cloned()
-                .chain(reading.unused_binaries())
+                .chain(events.unused_binaries())
                 .chain(more)
-                .chain(of_names);
-            afterword
+                .chain(symbol_warnings);
+            outcome
                 .warnings
                 .extend(warnings.map(|warning| warning.within(&name)));
-            runs.push(outcome);
+            runs.push(run);
         }
         if empty.len() == inputs.origins.len() {
-            afterword.why_empty = Some(empty.join("\n"));
-            return Ok(afterword);
+            outcome.why_empty = Some(empty.join("\n"));
+            return Ok(outcome);
         }
-        afterword
-            .warnings
-            .extend(RunReport::unmatched_filters(&runs));
-        afterword.warnings.extend(unmatched.into_iter().flatten());
+        outcome.warnings.extend(RunReport::unmatched_filters(&runs));
+        outcome.warnings.extend(unmatched.into_iter().flatten());
         if !filter.pairs.is_empty() && !has_calls {
-            afterword
-                .warnings
-                .push(ReportNotice::NoDeclaredCalls.into());
+            outcome.warnings.push(ReportNotice::NoDeclaredCalls.into());
         }
-        Ok(afterword)
+        Ok(outcome)
     }
 
     /// Rejects options that would have no effect on this kind of listing.
@@ -147,7 +147,7 @@ impl Listing<'_> {
         let filter = &self.view.events.filter;
         filter.slice.check()?;
         let shows_stacks = self.backtraces && !matches!(self.listed, ListedItem::Loads(_));
-        let (fault, hint) = match self.listed {
+        let (message, hint) = match self.listed {
             ListedItem::Loads(_) | ListedItem::Packets if filter.picks_spans() => (
                 "this listing has no calls or waits to pick from",
                 "leave out --slower-than and --pair",
@@ -157,32 +157,33 @@ impl Listing<'_> {
                 "leave out --pair",
             ),
             _ if self.view.rules.changes_stacks() && !shows_stacks => (
-                "hiding and collapsing frames changes stacks, so it needs a listing that shows them",
+                "hiding and collapsing frames changes stacks, so it needs a listing that shows \
+                 them",
                 "add -b",
             ),
             _ => return Ok(()),
         };
-        Err(Error::usage(fault).with_hint(hint))
+        Err(Error::usage(message).with_hint(hint))
     }
 }
 
 /// What each kind of listing has to remember between events.
-enum State {
+enum ListingState {
     Events,
     Spans(Box<Spans>),
     Wakeups(Box<Wakeups>),
-    Loads(Queues),
+    Loads(RunQueues),
     Packets,
 }
 
 /// The lengths of the run queues.
-struct Queues {
+struct RunQueues {
     loads: RunQueueLengths,
     /// Whether some lengths are known, but not yet those of all the expected CPUs.
     lacks_cpus: bool,
 }
 
-impl Queues {
+impl RunQueues {
     fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
         let loads = self.loads.event(event)?;
         if matches!(event.meaning, Meaning::Load(_)) {
@@ -192,13 +193,13 @@ impl Queues {
     }
 }
 
-impl State {
+impl ListingState {
     fn new(listed: ListedItem) -> Self {
         match listed {
             ListedItem::Events => Self::Events,
             ListedItem::Spans => Self::Spans(Box::new(Spans::keeping_payloads())),
             ListedItem::Wakeups => Self::Wakeups(Box::default()),
-            ListedItem::Loads(cpus) => Self::Loads(Queues {
+            ListedItem::Loads(cpus) => Self::Loads(RunQueues {
                 loads: RunQueueLengths::new(cpus),
                 lacks_cpus: false,
             }),
@@ -208,15 +209,15 @@ impl State {
 }
 
 /// The analysis that turns the events of one input into lines.
-struct Lister<'a> {
-    state: State,
-    outlet: Outlet<'a>,
+struct ListingAnalysis<'a> {
+    state: ListingState,
+    emitter: LineEmitter<'a>,
 }
 
-impl Analysis for Lister<'_> {
+impl Analysis for ListingAnalysis<'_> {
     fn needs(&self) -> Needs {
         Needs {
-            stacks: self.outlet.backtraces.is_some(),
+            stacks: self.emitter.backtraces.is_some(),
             heap: false,
         }
     }
@@ -224,32 +225,32 @@ impl Analysis for Lister<'_> {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
-        let Self { state, outlet } = self;
+        let Self { state, emitter } = self;
         let loads = match state {
-            State::Spans(spans) => {
+            ListingState::Spans(spans) => {
                 return spans
-                    .event(catalog, selection, event)
-                    .map_or(Ok(()), |span| outlet.span(catalog, &span));
+                    .event(catalog, selector, event)
+                    .map_or(Ok(()), |span| emitter.span(catalog, &span));
             }
-            State::Wakeups(all) => {
+            ListingState::Wakeups(all) => {
                 return all
-                    .event(catalog, selection, event)
-                    .map_or(Ok(()), |one| outlet.wakeup(catalog, &one));
+                    .event(catalog, selector, event)
+                    .map_or(Ok(()), |one| emitter.wakeup(catalog, &one));
             }
-            State::Loads(queues) => queues.event(event)?,
-            State::Packets => {
+            ListingState::Loads(queues) => queues.event(event)?,
+            ListingState::Packets => {
                 matches!(event.meaning, Meaning::Packet { repeat: false, .. }).then_some(&[][..])
             }
-            State::Events => Some(&[][..]),
+            ListingState::Events => Some(&[][..]),
         };
-        let Some(loads) = loads.filter(|_| selection.wants(catalog, event)) else {
+        let Some(loads) = loads.filter(|_| selector.wants(catalog, event)) else {
             return Ok(());
         };
         let kind = &catalog[event.kind];
-        let entry = ListedLine {
+        let line = ListedLine {
             name: &kind.name,
             kind: Some(kind),
             payload: event.payload,
@@ -257,30 +258,30 @@ impl Analysis for Lister<'_> {
             loads,
             ..ListedLine::new(catalog, event.thread, event.cpu, event.time)
         };
-        outlet.send(catalog, entry, event.stack)
+        emitter.send(catalog, line, event.stack)
     }
 }
 
-impl Lister<'_> {
+impl ListingAnalysis<'_> {
     /// Emits the lines that had to wait for the end of the input, and returns any warning about
     /// spans.
     fn finish(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
     ) -> Result<Option<Warning>> {
         match &mut self.state {
-            State::Spans(spans) => {
+            ListingState::Spans(spans) => {
                 spans
-                    .finish(catalog, selection)
+                    .finish(catalog, selector)
                     .iter()
-                    .try_for_each(|span| self.outlet.span(catalog, span))?;
+                    .try_for_each(|span| self.emitter.span(catalog, span))?;
                 return Ok(spans.warning());
             }
-            State::Wakeups(all) => all
-                .finish(selection)
+            ListingState::Wakeups(all) => all
+                .finish(selector)
                 .iter()
-                .try_for_each(|one| self.outlet.wakeup(catalog, one))?,
+                .try_for_each(|one| self.emitter.wakeup(catalog, one))?,
             _ => {}
         }
         Ok(None)
@@ -289,21 +290,21 @@ impl Lister<'_> {
     fn why_empty(&self, catalog: &Catalog) -> EmptyReason {
         let lack = match self.state {
             _ if self
-                .outlet
+                .emitter
                 .backtraces
                 .as_ref()
                 .is_some_and(|all| all.is_filtered) =>
             {
                 return EmptyReason::NoStackPasses;
             }
-            State::Events => return EmptyReason::NoEventPicked,
-            State::Spans(_) => MissingData::Pairs,
-            State::Wakeups(_) => MissingData::Wakeups,
-            State::Loads(Queues {
+            ListingState::Events => return EmptyReason::NoEventPicked,
+            ListingState::Spans(_) => MissingData::Pairs,
+            ListingState::Wakeups(_) => MissingData::Wakeups,
+            ListingState::Loads(RunQueues {
                 lacks_cpus: true, ..
             }) => return EmptyReason::TooFewCpus,
-            State::Loads(_) => MissingData::Loads,
-            State::Packets => MissingData::Packets,
+            ListingState::Loads(_) => MissingData::Loads,
+            ListingState::Packets => MissingData::Packets,
         };
         EmptyReason::Lacks(lack, catalog.conventions.recorder)
     }
@@ -330,7 +331,7 @@ impl<'a> ListedLine<'a> {
 }
 
 /// Adds a backtrace to each line and emits it, unless the stack filters reject it.
-struct Outlet<'a> {
+struct LineEmitter<'a> {
     backtraces: Option<Backtraces<'a>>,
     emit: Emit<'a>,
     /// How many lines have been emitted.
@@ -339,17 +340,17 @@ struct Outlet<'a> {
     has_calls: bool,
 }
 
-impl Outlet<'_> {
+impl LineEmitter<'_> {
     fn span(&mut self, catalog: &Catalog, span: &Span) -> Result<()> {
         self.has_calls |= !span.switched;
-        let entry = ListedLine {
+        let line = ListedLine {
             name: span.name(catalog),
             kind: Some(&catalog[span.kind]).filter(|_| !span.switched),
             payload: &span.payload,
             duration: span.time.length(),
             ..ListedLine::new(catalog, span.thread, span.cpu, span.time.start)
         };
-        self.send(catalog, entry, span.stack)
+        self.send(catalog, line, span.stack)
     }
 
     fn wakeup(&mut self, catalog: &Catalog, wakeup: &Wakeup) -> Result<()> {
@@ -372,7 +373,7 @@ impl Outlet<'_> {
         )
     }
 
-    fn send(&mut self, catalog: &Catalog, entry: ListedLine<'_>, stack: StackId) -> Result<()> {
+    fn send(&mut self, catalog: &Catalog, line: ListedLine<'_>, stack: StackId) -> Result<()> {
         let mut backtrace = None;
         if let Some(backtraces) = &mut self.backtraces {
             let Some(names) = backtraces.names(catalog, stack)? else {
@@ -381,82 +382,6 @@ impl Outlet<'_> {
             backtrace = Some(names).filter(|_| catalog.stacks.depth(stack) > 0);
         }
         self.count += 1;
-        (self.emit)(&ListedLine { backtrace, ..entry })
-    }
-}
-
-/// Symbolizes and filters stacks as they arrive, and caches the result for each distinct one.
-struct Backtraces<'a> {
-    namer: Symbolizer<'a>,
-    entries: Entries,
-    filter: StackFilter<'a>,
-    /// Whether the input's rules for stripping frames are applied.
-    strips: bool,
-    /// The frames to show for each stack seen, or `None` if the filters reject it.
-    known: Map<StackId, Option<Box<[EntryId]>>>,
-    /// Whether the filters have rejected any stack.
-    is_filtered: bool,
-}
-
-impl<'a> Backtraces<'a> {
-    fn new(view: &'a View, locator: &'a Locator, recording: Option<&'a std::path::Path>) -> Self {
-        Self {
-            namer: Symbolizer::new(locator, recording),
-            entries: Entries::new(view.frame_format),
-            filter: StackFilter::new(&view.rules, None),
-            strips: !view.rules.no_strip && !locator.options.no_names,
-            known: Map::default(),
-            is_filtered: false,
-        }
-    }
-
-    /// A note on each pattern that has matched no frame so far.
-    fn unmatched(&self) -> Vec<Warning> {
-        let matcher = Matcher {
-            code: &self.namer.code,
-            entries: &self.entries,
-        };
-        self.filter.unmatched(matcher, |_| true)
-    }
-
-    /// The names of the frames of `stack`, innermost first, or `None` if the filters reject it.
-    fn names(&mut self, catalog: &Catalog, stack: StackId) -> Result<Option<Vec<&str>>> {
-        if !self.known.contains_key(&stack) {
-            let shown = self.shape(catalog, stack)?;
-            self.is_filtered |= shown.is_none();
-            self.known.insert(stack, shown.map(Vec::into_boxed_slice));
-        }
-        Ok(self.known[&stack]
-            .as_ref()
-            .map(|shown| shown.iter().map(|&id| self.entries.name(id)).collect()))
-    }
-
-    fn shape(&mut self, catalog: &Catalog, stack: StackId) -> Result<Option<Vec<EntryId>>> {
-        let frames = catalog.stacks.frames(stack);
-        if catalog.stacks.depth(stack) > 0 {
-            self.namer.resolve(catalog, frames.clone())?;
-        }
-        let code = &self.namer.code;
-        let treatment = StripPolicy::of_events(catalog.conventions.stripping, self.strips);
-        let locations: Vec<_> = frames.map(|frame| LocationId(frame.0)).collect();
-        let mut shown = Vec::new();
-        for location in treatment
-            .without_first(code, &locations)
-            .iter()
-            .map(|&location| &code[location])
-        {
-            for line in treatment.shown_lines(code, location, self.entries.spelling) {
-                shown.push(self.entries.of_line(code, location, line));
-            }
-        }
-        self.filter.learn(Matcher {
-            code,
-            entries: &self.entries,
-        });
-        if self.filter.judge(&shown) != StackVerdict::Kept {
-            return Ok(None);
-        }
-        self.filter.rewrite(&mut shown);
-        Ok(Some(shown))
+        (self.emit)(&ListedLine { backtrace, ..line })
     }
 }

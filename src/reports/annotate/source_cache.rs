@@ -9,58 +9,31 @@ use super::checksums::Checksums;
 use super::columns;
 use super::finder::{FoundSource, SourceFinder};
 use super::lines::FunctionLines;
+use super::source_text::SourceText;
 use crate::diagnostics::{SourceNotice, Warning};
 use crate::model::{Map, ModuleId};
 use crate::symbols::Image;
 
 /// Files that were copied or checked out together get modification times this close, in any order.
-const SAME_MOMENT: Duration = Duration::from_millis(250);
-
-/// The contents of a source file, with an index of its lines.
-pub struct Text {
-    pub path: PathBuf,
-    text: String,
-    /// The byte offset at which each line starts.
-    starts: Vec<usize>,
-}
-
-impl Text {
-    pub fn new(path: PathBuf, bytes: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(bytes)
-            .trim_start_matches('\u{feff}')
-            .to_owned();
-        let after_breaks = memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1);
-        let starts = std::iter::once(0)
-            .chain(after_breaks)
-            .filter(|&start| start < text.len())
-            .collect();
-        Self { path, text, starts }
-    }
-
-    /// The line with this number, counting from 1, without its line ending.
-    pub fn line(&self, number: u32) -> Option<&str> {
-        let start = *self.starts.get(number.checked_sub(1)? as usize)?;
-        self.text[start..].lines().next()
-    }
-}
+const MTIME_TOLERANCE: Duration = Duration::from_millis(250);
 
 /// The result of looking for one source file: its text if found, and any problem with it.
-struct Outcome {
-    text: Option<Rc<Text>>,
+struct CachedSource {
+    text: Option<Rc<SourceText>>,
     notice: Option<SourceNotice>,
 }
 
 /// A cache of source files, so that each is found, read and checked only once.
-pub struct Texts {
+pub struct SourceCache {
     finder: SourceFinder,
     /// Keyed by the recorded path of the source and the path of the binary that it was compiled
     /// into.
-    known: Map<(String, Option<PathBuf>), Outcome>,
+    known: Map<(String, Option<PathBuf>), CachedSource>,
     /// Keyed by the path of the binary.
     checksums: Map<PathBuf, Checksums>,
 }
 
-impl Texts {
+impl SourceCache {
     pub fn new(finder: SourceFinder) -> Self {
         Self {
             finder,
@@ -77,7 +50,7 @@ impl Texts {
         function: &FunctionLines,
         binaries: &Binaries<'_>,
         warnings: &mut Vec<Warning>,
-    ) -> Option<Rc<Text>> {
+    ) -> Option<Rc<SourceText>> {
         let image = function
             .addresses
             .first()
@@ -92,23 +65,23 @@ impl Texts {
                 .first()
                 .map(|at| at.module)
                 .unwrap_or_default();
-            let outcome = self.look_for(file, module, image.as_ref(), binaries);
-            self.known.insert(key.clone(), outcome);
+            let cached = self.look_for(file, module, image.as_ref(), binaries);
+            self.known.insert(key.clone(), cached);
         }
-        let outcome = &self.known[&key];
-        let warning = outcome
+        let cached = &self.known[&key];
+        let warning = cached
             .notice
             .clone()
             .map(Warning::from)
             .filter(|warning| !warnings.contains(warning));
         warnings.extend(warning);
-        outcome.text.clone()
+        cached.text.clone()
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.known
             .values()
-            .filter_map(|outcome| Some(outcome.text.as_ref()?.path.as_path()))
+            .filter_map(|cached| Some(cached.text.as_ref()?.path.as_path()))
     }
 
     fn look_for(
@@ -117,29 +90,30 @@ impl Texts {
         module: ModuleId,
         image: Option<&Image>,
         binaries: &Binaries<'_>,
-    ) -> Outcome {
+    ) -> CachedSource {
         let found = match binaries.hosts().all(|host| host.pack.is_some()) {
             true => self.finder.read_packed(file, binaries.packed_source(file)),
             false => self.finder.read(file, image.map(Image::path)),
         };
         match found {
             Ok(found) => {
-                let text = Text::new(found.path.clone(), &found.bytes);
-                let misfit = || {
-                    columns::first_misfit(
+                let text = SourceText::new(found.path.clone(), &found.bytes);
+                let mismatch = || {
+                    columns::first_mismatch(
                         image?,
                         file,
                         &binaries.addresses_from(module, file),
                         &text,
                     )
                 };
-                let notice = self.doubt(file, &found, image, binaries.recording_path(), misfit);
-                Outcome {
+                let notice =
+                    self.check_unchanged(file, &found, image, binaries.recording_path(), mismatch);
+                CachedSource {
                     text: Some(Rc::new(text)),
                     notice,
                 }
             }
-            Err(notice) => Outcome {
+            Err(notice) => CachedSource {
                 text: None,
                 notice: Some(notice),
             },
@@ -148,14 +122,14 @@ impl Texts {
 
     /// The reason, if any, to think that `found` is not the text that was compiled. The evidence is
     /// tried from strongest to weakest: the checksum, the line table, and the modification time.
-    /// `misfit` looks for a line that does not match the line table.
-    fn doubt(
+    /// `mismatch` looks for a line that does not match the line table.
+    fn check_unchanged(
         &mut self,
         file: &str,
         found: &FoundSource,
         image: Option<&Image>,
         recording: Option<&Path>,
-        misfit: impl FnOnce() -> Option<u32>,
+        mismatch: impl FnOnce() -> Option<u32>,
     ) -> Option<SourceNotice> {
         let path = found.path.clone();
         let by_checksum = image.and_then(|image| {
@@ -163,15 +137,16 @@ impl Texts {
                 .checksums
                 .entry_ref(image.path())
                 .or_insert_with(|| Checksums::of(image));
-            sums.vouch_for(file, &found.bytes)
+            sums.matches(file, &found.bytes)
         });
         match by_checksum {
             Some(true) => None,
             Some(false) => Some(SourceNotice::OtherChecksum { path }),
-            None if let Some(line) = misfit() => Some(SourceNotice::OtherColumns { path, line }),
-            None if found.is_vouched_for => None,
+            None if let Some(line) = mismatch() => Some(SourceNotice::OtherColumns { path, line }),
+            None if found.is_known_unchanged => None,
             None => {
-                // A binary may be a copy that was made later, but the build was before the recording too.
+                // A binary may be a copy that was made later, but the build was before the
+                // recording too.
                 let mut later_than_build = image.map(Image::path).into_iter().chain(recording);
                 let older = later_than_build.find(|other| is_newer(&path, other) == Some(true))?;
                 Some(SourceNotice::Newer {
@@ -187,13 +162,13 @@ fn is_newer(source: &Path, built: &Path) -> Option<bool> {
     let modified = |path: &Path| {
         path.metadata()
             .ok()
-            .filter(|about| about.is_file())?
+            .filter(|metadata| metadata.is_file())?
             .modified()
             .ok()
     };
     Some(
         modified(source)?
             .duration_since(modified(built)?)
-            .is_ok_and(|gap| gap > SAME_MOMENT),
+            .is_ok_and(|gap| gap > MTIME_TOLERANCE),
     )
 }

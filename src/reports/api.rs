@@ -1,0 +1,42 @@
+//! The reports that the library offers as methods of [`Profile`] and [`Recording`].
+
+use std::io::{self, Write};
+
+use crate::diagnostics::Result;
+use crate::profile::{Profile, View};
+use crate::recording::Recording;
+use crate::reports::folded;
+use crate::reports::heap::figures::{self, HeapFigures};
+use crate::reports::summary::Summary;
+use crate::reports::top::{self, FunctionWeight};
+
+impl Profile {
+    /// Every function, by descending self weight.
+    pub fn functions(&self) -> Vec<FunctionWeight<'_>> {
+        top::all_functions(self)
+    }
+
+    /// Writes folded stacks, the text that flame graph tools read. Each distinct stack gets a line
+    /// with its functions from the outermost inwards, separated by `;`, then a space and its
+    /// weight. A `;` in a name becomes `:`.
+    pub fn write_folded(&self, out: impl Write) -> io::Result<()> {
+        folded::write(self, out)
+    }
+
+    /// The totals of the profile's allocations, or `None` unless it has a heap weight.
+    pub fn heap_totals(&self) -> Option<HeapFigures> {
+        figures::totals(self)
+    }
+}
+
+impl Recording {
+    /// Counts the events that `view` selects, whatever their weight.
+    ///
+    /// # Errors
+    ///
+    /// If the view filters stacks or frames, does not fit the inputs, or is not the one that the
+    /// recording was loaded for.
+    pub fn summary(&self, view: &View) -> Result<Summary> {
+        Summary::new(self, view)
+    }
+}
