@@ -1,5 +1,8 @@
-//! Errors, which stop a report, and warnings, which qualify one. Code that finds something builds a typed value, and
-//! only this folder words it.
+//! Errors, which stop a report, and warnings, which qualify one.
+//!
+//! Code that finds something to warn about builds a typed notice, and the wording of every notice
+//! is in this folder (see `notice.rs`). An error is worded where it is raised, through the
+//! constructors in `error.rs`.
 
 mod analysis;
 mod comparing;
@@ -41,17 +44,21 @@ pub use warning::Warning;
 #[cfg(windows)]
 pub(crate) use windows::*;
 
-/// `1 stack` or `2 stacks`.
+/// A count with its noun, such as `1 stack` or `2 stacks`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The first few of `items`, and how many more there are.
 fn listed(items: &[String]) -> String {
-    const SHOWN: usize = 12;
+    const MAX_SHOWN: usize = 12;
     match items.len() {
         0 => "not named".to_owned(),
-        1..=SHOWN => items.join(", "),
-        all => format!("{} and {} more", items[..SHOWN].join(", "), all - SHOWN),
+        1..=MAX_SHOWN => items.join(", "),
+        all => format!(
+            "{} and {} more",
+            items[..MAX_SHOWN].join(", "),
+            all - MAX_SHOWN
+        ),
     }
 }

@@ -34,7 +34,9 @@ macro_rules! all_notices {
                 match (self, other) {
                     $(
                         $(#[$condition])*
-                        (Self::$variant(ours), Self::$variant(theirs)) => ours.has_same_subject(theirs),
+                        (Self::$variant(ours), Self::$variant(theirs)) => {
+                            ours.has_same_subject(theirs)
+                        }
                     )*
                     _ => false,
                 }
@@ -98,13 +100,15 @@ impl Warning {
         &self.message
     }
 
-    /// What it is about, for a program to go by, such as `cut_short` or `unnamed_frames`. Unlike the text, a kind
-    /// does not change between releases. JSON reports list these in `warning_kinds`.
+    /// What it is about, for a program to go by, such as `cut_short` or `unnamed_frames`. Unlike
+    /// the text, a kind does not change between releases. JSON reports list these in
+    /// `warning_kinds`.
     pub fn kind(&self) -> &'static str {
         self.kind
     }
 
-    /// Whether this only explains a choice. Anything else means that the report is incomplete or may mislead.
+    /// Whether this only explains a choice. Anything else means that the report is incomplete or
+    /// may mislead.
     pub fn is_note(&self) -> bool {
         self.severity == Severity::Note
     }
@@ -137,12 +141,13 @@ impl Warning {
         (self.is_note() || lacks_symbols) && self.notice.has_same_subject(&earlier.notice)
     }
 
-    /// The figures that lack something, if this is about a part of the program that is missing from the input.
+    /// The figures that lack something, if this is about a part of the program that is missing from
+    /// the input.
     pub(crate) fn scope(&self) -> Option<Scope> {
         self.scope
     }
 
-    /// The stored gap that it words, if any.
+    /// The stored gap that this warning describes, if any.
     pub(crate) fn gap(&self) -> Option<&Gap> {
         match &*self.notice {
             Notice::Gap(gap) => Some(gap),
@@ -150,7 +155,8 @@ impl Warning {
         }
     }
 
-    /// For missing events that are known to leave all figures outside `scope` whole.
+    /// Narrows a warning about missing events, when figures outside `scope` are known to be
+    /// complete.
     pub(crate) fn limited_to(self, scope: Scope) -> Self {
         Self {
             scope: self.scope.and(Some(scope)),
@@ -158,7 +164,8 @@ impl Warning {
         }
     }
 
-    /// As a mere note if it concerns under one in a hundred of `all` samples, which moves no share by a whole point.
+    /// Downgrades the warning to a note if `count` is under 1% of `all` samples, which is too few
+    /// to move any share by a percentage point.
     pub(crate) fn affecting(self, count: u64, all: u64) -> Self {
         if count.saturating_mul(100) >= all {
             self

@@ -1,4 +1,5 @@
-//! Makes one archive of a recording and all that its reports need. `model` has the layout, and `input` opens one.
+//! Builds a pack: a tar archive of a recording and every file that its reports need. `model`
+//! defines the layout, and `input` opens packs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
@@ -18,21 +19,25 @@ use crate::recording::{FileEvents, Inputs};
 pub(crate) use crate::symbols::FileRole;
 use crate::symbols::{Locator, PackFiles, Symbolizer};
 
-/// All that goes into a pack.
+/// The contents of a pack, ready to be written.
 pub struct Pack {
     /// The first is the recording itself, and any others are the rest of a folder that perf wrote.
     recording: Vec<RecordingFile>,
-    gathered: PackFiles,
-    /// As the recording and its debug data have them, each with the path of a binary that it went into.
+    /// The files that symbolization needs, and any sources that have been added.
+    files: PackFiles,
+    /// The sampled source files as debug info names them, each with the path of a binary that it
+    /// was compiled into.
     source_paths: BTreeMap<String, PathBuf>,
     /// The source files that have been added.
     sources: Vec<PathBuf>,
     /// Whether the recording has copies of its threads' stack memory.
     pub has_stack_copies: bool,
-    /// What is wrong with the recording, and which names will be missing.
+    /// What is wrong with the recording, and which symbols the pack will lack.
     pub warnings: Vec<Warning>,
 }
 
+/// One open file of the recording. `key` is its path in the archive, and `origin` is where it came
+/// from.
 struct RecordingFile {
     key: String,
     origin: String,
@@ -40,14 +45,14 @@ struct RecordingFile {
     size: u64,
 }
 
-/// One file of a pack, for telling the user.
+/// One file of a pack, as it is listed for the user.
 pub struct PackMember<'a> {
     pub role: FileRole,
     pub origin: &'a str,
     pub size: u64,
 }
 
-/// Has a reader make every stack, and keeps no event.
+/// A sink that makes the reader build every stack, and discards the events.
 struct StacksOnly;
 
 impl Sink for StacksOnly {
@@ -68,20 +73,20 @@ impl Sink for StacksOnly {
 }
 
 impl Pack {
-    /// Reads and names `origin` as a report would, and notes every file that this takes.
+    /// Reads and symbolizes `origin` as a report would, and collects every file that this uses.
     pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
         let origin = origin.rereadable()?;
         let locator = Locator::new(inputs.names.clone())?;
-        let mut reading = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
-        reading.play(&mut StacksOnly)?;
-        let catalog = &reading.catalog;
+        let mut events = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
+        events.play(&mut StacksOnly)?;
+        let catalog = &events.catalog;
         if catalog.host.pack.is_some() {
             return Err(Error::input("it is a pack already").within(&origin.name()));
         }
-        let mut namer = Symbolizer::new(&locator, origin.path());
-        namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
-        for place in catalog.locks.all.iter().filter_map(|lock| lock.place) {
-            namer.data_name(catalog, place);
+        let mut symbolizer = Symbolizer::new(&locator, origin.path());
+        symbolizer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
+        for address in catalog.locks.all.iter().filter_map(|lock| lock.place) {
+            symbolizer.data_name(catalog, address);
         }
         let recording = recording_files(&origin)
             .map_err(|error| Error::input_from(error).within(&origin.name()))?;
@@ -89,14 +94,14 @@ impl Pack {
             .warnings
             .iter()
             .cloned()
-            .chain(reading.unused_binaries());
+            .chain(events.unused_binaries());
         let warnings = warnings
-            .chain(namer.notices(catalog))
-            .chain(missing_names(&namer, catalog));
+            .chain(symbolizer.notices(catalog))
+            .chain(missing_names(&symbolizer, catalog));
         Ok(Self {
-            gathered: namer.gather(catalog, &recording[0].key),
+            files: symbolizer.gather(catalog, &recording[0].key),
             recording,
-            source_paths: source_paths(&namer.code),
+            source_paths: source_paths(&symbolizer.code),
             sources: Vec::new(),
             has_stack_copies: catalog.host.has_stack_copies,
             warnings: warnings
@@ -110,7 +115,7 @@ impl Pack {
         let recorded = self.recording[0]
             .file
             .metadata()
-            .and_then(|about| about.modified())
+            .and_then(|metadata| metadata.modified())
             .ok();
         let mut missing = 0;
         for (path, binary) in &self.source_paths {
@@ -118,13 +123,13 @@ impl Pack {
                 missing += 1;
                 continue;
             };
-            // A pack keeps no times, so its reader cannot notice this.
+            // A pack stores no modification times, so this can only be noticed now.
             let changed = found
                 .path
                 .metadata()
-                .and_then(|about| about.modified())
+                .and_then(|metadata| metadata.modified())
                 .ok();
-            if !found.is_vouched_for && recorded.is_some() && changed > recorded {
+            if !found.is_known_unchanged && recorded.is_some() && changed > recorded {
                 self.warnings.push(
                     SymbolNotice::NewerSource {
                         path: found.path.clone(),
@@ -133,7 +138,7 @@ impl Pack {
                 );
             }
             self.sources.push(found.path.clone());
-            self.gathered.add(
+            self.files.add(
                 PackedFiles::key(PackedFiles::SOURCES, path),
                 FileRole::Source,
                 found.path,
@@ -151,9 +156,9 @@ impl Pack {
         }
     }
 
-    /// Every file that went into it, and the sampled sources whether or not they did.
+    /// The path of every file in the pack, and of each sampled source whether or not it was added.
     pub fn files_used(&self) -> impl Iterator<Item = &Path> {
-        let pieces = self.gathered.pieces.values().map(|piece| &piece.origin);
+        let pieces = self.files.pieces.values().map(|piece| &piece.origin);
         pieces
             .chain(self.source_paths.keys())
             .map(Path::new)
@@ -168,14 +173,14 @@ impl Pack {
             .collect()
     }
 
-    /// By role, and then by origin.
+    /// The files of the pack, sorted by role and then by origin.
     pub fn contents(&self) -> Vec<PackMember<'_>> {
         let recording = self.recording.iter().map(|one| PackMember {
             role: FileRole::Recording,
             origin: &one.origin,
             size: one.size,
         });
-        let pieces = self.gathered.pieces.values();
+        let pieces = self.files.pieces.values();
         let pieces = pieces.map(|piece| PackMember {
             role: piece.role,
             origin: &piece.origin,
@@ -186,14 +191,15 @@ impl Pack {
         all
     }
 
-    /// Writes the tar archive. It has no times and no owners, so the same files give the same bytes.
+    /// Writes the tar archive. It has no times and no owners, so the same files give the same
+    /// bytes.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let mut append = |key: &str, size: u64, bytes: &mut dyn Read| {
             let mut header = tar::Header::new_gnu();
             header.set_entry_type(tar::EntryType::Regular);
             header.set_size(size);
-            // Whoever unpacks it with tar may share it, but should not do so unawares.
+            // Extracted files are private to their owner, so that nobody shares them by accident.
             header.set_mode(0o600);
             header.set_uid(0);
             header.set_gid(0);
@@ -208,8 +214,8 @@ impl Pack {
         let manifest = serde_json::to_vec_pretty(&Manifest {
             version: Manifest::VERSION,
             recording: self.recording[0].key.clone(),
-            executables: self.gathered.executables.clone(),
-            replaced: self.gathered.replaced.clone(),
+            executables: self.files.executables.clone(),
+            replaced: self.files.replaced.clone(),
         })?;
         append(Manifest::NAME, manifest.len() as u64, &mut &manifest[..])?;
         for RecordingFile {
@@ -219,13 +225,14 @@ impl Pack {
             (&**file).rewind()?;
             append(key, *size, &mut &**file)?;
         }
-        for (key, piece) in &self.gathered.pieces {
+        for (key, piece) in &self.files.pieces {
             append(key, piece.bytes.len() as u64, &mut &*piece.bytes)?;
         }
         archive.finish()
     }
 }
 
+/// Opens the recording, and the `data.N` files beside it if perf wrote a folder.
 fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
     let describe = |name: &str, origin: String, file: Arc<std::fs::File>| {
         Ok(RecordingFile {
@@ -259,6 +266,7 @@ fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
         .collect()
 }
 
+/// Each source file that `code` refers to, with the path of a binary that it was compiled into.
 fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
     let mut modules = Map::default();
     for location in &code.locations {
@@ -280,9 +288,9 @@ fn source_paths(code: &Code) -> BTreeMap<String, PathBuf> {
         .collect()
 }
 
-/// Warnings about the modules whose names cannot be packed.
-fn missing_names(namer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
-    let code = &namer.code;
+/// Warnings about the modules whose symbols cannot be packed.
+fn missing_names(symbolizer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
+    let code = &symbolizer.code;
     let locations = code
         .locations
         .iter()
@@ -295,7 +303,7 @@ fn missing_names(namer: &Symbolizer<'_>, catalog: &Catalog) -> Vec<Warning> {
     let modules: BTreeSet<_> = unnamed.map(|location| location.module).collect();
     let mut notices = Vec::new();
     for module in modules {
-        let why = namer.why_unnamed(catalog, module);
+        let why = symbolizer.why_unnamed(catalog, module);
         let is_absent = matches!(
             why,
             WhyUnnamed::NotFound { .. } | WhyUnnamed::Unreadable { .. }

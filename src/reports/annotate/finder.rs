@@ -1,19 +1,20 @@
-//! Where the text of a recorded source file is on this machine.
+//! Finds a recorded source file on the local file system.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::lines::path_parts;
+use super::paths::path_parts;
 use super::rust_library::RustLibraries;
 use crate::diagnostics::{Error, Result, SourceNotice};
 use crate::recording::Inputs;
 
-/// Several times the largest amalgamations, such as SQLite's.
-const MOST_BYTES: u64 = 64 << 20;
+/// The size limit for a source file. It is several times the largest amalgamations, such as
+/// SQLite's.
+const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
-/// Says that what was recorded under one folder is now under another.
+/// A path substitution, written `FROM=TO`: files recorded under one folder are now under another.
 #[derive(Debug, Clone)]
 pub struct SourceMap {
     from: String,
@@ -34,6 +35,7 @@ impl FromStr for SourceMap {
     }
 }
 
+/// Where the user has said to look for source files.
 #[derive(Debug, Clone, Default)]
 pub struct SourceOptions {
     pub maps: Vec<SourceMap>,
@@ -62,13 +64,16 @@ impl SourceOptions {
     }
 }
 
+/// A source file that was found and read.
 pub struct FoundSource {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
-    /// It is known to be the text that was compiled, whenever it was written.
-    pub is_vouched_for: bool,
+    /// Whether it is known to be the text that was compiled, whatever its modification time.
+    pub is_known_unchanged: bool,
 }
 
+/// Looks for source files where the user said, at their recorded paths, beside their binaries, and
+/// in Rust toolchains.
 pub struct SourceFinder {
     options: SourceOptions,
     symfs: Option<PathBuf>,
@@ -84,11 +89,15 @@ impl SourceFinder {
         }
     }
 
-    /// The file that was recorded as `file`, and compiled into `binary`.
+    /// Finds and reads the file that was recorded as `file` and compiled into `binary`.
     pub fn read(&mut self, file: &str, binary: Option<&Path>) -> Result<FoundSource, SourceNotice> {
         let found = first_readable(
             file,
-            [self.where_told(file), self.elsewhere(file, binary)].concat(),
+            [
+                self.user_candidates(file),
+                self.default_candidates(file, binary),
+            ]
+            .concat(),
         );
         if found.is_ok() {
             return found;
@@ -99,14 +108,15 @@ impl SourceFinder {
             let found = path.zip(bytes).map(|(path, bytes)| FoundSource {
                 path,
                 bytes,
-                is_vouched_for: true,
+                is_known_unchanged: true,
             });
             return found.ok_or(SourceNotice::NoRustSource);
         }
         found
     }
 
-    /// The same for a recording that came in a pack, whose paths mean nothing on this machine.
+    /// Reads `file` for a recording that came in a pack. Its paths are from another machine, so
+    /// only the user's folders are searched, and then the `packed` copy is used.
     pub fn read_packed(
         &self,
         file: &str,
@@ -115,14 +125,14 @@ impl SourceFinder {
         let from_pack = |bytes: &[u8]| FoundSource {
             path: file.into(),
             bytes: bytes.to_vec(),
-            is_vouched_for: true,
+            is_known_unchanged: true,
         };
-        first_readable(file, self.where_told(file))
+        first_readable(file, self.user_candidates(file))
             .or_else(|notice| packed.map(from_pack).ok_or(notice))
     }
 
-    /// Where the user's flags put it, best first.
-    fn where_told(&self, file: &str) -> Vec<PathBuf> {
+    /// The paths that the user's options give for `file`, best first.
+    fn user_candidates(&self, file: &str) -> Vec<PathBuf> {
         let parts = path_parts(without_scheme(file));
         let mut candidates = Vec::new();
         for map in &self.options.maps {
@@ -143,11 +153,12 @@ impl SourceFinder {
         candidates
     }
 
-    fn elsewhere(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
+    /// The paths to try by default: under the symfs, as recorded, and beside the binary.
+    fn default_candidates(&self, file: &str, binary: Option<&Path>) -> Vec<PathBuf> {
         let file = without_scheme(file);
         let parts = path_parts(file);
         let mut candidates = Vec::from_iter(self.symfs.iter().map(|root| under(root, &parts)));
-        // On Windows, even to look at such a path is to connect to another machine.
+        // Skip UNC paths: on Windows, even testing that one exists connects to another machine.
         if !file.starts_with(['/', '\\']) || !file[1..].starts_with(['/', '\\']) {
             candidates.push(file.into());
         }
@@ -162,9 +173,9 @@ fn without_scheme(file: &str) -> &str {
     file.strip_prefix("file://").unwrap_or(file)
 }
 
-/// The ends of a path, longest first.
+/// The suffixes of a path, longest first.
 fn tails<'a>(parts: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
-    // The toolchain's files have names such as `mod.rs`, which would be found in any project.
+    // Short suffixes of the standard library's paths, such as `mod.rs`, would match in any project.
     let last_start = if parts.first() == Some(&"rustc") {
         3
     } else {
@@ -176,30 +187,30 @@ fn tails<'a>(parts: &'a [&'a str]) -> impl Iterator<Item = &'a [&'a str]> {
 }
 
 fn first_readable(file: &str, candidates: Vec<PathBuf>) -> Result<FoundSource, SourceNotice> {
-    let mut fault = None;
+    let mut failure = None;
     for path in candidates.into_iter().filter(|path| path.exists()) {
         match read_source(&path) {
             Ok(bytes) => {
                 return Ok(FoundSource {
                     path,
                     bytes,
-                    is_vouched_for: false,
+                    is_known_unchanged: false,
                 });
             }
             Err(error) => {
-                fault = fault.or(Some(SourceNotice::Unreadable {
+                failure = failure.or(Some(SourceNotice::Unreadable {
                     path,
                     cause: error.to_string(),
                 }))
             }
         }
     }
-    Err(fault.unwrap_or_else(|| SourceNotice::NotFound {
+    Err(failure.unwrap_or_else(|| SourceNotice::NotFound {
         file: file.to_owned(),
     }))
 }
 
-/// No part can lead out of `folder`.
+/// Joins `parts` to `folder`, dropping any part that could lead out of it.
 fn under(folder: &Path, parts: &[&str]) -> PathBuf {
     let mut path = folder.to_owned();
     path.extend(
@@ -210,21 +221,22 @@ fn under(folder: &Path, parts: &[&str]) -> PathBuf {
     path
 }
 
-/// Paths come from the recording, so they may lead to a device, to a FIFO that blocks, or to a file without an end.
+/// Reads a regular file of limited size. The path comes from the recording, so it may lead to a
+/// device, to a FIFO that blocks, or to a file without an end.
 fn read_source(path: &Path) -> std::io::Result<Vec<u8>> {
-    let about = path.metadata()?;
-    if !about.is_file() {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));
     }
-    if about.len() > MOST_BYTES {
+    if metadata.len() > MAX_SOURCE_BYTES {
         return Err(std::io::Error::other(format!(
             "it is larger than {} MiB",
-            MOST_BYTES >> 20
+            MAX_SOURCE_BYTES >> 20
         )));
     }
     let mut bytes = Vec::new();
     File::open(path)?
-        .take(about.len())
+        .take(metadata.len())
         .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -1,4 +1,4 @@
-//! An annotation as rows, which the command prints and the explorer scrolls through.
+//! Lays out an annotation as rows, which the command prints and the explorer scrolls through.
 
 use super::lines::{LineWeight, SelfAndTotal};
 use super::{Annotation, Excerpt, Instruction, SourceLine};
@@ -7,38 +7,41 @@ use crate::model::{Map, base_name};
 use crate::profile::EntryId;
 
 /// A listing of up to this many lines is shown whole.
-const SHORT: usize = 40;
-/// In a longer one, a line is hot from one part in this many of the function's weight.
-const HOT_PARTS: u64 = 200;
-const MOST_CALLEES: usize = 4;
+const MAX_SHORT_LINES: usize = 40;
+/// In a long listing, a line is hot if it has at least 1/200 of the function's total weight.
+const HOT_SHARE_DIVISOR: u64 = 200;
+const MAX_CALLEES: usize = 4;
 
+/// What a row of an annotated listing shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowKind {
-    /// A file, or a copy of an inlined function.
+    /// The name of a file, or of the function that an inlined copy is in.
     Heading,
     Source,
-    /// What the line above calls, or what was inlined at it.
+    /// A function that the line above calls, or that was inlined there.
     Callee(EntryId),
-    /// Where the instructions below were inlined from.
+    /// The function and line that the instructions below were inlined from.
     Inlined,
     Instruction,
-    /// What was left out.
+    /// A placeholder for lines or instructions that were left out.
     Gap,
 }
 
+/// One row of an annotated listing, with its self weight (`own`) and total weight.
 #[derive(Debug, Clone)]
 pub struct ListingRow {
     pub kind: RowKind,
     pub own: u64,
     pub total: u64,
-    /// A line's number, or an address.
+    /// A line number or a hexadecimal address. It is empty in other rows.
     pub place: String,
-    /// As the input or the source file has it, so not yet safe to print.
+    /// The raw text from the input or the source file. It must be escaped before it is printed.
     pub text: String,
 }
 
 impl ListingRow {
-    fn remark(kind: RowKind, text: String) -> Self {
+    /// A row with only text.
+    fn text_only(kind: RowKind, text: String) -> Self {
         Self {
             kind,
             own: 0,
@@ -53,14 +56,15 @@ impl ListingRow {
 #[derive(Debug, Clone, Copy)]
 pub enum Brevity {
     Whole,
-    /// What is hot, with this many lines or instructions on either side.
+    /// Only the hot lines or instructions, with this many others on either side.
     Hot {
         context: usize,
     },
 }
 
 impl Annotation {
-    /// With the instructions, if it has any.
+    /// The rows of the listing: the disassembly if the annotation has one, and otherwise the
+    /// source.
     pub fn rows(&self, brevity: Brevity) -> Vec<ListingRow> {
         if self.instructions.is_empty() {
             self.source_rows(brevity)
@@ -75,7 +79,7 @@ impl Annotation {
             .iter()
             .map(|excerpt| excerpt.lines.len())
             .sum::<usize>()
-            > SHORT;
+            > MAX_SHORT_LINES;
         let mut rows = Vec::new();
         for excerpt in &self.files {
             let totals: Vec<u64> = excerpt
@@ -95,7 +99,7 @@ impl Annotation {
                 }
                 for (index, adjacent) in run.items.chunk_by(is_followed_by).enumerate() {
                     if index > 0 {
-                        rows.push(ListingRow::remark(RowKind::Gap, "...".to_owned()));
+                        rows.push(ListingRow::text_only(RowKind::Gap, "...".to_owned()));
                     }
                     for line in adjacent {
                         self.add_line(line, &mut rows);
@@ -107,10 +111,10 @@ impl Annotation {
     }
 
     fn is_hot(&self, weight: u64) -> bool {
-        weight > 0 && weight >= self.function.weights.total / HOT_PARTS
+        weight > 0 && weight >= self.function.weights.total / HOT_SHARE_DIVISOR
     }
 
-    /// Which of some lines or instructions with these weights are shown.
+    /// Whether to show each line or instruction, given the total weight of each.
     fn shown(&self, totals: &[u64], brevity: Brevity) -> Vec<bool> {
         let Brevity::Hot { context } = brevity else {
             return vec![true; totals.len()];
@@ -123,7 +127,7 @@ impl Annotation {
                 is_shown[index.saturating_sub(context)..=end].fill(true);
             }
         }
-        // A gap takes a row itself.
+        // Hiding a single row saves nothing, since the gap takes a row itself.
         for index in 1..totals.len().saturating_sub(1) {
             is_shown[index] |= is_shown[index - 1] && is_shown[index + 1];
         }
@@ -137,7 +141,7 @@ impl Annotation {
             callees,
             ..
         } = &line.weight;
-        let (place, text) = match number {
+        let (position, text) = match number {
             0 => (String::new(), "(no line is known)".to_owned()),
             _ => (number.to_string(), line.text.clone().unwrap_or_default()),
         };
@@ -146,13 +150,13 @@ impl Annotation {
             kind: RowKind::Source,
             own: weights.own,
             total: weights.total,
-            place,
+            place: position,
             text,
         });
         for callee in callees
             .iter()
             .filter(|callee| self.is_hot(callee.total))
-            .take(MOST_CALLEES)
+            .take(MAX_CALLEES)
         {
             let verb = if callee.is_inlined {
                 "inlines"
@@ -162,14 +166,14 @@ impl Annotation {
             let text = format!("{indent}└ {verb} {}", callee.label);
             rows.push(ListingRow {
                 total: callee.total,
-                ..ListingRow::remark(RowKind::Callee(callee.row), text)
+                ..ListingRow::text_only(RowKind::Callee(callee.row), text)
             });
         }
     }
 
     /// The instructions in the order of their addresses, under the lines that they come from.
     fn instruction_rows(&self, brevity: Brevity) -> Vec<ListingRow> {
-        let is_long = self.instructions.len() > SHORT;
+        let is_long = self.instructions.len() > MAX_SHORT_LINES;
         let totals: Vec<u64> = self
             .instructions
             .iter()
@@ -215,22 +219,22 @@ impl Excerpt {
     fn heading(&self) -> Option<ListingRow> {
         let text = self.found_at.as_ref().unwrap_or(&self.file);
         let has_lines = self.lines.iter().any(|line| line.weight.number > 0);
-        has_lines.then(|| ListingRow::remark(RowKind::Heading, text.clone()))
+        has_lines.then(|| ListingRow::text_only(RowKind::Heading, text.clone()))
     }
 }
 
-/// Lines or instructions in a row, of which all are shown or none is.
-struct Run<'a, T> {
+/// Consecutive lines or instructions that are all shown or all hidden.
+struct VisibilityRun<'a, T> {
     items: &'a [T],
     is_shown: bool,
 }
 
-fn runs<'a, T>(items: &'a [T], is_shown: &[bool]) -> Vec<Run<'a, T>> {
+fn runs<'a, T>(items: &'a [T], is_shown: &[bool]) -> Vec<VisibilityRun<'a, T>> {
     let mut runs = Vec::new();
     let mut start = 0;
     for alike in is_shown.chunk_by(|a, b| a == b) {
         let end = start + alike.len();
-        runs.push(Run {
+        runs.push(VisibilityRun {
             items: &items[start..end],
             is_shown: alike[0],
         });
@@ -244,7 +248,8 @@ fn is_followed_by(line: &SourceLine, next: &SourceLine) -> bool {
     line.text.is_none() || line.weight.number.checked_add(1) == Some(next.weight.number)
 }
 
-/// Totals are not added, since under recursion a stack is in several.
+/// The row that stands for hidden lines or instructions. Only their self weights are summed, since
+/// under recursion one stack counts in the totals of several.
 fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str) -> ListingRow {
     let count = left_out.len() as u64;
     let with_weight = left_out.clone().filter(|weights| weights.total > 0).count();
@@ -256,14 +261,17 @@ fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str
     let own = left_out.map(|weights| weights.own).sum();
     ListingRow {
         own,
-        ..ListingRow::remark(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
+        ..ListingRow::text_only(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
     }
 }
 
+/// Puts source lines and headings between the instructions that they belong to.
 struct Interleaver<'a> {
-    /// By file and line. A line that comes up again shows its weights only once.
+    /// The weights of the lines not yet shown, by file and line. A line that comes up again shows
+    /// its weights only the first time.
     unshown: Map<(&'a str, u32), SelfAndTotal>,
     main_file: &'a str,
+    /// The function that the previous instruction was inlined into, or empty.
     host: &'a str,
     rows: Vec<ListingRow>,
 }
@@ -285,7 +293,8 @@ impl<'a> Interleaver<'a> {
             } else {
                 format!("inlined into {host}")
             };
-            self.rows.push(ListingRow::remark(RowKind::Heading, text));
+            self.rows
+                .push(ListingRow::text_only(RowKind::Heading, text));
         }
         let on_same_line = previous
             .filter(|previous| !is_new_copy && previous.line == *line && previous.file == *file);
@@ -317,7 +326,8 @@ impl<'a> Interleaver<'a> {
                 .map_or("└ its own code".to_owned(), |code| {
                     format!("└ inlines {code}")
                 });
-            self.rows.push(ListingRow::remark(RowKind::Inlined, text));
+            self.rows
+                .push(ListingRow::text_only(RowKind::Inlined, text));
         }
         let arrival = if instruction.is_jumped_to { '>' } else { ' ' };
         let departure = instruction

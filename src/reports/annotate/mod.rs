@@ -1,4 +1,7 @@
-//! A function's weights, put beside its source text and its instructions.
+//! Annotates a function's source and disassembly with weights, as `perf annotate` does.
+//!
+//! `lines` sums the weights by line and address, the [`Annotator`] adds the source text and the
+//! instructions, and `layout` turns the result into rows.
 
 mod binaries;
 mod checksums;
@@ -11,30 +14,33 @@ mod finder;
 mod instructions;
 mod layout;
 pub(crate) mod lines;
+mod paths;
 mod rust_library;
+mod source_cache;
+mod source_text;
 #[cfg(feature = "asm")]
 mod targets;
-mod texts;
 
 use std::collections::BTreeMap;
 
 use binaries::Binaries;
 pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
 pub(crate) use layout::{Brevity, ListingRow, RowKind};
-use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal, is_same_file};
-use texts::Texts;
+use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal};
+use paths::is_same_file;
+use source_cache::SourceCache;
 
 use crate::diagnostics::{Result, SourceNotice, Warning, WhyNoCode};
 use crate::model::ModuleId;
 use crate::recording::{Inputs, Recording};
 
-/// One function, ready to be shown.
+/// One function with its weights, source text and instructions.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Annotation {
-    /// Its `lines` have moved to `files`.
+    /// The function. Its `lines` are empty, since they have been moved into `files`.
     pub function: FunctionLines,
     pub files: Vec<Excerpt>,
-    /// Empty unless they were asked for.
+    /// Empty until `Annotator::add_instructions` is called.
     pub instructions: Vec<Instruction>,
     pub warnings: Vec<Warning>,
 }
@@ -42,40 +48,44 @@ pub(crate) struct Annotation {
 /// The lines that a function has in one file.
 #[derive(Debug, Clone)]
 pub(crate) struct Excerpt {
-    /// As recorded.
+    /// The path as the recording or the debug info has it.
     pub file: String,
-    /// Where its text came from, if that was found.
+    /// The local path that the text was read from, if the file was found.
     pub found_at: Option<String>,
-    /// In order: those with weight, and if there is text, the rest of the function.
+    /// The lines with weight in ascending order, with the rest of the function if the text was
+    /// found.
     pub lines: Vec<SourceLine>,
 }
 
+/// A line's weights, and its text if the file was found.
 #[derive(Debug, Clone)]
 pub(crate) struct SourceLine {
     pub weight: LineWeight,
     pub text: Option<String>,
 }
 
+/// One machine instruction, with its weights and its source position.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Instruction {
-    /// As linked.
+    /// The address in the binary, before relocation.
     pub address: u64,
-    /// `None` if only its address is known.
+    /// The disassembly, or `None` if only the address is known.
     pub text: Option<String>,
     /// The weight of the samples that stopped at it, whichever function was inlined there.
     pub own: u64,
-    /// That, and the weight of what it called.
+    /// The weight in `own`, plus the weight of what the instruction called.
     pub total: u64,
     /// Where it jumps to, if that is in the same function.
     pub jumps_to: Option<u64>,
     pub is_jumped_to: bool,
     /// The function that this copy was inlined into. Empty if it was not.
     pub host: String,
-    /// Its place in the function that is annotated.
+    /// With `line`, the source position within the annotated function.
     pub file: String,
     pub line: u32,
+    /// The text of that source line.
     pub source: Option<String>,
-    /// The innermost function that was inlined there, with its place.
+    /// The innermost function that was inlined here, with its file and line.
     pub inlined: Option<String>,
 }
 
@@ -91,10 +101,10 @@ impl Instruction {
     }
 }
 
-/// Finds the sources and the binaries of one recording, each once.
+/// Annotates the functions of one recording, and caches the sources and binaries that it finds.
 pub(crate) struct Annotator<'r> {
     binaries: Binaries<'r>,
-    texts: Texts,
+    sources: SourceCache,
 }
 
 impl<'r> Annotator<'r> {
@@ -105,16 +115,16 @@ impl<'r> Annotator<'r> {
     ) -> Result<Self> {
         Ok(Self {
             binaries: Binaries::new(recording, inputs)?,
-            texts: Texts::new(SourceFinder::new(options, inputs)),
+            sources: SourceCache::new(SourceFinder::new(options, inputs)),
         })
     }
 
     /// Every source file that has been read.
     pub fn files_read(&self) -> impl Iterator<Item = &std::path::Path> {
-        self.texts.paths()
+        self.sources.paths()
     }
 
-    /// `function` with its source text.
+    /// Adds the source text to `function`.
     pub fn annotate(&mut self, mut function: FunctionLines) -> Annotation {
         let lines = std::mem::take(&mut function.lines);
         let mut annotation = Annotation {
@@ -138,21 +148,22 @@ impl<'r> Annotator<'r> {
         annotation
     }
 
+    /// Builds the excerpt of one file. `weighted` holds its lines with weight, and is not empty.
     fn excerpt(
         &mut self,
         function: &FunctionLines,
-        weighed: &[LineWeight],
+        weighted: &[LineWeight],
         warnings: &mut Vec<Warning>,
     ) -> Excerpt {
-        let file = weighed[0].file.clone();
-        let last = weighed[weighed.len() - 1].number;
+        let file = weighted[0].file.clone();
+        let last = weighted[weighted.len() - 1].number;
         let text = if last == 0 {
             None
         } else {
-            self.texts.get(&file, function, &self.binaries, warnings)
+            self.sources.get(&file, function, &self.binaries, warnings)
         };
         let Some(text) = text else {
-            let lines = weighed
+            let lines = weighted
                 .iter()
                 .map(|line| SourceLine {
                     weight: line.clone(),
@@ -173,7 +184,7 @@ impl<'r> Annotator<'r> {
                 }
                 .into(),
             );
-        } else if let Some(blank) = weighed.iter().find(|line| {
+        } else if let Some(blank) = weighted.iter().find(|line| {
             text.line(line.number)
                 .is_some_and(|text| text.trim().is_empty())
         }) {
@@ -186,10 +197,10 @@ impl<'r> Annotator<'r> {
             );
         }
         let declared = is_same_file(&file, &function.file).then_some(function.line);
-        let with_weight: Vec<u32> = weighed.iter().map(|line| line.number).collect();
+        let with_weight: Vec<u32> = weighted.iter().map(|line| line.number).collect();
         let line = |number: u32| SourceLine {
             weight: match with_weight.binary_search(&number) {
-                Ok(index) => weighed[index].clone(),
+                Ok(index) => weighted[index].clone(),
                 Err(_) => LineWeight {
                     file: file.clone(),
                     number,
@@ -209,7 +220,8 @@ impl<'r> Annotator<'r> {
         }
     }
 
-    /// Some lines of a file that went into `module`, and those around them. What is wrong with it goes to `warnings`.
+    /// The text of the lines `numbers` and their neighbours, in a file that was compiled into
+    /// `module`. Any problem with the file is added to `warnings`.
     pub fn lines_around(
         &mut self,
         file: &str,
@@ -226,7 +238,7 @@ impl<'r> Annotator<'r> {
             addresses: vec![within],
             ..FunctionLines::default()
         };
-        let Some(text) = self.texts.get(file, &function, &self.binaries, warnings) else {
+        let Some(text) = self.sources.get(file, &function, &self.binaries, warnings) else {
             return BTreeMap::new();
         };
         let shown = extent::lines_to_show(&text, None, numbers).into_iter();
@@ -235,7 +247,8 @@ impl<'r> Annotator<'r> {
             .collect()
     }
 
-    /// Adds the instructions of every copy that has weight. With `inlining` off, inlined code counts as its host's.
+    /// Adds the disassembly of every copy of the function that has weight. If `inlining` is false,
+    /// inlined code counts as part of the function that it was inlined into.
     pub fn add_instructions(&mut self, annotation: &mut Annotation, inlining: bool) {
         let Annotation {
             function,
@@ -243,7 +256,7 @@ impl<'r> Annotator<'r> {
             warnings,
             ..
         } = annotation;
-        let mut faults = Vec::from_iter(
+        let mut failures = Vec::from_iter(
             function
                 .addresses
                 .is_empty()
@@ -253,7 +266,7 @@ impl<'r> Annotator<'r> {
             match self.disassemble(function, sampled, inlining) {
                 Ok(found) => instructions.extend(found),
                 Err(why) => {
-                    faults.push(why);
+                    failures.push(why);
                     instructions.extend(sampled.iter().map(Instruction::without_text));
                 }
             }
@@ -265,13 +278,13 @@ impl<'r> Annotator<'r> {
             }
             .into()
         };
-        warnings.extend(faults.into_iter().map(notice));
+        warnings.extend(failures.into_iter().map(notice));
         for run in instructions
             .chunk_by_mut(|a, b| a.file == b.file)
             .filter(|run| !run[0].file.is_empty())
         {
             if let Some(text) = self
-                .texts
+                .sources
                 .get(&run[0].file, function, &self.binaries, warnings)
             {
                 run.iter_mut()

@@ -1,15 +1,16 @@
-//! Two profiles in one set of tables, so that a function of one is the same row as its counterpart in the other.
+//! Merges two profiles into one set of tables, so that a function and its counterpart in the other
+//! build share a row.
 
 use std::sync::Arc;
 
-use super::pairing::{Pairs, pair_functions};
+use super::pairing::{FunctionPairs, pair_functions};
 use crate::diagnostics::Result;
 use crate::model::{Code, FunctionId, FunctionIdentity, Map, StrId};
 use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
 use crate::profile::tables::{GroupId, NamedStackId, ThreadRef};
 use crate::profile::{Profile, ProfileTables, SampleRow, ThreadInfo, rescaled};
 
-/// The samples of `before`, and then those of `after`.
+/// One profile with the samples of `before`, followed by those of `after`.
 pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     let Profile {
         mut tables,
@@ -103,7 +104,8 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     })
 }
 
-/// Code that holds both sides' functions, and for each side and each of its entries, its frame in that code.
+/// Builds a `Code` that holds the functions of both sides. Also returns each side's frames
+/// translated into it, indexed by that side's entry ids.
 fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<CodeFrame>; 2]) {
     let frames = |side: &ProfileTables| {
         side.entries
@@ -165,10 +167,15 @@ fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<
     (Arc::new(code), sides)
 }
 
-/// Gives the earlier `frames` the files and lines that they would have in the later build, so that a line is compared
-/// with itself even if its function has moved, or was built in another folder.
-fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut [CodeFrame]) {
-    let later_selves: Map<_, _> = pairs
+/// Gives the earlier `frames` the files and lines that they would have in the later build, so that
+/// a line is compared with itself even if its function has moved, or was built in another folder.
+fn follow_moves(
+    code: &mut Code,
+    later_code: &Code,
+    pairs: &FunctionPairs,
+    frames: &mut [CodeFrame],
+) {
+    let counterparts: Map<_, _> = pairs
         .iter()
         .map(|(&later, &earlier)| (earlier, later))
         .collect();
@@ -176,7 +183,7 @@ fn follow_moves(code: &mut Code, later_code: &Code, pairs: &Pairs, frames: &mut 
         .iter_mut()
         .filter(|frame| frame.file != StrId::default() || frame.line > 0)
     {
-        let Some(&later) = later_selves.get(&frame.function) else {
+        let Some(&later) = counterparts.get(&frame.function) else {
             continue;
         };
         let has_file = frame.file != StrId::default();

@@ -1,4 +1,10 @@
-//! Two profiles compared, or several runs of each, with what chance alone could explain marked as noise.
+//! Compares two profiles, or several runs of each, and marks the changes that chance alone could
+//! explain as noise.
+//!
+//! `pairing` matches the functions of the two builds, and `combine` merges all the runs into one
+//! profile. `changes` then computes each function's change, and `gate` checks those against a
+//! budget. Noise is judged by `spread` if there are several runs, and otherwise by `sampling`. A
+//! "side" is before or after, and a "risk" is a significance level.
 
 pub(crate) mod changes;
 mod combine;
@@ -17,27 +23,33 @@ use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{Map, Unit, gcd};
 use crate::profile::{EntryId, Profile, SampleRow, keep_shared_filter_notes};
 
-/// The chance that the interval of a total misses the truth.
+/// The significance level for a total: the chance that its confidence interval misses the true
+/// value.
 const TOTAL_RISK: f64 = 0.01;
-/// The chance that any function's does. Each has the part of this that it has of the weight, so there may be any number
-/// of them, and those that matter are judged most finely.
+/// The chance that the interval of any function misses its true value. It is divided among the
+/// functions in proportion to their weight, so it holds for any number of them, and the heaviest
+/// get the most sensitive test.
 const FUNCTIONS_RISK: f64 = 0.02;
-/// The risk for the total once the shares of functions have shown that the two sides do differ. The question is then
-/// no longer whether anything changed, which is what a false alarm gets wrong.
+/// The significance level for the total once the shares of functions have shown that the two sides
+/// differ. It can be looser, since reporting a change where there is none is no longer possible.
 const RISK_ONCE_DIFFERENT: f64 = 0.1;
 
-/// Two profiles compared. A function of one is paired with its counterpart in the other, even if its line has moved.
+/// Two profiles compared. A function of one is paired with its counterpart in the other, even if
+/// its line has moved.
 #[derive(Debug, Clone)]
 pub struct Comparison {
     /// The samples of every run, in order.
     pub(crate) profile: Profile,
-    runs: Vec<Run>,
+    runs: Vec<ComparedRun>,
+    /// How many of `runs` belong to the earlier side. They come first.
     runs_before: usize,
     /// Whether noise is judged by the spread between runs, rather than by sampling alone.
     is_repeated: bool,
+    /// Whether shares of each run's total are compared, rather than amounts.
     is_normalized: bool,
-    /// With several runs, by row, how its share of the total changed, where that is real and large enough to matter.
-    /// A machine that speeds up or slows down leaves shares alone, so they show what amounts cannot.
+    /// With several runs, the change in each row's share of the total, where that is significant
+    /// and large enough to matter. A machine that speeds up or slows down leaves shares alone, so
+    /// they can prove changes that amounts cannot.
     shifts: Map<EntryId, i128>,
     /// What weights from before are multiplied by: 1, unless shares are compared.
     pub(crate) scale: f64,
@@ -45,18 +57,20 @@ pub struct Comparison {
     pub(crate) bar: f64,
 }
 
+/// One run's range of samples within the combined profile.
 #[derive(Debug, Clone, Copy)]
-struct Run {
+struct ComparedRun {
     /// The index after that of its last sample.
     end: u32,
     is_sampled: bool,
     total: u64,
-    /// The greatest weight that divides all of its weights.
+    /// The greatest common divisor of its samples' weights.
     step: u64,
 }
 
-impl Run {
-    /// A count of samples varies as a Poisson count does: its variance is the count itself.
+impl ComparedRun {
+    /// The variance that sampling gives to `sum`. A count of samples is taken to be Poisson
+    /// distributed, so its variance is the count itself.
     fn variance(&self, sum: Sum) -> f64 {
         let samples = sum.hits.min(sum.weight / self.step.max(1)).max(1);
         if self.is_sampled {
@@ -71,9 +85,9 @@ impl Run {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Delta {
-    /// When shares are compared, this has been scaled to the later total.
+    /// The earlier value. When shares are compared, it has been scaled to the later total.
     pub before: u64,
-    /// What it became.
+    /// The later value.
     pub after: u64,
     /// Whether chance alone could explain the difference.
     pub is_noise: bool,
@@ -82,7 +96,7 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// By how much it grew.
+    /// The later value minus the earlier one.
     pub fn change(&self) -> i128 {
         i128::from(self.after) - i128::from(self.before)
     }
@@ -92,7 +106,7 @@ impl Delta {
         (self.before > 0).then(|| self.change() as f64 * 100.0 / self.before as f64)
     }
 
-    /// The least and the most that the true change may be.
+    /// The confidence interval of the change, if there were enough runs to compute one.
     pub fn interval(&self) -> Option<std::ops::RangeInclusive<i128>> {
         let margin = i128::from(self.margin?);
         Some((self.change() - margin).max(-i128::from(self.before))..=self.change() + margin)
@@ -111,7 +125,8 @@ impl Delta {
 }
 
 impl Comparison {
-    /// Compares the amounts in two profiles. Only the noise of sampling is allowed for, not that between runs.
+    /// Compares the amounts in two profiles. Only the noise of sampling is allowed for, not that
+    /// between runs.
     ///
     /// # Errors
     ///
@@ -120,8 +135,8 @@ impl Comparison {
         Self::combined(vec![before], vec![after])
     }
 
-    /// Compares the means of several runs a side, and judges noise by the spread between them. With only one run on a
-    /// side there is no spread, and every change counts as noise.
+    /// Compares the means of several runs a side, and judges noise by the spread between them. With
+    /// only one run on a side there is no spread, and every change counts as noise.
     ///
     /// # Errors
     ///
@@ -145,22 +160,23 @@ impl Comparison {
         })
     }
 
+    /// Merges the runs into one profile, with noise judged by sampling alone.
     fn combined(before: Vec<Profile>, after: Vec<Profile>) -> Result<Self> {
         let runs_before = before.len();
         let mut before: Vec<_> = before.into_iter().chain(after).collect();
         keep_shared_filter_notes(&mut before);
         let after = before.split_off(runs_before);
         let mut end = 0;
-        let outline = |run: &Profile| {
+        let describe_run = |run: &Profile| {
             end += run.series.samples.len() as u32;
-            Run {
+            ComparedRun {
                 end,
                 is_sampled: run.series.sampled,
                 total: 0,
                 step: 0,
             }
         };
-        let mut runs: Vec<_> = before.iter().chain(&after).map(outline).collect();
+        let mut runs: Vec<_> = before.iter().chain(&after).map(describe_run).collect();
         let profile = combine(one_side(before)?, one_side(after)?)?;
         // Combining may have changed the unit.
         let mut start = 0;
@@ -175,7 +191,8 @@ impl Comparison {
             .into_iter()
             .filter(|&is_shown| is_shown)
             .count();
-        // One false alarm in a hundred comparisons, however many functions each has (Bonferroni's bound).
+        // One false alarm in a hundred comparisons, however many functions each has (Bonferroni's
+        // bound).
         let bar = (2.0 * (functions.max(1) as f64 / 0.01).ln()).sqrt();
         let shifts = Map::default();
         Ok(Self {
@@ -222,22 +239,24 @@ impl Comparison {
     /// The number of runs on each side, if noise is judged by their spread.
     pub(crate) fn run_counts(&self) -> Option<[usize; 2]> {
         self.is_repeated
-            .then(|| self.sides(&self.runs).map(<[Run]>::len))
+            .then(|| self.sides(&self.runs).map(<[ComparedRun]>::len))
     }
 
     pub(crate) fn is_normalized(&self) -> bool {
         self.is_normalized
     }
 
+    /// The change in the summed weight of `samples`.
     pub(crate) fn delta_of(&self, samples: &[u32]) -> Delta {
         self.delta(&self.sums(samples))
     }
 
+    /// Whether a sample belongs to the later side.
     pub(crate) fn is_later(&self, sample: u32) -> bool {
         sample >= self.runs[self.runs_before - 1].end
     }
 
-    /// By side, the variance that sampling gives each unit of a mean weight.
+    /// For each side, the variance that sampling adds per unit of mean weight.
     pub(crate) fn variances(&self) -> [f64; 2] {
         let sums = self.sums(&self.profile.counted());
         [0, 1].map(|side| {
@@ -252,7 +271,8 @@ impl Comparison {
         })
     }
 
-    /// The weight of one sample, which is as finely as a sampled total is known however steady the runs are.
+    /// The weight of one sample, which is as finely as a sampled total is known however steady the
+    /// runs are.
     fn resolution(&self) -> f64 {
         let whole: Sum = self.sums(&self.profile.counted()).into_iter().sum();
         if self.profile.series.sampled {
@@ -270,7 +290,7 @@ impl Comparison {
         }
     }
 
-    /// Divides what is listed by run.
+    /// Splits a slice with one element for each run into the earlier and the later side.
     fn sides<'a, T>(&self, by_run: &'a [T]) -> [&'a [T]; 2] {
         by_run.split_at(self.runs_before).into()
     }
@@ -280,7 +300,7 @@ impl Comparison {
             .map(|runs| runs.iter().map(|run| run.total as f64).sum::<f64>() / runs.len() as f64)
     }
 
-    /// By run.
+    /// The sum of `samples` within each run.
     fn sums(&self, samples: &[u32]) -> Vec<Sum> {
         let mut sums = vec![Sum::default(); self.runs.len()];
         for &index in samples {
@@ -290,20 +310,21 @@ impl Comparison {
         sums
     }
 
-    /// Of a part of the weight, which is given by run.
+    /// The change in a part of the weight, given that part's sum in each run.
     fn delta(&self, sums: &[Sum]) -> Delta {
         self.delta_at(sums, None)
     }
 
-    /// The same, at a given risk rather than the part's own.
+    /// The change in a part of the weight, at the significance level `risk`. By default the level
+    /// depends on the part's share of the total.
     fn delta_at(&self, sums: &[Sum], risk: Option<f64>) -> Delta {
         if !self.is_repeated {
             return self.single_delta(sums, self.scale);
         }
         /// Keeps the quantile finite.
-        const LEAST_RISK: f64 = 1e-9;
+        const MIN_RISK: f64 = 1e-9;
         let [earlier_total, later_total] = self.mean_totals();
-        let spread = |runs: &[Run], sums: &[Sum]| {
+        let spread = |runs: &[ComparedRun], sums: &[Sum]| {
             let mut values = Vec::new();
             let mut sampling_variance = 0.0;
             for (run, &sum) in runs.iter().zip(sums) {
@@ -314,7 +335,8 @@ impl Comparison {
                     1.0
                 };
                 values.push(sum.weight as f64 * scale);
-                // A timer fixes the number of samples, so the nearer a part is to the whole, the less it can vary.
+                // A timer fixes the number of samples, so the nearer a part is to the whole, the
+                // less it can vary.
                 let rest = (1.0 - sum.weight as f64 / total).max(1.0 / sum.hits.max(1) as f64);
                 sampling_variance += run.variance(sum) * rest * scale.powi(2);
             }
@@ -326,10 +348,11 @@ impl Comparison {
             / (earlier_total * self.scale + later_total).max(1.0);
         Delta::between(
             spreads,
-            risk.unwrap_or((FUNCTIONS_RISK * share).clamp(LEAST_RISK, TOTAL_RISK)),
+            risk.unwrap_or((FUNCTIONS_RISK * share).clamp(MIN_RISK, TOTAL_RISK)),
         )
     }
 
+    /// The change between two single runs, with the earlier weight multiplied by `scale`.
     fn single_delta(&self, sums: &[Sum], scale: f64) -> Delta {
         let [before, after] = [sums[0], sums[1]];
         let deviation =
@@ -348,14 +371,14 @@ impl Comparison {
     }
 
     fn total_spreads(&self) -> [Spread; 2] {
-        let least_variance = self.resolution().powi(2) / 4.0;
+        let min_variance = self.resolution().powi(2) / 4.0;
         let totals: Vec<_> = self
             .sums(&self.profile.counted())
             .iter()
             .map(|sum| sum.weight as f64)
             .collect();
         self.sides(&totals)
-            .map(|values| Spread::of(values, least_variance))
+            .map(|values| Spread::of(values, min_variance))
     }
 }
 

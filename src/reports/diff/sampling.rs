@@ -1,11 +1,12 @@
-//! What the luck of sampling, and a machine that runs at another speed, can explain of a change.
+//! Estimates how much of a change can be explained by sampling noise, or by a machine that ran at a
+//! different speed.
 
 use super::{Comparison, Delta};
 
-/// The sampling noise of a comparison. Each figure is by side.
+/// The sampling noise of a comparison. Each array holds the earlier side and then the later.
 pub struct SamplingNoise {
     totals: [f64; 2],
-    /// The variance that each unit of a mean weight has.
+    /// The variance that sampling adds per unit of mean weight.
     variances: [f64; 2],
     /// What the earlier weights have been multiplied by.
     scale: f64,
@@ -33,13 +34,15 @@ impl SamplingNoise {
 
     /// How much of the growth of a `part` of the total no change of the machine's speed explains.
     ///
-    /// A slower machine stretches every function alike, so the rest of the program shows its speed. If a function went
-    /// from 100 to 300 while the rest went from 400 to 600, the machine explains 150 of the 300, and this returns the
-    /// other 150. It returns 0 unless both the part's amount and its share grew by more than noise.
+    /// A slower machine stretches every function alike, so the rest of the program shows its speed.
+    /// If a function went from 100 to 300 while the rest went from 400 to 600, the machine explains
+    /// 150 of the 300, and this returns the other 150. It returns 0 unless both the part's amount
+    /// and its share grew by more than noise.
     pub fn growth_beyond_machine(&self, part: Delta) -> f64 {
         let [before, after] = [part.before as f64, part.after as f64];
         let [total_before, total_after] = self.totals;
-        // A large saving elsewhere raises the share of all that stayed the same, so it proves nothing about those.
+        // A large saving elsewhere raises the share of all that stayed the same, so it proves
+        // nothing about those.
         let is_beside_saving = total_before - total_after > after - before;
         if part.is_noise || is_beside_saving || !self.has_larger_share(before, after) {
             return 0.0;
@@ -48,7 +51,7 @@ impl SamplingNoise {
         after - before * slowdown.max(1.0)
     }
 
-    /// The two-proportion z-test.
+    /// Whether a part's share of the total grew significantly, by the two-proportion z-test.
     fn has_larger_share(&self, before: f64, after: f64) -> bool {
         let [total_before, total_after] = self.totals;
         if total_before == 0.0 || total_after == 0.0 {

@@ -1,79 +1,88 @@
-//! The distinct stacks of a profile, in the order that folded text lists them.
+//! Folded stacks, the input format of flame graph tools: one line for each distinct stack, such as
+//! `main;parse;read 42`.
 
 pub(crate) mod ordering;
 
 use std::io::{self, Write};
 
-use ordering::{Rank, StackSorter};
+use ordering::{FrameRank, StackSorter};
 
 use crate::profile::{EntryId, Orientation, Profile};
 
 /// How folded lines are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FoldedOrder {
-    /// As `LC_ALL=C sort` would, with equal stacks merged.
+    /// Sorted as `LC_ALL=C sort` would, with equal stacks merged.
     Text,
-    /// By group and then time, with equal neighbours merged.
+    /// Sorted by group and then time, with equal neighbours merged.
     Time,
 }
 
 /// Which text a frame gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FrameText {
-    /// Its name as the input spelt it, which is what other tools match on.
+    /// The name as the input spelt it, which is what other tools match on.
     Names,
+    /// The label that tables show, which tells apart functions of the same name.
     Labels,
 }
 
-/// Stacks as lines of text.
+/// A profile's samples in the order of their folded lines, and the text of each frame.
 pub(crate) struct Folded<'p> {
     profile: &'p Profile,
     callers_first: bool,
-    /// By entry, and after the entries by group: its text, with `;` after it.
+    /// The text of each frame with `;` after it. The entries come first, indexed by id, and then
+    /// the groups.
     texts: Vec<String>,
-    /// For each of those. Equal texts rank equally.
-    ranks: Vec<Rank>,
-    /// In order.
+    /// The sort rank of each of `texts`. Equal texts have equal ranks.
+    ranks: Vec<FrameRank>,
+    /// The samples in output order.
     samples: Vec<u32>,
 }
 
-/// The line in hand. The next mostly starts as it does, so that much of its text is kept.
+/// The line being written. The next one usually shares a long prefix with it, which is reused.
 #[derive(Default)]
-struct Line {
+struct LineBuffer {
     text: Vec<u8>,
-    /// Indexes of texts, and where each ends.
+    /// The line's frames, as indexes into `Folded::texts`.
     frames: Vec<EntryId>,
+    /// The offset in `text` at which each frame ends.
     ends: Vec<usize>,
 }
 
-impl Profile {
-    /// Writes folded stacks, the text that flame graph tools read: for each distinct stack, its functions from the
-    /// outermost inwards with `;` between them, a space, and its weight. A `;` in a name becomes `:`.
-    pub fn write_folded(&self, mut out: impl Write) -> io::Result<()> {
-        let folded = self.folded(
-            Orientation::CallersFirst,
-            FoldedOrder::Text,
-            FrameText::Names,
-            &|name| name.to_owned(),
-        );
-        folded.each_line(|stack, samples| {
-            out.write_all(stack)?;
-            writeln!(out, "{}", self.unit().amount(self.sum(samples).weight))
-        })
-    }
+/// Writes `profile` as folded stacks, sorted by text, with the outermost frame first.
+pub(crate) fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
+    let folded = Folded::new(
+        profile,
+        Orientation::CallersFirst,
+        FoldedOrder::Text,
+        FrameText::Names,
+        &|name| name.to_owned(),
+    );
+    folded.each_line(|stack, samples| {
+        out.write_all(stack)?;
+        writeln!(
+            out,
+            "{}",
+            profile.unit().amount(profile.sum(samples).weight)
+        )
+    })
+}
 
-    /// `spell` gives the text for a name; separators in it are then replaced.
-    pub(crate) fn folded(
-        &self,
+impl<'p> Folded<'p> {
+    /// Sorts the samples of `profile` for folding. `format_name` turns a frame's name into its
+    /// text, in which any `;` or line break is then replaced.
+    pub(crate) fn new(
+        profile: &'p Profile,
         orientation: Orientation,
         order: FoldedOrder,
-        wording: FrameText,
-        spell: &dyn Fn(&str) -> String,
-    ) -> Folded<'_> {
-        let tables = &self.tables;
+        frame_text: FrameText,
+        format_name: &dyn Fn(&str) -> String,
+    ) -> Self {
+        let tables = &profile.tables;
         let text = |id| {
-            if wording == FrameText::Labels {
-                self.label(tables.row(id))
+            if frame_text == FrameText::Labels {
+                profile.label(tables.row(id))
             } else {
                 tables.entries.name(id)
             }
@@ -81,26 +90,31 @@ impl Profile {
         let functions = tables.entries.ids().map(text);
         let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
         let texts: Vec<_> = names
-            .map(|name| spell(name).replace(';', ":").replace(['\n', '\r'], " ") + ";")
+            .map(|name| {
+                format_name(name)
+                    .replace(';', ":")
+                    .replace(['\n', '\r'], " ")
+                    + ";"
+            })
             .collect();
         let mut folded = Folded {
-            profile: self,
+            profile,
             callers_first: orientation == Orientation::CallersFirst,
             ranks: ranks(&texts),
             texts,
-            samples: self.counted(),
+            samples: profile.counted(),
         };
         match order {
             FoldedOrder::Time => folded
                 .samples
-                .sort_by_key(|&index| (self.sample(index).group, self.sample(index).time)),
+                .sort_by_key(|&index| (profile.sample(index).group, profile.sample(index).time)),
             FoldedOrder::Text => {
                 let mut sorter =
                     StackSorter::new(&tables.stacks, orientation, folded.samples.len());
                 for &index in &folded.samples {
                     sorter.push(
                         folded.ranks[folded.group_of(index).index()].inside,
-                        self.sample(index).stack,
+                        profile.sample(index).stack,
                         index,
                     );
                 }
@@ -109,42 +123,14 @@ impl Profile {
         }
         folded
     }
-}
 
-/// By text: where it sorts when a frame follows, and when the value does.
-fn ranks(texts: &[String]) -> Vec<Rank> {
-    let bytes = |key: usize| {
-        let text = texts[key / 2].as_bytes();
-        text[..text.len() - 1]
-            .iter()
-            .copied()
-            .chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
-    };
-    let compare = |a: usize, b: usize| {
-        // Nearly all pairs differ before the shorter one's separator, and slices compare faster than iterators.
-        let shared = texts[a / 2].len().min(texts[b / 2].len()) - 1;
-        let head = texts[a / 2].as_bytes()[..shared].cmp(&texts[b / 2].as_bytes()[..shared]);
-        head.then_with(|| bytes(a).skip(shared).cmp(bytes(b).skip(shared)))
-    };
-    let mut keys: Vec<_> = (0..texts.len() * 2).collect();
-    keys.sort_unstable_by(|&a, &b| compare(a, b));
-    let mut ranks = vec![Rank::default(); texts.len()];
-    for (rank, equal) in (1..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
-        for key in equal {
-            let Rank { inside, last } = &mut ranks[key / 2];
-            *(if key.is_multiple_of(2) { inside } else { last }) = rank;
-        }
-    }
-    ranks
-}
-
-impl Folded<'_> {
-    /// Gives `take` each line's stack, with the space after it, and the samples that the line adds up.
+    /// Calls `take` with each line's stack, including the space after it, and the samples that the
+    /// line adds up.
     pub fn each_line<E>(
         &self,
         mut take: impl FnMut(&[u8], &[u32]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut line = Line::default();
+        let mut line = LineBuffer::default();
         let mut frames = Vec::new();
         let mut first = 0;
         for (at, &sample) in self.samples.iter().enumerate() {
@@ -155,13 +141,13 @@ impl Folded<'_> {
             };
             let shared = line.frames.iter().zip(&frames).take_while(is_same).count();
             if shared < frames.len().max(line.frames.len()) {
-                line.give(&self.samples[first..at], &mut take)?;
+                line.emit(&self.samples[first..at], &mut take)?;
                 first = at;
                 std::mem::swap(&mut line.frames, &mut frames);
-                line.spell_from(shared, &self.texts);
+                line.rewrite_from(shared, &self.texts);
             }
         }
-        line.give(&self.samples[first..], &mut take)
+        line.emit(&self.samples[first..], &mut take)
     }
 
     /// Fills `frames` with the indexes of a sample's texts, in the order of its line.
@@ -187,10 +173,39 @@ impl Folded<'_> {
     }
 }
 
-impl Line {
+/// Ranks the texts in byte order, so that sorting stacks by rank sorts their lines. Each text is
+/// ranked twice, since it is followed by `;` inside a line and by a space at the end of one.
+fn ranks(texts: &[String]) -> Vec<FrameRank> {
+    let bytes = |key: usize| {
+        let text = texts[key / 2].as_bytes();
+        text[..text.len() - 1]
+            .iter()
+            .copied()
+            .chain([if key.is_multiple_of(2) { b';' } else { b' ' }])
+    };
+    let compare = |a: usize, b: usize| {
+        // Nearly all pairs differ before the shorter one's separator, and slices compare faster
+        // than iterators.
+        let shared = texts[a / 2].len().min(texts[b / 2].len()) - 1;
+        let head = texts[a / 2].as_bytes()[..shared].cmp(&texts[b / 2].as_bytes()[..shared]);
+        head.then_with(|| bytes(a).skip(shared).cmp(bytes(b).skip(shared)))
+    };
+    let mut keys: Vec<_> = (0..texts.len() * 2).collect();
+    keys.sort_unstable_by(|&a, &b| compare(a, b));
+    let mut ranks = vec![FrameRank::default(); texts.len()];
+    for (rank, equal) in (1..).zip(keys.chunk_by(|&a, &b| compare(a, b).is_eq())) {
+        for key in equal {
+            let FrameRank { inside, last } = &mut ranks[key / 2];
+            *(if key.is_multiple_of(2) { inside } else { last }) = rank;
+        }
+    }
+    ranks
+}
+
+impl LineBuffer {
     /// Brings the text up to date with the frames, of which the first `shared` have not changed.
     #[inline]
-    fn spell_from(&mut self, shared: usize, texts: &[String]) {
+    fn rewrite_from(&mut self, shared: usize, texts: &[String]) {
         self.ends.truncate(shared);
         self.text.truncate(self.ends.last().copied().unwrap_or(0));
         for frame in &self.frames[shared..] {
@@ -199,9 +214,9 @@ impl Line {
         }
     }
 
-    /// A line without frames is not given.
+    /// Passes the line to `take`, unless it has no frames.
     #[inline]
-    fn give<E>(
+    fn emit<E>(
         &mut self,
         samples: &[u32],
         take: &mut impl FnMut(&[u8], &[u32]) -> Result<(), E>,

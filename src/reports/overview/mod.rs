@@ -1,4 +1,4 @@
-//! The few things in a recording that matter most, and the commands that go deeper.
+//! The overview report: the most important findings in a recording, and commands that show more.
 
 mod code;
 mod waits;
@@ -10,9 +10,10 @@ use crate::model::{Measure, Set, ThreadId, Unit};
 use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
 
-/// Where OSv and Linux keep a CPU that has nothing to do.
+/// The idle loops of OSv and Linux, whose samples are left out of the hot code.
 const IDLE_LOOPS: &str = r"/^(sched::cpu::idle\b|cpu_startup_entry$)/";
 
+/// A recording's summary, its main findings by topic, and the commands to try next.
 pub(crate) struct Overview {
     pub summary: Summary,
     /// The command line that was recorded, if the input says.
@@ -20,48 +21,54 @@ pub(crate) struct Overview {
     pub topics: Vec<Topic>,
     pub steps: Vec<NextCommand>,
     pub warnings: Vec<Warning>,
+    /// The explanation to show if there is no topic.
     pub why_empty: Option<String>,
 }
 
-/// Findings that are parts of one whole.
+/// A section of the overview. Its findings are parts of one total.
 pub(crate) struct Topic {
-    /// For scripts to go by.
+    /// A stable name for scripts to match, such as `hot_code` or `leaks`.
     pub kind: &'static str,
     pub title: String,
     pub unit: Unit,
     pub total: u64,
-    /// The most important first.
+    /// Ordered with the most important first.
     pub findings: Vec<Finding>,
 }
 
+/// One function, lock, thread or wait reason that accounts for much of a topic's total.
 #[derive(Default)]
 pub(crate) struct Finding {
     pub label: String,
     pub weight: u64,
-    /// Its heaviest chain of callers, innermost first.
+    /// The function's heaviest chain of callers, innermost first.
     pub callers: Vec<String>,
     pub lines: Vec<HotLine>,
+    /// Further lines of text, such as where a lock was waited for and released.
     pub details: Vec<String>,
 }
 
+/// A source line with much of a function's self weight.
 pub(crate) struct HotLine {
     pub file: String,
     pub line: u32,
     pub weight: u64,
+    /// The source text, unless it was not found or may have changed since the build.
     pub text: Option<String>,
 }
 
 /// A command to try next.
 pub(crate) struct NextCommand {
-    /// Its name and its own arguments, without the files.
+    /// The subcommand and its arguments, without the input files.
     pub words: Vec<String>,
     pub purpose: &'static str,
 }
 
-/// An overview in the making.
-struct Survey<'a, 'r> {
+/// Builds an overview by evaluating several views of one recording. `code.rs` and `waits.rs` each
+/// add their topics.
+struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
-    has_heeded: bool,
+    has_kept_warnings: bool,
     recording: &'r Recording,
     view: &'a View,
     annotator: &'a mut Annotator<'r>,
@@ -69,16 +76,19 @@ struct Survey<'a, 'r> {
 }
 
 impl Overview {
-    /// `recording` must have kept everything.
+    /// Builds the overview. `recording` must have been loaded with `Retain::everything`.
     pub fn of<'r>(
         recording: &'r Recording,
         view: &View,
         annotator: &mut Annotator<'r>,
     ) -> Result<Self> {
-        let summary = recording.summary(&View {
-            events: view.events.clone(),
-            ..View::new()
-        })?;
+        let summary = Summary::new(
+            recording,
+            &View {
+                events: view.events.clone(),
+                ..View::new()
+            },
+        )?;
         let overview = Self {
             warnings: summary.warnings().to_vec(),
             summary,
@@ -87,18 +97,18 @@ impl Overview {
             steps: Vec::new(),
             why_empty: None,
         };
-        let mut survey = Survey {
-            has_heeded: false,
+        let mut builder = OverviewBuilder {
+            has_kept_warnings: false,
             recording,
             view,
             annotator,
             overview,
         };
-        survey.run()?;
-        Ok(survey.overview)
+        builder.run()?;
+        Ok(builder.overview)
     }
 
-    /// In nanoseconds, if the recording has times.
+    /// The time from the first event to the last in nanoseconds, if the recording has timestamps.
     pub fn length(&self) -> Option<u64> {
         self.summary.time().map(|time| time.end() - time.start())
     }
@@ -111,11 +121,13 @@ impl Overview {
             .len() as u64
     }
 
+    /// Whether every warning is only a note.
     pub fn is_trusted(&self) -> bool {
         self.warnings.iter().all(Warning::is_note)
     }
 }
 
+/// The first command line that the recording holds, if it has exactly one input.
 fn recorded_command(recording: &Recording) -> Option<String> {
     let [source] = &recording.sources[..] else {
         return None;
@@ -136,7 +148,8 @@ fn mostly_waited(sampled: &Profile) -> bool {
             .is_some_and(|elapsed| sampled.total() < elapsed.length() / 4)
 }
 
-impl Survey<'_, '_> {
+impl OverviewBuilder<'_, '_> {
+    /// Adds the topics. Waits come before hot code if the program spent most of its time waiting.
     fn run(&mut self) -> Result<()> {
         let of_samples = self.sampled_view()?;
         let own = self.recording.view(&of_samples)?;
@@ -173,7 +186,8 @@ impl Survey<'_, '_> {
         Ok(())
     }
 
-    /// Where events of all kinds are added by default, only those that a timer took say where the time went.
+    /// The view that shows where CPU time went. Some inputs add up events of all kinds by default,
+    /// so this picks the timer's samples alone, and it leaves out idle CPUs.
     fn sampled_view(&self) -> Result<View> {
         let mut kinds = self
             .recording
@@ -202,7 +216,7 @@ impl Survey<'_, '_> {
     }
 
     /// Keeps the warnings of a profile that findings come from.
-    fn heed(&mut self, profile: &Profile) {
+    fn keep_warnings(&mut self, profile: &Profile) {
         let known = &mut self.overview.warnings;
         let has_findings = profile.why_empty().is_none();
         // A filter has matched nothing only if it did so in every profile.
@@ -213,8 +227,9 @@ impl Survey<'_, '_> {
         }
         for warning in profile.warnings() {
             let is_new = match warning.is_about_unmatched_filter() {
-                true => !self.has_heeded,
-                // Each weight has its own share of one fault, and one line about it is enough.
+                true => !self.has_kept_warnings,
+                // One problem gives a warning with different figures under each weight. Keep only
+                // the first.
                 false => !known.iter().any(|known| known.kind() == warning.kind()),
             };
             // The heading lists the kinds of event already.
@@ -222,7 +237,7 @@ impl Survey<'_, '_> {
                 known.push(warning.clone());
             }
         }
-        self.has_heeded |= has_findings;
+        self.has_kept_warnings |= has_findings;
     }
 
     fn add(&mut self, kind: &'static str, title: &str, profile: &Profile, findings: Vec<Finding>) {

@@ -1,4 +1,8 @@
-//! The stacks of some profiles as whole call trees, in the form that a page carries.
+//! Serialises the stacks of profiles as complete call trees, for embedding in the HTML page.
+//!
+//! A tree is a list of nodes in preorder. In place of a parent, each node stores how many levels to
+//! climb before adding it as a child. The stacks `main;a;b` and `main;c` become the nodes `root,
+//! main, a, b, c` with the ascents `0, 0, 0, 0, 2`.
 
 use std::sync::Arc;
 
@@ -8,16 +12,16 @@ use crate::profile::frames::labels;
 use crate::profile::{
     FrameFormat, Granularity, Matcher, NamedStackId, Orientation, Profile, StackFilter, StackRules,
 };
-use crate::reports::folded::ordering::{Rank, StackSorter};
+use crate::reports::folded::ordering::{FrameRank, StackSorter};
 
-/// What a table has a row for.
+/// A function, or whatever else the page's table of functions has a row for.
 pub struct SerialisedFunction {
     pub label: String,
-    /// Equal for those that `--collapse-recursion` takes for one.
+    /// Functions that `--collapse-recursion` treats as one have the same value here.
     pub kin: u32,
     /// Whether `--mine` keeps it.
     pub is_mine: bool,
-    /// It is no code, and the frames after it are another thread's.
+    /// Whether this is a marker rather than code. The frames after it belong to another thread.
     pub is_marker: bool,
     pub module: ModuleId,
 }
@@ -25,61 +29,67 @@ pub struct SerialisedFunction {
 /// A line of a function. The file is empty and the line 0 if it has none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct SerialisedLine {
+    /// An index into `SerialisedTrees::functions`.
     pub function: u32,
     pub file: StrId,
     pub line: u32,
 }
 
+/// One node of a serialised call tree.
 pub struct SerialisedNode {
-    /// How many levels it is above where a child of the node before it would be.
+    /// How many levels to climb from the previous node to reach this one's parent. It is 0 for a
+    /// child of the previous node, and 1 for its sibling.
     pub ascent: u32,
+    /// An index into the lines of `SerialisedTrees`.
     pub site: u32,
 }
 
-/// Callers first, and each node before its children. The first is the root.
+/// A top-down call tree in preorder. The first node is the root.
 pub struct SerialisedTree {
     pub nodes: Vec<SerialisedNode>,
-    /// By stack, the node at which it ends.
+    /// The index of the node at which each stack ends, indexed by stack id.
     pub ends: Vec<u32>,
 }
 
+/// The call trees of several profiles, with the tables of functions and lines that they share.
 pub struct SerialisedTrees {
-    /// The first three are the root, and what stands for no frames and for hidden ones.
+    /// The first three are the root and the placeholders for unknown and for hidden frames.
     pub functions: Vec<SerialisedFunction>,
-    /// The first is the root's.
+    /// Every distinct line of a function. The first belongs to the root.
     pub sites: Interner<SerialisedLine>,
     pub trees: Vec<SerialisedTree>,
-    /// By profile. Those that have the same stacks share one.
+    /// For each profile, an index into `trees`. Profiles with the same stack table share a tree.
     pub tree_of: Vec<usize>,
 }
 
 impl SerialisedTrees {
-    /// `profiles` are views of one recording with one spelling. If they are `by_line`, functions take in their lines.
+    /// Serialises `profiles`, which must be views of one recording with the same frame format. If
+    /// their frames are lines, set `by_line` so that the lines of a function are grouped under it.
     pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
-        let spelling = profiles[0].tables.entries.spelling;
-        let spelling = if by_line {
+        let frame_format = profiles[0].tables.entries.spelling;
+        let frame_format = if by_line {
             FrameFormat {
                 granularity: Granularity::Function,
-                ..spelling
+                ..frame_format
             }
         } else {
-            spelling
+            frame_format
         };
-        let mut builder = Builder {
-            entries: Entries::new(spelling),
+        let mut serialiser = TreeSerialiser {
+            entries: Entries::new(frame_format),
             by_line,
             functions: Interner::default(),
             markers: Set::default(),
             sites: Interner::default(),
         };
         for first in [
-            builder.entries.text("All"),
+            serialiser.entries.text("All"),
             Entries::UNKNOWN,
             Entries::HIDDEN,
         ] {
-            builder.functions.intern(first);
+            serialiser.functions.intern(first);
         }
-        builder.sites.intern(SerialisedLine::default());
+        serialiser.sites.intern(SerialisedLine::default());
         let mut trees = Vec::new();
         let mut tree_of: Vec<usize> = Vec::new();
         for (index, profile) in profiles.iter().enumerate() {
@@ -89,7 +99,7 @@ impl SerialisedTrees {
             tree_of.push(earlier.map_or(trees.len(), |earlier| tree_of[earlier]));
             if earlier.is_none() {
                 trees.push(
-                    builder.tree(
+                    serialiser.tree(
                         &profiles
                             .iter()
                             .copied()
@@ -100,26 +110,28 @@ impl SerialisedTrees {
             }
         }
         Self {
-            functions: builder.functions(profiles[0]),
-            sites: builder.sites,
+            functions: serialiser.functions(profiles[0]),
+            sites: serialiser.sites,
             trees,
             tree_of,
         }
     }
 }
 
-struct Builder {
-    /// Of all the profiles, by function.
+/// Numbers functions and lines across all the trees as it serialises them.
+struct TreeSerialiser {
+    /// The entries of all the profiles, reduced to functions.
     entries: Entries,
     by_line: bool,
     /// Rows of the entries, numbered in order of first use, which compresses best.
     functions: Interner<EntryId>,
+    /// The numbers of the functions that are markers.
     markers: Set<u32>,
     sites: Interner<SerialisedLine>,
 }
 
-impl Builder {
-    /// `profiles` have the same stacks.
+impl TreeSerialiser {
+    /// Serialises the stacks that any of `profiles` uses. They must share one stack table.
     fn tree(&mut self, profiles: &[&Profile]) -> SerialisedTree {
         let first = profiles[0];
         let tables = &first.tables;
@@ -130,7 +142,7 @@ impl Builder {
         for stack in tables.stacks.ids().filter(|stack| is_used[stack.index()]) {
             sorter.push(0, stack, stack.0);
         }
-        let rank = |frame| Rank {
+        let rank = |frame| FrameRank {
             inside: tables.row(frame).0 + 1,
             last: tables.row(frame).0 + 1,
         };
@@ -161,13 +173,14 @@ impl Builder {
                     site,
                 });
             }
-            // A stack sorts before those that go on from it, so it ends at the latest node.
+            // A stack sorts before any that extends it, so it ends at the node added last.
             tree.ends[stack.index()] = tree.nodes.len() as u32 - 1;
             std::mem::swap(&mut previous, &mut rows);
         }
         tree
     }
 
+    /// Interns the function and line of `row`, and returns the line's index.
     fn site(&mut self, profile: &Profile, row: EntryId) -> u32 {
         let theirs = &profile.tables.entries;
         let by_line = self.by_line;

@@ -1,4 +1,5 @@
-//! Every series that a recording can give, for a page that lets its reader choose.
+//! Computes every series that a recording can give, so that the HTML page can switch between
+//! weights without the recording.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -9,22 +10,23 @@ use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
 use crate::profile::frames::entries::Marker;
 use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
-use crate::reports::choices::WeightChoice;
+use crate::reports::choices::{self, WeightChoice};
 
-/// All that a page is made from.
+/// The data that the HTML page is made from.
 #[derive(Default)]
 pub struct ReportData {
-    /// The page opens on the first.
+    /// The series that the reader can choose between. The page opens on the first.
     pub offers: Vec<PageSeries>,
     pub spans: Vec<TimedSpan>,
     pub span_names: Vec<String>,
-    /// The last name of each thread.
+    /// The most recent name of each thread.
     pub thread_names: Map<ThreadKey, String>,
+    /// Whether thread ids are addresses, as they are in OSv.
     pub ids_are_addresses: bool,
-    /// Offers are by line, so that the page can show both lines and functions.
+    /// Whether the series keep line numbers, so that the page can show both lines and functions.
     pub has_lines: bool,
     pub extent: Option<TimeRange>,
-    /// Which spans count depends on the range and the threads that are picked.
+    /// Whether spans are filtered by a percentile, which depends on the selected range and threads.
     pub picks_spans_by_rank: bool,
 }
 
@@ -38,12 +40,13 @@ pub struct PageSeries {
     pub unit: Unit,
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
-    /// Whether the weight of a range, and of some threads, is the sum of their samples. A peak, for one, is not.
+    /// Whether the weight of a time range is the sum of its samples. A peak, for one, is not.
     pub follows_time: bool,
+    /// Whether the weight of some threads is the sum of their samples.
     pub follows_threads: bool,
 }
 
-/// Where in a profile an offer's weights are. One profile serves several.
+/// Which values of a profile's samples a series shows. One profile can serve several series.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SeriesValues {
     Weight,
@@ -51,17 +54,17 @@ pub enum SeriesValues {
     Heap,
 }
 
-/// A call or a wait, with a stack or without.
+/// A call or a wait on the page's timeline. Its times are in nanoseconds.
 pub struct TimedSpan {
     pub time: u64,
     pub length: u64,
     pub thread: ThreadKey,
-    /// An index into the names.
+    /// An index into `ReportData::span_names`.
     pub name: u32,
 }
 
 impl PageSeries {
-    /// With the profile's own weights.
+    /// A series of the profile's own weights.
     pub fn of(choice: WeightChoice, profile: Arc<Profile>) -> Self {
         Self {
             choice,
@@ -76,6 +79,7 @@ impl PageSeries {
         }
     }
 
+    /// The value of the sample with this index.
     pub fn weight(&self, sample: usize) -> u64 {
         let series = &self.profile.series;
         match self.measure {
@@ -87,20 +91,22 @@ impl PageSeries {
     }
 }
 
-/// Makes the offers of one view.
-struct Surveyor<'a> {
+/// Builds the series of one view, sharing profiles between them where it can.
+struct SeriesBuilder<'a> {
     recording: &'a Recording,
-    /// With what tells samples apart on a page.
+    /// The user's view, with the thread and line detail that the page needs.
     view: View,
-    /// The view of the heap, and its answer for each source. One pass over the events serves all the heap's weights.
+    /// The view behind all the heap's series.
     heap_view: View,
+    /// The result of `heap_view` for each source. One pass over the events serves every heap
+    /// weight.
     heap: Vec<Cow<'a, AnalysisResult>>,
-    offers: Vec<PageSeries>,
+    all_series: Vec<PageSeries>,
 }
 
-impl Recording {
-    /// `view` under each weight that has something to show, its own first.
-    pub(crate) fn survey(&self, view: &View) -> Result<ReportData> {
+impl ReportData {
+    /// Evaluates `view` under each weight that has something to show, starting with its own.
+    pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
         let has_lines = view.frame_format.is_plain();
         let mut detailed = if has_lines {
             view.clone().by(Granularity::Line)
@@ -110,29 +116,31 @@ impl Recording {
         .wakers(false);
         detailed.events.detail.threads = true;
         let mut heap_view = detailed.clone().weight(Weight::Requested);
-        // Each input would have bins of its own.
-        heap_view.events.heap.binning = (self.sources.len() == 1).then_some(Binning::RoundHistory);
+        // Several inputs cannot be binned, since each would have different bins.
+        heap_view.events.heap.binning =
+            (recording.sources.len() == 1).then_some(Binning::RoundHistory);
         let request = view.request();
         let own_weights = || {
-            self.sources
+            recording
+                .sources
                 .iter()
                 .map(|source| request.weight_for(source.catalog.conventions))
         };
         // The page refuses what the command line would.
         own_weights().try_for_each(|weight| request.check(&weight))?;
         let opens_on_heap = own_weights().all(|weight| weight.is_heap());
-        let has_heap = self.offers(&Weight::Requested);
+        let has_heap = recording.offers(&Weight::Requested);
         let is_heap_possible =
             !view.critical_path && heap_view.request().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
-            self.analyse_each(&heap_view)?
+            recording.analyse_each(&heap_view)?
         } else {
             Vec::new()
         };
         let of_events = if opens_on_heap {
             Vec::new()
         } else {
-            self.analyse_each(view)?
+            recording.analyse_each(view)?
         };
         let own = if opens_on_heap { &heap } else { &of_events };
         let asked = view.events.weight.clone().filter(Weight::is_heap);
@@ -156,7 +164,7 @@ impl Recording {
         let mut choices = if view.critical_path {
             Vec::new()
         } else {
-            self.choices_given(view, &heap)
+            choices::available_given_heap(recording, view, &heap)
         };
         let is_own = |choice: &WeightChoice| match weight.event_name() {
             Some(name) => choice.weight == Weight::Period && choice.event.as_deref() == Some(name),
@@ -167,7 +175,7 @@ impl Recording {
             None if has_own || choices.is_empty() => {
                 choices.insert(
                     0,
-                    self.choice_of_ticks(view).unwrap_or(WeightChoice {
+                    choices::sampler_ticks(recording, view).unwrap_or(WeightChoice {
                         weight,
                         event: None,
                     }),
@@ -175,24 +183,24 @@ impl Recording {
             }
             None => {}
         }
-        let mut surveyor = Surveyor {
-            recording: self,
+        let mut builder = SeriesBuilder {
+            recording,
             view: detailed,
             heap_view,
             heap,
-            offers: Vec::new(),
+            all_series: Vec::new(),
         };
         let opens_on_wakers = view.events.detail.linking.wakers;
         for (index, choice) in choices.iter().enumerate() {
-            surveyor.add(choice, index == 0 && opens_on_wakers)?;
+            builder.add(choice, index == 0 && opens_on_wakers)?;
         }
-        let threads = self
+        let threads = recording
             .sources
             .iter()
             .flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
-        let shared_tids = self.shared_tids();
-        let mut survey = ReportData {
-            offers: surveyor.offers,
+        let shared_tids = recording.shared_tids();
+        let mut data = ReportData {
+            offers: builder.all_series,
             thread_names: threads
                 .map(|(one, source)| {
                     (
@@ -201,7 +209,7 @@ impl Recording {
                     )
                 })
                 .collect(),
-            ids_are_addresses: self
+            ids_are_addresses: recording
                 .sources
                 .iter()
                 .all(|source| source.catalog.conventions.recorder == Recorder::Osv),
@@ -210,87 +218,89 @@ impl Recording {
             picks_spans_by_rank: picks_by_rank(view),
             ..ReportData::default()
         };
-        self.add_spans(view, &mut survey);
-        Ok(survey)
+        add_spans(recording, view, &mut data);
+        Ok(data)
     }
+}
 
-    /// Those that a timed summary measures.
-    fn add_spans(&self, view: &View, survey: &mut ReportData) {
-        let shared_tids = self.shared_tids();
-        let mut names = crate::model::Interner::default();
-        let mut timed = View::new();
-        timed.events.filter = view.events.filter.clone();
-        timed.events.detail.times = TimeDetail::Exact;
-        timed.events.detail.whole_spans = true;
-        let mut off_cpu = timed.clone().weight(Weight::OffCpu);
-        off_cpu.events.filter.pairs.clear();
-        // Where an event is named, durations take in the time between context switches too.
-        let switches = timed
-            .events
-            .filter
-            .event
-            .is_none()
-            .then_some((off_cpu, true));
-        for (view, only_switches) in [(timed.weight(Weight::Duration), false)]
-            .into_iter()
-            .chain(switches)
+/// Adds the calls and waits to `data`. They are the spans that a timed summary measures.
+fn add_spans(recording: &Recording, view: &View, data: &mut ReportData) {
+    let shared_tids = recording.shared_tids();
+    let mut names = crate::model::Interner::default();
+    let mut timed = View::new();
+    timed.events.filter = view.events.filter.clone();
+    timed.events.detail.times = TimeDetail::Exact;
+    timed.events.detail.whole_spans = true;
+    let mut off_cpu = timed.clone().weight(Weight::OffCpu);
+    off_cpu.events.filter.pairs.clear();
+    // If the view names an event, its durations already include the time between context
+    // switches.
+    let switches = timed
+        .events
+        .filter
+        .event
+        .is_none()
+        .then_some((off_cpu, true));
+    for (view, only_switches) in [(timed.weight(Weight::Duration), false)]
+        .into_iter()
+        .chain(switches)
+    {
+        for source in recording
+            .sources
+            .iter()
+            .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
         {
-            for source in self
-                .sources
+            let result = recording.analyse(source, &view.request());
+            let Some(weighted) = result
+                .as_ref()
+                .ok()
+                .and_then(|result| result.aggregate.weighted_rows())
+            else {
+                continue;
+            };
+            let catalog = &source.catalog;
+            for row in weighted
+                .rows
                 .iter()
-                .filter(|source| source.catalog.conventions.offers(&Weight::Duration))
+                .filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
             {
-                let result = self.analyse(source, &view.request());
-                let Some(weighted) = result
-                    .as_ref()
-                    .ok()
-                    .and_then(|result| result.aggregate.weighted_rows())
-                else {
-                    continue;
-                };
-                let catalog = &source.catalog;
-                for row in weighted
-                    .rows
-                    .iter()
-                    .filter(|row| row.is_span && (row.switch.is_some() || !only_switches))
-                {
-                    let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
-                    let name = row
-                        .switch
-                        .map(|class| class.off_cpu_name())
-                        .or(own_name)
-                        .unwrap_or(&catalog[row.kind].name);
-                    let thread = shared_tids.key(catalog[row.thread]);
-                    survey.spans.push(TimedSpan {
-                        time: row.time,
-                        length: row.weight,
-                        thread,
-                        name: names.intern(name),
-                    });
-                }
+                let own_name = Some(&catalog.strings[row.name]).filter(|name| !name.is_empty());
+                let name = row
+                    .switch
+                    .map(|class| class.off_cpu_name())
+                    .or(own_name)
+                    .unwrap_or(&catalog[row.kind].name);
+                let thread = shared_tids.key(catalog[row.thread]);
+                data.spans.push(TimedSpan {
+                    time: row.time,
+                    length: row.weight,
+                    thread,
+                    name: names.intern(name),
+                });
             }
         }
-        survey.spans.sort_by_key(|span| span.time);
-        survey.span_names = names.iter().map(|&name| name.to_owned()).collect();
     }
+    data.spans.sort_by_key(|span| span.time);
+    data.span_names = names.iter().map(|&name| name.to_owned()).collect();
+}
 
-    /// `view`, and then the calls and waits that it picks, unless it names its weight.
-    pub(crate) fn view_with_spans(&self, view: &View) -> Result<Vec<Profile>> {
-        let mut profiles = vec![self.view(view)?];
-        if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
-            for weight in [Weight::Duration, Weight::OffCpu] {
-                let is_offered = self.offers(&weight);
-                if is_offered && view.check_weight(&weight).is_ok() {
-                    profiles.push(self.view(&view.clone().weight(weight))?);
-                }
+/// The profile of `view`, followed by profiles of the calls and waits that it selects, unless
+/// the view names a weight. Empty profiles are dropped unless all are empty.
+pub(crate) fn profiles_with_spans(recording: &Recording, view: &View) -> Result<Vec<Profile>> {
+    let mut profiles = vec![recording.view(view)?];
+    if view.events.weight.is_none() && !profiles[0].weight().is_timed() {
+        for weight in [Weight::Duration, Weight::OffCpu] {
+            let is_offered = recording.offers(&weight);
+            if is_offered && view.check_weight(&weight).is_ok() {
+                profiles.push(recording.view(&view.clone().weight(weight))?);
             }
         }
-        if profiles.iter().any(|profile| profile.why_empty.is_none()) {
-            profiles.retain(|profile| profile.why_empty.is_none());
-        }
-        keep_shared_filter_notes(&mut profiles);
-        Ok(profiles)
     }
+    if profiles.iter().any(|profile| profile.why_empty.is_none()) {
+        profiles.retain(|profile| profile.why_empty.is_none());
+    }
+    keep_shared_filter_notes(&mut profiles);
+    Ok(profiles)
 }
 
 fn picks_by_rank(view: &View) -> bool {
@@ -300,27 +310,29 @@ fn picks_by_rank(view: &View) -> bool {
     )
 }
 
-impl Surveyor<'_> {
+impl SeriesBuilder<'_> {
+    /// Adds the series for `choice`. A weight that counts waits may get a second one with wakers,
+    /// which comes first if `needs_wakers`.
     fn add(&mut self, choice: &WeightChoice, needs_wakers: bool) -> Result<()> {
         if choice.weight.is_heap() {
             return self.add_heap(choice);
         }
-        let has_same_events = |offer: &&PageSeries| {
-            offer.choice.weight == Weight::Period && offer.choice.event == choice.event
+        let has_same_events = |series: &&PageSeries| {
+            series.choice.weight == Weight::Period && series.choice.event == choice.event
         };
         let periods = self
-            .offers
+            .all_series
             .iter()
             .find(has_same_events)
-            .filter(|offer| !offer.unit.is_fractional_count());
+            .filter(|series| !series.unit.is_fractional_count());
         if let Some(periods) = periods.filter(|_| choice.weight == Weight::Samples) {
-            let offer = PageSeries {
+            let series = PageSeries {
                 choice: choice.clone(),
                 measure: SeriesValues::Hits,
                 unit: Unit::SAMPLES,
                 ..periods.clone()
             };
-            self.offers.push(offer);
+            self.all_series.push(series);
             return Ok(());
         }
         let plain = self.of_events(choice, false)?;
@@ -329,18 +341,18 @@ impl Surveyor<'_> {
             .counts_waits()
             .then(|| self.of_events(choice, true))
             .transpose()?;
-        let mut offers = vec![plain];
-        offers.extend(woken.filter(|offer| needs_wakers || knows_wakers(&offer.profile)));
+        let mut all_series = vec![plain];
+        all_series.extend(woken.filter(|series| needs_wakers || knows_wakers(&series.profile)));
         if needs_wakers {
-            offers.reverse();
+            all_series.reverse();
         }
-        self.offers.extend(offers);
+        self.all_series.extend(all_series);
         Ok(())
     }
 
     fn of_events(&self, choice: &WeightChoice, has_wakers: bool) -> Result<PageSeries> {
         let mut view = choice.of(&self.view).wakers(has_wakers);
-        // Each input would have bins of its own.
+        // Several inputs cannot be binned, since each would have different bins.
         let may_bin = self.recording.sources.len() == 1 && !has_wakers;
         view.events.detail.times = if may_bin {
             TimeDetail::Binned
@@ -359,21 +371,22 @@ impl Surveyor<'_> {
     fn add_heap(&mut self, choice: &WeightChoice) -> Result<()> {
         let weight = &choice.weight;
         let known = self
-            .offers
+            .all_series
             .iter()
-            .find(|offer| offer.measure == SeriesValues::Heap)
-            .map(|offer| offer.profile.clone());
+            .find(|series| series.measure == SeriesValues::Heap)
+            .map(|series| series.profile.clone());
         let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
         let facts = &profile.series.heap_facts;
         let is_sum_over_time = facts.adds_up_over_time(weight);
-        let mut offer = PageSeries {
+        let mut series = PageSeries {
             measure: SeriesValues::Heap,
             unit: weight.fixed_unit().unwrap_or(Unit::BYTES),
             follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
             follows_threads: *weight != Weight::Peak,
             ..PageSeries::of(choice.clone(), profile.clone())
         };
-        // Leaks have notes of their own. So has a weight that comes to nothing, and any after the first that did.
+        // The shared profile's warnings were made for its own weight. They do not carry over to or
+        // from leaks, to a weight whose total is zero, or from a profile that was empty.
         let is_nothing = profile
             .series
             .heap
@@ -383,22 +396,23 @@ impl Surveyor<'_> {
             *weight == Weight::Leaked || *profile.weight() == Weight::Leaked || is_nothing;
         if profile.weight() != weight && (is_special || profile.why_empty.is_some()) {
             let own = self.heap_profile(weight)?;
-            offer.warnings = own.warnings;
-            offer.why_empty = own.why_empty;
+            series.warnings = own.warnings;
+            series.why_empty = own.why_empty;
         }
-        offer
+        series
             .warnings
             .extend((!facts.has_calls).then(|| ReportNotice::MeanSizes.into()));
-        self.offers.push(offer);
+        self.all_series.push(series);
         Ok(())
     }
 
+    /// The profile of one heap weight, reusing the analysis results if there are any.
     fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
         let view = self.heap_view.clone().weight(weight.clone());
         if self.heap.is_empty() {
             return self.recording.view(&view);
         }
-        let answers = self
+        let results = self
             .heap
             .iter()
             .zip(&self.recording.sources)
@@ -410,11 +424,12 @@ impl Surveyor<'_> {
             });
         Ok(self
             .recording
-            .profile_of(&view, &answers.collect::<Vec<_>>())?
+            .profile_of(&view, &results.collect::<Vec<_>>())?
             .profile)
     }
 }
 
+/// Whether any wait in `profile` has a known waker.
 fn knows_wakers(profile: &Profile) -> bool {
     let entries = &profile.tables.entries;
     entries.ids().any(|id| {
