@@ -2,28 +2,30 @@
 
 use crate::profile::Profile;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, clap::ValueEnum)]
+/// Something that a level of a tree branches on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Facet {
     Allocator,
     Alignment,
-    /// The size given
-    #[value(name = "alloc_len", alias = "allocated", alias = "alloc-len")]
+    /// The block's usable size.
     Allocated,
-    /// The size asked for
-    #[value(name = "req_len", alias = "requested", alias = "req-len")]
+    /// The size that was requested.
     Requested,
-    /// The size asked for, by powers of two
+    /// The size that was requested, rounded up to a power of two.
     Size,
     Thread,
-    /// The input file
+    /// The input file.
     File,
+    /// The frames of the stack, which take a level each.
     Backtrace,
 }
 
-/// One branch on a facet. Values of one facet sort by size.
+/// One branch on a facet, such as "16 alignment". The values of a facet sort by `number`, and
+/// then by `label`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FacetValue {
     pub facet: Facet,
+    /// The size, the alignment, the thread's id or the input's index. It is 0 for an allocator.
     pub number: u64,
     pub label: String,
 }
@@ -33,7 +35,7 @@ impl Facet {
         matches!(self, Self::Allocated | Self::Requested | Self::Size)
     }
 
-    /// A number that is equal for samples on the same branch.
+    /// A number for the sample at `index`, which is equal for samples on the same branch.
     pub(crate) fn number(self, profile: &Profile, index: u32) -> u64 {
         let sample = profile.sample(index);
         let row = &profile.series.heap[index as usize];
@@ -48,6 +50,7 @@ impl Facet {
         }
     }
 
+    /// The branch for a `number` that [`number`](Self::number) gave.
     pub(crate) fn value(self, profile: &Profile, number: u64) -> FacetValue {
         let tables = &profile.tables;
         let known = |name: &str| {

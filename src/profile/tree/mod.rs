@@ -1,89 +1,37 @@
 //! Call trees, and their nodes.
+//!
+//! There is one way to build a tree, which is to split a node's samples among its children
+//! (`grow`). A [`Tree`] does that at once, as far as its pruning allows. A `LazyTree` does it only
+//! for the nodes that are asked for.
 
 pub(crate) mod facet;
 mod grow;
+#[cfg(feature = "explore")]
+pub(crate) mod lazy;
+mod options;
 mod paths;
 
-use grow::{Grown, Node, grow};
-use paths::{Paths, Step};
+use grow::{TreeBuilder, TreeNode};
+pub use options::Orientation;
+pub(crate) use options::{Collapse, TreeOptions};
+use paths::{TreePaths, TreeStep};
 
-use super::{Facet, FacetValue, Profile};
+use super::{EntryId, FacetValue, Profile};
 use crate::analysis::HeapUsage;
 use crate::analysis::counter::Sum;
-use crate::model::{PrefetchQueue, StackWalker, prefetch};
-
-/// Which end of the stacks is next to a tree's root.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Orientation {
-    /// The functions that were running, with their callers below them.
-    #[default]
-    CalleesFirst,
-    /// The outermost functions, with what they called below them.
-    CallersFirst,
-}
-
-impl Orientation {
-    pub(crate) fn callers_first_if(chosen: bool) -> Self {
-        if chosen {
-            Self::CallersFirst
-        } else {
-            Self::CalleesFirst
-        }
-    }
-
-    /// What steps through stacks from this end.
-    pub(crate) fn walker(self) -> StackWalker {
-        StackWalker::new(self == Self::CallersFirst)
-    }
-}
-
-/// When a node and its child become one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Collapse {
-    #[default]
-    Never,
-    /// When the child has all of the node's samples.
-    Equal,
-    /// When it is the only child, even if some stacks end at the node. The root and facets stay apart.
-    OnlyChild,
-}
-
-/// How to build a tree.
-#[derive(Clone, Copy)]
-pub(crate) struct TreeOptions<'a> {
-    pub orientation: Orientation,
-    pub collapse: Collapse,
-    /// What to branch on, in order.
-    pub facets: &'a [Facet],
-    pub most_levels: Option<usize>,
-    pub most_frames: Option<usize>,
-    /// Whether to keep a node, given its sums, those of the root or facet above it, and whether it is a frame.
-    pub keep: &'a dyn Fn(Sum, Sum, bool) -> bool,
-}
-
-impl Default for TreeOptions<'_> {
-    fn default() -> Self {
-        Self {
-            orientation: Orientation::default(),
-            collapse: Collapse::default(),
-            facets: &[Facet::Backtrace],
-            most_levels: None,
-            most_frames: None,
-            keep: &|_, _, _| true,
-        }
-    }
-}
+use crate::model::{PrefetchQueue, prefetch};
 
 /// The stacks of a [`Profile`], merged where they start alike.
 #[derive(Debug)]
 pub struct Tree<'p> {
-    paths: Paths<'p>,
-    /// Siblings lie together, after their parent.
-    nodes: Vec<Node>,
-    /// The keys of each node lie together.
+    profile: &'p Profile,
+    orientation: Orientation,
+    paths: TreePaths,
+    /// The root is first. Siblings are adjacent, and come after their parent.
+    nodes: Vec<TreeNode>,
+    /// The keys that the nodes stand for. Each node has a range of them.
     steps: Vec<u32>,
-    /// Each node's samples lie together.
+    /// Indexes of the profile's samples, in an order in which those of each node are adjacent.
     order: Vec<u32>,
 }
 
@@ -99,18 +47,20 @@ impl Profile {
         )
     }
 
-    pub(crate) fn tree_of(&self, samples: Vec<u32>, shape: &TreeOptions<'_>) -> Tree<'_> {
-        let paths = Paths::new(self, shape);
-        let Grown {
-            nodes,
-            steps,
-            samples,
-        } = grow(&paths, &samples, shape);
+    /// The tree of the samples with these indexes.
+    pub(crate) fn tree_of(&self, samples: Vec<u32>, options: &TreeOptions<'_>) -> Tree<'_> {
+        let mut builder = TreeBuilder::new(self, &samples, options);
+        // Depth first, so that a node's samples are still in the cache when its children are split.
+        while let Some(node) = builder.pending.pop() {
+            builder.expand(self, options, node);
+        }
         Tree {
-            paths,
-            nodes,
-            steps,
-            order: samples,
+            profile: self,
+            orientation: options.orientation,
+            order: builder.sample_order(),
+            paths: builder.paths,
+            nodes: builder.nodes,
+            steps: builder.steps,
         }
     }
 }
@@ -134,7 +84,8 @@ impl<'p> Tree<'p> {
         })
     }
 
-    /// What became of the allocations under each node, by its [`index`](ProfNode::index). Each is added up once.
+    /// The heap usage under each node, indexed by [`ProfNode::index`]. It works from the leaves
+    /// up, so each sample is added only once.
     pub(crate) fn heap_uses(&self) -> Vec<HeapUsage> {
         let mut uses = vec![HeapUsage::default(); self.nodes.len()];
         for node in (0..self.nodes.len() as u32)
@@ -161,10 +112,10 @@ impl<'p> Tree<'p> {
     }
 
     pub(crate) fn profile(&self) -> &'p Profile {
-        self.paths.profile
+        self.profile
     }
 
-    /// Reorders every node's children. Equal ones come in order of first appearance.
+    /// Sorts every node's children by `key`. Ties come in order of first appearance.
     pub(crate) fn sort_by_key<K: Ord>(&mut self, key: impl Fn(ProfNode<'_>) -> K) {
         for parent in 0..self.nodes.len() {
             let children = self.nodes[parent].children.clone();
@@ -190,7 +141,7 @@ impl<'p> Tree<'p> {
     }
 }
 
-/// A function in a [`Tree`], with the weight of all the stacks that reach it by the same way.
+/// A function in a [`Tree`], with the weight of all the stacks that reach it by the same path.
 #[derive(Debug, Clone, Copy)]
 pub struct ProfNode<'t> {
     tree: &'t Tree<'t>,
@@ -203,15 +154,50 @@ impl<'t> ProfNode<'t> {
         self.steps()
             .next()
             .filter(|_| self.index > 0)
-            .map_or("All", Step::name)
+            .map_or("All", TreeStep::name)
     }
 
-    /// What to show people: the name as a programmer would write it, with the least that tells it from its namesakes.
+    /// The text to display: the name as a programmer would write it, with just enough added to
+    /// tell it from other functions of that name.
     pub fn label(&self) -> &'t str {
         self.steps()
             .next()
             .filter(|_| self.index > 0)
-            .map_or("All", Step::label)
+            .map_or("All", TreeStep::label)
+    }
+
+    /// The name of the binary that the function is in, if that is known. The root has none.
+    pub fn module(&self) -> Option<&'t str> {
+        let heading = self.tree.profile.heading(self.row()?);
+        Some(heading.module).filter(|module| !module.is_empty())
+    }
+
+    /// The source file that declares the function, if that is known. The root has none.
+    pub fn file(&self) -> Option<&'t str> {
+        let heading = self.tree.profile.heading(self.row()?);
+        Some(heading.file).filter(|file| !file.is_empty())
+    }
+
+    /// The line that declares the function or, in a view [by line](crate::View::by), the node's
+    /// own line, if that is known. The root has none.
+    pub fn line(&self) -> Option<u32> {
+        Some(self.tree.profile.heading(self.row()?).line).filter(|&line| line > 0)
+    }
+
+    /// The part of the node's weight in which its function was the innermost one.
+    ///
+    /// Over all the nodes of a function, this adds up to its
+    /// [`FunctionWeight::self_weight`](crate::FunctionWeight::self_weight). With callers first, it
+    /// is the weight that none of the node's children has. With callees first, it is all of the
+    /// weight for a child of the root, and 0 for the callers below. The root has none.
+    pub fn self_weight(&self) -> u64 {
+        match (self.tree.orientation, self.depth()) {
+            (_, 0) | (Orientation::CalleesFirst, 2..) => 0,
+            (Orientation::CalleesFirst, 1) => self.weight(),
+            (Orientation::CallersFirst, _) => {
+                self.weight() - self.children().map(|child| child.weight()).sum::<u64>()
+            }
+        }
     }
 
     /// The weight of the node and everything below it.
@@ -238,37 +224,47 @@ impl<'t> ProfNode<'t> {
             .map(move |index| Self { tree, index })
     }
 
+    /// A number below the count of the tree's nodes, for indexing tables kept beside it.
     pub(crate) fn index(&self) -> usize {
         self.index as usize
     }
 
-    fn node(&self) -> &'t Node {
+    /// The row of the profile that the node stands for. The root and facets have none.
+    fn row(&self) -> Option<EntryId> {
+        match self.steps().next().filter(|_| self.index > 0)? {
+            TreeStep::Row(_, row) => Some(row),
+            TreeStep::Facet(_) => None,
+        }
+    }
+
+    fn node(&self) -> &'t TreeNode {
         &self.tree.nodes[self.index as usize]
     }
 
     /// The node's own step and those that collapsed into it. The root has only the latter.
-    pub(crate) fn steps(&self) -> impl Iterator<Item = Step<'t>> + use<'t> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = TreeStep<'t>> + use<'t> {
         let tree = self.tree;
         self.node()
             .steps
             .clone()
-            .map(move |step| tree.paths.step(tree.steps[step as usize]))
+            .map(move |step| tree.paths.step(tree.profile, tree.steps[step as usize]))
     }
 
     pub(crate) fn facet(&self) -> Option<&'t FacetValue> {
-        if let Some(Step::Facet(value)) = self.steps().next() {
+        if let Some(TreeStep::Facet(value)) = self.steps().next() {
             Some(value)
         } else {
             None
         }
     }
 
-    /// The sums of the root or facet above.
+    /// The sum of the nearest root or facet above, which the node's percentages are shares of.
     pub(crate) fn base(&self) -> Sum {
         self.node().base
     }
 
-    /// The samples that are in none of its children.
+    /// The indexes of the node's samples that are in none of its children, because their stacks
+    /// end here or their child was pruned.
     pub(crate) fn own_samples(&self) -> impl Iterator<Item = u32> + use<'t> {
         let all = &self.node().samples;
         let order = &self.tree.order;
@@ -284,7 +280,60 @@ impl<'t> ProfNode<'t> {
         gaps.flat_map(move |gap| order[gap].iter().copied())
     }
 
+    /// The indexes of the samples of the node and of everything below it.
     pub(crate) fn samples(&self) -> &'t [u32] {
         &self.tree.order[self.node().samples.start as usize..self.node().samples.end as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::query::Query;
+
+    const ORIENTATIONS: [Orientation; 2] = [Orientation::CallersFirst, Orientation::CalleesFirst];
+
+    #[test]
+    fn self_weight_is_where_the_function_was_innermost() {
+        let folded = b"main 1\nmain;a 2\nmain;a;b 4\nmain;b 8\n";
+        let profile = Query::bytes("folded", &folded[..]).run().unwrap();
+        let self_weights = |orientation| {
+            let tree = profile.tree(orientation);
+            let describe = |node: ProfNode<'_>| format!("{}={}", node.name(), node.self_weight());
+            tree.walk().map(describe).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(
+            self_weights(Orientation::CallersFirst),
+            "All=0 main=1 b=8 a=2 b=4"
+        );
+        assert_eq!(
+            self_weights(Orientation::CalleesFirst),
+            "All=0 b=12 main=0 a=0 main=0 a=2 main=0 main=1"
+        );
+    }
+
+    #[test]
+    fn nodes_agree_with_the_table_of_functions() {
+        let profile = Query::file("samples/perf.data").run().unwrap();
+        let functions = profile.functions();
+        assert!(functions.iter().any(|function| function.line().is_some()));
+        for tree in ORIENTATIONS.map(|orientation| profile.tree(orientation)) {
+            let root = tree.root();
+            assert_eq!(
+                (root.module(), root.file(), root.line()),
+                (None, None, None)
+            );
+            for function in &functions {
+                let nodes = || tree.walk().filter(|node| node.label() == function.label());
+                let own: u64 = nodes().map(|node| node.self_weight()).sum();
+                assert_eq!(own, function.self_weight(), "{}", function.label());
+                for node in nodes() {
+                    assert_eq!(
+                        (node.module(), node.file(), node.line()),
+                        (function.module(), function.file(), function.line())
+                    );
+                }
+            }
+        }
     }
 }

@@ -1,16 +1,18 @@
-//! The way from a tree's root to each sample: facets and frames, in the order asked for.
+//! The path from a tree's root to each sample: its facets and frames, in the order asked for.
 
+use super::facet::{Facet, FacetValue};
+use super::options::TreeOptions;
 use crate::model::{Map, StackCursor, StackWalker};
-use crate::profile::{EntryId, Facet, FacetValue, Profile, TreeOptions};
+use crate::profile::{EntryId, Profile, ProfileTables};
 
-/// One step on the way from the root to a node.
+/// One step on the path from the root to a node: a frame, or the value of a facet.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Step<'a> {
+pub(crate) enum TreeStep<'a> {
     Row(&'a Profile, EntryId),
     Facet(&'a FacetValue),
 }
 
-impl<'a> Step<'a> {
+impl<'a> TreeStep<'a> {
     pub fn name(self) -> &'a str {
         match self {
             Self::Row(profile, row) => profile.name(row),
@@ -26,35 +28,43 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The way from the root to each sample, as keys: a function, or past the functions a facet's value.
+/// Gives the path of each sample of one profile as a series of keys.
+///
+/// A key below `row_count` is the [`EntryId`] of a frame's row, and one from there on stands for
+/// the value of a facet. With the facets `allocator, backtrace, size`, a sample's path is the key
+/// of its allocator, those of its frames, the key of its size, and then [`END`].
 #[derive(Debug)]
-pub struct Paths<'p> {
-    pub profile: &'p Profile,
-    most_frames: usize,
-    /// How many facets there are, and how many of them come before the stack.
+pub struct TreePaths {
+    row_count: usize,
+    /// How many frames of a stack are on a path.
+    max_frames: usize,
+    /// How many facets there are, other than the stack.
     facets: usize,
+    /// How many of those facets come before the stack.
     leading: usize,
+    /// The keys of the facets, with `facets` of them for each sample in turn.
     keys: Vec<u32>,
+    /// The value of each facet key, indexed by the key less `row_count`.
     values: Vec<FacetValue>,
 }
 
-/// How far the samples of a node have come.
+/// How many facets and frames of their paths the samples of a node have passed.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Passed {
+pub struct PathProgress {
     facets: usize,
     frames: usize,
 }
 
-/// The key after a path's last.
+/// The key that follows the last step of a path.
 pub const END: u32 = u32::MAX;
 
-impl<'p> Paths<'p> {
-    pub fn new(profile: &'p Profile, shape: &TreeOptions<'_>) -> Self {
-        let stack_at = shape
+impl TreePaths {
+    pub fn new(profile: &Profile, options: &TreeOptions<'_>) -> Self {
+        let stack_at = options
             .facets
             .iter()
             .position(|&facet| facet == Facet::Backtrace);
-        let facets: Vec<_> = shape
+        let facets: Vec<_> = options
             .facets
             .iter()
             .copied()
@@ -74,8 +84,8 @@ impl<'p> Paths<'p> {
             }));
         }
         Self {
-            profile,
-            most_frames: stack_at.map_or(0, |_| shape.most_frames.unwrap_or(usize::MAX)),
+            row_count: profile.tables.entries.len(),
+            max_frames: stack_at.map_or(0, |_| options.most_frames.unwrap_or(usize::MAX)),
             facets: facets.len(),
             leading: stack_at.unwrap_or(facets.len()),
             keys,
@@ -87,12 +97,12 @@ impl<'p> Paths<'p> {
     #[inline(always)]
     pub fn next_key(
         &self,
+        tables: &ProfileTables,
         sample: u32,
-        passed: Passed,
+        passed: PathProgress,
         walker: &StackWalker,
         cursor: &mut StackCursor,
     ) -> u32 {
-        let tables = &self.profile.tables;
         if self.frames_left(passed) > 0
             && let Some(frame) = walker.advance(&tables.stacks, cursor)
         {
@@ -106,16 +116,16 @@ impl<'p> Paths<'p> {
 
     /// How many frames may come next.
     #[inline(always)]
-    pub fn frames_left(&self, passed: Passed) -> usize {
+    pub fn frames_left(&self, passed: PathProgress) -> usize {
         if passed.facets == self.leading {
-            self.most_frames - passed.frames
+            self.max_frames - passed.frames
         } else {
             0
         }
     }
 
-    /// `passed`, and then `key`.
-    pub fn past(&self, mut passed: Passed, key: u32) -> Passed {
+    /// The progress after `key` has been passed too.
+    pub fn past(&self, mut passed: PathProgress, key: u32) -> PathProgress {
         if self.is_frame(key) {
             passed.frames += 1;
         } else {
@@ -129,17 +139,17 @@ impl<'p> Paths<'p> {
     }
 
     pub fn key_count(&self) -> usize {
-        self.profile.tables.entries.len() + self.values.len()
+        self.row_count + self.values.len()
     }
 
     pub fn is_frame(&self, key: u32) -> bool {
-        (key as usize) < self.profile.tables.entries.len()
+        (key as usize) < self.row_count
     }
 
-    pub fn step(&self, key: u32) -> Step<'_> {
-        match (key as usize).checked_sub(self.profile.tables.entries.len()) {
-            Some(value) => Step::Facet(&self.values[value]),
-            None => Step::Row(self.profile, EntryId(key)),
+    pub fn step<'a>(&'a self, profile: &'a Profile, key: u32) -> TreeStep<'a> {
+        match (key as usize).checked_sub(self.row_count) {
+            Some(value) => TreeStep::Facet(&self.values[value]),
+            None => TreeStep::Row(profile, EntryId(key)),
         }
     }
 }
