@@ -32,7 +32,11 @@ pub struct Settings {
 
 pub struct Console {
     pub settings: Settings,
-    /// The command line as it was typed.
+    /// The command line as it was typed, which the Windows recorder stores in a recording.
+    #[cfg_attr(
+        not(all(windows, target_arch = "x86_64")),
+        allow(dead_code, reason = "only the Windows recorder reads it")
+    )]
     pub arguments: Vec<std::ffi::OsString>,
     /// Printed last, where neither a pager nor a long report hides them.
     warnings: Vec<Warning>,

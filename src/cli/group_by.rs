@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 
 use clap::ValueEnum;
-use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser, ValueParserFactory};
+use clap::builder::{PossibleValue, TypedValueParser, ValueParserFactory};
 
 use crate::profile::{Grouping, View};
+use crate::ui::flags::{FlagValue, one_of};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum GroupBy {
@@ -50,14 +51,14 @@ impl TypedValueParser for Parser {
             .filter(|key| !key.is_empty())
         {
             Some(key) => Ok(GroupBy::Label(key.to_owned())),
-            None => EnumValueParser::<Grouping>::new()
+            None => one_of::<Grouping>()
                 .parse_ref(command, flag, value)
                 .map(GroupBy::Fixed),
         }
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        let fixed = Grouping::value_variants()
+        let fixed = Grouping::VALUES
             .iter()
             .filter_map(ValueEnum::to_possible_value);
         let label = PossibleValue::new("label:KEY")

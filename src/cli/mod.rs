@@ -5,13 +5,10 @@ mod console;
 mod group_by;
 mod guard;
 mod help;
-mod names;
 mod options;
 mod output;
 mod privacy;
-mod recall;
 mod replacement;
-mod sources;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -14,6 +14,7 @@ use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::input::{FOLDED, Origin, format_of};
 use crate::render::Syntax;
 use crate::render::text::Paint;
+use crate::ui::flags::NamedValue;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Output")]
@@ -70,15 +71,32 @@ impl Output {
 
     /// The format that the user chose, or that the file's extension names, or else the default.
     pub fn format<F: ValueEnum + Default>(&self, chosen: Option<F>) -> Result<F> {
+        match chosen {
+            Some(format) => Ok(format),
+            None => Ok(self.format_by_extension()?.unwrap_or_default()),
+        }
+    }
+
+    /// Chooses among text, JSON and CSV as [`format`](Self::format) does among a command's own.
+    pub fn syntax(&self, chosen: Option<Syntax>) -> Result<Syntax> {
+        match chosen {
+            Some(syntax) => Ok(syntax),
+            None => Ok(self
+                .format_by_extension::<NamedValue<Syntax>>()?
+                .map_or(Syntax::Text, |named| named.value)),
+        }
+    }
+
+    /// Fails if the extension is that of a well-known format which is not among `F`.
+    fn format_by_extension<F: ValueEnum>(&self) -> Result<Option<F>> {
+        const WELL_KNOWN: [&str; 7] = ["svg", "html", "json", "csv", "png", "pdf", "jpg"];
         let extension = self
             .path()
             .and_then(|path| path.extension()?.to_str())
             .unwrap_or_default()
             .to_lowercase();
-        match chosen.or_else(|| F::from_str(&extension, true).ok()) {
-            None if ["svg", "html", "json", "csv", "png", "pdf", "jpg"]
-                .contains(&extension.as_str()) =>
-            {
+        match F::from_str(&extension, true).ok() {
+            None if WELL_KNOWN.contains(&extension.as_str()) => {
                 let names = F::value_variants()
                     .iter()
                     .filter_map(|format| Some(format.to_possible_value()?.get_name().to_owned()));
@@ -87,7 +105,7 @@ impl Output {
                     names.collect::<Vec<_>>().join(", ")
                 )))
             }
-            format => Ok(format.unwrap_or_default()),
+            format => Ok(format),
         }
     }
 

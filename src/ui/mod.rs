@@ -1,6 +1,9 @@
-//! The interactive front ends: the terminal explorer and the HTML page.
+//! The interactive front ends, which are the terminal explorer and the HTML page, and the
+//! conversion between a view and its command-line flags, which they share with the commands.
 
-pub(crate) mod command_line;
 #[cfg(feature = "explore")]
 pub(crate) mod explore;
+pub(crate) mod flags;
 pub(crate) mod html;
+
+pub(crate) use flags::command_line;

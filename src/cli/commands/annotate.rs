@@ -6,7 +6,6 @@ use std::path::Path;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::cli::sources::SourceFlags;
 use crate::diagnostics::{Error, Result, SourceNotice, Warning};
 use crate::profile::Profile;
 use crate::recording::{Retain, load};
@@ -14,6 +13,7 @@ use crate::render::Syntax;
 use crate::render::annotate::Report;
 use crate::reports::annotate::{Annotation, Annotator, Brevity};
 use crate::reports::top::FunctionWeight;
+use crate::ui::flags::{SourceFlags, one_of};
 
 const HOTTEST: usize = 3;
 const CONTEXT: usize = 3;
@@ -39,7 +39,7 @@ pub struct Args {
     #[command(flatten)]
     sources: SourceFlags,
     /// The format [default: text]
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     common: Common,
@@ -47,7 +47,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(mut self, console: &mut Console) -> Result<()> {
-        let syntax = self.common.output.format(self.format)?;
+        let syntax = self.common.output.syntax(self.format)?;
         self.check(syntax)?;
         let sources = self.sources.options()?;
         self.take_function();

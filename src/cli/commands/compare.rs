@@ -10,7 +10,6 @@ use super::diff::{Judging, Study};
 use super::record;
 use crate::cli::console::Console;
 use crate::cli::guard;
-use crate::cli::options::{Choice, Weighing};
 use crate::cli::output::{Medium, Output};
 use crate::cli::replacement::Replacement;
 use crate::diagnostics::{ComparingNotice, Error, Result};
@@ -19,7 +18,7 @@ use crate::model::{Threshold, Unit, Weight};
 use crate::profile::View;
 use crate::render::diff;
 use crate::reports::diff::Timing;
-use crate::ui::command_line::quoted;
+use crate::ui::flags::{FilterFlags, WeightFlags, quoted};
 
 const SIDES: [&str; 2] = ["before", "after"];
 /// Without --runs, each command is first recorded this often, and then twice as often each time, up to [`MOST_RUNS`].
@@ -65,9 +64,9 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeightFlags,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 /// The runs of one command.
@@ -163,7 +162,7 @@ impl Args {
         self.judging.check(true)?;
         self.check_weight()?;
         if let (Some(limit @ Threshold::Absolute(..)), None) =
-            (&self.judging.fail_above, &self.weighing.weight)
+            (self.judging.fail_above.as_deref(), &self.weighing.weight)
         {
             limit.check(if self.heap {
                 &Unit::BYTES

@@ -1,9 +1,9 @@
 //! `trace explore`.
 
 use crate::cli::console::Console;
-use crate::cli::options::{Choice, Files, Weighing};
-use crate::cli::sources::SourceFlags;
+use crate::cli::options::Files;
 use crate::diagnostics::{Error, Result};
+use crate::ui::flags::{FilterFlags, SourceFlags, WeightFlags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,9 +12,9 @@ pub struct Args {
     #[command(flatten)]
     sources: SourceFlags,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeightFlags,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 impl Args {
@@ -24,10 +24,10 @@ impl Args {
         use std::sync::Arc;
 
         use crate::cli::console::with_progress;
-        use crate::cli::recall::recall;
         use crate::recording::{Retain, load};
         use crate::render::text::clean;
         use crate::ui::explore::{Explorer, Start};
+        use crate::ui::flags::Invocation;
 
         let view = self.weighing.apply(self.choice.view()?)?;
         if view.frame_format.show_file
@@ -48,7 +48,7 @@ impl Args {
         let sources = self.sources.options()?;
         let query = self.choice.query(view, self.files.origins()?);
         let inputs = &query.inputs;
-        let typed = recall(&console.arguments, &query);
+        let invocation = Invocation::new(&inputs.origins, Some(&self.weighing), &self.choice);
         let has_colour = console
             .paint(anstream::AutoStream::choice(&std::io::stdout()))
             .0;
@@ -61,7 +61,8 @@ impl Args {
             inputs,
             view: query.view.clone(),
             sources,
-            typed,
+            invocation,
+            source_flags: self.sources.flags(),
             has_colour,
         };
         let farewell = with_progress(&inputs.progress, || Explorer::new(start))?.run()?;

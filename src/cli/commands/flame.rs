@@ -12,6 +12,7 @@ use crate::render::flame;
 use crate::render::flame::Folding;
 use crate::render::svg::Look;
 use crate::reports::folded::{FoldedOrder, FrameText};
+use crate::ui::flags::CommandLine;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -51,6 +52,13 @@ impl Looks {
         }
     }
 
+    /// Appends the flags other than `--title`, as they were given.
+    pub fn write_layout_flags(&self, line: &mut CommandLine) {
+        line.switch("icicle", self.icicle);
+        line.add_each("width", self.width);
+    }
+
+    /// `title` is the default, for when the user gave none.
     pub fn look(&self, title: &str) -> Look {
         let title = self.title.as_deref().unwrap_or(title).to_owned();
         Look {

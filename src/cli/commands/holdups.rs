@@ -2,13 +2,14 @@
 
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::options::{Choice, Events, Files};
+use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{Error, Result};
 use crate::profile::View;
 use crate::profile::query::Query;
 use crate::recording::{Inputs, Recording, Retain, load};
 use crate::render::{Syntax, critical, locks, processes};
+use crate::ui::flags::{EventFlags, FilterFlags, one_of};
 
 /// How many divisions the bars of `processes` have, in text and for scripts.
 const COLUMNS: u64 = 32;
@@ -20,7 +21,7 @@ struct Ends {
     #[command(flatten)]
     files: Files,
     /// The format [default: text]
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     output: Output,
@@ -55,12 +56,12 @@ pub struct Locks {
     #[command(flatten)]
     ends: Ends,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 impl Locks {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let syntax = self.ends.output.format(self.ends.format)?;
+        let syntax = self.ends.output.syntax(self.ends.format)?;
         if syntax == Syntax::Csv && self.stacks.is_some() {
             return Err(Error::usage(
                 "CSV has a row for each lock and no stacks; use --format json",
@@ -93,12 +94,12 @@ pub struct CriticalPath {
     #[command(flatten)]
     ends: Ends,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 impl CriticalPath {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let syntax = self.ends.output.format(self.ends.format)?;
+        let syntax = self.ends.output.syntax(self.ends.format)?;
         let query = self.choice.query(
             self.choice.view()?.for_critical_path(),
             self.ends.files.origins()?,
@@ -126,12 +127,12 @@ pub struct Processes {
     #[command(flatten)]
     ends: Ends,
     #[command(flatten)]
-    events: Events,
+    events: EventFlags,
 }
 
 impl Processes {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let syntax = self.ends.output.format(self.ends.format)?;
+        let syntax = self.ends.output.syntax(self.ends.format)?;
         let view: View = self.events.view()?.critical(true);
         let mut inputs = Inputs::of(self.ends.files.origins()?);
         inputs.names.no_names = true;

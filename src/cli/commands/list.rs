@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::options::{Choice, Files};
+use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output, Screen};
 use crate::diagnostics::Result;
 use crate::profile::query::Query;
 use crate::render::Syntax;
 use crate::render::listing::Layout;
 use crate::reports::listing::{ListedItem, ListedLine, Listing};
+use crate::ui::flags::{FilterFlags, one_of};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -24,14 +25,14 @@ pub struct Common {
     #[arg(long)]
     no_header: bool,
     /// The format [default: text]
-    #[arg(short, long, help_heading = "Output")]
+    #[arg(short, long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 #[derive(clap::Args)]
@@ -100,7 +101,7 @@ impl Common {
         sort: Option<Sort>,
         decode_packets: bool,
     ) -> Result<()> {
-        let syntax = self.output.format(self.format)?;
+        let syntax = self.output.syntax(self.format)?;
         let mut view = self.choice.view()?;
         view.events.filter.by_prefix = listed == ListedItem::Events;
         if listed == ListedItem::Events && view.events.filter.picks_spans() {

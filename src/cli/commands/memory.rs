@@ -9,7 +9,7 @@ use crate::analysis::Binning;
 use crate::analysis::counter::Sum;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::options::{Choice, Common, Files};
+use crate::cli::options::{Common, Files};
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::model::{Threshold, Unit, Weight};
@@ -18,6 +18,7 @@ use crate::profile::{
 };
 use crate::render::text::quantity_with_unit;
 use crate::render::{Syntax, memory};
+use crate::ui::flags::{FilterFlags, FlagValue, one_of};
 
 /// With more allocation sites than this, the smallest nodes are left out unless the user says otherwise.
 const SITES_SHOWN_WHOLE: usize = 1000;
@@ -62,7 +63,7 @@ pub struct Args {
     #[command(flatten)]
     pruning: Pruning,
     /// The format [default: text]
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     common: Common,
@@ -73,13 +74,13 @@ fn facets(words: &[String], files: &mut Files) -> Result<Vec<Facet>> {
     let mut facets = Vec::new();
     let mut trailing = Vec::new();
     for word in words {
-        let parsed: Result<Vec<_>, _> = word
+        let parsed: Option<Vec<_>> = word
             .split([',', ' '])
             .filter(|name| !name.is_empty())
-            .map(|name| Facet::from_str(name, false))
+            .map(Facet::from_flag_text)
             .collect();
         match parsed {
-            Ok(parsed) if trailing.is_empty() => facets.extend(parsed),
+            Some(parsed) if trailing.is_empty() => facets.extend(parsed),
             _ if word == "-"
                 || word.contains(['/', '.'])
                 || std::path::Path::new(word).exists() =>
@@ -116,7 +117,7 @@ impl Args {
     pub fn run(mut self, console: &mut Console) -> Result<()> {
         let facets = facets(&self.group_by, &mut self.common.files)?;
         let orientation = Orientation::callers_first_if(self.caller_oriented);
-        let syntax = self.common.output.format(self.format)?;
+        let syntax = self.common.output.syntax(self.format)?;
         let mut query = self.common.query()?;
         query.view.events.weight = query
             .view
@@ -314,7 +315,7 @@ pub struct Analyzer {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 impl Analyzer {

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use crate::cli::console::Console;
 use crate::cli::guard;
-use crate::cli::names::Names;
 use crate::cli::options::origin;
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::Result;
 use crate::input::formats::osv::dump_to_v3;
 use crate::platform::signals;
 use crate::record::fetch::extract::{Failure, extract};
+use crate::ui::flags::SymbolFlags;
 
 #[derive(clap::Args)]
 pub struct ConvertDump {
@@ -59,7 +59,7 @@ pub struct Extract {
     #[arg(default_value = "tracefile")]
     tracefile: PathBuf,
     #[command(flatten)]
-    names: Names,
+    names: SymbolFlags,
 }
 
 impl Extract {

@@ -1,17 +1,17 @@
 //! `trace overview`, which is also what `trace FILE` means.
 
 use crate::cli::console::{Console, with_progress};
+use crate::cli::flags_of;
 use crate::cli::guard;
-use crate::cli::options::{Choice, Files};
+use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output};
-use crate::cli::recall::{fit_for, recall};
-use crate::cli::sources::SourceFlags;
 use crate::diagnostics::Result;
+use crate::profile::View;
 use crate::recording::{Retain, load};
 use crate::render::overview;
 use crate::reports::annotate::Annotator;
 use crate::reports::overview::Overview;
-use crate::ui::command_line::{CommandLine, Flag};
+use crate::ui::flags::{CommandLine, FilterFlags, Flag, Invocation, SourceFlags};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -32,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     sources: SourceFlags,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
 impl Args {
@@ -53,30 +53,39 @@ impl Args {
         })?;
         console.warn(found.warnings.iter().cloned());
         console.explain(found.why_empty.as_deref());
-        let mut line = recall(&console.arguments, &query);
-        line.remove(&["format", "output"]);
+        let invocation = Invocation::new(&query.inputs.origins, None, &self.choice);
         for step in &mut found.steps {
-            step.words.extend(flags_for(&step.words[0], &line));
+            let arguments = self.arguments_for(&step.words[0], &invocation, &query.view);
+            step.words.extend(arguments);
         }
-        line.flags.clear();
+        let line = CommandLine {
+            files: invocation.files,
+            flags: Vec::new(),
+        };
         self.output
             .write(console, Medium::Data, |screen| match format {
                 Format::Text => overview::write_text(screen.out, &found, &line, screen.paint),
                 Format::Json => overview::write_json_overview(screen.out, &found, &line),
             })
     }
-}
 
-/// The flags of `line` that the command called `name` takes too.
-fn flags_for(name: &str, line: &CommandLine) -> Vec<String> {
-    let word = |flag: &Flag| match &flag.value {
-        Some(value) => format!("--{}={value}", flag.name),
-        None => format!("--{}", flag.name),
-    };
-    let mut line = fit_for(name, line.clone());
-    // It has these flags only to say why it refuses them.
-    if name == "explore" {
-        line.remove(&["show-file-name", "show-line-number", "show-address"]);
+    /// The user's flags, as far as the suggested `command` takes them too.
+    fn arguments_for(&self, command: &str, invocation: &Invocation, view: &View) -> Vec<String> {
+        let mut view = view.clone();
+        // The explorer has -F, -L and -A only to say why it refuses them.
+        if command == "explore" {
+            let format = &mut view.frame_format;
+            (format.show_file, format.show_line, format.show_address) = (false, false, false);
+        }
+        let mut line = self.sources.flags();
+        line.append(&invocation.command_line(&view));
+        let accepted = flags_of(command);
+        let is_accepted =
+            |flag: &&Flag| accepted.iter().any(|one| one.get_long() == Some(flag.name));
+        line.flags
+            .iter()
+            .filter(is_accepted)
+            .map(Flag::argument)
+            .collect()
     }
-    line.flags.iter().map(word).collect()
 }

@@ -7,15 +7,14 @@ use owo_colors::Style;
 
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::names::Names;
 use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output, Screen};
-use crate::cli::sources::SourceFlags;
 use crate::diagnostics::{Error, Result};
 use crate::render::text::bytes;
 use crate::reports::annotate::SourceFinder;
 use crate::reports::pack::Pack;
 use crate::symbols::locate::gather::FileRole;
+use crate::ui::flags::{SourceFlags, SymbolFlags};
 
 #[derive(clap::Args)]
 #[command(
@@ -33,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    names: Names,
+    names: SymbolFlags,
     #[command(flatten)]
     source_flags: SourceFlags,
 }
@@ -88,7 +87,7 @@ impl Compression {
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        self.names.refuse_choices_of_a_report()?;
+        self.names.refuse_report_flags()?;
         let compression = Compression::for_name(self.output.path())?;
         let source_options = self.source_flags.options()?;
         if self.source_flags.are_given() && !self.sources {

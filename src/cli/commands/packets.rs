@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use crate::cli::console::Console;
 use crate::cli::guard;
-use crate::cli::options::{Events, Files};
+use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{Error, ErrorKind, Result};
 use crate::model::{Meaning, beside};
@@ -13,6 +13,7 @@ use crate::profile::query::Query;
 use crate::recording::Inputs;
 use crate::render::pcap;
 use crate::reports::listing::{ListedItem, Listing, ListingOutcome};
+use crate::ui::flags::EventFlags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    events: Events,
+    events: EventFlags,
 }
 
 fn write_pcap(query: &Query, out: &mut dyn Write) -> Result<ListingOutcome> {

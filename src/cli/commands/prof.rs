@@ -9,6 +9,7 @@ use crate::diagnostics::{ReportNotice, Result};
 use crate::model::Weight;
 use crate::profile::{Collapse, Orientation, RootFunction, Section, TreeOptions};
 use crate::render::{Syntax, tree};
+use crate::ui::flags::one_of;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     pruning: Pruning,
     /// The format [default: text]
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     common: Common,
@@ -33,7 +34,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, console: &mut Console, preset: Option<Weight>) -> Result<()> {
         let orientation = Orientation::callers_first_if(self.caller_oriented);
-        let syntax = self.common.output.format(self.format)?;
+        let syntax = self.common.output.syntax(self.format)?;
         let mut query = self.common.query()?;
         query.view.events.weight = query.view.events.weight.or(preset);
         query.view = self.group_by.apply(query.view);

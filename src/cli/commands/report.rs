@@ -3,13 +3,12 @@
 use crate::cli::console::{Console, with_progress};
 use crate::cli::options::Common;
 use crate::cli::output::Medium;
-use crate::cli::recall::about_page;
-use crate::cli::sources::SourceFlags;
 use crate::diagnostics::{Error, ReportNotice, Result, SourceNotice, Warning};
 use crate::recording::{Retain, load};
 use crate::reports::annotate::Annotator;
+use crate::ui::flags::{CommandLine, Invocation, SourceFlags};
 use crate::ui::html;
-use crate::ui::html::{About, ReadLines};
+use crate::ui::html::{PageContext, ReadLines};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -70,9 +69,17 @@ impl Args {
         if survey.offers.iter().all(|offer| offer.why_empty.is_some()) && survey.spans.is_empty() {
             return self.common.output.skip(console);
         }
-        let about = About {
+        let about = PageContext {
+            title: self.title,
+            invocation: Invocation::new(
+                &query.inputs.origins,
+                Some(&self.common.weighing),
+                &self.common.choice,
+            ),
+            view: query.view.clone(),
+            diff_flags: CommandLine::default(),
+            source_flags: self.source_flags.flags(),
             has_sources: self.sources,
-            ..about_page(&console.arguments, self.title, &query)
         };
         let mut annotator = Annotator::new(&recording, &query.inputs, source_options)?;
         let output = &self.common.output;

@@ -2,14 +2,14 @@
 
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::names::Names;
-use crate::cli::options::{Events, Files};
+use crate::cli::options::Files;
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{ReportNotice, Result};
 use crate::model::SpanClass;
 use crate::recording::{Retain, load};
 use crate::render::{Syntax, summary};
 use crate::reports::summary::Summary;
+use crate::ui::flags::{EventFlags, SymbolFlags, one_of};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,21 +17,21 @@ pub struct Args {
     #[arg(long)]
     timed: bool,
     /// The format [default: text]
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    events: Events,
+    events: EventFlags,
     #[command(flatten)]
-    names: Names,
+    names: SymbolFlags,
 }
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let syntax = self.output.format(self.format)?;
+        let syntax = self.output.syntax(self.format)?;
         let mut view = self.events.view()?;
         view.times_spans = self.timed;
         let inputs = self.names.inputs(self.files.origins()?);

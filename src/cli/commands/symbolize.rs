@@ -4,13 +4,13 @@ use std::io::{BufRead, BufReader, Write};
 
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::names::Names;
 use crate::cli::output::{Medium, Output};
 use crate::diagnostics::{Error, Result};
 use crate::input::Origin;
 use crate::profile::FrameFormat;
 use crate::render::text::clean;
 use crate::symbols::{Locator, ResolvedFrame};
+use crate::ui::flags::SymbolFlags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    names: Names,
+    names: SymbolFlags,
 }
 
 fn address(word: &str) -> Result<u64> {
@@ -39,7 +39,7 @@ impl Args {
                 "give the binary that the addresses are in with -e",
             ));
         }
-        console.warn(self.names.idle_choices_of_a_recording());
+        console.warn(self.names.notes_on_recording_flags());
         let origins = if self.addresses.is_empty() {
             vec![Origin::Stdin]
         } else {
@@ -48,7 +48,7 @@ impl Args {
         guard::spare_all(self.output.path(), &self.names.inputs(origins))?;
         let names = Symbolizer {
             locator: Locator::new(self.names.options())?,
-            spelling: self.names.spelling(),
+            spelling: self.names.frame_format(),
         };
         if let Some(progress) = &names.locator.options.downloads {
             // Any lookup downloads the debug data, which is best over before the first answer.

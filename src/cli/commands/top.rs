@@ -11,6 +11,7 @@ use crate::recording::{Retain, load};
 use crate::render::top::Table;
 use crate::render::{Syntax, side_by_side, top};
 use crate::reports::top::Relation;
+use crate::ui::flags::one_of;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Column {
@@ -25,7 +26,7 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "N", default_value = "30")]
     top: usize,
     /// What a row stands for
-    #[arg(long, value_name = "WHAT", default_value = "function")]
+    #[arg(long, value_name = "WHAT", default_value = "function", value_parser = one_of::<Granularity>())]
     by: Granularity,
     /// The column to sort by [default: self, but total with --under and --callers]
     #[arg(long, value_name = "COLUMN")]
@@ -49,7 +50,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["under", "callers", "libc", "group_by", "busiest"])]
     side_by_side: bool,
     /// The format [default: text]
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
     #[command(flatten)]
     common: Common,
@@ -57,7 +58,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, console: &mut Console) -> Result<()> {
-        let syntax = self.common.output.format(self.format)?;
+        let syntax = self.common.output.syntax(self.format)?;
         let mut query = self.common.query()?;
         let by_thread = self.busiest.is_some() && self.group_by == GroupBy::NONE;
         query.view = if by_thread {

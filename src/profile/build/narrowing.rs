@@ -1,122 +1,190 @@
-//! Every sample of a recording with its time and its thread, from which narrower views are cut without a replay.
+//! Evaluates many related views of one recording quickly, for the explorer.
 //!
-//! That works only where a view is a plain sum of some samples. Anything else is left to [`Recording::view`].
+//! [`Recording::view`] replays the recording's events, which on a large one takes longer than a
+//! key press should. Most keys only narrow a view: they pick a time slice or threads, or filter
+//! stacks. So the cache has `Recording::view` evaluate a wider view once, with a row for every
+//! sample, and then sums the rows that a narrower view keeps, using the same [`StackFilter`].
+//!
+//! That is right only where a view is a plain sum of some samples. Every other view is left to
+//! `Recording::view`, and so is one with a filter that [`widened`] does not know.
 #![cfg(feature = "explore")]
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::analysis::TimeDetail;
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
 use crate::model::{Callers, Deduplication, StackPart, TimeBound, TimeRange, TimeSlice, Weight};
 use crate::profile::tables::{NamedStackId, StackTable};
+pub(crate) use crate::profile::tree::lazy::{LazyNodeId, LazyTree, PathHash};
 use crate::profile::{
-    Entries, Matcher, Profile, SampleRow, Series, StackFilter, StackRules, StackVerdict, View,
+    Entries, Grouping, Matcher, Profile, SampleRow, Series, StackFilter, StackRules, StackVerdict,
+    View,
 };
 use crate::recording::Recording;
 
-pub struct AllSamples {
-    profile: Profile,
-    has_one_start: bool,
+/// Beyond this many cached samples in all, the time that they save is not worth their memory.
+const MAX_CACHED_SAMPLES: u64 = 8_000_000;
+
+/// A recording, and the wide profiles from which narrower views of it are summed.
+pub struct ViewCache {
+    recording: Arc<Recording>,
+    wide_views: Arc<Vec<WideView>>,
 }
 
-impl Recording {
-    /// The samples of `view`, at any time, in any thread and on any stack. `None` if it counts something else.
-    pub(crate) fn all_samples(&self, view: &View) -> Option<AllSamples> {
-        let mut wide = view.clone();
-        wide.events.filter.slice = TimeSlice::default();
-        wide.events.filter.threads.clear();
-        wide.events.detail.times = TimeDetail::Exact;
-        wide.events.detail.threads = true;
-        wide.rules = StackRules {
-            no_strip: view.rules.no_strip,
-            ..StackRules::default()
-        };
-        let is_sum = |weight: Weight| matches!(weight, Weight::Samples | Weight::Period);
-        let are_sums = self
-            .sources
-            .iter()
-            .all(|source| is_sum(wide.events.weight_for(source.catalog.conventions)));
-        let profile = (are_sums && !view.events.schedule).then(|| self.view(&wide).ok())??;
-        Some(AllSamples {
-            profile,
-            has_one_start: self.sources.len() == 1,
-        })
+/// A view at all times, of all threads and of all stacks, with a row for each sample.
+struct WideView {
+    view: View,
+    /// It is evaluated in the background, or by whoever needs it first. `None` if that failed.
+    profile: OnceLock<Option<Profile>>,
+}
+
+impl WideView {
+    fn profile(&self, recording: &Recording) -> Option<&Profile> {
+        let evaluate = || recording.view(&self.view).ok();
+        self.profile.get_or_init(evaluate).as_ref()
     }
 }
 
-impl AllSamples {
-    /// Under no choice of time, threads or stacks.
-    pub fn profile(&self) -> &Profile {
-        &self.profile
+/// The wide view that `view` can be summed from, or `None` if it is not such a sum.
+///
+/// All of `view` that is not named here stays in the wide view, where [`Recording::view`] applies
+/// it. A stack rule cannot stay there, since the order of the rules matters, so one that is not
+/// named here gives `None`. Either way, a new filter cannot be ignored.
+fn widened(recording: &Recording, view: &View) -> Option<View> {
+    let View {
+        mut events,
+        grouping,
+        rules,
+        frame_format,
+        times_spans,
+    } = view.clone();
+    let wide_rules = StackRules {
+        no_strip: rules.no_strip,
+        ..StackRules::default()
+    };
+    let unknown_rules = StackRules {
+        focus: Vec::new(),
+        ignore: Vec::new(),
+        hide: Vec::new(),
+        hide_in: Vec::new(),
+        only_in: Vec::new(),
+        mine: false,
+        collapse_modules: false,
+        collapse_recursion: false,
+        ..rules
+    };
+    let counts_samples = recording.sources.iter().all(|source| {
+        let weight = events.weight_for(source.catalog.conventions);
+        matches!(weight, Weight::Samples | Weight::Period)
+    });
+    let is_plain_sum = counts_samples && !events.schedule && !events.filter.picks_spans();
+    let is_ungrouped = grouping == Grouping::None && events.label.is_none();
+    events.filter.slice = TimeSlice::default();
+    events.filter.threads.clear();
+    events.detail.times = TimeDetail::Exact;
+    events.detail.threads = true;
+    (is_plain_sum && is_ungrouped && unknown_rules == wide_rules).then_some(View {
+        events,
+        grouping,
+        rules: wide_rules,
+        frame_format,
+        times_spans,
+    })
+}
+
+impl ViewCache {
+    /// A cache that has nothing in it until [`prefetch`](Self::prefetch) is called.
+    pub fn new(recording: Arc<Recording>) -> Self {
+        Self {
+            recording,
+            wide_views: Arc::default(),
+        }
     }
 
-    /// The samples that `view` picks. It must differ from the first only in its slice, its threads and its rules.
-    pub fn picked(&self, view: &View) -> Option<impl Iterator<Item = &SampleRow>> {
-        let tables = &self.profile.tables;
-        let range = self.range(view.events.filter.slice)?;
-        let ids = &view.events.filter.threads;
-        // A thread's name changes with time.
-        let is_id = |text: &String| {
-            tables
-                .threads
-                .iter()
-                .any(|thread| thread.id_text() == *text)
-        };
-        let threads: Vec<_> = tables
-            .threads
-            .iter()
-            .map(|one| ids.is_empty() || ids.contains(&one.id_text()))
-            .collect();
-        let filter = view.rules.picks_stacks().then(|| self.filter(&view.rules));
-        let stacks: Vec<_> = match &filter {
-            Some(filter) => {
-                let verdicts = tables.stacks.ids().map(filter.judge_of(&tables.stacks));
-                verdicts
-                    .map(|verdict| verdict == StackVerdict::Kept)
-                    .collect()
+    pub fn recording(&self) -> &Arc<Recording> {
+        &self.recording
+    }
+
+    /// Starts to prepare, on another thread, for `views` and for those that differ from one of them
+    /// only in their slice, threads and stack rules. The likeliest view should be first.
+    ///
+    /// `sample_count` is about how many samples each has, which limits how many are cached.
+    pub fn prefetch(&mut self, views: impl IntoIterator<Item = View>, sample_count: u64) {
+        let mut wide_views: Vec<WideView> = Vec::new();
+        for view in views
+            .into_iter()
+            .filter_map(|view| widened(&self.recording, &view))
+        {
+            if wide_views.iter().all(|known| known.view != view) {
+                let profile = OnceLock::new();
+                wide_views.push(WideView { view, profile });
             }
-            None => vec![true; tables.stacks.len()],
-        };
-        let is_picked = move |sample: &&SampleRow| {
-            range.contains(sample.time)
-                && threads[sample.thread.index()]
-                && stacks[sample.stack.index()]
-        };
-        ids.iter()
-            .all(is_id)
-            .then(|| self.profile.series.samples.iter().filter(is_picked))
+        }
+        wide_views.truncate((MAX_CACHED_SAMPLES / sample_count.max(1)) as usize);
+        self.wide_views = Arc::new(wide_views);
+        let recording = Arc::clone(&self.recording);
+        let wide_views = Arc::clone(&self.wide_views);
+        std::thread::spawn(move || {
+            for wide in wide_views.iter() {
+                wide.profile(&recording);
+            }
+        });
     }
 
-    fn range(&self, slice: TimeSlice) -> Option<TimeRange> {
+    /// The weights and stacks that [`Recording::view`] gives. If they come from the cache, the
+    /// profile has the warnings of the wide view, and no extent.
+    pub fn view(&self, view: &View) -> Result<Profile> {
+        self.summed(view)
+            .map_or_else(|| self.recording.view(view), Ok)
+    }
+
+    /// The samples that `view` keeps, each with its time and thread, and the profile whose tables
+    /// they refer to. Their stacks are not rewritten. `None` if the cache cannot tell.
+    pub fn samples<'c>(
+        &'c self,
+        view: &View,
+    ) -> Option<(&'c Profile, impl Iterator<Item = &'c SampleRow> + use<'c>)> {
+        let wide_view = widened(&self.recording, view)?;
+        let wide = self.wide_views.iter().find(|wide| wide.view == wide_view)?;
+        let wide = wide.profile(&self.recording)?;
+        let range = self.time_range(wide, view.events.filter.slice)?;
+        let is_kept_thread = kept_threads(wide, &view.events.filter.threads)?;
+        let is_kept_stack = kept_stacks(wide, &view.rules);
+        let is_kept = move |sample: &&SampleRow| {
+            range.contains(sample.time)
+                && is_kept_thread[sample.thread.index()]
+                && is_kept_stack[sample.stack.index()]
+        };
+        Some((wide, wide.series.samples.iter().filter(is_kept)))
+    }
+
+    /// The times that `slice` covers. `None` if it counts from the last event, or from the starts
+    /// of several inputs, which a profile does not keep.
+    fn time_range(&self, wide: &Profile, slice: TimeSlice) -> Option<TimeRange> {
         let is_from_start = [slice.since, slice.until]
             .iter()
             .any(|end| matches!(end, Some(TimeBound::AfterStart(_))));
-        let is_known = !slice.needs_end() && (self.has_one_start || !is_from_start);
+        let has_one_start = self.recording.sources.len() == 1;
+        let is_known = !slice.needs_end() && (has_one_start || !is_from_start);
         let first = if slice.is_whole() {
             0
         } else {
-            self.profile.extent?.start
+            wide.extent?.start
         };
         is_known.then(|| slice.resolve(first, first))
     }
 
-    fn filter<'r>(&self, rules: &'r StackRules) -> StackFilter<'r> {
-        let mut filter = StackFilter::new(rules, None);
-        filter.learn(Matcher {
-            code: &self.profile.tables.code,
-            entries: &self.profile.tables.entries,
-        });
-        filter
-    }
-
-    /// The figures of [`Recording::view`], with the warnings of all the samples. `None` if it takes that to tell them,
-    /// or to say why there are none.
-    pub fn view(&self, view: &View) -> Option<Profile> {
-        let all = &self.profile;
-        let mut sums = vec![Sum::default(); all.tables.stacks.len()];
-        self.picked(view)?
-            .for_each(|sample| sums[sample.stack.index()] += sample.sum());
+    /// `view`, summed from the cache. `None` if the cache cannot tell, and also if the result is
+    /// empty, since only [`Recording::view`] can say why.
+    fn summed(&self, view: &View) -> Option<Profile> {
+        let detail = view.events.detail;
+        if detail.threads || detail.times != TimeDetail::Summed {
+            return None;
+        }
+        let (wide, kept) = self.samples(view)?;
+        let mut sums = vec![Sum::default(); wide.tables.stacks.len()];
+        kept.for_each(|sample| sums[sample.stack.index()] += sample.sum());
         let sample = |(stack, sum): (u32, Sum)| SampleRow {
             stack: NamedStackId(stack),
             hits: sum.hits,
@@ -128,41 +196,164 @@ impl AllSamples {
             .map(sample)
             .filter(SampleRow::counts)
             .collect();
-        let mut tables = all.tables.clone();
+        let mut tables = wide.tables.clone();
         if view.rules.changes_stacks() {
-            tables.stacks = Arc::new(self.rewritten(&view.rules, &mut samples).ok()?);
+            tables.stacks = Arc::new(rewrite_stacks(wide, &view.rules, &mut samples).ok()?);
         }
         let series = Series {
             samples,
-            sampled: all.series.sampled,
-            counts_heap_calls: all.series.counts_heap_calls,
-            ..Series::new(all.weight().clone(), all.unit().clone())
+            sampled: wide.series.sampled,
+            counts_heap_calls: wide.series.counts_heap_calls,
+            ..Series::new(wide.weight().clone(), wide.unit().clone())
         };
         (!series.is_empty()).then(|| Profile {
-            warnings: all.warnings.clone(),
+            warnings: wide.warnings.clone(),
             ..Profile::new(tables, series)
         })
     }
+}
 
-    /// Gives each sample a stack of its own. Some may be equal, which no figure minds, and finding out takes time.
-    fn rewritten(&self, rules: &StackRules, samples: &mut [SampleRow]) -> Result<StackTable> {
-        let mut filter = self.filter(rules);
-        let mut stacks = StackTable::default();
-        let mut frames = Vec::new();
-        for sample in samples {
-            self.profile.tables.stacks.gather(sample.stack, &mut frames);
-            filter.rewrite(&mut frames);
-            if frames.is_empty() {
-                frames.push(Entries::HIDDEN);
-            }
-            sample.stack = stacks.insert(
-                StackPart {
-                    frames: &frames,
-                    callers: Callers::default(),
-                },
-                Deduplication::New,
-            )?;
+/// Whether each of the profile's threads is among `wanted`, in which an empty list means all.
+/// `None` unless all of `wanted` are ids, since a thread's name changes with time.
+fn kept_threads(wide: &Profile, wanted: &[String]) -> Option<Vec<bool>> {
+    let ids: Vec<_> = wide
+        .tables
+        .threads
+        .iter()
+        .map(|thread| thread.id_text())
+        .collect();
+    let is_kept = |id| wanted.is_empty() || wanted.contains(id);
+    let are_ids = wanted.iter().all(|text| ids.contains(text));
+    are_ids.then(|| ids.iter().map(is_kept).collect())
+}
+
+/// Whether `rules` keep each of the profile's stacks.
+fn kept_stacks(wide: &Profile, rules: &StackRules) -> Vec<bool> {
+    let stacks = &wide.tables.stacks;
+    if !rules.picks_stacks() {
+        return vec![true; stacks.len()];
+    }
+    let filter = stack_filter(wide, rules);
+    let verdicts = stacks.ids().map(filter.judge_of(stacks));
+    verdicts
+        .map(|verdict| verdict == StackVerdict::Kept)
+        .collect()
+}
+
+fn stack_filter<'r>(wide: &Profile, rules: &'r StackRules) -> StackFilter<'r> {
+    let mut filter = StackFilter::new(rules, None);
+    filter.learn(Matcher {
+        code: &wide.tables.code,
+        entries: &wide.tables.entries,
+    });
+    filter
+}
+
+/// Applies `rules` to the stack of each sample, and points the sample into the new table that is
+/// returned. Equal stacks are not merged: no figure depends on that, and it would take time.
+fn rewrite_stacks(
+    wide: &Profile,
+    rules: &StackRules,
+    samples: &mut [SampleRow],
+) -> Result<StackTable> {
+    let mut filter = stack_filter(wide, rules);
+    let mut stacks = StackTable::default();
+    let mut frames = Vec::new();
+    for sample in samples {
+        wide.tables.stacks.gather(sample.stack, &mut frames);
+        filter.rewrite(&mut frames);
+        if frames.is_empty() {
+            frames.push(Entries::HIDDEN);
         }
-        Ok(stacks)
+        let whole_stack = StackPart {
+            frames: &frames,
+            callers: Callers::default(),
+        };
+        sample.stack = stacks.insert(whole_stack, Deduplication::New)?;
+    }
+    Ok(stacks)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::profile::{Orientation, Pattern};
+    use crate::recording::{Inputs, Retain, load};
+
+    /// The weight and hits of each distinct stack, by the labels of its frames.
+    fn folded(profile: &Profile) -> BTreeMap<Vec<&str>, Sum> {
+        let mut stacks = BTreeMap::<_, Sum>::new();
+        for index in profile.counted() {
+            let labels = profile.rows_of(index).map(|row| profile.name(row));
+            *stacks.entry(labels.collect()).or_default() += profile.sample(index).sum();
+        }
+        stacks
+    }
+
+    /// A view with a few random filters, most of which the cache can apply.
+    fn random_view(seed: u64, wide: &Profile) -> View {
+        let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut below = |limit: u64| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+            (state >> 16) % limit
+        };
+        let functions = wide.functions();
+        let threads: Vec<_> = wide.tables.threads.iter().collect();
+        let extent = wide.extent.unwrap();
+        let mut view = View::new();
+        for _ in 0..3 {
+            let function = functions[below(functions.len() as u64) as usize];
+            let name: Pattern = function.name().parse().unwrap();
+            let module: Pattern = function.module().unwrap_or("lib").parse().unwrap();
+            // The time of a sample, so that an error of one at either end of a slice shows.
+            let time = wide
+                .sample(below(wide.series.samples.len() as u64) as u32)
+                .time;
+            view = match below(15) {
+                0 => view.since(TimeBound::AfterStart(time - extent.start)),
+                1 => view.until(TimeBound::At(time)),
+                2 => view.until(TimeBound::BeforeEnd(below(extent.length()))),
+                3 | 4 => view.thread(&threads[below(threads.len() as u64) as usize].id_text()),
+                5 => view.focus(name),
+                6 => view.ignore(name),
+                7 => view.hide(name),
+                8 => view.hide_in(module),
+                9 => view.only_in(module),
+                10 => view.mine(true),
+                11 => view.collapse_recursion(true),
+                12 => view.collapse_modules(true),
+                13 => view.function(function.name(), Orientation::CallersFirst),
+                _ => view.weight(Weight::Samples),
+            };
+        }
+        view
+    }
+
+    #[test]
+    fn a_cached_view_equals_one_evaluated_from_the_recording() {
+        const CASES: u64 = 100;
+        for path in ["samples/perf.data", "samples/cpu.trace"] {
+            let recording = Arc::new(load(&Inputs::file(path), Retain::everything()).unwrap());
+            let mut cache = ViewCache::new(Arc::clone(&recording));
+            cache.prefetch([View::new(), View::new().weight(Weight::Samples)], 1);
+            let (wide, _) = cache.samples(&View::new()).unwrap();
+            let mut from_cache = 0;
+            for view in (0..CASES).map(|seed| random_view(seed, wide)) {
+                from_cache += u64::from(cache.summed(&view).is_some());
+                match (cache.view(&view), recording.view(&view)) {
+                    (Ok(cached), Ok(direct)) => {
+                        assert_eq!(folded(&cached), folded(&direct), "{path}: {view:?}");
+                        assert_eq!(cached.unit(), direct.unit());
+                    }
+                    (cached, direct) => assert_eq!(cached.is_ok(), direct.is_ok(), "{view:?}"),
+                }
+            }
+            assert!(
+                from_cache > CASES / 4,
+                "{path}: only {from_cache} were cached"
+            );
+        }
     }
 }

@@ -8,13 +8,12 @@ use ratatui::widgets::{Paragraph, Widget, Wrap};
 use super::Explorer;
 use super::flame::Frame;
 use super::names::elided;
-use super::position::{Pane, Selection};
+use super::position::Pane;
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::diagnostics::{Warning, counted};
 use crate::model::{TimeSlice, base_name};
 use crate::render::annotate::summary;
 use crate::render::text::{clean, percent, quantity_with_unit};
-use crate::ui::command_line::CommandLine;
 
 const LEAST_WIDTH: u16 = 30;
 const LEAST_HEIGHT: u16 = 8;
@@ -66,7 +65,7 @@ impl Explorer<'_> {
         {
             let range = self
                 .drag
-                .map_or(strip.range(self.position.selection.slice), |drag| {
+                .map_or(strip.range(self.position.selection.slice()), |drag| {
                     drag.range(strip, timeline)
                 });
             strip.draw(range, timeline, self.theme, buffer);
@@ -123,7 +122,7 @@ impl Explorer<'_> {
     fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
         let profile = &self.figures.profile;
         let selection = &self.position.selection;
-        let files = match &self.typed.files[..] {
+        let files = match &self.invocation.files[..] {
             [only] => elided(&clean(base_name(only)), 24),
             several => counted(several.len() as u64, "file"),
         };
@@ -131,13 +130,12 @@ impl Explorer<'_> {
             .choice
             .as_ref()
             .map_or_else(|| profile.weight().to_string(), |choice| choice.label());
-        let mut filters = CommandLine::default();
-        Selection {
-            choice: None,
-            slice: TimeSlice::default(),
-            ..selection.clone()
-        }
-        .spell(&mut filters);
+        // The timeline shows the slice, so the title leaves it out.
+        let filters = selection
+            .clone()
+            .with_slice(TimeSlice::default())
+            .take_filters();
+        let filters = self.invocation.view_flags(&filters);
         let mut title = Line::from(vec![
             Span::styled(files, STRONG),
             Span::raw(format!(

@@ -3,45 +3,50 @@
 use std::path::Path;
 
 use super::Explorer;
-use super::position::Pane;
+use super::position::{Pane, Selection};
 use crate::reports::choices::WeightChoice;
-use crate::ui::command_line::{CommandLine, quoted};
+use crate::ui::flags::{CommandLine, quoted};
 
 impl Explorer<'_> {
+    /// The commands for the current pane. There are two for the pane of callers and callees.
     pub(super) fn commands(&self) -> Vec<String> {
         let position = &self.position;
-        let mut line = self.typed.clone();
-        position.selection.spell(&mut line);
-        if position.pane != Pane::Source {
-            line.remove(&["source", "source-map"]);
+        let mut selection = position.selection.clone();
+        // The causes are always those of the weight on the screen, even if none was chosen.
+        if position.pane == Pane::Causes {
+            selection.choice.get_or_insert_with(|| WeightChoice {
+                weight: self.figures.profile.weight().clone(),
+                event: None,
+            });
         }
+        let mut line = self.command_line(selection);
         let label = position.function.map_or("", |row| self.figures.label(row));
         match position.pane {
             Pane::Causes => {
-                line.set_choice(&WeightChoice {
-                    weight: self.figures.profile.weight().clone(),
-                    event: None,
-                });
                 line.add("by", "cause");
-                vec![spelt("top", &line)]
+                vec![shell_command("top", &line)]
             }
             Pane::Tree => {
                 line.switch("caller-oriented", !position.is_reversed);
-                vec![spelt("prof", &line)]
+                vec![shell_command("prof", &line)]
             }
             Pane::Flame => {
                 line.switch("reverse", position.is_reversed);
-                vec![spelt("flame -o flame.svg", &line)]
+                vec![shell_command("flame -o flame.svg", &line)]
             }
             Pane::Callers if !label.is_empty() => {
                 let mut of_callees = line.clone();
                 line.add("callers", label);
                 of_callees.add("under", label);
-                vec![spelt("top", &line), spelt("top", &of_callees)]
+                vec![
+                    shell_command("top", &line),
+                    shell_command("top", &of_callees),
+                ]
             }
             Pane::Source if !label.is_empty() => {
+                line.flags.splice(..0, self.source_flags.flags.clone());
                 line.switch("asm", position.shows_instructions);
-                vec![spelt(
+                vec![shell_command(
                     &format!("annotate {}", function_argument(label)),
                     &line,
                 )]
@@ -50,13 +55,27 @@ impl Explorer<'_> {
                 if position.sorts_by_total {
                     line.add("sort", "total");
                 }
-                vec![spelt("top", &line)]
+                vec![shell_command("top", &line)]
             }
         }
     }
+
+    /// The files and flags that give `selection`. The flags that keys change come last, where they
+    /// are easy to find.
+    fn command_line(&self, mut selection: Selection) -> CommandLine {
+        let filters = selection.take_filters();
+        let mut line = match &selection.choice {
+            Some(choice) => self
+                .invocation
+                .command_line_with_choice(&selection.view, choice),
+            None => self.invocation.command_line(&selection.view),
+        };
+        line.append(&self.invocation.view_flags(&filters));
+        line
+    }
 }
 
-fn spelt(command: &str, line: &CommandLine) -> String {
+fn shell_command(command: &str, line: &CommandLine) -> String {
     format!("trace {command} {}", line.words().join(" "))
 }
 

@@ -3,13 +3,13 @@
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::rc::Rc;
 
-use super::calls::Calls;
 use super::names::Abbreviations;
 use super::position::Selection;
 use super::timeline::Timeline;
 use crate::diagnostics::Result;
 use crate::model::Map;
-use crate::profile::{EntryId, Matcher, Orientation, Profile};
+use crate::profile::build::narrowing::LazyTree;
+use crate::profile::{EntryId, Matcher, Orientation, Pattern, Profile};
 use crate::reports::annotate::{Annotation, ListingRow};
 use crate::reports::top::{FunctionWeight, Relation};
 
@@ -53,7 +53,7 @@ pub struct Figures {
     places: Vec<String>,
     pub timeline: Option<Rc<Timeline>>,
     /// Callers first, then callees first.
-    calls: [OnceCell<RefCell<Calls>>; 2],
+    calls: [OnceCell<RefCell<LazyTree>>; 2],
     neighbours: RefCell<Map<EntryId, Rc<Neighbours>>>,
     pub causes: OnceCell<Result<Vec<Cause>>>,
     /// The same view with places, for source.
@@ -106,9 +106,9 @@ impl Figures {
         self.index(function).map_or("", |index| &self.places[index])
     }
 
-    pub fn calls(&self, is_reversed: bool) -> RefMut<'_, Calls> {
+    pub fn calls(&self, is_reversed: bool) -> RefMut<'_, LazyTree> {
         let new = || {
-            RefCell::new(Calls::new(
+            RefCell::new(LazyTree::new(
                 &self.profile,
                 Orientation::callers_first_if(!is_reversed),
             ))
@@ -180,7 +180,7 @@ impl Figures {
     }
 
     /// A pattern for this function and no other: its label, if that is part of no other's.
-    pub fn pattern(&self, function: EntryId) -> String {
+    pub fn pattern(&self, function: EntryId) -> Result<Pattern> {
         let label = self.label(function);
         let entries = &self.profile.tables.entries;
         let matcher = Matcher {
@@ -194,9 +194,9 @@ impl Figures {
                 .all(|id| matcher.matches_any(id, &patterns) == (entries.facts(id).row == function))
         });
         if is_its_alone {
-            label.to_owned()
+            label.parse()
         } else {
-            format!("/^{}$/", regex_lite::escape(label))
+            format!("/^{}$/", regex_lite::escape(label)).parse()
         }
     }
 }

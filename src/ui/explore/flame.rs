@@ -4,10 +4,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Explorer;
-use super::calls::{Calls, NodeId};
 use super::position::Direction;
 use super::theme::FAINT;
 use crate::profile::EntryId;
+use crate::profile::build::narrowing::{LazyNodeId, LazyTree};
 use crate::render::text::clean;
 use crate::symbols::shorten;
 
@@ -20,7 +20,7 @@ pub struct Frame {
 /// A node, and the columns that it spans before rounding.
 #[derive(Clone, Copy)]
 struct Placed {
-    id: NodeId,
+    id: LazyNodeId,
     left: f64,
     width: f64,
 }
@@ -66,7 +66,7 @@ impl Explorer<'_> {
         let profile = &self.figures.profile;
         let mut calls = self.figures.calls(self.position.is_reversed);
         let mut levels = vec![vec![Placed {
-            id: Calls::ROOT,
+            id: LazyTree::ROOT,
             left: 0.0,
             width: f64::from(width),
         }]];
@@ -121,7 +121,7 @@ impl Explorer<'_> {
         for (y, level) in (area.y..area.bottom()).zip(&levels[self.position.top..]) {
             for placed in level {
                 let node = calls.node(placed.id);
-                let is_root = placed.id == Calls::ROOT;
+                let is_root = placed.id == LazyTree::ROOT;
                 let label = if is_root {
                     "all"
                 } else {

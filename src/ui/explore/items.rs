@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use super::Explorer;
-use super::calls::{Calls, NodeId, PathHash, Sightings};
+use super::calls::Sightings;
 use super::figures::{Cause, Listing, Weighed};
 use super::position::Pane;
 use crate::model::Set;
+use crate::profile::build::narrowing::{LazyNodeId, LazyTree, PathHash};
 use crate::profile::{EntryId, Profile};
 use crate::reports::annotate::{ListingRow, RowKind};
 
@@ -26,7 +27,7 @@ pub enum Item {
 }
 
 pub struct TreeRow {
-    pub id: NodeId,
+    pub id: LazyNodeId,
     pub weighed: Weighed,
     /// Only a node with siblings is indented, or a long chain of calls would run off the screen.
     pub indent: usize,
@@ -123,7 +124,7 @@ impl Explorer<'_> {
         open.extend(above.map(|id| calls.node(id).hash));
         let mut found = None;
         let mut waiting: Vec<_> = calls
-            .children(profile, Calls::ROOT)
+            .children(profile, LazyTree::ROOT)
             .into_iter()
             .rev()
             .map(|id| (id, 0))
@@ -271,7 +272,7 @@ impl Explorer<'_> {
     }
 
     /// Opens or closes the node under the cursor. A chain of only children opens at once.
-    pub(super) fn set_open(&mut self, id: NodeId, is_open: bool) {
+    pub(super) fn set_open(&mut self, id: LazyNodeId, is_open: bool) {
         let mut calls = self.figures.calls(self.position.is_reversed);
         let open = self.position.open.get_or_insert_default();
         self.position.path = calls.path(id);
@@ -292,10 +293,10 @@ impl Explorer<'_> {
     }
 }
 
-fn heaviest_way(calls: &mut Calls, profile: &Profile) -> Set<PathHash> {
-    let least = calls.node(Calls::ROOT).total / OPEN_PARTS;
+fn heaviest_way(calls: &mut LazyTree, profile: &Profile) -> Set<PathHash> {
+    let least = calls.node(LazyTree::ROOT).total / OPEN_PARTS;
     let mut open = Set::default();
-    let mut id = Calls::ROOT;
+    let mut id = LazyTree::ROOT;
     while let Some(&child) = calls
         .children(profile, id)
         .first()

@@ -9,6 +9,7 @@ use super::popups::Popup;
 use super::position::{Direction, Pane, Selection};
 use super::timeline::Ends;
 use crate::model::TimeSlice;
+use crate::profile::Pattern;
 use crate::render::text::{clean, percent, quantity_with_unit};
 use crate::reports::annotate::RowKind;
 use crate::reports::choices::WeightChoice;
@@ -79,7 +80,9 @@ impl Explorer<'_> {
             KeyCode::Char(digit @ '1'..='5') => self.show(Pane::ALL[digit as usize - '1' as usize]),
             KeyCode::Char('6') => self.show_causes(),
             KeyCode::Char('W') => self.toggle_wakers(),
-            KeyCode::Char('C') => self.select(|selection| selection.critical ^= true),
+            KeyCode::Char('C') => {
+                self.select(|selection| selection.set_critical_path(!selection.is_critical_path()))
+            }
             KeyCode::Char('s') => self.show(Pane::Source),
             KeyCode::Char('a') => self.toggle_instructions(),
             KeyCode::Char('r') => self.reverse(),
@@ -96,20 +99,23 @@ impl Explorer<'_> {
             KeyCode::Char('!') => self.show_warnings(),
             KeyCode::Char('c') => self.popup = Some(Popup::Command),
             KeyCode::Char('i') => self.show_name(),
-            KeyCode::Char('f') => self.filter(|selection, pattern| selection.focus = vec![pattern]),
-            KeyCode::Char('x') => self.filter(|selection, pattern| selection.hide.push(pattern)),
-            KeyCode::Char('X') => self.filter(|selection, pattern| selection.ignore.push(pattern)),
-            KeyCode::Char('m') => self.select(|selection| selection.mine ^= true),
-            KeyCode::Char('R') => self.select(|selection| selection.collapse_recursion ^= true),
-            KeyCode::Char('=') => self.select(|selection| selection.slice = TimeSlice::default()),
-            KeyCode::Char('0') => {
-                self.select(|selection| {
-                    *selection = Selection {
-                        choice: selection.choice.take(),
-                        ..Selection::default()
-                    }
-                });
+            KeyCode::Char('f') => {
+                self.filter(|selection, pattern| selection.view.rules.focus = vec![pattern])
             }
+            KeyCode::Char('x') => {
+                self.filter(|selection, pattern| selection.view.rules.hide.push(pattern))
+            }
+            KeyCode::Char('X') => {
+                self.filter(|selection, pattern| selection.view.rules.ignore.push(pattern))
+            }
+            KeyCode::Char('m') => self.select(|selection| selection.view.rules.mine ^= true),
+            KeyCode::Char('R') => {
+                self.select(|selection| selection.view.rules.collapse_recursion ^= true)
+            }
+            KeyCode::Char('=') => {
+                self.select(|selection| selection.set_slice(TimeSlice::default()))
+            }
+            KeyCode::Char('0') => self.select(|selection| drop(selection.take_filters())),
             _ => self.tell("That key does nothing here; ? lists those that do"),
         }
     }
@@ -123,15 +129,15 @@ impl Explorer<'_> {
     }
 
     /// Changes the selection by a pattern for the function under the cursor.
-    fn filter(&mut self, change: impl FnOnce(&mut Selection, String)) {
+    fn filter(&mut self, change: impl FnOnce(&mut Selection, Pattern)) {
         match self
             .function()
             .filter(|&function| self.figures.weighed(function).is_some())
         {
-            Some(function) => {
-                let pattern = self.figures.pattern(function);
-                self.select(|selection| change(selection, pattern));
-            }
+            Some(function) => match self.figures.pattern(function) {
+                Ok(pattern) => self.select(|selection| change(selection, pattern)),
+                Err(error) => self.tell(error.to_string()),
+            },
             None => self.tell("Put the cursor on a function first"),
         }
     }
@@ -145,15 +151,16 @@ impl Explorer<'_> {
             '{' | '}' => Ends::End,
             _ => Ends::Both,
         };
-        let slice = timeline.moved(self.position.selection.slice, ends, "]}>".contains(key));
+        let slice = timeline.moved(self.position.selection.slice(), ends, "]}>".contains(key));
         // A run of such keys is one step back.
         let follows_another = self.history.last().is_some_and(|last| {
-            last.selection.slice != self.position.selection.slice && last.pane == self.position.pane
+            last.selection.slice() != self.position.selection.slice()
+                && last.pane == self.position.pane
         });
         if follows_another {
-            self.adjust(|position| position.selection.slice = slice);
+            self.adjust(|position| position.selection.set_slice(slice));
         } else {
-            self.select(|selection| selection.slice = slice);
+            self.select(|selection| selection.set_slice(slice));
         }
     }
 
@@ -280,7 +287,7 @@ impl Explorer<'_> {
         if let Some(choice) = self.choice_of_waits() {
             self.select(|selection| {
                 selection.choice = Some(choice);
-                selection.wakers ^= true;
+                selection.set_wakers(!selection.shows_wakers());
             });
         }
     }

@@ -1,200 +1,133 @@
 //! One recording, and the figures that have been taken from it, kept for going back.
 
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::figures::{Cause, Figures, Listing, Weighed};
 use super::position::Selection;
 use super::timeline::Timeline;
 use crate::diagnostics::Result;
 use crate::model::{Map, ThreadKey, TimeRange, TimeSlice};
-use crate::profile::build::narrowing::AllSamples;
+use crate::profile::build::narrowing::ViewCache;
 use crate::profile::{EntryId, Granularity, Profile, SampleRow, View};
 use crate::recording::Recording;
 use crate::reports::annotate::{Annotator, Brevity};
 use crate::reports::choices::WeightChoice;
 use crate::reports::top::FunctionWeight;
 
-/// Each may be as large as the recording's stacks.
-const MOST_KEPT: usize = 6;
-/// Beyond this many samples in all, the time that stores of them save is not worth their memory.
-const MOST_STORED: u64 = 8_000_000;
+/// How many selections keep their data. Each may take as much memory as the recording's stacks.
+const MAX_RECENT: usize = 6;
 
-/// A thread, under the last of its names.
+/// A thread and its weight. If it was renamed, it has the last of its names.
 pub struct ThreadWeight {
     pub id: String,
     pub name: String,
     pub weight: u64,
 }
 
-/// The samples under one choice of weight. They are gathered in the background, or by whoever needs them first.
-struct Store {
-    choice: Option<WeightChoice>,
-    has_places: bool,
-    view: View,
-    samples: OnceLock<Option<AllSamples>>,
-}
-
-impl Store {
-    fn samples(&self, recording: &Recording) -> Option<&AllSamples> {
-        self.samples
-            .get_or_init(|| recording.all_samples(&self.view))
-            .as_ref()
-    }
-}
-
-pub struct Library<'a> {
-    recording: &'a Arc<Recording>,
-    base: View,
-    /// What can be counted, in any thread and at any time.
+/// Evaluates selections, and keeps the latest results so that going back is instant.
+pub struct Library {
+    views: ViewCache,
+    /// The weights that the recording has, in any thread and at any time.
     pub choices: Vec<WeightChoice>,
     /// All of the recording's time, if it has times.
     extent: Option<TimeRange>,
-    stores: Arc<Vec<Store>>,
-    /// The latest first.
-    kept: Vec<Rc<Figures>>,
+    /// The data of the latest selections, the most recent first.
+    recent: Vec<Rc<Figures>>,
 }
 
-impl<'a> Library<'a> {
-    /// Starts with the figures of `first`, which differs from `base` in its choice at most.
-    pub fn new(recording: &'a Arc<Recording>, base: View, first: &Selection) -> Result<Self> {
-        let profile = recording.view(
-            &first
-                .choice
-                .as_ref()
-                .map_or_else(|| base.clone(), |choice| choice.of(&base)),
-        )?;
-        let mut wide = base.clone();
-        wide.events.filter.slice = TimeSlice::default();
-        wide.events.filter.threads.clear();
-        let choices = recording.choices(&wide);
-        let extent = if first.slice.is_whole() {
+impl Library {
+    /// Evaluates `first`, and starts to prepare in the background for the views that keys lead to.
+    pub fn new(recording: Arc<Recording>, first: &Selection) -> Result<Self> {
+        let views = ViewCache::new(Arc::clone(&recording));
+        let profile = views.view(&first.resolved())?;
+        let whole = first
+            .clone()
+            .with_slice(TimeSlice::default())
+            .with_threads(Vec::new())
+            .view;
+        let choices = recording.choices(&whole);
+        let extent = if first.slice().is_whole() {
             profile.extent
         } else {
-            recording.view(&wide)?.extent
+            recording.view(&whole)?.extent
         };
         let has_times = recording
             .sources
             .iter()
             .all(|source| source.catalog.has_times);
-        let extent = extent.filter(|extent| has_times && extent.length() > 1);
-        let store = |choice: Option<&WeightChoice>, has_places: bool| {
-            let view = choice.map_or_else(|| base.clone(), |choice| choice.of(&base));
-            let view = if has_places { view.with_places() } else { view };
-            Store {
-                choice: choice.cloned(),
-                has_places,
-                view,
-                samples: OnceLock::new(),
-            }
-        };
-        let mut stores = vec![store(None, false), store(None, true)];
-        for has_places in [false, true] {
-            stores.extend(choices.iter().map(|choice| store(Some(choice), has_places)));
-        }
-        stores.truncate((MOST_STORED / profile.hits().max(1)) as usize);
         let mut library = Self {
-            recording,
-            base,
+            views,
             choices,
-            extent,
-            stores: Arc::new(stores),
-            kept: Vec::new(),
+            extent: extent.filter(|extent| has_times && extent.length() > 1),
+            recent: Vec::new(),
         };
-        let timeline = library.timeline(first)?;
+        let likely_views = library.likely_views(whole);
+        let sample_count = profile.hits();
+        // The first timeline is filled in the background, so that it does not wait for the cache.
+        let timeline = library.timeline(first);
         library
-            .kept
+            .recent
             .push(Rc::new(Figures::new(first.clone(), profile, timeline)));
-        library.fill_stores();
+        library.views.prefetch(likely_views, sample_count);
         Ok(library)
     }
 
-    fn fill_stores(&self) {
-        let recording = Arc::clone(self.recording);
-        let stores = Arc::clone(&self.stores);
-        std::thread::spawn(move || {
-            stores
-                .iter()
-                .for_each(|store| _ = store.samples(&recording))
-        });
+    /// `base` under its own weight and under each other, with and without the source pane's lines.
+    fn likely_views(&self, base: View) -> Vec<View> {
+        let base = base.wakers(false).critical(false);
+        let chosen = || self.choices.iter().map(|choice| choice.of(&base));
+        let mut views = vec![base.clone(), base.with_places()];
+        views.extend(chosen());
+        views.extend(chosen().map(|view| view.with_places()));
+        views
     }
 
-    fn stored(&self, selection: &Selection, has_places: bool) -> Option<&AllSamples> {
-        if selection.critical || selection.wakers {
-            return None;
-        }
-        let store = self
-            .stores
-            .iter()
-            .find(|store| store.choice == selection.choice && store.has_places == has_places);
-        store?.samples(self.recording)
-    }
-
-    fn profile(&self, selection: &Selection, has_places: bool) -> Result<Profile> {
-        let view = selection.of(&self.base)?;
-        let view = if has_places { view.with_places() } else { view };
-        let quickly = self
-            .stored(selection, has_places)
-            .and_then(|samples| samples.view(&view));
-        quickly.map_or_else(|| self.recording.view(&view), Ok)
-    }
-
+    /// The data of `selection`, which is evaluated unless it is among the recent ones.
     pub fn figures(&mut self, selection: &Selection) -> Result<Rc<Figures>> {
         let figures = match self
-            .kept
+            .recent
             .iter()
             .position(|figures| figures.selection == *selection)
         {
-            Some(index) => self.kept.remove(index),
+            Some(index) => self.recent.remove(index),
             None => Rc::new(Figures::new(
                 selection.clone(),
-                self.profile(selection, false)?,
-                self.timeline(selection)?,
+                self.views.view(&selection.resolved())?,
+                self.timeline(selection),
             )),
         };
-        self.kept.insert(0, figures.clone());
-        self.kept.truncate(MOST_KEPT);
+        self.recent.insert(0, figures.clone());
+        self.recent.truncate(MAX_RECENT);
         Ok(figures)
     }
 
-    fn timeline(&self, selection: &Selection) -> Result<Option<Rc<Timeline>>> {
+    /// The timeline for `selection`, which is shared with a recent one if that has the same.
+    fn timeline(&self, selection: &Selection) -> Option<Rc<Timeline>> {
         let selection = Timeline::selection(selection);
-        if let Some(known) = self
-            .kept
-            .iter()
-            .find(|figures| Timeline::selection(&figures.selection) == selection)
+        let mut recent = self.recent.iter();
+        if let Some(known) = recent.find(|known| Timeline::selection(&known.selection) == selection)
         {
-            return Ok(known.timeline.clone());
+            return known.timeline.clone();
         }
-        let Some(extent) = self.extent else {
-            return Ok(None);
-        };
-        let view = selection.of(&self.base)?;
-        let timeline = Timeline::new(extent, self.recording.sources.len() == 1);
-        match self
-            .stored(&selection, false)
-            .and_then(|all| all.picked(&view))
-        {
-            Some(picked) => timeline.fill(picked),
-            None => timeline.fill_later(Arc::clone(self.recording), view.clone()),
+        let recording = self.views.recording();
+        let timeline = Timeline::new(self.extent?, recording.sources.len() == 1);
+        let view = selection.resolved();
+        match self.views.samples(&view) {
+            Some((_, samples)) => timeline.fill(samples),
+            None => timeline.fill_later(Arc::clone(recording), view),
         }
-        Ok(Some(Rc::new(timeline)))
+        Some(Rc::new(timeline))
     }
 
-    /// The threads that have weight in `selection`, whichever it picks, heaviest first.
+    /// The threads that have weight in `selection`, whichever of them it picks, heaviest first.
     pub fn threads(&self, selection: &Selection) -> Result<Vec<ThreadWeight>> {
-        let mut view = Selection {
-            threads: Vec::new(),
-            ..selection.clone()
-        }
-        .of(&self.base)?;
+        let mut view = selection.clone().with_threads(Vec::new()).resolved();
         view.events.detail.threads = true;
-        if let Some(all) = self.stored(selection, false)
-            && let Some(picked) = all.picked(&view)
-        {
-            return Ok(self.by_thread(all.profile(), picked));
+        if let Some((profile, samples)) = self.views.samples(&view) {
+            return Ok(self.by_thread(profile, samples));
         }
-        let profile = self.recording.view(&view)?;
+        let profile = self.views.view(&view)?;
         Ok(self.by_thread(&profile, profile.series.samples.iter()))
     }
 
@@ -214,8 +147,9 @@ impl<'a> Library<'a> {
             };
             by_id.entry(thread.key()).or_insert_with(new).weight += weight;
         }
-        let shared_tids = self.recording.shared_tids();
-        for catalog in self.recording.sources.iter().map(|source| &source.catalog) {
+        let recording = self.views.recording();
+        let shared_tids = recording.shared_tids();
+        for catalog in recording.sources.iter().map(|source| &source.catalog) {
             for thread in catalog.threads.iter() {
                 by_id
                     .entry(shared_tids.key(*thread))
@@ -235,9 +169,9 @@ impl<'a> Library<'a> {
         figures.causes.get_or_init(|| {
             let view = figures
                 .selection
-                .of(&self.base)?
+                .resolved()
                 .weight(figures.profile.weight().clone());
-            let profile = self.recording.view(&view.by(Granularity::Cause))?;
+            let profile = self.views.view(&view.by(Granularity::Cause))?;
             let function_of =
                 |profile: &Profile, row| Some(profile.tables.entries.frame(row)?.function);
             let rows = figures.functions.iter().filter_map(|row| row.function);
@@ -278,11 +212,14 @@ impl<'a> Library<'a> {
         }
         let places = figures
             .with_places
-            .get_or_init(|| self.profile(&figures.selection, true));
+            .get_or_init(|| self.views.view(&figures.selection.resolved().with_places()));
         let places = places.as_ref().map_err(ToString::to_string)?;
         let mut annotation = annotator.annotate(figures.profile.lines_of(function, places));
         if with_instructions {
-            annotator.add_instructions(&mut annotation, !self.base.frame_format.no_inline);
+            annotator.add_instructions(
+                &mut annotation,
+                !figures.selection.view.frame_format.no_inline,
+            );
         }
         let listing = Rc::new(Listing {
             rows: annotation.rows(Brevity::Whole),

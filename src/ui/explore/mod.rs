@@ -31,7 +31,7 @@ use terminal::Screen;
 use theme::Theme;
 use timeline::Timeline;
 
-use super::command_line::CommandLine;
+use super::flags::{CommandLine, Invocation};
 use crate::diagnostics::{Result, Warning};
 use crate::profile::{EntryId, View};
 use crate::recording::{Inputs, Recording};
@@ -44,8 +44,10 @@ pub(crate) struct Start<'a> {
     pub inputs: &'a Inputs,
     pub view: View,
     pub sources: SourceOptions,
-    /// The command line that gave the inputs and the view.
-    pub typed: CommandLine,
+    /// What is needed beside a view to write the command that prints it.
+    pub invocation: Invocation,
+    /// The flags that gave `sources`, for the `annotate` command.
+    pub source_flags: CommandLine,
     pub has_colour: bool,
 }
 
@@ -58,10 +60,10 @@ pub(crate) struct Farewell {
 }
 
 pub(crate) struct Explorer<'a> {
-    library: Library<'a>,
+    library: Library,
     annotator: Annotator<'a>,
-    /// Without the flags that a position decides.
-    typed: CommandLine,
+    invocation: Invocation,
+    source_flags: CommandLine,
     theme: Theme,
     position: Position,
     history: Vec<Position>,
@@ -88,22 +90,24 @@ impl<'a> Explorer<'a> {
             inputs,
             view,
             sources,
-            mut typed,
+            invocation,
+            source_flags,
             has_colour,
         }: Start<'a>,
     ) -> Result<Self> {
         let selection = Selection {
             choice: recording.choice_of_ticks(&view),
-            ..Selection::first(&view, &mut typed)
+            view,
         };
-        let mut library = Library::new(recording, view, &selection)?;
+        let mut library = Library::new(Arc::clone(recording), &selection)?;
         let figures = library.figures(&selection)?;
         Ok(Self {
             annotator: Annotator::new(recording, inputs, sources)?,
             position: Position::new(selection, Pane::first_for(figures.profile.weight())),
             theme: Theme { has_colour },
             library,
-            typed,
+            invocation: invocation.with_times_in_seconds(),
+            source_flags,
             figures,
             history: Vec::new(),
             items: Vec::new(),

@@ -105,6 +105,6 @@ impl Explorer<'_> {
         } else {
             timeline.slice(range)
         };
-        self.select(|selection| selection.slice = slice);
+        self.select(|selection| selection.set_slice(slice));
     }
 }

@@ -134,15 +134,17 @@ impl Explorer<'_> {
 
     pub(super) fn show_weights(&mut self) {
         let selection = &self.position.selection;
-        let option = |choice: &WeightChoice| MenuOption {
-            text: choice.label(),
-            effect: Selection {
-                choice: Some(choice.clone()),
-                wakers: selection.wakers && WeightChoice::counts_waits(&choice.weight),
-                ..selection.clone()
-            },
-            thread: None,
-            is_marked: false,
+        let option = |choice: &WeightChoice| {
+            let mut effect = selection.clone();
+            effect.choice = Some(choice.clone());
+            effect
+                .set_wakers(selection.shows_wakers() && WeightChoice::counts_waits(&choice.weight));
+            MenuOption {
+                text: choice.label(),
+                effect,
+                thread: None,
+                is_marked: false,
+            }
         };
         let options: Vec<_> = self.library.choices.iter().map(option).collect();
         let is_current = |option: &MenuOption| match &selection.choice {
@@ -170,7 +172,7 @@ impl Explorer<'_> {
     pub(super) fn show_threads(&mut self) {
         let selection = &self.position.selection;
         let threads = match self.library.threads(selection) {
-            Ok(threads) if threads.is_empty() && selection.threads.is_empty() => {
+            Ok(threads) if threads.is_empty() && selection.threads().is_empty() => {
                 return self.tell("These weights belong to no threads");
             }
             Ok(threads) => threads,
@@ -183,10 +185,9 @@ impl Explorer<'_> {
                 quantity(weight, self.figures.profile.unit()),
                 percent(weight, all)
             ),
-            effect: Selection {
-                threads: Vec::from_iter(thread.clone()),
-                ..selection.clone()
-            },
+            effect: selection
+                .clone()
+                .with_threads(Vec::from_iter(thread.clone())),
             thread,
             is_marked: false,
         };
@@ -258,7 +259,7 @@ impl Explorer<'_> {
         let marked: Vec<_> = marked.filter_map(|option| option.thread.clone()).collect();
         let mut selection = option.effect.clone();
         if !marked.is_empty() {
-            selection.threads = marked;
+            selection = selection.with_threads(marked);
         }
         self.go(|position| {
             let new_choice = selection

@@ -1,11 +1,11 @@
 //! Where the user is: what is counted, which pane shows it, and what is picked there.
 
-use super::calls::PathHash;
-use crate::diagnostics::Result;
+use std::mem::take;
+
 use crate::model::{Set, TimeSlice, Weight};
-use crate::profile::{EntryId, Pattern, View};
+use crate::profile::build::narrowing::PathHash;
+use crate::profile::{EntryId, View};
 use crate::reports::choices::WeightChoice;
-use crate::ui::command_line::CommandLine;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pane {
@@ -57,93 +57,83 @@ pub enum Direction {
     Right,
 }
 
-/// The part of a view that keys change. Threads and patterns are as their flags take them.
-#[derive(Debug, Clone, Default, PartialEq)]
+/// What the explorer shows: a view, which keys edit, and the weight chosen for it.
+#[derive(Debug, Clone, PartialEq)]
 pub struct Selection {
-    /// `None` leaves it to the command line.
+    /// The command line's view, with the filters that keys have changed since.
+    pub view: View,
+    /// The weight picked in the explorer, or `None` for that of `view`. It is kept apart because
+    /// applying it drops the options of other weights, which a later choice may need again.
     pub choice: Option<WeightChoice>,
-    pub slice: TimeSlice,
-    pub threads: Vec<String>,
-    pub focus: Vec<String>,
-    pub ignore: Vec<String>,
-    pub hide: Vec<String>,
-    pub mine: bool,
-    pub collapse_recursion: bool,
-    pub wakers: bool,
-    pub critical: bool,
 }
 
 impl Selection {
-    /// What the command line selects. Those flags are taken out of `typed`.
-    pub fn first(view: &View, typed: &mut CommandLine) -> Self {
-        typed.remove(&[
-            "since",
-            "until",
-            "period",
-            "mine",
-            "collapse-recursion",
-            "wakers",
-            "critical",
-        ]);
-        Self {
-            choice: None,
-            slice: view.events.filter.slice,
-            threads: typed.take("thread"),
-            focus: typed.take("focus"),
-            ignore: typed.take("ignore"),
-            hide: typed.take("hide"),
-            mine: view.rules.mine,
-            collapse_recursion: view.rules.collapse_recursion,
-            wakers: view.events.detail.linking.wakers,
-            critical: view.events.schedule,
+    /// The view to evaluate, which has the chosen weight.
+    pub fn resolved(&self) -> View {
+        match &self.choice {
+            Some(choice) => choice.of(&self.view),
+            None => self.view.clone(),
         }
     }
 
-    pub fn of(&self, base: &View) -> Result<View> {
-        let patterns = |texts: &[String]| {
-            texts
-                .iter()
-                .map(|text| text.parse())
-                .collect::<Result<Vec<Pattern>>>()
-        };
-        let mut view = self
-            .choice
-            .as_ref()
-            .map_or_else(|| base.clone(), |choice| choice.of(base));
-        view.events.filter.slice = self.slice;
-        view.events.filter.threads = self.threads.clone();
-        view.rules.focus = patterns(&self.focus)?;
-        view.rules.ignore = patterns(&self.ignore)?;
-        view.rules.hide = patterns(&self.hide)?;
-        Ok(view
-            .mine(self.mine)
-            .collapse_recursion(self.collapse_recursion)
-            .wakers(self.wakers)
-            .critical(self.critical))
+    /// Removes from the view all the filters that keys can change, and returns a view of those.
+    pub fn take_filters(&mut self) -> View {
+        let (wakers, critical) = (self.shows_wakers(), self.is_critical_path());
+        self.set_wakers(false);
+        self.set_critical_path(false);
+        let mut taken = View::new().wakers(wakers).critical(critical);
+        let View { events, rules, .. } = &mut self.view;
+        taken.events.filter.slice = take(&mut events.filter.slice);
+        taken.events.filter.threads = take(&mut events.filter.threads);
+        taken.rules.focus = take(&mut rules.focus);
+        taken.rules.ignore = take(&mut rules.ignore);
+        taken.rules.hide = take(&mut rules.hide);
+        taken.rules.mine = take(&mut rules.mine);
+        taken.rules.collapse_recursion = take(&mut rules.collapse_recursion);
+        taken
     }
 
-    /// Adds the flags that select this.
-    pub fn spell(&self, line: &mut CommandLine) {
-        if let Some(choice) = &self.choice {
-            line.set_choice(choice);
-        }
-        line.add_slice(self.slice);
-        let lists = [
-            ("thread", &self.threads),
-            ("focus", &self.focus),
-            ("ignore", &self.ignore),
-            ("hide", &self.hide),
-        ];
-        for (name, values) in lists {
-            values.iter().for_each(|value| line.add(name, value));
-        }
-        line.switch("mine", self.mine);
-        line.switch("collapse-recursion", self.collapse_recursion);
-        line.switch("wakers", self.wakers);
-        line.switch("critical", self.critical);
+    pub fn slice(&self) -> TimeSlice {
+        self.view.events.filter.slice
+    }
+
+    pub fn set_slice(&mut self, slice: TimeSlice) {
+        self.view.events.filter.slice = slice;
+    }
+
+    pub fn with_slice(mut self, slice: TimeSlice) -> Self {
+        self.set_slice(slice);
+        self
+    }
+
+    /// The ids or names of the chosen threads. An empty list means all of them.
+    pub fn threads(&self) -> &[String] {
+        &self.view.events.filter.threads
+    }
+
+    pub fn with_threads(mut self, threads: Vec<String>) -> Self {
+        self.view.events.filter.threads = threads;
+        self
+    }
+
+    pub fn shows_wakers(&self) -> bool {
+        self.view.events.detail.linking.wakers
+    }
+
+    pub fn set_wakers(&mut self, shown: bool) {
+        self.view = take(&mut self.view).wakers(shown);
+    }
+
+    pub fn is_critical_path(&self) -> bool {
+        self.view.events.schedule
+    }
+
+    pub fn set_critical_path(&mut self, chosen: bool) {
+        self.view = take(&mut self.view).critical(chosen);
     }
 }
 
+/// All the state that going back restores: the selection, the pane, and the cursor in it.
 #[derive(Debug, Clone)]
 pub struct Position {
     pub selection: Selection,

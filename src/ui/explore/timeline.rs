@@ -11,7 +11,7 @@ use crate::analysis::{Binning, Bins, TimeDetail};
 use crate::model::{TimeBound, TimeRange, TimeSlice, Weight};
 use crate::profile::{Profile, SampleRow, View};
 use crate::recording::Recording;
-use crate::ui::command_line::short_seconds;
+use crate::ui::flags::command_line::short_seconds;
 
 /// A key moves an end of the range by at least one part in this many of the whole.
 const STEPS: u64 = 50;
@@ -37,26 +37,14 @@ pub enum Ends {
 }
 
 impl Timeline {
-    /// The part of a selection that changes the strip.
+    /// `selection` without the filters that do not change the timeline. It always shows all of the
+    /// time, and hiding or collapsing frames removes no weight.
     pub fn selection(selection: &Selection) -> Selection {
-        let Selection {
-            choice,
-            threads,
-            focus,
-            ignore,
-            wakers,
-            critical,
-            ..
-        } = selection.clone();
-        Selection {
-            choice,
-            threads,
-            focus,
-            ignore,
-            wakers,
-            critical,
-            ..Selection::default()
-        }
+        let mut selection = selection.clone().with_slice(TimeSlice::default());
+        let rules = &mut selection.view.rules;
+        rules.hide.clear();
+        (rules.mine, rules.collapse_recursion) = (false, false);
+        selection
     }
 
     /// Without any heights yet.

@@ -1,20 +1,28 @@
-//! A command line that can be changed and written out again, for views that show the command which prints them.
-#![cfg_attr(
-    not(feature = "explore"),
-    allow(dead_code, reason = "only the explorer uses all of it")
-)]
+//! A command line to show to the user, and the quoting that lets a shell read it back.
 
-use crate::model::{TimeBound, TimeSlice, seconds};
-use crate::reports::choices::WeightChoice;
+use std::fmt::Display;
 
-/// One flag, by its long name.
+use crate::model::seconds;
+
+/// One flag, by its long name. A switch has no value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flag {
-    pub name: String,
+    pub name: &'static str,
     pub value: Option<String>,
 }
 
-/// The files and the flags of a command, without its name.
+impl Flag {
+    /// The flag as a single unquoted argument, `--name` or `--name=value`.
+    pub fn argument(&self) -> String {
+        match &self.value {
+            Some(value) => format!("--{}={value}", self.name),
+            None => format!("--{}", self.name),
+        }
+    }
+}
+
+/// The files and the flags of a command, without its name. Flags are only ever appended: to get
+/// other flags, change the view and write it again.
 #[derive(Debug, Clone, Default)]
 pub struct CommandLine {
     pub files: Vec<String>,
@@ -22,73 +30,35 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
-    /// Removes each use of a flag, and returns their values.
-    pub fn take(&mut self, name: &str) -> Vec<String> {
-        self.flags
-            .extract_if(.., |flag| flag.name == name)
-            .filter_map(|flag| flag.value)
-            .collect()
-    }
-
-    pub fn remove(&mut self, names: &[&str]) {
-        self.flags
-            .retain(|flag| !names.contains(&flag.name.as_str()));
-    }
-
-    /// These of its flags, and no files.
-    pub fn only(&self, names: &[&str]) -> Self {
-        let flags = self
-            .flags
-            .iter()
-            .filter(|flag| names.contains(&flag.name.as_str()));
-        Self {
-            files: Vec::new(),
-            flags: flags.cloned().collect(),
-        }
-    }
-
-    pub fn add(&mut self, name: &str, value: impl Into<String>) {
+    /// Appends `--name value`.
+    pub fn add(&mut self, name: &'static str, value: impl Display) {
         self.flags.push(Flag {
-            name: name.to_owned(),
-            value: Some(value.into()),
+            name,
+            value: Some(value.to_string()),
         });
     }
 
-    pub fn switch(&mut self, name: &str, is_on: bool) {
+    /// Appends `--name value` for each of `values`, which may be an `Option`.
+    pub fn add_each(&mut self, name: &'static str, values: impl IntoIterator<Item = impl Display>) {
+        for value in values {
+            self.add(name, value);
+        }
+    }
+
+    /// Appends `--name` if the switch is on.
+    pub fn switch(&mut self, name: &'static str, is_on: bool) {
         if is_on {
-            self.flags.push(Flag {
-                name: name.to_owned(),
-                value: None,
-            });
+            self.flags.push(Flag { name, value: None });
         }
     }
 
-    /// Does to the flags what [`WeightChoice::of`] does to a view.
-    pub fn set_choice(&mut self, choice: &WeightChoice) {
-        self.remove(&["weight"]);
-        self.add("weight", choice.weight.to_string());
-        if let Some(event) = &choice.event {
-            self.remove(&["tracepoint"]);
-            self.add("tracepoint", event);
-        }
-        if !choice.weight.is_heap() {
-            self.remove(&["allocator", "suppress"]);
-        }
+    /// Appends the flags of `other`.
+    pub fn append(&mut self, other: &Self) {
+        self.flags.extend_from_slice(&other.flags);
     }
 
-    pub fn add_slice(&mut self, slice: TimeSlice) {
-        if let Some(since) = slice.since {
-            self.add("since", spelt_bound(since));
-        }
-        if let Some(until) = slice.until {
-            self.add("until", spelt_bound(until));
-        }
-        if let Some(period) = slice.period {
-            self.add("period", format!("{}s", short_seconds(period)));
-        }
-    }
-
-    /// As a POSIX shell would read them back. None can be taken for another flag.
+    /// The files and then the flags, quoted for a POSIX shell. A file or a value that starts with
+    /// `-` is written so that it cannot be taken for a flag.
     pub fn words(&self) -> Vec<String> {
         let file = |file: &String| {
             if file.starts_with('-') && file != "-" {
@@ -110,7 +80,7 @@ impl CommandLine {
     }
 }
 
-/// `word` as a POSIX shell would read it back.
+/// Quotes `word` for a POSIX shell, unless it is safe as it is.
 pub fn quoted(word: &str) -> String {
     let is_plain = !word.is_empty()
         && word
@@ -123,22 +93,10 @@ pub fn quoted(word: &str) -> String {
     }
 }
 
-/// Exactly, and without the zeros at the end.
+/// Writes nanoseconds as an exact number of seconds, without trailing zeros or a unit.
 pub fn short_seconds(nanoseconds: u64) -> String {
     seconds(nanoseconds)
         .trim_end_matches('0')
         .trim_end_matches('.')
         .to_owned()
-}
-
-/// As `--since` and `--until` take it.
-pub fn spelt_bound(bound: TimeBound) -> String {
-    match bound {
-        TimeBound::At(time) => format!("{}s", short_seconds(time)),
-        TimeBound::AfterStart(offset) => format!("+{}s", short_seconds(offset)),
-        TimeBound::BeforeEnd(offset) => format!("-{}s", short_seconds(offset)),
-        TimeBound::Along(billionths) => {
-            format!("{}%", short_seconds(billionths.saturating_mul(100)))
-        }
-    }
 }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::command_line::CommandLine;
+use super::typed::Typed;
 use crate::diagnostics::Result;
 use crate::reports::annotate::{SourceMap, SourceOptions};
 
@@ -13,17 +15,27 @@ pub struct SourceFlags {
     folders: Vec<PathBuf>,
     /// Look under TO for the sources that were built under FROM (repeatable)
     #[arg(long = "source-map", value_name = "FROM=TO")]
-    maps: Vec<SourceMap>,
+    maps: Vec<Typed<SourceMap>>,
 }
 
 impl SourceFlags {
+    /// Fails if a folder that was named is missing.
     pub fn options(&self) -> Result<SourceOptions> {
         let options = SourceOptions {
-            maps: self.maps.clone(),
+            maps: self.maps.iter().map(|map| map.value.clone()).collect(),
             folders: self.folders.clone(),
         };
         options.check()?;
         Ok(options)
+    }
+
+    /// Writes the flags back as they were given.
+    pub fn flags(&self) -> CommandLine {
+        let Self { folders, maps } = self;
+        let mut line = CommandLine::default();
+        line.add_each("source", folders.iter().map(|path| path.display()));
+        line.add_each("source-map", maps.iter().map(|map| &map.text));
+        line
     }
 
     pub fn are_given(&self) -> bool {

@@ -1,8 +1,9 @@
-//! The flags that say where names come from, and how they are spelt.
+//! The flags that say where symbols come from, and how a frame is written.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::command_line::CommandLine;
 use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::input::Origin;
 use crate::profile::FrameFormat;
@@ -11,7 +12,7 @@ use crate::symbols::SymbolOptions;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Names")]
-pub struct Names {
+pub struct SymbolFlags {
     /// A binary to take names from (repeatable) [default for OSv: build/release/loader.elf]
     #[arg(short = 'e', long = "exe", value_name = "FILE")]
     pub executables: Vec<PathBuf>,
@@ -62,7 +63,8 @@ pub struct Names {
     show_address: bool,
 }
 
-impl Names {
+impl SymbolFlags {
+    /// Where OSv's build puts its kernel, which has the symbols of an OSv trace.
     pub fn default_kernel(&self) -> PathBuf {
         Path::new("build")
             .join(if self.debug { "debug" } else { "release" })
@@ -86,7 +88,42 @@ impl Names {
         }
     }
 
-    pub fn spelling(&self) -> FrameFormat {
+    /// The flags that give [`options`](Self::options). A view has no part in them.
+    pub(super) fn lookup_flags(&self) -> CommandLine {
+        let Self {
+            executables,
+            directories,
+            symfs,
+            kallsyms,
+            arch,
+            debuginfod,
+            stitch,
+            debug,
+            use_symbols_file,
+            no_resolve,
+            // These are in the view, and `write_frame_format` writes them.
+            no_inline: _,
+            no_demangle: _,
+            short_names: _,
+            show_line_number: _,
+            show_file_name: _,
+            show_address: _,
+        } = self;
+        let mut line = CommandLine::default();
+        line.add_each("exe", executables.iter().map(|path| path.display()));
+        line.add_each("symbols", directories.iter().map(|path| path.display()));
+        line.add_each("symfs", symfs.as_deref().map(Path::display));
+        line.add_each("kallsyms", kallsyms.as_deref().map(Path::display));
+        line.add_each("arch", arch);
+        line.switch("debuginfod", *debuginfod);
+        line.switch("stitch", *stitch);
+        line.switch("debug", *debug);
+        line.switch("use-symbols-file", *use_symbols_file);
+        line.switch("no-resolve", *no_resolve);
+        line
+    }
+
+    pub fn frame_format(&self) -> FrameFormat {
         FrameFormat {
             show_file: self.show_file_name,
             show_line: self.show_line_number,
@@ -98,8 +135,8 @@ impl Names {
         }
     }
 
-    /// For a command that only finds names, and shows none.
-    pub fn refuse_choices_of_a_report(&self) -> Result<()> {
+    /// Refuses the flags that only change a report, for `trace pack`, which shows no frames.
+    pub fn refuse_report_flags(&self) -> Result<()> {
         let choices = [
             ("-x", self.no_resolve),
             ("--stitch", self.stitch),
@@ -118,8 +155,8 @@ impl Names {
         }
     }
 
-    /// For a command that names addresses by `-e` alone.
-    pub fn idle_choices_of_a_recording(&self) -> impl Iterator<Item = Warning> {
+    /// A note for each given flag that needs a recording, for `trace symbolize`, which has none.
+    pub fn notes_on_recording_flags(&self) -> impl Iterator<Item = Warning> {
         let choices = [
             ("-x", self.no_resolve),
             ("--stitch", self.stitch),
@@ -145,7 +182,29 @@ impl Names {
     }
 }
 
-/// Those of `flags` that are marked as given.
+pub(super) fn write_frame_format(format: &FrameFormat, line: &mut CommandLine) {
+    let FrameFormat {
+        no_inline,
+        no_demangle,
+        short_names,
+        show_line,
+        show_file,
+        show_address,
+        // This one is written among the flags that choose stacks.
+        merge_names: _,
+        // These come from the flags of single commands, which write them themselves.
+        granularity: _,
+        whole: _,
+    } = *format;
+    line.switch("no-inline", no_inline);
+    line.switch("no-demangle", no_demangle);
+    line.switch("short-names", short_names);
+    line.switch("show-line-number", show_line);
+    line.switch("show-file-name", show_file);
+    line.switch("show-address", show_address);
+}
+
+/// The names of those of `flags` that are marked as given.
 fn given(
     flags: impl IntoIterator<Item = (&'static str, bool)>,
 ) -> impl Iterator<Item = &'static str> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-pub use about::About;
+pub use about::PageContext;
 use base64::Engine;
 use columns::{Columns, Places};
 use rows::MOST_SPANS;
@@ -55,14 +55,14 @@ pub type ReadLines<'a> = &'a mut dyn FnMut(&str, ModuleId, &[u32]) -> BTreeMap<u
 /// A page on all that `survey` offers. Source text goes in only if there is something to `read_lines` with.
 pub fn write_report(
     out: &mut dyn Write,
-    about: &About,
+    about: &PageContext,
     survey: &ReportData,
     read_lines: Option<ReadLines<'_>>,
 ) -> Result<()> {
     Page::new(about, survey, None).write(out, read_lines)
 }
 
-pub fn write_diff(out: &mut dyn Write, about: &About, comparison: &Comparison) -> Result<()> {
+pub fn write_diff(out: &mut dyn Write, about: &PageContext, comparison: &Comparison) -> Result<()> {
     let choice = WeightChoice {
         weight: comparison.profile.weight().clone(),
         event: None,
@@ -81,7 +81,7 @@ pub fn write_diff(out: &mut dyn Write, about: &About, comparison: &Comparison) -
 }
 
 struct Page<'a> {
-    about: &'a About,
+    about: &'a PageContext,
     survey: &'a ReportData,
     comparison: Option<&'a Comparison>,
     outline: SerialisedTrees,
@@ -96,7 +96,11 @@ struct Encoded {
 }
 
 impl<'a> Page<'a> {
-    fn new(about: &'a About, survey: &'a ReportData, comparison: Option<&'a Comparison>) -> Self {
+    fn new(
+        about: &'a PageContext,
+        survey: &'a ReportData,
+        comparison: Option<&'a Comparison>,
+    ) -> Self {
         let profiles: Vec<_> = survey.offers.iter().map(|offer| &*offer.profile).collect();
         Self {
             about,
@@ -184,7 +188,7 @@ impl<'a> Page<'a> {
             object! { start: bins.start.to_string(), length: extent.length(), step: bins.width, steps: bins.count }
         });
         let description = object! {
-            about: self.about.described(),
+            about: self.about.to_json(),
             time: time,
             liveBytes: heaps.map(|facts| &facts.timeline[..]).find(|bytes| !bytes.is_empty()).unwrap_or_default(),
             names: Vec::from_iter(functions.iter().map(|function| clean(&function.label))),

@@ -10,15 +10,16 @@ use super::flame::Looks;
 use crate::analysis::counter::Sum;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
-use crate::cli::options::{Choice, Weighing, origin};
+use crate::cli::options::origin;
 use crate::cli::output::{Medium, Output};
-use crate::cli::recall::about_page;
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::{Threshold, TimeSlice, Weight};
 use crate::profile::query::Query;
 use crate::profile::{Collapse, Orientation, Profile, Tree, TreeOptions};
 use crate::render::diff;
 use crate::reports::diff::Comparison;
+use crate::ui::flags::{CommandLine, FilterFlags, Invocation, Typed, WeightFlags};
+use crate::ui::html::{self, PageContext};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -44,11 +45,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["before", "after"])]
     versus: Vec<PathBuf>,
     /// The earlier slice, such as 1s..2s, +1s..+2s or ..50%
-    #[arg(long, value_name = "FROM..TO", value_parser = slice, allow_hyphen_values = true)]
-    before: Option<TimeSlice>,
+    #[arg(long, value_name = "FROM..TO", value_parser = typed_slice, allow_hyphen_values = true)]
+    before: Option<Typed<TimeSlice>>,
     /// The later slice
-    #[arg(long, value_name = "FROM..TO", value_parser = slice, allow_hyphen_values = true)]
-    after: Option<TimeSlice>,
+    #[arg(long, value_name = "FROM..TO", value_parser = typed_slice, allow_hyphen_values = true)]
+    after: Option<Typed<TimeSlice>>,
     #[command(flatten)]
     judging: Judging,
     /// Show a tree: the same as --format tree
@@ -59,7 +60,7 @@ pub struct Args {
     caller_oriented: bool,
     /// Leave out of the tree what weighs less than this on both sides together [default: 0.5%]
     #[arg(long, value_name = "AMOUNT")]
-    min_weight: Option<Threshold>,
+    min_weight: Option<Typed<Threshold>>,
     #[command(flatten)]
     looks: Looks,
     /// The format [default: text]
@@ -68,12 +69,17 @@ pub struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    weighing: Weighing,
+    weighing: WeightFlags,
     #[command(flatten)]
-    choice: Choice,
+    choice: FilterFlags,
 }
 
-fn slice(text: &str) -> Result<TimeSlice> {
+fn typed_slice(text: &str) -> Result<Typed<TimeSlice>> {
+    Typed::parse_with(text, parse_slice)
+}
+
+/// Parses `FROM..TO`, in which either end may be left out.
+fn parse_slice(text: &str) -> Result<TimeSlice> {
     let (since, until) = text
         .split_once("..")
         .ok_or_else(|| Error::usage("write two times with .. between them"))?;
@@ -118,7 +124,6 @@ impl Args {
         } else {
             Medium::Data
         };
-        let about = about_page(&console.arguments, self.looks.title.clone(), &query);
         self.output.write(console, medium, |screen| match format {
             Format::Text => diff::write_table(screen.out, &report, screen.paint),
             Format::Tree => {
@@ -133,8 +138,29 @@ impl Args {
                 comparison,
                 &self.looks.look("Differential Flame Graph"),
             ),
-            Format::Html => crate::ui::html::write_diff(screen.out, &about, comparison),
+            Format::Html => html::write_diff(screen.out, &self.page_context(&query), comparison),
         })
+    }
+
+    /// What the HTML page needs in order to show this command.
+    fn page_context(&self, query: &Query) -> PageContext {
+        let mut line = CommandLine::default();
+        line.add_each("before", self.before.as_ref().map(|slice| &slice.text));
+        line.add_each("after", self.after.as_ref().map(|slice| &slice.text));
+        self.judging.write_flags(&mut line);
+        line.add_each(
+            "min-weight",
+            self.min_weight.as_ref().map(|least| &least.text),
+        );
+        self.looks.write_layout_flags(&mut line);
+        PageContext {
+            title: self.looks.title.clone(),
+            invocation: Invocation::new(&query.inputs.origins, Some(&self.weighing), &self.choice),
+            view: query.view.clone(),
+            diff_flags: line,
+            source_flags: CommandLine::default(),
+            has_sources: false,
+        }
     }
 
     fn format(&self) -> Result<Format> {
@@ -231,7 +257,10 @@ impl Args {
 
     fn tree<'a>(&self, comparison: &'a Comparison) -> Result<Tree<'a>> {
         let profile = &comparison.profile;
-        let min_weight = self.min_weight.as_ref().unwrap_or(&Threshold::Percent(0.5));
+        let min_weight = self
+            .min_weight
+            .as_deref()
+            .unwrap_or(&Threshold::Percent(0.5));
         min_weight.check(profile.unit())?;
         let least = min_weight.of(profile.total(), profile.unit());
         let orientation = Orientation::callers_first_if(self.caller_oriented);
@@ -257,8 +286,14 @@ impl Args {
         };
         let both = |weight: Option<Weight>| -> Result<_> {
             let (before, after) = rayon::join(
-                || side(0, self.before, weight.clone()),
-                || side(self.files.len() - 1, self.after, weight.clone()),
+                || side(0, self.before.as_deref().copied(), weight.clone()),
+                || {
+                    side(
+                        self.files.len() - 1,
+                        self.after.as_deref().copied(),
+                        weight.clone(),
+                    )
+                },
             );
             Ok([before?, after?])
         };

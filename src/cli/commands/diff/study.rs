@@ -10,6 +10,7 @@ use crate::recording::{Recording, Retain, load_each};
 use crate::render::diff::Report;
 use crate::render::text::clean;
 use crate::reports::diff::{Change, Comparison, Gate, GateOutcome, GateVerdict, Runs, Timing};
+use crate::ui::flags::{CommandLine, FlagValue, Typed, one_of};
 
 /// The change of the total that runs should be able to show, where no budget says.
 const NOTABLE_PERCENT: f64 = 5.0;
@@ -20,9 +21,9 @@ pub struct Judging {
     /// Exit with status 3 on proved growth by more than this (10%, 5ms), and with 4 if such growth is measured but not
     /// proved, or a recording is incomplete
     #[arg(long, value_name = "AMOUNT")]
-    pub fail_above: Option<Threshold>,
+    pub fail_above: Option<Typed<Threshold>>,
     /// What --fail-above judges [default: total, but functions with one run a side]
-    #[arg(long, value_name = "WHAT", requires = "fail_above")]
+    #[arg(long, value_name = "WHAT", requires = "fail_above", value_parser = one_of::<Gate>())]
     gate: Option<Gate>,
     /// Compare shares of each run's total, not amounts
     #[arg(long)]
@@ -31,7 +32,7 @@ pub struct Judging {
     #[arg(short = 'n', long, value_name = "N")]
     top: Option<usize>,
     /// What a row stands for
-    #[arg(long, value_name = "WHAT", default_value = "function")]
+    #[arg(long, value_name = "WHAT", default_value = "function", value_parser = one_of::<Granularity>())]
     by: Granularity,
     /// Only what happens within this function; with --by line, only its own lines
     #[arg(long, value_name = "NAME")]
@@ -95,6 +96,29 @@ impl Judging {
             Some(name) => view.by(self.by).function(name, Orientation::CallersFirst),
             None => view.by(self.by),
         }
+    }
+
+    /// Appends the flags that were given, other than one that only repeats its default.
+    pub fn write_flags(&self, line: &mut CommandLine) {
+        let Self {
+            fail_above,
+            gate,
+            normalize,
+            top,
+            by,
+            function,
+            sort,
+        } = self;
+        line.add_each("fail-above", fail_above.as_ref().map(|limit| &limit.text));
+        line.add_each("gate", gate.map(FlagValue::flag_text));
+        line.switch("normalize", *normalize);
+        line.add_each("top", top);
+        if *by != Granularity::Function {
+            line.add("by", by.flag_text());
+        }
+        line.add_each("function", function);
+        let sort = sort.as_ref().and_then(clap::ValueEnum::to_possible_value);
+        line.add_each("sort", sort.as_ref().map(|column| column.get_name()));
     }
 
     /// Refuses a budget that could never be exceeded.

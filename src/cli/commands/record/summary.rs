@@ -12,7 +12,7 @@ use crate::profile::query::Query;
 use crate::render::text::Paint;
 use crate::render::top::Table;
 use crate::render::{memory, top};
-use crate::ui::command_line::quoted;
+use crate::ui::flags::quoted;
 
 const ROWS: usize = 10;
 
