@@ -16,9 +16,10 @@ use crate::profile::query::Query;
 use crate::render::text::{Paint, clean};
 use crate::reports::listing::ListingOutcome;
 
+// The flags that every command takes.
 #[derive(clap::Args)]
 #[command(next_help_heading = "General")]
-pub struct Settings {
+pub struct GlobalFlags {
     /// Exit with status 1 on any warning
     #[arg(long, global = true)]
     strict: bool,
@@ -30,25 +31,30 @@ pub struct Settings {
     pub no_pager: bool,
 }
 
+/// Collects what a command has to say beside its report, and prints it and picks the exit status
+/// when the command ends.
 pub struct Console {
-    pub settings: Settings,
+    pub settings: GlobalFlags,
     /// The command line as it was typed, which the Windows recorder stores in a recording.
     #[cfg_attr(
         not(all(windows, target_arch = "x86_64")),
         allow(dead_code, reason = "only the Windows recorder reads it")
     )]
     pub arguments: Vec<std::ffi::OsString>,
-    /// Printed last, where neither a pager nor a long report hides them.
+    /// These are printed last, where neither a pager nor a long report hides them.
     warnings: Vec<Warning>,
+    /// A line for each thing that exceeded the `--fail-above` budget.
     offenders: Vec<String>,
-    /// Why a budget that has not failed has not passed either.
-    doubts: Vec<String>,
+    /// The reasons why a budget that was not exceeded could not be shown to hold either.
+    undecided: Vec<String>,
+    /// The exit status if nothing fails. `trace record` passes on that of its command.
     status: u8,
 }
 
 impl Console {
-    pub fn new(settings: Settings, arguments: Vec<std::ffi::OsString>) -> Self {
-        // A Windows console shows escape sequences as text until it is told otherwise, which making these does.
+    pub fn new(settings: GlobalFlags, arguments: Vec<std::ffi::OsString>) -> Self {
+        // A Windows console shows escape sequences as text until it is told otherwise. Creating
+        // these streams tells it.
         if cfg!(windows) {
             anstream::AutoStream::always_ansi(std::io::stdout());
             anstream::AutoStream::always_ansi(std::io::stderr());
@@ -58,7 +64,7 @@ impl Console {
             arguments,
             warnings: Vec::new(),
             offenders: Vec::new(),
-            doubts: Vec::new(),
+            undecided: Vec::new(),
             status: 0,
         }
     }
@@ -80,7 +86,7 @@ impl Console {
     }
 
     /// Says why a report is empty, with a line for each input.
-    pub fn explain(&mut self, why_empty: Option<&str>) {
+    pub fn note_why_empty(&mut self, why_empty: Option<&str>) {
         for reason in why_empty.unwrap_or_default().lines() {
             self.note(ReportNotice::Empty {
                 reason: reason.to_owned(),
@@ -89,7 +95,7 @@ impl Console {
     }
 
     /// Prints a line to standard error at once.
-    pub fn say(&self, label: &str, style: Style, message: &str) {
+    pub fn print_now(&self, label: &str, style: Style, message: &str) {
         let label = self
             .paint(anstream::AutoStream::choice(&std::io::stderr()))
             .with(style.bold(), label);
@@ -107,18 +113,21 @@ impl Console {
     }
 
     /// Ends with status 4 and this line, unless a budget was exceeded.
-    pub fn doubt_budget(&mut self, why: String) {
-        self.doubts.push(why);
+    pub fn mark_budget_undecided(&mut self, why: String) {
+        self.undecided.push(why);
     }
 
-    /// Doubts the budget because of what a recording lacks, which the warnings name.
+    /// Marks the budget as undecided because a recording is incomplete. Its warnings say what is
+    /// missing.
     pub fn mark_gate_incomplete(&mut self) {
-        self.doubt_budget(
+        self.mark_budget_undecided(
             "the recording is incomplete, so the budget may have been exceeded in what it lacks"
                 .into(),
         );
     }
 
+    /// Whether `--strict` is set and there has been a warning, so that no output file may be
+    /// replaced.
     pub fn fails_strictly(&self) -> bool {
         self.settings.strict && self.warnings.iter().any(|warning| !warning.is_note())
     }
@@ -126,20 +135,24 @@ impl Console {
     /// Runs a query, and keeps its warnings for the end.
     pub fn profile(&mut self, query: &Query) -> Result<Profile> {
         let profile = with_progress(&query.inputs.progress, || query.run())?;
-        self.heed(&profile);
+        self.note_profile(&profile);
         Ok(profile)
     }
 
-    pub fn heed(&mut self, profile: &Profile) {
+    /// Keeps a profile's warnings, and the reason why it is empty, for the end.
+    pub fn note_profile(&mut self, profile: &Profile) {
         self.warn(profile.warnings().iter().cloned());
-        self.explain(profile.why_empty());
+        self.note_why_empty(profile.why_empty());
     }
 
-    pub fn conclude(&mut self, afterword: ListingOutcome) {
-        self.warn(afterword.warnings);
-        self.explain(afterword.why_empty.as_deref());
+    /// Keeps a listing's warnings, and the reason why it is empty, for the end.
+    pub fn note_listing(&mut self, outcome: ListingOutcome) {
+        self.warn(outcome.warnings);
+        self.note_why_empty(outcome.why_empty.as_deref());
     }
 
+    /// Prints each distinct warning and any failure, and returns the exit status: 1 for an error, 2
+    /// for a mistake in usage, 3 for an exceeded budget, and 4 for an undecided one.
     pub fn finish(self, outcome: Result<()>) -> ExitCode {
         let mut said = std::collections::HashSet::new();
         for warning in self
@@ -152,11 +165,11 @@ impl Console {
             } else {
                 ("warning:", Style::new().yellow())
             };
-            self.say(label, style, warning.message());
+            self.print_now(label, style, warning.message());
         }
         ExitCode::from(match outcome {
             Err(error) if error.kind() != ErrorKind::ClosedPipe => {
-                self.say("error:", Style::new().red(), &error.message_with_hint());
+                self.print_now("error:", Style::new().red(), &error.message_with_hint());
                 if error.kind() == ErrorKind::Usage {
                     2
                 } else {
@@ -166,17 +179,17 @@ impl Console {
             _ if !self.offenders.is_empty() => {
                 self.offenders
                     .iter()
-                    .for_each(|line| self.say("over budget:", Style::new().red(), line));
+                    .for_each(|line| self.print_now("over budget:", Style::new().red(), line));
                 3
             }
-            _ if !self.doubts.is_empty() => {
-                self.doubts
+            _ if !self.undecided.is_empty() => {
+                self.undecided
                     .iter()
-                    .for_each(|line| self.say("could not tell:", Style::new().red(), line));
+                    .for_each(|line| self.print_now("could not tell:", Style::new().red(), line));
                 4
             }
             _ if self.status == 0 && self.fails_strictly() => {
-                self.say(
+                self.print_now(
                     "error:",
                     Style::new().red(),
                     "--strict is set, and there were warnings",
@@ -188,7 +201,8 @@ impl Console {
     }
 }
 
-/// Runs `work`, with a progress bar if it takes over half a second and someone is watching.
+/// Runs `work`, with a progress bar if it takes over half a second and standard error is a
+/// terminal.
 pub fn with_progress<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
     if !std::io::stderr().is_terminal() {
         return work();

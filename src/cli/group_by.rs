@@ -8,6 +8,7 @@ use clap::builder::{PossibleValue, TypedValueParser, ValueParserFactory};
 use crate::profile::{Grouping, View};
 use crate::ui::flags::{FlagValue, one_of};
 
+/// The value of `--group-by`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum GroupBy {
     Fixed(Grouping),
@@ -25,18 +26,20 @@ impl GroupBy {
     }
 }
 
+/// Parses `--group-by`. It is written by hand so that help lists `label:KEY` beside the fixed
+/// values.
 #[derive(Clone)]
-pub struct Parser;
+pub struct GroupByParser;
 
 impl ValueParserFactory for GroupBy {
-    type Parser = Parser;
+    type Parser = GroupByParser;
 
-    fn value_parser() -> Parser {
-        Parser
+    fn value_parser() -> GroupByParser {
+        GroupByParser
     }
 }
 
-impl TypedValueParser for Parser {
+impl TypedValueParser for GroupByParser {
     type Value = GroupBy;
 
     fn parse_ref(

@@ -1,4 +1,4 @@
-//! Keeps an output from taking the place of a file that the command reads, or of another recording.
+//! Checks that keep an output from overwriting a file that the command reads, or another recording.
 
 use std::io::Read;
 use std::path::Path;
@@ -9,15 +9,17 @@ use crate::diagnostics::{Error, Result};
 use crate::input::{Origin, format_of};
 use crate::recording::Inputs;
 
-/// Refuses a `target` that is any of the files of `inputs`, or a binary. Without a target there is nothing to lose.
-pub fn spare_all(target: Option<&Path>, inputs: &Inputs) -> Result<()> {
+/// Refuses a `target` that is a binary or any file that `inputs` reads. `None` is standard output,
+/// which overwrites nothing.
+pub fn refuse_overwriting_inputs(target: Option<&Path>, inputs: &Inputs) -> Result<()> {
     let Some(target) = target else { return Ok(()) };
-    spare_inputs(target, &inputs.origins)?;
-    spare_files(target, inputs.side_files())
+    refuse_overwriting_recordings(target, &inputs.origins)?;
+    refuse_overwriting_files(target, inputs.side_files())
 }
 
-/// Refuses a `target` that is one of `inputs` under any name, the names that lie beside one, or a binary.
-pub fn spare_inputs(target: &Path, inputs: &[Origin]) -> Result<()> {
+/// Refuses a `target` that is one of `inputs` under any name, the `.symbols` file of one, or a
+/// binary.
+pub fn refuse_overwriting_recordings(target: &Path, inputs: &[Origin]) -> Result<()> {
     let Some(handle) = open_regular(target) else {
         return Ok(());
     };
@@ -37,14 +39,15 @@ pub fn spare_inputs(target: &Path, inputs: &[Origin]) -> Result<()> {
         let parts: Vec<_> = parts
             .filter(|part| part.file_stem().is_some_and(|stem| stem == "data"))
             .collect();
-        spare_files(
+        refuse_overwriting_files(
             target,
             [input, &symbols]
                 .into_iter()
                 .chain(parts.iter().map(|part| part.as_path())),
         )?;
     }
-    // Which binaries give names is known only after the reading, and no report is ever meant to replace one.
+    // Which binaries supply symbols is known only after the inputs are read, and no report is ever
+    // meant to replace a binary.
     if is_binary(&handle) {
         return Err(refusal(target, "is a program or its debug data"));
     }
@@ -52,7 +55,10 @@ pub fn spare_inputs(target: &Path, inputs: &[Origin]) -> Result<()> {
 }
 
 /// Refuses a `target` that is one of `files` under any name.
-pub fn spare_files<'a>(target: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+pub fn refuse_overwriting_files<'a>(
+    target: &Path,
+    files: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
     let Some(handle) = open_regular(target) else {
         return Ok(());
     };
@@ -65,9 +71,10 @@ pub fn spare_files<'a>(target: &Path, files: impl IntoIterator<Item = &'a Path>)
     }
 }
 
-/// Refuses a `target` that is source code, or a recording. A recording may give way to another in its format, as when an
-/// export is made again; `is_new_format` tells that from the name of the old one's.
-pub fn spare_other_work(
+/// Refuses a `target` that is source code or a recording. A recording may be replaced by another in
+/// its own format, as when an export is made again: `is_new_format` is given the name of the old
+/// file's format, and says whether the output has it too.
+pub fn refuse_overwriting_other_work(
     target: &Path,
     is_new_format: impl FnOnce(&'static str) -> bool,
 ) -> Result<()> {
@@ -89,14 +96,16 @@ pub fn spare_other_work(
         .flatten()
     {
         Some(old) if !is_new_format(old) => Err(Error::usage(format!(
-            "{} holds a recording ({old}); write the output to another file, or remove that one first",
+            "{} holds a recording ({old}); write the output to another file, or remove that one \
+             first",
             target.display()
         ))),
         _ => Ok(()),
     }
 }
 
-/// Opening a pipe could block, and only a regular file can be lost.
+/// Opens `path` if it is a regular file. Opening a pipe could block, and only a regular file can be
+/// lost.
 fn open_regular(path: &Path) -> Option<Handle> {
     path.is_file()
         .then(|| Handle::from_path(path).ok())
@@ -115,7 +124,7 @@ fn is_binary(handle: &Handle) -> bool {
     {
         return false;
     }
-    // A COFF object has no magic to speak of, so other data could pass for one.
+    // A COFF object has no real magic number, so other data could pass for one.
     let is_object =
         object::FileKind::parse(&head[..]).is_ok_and(|kind| kind != object::FileKind::Coff);
     is_object || head.starts_with(PDB_MAGIC)

@@ -2,8 +2,9 @@
 
 use clap::Subcommand;
 
-use super::commands::FromOsv;
+use super::commands::OsvCommand;
 
+/// The headings of the page, each with the commands that are listed under it.
 const QUESTIONS: [(&str, &[&str]); 5] = [
     ("Start here", &["record", "overview", "explore"]),
     (
@@ -25,7 +26,7 @@ const EXAMPLES: &str = "  trace record -- ./my-program            Sample a progr
   trace record --off-cpu -- ./my-server   Record waits too, for locks and critical-path
   trace memory --leaks heaptrack.zst      Find who leaks";
 
-/// `command` with that page as its help.
+/// Replaces the help of `command` with the page that groups its subcommands by question.
 pub fn by_question(command: clap::Command) -> clap::Command {
     let heading = *command.get_styles().get_header();
     let literal = *command.get_styles().get_literal();
@@ -60,14 +61,15 @@ pub fn by_question(command: clap::Command) -> clap::Command {
             .any(|(_, names)| names.contains(&one.get_name()))
     };
     let rest = command.get_subcommands().filter(|one| !is_listed(one));
-    let (from_osv, others) = rest.partition(|one| FromOsv::has_subcommand(one.get_name()));
+    let (from_osv, others) = rest.partition(|one| OsvCommand::has_subcommand(one.get_name()));
     page += &section("Checking, sharing and setting up", others);
     page += &section(
         "Commands from OSv's trace.py, most of which take any input",
         from_osv,
     );
     page += &format!(
-        "{heading}Options{heading:#}\n{{options}}\n\n`trace COMMAND --help` gives each command's flags."
+        "{heading}Options{heading:#}\n{{options}}\n\n`trace COMMAND --help` gives each command's \
+         flags."
     );
     command.help_template(page)
 }

@@ -1,4 +1,5 @@
-//! The command line: flags to a query, a report to its destination, and an exit status. Only this layer prints.
+//! The `trace` command: it turns flags into a query, sends the report to its destination, and picks
+//! the exit status. Only this layer prints.
 
 mod commands;
 mod console;
@@ -33,14 +34,16 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    console: console::Settings,
+    console: console::GlobalFlags,
 }
 
+/// The clap definition of the whole command, from which help, completions and man pages come.
 fn definition() -> clap::Command {
     help::by_question(Cli::command())
 }
 
-/// A command's flags are made only when they are needed, since making all takes as long as a small report.
+/// The flags that one subcommand takes. A subcommand's flags are built only when they are needed,
+/// since building those of all takes as long as a small report.
 fn flags_of(command: &str) -> Vec<clap::Arg> {
     let Some(mut command) = definition().find_subcommand(command).cloned() else {
         return Vec::new();
@@ -50,9 +53,9 @@ fn flags_of(command: &str) -> Vec<clap::Arg> {
     command.get_arguments().cloned().collect()
 }
 
-/// Makes `trace FILE` into `trace overview FILE`. A word that is neither a command nor like a file is left to be
-/// reported as a mistyped command.
-fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+/// Makes `trace FILE` into `trace overview FILE`. A word that is neither a command nor like a file
+/// is left to be reported as a mistyped command.
+fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let words = arguments.get(1..).unwrap_or_default();
     let is_command =
         |word: &OsString| word == "help" || word.to_str().is_some_and(Command::has_subcommand);
@@ -72,11 +75,12 @@ fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
-/// Runs the `trace` command with `arguments`, the first of which is the program's name, and returns its exit status.
+/// Runs the `trace` command with `arguments`, the first of which is the program's name, and returns
+/// its exit status.
 ///
 /// It prints to standard output and standard error, and may install signal handlers.
 pub fn run_command_line(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-    let arguments = with_command(arguments.into_iter().map(Into::into).collect());
+    let arguments = with_default_command(arguments.into_iter().map(Into::into).collect());
     let parsed = definition()
         .try_get_matches_from(&arguments)
         .and_then(|matches| Cli::from_arg_matches(&matches));

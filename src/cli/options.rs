@@ -11,14 +11,15 @@ use crate::profile::query::Query;
 use crate::ui::flags::{FilterFlags, WeightFlags};
 
 #[derive(clap::Args)]
-pub struct Files {
-    /// Recordings, which are merged; `-` is standard input [default: standard input if it has data, else ./tracefile,
-    /// else ./perf.data]
+pub struct InputFiles {
+    /// Recordings, which are merged; `-` is standard input [default: standard input if it has data,
+    /// else ./tracefile, else ./perf.data]
     #[arg(value_name = "FILE", help_heading = "Arguments")]
     pub files: Vec<PathBuf>,
 }
 
-impl Files {
+impl InputFiles {
+    /// The inputs that were named or, if there are none, the default one.
     pub fn origins(&self) -> Result<Vec<Origin>> {
         if !self.files.is_empty() {
             return self.files.iter().map(|path| origin(path)).collect();
@@ -32,13 +33,15 @@ impl Files {
             .find(|path| path.exists());
         let missing = || {
             Error::input(
-                "no recording was given, and there is no ./tracefile or ./perf.data; `trace record -- COMMAND` makes one",
+                "no recording was given, and there is no ./tracefile or ./perf.data; `trace \
+                 record -- COMMAND` makes one",
             )
         };
         Ok(vec![Origin::Path(found.ok_or_else(missing)?)])
     }
 }
 
+/// The input that one argument names. A `tcp://` address is fetched here and now.
 pub fn origin(path: &Path) -> Result<Origin> {
     Ok(match path.to_str() {
         Some("-") => Origin::Stdin,
@@ -52,7 +55,8 @@ pub fn origin(path: &Path) -> Result<Origin> {
     })
 }
 
-/// Waits for the first byte or the end of a pipe: to give up on a slow writer would be to read the wrong recording.
+/// Whether standard input is a pipe or a file with data. It waits for the first byte or the end,
+/// since giving up on a slow writer would mean reading the wrong recording.
 fn stdin_has_data() -> bool {
     if std::io::stdin().is_terminal() {
         return false;
@@ -78,23 +82,25 @@ fn stdin_has_data() -> bool {
 
 // The flags of every report on one profile.
 #[derive(clap::Args)]
-pub struct Common {
+pub struct ReportFlags {
     #[command(flatten)]
-    pub files: Files,
+    pub files: InputFiles,
     #[command(flatten)]
-    pub output: super::output::Output,
+    pub output: super::output::OutputFlags,
     #[command(flatten)]
-    pub weighing: WeightFlags,
+    pub weight_flags: WeightFlags,
     #[command(flatten)]
-    pub choice: FilterFlags,
+    pub filters: FilterFlags,
 }
 
-impl Common {
+impl ReportFlags {
+    /// The query that the flags ask for. It fails if the output would overwrite an input.
     pub fn query(&self) -> Result<Query> {
-        let view = self.weighing.apply(self.choice.view()?)?;
-        let query = self.choice.query(view, self.files.origins()?);
-        guard::spare_all(self.output.path(), &query.inputs)?;
-        self.output.spare_files(self.weighing.side_files())?;
+        let view = self.weight_flags.apply(self.filters.view()?)?;
+        let query = self.filters.query(view, self.files.origins()?);
+        guard::refuse_overwriting_inputs(self.output.path(), &query.inputs)?;
+        self.output
+            .refuse_overwriting_files(self.weight_flags.side_files())?;
         Ok(query)
     }
 }

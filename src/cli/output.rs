@@ -18,27 +18,28 @@ use crate::ui::flags::NamedValue;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Output")]
-pub struct Output {
+pub struct OutputFlags {
     /// Write to FILE, in the format that its extension names; it is replaced only on success
     #[arg(short, long = "output", value_name = "FILE")]
     pub output: Option<PathBuf>,
 }
 
-/// A destination that is open.
-pub struct Screen<'a> {
+/// A destination that a report is being written to.
+pub struct OpenOutput<'a> {
     pub out: &'a mut dyn Write,
     pub paint: Paint,
     pub is_terminal: bool,
     pub console: &'a mut Console,
 }
 
-/// Who a report is for.
+/// What kind of data a report is, which decides how it is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Medium {
-    /// People: it is paged on a terminal.
-    Prose,
+pub enum OutputKind {
+    /// Text for people, which goes through the pager on a terminal.
+    Paged,
+    /// Text that is never paged.
     Data,
-    /// It is kept off a terminal.
+    /// Bytes that are refused on a terminal.
     Binary,
     /// A new recording, which may take the place of one in any format.
     #[cfg_attr(
@@ -48,17 +49,18 @@ pub enum Medium {
     Recording,
 }
 
-impl Medium {
+impl OutputKind {
     pub fn of(syntax: Syntax) -> Self {
         if syntax == Syntax::Text {
-            Self::Prose
+            Self::Paged
         } else {
             Self::Data
         }
     }
 }
 
-impl Output {
+impl OutputFlags {
+    /// The file to write, or `None` for standard output.
     pub fn path(&self) -> Option<&Path> {
         self.output
             .as_deref()
@@ -109,19 +111,25 @@ impl Output {
         }
     }
 
-    /// Refuses to write over a recording that is being read, the names beside it, or any program.
-    pub fn spare(&self, inputs: &[Origin]) -> Result<()> {
-        self.path()
-            .map_or(Ok(()), |target| guard::spare_inputs(target, inputs))
+    /// Refuses to write over a recording that is being read, its `.symbols` file, or any program.
+    pub fn refuse_overwriting_recordings(&self, inputs: &[Origin]) -> Result<()> {
+        self.path().map_or(Ok(()), |target| {
+            guard::refuse_overwriting_recordings(target, inputs)
+        })
     }
 
     /// Refuses to write over any of the other `files` that the command reads.
-    pub fn spare_files<'a>(&self, files: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-        self.path()
-            .map_or(Ok(()), |target| guard::spare_files(target, files))
+    pub fn refuse_overwriting_files<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<()> {
+        self.path().map_or(Ok(()), |target| {
+            guard::refuse_overwriting_files(target, files)
+        })
     }
 
-    /// Says that there is nothing to write. An older file that would pass for the report makes that a failure.
+    /// Notes that there is nothing to write. It fails if an older file is there, since that would
+    /// pass for the report.
     pub fn skip(&self, console: &mut Console) -> Result<()> {
         let Some(path) = self.path() else {
             return Ok(());
@@ -138,22 +146,25 @@ impl Output {
         Ok(())
     }
 
+    /// Opens the destination and has `report` write to it. A file is replaced only if that
+    /// succeeds.
     pub fn write(
         &self,
         console: &mut Console,
-        medium: Medium,
-        report: impl FnOnce(&mut Screen<'_>) -> Result<()>,
+        medium: OutputKind,
+        report: impl FnOnce(&mut OpenOutput<'_>) -> Result<()>,
     ) -> Result<()> {
         self.write_as_private_as(&[], console, medium, report)
     }
 
-    /// Writes a file that holds others, which only those may read who may read all of the `originals`.
+    /// Like [`write`](Self::write), for an archive. Only users who may read all of the `originals`
+    /// may read the result.
     pub fn write_as_private_as(
         &self,
         originals: &[Metadata],
         console: &mut Console,
-        medium: Medium,
-        report: impl FnOnce(&mut Screen<'_>) -> Result<()>,
+        medium: OutputKind,
+        report: impl FnOnce(&mut OpenOutput<'_>) -> Result<()>,
     ) -> Result<()> {
         let is_terminal = self.is_terminal();
         let automatic = if self.path().is_some() {
@@ -164,7 +175,7 @@ impl Output {
         let paint = console.paint(automatic);
         let send = |console: &mut Console, out: &mut dyn Write| {
             let mut out = BufWriter::with_capacity(1 << 16, out);
-            let outcome = report(&mut Screen {
+            let outcome = report(&mut OpenOutput {
                 out: &mut out,
                 paint,
                 is_terminal,
@@ -181,17 +192,17 @@ impl Output {
                 });
                 return Ok(());
             }
-            guard::spare_other_work(path, |old| {
-                medium == Medium::Recording || is_in_format(replacement.file(), old)
+            guard::refuse_overwriting_other_work(path, |old| {
+                medium == OutputKind::Recording || is_in_format(replacement.file(), old)
             })?;
             return replacement.commit();
         }
-        if is_terminal && medium == Medium::Binary {
+        if is_terminal && medium == OutputKind::Binary {
             return Err(Error::usage(
                 "this format is binary; give a file with -o, or redirect the output",
             ));
         }
-        let pager = (is_terminal && medium == Medium::Prose && !console.settings.no_pager)
+        let pager = (is_terminal && medium == OutputKind::Paged && !console.settings.no_pager)
             .then(start_pager)
             .flatten();
         let Some((mut input, mut pager)) =
@@ -215,6 +226,7 @@ impl Output {
     }
 }
 
+/// Whether `file` is recognised as the input format that is called `format`.
 fn is_in_format(file: &File, format: &str) -> bool {
     let Ok(file) = file.try_clone() else {
         return false;
@@ -225,8 +237,8 @@ fn is_in_format(file: &File, format: &str) -> bool {
         || format_of(&Origin::Spooled(String::new(), file.into())) == Some(format)
 }
 
-/// Standard output without its line buffering, which would search every block for a newline. If it goes to a file, that
-/// becomes as private as the `originals`.
+/// Standard output without its line buffering, which would search every block for a newline. If it
+/// goes to a file, that becomes as private as the `originals`.
 #[cfg(unix)]
 fn standard_output(originals: &[Metadata]) -> std::io::Result<impl Write> {
     let file = File::from(std::os::fd::AsFd::as_fd(&std::io::stdout()).try_clone_to_owned()?);
@@ -239,6 +251,7 @@ fn standard_output(_: &[Metadata]) -> std::io::Result<impl Write> {
     Ok(std::io::stdout())
 }
 
+/// Starts `$PAGER`, or `less`. `None` if the variable is empty or the pager cannot be started.
 fn start_pager() -> Option<Child> {
     let mut command = match std::env::var("PAGER") {
         Ok(pager) if pager.trim().is_empty() => return None,

@@ -1,8 +1,10 @@
-//! Keeps a file that holds others from being readable by more users than those are. Windows has no such modes.
+//! Keeps an archive from being readable by more users than the files in it are. Windows has no such
+//! modes, so there this does nothing.
 
 use std::fs::{File, Metadata, OpenOptions};
 
-/// Has `options` create a file that nobody can open early and then read `originals` through.
+/// Has `options` create a file with no permission that one of the `originals` lacks. Restricting it
+/// only afterwards would let another user open it in between.
 #[cfg(unix)]
 pub fn creating<'a>(options: &'a mut OpenOptions, originals: &[Metadata]) -> &'a mut OpenOptions {
     use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -13,10 +15,12 @@ pub fn creating<'a>(options: &'a mut OpenOptions, originals: &[Metadata]) -> &'a
     )
 }
 
+/// The permission bits of a file's owner, which are never taken away.
 #[cfg(unix)]
 const OWNER: u32 = 0o700;
 
-/// Takes from a regular `file` each permission of its group and of others that one of the `originals` lacks.
+/// Takes from a regular `file` each permission of its group and of others that one of the
+/// `originals` lacks.
 #[cfg(unix)]
 pub fn restrict(file: &File, originals: &[Metadata]) -> std::io::Result<()> {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -24,7 +28,7 @@ pub fn restrict(file: &File, originals: &[Metadata]) -> std::io::Result<()> {
     let about = file.metadata()?;
     let allowed = |original: &Metadata| match original.mode() {
         mode if original.gid() == about.gid() => mode | OWNER,
-        // To the original, the members of another group are just others.
+        // The members of a group other than the original's have only its permissions for others.
         mode => OWNER | (mode & OTHERS) << 3 | mode & OTHERS,
     };
     let old = about.mode() & 0o777;

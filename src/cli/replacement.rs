@@ -10,13 +10,16 @@ use super::privacy;
 use crate::diagnostics::{Error, Result};
 use crate::platform::signals;
 
+/// An output file that is being written. The target is untouched until [`commit`](Self::commit),
+/// and the draft is removed if this is dropped or a signal ends the command.
 pub struct Replacement {
     target: PathBuf,
     draft: Draft,
 }
 
+/// The file that a [`Replacement`] writes to.
 enum Draft {
-    /// Beside the target, so that a rename completes it.
+    /// A file in the target's folder, so that a rename completes it.
     Temporary(NamedTempFile),
     /// The target itself, when that is a device or a pipe.
     Direct(File),
@@ -27,14 +30,14 @@ impl Replacement {
         Self::as_private_as(path, &[])
     }
 
-    /// For a file that only those may read who may read all of the `originals`.
+    /// Starts a file that only users who may read all of the `originals` may read.
     pub fn as_private_as(path: &Path, originals: &[Metadata]) -> Result<Self> {
         Self::open(path, ".trace-".as_ref(), originals)
             .map_err(|error| Error::unwritable(path, error.kind().into()))
     }
 
-    /// For a file that is worth having even if we are killed before it is complete. Until then it is
-    /// `NAME.unfinished-XXXXXX`, and locked.
+    /// Starts a file that is worth having even if the command is killed before it is complete.
+    /// Until then it is called `NAME.unfinished-XXXXXX`, and is locked.
     pub fn visible(path: &Path) -> Result<Self> {
         let made = Self::open(path, &unfinished_prefix(path), &[]);
         let replacement = made.map_err(|error| Error::unwritable(path, error.kind().into()))?;
@@ -110,8 +113,8 @@ impl Replacement {
         }
     }
 
-    /// Keeps a [visible](Self::visible) draft that cannot be completed, and returns its path. It gets the target's name only
-    /// if no file has that.
+    /// Keeps a [visible](Self::visible) draft that cannot be completed, and returns its path. It
+    /// gets the target's name only if no file has that.
     pub fn keep_unfinished(self) -> Option<PathBuf> {
         let Draft::Temporary(draft) = self.draft else {
             return None;
@@ -133,7 +136,7 @@ impl Replacement {
     }
 }
 
-/// Through a symbolic link, it is the file at its end that is replaced.
+/// Follows symbolic links, so that the file at the end of one is replaced and not the link.
 fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
@@ -145,7 +148,7 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn unfinished_prefix(path: &Path) -> OsString {
-    // A name may have 255 bytes.
+    // A file name may have at most 255 bytes, and the suffix needs some of them.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     format!("{}.unfinished-", &name[..name.floor_char_boundary(200)]).into()
 }

@@ -1,4 +1,4 @@
-//! What `trace download` and `--debuginfod` have in common.
+//! The HTTP client settings that `trace download` and `--debuginfod` share.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use ureq::http::Uri;
 use ureq::tls::TlsConfig;
 use ureq::typestate::AgentScope;
 
+/// The cryptography provider for TLS.
 pub fn ciphers() -> Arc<CryptoProvider> {
     #[allow(
         deprecated,
@@ -17,7 +18,8 @@ pub fn ciphers() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// For a request to `url`. Any status counts as a reply.
+/// The client settings for a request to `url`. An error status is returned as a reply, for the
+/// caller to judge.
 pub fn settings(url: &str, tls: TlsConfig) -> ConfigBuilder<AgentScope> {
     let settings = ureq::Agent::config_builder()
         .tls_config(tls)

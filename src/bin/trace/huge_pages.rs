@@ -1,9 +1,10 @@
 //! The command's allocator: the system's, but with huge pages for large blocks.
 //!
-//! Reports on large recordings fill tables of tens of megabytes and read them at random. With 4 KiB pages, a quarter of
-//! the time goes to page faults and to misses of the TLB. But a huge page can also cost several times more than the
-//! small ones it stands for: where the kernel must compact memory first, and in a virtual machine that has handed its
-//! free ones back to the host. So they are used only until one is slow to come.
+//! Reports on large recordings fill tables of tens of megabytes and read them at random. With 4 KiB
+//! pages, a quarter of the time goes to page faults and to misses of the TLB. But a huge page can
+//! also cost several times more than the small ones it stands for: where the kernel must compact
+//! memory first, and in a virtual machine that has handed its free ones back to the host. So they
+//! are used only until one is slow to come.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicBool;
@@ -13,13 +14,17 @@ use std::time::{Duration, Instant};
 use crate::memory_limit::checked;
 
 const HUGE_PAGE: usize = 2 << 20;
-/// From this size on a block is a mapping, which grows without being copied and leaves no hole behind.
+/// From this size on, a block gets a mapping of its own, which grows without being copied and
+/// leaves no hole behind.
 const LARGE_BLOCK: usize = 256 << 10;
-/// About what the faults of its 512 small pages would take.
+/// A fault on a huge page counts as slow beyond this, which is about what the faults of its 512
+/// small pages would take.
 const SLOW_FAULT: Duration = Duration::from_millis(1);
 
-static ARE_SLOW: AtomicBool = AtomicBool::new(false);
+/// Set for good by the first slow fault.
+static HUGE_PAGES_ARE_SLOW: AtomicBool = AtomicBool::new(false);
 
+/// The global allocator. It maps large blocks itself, and passes the others to the system's.
 pub struct HugePages;
 
 /// The length of the mapping for a block, if it is large enough to get one.
@@ -32,7 +37,8 @@ fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
     (size >= LARGE_BLOCK && layout.align() <= 4096).then(|| size.next_multiple_of(step))
 }
 
-/// Chooses the size of pages for a mapping, of which the part from `fresh` on has not been touched. Null if it failed.
+/// Chooses the size of pages for a mapping, of which the part from `fresh` on has not been touched.
+/// Null if it failed.
 ///
 /// # Safety
 ///
@@ -44,9 +50,10 @@ unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mu
     if length < HUGE_PAGE {
         return address.cast();
     }
-    // SAFETY: advice does not change contents, and the byte written is in the mapping and was zero already.
+    // SAFETY: advice does not change contents, and the byte written is in the mapping and was zero
+    // already.
     unsafe {
-        if fresh < length && !ARE_SLOW.load(Relaxed) {
+        if fresh < length && !HUGE_PAGES_ARE_SLOW.load(Relaxed) {
             libc::madvise(address, length, libc::MADV_HUGEPAGE);
             let start = Instant::now();
             // Below the first huge page, a block that has grown has small ones already.
@@ -54,16 +61,16 @@ unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mu
                 .cast::<u8>()
                 .add(fresh.next_multiple_of(HUGE_PAGE).min(length - 1))
                 .write_volatile(0);
-            ARE_SLOW.fetch_or(start.elapsed() > SLOW_FAULT, Relaxed);
+            HUGE_PAGES_ARE_SLOW.fetch_or(start.elapsed() > SLOW_FAULT, Relaxed);
         }
-        if ARE_SLOW.load(Relaxed) {
+        if HUGE_PAGES_ARE_SLOW.load(Relaxed) {
             libc::madvise(address, length, libc::MADV_NOHUGEPAGE);
         }
     }
     address.cast()
 }
 
-/// Fresh memory, which is zero.
+/// Maps `length` bytes of zeroed memory. Returns null if that fails.
 fn map(length: usize) -> *mut u8 {
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
@@ -77,8 +84,8 @@ fn map(length: usize) -> *mut u8 {
     }
 }
 
-// SAFETY: a block's layout alone decides whether it is a mapping or the system's, so each is freed as it was made.
-// Mappings are aligned to a page, which is all that their layouts ask.
+// SAFETY: a block's layout alone decides whether it is a mapping or the system's, so each is freed
+// as it was made. Mappings are aligned to a page, which is all that their layouts ask.
 unsafe impl GlobalAlloc for HugePages {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
@@ -105,8 +112,8 @@ unsafe impl GlobalAlloc for HugePages {
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as for `dealloc`. The caller promises that `size` makes a valid layout, and a new block is only
-        // written to, and the old one only freed, if there is a new one.
+        // SAFETY: as for `dealloc`. The caller promises that `size` makes a valid layout, and a new
+        // block is only written to, and the old one only freed, if there is a new one.
         let resized = unsafe {
             match (
                 mapped_length(layout.size(), layout),

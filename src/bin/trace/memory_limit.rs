@@ -1,14 +1,17 @@
-//! Ends the command with an error, rather than an abort, when a limit such as `ulimit -v` refuses it memory.
+//! Ends the command with an error, rather than an abort, when a limit such as `ulimit -v` refuses
+//! it memory.
 //!
-//! Readers bound what an input may repeat. But a large profile of distinct names and stacks is no fault, and whether it
-//! fits depends on the limit and on the report, so any allocation may be the one that fails.
+//! Readers bound what an input may repeat. But a large profile of distinct names and stacks is no
+//! fault, and whether it fits depends on the limit and on the report, so any allocation may be the
+//! one that fails.
 
 use std::io::Write;
 use std::sync::OnceLock;
 
 static COMMAND: OnceLock<String> = OnceLock::new();
 
-/// Keeps the command line, which names the inputs, since it cannot be put together once memory has run out.
+/// Keeps the command line, which names the inputs, since it cannot be put together once memory has
+/// run out.
 pub fn remember_command() {
     let words = std::env::args_os()
         .skip(1)
@@ -16,7 +19,8 @@ pub fn remember_command() {
     COMMAND.get_or_init(|| words.collect::<Vec<String>>().join(" "));
 }
 
-/// Passes on what the allocator gave for a request of `size` bytes, unless it is null because of a limit.
+/// Passes on what the allocator gave for a request of `size` bytes, unless it is null because of a
+/// limit.
 #[inline(always)]
 pub fn checked(block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
@@ -25,7 +29,8 @@ pub fn checked(block: *mut u8, size: usize) -> *mut u8 {
     block
 }
 
-/// Nothing here may allocate.
+/// Prints an error and exits, if a resource limit explains why `size` bytes were refused. Nothing
+/// here may allocate.
 #[cold]
 fn exit_if_limited(size: usize) {
     let limits = [(libc::RLIMIT_AS, 'v'), (libc::RLIMIT_DATA, 'd')].map(|(resource, flag)| {
@@ -38,8 +43,8 @@ fn exit_if_limited(size: usize) {
         (limit.rlim_cur, flag)
     });
     let (bytes, flag) = limits[0].min(limits[1]);
-    // A table that doubles asks for less than twice the limit. A larger request is for a size that a file declared,
-    // and its caller expects that it may fail.
+    // A table that doubles asks for less than twice the limit. A larger request is for a size that
+    // a file declared, and its caller expects that it may fail.
     if bytes == libc::RLIM_INFINITY || size as libc::rlim_t / 2 > bytes {
         return;
     }
@@ -50,10 +55,12 @@ fn exit_if_limited(size: usize) {
         .map_or("", |command| &command[..command.floor_char_boundary(800)]);
     writeln!(
         message,
-        "error: out of memory: `trace {command}` needs more than the limit of {kibibytes} KiB that `ulimit -{flag}` sets"
+        "error: out of memory: `trace {command}` needs more than the limit of {kibibytes} KiB \
+         that `ulimit -{flag}` sets"
     )
     .ok();
-    // SAFETY: the bytes up to the cursor's position are in its buffer. `_exit` runs no code that could allocate.
+    // SAFETY: the bytes up to the cursor's position are in its buffer. `_exit` runs no code that
+    // could allocate.
     unsafe {
         libc::write(
             libc::STDERR_FILENO,

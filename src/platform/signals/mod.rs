@@ -1,4 +1,5 @@
-//! What Ctrl-C and its like do: they remove unfinished files and end the command, unless it has a use for them.
+//! Handles Ctrl-C and the other signals that end a process. By default they remove unfinished files
+//! and end the command, but a recorder or a pager can take them over.
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -9,37 +10,42 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use system::*;
 
+/// What to do about the next signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Response {
+enum SignalResponse {
+    /// Clean up, and end as the signal would have ended the process.
     Die,
     /// A pager has the terminal, and Ctrl-C is for it.
     LeaveToPager,
+    /// Only store the signal, for a recorder that polls for it and stops in good order.
     Remember,
 }
 
-struct State {
-    response: Response,
+struct SignalState {
+    response: SignalResponse,
+    /// The unfinished output files, to be removed before dying.
     drafts: Vec<PathBuf>,
-    tidy: Option<fn()>,
+    /// What else to do before dying, such as restoring the terminal.
+    cleanup: Option<fn()>,
     caught: Option<Caught>,
 }
 
-impl State {
+impl SignalState {
     fn prepare_to_die(&mut self) {
         for draft in self.drafts.drain(..) {
             std::fs::remove_file(draft).ok();
         }
-        if let Some(tidy) = self.tidy {
-            tidy();
+        if let Some(cleanup) = self.cleanup {
+            cleanup();
         }
     }
 }
 
-fn state() -> MutexGuard<'static, State> {
-    static STATE: Mutex<State> = Mutex::new(State {
-        response: Response::Die,
+fn state() -> MutexGuard<'static, SignalState> {
+    static STATE: Mutex<SignalState> = Mutex::new(SignalState {
+        response: SignalResponse::Die,
         drafts: Vec::new(),
-        tidy: None,
+        cleanup: None,
         caught: None,
     });
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -57,15 +63,17 @@ pub fn removed_if_killed<T>(
     Ok(made)
 }
 
-/// Has `tidy` called if a signal ends the command. It must not call anything of this module.
+/// Has `cleanup` called if a signal ends the command. It must not call anything of this module,
+/// whose lock is held then.
 #[cfg(feature = "explore")]
-pub fn before_dying(tidy: Option<fn()>) {
+pub fn before_dying(cleanup: Option<fn()>) {
     watch();
-    state().tidy = tidy;
+    state().cleanup = cleanup;
 }
 
-/// If we died of Ctrl-C while a pager runs, the shell and the pager would share the terminal.
+/// Ignores Ctrl-C from now on. If the command died of it while a pager runs, the shell and the
+/// pager would share the terminal.
 pub fn leave_interrupts_to_pager() {
-    state().response = Response::LeaveToPager;
+    state().response = SignalResponse::LeaveToPager;
     watch();
 }

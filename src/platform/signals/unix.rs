@@ -1,4 +1,4 @@
-//! Signals, answered on a thread of their own.
+//! Unix signals, which are handled on a thread of their own.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::{Handle, Signals};
 
-use super::{Response, state};
+use super::{SignalResponse, state};
 
 pub(super) type Caught = c_int;
 
 fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills in the current one.
+    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills in the
+    // current one.
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut current);
@@ -24,23 +25,23 @@ pub(super) fn watch() -> Option<&'static Handle> {
     static WATCHER: OnceLock<Option<Handle>> = OnceLock::new();
     let start = || {
         // What was ignored, as under `nohup`, must stay so, and for the commands that we start too.
-        let heeded = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ]
+        let handled = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ]
             .into_iter()
             .filter(|&signal| !is_ignored(signal));
-        let mut signals = Signals::new(heeded).ok()?;
+        let mut signals = Signals::new(handled).ok()?;
         let handle = signals.handle();
-        std::thread::spawn(move || signals.forever().for_each(answer));
+        std::thread::spawn(move || signals.forever().for_each(handle_signal));
         Some(handle)
     };
     WATCHER.get_or_init(start).as_ref()
 }
 
-fn answer(signal: c_int) {
+fn handle_signal(signal: c_int) {
     let mut state = state();
     match (state.response, signal) {
-        // The write that was too large fails, and says so.
-        (_, SIGXFSZ) | (Response::LeaveToPager, SIGINT | SIGQUIT) => {}
-        (Response::Remember, _) => state.caught = Some(signal),
+        // After SIGXFSZ, the write that was too large fails and reports that itself.
+        (_, SIGXFSZ) | (SignalResponse::LeaveToPager, SIGINT | SIGQUIT) => {}
+        (SignalResponse::Remember, _) => state.caught = Some(signal),
         _ => {
             state.prepare_to_die();
             signal_hook::low_level::emulate_default_handler(signal).ok();
@@ -48,12 +49,14 @@ fn answer(signal: c_int) {
     }
 }
 
-/// From now on, Ctrl-C and its like end the recording rather than the recorder. See [`interruption`].
+/// From now on, Ctrl-C and its like end the recording rather than the recorder. See
+/// [`interruption`].
 pub fn catch_interrupts() {
     let mut state = state();
-    state.response = Response::Remember;
+    state.response = SignalResponse::Remember;
     state.caught = None;
-    // A script's background jobs start with Ctrl-C ignored, and `kill -INT` must still stop a recording.
+    // A script's background jobs start with Ctrl-C ignored, and `kill -INT` must still stop a
+    // recording.
     let Some(watcher) = watch() else { return };
     for signal in [SIGINT, SIGTERM] {
         watcher.add_signal(signal).ok();
@@ -62,7 +65,7 @@ pub fn catch_interrupts() {
 
 /// Lets Ctrl-C end the recorder again, once the recording is safe.
 pub fn release_interrupts() {
-    state().response = Response::Die;
+    state().response = SignalResponse::Die;
 }
 
 /// The signal that came since [`catch_interrupts`], if any did.

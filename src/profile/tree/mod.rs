@@ -74,7 +74,8 @@ impl<'p> Tree<'p> {
         }
     }
 
-    /// Every node, each before its children. This takes no recursion, so it is safe on stacks of any depth.
+    /// Every node, each before its children. This takes no recursion, so it is safe on stacks of
+    /// any depth.
     pub fn walk(&self) -> impl Iterator<Item = ProfNode<'_>> {
         let mut waiting = vec![self.root()];
         std::iter::from_fn(move || {

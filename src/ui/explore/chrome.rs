@@ -1,4 +1,5 @@
-//! What is around every pane: the title, the timeline, the tabs, the details and the hints.
+//! Lays out the screen, and draws what is around every pane: the title, the timeline, the tabs, the
+//! details and the hints.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -6,8 +7,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::Explorer;
-use super::flame::Frame;
-use super::names::elided;
+use super::abbreviations::elided;
+use super::flame::FlameFrame;
 use super::position::Pane;
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::diagnostics::{Warning, counted};
@@ -15,33 +16,34 @@ use crate::model::{TimeSlice, base_name};
 use crate::render::annotate::summary;
 use crate::render::text::{clean, percent, quantity_with_unit};
 
-const LEAST_WIDTH: u16 = 30;
-const LEAST_HEIGHT: u16 = 8;
+const MIN_WIDTH: u16 = 30;
+const MIN_HEIGHT: u16 = 8;
 
+/// Where things were last drawn, which the mouse and the paging keys go by.
 #[derive(Default)]
-pub struct Areas {
+pub struct ScreenAreas {
     pub timeline: Rect,
-    /// The timeline was drawn before its heights were known.
+    /// Whether the timeline was drawn before its heights were known, and so must be drawn again.
     pub lacks_heights: bool,
-    /// In the order of [`Pane::ALL`].
+    /// The area of each tab, in the order of [`Pane::ALL`].
     pub tabs: Vec<Rect>,
     pub body: Rect,
-    pub frames: Vec<Frame>,
-    /// The rows of an open list of choices.
+    pub frames: Vec<FlameFrame>,
+    /// The rows of the open popup.
     pub options: Rect,
 }
 
 impl Explorer<'_> {
     pub(super) fn draw_all(&mut self, buffer: &mut Buffer) {
         let area = buffer.area;
-        if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
-            self.areas = Areas::default();
+        if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
+            self.areas = ScreenAreas::default();
             return Paragraph::new("The window is too small; q quits")
                 .wrap(Wrap { trim: true })
                 .render(area, buffer);
         }
         let strip = match area.height {
-            _ if self.figures.timeline.is_none() => 0,
+            _ if self.data.timeline.is_none() => 0,
             ..16 => 0,
             16..24 => 2,
             _ => 3,
@@ -52,17 +54,12 @@ impl Explorer<'_> {
         self.areas.timeline = timeline;
         self.areas.body = body;
         self.areas.lacks_heights = self
-            .figures
+            .data
             .timeline
             .as_ref()
             .is_some_and(|strip| !strip.has_heights());
         self.draw_title(title, buffer);
-        if let Some(strip) = self
-            .figures
-            .timeline
-            .as_ref()
-            .filter(|_| !timeline.is_empty())
-        {
+        if let Some(strip) = self.data.timeline.as_ref().filter(|_| !timeline.is_empty()) {
             let range = self
                 .drag
                 .map_or(strip.range(self.position.selection.slice()), |drag| {
@@ -71,7 +68,7 @@ impl Explorer<'_> {
             strip.draw(range, timeline, self.theme, buffer);
         }
         self.draw_tabs(tabs, buffer);
-        match self.why_nothing() {
+        match self.why_empty_pane() {
             Some(reason) => Paragraph::new(reason)
                 .wrap(Wrap { trim: true })
                 .render(body, buffer),
@@ -88,10 +85,11 @@ impl Explorer<'_> {
         self.draw_popup(buffer);
     }
 
-    fn why_nothing(&self) -> Option<String> {
-        if self.figures.functions.is_empty() {
+    /// The text to show in place of a pane that has no rows.
+    fn why_empty_pane(&self) -> Option<String> {
+        if self.data.functions.is_empty() {
             let reasons = self
-                .figures
+                .data
                 .profile
                 .why_empty()
                 .unwrap_or("Nothing has any weight.")
@@ -102,7 +100,7 @@ impl Explorer<'_> {
                 reasons.collect::<Vec<_>>().join("\n")
             ));
         }
-        let finds_nothing = self.items.is_empty() && self.position.pane == Pane::Table;
+        let finds_nothing = self.pane_rows.is_empty() && self.position.pane == Pane::Table;
         finds_nothing.then(|| {
             format!(
                 "\nNo function has '{}' in its name. Esc clears the search.",
@@ -116,11 +114,11 @@ impl Explorer<'_> {
             .listing()
             .into_iter()
             .flat_map(|listing| &listing.annotation.warnings);
-        of_source.chain(self.figures.profile.warnings()).collect()
+        of_source.chain(self.data.profile.warnings()).collect()
     }
 
     fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
-        let profile = &self.figures.profile;
+        let profile = &self.data.profile;
         let selection = &self.position.selection;
         let files = match &self.invocation.files[..] {
             [only] => elided(&clean(base_name(only)), 24),
@@ -140,7 +138,7 @@ impl Explorer<'_> {
             Span::styled(files, STRONG),
             Span::raw(format!(
                 "  {} ({})  ",
-                quantity_with_unit(self.figures.total, profile.unit()),
+                quantity_with_unit(self.data.total, profile.unit()),
                 clean(&weight)
             )),
         ]);
@@ -193,9 +191,9 @@ impl Explorer<'_> {
         buffer.set_span(start, area.y, &flag, area.right() - start);
     }
 
-    /// More about what is under the cursor.
+    /// The line below the pane, which says more about what is under the cursor.
     fn details(&self, width: usize) -> Line<'static> {
-        let profile = &self.figures.profile;
+        let profile = &self.data.profile;
         if let Some(listing) = self.listing() {
             return match listing.annotation.warnings.first() {
                 Some(warning) => Line::styled(
@@ -206,11 +204,11 @@ impl Explorer<'_> {
             };
         }
         let mut line = Line::default();
-        if self.position.pane == Pane::Flame && !self.figures.functions.is_empty() {
-            let mut calls = self.figures.calls(self.position.is_reversed);
-            let picked = calls.find(profile, &self.position.path);
-            let weight = calls.node(picked).total;
-            let share = percent(weight, self.figures.total);
+        if self.position.pane == Pane::Flame && !self.data.functions.is_empty() {
+            let mut tree = self.data.tree(self.position.is_reversed);
+            let picked = tree.find(profile, &self.position.path);
+            let weight = tree.node(picked).total;
+            let share = percent(weight, self.data.total);
             line.push_span(Span::styled(
                 format!(
                     "{} {share:.2}%  ",
@@ -221,16 +219,17 @@ impl Explorer<'_> {
         }
         if let Some(function) = self.function() {
             let room = width.saturating_sub(line.width());
-            line.push_span(elided(&clean(self.figures.label(function)), room) + "  ");
+            line.push_span(elided(&clean(self.data.label(function)), room) + "  ");
             let room = width.saturating_sub(line.width());
             line.push_span(Span::styled(
-                elided(&clean(self.figures.place(function)), room),
+                elided(&clean(self.data.declaration(function)), room),
                 FAINT,
             ));
         }
         line
     }
 
+    /// The last line: the search being typed, a message, or the most useful keys of the pane.
     fn hints(&self) -> Line<'static> {
         if self.is_typing {
             return Line::from(vec![

@@ -1,4 +1,4 @@
-//! The commands that print the figures of the pane on the screen.
+//! Writes the commands that print what the current pane shows.
 
 use std::path::Path;
 
@@ -15,12 +15,12 @@ impl Explorer<'_> {
         // The causes are always those of the weight on the screen, even if none was chosen.
         if position.pane == Pane::Causes {
             selection.choice.get_or_insert_with(|| WeightChoice {
-                weight: self.figures.profile.weight().clone(),
+                weight: self.data.profile.weight().clone(),
                 event: None,
             });
         }
         let mut line = self.command_line(selection);
-        let label = position.function.map_or("", |row| self.figures.label(row));
+        let label = position.function.map_or("", |row| self.data.label(row));
         match position.pane {
             Pane::Causes => {
                 line.add("by", "cause");
@@ -79,7 +79,8 @@ fn shell_command(command: &str, line: &CommandLine) -> String {
     format!("trace {command} {}", line.words().join(" "))
 }
 
-/// A bare word, unless `annotate` could take that for a file or a flag.
+/// The argument that names a function to `annotate`. It is a bare word, unless that could be taken
+/// for a file or a flag.
 fn function_argument(label: &str) -> String {
     let is_plain_word = label
         .chars()

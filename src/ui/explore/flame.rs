@@ -11,34 +11,35 @@ use crate::profile::build::narrowing::{LazyNodeId, LazyTree};
 use crate::render::text::clean;
 use crate::symbols::shorten;
 
-/// A frame that was drawn.
-pub struct Frame {
+/// A frame that was drawn, with the path that a click on it selects.
+pub struct FlameFrame {
     pub path: Vec<EntryId>,
     pub area: Rect,
 }
 
 /// A node, and the columns that it spans before rounding.
 #[derive(Clone, Copy)]
-struct Placed {
+struct PlacedNode {
     id: LazyNodeId,
     left: f64,
     width: f64,
 }
 
-impl Placed {
+impl PlacedNode {
     fn columns(self) -> std::ops::Range<u16> {
         self.left.round() as u16..(self.left + self.width).round() as u16
     }
 }
 
 impl Explorer<'_> {
-    /// Cuts the cursor's path and the zoom back to what the figures have, and zooms to a cursor too thin to see.
-    pub(super) fn settle_flame(&mut self) {
-        let profile = &self.figures.profile;
+    /// Shortens the cursor's path and the zoom to what the current tree has, and zooms in if the
+    /// cursor's frame is too thin to see.
+    pub(super) fn clamp_flame_cursor(&mut self) {
+        let profile = &self.data.profile;
         let position = &mut self.position;
-        let mut calls = self.figures.calls(position.is_reversed);
-        let picked = calls.find(profile, &position.path);
-        position.path = calls.path(picked);
+        let mut tree = self.data.tree(position.is_reversed);
+        let picked = tree.find(profile, &position.path);
+        position.path = tree.path(picked);
         let shared = position
             .zoom
             .iter()
@@ -50,10 +51,10 @@ impl Explorer<'_> {
         }
         let columns = u128::from(self.areas.body.width.max(1));
         loop {
-            let zoomed = calls.find(profile, &position.zoom);
-            position.zoom = calls.path(zoomed);
-            let is_visible = u128::from(calls.node(picked).total) * columns
-                >= u128::from(calls.node(zoomed).total);
+            let zoomed = tree.find(profile, &position.zoom);
+            position.zoom = tree.path(zoomed);
+            let is_visible = u128::from(tree.node(picked).total) * columns
+                >= u128::from(tree.node(zoomed).total);
             match position.path.get(position.zoom.len()) {
                 Some(&next) if !is_visible => position.zoom.push(next),
                 _ => return,
@@ -61,11 +62,12 @@ impl Explorer<'_> {
         }
     }
 
-    /// By depth, the nodes that are at least half a column wide, from left to right.
-    fn levels(&self, width: u16, count: usize) -> Vec<Vec<Placed>> {
-        let profile = &self.figures.profile;
-        let mut calls = self.figures.calls(self.position.is_reversed);
-        let mut levels = vec![vec![Placed {
+    /// The first `count` levels of the graph. Each has the nodes that are at least half a column
+    /// wide, from left to right.
+    fn levels(&self, width: u16, count: usize) -> Vec<Vec<PlacedNode>> {
+        let profile = &self.data.profile;
+        let mut tree = self.data.tree(self.position.is_reversed);
+        let mut levels = vec![vec![PlacedNode {
             id: LazyTree::ROOT,
             left: 0.0,
             width: f64::from(width),
@@ -74,11 +76,11 @@ impl Explorer<'_> {
             let zoomed = self.position.zoom.get(levels.len() - 1);
             let mut level = Vec::new();
             for parent in &levels[levels.len() - 1] {
-                let scale = parent.width / calls.node(parent.id).total.max(1) as f64;
+                let scale = parent.width / tree.node(parent.id).total.max(1) as f64;
                 let mut left = parent.left;
-                for id in calls.children(profile, parent.id) {
-                    let node = calls.node(id);
-                    let placed = Placed {
+                for id in tree.children(profile, parent.id) {
+                    let node = tree.node(id);
+                    let placed = PlacedNode {
                         id,
                         left,
                         width: node.total as f64 * scale,
@@ -86,7 +88,7 @@ impl Explorer<'_> {
                     left += placed.width;
                     match zoomed {
                         Some(&zoomed) if node.function == zoomed => {
-                            level.push(Placed { id, ..*parent })
+                            level.push(PlacedNode { id, ..*parent })
                         }
                         None if !placed.columns().is_empty() && placed.width >= 0.5 => {
                             level.push(placed)
@@ -114,18 +116,18 @@ impl Explorer<'_> {
             .max((depth + below + 1).saturating_sub(height));
         let levels = self.levels(area.width, top + height);
         self.position.top = top.min(levels.len().saturating_sub(height));
-        let matches = self.figures.matches(&self.position.search);
-        let mut calls = self.figures.calls(self.position.is_reversed);
-        let picked = calls.find(&self.figures.profile, &self.position.path);
+        let matches = self.data.matches(&self.position.search);
+        let mut tree = self.data.tree(self.position.is_reversed);
+        let picked = tree.find(&self.data.profile, &self.position.path);
         self.areas.frames.clear();
         for (y, level) in (area.y..area.bottom()).zip(&levels[self.position.top..]) {
             for placed in level {
-                let node = calls.node(placed.id);
+                let node = tree.node(placed.id);
                 let is_root = placed.id == LazyTree::ROOT;
                 let label = if is_root {
                     "all"
                 } else {
-                    self.figures.label(node.function)
+                    self.data.label(node.function)
                 };
                 let style = match placed.id {
                     id if id == picked => self.theme.flame_cursor(),
@@ -149,8 +151,8 @@ impl Explorer<'_> {
                     columns.len(),
                     style,
                 );
-                self.areas.frames.push(Frame {
-                    path: calls.path(placed.id),
+                self.areas.frames.push(FlameFrame {
+                    path: tree.path(placed.id),
                     area: frame,
                 });
             }
@@ -176,23 +178,20 @@ impl Explorer<'_> {
                 .clone(),
             Direction::Up | Direction::Down => Vec::new(),
         };
-        let mut calls = self.figures.calls(self.position.is_reversed);
-        let picked = calls.find(&self.figures.profile, &self.position.path);
+        let mut tree = self.data.tree(self.position.is_reversed);
+        let picked = tree.find(&self.data.profile, &self.position.path);
         let at = level.iter().position(|placed| placed.id == picked);
         let beside = |step: isize| Some(level.get(at?.checked_add_signed(step)?)?.id);
         let next = match direction {
-            Direction::Up => calls.node(picked).parent,
+            Direction::Up => tree.node(picked).parent,
             Direction::Down if depth < self.position.zoom.len() => {
-                Some(calls.find(&self.figures.profile, &self.position.zoom[..=depth]))
+                Some(tree.find(&self.data.profile, &self.position.zoom[..=depth]))
             }
-            Direction::Down => calls
-                .children(&self.figures.profile, picked)
-                .first()
-                .copied(),
+            Direction::Down => tree.children(&self.data.profile, picked).first().copied(),
             Direction::Left => beside(-1),
             Direction::Right => beside(1),
         };
-        next.map(|id| calls.path(id))
+        next.map(|id| tree.path(id))
     }
 }
 

@@ -3,19 +3,19 @@
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::Explorer;
-use super::calls::Sightings;
-use super::items::Item;
 use super::popups::Popup;
 use super::position::{Direction, Pane, Selection};
-use super::timeline::Ends;
+use super::rows::PaneRow;
+use super::search::MatchingPaths;
+use super::timeline::RangeEnds;
 use crate::model::TimeSlice;
 use crate::profile::Pattern;
 use crate::render::text::{clean, percent, quantity_with_unit};
 use crate::reports::annotate::RowKind;
 use crate::reports::choices::WeightChoice;
 
-/// How far source scrolls sideways at a time.
-const SHIFT: usize = 8;
+/// How many columns the source scrolls sideways for each key.
+const SCROLL_COLUMNS: usize = 8;
 
 impl Explorer<'_> {
     pub(super) fn handle(&mut self, event: Event) {
@@ -50,7 +50,8 @@ impl Explorer<'_> {
             _ if self.popup.is_some() => self.press_in_popup(code),
             KeyCode::Char(letter @ ('[' | ']' | '{' | '}' | '<' | '>')) => self.move_range(letter),
             _ => {
-                // The keys below act on what is shown, and keys may come faster than the screen follows.
+                // These keys act on what is shown, and keys may come faster than the screen is
+                // redrawn.
                 self.refresh();
                 self.press_in_pane(code);
             }
@@ -73,7 +74,7 @@ impl Explorer<'_> {
             KeyCode::PageDown => self.step(Direction::Down, page),
             KeyCode::Home | KeyCode::Char('g') => self.step(Direction::Up, usize::MAX),
             KeyCode::End | KeyCode::Char('G') => self.step(Direction::Down, usize::MAX),
-            KeyCode::Enter | KeyCode::Char(' ') => self.act(),
+            KeyCode::Enter | KeyCode::Char(' ') => self.activate(),
             KeyCode::Esc | KeyCode::Backspace | KeyCode::Char('u') => self.back(),
             KeyCode::Tab => self.show(panes[(pane + 1) % panes.len()]),
             KeyCode::BackTab => self.show(panes[(pane + panes.len() - 1) % panes.len()]),
@@ -88,7 +89,7 @@ impl Explorer<'_> {
             KeyCode::Char('r') => self.reverse(),
             KeyCode::Char('o') => self.reorder(),
             KeyCode::Char('/') => {
-                self.go(|position| position.search.clear());
+                self.navigate(|position| position.search.clear());
                 self.is_typing = true;
             }
             KeyCode::Char('n') => self.find_next(1),
@@ -116,43 +117,45 @@ impl Explorer<'_> {
                 self.select(|selection| selection.set_slice(TimeSlice::default()))
             }
             KeyCode::Char('0') => self.select(|selection| drop(selection.take_filters())),
-            _ => self.tell("That key does nothing here; ? lists those that do"),
+            _ => self.show_message("That key does nothing here; ? lists those that do"),
         }
     }
 
+    /// Changes the selection, as a step in the history unless nothing changed.
     pub(super) fn select(&mut self, change: impl FnOnce(&mut Selection)) {
         let mut selection = self.position.selection.clone();
         change(&mut selection);
         if selection != self.position.selection {
-            self.go(|position| position.selection = selection);
+            self.navigate(|position| position.selection = selection);
         }
     }
 
-    /// Changes the selection by a pattern for the function under the cursor.
+    /// Has `change` add to the selection a pattern that matches the function under the cursor.
     fn filter(&mut self, change: impl FnOnce(&mut Selection, Pattern)) {
         match self
             .function()
-            .filter(|&function| self.figures.weighed(function).is_some())
+            .filter(|&function| self.data.weights(function).is_some())
         {
-            Some(function) => match self.figures.pattern(function) {
+            Some(function) => match self.data.pattern(function) {
                 Ok(pattern) => self.select(|selection| change(selection, pattern)),
-                Err(error) => self.tell(error.to_string()),
+                Err(error) => self.show_message(error.message_with_hint()),
             },
-            None => self.tell("Put the cursor on a function first"),
+            None => self.show_message("Put the cursor on a function first"),
         }
     }
 
+    /// Handles one of the keys that move the ends of the time range.
     fn move_range(&mut self, key: char) {
-        let Some(timeline) = &self.figures.timeline else {
-            return self.tell("This recording has no times");
+        let Some(timeline) = &self.data.timeline else {
+            return self.show_message("This recording has no times");
         };
         let ends = match key {
-            '[' | ']' => Ends::Start,
-            '{' | '}' => Ends::End,
-            _ => Ends::Both,
+            '[' | ']' => RangeEnds::Start,
+            '{' | '}' => RangeEnds::End,
+            _ => RangeEnds::Both,
         };
         let slice = timeline.moved(self.position.selection.slice(), ends, "]}>".contains(key));
-        // A run of such keys is one step back.
+        // Going back undoes a whole run of these keys at once.
         let follows_another = self.history.last().is_some_and(|last| {
             last.selection.slice() != self.position.selection.slice()
                 && last.pane == self.position.pane
@@ -167,30 +170,30 @@ impl Explorer<'_> {
     pub(super) fn back(&mut self) {
         match self.history.pop() {
             Some(earlier) => self.adjust(|position| *position = earlier),
-            None => self.tell("This is the first view; q quits"),
+            None => self.show_message("This is the first view; q quits"),
         }
     }
 
     pub(super) fn step(&mut self, direction: Direction, count: usize) {
         let cursor = self.position.cursor.unwrap_or(0);
         match (self.position.pane, direction) {
-            _ if self.figures.functions.is_empty() => {}
+            _ if self.data.functions.is_empty() => {}
             (Pane::Flame, _) => self.move_in_flame(direction, count),
             (_, Direction::Up) => self.point_at(cursor.saturating_sub(count)),
             (_, Direction::Down) => self.point_at(cursor.saturating_add(count)),
             (Pane::Source, Direction::Left) => {
-                self.position.shift = self.position.shift.saturating_sub(SHIFT)
+                self.position.scroll_x = self.position.scroll_x.saturating_sub(SCROLL_COLUMNS)
             }
-            (Pane::Source, Direction::Right) => self.position.shift += SHIFT,
+            (Pane::Source, Direction::Right) => self.position.scroll_x += SCROLL_COLUMNS,
             (Pane::Tree, _) => self.step_in_tree(direction == Direction::Right),
             (_, Direction::Left) => self.back(),
             (Pane::Table | Pane::Causes, Direction::Right) => self.show(Pane::Callers),
-            (_, Direction::Right) => self.act(),
+            (_, Direction::Right) => self.activate(),
         }
     }
 
     fn step_in_tree(&mut self, is_inwards: bool) {
-        let Some(Item::Node(row)) = self.item() else {
+        let Some(PaneRow::Node(row)) = self.item() else {
             return;
         };
         match row.is_open {
@@ -203,24 +206,27 @@ impl Explorer<'_> {
         }
     }
 
-    /// Does what is most likely wanted of the item under the cursor.
-    pub(super) fn act(&mut self) {
+    /// Handles Enter: it zooms, opens a node, shows the source or follows a call, depending on the
+    /// row under the cursor.
+    pub(super) fn activate(&mut self) {
         let follow = match (self.position.pane, self.item()) {
-            (Pane::Flame, _) => return self.go(|position| position.zoom = position.path.clone()),
-            (_, Some(Item::Node(row))) if row.is_open.is_some() => {
+            (Pane::Flame, _) => {
+                return self.navigate(|position| position.zoom = position.path.clone());
+            }
+            (_, Some(PaneRow::Node(row))) if row.is_open.is_some() => {
                 return self.set_open(row.id, row.is_open == Some(false));
             }
-            (Pane::Table | Pane::Tree | Pane::Causes, _) | (_, Some(Item::Subject(_))) => {
+            (Pane::Table | Pane::Tree | Pane::Causes, _) | (_, Some(PaneRow::Subject(_))) => {
                 return self.show(Pane::Source);
             }
-            (Pane::Callers, item) => item.and_then(Item::function),
+            (Pane::Callers, item) => item.and_then(PaneRow::function),
             (Pane::Source, _) => {
                 let here = self
-                    .items
+                    .pane_rows
                     .iter()
                     .skip(self.position.cursor.unwrap_or(0))
                     .take(2);
-                here.filter_map(Item::row).find_map(|row| {
+                here.filter_map(PaneRow::row).find_map(|row| {
                     if let RowKind::Callee(row) = row.kind {
                         Some(row)
                     } else {
@@ -230,9 +236,9 @@ impl Explorer<'_> {
             }
         };
         if follow.is_some() {
-            self.go(|position| {
+            self.navigate(|position| {
                 position.function = follow;
-                position.start_over();
+                position.reset_cursor();
             });
         }
     }
@@ -248,30 +254,31 @@ impl Explorer<'_> {
         let function = self.function().filter(|_| has_picked || !is_tree(pane));
         let path = match function {
             Some(function) if is_tree(pane) && self.position.path.last() != Some(&function) => {
-                self.way_to(function, self.position.is_reversed)
+                self.heaviest_path_to(function, self.position.is_reversed)
             }
             _ => self.position.path.clone(),
         };
-        self.go(|position| {
+        self.navigate(|position| {
             position.pane = pane;
             position.function = function;
             position.path = path;
-            position.start_over();
+            position.reset_cursor();
         });
     }
 
-    /// The present choice if it counts waits, or else the first that does.
+    /// The current weight if it counts waits, or else the first one that does. If there is none,
+    /// the user is told so.
     fn choice_of_waits(&mut self) -> Option<WeightChoice> {
         let present = WeightChoice {
-            weight: self.figures.profile.weight().clone(),
+            weight: self.data.profile.weight().clone(),
             event: None,
         };
         let found = std::iter::once(&present)
-            .chain(&self.library.choices)
+            .chain(&self.evaluator.choices)
             .find(|one| WeightChoice::counts_waits(&one.weight));
         let found = found.cloned();
         if found.is_none() {
-            self.tell("This recording has no waits");
+            self.show_message("This recording has no waits");
         }
         found
     }
@@ -294,12 +301,12 @@ impl Explorer<'_> {
 
     fn toggle_instructions(&mut self) {
         if self.position.pane == Pane::Source {
-            self.go(|position| position.shows_instructions ^= true);
+            self.navigate(|position| position.shows_instructions ^= true);
         } else {
             self.show(Pane::Source);
             self.position.shows_instructions = true;
         }
-        self.position.start_over();
+        self.position.reset_cursor();
     }
 
     fn reverse(&mut self) {
@@ -308,8 +315,8 @@ impl Explorer<'_> {
         let path = self
             .function()
             .filter(|_| has_picked)
-            .map(|function| self.way_to(function, is_reversed));
-        self.go(|position| {
+            .map(|function| self.heaviest_path_to(function, is_reversed));
+        self.navigate(|position| {
             position.pane = if position.pane == Pane::Flame {
                 Pane::Flame
             } else {
@@ -319,16 +326,16 @@ impl Explorer<'_> {
             position.path = path.unwrap_or_default();
             position.zoom.clear();
             position.open = None;
-            position.start_over();
+            position.reset_cursor();
         });
     }
 
     fn reorder(&mut self) {
-        self.go(|position| {
+        self.navigate(|position| {
             position.pane = Pane::Table;
             position.sorts_by_total ^= true;
             position.function = None;
-            position.start_over();
+            position.reset_cursor();
         });
     }
 
@@ -338,8 +345,8 @@ impl Explorer<'_> {
         };
         let text = format!(
             "{}\n\n{}",
-            clean(self.figures.label(function)),
-            clean(self.figures.place(function))
+            clean(self.data.label(function)),
+            clean(self.data.declaration(function))
         );
         self.show_text("Name", text);
     }
@@ -372,14 +379,14 @@ impl Explorer<'_> {
         };
         let search = self.position.search.clone();
         if search.is_empty() && self.position.pane != Pane::Source {
-            return self.tell("Type / and a part of a name first");
+            return self.show_message("Type / and a part of a name first");
         }
-        let matches = self.figures.matches(&search);
+        let matches = self.data.matches(&search);
         let nothing = format!("Nothing here has '{search}' in it");
         if matches!(self.position.pane, Pane::Tree | Pane::Flame) {
-            let found = Sightings::of(&self.figures.profile, self.position.is_reversed, &matches);
+            let found = MatchingPaths::of(&self.data.profile, self.position.is_reversed, &matches);
             if found.paths.is_empty() {
-                return self.tell(nothing);
+                return self.show_message(nothing);
             }
             let index = next(
                 found
@@ -388,29 +395,29 @@ impl Explorer<'_> {
                     .position(|path| *path == self.position.path),
                 found.paths.len(),
             );
-            let amount = quantity_with_unit(found.total, self.figures.profile.unit());
-            let share = percent(found.total, self.figures.total);
-            self.tell(format!(
+            let amount = quantity_with_unit(found.total, self.data.profile.unit());
+            let share = percent(found.total, self.data.total);
+            self.show_message(format!(
                 "Match {} of {}; together {amount}, {share:.2}%",
                 index + 1,
                 found.count
             ));
             return self.adjust(|position| position.path = found.paths[index].clone());
         }
-        let is_found = |item: &Item| {
+        let is_found = |item: &PaneRow| {
             item.function()
                 .is_some_and(|function| matches[function.index()])
                 || item.row().is_some_and(|row| self.is_found(row))
         };
         let found = match search.is_empty() {
             true => self.hot_rows(),
-            false => (0..self.items.len())
-                .filter(|&index| is_found(&self.items[index]))
+            false => (0..self.pane_rows.len())
+                .filter(|&index| is_found(&self.pane_rows[index]))
                 .collect(),
         };
         match found.len() {
             0 if search.is_empty() => {}
-            0 => self.tell(nothing),
+            0 => self.show_message(nothing),
             count => self.point_at(
                 found[next(
                     found

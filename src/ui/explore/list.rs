@@ -1,4 +1,4 @@
-//! Draws the panes that are lists: only the rows in sight.
+//! Draws the panes that are lists. Only the rows in sight are formatted.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -6,12 +6,12 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Explorer;
-use super::figures::Weighed;
-use super::items::{Item, TreeRow};
-use super::names::elided;
+use super::abbreviations::elided;
 use super::position::Pane;
+use super::rows::{PaneRow, TreeRow};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
-use crate::render::annotate::{figures, printable};
+use super::view_data::RowWeights;
+use crate::render::annotate::{self, printable};
 use crate::render::text::{clean, percent, quantity};
 use crate::reports::annotate::{ListingRow, RowKind};
 
@@ -22,16 +22,18 @@ const WIDTH_STEP: usize = 8;
 /// How many rows stay in sight beyond the cursor.
 const MARGIN: usize = 2;
 
-/// What all the rows in sight share.
-struct Columns {
+/// The column widths, and what else all the rows in sight share.
+struct ListLayout {
     width: usize,
+    /// The width of a column of weights.
     amount: usize,
+    /// The width of the column of line numbers and addresses.
     place: usize,
-    /// What shares are of.
+    /// The weight that is 100%.
     whole: u64,
     /// How many levels of a tree are scrolled out of sight.
     hidden_levels: usize,
-    /// By entry.
+    /// Whether each function matches the search, indexed by `EntryId`.
     matches: Vec<bool>,
 }
 
@@ -41,8 +43,8 @@ impl Explorer<'_> {
         self.scroll(height);
         let columns = self.columns(usize::from(area.width));
         buffer.set_stringn(area.x, area.y, self.header(&columns), columns.width, FAINT);
-        for (y, index) in (area.y + 1..area.bottom()).zip(self.position.top..self.items.len()) {
-            let mut line = self.line(&self.items[index], &columns);
+        for (y, index) in (area.y + 1..area.bottom()).zip(self.position.top..self.pane_rows.len()) {
+            let mut line = self.line(&self.pane_rows[index], &columns);
             if self.position.cursor == Some(index) {
                 line.spans.iter_mut().for_each(|span| span.style = CURSOR);
                 buffer.set_style(
@@ -58,7 +60,7 @@ impl Explorer<'_> {
         }
     }
 
-    /// Keeps the cursor in sight. After a jump, that is in the middle.
+    /// Scrolls so that the cursor is in sight. After a jump, it is put in the middle.
     fn scroll(&mut self, height: usize) {
         let cursor = self.position.cursor.unwrap_or(0);
         let top = self.position.top;
@@ -69,12 +71,12 @@ impl Explorer<'_> {
                 .min(cursor.saturating_sub(margin))
                 .max((cursor + margin + 1).saturating_sub(height)),
         };
-        self.position.top = top.min(self.items.len().saturating_sub(height));
+        self.position.top = top.min(self.pane_rows.len().saturating_sub(height));
     }
 
-    fn columns(&self, width: usize) -> Columns {
+    fn columns(&self, width: usize) -> ListLayout {
         let listing = self.listing();
-        let indent = if let Some(Item::Node(row)) = self.item() {
+        let indent = if let Some(PaneRow::Node(row)) = self.item() {
             row.indent
         } else {
             0
@@ -83,28 +85,28 @@ impl Explorer<'_> {
             .into_iter()
             .flat_map(|listing| &listing.rows)
             .map(|row| row.place.len());
-        Columns {
+        ListLayout {
             width,
-            amount: quantity(self.figures.total, self.figures.profile.unit())
+            amount: quantity(self.data.total, self.data.profile.unit())
                 .len()
                 .max(AMOUNT_WIDTH),
             place: places.max().unwrap_or(0).max("line".len()),
-            whole: listing.map_or(self.figures.total, |listing| {
+            whole: listing.map_or(self.data.total, |listing| {
                 listing.annotation.function.weights.total
             }),
             hidden_levels: indent.saturating_sub(width / 10).next_multiple_of(4),
-            matches: self.figures.matches(&self.position.search),
+            matches: self.data.matches(&self.position.search),
         }
     }
 
-    fn header(&self, columns: &Columns) -> String {
-        let Columns { amount, place, .. } = *columns;
+    fn header(&self, columns: &ListLayout) -> String {
+        let ListLayout { amount, place, .. } = *columns;
         match self.position.pane {
             Pane::Source => {
                 let label = self
                     .position
                     .function
-                    .map_or("", |function| self.figures.label(function));
+                    .map_or("", |function| self.data.label(function));
                 let left = format!(
                     "{:>amount$} {:>amount$} {:>6} {:>place$}  ",
                     "self", "total", "share", "line"
@@ -126,19 +128,19 @@ impl Explorer<'_> {
         }
     }
 
-    fn line(&self, item: &Item, columns: &Columns) -> Line<'static> {
+    fn line(&self, item: &PaneRow, columns: &ListLayout) -> Line<'static> {
         match item {
-            Item::Function(weighed, stand_in) => {
-                self.table_line(*weighed, stand_in, PLAIN, columns)
+            PaneRow::Function(weights, stand_in) => {
+                self.table_line(*weights, stand_in, PLAIN, columns)
             }
-            Item::Subject(weighed) => {
-                self.table_line(*weighed, "", self.theme.accent().bold(), columns)
+            PaneRow::Subject(weights) => {
+                self.table_line(*weights, "", self.theme.accent().bold(), columns)
             }
-            Item::Cause(cause) => {
+            PaneRow::Cause(cause) => {
                 let mut line = self.table_line(
-                    Weighed {
+                    RowWeights {
                         function: None,
-                        ..cause.weighed
+                        ..cause.weights
                     },
                     "",
                     PLAIN,
@@ -150,30 +152,30 @@ impl Explorer<'_> {
                 ));
                 line
             }
-            Item::Node(row) => self.tree_line(row, columns),
-            Item::Remark(text) => Line::styled(clean(text).into_owned(), STRONG),
-            Item::Code(listing, index) => self.code_line(&listing.rows[*index], columns),
+            PaneRow::Node(row) => self.tree_line(row, columns),
+            PaneRow::Remark(text) => Line::styled(clean(text).into_owned(), STRONG),
+            PaneRow::Code(listing, index) => self.code_line(&listing.rows[*index], columns),
         }
     }
 
-    fn amount_and_share(&self, weight: u64, columns: &Columns) -> Span<'static> {
+    fn amount_and_share(&self, weight: u64, columns: &ListLayout) -> Span<'static> {
         let share = percent(weight, columns.whole);
-        let amount = quantity(weight, self.figures.profile.unit());
+        let amount = quantity(weight, self.data.profile.unit());
         Span::styled(
             format!("{amount:>0$} {share:>6.2}% ", columns.amount),
             self.theme.heat(share),
         )
     }
 
-    /// Adds the label, in the room that is left.
+    /// Appends the function's label to `line`, abbreviated to the room that is left.
     fn labelled(
         &self,
         mut line: Line<'static>,
-        weighed: Weighed,
+        weights: RowWeights,
         style: Style,
-        columns: &Columns,
+        columns: &ListLayout,
     ) -> Line<'static> {
-        let Some(function) = weighed.function else {
+        let Some(function) = weights.function else {
             return line;
         };
         let room = columns.width.saturating_sub(line.width());
@@ -183,10 +185,10 @@ impl Explorer<'_> {
         } else {
             room
         };
-        let label = self.figures.label(function);
+        let label = self.data.label(function);
         let text = match label.len() <= room && clean(label) == label {
             true => label.to_owned(),
-            false => self.figures.abbreviations(room).get(function, label),
+            false => self.data.abbreviations(room).get(function, label),
         };
         let is_found = columns.matches[function.index()] && self.position.pane != Pane::Table;
         line.push_span(Span::styled(
@@ -198,38 +200,38 @@ impl Explorer<'_> {
 
     fn table_line(
         &self,
-        weighed: Weighed,
+        weights: RowWeights,
         stand_in: &str,
         style: Style,
-        columns: &Columns,
+        columns: &ListLayout,
     ) -> Line<'static> {
-        let stand_in = if weighed.function.is_none() {
+        let stand_in = if weights.function.is_none() {
             stand_in
         } else {
             ""
         };
         let [own, total] =
-            [weighed.own, weighed.total].map(|weight| self.amount_and_share(weight, columns));
+            [weights.own, weights.total].map(|weight| self.amount_and_share(weight, columns));
         self.labelled(
             Line::from(vec![
                 own,
                 total,
                 Span::styled(format!(" {stand_in}"), FAINT),
             ]),
-            weighed,
+            weights,
             style,
             columns,
         )
     }
 
-    fn tree_line(&self, row: &TreeRow, columns: &Columns) -> Line<'static> {
-        let mut line = Line::from(self.amount_and_share(row.weighed.total, columns));
+    fn tree_line(&self, row: &TreeRow, columns: &ListLayout) -> Line<'static> {
+        let mut line = Line::from(self.amount_and_share(row.weights.total, columns));
         if !self.position.is_reversed {
-            let own = row.weighed.own;
+            let own = row.weights.own;
             let amount = if own == 0 {
                 String::new()
             } else {
-                quantity(own, self.figures.profile.unit())
+                quantity(own, self.data.profile.unit())
             };
             let style = self.theme.heat(percent(own, columns.whole));
             line.push_span(Span::styled(
@@ -237,7 +239,8 @@ impl Explorer<'_> {
                 style,
             ));
         }
-        // What is further left or right than the screen allows says which level it is on.
+        // A row that is indented further left or right than the screen allows shows its level as a
+        // number.
         let guides = match row.indent.checked_sub(columns.hidden_levels) {
             Some(levels) if levels <= columns.width / 6 => "│ ".repeat(levels),
             Some(_) => format!("{}{}› ", "│ ".repeat(columns.width / 6), row.indent),
@@ -247,17 +250,17 @@ impl Explorer<'_> {
             .is_open
             .map_or("· ", |is_open| if is_open { "▾ " } else { "▸ " });
         line.push_span(Span::styled(format!(" {guides}{mark}"), FAINT));
-        self.labelled(line, row.weighed, PLAIN, columns)
+        self.labelled(line, row.weights, PLAIN, columns)
     }
 
-    fn code_line(&self, row: &ListingRow, columns: &Columns) -> Line<'static> {
-        let Columns {
+    fn code_line(&self, row: &ListingRow, columns: &ListLayout) -> Line<'static> {
+        let ListLayout {
             amount,
             place,
             whole,
             ..
         } = *columns;
-        let [own, total, share] = figures(row, whole, self.figures.profile.unit());
+        let [own, total, share] = annotate::figures(row, whole, self.data.profile.unit());
         let heat = self.theme.heat(percent(row.total, whole));
         let (figure_style, text_style) = match row.kind {
             _ if self.is_found(row) => (heat, self.theme.found()),
@@ -275,13 +278,14 @@ impl Explorer<'_> {
             Span::styled(
                 printable(&row.text)
                     .chars()
-                    .skip(self.position.shift)
+                    .skip(self.position.scroll_x)
                     .collect::<String>(),
                 text_style,
             ),
         ])
     }
 
+    /// Whether a row of the source contains the search text.
     pub(super) fn is_found(&self, row: &ListingRow) -> bool {
         let search = &self.position.search;
         !search.is_empty() && row.text.to_lowercase().contains(&search.to_lowercase())

@@ -1,35 +1,37 @@
-//! The terminal explorer: a position in a recording, the keys that change it, and the panes that show it.
+//! The terminal explorer. Keys and the mouse change a [`Navigation`], which says what is selected
+//! and where the cursor is. Before each frame is drawn, the [`Evaluator`] turns the selection into
+//! [`ViewData`], and the current pane lists its rows from that.
 
-mod calls;
+mod abbreviations;
 mod chrome;
 mod commands;
-mod figures;
+mod evaluator;
 mod flame;
-mod items;
 mod keys;
-mod library;
 mod list;
 mod mouse;
-mod names;
 mod popups;
 mod position;
+mod rows;
+mod search;
 mod terminal;
 mod theme;
 mod timeline;
+mod view_data;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use figures::Figures;
-use items::Item;
-use library::Library;
+use evaluator::Evaluator;
 use popups::Popup;
-use position::{Pane, Position, Selection};
+use position::{Navigation, Pane, Selection};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use terminal::Screen;
+use rows::PaneRow;
+use terminal::FullScreen;
 use theme::Theme;
-use timeline::Timeline;
+use timeline::TimelineStrip;
+use view_data::ViewData;
 
 use super::flags::{CommandLine, Invocation};
 use crate::diagnostics::{Result, Warning};
@@ -39,7 +41,7 @@ use crate::reports::annotate::{Annotator, SourceOptions};
 use crate::reports::choices::WeightChoice;
 
 /// What an explorer starts from.
-pub(crate) struct Start<'a> {
+pub(crate) struct ExplorerInput<'a> {
     pub recording: &'a Arc<Recording>,
     pub inputs: &'a Inputs,
     pub view: View,
@@ -52,32 +54,37 @@ pub(crate) struct Start<'a> {
 }
 
 /// What is left to say once the terminal is restored.
-pub(crate) struct Farewell {
+pub(crate) struct ExplorerExit {
     /// The commands that were on the screen.
     pub commands: Vec<String>,
-    /// Those of the first view.
+    /// The warnings of the first view.
     pub warnings: Vec<Warning>,
 }
 
+/// The state of the explorer. Its methods are spread over this folder by topic: keys, mouse, rows
+/// and drawing.
 pub(crate) struct Explorer<'a> {
-    library: Library,
+    evaluator: Evaluator,
     annotator: Annotator<'a>,
     invocation: Invocation,
     source_flags: CommandLine,
     theme: Theme,
-    position: Position,
-    history: Vec<Position>,
-    /// Those of the position, as of the last [`refresh`](Self::refresh). So are the items.
-    figures: Rc<Figures>,
-    items: Vec<Item>,
+    position: Navigation,
+    /// The earlier positions, which going back restores from the end.
+    history: Vec<Navigation>,
+    /// The data of the selection, as of the last [`refresh`](Self::refresh).
+    data: Rc<ViewData>,
+    /// The rows of the current pane, as of the last [`refresh`](Self::refresh).
+    pane_rows: Vec<PaneRow>,
+    /// Whether the position has changed since the last [`refresh`](Self::refresh).
     is_stale: bool,
     popup: Option<Popup>,
-    /// Keys go to the search.
+    /// Whether keys are being typed into the search.
     is_typing: bool,
-    /// Shown in place of the hints, until the next key.
+    /// A line that is shown in place of the hints, until the next key.
     message: Option<String>,
     /// Where things were last drawn, for the mouse and for paging.
-    areas: chrome::Areas,
+    areas: chrome::ScreenAreas,
     drag: Option<mouse::Drag>,
     is_done: bool,
 }
@@ -85,7 +92,7 @@ pub(crate) struct Explorer<'a> {
 impl<'a> Explorer<'a> {
     /// Works out the first view, which may take a while. Nothing is drawn yet.
     pub fn new(
-        Start {
+        ExplorerInput {
             recording,
             inputs,
             view,
@@ -93,38 +100,38 @@ impl<'a> Explorer<'a> {
             invocation,
             source_flags,
             has_colour,
-        }: Start<'a>,
+        }: ExplorerInput<'a>,
     ) -> Result<Self> {
         let selection = Selection {
             choice: recording.choice_of_ticks(&view),
             view,
         };
-        let mut library = Library::new(Arc::clone(recording), &selection)?;
-        let figures = library.figures(&selection)?;
+        let mut evaluator = Evaluator::new(Arc::clone(recording), &selection)?;
+        let data = evaluator.data(&selection)?;
         Ok(Self {
             annotator: Annotator::new(recording, inputs, sources)?,
-            position: Position::new(selection, Pane::first_for(figures.profile.weight())),
+            position: Navigation::new(selection, Pane::first_for(data.profile.weight())),
             theme: Theme { has_colour },
-            library,
+            evaluator,
             invocation: invocation.with_times_in_seconds(),
             source_flags,
-            figures,
+            data,
             history: Vec::new(),
-            items: Vec::new(),
+            pane_rows: Vec::new(),
             is_stale: true,
             popup: None,
             is_typing: false,
             message: None,
-            areas: chrome::Areas::default(),
+            areas: chrome::ScreenAreas::default(),
             drag: None,
             is_done: false,
         })
     }
 
     /// Takes over the terminal until the user quits.
-    pub fn run(mut self) -> Result<Farewell> {
-        let warnings = self.figures.profile.warnings().to_vec();
-        let mut screen = Screen::open()?;
+    pub fn run(mut self) -> Result<ExplorerExit> {
+        let warnings = self.data.profile.warnings().to_vec();
+        let mut screen = FullScreen::open()?;
         let mut events = Vec::new();
         while !self.is_done {
             screen.show(|area| {
@@ -135,11 +142,11 @@ impl<'a> Explorer<'a> {
             screen.set_mouse(!matches!(self.popup, Some(Popup::Command)))?;
             if !self.is_done {
                 let timeline = self
-                    .figures
+                    .data
                     .timeline
                     .as_deref()
                     .filter(|_| self.areas.lacks_heights);
-                events = screen.next_events(|| timeline.is_some_and(Timeline::has_heights))?;
+                events = screen.next_events(|| timeline.is_some_and(TimelineStrip::has_heights))?;
             }
         }
         let commands = if matches!(self.popup, Some(Popup::Command)) {
@@ -147,47 +154,49 @@ impl<'a> Explorer<'a> {
         } else {
             Vec::new()
         };
-        Ok(Farewell { commands, warnings })
+        Ok(ExplorerExit { commands, warnings })
     }
 
-    /// Brings the figures and the items up to date. A selection that cannot be shown is taken back.
+    /// Brings the data and the rows up to date. A selection that cannot be evaluated is undone,
+    /// with a message.
     fn refresh(&mut self) {
         if !std::mem::take(&mut self.is_stale) {
             return;
         }
-        match self.library.figures(&self.position.selection) {
-            Ok(figures) => self.figures = figures,
+        match self.evaluator.data(&self.position.selection) {
+            Ok(data) => self.data = data,
             Err(error) => {
-                self.tell(error.to_string());
-                self.position.selection = self.figures.selection.clone();
+                self.show_message(error.message_with_hint());
+                self.position.selection = self.data.selection.clone();
             }
         }
         if self.position.pane == Pane::Causes && !self.counts_waits() {
             self.position.pane = Pane::Table;
         }
-        self.list_items();
+        self.rebuild_rows();
     }
 
-    fn tell(&mut self, message: impl Into<String>) {
+    fn show_message(&mut self, message: impl Into<String>) {
         self.message = Some(message.into());
     }
 
     fn counts_waits(&self) -> bool {
-        WeightChoice::counts_waits(self.figures.profile.weight())
+        WeightChoice::counts_waits(self.data.profile.weight())
     }
 
-    /// Those that have something to show of this weight.
+    /// The panes that apply to the current weight. The last one, of causes, is only for waits.
     fn panes(&self) -> &'static [Pane] {
         &Pane::ALL[..Pane::ALL.len() - usize::from(!self.counts_waits())]
     }
 
     /// Changes the position, as a step that going back undoes.
-    fn go(&mut self, change: impl FnOnce(&mut Position)) {
+    fn navigate(&mut self, change: impl FnOnce(&mut Navigation)) {
         self.history.push(self.position.clone());
         self.adjust(change);
     }
 
-    fn adjust(&mut self, change: impl FnOnce(&mut Position)) {
+    /// Changes the position without adding a step to the history.
+    fn adjust(&mut self, change: impl FnOnce(&mut Navigation)) {
         change(&mut self.position);
         self.is_stale = true;
     }
@@ -199,13 +208,13 @@ impl<'a> Explorer<'a> {
             Pane::Source => self.position.function,
             _ => self
                 .item()
-                .and_then(Item::function)
+                .and_then(PaneRow::function)
                 .or(self.position.function),
         }
     }
 
-    fn item(&self) -> Option<&Item> {
-        self.items.get(self.position.cursor?)
+    fn item(&self) -> Option<&PaneRow> {
+        self.pane_rows.get(self.position.cursor?)
     }
 
     fn draw(&mut self, area: Rect) -> Buffer {

@@ -5,7 +5,7 @@ use ratatui::layout::{Position, Rect};
 
 use super::Explorer;
 use super::position::{Direction, Pane};
-use super::timeline::Timeline;
+use super::timeline::TimelineStrip;
 use crate::model::{TimeRange, TimeSlice};
 
 const WHEEL_ROWS: usize = 3;
@@ -18,7 +18,7 @@ pub struct Drag {
 }
 
 impl Drag {
-    pub fn range(self, timeline: &Timeline, area: Rect) -> TimeRange {
+    pub fn range(self, timeline: &TimelineStrip, area: Rect) -> TimeRange {
         let start = timeline.time_at(self.from.min(self.to), area.width);
         TimeRange {
             start,
@@ -80,23 +80,23 @@ impl Explorer<'_> {
             };
             let path = frame.path.clone();
             if path == self.position.path {
-                self.act()
+                self.activate()
             } else {
                 self.adjust(|position| position.path = path)
             }
         } else if body.contains(at) && at.y > body.y {
             let index = self.position.top + usize::from(at.y - body.y - 1);
             if Some(index) == self.position.cursor {
-                self.act()
+                self.activate()
             } else {
                 self.point_at(index)
             }
         }
     }
 
-    /// A click without a drag picks all of the time.
+    /// Selects the range that was dragged over. A click without a drag selects all of the time.
     fn end_drag(&mut self, column: u16) {
-        let Some((drag, timeline)) = self.drag.take().zip(self.figures.timeline.clone()) else {
+        let Some((drag, timeline)) = self.drag.take().zip(self.data.timeline.clone()) else {
             return;
         };
         let range = Drag { to: column, ..drag }.range(&timeline, self.areas.timeline);

@@ -33,6 +33,7 @@ c              the command that prints this view      !    warnings
 q              quit
 Mouse: click to pick, again to act; drag on the timeline; right click is back.";
 
+/// What is open over the bottom of the pane.
 pub enum Popup {
     Command,
     Text {
@@ -43,6 +44,7 @@ pub enum Popup {
     Menu(Menu),
 }
 
+/// A list of weights or threads to choose from. `top` is the first option in sight.
 pub struct Menu {
     title: &'static str,
     options: Vec<MenuOption>,
@@ -52,8 +54,10 @@ pub struct Menu {
 
 struct MenuOption {
     text: String,
+    /// The selection that choosing this option leads to.
     effect: Selection,
-    /// For a thread, what marking it adds to the others that are marked.
+    /// The id of the option's thread, if it stands for one. Several threads can be marked and
+    /// chosen together.
     thread: Option<String>,
     is_marked: bool,
 }
@@ -76,7 +80,8 @@ fn wrapped(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
-/// A command in lines that a shell reads as one. A line that ends inside quotes must close them.
+/// Breaks a command into lines that a shell reads as one, each ending in a backslash. A line that
+/// ends inside quotes closes them first, and the next one opens them again.
 fn continued(command: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let mut is_quoted = false;
@@ -146,17 +151,17 @@ impl Explorer<'_> {
                 is_marked: false,
             }
         };
-        let options: Vec<_> = self.library.choices.iter().map(option).collect();
+        let options: Vec<_> = self.evaluator.choices.iter().map(option).collect();
         let is_current = |option: &MenuOption| match &selection.choice {
             Some(_) => option.effect == *selection,
             None => option
                 .effect
                 .choice
                 .as_ref()
-                .is_some_and(|choice| choice.weight == *self.figures.profile.weight()),
+                .is_some_and(|choice| choice.weight == *self.data.profile.weight()),
         };
         match options.len() {
-            0 => self.tell("This recording has nothing to count"),
+            0 => self.show_message("This recording has nothing to count"),
             _ => {
                 let cursor = options.iter().position(is_current).unwrap_or(0);
                 self.popup = Some(Popup::Menu(Menu {
@@ -171,18 +176,18 @@ impl Explorer<'_> {
 
     pub(super) fn show_threads(&mut self) {
         let selection = &self.position.selection;
-        let threads = match self.library.threads(selection) {
+        let threads = match self.evaluator.threads(selection) {
             Ok(threads) if threads.is_empty() && selection.threads().is_empty() => {
-                return self.tell("These weights belong to no threads");
+                return self.show_message("These weights belong to no threads");
             }
             Ok(threads) => threads,
-            Err(error) => return self.tell(error.to_string()),
+            Err(error) => return self.show_message(error.message_with_hint()),
         };
         let all: u64 = threads.iter().map(|thread| thread.weight).sum();
         let option = |weight: u64, name: &str, thread: Option<String>| MenuOption {
             text: format!(
                 "{:>10} {:>6.2}%  {name}",
-                quantity(weight, self.figures.profile.unit()),
+                quantity(weight, self.data.profile.unit()),
                 percent(weight, all)
             ),
             effect: selection
@@ -213,7 +218,7 @@ impl Explorer<'_> {
         }));
     }
 
-    /// A key that a popup has no use for closes it.
+    /// Handles a key while a popup is open. A key that the popup has no use for closes it.
     pub(super) fn press_in_popup(&mut self, key: KeyCode) {
         let page = usize::from(self.areas.options.height.max(1)) as isize;
         let step = match key {
@@ -244,7 +249,8 @@ impl Explorer<'_> {
         }
     }
 
-    /// Takes the marked options of the open menu, or else the one on this row of it, or the one under its cursor.
+    /// Takes the marked options of the open menu, or else the one on this row of it, or the one
+    /// under its cursor.
     pub(super) fn choose(&mut self, row: Option<usize>) {
         let Some(Popup::Menu(menu)) = self.popup.take() else {
             return;
@@ -261,7 +267,7 @@ impl Explorer<'_> {
         if !marked.is_empty() {
             selection = selection.with_threads(marked);
         }
-        self.go(|position| {
+        self.navigate(|position| {
             let new_choice = selection
                 .choice
                 .as_ref()
@@ -337,7 +343,7 @@ impl Explorer<'_> {
                 )
             }
         };
-        // It has no sides, so that what is copied from it is only its text.
+        // The popup has no side borders, so that text can be copied from it cleanly.
         let height = lines.len() as u16 + 2;
         let area = Rect {
             y: screen.bottom() - height,

@@ -7,6 +7,7 @@ use crate::profile::build::narrowing::PathHash;
 use crate::profile::{EntryId, View};
 use crate::reports::choices::WeightChoice;
 
+/// One of the explorer's tabs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pane {
     Table,
@@ -38,7 +39,8 @@ impl Pane {
         }
     }
 
-    /// The table that says the most of a weight. The function that was running when a wait began is always the same.
+    /// The pane to open on for a weight. For waits that is the causes, since the function that was
+    /// running when a wait began is always the same one, in the scheduler.
     pub fn first_for(weight: &Weight) -> Self {
         if WeightChoice::counts_waits(weight) && *weight != Weight::Wall {
             Self::Causes
@@ -135,30 +137,31 @@ impl Selection {
 
 /// All the state that going back restores: the selection, the pane, and the cursor in it.
 #[derive(Debug, Clone)]
-pub struct Position {
+pub struct Navigation {
     pub selection: Selection,
     pub pane: Pane,
-    /// In the tree and the flame graph, the functions that were running come first.
+    /// Whether the tree and the flame graph start from the functions that were running.
     pub is_reversed: bool,
     pub sorts_by_total: bool,
     pub shows_instructions: bool,
     pub search: String,
-    /// What the callers and source panes are about, and where the table's cursor goes if it has none.
+    /// The function that the callers and source panes are about. The table's cursor goes to it too.
     pub function: Option<EntryId>,
-    /// From the root of the tree or the flame graph to the cursor.
+    /// The functions from the root of the tree or the flame graph to the cursor.
     pub path: Vec<EntryId>,
-    /// From the root to the flame graph's widest frame.
+    /// The functions from the root to the frame that the flame graph is zoomed to.
     pub zoom: Vec<EntryId>,
     /// The tree's open nodes. `None` until it is first shown.
     pub open: Option<Set<PathHash>>,
-    /// An index into the items. `None` if it is to be found anew.
+    /// An index into the pane's rows. `None` has the pane choose where the cursor goes.
     pub cursor: Option<usize>,
-    /// The first item or level in sight, and how far text is scrolled sideways.
+    /// The first row, or the first level of the flame graph, that is in sight.
     pub top: usize,
-    pub shift: usize,
+    /// How many columns the source is scrolled sideways.
+    pub scroll_x: usize,
 }
 
-impl Position {
+impl Navigation {
     pub fn new(selection: Selection, pane: Pane) -> Self {
         Self {
             selection,
@@ -173,13 +176,13 @@ impl Position {
             open: None,
             cursor: None,
             top: 0,
-            shift: 0,
+            scroll_x: 0,
         }
     }
 
-    pub fn start_over(&mut self) {
+    pub fn reset_cursor(&mut self) {
         self.cursor = None;
         self.top = 0;
-        self.shift = 0;
+        self.scroll_x = 0;
     }
 }

@@ -1,4 +1,5 @@
-//! Styles. Without colour, weight, inversion and marks carry the same meanings.
+//! The explorer's styles. Without colour, the same meanings are carried by bold, reversed and
+//! underlined text.
 
 use std::hash::BuildHasher;
 
@@ -35,7 +36,7 @@ impl Theme {
         self.coloured(Color::Magenta).bold().underlined()
     }
 
-    /// The larger the share, the more it stands out.
+    /// The style for a share of the weight. The larger it is, the more it stands out.
     pub fn heat(self, percent: f64) -> Style {
         match percent {
             20.0.. => self.coloured(Color::Red).bold(),
@@ -45,7 +46,7 @@ impl Theme {
         }
     }
 
-    /// A frame of the flame graph. A function has the same colour wherever it is.
+    /// The style of a frame of the flame graph. A function has the same colour wherever it is.
     pub fn flame(self, label: &str, is_found: bool) -> Style {
         const WARM: [u8; 8] = [209, 215, 216, 221, 222, 214, 180, 210];
         const FOUND: u8 = 177;

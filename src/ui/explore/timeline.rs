@@ -13,30 +13,34 @@ use crate::profile::{Profile, SampleRow, View};
 use crate::recording::Recording;
 use crate::ui::flags::command_line::short_seconds;
 
-/// A key moves an end of the range by at least one part in this many of the whole.
-const STEPS: u64 = 50;
-/// A heap takes a row for each site in each bin.
+/// A key moves an end of the range by at least the recording's length divided by this.
+const RANGE_STEPS: u64 = 50;
+/// The most bins for a heap weight. It is low because a heap needs a row for each allocation site
+/// in each bin.
 const HEAP_BINS: u64 = 160;
 const BLOCKS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 
-pub struct Timeline {
+/// The weight of a selection over all of the recording's time.
+pub struct TimelineStrip {
     extent: TimeRange,
     bins: Bins,
-    /// By bin. They may take a pass over every event, which no key should wait for.
+    /// The weight in each bin. Finding it may take a pass over every event, which no key should
+    /// wait for, so another thread may fill it in.
     heights: Arc<OnceLock<Vec<f64>>>,
-    /// Each input would count from a start of its own.
+    /// Whether there is a single input. With several, `+2s` would count from the start of each, so
+    /// slices use absolute times.
     has_one_start: bool,
 }
 
 /// Which ends of the range a key moves.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ends {
+pub enum RangeEnds {
     Start,
     End,
     Both,
 }
 
-impl Timeline {
+impl TimelineStrip {
     /// `selection` without the filters that do not change the timeline. It always shows all of the
     /// time, and hiding or collapsing frames removes no weight.
     pub fn selection(selection: &Selection) -> Selection {
@@ -47,7 +51,7 @@ impl Timeline {
         selection
     }
 
-    /// Without any heights yet.
+    /// A timeline whose heights are still to be filled in.
     pub fn new(extent: TimeRange, has_one_start: bool) -> Self {
         Self {
             extent,
@@ -57,11 +61,12 @@ impl Timeline {
         }
     }
 
-    /// `samples` have their times.
+    /// Sets the heights from `samples`, which must have their times.
     pub fn fill<'p>(&self, samples: impl Iterator<Item = &'p SampleRow>) {
         self.heights.get_or_init(|| heights(samples, self.bins));
     }
 
+    /// Evaluates `view` on another thread, and sets the heights when that is done.
     pub fn fill_later(&self, recording: Arc<Recording>, mut view: View) {
         let filled = Arc::clone(&self.heights);
         let bins = self.bins;
@@ -93,7 +98,7 @@ impl Timeline {
         self.bins.start_of(bin).min(self.extent.end)
     }
 
-    /// An end that is the recording's own is left open.
+    /// The slice for a range of time. An end that is the recording's own is left open.
     pub fn slice(&self, range: TimeRange) -> TimeSlice {
         let bound = |time: u64| match self.has_one_start {
             true => TimeBound::AfterStart(time - self.extent.start),
@@ -116,13 +121,14 @@ impl Timeline {
         }
     }
 
-    /// `slice` with some of its ends one step later or earlier. It stays as it is if nothing would be left.
-    pub fn moved(&self, slice: TimeSlice, ends: Ends, is_later: bool) -> TimeSlice {
+    /// `slice` with some of its ends one step later or earlier. It stays as it is if nothing would
+    /// be left.
+    pub fn moved(&self, slice: TimeSlice, ends: RangeEnds, is_later: bool) -> TimeSlice {
         let TimeRange {
             start: first,
             end: last,
         } = self.extent;
-        let step = Bins::round_to(STEPS, self.extent).width;
+        let step = Bins::round_to(RANGE_STEPS, self.extent).width;
         let next = |time: u64| match is_later {
             true => first
                 .saturating_add(((time - first) / step + 1).saturating_mul(step))
@@ -131,19 +137,19 @@ impl Timeline {
         };
         let TimeRange { start, end } = self.range(slice);
         let moved = match ends {
-            Ends::Start => TimeRange {
+            RangeEnds::Start => TimeRange {
                 start: next(start),
                 end,
             },
-            Ends::End => TimeRange {
+            RangeEnds::End => TimeRange {
                 start,
                 end: next(end),
             },
-            Ends::Both if is_later => TimeRange {
+            RangeEnds::Both if is_later => TimeRange {
                 start: start + (next(end) - end),
                 end: next(end),
             },
-            Ends::Both => TimeRange {
+            RangeEnds::Both => TimeRange {
                 start: next(start),
                 end: end - (start - next(start)),
             },
@@ -155,7 +161,7 @@ impl Timeline {
         }
     }
 
-    /// Bars, and under them an axis with the range.
+    /// Draws the bars, and under them an axis that marks `range`.
     pub fn draw(&self, range: TimeRange, area: Rect, theme: Theme, buffer: &mut Buffer) {
         let width = usize::from(area.width);
         let heights = self.heights.get().map_or(&[0.0][..], Vec::as_slice);

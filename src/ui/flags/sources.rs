@@ -10,7 +10,8 @@ use crate::reports::annotate::{SourceMap, SourceOptions};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sources")]
 pub struct SourceFlags {
-    /// A folder to look for sources in, by the longest end of their paths that is there (repeatable)
+    /// A folder to look for sources in, by the longest end of their paths that is there
+    /// (repeatable)
     #[arg(long = "source", value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// Look under TO for the sources that were built under FROM (repeatable)

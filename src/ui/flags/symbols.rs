@@ -10,6 +10,7 @@ use crate::profile::FrameFormat;
 use crate::recording::Inputs;
 use crate::symbols::SymbolOptions;
 
+// The flags that `--help` lists under "Names".
 #[derive(clap::Args)]
 #[command(next_help_heading = "Names")]
 pub struct SymbolFlags {
@@ -31,7 +32,8 @@ pub struct SymbolFlags {
     /// Ask the servers in DEBUGINFOD_URLS for missing debug data and binaries
     #[arg(long)]
     debuginfod: bool,
-    /// Guess the callers of stacks that are deeper than perf's copies of them, from the same thread's earlier stacks
+    /// Guess the callers of stacks that are deeper than perf's copies of them, from the same
+    /// thread's earlier stacks
     #[arg(long)]
     stitch: bool,
     /// Use OSv's build/debug/loader.elf
@@ -171,6 +173,7 @@ impl SymbolFlags {
         })
     }
 
+    /// The inputs for `origins`, with their symbols looked up as these flags say.
     pub fn inputs(&self, origins: Vec<Origin>) -> Inputs {
         let names = self.options();
         let progress = names.downloads.clone().unwrap_or_default();

@@ -52,7 +52,8 @@ pub(super) fn write_view(
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Choosing events")]
 pub struct EventFlags {
-    /// Start here: seconds on the recording's clock, +2s from its start, -500ms from its end, or 25%
+    /// Start here: seconds on the recording's clock, +2s from its start, -500ms from its end, or
+    /// 25%
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     since: Option<Typed<TimeBound>>,
     /// End just before here, in the same forms
@@ -327,9 +328,9 @@ impl FilterFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Weight")]
 pub struct WeightFlags {
-    /// What to count [default: the input's own]. Events: samples, period. Time: duration, wait, off-cpu, wall, lock,
-    /// idle, latency. Heap: allocations, temporary, requested, allocated, leaked, live, peak, wasted. Pages: touched.
-    /// Or a pprof column
+    /// What to count [default: the input's own]. Events: samples, period. Time: duration, wait,
+    /// off-cpu, wall, lock, idle, latency. Heap: allocations, temporary, requested, allocated,
+    /// leaked, live, peak, wasted. Pages: touched. Or a pprof column
     #[arg(short, long, value_name = "NAME", value_parser = parse_weight)]
     pub weight: Option<Weight>,
     /// Continue the stack of each wait with the stack that woke it

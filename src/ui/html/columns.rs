@@ -1,30 +1,34 @@
-//! A page's numbers, as columns of variable-length integers.
+//! Encodes a page's numbers as columns of variable-length integers, which `page/data.js` decodes.
 
 use std::collections::BTreeMap;
 
-use super::rows::Row;
+use super::rows::PageRow;
 use crate::model::{Interner, Map, ThreadKey, gcd};
 use crate::profile::Profile;
 use crate::reports::page::serialised_tree::{SerialisedTree, SerialisedTrees};
 use crate::reports::page::series::TimedSpan;
 
-/// Where a column's bytes start, how many numbers it has, and what each is multiplied by.
+/// Locates a column: where its bytes start, how many numbers it has, and the common factor that
+/// each was divided by.
 #[derive(Clone, Copy, serde::Serialize)]
-pub struct Place(usize, usize, u64);
+pub struct ColumnRef(usize, usize, u64);
 
-pub type Places = BTreeMap<&'static str, Place>;
+/// The columns of one table, by name.
+pub type ColumnRefs = BTreeMap<&'static str, ColumnRef>;
 
+/// Appends columns to one buffer.
 #[derive(Default)]
-pub struct Columns {
+pub struct ColumnWriter {
     pub bytes: Vec<u8>,
     /// The threads that the columns refer to.
     pub threads: Interner<ThreadKey>,
-    /// By a hash of a column's bytes, where they start. Series of the same samples differ only in their weights.
+    /// Where each distinct column starts, by a hash of its bytes. Equal columns are stored once,
+    /// since series of the same samples differ only in their weights.
     known: Map<u128, usize>,
 }
 
-impl Columns {
-    fn column(&mut self, values: impl ExactSizeIterator<Item = u64> + Clone) -> Place {
+impl ColumnWriter {
+    fn column(&mut self, values: impl ExactSizeIterator<Item = u64> + Clone) -> ColumnRef {
         let common = values.clone().try_fold(0, |common, value| {
             Some(gcd(value, common)).filter(|&common| common != 1)
         });
@@ -44,14 +48,15 @@ impl Columns {
         if start != end {
             self.bytes.truncate(end);
         }
-        Place(start, count, factor)
+        ColumnRef(start, count, factor)
     }
 
-    /// A site has few callees, so each node gives its place among those that its parent's site has had so far. One that
-    /// is new there comes from a second column.
-    pub fn add_tree(&mut self, tree: &SerialisedTree, outline: &SerialisedTrees) -> Places {
+    /// Adds a call tree. A site (a line of a function) has few distinct callees, so each node is
+    /// stored as a small number: the rank of its site among the callees seen so far under its
+    /// parent's site. A callee that is new there is taken from a second column.
+    pub fn add_tree(&mut self, tree: &SerialisedTree, call_trees: &SerialisedTrees) -> ColumnRefs {
         let mut ranks: Map<(u32, u32), u32> = Map::default();
-        let mut counts = vec![0; outline.sites.len()];
+        let mut counts = vec![0; call_trees.sites.len()];
         let mut path = vec![0];
         let mut callees = Vec::with_capacity(tree.nodes.len());
         let mut new_callees = Vec::new();
@@ -65,7 +70,7 @@ impl Columns {
             }));
             path.push(node.site);
         }
-        Places::from([
+        ColumnRefs::from([
             (
                 "ascents",
                 self.column(tree.nodes[1..].iter().map(|node| node.ascent.into())),
@@ -81,35 +86,39 @@ impl Columns {
         ])
     }
 
+    /// Adds the function, file and line of each site. `file_number` maps a site's index to its
+    /// file's.
     pub fn add_sites(
         &mut self,
-        outline: &SerialisedTrees,
+        call_trees: &SerialisedTrees,
         file_number: impl Fn(usize) -> u64 + Clone,
-    ) -> Places {
-        Places::from([
+    ) -> ColumnRefs {
+        ColumnRefs::from([
             (
                 "functions",
-                self.column(outline.sites.iter().map(|site| site.function.into())),
+                self.column(call_trees.sites.iter().map(|site| site.function.into())),
             ),
             (
                 "files",
-                self.column((0..outline.sites.len()).map(file_number)),
+                self.column((0..call_trees.sites.len()).map(file_number)),
             ),
             (
                 "lines",
-                self.column(outline.sites.iter().map(|site| site.line.into())),
+                self.column(call_trees.sites.iter().map(|site| site.line.into())),
             ),
         ])
     }
 
-    pub fn add_rows(&mut self, profile: &Profile, rows: &[Row]) -> Places {
+    /// Adds the rows of one series, which are in time order. Times and nodes are stored as
+    /// differences.
+    pub fn add_rows(&mut self, profile: &Profile, rows: &[PageRow]) -> ColumnRefs {
         let lanes: Vec<_> = profile
             .tables
             .threads
             .iter()
             .map(|thread| self.threads.intern(thread.key()))
             .collect();
-        let lane = |row: &Row| u64::from(lanes[row.key.thread.index()]);
+        let lane = |row: &PageRow| u64::from(lanes[row.key.thread.index()]);
         let before = |at: usize| Some(&rows[at.checked_sub(1)?]);
         let time_step =
             |at: usize| rows[at].key.time - before(at).map_or(0, |before| before.key.time);
@@ -121,7 +130,7 @@ impl Columns {
                 - earlier.map_or(0, |before| i64::from(before.key.node));
             (step << 1 ^ step >> 63) as u64
         };
-        Places::from([
+        ColumnRefs::from([
             ("timeSteps", self.column((0..rows.len()).map(time_step))),
             ("nodeSteps", self.column((0..rows.len()).map(node_step))),
             ("threads", self.column(rows.iter().map(lane))),
@@ -141,15 +150,16 @@ impl Columns {
         ])
     }
 
-    /// `spans` are in time order, and none is before `start`.
-    pub fn add_spans(&mut self, spans: &[TimedSpan], start: u64) -> Places {
+    /// Adds the calls and waits of the latency view. `spans` are in time order, and none is before
+    /// `start`.
+    pub fn add_spans(&mut self, spans: &[TimedSpan], start: u64) -> ColumnRefs {
         let lanes: Vec<_> = spans
             .iter()
             .map(|span| u64::from(self.threads.intern(span.thread)))
             .collect();
         let since_start = |at: usize| spans[at].time.saturating_sub(start);
         let time_step = |at: usize| since_start(at) - at.checked_sub(1).map_or(0, since_start);
-        Places::from([
+        ColumnRefs::from([
             ("timeSteps", self.column((0..spans.len()).map(time_step))),
             ("threads", self.column(lanes.into_iter())),
             (

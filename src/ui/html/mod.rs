@@ -1,17 +1,19 @@
-//! One self-contained page. The samples go in as compressed columns, none left out; the script in `page/` sums and draws.
+//! Writes the report as one self-contained HTML page. Every sample goes into it, in compressed
+//! columns, and the script in `page/` sums and draws them. `page/data.js` reads what is written
+//! here.
 
-mod about;
 mod columns;
+mod context;
 mod rows;
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-pub use about::PageContext;
 use base64::Engine;
-use columns::{Columns, Places};
-use rows::MOST_SPANS;
+use columns::{ColumnRefs, ColumnWriter};
+pub use context::PageContext;
+use rows::MAX_SPANS;
 
 use crate::analysis::Bins;
 use crate::diagnostics::{Result, Warning};
@@ -25,7 +27,8 @@ use crate::reports::page::series::{PageSeries, ReportData};
 
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
-/// Modules, each after those that it imports. They become one script, since a page in a file cannot load others.
+/// The script's modules, each after those that it imports. They are joined into one script, since a
+/// page that is opened from a file cannot load others.
 const MODULES: [&str; 16] = [
     include_str!("page/dom.js"),
     include_str!("page/data.js"),
@@ -45,34 +48,42 @@ const MODULES: [&str; 16] = [
     include_str!("page/main.js"),
 ];
 
-/// While a series has more rows than this, time is divided more coarsely, down to the fewest steps.
-const MOST_ROWS: usize = 600_000;
-const FEWEST_STEPS: usize = 20;
+/// While a series has more rows than this, the steps of time are made ten times wider.
+const MAX_ROWS: usize = 600_000;
+/// Time is never made so coarse that it has fewer steps than this.
+const MIN_STEPS: usize = 20;
 
-/// Gives some lines of a file, and those around them, by number. The module is one that was built from it.
+/// Reads source text: given a file, a module that was built from it and some line numbers, it
+/// returns those lines and the ones around them, by number.
 pub type ReadLines<'a> = &'a mut dyn FnMut(&str, ModuleId, &[u32]) -> BTreeMap<u32, String>;
 
-/// A page on all that `survey` offers. Source text goes in only if there is something to `read_lines` with.
+/// Writes the page for all the series of `report`. Source text goes in only if `read_lines` is
+/// given.
 pub fn write_report(
     out: &mut dyn Write,
-    about: &PageContext,
-    survey: &ReportData,
+    context: &PageContext,
+    report: &ReportData,
     read_lines: Option<ReadLines<'_>>,
 ) -> Result<()> {
-    Page::new(about, survey, None).write(out, read_lines)
+    Page::new(context, report, None).write(out, read_lines)
 }
 
-pub fn write_diff(out: &mut dyn Write, about: &PageContext, comparison: &Comparison) -> Result<()> {
+/// Writes the page for a comparison, which has one series with the samples of both sides.
+pub fn write_diff(
+    out: &mut dyn Write,
+    context: &PageContext,
+    comparison: &Comparison,
+) -> Result<()> {
     let choice = WeightChoice {
         weight: comparison.profile.weight().clone(),
         event: None,
     };
-    let mut offer = PageSeries::of(choice, Arc::new(comparison.profile.clone()));
-    offer.warnings = comparison.warnings().to_vec();
+    let mut series = PageSeries::of(choice, Arc::new(comparison.profile.clone()));
+    series.warnings = comparison.warnings().to_vec();
     Page::new(
-        about,
+        context,
         &ReportData {
-            offers: vec![offer],
+            offers: vec![series],
             ..ReportData::default()
         },
         Some(comparison),
@@ -80,117 +91,130 @@ pub fn write_diff(out: &mut dyn Write, about: &PageContext, comparison: &Compari
     .write(out, None)
 }
 
+/// All that goes into one page.
 struct Page<'a> {
-    about: &'a PageContext,
-    survey: &'a ReportData,
+    context: &'a PageContext,
+    report: &'a ReportData,
     comparison: Option<&'a Comparison>,
-    outline: SerialisedTrees,
+    call_trees: SerialisedTrees,
 }
 
-/// The rows of every offer, and the steps of time that they are in.
-struct Encoded {
+/// The rows of every series, and the steps of time that they are in.
+struct EncodedRows {
     bins: Option<Bins>,
-    columns: Columns,
-    /// By offer.
-    places: Vec<Places>,
+    columns: ColumnWriter,
+    /// The columns of each series, in the order of the series.
+    column_refs: Vec<ColumnRefs>,
 }
 
 impl<'a> Page<'a> {
     fn new(
-        about: &'a PageContext,
-        survey: &'a ReportData,
+        context: &'a PageContext,
+        report: &'a ReportData,
         comparison: Option<&'a Comparison>,
     ) -> Self {
-        let profiles: Vec<_> = survey.offers.iter().map(|offer| &*offer.profile).collect();
+        let profiles: Vec<_> = report
+            .offers
+            .iter()
+            .map(|series| &*series.profile)
+            .collect();
         Self {
-            about,
-            survey,
+            context,
+            report,
             comparison,
-            outline: SerialisedTrees::of(&profiles, survey.has_lines),
+            call_trees: SerialisedTrees::of(&profiles, report.has_lines),
         }
     }
 
-    /// In the finest steps that leave few enough rows.
-    fn encode(&self) -> Encoded {
-        // A heap has been divided already, perhaps more coarsely.
+    /// Encodes the rows of every series, in the finest steps of time that leave few enough of them.
+    fn encode(&self) -> EncodedRows {
+        // A heap's history is in bins already, which may be wider than the page would choose.
         let heap_bins = self
-            .survey
+            .report
             .offers
             .iter()
-            .filter_map(|offer| offer.profile.series.heap_facts.bins);
+            .filter_map(|series| series.profile.series.heap_facts.bins);
         let heap_width = heap_bins.map(|bins| bins.width).max().unwrap_or(1);
         let finest = |extent| Bins::of_width(extent, Bins::round(extent).width.max(heap_width));
-        let mut bins = self.survey.extent.map(finest);
-        'afresh: loop {
-            let mut columns = Columns::default();
-            let mut places = Vec::new();
-            for (offer, &tree) in self.survey.offers.iter().zip(&self.outline.tree_of) {
-                let rows = rows::rows(offer, &self.outline.trees[tree], bins, self.comparison);
+        let mut bins = self.report.extent.map(finest);
+        'coarser: loop {
+            let mut columns = ColumnWriter::default();
+            let mut column_refs = Vec::new();
+            for (series, &tree) in self.report.offers.iter().zip(&self.call_trees.tree_of) {
+                let rows = rows::rows(series, &self.call_trees.trees[tree], bins, self.comparison);
                 let is_too_fine =
-                    |bins: &&mut Bins| rows.len() > MOST_ROWS && bins.count >= FEWEST_STEPS * 10;
+                    |bins: &&mut Bins| rows.len() > MAX_ROWS && bins.count >= MIN_STEPS * 10;
                 if let Some(bins) = bins.as_mut().filter(is_too_fine) {
                     bins.width = bins.width.saturating_mul(10);
                     bins.count = bins.count.div_ceil(10);
-                    continue 'afresh;
+                    continue 'coarser;
                 }
-                places.push(columns.add_rows(&offer.profile, &rows));
+                column_refs.push(columns.add_rows(&series.profile, &rows));
             }
-            return Encoded {
+            return EncodedRows {
                 bins,
                 columns,
-                places,
+                column_refs,
             };
         }
     }
 
     fn write(&self, out: &mut dyn Write, read_lines: Option<ReadLines<'_>>) -> Result<()> {
         let Self {
-            survey, outline, ..
+            report, call_trees, ..
         } = self;
-        let Encoded {
+        let EncodedRows {
             bins,
             mut columns,
-            places,
+            column_refs,
         } = self.encode();
         let mut files = Interner::default();
         files.intern(StrId::default());
-        let file_numbers: Vec<_> = outline
+        let file_numbers: Vec<_> = call_trees
             .sites
             .iter()
             .map(|site| u64::from(files.intern(site.file)))
             .collect();
-        let sites = columns.add_sites(outline, |site| file_numbers[site]);
-        let trees: Vec<_> = outline
+        let sites = columns.add_sites(call_trees, |site| file_numbers[site]);
+        let trees: Vec<_> = call_trees
             .trees
             .iter()
-            .map(|tree| columns.add_tree(tree, outline))
+            .map(|tree| columns.add_tree(tree, call_trees))
             .collect();
-        let series: Vec<_> = places
+        let series: Vec<_> = column_refs
             .into_iter()
             .enumerate()
-            .map(|(index, places)| self.series(index, places, bins))
+            .map(|(index, column_refs)| self.series(index, column_refs, bins))
             .collect();
         let spans = bins
-            .filter(|_| (1..=MOST_SPANS).contains(&survey.spans.len()))
+            .filter(|_| (1..=MAX_SPANS).contains(&report.spans.len()))
             .map(|bins| {
                 object! {
-                    names: Vec::from_iter(survey.span_names.iter().map(|name| clean(name))),
-                    columns: columns.add_spans(&survey.spans, bins.start),
-                    canBeNarrowed: !survey.picks_spans_by_rank,
+                    names: Vec::from_iter(report.span_names.iter().map(|name| clean(name))),
+                    columns: columns.add_spans(&report.spans, bins.start),
+                    canBeNarrowed: !report.picks_spans_by_rank,
                 }
             });
-        let functions = &outline.functions;
-        let heaps = survey
+        let functions = &call_trees.functions;
+        let heaps = report
             .offers
             .iter()
-            .map(|offer| &offer.profile.series.heap_facts);
-        let time = bins.zip(survey.extent).map(|(bins, extent)| {
-            object! { start: bins.start.to_string(), length: extent.length(), step: bins.width, steps: bins.count }
+            .map(|series| &series.profile.series.heap_facts);
+        let live_bytes = heaps
+            .map(|facts| &facts.timeline[..])
+            .find(|bytes| !bytes.is_empty());
+        let time = bins.zip(report.extent).map(|(bins, extent)| {
+            object! {
+                start: bins.start.to_string(),
+                length: extent.length(),
+                step: bins.width,
+                steps: bins.count,
+            }
         });
         let description = object! {
-            about: self.about.to_json(),
+            about: self.context.to_json(),
             time: time,
-            liveBytes: heaps.map(|facts| &facts.timeline[..]).find(|bytes| !bytes.is_empty()).unwrap_or_default(),
+            liveBytes: live_bytes.unwrap_or_default(),
             names: Vec::from_iter(functions.iter().map(|function| clean(&function.label))),
             kins: Vec::from_iter(functions.iter().map(|function| function.kin)),
             isMine: Vec::from_iter(functions.iter().map(|function| u8::from(function.is_mine))),
@@ -205,7 +229,8 @@ impl<'a> Page<'a> {
             notes: self.notes(bins),
         };
         let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(4));
-        // JSON has no raw newline, so one ends it. In base64, no name can close the element that holds the data.
+        // JSON has no raw newline, so one ends it. In base64, no name can close the element that
+        // holds the data.
         packed.write_all(&serde_json::to_vec(&description).map_err(std::io::Error::from)?)?;
         packed.write_all(b"\n")?;
         packed.write_all(&columns.bytes)?;
@@ -224,40 +249,46 @@ impl<'a> Page<'a> {
         Ok(out.write_all(page.as_bytes())?)
     }
 
+    /// The `Series` object of `page/data.js`, for the series at `index`.
     fn series(
         &self,
         index: usize,
-        places: Places,
+        column_refs: ColumnRefs,
         bins: Option<Bins>,
     ) -> impl serde::Serialize + use<> {
-        let offer = &self.survey.offers[index];
-        let warning = |warning: &Warning| object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() };
+        let series = &self.report.offers[index];
+        let warning = |warning: &Warning| {
+            object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() }
+        };
+        let one_line = |reason: &String| Vec::from_iter(reason.lines().map(clean)).join(" ");
         object! {
-            label: clean(&offer.choice.label()).into_owned(),
-            weight: offer.choice.weight.to_string(),
-            hasWakers: offer.has_wakers,
-            unit: clean(offer.unit.name()).into_owned(),
-            decimals: offer.unit.decimals(),
-            isHeap: offer.choice.weight.is_heap(),
-            followsTime: offer.follows_time && bins.is_some(),
-            followsThreads: offer.follows_threads,
-            words: self.about.words_for(self.comparison.is_none().then_some(offer)),
-            warnings: Vec::from_iter(offer.warnings.iter().map(warning)),
-            whyEmpty: offer.why_empty.as_ref().map(|reason| Vec::from_iter(reason.lines().map(clean)).join(" ")),
-            tree: self.outline.tree_of[index],
-            columns: places,
+            label: clean(&series.choice.label()).into_owned(),
+            weight: series.choice.weight.to_string(),
+            hasWakers: series.has_wakers,
+            unit: clean(series.unit.name()).into_owned(),
+            decimals: series.unit.decimals(),
+            isHeap: series.choice.weight.is_heap(),
+            followsTime: series.follows_time && bins.is_some(),
+            followsThreads: series.follows_threads,
+            words: self.context.words_for(self.comparison.is_none().then_some(series)),
+            warnings: Vec::from_iter(series.warnings.iter().map(warning)),
+            whyEmpty: series.why_empty.as_ref().map(one_line),
+            tree: self.call_trees.tree_of[index],
+            columns: column_refs,
         }
     }
 
+    /// The path of each source file and, if there is a reader, the text of its lines that have
+    /// weight.
     fn files(
         &self,
         files: &[StrId],
         mut read_lines: Option<ReadLines<'_>>,
     ) -> Vec<impl serde::Serialize + use<>> {
-        let strings = &self.survey.offers[0].profile.tables.code.strings;
+        let strings = &self.report.offers[0].profile.tables.code.strings;
         let mut by_file: Map<StrId, (ModuleId, Vec<u32>)> = Map::default();
-        for site in self.outline.sites.iter().filter(|site| site.line > 0) {
-            let module = self.outline.functions[site.function as usize].module;
+        for site in self.call_trees.sites.iter().filter(|site| site.line > 0) {
+            let module = self.call_trees.functions[site.function as usize].module;
             by_file
                 .entry(site.file)
                 .or_insert((module, Vec::new()))
@@ -279,14 +310,15 @@ impl<'a> Page<'a> {
         files.iter().map(describe).collect()
     }
 
-    /// Under its last name, and with what `--thread` takes for it.
+    /// A thread's label, which has the last of its names, and the value that `--thread` takes for
+    /// it.
     fn thread(&self, key: ThreadKey) -> impl serde::Serialize + use<> {
         let name = self
-            .survey
+            .report
             .thread_names
             .get(&key)
             .map_or("".into(), |name| clean(name));
-        let number = key.text(self.survey.ids_are_addresses);
+        let number = key.text(self.report.ids_are_addresses);
         let is_known = key != ThreadKey::default() || !name.is_empty();
         let label = if is_known {
             format!("{name} ({number})")
@@ -296,19 +328,26 @@ impl<'a> Page<'a> {
         object! { label: label, argument: if is_known { number } else { String::new() } }
     }
 
-    /// What tells a change from chance, and by function the place of its change in the command's table.
+    /// The `Noise` object of `page/data.js`: the statistics that tell a real change from sampling
+    /// noise, and each function's rank in the table of `trace diff`.
     fn noise(&self, comparison: &Comparison) -> impl serde::Serialize + use<> {
         let numbers: Map<_, _> = self
-            .outline
+            .call_trees
             .functions
             .iter()
             .map(|function| &*function.label)
             .zip(0usize..)
             .collect();
-        let changes = comparison.changes().into_iter().zip(0usize..).filter_map(|(change, rank)| {
-            let verdict = object! { rank: rank, own: !change.own.is_noise, total: !change.total.is_noise };
-            Some((*numbers.get(change.label())?, verdict))
-        });
+        let changes =
+            comparison
+                .changes()
+                .into_iter()
+                .zip(0usize..)
+                .filter_map(|(change, rank)| {
+                    let (own, total) = (!change.own.is_noise, !change.total.is_noise);
+                    let verdict = object! { rank: rank, own: own, total: total };
+                    Some((*numbers.get(change.label())?, verdict))
+                });
         object! {
             scale: comparison.scale,
             isNormalized: comparison.is_normalized(),
@@ -325,11 +364,12 @@ impl<'a> Page<'a> {
                 duration(bins.width)
             )
         };
-        let too_many =
-            "There are too many calls and waits for a latency view; `trace summary --timed` has them.".to_owned();
+        let too_many = "There are too many calls and waits for a latency view; \
+                        `trace summary --timed` has them."
+            .to_owned();
         bins.map(step)
             .into_iter()
-            .chain((self.survey.spans.len() > MOST_SPANS).then_some(too_many))
+            .chain((self.report.spans.len() > MAX_SPANS).then_some(too_many))
             .collect()
     }
 }

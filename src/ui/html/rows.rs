@@ -10,13 +10,16 @@ use crate::reports::page::serialised_tree::SerialisedTree;
 use crate::reports::page::series::PageSeries;
 
 /// Beyond this many, the spans of a series are shared out among the steps of time.
-pub const MOST_SPANS: usize = 300_000;
+pub const MAX_SPANS: usize = 300_000;
 
+/// All that the page can tell samples apart by. Samples with equal keys become one row, unless they
+/// are spans.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
+pub struct PageRowKey {
     /// Nanoseconds into the timeline: exact for a span, and otherwise the start of a step.
     pub time: u64,
     pub thread: ThreadRef,
+    /// The node of the call tree at which the stack ends.
     pub node: u32,
     /// The power of two that a block's size rounds up to, or 1 for the later side of a comparison.
     pub tag: u32,
@@ -25,26 +28,27 @@ pub struct Key {
     pub is_span: bool,
 }
 
-pub struct Row {
-    pub key: Key,
+/// The weight of the samples that have one key.
+pub struct PageRow {
+    pub key: PageRowKey,
     pub weight: u64,
 }
 
-/// In time order.
+/// The rows of a series, in time order. Without `bins`, all their times are 0.
 pub fn rows(
-    offer: &PageSeries,
+    page_series: &PageSeries,
     tree: &SerialisedTree,
     bins: Option<Bins>,
     comparison: Option<&Comparison>,
-) -> Vec<Row> {
-    let series = &offer.profile.series;
-    let bins = bins.filter(|_| offer.follows_time);
+) -> Vec<PageRow> {
+    let series = &page_series.profile.series;
+    let bins = bins.filter(|_| page_series.follows_time);
     let keeps_spans = series
         .samples
         .iter()
         .filter(|sample| sample.is_span)
         .count()
-        <= MOST_SPANS;
+        <= MAX_SPANS;
     let mut rows = Vec::new();
     let mut by_site = vec![None; series.heap_facts.history.sizes.len()];
     for (index, sample) in series.samples.iter().enumerate() {
@@ -55,7 +59,7 @@ pub fn rows(
             _ => 0,
         };
         let node = tree.ends[sample.stack.index()];
-        let key = Key {
+        let key = PageRowKey {
             time: 0,
             thread: sample.thread,
             node,
@@ -63,20 +67,22 @@ pub fn rows(
             life: 0,
             is_span: false,
         };
-        let mut add =
-            |key: Key, weight: u64| rows.extend((weight > 0).then_some(Row { key, weight }));
-        let weight = offer.weight(index);
+        let mut add = |key: PageRowKey, weight: u64| {
+            rows.extend((weight > 0).then_some(PageRow { key, weight }))
+        };
+        let weight = page_series.weight(index);
         let Some(bins) = bins else {
             add(key, weight);
             continue;
         };
         if let Some(site) = heap.and_then(|heap| heap.in_history) {
-            // A leak that is suppressed has no weight. Bytes that are not live at the end may have been before.
+            // A leak that is suppressed has no weight. Bytes that are not live at the end may have
+            // been before.
             by_site[site as usize] =
-                (weight > 0 || offer.choice.weight == Weight::Live).then_some(key);
+                (weight > 0 || page_series.choice.weight == Weight::Live).then_some(key);
         } else if sample.is_span && keeps_spans {
             add(
-                Key {
+                PageRowKey {
                     time: sample.time.saturating_sub(bins.start),
                     is_span: true,
                     ..key
@@ -84,7 +90,7 @@ pub fn rows(
                 weight,
             );
         } else {
-            let in_step = |step: usize| Key {
+            let in_step = |step: usize| PageRowKey {
                 time: bins.start_of(step) - bins.start,
                 ..key
             };
@@ -97,7 +103,7 @@ pub fn rows(
         let steps: Vec<_> = (0..heap_bins.count)
             .map(|bin| bins.index(heap_bins.start_of(bin)) as u32)
             .collect();
-        add_history(offer, &by_site, &steps, bins.width, &mut rows);
+        add_history(page_series, &by_site, &steps, bins.width, &mut rows);
     }
     rows.par_sort_unstable_by_key(|row| (row.key, row.weight));
     rows.dedup_by(|next, kept| {
@@ -110,23 +116,24 @@ pub fn rows(
     rows
 }
 
-/// Adds the rows of each site that has a key. `steps` has, by bin of the heap, the step of the page that holds it.
+/// Adds rows from the heap's history, for each allocation site that has a key in `by_site`. `steps`
+/// maps each bin of the heap to the page's step that holds it, and `width` is the length of a step.
 fn add_history(
-    offer: &PageSeries,
-    by_site: &[Option<Key>],
+    page_series: &PageSeries,
+    by_site: &[Option<PageRowKey>],
     steps: &[u32],
     width: u64,
-    rows: &mut Vec<Row>,
+    rows: &mut Vec<PageRow>,
 ) {
-    let history = &offer.profile.series.heap_facts.history;
-    let weight = &offer.choice.weight;
+    let history = &page_series.profile.series.heap_facts.history;
+    let weight = &page_series.choice.weight;
     let mut add = |cohort: &Cohort, life: u32, weight: u64| {
         let Some(key) = by_site[cohort.site as usize].filter(|_| weight > 0) else {
             return;
         };
         let time = u64::from(steps[cohort.bin as usize]) * width;
-        rows.push(Row {
-            key: Key { time, life, ..key },
+        rows.push(PageRow {
+            key: PageRowKey { time, life, ..key },
             weight,
         });
     };

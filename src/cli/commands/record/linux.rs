@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::{Args, CallGraph, Finished, Sampler};
-use crate::cli::commands::convert::{Format, convert};
+use super::{CallGraph, RecordArgs, RecordedRun, SamplerChoice};
+use crate::cli::commands::reports::convert::{ConvertFormat, convert};
 use crate::cli::console::Console;
-use crate::cli::output::{Medium, Output};
+use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::model::Threshold;
 use crate::profile::query::Query;
@@ -15,8 +15,8 @@ use crate::record::linux::target::{Launch, Subject, Until};
 use crate::record::sampler;
 use crate::record::sampler::{Attempt, Settings, Walk};
 
-impl Args {
-    pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
+impl RecordArgs {
+    pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
         let pids = self.pids(target::process_with_id, target::processes_named)?;
         let subject = match pids.is_empty() {
             true => Subject::Command(Launch {
@@ -26,9 +26,9 @@ impl Args {
             }),
             false => Subject::Processes(pids),
         };
-        // A script, since no binary is ever replaced.
+        // This protects a script. A binary has been refused as the output already.
         if let Subject::Command(launch) = &subject {
-            crate::cli::guard::spare_files(path, launch.program().as_deref())?;
+            crate::cli::guard::refuse_overwriting_files(path, launch.program().as_deref())?;
         }
         if self.gdb {
             self.under_gdb(console, &subject, path)
@@ -37,9 +37,10 @@ impl Args {
         }
     }
 
+    /// The sampler's settings. It refuses the combinations of flags that cannot work.
     fn settings(&self) -> Result<Settings> {
         let is_heap = self.heap_interval().is_some();
-        if self.sampler == Some(Sampler::Ptrace)
+        if self.sampler == Some(SamplerChoice::Ptrace)
             && (!self.events.is_empty() || (is_heap && self.off_cpu))
         {
             let flag = if self.events.is_empty() {
@@ -66,7 +67,7 @@ impl Args {
                 "each of these events has a rate of its own; change it with -e NAME/freq=HZ/",
             ));
         }
-        if self.sampler == Some(Sampler::Perf) && self.wall {
+        if self.sampler == Some(SamplerChoice::Perf) && self.wall {
             return Err(Error::usage(
                 "--wall samples with ptrace; with --sampler perf, use --off-cpu",
             ));
@@ -102,31 +103,36 @@ impl Args {
             off_cpu: self.off_cpu,
             wall: self.wall,
             heap: self.heap_interval(),
-            may_use_events: self.sampler != Some(Sampler::Ptrace),
-            may_use_stops: self.sampler != Some(Sampler::Perf),
+            may_use_events: self.sampler != Some(SamplerChoice::Ptrace),
+            may_use_stops: self.sampler != Some(SamplerChoice::Perf),
             fills_cache: !self.no_cache,
             sets_runtime_flags: !self.no_runtime_flags,
         })
     }
 
-    fn sample(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<Finished> {
+    fn sample(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<RecordedRun> {
         let settings = self.settings()?;
         let draft = self.draft(console, path)?;
         keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
-        let mut tell = |notice: RecordNotice| self.tell(console, notice.into());
+        let mut print_notice = |notice: RecordNotice| self.print_notice(console, notice.into());
         let Attempt { target, elapsed } =
-            sampler::record(subject, &settings, draft.file(), &mut tell)
+            sampler::record(subject, &settings, draft.file(), &mut print_notice)
                 .map_err(|error| error.writing_to(path))?;
         let saved = self.save(console, draft, path, elapsed);
         let status = target.finish();
-        Ok(Finished {
+        Ok(RecordedRun {
             status,
             elapsed: saved?,
         })
     }
 
-    fn under_gdb(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<Finished> {
-        let output = Output {
+    fn under_gdb(
+        &self,
+        console: &mut Console,
+        subject: &Subject,
+        path: &Path,
+    ) -> Result<RecordedRun> {
+        let output = OutputFlags {
             output: Some(path.to_owned()),
         };
         // A file that cannot be written should not come to light only after the run.
@@ -144,29 +150,30 @@ impl Args {
         if !outcome.has_positions && !self.locate.is_empty() {
             console.note(RecordNotice::NoSourcePositions);
         }
-        if Format::of(&output) == Some(Format::Pprof) {
+        if ConvertFormat::of(&output) == Some(ConvertFormat::Pprof) {
             let samples = Query::bytes("gdb's samples", outcome.json);
             convert(
                 console,
                 samples,
-                Format::Pprof,
+                ConvertFormat::Pprof,
                 &output,
                 &Threshold::Percent(0.0),
             )?;
         } else {
-            output.write(console, Medium::Recording, |screen| {
-                Ok(screen.out.write_all(&outcome.json)?)
+            output.write(console, OutputKind::Recording, |sink| {
+                Ok(sink.out.write_all(&outcome.json)?)
             })?;
         }
         let signal = target::interruption().filter(|_| self.pid.is_empty());
-        Ok(Finished {
+        Ok(RecordedRun {
             status: signal.map_or(outcome.status, |signal| 128 + signal as u8),
             elapsed,
         })
     }
 }
 
-/// A recording holds command lines and the kernel's addresses, and copies of stacks hold whatever the program held.
+/// Makes a recording readable by its owner alone. It holds command lines and kernel addresses, and
+/// its copies of stacks hold whatever the program held.
 fn keep_private(file: &File) -> std::io::Result<()> {
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))
 }

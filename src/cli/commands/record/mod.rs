@@ -1,4 +1,5 @@
-//! `trace record`.
+//! `trace record`: its flags, and the handling of the output file, which the recorders of all
+//! systems share.
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -21,29 +22,32 @@ use crate::input::Origin;
 use crate::model::{SECOND, Threshold, Unit, parse_duration};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Sampler {
+enum SamplerChoice {
     /// Perf events, or ptrace where they are forbidden
     Auto,
     Perf,
     Ptrace,
 }
 
+/// The value of `--call-graph`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum CallGraph {
-    /// With the bytes of stack to copy.
+    /// Unwind while recording, from a copy of this many bytes of stack.
     Unwind(Option<u32>),
     FramePointers,
+    /// Store a copy of this many bytes of stack, to be unwound when the recording is read.
     Dwarf(u32),
 }
 
+/// The value of `--pid`.
 #[derive(Clone)]
-enum Process {
+enum ProcessSelector {
     Id(u32),
     Name(String),
 }
 
 #[derive(Default, clap::Args)]
-pub struct Args {
+pub struct RecordArgs {
     /// The command to run and record
     #[arg(
         value_name = "COMMAND",
@@ -51,21 +55,22 @@ pub struct Args {
         required_unless_present = "pid"
     )]
     command: Vec<OsString>,
-    /// Record this running process and its descendants, by its id or its name; they are left running (repeatable)
-    #[arg(short, long, conflicts_with = "command", value_parser = process)]
-    pid: Vec<Process>,
+    /// Record this running process and its descendants, by its id or its name; they are left
+    /// running (repeatable)
+    #[arg(short, long, conflicts_with = "command", value_parser = parse_process)]
+    pid: Vec<ProcessSelector>,
     /// The file to write [default: perf.data, or with --gdb profile.json]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Stop after this long (a bare number is seconds), and end a COMMAND that is still running; daemons are followed
-    /// until then
-    #[arg(short, long, value_name = "TIME", value_parser = |text: &str| parse_duration(text, SECOND).map(Duration::from_nanos))]
+    /// Stop after this long (a bare number is seconds), and end a COMMAND that is still running;
+    /// daemons are followed until then
+    #[arg(short, long, value_name = "TIME", value_parser = parse_seconds)]
     duration: Option<Duration>,
     /// Samples a second [default: 999, or with --gdb 200]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     frequency: Option<u32>,
-    /// Sample these events instead of CPU time, as perf names them: page-faults, cycles:u, syscalls:sys_enter_write,
-    /// cache-misses/period=10000/
+    /// Sample these events instead of CPU time, as perf names them: page-faults, cycles:u,
+    /// syscalls:sys_enter_write, cache-misses/period=10000/
     #[arg(
         short,
         long = "event",
@@ -74,9 +79,9 @@ pub struct Args {
         conflicts_with = "wall"
     )]
     events: Vec<String>,
-    /// How to find callers: unwind[,BYTES] works on any code; fp follows frame pointers; dwarf[,BYTES] stores copies of
-    /// the stack [default: unwind]
-    #[arg(long, value_name = "HOW", value_parser = call_graph)]
+    /// How to find callers: unwind[,BYTES] works on any code; fp follows frame pointers;
+    /// dwarf[,BYTES] stores copies of the stack [default: unwind]
+    #[arg(long, value_name = "HOW", value_parser = parse_call_graph)]
     call_graph: Option<CallGraph>,
     /// Keep at most N frames of a stack
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..8000))]
@@ -90,15 +95,16 @@ pub struct Args {
     /// Sample sleeping threads as well, with ptrace
     #[arg(long, conflicts_with = "off_cpu")]
     wall: bool,
-    /// Record every allocation and free instead of CPU time, with mappings and page faults; -e cpu-clock records both
-    #[arg(long, conflicts_with_all = NOT_WITH_HEAP)]
+    /// Record every allocation and free instead of CPU time, with mappings and page faults; -e
+    /// cpu-clock records both
+    #[arg(long, conflicts_with_all = CONFLICTS_WITH_HEAP)]
     heap: bool,
     /// As --heap, but sample one byte in SIZE, such as 512KiB, which costs next to nothing
-    #[arg(long, value_name = "SIZE", value_parser = size, conflicts_with_all = NOT_WITH_HEAP)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with_all = CONFLICTS_WITH_HEAP)]
     heap_sample: Option<u64>,
     /// How to take samples [default: auto]
     #[arg(long, value_name = "HOW")]
-    sampler: Option<Sampler>,
+    sampler: Option<SamplerChoice>,
     /// Keep no copy of the sampled binaries; a rebuild then costs the recording its names
     #[arg(long)]
     no_cache: bool,
@@ -109,18 +115,23 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["busiest", "off_cpu", "wall", "sampler", "call_graph", "events"])]
     gdb: bool,
     /// The members of an argument that hold a source position (repeatable)
-    #[arg(long, value_name = "FILE:LINE[:COLUMN]", requires = "gdb", value_parser = locator)]
-    locate: Vec<Locator>,
+    #[arg(long, value_name = "FILE:LINE[:COLUMN]", requires = "gdb", value_parser = parse_position_members)]
+    locate: Vec<PositionMembers>,
     /// The command gets no input, and its output is thrown away.
     #[arg(skip)]
     is_quiet: bool,
 }
 
-type Locator = Vec<String>;
+/// The value of `--locate`: the members that hold a file, a line and perhaps a column.
+type PositionMembers = Vec<String>;
 
-const NOT_WITH_HEAP: [&str; 6] = ["pid", "wall", "gdb", "busiest", "depth", "call_graph"];
+const CONFLICTS_WITH_HEAP: [&str; 6] = ["pid", "wall", "gdb", "busiest", "depth", "call_graph"];
 
-fn size(text: &str) -> Result<u64> {
+fn parse_seconds(text: &str) -> Result<Duration> {
+    parse_duration(text, SECOND).map(Duration::from_nanos)
+}
+
+fn parse_size(text: &str) -> Result<u64> {
     let refusal = || Error::usage("write a size of at most 1GiB, such as 512KiB");
     let amount = text
         .parse()
@@ -133,15 +144,15 @@ fn size(text: &str) -> Result<u64> {
         .ok_or_else(refusal)
 }
 
-fn process(text: &str) -> Result<Process> {
+fn parse_process(text: &str) -> Result<ProcessSelector> {
     match text.parse::<i128>() {
-        Ok(id @ 1..=0x7fff_ffff) => Ok(Process::Id(id as u32)),
-        Err(_) if !text.is_empty() => Ok(Process::Name(text.to_owned())),
+        Ok(id @ 1..=0x7fff_ffff) => Ok(ProcessSelector::Id(id as u32)),
+        Err(_) if !text.is_empty() => Ok(ProcessSelector::Name(text.to_owned())),
         _ => Err(Error::usage("write the id of a process, or its name")),
     }
 }
 
-fn call_graph(text: &str) -> Result<CallGraph> {
+fn parse_call_graph(text: &str) -> Result<CallGraph> {
     let refusal = || {
         Error::usage(
             "write unwind, fp or dwarf; unwind,BYTES and dwarf,BYTES copy at most 65528 bytes",
@@ -169,7 +180,7 @@ fn call_graph(text: &str) -> Result<CallGraph> {
     }
 }
 
-fn locator(text: &str) -> Result<Locator> {
+fn parse_position_members(text: &str) -> Result<PositionMembers> {
     let parts: Vec<_> = text.split(':').map(|part| part.trim().to_owned()).collect();
     let is_valid = (2..=3).contains(&parts.len()) && parts.iter().all(|part| !part.is_empty());
     is_valid.then_some(parts).ok_or_else(|| {
@@ -177,32 +188,33 @@ fn locator(text: &str) -> Result<Locator> {
     })
 }
 
-/// How a recorded command or process fared.
-pub struct Finished {
+/// How a recorded command or process ended.
+pub struct RecordedRun {
     /// The status to exit with.
     pub status: u8,
     pub elapsed: Duration,
 }
 
-/// Records the CPU time of `command`, or its `heap`, into `path`. It gets no input, and its output is thrown away.
-pub fn quietly(
+/// Records the CPU time of `command`, or its `heap`, into `path`. It gets no input, and its output
+/// is thrown away.
+pub fn record_quietly(
     console: &mut Console,
     command: &[OsString],
     path: &Path,
     heap: bool,
-) -> Result<Finished> {
+) -> Result<RecordedRun> {
     let output = Some(path.to_owned());
-    Args {
+    RecordArgs {
         command: command.to_vec(),
         output,
         heap,
         is_quiet: true,
-        ..Args::default()
+        ..RecordArgs::default()
     }
     .record(console, path)
 }
 
-impl Args {
+impl RecordArgs {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let path = self.output.clone().unwrap_or(
             if self.gdb {
@@ -226,7 +238,7 @@ impl Args {
         self.heap_sample.or(self.heap.then_some(0))
     }
 
-    fn record(&self, console: &mut Console, path: &Path) -> Result<Finished> {
+    fn record(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
         if self.heap_interval().is_some() && !cfg!(target_os = "linux") {
             return Err(Error::usage("the heap can be recorded on Linux only"));
         }
@@ -237,9 +249,11 @@ impl Args {
         }
         // The default file is moved aside rather than replaced.
         if self.output.is_some() {
-            guard::spare_inputs(path, &[Origin::Stdin])?;
-            guard::spare_files(path, self.command.iter().map(Path::new))?;
-            guard::spare_other_work(path, |old| crate::input::RECORDER_FORMATS.contains(&old))?;
+            guard::refuse_overwriting_recordings(path, &[Origin::Stdin])?;
+            guard::refuse_overwriting_files(path, self.command.iter().map(Path::new))?;
+            guard::refuse_overwriting_other_work(path, |old| {
+                crate::input::RECORDER_FORMATS.contains(&old)
+            })?;
         }
         crate::platform::signals::catch_interrupts();
         let finished = self.capture(console, path);
@@ -248,16 +262,17 @@ impl Args {
     }
 
     #[cfg(not(any(target_os = "linux", all(windows, target_arch = "x86_64"))))]
-    fn capture(&self, _: &mut Console, _: &Path) -> Result<Finished> {
+    fn capture(&self, _: &mut Console, _: &Path) -> Result<RecordedRun> {
         Err(Error::usage(
-            "`trace record` does not run on this system; the other commands read recordings from anywhere",
+            "`trace record` does not run on this system; the other commands read recordings from \
+             anywhere",
         ))
     }
 }
 
-/// What each system's recorder shares.
+/// The methods that the Linux and Windows recorders share.
 #[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
-impl Args {
+impl RecordArgs {
     /// The distinct processes that `--pid` names.
     fn pids(
         &self,
@@ -267,14 +282,15 @@ impl Args {
         let mut pids = std::collections::BTreeSet::new();
         for process in &self.pid {
             pids.extend(match process {
-                Process::Id(id) => vec![with_id(*id)?],
-                Process::Name(name) => named(name)?,
+                ProcessSelector::Id(id) => vec![with_id(*id)?],
+                ProcessSelector::Name(name) => named(name)?,
             });
         }
         Ok(Vec::from_iter(pids))
     }
 
-    /// Whether the recording goes on while a descendant outlives the command. A script expects it to end with the command.
+    /// Whether the recording goes on while a descendant outlives the command. A script expects it
+    /// to end with the command.
     fn follows_daemons(&self) -> bool {
         let terminal = std::io::stderr();
         // A job in the background gets no Ctrl-C.
@@ -288,9 +304,9 @@ impl Args {
     }
 
     /// Prints a note at once, since a recording can take long.
-    fn tell(&self, console: &mut Console, warning: Warning) {
+    fn print_notice(&self, console: &mut Console, warning: Warning) {
         if warning.is_note() && !self.is_quiet {
-            console.say("note:", Style::new().cyan(), warning.message());
+            console.print_now("note:", Style::new().cyan(), warning.message());
         } else {
             console.note(warning);
         }
@@ -299,7 +315,7 @@ impl Args {
     /// The file to record into, which [`save`](Self::save) turns into `path`.
     fn draft(&self, console: &Console, path: &Path) -> Result<Replacement> {
         for path in Replacement::abandoned(path) {
-            console.say(
+            console.print_now(
                 "note:",
                 Style::new().cyan(),
                 Warning::from(RecordNotice::Unfinished { path }).message(),
@@ -308,7 +324,8 @@ impl Args {
         Replacement::visible(path)
     }
 
-    /// Completes `draft`. If the disk took only a part of it, that part is kept, but never in the place of another file.
+    /// Completes `draft`. If the disk took only a part of it, that part is kept, but never in the
+    /// place of another file.
     fn save<T>(
         &self,
         console: &mut Console,
@@ -326,7 +343,7 @@ impl Args {
                 return Err(error.writing_to(path));
             }
         };
-        // As perf does, since nobody asked for that file to go.
+        // The default file is moved aside, as perf does, since nobody asked for it to be replaced.
         if self.output.is_none() && path.exists() {
             let old = path.with_added_extension("old");
             std::fs::rename(path, &old).map_err(|error| Error::unwritable(&old, error))?;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::Args;
+use super::RecordArgs;
 use crate::cli::console::{Console, with_progress};
 use crate::diagnostics::{RecordNotice, Result, Warning, counted};
 use crate::model::Weight;
@@ -14,15 +14,17 @@ use crate::render::top::Table;
 use crate::render::{memory, top};
 use crate::ui::flags::quoted;
 
-const ROWS: usize = 10;
+const SUMMARY_ROWS: usize = 10;
 
-impl Args {
-    /// On standard error, since standard output is the command's. Nothing that fails here may hide the command's status.
+impl RecordArgs {
+    /// Prints a summary of the new recording to standard error, since standard output belongs to
+    /// the recorded command. A failure is only noted, so that it does not hide that command's
+    /// status.
     pub(super) fn summarise(&self, console: &mut Console, path: &Path) {
         match self.summary(console, path) {
             Ok(text) => drop(std::io::stderr().write_all(&text)),
             Err(error) => console.note(RecordNotice::NoSummary {
-                why: error.to_string(),
+                why: error.message_with_hint(),
             }),
         }
     }
@@ -33,11 +35,12 @@ impl Args {
         }
         let query = Query::file(path);
         let profile = with_progress(&query.inputs.progress, || query.run())?;
-        // The events that tell of waits are no second thing to look at.
+        // Unless the user chose events, the other events are those that record waits, and a note on
+        // them would only distract.
         let is_wanted =
             |warning: &&Warning| !(warning.is_about_other_events() && self.events.is_empty());
         console.warn(profile.warnings().iter().filter(is_wanted).cloned());
-        console.explain(profile.why_empty());
+        console.note_why_empty(profile.why_empty());
         let file = quoted(&path.to_string_lossy());
         let mut text = format!(
             "\nRecorded {} in {}\n",
@@ -48,7 +51,8 @@ impl Args {
         if profile.hits() == 0 && !self.off_cpu && self.events.is_empty() {
             writeln!(
                 text,
-                "The program hardly ran. Record for longer, raise --frequency, or add --wall to see waits."
+                "The program hardly ran. Record for longer, raise --frequency, or add --wall to \
+                 see waits."
             )?;
             return Ok(text);
         }
@@ -85,7 +89,7 @@ fn write_table(text: &mut Vec<u8>, console: &Console, profile: &Profile) -> Resu
     let rows = profile
         .functions()
         .into_iter()
-        .take(ROWS)
+        .take(SUMMARY_ROWS)
         .filter(|row| row.self_weight() > 0)
         .collect();
     let table = Table {

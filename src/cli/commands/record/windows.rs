@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::{Args, CallGraph, Finished, Sampler};
+use super::{CallGraph, RecordArgs, RecordedRun, SamplerChoice};
 use crate::cli::console::Console;
 use crate::diagnostics::{Error, Result};
 use crate::record::records::{Host, Moment};
 use crate::record::windows;
 use crate::record::windows::{Settings, Subject, Target};
 
-impl Args {
-    pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<Finished> {
+impl RecordArgs {
+    pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
         self.refuse_linux_flags()?;
         let pids = self.pids(Ok, windows::processes_named)?;
         let subject = match pids.is_empty() {
@@ -33,11 +33,11 @@ impl Args {
         let target = Target::new(&subject)?;
         let host = host(console);
         let recorded = windows::record(&target, &settings, host, draft.file(), &mut |note| {
-            self.tell(console, note)
+            self.print_notice(console, note)
         });
         let saved = self.save(console, draft, path, recorded);
         let status = target.finish();
-        saved.map(|elapsed| Finished { status, elapsed })
+        saved.map(|elapsed| RecordedRun { status, elapsed })
     }
 
     fn refuse_linux_flags(&self) -> Result<()> {
@@ -47,7 +47,10 @@ impl Args {
             "--off-cpu needs Linux; on Windows, --wall shows where threads wait"
         } else if !self.events.is_empty() {
             "--event needs Linux; on Windows there is only a timer"
-        } else if self.sampler.is_some_and(|sampler| sampler != Sampler::Auto) {
+        } else if self
+            .sampler
+            .is_some_and(|sampler| sampler != SamplerChoice::Auto)
+        {
             "--sampler chooses between Linux's samplers; Windows has one"
         } else if self
             .call_graph
@@ -61,7 +64,7 @@ impl Args {
     }
 }
 
-/// The sampler's clock starts at 0.
+/// Describes this machine for the recording's header. The sampler's clock starts at 0.
 fn host(console: &Console) -> Host {
     let since_1970 = SystemTime::UNIX_EPOCH
         .elapsed()

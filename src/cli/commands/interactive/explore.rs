@@ -1,0 +1,82 @@
+//! `trace explore`, which loads a recording and hands the terminal to the explorer.
+
+use crate::cli::console::Console;
+use crate::cli::options::InputFiles;
+use crate::diagnostics::{Error, Result};
+use crate::ui::flags::{FilterFlags, SourceFlags, WeightFlags};
+
+#[derive(clap::Args)]
+pub struct ExploreArgs {
+    #[command(flatten)]
+    files: InputFiles,
+    #[command(flatten)]
+    sources: SourceFlags,
+    #[command(flatten)]
+    weight_flags: WeightFlags,
+    #[command(flatten)]
+    filters: FilterFlags,
+}
+
+impl ExploreArgs {
+    #[cfg(feature = "explore")]
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        use std::io::{IsTerminal, Write};
+        use std::sync::Arc;
+
+        use crate::cli::console::with_progress;
+        use crate::recording::{Retain, load};
+        use crate::render::text::clean;
+        use crate::ui::explore::{Explorer, ExplorerInput};
+        use crate::ui::flags::Invocation;
+
+        let view = self.weight_flags.apply(self.filters.view()?)?;
+        if view.frame_format.show_file
+            || view.frame_format.show_line
+            || view.frame_format.show_address
+        {
+            return Err(Error::usage(
+                "the explorer shows places in its source pane, so it takes no -F, -L or -A",
+            ));
+        }
+        if !std::io::stdout().is_terminal()
+            || std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+        {
+            return Err(Error::usage(
+                "the explorer needs a terminal; without one, use `trace top`, `trace annotate` \
+                 or `trace report`",
+            ));
+        }
+        let sources = self.sources.options()?;
+        let query = self.filters.query(view, self.files.origins()?);
+        let inputs = &query.inputs;
+        let invocation = Invocation::new(&inputs.origins, Some(&self.weight_flags), &self.filters);
+        let has_colour = console
+            .paint(anstream::AutoStream::choice(&std::io::stdout()))
+            .0;
+        ratatui::crossterm::style::force_color_output(true);
+        let recording = Arc::new(with_progress(&inputs.progress, || {
+            load(inputs, Retain::everything())
+        })?);
+        let input = ExplorerInput {
+            recording: &recording,
+            inputs,
+            view: query.view.clone(),
+            sources,
+            invocation,
+            source_flags: self.sources.flags(),
+            has_colour,
+        };
+        let exit = with_progress(&inputs.progress, || Explorer::new(input))?.run()?;
+        console.warn(exit.warnings);
+        exit.commands
+            .iter()
+            .try_for_each(|command| Ok(writeln!(std::io::stdout(), "{}", clean(command))?))
+    }
+
+    #[cfg(not(feature = "explore"))]
+    pub fn run(self, _: &mut Console) -> Result<()> {
+        Err(Error::usage(
+            "`trace explore` needs a build of trace with the feature `explore`",
+        ))
+    }
+}

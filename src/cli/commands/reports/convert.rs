@@ -1,0 +1,210 @@
+//! `trace convert`, which exports a profile in another tool's format.
+
+use crate::analysis::TimeDetail;
+use crate::cli::console::{Console, with_progress};
+use crate::cli::group_by::GroupBy;
+use crate::cli::options::ReportFlags;
+use crate::cli::output::{OutputFlags, OutputKind};
+use crate::diagnostics::{Error, ReportNotice, Result};
+use crate::model::Threshold;
+use crate::profile::Profile;
+use crate::profile::query::Query;
+use crate::recording::{Retain, load};
+use crate::render::export;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum ConvertFormat {
+    /// .pb.gz or .pprof
+    Pprof,
+    /// .speedscope.json, or any other .json
+    Speedscope,
+    /// .trace.json, for Perfetto
+    #[value(alias = "perfetto", alias = "chrome-trace")]
+    Chrome,
+    /// .gprof2dot.json
+    Gprof2dot,
+    /// .dot or .gv, for Graphviz
+    #[value(alias = "graphviz")]
+    Dot,
+    /// .txt or .perf
+    #[value(alias = "script")]
+    PerfScript,
+    /// .folded
+    Folded,
+    /// .parquet, a folder of three tables
+    Parquet,
+}
+
+impl ConvertFormat {
+    /// The format that the end of a file's name stands for.
+    pub fn of(output: &OutputFlags) -> Option<Self> {
+        let name = format!(
+            ".{}",
+            output.path()?.file_name()?.to_string_lossy().to_lowercase()
+        );
+        let endings: [(&[&str], _); 8] = [
+            (&[".pb.gz", ".pb", ".pprof", ".pprof.gz"], Self::Pprof),
+            (
+                &[".trace.json", ".chrome.json", ".perfetto.json"],
+                Self::Chrome,
+            ),
+            (&[".gprof2dot.json"], Self::Gprof2dot),
+            (&[".json", ".speedscope"], Self::Speedscope),
+            (&[".dot", ".gv"], Self::Dot),
+            (
+                &[".txt", ".perf", ".script", ".perf-script"],
+                Self::PerfScript,
+            ),
+            (&[".folded", ".collapsed"], Self::Folded),
+            (&[".parquet"], Self::Parquet),
+        ];
+        endings
+            .into_iter()
+            .find(|(endings, _)| endings.iter().any(|ending| name.ends_with(ending)))
+            .map(|(_, format)| format)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConvertArgs {
+    /// Add a root frame for each of these
+    #[arg(short, long, value_name = "WHAT", default_value = "none")]
+    group_by: GroupBy,
+    /// Leave out of a Graphviz graph the functions that weigh less than this [default: 0.5%]
+    #[arg(long, value_name = "AMOUNT")]
+    min_weight: Option<Threshold>,
+    /// The format [default: by the extension of -o]
+    #[arg(long, help_heading = "Output")]
+    format: Option<ConvertFormat>,
+    #[command(flatten)]
+    common: ReportFlags,
+}
+
+impl ConvertArgs {
+    pub fn run(self, console: &mut Console) -> Result<()> {
+        let format = self
+            .format
+            .or(ConvertFormat::of(&self.common.output))
+            .ok_or_else(|| {
+                Error::usage(
+                    "name the format with -o NAME.pb.gz, .speedscope.json, .trace.json, \
+                     .gprof2dot.json, .dot, .txt, .folded or .parquet, or with --format",
+                )
+            })?;
+        if self.min_weight.is_some() && format != ConvertFormat::Dot {
+            let reason = "it thins a Graphviz graph, and the other formats keep every stack";
+            console.note(ReportNotice::IdleFlag {
+                flag: "--min-weight",
+                reason,
+            });
+        }
+        let mut query = self.common.query()?;
+        query.view = self.group_by.apply(query.view);
+        convert(
+            console,
+            query,
+            format,
+            &self.common.output,
+            &self.min_weight.unwrap_or(Threshold::Percent(0.5)),
+        )
+    }
+}
+
+/// Runs `query` with the detail that `format` needs, and writes the result. `least` is the weight
+/// below which a Graphviz graph leaves a function out.
+pub fn convert(
+    console: &mut Console,
+    mut query: Query,
+    format: ConvertFormat,
+    output: &OutputFlags,
+    least: &Threshold,
+) -> Result<()> {
+    use ConvertFormat::{Chrome, Dot, Folded, Gprof2dot, Parquet, PerfScript, Pprof, Speedscope};
+    if format == Parquet && !cfg!(feature = "parquet") {
+        return Err(Error::usage(
+            "this build leaves out Parquet; install trace with --features parquet",
+        ));
+    }
+    query.view.frame_format.whole = matches!(format, Pprof | PerfScript | Parquet);
+    query.view.events.detail.threads = format == Pprof;
+    query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript | Parquet)
+    {
+        TimeDetail::Exact
+    } else {
+        TimeDetail::Summed
+    };
+    let mut profiles = with_progress(&query.inputs.progress, || match format {
+        Chrome => load(&query.inputs, Retain::everything())?.view_with_spans(&query.view),
+        _ => Ok(vec![query.run()?]),
+    })?;
+    console.note_profile(&profiles[0]);
+    if profiles[0].why_empty().is_some() {
+        return output.skip(console);
+    }
+    if format != Folded {
+        profiles.iter_mut().try_for_each(Profile::settle_stacks)?;
+    }
+    let profile = &profiles[0];
+    if query.view.frame_format.whole && profile.unit().decimals() > 0 {
+        console.note(ReportNotice::WeightsMultiplied {
+            factor: 10u64.pow(profile.unit().decimals()),
+        });
+    }
+    if format == Chrome && (profile.extent.is_none() || profile.weight().is_heap()) {
+        console.note(ReportNotice::LaidEndToEnd);
+    }
+    if format == Parquet {
+        return write_parquet(console, output, profile);
+    }
+    least.check(profile.unit())?;
+    output.write(
+        console,
+        if format == Pprof {
+            OutputKind::Binary
+        } else {
+            OutputKind::Data
+        },
+        |sink| match format {
+            Pprof => export::pprof::write(sink.out, profile),
+            Speedscope => export::write_speedscope(sink.out, profile),
+            Chrome => export::chrome::write(sink.out, &profiles),
+            Gprof2dot => export::write_gprof2dot(sink.out, profile),
+            Dot => export::dot::write(
+                sink.out,
+                profile,
+                least.of(profile.total(), profile.unit()) as u64,
+            ),
+            PerfScript => export::script::write(sink.out, profile),
+            Folded | Parquet => crate::render::flame::write_folded(
+                sink.out,
+                profile,
+                Default::default(),
+                sink.is_terminal,
+            )
+            .map(drop),
+        },
+    )
+}
+
+#[cfg(feature = "parquet")]
+fn write_parquet(console: &mut Console, output: &OutputFlags, profile: &Profile) -> Result<()> {
+    use crate::cli::replacement::Replacement;
+    let folder = output
+        .path()
+        .ok_or_else(|| Error::usage("Parquet tables go in a folder; name it with -o"))?;
+    if console.fails_strictly() {
+        return output.skip(console);
+    }
+    std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
+    let [events, stacks, frames] = export::parquet::TABLES
+        .map(|table| Replacement::new(&folder.join(format!("{table}.parquet"))));
+    let drafts = [events?, stacks?, frames?];
+    export::parquet::write(drafts.each_ref().map(Replacement::file), profile)
+        .map_err(|error| error.writing_to(folder))?;
+    drafts.into_iter().try_for_each(Replacement::commit)
+}
+
+#[cfg(not(feature = "parquet"))]
+fn write_parquet(console: &mut Console, output: &OutputFlags, _: &Profile) -> Result<()> {
+    output.skip(console)
+}

@@ -1,0 +1,85 @@
+//! `trace prof`, which prints the call tree, and `trace.py`'s presets of it such as `prof-wait`.
+
+use super::pruning::PruningFlags;
+use crate::cli::console::Console;
+use crate::cli::group_by::GroupBy;
+use crate::cli::options::ReportFlags;
+use crate::cli::output::OutputKind;
+use crate::diagnostics::{ReportNotice, Result};
+use crate::model::Weight;
+use crate::profile::{Collapse, Orientation, RootFunction, Section, TreeOptions};
+use crate::render::{Syntax, tree};
+use crate::ui::flags::one_of;
+
+#[derive(clap::Args)]
+pub struct ProfArgs {
+    /// Start from the outermost functions, not from those that were running
+    #[arg(short = 'r', long)]
+    caller_oriented: bool,
+    /// Show a tree for each of these
+    #[arg(short, long, value_name = "WHAT", default_value = "none")]
+    group_by: GroupBy,
+    /// Start from this function: show its callers, or with -r its callees
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    #[command(flatten)]
+    pruning: PruningFlags,
+    /// The format [default: text]
+    #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
+    format: Option<Syntax>,
+    #[command(flatten)]
+    common: ReportFlags,
+}
+
+impl ProfArgs {
+    /// `preset` is the weight that the command's name implies. `--weight` overrides it.
+    pub fn run(self, console: &mut Console, preset: Option<Weight>) -> Result<()> {
+        let orientation = Orientation::callers_first_if(self.caller_oriented);
+        let syntax = self.common.output.syntax(self.format)?;
+        let mut query = self.common.query()?;
+        query.view.events.weight = query.view.events.weight.or(preset);
+        query.view = self.group_by.apply(query.view);
+        query.view.rules.root = self.function.map(|function| RootFunction {
+            function,
+            direction: orientation,
+        });
+        let profile = console.profile(&query)?;
+        let mut trees = Vec::new();
+        for Section { group, samples, .. } in profile.sections() {
+            let whole = profile.sum(&samples);
+            let floor = self.pruning.floor(&profile, whole)?;
+            let collapse = if syntax == Syntax::Text {
+                Collapse::Equal
+            } else {
+                Collapse::Never
+            };
+            let keep = &|sum: crate::analysis::counter::Sum, _, _| sum.reaches(floor);
+            let most_levels = self.pruning.level_limit();
+            let options = TreeOptions {
+                orientation,
+                collapse,
+                most_levels,
+                keep,
+                ..TreeOptions::default()
+            };
+            trees.push((
+                group,
+                whole
+                    .reaches(floor)
+                    .then(|| profile.tree_of(samples, &options)),
+            ));
+        }
+        if trees.iter().all(|(_, tree)| tree.is_none()) && profile.why_empty().is_none() {
+            console.note(ReportNotice::TreePruned {
+                hits: profile.hits(),
+            });
+        }
+        self.common
+            .output
+            .write(console, OutputKind::of(syntax), |sink| match syntax {
+                Syntax::Text => tree::write_text(sink.out, &trees, sink.paint),
+                Syntax::Json => tree::write_json_nodes(sink.out, &profile, &trees),
+                Syntax::Csv => tree::write_csv(sink.out, &profile, &trees),
+            })
+    }
+}
