@@ -87,9 +87,8 @@ pub enum Command {
   trace diff --fail-above 10% main.data branch.data")]
     Diff(diff::DiffArgs),
     /// Run two commands in turns, and say which is faster and where
-    #[command(
-        after_help = "Example:\n  trace compare --runs 5 --fail-above 5% './old input' './new input'"
-    )]
+    #[command(after_help = "Example:
+  trace compare --runs 5 --fail-above 5% './old input' './new input'")]
     Compare(compare::CompareArgs),
     /// Write one HTML page to explore a recording in
     #[command(after_help = "Example:\n  trace report perf.data -o report.html")]
@@ -118,14 +117,13 @@ pub enum Command {
     )]
     Summary(summary::SummaryArgs),
     /// Turn addresses into functions, files and lines
-    #[command(
-        after_help = "Examples:\n  trace symbolize -e ./server 0x1a2b0\n  trace symbolize -e game.exe < addresses.txt"
-    )]
+    #[command(after_help = "Examples:
+  trace symbolize -e ./server 0x1a2b0
+  trace symbolize -e game.exe < addresses.txt")]
     Symbolize(symbolize::SymbolizeArgs),
     /// Print a shell's completion script
-    #[command(
-        after_help = "Example:\n  trace completions bash > ~/.local/share/bash-completion/completions/trace"
-    )]
+    #[command(after_help = "Example:
+  trace completions bash > ~/.local/share/bash-completion/completions/trace")]
     Completions(manual::CompletionsArgs),
     /// Write the man pages
     #[command(
@@ -141,9 +139,9 @@ pub enum Command {
 #[command(defer = true)]
 pub enum OsvCommand {
     /// List events
-    #[command(
-        after_help = "Examples:\n  trace list -t sched_ -b\n  trace list --where 'len > 4096' --format json"
-    )]
+    #[command(after_help = "Examples:
+  trace list -t sched_ -b
+  trace list --where 'len > 4096' --format json")]
     List(list::ListArgs),
     /// List calls and waits with their durations
     #[command(after_help = "Example:\n  trace list-timed --sort duration --slower-than p99 -b")]

@@ -149,10 +149,8 @@ mod tests {
                 shown.iter().all(|text| text.chars().count() <= width),
                 "{shown:?}"
             );
-            assert!(
-                width < 60 || shown.contains("std::__detail::_Map_base::operator[] ‹Apple Plum›"),
-                "{shown:?}"
-            );
+            let marked = "std::__detail::_Map_base::operator[] ‹Apple Plum›";
+            assert!(width < 60 || shown.contains(marked), "{shown:?}");
         }
     }
 }

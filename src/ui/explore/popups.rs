@@ -365,3 +365,40 @@ impl Explorer<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::continued;
+
+    /// The words that a POSIX shell makes of `text`, as far as quotes and backslashes go.
+    fn shell_words(text: &str) -> Vec<String> {
+        let mut words = vec![String::new()];
+        let mut is_quoted = false;
+        let mut letters = text.chars();
+        while let Some(letter) = letters.next() {
+            let word = words.last_mut().unwrap();
+            match letter {
+                '\'' => is_quoted = !is_quoted,
+                '\\' if !is_quoted => word.extend(letters.next().filter(|&next| next != '\n')),
+                ' ' | '\n' if !is_quoted => words.push(String::new()),
+                _ => word.push(letter),
+            }
+        }
+        words
+    }
+
+    #[test]
+    fn a_command_means_the_same_however_it_is_broken_into_lines() {
+        let words = [
+            "trace",
+            "--hide",
+            r"/^operator\(\) <'a, 'b>$/",
+            "it's_one_long_word_with'",
+        ];
+        let command = words.map(crate::ui::flags::quoted).join(" ");
+        for width in 8..60 {
+            let lines = continued(&command, width);
+            assert_eq!(shell_words(&lines.join("\n")), words, "{lines:#?}");
+        }
+    }
+}

@@ -207,7 +207,8 @@ fn slower_than_text(limit: SlowerThan) -> String {
 // The flags that choose which stacks count, and which of their frames are shown.
 #[derive(clap::Args)]
 #[command(
-    next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; each flag repeats)"
+    next_help_heading = "Choosing stacks (a PATTERN is a substring, or /a regex/; \
+                         each flag repeats)"
 )]
 pub struct StackFlags {
     /// Only stacks with a matching function

@@ -34,7 +34,12 @@ pub struct ComparisonFlags {
     #[arg(short = 'n', long, value_name = "N")]
     top: Option<usize>,
     /// What a row stands for
-    #[arg(long, value_name = "WHAT", default_value = "function", value_parser = one_of::<Granularity>())]
+    #[arg(
+        long,
+        value_name = "WHAT",
+        default_value = "function",
+        value_parser = one_of::<Granularity>()
+    )]
     by: Granularity,
     /// Only what happens within this function; with --by line, only its own lines
     #[arg(long, value_name = "NAME")]

@@ -38,7 +38,12 @@ pub struct DownloadArgs {
     #[arg(long, value_name = "yes", num_args = 0..=1, default_missing_value = "yes")]
     no_verify: Option<String>,
     /// Give up when the server has been silent this long; a bare number is seconds
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = |text: &str| parse_duration(text, SECOND))]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "30s",
+        value_parser = |text: &str| parse_duration(text, SECOND)
+    )]
     timeout: u64,
     /// The trace to write [default: tracefile]
     tracefile: Option<PathBuf>,

@@ -67,7 +67,12 @@ pub struct RecordArgs {
     #[arg(short, long, value_name = "TIME", value_parser = parse_seconds)]
     duration: Option<Duration>,
     /// Samples a second [default: 999, or with --gdb 200]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    #[arg(
+        short = 'F',
+        long,
+        value_name = "HZ",
+        value_parser = clap::value_parser!(u32).range(1..=1_000_000)
+    )]
     frequency: Option<u32>,
     /// Sample these events instead of CPU time, as perf names them: page-faults, cycles:u,
     /// syscalls:sys_enter_write, cache-misses/period=10000/
@@ -100,7 +105,12 @@ pub struct RecordArgs {
     #[arg(long, conflicts_with_all = CONFLICTS_WITH_HEAP)]
     heap: bool,
     /// As --heap, but sample one byte in SIZE, such as 512KiB, which costs next to nothing
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, conflicts_with_all = CONFLICTS_WITH_HEAP)]
+    #[arg(
+        long,
+        value_name = "SIZE",
+        value_parser = parse_size,
+        conflicts_with_all = CONFLICTS_WITH_HEAP
+    )]
     heap_sample: Option<u64>,
     /// How to take samples [default: auto]
     #[arg(long, value_name = "HOW")]
@@ -112,10 +122,18 @@ pub struct RecordArgs {
     #[arg(long)]
     no_runtime_flags: bool,
     /// Sample under gdb, to profile a compiler or interpreter by the source that it is working on
-    #[arg(long, conflicts_with_all = ["busiest", "off_cpu", "wall", "sampler", "call_graph", "events"])]
+    #[arg(
+        long,
+        conflicts_with_all = ["busiest", "off_cpu", "wall", "sampler", "call_graph", "events"]
+    )]
     gdb: bool,
     /// The members of an argument that hold a source position (repeatable)
-    #[arg(long, value_name = "FILE:LINE[:COLUMN]", requires = "gdb", value_parser = parse_position_members)]
+    #[arg(
+        long,
+        value_name = "FILE:LINE[:COLUMN]",
+        requires = "gdb",
+        value_parser = parse_position_members
+    )]
     locate: Vec<PositionMembers>,
     /// The command gets no input, and its output is thrown away.
     #[arg(skip)]

@@ -303,7 +303,13 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
 #[derive(clap::Args)]
 pub struct MemoryAnalyzerArgs {
     /// What the tree branches on, in order
-    #[arg(short, long, value_name = "WHAT", num_args = 0.., default_values = ["allocator", "alignment", "allocated", "requested"])]
+    #[arg(
+        short,
+        long,
+        value_name = "WHAT",
+        num_args = 0..,
+        default_values = ["allocator", "alignment", "allocated", "requested"]
+    )]
     group_by: Vec<String>,
     /// What to sort groups by
     #[arg(short, long, value_name = "WHAT", default_value = "size")]

@@ -27,7 +27,12 @@ pub struct TopArgs {
     #[arg(short = 'n', long, value_name = "N", default_value = "30")]
     top: usize,
     /// What a row stands for
-    #[arg(long, value_name = "WHAT", default_value = "function", value_parser = one_of::<Granularity>())]
+    #[arg(
+        long,
+        value_name = "WHAT",
+        default_value = "function",
+        value_parser = one_of::<Granularity>()
+    )]
     by: Granularity,
     /// The column to sort by [default: self, but total with --under and --callers]
     #[arg(long, value_name = "COLUMN")]

@@ -10,9 +10,11 @@ use crate::symbols::BuildIdCache;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "`trace record` keeps each binary that it samples, so that a recording still has names after a \
-rebuild. They are in perf's build-id cache: $PERF_BUILDID_DIR, or ~/.debug. Beyond $TRACE_CACHE_MIB (2048), those \
-recorded longest ago are removed. What perf itself keeps there is left alone.\n\nExample:\n  trace cache"
+    after_help = "`trace record` keeps each binary that it samples, so that a recording still \
+                  has names after a rebuild. They are in perf's build-id cache: \
+                  $PERF_BUILDID_DIR, or ~/.debug. Beyond $TRACE_CACHE_MIB (2048), those recorded \
+                  longest ago are removed. What perf itself keeps there is left \
+                  alone.\n\nExample:\n  trace cache"
 )]
 pub struct CacheArgs {
     /// Remove them all

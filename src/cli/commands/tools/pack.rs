@@ -18,10 +18,11 @@ use crate::ui::flags::{SourceFlags, SymbolFlags};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The archive is a tar file with the recording, its binaries, their debug data, the names of \
-generated code and the kernel's sampled symbols. Every command reads it, on any machine. It is no more readable than the \
-recording. Its name ends in .tar.zst, \
-.tar.gz or .tar.\n\nExample:\n  trace pack perf.data --sources -o run.tar.zst"
+    after_help = "The archive is a tar file with the recording, its binaries, their debug data, \
+                  the names of generated code and the kernel's sampled symbols. Every command \
+                  reads it, on any machine. It is no more readable than the recording. Its name \
+                  ends in .tar.zst, .tar.gz or .tar.\n\nExample:\n  trace pack perf.data \
+                  --sources -o run.tar.zst"
 )]
 pub struct PackArgs {
     /// Add the source files that have samples, for `annotate`
