@@ -6,17 +6,18 @@ import { eachRow, sumNodes } from "./sums.js";
 
 /**
  * @typedef {object} Branch
- * @property {number} key Its function. What is no function has a negative one.
+ * @property {number} key The index of its function. A size class has a negative key.
  * @property {string} name
  * @property {number} weight
  * @property {number} before In a comparison, its weight on the earlier side.
  * @property {() => Branch[]} children Heaviest first.
- * @property {() => boolean} leadsToMatch Whether the search finds something further on.
+ * @property {() => boolean} leadsToMatch Whether the search matches a function below this branch.
  */
 
 /**
  * @param {() => Branch[]} make
- * @returns {() => Branch[]} The same branches, heaviest first, made once.
+ * @returns {() => Branch[]} A
+ *   function that makes the branches on its first call, and returns them heaviest first.
  */
 function lazily(make) {
   /** @type {Branch[] | undefined} */
@@ -73,7 +74,7 @@ function calleesFirst(scene, stacks) {
 
 /**
  * @param {Scene} scene
- * @param {number[]} stacks As for `calleesFirst`.
+ * @param {number[]} stacks Pairs: the node at which a stack ends, and the node that it has reached.
  */
 function hasMatchOutwards({ tree: { keys, parents }, matches }, stacks) {
   for (let at = 1; matches && at < stacks.length; at += 2) {

@@ -1,4 +1,4 @@
-// The command that gives the figures of the current view.
+// Puts together the `trace` command that prints the figures of the current view.
 
 /** @import { Scene } from "./scene.js" */
 

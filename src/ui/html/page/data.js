@@ -1,69 +1,81 @@
-// Unpacks what the library wrote: a line of JSON, and then columns of variable-length integers.
+// Unpacks the data that `ui/html/mod.rs` wrote into the page: a line of JSON, and then columns of
+// variable-length integers.
 
 /**
- * @typedef {[start: number, count: number, factor: number]} Place
- * @typedef {Record<string, Place>} Places
+ * @typedef {[start: number, count: number, factor: number]} ColumnRef
+ * @typedef {Record<string, ColumnRef>} ColumnRefs
  *
- * @typedef {object} Series One weight.
+ * @typedef {object} Series The samples under one weight, which the reader can choose.
  * @property {string} label
  * @property {string} weight
  * @property {boolean} hasWakers
  * @property {string} unit
  * @property {number} decimals
  * @property {boolean} isHeap
- * @property {boolean} followsTime Whether the weight of a range is a sum of rows. A peak, for one, is not.
+ * @property {boolean} followsTime
+ *   Whether the weight of a range is a sum of rows. A peak, for one, is not.
  * @property {boolean} followsThreads
  * @property {string[]} words The files and flags of its command, quoted for a shell.
  * @property {{text: string, isNote: boolean}[]} warnings
  * @property {string | null} whyEmpty
  * @property {number} tree
- * @property {Places} columns
+ * @property {ColumnRefs} columns
  *
  * @typedef {object} About
  * @property {string} title
- * @property {string[]} summaryWords
- * @property {string[]} sliceWords The user's own choice of time, which one made in the page replaces.
- * @property {string[]} threadWords
- * @property {string[]} sourceWords
- * @property {boolean} startsAtZero
- * @property {boolean} mayHide
- * @property {boolean} mayCollapse
- * @property {boolean} picksStacks
+ * @property {string[]} summaryWords The files and flags for `trace summary`.
+ * @property {string[]} sliceWords
+ *   The time flags of the command line. A range picked in the page replaces them.
+ * @property {string[]} threadWords The `--thread` flags of the command line.
+ * @property {string[]} sourceWords The flags that `trace annotate` needs to find sources.
+ * @property {boolean} startsAtZero Whether the timeline starts where `+0s` does.
+ * @property {boolean} mayHide Whether the page may offer `--mine`.
+ * @property {boolean} mayCollapse Whether the page may offer `--collapse-recursion`.
+ * @property {boolean} picksStacks Whether `--focus` or `--ignore` was given.
  * @property {boolean} hasSources
  *
- * @typedef {object} Noise
- * @property {number} scale
+ * @typedef {object} Noise What tells a real change from sampling noise, in a comparison.
+ * @property {number} scale What the earlier side's weights are multiplied by.
  * @property {boolean} isNormalized
- * @property {number} bar
+ * @property {number} bar How many standard deviations a change must exceed to be real.
  * @property {[number, number]} variances
- * @property {Record<number, {rank: number, own: boolean, total: boolean}>} changes By function, and whether they are real.
+ * @property {Record<number, {rank: number, own: boolean, total: boolean}>} changes
+ *   For each function, its rank in `trace diff`, and whether its self and total changes are real.
  *
  * @typedef {object} Data
  * @property {About} about
- * @property {{start: string, length: number, step: number, steps: number} | null} time In nanoseconds.
+ * @property {{start: string, length: number, step: number, steps: number} | null} time
+ *   In nanoseconds.
  * @property {number[]} liveBytes
- * @property {string[]} names Of functions. The first is the root's.
- * @property {number[]} kins By function. Equal ones count as recursion.
+ * @property {string[]} names The name of each function. The first is the root's.
+ * @property {number[]} kins
+ *   A number for each function. A call between functions with the same number counts as recursion.
  * @property {number[]} isMine
- * @property {number[]} isMarker It is no code, and the frames after it are another thread's.
+ * @property {number[]} isMarker
+ *   Whether each function is a marker such as `[woken by THREAD]`, after which the frames are
+ *   another thread's.
  * @property {{path: string, text: Record<number, string>}[]} files
- * @property {Places} sites
- * @property {Places[]} trees
+ * @property {ColumnRefs} sites
+ * @property {ColumnRefs[]} trees
  * @property {Series[]} series
- * @property {{names: string[], columns: Places, canBeNarrowed: boolean} | null} spans
+ * @property {{names: string[], columns: ColumnRefs, canBeNarrowed: boolean} | null} spans
  * @property {{label: string, argument: string}[]} threads
  * @property {Noise | null} comparison
  * @property {string[]} notes
  * @property {Uint8Array} bytes
  *
- * @typedef {{functions: Int32Array, files: Int32Array, lines: Int32Array}} Sites The lines of functions.
- * @typedef {{parents: Int32Array, sites: Int32Array}} Stacks A tree of sites, each node after its parent.
+ * @typedef {{functions: Int32Array, files: Int32Array, lines: Int32Array}} Sites
+ *   The function, file and line of each site. A site is one line of one function.
+ * @typedef {{parents: Int32Array, sites: Int32Array}} Stacks
+ *   A tree of sites, each node after its parent.
  *
- * @typedef {object} Rows In time order. Each ends at a node of its series' stacks.
+ * @typedef {object} Rows
+ *   The samples of a series as columns, in time order. Each row's stack ends at a node of the
+ *   series' `Stacks`.
  * @property {Float64Array} times
  * @property {Int32Array} nodes
  * @property {Int32Array} threads
- * @property {Int32Array} tags A size class, or a side of a comparison.
+ * @property {Int32Array} tags The power of two of a block's size, or the side of a comparison.
  * @property {Int32Array} lives How many steps later its bytes were freed, or 0.
  * @property {Int32Array} isSpan
  * @property {Float64Array} weights
@@ -87,7 +99,7 @@ export async function unpack(base64) {
 
 /**
  * @param {Data} data
- * @param {Place} place
+ * @param {ColumnRef} place
  */
 function readColumn({ bytes }, [start, count, factor]) {
   const values = new Float64Array(count);
@@ -102,7 +114,7 @@ function readColumn({ bytes }, [start, count, factor]) {
   return values;
 }
 
-/** @param {Float64Array} steps Each becomes the sum of those up to it. */
+/** @param {Float64Array} steps Differences, which are turned in place into running totals. */
 function accumulate(steps) {
   for (let at = 1; at < steps.length; at++) steps[at] += steps[at - 1];
   return steps;
@@ -123,13 +135,13 @@ export function readSites(data) {
  * @returns {Stacks}
  */
 export function readStacks(data, index) {
-  const places = data.trees[index];
-  const ascents = readColumn(data, places.ascents);
-  const callees = readColumn(data, places.callees);
-  const newCallees = readColumn(data, places.newCallees);
+  const columns = data.trees[index];
+  const ascents = readColumn(data, columns.ascents);
+  const callees = readColumn(data, columns.callees);
+  const newCallees = readColumn(data, columns.newCallees);
   const parents = new Int32Array(ascents.length + 1);
   const sites = new Int32Array(ascents.length + 1);
-  /** @type {number[][]} By site, those that it has called so far. */
+  /** @type {number[][]} For each site, the sites that it has called so far. */
   const called = Array.from({ length: data.sites.functions[1] }, () => []);
   let newCount = 0;
   for (let node = 1; node < parents.length; node++) {
@@ -164,7 +176,7 @@ export function readRows(data, { columns }) {
 
 /**
  * @param {Data} data
- * @param {Places} columns
+ * @param {ColumnRefs} columns
  * @returns {Spans}
  */
 export function readSpans(data, columns) {

@@ -9,11 +9,11 @@ import { tokenOf } from "./state.js";
 
 const ROW = 19;
 const NARROWEST = 1;
-const MOST_ROWS = 400;
+const MAX_ROWS = 400;
 
 /** @typedef {{branch: Branch, parent: Box | null, depth: number, left: number, width: number}} Box */
 
-/** @type {Box[][]} By depth, from left to right. */
+/** @type {Box[][]} The frames that are drawn: a row for each depth, from left to right. */
 let boxes = [];
 /** @type {Box | undefined} The frame that the keyboard is on. */
 let cursor;
@@ -31,13 +31,13 @@ function layOut(scene, width) {
     if (!branch) break;
     rows.push([{ branch, parent, depth: rows.length, left: 0, width }]);
   }
-  const [scale, deepest] = [width / rows[rows.length - 1][0].branch.weight, rows.length + MOST_ROWS];
+  const [scale, deepest] = [width / rows[rows.length - 1][0].branch.weight, rows.length + MAX_ROWS];
   while (rows[rows.length - 1].length && rows.length < deepest) {
     const row = [];
     for (const parent of rows[rows.length - 1]) {
       const wide = parent.branch.children().filter((child) => child.weight * scale >= NARROWEST);
       let left = parent.left;
-      // In the order of names, frames keep their places while the range moves.
+      // Frames are sorted by name, so that they keep their places while the range moves.
       for (const branch of wide.sort((a, b) => (a.key < 0 ? b.key - a.key : Number(a.name > b.name) - 0.5))) {
         row.push({ branch, parent, depth: rows.length, left, width: branch.weight * scale });
         left += branch.weight * scale;

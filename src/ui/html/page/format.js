@@ -49,7 +49,8 @@ export function formatAmount(weight, series) {
 }
 
 /**
- * A weight or, where both sides were scaled to one total, a share: a scaled weight was never measured.
+ * A weight or, where both sides were scaled to one total, a share: a scaled weight was never
+ * measured.
  * @param {number} weight
  * @param {Scene} scene
  */
@@ -77,7 +78,8 @@ export function formatShare(part, whole) {
 }
 
 /**
- * A name in at most `room` letters. Template arguments and parameters go first, and then the outer namespaces.
+ * A name in at most `room` letters. Template arguments and parameters go first, and then the outer
+ * namespaces.
  * @param {string} name
  * @param {number} room
  */

@@ -1,14 +1,15 @@
-// How long calls and waits took: percentiles for each kind, and a histogram and the slowest of the one that is picked.
+// How long calls and waits took: percentiles for each kind, and a histogram and the slowest of the
+// one that is picked.
 
 /** @import { Scene } from "./scene.js" */
 import { button, byId, element } from "./dom.js";
 import { formatRoundTime, formatTime } from "./format.js";
 
 const SLOWEST_SHOWN = 20;
-/** @type {[string, number][]} Each with its place, in thousandths. */
+/** @type {[string, number][]} The name of each percentile, and its rank in thousandths. */
 const PERCENTILES = [["Min", 0], ["50%", 500], ["90%", 900], ["99%", 990], ["99.9%", 999], ["Max", 1000]];
 
-/** @param {Float64Array} lengths Sorted. */
+/** @param {Float64Array} lengths Durations, in rising order. */
 function histogram(lengths) {
   const edges = Array.from({ length: 48 }, (_, index) => [1, 2, 5][index % 3] * 10 ** Math.floor(index / 3));
   const counts = edges.map(() => 0);
@@ -26,7 +27,8 @@ function histogram(lengths) {
 }
 
 /**
- * The calls and waits in the range and the threads picked, by name. One that crosses an edge is cut there.
+ * The calls and waits in the range and the threads picked, by name. One that crosses an edge is cut
+ * there.
  * @param {Scene} scene
  */
 function pickedSpans({ data, store, range, isPicked }) {
@@ -57,7 +59,7 @@ function headedTable(id, headings, rows) {
 /**
  * @param {Scene} scene
  * @param {{index: number, length: number}[]} spans
- * @param {Float64Array} sorted Their lengths.
+ * @param {Float64Array} sorted The durations of the spans, in rising order.
  */
 function slowest({ data, store, update }, spans, sorted) {
   const { times, threads, lengths } = store.spans();

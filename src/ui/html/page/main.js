@@ -1,4 +1,5 @@
-// Joins the page together: a change of view is summed, drawn and stored in the URL.
+// The page's entry point. On each change of state it sums the view, draws it, and stores the state
+// in the URL.
 
 /** @import { Scene } from "./scene.js" */
 /** @import { State } from "./state.js" */
@@ -18,7 +19,7 @@ import { drawTree, watchTree } from "./tree.js";
 
 /** @type {Record<string, (scene: Scene) => void>} */
 const PANELS = { flame: drawFlame, tree: drawTree, table: drawTable, source: drawSource, latency: drawLatency };
-/** @type {("reversed" | "bySize" | "mine" | "collapse" | "wakers")[]} Each is a part of the state, and the id of a box. */
+/** @type {("reversed" | "bySize" | "mine" | "collapse" | "wakers")[]} The checkboxes. Each name is both a field of the state and an element's id. */
 const SWITCHES = ["reversed", "bySize", "mine", "collapse", "wakers"];
 
 const page = await unpack(byId("data").textContent ?? "");

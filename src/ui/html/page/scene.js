@@ -1,4 +1,4 @@
-// From a state to all that the panels draw from.
+// Turns the page's state into a scene: the series, tree and sums that every panel draws from.
 
 /** @import { Data, Rows, Series, Sites, Spans } from "./data.js" */
 /** @import { Tree } from "./shape.js" */
@@ -12,8 +12,10 @@ import { sumKeys, sumNodes } from "./sums.js";
  * @typedef {object} Selection
  * @property {Data} data
  * @property {Rows} rows
- * @property {{from: number, to: number} | null} range In nanoseconds, on steps. Null where it does not apply.
- * @property {Uint8Array | null} isPicked By thread. Null for all, and where it does not apply.
+ * @property {{from: number, to: number} | null} range
+ *   In nanoseconds, rounded to steps. Null for all the time, and where a range does not apply.
+ * @property {Uint8Array | null} isPicked
+ *   Whether each thread is picked. Null for all threads, and where threads do not apply.
  *
  * @typedef {object} Shown
  * @property {Store} store
@@ -25,7 +27,7 @@ import { sumKeys, sumNodes } from "./sums.js";
  * @property {Sums} sums
  * @property {Sums | null} earlier In a comparison, the side that `sums` is compared with.
  * @property {number} picked The function whose details are shown, or 0.
- * @property {Uint8Array | null} matches By function, whether the search finds it.
+ * @property {Uint8Array | null} matches Whether the search finds each function.
  * @property {(change: Partial<State>, mode?: "step" | "replace" | "preview") => void} update
  *
  * @typedef {Selection & Shown} Scene
@@ -96,7 +98,8 @@ function findNames({ names }, search) {
 }
 
 /**
- * The steps nearest to a range in seconds. Null if that is nothing, or everything.
+ * Rounds a range in seconds to steps, and returns it in nanoseconds. Null if it is empty or covers
+ * everything.
  * @param {Data} data
  * @param {string[]} seconds
  */
@@ -119,7 +122,8 @@ function hottestWithLines({ data, sites }, tree, sums) {
 }
 
 /**
- * Sums a view. The URL is anyone's to edit, so what does not fit this recording is dropped.
+ * Makes the scene for a state. The URL is anyone's to edit, so what does not fit this recording is
+ * dropped.
  * @param {Store} store
  * @param {State} wanted
  * @param {Scene["update"]} update

@@ -1,4 +1,5 @@
-// Turns the tree of sites into the tree that a view asks for, by the rules of --mine and --collapse-recursion.
+// Turns the tree of sites into the tree that a view asks for, by the rules of --mine and
+// --collapse-recursion.
 
 /** @import { Data, Sites, Stacks } from "./data.js" */
 
@@ -9,16 +10,20 @@
  * @property {Int32Array} keys Each node's function or, in a tree of lines, its site.
  * @property {Int32Array} ends For each node, the node after its last descendant.
  * @property {Uint8Array} isOutermost Whether no node above has the same key.
- * @property {Int32Array} placeOf By node of the stacks, the node here at which it ends.
+ * @property {Int32Array} nodeOfStack
+ *   For each node of the `Stacks`, the node of this tree that it maps to.
  *
  * @typedef {{mine: boolean, collapse: boolean, byLine: boolean}} Rules
  */
 
-/** The function that stands for a stack whose frames are all hidden. */
+/** The index of the function that stands for a stack whose frames are all hidden. */
 const HIDDEN = 2;
 
-/** A tree that grows by looking children up in a table with open addressing, which is several times faster than a Map. */
-class Grower {
+/**
+ * A tree that grows by looking children up in a table with open addressing, which is several times
+ * faster than a Map.
+ */
+class TreeBuilder {
   /** @param {number} most */
   constructor(most) {
     this.parents = new Int32Array(most);
@@ -53,36 +58,37 @@ class Grower {
  * @returns {Tree}
  */
 export function shapeTree({ kins, isMine, isMarker }, { functions }, stacks, { mine, collapse, byLine }) {
-  const grown = new Grower(stacks.parents.length + 1);
-  const placeOf = new Int32Array(stacks.parents.length);
+  const grown = new TreeBuilder(stacks.parents.length + 1);
+  const nodeOfStack = new Int32Array(stacks.parents.length);
   const functionAt = (/** @type {number} */ node) => (byLine ? functions[grown.keys[node]] : grown.keys[node]);
-  for (let node = 1; node < placeOf.length; node++) {
+  for (let node = 1; node < nodeOfStack.length; node++) {
     const site = stacks.sites[node];
     const own = functions[site];
-    let parent = placeOf[stacks.parents[node]];
+    let parent = nodeOfStack[stacks.parents[node]];
     if (mine && !isMine[own]) {
-      placeOf[node] = parent;
+      nodeOfStack[node] = parent;
       continue;
     }
-    // A function that is called again takes the place of its earlier call, and of all that lies between.
+    // A function that is called again takes the place of its earlier call, and of all that lies
+    // between.
     for (let above = parent; collapse && above && !isMarker[functionAt(above)]; above = grown.parents[above]) {
       if (kins[functionAt(above)] !== kins[own]) continue;
       parent = grown.parents[above];
       break;
     }
-    placeOf[node] = grown.child(parent, byLine ? site : own);
+    nodeOfStack[node] = grown.child(parent, byLine ? site : own);
   }
-  for (let node = 1; mine && !byLine && node < placeOf.length; node++) placeOf[node] ||= grown.child(0, HIDDEN);
-  return inPreorder(grown, placeOf, byLine ? functions.length : kins.length);
+  for (let node = 1; mine && !byLine && node < nodeOfStack.length; node++) nodeOfStack[node] ||= grown.child(0, HIDDEN);
+  return inPreorder(grown, nodeOfStack, byLine ? functions.length : kins.length);
 }
 
 /**
- * @param {Grower} grown
- * @param {Int32Array} placeOf
+ * @param {TreeBuilder} grown
+ * @param {Int32Array} nodeOfStack
  * @param {number} keyCount
  * @returns {Tree}
  */
-function inPreorder(grown, placeOf, keyCount) {
+function inPreorder(grown, nodeOfStack, keyCount) {
   const { count } = grown;
   const sizes = new Int32Array(count).fill(1);
   for (let node = count - 1; node > 0; node--) sizes[grown.parents[node]] += sizes[node];
@@ -108,5 +114,5 @@ function inPreorder(grown, placeOf, keyCount) {
     isOutermost[node] = 1;
     openUntil[keys[node]] = ends[node];
   }
-  return { parents, keys, ends, isOutermost, placeOf: placeOf.map((node) => numbers[node]) };
+  return { parents, keys, ends, isOutermost, nodeOfStack: nodeOfStack.map((node) => numbers[node]) };
 }

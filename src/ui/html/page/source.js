@@ -5,14 +5,14 @@ import { byId, element, shareCell } from "./dom.js";
 import { formatAmount, formatShare, formatWeight } from "./format.js";
 import { sumKeys, sumNodes } from "./sums.js";
 
-/** As many as the page has the text of. */
+/** How many lines are shown around one that has weight. The page has the text of only this many. */
 const LINES_AROUND = 3;
 
 /** @typedef {{own: number, total: number}} LineWeight */
 
 /**
  * @param {Scene} scene
- * @returns {Map<number, Map<number, LineWeight>>} By file, and then by line.
+ * @returns {Map<number, Map<number, LineWeight>>} The weights by file, and then by line.
  */
 function weighLines(scene) {
   const { sites } = scene.store;

@@ -1,15 +1,16 @@
-// The current view. It lives in the URL's fragment, by names and times, which mean the same in a new report.
+// The state of the page, which is kept in the URL's fragment. It uses names and times, not indexes,
+// so that a link still works in a regenerated report.
 
 /**
  * @typedef {object} State
  * @property {string} weight The label of a series.
  * @property {string[]} range Empty, or from and to in seconds since the timeline's start.
- * @property {string[]} threads Their ids. Empty for all.
+ * @property {string[]} threads The ids of the picked threads. Empty for all.
  * @property {string} view
- * @property {boolean} reversed Callees come first.
+ * @property {boolean} reversed Whether callees come first.
  * @property {boolean} bySize
  * @property {boolean} mine
- * @property {boolean} collapse Recursion is collapsed.
+ * @property {boolean} collapse Whether recursion is collapsed.
  * @property {boolean} wakers
  * @property {string} search
  * @property {string[]} zoom The tokens of the names from the root to the widest frame.
@@ -36,7 +37,7 @@ export const DEFAULTS = {
   span: "",
 };
 
-/** @param {string} name A path of whole names would make a very long address. */
+/** @param {string} name A function's name, to be shortened to a token, since a path of whole names would make a very long URL. */
 export function tokenOf(name) {
   let hash = 0x811c9dc5;
   for (let at = 0; at < name.length; at++) hash = Math.imul(hash ^ name.charCodeAt(at), 0x01000193);

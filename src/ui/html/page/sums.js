@@ -3,10 +3,11 @@
 /** @import { Scene, Selection } from "./scene.js" */
 /** @import { Tree } from "./shape.js" */
 
-/** @typedef {{own: Float64Array, total: Float64Array}} Sums By node, or by key. */
+/** @typedef {{own: Float64Array, total: Float64Array}} Sums The self and total weight of each node, or of each key. */
 
 /**
- * Calls `visit` with each row in the range and the threads picked, and the part of its weight that is in the range.
+ * Calls `visit` with each row in the range and the threads picked, and the part of its weight that
+ * is in the range.
  * @param {Selection} selection
  * @param {(row: number, weight: number) => void} visit
  */
@@ -29,11 +30,11 @@ export function eachRow({ data, rows: { times, threads, lives, isSpan, weights }
  * @param {number} scale
  * @returns {Sums}
  */
-export function sumNodes(selection, { parents, placeOf }, tag = -1, scale = 1) {
+export function sumNodes(selection, { parents, nodeOfStack }, tag = -1, scale = 1) {
   const { nodes, tags } = selection.rows;
   const own = new Float64Array(parents.length);
   eachRow(selection, (row, weight) => {
-    if (tag < 0 || tags[row] === tag) own[placeOf[nodes[row]]] += weight * scale;
+    if (tag < 0 || tags[row] === tag) own[nodeOfStack[nodes[row]]] += weight * scale;
   });
   const total = own.slice();
   for (let node = parents.length - 1; node > 0; node--) total[parents[node]] += total[node];
@@ -41,7 +42,8 @@ export function sumNodes(selection, { parents, placeOf }, tag = -1, scale = 1) {
 }
 
 /**
- * By function, or by site. One that recurs counts once in each stack.
+ * Adds up the sums of nodes by key, which is a function or a site. A key that recurs counts once in
+ * each stack.
  * @param {Tree} tree
  * @param {Sums} sums
  * @param {number} keyCount
@@ -70,7 +72,8 @@ export function matchedWeight({ tree: { keys, ends }, matches }, /** @type {Sums
 }
 
 /**
- * The direct callers or callees of a function, heaviest first, each counted once in a stack. The key 0 is the root as a
+ * The direct callers or callees of a function, heaviest first, each counted once in a stack. The
+ * key 0 is the root as a
  * caller, and the function's own weight as a callee.
  * @param {Scene} scene
  * @param {number} wanted

@@ -6,9 +6,12 @@ import { formatBytes, formatRoundTime, formatShare } from "./format.js";
 import { rangeOf } from "./scene.js";
 import { eachRow } from "./sums.js";
 
-/** Further threads share a lane, until the user asks for all. Beyond the most, a canvas would be too tall. */
+/**
+ * Threads beyond FEW_LANES share a lane, until the user asks for all. Beyond MAX_LANES, the canvas
+ * would be too tall.
+ */
 const FEW_LANES = 7;
-const MOST_LANES = 700;
+const MAX_LANES = 700;
 
 /** @typedef {{label: string, threads: number[], values: ArrayLike<number>, height: number, colour: string}} Lane */
 
@@ -17,7 +20,7 @@ let drawn = { key: "", lanes: [], threadCount: 0 };
 let showsAllLanes = false;
 
 /**
- * By thread, its weight in the range.
+ * The weight of each thread in the range.
  * @param {Scene} scene
  * @param {Scene["range"]} range
  */
@@ -28,7 +31,7 @@ function threadWeights(scene, range) {
 }
 
 /**
- * The threads of each lane, busiest first. One that is ticked always has its own.
+ * The threads of each lane, busiest first. A thread that is ticked always has a lane of its own.
  * @param {Scene} scene
  */
 function groupThreads(scene) {
@@ -37,7 +40,7 @@ function groupThreads(scene) {
   const isTicked = (/** @type {number} */ thread) => state.threads.includes(data.threads[thread].argument);
   const present = new Set(state.view === "latency" ? scene.store.spans().threads : rows.threads);
   const busiest = [...totals.keys()].filter((thread) => present.has(thread) || isTicked(thread)).sort((a, b) => totals[b] - totals[a]);
-  const most = showsAllLanes ? MOST_LANES : FEW_LANES + Number(busiest.length === FEW_LANES + 1);
+  const most = showsAllLanes ? MAX_LANES : FEW_LANES + Number(busiest.length === FEW_LANES + 1);
   const others = busiest.slice(most).filter((thread) => !isTicked(thread));
   const alone = busiest.filter((thread, rank) => rank < most || isTicked(thread)).map((thread) => [thread]);
   return others.length ? [...alone, others] : alone;

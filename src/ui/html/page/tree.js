@@ -7,7 +7,7 @@ import { byId, element, shareCell } from "./dom.js";
 import { formatChange, formatFigure } from "./format.js";
 
 const INDENT = 10;
-const MOST_CHILDREN = 100;
+const MAX_CHILDREN = 100;
 /** Branches with at least this share start open, while there are few enough rows. */
 const OPEN_SHARE = 0.1;
 const ROWS_OPENED_UNASKED = 300;
@@ -72,18 +72,18 @@ export function drawTree(scene) {
 }
 
 /**
- * The heaviest of some branches, and one more that has the rest.
+ * The heaviest of `branches`, followed by one branch that stands for all the rest.
  * @param {Scene} scene
  * @param {Branch[]} branches
  * @returns {Branch[]}
  */
 function withRestFolded({ matches }, branches) {
-  const rest = branches.slice(MOST_CHILDREN);
+  const rest = branches.slice(MAX_CHILDREN);
   if (!rest.length) return branches;
   const sum = (/** @type {"weight" | "before"} */ side) => rest.reduce((total, branch) => total + branch[side], 0);
   const leadsToMatch = () => rest.some((branch) => matches?.[branch.key] || branch.leadsToMatch());
   const folded = { key: -100, name: `${rest.length} more`, weight: sum("weight"), before: sum("before"), children: () => rest, leadsToMatch };
-  return [...branches.slice(0, MOST_CHILDREN), folded];
+  return [...branches.slice(0, MAX_CHILDREN), folded];
 }
 
 /** @param {() => Scene} current */
