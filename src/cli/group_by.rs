@@ -3,10 +3,12 @@
 use std::ffi::OsStr;
 
 use clap::ValueEnum;
-use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser, ValueParserFactory};
+use clap::builder::{PossibleValue, TypedValueParser, ValueParserFactory};
 
 use crate::profile::{Grouping, View};
+use crate::ui::flags::{FlagValue, one_of};
 
+/// The value of `--group-by`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum GroupBy {
     Fixed(Grouping),
@@ -24,18 +26,20 @@ impl GroupBy {
     }
 }
 
+/// Parses `--group-by`. It is written by hand so that help lists `label:KEY` beside the fixed
+/// values.
 #[derive(Clone)]
-pub struct Parser;
+pub struct GroupByParser;
 
 impl ValueParserFactory for GroupBy {
-    type Parser = Parser;
+    type Parser = GroupByParser;
 
-    fn value_parser() -> Parser {
-        Parser
+    fn value_parser() -> GroupByParser {
+        GroupByParser
     }
 }
 
-impl TypedValueParser for Parser {
+impl TypedValueParser for GroupByParser {
     type Value = GroupBy;
 
     fn parse_ref(
@@ -50,14 +54,14 @@ impl TypedValueParser for Parser {
             .filter(|key| !key.is_empty())
         {
             Some(key) => Ok(GroupBy::Label(key.to_owned())),
-            None => EnumValueParser::<Grouping>::new()
+            None => one_of::<Grouping>()
                 .parse_ref(command, flag, value)
                 .map(GroupBy::Fixed),
         }
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        let fixed = Grouping::value_variants()
+        let fixed = Grouping::VALUES
             .iter()
             .filter_map(ValueEnum::to_possible_value);
         let label = PossibleValue::new("label:KEY")
