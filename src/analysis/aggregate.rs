@@ -2,7 +2,7 @@
 
 use super::{HeapWeights, RunReport, Schedule, WeightedRows};
 use crate::diagnostics::{EmptyReason, Result};
-use crate::model::StackId;
+use crate::model::{Catalog, StackId, Weight};
 
 /// The result of running a [`Request`](super::Request) on one input.
 #[derive(Debug, Clone)]
@@ -11,6 +11,23 @@ pub struct AnalysisResult {
     pub run: RunReport,
     /// What the input must lack, if the aggregate turns out to have nothing to show.
     pub lacking: EmptyReason,
+}
+
+impl AnalysisResult {
+    pub(super) fn of_heap(heap: HeapWeights, catalog: &Catalog, run: RunReport) -> Self {
+        Self {
+            lacking: heap.empty_reason(catalog),
+            aggregate: Aggregate::Heap(heap),
+            run,
+        }
+    }
+}
+
+impl HeapWeights {
+    /// The result that a request for another of the heap's weights would give. It takes no pass over the events.
+    pub fn reweigh(&self, weight: &Weight, catalog: &Catalog, run: &RunReport) -> AnalysisResult {
+        AnalysisResult::of_heap(self.with_weight(weight), catalog, run.clone())
+    }
 }
 
 /// What an analysis made of the events. Its stacks are still the recorded ones, without symbols.

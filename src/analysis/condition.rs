@@ -16,44 +16,44 @@ use crate::model::{FieldValue, Threshold, Unit};
 
 /// Alternatives, each a list of comparisons that must all hold.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Condition(Vec<Vec<Comparison>>);
+pub struct Condition(Vec<Vec<FieldComparison>>);
 
 #[derive(Debug, Clone, PartialEq)]
-struct Comparison {
+struct FieldComparison {
     field: String,
     operator: Operator,
     text: String,
-    whole: Option<i128>,
-    real: Option<f64>,
+    integer: Option<i128>,
+    float: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Operator {
     Equal,
-    Unequal,
+    NotEqual,
     Less,
     AtMost,
     Greater,
     AtLeast,
     Contains,
-    Lacks,
+    NotContains,
 }
 
 fn operator(input: &str) -> IResult<&str, Operator> {
     alt((
         value(Operator::Equal, alt((tag("=="), tag("=")))),
-        value(Operator::Unequal, tag("!=")),
+        value(Operator::NotEqual, tag("!=")),
         value(Operator::AtMost, tag("<=")),
         value(Operator::Less, tag("<")),
         value(Operator::AtLeast, tag(">=")),
         value(Operator::Greater, tag(">")),
         value(Operator::Contains, tag("~")),
-        value(Operator::Lacks, tag("!~")),
+        value(Operator::NotContains, tag("!~")),
     ))
     .parse(input)
 }
 
-fn comparison(input: &str) -> IResult<&str, Comparison> {
+fn comparison(input: &str) -> IResult<&str, FieldComparison> {
     let field = take_while1(|c: char| c.is_alphanumeric() || "_.-".contains(c));
     let quoted = |quote| delimited(char(quote), take_till(move |c| c == quote), char(quote));
     let operand = alt((
@@ -74,7 +74,7 @@ fn comparison(input: &str) -> IResult<&str, Comparison> {
     let (sign, digits) = text
         .strip_prefix('-')
         .map_or((1, text), |digits| (-1, digits));
-    let whole = digits
+    let integer = digits
         .strip_prefix("0x")
         .map_or(digits.parse(), |hex| i128::from_str_radix(hex, 16))
         .ok();
@@ -82,19 +82,19 @@ fn comparison(input: &str) -> IResult<&str, Comparison> {
         amount @ Threshold::Absolute(..) => Some(amount.of(0, &Unit::default())),
         Threshold::Percent(_) => None,
     };
-    let whole = whole.and_then(|whole| whole.checked_mul(sign));
-    let real = whole
-        .map(|whole| whole as f64)
+    let integer = integer.and_then(|integer| integer.checked_mul(sign));
+    let float = integer
+        .map(|integer| integer as f64)
         .or_else(|| text.parse().ok())
         .or_else(with_unit);
     Ok((
         rest,
-        Comparison {
+        FieldComparison {
             field: field.to_owned(),
             operator,
             text: text.to_owned(),
-            whole,
-            real,
+            integer,
+            float,
         },
     ))
 }
@@ -116,23 +116,23 @@ impl FromStr for Condition {
 impl Condition {
     /// `None` when none of the fields named is among `fields`.
     pub fn holds(&self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
-        let value = |test: &Comparison| {
+        let value = |comparison: &FieldComparison| {
             fields
                 .iter()
-                .find(|field| field.0 == test.field)
+                .find(|field| field.0 == comparison.field)
                 .map(|field| &field.1)
         };
         self.0.iter().flatten().find_map(value)?;
         Some(self.0.iter().any(|all| {
             all.iter()
-                .all(|test| value(test).is_some_and(|value| test.holds(value)))
+                .all(|comparison| value(comparison).is_some_and(|value| comparison.holds(value)))
         }))
     }
 }
 
-impl Comparison {
+impl FieldComparison {
     fn holds(&self, value: &FieldValue<'_>) -> bool {
-        let order = match (value, value.as_int(), self.whole, self.real) {
+        let order = match (value, value.as_int(), self.integer, self.float) {
             (_, Some(left), Some(right), _) => Some(left.cmp(&right)),
             (_, Some(left), _, Some(right)) => (left as f64).partial_cmp(&right),
             (FieldValue::Float(left), _, _, Some(right)) => left.partial_cmp(&right),
@@ -147,8 +147,8 @@ impl Comparison {
         };
         match self.operator {
             Operator::Contains => value.to_string().contains(&self.text),
-            Operator::Lacks => !value.to_string().contains(&self.text),
-            Operator::Unequal => order != Some(Ordering::Equal),
+            Operator::NotContains => !value.to_string().contains(&self.text),
+            Operator::NotEqual => order != Some(Ordering::Equal),
             Operator::Less => order.is_some_and(Ordering::is_lt),
             Operator::AtMost => order.is_some_and(Ordering::is_le),
             Operator::Greater => order.is_some_and(Ordering::is_gt),

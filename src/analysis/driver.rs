@@ -14,9 +14,9 @@ pub trait EventSource {
 }
 
 /// An analysis that only lets the selection see the events' times.
-struct Skim;
+struct PreviewAnalysis;
 
-impl Analysis for Skim {
+impl Analysis for PreviewAnalysis {
     fn needs(&self) -> Needs {
         Needs {
             stacks: false,
@@ -45,15 +45,15 @@ pub struct Preview {
 
 /// A feed, and the user's choice among its events.
 pub struct Driver<'a> {
-    feed: &'a mut dyn EventSource,
+    source: &'a mut dyn EventSource,
     filter: &'a EventFilter,
     preview: Option<Preview>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(feed: &'a mut dyn EventSource, filter: &'a EventFilter) -> Self {
+    pub fn new(source: &'a mut dyn EventSource, filter: &'a EventFilter) -> Self {
         Self {
-            feed,
+            source,
             filter,
             preview: None,
         }
@@ -64,24 +64,24 @@ impl<'a> Driver<'a> {
         if let Some(preview) = self.preview {
             return Ok(preview);
         }
-        let mut selection = EventSelector::new(self.filter, 0);
-        let catalog = self.feed.play(&mut FilteredSink {
-            selection: &mut selection,
-            analysis: &mut Skim,
+        let mut selector = EventSelector::new(self.filter, 0);
+        let catalog = self.source.play(&mut FilteredSink {
+            selector: &mut selector,
+            analysis: &mut PreviewAnalysis,
         })?;
-        selection.range = self
+        selector.range = self
             .filter
             .slice
-            .resolve(selection.first.unwrap_or(0), selection.last);
-        let events = selection
+            .resolve(selector.first.unwrap_or(0), selector.last);
+        let events = selector
             .counts
             .iter()
             .fold(0u64, |sum, &count| sum.saturating_add(count));
         let preview = Preview {
-            extent: selection.extent(),
+            extent: selector.extent(),
             sites: catalog.sites.len(),
             events,
-            last: selection.last,
+            last: selector.last,
         };
         Ok(*self.preview.insert(preview))
     }
@@ -93,11 +93,11 @@ impl<'a> Driver<'a> {
         } else {
             0
         };
-        let mut selection = EventSelector::new(self.filter, last);
-        let catalog = self.feed.play(&mut FilteredSink {
-            selection: &mut selection,
+        let mut selector = EventSelector::new(self.filter, last);
+        let catalog = self.source.play(&mut FilteredSink {
+            selector: &mut selector,
             analysis,
         })?;
-        Ok((catalog, selection))
+        Ok((catalog, selector))
     }
 }

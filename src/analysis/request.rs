@@ -1,10 +1,10 @@
 //! What an analysis is asked for, and the choice of the analysis that can answer.
 
-use super::heap::weights::{HeapOptions, weigh_heap};
-use super::samples::{EventAggregator, weigh_events};
-use super::schedule::build_schedule;
-use super::{AnalysisResult, Detail, Driver, EventFilter, EventSource};
-use crate::diagnostics::{Error, Result};
+use super::heap::weights::{HeapOptions, aggregate_heap};
+use super::samples::EventAggregator;
+use super::schedule::builder::ScheduleBuilder;
+use super::{Aggregate, AnalysisResult, Detail, Driver, EventFilter, EventSource, RunReport};
+use crate::diagnostics::{EmptyReason, Error, MissingData, Result};
 use crate::model::{Conventions, Weight, WeightFamily};
 
 /// The part of a view that bears on events. The rest of a view bears on stacks, and is applied
@@ -23,7 +23,7 @@ pub struct EventOptions {
     pub prefers_ticks: bool,
 }
 
-/// What to make of an input's events. Running it gives an [`Aggregate`](super::Aggregate).
+/// What to make of an input's events. Running it gives an [`Aggregate`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
     /// A weight for each stack. The weight decides between the analysis of samples and spans and
@@ -87,15 +87,52 @@ impl Request {
         match (self, weight.family()) {
             (Self::Schedule(options), _) => build_schedule(driver, &options.filter),
             (Self::Weights(options), WeightFamily::Heap(_)) => {
-                weigh_heap(driver, weight, options.weight.is_none(), options.heap)
+                let is_default = options.weight.is_none();
+                let (heap, catalog, run) =
+                    aggregate_heap(driver, weight, is_default, options.heap)?;
+                Ok(AnalysisResult::of_heap(heap, catalog, run))
             }
             (Self::Weights(options), WeightFamily::Events(counted)) => {
                 let label = options.label.as_deref();
                 let aggregator = EventAggregator::new(weight, counted, options.detail, label);
-                weigh_events(driver, aggregator, options.prefers_ticks)
+                aggregate_events(driver, aggregator, options.prefers_ticks)
             }
         }
     }
+}
+
+/// Plays the events of an input through `aggregator`. For `prefers_ticks`, see
+/// [`EventOptions`](EventOptions::prefers_ticks).
+fn aggregate_events(
+    driver: Driver<'_>,
+    mut aggregator: EventAggregator,
+    prefers_ticks: bool,
+) -> Result<AnalysisResult> {
+    let (catalog, mut selector) = driver.run(&mut aggregator)?;
+    let (mut weighted, empty_reason) = aggregator.finish(catalog, &mut selector)?;
+    weighted.choose_osv_ticks(catalog, &selector, prefers_ticks);
+    Ok(AnalysisResult {
+        aggregate: Aggregate::Events(weighted),
+        run: RunReport::new(catalog, &selector),
+        lacking: empty_reason,
+    })
+}
+
+/// Plays the events of an input, and keeps when each thread ran and waited.
+fn build_schedule(driver: Driver<'_>, filter: &EventFilter) -> Result<AnalysisResult> {
+    let picks_calls = filter.picks_calls();
+    let mut builder = ScheduleBuilder::new(picks_calls);
+    let (catalog, mut selector) = driver.run(&mut builder)?;
+    let schedule = builder.finish(catalog, &mut selector);
+    let missing = match picks_calls && schedule.has_pauses() {
+        true => MissingData::Pairs,
+        false => MissingData::Schedule,
+    };
+    Ok(AnalysisResult {
+        aggregate: Aggregate::Schedule(schedule),
+        run: RunReport::new(catalog, &selector),
+        lacking: EmptyReason::Lacks(missing, catalog.conventions.recorder),
+    })
 }
 
 impl EventOptions {

@@ -12,7 +12,7 @@ pub struct RunReport {
     pub extent: Option<TimeRange>,
     pub warnings: Vec<Warning>,
     /// A reason for finding nothing that lies in the user's choice of events.
-    bad_choice: Option<EmptyReason>,
+    filter_problem: Option<EmptyReason>,
     /// A note on each thread, process and CPU of the filter that this input does not have.
     unmatched: Vec<ReportNotice>,
     /// How many events of each kind the input holds, most first.
@@ -20,28 +20,28 @@ pub struct RunReport {
 }
 
 impl RunReport {
-    pub fn new(catalog: &Catalog, selection: &EventSelector<'_>) -> Self {
+    pub fn new(catalog: &Catalog, selector: &EventSelector<'_>) -> Self {
         let mut warnings = catalog.warnings.clone();
         if let Some(complete_from) = catalog
             .complete_from
-            .filter(|&complete| selection.range.start < complete)
+            .filter(|&complete| selector.range.start < complete)
         {
             warnings.push(ReadingNotice::WrappedRing { complete_from }.into());
         }
         let counted = catalog
             .kinds
             .iter()
-            .zip(&selection.counts)
+            .zip(&selector.counts)
             .filter(|(_, count)| **count > 0);
         let mut events: Vec<_> = counted
             .map(|(kind, &count)| (kind.name.clone(), count))
             .collect();
         events.sort_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
         Self {
-            extent: (catalog.has_times && selection.first.is_some()).then(|| selection.extent()),
+            extent: (catalog.has_times && selector.first.is_some()).then(|| selector.extent()),
             warnings,
-            bad_choice: bad_choice(catalog, selection),
-            unmatched: selection.unmatched(catalog),
+            filter_problem: filter_problem(catalog, selector),
+            unmatched: selector.unmatched(catalog),
             events,
         }
     }
@@ -56,38 +56,38 @@ impl RunReport {
 
     /// Why the input called `name` gave nothing: the user's choice of events if that is to blame, and else `otherwise`.
     pub fn explain_emptiness(&self, name: &str, otherwise: &EmptyReason) -> String {
-        self.bad_choice
+        self.filter_problem
             .as_ref()
             .unwrap_or(otherwise)
             .explain(name, &self.events)
     }
 }
 
-fn bad_choice(catalog: &Catalog, selection: &EventSelector<'_>) -> Option<EmptyReason> {
-    let filter = selection.filter;
-    let range = selection.range;
-    let first = selection.first?;
+fn filter_problem(catalog: &Catalog, selector: &EventSelector<'_>) -> Option<EmptyReason> {
+    let filter = selector.filter;
+    let range = selector.range;
+    let first = selector.first?;
     let has_event = |name: &str| {
         let is_span = ["blocked", "preempted"].contains(&name)
             || catalog
                 .closable_spans
                 .iter()
                 .any(|&span| &catalog.strings[span] == name);
-        let mut counts = (0..).map(KindId).zip(&selection.counts);
-        is_span || counts.any(|(kind, &count)| count > 0 && selection.wants_kind(kind))
+        let mut counts = (0..).map(KindId).zip(&selector.counts);
+        is_span || counts.any(|(kind, &count)| count > 0 && selector.wants_kind(kind))
     };
     Some(match &filter.event {
         Some(name) if !has_event(name) => EmptyReason::NoSuchEvent(name.clone()),
-        _ if range.end <= first || range.start > selection.end || range.length() == 0 => {
+        _ if range.end <= first || range.start > selector.end || range.length() == 0 => {
             EmptyReason::OutsideSlice {
                 first,
-                last: selection.last,
+                last: selector.last,
             }
         }
-        _ if filter.condition.is_some() && !selection.condition_applied => {
+        _ if filter.condition.is_some() && !selector.saw_condition_field => {
             EmptyReason::NoSuchFields
         }
-        _ if !selection.saw_picked_place => {
+        _ if !selector.saw_selected_thread => {
             let names = catalog
                 .threads
                 .iter()
@@ -96,11 +96,11 @@ fn bad_choice(catalog: &Catalog, selection: &EventSelector<'_>) -> Option<EmptyR
             threads.sort_unstable();
             threads.dedup();
             EmptyReason::NoSuchPlace {
-                lacks_cpus: selection.latest_cpu == NO_CPU && !filter.cpus.is_empty(),
+                lacks_cpus: selector.latest_cpu == NO_CPU && !filter.cpus.is_empty(),
                 threads,
             }
         }
-        _ if filter.slower_than.is_some() && selection.saw_span => EmptyReason::NothingSlowEnough,
+        _ if filter.slower_than.is_some() && selector.saw_span => EmptyReason::NothingSlowEnough,
         _ => return None,
     })
 }

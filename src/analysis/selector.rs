@@ -1,48 +1,11 @@
 //! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
 
-use super::{Condition, Pair, SlowerThan, Span};
+use super::{EventFilter, Span};
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::{
     Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Sink,
-    ThreadId, TimeRange, TimeSlice,
+    ThreadId, TimeRange,
 };
-
-/// The user's choice of events. An empty list picks everything.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct EventFilter {
-    pub slice: TimeSlice,
-    pub event: Option<String>,
-    /// Whether `event` also picks the names that merely start with it.
-    pub by_prefix: bool,
-    /// Ids or names.
-    pub threads: Vec<String>,
-    /// Ids, or the names of main threads.
-    pub processes: Vec<String>,
-    pub cpus: Vec<u32>,
-    pub condition: Option<Condition>,
-    pub pairs: Vec<Pair>,
-    pub slower_than: Option<SlowerThan>,
-}
-
-impl EventFilter {
-    /// Whether it has a choice that only calls and waits can meet.
-    pub fn picks_spans(&self) -> bool {
-        self.slower_than.is_some() || !self.pairs.is_empty()
-    }
-
-    /// Whether, asked for a critical path, it names the calls whose slowest is meant.
-    pub fn picks_calls(&self) -> bool {
-        self.picks_spans() || self.event.is_some() || self.condition.is_some()
-    }
-
-    /// Whether events of this kind are picked.
-    pub fn picks_kind(&self, kind: &EventKind) -> bool {
-        let is_named = |name: &String| {
-            kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name))
-        };
-        !kind.side_band && self.event.as_ref().is_none_or(is_named)
-    }
-}
 
 /// Something that learns from the events of one input.
 pub trait Analysis {
@@ -57,7 +20,7 @@ pub trait Analysis {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()>;
 
@@ -69,7 +32,7 @@ pub trait Analysis {
 
 /// An analysis and its selection, as the sink that a reader feeds.
 pub struct FilteredSink<'a, 'f, A> {
-    pub selection: &'a mut EventSelector<'f>,
+    pub selector: &'a mut EventSelector<'f>,
     pub analysis: &'a mut A,
 }
 
@@ -79,25 +42,22 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     }
 
     fn reads_payloads(&self) -> bool {
-        self.analysis.reads_payloads() || self.selection.filter.condition.is_some()
+        self.analysis.reads_payloads() || self.selector.filter.condition.is_some()
     }
 
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
-        self.selection.observe(catalog, event)?;
-        self.analysis.event(catalog, self.selection, event)
+        self.selector.observe(catalog, event)?;
+        self.analysis.event(catalog, self.selector, event)
     }
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
-        let Self {
-            selection,
-            analysis,
-        } = self;
+        let Self { selector, analysis } = self;
         // The first call at each time comes as an event, which is how the selection learns of that time.
-        let is_picked = selection.first.is_some()
-            && selection.last == log.time
-            && selection.is_simple()
-            && selection.range.contains(log.time)
-            && selection.wants_kind(log.allocation);
+        let is_picked = selector.first.is_some()
+            && selector.last == log.time
+            && selector.is_simple()
+            && selector.range.contains(log.time)
+            && selector.wants_kind(log.allocation);
         if !is_picked {
             return 0;
         }
@@ -106,15 +66,15 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
             .iter()
             .map(|call| u32::from(call.is_free()))
             .sum::<u32>();
-        selection.counts[log.allocation.index()] += taken as u64 - u64::from(frees);
-        selection.counts[log.free.index()] += u64::from(frees);
+        selector.counts[log.allocation.index()] += taken as u64 - u64::from(frees);
+        selector.counts[log.free.index()] += u64::from(frees);
         taken
     }
 }
 
 /// What a kind of event is to a selection.
 #[derive(Clone, Copy)]
-struct KindChoice {
+struct KindSelection {
     is_side_band: bool,
     is_picked: bool,
 }
@@ -132,16 +92,16 @@ pub struct EventSelector<'f> {
     /// How many events of each kind the input holds, picked or not.
     pub counts: Vec<u64>,
     /// Whether any event had a field that the condition names.
-    pub condition_applied: bool,
+    pub saw_condition_field: bool,
     /// Whether any span was picked, before its length was looked at.
     pub saw_span: bool,
     /// Whether anything happened on the threads and CPUs picked, and the CPU last asked about.
-    pub saw_picked_place: bool,
+    pub saw_selected_thread: bool,
     pub latest_cpu: u32,
     known_last: u64,
-    picks_places: bool,
+    filters_threads_or_cpus: bool,
     has_switches: bool,
-    kinds: Vec<KindChoice>,
+    kinds: Vec<KindSelection>,
     threads: Vec<bool>,
     /// For each CPU of the filter, whether any event or span was on it.
     seen_cpus: Vec<bool>,
@@ -150,7 +110,8 @@ pub struct EventSelector<'f> {
 impl<'f> EventSelector<'f> {
     /// `last` is the time of the input's last event, which only some slices need.
     pub fn new(filter: &'f EventFilter, last: u64) -> Self {
-        let picks_places = filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
+        let filters_threads_or_cpus =
+            filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
         Self {
             filter,
             range: filter.slice.resolve(u64::MAX, last),
@@ -158,12 +119,12 @@ impl<'f> EventSelector<'f> {
             last: 0,
             end: 0,
             counts: Vec::new(),
-            condition_applied: false,
+            saw_condition_field: false,
             known_last: last,
-            saw_picked_place: !picks_places,
+            saw_selected_thread: !filters_threads_or_cpus,
             saw_span: false,
             latest_cpu: 0,
-            picks_places,
+            filters_threads_or_cpus,
             has_switches: false,
             kinds: Vec::new(),
             threads: Vec::new(),
@@ -203,12 +164,12 @@ impl<'f> EventSelector<'f> {
 
     #[cold]
     fn learn_kinds(&mut self, catalog: &Catalog) {
-        let choice = |kind: &EventKind| KindChoice {
+        let classify = |kind: &EventKind| KindSelection {
             is_side_band: kind.side_band,
             is_picked: self.filter.picks_kind(kind),
         };
         self.kinds
-            .extend(catalog.kinds[self.kinds.len()..].iter().map(choice));
+            .extend(catalog.kinds[self.kinds.len()..].iter().map(classify));
         self.counts.resize(self.kinds.len(), 0);
     }
 
@@ -236,7 +197,7 @@ impl<'f> EventSelector<'f> {
     /// Whether events are picked by nothing but their kinds and their times.
     #[inline]
     pub fn is_simple(&self) -> bool {
-        !self.picks_places && self.filter.condition.is_none()
+        !self.filters_threads_or_cpus && self.filter.condition.is_none()
     }
 
     #[inline(always)]
@@ -244,7 +205,7 @@ impl<'f> EventSelector<'f> {
         self.wants_kind(event.kind)
             && self.range.contains(event.time)
             && (self.is_simple()
-                || self.wants_place(catalog, event.thread, event.cpu)
+                || self.wants_thread_and_cpu(catalog, event.thread, event.cpu)
                     && self.verdict(catalog, event) == Some(true))
     }
 
@@ -259,17 +220,17 @@ impl<'f> EventSelector<'f> {
         let is_named = |name: &String| self.wants_kind(span.kind) || span.name(catalog) == name;
         self.filter.event.as_ref().is_none_or(is_named)
             && span.verdict == Some(true)
-            && self.wants_place(catalog, span.thread, span.cpu)
+            && self.wants_thread_and_cpu(catalog, span.thread, span.cpu)
     }
 
     #[inline]
-    pub fn wants_place(&mut self, catalog: &Catalog, thread: ThreadId, cpu: u32) -> bool {
-        if !self.picks_places {
+    pub fn wants_thread_and_cpu(&mut self, catalog: &Catalog, thread: ThreadId, cpu: u32) -> bool {
+        if !self.filters_threads_or_cpus {
             return true;
         }
         while self.threads.len() <= thread.index() {
             self.threads
-                .push(self.picks_thread(catalog, ThreadId(self.threads.len() as u32)));
+                .push(self.matches_thread(catalog, ThreadId(self.threads.len() as u32)));
         }
         let mut is_on_cpu = self.filter.cpus.is_empty();
         for (&wanted, is_seen) in self.filter.cpus.iter().zip(&mut self.seen_cpus) {
@@ -277,12 +238,12 @@ impl<'f> EventSelector<'f> {
             is_on_cpu |= wanted == cpu;
         }
         let is_picked = self.threads[thread.index()] && is_on_cpu;
-        self.saw_picked_place = self.saw_picked_place || is_picked;
+        self.saw_selected_thread = self.saw_selected_thread || is_picked;
         self.latest_cpu = cpu;
         is_picked
     }
 
-    fn picks_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
+    fn matches_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
         let EventFilter {
             threads, processes, ..
         } = self.filter;
@@ -324,13 +285,13 @@ impl<'f> EventSelector<'f> {
     }
 
     pub fn judge(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
-        let verdict = self
+        let is_met = self
             .filter
             .condition
             .as_ref()
             .map_or(Some(true), |condition| condition.holds(fields));
-        self.condition_applied |= verdict.is_some();
-        verdict
+        self.saw_condition_field |= is_met.is_some();
+        is_met
     }
 }
 

@@ -66,14 +66,14 @@ pub struct StatisticsRequest {
 /// What one input holds.
 #[derive(Debug, Clone)]
 pub struct Statistics {
-    pub counts: Counts,
+    pub counts: EventCounts,
     /// The number of events on each stack.
     pub rows: Vec<Row>,
     pub outcome: RunReport,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Counts {
+pub struct EventCounts {
     /// Picked events, by kind and by thread.
     pub kinds: Vec<u64>,
     pub threads: Vec<u64>,
@@ -83,13 +83,13 @@ pub struct Counts {
     pub latencies: Latencies,
 }
 
-struct Counter {
-    counts: Counts,
+struct StatisticsCounter {
+    counts: EventCounts,
     spans: Option<Spans>,
     stacks: StackCounter,
 }
 
-impl Analysis for Counter {
+impl Analysis for StatisticsCounter {
     fn needs(&self) -> Needs {
         Needs {
             stacks: true,
@@ -100,17 +100,17 @@ impl Analysis for Counter {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         if let Some(span) = self
             .spans
             .as_mut()
-            .and_then(|spans| spans.event(catalog, selection, event))
+            .and_then(|spans| spans.event(catalog, selector, event))
         {
-            self.counts.time_span(catalog, selection, &span);
+            self.counts.add_span_length(catalog, selector, &span);
         }
-        if !selection.wants(catalog, event) {
+        if !selector.wants(catalog, event) {
             return Ok(());
         }
         for (counts, index) in [
@@ -142,39 +142,39 @@ impl Analysis for Counter {
     }
 }
 
-impl Counts {
-    fn time_span(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, span: &Span) {
+impl EventCounts {
+    fn add_span_length(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, span: &Span) {
         self.latencies
             .lengths_of(span.name(catalog))
-            .extend(selection.range.clip(span.time).map(|part| part.length()));
+            .extend(selector.range.clip(span.time).map(|part| part.length()));
     }
 }
 
 impl StatisticsRequest {
-    pub fn answer(&self, feed: &mut dyn EventSource) -> Result<Statistics> {
+    pub fn answer(&self, source: &mut dyn EventSource) -> Result<Statistics> {
         let spans = self.is_timed.then(Spans::default);
-        let mut counter = Counter {
-            counts: Counts::default(),
+        let mut counter = StatisticsCounter {
+            counts: EventCounts::default(),
             spans,
             stacks: StackCounter::new(Detail::default()),
         };
-        let (catalog, mut selection) = Driver::new(feed, &self.filter).run(&mut counter)?;
-        let Counter {
+        let (catalog, mut selector) = Driver::new(source, &self.filter).run(&mut counter)?;
+        let StatisticsCounter {
             mut counts,
             spans,
             stacks,
         } = counter;
         for span in spans
-            .map(|mut spans| spans.finish(catalog, &mut selection))
+            .map(|mut spans| spans.finish(catalog, &mut selector))
             .unwrap_or_default()
         {
-            counts.time_span(catalog, &selection, &span);
+            counts.add_span_length(catalog, &selector, &span);
         }
         counts.latencies.sort();
         Ok(Statistics {
             counts,
             rows: stacks.finish()?,
-            outcome: RunReport::new(catalog, &selection),
+            outcome: RunReport::new(catalog, &selector),
         })
     }
 }

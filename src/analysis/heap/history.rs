@@ -1,7 +1,5 @@
 //! When a heap's blocks came and went. This takes a tenth of the memory of a row for each site in each bin.
 
-use crate::analysis::HeapUsage;
-
 /// The blocks that one site allocated in one bin.
 #[derive(Debug, Clone, Copy)]
 pub struct Cohort {
@@ -18,7 +16,7 @@ pub struct Cohort {
 
 /// Blocks of one cohort that were freed in one later bin.
 #[derive(Debug, Clone, Copy)]
-pub struct Release {
+pub struct CohortRelease {
     pub cohort: u32,
     pub bin: u32,
     pub blocks: u64,
@@ -36,7 +34,7 @@ pub struct BlockSize {
 pub struct HeapHistory {
     pub sizes: Vec<BlockSize>,
     pub cohorts: Vec<Cohort>,
-    pub releases: Vec<Release>,
+    pub releases: Vec<CohortRelease>,
 }
 
 /// A rise or a fall in the live bytes of a site.
@@ -51,22 +49,6 @@ impl HeapHistory {
     /// The bytes asked for by some blocks of `cohort`.
     pub fn bytes(&self, cohort: &Cohort, blocks: u64) -> u64 {
         blocks.saturating_mul(self.sizes[cohort.site as usize].requested)
-    }
-
-    /// Without a peak, which is of the whole time. Where the log is of samples, blocks are not scaled up as bytes are.
-    #[inline]
-    pub fn used(&self, cohort: &Cohort) -> HeapUsage {
-        HeapUsage {
-            allocations: cohort.allocations,
-            temporary: cohort.temporary,
-            requested: self.bytes(cohort, cohort.allocations),
-            allocated: cohort
-                .allocations
-                .saturating_mul(self.sizes[cohort.site as usize].given),
-            leaked: self.bytes(cohort, cohort.leaked),
-            live: self.bytes(cohort, cohort.live),
-            ..HeapUsage::default()
-        }
     }
 
     /// In no order.

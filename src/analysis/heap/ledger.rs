@@ -31,7 +31,7 @@ const CLOSED: SiteCounters = SiteCounters {
     counts: 0,
 };
 /// No count can overflow if it starts below this, and takes no more calls than this.
-const MOST: u32 = 1 << 30;
+const MAX_COUNT: u32 = 1 << 30;
 
 /// The heap as a whole.
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub struct HeapLevel {
 #[derive(Default)]
 pub struct HeapLedger {
     /// By site.
-    accounts: Vec<SiteCounters>,
+    sites: Vec<SiteCounters>,
     /// The sites whose accounts may be open.
     opened: Vec<SiteId>,
     calls: usize,
@@ -54,12 +54,12 @@ pub struct HeapLedger {
 impl HeapLedger {
     /// Opens an account that takes over `open` blocks, unless the site has one or its numbers are too large.
     pub fn open(&mut self, site: SiteId, size: u64, open: u64) -> bool {
-        self.accounts
-            .resize(self.accounts.len().max(site.index() + 1), CLOSED);
+        self.sites
+            .resize(self.sites.len().max(site.index() + 1), CLOSED);
         let is_possible =
-            self.accounts[site.index()].size == CLOSED.size && size.max(open) < MOST.into();
+            self.sites[site.index()].size == CLOSED.size && size.max(open) < MAX_COUNT.into();
         if is_possible {
-            self.accounts[site.index()] = SiteCounters {
+            self.sites[site.index()] = SiteCounters {
                 size: size as u32,
                 open: open as u32,
                 ..CLOSED
@@ -71,11 +71,11 @@ impl HeapLedger {
 
     #[inline]
     pub fn close(&mut self, site: SiteId) -> Option<SiteCounters> {
-        let account = self
-            .accounts
+        let counters = self
+            .sites
             .get_mut(site.index())
-            .filter(|account| account.size != CLOSED.size)?;
-        Some(std::mem::replace(account, CLOSED))
+            .filter(|counters| counters.size != CLOSED.size)?;
+        Some(std::mem::replace(counters, CLOSED))
     }
 
     /// A site whose account may be open. Asking until there is none starts the ledger afresh.
@@ -86,49 +86,51 @@ impl HeapLedger {
 
     /// Whether all accounts must be closed before more calls are counted.
     pub fn is_full(&self) -> bool {
-        self.calls >= MOST as usize / 2 || self.opened.len() > self.accounts.len() * 2
+        self.calls >= MAX_COUNT as usize / 2 || self.opened.len() > self.sites.len() * 2
     }
 
     /// Counts calls, up to one that has no account, frees a block that its account lacks, or would take the live
     /// bytes above `ceiling`.
     #[inline(never)]
     pub fn count(&mut self, level: &mut HeapLevel, ceiling: u64, calls: &[HeapCall]) -> usize {
-        const AHEAD: usize = 16;
-        let mut room = (ceiling - level.live_bytes) as i64;
+        const PREFETCH_DISTANCE: usize = 16;
+        let mut headroom = (ceiling - level.live_bytes) as i64;
         // The call that would make the newest block a temporary one.
-        let mut undoing = level.newest_block.map_or(HeapCall::NONE, |site| {
+        let mut temporary_free = level.newest_block.map_or(HeapCall::NONE, |site| {
             HeapCall::new(SiteId(site as u32), true)
         });
-        let accounts = &mut self.accounts[..];
-        let calls = &calls[..calls.len().min(MOST as usize / 2)];
+        let sites = &mut self.sites[..];
+        let calls = &calls[..calls.len().min(MAX_COUNT as usize / 2)];
         let mut taken = 0;
         // Whether a call is a free is as good as random, so nothing branches on it.
         while let Some(&call) = calls.get(taken) {
             prefetch(
                 calls
-                    .get(taken + AHEAD)
-                    .and_then(|later| accounts.get(later.site().index())),
+                    .get(taken + PREFETCH_DISTANCE)
+                    .and_then(|later| sites.get(later.site().index())),
             );
-            let Some(account) = accounts.get_mut(call.site().index()) else {
+            let Some(counters) = sites.get_mut(call.site().index()) else {
                 break;
             };
             let step = 1 - 2 * i64::from(call.is_free());
-            let open = i64::from(account.open) + step;
-            let left = room - i64::from(account.size) * step;
-            if (open | left) < 0 || account.size == CLOSED.size {
+            let open = i64::from(counters.open) + step;
+            let new_headroom = headroom - i64::from(counters.size) * step;
+            if (open | new_headroom) < 0 || counters.size == CLOSED.size {
                 break;
             }
-            account.open = open as u32;
-            account.counts +=
-                select_unpredictable(call == undoing, 1 << 32, u64::from(!call.is_free()));
-            let after_free = select_unpredictable(call == undoing, HeapCall::NONE, undoing);
-            undoing =
+            counters.open = open as u32;
+            counters.counts +=
+                select_unpredictable(call == temporary_free, 1 << 32, u64::from(!call.is_free()));
+            let after_free =
+                select_unpredictable(call == temporary_free, HeapCall::NONE, temporary_free);
+            temporary_free =
                 select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
-            room = left;
+            headroom = new_headroom;
             taken += 1;
         }
-        level.live_bytes = ceiling - room as u64;
-        level.newest_block = (undoing != HeapCall::NONE).then(|| undoing.site().0.into());
+        level.live_bytes = ceiling - headroom as u64;
+        level.newest_block =
+            (temporary_free != HeapCall::NONE).then(|| temporary_free.site().0.into());
         self.calls += taken;
         taken
     }

@@ -1,6 +1,6 @@
 //! Matches frees with allocations, and counts the blocks of each site.
 
-mod closing;
+mod finish;
 pub(crate) mod history;
 mod ledger;
 pub(crate) mod resident;
@@ -11,10 +11,10 @@ pub(crate) mod weights;
 
 use std::hint::select_unpredictable;
 
-pub use closing::HeapResult;
-use history::Release;
+pub use finish::HeapResult;
+use history::CohortRelease;
 use ledger::{HeapLedger, HeapLevel};
-use snapshots::Snapshots;
+use snapshots::SnapshotAggregator;
 
 use super::{Analysis, Bins, EventSelector};
 use crate::diagnostics::Result;
@@ -27,7 +27,7 @@ const NONE: u32 = u32::MAX;
 
 /// Counts of blocks, for a site in a bin.
 #[derive(Default)]
-struct Cell {
+struct SiteCell {
     site: SiteId,
     bin: u32,
     /// The site's previous cell that may still have open blocks.
@@ -42,7 +42,7 @@ struct Cell {
     abandoned: u64,
     /// `open` as it was at the peak numbered `peak_seen`. Copied lazily, so that a new peak costs nothing.
     open_at_peak: u64,
-    peak_seen: u64,
+    peak_number: u64,
     frees_in_bin: u64,
     /// Its latest release, or `NONE`.
     release: u32,
@@ -61,7 +61,7 @@ struct SiteState {
 
 pub struct HeapAggregator {
     /// The layer whose events are not counted.
-    ignored: AllocationLayer,
+    ignored_layer: AllocationLayer,
     bins: Option<Bins>,
     /// When the latest bin ends.
     bin_end: u64,
@@ -72,7 +72,7 @@ pub struct HeapAggregator {
     sites: Vec<SiteState>,
     /// The sites of each process that has not ended.
     by_process: Map<u32, Vec<SiteId>>,
-    cells: Vec<Cell>,
+    cells: Vec<SiteCell>,
     /// By address: the block's cell, if it is counted, and when it was allocated.
     blocks: Map<u64, (u32, u64)>,
     level: HeapLevel,
@@ -80,8 +80,8 @@ pub struct HeapAggregator {
     ledger: HeapLedger,
     peaks: u64,
     timeline: Vec<u64>,
-    releases: Vec<Release>,
-    snapshots: Snapshots,
+    releases: Vec<CohortRelease>,
+    snapshots: SnapshotAggregator,
     unmatched_frees: u64,
     lost_frees: u64,
 }
@@ -98,7 +98,7 @@ impl Analysis for HeapAggregator {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         if event.time >= self.bin_end {
@@ -109,18 +109,18 @@ impl Analysis for HeapAggregator {
                 site,
                 address,
                 layer,
-            } if layer != self.ignored => {
-                self.allocate(catalog, selection, event, site, address);
+            } if layer != self.ignored_layer => {
+                self.allocate(catalog, selector, event, site, address);
             }
             Meaning::Free(address) => match self.blocks.remove(&address) {
-                Some((cell, _)) => self.release(cell, address, event.time, selection),
+                Some((cell, _)) => self.release(cell, address, event.time, selector),
                 None => self.unmatched_frees += 1,
             },
-            Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
-            Meaning::ProcessEnd if event.time < selection.range.end => {
+            Meaning::FreeAt(site) => self.free_newest(site, event.time, selector),
+            Meaning::ProcessEnd if event.time < selector.range.end => {
                 self.abandon(catalog[event.thread].pid)
             }
-            Meaning::Heap(totals) => self.snapshots.event(catalog, selection, event, totals),
+            Meaning::Heap(totals) => self.snapshots.event(catalog, selector, event, totals),
             _ => {}
         }
         Ok(())
@@ -130,7 +130,7 @@ impl Analysis for HeapAggregator {
         let mut taken = 0;
         while self.level.peak_bytes < 1 << 62 {
             if self.ledger.is_full() {
-                self.close_accounts();
+                self.flush_ledger();
             }
             let ceiling = self
                 .timeline
@@ -140,7 +140,7 @@ impl Analysis for HeapAggregator {
             taken += self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
             if !calls
                 .get(taken)
-                .is_some_and(|call| self.open_account(call.site()))
+                .is_some_and(|call| self.open_in_ledger(call.site()))
             {
                 break;
             }
@@ -153,7 +153,7 @@ impl HeapAggregator {
     /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
     pub fn new(layer: AllocationLayer, bins: Option<Bins>, keeps_history: bool) -> Self {
         Self {
-            ignored: if layer == AllocationLayer::Allocator {
+            ignored_layer: if layer == AllocationLayer::Allocator {
                 AllocationLayer::Caller
             } else {
                 AllocationLayer::Allocator
@@ -171,7 +171,7 @@ impl HeapAggregator {
             peaks: 0,
             timeline: Vec::new(),
             releases: Vec::new(),
-            snapshots: Snapshots::new(bins),
+            snapshots: SnapshotAggregator::new(bins),
             unmatched_frees: 0,
             lost_frees: 0,
         }
@@ -181,7 +181,7 @@ impl HeapAggregator {
     fn start_bin(&mut self, time: u64) {
         let Some(bins) = self.bins else { return };
         let count = bins.index(time) + 1;
-        self.close_accounts();
+        self.flush_ledger();
         self.timeline.resize(count, self.level.live_bytes);
         self.bin_end = if count < bins.count {
             bins.start_of(count)
@@ -197,32 +197,32 @@ impl HeapAggregator {
     }
 
     /// Hands the counting for a site's open cell to the ledger, if that can take it and does not have it yet.
-    fn open_account(&mut self, site: SiteId) -> bool {
+    fn open_in_ledger(&mut self, site: SiteId) -> bool {
         let bin = self.bin();
         let cell = self
             .sites
             .get(site.index())
             .and_then(|state| self.cells.get_mut(state.open_cell as usize));
         cell.filter(|cell| cell.bin == bin).is_some_and(|cell| {
-            cell.settle_peak(self.peaks);
+            cell.catch_up_with_peak(self.peaks);
             self.ledger.open(site, cell.size, cell.open)
         })
     }
 
     #[inline]
-    fn close_account(&mut self, site: SiteId) {
-        if let Some(account) = self.ledger.close(site) {
+    fn flush_site(&mut self, site: SiteId) {
+        if let Some(counters) = self.ledger.close(site) {
             let cell = &mut self.cells[self.sites[site.index()].open_cell as usize];
-            cell.frees_in_bin += cell.open + account.allocations() - u64::from(account.open);
-            cell.open = account.open.into();
-            cell.allocations += account.allocations();
-            cell.temporary += account.temporary();
+            cell.frees_in_bin += cell.open + counters.allocations() - u64::from(counters.open);
+            cell.open = counters.open.into();
+            cell.allocations += counters.allocations();
+            cell.temporary += counters.temporary();
         }
     }
 
-    fn close_accounts(&mut self) {
+    fn flush_ledger(&mut self) {
         while let Some(site) = self.ledger.next_to_close() {
-            self.close_account(site);
+            self.flush_site(site);
         }
     }
 
@@ -230,26 +230,26 @@ impl HeapAggregator {
     fn allocate(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
         site: SiteId,
         address: Option<u64>,
     ) {
         if site.index() >= self.sites.len() {
-            self.learn_sites(catalog, selection);
+            self.learn_sites(catalog, selector);
         }
         if let Some((cell, _)) = address.and_then(|address| self.blocks.remove(&address)) {
             self.lost_frees += 1;
             self.level.newest_block = None;
-            self.release(cell, 0, event.time, selection);
+            self.release(cell, 0, event.time, selector);
         }
-        self.close_account(site);
+        self.flush_site(site);
         let state = &mut self.sites[site.index()];
         let is_counted = state.is_picked
-            && selection.range.contains(event.time)
-            && selection.wants_kind(event.kind)
-            && (selection.filter.condition.is_none()
-                || meets_condition(catalog, selection, event, &catalog[site]));
+            && selector.range.contains(event.time)
+            && selector.wants_kind(event.kind)
+            && (selector.filter.condition.is_none()
+                || meets_condition(catalog, selector, event, &catalog[site]));
         let mut index = NONE;
         if is_counted {
             self.kind = event.kind;
@@ -262,19 +262,19 @@ impl HeapAggregator {
                 cell.below = state.open_cell;
                 state.open_cell = index;
             }
-            cell.settle_peak(self.peaks);
+            cell.catch_up_with_peak(self.peaks);
             cell.allocations += 1;
             cell.open += 1;
             self.level.live_bytes = self.level.live_bytes.saturating_add(cell.size);
             if self.level.live_bytes > self.level.peak_bytes {
-                self.close_accounts();
+                self.flush_ledger();
                 self.level.peak_bytes = self.level.live_bytes;
                 self.peaks += 1;
             }
-            if let Some(most) = self.timeline.last_mut() {
-                *most = self.level.live_bytes.max(*most);
+            if let Some(highest) = self.timeline.last_mut() {
+                *highest = self.level.live_bytes.max(*highest);
             }
-        } else if event.time >= selection.range.end {
+        } else if event.time >= selector.range.end {
             state.after_slice += 1;
         } else {
             state.before_slice += 1;
@@ -286,15 +286,16 @@ impl HeapAggregator {
     }
 
     #[cold]
-    fn learn_sites(&mut self, catalog: &Catalog, selection: &mut EventSelector<'_>) {
+    fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
         for (id, site) in (self.sites.len() as u32..)
             .map(SiteId)
             .zip(&catalog.sites[self.sites.len()..])
         {
-            let is_wanted = selection.filter.event.is_some()
+            let is_wanted = selector.filter.event.is_some()
                 || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
             self.sites.push(SiteState {
-                is_picked: is_wanted && selection.wants_place(catalog, site.thread, site.cpu),
+                is_picked: is_wanted
+                    && selector.wants_thread_and_cpu(catalog, site.thread, site.cpu),
                 newest_cell: NONE,
                 open_cell: NONE,
                 after_slice: 0,
@@ -309,14 +310,14 @@ impl HeapAggregator {
     /// Takes the blocks of a process that has ended out of the live bytes. They stay leaked.
     #[cold]
     fn abandon(&mut self, pid: Option<u32>) {
-        self.close_accounts();
+        self.flush_ledger();
         for site in pid
             .and_then(|pid| self.by_process.remove(&pid))
             .unwrap_or_default()
         {
             let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
             while let Some(cell) = self.cells.get_mut(index as usize) {
-                cell.settle_peak(self.peaks);
+                cell.catch_up_with_peak(self.peaks);
                 self.level.live_bytes = self
                     .level
                     .live_bytes
@@ -338,23 +339,23 @@ impl HeapAggregator {
             .is_none_or(|cell| cell.bin != bin)
         {
             *newest = self.cells.len() as u32;
-            let peak_seen = self.peaks;
-            self.cells.push(Cell {
+            let peak_number = self.peaks;
+            self.cells.push(SiteCell {
                 site,
                 bin,
                 below: NONE,
                 release: NONE,
                 size: size(),
-                peak_seen,
-                ..Cell::default()
+                peak_number,
+                ..SiteCell::default()
             });
         }
         *newest
     }
 
     #[inline]
-    fn free_newest(&mut self, site: SiteId, time: u64, selection: &EventSelector<'_>) {
-        self.close_account(site);
+    fn free_newest(&mut self, site: SiteId, time: u64, selector: &EventSelector<'_>) {
+        self.flush_site(site);
         let Some(state) = self.sites.get_mut(site.index()) else {
             self.unmatched_frees += 1;
             return;
@@ -376,11 +377,11 @@ impl HeapAggregator {
         } else {
             self.unmatched_frees += 1;
         }
-        self.release(cell, site.0.into(), time, selection);
+        self.release(cell, site.0.into(), time, selector);
     }
 
     #[inline]
-    fn release(&mut self, index: u32, block: u64, time: u64, selection: &EventSelector<'_>) {
+    fn release(&mut self, index: u32, block: u64, time: u64, selector: &EventSelector<'_>) {
         let is_temporary = self
             .level
             .newest_block
@@ -390,12 +391,12 @@ impl HeapAggregator {
         let Some(cell) = self.cells.get_mut(index as usize) else {
             return;
         };
-        cell.settle_peak(self.peaks);
+        cell.catch_up_with_peak(self.peaks);
         cell.open -= 1;
         cell.temporary += u64::from(is_temporary);
         let site = cell.site;
         let size = cell.size;
-        if time >= selection.range.end {
+        if time >= selector.range.end {
             cell.freed_after_slice += 1;
             return;
         }
@@ -408,7 +409,7 @@ impl HeapAggregator {
                 .is_none_or(|release| release.bin != bin)
             {
                 cell.release = self.releases.len() as u32;
-                self.releases.push(Release {
+                self.releases.push(CohortRelease {
                     cohort: index,
                     bin,
                     blocks: 0,
@@ -423,12 +424,12 @@ impl HeapAggregator {
     }
 }
 
-impl Cell {
+impl SiteCell {
     #[inline]
-    fn settle_peak(&mut self, peaks: u64) {
+    fn catch_up_with_peak(&mut self, peaks: u64) {
         self.open_at_peak =
-            select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
-        self.peak_seen = peaks;
+            select_unpredictable(self.peak_number == peaks, self.open_at_peak, self.open);
+        self.peak_number = peaks;
     }
 }
 
@@ -457,7 +458,7 @@ fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
 /// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.
 fn meets_condition(
     catalog: &Catalog,
-    selection: &mut EventSelector<'_>,
+    selector: &mut EventSelector<'_>,
     event: &Event<'_>,
     site: &AllocationSite,
 ) -> bool {
@@ -467,7 +468,7 @@ fn meets_condition(
     );
     fields.extend(
         site.allocated
-            .map(|given| ("alloc_len", FieldValue::Int(given.into()))),
+            .map(|usable| ("alloc_len", FieldValue::Int(usable.into()))),
     );
-    selection.judge(&fields) == Some(true)
+    selector.judge(&fields) == Some(true)
 }

@@ -20,7 +20,7 @@ pub struct ResidentPeak {
 
 /// One process at one moment, or the sum of several.
 #[derive(Clone, Copy, Default)]
-struct Parts {
+struct ResidentParts {
     heap: u128,
     mapped: u128,
     other: u128,
@@ -28,7 +28,7 @@ struct Parts {
     shared: u128,
 }
 
-impl Parts {
+impl ResidentParts {
     fn combine(self, other: Self, operation: fn(u128, u128) -> u128) -> Self {
         Self {
             heap: operation(self.heap, other.heap),
@@ -44,21 +44,22 @@ impl Parts {
     }
 }
 
-fn number(note: &Attachment, index: usize) -> Option<u64> {
-    note.bytes
+fn word_at(attachment: &Attachment, index: usize) -> Option<u64> {
+    attachment
+        .bytes
         .as_chunks()
         .0
         .get(index)
         .map(|&word| u64::from_le_bytes(word))
 }
 
-fn parts(note: &Attachment) -> Parts {
+fn parts(attachment: &Attachment) -> ResidentParts {
     let [anonymous, files, shared, _, blocks, mappings] =
-        std::array::from_fn(|index| number(note, index).unwrap_or(0).into());
+        std::array::from_fn(|index| word_at(attachment, index).unwrap_or(0).into());
     // Blocks need not be in memory at all, while mappings are counted by their page faults.
     let mapped = u128::min(mappings, anonymous);
     let heap = blocks.min(anonymous - mapped);
-    Parts {
+    ResidentParts {
         heap,
         mapped,
         other: anonymous - mapped - heap,
@@ -71,36 +72,40 @@ impl ResidentPeak {
     /// Within `range`, if the recorder noted sizes.
     pub fn of(catalog: &Catalog, range: TimeRange) -> Option<Self> {
         let all = catalog.host.attachments().iter();
-        let mut notes: Vec<_> = all
-            .filter(|note| note.kind == AttachmentKind::Resident && note.time < range.end)
+        let mut attachments: Vec<_> = all
+            .filter(|attachment| {
+                attachment.kind == AttachmentKind::Resident && attachment.time < range.end
+            })
             .collect();
-        notes.sort_by_key(|note| note.time);
-        let mut by_process = Map::<u32, Parts>::default();
-        let mut sum = Parts::default();
-        let mut most = Parts::default();
-        for note in &notes {
-            let new = parts(note);
-            let old = by_process.insert(note.pid, new).unwrap_or_default();
+        attachments.sort_by_key(|attachment| attachment.time);
+        let mut by_process = Map::<u32, ResidentParts>::default();
+        let mut sum = ResidentParts::default();
+        let mut peak = ResidentParts::default();
+        for attachment in &attachments {
+            let new = parts(attachment);
+            let old = by_process.insert(attachment.pid, new).unwrap_or_default();
             sum = sum
                 .combine(new, u128::wrapping_add)
                 .combine(old, u128::wrapping_sub);
             // A size holds until the next, so the last one before the range is the first in it.
-            if note.time <= range.start || sum.total() > most.total() {
-                most = sum;
+            if attachment.time <= range.start || sum.total() > peak.total() {
+                peak = sum;
             }
         }
         let bytes = |count: u128| u64::try_from(count).unwrap_or(u64::MAX);
-        let has_heap = notes.iter().any(|note| number(note, 5).is_some());
-        (most.total() > 0).then(|| Self {
-            bytes: bytes(most.total()),
-            heap_bytes: has_heap.then(|| bytes(most.heap)),
-            mapped_bytes: has_heap.then(|| bytes(most.mapped)),
-            other_anonymous_bytes: bytes(most.other),
-            file_bytes: bytes(most.files),
-            shared_bytes: bytes(most.shared),
-            kernel_peak_bytes: notes
+        let has_heap = attachments
+            .iter()
+            .any(|attachment| word_at(attachment, 5).is_some());
+        (peak.total() > 0).then(|| Self {
+            bytes: bytes(peak.total()),
+            heap_bytes: has_heap.then(|| bytes(peak.heap)),
+            mapped_bytes: has_heap.then(|| bytes(peak.mapped)),
+            other_anonymous_bytes: bytes(peak.other),
+            file_bytes: bytes(peak.files),
+            shared_bytes: bytes(peak.shared),
+            kernel_peak_bytes: attachments
                 .iter()
-                .filter_map(|note| number(note, 3))
+                .filter_map(|attachment| word_at(attachment, 3))
                 .max()
                 .unwrap_or(0),
         })

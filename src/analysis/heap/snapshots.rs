@@ -8,14 +8,14 @@ use crate::model::{
 
 /// What some stack held in one snapshot of a series.
 #[derive(Clone, Copy)]
-struct Holding {
+struct StackBytes {
     row: Row,
     bytes: u64,
 }
 
 /// Samples of allocations that share a row.
 #[derive(PartialEq, Eq, Hash)]
-struct Alike {
+struct SampleKey {
     stack: StackId,
     kind: KindId,
     thread: ThreadId,
@@ -23,29 +23,29 @@ struct Alike {
 }
 
 #[derive(Default)]
-pub struct Snapshots {
+pub struct SnapshotAggregator {
     bins: Option<Bins>,
     rows: Vec<Row>,
-    uses: Vec<HeapRow>,
-    sampled: Map<Alike, usize>,
+    heap_rows: Vec<HeapRow>,
+    sampled: Map<SampleKey, usize>,
     /// The row of the latest sample on each stack and thread.
     latest_sampled: Map<(StackId, ThreadId), usize>,
     has_peaks: bool,
     /// Of a series: the snapshot that is being read, the last whole one, and the largest.
-    current: Vec<Holding>,
-    latest: Vec<Holding>,
-    largest: Vec<Holding>,
+    current: Vec<StackBytes>,
+    latest: Vec<StackBytes>,
+    largest: Vec<StackBytes>,
     timeline: Vec<u64>,
     level: u64,
 }
 
-fn total(holdings: &[Holding]) -> u64 {
-    holdings
+fn total(stacks: &[StackBytes]) -> u64 {
+    stacks
         .iter()
-        .fold(0, |sum, holding| sum.saturating_add(holding.bytes))
+        .fold(0, |sum, stack| sum.saturating_add(stack.bytes))
 }
 
-impl Snapshots {
+impl SnapshotAggregator {
     pub fn new(bins: Option<Bins>) -> Self {
         Self {
             bins,
@@ -56,7 +56,7 @@ impl Snapshots {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
         totals: &HeapTotals,
     ) {
@@ -68,7 +68,7 @@ impl Snapshots {
             time,
             ..
         } = event;
-        if !selection.range.contains(time) && catalog.has_times {
+        if !selector.range.contains(time) && catalog.has_times {
             return;
         }
         let bin = self.bins.map_or(0, |bins| bins.index(time));
@@ -79,12 +79,12 @@ impl Snapshots {
             .bytes
             .checked_div(totals.allocations)
             .or(totals.live_bytes.checked_div(totals.live_blocks));
-        let is_picked = (selection.filter.event.is_none() || selection.wants_kind(kind))
-            && selection.wants_place(catalog, thread, cpu)
-            && (selection.filter.condition.is_none() || {
+        let is_picked = (selector.filter.event.is_none() || selector.wants_kind(kind))
+            && selector.wants_thread_and_cpu(catalog, thread, cpu)
+            && (selector.filter.condition.is_none() || {
                 let mut fields = catalog[kind].fields(event.payload);
                 fields.extend(size.map(|size| ("size", FieldValue::Int(size.into()))));
-                selection.judge(&fields) == Some(true)
+                selector.judge(&fields) == Some(true)
             });
         if !is_picked {
             return;
@@ -97,7 +97,7 @@ impl Snapshots {
             time: self.bins.map_or(0, |bins| bins.start_of(bin)),
             ..Row::default()
         };
-        let used = HeapUsage {
+        let usage = HeapUsage {
             allocations: totals.allocations,
             requested: totals.bytes,
             allocated: totals.bytes,
@@ -111,26 +111,26 @@ impl Snapshots {
         };
         self.has_peaks |= totals.peak_bytes > 0;
         match totals.moment {
-            SnapshotPart::InSeries => self.current.push(Holding {
+            SnapshotPart::InSeries => self.current.push(StackBytes {
                 row,
                 bytes: totals.live_bytes,
             }),
             _ if catalog.has_times => self.add_sample(
-                Alike {
+                SampleKey {
                     stack,
                     kind,
                     thread,
                     bin,
                 },
                 row,
-                used,
+                usage,
             ),
             _ => {
                 let size = size.unwrap_or(0);
                 self.push(
                     row,
                     HeapRow {
-                        used,
+                        used: usage,
                         size,
                         given_size: size,
                         ..HeapRow::default()
@@ -142,26 +142,26 @@ impl Snapshots {
 
     fn push(&mut self, row: Row, heap: HeapRow) {
         self.rows.push(row);
-        self.uses.push(heap);
+        self.heap_rows.push(heap);
     }
 
-    fn add_sample(&mut self, alike: Alike, row: Row, used: HeapUsage) {
+    fn add_sample(&mut self, key: SampleKey, row: Row, usage: HeapUsage) {
         // That a block stayed live is an event of another kind, just after its allocation. Both belong in one row, or a
         // report by bytes requested would say that none of them leaked.
-        let place = (alike.stack, alike.thread);
+        let stack_and_thread = (key.stack, key.thread);
         let allocation = self
             .latest_sampled
-            .get(&place)
-            .filter(|_| used.allocations == 0)
+            .get(&stack_and_thread)
+            .filter(|_| usage.allocations == 0)
             .copied();
         let index =
-            allocation.unwrap_or_else(|| *self.sampled.entry(alike).or_insert(self.rows.len()));
-        self.latest_sampled.insert(place, index);
+            allocation.unwrap_or_else(|| *self.sampled.entry(key).or_insert(self.rows.len()));
+        self.latest_sampled.insert(stack_and_thread, index);
         if index == self.rows.len() {
             self.push(row, HeapRow::default());
         }
-        let heap = &mut self.uses[index];
-        heap.used = heap.used.plus(&used);
+        let heap = &mut self.heap_rows[index];
+        heap.used = heap.used.plus(&usage);
         let HeapUsage {
             requested,
             allocations,
@@ -190,20 +190,17 @@ impl Snapshots {
 
     /// A snapshot without stacks leaves the stacks as they were.
     fn end_snapshot(&mut self) {
-        let Some(time) = self.current.first().map(|holding| holding.row.time) else {
+        let Some(time) = self.current.first().map(|stack| stack.row.time) else {
             return;
         };
         let current = std::mem::take(&mut self.current);
         if self.bins.is_some() {
             let latest = std::mem::take(&mut self.latest);
-            for (holdings, sign) in [(&latest, -1), (&current, 1)] {
-                for holding in holdings {
-                    let growth = i64::try_from(holding.bytes).unwrap_or(i64::MAX) * sign;
+            for (stacks, sign) in [(&latest, -1), (&current, 1)] {
+                for stack in stacks {
+                    let growth = i64::try_from(stack.bytes).unwrap_or(i64::MAX) * sign;
                     self.push(
-                        Row {
-                            time,
-                            ..holding.row
-                        },
+                        Row { time, ..stack.row },
                         HeapRow {
                             growth,
                             ..HeapRow::default()
@@ -223,7 +220,7 @@ impl Snapshots {
     pub fn finish(mut self, mut result: HeapResult) -> HeapResult {
         self.end_snapshot();
         let mut at_peak = Map::default();
-        for Holding { row, bytes } in std::mem::take(&mut self.largest) {
+        for StackBytes { row, bytes } in std::mem::take(&mut self.largest) {
             at_peak.insert(row.stack, self.rows.len());
             self.push(
                 row,
@@ -236,18 +233,20 @@ impl Snapshots {
                 },
             );
         }
-        for Holding { row, bytes } in std::mem::take(&mut self.latest) {
-            let used = HeapUsage {
+        for StackBytes { row, bytes } in std::mem::take(&mut self.latest) {
+            let usage = HeapUsage {
                 live: bytes,
                 leaked: bytes,
                 ..HeapUsage::default()
             };
             match at_peak.get(&row.stack) {
-                Some(&index) => self.uses[index].used = self.uses[index].used.plus(&used),
+                Some(&index) => {
+                    self.heap_rows[index].used = self.heap_rows[index].used.plus(&usage)
+                }
                 None => self.push(
                     row,
                     HeapRow {
-                        used,
+                        used: usage,
                         ..HeapRow::default()
                     },
                 ),
@@ -256,13 +255,13 @@ impl Snapshots {
         if self.rows.is_empty() {
             return result;
         }
-        let any = |test: fn(&HeapUsage) -> bool| self.uses.iter().any(|heap| test(&heap.used));
+        let any = |test: fn(&HeapUsage) -> bool| self.heap_rows.iter().any(|heap| test(&heap.used));
         let facts = &mut result.facts;
         facts.has_calls = false;
-        facts.has_totals = any(|used| used.allocations > 0);
+        facts.has_totals = any(|usage| usage.allocations > 0);
         facts.has_peaks = self.has_peaks;
-        facts.lacks_blocks = any(|used| used.live > 0 || used.peak > 0)
-            && !any(|used| used.live_blocks > 0 || used.peak_blocks > 0);
+        facts.lacks_blocks = any(|usage| usage.live > 0 || usage.peak > 0)
+            && !any(|usage| usage.live_blocks > 0 || usage.peak_blocks > 0);
         if facts.model.take().is_some() {
             facts.has_given_sizes = false;
         }
@@ -271,10 +270,10 @@ impl Snapshots {
         }
         facts.timeline = self.timeline;
         self.rows.append(&mut result.rows);
-        self.uses.append(&mut result.uses);
+        self.heap_rows.append(&mut result.heap_rows);
         HeapResult {
             rows: self.rows,
-            uses: self.uses,
+            heap_rows: self.heap_rows,
             ..result
         }
     }

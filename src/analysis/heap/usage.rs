@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::analysis::{AllocatorModel, Bins, HeapHistory, ResidentPeak, Sum};
+use crate::analysis::{AllocatorModel, Bins, Cohort, HeapHistory, ResidentPeak, Sum};
 use crate::diagnostics::{EmptyReason, MissingData};
 use crate::model::{HeapWeight, Recorder, StrId, Weight};
 
@@ -95,6 +95,24 @@ impl HeapUsage {
     }
 }
 
+impl HeapHistory {
+    /// Without a peak, which is of the whole time. Where the log is of samples, blocks are not scaled up as bytes are.
+    #[inline]
+    pub fn used(&self, cohort: &Cohort) -> HeapUsage {
+        HeapUsage {
+            allocations: cohort.allocations,
+            temporary: cohort.temporary,
+            requested: self.bytes(cohort, cohort.allocations),
+            allocated: cohort
+                .allocations
+                .saturating_mul(self.sizes[cohort.site as usize].given),
+            leaked: self.bytes(cohort, cohort.leaked),
+            live: self.bytes(cohort, cohort.live),
+            ..HeapUsage::default()
+        }
+    }
+}
+
 /// The allocations of one site, in one bin of time where there are bins.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapRow {
@@ -156,13 +174,13 @@ impl HeapFacts {
     pub fn why_nothing(&self, weight: &Weight, recorder: Recorder) -> EmptyReason {
         let not_in_snapshot = EmptyReason::NotInSnapshot(weight.clone());
         let no_frees = EmptyReason::Lacks(MissingData::Frees, recorder);
-        let Some(lacking) = weight.of_heap().filter(|_| !self.can_tell(weight)) else {
+        let Some(unsupported) = weight.of_heap().filter(|_| !self.can_tell(weight)) else {
             return match *weight == Weight::Peak && !self.has_frees {
                 true => no_frees,
                 false => EmptyReason::NoBlockCounts(weight.clone()),
             };
         };
-        match lacking {
+        match unsupported {
             HeapWeight::Wasted if self.has_calls => EmptyReason::NoGivenSizes,
             HeapWeight::Wasted => not_in_snapshot,
             HeapWeight::Peak | HeapWeight::Temporary if !self.has_calls => not_in_snapshot,

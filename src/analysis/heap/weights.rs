@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::size_classes::AllocatorModel;
 use super::usage::{HeapFacts, HeapRow};
 use super::{HeapAggregator, HeapResult};
-use crate::analysis::{Aggregate, AnalysisResult, Bins, Driver, RunReport, WeightedRows};
+use crate::analysis::{Bins, Driver, RunReport, WeightedRows};
 use crate::diagnostics::{AnalysisNotice, EmptyReason, MissingData, Result, Warning};
 use crate::model::{AllocationLayer, Catalog, Unit, Weight};
 
@@ -50,12 +50,12 @@ pub struct HeapWeights {
 
 /// Matches the frees of an input with its allocations. `is_default` says that the user did not
 /// choose `weight`, so that another may take its place in a snapshot that cannot give it.
-pub fn weigh_heap(
+pub fn aggregate_heap(
     mut driver: Driver<'_>,
     mut weight: Weight,
     is_default: bool,
     options: HeapOptions,
-) -> Result<AnalysisResult> {
+) -> Result<(HeapWeights, &Catalog, RunReport)> {
     let bins = options
         .binning
         .map(|binning| bins_for(binning, &mut driver));
@@ -72,7 +72,7 @@ pub fn weigh_heap(
     let (catalog, selector) = driver.run(&mut aggregator)?;
     let HeapResult {
         rows,
-        uses,
+        heap_rows,
         facts,
         warnings,
     } = aggregator.finish(catalog, &selector, options.model);
@@ -83,19 +83,20 @@ pub fn weigh_heap(
             Weight::Live
         };
     }
-    let heap = HeapWeights {
+    let mut heap = HeapWeights {
         weighted: WeightedRows {
             sampled: rows.iter().any(|row| catalog[row.kind].sampled),
             rows,
             warnings,
             ..WeightedRows::empty(weight.clone(), Unit::BYTES)
         },
-        usage: Arc::new(uses),
+        usage: Arc::new(heap_rows),
         facts,
         layer,
         asked_model: options.model,
     };
-    Ok(heap.into_result(weight, catalog, RunReport::new(catalog, &selector)))
+    heap.set_weight(weight);
+    Ok((heap, catalog, RunReport::new(catalog, &selector)))
 }
 
 fn bins_for(binning: Binning, driver: &mut Driver<'_>) -> Result<Bins> {
@@ -115,33 +116,32 @@ fn bins_for(binning: Binning, driver: &mut Driver<'_>) -> Result<Bins> {
 }
 
 impl HeapWeights {
-    /// This heap under another of the heap's weights. It takes no pass over the events.
-    pub fn reweigh(&self, weight: &Weight, catalog: &Catalog, run: &RunReport) -> AnalysisResult {
+    /// A copy of this heap whose rows count `weight`.
+    pub fn with_weight(&self, weight: &Weight) -> Self {
         let old_note = self.note_on_sizes();
         let mut heap = self.clone();
         heap.weighted
             .warnings
             .retain(|warning| Some(warning) != old_note.as_ref());
-        heap.into_result(weight.clone(), catalog, run.clone())
+        heap.set_weight(weight.clone());
+        heap
     }
 
-    fn into_result(mut self, weight: Weight, catalog: &Catalog, run: RunReport) -> AnalysisResult {
+    fn set_weight(&mut self, weight: Weight) {
         for (row, site) in self.weighted.rows.iter_mut().zip(self.usage.iter()) {
             row.weight = site.used.weigh(&weight).weight;
         }
-        let lacking = match self.usage.is_empty() {
-            true => EmptyReason::Lacks(MissingData::Allocations, catalog.conventions.recorder),
-            false => self
-                .facts
-                .why_nothing(&weight, catalog.conventions.recorder),
-        };
         self.weighted.unit = weight.fixed_unit().unwrap_or(Unit::BYTES);
         self.weighted.weight = weight;
         self.weighted.warnings.extend(self.note_on_sizes());
-        AnalysisResult {
-            aggregate: Aggregate::Heap(self),
-            run,
-            lacking,
+    }
+
+    /// What to tell the user if the weight of every row turns out to be zero.
+    pub fn empty_reason(&self, catalog: &Catalog) -> EmptyReason {
+        let recorder = catalog.conventions.recorder;
+        match self.usage.is_empty() {
+            true => EmptyReason::Lacks(MissingData::Allocations, recorder),
+            false => self.facts.why_nothing(&self.weighted.weight, recorder),
         }
     }
 

@@ -5,9 +5,9 @@
 use super::parallelism::Parallelism;
 use crate::analysis::counter::StackCounter;
 use crate::analysis::field_labels::FieldLabels;
-use crate::analysis::waits::idle::Idle;
-use crate::analysis::waits::links::{Phase, WaitCounter, WaitKey};
+use crate::analysis::waits::idle::IdleAttributor;
 use crate::analysis::waits::nesting::Nesting;
+use crate::analysis::waits::wait_counter::{Phase, WaitCounter, WaitKey};
 use crate::analysis::{
     Analysis, Detail, EventSelector, Row, Span, Spans, WaitDetail, WeightedRows,
 };
@@ -21,18 +21,18 @@ pub struct EventAggregator {
     weight: Weight,
     /// The same weight, in the form that the matches here cover.
     counted: EventWeight,
-    tally: StackCounter,
+    counter: StackCounter,
     /// Plain waits, which stand in for locks where no lock was traced.
     fallback: StackCounter,
     /// These two take the waits instead, where their ties are wanted.
-    linked: WaitCounter,
-    linked_fallback: WaitCounter,
-    linking: WaitDetail,
+    attributed: WaitCounter,
+    attributed_fallback: WaitCounter,
+    wait_detail: WaitDetail,
     spans: Spans,
     nesting: Nesting,
     keeps_spans_whole: bool,
-    labeller: Option<FieldLabels>,
-    idle: Idle,
+    labels: Option<FieldLabels>,
+    idle: IdleAttributor,
     parallelism: Parallelism,
 }
 
@@ -54,14 +54,14 @@ impl Analysis for EventAggregator {
     }
 
     fn reads_payloads(&self) -> bool {
-        self.labeller.is_some()
+        self.labels.is_some()
     }
 
     #[inline(always)]
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         let &Event {
@@ -73,7 +73,7 @@ impl Analysis for EventAggregator {
             count: hits,
             ..
         } = event;
-        let point = match self.counted {
+        let own_weight = match self.counted {
             EventWeight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
             EventWeight::Samples | EventWeight::Period
                 if !matches!(event.meaning, Meaning::Lasts(..)) =>
@@ -92,7 +92,7 @@ impl Analysis for EventAggregator {
                 if matches!(event.meaning, Meaning::Plain)
                     && catalog.conventions.clock == Clock::Shared
                     && !catalog[kind].is_column
-                    && selection.filter.pairs.is_empty() =>
+                    && selector.filter.pairs.is_empty() =>
             {
                 None
             }
@@ -104,13 +104,13 @@ impl Analysis for EventAggregator {
             | EventWeight::Wall
             | EventWeight::Lock
             | EventWeight::Idle
-            | EventWeight::Latency => self.other_event(catalog, selection, event),
+            | EventWeight::Latency => self.span_or_column_event(catalog, selector, event),
         };
-        if let Some(weight) = point
-            && selection.wants(catalog, event)
+        if let Some(weight) = own_weight
+            && selector.wants(catalog, event)
         {
             let label = self.label_of(catalog, kind, event.payload);
-            self.tally.add(Row {
+            self.counter.add(Row {
                 stack,
                 kind,
                 thread,
@@ -122,7 +122,7 @@ impl Analysis for EventAggregator {
                 ..Row::default()
             });
         }
-        self.tally.compact(|| selection.extent());
+        self.counter.compact(|| selector.extent());
         Ok(())
     }
 }
@@ -132,16 +132,16 @@ impl EventAggregator {
         Self {
             weight,
             counted,
-            tally: StackCounter::new(detail),
+            counter: StackCounter::new(detail),
             fallback: StackCounter::new(detail),
-            linked: WaitCounter::new(detail),
-            linked_fallback: WaitCounter::new(detail),
-            linking: detail.linking,
+            attributed: WaitCounter::new(detail),
+            attributed_fallback: WaitCounter::new(detail),
+            wait_detail: detail.linking,
             spans: Spans::new(detail.linking.is_wanted(), label.is_some()),
             nesting: Nesting::default(),
             keeps_spans_whole: detail.whole_spans,
-            labeller: label.map(FieldLabels::new),
-            idle: Idle::default(),
+            labels: label.map(FieldLabels::new),
+            idle: IdleAttributor::default(),
             parallelism: Parallelism::default(),
         }
     }
@@ -149,7 +149,7 @@ impl EventAggregator {
     /// The value that an event has in the field that the view is grouped by, if there is one.
     #[inline(always)]
     fn label_of(&mut self, catalog: &Catalog, kind: KindId, payload: &[u8]) -> StrId {
-        let labels = self.labeller.as_mut();
+        let labels = self.labels.as_mut();
         labels.map_or(StrId::default(), |labels| {
             labels.intern(catalog, kind, payload)
         })
@@ -157,32 +157,32 @@ impl EventAggregator {
 
     /// Counts the span that `event` ends, and returns its own weight if it has one: a column's value, or time on the CPU.
     #[inline(never)]
-    fn other_event(
+    fn span_or_column_event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<u64> {
         let kind = &catalog[event.kind];
         if kind.is_column {
-            let is_counted = kind.name == self.weight.name() && !selection.filter.picks_spans();
+            let is_counted = kind.name == self.weight.name() && !selector.filter.picks_spans();
             return is_counted.then_some(event.period);
         }
         if self.counted == EventWeight::Latency {
             return self.latency(catalog, event);
         }
         if self.counted == EventWeight::Idle {
-            let range = selection.range;
+            let range = selector.range;
             self.idle
-                .event(catalog, selection, event, |wait: &Span, part| {
-                    add_span(&mut self.tally, wait, range.clip(part))
+                .event(catalog, selector, event, |wait: &Span, part| {
+                    add_span(&mut self.counter, wait, range.clip(part))
                 });
-        } else if let Some(span) = self.spans.event(catalog, selection, event) {
-            self.add(catalog, selection, span);
+        } else if let Some(span) = self.spans.event(catalog, selector, event) {
+            self.add(catalog, selector, span);
         }
         let is_running = self.counted == EventWeight::Wall
             && matches!(event.meaning, Meaning::Plain)
-            && selection.filter.slower_than.is_none();
+            && selector.filter.slower_than.is_none();
         is_running
             .then(|| time_on_cpu(&catalog[event.kind], event.period))
             .flatten()
@@ -199,16 +199,18 @@ impl EventAggregator {
     }
 
     /// Whether the weight counts `span`, and how.
-    fn role_of(&self, span: &Span, selection: &EventSelector<'_>) -> SpanRole {
+    fn role_of(&self, span: &Span, selector: &EventSelector<'_>) -> SpanRole {
         let is = |class| span.class == class;
         // One event that gives both its start and its length, as in JFR, is a wait of its thread.
         let is_blocked = is(SpanClass::Wait) || (is(SpanClass::Lock) && span.is_whole);
         let is_counted = match self.counted {
-            EventWeight::Duration => !span.switched || selection.filter.event.is_some(),
+            EventWeight::Duration => !span.switched || selector.filter.event.is_some(),
             EventWeight::Period => span.is_whole,
             EventWeight::Wait => is_blocked,
             EventWeight::OffCpu | EventWeight::Wall => is_blocked || is(SpanClass::Preempted),
-            EventWeight::Lock if is(SpanClass::Wait) && (span.switched || self.linking.locks) => {
+            EventWeight::Lock
+                if is(SpanClass::Wait) && (span.switched || self.wait_detail.locks) =>
+            {
                 return SpanRole::Fallback;
             }
             EventWeight::Lock => is(SpanClass::Lock),
@@ -225,9 +227,9 @@ impl EventAggregator {
         }
     }
 
-    fn add(&mut self, catalog: &Catalog, selection: &EventSelector<'_>, span: Span) {
-        let role = self.role_of(&span, selection);
-        let part = selection.range.clip(span.time);
+    fn add(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, span: Span) {
+        let role = self.role_of(&span, selector);
+        let part = selector.range.clip(span.time);
         let Some(part) = part.filter(|_| role != SpanRole::Ignored) else {
             return;
         };
@@ -235,14 +237,16 @@ impl EventAggregator {
             label: self.label_of(catalog, span.kind, &span.payload),
             ..span_row(&span, part)
         };
-        match (span.ties.is_some(), role == SpanRole::Fallback) {
+        match (span.attribution.is_some(), role == SpanRole::Fallback) {
             _ if span.nests() && !self.keeps_spans_whole => {
-                self.nesting.add(row, part, |piece| self.tally.add(piece))
+                self.nesting.add(row, part, |piece| self.counter.add(piece))
             }
-            (false, false) => self.tally.add(row),
+            (false, false) => self.counter.add(row),
             (false, true) => self.fallback.add(row),
-            (true, false) => add_attributed(&mut self.linked, &span, row, self.linking),
-            (true, true) => add_attributed(&mut self.linked_fallback, &span, row, self.linking),
+            (true, false) => add_attributed(&mut self.attributed, &span, row, self.wait_detail),
+            (true, true) => {
+                add_attributed(&mut self.attributed_fallback, &span, row, self.wait_detail)
+            }
         }
     }
 
@@ -250,88 +254,88 @@ impl EventAggregator {
     pub fn finish(
         mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
     ) -> Result<(WeightedRows, EmptyReason)> {
-        let mut spans = self.spans.finish(catalog, selection);
+        let mut spans = self.spans.finish(catalog, selector);
         Nesting::sort(&mut spans);
         for span in spans {
-            self.add(catalog, selection, span);
+            self.add(catalog, selector, span);
         }
-        self.nesting.finish(|piece| self.tally.add(piece));
-        let range = selection.range;
-        self.idle.finish(catalog, selection, |wait: &Span, part| {
-            add_span(&mut self.tally, wait, range.clip(part))
+        self.nesting.finish(|piece| self.counter.add(piece));
+        let range = selector.range;
+        self.idle.finish(catalog, selector, |wait: &Span, part| {
+            add_span(&mut self.counter, wait, range.clip(part))
         });
-        let mut weighed = WeightedRows::empty(self.weight, Unit::NANOSECONDS);
-        let mut rows = self.tally.finish()?;
-        if weighed.weight == Weight::Lock && rows.is_empty() && self.linked.rows.is_empty() {
+        let mut weighted = WeightedRows::empty(self.weight, Unit::NANOSECONDS);
+        let mut rows = self.counter.finish()?;
+        if weighted.weight == Weight::Lock && rows.is_empty() && self.attributed.rows.is_empty() {
             rows = self.fallback.finish()?;
-            self.linked = self.linked_fallback;
-            weighed.through = (!self.linking.locks).then_some("futex");
-        } else if self.linking.locks {
+            self.attributed = self.attributed_fallback;
+            weighted.through = (!self.wait_detail.locks).then_some("futex");
+        } else if self.wait_detail.locks {
             // The sleeps inside the calls that were timed must not count again.
-            let lock_of = |link: &WaitKey| link.lock.map(|used| used.lock);
+            let lock_of = |key: &WaitKey| key.lock.map(|lock_use| lock_use.lock);
             let timed: Set<_> = self
-                .linked
-                .links
+                .attributed
+                .waits
                 .iter()
-                .filter_map(|linked| lock_of(&linked.link))
+                .filter_map(|wait| lock_of(&wait.link))
                 .collect();
-            self.linked.absorb(self.linked_fallback, |link| {
-                lock_of(link).is_some_and(|lock| !timed.contains(&lock))
+            self.attributed.absorb(self.attributed_fallback, |key| {
+                lock_of(key).is_some_and(|lock| !timed.contains(&lock))
             });
         }
-        weighed.labels = self.labeller.map(|labeller| labeller.values);
-        weighed.links = self.linked.links;
-        weighed.rows = if self.linked.rows.is_empty() {
+        weighted.labels = self.labels.map(|labels| labels.values);
+        weighted.links = self.attributed.waits;
+        weighted.rows = if self.attributed.rows.is_empty() {
             rows
         } else {
-            [self.linked.rows, rows].concat()
+            [self.attributed.rows, rows].concat()
         };
         let has_columns = catalog.kinds.iter().any(|kind| kind.is_column);
-        let mut lacking = why_nothing(self.counted, catalog);
+        let mut empty_reason = empty_reason(self.counted, catalog);
         match self.counted {
             EventWeight::Samples
             | EventWeight::Period
             | EventWeight::Touched
-            | EventWeight::Column => weighed.settle_kind(catalog, selection)?,
+            | EventWeight::Column => weighted.keep_one_kind(catalog, selector)?,
             // A pprof file may have a column that is called "latency".
             EventWeight::Latency if has_columns => {
-                weighed.weight = Weight::Column(Weight::Latency.to_string());
-                weighed.settle_kind(catalog, selection)?;
-                lacking = EmptyReason::NoEvents;
+                weighted.weight = Weight::Column(Weight::Latency.to_string());
+                weighted.keep_one_kind(catalog, selector)?;
+                empty_reason = EmptyReason::NoEvents;
             }
             EventWeight::Latency => {
-                weighed.keep_one_clock(catalog);
-                if self.parallelism.is_estimated() && !weighed.rows.is_empty() {
-                    weighed
+                weighted.keep_one_clock(catalog);
+                if self.parallelism.is_estimated() && !weighted.rows.is_empty() {
+                    weighted
                         .warnings
                         .push(AnalysisNotice::EstimatedParallelism.into());
                 }
             }
-            EventWeight::Wall if !has_columns && selection.filter.slower_than.is_none() => {
-                weighed.settle_wall_time(catalog)
+            EventWeight::Wall if !has_columns && selector.filter.slower_than.is_none() => {
+                weighted.finish_wall_time(catalog)
             }
             EventWeight::Duration
             | EventWeight::Wait
             | EventWeight::OffCpu
             | EventWeight::Wall
             | EventWeight::Lock
-            | EventWeight::Idle => weighed.sampled = has_columns,
+            | EventWeight::Idle => weighted.sampled = has_columns,
         }
         let counts_switches = match self.counted == EventWeight::Lock {
-            true => weighed.through.is_some() || self.linking.locks,
-            false => weighed.weight.counts_waits(),
+            true => weighted.through.is_some() || self.wait_detail.locks,
+            false => weighted.weight.counts_waits(),
         };
         if counts_switches {
-            weighed.warnings.extend(self.spans.warning());
+            weighted.warnings.extend(self.spans.warning());
         }
-        Ok((weighed, lacking))
+        Ok((weighted, empty_reason))
     }
 }
 
 /// What an input must lack if `weight` comes to nothing in it.
-fn why_nothing(weight: EventWeight, catalog: &Catalog) -> EmptyReason {
+fn empty_reason(weight: EventWeight, catalog: &Catalog) -> EmptyReason {
     let lacks = |missing| EmptyReason::Lacks(missing, catalog.conventions.recorder);
     let samples_wall_time = catalog
         .kinds
@@ -379,9 +383,9 @@ fn span_row(span: &Span, part: TimeRange) -> Row {
     }
 }
 
-fn add_span(tally: &mut StackCounter, span: &Span, part: Option<TimeRange>) {
+fn add_span(counter: &mut StackCounter, span: &Span, part: Option<TimeRange>) {
     if let Some(part) = part {
-        tally.add(span_row(span, part));
+        counter.add(span_row(span, part));
     }
 }
 
@@ -397,7 +401,7 @@ fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: Row, detail: 
             },
         );
     }
-    let attribution = span.ties.as_deref().copied().unwrap_or_default();
+    let attribution = span.attribution.as_deref().copied().unwrap_or_default();
     let key = WaitKey {
         holder: attribution.holder.filter(|_| detail.locks),
         ..WaitKey::of(Phase::Waiting, attribution)
@@ -437,8 +441,8 @@ pub fn time_on_cpu(kind: &EventKind, period: u64) -> Option<u64> {
 
 impl WeightedRows {
     /// Events of different kinds measure different things, so only one kind is kept unless the user chose.
-    fn settle_kind(&mut self, catalog: &Catalog, selection: &EventSelector<'_>) -> Result<()> {
-        let declared = (0..).map(KindId).zip(&selection.counts);
+    fn keep_one_kind(&mut self, catalog: &Catalog, selector: &EventSelector<'_>) -> Result<()> {
+        let declared = (0..).map(KindId).zip(&selector.counts);
         let present: Vec<_> = declared
             .filter(|(_, count)| **count > 0)
             .map(|(id, &count)| (id, &catalog[id], count))
@@ -447,8 +451,7 @@ impl WeightedRows {
             Some(name) => kind.answers_to(name),
             // A span may have been picked by its own name.
             None => {
-                selection.wants_kind(id)
-                    || self.rows.iter().any(|row| row.is_span && row.kind == id)
+                selector.wants_kind(id) || self.rows.iter().any(|row| row.is_span && row.kind == id)
             }
         };
         let Some(&(_, kind, _)) = present.iter().find(|(id, kind, _)| is_candidate(*id, kind))
@@ -466,7 +469,7 @@ impl WeightedRows {
             self.unit = Unit::SAMPLES;
             return Ok(());
         };
-        let user_chose = selection.filter.event.is_some() || self.weight.event_name().is_some();
+        let user_chose = selector.filter.event.is_some() || self.weight.event_name().is_some();
         let others = present
             .iter()
             .filter(|other| other.1.family() != kind.family());
@@ -513,8 +516,8 @@ impl WeightedRows {
         clock
     }
 
-    fn settle_wall_time(&mut self, catalog: &Catalog) {
-        let lacking = match (
+    fn finish_wall_time(&mut self, catalog: &Catalog) {
+        let notice = match (
             self.keep_one_clock(catalog),
             self.rows.iter().any(|row| !is_running(catalog, row)),
         ) {
@@ -524,7 +527,7 @@ impl WeightedRows {
             }
             _ => return,
         };
-        self.warnings.push(lacking.into());
+        self.warnings.push(notice.into());
     }
 }
 

@@ -2,14 +2,14 @@
 
 use super::waiters::Waiters;
 use super::{Pause, PauseKind, Schedule, ThreadStart, TrackId, TrackTime};
-use crate::analysis::waits::attribution::Waker;
-use crate::analysis::waits::links::Phase;
+use crate::analysis::span::Waker;
+use crate::analysis::waits::wait_counter::Phase;
 use crate::model::{Catalog, TimeRange};
 
 /// A waiter is taken to have waited for one of this many threads that ended last before it went on.
-const EXITS_TRIED: usize = 16;
+const MAX_EXITS_TRIED: usize = 16;
 /// A process closes its files and signals its parent within this many nanoseconds of its last event.
-const LONGEST_DEATH: u64 = 50_000_000;
+const MAX_EXIT_DELAY_NS: u64 = 50_000_000;
 
 /// What only the names on a stack can tell.
 pub trait WaitClassifier {
@@ -53,7 +53,7 @@ pub struct Segment<'s> {
 pub fn critical_path<'s>(
     schedule: &'s Schedule,
     catalog: &Catalog,
-    judge: &mut dyn WaitClassifier,
+    classifier: &mut dyn WaitClassifier,
 ) -> Vec<Segment<'s>> {
     let (track, range) = match schedule.slowest_call {
         Some(call) => (
@@ -70,16 +70,16 @@ pub fn critical_path<'s>(
         .zip(&schedule.tracks)
         .filter(|(_, track)| track.has_ended);
     let mut exits: Vec<_> = ended
-        .map(|(track, life)| TrackTime {
+        .map(|(track, ended)| TrackTime {
             track,
-            time: life.seen.end,
+            time: ended.seen.end,
         })
         .collect();
     exits.sort_by_key(|exit| exit.time);
-    let mut walk = Walk {
+    let mut walk = PathWalk {
         schedule,
         catalog,
-        judge,
+        classifier,
         exits,
         records_wakes: catalog.records_wakes(),
         unvisited: schedule
@@ -93,7 +93,7 @@ pub fn critical_path<'s>(
             time: range.end,
         },
         waiters: Waiters::default(),
-        legs: Vec::new(),
+        segments: Vec::new(),
     };
     // The recording may go on after the thread has ended.
     if schedule[track].has_ended && range.end > schedule[track].seen.end.saturating_add(1) {
@@ -102,8 +102,8 @@ pub fn critical_path<'s>(
     while walk.at.time > range.start {
         walk.step();
     }
-    walk.legs.reverse();
-    walk.legs
+    walk.segments.reverse();
+    walk.segments
 }
 
 /// Of the picked threads, the one that ran last before the end of the slice.
@@ -122,10 +122,10 @@ fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     picked.map(|(id, _)| id).max_by_key(last_run)
 }
 
-struct Walk<'s, 'w> {
+struct PathWalk<'s, 'w> {
     schedule: &'s Schedule,
     catalog: &'w Catalog,
-    judge: &'w mut dyn WaitClassifier,
+    classifier: &'w mut dyn WaitClassifier,
     /// In the order of time.
     exits: Vec<TrackTime>,
     records_wakes: bool,
@@ -135,10 +135,10 @@ struct Walk<'s, 'w> {
     at: TrackTime,
     waiters: Waiters,
     /// Latest first.
-    legs: Vec<Segment<'s>>,
+    segments: Vec<Segment<'s>>,
 }
 
-impl<'s> Walk<'s, '_> {
+impl<'s> PathWalk<'s, '_> {
     /// Covers the time back to `time` with one leg.
     fn back_to(&mut self, time: u64, phase: Phase, pause: Option<&'s Pause>) {
         let time = TimeRange {
@@ -146,7 +146,7 @@ impl<'s> Walk<'s, '_> {
             end: self.at.time,
         };
         if time.length() > 0 {
-            self.legs.push(Segment {
+            self.segments.push(Segment {
                 track: self.at.track,
                 time,
                 phase,
@@ -203,33 +203,33 @@ impl<'s> Walk<'s, '_> {
         *unvisited = earlier.saturating_sub(1);
         if let Some(pause) = track.pauses[..earlier].last() {
             self.run_back_to(pause.time.end);
-            return self.cross(pause);
+            return self.cross_pause(pause);
         }
         self.run_back_to(track.seen.start);
-        let rousing = track
-            .rousing
-            .filter(|rousing| self.judge.is_own_act(&rousing.waking.waker));
-        let roused = rousing.map(|rousing| ThreadStart {
-            parent: rousing.waker,
-            time: rousing.waking.time,
+        let first_wakeup = track
+            .first_wakeup
+            .filter(|first_wakeup| self.classifier.is_own_act(&first_wakeup.waking.waker));
+        let woken = first_wakeup.map(|first_wakeup| ThreadStart {
+            parent: first_wakeup.waker,
+            time: first_wakeup.waking.time,
         });
         // A parent's track is older than its child's, as is a first waker's, so this too comes to an end.
-        match track.birth.or(roused) {
-            Some(birth) => {
+        match track.birth.or(woken) {
+            Some(start) => {
                 if self.schedule.has_switches {
-                    self.back_to(birth.time, Phase::Ready, None);
+                    self.back_to(start.time, Phase::Ready, None);
                 } else {
-                    self.run_back_to(birth.time);
+                    self.run_back_to(start.time);
                 }
                 self.waiters.forget_later_than(self.at.time);
-                self.at.track = birth.parent;
+                self.at.track = start.parent;
             }
             None => self.idle_back_to(self.start, Phase::Unknown, None),
         }
     }
 
     /// Goes back over a pause, or to the thread that ended it.
-    fn cross(&mut self, pause: &'s Pause) {
+    fn cross_pause(&mut self, pause: &'s Pause) {
         if pause.kind == PauseKind::Preempted {
             return self.back_to(pause.time.start, Phase::Ready, Some(pause));
         }
@@ -239,26 +239,30 @@ impl<'s> Walk<'s, '_> {
             .filter(|waking| waking.time <= self.at.time)
         {
             self.back_to(waking.time.max(pause.time.start), Phase::Ready, Some(pause));
-            if let Some(waker) = pause.waker.filter(|_| self.judge.is_own_act(&waking.waker)) {
+            if let Some(waker) = pause
+                .waker
+                .filter(|_| self.classifier.is_own_act(&waking.waker))
+            {
                 return self.follow(pause, waker);
             }
         }
         if pause.kind == PauseKind::Lost {
             return self.idle_back_to(pause.time.start, Phase::Unknown, None);
         }
-        let need = self.judge.need(pause);
-        if let Some(exit) = self.awaited_exit(pause, need) {
+        let dependency = self.classifier.need(pause);
+        if let Some(exit) = self.awaited_exit(pause, dependency) {
             self.back_to(exit.time, Phase::Waiting, Some(pause));
             return self.follow(pause, exit.track);
         }
-        let is_explained =
-            pause.ties.waking.is_some() || need == WaitDependency::Nobody || self.records_wakes;
+        let is_explained = pause.ties.waking.is_some()
+            || dependency == WaitDependency::Nobody
+            || self.records_wakes;
         let phase = if is_explained {
             Phase::Waiting
         } else {
             Phase::Unknown
         };
-        if need.is_self_imposed() {
+        if dependency.is_self_imposed() {
             self.back_to(pause.time.start, phase, Some(pause));
         } else {
             self.idle_back_to(pause.time.start, phase, Some(pause));
@@ -266,19 +270,19 @@ impl<'s> Walk<'s, '_> {
     }
 
     /// The last thread to end during a wait for one. The wake-up is often missing, as a dying thread is not traced.
-    fn awaited_exit(&self, pause: &Pause, need: WaitDependency) -> Option<TrackTime> {
+    fn awaited_exit(&self, pause: &Pause, dependency: WaitDependency) -> Option<TrackTime> {
         let pid = |track: TrackId| self.catalog[self.schedule[track].thread].pid;
         let own = pid(self.at.track);
-        let is_awaited = |exit: &&TrackTime| match need {
+        let is_awaited = |exit: &&TrackTime| match dependency {
             WaitDependency::ThreadExit => exit.track != self.at.track && pid(exit.track) == own,
             WaitDependency::ChildExit => {
                 pid(exit.track) != own
                     && self.schedule[exit.track]
                         .birth
-                        .is_none_or(|birth| pid(birth.parent) == own)
+                        .is_none_or(|start| pid(start.parent) == own)
             }
             WaitDependency::Message => {
-                let is_recent = self.at.time - exit.time < LONGEST_DEATH;
+                let is_recent = self.at.time - exit.time < MAX_EXIT_DELAY_NS;
                 is_recent && pause.ties.waking.is_none() && pid(exit.track) != own
             }
             WaitDependency::Nobody | WaitDependency::Somebody => false,
@@ -293,7 +297,7 @@ impl<'s> Walk<'s, '_> {
         let during = before
             .iter()
             .rev()
-            .take(EXITS_TRIED)
+            .take(MAX_EXITS_TRIED)
             .take_while(|exit| exit.time >= pause.time.start);
         during.filter(|_| is_over).find(is_awaited).copied()
     }

@@ -2,73 +2,77 @@
 
 use super::critical_path::Segment;
 use super::{CpuSample, PauseKind, Schedule, ThreadLocation, TrackId};
-use crate::analysis::waits::links::{Phase, WaitCounter, WaitKey};
+use crate::analysis::waits::wait_counter::{Phase, WaitCounter, WaitKey};
 use crate::analysis::{Detail, Row, WeightedRows};
 use crate::model::{Catalog, EventWeight, Map, NO_CPU, SpanClass, Unit, Weight, WeightFamily};
 
 /// The running time of one thread on the path, and the samples that fell in it.
-struct Work<'s> {
+struct RunningTime<'s> {
     first: Segment<'s>,
     nanoseconds: u64,
-    ticks: Vec<&'s CpuSample>,
+    samples: Vec<&'s CpuSample>,
 }
 
 /// Under [`Weight::Wall`] the rows add up to the length of the path.
 pub fn weigh_path(
     schedule: &Schedule,
     catalog: &Catalog,
-    legs: &[Segment<'_>],
+    segments: &[Segment<'_>],
     weight: Weight,
     detail: Detail,
 ) -> WeightedRows {
     let (running, stopped) = parts_counted_by(&weight);
-    let mut tally = WaitCounter::new(detail);
+    let mut counter = WaitCounter::new(detail);
     let mut unit = if weight == Weight::Samples {
         Unit::SAMPLES
     } else {
         Unit::NANOSECONDS
     };
-    let mut work: Vec<Work<'_>> = Vec::new();
-    let mut places: Map<TrackId, usize> = Map::default();
-    for leg in legs {
-        if leg.phase == Phase::Running {
-            let place = *places.entry(leg.track).or_insert(work.len());
-            if place == work.len() {
-                work.push(Work {
-                    first: *leg,
+    let mut running_times: Vec<RunningTime<'_>> = Vec::new();
+    let mut indices: Map<TrackId, usize> = Map::default();
+    for segment in segments {
+        if segment.phase == Phase::Running {
+            let index = *indices.entry(segment.track).or_insert(running_times.len());
+            if index == running_times.len() {
+                running_times.push(RunningTime {
+                    first: *segment,
                     nanoseconds: 0,
-                    ticks: Vec::new(),
+                    samples: Vec::new(),
                 });
             }
-            work[place].nanoseconds += leg.time.length();
-            work[place].ticks.extend(ticks_in(schedule, leg));
-        } else if stopped.counts(leg) {
-            let ties = leg.pause.map(|pause| pause.ties).unwrap_or_default();
-            let link = WaitKey::of(leg.phase, ties);
-            tally.add(span_row(schedule, leg, leg.time.length()), link);
+            running_times[index].nanoseconds += segment.time.length();
+            running_times[index]
+                .samples
+                .extend(samples_in(schedule, segment));
+        } else if stopped.counts(segment) {
+            let attribution = segment.pause.map(|pause| pause.ties).unwrap_or_default();
+            let key = WaitKey::of(segment.phase, attribution);
+            counter.add(span_row(schedule, segment, segment.time.length()), key);
         }
     }
-    for one in &work {
+    for thread in &running_times {
         match running {
-            Running::Nothing => {}
-            Running::Time => share_out(schedule, one, &mut tally),
-            Running::Samples => {
-                for tick in &one.ticks {
-                    tally.add(tick_row(tick, 1), WaitKey::default());
+            RunningPart::Nothing => {}
+            RunningPart::Time => divide_among_samples(schedule, thread, &mut counter),
+            RunningPart::Samples => {
+                for sample in &thread.samples {
+                    counter.add(sample_row(sample, 1), WaitKey::default());
                 }
             }
-            Running::Periods => {
-                for tick in &one.ticks {
-                    unit = catalog[tick.spot.kind].unit.clone();
-                    tally.add(tick_row(tick, tick.period), WaitKey::default());
+            RunningPart::Periods => {
+                for sample in &thread.samples {
+                    unit = catalog[sample.spot.kind].unit.clone();
+                    counter.add(sample_row(sample, sample.period), WaitKey::default());
                 }
             }
         }
     }
-    let sampled = work.iter().any(|one| !one.ticks.is_empty());
+    let sampled = running_times
+        .iter()
+        .any(|thread| !thread.samples.is_empty());
     WeightedRows {
-        rows: tally.rows,
-        links: tally.links,
+        rows: counter.rows,
+        links: counter.waits,
         sampled,
         ..WeightedRows::empty(weight, unit)
     }
@@ -76,7 +80,7 @@ pub fn weigh_path(
 
 /// What a weight counts of the time for which the path's threads ran.
 #[derive(Clone, Copy)]
-enum Running {
+enum RunningPart {
     Nothing,
     Time,
     Samples,
@@ -85,7 +89,7 @@ enum Running {
 
 /// What a weight counts of the time for which the path's threads did not run.
 #[derive(Clone, Copy)]
-enum Stopped {
+enum StoppedPart {
     Nothing,
     Blocked,
     /// Blocked or preempted.
@@ -94,13 +98,13 @@ enum Stopped {
     Everything,
 }
 
-fn parts_counted_by(weight: &Weight) -> (Running, Stopped) {
+fn parts_counted_by(weight: &Weight) -> (RunningPart, StoppedPart) {
     match weight.family() {
-        WeightFamily::Events(EventWeight::Wall) => (Running::Time, Stopped::Everything),
-        WeightFamily::Events(EventWeight::OffCpu) => (Running::Nothing, Stopped::OffCpu),
-        WeightFamily::Events(EventWeight::Wait) => (Running::Nothing, Stopped::Blocked),
-        WeightFamily::Events(EventWeight::Samples) => (Running::Samples, Stopped::Nothing),
-        WeightFamily::Events(EventWeight::Period) => (Running::Periods, Stopped::Nothing),
+        WeightFamily::Events(EventWeight::Wall) => (RunningPart::Time, StoppedPart::Everything),
+        WeightFamily::Events(EventWeight::OffCpu) => (RunningPart::Nothing, StoppedPart::OffCpu),
+        WeightFamily::Events(EventWeight::Wait) => (RunningPart::Nothing, StoppedPart::Blocked),
+        WeightFamily::Events(EventWeight::Samples) => (RunningPart::Samples, StoppedPart::Nothing),
+        WeightFamily::Events(EventWeight::Period) => (RunningPart::Periods, StoppedPart::Nothing),
         // A request for one of these is refused, since the table of weights does not allow it.
         WeightFamily::Heap(_)
         | WeightFamily::Events(
@@ -110,11 +114,11 @@ fn parts_counted_by(weight: &Weight) -> (Running, Stopped) {
             | EventWeight::Latency
             | EventWeight::Touched
             | EventWeight::Column,
-        ) => (Running::Nothing, Stopped::Nothing),
+        ) => (RunningPart::Nothing, StoppedPart::Nothing),
     }
 }
 
-impl Stopped {
+impl StoppedPart {
     fn counts(self, segment: &Segment<'_>) -> bool {
         match self {
             Self::Nothing => false,
@@ -127,20 +131,20 @@ impl Stopped {
     }
 }
 
-fn ticks_in<'s>(schedule: &'s Schedule, leg: &Segment<'_>) -> &'s [CpuSample] {
-    let ticks = &schedule[leg.track].ticks;
-    let from = &ticks[ticks.partition_point(|tick| tick.time < leg.time.start)..];
-    &from[..from.partition_point(|tick| tick.time < leg.time.end)]
+fn samples_in<'s>(schedule: &'s Schedule, segment: &Segment<'_>) -> &'s [CpuSample] {
+    let samples = &schedule[segment.track].ticks;
+    let from = &samples[samples.partition_point(|sample| sample.time < segment.time.start)..];
+    &from[..from.partition_point(|sample| sample.time < segment.time.end)]
 }
 
 /// Divides a thread's time among its samples. Most legs are too short to have a sample each.
-fn share_out(schedule: &Schedule, work: &Work<'_>, tally: &mut WaitCounter) {
-    if work.ticks.is_empty() {
+fn divide_among_samples(schedule: &Schedule, running: &RunningTime<'_>, counter: &mut WaitCounter) {
+    if running.samples.is_empty() {
         let row = Row {
             is_span: false,
-            ..span_row(schedule, &work.first, work.nanoseconds)
+            ..span_row(schedule, &running.first, running.nanoseconds)
         };
-        return tally.add(
+        return counter.add(
             row,
             WaitKey {
                 phase: Phase::Unsampled,
@@ -148,28 +152,28 @@ fn share_out(schedule: &Schedule, work: &Work<'_>, tally: &mut WaitCounter) {
             },
         );
     }
-    let size = |tick: &CpuSample| u128::from(tick.period.max(1));
-    let whole: u128 = work.ticks.iter().map(|tick| size(tick)).sum();
+    let size = |sample: &CpuSample| u128::from(sample.period.max(1));
+    let whole: u128 = running.samples.iter().map(|sample| size(sample)).sum();
     let mut so_far = 0;
     let mut given = 0;
-    for tick in &work.ticks {
-        so_far += size(tick);
-        let due = (u128::from(work.nanoseconds).saturating_mul(so_far) / whole) as u64;
-        tally.add(
-            tick_row(tick, due.saturating_sub(given)),
+    for sample in &running.samples {
+        so_far += size(sample);
+        let due = (u128::from(running.nanoseconds).saturating_mul(so_far) / whole) as u64;
+        counter.add(
+            sample_row(sample, due.saturating_sub(given)),
             WaitKey::default(),
         );
         given = due;
     }
 }
 
-fn tick_row(tick: &CpuSample, weight: u64) -> Row {
+fn sample_row(sample: &CpuSample, weight: u64) -> Row {
     let ThreadLocation {
         stack,
         kind,
         thread,
         cpu,
-    } = tick.spot;
+    } = sample.spot;
     Row {
         stack,
         kind,
@@ -177,14 +181,14 @@ fn tick_row(tick: &CpuSample, weight: u64) -> Row {
         cpu,
         hits: 1,
         weight,
-        time: tick.time,
+        time: sample.time,
         ..Row::default()
     }
 }
 
-fn span_row(schedule: &Schedule, leg: &Segment<'_>, weight: u64) -> Row {
+fn span_row(schedule: &Schedule, segment: &Segment<'_>, weight: u64) -> Row {
     let nowhere = ThreadLocation {
-        thread: schedule[leg.track].thread,
+        thread: schedule[segment.track].thread,
         cpu: NO_CPU,
         ..ThreadLocation::default()
     };
@@ -193,13 +197,13 @@ fn span_row(schedule: &Schedule, leg: &Segment<'_>, weight: u64) -> Row {
         kind,
         thread,
         cpu,
-    } = leg.pause.map_or(nowhere, |pause| pause.spot);
-    let class = if leg.phase == Phase::Ready {
+    } = segment.pause.map_or(nowhere, |pause| pause.spot);
+    let class = if segment.phase == Phase::Ready {
         SpanClass::Preempted
     } else {
         SpanClass::Wait
     };
-    let switch = (leg.phase != Phase::Running).then_some(class);
+    let switch = (segment.phase != Phase::Running).then_some(class);
     Row {
         stack,
         kind,
@@ -209,7 +213,7 @@ fn span_row(schedule: &Schedule, leg: &Segment<'_>, weight: u64) -> Row {
         is_span: true,
         hits: 1,
         weight,
-        time: leg.time.start,
+        time: segment.time.start,
         ..Row::default()
     }
 }

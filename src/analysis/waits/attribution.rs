@@ -2,71 +2,18 @@
 
 use std::collections::VecDeque;
 
-use crate::analysis::Span;
-use crate::model::{
-    Catalog, CpuContext, Event, LockId, LockKind, Map, Meaning, SpanClass, StackId, ThreadId,
-};
+use crate::analysis::span::{LockUse, Span, WaitAttribution, Waker, Waking};
+use crate::model::{Catalog, Event, LockId, Map, Meaning, SpanClass, StackId};
 
 /// A thread can be woken while it is still on its way to sleep, this many nanoseconds before it is seen to wait.
-const EARLY_WAKE: u64 = 100_000;
+const MAX_EARLY_WAKE_NS: u64 = 100_000;
 /// A recording of single threads has one wake-up twice, for the waker and then the woken, this close together.
-const ECHO: u64 = 50_000;
+const MAX_DUPLICATE_GAP_NS: u64 = 50_000;
 /// A bound keeps the work linear however many threads queue for a lock.
-const HANDOVERS_KEPT: usize = 32;
-
-/// What was running when a thread was woken. It need not be the cause: the thread may have been interrupted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Waker {
-    pub thread: ThreadId,
-    pub stack: StackId,
-    pub context: Option<CpuContext>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Waking {
-    pub waker: Waker,
-    pub time: u64,
-}
-
-impl Waking {
-    /// `event` is a wake-up, or the release of a lock.
-    pub fn by(event: &Event<'_>) -> Self {
-        let context = match event.meaning {
-            Meaning::Wake(_) => None,
-            Meaning::WakeFrom(context, _) => Some(context),
-            _ => Some(CpuContext::Thread),
-        };
-        Self {
-            waker: Waker {
-                thread: event.thread,
-                stack: event.stack,
-                context,
-            },
-            time: event.time,
-        }
-    }
-}
-
-/// A lock, as one wait used it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LockUse {
-    pub lock: LockId,
-    pub sort: Option<LockKind>,
-}
-
-/// What is known of a wait beyond its own stack.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct WaitAttribution {
-    pub waking: Option<Waking>,
-    pub lock: Option<LockUse>,
-    /// Of those who handed the lock on during the wait, the one who had kept it longest.
-    pub holder: Option<Waker>,
-    /// It was still going on when the recording ended.
-    pub is_unended: bool,
-}
+const MAX_HANDOVERS: usize = 32;
 
 #[derive(Clone, Copy)]
-struct Awaited {
+struct AwaitedLock {
     lock: LockUse,
     since: u64,
     /// The thread has slept for it, so a later sleep is for something else.
@@ -74,20 +21,20 @@ struct Awaited {
 }
 
 #[derive(Default)]
-struct ThreadState {
+struct ThreadWaitState {
     is_waiting: bool,
     /// The latest wake-up while it was not waiting, and the first while it was.
     early: Option<Waking>,
     first: Option<Waking>,
     /// The one that ended its latest wait.
     effective: Option<Waking>,
-    awaited: Option<Awaited>,
+    awaited: Option<AwaitedLock>,
 }
 
 #[derive(Default)]
 pub struct WaitAttributor {
     /// By thread id.
-    threads: Map<u64, ThreadState>,
+    threads: Map<u64, ThreadWaitState>,
     /// The latest of each lock, which stands in where wake-ups were not recorded.
     releases: Map<LockId, Waking>,
     /// The last few times that each lock was handed on.
@@ -112,7 +59,7 @@ impl WaitAttributor {
                 state.first = None;
             }
             Meaning::Await { lock, sort, .. } => {
-                let awaited = Awaited {
+                let awaited = AwaitedLock {
                     lock: LockUse { lock, sort },
                     since: event.time,
                     has_slept: false,
@@ -150,7 +97,7 @@ impl WaitAttributor {
 
     fn hand_over(&mut self, lock: LockId, waking: Waking) {
         let handovers = self.handovers.entry(lock).or_default();
-        if handovers.len() == HANDOVERS_KEPT {
+        if handovers.len() == MAX_HANDOVERS {
             handovers.pop_front();
         }
         handovers.push_back(waking);
@@ -159,8 +106,8 @@ impl WaitAttributor {
     /// The last in a queue is woken by the one before it, who may have had the lock for no time at all.
     fn longest_holder(&self, lock: LockId, span: &Span) -> Option<Waker> {
         let handovers = self.handovers.get(&lock)?;
-        let is_whole = handovers.len() < HANDOVERS_KEPT;
-        let mut since = if is_whole {
+        let has_all = handovers.len() < MAX_HANDOVERS;
+        let mut since = if has_all {
             span.time.start
         } else {
             span.time.start.max(handovers[0].time)
@@ -183,12 +130,12 @@ impl WaitAttributor {
     }
 
     /// What is known of a span that has just ended, or that never did.
-    pub fn tie(&mut self, catalog: &Catalog, span: &Span) -> WaitAttribution {
+    pub fn attribute(&mut self, catalog: &Catalog, span: &Span) -> WaitAttribution {
         let Some(state) = self.threads.get_mut(&catalog[span.thread].id) else {
             return WaitAttribution::default();
         };
         let is_inside = |waking: &Waking| waking.time >= span.time.start;
-        let mut ties = match span.class {
+        let mut attribution = match span.class {
             SpanClass::Wait => state.end_wait(span),
             SpanClass::Lock => {
                 let waking = state
@@ -211,33 +158,34 @@ impl WaitAttributor {
             }
             SpanClass::Call | SpanClass::Idle => return WaitAttribution::default(),
         };
-        let release = ties
+        let release = attribution
             .lock
-            .and_then(|used| self.releases.get(&used.lock))
+            .and_then(|lock_use| self.releases.get(&lock_use.lock))
             .copied()
             .filter(is_inside);
         // A release with a stack says more than the same thread's wake-up without one.
         let says_more = |release: &Waking| {
-            ties.waking.is_none_or(|own| {
+            attribution.waking.is_none_or(|own| {
                 own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread
             })
         };
-        ties.waking = release.filter(says_more).or(ties.waking);
-        ties.holder = ties
+        attribution.waking = release.filter(says_more).or(attribution.waking);
+        attribution.holder = attribution
             .lock
-            .and_then(|used| self.longest_holder(used.lock, span));
-        ties
+            .and_then(|lock_use| self.longest_holder(lock_use.lock, span));
+        attribution
     }
 }
 
-impl ThreadState {
+impl ThreadWaitState {
     fn wake(&mut self, waking: Waking) {
-        let is_echo = |known: Waking| {
-            known.waker.thread == waking.waker.thread && waking.time.abs_diff(known.time) < ECHO
+        let is_duplicate = |known: Waking| {
+            known.waker.thread == waking.waker.thread
+                && waking.time.abs_diff(known.time) < MAX_DUPLICATE_GAP_NS
         };
         if self.is_waiting {
             self.first = self.first.or(Some(waking));
-        } else if !self.early.is_some_and(is_echo) {
+        } else if !self.early.is_some_and(is_duplicate) {
             self.early = Some(waking);
         }
     }
@@ -246,7 +194,7 @@ impl ThreadState {
         let early = self
             .early
             .take()
-            .filter(|early| span.time.start.saturating_sub(early.time) < EARLY_WAKE);
+            .filter(|early| span.time.start.saturating_sub(early.time) < MAX_EARLY_WAKE_NS);
         self.effective = self.first.take().or(early);
         self.is_waiting = false;
         let awaited = self.awaited.as_mut().filter(|awaited| !awaited.has_slept);

@@ -13,40 +13,40 @@ impl<T: FnMut(&Span, TimeRange)> Charge for T {}
 
 /// Charges that are held back, in their order, since a wait may turn out to have lost its end to a ring that wrapped.
 #[derive(Default)]
-struct Pending {
+struct PendingCharges {
     parts: Vec<(Rc<Span>, TimeRange)>,
     /// Those waits, by thread and start.
-    lost: Set<(ThreadId, u64)>,
+    discarded: Set<(ThreadId, u64)>,
 }
 
-impl Pending {
+impl PendingCharges {
     /// Enough for all that OSv's rings hold as a rule. The bound keeps memory flat on a longer input.
-    const MOST_PARTS: usize = 1 << 20;
+    const MAX_PARTS: usize = 1 << 20;
 
-    fn lose(&mut self, wait: &Span) {
-        self.lost.insert((wait.thread, wait.time.start));
+    fn discard(&mut self, wait: &Span) {
+        self.discarded.insert((wait.thread, wait.time.start));
     }
 
-    fn settle(&mut self, charge: &mut impl Charge) {
+    fn flush(&mut self, charge: &mut impl Charge) {
         for (wait, part) in self
             .parts
             .drain(..)
-            .filter(|(wait, _)| !self.lost.contains(&(wait.thread, wait.time.start)))
+            .filter(|(wait, _)| !self.discarded.contains(&(wait.thread, wait.time.start)))
         {
             charge(&wait, part);
         }
-        self.lost.clear();
+        self.discarded.clear();
     }
 }
 
-struct Wait {
+struct OpenWait {
     thread_id: u64,
     span: Rc<Span>,
     /// Its idle parts, where it must end before we know whether it counts.
     parts: Option<Vec<TimeRange>>,
 }
 
-impl Wait {
+impl OpenWait {
     fn charge_parts(self, charge: &mut impl Charge) {
         for part in self.parts.unwrap_or_default() {
             charge(&self.span, part);
@@ -55,14 +55,14 @@ impl Wait {
 }
 
 #[derive(Default)]
-struct CpuState {
+struct CpuIdleState {
     idle_since: Option<u64>,
     /// In the order that they began.
-    waits: Vec<Wait>,
+    waits: Vec<OpenWait>,
 }
 
-impl CpuState {
-    fn end_idling(&mut self, end: u64, pending: &mut Pending) {
+impl CpuIdleState {
+    fn end_idling(&mut self, end: u64, pending: &mut PendingCharges) {
         let Some(since) = self.idle_since.take() else {
             return;
         };
@@ -80,18 +80,18 @@ impl CpuState {
 }
 
 #[derive(Default)]
-pub struct Idle {
-    cpus: BTreeMap<u32, CpuState>,
+pub struct IdleAttributor {
+    cpus: BTreeMap<u32, CpuIdleState>,
     cpu_of_waiter: Map<u64, u32>,
-    slow: SlowTail<Wait>,
-    pending: Pending,
+    slow: SlowTail<OpenWait>,
+    pending: PendingCharges,
 }
 
-impl Idle {
+impl IdleAttributor {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
         mut charge: impl Charge,
     ) {
@@ -104,9 +104,9 @@ impl Idle {
         {
             let wait = waits.remove(position);
             match event.meaning {
-                Meaning::Leave(..) => self.end_wait(selection, wait, event.time, &mut charge),
+                Meaning::Leave(..) => self.end_wait(selector, wait, event.time, &mut charge),
                 // A thread that waits again has resumed in between, at a time that was lost.
-                _ => self.pending.lose(&wait.span),
+                _ => self.pending.discard(&wait.span),
             }
         }
         match event.meaning {
@@ -118,8 +118,8 @@ impl Idle {
                     .entry(event.cpu)
                     .or_default()
                     .end_idling(event.time, &mut self.pending);
-                if self.pending.parts.len() >= Pending::MOST_PARTS {
-                    self.pending.settle(&mut charge);
+                if self.pending.parts.len() >= PendingCharges::MAX_PARTS {
+                    self.pending.flush(&mut charge);
                 }
             }
             Meaning::Enter(name, SpanClass::Wait) => {
@@ -127,16 +127,20 @@ impl Idle {
                     event,
                     name,
                     SpanClass::Wait,
-                    selection.verdict(catalog, event),
+                    selector.verdict(catalog, event),
                 ));
-                if selection.wants_span(catalog, &span) {
-                    let parts = selection.filter.slower_than.map(|_| Vec::new());
+                if selector.wants_span(catalog, &span) {
+                    let parts = selector.filter.slower_than.map(|_| Vec::new());
                     self.cpu_of_waiter.insert(thread_id, event.cpu);
-                    self.cpus.entry(event.cpu).or_default().waits.push(Wait {
-                        thread_id,
-                        span,
-                        parts,
-                    });
+                    self.cpus
+                        .entry(event.cpu)
+                        .or_default()
+                        .waits
+                        .push(OpenWait {
+                            thread_id,
+                            span,
+                            parts,
+                        });
                 }
             }
             _ => {}
@@ -145,15 +149,15 @@ impl Idle {
 
     fn end_wait(
         &mut self,
-        selection: &mut EventSelector<'_>,
-        mut wait: Wait,
+        selector: &mut EventSelector<'_>,
+        mut wait: OpenWait,
         end: u64,
         charge: &mut impl Charge,
     ) {
         wait.span = Rc::new(Rc::unwrap_or_clone(wait.span).closed_at(end));
-        if selection.range.clip(wait.span.time).is_some()
+        if selector.range.clip(wait.span.time).is_some()
             && let Some(slow) = self.slow.offer(
-                selection,
+                selector,
                 wait.span.name_key(),
                 wait.span.time.length(),
                 wait,
@@ -166,22 +170,22 @@ impl Idle {
     pub fn finish(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         mut charge: impl Charge,
     ) {
-        let end = selection.end;
+        let end = selector.end;
         for mut cpu in std::mem::take(&mut self.cpus).into_values() {
             cpu.end_idling(end, &mut self.pending);
             for wait in cpu.waits {
                 if wait.span.may_have_lost_its_end(catalog) {
-                    self.pending.lose(&wait.span);
+                    self.pending.discard(&wait.span);
                 } else {
-                    self.end_wait(selection, wait, end, &mut charge);
+                    self.end_wait(selector, wait, end, &mut charge);
                 }
             }
         }
-        self.pending.settle(&mut charge);
-        for slow in self.slow.finish(selection) {
+        self.pending.flush(&mut charge);
+        for slow in self.slow.finish(selector) {
             slow.charge_parts(&mut charge);
         }
     }

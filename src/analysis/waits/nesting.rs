@@ -3,40 +3,40 @@
 use crate::analysis::{Row, Span};
 use crate::model::{ThreadId, TimeRange};
 
-struct Open {
+struct OpenSpan {
     row: Row,
     end: u64,
 }
 
 #[derive(Default)]
-struct Track {
+struct ThreadNesting {
     /// Outermost first.
-    open: Vec<Open>,
+    open: Vec<OpenSpan>,
     /// The time up to which all has been counted.
-    counted: u64,
+    counted_until: u64,
 }
 
-impl Track {
+impl ThreadNesting {
     /// Counts the time up to `time`, and forgets the spans that end by then.
-    fn advance(&mut self, time: u64, give: &mut impl FnMut(Row)) {
+    fn advance(&mut self, time: u64, emit: &mut impl FnMut(Row)) {
         while let Some(top) = self.open.last_mut() {
-            let until = top.end.min(time).max(self.counted);
+            let until = top.end.min(time).max(self.counted_until);
             // A span is one hit, in the first of its pieces.
-            if until > self.counted || top.row.hits > 0 {
-                give(Row {
-                    time: self.counted,
-                    weight: until - self.counted,
+            if until > self.counted_until || top.row.hits > 0 {
+                emit(Row {
+                    time: self.counted_until,
+                    weight: until - self.counted_until,
                     ..top.row
                 });
                 top.row.hits = 0;
             }
-            self.counted = until;
+            self.counted_until = until;
             if top.end > time {
                 break;
             }
             self.open.pop();
         }
-        self.counted = self.counted.max(time);
+        self.counted_until = self.counted_until.max(time);
     }
 }
 
@@ -44,28 +44,29 @@ impl Track {
 #[derive(Default)]
 pub struct Nesting {
     /// By thread.
-    tracks: Vec<Track>,
+    threads: Vec<ThreadNesting>,
 }
 
 impl Nesting {
     /// Takes a span as its `row`, of which `part` is in the slice. A thread's spans come by their starts, outermost first.
-    pub fn add(&mut self, row: Row, part: TimeRange, mut give: impl FnMut(Row)) {
-        let track = self.track(row.thread);
-        track.advance(part.start, &mut give);
-        track.open.push(Open { row, end: part.end });
+    pub fn add(&mut self, row: Row, part: TimeRange, mut emit: impl FnMut(Row)) {
+        let nesting = self.nesting(row.thread);
+        nesting.advance(part.start, &mut emit);
+        nesting.open.push(OpenSpan { row, end: part.end });
     }
 
-    fn track(&mut self, thread: ThreadId) -> &mut Track {
-        if self.tracks.len() <= thread.index() {
-            self.tracks.resize_with(thread.index() + 1, Track::default);
+    fn nesting(&mut self, thread: ThreadId) -> &mut ThreadNesting {
+        if self.threads.len() <= thread.index() {
+            self.threads
+                .resize_with(thread.index() + 1, ThreadNesting::default);
         }
-        &mut self.tracks[thread.index()]
+        &mut self.threads[thread.index()]
     }
 
-    pub fn finish(&mut self, mut give: impl FnMut(Row)) {
-        self.tracks
+    pub fn finish(&mut self, mut emit: impl FnMut(Row)) {
+        self.threads
             .iter_mut()
-            .for_each(|track| track.advance(u64::MAX, &mut give));
+            .for_each(|nesting| nesting.advance(u64::MAX, &mut emit));
     }
 
     /// Puts spans that were held back in the order that [`add`](Self::add) needs.

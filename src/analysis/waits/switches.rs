@@ -5,7 +5,7 @@ use crate::diagnostics::{AnalysisNotice, Warning};
 use crate::model::{Catalog, Event, Map, Meaning, SpanClass, StrId, SwitchReason, TimeRange};
 
 #[derive(Default)]
-struct ThreadState {
+struct ThreadSwitchState {
     /// Taken just before the switch: it has the stack, but not the exact time.
     leaving: Option<Span>,
     off: Option<Span>,
@@ -13,11 +13,11 @@ struct ThreadState {
 }
 
 #[derive(Default)]
-pub struct Switches {
+pub struct SwitchTracker {
     pub keeps_payloads: bool,
-    threads: Map<u64, ThreadState>,
+    threads: Map<u64, ThreadSwitchState>,
     /// Switch records are present. They are exact and complete, so the scheduler's events then give only stacks.
-    exact: bool,
+    has_switch_records: bool,
     resumed: u64,
     /// Times that a thread left the CPU twice with no sign of its return in between.
     missed: u64,
@@ -31,12 +31,12 @@ fn class_of(why: SwitchReason) -> SpanClass {
     }
 }
 
-impl Switches {
+impl SwitchTracker {
     #[inline]
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         match event.meaning {
@@ -45,12 +45,12 @@ impl Switches {
             | Meaning::SwitchIn
             | Meaning::ThreadEnd => {}
             // Context switches, where they were recorded too, tell of the same waits.
-            Meaning::Waited if !self.exact && self.resumed == 0 => {
+            Meaning::Waited if !self.has_switch_records && self.resumed == 0 => {
                 let span = Span::open(
                     event,
                     StrId::default(),
                     SpanClass::Wait,
-                    selection.verdict(catalog, event),
+                    selector.verdict(catalog, event),
                 );
                 let time = TimeRange {
                     start: event.time.saturating_sub(event.period),
@@ -66,7 +66,7 @@ impl Switches {
         }
         let id = catalog[event.thread].id;
         let mut open = |why| {
-            let verdict = selection.verdict(catalog, event);
+            let meets_condition = selector.verdict(catalog, event);
             let payload = if self.keeps_payloads {
                 event.payload.to_vec()
             } else {
@@ -75,11 +75,11 @@ impl Switches {
             Span {
                 switched: true,
                 payload,
-                ..Span::open(event, StrId::default(), class_of(why), verdict)
+                ..Span::open(event, StrId::default(), class_of(why), meets_condition)
             }
         };
         // Thread 0 is every CPU's idle task.
-        let mut idle = ThreadState::default();
+        let mut idle = ThreadSwitchState::default();
         let state = if id == 0 {
             &mut idle
         } else {
@@ -88,7 +88,7 @@ impl Switches {
         let resumes = match event.meaning {
             Meaning::Yield { why, next } => {
                 state.ended = why == SwitchReason::Dead;
-                if self.exact {
+                if self.has_switch_records {
                     state.leaving = Some(open(why));
                 } else if state
                     .off
@@ -97,15 +97,15 @@ impl Switches {
                 {
                     self.missed += u64::from(state.off.replace(open(why)).is_some());
                 }
-                next.filter(|_| !self.exact)
+                next.filter(|_| !self.has_switch_records)
             }
             Meaning::SwitchOut(why) => {
                 let earlier = state.off.take();
-                self.missed += u64::from(self.exact && earlier.is_some());
+                self.missed += u64::from(self.has_switch_records && earlier.is_some());
                 let span = state
                     .leaving
                     .take()
-                    .or(earlier.filter(|_| !self.exact))
+                    .or(earlier.filter(|_| !self.has_switch_records))
                     .unwrap_or_else(|| open(why));
                 let time = TimeRange {
                     start: event.time,
@@ -116,11 +116,11 @@ impl Switches {
                     time,
                     ..span
                 });
-                self.exact = true;
+                self.has_switch_records = true;
                 None
             }
             Meaning::SwitchIn => {
-                self.exact = true;
+                self.has_switch_records = true;
                 Some(id)
             }
             _ => {
@@ -145,7 +145,7 @@ impl Switches {
 
     /// Whether the moments at which threads took and left a CPU are known.
     pub fn are_known(&self) -> bool {
-        self.exact || self.missed * 100 < self.resumed
+        self.has_switch_records || self.missed * 100 < self.resumed
     }
 
     pub fn warning(&self) -> Option<Warning> {
@@ -153,7 +153,7 @@ impl Switches {
         let notice = AnalysisNotice::UnendedWaits {
             missed: self.missed,
             all,
-            has_switch_records: self.exact,
+            has_switch_records: self.has_switch_records,
         };
         (self.missed > 0).then(|| notice.into())
     }

@@ -18,7 +18,7 @@ pub struct Wakeup {
 
 /// The event that made a thread runnable.
 #[derive(Clone, Copy)]
-struct Waking {
+struct PendingWakeup {
     kind: KindId,
     time: u64,
 }
@@ -27,7 +27,7 @@ struct Waking {
 pub struct Wakeups {
     finder: SpanFinder,
     /// By thread id.
-    wakings: Map<u64, Waking>,
+    wakings: Map<u64, PendingWakeup>,
     slow: SlowTail<Wakeup>,
 }
 
@@ -35,13 +35,13 @@ impl Wakeups {
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Wakeup> {
         if let Meaning::Wake(thread) | Meaning::WakeFrom(_, thread) = event.meaning {
             self.wakings.insert(
                 thread,
-                Waking {
+                PendingWakeup {
                     kind: event.kind,
                     time: event.time,
                 },
@@ -49,7 +49,7 @@ impl Wakeups {
         }
         let wait = self
             .finder
-            .event(catalog, selection, event)
+            .event(catalog, selector, event)
             .filter(|span| span.class == SpanClass::Wait)?;
         let waking = self
             .wakings
@@ -68,10 +68,10 @@ impl Wakeups {
             resumed.thread = event.thread;
             resumed.stack = event.stack;
         }
-        if selection.wants_kind(waking.kind) {
+        if selector.wants_kind(waking.kind) {
             resumed.kind = waking.kind;
         }
-        if !selection.range.contains(event.time) || !selection.wants_span(catalog, &resumed) {
+        if !selector.range.contains(event.time) || !selector.wants_span(catalog, &resumed) {
             return None;
         }
         let wakeup = Wakeup {
@@ -83,11 +83,11 @@ impl Wakeups {
             wait: resumed.time.length(),
         };
         self.slow
-            .offer(selection, resumed.name_key(), wakeup.latency, wakeup)
+            .offer(selector, resumed.name_key(), wakeup.latency, wakeup)
     }
 
     /// The slow tail, where a percentile picks it.
-    pub fn finish(&mut self, selection: &EventSelector<'_>) -> Vec<Wakeup> {
-        self.slow.finish(selection)
+    pub fn finish(&mut self, selector: &EventSelector<'_>) -> Vec<Wakeup> {
+        self.slow.finish(selector)
     }
 }

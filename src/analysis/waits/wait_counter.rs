@@ -1,25 +1,9 @@
 //! Sums of waits that keep their locks and their wakers apart.
 
-use super::attribution::{LockUse, WaitAttribution, Waker};
-use crate::analysis::counter::RowKey;
+use crate::analysis::row::RowKey;
+use crate::analysis::span::{LockUse, WaitAttribution, Waker};
 use crate::analysis::{Detail, Row, TimeDetail};
 use crate::model::{Map, SpanClass, StackId};
-
-/// What a report wants to know of waits, beyond their stacks.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct WaitDetail {
-    pub wakers: bool,
-    /// The time from a wake-up until the thread runs is counted apart.
-    pub causes: bool,
-    /// Waits on every sort of lock count, each with its lock.
-    pub locks: bool,
-}
-
-impl WaitDetail {
-    pub fn is_wanted(self) -> bool {
-        self != Self::default()
-    }
-}
 
 /// What a thread was doing for the time that a row counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -47,14 +31,14 @@ pub struct WaitKey {
 }
 
 impl WaitKey {
-    pub fn of(phase: Phase, ties: WaitAttribution) -> Self {
-        let waker = ties.waking.map(|waking| waking.waker);
+    pub fn of(phase: Phase, attribution: WaitAttribution) -> Self {
+        let waker = attribution.waking.map(|waking| waking.waker);
         Self {
             phase,
             waker,
-            lock: ties.lock,
+            lock: attribution.lock,
             holder: None,
-            is_unended: ties.is_unended,
+            is_unended: attribution.is_unended,
         }
     }
 
@@ -71,19 +55,19 @@ pub struct AttributedWait {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct WaitRowKey {
     stack: StackId,
     row: RowKey,
     switch: Option<SpanClass>,
-    link: WaitKey,
+    wait: WaitKey,
 }
 
 pub struct WaitCounter {
     detail: Detail,
     pub rows: Vec<Row>,
     /// One for each row.
-    pub links: Vec<AttributedWait>,
-    places: Map<Key, usize>,
+    pub waits: Vec<AttributedWait>,
+    row_indices: Map<WaitRowKey, usize>,
 }
 
 impl WaitCounter {
@@ -91,47 +75,50 @@ impl WaitCounter {
         Self {
             detail,
             rows: Vec::new(),
-            links: Vec::new(),
-            places: Map::default(),
+            waits: Vec::new(),
+            row_indices: Map::default(),
         }
     }
 
-    pub fn add(&mut self, mut row: Row, link: WaitKey) {
-        let mut place = self.rows.len();
+    pub fn add(&mut self, mut row: Row, wait: WaitKey) {
+        let mut index = self.rows.len();
         if self.detail.times == TimeDetail::Summed {
             row = self.detail.coarsen(row);
-            let key = Key {
+            let key = WaitRowKey {
                 stack: row.stack,
                 row: self.detail.key(&row),
                 switch: row.switch,
-                link,
+                wait,
             };
-            place = *self.places.entry(key).or_insert(place);
+            index = *self.row_indices.entry(key).or_insert(index);
         }
-        if place == self.rows.len() {
+        if index == self.rows.len() {
             self.rows.push(Row {
                 hits: 0,
                 weight: 0,
                 ..row
             });
-            self.links.push(AttributedWait { link, longest: 0 });
+            self.waits.push(AttributedWait {
+                link: wait,
+                longest: 0,
+            });
         }
-        let sum = &mut self.rows[place];
+        let sum = &mut self.rows[index];
         sum.hits = sum.hits.saturating_add(row.hits);
         sum.weight = sum.weight.saturating_add(row.weight);
-        self.links[place].longest = self.links[place].longest.max(row.weight);
+        self.waits[index].longest = self.waits[index].longest.max(row.weight);
     }
 
     /// Takes the rows of `other` whose links are wanted.
     pub fn absorb(&mut self, other: Self, is_wanted: impl Fn(&WaitKey) -> bool) {
-        for (row, linked) in other
+        for (row, wait) in other
             .rows
             .into_iter()
-            .zip(other.links)
-            .filter(|(_, linked)| is_wanted(&linked.link))
+            .zip(other.waits)
+            .filter(|(_, wait)| is_wanted(&wait.link))
         {
             self.rows.push(row);
-            self.links.push(linked);
+            self.waits.push(wait);
         }
     }
 }

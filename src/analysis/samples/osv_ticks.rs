@@ -7,17 +7,17 @@ use crate::model::{Catalog, Recorder};
 
 impl WeightedRows {
     /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and says what has been counted.
-    pub(crate) fn settle_ticks(
+    pub(crate) fn choose_osv_ticks(
         &mut self,
         catalog: &Catalog,
-        selection: &EventSelector<'_>,
+        selector: &EventSelector<'_>,
         prefers_ticks: bool,
     ) {
         if catalog.conventions.recorder != Recorder::Osv || !self.weight.counts_events() {
             return;
         }
         let is_tick = |row: &Row| catalog[row.kind].from_timer;
-        if !selection.filter.picks_calls() && !self.rows.iter().all(is_tick) {
+        if !selector.filter.picks_calls() && !self.rows.iter().all(is_tick) {
             // The whole input decides, so that every slice of it counts the same thing.
             let has_ticks = catalog.kinds.iter().any(|kind| kind.from_timer);
             let notice = match (has_ticks, prefers_ticks) {

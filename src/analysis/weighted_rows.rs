@@ -1,7 +1,7 @@
 //! Weights on the stacks of one input, as every analysis gives them.
 
-use super::counter::Row;
-use super::waits::links::{AttributedWait, WaitKey};
+use super::Row;
+use super::waits::wait_counter::{AttributedWait, WaitKey};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{StackId, Strings, Unit, Weight};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::history::{BlockSize, Cohort, HeapHistory};
-use super::{Cell, HeapAggregator, NONE, sample_interval, scale_of};
+use super::{HeapAggregator, NONE, SiteCell, sample_interval, scale_of};
 use crate::analysis::{
     AllocatorModel, EventSelector, HeapFacts, HeapRow, HeapUsage, ResidentPeak, Row,
 };
@@ -14,7 +14,7 @@ use crate::model::{AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR};
 pub struct HeapResult {
     pub rows: Vec<Row>,
     /// One for each row.
-    pub uses: Vec<HeapRow>,
+    pub heap_rows: Vec<HeapRow>,
     pub facts: HeapFacts,
     pub warnings: Vec<Warning>,
 }
@@ -22,22 +22,22 @@ pub struct HeapResult {
 impl HeapAggregator {
     /// Leaves one cell for each site, and returns what the cells were.
     fn fold_cells(&mut self) -> Vec<Cohort> {
-        let mut places = vec![NONE; self.sites.len()];
-        let mut folded: Vec<Cell> = Vec::new();
-        let fold = |cell: Cell| {
-            let place = &mut places[cell.site.index()];
-            if *place == NONE {
-                *place = folded.len() as u32;
-                folded.push(Cell {
+        let mut indices = vec![NONE; self.sites.len()];
+        let mut folded: Vec<SiteCell> = Vec::new();
+        let fold = |cell: SiteCell| {
+            let index = &mut indices[cell.site.index()];
+            if *index == NONE {
+                *index = folded.len() as u32;
+                folded.push(SiteCell {
                     site: cell.site,
                     size: cell.size,
-                    ..Cell::default()
+                    ..SiteCell::default()
                 });
             }
-            folded[*place as usize].absorb(&cell);
+            folded[*index as usize].absorb(&cell);
             let leaked = cell.open + cell.abandoned;
             Cohort {
-                site: *place,
+                site: *index,
                 bin: cell.bin,
                 allocations: cell.allocations,
                 temporary: cell.temporary,
@@ -59,25 +59,25 @@ impl HeapAggregator {
     pub fn finish(
         mut self,
         catalog: &Catalog,
-        selection: &EventSelector<'_>,
+        selector: &EventSelector<'_>,
         model: Option<AllocatorModel>,
     ) -> HeapResult {
-        self.close_accounts();
+        self.flush_ledger();
         let peaks = self.peaks;
         self.cells
             .iter_mut()
-            .for_each(|cell| cell.settle_peak(peaks));
+            .for_each(|cell| cell.catch_up_with_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
-        let has_given_sizes = self
+        let has_usable_sizes = self
             .cells
             .iter()
             .any(|cell| catalog[cell.site].allocated.is_some());
-        let model = model.filter(|_| !has_given_sizes);
+        let model = model.filter(|_| !has_usable_sizes);
         self.timeline.resize(
             self.bins.map_or(0, |bins| bins.count),
             self.level.live_bytes,
         );
-        let given_size = |site: &AllocationSite| {
+        let usable_size = |site: &AllocationSite| {
             site.allocated
                 .or(model.map(|model| model.usable_size(site.requested)))
                 .unwrap_or(0)
@@ -88,10 +88,11 @@ impl HeapAggregator {
             history.cohorts = self.fold_cells();
             history.releases = std::mem::take(&mut self.releases);
             history.sizes.extend(self.cells.iter().map(|cell| {
-                let given = scale_of(catalog, cell.site).bytes(1, given_size(&catalog[cell.site]));
+                let usable =
+                    scale_of(catalog, cell.site).bytes(1, usable_size(&catalog[cell.site]));
                 BlockSize {
                     requested: cell.size,
-                    given,
+                    given: usable,
                 }
             }));
         }
@@ -101,17 +102,17 @@ impl HeapAggregator {
             has_peaks: catalog.has_frees,
             lacks_blocks: false,
             has_frees: catalog.has_frees,
-            has_given_sizes: has_given_sizes || model.is_some(),
-            is_of_mappings: selection.filter.event.as_deref() == Some(MAPPING_ALLOCATOR),
+            has_given_sizes: has_usable_sizes || model.is_some(),
+            is_of_mappings: selector.filter.event.as_deref() == Some(MAPPING_ALLOCATOR),
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
             sample_interval: Some(sample_interval(catalog))
                 .filter(|&interval| interval > 0 && !self.cells.is_empty()),
             // It is of all processes together, and would mislead beside the heap of only some.
-            resident: selection
+            resident: selector
                 .is_simple()
-                .then(|| ResidentPeak::of(catalog, selection.range))
+                .then(|| ResidentPeak::of(catalog, selector.range))
                 .flatten(),
             history: Arc::new(history),
         };
@@ -127,7 +128,7 @@ impl HeapAggregator {
             ..
         } = self;
         drop((sites, ledger));
-        let describe = |index: u32, cell: &Cell| {
+        let describe = |index: u32, cell: &SiteCell| {
             let AllocationSite {
                 stack,
                 thread,
@@ -137,12 +138,12 @@ impl HeapAggregator {
                 alignment,
                 ..
             } = catalog[cell.site];
-            let given_size = given_size(&catalog[cell.site]);
+            let usable_size = usable_size(&catalog[cell.site]);
             let scale = scale_of(catalog, cell.site);
             let bytes = |blocks: u64| scale.bytes(blocks, size);
             let leaked_blocks = cell.open + cell.abandoned;
             let live_blocks = leaked_blocks + cell.freed_after_slice;
-            let used = HeapUsage {
+            let usage = HeapUsage {
                 allocations: scale.blocks(cell.allocations),
                 temporary: if facts.sample_interval.is_some() {
                     0
@@ -150,10 +151,10 @@ impl HeapAggregator {
                     cell.temporary
                 },
                 requested: bytes(cell.allocations),
-                allocated: scale.bytes(cell.allocations, given_size),
+                allocated: scale.bytes(cell.allocations, usable_size),
                 leaked_blocks: scale.blocks(leaked_blocks),
                 leaked: bytes(leaked_blocks),
-                leaked_allocated: scale.bytes(leaked_blocks, given_size),
+                leaked_allocated: scale.bytes(leaked_blocks, usable_size),
                 live_blocks: scale.blocks(live_blocks),
                 live: bytes(live_blocks),
                 peak_blocks: scale.blocks(cell.open_at_peak),
@@ -175,9 +176,9 @@ impl HeapAggregator {
             (
                 row,
                 HeapRow {
-                    used,
+                    used: usage,
                     size,
-                    given_size,
+                    given_size: usable_size,
                     alignment,
                     allocator,
                     growth,
@@ -187,20 +188,20 @@ impl HeapAggregator {
         };
         // Cells are freed as they become rows, from the last, since this is when a heap takes the most memory.
         let mut rows = Vec::with_capacity(cells.len());
-        let mut uses = Vec::with_capacity(cells.len());
+        let mut heap_rows = Vec::with_capacity(cells.len());
         while let Some(cell) = cells.pop() {
-            let (row, used) = describe(cells.len() as u32, &cell);
+            let (row, heap_row) = describe(cells.len() as u32, &cell);
             rows.push(row);
-            uses.push(used);
+            heap_rows.push(heap_row);
             if cells.len() % (1 << 14) == 0 {
                 cells.shrink_to_fit();
             }
         }
         rows.reverse();
-        uses.reverse();
+        heap_rows.reverse();
         snapshots.finish(HeapResult {
             rows,
-            uses,
+            heap_rows,
             facts,
             warnings,
         })
@@ -218,7 +219,7 @@ impl HeapAggregator {
     }
 
     fn warnings(&self, catalog: &Catalog, doubtful: u64) -> Vec<Warning> {
-        if self.ignored == AllocationLayer::Caller || !catalog.has_frees {
+        if self.ignored_layer == AllocationLayer::Caller || !catalog.has_frees {
             return Vec::new();
         }
         let notices = [
@@ -235,7 +236,7 @@ impl HeapAggregator {
     }
 }
 
-impl Cell {
+impl SiteCell {
     fn absorb(&mut self, other: &Self) {
         self.allocations += other.allocations;
         self.temporary += other.temporary;

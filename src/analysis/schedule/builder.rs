@@ -1,0 +1,350 @@
+//! x
+
+use super::{
+    CpuSample, FirstWakeup, Pause, PauseKind, Schedule, SlowestCall, ThreadLocation, ThreadStart,
+    Track, TrackId,
+};
+use crate::analysis::span::{Span, WaitAttribution, Waking};
+use crate::analysis::waits::spans::SpanFinder;
+use crate::analysis::{Analysis, EventSelector, Spans, time_on_cpu};
+use crate::diagnostics::Result;
+use crate::model::{
+    Catalog, Event, Map, Meaning, Needs, SpanClass, SwitchReason, ThreadId, TimeRange,
+};
+
+/// Makes a [`Schedule`].
+pub struct ScheduleBuilder {
+    finder: SpanFinder,
+    /// Only if the user picked calls.
+    calls: Option<Spans>,
+    slowest_call: Option<SlowestCall>,
+    tracks: Vec<Track>,
+    /// By thread id, its latest track, and its start if that has not been seen to run yet.
+    latest_tracks: Map<u64, TrackId>,
+    forks: Map<u64, ThreadStart>,
+    first_wakeups: Map<u64, FirstWakeup>,
+    /// By thread id, its latest wake-up.
+    wakings: Map<u64, Waking>,
+    has_wakes: bool,
+}
+
+impl Analysis for ScheduleBuilder {
+    fn needs(&self) -> Needs {
+        Needs {
+            stacks: true,
+            heap: false,
+        }
+    }
+
+    fn event(
+        &mut self,
+        catalog: &Catalog,
+        selector: &mut EventSelector<'_>,
+        event: &Event<'_>,
+    ) -> Result<()> {
+        let is_wake = matches!(event.meaning, Meaning::Wake(_) | Meaning::WakeFrom(..));
+        self.has_wakes |= is_wake;
+        let is_timed = catalog.conventions.clock.is_running_at(event.time);
+        // A wake-up comes from whatever was running, which need not be a thread of the recording.
+        let is_bystander = is_wake && catalog.is_stranger(event.thread);
+        let is_thread = catalog[event.thread].id != 0 && !catalog.is_idle_task(event.thread);
+        if is_timed && is_thread && !is_bystander {
+            self.update_track(catalog, event);
+        }
+        match (self.finder.event(catalog, selector, event), event.meaning) {
+            (Some(span), _) => self.add_pause(catalog, &span),
+            // Where the user declares pairs, no others are matched.
+            (None, Meaning::Leave(_, SpanClass::Wait)) if selector.filter.pairs.is_empty() => {
+                self.add_wait_without_start(catalog, event);
+            }
+            (None, Meaning::Wake(woken)) => drop(self.wakings.insert(woken, Waking::by(event))),
+            _ => {}
+        }
+        if let Some(call) = self
+            .calls
+            .as_mut()
+            .and_then(|calls| calls.event(catalog, selector, event))
+        {
+            self.keep_if_slowest(catalog, selector, &call);
+        }
+        Ok(())
+    }
+}
+
+impl ScheduleBuilder {
+    pub fn new(picks_calls: bool) -> Self {
+        Self {
+            finder: SpanFinder::with_attribution(),
+            calls: picks_calls.then(Spans::default),
+            slowest_call: None,
+            tracks: Vec::new(),
+            latest_tracks: Map::default(),
+            forks: Map::default(),
+            first_wakeups: Map::default(),
+            wakings: Map::default(),
+            has_wakes: false,
+        }
+    }
+
+    fn update_track(&mut self, catalog: &Catalog, event: &Event<'_>) {
+        let own = self.track_of(catalog, event);
+        let track = &mut self.tracks[own.index()];
+        track.thread = event.thread;
+        track.seen.end = track.seen.end.max(event.time);
+        match event.meaning {
+            Meaning::Plain if catalog[event.kind].sampled => {
+                let &Event {
+                    stack,
+                    kind,
+                    thread,
+                    cpu,
+                    time,
+                    period,
+                    ..
+                } = event;
+                track.ticks.push(CpuSample {
+                    spot: ThreadLocation {
+                        stack,
+                        kind,
+                        thread,
+                        cpu,
+                    },
+                    time,
+                    period,
+                });
+            }
+            Meaning::ThreadEnd
+            | Meaning::Yield {
+                why: SwitchReason::Dead,
+                ..
+            } => track.has_ended = true,
+            Meaning::Wake(woken) | Meaning::WakeFrom(_, woken)
+                if !self.latest_tracks.contains_key(&woken) =>
+            {
+                self.first_wakeups.entry(woken).or_insert(FirstWakeup {
+                    waking: Waking::by(event),
+                    waker: own,
+                });
+            }
+            Meaning::Fork(child) => {
+                // A fork may be told twice, by a record and by a tracepoint, and the child may run in between.
+                let is_known = self
+                    .latest_tracks
+                    .get(&child)
+                    .is_some_and(|known| !self.tracks[known.index()].has_ended);
+                if !is_known {
+                    self.latest_tracks.remove(&child);
+                    self.forks.entry(child).or_insert(ThreadStart {
+                        parent: own,
+                        time: event.time,
+                    });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn track_of(&mut self, catalog: &Catalog, event: &Event<'_>) -> TrackId {
+        let id = catalog[event.thread].id;
+        *self.latest_tracks.entry(id).or_insert_with(|| {
+            self.tracks.push(Track {
+                thread: event.thread,
+                birth: self.forks.remove(&id),
+                first_wakeup: self.first_wakeups.remove(&id),
+                seen: TimeRange {
+                    start: event.time,
+                    end: event.time,
+                },
+                has_ended: false,
+                is_picked: false,
+                pauses: Vec::new(),
+                ticks: Vec::new(),
+            });
+            TrackId(self.tracks.len() as u32 - 1)
+        })
+    }
+
+    fn add_pause(&mut self, catalog: &Catalog, span: &Span) {
+        if !matches!(span.class, SpanClass::Wait | SpanClass::Preempted) {
+            return;
+        }
+        let &Span {
+            stack,
+            kind,
+            thread,
+            cpu,
+            time,
+            ..
+        } = span;
+        let location = ThreadLocation {
+            stack,
+            kind,
+            thread,
+            cpu,
+        };
+        let kind = if span.class == SpanClass::Preempted {
+            PauseKind::Preempted
+        } else {
+            PauseKind::Blocked
+        };
+        self.push_pause(
+            catalog,
+            location,
+            time,
+            kind,
+            span.attribution.as_deref().copied().unwrap_or_default(),
+        );
+    }
+
+    /// `end` ends a wait that may have begun at any time since the thread's last known one.
+    fn add_wait_without_start(&mut self, catalog: &Catalog, end: &Event<'_>) {
+        let &Event {
+            stack,
+            kind,
+            thread,
+            cpu,
+            time,
+            ..
+        } = end;
+        let id = catalog[thread].id;
+        let Some(track) = self
+            .latest_tracks
+            .get(&id)
+            .map(|track| &self.tracks[track.index()])
+        else {
+            return;
+        };
+        let time = TimeRange {
+            start: track.last_resumed(),
+            end: time,
+        };
+        let attribution = WaitAttribution {
+            waking: self
+                .wakings
+                .remove(&id)
+                .filter(|waking| waking.time > time.start),
+            ..WaitAttribution::default()
+        };
+        self.push_pause(
+            catalog,
+            ThreadLocation {
+                stack,
+                kind,
+                thread,
+                cpu,
+            },
+            time,
+            PauseKind::Lost,
+            attribution,
+        );
+    }
+
+    fn push_pause(
+        &mut self,
+        catalog: &Catalog,
+        location: ThreadLocation,
+        time: TimeRange,
+        kind: PauseKind,
+        attribution: WaitAttribution,
+    ) {
+        let track_of = |thread: ThreadId| self.latest_tracks.get(&catalog[thread].id).copied();
+        let Some(own) = track_of(location.thread) else {
+            return;
+        };
+        let waker = attribution
+            .waking
+            .and_then(|waking| track_of(waking.waker.thread));
+        let track = &mut self.tracks[own.index()];
+        // Clocks that differ between CPUs can make two waits of a thread overlap.
+        let start = track.last_resumed().max(time.start);
+        track.pauses.push(Pause {
+            spot: location,
+            time: TimeRange {
+                start,
+                end: time.end.max(start),
+            },
+            kind,
+            ties: attribution,
+            waker,
+        });
+    }
+
+    fn keep_if_slowest(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, call: &Span) {
+        let has_only_waits = selector.filter.pairs.is_empty() && catalog.closable_spans.is_empty();
+        let is_call = !call.switched || selector.filter.event.is_some() || has_only_waits;
+        let is_slowest = self
+            .slowest_call
+            .is_none_or(|slowest| call.time.length() > slowest.time.length());
+        if is_call && is_slowest && call.class != SpanClass::Idle {
+            let track = self.latest_tracks.get(&catalog[call.thread].id);
+            self.slowest_call = track
+                .map(|&track| SlowestCall {
+                    track,
+                    time: call.time,
+                })
+                .or(self.slowest_call);
+        }
+    }
+
+    pub fn finish(mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) -> Schedule {
+        for span in self.finder.finish(catalog, selector.end) {
+            self.add_pause(catalog, &span);
+        }
+        for call in self
+            .calls
+            .take()
+            .map(|mut calls| calls.finish(catalog, selector))
+            .unwrap_or_default()
+        {
+            self.keep_if_slowest(catalog, selector, &call);
+        }
+        let is_clock = self.clock_kinds(catalog);
+        // Context switches show every thread that leaves a CPU, so with them no thread goes silent unseen.
+        let complete_from = catalog
+            .complete_from
+            .filter(|_| !self.finder.knows_switches());
+        for track in &mut self.tracks {
+            if let Some(complete_from) = complete_from {
+                track.allow_for_losses(complete_from, selector.end.saturating_add(1));
+            }
+            track.is_picked = selector.wants_thread_and_cpu(catalog, track.thread, 0);
+            track
+                .ticks
+                .retain(|sample| is_clock[sample.spot.kind.index()]);
+        }
+        let mut extent = selector.extent();
+        if selector.filter.slice.is_whole() {
+            // The first threads start and switch before anything is sampled.
+            extent.start = self
+                .tracks
+                .iter()
+                .map(|track| track.seen.start)
+                .fold(extent.start, u64::min);
+        }
+        Schedule {
+            has_ends: self.tracks.iter().any(|track| track.has_ended),
+            tracks: self.tracks,
+            extent,
+            slowest_call: self.slowest_call,
+            has_switches: self.finder.knows_switches(),
+            has_wakes: self.has_wakes,
+            warning: self.finder.warning(),
+        }
+    }
+
+    /// By kind, whether it is of the one family of samples that says where threads ran.
+    fn clock_kinds(&self, catalog: &Catalog) -> Vec<bool> {
+        let kinds = self
+            .tracks
+            .iter()
+            .flat_map(|track| &track.ticks)
+            .map(|sample| sample.spot.kind);
+        let clock = kinds.min_by_key(|&kind| (time_on_cpu(&catalog[kind], 1).is_none(), kind));
+        let family = clock.map(|clock| catalog[clock].family());
+        catalog
+            .kinds
+            .iter()
+            .map(|kind| Some(kind.family()) == family)
+            .collect()
+    }
+}
