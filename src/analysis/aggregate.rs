@@ -9,7 +9,7 @@ use crate::model::{Catalog, StackId, Weight};
 pub struct AnalysisResult {
     pub aggregate: Aggregate,
     pub run: RunReport,
-    /// What the input must lack, if the aggregate turns out to have nothing to show.
+    /// What to tell the user if the aggregate turns out to have nothing to show.
     pub lacking: EmptyReason,
 }
 
@@ -24,7 +24,8 @@ impl AnalysisResult {
 }
 
 impl HeapWeights {
-    /// The result that a request for another of the heap's weights would give. It takes no pass over the events.
+    /// The result that a request for another of the heap's weights would give. It takes no pass
+    /// over the events.
     pub fn reweigh(&self, weight: &Weight, catalog: &Catalog, run: &RunReport) -> AnalysisResult {
         AnalysisResult::of_heap(self.with_weight(weight), catalog, run.clone())
     }
@@ -42,7 +43,7 @@ pub enum Aggregate {
 }
 
 impl Aggregate {
-    /// Its rows. A schedule has none until a critical path has been found in it.
+    /// The weights by stack. A schedule has none until a critical path has been found in it.
     pub fn weighted_rows(&self) -> Option<&WeightedRows> {
         match self {
             Self::Events(weighted) | Self::Heap(HeapWeights { weighted, .. }) => Some(weighted),
@@ -50,7 +51,8 @@ impl Aggregate {
         }
     }
 
-    /// Calls `visit` with every stack id in it, so that the ids can be listed or renumbered.
+    /// Calls `visit` with every stack id in the aggregate, so that the ids can be listed or
+    /// renumbered.
     pub fn visit_stacks(&mut self, visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
         match self {
             Self::Events(weighted) | Self::Heap(HeapWeights { weighted, .. }) => {

@@ -14,16 +14,22 @@ use nom::{IResult, Parser};
 use crate::diagnostics::{Error, Result};
 use crate::model::{FieldValue, Threshold, Unit};
 
-/// Alternatives, each a list of comparisons that must all hold.
+/// A test of an event's fields. The outer list is joined by `||` and each inner one by `&&`, so
+/// `&&` binds more tightly. There are no parentheses.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Condition(Vec<Vec<FieldComparison>>);
 
+/// One `FIELD OP VALUE`. The type of the field is not known until an event has it, so the value is
+/// kept in every form that it can be read in.
 #[derive(Debug, Clone, PartialEq)]
 struct FieldComparison {
     field: String,
     operator: Operator,
+    /// The value as it was written, without its quotes.
     text: String,
+    /// The value, if it is a decimal or hexadecimal integer.
     integer: Option<i128>,
+    /// The value, if it is any number, including one with a unit.
     float: Option<f64>,
 }
 
@@ -114,7 +120,8 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    /// `None` when none of the fields named is among `fields`.
+    /// Whether an event with these `fields` meets the condition. Returns `None` if it has none of
+    /// the fields that the condition names. Otherwise a comparison with a missing field is false.
     pub fn holds(&self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
         let value = |comparison: &FieldComparison| {
             fields
@@ -131,6 +138,7 @@ impl Condition {
 }
 
 impl FieldComparison {
+    /// Numbers compare as numbers, booleans also by name in any case, and everything else as text.
     fn holds(&self, value: &FieldValue<'_>) -> bool {
         let order = match (value, value.as_int(), self.integer, self.float) {
             (_, Some(left), Some(right), _) => Some(left.cmp(&right)),

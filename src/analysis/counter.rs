@@ -1,4 +1,4 @@
-//! Sums weights by stack, and by as much else as the report will ask about.
+//! Adds up weights by stack, and by whatever else the view keeps apart.
 
 use super::Bins;
 use super::row::{Detail, Row, RowKey, TimeDetail};
@@ -13,6 +13,7 @@ pub struct Sum {
 }
 
 impl Sum {
+    /// Whether both the weight and the hits are at least those of `floor`.
     pub fn reaches(self, floor: Self) -> bool {
         self.weight >= floor.weight && self.hits >= floor.hits
     }
@@ -34,14 +35,18 @@ impl std::iter::Sum for Sum {
     }
 }
 
+/// Under [`TimeDetail::Binned`], rows keep their exact times until there are this many.
 const ROWS_BEFORE_BINNING: usize = 1 << 20;
+/// With fewer stacks than this, their sums stay in the CPU's cache and need no prefetching.
 const STACKS_IN_CACHE: usize = 4096;
 
-/// The sums of the row that a stack last added to, kept apart from the rows so that few share a line of the cache.
+/// The running sums of the row that a stack last added to. They are kept apart from the much larger
+/// [`Row`], and aligned, so that adding an event touches a single cache line.
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 struct ActiveRow {
     key: RowKey,
+    /// An index into the counter's rows.
     row: u32,
     hits: u64,
     weight: u64,
@@ -56,13 +61,22 @@ impl ActiveRow {
     };
 }
 
+/// Adds up rows that have the same stack and the same [`RowKey`].
+///
+/// This runs once for every sample, so the usual case avoids hashing. Most stacks only ever have
+/// one row, and its sums are found by indexing with the stack's id. Only when a stack comes with
+/// another key, such as a second thread, are the sums written back and the row looked up by hash.
 pub struct StackCounter {
     detail: Detail,
+    /// The hits and the weight of a row are out of date while it is active.
     rows: Vec<Row>,
-    /// By stack. Most stacks only ever have one row, so rows are hashed only once another takes their turn.
+    /// Indexed by `StackId`.
     active: Vec<ActiveRow>,
+    /// The index of every row that has been displaced from `active`.
     row_indices: Map<(StackId, RowKey), u32>,
+    /// Rows whose entries in `active` are still being prefetched.
     prefetch_queue: PrefetchQueue<Row>,
+    /// The number of rows at which they are next merged into bins.
     rows_before_binning: usize,
     overflowed: bool,
 }
@@ -111,6 +125,7 @@ impl StackCounter {
         self.overflowed |= overflowed;
     }
 
+    /// Makes the row with `key` the active one of its stack, and creates that row if it is new.
     #[inline(never)]
     fn switch_row(&mut self, row: Row, key: RowKey) {
         self.active.resize(
@@ -142,7 +157,7 @@ impl StackCounter {
         };
     }
 
-    /// The rows, in order of first appearance.
+    /// Returns the rows in order of first appearance, or an error if a weight overflowed.
     pub fn finish(mut self) -> Result<Vec<Row>> {
         self.prefetch_queue.drain().for_each(|row| self.sum(row));
         for active in &self.active {
@@ -160,7 +175,8 @@ impl StackCounter {
         }
     }
 
-    /// Keeps the rows of a long recording few, by merging those that share a bin of the time seen so far.
+    /// Bounds the number of rows of a long recording under [`TimeDetail::Binned`], by merging those
+    /// that fall in one bin. `extent` gives the time that has been seen so far.
     #[inline]
     pub fn compact(&mut self, extent: impl FnOnce() -> TimeRange) {
         if self.detail.times == TimeDetail::Binned && self.rows.len() >= self.rows_before_binning {

@@ -1,19 +1,21 @@
-//! Runs an analysis over an input's events, whether they come from its file or were kept.
+//! Runs an analysis over the events of an input, whether they are read from its file or replayed
+//! from memory.
 
 use super::selector::FilteredSink;
 use super::{Analysis, EventFilter, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Conventions, Event, HeapCall, Needs, Sink, TimeRange};
 
-/// The events of one input, which can be had as often as the question needs.
+/// The events of one input. They can be read more than once, since some requests take two passes.
 pub trait EventSource {
+    /// How the events of this input's format are to be understood.
     fn conventions(&self) -> &'static Conventions;
 
     /// Pushes every event into `sink`, and returns the tables that they refer to.
     fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog>;
 }
 
-/// An analysis that only lets the selection see the events' times.
+/// An analysis that does nothing, so that a pass only shows the selector the events' times.
 struct PreviewAnalysis;
 
 impl Analysis for PreviewAnalysis {
@@ -33,17 +35,20 @@ impl Analysis for PreviewAnalysis {
     }
 }
 
-/// What a first look at all the events tells.
+/// What a first pass over all the events finds out, for an analysis that must know it in advance.
 #[derive(Clone, Copy)]
 pub struct Preview {
     /// The part of the input's time that the slice covers.
     pub extent: TimeRange,
+    /// The number of allocation sites in the input.
     pub sites: usize,
+    /// The number of events in the input, selected or not.
     pub events: u64,
+    /// The time of the last event, from which a slice such as "the last second" is counted.
     last: u64,
 }
 
-/// A feed, and the user's choice among its events.
+/// Reads the events of a source into an analysis, under the user's filter.
 pub struct Driver<'a> {
     source: &'a mut dyn EventSource,
     filter: &'a EventFilter,
@@ -59,7 +64,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Takes a pass of its own, the first time.
+    /// Finds the input's extent and size. The first call takes a pass over all the events.
     pub fn preview(&mut self) -> Result<Preview> {
         if let Some(preview) = self.preview {
             return Ok(preview);
@@ -86,7 +91,8 @@ impl<'a> Driver<'a> {
         Ok(*self.preview.insert(preview))
     }
 
-    /// Shows every event to `analysis`.
+    /// Shows every event to `analysis`. Returns the input's tables, and the selector with what it
+    /// saw.
     pub fn run(mut self, analysis: &mut impl Analysis) -> Result<(&'a Catalog, EventSelector<'a>)> {
         let last = if self.filter.slice.needs_end() {
             self.preview()?.last

@@ -1,10 +1,12 @@
-//! Numbers the values that events have in one field, for a view that is grouped by it.
+//! Interns the values that events have in one field, for a view that is grouped by that field.
 
 use crate::model::{Catalog, KindId, StrId, Strings};
 
+/// The distinct values of one payload field, each with an id that a row can hold.
 pub struct FieldLabels {
+    /// The name of the field.
     key: String,
-    /// The empty one stands for events that lack the field.
+    /// The values, as text. The empty string stands for events that lack the field.
     pub values: Strings,
 }
 
@@ -16,7 +18,7 @@ impl FieldLabels {
         }
     }
 
-    /// The id in `values` of the value that this payload has.
+    /// Returns the id in `values` of the field's value in this payload.
     #[inline(never)]
     pub fn intern(&mut self, catalog: &Catalog, kind: KindId, payload: &[u8]) -> StrId {
         let value = catalog[kind]

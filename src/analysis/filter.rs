@@ -1,4 +1,5 @@
-//! x
+//! The user's choice of events, as plain values. An [`EventSelector`](super::EventSelector) applies
+//! it to an input.
 
 use std::str::FromStr;
 
@@ -6,16 +7,17 @@ use super::Condition;
 use crate::diagnostics::{Error, Result};
 use crate::model::{EventKind, SECOND, TimeSlice, parse_decimal, parse_duration};
 
-/// The user's choice of events. An empty list picks everything.
+/// Which events and spans a report is about. An empty list selects everything.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct EventFilter {
     pub slice: TimeSlice,
+    /// The name of a kind of event, or of a span.
     pub event: Option<String>,
-    /// Whether `event` also picks the names that merely start with it.
+    /// Whether `event` also selects the kinds whose names merely start with it.
     pub by_prefix: bool,
-    /// Ids or names.
+    /// The ids or names of threads.
     pub threads: Vec<String>,
-    /// Ids, or the names of main threads.
+    /// The ids or names of processes. A process is usually named after its main thread.
     pub processes: Vec<String>,
     pub cpus: Vec<u32>,
     pub condition: Option<Condition>,
@@ -24,17 +26,18 @@ pub struct EventFilter {
 }
 
 impl EventFilter {
-    /// Whether it has a choice that only calls and waits can meet.
+    /// Whether the filter has a part that only calls and waits can meet, and samples cannot.
     pub fn picks_spans(&self) -> bool {
         self.slower_than.is_some() || !self.pairs.is_empty()
     }
 
-    /// Whether, asked for a critical path, it names the calls whose slowest is meant.
+    /// Whether the filter singles out some calls. A critical path is then that of the slowest of
+    /// them, instead of that of the whole time slice.
     pub fn picks_calls(&self) -> bool {
         self.picks_spans() || self.event.is_some() || self.condition.is_some()
     }
 
-    /// Whether events of this kind are picked.
+    /// Whether events of this kind pass the filter. Side-band events never do.
     pub fn picks_kind(&self, kind: &EventKind) -> bool {
         let is_named = |name: &String| {
             kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name))
@@ -59,7 +62,8 @@ impl FromStr for Pair {
 }
 
 impl Pair {
-    /// Names have colons of their own (`sched:sched_switch`), so every colon is tried as the divide.
+    /// Each way to read the text as an entry and an exit. Event names have colons of their own
+    /// (`sched:sched_switch`), so every colon is tried as the separator.
     pub fn halves(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .match_indices(':')
@@ -67,11 +71,13 @@ impl Pair {
     }
 }
 
-/// How long something must take to be counted.
+/// How long a call, a wait or a wake-up must take to be counted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SlowerThan {
+    /// Strictly longer than this.
     Nanoseconds(u64),
-    /// A fraction, in billionths: at or above that percentile of the spans with the same name.
+    /// At or above this percentile of the spans with the same name. It is a fraction in billionths,
+    /// so p99 is 990,000,000.
     Percentile(u64),
 }
 

@@ -1,4 +1,41 @@
-//! From events to weights. Each analysis keeps only what is open or live, and knows nothing of formats or names.
+//! Turns the events of one input into weights on its stacks.
+//!
+//! An analysis sees each event once, in time order, and keeps only its sums and whatever is still
+//! open: a call that has not returned, a block that has not been freed. It knows nothing of file
+//! formats, and its stacks are ids whose frames have not been symbolized yet.
+//!
+//! # Map
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `request`, `aggregate` | What is asked of an analysis, and what it gives back |
+//! | `filter`, `condition` | Which events the user wants |
+//! | `selector`, `driver` | Applying that filter while the events are read into an analysis |
+//! | `row`, `counter`, `bins` | Adding up weights by stack, and by thread or time if needed |
+//! | `weighted_rows`, `run_report` | The sums, and the warnings and time range that go with them |
+//! | `samples/` | Every weight that is not about the heap |
+//! | `span`, `waits/` | Finding calls and waits, and who ended each wait |
+//! | `heap/` | Matching frees with allocations: leaks, the peak, and waste |
+//! | `schedule/` | When each thread ran and waited, and the critical path |
+//! | `statistics` | Counts of events and latencies of spans, for a summary |
+//!
+//! # One request, from events to an aggregate
+//!
+//! Suppose that the user asks where thread 7 waited, in a perf.data file with context switches.
+//!
+//! 1. The view becomes a [`Request::Weights`], with the weight `wait` and an [`EventFilter`] that
+//!    names the thread. [`Request::run`] checks the options, and chooses the analysis from the
+//!    weight's family: here, the `EventAggregator` of `samples/`.
+//! 2. A [`Driver`] has the [`EventSource`] read the input. Each event goes first to the
+//!    [`EventSelector`], which notes its time and kind, and then to the aggregator. Events that the
+//!    filter excludes go there too, since a wait may begin before the time slice.
+//! 3. Thread 7 is switched out at 10 ms and in again at 14 ms. At the second event, `waits/` yields
+//!    a [`Span`] of 4 ms, with the stack on which the thread blocked. The selector confirms that
+//!    the span passes the filter.
+//! 4. The aggregator clips the span to the time slice, and adds it to a `StackCounter` as a [`Row`]
+//!    with one hit and a weight of 4,000,000 ns. Later waits on that stack add to that row.
+//! 5. When the input ends, waits that are still open are closed and counted. The rows are returned
+//!    as [`Aggregate::Events`] in an [`AnalysisResult`], from which `profile` builds a view.
 
 mod aggregate;
 mod bins;

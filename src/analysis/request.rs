@@ -1,4 +1,4 @@
-//! What an analysis is asked for, and the choice of the analysis that can answer.
+//! What an analysis is asked for, and the choice of the analysis that can provide it.
 
 use super::heap::weights::{HeapOptions, aggregate_heap};
 use super::samples::EventAggregator;
@@ -79,7 +79,7 @@ impl Request {
         Ok(())
     }
 
-    /// Plays the events of one input through the analysis.
+    /// Checks the request, and reads the events of one input into the analysis that it needs.
     pub fn run(&self, source: &mut dyn EventSource) -> Result<AnalysisResult> {
         let weight = self.weight_for(source.conventions());
         self.check(&weight)?;
@@ -101,8 +101,8 @@ impl Request {
     }
 }
 
-/// Plays the events of an input through `aggregator`. For `prefers_ticks`, see
-/// [`EventOptions`](EventOptions::prefers_ticks).
+/// Reads the events of an input into `aggregator`. For `prefers_ticks`, see
+/// [`EventOptions::prefers_ticks`].
 fn aggregate_events(
     driver: Driver<'_>,
     mut aggregator: EventAggregator,
@@ -118,7 +118,7 @@ fn aggregate_events(
     })
 }
 
-/// Plays the events of an input, and keeps when each thread ran and waited.
+/// Reads the events of an input, and keeps when each thread ran and waited.
 fn build_schedule(driver: Driver<'_>, filter: &EventFilter) -> Result<AnalysisResult> {
     let picks_calls = filter.picks_calls();
     let mut builder = ScheduleBuilder::new(picks_calls);

@@ -1,8 +1,9 @@
-//! x
+//! A row of weights, and the level of detail that decides which rows are added together.
 
 use crate::model::{KindId, SpanClass, StackId, StrId, ThreadId};
 
-/// Events that are alike, or one event.
+/// A weight on a stack. It stands for one event or span, or for the sum of all those that the
+/// view's [`Detail`] does not tell apart.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Row {
     pub stack: StackId,
@@ -11,24 +12,31 @@ pub struct Row {
     pub cpu: u32,
     /// In a view by label, the label's value, as an id in [`labels`](super::WeightedRows::labels).
     pub label: StrId,
-    /// The span's name, where that is not the kind's.
+    /// The name of a span, or the empty string if the span is named after its kind of event.
     pub name: StrId,
     /// For a span between context switches, why the thread was off its CPU.
     pub switch: Option<SpanClass>,
     /// Whether the weight is the length of a span that starts at `time`.
     pub is_span: bool,
+    /// The number of samples or spans.
     pub hits: u64,
+    /// Their total cost, in the unit of the weight that is counted.
     pub weight: u64,
+    /// When the event happened, or when its span or bin starts. It means nothing in a row that is
+    /// summed over all time.
     pub time: u64,
 }
 
-/// What to keep apart, beside stacks and kinds.
+/// What keeps two rows apart, besides their stacks and their kinds of event. Each detail costs
+/// rows, so a view asks only for those that it shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Detail {
+    /// Whether each thread has rows of its own.
     pub threads: bool,
     pub split: Split,
     pub times: TimeDetail,
-    /// A span that others lie in keeps their time too, so that its length is known. Weights then do not add up.
+    /// Whether a span keeps the time of the spans nested in it, so that its full length is known.
+    /// The weights then add up to more than the elapsed time.
     pub whole_spans: bool,
     pub linking: WaitDetail,
 }
@@ -62,7 +70,7 @@ impl Detail {
         }
     }
 
-    /// What tells `row` from the other rows of its stack.
+    /// What distinguishes `row` from the other rows of its stack.
     #[inline(always)]
     pub fn key(self, row: &Row) -> RowKey {
         RowKey {
@@ -99,27 +107,33 @@ impl RowKey {
     };
 }
 
+/// How much of the times of events the rows keep.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum TimeDetail {
+    /// No times are kept, so memory follows the number of distinct stacks.
     #[default]
     Summed,
     /// One row for each event, so memory follows the number of events.
     Exact,
-    /// Exact until there are many rows, and then by [`Bins`].
+    /// One row for each event until there are many, and then one for each stack in each of the
+    /// [`Bins`](super::Bins).
     Binned,
 }
 
-/// What a report wants to know of waits, beyond their stacks.
+/// What a report wants to know about waits, besides their stacks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct WaitDetail {
+    /// Whether it shows the thread and the stack that ended each wait.
     pub wakers: bool,
-    /// The time from a wake-up until the thread runs is counted apart.
+    /// Whether it groups waits by their reason. The time from a wake-up until the thread runs again
+    /// is then counted separately.
     pub causes: bool,
-    /// Waits on every sort of lock count, each with its lock.
+    /// Whether it reports on locks. Waits on every kind of lock then count, each with its lock.
     pub locks: bool,
 }
 
 impl WaitDetail {
+    /// Whether waits have to be attributed to their locks and wakers at all.
     pub fn is_wanted(self) -> bool {
         self != Self::default()
     }

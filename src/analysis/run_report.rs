@@ -1,4 +1,5 @@
-//! What any run over an input leaves to be said: the time that it covered, its warnings, and why it may be empty.
+//! What every pass over an input reports, whichever analysis it ran: the time that it covered, its
+//! warnings, and why it may have found nothing.
 
 use std::cmp::Reverse;
 
@@ -6,16 +7,17 @@ use super::EventSelector;
 use crate::diagnostics::{EmptyReason, ReadingNotice, ReportNotice, Warning};
 use crate::model::{Catalog, KindId, NO_CPU, TimeRange};
 
+/// The facts about one pass over an input that outlive its selector.
 #[derive(Debug, Clone)]
 pub struct RunReport {
     /// The part of the input's time that the slice covers, if it has times.
     pub extent: Option<TimeRange>,
     pub warnings: Vec<Warning>,
-    /// A reason for finding nothing that lies in the user's choice of events.
+    /// Set if the user's filter is enough to explain an empty result.
     filter_problem: Option<EmptyReason>,
     /// A note on each thread, process and CPU of the filter that this input does not have.
     unmatched: Vec<ReportNotice>,
-    /// How many events of each kind the input holds, most first.
+    /// The name of each kind of event in the input with its count, the most frequent first.
     events: Vec<(String, u64)>,
 }
 
@@ -54,7 +56,8 @@ impl RunReport {
         notes.into_iter().map(Warning::from).collect()
     }
 
-    /// Why the input called `name` gave nothing: the user's choice of events if that is to blame, and else `otherwise`.
+    /// Says why the input called `name` gave nothing. The reason is the user's filter if that is to
+    /// blame, and `otherwise` if it is not.
     pub fn explain_emptiness(&self, name: &str, otherwise: &EmptyReason) -> String {
         self.filter_problem
             .as_ref()
@@ -63,6 +66,7 @@ impl RunReport {
     }
 }
 
+/// The first part of the filter that excluded every event, if any part did.
 fn filter_problem(catalog: &Catalog, selector: &EventSelector<'_>) -> Option<EmptyReason> {
     let filter = selector.filter;
     let range = selector.range;

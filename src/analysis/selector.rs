@@ -1,4 +1,4 @@
-//! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
+//! Applies the user's filter to the events of one input, and defines what an analysis is.
 
 use super::{EventFilter, Span};
 use crate::diagnostics::{Error, ReportNotice, Result};
@@ -7,16 +7,18 @@ use crate::model::{
     ThreadId, TimeRange,
 };
 
-/// Something that learns from the events of one input.
+/// A consumer of the events of one input. It is a [`Sink`] that is also given the selector.
 pub trait Analysis {
+    /// Which costly parts of events the reader has to supply.
     fn needs(&self) -> Needs;
 
-    /// As [`Sink::reads_payloads`].
+    /// Whether it looks at the fields of events. See [`Sink::reads_payloads`].
     fn reads_payloads(&self) -> bool {
         true
     }
 
-    /// Sees every event, picked or not, since a span or a block may begin outside the slice.
+    /// Takes one event. It is given every event, selected or not, since a span or a heap block may
+    /// begin outside the time slice. The analysis asks `selector` about what it means to count.
     fn event(
         &mut self,
         catalog: &Catalog,
@@ -24,13 +26,14 @@ pub trait Analysis {
         event: &Event<'_>,
     ) -> Result<()>;
 
-    /// As [`Sink::heap_calls`], for calls that are all picked.
+    /// Takes heap calls in bulk, and returns how many it took from the front. All of them pass the
+    /// filter. See [`Sink::heap_calls`].
     fn heap_calls(&mut self, _calls: &[HeapCall]) -> usize {
         0
     }
 }
 
-/// An analysis and its selection, as the sink that a reader feeds.
+/// An analysis and its selector, joined into the sink that a reader pushes events into.
 pub struct FilteredSink<'a, 'f, A> {
     pub selector: &'a mut EventSelector<'f>,
     pub analysis: &'a mut A,
@@ -52,7 +55,8 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
         let Self { selector, analysis } = self;
-        // The first call at each time comes as an event, which is how the selection learns of that time.
+        // The first call at each time has to come as an event, because that is how the selector
+        // learns of the time.
         let is_picked = selector.first.is_some()
             && selector.last == log.time
             && selector.is_simple()
@@ -72,36 +76,43 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     }
 }
 
-/// What a kind of event is to a selection.
+/// What the selector has decided about one kind of event, so that names are compared only once.
 #[derive(Clone, Copy)]
 struct KindSelection {
     is_side_band: bool,
     is_picked: bool,
 }
 
-/// A [`EventFilter`] at work on one input.
+/// An [`EventFilter`] applied to one input. It says which events and spans pass, and notes enough
+/// about all of them to explain an empty result afterwards.
 pub struct EventSelector<'f> {
     pub filter: &'f EventFilter,
-    /// Final once the first event has been seen.
+    /// The time slice, on the input's clock. It is final once the first event has been seen.
     pub range: TimeRange,
-    /// The times of the first and last events so far. Of bookkeeping, only context switches can be last.
+    /// The time of the first event that is not side-band.
     pub first: Option<u64>,
+    /// The time of the last event so far. Side-band events count only in an input that has context
+    /// switches.
     pub last: u64,
-    /// The latest time of anything.
+    /// The latest time so far of any event or span, including side-band events.
     pub end: u64,
-    /// How many events of each kind the input holds, picked or not.
+    /// How many events of each kind the input holds, selected or not. Indexed by `KindId`.
     pub counts: Vec<u64>,
     /// Whether any event had a field that the condition names.
     pub saw_condition_field: bool,
-    /// Whether any span was picked, before its length was looked at.
+    /// Whether any span passed the rest of the filter, before its length was tested.
     pub saw_span: bool,
-    /// Whether anything happened on the threads and CPUs picked, and the CPU last asked about.
+    /// Whether anything happened on the selected threads and CPUs.
     pub saw_selected_thread: bool,
+    /// The CPU that was last tested, which shows whether the input records CPUs at all.
     pub latest_cpu: u32,
+    /// The time of the input's last event, if a preview has found it, and otherwise 0.
     known_last: u64,
     filters_threads_or_cpus: bool,
     has_switches: bool,
+    /// Indexed by `KindId`.
     kinds: Vec<KindSelection>,
+    /// Whether each thread passes the filter, indexed by `ThreadId`. It is filled on demand.
     threads: Vec<bool>,
     /// For each CPU of the filter, whether any event or span was on it.
     seen_cpus: Vec<bool>,
@@ -132,6 +143,7 @@ impl<'f> EventSelector<'f> {
         }
     }
 
+    /// Notes the time and the kind of an event, before the analysis sees it.
     #[inline]
     fn observe(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
         if event.kind.index() >= self.kinds.len() {
@@ -139,7 +151,7 @@ impl<'f> EventSelector<'f> {
         }
         self.end = self.end.max(event.time);
         if self.kinds[event.kind.index()].is_side_band {
-            // Waits go on after the last sample.
+            // A wait can go on after the last sample, so context switches extend the input.
             self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
             self.last = if self.has_switches {
                 self.end
@@ -162,6 +174,7 @@ impl<'f> EventSelector<'f> {
         }
     }
 
+    /// Classifies the kinds that the reader has declared since the last call.
     #[cold]
     fn learn_kinds(&mut self, catalog: &Catalog) {
         let classify = |kind: &EventKind| KindSelection {
@@ -173,6 +186,7 @@ impl<'f> EventSelector<'f> {
         self.counts.resize(self.kinds.len(), 0);
     }
 
+    /// Fixes the time slice, now that the `time` of the first event is known.
     #[cold]
     fn start(&mut self, catalog: &Catalog, time: u64) -> Result<()> {
         if !catalog.has_times && !self.filter.slice.is_whole() {
@@ -194,12 +208,13 @@ impl<'f> EventSelector<'f> {
         }
     }
 
-    /// Whether events are picked by nothing but their kinds and their times.
+    /// Whether events are selected by nothing but their kinds and their times.
     #[inline]
     pub fn is_simple(&self) -> bool {
         !self.filters_threads_or_cpus && self.filter.condition.is_none()
     }
 
+    /// Whether an event passes the filter.
     #[inline(always)]
     pub fn wants(&mut self, catalog: &Catalog, event: &Event<'_>) -> bool {
         self.wants_kind(event.kind)
@@ -214,7 +229,7 @@ impl<'f> EventSelector<'f> {
         self.kinds[kind.index()].is_picked
     }
 
-    /// Whether a span is picked, leaving aside when it was and how long it took.
+    /// Whether a span passes the filter, leaving aside when it happened and how long it took.
     #[inline]
     pub fn wants_span(&mut self, catalog: &Catalog, span: &Span) -> bool {
         let is_named = |name: &String| self.wants_kind(span.kind) || span.name(catalog) == name;
@@ -223,6 +238,7 @@ impl<'f> EventSelector<'f> {
             && self.wants_thread_and_cpu(catalog, span.thread, span.cpu)
     }
 
+    /// Whether the filter's threads, processes and CPUs include this thread on this CPU.
     #[inline]
     pub fn wants_thread_and_cpu(&mut self, catalog: &Catalog, thread: ThreadId, cpu: u32) -> bool {
         if !self.filters_threads_or_cpus {
@@ -275,7 +291,8 @@ impl<'f> EventSelector<'f> {
         notes
     }
 
-    /// Whether the event's fields meet the condition, or `None` if it lacks them.
+    /// Whether the event meets the filter's condition, or `None` if it has none of the fields that
+    /// the condition names. Without a condition, every event meets it.
     #[inline]
     pub fn verdict(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<bool> {
         if self.filter.condition.is_none() {
@@ -284,6 +301,8 @@ impl<'f> EventSelector<'f> {
         self.judge(&catalog[event.kind].fields(event.payload))
     }
 
+    /// Whether `fields` meet the filter's condition, or `None` if it names none of them. This is
+    /// for a caller that adds fields of its own to those of the payload.
     pub fn judge(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
         let is_met = self
             .filter
@@ -295,7 +314,7 @@ impl<'f> EventSelector<'f> {
     }
 }
 
-/// An id in decimal, or in hexadecimal as OSv's threads have it.
+/// Parses an id in decimal, or in hexadecimal, as the ids of OSv's threads are written.
 fn parse_id(text: &str) -> Option<u64> {
     match text.strip_prefix("0x") {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),

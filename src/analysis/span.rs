@@ -1,15 +1,16 @@
-//! x
+//! A span of time on a thread, such as a call or a wait, and what is known about who ended it.
 
 use crate::model::{
     Catalog, CpuContext, Event, KindId, LockId, LockKind, Meaning, SpanClass, StackId, StrId,
     ThreadId, TimeRange,
 };
 
-/// From an event to the one that ends it. Thread, CPU, stack and payload are the first event's.
+/// The time from one event to the event that ends it. The kind, thread, CPU, stack and payload are
+/// those of the first event.
 #[derive(Debug, Clone)]
 pub struct Span {
     pub kind: KindId,
-    /// Empty where the kind's name serves.
+    /// The empty string if the span is named after its kind of event.
     pub name: StrId,
     pub class: SpanClass,
     /// Whether it comes from context switches rather than from an entry and an exit.
@@ -20,14 +21,17 @@ pub struct Span {
     pub thread: ThreadId,
     pub cpu: u32,
     pub stack: StackId,
+    /// Empty unless the span's finder was asked to keep payloads.
     pub payload: Vec<u8>,
-    /// Whether its fields meet the user's condition; `None` while no event of the span had them.
+    /// Whether its fields meet the user's condition. It is `None` as long as no event of the span
+    /// has had the fields that the condition names.
     pub verdict: Option<bool>,
-    /// Only where they were asked for.
+    /// The lock and the wake-up of a wait. Present only if attribution was asked for.
     pub attribution: Option<Box<WaitAttribution>>,
 }
 
 impl Span {
+    /// A span that begins at `event`, and has no length yet.
     pub(crate) fn open(
         event: &Event<'_>,
         name: StrId,
@@ -67,8 +71,8 @@ impl Span {
         self
     }
 
-    /// Whether its thread may have ended it on another CPU, in the time that a wrapped ring lost. An idle period ends on
-    /// the CPU where it began.
+    /// Whether the span's end may have been logged on another CPU, and overwritten when that CPU's
+    /// ring buffer wrapped. An idle period cannot be, since it ends on the CPU where it began.
     pub(crate) fn may_have_lost_its_end(&self, catalog: &Catalog) -> bool {
         self.class != SpanClass::Idle
             && catalog
@@ -76,11 +80,12 @@ impl Span {
                 .is_some_and(|complete| self.time.start < complete)
     }
 
-    /// Whether the spans inside it have their own shares of its time.
+    /// Whether other spans may lie inside this one, and take their time out of its own.
     pub(crate) fn nests(&self) -> bool {
         self.is_whole && self.class == SpanClass::Call
     }
 
+    /// Identifies the span's name without looking up its text.
     pub(crate) fn name_key(&self) -> SpanName {
         match self.name {
             _ if self.switched => SpanName::OffCpu(self.class),
@@ -98,7 +103,7 @@ impl Span {
     }
 }
 
-/// Where a span's name comes from. Equal values are equal names.
+/// Where a span's name comes from. Equal values stand for equal names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SpanName {
     OffCpu(SpanClass),
@@ -106,7 +111,8 @@ pub enum SpanName {
     Own(StrId),
 }
 
-/// What was running when a thread was woken. It need not be the cause: the thread may have been interrupted.
+/// What was running when a thread was woken. It need not be the cause: the thread may have been
+/// interrupted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Waker {
     pub thread: ThreadId,
@@ -114,6 +120,7 @@ pub struct Waker {
     pub context: Option<CpuContext>,
 }
 
+/// The moment at which a thread was made runnable, and by whom.
 #[derive(Debug, Clone, Copy)]
 pub struct Waking {
     pub waker: Waker,
@@ -121,7 +128,7 @@ pub struct Waking {
 }
 
 impl Waking {
-    /// `event` is a wake-up, or the release of a lock.
+    /// The waking that `event` causes. The event is a wake-up, or the release of a lock.
     pub fn by(event: &Event<'_>) -> Self {
         let context = match event.meaning {
             Meaning::Wake(_) => None,
@@ -139,20 +146,20 @@ impl Waking {
     }
 }
 
-/// A lock, as one wait used it.
+/// The lock that a wait was for, and the kind of lock that the wait used it as, if known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LockUse {
     pub lock: LockId,
     pub sort: Option<LockKind>,
 }
 
-/// What is known of a wait beyond its own stack.
+/// What is known about a wait besides its own stack: what it was for, and what ended it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct WaitAttribution {
     pub waking: Option<Waking>,
     pub lock: Option<LockUse>,
-    /// Of those who handed the lock on during the wait, the one who had kept it longest.
+    /// Of the threads that handed the lock on during the wait, the one that had held it longest.
     pub holder: Option<Waker>,
-    /// It was still going on when the recording ended.
+    /// Whether the wait was still going on when the recording ended.
     pub is_unended: bool,
 }

@@ -8,10 +8,12 @@ use super::{
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Event, Map, NO_CPU, Needs, StrId, Strings, TimeRange};
 
-/// The lengths of spans, by name, in the order that each name first ended.
+/// The lengths of spans in nanoseconds, grouped by name. Names are in the order in which a span of
+/// each first ended.
 #[derive(Debug, Clone, Default)]
 pub struct Latencies {
     names: Strings,
+    /// Indexed by the ids of `names`.
     lengths: Vec<Vec<u64>>,
 }
 
@@ -22,6 +24,7 @@ impl Latencies {
         &mut self.lengths[index]
     }
 
+    /// Adds the spans of another input.
     pub fn merge(&mut self, other: &Self) {
         other
             .iter()
@@ -35,7 +38,7 @@ impl Latencies {
             .for_each(|lengths| lengths.sort_unstable());
     }
 
-    /// Each name with its lengths, sorted.
+    /// Each name that has any spans, with their lengths in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u64])> {
         let named = (0..)
             .map(StrId)
@@ -44,26 +47,29 @@ impl Latencies {
         named.filter(|(_, lengths)| !lengths.is_empty())
     }
 
+    /// The sum of `lengths`, which saturates instead of overflowing.
     pub fn total(lengths: &[u64]) -> u64 {
         lengths
             .iter()
             .fold(0, |sum, &length| sum.saturating_add(length))
     }
 
-    /// The least, the 50th, 90th, 99th and 99.9th percentiles, and the greatest.
+    /// The minimum, the 50th, 90th, 99th and 99.9th percentiles, and the maximum. `sorted` must not
+    /// be empty.
     pub fn percentiles(sorted: &[u64]) -> [u64; 6] {
         [0, 500, 900, 990, 999, 1000].map(|thousandths| percentile(sorted, thousandths * 1_000_000))
     }
 }
 
-/// Which events to count, and whether to measure every span too.
+/// A request for the [`Statistics`] of the events that pass a filter.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StatisticsRequest {
     pub filter: EventFilter,
+    /// Whether to measure the length of every span too.
     pub is_timed: bool,
 }
 
-/// What one input holds.
+/// What one input holds, as a summary reports it.
 #[derive(Debug, Clone)]
 pub struct Statistics {
     pub counts: EventCounts,
@@ -72,19 +78,24 @@ pub struct Statistics {
     pub outcome: RunReport,
 }
 
+/// The numbers and times of the selected events.
 #[derive(Debug, Clone, Default)]
 pub struct EventCounts {
-    /// Picked events, by kind and by thread.
+    /// The number of events of each kind, indexed by `KindId`.
     pub kinds: Vec<u64>,
+    /// The number of events on each thread, indexed by `ThreadId`.
     pub threads: Vec<u64>,
-    /// The times of the first and last picked events: of all, and of each CPU.
+    /// The times of the first and last events.
     pub time: Option<TimeRange>,
+    /// The times of the first and last events on each CPU.
     pub cpus: Map<u32, TimeRange>,
     pub latencies: Latencies,
 }
 
+/// The analysis that gathers [`Statistics`].
 struct StatisticsCounter {
     counts: EventCounts,
+    /// Present only if spans are to be measured.
     spans: Option<Spans>,
     stacks: StackCounter,
 }
@@ -143,6 +154,7 @@ impl Analysis for StatisticsCounter {
 }
 
 impl EventCounts {
+    /// Records the length of the part of `span` that lies in the time slice.
     fn add_span_length(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, span: &Span) {
         self.latencies
             .lengths_of(span.name(catalog))
@@ -151,6 +163,7 @@ impl EventCounts {
 }
 
 impl StatisticsRequest {
+    /// Reads the events of one input, and counts them.
     pub fn answer(&self, source: &mut dyn EventSource) -> Result<Statistics> {
         let spans = self.is_timed.then(Spans::default);
         let mut counter = StatisticsCounter {

@@ -1,23 +1,25 @@
-//! Weights on the stacks of one input, as every analysis gives them.
+//! The weights on the stacks of one input, in the form that every analysis gives them.
 
 use super::Row;
 use super::waits::wait_counter::{AttributedWait, WaitKey};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{StackId, Strings, Unit, Weight};
 
-/// Stacks with weights, before they have names.
+/// Stacks with weights. The stacks are the recorded ones, and have not been symbolized yet.
 #[derive(Debug, Clone)]
 pub struct WeightedRows {
     pub rows: Vec<Row>,
-    /// Where they were asked for, one for each of the first rows. The rest are of threads that were running.
+    /// The locks and wakers of waits, if the view asked for them. Entry `i` belongs to row `i`. Any
+    /// rows after the last entry are of threads that were running.
     pub links: Vec<AttributedWait>,
-    /// In a view by label, its values.
+    /// In a view that is grouped by a label, the values that [`Row::label`] refers to.
     pub labels: Option<Strings>,
     pub weight: Weight,
     pub unit: Unit,
     /// Whether the weights are estimates from samples, and so vary by chance.
     pub sampled: bool,
-    /// Only stacks with a function whose name contains this belong to the weight.
+    /// If set, a stack counts only if it has a function whose name contains this text. That can be
+    /// checked only after symbolization.
     pub through: Option<&'static str>,
     pub warnings: Vec<Warning>,
 }
@@ -36,7 +38,7 @@ impl WeightedRows {
         }
     }
 
-    /// What the time of the row with this index was spent on, and who ended it.
+    /// What the time of the row with this index was spent on, and who ended it if it was a wait.
     pub fn link(&self, row: usize) -> WaitKey {
         self.links
             .get(row)

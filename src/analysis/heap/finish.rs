@@ -1,4 +1,4 @@
-//! Turns the counts of a heap that has been followed into rows: what became of the blocks allocated in the slice.
+//! Turns the aggregator's cells into rows, once the input has ended.
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ use crate::model::{AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR};
 /// What became of an input's allocations.
 pub struct HeapResult {
     pub rows: Vec<Row>,
-    /// One for each row.
+    /// Entry `i` has the figures of row `i`.
     pub heap_rows: Vec<HeapRow>,
     pub facts: HeapFacts,
     pub warnings: Vec<Warning>,
 }
 
 impl HeapAggregator {
-    /// Leaves one cell for each site, and returns what the cells were.
+    /// Merges the cells of each site into one, and returns the former cells as cohorts.
     fn fold_cells(&mut self) -> Vec<Cohort> {
         let mut indices = vec![NONE; self.sites.len()];
         let mut folded: Vec<SiteCell> = Vec::new();
@@ -55,7 +55,8 @@ impl HeapAggregator {
         cohorts
     }
 
-    /// A row for each site and bin, or for each site if there is a history. Hits and weight are left to the caller.
+    /// Returns a row for each site in each bin, or for each site if there is a history. The caller
+    /// fills in their hits and weights.
     pub fn finish(
         mut self,
         catalog: &Catalog,
@@ -109,7 +110,8 @@ impl HeapAggregator {
             timeline: std::mem::take(&mut self.timeline),
             sample_interval: Some(sample_interval(catalog))
                 .filter(|&interval| interval > 0 && !self.cells.is_empty()),
-            // It is of all processes together, and would mislead beside the heap of only some.
+            // Resident memory is that of all processes together, and would mislead beside the heap
+            // of only some.
             resident: selector
                 .is_simple()
                 .then(|| ResidentPeak::of(catalog, selector.range))
@@ -186,7 +188,8 @@ impl HeapAggregator {
                 },
             )
         };
-        // Cells are freed as they become rows, from the last, since this is when a heap takes the most memory.
+        // Cells are freed as they become rows, from the last, since this is when the analysis
+        // itself uses the most memory.
         let mut rows = Vec::with_capacity(cells.len());
         let mut heap_rows = Vec::with_capacity(cells.len());
         while let Some(cell) = cells.pop() {
@@ -207,7 +210,8 @@ impl HeapAggregator {
         })
     }
 
-    /// A block from before every CPU's log begins may have been freed on a CPU whose record of that is gone.
+    /// Stops counting as live the blocks that were allocated before `complete_from`, and returns
+    /// how many there were. Each may have been freed on a CPU whose record of that was overwritten.
     fn forget_doubtful_blocks(&mut self, complete_from: u64) -> u64 {
         let doubtful = self
             .blocks

@@ -1,22 +1,26 @@
-//! When a heap's blocks came and went. This takes a tenth of the memory of a row for each site in each bin.
+//! When a heap's blocks were allocated and freed. This form takes a tenth of the memory of a row
+//! for each site in each bin.
 
-/// The blocks that one site allocated in one bin.
+/// The numbers of blocks that one site allocated in one bin of time.
 #[derive(Debug, Clone, Copy)]
 pub struct Cohort {
-    /// An index into [`HeapHistory::sizes`], as [`HeapRow::in_history`](crate::analysis::HeapRow::in_history) is.
+    /// An index into [`HeapHistory::sizes`].
     pub site: u32,
     pub bin: u32,
     pub allocations: u64,
     pub temporary: u64,
-    /// Still held at the end of the bin, at the end of the slice, and at the end of the input.
+    /// Blocks that were still live at the end of the bin.
     pub kept: u64,
+    /// Blocks that were still live at the end of the time slice.
     pub live: u64,
+    /// Blocks that were never freed.
     pub leaked: u64,
 }
 
 /// Blocks of one cohort that were freed in one later bin.
 #[derive(Debug, Clone, Copy)]
 pub struct CohortRelease {
+    /// An index into [`HeapHistory::cohorts`].
     pub cohort: u32,
     pub bin: u32,
     pub blocks: u64,
@@ -26,12 +30,15 @@ pub struct CohortRelease {
 #[derive(Debug, Clone, Copy)]
 pub struct BlockSize {
     pub requested: u64,
+    /// The usable size, which is never less than the requested one.
     pub given: u64,
 }
 
-/// Cohorts and releases are in time order.
+/// The allocations and frees of every site, by bin of time. Cohorts and releases are in time order.
 #[derive(Debug, Default)]
 pub struct HeapHistory {
+    /// One entry for each site. A row's [`in_history`](crate::analysis::HeapRow::in_history) is an
+    /// index into this.
     pub sizes: Vec<BlockSize>,
     pub cohorts: Vec<Cohort>,
     pub releases: Vec<CohortRelease>,
@@ -46,12 +53,12 @@ pub struct LiveChange {
 }
 
 impl HeapHistory {
-    /// The bytes asked for by some blocks of `cohort`.
+    /// The requested bytes of this many `blocks` of `cohort`.
     pub fn bytes(&self, cohort: &Cohort, blocks: u64) -> u64 {
         blocks.saturating_mul(self.sizes[cohort.site as usize].requested)
     }
 
-    /// In no order.
+    /// Every change in a site's live bytes from one bin to the next, in no particular order.
     pub fn changes(&self) -> impl Iterator<Item = LiveChange> {
         let signed = |cohort, blocks| i64::try_from(self.bytes(cohort, blocks)).unwrap_or(i64::MAX);
         let rises = self

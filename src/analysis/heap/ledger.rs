@@ -1,17 +1,58 @@
-//! Small counters for the sites of a heap log that has no addresses. Such a log has tens of millions of calls, and is
-//! counted fastest if the counters of all its sites fit in the CPU's cache.
+//! The heap ledger: the fast path for counting the calls of a heap log that has no addresses.
+//!
+//! Such a log, as heaptrack writes it, is tens of millions of calls that each say only "site S
+//! allocated a block" or "a block of site S was freed". The sites come in nearly random order, so
+//! the time goes on cache misses and mispredicted branches. The ledger therefore keeps just 16
+//! bytes for each site, so that all of them fit in the CPU's cache, and its loop does not branch on
+//! whether a call is a free.
+//!
+//! It works as a write-back cache in front of the aggregator's much larger cells. A site is
+//! *opened* with its block size and its number of live blocks. The ledger then counts the site's
+//! calls until the site is *closed*, when the aggregator adds those counts to the cell.
+//!
+//! The ledger takes only the calls that change nothing but these counters. It stops at:
+//!
+//! - a call on a site that is not open;
+//! - a free for which the site has no live block;
+//! - an allocation that would take the live bytes above a *ceiling*, which is the peak so far, or
+//!   the highest level in the current bin of a timeline.
+//!
+//! The aggregator then opens the site and tries again, or handles that call itself.
+//!
+//! # Example
+//!
+//! Site A has blocks of 10 bytes and is opened with 2 live. Site B has blocks of 30 bytes and is
+//! opened with 1 live. So 50 bytes are live. The peak so far is 80, which leaves 30 of headroom.
+//! Each site is shown as its live blocks, allocations and temporary blocks:
+//!
+//! ```text
+//! call       A        B        headroom
+//! (opened)   2 0 0    1 0 0    30
+//! alloc A    3 1 0    1 0 0    20
+//! free A     2 1 1    1 0 0    30         temporary: nothing was allocated in between
+//! alloc B    2 1 1    2 1 0     0         equals the peak, but does not pass it
+//! free A     1 1 1    2 1 0    10         not temporary: the newest block is B's
+//! alloc B    not taken, since 30 bytes do not fit in the headroom
+//! ```
+//!
+//! [`HeapLedger::count`] returns 4, with 70 bytes live. The fifth call makes a new peak of 100
+//! bytes. The aggregator closes every site for it, because each cell has to know how many blocks it
+//! had at the peak. A heap that is not growing seldom has a new peak, so nearly all its calls stay
+//! here.
 
 use std::hint::select_unpredictable;
 
 use crate::model::{HeapCall, SiteId, prefetch};
 
-/// What has happened to a site since its account was opened.
+/// What has happened to a site since it was opened in the ledger.
 #[derive(Clone, Copy)]
 pub struct SiteCounters {
+    /// The bytes of each block, or `u32::MAX` if the site is not open.
     size: u32,
-    /// Blocks not yet freed, including those that the account was opened with.
+    /// Blocks not yet freed, including those that the site was opened with.
     pub open: u32,
-    /// Allocations in the low half and temporary ones in the high, so that one addition counts either.
+    /// Allocations in the low 32 bits and temporary blocks in the high 32, so that one addition can
+    /// count either.
     counts: u64,
 }
 
@@ -25,34 +66,40 @@ impl SiteCounters {
     }
 }
 
+/// The counters of a site that is not open.
 const CLOSED: SiteCounters = SiteCounters {
     size: u32::MAX,
     open: 0,
     counts: 0,
 };
-/// No count can overflow if it starts below this, and takes no more calls than this.
+/// No 32-bit counter can overflow if it starts below this, and takes no more calls than this.
 const MAX_COUNT: u32 = 1 << 30;
 
-/// The heap as a whole.
+/// The state of the heap as a whole, which the ledger and the aggregator both update.
 #[derive(Default)]
 pub struct HeapLevel {
     pub live_bytes: u64,
     pub peak_bytes: u64,
-    /// The address or site of the latest allocation, until it is freed.
+    /// The address of the latest allocation, or its site if it has none, until that block is freed.
+    /// A free of this block makes it a temporary one.
     pub newest_block: Option<u64>,
 }
 
+/// Compact counters for the sites that are open. The module's header explains their use.
 #[derive(Default)]
 pub struct HeapLedger {
-    /// By site.
+    /// Indexed by `SiteId`.
     sites: Vec<SiteCounters>,
-    /// The sites whose accounts may be open.
+    /// Every site that has been opened since all were last closed. Some may be closed again, or be
+    /// listed twice.
     opened: Vec<SiteId>,
+    /// The calls that have been counted since all sites were last closed.
     calls: usize,
 }
 
 impl HeapLedger {
-    /// Opens an account that takes over `open` blocks, unless the site has one or its numbers are too large.
+    /// Opens `site` with `open` live blocks of `size` bytes. Returns false if it is open already,
+    /// or if those numbers are too large for the counters.
     pub fn open(&mut self, site: SiteId, size: u64, open: u64) -> bool {
         self.sites
             .resize(self.sites.len().max(site.index() + 1), CLOSED);
@@ -69,6 +116,7 @@ impl HeapLedger {
         is_possible
     }
 
+    /// Closes `site` and returns its counters, if it was open.
     #[inline]
     pub fn close(&mut self, site: SiteId) -> Option<SiteCounters> {
         let counters = self
@@ -78,19 +126,21 @@ impl HeapLedger {
         Some(std::mem::replace(counters, CLOSED))
     }
 
-    /// A site whose account may be open. Asking until there is none starts the ledger afresh.
+    /// Returns a site that may be open. Closing each one until there is none empties the ledger.
     pub fn next_to_close(&mut self) -> Option<SiteId> {
         self.calls = 0;
         self.opened.pop()
     }
 
-    /// Whether all accounts must be closed before more calls are counted.
+    /// Whether all sites must be closed before more calls are counted, so that no counter overflows
+    /// and `opened` stays short.
     pub fn is_full(&self) -> bool {
         self.calls >= MAX_COUNT as usize / 2 || self.opened.len() > self.sites.len() * 2
     }
 
-    /// Counts calls, up to one that has no account, frees a block that its account lacks, or would take the live
-    /// bytes above `ceiling`.
+    /// Counts calls from the front of `calls`, and returns how many. It stops at one whose site is
+    /// not open, that frees a block which its site lacks, or that would take the live bytes above
+    /// `ceiling`.
     #[inline(never)]
     pub fn count(&mut self, level: &mut HeapLevel, ceiling: u64, calls: &[HeapCall]) -> usize {
         const PREFETCH_DISTANCE: usize = 16;
@@ -102,7 +152,8 @@ impl HeapLedger {
         let sites = &mut self.sites[..];
         let calls = &calls[..calls.len().min(MAX_COUNT as usize / 2)];
         let mut taken = 0;
-        // Whether a call is a free is as good as random, so nothing branches on it.
+        // Whether a call is a free is as good as random, so a branch on it would often be
+        // mispredicted.
         while let Some(&call) = calls.get(taken) {
             prefetch(
                 calls

@@ -1,4 +1,20 @@
-//! Matches frees with allocations, and counts the blocks of each site.
+//! Matches frees with allocations, and counts the blocks of each allocation site.
+//!
+//! A site is a stack, a thread and a size, so all its blocks are alike and only their numbers have
+//! to be kept. Those are in a [`SiteCell`], one for each site in each bin of time in which it was
+//! active. Without bins, each site has one cell.
+//!
+//! Calls arrive in two ways. [`Analysis::event`] takes one at a time and handles every case.
+//! [`Analysis::heap_calls`] takes long runs of calls that have no addresses, and counts the
+//! ordinary ones in the [`ledger`], whose header has a worked example. While the ledger has a site,
+//! that site's cell is out of date, so the slow path follows two rules:
+//!
+//! - Before it reads or changes a site's cell, it calls `flush_site`.
+//! - Before anything that depends on all the cells at one moment, it calls `flush_ledger`. Those
+//!   are a new peak, a new bin, the end of a process, and the end of the input.
+//!
+//! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
+//! on them. `snapshots` handles the inputs that have sums instead of calls.
 
 mod finish;
 pub(crate) mod history;
@@ -23,66 +39,87 @@ use crate::model::{
     MAPPING_ALLOCATOR, Map, Meaning, Needs, SamplingScale, SiteId,
 };
 
+/// Stands for no cell, or no release, in place of an index.
 const NONE: u32 = u32::MAX;
 
-/// Counts of blocks, for a site in a bin.
+/// The counts of the blocks that one site allocated in one bin of time.
 #[derive(Default)]
 struct SiteCell {
     site: SiteId,
     bin: u32,
-    /// The site's previous cell that may still have open blocks.
+    /// The site's previous cell that may still have open blocks, or `NONE`.
     below: u32,
-    /// The bytes that each block stands for.
+    /// The bytes that each block stands for. In a sampled log, that is more than its own size.
     size: u64,
     allocations: u64,
+    /// Blocks that were freed before any other block was allocated.
     temporary: u64,
+    /// Blocks that have not been freed so far.
     open: u64,
+    /// Blocks that were live at the end of the time slice, but did not leak.
     freed_after_slice: u64,
-    /// Never freed, but gone with their process, and so not `open`.
+    /// Blocks that were never freed but went with their process, and so are not `open`.
     abandoned: u64,
-    /// `open` as it was at the peak numbered `peak_seen`. Copied lazily, so that a new peak costs nothing.
+    /// `open` as it was at the peak numbered `peak_number`. See `catch_up_with_peak`.
     open_at_peak: u64,
     peak_number: u64,
+    /// Blocks of this site that were freed during this bin. With a history, only the cell's own
+    /// blocks count here, and frees of older ones are releases.
     frees_in_bin: u64,
-    /// Its latest release, or `NONE`.
+    /// The index of the cell's latest [`CohortRelease`], or `NONE`.
     release: u32,
 }
 
+/// Where the blocks of one site are counted.
+///
+/// A free without an address does not say which block it is of, so it is taken to be of the newest:
+/// first those allocated after the time slice, then those of `open_cell` and the cells below it,
+/// and then those allocated before the slice.
 #[derive(Clone, Copy)]
 struct SiteState {
+    /// Whether the site's thread, CPU and allocator pass the filter.
     is_picked: bool,
+    /// The site's cell for the latest bin in which it has one, or `NONE`.
     newest_cell: u32,
-    /// Blocks without addresses are taken to be freed newest first: those after the slice, then `open_cell` and the
-    /// cells below it, then those before.
+    /// The site's newest cell that may have open blocks, or `NONE`.
     open_cell: u32,
+    /// Live blocks that are not counted because they were allocated after the time slice.
     after_slice: u64,
+    /// Other live blocks that are not counted, such as those from before the time slice.
     before_slice: u64,
 }
 
+/// The analysis that finds what became of the blocks that were allocated in the time slice.
 pub struct HeapAggregator {
-    /// The layer whose events are not counted.
+    /// Where an allocation is logged by two layers, the one whose events are not counted.
     ignored_layer: AllocationLayer,
     bins: Option<Bins>,
     /// When the latest bin ends.
     bin_end: u64,
-    /// Whether bins go into a history, and leave one row for each site.
+    /// Whether the bins go into a history, which leaves one row for each site.
     keeps_history: bool,
-    /// That of the allocations that are counted.
+    /// The kind of event of the allocations that are counted.
     kind: KindId,
+    /// Indexed by `SiteId`.
     sites: Vec<SiteState>,
-    /// The sites of each process that has not ended.
+    /// The sites of each process that has not ended, keyed by its pid.
     by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<SiteCell>,
-    /// By address: the block's cell, if it is counted, and when it was allocated.
+    /// The live blocks, keyed by address. Each has its cell, or `NONE` if it is not counted, and
+    /// the time of its allocation.
     blocks: Map<u64, (u32, u64)>,
     level: HeapLevel,
-    /// Has the latest counts of some sites, which their open cells lack until the accounts are closed.
+    /// Holds the latest counts of some sites. Their open cells lack those until they are flushed.
     ledger: HeapLedger,
+    /// How many times the live bytes have reached a new peak.
     peaks: u64,
+    /// For each bin so far, the most bytes that were live in it.
     timeline: Vec<u64>,
     releases: Vec<CohortRelease>,
     snapshots: SnapshotAggregator,
+    /// Frees of blocks whose allocations are not in the input.
     unmatched_frees: u64,
+    /// Allocations at the address of a live block, whose free must therefore be missing.
     lost_frees: u64,
 }
 
@@ -126,6 +163,8 @@ impl Analysis for HeapAggregator {
         Ok(())
     }
 
+    /// Counts calls in the ledger, and gives it each site as that site first comes up. It stops at
+    /// a call that the ledger cannot take, which the reader then sends as an event.
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
         let mut taken = 0;
         while self.level.peak_bytes < 1 << 62 {
@@ -150,7 +189,8 @@ impl Analysis for HeapAggregator {
 }
 
 impl HeapAggregator {
-    /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
+    /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they
+    /// were made.
     pub fn new(layer: AllocationLayer, bins: Option<Bins>, keeps_history: bool) -> Self {
         Self {
             ignored_layer: if layer == AllocationLayer::Allocator {
@@ -177,6 +217,7 @@ impl HeapAggregator {
         }
     }
 
+    /// Moves on to the bin that holds `time`.
     #[cold]
     fn start_bin(&mut self, time: u64) {
         let Some(bins) = self.bins else { return };
@@ -196,7 +237,8 @@ impl HeapAggregator {
         self.timeline.len().saturating_sub(1) as u32
     }
 
-    /// Hands the counting for a site's open cell to the ledger, if that can take it and does not have it yet.
+    /// Hands the counting for a site's open cell to the ledger. Returns false if the site has no
+    /// open cell in this bin, if the ledger has the site already, or if its numbers are too large.
     fn open_in_ledger(&mut self, site: SiteId) -> bool {
         let bin = self.bin();
         let cell = self
@@ -209,6 +251,7 @@ impl HeapAggregator {
         })
     }
 
+    /// Takes a site out of the ledger, if it is there, and adds its counts to its open cell.
     #[inline]
     fn flush_site(&mut self, site: SiteId) {
         if let Some(counters) = self.ledger.close(site) {
@@ -220,6 +263,7 @@ impl HeapAggregator {
         }
     }
 
+    /// Takes every site out of the ledger, which brings all the cells up to date.
     fn flush_ledger(&mut self) {
         while let Some(site) = self.ledger.next_to_close() {
             self.flush_site(site);
@@ -285,6 +329,7 @@ impl HeapAggregator {
         }
     }
 
+    /// Adds the state of the sites that the reader has interned since the last call.
     #[cold]
     fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
         for (id, site) in (self.sites.len() as u32..)
@@ -307,7 +352,8 @@ impl HeapAggregator {
         }
     }
 
-    /// Takes the blocks of a process that has ended out of the live bytes. They stay leaked.
+    /// Takes the blocks of a process that has ended out of the live bytes. They still count as
+    /// leaked.
     #[cold]
     fn abandon(&mut self, pid: Option<u32>) {
         self.flush_ledger();
@@ -328,7 +374,7 @@ impl HeapAggregator {
         }
     }
 
-    /// The cell of `site` for the latest bin.
+    /// The index of the cell of `site` for the latest bin, which is created if there is none.
     #[inline]
     fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64) -> u32 {
         let bin = self.bin();
@@ -353,6 +399,7 @@ impl HeapAggregator {
         *newest
     }
 
+    /// Frees the newest live block of `site`, for a free that has no address.
     #[inline]
     fn free_newest(&mut self, site: SiteId, time: u64, selector: &EventSelector<'_>) {
         self.flush_site(site);
@@ -380,6 +427,8 @@ impl HeapAggregator {
         self.release(cell, site.0.into(), time, selector);
     }
 
+    /// Counts the free of a block of the cell `index`, which is `NONE` if the block is not counted.
+    /// `block` is the block's address, or its site if it has no address.
     #[inline]
     fn release(&mut self, index: u32, block: u64, time: u64, selector: &EventSelector<'_>) {
         let is_temporary = self
@@ -425,6 +474,11 @@ impl HeapAggregator {
 }
 
 impl SiteCell {
+    /// Brings `open_at_peak` up to date, and must be called before `open` changes.
+    ///
+    /// Copying every cell's count at every new peak would be quadratic in a growing heap. Instead,
+    /// a peak only gets a number. If the cell has not seen the latest number, then it has not
+    /// changed since that peak, so `open` is still what it was then.
     #[inline]
     fn catch_up_with_peak(&mut self, peaks: u64) {
         self.open_at_peak =
@@ -442,6 +496,7 @@ fn sample_interval(catalog: &Catalog) -> u64 {
         .map_or(0, |sampling| sampling.period)
 }
 
+/// How to scale up the counts of a site in a sampled log. Mappings are never sampled.
 fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
     let site = &catalog[site];
     let is_mapping = &catalog.strings[site.allocator] == MAPPING_ALLOCATOR;
@@ -455,7 +510,8 @@ fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
     )
 }
 
-/// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.
+/// Whether an allocation meets the filter's condition. Whatever its payload has, it also has the
+/// requested size as `size`, `len` and `req_len`, and any known usable size as `alloc_len`.
 fn meets_condition(
     catalog: &Catalog,
     selector: &mut EventSelector<'_>,

@@ -1,24 +1,26 @@
-//! The moment at which the recorded processes had most in memory, and what that was.
+//! Finds the peak of the recorded processes' resident memory (RSS), and what it consisted of.
 
 use crate::model::{Attachment, AttachmentKind, Catalog, Map, TimeRange};
 
-/// Bytes in memory, over all processes. The parts add up to the whole.
+/// The resident bytes of all processes together, at their highest. The parts add up to `bytes`.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]
 pub struct ResidentPeak {
     pub bytes: u64,
-    /// The blocks that were live then, and the anonymous mappings that the program made itself. `None` unless the heap
-    /// was recorded.
+    /// The heap blocks that were live then. It is `None` unless the heap was recorded.
     pub heap_bytes: Option<u64>,
+    /// The anonymous mappings that the program made itself. It is `None` unless the heap was
+    /// recorded.
     pub mapped_bytes: Option<u64>,
     /// Stacks, variables, and what the allocator holds but has not given out.
     pub other_anonymous_bytes: u64,
     pub file_bytes: u64,
     pub shared_bytes: u64,
-    /// The most that any one process ever had, by the kernel's count, which misses nothing between two looks.
+    /// The most that any one process ever had, by the kernel's own count, which cannot miss a peak
+    /// between two of the recorder's readings. It is not one of the parts.
     pub kernel_peak_bytes: u64,
 }
 
-/// One process at one moment, or the sum of several.
+/// The resident bytes of one process at one moment, or the sum for several processes.
 #[derive(Clone, Copy, Default)]
 struct ResidentParts {
     heap: u128,
@@ -44,6 +46,9 @@ impl ResidentParts {
     }
 }
 
+/// The 64-bit word with this index in a reading of resident memory. In order, the words are the
+/// anonymous, file and shared bytes, the kernel's peak, and, if the heap was recorded, the bytes of
+/// its blocks and of its mappings.
 fn word_at(attachment: &Attachment, index: usize) -> Option<u64> {
     attachment
         .bytes
@@ -53,10 +58,12 @@ fn word_at(attachment: &Attachment, index: usize) -> Option<u64> {
         .map(|&word| u64::from_le_bytes(word))
 }
 
+/// Divides one reading into parts that do not overlap.
 fn parts(attachment: &Attachment) -> ResidentParts {
     let [anonymous, files, shared, _, blocks, mappings] =
         std::array::from_fn(|index| word_at(attachment, index).unwrap_or(0).into());
-    // Blocks need not be in memory at all, while mappings are counted by their page faults.
+    // Mappings take their share first: they are counted by their page faults, whereas a live block
+    // need not be resident at all.
     let mapped = u128::min(mappings, anonymous);
     let heap = blocks.min(anonymous - mapped);
     ResidentParts {
@@ -69,7 +76,7 @@ fn parts(attachment: &Attachment) -> ResidentParts {
 }
 
 impl ResidentPeak {
-    /// Within `range`, if the recorder noted sizes.
+    /// The peak within `range`, if the recorder took readings of resident memory.
     pub fn of(catalog: &Catalog, range: TimeRange) -> Option<Self> {
         let all = catalog.host.attachments().iter();
         let mut attachments: Vec<_> = all
@@ -87,7 +94,8 @@ impl ResidentPeak {
             sum = sum
                 .combine(new, u128::wrapping_add)
                 .combine(old, u128::wrapping_sub);
-            // A size holds until the next, so the last one before the range is the first in it.
+            // A reading holds until the next, so the last one before the range is also the first in
+            // it.
             if attachment.time <= range.start || sum.total() > peak.total() {
                 peak = sum;
             }

@@ -1,4 +1,5 @@
-//! Size classes of common allocators, with default settings on a 64-bit machine with 4 KiB pages.
+//! The size classes of common allocators, with default settings on a 64-bit machine with 4 KiB
+//! pages.
 
 /// An allocator whose rounding we can predict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
@@ -20,12 +21,14 @@ impl AllocatorModel {
         if size > 1 << 62 {
             return size;
         }
-        // Rounded up to one of four equal steps between two powers of two.
+        // The size rounded up to one of four equal steps between two powers of two, and to at least
+        // a multiple of 16.
         let stepped = size.next_multiple_of((size.next_power_of_two() / 8).max(16));
         match self {
             Self::Glibc => {
                 let chunk = (size + 8).next_multiple_of(16).max(32);
-                // The threshold for mapping starts here, and rises in a program that frees mapped blocks.
+                // This is the initial mmap threshold. It rises in a program that frees mapped
+                // blocks.
                 if chunk >= 128 << 10 {
                     (chunk + 8).next_multiple_of(4096) - 16
                 } else {
@@ -49,7 +52,7 @@ impl AllocatorModel {
     }
 }
 
-/// As gperftools 2.10 reports them.
+/// The size classes up to 32 KiB, as gperftools 2.10 reports them.
 const TCMALLOC_CLASSES: &[u32] = &[
     8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256, 288, 320, 352,
     384, 416, 448, 480, 512, 576, 640, 704, 768, 896, 1024, 1152, 1280, 1408, 1536, 1792, 2048,

@@ -1,4 +1,5 @@
-//! Heaps that are known by sums rather than by calls: one snapshot, a series of them, or samples of allocations.
+//! Handles the inputs that describe a heap by sums rather than by calls: one snapshot, a series of
+//! snapshots, or samples of allocations.
 
 use super::HeapResult;
 use crate::analysis::{Bins, EventSelector, HeapRow, HeapUsage, Row};
@@ -6,14 +7,14 @@ use crate::model::{
     Catalog, Event, FieldValue, HeapTotals, KindId, Map, SnapshotPart, StackId, ThreadId,
 };
 
-/// What some stack held in one snapshot of a series.
+/// The live bytes of one stack in one snapshot of a series.
 #[derive(Clone, Copy)]
 struct StackBytes {
     row: Row,
     bytes: u64,
 }
 
-/// Samples of allocations that share a row.
+/// What samples of allocations must have in common to share a row.
 #[derive(PartialEq, Eq, Hash)]
 struct SampleKey {
     stack: StackId,
@@ -22,20 +23,27 @@ struct SampleKey {
     bin: usize,
 }
 
+/// Makes rows from the [`HeapTotals`] of an input.
 #[derive(Default)]
 pub struct SnapshotAggregator {
     bins: Option<Bins>,
     rows: Vec<Row>,
+    /// Entry `i` has the figures of row `i`.
     heap_rows: Vec<HeapRow>,
+    /// The index of the row for each key.
     sampled: Map<SampleKey, usize>,
     /// The row of the latest sample on each stack and thread.
     latest_sampled: Map<(StackId, ThreadId), usize>,
     has_peaks: bool,
-    /// Of a series: the snapshot that is being read, the last whole one, and the largest.
+    /// In a series, the snapshot that is being read.
     current: Vec<StackBytes>,
+    /// In a series, the last complete snapshot that has stacks.
     latest: Vec<StackBytes>,
+    /// In a series, the snapshot whose stacks hold the most bytes so far.
     largest: Vec<StackBytes>,
+    /// For each bin so far, the most bytes that were live in it.
     timeline: Vec<u64>,
+    /// The live bytes of the whole heap in the latest snapshot.
     level: u64,
 }
 
@@ -146,8 +154,9 @@ impl SnapshotAggregator {
     }
 
     fn add_sample(&mut self, key: SampleKey, row: Row, usage: HeapUsage) {
-        // That a block stayed live is an event of another kind, just after its allocation. Both belong in one row, or a
-        // report by bytes requested would say that none of them leaked.
+        // A sampled block that stayed live has a second event, of another kind, just after its
+        // allocation. Both belong in one row, or a report by requested bytes would say that none of
+        // those bytes leaked.
         let stack_and_thread = (key.stack, key.thread);
         let allocation = self
             .latest_sampled
@@ -176,6 +185,7 @@ impl SnapshotAggregator {
         heap.given_size = heap.size;
     }
 
+    /// Begins the next snapshot of a series, in which the whole heap has `level` live bytes.
     fn start_snapshot(&mut self, bin: usize, level: u64) {
         self.end_snapshot();
         if self.bins.is_some() {
@@ -188,7 +198,8 @@ impl SnapshotAggregator {
         self.level = level;
     }
 
-    /// A snapshot without stacks leaves the stacks as they were.
+    /// Completes the current snapshot. With bins, it adds rows for the growth since the previous
+    /// one. A snapshot without stacks leaves the stacks as they were.
     fn end_snapshot(&mut self) {
         let Some(time) = self.current.first().map(|stack| stack.row.time) else {
             return;
@@ -216,7 +227,8 @@ impl SnapshotAggregator {
         self.has_peaks = true;
     }
 
-    /// Puts what the sums tell in place of `result`, if the input had any.
+    /// If the input had any sums, puts their rows in front of those of `result`, and corrects its
+    /// facts to what sums can tell.
     pub fn finish(mut self, mut result: HeapResult) -> HeapResult {
         self.end_snapshot();
         let mut at_peak = Map::default();

@@ -8,25 +8,33 @@ use crate::analysis::{AllocatorModel, Bins, Cohort, HeapHistory, ResidentPeak, S
 use crate::diagnostics::{EmptyReason, MissingData};
 use crate::model::{HeapWeight, Recorder, StrId, Weight};
 
-/// What became of some allocations. Bytes are those asked for unless the name says otherwise.
+/// What became of some allocations. `allocations`, `temporary` and the fields that end in `_blocks`
+/// count blocks. The rest are bytes, of the requested size unless they say otherwise.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapUsage {
     pub allocations: u64,
+    /// Blocks that were freed before any other block was allocated.
     pub temporary: u64,
     pub requested: u64,
+    /// The usable size of all the blocks, which includes the allocator's rounding.
     pub allocated: u64,
     pub leaked_blocks: u64,
+    /// Bytes that were never freed.
     pub leaked: u64,
+    /// The usable size of the blocks that were never freed.
     pub leaked_allocated: u64,
     pub live_blocks: u64,
+    /// Bytes that were live at the end of the time slice.
     pub live: u64,
     pub peak_blocks: u64,
+    /// Bytes that were live when the heap as a whole was at its peak.
     pub peak: u64,
-    /// Leaked, but matched by a suppression, and so not part of `leaked`.
+    /// Bytes that leaked but match a suppression, and so are not part of `leaked`.
     pub suppressed: u64,
 }
 
 impl HeapUsage {
+    /// The bytes that the allocator added by rounding up sizes.
     pub fn wasted(&self) -> u64 {
         self.allocated.saturating_sub(self.requested)
     }
@@ -54,7 +62,7 @@ impl HeapUsage {
             })
     }
 
-    /// Whether a sum has stuck at the largest number. The sums that are not listed are never larger than these.
+    /// Whether a sum has saturated. The sums that are not tested are never larger than these.
     pub fn has_overflowed(&self) -> bool {
         [
             self.allocations,
@@ -67,6 +75,7 @@ impl HeapUsage {
         .contains(&u64::MAX)
     }
 
+    /// Moves the leaked bytes to `suppressed`.
     pub fn suppress(&mut self) {
         *self = Self {
             suppressed: self.leaked,
@@ -96,7 +105,8 @@ impl HeapUsage {
 }
 
 impl HeapHistory {
-    /// Without a peak, which is of the whole time. Where the log is of samples, blocks are not scaled up as bytes are.
+    /// The usage of one cohort. It has no peak, which belongs to the whole time. In a sampled log,
+    /// its bytes are scaled up but its numbers of blocks are not.
     #[inline]
     pub fn used(&self, cohort: &Cohort) -> HeapUsage {
         HeapUsage {
@@ -117,45 +127,48 @@ impl HeapHistory {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapRow {
     pub used: HeapUsage,
-    /// The size of each block, asked for and given. A snapshot has neither, and shows the mean.
+    /// The requested size of each block. For a snapshot, which has only sums, it is the mean.
     pub size: u64,
+    /// The usable size of each block. It equals `size` if it is not known.
     pub given_size: u64,
     pub alignment: u64,
     pub allocator: StrId,
     /// How much the site's live bytes changed during the bin.
     pub growth: i64,
-    /// Which site it is in [`HeapFacts::history`]. Such a row is of the whole time, and has no `growth`.
+    /// The site's index in [`HeapFacts::history`]. A row that has one covers the whole time, and
+    /// has no `growth`.
     pub in_history: Option<u32>,
 }
 
-/// What the input could tell.
+/// What is known about an input's heap as a whole, including which weights it can give.
 #[derive(Debug, Clone, Default)]
 pub struct HeapFacts {
-    /// Each call was logged, as opposed to a snapshot of sums.
+    /// Whether the input is a log of calls, as opposed to a snapshot of sums.
     pub has_calls: bool,
-    /// Allocations were counted even if they were later freed.
+    /// Whether allocations were counted even if they were later freed.
     pub has_totals: bool,
     pub has_frees: bool,
     pub has_peaks: bool,
-    /// It has the bytes in use, but not how many blocks those are.
+    /// Whether the input has the bytes in use, but not the number of blocks.
     pub lacks_blocks: bool,
+    /// Whether usable sizes are known, from the input or from `model`.
     pub has_given_sizes: bool,
-    /// It counts the program's own calls to `mmap`, and not the allocator's blocks.
+    /// Whether the program's own calls to `mmap` are counted, instead of the allocator's blocks.
     pub is_of_mappings: bool,
-    /// The model that stood in for given sizes.
+    /// The model that supplied the usable sizes, if the input had none.
     pub model: Option<AllocatorModel>,
     pub bins: Option<Bins>,
-    /// By bin, the most bytes that were live.
+    /// For each of the `bins`, the most bytes that were live in it.
     pub timeline: Vec<u64>,
     /// The mean bytes between samples, if the figures are scaled up from those.
     pub sample_interval: Option<u64>,
     pub resident: Option<ResidentPeak>,
-    /// Empty unless it was asked for, and of several inputs.
+    /// It is empty unless it was asked for, and also once several inputs have been merged.
     pub history: Arc<HeapHistory>,
 }
 
 impl HeapFacts {
-    /// Whether the input has what it takes to count `weight`.
+    /// Whether the input has the data that `weight` needs.
     pub fn can_tell(&self, weight: &Weight) -> bool {
         weight.of_heap().is_some_and(|weight| match weight {
             HeapWeight::Allocations | HeapWeight::Requested | HeapWeight::Allocated => {
@@ -225,7 +238,7 @@ impl HeapFacts {
         })
     }
 
-    /// Of several inputs, only what all of them can tell is known.
+    /// Combines the facts of two inputs. A weight is then available only if both can give it.
     pub fn merge(&mut self, other: &Self) {
         self.has_calls &= other.has_calls;
         self.has_totals &= other.has_totals;

@@ -42,14 +42,15 @@ pub struct HeapWeights {
     /// For each of those rows, its figures under every weight of the heap.
     pub usage: Arc<Vec<HeapRow>>,
     pub facts: HeapFacts,
-    /// Whose calls the stacks are of, which decides how many frames are stripped from them.
+    /// The layer that logged the allocations, which decides how many frames are stripped from their
+    /// stacks.
     pub layer: AllocationLayer,
     /// The model that was asked for. `facts` has it only if it was needed.
     asked_model: Option<AllocatorModel>,
 }
 
 /// Matches the frees of an input with its allocations. `is_default` says that the user did not
-/// choose `weight`, so that another may take its place in a snapshot that cannot give it.
+/// choose `weight`, so that another may replace it for a snapshot that cannot give it.
 pub fn aggregate_heap(
     mut driver: Driver<'_>,
     mut weight: Weight,
@@ -99,6 +100,7 @@ pub fn aggregate_heap(
     Ok((heap, catalog, RunReport::new(catalog, &selector)))
 }
 
+/// Chooses the bins. That takes a preview of the input, since they depend on its length.
 fn bins_for(binning: Binning, driver: &mut Driver<'_>) -> Result<Bins> {
     /// Each site may have a cohort in each bin, and each cohort takes time and memory.
     const MAX_COHORTS: u64 = 500_000;

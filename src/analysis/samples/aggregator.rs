@@ -1,5 +1,5 @@
-//! Gives each stack its weight, for every weight that is not about the heap. Every decision that depends on
-//! which of those weights is counted is in this file.
+//! Gives each stack its weight, for every weight that is not about the heap. Every decision that
+//! depends on which of those weights is counted is in this file.
 #![warn(clippy::wildcard_enum_match_arm)]
 
 use super::parallelism::Parallelism;
@@ -17,26 +17,29 @@ use crate::model::{
     StrId, TimeRange, Unit, Weight,
 };
 
+/// The analysis that adds up samples and spans by stack, under one weight.
 pub struct EventAggregator {
     weight: Weight,
-    /// The same weight, in the form that the matches here cover.
+    /// `weight` as an [`EventWeight`], so that the matches in this file can be exhaustive.
     counted: EventWeight,
     counter: StackCounter,
-    /// Plain waits, which stand in for locks where no lock was traced.
+    /// Plain waits, which stand in for waits on locks if no lock was traced.
     fallback: StackCounter,
-    /// These two take the waits instead, where their ties are wanted.
+    /// Takes the waits in place of `counter` when the view wants their locks or wakers.
     attributed: WaitCounter,
+    /// Takes the waits in place of `fallback` when the view wants their locks or wakers.
     attributed_fallback: WaitCounter,
     wait_detail: WaitDetail,
     spans: Spans,
     nesting: Nesting,
     keeps_spans_whole: bool,
+    /// Present if the view is grouped by a field of the events.
     labels: Option<FieldLabels>,
     idle: IdleAttributor,
     parallelism: Parallelism,
 }
 
-/// What a span is to the weight that is counted.
+/// How a span bears on the weight that is counted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SpanRole {
     Counted,
@@ -155,7 +158,8 @@ impl EventAggregator {
         })
     }
 
-    /// Counts the span that `event` ends, and returns its own weight if it has one: a column's value, or time on the CPU.
+    /// Handles an event that is off the fast path. Counts any span that it ends, and returns the
+    /// event's own weight if it has one: the value of a column, or time on the CPU.
     #[inline(never)]
     fn span_or_column_event(
         &mut self,
@@ -188,6 +192,8 @@ impl EventAggregator {
             .flatten()
     }
 
+    /// The weight of a sample under `latency`: its time on the CPU, divided by the number of
+    /// threads that were running.
     fn latency(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<u64> {
         self.parallelism.follow(catalog, event);
         let kind = &catalog[event.kind];
@@ -227,6 +233,7 @@ impl EventAggregator {
         }
     }
 
+    /// Adds the part of `span` that lies in the time slice, if the weight counts such a span.
     fn add(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, span: Span) {
         let role = self.role_of(&span, selector);
         let part = selector.range.clip(span.time);
@@ -250,7 +257,8 @@ impl EventAggregator {
         }
     }
 
-    /// The rows, and what the input must lack if none of them turns out to count.
+    /// Closes the spans that are still open. Returns the rows, and what to tell the user if none of
+    /// them turns out to count.
     pub fn finish(
         mut self,
         catalog: &Catalog,
@@ -273,7 +281,7 @@ impl EventAggregator {
             self.attributed = self.attributed_fallback;
             weighted.through = (!self.wait_detail.locks).then_some("futex");
         } else if self.wait_detail.locks {
-            // The sleeps inside the calls that were timed must not count again.
+            // Where the calls on a lock were timed, the sleeps inside them must not count again.
             let lock_of = |key: &WaitKey| key.lock.map(|lock_use| lock_use.lock);
             let timed: Set<_> = self
                 .attributed
@@ -358,6 +366,7 @@ fn empty_reason(weight: EventWeight, catalog: &Catalog) -> EmptyReason {
     }
 }
 
+/// The row for `part` of a span.
 fn span_row(span: &Span, part: TimeRange) -> Row {
     let &Span {
         stack,
@@ -430,7 +439,8 @@ fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: Row, detail: 
     counter.add(row, key);
 }
 
-/// The nanoseconds that a sample stands for, if its kind can tell.
+/// The nanoseconds of CPU time that a sample stands for, if its kind of event has periods in
+/// nanoseconds or a fixed frequency.
 pub fn time_on_cpu(kind: &EventKind, period: u64) -> Option<u64> {
     if kind.unit == Unit::NANOSECONDS {
         Some(period)
@@ -440,7 +450,8 @@ pub fn time_on_cpu(kind: &EventKind, period: u64) -> Option<u64> {
 }
 
 impl WeightedRows {
-    /// Events of different kinds measure different things, so only one kind is kept unless the user chose.
+    /// Keeps only the rows of the first kind of event that the input declares, unless the user
+    /// chose the kinds, since different kinds measure different things. Also sets the unit.
     fn keep_one_kind(&mut self, catalog: &Catalog, selector: &EventSelector<'_>) -> Result<()> {
         let declared = (0..).map(KindId).zip(&selector.counts);
         let present: Vec<_> = declared
@@ -449,7 +460,7 @@ impl WeightedRows {
             .collect();
         let is_candidate = |id, kind: &EventKind| match self.weight.event_name() {
             Some(name) => kind.answers_to(name),
-            // A span may have been picked by its own name.
+            // A span may have been selected by its own name, rather than by its kind's.
             None => {
                 selector.wants_kind(id) || self.rows.iter().any(|row| row.is_span && row.kind == id)
             }
@@ -496,7 +507,8 @@ impl WeightedRows {
         Ok(())
     }
 
-    /// Time on the CPU comes from one kind of sample, however many could tell it. Returns that kind.
+    /// Keeps only one kind of the samples that measure time on the CPU, so that this time is not
+    /// counted twice. Returns that kind.
     fn keep_one_clock(&mut self, catalog: &Catalog) -> Option<KindId> {
         let clock = self
             .rows
@@ -516,6 +528,7 @@ impl WeightedRows {
         clock
     }
 
+    /// Warns if the input has only half of wall time: the time on the CPU, or the time off it.
     fn finish_wall_time(&mut self, catalog: &Catalog) {
         let notice = match (
             self.keep_one_clock(catalog),
@@ -531,6 +544,7 @@ impl WeightedRows {
     }
 }
 
+/// Whether `row` is of samples that measure time on the CPU.
 fn is_running(catalog: &Catalog, row: &Row) -> bool {
     !row.is_span && time_on_cpu(&catalog[row.kind], 1).is_some()
 }

@@ -1,12 +1,13 @@
-//! The ticks of OSv's sampler, among the other tracepoints of a trace. Only the ticks say where time went: the rest
-//! count how often something was called.
+//! Separates the ticks of OSv's sampler from the other tracepoints of a trace. Only the ticks say
+//! where time went. The others count how often something was called.
 
 use crate::analysis::{EventSelector, Row, WeightedRows};
 use crate::diagnostics::AnalysisNotice;
 use crate::model::{Catalog, Recorder};
 
 impl WeightedRows {
-    /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and says what has been counted.
+    /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and adds a note
+    /// that says what has been counted.
     pub(crate) fn choose_osv_ticks(
         &mut self,
         catalog: &Catalog,

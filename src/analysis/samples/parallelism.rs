@@ -1,15 +1,17 @@
-//! How many threads are running at each sample, which turns time on the CPU into time on the clock.
+//! Finds how many threads are running at each sample, which turns CPU time into elapsed time.
 
 use std::collections::VecDeque;
 
 use crate::model::{Catalog, Event, Meaning, Set};
 
+/// Tracks the number of running threads: exactly if the input has context switches, and otherwise
+/// from how closely the samples follow each other.
 #[derive(Default)]
 pub struct Parallelism {
-    /// Thread ids, as switch records tell.
+    /// The ids of the threads that are on a CPU, according to context switches.
     running: Set<u64>,
     has_switches: bool,
-    /// Without those, the times of the samples of the last period.
+    /// Without context switches, the times of the samples in the last sampling period.
     recent: VecDeque<u64>,
 }
 
@@ -18,6 +20,7 @@ impl Parallelism {
         !self.has_switches
     }
 
+    /// Notes a thread that takes or leaves a CPU.
     pub fn follow(&mut self, catalog: &Catalog, event: &Event<'_>) {
         let id = catalog[event.thread].id;
         match event.meaning {
@@ -29,7 +32,8 @@ impl Parallelism {
         self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
     }
 
-    /// The share of the clock's time that falls to a sample of `nanoseconds` on the CPU.
+    /// The elapsed time that a sample of `nanoseconds` of CPU time accounts for. Returns `None` for
+    /// a sample of the idle task.
     pub fn share(
         &mut self,
         catalog: &Catalog,
@@ -44,7 +48,8 @@ impl Parallelism {
             self.running.insert(id);
             return Some(nanoseconds / self.running.len() as u64);
         }
-        // Each running thread is sampled once in a period. The margin keeps a thread's own last sample out.
+        // Each running thread is sampled once in a period. The window is 2% shorter than that, so
+        // that it leaves out this thread's own previous sample.
         let window = nanoseconds - nanoseconds / 50;
         while self
             .recent

@@ -1,4 +1,4 @@
-//! x
+//! Builds a [`Schedule`] from the events of an input.
 
 use super::{
     CpuSample, FirstWakeup, Pause, PauseKind, Schedule, SlowestCall, ThreadLocation, ThreadStart,
@@ -12,18 +12,22 @@ use crate::model::{
     Catalog, Event, Map, Meaning, Needs, SpanClass, SwitchReason, ThreadId, TimeRange,
 };
 
-/// Makes a [`Schedule`].
+/// The analysis that makes a [`Schedule`]. It follows every thread, selected or not, since a
+/// critical path can lead through any of them. Its maps are keyed by thread ids of the recorded
+/// system.
 pub struct ScheduleBuilder {
     finder: SpanFinder,
-    /// Only if the user picked calls.
+    /// Finds the calls that pass the filter, if the filter singles out any.
     calls: Option<Spans>,
     slowest_call: Option<SlowestCall>,
     tracks: Vec<Track>,
-    /// By thread id, its latest track, and its start if that has not been seen to run yet.
+    /// The latest track of each thread id.
     latest_tracks: Map<u64, TrackId>,
+    /// The creation of each thread that has not been seen to run yet.
     forks: Map<u64, ThreadStart>,
+    /// The first wake-up of each thread that has not been seen to run yet.
     first_wakeups: Map<u64, FirstWakeup>,
-    /// By thread id, its latest wake-up.
+    /// The latest wake-up of each thread.
     wakings: Map<u64, Waking>,
     has_wakes: bool,
 }
@@ -86,6 +90,8 @@ impl ScheduleBuilder {
         }
     }
 
+    /// Notes on the track of the event's thread what the event says: a sample, a fork, a wake-up,
+    /// or the thread's end.
     fn update_track(&mut self, catalog: &Catalog, event: &Event<'_>) {
         let own = self.track_of(catalog, event);
         let track = &mut self.tracks[own.index()];
@@ -127,7 +133,8 @@ impl ScheduleBuilder {
                 });
             }
             Meaning::Fork(child) => {
-                // A fork may be told twice, by a record and by a tracepoint, and the child may run in between.
+                // A fork may be reported twice, by a record and by a tracepoint, and the child may
+                // run in between.
                 let is_known = self
                     .latest_tracks
                     .get(&child)
@@ -144,6 +151,7 @@ impl ScheduleBuilder {
         }
     }
 
+    /// The current track of the event's thread, which is created if there is none.
     fn track_of(&mut self, catalog: &Catalog, event: &Event<'_>) -> TrackId {
         let id = catalog[event.thread].id;
         *self.latest_tracks.entry(id).or_insert_with(|| {
@@ -196,7 +204,8 @@ impl ScheduleBuilder {
         );
     }
 
-    /// `end` ends a wait that may have begun at any time since the thread's last known one.
+    /// Adds a wait of which only the `end` was recorded. It may have begun at any time since the
+    /// thread's last known pause.
     fn add_wait_without_start(&mut self, catalog: &Catalog, end: &Event<'_>) {
         let &Event {
             stack,
@@ -269,6 +278,8 @@ impl ScheduleBuilder {
         });
     }
 
+    /// Remembers `call` if it is the slowest so far. A span between context switches counts as a
+    /// call only if the filter names an event, or the input has no other spans.
     fn keep_if_slowest(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, call: &Span) {
         let has_only_waits = selector.filter.pairs.is_empty() && catalog.closable_spans.is_empty();
         let is_call = !call.switched || selector.filter.event.is_some() || has_only_waits;
@@ -299,7 +310,8 @@ impl ScheduleBuilder {
             self.keep_if_slowest(catalog, selector, &call);
         }
         let is_clock = self.clock_kinds(catalog);
-        // Context switches show every thread that leaves a CPU, so with them no thread goes silent unseen.
+        // Context switches show every thread that leaves a CPU, so with them no thread can block
+        // unnoticed.
         let complete_from = catalog
             .complete_from
             .filter(|_| !self.finder.knows_switches());
@@ -332,7 +344,8 @@ impl ScheduleBuilder {
         }
     }
 
-    /// By kind, whether it is of the one family of samples that says where threads ran.
+    /// Whether each kind of event, indexed by `KindId`, is in the one family of samples that is
+    /// used to say where threads ran. Samples that measure time are preferred.
     fn clock_kinds(&self, catalog: &Catalog) -> Vec<bool> {
         let kinds = self
             .tracks

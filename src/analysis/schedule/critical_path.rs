@@ -1,4 +1,8 @@
-//! The chain of work and waiting that set the elapsed time, found by walking back from its end.
+//! Finds the critical path: the chain of work and waiting that set the elapsed time.
+//!
+//! The walk starts at the end and goes back in time. It stays on a thread while that thread runs.
+//! At a wait that another thread ended, it moves to that thread, since the waker's work is what the
+//! wait was for. At a thread's start, it moves to the parent.
 
 use super::waiters::Waiters;
 use super::{Pause, PauseKind, Schedule, ThreadStart, TrackId, TrackTime};
@@ -6,50 +10,58 @@ use crate::analysis::span::Waker;
 use crate::analysis::waits::wait_counter::Phase;
 use crate::model::{Catalog, TimeRange};
 
-/// A waiter is taken to have waited for one of this many threads that ended last before it went on.
+/// A wait for an exit is matched against at most this many of the threads that ended last before
+/// the waiter resumed.
 const MAX_EXITS_TRIED: usize = 16;
-/// A process closes its files and signals its parent within this many nanoseconds of its last event.
+/// An exiting process closes its files and signals its parent within this time of its last event.
 const MAX_EXIT_DELAY_NS: u64 = 50_000_000;
 
-/// What only the names on a stack can tell.
+/// Tells the walk what only the function names on a stack can show. It is implemented where stacks
+/// have been symbolized.
 pub trait WaitClassifier {
-    /// Whether the waker's thread itself did the waking, rather than an interrupt of it.
+    /// Whether the waker's thread itself did the waking, rather than an interrupt that happened to
+    /// arrive while it ran.
     fn is_own_act(&mut self, waker: &Waker) -> bool;
 
+    /// What had to happen for `pause` to end.
     fn need(&mut self, pause: &Pause) -> WaitDependency;
 }
 
 /// What a wait needs in order to end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WaitDependency {
-    /// Only time to pass, or a device.
+    /// Only the passing of time, or a device.
     Nobody,
-    /// The end of another process, or of another thread of its own.
+    /// The end of a child process.
     ChildExit,
+    /// The end of another thread of the same process.
     ThreadExit,
     /// Data or a signal, which the end of another process may bring.
     Message,
+    /// Any other action of another thread, such as the release of a lock.
     Somebody,
 }
 
 impl WaitDependency {
-    /// Whether the thread set off what it waits for, as with a sleep. Otherwise it may be idle, waiting for a request.
+    /// Whether the thread itself started what it waits for, as with a sleep. Otherwise it may be
+    /// idle, and waiting for a request.
     fn is_self_imposed(self) -> bool {
         matches!(self, Self::Nobody | Self::ChildExit | Self::ThreadExit)
     }
 }
 
-/// A stretch of the path on one thread.
+/// A part of the critical path that is on one thread and in one phase.
 #[derive(Debug, Clone, Copy)]
 pub struct Segment<'s> {
     pub track: TrackId,
     pub time: TimeRange,
     pub phase: Phase,
-    /// The pause that it is a part of.
+    /// The pause that the segment is a part of, if any.
     pub pause: Option<&'s Pause>,
 }
 
-/// The legs in the order of time. They cover the slowest call if the user picked calls, and otherwise the slice.
+/// Returns the segments of the critical path in time order, without gaps or overlaps. They cover
+/// the slowest call if the filter singles out calls, and otherwise the time slice.
 pub fn critical_path<'s>(
     schedule: &'s Schedule,
     catalog: &Catalog,
@@ -106,14 +118,15 @@ pub fn critical_path<'s>(
     walk.segments
 }
 
-/// Of the picked threads, the one that ran last before the end of the slice.
+/// Of the selected threads, the one that ran last before the end of the time slice.
 fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     let end = schedule.extent.end;
     let picked = (0..)
         .map(TrackId)
         .zip(&schedule.tracks)
         .filter(|(_, track)| track.is_picked && track.seen.start < end);
-    // A thread that is not seen to wait again may have been lost sight of, so its last event counts, not the end.
+    // The recording may have lost sight of a thread that is not seen to wait again, so the thread's
+    // last event counts, and not the end of the slice.
     let last_run = |id: &TrackId| {
         let track = &schedule[*id];
         let runs = track.runs(track.seen.end).take_while(|run| run.start < end);
@@ -122,24 +135,29 @@ fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     picked.map(|(id, _)| id).max_by_key(last_run)
 }
 
+/// The state of the walk back in time.
 struct PathWalk<'s, 'w> {
     schedule: &'s Schedule,
     catalog: &'w Catalog,
     classifier: &'w mut dyn WaitClassifier,
-    /// In the order of time.
+    /// The end of each thread that ended, in time order.
     exits: Vec<TrackTime>,
+    /// Whether every wake-up by a recorded thread is in the input.
     records_wakes: bool,
-    /// By track, how many of its pauses lie ahead of the walk. Each step lowers one, so the walk ends.
+    /// For each track, how many of its pauses the walk has yet to pass. Crossing a pause lowers the
+    /// count, which ensures that the walk ends.
     unvisited: Vec<usize>,
+    /// The time at which the walk stops.
     start: u64,
+    /// The thread and the time that the walk has reached.
     at: TrackTime,
     waiters: Waiters,
-    /// Latest first.
+    /// The segments so far, latest first.
     segments: Vec<Segment<'s>>,
 }
 
 impl<'s> PathWalk<'s, '_> {
-    /// Covers the time back to `time` with one leg.
+    /// Covers the time back to `time` with one segment on the current thread.
     fn back_to(&mut self, time: u64, phase: Phase, pause: Option<&'s Pause>) {
         let time = TimeRange {
             start: time.clamp(self.start, self.at.time),
@@ -156,7 +174,8 @@ impl<'s> PathWalk<'s, '_> {
         self.at.time = time.start;
     }
 
-    /// Covers the time back to `time`, in which the thread is not seen to wait. A ring that wrapped may have lost waits.
+    /// Covers the time back to `time`, in which the thread is not seen to wait. It counts as
+    /// running, except where a ring buffer that wrapped may have lost its waits.
     fn run_back_to(&mut self, time: u64) {
         self.back_to(
             time.max(self.catalog.complete_from.unwrap_or(0)),
@@ -166,7 +185,8 @@ impl<'s> PathWalk<'s, '_> {
         self.back_to(time, Phase::Unknown, None);
     }
 
-    /// Goes back over time since `start` in which the thread may have been idle, or to the waiter that gave it work.
+    /// Covers the time back to `start`, in which the thread may have been idle. If a thread that
+    /// waits for this one ran in that time, it made the request, and the walk moves there instead.
     fn idle_back_to(&mut self, start: u64, phase: Phase, pause: Option<&'s Pause>) {
         let requester = self.waiters.take_requester(
             self.schedule,
@@ -183,7 +203,7 @@ impl<'s> PathWalk<'s, '_> {
         self.at.track = requester.map_or(self.at.track, |requester| requester.track);
     }
 
-    /// Leaves a thread in `pause` for the thread that ended that.
+    /// Moves from a thread that is in `pause` to the thread that ended the pause.
     fn follow(&mut self, pause: &Pause, waker: TrackId) {
         self.waiters.add(
             TrackTime {
@@ -195,6 +215,8 @@ impl<'s> PathWalk<'s, '_> {
         self.at.track = waker;
     }
 
+    /// Goes back over the current thread's running time, and then over the pause or the thread's
+    /// start that came before it.
     fn step(&mut self) {
         let track = &self.schedule[self.at.track];
         let unvisited = &mut self.unvisited[self.at.track.index()];
@@ -213,7 +235,8 @@ impl<'s> PathWalk<'s, '_> {
             parent: first_wakeup.waker,
             time: first_wakeup.waking.time,
         });
-        // A parent's track is older than its child's, as is a first waker's, so this too comes to an end.
+        // The track of a parent or of a first waker is older than this one, so moving to it cannot
+        // go on for ever.
         match track.birth.or(woken) {
             Some(start) => {
                 if self.schedule.has_switches {
@@ -228,7 +251,7 @@ impl<'s> PathWalk<'s, '_> {
         }
     }
 
-    /// Goes back over a pause, or to the thread that ended it.
+    /// Goes back over a pause, or moves to the thread that ended it.
     fn cross_pause(&mut self, pause: &'s Pause) {
         if pause.kind == PauseKind::Preempted {
             return self.back_to(pause.time.start, Phase::Ready, Some(pause));
@@ -269,7 +292,8 @@ impl<'s> PathWalk<'s, '_> {
         }
     }
 
-    /// The last thread to end during a wait for one. The wake-up is often missing, as a dying thread is not traced.
+    /// The exit that `pause` was waiting for: the last suitable one during the pause. The wake-up
+    /// itself is often missing, since a thread is no longer traced while it exits.
     fn awaited_exit(&self, pause: &Pause, dependency: WaitDependency) -> Option<TrackTime> {
         let pid = |track: TrackId| self.catalog[self.schedule[track].thread].pid;
         let own = pid(self.at.track);

@@ -1,4 +1,4 @@
-//! A critical path as weights on stacks, so that any view can show it.
+//! Turns a critical path into weights on stacks, so that any view can show it.
 
 use super::critical_path::Segment;
 use super::{CpuSample, PauseKind, Schedule, ThreadLocation, TrackId};
@@ -13,7 +13,8 @@ struct RunningTime<'s> {
     samples: Vec<&'s CpuSample>,
 }
 
-/// Under [`Weight::Wall`] the rows add up to the length of the path.
+/// Makes rows from the segments of a critical path. Under [`Weight::Wall`] they add up to the
+/// length of the path.
 pub fn weigh_path(
     schedule: &Schedule,
     catalog: &Catalog,
@@ -131,13 +132,15 @@ impl StoppedPart {
     }
 }
 
+/// The samples that the segment's thread took during the segment.
 fn samples_in<'s>(schedule: &'s Schedule, segment: &Segment<'_>) -> &'s [CpuSample] {
     let samples = &schedule[segment.track].ticks;
     let from = &samples[samples.partition_point(|sample| sample.time < segment.time.start)..];
     &from[..from.partition_point(|sample| sample.time < segment.time.end)]
 }
 
-/// Divides a thread's time among its samples. Most legs are too short to have a sample each.
+/// Divides a thread's running time among its samples, in proportion to their periods. It is done
+/// for the whole thread at once, because most segments are too short to have a sample.
 fn divide_among_samples(schedule: &Schedule, running: &RunningTime<'_>, counter: &mut WaitCounter) {
     if running.samples.is_empty() {
         let row = Row {
@@ -186,6 +189,7 @@ fn sample_row(sample: &CpuSample, weight: u64) -> Row {
     }
 }
 
+/// The row for a segment, on the stack of its pause if it has one.
 fn span_row(schedule: &Schedule, segment: &Segment<'_>, weight: u64) -> Row {
     let nowhere = ThreadLocation {
         thread: schedule[segment.track].thread,

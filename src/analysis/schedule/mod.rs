@@ -1,4 +1,7 @@
-//! Every thread's life: its start, its samples, each time that it left the CPU, and its end.
+//! The life of every thread: its start, its samples, each time that it left the CPU, and its end.
+//!
+//! `builder` makes a [`Schedule`] from events. `critical_path` finds in it the chain of work that
+//! set the elapsed time, and `critical_rows` turns that chain into weights on stacks.
 
 pub(crate) mod builder;
 pub(crate) mod critical_path;
@@ -11,11 +14,12 @@ use crate::diagnostics::{Result, Warning};
 use crate::model::{KindId, StackId, ThreadId, TimeRange, ids};
 
 ids! {
-    /// One life of a thread id. Ids are used again.
+    /// An index into [`Schedule::tracks`]. The system reuses thread ids, so one of those may have
+    /// several tracks.
     TrackId,
 }
 
-/// The place of a sample or of a pause.
+/// Where a thread was when it was sampled or paused, and the kind of event that says so.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ThreadLocation {
     pub stack: StackId,
@@ -24,6 +28,7 @@ pub struct ThreadLocation {
     pub cpu: u32,
 }
 
+/// A sample of a running thread. Its `period` is in the unit of its kind of event.
 #[derive(Debug, Clone, Copy)]
 pub struct CpuSample {
     pub spot: ThreadLocation,
@@ -31,18 +36,20 @@ pub struct CpuSample {
     pub period: u64,
 }
 
-/// A time on one track. They are ordered by time.
+/// A moment on one track. Moments are ordered by time first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TrackTime {
     pub time: u64,
     pub track: TrackId,
 }
 
+/// Why a thread did not run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PauseKind {
     Blocked,
     Preempted,
-    /// The start of a wait is missing from the recording, so the thread may have been blocked for any part of this time.
+    /// The start of a wait is missing from the recording, so the thread may have been blocked for
+    /// any part of this time.
     Lost,
 }
 
@@ -57,6 +64,7 @@ pub struct Pause {
     pub waker: Option<TrackId>,
 }
 
+/// Which thread created a thread, and when.
 #[derive(Debug, Clone, Copy)]
 pub struct ThreadStart {
     pub parent: TrackId,
@@ -70,30 +78,34 @@ pub struct FirstWakeup {
     pub waker: TrackId,
 }
 
+/// One thread, from its start to its end.
 #[derive(Debug, Clone)]
 pub struct Track {
-    /// Under its last name.
+    /// The thread, under the last name that it had.
     pub thread: ThreadId,
+    /// Its creation, if that was recorded.
     pub birth: Option<ThreadStart>,
     pub first_wakeup: Option<FirstWakeup>,
-    /// From its first event to its last.
+    /// The time from its first event to its last.
     pub seen: TimeRange,
     pub has_ended: bool,
-    /// Whether the user's choice of threads and processes has it.
+    /// Whether the filter's threads and processes include it.
     pub is_picked: bool,
-    /// Both in the order of time.
+    /// Its pauses, in time order. They do not overlap.
     pub pauses: Vec<Pause>,
+    /// Its samples, in time order.
     pub ticks: Vec<CpuSample>,
 }
 
-/// The slowest of the calls or waits that the user picked.
+/// The slowest of the calls or waits that pass the filter.
 #[derive(Debug, Clone, Copy)]
 pub struct SlowestCall {
     pub track: TrackId,
     pub time: TimeRange,
 }
 
-/// Its size follows the number of samples and switches.
+/// When each thread of one input ran and waited. Unlike the other aggregates, it grows with the
+/// number of samples and context switches.
 #[derive(Debug, Clone)]
 pub struct Schedule {
     pub tracks: Vec<Track>,
@@ -102,9 +114,11 @@ pub struct Schedule {
     pub slowest_call: Option<SlowestCall>,
     /// Whether every time that a thread took or left a CPU is known.
     pub has_switches: bool,
-    /// Whether any wake-up was recorded, and any thread's end.
+    /// Whether any wake-up was recorded.
     pub has_wakes: bool,
+    /// Whether the end of any thread was recorded.
     pub has_ends: bool,
+    /// Set if context switches are missing from the input.
     pub warning: Option<Warning>,
 }
 
@@ -119,9 +133,11 @@ impl Track {
         self.pauses.last().map_or(0, |last| last.time.end)
     }
 
-    /// Allows for the events that wrapped rings lost before `complete_from`. The recording lasts until `end`.
+    /// Allows for the events before `complete_from` that were overwritten when ring buffers
+    /// wrapped. The recording lasts until `end`.
     fn allow_for_losses(&mut self, complete_from: u64, end: u64) {
-        // The wake-up that ended such a wait may be lost too, and the one that is left be for an earlier wait.
+        // The wake-up that ended a lost wait may be lost too. The one that remains may then belong
+        // to an earlier wait.
         for pause in self
             .pauses
             .iter_mut()
@@ -132,7 +148,8 @@ impl Track {
                 .waking
                 .take_if(|waking| waking.time < complete_from);
         }
-        // A thread that has neither waited nor resumed since then may have gone silent because it is blocked.
+        // A thread that has neither waited nor resumed since then may have gone silent because it
+        // is blocked.
         if self.last_resumed() < complete_from {
             self.pauses.push(Pause {
                 spot: ThreadLocation {
@@ -150,7 +167,8 @@ impl Track {
         }
     }
 
-    /// The times between its pauses. It is taken to go on until `end` unless it ended.
+    /// The times between the thread's pauses. A thread whose end was not recorded is taken to go on
+    /// until `end`.
     pub fn runs(&self, end: u64) -> impl Iterator<Item = TimeRange> {
         let end = if self.has_ended { self.seen.end } else { end };
         let starts = [self.seen.start]
@@ -169,6 +187,7 @@ impl Track {
 }
 
 impl Schedule {
+    /// Whether any thread is known to have blocked or been preempted.
     pub fn has_pauses(&self) -> bool {
         self.tracks
             .iter()
@@ -176,6 +195,7 @@ impl Schedule {
             .any(|pause| pause.kind != PauseKind::Lost)
     }
 
+    /// Calls `visit` with every stack id in the schedule, so that they can be listed or renumbered.
     pub fn visit_stacks(
         &mut self,
         mut visit: impl FnMut(&mut StackId) -> Result<()>,

@@ -3,9 +3,11 @@
 use crate::diagnostics::{Error, Result};
 use crate::model::{Event, Meaning, limits};
 
+/// Keeps the latest length of each CPU's run queue.
 pub struct RunQueueLengths {
     /// How many CPUs the user says there are.
     cpus: Option<u32>,
+    /// Indexed by CPU. It is `None` for a CPU that has not reported a length yet.
     by_cpu: Vec<Option<u64>>,
 }
 
@@ -17,7 +19,8 @@ impl RunQueueLengths {
         }
     }
 
-    /// The latest load of each CPU, if `event` gives one and all the CPUs expected have been heard from.
+    /// Returns the latest length for each CPU, if `event` gives one and all the expected CPUs have
+    /// reported.
     pub fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
         let (Meaning::Load(load), cpu @ 0..limits::CPUS) = (event.meaning, event.cpu) else {
             return Ok(None);

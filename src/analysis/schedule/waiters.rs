@@ -1,15 +1,17 @@
-//! The threads that are waiting, directly or through others, for the thread that a critical path has reached.
+//! Tracks the threads that are waiting, directly or through others, for the thread that a critical
+//! path has reached.
 //!
-//! A driver's thread sleeps until its device interrupts it, and then wakes the thread that asked for the I/O. No wake-up
-//! leads from that request to the interrupt, so a walk along wake-ups alone would stay on the driver for all the time
-//! that it had nothing to do. The request cannot have been made later than its thread last ran, so the walk returns there.
+//! A device driver's thread sleeps until its device interrupts it, and then wakes the thread that
+//! asked for the I/O. No wake-up leads from that request to the interrupt, so a walk along wake-ups
+//! alone would stay on the driver for all the time that it had nothing to do. The request cannot
+//! have been made later than its thread last ran, so the walk returns there.
 
 use std::collections::BinaryHeap;
 
 use super::{PauseKind, Schedule, TrackTime};
 use crate::model::TimeRange;
 
-/// Each by the moment at which it stopped running, the latest first.
+/// The waiting threads, each as the moment at which it stopped running, with the latest on top.
 #[derive(Default)]
 pub struct Waiters(BinaryHeap<TrackTime>);
 
@@ -27,7 +29,7 @@ impl Waiters {
         }
     }
 
-    /// Takes out the waiter that ran last during `idle`, if any ran then, and says when that was.
+    /// Removes the waiter that ran last during `idle`, if any ran then, and returns when that was.
     pub fn take_requester(&mut self, schedule: &Schedule, idle: TimeRange) -> Option<TrackTime> {
         // A fast device answers before the thread that asked has begun to wait.
         while let Some(waiter) = self
@@ -50,7 +52,8 @@ impl Waiters {
     }
 }
 
-/// The latest moment up to `limit` at which its thread was not blocked, unless it had not been seen by then.
+/// The latest moment up to `limit` at which its thread was not blocked. Returns `None` if the
+/// thread had not been seen by then.
 fn last_runnable(schedule: &Schedule, limit: TrackTime) -> Option<TrackTime> {
     let track = &schedule[limit.track];
     let earlier = &track.pauses[..track

@@ -1,48 +1,57 @@
-//! Ties each wait to the lock that it was for and to the wake-up that ended it.
+//! Attributes each wait to the lock that it was for, and to the wake-up that ended it.
 
 use std::collections::VecDeque;
 
 use crate::analysis::span::{LockUse, Span, WaitAttribution, Waker, Waking};
 use crate::model::{Catalog, Event, LockId, Map, Meaning, SpanClass, StackId};
 
-/// A thread can be woken while it is still on its way to sleep, this many nanoseconds before it is seen to wait.
+/// A thread can be woken while it is still on its way to sleep. A wake-up that comes less than this
+/// long before a wait is seen to begin may therefore be the one that ends it.
 const MAX_EARLY_WAKE_NS: u64 = 100_000;
-/// A recording of single threads has one wake-up twice, for the waker and then the woken, this close together.
+/// A per-thread recording has each wake-up twice, once for the waker and once for the woken thread.
+/// Two from one waker that are closer together than this are taken to be one.
 const MAX_DUPLICATE_GAP_NS: u64 = 50_000;
-/// A bound keeps the work linear however many threads queue for a lock.
+/// How many handovers of each lock are remembered. The bound keeps the work linear, however many
+/// threads queue for a lock.
 const MAX_HANDOVERS: usize = 32;
 
+/// A lock that a thread has said it is about to wait for.
 #[derive(Clone, Copy)]
 struct AwaitedLock {
     lock: LockUse,
     since: u64,
-    /// The thread has slept for it, so a later sleep is for something else.
+    /// Whether the thread has already slept for this lock, so that a later sleep is for something
+    /// else.
     has_slept: bool,
 }
 
+/// What has been seen of one thread's current wait, or of its next one.
 #[derive(Default)]
 struct ThreadWaitState {
     is_waiting: bool,
-    /// The latest wake-up while it was not waiting, and the first while it was.
+    /// The latest wake-up that came while the thread was not waiting.
     early: Option<Waking>,
+    /// The first wake-up that came during the current wait.
     first: Option<Waking>,
-    /// The one that ended its latest wait.
+    /// The wake-up that ended the thread's latest wait.
     effective: Option<Waking>,
     awaited: Option<AwaitedLock>,
 }
 
+/// Follows wake-ups and lock events, so that it can give the [`WaitAttribution`] of a wait that
+/// ends.
 #[derive(Default)]
 pub struct WaitAttributor {
-    /// By thread id.
+    /// Keyed by the thread's id in the recorded system.
     threads: Map<u64, ThreadWaitState>,
-    /// The latest of each lock, which stands in where wake-ups were not recorded.
+    /// The latest release of each lock. It stands in for a wake-up that was not recorded.
     releases: Map<LockId, Waking>,
-    /// The last few times that each lock was handed on.
+    /// The last few times that each lock was passed to a waiter, oldest first.
     handovers: Map<LockId, VecDeque<Waking>>,
 }
 
 impl WaitAttributor {
-    /// Sees every event, after any span that it ends has been [tied](Self::tie).
+    /// Takes every event. Any span that the event ends must be [attributed](Self::attribute) first.
     pub fn event(&mut self, catalog: &Catalog, event: &Event<'_>) {
         let id = catalog[event.thread].id;
         match event.meaning {
@@ -103,7 +112,9 @@ impl WaitAttributor {
         handovers.push_back(waking);
     }
 
-    /// The last in a queue is woken by the one before it, who may have had the lock for no time at all.
+    /// The thread that held `lock` for the longest part of `span`. The waker is often another: the
+    /// last thread in a queue is woken by the one before it, which may have held the lock only
+    /// briefly.
     fn longest_holder(&self, lock: LockId, span: &Span) -> Option<Waker> {
         let handovers = self.handovers.get(&lock)?;
         let has_all = handovers.len() < MAX_HANDOVERS;
@@ -129,7 +140,8 @@ impl WaitAttributor {
         }
     }
 
-    /// What is known of a span that has just ended, or that never did.
+    /// Finds the lock and the wake-up of a span that has just ended, or that is open when the input
+    /// ends.
     pub fn attribute(&mut self, catalog: &Catalog, span: &Span) -> WaitAttribution {
         let Some(state) = self.threads.get_mut(&catalog[span.thread].id) else {
             return WaitAttribution::default();

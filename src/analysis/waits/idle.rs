@@ -7,26 +7,29 @@ use super::slow_tail::SlowTail;
 use crate::analysis::{EventSelector, Span};
 use crate::model::{Catalog, Event, Map, Meaning, Set, SpanClass, ThreadId, TimeRange};
 
-/// Takes a wait, and a part of it during which its CPU was idle.
+/// A callback that takes a wait, and a part of it during which its CPU was idle.
 pub trait Charge: FnMut(&Span, TimeRange) {}
 impl<T: FnMut(&Span, TimeRange)> Charge for T {}
 
-/// Charges that are held back, in their order, since a wait may turn out to have lost its end to a ring that wrapped.
+/// Charges that are held back, in order, because a wait may turn out to have lost its end when a
+/// ring buffer wrapped. Such a wait must not be charged.
 #[derive(Default)]
 struct PendingCharges {
     parts: Vec<(Rc<Span>, TimeRange)>,
-    /// Those waits, by thread and start.
+    /// The waits that lost their ends, each identified by its thread and its start.
     discarded: Set<(ThreadId, u64)>,
 }
 
 impl PendingCharges {
-    /// Enough for all that OSv's rings hold as a rule. The bound keeps memory flat on a longer input.
+    /// This is usually enough for all that OSv's ring buffers hold. The bound keeps memory flat on
+    /// a longer input.
     const MAX_PARTS: usize = 1 << 20;
 
     fn discard(&mut self, wait: &Span) {
         self.discarded.insert((wait.thread, wait.time.start));
     }
 
+    /// Makes all the charges that are held, except those of discarded waits.
     fn flush(&mut self, charge: &mut impl Charge) {
         for (wait, part) in self
             .parts
@@ -39,10 +42,12 @@ impl PendingCharges {
     }
 }
 
+/// A selected wait, while it goes on.
 struct OpenWait {
     thread_id: u64,
     span: Rc<Span>,
-    /// Its idle parts, where it must end before we know whether it counts.
+    /// Its idle parts so far, if only slow waits count. Whether this one does is not known until it
+    /// has ended.
     parts: Option<Vec<TimeRange>>,
 }
 
@@ -54,10 +59,11 @@ impl OpenWait {
     }
 }
 
+/// Whether one CPU is idle, and which waits that idle time would be charged to.
 #[derive(Default)]
 struct CpuIdleState {
     idle_since: Option<u64>,
-    /// In the order that they began.
+    /// The waits that began on this CPU and have not ended, oldest first.
     waits: Vec<OpenWait>,
 }
 
@@ -79,9 +85,12 @@ impl CpuIdleState {
     }
 }
 
+/// Computes the weight `idle`: the parts of each wait during which the waiter's CPU had nothing to
+/// do.
 #[derive(Default)]
 pub struct IdleAttributor {
     cpus: BTreeMap<u32, CpuIdleState>,
+    /// For each waiting thread's id, the CPU on which its wait began.
     cpu_of_waiter: Map<u64, u32>,
     slow: SlowTail<OpenWait>,
     pending: PendingCharges,
@@ -105,7 +114,8 @@ impl IdleAttributor {
             let wait = waits.remove(position);
             match event.meaning {
                 Meaning::Leave(..) => self.end_wait(selector, wait, event.time, &mut charge),
-                // A thread that waits again has resumed in between, at a time that was lost.
+                // A thread that waits again must have resumed in between, in an event that was
+                // lost.
                 _ => self.pending.discard(&wait.span),
             }
         }
@@ -167,6 +177,7 @@ impl IdleAttributor {
         }
     }
 
+    /// Ends the idle periods and waits that are still open, and makes all the remaining charges.
     pub fn finish(
         &mut self,
         catalog: &Catalog,

@@ -1,4 +1,8 @@
-//! Time that threads spent in calls and off their CPUs, and who ended each wait.
+//! Finds the time that threads spent in calls and off their CPUs, and who ended each wait.
+//!
+//! `pairs` and `switches` make spans from events, and `attribution` adds the lock and the waker of
+//! each. `spans` combines those three and applies the filter, with `slow_tail` for lengths.
+//! `nesting`, `idle`, `wakeups` and `wait_counter` turn spans into what a report counts.
 
 mod attribution;
 pub(crate) mod idle;

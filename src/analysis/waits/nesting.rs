@@ -1,18 +1,21 @@
-//! Spans that lie inside one another, as calls do. Each moment counts once, for the innermost span that is picked.
+//! Gives nested spans their self time, so that each moment counts once, for the innermost selected
+//! span.
 
 use crate::analysis::{Row, Span};
 use crate::model::{ThreadId, TimeRange};
 
+/// A span that has begun, and whose time has not all been counted.
 struct OpenSpan {
     row: Row,
     end: u64,
 }
 
+/// The nested spans of one thread.
 #[derive(Default)]
 struct ThreadNesting {
-    /// Outermost first.
+    /// The spans that enclose `counted_until`, outermost first.
     open: Vec<OpenSpan>,
-    /// The time up to which all has been counted.
+    /// All the thread's time before this has been emitted.
     counted_until: u64,
 }
 
@@ -40,15 +43,17 @@ impl ThreadNesting {
     }
 }
 
-/// Cuts spans into the pieces that no inner one covers.
+/// Cuts spans into the pieces that no inner span covers. If A lasts from 0 to 10 and B from 2 to 5,
+/// the pieces are A from 0 to 2, B from 2 to 5, and A from 5 to 10.
 #[derive(Default)]
 pub struct Nesting {
-    /// By thread.
+    /// Indexed by `ThreadId`.
     threads: Vec<ThreadNesting>,
 }
 
 impl Nesting {
-    /// Takes a span as its `row`, of which `part` is in the slice. A thread's spans come by their starts, outermost first.
+    /// Takes a span as its `row`, of which `part` is in the time slice, and emits the pieces that
+    /// end before it starts. A thread's spans must come in order of their starts, outermost first.
     pub fn add(&mut self, row: Row, part: TimeRange, mut emit: impl FnMut(Row)) {
         let nesting = self.nesting(row.thread);
         nesting.advance(part.start, &mut emit);
@@ -63,6 +68,7 @@ impl Nesting {
         &mut self.threads[thread.index()]
     }
 
+    /// Emits the remaining pieces.
     pub fn finish(&mut self, mut emit: impl FnMut(Row)) {
         self.threads
             .iter_mut()

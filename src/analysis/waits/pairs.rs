@@ -1,23 +1,29 @@
-//! Matches entries with exits, by thread, nested like brackets.
+//! Matches the entry events of calls with their exit events.
 
 use crate::analysis::{EventSelector, Pair, Span};
 use crate::model::{Catalog, Clock, Event, Map, Meaning, Set, SpanClass, StrId};
 
-/// What must be equal in an entry and its exit, beside the thread.
+/// What an entry and its exit must have in common, besides their thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum PairKey {
+    /// The name that the reader gave to the span.
     Named(StrId),
-    /// One of the user's pairs.
+    /// An index into the pairs that the user declared.
     Declared(usize),
 }
 
+/// Makes spans from entries and exits. An exit ends the latest open entry with the same name on its
+/// thread, as a closing bracket does. An exit that has no entry is ignored.
 #[derive(Default)]
 pub struct Pairer {
     keeps_payloads: bool,
+    /// The entries that have not ended, oldest first. They are keyed by the thread's id, or by the
+    /// CPU for idle periods.
     open: Map<(u64, PairKey), Vec<Span>>,
-    /// By kind: which of the user's pairs it opens, and which it closes.
+    /// Which of the user's pairs each kind of event opens, and which it closes. Indexed by
+    /// `KindId`.
     declared: Vec<[Option<usize>; 2]>,
-    /// When each CPU's ring begins.
+    /// The time of each CPU's first event, where each CPU has a ring buffer of its own.
     ring_starts: Map<u32, u64>,
 }
 
@@ -29,6 +35,7 @@ impl Pairer {
         }
     }
 
+    /// Returns the span that `event` ends, if any. If the user declared pairs, only those match.
     #[inline]
     pub fn event(
         &mut self,
@@ -84,7 +91,8 @@ impl Pairer {
             catalog[event.thread].id
         };
         let meets_condition = selector.verdict(catalog, event);
-        // This CPU's ring may have lost the partner of an entry that is older than the ring.
+        // If an entry is older than this CPU's ring buffer, its real exit may have been
+        // overwritten.
         let is_trusted = |span: &Span| span.time.start >= ring_start;
         let ended = leaves
             .and_then(|key| self.open.get_mut(&(owner, key))?.pop())
@@ -124,6 +132,7 @@ impl Pairer {
         })
     }
 
+    /// The indices of the user's pairs that `event` opens and closes.
     fn declared_roles(
         &mut self,
         catalog: &Catalog,
@@ -143,7 +152,8 @@ impl Pairer {
         self.declared[event.kind.index()]
     }
 
-    /// The entries that never returned, other than those whose exits were not being recorded or may have been overwritten.
+    /// Returns the entries that never had an exit, in no order. It leaves out those whose exits
+    /// were not being recorded, or may have been overwritten.
     pub fn finish(&mut self, catalog: &Catalog) -> Vec<Span> {
         let closable: Set<_> = catalog.closable_spans.iter().collect();
         let can_close = |key: PairKey| match key {

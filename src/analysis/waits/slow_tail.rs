@@ -1,21 +1,24 @@
-//! `--slower-than`: the choice among calls, waits and wake-ups by how long they took.
+//! Selects calls, waits and wake-ups by how long they took.
 
 use crate::analysis::span::SpanName;
 use crate::analysis::{EventSelector, SlowerThan};
 use crate::model::{Map, SECOND};
 
-/// The value at index `ceil((n - 1) * fraction)` of a sorted list that is not empty.
+/// The value at index `ceil((n - 1) * fraction)` of a sorted list that is not empty. The fraction
+/// is given in billionths.
 pub(crate) fn percentile(sorted: &[u64], billionths: u64) -> u64 {
     sorted[((sorted.len() as u128 - 1) * u128::from(billionths)).div_ceil(SECOND.into()) as usize]
 }
 
+/// An item that is held until the percentile of the lengths with its name is known.
 struct Candidate<T> {
     name: SpanName,
     length: u64,
     item: T,
 }
 
-/// Lets through what is slow enough. For a percentile that is known only at the end, so until then it holds everything.
+/// Passes the items that meet the filter's [`SlowerThan`]. A percentile is known only at the end of
+/// the input, so in that case every item is held until then.
 pub struct SlowTail<T>(Vec<Candidate<T>>);
 
 impl<T> Default for SlowTail<T> {
@@ -25,7 +28,7 @@ impl<T> Default for SlowTail<T> {
 }
 
 impl<T> SlowTail<T> {
-    /// Gives `item` back if it is known to be slow enough.
+    /// Returns `item` if it is already known to be slow enough.
     #[inline]
     pub fn offer(
         &mut self,
@@ -45,7 +48,7 @@ impl<T> SlowTail<T> {
         }
     }
 
-    /// Those that were held and have turned out to be slow enough, in the order offered.
+    /// Returns the held items that have turned out to be slow enough, in the order offered.
     pub fn finish(&mut self, selector: &EventSelector<'_>) -> Vec<T> {
         let Some(SlowerThan::Percentile(fraction)) = selector.filter.slower_than else {
             return Vec::new();

@@ -1,4 +1,4 @@
-//! Stretches of time that a thread spent in a call or off its CPU, and the choice among them.
+//! Finds the spans that threads spent in calls or off their CPUs, and applies the filter to them.
 
 use super::attribution::WaitAttributor;
 use super::pairs::Pairer;
@@ -9,7 +9,7 @@ use crate::analysis::span::{Span, WaitAttribution};
 use crate::diagnostics::Warning;
 use crate::model::{Catalog, Event};
 
-/// Finds every span, picked or not.
+/// Finds every span, whether or not it passes the filter.
 #[derive(Default)]
 pub(crate) struct SpanFinder {
     pairer: Pairer,
@@ -18,6 +18,7 @@ pub(crate) struct SpanFinder {
 }
 
 impl SpanFinder {
+    /// A finder that also attributes each wait to its lock and its waker.
     pub fn with_attribution() -> Self {
         Self {
             attributor: Some(WaitAttributor::default()),
@@ -25,7 +26,7 @@ impl SpanFinder {
         }
     }
 
-    /// The span that `event` ends.
+    /// Returns the span that `event` ends, if any.
     #[inline]
     pub fn event(
         &mut self,
@@ -61,17 +62,18 @@ impl SpanFinder {
         open.into_iter().map(|span| span.closed_at(end)).collect()
     }
 
+    /// Whether the moments at which threads took and left a CPU are known.
     pub fn knows_switches(&self) -> bool {
         self.switches.are_known()
     }
 
-    /// What is wrong with the spans that come from context switches.
+    /// A warning if context switches are missing from the input.
     pub fn warning(&self) -> Option<Warning> {
         self.switches.warning()
     }
 }
 
-/// Finds every span, and hands on those that the selection picks.
+/// Finds the spans that pass the filter.
 #[derive(Default)]
 pub struct Spans {
     finder: SpanFinder,
@@ -79,6 +81,7 @@ pub struct Spans {
 }
 
 impl Spans {
+    /// A finder whose spans keep the payload of their entry event, other than context switches.
     pub fn keeping_payloads() -> Self {
         Self {
             finder: SpanFinder {
@@ -89,7 +92,8 @@ impl Spans {
         }
     }
 
-    /// `with_payloads` keeps those of context switches too.
+    /// `with_attribution` gives each wait its lock and its waker. `with_payloads` keeps the payload
+    /// of each span's first event, including context switches.
     pub fn new(with_attribution: bool, with_payloads: bool) -> Self {
         let mut finder = if with_attribution {
             SpanFinder::with_attribution()
@@ -106,7 +110,7 @@ impl Spans {
         }
     }
 
-    /// The span that `event` ends, if it ends one that is picked.
+    /// Returns the span that `event` ends, if there is one and it is known to pass the filter.
     #[inline]
     pub fn event(
         &mut self,
@@ -131,7 +135,8 @@ impl Spans {
             .offer(selector, span.name_key(), span.time.length(), span)
     }
 
-    /// The picked spans that have not been handed on: those still open, and those held back.
+    /// Returns the remaining spans that pass the filter: those that are still open, and those that
+    /// were held back until a percentile was known.
     pub fn finish(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) -> Vec<Span> {
         let open = self.finder.finish(catalog, selector.end);
         let pick = |span: Span| self.pick(catalog, selector, span);
@@ -140,7 +145,7 @@ impl Spans {
         spans
     }
 
-    /// What is wrong with the spans that come from context switches.
+    /// A warning if context switches are missing from the input.
     pub fn warning(&self) -> Option<Warning> {
         self.finder.warning()
     }

@@ -1,25 +1,33 @@
-//! Time off the CPU, from context switches.
+//! Finds the time that threads spent off the CPU, from context switches.
 
 use crate::analysis::{EventSelector, Span};
 use crate::diagnostics::{AnalysisNotice, Warning};
 use crate::model::{Catalog, Event, Map, Meaning, SpanClass, StrId, SwitchReason, TimeRange};
 
+/// Whether one thread is off its CPU.
 #[derive(Default)]
 struct ThreadSwitchState {
-    /// Taken just before the switch: it has the stack, but not the exact time.
+    /// A span from the scheduler's event just before a switch record. It has the stack, but not the
+    /// exact time.
     leaving: Option<Span>,
+    /// The open span, while the thread is off its CPU.
     off: Option<Span>,
     ended: bool,
 }
 
+/// Makes a span of each time between a thread's leaving a CPU and its return. An input may tell of
+/// those by perf's switch records, by the scheduler's events such as `sched_switch`, or by both.
 #[derive(Default)]
 pub struct SwitchTracker {
     pub keeps_payloads: bool,
+    /// Keyed by the thread's id in the recorded system.
     threads: Map<u64, ThreadSwitchState>,
-    /// Switch records are present. They are exact and complete, so the scheduler's events then give only stacks.
+    /// Switch records are exact and complete, so once one has been seen, the scheduler's events
+    /// supply only stacks.
     has_switch_records: bool,
+    /// How many times a thread was seen both to leave a CPU and to return.
     resumed: u64,
-    /// Times that a thread left the CPU twice with no sign of its return in between.
+    /// How many times a thread left a CPU twice with no sign of its return in between.
     missed: u64,
 }
 
@@ -32,6 +40,7 @@ fn class_of(why: SwitchReason) -> SpanClass {
 }
 
 impl SwitchTracker {
+    /// Returns the span that `event` ends, if any.
     #[inline]
     pub fn event(
         &mut self,
@@ -133,7 +142,8 @@ impl SwitchTracker {
         Some(span.closed_at(event.time))
     }
 
-    /// The threads that were still off the CPU at the end, if their return would have been seen.
+    /// Returns the open spans of the threads that are still off the CPU, provided that their return
+    /// would have been seen.
     pub fn finish(&mut self) -> Vec<Span> {
         let sees_returns = self.are_known();
         self.threads
@@ -143,7 +153,8 @@ impl SwitchTracker {
             .collect()
     }
 
-    /// Whether the moments at which threads took and left a CPU are known.
+    /// Whether the moments at which threads took and left a CPU are known. Without switch records,
+    /// fewer than one return in a hundred may be missing.
     pub fn are_known(&self) -> bool {
         self.has_switch_records || self.missed * 100 < self.resumed
     }

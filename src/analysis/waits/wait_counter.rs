@@ -1,4 +1,4 @@
-//! Sums of waits that keep their locks and their wakers apart.
+//! Adds up waits by stack, while keeping their locks and their wakers apart.
 
 use crate::analysis::row::RowKey;
 use crate::analysis::span::{LockUse, WaitAttribution, Waker};
@@ -10,27 +10,31 @@ use crate::model::{Map, SpanClass, StackId};
 pub enum Phase {
     #[default]
     Running,
-    /// Running, with no sample to say where.
+    /// The thread was running, but there is no sample to say where.
     Unsampled,
-    /// It could have run, but had no CPU.
+    /// The thread was runnable, but had no CPU.
     Ready,
     Waiting,
-    /// The recording does not say.
+    /// The recording does not say what the thread was doing.
     Unknown,
 }
 
-/// What a row's time was spent on, and who ended it.
+/// What a row's time was spent on, and who ended it. Waits on one stack are added together only if
+/// their keys are equal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct WaitKey {
     pub phase: Phase,
     pub waker: Option<Waker>,
     pub lock: Option<LockUse>,
-    /// Only in a report on locks: who had the lock for most of the wait.
+    /// The thread that held the lock for the longest part of the wait. It is set only in a report
+    /// on locks.
     pub holder: Option<Waker>,
+    /// Whether the wait was still going on when the recording ended.
     pub is_unended: bool,
 }
 
 impl WaitKey {
+    /// The key of time in `phase` of a wait with this attribution, leaving out the holder.
     pub fn of(phase: Phase, attribution: WaitAttribution) -> Self {
         let waker = attribution.waking.map(|waking| waking.waker);
         Self {
@@ -42,18 +46,21 @@ impl WaitKey {
         }
     }
 
+    /// The waker and the holder, where they are known.
     pub fn wakers(&self) -> impl Iterator<Item = Waker> {
         self.waker.into_iter().chain(self.holder)
     }
 }
 
-/// The link of one row, and the longest of its spans.
+/// What is known about the waits that one row adds up.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct AttributedWait {
     pub link: WaitKey,
+    /// The length of the longest of them, in nanoseconds.
     pub longest: u64,
 }
 
+/// Everything that two waits must share to be added into one row.
 #[derive(PartialEq, Eq, Hash)]
 struct WaitRowKey {
     stack: StackId,
@@ -62,10 +69,11 @@ struct WaitRowKey {
     wait: WaitKey,
 }
 
+/// Adds up rows as a `StackCounter` does, and also keeps them apart by their [`WaitKey`].
 pub struct WaitCounter {
     detail: Detail,
     pub rows: Vec<Row>,
-    /// One for each row.
+    /// Entry `i` belongs to row `i`.
     pub waits: Vec<AttributedWait>,
     row_indices: Map<WaitRowKey, usize>,
 }
@@ -109,7 +117,7 @@ impl WaitCounter {
         self.waits[index].longest = self.waits[index].longest.max(row.weight);
     }
 
-    /// Takes the rows of `other` whose links are wanted.
+    /// Appends the rows of `other` whose keys pass `is_wanted`.
     pub fn absorb(&mut self, other: Self, is_wanted: impl Fn(&WaitKey) -> bool) {
         for (row, wait) in other
             .rows

@@ -1,4 +1,4 @@
-//! How long threads took to run once they had been woken.
+//! Measures wake-up latency: how long threads took to run once they had been woken.
 
 use super::slow_tail::SlowTail;
 use super::spans::SpanFinder;
@@ -11,27 +11,30 @@ pub struct Wakeup {
     pub cpu: u32,
     pub time: u64,
     pub stack: StackId,
-    /// Nanoseconds since it was woken, and since it began to wait.
+    /// Nanoseconds since the thread was woken.
     pub latency: u64,
+    /// Nanoseconds since the thread began to wait.
     pub wait: u64,
 }
 
-/// The event that made a thread runnable.
+/// The event that made a thread runnable, kept until the thread runs.
 #[derive(Clone, Copy)]
 struct PendingWakeup {
     kind: KindId,
     time: u64,
 }
 
+/// Finds each [`Wakeup`] that passes the filter.
 #[derive(Default)]
 pub struct Wakeups {
     finder: SpanFinder,
-    /// By thread id.
+    /// Keyed by the id of the thread that was woken.
     wakings: Map<u64, PendingWakeup>,
     slow: SlowTail<Wakeup>,
 }
 
 impl Wakeups {
+    /// Returns the wake-up that `event` completes, if it is known to pass the filter.
     pub fn event(
         &mut self,
         catalog: &Catalog,
@@ -55,11 +58,12 @@ impl Wakeups {
             .wakings
             .remove(&catalog[wait.thread].id)
             .filter(|waking| waking.time >= wait.time.start)?;
-        // Clocks of their own are not close enough to time a migration.
+        // Per-CPU clocks do not agree closely enough to time a thread that has migrated.
         if catalog.conventions.clock == Clock::PerCpu && event.cpu != wait.cpu {
             return None;
         }
-        // A wake-up is where the thread resumed, and `-t` may name the wait or the event that ended it.
+        // A wake-up is reported where the thread resumed. The filter may name either the wait or
+        // the event that woke the thread.
         let mut resumed = Span {
             cpu: event.cpu,
             ..wait
@@ -86,7 +90,7 @@ impl Wakeups {
             .offer(selector, resumed.name_key(), wakeup.latency, wakeup)
     }
 
-    /// The slow tail, where a percentile picks it.
+    /// Returns the wake-ups that were held back until a percentile was known, and are slow enough.
     pub fn finish(&mut self, selector: &EventSelector<'_>) -> Vec<Wakeup> {
         self.slow.finish(selector)
     }
