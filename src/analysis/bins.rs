@@ -72,3 +72,49 @@ impl Bins {
         emit(index, left);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::testing::Random;
+
+    #[test]
+    fn each_nanosecond_of_a_span_goes_to_its_own_bin() {
+        let mut random = Random(1);
+        for _ in 0..500 {
+            let start = random.below(50);
+            let extent = TimeRange {
+                start,
+                end: start + random.below(100),
+            };
+            let bins = Bins::at_most(1 + random.below(12), extent);
+            // The span may begin before the first bin, and end after the last.
+            let (time, length) = (random.below(160), random.below(100));
+            let mut expected = vec![0; bins.count];
+            (time..time + length).for_each(|moment| expected[bins.index(moment)] += 1);
+            let mut shared = vec![0; bins.count];
+            bins.share(time, length, true, |bin, part| shared[bin] += part);
+            assert_eq!(shared, expected, "{length} ns from {time} in {bins:?}");
+        }
+    }
+
+    #[test]
+    fn a_sample_goes_whole_to_one_bin() {
+        let bins = Bins::of_width(
+            TimeRange {
+                start: 100,
+                end: 200,
+            },
+            10,
+        );
+        let mut parts = Vec::new();
+        bins.share(125, 50, false, |bin, part| parts.push((bin, part)));
+        assert_eq!(parts, [(2, 50)]);
+    }
+
+    #[test]
+    fn round_bins_have_the_narrowest_round_width_that_fits() {
+        let width = |end| Bins::round_to(10, TimeRange { start: 0, end }).width;
+        assert_eq!([0, 10, 11, 21, 101, 201].map(width), [1, 1, 2, 10, 20, 100]);
+    }
+}

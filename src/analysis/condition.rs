@@ -111,11 +111,14 @@ impl FromStr for Condition {
     fn from_str(text: &str) -> Result<Self> {
         let all = separated_list1(alt((tag("&&"), tag("and "))), comparison);
         let parsed = all_consuming(separated_list1(alt((tag("||"), tag("or "))), all)).parse(text);
-        parsed.map(|(_, alternatives)| Self(alternatives)).map_err(|_| {
-            Error::usage(
-                "write FIELD OP VALUE, such as 'len > 4096', with OP one of == != < <= > >= ~ !~; join with && or ||",
-            )
-        })
+        parsed
+            .map(|(_, alternatives)| Self(alternatives))
+            .map_err(|_| {
+                Error::usage(
+                    "write FIELD OP VALUE, such as 'len > 4096', with OP one of == != < <= > >= \
+                 ~ !~; join with && or ||",
+                )
+            })
     }
 }
 
@@ -162,6 +165,82 @@ impl FieldComparison {
             Operator::Greater => order.is_some_and(Ordering::is_gt),
             Operator::AtLeast => order.is_some_and(Ordering::is_ge),
             Operator::Equal => order == Some(Ordering::Equal),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holds(condition: &str) -> Option<bool> {
+        let fields = [
+            ("len", FieldValue::Int(4096)),
+            ("big", FieldValue::Int((1 << 60) + 1)),
+            ("ratio", FieldValue::Float(0.5)),
+            ("ok", FieldValue::Bool(true)),
+            ("path", FieldValue::Text("/tmp/a b".into())),
+        ];
+        condition.parse::<Condition>().unwrap().holds(&fields)
+    }
+
+    #[test]
+    fn each_operator_agrees_with_rusts_own() {
+        for value in [-4096, 4095, 4096, 4097] {
+            let operators = [
+                ("==", 4096 == value),
+                ("=", 4096 == value),
+                ("!=", 4096 != value),
+                ("<", 4096 < value),
+                ("<=", 4096 <= value),
+                (">", 4096 > value),
+                (">=", 4096 >= value),
+            ];
+            for (operator, expected) in operators {
+                let condition = format!("len{operator}{value}");
+                assert_eq!(holds(&condition), Some(expected), "{condition}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_is_read_as_the_type_of_its_field() {
+        // 2^60 and the next integer are equal as floats.
+        for condition in [
+            "big > 0x1000000000000000",
+            "len == 0x1000",
+            "len < 4096.5",
+            "ratio < 1",
+            "ok == TRUE",
+            "ok == 1",
+            "path == '/tmp/a b'",
+            "path ~ tmp",
+            "path !~ usr",
+            "len != text",
+        ] {
+            assert_eq!(holds(condition), Some(true), "{condition}");
+        }
+        assert_eq!(holds("len < text"), Some(false));
+    }
+
+    #[test]
+    fn and_binds_more_tightly_than_or() {
+        assert_eq!(holds("len > 0 || len < 0 && ok == 0"), Some(true));
+        assert_eq!(holds("len < 0 and ok == 0 or len > 0"), Some(true));
+        assert_eq!(holds("len > 0 && ok == 0"), Some(false));
+    }
+
+    #[test]
+    fn it_is_undecided_only_if_every_field_is_missing() {
+        assert_eq!(holds("other != 1"), None);
+        assert_eq!(holds("other != 1 && len > 0"), Some(false));
+        assert_eq!(holds("other != 1 || len > 0"), Some(true));
+    }
+
+    #[test]
+    fn malformed_conditions_are_refused() {
+        for text in ["", "len", "len >", "> 1", "len > 1 &&", "len <> 1"] {
+            assert!(text.parse::<Condition>().is_err(), "{text}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Adds up weights by stack, and by whatever else the view keeps apart.
 
 use super::Bins;
-use super::row::{Detail, Row, RowKey, TimeDetail};
+use super::row::{Detail, Row, StackRowKey, TimeDetail};
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, PrefetchQueue, StackId, TimeRange, prefetch};
 
@@ -45,7 +45,7 @@ const STACKS_IN_CACHE: usize = 4096;
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 struct ActiveRow {
-    key: RowKey,
+    key: StackRowKey,
     /// An index into the counter's rows.
     row: u32,
     hits: u64,
@@ -54,14 +54,14 @@ struct ActiveRow {
 
 impl ActiveRow {
     const NONE: Self = Self {
-        key: RowKey::NONE,
+        key: StackRowKey::NONE,
         row: u32::MAX,
         hits: 0,
         weight: 0,
     };
 }
 
-/// Adds up rows that have the same stack and the same [`RowKey`].
+/// Adds up rows that have the same stack and the same [`StackRowKey`].
 ///
 /// This runs once for every sample, so the usual case avoids hashing. Most stacks only ever have
 /// one row, and its sums are found by indexing with the stack's id. Only when a stack comes with
@@ -73,7 +73,7 @@ pub struct StackCounter {
     /// Indexed by `StackId`.
     active: Vec<ActiveRow>,
     /// The index of every row that has been displaced from `active`.
-    row_indices: Map<(StackId, RowKey), u32>,
+    row_indices: Map<(StackId, StackRowKey), u32>,
     /// Rows whose entries in `active` are still being prefetched.
     prefetch_queue: PrefetchQueue<Row>,
     /// The number of rows at which they are next merged into bins.
@@ -127,7 +127,7 @@ impl StackCounter {
 
     /// Makes the row with `key` the active one of its stack, and creates that row if it is new.
     #[inline(never)]
-    fn switch_row(&mut self, row: Row, key: RowKey) {
+    fn switch_row(&mut self, row: Row, key: StackRowKey) {
         self.active.resize(
             self.active.len().max(row.stack.index() + 1),
             ActiveRow::NONE,
@@ -209,5 +209,121 @@ impl StackCounter {
             });
         }
         self.rows_before_binning = self.rows_before_binning.max(self.rows.len() * 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Split;
+    use crate::analysis::testing::Random;
+    use crate::model::{KindId, StrId, ThreadId};
+
+    fn random_rows(random: &mut Random, count: u64, stacks: u64) -> Vec<Row> {
+        let row = |time| Row {
+            stack: StackId(random.below(stacks) as u32),
+            kind: KindId(random.below(2) as u32),
+            thread: ThreadId(random.below(3) as u32),
+            cpu: random.below(3) as u32,
+            label: StrId(random.below(3) as u32),
+            hits: random.below(4),
+            weight: random.below(100),
+            time,
+            ..Row::default()
+        };
+        (0..count).map(row).collect()
+    }
+
+    #[test]
+    fn sums_equal_those_of_a_plain_map() {
+        let mut random = Random(1);
+        // The larger number of stacks takes the path through the prefetch queue.
+        for stacks in [5, 2 * STACKS_IN_CACHE as u64] {
+            let rows = random_rows(&mut random, 5000, stacks);
+            for threads in [false, true] {
+                for split in [Split::None, Split::ByCpu, Split::ByLabel] {
+                    let key = |row: &Row| {
+                        (
+                            row.stack,
+                            row.kind,
+                            threads.then_some(row.thread),
+                            (split == Split::ByCpu).then_some(row.cpu),
+                            (split == Split::ByLabel).then_some(row.label),
+                        )
+                    };
+                    let sum = |row: &Row| Sum {
+                        weight: row.weight,
+                        hits: row.hits,
+                    };
+                    let detail = Detail {
+                        threads,
+                        split,
+                        ..Detail::default()
+                    };
+                    let mut counter = StackCounter::new(detail);
+                    let mut sums: Map<_, Sum> = Map::default();
+                    let mut order = Vec::new();
+                    for row in &rows {
+                        counter.add(*row);
+                        if !sums.contains_key(&key(row)) {
+                            order.push(key(row));
+                        }
+                        *sums.entry(key(row)).or_default() += sum(row);
+                    }
+                    let counted = counter.finish().unwrap();
+                    assert_eq!(counted.len(), order.len(), "{detail:?}");
+                    for (row, expected) in counted.iter().zip(order) {
+                        assert_eq!((key(row), sum(row)), (expected, sums[&expected]));
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn only_binned_rows_are_merged_and_no_weight_is_lost() {
+        let rows = random_rows(&mut Random(2), 5000, 2);
+        let extent = TimeRange {
+            start: 0,
+            end: 1_000_000,
+        };
+        let by_bin = |rows: &[Row]| {
+            let mut sums: Map<_, Sum> = Map::default();
+            for row in rows {
+                let bin = Bins::round(extent).index(row.time);
+                let key = (row.stack, row.kind, row.thread, row.label, bin);
+                *sums.entry(key).or_default() += Sum {
+                    weight: row.weight,
+                    hits: row.hits,
+                };
+            }
+            sums
+        };
+        for times in [TimeDetail::Exact, TimeDetail::Binned] {
+            let mut counter = StackCounter::new(Detail {
+                times,
+                ..Detail::default()
+            });
+            counter.rows_before_binning = 500;
+            for row in &rows {
+                counter.add(*row);
+                counter.compact(|| extent);
+            }
+            let counted = counter.finish().unwrap();
+            assert_eq!(counted.len() == rows.len(), times == TimeDetail::Exact);
+            assert_eq!(by_bin(&counted), by_bin(&rows));
+        }
+    }
+
+    #[test]
+    fn a_weight_that_overflows_is_an_error() {
+        let mut counter = StackCounter::new(Detail::default());
+        for weight in [u64::MAX, 1] {
+            counter.add(Row {
+                weight,
+                ..Row::default()
+            });
+        }
+        assert!(counter.finish().is_err());
     }
 }

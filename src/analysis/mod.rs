@@ -53,6 +53,8 @@ mod schedule;
 mod selector;
 mod span;
 mod statistics;
+#[cfg(test)]
+mod testing;
 mod waits;
 mod weighted_rows;
 

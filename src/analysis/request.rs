@@ -120,11 +120,11 @@ fn aggregate_events(
 
 /// Reads the events of an input, and keeps when each thread ran and waited.
 fn build_schedule(driver: Driver<'_>, filter: &EventFilter) -> Result<AnalysisResult> {
-    let picks_calls = filter.picks_calls();
-    let mut builder = ScheduleBuilder::new(picks_calls);
+    let selects_calls = filter.picks_calls();
+    let mut builder = ScheduleBuilder::new(selects_calls);
     let (catalog, mut selector) = driver.run(&mut builder)?;
     let schedule = builder.finish(catalog, &mut selector);
-    let missing = match picks_calls && schedule.has_pauses() {
+    let missing = match selects_calls && schedule.has_pauses() {
         true => MissingData::Pairs,
         false => MissingData::Schedule,
     };

@@ -72,8 +72,8 @@ impl Detail {
 
     /// What distinguishes `row` from the other rows of its stack.
     #[inline(always)]
-    pub fn key(self, row: &Row) -> RowKey {
-        RowKey {
+    pub fn key(self, row: &Row) -> StackRowKey {
+        StackRowKey {
             kind: row.kind,
             thread: if self.threads {
                 row.thread
@@ -91,14 +91,14 @@ impl Detail {
 
 /// Rows of one stack that have the same key are added up.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RowKey {
+pub struct StackRowKey {
     kind: KindId,
     thread: ThreadId,
     /// The value of the field that [`Split`] names.
     split: u32,
 }
 
-impl RowKey {
+impl StackRowKey {
     /// Equal to the key of no real row.
     pub const NONE: Self = Self {
         kind: KindId(u32::MAX),

@@ -57,12 +57,12 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
         let Self { selector, analysis } = self;
         // The first call at each time has to come as an event, because that is how the selector
         // learns of the time.
-        let is_picked = selector.first.is_some()
+        let is_selected = selector.first.is_some()
             && selector.last == log.time
             && selector.is_simple()
             && selector.range.contains(log.time)
             && selector.wants_kind(log.allocation);
-        if !is_picked {
+        if !is_selected {
             return 0;
         }
         let taken = analysis.heap_calls(calls);
@@ -80,7 +80,7 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
 #[derive(Clone, Copy)]
 struct KindSelection {
     is_side_band: bool,
-    is_picked: bool,
+    is_selected: bool,
 }
 
 /// An [`EventFilter`] applied to one input. It says which events and spans pass, and notes enough
@@ -179,7 +179,7 @@ impl<'f> EventSelector<'f> {
     fn learn_kinds(&mut self, catalog: &Catalog) {
         let classify = |kind: &EventKind| KindSelection {
             is_side_band: kind.side_band,
-            is_picked: self.filter.picks_kind(kind),
+            is_selected: self.filter.picks_kind(kind),
         };
         self.kinds
             .extend(catalog.kinds[self.kinds.len()..].iter().map(classify));
@@ -221,12 +221,12 @@ impl<'f> EventSelector<'f> {
             && self.range.contains(event.time)
             && (self.is_simple()
                 || self.wants_thread_and_cpu(catalog, event.thread, event.cpu)
-                    && self.verdict(catalog, event) == Some(true))
+                    && self.test_event(catalog, event) == Some(true))
     }
 
     #[inline]
     pub fn wants_kind(&self, kind: KindId) -> bool {
-        self.kinds[kind.index()].is_picked
+        self.kinds[kind.index()].is_selected
     }
 
     /// Whether a span passes the filter, leaving aside when it happened and how long it took.
@@ -234,7 +234,7 @@ impl<'f> EventSelector<'f> {
     pub fn wants_span(&mut self, catalog: &Catalog, span: &Span) -> bool {
         let is_named = |name: &String| self.wants_kind(span.kind) || span.name(catalog) == name;
         self.filter.event.as_ref().is_none_or(is_named)
-            && span.verdict == Some(true)
+            && span.meets_condition == Some(true)
             && self.wants_thread_and_cpu(catalog, span.thread, span.cpu)
     }
 
@@ -253,10 +253,10 @@ impl<'f> EventSelector<'f> {
             *is_seen |= wanted == cpu;
             is_on_cpu |= wanted == cpu;
         }
-        let is_picked = self.threads[thread.index()] && is_on_cpu;
-        self.saw_selected_thread = self.saw_selected_thread || is_picked;
+        let is_selected = self.threads[thread.index()] && is_on_cpu;
+        self.saw_selected_thread = self.saw_selected_thread || is_selected;
         self.latest_cpu = cpu;
-        is_picked
+        is_selected
     }
 
     fn matches_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
@@ -294,16 +294,16 @@ impl<'f> EventSelector<'f> {
     /// Whether the event meets the filter's condition, or `None` if it has none of the fields that
     /// the condition names. Without a condition, every event meets it.
     #[inline]
-    pub fn verdict(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<bool> {
+    pub fn test_event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<bool> {
         if self.filter.condition.is_none() {
             return Some(true);
         }
-        self.judge(&catalog[event.kind].fields(event.payload))
+        self.test_fields(&catalog[event.kind].fields(event.payload))
     }
 
     /// Whether `fields` meet the filter's condition, or `None` if it names none of them. This is
     /// for a caller that adds fields of its own to those of the payload.
-    pub fn judge(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
+    pub fn test_fields(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
         let is_met = self
             .filter
             .condition

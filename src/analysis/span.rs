@@ -25,7 +25,7 @@ pub struct Span {
     pub payload: Vec<u8>,
     /// Whether its fields meet the user's condition. It is `None` as long as no event of the span
     /// has had the fields that the condition names.
-    pub verdict: Option<bool>,
+    pub meets_condition: Option<bool>,
     /// The lock and the wake-up of a wait. Present only if attribution was asked for.
     pub attribution: Option<Box<WaitAttribution>>,
 }
@@ -61,7 +61,7 @@ impl Span {
             cpu,
             stack,
             payload: Vec::new(),
-            verdict: meets_condition,
+            meets_condition,
             attribution: None,
         }
     }

@@ -93,7 +93,7 @@ impl HeapAggregator {
                     scale_of(catalog, cell.site).bytes(1, usable_size(&catalog[cell.site]));
                 BlockSize {
                     requested: cell.size,
-                    given: usable,
+                    usable,
                 }
             }));
         }

@@ -31,7 +31,7 @@ pub struct CohortRelease {
 pub struct BlockSize {
     pub requested: u64,
     /// The usable size, which is never less than the requested one.
-    pub given: u64,
+    pub usable: u64,
 }
 
 /// The allocations and frees of every site, by bin of time. Cohorts and releases are in time order.

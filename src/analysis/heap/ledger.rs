@@ -186,3 +186,57 @@ impl HeapLedger {
         taken
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const A: SiteId = SiteId(0);
+    const B: SiteId = SiteId(1);
+
+    fn allocate(site: SiteId) -> HeapCall {
+        HeapCall::new(site, false)
+    }
+
+    fn free(site: SiteId) -> HeapCall {
+        HeapCall::new(site, true)
+    }
+
+    #[test]
+    fn it_counts_the_example_in_the_header() {
+        let mut ledger = HeapLedger::default();
+        assert!(ledger.open(A, 10, 2) && ledger.open(B, 30, 1));
+        let mut level = HeapLevel {
+            live_bytes: 50,
+            peak_bytes: 80,
+            newest_block: None,
+        };
+        let calls = [allocate(A), free(A), allocate(B), free(A), allocate(B)];
+        assert_eq!(ledger.count(&mut level, 80, &calls), 4);
+        assert_eq!((level.live_bytes, level.newest_block), (70, Some(1)));
+        let counts = [A, B].map(|site| {
+            let counters = ledger.close(site).unwrap();
+            (counters.open, counters.allocations(), counters.temporary())
+        });
+        assert_eq!(counts, [(1, 1, 1), (2, 1, 0)]);
+    }
+
+    #[test]
+    fn it_stops_at_a_closed_site_and_at_a_free_of_nothing() {
+        let mut ledger = HeapLedger::default();
+        assert!(ledger.open(B, 10, 0));
+        for stop in [allocate(A), allocate(SiteId(2)), free(B)] {
+            let calls = [allocate(B), free(B), stop, allocate(B)];
+            assert_eq!(ledger.count(&mut HeapLevel::default(), 1 << 40, &calls), 2);
+        }
+    }
+
+    #[test]
+    fn it_refuses_a_site_that_is_open_or_too_large() {
+        let mut ledger = HeapLedger::default();
+        assert!(!ledger.open(A, MAX_COUNT.into(), 0));
+        assert!(!ledger.open(A, 8, MAX_COUNT.into()));
+        assert!(ledger.open(A, 8, 0));
+        assert!(!ledger.open(A, 8, 0));
+    }
+}

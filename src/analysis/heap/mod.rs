@@ -22,6 +22,8 @@ mod ledger;
 pub(crate) mod resident;
 pub(crate) mod size_classes;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 pub(crate) mod usage;
 pub(crate) mod weights;
 
@@ -78,7 +80,7 @@ struct SiteCell {
 #[derive(Clone, Copy)]
 struct SiteState {
     /// Whether the site's thread, CPU and allocator pass the filter.
-    is_picked: bool,
+    is_selected: bool,
     /// The site's cell for the latest bin in which it has one, or `NONE`.
     newest_cell: u32,
     /// The site's newest cell that may have open blocks, or `NONE`.
@@ -289,7 +291,7 @@ impl HeapAggregator {
         }
         self.flush_site(site);
         let state = &mut self.sites[site.index()];
-        let is_counted = state.is_picked
+        let is_counted = state.is_selected
             && selector.range.contains(event.time)
             && selector.wants_kind(event.kind)
             && (selector.filter.condition.is_none()
@@ -339,7 +341,7 @@ impl HeapAggregator {
             let is_wanted = selector.filter.event.is_some()
                 || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
             self.sites.push(SiteState {
-                is_picked: is_wanted
+                is_selected: is_wanted
                     && selector.wants_thread_and_cpu(catalog, site.thread, site.cpu),
                 newest_cell: NONE,
                 open_cell: NONE,
@@ -526,5 +528,5 @@ fn meets_condition(
         site.allocated
             .map(|usable| ("alloc_len", FieldValue::Int(usable.into()))),
     );
-    selector.judge(&fields) == Some(true)
+    selector.test_fields(&fields) == Some(true)
 }

@@ -59,3 +59,45 @@ const TCMALLOC_CLASSES: &[u32] = &[
     2304, 2560, 2816, 3072, 3328, 4096, 4608, 5120, 6144, 6656, 8192, 9216, 10240, 12288, 13312,
     16384, 20480, 24576, 26624, 32768,
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::AllocatorModel::{Glibc, Jemalloc, Mimalloc, Tcmalloc};
+
+    #[test]
+    fn sizes_round_up_to_the_next_class() {
+        let cases = [
+            (Glibc, 0, 24),
+            (Glibc, 24, 24),
+            (Glibc, 25, 40),
+            (Glibc, 131_072, 135_152),
+            (Jemalloc, 1, 8),
+            (Jemalloc, 17, 32),
+            (Jemalloc, 129, 160),
+            (Jemalloc, 4097, 5120),
+            (Tcmalloc, 257, 288),
+            (Tcmalloc, 32_769, 40_960),
+            (Mimalloc, 129, 160),
+            (Mimalloc, 131_073, 196_608),
+        ];
+        for (model, size, usable) in cases {
+            assert_eq!(model.usable_size(size), usable, "{model:?} of {size}");
+        }
+    }
+
+    #[test]
+    fn a_block_holds_its_request_and_never_shrinks_as_that_grows() {
+        let near_powers = (13..64).flat_map(|bits| (1 << bits) - 32..(1 << bits) + 32);
+        let sizes: Vec<u64> = (0..5000).chain(near_powers).chain([u64::MAX]).collect();
+        for model in [Glibc, Jemalloc, Tcmalloc, Mimalloc] {
+            let mut previous = 0;
+            for &size in &sizes {
+                let usable = model.usable_size(size);
+                assert!(usable >= size, "{model:?} of {size}");
+                // Sizes above 2^62 are not rounded at all.
+                assert!(usable >= previous || size > 1 << 62, "{model:?} of {size}");
+                previous = usable;
+            }
+        }
+    }
+}

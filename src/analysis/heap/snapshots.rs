@@ -87,14 +87,14 @@ impl SnapshotAggregator {
             .bytes
             .checked_div(totals.allocations)
             .or(totals.live_bytes.checked_div(totals.live_blocks));
-        let is_picked = (selector.filter.event.is_none() || selector.wants_kind(kind))
+        let is_selected = (selector.filter.event.is_none() || selector.wants_kind(kind))
             && selector.wants_thread_and_cpu(catalog, thread, cpu)
             && (selector.filter.condition.is_none() || {
                 let mut fields = catalog[kind].fields(event.payload);
                 fields.extend(size.map(|size| ("size", FieldValue::Int(size.into()))));
-                selector.judge(&fields) == Some(true)
+                selector.test_fields(&fields) == Some(true)
             });
-        if !is_picked {
+        if !is_selected {
             return;
         }
         let row = Row {

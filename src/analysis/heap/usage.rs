@@ -115,7 +115,7 @@ impl HeapHistory {
             requested: self.bytes(cohort, cohort.allocations),
             allocated: cohort
                 .allocations
-                .saturating_mul(self.sizes[cohort.site as usize].given),
+                .saturating_mul(self.sizes[cohort.site as usize].usable),
             leaked: self.bytes(cohort, cohort.leaked),
             live: self.bytes(cohort, cohort.live),
             ..HeapUsage::default()

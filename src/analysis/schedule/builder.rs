@@ -76,10 +76,10 @@ impl Analysis for ScheduleBuilder {
 }
 
 impl ScheduleBuilder {
-    pub fn new(picks_calls: bool) -> Self {
+    pub fn new(selects_calls: bool) -> Self {
         Self {
             finder: SpanFinder::with_attribution(),
-            calls: picks_calls.then(Spans::default),
+            calls: selects_calls.then(Spans::default),
             slowest_call: None,
             tracks: Vec::new(),
             latest_tracks: Map::default(),

@@ -121,7 +121,7 @@ pub fn critical_path<'s>(
 /// Of the selected threads, the one that ran last before the end of the time slice.
 fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     let end = schedule.extent.end;
-    let picked = (0..)
+    let selected = (0..)
         .map(TrackId)
         .zip(&schedule.tracks)
         .filter(|(_, track)| track.is_picked && track.seen.start < end);
@@ -132,7 +132,7 @@ fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
         let runs = track.runs(track.seen.end).take_while(|run| run.start < end);
         runs.last().map_or(track.seen.start, |run| run.end.min(end))
     };
-    picked.map(|(id, _)| id).max_by_key(last_run)
+    selected.map(|(id, _)| id).max_by_key(last_run)
 }
 
 /// The state of the walk back in time.

@@ -158,15 +158,15 @@ fn divide_among_samples(schedule: &Schedule, running: &RunningTime<'_>, counter:
     let size = |sample: &CpuSample| u128::from(sample.period.max(1));
     let whole: u128 = running.samples.iter().map(|sample| size(sample)).sum();
     let mut so_far = 0;
-    let mut given = 0;
+    let mut assigned = 0;
     for sample in &running.samples {
         so_far += size(sample);
         let due = (u128::from(running.nanoseconds).saturating_mul(so_far) / whole) as u64;
         counter.add(
-            sample_row(sample, due.saturating_sub(given)),
+            sample_row(sample, due.saturating_sub(assigned)),
             WaitKey::default(),
         );
-        given = due;
+        assigned = due;
     }
 }
 

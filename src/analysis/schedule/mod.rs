@@ -7,6 +7,8 @@ pub(crate) mod builder;
 pub(crate) mod critical_path;
 pub(crate) mod critical_rows;
 pub(crate) mod run_queues;
+#[cfg(test)]
+mod tests;
 mod waiters;
 
 use super::span::{WaitAttribution, Waking};

@@ -137,7 +137,7 @@ impl IdleAttributor {
                     event,
                     name,
                     SpanClass::Wait,
-                    selector.verdict(catalog, event),
+                    selector.test_event(catalog, event),
                 ));
                 if selector.wants_span(catalog, &span) {
                     let parts = selector.filter.slower_than.map(|_| Vec::new());

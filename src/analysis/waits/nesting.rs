@@ -82,3 +82,54 @@ impl Nesting {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::testing::Random;
+    use crate::model::StackId;
+
+    #[test]
+    fn each_moment_counts_once_for_the_innermost_span() {
+        const END: u64 = 60;
+        for seed in 0..200 {
+            let mut random = Random(seed);
+            let mut nesting = Nesting::default();
+            let mut pieces = Vec::new();
+            // Each of two threads has the ends of its open spans, and an owner for each moment.
+            let mut ends = [vec![END], vec![END]];
+            let mut expected = [[None; END as usize]; 2];
+            let (mut start, mut spans) = (0, 0);
+            while start < END {
+                let thread = random.below(2) as usize;
+                ends[thread].retain(|&end| end > start);
+                let end = start + random.below(ends[thread].last().unwrap() - start + 1);
+                ends[thread].push(end);
+                let stack = StackId(spans);
+                expected[thread][start as usize..end as usize].fill(Some(stack));
+                let row = Row {
+                    stack,
+                    thread: ThreadId(thread as u32),
+                    hits: 1,
+                    ..Row::default()
+                };
+                nesting.add(row, TimeRange { start, end }, |piece| pieces.push(piece));
+                spans += 1;
+                start += random.below(5);
+            }
+            nesting.finish(|piece| pieces.push(piece));
+
+            let mut owners = [[None; END as usize]; 2];
+            let mut hits = vec![0; spans as usize];
+            for piece in pieces {
+                hits[piece.stack.index()] += piece.hits;
+                for moment in piece.time..piece.time + piece.weight {
+                    let owner = &mut owners[piece.thread.index()][moment as usize];
+                    assert_eq!(owner.replace(piece.stack), None, "seed {seed}");
+                }
+            }
+            assert_eq!(owners, expected, "seed {seed}");
+            assert!(hits.iter().all(|&hits| hits == 1), "seed {seed}");
+        }
+    }
+}

@@ -65,7 +65,7 @@ impl Pairer {
                 } else {
                     Vec::new()
                 };
-                let span = Span::open(event, name, class, selector.verdict(catalog, event));
+                let span = Span::open(event, name, class, selector.test_event(catalog, event));
                 return Some(
                     Span {
                         payload,
@@ -90,7 +90,7 @@ impl Pairer {
         } else {
             catalog[event.thread].id
         };
-        let meets_condition = selector.verdict(catalog, event);
+        let meets_condition = selector.test_event(catalog, event);
         // If an entry is older than this CPU's ring buffer, its real exit may have been
         // overwritten.
         let is_trusted = |span: &Span| span.time.start >= ring_start;
@@ -125,7 +125,7 @@ impl Pairer {
         }
         ended.map(|span| {
             Span {
-                verdict: span.verdict.or(meets_condition),
+                meets_condition: span.meets_condition.or(meets_condition),
                 ..span
             }
             .closed_at(event.time)
@@ -167,5 +167,78 @@ impl Pairer {
             .flat_map(|(_, spans)| spans);
         open.filter(|span| !span.may_have_lost_its_end(catalog))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::EventFilter;
+    use crate::analysis::testing::{Random, TestInput};
+    use crate::model::{EventKind, StackId};
+
+    /// The start and the end of each span that the events of `input` close.
+    fn closed_spans(
+        pairer: &mut Pairer,
+        input: &TestInput,
+        filter: &EventFilter,
+    ) -> Vec<(u64, u64)> {
+        let mut selector = EventSelector::new(filter, 0);
+        let events = input.events.iter();
+        let spans = events.filter_map(|event| pairer.event(&input.catalog, &mut selector, event));
+        spans.map(|span| (span.time.start, span.time.end)).collect()
+    }
+
+    #[test]
+    fn an_exit_ends_the_latest_entry_with_its_name_on_its_thread() {
+        for seed in 0..100 {
+            let mut random = Random(seed);
+            let mut input = TestInput::new();
+            let names = ["read", "write"].map(|name| input.catalog.strings.intern(name));
+            input.catalog.closable_spans.push(names[0]);
+            let (mut open, mut expected) = (Vec::new(), Vec::new());
+            for time in 0..60 {
+                let (thread, name) = (1 + random.below(2), names[random.below(2) as usize]);
+                if random.below(2) == 0 {
+                    input.push(time, thread, Meaning::Enter(name, SpanClass::Call));
+                    open.push(((thread, name), time));
+                } else {
+                    input.push(time, thread, Meaning::Leave(name, SpanClass::Call));
+                    let entry = open.iter().rposition(|&(key, _)| key == (thread, name));
+                    expected.extend(entry.map(|index| (open.remove(index).1, time)));
+                }
+            }
+            let mut pairer = Pairer::default();
+            let closed = closed_spans(&mut pairer, &input, &EventFilter::default());
+            assert_eq!(closed, expected, "seed {seed}");
+
+            // An entry counts as unfinished only if its exits were being recorded.
+            open.retain(|&((_, name), _)| name == names[0]);
+            let expected: Set<_> = open.iter().map(|&(_, start)| start).collect();
+            let unfinished = pairer.finish(&input.catalog);
+            let starts: Set<_> = unfinished.iter().map(|span| span.time.start).collect();
+            assert_eq!(starts, expected, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_declared_pair_may_have_colons_in_its_names() {
+        let mut input = TestInput::new();
+        let kinds = ["app:begin", "app:other", "app:end"];
+        for (time, name) in (1..).zip(kinds) {
+            let kind = input.catalog.declare(EventKind::new(name));
+            input.events.push(Event {
+                time,
+                ..Event::new(kind, StackId::default())
+            });
+        }
+        let filter = EventFilter {
+            pairs: vec!["app:begin:app:end".parse().unwrap()],
+            ..EventFilter::default()
+        };
+        assert_eq!(
+            closed_spans(&mut Pairer::default(), &input, &filter),
+            [(1, 3)]
+        );
     }
 }

@@ -119,10 +119,10 @@ impl Spans {
         event: &Event<'_>,
     ) -> Option<Span> {
         let span = self.finder.event(catalog, selector, event)?;
-        self.pick(catalog, selector, span)
+        self.select(catalog, selector, span)
     }
 
-    fn pick(
+    fn select(
         &mut self,
         catalog: &Catalog,
         selector: &mut EventSelector<'_>,
@@ -139,8 +139,8 @@ impl Spans {
     /// were held back until a percentile was known.
     pub fn finish(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) -> Vec<Span> {
         let open = self.finder.finish(catalog, selector.end);
-        let pick = |span: Span| self.pick(catalog, selector, span);
-        let mut spans: Vec<_> = open.into_iter().filter_map(pick).collect();
+        let select = |span: Span| self.select(catalog, selector, span);
+        let mut spans: Vec<_> = open.into_iter().filter_map(select).collect();
         spans.extend(self.slow.finish(selector));
         spans
     }

@@ -59,7 +59,7 @@ impl SwitchTracker {
                     event,
                     StrId::default(),
                     SpanClass::Wait,
-                    selector.verdict(catalog, event),
+                    selector.test_event(catalog, event),
                 );
                 let time = TimeRange {
                     start: event.time.saturating_sub(event.period),
@@ -75,7 +75,7 @@ impl SwitchTracker {
         }
         let id = catalog[event.thread].id;
         let mut open = |why| {
-            let meets_condition = selector.verdict(catalog, event);
+            let meets_condition = selector.test_event(catalog, event);
             let payload = if self.keeps_payloads {
                 event.payload.to_vec()
             } else {

@@ -1,6 +1,6 @@
 //! Adds up waits by stack, while keeping their locks and their wakers apart.
 
-use crate::analysis::row::RowKey;
+use crate::analysis::row::StackRowKey;
 use crate::analysis::span::{LockUse, WaitAttribution, Waker};
 use crate::analysis::{Detail, Row, TimeDetail};
 use crate::model::{Map, SpanClass, StackId};
@@ -64,7 +64,7 @@ pub struct AttributedWait {
 #[derive(PartialEq, Eq, Hash)]
 struct WaitRowKey {
     stack: StackId,
-    row: RowKey,
+    row: StackRowKey,
     switch: Option<SpanClass>,
     wait: WaitKey,
 }

@@ -1,0 +1,105 @@
+//! Builds schedules from made-up events, and checks their critical paths.
+
+use super::builder::ScheduleBuilder;
+use super::critical_path::{Segment, WaitClassifier, WaitDependency, critical_path};
+use super::{Pause, Schedule};
+use crate::analysis::testing::{Random, TestInput};
+use crate::analysis::{Detail, Driver, EventFilter, Phase, Waker, weigh_path};
+use crate::model::{Meaning, SwitchReason, TimeRange, Weight};
+
+/// Takes every wake-up to be its thread's own, and every wait to have this dependency.
+struct FixedClassifier(WaitDependency);
+
+impl WaitClassifier for FixedClassifier {
+    fn is_own_act(&mut self, _: &Waker) -> bool {
+        true
+    }
+
+    fn need(&mut self, _: &Pause) -> WaitDependency {
+        self.0
+    }
+}
+
+fn schedule_of(input: &mut TestInput) -> Schedule {
+    let filter = EventFilter::default();
+    let mut builder = ScheduleBuilder::new(false);
+    let (catalog, mut selector) = Driver::new(input, &filter).run(&mut builder).unwrap();
+    builder.finish(catalog, &mut selector)
+}
+
+#[test]
+fn the_path_goes_through_the_thread_that_ended_a_wait() {
+    let mut input = TestInput::new();
+    input.push(0, 1, Meaning::Plain);
+    input.push(0, 2, Meaning::Plain);
+    input.push(10, 1, Meaning::SwitchOut(SwitchReason::Blocked));
+    input.push(40, 2, Meaning::Wake(1));
+    input.push(45, 1, Meaning::SwitchIn);
+    input.push(49, 1, Meaning::Plain);
+    let schedule = schedule_of(&mut input);
+    let mut classifier = FixedClassifier(WaitDependency::Somebody);
+    let path = critical_path(&schedule, &input.catalog, &mut classifier);
+    let describe = |segment: &Segment<'_>| {
+        (
+            schedule[segment.track].thread.0,
+            segment.time.start,
+            segment.phase,
+        )
+    };
+    assert_eq!(
+        path.iter().map(describe).collect::<Vec<_>>(),
+        [
+            (2, 0, Phase::Running),
+            (1, 40, Phase::Ready),
+            (1, 45, Phase::Running)
+        ]
+    );
+}
+
+#[test]
+fn segments_tile_the_elapsed_time_whatever_the_events() {
+    use WaitDependency::{ChildExit, Message, Nobody, Somebody, ThreadExit};
+    for seed in 0..200 {
+        let mut random = Random(seed);
+        let mut input = TestInput::new();
+        let mut time = 100;
+        // The events need not make sense together, as they do not once some have been lost.
+        for _ in 0..80 {
+            time += random.below(10);
+            let meaning = match random.below(16) {
+                0..3 => Meaning::SwitchOut(SwitchReason::Blocked),
+                3 => Meaning::SwitchOut(SwitchReason::Preempted),
+                4..8 => Meaning::SwitchIn,
+                8..11 => Meaning::Wake(1 + random.below(4)),
+                11 => Meaning::Fork(1 + random.below(4)),
+                12 => Meaning::ThreadEnd,
+                _ => Meaning::Plain,
+            };
+            input.push(time, 1 + random.below(4), meaning);
+        }
+        let schedule = schedule_of(&mut input);
+        let elapsed = TimeRange {
+            start: input.events[0].time,
+            end: time + 1,
+        };
+        for dependency in [Nobody, ChildExit, ThreadExit, Message, Somebody] {
+            let path = critical_path(&schedule, &input.catalog, &mut FixedClassifier(dependency));
+            let mut covered = elapsed.start;
+            for segment in &path {
+                assert_eq!(segment.time.start, covered, "seed {seed}");
+                assert!(segment.time.end > covered, "seed {seed}");
+                covered = segment.time.end;
+            }
+            assert_eq!(covered, elapsed.end, "seed {seed}");
+            let wall = weigh_path(
+                &schedule,
+                &input.catalog,
+                &path,
+                Weight::Wall,
+                Detail::default(),
+            );
+            let total: u64 = wall.rows.iter().map(|row| row.weight).sum();
+            assert_eq!(total, elapsed.length(), "seed {seed}");
+        }
+    }
+}
