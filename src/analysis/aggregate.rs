@@ -2,15 +2,33 @@
 
 use super::{HeapWeights, RunReport, Schedule, WeightedRows};
 use crate::diagnostics::{EmptyReason, Result};
-use crate::model::StackId;
+use crate::model::{Catalog, StackId, Weight};
 
 /// The result of running a [`Request`](super::Request) on one input.
 #[derive(Debug, Clone)]
 pub struct AnalysisResult {
     pub aggregate: Aggregate,
     pub run: RunReport,
-    /// What the input must lack, if the aggregate turns out to have nothing to show.
+    /// What to tell the user if the aggregate turns out to have nothing to show.
     pub lacking: EmptyReason,
+}
+
+impl AnalysisResult {
+    pub(super) fn of_heap(heap: HeapWeights, catalog: &Catalog, run: RunReport) -> Self {
+        Self {
+            lacking: heap.empty_reason(catalog),
+            aggregate: Aggregate::Heap(heap),
+            run,
+        }
+    }
+}
+
+impl HeapWeights {
+    /// The result that a request for another of the heap's weights would give. It takes no pass
+    /// over the events.
+    pub fn reweigh(&self, weight: &Weight, catalog: &Catalog, run: &RunReport) -> AnalysisResult {
+        AnalysisResult::of_heap(self.with_weight(weight), catalog, run.clone())
+    }
 }
 
 /// What an analysis made of the events. Its stacks are still the recorded ones, without symbols.
@@ -25,7 +43,7 @@ pub enum Aggregate {
 }
 
 impl Aggregate {
-    /// Its rows. A schedule has none until a critical path has been found in it.
+    /// The weights by stack. A schedule has none until a critical path has been found in it.
     pub fn weighted_rows(&self) -> Option<&WeightedRows> {
         match self {
             Self::Events(weighted) | Self::Heap(HeapWeights { weighted, .. }) => Some(weighted),
@@ -33,7 +51,8 @@ impl Aggregate {
         }
     }
 
-    /// Calls `visit` with every stack id in it, so that the ids can be listed or renumbered.
+    /// Calls `visit` with every stack id in the aggregate, so that the ids can be listed or
+    /// renumbered.
     pub fn visit_stacks(&mut self, visit: impl FnMut(&mut StackId) -> Result<()>) -> Result<()> {
         match self {
             Self::Events(weighted) | Self::Heap(HeapWeights { weighted, .. }) => {

@@ -1,87 +1,9 @@
-//! Sums weights by stack, and by as much else as the report will ask about.
+//! Adds up weights by stack, and by whatever else the view keeps apart.
 
+use super::Bins;
+use super::row::{Detail, Row, StackRowKey, TimeDetail};
 use crate::diagnostics::{Error, Result};
-use crate::model::{
-    KindId, Map, PrefetchQueue, SpanClass, StackId, StrId, ThreadId, TimeRange, prefetch,
-};
-
-/// What to keep apart, beside stacks and kinds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Detail {
-    pub threads: bool,
-    pub split: Split,
-    pub times: TimeDetail,
-    /// A span that others lie in keeps their time too, so that its length is known. Weights then do not add up.
-    pub whole_spans: bool,
-    pub linking: super::WaitDetail,
-}
-
-/// Which further field of a row keeps it apart from others. A view has one grouping, so it never
-/// needs both, and that keeps the key of a row small.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Split {
-    #[default]
-    None,
-    ByCpu,
-    ByLabel,
-}
-
-impl Detail {
-    /// `row` without the thread and the CPU, unless the view keeps those apart.
-    #[inline(always)]
-    pub fn coarsen(self, row: Row) -> Row {
-        Row {
-            thread: if self.threads {
-                row.thread
-            } else {
-                ThreadId::default()
-            },
-            cpu: if self.split == Split::ByCpu {
-                row.cpu
-            } else {
-                0
-            },
-            ..row
-        }
-    }
-
-    /// What tells `row` from the other rows of its stack.
-    #[inline(always)]
-    pub fn key(self, row: &Row) -> RowKey {
-        RowKey {
-            kind: row.kind,
-            thread: if self.threads {
-                row.thread
-            } else {
-                ThreadId::default()
-            },
-            split: match self.split {
-                Split::None => 0,
-                Split::ByCpu => row.cpu,
-                Split::ByLabel => row.label.0,
-            },
-        }
-    }
-}
-
-/// Rows of one stack that have the same key are added up.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RowKey {
-    kind: KindId,
-    thread: ThreadId,
-    /// The value of the field that [`Split`] names.
-    split: u32,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum TimeDetail {
-    #[default]
-    Summed,
-    /// One row for each event, so memory follows the number of events.
-    Exact,
-    /// Exact until there are many rows, and then by [`Bins`].
-    Binned,
-}
+use crate::model::{Map, PrefetchQueue, StackId, TimeRange, prefetch};
 
 /// A weight and the number of events behind it. Sums order by weight, then by hits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +13,7 @@ pub struct Sum {
 }
 
 impl Sum {
+    /// Whether both the weight and the hits are at least those of `floor`.
     pub fn reaches(self, floor: Self) -> bool {
         self.weight >= floor.weight && self.hits >= floor.hits
     }
@@ -112,125 +35,49 @@ impl std::iter::Sum for Sum {
     }
 }
 
-/// Events that are alike, or one event.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Row {
-    pub stack: StackId,
-    pub kind: KindId,
-    pub thread: ThreadId,
-    pub cpu: u32,
-    /// In a view by label, the label's value, as an id in [`labels`](super::WeightedRows::labels).
-    pub label: StrId,
-    /// The span's name, where that is not the kind's.
-    pub name: StrId,
-    /// For a span between context switches, why the thread was off its CPU.
-    pub switch: Option<SpanClass>,
-    /// Whether the weight is the length of a span that starts at `time`.
-    pub is_span: bool,
-    pub hits: u64,
-    pub weight: u64,
-    pub time: u64,
-}
-
-/// Equal divisions of a stretch of time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Bins {
-    pub start: u64,
-    pub width: u64,
-    pub count: usize,
-}
-
-impl Bins {
-    /// At most 2,000 bins of a round width. Each possible width divides the next, so bins can be merged exactly.
-    pub fn round(extent: TimeRange) -> Self {
-        Self::round_to(2000, extent)
-    }
-
-    pub fn round_to(most: u64, extent: TimeRange) -> Self {
-        let mut width = 1u64;
-        for factor in [2, 5].into_iter().cycle() {
-            if extent.length().div_ceil(width) <= most {
-                break;
-            }
-            width *= factor;
-        }
-        Self::of_width(extent, width)
-    }
-
-    pub fn at_most(count: u64, extent: TimeRange) -> Self {
-        Self::of_width(extent, extent.length().div_ceil(count).max(1))
-    }
-
-    pub fn of_width(extent: TimeRange, width: u64) -> Self {
-        Self {
-            start: extent.start,
-            width,
-            count: extent.length().div_ceil(width).max(1) as usize,
-        }
-    }
-
-    pub fn index(&self, time: u64) -> usize {
-        (time.saturating_sub(self.start) / self.width).min(self.count as u64 - 1) as usize
-    }
-
-    pub fn start_of(&self, index: usize) -> u64 {
-        self.start
-            .saturating_add(self.width.saturating_mul(index as u64))
-    }
-
-    /// Shares a weight out among bins: a span by its overlap with each, and anything else to the bin of its time.
-    pub fn share(&self, time: u64, weight: u64, is_span: bool, mut give: impl FnMut(usize, u64)) {
-        let mut index = self.index(time);
-        let mut time = time;
-        let mut left = weight;
-        while is_span && index + 1 < self.count {
-            let part = self.start_of(index + 1).saturating_sub(time);
-            if part >= left {
-                break;
-            }
-            give(index, part);
-            index += 1;
-            time += part;
-            left -= part;
-        }
-        give(index, left);
-    }
-}
-
+/// Under [`TimeDetail::Binned`], rows keep their exact times until there are this many.
 const ROWS_BEFORE_BINNING: usize = 1 << 20;
+/// With fewer stacks than this, their sums stay in the CPU's cache and need no prefetching.
 const STACKS_IN_CACHE: usize = 4096;
 
-/// The sums of the row that a stack last added to, kept apart from the rows so that few share a line of the cache.
+/// The running sums of the row that a stack last added to. They are kept apart from the much larger
+/// [`Row`], and aligned, so that adding an event touches a single cache line.
 #[derive(Clone, Copy)]
 #[repr(align(32))]
-struct Running {
-    key: RowKey,
+struct ActiveRow {
+    key: StackRowKey,
+    /// An index into the counter's rows.
     row: u32,
     hits: u64,
     weight: u64,
 }
 
-impl Running {
+impl ActiveRow {
     const NONE: Self = Self {
-        key: RowKey {
-            kind: KindId(u32::MAX),
-            thread: ThreadId(0),
-            split: 0,
-        },
+        key: StackRowKey::NONE,
         row: u32::MAX,
         hits: 0,
         weight: 0,
     };
 }
 
+/// Adds up rows that have the same stack and the same [`StackRowKey`].
+///
+/// This runs once for every sample, so the usual case avoids hashing. Most stacks only ever have
+/// one row, and its sums are found by indexing with the stack's id. Only when a stack comes with
+/// another key, such as a second thread, are the sums written back and the row looked up by hash.
 pub struct StackCounter {
     detail: Detail,
+    /// The hits and the weight of a row are out of date while it is active.
     rows: Vec<Row>,
-    /// By stack. Most stacks only ever have one row, so rows are hashed only once another takes their turn.
-    running: Vec<Running>,
-    places: Map<(StackId, RowKey), u32>,
-    waiting: PrefetchQueue<Row>,
-    bin_at: usize,
+    /// Indexed by `StackId`.
+    active: Vec<ActiveRow>,
+    /// The index of every row that has been displaced from `active`.
+    row_indices: Map<(StackId, StackRowKey), u32>,
+    /// Rows whose entries in `active` are still being prefetched.
+    prefetch_queue: PrefetchQueue<Row>,
+    /// The number of rows at which they are next merged into bins.
+    rows_before_binning: usize,
     overflowed: bool,
 }
 
@@ -239,10 +86,10 @@ impl StackCounter {
         Self {
             detail,
             rows: Vec::new(),
-            running: Vec::new(),
-            places: Map::default(),
-            waiting: PrefetchQueue::default(),
-            bin_at: ROWS_BEFORE_BINNING,
+            active: Vec::new(),
+            row_indices: Map::default(),
+            prefetch_queue: PrefetchQueue::default(),
+            rows_before_binning: ROWS_BEFORE_BINNING,
             overflowed: false,
         }
     }
@@ -252,11 +99,11 @@ impl StackCounter {
         if self.detail.times != TimeDetail::Summed {
             return self.rows.push(row);
         }
-        if self.running.len() < STACKS_IN_CACHE {
+        if self.active.len() < STACKS_IN_CACHE {
             return self.sum(row);
         }
-        prefetch(self.running.get(row.stack.index()));
-        if let Some(due) = self.waiting.pass(row) {
+        prefetch(self.active.get(row.stack.index()));
+        if let Some(due) = self.prefetch_queue.pass(row) {
             self.sum(due);
         }
     }
@@ -265,30 +112,33 @@ impl StackCounter {
     fn sum(&mut self, row: Row) {
         let key = self.detail.key(&row);
         if self
-            .running
+            .active
             .get(row.stack.index())
-            .is_none_or(|running| running.key != key)
+            .is_none_or(|active| active.key != key)
         {
             self.switch_row(self.detail.coarsen(row), key);
         }
-        let running = &mut self.running[row.stack.index()];
-        let (weight, overflowed) = running.weight.overflowing_add(row.weight);
-        running.hits = running.hits.saturating_add(row.hits);
-        running.weight = weight;
+        let active = &mut self.active[row.stack.index()];
+        let (weight, overflowed) = active.weight.overflowing_add(row.weight);
+        active.hits = active.hits.saturating_add(row.hits);
+        active.weight = weight;
         self.overflowed |= overflowed;
     }
 
+    /// Makes the row with `key` the active one of its stack, and creates that row if it is new.
     #[inline(never)]
-    fn switch_row(&mut self, row: Row, key: RowKey) {
-        self.running
-            .resize(self.running.len().max(row.stack.index() + 1), Running::NONE);
-        let running = &mut self.running[row.stack.index()];
+    fn switch_row(&mut self, row: Row, key: StackRowKey) {
+        self.active.resize(
+            self.active.len().max(row.stack.index() + 1),
+            ActiveRow::NONE,
+        );
+        let active = &mut self.active[row.stack.index()];
         let mut known = None;
-        if let Some(last) = self.rows.get_mut(running.row as usize) {
-            last.hits = running.hits;
-            last.weight = running.weight;
-            self.places.insert((row.stack, running.key), running.row);
-            known = self.places.get(&(row.stack, key)).copied();
+        if let Some(last) = self.rows.get_mut(active.row as usize) {
+            last.hits = active.hits;
+            last.weight = active.weight;
+            self.row_indices.insert((row.stack, active.key), active.row);
+            known = self.row_indices.get(&(row.stack, key)).copied();
         }
         let index = known.unwrap_or_else(|| {
             self.rows.push(Row {
@@ -299,7 +149,7 @@ impl StackCounter {
             self.rows.len() as u32 - 1
         });
         let Row { hits, weight, .. } = self.rows[index as usize];
-        *running = Running {
+        *active = ActiveRow {
             key,
             row: index,
             hits,
@@ -307,13 +157,13 @@ impl StackCounter {
         };
     }
 
-    /// The rows, in order of first appearance.
+    /// Returns the rows in order of first appearance, or an error if a weight overflowed.
     pub fn finish(mut self) -> Result<Vec<Row>> {
-        self.waiting.drain().for_each(|row| self.sum(row));
-        for running in &self.running {
-            if let Some(row) = self.rows.get_mut(running.row as usize) {
-                row.hits = running.hits;
-                row.weight = running.weight;
+        self.prefetch_queue.drain().for_each(|row| self.sum(row));
+        for active in &self.active {
+            if let Some(row) = self.rows.get_mut(active.row as usize) {
+                row.hits = active.hits;
+                row.weight = active.weight;
             }
         }
         if self.overflowed {
@@ -325,21 +175,22 @@ impl StackCounter {
         }
     }
 
-    /// Keeps the rows of a long recording few, by merging those that share a bin of the time seen so far.
+    /// Bounds the number of rows of a long recording under [`TimeDetail::Binned`], by merging those
+    /// that fall in one bin. `extent` gives the time that has been seen so far.
     #[inline]
     pub fn compact(&mut self, extent: impl FnOnce() -> TimeRange) {
-        if self.detail.times == TimeDetail::Binned && self.rows.len() >= self.bin_at {
+        if self.detail.times == TimeDetail::Binned && self.rows.len() >= self.rows_before_binning {
             self.bin(Bins::round(extent()));
         }
     }
 
     #[cold]
     fn bin(&mut self, bins: Bins) {
-        let mut places: Map<_, usize> = Map::default();
+        let mut row_indices: Map<_, usize> = Map::default();
         for row in std::mem::take(&mut self.rows) {
             let mut hits = row.hits;
             bins.share(row.time, row.weight, row.is_span, |bin, weight| {
-                let place = *places
+                let index = *row_indices
                     .entry((row.stack, row.kind, row.thread, row.label, bin))
                     .or_insert_with(|| {
                         self.rows.push(Row {
@@ -351,12 +202,128 @@ impl StackCounter {
                         });
                         self.rows.len() - 1
                     });
-                let sum = &mut self.rows[place];
+                let sum = &mut self.rows[index];
                 sum.hits = sum.hits.saturating_add(std::mem::take(&mut hits));
                 self.overflowed |= sum.weight.checked_add(weight).is_none();
                 sum.weight = sum.weight.saturating_add(weight);
             });
         }
-        self.bin_at = self.bin_at.max(self.rows.len() * 2);
+        self.rows_before_binning = self.rows_before_binning.max(self.rows.len() * 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Split;
+    use crate::analysis::testing::Random;
+    use crate::model::{KindId, StrId, ThreadId};
+
+    fn random_rows(random: &mut Random, count: u64, stacks: u64) -> Vec<Row> {
+        let row = |time| Row {
+            stack: StackId(random.below(stacks) as u32),
+            kind: KindId(random.below(2) as u32),
+            thread: ThreadId(random.below(3) as u32),
+            cpu: random.below(3) as u32,
+            label: StrId(random.below(3) as u32),
+            hits: random.below(4),
+            weight: random.below(100),
+            time,
+            ..Row::default()
+        };
+        (0..count).map(row).collect()
+    }
+
+    #[test]
+    fn sums_equal_those_of_a_plain_map() {
+        let mut random = Random(1);
+        // The larger number of stacks takes the path through the prefetch queue.
+        for stacks in [5, 2 * STACKS_IN_CACHE as u64] {
+            let rows = random_rows(&mut random, 5000, stacks);
+            for threads in [false, true] {
+                for split in [Split::None, Split::ByCpu, Split::ByLabel] {
+                    let key = |row: &Row| {
+                        (
+                            row.stack,
+                            row.kind,
+                            threads.then_some(row.thread),
+                            (split == Split::ByCpu).then_some(row.cpu),
+                            (split == Split::ByLabel).then_some(row.label),
+                        )
+                    };
+                    let sum = |row: &Row| Sum {
+                        weight: row.weight,
+                        hits: row.hits,
+                    };
+                    let detail = Detail {
+                        threads,
+                        split,
+                        ..Detail::default()
+                    };
+                    let mut counter = StackCounter::new(detail);
+                    let mut sums: Map<_, Sum> = Map::default();
+                    let mut order = Vec::new();
+                    for row in &rows {
+                        counter.add(*row);
+                        if !sums.contains_key(&key(row)) {
+                            order.push(key(row));
+                        }
+                        *sums.entry(key(row)).or_default() += sum(row);
+                    }
+                    let counted = counter.finish().unwrap();
+                    assert_eq!(counted.len(), order.len(), "{detail:?}");
+                    for (row, expected) in counted.iter().zip(order) {
+                        assert_eq!((key(row), sum(row)), (expected, sums[&expected]));
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn only_binned_rows_are_merged_and_no_weight_is_lost() {
+        let rows = random_rows(&mut Random(2), 5000, 2);
+        let extent = TimeRange {
+            start: 0,
+            end: 1_000_000,
+        };
+        let by_bin = |rows: &[Row]| {
+            let mut sums: Map<_, Sum> = Map::default();
+            for row in rows {
+                let bin = Bins::round(extent).index(row.time);
+                let key = (row.stack, row.kind, row.thread, row.label, bin);
+                *sums.entry(key).or_default() += Sum {
+                    weight: row.weight,
+                    hits: row.hits,
+                };
+            }
+            sums
+        };
+        for times in [TimeDetail::Exact, TimeDetail::Binned] {
+            let mut counter = StackCounter::new(Detail {
+                times,
+                ..Detail::default()
+            });
+            counter.rows_before_binning = 500;
+            for row in &rows {
+                counter.add(*row);
+                counter.compact(|| extent);
+            }
+            let counted = counter.finish().unwrap();
+            assert_eq!(counted.len() == rows.len(), times == TimeDetail::Exact);
+            assert_eq!(by_bin(&counted), by_bin(&rows));
+        }
+    }
+
+    #[test]
+    fn a_weight_that_overflows_is_an_error() {
+        let mut counter = StackCounter::new(Detail::default());
+        for weight in [u64::MAX, 1] {
+            counter.add(Row {
+                weight,
+                ..Row::default()
+            });
+        }
+        assert!(counter.finish().is_err());
     }
 }

@@ -1,22 +1,24 @@
-//! Runs an analysis over an input's events, whether they come from its file or were kept.
+//! Runs an analysis over the events of an input, whether they are read from its file or replayed
+//! from memory.
 
 use super::selector::FilteredSink;
 use super::{Analysis, EventFilter, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Conventions, Event, HeapCall, Needs, Sink, TimeRange};
 
-/// The events of one input, which can be had as often as the question needs.
+/// The events of one input. They can be read more than once, since some requests take two passes.
 pub trait EventSource {
+    /// How the events of this input's format are to be understood.
     fn conventions(&self) -> &'static Conventions;
 
     /// Pushes every event into `sink`, and returns the tables that they refer to.
     fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog>;
 }
 
-/// An analysis that only lets the selection see the events' times.
-struct Skim;
+/// An analysis that does nothing, so that a pass only shows the selector the events' times.
+struct PreviewAnalysis;
 
-impl Analysis for Skim {
+impl Analysis for PreviewAnalysis {
     fn needs(&self) -> Needs {
         Needs {
             stacks: false,
@@ -33,71 +35,75 @@ impl Analysis for Skim {
     }
 }
 
-/// What a first look at all the events tells.
+/// What a first pass over all the events finds out, for an analysis that must know it in advance.
 #[derive(Clone, Copy)]
 pub struct Preview {
     /// The part of the input's time that the slice covers.
     pub extent: TimeRange,
+    /// The number of allocation sites in the input.
     pub sites: usize,
+    /// The number of events in the input, selected or not.
     pub events: u64,
+    /// The time of the last event, from which a slice such as "the last second" is counted.
     last: u64,
 }
 
-/// A feed, and the user's choice among its events.
+/// Reads the events of a source into an analysis, under the user's filter.
 pub struct Driver<'a> {
-    feed: &'a mut dyn EventSource,
+    source: &'a mut dyn EventSource,
     filter: &'a EventFilter,
     preview: Option<Preview>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(feed: &'a mut dyn EventSource, filter: &'a EventFilter) -> Self {
+    pub fn new(source: &'a mut dyn EventSource, filter: &'a EventFilter) -> Self {
         Self {
-            feed,
+            source,
             filter,
             preview: None,
         }
     }
 
-    /// Takes a pass of its own, the first time.
+    /// Finds the input's extent and size. The first call takes a pass over all the events.
     pub fn preview(&mut self) -> Result<Preview> {
         if let Some(preview) = self.preview {
             return Ok(preview);
         }
-        let mut selection = EventSelector::new(self.filter, 0);
-        let catalog = self.feed.play(&mut FilteredSink {
-            selection: &mut selection,
-            analysis: &mut Skim,
+        let mut selector = EventSelector::new(self.filter, 0);
+        let catalog = self.source.play(&mut FilteredSink {
+            selector: &mut selector,
+            analysis: &mut PreviewAnalysis,
         })?;
-        selection.range = self
+        selector.range = self
             .filter
             .slice
-            .resolve(selection.first.unwrap_or(0), selection.last);
-        let events = selection
+            .resolve(selector.first.unwrap_or(0), selector.last);
+        let events = selector
             .counts
             .iter()
             .fold(0u64, |sum, &count| sum.saturating_add(count));
         let preview = Preview {
-            extent: selection.extent(),
+            extent: selector.extent(),
             sites: catalog.sites.len(),
             events,
-            last: selection.last,
+            last: selector.last,
         };
         Ok(*self.preview.insert(preview))
     }
 
-    /// Shows every event to `analysis`.
+    /// Shows every event to `analysis`. Returns the input's tables, and the selector with what it
+    /// saw.
     pub fn run(mut self, analysis: &mut impl Analysis) -> Result<(&'a Catalog, EventSelector<'a>)> {
         let last = if self.filter.slice.needs_end() {
             self.preview()?.last
         } else {
             0
         };
-        let mut selection = EventSelector::new(self.filter, last);
-        let catalog = self.feed.play(&mut FilteredSink {
-            selection: &mut selection,
+        let mut selector = EventSelector::new(self.filter, last);
+        let catalog = self.source.play(&mut FilteredSink {
+            selector: &mut selector,
             analysis,
         })?;
-        Ok((catalog, selection))
+        Ok((catalog, selector))
     }
 }

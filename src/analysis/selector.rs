@@ -1,75 +1,41 @@
-//! Which events a report is about: the slice of time, and the threads, CPUs, kinds and fields picked.
+//! Applies the user's filter to the events of one input, and defines what an analysis is.
 
-use super::{Condition, Pair, SlowerThan, Span};
+use super::{EventFilter, Span};
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::{
     Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Sink,
-    ThreadId, TimeRange, TimeSlice,
+    ThreadId, TimeRange,
 };
 
-/// The user's choice of events. An empty list picks everything.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct EventFilter {
-    pub slice: TimeSlice,
-    pub event: Option<String>,
-    /// Whether `event` also picks the names that merely start with it.
-    pub by_prefix: bool,
-    /// Ids or names.
-    pub threads: Vec<String>,
-    /// Ids, or the names of main threads.
-    pub processes: Vec<String>,
-    pub cpus: Vec<u32>,
-    pub condition: Option<Condition>,
-    pub pairs: Vec<Pair>,
-    pub slower_than: Option<SlowerThan>,
-}
-
-impl EventFilter {
-    /// Whether it has a choice that only calls and waits can meet.
-    pub fn picks_spans(&self) -> bool {
-        self.slower_than.is_some() || !self.pairs.is_empty()
-    }
-
-    /// Whether, asked for a critical path, it names the calls whose slowest is meant.
-    pub fn picks_calls(&self) -> bool {
-        self.picks_spans() || self.event.is_some() || self.condition.is_some()
-    }
-
-    /// Whether events of this kind are picked.
-    pub fn picks_kind(&self, kind: &EventKind) -> bool {
-        let is_named = |name: &String| {
-            kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name))
-        };
-        !kind.side_band && self.event.as_ref().is_none_or(is_named)
-    }
-}
-
-/// Something that learns from the events of one input.
+/// A consumer of the events of one input. It is a [`Sink`] that is also given the selector.
 pub trait Analysis {
+    /// Which costly parts of events the reader has to supply.
     fn needs(&self) -> Needs;
 
-    /// As [`Sink::reads_payloads`].
+    /// Whether it looks at the fields of events. See [`Sink::reads_payloads`].
     fn reads_payloads(&self) -> bool {
         true
     }
 
-    /// Sees every event, picked or not, since a span or a block may begin outside the slice.
+    /// Takes one event. It is given every event, selected or not, since a span or a heap block may
+    /// begin outside the time slice. The analysis asks `selector` about what it means to count.
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()>;
 
-    /// As [`Sink::heap_calls`], for calls that are all picked.
+    /// Takes heap calls in bulk, and returns how many it took from the front. All of them pass the
+    /// filter. See [`Sink::heap_calls`].
     fn heap_calls(&mut self, _calls: &[HeapCall]) -> usize {
         0
     }
 }
 
-/// An analysis and its selection, as the sink that a reader feeds.
+/// An analysis and its selector, joined into the sink that a reader pushes events into.
 pub struct FilteredSink<'a, 'f, A> {
-    pub selection: &'a mut EventSelector<'f>,
+    pub selector: &'a mut EventSelector<'f>,
     pub analysis: &'a mut A,
 }
 
@@ -79,26 +45,24 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     }
 
     fn reads_payloads(&self) -> bool {
-        self.analysis.reads_payloads() || self.selection.filter.condition.is_some()
+        self.analysis.reads_payloads() || self.selector.filter.condition.is_some()
     }
 
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
-        self.selection.observe(catalog, event)?;
-        self.analysis.event(catalog, self.selection, event)
+        self.selector.observe(catalog, event)?;
+        self.analysis.event(catalog, self.selector, event)
     }
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
-        let Self {
-            selection,
-            analysis,
-        } = self;
-        // The first call at each time comes as an event, which is how the selection learns of that time.
-        let is_picked = selection.first.is_some()
-            && selection.last == log.time
-            && selection.is_simple()
-            && selection.range.contains(log.time)
-            && selection.wants_kind(log.allocation);
-        if !is_picked {
+        let Self { selector, analysis } = self;
+        // The first call at each time has to come as an event, because that is how the selector
+        // learns of the time.
+        let is_selected = selector.first.is_some()
+            && selector.last == log.time
+            && selector.is_simple()
+            && selector.range.contains(log.time)
+            && selector.wants_kind(log.allocation);
+        if !is_selected {
             return 0;
         }
         let taken = analysis.heap_calls(calls);
@@ -106,42 +70,49 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
             .iter()
             .map(|call| u32::from(call.is_free()))
             .sum::<u32>();
-        selection.counts[log.allocation.index()] += taken as u64 - u64::from(frees);
-        selection.counts[log.free.index()] += u64::from(frees);
+        selector.counts[log.allocation.index()] += taken as u64 - u64::from(frees);
+        selector.counts[log.free.index()] += u64::from(frees);
         taken
     }
 }
 
-/// What a kind of event is to a selection.
+/// What the selector has decided about one kind of event, so that names are compared only once.
 #[derive(Clone, Copy)]
-struct KindChoice {
+struct KindSelection {
     is_side_band: bool,
-    is_picked: bool,
+    is_selected: bool,
 }
 
-/// A [`EventFilter`] at work on one input.
+/// An [`EventFilter`] applied to one input. It says which events and spans pass, and notes enough
+/// about all of them to explain an empty result afterwards.
 pub struct EventSelector<'f> {
     pub filter: &'f EventFilter,
-    /// Final once the first event has been seen.
+    /// The time slice, on the input's clock. It is final once the first event has been seen.
     pub range: TimeRange,
-    /// The times of the first and last events so far. Of bookkeeping, only context switches can be last.
+    /// The time of the first event that is not side-band.
     pub first: Option<u64>,
+    /// The time of the last event so far. Side-band events count only in an input that has context
+    /// switches.
     pub last: u64,
-    /// The latest time of anything.
+    /// The latest time so far of any event or span, including side-band events.
     pub end: u64,
-    /// How many events of each kind the input holds, picked or not.
+    /// How many events of each kind the input holds, selected or not. Indexed by `KindId`.
     pub counts: Vec<u64>,
     /// Whether any event had a field that the condition names.
-    pub condition_applied: bool,
-    /// Whether any span was picked, before its length was looked at.
+    pub saw_condition_field: bool,
+    /// Whether any span passed the rest of the filter, before its length was tested.
     pub saw_span: bool,
-    /// Whether anything happened on the threads and CPUs picked, and the CPU last asked about.
-    pub saw_picked_place: bool,
+    /// Whether anything happened on the selected threads and CPUs.
+    pub saw_selected_thread: bool,
+    /// The CPU that was last tested, which shows whether the input records CPUs at all.
     pub latest_cpu: u32,
+    /// The time of the input's last event, if a preview has found it, and otherwise 0.
     known_last: u64,
-    picks_places: bool,
+    filters_threads_or_cpus: bool,
     has_switches: bool,
-    kinds: Vec<KindChoice>,
+    /// Indexed by `KindId`.
+    kinds: Vec<KindSelection>,
+    /// Whether each thread passes the filter, indexed by `ThreadId`. It is filled on demand.
     threads: Vec<bool>,
     /// For each CPU of the filter, whether any event or span was on it.
     seen_cpus: Vec<bool>,
@@ -150,7 +121,8 @@ pub struct EventSelector<'f> {
 impl<'f> EventSelector<'f> {
     /// `last` is the time of the input's last event, which only some slices need.
     pub fn new(filter: &'f EventFilter, last: u64) -> Self {
-        let picks_places = filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
+        let filters_threads_or_cpus =
+            filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
         Self {
             filter,
             range: filter.slice.resolve(u64::MAX, last),
@@ -158,12 +130,12 @@ impl<'f> EventSelector<'f> {
             last: 0,
             end: 0,
             counts: Vec::new(),
-            condition_applied: false,
+            saw_condition_field: false,
             known_last: last,
-            saw_picked_place: !picks_places,
+            saw_selected_thread: !filters_threads_or_cpus,
             saw_span: false,
             latest_cpu: 0,
-            picks_places,
+            filters_threads_or_cpus,
             has_switches: false,
             kinds: Vec::new(),
             threads: Vec::new(),
@@ -171,6 +143,7 @@ impl<'f> EventSelector<'f> {
         }
     }
 
+    /// Notes the time and the kind of an event, before the analysis sees it.
     #[inline]
     fn observe(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
         if event.kind.index() >= self.kinds.len() {
@@ -178,7 +151,7 @@ impl<'f> EventSelector<'f> {
         }
         self.end = self.end.max(event.time);
         if self.kinds[event.kind.index()].is_side_band {
-            // Waits go on after the last sample.
+            // A wait can go on after the last sample, so context switches extend the input.
             self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
             self.last = if self.has_switches {
                 self.end
@@ -201,17 +174,19 @@ impl<'f> EventSelector<'f> {
         }
     }
 
+    /// Classifies the kinds that the reader has declared since the last call.
     #[cold]
     fn learn_kinds(&mut self, catalog: &Catalog) {
-        let choice = |kind: &EventKind| KindChoice {
+        let classify = |kind: &EventKind| KindSelection {
             is_side_band: kind.side_band,
-            is_picked: self.filter.picks_kind(kind),
+            is_selected: self.filter.picks_kind(kind),
         };
         self.kinds
-            .extend(catalog.kinds[self.kinds.len()..].iter().map(choice));
+            .extend(catalog.kinds[self.kinds.len()..].iter().map(classify));
         self.counts.resize(self.kinds.len(), 0);
     }
 
+    /// Fixes the time slice, now that the `time` of the first event is known.
     #[cold]
     fn start(&mut self, catalog: &Catalog, time: u64) -> Result<()> {
         if !catalog.has_times && !self.filter.slice.is_whole() {
@@ -233,56 +208,58 @@ impl<'f> EventSelector<'f> {
         }
     }
 
-    /// Whether events are picked by nothing but their kinds and their times.
+    /// Whether events are selected by nothing but their kinds and their times.
     #[inline]
     pub fn is_simple(&self) -> bool {
-        !self.picks_places && self.filter.condition.is_none()
+        !self.filters_threads_or_cpus && self.filter.condition.is_none()
     }
 
+    /// Whether an event passes the filter.
     #[inline(always)]
     pub fn wants(&mut self, catalog: &Catalog, event: &Event<'_>) -> bool {
         self.wants_kind(event.kind)
             && self.range.contains(event.time)
             && (self.is_simple()
-                || self.wants_place(catalog, event.thread, event.cpu)
-                    && self.verdict(catalog, event) == Some(true))
+                || self.wants_thread_and_cpu(catalog, event.thread, event.cpu)
+                    && self.test_event(catalog, event) == Some(true))
     }
 
     #[inline]
     pub fn wants_kind(&self, kind: KindId) -> bool {
-        self.kinds[kind.index()].is_picked
+        self.kinds[kind.index()].is_selected
     }
 
-    /// Whether a span is picked, leaving aside when it was and how long it took.
+    /// Whether a span passes the filter, leaving aside when it happened and how long it took.
     #[inline]
     pub fn wants_span(&mut self, catalog: &Catalog, span: &Span) -> bool {
         let is_named = |name: &String| self.wants_kind(span.kind) || span.name(catalog) == name;
         self.filter.event.as_ref().is_none_or(is_named)
-            && span.verdict == Some(true)
-            && self.wants_place(catalog, span.thread, span.cpu)
+            && span.meets_condition == Some(true)
+            && self.wants_thread_and_cpu(catalog, span.thread, span.cpu)
     }
 
+    /// Whether the filter's threads, processes and CPUs include this thread on this CPU.
     #[inline]
-    pub fn wants_place(&mut self, catalog: &Catalog, thread: ThreadId, cpu: u32) -> bool {
-        if !self.picks_places {
+    pub fn wants_thread_and_cpu(&mut self, catalog: &Catalog, thread: ThreadId, cpu: u32) -> bool {
+        if !self.filters_threads_or_cpus {
             return true;
         }
         while self.threads.len() <= thread.index() {
             self.threads
-                .push(self.picks_thread(catalog, ThreadId(self.threads.len() as u32)));
+                .push(self.matches_thread(catalog, ThreadId(self.threads.len() as u32)));
         }
         let mut is_on_cpu = self.filter.cpus.is_empty();
         for (&wanted, is_seen) in self.filter.cpus.iter().zip(&mut self.seen_cpus) {
             *is_seen |= wanted == cpu;
             is_on_cpu |= wanted == cpu;
         }
-        let is_picked = self.threads[thread.index()] && is_on_cpu;
-        self.saw_picked_place = self.saw_picked_place || is_picked;
+        let is_selected = self.threads[thread.index()] && is_on_cpu;
+        self.saw_selected_thread = self.saw_selected_thread || is_selected;
         self.latest_cpu = cpu;
-        is_picked
+        is_selected
     }
 
-    fn picks_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
+    fn matches_thread(&self, catalog: &Catalog, id: ThreadId) -> bool {
         let EventFilter {
             threads, processes, ..
         } = self.filter;
@@ -314,27 +291,30 @@ impl<'f> EventSelector<'f> {
         notes
     }
 
-    /// Whether the event's fields meet the condition, or `None` if it lacks them.
+    /// Whether the event meets the filter's condition, or `None` if it has none of the fields that
+    /// the condition names. Without a condition, every event meets it.
     #[inline]
-    pub fn verdict(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<bool> {
+    pub fn test_event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Option<bool> {
         if self.filter.condition.is_none() {
             return Some(true);
         }
-        self.judge(&catalog[event.kind].fields(event.payload))
+        self.test_fields(&catalog[event.kind].fields(event.payload))
     }
 
-    pub fn judge(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
-        let verdict = self
+    /// Whether `fields` meet the filter's condition, or `None` if it names none of them. This is
+    /// for a caller that adds fields of its own to those of the payload.
+    pub fn test_fields(&mut self, fields: &[(&str, FieldValue<'_>)]) -> Option<bool> {
+        let is_met = self
             .filter
             .condition
             .as_ref()
             .map_or(Some(true), |condition| condition.holds(fields));
-        self.condition_applied |= verdict.is_some();
-        verdict
+        self.saw_condition_field |= is_met.is_some();
+        is_met
     }
 }
 
-/// An id in decimal, or in hexadecimal as OSv's threads have it.
+/// Parses an id in decimal, or in hexadecimal, as the ids of OSv's threads are written.
 fn parse_id(text: &str) -> Option<u64> {
     match text.strip_prefix("0x") {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),

@@ -1,20 +1,38 @@
-//! Matches frees with allocations, and counts the blocks of each site.
+//! Matches frees with allocations, and counts the blocks of each allocation site.
+//!
+//! A site is a stack, a thread and a size, so all its blocks are alike and only their numbers have
+//! to be kept. Those are in a [`SiteCell`], one for each site in each bin of time in which it was
+//! active. Without bins, each site has one cell.
+//!
+//! Calls arrive in two ways. [`Analysis::event`] takes one at a time and handles every case.
+//! [`Analysis::heap_calls`] takes long runs of calls that have no addresses, and counts the
+//! ordinary ones in the [`ledger`], whose header has a worked example. While the ledger has a site,
+//! that site's cell is out of date, so the slow path follows two rules:
+//!
+//! - Before it reads or changes a site's cell, it calls `flush_site`.
+//! - Before anything that depends on all the cells at one moment, it calls `flush_ledger`. Those
+//!   are a new peak, a new bin, the end of a process, and the end of the input.
+//!
+//! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
+//! on them. `snapshots` handles the inputs that have sums instead of calls.
 
-mod closing;
+mod finish;
 pub(crate) mod history;
 mod ledger;
 pub(crate) mod resident;
 pub(crate) mod size_classes;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 pub(crate) mod usage;
 pub(crate) mod weights;
 
 use std::hint::select_unpredictable;
 
-pub use closing::HeapResult;
-use history::Release;
+pub use finish::HeapResult;
+use history::CohortRelease;
 use ledger::{HeapLedger, HeapLevel};
-use snapshots::Snapshots;
+use snapshots::SnapshotAggregator;
 
 use super::{Analysis, Bins, EventSelector};
 use crate::diagnostics::Result;
@@ -23,66 +41,87 @@ use crate::model::{
     MAPPING_ALLOCATOR, Map, Meaning, Needs, SamplingScale, SiteId,
 };
 
+/// Stands for no cell, or no release, in place of an index.
 const NONE: u32 = u32::MAX;
 
-/// Counts of blocks, for a site in a bin.
+/// The counts of the blocks that one site allocated in one bin of time.
 #[derive(Default)]
-struct Cell {
+struct SiteCell {
     site: SiteId,
     bin: u32,
-    /// The site's previous cell that may still have open blocks.
+    /// The site's previous cell that may still have open blocks, or `NONE`.
     below: u32,
-    /// The bytes that each block stands for.
+    /// The bytes that each block stands for. In a sampled log, that is more than its own size.
     size: u64,
     allocations: u64,
+    /// Blocks that were freed before any other block was allocated.
     temporary: u64,
+    /// Blocks that have not been freed so far.
     open: u64,
+    /// Blocks that were live at the end of the time slice, but did not leak.
     freed_after_slice: u64,
-    /// Never freed, but gone with their process, and so not `open`.
+    /// Blocks that were never freed but went with their process, and so are not `open`.
     abandoned: u64,
-    /// `open` as it was at the peak numbered `peak_seen`. Copied lazily, so that a new peak costs nothing.
+    /// `open` as it was at the peak numbered `peak_number`. See `catch_up_with_peak`.
     open_at_peak: u64,
-    peak_seen: u64,
+    peak_number: u64,
+    /// Blocks of this site that were freed during this bin. With a history, only the cell's own
+    /// blocks count here, and frees of older ones are releases.
     frees_in_bin: u64,
-    /// Its latest release, or `NONE`.
+    /// The index of the cell's latest [`CohortRelease`], or `NONE`.
     release: u32,
 }
 
+/// Where the blocks of one site are counted.
+///
+/// A free without an address does not say which block it is of, so it is taken to be of the newest:
+/// first those allocated after the time slice, then those of `open_cell` and the cells below it,
+/// and then those allocated before the slice.
 #[derive(Clone, Copy)]
 struct SiteState {
-    is_picked: bool,
+    /// Whether the site's thread, CPU and allocator pass the filter.
+    is_selected: bool,
+    /// The site's cell for the latest bin in which it has one, or `NONE`.
     newest_cell: u32,
-    /// Blocks without addresses are taken to be freed newest first: those after the slice, then `open_cell` and the
-    /// cells below it, then those before.
+    /// The site's newest cell that may have open blocks, or `NONE`.
     open_cell: u32,
+    /// Live blocks that are not counted because they were allocated after the time slice.
     after_slice: u64,
+    /// Other live blocks that are not counted, such as those from before the time slice.
     before_slice: u64,
 }
 
+/// The analysis that finds what became of the blocks that were allocated in the time slice.
 pub struct HeapAggregator {
-    /// The layer whose events are not counted.
-    ignored: AllocationLayer,
+    /// Where an allocation is logged by two layers, the one whose events are not counted.
+    ignored_layer: AllocationLayer,
     bins: Option<Bins>,
     /// When the latest bin ends.
     bin_end: u64,
-    /// Whether bins go into a history, and leave one row for each site.
+    /// Whether the bins go into a history, which leaves one row for each site.
     keeps_history: bool,
-    /// That of the allocations that are counted.
+    /// The kind of event of the allocations that are counted.
     kind: KindId,
+    /// Indexed by `SiteId`.
     sites: Vec<SiteState>,
-    /// The sites of each process that has not ended.
+    /// The sites of each process that has not ended, keyed by its pid.
     by_process: Map<u32, Vec<SiteId>>,
-    cells: Vec<Cell>,
-    /// By address: the block's cell, if it is counted, and when it was allocated.
+    cells: Vec<SiteCell>,
+    /// The live blocks, keyed by address. Each has its cell, or `NONE` if it is not counted, and
+    /// the time of its allocation.
     blocks: Map<u64, (u32, u64)>,
     level: HeapLevel,
-    /// Has the latest counts of some sites, which their open cells lack until the accounts are closed.
+    /// Holds the latest counts of some sites. Their open cells lack those until they are flushed.
     ledger: HeapLedger,
+    /// How many times the live bytes have reached a new peak.
     peaks: u64,
+    /// For each bin so far, the most bytes that were live in it.
     timeline: Vec<u64>,
-    releases: Vec<Release>,
-    snapshots: Snapshots,
+    releases: Vec<CohortRelease>,
+    snapshots: SnapshotAggregator,
+    /// Frees of blocks whose allocations are not in the input.
     unmatched_frees: u64,
+    /// Allocations at the address of a live block, whose free must therefore be missing.
     lost_frees: u64,
 }
 
@@ -98,7 +137,7 @@ impl Analysis for HeapAggregator {
     fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
         if event.time >= self.bin_end {
@@ -109,28 +148,30 @@ impl Analysis for HeapAggregator {
                 site,
                 address,
                 layer,
-            } if layer != self.ignored => {
-                self.allocate(catalog, selection, event, site, address);
+            } if layer != self.ignored_layer => {
+                self.allocate(catalog, selector, event, site, address);
             }
             Meaning::Free(address) => match self.blocks.remove(&address) {
-                Some((cell, _)) => self.release(cell, address, event.time, selection),
+                Some((cell, _)) => self.release(cell, address, event.time, selector),
                 None => self.unmatched_frees += 1,
             },
-            Meaning::FreeAt(site) => self.free_newest(site, event.time, selection),
-            Meaning::ProcessEnd if event.time < selection.range.end => {
+            Meaning::FreeAt(site) => self.free_newest(site, event.time, selector),
+            Meaning::ProcessEnd if event.time < selector.range.end => {
                 self.abandon(catalog[event.thread].pid)
             }
-            Meaning::Heap(totals) => self.snapshots.event(catalog, selection, event, totals),
+            Meaning::Heap(totals) => self.snapshots.event(catalog, selector, event, totals),
             _ => {}
         }
         Ok(())
     }
 
+    /// Counts calls in the ledger, and gives it each site as that site first comes up. It stops at
+    /// a call that the ledger cannot take, which the reader then sends as an event.
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
         let mut taken = 0;
         while self.level.peak_bytes < 1 << 62 {
             if self.ledger.is_full() {
-                self.close_accounts();
+                self.flush_ledger();
             }
             let ceiling = self
                 .timeline
@@ -140,7 +181,7 @@ impl Analysis for HeapAggregator {
             taken += self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
             if !calls
                 .get(taken)
-                .is_some_and(|call| self.open_account(call.site()))
+                .is_some_and(|call| self.open_in_ledger(call.site()))
             {
                 break;
             }
@@ -150,10 +191,11 @@ impl Analysis for HeapAggregator {
 }
 
 impl HeapAggregator {
-    /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they were made.
+    /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they
+    /// were made.
     pub fn new(layer: AllocationLayer, bins: Option<Bins>, keeps_history: bool) -> Self {
         Self {
-            ignored: if layer == AllocationLayer::Allocator {
+            ignored_layer: if layer == AllocationLayer::Allocator {
                 AllocationLayer::Caller
             } else {
                 AllocationLayer::Allocator
@@ -171,17 +213,18 @@ impl HeapAggregator {
             peaks: 0,
             timeline: Vec::new(),
             releases: Vec::new(),
-            snapshots: Snapshots::new(bins),
+            snapshots: SnapshotAggregator::new(bins),
             unmatched_frees: 0,
             lost_frees: 0,
         }
     }
 
+    /// Moves on to the bin that holds `time`.
     #[cold]
     fn start_bin(&mut self, time: u64) {
         let Some(bins) = self.bins else { return };
         let count = bins.index(time) + 1;
-        self.close_accounts();
+        self.flush_ledger();
         self.timeline.resize(count, self.level.live_bytes);
         self.bin_end = if count < bins.count {
             bins.start_of(count)
@@ -196,33 +239,36 @@ impl HeapAggregator {
         self.timeline.len().saturating_sub(1) as u32
     }
 
-    /// Hands the counting for a site's open cell to the ledger, if that can take it and does not have it yet.
-    fn open_account(&mut self, site: SiteId) -> bool {
+    /// Hands the counting for a site's open cell to the ledger. Returns false if the site has no
+    /// open cell in this bin, if the ledger has the site already, or if its numbers are too large.
+    fn open_in_ledger(&mut self, site: SiteId) -> bool {
         let bin = self.bin();
         let cell = self
             .sites
             .get(site.index())
             .and_then(|state| self.cells.get_mut(state.open_cell as usize));
         cell.filter(|cell| cell.bin == bin).is_some_and(|cell| {
-            cell.settle_peak(self.peaks);
+            cell.catch_up_with_peak(self.peaks);
             self.ledger.open(site, cell.size, cell.open)
         })
     }
 
+    /// Takes a site out of the ledger, if it is there, and adds its counts to its open cell.
     #[inline]
-    fn close_account(&mut self, site: SiteId) {
-        if let Some(account) = self.ledger.close(site) {
+    fn flush_site(&mut self, site: SiteId) {
+        if let Some(counters) = self.ledger.close(site) {
             let cell = &mut self.cells[self.sites[site.index()].open_cell as usize];
-            cell.frees_in_bin += cell.open + account.allocations() - u64::from(account.open);
-            cell.open = account.open.into();
-            cell.allocations += account.allocations();
-            cell.temporary += account.temporary();
+            cell.frees_in_bin += cell.open + counters.allocations() - u64::from(counters.open);
+            cell.open = counters.open.into();
+            cell.allocations += counters.allocations();
+            cell.temporary += counters.temporary();
         }
     }
 
-    fn close_accounts(&mut self) {
+    /// Takes every site out of the ledger, which brings all the cells up to date.
+    fn flush_ledger(&mut self) {
         while let Some(site) = self.ledger.next_to_close() {
-            self.close_account(site);
+            self.flush_site(site);
         }
     }
 
@@ -230,26 +276,26 @@ impl HeapAggregator {
     fn allocate(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
         site: SiteId,
         address: Option<u64>,
     ) {
         if site.index() >= self.sites.len() {
-            self.learn_sites(catalog, selection);
+            self.learn_sites(catalog, selector);
         }
         if let Some((cell, _)) = address.and_then(|address| self.blocks.remove(&address)) {
             self.lost_frees += 1;
             self.level.newest_block = None;
-            self.release(cell, 0, event.time, selection);
+            self.release(cell, 0, event.time, selector);
         }
-        self.close_account(site);
+        self.flush_site(site);
         let state = &mut self.sites[site.index()];
-        let is_counted = state.is_picked
-            && selection.range.contains(event.time)
-            && selection.wants_kind(event.kind)
-            && (selection.filter.condition.is_none()
-                || meets_condition(catalog, selection, event, &catalog[site]));
+        let is_counted = state.is_selected
+            && selector.range.contains(event.time)
+            && selector.wants_kind(event.kind)
+            && (selector.filter.condition.is_none()
+                || meets_condition(catalog, selector, event, &catalog[site]));
         let mut index = NONE;
         if is_counted {
             self.kind = event.kind;
@@ -262,19 +308,19 @@ impl HeapAggregator {
                 cell.below = state.open_cell;
                 state.open_cell = index;
             }
-            cell.settle_peak(self.peaks);
+            cell.catch_up_with_peak(self.peaks);
             cell.allocations += 1;
             cell.open += 1;
             self.level.live_bytes = self.level.live_bytes.saturating_add(cell.size);
             if self.level.live_bytes > self.level.peak_bytes {
-                self.close_accounts();
+                self.flush_ledger();
                 self.level.peak_bytes = self.level.live_bytes;
                 self.peaks += 1;
             }
-            if let Some(most) = self.timeline.last_mut() {
-                *most = self.level.live_bytes.max(*most);
+            if let Some(highest) = self.timeline.last_mut() {
+                *highest = self.level.live_bytes.max(*highest);
             }
-        } else if event.time >= selection.range.end {
+        } else if event.time >= selector.range.end {
             state.after_slice += 1;
         } else {
             state.before_slice += 1;
@@ -285,16 +331,18 @@ impl HeapAggregator {
         }
     }
 
+    /// Adds the state of the sites that the reader has interned since the last call.
     #[cold]
-    fn learn_sites(&mut self, catalog: &Catalog, selection: &mut EventSelector<'_>) {
+    fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
         for (id, site) in (self.sites.len() as u32..)
             .map(SiteId)
             .zip(&catalog.sites[self.sites.len()..])
         {
-            let is_wanted = selection.filter.event.is_some()
+            let is_wanted = selector.filter.event.is_some()
                 || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
             self.sites.push(SiteState {
-                is_picked: is_wanted && selection.wants_place(catalog, site.thread, site.cpu),
+                is_selected: is_wanted
+                    && selector.wants_thread_and_cpu(catalog, site.thread, site.cpu),
                 newest_cell: NONE,
                 open_cell: NONE,
                 after_slice: 0,
@@ -306,17 +354,18 @@ impl HeapAggregator {
         }
     }
 
-    /// Takes the blocks of a process that has ended out of the live bytes. They stay leaked.
+    /// Takes the blocks of a process that has ended out of the live bytes. They still count as
+    /// leaked.
     #[cold]
     fn abandon(&mut self, pid: Option<u32>) {
-        self.close_accounts();
+        self.flush_ledger();
         for site in pid
             .and_then(|pid| self.by_process.remove(&pid))
             .unwrap_or_default()
         {
             let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
             while let Some(cell) = self.cells.get_mut(index as usize) {
-                cell.settle_peak(self.peaks);
+                cell.catch_up_with_peak(self.peaks);
                 self.level.live_bytes = self
                     .level
                     .live_bytes
@@ -327,7 +376,7 @@ impl HeapAggregator {
         }
     }
 
-    /// The cell of `site` for the latest bin.
+    /// The index of the cell of `site` for the latest bin, which is created if there is none.
     #[inline]
     fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64) -> u32 {
         let bin = self.bin();
@@ -338,23 +387,24 @@ impl HeapAggregator {
             .is_none_or(|cell| cell.bin != bin)
         {
             *newest = self.cells.len() as u32;
-            let peak_seen = self.peaks;
-            self.cells.push(Cell {
+            let peak_number = self.peaks;
+            self.cells.push(SiteCell {
                 site,
                 bin,
                 below: NONE,
                 release: NONE,
                 size: size(),
-                peak_seen,
-                ..Cell::default()
+                peak_number,
+                ..SiteCell::default()
             });
         }
         *newest
     }
 
+    /// Frees the newest live block of `site`, for a free that has no address.
     #[inline]
-    fn free_newest(&mut self, site: SiteId, time: u64, selection: &EventSelector<'_>) {
-        self.close_account(site);
+    fn free_newest(&mut self, site: SiteId, time: u64, selector: &EventSelector<'_>) {
+        self.flush_site(site);
         let Some(state) = self.sites.get_mut(site.index()) else {
             self.unmatched_frees += 1;
             return;
@@ -376,11 +426,13 @@ impl HeapAggregator {
         } else {
             self.unmatched_frees += 1;
         }
-        self.release(cell, site.0.into(), time, selection);
+        self.release(cell, site.0.into(), time, selector);
     }
 
+    /// Counts the free of a block of the cell `index`, which is `NONE` if the block is not counted.
+    /// `block` is the block's address, or its site if it has no address.
     #[inline]
-    fn release(&mut self, index: u32, block: u64, time: u64, selection: &EventSelector<'_>) {
+    fn release(&mut self, index: u32, block: u64, time: u64, selector: &EventSelector<'_>) {
         let is_temporary = self
             .level
             .newest_block
@@ -390,12 +442,12 @@ impl HeapAggregator {
         let Some(cell) = self.cells.get_mut(index as usize) else {
             return;
         };
-        cell.settle_peak(self.peaks);
+        cell.catch_up_with_peak(self.peaks);
         cell.open -= 1;
         cell.temporary += u64::from(is_temporary);
         let site = cell.site;
         let size = cell.size;
-        if time >= selection.range.end {
+        if time >= selector.range.end {
             cell.freed_after_slice += 1;
             return;
         }
@@ -408,7 +460,7 @@ impl HeapAggregator {
                 .is_none_or(|release| release.bin != bin)
             {
                 cell.release = self.releases.len() as u32;
-                self.releases.push(Release {
+                self.releases.push(CohortRelease {
                     cohort: index,
                     bin,
                     blocks: 0,
@@ -423,12 +475,17 @@ impl HeapAggregator {
     }
 }
 
-impl Cell {
+impl SiteCell {
+    /// Brings `open_at_peak` up to date, and must be called before `open` changes.
+    ///
+    /// Copying every cell's count at every new peak would be quadratic in a growing heap. Instead,
+    /// a peak only gets a number. If the cell has not seen the latest number, then it has not
+    /// changed since that peak, so `open` is still what it was then.
     #[inline]
-    fn settle_peak(&mut self, peaks: u64) {
+    fn catch_up_with_peak(&mut self, peaks: u64) {
         self.open_at_peak =
-            select_unpredictable(self.peak_seen == peaks, self.open_at_peak, self.open);
-        self.peak_seen = peaks;
+            select_unpredictable(self.peak_number == peaks, self.open_at_peak, self.open);
+        self.peak_number = peaks;
     }
 }
 
@@ -441,6 +498,7 @@ fn sample_interval(catalog: &Catalog) -> u64 {
         .map_or(0, |sampling| sampling.period)
 }
 
+/// How to scale up the counts of a site in a sampled log. Mappings are never sampled.
 fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
     let site = &catalog[site];
     let is_mapping = &catalog.strings[site.allocator] == MAPPING_ALLOCATOR;
@@ -454,10 +512,11 @@ fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
     )
 }
 
-/// Every allocation has the fields `size`, `len` and `alloc_len`, whatever its payload calls them.
+/// Whether an allocation meets the filter's condition. Whatever its payload has, it also has the
+/// requested size as `size`, `len` and `req_len`, and any known usable size as `alloc_len`.
 fn meets_condition(
     catalog: &Catalog,
-    selection: &mut EventSelector<'_>,
+    selector: &mut EventSelector<'_>,
     event: &Event<'_>,
     site: &AllocationSite,
 ) -> bool {
@@ -467,7 +526,7 @@ fn meets_condition(
     );
     fields.extend(
         site.allocated
-            .map(|given| ("alloc_len", FieldValue::Int(given.into()))),
+            .map(|usable| ("alloc_len", FieldValue::Int(usable.into()))),
     );
-    selection.judge(&fields) == Some(true)
+    selector.test_fields(&fields) == Some(true)
 }

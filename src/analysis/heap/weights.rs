@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::size_classes::AllocatorModel;
 use super::usage::{HeapFacts, HeapRow};
 use super::{HeapAggregator, HeapResult};
-use crate::analysis::{Aggregate, AnalysisResult, Bins, Driver, RunReport, WeightedRows};
+use crate::analysis::{Bins, Driver, RunReport, WeightedRows};
 use crate::diagnostics::{AnalysisNotice, EmptyReason, MissingData, Result, Warning};
 use crate::model::{AllocationLayer, Catalog, Unit, Weight};
 
@@ -42,20 +42,21 @@ pub struct HeapWeights {
     /// For each of those rows, its figures under every weight of the heap.
     pub usage: Arc<Vec<HeapRow>>,
     pub facts: HeapFacts,
-    /// Whose calls the stacks are of, which decides how many frames are stripped from them.
+    /// The layer that logged the allocations, which decides how many frames are stripped from their
+    /// stacks.
     pub layer: AllocationLayer,
     /// The model that was asked for. `facts` has it only if it was needed.
     asked_model: Option<AllocatorModel>,
 }
 
 /// Matches the frees of an input with its allocations. `is_default` says that the user did not
-/// choose `weight`, so that another may take its place in a snapshot that cannot give it.
-pub fn weigh_heap(
+/// choose `weight`, so that another may replace it for a snapshot that cannot give it.
+pub fn aggregate_heap(
     mut driver: Driver<'_>,
     mut weight: Weight,
     is_default: bool,
     options: HeapOptions,
-) -> Result<AnalysisResult> {
+) -> Result<(HeapWeights, &Catalog, RunReport)> {
     let bins = options
         .binning
         .map(|binning| bins_for(binning, &mut driver));
@@ -72,7 +73,7 @@ pub fn weigh_heap(
     let (catalog, selector) = driver.run(&mut aggregator)?;
     let HeapResult {
         rows,
-        uses,
+        heap_rows,
         facts,
         warnings,
     } = aggregator.finish(catalog, &selector, options.model);
@@ -83,21 +84,23 @@ pub fn weigh_heap(
             Weight::Live
         };
     }
-    let heap = HeapWeights {
+    let mut heap = HeapWeights {
         weighted: WeightedRows {
             sampled: rows.iter().any(|row| catalog[row.kind].sampled),
             rows,
             warnings,
             ..WeightedRows::empty(weight.clone(), Unit::BYTES)
         },
-        usage: Arc::new(uses),
+        usage: Arc::new(heap_rows),
         facts,
         layer,
         asked_model: options.model,
     };
-    Ok(heap.into_result(weight, catalog, RunReport::new(catalog, &selector)))
+    heap.set_weight(weight);
+    Ok((heap, catalog, RunReport::new(catalog, &selector)))
 }
 
+/// Chooses the bins. That takes a preview of the input, since they depend on its length.
 fn bins_for(binning: Binning, driver: &mut Driver<'_>) -> Result<Bins> {
     /// Each site may have a cohort in each bin, and each cohort takes time and memory.
     const MAX_COHORTS: u64 = 500_000;
@@ -115,33 +118,32 @@ fn bins_for(binning: Binning, driver: &mut Driver<'_>) -> Result<Bins> {
 }
 
 impl HeapWeights {
-    /// This heap under another of the heap's weights. It takes no pass over the events.
-    pub fn reweigh(&self, weight: &Weight, catalog: &Catalog, run: &RunReport) -> AnalysisResult {
+    /// A copy of this heap whose rows count `weight`.
+    pub fn with_weight(&self, weight: &Weight) -> Self {
         let old_note = self.note_on_sizes();
         let mut heap = self.clone();
         heap.weighted
             .warnings
             .retain(|warning| Some(warning) != old_note.as_ref());
-        heap.into_result(weight.clone(), catalog, run.clone())
+        heap.set_weight(weight.clone());
+        heap
     }
 
-    fn into_result(mut self, weight: Weight, catalog: &Catalog, run: RunReport) -> AnalysisResult {
+    fn set_weight(&mut self, weight: Weight) {
         for (row, site) in self.weighted.rows.iter_mut().zip(self.usage.iter()) {
             row.weight = site.used.weigh(&weight).weight;
         }
-        let lacking = match self.usage.is_empty() {
-            true => EmptyReason::Lacks(MissingData::Allocations, catalog.conventions.recorder),
-            false => self
-                .facts
-                .why_nothing(&weight, catalog.conventions.recorder),
-        };
         self.weighted.unit = weight.fixed_unit().unwrap_or(Unit::BYTES);
         self.weighted.weight = weight;
         self.weighted.warnings.extend(self.note_on_sizes());
-        AnalysisResult {
-            aggregate: Aggregate::Heap(self),
-            run,
-            lacking,
+    }
+
+    /// What to tell the user if the weight of every row turns out to be zero.
+    pub fn empty_reason(&self, catalog: &Catalog) -> EmptyReason {
+        let recorder = catalog.conventions.recorder;
+        match self.usage.is_empty() {
+            true => EmptyReason::Lacks(MissingData::Allocations, recorder),
+            false => self.facts.why_nothing(&self.weighted.weight, recorder),
         }
     }
 

@@ -1,59 +1,71 @@
-//! The chain of work and waiting that set the elapsed time, found by walking back from its end.
+//! Finds the critical path: the chain of work and waiting that set the elapsed time.
+//!
+//! The walk starts at the end and goes back in time. It stays on a thread while that thread runs.
+//! At a wait that another thread ended, it moves to that thread, since the waker's work is what the
+//! wait was for. At a thread's start, it moves to the parent.
 
 use super::waiters::Waiters;
 use super::{Pause, PauseKind, Schedule, ThreadStart, TrackId, TrackTime};
-use crate::analysis::waits::attribution::Waker;
-use crate::analysis::waits::links::Phase;
+use crate::analysis::span::Waker;
+use crate::analysis::waits::wait_counter::Phase;
 use crate::model::{Catalog, TimeRange};
 
-/// A waiter is taken to have waited for one of this many threads that ended last before it went on.
-const EXITS_TRIED: usize = 16;
-/// A process closes its files and signals its parent within this many nanoseconds of its last event.
-const LONGEST_DEATH: u64 = 50_000_000;
+/// A wait for an exit is matched against at most this many of the threads that ended last before
+/// the waiter resumed.
+const MAX_EXITS_TRIED: usize = 16;
+/// An exiting process closes its files and signals its parent within this time of its last event.
+const MAX_EXIT_DELAY_NS: u64 = 50_000_000;
 
-/// What only the names on a stack can tell.
+/// Tells the walk what only the function names on a stack can show. It is implemented where stacks
+/// have been symbolized.
 pub trait WaitClassifier {
-    /// Whether the waker's thread itself did the waking, rather than an interrupt of it.
+    /// Whether the waker's thread itself did the waking, rather than an interrupt that happened to
+    /// arrive while it ran.
     fn is_own_act(&mut self, waker: &Waker) -> bool;
 
+    /// What had to happen for `pause` to end.
     fn need(&mut self, pause: &Pause) -> WaitDependency;
 }
 
 /// What a wait needs in order to end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WaitDependency {
-    /// Only time to pass, or a device.
+    /// Only the passing of time, or a device.
     Nobody,
-    /// The end of another process, or of another thread of its own.
+    /// The end of a child process.
     ChildExit,
+    /// The end of another thread of the same process.
     ThreadExit,
     /// Data or a signal, which the end of another process may bring.
     Message,
+    /// Any other action of another thread, such as the release of a lock.
     Somebody,
 }
 
 impl WaitDependency {
-    /// Whether the thread set off what it waits for, as with a sleep. Otherwise it may be idle, waiting for a request.
+    /// Whether the thread itself started what it waits for, as with a sleep. Otherwise it may be
+    /// idle, and waiting for a request.
     fn is_self_imposed(self) -> bool {
         matches!(self, Self::Nobody | Self::ChildExit | Self::ThreadExit)
     }
 }
 
-/// A stretch of the path on one thread.
+/// A part of the critical path that is on one thread and in one phase.
 #[derive(Debug, Clone, Copy)]
 pub struct Segment<'s> {
     pub track: TrackId,
     pub time: TimeRange,
     pub phase: Phase,
-    /// The pause that it is a part of.
+    /// The pause that the segment is a part of, if any.
     pub pause: Option<&'s Pause>,
 }
 
-/// The legs in the order of time. They cover the slowest call if the user picked calls, and otherwise the slice.
+/// Returns the segments of the critical path in time order, without gaps or overlaps. They cover
+/// the slowest call if the filter singles out calls, and otherwise the time slice.
 pub fn critical_path<'s>(
     schedule: &'s Schedule,
     catalog: &Catalog,
-    judge: &mut dyn WaitClassifier,
+    classifier: &mut dyn WaitClassifier,
 ) -> Vec<Segment<'s>> {
     let (track, range) = match schedule.slowest_call {
         Some(call) => (
@@ -70,16 +82,16 @@ pub fn critical_path<'s>(
         .zip(&schedule.tracks)
         .filter(|(_, track)| track.has_ended);
     let mut exits: Vec<_> = ended
-        .map(|(track, life)| TrackTime {
+        .map(|(track, ended)| TrackTime {
             track,
-            time: life.seen.end,
+            time: ended.seen.end,
         })
         .collect();
     exits.sort_by_key(|exit| exit.time);
-    let mut walk = Walk {
+    let mut walk = PathWalk {
         schedule,
         catalog,
-        judge,
+        classifier,
         exits,
         records_wakes: catalog.records_wakes(),
         unvisited: schedule
@@ -93,7 +105,7 @@ pub fn critical_path<'s>(
             time: range.end,
         },
         waiters: Waiters::default(),
-        legs: Vec::new(),
+        segments: Vec::new(),
     };
     // The recording may go on after the thread has ended.
     if schedule[track].has_ended && range.end > schedule[track].seen.end.saturating_add(1) {
@@ -102,51 +114,57 @@ pub fn critical_path<'s>(
     while walk.at.time > range.start {
         walk.step();
     }
-    walk.legs.reverse();
-    walk.legs
+    walk.segments.reverse();
+    walk.segments
 }
 
-/// Of the picked threads, the one that ran last before the end of the slice.
+/// Of the selected threads, the one that ran last before the end of the time slice.
 fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     let end = schedule.extent.end;
-    let picked = (0..)
+    let selected = (0..)
         .map(TrackId)
         .zip(&schedule.tracks)
         .filter(|(_, track)| track.is_picked && track.seen.start < end);
-    // A thread that is not seen to wait again may have been lost sight of, so its last event counts, not the end.
+    // The recording may have lost sight of a thread that is not seen to wait again, so the thread's
+    // last event counts, and not the end of the slice.
     let last_run = |id: &TrackId| {
         let track = &schedule[*id];
         let runs = track.runs(track.seen.end).take_while(|run| run.start < end);
         runs.last().map_or(track.seen.start, |run| run.end.min(end))
     };
-    picked.map(|(id, _)| id).max_by_key(last_run)
+    selected.map(|(id, _)| id).max_by_key(last_run)
 }
 
-struct Walk<'s, 'w> {
+/// The state of the walk back in time.
+struct PathWalk<'s, 'w> {
     schedule: &'s Schedule,
     catalog: &'w Catalog,
-    judge: &'w mut dyn WaitClassifier,
-    /// In the order of time.
+    classifier: &'w mut dyn WaitClassifier,
+    /// The end of each thread that ended, in time order.
     exits: Vec<TrackTime>,
+    /// Whether every wake-up by a recorded thread is in the input.
     records_wakes: bool,
-    /// By track, how many of its pauses lie ahead of the walk. Each step lowers one, so the walk ends.
+    /// For each track, how many of its pauses the walk has yet to pass. Crossing a pause lowers the
+    /// count, which ensures that the walk ends.
     unvisited: Vec<usize>,
+    /// The time at which the walk stops.
     start: u64,
+    /// The thread and the time that the walk has reached.
     at: TrackTime,
     waiters: Waiters,
-    /// Latest first.
-    legs: Vec<Segment<'s>>,
+    /// The segments so far, latest first.
+    segments: Vec<Segment<'s>>,
 }
 
-impl<'s> Walk<'s, '_> {
-    /// Covers the time back to `time` with one leg.
+impl<'s> PathWalk<'s, '_> {
+    /// Covers the time back to `time` with one segment on the current thread.
     fn back_to(&mut self, time: u64, phase: Phase, pause: Option<&'s Pause>) {
         let time = TimeRange {
             start: time.clamp(self.start, self.at.time),
             end: self.at.time,
         };
         if time.length() > 0 {
-            self.legs.push(Segment {
+            self.segments.push(Segment {
                 track: self.at.track,
                 time,
                 phase,
@@ -156,7 +174,8 @@ impl<'s> Walk<'s, '_> {
         self.at.time = time.start;
     }
 
-    /// Covers the time back to `time`, in which the thread is not seen to wait. A ring that wrapped may have lost waits.
+    /// Covers the time back to `time`, in which the thread is not seen to wait. It counts as
+    /// running, except where a ring buffer that wrapped may have lost its waits.
     fn run_back_to(&mut self, time: u64) {
         self.back_to(
             time.max(self.catalog.complete_from.unwrap_or(0)),
@@ -166,7 +185,8 @@ impl<'s> Walk<'s, '_> {
         self.back_to(time, Phase::Unknown, None);
     }
 
-    /// Goes back over time since `start` in which the thread may have been idle, or to the waiter that gave it work.
+    /// Covers the time back to `start`, in which the thread may have been idle. If a thread that
+    /// waits for this one ran in that time, it made the request, and the walk moves there instead.
     fn idle_back_to(&mut self, start: u64, phase: Phase, pause: Option<&'s Pause>) {
         let requester = self.waiters.take_requester(
             self.schedule,
@@ -183,7 +203,7 @@ impl<'s> Walk<'s, '_> {
         self.at.track = requester.map_or(self.at.track, |requester| requester.track);
     }
 
-    /// Leaves a thread in `pause` for the thread that ended that.
+    /// Moves from a thread that is in `pause` to the thread that ended the pause.
     fn follow(&mut self, pause: &Pause, waker: TrackId) {
         self.waiters.add(
             TrackTime {
@@ -195,6 +215,8 @@ impl<'s> Walk<'s, '_> {
         self.at.track = waker;
     }
 
+    /// Goes back over the current thread's running time, and then over the pause or the thread's
+    /// start that came before it.
     fn step(&mut self) {
         let track = &self.schedule[self.at.track];
         let unvisited = &mut self.unvisited[self.at.track.index()];
@@ -203,33 +225,34 @@ impl<'s> Walk<'s, '_> {
         *unvisited = earlier.saturating_sub(1);
         if let Some(pause) = track.pauses[..earlier].last() {
             self.run_back_to(pause.time.end);
-            return self.cross(pause);
+            return self.cross_pause(pause);
         }
         self.run_back_to(track.seen.start);
-        let rousing = track
-            .rousing
-            .filter(|rousing| self.judge.is_own_act(&rousing.waking.waker));
-        let roused = rousing.map(|rousing| ThreadStart {
-            parent: rousing.waker,
-            time: rousing.waking.time,
+        let first_wakeup = track
+            .first_wakeup
+            .filter(|first_wakeup| self.classifier.is_own_act(&first_wakeup.waking.waker));
+        let woken = first_wakeup.map(|first_wakeup| ThreadStart {
+            parent: first_wakeup.waker,
+            time: first_wakeup.waking.time,
         });
-        // A parent's track is older than its child's, as is a first waker's, so this too comes to an end.
-        match track.birth.or(roused) {
-            Some(birth) => {
+        // The track of a parent or of a first waker is older than this one, so moving to it cannot
+        // go on for ever.
+        match track.birth.or(woken) {
+            Some(start) => {
                 if self.schedule.has_switches {
-                    self.back_to(birth.time, Phase::Ready, None);
+                    self.back_to(start.time, Phase::Ready, None);
                 } else {
-                    self.run_back_to(birth.time);
+                    self.run_back_to(start.time);
                 }
                 self.waiters.forget_later_than(self.at.time);
-                self.at.track = birth.parent;
+                self.at.track = start.parent;
             }
             None => self.idle_back_to(self.start, Phase::Unknown, None),
         }
     }
 
-    /// Goes back over a pause, or to the thread that ended it.
-    fn cross(&mut self, pause: &'s Pause) {
+    /// Goes back over a pause, or moves to the thread that ended it.
+    fn cross_pause(&mut self, pause: &'s Pause) {
         if pause.kind == PauseKind::Preempted {
             return self.back_to(pause.time.start, Phase::Ready, Some(pause));
         }
@@ -239,46 +262,51 @@ impl<'s> Walk<'s, '_> {
             .filter(|waking| waking.time <= self.at.time)
         {
             self.back_to(waking.time.max(pause.time.start), Phase::Ready, Some(pause));
-            if let Some(waker) = pause.waker.filter(|_| self.judge.is_own_act(&waking.waker)) {
+            if let Some(waker) = pause
+                .waker
+                .filter(|_| self.classifier.is_own_act(&waking.waker))
+            {
                 return self.follow(pause, waker);
             }
         }
         if pause.kind == PauseKind::Lost {
             return self.idle_back_to(pause.time.start, Phase::Unknown, None);
         }
-        let need = self.judge.need(pause);
-        if let Some(exit) = self.awaited_exit(pause, need) {
+        let dependency = self.classifier.need(pause);
+        if let Some(exit) = self.awaited_exit(pause, dependency) {
             self.back_to(exit.time, Phase::Waiting, Some(pause));
             return self.follow(pause, exit.track);
         }
-        let is_explained =
-            pause.ties.waking.is_some() || need == WaitDependency::Nobody || self.records_wakes;
+        let is_explained = pause.ties.waking.is_some()
+            || dependency == WaitDependency::Nobody
+            || self.records_wakes;
         let phase = if is_explained {
             Phase::Waiting
         } else {
             Phase::Unknown
         };
-        if need.is_self_imposed() {
+        if dependency.is_self_imposed() {
             self.back_to(pause.time.start, phase, Some(pause));
         } else {
             self.idle_back_to(pause.time.start, phase, Some(pause));
         }
     }
 
-    /// The last thread to end during a wait for one. The wake-up is often missing, as a dying thread is not traced.
-    fn awaited_exit(&self, pause: &Pause, need: WaitDependency) -> Option<TrackTime> {
+    /// The exit that `pause` was waiting for: the last suitable one during the pause. The wake-up
+    /// itself is often missing, since a thread is no longer traced while it exits.
+    fn awaited_exit(&self, pause: &Pause, dependency: WaitDependency) -> Option<TrackTime> {
         let pid = |track: TrackId| self.catalog[self.schedule[track].thread].pid;
         let own = pid(self.at.track);
-        let is_awaited = |exit: &&TrackTime| match need {
+        let is_awaited = |exit: &&TrackTime| match dependency {
             WaitDependency::ThreadExit => exit.track != self.at.track && pid(exit.track) == own,
             WaitDependency::ChildExit => {
                 pid(exit.track) != own
                     && self.schedule[exit.track]
                         .birth
-                        .is_none_or(|birth| pid(birth.parent) == own)
+                        .is_none_or(|start| pid(start.parent) == own)
             }
             WaitDependency::Message => {
-                let is_recent = self.at.time - exit.time < LONGEST_DEATH;
+                let is_recent = self.at.time - exit.time < MAX_EXIT_DELAY_NS;
                 is_recent && pause.ties.waking.is_none() && pid(exit.track) != own
             }
             WaitDependency::Nobody | WaitDependency::Somebody => false,
@@ -293,7 +321,7 @@ impl<'s> Walk<'s, '_> {
         let during = before
             .iter()
             .rev()
-            .take(EXITS_TRIED)
+            .take(MAX_EXITS_TRIED)
             .take_while(|exit| exit.time >= pause.time.start);
         during.filter(|_| is_over).find(is_awaited).copied()
     }

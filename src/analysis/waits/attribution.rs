@@ -1,101 +1,57 @@
-//! Ties each wait to the lock that it was for and to the wake-up that ended it.
+//! Attributes each wait to the lock that it was for, and to the wake-up that ended it.
 
 use std::collections::VecDeque;
 
-use crate::analysis::Span;
-use crate::model::{
-    Catalog, CpuContext, Event, LockId, LockKind, Map, Meaning, SpanClass, StackId, ThreadId,
-};
+use crate::analysis::span::{LockUse, Span, WaitAttribution, Waker, Waking};
+use crate::model::{Catalog, Event, LockId, Map, Meaning, SpanClass, StackId};
 
-/// A thread can be woken while it is still on its way to sleep, this many nanoseconds before it is seen to wait.
-const EARLY_WAKE: u64 = 100_000;
-/// A recording of single threads has one wake-up twice, for the waker and then the woken, this close together.
-const ECHO: u64 = 50_000;
-/// A bound keeps the work linear however many threads queue for a lock.
-const HANDOVERS_KEPT: usize = 32;
+/// A thread can be woken while it is still on its way to sleep. A wake-up that comes less than this
+/// long before a wait is seen to begin may therefore be the one that ends it.
+const MAX_EARLY_WAKE_NS: u64 = 100_000;
+/// A per-thread recording has each wake-up twice, once for the waker and once for the woken thread.
+/// Two from one waker that are closer together than this are taken to be one.
+const MAX_DUPLICATE_GAP_NS: u64 = 50_000;
+/// How many handovers of each lock are remembered. The bound keeps the work linear, however many
+/// threads queue for a lock.
+const MAX_HANDOVERS: usize = 32;
 
-/// What was running when a thread was woken. It need not be the cause: the thread may have been interrupted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Waker {
-    pub thread: ThreadId,
-    pub stack: StackId,
-    pub context: Option<CpuContext>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Waking {
-    pub waker: Waker,
-    pub time: u64,
-}
-
-impl Waking {
-    /// `event` is a wake-up, or the release of a lock.
-    pub fn by(event: &Event<'_>) -> Self {
-        let context = match event.meaning {
-            Meaning::Wake(_) => None,
-            Meaning::WakeFrom(context, _) => Some(context),
-            _ => Some(CpuContext::Thread),
-        };
-        Self {
-            waker: Waker {
-                thread: event.thread,
-                stack: event.stack,
-                context,
-            },
-            time: event.time,
-        }
-    }
-}
-
-/// A lock, as one wait used it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LockUse {
-    pub lock: LockId,
-    pub sort: Option<LockKind>,
-}
-
-/// What is known of a wait beyond its own stack.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct WaitAttribution {
-    pub waking: Option<Waking>,
-    pub lock: Option<LockUse>,
-    /// Of those who handed the lock on during the wait, the one who had kept it longest.
-    pub holder: Option<Waker>,
-    /// It was still going on when the recording ended.
-    pub is_unended: bool,
-}
-
+/// A lock that a thread has said it is about to wait for.
 #[derive(Clone, Copy)]
-struct Awaited {
+struct AwaitedLock {
     lock: LockUse,
     since: u64,
-    /// The thread has slept for it, so a later sleep is for something else.
+    /// Whether the thread has already slept for this lock, so that a later sleep is for something
+    /// else.
     has_slept: bool,
 }
 
+/// What has been seen of one thread's current wait, or of its next one.
 #[derive(Default)]
-struct ThreadState {
+struct ThreadWaitState {
     is_waiting: bool,
-    /// The latest wake-up while it was not waiting, and the first while it was.
+    /// The latest wake-up that came while the thread was not waiting.
     early: Option<Waking>,
+    /// The first wake-up that came during the current wait.
     first: Option<Waking>,
-    /// The one that ended its latest wait.
+    /// The wake-up that ended the thread's latest wait.
     effective: Option<Waking>,
-    awaited: Option<Awaited>,
+    awaited: Option<AwaitedLock>,
 }
 
+/// Follows wake-ups and lock events, so that it can give the [`WaitAttribution`] of a wait that
+/// ends.
 #[derive(Default)]
 pub struct WaitAttributor {
-    /// By thread id.
-    threads: Map<u64, ThreadState>,
-    /// The latest of each lock, which stands in where wake-ups were not recorded.
+    /// Keyed by the thread's id in the recorded system.
+    threads: Map<u64, ThreadWaitState>,
+    /// The latest release of each lock. It stands in for a wake-up that was not recorded.
     releases: Map<LockId, Waking>,
-    /// The last few times that each lock was handed on.
+    /// The last few times that each lock was passed to a waiter, oldest first.
     handovers: Map<LockId, VecDeque<Waking>>,
 }
 
 impl WaitAttributor {
-    /// Sees every event, after any span that it ends has been [tied](Self::tie).
+    /// Takes every event. Any span that the event ends must be [attributed](Self::attribute) first.
     pub fn event(&mut self, catalog: &Catalog, event: &Event<'_>) {
         let id = catalog[event.thread].id;
         match event.meaning {
@@ -112,7 +68,7 @@ impl WaitAttributor {
                 state.first = None;
             }
             Meaning::Await { lock, sort, .. } => {
-                let awaited = Awaited {
+                let awaited = AwaitedLock {
                     lock: LockUse { lock, sort },
                     since: event.time,
                     has_slept: false,
@@ -150,17 +106,19 @@ impl WaitAttributor {
 
     fn hand_over(&mut self, lock: LockId, waking: Waking) {
         let handovers = self.handovers.entry(lock).or_default();
-        if handovers.len() == HANDOVERS_KEPT {
+        if handovers.len() == MAX_HANDOVERS {
             handovers.pop_front();
         }
         handovers.push_back(waking);
     }
 
-    /// The last in a queue is woken by the one before it, who may have had the lock for no time at all.
+    /// The thread that held `lock` for the longest part of `span`. The waker is often another: the
+    /// last thread in a queue is woken by the one before it, which may have held the lock only
+    /// briefly.
     fn longest_holder(&self, lock: LockId, span: &Span) -> Option<Waker> {
         let handovers = self.handovers.get(&lock)?;
-        let is_whole = handovers.len() < HANDOVERS_KEPT;
-        let mut since = if is_whole {
+        let has_all = handovers.len() < MAX_HANDOVERS;
+        let mut since = if has_all {
             span.time.start
         } else {
             span.time.start.max(handovers[0].time)
@@ -182,13 +140,14 @@ impl WaitAttributor {
         }
     }
 
-    /// What is known of a span that has just ended, or that never did.
-    pub fn tie(&mut self, catalog: &Catalog, span: &Span) -> WaitAttribution {
+    /// Finds the lock and the wake-up of a span that has just ended, or that is open when the input
+    /// ends.
+    pub fn attribute(&mut self, catalog: &Catalog, span: &Span) -> WaitAttribution {
         let Some(state) = self.threads.get_mut(&catalog[span.thread].id) else {
             return WaitAttribution::default();
         };
         let is_inside = |waking: &Waking| waking.time >= span.time.start;
-        let mut ties = match span.class {
+        let mut attribution = match span.class {
             SpanClass::Wait => state.end_wait(span),
             SpanClass::Lock => {
                 let waking = state
@@ -211,33 +170,34 @@ impl WaitAttributor {
             }
             SpanClass::Call | SpanClass::Idle => return WaitAttribution::default(),
         };
-        let release = ties
+        let release = attribution
             .lock
-            .and_then(|used| self.releases.get(&used.lock))
+            .and_then(|lock_use| self.releases.get(&lock_use.lock))
             .copied()
             .filter(is_inside);
         // A release with a stack says more than the same thread's wake-up without one.
         let says_more = |release: &Waking| {
-            ties.waking.is_none_or(|own| {
+            attribution.waking.is_none_or(|own| {
                 own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread
             })
         };
-        ties.waking = release.filter(says_more).or(ties.waking);
-        ties.holder = ties
+        attribution.waking = release.filter(says_more).or(attribution.waking);
+        attribution.holder = attribution
             .lock
-            .and_then(|used| self.longest_holder(used.lock, span));
-        ties
+            .and_then(|lock_use| self.longest_holder(lock_use.lock, span));
+        attribution
     }
 }
 
-impl ThreadState {
+impl ThreadWaitState {
     fn wake(&mut self, waking: Waking) {
-        let is_echo = |known: Waking| {
-            known.waker.thread == waking.waker.thread && waking.time.abs_diff(known.time) < ECHO
+        let is_duplicate = |known: Waking| {
+            known.waker.thread == waking.waker.thread
+                && waking.time.abs_diff(known.time) < MAX_DUPLICATE_GAP_NS
         };
         if self.is_waiting {
             self.first = self.first.or(Some(waking));
-        } else if !self.early.is_some_and(is_echo) {
+        } else if !self.early.is_some_and(is_duplicate) {
             self.early = Some(waking);
         }
     }
@@ -246,7 +206,7 @@ impl ThreadState {
         let early = self
             .early
             .take()
-            .filter(|early| span.time.start.saturating_sub(early.time) < EARLY_WAKE);
+            .filter(|early| span.time.start.saturating_sub(early.time) < MAX_EARLY_WAKE_NS);
         self.effective = self.first.take().or(early);
         self.is_waiting = false;
         let awaited = self.awaited.as_mut().filter(|awaited| !awaited.has_slept);

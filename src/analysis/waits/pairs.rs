@@ -1,66 +1,46 @@
-//! Matches entries with exits, by thread, nested like brackets.
+//! Matches the entry events of calls with their exit events.
 
-use std::str::FromStr;
-
-use crate::analysis::{EventSelector, Span};
-use crate::diagnostics::{Error, Result};
+use crate::analysis::{EventSelector, Pair, Span};
 use crate::model::{Catalog, Clock, Event, Map, Meaning, Set, SpanClass, StrId};
 
-/// Two events that the user declares to be an entry and its exit, as `ENTRY:EXIT`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Pair(String);
-
-impl FromStr for Pair {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        if !text.trim_matches(':').contains(':') {
-            return Err(Error::usage("write two event names as ENTRY:EXIT"));
-        }
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl Pair {
-    /// Names have colons of their own (`sched:sched_switch`), so every colon is tried as the divide.
-    fn halves(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .match_indices(':')
-            .map(|(at, _)| (&self.0[..at], &self.0[at + 1..]))
-    }
-}
-
-/// What must be equal in an entry and its exit, beside the thread.
+/// What an entry and its exit must have in common, besides their thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Bracket {
+enum PairKey {
+    /// The name that the reader gave to the span.
     Named(StrId),
-    /// One of the user's pairs.
+    /// An index into the pairs that the user declared.
     Declared(usize),
 }
 
+/// Makes spans from entries and exits. An exit ends the latest open entry with the same name on its
+/// thread, as a closing bracket does. An exit that has no entry is ignored.
 #[derive(Default)]
 pub struct Pairer {
-    keep_payloads: bool,
-    open: Map<(u64, Bracket), Vec<Span>>,
-    /// By kind: which of the user's pairs it opens, and which it closes.
+    keeps_payloads: bool,
+    /// The entries that have not ended, oldest first. They are keyed by the thread's id, or by the
+    /// CPU for idle periods.
+    open: Map<(u64, PairKey), Vec<Span>>,
+    /// Which of the user's pairs each kind of event opens, and which it closes. Indexed by
+    /// `KindId`.
     declared: Vec<[Option<usize>; 2]>,
-    /// When each CPU's ring begins.
+    /// The time of each CPU's first event, where each CPU has a ring buffer of its own.
     ring_starts: Map<u32, u64>,
 }
 
 impl Pairer {
     pub fn keeping_payloads() -> Self {
         Self {
-            keep_payloads: true,
+            keeps_payloads: true,
             ..Self::default()
         }
     }
 
+    /// Returns the span that `event` ends, if any. If the user declared pairs, only those match.
     #[inline]
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         let mut ring_start = 0;
@@ -71,21 +51,21 @@ impl Pairer {
             ring_start = *self.ring_starts.entry(event.cpu).or_insert(event.time);
         }
         let (enters, leaves, class) = match event.meaning {
-            _ if !selection.filter.pairs.is_empty() => {
-                let [enters, leaves] = self.declared_edges(catalog, &selection.filter.pairs, event);
+            _ if !selector.filter.pairs.is_empty() => {
+                let [enters, leaves] = self.declared_roles(catalog, &selector.filter.pairs, event);
                 (
-                    enters.map(Bracket::Declared),
-                    leaves.map(Bracket::Declared),
+                    enters.map(PairKey::Declared),
+                    leaves.map(PairKey::Declared),
                     SpanClass::Call,
                 )
             }
             Meaning::Lasts(name, class) => {
-                let payload = if self.keep_payloads {
+                let payload = if self.keeps_payloads {
                     event.payload.to_vec()
                 } else {
                     Vec::new()
                 };
-                let span = Span::open(event, name, class, selection.verdict(catalog, event));
+                let span = Span::open(event, name, class, selector.test_event(catalog, event));
                 return Some(
                     Span {
                         payload,
@@ -95,14 +75,14 @@ impl Pairer {
                     .closed_at(event.time.saturating_add(event.period)),
                 );
             }
-            Meaning::Enter(name, class) => (Some(Bracket::Named(name)), None, class),
+            Meaning::Enter(name, class) => (Some(PairKey::Named(name)), None, class),
             Meaning::Await {
                 call: Some(name), ..
-            } => (Some(Bracket::Named(name)), None, SpanClass::Lock),
+            } => (Some(PairKey::Named(name)), None, SpanClass::Lock),
             Meaning::Release {
                 call: Some(name), ..
-            } => (Some(Bracket::Named(name)), None, SpanClass::Call),
-            Meaning::Leave(name, class) => (None, Some(Bracket::Named(name)), class),
+            } => (Some(PairKey::Named(name)), None, SpanClass::Call),
+            Meaning::Leave(name, class) => (None, Some(PairKey::Named(name)), class),
             _ => return None,
         };
         let owner = if class == SpanClass::Idle {
@@ -110,24 +90,25 @@ impl Pairer {
         } else {
             catalog[event.thread].id
         };
-        let verdict = selection.verdict(catalog, event);
-        // This CPU's ring may have lost the partner of an entry that is older than the ring.
+        let meets_condition = selector.test_event(catalog, event);
+        // If an entry is older than this CPU's ring buffer, its real exit may have been
+        // overwritten.
         let is_trusted = |span: &Span| span.time.start >= ring_start;
         let ended = leaves
-            .and_then(|bracket| self.open.get_mut(&(owner, bracket))?.pop())
+            .and_then(|key| self.open.get_mut(&(owner, key))?.pop())
             .filter(is_trusted);
-        if let Some(bracket) = enters {
-            let name = if let Bracket::Named(name) = bracket {
+        if let Some(key) = enters {
+            let name = if let PairKey::Named(name) = key {
                 name
             } else {
                 StrId::default()
             };
-            let payload = if self.keep_payloads {
+            let payload = if self.keeps_payloads {
                 event.payload.to_vec()
             } else {
                 Vec::new()
             };
-            let open = self.open.entry((owner, bracket)).or_default();
+            let open = self.open.entry((owner, key)).or_default();
             // Calls on locks do not nest, and their entries are often recorded without their exits.
             if matches!(
                 event.meaning,
@@ -139,19 +120,20 @@ impl Pairer {
             open.drain(..open.iter().take_while(|span| !is_trusted(span)).count());
             open.push(Span {
                 payload,
-                ..Span::open(event, name, class, verdict)
+                ..Span::open(event, name, class, meets_condition)
             });
         }
         ended.map(|span| {
             Span {
-                verdict: span.verdict.or(verdict),
+                meets_condition: span.meets_condition.or(meets_condition),
                 ..span
             }
             .closed_at(event.time)
         })
     }
 
-    fn declared_edges(
+    /// The indices of the user's pairs that `event` opens and closes.
+    fn declared_roles(
         &mut self,
         catalog: &Catalog,
         pairs: &[Pair],
@@ -170,19 +152,93 @@ impl Pairer {
         self.declared[event.kind.index()]
     }
 
-    /// The entries that never returned, other than those whose exits were not being recorded or may have been overwritten.
+    /// Returns the entries that never had an exit, in no order. It leaves out those whose exits
+    /// were not being recorded, or may have been overwritten.
     pub fn finish(&mut self, catalog: &Catalog) -> Vec<Span> {
         let closable: Set<_> = catalog.closable_spans.iter().collect();
-        let can_close = |bracket: Bracket| match bracket {
-            Bracket::Named(name) => closable.contains(&name),
-            Bracket::Declared(pair) => self.declared.iter().any(|edges| edges[1] == Some(pair)),
+        let can_close = |key: PairKey| match key {
+            PairKey::Named(name) => closable.contains(&name),
+            PairKey::Declared(pair) => self.declared.iter().any(|roles| roles[1] == Some(pair)),
         };
         let open = self
             .open
             .drain()
-            .filter(|((_, bracket), _)| can_close(*bracket))
+            .filter(|((_, key), _)| can_close(*key))
             .flat_map(|(_, spans)| spans);
         open.filter(|span| !span.may_have_lost_its_end(catalog))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::EventFilter;
+    use crate::analysis::testing::{Random, TestInput};
+    use crate::model::{EventKind, StackId};
+
+    /// The start and the end of each span that the events of `input` close.
+    fn closed_spans(
+        pairer: &mut Pairer,
+        input: &TestInput,
+        filter: &EventFilter,
+    ) -> Vec<(u64, u64)> {
+        let mut selector = EventSelector::new(filter, 0);
+        let events = input.events.iter();
+        let spans = events.filter_map(|event| pairer.event(&input.catalog, &mut selector, event));
+        spans.map(|span| (span.time.start, span.time.end)).collect()
+    }
+
+    #[test]
+    fn an_exit_ends_the_latest_entry_with_its_name_on_its_thread() {
+        for seed in 0..100 {
+            let mut random = Random(seed);
+            let mut input = TestInput::new();
+            let names = ["read", "write"].map(|name| input.catalog.strings.intern(name));
+            input.catalog.closable_spans.push(names[0]);
+            let (mut open, mut expected) = (Vec::new(), Vec::new());
+            for time in 0..60 {
+                let (thread, name) = (1 + random.below(2), names[random.below(2) as usize]);
+                if random.below(2) == 0 {
+                    input.push(time, thread, Meaning::Enter(name, SpanClass::Call));
+                    open.push(((thread, name), time));
+                } else {
+                    input.push(time, thread, Meaning::Leave(name, SpanClass::Call));
+                    let entry = open.iter().rposition(|&(key, _)| key == (thread, name));
+                    expected.extend(entry.map(|index| (open.remove(index).1, time)));
+                }
+            }
+            let mut pairer = Pairer::default();
+            let closed = closed_spans(&mut pairer, &input, &EventFilter::default());
+            assert_eq!(closed, expected, "seed {seed}");
+
+            // An entry counts as unfinished only if its exits were being recorded.
+            open.retain(|&((_, name), _)| name == names[0]);
+            let expected: Set<_> = open.iter().map(|&(_, start)| start).collect();
+            let unfinished = pairer.finish(&input.catalog);
+            let starts: Set<_> = unfinished.iter().map(|span| span.time.start).collect();
+            assert_eq!(starts, expected, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_declared_pair_may_have_colons_in_its_names() {
+        let mut input = TestInput::new();
+        let kinds = ["app:begin", "app:other", "app:end"];
+        for (time, name) in (1..).zip(kinds) {
+            let kind = input.catalog.declare(EventKind::new(name));
+            input.events.push(Event {
+                time,
+                ..Event::new(kind, StackId::default())
+            });
+        }
+        let filter = EventFilter {
+            pairs: vec!["app:begin:app:end".parse().unwrap()],
+            ..EventFilter::default()
+        };
+        assert_eq!(
+            closed_spans(&mut Pairer::default(), &input, &filter),
+            [(1, 3)]
+        );
     }
 }

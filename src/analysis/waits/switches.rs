@@ -1,25 +1,33 @@
-//! Time off the CPU, from context switches.
+//! Finds the time that threads spent off the CPU, from context switches.
 
 use crate::analysis::{EventSelector, Span};
 use crate::diagnostics::{AnalysisNotice, Warning};
 use crate::model::{Catalog, Event, Map, Meaning, SpanClass, StrId, SwitchReason, TimeRange};
 
+/// Whether one thread is off its CPU.
 #[derive(Default)]
-struct ThreadState {
-    /// Taken just before the switch: it has the stack, but not the exact time.
+struct ThreadSwitchState {
+    /// A span from the scheduler's event just before a switch record. It has the stack, but not the
+    /// exact time.
     leaving: Option<Span>,
+    /// The open span, while the thread is off its CPU.
     off: Option<Span>,
     ended: bool,
 }
 
+/// Makes a span of each time between a thread's leaving a CPU and its return. An input may tell of
+/// those by perf's switch records, by the scheduler's events such as `sched_switch`, or by both.
 #[derive(Default)]
-pub struct Switches {
+pub struct SwitchTracker {
     pub keeps_payloads: bool,
-    threads: Map<u64, ThreadState>,
-    /// Switch records are present. They are exact and complete, so the scheduler's events then give only stacks.
-    exact: bool,
+    /// Keyed by the thread's id in the recorded system.
+    threads: Map<u64, ThreadSwitchState>,
+    /// Switch records are exact and complete, so once one has been seen, the scheduler's events
+    /// supply only stacks.
+    has_switch_records: bool,
+    /// How many times a thread was seen both to leave a CPU and to return.
     resumed: u64,
-    /// Times that a thread left the CPU twice with no sign of its return in between.
+    /// How many times a thread left a CPU twice with no sign of its return in between.
     missed: u64,
 }
 
@@ -31,12 +39,13 @@ fn class_of(why: SwitchReason) -> SpanClass {
     }
 }
 
-impl Switches {
+impl SwitchTracker {
+    /// Returns the span that `event` ends, if any.
     #[inline]
     pub fn event(
         &mut self,
         catalog: &Catalog,
-        selection: &mut EventSelector<'_>,
+        selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
         match event.meaning {
@@ -45,12 +54,12 @@ impl Switches {
             | Meaning::SwitchIn
             | Meaning::ThreadEnd => {}
             // Context switches, where they were recorded too, tell of the same waits.
-            Meaning::Waited if !self.exact && self.resumed == 0 => {
+            Meaning::Waited if !self.has_switch_records && self.resumed == 0 => {
                 let span = Span::open(
                     event,
                     StrId::default(),
                     SpanClass::Wait,
-                    selection.verdict(catalog, event),
+                    selector.test_event(catalog, event),
                 );
                 let time = TimeRange {
                     start: event.time.saturating_sub(event.period),
@@ -66,7 +75,7 @@ impl Switches {
         }
         let id = catalog[event.thread].id;
         let mut open = |why| {
-            let verdict = selection.verdict(catalog, event);
+            let meets_condition = selector.test_event(catalog, event);
             let payload = if self.keeps_payloads {
                 event.payload.to_vec()
             } else {
@@ -75,11 +84,11 @@ impl Switches {
             Span {
                 switched: true,
                 payload,
-                ..Span::open(event, StrId::default(), class_of(why), verdict)
+                ..Span::open(event, StrId::default(), class_of(why), meets_condition)
             }
         };
         // Thread 0 is every CPU's idle task.
-        let mut idle = ThreadState::default();
+        let mut idle = ThreadSwitchState::default();
         let state = if id == 0 {
             &mut idle
         } else {
@@ -88,7 +97,7 @@ impl Switches {
         let resumes = match event.meaning {
             Meaning::Yield { why, next } => {
                 state.ended = why == SwitchReason::Dead;
-                if self.exact {
+                if self.has_switch_records {
                     state.leaving = Some(open(why));
                 } else if state
                     .off
@@ -97,15 +106,15 @@ impl Switches {
                 {
                     self.missed += u64::from(state.off.replace(open(why)).is_some());
                 }
-                next.filter(|_| !self.exact)
+                next.filter(|_| !self.has_switch_records)
             }
             Meaning::SwitchOut(why) => {
                 let earlier = state.off.take();
-                self.missed += u64::from(self.exact && earlier.is_some());
+                self.missed += u64::from(self.has_switch_records && earlier.is_some());
                 let span = state
                     .leaving
                     .take()
-                    .or(earlier.filter(|_| !self.exact))
+                    .or(earlier.filter(|_| !self.has_switch_records))
                     .unwrap_or_else(|| open(why));
                 let time = TimeRange {
                     start: event.time,
@@ -116,11 +125,11 @@ impl Switches {
                     time,
                     ..span
                 });
-                self.exact = true;
+                self.has_switch_records = true;
                 None
             }
             Meaning::SwitchIn => {
-                self.exact = true;
+                self.has_switch_records = true;
                 Some(id)
             }
             _ => {
@@ -133,7 +142,8 @@ impl Switches {
         Some(span.closed_at(event.time))
     }
 
-    /// The threads that were still off the CPU at the end, if their return would have been seen.
+    /// Returns the open spans of the threads that are still off the CPU, provided that their return
+    /// would have been seen.
     pub fn finish(&mut self) -> Vec<Span> {
         let sees_returns = self.are_known();
         self.threads
@@ -143,9 +153,10 @@ impl Switches {
             .collect()
     }
 
-    /// Whether the moments at which threads took and left a CPU are known.
+    /// Whether the moments at which threads took and left a CPU are known. Without switch records,
+    /// fewer than one return in a hundred may be missing.
     pub fn are_known(&self) -> bool {
-        self.exact || self.missed * 100 < self.resumed
+        self.has_switch_records || self.missed * 100 < self.resumed
     }
 
     pub fn warning(&self) -> Option<Warning> {
@@ -153,7 +164,7 @@ impl Switches {
         let notice = AnalysisNotice::UnendedWaits {
             missed: self.missed,
             all,
-            has_switch_records: self.exact,
+            has_switch_records: self.has_switch_records,
         };
         (self.missed > 0).then(|| notice.into())
     }

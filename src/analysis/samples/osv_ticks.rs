@@ -1,23 +1,24 @@
-//! The ticks of OSv's sampler, among the other tracepoints of a trace. Only the ticks say where time went: the rest
-//! count how often something was called.
+//! Separates the ticks of OSv's sampler from the other tracepoints of a trace. Only the ticks say
+//! where time went. The others count how often something was called.
 
 use crate::analysis::{EventSelector, Row, WeightedRows};
 use crate::diagnostics::AnalysisNotice;
 use crate::model::{Catalog, Recorder};
 
 impl WeightedRows {
-    /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and says what has been counted.
-    pub(crate) fn settle_ticks(
+    /// Keeps only the ticks if the report `prefers_ticks` and the input has any, and adds a note
+    /// that says what has been counted.
+    pub(crate) fn choose_osv_ticks(
         &mut self,
         catalog: &Catalog,
-        selection: &EventSelector<'_>,
+        selector: &EventSelector<'_>,
         prefers_ticks: bool,
     ) {
         if catalog.conventions.recorder != Recorder::Osv || !self.weight.counts_events() {
             return;
         }
         let is_tick = |row: &Row| catalog[row.kind].from_timer;
-        if !selection.filter.picks_calls() && !self.rows.iter().all(is_tick) {
+        if !selector.filter.picks_calls() && !self.rows.iter().all(is_tick) {
             // The whole input decides, so that every slice of it counts the same thing.
             let has_ticks = catalog.kinds.iter().any(|kind| kind.from_timer);
             let notice = match (has_ticks, prefers_ticks) {

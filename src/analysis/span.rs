@@ -1,0 +1,165 @@
+//! A span of time on a thread, such as a call or a wait, and what is known about who ended it.
+
+use crate::model::{
+    Catalog, CpuContext, Event, KindId, LockId, LockKind, Meaning, SpanClass, StackId, StrId,
+    ThreadId, TimeRange,
+};
+
+/// The time from one event to the event that ends it. The kind, thread, CPU, stack and payload are
+/// those of the first event.
+#[derive(Debug, Clone)]
+pub struct Span {
+    pub kind: KindId,
+    /// The empty string if the span is named after its kind of event.
+    pub name: StrId,
+    pub class: SpanClass,
+    /// Whether it comes from context switches rather than from an entry and an exit.
+    pub switched: bool,
+    /// Whether one event gave both its start and its length.
+    pub is_whole: bool,
+    pub time: TimeRange,
+    pub thread: ThreadId,
+    pub cpu: u32,
+    pub stack: StackId,
+    /// Empty unless the span's finder was asked to keep payloads.
+    pub payload: Vec<u8>,
+    /// Whether its fields meet the user's condition. It is `None` as long as no event of the span
+    /// has had the fields that the condition names.
+    pub meets_condition: Option<bool>,
+    /// The lock and the wake-up of a wait. Present only if attribution was asked for.
+    pub attribution: Option<Box<WaitAttribution>>,
+}
+
+impl Span {
+    /// A span that begins at `event`, and has no length yet.
+    pub(crate) fn open(
+        event: &Event<'_>,
+        name: StrId,
+        class: SpanClass,
+        meets_condition: Option<bool>,
+    ) -> Self {
+        let &Event {
+            kind,
+            thread,
+            cpu,
+            stack,
+            time,
+            ..
+        } = event;
+        let time = TimeRange {
+            start: time,
+            end: time,
+        };
+        Self {
+            kind,
+            name,
+            class,
+            switched: false,
+            is_whole: false,
+            time,
+            thread,
+            cpu,
+            stack,
+            payload: Vec::new(),
+            meets_condition,
+            attribution: None,
+        }
+    }
+
+    pub(crate) fn closed_at(mut self, time: u64) -> Self {
+        self.time.end = time.max(self.time.start);
+        self
+    }
+
+    /// Whether the span's end may have been logged on another CPU, and overwritten when that CPU's
+    /// ring buffer wrapped. An idle period cannot be, since it ends on the CPU where it began.
+    pub(crate) fn may_have_lost_its_end(&self, catalog: &Catalog) -> bool {
+        self.class != SpanClass::Idle
+            && catalog
+                .complete_from
+                .is_some_and(|complete| self.time.start < complete)
+    }
+
+    /// Whether other spans may lie inside this one, and take their time out of its own.
+    pub(crate) fn nests(&self) -> bool {
+        self.is_whole && self.class == SpanClass::Call
+    }
+
+    /// Identifies the span's name without looking up its text.
+    pub(crate) fn name_key(&self) -> SpanName {
+        match self.name {
+            _ if self.switched => SpanName::OffCpu(self.class),
+            name if name == StrId::default() => SpanName::OfKind(self.kind),
+            name => SpanName::Own(name),
+        }
+    }
+
+    pub fn name<'c>(&self, catalog: &'c Catalog) -> &'c str {
+        match self.name_key() {
+            SpanName::OffCpu(class) => class.off_cpu_name(),
+            SpanName::OfKind(kind) => &catalog[kind].name,
+            SpanName::Own(name) => &catalog.strings[name],
+        }
+    }
+}
+
+/// Where a span's name comes from. Equal values stand for equal names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SpanName {
+    OffCpu(SpanClass),
+    OfKind(KindId),
+    Own(StrId),
+}
+
+/// What was running when a thread was woken. It need not be the cause: the thread may have been
+/// interrupted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Waker {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub context: Option<CpuContext>,
+}
+
+/// The moment at which a thread was made runnable, and by whom.
+#[derive(Debug, Clone, Copy)]
+pub struct Waking {
+    pub waker: Waker,
+    pub time: u64,
+}
+
+impl Waking {
+    /// The waking that `event` causes. The event is a wake-up, or the release of a lock.
+    pub fn by(event: &Event<'_>) -> Self {
+        let context = match event.meaning {
+            Meaning::Wake(_) => None,
+            Meaning::WakeFrom(context, _) => Some(context),
+            _ => Some(CpuContext::Thread),
+        };
+        Self {
+            waker: Waker {
+                thread: event.thread,
+                stack: event.stack,
+                context,
+            },
+            time: event.time,
+        }
+    }
+}
+
+/// The lock that a wait was for, and the kind of lock that the wait used it as, if known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LockUse {
+    pub lock: LockId,
+    pub sort: Option<LockKind>,
+}
+
+/// What is known about a wait besides its own stack: what it was for, and what ended it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct WaitAttribution {
+    pub waking: Option<Waking>,
+    pub lock: Option<LockUse>,
+    /// Of the threads that handed the lock on during the wait, the one that had held it longest.
+    pub holder: Option<Waker>,
+    /// Whether the wait was still going on when the recording ended.
+    pub is_unended: bool,
+}
