@@ -6,7 +6,8 @@ use std::sync::Arc;
 use crate::input::{Origin, Progress};
 use crate::symbols::SymbolOptions;
 
-/// The files or bytes that make up a [`Recording`](crate::Recording), and where to find names for their addresses.
+/// The files or bytes that make up a [`Recording`](crate::Recording), and where to find symbols for
+/// their addresses.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Inputs {
@@ -24,7 +25,7 @@ impl Inputs {
         }
     }
 
-    /// The files that were named as sources of names.
+    /// The files that the user gave as sources of symbols.
     pub(crate) fn side_files(&self) -> impl Iterator<Item = &Path> {
         self.names
             .executables
@@ -49,7 +50,8 @@ impl Inputs {
         self
     }
 
-    /// Takes names from the binary at `path`, before any that the inputs point to. Each call adds a binary.
+    /// Takes symbols from the binary at `path`, in preference to any that the inputs point to. Each
+    /// call adds a binary.
     pub fn executable(mut self, path: impl Into<PathBuf>) -> Self {
         self.names.executables.push(path.into());
         self
@@ -67,7 +69,7 @@ impl Inputs {
         self
     }
 
-    /// Takes the Linux kernel's names from this copy of `/proc/kallsyms`.
+    /// Takes the Linux kernel's symbols from this copy of `/proc/kallsyms`.
     pub fn kallsyms(mut self, path: impl Into<PathBuf>) -> Self {
         self.names.kallsyms = Some(path.into());
         self

@@ -1,34 +1,36 @@
-//! Reads each input, keeps what is wanted of its events, and names the stacks that are left.
+//! Reads each input, keeps what is wanted of its events, and symbolizes the stacks that are left.
 
 use rayon::prelude::*;
 
-use super::log::EventLog;
+use super::event_log::EventLog;
 use super::merge::{InputMerger, LoadedInput};
-use super::{FileEvents, Inputs, Kept, Recording, Retain, Source, UnnamedModule, Wanted};
+use super::{FileEvents, Inputs, Recording, Retain, RetainedData, Source, UnnamedModule, Wanted};
 use crate::analysis::EventSource;
 use crate::diagnostics::Result;
 use crate::input::Origin;
 use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, StackId, Strings};
 use crate::symbols::{Locator, SymbolOptions, Symbolizer};
 
-/// Up to this many inputs, each gets its own warnings about its stacks.
-const MOST_KEPT_APART: usize = 32;
+/// Up to this many inputs are never pooled, so that each gets its own warnings about its stacks.
+const MAX_UNPOOLED_INPUTS: usize = 32;
 
-/// Reads `inputs`, unwinds their stacks and names their addresses.
+/// Reads `inputs`, unwinds their stacks and symbolizes their addresses.
 ///
 /// # Errors
 ///
-/// If an input or a binary that was asked for cannot be read at all, or the one view that is to be kept does not fit
-/// the input. Damage part of the way through is not an error: see [`Profile::warnings`](crate::Profile::warnings).
+/// If an input or a binary that was asked for cannot be read at all, or the one view that is to be
+/// kept does not fit the input. Damage part of the way through is not an error: see
+/// [`Profile::warnings`](crate::Profile::warnings).
 pub fn load(inputs: &Inputs, retain: Retain) -> Result<Recording> {
     load_with(inputs, &locator_for(inputs, &retain)?, retain)
 }
 
-/// Loads each of `inputs` as a recording of its own, and keeps what `digest` makes of that. A binary is read once for all.
+/// Loads each of `inputs` as a recording of its own, and keeps only what `reduce` makes of it. Each
+/// binary is read once for all of them.
 pub(crate) fn load_each<T: Send>(
     inputs: &Inputs,
     retain: &Retain,
-    digest: impl Fn(Recording) -> Result<T> + Sync,
+    reduce: impl Fn(Recording) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let locator = locator_for(inputs, retain)?;
     let load_one = |origin: &Origin| {
@@ -36,9 +38,10 @@ pub(crate) fn load_each<T: Send>(
             origins: vec![origin.clone()],
             ..inputs.clone()
         };
-        digest(load_with(&inputs, &locator, retain.clone())?)
+        reduce(load_with(&inputs, &locator, retain.clone())?)
     };
-    // The error is then that of the first input that has one.
+    // Collecting in two steps makes the error that of the first input that has one, whichever
+    // thread fails first.
     inputs
         .origins
         .par_iter()
@@ -59,14 +62,15 @@ fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recor
     match &retain.wanted {
         Wanted::Events => {}
         Wanted::Result(request) => request.options().filter.slice.check()?,
-        Wanted::Statistics(question) => question.filter.slice.check()?,
+        Wanted::Statistics(request) => request.filter.slice.check()?,
     }
     let load_one = |origin: &Origin| {
         load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()))
     };
     let mut merger =
-        InputMerger::new(retain.pools_inputs && inputs.origins.len() > MOST_KEPT_APART);
-    // A few at a time, so that memory follows what the inputs have in common rather than their number.
+        InputMerger::new(retain.pools_inputs && inputs.origins.len() > MAX_UNPOOLED_INPUTS);
+    // A few at a time, so that memory follows what the inputs have in common rather than their
+    // number.
     for batch in inputs.origins.chunks(rayon::current_num_threads() * 4) {
         let loaded: Vec<_> = match batch {
             [only] => vec![load_one(only)],
@@ -79,6 +83,7 @@ fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recor
     Ok(merger.finish(retain, !inputs.names.no_names))
 }
 
+/// Reads and symbolizes one input, into tables of its own.
 fn load_input(
     inputs: &Inputs,
     origin: &Origin,
@@ -89,43 +94,46 @@ fn load_input(
     let is_read_twice = match wanted {
         Wanted::Events => false,
         Wanted::Result(request) => request.needs_preview(),
-        Wanted::Statistics(question) => question.filter.slice.needs_end(),
+        Wanted::Statistics(request) => request.filter.slice.needs_end(),
     };
-    let mut reading = FileEvents::open(origin, locator, &inputs.progress, is_read_twice)?;
-    let mut kept = match wanted {
+    let mut events = FileEvents::open(origin, locator, &inputs.progress, is_read_twice)?;
+    let mut retained = match wanted {
         Wanted::Events => {
             let mut log = EventLog::new(retain.fields);
-            reading.play(&mut log)?;
-            Kept::Events(log)
+            events.play(&mut log)?;
+            RetainedData::Events(log)
         }
-        Wanted::Result(request) => Kept::Result(Box::new(request.run(&mut reading)?)),
-        Wanted::Statistics(question) => Kept::Statistics(Box::new(question.answer(&mut reading)?)),
+        Wanted::Result(request) => RetainedData::Result(Box::new(request.run(&mut events)?)),
+        Wanted::Statistics(request) => {
+            RetainedData::Statistics(Box::new(request.answer(&mut events)?))
+        }
     };
-    let mut warnings = reading.unused_binaries();
+    let mut warnings = events.unused_binaries();
     let FileEvents {
         format,
         mut catalog,
         ..
-    } = reading;
-    let is_summed = !matches!(kept, Kept::Events(_));
+    } = events;
+    let is_summed = !matches!(retained, RetainedData::Events(_));
     let mut is_used = vec![!is_summed; catalog.stacks.len()];
     if is_summed {
-        kept.visit_stacks(|stack| {
+        retained.visit_stacks(|stack| {
             is_used[stack.index()] = true;
             Ok(())
         })?;
-        // Memory is at its highest while stacks are named, and only events refer to sites.
+        // Memory peaks during symbolization, so free the allocation sites first. Only events refer
+        // to them.
         catalog.sites = Interner::default();
     }
-    let mut namer = Symbolizer::new(locator, origin.path());
-    name_stacks(&mut namer, &catalog, &is_used)?;
+    let mut symbolizer = Symbolizer::new(locator, origin.path());
+    symbolize_used_frames(&mut symbolizer, &catalog, &is_used)?;
     let lock_names = catalog
         .locks
         .all
         .iter()
-        .map(|lock| namer.data_name(&catalog, lock.place?))
+        .map(|lock| symbolizer.data_name(&catalog, lock.place?))
         .collect();
-    warnings.extend(namer.notices(&catalog));
+    warnings.extend(symbolizer.notices(&catalog));
     let mut source = Source {
         name: origin.name(),
         format: format.name,
@@ -135,40 +143,45 @@ fn load_input(
         unnamed_symbols: Map::default(),
         lock_names,
         is_pooled: false,
-        kept,
+        retained,
     };
     if !locator.options.no_names {
-        note_unnamed(&mut source, &namer);
+        note_unnamed(&mut source, &symbolizer);
     }
     let catalog = &mut source.catalog;
-    catalog.guest.other_builds = namer.other_builds();
+    catalog.guest.other_builds = symbolizer.other_builds();
     catalog.frames = Interner::default();
     catalog.frame_strings = Strings::default();
     let stacks = std::mem::take(&mut catalog.stacks).map(|frame| LocationId(frame.0));
     Ok(LoadedInput {
         source,
-        code: namer.code,
+        code: symbolizer.code,
         stacks,
     })
 }
 
-/// Names the frames of each stack that `is_used`.
-fn name_stacks(namer: &mut Symbolizer<'_>, catalog: &Catalog, is_used: &[bool]) -> Result<()> {
+/// Symbolizes the frames of each stack for which `is_used` is true.
+fn symbolize_used_frames(
+    symbolizer: &mut Symbolizer<'_>,
+    catalog: &Catalog,
+    is_used: &[bool],
+) -> Result<()> {
     let used = (0..)
         .map(StackId)
         .zip(is_used)
         .filter_map(|(stack, &is_used)| is_used.then_some(stack));
     if used.clone().count() * 2 > is_used.len() {
-        // Naming a few frames in vain is cheaper than walking every stack to find out which.
-        namer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))
+        // Symbolizing a few unused frames is cheaper than walking every stack to find the used
+        // ones.
+        symbolizer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))
     } else {
-        namer.resolve(catalog, used.flat_map(|stack| catalog.stacks.frames(stack)))
+        symbolizer.resolve(catalog, used.flat_map(|stack| catalog.stacks.frames(stack)))
     }
 }
 
-/// Notes which modules have code without names, and why, while the binaries are still at hand.
-fn note_unnamed(source: &mut Source, namer: &Symbolizer<'_>) {
-    let code = &namer.code;
+/// Records which modules have code without symbols, and why, while the binaries are still open.
+fn note_unnamed(source: &mut Source, symbolizer: &Symbolizer<'_>) {
+    let code = &symbolizer.code;
     let mut by_module = Map::default();
     for location in &code.locations {
         for line in code.lines[location.line_range()]
@@ -186,7 +199,7 @@ fn note_unnamed(source: &mut Source, namer: &Symbolizer<'_>) {
                 };
                 source.unnamed.push(UnnamedModule {
                     label,
-                    why: namer.why_unnamed(&source.catalog, location.module),
+                    why: symbolizer.why_unnamed(&source.catalog, location.module),
                 });
                 source.unnamed.len() - 1
             });

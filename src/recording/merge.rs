@@ -2,32 +2,34 @@
 
 use std::sync::Arc;
 
-use super::pool::Pool;
-use super::{Memo, Recording, Retain, Source};
+use super::pool::InputPool;
+use super::{DerivedCache, Recording, Retain, Source};
 use crate::diagnostics::Result;
 use crate::model::{
     AllocationSite, Code, FunctionId, FunctionLine, Location, LocationId, Map, ModuleId, StackId,
     Stacks, Symbol, SymbolId,
 };
 
-/// One input, with tables of its own.
+/// One input that has been read and symbolized, and whose ids still refer to its own tables.
 pub struct LoadedInput {
     pub source: Source,
     pub code: Code,
     pub stacks: Stacks<LocationId>,
 }
 
+/// Builds a recording from loaded inputs, and renumbers their ids to refer to shared tables.
 #[derive(Default)]
 pub struct InputMerger {
     code: Code,
     stacks: Stacks<LocationId>,
     sources: Vec<Source>,
-    /// Empty until a second input comes.
+    /// An index of the locations in `code`. It is built only when a second input comes.
     known_locations: Map<LocationKey, LocationId>,
-    /// `None` if inputs are to stay apart.
-    pools: Option<Vec<Pool>>,
+    /// The sources that later ones may be added to, or `None` if inputs are to stay apart.
+    pools: Option<Vec<InputPool>>,
 }
 
+/// All that makes two inputs' locations the same location.
 #[derive(PartialEq, Eq, Hash)]
 struct LocationKey {
     module: ModuleId,
@@ -85,16 +87,17 @@ impl InputMerger {
         self.keep(source)
     }
 
+    /// Adds a source whose ids have been renumbered, and pools its rows if that is allowed.
     fn keep(&mut self, mut source: Source) -> Result<()> {
-        const MOST_POOLS: usize = 16;
+        const MAX_POOLS: usize = 16;
         if let Some(pools) = &mut self.pools {
             for pool in pools.iter_mut() {
                 if pool.take(&mut self.sources[pool.source], &mut source)? {
                     break;
                 }
             }
-            if pools.len() < MOST_POOLS {
-                pools.extend(Pool::of(self.sources.len(), &source));
+            if pools.len() < MAX_POOLS {
+                pools.extend(InputPool::of(self.sources.len(), &source));
             }
         }
         self.sources.push(source);
@@ -112,7 +115,8 @@ impl InputMerger {
         }
     }
 
-    /// By each symbol of `other`, its equal here.
+    /// Copies the symbols of `other` that are new, and returns the shared id of each of its
+    /// symbols.
     fn adopt_symbols(&mut self, other: &Code) -> Vec<SymbolId> {
         let code = &mut self.code;
         let functions = (0..other.functions.len() as u32).map(FunctionId);
@@ -130,7 +134,8 @@ impl InputMerger {
         other.symbols.iter().map(adopt).collect()
     }
 
-    /// By each location of `other`, its equal here.
+    /// Copies the locations of `other` that are new, and returns the shared id of each of its
+    /// locations. `symbols` is the result of `adopt_symbols`.
     fn adopt_locations(&mut self, other: &Code, symbols: &[SymbolId]) -> Vec<LocationId> {
         let code = &mut self.code;
         let modules = (0..other.modules.len() as u32).map(ModuleId);
@@ -176,7 +181,7 @@ impl InputMerger {
             sources: self.sources,
             retain,
             has_names,
-            memo: Memo::default(),
+            cache: DerivedCache::default(),
         }
     }
 }
@@ -192,6 +197,6 @@ impl Source {
             renumber(&mut stack)?;
             self.catalog.sites.push(AllocationSite { stack, ..*site });
         }
-        self.kept.visit_stacks(renumber)
+        self.retained.visit_stacks(renumber)
     }
 }

@@ -1,29 +1,33 @@
-//! Adds up the weights of many like inputs, so that memory follows their distinct stacks rather than their number.
+//! Adds up the weights of many similar inputs as they are loaded, so that memory follows their
+//! distinct stacks rather than their number.
 
-use super::{Kept, Source};
+use super::{RetainedData, Source};
 use crate::analysis::{Aggregate, Row, WeightedRows};
 use crate::diagnostics::Result;
 use crate::model::{KindId, Map, StackId, StrId, limits};
 
-/// The rows of one source, to which those of later ones are added.
-pub struct Pool {
+/// An index of the aggregate rows of one source, to which those of later sources are added.
+pub struct InputPool {
+    /// The index of the source that holds the sums.
     pub source: usize,
-    places: Map<(StackId, KindId), usize>,
+    /// The position among that source's rows of the sum for each stack and kind of event.
+    row_indexes: Map<(StackId, KindId), usize>,
 }
 
-impl Pool {
-    /// `None` unless `source`, which has this index, has only plain sums.
+impl InputPool {
+    /// Starts a pool with `source`, which has this index. `None` unless its rows are plain sums.
     pub fn of(index: usize, source: &Source) -> Option<Self> {
         let rows = plain_sums(source)?.rows.iter().enumerate();
         Some(Self {
             source: index,
-            places: rows
-                .map(|(place, row)| ((row.stack, row.kind), place))
+            row_indexes: rows
+                .map(|(row_index, row)| ((row.stack, row.kind), row_index))
                 .collect(),
         })
     }
 
-    /// Moves the rows of `other` to `own`, if every view would treat the two alike. Returns whether it did.
+    /// Moves the rows of `other` to `own`, the pool's source, if every view would treat the two
+    /// alike. Returns whether it did.
     pub fn take(&mut self, own: &mut Source, other: &mut Source) -> Result<bool> {
         let is_alike = are_alike(own, other);
         let (true, Some(ours), Some(theirs)) = (is_alike, event_rows(own), event_rows(other))
@@ -32,15 +36,18 @@ impl Pool {
         };
         let rows = &mut ours.rows;
         for row in std::mem::take(&mut theirs.rows) {
-            let place = *self.places.entry((row.stack, row.kind)).or_insert_with(|| {
-                rows.push(Row {
-                    hits: 0,
-                    weight: 0,
-                    ..row
+            let row_index = *self
+                .row_indexes
+                .entry((row.stack, row.kind))
+                .or_insert_with(|| {
+                    rows.push(Row {
+                        hits: 0,
+                        weight: 0,
+                        ..row
+                    });
+                    rows.len() - 1
                 });
-                rows.len() - 1
-            });
-            let sum = &mut rows[place];
+            let sum = &mut rows[row_index];
             sum.hits = sum.hits.saturating_add(row.hits);
             sum.weight = sum
                 .weight
@@ -63,7 +70,7 @@ impl Pool {
 }
 
 fn event_rows(source: &mut Source) -> Option<&mut WeightedRows> {
-    let Kept::Result(result) = &mut source.kept else {
+    let RetainedData::Result(result) = &mut source.retained else {
         return None;
     };
     let Aggregate::Events(weighted) = &mut result.aggregate else {
@@ -72,9 +79,10 @@ fn event_rows(source: &mut Source) -> Option<&mut WeightedRows> {
     Some(weighted)
 }
 
-/// The rows of `source`, if they refer to none of its own tables but that of the kinds of event.
+/// The rows of `source`, if they can move to another source: they must refer to none of its tables
+/// except the kinds of event.
 fn plain_sums(source: &Source) -> Option<&WeightedRows> {
-    let Kept::Result(result) = &source.kept else {
+    let RetainedData::Result(result) = &source.retained else {
         return None;
     };
     let Aggregate::Events(weighted) = &result.aggregate else {

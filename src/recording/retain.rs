@@ -4,20 +4,21 @@ use crate::analysis::{Request, StatisticsRequest};
 
 /// How much [`load`](crate::load) keeps.
 ///
-/// [`Retain::everything`] lets a recording answer any view, and takes memory for each event. [`Retain::only`] and
-/// [`Retain::summary`] keep the sums for one view, so memory follows the number of distinct stacks however long the
-/// inputs are. A view gives the same result either way.
+/// [`Retain::everything`] lets a recording answer any view, and takes memory for each event.
+/// [`Retain::only`] and [`Retain::summary`] keep the sums for one view, so memory follows the
+/// number of distinct stacks however long the inputs are. A view gives the same result either way.
 #[derive(Debug, Clone)]
 pub struct Retain {
     pub(crate) wanted: Wanted,
     /// Whether lines and inlined functions are looked up.
     pub(crate) debug_data: bool,
-    /// Whether events keep their fields.
+    /// Whether events keep their fields, such as a tracepoint's arguments.
     pub(crate) fields: bool,
-    /// Whether nothing will tell one input's weights from another's.
+    /// Whether the inputs' weights may be added up while loading, as no view will tell them apart.
     pub(crate) pools_inputs: bool,
 }
 
+/// What a recording keeps of each input's events.
 #[derive(Debug, Clone)]
 pub(crate) enum Wanted {
     /// Every event.

@@ -1,4 +1,4 @@
-//! Every event of one input, kept small, so that any analysis can be run over them again.
+//! Stores every event of one input compactly, so that any analysis can be run over them again.
 
 use std::ops::Range;
 
@@ -9,58 +9,63 @@ use crate::model::{
     Sink, StackId, ThreadId,
 };
 
-/// Where an event happened, and of what kind it is. Many events share one.
+/// The kind, the thread and the CPU of an event. Many events share these, so they are interned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Context {
+struct EventContext {
     kind: KindId,
     thread: ThreadId,
     cpu: u32,
-    /// Its events have an [`Extra`] each.
+    /// Whether each event with this context has an [`EventExtra`].
     has_extra: bool,
 }
 
+/// The part that every event has, in 24 bytes.
 #[derive(Debug, Clone, Copy)]
-struct Row {
+struct LoggedEvent {
     time: u64,
     period: u64,
     stack: StackId,
-    /// An index into the contexts.
+    /// An index into [`EventLog::contexts`].
     context: u32,
 }
 
-/// What only some events have.
+/// What a plain sample lacks: a count other than 1, a payload, or a meaning.
 #[derive(Debug)]
-struct Extra {
+struct EventExtra {
     count: u64,
+    /// Where its payload ends in [`EventLog::payloads`]. It starts where the previous one ends.
     payload_end: usize,
     meaning: KeptMeaning,
 }
 
+/// A [`Meaning`] that borrows nothing from the reader.
 #[derive(Debug)]
 enum KeptMeaning {
     Owned(Meaning<'static>),
     Heap(Box<HeapTotals>),
 }
 
-/// Calls to an allocator that came together.
+/// Consecutive calls to an allocator, with no other event between them.
 #[derive(Debug)]
-struct Run {
-    /// How many rows come before it.
+struct HeapCallBatch {
+    /// The number of logged events that come before it.
     position: usize,
     log: HeapLog,
+    /// Its part of [`EventLog::calls`].
     calls: Range<usize>,
 }
 
-/// In time order.
+/// A sink that stores all the events that it is given, in time order. [`EventReplay`] sends them
+/// again.
 #[derive(Debug, Default)]
 pub struct EventLog {
     keeps_payloads: bool,
-    rows: Vec<Row>,
-    contexts: Interner<Context>,
-    /// In the order of their rows.
-    extras: Vec<Extra>,
+    events: Vec<LoggedEvent>,
+    contexts: Interner<EventContext>,
+    /// The extras of the events that have them, in the order of those events.
+    extras: Vec<EventExtra>,
     payloads: Vec<u8>,
-    runs: Vec<Run>,
+    batches: Vec<HeapCallBatch>,
     calls: Vec<HeapCall>,
 }
 
@@ -77,13 +82,13 @@ impl EventLog {
         &mut self,
         mut renumber: impl FnMut(&mut StackId) -> Result<()>,
     ) -> Result<()> {
-        self.rows
+        self.events
             .iter_mut()
-            .try_for_each(|row| renumber(&mut row.stack))
+            .try_for_each(|event| renumber(&mut event.stack))
     }
 }
 
-fn keep(meaning: Meaning<'_>) -> KeptMeaning {
+fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
     KeptMeaning::Owned(match meaning {
         Meaning::Heap(totals) => return KeptMeaning::Heap(Box::new(*totals)),
         // Packets are only ever listed, and a listing reads the input itself.
@@ -141,13 +146,13 @@ impl Sink for EventLog {
         };
         let has_extra =
             event.count != 1 || !payload.is_empty() || !matches!(event.meaning, Meaning::Plain);
-        let context = self.contexts.intern(Context {
+        let context = self.contexts.intern(EventContext {
             kind: event.kind,
             thread: event.thread,
             cpu: event.cpu,
             has_extra,
         });
-        self.rows.push(Row {
+        self.events.push(LoggedEvent {
             time: event.time,
             period: event.period,
             stack: event.stack,
@@ -155,10 +160,10 @@ impl Sink for EventLog {
         });
         if has_extra {
             self.payloads.extend_from_slice(payload);
-            self.extras.push(Extra {
+            self.extras.push(EventExtra {
                 count: event.count,
                 payload_end: self.payloads.len(),
-                meaning: keep(event.meaning),
+                meaning: to_kept(event.meaning),
             });
         }
         Ok(())
@@ -167,12 +172,12 @@ impl Sink for EventLog {
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
         let start = self.calls.len();
         self.calls.extend_from_slice(calls);
-        match self.runs.last_mut() {
-            Some(last) if last.log == log && last.position == self.rows.len() => {
+        match self.batches.last_mut() {
+            Some(last) if last.log == log && last.position == self.events.len() => {
                 last.calls.end = self.calls.len()
             }
-            _ => self.runs.push(Run {
-                position: self.rows.len(),
+            _ => self.batches.push(HeapCallBatch {
+                position: self.events.len(),
                 log,
                 calls: start..self.calls.len(),
             }),
@@ -181,19 +186,19 @@ impl Sink for EventLog {
     }
 }
 
-/// A log as a feed.
-pub struct Replay<'a> {
+/// An event source that sends the events of a log.
+pub struct EventReplay<'a> {
     log: &'a EventLog,
     catalog: &'a Catalog,
 }
 
-impl<'a> Replay<'a> {
+impl<'a> EventReplay<'a> {
     pub fn new(log: &'a EventLog, catalog: &'a Catalog) -> Self {
         Self { log, catalog }
     }
 }
 
-impl EventSource for Replay<'_> {
+impl EventSource for EventReplay<'_> {
     fn conventions(&self) -> &'static Conventions {
         self.catalog.conventions
     }
@@ -202,15 +207,15 @@ impl EventSource for Replay<'_> {
         let Self { log, catalog } = *self;
         let mut extras = log.extras.iter();
         let mut payload_start = 0;
-        let mut send_rows = |rows: &[Row], sink: &mut dyn Sink| {
-            rows.iter().try_for_each(
-                |&Row {
+        let mut send_events = |events: &[LoggedEvent], sink: &mut dyn Sink| {
+            events.iter().try_for_each(
+                |&LoggedEvent {
                      time,
                      period,
                      stack,
                      context,
                  }| {
-                    let Context {
+                    let EventContext {
                         kind,
                         thread,
                         cpu,
@@ -237,13 +242,14 @@ impl EventSource for Replay<'_> {
             )
         };
         let mut sent = 0;
-        for run in &log.runs {
-            send_rows(&log.rows[sent..run.position], sink)?;
-            run.log
-                .send_calls(sink, catalog, &log.calls[run.calls.clone()])?;
-            sent = run.position;
+        for batch in &log.batches {
+            send_events(&log.events[sent..batch.position], sink)?;
+            batch
+                .log
+                .send_calls(sink, catalog, &log.calls[batch.calls.clone()])?;
+            sent = batch.position;
         }
-        send_rows(&log.rows[sent..], sink)?;
+        send_events(&log.events[sent..], sink)?;
         Ok(catalog)
     }
 }

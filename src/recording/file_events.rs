@@ -1,4 +1,4 @@
-//! One input as a feed of events, read from its file each time that they are asked for.
+//! An event source that reads its input again each time that the events are asked for.
 
 use std::sync::Arc;
 
@@ -9,19 +9,22 @@ use crate::model::{Catalog, Conventions, Sink};
 use crate::symbols::Locator;
 use crate::unwind::Unwinder;
 
+/// The events of one input file, with their stacks unwound as they are read.
 pub struct FileEvents<'a> {
     locator: &'a Locator,
     origin: Origin,
     progress: &'a Arc<Progress>,
     pub format: &'static Format,
-    /// The input as it was opened to learn its format, until that has been read.
+    /// The input as it was opened to recognise its format. The first pass takes it, and any later
+    /// pass opens the file again.
     unread: Option<Input>,
-    /// What the latest reading found.
+    /// The tables that the latest pass filled.
     pub catalog: Catalog,
 }
 
 impl<'a> FileEvents<'a> {
-    /// If it is to be read `twice`, a pipe is first copied to a temporary file.
+    /// Opens an input and recognises its format. If it is to be read `twice`, a pipe is first
+    /// copied to a temporary file.
     pub fn open(
         origin: &Origin,
         locator: &'a Locator,
@@ -45,7 +48,7 @@ impl<'a> FileEvents<'a> {
         })
     }
 
-    /// Notes on the binaries that the user gave in vain.
+    /// A note for each binary that the user gave and that matches no module of the input.
     pub fn unused_binaries(&self) -> Vec<Warning> {
         let unused = self.locator.unused(&self.catalog.modules).into_iter();
         unused
@@ -65,7 +68,7 @@ impl EventSource for FileEvents<'_> {
     }
 
     fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
-        // Two readings' tables need not be in memory at once.
+        // Free the last pass's tables first, so that two sets are never in memory at once.
         self.catalog = Catalog::new(self.format.conventions);
         let input = match self.unread.take() {
             Some(input) => input,
