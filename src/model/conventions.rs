@@ -5,13 +5,13 @@ use super::Weight;
 /// How a format's events are to be understood.
 #[derive(Debug)]
 pub struct Conventions {
-    /// What its reports count unless the user says otherwise.
+    /// The weight that reports count unless the user asks for another.
     pub default_weight: Weight,
     /// The weights that it can give beside the default, if the events for them were recorded.
     pub weights: &'static [Weight],
     pub clock: Clock,
     pub stripping: Stripping,
-    /// Functions of one name count as one, unless the user says otherwise.
+    /// Whether functions of one name count as one, unless the user says otherwise.
     pub merges_names: bool,
     pub recorder: Recorder,
 }
@@ -21,13 +21,14 @@ pub struct Conventions {
 pub enum Clock {
     /// All events are on one clock.
     Shared,
-    /// Each CPU has a clock and a ring of its own, so its log may begin later than another's. The time 0 marks an event
-    /// from before the clocks started.
+    /// Each CPU has a clock and a ring buffer of its own, so its log may begin later than
+    /// another's. The time 0 marks an event from before the clocks started.
     PerCpu,
 }
 
 impl Clock {
-    /// Whether `time` says when an event happened.
+    /// Whether `time` is a real timestamp, rather than the mark of an event from before the clocks
+    /// started.
     #[inline]
     pub fn is_running_at(self, time: u64) -> bool {
         time > 0 || self == Self::Shared
@@ -37,36 +38,40 @@ impl Clock {
 /// Which frames of a recorded stack are the tracer's rather than the program's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stripping {
-    /// None, other than an allocator's on the stacks of allocations.
+    /// Only an allocator's frames are stripped, and only from the stacks of allocations.
     Allocators,
-    /// An allocator's as above, and on any stack the hooks that async-profiler puts in front of `malloc` and of locks.
+    /// An allocator's frames are stripped from the stacks of allocations. So are, from any stack,
+    /// the hooks that async-profiler puts in front of `malloc` and of locks.
     AsyncProfilerHooks,
-    /// Those of OSv's logging, its timer interrupt and its threads' start. An event with no others is not counted.
+    /// The frames of OSv's logging, of its timer interrupt and of its threads' start are stripped.
+    /// An event with no other frames is not counted.
     OsvTracer,
 }
 
-/// Whose habits reports follow: how threads are written, and what advice on recording fits.
+/// The family of tools that an input comes from. It decides how threads are written, and what
+/// advice on recording fits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Recorder {
+    /// Threads have numeric ids. Every format but OSv's is treated in this way.
     Linux,
-    /// Threads are known by their addresses, and layouts are `trace.py`'s.
+    /// Threads are known by their addresses, and reports are laid out as OSv's `trace.py` does.
     Osv,
 }
 
 impl Conventions {
-    /// Stacks with counts.
+    /// For formats that give a count for each stack.
     pub const COUNTS: Self = Self::of(Weight::Samples, &[Weight::Period]);
 
-    /// Samples that each have a cost.
+    /// For formats whose samples each have a cost, such as a time.
     pub const COSTS: Self = Self::of(Weight::Period, &[Weight::Samples]);
 
-    /// A log of an allocator's calls, or a snapshot of its heap.
+    /// For a log of an allocator's calls, or a snapshot of its heap.
     pub const HEAP: Self = Self::of(Weight::Requested, &[]);
 
-    /// Columns of sums, which may be a heap's.
+    /// For formats with several columns of values for each stack, which may be a heap's.
     pub const COLUMNS: Self = Self::of(Weight::Period, &[Weight::Samples, Weight::Requested]);
 
-    /// Linux's counters and tracepoints.
+    /// For Linux's counters and tracepoints.
     pub const LINUX_EVENTS: Self = Self::of(
         Weight::Period,
         &[
@@ -81,14 +86,14 @@ impl Conventions {
         ],
     );
 
-    /// Java Flight Recorder's events, which give the same weights.
+    /// For Java Flight Recorder's events, which give the same weights as Linux's.
     pub const JAVA_EVENTS: Self = {
         let mut conventions = Self::LINUX_EVENTS;
         conventions.stripping = Stripping::AsyncProfilerHooks;
         conventions
     };
 
-    /// OSv's tracepoints.
+    /// For OSv's tracepoints.
     pub const OSV_EVENTS: Self = Self {
         default_weight: Weight::Samples,
         weights: &[

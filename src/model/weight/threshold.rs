@@ -9,6 +9,7 @@ use crate::model::{parse_decimal, parse_duration};
 /// A limit as a user writes it: `5%`, `20`, `1MiB` or `3ms`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Threshold {
+    /// A percentage of some total.
     Percent(f64),
     /// The amount in billionths, so that a fraction is exact, and its unit if the user gave one.
     Absolute(u128, Option<Measure>),
@@ -53,7 +54,8 @@ impl FromStr for Threshold {
 }
 
 impl Threshold {
-    /// Refuses, say, a limit in bytes on a weight in nanoseconds.
+    /// Fails if the limit has a unit other than `unit`, as a limit in bytes on a weight in
+    /// nanoseconds has.
     pub fn check(&self, unit: &Unit) -> Result<()> {
         match self {
             Self::Absolute(_, Some(measure)) if *measure != unit.measure => {
@@ -78,6 +80,53 @@ impl Threshold {
             Self::Absolute(billionths, _) => {
                 (billionths / 10u128.pow(9 - unit.decimals.min(9))) as f64
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn threshold(text: &str) -> Threshold {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn suffixes_scale_the_number() {
+        let cases = [
+            ("20", 20.0),
+            ("2.5%", 10.0),
+            ("1kB", 1000.0),
+            ("1K", 1024.0),
+            ("1.5MiB", 1_572_864.0),
+            ("3ms", 3e6),
+        ];
+        for (text, weight) in cases {
+            assert_eq!(threshold(text).of(400, &Unit::SAMPLES), weight, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fraction_is_exact_in_a_unit_with_decimals() {
+        let hundredths = Unit {
+            decimals: 2,
+            ..Unit::SAMPLES
+        };
+        assert_eq!(threshold("0.29").of(0, &hundredths), 29.0);
+    }
+
+    #[test]
+    fn a_suffix_must_fit_the_unit() {
+        assert!(threshold("1MiB").check(&Unit::NANOSECONDS).is_err());
+        assert!(threshold("1MiB").check(&Unit::BYTES).is_ok());
+        assert!(threshold("20").check(&Unit::NANOSECONDS).is_ok());
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", "%", "-1", "MiB", "3 parsecs"] {
+            assert!(text.parse::<Threshold>().is_err(), "{text}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::diagnostics::{Error, Result};
 
-/// What the numbers of a unit are.
+/// What a unit counts.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub(crate) enum Measure {
     #[default]
@@ -59,13 +59,14 @@ impl Unit {
         }
     }
 
-    /// How many of a weight's last digits are a fraction. Weights are whole numbers so that sums are exact: in an
-    /// input with values such as 0.25, this is 2 and that weight is 25.
+    /// How many of a weight's last digits are a fraction. Weights are whole numbers so that sums
+    /// are exact: in an input with values such as 0.25, this is 2 and that weight is 25.
     pub fn decimals(&self) -> u32 {
         self.decimals
     }
 
-    /// The unit that weights in this one and in `other` can both be given in.
+    /// The unit in which weights in this unit and in `other` can be added: the one with more
+    /// decimals. It fails if they count different things.
     pub(crate) fn shared_with(&self, other: &Self) -> Result<Self> {
         if self.measure != other.measure {
             let (ours, theirs) = (self.name(), other.name());
@@ -78,12 +79,13 @@ impl Unit {
         })
     }
 
-    /// What a weight is multiplied by to be in `finer`, which has no fewer decimals.
+    /// The factor that converts a weight in this unit to `finer`, which has no fewer decimals.
     pub(crate) fn factor_to(&self, finer: &Self) -> u64 {
         10u64.pow(finer.decimals.saturating_sub(self.decimals))
     }
 
-    /// Whether the same work counts for more on a slower or busier machine. Plain samples are taken to be a timer's.
+    /// Whether the same work counts for more on a slower or busier machine. Plain samples are taken
+    /// to be a timer's.
     pub(crate) fn follows_speed(&self) -> bool {
         match &self.measure {
             Measure::Samples | Measure::Nanoseconds => true,
@@ -97,6 +99,7 @@ impl Unit {
         self.measure == Measure::Samples && self.decimals > 0
     }
 
+    /// Pairs `weight` with this unit's decimals, for printing.
     pub(crate) fn amount(&self, weight: impl Into<i128>) -> Amount {
         Amount {
             scaled: weight.into(),
@@ -108,6 +111,7 @@ impl Unit {
 /// A weight that prints and serialises as an exact decimal, with no fraction when it is whole.
 #[derive(Debug, Clone, Copy)]
 pub struct Amount {
+    /// The value times 10 to the power of `decimals`.
     scaled: i128,
     decimals: u32,
 }
